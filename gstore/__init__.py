@@ -1,0 +1,107 @@
+"""A SQL-backed, versioned store for TensorFlow graphs.
+
+The public interface is what `__all__` lists, and `gstore.proto`. Every other module is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gstore import proto as proto
+    from gstore.analysis.dot import Drawing as Drawing
+    from gstore.analysis.frames import Frames as Frames
+    from gstore.analysis.frames import Loop as Loop
+    from gstore.analysis.repeats import Repeat as Repeat
+    from gstore.analysis.scopes import ScopeGroup as ScopeGroup
+    from gstore.analysis.signatures import Signature as Signature
+    from gstore.analysis.summary import Summary as Summary
+    from gstore.edit.editor import Handle as Handle
+    from gstore.edit.extract import Report as Report
+    from gstore.edit.mutation import Mutation as Mutation
+    from gstore.edit.script import read_edits as read_edits
+    from gstore.errors import BuildError as BuildError
+    from gstore.errors import ConflictError as ConflictError
+    from gstore.errors import Error as Error
+    from gstore.errors import Fault as Fault
+    from gstore.errors import FormatError as FormatError
+    from gstore.errors import FrameError as FrameError
+    from gstore.errors import GraphWarning as GraphWarning
+    from gstore.errors import InvalidGraphError as InvalidGraphError
+    from gstore.errors import MutationError as MutationError
+    from gstore.errors import NotFoundError as NotFoundError
+    from gstore.errors import SortError as SortError
+    from gstore.errors import StoreError as StoreError
+    from gstore.graph import Graph as Graph
+    from gstore.history.diff import Change as Change
+    from gstore.history.diff import Diff as Diff
+    from gstore.history.diff import NodeDiff as NodeDiff
+    from gstore.history.log import Blame as Blame
+    from gstore.model.tensor import Tensor as Tensor
+    from gstore.node import Attrs as Attrs
+    from gstore.node import Node as Node
+    from gstore.reporting import on_progress as on_progress
+    from gstore.store import Rows as Rows
+    from gstore.store import Store as Store
+    from gstore.store import open as open
+    from gstore.values import DType as DType
+    from gstore.values import Fanin as Fanin
+    from gstore.values import Fanout as Fanout
+    from gstore.values import Forward as Forward
+    from gstore.values import Frame as Frame
+    from gstore.values import FunctionRef as FunctionRef
+    from gstore.values import Revision as Revision
+    from gstore.values import Shape as Shape
+    from gstore.view import View as View
+
+# Names are imported on first use, so that `gstore --help` loads neither NumPy nor SQLAlchemy.
+_NAMES_BY_MODULE = {
+    "analysis.dot": ["Drawing"],
+    "analysis.frames": ["Frames", "Loop"],
+    "analysis.repeats": ["Repeat"],
+    "analysis.scopes": ["ScopeGroup"],
+    "analysis.signatures": ["Signature"],
+    "analysis.summary": ["Summary"],
+    "edit.editor": ["Handle"],
+    "edit.extract": ["Report"],
+    "edit.mutation": ["Mutation"],
+    "edit.script": ["read_edits"],
+    "errors": [
+        "BuildError",
+        "ConflictError",
+        "Error",
+        "Fault",
+        "FormatError",
+        "FrameError",
+        "GraphWarning",
+        "InvalidGraphError",
+        "MutationError",
+        "NotFoundError",
+        "SortError",
+        "StoreError",
+    ],
+    "graph": ["Graph"],
+    "history.diff": ["Change", "Diff", "NodeDiff"],
+    "history.log": ["Blame"],
+    "model.tensor": ["Tensor"],
+    "node": ["Attrs", "Node"],
+    "reporting": ["on_progress"],
+    "store": ["Rows", "Store", "open"],
+    "values": ["DType", "Fanin", "Fanout", "Forward", "Frame", "FunctionRef", "Revision", "Shape"],
+    "view": ["View"],
+}
+_MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_MODULES)
+
+    def __getattr__(name):
+        if name == "proto":
+            return import_module("gstore.proto")
+        if name == "__version__":
+            return import_module("importlib.metadata").version("gstore-graphs")
+        if name not in _MODULES:
+            raise AttributeError(f"module 'gstore' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(import_module(f"gstore.{_MODULES[name]}"), name))
+
+    def __dir__():
+        return [*__all__, "proto"]

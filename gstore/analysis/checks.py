@@ -1,0 +1,146 @@
+"""Everything that would stop TensorFlow from importing or running a graph, found without TensorFlow."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from gstore.analysis.frames import frames
+from gstore.analysis.order import topological_order
+from gstore.errors import Fault, FrameError, SortError, listed
+from gstore.formats import references
+from gstore.model import attr_sets, inputs
+from gstore.model.inputs import CONTROL
+from gstore.model.rows import MAIN, NodeRow, StandIn
+from gstore.model.table import Table, pick
+from gstore.ops import rules
+from gstore.ops.arguments import Arguments, accepts
+from gstore.ops.registry import Ops
+from gstore.reporting import report, warning
+
+
+def check(ops: Ops, body: str) -> list[Fault]:
+    """Errors first. The main graph's findings include those of its functions."""
+    found: list[Fault] = []
+    bodies = [MAIN, *ops.graph.functions()] if body == MAIN else [body]
+    for done, name in enumerate(bodies):
+        report("Checking", done, len(bodies))
+        table = ops.graph.body(name).table()
+        faults = [*_structure(table, name), *_nodes(ops, table, name), *_edges(ops, table, name)]
+        found += [replace(fault, function=name) for fault in faults]
+    if body == MAIN:
+        found += [*_stale_colocations(ops.graph.body(MAIN).table()), *_stale_references(ops)]
+    return sorted(found, key=lambda fault: fault.severity)
+
+
+def _structure(table: Table, body: str) -> Iterator[Fault]:
+    for at in np.unique(table.edges.src[table.stand_ins[table.edges.src] == StandIn.MISSING]).tolist():
+        readers = pick(table.names, np.unique(table.edges.dst[table.edges.src == at]))
+        problem = f"there is no node {table.names[at]!r}, which is an input of {listed(readers)}"
+        yield Fault("missing_fanin", problem, (*readers, table.names[at]))
+    for analysis in (topological_order, frames):
+        try:
+            analysis(table)
+        except (SortError, FrameError) as error:
+            yield from error.faults
+    for name in pick(table.names, np.flatnonzero(table.stand_ins == StandIn.NO)) if body == MAIN else ():
+        yield from rules.name_warnings(name, body)
+
+
+def _nodes(ops: Ops, table: Table, body: str) -> Iterator[Fault]:
+    """Nodes that agree in op, device, attributes and number of inputs are checked once."""
+    counts = np.bincount(table.edges.dst[table.edges.port != CONTROL], minlength=len(table))
+    real = np.flatnonzero(table.stand_ins == StandIn.NO)
+    columns = [column[real].tolist() for column in (table.ops.codes, table.devices.codes, table.attrs.codes, counts)]
+    alike: dict[tuple[int, ...], list[int]] = {}
+    for at, *key in zip(real.tolist(), *columns, strict=True):
+        alike.setdefault(tuple(key), []).append(at)
+
+    producer, shared = ops.producer(), dict[tuple[str, str], list[str]]()
+    for members in alike.values():
+        row = table.row(members[0])
+        for placement in rules.placement_warnings(ops, row.op, row.device, row.attrs):
+            shared.setdefault(placement, []).extend(table.names[at] for at in members)
+        for kind, problem in _node_problems(ops, row, int(counts[members[0]]), producer):
+            for name in (table.names[at] for at in members):
+                yield Fault(kind, f"{row.op} {name!r}: {problem}", (name,))
+    for (kind, problem), names in shared.items():
+        yield warning(kind, f"{listed(names, 3)}: {problem}", *names)
+
+
+def _node_problems(ops: Ops, row: NodeRow, input_count: int, producer: int) -> Iterator[tuple[str, str]]:
+    definition = ops.get(row.op)
+    if definition is None:
+        return
+    attrs = ops.attrs(row.op, row.attrs)
+    yield from (("bad_attr", problem) for problem in rules.attr_problems(definition, attrs))
+    if withdrawn := rules.deprecation(definition, producer):
+        yield "deprecated_op", withdrawn
+    wanted = Arguments.of(definition.input_arg, attrs)
+    if wanted and wanted.count != input_count:
+        yield "wrong_input_count", f"it has {input_count} regular inputs, and takes {wanted.count}"
+    for call in (call for value in attrs.values() for call in (value.func, *value.list.func)):
+        if call.name and ops.get(call.name) is None:
+            yield "missing_function", f"it calls {call.name!r}, which is not in the library"
+
+
+def _edges(ops: Ops, table: Table, body: str) -> Iterator[Fault]:
+    @cache
+    def input_types(op: str, attrs: bytes) -> Arguments | None:
+        definition = ops.get(op)
+        return definition and Arguments.of(definition.input_arg, ops.attrs(op, attrs))
+
+    def problem(src: NodeRow, dst: NodeRow, index: int, read: inputs.Input) -> tuple[str, str] | None:
+        outputs = ops.outputs(src.op, src.attrs)
+        if outputs is None or src.stand_in == StandIn.MISSING:
+            return None
+        port = ops.flat_port(src, read) if body else read.port
+        if body and not src.stand_in and not read.spelling[1:2].isidentifier():
+            return "bad_output_index", "but inside a function a node's output is spelled node:output:index"
+        if port is None or (port >= outputs.count and not src.stand_in):
+            return "bad_output_index", f"but that {src.op} has no such output"
+        wanted = input_types(dst.op, dst.attrs)
+        if wanted and not accepts(wanted.dtype(index), outputs.dtype(port)):
+            return "type_mismatch", f"which is {outputs.dtype(port)} where {dst.op} takes {wanted.dtype(index)}"
+        return None
+
+    edges = table.edges.take(table.edges.port != CONTROL)
+    sorts = (table.ops.codes.astype(np.int64) << 34 | table.attrs.codes.astype(np.int64) << 2) | table.stand_ins
+    keys = zip(
+        *(c.tolist() for c in (sorts[edges.src], sorts[edges.dst], edges.pos, edges.port, edges.spelling.codes)),
+        strict=True,
+    )
+    known: dict[tuple[int, ...], tuple[str, str] | None] = {}
+    for at, key in enumerate(keys):
+        if key in known and known[key] is None:
+            continue
+        src, dst = table.row(edges.src.item(at)), table.row(edges.dst.item(at))
+        read = inputs.Input(src.name, key[3], edges.spelling[at])
+        known[key] = found = problem(src, dst, key[2], read)
+        if found:
+            message = f"input {key[2]} of {dst.name!r} reads {inputs.spell(*read, bool(body))!r}, {found[1]}"
+            yield Fault(found[0], message, (dst.name, src.name))
+
+
+def _stale_colocations(table: Table) -> Iterator[Fault]:
+    """Only for the main graph: inside a function TensorFlow ignores stale ones, and writes many itself."""
+    holders = table.rows(np.flatnonzero(table.attrs.where(attr_sets.colocations)))
+    present = table.positions({name for row in holders for name in attr_sets.colocations(row.attrs)})
+    for row in holders:
+        for name in sorted(attr_sets.colocations(row.attrs) - present.keys()):
+            yield Fault(
+                "stale_reference", f"{row.name!r} is colocated with {name!r}, which is not there", (row.name, name)
+            )
+
+
+def _stale_references(ops: Ops) -> Iterator[Fault]:
+    graph = ops.graph
+    mentions = list(references.all_mentions(graph, MAIN))
+    present = graph.body(MAIN).table().positions({mention.name for _, mention in mentions})
+    stale = {(key, m.name): m.role for key, m in mentions if m.name not in present}
+    for (key, name), role in stale.items():
+        problem = f"{references.describe(key)} names {name!r}, which is not there"
+        yield Fault(
+            "stale_reference", problem, (name,), severity="warning" if role is references.Role.NOTED else "error"
+        )

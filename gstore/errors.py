@@ -1,0 +1,124 @@
+"""Everything that gstore raises or warns about."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, Self
+
+FAULTS_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One thing that is wrong. `function` names the body that holds `nodes`, and is empty for the main graph."""
+
+    kind: str
+    message: str
+    nodes: tuple[str, ...] = ()
+    function: str = ""
+    severity: Literal["error", "warning"] = "error"
+
+    def __str__(self) -> str:
+        return f"in function {self.function!r}: {self.message}" if self.function else self.message
+
+
+class Error(Exception):
+    """The root of gstore's errors. `faults` lists all that was found; `kind` and `nodes` are those of the first."""
+
+    def __init__(self, *faults: Fault) -> None:
+        super().__init__(*faults)  # so that it pickles
+        self.faults = faults
+
+    @classmethod
+    def of(cls, kind: str, message: str, *nodes: str) -> Self:
+        return cls(Fault(kind, message, nodes))
+
+    @property
+    def kind(self) -> str:
+        return self.faults[0].kind
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return self.faults[0].nodes
+
+    def __str__(self) -> str:
+        if len(self.faults) == 1:
+            return str(self.faults[0])
+        lines = [f"{len(self.faults):,} faults:", *(f"  {fault}" for fault in self.faults[:FAULTS_SHOWN])]
+        if len(self.faults) > FAULTS_SHOWN:
+            lines.append(f"  and {len(self.faults) - FAULTS_SHOWN:,} more")
+        return "\n".join(lines)
+
+
+class InvalidGraphError(Error):
+    """A file's graph is not well formed; nothing was loaded."""
+
+
+class MutationError(Error):
+    """An edit would break the graph; it was discarded."""
+
+
+class SortError(Error):
+    """There is no topological order. `edges` holds the closing edges that TensorFlow reports for a cycle."""
+
+    def __init__(self, *faults: Fault, edges: Iterable[tuple[str, str]] = ()) -> None:
+        super().__init__(*faults)
+        self.edges = list(edges)
+
+
+class FrameError(Error):
+    """The graph's control-flow frames contradict each other."""
+
+
+class BuildError(Error):
+    """A node does not fit its op's definition."""
+
+
+class ConflictError(Error):
+    """A node that the mutation writes was changed by a later revision; nothing was written."""
+
+
+class NotFoundError(Error, KeyError):
+    """A store, graph, revision, function or node is not there."""
+
+
+class FormatError(Error):
+    """A file, script or argument cannot be read or written as asked."""
+
+
+class StoreError(Error):
+    """The store cannot do this: it is busy, read-only, full, foreign, or past a limit."""
+
+
+class GraphWarning(UserWarning):
+    """Something suspicious that stopped nothing."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault)
+        self.fault = fault
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A suffix for an error message, empty when nothing is close.
+
+    >>> did_you_mean("Rellu", ["Relu", "MatMul"])
+    "; did you mean 'Relu'?"
+    """
+    close = difflib.get_close_matches(word, list(choices), n=1)
+    return f"; did you mean {close[0]!r}?" if close else ""
+
+
+def not_found(what: str, name: object, choices: Iterable[str] = ()) -> NotFoundError:
+    message = f"there is no {what} {name!r}{did_you_mean(str(name), choices)}"
+    return NotFoundError(Fault(f"no_{what}", message, (str(name),) if what == "node" else ()))
+
+
+def listed(names: Iterable[str], most: int = 5) -> str:
+    """Quote a few names and count the rest.
+
+    >>> listed("abc", most=2)
+    "'a', 'b' and 1 more"
+    """
+    names = list(names)
+    shown = ", ".join(map(repr, names[:most]))
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown

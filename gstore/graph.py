@@ -1,0 +1,239 @@
+"""One graph in a store, with its history."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gstore.edit import commit, update
+from gstore.edit.editor import Editor
+from gstore.edit.mutation import Mutation
+from gstore.edit.overlay import Overlay
+from gstore.errors import MutationError
+from gstore.formats.model import Model
+from gstore.formats.read import read_model
+from gstore.formats.sources import Source
+from gstore.history import log, revisions, undo
+from gstore.history.compare import compare
+from gstore.history.diff import Diff
+from gstore.history.log import Blame
+from gstore.history.revisions import RevisionLike, When
+from gstore.model import parts
+from gstore.model.memory import collector_paused
+from gstore.model.rows import MAIN, Delta
+from gstore.ops.registry import CustomOps, Ops
+from gstore.reporting import warn
+from gstore.sql import catalog, changes
+from gstore.sql.catalog import GraphRecord
+from gstore.sql.connect import connect
+from gstore.sql.database import Database, Options
+from gstore.sql.reads import RevisionReader
+from gstore.values import Revision
+from gstore.view import Place, View
+
+
+class Graph:
+    """A named graph. Wherever a revision is asked for, a number, a tag or a date will do.
+
+    The methods that commit return the new revision's number, or None if nothing changed.
+    """
+
+    def __init__(self, database: Database, record: GraphRecord, ops: CustomOps) -> None:
+        self._database, self._record, self._ops = database, record, ops
+
+    @property
+    def name(self) -> str:
+        return self._record.name
+
+    @property
+    def head(self) -> int:
+        """The number of the latest revision. A load is revision 1."""
+        return self._resolve(None)
+
+    @property
+    def forked_from(self) -> str | None:
+        """Where a fork came from, as "name@revision"."""
+        return self._record.origin or None
+
+    @property
+    def tags(self) -> dict[str, int]:
+        tags = catalog.read_tags(self._database, self._record)
+        catalog.head(self._database, self._record)
+        return tags
+
+    def __eq__(self, other: object) -> bool:
+        return self._identity == other._identity if isinstance(other, Graph) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.name!r}>"
+
+    @property
+    def _identity(self) -> tuple[object, int]:
+        return self._database.identity, self._record.id
+
+    def _resolve(self, revision: RevisionLike | None) -> int:
+        return revisions.resolve(self._database, self._record, revision)
+
+    def _reader(self, revision: RevisionLike | None) -> RevisionReader:
+        return RevisionReader(self._database, self._record, self._resolve(revision))
+
+    def view(self, revision: RevisionLike | None = None) -> View:
+        """The graph as it is now, or was at a revision. It stays that way whatever is committed later."""
+        reader = self._reader(revision)
+        return View(Ops(reader, self._ops), Place(*self._identity, self.name, MAIN, reader.revision))
+
+    @contextmanager
+    def mutate(
+        self,
+        message: str = "",
+        *,
+        author: str | None = None,
+        base: View | RevisionLike | None = None,
+        overwrite: bool = False,
+        check: bool = False,
+        dry_run: bool = False,
+    ) -> Iterator[Mutation]:
+        """Edit the graph in one transaction, which holds its write lock.
+
+        Leaving the block applies and commits. An exception rolls everything back, and so does `dry_run`.
+        With `base`, writing a node that changed after that view is a ConflictError. With `overwrite`, taking an
+        untouched node's name replaces that node. With `check`, a commit that adds to `View.check()` is refused.
+        """
+        if isinstance(base, View) and (base._place[:2] != self._identity or base.revision is None):
+            raise MutationError.of("ill_formed", f"base must be a committed view of the graph {self.name!r}")
+        number = base.revision if isinstance(base, View) else None if base is None else self._resolve(base)
+        entry = commit.log_entry(message, author)
+        options = {"overwrite": overwrite, "checked": check, "dry_run": dry_run}
+        with commit.editing(self._database, self._record, self._ops, entry, base=number, **options) as editor:
+            yield Mutation(editor)
+
+    @contextmanager
+    def _history_step(self, message: str, author: str | None, edit: dict[str, Any]) -> Iterator[Editor]:
+        entry = commit.log_entry(message, author)
+        with commit.editing(self._database, self._record, self._ops, entry, advise=False) as editor, collector_paused():
+            yield editor
+            editor.journal.applied.append(edit)
+
+    def revert(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> int | None:
+        """Undo one revision as a new one. Raises ConflictError where later work stands in the way."""
+        number = self._resolve(revision)
+        with self._history_step(
+            message or f"Revert revision {number}", author, {"do": "revert", "revision": number}
+        ) as editor:
+            undo.revert(editor.workspace, number)
+        return editor.revision
+
+    def restore(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> int | None:
+        """Make the head equal to an old revision, as a new one."""
+        number = self._resolve(revision)
+        with self._history_step(
+            message or f"Restore revision {number}", author, {"do": "restore", "revision": number}
+        ) as editor:
+            undo.restore(editor.workspace, number)
+        return editor.revision
+
+    def update(
+        self,
+        source: Source,
+        *,
+        message: str | None = None,
+        author: str | None = None,
+        format: str | None = None,
+        meta_graph: str | Collection[str] | None = None,
+        repair: bool = False,
+        follow_links: bool = False,
+    ) -> int | None:
+        """Commit a file that another tool edited as the next revision, storing only what differs.
+
+        The options are those of `Store.load`.
+        """
+        model = read_model(source, format=format, meta_graph=meta_graph, repair=repair, follow_links=follow_links)
+        with self._history_step(message or model.title("Update from"), author, model.log_edit("update")) as editor:
+            update.update(editor.workspace, model)
+        for repaired in model.repair_warnings():
+            warn(repaired)
+        return editor.revision
+
+    def log(
+        self,
+        node: str | None = None,
+        *,
+        function: str = MAIN,
+        author: str | None = None,
+        message: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        limit: int | None = None,
+    ) -> list[Revision]:
+        """Revisions, newest first. `node` is followed through renames, and may have been removed since.
+
+        `author` and `message` match any part of the text, in either case.
+        """
+        return log.log(self._reader(None), node, function, author, message, since, until, limit)
+
+    def revision(self, revision: RevisionLike | None = None) -> Revision:
+        """One entry of the log."""
+        return next(catalog.read_log(self._database, self._record, [self._resolve(revision)]))
+
+    def blame(self, node: str, revision: RevisionLike | None = None, *, function: str = MAIN) -> dict[str, Blame]:
+        """For "name", "op", "device", each "input 0" and "control x", and each "attr T": who last set it."""
+        return log.blame(self._reader(revision), function, node)
+
+    def diff(
+        self,
+        old: "RevisionLike | View | Graph | os.PathLike[str] | None" = None,
+        new: "RevisionLike | View | Graph | os.PathLike[str] | None" = None,
+    ) -> Diff:
+        """What differs between two revisions, views, graphs, or files given as `pathlib.Path`. None is the head."""
+        with collector_paused():
+            before, after = (self._side(each) for each in (old, new))
+            return compare(before._ops, after._ops, self._delta(before, after))
+
+    def _side(self, given: Any) -> View:
+        if isinstance(given, os.PathLike):
+            scratch = connect(":memory:", Options(timeout=0, readonly=False, create=True, cache_bytes=2**62))
+            record = commit.create(scratch, "file", read_model(given, repair=True), commit.log_entry("", None))
+            return Graph(scratch, record, self._ops).view()
+        return given if isinstance(given, View) else given.view() if isinstance(given, Graph) else self.view(given)
+
+    def _delta(self, before: View, after: View) -> Delta | None:
+        """The rows that differ, if both views are of this graph."""
+        start, end = before._graph, after._graph
+        base = end.base if isinstance(end, Overlay) else end
+        if before._place[:2] != after._place[:2] or not (
+            isinstance(start, RevisionReader) and isinstance(base, RevisionReader)
+        ):
+            return None
+        delta = changes.between(base.reads, catalog.body_ids(base.reads, base.graph), start.revision, base.revision)
+        base.check_alive()
+        delta.extend(end.delta if isinstance(end, Overlay) else Delta())
+        return delta
+
+    def tag(self, name: str, revision: RevisionLike | None = None, *, force: bool = False) -> None:
+        """Name a revision, by default the head. Only `force` moves a tag that exists."""
+        revisions.set_tag(self._database, self._record, name, self._resolve(revision), force)
+
+    def untag(self, name: str) -> None:
+        revisions.set_tag(self._database, self._record, name, None)
+
+    def fork(
+        self, name: str, revision: RevisionLike | None = None, *, message: str | None = None, author: str | None = None
+    ) -> "Graph":
+        """Make a new graph whose revision 1 is a revision of this one. Attributes, tensors and files are shared."""
+        commit.check_new_name(self._database, name)
+        reader = self._reader(revision)
+        model = Model(
+            {body: reader.body(body).table() for body in (MAIN, *reader.functions())},
+            {key: digest for key, digest in reader.parts().items() if not key.startswith(parts.ORDER)},
+        )
+        edit = {
+            "do": "fork",
+            "graph": self.name,
+            "revision": reader.revision,
+            "digest": self.revision(reader.revision).digest,
+        }
+        entry = commit.log_entry(message or f"Fork {self.name}@{reader.revision}", author, [edit])
+        return Graph(self._database, commit.create(self._database, name, model, entry, fork_of=reader), self._ops)

@@ -1,0 +1,22 @@
+"""A node as named fields, which is how diff, blame and revert speak of it."""
+
+from gstore.model import attr_sets
+from gstore.model.attr_sets import Stored
+from gstore.model.rows import Edge, NodeRow
+from gstore.model.summaries import summarise
+
+ATTR = "attr "
+Value = str | Stored
+
+
+def row_fields(row: NodeRow) -> dict[str, Value]:
+    attrs = {ATTR + key: value for key, value in attr_sets.values_of(row.attrs).items()}
+    return {"name": row.name, "op": row.op, "device": row.device, **attrs}
+
+
+def input_field(edge: Edge) -> str:
+    return f"control {edge.src}" if edge.is_control else f"input {edge.pos}"
+
+
+def shown(value: Value) -> str:
+    return value if isinstance(value, str) else summarise(value)[1]

@@ -1,0 +1,19 @@
+"""Checking that a store holds only what gstore wrote."""
+
+from gstore.errors import Fault, StoreError
+from gstore.model.memory import collector_paused
+from gstore.sql.audit import Audit
+from gstore.sql.database import Database
+
+
+def verify(database: Database, expect: str | None) -> dict[str, str]:
+    with collector_paused(), database.snapshot() as session:
+        session.prepare_for_scans()
+        audit = Audit(session)
+        faults = audit.run()
+    if expect is not None and expect.strip().lower() not in audit.digests:
+        problem = "history was rewritten or cut short since it was noted, or it belongs to another store"
+        faults.append(Fault("altered", f"no revision has the digest {expect!r:.80}: {problem}"))
+    if faults:
+        raise StoreError(*faults)
+    return dict(sorted(audit.heads.items()))

@@ -1,0 +1,1 @@
+"""How a graph is held in memory: rows, columns and attributes. Nothing here knows of files or SQL."""

@@ -1,0 +1,149 @@
+"""The stored form of everything in a NodeDef besides its name, op, inputs and device.
+
+An attribute set is the NodeDef's own wire bytes with the attributes in key order, so that equal sets have equal
+bytes and an export can copy them. A large value is moved to a blob, and is listed first under field 1 instead.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from gstore import limits, proto
+from gstore.model import wire
+from gstore.model.blobs import Blobs
+
+LARGE_BYTES = 512
+_ALWAYS_INLINE = ("_class", "frame_name")  # validation and frames read these, and should not need blobs
+_LARGE_TAG = wire.header(1, 0)[:1]
+
+_, _Set = wire.shallow_types(
+    Entry={1: "string key", 2: "bytes value", 3: "string digest", 4: "int64 size"},
+    Set={1: "repeated Entry large", 5: "repeated Entry inline"},
+)
+
+
+class Large(NamedTuple):
+    """An AttrValue that lives in a blob. For a tensor, `stub` is the AttrValue with only type and shape."""
+
+    digest: str
+    size: int
+    stub: bytes
+
+
+Stored = bytes | Large
+ReadBlob = Callable[[str], bytes]
+
+
+class AttrSet(NamedTuple):
+    values: Mapping[str, Stored]
+    extras: bytes = b""  # debug info, full type and unknown fields
+
+
+def decode(data: bytes) -> AttrSet:
+    message = _Set.FromString(data)
+    values: dict[str, Stored] = {entry.key: entry.value for entry in message.inline}
+    message.ClearField("inline")
+    if has_large(data):
+        values |= {entry.key: Large(entry.digest, entry.size, entry.value) for entry in message.large}
+        values = dict(sorted(values.items()))
+        message.ClearField("large")
+    return AttrSet(values, message.SerializeToString())
+
+
+@lru_cache(maxsize=4096)
+def values_of(data: bytes) -> Mapping[str, Stored]:
+    return decode(data).values
+
+
+def encode(values: Mapping[str, Stored], extras: bytes = b"") -> bytes:
+    message = _Set()
+    for key in sorted(values):
+        value = values[key]
+        if isinstance(value, Large):
+            message.large.add(key=key, value=value.stub, digest=value.digest, size=value.size)
+        else:
+            message.inline.add(key=key, value=value)
+    data: bytes = message.SerializeToString()
+    return data + extras
+
+
+def has_large(data: bytes) -> bool:
+    return data.startswith(_LARGE_TAG)
+
+
+def large_values(data: bytes) -> list[Large]:
+    return [value for value in decode(data).values.values() if isinstance(value, Large)] if has_large(data) else []
+
+
+def store(key: str, value: proto.AttrValue, blobs: Blobs) -> Stored:
+    """The stored form of one value. The bytes of a large one are added to `blobs`."""
+    kind = value.WhichOneof("value")
+    if kind == "func" or (kind == "list" and value.list.func):
+        _check_depth(key, value)
+        data = wire.canonical(value)
+    else:
+        data = value.SerializeToString()
+    if len(data) <= LARGE_BYTES or key in _ALWAYS_INLINE:
+        return data
+    stub = proto.AttrValue()
+    if kind == "tensor":
+        stub.tensor.dtype = value.tensor.dtype
+        stub.tensor.tensor_shape.CopyFrom(value.tensor.tensor_shape)
+    return Large(blobs.add(data), len(data), stub.SerializeToString())
+
+
+def _check_depth(key: str, value: proto.AttrValue) -> None:
+    level = [value]
+    for _ in range(limits.ATTRIBUTE_DEPTH + 1):
+        level = [inner for outer in level for call in (outer.func, *outer.list.func) for inner in call.attr.values()]
+    if level:
+        raise limits.exceeded(f"attribute {key!r} nests functions more than {limits.ATTRIBUTE_DEPTH} deep")
+
+
+def from_wire(rest: bytes, blobs: Blobs) -> bytes:
+    """Make a set from the bytes of a NodeDef that has no name, op, inputs or device."""
+    node = proto.NodeDef.FromString(rest)
+    attrs = node.attr
+    values = {key: store(key, attrs[key], blobs) for key in attrs}
+    node.ClearField("attr")
+    return encode(values, node.SerializeToString())
+
+
+def to_wire(data: bytes, read_blob: ReadBlob) -> bytes:
+    """The inverse of `from_wire`."""
+    if not has_large(data):
+        return data
+    values, extras = decode(data)
+    return encode({key: value_bytes(value, read_blob) for key, value in values.items()}, extras)
+
+
+def value_bytes(value: Stored, read_blob: ReadBlob) -> bytes:
+    return read_blob(value.digest) if isinstance(value, Large) else value
+
+
+def peek(value: Stored | None) -> proto.AttrValue:
+    """What can be known of a value without reading a blob. An absent value is an empty message."""
+    return proto.AttrValue.FromString(value.stub if isinstance(value, Large) else value or b"")
+
+
+def without_weights(value: Stored, read_blob: ReadBlob) -> proto.AttrValue:
+    """The whole value, except that a large tensor has only its type and shape."""
+    if isinstance(value, Large) and not value.stub:
+        return proto.AttrValue.FromString(read_blob(value.digest))
+    return peek(value)
+
+
+COLOCATION_PREFIX = b"loc:@"
+
+
+def colocations(data: bytes) -> set[str]:
+    """The names of the nodes that a node asks to be placed with."""
+    if COLOCATION_PREFIX not in data:
+        return set()
+    entries = peek(values_of(data).get("_class")).list.s
+    return {name for name in map(colocated_name, entries) if name is not None}
+
+
+def colocated_name(entry: bytes) -> str | None:
+    name = entry.removeprefix(COLOCATION_PREFIX).decode(errors="surrogateescape")
+    return name if entry.startswith(COLOCATION_PREFIX) and not limits.text_problem(name) else None

@@ -1,0 +1,45 @@
+"""Large values, which are stored once under the SHA-256 of their bytes."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from gstore.errors import FormatError
+
+CHUNK_BYTES = 1 << 22
+
+
+class Blobs(dict[str, bytes | Path]):
+    """Values on their way into a store, by digest. A file stays on disk until it is written."""
+
+    def add(self, content: bytes | Path) -> str:
+        hasher = hashlib.sha256()
+        for chunk in [content] if isinstance(content, bytes) else _read_file(content):
+            hasher.update(chunk)
+        self[hasher.hexdigest()] = content
+        return hasher.hexdigest()
+
+    def read(self, digest: str) -> bytes:
+        content = self[digest]
+        return content if isinstance(content, bytes) else b"".join(self.stream(digest))
+
+    def stream(self, digest: str) -> Iterator[bytes]:
+        content = self[digest]
+        if isinstance(content, bytes):
+            yield from (content[start : start + CHUNK_BYTES] for start in range(0, len(content), CHUNK_BYTES))
+            return
+        hasher = hashlib.sha256()
+        for chunk in _read_file(content):
+            hasher.update(chunk)
+            yield chunk
+        if hasher.hexdigest() != digest:
+            raise FormatError.of("unreadable", f"{str(content)!r} changed while it was being loaded")
+
+
+def _read_file(path: Path) -> Iterator[bytes]:
+    try:
+        with path.open("rb") as file:
+            while chunk := file.read(CHUNK_BYTES):
+                yield chunk
+    except OSError as error:
+        raise FormatError.of("unreadable", f"cannot read {str(path)!r}: {error.strerror}") from error

@@ -1,0 +1,19 @@
+"""The keys of a graph's parts, which hold everything that is not a node. They are part of the storage format."""
+
+GRAPH = "graph"  # the GraphDef without nodes, library and debug info
+LIBRARY = "library"  # the FunctionDefLibrary, with each function cut down to its name
+DEBUG_INFO = "debug_info"  # the GraphDef's GraphDebugInfo
+FUNCTION = "function/"  # + name: a FunctionDef without nodes and results. A body exists while this does.
+ORDER = "order/"  # + body: node ids as little-endian int32, where the order is not that of the ids
+
+META_GRAPH = "meta_graph"  # what is left of the MetaGraphDef after these, each a MetaGraphDef with that one field:
+SIGNATURE = "signature/"
+COLLECTION = "collection/"
+SAVER = "saver"
+ASSETS = "assets"
+OBJECT_GRAPH = "object_graph"
+
+SAVED_MODEL = "saved_model"  # our meta graph's index, a newline, and the SavedModel without it
+FILE = "file/"  # + path: a file beside saved_model.pb, or an empty folder if the path ends in a slash
+FINGERPRINT = "file/fingerprint.pb"
+FINGERPRINTED = "fingerprinted"  # a digest of the content that fingerprint.pb was loaded with

@@ -1,0 +1,120 @@
+"""What it takes to read a graph. A committed revision and an open mutation both offer this."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from gstore.errors import NotFoundError, not_found
+from gstore.model import parts
+from gstore.model.rows import MAIN, Edge, NodeRow, Reference
+from gstore.model.table import Ints, Table
+
+
+class BodyReader(ABC):
+    """One body. Except for `table`, each question costs what its answer holds. Answers are in no fixed order."""
+
+    name: str
+
+    @abstractmethod
+    def named(self, names: Collection[str]) -> list[NodeRow]: ...
+
+    @abstractmethod
+    def numbered(self, ids: Collection[int]) -> list[NodeRow]: ...
+
+    @abstractmethod
+    def search(self, prefix: str, ops: Collection[str] | None = None, limit: int | None = None) -> list[NodeRow]:
+        """The nodes whose name starts with `prefix` and whose op is among `ops`. `limit` is a hint."""
+
+    @abstractmethod
+    def fanins(self, ids: Collection[int], control: bool) -> list[Edge]: ...
+
+    @abstractmethod
+    def fanouts(self, names: Collection[str], control: bool) -> list[tuple[Edge, str]]:
+        """Each edge with its consumer's name."""
+
+    @abstractmethod
+    def between(self, src: str, dst: int) -> list[Edge]: ...
+
+    @abstractmethod
+    def references(self, names: Collection[str]) -> list[Reference]: ...
+
+    @abstractmethod
+    def count(self) -> int: ...
+
+    @abstractmethod
+    def next_id(self) -> int:
+        """An id above every one in use, which is also a cheap bound on the number of nodes."""
+
+    @abstractmethod
+    def next_control_position(self, node: int) -> int: ...
+
+    @abstractmethod
+    def table(self) -> Table: ...
+
+    def node(self, name: str) -> NodeRow | None:
+        rows = self.named((name,))
+        return rows[0] if rows else None
+
+    def require(self, names: Iterable[str]) -> list[NodeRow]:
+        """The nodes with these names, in this order. Raises for those that are not there."""
+        wanted = list(dict.fromkeys(names))
+        found = {row.name: row for row in self.named(wanted)}
+        if absent := [name for name in wanted if name not in found]:
+            hints = self.similar_names(absent[0]) if isinstance(absent[0], str) else []
+            faults = (not_found("node", name, hints if name is absent[0] else ()).faults[0] for name in absent)
+            raise NotFoundError(*(replace(fault, function=self.name) for fault in faults))
+        return [found[name] for name in wanted]
+
+    def inputs(self, ids: Collection[int]) -> list[Edge]:
+        """Edges of both kinds, as NodeDefs list them."""
+        return sorted(self.fanins(ids, False) + self.fanins(ids, True), key=lambda edge: edge.key)
+
+    def consumers(self, names: Collection[str]) -> list[tuple[Edge, str]]:
+        return self.fanouts(names, False) + self.fanouts(names, True)
+
+    def similar_names(self, name: str) -> list[str]:
+        """A few names to suggest in place of `name`, found without reading the graph."""
+        prefixes = {name[:-1], name[:-3], name[: name.rfind("/") + 1], ""}
+        return sorted({row.name for prefix in prefixes for row in self.search(prefix, limit=50)})
+
+
+class GraphReader(ABC):
+    """One state of a graph: its bodies and parts."""
+
+    @abstractmethod
+    def body(self, name: str) -> BodyReader: ...
+
+    @abstractmethod
+    def parts(self) -> Mapping[str, str]:
+        """The digest of each part, by key."""
+
+    @abstractmethod
+    def chunks(self, digest: str) -> Iterator[bytes]: ...
+
+    def digest(self, key: str) -> str | None:
+        return self.parts().get(key)
+
+    def blob(self, digest: str) -> bytes:
+        return b"".join(self.chunks(digest))
+
+    def part(self, key: str) -> bytes | None:
+        digest = self.digest(key)
+        return None if digest is None else self.blob(digest)
+
+    def keys_under(self, prefix: str) -> list[str]:
+        """The rest of each part's key that starts with `prefix`."""
+        return sorted(key.removeprefix(prefix) for key in self.parts() if key.startswith(prefix))
+
+    def functions(self) -> list[str]:
+        return self.keys_under(parts.FUNCTION)
+
+    def require_body(self, function: str) -> BodyReader:
+        if function != MAIN and (not isinstance(function, str) or self.digest(parts.FUNCTION + function) is None):
+            raise not_found("function", function, self.functions())
+        return self.body(function)
+
+    def order(self, body: str) -> Ints | None:
+        data = self.part(parts.ORDER + body)
+        return None if data is None else np.frombuffer(data, "<i4")

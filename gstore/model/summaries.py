@@ -1,0 +1,55 @@
+"""An attribute value as one short line. Stores keep these for `v_attrs`, so the wording is part of the format."""
+
+import struct
+from typing import Any
+
+from gstore.model import attr_sets
+from gstore.model.attr_sets import Large, Stored
+from gstore.model.attr_values import FIELDS
+from gstore.values import DType
+
+_KINDS = {field: kind for kind, field in FIELDS.items()}
+
+
+def summarise(value: Stored) -> tuple[str, str]:
+    """The kind of a value, and its text. A tensor shows only its type and shape."""
+    message = attr_sets.peek(value)
+    field = message.WhichOneof("value")
+    if field is None:
+        return ("large", f"({value.size} bytes)") if isinstance(value, Large) else ("none", "")
+    if field == "list":
+        items = (_item(name, item) for name in FIELDS.values() for item in getattr(message.list, name))
+        return "list", f"[{', '.join(items)}]"
+    return _KINDS.get(field, field), _item(field, getattr(message, field))
+
+
+def _item(field: str, item: Any) -> str:
+    match field:
+        case "s":
+            return storable(item.decode(errors="backslashreplace"))
+        case "f":
+            return _shortest_float32(item)
+        case "b":
+            return "true" if item else "false"
+        case "type":
+            return str(DType(item))
+        case "shape":
+            sizes = ["?" if dim.size == -1 else str(dim.size) for dim in item.dim]
+            return "[*]" if item.unknown_rank else f"[{','.join(sizes)}]"
+        case "tensor":
+            return _item("type", item.dtype) + _item("shape", item.tensor_shape)
+        case "func":
+            return storable(item.name)
+    return storable(str(item))
+
+
+def storable(text: str) -> str:
+    return text.replace("\0", "\\x00")
+
+
+def _shortest_float32(number: float) -> str:
+    for digits in range(6, 9):
+        rounded = float(f"{number:.{digits}g}")
+        if abs(rounded) <= 3.4028235e38 and struct.pack("<f", rounded) == struct.pack("<f", number):
+            return repr(rounded)
+    return repr(float(f"{number:.9g}"))

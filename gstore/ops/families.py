@@ -1,0 +1,23 @@
+"""Ops that graph algorithms treat alike."""
+
+ENTER = frozenset({"Enter", "RefEnter"})
+EXIT = frozenset({"Exit", "RefExit"})
+MERGE = frozenset({"Merge", "RefMerge", "_XlaMerge"})
+SWITCH = frozenset({"Switch", "RefSwitch", "_SwitchN"})
+NEXT_ITERATION = frozenset({"NextIteration", "RefNextIteration"})
+CONTROL_FLOW = ENTER | EXIT | MERGE | SWITCH | NEXT_ITERATION | {"LoopCond"}
+
+PLACEHOLDER = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
+VARIABLE = frozenset({"Variable", "VariableV2", "VarHandleOp"})
+ASSIGN = frozenset({"Assign", "AssignVariableOp"})
+TABLE_INITIALIZER = frozenset(
+    {
+        "InitializeTable",
+        "InitializeTableV2",
+        "InitializeTableFromDataset",
+        "InitializeTableFromTextFile",
+        "InitializeTableFromTextFileV2",
+        "LookupTableImport",
+        "LookupTableImportV2",
+    }
+)

@@ -1,0 +1,190 @@
+"""Graphs, their logs and their tags."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+from sqlalchemy import ClauseElement, Select, bindparam, delete, select, update
+
+from gstore import limits
+from gstore.errors import NotFoundError
+from gstore.sql import digest
+from gstore.sql.database import Reads, Row, Session
+from gstore.sql.statements import Statement, Syntax, const
+from gstore.sql.tables import LIVE, bodies, graphs, revisions, tags
+from gstore.values import Revision
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_LOG_PAGE = 200
+_is_live = graphs.c.state == const(LIVE)
+_this_graph = graphs.c.id == bindparam("graph")
+
+
+class GraphRecord(NamedTuple):
+    id: int
+    name: str
+    main: int  # the id of its main body
+    origin: str  # "name@revision" if it is a fork
+
+
+class Head(NamedTuple):
+    number: int
+    time: int
+    digest: str
+
+
+class LogEntry(NamedTuple):
+    """What a writer says of a revision."""
+
+    author: str
+    message: str
+    program: str
+    edits: str
+
+
+def microseconds(time: datetime) -> int:
+    return (time - EPOCH) // _MICROSECOND
+
+
+@Statement
+def _graphs(syntax: Syntax, by_name: bool) -> ClauseElement:
+    query = select(graphs.c.id, graphs.c.name, graphs.c.main, graphs.c.origin).where(_is_live)
+    return query.where(graphs.c.name == bindparam("name")) if by_name else query.order_by(graphs.c.name)
+
+
+def all_graphs(reads: Reads) -> list[GraphRecord]:
+    return [GraphRecord(*row) for row in reads.rows(_graphs(False))]
+
+
+def find_graph(reads: Reads, name: str) -> GraphRecord | None:
+    rows = [] if limits.text_problem(name) else reads.rows(_graphs(True), name=name)
+    return GraphRecord(*rows[0]) if rows else None
+
+
+@Statement
+def _head(syntax: Syntax) -> ClauseElement:
+    number = select(graphs.c.head).where(_this_graph, _is_live).scalar_subquery()
+    query = select(revisions.c.number, revisions.c.time, revisions.c.digest)
+    return query.where(revisions.c.graph == bindparam("graph"), revisions.c.number == number)
+
+
+def head(reads: Reads, graph: GraphRecord) -> Head:
+    """Raises if the graph was dropped, so it also tells an empty answer from a graph that is gone."""
+    rows = reads.rows(_head, graph=graph.id)
+    if not rows:
+        raise NotFoundError.of("dropped", f"the graph {graph.name!r} was dropped")
+    return Head(*rows[0])
+
+
+@Statement
+def _bodies(syntax: Syntax) -> ClauseElement:
+    return select(bodies.c.name, bodies.c.id).where(bodies.c.graph == bindparam("graph"))
+
+
+def body_ids(reads: Reads, graph: GraphRecord) -> dict[str, int]:
+    """Every body that ever had a row."""
+    return dict(reads.rows(_bodies, graph=graph.id))
+
+
+def _log_query() -> Select[Any]:
+    r = revisions.c
+    return select(r.number, r.time, r.author, r.message, r.program, r.digest, r.edits).where(
+        r.graph == bindparam("graph")
+    )
+
+
+def _revision(row: Row) -> Revision:
+    return Revision(row[0], EPOCH + row[1] * _MICROSECOND, *row[2:])
+
+
+@Statement
+def _numbered_revisions(syntax: Syntax) -> ClauseElement:
+    return _log_query().where(syntax.among(revisions.c.number, "numbers")).order_by(revisions.c.number.desc())
+
+
+def read_log(reads: Reads, graph: GraphRecord, numbers: list[int] | range, page: int = _LOG_PAGE) -> Iterator[Revision]:
+    """The revisions with these numbers, which come newest first. They are read a page at a time."""
+    page = min(page, _LOG_PAGE)
+    for start in range(0, len(numbers), page):
+        rows = reads.rows(_numbered_revisions, graph=graph.id, numbers=list(numbers[start : start + page]))
+        if not rows:
+            head(reads, graph)
+        yield from map(_revision, rows)
+
+
+@Statement
+def _tombstones(syntax: Syntax) -> ClauseElement:
+    columns = (graphs.c.name, *_log_query().selected_columns)
+    return select(*columns).where(~_is_live, revisions.c.graph == graphs.c.id).order_by(revisions.c.time.desc())
+
+
+def dropped_graphs(reads: Reads) -> list[tuple[str, Revision]]:
+    return [(row[0], _revision(row[1:])) for row in reads.rows(_tombstones)]
+
+
+@Statement
+def _revision_at(syntax: Syntax) -> ClauseElement:
+    query = select(revisions.c.number).where(
+        revisions.c.graph == bindparam("graph"), revisions.c.time <= bindparam("time")
+    )
+    return query.order_by(revisions.c.time.desc(), revisions.c.number.desc()).limit(const(1)).offset(const(0))
+
+
+def revision_at(reads: Reads, graph: GraphRecord, time: int) -> int:
+    """The revision that was the head at a time, or 0 if there was none yet."""
+    rows = reads.rows(_revision_at, graph=graph.id, time=time)
+    return int(rows[0][0]) if rows else 0
+
+
+@Statement
+def _tags(syntax: Syntax) -> ClauseElement:
+    return select(tags.c.name, tags.c.revision).where(tags.c.graph == bindparam("graph")).order_by(tags.c.name)
+
+
+def read_tags(reads: Reads, graph: GraphRecord) -> dict[str, int]:
+    return dict(reads.rows(_tags, graph=graph.id))
+
+
+@Statement
+def _delete_tags(syntax: Syntax) -> ClauseElement:
+    return delete(tags).where(tags.c.graph == bindparam("graph"))
+
+
+@Statement
+def _set_state(syntax: Syntax) -> ClauseElement:
+    return update(graphs).where(_this_graph).values(state=bindparam("new_state"), seal=bindparam("new_seal"))
+
+
+def seal(graph: GraphRecord, state: int, named: dict[str, int]) -> str:
+    return digest.seal(*graph, state, sorted(named.items()))
+
+
+def write_state(session: Session, graph: GraphRecord, state: int, named: dict[str, int]) -> None:
+    """Set all that the seal covers: the graph's state and its tags."""
+    session.write(_delete_tags, graph=graph.id)
+    session.insert(tags, {"name": list(named), "revision": list(named.values())}, graph=graph.id)
+    session.write(_set_state, graph=graph.id, new_state=state, new_seal=seal(graph, state, named))
+
+
+def create_graph(session: Session, name: str, origin: str) -> GraphRecord:
+    graph = GraphRecord(session.new_ids(graphs, 1)[0], name, session.new_ids(bodies, 1)[0], origin)
+    texts = {"name": [name], "origin": [origin], "seal": [seal(graph, LIVE, {})]}
+    session.insert(graphs, texts, id=graph.id, main=graph.main, head=0, state=LIVE)
+    session.insert(bodies, {"name": [""]}, id=graph.main, graph=graph.id)
+    return graph
+
+
+@Statement
+def _set_head(syntax: Syntax) -> ClauseElement:
+    return update(graphs).where(_this_graph).values(head=bindparam("number"))
+
+
+def append_revision(
+    session: Session, graph: GraphRecord, parent: Head, entry: LogEntry, rows: digest.RevisionDigest
+) -> None:
+    number = parent.number + 1
+    time = max(microseconds(datetime.now(UTC)), parent.time)  # clocks differ between machines, and get set back
+    fields = entry._asdict() | {"digest": rows.finish(parent.digest, number, time, *entry)}
+    session.insert(revisions, {key: [value] for key, value in fields.items()}, graph=graph.id, number=number, time=time)
+    session.write(_set_head, graph=graph.id, number=number)

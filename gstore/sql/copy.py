@@ -1,0 +1,31 @@
+"""Copying a live store, row for row, to an empty one on either engine."""
+
+from sqlalchemy import ClauseElement, Table, select
+
+from gstore.errors import StoreError
+from gstore.reporting import report
+from gstore.sql import tables as t
+from gstore.sql.database import Database
+from gstore.sql.statements import Statement, Syntax
+
+_COPY = "@copy"  # locked in place of a graph
+
+
+@Statement
+def all_rows(syntax: Syntax, table: Table) -> ClauseElement:
+    return select(table).order_by(*table.primary_key)
+
+
+def page_size(table: Table) -> int:
+    return {t.blob_chunks: 8, t.revisions: 1000}.get(table, 50_000)
+
+
+def copy(source: Database, target: Database) -> None:
+    with target.transaction(_COPY) as writing, source.snapshot() as reading:
+        if not writing.exclude_other_writers() or writing.rows(all_rows(t.graphs)):
+            raise StoreError.of("exists", f"{target.label!r} already holds graphs; copy to a new store")
+        for table in t.metadata.tables.values():
+            report(f"Copying {table.name.replace('_', ' ')}")
+            for page in reading.pages(all_rows(table), page_size(table)):
+                writing.insert(table, dict(zip(table.c.keys(), zip(*page, strict=True), strict=True)))
+        writing.after_copy()

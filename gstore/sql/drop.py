@@ -1,0 +1,68 @@
+"""Dropping a graph, and freeing the shared rows that nothing uses any more."""
+
+import json
+from contextlib import suppress
+
+from sqlalchemy import ClauseElement, Table, bindparam, delete, except_, select
+
+from gstore.errors import StoreError
+from gstore.sql import catalog
+from gstore.sql import tables as t
+from gstore.sql.catalog import GraphRecord, LogEntry
+from gstore.sql.database import Database
+from gstore.sql.digest import RevisionDigest
+from gstore.sql.statements import Statement, Syntax, const
+
+_SWEEP = "@sweep"  # locked in place of a graph
+
+
+@Statement
+def _delete(syntax: Syntax, table: Table, column: str) -> ClauseElement:
+    return delete(table).where(table.c[column] == bindparam("owner"))
+
+
+def drop(database: Database, graph: GraphRecord, entry: LogEntry) -> None:
+    """The graph's row stays, with one last revision that says who dropped it and what its digest was."""
+    with database.transaction(graph.name) as session:
+        head = catalog.head(session, graph)
+        for body in catalog.body_ids(session, graph).values():
+            for table in t.BODY_TABLES:
+                session.write(_delete(table, "body"), owner=body)
+        for table in (t.bodies, t.revisions):
+            session.write(_delete(table, "graph"), owner=graph.id)
+        edits = json.dumps([{"do": "drop", "graph": graph.name, "digest": head.digest}])
+        catalog.append_revision(session, graph, head._replace(digest=""), entry._replace(edits=edits), RevisionDigest())
+        catalog.write_state(session, graph, t.DROPPED, {})
+    database.cache.clear()
+    with suppress(StoreError):  # the drop stands, and the next one sweeps
+        _sweep(database)
+    database.release_free_space()
+
+
+@Statement
+def _delete_unused(syntax: Syntax, table: Table) -> ClauseElement:
+    used = select(t.parts.c.blob), select(t.attr_values.c.blob)
+    column, unused = {
+        t.attr_sets: (t.attr_sets.c.id, except_(select(t.attr_sets.c.id), select(t.nodes.c.attrs))),
+        t.attr_values: (t.attr_values.c.attr_set, except_(select(t.attr_values.c.attr_set), select(t.attr_sets.c.id))),
+        t.blobs: (t.blobs.c.digest, except_(select(t.blobs.c.digest), *used)),
+        t.blob_chunks: (t.blob_chunks.c.blob, except_(select(t.blob_chunks.c.blob), select(t.blobs.c.id))),
+    }[table]
+    return delete(table).where(column.in_(unused))
+
+
+@Statement
+def _unswept(syntax: Syntax) -> ClauseElement:
+    g = t.graphs.c
+    return select(g.id, g.name, g.main, g.origin).where(g.state == const(t.DROPPED))
+
+
+def _sweep(database: Database) -> None:
+    with database.transaction(_SWEEP) as session:
+        if not session.exclude_other_writers():  # one of them may be about to use a row that looks unused
+            return
+        session.prepare_for_scans()
+        for table in (t.attr_sets, t.attr_values, t.blobs, t.blob_chunks):
+            session.write(_delete_unused(table))
+        for row in session.rows(_unswept):
+            catalog.write_state(session, GraphRecord(*row), t.SWEPT, {})

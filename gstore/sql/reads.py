@@ -1,0 +1,228 @@
+"""Reading one committed revision. It needs no lock and no open transaction, because it never changes."""
+
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
+from itertools import starmap
+from typing import Any
+
+from sqlalchemy import ClauseElement, bindparam, func, select, union_all
+
+from gstore import limits
+from gstore.errors import StoreError
+from gstore.model.reader import BodyReader, GraphReader
+from gstore.model.rows import MAIN, Edge, NodeRow, Reference
+from gstore.model.table import Table
+from gstore.sql import bulk, catalog, changes, shared
+from gstore.sql import tables as t
+from gstore.sql.catalog import GraphRecord
+from gstore.sql.database import Database, Reads, Row
+from gstore.sql.selects import (
+    BODY,
+    REVISION,
+    at_revision,
+    edge_columns,
+    edge_table,
+    has_text,
+    is_closed,
+    is_live,
+    is_named,
+    node_columns,
+    text_of,
+)
+from gstore.sql.statements import Statement, Syntax, const
+
+_NO_BODY = -1  # the id of a function that has no rows yet
+_LAST_CHARACTER = chr(0x10FFFF)
+_PATCH_REVISIONS = 2000  # further from a cached table than this, reading afresh is likely quicker
+
+
+@Statement
+def _nodes(syntax: Syntax, by: str) -> ClauseElement:
+    n, name = t.nodes.c, t.names.c.name
+    if by == "prefix":
+        scope = select(t.names.c.id).where(t.names.c.body == BODY, name.between(bindparam("low"), bindparam("high")))
+        test = syntax.within(n.name, scope.order_by(name).limit(bindparam("most")).offset(const(0)))
+    elif by == "op":
+        test = has_text(syntax, n.op, t.labels, lambda label: syntax.among(label, "ops"))
+    else:
+        test = is_named(syntax, n.name) if by == "name" else syntax.among(n.id, "ids")
+    return at_revision(t.nodes, select(*node_columns()).where(test))
+
+
+@Statement
+def _fanins(syntax: Syntax, control: bool) -> ClauseElement:
+    table = edge_table(control)
+    return at_revision(table, select(*edge_columns(table)).where(syntax.among(table.c.dst, "ids")))
+
+
+@Statement
+def _fanouts(syntax: Syntax, control: bool) -> ClauseElement:
+    table, n = edge_table(control), t.nodes.c
+    version = select(n.name).where(n.body == BODY, n.id == table.c.dst).correlate(table)
+    # An edge's consumer exists at the revision, so it is the live version or else the first one closed after it.
+    live = version.where(is_live(t.nodes), n.since <= REVISION)
+    closed = version.where(n.until > REVISION, is_closed(t.nodes)).order_by(n.until).limit(const(1)).offset(const(0))
+    consumer = text_of(t.names, func.coalesce(live.scalar_subquery(), closed.scalar_subquery()), BODY)
+    return at_revision(table, select(*edge_columns(table), consumer).where(is_named(syntax, table.c.src)))
+
+
+@Statement
+def _between(syntax: Syntax) -> ClauseElement:
+    arms = []
+    for table in (t.regular_edges, t.control_edges):
+        source = (
+            select(t.names.c.id).where(t.names.c.body == BODY, t.names.c.name == bindparam("src")).scalar_subquery()
+        )
+        query = select(*edge_columns(table)).where(table.c.src == source, table.c.dst == bindparam("dst"))
+        arms += at_revision(table, query).selects
+    return union_all(*arms)
+
+
+@Statement
+def _references(syntax: Syntax) -> ClauseElement:
+    r = t.name_references.c
+    return at_revision(
+        t.name_references, select(text_of(t.names, r.name, r.body), r.holder, r.part).where(is_named(syntax, r.name))
+    )
+
+
+@Statement
+def _count(syntax: Syntax) -> ClauseElement:
+    return at_revision(t.nodes, select(func.count()).select_from(t.nodes))
+
+
+@Statement
+def _last_ids(syntax: Syntax) -> ClauseElement:
+    last = select(func.max(t.nodes.c.id)).where(t.nodes.c.body == BODY)
+    return union_all(last.where(is_live(t.nodes)), last.where(is_closed(t.nodes)))
+
+
+@Statement
+def _last_control(syntax: Syntax) -> ClauseElement:
+    e = t.control_edges.c
+    return select(func.max(e.pos)).where(e.body == BODY, is_live(t.control_edges), e.dst == bindparam("dst"))
+
+
+@Statement
+def _parts(syntax: Syntax) -> ClauseElement:
+    return at_revision(t.parts, select(t.parts.c.key, t.parts.c.blob))
+
+
+class RevisionReader(GraphReader):
+    def __init__(self, database: Database, graph: GraphRecord, revision: int, reads: Reads | None = None) -> None:
+        """`reads` is the connection of an open transaction, which is then used in place of a borrowed one."""
+        self.database, self.graph, self.revision, self.reads = database, graph, revision, reads or database
+        self._readers: dict[str, _BodyReader] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RevisionReader, (self.database, self.graph, self.revision)
+
+    def at(self, revision: int) -> "RevisionReader":
+        return RevisionReader(self.database, self.graph, revision, self.reads)
+
+    def check_alive(self) -> None:
+        catalog.head(self.reads, self.graph)
+
+    def rows(self, statement: Statement, body: int, **parameters: Any) -> list[Row]:
+        """A dropped graph has no rows, which must not pass for an answer."""
+        rows = self.reads.rows(statement, body=body, revision=self.revision, **parameters)
+        if not rows:
+            self.check_alive()
+        return rows
+
+    @cached_property
+    def body_ids(self) -> dict[str, int]:
+        return catalog.body_ids(self.reads, self.graph)
+
+    def body_id(self, name: str) -> int:
+        return self.graph.main if name == MAIN else self.body_ids.get(name, _NO_BODY)
+
+    def body(self, name: str) -> BodyReader:
+        if name not in self._readers:
+            self._readers[name] = _BodyReader(self, name, self.body_id(name))
+        return self._readers[name]
+
+    @cached_property
+    def _parts(self) -> dict[str, str]:
+        return dict(self.rows(_parts, self.graph.main))
+
+    def parts(self) -> Mapping[str, str]:
+        return self._parts
+
+    def chunks(self, digest: str) -> Iterator[bytes]:
+        try:
+            yield from shared.read_chunks(self.reads, digest)
+        except StoreError:
+            self.check_alive()
+            raise
+
+
+def _storable(names: Collection[str]) -> list[str]:
+    """Text that no engine can store names no node, and must not reach a driver."""
+    return [name for name in names if not limits.text_problem(name)]
+
+
+class _BodyReader(BodyReader):
+    def __init__(self, graph: RevisionReader, name: str, body: int) -> None:
+        self._graph, self.name, self._body = graph, name, body
+        self._count: int | None = None
+
+    def _rows(self, statement: Statement, **parameters: Any) -> list[Row]:
+        if [] in parameters.values():
+            return []
+        return self._graph.rows(statement, self._body, **parameters)
+
+    def named(self, names: Collection[str]) -> list[NodeRow]:
+        return list(starmap(NodeRow, self._rows(_nodes("name"), names=_storable(names))))
+
+    def numbered(self, ids: Collection[int]) -> list[NodeRow]:
+        return list(starmap(NodeRow, self._rows(_nodes("id"), ids=list(ids))))
+
+    def search(self, prefix: str, ops: Collection[str] | None = None, limit: int | None = None) -> list[NodeRow]:
+        if limits.text_problem(prefix):
+            return []
+        if ops is not None and not prefix:
+            return list(starmap(NodeRow, self._rows(_nodes("op"), ops=_storable(ops))))
+        rows = self._rows(_nodes("prefix"), low=prefix, high=prefix + _LAST_CHARACTER, most=limit or 2**31 - 1)
+        return [row for row in starmap(NodeRow, rows) if ops is None or row.op in ops]
+
+    def fanins(self, ids: Collection[int], control: bool) -> list[Edge]:
+        return list(starmap(Edge, self._rows(_fanins(control), ids=list(ids))))
+
+    def fanouts(self, names: Collection[str], control: bool) -> list[tuple[Edge, str]]:
+        return [(Edge(*row[:5]), row[5]) for row in self._rows(_fanouts(control), names=list(names))]
+
+    def between(self, src: str, dst: int) -> list[Edge]:
+        return list(starmap(Edge, self._rows(_between, src=src, dst=dst))) if _storable([src]) else []
+
+    def references(self, names: Collection[str]) -> list[Reference]:
+        return list(starmap(Reference, self._rows(_references, names=list(names))))
+
+    def count(self) -> int:
+        if self._count is None:
+            count = sum(number for (number,) in self._rows(_count))
+            self._graph.check_alive()
+            self._count = count
+        return self._count
+
+    def next_id(self) -> int:
+        return max((last + 1 for (last,) in self._rows(_last_ids) if last is not None), default=0)
+
+    def next_control_position(self, node: int) -> int:
+        [(last,)] = self._rows(_last_control, dst=node)
+        return 0 if last is None else int(last) + 1
+
+    def table(self) -> Table:
+        graph, cache = self._graph, self._graph.database.cache
+        table = cache.get(self._body, graph.revision)
+        if table is None:
+            number, table = cache.nearest(self._body, graph.revision) or (0, None)
+            if table is not None and abs(number - graph.revision) <= _PATCH_REVISIONS:
+                delta = changes.between(graph.reads, {self.name: self._body}, number, graph.revision)
+                graph.check_alive()
+                table = table.patched(delta.bodies[self.name], graph.order(self.name))
+            else:
+                table = bulk.read_table(graph.reads, graph.graph, self._body, graph.revision, graph.order(self.name))
+            cache.put(self._body, graph.revision, table)
+        self._count = len(table)
+        return table

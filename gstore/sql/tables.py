@@ -1,0 +1,119 @@
+"""The tables, as statements see them. Only migrations create them, and a test holds the two together.
+
+A versioned row is live while `until` is 0. It is never changed, except to be closed by setting `until`.
+Partial indexes are written with `<>`: SQLite would prepare a statement anew on each call for `>`.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    PrimaryKeyConstraint,
+    Table,
+    Text,
+    text,
+)
+
+metadata = MetaData()
+
+_TEXT = Text().with_variant(Text(collation="C"), "postgresql")  # bytewise, so that a name scope is an index range
+_TYPES: dict[Any, Any] = {int: Integer, "big": BigInteger, str: _TEXT, bytes: LargeBinary}
+
+
+def _table(table: str, primary_key: str, /, **columns: object) -> Table:
+    declared = (Column(name, _TYPES[kind], nullable=False) for name, kind in columns.items())
+    return Table(table, metadata, *declared, PrimaryKeyConstraint(*primary_key.split()))
+
+
+def _index(table: Table, suffix: str, columns: str, where: str | None = None, unique: bool = False) -> None:
+    partial: dict[str, Any] = {"sqlite_where": text(where), "postgresql_where": text(where)} if where else {}
+    Index(f"{table.name}_{suffix}", *(table.c[name] for name in columns.split()), unique=unique, **partial)
+
+
+# `main` is the main graph's body. `seal` is a hash of the row and the graph's tags, which no revision covers.
+graphs = _table("graphs", "id", id=int, name=str, main=int, head=int, origin=str, state=int, seal=str)
+_index(graphs, "by_name", "name", where="state = 0", unique=True)
+LIVE, DROPPED, SWEPT = range(3)
+
+bodies = _table("bodies", "id", id=int, graph=int, name=str)
+_index(bodies, "by_name", "graph name", unique=True)
+
+# `time` is in microseconds since 1970.
+revisions = _table(
+    "revisions",
+    "graph number",
+    graph=int,
+    number=int,
+    time="big",
+    author=str,
+    message=str,
+    program=str,
+    digest=str,
+    edits=str,
+)
+_index(revisions, "by_time", "graph time number")
+
+tags = _table("tags", "graph name", graph=int, name=str, revision=int)
+
+# Node names, and ops and devices, are numbered from 0 within each body.
+names = _table("names", "body id", body=int, id=int, since=int, name=str)
+_index(names, "by_name", "body name", unique=True)
+labels = _table("labels", "body id", body=int, id=int, since=int, label=str)
+_index(labels, "by_label", "body label", unique=True)
+
+nodes = _table(
+    "nodes",
+    "body until id",
+    body=int,
+    until=int,
+    id=int,
+    since=int,
+    name=int,
+    op=int,
+    device=int,
+    attrs=int,
+    stand_in=int,
+)
+_index(nodes, "by_name", "body name until")
+_index(nodes, "by_op", "body op until")
+_index(nodes, "closed", "body id until", where="until <> 0")
+
+# `dst` is a node's id and `src` is a name's: an edge reads whichever node has that name.
+_EDGE = {"body": int, "until": int, "dst": int, "pos": int, "since": int, "src": int}
+regular_edges = _table("regular_edges", "body until dst pos", **_EDGE, port=int, spelling=str)
+control_edges = _table("control_edges", "body until dst pos", **_EDGE)
+for _edges in (regular_edges, control_edges):
+    _index(_edges, "by_src", "body src until dst")
+    _index(_edges, "closed", "body dst until", where="until <> 0")
+
+name_references = _table(
+    "name_references", "body until name holder part", body=int, until=int, name=int, holder=int, part=str, since=int
+)
+_index(name_references, "closed", "body name until", where="until <> 0")
+
+# Parts belong to the main body.
+parts = _table("parts", "body until key", body=int, until=int, key=str, since=int, blob=str)
+
+for _versioned in (nodes, regular_edges, control_edges, parts):
+    _index(_versioned, "opened", "body since", where="since <> 1")
+
+# The rest is shared by all graphs. Hashes are not unique, so that writers of different graphs never wait on each other.
+attr_sets = _table("attr_sets", "id", id=int, hash="big", data=bytes)
+_index(attr_sets, "by_hash", "hash")
+attr_values = _table("attr_values", "attr_set pos", attr_set=int, pos=int, key=str, kind=str, value=str, blob=str)
+blobs = _table("blobs", "id", id=int, digest=str, size="big")
+_index(blobs, "by_digest", "digest")
+blob_chunks = _table("blob_chunks", "blob pos", blob=int, pos=int, data=bytes)
+
+BODY_TABLES = (names, labels, nodes, regular_edges, control_edges, name_references, parts)
+NUMBERED_TABLES = (graphs, bodies, attr_sets, blobs)
+_BOOKKEEPING = ("body", "since", "until")
+
+# For each table of a body: the columns that say something of the graph, and those of them that identify a row.
+CONTENT = {table: [c.name for c in table.c if c.name not in _BOOKKEEPING] for table in BODY_TABLES}
+KEYS = {table: [c.name for c in table.primary_key if c.name not in _BOOKKEEPING] for table in BODY_TABLES}

@@ -1,0 +1,142 @@
+"""The way in."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+from gstore import limits
+from gstore.edit import commit
+from gstore.errors import not_found
+from gstore.formats.read import read_model, read_ops
+from gstore.formats.sources import Source
+from gstore.graph import Graph
+from gstore.history.verify import verify
+from gstore.ops.registry import CustomOps
+from gstore.reporting import warn
+from gstore.sql import catalog, copy, drop
+from gstore.sql.connect import Target, connect
+from gstore.sql.database import Database, Options, Parameters
+from gstore.values import Revision
+
+
+def open(
+    target: Target,
+    *,
+    timeout: float = 600,
+    readonly: bool = False,
+    create: bool = True,
+    ops: Source | Iterable[Source] | None = None,
+    cache_bytes: int = 2**30,
+) -> "Store":
+    """Open a store at a path, a SQLite or PostgreSQL URL, or ":memory:".
+
+    `timeout` is how many seconds a writer waits for its turn. A store that is not there is made, unless it is
+    `readonly` or `create` is false. `ops` adds custom ops from OpList files. `cache_bytes` bounds what is kept in
+    memory for whole-graph questions.
+    """
+    custom = read_ops(ops)
+    return Store(connect(target, Options(max(timeout, 0), readonly, create, cache_bytes)), custom)
+
+
+class Rows(list[tuple[Any, ...]]):
+    """The result of a query: a list of tuples, whose `columns` are named."""
+
+    def __init__(self, columns: Iterable[str], rows: Iterable[tuple[Any, ...]]) -> None:
+        super().__init__(rows)
+        self.columns = tuple(columns)
+
+
+class Store(Mapping[str, Graph]):
+    """A mapping of names to graphs. Threads may share it, and other processes may inherit it or be sent it."""
+
+    def __init__(self, database: Database, ops: CustomOps) -> None:
+        self._database, self._ops = database, ops
+
+    def close(self) -> None:
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getitem__(self, name: str) -> Graph:
+        record = catalog.find_graph(self._database, name)
+        if record is None:
+            raise not_found("graph", name, self)
+        return Graph(self._database, record, self._ops)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and catalog.find_graph(self._database, name) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return (record.name for record in catalog.all_graphs(self._database))
+
+    def __len__(self) -> int:
+        return len(catalog.all_graphs(self._database))
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        return self._database.identity == other._database.identity if isinstance(other, Store) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._database.identity)
+
+    def __repr__(self) -> str:
+        return f"<Store {self._database.label!r}>"
+
+    def load(
+        self,
+        name: str,
+        source: Source,
+        *,
+        message: str | None = None,
+        author: str | None = None,
+        format: str | None = None,
+        meta_graph: str | Collection[str] | None = None,
+        repair: bool = False,
+        follow_links: bool = False,
+    ) -> Graph:
+        """Store a path, bytes, a binary file or a message as revision 1 of a new graph.
+
+        The format is found from the content unless `format` names it. `meta_graph` picks one of a SavedModel's by
+        its tags. `repair` loads a faulty graph and logs each repair. `follow_links` lets symbolic links lead out
+        of the model's folder. The file is read and checked before any lock is taken.
+        """
+        commit.check_new_name(self._database, name)
+        model = read_model(source, format=format, meta_graph=meta_graph, repair=repair, follow_links=follow_links)
+        entry = commit.log_entry(message or model.title("Load"), author, [model.log_edit("load")])
+        graph = Graph(self._database, commit.create(self._database, name, model, entry), self._ops)
+        for repaired in model.repair_warnings():
+            warn(repaired)
+        return graph
+
+    def drop(self, name: str, *, message: str | None = None, author: str | None = None) -> None:
+        """Delete a graph with its history, for good. `dropped` keeps who did it."""
+        drop.drop(self._database, self[name]._record, commit.log_entry(message or f"Drop {name}", author))
+
+    def dropped(self) -> list[tuple[str, Revision]]:
+        """The name of each graph that was dropped, and who dropped it when. Newest first."""
+        return catalog.dropped_graphs(self._database)
+
+    def sql(self, query: str, parameters: Parameters = (), *, timeout: float | None = None) -> Rows:
+        """Run one SELECT, with `?` or `:name` parameters. It cannot write. The `v_` views are the stable interface."""
+        return Rows(*self._database.query(limits.checked_text(query, "query", most=None), parameters, timeout))
+
+    def verify(self, expect: str | None = None) -> dict[str, str]:
+        """Recompute every hash, and return each graph's head digest. Raises StoreError if anything was altered.
+
+        `expect` is a digest kept elsewhere, which some revision must still have.
+        """
+        return verify(self._database, expect)
+
+    def copy(self, target: Target) -> None:
+        """Copy the store as it is at this moment, with all its history, to a new one on either engine."""
+        database = connect(target, replace(self._database.options, readonly=False, create=True))
+        try:
+            copy.copy(self._database, database)
+        finally:
+            database.close()

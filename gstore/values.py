@@ -1,0 +1,169 @@
+"""Plain, frozen values that the public interface hands out."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+_REF_OFFSET = 100
+
+
+class DType(IntEnum):
+    """An element type, with TensorFlow's numbers. The reference type of `t` is `t.ref`.
+
+    >>> DType.FLOAT.ref, DType(101).base, str(DType.INT32)
+    (DType.FLOAT_REF, DType.FLOAT, 'int32')
+    """
+
+    INVALID = 0
+    FLOAT = 1
+    DOUBLE = 2
+    INT32 = 3
+    UINT8 = 4
+    INT16 = 5
+    INT8 = 6
+    STRING = 7
+    COMPLEX64 = 8
+    INT64 = 9
+    BOOL = 10
+    QINT8 = 11
+    QUINT8 = 12
+    QINT32 = 13
+    BFLOAT16 = 14
+    QINT16 = 15
+    QUINT16 = 16
+    UINT16 = 17
+    COMPLEX128 = 18
+    HALF = 19
+    RESOURCE = 20
+    VARIANT = 21
+    UINT32 = 22
+    UINT64 = 23
+    FLOAT8_E5M2 = 24
+    FLOAT8_E4M3FN = 25
+    FLOAT8_E4M3FNUZ = 26
+    FLOAT8_E4M3B11FNUZ = 27
+    FLOAT8_E5M2FNUZ = 28
+    INT4 = 29
+    UINT4 = 30
+    INT2 = 31
+    UINT2 = 32
+    FLOAT4_E2M1FN = 33
+
+    @classmethod
+    def _missing_(cls, value: object) -> "DType | None":
+        """Make reference types, and those of a newer TensorFlow, on first use."""
+        if not isinstance(value, int):
+            return None
+        member = int.__new__(cls, value)
+        is_ref = _REF_OFFSET < value < 2 * _REF_OFFSET
+        member._name_ = f"{cls(value - _REF_OFFSET).name}_REF" if is_ref else f"TYPE_{value}"
+        member._value_ = value
+        cls._value2member_map_.setdefault(value, member)
+        return cls(value)
+
+    @property
+    def is_ref(self) -> bool:
+        return _REF_OFFSET < self < 2 * _REF_OFFSET
+
+    @property
+    def base(self) -> "DType":
+        return DType(self - _REF_OFFSET) if self.is_ref else self
+
+    @property
+    def ref(self) -> "DType":
+        return DType(self.base + _REF_OFFSET)
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+    def __format__(self, spec: str) -> str:
+        return format(str(self), spec)
+
+    def __repr__(self) -> str:
+        return f"DType.{self.name}"
+
+    def __reduce_ex__(self, protocol: object) -> tuple[type["DType"], tuple[int]]:
+        return DType, (int(self),)
+
+
+@dataclass(frozen=True, init=False)
+class Shape:
+    """A tensor shape. A dimension of unknown size is None, and so is `dims` when the rank is unknown.
+
+    >>> print(Shape([-1, 4]), Shape([]), Shape(None))
+    [?,4] [] [*]
+    """
+
+    dims: tuple[int | None, ...] | None
+
+    def __init__(self, dims: Iterable[int | None] | None) -> None:
+        object.__setattr__(self, "dims", None if dims is None else tuple(None if d == -1 else d for d in dims))
+
+    def __str__(self) -> str:
+        return "[*]" if self.dims is None else f"[{','.join('?' if d is None else str(d) for d in self.dims)}]"
+
+
+@dataclass(frozen=True)
+class FunctionRef:
+    """An attribute that names a function of the graph's library, with the attributes it is called with."""
+
+    name: str
+    attrs: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+
+class Fanin(NamedTuple):
+    """A regular input: output `port` of `node`.
+
+    In a function body `output` is the spelling after the node's name, such as "idx:0", and `port` is None
+    when the op is unknown.
+    """
+
+    node: str
+    port: int | None
+    output: str | None = None
+
+
+class Fanout(NamedTuple):
+    """A regular consumer: `node` reads our output `port` as its input `index`."""
+
+    port: int | None
+    node: str
+    index: int  # type: ignore[assignment]  # hides tuple.index
+
+
+@dataclass(frozen=True)
+class Forward:
+    """An input of `Mutation.build` whose node is built later, such as a loop's back edge."""
+
+    name: str
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A control-flow frame. Frames are identified by name; the root frame is "" and has no parent."""
+
+    name: str
+    parent: "Frame | None" = field(default=None, compare=False, repr=False)  # loops nest deeper than Python recurses
+
+
+@dataclass(frozen=True)
+class Revision:
+    """One entry of a graph's log."""
+
+    number: int
+    time: datetime
+    author: str
+    message: str
+    program: str
+    digest: str
+    _edits: str = field(repr=False)
+
+    @property
+    def edits(self) -> list[dict[str, Any]]:
+        """The edits as they were asked for, in their JSON form."""
+        edits: list[dict[str, Any]] = json.loads(self._edits)
+        return edits

@@ -1,0 +1,262 @@
+"""Reading one body of a graph at one revision."""
+
+import os
+from collections.abc import Iterable, ItemsView, Iterator, Mapping, ValuesView
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gstore import proto
+from gstore.analysis import checks, draw, reach, repeats, search, signatures
+from gstore.analysis.dot import Drawing
+from gstore.analysis.frames import Frames, frames
+from gstore.analysis.order import topological_order
+from gstore.analysis.repeats import Repeat
+from gstore.analysis.scopes import ScopeGroup, scope_groups
+from gstore.analysis.signatures import Patterns, Signature
+from gstore.analysis.summary import Summary, summarise_body
+from gstore.errors import Fault, FormatError
+from gstore.formats.assemble import GRAPH_DEF, Contents
+from gstore.formats.export import export
+from gstore.model import parts
+from gstore.model.memory import collector_paused
+from gstore.model.rows import MAIN, NodeRow
+from gstore.model.table import Table, pick
+from gstore.node import Node, Siblings
+from gstore.ops.registry import Ops
+
+if TYPE_CHECKING:
+    import networkx
+
+_NODES_PER_QUERY = 2000
+
+
+class Place(NamedTuple):
+    """What a view shows. An open mutation's view has no revision, and a token that sets it apart."""
+
+    store: object
+    graph_id: int
+    graph: str
+    function: str
+    revision: int | None
+    token: object = None
+
+
+class View(Mapping[str, Node]):
+    """A graph or function body at one revision, as a mapping of names to nodes in graph order.
+
+    A view holds no lock, and never changes whatever is committed later. Only `Mutation.view` is live.
+    """
+
+    def __init__(self, ops: Ops, place: Place) -> None:
+        self._ops, self._place = ops, place
+        self._graph, self._body = ops.graph, ops.graph.body(place.function)
+
+    @property
+    def revision(self) -> int | None:
+        """None for the view of an open mutation."""
+        return self._place.revision
+
+    def __getitem__(self, name: str) -> Node:
+        return next(self._nodes(self._body.require([name])))
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return next(self._nodes(self._body.named([name])), default)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self._body.node(name) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._body.table().names)
+
+    def __len__(self) -> int:
+        return self._body.count()
+
+    def values(self) -> ValuesView[Node]:
+        return _Values(self)
+
+    def items(self) -> ItemsView[str, Node]:
+        return _Items(self)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        return self._place == other._place if isinstance(other, View) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._place)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return View, (self._ops, self._place)
+
+    def __repr__(self) -> str:
+        function = f" function {self._place.function!r} of" if self._place.function else ""
+        return f"<View of{function} {self._place.graph!r} {f'at revision {self.revision}' if self.revision else 'in a mutation'}>"
+
+    def _nodes(self, rows: list[NodeRow]) -> Iterator[Node]:
+        for start in range(0, len(rows), _NODES_PER_QUERY):
+            siblings = Siblings(self._ops, self._body, self._place, rows[start : start + _NODES_PER_QUERY])
+            yield from (Node(siblings, row) for row in siblings.rows)
+
+    def _all_nodes(self) -> Iterator[Node]:
+        table = self._body.table()
+        for start in range(0, len(table), _NODES_PER_QUERY):
+            yield from self._nodes(table.rows(np.arange(start, min(start + _NODES_PER_QUERY, len(table)))))
+
+    def find(
+        self,
+        name: str | None = None,
+        *,
+        op: str | None = None,
+        device: str | None = None,
+        attrs: Mapping[str, Any] | None = None,
+    ) -> list[Node]:
+        """The nodes that pass every test, in graph order.
+
+        In `name`, `op` and `device`, `*` stands for any text and `?` for one character. An attribute that a node
+        leaves out counts as its op's default.
+        """
+        with collector_paused():
+            return list(self._nodes(search.find(self._ops, self._body.name, name, op, device, attrs or {})))
+
+    def ancestors(self, *names: str, depth: int | None = None, control: bool = True) -> list[str]:
+        """What the named nodes depend on, nearest first, without themselves."""
+        return list(reach.walk(self._body, self._existing(names), True, control, depth))
+
+    def descendants(self, *names: str, depth: int | None = None, control: bool = True) -> list[str]:
+        """What depends on the named nodes, nearest first, without themselves."""
+        return list(reach.walk(self._body, self._existing(names), False, control, depth))
+
+    def path(self, source: str, target: str, *, control: bool = True) -> list[str]:
+        """A shortest path with both its ends, or an empty list if there is none."""
+        self._existing([source, target])
+        return reach.path(self._body, source, target, control)
+
+    def _existing(self, names: Iterable[str]) -> list[str]:
+        return [row.name for row in self._body.require(names)]
+
+    def topological_order(
+        self, ignore_cycles: bool = False, extra_dependencies: Iterable[tuple[str, str]] = ()
+    ) -> list[str]:
+        """The order that TensorFlow gives the exported graph. Raises SortError for a cycle that is not a loop."""
+        table = self._body.table()
+        return pick(table.names, topological_order(table, ignore_cycles, list(extra_dependencies)))
+
+    def frames(self) -> Frames:
+        """Each node's control-flow frame. Raises FrameError if they contradict each other."""
+        return frames(self._body.table())
+
+    def subgraph_signature(
+        self, names: Iterable[str], *, attrs: bool = False, budget: int = signatures.BUDGET
+    ) -> Signature:
+        """A canonical form of these nodes and the edges among them. With `attrs`, attributes count too."""
+        rows = self._body.require(names)
+        table = Table.of(rows, self._body.inputs([row.id for row in rows]))
+        return Patterns(table, self._ops, bool(self._body.name), attrs, budget).signature(range(len(rows)))
+
+    def repeats(
+        self, size: int, *, attrs: bool = False, max_fanout: int | None = None, budget: int = repeats.BUDGET
+    ) -> list[Repeat]:
+        """The connected subgraphs of `size` nodes, grouped by signature, commonest first.
+
+        Nodes with more than `max_fanout` consumers are left out. Past `budget` steps this raises a StoreError.
+        """
+        with collector_paused():
+            return repeats.repeats(
+                self._body.table(), self._ops, bool(self._body.name), size, attrs, max_fanout, budget
+            )
+
+    def scope_groups(self, pattern: str | None = None, *, attrs: bool = False) -> list[ScopeGroup]:
+        """Like-named scopes, or those that `pattern` matches, grouped by signature."""
+        with collector_paused():
+            return scope_groups(Patterns(self._body.table(), self._ops, bool(self._body.name), attrs), pattern)
+
+    def draw(self, *names: str, hops: int = 2, scope: str | None = None, depth: int | None = None) -> Drawing:
+        """The neighbourhood of some nodes; or else a scope, or everything, folded to `depth` levels of names."""
+        return draw.neighbourhood(self._body, list(names), hops) if names else draw.folded(self._body, scope, depth)
+
+    def check(self) -> list[Fault]:
+        """Every finding at once, errors before warnings. The main graph's include its functions'."""
+        with collector_paused():
+            return checks.check(self._ops, self._body.name)
+
+    def summary(self) -> Summary:
+        return summarise_body(self._graph, self._body.name)
+
+    @property
+    def functions(self) -> Mapping[str, "View"]:
+        """A view of the body of each function in the graph's library."""
+        return _Functions(self)
+
+    @property
+    def signature_defs(self) -> dict[str, proto.SignatureDef]:
+        return {
+            key: proto.MetaGraphDef.FromString(self._graph.part(parts.SIGNATURE + key) or b"").signature_def[key]
+            for key in self._graph.keys_under(parts.SIGNATURE)
+        }
+
+    def to_graph_def(self) -> proto.GraphDef:
+        """For a function's body, a GraphDef of its nodes with their inputs as the body spells them."""
+        with collector_paused():
+            return proto.GraphDef.FromString(b"".join(Contents.of(self._graph).message(GRAPH_DEF, self._body.name)))
+
+    def export(self, path: str | os.PathLike[str], *, format: str | None = None) -> None:
+        """Write the graph, whole or not at all.
+
+        Unless `format` says otherwise, .pb and .pbtxt give a GraphDef, .meta gives a MetaGraphDef, and any other
+        name gives what was loaded. A further .gz compresses.
+        """
+        if self._body.name != MAIN:
+            raise FormatError.of("bad_format", "a function is exported with its graph; export the graph's own view")
+        with collector_paused():
+            export(self._graph, Path(path), format)
+
+    def to_networkx(self) -> "networkx.MultiDiGraph[str]":
+        """Nodes have `op` and `device`. Edges have `control`, and regular ones `port` and `index`."""
+        try:
+            import networkx
+        except ImportError:
+            raise FormatError.of("missing_extra", "this needs `pip install 'gstore-graphs[networkx]'`") from None
+        graph: networkx.MultiDiGraph[str] = networkx.MultiDiGraph()
+        graph.add_nodes_from((node.name, {"op": node.op, "device": node.device}) for node in self.values())
+        for node in self.values():
+            for index, fanin in enumerate(node.regular_fanins):
+                graph.add_edge(fanin.node, node.name, control=False, port=fanin.port, index=index)
+            graph.add_edges_from(((source, node.name) for source in node.controlling_fanins), control=True)
+        return graph
+
+
+class _Values(ValuesView[Node]):
+    """Mapping's own would run a query for each node."""
+
+    _mapping: View
+
+    def __iter__(self) -> Iterator[Node]:
+        return self._mapping._all_nodes()
+
+
+class _Items(ItemsView[str, Node]):
+    _mapping: View
+
+    def __iter__(self) -> Iterator[tuple[str, Node]]:
+        return ((node.name, node) for node in self._mapping._all_nodes())
+
+
+class _Functions(Mapping[str, View]):
+    def __init__(self, view: View) -> None:
+        self._view = view
+
+    def __getitem__(self, name: str) -> View:
+        self._view._graph.require_body(name or "(unnamed)")
+        return View(self._view._ops, self._view._place._replace(function=name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._view._graph.functions())
+
+    def __len__(self) -> int:
+        return len(self._view._graph.functions())
+
+    def __repr__(self) -> str:
+        return f"<Functions {list(self)}>"

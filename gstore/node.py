@@ -107,7 +107,7 @@ class Node:
     def output_types(self) -> tuple[DType | None, ...] | None:
         """One for each port, or None if the op is unknown."""
         outputs = self._siblings.ops.outputs(self.op, self._row.attrs)
-        return outputs and outputs.dtypes()
+        return outputs.dtypes() if outputs else None
 
     @property
     def inputs(self) -> tuple[str, ...]:

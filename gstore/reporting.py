@@ -11,6 +11,7 @@ from pathlib import Path
 from gstore.errors import Fault, GraphWarning
 
 Listener = Callable[[str, int, int | None], None]
+WAITING = "Waiting for another writer"
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 _PACKAGE = str(Path(__file__).parent) + os.sep

@@ -25,7 +25,7 @@ def open(
     timeout: float = 600,
     readonly: bool = False,
     create: bool = True,
-    ops: Source | Iterable[Source] | None = None,
+    ops: Source | list[Source] | None = None,
     cache_bytes: int = 2**30,
 ) -> "Store":
     """Open a store at a path, a SQLite or PostgreSQL URL, or ":memory:".

@@ -1,7 +1,7 @@
 """Reading one body of a graph at one revision."""
 
 import os
-from collections.abc import Iterable, ItemsView, Iterator, Mapping, ValuesView
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -93,7 +93,8 @@ class View(Mapping[str, Node]):
 
     def __repr__(self) -> str:
         function = f" function {self._place.function!r} of" if self._place.function else ""
-        return f"<View of{function} {self._place.graph!r} {f'at revision {self.revision}' if self.revision else 'in a mutation'}>"
+        when = f"at revision {self.revision}" if self.revision else "in a mutation"
+        return f"<View of{function} {self._place.graph!r} {when}>"
 
     def _nodes(self, rows: list[NodeRow]) -> Iterator[Node]:
         for start in range(0, len(rows), _NODES_PER_QUERY):

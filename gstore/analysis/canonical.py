@@ -23,7 +23,8 @@ def canonical_order(links: Links, colours: Colours, budget: int) -> Order:
     >>> canonical_order({7: {8: 0}, 8: {7: 1, 9: 0}, 9: {8: 1}}, {7: 0, 8: 0, 9: 0}, budget=100)
     [7, 9, 8]
     """
-    stack, result = [_Solver(budget).solve(links, dict(colours), sorted(set(colours.values())))], None
+    stack = [_Solver(budget).solve(links, dict(colours), sorted(set(colours.values())))]
+    result: Order | None = None
     while stack:
         try:
             stack.append(next(stack[-1]) if result is None else stack[-1].send(result))

@@ -89,7 +89,7 @@ def _edges(ops: Ops, table: Table, body: str) -> Iterator[Fault]:
     @cache
     def input_types(op: str, attrs: bytes) -> Arguments | None:
         definition = ops.get(op)
-        return definition and Arguments.of(definition.input_arg, ops.attrs(op, attrs))
+        return Arguments.of(definition.input_arg, ops.attrs(op, attrs)) if definition else None
 
     def problem(src: NodeRow, dst: NodeRow, index: int, read: inputs.Input) -> tuple[str, str] | None:
         outputs = ops.outputs(src.op, src.attrs)

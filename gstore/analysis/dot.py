@@ -123,10 +123,12 @@ def _clustered(boxes: Mapping[str, Box]) -> Iterator[str]:
             yield "}"
         while len(opened) < len(path):
             opened.append(path[len(opened)])
-            yield f'subgraph cluster_{name}_{len(opened)} {{ label={_quoted("loop " + opened[-1])}; style=rounded; color="#8250df";'
+            label = _quoted(f"loop {opened[-1]}")
+            yield f'subgraph cluster_{name}_{len(opened)} {{ label={label}; style=rounded; color="#8250df";'
         box = boxes[name]
         fill, line = _COLOURS[box.style]
         shape = ", shape=folder, style=filled" if box.style == "scope" else ""
         tooltip = _quoted(box.title.replace("\\", "/"), width=None)  # a tooltip's escapes are expanded twice
-        yield f'{name} [label={_quoted(box.title, box.detail)}, tooltip={tooltip}, fillcolor="{fill}", color="{line}"{shape}];'
+        label = _quoted(box.title, box.detail)
+        yield f'{name} [label={label}, tooltip={tooltip}, fillcolor="{fill}", color="{line}"{shape}];'
     yield from ("}" for _ in opened)

@@ -47,7 +47,7 @@ def _opaque_mentions(workspace: Workspace, lost: set[str]) -> Iterator[Fault]:
     for key in (parts.COLLECTION + name for name in graph.keys_under(parts.COLLECTION)):
         opaque = b"\0".join(data for data, record in references.records(key, graph.part(key)) if record is None)
         if opaque and (names := sorted(name for name in lost if name.encode() in opaque)):
-            problem = f"{references.describe(key)} is in a form that gstore does not know, and may still name {listed(names, 3)}"
+            problem = f"{references.describe(key)} holds bytes of unknown form, which may name {listed(names, 3)}"
             yield warning("opaque_reference", problem, *names)
 
 

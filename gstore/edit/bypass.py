@@ -86,7 +86,7 @@ class _Bypass:
         ops, row, data = self.workspace.ops, self.doomed[edge.src], self.through[edge.src].data
         port = (ops.flat_port(row, edge.input) if self.body else None) or edge.port
         if port >= len(data) or (len(data) > 1 and row.op not in {"IdentityN", *_PASS_THEIR_FIRST_INPUT}):
-            problem = f"the {row.op} {row.name!r} has {len(data)} regular inputs, so none clearly stands for its output {port}"
+            problem = f"the {row.op} {row.name!r} has {len(data)} regular inputs, so none stands for its output {port}"
             raise refusal(self.body, f"{problem}; use rewire() and then remove()", row.name)
         gives, gets = (
             ops.dtype(self.body, row, edge.input),

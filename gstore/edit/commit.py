@@ -25,10 +25,9 @@ from gstore.formats.model import Model
 from gstore.model import attr_sets
 from gstore.model.memory import collector_paused
 from gstore.model.rows import Changes, Reference
-from gstore.reporting import printable
 from gstore.model.table import Table
 from gstore.ops.registry import CustomOps, Ops
-from gstore.reporting import warn
+from gstore.reporting import printable, warn
 from gstore.sql import catalog
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
@@ -99,12 +98,12 @@ def editing(
 def _refuse_new_findings(before: Ops, after: Ops) -> None:
     def by_node(ops: Ops) -> dict[tuple[object, ...], Fault]:
         """Keyed by id, so that a rename does not make an old finding look new."""
-        found = {}
+        found: dict[tuple[object, ...], Fault] = {}
         for fault in check(ops, ""):
             ids = {row.name: row.id for row in ops.graph.body(fault.function).named(fault.nodes)}
-            unnamed = fault.message if fault.kind == "bad_attr" else ""
+            attribute = fault.message.partition(": attribute")[2]  # one node can have several bad ones
             for name in fault.nodes:
-                found[fault.kind, fault.function, ids.get(name, name), unnamed.partition(": attribute")[2]] = fault
+                found[fault.kind, fault.function, ids.get(name, name), attribute] = fault
         return found
 
     known = by_node(before)

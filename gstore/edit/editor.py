@@ -36,7 +36,7 @@ class Handle:
     @property
     def output_types(self) -> tuple[DType | None, ...] | None:
         """One for each port, or None if the op is unknown."""
-        return self._outputs and self._outputs.dtypes()
+        return self._outputs.dtypes() if self._outputs else None
 
     def output(self, port: int) -> str:
         """The input that reads one of its ports."""
@@ -134,9 +134,9 @@ class Editor:
             return node._draft.row.id
         if isinstance(node, Node):
             place, row = node._key()
-            if isinstance(place, Place) and place[:4] == self.place._replace(function=body)[:4]:
-                if place.revision is not None or place.token is self.place.token:
-                    return row.id
+            ours = self.place._replace(function=body)
+            if isinstance(place, Place) and (place == ours or (place.revision and place[:4] == ours[:4])):
+                return row.id
         raise refusal(body, f"{node!r:.80} is not a name, nor a node or handle of this graph and body")
 
     def input_text(self, body: str, given: object) -> str:

@@ -49,7 +49,7 @@ class Needs:
 
     @staticmethod
     def _where(mask: Mask) -> list[int]:
-        return np.flatnonzero(mask).tolist()  # type: ignore[no-any-return]
+        return np.flatnonzero(mask).tolist()
 
     def _named_in(self, *keys: str) -> list[int]:
         found = (m.name for key, m in self._mentions if key in keys and m.role is not Role.NOTED)

@@ -39,11 +39,11 @@ def prune(workspace: Workspace, body: str, keep: Sequence[str]) -> Report:
 
 def _protected(workspace: Workspace, body: str, keep: Sequence[str]) -> dict[str, str]:
     """The nodes that must keep their names and ports, each with the reason."""
-    table, reasons = workspace.graph.body(body).table(), {}
+    table, reasons = workspace.graph.body(body).table(), dict[str, str]()
     for row in table.rows(
         np.flatnonzero(table.attrs.where(lambda attrs: b"loc:@" in attrs or b"_grappler_do" in attrs))
     ):
-        reasons |= {name: "another node is colocated with it" for name in attr_sets.colocations(row.attrs) - {row.name}}
+        reasons |= dict.fromkeys(attr_sets.colocations(row.attrs) - {row.name}, "another node is colocated with it")
         if attr_sets.peek(attr_sets.values_of(row.attrs).get("_grappler_do_not_remove")).b:
             reasons[row.name] = "it is marked _grappler_do_not_remove"
     for key, mention in references.all_mentions(workspace.graph, body):

@@ -66,10 +66,8 @@ def _format_for(path: Path, own_kind: str) -> str:
     if path.name in SAVED_MODEL_FILES and own_kind == SAVED_MODEL:
         raise FormatError.of("bad_format", f"a SavedModel is a folder; export to {str(path.parent)!r} instead")
     if ".meta" in name.suffixes:
-        kind = META_GRAPH_DEF
-    else:
-        kind = GRAPH_DEF if as_text or name.suffix == ".pb" else own_kind
-    return kind + "_text" * as_text
+        return META_GRAPH_DEF + "_text" * as_text
+    return (GRAPH_DEF if as_text or name.suffix == ".pb" else own_kind) + "_text" * as_text
 
 
 def _check_target(path: Path, is_folder: bool) -> None:

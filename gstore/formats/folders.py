@@ -7,7 +7,15 @@ from gstore.errors import FormatError
 from gstore.model import store_files
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
-_STANDARD_ENTRIES = {"variables", "assets", "assets.extra", "debug", "fingerprint.pb", "keras_metadata.pb", "tfhub_module.pb"}  # fmt: skip
+_STANDARD_ENTRIES = {
+    "variables",
+    "assets",
+    "assets.extra",
+    "debug",
+    "fingerprint.pb",
+    "keras_metadata.pb",
+    "tfhub_module.pb",
+}
 _MAIN_FILES = (*SAVED_MODEL_FILES, "model.json")
 
 

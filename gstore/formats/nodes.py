@@ -47,7 +47,7 @@ class NodeList:
             name, op, device = texts[node.name], ops[node.op], devices[node.device]
             all_inputs.extend(map(number, node.input[:]))
             clear = node.ClearField
-            clear("name"), clear("op"), clear("input"), clear("device")  # noqa: B018
+            clear("name"), clear("op"), clear("input"), clear("device")
             add_node((name, op, device, rests[node.SerializeToString()], len(all_inputs)))
 
     def add_stand_in(self, kind: StandIn, name: str, op: str, reads: Iterable[str] = (), rest: bytes = b"") -> None:

@@ -1,7 +1,7 @@
 """From a path, bytes or a message to a Model."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -104,9 +104,9 @@ def _json(opened: Opened) -> dict[str, object]:
     return document
 
 
-def read_ops(given: Source | Iterable[Source] | None) -> dict[str, bytes]:
+def read_ops(given: Source | list[Source] | None) -> dict[str, bytes]:
     """Op definitions from one OpList or several, binary or text."""
-    several = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    several = given if isinstance(given, list) else [] if given is None else [given]
     return {op.name: op.SerializeToString() for source in several for op in _op_list(source).op}
 
 

@@ -24,6 +24,7 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 _NODE_START = re.compile(r"\s*node\s*:?\s*[{<]")
 _LINES_PER_BATCH = 20_000
+_POOL: Any = proto.GraphDef.DESCRIPTOR.file.pool  # so that an Any reads the same with or without TensorFlow imported
 
 
 def encoding_of(head: bytes) -> str:
@@ -53,7 +54,7 @@ def to_binary(stream: IO[bytes], head: bytes, size: int | None, message_type: An
     try:
         for first_line, lines in _batches(wrapper, size, split=message_type is proto.GraphDef):  # noqa: B007
             message = message_type()
-            text_format.ParseLines(lines, message, descriptor_pool=message.DESCRIPTOR.file.pool)
+            text_format.ParseLines(lines, message, descriptor_pool=_POOL)  # type: ignore[attr-defined]
             pieces.append(message.SerializeToString())
     except text_format.ParseError as error:
         raise FormatError.of("bad_text", _explain(error, first_line)) from None
@@ -67,7 +68,7 @@ def to_binary(stream: IO[bytes], head: bytes, size: int | None, message_type: An
 
 
 def _batches(lines: Iterable[str], size: int | None, split: bool) -> Iterator[tuple[int, Iterator[str]]]:
-    """Runs of lines, each with the number of lines before it. Strings never span lines, so a cut at `node {` is safe."""
+    """Runs of lines, each with the number of lines before it. No string spans lines, so `node {` is a safe cut."""
 
     def marked() -> Iterator[tuple[int, str]]:
         first = done = 0
@@ -99,4 +100,4 @@ def to_text(message: Message) -> str:
     if message.ByteSize() != size:
         problem = "the graph has fields from a newer TensorFlow, which text cannot hold; export it in binary form"
         raise FormatError.of("unknown_fields", problem)
-    return text_format.MessageToString(message, as_utf8=False, descriptor_pool=message.DESCRIPTOR.file.pool)
+    return text_format.MessageToString(message, as_utf8=False, descriptor_pool=_POOL)

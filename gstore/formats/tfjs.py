@@ -18,7 +18,15 @@ from gstore.model import store_files, tensor, wire
 from gstore.reporting import warn, warning
 from gstore.values import DType
 
-_ELEMENTS = {"float32": "<f4", "int32": "<i4", "bool": "?", "complex64": "<c8", "float16": "<f2", "uint8": "u1", "uint16": "<u2"}  # fmt: skip
+_ELEMENTS = {
+    "float32": "<f4",
+    "int32": "<i4",
+    "bool": "?",
+    "complex64": "<c8",
+    "float16": "<f2",
+    "uint8": "u1",
+    "uint16": "<u2",
+}
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 

@@ -86,6 +86,6 @@ def _last_set(reader: RevisionReader, function: str, name: str) -> Iterator[tupl
 
     edges = [v for v in changes.input_versions(reader.reads, body, [row.id]) if v.since <= at and not 0 < v.until <= at]
     yield from described[:3]
-    for version in sorted(edges, key=lambda v: v.row.key):
-        yield input_field(version.row), spell(*version.row.input, bool(function)), version.since
+    for opened, _, edge in sorted(edges, key=lambda v: v.row.key):
+        yield input_field(edge), spell(*edge.input, bool(function)), opened
     yield from described[3:]

@@ -14,7 +14,16 @@ from gstore.model.tensor import Tensor
 from gstore.values import DType, FunctionRef, Shape
 
 # An op definition's name for each kind of value, and the AttrValue field that holds it.
-FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b", "type": "type", "shape": "shape", "tensor": "tensor", "func": "func"}  # fmt: skip
+FIELDS = {
+    "string": "s",
+    "int": "i",
+    "float": "f",
+    "bool": "b",
+    "type": "type",
+    "shape": "shape",
+    "tensor": "tensor",
+    "func": "func",
+}
 _TYPE_ALIASES = {"FLOAT16": "HALF", "FLOAT32": "FLOAT", "FLOAT64": "DOUBLE"}
 
 

@@ -8,7 +8,7 @@ from gstore.model.table import Coded, Ints, Mask, Table, ints
 
 
 def differing_nodes(old: Table, new: Table) -> tuple[Ints, Mask, Mask]:
-    """For each new node the position of its old namesake, or -1; and in each table, the nodes with no equal namesake."""
+    """Where each new node's old namesake is, or -1; and in each table, the nodes with no equal namesake."""
     positions = dict(zip(old.names, range(len(old)), strict=True))
     partners = ints(positions.get(name, -1) for name in new.names)
     theirs = np.flatnonzero(partners >= 0)

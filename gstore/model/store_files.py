@@ -1,4 +1,4 @@
-"""The database files that this process has opened. Other code must never open() one: closing it drops SQLite's locks."""
+"""The database files of this process. Other code must never open() one: closing it drops SQLite's locks."""
 
 from pathlib import Path
 

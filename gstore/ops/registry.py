@@ -82,7 +82,9 @@ class Ops:
         """None if the op is unknown, or an attribute that sets the number of outputs is."""
         if (op, attrs) not in self._outputs:
             definition = self.get(op)
-            self._outputs[op, attrs] = definition and Arguments.of(definition.output_arg, self.attrs(op, attrs))
+            self._outputs[op, attrs] = (
+                Arguments.of(definition.output_arg, self.attrs(op, attrs)) if definition else None
+            )
         return self._outputs[op, attrs]
 
     def dtype(self, body: str, source: NodeRow, read: Input) -> DType | None:

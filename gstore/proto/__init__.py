@@ -1,6 +1,6 @@
 """TensorFlow's protobuf messages, in a private descriptor pool so that any TensorFlow can share the process.
 
-These classes are not TensorFlow's own. Cross over with bytes: `tf.compat.v1.GraphDef.FromString(m.SerializeToString())`.
+These classes are not TensorFlow's own. Cross over with bytes, through `SerializeToString` and `FromString`.
 """
 
 import gzip
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-__all__ = ["AttrValue", "GraphDef", "MetaGraphDef", "NodeDef", "SavedModel"]  # noqa: F822
+__all__ = ["AttrValue", "GraphDef", "MetaGraphDef", "NodeDef", "SavedModel"]
 
 _pool = descriptor_pool.DescriptorPool()
 _files = gzip.decompress(Path(__file__).with_name("messages.pb.gz").read_bytes())

@@ -61,7 +61,7 @@ class Session(ABC):
                 cursor.executemany(sql, parameters)
                 return []
             cursor.execute(sql, parameters)
-            return cursor.fetchall() if cursor.description else []  # type: ignore[no-any-return]
+            return cursor.fetchall() if cursor.description else []
         except self.database.driver_error as error:
             raise self.database.explain(error) from error
 

@@ -9,12 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gstore.errors import StoreError
-from gstore.reporting import report
+from gstore.reporting import WAITING, report
 
 if sys.platform != "win32":
     import fcntl
-
-WAITING = "Waiting for another writer"
 
 _descriptors: set[int] = set()
 _descriptors_lock = threading.RLock()

@@ -15,7 +15,7 @@ from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 
 from gstore.errors import Error, StoreError
-from gstore.reporting import report
+from gstore.reporting import WAITING, report
 from gstore.sql import locks, tables
 from gstore.sql.database import Column, Database, Options, Parameters, Row, Session, as_list
 from gstore.sql.statements import Expression, Statement, Syntax
@@ -182,7 +182,7 @@ class PostgresDatabase(Database):
             session.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
             both = f"SELECT pg_advisory_xact_lock_shared({_ALL_WRITERS}), pg_try_advisory_xact_lock(%s::bigint)"
             if not session.execute(both, (self._lock_for(graph),))[0][1]:
-                report(locks.WAITING)
+                report(WAITING)
                 session.execute("SELECT pg_advisory_xact_lock(%s::bigint)", (self._lock_for(graph),))
             yield session
 

@@ -1,0 +1,3 @@
+from gstore.cli import main
+
+main(prog_name="gstore")

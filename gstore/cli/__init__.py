@@ -1,0 +1,86 @@
+"""The `gstore` command. Each subcommand parses its arguments, calls the public library, and prints."""
+
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from gstore.cli import admin, edits, files, history, look, structure
+from gstore.cli.app import App
+from gstore.cli.terminal import Feedback
+from gstore.errors import Error, GraphWarning, did_you_mean
+from gstore.reporting import on_progress, printable
+
+_SECTIONS = {
+    "Files": [files.load, files.export, files.check],
+    "Look": [
+        *(look.list_graphs, look.info, look.node, look.find, look.trace),
+        *(structure.sort, structure.frames, structure.repeats, structure.draw, look.sql),
+    ],
+    "Edit": [edits.edit, edits.set_fields, edits.rename, edits.remove, edits.prune, edits.extract],
+    "History": [
+        *(history.log, history.show, history.diff, history.blame),
+        *(history.revert, history.restore, history.tag, history.fork),
+    ],
+    "Store": [admin.drop, admin.verify, admin.copy],
+}
+
+
+class _Gstore(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{each.name:8}", each.get_short_help_str(100)) for each in commands])
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in self.commands and not args[0].startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(f"there is no command {args[0]!r}{did_you_mean(args[0], self.commands)}")
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> None:
+        """The one place where an Error becomes a message and an exit code."""
+        for stream in (sys.stdout, sys.stderr):
+            if hasattr(stream, "reconfigure"):
+                stream.reconfigure(errors="backslashreplace")
+        try:
+            with Feedback() as feedback, on_progress(feedback.progress), warnings.catch_warnings():
+                warnings.simplefilter("always", GraphWarning)
+                warnings.showwarning = feedback.warning
+                ctx.meta["feedback"] = feedback
+                super().invoke(ctx)
+                sys.stdout.flush()  # here, where click takes care of a closed pipe
+        except Error as error:
+            if ctx.params["traceback"]:
+                raise
+            click.echo("\n".join(map(printable, f"error: {error}".split("\n"))), err=True)
+            ctx.exit(1)
+
+
+@click.group(
+    cls=_Gstore,
+    commands=[command for commands in _SECTIONS.values() for command in commands],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.option(
+    "--store",
+    envvar="GSTORE",
+    default="gstore.db",
+    metavar="PATH|URL",
+    help="The store. By default $GSTORE, or else gstore.db.",
+)
+@click.option("--ops", multiple=True, type=click.Path(), help="An OpList file of custom ops. May be repeated.")
+@click.option(
+    "--timeout", type=click.FloatRange(0), default=600, metavar="SECONDS", help="How long to wait for another writer."
+)
+@click.option("--traceback", is_flag=True, help="Show where an error came from.")
+@click.version_option(package_name="gstore-graphs")
+@click.pass_context
+def main(ctx: click.Context, store: str, ops: tuple[str, ...], timeout: float, traceback: bool) -> None:
+    """Keep TensorFlow graphs in a SQL database: query them, edit them in transactions, and audit the history.
+
+    Wherever a graph is read, GRAPH@REV names an earlier revision by number, tag or date.
+
+    Start with: gstore load model.pb --as net && gstore info net
+    """
+    ctx.obj = App(ctx, store, ops, timeout)

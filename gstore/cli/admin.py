@@ -1,0 +1,59 @@
+"""Commands about the store as a whole."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import click
+
+from gstore.cli import output
+from gstore.cli.app import App, graph_argument, json_option, log_options, pass_app
+
+
+@click.command()
+@graph_argument
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@log_options
+@json_option
+@pass_app
+def drop(app: App, graph: str, yes: bool, as_json: bool, **entry: Any) -> None:
+    """Delete a graph and its history, for good.
+
+    Example: gstore drop scratch --yes
+    """
+    head = app.graph(graph).head
+    if sys.stdin.isatty() and not yes:
+        click.confirm(f"Delete {graph!r} and its {head:,} revisions for good?", abort=True, err=True)
+    app.store().drop(graph, **entry)
+    if as_json:
+        output.as_json({"graph": graph, "revisions": head})
+    else:
+        output.lines([f"Dropped {graph}"])
+
+
+@click.command()
+@click.option("--expect", metavar="DIGEST", help="A digest kept elsewhere, which some revision must still have.")
+@json_option
+@pass_app
+def verify(app: App, expect: str | None, as_json: bool) -> None:
+    """Recompute every hash, and print each graph's head digest.
+
+    Example: gstore verify
+    """
+    output.table(("graph", "digest"), list(app.store().verify(expect).items()), as_json)
+    output.note("Every row matches its digest")
+
+
+@click.command()
+@click.argument("target", type=click.Path())
+@pass_app
+def copy(app: App, target: str) -> None:
+    """Back up the store with all its history, or move it to another engine.
+
+    TARGET is a new SQLite file, or the URL of an empty PostgreSQL database. Writers may go on meanwhile.
+
+    Example: gstore copy backup.db
+    """
+    app.store().copy(target)
+    output.note("Copied the store")

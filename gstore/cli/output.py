@@ -55,7 +55,7 @@ def as_json(value: Any) -> None:
 
 def cell(value: Any) -> str:
     if isinstance(value, datetime):
-        return f"{value:%Y-%m-%dT%H:%M:%SZ}"
+        return f"{value:%Y-%m-%d %H:%M:%S}" if sys.stdout.isatty() else f"{value:%Y-%m-%dT%H:%M:%SZ}"
     if isinstance(value, list | tuple):
         return ", ".join(map(cell, value))
     return "" if value is None else printable(str(plain(value)))
@@ -79,9 +79,8 @@ def table(
         shown = Table(box=None, pad_edge=False, show_header=header)
         for at, name in enumerate(columns):
             numeric = all(isinstance(row[at], int | float) for row in rows)
-            shown.add_column(
-                Text(printable(name.replace("_", " "))), justify="right" if numeric else "left", overflow="fold"
-            )
+            title, whole = Text(printable(name)), numeric or (at == 0 and not header)
+            shown.add_column(title, justify="right" if numeric else "left", overflow="fold", no_wrap=whole)
         for row in rows:
             shown.add_row(*(Text(cell(value)) for value in row))
         Console().print(shown)

@@ -18,7 +18,8 @@ _QUIET_SECONDS = 0.4  # a quick job shows no bar
 
 class Feedback:
     def __init__(self) -> None:
-        self._started, self._said_waiting = time.monotonic(), False
+        self._started: float | None = None
+        self._said_waiting = False
         self._bar: Progress | None = None
         self._stage = ""
 
@@ -39,6 +40,7 @@ class Feedback:
         click.echo(f"warning: {printable(str(message))}", err=True)
 
     def progress(self, stage: str, done: int, total: int | None) -> None:
+        self._started = self._started or time.monotonic()
         if stage == WAITING:
             if not self._said_waiting:
                 self.clear()

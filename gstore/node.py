@@ -26,19 +26,25 @@ class Siblings:
 
     def fanins(self, row: NodeRow, control: bool) -> list[Edge]:
         if control not in self._fanins:
+            edges = self._around[0] if self._around else self.body.fanins([each.id for each in self.rows], control)
             grouped: dict[int, list[Edge]] = {}
-            for edge in sorted(self.body.fanins([each.id for each in self.rows], control)):
+            for edge in sorted(edge for edge in edges if (edge.port == CONTROL) == control):
                 grouped.setdefault(edge.dst, []).append(edge)
             self._fanins[control] = grouped
         return self._fanins[control].get(row.id, [])
 
     def fanouts(self, row: NodeRow, control: bool) -> list[tuple[Edge, str]]:
         if control not in self._fanouts:
+            found = self._around[1] if self._around else self.body.fanouts([each.name for each in self.rows], control)
             grouped: dict[str, list[tuple[Edge, str]]] = {}
-            for fanout in sorted(self.body.fanouts([each.name for each in self.rows], control)):
+            for fanout in sorted(each for each in found if (each[0].port == CONTROL) == control):
                 grouped.setdefault(fanout[0].src, []).append(fanout)
             self._fanouts[control] = grouped
         return self._fanouts[control].get(row.name, [])
+
+    @cached_property
+    def _around(self) -> tuple[list[Edge], list[tuple[Edge, str]]] | None:
+        return self.body.around(self.rows[0]) if len(self.rows) == 1 else None
 
     @cached_property
     def sources(self) -> dict[str, NodeRow]:

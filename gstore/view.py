@@ -59,7 +59,8 @@ class View(Mapping[str, Node]):
         return self._place.revision
 
     def __getitem__(self, name: str) -> Node:
-        return next(self._nodes(self._body.require([name])))
+        rows = self._body.named([name]) or self._body.require([name])
+        return Node(Siblings(self._ops, self._body, self._place, rows), rows[0])
 
     def get(self, name: str, default: Any = None) -> Any:
         return next(self._nodes(self._body.named([name])), default)

@@ -6,14 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from gstore.errors import Fault, FrameError, not_found
+from gstore.errors import Fault, FrameError, NotFoundError, not_found
 from gstore.model import attr_sets
-from gstore.model.table import Ints, Table, adjacency, pick
+from gstore.model.memory import collector_paused
+from gstore.model.table import Ints, Table, adjacency, compact_ints, pick
 from gstore.ops.families import ENTER, EXIT
 from gstore.values import Frame
 
 _ROOT, _UNREACHED = 0, -1
 _IS_ENTER, _IS_EXIT = 1, 2
+_FEW_LOOKUPS = 5  # scanning the names is quicker than making a dict of them for these
 
 
 @dataclass(frozen=True)
@@ -33,15 +35,21 @@ class Frames(Mapping[str, Frame]):
 
     def __init__(self, table: Table, numbers: Ints, frames: list[Frame]) -> None:
         self._names, self._ops, self._numbers, self._frames = table.names, table.ops, numbers, frames
+        self._lookups = 0
 
     @cached_property
-    def _by_name(self) -> dict[str, Frame]:
-        return dict(zip(self, pick(self._frames, self._numbers[self._numbers != _UNREACHED]), strict=True))
+    def _positions(self) -> dict[str, int]:
+        return dict(zip(self._names, range(len(self._names)), strict=True))
 
     def __getitem__(self, name: str) -> Frame:
-        if name not in self._by_name:
-            raise not_found("reachable_node", name)
-        return self._by_name[name]
+        self._lookups += 1
+        try:
+            at = self._names.index(name) if self._lookups <= _FEW_LOOKUPS else self._positions[name]
+        except (ValueError, KeyError):
+            raise not_found("node", name) from None
+        if self._numbers[at] == _UNREACHED:
+            raise NotFoundError.of("no_frame", f"nothing leads to {name!r}, so it has no frame", name)
+        return self._frames[self._numbers.item(at)]
 
     def __iter__(self) -> Iterator[str]:
         return iter(pick(self._names, np.flatnonzero(self._numbers != _UNREACHED)))
@@ -79,7 +87,8 @@ class Frames(Mapping[str, Frame]):
 
 def frames(table: Table) -> Frames:
     if "frames" not in table.memo:
-        table.memo["frames"] = _Walk(table).run()
+        with collector_paused():
+            table.memo["frames"] = _Walk(table).run()
     found: Frames = table.memo["frames"]
     return found
 
@@ -99,14 +108,17 @@ class _Walk:
         starts, consumers = adjacency(len(table), table.edges.src, table.edges.dst)
         kinds = (table.is_op(ENTER) * _IS_ENTER + table.is_op(EXIT) * _IS_EXIT).astype(np.uint8).tobytes()
         is_root = np.diff(table.fanin_starts) == 0
-        arriving: list[int] = np.where(is_root, _ROOT, _UNREACHED).tolist()
+        arriving = compact_ints(np.where(is_root, _ROOT, _UNREACHED))
         passing, mixed = {}, []
         queue: list[int] = np.flatnonzero(is_root).tolist()
         for node in queue:
             frame = arriving[node]
             if kinds[node]:
                 frame = passing[node] = self._enter(node, frame) if kinds[node] == _IS_ENTER else self.parents[frame]
-            for consumer in consumers[starts[node] : starts[node + 1]]:
+            at, end = starts[node], starts[node + 1]
+            while at < end:  # quicker than a slice
+                consumer = consumers[at]
+                at += 1
                 if arriving[consumer] == _UNREACHED:
                     arriving[consumer] = frame
                     queue.append(consumer)

@@ -1,17 +1,19 @@
 """Topological order, exactly as TensorFlow's MutableGraphView::SortTopologically gives it."""
 
+from array import array
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from gstore.errors import Fault, SortError
 from gstore.model.inputs import CONTROL
-from gstore.model.table import Ints, Table, adjacency, ints, pick
+from gstore.model.table import Ints, Mask, Table, adjacency, compact_ints, ints, pick
 from gstore.ops.families import MERGE, NEXT_ITERATION
 
 # A node's successors come by output port, then its control consumers, then its extra dependencies.
 _CONTROL_RANK, _EXTRA_RANK = 2**31, 2**31 + 1
 _NAMES_SHOWN = 30
+_VISITED = -1
 
 
 def topological_order(table: Table, ignore_cycles: bool = False, extra: Sequence[tuple[str, str]] = ()) -> Ints:
@@ -58,34 +60,49 @@ def _sort(table: Table, ignore_cycles: bool, extra: Ints) -> Ints:
             raise SortError(_explain(table, search, src, dst), edges=named)
     elif len(search.finished) < len(table):
         search.run(range(len(table)))
-    return np.array(search.finished[::-1], np.int32)
+    return search.finish_order()[::-1]
 
 
 class _Search:
-    """Depth first, trying each node's successors last to first."""
+    """Depth first, trying each node's successors last to first.
 
-    def __init__(self, starts: list[int], successors: list[int]) -> None:
+    One tape holds, for each node, `~node` and then its successors. The search reads a node's stretch backwards,
+    and the node is finished on reaching that mark.
+    """
+
+    def __init__(self, starts: Sequence[int], successors: Sequence[int]) -> None:
         self.starts, self.successors = starts, successors
-        self.visited = bytearray(len(starts) - 1)
-        self.finished: list[int] = []
+        bounds, nodes = np.asarray(starts), np.arange(len(starts) - 1)
+        self._tape = compact_ints(np.insert(np.asarray(successors), bounds[:-1], ~nodes))
+        self._ends = compact_ints(bounds[1:] + nodes)  # where each node's stretch ends, or _VISITED
+        self.finished = array("i")
 
     def run(self, roots: Iterable[int]) -> None:
-        starts, successors, visited, finish = self.starts, self.successors, self.visited, self.finished.append
-        stack = list(roots)[::-1]
-        push, pop = stack.append, stack.pop
-        while stack:
-            node = pop()
-            if node < 0:
-                finish(~node)
-            elif not visited[node]:
-                visited[node] = True
-                push(~node)  # comes up again once all that follows it is finished
-                stack += successors[starts[node] : starts[node + 1]]
+        tape, ends, finished, stack = self._tape, self._ends, self.finished, list[int]()
+        for root in roots:
+            at, ends[root] = ends[root], _VISITED
+            while at != _VISITED:
+                node = tape[at]
+                if node < 0:
+                    finished.append(~node)
+                    at = stack.pop() if stack else _VISITED
+                elif (end := ends[node]) == _VISITED:
+                    at -= 1
+                else:
+                    stack.append(at - 1)
+                    at, ends[node] = end, _VISITED
+
+    def unvisited(self) -> Mask:
+        unvisited: Mask = np.asarray(self._ends) != _VISITED
+        return unvisited
+
+    def finish_order(self) -> Ints:
+        return np.array(self.finished, np.int32)
 
     def closing_edges(self, src: Ints, dst: Ints) -> set[tuple[int, int]]:
         """Only an edge to a node on the search's path ends at a node that finishes later."""
-        time = np.full(len(self.visited), len(self.visited))
-        time[self.finished] = np.arange(len(self.finished))
+        time = np.full(len(self._ends), len(self._ends))
+        time[self.finish_order()] = np.arange(len(self.finished))
         closing = time[dst] > time[src]
         return set(zip(src[closing].tolist(), dst[closing].tolist(), strict=True))
 
@@ -104,7 +121,7 @@ class _Search:
 
 def _explain(table: Table, search: _Search, src: Ints, dst: Ints) -> Fault:
     """Spell out one cycle, also where TensorFlow names no edge because no root leads to it."""
-    unreached = ~np.frombuffer(search.visited, bool)
+    unreached = search.unvisited()
     search.run(range(len(table)))
     if closing := search.closing_edges(src, dst):
         last, first = min(closing)

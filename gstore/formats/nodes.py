@@ -1,7 +1,6 @@
 """Serialised NodeDefs as a Table, with the structural checks and repairs of a load."""
 
-from array import array
-from collections.abc import Collection, Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +8,8 @@ import numpy as np
 
 from gstore import limits
 from gstore.errors import Fault, listed
-from gstore.model import attr_sets, inputs, wire
+from gstore.formats.scan import Fields, scan
+from gstore.model import attr_sets, inputs
 from gstore.model.blobs import Blobs
 from gstore.model.inputs import CONTROL
 from gstore.model.rows import StandIn
@@ -17,10 +17,7 @@ from gstore.model.table import Coded, Edges, Ints, Table, group_starts, ints, nu
 from gstore.reporting import report
 
 MISSING_OP = "_Missing"
-_REPORT_EVERY = 50_000
-
-# Attributes stay bytes: most sets repeat, and only the distinct ones are worth parsing.
-(_Node,) = wire.shallow_types(Node={1: "string name", 2: "string op", 3: "repeated string input", 4: "string device"})
+_NODES_PER_BATCH = 50_000
 
 
 class NodeList:
@@ -30,39 +27,41 @@ class NodeList:
         self.function = function
         self.faults: list[Fault] = []
         self.repairs: list[Fault] = []
-        self._texts, self._ops, self._devices, self._rests = numbering(), numbering(), numbering(), numbering()
-        self._columns = array("i")  # name, op, device, rest, and where the inputs end, for each node
-        self._inputs = array("i")
+        # Names and inputs share their numbers, so most inputs need no parsing to find their node.
+        self._texts, self._ops, self._tails = numbering(), numbering(), numbering()
+        self._split_tails: dict[bytes, tuple[bytes, bytes]] = {}
+        self._batches: list[list[Ints]] = []
         self._stand_ins: dict[int, StandIn] = {}
+        self._count = 0
 
-    def __len__(self) -> int:
-        return len(self._columns) // 5
+    def read(self, serialised: Sequence[bytes]) -> None:
+        for start in range(0, len(serialised) or 1, _NODES_PER_BATCH):
+            report("Reading nodes", start, len(serialised))
+            self._add(scan(list(serialised[start : start + _NODES_PER_BATCH]), self._split_tails))
 
-    def read(self, serialised: Collection[bytes]) -> None:
-        texts, ops, devices, rests = self._texts, self._ops, self._devices, self._rests
-        add_node, all_inputs, number = self._columns.extend, self._inputs, self._texts.__getitem__
-        for done, node in enumerate(map(_Node.FromString, serialised)):
-            if not done % _REPORT_EVERY:
-                report("Reading nodes", done, len(serialised))
-            name, op, device = texts[node.name], ops[node.op], devices[node.device]
-            all_inputs.extend(map(number, node.input[:]))
-            clear = node.ClearField
-            clear("name"), clear("op"), clear("input"), clear("device")
-            add_node((name, op, device, rests[node.SerializeToString()], len(all_inputs)))
+    def add_stand_in(self, kind: StandIn, name: str, op: str, reads: Sequence[str] = (), rest: bytes = b"") -> None:
+        self._stand_ins[self._count], self._split_tails[rest] = kind, (b"", rest)
+        self._add(Fields([name.encode()], [op.encode()], [r.encode() for r in reads], ints([len(reads)]), [rest]))
 
-    def add_stand_in(self, kind: StandIn, name: str, op: str, reads: Iterable[str] = (), rest: bytes = b"") -> None:
-        self._stand_ins[len(self)] = kind
-        self._inputs.extend(self._texts[text] for text in reads)
-        self._columns.extend(
-            (self._texts[name], self._ops[op], self._devices[""], self._rests[rest], len(self._inputs))
-        )
+    def _add(self, fields: Fields) -> None:
+        columns = fields.names, fields.ops, fields.tails, fields.inputs
+        numberings = self._texts, self._ops, self._tails, self._texts
+        coded = [ints(map(numbers.__getitem__, each)) for numbers, each in zip(numberings, columns, strict=True)]
+        self._batches.append([*coded, fields.input_counts])
+        self._count += len(fields.names)
+
+    def _is_used(self, text: str) -> bool:
+        return text.encode() in self._texts
 
     def to_table(self, blobs: Blobs) -> Table:
         """The repaired graph. `faults` then says what was wrong, and `repairs` what was done about it."""
-        name_codes, ops, devices, rests, ends = np.array(self._columns, np.int32).reshape(-1, 5).T
-        texts = list(self._texts)
+        name_codes, ops, tails, used, counts = map(np.concatenate, zip(*self._batches, strict=True))
+        texts, op_texts = (list(map(bytes.decode, each)) for each in (self._texts, self._ops))
+        split = [self._split_tails[tail] for tail in self._tails]
+        devices = Coded.of(device.decode() for device, _ in split).take(tails)
+        rests = Coded.of(rest for _, rest in split).take(tails)
         names = pick(texts, name_codes)
-        for column, what in ((names, "node name"), (list(self._ops), "op"), (list(self._devices), "device")):
+        for column, what in ((names, "node name"), (op_texts, "op"), (devices.values, "device")):
             limits.check_texts(column, what)
         stand_ins = np.zeros(len(names), np.int32)
         stand_ins[list(self._stand_ins)] = list(self._stand_ins.values())
@@ -71,10 +70,10 @@ class NodeList:
         holders = np.full(len(texts), -1, np.int32)
         holders[name_codes[::-1]] = np.arange(len(names))[::-1]  # of two nodes with one name, the first
         holders[name_codes[stand_ins == StandIn.NO][::-1]] = np.flatnonzero(stand_ins == StandIn.NO)[::-1]
-        dst = np.repeat(np.arange(len(names), dtype=np.int32), np.diff(ends, prepend=0))
-        edges, missing = self._resolve(texts, holders, shadowed, dst)
-        sets = [attr_sets.from_wire(rest, blobs) for rest in self._rests]
-        columns = Coded(list(self._ops), ops), Coded(list(self._devices), devices), Coded(sets, rests)
+        dst = np.repeat(np.arange(len(names), dtype=np.int32), counts)
+        edges, missing = self._resolve(texts, holders, shadowed, dst, used)
+        sets = [attr_sets.from_wire(rest, blobs) for rest in rests.values]
+        columns = Coded(op_texts, ops), devices, Coded(sets, rests.codes)
         table = Table(np.arange(len(names), dtype=np.int32), names, *columns, stand_ins, edges)
 
         repeated = [
@@ -101,24 +100,24 @@ class NodeList:
         return shadowed
 
     def _resolve(
-        self, texts: list[str], holders: Ints, shadowed: dict[str, int], dst: Ints
+        self, texts: list[str], holders: Ints, shadowed: dict[str, int], dst: Ints, used: Ints
     ) -> tuple[Edges, dict[str, int]]:
         """Edges in file order. Names that no node has are numbered from the end of the table."""
-        used = np.array(self._inputs, np.int32)
         missing, spellings = numbering(), numbering()
         src, port, spelling = (
             holders.copy(),
             np.zeros(len(texts), np.int32),
             np.full(len(texts), spellings[""], np.int32),
         )
-        needs_parsing = np.fromiter((":" in text or text.startswith("^") for text in texts), bool, len(texts))
-        needs_parsing |= (holders < 0) | bool(shadowed)
+        joined = "".join(pick(texts, np.flatnonzero(holders >= 0)))
+        needs_parsing = (holders < 0) | (":" in joined or "^" in joined or bool(shadowed))
         for code in np.flatnonzero(needs_parsing & (np.bincount(used, minlength=len(texts)) > 0)).tolist():
             read = inputs.parse(texts[code], bool(self.function))
-            holder = holders[self._texts[read.src]] if read.src in self._texts else -1
+            known = self._texts.get(read.src.encode())
+            holder = -1 if known is None else holders[known]
             if read.src in shadowed and read.port != CONTROL and not read.spelling[1:2].isidentifier():
                 holder = shadowed[read.src]
-            src[code] = holder if holder >= 0 else len(self) + missing[read.src]
+            src[code] = holder if holder >= 0 else self._count + missing[read.src]
             port[code], spelling[code] = read.port, spellings[read.spelling]
         limits.check_texts([*missing, *spellings], "input")
         return Edges(dst, np.zeros_like(dst), src[used], port[used], Coded(list(spellings), spelling[used])), missing
@@ -141,7 +140,7 @@ class NodeList:
                 dropped.append(at)
                 repair = "dropped the identical copy"
             else:
-                while table.names[at] in self._texts:
+                while self._is_used(table.names[at]):
                     suffixes[name] += 1
                     table.names[at] = f"{name}_{suffixes[name]}"
                 repair = f"renamed the later one to {table.names[at]!r}"
@@ -155,7 +154,7 @@ class NodeList:
             name, repair = table.names[edges.dst[at]], "dropped that control input"
             if edges.port[at] != CONTROL:  # dropping a regular input would shift the others
                 stand_in = f"{name}/self"
-                while stand_in in self._texts:
+                while self._is_used(stand_in):
                     stand_in += "_"
                 edges.src[at], loops[at] = len(table) + missing[stand_in], False
                 repair = f"it now reads the stand-in {stand_in!r}"

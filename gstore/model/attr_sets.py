@@ -102,11 +102,33 @@ def _check_depth(key: str, value: proto.AttrValue) -> None:
 
 def from_wire(rest: bytes, blobs: Blobs) -> bytes:
     """Make a set from the bytes of a NodeDef that has no name, op, inputs or device."""
+    if _is_canonical(rest):
+        return rest
     node = proto.NodeDef.FromString(rest)
     attrs = node.attr
     values = {key: store(key, attrs[key], blobs) for key in attrs}
     node.ClearField("attr")
     return encode(values, node.SerializeToString())
+
+
+def _is_canonical(rest: bytes) -> bool:
+    """A quick test that most sets pass: small, in key order, and holding only values in their own bytes."""
+    if len(rest) > LARGE_BYTES:
+        return False
+    message, previous = _Set.FromString(rest), ""
+    for entry in message.inline:
+        if entry.key <= previous or entry.digest or entry.size or not _is_canonical_value(entry.value):
+            return False
+        previous = entry.key
+    message.DiscardUnknownFields()
+    return bool(message.SerializeToString() == rest)
+
+
+@lru_cache(maxsize=1024)
+def _is_canonical_value(data: bytes) -> bool:
+    value = proto.AttrValue.FromString(data)
+    kind = value.WhichOneof("value")
+    return kind != "func" and not (kind == "list" and value.list.func) and value.SerializeToString() == data
 
 
 def to_wire(data: bytes, read_blob: ReadBlob) -> bytes:

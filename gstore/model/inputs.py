@@ -32,6 +32,8 @@ def parse(text: str, in_function: bool = False) -> Input:
     >>> tuple(parse("unique:idx:0", in_function=True))
     ('unique', 0, ':idx:0')
     """
+    if ":" not in text:
+        return Input(text[1:], CONTROL) if text.startswith("^") else Input(text, 0)
     name, colon, digits = text.rpartition(":")
     port = _port(digits, text) if name else None
     if in_function and not text.startswith("^"):

@@ -53,6 +53,10 @@ class BodyReader(ABC):
     @abstractmethod
     def table(self) -> Table: ...
 
+    def around(self, node: NodeRow) -> tuple[list[Edge], list[tuple[Edge, str]]] | None:
+        """All fanins and fanouts of a node, where getting them at once is cheap. None for a hub."""
+        return None
+
     def node(self, name: str) -> NodeRow | None:
         rows = self.named((name,))
         return rows[0] if rows else None

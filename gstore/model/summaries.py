@@ -1,18 +1,24 @@
 """An attribute value as one short line. Stores keep these for `v_attrs`, so the wording is part of the format."""
 
 import struct
+from functools import lru_cache
 from typing import Any
 
-from gstore.model import attr_sets
+from gstore import proto
+from gstore.model import attr_sets, wire
 from gstore.model.attr_sets import Large, Stored
 from gstore.model.attr_values import FIELDS
 from gstore.values import DType
 
 _KINDS = {field: kind for kind, field in FIELDS.items()}
+# Most distinct values are constants, and most constants share their type and shape.
+_, _Value = wire.shallow_types(Tensor={1: "int32 dtype", 2: "bytes shape"}, Value={8: "Tensor tensor"})
 
 
 def summarise(value: Stored) -> tuple[str, str]:
     """The kind of a value, and its text. A tensor shows only its type and shape."""
+    if (tensor := _Value.FromString(value.stub if isinstance(value, Large) else value).tensor).dtype:
+        return "tensor", _tensor(tensor.dtype, tensor.shape)
     message = attr_sets.peek(value)
     field = message.WhichOneof("value")
     if field is None:
@@ -21,6 +27,11 @@ def summarise(value: Stored) -> tuple[str, str]:
         items = (_item(name, item) for name in FIELDS.values() for item in getattr(message.list, name))
         return "list", f"[{', '.join(items)}]"
     return _KINDS.get(field, field), _item(field, getattr(message, field))
+
+
+@lru_cache(maxsize=1024)
+def _tensor(dtype: int, shape: bytes) -> str:
+    return _item("type", dtype) + _item("shape", proto.TensorShapeProto.FromString(shape))
 
 
 def _item(field: str, item: Any) -> str:
@@ -37,7 +48,7 @@ def _item(field: str, item: Any) -> str:
             sizes = ["?" if dim.size == -1 else str(dim.size) for dim in item.dim]
             return "[*]" if item.unknown_rank else f"[{','.join(sizes)}]"
         case "tensor":
-            return _item("type", item.dtype) + _item("shape", item.tensor_shape)
+            return _tensor(item.dtype, item.tensor_shape.SerializeToString())
         case "func":
             return storable(item.name)
     return storable(str(item))

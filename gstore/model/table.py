@@ -1,6 +1,7 @@
 """A whole body as columns: the shape that loads, exports and whole-graph analyses work on."""
 
 import sys
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,7 +27,10 @@ def ints(values: Iterable[int]) -> Ints:
 
 
 def pick(values: Sequence[T], positions: NDArray[Any]) -> list[T]:
-    return list(map(values.__getitem__, positions.tolist()))
+    if len(positions) < max(len(values) // 4, 1000):
+        return list(map(values.__getitem__, positions.tolist()))
+    picked: list[T] = np.fromiter(values, object, len(values))[positions].tolist()  # makes no Python ints
+    return picked
 
 
 def numbering() -> dict[Any, int]:
@@ -39,10 +43,17 @@ def group_starts(groups: Ints, size: int) -> NDArray[Any]:
     return np.concatenate(([0], np.cumsum(np.bincount(groups, minlength=size))))
 
 
-def adjacency(size: int, origins: Ints, targets: Ints, keys: NDArray[Any] | None = None) -> tuple[list[int], list[int]]:
-    """Lists to loop over: node `i` leads to `targets[starts[i] : starts[i + 1]]`, ordered by `keys` if given."""
+def compact_ints(values: NDArray[Any]) -> "array[int]":
+    """For a loop in Python, which reads these faster than NumPy's arrays or a list of a million objects."""
+    return array("i", values.astype(np.int32).tobytes())
+
+
+def adjacency(
+    size: int, origins: Ints, targets: Ints, keys: NDArray[Any] | None = None
+) -> tuple[Sequence[int], Sequence[int]]:
+    """Node `i` leads to `targets[starts[i] : starts[i + 1]]`, ordered by `keys` if given."""
     order = np.argsort(origins if keys is None else origins.astype(np.int64) << 33 | keys, kind="stable")
-    return group_starts(origins, size).tolist(), targets[order].tolist()
+    return compact_ints(group_starts(origins, size)), compact_ints(targets[order])
 
 
 @dataclass(frozen=True)

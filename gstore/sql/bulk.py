@@ -2,40 +2,86 @@
 
 import json
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from sqlalchemy import ClauseElement, FunctionFilter, bindparam, literal_column, select
+from numpy.typing import NDArray
+from sqlalchemy import ClauseElement, FunctionFilter, Text, bindparam, cast, literal_column, select
 from sqlalchemy import Table as SqlTable
 
 from gstore.errors import StoreError
 from gstore.model.inputs import CONTROL
-from gstore.model.table import Coded, Edges, Ints, Table, arrangement, edge_keys, pick
+from gstore.model.memory import collector_paused
+from gstore.model.rows import StandIn
+from gstore.model.table import Coded, Edges, Ints, Table, arrangement, edge_keys, ints, pick
 from gstore.sql import catalog, shared
 from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import Reads, Row
 from gstore.sql.selects import BODY, at_revision
-from gstore.sql.statements import Statement, Syntax
+from gstore.sql.statements import Statement, Syntax, const
 
 _TEXTS_PER_STATEMENT = 250_000
+_PORT_STEP = 2**31
 
 
 @Statement
 def _numbers(syntax: Syntax, table: SqlTable) -> ClauseElement:
-    columns = [syntax.joined_numbers(table.c[name]) for name in t.CONTENT[table] if name != "spelling"]
+    """The aggregates are most of the cost, so small numbers share one, and close ones go as a difference."""
+    c = table.c
+    if table is t.nodes:
+        numbers = [c.id, c.name - c.id, c.op * const(len(StandIn)) + c.stand_in, c.device, c.attrs]
+    else:
+        numbers = [c.dst, c.src - c.dst, c.port * const(_PORT_STEP) + c.pos if table is t.regular_edges else c.pos]
+    columns = list(map(syntax.joined_numbers, numbers))
     if table is t.regular_edges:
-        e = table.c
-        spelled = syntax.joined_numbers(e.dst), syntax.joined_numbers(e.pos), syntax.json_list(e.spelling)
-        columns += [FunctionFilter(each, e.spelling != literal_column("''")) for each in spelled]  # type: ignore[arg-type]
+        space = literal_column("' '", Text)
+        spelled = syntax.json_list(cast(c.dst, Text) + space + cast(c.pos, Text) + space + c.spelling)
+        columns.append(FunctionFilter(spelled, c.spelling != literal_column("''")))  # type: ignore[arg-type]
     return at_revision(table, select(*columns))
 
 
 @Statement
 def _texts(syntax: Syntax, table: SqlTable) -> ClauseElement:
-    page = select(table.c[t.CONTENT[table][1]]).where(
-        table.c.body == BODY, table.c.id.between(bindparam("low"), bindparam("high"))
-    )
-    return select(syntax.json_list(page.order_by(table.c.id).subquery().c[0]))
+    in_range = table.c.id.between(bindparam("low"), bindparam("high"))
+    page = select(table.c[t.CONTENT[table][1]]).where(table.c.body == BODY, in_range).order_by(table.c.id)
+    return select(syntax.json_list(page.subquery().c[0]))
+
+
+def read_table(
+    reads: Reads, graph: GraphRecord, body: int, revision: int, order: Ints | None, two_threads: bool = False
+) -> Table:
+    """`two_threads` pays for a large body, since the engine does its share without the GIL."""
+    with collector_paused(), ThreadPoolExecutor(1) as helper:
+        pending = helper.submit(_read_edges, reads, body, revision) if two_threads else None
+        columns = _columns(reads.rows(_numbers(t.nodes), body=body, revision=revision))
+        in_order = arrangement(columns[0], order)
+        ids, name_offsets, kinds, devices, set_ids = (column[in_order] for column in columns)
+        name_ids, (ops, stand_ins) = ids + name_offsets, np.divmod(kinds, len(StandIn))
+        distinct, set_codes = np.unique(set_ids, return_inverse=True)
+        sets = shared.read_sets(reads, distinct.tolist())
+        names, labels = _read_texts(reads, t.names, body), _read_texts(reads, t.labels, body)
+        edges = pending.result() if pending else _read_edges(reads, body, revision)
+    catalog.head(reads, graph)  # all of the above is whole only if the graph is still there
+
+    try:
+        by_id, by_name = np.full(ids.max(initial=0) + 1, -1, np.int32), np.full(len(names), -1, np.int32)
+        by_id[ids] = by_name[name_ids] = np.arange(len(ids))
+        edges = replace(edges, dst=by_id[edges.dst], src=by_name[edges.src])
+        if min(edges.dst.min(initial=0), edges.src.min(initial=0)) < 0 or np.count_nonzero(by_name >= 0) < len(ids):
+            raise LookupError
+        attrs = Coded([sets[number] for number in distinct.tolist()], set_codes.astype(np.int32))
+        coded = Coded(labels, ops), Coded(labels, devices), attrs
+        return Table(ids, pick(names, name_ids), *coded, stand_ins, edges if order is None else edges.sorted())
+    except LookupError:
+        problem = f"the rows of {graph.name!r} at revision {revision} do not form a graph; run `gstore verify`"
+        raise StoreError.of("damaged", problem) from None
+
+
+def _columns(arms: Sequence[Row], dtype: type[np.integer[Any]] = np.int32) -> list[NDArray[Any]]:
+    return [np.fromstring(",".join(filter(None, texts)), dtype, sep=",") for texts in zip(*arms, strict=True)]
 
 
 def _read_texts(reads: Reads, table: SqlTable, body: int) -> list[str]:
@@ -49,50 +95,25 @@ def _read_texts(reads: Reads, table: SqlTable, body: int) -> list[str]:
     return texts
 
 
-def _columns(arms: Sequence[Row]) -> list[Ints]:
-    return [np.fromstring(",".join(filter(None, texts)), np.int32, sep=",") for texts in zip(*arms, strict=True)]
-
-
-def read_table(reads: Reads, graph: GraphRecord, body: int, revision: int, order: Ints | None) -> Table:
-    nodes, regular, control = (
-        reads.rows(_numbers(table), body=body, revision=revision)
-        for table in (t.nodes, t.regular_edges, t.control_edges)
+def _read_edges(reads: Reads, body: int, revision: int) -> Edges:
+    """Sorted edges that still hold a node's id and a name's."""
+    regular = reads.rows(_numbers(t.regular_edges), body=body, revision=revision)
+    dst, offsets = _columns([arm[:2] for arm in regular])
+    port, pos = np.array(np.divmod(_columns([arm[2:3] for arm in regular], np.int64)[0], _PORT_STEP), np.int32)
+    control_dst, control_offsets, control_pos = _columns(
+        reads.rows(_numbers(t.control_edges), body=body, revision=revision)
     )
-    names, labels = _read_texts(reads, t.names, body), _read_texts(reads, t.labels, body)
-    node_columns = _columns(nodes)
-    ids, name_ids, ops, devices, set_ids, stand_ins = (c[arrangement(node_columns[0], order)] for c in node_columns)
-    distinct, set_codes = np.unique(set_ids, return_inverse=True)
-    sets = shared.read_sets(reads, distinct.tolist())
-    catalog.head(reads, graph)  # all of the above is whole only if the graph is still there
-
-    try:
-        by_id, by_name = np.full(ids.max(initial=0) + 1, -1, np.int32), np.full(len(names), -1, np.int32)
-        by_id[ids] = by_name[name_ids] = np.arange(len(ids))
-        edges = _edges(regular, control)
-        edges = Edges(by_id[edges.dst], edges.pos, by_name[edges.src], edges.port, edges.spelling).sorted()
-        if min(edges.dst.min(initial=0), edges.src.min(initial=0)) < 0 or np.count_nonzero(by_name >= 0) < len(ids):
-            raise LookupError
-        attrs = Coded([sets[number] for number in distinct.tolist()], set_codes.astype(np.int32))
-        return Table(ids, pick(names, name_ids), Coded(labels, ops), Coded(labels, devices), attrs, stand_ins, edges)
-    except LookupError:
-        problem = f"the rows of {graph.name!r} at revision {revision} do not form a graph; run `gstore verify`"
-        raise StoreError.of("damaged", problem) from None
-
-
-def _edges(regular: list[Row], control: list[Row]) -> Edges:
-    """Edges that still hold a node's id and a name's."""
-    dst, pos, src, port, spelled_dst, spelled_pos = _columns([arm[:-1] for arm in regular])
-    control_dst, control_pos, control_src = _columns(control)
-    spellings = Coded.of(["", *(text for arm in regular for text in json.loads(arm[-1] or "[]"))])
-    codes = np.zeros(len(dst) + len(control_dst), np.int32)
-    if len(spelled_dst):  # both lists are in the order of one scan
-        regular_flag = np.zeros(1, bool)
-        is_spelled = np.isin(edge_keys(dst, regular_flag, pos), edge_keys(spelled_dst, regular_flag, spelled_pos))
-        codes[np.flatnonzero(is_spelled)] = spellings.codes[1:]
-    return Edges(
+    edges = Edges(
         np.concatenate((dst, control_dst)),
         np.concatenate((pos, control_pos)),
-        np.concatenate((src, control_src)),
+        np.concatenate((dst + offsets, control_dst + control_offsets)),
         np.concatenate((port, np.full(len(control_dst), CONTROL, np.int32))),
-        Coded(spellings.values, codes),
-    )
+        Coded([""], np.zeros(len(dst) + len(control_dst), np.int32)),
+    ).sorted()
+    if spelled := [entry.split(" ", 2) for arm in regular for entry in json.loads(arm[-1] or "[]")]:
+        consumers, slots, texts = zip(*spelled, strict=True)
+        wanted = edge_keys(ints(map(int, consumers)), np.zeros(1, bool), ints(map(int, slots)))
+        spellings, codes = Coded.of(["", *texts]), edges.spelling.codes
+        codes[np.searchsorted(edge_keys(edges.dst, edges.port == CONTROL, edges.pos), wanted)] = spellings.codes[1:]
+        return replace(edges, spelling=Coded(spellings.values, codes))
+    return edges

@@ -4,7 +4,7 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
@@ -45,7 +45,7 @@ def as_list(column: Column) -> Sequence[Any]:
 
 
 class Session(ABC):
-    """One borrowed connection. Parameters that are lists go with `Syntax.among`."""
+    """One borrowed connection. A statement may have one parameter that is a list, for `Syntax.among`."""
 
     syntax: ClassVar[tuple[Syntax, Syntax]]  # for lists of any length, and for lists of one
 
@@ -69,10 +69,11 @@ class Session(ABC):
         return self.execute(*self.bind(statement, parameters))
 
     def bind(self, statement: Statement, parameters: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        lists = [key for key, value in parameters.items() if type(value) is list]
-        single = all(len(parameters[key]) == 1 for key in lists)
-        for key in lists:
-            parameters[key] = parameters[key][0] if single else self._bind_list(parameters[key])
+        single = True
+        for key, value in parameters.items():
+            if type(value) is list:
+                single = len(value) == 1
+                parameters[key] = value[0] if single else self._bind_list(value)
         return statement.sql(self.syntax[single]), parameters
 
     def write(self, statement: Statement, /, **parameters: Any) -> None:
@@ -188,8 +189,9 @@ class Database(ABC):
         """Rolls back whatever was not committed."""
         reusable = False
         try:
-            with suppress(self.driver_error):
-                reusable = self._pool.owns(session.connection) and self._reset(session.connection)
+            reusable = self._pool.owns(session.connection) and self._reset(session.connection)
+        except self.driver_error:
+            pass  # closing the connection ends its transaction too
         finally:
             self._pool.give(session.connection, reusable)
 

@@ -14,7 +14,8 @@ from gstore.errors import StoreError
 
 _FORK_PATIENCE_SECONDS = 5.0
 
-_state = threading.Condition()
+_lock = threading.RLock()
+_changed = threading.Condition(_lock)
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 _forks_waiting = 0
 
@@ -26,13 +27,13 @@ class Pool:
         self._idle: list[Any] = []
         self._lent: dict[object, int] = {}  # the thread that has each connection
         self._closed = False
-        with _state:
+        with _lock:
             _pools.add(self)
 
     def take(self) -> Any:
-        with _state:
+        with _lock:
             if _forks_waiting and threading.get_ident() not in _borrowers():
-                _state.wait_for(lambda: not _forks_waiting)
+                _changed.wait_for(lambda: not _forks_waiting)
             if self._closed:
                 raise StoreError.of("closed", "the store is closed; graphs, views and nodes need it open")
             ticket = self._idle.pop() if self._idle else object()
@@ -52,7 +53,7 @@ class Pool:
 
     def give(self, connection: Any, reusable: bool | None = True) -> None:
         """Hand a connection back. One that is not `reusable` is closed; None means there is nothing to close."""
-        with _state:
+        with _lock:
             if self._lent.pop(connection, None) is None:  # the parent's, from before a fork
                 return
             if reusable and not self._closed:
@@ -60,10 +61,10 @@ class Pool:
             elif reusable is not None:
                 connection.close()
             if _forks_waiting:
-                _state.notify_all()
+                _changed.notify_all()
 
     def close_idle(self) -> None:
-        with _state:
+        with _lock:
             while self._idle:
                 self._idle.pop().close()
 
@@ -82,9 +83,9 @@ def _borrowers() -> set[int]:
 
 def _before_fork() -> None:
     global _forks_waiting
-    _state.acquire()
+    _lock.acquire()
     _forks_waiting += 1
-    _state.wait_for(lambda: _borrowers() <= {threading.get_ident()}, _FORK_PATIENCE_SECONDS)
+    _changed.wait_for(lambda: _borrowers() <= {threading.get_ident()}, _FORK_PATIENCE_SECONDS)
     for pool in _pools:
         pool.close_idle()
 
@@ -92,13 +93,14 @@ def _before_fork() -> None:
 def _after_fork_in_parent() -> None:
     global _forks_waiting
     _forks_waiting -= 1
-    _state.notify_all()
-    _state.release()
+    _changed.notify_all()
+    _lock.release()
 
 
 def _after_fork_in_child() -> None:
-    global _forks_waiting, _state
-    _forks_waiting, _state = 0, threading.Condition()
+    global _forks_waiting, _lock, _changed
+    _forks_waiting, _lock = 0, threading.RLock()
+    _changed = threading.Condition(_lock)
     for pool in _pools:
         if pool._lent:
             pool._on_inherited(list(pool._lent))

@@ -5,7 +5,8 @@ from functools import cached_property
 from itertools import starmap
 from typing import Any
 
-from sqlalchemy import ClauseElement, bindparam, func, select, union_all
+from sqlalchemy import ClauseElement, bindparam, func, null, select, union_all
+from sqlalchemy import Table as SqlTable
 
 from gstore import limits
 from gstore.errors import StoreError
@@ -26,13 +27,16 @@ from gstore.sql.selects import (
     is_closed,
     is_live,
     is_named,
+    name_id,
     node_columns,
     text_of,
 )
-from gstore.sql.statements import Statement, Syntax, const
+from gstore.sql.statements import Expression, Statement, Syntax, const
 
 _NO_BODY = -1  # the id of a function that has no rows yet
 _LAST_CHARACTER = chr(0x10FFFF)
+_FEW_EDGES = 40
+_NODES_WORTH_A_THREAD = 50_000
 _PATCH_REVISIONS = 2000  # further from a cached table than this, reading afresh is likely quicker
 
 
@@ -55,25 +59,36 @@ def _fanins(syntax: Syntax, control: bool) -> ClauseElement:
     return at_revision(table, select(*edge_columns(table)).where(syntax.among(table.c.dst, "ids")))
 
 
-@Statement
-def _fanouts(syntax: Syntax, control: bool) -> ClauseElement:
-    table, n = edge_table(control), t.nodes.c
+def _consumer_name(table: SqlTable) -> Expression:
+    n = t.nodes.c
     version = select(n.name).where(n.body == BODY, n.id == table.c.dst).correlate(table)
     # An edge's consumer exists at the revision, so it is the live version or else the first one closed after it.
     live = version.where(is_live(t.nodes), n.since <= REVISION)
     closed = version.where(n.until > REVISION, is_closed(t.nodes)).order_by(n.until).limit(const(1)).offset(const(0))
-    consumer = text_of(t.names, func.coalesce(live.scalar_subquery(), closed.scalar_subquery()), BODY)
-    return at_revision(table, select(*edge_columns(table), consumer).where(is_named(syntax, table.c.src)))
+    return text_of(t.names, func.coalesce(live.scalar_subquery(), closed.scalar_subquery()), BODY)
+
+
+@Statement
+def _fanouts(syntax: Syntax, control: bool) -> ClauseElement:
+    table = edge_table(control)
+    return at_revision(table, select(*edge_columns(table), _consumer_name(table)).where(is_named(syntax, table.c.src)))
+
+
+@Statement
+def _around(syntax: Syntax) -> ClauseElement:
+    arms = []
+    for table in (t.regular_edges, t.control_edges):
+        inward = select(*edge_columns(table), null()).where(table.c.dst == bindparam("node"))
+        outward = select(*edge_columns(table), _consumer_name(table)).where(table.c.src == name_id("name"))
+        arms += [*at_revision(table, outward).selects, *at_revision(table, inward).selects]
+    return union_all(*arms).limit(const(_FEW_EDGES + 1)).offset(const(0))
 
 
 @Statement
 def _between(syntax: Syntax) -> ClauseElement:
     arms = []
     for table in (t.regular_edges, t.control_edges):
-        source = (
-            select(t.names.c.id).where(t.names.c.body == BODY, t.names.c.name == bindparam("src")).scalar_subquery()
-        )
-        query = select(*edge_columns(table)).where(table.c.src == source, table.c.dst == bindparam("dst"))
+        query = select(*edge_columns(table)).where(table.c.src == name_id("src"), table.c.dst == bindparam("dst"))
         arms += at_revision(table, query).selects
     return union_all(*arms)
 
@@ -192,6 +207,13 @@ class _BodyReader(BodyReader):
     def fanouts(self, names: Collection[str], control: bool) -> list[tuple[Edge, str]]:
         return [(Edge(*row[:5]), row[5]) for row in self._rows(_fanouts(control), names=list(names))]
 
+    def around(self, node: NodeRow) -> tuple[list[Edge], list[tuple[Edge, str]]] | None:
+        rows = self._rows(_around, node=node.id, name=node.name)
+        if len(rows) > _FEW_EDGES:
+            return None
+        fanouts = [(Edge(*row[:5]), row[5]) for row in rows if row[5] is not None]
+        return [Edge(*row[:5]) for row in rows if row[5] is None], fanouts
+
     def between(self, src: str, dst: int) -> list[Edge]:
         return list(starmap(Edge, self._rows(_between, src=src, dst=dst))) if _storable([src]) else []
 
@@ -222,7 +244,9 @@ class _BodyReader(BodyReader):
                 graph.check_alive()
                 table = table.patched(delta.bodies[self.name], graph.order(self.name))
             else:
-                table = bulk.read_table(graph.reads, graph.graph, self._body, graph.revision, graph.order(self.name))
+                two_threads = graph.reads is graph.database and self.next_id() > _NODES_WORTH_A_THREAD
+                order = graph.order(self.name)
+                table = bulk.read_table(graph.reads, graph.graph, self._body, graph.revision, order, two_threads)
             cache.put(self._body, graph.revision, table)
         self._count = len(table)
         return table

@@ -38,8 +38,15 @@ def has_text(syntax: Syntax, column: Expression, table: Table, test: Callable[[E
     return syntax.within(column, select(table.c.id).where(table.c.body == BODY, test(table.c[t.CONTENT[table][1]])))
 
 
+def name_id(parameter: str) -> Expression:
+    names = t.names.c
+    return select(names.id).where(names.body == BODY, names.name == bindparam(parameter)).scalar_subquery()
+
+
 def is_named(syntax: Syntax, column: Expression) -> Expression:
     """`column` holds the id of one of the parameter `names`."""
+    if syntax.single:
+        return column == name_id("names")
     return has_text(syntax, column, t.names, lambda name: syntax.among(name, "names"))
 
 

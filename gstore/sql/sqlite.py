@@ -22,10 +22,11 @@ from gstore.sql.database import CREATION, Column, Database, Options, Parameters,
 from gstore.sql.statements import Expression, Statement, Syntax
 
 APPLICATION_ID = int.from_bytes(b"gsto")
-_ROWS_PER_INSERT = 500
+_ROWS_PER_INSERT = 200
 _PRAGMAS = """
     PRAGMA synchronous = FULL;  -- NORMAL can lose acknowledged commits when the power fails
     PRAGMA fullfsync = ON;  -- on macOS, fsync alone does not reach the disk
+    PRAGMA secure_delete = OFF;  -- some builds overwrite every freed byte
     PRAGMA cache_size = -65536;
     PRAGMA journal_size_limit = 67108864;  -- a load's log does not stay at its full size
 """

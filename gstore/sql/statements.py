@@ -19,9 +19,9 @@ def const(number: int) -> Expression:
     return literal_column(str(number))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Syntax(ABC):
-    """What differs between engines. With `single`, each list parameter holds one value and is bound as that value."""
+    """What differs between engines. With `single`, the list parameter holds one value and is bound as that value."""
 
     single: bool
 

@@ -20,7 +20,9 @@ from gstore.sql import locks, tables
 from gstore.sql.database import Column, Database, Options, Parameters, Row, Session, as_list
 from gstore.sql.statements import Expression, Statement, Syntax
 
-_ALL_WRITERS = int.from_bytes(b"gstore")  # an advisory lock that every writer shares, and a sweep takes alone
+# Advisory locks belong to a database, which may hold a store in each of its schemas.
+_SCHEMA = "hashtext(current_schema())"
+_ALL_WRITERS = f"{int.from_bytes(b'gsto')}, {_SCHEMA}"  # every writer shares this one, and a sweep takes it alone
 _SWEEP_PATIENCE_SECONDS = 2.0
 _ROWS_WORTH_A_COPY = 20
 _ROWS_WORTH_ANALYZING = 2000
@@ -180,10 +182,10 @@ class PostgresDatabase(Database):
         """Advisory locks are granted in order of arrival. Waiters for a row's lock race anew after each commit."""
         with self.session() as session:
             session.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
-            both = f"SELECT pg_advisory_xact_lock_shared({_ALL_WRITERS}), pg_try_advisory_xact_lock(%s::bigint)"
+            both = f"SELECT pg_advisory_xact_lock_shared({_ALL_WRITERS}), pg_try_advisory_xact_lock(%s::bigint # {_SCHEMA})"
             if not session.execute(both, (self._lock_for(graph),))[0][1]:
                 report(WAITING)
-                session.execute("SELECT pg_advisory_xact_lock(%s::bigint)", (self._lock_for(graph),))
+                session.execute(f"SELECT pg_advisory_xact_lock(%s::bigint # {_SCHEMA})", (self._lock_for(graph),))
             yield session
 
     def _commit(self, session: Session) -> None:

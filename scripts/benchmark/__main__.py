@@ -1,0 +1,137 @@
+"""Measure gstore, and what one would use in its place. Every task runs in a fresh process.
+
+    python scripts/benchmark [--nodes 1000000] [--postgres URL] [--chart FILE] [SUITE ...]
+
+It needs the `bench` extra. Without a SUITE, all but `scale` run.
+"""
+
+import argparse
+import json
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+
+SMALL, MEDIUM = 10_000, 100_000
+# What is compared, our task, the peer's task, and the figure.
+COMPARISONS = [
+    ("load", "load", "ladybug_load", "seconds"),
+    ("load, peak memory", "load", "ladybug_load", "peak MB"),
+    ("size on disk", "load", "ladybug_load", "disk MB"),
+    ("fanouts, cold process", "first_answer", "file_scan", "seconds"),
+    ("node with its edges, warm", "lookup", "ladybug_lookup", "ms each"),
+    ("topological order, cold process", "order", "rustworkx_order", "seconds"),
+    ("frames, cold process", "frames", "rustworkx_order", "seconds"),
+    ("export", "export", "file_rewrite", "seconds"),
+    ("durable one-node edit", "commit", "ladybug_commit", "ms each"),
+]
+Figures = dict[str, float]
+
+
+class Bench:
+    def __init__(self, scratch: Path, nodes: int, postgres: str | None, runs: int) -> None:
+        self.scratch, self.nodes, self.postgres, self.runs = scratch, nodes, postgres, runs
+        self.results: dict[tuple[str, int], Figures] = {}
+        self.ratios: dict[str, float] = {}
+
+    def measure(self, task: str, nodes: int | None = None, runs: int = 1) -> Figures:
+        """The median of some runs of `module.function`, after whatever that needs."""
+        nodes = nodes or self.nodes
+        if (task, nodes) not in self.results:
+            folder = self.scratch / str(nodes)
+            if not folder.exists():
+                folder.mkdir()
+                self.spawn("graph.write", folder, nodes)
+            if not task.endswith("load") and not task.startswith(("peers.file", "peers.rustworkx")):
+                self.measure("peers.ladybug_load" if task.startswith("peers") else "ours.load", nodes)
+            samples = [self.spawn(task, folder, nodes) for _ in range(runs)]
+            self.results[task, nodes] = {key: statistics.median(each[key] for each in samples) for key in samples[0]}
+        return self.results[task, nodes]
+
+    def spawn(self, task: str, folder: Path, nodes: int) -> Figures:
+        command = [sys.executable, Path(__file__).parent, "--task", task, folder, str(nodes), self.postgres or ""]
+        start = time.perf_counter()
+        printed = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+        return {"seconds": time.perf_counter() - start} | json.loads(printed.splitlines()[-1])
+
+    def peers(self) -> Iterator[str]:
+        for title, ours, theirs, figure in COMPARISONS:
+            a, b = (self.measure(task, runs=self.runs)[figure] for task in (f"ours.{ours}", f"peers.{theirs}"))
+            self.ratios[f"{title} ({theirs.partition('_')[0]})"] = a / b
+            yield f"{title:34} {a:9.4g} / {b:<9.4g} {figure:8} = {a / b:.2f} of {theirs}"
+
+    def flat(self) -> Iterator[str]:
+        for task in ("lookup", "commit", "neighbour_diff"):
+            a, b = (self.measure(f"ours.{task}", nodes, self.runs)["ms each"] for nodes in (self.nodes, SMALL))
+            yield f"{task:34} {a:9.4g} / {b:<9.4g} ms each  = {a / b:.2f} of that on {SMALL:,} nodes"
+
+    def scale(self) -> Iterator[str]:
+        for figure in ("seconds", "peak MB", "disk MB"):
+            a, b = (self.measure("ours.load", nodes)[figure] for nodes in (10 * self.nodes, self.nodes))
+            yield f"{'load of ten times the nodes':34} {a:9.4g} / {b:<9.4g} {figure:8} = {a / b:.2f}"
+
+    def listed(self, task: str, nodes: int | None = None) -> Iterator[str]:
+        for title, value in self.measure(task, nodes).items():
+            if title not in ("seconds", "peak MB"):
+                yield f"{title:64} {value:9.4g}"
+
+    def queries(self) -> Iterator[str]:
+        yield from self.listed("ours.queries")
+        yield from self.listed("ours.structure", MEDIUM)
+
+    def edits(self) -> Iterator[str]:
+        yield from self.listed("edits.wide")
+        for nodes in (MEDIUM, self.nodes):
+            yield from (f"{line} on {nodes:,} nodes" for line in self.listed("edits.surgery", nodes))
+
+    def history(self) -> Iterator[str]:
+        yield from self.listed("edits.history", SMALL)
+
+
+def draw_chart(ratios: dict[str, float], path: Path) -> None:
+    from matplotlib import pyplot
+
+    figure, axes = pyplot.subplots(figsize=(7.5, 3.6), layout="constrained")
+    colours = ["#0969da" if ratio <= 1 else "#bf8700" for ratio in ratios.values()]
+    axes.bar_label(axes.barh(list(ratios), list(ratios.values()), 0.6, color=colours), fmt="%.2f", padding=3)
+    axes.axvline(1, color="#57606a", linewidth=0.8, linestyle="--", zorder=0)
+    axes.invert_yaxis()
+    axes.margins(x=0.1)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_xlabel("gstore's cost as a multiple of the peer's; less is better")
+    figure.savefig(path, dpi=110)
+
+
+def run_task(task: str, folder: str, nodes: str, postgres: str) -> None:
+    module, _, function = task.partition(".")
+    figures = getattr(import_module(module), function)(
+        import_module("graph").Setting(Path(folder), int(nodes), postgres)
+    )
+    print(json.dumps({"peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024} | (figures or {})))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help="peers, flat, queries, edits, history or scale")
+    parser.add_argument("--nodes", type=int, default=1_000_000)
+    parser.add_argument("--runs", type=int, default=3, help="for peers and flat, which report the median")
+    parser.add_argument("--postgres", metavar="URL", help="a server on which databases may be made and dropped")
+    parser.add_argument("--chart", type=Path, help="draw the peers suite to this file")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(Path(scratch), args.nodes, args.postgres, args.runs)
+        for suite in args.suites or ["peers", "flat", "queries", "history", "edits"]:
+            print(f"# {suite}")
+            for line in getattr(bench, suite)():
+                print(line, flush=True)
+    if args.chart:
+        draw_chart(bench.ratios, args.chart)
+
+
+if __name__ == "__main__":
+    run_task(*sys.argv[2:]) if sys.argv[1:2] == ["--task"] else main()

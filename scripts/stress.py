@@ -1,0 +1,125 @@
+#!/usr/bin/env python3
+"""Put a new store under many writers, and under SIGKILL. The tests run a short version of both.
+
+scripts/stress.py STORE [--processes 16] [--commits 200] [--rounds 200] [--seed 0]
+"""
+
+import argparse
+import multiprocessing
+import random
+import time
+from collections import Counter
+from itertools import count
+from multiprocessing.connection import Connection
+from multiprocessing.synchronize import Event
+
+import gstore
+from gstore.proto import GraphDef
+
+FORK = multiprocessing.get_context("fork")
+LOADED_NODES = 1500
+
+
+def chain(length: int) -> GraphDef:
+    nodes = [{"name": f"n{i}", "op": "NoOp", "input": [f"^n{i - 1}"] if i else []} for i in range(length)]
+    return GraphDef(node=nodes)
+
+
+def increment(graph: gstore.Graph, worker: int, commits: int) -> float:
+    """Returns the longest wait for the lock."""
+    longest = 0.0
+    for number in range(commits):
+        asked = time.perf_counter()
+        with graph.mutate(f"{worker}.{number}") as m:
+            longest = max(longest, time.perf_counter() - asked)
+            m.set_attr("n0", "count", m.view["n0"].attrs.get("count", 0) + 1)
+    return longest
+
+
+def contend(store: gstore.Store, processes: int, commits: int) -> tuple[float, float]:
+    """Read-modify-write one node from many processes. Returns commits a second, and the longest wait."""
+    graph = store.load("counter", chain(1))
+    with FORK.Pool(processes) as pool:
+        start = time.perf_counter()
+        waits = pool.starmap(increment, [(graph, worker, commits) for worker in range(processes)], chunksize=1)
+        seconds = time.perf_counter() - start
+    assert graph.view()["n0"].attrs["count"] == processes * commits
+    logged = Counter(entry.message for entry in graph.log()[:-1])
+    assert logged == Counter(f"{worker}.{number}" for worker in range(processes) for number in range(commits))
+    return processes * commits / seconds, max(waits)
+
+
+def write_until_killed(store: gstore.Store, label: int, loads: bool, acknowledge: Connection) -> None:
+    """Each commit changes three nodes and an edge, so that half of one would show."""
+    for number in count():
+        if loads:
+            acknowledge.send(store.load(f"loaded-{label}-{number}", chain(LOADED_NODES)).name)
+            continue
+        with store["journal"].mutate(f"{label}.{number}") as m:
+            revision = m.view["n0"].attrs.get("revision", 1) + 1
+            m.set_attr("n0", "revision", revision)
+            m.set_attr("n1", "revision", revision)
+            m.rename(f"tip{revision - 1}", f"tip{revision}")
+        acknowledge.send((m.revision, f"{label}.{number}"))
+
+
+def assert_whole(view: gstore.View) -> None:
+    assert [view[name].attrs.get("revision", 1) for name in ("n0", "n1")] == [view.revision] * 2
+    assert view.topological_order() == ["n0", "n1", f"tip{view.revision}", "last"]
+    assert view["last"].controlling_fanins == (f"tip{view.revision}",)
+
+
+def read_until_stopped(store: gstore.Store, stop: Event) -> None:
+    checked = {"journal"}
+    while not stop.is_set():
+        assert_whole(store["journal"].view())
+        for name in set(store) - checked - {"counter"}:
+            assert len(store[name].view().topological_order()) == LOADED_NODES
+            checked.add(name)
+
+
+def crash(store: gstore.Store, rounds: int, seed: int) -> int:
+    """Kill a writer at random moments, beside a live reader. Returns how many writes were acknowledged."""
+    start = chain(2)
+    start.node.add(name="tip1", op="NoOp", input=["^n1"])
+    start.node.add(name="last", op="NoOp", input=["^tip1"])
+    graph, chance, stop, acknowledged = store.load("journal", start), random.Random(seed), FORK.Event(), []
+    reader = FORK.Process(target=read_until_stopped, args=(store, stop))
+    reader.start()
+    try:
+        for label in range(rounds):
+            receiver, sender = FORK.Pipe(duplex=False)
+            writer = FORK.Process(target=write_until_killed, args=(store, label, label % 2 == 1, sender))
+            writer.start()
+            assert receiver.poll(60), "the writer could not write, so a lock may be stuck"
+            time.sleep(chance.uniform(0, 0.08))
+            writer.kill()
+            writer.join()
+            assert writer.exitcode == -9, "the writer failed by itself"
+            while receiver.poll():
+                acknowledged.append(receiver.recv())
+    finally:
+        stop.set()
+        reader.join()
+    assert reader.exitcode == 0, "the reader saw half of a revision"
+    assert set(acknowledged) <= {*store, *((entry.number, entry.message) for entry in graph.log())}
+    for revision in range(1, graph.head + 1):
+        assert_whole(graph.view(revision))
+    store.verify()
+    return len(acknowledged)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("store")
+    for option, default in (("--processes", 16), ("--commits", 200), ("--rounds", 200), ("--seed", 0)):
+        parser.add_argument(option, type=int, default=default)
+    args = parser.parse_args()
+    with gstore.open(args.store) as store:
+        rate, wait = contend(store, args.processes, args.commits)
+        print(f"{args.processes} x {args.commits} commits, none lost: {rate:.0f} a second, longest wait {wait:.3f} s")
+        print(f"{args.rounds} kills: all {crash(store, args.rounds, args.seed):,} acknowledged writes are there")
+
+
+if __name__ == "__main__":
+    main()

@@ -70,10 +70,10 @@ def assert_whole(view: gstore.View) -> None:
 
 
 def read_until_stopped(store: gstore.Store, stop: Event) -> None:
-    checked = {"journal"}
+    checked: set[str] = set()
     while not stop.is_set():
         assert_whole(store["journal"].view())
-        for name in set(store) - checked - {"counter"}:
+        for name in {name for name in store if name.startswith("loaded-")} - checked:
             assert len(store[name].view().topological_order()) == LOADED_NODES
             checked.add(name)
 

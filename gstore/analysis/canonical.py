@@ -21,7 +21,7 @@ def canonical_order(links: Links, colours: Colours, budget: int) -> Order:
     """`links[a][b]` and `links[b][a]` must determine each other. Raises after about `budget` steps.
 
     >>> canonical_order({7: {8: 0}, 8: {7: 1, 9: 0}, 9: {8: 1}}, {7: 0, 8: 0, 9: 0}, budget=100)
-    [7, 9, 8]
+    [9, 8, 7]
     """
     stack = [_Solver(budget).solve(links, dict(colours), sorted(set(colours.values())))]
     result: Order | None = None

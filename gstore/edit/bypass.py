@@ -104,6 +104,9 @@ class _Bypass:
                 new = edge._replace(**self._data(edge)._asdict()) if through else edge
                 changes.edges.put(edge.key, edge, new)
                 read.add(new.src)
+                if through and through.controls and consumer.op in families.MERGE:
+                    problem = f"the control inputs of {edge.src!r} decide when it feeds the Merge {consumer.name!r}"
+                    raise refusal(self.body, f"{problem}, and on the Merge itself they would not", edge.src)
             if through:
                 waited = through.everything if edge.is_control else through.controls
                 gained |= {name: (was_regular, edge.src) for name, was_regular in waited.items()}

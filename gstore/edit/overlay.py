@@ -142,7 +142,14 @@ class _OverlayBody(BodyReader):
         return max(self._base.next_id(), max(self._delta.nodes, default=-1) + 1)
 
     def next_control_position(self, node: int) -> int:
-        return max(self._base.next_control_position(node), self._last_control.get(node, -1) + 1)
+        """A last position that was emptied is used again, so that removing a control and adding it cancel out."""
+        pos, edges = (
+            max(self._base.next_control_position(node), self._last_control.get(node, -1) + 1),
+            self._delta.edges,
+        )
+        while (node, True, pos - 1) in edges and edges[node, True, pos - 1][1] is None:
+            pos -= 1
+        return pos
 
     def table(self) -> Table:
         """Kept here, and never in the shared cache, since the mutation may yet be rolled back."""

@@ -120,7 +120,8 @@ def _choose(workspace: Workspace, body: str, table: Table, protected: dict[str, 
 
     spare(identity & into(from_switch), "it follows a Switch")
     spare(identity & (into(control) | out_of(control)), "it carries a control edge")
-    spare(identity & out_of(table.is_op(families.MERGE)[edges.dst]), "it feeds a Merge")
+    into_merge = table.is_op(families.MERGE)[edges.dst]
+    spare(identity & out_of(into_merge), "it feeds a Merge")
     spare(into(devices[edges.src] != devices[edges.dst]), "it is on another device than its input")
     spare(fanin * fanout > fanin + fanout, "bypassing it would add edges")
     spare(into(regular & is_call[edges.src]) | out_of(regular & is_call[edges.dst]), "it borders a function call")
@@ -129,10 +130,9 @@ def _choose(workspace: Workspace, body: str, table: Table, protected: dict[str, 
     spare(
         _downstream(table, into(from_switch), chosen) & out_of(control), "it passes a Switch's branch to a control edge"
     )
-    spare(
-        _downstream(table, into(control), chosen) & out_of(is_result),
-        "a function's result cannot wait for its controls",
-    )
+    gains_controls = _downstream(table, into(control), chosen)
+    spare(gains_controls & out_of(is_result), "a function's result cannot wait for its controls")
+    spare(gains_controls & out_of(regular & into_merge), "its controls decide when it feeds a Merge")
     return chosen, reasons
 
 

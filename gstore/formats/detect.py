@@ -12,7 +12,7 @@ from gstore.model import wire
 
 _FIELDS_SAMPLED = 200
 _OP = re.compile(rb"[A-Za-z_][ -~]*")
-_FIRST_WORD = re.compile(r"(?:\s|#[^\n]*\n)*+(\w+)\s*[:{<\[]")
+_FIRST_WORD = re.compile(r"(?:\s|#[^\r\n]*)*+(\w+)\s*[:{<\[]")
 
 
 def text_kind(head: str) -> str | None:

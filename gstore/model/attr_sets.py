@@ -94,9 +94,9 @@ def store(key: str, value: proto.AttrValue, blobs: Blobs) -> Stored:
 
 def _check_depth(key: str, value: proto.AttrValue) -> None:
     level = [value]
-    for _ in range(limits.ATTRIBUTE_DEPTH + 1):
+    for _ in range(limits.ATTRIBUTE_DEPTH):
         level = [inner for outer in level for call in (outer.func, *outer.list.func) for inner in call.attr.values()]
-    if level:
+    if any(inner.HasField("func") or inner.list.func for inner in level):
         raise limits.exceeded(f"attribute {key!r} nests functions more than {limits.ATTRIBUTE_DEPTH} deep")
 
 

@@ -137,7 +137,7 @@ def to_dtype(value: Any) -> DType:
 def to_shape(value: Any) -> Shape:
     if value is None or isinstance(value, Shape):
         return value or Shape(None)
-    if isinstance(value, list | tuple) and all(d is None or (_kind_of(d) == "int" and d >= -1) for d in value):
+    if isinstance(value, list | tuple) and all(d is None or (_kind_of(d) == "int" and -1 <= d < 2**63) for d in value):
         return Shape(None if d is None else int(d) for d in value)
     raise TypeError(f"{value!r:.60} is not a shape, which is a list of sizes with None for an unknown one")
 

@@ -121,7 +121,7 @@ def _stored_values(tensor: proto.TensorProto, dtype: DType, stored: np.dtype[Any
         return np.array(listed, np.int64).astype("<u2").view(stored)
     if stored.kind == "c":
         return np.array(listed, f"<f{stored.itemsize // 2}").view(stored)
-    return np.array(listed, object) if dtype == DType.STRING else np.array(listed).astype(stored)
+    return np.array(listed, np.int64 if stored.itemsize < 4 else stored).astype(stored)  # narrow ones wrap around
 
 
 def _unpack_strings(content: bytes, tensor: proto.TensorProto) -> NDArray[Any]:

@@ -44,7 +44,7 @@ _PATCH_REVISIONS = 2000  # further from a cached table than this, reading afresh
 def _nodes(syntax: Syntax, by: str) -> ClauseElement:
     n, name = t.nodes.c, t.names.c.name
     if by == "prefix":
-        scope = select(t.names.c.id).where(t.names.c.body == BODY, name.between(bindparam("low"), bindparam("high")))
+        scope = select(t.names.c.id).where(t.names.c.body == BODY, name >= bindparam("low"), name <= bindparam("high"))
         test = syntax.within(n.name, scope.order_by(name).limit(bindparam("most")).offset(const(0)))
     elif by == "op":
         test = has_text(syntax, n.op, t.labels, lambda label: syntax.among(label, "ops"))

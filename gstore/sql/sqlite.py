@@ -28,6 +28,7 @@ _PRAGMAS = """
     PRAGMA fullfsync = ON;  -- on macOS, fsync alone does not reach the disk
     PRAGMA secure_delete = OFF;  -- some builds overwrite every freed byte
     PRAGMA cache_size = -65536;
+    PRAGMA mmap_size = 2147418112;  -- reads only; it spares a copy, and the system reads ahead
     PRAGMA journal_size_limit = 67108864;  -- a load's log does not stay at its full size
 """
 _READING_ACTIONS = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}

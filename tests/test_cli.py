@@ -1,0 +1,148 @@
+import json
+import os
+import pty
+import shlex
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+from graphs import EXAMPLE, graph_def, loop
+
+from gstore.cli import main
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GSTORE", raising=False)
+
+    def invoke(line, status=0, stdin=None):
+        result = CliRunner().invoke(main, shlex.split(line), input=stdin, catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return (
+            result.stderr
+            if status and not result.stdout
+            else json.loads(result.stdout)
+            if "--json" in line
+            else result.stdout
+        )
+
+    return invoke
+
+
+@pytest.fixture
+def net(run):
+    assert run(f"load {EXAMPLE} --as net") == "Loaded net with 21 nodes\n"
+
+
+def test_no_reading_command_creates_a_store(run, tmp_path):
+    assert run("list", 1).startswith("error: there is no store at 'gstore.db'")
+    assert run(f"check {EXAMPLE}") == ""
+    assert not list(tmp_path.iterdir())
+
+
+def test_looking(run, net):
+    assert run("list").startswith("net\t1\t21\t")
+    assert "likely inputs\tfeatures  float[?,6]\n" in run("info net")
+    assert run("info net --json")["ops"]["MatMul"] == 2
+    assert run("node net checked --json")["regular_fanouts"] == [{"port": 0, "node": "hidden/MatMul", "index": 0}]
+    assert run("find net 'out*' --attr transpose_a=false") == "output/MatMul\tMatMul\t\n"
+    assert run("trace net output/MatMul probabilities").split() == ["output/MatMul", "output/BiasAdd", "probabilities"]
+    assert run("trace net features --down --depth 1 --json") == ["check/IsFinite", "checked"]
+    assert run("sort net").split()[-1] == "probabilities"
+    assert run("repeats net --size 2 --top 1").startswith("4\t0:Const,1:Identity[i0:o0:0],\t")
+    assert run("draw net --depth 1").startswith("digraph")
+    assert run("sql 'SELECT name FROM v_nodes WHERE op = :op' -p op=Relu --json") == [{"name": "hidden/Relu"}]
+
+
+def test_frames_and_scopes(run):
+    run("load - --as g", stdin=graph_def("x", *loop("l1", "x"), *loop("l2", "x")).SerializeToString())
+    assert run("frames g").splitlines()[1] == "  l1\t7\tl1/enter\tl1/exit\tl1/cond"
+    assert run("frames g l2/body --json") == {"node": "l2/body", "frame": "l2", "parent": ""}
+    assert run("repeats g --scopes --json")[0]["scopes"] == ["l1", "l2"]
+
+
+def test_editing_and_undoing(run, net):
+    assert "- check/Assert/Assert" in run("remove net check/Assert/Assert --dry-run")
+    assert run("remove net check/Assert/Assert -m 'No checks' --author ada") == "Committed net@2\n"
+    assert run("prune net probabilities --json")["report"]["bypassed"][0] == "checked"
+    run("set net features --shape 8,6 --device /cpu:0")
+    run("rename net hidden layer --scope")
+    run("extract net probabilities -i layer/Relu")
+    assert run("diff net --stat") == "0 added, 5 removed, 0 renamed, 1 changed, 0 other\n"
+    assert [entry["message"] for entry in run("log net check/Assert/Assert --author ada --json")] == ["No checks"]
+    assert run("blame net@4 features --json")[2]["revision"] == 4
+    assert "was changed by" in run("set net layer/Relu --op Elu --base 5", 1)
+    run("revert net 6")
+    run("tag net@1 original")
+    run("restore net@original")
+    run("export net out.pb")
+    assert run("diff net@1 out.pb --exit-code") == ""
+    assert run("diff net@1 net@2 --exit-code", 1).startswith("- check/Assert/Assert")
+    assert run("load out.pb --as net --update") == "Nothing changed, so no revision was made\n"
+    assert run("sort net --commit --json") == {"graph": "net", "revision": 9}
+
+
+def test_show_replays_on_another_graph(run, net):
+    run("fork net copy")
+    run("set net hidden/Relu --op LeakyRelu --attr alpha=0.5 --add-control features")
+    run("edit copy -", stdin=json.dumps(run("show net --json")))
+    assert run("diff net copy") == "" != run("diff copy")
+
+
+def test_store_commands(run, net):
+    run("copy backup.db")
+    [entry] = run("--store backup.db verify --json")
+    assert run(f"verify --expect {entry['digest']}") == f"net\t{entry['digest']}\n"
+    run("drop net -m Done")
+    assert run("list --dropped --json")[0]["message"] == "Done"
+
+
+def test_refusals_exit_with_1_and_wrong_usage_with_2(run, net, tmp_path):
+    (tmp_path / "bad.pb").write_bytes(graph_def("a Neg b").SerializeToString())
+    assert "--repair" in run("load bad.pb", 1)
+    assert [each["kind"] for each in run("check bad.pb --json", 1)] == ["missing_fanin", "bad_attr"]
+    assert "gstore database" in run("load gstore.db", 1)
+    assert "not a gstore database" in run("--store bad.pb list", 1)
+    assert "did you mean 'net'" in run("info nett", 1)
+    assert "did you mean 'blame'" in run("blam net", 2)
+    for line in ("set net features", "rename net@1 a b", "revert net", "load -", "find net --attr T"):
+        run(line, 2)
+
+
+def on_a_terminal(*arguments, columns=50):
+    reader, terminal = pty.openpty()
+    environment = os.environ | {"COLUMNS": str(columns), "TERM": "xterm", "NO_COLOR": ""}
+    subprocess.run(
+        [sys.executable, "-m", "gstore", *arguments], stdout=terminal, stderr=terminal, env=environment, check=True
+    )
+    os.close(terminal)
+    with os.fdopen(reader, "rb", buffering=0) as screen:
+        return screen.read(1 << 16).decode()
+
+
+def test_a_terminal_gets_tables_and_colour_but_no_users_escape_codes(run, net):
+    run("rename net features '[red]\x1b]0;x\x07' -m '\x1b[2J[bold]'")
+    shown = on_a_terminal("show", "net", columns=120) + on_a_terminal("log", "net")
+    assert "\x1b[36m> features -> [red]\\x1b]0;x\\x07" in shown and "\\x1b[2J[bold]" in shown and "author" in shown
+    assert "\x1b]0" not in shown and "\x1b[2J" not in shown
+
+
+def test_a_closed_pipe_is_quiet(net):
+    process = subprocess.Popen(
+        [sys.executable, "-m", "gstore", "sort", "net"], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    )
+    process.stdout.close()
+    with process:
+        assert process.stderr.read() == b""
+
+
+def test_help_loads_nothing_heavy():
+    program = "import sys, gstore.cli; assert not {'numpy', 'sqlalchemy', 'rich', 'google.protobuf'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_shell_completes_graph_names(net):
+    environment = {"_GSTORE_COMPLETE": "bash_complete", "COMP_WORDS": "gstore info n", "COMP_CWORD": "2"}
+    assert CliRunner().invoke(main, env=environment, prog_name="gstore").stdout == "plain,net\n"

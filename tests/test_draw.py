@@ -1,0 +1,44 @@
+from xml.etree import ElementTree
+
+import pytest
+from graphs import commit, loop, refused
+
+import gstore
+
+SVG = "{http://www.w3.org/2000/svg}"
+
+
+def texts(drawing):
+    return [element.text for element in ElementTree.fromstring(drawing.svg()).iter(f"{SVG}text")]
+
+
+def test_a_neighbourhood_has_dashed_controls_ports_and_boxed_loops(quick):
+    drawing = quick("far", "x NoOp ^far", *loop("l", "x")).view().draw("l/merge", hops=3)
+    assert {"l/merge", "Merge", "loop l", "far"} <= set(texts(drawing))
+    assert "style=dashed" in str(drawing) and ':1"' in drawing.dot
+    assert drawing.png().startswith(b"\x89PNG") and drawing._repr_svg_() == drawing.svg()
+
+
+@pytest.mark.parametrize("name", ['"];evil[label="', "<b>&amp;</b>", "back\\N\\", "<script>"])
+def test_names_stay_text(quick, name):
+    assert name in texts(quick(f"{name} Op").view().draw())
+
+
+def test_a_hub_is_cut_short_and_a_large_graph_is_folded_or_refused(quick):
+    view = quick("hub", *(f"layer_{i}/{name} Neg hub" for i in range(400) for name in "ab")).view()
+    assert "790 more consumers" in texts(view.draw("hub"))
+    assert {"layer_*", "800 nodes"} <= set(texts(view.draw()))
+    assert set(texts(view.draw(scope="layer_7"))) == {"a", "b", "Neg"}
+    with refused("limit", "401 boxes", "one scope"):
+        view.draw(depth=1)
+
+
+def test_a_diff_is_drawn_in_colour(quick, tmp_path):
+    graph = quick("x", "a Neg x", "y Neg a")
+    commit(graph, ("add_node", "b", "Exp", ["x"]), ("set_fanin", "y", 0, "b"), ("remove", "a"))
+    drawing = graph.diff(1).draw()
+    assert {"Exp (added)", "Neg (removed)", "Neg (changed)", "x"} <= set(texts(drawing))
+    drawing.save(tmp_path / "diff.dot")
+    assert (tmp_path / "diff.dot").read_text() == drawing.dot
+    with pytest.raises(gstore.FormatError):
+        drawing.save(tmp_path / "diff.jpeg")

@@ -1,0 +1,198 @@
+import itertools
+import os
+import resource
+import signal
+import sqlite3
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+import stress
+from graphs import EXAMPLE, commit, graph_def, meta_graph, refused
+
+import gstore
+from gstore.sql.database import Session
+
+only_postgres = [
+    pytest.param("postgres", marks=pytest.mark.skipif("GSTORE_TEST_POSTGRES" not in os.environ, reason="no server"))
+]
+
+
+def test_sigkill_loses_no_acknowledged_write(store):
+    assert stress.crash(store, rounds=8, seed=1) >= 8
+
+
+def before_statement(monkeypatch, wanted, action):
+    """Run `action(session)` ahead of the first statement that `wanted(number, sql)` picks. COPY counts as one."""
+    numbers, done = itertools.count(), []
+
+    def intercept(name):
+        original = getattr(Session, name)
+
+        def method(session, subject, *arguments, **options):
+            if not done and wanted(next(numbers), str(subject)):
+                done.append(True)
+                action(session)
+            return original(session, subject, *arguments, **options)
+
+        monkeypatch.setattr(Session, name, method)
+
+    intercept("execute")
+    intercept("insert")
+
+
+@pytest.mark.parametrize("job", ["load", "commit"])
+def test_a_failure_at_any_statement_changes_nothing(store, monkeypatch, job):
+    graph = store.load("g", meta_graph())
+    before = store.verify()
+
+    def fail(session):
+        if step % 2:
+            raise KeyboardInterrupt
+        session.execute("SELECT no_such_function()")
+
+    for step in itertools.count():
+        with monkeypatch.context() as patch:
+            before_statement(patch, lambda number, _, step=step: number == step, fail)
+            try:
+                if job == "load":
+                    store.load("new", EXAMPLE)
+                else:
+                    commit(
+                        graph, ("set_attr", "y", "k", bytes(999)), ("add_control", "y", "zero"), ("rename", "w", "v")
+                    )
+                break
+            except (gstore.StoreError, KeyboardInterrupt):
+                pass
+        assert store.verify() == before
+    assert step > 20 and store.verify() != before
+
+
+@pytest.mark.parametrize("job", ["load", "commit"])
+def test_a_full_disk_changes_nothing(engine, store, raw, monkeypatch, job):
+    graph = store.load("g", EXAMPLE)
+    before, big = store.verify(), graph_def("a")
+    big.node[0].attr["k"].s = os.urandom(500_000)
+    if engine == "sqlite":
+        before_statement(
+            monkeypatch,
+            lambda _, sql: sql.startswith("BEGIN"),
+            lambda session: session.execute("PRAGMA max_page_count = 1"),
+        )
+    else:  # the server's own error for it, at the moment that it would come
+        raw.execute("CREATE FUNCTION full_disk() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END'")
+        raw.execute("CREATE TRIGGER full_disk BEFORE INSERT ON blob_chunks EXECUTE FUNCTION full_disk()")
+    with refused("full", "nothing was written"):
+        store.load("big", big) if job == "load" else graph.update(big)
+    assert store.verify() == before
+
+
+def test_a_file_size_limit_changes_nothing(tmp_path):
+    def work():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
+        with refused("io"):
+            commit(graph, ("set_attr", "features", "k", os.urandom(900_000)))
+
+    with gstore.open(tmp_path / "s.db") as store:
+        graph = store.load("g", EXAMPLE)
+        child = stress.FORK.Process(target=work)
+        child.start()
+        child.join()
+        assert (child.exitcode, graph.head, list(store.verify())) == (0, 1, ["g"])
+
+
+@pytest.mark.parametrize("engine", only_postgres)
+@pytest.mark.parametrize(("statement", "kind"), [("COMMIT", "unknown_outcome"), ("revisions", "connection")])
+def test_a_lost_connection_says_whether_the_outcome_is_known(load, raw, monkeypatch, statement, kind):
+    def cut(session):
+        raw.execute("SELECT pg_terminate_backend(%s, 5000)", [session.connection.info.backend_pid])
+
+    graph = load("a")
+    before_statement(monkeypatch, lambda _, sql: sql == statement, cut)
+    with refused(kind):
+        commit(graph, ("set_op", "a", "X"))
+    assert commit(graph, ("set_op", "a", "Y")).revision == 2
+
+
+def test_no_message_shows_a_password(tmp_path):
+    for url in (
+        f"postgres://ada:s3cret@/db?host={tmp_path}",
+        f"postgresql:///db?host={tmp_path}&password=s3cret",
+        "postgresql://a:s3cret@x:y/",
+    ):
+        with pytest.raises(gstore.StoreError) as caught:
+            gstore.open(url)
+        assert "s3cret" not in f"{caught.value} {caught.value.__cause__}"
+
+
+def test_a_readonly_store_reads_and_refuses_to_write(target, load):
+    load("a")
+    with gstore.open(target, readonly=True) as store, refused("read_only"):
+        assert list(store["g0"].view()) == ["a"]
+        commit(store["g0"], ("set_op", "a", "X"))
+
+
+def test_a_store_on_read_only_media_opens():
+    def work():
+        if os.getuid() == 0:  # root may write anywhere
+            os.setuid(65534)
+        with gstore.open(path) as store:
+            assert len(store["g"].view().find("hidden/Relu")) == 1
+            with refused("read_only"):
+                commit(store["g"], ("set_op", "features", "X"))
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "s.db")
+        with gstore.open(path) as store:
+            commit(store.load("g", EXAMPLE), ("set_op", "features", "Y"))
+        path.chmod(0o444)
+        Path(folder).chmod(0o555)
+        child = stress.FORK.Process(target=work)
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+
+
+def test_a_file_that_is_not_a_store_is_left_untouched(tmp_path):
+    foreign = sqlite3.connect(tmp_path / "theirs.db")
+    foreign.execute("CREATE TABLE t (x)")
+    foreign.close()
+    (tmp_path / "model.pb").write_bytes(EXAMPLE.read_bytes())
+    (tmp_path / "byte").write_bytes(b"x")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for path in [*before, tmp_path]:
+        with refused("not_a_store"):
+            gstore.open(path)
+    with refused("no_store"):
+        gstore.open(tmp_path / "absent.db", readonly=True)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_newer_format_is_named(store, target, raw):
+    raw.execute("UPDATE alembic_version SET version_num = '9999'")
+    with refused("newer_format", "upgrade gstore"):
+        gstore.open(target)
+
+
+def test_odd_paths_name_the_file_that_they_spell(tmp_path):
+    for name in ("a?b#c %41 é.db", "plain.db"):
+        gstore.open(tmp_path / name).close()
+        assert (tmp_path / name).stat().st_size
+    with gstore.open(f"sqlite:///{tmp_path}/plain.db", create=False) as store:
+        assert len(store) == 0
+
+
+def test_the_sqlite_path_needs_nothing_that_only_posix_has(tmp_path):
+    program = f"""
+import os, sys, sqlalchemy, alembic.command, numpy, getpass, ctypes, concurrent.futures.thread, uuid
+sys.platform, sys.modules["fcntl"] = "win32", None
+del os.register_at_fork, os.fork
+import gstore
+with gstore.open({str(tmp_path / "s.db")!r}).load("g", {str(EXAMPLE)!r}).mutate() as m:
+    m.rename("features", "x")
+assert m.revision == 2
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -1,0 +1,168 @@
+import gzip
+import pickle
+
+import pytest
+from google.protobuf import text_format
+from graphs import EXAMPLE, commit, graph_def, inputs, meta_graph, node, refused, saved_model, with_function
+
+import gstore
+from gstore import proto
+
+POOL = proto.GraphDef.DESCRIPTOR.file.pool
+UNKNOWN_FIELD = b"\xf8\x3e\x07"
+
+
+def odd_graph():
+    graph = with_function()
+    graph.node.extend([node("a:1 Odd x:0 x:01 ^x"), node("'\"é☃ Odd a:1:0", "/gpu:0", big={"s": b"\xff" * 2000})])
+    graph.node[0].experimental_debug_info.original_node_names.append("was")
+    graph.node[0].attr["call"].func.CopyFrom(proto.NameAttrList(name="f", attr={"b": {"i": 1}, "a": {}}))
+    graph.library.gradient.add(function_name="f", gradient_func="unused")
+    graph.library.function.append(graph.library.function[1])
+    graph.library.function[0].node_def.append(node("a Neg a"))  # named like the argument that it reads
+    for message in (graph, graph.node[1], graph.node[0].attr["dtype"], graph.library.function[0]):
+        message.MergeFromString(UNKNOWN_FIELD)
+    return graph
+
+
+@pytest.mark.parametrize("make", [odd_graph, graph_def, proto.GraphDef])
+def test_a_graph_comes_back_equal(store, make):
+    assert store.load("g", make()).view().to_graph_def() == make()
+
+
+@pytest.mark.parametrize("name", ["m.meta", "m.meta.gz", "m.meta.txt"])
+def test_a_meta_graph_comes_back_equal_in_each_form(store, tmp_path, name):
+    store.load("g", meta_graph()).view().export(tmp_path / name)
+    data = (tmp_path / name).read_bytes()
+    data = gzip.decompress(data) if name.endswith(".gz") else data
+    read = (
+        text_format.Parse(data, proto.MetaGraphDef(), descriptor_pool=POOL)
+        if name.endswith(".txt")
+        else proto.MetaGraphDef.FromString(data)
+    )
+    assert read == meta_graph()
+    assert not store["g"].diff(None, tmp_path / name)
+
+
+@pytest.mark.parametrize(("tags", "names"), [(None, 8), ("gpu,train", 1)])
+def test_a_saved_model_comes_back_with_its_files_and_other_meta_graphs(store, tmp_path, tags, names):
+    message = saved_model(tmp_path / "in")
+    view = store.load("g", tmp_path / "in", meta_graph=tags).view()
+    view.export(tmp_path / "out")
+    assert len(view) == names
+    assert proto.SavedModel.FromString((tmp_path / "out/saved_model.pb").read_bytes()) == message
+    assert (tmp_path / "out/variables/variables.index").read_bytes() == b"index"
+    assert (tmp_path / "out/assets").is_dir()
+
+
+def test_the_fingerprint_is_left_out_exactly_when_the_content_differs(store, tmp_path):
+    saved_model(tmp_path / "in")
+    graph, out = store.load("g", tmp_path / "in"), tmp_path / "out"
+    for device, kept in (("/cpu:0", False), ("", True), ("/cpu:1", False)):
+        commit(graph, ("set_device", "y", device))
+        graph.view().export(out)
+        assert (out / "fingerprint.pb").exists() == kept
+        assert graph.update(out) is None
+
+
+def test_equal_content_exports_equal_bytes_whatever_the_order_of_fields(memory, tmp_path):
+    pieces = [
+        proto.NodeDef(**field).SerializeToString()
+        for field in ({"attr": {"b": {"i": 1}}}, {"input": ["x"]}, {"op": "Neg"})
+    ]
+    pieces += [
+        proto.NodeDef(**field).SerializeToString()
+        for field in ({"attr": {"a": {"i": 2}}}, {"name": "y", "device": "d"})
+    ]
+    for number, data in enumerate((b"".join(pieces), proto.NodeDef.FromString(b"".join(pieces)).SerializeToString())):
+        whole = graph_def("x").SerializeToString() + bytes([10, len(data)]) + data
+        memory.load(f"g{number}", whole).view().export(tmp_path / f"{number}.pb.gz")
+    assert (tmp_path / "0.pb.gz").read_bytes() == (tmp_path / "1.pb.gz").read_bytes()
+    assert inputs(memory["g0"].view()) == {"x": "", "y": "x"}
+
+
+def test_a_control_input_listed_twice_comes_out_once(quick):
+    assert inputs(quick("a", "b", "c NoOp ^b ^a ^b").view())["c"] == "^b ^a"
+
+
+FAULTY = ("a", "a", "a Other", "b Neg b ^b", "c Neg ^a a", "d Neg gone:1")
+
+
+def test_every_fault_is_listed_and_nothing_is_stored(store, load):
+    with refused("duplicate_name", "6 faults") as caught:
+        load(*FAULTY)
+    assert {(fault.kind, fault.nodes) for fault in caught.value.faults} == {
+        ("duplicate_name", ("a",)),
+        ("self_loop", ("b",)),
+        ("regular_after_control", ("c",)),
+        ("missing_fanin", ("d", "gone")),
+    }
+    assert pickle.loads(pickle.dumps(caught.value)).faults == caught.value.faults
+    assert store.verify() == {}
+
+
+def test_repair_loads_a_faulty_graph_and_logs_each_repair(load):
+    with pytest.warns(gstore.GraphWarning):
+        graph = load(*FAULTY, repair=True)
+    view = graph.view()
+    assert inputs(view) == {"a": "", "a_1": "", "b": "b/self", "c": "a ^a", "d": "gone:1", "gone": "", "b/self": ""}
+    assert [each.name for each in view.to_graph_def().node] == ["a", "a_1", "b", "c", "d"]
+    assert len(graph.log()[0].edits[0]["repairs"]) == 6
+    with refused("ill_formed", "stands in"):
+        commit(graph, ("set_op", "gone", "Const"))
+    commit(graph, ("add_node", "gone", "Split"))
+    assert not graph.view()["gone"].stand_in
+
+
+def test_a_long_list_of_faults_is_cut_short(quick):
+    with refused("missing_fanin", "30 faults", "and 10 more"):
+        quick(*(f"n{i} Neg gone{i}" for i in range(30)))
+
+
+def test_a_name_is_loaded_only_once(store):
+    store.load("net", EXAMPLE)
+    with refused("exists", "--update"):
+        store.load("net", graph_def("a"))
+    with refused("bad_name"):
+        store.load("a@b", graph_def("a"))
+    with refused("no_graph", "did you mean 'net'"):
+        store["nett"]
+    assert len(store["net"].view()) == 21
+
+
+def test_a_failed_export_leaves_what_was_there(memory, tmp_path):
+    (tmp_path / "out.pbtxt").write_text("precious")
+    with refused("unknown_fields", "binary"):
+        memory.load("g", odd_graph()).view().export(tmp_path / "out.pbtxt")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("out.pbtxt", "precious")]
+
+
+def test_export_does_not_overwrite_a_strangers_folder_or_a_store(tmp_path):
+    saved_model(tmp_path / "in")
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/notes").touch()
+    with gstore.open(tmp_path / "in/s.db") as store:
+        view = store.load("g", tmp_path / "in").view()
+        for target, why in (
+            ("mine", "neither empty"),
+            ("in", "database"),
+            ("in/s.db", "database"),
+            ("no/out", "no folder"),
+        ):
+            with refused("unwritable", why):
+                view.export(tmp_path / target)
+        view.export(tmp_path / "out")
+    assert not list((tmp_path / "out").glob("s.db*"))
+
+
+def test_a_narrower_format_chosen_by_name_is_announced(memory, tmp_path):
+    with pytest.warns(gstore.GraphWarning, match="only that much"):
+        memory.load("g", meta_graph()).view().export(tmp_path / "g.pb")
+    assert proto.GraphDef.FromString((tmp_path / "g.pb").read_bytes()) == meta_graph().graph_def
+
+
+def test_a_load_reports_progress(memory):
+    stages = []
+    with gstore.on_progress(lambda stage, done, total: stages.append(stage)):
+        memory.load("g", EXAMPLE)
+    assert {"Reading nodes", "Storing nodes"} <= set(stages)

@@ -1,0 +1,68 @@
+import pytest
+from graphs import EXAMPLE, FLOAT, commit, node, refused, with_function
+
+import gstore
+
+
+def test_the_views_spell_out_the_head(store, load):
+    graph = load("a Split", node("b Neg a:1 ^a", "/cpu:0", T=FLOAT))
+    commit(graph, ("rename", "b", "it's"), message="Why", author="ada")
+    graph.tag("v1")
+    assert store.sql("SELECT * FROM v_nodes ORDER BY name") == [
+        ("g0", "", "a", "Split", "", 0),
+        ("g0", "", "it's", "Neg", "/cpu:0", 0),
+    ]
+    edges = store.sql("SELECT * FROM v_edges ORDER BY is_control")
+    assert edges.columns == ("graph", "function", "source", "port", "output", "consumer", "input_index", "is_control")
+    assert edges == [("g0", "", "a", 1, None, "it's", 0, 0), ("g0", "", "a", None, None, "it's", None, 1)]
+    assert store.sql("SELECT * FROM v_attrs WHERE node = :name", {"name": "it's"}) == [
+        ("g0", "", "it's", "T", "type", "float")
+    ]
+    when = f"{graph.revision().time:%Y-%m-%dT%H:%M:%SZ}"
+    assert store.sql("SELECT time, author, message FROM v_revisions WHERE revision = ?", [2]) == [(when, "ada", "Why")]
+    assert store.sql("SELECT tag, revision, ':x ? 5%' FROM v_tags WHERE tag LIKE 'v%';") == [("v1", 2, ":x ? 5%")]
+    store.load("f", with_function())
+    assert store.sql("SELECT function, output FROM v_edges WHERE consumer = 'return:ids'") == [("f", "idx:0")]
+
+
+def test_a_query_cannot_write_attach_or_make_files(store, tmp_path):
+    store.load("g", EXAMPLE)
+    before, file = store.verify(), tmp_path / "made"
+    for query in (
+        "DELETE FROM nodes",
+        "SELECT 1; DELETE FROM nodes",
+        "COMMIT; DELETE FROM nodes",
+        "WITH gone AS (DELETE FROM nodes RETURNING id) SELECT * FROM gone",
+        "CREATE TEMP TABLE t (x int)",
+        "PRAGMA journal_mode = DELETE",
+        f"ATTACH '{file}' AS other",
+        f"VACUUM INTO '{file}'",
+        f"COPY (SELECT 1) TO '{file}'",
+        f"SELECT lo_export(lo_from_bytea(0, 'x'), '{file}')",
+        "SELECT :absent",
+    ):
+        with refused("bad_query"):
+            store.sql(query)
+    assert store.verify() == before and not file.exists()
+    assert commit(store["g"], ("rename", "features", "x")).revision == 2
+
+
+def test_a_query_can_be_given_a_time_limit(store):
+    with refused("limit"):
+        store.sql("WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n", timeout=0.05)
+
+
+def test_a_copy_has_the_whole_history_and_goes_on(store, other_engine, new_target):
+    graph, target = store.load("g", EXAMPLE), new_target(other_engine)
+    commit(graph, ("prune", ["probabilities"]))
+    graph.tag("v1")
+    graph.fork("gone")
+    store.drop("gone")
+    store.copy(target)
+    with gstore.open(target) as copy:
+        assert (copy.verify(), copy["g"].log(), copy.dropped()) == (store.verify(), graph.log(), store.dropped())
+        assert copy["g"].view("v1").to_graph_def() == graph.view().to_graph_def()
+        copy.load("more", with_function())
+        assert list(copy.verify()) == ["g", "more"]
+    with refused("exists"):
+        store.copy(target)

@@ -1,0 +1,74 @@
+import pytest
+from graphs import commit, meta_graph, refused, with_function
+
+from gstore.sql.tables import metadata
+
+
+@pytest.fixture
+def filled(store):
+    graph = store.load("g", meta_graph())
+    commit(graph, ("rename", "w", "v"), ("set_attr", "y", "k", bytes(999)))
+    commit(graph, ("set_device", "loss", "/cpu:0"))
+    graph.tag("v1")
+    store.load("gone", with_function())
+    store.drop("gone")
+    return store
+
+
+def changed(value):
+    return value + {int: 1000, str: "x", bytes: b"x"}[type(value)]
+
+
+@pytest.mark.parametrize("table", metadata.tables.values(), ids=str)
+def test_changing_adding_or_deleting_any_row_is_noticed(engine, filled, raw, table):
+    mark, columns = "?" if engine == "sqlite" else "%s", table.c.keys()
+    rows = raw.execute(f"SELECT {', '.join(columns)} FROM {table.name} ORDER BY 1, 2").fetchall()
+
+    def insert(row):
+        raw.execute(f"INSERT INTO {table.name} ({', '.join(columns)}) VALUES ({', '.join([mark] * len(row))})", row)
+
+    def delete(row):
+        raw.execute(f"DELETE FROM {table.name} WHERE {' AND '.join(f'{name} = {mark}' for name in columns)}", row)
+
+    def assert_noticed():
+        with refused("altered"):
+            filled.verify()
+
+    for row in {rows[0], rows[-1]}:
+        delete(row)
+        assert_noticed()
+        for at in range(len(row)):
+            insert(other := (*row[:at], changed(row[at]), *row[at + 1 :]))
+            assert_noticed()
+            delete(other)
+        insert(row)
+    last_key = columns.index(table.primary_key.columns.keys()[-1])
+    texts = {at for at, name in enumerate(columns) if name in ("name", "label")}  # some are unique
+    insert(extra := tuple(changed(value) if at in {last_key, *texts} else value for at, value in enumerate(rows[0])))
+    assert_noticed()
+    delete(extra)
+    filled.verify()
+
+
+@pytest.mark.parametrize(
+    ("tampering", "revision"),
+    [
+        ("UPDATE revisions SET author = 'eve' WHERE number = 2", 2),
+        ("UPDATE nodes SET device = 0 WHERE since = 3", 3),
+        ("DELETE FROM blob_chunks WHERE length(data) BETWEEN 999 AND 1010", 2),
+    ],
+)
+def test_the_first_altered_revision_is_named(filled, raw, tampering, revision):
+    raw.execute(tampering)
+    with refused("altered", f"revision {revision} of graph 'g'"):
+        filled.verify()
+
+
+def test_a_digest_kept_elsewhere_must_still_be_in_the_chain(filled):
+    kept = filled.verify()["g"]
+    commit(filled["g"], ("set_op", "y", "Add"))
+    assert filled.verify(kept)["g"] == filled["g"].revision().digest != kept
+    filled.drop("g")
+    filled.load("g", meta_graph())
+    with refused("altered", "no revision has the digest"):
+        filled.verify(kept)

@@ -92,7 +92,7 @@ def test_bypass_forwards_regular_and_control_fanins(load):
     [
         (["s Switch x x", "n Identity s:1", "y Const ^n"], "which branch"),
         (["s Switch x x", "n Identity s:1", "one Const ^n", "y Neg n"], "which branch"),
-        (["c", "n Identity x ^c", "y Merge n x"], "Merge"),
+        (["s Switch x x", "pivot Identity s", "n Identity x ^pivot", "y Merge n x"], "Merge"),
         (["n Mul x x", "y Neg n"], "2 regular inputs"),
         ([node("n Cast x", SrcT=FLOAT, DstT=INT), "y Neg n"], "turns float into int32"),
         (["n Enter x", "y Neg n"], "break its loop"),

@@ -1,5 +1,6 @@
 """Forwarding the fanins of some nodes to their fanouts, and removing them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
@@ -96,6 +97,12 @@ class _Bypass:
             raise refusal(self.body, f"{row.name!r} turns {gets} into {gives}, so its consumers need it", row.name)
         return data[port]
 
+    def _has_pivot(self, names: Iterable[str]) -> bool:
+        """A pivot is the Identity behind a Switch. Its control edges hold other nodes in its branch."""
+        identities = [self.sources[name].id for name in names if self.sources[name].op == "Identity"]
+        read = self.reader.named({edge.src for edge in self.reader.fanins(identities, False)})
+        return any(row.op in families.SWITCH for row in read)
+
     def _forward(self, step: Delta, consumer: NodeRow, edges: list[Edge]) -> None:
         changes, read, gained = step.bodies[self.body], set(), dict[str, tuple[bool, str]]()
         for edge in edges:
@@ -104,7 +111,7 @@ class _Bypass:
                 new = edge._replace(**self._data(edge)._asdict()) if through else edge
                 changes.edges.put(edge.key, edge, new)
                 read.add(new.src)
-                if through and through.controls and consumer.op in families.MERGE:
+                if through and consumer.op in families.MERGE and self._has_pivot(through.controls):
                     problem = f"the control inputs of {edge.src!r} decide when it feeds the Merge {consumer.name!r}"
                     raise refusal(self.body, f"{problem}, and on the Merge itself they would not", edge.src)
             if through:

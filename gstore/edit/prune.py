@@ -130,9 +130,9 @@ def _choose(workspace: Workspace, body: str, table: Table, protected: dict[str, 
     spare(
         _downstream(table, into(from_switch), chosen) & out_of(control), "it passes a Switch's branch to a control edge"
     )
-    gains_controls = _downstream(table, into(control), chosen)
-    spare(gains_controls & out_of(is_result), "a function's result cannot wait for its controls")
-    spare(gains_controls & out_of(regular & into_merge), "its controls decide when it feeds a Merge")
+    spare(_downstream(table, into(control), chosen) & out_of(is_result), "a function's result cannot wait for controls")
+    in_a_branch = into(control & (table.is_op({"Identity"}) & into(from_switch))[edges.src])
+    spare(_downstream(table, in_a_branch, chosen) & out_of(regular & into_merge), "it passes a branch to a Merge")
     return chosen, reasons
 
 

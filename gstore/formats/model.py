@@ -36,7 +36,7 @@ class Model:
 
     def title(self, verb: str) -> str:
         """A default message for the log."""
-        source = Path(self.origin["file"]).name if "file" in self.origin else f"a {self.origin['format']}"
+        source = Path(self.origin["file"]).absolute().name if "file" in self.origin else f"a {self.origin['format']}"
         return f"{verb} {printable(source)}"
 
     def log_edit(self, verb: str) -> dict[str, object]:

@@ -46,7 +46,7 @@ def read_model(
     if parts.FINGERPRINT in model.parts and all(fault.kind == "missing_fanin" for fault in model.faults):
         contents = Contents.of(model)
         model.add_part(parts.FINGERPRINTED, contents.content_digest(contents.message(SAVED_MODEL)))
-    model.origin = {"format": found} | ({"file": str(path.absolute())} if path else {})
+    model.origin = {"format": found} | ({"file": str(path)} if path else {})
     return model
 
 

@@ -1,0 +1,117 @@
+#!/usr/bin/env python3
+"""Write a store of the current format to tests/formats, with what it must give in every later release."""
+
+import gzip
+import hashlib
+import json
+import os
+import sys
+import tempfile
+import warnings
+from contextlib import chdir
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import gstore
+from gstore.sql.migrate import FORMATS
+
+TESTS = Path(__file__).resolve().parent.parent / "tests"
+
+
+def contents(store: gstore.Store) -> dict[str, Any]:
+    """Each revision's log entry and the hash of each file that it exports, and what the SQL views show."""
+    found: dict[str, Any] = {"digests": store.verify(), "dropped": [name for name, _ in store.dropped()]}
+    for name, graph in store.items():
+        found[f"{name} tags"], found[f"{name} origin"] = graph.tags, graph.forked_from
+        for entry in graph.log():
+            with tempfile.TemporaryDirectory() as folder:
+                graph.view(entry.number).export(Path(folder, "out"))
+                files = [
+                    (path.relative_to(folder).as_posix(), path.read_bytes())
+                    for path in Path(folder).rglob("*")
+                    if path.is_file()
+                ]
+            found[f"{name}@{entry.number}"] = [
+                entry.message,
+                short_hash((entry.time.isoformat(), entry.author, entry.edits)),
+                short_hash(sorted(files)),
+            ]
+    for query in (
+        "graph, function, name, op, device FROM v_nodes",
+        "graph, source, port, consumer FROM v_edges",
+        "node, key, value FROM v_attrs",
+    ):
+        found[query] = short_hash(sorted(map(repr, store.sql(f"SELECT {query}"))))
+    return found
+
+
+def short_hash(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+
+
+def fill(store: gstore.Store) -> None:
+    from graphs import EXAMPLE, commit, graph_def, loop, saved_model, with_function
+
+    net = store.load("net", EXAMPLE.read_bytes())
+    net.tag("original")
+    for number in range(30):
+        values = [
+            number,
+            number / 7,
+            f"é\0{number}",
+            np.arange(number * 10),
+            gstore.Shape([None, number]),
+            [gstore.DType.HALF],
+        ]
+        edits = [
+            ("add_node", f"extra/{number}", "Custom", ["hidden/Relu:1", "^features"]),
+            ("set_attr", "checked", f"_{number % 9}", values[number % 6]),
+        ]
+        commit(net, *edits, *[("remove", f"extra/{number - 2}")] * (number % 3 == 2), message=f"Step {number}")
+    for edit in [
+        ("rename_scope", "hidden", "layer"),
+        ("sort",),
+        ("remove", "check/Assert/Assert"),
+        ("prune", ["probabilities"]),
+    ]:
+        commit(net, edit, message=edit[0])
+    net.revert(net.head)
+    net.restore(10)
+    net.fork("fork", "original").update(net.view(20).to_graph_def())
+
+    calling = store.load("functions", with_function())
+    with calling.mutate("Inside a function") as m:
+        m.function("f").set_op("relu", "Neg")
+        m.function("f").remove("effect")
+    commit(calling, ("extract", ["call"]))
+    commit(
+        store.load("repaired", graph_def("a Neg gone:0 ^b", "b", *loop("l", "a")), repair=True),
+        ("add_node", "gone", "Const"),
+    )
+    saved_model(Path("model"))
+    saved = store.load("saved", "model")
+    commit(saved, ("rename", "w", "weights"), ("set_shape", "x", [None]))
+    saved.restore(1)
+    net.fork("dropped")
+    store.drop("dropped")
+
+
+def main() -> None:
+    target = TESTS / f"formats/{FORMATS[-1]}.db.gz"
+    if target.exists():
+        sys.exit(f"{target.name} exists, and a released format's store never changes")
+    sys.path.insert(0, str(TESTS))
+    warnings.simplefilter("ignore", gstore.GraphWarning)
+    os.environ["GSTORE_AUTHOR"] = "fixture"
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        with gstore.open("store.db") as store:
+            fill(store)
+            lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in contents(store).items())
+            target.with_name(f"{FORMATS[-1]}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        target.write_bytes(gzip.compress(Path("store.db").read_bytes(), mtime=0))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""The manual's examples run, and it covers the whole interface."""
+
+import doctest
+import os
+import re
+import subprocess
+import sys
+
+import click
+import pytest
+from graphs import ROOT
+
+import gstore
+from gstore.cli import main
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(sh|pycon)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GSTORE", raising=False)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    names = {}
+    for language, code in BLOCK.findall(page.read_text()):
+        if language == "sh":
+            script = f'gstore() {{ "{sys.executable}" -m gstore "$@"; }}\n{code}'
+            done = subprocess.run(["bash", "-e", "-c", script], capture_output=True, text=True)
+            assert done.returncode == 0, done.stderr
+        else:
+            example = doctest.DocTestParser().get_doctest(code, names, page.name, str(page), 0)
+            assert doctest.DocTestRunner().run(example, clear_globs=False).failed == 0
+            names = example.globs
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_every_public_name_and_kind_of_error_is_documented():
+    manual = "".join(page.read_text() for page in PAGES)
+    source = "".join(file.read_text() for file in (ROOT / "gstore").rglob("*.py"))
+    kinds = {kind.removeprefix("no_") for kind in re.findall(r'Error\.of\(\s*"(\w+)"', source)}
+    assert [word for word in [*gstore.__all__, *kinds] if not re.search(rf"[`._]{word}\b", manual)] == []
+
+
+def test_the_command_reference_is_the_help():
+    page, root = (
+        ROOT / "docs/commands.md",
+        click.Context(main, info_name="gstore", **main.context_settings, terminal_width=100),
+    )
+    contexts = [root, *(click.Context(command, root, name) for name, command in main.commands.items())]
+    assert all("Example: gstore" in context.get_help() for context in contexts[1:])
+    introduction = page.read_text().partition("-->\n")[0] + "-->\n"
+    expected = introduction + "".join(f"\n## {each.command_path}\n\n```\n{each.get_help()}\n```\n" for each in contexts)
+    if os.environ.get("UPDATE_RECORDS"):
+        page.write_text(expected)
+    assert page.read_text() == expected, "run UPDATE_RECORDS=1 scripts/test"

@@ -1,0 +1,55 @@
+"""A store written by any release opens whole in this one."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+import sqlalchemy
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from graphs import commit
+from make_format_fixture import contents
+
+import gstore
+from gstore.sql.migrate import FORMATS, scripts_folder
+from gstore.sql.tables import metadata
+
+FIXTURES = Path(__file__).with_name("formats")
+
+
+@pytest.mark.parametrize("version", FORMATS)
+def test_a_released_store_opens_verifies_and_exports_unchanged(version, tmp_path, target):
+    (tmp_path / "old.db").write_bytes(gzip.decompress((FIXTURES / f"{version}.db.gz").read_bytes()))
+    expected = json.loads((FIXTURES / f"{version}.json").read_text())
+    with gstore.open(tmp_path / "old.db") as old:
+        assert contents(old) == expected
+        old.copy(target)
+    with gstore.open(target) as moved:
+        assert contents(moved) == expected
+        commit(moved["saved"], ("rename", "y", "z"))
+        moved.verify(expected["digests"]["saved"])
+
+
+def test_the_known_formats_are_the_migrations():
+    assert [script.revision for script in ScriptDirectory(str(scripts_folder())).walk_revisions()] == list(FORMATS)[
+        ::-1
+    ]
+
+
+def test_the_migrations_give_the_schema_that_the_statements_expect(engine, store, target):
+    url = f"sqlite:///{target}" if engine == "sqlite" else target.replace("postgresql:", "postgresql+psycopg:")
+    with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        inspector = sqlalchemy.inspect(connection)
+        for name, table in metadata.tables.items():  # Alembic compares neither keys nor partial indexes
+            assert inspector.get_pk_constraint(name)["constrained_columns"] == table.primary_key.columns.keys()
+            made = {
+                i["name"]: i.get("dialect_options", {}).get(f"{connection.dialect.name}_where")
+                for i in inspector.get_indexes(name)
+            }
+            declared = {index.name: index.dialect_options["sqlite"]["where"] for index in table.indexes}
+            assert {key: str(where).strip("()") for key, where in made.items()} == {
+                key: str(where) for key, where in declared.items()
+            }

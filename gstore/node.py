@@ -1,6 +1,6 @@
 """One node of a view."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ from gstore.model import attr_sets, attr_values, inputs
 from gstore.model.attr_sets import ReadBlob
 from gstore.model.inputs import CONTROL, Input
 from gstore.model.reader import BodyReader
-from gstore.model.rows import Edge, NodeRow
+from gstore.model.rows import Around, Edge, NodeRow
 from gstore.model.summaries import summarise
 from gstore.ops.registry import Ops
 from gstore.values import DType, Fanin, Fanout
@@ -19,8 +19,11 @@ from gstore.values import DType, Fanin, Fanout
 class Siblings:
     """Nodes that were fetched together. The first question about one's edges answers it for all, in one query."""
 
-    def __init__(self, ops: Ops, body: BodyReader, owner: object, rows: list[NodeRow]) -> None:
-        self.ops, self.body, self.owner, self.rows = ops, body, owner, rows
+    def __init__(
+        self, ops: Ops, body: BodyReader, owner: object, rows: list[NodeRow], edges: Callable[[], Around] | None = None
+    ) -> None:
+        """`edges` gives them without a query, where the body's table is at hand."""
+        self.ops, self.body, self.owner, self.rows, self._edges = ops, body, owner, rows, edges
         self._fanins: dict[bool, dict[int, list[Edge]]] = {}
         self._fanouts: dict[bool, dict[str, list[tuple[Edge, str]]]] = {}
 
@@ -43,7 +46,9 @@ class Siblings:
         return self._fanouts[control].get(row.name, [])
 
     @cached_property
-    def _around(self) -> tuple[list[Edge], list[tuple[Edge, str]]] | None:
+    def _around(self) -> Around | None:
+        if self._edges:
+            return self._edges()
         return self.body.around(self.rows[0]) if len(self.rows) == 1 else None
 
     @cached_property
@@ -127,23 +132,26 @@ class Node:
         siblings = self._siblings
         edges = siblings.fanins(self._row, False)
         if not self._in_function:
-            return tuple(Fanin(edge.src, edge.port) for edge in edges)
+            return tuple([Fanin(edge.src, edge.port) for edge in edges])
         return tuple(Fanin(e.src, self._port(siblings.sources[e.src], e.input), e.spelling[1:] or None) for e in edges)
 
     @property
     def controlling_fanins(self) -> tuple[str, ...]:
-        return tuple(edge.src for edge in self._siblings.fanins(self._row, True))
+        return tuple([edge.src for edge in self._siblings.fanins(self._row, True)])
 
     @property
     def regular_fanouts(self) -> tuple[Fanout, ...]:
         """By output port."""
         found = self._siblings.fanouts(self._row, False)
-        fanouts = (Fanout(self._port(self._row, edge.input), consumer, edge.pos) for edge, consumer in found)
-        return tuple(sorted(fanouts, key=lambda fanout: fanout.port or 0))
+        if self._in_function:
+            fanouts = [Fanout(self._port(self._row, edge.input), consumer, edge.pos) for edge, consumer in found]
+        else:
+            fanouts = [Fanout(edge.port, consumer, edge.pos) for edge, consumer in found]
+        return tuple(sorted(fanouts, key=lambda fanout: fanout.port or 0) if len(fanouts) > 1 else fanouts)
 
     @property
     def controlled_fanouts(self) -> tuple[str, ...]:
-        return tuple(consumer for _, consumer in self._siblings.fanouts(self._row, True))
+        return tuple([consumer for _, consumer in self._siblings.fanouts(self._row, True)])
 
     def has_fanin(self, tensor: str) -> bool:
         """Whether this node reads "x" or "x:1", or waits for "^x"."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -105,7 +106,10 @@ class View(Mapping[str, Node]):
     def _all_nodes(self) -> Iterator[Node]:
         table = self._body.table()
         for start in range(0, len(table), _NODES_PER_QUERY):
-            yield from self._nodes(table.rows(np.arange(start, min(start + _NODES_PER_QUERY, len(table)))))
+            stop = min(start + _NODES_PER_QUERY, len(table))
+            rows, edges = table.rows(np.arange(start, stop)), partial(table.around, start, stop)
+            siblings = Siblings(self._ops, self._body, self._place, rows, edges)
+            yield from (Node(siblings, row) for row in rows)
 
     def find(
         self,

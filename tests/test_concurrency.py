@@ -98,13 +98,13 @@ def test_a_child_forked_inside_a_mutation_cannot_harm_it(engine, load):
 
 def test_a_writer_waits_and_gives_up_while_readers_go_on(target, load):
     graph, stages = load("a"), []
-    with gstore.open(target, timeout=0.05) as impatient:
-        with held_by_another_thread(graph), gstore.on_progress(lambda stage, *_: stages.append(stage)):
-            assert graph.view()["a"].op == "NoOp"
-            with refused("busy"):
-                commit(impatient[graph.name], ("set_op", "a", "Late"))
-            with refused("missing_fanin"):  # a file is checked before any lock is taken
-                impatient.load("bad", graph_def("a Neg b"))
+    listening = gstore.on_progress(lambda stage, *_: stages.append(stage))
+    with gstore.open(target, timeout=0.05) as impatient, held_by_another_thread(graph), listening:
+        assert graph.view()["a"].op == "NoOp"
+        with refused("busy"):
+            commit(impatient[graph.name], ("set_op", "a", "Late"))
+        with refused("missing_fanin"):  # a file is checked before any lock is taken
+            impatient.load("bad", graph_def("a Neg b"))
     assert "Waiting for another writer" in stages
     assert commit(graph, ("set_op", "a", "Next")).revision == 3
 

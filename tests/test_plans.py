@@ -19,12 +19,12 @@ def everyday_work(graph):
     view = graph.view(graph.head - 1)
     node = view["n6"]
     node.regular_fanins, node.regular_fanouts, node.has_fanin("n5"), view.ancestors("n9", depth=3), view.find("n12*")
-    [(each.regular_fanins, each.controlled_fanouts) for each in view.find(op="Rare")]
+    [(each.regular_fanins, each.controlled_fanouts) for each in view.find("n299?")]
     graph.log("five"), graph.blame("n6"), graph.diff(graph.head - 1), graph.revert(graph.head)
 
 
 def chain(length):
-    return graph_def("n0 Rare", "n1 Rare", *(f"n{i} Neg n{i - 1} ^n{i - 2}" for i in range(2, length)))
+    return graph_def("n0", "n1", *(f"n{i} Neg n{i - 1} ^n{i - 2}" for i in range(2, length)))
 
 
 def test_hot_statements_use_an_index(engine, store, raw, statements):

@@ -1,4 +1,3 @@
-import pytest
 from graphs import EXAMPLE, FLOAT, commit, node, refused, with_function
 
 import gstore

@@ -34,7 +34,7 @@ def matcher(pattern: str | None) -> Callable[[str], object]:
 def find(
     ops: Ops, body: str, name: str | None, op: str | None, device: str | None, attrs: Mapping[str, Any]
 ) -> list[NodeRow]:
-    """Matching nodes in graph order. A name's fixed start or an exact op uses an index; otherwise this is a scan."""
+    """In graph order. A name's fixed start uses an index, an exact op a scan in the engine, and the rest the table."""
     reader = ops.graph.body(body)
     prefix = _WILDCARD.split(name or "")[0]
     exact_op = None if op is None or _WILDCARD.search(op) else [op]

@@ -3,13 +3,18 @@
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn
 
+import numpy as np
+
 from gstore.errors import StoreError
 from gstore.model import parts
 from gstore.model.blobs import Blobs
+from gstore.model.inputs import CONTROL
 from gstore.model.reader import BodyReader, GraphReader
 from gstore.model.rows import BodyDelta, Changes, Delta, Edge, NodeRow, Reference
-from gstore.model.table import Table
+from gstore.model.table import Table, ints, pick
 from gstore.sql.reads import RevisionReader
+
+_MANY_NAMES = 5000
 
 
 class Overlay(GraphReader):
@@ -121,11 +126,23 @@ class _OverlayBody(BodyReader):
         return self._unchanged_edges(self._base.fanins(ids, control)) + opened
 
     def fanouts(self, names: Collection[str], control: bool) -> list[tuple[Edge, str]]:
-        found = [fanout for fanout in self._base.fanouts(names, control) if fanout[0].key not in self._delta.edges]
+        if len(names) > _MANY_NAMES and len(names) > self._base.next_id() // 10:
+            found = self._surviving_fanouts(names, control)
+        else:
+            found = [fanout for fanout in self._base.fanouts(names, control) if fanout[0].key not in self._delta.edges]
         opened = [edge for edge in self._by_src.rows(names) if edge.is_control == control]
         ids = {edge.dst for edge in opened} | {edge.dst for edge, _ in found if edge.dst in self._delta.nodes}
         current = {row.id: row.name for row in self.numbered(ids)}
         return [(edge, current.get(edge.dst, name)) for edge, name in found + [(edge, "") for edge in opened]]
+
+    def _surviving_fanouts(self, names: Collection[str], control: bool) -> list[tuple[Edge, str]]:
+        """For much of a graph at once. Edges into removed nodes, which are then most, never become rows."""
+        table, removed = self._base.table(), ints(number for number, (_, new) in self._delta.nodes.items() if not new)
+        is_source = np.fromiter(map(set(names).__contains__, table.names), bool, len(table))
+        edges = table.edges
+        wanted = is_source[edges.src] & ((edges.port == CONTROL) == control) & ~np.isin(table.ids, removed)[edges.dst]
+        found = zip(table.edge_rows(wanted), pick(table.names, edges.dst[wanted]), strict=True)
+        return [fanout for fanout in found if fanout[0].key not in self._delta.edges]
 
     def between(self, src: str, dst: int) -> list[Edge]:
         opened = [edge for edge in self._by_dst.rows([dst]) if edge.src == src]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,8 @@ class NodeList:
         self.faults: list[Fault] = []
         self.repairs: list[Fault] = []
         # Names and inputs share their numbers, so most inputs need no parsing to find their node.
-        self._texts, self._ops, self._tails = numbering(), numbering(), numbering()
+        self._texts: dict[bytes, int] = {}
+        self._ops, self._tails = numbering(), numbering()
         self._split_tails: dict[bytes, tuple[bytes, bytes]] = {}
         self._batches: list[list[Ints]] = []
         self._stand_ins: dict[int, StandIn] = {}
@@ -44,11 +46,14 @@ class NodeList:
         self._add(Fields([name.encode()], [op.encode()], [r.encode() for r in reads], ints([len(reads)]), [rest]))
 
     def _add(self, fields: Fields) -> None:
-        columns = fields.names, fields.ops, fields.tails, fields.inputs
-        numberings = self._texts, self._ops, self._tails, self._texts
-        coded = [ints(map(numbers.__getitem__, each)) for numbers, each in zip(numberings, columns, strict=True)]
-        self._batches.append([*coded, fields.input_counts])
+        names, reads = self._number(fields.names), self._number(fields.inputs)
+        ops, tails = ints(map(self._ops.__getitem__, fields.ops)), ints(map(self._tails.__getitem__, fields.tails))
+        self._batches.append([names, ops, tails, reads, fields.input_counts])
         self._count += len(fields.names)
+
+    def _number(self, texts: list[bytes]) -> Ints:
+        """Each new text gets the next number, with no call into Python for any of them."""
+        return np.fromiter(map(self._texts.setdefault, texts, map(len, repeat(self._texts))), np.int32, len(texts))
 
     def _is_used(self, text: str) -> bool:
         return text.encode() in self._texts
@@ -71,7 +76,8 @@ class NodeList:
         holders[name_codes[::-1]] = np.arange(len(names))[::-1]  # of two nodes with one name, the first
         holders[name_codes[stand_ins == StandIn.NO][::-1]] = np.flatnonzero(stand_ins == StandIn.NO)[::-1]
         dst = np.repeat(np.arange(len(names), dtype=np.int32), counts)
-        edges, missing = self._resolve(texts, holders, shadowed, dst, used)
+        joined = "".join(names)
+        edges, missing = self._resolve(texts, holders, shadowed, dst, used, odd_names=":" in joined or "^" in joined)
         sets = [attr_sets.from_wire(rest, blobs) for rest in rests.values]
         columns = Coded(op_texts, ops), devices, Coded(sets, rests.codes)
         table = Table(np.arange(len(names), dtype=np.int32), names, *columns, stand_ins, edges)
@@ -100,25 +106,29 @@ class NodeList:
         return shadowed
 
     def _resolve(
-        self, texts: list[str], holders: Ints, shadowed: dict[str, int], dst: Ints, used: Ints
+        self, texts: list[str], holders: Ints, shadowed: dict[str, int], dst: Ints, used: Ints, odd_names: bool
     ) -> tuple[Edges, dict[str, int]]:
-        """Edges in file order. Names that no node has are numbered from the end of the table."""
+        """Edges in file order. Names that no node has are numbered from the end of the table.
+
+        An input that is some node's whole name needs no parsing, unless there are `odd_names` that look like inputs.
+        """
         missing, spellings = numbering(), numbering()
         src, port, spelling = (
             holders.copy(),
             np.zeros(len(texts), np.int32),
             np.full(len(texts), spellings[""], np.int32),
         )
-        joined = "".join(pick(texts, np.flatnonzero(holders >= 0)))
-        needs_parsing = (holders < 0) | (":" in joined or "^" in joined or bool(shadowed))
-        for code in np.flatnonzero(needs_parsing & (np.bincount(used, minlength=len(texts)) > 0)).tolist():
-            read = inputs.parse(texts[code], bool(self.function))
-            known = self._texts.get(read.src.encode())
-            holder = -1 if known is None else holders[known]
+        needs_parsing = (holders < 0) | odd_names
+        codes = np.flatnonzero(needs_parsing & (np.bincount(used, minlength=len(texts)) > 0))
+        reads = [inputs.parse(text, bool(self.function)) for text in pick(texts, codes)]
+        found = np.append(holders, -1)[[self._texts.get(read.src.encode(), -1) for read in reads]]
+        for at, read in enumerate(reads if shadowed else ()):
             if read.src in shadowed and read.port != CONTROL and not read.spelling[1:2].isidentifier():
-                holder = shadowed[read.src]
-            src[code] = holder if holder >= 0 else self._count + missing[read.src]
-            port[code], spelling[code] = read.port, spellings[read.spelling]
+                found[at] = shadowed[read.src]
+        for at in np.flatnonzero(found < 0).tolist():
+            found[at] = self._count + missing[reads[at].src]
+        src[codes], port[codes] = found, [read.port for read in reads]
+        spelling[codes] = [spellings[read.spelling] for read in reads]
         limits.check_texts([*missing, *spellings], "input")
         return Edges(dst, np.zeros_like(dst), src[used], port[used], Coded(list(spellings), spelling[used])), missing
 

@@ -117,9 +117,8 @@ def _is_canonical(rest: bytes) -> bool:
         return False
     message, previous = _Set.FromString(rest), ""
     for entry in message.inline:
-        if entry.key <= previous or entry.digest or entry.size or not _is_canonical_value(entry.value):
+        if previous >= (previous := entry.key) or entry.digest or entry.size or not _is_canonical_value(entry.value):
             return False
-        previous = entry.key
     message.DiscardUnknownFields()
     return bool(message.SerializeToString() == rest)
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from gstore.errors import NotFoundError, not_found
 from gstore.model import parts
-from gstore.model.rows import MAIN, Edge, NodeRow, Reference
+from gstore.model.rows import MAIN, Around, Edge, NodeRow, Reference
 from gstore.model.table import Ints, Table
 
 
 class BodyReader(ABC):
-    """One body. Except for `table`, each question costs what its answer holds. Answers are in no fixed order."""
+    """One body. Answers are in no fixed order, and cost what they hold, except `table`, `count` and a search by op."""
 
     name: str
 
@@ -53,7 +53,7 @@ class BodyReader(ABC):
     @abstractmethod
     def table(self) -> Table: ...
 
-    def around(self, node: NodeRow) -> tuple[list[Edge], list[tuple[Edge, str]]] | None:
+    def around(self, node: NodeRow) -> Around | None:
         """All fanins and fanouts of a node, where getting them at once is cheap. None for a hub."""
         return None
 

@@ -55,6 +55,9 @@ class Edge(NamedTuple):
         return Input(self.src, self.port, self.spelling)
 
 
+Around = tuple[list[Edge], list[tuple[Edge, str]]]  # fanins, and fanouts with their consumers' names
+
+
 class Reference(NamedTuple):
     """A name held outside any input: by the colocation of node `holder`, or else by a part."""
 

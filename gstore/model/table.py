@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from gstore.model import attr_sets
 from gstore.model.inputs import CONTROL
-from gstore.model.rows import BodyDelta, Edge, NodeRow
+from gstore.model.rows import Around, BodyDelta, Edge, NodeRow
 
 Ints = NDArray[np.int32]
 Mask = NDArray[np.bool_]
@@ -29,6 +29,8 @@ def ints(values: Iterable[int]) -> Ints:
 def pick(values: Sequence[T], positions: NDArray[Any]) -> list[T]:
     if len(positions) < max(len(values) // 4, 1000):
         return list(map(values.__getitem__, positions.tolist()))
+    if positions[-1] == len(positions) - 1 and (positions[1:] > positions[:-1]).all() and positions[0] == 0:
+        return list(values[: len(positions)])
     picked: list[T] = np.fromiter(values, object, len(values))[positions].tolist()  # makes no Python ints
     return picked
 
@@ -112,7 +114,8 @@ class Edges:
 
     def sorted(self) -> "Edges":
         """As NodeDefs list them: by consumer, regular inputs first."""
-        return self.take(np.argsort(edge_keys(self.dst, self.port == CONTROL, self.pos), kind="stable"))
+        keys = edge_keys(self.dst, self.port == CONTROL, self.pos)
+        return self if (keys[1:] >= keys[:-1]).all() else self.take(np.argsort(keys, kind="stable"))
 
 
 def edge_keys(dst: NDArray[Any], is_control: NDArray[Any], pos: NDArray[Any]) -> NDArray[np.int64]:
@@ -185,6 +188,17 @@ class Table:
     def fanin_starts(self) -> NDArray[Any]:
         """The inputs of node `i` are edges `fanin_starts[i]` to `fanin_starts[i + 1]`."""
         return group_starts(self.edges.dst, len(self))
+
+    @cached_property
+    def _by_source(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        return group_starts(self.edges.src, len(self)), np.argsort(self.edges.src, kind="stable")
+
+    def around(self, start: int, stop: int) -> Around:
+        """The edges of a run of nodes."""
+        bounds, by_source = self._by_source
+        outgoing = by_source[bounds[start] : bounds[stop]]
+        fanouts = zip(self.edge_rows(outgoing), pick(self.names, self.edges.dst[outgoing]), strict=True)
+        return self.edge_rows(np.arange(self.fanin_starts[start], self.fanin_starts[stop])), list(fanouts)
 
     @cached_property
     def nbytes(self) -> int:

@@ -16,7 +16,7 @@ from gstore.sql import bulk, catalog, shared
 from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.copy import all_rows, page_size
-from gstore.sql.database import Row, Session
+from gstore.sql.database import Row, Session, as_columns
 from gstore.sql.digest import CLOSED, OPENED, RevisionDigest
 from gstore.sql.statements import Statement, Syntax, const
 
@@ -163,9 +163,7 @@ class Audit:
                 groups[row[1], CLOSED].append(row[2:key_end])
         for (revision, action), rows in groups.items():
             rows.sort()
-            columns = {
-                name: list(map(itemgetter(at), rows)) for at, name in enumerate(t.CONTENT[table][: len(rows[0])])
-            }
+            columns = dict(zip(t.CONTENT[table], as_columns(rows), strict=False))  # a closed row gives only its key
             if "attrs" in columns:
                 self._used_sets.update(columns["attrs"])
                 columns["attrs"] = [self._set_digests.get(number, _NO_DIGEST) for number in columns["attrs"]]

@@ -1,10 +1,11 @@
 """Reading a whole body into columns. Each column comes back as one text, since a million Python rows are slow."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,7 @@ from gstore.sql.database import Reads, Row
 from gstore.sql.selects import BODY, at_revision
 from gstore.sql.statements import Statement, Syntax, const
 
+T = TypeVar("T")
 _TEXTS_PER_STATEMENT = 250_000
 _PORT_STEP = 2**31
 
@@ -55,15 +57,18 @@ def read_table(
 ) -> Table:
     """`two_threads` pays for a large body, since the engine does its share without the GIL."""
     with collector_paused(), ThreadPoolExecutor(1) as helper:
-        pending = helper.submit(_read_edges, reads, body, revision) if two_threads else None
+
+        def begin(work: Callable[..., T], *arguments: Any) -> Callable[[], T]:
+            return helper.submit(work, *arguments).result if two_threads else partial(work, *arguments)
+
+        pending_edges = begin(_read_edges, reads, body, revision)
         columns = _columns(reads.rows(_numbers(t.nodes), body=body, revision=revision))
         in_order = arrangement(columns[0], order)
         ids, name_offsets, kinds, devices, set_ids = (column[in_order] for column in columns)
         name_ids, (ops, stand_ins) = ids + name_offsets, np.divmod(kinds, len(StandIn))
-        distinct, set_codes = np.unique(set_ids, return_inverse=True)
-        sets = shared.read_sets(reads, distinct.tolist())
+        pending_attrs = begin(_read_attrs, reads, set_ids)
         names, labels = _read_texts(reads, t.names, body), _read_texts(reads, t.labels, body)
-        edges = pending.result() if pending else _read_edges(reads, body, revision)
+        edges, attrs = pending_edges(), pending_attrs()
     catalog.head(reads, graph)  # all of the above is whole only if the graph is still there
 
     try:
@@ -72,7 +77,8 @@ def read_table(
         edges = replace(edges, dst=by_id[edges.dst], src=by_name[edges.src])
         if min(edges.dst.min(initial=0), edges.src.min(initial=0)) < 0 or np.count_nonzero(by_name >= 0) < len(ids):
             raise LookupError
-        attrs = Coded([sets[number] for number in distinct.tolist()], set_codes.astype(np.int32))
+        if None in attrs.values:
+            raise LookupError
         coded = Coded(labels, ops), Coded(labels, devices), attrs
         return Table(ids, pick(names, name_ids), *coded, stand_ins, edges if order is None else edges.sorted())
     except LookupError:
@@ -82,6 +88,12 @@ def read_table(
 
 def _columns(arms: Sequence[Row], dtype: type[np.integer[Any]] = np.int32) -> list[NDArray[Any]]:
     return [np.fromstring(",".join(filter(None, texts)), dtype, sep=",") for texts in zip(*arms, strict=True)]
+
+
+def _read_attrs(reads: Reads, set_ids: Ints) -> Coded[Any]:
+    """A set that is not there comes as None."""
+    distinct, codes = np.unique(set_ids, return_inverse=True)
+    return Coded(list(map(shared.read_sets(reads, distinct.tolist()).get, distinct.tolist())), codes.astype(np.int32))
 
 
 def _read_texts(reads: Reads, table: SqlTable, body: int) -> list[str]:

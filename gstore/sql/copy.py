@@ -27,5 +27,5 @@ def copy(source: Database, target: Database) -> None:
         for table in t.metadata.tables.values():
             report(f"Copying {table.name.replace('_', ' ')}")
             for page in reading.pages(all_rows(table), page_size(table)):
-                writing.insert(table, dict(zip(table.c.keys(), zip(*page, strict=True), strict=True)))
+                writing.insert_rows(table, page)
         writing.after_copy()

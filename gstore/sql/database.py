@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -38,6 +39,10 @@ class Reads(Protocol):
     """A Database, where each statement stands alone, or a Session inside a transaction."""
 
     def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]: ...
+
+
+def as_columns(rows: list[Row]) -> list[Column]:
+    return [list(map(itemgetter(at), rows)) for at in range(len(rows[0]))]
 
 
 def as_list(column: Column) -> Sequence[Any]:
@@ -84,10 +89,14 @@ class Session(ABC):
         self._writing(len(parameters))
         self.execute(statement.sql(self.syntax[True]), parameters, many=True)
 
-    def insert(self, table: Table, columns: Mapping[str, Column], **constants: int) -> None:
+    def insert(self, table: Table, columns: Mapping[str, Column], **constants: int | str) -> None:
         if count := len(next(iter(columns.values()))):
             self._writing(count)
             self._insert(table, columns, constants, count)
+
+    def insert_rows(self, table: Table, rows: list[Row]) -> None:
+        if rows:
+            self.insert(table, dict(zip(table.c.keys(), as_columns(rows), strict=True)))
 
     def _writing(self, count: int) -> None:
         self.rows_written += count
@@ -96,7 +105,9 @@ class Session(ABC):
     def _bind_list(self, values: list[Any]) -> Any: ...
 
     @abstractmethod
-    def _insert(self, table: Table, columns: Mapping[str, Column], constants: dict[str, int], count: int) -> None: ...
+    def _insert(
+        self, table: Table, columns: Mapping[str, Column], constants: dict[str, int | str], count: int
+    ) -> None: ...
 
     @abstractmethod
     def new_ids(self, table: Table, count: int) -> Sequence[int]:

@@ -66,7 +66,7 @@ class _Session(Session):
     def _bind_list(self, values: list[Any]) -> list[Any]:
         return values
 
-    def _insert(self, table: Table, columns: Mapping[str, Column], constants: dict[str, int], count: int) -> None:
+    def _insert(self, table: Table, columns: Mapping[str, Column], constants: dict[str, int | str], count: int) -> None:
         names = [*constants, *columns]
         target = f"{table.name} ({', '.join(names)})"
         batches = (
@@ -182,10 +182,11 @@ class PostgresDatabase(Database):
         """Advisory locks are granted in order of arrival. Waiters for a row's lock race anew after each commit."""
         with self.session() as session:
             session.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
-            both = f"SELECT pg_advisory_xact_lock_shared({_ALL_WRITERS}), pg_try_advisory_xact_lock(%s::bigint # {_SCHEMA})"
+            key = f"%s::bigint # {_SCHEMA}"
+            both = f"SELECT pg_advisory_xact_lock_shared({_ALL_WRITERS}), pg_try_advisory_xact_lock({key})"
             if not session.execute(both, (self._lock_for(graph),))[0][1]:
                 report(WAITING)
-                session.execute(f"SELECT pg_advisory_xact_lock(%s::bigint # {_SCHEMA})", (self._lock_for(graph),))
+                session.execute(f"SELECT pg_advisory_xact_lock({key})", (self._lock_for(graph),))
             yield session
 
     def _commit(self, session: Session) -> None:

@@ -11,7 +11,7 @@ from sqlalchemy import Table as SqlTable
 from gstore import limits
 from gstore.errors import StoreError
 from gstore.model.reader import BodyReader, GraphReader
-from gstore.model.rows import MAIN, Edge, NodeRow, Reference
+from gstore.model.rows import MAIN, Around, Edge, NodeRow, Reference
 from gstore.model.table import Table
 from gstore.sql import bulk, catalog, changes, shared
 from gstore.sql import tables as t
@@ -36,6 +36,7 @@ from gstore.sql.statements import Expression, Statement, Syntax, const
 _NO_BODY = -1  # the id of a function that has no rows yet
 _LAST_CHARACTER = chr(0x10FFFF)
 _FEW_EDGES = 40
+_NAMES_WORTH_A_SCAN = 50_000
 _NODES_WORTH_A_THREAD = 50_000
 _PATCH_REVISIONS = 2000  # further from a cached table than this, reading afresh is likely quicker
 
@@ -94,11 +95,10 @@ def _between(syntax: Syntax) -> ClauseElement:
 
 
 @Statement
-def _references(syntax: Syntax) -> ClauseElement:
+def _references(syntax: Syntax, by_name: bool) -> ClauseElement:
     r = t.name_references.c
-    return at_revision(
-        t.name_references, select(text_of(t.names, r.name, r.body), r.holder, r.part).where(is_named(syntax, r.name))
-    )
+    query = select(text_of(t.names, r.name, r.body), r.holder, r.part)
+    return at_revision(t.name_references, query.where(is_named(syntax, r.name)) if by_name else query)
 
 
 @Statement
@@ -207,7 +207,7 @@ class _BodyReader(BodyReader):
     def fanouts(self, names: Collection[str], control: bool) -> list[tuple[Edge, str]]:
         return [(Edge(*row[:5]), row[5]) for row in self._rows(_fanouts(control), names=list(names))]
 
-    def around(self, node: NodeRow) -> tuple[list[Edge], list[tuple[Edge, str]]] | None:
+    def around(self, node: NodeRow) -> Around | None:
         rows = self._rows(_around, node=node.id, name=node.name)
         if len(rows) > _FEW_EDGES:
             return None
@@ -218,7 +218,10 @@ class _BodyReader(BodyReader):
         return list(starmap(Edge, self._rows(_between, src=src, dst=dst))) if _storable([src]) else []
 
     def references(self, names: Collection[str]) -> list[Reference]:
-        return list(starmap(Reference, self._rows(_references, names=list(names))))
+        if len(names) > _NAMES_WORTH_A_SCAN:
+            wanted = set(names)
+            return [Reference(*row) for row in self._rows(_references(False)) if row[0] in wanted]
+        return list(starmap(Reference, self._rows(_references(True), names=list(names))))
 
     def count(self) -> int:
         if self._count is None:

@@ -6,6 +6,7 @@ A writer looks a value up and inserts it if it is absent. Two writers that race 
 import hashlib
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from typing import Self
 
 from sqlalchemy import ClauseElement, bindparam, func, select
 
@@ -43,19 +44,32 @@ def read_sets(reads: Reads, ids: list[int]) -> dict[int, bytes]:
     return dict(reads.rows(_sets("id"), keys=ids))
 
 
-def intern_sets(session: Session, distinct: list[bytes], pending: Blobs) -> tuple[list[int], list[bytes]]:
-    """The id and the SHA-256 of each set. New ones are inserted, with their large values."""
-    digests = [hashlib.sha256(data).digest() for data in distinct]
-    hashes = list(map(lookup_hash, digests))
-    ids = {data: number for number, data in session.rows(_sets("hash"), keys=hashes)}
-    if new := [at for at, data in enumerate(distinct) if data not in ids]:
-        new_ids, new_sets = session.new_ids(attr_sets, len(new)), [distinct[at] for at in new]
-        ids.update(zip(new_sets, new_ids, strict=True))
-        session.insert(attr_sets, {"id": new_ids, "hash": [hashes[at] for at in new], "data": new_sets})
-        if rows := [(ids[data], *row) for data in new_sets for row in value_rows(data)]:
-            session.insert(attr_values, dict(zip(attr_values.c.keys(), zip(*rows, strict=True), strict=True)))
+class Sets:
+    """Distinct attribute sets on their way into the store."""
+
+    def __init__(self, distinct: list[bytes]) -> None:
+        self._distinct = distinct
+        self.digests = [hashlib.sha256(data).digest() for data in distinct]
+        self._hashes = list(map(lookup_hash, self.digests))
+        self._value_rows: dict[bytes, list[Row]] = {}
+
+    def prepared(self) -> Self:
+        """Do ahead of time what `intern` would do for new sets. It needs no connection, so any thread may."""
+        self._value_rows = {data: value_rows(data) for data in self._distinct}
+        return self
+
+    def intern(self, session: Session, pending: Blobs) -> list[int]:
+        """The id of each set. New ones are inserted, with their large values."""
+        hashes = self._hashes
+        ids = {data: number for number, data in session.rows(_sets("hash"), keys=hashes)}
+        if new := [at for at, data in enumerate(self._distinct) if data not in ids]:
+            new_ids, new_sets = session.new_ids(attr_sets, len(new)), [self._distinct[at] for at in new]
+            ids.update(zip(new_sets, new_ids, strict=True))
+            session.insert(attr_sets, {"id": new_ids, "hash": [hashes[at] for at in new], "data": new_sets})
+            rows = [(ids[data], *row) for data in new_sets for row in self._value_rows.get(data) or value_rows(data)]
+            session.insert_rows(attr_values, rows)
             write_blobs(session, [row[-1] for row in rows if row[-1]], pending)
-    return [ids[data] for data in distinct], digests
+        return [ids[data] for data in self._distinct]
 
 
 @Statement
@@ -77,11 +91,6 @@ def write_blobs(session: Session, digests: Iterable[str], pending: Blobs) -> Non
     batch: list[Row] = []
     batch_bytes = 0
 
-    def flush() -> None:
-        if batch:
-            session.insert(blob_chunks, dict(zip(blob_chunks.c.keys(), zip(*batch, strict=True), strict=True)))
-        batch.clear()
-
     for number, digest in zip(ids, wanted, strict=True):
         sizes.append(0)
         for pos, chunk in enumerate(pending.stream(digest)):
@@ -89,9 +98,9 @@ def write_blobs(session: Session, digests: Iterable[str], pending: Blobs) -> Non
             sizes[-1] += len(chunk)
             batch_bytes += len(chunk)
             if batch_bytes >= _CHUNK_BYTES_PER_INSERT:
-                flush()
-                batch_bytes = 0
-    flush()
+                session.insert_rows(blob_chunks, batch)
+                batch, batch_bytes = [], 0
+    session.insert_rows(blob_chunks, batch)
     session.insert(blobs, {"id": ids, "digest": list(wanted), "size": sizes})
 
 

@@ -22,7 +22,7 @@ from gstore.sql.database import CREATION, Column, Database, Options, Parameters,
 from gstore.sql.statements import Expression, Statement, Syntax
 
 APPLICATION_ID = int.from_bytes(b"gsto")
-_ROWS_PER_INSERT = 200
+_MOST_VARIABLES = 32_000  # SQLite allows 32,766. A long statement frees the GIL for long.
 _PRAGMAS = """
     PRAGMA synchronous = FULL;  -- NORMAL can lose acknowledged commits when the power fails
     PRAGMA fullfsync = ON;  -- on macOS, fsync alone does not reach the disk
@@ -66,16 +66,15 @@ class SqliteSession(Session):
     def _bind_list(self, values: list[Any]) -> str:
         return json.dumps(values)
 
-    def _insert(self, table: Table, columns: Mapping[str, Column], constants: dict[str, int], count: int) -> None:
-        width, shared = len(columns), list(constants.values())
-        whole = count - count % _ROWS_PER_INSERT
-        for start in range(0, whole, _ROWS_PER_INSERT):
-            values = shared + [0] * (_ROWS_PER_INSERT * width)
-            for at, column in enumerate(columns.values(), len(shared)):
-                values[at::width] = as_list(column[start : start + _ROWS_PER_INSERT])
-            self.execute(_insert_sql(table.name, tuple(columns), tuple(constants), _ROWS_PER_INSERT), values)
-        rest = [(*shared, *row) for row in zip(*(as_list(column[whole:]) for column in columns.values()), strict=True)]
-        self.execute(_insert_sql(table.name, tuple(columns), tuple(constants), 1), rest, many=True)
+    def _insert(self, table: Table, columns: Mapping[str, Column], constants: dict[str, int | str], count: int) -> None:
+        width, shared, start = len(columns), list(constants.values()), 0
+        for rows in (size for size in (_MOST_VARIABLES // width, 100, 1) if size == 1 or 4 * size <= count):
+            while count - start >= rows:
+                values = shared + [0] * (rows * width)
+                for at, column in enumerate(columns.values(), len(shared)):
+                    values[at::width] = as_list(column[start : start + rows])
+                self.execute(_insert_sql(table.name, tuple(columns), tuple(constants), rows), values)
+                start += rows
 
     def new_ids(self, table: Table, count: int) -> Sequence[int]:
         [(last,)] = self.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ?", (table.name,))

@@ -79,8 +79,8 @@ nodes = _table(
     attrs=int,
     stand_in=int,
 )
+# Ops and devices have no index: one would add a twelfth to a load, and a million nodes scan in a fifth of a second.
 _index(nodes, "by_name", "body name until")
-_index(nodes, "by_op", "body op until")
 _index(nodes, "closed", "body id until", where="until <> 0")
 
 # `dst` is a node's id and `src` is a name's: an edge reads whichever node has that name.

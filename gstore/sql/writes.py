@@ -1,7 +1,7 @@
 """The one writer: a load's tables or a mutation's delta become the rows of a new revision."""
 
 from collections.abc import Iterable, Mapping
-from operator import itemgetter
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from sqlalchemy import ClauseElement, Table, bindparam, func, select, update
@@ -15,12 +15,13 @@ from gstore.reporting import report
 from gstore.sql import catalog, shared
 from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord, Head, LogEntry
-from gstore.sql.database import Column, Row, Session
+from gstore.sql.database import Column, Row, Session, as_columns
 from gstore.sql.digest import CLOSED, OPENED, RevisionDigest
 from gstore.sql.statements import Statement, Syntax, const
 
 BEFORE_THE_FIRST = Head(0, 0, "")
-_ROWS_PER_STEP = 100_000
+_ROWS_PER_STEP = 200_000
+_MOSTLY_EMPTY = ("spelling", "stand_in")  # then one value is bound for all rows
 
 
 @Statement
@@ -62,7 +63,10 @@ class RevisionWriter:
         names = table.positions({reference.name for reference in references})
         stale = sorted({reference.name for reference in references} - names.keys())
         names.update(zip(stale, range(len(table), len(table) + len(stale)), strict=True))
-        self._open(body, t.names, [np.arange(len(table) + len(stale)), table.names + stale])
+        ids, attrs = np.arange(len(table)), table.attrs.compact()
+        with ThreadPoolExecutor(1) as helper:  # the engine inserts without the GIL
+            sets = helper.submit(lambda: shared.Sets(attrs.values).prepared())
+            self._open(body, t.names, [np.arange(len(table) + len(stale)), table.names + stale])
         self._open_rows(body, t.name_references, [(names[r.name], r.holder, r.part) for r in references])
         if not table:
             return
@@ -71,10 +75,9 @@ class RevisionWriter:
         for column in (table.ops.compact(), table.devices.compact()):
             coded.append(np.array([labels[label] for label in column.values])[column.codes])
         self._open(body, t.labels, [np.arange(len(labels)), list(labels)])
-        ids, attrs = np.arange(len(table)), table.attrs.compact()
-        set_ids, digests = shared.intern_sets(self._session, attrs.values, self._blobs)
-        columns: list[Column] = [ids, ids, *coded, np.array(set_ids)[attrs.codes], table.stand_ins]
-        self._open(body, t.nodes, columns, {"attrs": pick(digests, attrs.codes)})
+        set_ids = sets.result().intern(self._session, self._blobs)
+        columns: list[Column] = [ids, ids, *coded, np.array(set_ids)[attrs.codes], table.stand_ins.tolist()]
+        self._open(body, t.nodes, columns, {"attrs": pick(sets.result().digests, attrs.codes)})
 
         edges = table.edges.take(table.edges.port != CONTROL)
         self._open(body, t.regular_edges, [edges.dst, edges.pos, edges.src, edges.port, edges.spelling.tolist()])
@@ -97,13 +100,13 @@ class RevisionWriter:
         if nodes:
             labels = self._intern(body, t.labels, [label for row in nodes for label in (row.op, row.device)])
             distinct = list(dict.fromkeys(row.attrs for row in nodes))
-            sets = dict(
-                zip(distinct, zip(*shared.intern_sets(self._session, distinct, self._blobs), strict=True), strict=True)
-            )
+            sets = shared.Sets(distinct)
+            set_ids = dict(zip(distinct, sets.intern(self._session, self._blobs), strict=True))
+            digests = dict(zip(distinct, sets.digests, strict=True))
             rows = [
-                (r.id, names[r.name], labels[r.op], labels[r.device], sets[r.attrs][0], int(r.stand_in)) for r in nodes
+                (r.id, names[r.name], labels[r.op], labels[r.device], set_ids[r.attrs], int(r.stand_in)) for r in nodes
             ]
-            self._open(body, t.nodes, _columns(rows), {"attrs": [sets[row.attrs][1] for row in nodes]})
+            self._open(body, t.nodes, as_columns(rows), {"attrs": [digests[row.attrs] for row in nodes]})
 
         if delta.edges:
             closed = delta.edges.closed()
@@ -136,7 +139,7 @@ class RevisionWriter:
 
     def _open_rows(self, body: str, table: Table, rows: list[Row]) -> None:
         if rows:
-            self._open(body, table, _columns(sorted(rows)))
+            self._open(body, table, as_columns(sorted(rows)))
 
     def _open(self, body: str, table: Table, content: list[Column], hashed_as: Mapping[str, Column] = {}) -> None:
         """Insert rows, which come in key order."""
@@ -148,13 +151,14 @@ class RevisionWriter:
         for start in range(0, count, _ROWS_PER_STEP):
             report(f"Storing {table.name.replace('_', ' ')}", start, count)
             step = {name: column[start : start + _ROWS_PER_STEP] for name, column in columns.items()}
-            self._session.insert(table, step, **constants)
+            unused = {name: step.pop(name)[0] for name in _MOSTLY_EMPTY if name in step and not any(step[name])}
+            self._session.insert(table, step, **constants, **unused)
 
     def _close(self, body: str, table: Table, keys: list[Row]) -> None:
         if not keys:
             return
         keys.sort()
-        self._digest.add(body, table.name, CLOSED, _columns(keys))
+        self._digest.add(body, table.name, CLOSED, as_columns(keys))
         names, fixed = (
             [f"key_{key}" for key in t.KEYS[table]],
             {"key_body": self._body_id(body), "revision": self._number},
@@ -163,7 +167,3 @@ class RevisionWriter:
             report(f"Closing {table.name.replace('_', ' ')}", start, len(keys))
             step = keys[start : start + _ROWS_PER_STEP]
             self._session.write_each(_close(table), [dict(zip(names, key, strict=True), **fixed) for key in step])
-
-
-def _columns(rows: list[Row]) -> list[Column]:
-    return [list(map(itemgetter(at), rows)) for at in range(len(rows[0]))]

@@ -18,7 +18,6 @@ STATISTICS = {
     "nodes": {
         "nodes": [MANY, MANY, 1],
         "nodes_by_name": [MANY, 2, 1],
-        "nodes_by_op": [MANY, 10_000, 10_000],
         "nodes_closed": [MANY, 2, 1],
         "nodes_opened": [MANY, 2],
     },
@@ -103,7 +102,6 @@ def upgrade():
     node = "body:int until:int id:int since:int name:int op:int device:int attrs:int stand_in:int"
     table("nodes", "body until id", node)
     index("nodes_by_name", "nodes", "body name until")
-    index("nodes_by_op", "nodes", "body op until")
     index("nodes_closed", "nodes", "body id until", where="until <> 0")
     for name, extra in (("regular_edges", " port:int spelling:text"), ("control_edges", "")):
         table(name, "body until dst pos", "body:int until:int dst:int pos:int since:int src:int" + extra)

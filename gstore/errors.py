@@ -101,11 +101,12 @@ class GraphWarning(UserWarning):
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A suffix for an error message, empty when nothing is close.
 
-    >>> did_you_mean("Rellu", ["Relu", "MatMul"])
+    >>> did_you_mean("RELLU", ["Relu", "MatMul"])
     "; did you mean 'Relu'?"
     """
-    close = difflib.get_close_matches(word, list(choices), n=1)
-    return f"; did you mean {close[0]!r}?" if close else ""
+    spellings = {choice.casefold(): choice for choice in choices}
+    close = difflib.get_close_matches(word.casefold(), spellings, n=1)
+    return f"; did you mean {spellings[close[0]]!r}?" if close else ""
 
 
 def not_found(what: str, name: object, choices: Iterable[str] = ()) -> NotFoundError:

@@ -1,7 +1,7 @@
 """One graph in a store, with its history."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,6 +9,7 @@ from gstore.edit import commit, update
 from gstore.edit.editor import Editor
 from gstore.edit.mutation import Mutation
 from gstore.edit.overlay import Overlay
+from gstore.edit.workspace import Workspace
 from gstore.errors import MutationError
 from gstore.formats.model import Model
 from gstore.formats.read import read_model
@@ -117,23 +118,22 @@ class Graph:
             yield editor
             editor.journal.applied.append(edit)
 
+    def _go_back(
+        self, undoing: Callable[[Workspace, int], None], revision: RevisionLike, message: str | None, author: str | None
+    ) -> int | None:
+        number, verb = self._resolve(revision), undoing.__name__
+        title = message or f"{verb.title()} revision {number}"
+        with self._history_step(title, author, {"do": verb, "revision": number}) as editor:
+            undoing(editor.workspace, number)
+        return editor.revision
+
     def revert(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> int | None:
         """Undo one revision as a new one. Raises ConflictError where later work stands in the way."""
-        number = self._resolve(revision)
-        with self._history_step(
-            message or f"Revert revision {number}", author, {"do": "revert", "revision": number}
-        ) as editor:
-            undo.revert(editor.workspace, number)
-        return editor.revision
+        return self._go_back(undo.revert, revision, message, author)
 
     def restore(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> int | None:
         """Make the head equal to an old revision, as a new one."""
-        number = self._resolve(revision)
-        with self._history_step(
-            message or f"Restore revision {number}", author, {"do": "restore", "revision": number}
-        ) as editor:
-            undo.restore(editor.workspace, number)
-        return editor.revision
+        return self._go_back(undo.restore, revision, message, author)
 
     def update(
         self,

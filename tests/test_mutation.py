@@ -156,5 +156,10 @@ def test_a_mistake_in_a_script_has_its_position_and_the_nearest_word(memory):
         gstore.read_edits(b'{"do": "renam"}\n{"do": "set_op", "nod": "a", "op": "X"}')
     with refused("bad_edit", "line 2, column 7"):
         gstore.read_edits(b'{"do": "apply"}\n{"do" 1}')
+    with refused("bad_edit", "edit 1 (set_attr)"):
+        commit(
+            memory.load("h", graph_def("a")),
+            ("run", [{"do": "set_attr", "node": "a", "key": "T", "value": {"type": [1]}}]),
+        )
     with refused("no_node", "edit 2 (remove)"):
         commit(memory.load("g", graph_def("a")), ("run", [{"do": "apply"}, {"do": "remove", "nodes": ["b"]}]))

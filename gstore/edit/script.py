@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 
 from gstore import proto
@@ -86,7 +85,9 @@ def _documents(data: bytes, head: bytes) -> list[Any]:
             document, at = decoder.raw_decode(script, space.end())
             documents.append(document)
     except json.JSONDecodeError as error:
-        raise FormatError.of("bad_edit", f"line {error.lineno}, column {error.colno}: {error.msg}") from None
+        raise FormatError.of(
+            "bad_edit", f"line {error.lineno}, column {error.colno} is not JSON: {error.msg}"
+        ) from None
     except (ValueError, RecursionError) as error:
         raise FormatError.of("bad_edit", f"the script cannot be read: {error}") from None
     if not documents:
@@ -135,7 +136,7 @@ def run(mutation: Any, edits: Iterable[Any], first_handle: int, read_blob: ReadB
             target = mutation.function(edit["function"]) if edit.get("function") else mutation
             try:
                 positional, named = _arguments(edit, first_handle, read_blob)
-            except (json_format.Error, DecodeError, ValueError, TypeError, AttributeError, RecursionError) as error:
+            except (DecodeError, ValueError, TypeError, AttributeError, RecursionError) as error:
                 raise FormatError.of("bad_edit", repr(str(error).partition("\n")[0][:300])[1:-1]) from None
             getattr(target, edit["do"])(*positional, **named)
         except Error as error:
@@ -155,7 +156,7 @@ def _arguments(edit: Edit, first_handle: int, read_blob: ReadBlob) -> tuple[list
         if "blob" in given or "bytes" in given:
             data = read_blob(str(given["blob"])) if "blob" in given else base64.b64decode(given["bytes"], validate=True)
             return proto.AttrValue.FromString(data)
-        return json_format.ParseDict(given, proto.AttrValue())
+        return text.from_json(given, proto.AttrValue())
 
     def tensor(given: Any) -> Any:
         if isinstance(given, dict):
@@ -170,7 +171,7 @@ def _arguments(edit: Edit, first_handle: int, read_blob: ReadBlob) -> tuple[list
     if "def" in named:
         definition = dict(named.pop("def"))
         named["attrs"] = definition.pop("attr", {}) | named.get("attrs", {})
-        named["name"] = json_format.ParseDict(definition, proto.NodeDef())
+        named["name"] = text.from_json(definition, proto.NodeDef())
     if "attrs" in named:
         named["attrs"] = {key: attr(value) for key, value in named["attrs"].items()}
     if edit["do"] == "build":

@@ -1,18 +1,20 @@
-"""Protobuf's text format, as editors and shells really save it."""
+"""Protobuf's text and JSON forms, as editors and shells really save it."""
 
 import codecs
 import io
 import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
-from google.protobuf import text_format
+from google.protobuf import json_format, text_format
 from google.protobuf.message import Message
 
 from gstore import limits, proto
 from gstore.errors import FormatError
 from gstore.reporting import report
+
+M = TypeVar("M", bound=Message)
 
 _BOMS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -92,6 +94,22 @@ def _explain(error: text_format.ParseError, first_line: int) -> str:
         problem += " If a newer TensorFlow wrote this, save it in binary form, where unknown fields are kept."
     line, column = error.GetLine(), error.GetColumn()
     return f"line {first_line + line}, column {column or 1}: {problem}" if line else problem
+
+
+def from_json(value: Any, message: M, ignore_unknown: bool = False) -> M:
+    """Fill a message from protobuf's JSON. A value of the wrong type makes protobuf raise nearly anything."""
+    try:
+        return json_format.ParseDict(value, message, ignore_unknown)
+    except (
+        json_format.Error,
+        SystemError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
+        raise ValueError(str(error.__cause__ if isinstance(error, SystemError) else error)) from None
 
 
 def to_text(message: Message) -> str:

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from google.protobuf import json_format
 from numpy.typing import NDArray
 
 from gstore import limits, proto
 from gstore.errors import FormatError, listed
 from gstore.formats.folders import Folder
 from gstore.formats.model import Model, fragments
+from gstore.formats.text import from_json
 from gstore.model import store_files, tensor, wire
 from gstore.reporting import warn, warning
 from gstore.values import DType
@@ -38,13 +38,11 @@ def topology_of(document: Any) -> dict[str, Any] | None:
 
 def add_to(model: Model, document: dict[str, Any], folder: Folder | None) -> None:
     try:
-        graph = json_format.ParseDict(_as_protobuf_json(topology_of(document)), proto.GraphDef())
+        graph = from_json(_as_protobuf_json(topology_of(document)), proto.GraphDef())
         _fill_constants(graph, dict(_weights(document.get("weightsManifest") or [], folder)))
         signature = document.get("signature") or (document.get("userDefinedMetadata") or {}).get("signature")
-        signatures = (
-            {"serving_default": json_format.ParseDict(signature, proto.SignatureDef(), True)} if signature else {}
-        )
-    except (json_format.Error, ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+        signatures = {"serving_default": from_json(signature, proto.SignatureDef(), True)} if signature else {}
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
         problem = f"{error!r} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0]
         raise FormatError.of("bad_file", f"this TensorFlow.js model cannot be read: {problem!r:.300}") from None
     model.add_graph(graph.SerializeToString())

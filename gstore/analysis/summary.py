@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gstore.analysis.reach import Closure
 from gstore.formats.assemble import Contents
 from gstore.model import attr_sets
 from gstore.model.inputs import CONTROL
@@ -44,6 +45,10 @@ def summarise_body(graph: GraphReader, body: str) -> Summary:
     controls = int(np.count_nonzero(table.edges.port == CONTROL))
     is_input = table.is_op(_SOURCES) | np.isin(table.stand_ins, (StandIn.ARGUMENT, StandIn.MISSING))
     is_output = (np.bincount(table.edges.src, minlength=len(table)) == 0) & ~table.is_op(_NEVER_OUTPUTS)
+    if is_input.any():  # what no input reaches, such as a regularizer, is rarely what a model is for
+        fed = Closure(table, upstream=False)
+        fed.add(np.flatnonzero(is_input).tolist())
+        is_output &= fed.mask
     return Summary(
         format=Contents.of(graph).kind,
         nodes=len(table),

@@ -209,8 +209,7 @@ class Graph:
             return None
         delta = changes.between(base.reads, catalog.body_ids(base.reads, base.graph), start.revision, base.revision)
         base.check_alive()
-        delta.extend(end.delta if isinstance(end, Overlay) else Delta())
-        return delta
+        return delta.then(end.delta) if isinstance(end, Overlay) else delta
 
     def tag(self, name: str, revision: RevisionLike | None = None, *, force: bool = False) -> None:
         """Name a revision, by default the head. Only `force` moves a tag that exists."""

@@ -158,7 +158,7 @@ class View(Mapping[str, Node]):
         self, names: Iterable[str], *, attrs: bool = False, budget: int = signatures.BUDGET
     ) -> Signature:
         """A canonical form of these nodes and the edges among them. With `attrs`, attributes count too."""
-        rows = self._body.require(names)
+        rows = self._body.require([names] if isinstance(names, str) else names)
         table = Table.of(rows, self._body.inputs([row.id for row in rows]))
         return Patterns(table, self._ops, bool(self._body.name), attrs, budget).signature(range(len(rows)))
 

@@ -192,3 +192,15 @@ def test_a_drop_shrinks_the_file(tmp_path):
         commit(store.load("g", graph_def("a")), ("set_attr", "a", "k", bytes(5_000_000)))
         store.drop("g")
     assert (tmp_path / "s.db").stat().st_size < 500_000
+
+
+def test_a_graph_def_updates_only_the_graph_of_a_saved_model(memory, tmp_path):
+    message = saved_model(tmp_path / "in")
+    graph, edited = memory.load("g", tmp_path / "in"), message.meta_graphs[0].graph_def
+    edited.node[0].device = "/cpu:0"
+    assert graph.update(edited) == 2
+    graph.view().export(tmp_path / "out")
+    assert message.FromString((tmp_path / "out/saved_model.pb").read_bytes()) == message
+    assert (tmp_path / "out/variables/variables.index").exists()
+    with refused("dangling_reference", "signature 'serve'"):
+        graph.update(graph_def("x"))

@@ -161,6 +161,11 @@ def test_a_narrower_format_chosen_by_name_is_announced(memory, tmp_path):
     assert proto.GraphDef.FromString((tmp_path / "g.pb").read_bytes()) == meta_graph().graph_def
 
 
+def test_a_name_that_promises_another_format_is_refused(memory, tmp_path):
+    with refused("bad_format", ".tflite"):
+        memory.load("g", EXAMPLE).view().export(tmp_path / "model.tflite")
+
+
 def test_a_load_reports_progress(memory):
     stages = []
     with gstore.on_progress(lambda stage, done, total: stages.append(stage)):

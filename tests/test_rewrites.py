@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 from graphs import (
+    EXAMPLE,
     FLOAT,
     INT,
     commit,
@@ -255,3 +257,24 @@ def test_a_checked_mutation_may_not_add_a_finding(memory):
     with refused("type_mismatch"):
         commit(graph, ("set_attr", "y", "T", "int32"), check=True)
     assert commit(graph, ("rename_scope", "", "s"), check=True).revision == 2
+
+
+def test_a_constant_keeps_its_type_or_is_flagged(memory):
+    graph = memory.load("g", EXAMPLE)
+    assert not commit(graph, ("set_attr", "hidden/bias", "value", [0] * 32), check=True).warnings
+    doubles = ("set_attr", "hidden/bias", "value", np.zeros(32))
+    with refused("bad_attr", "double tensor"):
+        commit(graph, doubles, check=True)
+    assert [fault.kind for fault in commit(graph, doubles).warnings] == ["bad_attr"]
+
+
+def test_a_cut_may_not_contradict_a_known_type(memory):
+    with refused("ill_formed", "is float"):
+        commit(memory.load("g", EXAMPLE), ("extract", ["probabilities"], {"hidden/Relu": "int32"}))
+
+
+def test_signatures_are_enough_to_prune_to_and_a_new_input_is_announced(memory):
+    graph = memory.load("g", meta_graph())
+    commit(graph, ("prune", []))
+    assert "y" in graph.view() and "loss" not in graph.view()
+    assert "signature_changed" in [fault.kind for fault in commit(graph, ("extract", ["y"], ["w/read"])).warnings]

@@ -75,6 +75,8 @@ def _node_problems(ops: Ops, row: NodeRow, input_count: int, producer: int) -> I
         return
     attrs = ops.attrs(row.op, row.attrs)
     yield from (("bad_attr", problem) for problem in rules.attr_problems(definition, attrs))
+    if mismatch := rules.constant_problem(row.op, row.attrs):
+        yield "bad_attr", mismatch
     if withdrawn := rules.deprecation(definition, producer):
         yield "deprecated_op", withdrawn
     wanted = Arguments.of(definition.input_arg, attrs)

@@ -33,12 +33,14 @@ def _commit(
     *,
     function: str,
     message: str | None,
+    base: str | None,
     dry_run: bool,
     as_json: bool,
     **how: Any,
 ) -> None:
     graph = app.graph(name)
-    with graph.mutate(message or title, dry_run=dry_run, **how) as m:
+    base = base and base.removeprefix(f"{name}@")
+    with graph.mutate(message or title, base=base, dry_run=dry_run, **how) as m:
         result = work(m.function(function))
         found = _pending(graph, m) if dry_run else None
     report = {"report": result} if isinstance(result, gstore.Report) else {}
@@ -61,7 +63,7 @@ def _pending(graph: gstore.Graph, m: gstore.Mutation) -> gstore.Diff:
 def _print_report(report: gstore.Report) -> None:
     output.note(f"Removed {len(report.removed):,} nodes and {len(report.removed_functions):,} functions")
     for tensor, name in report.placeholders.items():
-        output.note(f"Feed {name} in place of {tensor}")
+        output.note(f"{name} is a placeholder{'' if name == tensor else f' in place of {tensor}'}")
     if report.bypassed:
         output.note(f"Bypassed {listed(report.bypassed, 3)}")
     for reason, _ in Counter(report.kept.values()).most_common():

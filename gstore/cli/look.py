@@ -24,7 +24,7 @@ def assignments(texts: Iterable[str]) -> dict[str, Any]:
         if not equals:
             raise click.UsageError(f"expected KEY=VALUE, not {text!r}")
         try:
-            found[key] = json.loads(value)
+            found[key] = json.loads(value.lower() if value in ("True", "False") else value)
         except (ValueError, RecursionError):
             found[key] = value
     return found
@@ -161,10 +161,12 @@ def find(
 
     Example: gstore find net 'dense/*' --op MatMul --attr T=float
     """
-    found = app.view(graph, function).find(pattern, op=op, device=device, attrs=assignments(attrs))
+    view = app.view(graph, function)
+    found = view.find(pattern, op=op, device=device, attrs=assignments(attrs))
     output.table(("name", "op", "device"), [(each.name, each.op, each.device) for each in found], as_json)
     if not found:
-        output.note("No node matches")
+        hint = ". Function bodies are searched only with -f; `gstore info` lists them" * bool(view.functions)
+        output.note(f"No node matches{'' if function else hint}")
 
 
 @click.command()

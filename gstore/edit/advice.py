@@ -14,7 +14,7 @@ from gstore.reporting import warning
 def commit_warnings(workspace: Workspace) -> Iterator[Fault]:
     yield from workspace.warnings
     for body, changes in workspace.graph.delta.bodies.items():
-        yield from _placement(workspace, body, changes)
+        yield from _node_warnings(workspace, body, changes)
     main = workspace.graph.delta.bodies[MAIN]
     renamed = {old.name: new for old, new in main.nodes.values() if old and new and old.name != new.name}
     if variables := [row.name for row in renamed.values() if row.op in families.VARIABLE]:
@@ -27,7 +27,7 @@ def commit_warnings(workspace: Workspace) -> Iterator[Fault]:
         yield warning("top_level_only", f"{problem}; make it inside a function to reach both loaders")
 
 
-def _placement(workspace: Workspace, body: str, changes: BodyDelta) -> Iterator[Fault]:
+def _node_warnings(workspace: Workspace, body: str, changes: BodyDelta) -> Iterator[Fault]:
     alike: dict[tuple[str, str, bytes], list[str]] = {}
     for old, new in changes.nodes.values():
         if new and not new.stand_in:
@@ -38,6 +38,8 @@ def _placement(workspace: Workspace, body: str, changes: BodyDelta) -> Iterator[
     for node, names in alike.items():
         for problem in rules.placement_warnings(workspace.ops, *node):
             found.setdefault(problem, []).extend(names)
+        if mismatch := rules.constant_problem(node[0], node[2]):
+            found.setdefault(("bad_attr", mismatch), []).extend(names)
     for (kind, message), names in found.items():
         yield warning(kind, f"{listed(names, 3)}: {message}", *names, function=body)
 

@@ -96,7 +96,7 @@ class Builder:
 
     def _take_attrs(self, definition: proto.OpDef, given: Mapping[str, Any]) -> None:
         inputs_failed, unfit = bool(self._faults), set()
-        for key, value in with_constant_type(self._op, given).items():
+        for key, value in given.items():
             try:
                 message = attr_values.from_python(value, self._ops.declared_kind(self._op, key))
             except (ValueError, TypeError, OverflowError) as error:

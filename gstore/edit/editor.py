@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from gstore import limits
-from gstore.edit.builder import check_forward
+from gstore.edit.builder import check_forward, with_constant_type
 from gstore.edit.journal import Journal
 from gstore.edit.rewrites import refusal
 from gstore.edit.staging import Draft, Staging
@@ -157,6 +157,9 @@ class Editor:
         current, options, problem = attr_sets.values_of(row.attrs).get(key), [], None
         limits.checked_text(key, "attribute key", most=None)
         is_plain = not attr_values.is_message(value, "AttrValue")
+        if key == "value" and (dtype := attr_sets.values_of(row.attrs).get("dtype")) and is_plain:
+            typed = with_constant_type(row.op, {"dtype": attr_sets.peek(dtype), key: value})[key]
+            value = value if current and not attr_sets.peek(current).HasField("tensor") else typed
         for kind in dict.fromkeys([self.workspace.ops.declared_kind(row.op, key) if is_plain else None, None]):
             try:
                 options.append(attr_sets.store(key, attr_values.from_python(value, kind), self.workspace.graph.blobs))

@@ -46,7 +46,7 @@ class Report:
 def extract(
     workspace: Workspace, body: str, outputs: Sequence[str], cuts: Mapping[str, DType | None], for_pruning: bool = False
 ) -> Report:
-    if not outputs and body == MAIN:
+    if not outputs and body == MAIN and not (for_pruning and workspace.graph.keys_under(parts.SIGNATURE)):
         raise refusal(body, "name at least one node to keep")
     if cuts and body != MAIN:
         raise refusal(body, "a function's arguments cannot change, so its body cannot be cut")
@@ -101,7 +101,10 @@ class _Extraction:
     def _plan_cut(self, text: str, dtype: DType | None) -> _Tensor:
         row, read, _ = tensor(self.workspace, MAIN, text)
         if row.op != "Placeholder":
-            dtype = dtype or self.workspace.ops.dtype(MAIN, row, read)
+            known = self.workspace.ops.dtype(MAIN, row, read)
+            if known and dtype and known.base != dtype.base:
+                raise refusal(MAIN, f"{text!r} is {known}, so its consumers cannot be fed a {dtype}", row.name)
+            dtype = dtype or known
             if dtype is None:
                 raise refusal(
                     MAIN, f"the type of {text!r} is not known; give it, as in inputs={{{text!r}: 'float'}}", row.name
@@ -190,5 +193,7 @@ class _Extraction:
                         name=f"{name}:0", dtype=attrs["dtype"].type, tensor_shape=attrs["shape"].shape
                     )
                     signature.inputs[name].CopyFrom(info)
+                    problem = f"the signature {key!r} now takes {sorted(signature.inputs)}, which its clients must send"
+                    self.workspace.warnings.append(warning("signature_changed", problem, name))
             self.workspace.put_part(step, parts.SIGNATURE + key, wire.canonical(fragment))
         self.workspace.apply(step)

@@ -63,25 +63,22 @@ class Mutation:
         attrs: Mapping[str, Any] | None = None,
     ) -> Handle:
         """Add a node as given, or a NodeDef, without asking whether it suits its op."""
-        rest, described = b"", {}
+        rest = proto.NodeDef()
         if attr_values.is_message(name, "NodeDef") and isinstance(name, Message):
             node = proto.NodeDef.FromString(name.SerializeToString())
             name, op, inputs, device = node.name, node.op, list(node.input), node.device
             attrs = {**node.attr, **(attrs or {})}
-            extras = proto.NodeDef.FromString(node.SerializeToString())
+            rest.CopyFrom(node)
             for field in ("name", "op", "input", "device", "attr"):
-                extras.ClearField(field)
-            rest, described = extras.SerializeToString(), json_format.MessageToDict(extras)
+                rest.ClearField(field)
         if not isinstance(name, str) or op is None:
             raise refusal(self._body, "add_node takes a name and an op, or a NodeDef")
         texts = self._texts(inputs)
-        draft = self._new_draft(
-            name, op, device, rest, [self._input(text) for text in texts], with_constant_type(op, attrs or {})
-        )
-        definition = {"name": name, "op": op, "input": texts, "device": device, "attr": _logged(draft.row), **described}
-        self._editor.record(
-            self._body, "add_node", **{"def": {k: v for k, v in definition.items() if v or k == "name"}}
-        )
+        reads, attrs = list(map(self._input, texts)), with_constant_type(op, attrs or {})
+        draft = self._new_draft(name, op, device, rest.SerializeToString(), reads, attrs)
+        fields = {"name": name, "op": op, "input": texts, "device": device, "attr": _logged(draft.row)}
+        definition = {key: value for key, value in fields.items() if value} | json_format.MessageToDict(rest)
+        self._editor.record(self._body, "add_node", **{"def": definition})
         return self._editor.add(self._body, draft)
 
     def build(
@@ -109,13 +106,13 @@ class Mutation:
         builder = Builder(
             self._workspace.ops, body, name, limits.checked_text(op, "op"), lambda n: editor.staging.holder(body, n)
         )
-        builder.build(arguments, attrs or {})
+        builder.build(arguments, attrs := with_constant_type(op, attrs or {}))
         draft = self._new_draft(
             name, op, device, b"", builder.inputs + [self._control(each) for each in waited], builder.attrs
         )
         flat = (each for argument in arguments for each in (argument if isinstance(argument, list) else [argument]))
         editor.forwards += [(body, name, each) for each in flat if isinstance(each, Forward)]
-        given = {key: value for key, value in _logged(draft.row).items() if key in with_constant_type(op, attrs or {})}
+        given = {key: value for key, value in _logged(draft.row).items() if key in attrs}
         editor.record(body, "build", name=name, op=op, inputs=arguments, controls=waited, device=device, attrs=given)
         return editor.add(body, draft)
 

@@ -14,11 +14,16 @@ from gstore.model.table import Mask, Table
 from gstore.ops import families
 from gstore.ops.registry import Ops
 
+PIN = "_grappler_do_not_remove"
 _INIT_OP_PARTS = {
     parts.SIGNATURE + "__saved_model_init_op",
     *(parts.COLLECTION + name for name in ("saved_model_main_op", "legacy_init_op")),
 }
 _INITIALIZERS = families.TABLE_INITIALIZER | families.ASSIGN | {"MakeIterator"}
+
+
+def is_pinned(attrs: bytes) -> bool:
+    return PIN.encode() in attrs and attr_sets.peek(attr_sets.values_of(attrs).get(PIN)).b
 
 
 class Needs:
@@ -60,10 +65,8 @@ class Needs:
         return self._table.edges.src[bounds[node] : bounds[node + 1]].tolist()  # type: ignore[no-any-return]
 
     def _always(self) -> Iterator[int]:
-        table, marker = self._table, "_grappler_do_not_remove"
-        yield from self._where(
-            table.attrs.where(lambda a: marker.encode() in a and attr_sets.peek(attr_sets.values_of(a).get(marker)).b)
-        )
+        table = self._table
+        yield from self._where(table.attrs.where(is_pinned))
         if self._body != MAIN:  # a function's interface stays, and so does whatever has an effect
             yield from self._where(np.isin(table.stand_ins, (StandIn.ARGUMENT, StandIn.RESULT)))
             yield from self._where(

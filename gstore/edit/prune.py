@@ -9,6 +9,7 @@ from gstore import proto
 from gstore.analysis.reach import Closure
 from gstore.edit.bypass import bypass
 from gstore.edit.extract import Report, extract
+from gstore.edit.needs import PIN, is_pinned
 from gstore.edit.spelling import spelled
 from gstore.edit.staging import with_attrs
 from gstore.edit.workspace import Workspace
@@ -40,12 +41,9 @@ def prune(workspace: Workspace, body: str, keep: Sequence[str]) -> Report:
 def _protected(workspace: Workspace, body: str, keep: Sequence[str]) -> dict[str, str]:
     """The nodes that must keep their names and ports, each with the reason."""
     table, reasons = workspace.graph.body(body).table(), dict[str, str]()
-    for row in table.rows(
-        np.flatnonzero(table.attrs.where(lambda attrs: b"loc:@" in attrs or b"_grappler_do" in attrs))
-    ):
+    for row in table.rows(np.flatnonzero(table.attrs.where(attr_sets.colocations))):
         reasons |= dict.fromkeys(attr_sets.colocations(row.attrs) - {row.name}, "another node is colocated with it")
-        if attr_sets.peek(attr_sets.values_of(row.attrs).get("_grappler_do_not_remove")).b:
-            reasons[row.name] = "it is marked _grappler_do_not_remove"
+    reasons |= dict.fromkeys(pick(table.names, np.flatnonzero(table.attrs.where(is_pinned))), f"it is marked {PIN}")
     for key, mention in references.all_mentions(workspace.graph, body):
         if mention.role is not references.Role.NOTED:
             reasons[mention.name] = f"{references.describe(key)} names it"

@@ -5,9 +5,11 @@ from itertools import groupby
 import numpy as np
 
 from gstore.edit.rewrites import put_order
+from gstore.edit.validate import dangling_references
 from gstore.edit.workspace import Workspace
-from gstore.formats.assemble import SAVED_MODEL, Contents
-from gstore.formats.model import Model
+from gstore.errors import MutationError
+from gstore.formats.assemble import GRAPH_DEF, SAVED_MODEL, Contents
+from gstore.formats.model import Model, is_fragment
 from gstore.model import parts
 from gstore.model.compare import differing_nodes
 from gstore.model.rows import MAIN, BodyDelta, Delta, Edge, StandIn
@@ -22,11 +24,23 @@ def update(workspace: Workspace, model: Model) -> None:
     for body in dict.fromkeys([MAIN, *graph.functions(), *model.bodies]):
         _update_body(workspace, step, body, graph.body(body).table(), model.bodies.get(body, _EMPTY))
     keys = {key for key in (*graph.parts(), *model.parts) if not key.startswith(parts.ORDER)}
+    keys -= (outside := {key for key in keys if _is_outside(key, model)})
     if _fingerprint_stays_hidden(workspace, model):
         keys -= {parts.FINGERPRINT, parts.FINGERPRINTED}
     for key in sorted(keys):
         step.parts.put(key, graph.digest(key), model.parts.get(key))
     workspace.apply(step, whole_state=True)
+    main = graph.body(MAIN)
+    stranded = (each for each in main.references(step.bodies[MAIN].lost_names()) if each.part in outside)
+    if faults := list(dangling_references(main, stranded)):
+        raise MutationError(*faults)
+
+
+def _is_outside(key: str, model: Model) -> bool:
+    """A GraphDef says nothing of the signatures and variables around it, so they stay."""
+    if key == parts.META_GRAPH or is_fragment(key):
+        return model.origin["format"].startswith(GRAPH_DEF)
+    return key.startswith((parts.SAVED_MODEL, parts.FILE, parts.FINGERPRINTED)) and parts.SAVED_MODEL not in model.parts
 
 
 def _fingerprint_stays_hidden(workspace: Workspace, model: Model) -> bool:

@@ -60,17 +60,15 @@ class Workspace:
 
     def apply(self, step: Delta, *, whole_state: bool = False, as_spelled: bool = False) -> None:
         """Validate a step and show it in the overlay, or raise and leave no trace."""
-        for body, changes in step.bodies.items() if self.base else ():
-            assert self.base
-            self.base.check(body, changes.node_ids(), [row.name for row in changes.nodes.opened()])
+        if self.base:
+            for body, changes in step.bodies.items():
+                self.base.check(body, changes.node_ids(), [row.name for row in changes.nodes.opened()])
         self._index_references(step)
         with self.atomic():
             self._merge(step)
             if not (whole_state or as_spelled) and (spelling := respelled(self.ops, step)):
                 self._merge(spelling)
-                step, first = Delta(), step
-                step.extend(first)
-                step.extend(spelling)
+                step = step.then(spelling)
             validate(self.graph, step, whole_state)
 
     def _merge(self, step: Delta) -> None:

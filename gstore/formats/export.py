@@ -18,6 +18,7 @@ from gstore.reporting import warn, warning
 
 FORMATS = [kind + suffix for kind in MESSAGES for suffix in ("", "_text")]
 _TEXT_SUFFIXES = {".pbtxt", ".txt", ".prototxt", ".textproto", ".txtpb"}
+_FOREIGN_SUFFIXES = {".json", ".tflite", ".onnx", ".h5", ".keras", ".zip", ".tar"}
 _RICHNESS = list(MESSAGES)
 
 
@@ -65,6 +66,8 @@ def _format_for(path: Path, own_kind: str) -> str:
     as_text = name.suffix in _TEXT_SUFFIXES
     if path.name in SAVED_MODEL_FILES and own_kind == SAVED_MODEL:
         raise FormatError.of("bad_format", f"a SavedModel is a folder; export to {str(path.parent)!r} instead")
+    if name.suffix in _FOREIGN_SUFFIXES:
+        raise FormatError.of("bad_format", f"gstore does not write {name.suffix} files; name it .pb, .pbtxt or .meta")
     if ".meta" in name.suffixes:
         return META_GRAPH_DEF + "_text" * as_text
     return (GRAPH_DEF if as_text or name.suffix == ".pb" else own_kind) + "_text" * as_text

@@ -8,9 +8,10 @@ from gstore.errors import FormatError, NotFoundError, StoreError, did_you_mean
 from gstore.sql import catalog, tables
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import Database
+from gstore.values import Revision
 
 When = str | date
-RevisionLike = int | When
+RevisionLike = int | When | Revision
 
 _NUMBER = re.compile(r"[-+]?[0-9]+")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{1,2}(-.*)?", re.DOTALL)
@@ -36,6 +37,7 @@ def period(when: When) -> tuple[int, int]:
 def resolve(database: Database, graph: GraphRecord, revision: RevisionLike | None) -> int:
     if revision is None:
         return catalog.head(database, graph).number
+    revision = revision.number if isinstance(revision, Revision) else revision
     if isinstance(revision, date) or (isinstance(revision, str) and _DATE.fullmatch(revision)):
         number, problem = catalog.revision_at(database, graph, period(revision)[1]), f"did not exist yet at {revision}"
     elif isinstance(revision, str) and not _NUMBER.fullmatch(revision):

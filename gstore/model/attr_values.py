@@ -82,7 +82,7 @@ def from_python(value: Any, declared: str | None = None) -> proto.AttrValue:
 
 
 _KINDS: list[tuple[Any, str]] = [
-    (DType | np.dtype, "type"),
+    (DType | np.dtype | type, "type"),
     (bool | np.bool_, "bool"),
     (numbers.Integral, "int"),
     (numbers.Real, "float"),
@@ -111,6 +111,8 @@ def _item_from_python(kind: str, value: Any) -> Any:
         case "func" if isinstance(value, str | FunctionRef):
             call = FunctionRef(value) if isinstance(value, str) else value
             return proto.NameAttrList(name=call.name, attr={key: from_python(v) for key, v in call.attrs.items()})
+        case "bool" if _kind_of(value) == "int" and value in (0, 1):
+            return bool(value)
         case "float" if _kind_of(value) in ("int", "float"):
             return float(value)
     if _kind_of(value) != kind:
@@ -137,7 +139,9 @@ def to_dtype(value: Any) -> DType:
 def to_shape(value: Any) -> Shape:
     if value is None or isinstance(value, Shape):
         return value or Shape(None)
-    if isinstance(value, list | tuple) and all(d is None or (_kind_of(d) == "int" and -1 <= d < 2**63) for d in value):
+    if isinstance(value, list | tuple | np.ndarray) and all(
+        d is None or (_kind_of(d) == "int" and -1 <= d < 2**63) for d in value
+    ):
         return Shape(None if d is None else int(d) for d in value)
     raise TypeError(f"{value!r:.60} is not a shape, which is a list of sizes with None for an unknown one")
 

@@ -141,6 +141,12 @@ class Delta:
         for body, changes in later.bodies.items():
             self.bodies[body].extend(changes, backwards=backwards)
 
+    def then(self, later: "Delta") -> "Delta":
+        both = Delta()
+        both.extend(self)
+        both.extend(later)
+        return both
+
     def inverted(self) -> "Delta":
         inverse = Delta()
         inverse.extend(self, backwards=True)

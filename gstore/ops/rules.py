@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Container, Iterator
+from functools import lru_cache
 from typing import Any
 
 from gstore import proto
 from gstore.errors import Fault, did_you_mean
+from gstore.model import attr_sets
 from gstore.model.attr_values import FIELDS
 from gstore.model.summaries import summarise
 from gstore.ops.arguments import Attrs
@@ -60,6 +62,15 @@ def _value_problem(declared: proto.OpDef.AttrDef, value: proto.AttrValue) -> str
     return None
 
 
+def constant_problem(op: str, attrs: bytes) -> str | None:
+    """No op definition ties a Const's value to its type, and TensorFlow finds out only when it runs."""
+    values = attr_sets.values_of(attrs) if op == "Const" else {}
+    held, declared = attr_sets.peek(values.get("value")).tensor.dtype, attr_sets.peek(values.get("dtype")).type
+    if held and declared and held != declared:
+        return f"attribute 'value' is a {DType(held)} tensor, but 'dtype' is {DType(declared)}; convert one of them"
+    return None
+
+
 def deprecation(definition: proto.OpDef, producer: int) -> str | None:
     if not definition.HasField("deprecation") or producer < definition.deprecation.version:
         return None
@@ -69,6 +80,7 @@ def deprecation(definition: proto.OpDef, producer: int) -> str | None:
     )
 
 
+@lru_cache(maxsize=256)  # looking for a close name takes longer than a commit
 def unknown_op(op: str) -> str:
     return f"op {op!r} is not known{did_you_mean(op, builtin_ops()) or '; give custom ops with ops= or --ops'}"
 

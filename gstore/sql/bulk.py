@@ -1,11 +1,10 @@
 """Reading a whole body into columns. Each column comes back as one text, since a million Python rows are slow."""
 
 import json
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +22,8 @@ from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import Reads, Row
 from gstore.sql.selects import BODY, at_revision
 from gstore.sql.statements import Statement, Syntax, const
+from gstore.sql.threads import alongside
 
-T = TypeVar("T")
 _TEXTS_PER_STATEMENT = 250_000
 _PORT_STEP = 2**31
 
@@ -52,23 +51,16 @@ def _texts(syntax: Syntax, table: SqlTable) -> ClauseElement:
     return select(syntax.json_list(page.subquery().c[0]))
 
 
-def read_table(
-    reads: Reads, graph: GraphRecord, body: int, revision: int, order: Ints | None, two_threads: bool = False
-) -> Table:
-    """`two_threads` pays for a large body, since the engine does its share without the GIL."""
-    with collector_paused(), ThreadPoolExecutor(1) as helper:
-
-        def begin(work: Callable[..., T], *arguments: Any) -> Callable[[], T]:
-            return helper.submit(work, *arguments).result if two_threads else partial(work, *arguments)
-
-        pending_edges = begin(_read_edges, reads, body, revision)
+def read_table(reads: Reads, graph: GraphRecord, body: int, revision: int, order: Ints | None, size: int = 0) -> Table:
+    """A large `size`, which is about the number of nodes, spreads the work over threads and so over connections."""
+    with collector_paused(), alongside(partial(_read_edges, reads, body, revision), size) as read_edges:
         columns = _columns(reads.rows(_numbers(t.nodes), body=body, revision=revision))
         in_order = arrangement(columns[0], order)
         ids, name_offsets, kinds, devices, set_ids = (column[in_order] for column in columns)
         name_ids, (ops, stand_ins) = ids + name_offsets, np.divmod(kinds, len(StandIn))
-        pending_attrs = begin(_read_attrs, reads, set_ids)
-        names, labels = _read_texts(reads, t.names, body), _read_texts(reads, t.labels, body)
-        edges, attrs = pending_edges(), pending_attrs()
+        with alongside(partial(_read_attrs, reads, set_ids), size) as read_attrs:
+            names, labels = _read_texts(reads, t.names, body), _read_texts(reads, t.labels, body)
+    edges, attrs = read_edges(), read_attrs()
     catalog.head(reads, graph)  # all of the above is whole only if the graph is still there
 
     try:

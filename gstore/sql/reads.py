@@ -37,7 +37,6 @@ _NO_BODY = -1  # the id of a function that has no rows yet
 _LAST_CHARACTER = chr(0x10FFFF)
 _FEW_EDGES = 40
 _NAMES_WORTH_A_SCAN = 50_000
-_NODES_WORTH_A_THREAD = 50_000
 _PATCH_REVISIONS = 2000  # further from a cached table than this, reading afresh is likely quicker
 
 
@@ -247,9 +246,9 @@ class _BodyReader(BodyReader):
                 graph.check_alive()
                 table = table.patched(delta.bodies[self.name], graph.order(self.name))
             else:
-                two_threads = graph.reads is graph.database and self.next_id() > _NODES_WORTH_A_THREAD
+                size = self.next_id() if graph.reads is graph.database else 0  # a transaction has one connection
                 order = graph.order(self.name)
-                table = bulk.read_table(graph.reads, graph.graph, self._body, graph.revision, order, two_threads)
+                table = bulk.read_table(graph.reads, graph.graph, self._body, graph.revision, order, size)
             cache.put(self._body, graph.revision, table)
         self._count = len(table)
         return table

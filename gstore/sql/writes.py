@@ -1,7 +1,7 @@
 """The one writer: a load's tables or a mutation's delta become the rows of a new revision."""
 
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 from sqlalchemy import ClauseElement, Table, bindparam, func, select, update
@@ -18,6 +18,7 @@ from gstore.sql.catalog import GraphRecord, Head, LogEntry
 from gstore.sql.database import Column, Row, Session, as_columns
 from gstore.sql.digest import CLOSED, OPENED, RevisionDigest
 from gstore.sql.statements import Statement, Syntax, const
+from gstore.sql.threads import alongside
 
 BEFORE_THE_FIRST = Head(0, 0, "")
 _ROWS_PER_STEP = 200_000
@@ -64,8 +65,7 @@ class RevisionWriter:
         stale = sorted({reference.name for reference in references} - names.keys())
         names.update(zip(stale, range(len(table), len(table) + len(stale)), strict=True))
         ids, attrs = np.arange(len(table)), table.attrs.compact()
-        with ThreadPoolExecutor(1) as helper:  # the engine inserts without the GIL
-            sets = helper.submit(lambda: shared.Sets(attrs.values).prepared())
+        with alongside(lambda: shared.Sets(attrs.values).prepared(), len(table)) as sets:
             self._open(body, t.names, [np.arange(len(table) + len(stale)), table.names + stale])
         self._open_rows(body, t.name_references, [(names[r.name], r.holder, r.part) for r in references])
         if not table:
@@ -75,9 +75,9 @@ class RevisionWriter:
         for column in (table.ops.compact(), table.devices.compact()):
             coded.append(np.array([labels[label] for label in column.values])[column.codes])
         self._open(body, t.labels, [np.arange(len(labels)), list(labels)])
-        set_ids = sets.result().intern(self._session, self._blobs)
+        set_ids = sets().intern(self._session, self._blobs)
         columns: list[Column] = [ids, ids, *coded, np.array(set_ids)[attrs.codes], table.stand_ins.tolist()]
-        self._open(body, t.nodes, columns, {"attrs": pick(sets.result().digests, attrs.codes)})
+        self._open(body, t.nodes, columns, {"attrs": pick(sets().digests, attrs.codes)})
 
         edges = table.edges.take(table.edges.port != CONTROL)
         self._open(body, t.regular_edges, [edges.dst, edges.pos, edges.src, edges.port, edges.spelling.tolist()])
@@ -146,23 +146,21 @@ class RevisionWriter:
         if not (count := len(content[0])):
             return
         columns = dict(zip(t.CONTENT[table], content, strict=True))
-        self._digest.add(body, table.name, OPENED, {**columns, **hashed_as}.values())
         constants = {"body": self._body_id(body), "since": self._number} | ({"until": 0} if "until" in table.c else {})
-        for start in range(0, count, _ROWS_PER_STEP):
-            report(f"Storing {table.name.replace('_', ' ')}", start, count)
-            step = {name: column[start : start + _ROWS_PER_STEP] for name, column in columns.items()}
-            unused = {name: step.pop(name)[0] for name in _MOSTLY_EMPTY if name in step and not any(step[name])}
-            self._session.insert(table, step, **constants, **unused)
+        with alongside(partial(self._digest.add, body, table.name, OPENED, {**columns, **hashed_as}.values()), count):
+            for start in range(0, count, _ROWS_PER_STEP):
+                report(f"Storing {table.name.replace('_', ' ')}", start, count)
+                step = {name: column[start : start + _ROWS_PER_STEP] for name, column in columns.items()}
+                unused = {name: step.pop(name)[0] for name in _MOSTLY_EMPTY if name in step and not any(step[name])}
+                self._session.insert(table, step, **constants, **unused)
 
     def _close(self, body: str, table: Table, keys: list[Row]) -> None:
         if not keys:
             return
         keys.sort()
         self._digest.add(body, table.name, CLOSED, as_columns(keys))
-        names, fixed = (
-            [f"key_{key}" for key in t.KEYS[table]],
-            {"key_body": self._body_id(body), "revision": self._number},
-        )
+        names = [f"key_{key}" for key in t.KEYS[table]]
+        fixed = {"key_body": self._body_id(body), "revision": self._number}
         for start in range(0, len(keys), _ROWS_PER_STEP):
             report(f"Closing {table.name.replace('_', ' ')}", start, len(keys))
             step = keys[start : start + _ROWS_PER_STEP]

@@ -14,7 +14,9 @@ UNKNOWN_FIELD = b"\xf8\x3e\x07"
 
 def odd_graph():
     graph = with_function()
-    graph.node.extend([node("a:1 Odd x:0 x:01 ^x"), node("'\"é☃ Odd a:1:0", "/gpu:0", big={"s": b"\xff" * 2000})])
+    graph.node.extend(
+        [node("a:1 Odd x:0 x:01 ^x"), node("'\"é☃😀\\\x1b Odd a:1:0", "/gpu:0", big={"s": b"\xff" * 2000})]
+    )
     graph.node[0].experimental_debug_info.original_node_names.append("was")
     graph.node[0].attr["call"].func.CopyFrom(proto.NameAttrList(name="f", attr={"b": {"i": 1}, "a": {}}))
     graph.library.gradient.add(function_name="f", gradient_func="unused")

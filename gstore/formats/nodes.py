@@ -18,7 +18,7 @@ from gstore.model.table import Coded, Edges, Ints, Table, group_starts, ints, nu
 from gstore.reporting import report
 
 MISSING_OP = "_Missing"
-_NODES_PER_BATCH = 50_000
+_NODES_PER_BATCH = 100_000
 
 
 class NodeList:

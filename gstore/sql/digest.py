@@ -35,6 +35,8 @@ class RevisionDigest:
 
 
 def _encode(column: Column) -> bytes:
+    if isinstance(column, range):
+        column = np.arange(column.start, column.stop)
     if isinstance(column, np.ndarray):
         return column.astype("<i8").tobytes()
     if isinstance(column[0], str):

@@ -17,7 +17,7 @@ from sqlalchemy.dialects import sqlite
 
 from gstore.errors import Error, StoreError
 from gstore.model import store_files
-from gstore.sql import locks
+from gstore.sql import locks, tables
 from gstore.sql.database import CREATION, Column, Database, Options, Parameters, Row, Session, as_list
 from gstore.sql.statements import Expression, Statement, Syntax
 
@@ -68,6 +68,13 @@ class SqliteSession(Session):
 
     def _insert(self, table: Table, columns: Mapping[str, Column], constants: dict[str, int | str], count: int) -> None:
         width, shared, start = len(columns), list(constants.values()), 0
+        if table is tables.names and isinstance(ids := columns["id"], range):
+            # One statement for all of them leaves the GIL to the thread that prepares attribute sets meanwhile.
+            sql = "INSERT OR FAIL INTO names (body, since, id, name) SELECT :body, :since, key + :first, value"
+            self.execute(
+                f"{sql} FROM json_each(:all)", {**constants, "first": ids[0], "all": json.dumps(columns["name"])}
+            )
+            return
         for rows in (size for size in (_MOST_VARIABLES // width, 100, 1) if size == 1 or 4 * size <= count):
             while count - start >= rows:
                 values = shared + [0] * (rows * width)
@@ -98,7 +105,7 @@ class SqliteDatabase(Database):
     def _open(self, uri: str) -> sqlite3.Connection:
         timeout = min(self.options.timeout, 2_000_000)  # SQLite counts milliseconds in 32 bits
         connection = sqlite3.connect(
-            uri, timeout, uri=True, isolation_level=None, check_same_thread=False, cached_statements=256
+            uri, timeout=timeout, uri=True, isolation_level=None, check_same_thread=False, cached_statements=256
         )
         try:
             connection.executescript(_PRAGMAS)
@@ -136,12 +143,12 @@ class SqliteDatabase(Database):
         return StoreError.of(kind, f"the store {self.label!r} {problem} ({error})")
 
     def format_version(self, session: Session) -> str | None:
-        [(marker, tables)] = session.execute(
+        [(marker, objects)] = session.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id"
         )
         if marker == APPLICATION_ID:
             return str(session.execute("SELECT max(version_num) FROM alembic_version")[0][0])
-        if marker or tables:
+        if marker or objects:
             raise self.not_a_store("it is another program's SQLite file")
         return None
 

@@ -66,7 +66,7 @@ class RevisionWriter:
         names.update(zip(stale, range(len(table), len(table) + len(stale)), strict=True))
         ids, attrs = np.arange(len(table)), table.attrs.compact()
         with alongside(lambda: shared.Sets(attrs.values).prepared(), len(table)) as sets:
-            self._open(body, t.names, [np.arange(len(table) + len(stale)), table.names + stale])
+            self._open(body, t.names, [range(len(table) + len(stale)), table.names + stale])
         self._open_rows(body, t.name_references, [(names[r.name], r.holder, r.part) for r in references])
         if not table:
             return

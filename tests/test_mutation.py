@@ -163,3 +163,17 @@ def test_a_mistake_in_a_script_has_its_position_and_the_nearest_word(memory):
         )
     with refused("no_node", "edit 2 (remove)"):
         commit(memory.load("g", graph_def("a")), ("run", [{"do": "apply"}, {"do": "remove", "nodes": ["b"]}]))
+
+
+def test_an_edit_of_most_of_a_large_graph_is_validated_like_a_small_one(quick):
+    """At this size fanouts come from the table and references from a scan, instead of from the indexes."""
+    names = [f"n{i}" for i in range(51_000)]
+    graph = quick(*(f"{name} Neg root" for name in names), "root", "reads Neg n7 ^n8", located("beside Neg", "n9"))
+    with refused("dangling_fanout") as caught, graph.mutate() as m:
+        for name in names:
+            m.remove_node(name)
+    assert {(fault.kind, fault.nodes) for fault in caught.value.faults} == {
+        ("dangling_fanout", ("n7", "reads")),
+        ("dangling_fanout", ("n8", "reads")),
+        ("dangling_reference", ("n9", "beside")),
+    }

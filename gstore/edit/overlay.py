@@ -160,10 +160,8 @@ class _OverlayBody(BodyReader):
 
     def next_control_position(self, node: int) -> int:
         """A last position that was emptied is used again, so that removing a control and adding it cancel out."""
-        pos, edges = (
-            max(self._base.next_control_position(node), self._last_control.get(node, -1) + 1),
-            self._delta.edges,
-        )
+        edges = self._delta.edges
+        pos = max(self._base.next_control_position(node), self._last_control.get(node, -1) + 1)
         while (node, True, pos - 1) in edges and edges[node, True, pos - 1][1] is None:
             pos -= 1
         return pos

@@ -85,9 +85,7 @@ def _documents(data: bytes, head: bytes) -> list[Any]:
             document, at = decoder.raw_decode(script, space.end())
             documents.append(document)
     except json.JSONDecodeError as error:
-        raise FormatError.of(
-            "bad_edit", f"line {error.lineno}, column {error.colno} is not JSON: {error.msg}"
-        ) from None
+        raise text.not_json("bad_edit", error) from None
     except (ValueError, RecursionError) as error:
         raise FormatError.of("bad_edit", f"the script cannot be read: {error}") from None
     if not documents:

@@ -98,9 +98,7 @@ def _json(opened: Opened) -> dict[str, object]:
     try:
         document: dict[str, object] = json.loads(opened.read().decode(text.encoding_of(opened.head)))
     except json.JSONDecodeError as error:
-        raise FormatError.of(
-            "bad_text", f"line {error.lineno}, column {error.colno} is not JSON: {error.msg}"
-        ) from None
+        raise text.not_json("bad_text", error) from None
     except (ValueError, RecursionError) as error:
         raise FormatError.of("bad_text", f"the JSON cannot be read: {error}") from None
     return document

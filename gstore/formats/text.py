@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -94,6 +95,10 @@ def _explain(error: text_format.ParseError, first_line: int) -> str:
         problem += " If a newer TensorFlow wrote this, save it in binary form, where unknown fields are kept."
     line, column = error.GetLine(), error.GetColumn()
     return f"line {first_line + line}, column {column or 1}: {problem}" if line else problem
+
+
+def not_json(kind: str, error: json.JSONDecodeError) -> FormatError:
+    return FormatError.of(kind, f"line {error.lineno}, column {error.colno} is not JSON: {error.msg}")
 
 
 def from_json(value: Any, message: M, ignore_unknown: bool = False) -> M:

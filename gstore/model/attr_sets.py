@@ -77,8 +77,7 @@ def large_values(data: bytes) -> list[Large]:
 
 def store(key: str, value: proto.AttrValue, blobs: Blobs) -> Stored:
     """The stored form of one value. The bytes of a large one are added to `blobs`."""
-    kind = value.WhichOneof("value")
-    if kind == "func" or (kind == "list" and value.list.func):
+    if _names_functions(value):
         _check_depth(key, value)
         data = wire.canonical(value)
     else:
@@ -86,17 +85,23 @@ def store(key: str, value: proto.AttrValue, blobs: Blobs) -> Stored:
     if len(data) <= LARGE_BYTES or key in _ALWAYS_INLINE:
         return data
     stub = proto.AttrValue()
-    if kind == "tensor":
+    if value.HasField("tensor"):
         stub.tensor.dtype = value.tensor.dtype
         stub.tensor.tensor_shape.CopyFrom(value.tensor.tensor_shape)
     return Large(blobs.add(data), len(data), stub.SerializeToString())
+
+
+def _names_functions(value: proto.AttrValue) -> bool:
+    """Only such values nest, and hold maps whose order must be fixed."""
+    kind = value.WhichOneof("value")
+    return kind == "func" or (kind == "list" and bool(value.list.func))
 
 
 def _check_depth(key: str, value: proto.AttrValue) -> None:
     level = [value]
     for _ in range(limits.ATTRIBUTE_DEPTH):
         level = [inner for outer in level for call in (outer.func, *outer.list.func) for inner in call.attr.values()]
-    if any(inner.HasField("func") or inner.list.func for inner in level):
+    if any(map(_names_functions, level)):
         raise limits.exceeded(f"attribute {key!r} nests functions more than {limits.ATTRIBUTE_DEPTH} deep")
 
 
@@ -126,8 +131,7 @@ def _is_canonical(rest: bytes) -> bool:
 @lru_cache(maxsize=1024)
 def _is_canonical_value(data: bytes) -> bool:
     value = proto.AttrValue.FromString(data)
-    kind = value.WhichOneof("value")
-    return kind != "func" and not (kind == "list" and value.list.func) and value.SerializeToString() == data
+    return not _names_functions(value) and value.SerializeToString() == data
 
 
 def to_wire(data: bytes, read_blob: ReadBlob) -> bytes:

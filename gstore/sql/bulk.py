@@ -67,9 +67,8 @@ def read_table(reads: Reads, graph: GraphRecord, body: int, revision: int, order
         by_id, by_name = np.full(ids.max(initial=0) + 1, -1, np.int32), np.full(len(names), -1, np.int32)
         by_id[ids] = by_name[name_ids] = np.arange(len(ids))
         edges = replace(edges, dst=by_id[edges.dst], src=by_name[edges.src])
-        if min(edges.dst.min(initial=0), edges.src.min(initial=0)) < 0 or np.count_nonzero(by_name >= 0) < len(ids):
-            raise LookupError
-        if None in attrs.values:
+        has_loose_edge = min(edges.dst.min(initial=0), edges.src.min(initial=0)) < 0
+        if has_loose_edge or np.count_nonzero(by_name >= 0) < len(ids) or None in attrs.values:
             raise LookupError
         coded = Coded(labels, ops), Coded(labels, devices), attrs
         return Table(ids, pick(names, name_ids), *coded, stand_ins, edges if order is None else edges.sorted())

@@ -24,11 +24,12 @@ from gstore.model.memory import collector_paused
 from gstore.model.rows import MAIN, Delta
 from gstore.ops.registry import CustomOps, Ops
 from gstore.reporting import warn
-from gstore.sql import catalog, changes
+from gstore.sql import catalog
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.connect import connect
-from gstore.sql.database import Database, Options
-from gstore.sql.reads import RevisionReader
+from gstore.sql.database import Anchor, AnchoredReads, Database, Options
+from gstore.sql.location import InMemory
+from gstore.sql.reads import RevisionReader, delta_between
 from gstore.values import Revision
 from gstore.view import Place, View
 
@@ -41,6 +42,7 @@ class Graph:
 
     def __init__(self, database: Database, record: GraphRecord, ops: CustomOps) -> None:
         self._database, self._record, self._ops = database, record, ops
+        self._reads = AnchoredReads(database, record.first)
 
     @property
     def name(self) -> str:
@@ -49,7 +51,7 @@ class Graph:
     @property
     def head(self) -> int:
         """The number of the latest revision. A load is revision 1."""
-        return self._resolve(None)
+        return self._resolve(None).revision
 
     @property
     def forked_from(self) -> str | None:
@@ -58,8 +60,8 @@ class Graph:
 
     @property
     def tags(self) -> dict[str, int]:
-        tags = catalog.read_tags(self._database, self._record)
-        catalog.head(self._database, self._record)
+        tags = catalog.read_tags(self._reads, self._record)
+        catalog.head(self._reads, self._record)
         return tags
 
     def __eq__(self, other: object) -> bool:
@@ -73,10 +75,10 @@ class Graph:
 
     @property
     def _identity(self) -> tuple[object, int]:
-        return self._database.identity, self._record.id
+        return (self._database.key, self._record.birth), self._record.id
 
-    def _resolve(self, revision: RevisionLike | None) -> int:
-        return revisions.resolve(self._database, self._record, revision)
+    def _resolve(self, revision: RevisionLike | None) -> Anchor:
+        return revisions.resolve(self._reads, self._record, revision)
 
     def _reader(self, revision: RevisionLike | None) -> RevisionReader:
         return RevisionReader(self._database, self._record, self._resolve(revision))
@@ -84,7 +86,9 @@ class Graph:
     def view(self, revision: RevisionLike | None = None) -> View:
         """The graph as it is now, or was at a revision. It stays that way whatever is committed later."""
         reader = self._reader(revision)
-        return View(Ops(reader, self._ops), Place(*self._identity, self.name, MAIN, reader.revision))
+        return View(
+            Ops(reader, self._ops), Place(*self._identity, self.name, MAIN, reader.revision, reader.anchor.digest)
+        )
 
     @contextmanager
     def mutate(
@@ -105,25 +109,39 @@ class Graph:
         """
         if isinstance(base, View) and (base._place[:2] != self._identity or base.revision is None):
             raise MutationError.of("ill_formed", f"base must be a committed view of the graph {self.name!r}")
-        number = base.revision if isinstance(base, View) else None if base is None else self._resolve(base)
+        anchor: Anchor | None
+        if isinstance(base, View):
+            assert isinstance(base._graph, RevisionReader)
+            anchor = base._graph.anchor
+        else:
+            anchor = None if base is None else self._resolve(base)
+        number = anchor.revision if anchor else None
         entry = commit.log_entry(message, author)
         options = {"overwrite": overwrite, "checked": check, "dry_run": dry_run}
-        with commit.editing(self._database, self._record, self._ops, entry, base=number, **options) as editor:
+        with commit.editing(
+            self._database, self._record, self._ops, entry, anchor=anchor, base=number, **options
+        ) as editor:
             yield Mutation(editor)
 
     @contextmanager
-    def _history_step(self, message: str, author: str | None, edit: dict[str, Any]) -> Iterator[Editor]:
+    def _history_step(
+        self, message: str, author: str | None, edit: dict[str, Any], anchor: Anchor | None = None
+    ) -> Iterator[Editor]:
         entry = commit.log_entry(message, author)
-        with commit.editing(self._database, self._record, self._ops, entry, advise=False) as editor, collector_paused():
+        with (
+            commit.editing(self._database, self._record, self._ops, entry, anchor=anchor, advise=False) as editor,
+            collector_paused(),
+        ):
             yield editor
             editor.journal.applied.append(edit)
 
     def _go_back(
         self, undoing: Callable[[Workspace, int], None], revision: RevisionLike, message: str | None, author: str | None
     ) -> int | None:
-        number, verb = self._resolve(revision), undoing.__name__
+        anchor = self._resolve(revision)
+        number, verb = anchor.revision, undoing.__name__
         title = message or f"{verb.title()} revision {number}"
-        with self._history_step(title, author, {"do": verb, "revision": number}) as editor:
+        with self._history_step(title, author, {"do": verb, "revision": number}, anchor) as editor:
             undoing(editor.workspace, number)
         return editor.revision
 
@@ -176,7 +194,8 @@ class Graph:
 
     def revision(self, revision: RevisionLike | None = None) -> Revision:
         """One entry of the log."""
-        return next(catalog.read_log(self._database, self._record, [self._resolve(revision)]))
+        reader = self._reader(revision)
+        return next(catalog.read_log(reader.reads, self._record, [reader.revision]))
 
     def blame(self, node: str, revision: RevisionLike | None = None, *, function: str = MAIN) -> dict[str, Blame]:
         """For "name", "op", "device", each "input 0" and "control x", and each "attr T": who last set it."""
@@ -194,7 +213,7 @@ class Graph:
 
     def _side(self, given: Any) -> View:
         if isinstance(given, os.PathLike):
-            scratch = connect(":memory:", Options(timeout=0, readonly=False, create=True, cache_bytes=2**62))
+            scratch = connect(InMemory(), Options(timeout=0, readonly=False, create=True, cache_bytes=2**62))
             record = commit.create(scratch, "file", read_model(given, repair=True), commit.log_entry("", None))
             return Graph(scratch, record, self._ops).view()
         return given if isinstance(given, View) else given.view() if isinstance(given, Graph) else self.view(given)
@@ -207,8 +226,7 @@ class Graph:
             isinstance(start, RevisionReader) and isinstance(base, RevisionReader)
         ):
             return None
-        delta = changes.between(base.reads, catalog.body_ids(base.reads, base.graph), start.revision, base.revision)
-        base.check_alive()
+        delta = delta_between(start, base)
         return delta.then(end.delta) if isinstance(end, Overlay) else delta
 
     def tag(self, name: str, revision: RevisionLike | None = None, *, force: bool = False) -> None:
@@ -232,7 +250,7 @@ class Graph:
             "do": "fork",
             "graph": self.name,
             "revision": reader.revision,
-            "digest": self.revision(reader.revision).digest,
+            "digest": reader.anchor.digest,
         }
         entry = commit.log_entry(message or f"Fork {self.name}@{reader.revision}", author, [edit])
         return Graph(self._database, commit.create(self._database, name, model, entry, fork_of=reader), self._ops)

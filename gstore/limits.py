@@ -3,6 +3,7 @@
 from gstore.errors import StoreError
 
 NAME_BYTES = 2000  # PostgreSQL cannot index much more
+WAIT_SECONDS = 2_000_000  # the engines count milliseconds in 32 bits, so a longer time limit is cut to this
 PORT = 2**31 - 1
 OUTPUTS = 10_000_000  # that are listed for one node
 MESSAGE_BYTES = 2**31 - 1  # where protobuf's C++ readers stop

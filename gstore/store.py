@@ -1,21 +1,24 @@
 """The way in."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
 from gstore import limits
 from gstore.edit import commit
-from gstore.errors import not_found
+from gstore.errors import StoreError, not_found
 from gstore.formats.read import read_model, read_ops
 from gstore.formats.sources import Source
 from gstore.graph import Graph
 from gstore.history.verify import verify
 from gstore.ops.registry import CustomOps
 from gstore.reporting import warn
-from gstore.sql import catalog, copy, drop
-from gstore.sql.connect import Target, connect
-from gstore.sql.database import Database, Options, Parameters
+from gstore.sql import catalog, copy, drop, location
+from gstore.sql.connect import connect
+from gstore.sql.database import Database, Options
+from gstore.sql.location import Target
+from gstore.sql.parameters import Parameters, plain_parameters
 from gstore.values import Revision
 
 
@@ -35,7 +38,15 @@ def open(
     memory for whole-graph questions.
     """
     custom = read_ops(ops)
-    return Store(connect(target, Options(max(timeout, 0), readonly, create, cache_bytes)), custom)
+    options = Options(_seconds(timeout), readonly, create, cache_bytes)
+    return Store(connect(location.parse(target), options), custom)
+
+
+def _seconds(timeout: float) -> float:
+    seconds = float(min(max(timeout, 0), limits.WAIT_SECONDS))
+    if math.isnan(seconds):
+        raise limits.exceeded("a time limit is a number of seconds, not nan")
+    return seconds
 
 
 class Rows(list[tuple[Any, ...]]):
@@ -80,10 +91,10 @@ class Store(Mapping[str, Graph]):
         return True
 
     def __eq__(self, other: object) -> bool:
-        return self._database.identity == other._database.identity if isinstance(other, Store) else NotImplemented
+        return self._database.key == other._database.key if isinstance(other, Store) else NotImplemented
 
     def __hash__(self) -> int:
-        return hash(self._database.identity)
+        return hash(self._database.key)
 
     def __repr__(self) -> str:
         return f"<Store {self._database.label!r}>"
@@ -124,7 +135,9 @@ class Store(Mapping[str, Graph]):
 
     def sql(self, query: str, parameters: Parameters = (), *, timeout: float | None = None) -> Rows:
         """Run one SELECT, with `?` or `:name` parameters. It cannot write. The `v_` views are the stable interface."""
-        return Rows(*self._database.query(limits.checked_text(query, "query", most=None), parameters, timeout))
+        text = limits.checked_text(query, "query", most=None)
+        seconds = None if timeout is None else _seconds(timeout)
+        return Rows(*self._database.query(text, plain_parameters(parameters), seconds))
 
     def verify(self, expect: str | None = None) -> dict[str, str]:
         """Recompute every hash, and return each graph's head digest. Raises StoreError if anything was altered.
@@ -135,7 +148,10 @@ class Store(Mapping[str, Graph]):
 
     def copy(self, target: Target) -> None:
         """Copy the store as it is at this moment, with all its history, to a new one on either engine."""
-        database = connect(target, replace(self._database.options, readonly=False, create=True))
+        destination = location.parse(target)
+        if isinstance(destination, location.InMemory):
+            raise StoreError.of("in_memory", "a copy in memory would be gone at once; give a file or a server")
+        database = connect(destination, replace(self._database.options, readonly=False, create=True))
         try:
             copy.copy(self._database, database)
         finally:

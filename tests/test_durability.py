@@ -5,15 +5,13 @@ import signal
 import sqlite3
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 import stress
 from graphs import EXAMPLE, commit, graph_def, meta_graph, refused
 
 import gstore
-from gstore.sql.database import Session
+from gstore.sql.session import Session
 
 only_postgres = [
     pytest.param("postgres", marks=pytest.mark.skipif("GSTORE_TEST_POSTGRES" not in os.environ, reason="no server"))
@@ -117,43 +115,11 @@ def test_a_lost_connection_says_whether_the_outcome_is_known(load, raw, monkeypa
     assert commit(graph, ("set_op", "a", "Y")).revision == 2
 
 
-def test_no_message_shows_a_password(tmp_path):
-    for url in (
-        f"postgres://ada:s3cret@/db?host={tmp_path}",
-        f"postgresql:///db?host={tmp_path}&password=s3cret",
-        "postgresql://a:s3cret@x:y/",
-    ):
-        with pytest.raises(gstore.StoreError) as caught:
-            gstore.open(url)
-        assert "s3cret" not in f"{caught.value} {caught.value.__cause__}"
-
-
 def test_a_readonly_store_reads_and_refuses_to_write(target, load):
     load("a")
     with gstore.open(target, readonly=True) as store, refused("read_only"):
         assert list(store["g0"].view()) == ["a"]
         commit(store["g0"], ("set_op", "a", "X"))
-
-
-def test_a_store_on_read_only_media_opens():
-    def work():
-        if os.getuid() == 0:  # root may write anywhere
-            os.setuid(65534)
-        with gstore.open(path) as store:
-            assert len(store["g"].view().find("hidden/Relu")) == 1
-            with refused("read_only"):
-                commit(store["g"], ("set_op", "features", "X"))
-
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "s.db")
-        with gstore.open(path) as store:
-            commit(store.load("g", EXAMPLE), ("set_op", "features", "Y"))
-        path.chmod(0o444)
-        Path(folder).chmod(0o555)
-        child = stress.FORK.Process(target=work)
-        child.start()
-        child.join()
-        assert child.exitcode == 0
 
 
 def test_a_file_that_is_not_a_store_is_left_untouched(tmp_path):
@@ -177,17 +143,9 @@ def test_a_newer_format_is_named(store, target, raw):
         gstore.open(target)
 
 
-def test_odd_paths_name_the_file_that_they_spell(tmp_path):
-    for name in ("a?b#c %41 é.db", "plain.db"):
-        gstore.open(tmp_path / name).close()
-        assert (tmp_path / name).stat().st_size
-    with gstore.open(f"sqlite:///{tmp_path}/plain.db", create=False) as store:
-        assert len(store) == 0
-
-
 def test_the_sqlite_path_needs_nothing_that_only_posix_has(tmp_path):
     program = f"""
-import os, sys, sqlalchemy, alembic.command, numpy, getpass, ctypes, concurrent.futures.thread, uuid
+import os, sys, sqlalchemy, alembic.command, numpy, getpass, ctypes, uuid, urllib.request
 sys.platform, sys.modules["fcntl"] = "win32", None
 del os.register_at_fork, os.fork
 import gstore

@@ -6,7 +6,7 @@ import pytest
 from graphs import commit, graph_def
 
 import gstore
-from gstore.sql.database import Session
+from gstore.sql.session import Session
 
 # A search that fixes only these columns reads a whole body.
 TOO_WIDE = re.compile(r"\((body=\?)( AND until=\?)?\)")
@@ -44,7 +44,7 @@ def test_hot_statements_use_an_index(engine, store, raw, statements):
             wide = [step for step in steps if TOO_WIDE.search(step) and "parts" not in step and "max(" not in sql]
             assert not scans + wide, sql
         elif "SELECT" in sql[:7]:
-            with store._database.session() as session:
+            with store._database.snapshot() as session:
                 [(plan,)] = session.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}", values)
             assert max(map(int, re.findall(r'"(?:Actual Rows|Rows Removed by Filter)": (\d+)', plan))) < 200, sql
 

@@ -1,3 +1,7 @@
+from datetime import UTC, datetime, timedelta, timezone
+
+import numpy as np
+import pytest
 from graphs import EXAMPLE, FLOAT, commit, node, refused, with_function
 
 import gstore
@@ -65,3 +69,42 @@ def test_a_copy_has_the_whole_history_and_goes_on(store, other_engine, new_targe
         assert list(copy.verify()) == ["g", "more"]
     with refused("exists"):
         store.copy(target)
+
+
+@pytest.mark.parametrize(
+    ("query", "parameters", "rows"),
+    [
+        ("SELECT name FROM v_nodes WHERE :op IS NULL OR op = :op", {"op": "Neg"}, [("s/b",)]),
+        ("SELECT count(*) FROM v_nodes WHERE :op IS NULL OR op = :op", {"op": None}, [(2,)]),
+        ("SELECT substr(name, 1, :n), count(*) FROM v_nodes GROUP BY substr(name, 1, :n)", {"n": 2}, [("s/", 2)]),
+        ("SELECT ?2 - ?1, ? * ?3", [1, 5, 300], [(4, 90_000)]),
+        ("SELECT :a + :b + :a", [1, 10], [(12,)]),
+        ("SELECT revision FROM v_revisions WHERE revision = ?", [np.int64(1)], [(1,)]),
+        ("SELECT revision FROM v_revisions WHERE revision = ?", np.array([1], np.uint8), [(1,)]),
+        ("SELECT revision FROM v_revisions WHERE revision < ?", [np.float32(1.5)], [(1,)]),
+        ("SELECT name FROM v_nodes WHERE op = ?", [np.str_("Neg")], [("s/b",)]),
+        ("SELECT count(*) FROM v_nodes WHERE stand_in = ?", [np.False_], [(2,)]),
+        ("SELECT count(*) FROM v_nodes WHERE ?", [True], [(2,)]),
+        ("SELECT count(*) FROM v_nodes WHERE ? IS NULL", [float("nan")], [(2,)]),
+        ("SELECT count(*) FROM v_revisions WHERE time < ?", [datetime(2999, 1, 1, tzinfo=UTC)], [(1,)]),
+        ("SELECT ?", [datetime(2026, 3, 1, 9, tzinfo=timezone(timedelta(hours=2)))], [("2026-03-01T07:00:00Z",)]),
+        ("SELECT ?", [np.datetime64("2026-03-01T09:00", "ns")], [("2026-03-01T09:00:00Z",)]),
+    ],
+)
+def test_parameters_mean_the_same_on_both_engines(store, load, query, parameters, rows):
+    load("s/a", "s/b Neg s/a")
+    assert store.sql(query, parameters) == rows
+
+
+@pytest.mark.parametrize("parameters", [[], [1, 2], [2**63], ["a\0b"], ["\udc80"], [object()], "x", {"a": 1}])
+def test_parameters_that_do_not_fit_are_refused_on_both_engines(store, parameters):
+    with refused("bad_query"):
+        store.sql("SELECT ?", parameters)
+
+
+def test_a_prefix_covers_every_name_that_starts_with_it(load):
+    last, before_surrogates = "\U0010ffff", "\ud7ff"
+    names = ["s/a", f"s/{last}z", "s0", f"{last}{last}x", f"{before_surrogates}x", "\ue000"]
+    view = load(*names).view()
+    for prefix in ("s/", f"s/{last}", last, before_surrogates, "s"):
+        assert [found.name for found in view.find(f"{prefix}*")] == [name for name in names if name.startswith(prefix)]

@@ -19,7 +19,7 @@ from gstore.sql.tables import metadata
 FIXTURES = Path(__file__).with_name("formats")
 
 
-@pytest.mark.parametrize("version", FORMATS)
+@pytest.mark.parametrize("version", sorted(path.stem for path in FIXTURES.glob("*.json")))
 def test_a_released_store_opens_verifies_and_exports_unchanged(version, tmp_path, target):
     (tmp_path / "old.db").write_bytes(gzip.decompress((FIXTURES / f"{version}.db.gz").read_bytes()))
     expected = json.loads((FIXTURES / f"{version}.json").read_text())
@@ -30,6 +30,19 @@ def test_a_released_store_opens_verifies_and_exports_unchanged(version, tmp_path
         assert contents(moved) == expected
         commit(moved["saved"], ("rename", "y", "z"))
         moved.verify(expected["digests"]["saved"])
+
+
+def test_a_released_store_is_read_as_it_is_until_it_is_opened_for_writing(tmp_path):
+    path = tmp_path / "old.db"
+    released = gzip.decompress((FIXTURES / "0001.db.gz").read_bytes())
+    path.write_bytes(released)
+    expected = json.loads((FIXTURES / "0001.json").read_text())
+    with gstore.open(path, readonly=True) as reader:
+        assert contents(reader) == expected
+        assert path.read_bytes() == released
+        with gstore.open(path) as writer:
+            assert writer.sql("SELECT version_num FROM alembic_version") == [(FORMATS[-1],)]
+        assert contents(reader) == expected
 
 
 def test_the_known_formats_are_the_migrations():

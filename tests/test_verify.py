@@ -1,7 +1,7 @@
 import pytest
 from graphs import commit, meta_graph, refused, with_function
 
-from gstore.sql.tables import metadata
+from gstore.sql.tables import COPIED_TABLES
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def changed(value):
     return value + {int: 1000, str: "x", bytes: b"x"}[type(value)]
 
 
-@pytest.mark.parametrize("table", metadata.tables.values(), ids=str)
+@pytest.mark.parametrize("table", COPIED_TABLES, ids=str)
 def test_changing_adding_or_deleting_any_row_is_noticed(engine, filled, raw, table):
     mark, columns = "?" if engine == "sqlite" else "%s", table.c.keys()
     rows = raw.execute(f"SELECT {', '.join(columns)} FROM {table.name} ORDER BY 1, 2").fetchall()

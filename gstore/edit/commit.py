@@ -30,7 +30,7 @@ from gstore.ops.registry import CustomOps, Ops
 from gstore.reporting import printable, warn
 from gstore.sql import catalog
 from gstore.sql.catalog import GraphRecord, LogEntry
-from gstore.sql.database import Database
+from gstore.sql.database import Anchor, Database
 from gstore.sql.reads import RevisionReader
 from gstore.sql.writes import BEFORE_THE_FIRST, RevisionWriter
 from gstore.view import Place
@@ -63,19 +63,25 @@ def editing(
     ops: CustomOps,
     entry: LogEntry,
     *,
+    anchor: Anchor | None = None,
     base: int | None = None,
     overwrite: bool = False,
     checked: bool = False,
     dry_run: bool = False,
     advise: bool = True,
 ) -> Iterator[Editor]:
-    """Hold the graph's write lock. If the block ends well, apply what is staged and commit what changed."""
+    """Hold the graph's write lock. If the block ends well, apply what is staged and commit what changed.
+
+    `anchor` is a revision that the edit relies on.
+    """
     revision = None
-    with database.transaction(graph.name) as session:
+    with database.transaction(graph.name, anchor or graph.first) as session:
         head = catalog.head(session, graph)
-        reader = RevisionReader(database, graph, head.number, session)
+        reader = RevisionReader(database, graph, graph.anchor(head.number, head.digest), session)
         workspace = Workspace(reader, ops, Base(reader, base) if base and base != head.number else None)
-        editor = Editor(workspace, Place(database.identity, graph.id, graph.name, "", None, object()), overwrite)
+        editor = Editor(
+            workspace, Place((database.key, graph.birth), graph.id, graph.name, "", None, object()), overwrite
+        )
         try:
             yield editor
             editor.apply(logged=False)
@@ -87,7 +93,7 @@ def editing(
                     if not dry_run:
                         writer = RevisionWriter(session, graph, head, workspace.graph.blobs)
                         writer.write_delta(workspace.graph.delta)
-                        revision = writer.finish(entry._replace(edits=editor.journal.to_json(workspace.graph)))
+                        revision = writer.finish(entry._replace(edits=editor.journal.to_json(workspace.graph))).number
         finally:
             workspace.graph.is_open = False
     editor.revision = revision
@@ -134,7 +140,7 @@ def create(
             data = fork_of.part(key) if fork_of else model.part(key)
             for body, reference in references.references_in(key, data):
                 held.setdefault(body, []).append(reference)
-        with database.transaction(name) as session:
+        with database.transaction(name, fork_of.anchor if fork_of else None) as session:
             if catalog.find_graph(session, name):
                 raise _taken(name)
             if fork_of:  # its blobs are not in `model`, and cannot be swept while we hold a lock
@@ -144,8 +150,8 @@ def create(
             for body, found in held.items():
                 writer.write_table(body, model.bodies.get(body) or Table.of([], []), found)
             writer.write_parts(Changes({key: (None, digest) for key, digest in model.parts.items()}))
-            writer.finish(entry)
-    return graph
+            first = writer.finish(entry)
+    return graph._replace(birth=first.digest)
 
 
 def _colocations(table: Table) -> list[Reference]:

@@ -4,13 +4,34 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from gstore.model.cleanup import always, on_fork
+
+_pauses: set[object] = set()
+
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    was_running = gc.isenabled()
-    gc.disable()
-    try:
+    """Only whoever finds the collector on turns it off, and always turns it on again. So no race can leave it off."""
+    if not gc.isenabled():
         yield
-    finally:
-        if was_running:
-            gc.enable()
+        return
+    pause = object()
+
+    def resume() -> None:
+        gc.enable()
+        _pauses.discard(pause)
+
+    with always(resume):
+        _pauses.add(pause)
+        gc.disable()
+        yield
+
+
+def _resume_in_child() -> None:
+    """The thread that would have ended the pause is not in the child."""
+    if _pauses:
+        _pauses.clear()
+        gc.enable()
+
+
+on_fork(after_in_child=_resume_in_child)

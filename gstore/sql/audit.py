@@ -16,8 +16,8 @@ from gstore.sql import bulk, catalog, shared
 from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.copy import all_rows, page_size
-from gstore.sql.database import Row, Session, as_columns
 from gstore.sql.digest import CLOSED, OPENED, RevisionDigest
+from gstore.sql.session import Row, Session, as_columns
 from gstore.sql.statements import Statement, Syntax, const
 
 _UNREADABLE = (TypeError, ValueError, AttributeError, DecodeError, struct.error)  # a column of the wrong type

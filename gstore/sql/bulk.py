@@ -19,8 +19,8 @@ from gstore.model.table import Coded, Edges, Ints, Table, arrangement, edge_keys
 from gstore.sql import catalog, shared
 from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord
-from gstore.sql.database import Reads, Row
 from gstore.sql.selects import BODY, at_revision
+from gstore.sql.session import Reads, Row
 from gstore.sql.statements import Statement, Syntax, const
 from gstore.sql.threads import alongside
 

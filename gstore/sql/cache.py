@@ -1,44 +1,52 @@
-"""Whole-body tables in memory. A committed revision never changes, so an entry is never stale."""
+"""Whole-body tables in memory. An entry is known by its revision's digest, so it is never stale."""
 
-import os
 import threading
 from collections import OrderedDict
+from typing import NamedTuple
 
+from gstore.model.cleanup import on_fork
 from gstore.model.table import Table
-
-_lock = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 _MOST_ENTRIES = 1024
 
+_lock = threading.RLock()
+on_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+class CacheKey(NamedTuple):
+    body: int
+    revision: int
+    digest: str
+
 
 class TableCache:
-    """Keyed by a body's id, which no other body ever gets, and a revision. The least recently used go first."""
+    """The least recently used tables go first."""
 
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes = most_bytes
-        self._tables: OrderedDict[tuple[int, int], Table] = OrderedDict()
+        self._tables: OrderedDict[CacheKey, Table] = OrderedDict()
 
-    def get(self, body: int, revision: int) -> Table | None:
+    def get(self, key: CacheKey) -> Table | None:
         with _lock:
-            if (body, revision) in self._tables:
-                self._tables.move_to_end((body, revision))
-            return self._tables.get((body, revision))
+            if key in self._tables:
+                self._tables.move_to_end(key)
+            return self._tables.get(key)
 
-    def nearest(self, body: int, revision: int) -> tuple[int, Table] | None:
+    def nearest(self, wanted: CacheKey) -> CacheKey | None:
+        """The cached revision of the same body that is closest in number. It may be of a history that was lost."""
         with _lock:
-            found = [(number, table) for (owner, number), table in self._tables.items() if owner == body]
-        return min(found, key=lambda entry: abs(entry[0] - revision), default=None)
+            same_body = [key for key in self._tables if key.body == wanted.body]
+        return min(same_body, key=lambda key: abs(key.revision - wanted.revision), default=None)
 
-    def put(self, body: int, revision: int, table: Table) -> None:
+    def put(self, key: CacheKey, table: Table) -> None:
         if table.nbytes > self._most_bytes:
             return
         with _lock:
-            self._tables[body, revision] = table
+            self._tables[key] = table
             size = sum(each.nbytes for each in self._tables.values())
             while size > self._most_bytes or len(self._tables) > _MOST_ENTRIES:
-                size -= self._tables.popitem(last=False)[1].nbytes
+                _, oldest = self._tables.popitem(last=False)
+                size -= oldest.nbytes
 
     def clear(self) -> None:
         with _lock:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import ClauseElement, Select, bindparam, delete, select, update
 
 from gstore import limits
-from gstore.errors import NotFoundError
 from gstore.sql import digest
-from gstore.sql.database import Reads, Row, Session
+from gstore.sql.database import Anchor, dropped, lost_revision
+from gstore.sql.session import Reads, Row, Session
 from gstore.sql.statements import Statement, Syntax, const
 from gstore.sql.tables import LIVE, bodies, graphs, revisions, tags
 from gstore.values import Revision
@@ -26,6 +26,14 @@ class GraphRecord(NamedTuple):
     name: str
     main: int  # the id of its main body
     origin: str  # "name@revision" if it is a fork
+    birth: str = ""  # the digest of revision 1, which tells it from a graph that has its id in another history
+
+    def anchor(self, revision: int, digest: str) -> Anchor:
+        return Anchor(self.id, self.name, revision, digest)
+
+    @property
+    def first(self) -> Anchor:
+        return self.anchor(1, self.birth)
 
 
 class Head(NamedTuple):
@@ -49,7 +57,8 @@ def microseconds(time: datetime) -> int:
 
 @Statement
 def _graphs(syntax: Syntax, by_name: bool) -> ClauseElement:
-    query = select(graphs.c.id, graphs.c.name, graphs.c.main, graphs.c.origin).where(_is_live)
+    birth = select(revisions.c.digest).where(revisions.c.graph == graphs.c.id, revisions.c.number == const(1))
+    query = select(graphs.c.id, graphs.c.name, graphs.c.main, graphs.c.origin, birth.scalar_subquery()).where(_is_live)
     return query.where(graphs.c.name == bindparam("name")) if by_name else query.order_by(graphs.c.name)
 
 
@@ -73,8 +82,27 @@ def head(reads: Reads, graph: GraphRecord) -> Head:
     """Raises if the graph was dropped, so it also tells an empty answer from a graph that is gone."""
     rows = reads.rows(_head, graph=graph.id)
     if not rows:
-        raise NotFoundError.of("dropped", f"the graph {graph.name!r} was dropped")
+        raise dropped(graph.name)
     return Head(*rows[0])
+
+
+@Statement
+def _digest(syntax: Syntax) -> ClauseElement:
+    query = select(revisions.c.digest)
+    return query.where(revisions.c.graph == bindparam("graph"), revisions.c.number == bindparam("number"))
+
+
+def digest_of(reads: Reads, graph: GraphRecord, number: int) -> str | None:
+    rows = reads.rows(_digest, graph=graph.id, number=number)
+    return rows[0][0] if rows else None
+
+
+def anchor_at(reads: Reads, graph: GraphRecord, number: int) -> Anchor:
+    """For a revision that was seen to exist."""
+    found = digest_of(reads, graph, number)
+    if found is None:
+        raise lost_revision(graph.name, number)
+    return graph.anchor(number, found)
 
 
 @Statement
@@ -157,7 +185,7 @@ def _set_state(syntax: Syntax) -> ClauseElement:
 
 
 def seal(graph: GraphRecord, state: int, named: dict[str, int]) -> str:
-    return digest.seal(*graph, state, sorted(named.items()))
+    return digest.seal(graph.id, graph.name, graph.main, graph.origin, state, sorted(named.items()))
 
 
 def write_state(session: Session, graph: GraphRecord, state: int, named: dict[str, int]) -> None:
@@ -182,9 +210,10 @@ def _set_head(syntax: Syntax) -> ClauseElement:
 
 def append_revision(
     session: Session, graph: GraphRecord, parent: Head, entry: LogEntry, rows: digest.RevisionDigest
-) -> None:
+) -> Head:
     number = parent.number + 1
     time = max(microseconds(datetime.now(UTC)), parent.time)  # clocks differ between machines, and get set back
     fields = entry._asdict() | {"digest": rows.finish(parent.digest, number, time, *entry)}
     session.insert(revisions, {key: [value] for key, value in fields.items()}, graph=graph.id, number=number, time=time)
     session.write(_set_head, graph=graph.id, number=number)
+    return Head(number, time, fields["digest"])

@@ -1,59 +1,67 @@
-"""From a path or URL to a database with the current schema."""
+"""From a path or URL to an open database."""
 
-import os
-import re
-from pathlib import Path
+from dataclasses import replace
+from importlib.util import find_spec
 
-from sqlalchemy import make_url
-from sqlalchemy.exc import ArgumentError
-
-from gstore.errors import NotFoundError, StoreError
-from gstore.sql import migrate
+from gstore import limits
+from gstore.errors import StoreError
+from gstore.model.cleanup import always
 from gstore.sql.database import Database, Options
-from gstore.sql.sqlite import FileDatabase
-from gstore.sql.sqlite_memory import MemoryDatabase
+from gstore.sql.engines.sqlite_file import FileDatabase
+from gstore.sql.engines.sqlite_memory import MemoryDatabase
+from gstore.sql.location import InFile, InMemory, Location, OnServer
 
-Target = str | os.PathLike[str]
 
+def connect(location: Location, options: Options) -> Database:
+    database = _database(location, options)
+    is_open = False
 
-def connect(target: Target, options: Options) -> Database:
-    database = _database(target, options)
-    try:
-        migrate.ensure_current(database)
-    except BaseException:
-        database.close()
-        raise
+    def close_unless_open() -> None:
+        if not is_open:
+            database.close()
+
+    with always(close_unless_open):
+        database.open()
+        is_open = True
     return database
 
 
-def _database(target: Target, options: Options) -> Database:
-    location = os.fspath(target)
-    if isinstance(target, str) and re.match(r"[\w+]+://", target):
-        try:
-            url = make_url(target)
-        except (ArgumentError, ValueError):
-            url = None
-        if url is None or "@" in (url.host or ""):  # not echoed, since it may hold a password
-            raise StoreError.of("bad_url", "the store's URL does not parse; write a password's @ as %40")
-        if url.get_backend_name() in ("postgres", "postgresql"):
-            try:
-                from gstore.sql.postgres import PostgresDatabase
-            except ImportError:
-                raise StoreError.of(
-                    "missing_extra", "PostgreSQL needs `pip install 'gstore-graphs[postgres]'`"
-                ) from None
-            return _reopenable(PostgresDatabase(url, options), target)
-        if url.get_backend_name() != "sqlite":
-            raise StoreError.of("bad_url", f"gstore runs on SQLite and PostgreSQL, not on {url.get_backend_name()!r}")
-        location = url.database or ":memory:"
-    if location == ":memory:":
-        return MemoryDatabase(options)
-    path = Path(location).expanduser()
-    if (options.readonly or not options.create) and not path.exists():
-        raise NotFoundError.of("no_store", f"there is no store at {location!r}; loading a graph creates one")
-    return _reopenable(FileDatabase(path, options), path.resolve())
+def _database(location: Location, options: Options) -> Database:
+    match location:
+        case InMemory():
+            return MemoryDatabase(options)
+        case InFile():
+            return _in_file(location, options)
+        case OnServer():
+            return _on_server(location, options)
 
 
-def _reopenable(database: Database, target: Target) -> Database:
-    database.reopen = (connect, (target, database.options))
+def _in_file(location: InFile, options: Options) -> Database:
+    options = replace(
+        options,
+        readonly=options.readonly or location.readonly,
+        create=options.create and location.create,
+        timeout=options.timeout if location.timeout is None else min(location.timeout, limits.WAIT_SECONDS),
+    )
+    database = FileDatabase(location.path, options)
+    database.reopen = _reopen, (InFile(database.path), options)
+    return database
+
+
+def _on_server(location: OnServer, options: Options) -> Database:
+    if not find_spec("psycopg"):
+        raise StoreError.of("missing_extra", "PostgreSQL needs `pip install 'gstore-graphs[postgres]'`")
+    from gstore.sql.engines.postgres import PostgresDatabase
+
+    database = PostgresDatabase(location.url, options)
+    database.reopen = _reopen, (location, options)
+    return database
+
+
+def _reopen(location: Location, options: Options, identity: str) -> Database:
+    """Open in this process the very store that another one pickled."""
+    database = connect(location, replace(options, create=False))
+    if identity and database.identity != identity:
+        database.close()
+        raise database.replaced()
     return database

@@ -24,7 +24,7 @@ def copy(source: Database, target: Database) -> None:
     with target.transaction(_COPY) as writing, source.snapshot() as reading:
         if not writing.exclude_other_writers() or writing.rows(all_rows(t.graphs)):
             raise StoreError.of("exists", f"{target.label!r} already holds graphs; copy to a new store")
-        for table in t.metadata.tables.values():
+        for table in t.COPIED_TABLES:
             report(f"Copying {table.name.replace('_', ' ')}")
             for page in reading.pages(all_rows(table), page_size(table)):
                 writing.insert_rows(table, page)

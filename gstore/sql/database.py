@@ -1,30 +1,29 @@
-"""What the rest of the layer asks of an engine."""
+"""An open store, on whichever engine: its reads, its transactions, and the guard that precedes both.
+
+Ids and revision numbers mean something only within one history. A file can be replaced, a backup restored, and a
+standby can lag or be promoted. So every read and transaction first proves that it has the history that it expects.
+"""
 
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from operator import itemgetter
-from typing import Any, ClassVar, Protocol
+from functools import partial
+from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-from sqlalchemy import Table
+from sqlalchemy import ClauseElement, bindparam, select
 
-from gstore.errors import Error, StoreError
+from gstore.errors import Error, NotFoundError, StoreError
+from gstore.model.cleanup import always
+from gstore.sql import migrate, tables
 from gstore.sql.cache import TableCache
-from gstore.sql.pool import Pool
+from gstore.sql.parameters import Parameters
+from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement, Syntax
 
-Row = tuple[Any, ...]
-Column = Sequence[Any] | NDArray[Any]
-Parameters = Mapping[str, Any] | Sequence[Any]
-
-CREATION = "@creation"  # what a migration locks in place of a graph; no graph can have this name
-
-_held: set[tuple[int, int, object]] = set()  # process, thread, lock
+UPGRADE = "@creation"  # what a migration locks in place of a graph; no graph can have this name
 
 
 @dataclass(frozen=True)
@@ -34,221 +33,249 @@ class Options:
     create: bool
     cache_bytes: int
 
-
-class Reads(Protocol):
-    """A Database, where each statement stands alone, or a Session inside a transaction."""
-
-    def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]: ...
+    @property
+    def may_create(self) -> bool:
+        return self.create and not self.readonly
 
 
-def as_columns(rows: list[Row]) -> list[Column]:
-    return [list(map(itemgetter(at), rows)) for at in range(len(rows[0]))]
+class Anchor(NamedTuple):
+    """A revision that a reader relies on. Its digest stands for the graph's whole history up to it."""
+
+    graph_id: int
+    graph_name: str
+    revision: int
+    digest: str
 
 
-def as_list(column: Column) -> Sequence[Any]:
-    return column.tolist() if isinstance(column, np.ndarray) else column
+class Seen(NamedTuple):
+    """What the guard found: the store's identity, and the digest of the anchor's revision."""
+
+    identity: str | None
+    digest: str | None
 
 
-class Session(ABC):
-    """One borrowed connection. A statement may have one parameter that is a list, for `Syntax.among`."""
+class _Holder(NamedTuple):
+    process: int
+    thread: int
+    store: Hashable
+    lock: Hashable
 
-    syntax: ClassVar[tuple[Syntax, Syntax]]  # for lists of any length, and for lists of one
 
-    def __init__(self, database: "Database", connection: Any) -> None:
-        self.database, self.connection = database, connection
-        self.rows_written = 0
+_holders: set[_Holder] = set()
 
-    def execute(self, sql: str, parameters: Any = (), *, many: bool = False) -> list[Row]:
-        """Every statement passes through here."""
-        try:
-            cursor = self.connection.cursor()
-            if many:
-                cursor.executemany(sql, parameters)
-                return []
-            cursor.execute(sql, parameters)
-            return cursor.fetchall() if cursor.description else []
-        except self.database.driver_error as error:
-            raise self.database.explain(error) from error
 
-    def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]:
-        return self.execute(*self.bind(statement, parameters))
+def dropped(name: str) -> NotFoundError:
+    return NotFoundError.of("dropped", f"the graph {name!r} was dropped")
 
-    def bind(self, statement: Statement, parameters: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        single = True
-        for key, value in parameters.items():
-            if type(value) is list:
-                single = len(value) == 1
-                parameters[key] = value[0] if single else self._bind_list(value)
-        return statement.sql(self.syntax[single]), parameters
 
-    def write(self, statement: Statement, /, **parameters: Any) -> None:
-        self._writing(1)
-        self.rows(statement, **parameters)
+def lost_revision(name: str, revision: int) -> StoreError:
+    return StoreError.of(
+        "lost_revision",
+        f"the store does not have revision {revision} of {name!r} as it was when it was first read; a standby that"
+        " lags will have it soon, but after a failover or a restore it is lost, so look the graph up again",
+    )
 
-    def write_each(self, statement: Statement, parameters: list[dict[str, Any]]) -> None:
-        self._writing(len(parameters))
-        self.execute(statement.sql(self.syntax[True]), parameters, many=True)
 
-    def insert(self, table: Table, columns: Mapping[str, Column], **constants: int | str) -> None:
-        if count := len(next(iter(columns.values()))):
-            self._writing(count)
-            self._insert(table, columns, constants, count)
+@Statement
+def _identity(syntax: Syntax) -> ClauseElement:
+    return select(tables.store_identity.c.identity)
 
-    def insert_rows(self, table: Table, rows: list[Row]) -> None:
-        if rows:
-            self.insert(table, dict(zip(table.c.keys(), as_columns(rows), strict=True)))
 
-    def _writing(self, count: int) -> None:
-        self.rows_written += count
-
-    @abstractmethod
-    def _bind_list(self, values: list[Any]) -> Any: ...
-
-    @abstractmethod
-    def _insert(
-        self, table: Table, columns: Mapping[str, Column], constants: dict[str, int | str], count: int
-    ) -> None: ...
-
-    @abstractmethod
-    def new_ids(self, table: Table, count: int) -> Sequence[int]:
-        """Ids for rows that are about to be inserted. No committed row ever had one of them."""
-
-    @abstractmethod
-    def pages(self, statement: Statement, size: int, /, **parameters: Any) -> Iterator[list[Row]]:
-        """A result too large to hold. Only inside a transaction."""
-
-    def prepare_for_scans(self) -> None:  # noqa: B027
-        """This transaction works on whole tables."""
-
-    def after_copy(self) -> None:  # noqa: B027
-        """Rows were inserted with ids that `new_ids` did not give."""
-
-    def exclude_other_writers(self) -> bool:
-        """Try to be the only writer in the whole store, without holding anyone up."""
-        return True
+@Statement
+def _graph_state(syntax: Syntax) -> ClauseElement:
+    return select(tables.graphs.c.state).where(tables.graphs.c.id == bindparam("graph"))
 
 
 class Database(ABC):
-    session_type: ClassVar[type[Session]]
-    driver_error: ClassVar[type[Exception]]
-    sqlalchemy_url: ClassVar[str]
-    engine_options: ClassVar[dict[str, Any]] = {}
-    snapshot_begin: ClassVar[str]
-
-    def __init__(self, label: str, identity: object, options: Options) -> None:
-        """`label` is safe to show. `identity` is equal for two objects that reach the same store."""
-        self.label, self.identity, self.options = label, identity, options
+    def __init__(self, label: str, options: Options) -> None:
+        """`label` says where the store is, and is safe to show."""
+        self.label = label
+        self.options = options
         self.cache = TableCache(options.cache_bytes)
-        self._pool = Pool(self._connect_or_explain, self._on_inherited)
-        self.reopen: tuple[Any, ...] | None = None  # a function and its arguments
+        self.format: str | None = None
+        self.identity = ""  # random; format 1 has none
+        self.key: Hashable = None  # equal for two objects that opened the same store
+        self.reopen: tuple[Callable[..., Database], tuple[Any, ...]] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process makes its own connections."""
         if self.reopen is None:
             raise StoreError.of("in_memory", "a store in memory cannot be sent to another process; use a file")
-        return self.reopen
+        function, arguments = self.reopen
+        return function, (*arguments, self.identity)
+
+    def open(self) -> None:
+        """Create or upgrade the store if need be. An older one that cannot be written is read as it is."""
+        with self.snapshot() as session:
+            self._recognise(session)
+        if self.format is None and not self.options.may_create:
+            raise NotFoundError.of("no_store", f"{self.label!r} holds no store yet; loading a graph creates one")
+        if self.format != migrate.CURRENT and not self.options.readonly:
+            try:
+                self._upgrade()
+            except StoreError as error:
+                if self.format is None or error.kind != "read_only":
+                    raise
+        self.key = self._place(), self.identity
 
     def close(self) -> None:
-        self._pool.close()
         self.cache.clear()
 
     def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]:
-        session = self._borrow()
-        try:
-            return session.rows(statement, **parameters)
-        finally:
-            self._give_back(session)
+        return self.read(None, statement, parameters)
 
-    @contextmanager
-    def session(self) -> Iterator[Session]:
-        session = self._borrow()
-        try:
-            yield session
-        finally:
-            self._give_back(session)
+    def read(self, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]) -> list[Row]:
+        """Run one statement by itself, or none, on a store that has the anchor."""
+        seen, rows = self._guarded_read(anchor, statement, parameters)
+        self._judge(seen, anchor, self)
+        return rows
+
+    def check(self, anchor: Anchor) -> None:
+        """Raise unless the store still has this revision."""
+        self.read(anchor, None, {})
 
     @contextmanager
     def snapshot(self) -> Iterator[Session]:
         """Read many statements from one state of the store. No writer waits for this."""
-        with self.session() as session:
-            session.execute(self.snapshot_begin)
+        with self._session() as session:
+            self._begin_snapshot(session)
+            if self.identity:
+                self._judge(self._guard(session, None), None, session)
             yield session
 
     @contextmanager
-    def transaction(self, graph: str) -> Iterator[Session]:
+    def transaction(self, graph: str, anchor: Anchor | None = None) -> Iterator[Session]:
         """Wait for the lock that covers the named graph, and commit durably if the block ends well."""
         if self.options.readonly:
             raise StoreError.of("read_only", f"the store {self.label!r} is open for reading only")
-        holder = (os.getpid(), threading.get_ident(), (self.identity, self._lock_for(graph)))
-        if holder in _held:
+        if self.format != migrate.CURRENT and graph != UPGRADE:  # it could not be written when it was opened
+            self._upgrade()
+        holder = _Holder(os.getpid(), threading.get_ident(), self._place(), self._lock_for(graph))
+        if holder in _holders:
             problem = "this thread is inside a mutation that holds the lock, and would wait for itself"
             raise StoreError.of("nested_mutation", f"{problem}; finish that mutation first")
-        try:
-            _held.add(holder)
-            with self._locked(graph) as session:
-                yield session
-                if os.getpid() != holder[0]:
-                    raise StoreError.of("forked", "a mutation can be committed only by the process that began it")
-                self._commit(session)
-        finally:
-            _held.discard(holder)
+        session = self._new_session()
 
-    def _borrow(self) -> Session:
-        return self.session_type(self, self._pool.take())
+        def end() -> None:
+            self._end(session)
+            _holders.discard(holder)
 
-    def _give_back(self, session: Session) -> None:
-        """Rolls back whatever was not committed."""
-        reusable = False
-        try:
-            reusable = self._pool.owns(session.connection) and self._reset(session.connection)
-        except self.driver_error:
-            pass  # closing the connection ends its transaction too
-        finally:
-            self._pool.give(session.connection, reusable)
-
-    def _connect_or_explain(self) -> Any:
-        try:
-            return self._connect()
-        except self.driver_error as error:
-            raise self.explain(error) from None  # the driver's own message may quote a password
+        with always(end):
+            _holders.add(holder)
+            self._begin_writing(session, graph)
+            if graph != UPGRADE:
+                self._judge(self._guard(session, anchor), anchor, session)
+            yield session
+            if os.getpid() != holder.process:
+                raise StoreError.of("forked", "a mutation can be committed only by the process that began it")
+            self._commit(session)
 
     def not_a_store(self, why: str) -> StoreError:
         return StoreError.of("not_a_store", f"{self.label!r} is not a gstore database ({why}), and was left untouched")
 
-    def _commit(self, session: Session) -> None:
-        session.execute("COMMIT")
+    def replaced(self) -> StoreError:
+        problem = f"the store {self.label!r} was deleted, moved or replaced while it was open"
+        return StoreError.of("replaced", f"{problem}; open it again")
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        session = self._new_session()
+        with always(partial(self._end, session)):
+            yield session
+
+    def _judge(self, seen: Seen, anchor: Anchor | None, reads: "Database | Session") -> None:
+        if self.identity and seen.identity != self.identity:
+            self.cache.clear()
+            raise self.replaced()
+        if anchor is None or seen.digest == anchor.digest:
+            return
+        states = reads.rows(_graph_state, graph=anchor.graph_id)
+        if any(state != tables.LIVE for (state,) in states):
+            raise dropped(anchor.graph_name)
+        raise lost_revision(anchor.graph_name, anchor.revision)
+
+    def _recognise(self, session: Session) -> None:
+        """Take on the format and the identity of the store that is there."""
+        found = self._stored_format(session)
+        if found is not None and found not in migrate.FORMATS:
+            problem = f"{self.label!r} has format {found!r}, which is newer than this gstore, and was left untouched"
+            raise StoreError.of("newer_format", f"{problem}; upgrade gstore")
+        if found not in (None, migrate.FIRST):
+            identities = session.rows(_identity)
+            if len(identities) != 1:
+                raise StoreError.of(
+                    "damaged", f"the store {self.label!r} has lost its identity; restore it from a copy"
+                )
+            [(self.identity,)] = identities
+        self.format = found
+
+    def _upgrade(self) -> None:
+        with self.transaction(UPGRADE) as session:
+            found = self._stored_format(session)  # another process may have been quicker
+            if found is None and self.format is not None:
+                raise self.replaced()
+            if found is None or found in migrate.FORMATS[:-1]:
+                self._migrate(session, found)
+        with self.snapshot() as session:
+            self._recognise(session)
 
     def release_free_space(self) -> None:  # noqa: B027
-        """Called after many rows were deleted."""
-
-    @abstractmethod
-    def _connect(self) -> Any: ...
-
-    @abstractmethod
-    def _reset(self, connection: Any) -> bool:
-        """End any open transaction, and say whether the connection can be used again."""
-
-    @abstractmethod
-    def _on_inherited(self, connections: list[Any]) -> None: ...
-
-    @abstractmethod
-    def _lock_for(self, graph: str) -> object: ...
-
-    @abstractmethod
-    def _locked(self, graph: str) -> AbstractContextManager[Session]:
-        """A session in a write transaction."""
+        """Give space back to the system, after many rows were deleted."""
 
     @abstractmethod
     def explain(self, error: Exception) -> Error:
         """A driver's error in the user's terms."""
 
     @abstractmethod
-    def format_version(self, session: Session) -> str | None:
-        """None if the database is empty. Raises if it is someone else's."""
-
-    def mark_as_ours(self, session: Session) -> None:  # noqa: B027
-        """Called in the transaction that creates the tables."""
-
-    @abstractmethod
     def query(self, sql: str, parameters: Parameters, timeout: float | None) -> tuple[list[str], list[Row]]:
         """Run a user's SELECT in such a way that it cannot write. Returns the columns' names and the rows."""
+
+    @abstractmethod
+    def _place(self) -> Hashable:
+        """Where the store is, however its location was spelled."""
+
+    @abstractmethod
+    def _lock_for(self, graph: str) -> Hashable:
+        """Equal for graphs that share a write lock."""
+
+    @abstractmethod
+    def _new_session(self) -> Session:
+        """A session that has no connection yet."""
+
+    @abstractmethod
+    def _begin_snapshot(self, session: Session) -> None: ...
+
+    @abstractmethod
+    def _begin_writing(self, session: Session, graph: str) -> None: ...
+
+    @abstractmethod
+    def _commit(self, session: Session) -> None: ...
+
+    @abstractmethod
+    def _end(self, session: Session) -> None:
+        """Roll back what was not committed, and let go of the connection and the lock. It may be called twice."""
+
+    @abstractmethod
+    def _guard(self, session: Session, anchor: Anchor | None) -> Seen: ...
+
+    @abstractmethod
+    def _guarded_read(
+        self, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]
+    ) -> tuple[Seen, list[Row]]: ...
+
+    @abstractmethod
+    def _stored_format(self, session: Session) -> str | None:
+        """None if the database is empty. Raises if it is someone else's."""
+
+    @abstractmethod
+    def _migrate(self, session: Session, found: str | None) -> None: ...
+
+
+class AnchoredReads(NamedTuple):
+    """Statements that each stand alone, and raise unless the store that answers has the anchor."""
+
+    database: Database
+    anchor: Anchor
+
+    def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]:
+        return self.database.read(self.anchor, statement, parameters)

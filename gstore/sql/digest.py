@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from gstore.sql.database import Column
+from gstore.sql.session import Column
 
 OPENED, CLOSED = "opened", "closed"
 

@@ -23,7 +23,7 @@ def _delete(syntax: Syntax, table: Table, column: str) -> ClauseElement:
 
 def drop(database: Database, graph: GraphRecord, entry: LogEntry) -> None:
     """The graph's row stays, with one last revision that says who dropped it and what its digest was."""
-    with database.transaction(graph.name) as session:
+    with database.transaction(graph.name, graph.first) as session:
         head = catalog.head(session, graph)
         for body in catalog.body_ids(session, graph).values():
             for table in t.BODY_TABLES:

@@ -11,12 +11,13 @@ from sqlalchemy import Table as SqlTable
 from gstore import limits
 from gstore.errors import StoreError
 from gstore.model.reader import BodyReader, GraphReader
-from gstore.model.rows import MAIN, Around, Edge, NodeRow, Reference
+from gstore.model.rows import MAIN, Around, Delta, Edge, NodeRow, Reference
 from gstore.model.table import Table
 from gstore.sql import bulk, catalog, changes, shared
 from gstore.sql import tables as t
+from gstore.sql.cache import CacheKey
 from gstore.sql.catalog import GraphRecord
-from gstore.sql.database import Database, Reads, Row
+from gstore.sql.database import Anchor, AnchoredReads, Database
 from gstore.sql.selects import (
     BODY,
     REVISION,
@@ -31,10 +32,12 @@ from gstore.sql.selects import (
     node_columns,
     text_of,
 )
+from gstore.sql.session import Reads, Row, Session
 from gstore.sql.statements import Expression, Statement, Syntax, const
 
 _NO_BODY = -1  # the id of a function that has no rows yet
 _LAST_CHARACTER = chr(0x10FFFF)
+_SURROGATES = range(0xD800, 0xE000)
 _FEW_EDGES = 40
 _NAMES_WORTH_A_SCAN = 50_000
 _PATCH_REVISIONS = 2000  # further from a cached table than this, reading afresh is likely quicker
@@ -43,8 +46,10 @@ _PATCH_REVISIONS = 2000  # further from a cached table than this, reading afresh
 @Statement
 def _nodes(syntax: Syntax, by: str) -> ClauseElement:
     n, name = t.nodes.c, t.names.c.name
-    if by == "prefix":
-        scope = select(t.names.c.id).where(t.names.c.body == BODY, name >= bindparam("low"), name <= bindparam("high"))
+    if by in ("range", "open range"):
+        scope = select(t.names.c.id).where(t.names.c.body == BODY, name >= bindparam("low"))
+        if by == "range":
+            scope = scope.where(name < bindparam("high"))
         test = syntax.within(n.name, scope.order_by(name).limit(bindparam("most")).offset(const(0)))
     elif by == "op":
         test = has_text(syntax, n.op, t.labels, lambda label: syntax.among(label, "ops"))
@@ -123,19 +128,27 @@ def _parts(syntax: Syntax) -> ClauseElement:
 
 
 class RevisionReader(GraphReader):
-    def __init__(self, database: Database, graph: GraphRecord, revision: int, reads: Reads | None = None) -> None:
-        """`reads` is the connection of an open transaction, which is then used in place of a borrowed one."""
-        self.database, self.graph, self.revision, self.reads = database, graph, revision, reads or database
+    def __init__(self, database: Database, graph: GraphRecord, anchor: Anchor, session: Session | None = None) -> None:
+        """With the `session` of an open transaction, that is used in place of a borrowed connection."""
+        self.database = database
+        self.graph = graph
+        self.anchor = anchor
+        self.revision = anchor.revision
+        self.session = session
+        self.reads: Reads = session or AnchoredReads(database, anchor)
         self._readers: dict[str, _BodyReader] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RevisionReader, (self.database, self.graph, self.revision)
+        return RevisionReader, (self.database, self.graph, self.anchor)
 
     def at(self, revision: int) -> "RevisionReader":
-        return RevisionReader(self.database, self.graph, revision, self.reads)
+        anchor = catalog.anchor_at(self.reads, self.graph, revision)
+        return RevisionReader(self.database, self.graph, anchor, self.session)
 
     def check_alive(self) -> None:
-        catalog.head(self.reads, self.graph)
+        """Raise if the store no longer has this revision. Under a transaction's lock, it cannot go."""
+        if self.session is None:
+            self.database.check(self.anchor)
 
     def rows(self, statement: Statement, body: int, **parameters: Any) -> list[Row]:
         """A dropped graph has no rows, which must not pass for an answer."""
@@ -176,6 +189,19 @@ def _storable(names: Collection[str]) -> list[str]:
     return [name for name in names if not limits.text_problem(name)]
 
 
+def _first_text_after(prefix: str) -> str | None:
+    """The least text that sorts after all that start with `prefix`, if there is one.
+
+    >>> _first_text_after("scope/"), _first_text_after("")
+    ('scope0', None)
+    """
+    stem = prefix.rstrip(_LAST_CHARACTER)
+    if not stem:
+        return None
+    successor = ord(stem[-1]) + 1
+    return stem[:-1] + chr(_SURROGATES.stop if successor in _SURROGATES else successor)
+
+
 class _BodyReader(BodyReader):
     def __init__(self, graph: RevisionReader, name: str, body: int) -> None:
         self._graph, self.name, self._body = graph, name, body
@@ -197,7 +223,9 @@ class _BodyReader(BodyReader):
             return []
         if ops is not None and not prefix:
             return list(starmap(NodeRow, self._rows(_nodes("op"), ops=_storable(ops))))
-        rows = self._rows(_nodes("prefix"), low=prefix, high=prefix + _LAST_CHARACTER, most=limit or 2**31 - 1)
+        high = _first_text_after(prefix)
+        statement = _nodes("open range" if high is None else "range")
+        rows = self._rows(statement, low=prefix, high=high, most=limit or 2**31 - 1)
         return [row for row in starmap(NodeRow, rows) if ops is None or row.op in ops]
 
     def fanins(self, ids: Collection[int], control: bool) -> list[Edge]:
@@ -227,6 +255,8 @@ class _BodyReader(BodyReader):
             count = sum(number for (number,) in self._rows(_count))
             self._graph.check_alive()
             self._count = count
+        else:
+            self._graph.check_alive()
         return self._count
 
     def next_id(self) -> int:
@@ -237,18 +267,43 @@ class _BodyReader(BodyReader):
         return 0 if last is None else int(last) + 1
 
     def table(self) -> Table:
-        graph, cache = self._graph, self._graph.database.cache
-        table = cache.get(self._body, graph.revision)
+        graph = self._graph
+        key = CacheKey(self._body, graph.revision, graph.anchor.digest)
+        table = graph.database.cache.get(key)
         if table is None:
-            number, table = cache.nearest(self._body, graph.revision) or (0, None)
-            if table is not None and abs(number - graph.revision) <= _PATCH_REVISIONS:
-                delta = changes.between(graph.reads, {self.name: self._body}, number, graph.revision)
-                graph.check_alive()
-                table = table.patched(delta.bodies[self.name], graph.order(self.name))
-            else:
-                size = self.next_id() if graph.reads is graph.database else 0  # a transaction has one connection
-                order = graph.order(self.name)
-                table = bulk.read_table(graph.reads, graph.graph, self._body, graph.revision, order, size)
-            cache.put(self._body, graph.revision, table)
+            table = self._patch_cached_table(key)
+            if table is None:
+                table = self._read_table()
+            graph.database.cache.put(key, table)
+        else:
+            graph.check_alive()
         self._count = len(table)
         return table
+
+    def _patch_cached_table(self, wanted: CacheKey) -> Table | None:
+        """None unless a revision nearby is cached, and is of this history."""
+        graph = self._graph
+        key = graph.database.cache.nearest(wanted)
+        if key is None or abs(key.revision - wanted.revision) > _PATCH_REVISIONS:
+            return None
+        cached = graph.database.cache.get(key)
+        if cached is None or catalog.digest_of(graph.reads, graph.graph, key.revision) != key.digest:
+            return None
+        nearby = RevisionReader(
+            graph.database, graph.graph, graph.graph.anchor(key.revision, key.digest), graph.session
+        )
+        delta = delta_between(nearby, graph, {self.name: self._body})
+        return cached.patched(delta.bodies[self.name], graph.order(self.name))
+
+    def _read_table(self) -> Table:
+        graph = self._graph
+        size = 0 if graph.session else self.next_id()  # a transaction has one connection, so no threads
+        return bulk.read_table(graph.reads, graph.graph, self._body, graph.revision, graph.order(self.name), size)
+
+
+def delta_between(start: RevisionReader, end: RevisionReader, bodies: Mapping[str, int] | None = None) -> Delta:
+    """What turns one revision of a graph into another, in some bodies or in all. Either may be the later."""
+    earlier, later = sorted((start, end), key=lambda reader: reader.revision)
+    delta = changes.between(later.reads, bodies or later.body_ids, start.revision, end.revision)
+    earlier.check_alive()  # it may be of a history that was lost, or the graph may have been dropped meanwhile
+    return delta

@@ -35,6 +35,9 @@ def _index(table: Table, suffix: str, columns: str, where: str | None = None, un
     Index(f"{table.name}_{suffix}", *(table.c[name] for name in columns.split()), unique=unique, **partial)
 
 
+# One row, which is random. A copy has its own.
+store_identity = _table("store_identity", "identity", identity=str)
+
 # `main` is the main graph's body. `seal` is a hash of the row and the graph's tags, which no revision covers.
 graphs = _table("graphs", "id", id=int, name=str, main=int, head=int, origin=str, state=int, seal=str)
 _index(graphs, "by_name", "name", where="state = 0", unique=True)
@@ -111,6 +114,7 @@ _index(blobs, "by_digest", "digest")
 blob_chunks = _table("blob_chunks", "blob pos", blob=int, pos=int, data=bytes)
 
 BODY_TABLES = (names, labels, nodes, regular_edges, control_edges, name_references, parts)
+COPIED_TABLES = tuple(table for table in metadata.tables.values() if table is not store_identity)
 NUMBERED_TABLES = (graphs, bodies, attr_sets, blobs)
 _BOOKKEEPING = ("body", "since", "until")
 

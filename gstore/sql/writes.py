@@ -15,8 +15,8 @@ from gstore.reporting import report
 from gstore.sql import catalog, shared
 from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord, Head, LogEntry
-from gstore.sql.database import Column, Row, Session, as_columns
 from gstore.sql.digest import CLOSED, OPENED, RevisionDigest
+from gstore.sql.session import Column, Row, Session, as_columns
 from gstore.sql.statements import Statement, Syntax, const
 from gstore.sql.threads import alongside
 
@@ -49,9 +49,8 @@ class RevisionWriter:
         self._number, self._digest = parent.number + 1, RevisionDigest()
         self._bodies = {MAIN: graph.main}
 
-    def finish(self, entry: LogEntry) -> int:
-        catalog.append_revision(self._session, self._graph, self._parent, entry, self._digest)
-        return self._number
+    def finish(self, entry: LogEntry) -> Head:
+        return catalog.append_revision(self._session, self._graph, self._parent, entry, self._digest)
 
     def write_parts(self, changes: Changes[str, str]) -> None:
         shared.write_blobs(self._session, changes.opened(), self._blobs)

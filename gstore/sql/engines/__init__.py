@@ -1,0 +1,1 @@
+"""SQLite and PostgreSQL: connections, locks, and what each one's errors mean."""

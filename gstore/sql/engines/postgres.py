@@ -1,0 +1,316 @@
+"""A store in one schema of a PostgreSQL database.
+
+Behind a pooler, each transaction may run in another session, on another server. So every lock and setting belongs to
+a transaction, and a lone read carries its settings and its guard with it.
+"""
+
+import hashlib
+import time
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg.pq import PipelineStatus, TransactionStatus
+from psycopg.sql import Identifier
+from psycopg.types.string import TextLoader
+
+from gstore import limits
+from gstore.errors import Error, NotFoundError, StoreError
+from gstore.model.cleanup import always
+from gstore.reporting import WAITING, report
+from gstore.sql import migrate, tables
+from gstore.sql.database import Anchor, Database, Options, Seen
+from gstore.sql.engines import locks, pool
+from gstore.sql.engines.postgres_query import run_query
+from gstore.sql.engines.postgres_session import ALL_WRITERS, SCHEMA_KEY, PostgresSession, milliseconds
+from gstore.sql.engines.postgres_url import parse_url
+from gstore.sql.parameters import Parameters, bad_query
+from gstore.sql.session import Row, Session
+from gstore.sql.statements import Statement
+
+T = TypeVar("T")
+
+_OLDEST_VERSION = 12  # the first with plan_cache_mode
+_READING_ROLE_VERSION = 14  # the first with pg_read_all_data
+_ROWS_WORTH_ANALYZING = 2000
+_VERSION_TABLE = "alembic_version"
+
+# Our statements have one good plan whatever the values, and a planner that has not seen a new graph picks another.
+_SETTINGS = """
+    set_config('search_path', %(search_path)s, true),
+    set_config('lock_timeout', %(lock_timeout)s, true),
+    set_config('plan_cache_mode', 'force_generic_plan', true),
+    set_config('enable_seqscan', 'off', true),
+    set_config('enable_bitmapscan', 'off', true),
+    set_config('jit', 'off', true),
+    set_config('max_parallel_workers_per_gather', '0', true)
+"""
+_DURABLE = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+_GRAPH_KEY = f"%s::bigint # {SCHEMA_KEY}"
+_TRY_TO_LOCK = f"SELECT pg_advisory_xact_lock_shared({ALL_WRITERS}), pg_try_advisory_xact_lock({_GRAPH_KEY})"
+_SCHEMAS = """
+    SELECT current_database()::text, current_schemas(false)::text[], current_setting('search_path'),
+        ARRAY(SELECT schemaname::text FROM pg_tables WHERE tablename = 'name_references')
+"""
+_KINDS = {"53100": "full", "25006": "read_only", "42501": "read_only", "54000": "limit"}  # by SQLSTATE
+
+
+class PostgresDatabase(Database):
+    def __init__(self, url: str, options: Options) -> None:
+        self._server = parse_url(url)
+        super().__init__(self._server.label, options)
+        self._pool = pool.Pool(self._connect, _roll_back)
+        self._database_name = ""
+        self._schema = ""
+        self._quoted_schema = ""
+        self._encoding = ""
+
+    def open(self) -> None:
+        with self._session() as session:
+            self._find_schema(session)
+        super().open()
+
+    def close(self) -> None:
+        self._pool.close()
+        super().close()
+
+    def explain(self, error: Exception) -> Error:
+        code = getattr(error, "sqlstate", None) or ""
+        detail = self._first_line(error)
+        if code == "55P03":
+            return locks.busy(self.options.timeout)
+        if code == "40P01":
+            return StoreError.of("busy", "two mutations each wait for the other's graph; nothing was written")
+        if code in ("57014", "40001"):  # the second is a standby's conflict with its recovery
+            return StoreError.of("cancelled", f"the server cancelled a statement, and nothing was written: {detail}")
+        if _is_connection_error(error):
+            return StoreError.of("connection", f"no connection to {self.label!r}, and nothing was written: {detail}")
+        if code == "42P01" and self.format:  # a table that was there is gone
+            return self.replaced()
+        kind = _KINDS.get(code, "database")
+        return StoreError.of(kind, f"the store {self.label!r} failed, and nothing was written: {detail}")
+
+    def query(self, sql: str, parameters: Parameters, timeout: float | None) -> tuple[list[str], list[Row]]:
+        """The connection is closed in mid-transaction, since a SELECT can take locks that would outlast that."""
+        if self._pool.is_closed:
+            raise pool.closed()
+        session = self._new_session()
+        with always(lambda: session.connection and session.connection.close()):
+            session.connection = self._connect()
+            session.connection.prepare_threshold = None
+            self._begin_query(session, timeout)
+            started = time.monotonic()
+            try:
+                return run_query(session.connection, sql, parameters)
+            except psycopg.Error as error:
+                explained = self.explain(error)
+                if explained.kind == "cancelled" and timeout and time.monotonic() - started >= timeout - 0.001:
+                    raise limits.exceeded(f"the query was stopped after {timeout:g} s") from None
+                if explained.kind in ("cancelled", "connection"):
+                    raise explained from None
+                raise bad_query(
+                    f"the query failed, and only one SELECT is allowed: {self._first_line(error)}"
+                ) from None
+
+    def _begin_query(self, session: Session, timeout: float | None) -> None:
+        """A user's query gets the server's own planner settings, and finds our views before any others."""
+        session.execute("BEGIN READ ONLY")
+        search_path = "concat_ws(', ', %s::text, nullif(current_setting('search_path'), ''))"
+        session.execute(f"SELECT set_config('search_path', {search_path}, true)", [self._quoted_schema])
+        [(identity, _)] = session.execute(*self._guard_statement(None, with_settings=False))
+        self._judge(Seen(identity, None), None, session)
+        [(is_superuser,)] = session.execute("SELECT current_setting('is_superuser') = 'on'")
+        if is_superuser:  # its functions can write files
+            if _major_version(session.connection) < _READING_ROLE_VERSION:
+                problem = f"before PostgreSQL {_READING_ROLE_VERSION}, a superuser's query cannot be kept from writing"
+                raise StoreError.of("unsupported", f"{problem}; connect as another role")
+            session.execute("SET LOCAL ROLE pg_read_all_data")
+        if timeout:
+            session.execute(f"SET LOCAL statement_timeout = {milliseconds(timeout)}")
+
+    def _first_line(self, error: Exception) -> str:
+        first_line, _, _ = str(error).strip().partition("\n")
+        return self._server.without_secrets(first_line)
+
+    def _connect(self) -> psycopg.Connection[Row]:
+        try:
+            connection = psycopg.connect(**self._server.arguments, autocommit=True, prepare_threshold=None)
+            if _major_version(connection) < _OLDEST_VERSION:
+                problem = f"{self.label!r} runs PostgreSQL {_major_version(connection)}"
+                connection.close()
+                raise StoreError.of("unsupported", f"{problem}, and gstore needs {_OLDEST_VERSION} or later")
+            connection.adapters.register_loader("json", TextLoader)  # as SQLite gives it
+            [(server_process,)] = connection.execute("SELECT pg_backend_pid()")
+        except psycopg.Error as error:
+            raise self.explain(error) from None  # the driver's own message may quote a password
+        # A pooler makes up a process id for its clients. Only without one does a prepared statement stay with us.
+        if server_process == connection.info.backend_pid:
+            connection.prepare_threshold = 1
+        return connection
+
+    def _start(self, session: Session, first_step: Callable[[PostgresSession], T]) -> T:
+        """Connect a session, and run a step that does no harm if it runs again.
+
+        The server may have closed an idle connection, and then probably all of them.
+        """
+        assert isinstance(session, PostgresSession)
+        while True:
+            was_idle = self._pool.lend(session)
+            try:
+                return first_step(session)
+            except StoreError as error:
+                if error.kind != "connection" or not was_idle:
+                    raise
+            self._pool.take_back(session, discard=True)
+            self._pool.close_idle()
+
+    def _find_schema(self, session: Session) -> None:
+        [(self._database_name, schemas, search_path, with_stores)] = self._start(session, lambda s: s.execute(_SCHEMAS))
+        self._encoding = session.connection.info.parameter_status("server_encoding")
+        if not schemas:
+            problem = (
+                f"the search_path of {self.label!r} is {search_path!r}, and names no schema that this role can use"
+            )
+            raise NotFoundError.of("no_store", f"{problem}; create the schema first")
+        self._schema = schemas[0]
+        if search_path.startswith('"$user"'):  # a role's own schema, once made, must not hide the store that it used
+            self._schema = next((schema for schema in schemas if schema in with_stores), self._schema)
+        self._quoted_schema = Identifier(self._schema).as_string(session.connection)
+
+    def _place(self) -> Hashable:
+        """A primary and its standbys are one store. Format 1 has no identity to tell that by."""
+        return self._database_name, self._schema, self.identity or self.label
+
+    def _lock_for(self, graph: str) -> int:
+        return int.from_bytes(hashlib.sha256(graph.encode()).digest()[:8], signed=True)
+
+    def _new_session(self) -> Session:
+        return PostgresSession(self.explain)
+
+    def _end(self, session: Session) -> None:
+        self._pool.take_back(session)
+
+    def _settings_statement(self) -> tuple[str, dict[str, Any]]:
+        values = {
+            "search_path": f"{self._quoted_schema}, pg_temp",
+            "lock_timeout": str(milliseconds(self.options.timeout)),
+        }
+        return f"SELECT {_SETTINGS}", values
+
+    def _guard_statement(self, anchor: Anchor | None, *, with_settings: bool) -> tuple[str, dict[str, Any]]:
+        """Its first two columns are those of Seen."""
+        schema = self._quoted_schema.replace("%", "%%")
+        identity = f"(SELECT identity FROM {schema}.store_identity)" if self.identity else "NULL"
+        digest = f"(SELECT digest FROM {schema}.revisions WHERE graph = %(graph)s AND number = %(revision)s)"
+        values = {"graph": anchor.graph_id if anchor else 0, "revision": anchor.revision if anchor else 0}
+        if not with_settings:
+            return f"SELECT {identity}, {digest}", values
+        _, settings = self._settings_statement()
+        return f"SELECT {identity}, {digest}, {_SETTINGS}", values | settings
+
+    def _guard(self, session: Session, anchor: Anchor | None) -> Seen:
+        [row] = session.execute(*self._guard_statement(anchor, with_settings=False))
+        return Seen(*row)
+
+    def _guarded_read(
+        self, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]
+    ) -> tuple[Seen, list[Row]]:
+        """The guard comes first: a standby only moves forward, so it still has the anchor when it answers."""
+        with self._session() as session:
+            if statement is None:
+                return self._start(session, lambda started: self._guard(started, anchor)), []
+            statements = self._guard_statement(anchor, with_settings=True), session.bind(statement, parameters)
+            [(identity, digest, *_)], rows = self._start(session, lambda s: s.execute_together(*statements))
+        return Seen(identity, digest), rows
+
+    def _begin_snapshot(self, session: Session) -> None:
+        begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", None
+        self._start(session, lambda started: started.execute_together(begin, self._settings_statement()))
+
+    def _begin_writing(self, session: Session, graph: str) -> None:
+        """Advisory locks are granted in order of arrival. Waiters for a row's lock race anew after each commit."""
+        key = [self._lock_for(graph)]
+        statements = [
+            ("BEGIN ISOLATION LEVEL READ COMMITTED", None),
+            self._settings_statement(),
+            (_DURABLE, None),
+            (_TRY_TO_LOCK, key),
+        ]
+        *_, [(_, has_lock)] = self._start(session, lambda started: started.execute_together(*statements))
+        if not has_lock:
+            report(WAITING)
+            session.execute(f"SELECT pg_advisory_xact_lock({_GRAPH_KEY})", key)
+
+    def _commit(self, session: Session) -> None:
+        connection = session.connection
+        if connection.pgconn.transaction_status == TransactionStatus.INERROR:  # COMMIT would quietly roll back
+            raise StoreError.of("database", "a statement of this mutation failed, so nothing was written")
+        if warnings := self._send_commit(session):  # as when the wait for a synchronous standby is cancelled
+            problem = f"{self.label!r} made the commit, but a failover may lose it ({warnings[0]})"
+            raise StoreError.of("unknown_outcome", f"{problem}; read the log before trying again")
+        if session.rows_written >= _ROWS_WORTH_ANALYZING:
+            names = ", ".join(f"{self._quoted_schema}.{name}" for name in tables.metadata.tables)
+            with suppress(StoreError):  # the commit stands whatever happens here
+                session.execute(f"ANALYZE (SKIP_LOCKED) {names}")
+
+    def _send_commit(self, session: Session) -> list[str]:
+        """Returns the server's warnings."""
+        warnings: list[str] = []
+
+        def note(notice: psycopg.errors.Diagnostic) -> None:
+            if notice.severity_nonlocalized == "WARNING":
+                warnings.append(notice.message_primary or "")
+
+        session.connection.add_notice_handler(note)
+        try:
+            session.execute("COMMIT")
+        except StoreError as error:
+            if error.kind != "connection" or not session.rows_written:
+                raise
+            problem = f"the connection to {self.label!r} was lost during the commit, and the outcome is unknown"
+            raise StoreError.of("unknown_outcome", f"{problem}; read the log before trying again") from error
+        finally:
+            session.connection.remove_notice_handler(note)
+        return warnings
+
+    def _stored_format(self, session: Session) -> str | None:
+        sql = "SELECT tablename::text FROM pg_tables WHERE schemaname = %s AND tablename = ANY(%s)"
+        present = {name for (name,) in session.execute(sql, (self._schema, [*tables.metadata.tables, _VERSION_TABLE]))}
+        if {_VERSION_TABLE, tables.name_references.name} <= present:
+            [(version,)] = session.execute(f"SELECT max(version_num) FROM {_VERSION_TABLE}")
+            return str(version)
+        if {table.name for table in tables.BODY_TABLES} <= present and tables.store_identity.name not in present:
+            return migrate.FIRST  # whose version release 1.0 wrote into a table of another schema
+        if present:
+            problem = f"another program has a table {min(present)!r} in the schema {self._schema!r}"
+            raise self.not_a_store(f"{problem}; give gstore a schema of its own, first in the search_path")
+        return None
+
+    def _migrate(self, session: Session, found: str | None) -> None:
+        if found is None and self._encoding != "UTF8":
+            problem = f"{self.label!r} has the encoding {self._encoding}, which cannot hold every name"
+            raise StoreError.of("unsupported", f"{problem}; use a database that was created with ENCODING 'UTF8'")
+        migrate.upgrade(session, found, "postgresql+psycopg://", use_native_hstore=False)
+
+
+def _major_version(connection: psycopg.Connection[Row]) -> int:
+    return connection.info.server_version // 10_000
+
+
+def _is_connection_error(error: Exception) -> bool:
+    code = getattr(error, "sqlstate", None)
+    if code is None:
+        return isinstance(error, psycopg.OperationalError)
+    return bool(code.startswith(("08", "57P", "25P03", "25P04")))  # the last two end a transaction that took too long
+
+
+def _roll_back(connection: psycopg.Connection[Row]) -> bool:
+    """Returns whether the connection can be used again."""
+    link = connection.pgconn
+    if connection.closed or link.pipeline_status != PipelineStatus.OFF:
+        return False
+    if link.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
+        with suppress(psycopg.Error):
+            link.exec_(b"ROLLBACK")  # psycopg's own rollback would forget every prepared statement
+    return link.transaction_status == TransactionStatus.IDLE

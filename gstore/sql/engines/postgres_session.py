@@ -1,0 +1,131 @@
+"""PostgreSQL's ways to bind lists, insert many rows and read a large result."""
+
+import itertools
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import psycopg
+from sqlalchemy import Dialect, Select, Table, Text, any_, bindparam, cast, func, literal_column
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
+
+from gstore.sql import tables
+from gstore.sql.session import Column, Row, Session, as_list
+from gstore.sql.statements import Expression, Statement, Syntax
+
+# Advisory locks belong to a database, which may hold a store in each of its schemas. Release 1.0 takes the same ones.
+SCHEMA_KEY = "hashtext(current_schema())"
+ALL_WRITERS = f"{int.from_bytes(b'gsto')}, {SCHEMA_KEY}"  # every writer shares this one, and a sweep takes it alone
+
+_SWEEP_PATIENCE_SECONDS = 2.0
+_POLL_SECONDS = 0.02
+_ROWS_WORTH_A_COPY = 20
+_ROWS_PER_BATCH = 50_000
+
+_cursor_numbers = itertools.count()
+
+
+def milliseconds(seconds: float) -> int:
+    """A time limit as the server takes it, where 0 would mean none."""
+    return int(max(seconds * 1000, 1))
+
+
+class _Syntax(Syntax):
+    def dialect(self) -> Dialect:
+        return PGDialect_psycopg(paramstyle="pyformat")  # type: ignore[no-untyped-call]
+
+    def _among(self, column: Expression, parameter: str) -> Expression:
+        item = Text() if column.type.python_type is str else column.type
+        return column == any_(cast(bindparam(parameter), postgresql.ARRAY(item)))
+
+    def within(self, column: Expression, query: Select[Any]) -> Expression:
+        return column == any_(func.array(query.scalar_subquery()))
+
+    def joined_numbers(self, column: Expression) -> Expression:
+        return func.string_agg(cast(column, Text), literal_column("','"))
+
+    def json_list(self, column: Expression) -> Expression:
+        return func.json_agg(column)
+
+
+class PostgresSession(Session):
+    driver_error = psycopg.Error
+    list_syntax = _Syntax(single=False)
+    single_syntax = _Syntax(single=True)
+
+    def execute(self, sql: str, parameters: Any = None, *, many: bool = False) -> list[Row]:
+        return super().execute(sql, parameters or None, many=many)  # with None, a % in the text is only a %
+
+    def execute_together(self, *statements: tuple[str, Any]) -> list[list[Row]]:
+        """Run statements in one round trip and one transaction. Returns the rows of each."""
+        try:
+            with self.connection.pipeline():
+                cursors = [self.connection.execute(sql, parameters) for sql, parameters in statements]
+            return [cursor.fetchall() if cursor.description else [] for cursor in cursors]
+        except psycopg.Error as error:
+            self.connection.close()  # psycopg no longer knows which of these the server has prepared
+            raise self.explain(error) from error
+
+    def _bind_list(self, values: list[Any]) -> list[Any]:
+        return values
+
+    def _insert(self, table: Table, columns: Mapping[str, Column], constants: dict[str, int | str], count: int) -> None:
+        names = [*constants, *columns]
+        target = f"{table.name} ({', '.join(names)})"
+        rows = _rows_of(columns, constants, count)
+        if count < _ROWS_WORTH_A_COPY:
+            marks = f"({', '.join(['%s'] * len(names))})"
+            values = [value for row in rows for value in row]
+            self.execute(f"INSERT INTO {target} VALUES {', '.join([marks] * count)}", values)
+        else:
+            declared = [table.c[name].type.compile(self.list_syntax.dialect()) for name in names]
+            self._copy(target, [text.split()[0].lower() for text in declared], rows)
+
+    def _copy(self, target: str, types: list[str], rows: Iterator[Row]) -> None:
+        try:
+            with self.connection.cursor().copy(f"COPY {target} FROM STDIN (FORMAT BINARY)") as copy:
+                copy.set_types(types)
+                for row in rows:
+                    copy.write_row(row)
+        except psycopg.Error as error:
+            raise self.explain(error) from error
+
+    def new_ids(self, table: Table, count: int) -> Sequence[int]:
+        sql = "SELECT nextval((SELECT pg_get_serial_sequence(%s, 'id')::regclass)) FROM generate_series(1, %s::integer)"
+        return [number for (number,) in self.execute(sql, (table.name, count))]
+
+    def pages(self, statement: Statement, size: int, /, **parameters: Any) -> Iterator[list[Row]]:
+        try:
+            with self.connection.cursor(f"pages_{next(_cursor_numbers)}", binary=True) as cursor:
+                cursor.execute(*self.bind(statement, parameters))
+                while page := cursor.fetchmany(size):
+                    yield page
+        except psycopg.Error as error:
+            raise self.explain(error) from error
+
+    def prepare_for_scans(self) -> None:
+        self.execute("SET LOCAL enable_seqscan = on")
+
+    def after_copy(self) -> None:
+        for table in tables.NUMBERED_TABLES:
+            self.execute(f"SELECT setval(pg_get_serial_sequence('{table.name}', 'id'), max(id)) FROM {table.name}")
+
+    def exclude_other_writers(self) -> bool:
+        """Waiting in the lock's queue would stall every new writer behind us, so poll."""
+        deadline = time.monotonic() + _SWEEP_PATIENCE_SECONDS
+        while True:
+            [(is_alone,)] = self.execute(f"SELECT pg_try_advisory_xact_lock({ALL_WRITERS})")
+            if is_alone or time.monotonic() > deadline:
+                return bool(is_alone)
+            time.sleep(_POLL_SECONDS)
+
+
+def _rows_of(columns: Mapping[str, Column], constants: dict[str, int | str], count: int) -> Iterator[Row]:
+    """Turn columns into rows, a batch at a time so that few Python objects are alive at once."""
+
+    def batch(start: int) -> Iterator[Row]:
+        varying = [as_list(column[start : start + _ROWS_PER_BATCH]) for column in columns.values()]
+        return zip(*map(itertools.repeat, constants.values()), *varying, strict=False)
+
+    return itertools.chain.from_iterable(map(batch, range(0, count, _ROWS_PER_BATCH)))

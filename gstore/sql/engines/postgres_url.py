@@ -1,0 +1,81 @@
+"""A PostgreSQL URL as libpq reads it. No message quotes one, since it may hold a password."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import parse_qs
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from gstore.sql.location import bad_url
+
+_CONNECT_TIMEOUT_SECONDS = 10
+_SECRET_KEY = re.compile(r"password|secret|scram_\w+_key")
+_PORTS = re.compile(r"[0-9,]*")
+_HOST_AND_PORT = re.compile(r"([^/:]+):([0-9]+)")
+
+
+@dataclass(frozen=True)
+class Server:
+    label: str  # safe to show
+    arguments: dict[str, Any] = field(repr=False)  # for psycopg.connect
+
+    def without_secrets(self, text: str) -> str:
+        for key, value in self.arguments.items():
+            if value and _SECRET_KEY.search(key):
+                text = text.replace(value, "***")
+        return text
+
+
+def parse_url(url: str) -> Server:
+    try:
+        if "\0" in url:
+            raise ValueError("it holds a NUL character")
+        given = {key: str(value) for key, value in conninfo_to_dict(url).items()}
+    except UnicodeError:
+        raise bad_url("the store's URL is not valid Unicode") from None
+    except (psycopg.ProgrammingError, ValueError) as error:
+        reason, *_ = str(error).partition('"')  # libpq quotes the piece at fault
+        raise bad_url(f"the store's URL does not parse: {reason.strip().rstrip(':')}") from None
+    given |= _sqlalchemy_forms(url, given)
+    if _has_split_password(url, given):
+        raise bad_url("the store's URL does not parse; a port is a number, and in a password @ is %40 and / is %2F")
+
+    defaults: dict[str, Any] = {"fallback_application_name": "gstore"}
+    if "PGCONNECT_TIMEOUT" not in os.environ:
+        defaults["connect_timeout"] = _CONNECT_TIMEOUT_SECONDS
+    return Server(_label(given), defaults | given | {"client_encoding": "UTF8"})
+
+
+def _sqlalchemy_forms(url: str, given: dict[str, str]) -> dict[str, str]:
+    """Two spellings that release 1.0 took, and that make no sense as libpq reads them."""
+    meant = {}
+    _, _, query = url.partition("?")
+    hosts = [_HOST_AND_PORT.fullmatch(host) for host in parse_qs(query).get("host", [])]
+    if hosts and all(hosts):  # host=a:5432&host=b:5433
+        meant["host"] = ",".join(host[1] for host in hosts if host)
+        meant["port"] = ",".join(host[2] for host in hosts if host)
+    if "options" in given:  # -c+search_path=models
+        meant["options"] = re.sub(r"(?<=-c)\+|\+(?=-[c-])", " ", given["options"])
+    return meant
+
+
+def _has_split_password(url: str, given: dict[str, str]) -> bool:
+    """Whether libpq took a piece of a password for a host, port or name, which messages and DNS would then see."""
+    hosts = given.get("host", "").split(",")
+    address, _, _ = url.removeprefix("postgresql://").partition("?")
+    authority, _, path = address.partition("/")
+    return (
+        any("@" in host[1:] and not host.startswith("/") for host in hosts)
+        or not _PORTS.fullmatch(given.get("port", ""))
+        or ("@" in path and ":" in authority)
+        or "password=" in given.get("user", "")
+    )
+
+
+def _label(given: dict[str, str]) -> str:
+    user = f"{given['user']}@" if "user" in given else ""
+    port = f":{given['port']}" if given.get("port", "").strip(",") else ""
+    return f"postgresql://{user}{given.get('host', '')}{port}/{given.get('dbname', '')}"

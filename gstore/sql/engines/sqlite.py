@@ -1,0 +1,209 @@
+"""What a SQLite store in a file and one in memory have in common."""
+
+import json
+import sqlite3
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from sqlalchemy import Dialect, Select, Table, bindparam, func, literal_column, select
+from sqlalchemy.dialects import sqlite
+
+from gstore.errors import Error, StoreError
+from gstore.sql import migrate, tables
+from gstore.sql.database import Anchor, Database, Options, Seen
+from gstore.sql.engines import locks
+from gstore.sql.engines.sqlite_query import run_query
+from gstore.sql.parameters import Parameters
+from gstore.sql.session import Column, Row, Session, as_list
+from gstore.sql.statements import Expression, Statement, Syntax
+
+C = TypeVar("C", bound=sqlite3.Connection)
+
+APPLICATION_ID = int.from_bytes(b"gsto")
+_OLDEST_VERSION = (3, 32)  # before it, json_each damages characters beyond U+FFFF, and statements take 999 values
+_MOST_VARIABLES = 32_000  # SQLite allows 32,766. A long statement frees the GIL for long.
+_PRAGMAS = """
+    PRAGMA synchronous = FULL;  -- NORMAL can lose acknowledged commits when the power fails
+    PRAGMA fullfsync = ON;  -- on macOS, fsync alone does not reach the disk
+    PRAGMA secure_delete = OFF;  -- some builds overwrite every freed byte
+    PRAGMA cache_size = -65536;
+    PRAGMA journal_size_limit = 67108864;  -- a load's log does not stay at its full size
+"""
+_ANCHOR_DIGEST = "(SELECT digest FROM revisions WHERE graph = ? AND number = ?)"
+# For each of SQLite's error codes: the kind of fault, and what it says of the store.
+_EXPLANATIONS = {
+    sqlite3.SQLITE_FULL: ("full", "has filled its disk; nothing was written, so free some space and try again"),
+    sqlite3.SQLITE_READONLY: (
+        "read_only",
+        "cannot be written; check the permissions of the file, its folder, and any -wal and -shm files beside it",
+    ),
+    sqlite3.SQLITE_CANTOPEN: ("unreachable", "cannot be opened; check the path and its permissions"),
+    sqlite3.SQLITE_IOERR: ("io", "met a disk error, perhaps a quota or a file size limit; it keeps its last revision"),
+    sqlite3.SQLITE_CORRUPT: ("damaged", "is damaged; restore it from a copy"),
+    sqlite3.SQLITE_TOOBIG: ("limit", "cannot hold a value this large"),
+}
+
+
+class _Syntax(Syntax):
+    def dialect(self) -> Dialect:
+        return sqlite.dialect(paramstyle="named")
+
+    def _among(self, column: Expression, parameter: str) -> Expression:
+        return column.in_(select(literal_column("value")).select_from(func.json_each(bindparam(parameter))))
+
+    def within(self, column: Expression, query: Select[Any]) -> Expression:
+        return column.in_(query)
+
+    def joined_numbers(self, column: Expression) -> Expression:
+        return func.group_concat(column)
+
+    def json_list(self, column: Expression) -> Expression:
+        return func.json_group_array(column)
+
+
+@lru_cache(maxsize=256)
+def _insert_sql(table: str, columns: tuple[str, ...], constants: tuple[str, ...], rows: int) -> str:
+    """Constants are bound once for all rows. OR FAIL spares a statement journal: we roll back on any error."""
+    marks = [f"?{number}" for number, _ in enumerate(constants, 1)] + ["?"] * len(columns)
+    row = f"({','.join(marks)})"
+    return f"INSERT OR FAIL INTO {table} ({', '.join(constants + columns)}) VALUES {','.join([row] * rows)}"
+
+
+class SqliteSession(Session):
+    driver_error = sqlite3.Error
+    list_syntax = _Syntax(single=False)
+    single_syntax = _Syntax(single=True)
+
+    def _bind_list(self, values: list[Any]) -> str:
+        return json.dumps(values)
+
+    def _insert(self, table: Table, columns: Mapping[str, Column], constants: dict[str, int | str], count: int) -> None:
+        if table is tables.names and isinstance(columns["id"], range):
+            self._insert_names(columns["id"].start, columns["name"], constants)
+            return
+        width = len(columns)
+        start = 0
+        # A statement is prepared for each number of rows, so a size is used only if it would run a few times.
+        sizes = [size for size in (_MOST_VARIABLES // width, 100) if 4 * size <= count]
+        for size in (*sizes, 1):
+            sql = _insert_sql(table.name, tuple(columns), tuple(constants), size)
+            while count - start >= size:
+                values: list[Any] = [*constants.values()] + [0] * (size * width)
+                for first, column in enumerate(columns.values(), len(constants)):
+                    values[first::width] = as_list(column[start : start + size])
+                self.execute(sql, values)
+                start += size
+
+    def _insert_names(self, first_id: int, names: Column, constants: dict[str, int | str]) -> None:
+        """One statement for all of them leaves the GIL to the thread that prepares attribute sets meanwhile."""
+        self.execute(
+            "INSERT OR FAIL INTO names (body, since, id, name)"
+            " SELECT :body, :since, key + :first_id, value FROM json_each(:names)",
+            {**constants, "first_id": first_id, "names": json.dumps(names)},
+        )
+
+    def new_ids(self, table: Table, count: int) -> Sequence[int]:
+        [(last,)] = self.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ?", (table.name,))
+        return range(last + 1, last + 1 + count)
+
+    def pages(self, statement: Statement, size: int, /, **parameters: Any) -> Iterator[list[Row]]:
+        try:
+            cursor = self.connection.execute(*self.bind(statement, parameters))
+            while page := cursor.fetchmany(size):
+                yield page
+        except sqlite3.Error as error:
+            raise self.explain(error) from error
+
+
+def error_code(error: Exception) -> int:
+    """The primary result code, such as SQLITE_IOERR for SQLITE_IOERR_WRITE."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def roll_back(connection: sqlite3.Connection) -> bool:
+    """Returns whether the connection can be used again. Closing one that cannot ends its transaction too."""
+    try:
+        connection.rollback()
+    except sqlite3.Error:
+        return False
+    return True
+
+
+class SqliteDatabase(Database):
+    def __init__(self, label: str, options: Options) -> None:
+        if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+            found, oldest = (".".join(map(str, each)) for each in (sqlite3.sqlite_version_info, _OLDEST_VERSION))
+            problem = f"this Python has SQLite {found}, and gstore needs {oldest} or later"
+            raise StoreError.of("unsupported", f"{problem}; use a Python with a newer SQLite, or PostgreSQL")
+        super().__init__(label, options)
+
+    def explain(self, error: Exception) -> Error:
+        code = error_code(error)
+        if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+            return locks.busy(self.options.timeout)
+        if code == sqlite3.SQLITE_NOTADB:
+            return self.not_a_store("it is not a SQLite file")
+        kind, problem = _EXPLANATIONS.get(code, ("database", "failed"))
+        return StoreError.of(kind, f"the store {self.label!r} {problem} ({error})")
+
+    def query(self, sql: str, parameters: Parameters, timeout: float | None) -> tuple[list[str], list[Row]]:
+        with self.snapshot() as session:
+            return run_query(session.connection, sql, parameters, timeout)
+
+    def _open(self, uri: str, factory: type[C]) -> C:
+        connection = None
+        try:
+            connection = sqlite3.connect(
+                uri,
+                timeout=self.options.timeout,
+                uri=True,
+                isolation_level=None,
+                check_same_thread=False,
+                cached_statements=256,
+                factory=factory,
+            )
+            connection.executescript(_PRAGMAS)
+        except sqlite3.Error as error:
+            if connection:
+                connection.close()
+            raise self.explain(error) from error
+        return connection
+
+    def _lock_for(self, graph: str) -> None:
+        """SQLite has one writer at a time."""
+
+    def _guard(self, session: Session, anchor: Anchor | None) -> Seen:
+        identity = "(SELECT identity FROM store_identity)" if self.identity else "NULL"
+        key = (anchor.graph_id, anchor.revision) if anchor else (None, None)
+        [row] = session.execute(f"SELECT {identity}, {_ANCHOR_DIGEST}", key)
+        return Seen(*row)
+
+    def _guarded_read(
+        self, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]
+    ) -> tuple[Seen, list[Row]]:
+        """The guard comes last: a file never lags, so what it has now it also had during the read."""
+        with self._session() as session:
+            self._lend(session)
+            rows = session.rows(statement, **parameters) if statement else []
+            return self._guard(session, anchor), rows
+
+    def _stored_format(self, session: Session) -> str | None:
+        [(application_id, objects)] = session.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id"
+        )
+        if application_id == APPLICATION_ID:
+            [(version,)] = session.execute("SELECT max(version_num) FROM alembic_version")
+            return str(version)
+        if application_id or objects:
+            raise self.not_a_store("it is another program's SQLite file")
+        return None
+
+    def _migrate(self, session: Session, found: str | None) -> None:
+        migrate.upgrade(session, found, "sqlite://")
+        session.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+
+    @abstractmethod
+    def _lend(self, session: Session) -> None:
+        """Give a session a connection."""

@@ -1,0 +1,265 @@
+"""A store in a SQLite file."""
+
+import ctypes
+import errno
+import os
+import sqlite3
+import stat
+import time
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from gstore.errors import Error, NotFoundError, StoreError
+from gstore.model import store_files
+from gstore.model.cleanup import always
+from gstore.sql.database import UPGRADE, Anchor, Options, Seen
+from gstore.sql.engines import locks, store_file
+from gstore.sql.engines.pool import Pool
+from gstore.sql.engines.sqlite import SqliteDatabase, SqliteSession, roll_back
+from gstore.sql.engines.store_file import Access, Stamp, StoreFile
+from gstore.sql.session import Row, Session
+from gstore.sql.statements import Statement
+
+_MAPPED_BYTES = 2_147_418_112  # for reads; it spares a copy, and the system reads ahead
+_READ_ATTEMPTS = 20
+_POLL_SECONDS = 0.01
+
+_open_databases: "weakref.WeakSet[FileDatabase]" = weakref.WeakSet()
+_unsafe_after_fork: set[Path] = set()
+
+
+class _Connection(sqlite3.Connection):
+    file: StoreFile | None = None
+    access = Access.WRITE
+    stamp: Stamp | None = None  # of the file, before it was opened
+    log_inode: tuple[int, int] | None = None  # None unless it is in WAL mode
+
+    def is_overtaken(self) -> bool:
+        """Whether a writer has changed the file under a connection that takes it to be frozen."""
+        return self.access is Access.READ_FROZEN and self.file is not None and self.file.stamp() != self.stamp
+
+    def close(self) -> None:
+        if self.file is None or self.access is not Access.WRITE:
+            super().close()
+            return
+        if not self.file.is_in_place():
+            self.file.part_with_log(self, self.log_inode)
+        with locks.holding(self.file.log, shared=False):  # the last to close deletes the log; see _connect
+            super().close()
+
+
+class _FileSession(SqliteSession):
+    def __init__(self, explain: Callable[[Exception], Error]) -> None:
+        super().__init__(explain)
+        self.turn = locks.Turn()
+        self.is_upgrade = False
+
+
+class _Overtaken(StoreError):
+    pass
+
+
+class FileDatabase(SqliteDatabase):
+    def __init__(self, path: Path, options: Options) -> None:
+        super().__init__(str(path), options)
+        self.path = self._find_or_create(path)
+        store_files.register(self.path)
+        for other in list(_open_databases):
+            if other.path == self.path:
+                other.let_go_if_replaced()  # before its log can be taken for ours
+        self._file = StoreFile(self.path)
+        self._pool = Pool(self._connect, roll_back, self._on_inherited)
+        _open_databases.add(self)
+
+    def open(self) -> None:
+        super().open()
+        if not self.options.readonly:
+            with suppress(StoreError), self._session() as session:  # the first write tries again, and waits
+                self._lend(session)
+                if session.connection.access is Access.WRITE:
+                    self._use_log(session, patience=0)
+
+    def close(self) -> None:
+        self._pool.close()
+        super().close()
+
+    def let_go_if_replaced(self) -> bool:
+        if self._file.is_in_place():
+            return False
+        self._pool.close_idle()
+        self.cache.clear()
+        return True
+
+    def release_free_space(self) -> None:
+        with suppress(StoreError, sqlite3.Error), self._session() as session:  # the pages are reused anyway
+            self._take_turn(session)
+            session.connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
+            self._file.note_log()
+
+    def _find_or_create(self, given: Path) -> Path:
+        try:
+            path = Path(os.path.realpath(given))
+            try:
+                status = path.stat()
+            except FileNotFoundError:
+                self._create(path)
+                return path
+        except (OSError, sqlite3.Error, UnicodeEncodeError) as error:
+            problem = getattr(error, "strerror", None) or error
+            raise StoreError.of("unreachable", f"the store {self.label!r:.300} cannot be opened: {problem}") from None
+        if stat.S_ISDIR(status.st_mode):
+            raise self.not_a_store("it is a folder")
+        if not stat.S_ISREG(status.st_mode) or status.st_size == 1:  # SQLite takes one byte for an empty database
+            raise self.not_a_store("it is not a SQLite file")
+        return path
+
+    def _create(self, path: Path) -> None:
+        if not self.options.may_create:
+            raise NotFoundError.of("no_store", f"there is no store at {self.label!r}; loading a graph creates one")
+        turn = locks.Turn()
+        with always(turn.release):
+            turn.take(path, self.options.timeout)
+            store_file.create(path)
+
+    def _place(self) -> Hashable:
+        return self.path
+
+    def _check_usable(self) -> None:
+        if self.path in _unsafe_after_fork:
+            problem = "this process was forked during a mutation or a long read, and SQLite could lose its commits"
+            raise StoreError.of("forked", f"{problem}; start workers outside such blocks, or with the 'spawn' method")
+        if not self._pool.is_closed and self.let_go_if_replaced():
+            raise self.replaced()
+
+    def _on_inherited(self, connections: list[Any]) -> None:
+        _unsafe_after_fork.add(self.path)
+        for connection in connections:  # even closing one, as Python would on exit, harms the parent's transaction
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))
+
+    def _connect(self) -> _Connection:
+        # While we hold the log, no writer can delete it. If one did, SQLite would make another that belongs to us.
+        with locks.holding(self._file.log, shared=True):
+            stamp = self._file.stamp()
+            access = self._file.access(readonly=self.options.readonly)
+            connection = self._open(f"{self.path.as_uri()}?{access.value}", _Connection)
+        connection.file = self._file
+        connection.access = access
+        connection.stamp = stamp
+        if access is not Access.READ_FROZEN:  # a writer may shorten that file, and reading a map of it would crash
+            connection.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES}")
+            connection.log_inode = self._file.log_inode()
+            self._file.note_log()
+        return connection
+
+    def _new_session(self) -> Session:
+        return _FileSession(self.explain)
+
+    def _lend(self, session: Session) -> None:
+        self._check_usable()
+        while self._pool.lend(session) and self._is_outdated(session.connection):
+            self._pool.take_back(session, discard=True)
+
+    def _is_outdated(self, connection: _Connection) -> bool:
+        """Permissions change, and writers come and go."""
+        if connection.access is Access.WRITE:
+            return False
+        return connection.is_overtaken() or connection.access != self._file.access(readonly=self.options.readonly)
+
+    def _end(self, session: Session) -> None:
+        assert isinstance(session, _FileSession)
+        self._pool.take_back(session)
+        session.turn.release()
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        """Whatever came of reading a frozen file counts only if the file did stay as it was."""
+        session = self._new_session()
+        with always(lambda: self._end(session)):
+            try:
+                yield session
+            except Error:
+                self._check_not_overtaken(session)
+                raise
+            self._check_not_overtaken(session)
+
+    def _check_not_overtaken(self, session: Session) -> None:
+        if session.connection and session.connection.is_overtaken():
+            problem = f"the store {self.label!r} was written during this read, and without permission to write to it"
+            raise _Overtaken.of("busy", f"{problem} there is no holding on to one state; try again")
+
+    def _guarded_read(
+        self, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]
+    ) -> tuple[Seen, list[Row]]:
+        for _ in range(_READ_ATTEMPTS - 1):
+            try:
+                return super()._guarded_read(anchor, statement, parameters)
+            except _Overtaken:
+                continue
+        return super()._guarded_read(anchor, statement, parameters)
+
+    def _begin_snapshot(self, session: Session) -> None:
+        self._lend(session)
+        session.execute("BEGIN")
+
+    def _take_turn(self, session: Session) -> None:
+        assert isinstance(session, _FileSession)
+        self._check_usable()
+        if self._file.access(readonly=False) is not Access.WRITE:  # before we leave lock files of our own there
+            problem = f"the store {self.label!r} cannot be written"
+            raise StoreError.of("read_only", f"{problem}; check the permissions of the file and its folder")
+        try:
+            session.turn.take(self.path, self.options.timeout)
+        except OSError as error:
+            kind = "full" if error.errno == errno.ENOSPC else "read_only"
+            problem = f"the store {self.label!r} cannot be locked for writing: {error.strerror}"
+            raise StoreError.of(kind, f"{problem}: {error.filename!r}") from None
+        self._lend(session)
+
+    def _begin_writing(self, session: Session, graph: str) -> None:
+        assert isinstance(session, _FileSession)
+        session.is_upgrade = graph == UPGRADE
+        self._take_turn(session)
+        self._use_log(session, patience=self.options.timeout)
+        session.execute("BEGIN IMMEDIATE")
+        if session.connection.log_inode is None:
+            session.connection.log_inode = self._file.log_inode()
+
+    def _use_log(self, session: Session, patience: float) -> None:
+        """WAL lets readers run beside a writer. A new file is not in that mode, nor is a copy by VACUUM INTO."""
+        if session.connection.log_inode is not None:
+            return
+        deadline = time.monotonic() + patience
+        [(busy_timeout,)] = session.execute("PRAGMA busy_timeout")
+        with always(lambda: session.execute(f"PRAGMA busy_timeout = {busy_timeout}")):
+            session.execute("PRAGMA busy_timeout = 0")  # the switch heeds it only at times, so we do the waiting
+            while not self._try_to_use_log(session):
+                if time.monotonic() >= deadline:
+                    raise locks.busy(self.options.timeout)
+                time.sleep(_POLL_SECONDS)
+
+    def _try_to_use_log(self, session: Session) -> bool:
+        try:
+            if self.format is None:
+                session.execute("PRAGMA auto_vacuum = INCREMENTAL")  # which only an empty file can take up
+            session.execute("PRAGMA journal_mode = WAL")
+        except StoreError as error:
+            if error.kind != "busy":
+                raise
+            return False
+        return True
+
+    def _commit(self, session: Session) -> None:
+        assert isinstance(session, _FileSession)
+        log_inode = session.connection.log_inode
+        if not self._file.check_log(log_inode):
+            raise self.replaced()
+        session.execute("COMMIT")
+        if session.is_upgrade:  # puts the identity in the file itself, where StoreFile looks for it
+            session.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        self._file.note_log()
+        if not self._file.check_log(log_inode):
+            problem = f"the store {self.label!r} was deleted, moved or replaced during the commit"
+            raise StoreError.of("unknown_outcome", f"{problem}; open it again, and read the log before trying again")

@@ -1,0 +1,67 @@
+"""Running a user's SELECT on SQLite. A read-only connection is no guard: it can still ATTACH and VACUUM INTO."""
+
+import math
+import sqlite3
+import time
+
+from gstore import limits
+from gstore.model.cleanup import always
+from gstore.sql.parameters import Parameters, bad_query
+from gstore.sql.session import Row
+
+_READING_ACTIONS = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
+_STEPS_BETWEEN_CHECKS = 10_000
+
+
+class _Watch:
+    """The callbacks that stop a query, and whether they meant to.
+
+    Python's driver swallows a Ctrl-C that lands in a callback, and stops the query as if the callback had asked.
+    """
+
+    def __init__(self, timeout: float | None) -> None:
+        self._deadline = math.inf if timeout is None else time.monotonic() + timeout
+        self.has_denied = False
+        self.has_timed_out = False
+
+    def authorize(self, action: int, *details: str | None) -> int:
+        if action in _READING_ACTIONS:
+            return sqlite3.SQLITE_OK
+        self.has_denied = True
+        return sqlite3.SQLITE_DENY
+
+    def should_stop(self) -> bool:
+        self.has_timed_out = time.monotonic() > self._deadline
+        return self.has_timed_out
+
+
+def run_query(
+    connection: sqlite3.Connection, sql: str, parameters: Parameters, timeout: float | None
+) -> tuple[list[str], list[Row]]:
+    def stop_watching() -> None:
+        connection.set_authorizer(None)
+        connection.set_progress_handler(None, 0)
+
+    watch = _Watch(timeout)
+    with always(stop_watching):
+        try:
+            # The first use of a table-valued function looks like a write to the authorizer.
+            connection.execute("SELECT 1 FROM json_each('[]'), json_tree('[]')").fetchall()
+            connection.set_authorizer(watch.authorize)
+            connection.set_progress_handler(watch.should_stop, _STEPS_BETWEEN_CHECKS)
+            cursor = connection.execute(sql, parameters)
+            return [name for name, *_ in cursor.description or ()], cursor.fetchall()
+        except (sqlite3.Error, ValueError, OverflowError) as error:
+            if watch.has_timed_out:
+                raise limits.exceeded(f"the query was stopped after {timeout:g} s") from None
+            if watch.has_denied:
+                raise bad_query(f"the query failed: {error}; only one SELECT is allowed") from None
+            if _came_from_a_callback(error):
+                raise KeyboardInterrupt from None
+            raise bad_query(f"the query failed: {error}") from None
+
+
+def _came_from_a_callback(error: Exception) -> bool:
+    is_stopped = getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_AUTH, sqlite3.SQLITE_INTERRUPT)
+    is_function_denied = str(error).startswith("not authorized")  # SQLite gives this no code of its own
+    return is_stopped or is_function_denied

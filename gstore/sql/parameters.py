@@ -1,0 +1,61 @@
+"""The parameters of a user's query, as plain values that mean the same to every driver."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from gstore import limits
+from gstore.errors import StoreError
+
+Parameters = Mapping[str, Any] | Sequence[Any]
+
+
+def bad_query(problem: str) -> StoreError:
+    return StoreError.of("bad_query", problem)
+
+
+def plain_parameters(given: Parameters) -> dict[str, Any] | list[Any]:
+    """Left alone, SQLite would bind a NumPy integer as its bytes, and find no row.
+
+    >>> plain_parameters([np.int64(2), np.float32("nan"), date(2026, 3, 1)])
+    [2, None, '2026-03-01']
+    """
+    if isinstance(given, Mapping):
+        return {name: _plain(value) for name, value in given.items()}
+    if isinstance(given, str | bytes) or not isinstance(given, Sequence | np.ndarray):
+        raise bad_query(f"a query's parameters are a mapping or a list, not {type(given).__name__}")
+    return [_plain(value) for value in given]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.datetime64):
+        value = value.astype("datetime64[us]").item()
+        return value and _plain(value.replace(tzinfo=UTC))
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    match value:
+        case bool():
+            return value
+        case Integral():
+            if not -(2**63) <= operator.index(value) < 2**63:
+                raise bad_query("an integer parameter does not fit in 64 bits")
+            return operator.index(value)
+        case Real() | Decimal():
+            return None if math.isnan(value) else float(value)  # SQLite has no NaN
+        case str():
+            if problem := limits.text_problem(value, most=None):
+                raise bad_query(f"a text parameter {problem}")
+            return value
+        case datetime():
+            return f"{value.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"  # as v_revisions spells a time
+        case date():
+            return value.isoformat()
+        case list():
+            return [_plain(item) for item in value]
+    return value

@@ -1,15 +1,14 @@
 """Reading one body of a graph at one revision."""
 
-import os
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gstore import proto
 from gstore.analysis import checks, draw, reach, repeats, search, signatures
+from gstore.analysis.bounds import bound, optional_bound, whole_number
 from gstore.analysis.dot import Drawing
 from gstore.analysis.frames import Frames, frames
 from gstore.analysis.order import topological_order
@@ -19,7 +18,7 @@ from gstore.analysis.signatures import Patterns, Signature
 from gstore.analysis.summary import Summary, summarise_body
 from gstore.errors import Fault, FormatError
 from gstore.formats.assemble import GRAPH_DEF, Contents
-from gstore.formats.export import export
+from gstore.formats.export import Destination, export
 from gstore.model import parts
 from gstore.model.memory import collector_paused
 from gstore.model.rows import MAIN, NodeRow
@@ -129,10 +128,12 @@ class View(Mapping[str, Node]):
 
     def ancestors(self, *names: str, depth: int | None = None, control: bool = True) -> list[str]:
         """What the named nodes depend on, nearest first, without themselves."""
+        depth = optional_bound(depth, "depth")
         return list(reach.walk(self._body, self._existing(names), True, control, depth))
 
     def descendants(self, *names: str, depth: int | None = None, control: bool = True) -> list[str]:
         """What depends on the named nodes, nearest first, without themselves."""
+        depth = optional_bound(depth, "depth")
         return list(reach.walk(self._body, self._existing(names), False, control, depth))
 
     def path(self, source: str, target: str, *, control: bool = True) -> list[str]:
@@ -158,6 +159,7 @@ class View(Mapping[str, Node]):
         self, names: Iterable[str], *, attrs: bool = False, budget: int = signatures.BUDGET
     ) -> Signature:
         """A canonical form of these nodes and the edges among them. With `attrs`, attributes count too."""
+        budget = bound(budget, "budget")
         rows = self._body.require([names] if isinstance(names, str) else names)
         table = Table.of(rows, self._body.inputs([row.id for row in rows]))
         return Patterns(table, self._ops, bool(self._body.name), attrs, budget).signature(range(len(rows)))
@@ -169,6 +171,9 @@ class View(Mapping[str, Node]):
 
         Nodes with more than `max_fanout` consumers are left out. Past `budget` steps this raises a StoreError.
         """
+        size = whole_number(size, "size")
+        max_fanout = optional_bound(max_fanout, "max_fanout")
+        budget = bound(budget, "budget")
         with collector_paused():
             return repeats.repeats(
                 self._body.table(), self._ops, bool(self._body.name), size, attrs, max_fanout, budget
@@ -181,7 +186,9 @@ class View(Mapping[str, Node]):
 
     def draw(self, *names: str, hops: int = 2, scope: str | None = None, depth: int | None = None) -> Drawing:
         """The neighbourhood of some nodes; or else a scope, or everything, folded to `depth` levels of names."""
-        return draw.neighbourhood(self._body, list(names), hops) if names else draw.folded(self._body, scope, depth)
+        if names:
+            return draw.neighbourhood(self._body, list(names), bound(hops, "hops"))
+        return draw.folded(self._body, scope, optional_bound(depth, "depth"))
 
     def check(self) -> list[Fault]:
         """Every finding at once, errors before warnings. The main graph's include its functions'."""
@@ -208,16 +215,16 @@ class View(Mapping[str, Node]):
         with collector_paused():
             return proto.GraphDef.FromString(b"".join(Contents.of(self._graph).message(GRAPH_DEF, self._body.name)))
 
-    def export(self, path: str | os.PathLike[str], *, format: str | None = None) -> None:
-        """Write the graph, whole or not at all.
+    def export(self, path: Destination, *, format: str | None = None) -> None:
+        """Write the graph to a file or folder, whole or not at all, or to a binary stream, which is left open.
 
         Unless `format` says otherwise, .pb and .pbtxt give a GraphDef, .meta gives a MetaGraphDef, and any other
-        name gives what was loaded. A further .gz compresses.
+        name gives what was loaded. A further .gz compresses. A SQLite database is never replaced.
         """
         if self._body.name != MAIN:
             raise FormatError.of("bad_format", "a function is exported with its graph; export the graph's own view")
         with collector_paused():
-            export(self._graph, Path(path), format)
+            export(self._graph, path, format)
 
     def to_networkx(self) -> "networkx.MultiDiGraph[str]":
         """Nodes have `op` and `device`. Edges have `control`, and regular ones `port` and `index`."""

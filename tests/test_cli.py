@@ -4,11 +4,13 @@ import pty
 import shlex
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 from graphs import EXAMPLE, graph_def, loop
 
+import gstore
 from gstore.cli import main
 
 
@@ -146,3 +148,34 @@ def test_help_loads_nothing_heavy():
 def test_the_shell_completes_graph_names(net):
     environment = {"_GSTORE_COMPLETE": "bash_complete", "COMP_WORDS": "gstore info n", "COMP_CWORD": "2"}
     assert CliRunner().invoke(main, env=environment, prog_name="gstore").stdout == "plain,net\n"
+
+
+def test_json_keeps_columns_that_share_a_name(run, net):
+    [row] = run("""sql 'SELECT 1 AS n, 2 AS n, 3 AS "n:1"' --json""")
+    assert row == {"n": 1, "n:2": 2, "n:1": 3}
+
+
+def test_a_pattern_is_not_matched_against_file_names_on_windows(net, monkeypatch, capsys):
+    monkeypatch.setattr("click.core.os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    monkeypatch.setattr(sys, "argv", ["gstore", "find", "net", "*"])
+    main(standalone_mode=False)
+    assert len(capsys.readouterr().out.splitlines()) == 21
+
+
+def test_commands_that_only_read_open_the_store_read_only(run, net, monkeypatch):
+    real_open, modes = gstore.open, []
+
+    def recording_open(target, **options):
+        modes.append(options["readonly"])
+        return real_open(target, **options)
+
+    monkeypatch.setattr(gstore, "open", recording_open)
+    commands = """
+        list; info net; node net features; find net; trace net features; sort net; frames net; repeats net; draw net;
+        sql 'SELECT 1'; log net; show net; diff net; blame net features; tag net; check net; export net out.pb; verify;
+        copy backup.db
+    """
+    lines = commands.split(";")
+    for line in lines:
+        run(line)
+    assert modes == [True] * len(lines)

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
-from pathlib import Path
 from typing import NamedTuple
 
 from gstore.errors import FormatError
-from gstore.formats.export import write_file
+from gstore.formats.paths import checked_path
+from gstore.formats.targets import write_file
 from gstore.reporting import printable
 from gstore.values import Frame
 
@@ -62,12 +62,13 @@ class Drawing:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .dot, .gv, .svg or .png file."""
-        suffix = Path(path).suffix.lower()
+        path = checked_path(path)
+        suffix = path.suffix.lower()
         if suffix not in (".dot", ".gv", ".svg", ".png"):
             raise FormatError.of(
                 "bad_format", f"a drawing's file ends in .dot, .gv, .svg or .png, unlike {str(path)!r}"
             )
-        write_file(Path(path), [self.dot.encode() if suffix in (".dot", ".gv") else self._render(suffix[1:])])
+        write_file(path, [self.dot.encode() if suffix in (".dot", ".gv") else self._render(suffix[1:])])
 
     def _render(self, format: str) -> bytes:
         if not find_spec("pygraphviz"):

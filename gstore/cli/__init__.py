@@ -2,15 +2,19 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
-from gstore.cli import admin, edits, files, history, look, structure
-from gstore.cli.app import App
+from gstore.cli import admin, edits, files, history, look, streams, structure
+from gstore.cli.app import App, FileName
+from gstore.cli.outcome import Outcome
 from gstore.cli.terminal import Feedback
 from gstore.errors import Error, GraphWarning, did_you_mean
-from gstore.reporting import on_progress, printable
+from gstore.formats.paths import without_passwords
+from gstore.reporting import on_progress
 
 _SECTIONS = {
     "Files": [files.load, files.export, files.check],
@@ -38,23 +42,56 @@ class _Gstore(click.Group):
             ctx.fail(f"there is no command {args[0]!r}{did_you_mean(args[0], self.commands)}")
         return super().resolve_command(ctx, args)
 
+    def main(self, *args: Any, **options: Any) -> Any:
+        """Run with guarded streams, which --help and --version need too."""
+        options["windows_expand_args"] = False  # or click would match a pattern for nodes against file names
+        with streams.guarded() as remarks:
+            outcome = Outcome(remarks)
+            try:
+                return super().main(*args, obj=outcome, **options)
+            except streams.OutputLost as error:
+                sys.exit(outcome.failed(error))
+            except KeyboardInterrupt:
+                sys.exit(outcome.interrupted())
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _explained(ctx, traceback=False):
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> None:
-        """The one place where an Error becomes a message and an exit code."""
-        for stream in (sys.stdout, sys.stderr):
-            if hasattr(stream, "reconfigure"):
-                stream.reconfigure(errors="backslashreplace")
-        try:
-            with Feedback() as feedback, on_progress(feedback.progress), warnings.catch_warnings():
-                warnings.simplefilter("always", GraphWarning)
-                warnings.showwarning = feedback.warning
-                ctx.meta["feedback"] = feedback
+        with (
+            _explained(ctx, ctx.params["traceback"]),
+            Feedback() as feedback,
+            on_progress(feedback.progress),
+            warnings.catch_warnings(),
+        ):
+            warnings.simplefilter("always", GraphWarning)
+            warnings.showwarning = feedback.warning
+            ctx.meta["feedback"] = feedback
+            ctx.meta["outcome"] = ctx.obj
+            try:
                 super().invoke(ctx)
-                sys.stdout.flush()  # here, where click takes care of a closed pipe
-        except Error as error:
-            if ctx.params["traceback"]:
-                raise
-            click.echo("\n".join(map(printable, f"error: {error}".split("\n"))), err=True)
-            ctx.exit(1)
+            finally:
+                sys.stdout.flush()
+
+
+@contextmanager
+def _explained(ctx: click.Context, traceback: bool) -> Iterator[None]:
+    """The one place where an Error becomes a message and an exit code."""
+    outcome: Outcome = ctx.obj
+    try:
+        yield
+    except click.UsageError as error:
+        message = error.format_message()  # it may repeat an argument that click did not expect
+        if without_passwords(message) == message or isinstance(error, click.exceptions.NoArgsIsHelpError):
+            raise
+        raise click.UsageError(without_passwords(message), error.ctx) from None
+    except Error as error:
+        if traceback:
+            raise
+        ctx.exit(outcome.failed(error))
+    except KeyboardInterrupt:
+        ctx.exit(outcome.interrupted())
 
 
 @click.group(
@@ -69,7 +106,7 @@ class _Gstore(click.Group):
     metavar="PATH|URL",
     help="The store. By default $GSTORE, or else gstore.db.",
 )
-@click.option("--ops", multiple=True, type=click.Path(), help="An OpList file of custom ops. May be repeated.")
+@click.option("--ops", multiple=True, type=FileName(), help="An OpList file of custom ops. May be repeated.")
 @click.option(
     "--timeout", type=click.FloatRange(0), default=600, metavar="SECONDS", help="How long to wait for another writer."
 )

@@ -23,9 +23,11 @@ def drop(app: App, graph: str, yes: bool, as_json: bool, **entry: Any) -> None:
     Example: gstore drop scratch --yes
     """
     head = app.graph(graph).head
-    if sys.stdin.isatty() and not yes:
+    can_ask = sys.stdin is not None and not sys.stdin.closed and sys.stdin.isatty()
+    if can_ask and not yes:
         click.confirm(f"Delete {graph!r} and its {head:,} revisions for good?", abort=True, err=True)
-    app.store().drop(graph, **entry)
+    app.store(write=True).drop(graph, **entry)
+    output.stands(f"dropped {graph}")
     if as_json:
         output.as_json({"graph": graph, "revisions": head})
     else:

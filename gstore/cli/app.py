@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ from typing import Any
 import click
 
 import gstore
+from gstore.formats import paths
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
@@ -20,23 +22,29 @@ class App:
     def __init__(self, ctx: click.Context, target: str, ops: tuple[str, ...], timeout: float) -> None:
         self._ctx, self._target, self._timeout = ctx, target, timeout
         self._ops: list[Any] = list(ops)
-        self._store: gstore.Store | None = None
+        self._stores: dict[bool, gstore.Store] = {}
 
-    def store(self, create: bool = False) -> gstore.Store:
-        """Only `load` creates a store."""
-        if self._store is None:
-            opened = gstore.open(self._target, timeout=self._timeout, create=create, ops=self._ops)
-            self._store = self._ctx.with_resource(opened)
-        return self._store
+    def store(self, write: bool = False, create: bool = False) -> gstore.Store:
+        """Only a command that writes may upgrade an older store, and only `load` creates one."""
+        if write not in self._stores:
+            opened = gstore.open(self._target, timeout=self._timeout, readonly=not write, create=create, ops=self._ops)
+            self._stores[write] = self._ctx.with_resource(opened)
+            self._ctx.meta["outcome"].may_write |= write
+        return self._stores[write]
 
-    def locate(self, spec: str) -> tuple[gstore.Graph, str | None]:
+    def locate(self, spec: str, write: bool = False) -> tuple[gstore.Graph, str | None]:
         name, at, revision = spec.partition("@")
-        return self.store()[name], revision if at else None
+        store = self.store(write)
+        if name not in store:
+            paths.refuse_password(spec, "graph")
+        return store[name], revision if at else None
 
     def graph(self, name: str) -> gstore.Graph:
+        """A graph that is to be changed at its head."""
         if "@" in name:
+            paths.refuse_password(name, "graph")
             raise click.UsageError(f"this command works on a graph's head, so leave the @ out of {name!r}")
-        return self.store()[name]
+        return self.locate(name, write=True)[0]
 
     def view(self, spec: str, function: str = "") -> gstore.View:
         graph, revision = self.locate(spec)
@@ -62,8 +70,22 @@ class App:
 pass_app: Decorator = click.pass_obj
 
 
+class FileName(click.Path):
+    """Completes as a path does, and leaves it to the library to find out whether the file can be used."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        paths.checked_path(value)
+        if sys.platform == "win32":  # where no shell does this
+            return os.path.expanduser(value)  # noqa: PTH111  (Path.expanduser raises for an unknown user)
+        return value
+
+
 def source(file: str) -> Any:
-    return sys.stdin.buffer if file == "-" else file
+    if file != "-":
+        return file
+    if sys.stdin is None or sys.stdin.closed:
+        raise gstore.FormatError.of("unreadable", "cannot read standard input: it is closed")
+    return sys.stdin.buffer
 
 
 def options(*decorators: Decorator) -> Decorator:

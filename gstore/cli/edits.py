@@ -10,7 +10,17 @@ import click
 
 import gstore
 from gstore.cli import output
-from gstore.cli.app import App, function_option, graph_argument, json_option, log_options, options, pass_app, source
+from gstore.cli.app import (
+    App,
+    FileName,
+    function_option,
+    graph_argument,
+    json_option,
+    log_options,
+    options,
+    pass_app,
+    source,
+)
 from gstore.cli.look import assignments
 from gstore.errors import listed
 
@@ -72,7 +82,7 @@ def _print_report(report: gstore.Report) -> None:
 
 @click.command()
 @graph_argument
-@click.argument("script", metavar="EDITS", type=click.Path(allow_dash=True))
+@click.argument("script", metavar="EDITS", type=FileName())
 @click.option("--overwrite", is_flag=True, help="Let a node take the name of an untouched one, and so replace it.")
 @_edit_options
 def edit(app: App, graph: str, script: str, **how: Any) -> None:

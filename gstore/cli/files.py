@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -10,8 +12,9 @@ from typing import Any
 import click
 
 import gstore
-from gstore.cli import output
-from gstore.cli.app import App, graph_argument, json_option, log_options, options, pass_app, source
+from gstore.cli import output, streams
+from gstore.cli.app import App, FileName, graph_argument, json_option, log_options, options, pass_app, source
+from gstore.formats.paths import refuse_password
 
 _WRITTEN = [kind + text for kind in ("graphdef", "metagraph", "savedmodel") for text in ("", "_text")]
 _SUFFIXES = (".gz", ".txt", ".pbtxt", ".pb", ".meta", ".json")
@@ -30,7 +33,10 @@ _reading_options = options(
 def _default_name(file: str) -> str:
     if file == "-":
         raise click.UsageError("name a graph from standard input with --as")
-    path = Path(file).resolve() if Path(file).name in ("", "..") else Path(file).absolute()
+    try:
+        path = Path(os.path.realpath(file)) if Path(file).name in ("", "..") else Path(file).absolute()
+    except OSError as error:
+        raise gstore.FormatError.of("unreadable", f"cannot find the current folder: {error.strerror}") from error
     name = path.parent.name if path.name.startswith(("saved_model.pb", "model.json")) else path.name
     for suffix in _SUFFIXES:
         name = name.removesuffix(suffix) or name
@@ -38,7 +44,7 @@ def _default_name(file: str) -> str:
 
 
 @click.command()
-@click.argument("file", type=click.Path(allow_dash=True))
+@click.argument("file", type=FileName())
 @click.option("--as", "name", metavar="NAME", help="The graph's name. By default the file's.")
 @click.option("--update", is_flag=True, help="Commit the file as the next revision of a graph that exists.")
 @click.option("--repair", is_flag=True, help="Load a faulty graph, and log each repair.")
@@ -58,10 +64,13 @@ def load(app: App, file: str, name: str | None, update: bool, as_json: bool, **h
         if update:
             output.committed(name, app.graph(name).update(source(file), **how), as_json)
             return
-        nodes = len(app.store(create=True).load(name, source(file), **how).view())
+        refuse_password(name, "graph")
+        loaded = app.store(write=True, create=True).load(name, source(file), **how)
     except gstore.InvalidGraphError:
         output.note("The graph has faults, so nothing was loaded. With --repair it loads, and each repair is logged.")
         raise
+    output.stands(f"loaded {name}")
+    nodes = len(loaded.view())
     if as_json:
         output.as_json({"graph": name, "revision": 1, "nodes": nodes})
     else:
@@ -70,7 +79,7 @@ def load(app: App, file: str, name: str | None, update: bool, as_json: bool, **h
 
 @click.command()
 @graph_argument
-@click.argument("out", type=click.Path())
+@click.argument("out", type=FileName())
 @click.option("--format", type=click.Choice(_WRITTEN), help="What to write, whatever OUT is called.")
 @json_option
 @pass_app
@@ -78,20 +87,26 @@ def export(app: App, graph: str, out: str, format: str | None, as_json: bool) ->
     """Write a graph to a file or a SavedModel folder.
 
     A name that ends in .pb or .pbtxt gives a GraphDef, .meta gives a MetaGraphDef, and any other gives what was
-    loaded. A further .gz compresses.
+    loaded. A further .gz compresses. Write - for standard output; --json then goes to standard error.
 
     Example: gstore export net@3 out.pb
     """
     view = app.view(graph)
-    view.export("/dev/stdout" if out == "-" else out, format=format)
+    takes_standard_output = out == "-" or streams.leads_to(out, sys.stdout)
+    takes_standard_error = out != "-" and streams.leads_to(out, sys.stderr)
+    output.clear_progress()
+    view.export(sys.stdout.buffer if out == "-" else out, format=format)
+    if not takes_standard_output:
+        output.stands(f"wrote {out}")
     if as_json:
-        output.as_json({"graph": graph.partition("@")[0], "revision": view.revision, "path": out})
-    elif out != "-":
+        written = {"graph": graph.partition("@")[0], "revision": view.revision, "path": out}
+        output.as_json(written, err=takes_standard_output)
+    elif out != "-" and not takes_standard_error:
         output.note(f"Wrote revision {view.revision} to {out}")
 
 
 @click.command()
-@click.argument("target", metavar="FILE|GRAPH", type=click.Path(allow_dash=True))
+@click.argument("target", metavar="FILE|GRAPH", type=FileName())
 @_reading_options
 @json_option
 @pass_app

@@ -10,7 +10,8 @@ import click
 
 import gstore
 from gstore.cli import output
-from gstore.cli.app import App, function_option, graph_argument, json_option, log_options, pass_app
+from gstore.cli.app import App, FileName, function_option, graph_argument, json_option, log_options, pass_app
+from gstore.formats.paths import refuse_password
 
 
 def _entry_json(entry: gstore.Revision) -> dict[str, Any]:
@@ -19,9 +20,9 @@ def _entry_json(entry: gstore.Revision) -> dict[str, Any]:
     }
 
 
-def _revision_of(app: App, spec: str, revision: str | None) -> tuple[gstore.Graph, str | None]:
+def _revision_of(app: App, spec: str, revision: str | None, write: bool = False) -> tuple[gstore.Graph, str | None]:
     """Both GRAPH@REV and GRAPH REV will do."""
-    graph, attached = app.locate(spec)
+    graph, attached = app.locate(spec, write)
     if attached is not None and revision is not None:
         raise click.UsageError("give the revision once: as GRAPH@REV or as GRAPH REV")
     return graph, revision if attached is None else attached
@@ -87,8 +88,8 @@ def show(app: App, graph: str, revision: str | None, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("old", type=click.Path())
-@click.argument("new", type=click.Path(), required=False)
+@click.argument("old", type=FileName())
+@click.argument("new", type=FileName(), required=False)
 @click.option("--stat", is_flag=True, help="Print only the counts.")
 @click.option("--exit-code", is_flag=True, help="Exit with 1 if there is a difference.")
 @click.option(
@@ -151,7 +152,7 @@ def _going_back(name: str, text: str) -> click.Command:
     @json_option
     @pass_app
     def command(app: App, graph: str, revision: str | None, as_json: bool, **entry: Any) -> None:
-        stored, revision = _revision_of(app, graph, revision)
+        stored, revision = _revision_of(app, graph, revision, write=True)
         if revision is None:
             raise click.UsageError(f"say which revision, as in: gstore {name} {graph}@{stored.head}")
         output.committed(stored.name, getattr(stored, name)(revision, **entry), as_json)
@@ -177,13 +178,16 @@ def tag(app: App, graph: str, name: str | None, force: bool, delete: bool, as_js
 
     Example: gstore tag net@3 v1
     """
-    stored, revision = app.locate(graph)
+    stored, revision = app.locate(graph, write=name is not None)
     if name is None and (force or delete):
         raise click.UsageError("say which tag")
     if name is not None and delete:
         stored.untag(name)
+        output.stands(f"deleted the tag {name}")
     elif name is not None:
+        refuse_password(name, "tag")
         stored.tag(name, revision, force=force)
+        output.stands(f"set the tag {name}")
     output.table(("tag", "revision"), [entry for entry in stored.tags.items() if name in (None, entry[0])], as_json)
 
 
@@ -198,5 +202,6 @@ def fork(app: App, graph: str, name: str, as_json: bool, **entry: Any) -> None:
 
     Example: gstore fork net@v1 net-serving
     """
-    stored, revision = app.locate(graph)
+    refuse_password(name, "graph")
+    stored, revision = app.locate(graph, write=True)
     output.committed(name, 1, as_json, forked_from=stored.fork(name, revision, **entry).forked_from)

@@ -30,6 +30,11 @@ def note(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
+def stands(change: str) -> None:
+    """Record a change as soon as it is made, so that a later failure does not hide it."""
+    click.get_current_context().meta["outcome"].change = change
+
+
 def lines(texts: Iterable[str]) -> None:
     clear_progress()
     sys.stdout.writelines(f"{printable(text)}\n" for text in texts)
@@ -48,9 +53,9 @@ def plain(value: Any) -> Any:
     return value.isoformat() if isinstance(value, datetime) else value.hex() if isinstance(value, bytes) else str(value)
 
 
-def as_json(value: Any) -> None:
+def as_json(value: Any, err: bool = False) -> None:
     clear_progress()
-    click.echo(json.dumps(plain(value), indent=2))
+    click.echo(json.dumps(plain(value), indent=2), err=err)
 
 
 def cell(value: Any) -> str:
@@ -66,7 +71,8 @@ def table(
 ) -> None:
     """In a pipe, rows have tabs between their cells and no header."""
     if json_wanted:
-        as_json([dict(zip(columns, row, strict=True)) for row in rows])
+        keys = _distinct(columns)
+        as_json([dict(zip(keys, row, strict=True)) for row in rows])
         return
     clear_progress()
     if not sys.stdout.isatty() or len(rows) > _ROWS_WORTH_A_TABLE:
@@ -84,6 +90,22 @@ def table(
         for row in rows:
             shown.add_row(*(Text(cell(value)) for value in row))
         Console().print(shown)
+
+
+def _distinct(columns: Sequence[str]) -> list[str]:
+    """A JSON key for each column. A name that comes again gets a number.
+
+    >>> _distinct(["name", "name", "name:1"])
+    ['name', 'name:2', 'name:1']
+    """
+    keys: list[str] = []
+    for column in columns:
+        key, number = column, 0
+        while key in keys or (number and key in columns):
+            number += 1
+            key = f"{column}:{number}"
+        keys.append(key)
+    return keys
 
 
 def fields(pairs: Iterable[tuple[str, Any]]) -> None:
@@ -112,6 +134,8 @@ def diff_json(found: gstore.Diff) -> dict[str, Any]:
 
 
 def committed(graph: str, revision: int | None, json_wanted: bool, **more: Any) -> None:
+    if revision:
+        stands(f"committed {graph}@{revision}")
     if json_wanted:
         as_json({"graph": graph, "revision": revision, **more})
     else:

@@ -8,7 +8,7 @@ import click
 
 import gstore
 from gstore.cli import output
-from gstore.cli.app import App, function_option, graph_argument, json_option, log_options, pass_app
+from gstore.cli.app import App, FileName, function_option, graph_argument, json_option, log_options, pass_app
 from gstore.errors import listed
 
 
@@ -152,7 +152,7 @@ def _print_scopes(groups: list[gstore.ScopeGroup], as_json: bool) -> None:
     "--output",
     "out",
     default="-",
-    type=click.Path(),
+    type=FileName(),
     help="A .svg, .png or .dot file. By default DOT is printed.",
 )
 @function_option

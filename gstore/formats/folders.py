@@ -1,5 +1,6 @@
 """Reading a model's folder without straying outside it."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,7 +40,8 @@ class Folder:
         path = self.root / relative
         if "\0" in relative or Path(relative).anchor or ".." in Path(relative).parts:
             raise FormatError.of("outside_path", f"the path {relative!r} leads out of the model's folder")
-        if not self.follow_links and not path.resolve().is_relative_to(self.root.resolve()):
+        real_path = Path(os.path.realpath(path))  # Path.resolve raises for a loop of links
+        if not self.follow_links and not real_path.is_relative_to(self.root.resolve()):
             advice = "load with follow_links=True or --follow-links if you trust it"
             raise FormatError.of("outside_path", f"{relative!r} links to a place outside the model's folder; {advice}")
         return path

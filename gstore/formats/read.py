@@ -46,7 +46,9 @@ def read_model(
     if parts.FINGERPRINT in model.parts and all(fault.kind == "missing_fanin" for fault in model.faults):
         contents = Contents.of(model)
         model.add_part(parts.FINGERPRINTED, contents.content_digest(contents.message(SAVED_MODEL)))
-    model.origin = {"format": found} | ({"file": str(path)} if path else {})
+    model.origin = {"format": found}
+    if path:
+        model.origin["file"] = str(path).encode(errors="backslashreplace").decode()  # the log holds only Unicode
     return model
 
 

@@ -14,6 +14,7 @@ from google.protobuf.message import Message
 
 from gstore import limits
 from gstore.errors import Error, FormatError, NotFoundError
+from gstore.formats import paths, streams
 from gstore.model import store_files
 
 Source = str | os.PathLike[str] | bytes | IO[bytes] | Message
@@ -40,12 +41,24 @@ def check_size(size: int) -> None:
 def path_of(source: Source) -> Path | None:
     if not isinstance(source, str | os.PathLike):
         return None
-    path = Path(source)
-    if not os.path.exists(path):  # noqa: PTH110  (Path.exists raises on text that cannot be a path)
-        is_checkpoint = os.path.exists(f"{path}.meta")  # noqa: PTH110
+    name = os.fsdecode(source)
+    if not paths.is_spellable(name):
+        paths.refuse_password(name, "file")
+        raise _no_file(name, "; no file's name can hold such characters")
+    path = paths.checked_path(name)
+    try:
+        path.stat()
+    except FileNotFoundError:
+        is_checkpoint = os.path.lexists(f"{path}.meta")
         advice = f"; this checkpoint's graph is in {f'{path}.meta'!r}" if is_checkpoint else ""
-        raise NotFoundError.of("no_file", f"there is no file {str(path)[:300]!r}{advice}")
+        raise _no_file(str(path), advice) from None
+    except OSError as error:
+        raise _no_file(str(path), f" within reach: {error.strerror}") from None
     return path
+
+
+def _no_file(name: str, detail: str) -> NotFoundError:
+    return NotFoundError.of("no_file", f"there is no file {name[:300]!r}{detail}")
 
 
 @contextmanager
@@ -59,7 +72,9 @@ def blaming(path: Path | None) -> Iterator[None]:
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise FormatError.of("bad_file", f"{label}the gzip data is cut off or damaged ({error})") from None
     except OSError as error:
-        raise FormatError.of("unreadable", f"cannot read {str(error.filename or path)!r}: {error.strerror}") from error
+        file = error.filename or path
+        what = repr(str(file)) if file else "the stream"
+        raise FormatError.of("unreadable", f"cannot read {what}: {error.strerror or error}") from error
 
 
 @contextmanager
@@ -67,15 +82,17 @@ def opened(source: Source) -> Iterator[Opened]:
     with ExitStack() as stack:
         stream: IO[bytes]
         if isinstance(source, str | os.PathLike):
-            if store_files.is_one(Path(source)):
-                raise FormatError.of("not_a_graph", "this is a gstore database, not a graph file")
-            stream = stack.enter_context(Path(source).open("rb"))
+            path = Path(os.fsdecode(source))
+            _refuse_database(path)
+            stream = stack.enter_context(path.open("rb"))
             stream = stream if stream.seekable() else _buffered(stream)
         elif isinstance(source, bytes | bytearray | memoryview):
             stream = io.BytesIO(source)
         elif isinstance(source, Message):
             stream = io.BytesIO(source.SerializeToString())
-        elif hasattr(source, "read") and isinstance(source.read(0), bytes):
+        elif getattr(source, "closed", False):
+            raise FormatError.of("unreadable", "cannot read the stream: it is closed")
+        elif hasattr(source, "read") and isinstance(source.read(0), bytes | None):
             stream = _buffered(source)
         else:
             raise FormatError.of(
@@ -90,9 +107,18 @@ def opened(source: Source) -> Iterator[Opened]:
         yield Opened(stream, _head(stream), size)
 
 
+def _refuse_database(path: Path) -> None:
+    """This comes before the file is opened, since to close it again would drop the locks of any connection."""
+    if store_files.is_one(path):
+        raise FormatError.of("not_a_graph", "this is a gstore database, not a graph file")
+    if store_files.belongs_to_sqlite(path):
+        advice = "if it is a store, open it with gstore.open() or --store"
+        raise FormatError.of("not_a_graph", f"this seems to be a SQLite database, or part of one: {advice}")
+
+
 def _buffered(stream: IO[bytes]) -> IO[bytes]:
     buffer = io.BytesIO()
-    while chunk := stream.read(1 << 24):
+    for chunk in streams.read_chunks(stream, 1 << 24):
         buffer.write(chunk)
         check_size(buffer.tell())
     return buffer

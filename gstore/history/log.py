@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from gstore.analysis.bounds import optional_bound
 from gstore.errors import not_found
 from gstore.history.fields import input_field, row_fields, shown
 from gstore.history.revisions import When, period
@@ -31,6 +32,7 @@ def log(
     until: When | None,
     limit: int | None,
 ) -> list[Revision]:
+    limit = optional_bound(limit, "limit")
     reads, graph = head.reads, head.graph
     first = 1 if since is None else catalog.revision_at(reads, graph, period(since)[0] - 1) + 1
     last = head.revision if until is None else min(head.revision, catalog.revision_at(reads, graph, period(until)[1]))
@@ -43,7 +45,7 @@ def log(
             message or ""
         ).casefold() in entry.message.casefold()
 
-    page = len(numbers) if author or message or limit is None else limit
+    page = len(numbers) if author or message or limit is None else min(limit, len(numbers))
     return list(
         islice(
             filter(matches, catalog.read_log(reads, graph, numbers, max(page, 1))),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gstore.errors import FormatError
+from gstore.model import descriptors
 
 CHUNK_BYTES = 1 << 22
 
@@ -38,8 +39,6 @@ class Blobs(dict[str, bytes | Path]):
 
 def _read_file(path: Path) -> Iterator[bytes]:
     try:
-        with path.open("rb") as file:
-            while chunk := file.read(CHUNK_BYTES):
-                yield chunk
+        yield from descriptors.read_chunks(path, CHUNK_BYTES)
     except OSError as error:
         raise FormatError.of("unreadable", f"cannot read {str(path)!r}: {error.strerror}") from error

@@ -1,0 +1,65 @@
+"""Moving every byte through a stream, though it may take a few at a time or be non-blocking."""
+
+import errno
+import io
+import selectors
+from collections.abc import Iterator
+from typing import IO, Any
+
+
+def write_all(stream: IO[bytes], data: bytes | memoryview) -> None:
+    rest = data
+    while rest:
+        written = _write_some(stream, rest)
+        if written == len(rest):
+            return
+        if not written:
+            _wait_for(stream, selectors.EVENT_WRITE)
+        rest = memoryview(rest)[written:]
+
+
+def _write_some(stream: IO[bytes], data: Any) -> int:
+    try:
+        written: int | None = stream.write(data)
+    except BlockingIOError as error:
+        return getattr(error, "characters_written", 0)
+    if written is None:  # a raw stream is full; any other has taken everything, and keeps no count
+        return 0 if isinstance(stream, io.RawIOBase) else len(data)
+    return written
+
+
+def flush(stream: IO[bytes]) -> None:
+    while hasattr(stream, "flush"):
+        try:
+            stream.flush()
+            return
+        except BlockingIOError:
+            _wait_for(stream, selectors.EVENT_WRITE)
+
+
+def read_chunks(stream: IO[bytes], size: int) -> Iterator[bytes]:
+    """Read to the true end. A non-blocking stream gives None while its writer is behind."""
+    while True:
+        chunk: bytes | None = stream.read(size)
+        if chunk is None:
+            _wait_for(stream, selectors.EVENT_READ)
+        elif chunk:
+            yield chunk
+        else:
+            return
+
+
+def descriptor_of(stream: IO[bytes]) -> int | None:
+    try:
+        return stream.fileno()
+    except (AttributeError, OSError, ValueError):
+        return None
+
+
+def _wait_for(stream: IO[bytes], event: int) -> None:
+    descriptor = descriptor_of(stream)
+    if descriptor is None:
+        raise OSError(errno.EAGAIN, "the stream is not ready, and cannot be waited for")
+    with selectors.DefaultSelector() as selector:
+        selector.register(descriptor, event)
+        selector.select()

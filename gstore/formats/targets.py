@@ -1,0 +1,183 @@
+"""Where output goes. A file or folder is replaced whole or not at all; a stream is written where it stands."""
+
+import gzip
+import io
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from gstore.errors import FormatError
+from gstore.formats import streams
+from gstore.formats.folders import SAVED_MODEL_FILES
+from gstore.model import store_files
+
+_DESCRIPTOR_PATH = re.compile(r"(?:/dev|(?P<process>/proc/[0-9]+)(?:/task/[0-9]+)?)/fd/(?P<number>[0-9]{1,9})")
+_MOST_LINKS = 40  # where Linux stops following them
+_DATABASE = "that would overwrite a gstore database, another SQLite database, or a file that goes with one"
+
+
+def is_stream(path: Path) -> bool:
+    """Whether the path names an open descriptor, a pipe or a device."""
+    with _explained(path):
+        is_special = path.exists() and not path.is_file() and not path.is_dir()
+        return is_special or (not path.is_dir() and _descriptor_named_by(path) is not None)
+
+
+def check_file(path: Path) -> None:
+    with _explained(path):
+        _check_place(path)
+        if path.is_dir():
+            raise OSError("it is a folder")
+
+
+def check_folder(path: Path) -> None:
+    with _explained(path):
+        _check_place(path)
+        if not path.exists():
+            return
+        if not path.is_dir():
+            raise OSError("a SavedModel is a folder, and that is a file")
+        is_saved_model = any((path / name).is_file() for name in SAVED_MODEL_FILES)
+        if not is_saved_model and any(path.iterdir()):
+            raise OSError("the folder is neither empty nor a SavedModel")
+        for file in _files_under(path):
+            if store_files.belongs_to_sqlite(file):
+                raise OSError(f"{_DATABASE}: {str(file)!r}")
+
+
+def _check_place(path: Path) -> None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        path.stat()  # raises for a loop of links, a name that is too long, or a folder that cannot be searched
+    if not path.parent.is_dir():
+        raise OSError(f"there is no folder {str(path.parent)!r}")
+    try:
+        if store_files.belongs_to_sqlite(path):
+            raise OSError(_DATABASE)
+    except PermissionError as error:
+        raise OSError(f"{error.filename!r} cannot be read, so it may be a database") from error
+
+
+def _files_under(folder: Path) -> Iterator[Path]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    for parent, _, names in os.walk(folder, onerror=fail):
+        yield from (Path(parent, name) for name in names)
+
+
+def write_file(path: Path, data: Iterable[bytes]) -> None:
+    """Write to whatever the path names. A name that ends in .gz compresses."""
+    if path.suffix == ".gz":
+        data = _compressed(data)
+    if is_stream(path):
+        with _explained(path), _opened_in_place(path) as stream:
+            _send(stream, data)
+    else:
+        check_file(path)
+        with replacing(path) as scratch:
+            write_new_file(scratch, data)
+
+
+def write_stream(stream: IO[bytes], data: Iterable[bytes]) -> None:
+    """Write and flush, and leave the stream open."""
+    with _explained(None):
+        try:
+            stream.write(b"")
+        except TypeError:
+            raise OSError("it takes text; give a binary one, such as sys.stdout.buffer") from None
+        except ValueError:
+            raise OSError("it is closed, or not open for writing") from None
+        _send(stream, data)
+
+
+def write_new_file(path: Path, data: Iterable[bytes]) -> None:
+    with path.open("wb") as file:
+        file.writelines(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _send(stream: IO[bytes], data: Iterable[bytes]) -> None:
+    descriptor = streams.descriptor_of(stream)
+    if descriptor is not None:
+        _refuse_open_database(Path(f"/dev/fd/{descriptor}"))
+    for piece in data:
+        streams.write_all(stream, piece)
+    streams.flush(stream)
+
+
+def _refuse_open_database(path: Path) -> None:
+    with suppress(PermissionError):  # a process may be handed a log that it cannot read
+        if store_files.belongs_to_sqlite(path):
+            raise OSError(_DATABASE)
+
+
+def _opened_in_place(path: Path) -> IO[bytes]:
+    """Our own descriptor is used as it is: to open its path would lose its position, and fail for a socket."""
+    _refuse_open_database(path)
+    named = _descriptor_named_by(path)
+    if named and named["process"] in (None, os.path.realpath("/proc/self")):
+        return io.FileIO(int(named["number"]), "w", closefd=False)
+    return path.open("ab", buffering=0)
+
+
+def _descriptor_named_by(path: Path) -> re.Match[str] | None:
+    """Follow links one at a time, since the last of them leads on from a descriptor to a mere name."""
+    for _ in range(_MOST_LINKS):
+        path = Path(os.path.realpath(path.parent), path.name)
+        if named := _DESCRIPTOR_PATH.fullmatch(str(path)):
+            return named
+        if not path.is_symlink():
+            break
+        path = path.parent / path.readlink()
+    return None
+
+
+def _compressed(data: Iterable[bytes]) -> Iterator[bytes]:
+    packed = io.BytesIO()
+    with gzip.GzipFile("", "wb", 6, packed, mtime=0) as packer:
+        for piece in data:
+            packer.write(piece)
+            yield packed.getvalue()
+            packed.seek(0)
+            packed.truncate()
+    yield packed.getvalue()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a scratch path beside `path`, and move what the block makes there into place."""
+    with _explained(path):
+        target = Path(os.path.realpath(path))
+        stem = f".{target.name[:50]}.{uuid.uuid4().hex[:8]}"
+        scratch = target.with_name(f"{stem}.new")
+        previous = target.with_name(f"{stem}.old")
+        try:
+            yield scratch
+            if target.exists():
+                shutil.copymode(target, scratch)
+            if target.is_dir():  # a folder cannot be replaced in one step
+                target.rename(previous)
+            scratch.replace(target)
+        finally:
+            if previous.exists() and not target.exists():
+                previous.rename(target)
+            for leftover in (scratch, previous):
+                if leftover.is_dir():
+                    shutil.rmtree(leftover, ignore_errors=True)
+                else:
+                    leftover.unlink(missing_ok=True)
+
+
+@contextmanager
+def _explained(path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        label = "to the stream" if path is None else repr(str(path))
+        raise FormatError.of("unwritable", f"cannot write {label}: {error.strerror or error}") from error

@@ -1,0 +1,43 @@
+"""Reading a file without harm to this process's locks on it.
+
+Closing any descriptor of a file drops every POSIX lock that the process holds on that file, SQLite's included.
+So a file that is open already is read through the descriptor that is there.
+"""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+
+def read_chunks(path: Path, size: int) -> Iterator[bytes]:
+    """The content of a regular file, at most `size` bytes at a time."""
+    descriptor = _open_for_reading(path)
+    if descriptor is None:
+        with path.open("rb") as file:
+            while chunk := file.read(size):
+                yield chunk
+    else:
+        offset = 0
+        while chunk := os.pread(descriptor, size, offset):
+            yield chunk
+            offset += len(chunk)
+
+
+def _open_for_reading(path: Path) -> int | None:
+    """A descriptor through which this process can read the file already."""
+    wanted = path.stat()
+    for descriptor in _all_open():
+        with suppress(OSError):  # it has been closed since, or it is only for writing
+            if os.path.samestat(os.fstat(descriptor), wanted):
+                os.pread(descriptor, 1, 0)
+                return descriptor
+    return None
+
+
+def _all_open() -> list[int]:
+    listing = Path("/dev/fd")
+    if sys.platform == "win32" or not listing.is_dir():  # on Windows a lock belongs to its handle
+        return []
+    return [int(entry.name) for entry in listing.iterdir()]

@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import click
@@ -57,9 +56,7 @@ class App:
         with suppress(gstore.NotFoundError):
             if spec.partition("@")[0] in self.store():
                 return False
-        with suppress(OSError):
-            return Path(spec).exists() or "/" in spec or "." in spec.partition("@")[0]
-        return False
+        return os.path.lexists(spec) or "/" in spec or "." in spec.partition("@")[0]
 
     @contextmanager
     def scratch(self) -> Iterator[gstore.Store]:

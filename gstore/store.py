@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from gstore import limits
 from gstore.edit import commit
-from gstore.errors import StoreError, not_found
+from gstore.errors import FormatError, StoreError, not_found
+from gstore.formats.paths import refuse_password
 from gstore.formats.read import read_model, read_ops
 from gstore.formats.sources import Source
 from gstore.graph import Graph
@@ -45,7 +46,7 @@ def open(
 def _seconds(timeout: float) -> float:
     seconds = float(min(max(timeout, 0), limits.WAIT_SECONDS))
     if math.isnan(seconds):
-        raise limits.exceeded("a time limit is a number of seconds, not nan")
+        raise FormatError.of("bad_number", "timeout must be a number of seconds, not nan")
     return seconds
 
 
@@ -75,6 +76,7 @@ class Store(Mapping[str, Graph]):
     def __getitem__(self, name: str) -> Graph:
         record = catalog.find_graph(self._database, name)
         if record is None:
+            refuse_password(str(name), "graph")
             raise not_found("graph", name, self)
         return Graph(self._database, record, self._ops)
 

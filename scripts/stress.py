@@ -1,7 +1,9 @@
 #!/usr/bin/env python3
-"""Put a new store under many writers, and under SIGKILL. The tests run a short version of both.
+"""Put a new store under many writers, SIGKILL and failovers. The tests run a short version of each.
 
 scripts/stress.py STORE [--processes 16] [--commits 200] [--rounds 200] [--seed 0]
+scripts/stress.py --pooler [the same]    through PgBouncer in transaction mode, to a server of its own
+scripts/stress.py --failovers 20         between two servers of its own
 """
 
 import argparse
@@ -12,12 +14,16 @@ from collections import Counter
 from itertools import count
 from multiprocessing.connection import Connection
 from multiprocessing.synchronize import Event
+from typing import Any
+
+from servers import PgBouncer, Postgres, url_of, wait_until
 
 import gstore
 from gstore.proto import GraphDef
 
 FORK = multiprocessing.get_context("fork")
 LOADED_NODES = 1500
+FAILOVER_WRITERS = 8
 
 
 def chain(length: int) -> GraphDef:
@@ -109,16 +115,99 @@ def crash(store: gstore.Store, rounds: int, seed: int) -> int:
     return len(acknowledged)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("store")
-    for option, default in (("--processes", 16), ("--commits", 200), ("--rounds", 200), ("--seed", 0)):
-        parser.add_argument(option, type=int, default=default)
-    args = parser.parse_args()
-    with gstore.open(args.store) as store:
+def is_logged(graph: gstore.Graph, message: str) -> bool:
+    """Ask until a server answers."""
+    while True:
+        try:
+            return any(entry.message == message for entry in graph.log(message=message))
+        except gstore.StoreError as error:
+            assert error.kind == "connection", error
+            time.sleep(0.02)
+
+
+def write_through_failovers(graph: gstore.Graph, worker: int, stop: Event, made: Any) -> None:
+    """Do as the manual says: try again after a lost connection, and read the log after an unknown outcome."""
+    while not stop.is_set():
+        message = f"{worker}.{made[worker]}"
+        try:
+            with graph.mutate(message) as m:
+                [node] = m.view.values()  # through the cache
+                m.set_attr(node, "count", node.attrs.get("count", 0) + 1)
+        except gstore.StoreError as error:
+            assert error.kind in ("connection", "unknown_outcome"), error
+            if error.kind == "connection" or not is_logged(graph, message):
+                time.sleep(0.02)
+                continue
+        made[worker] += 1
+
+
+def fail_over(rounds: int, seed: int) -> int:
+    """Kill the primary and promote its synchronous standby, under writers that keep one store open.
+
+    Returns how many commits were made.
+    """
+    chance, stop = random.Random(seed), FORK.Event()
+    made = FORK.RawArray("i", FAILOVER_WRITERS)
+
+    def let_all_write() -> None:
+        before = list(made)
+        wait_until(lambda: all(now > then for now, then in zip(made, before, strict=True)))
+
+    with Postgres() as primary, Postgres() as standby:
+        standby.follow(primary.create())
+        primary.set("synchronous_standby_names", "*")
+        standby.set("synchronous_standby_names", "*")
+        with gstore.open(f"{url_of(primary, standby)}&target_session_attrs=read-write") as store:
+            graph = store.load("counter", chain(1))
+            writers = [
+                FORK.Process(target=write_through_failovers, args=(graph, worker, stop, made), daemon=True)
+                for worker in range(FAILOVER_WRITERS)
+            ]
+            for writer in writers:
+                writer.start()
+            for _ in range(rounds):
+                let_all_write()
+                time.sleep(chance.uniform(0, 0.2))
+                primary.kill()
+                standby.promote()
+                primary, standby = standby, primary.follow(standby)
+            let_all_write()
+            stop.set()
+            for writer in writers:
+                writer.join()
+                assert writer.exitcode == 0
+
+            logged = Counter(entry.message for entry in graph.log()[:-1])
+            assert logged == Counter(f"{worker}.{n}" for worker, commits in enumerate(made) for n in range(commits))
+            assert graph.view()["n0"].attrs["count"] == sum(made)
+            store.verify()
+    return sum(made)
+
+
+def contend_and_crash(location: str, args: argparse.Namespace) -> None:
+    with gstore.open(location) as store:
         rate, wait = contend(store, args.processes, args.commits)
         print(f"{args.processes} x {args.commits} commits, none lost: {rate:.0f} a second, longest wait {wait:.3f} s")
         print(f"{args.rounds} kills: all {crash(store, args.rounds, args.seed):,} acknowledged writes are there")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    job = parser.add_mutually_exclusive_group(required=True)
+    job.add_argument("store", nargs="?")
+    job.add_argument("--pooler", action="store_true")
+    job.add_argument("--failovers", type=int)
+    for option, default in (("--processes", 16), ("--commits", 200), ("--rounds", 200), ("--seed", 0)):
+        parser.add_argument(option, type=int, default=default)
+    args = parser.parse_args()
+    if args.failovers is not None:
+        commits = fail_over(args.failovers, args.seed)
+        print(f"{args.failovers} failovers: each of {commits:,} commits is there once, and the store verifies")
+    elif args.pooler:
+        with Postgres() as server, PgBouncer() as pooler:
+            contend_and_crash(pooler.front(server.create()).url, args)
+    else:
+        contend_and_crash(args.store, args)
 
 
 if __name__ == "__main__":

@@ -116,7 +116,7 @@ def test_any_number_of_seconds_is_a_time_limit(target):
     for seconds in (float("inf"), 10**400):
         with gstore.open(target, timeout=seconds) as store:
             assert store.sql("SELECT 1", timeout=seconds) == [(1,)]
-    with refused("limit", "nan"):
+    with refused("bad_number", "nan"):
         gstore.open(target, timeout=float("nan"))
 
 
@@ -126,3 +126,11 @@ def test_an_sqlite_that_is_too_old_is_refused(monkeypatch):
         with refused("unsupported", "3.30.1", "3.32"):
             gstore.open(location)
     assert not list(Path().iterdir())
+
+
+def test_a_url_in_place_of_a_graphs_name_is_not_repeated(memory):
+    url, graph = "postgresql://ada:s3cret@db/models", memory.load("g", graph_def("a"))
+    for use in (lambda: memory[url], lambda: memory.load(url, graph_def("a")), lambda: graph.fork(url)):
+        with refused("bad_name") as caught:
+            use()
+        assert "s3cret" not in str(caught.value)

@@ -22,6 +22,7 @@ from gstore.edit.workspace import Workspace
 from gstore.errors import Fault, MutationError, StoreError
 from gstore.formats import references
 from gstore.formats.model import Model
+from gstore.formats.paths import refuse_password
 from gstore.model import attr_sets
 from gstore.model.memory import collector_paused
 from gstore.model.rows import Changes, Reference
@@ -118,6 +119,7 @@ def _refuse_new_findings(before: Ops, after: Ops) -> None:
 
 
 def check_new_name(database: Database, name: str) -> None:
+    refuse_password(str(name), "graph")
     if limits.text_problem(name) or not name or "@" in name:
         problem = limits.text_problem(name) or "is empty or holds an @, which is kept for GRAPH@REVISION"
         raise StoreError.of("bad_name", f"the graph name {name!r:.80} {problem}")

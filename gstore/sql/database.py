@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from sqlalchemy import ClauseElement, bindparam, select
+from sqlalchemy import ClauseElement, bindparam, null, select
 
 from gstore.errors import Error, NotFoundError, StoreError
 from gstore.model.cleanup import always
@@ -82,6 +82,15 @@ def _identity(syntax: Syntax) -> ClauseElement:
 
 
 @Statement
+def _guard(syntax: Syntax, has_identity: bool) -> ClauseElement:
+    """Its columns are those of Seen."""
+    log = tables.revisions.c
+    identity = select(tables.store_identity.c.identity).scalar_subquery() if has_identity else null()
+    digest = select(log.digest).where(log.graph == bindparam("graph"), log.number == bindparam("revision"))
+    return select(identity, digest.scalar_subquery())
+
+
+@Statement
 def _graph_state(syntax: Syntax) -> ClauseElement:
     return select(tables.graphs.c.state).where(tables.graphs.c.id == bindparam("graph"))
 
@@ -140,7 +149,7 @@ class Database(ABC):
         with self._session() as session:
             self._begin_snapshot(session)
             if self.identity:
-                self._judge(self._guard(session, None), None, session)
+                self._judge(self._run_guard(session, None), None, session)
             yield session
 
     @contextmanager
@@ -164,7 +173,7 @@ class Database(ABC):
             _holders.add(holder)
             self._begin_writing(session, graph)
             if graph != UPGRADE:
-                self._judge(self._guard(session, anchor), anchor, session)
+                self._judge(self._run_guard(session, anchor), anchor, session)
             yield session
             if os.getpid() != holder.process:
                 raise StoreError.of("forked", "a mutation can be committed only by the process that began it")
@@ -182,6 +191,14 @@ class Database(ABC):
         session = self._new_session()
         with always(partial(self._end, session)):
             yield session
+
+    def _bind_guard(self, session: Session, anchor: Anchor | None) -> tuple[str, dict[str, int]]:
+        sql = _guard(bool(self.identity)).sql(session.single_syntax)
+        return sql, {"graph": anchor.graph_id if anchor else 0, "revision": anchor.revision if anchor else 0}
+
+    def _run_guard(self, session: Session, anchor: Anchor | None) -> Seen:
+        [row] = session.execute(*self._bind_guard(session, anchor))
+        return Seen(*row)
 
     def _judge(self, seen: Seen, anchor: Anchor | None, reads: "Database | Session") -> None:
         if self.identity and seen.identity != self.identity:
@@ -254,9 +271,6 @@ class Database(ABC):
     @abstractmethod
     def _end(self, session: Session) -> None:
         """Roll back what was not committed, and let go of the connection and the lock. It may be called twice."""
-
-    @abstractmethod
-    def _guard(self, session: Session, anchor: Anchor | None) -> Seen: ...
 
     @abstractmethod
     def _guarded_read(

@@ -37,9 +37,9 @@ _ROWS_WORTH_ANALYZING = 2000
 _VERSION_TABLE = "alembic_version"
 
 # Our statements have one good plan whatever the values, and a planner that has not seen a new graph picks another.
-_SETTINGS = """
-    set_config('search_path', %(search_path)s, true),
-    set_config('lock_timeout', %(lock_timeout)s, true),
+_SETTINGS = """SELECT
+    set_config('search_path', %s, true),
+    set_config('lock_timeout', %s, true),
     set_config('plan_cache_mode', 'force_generic_plan', true),
     set_config('enable_seqscan', 'off', true),
     set_config('enable_bitmapscan', 'off', true),
@@ -118,8 +118,7 @@ class PostgresDatabase(Database):
         session.execute("BEGIN READ ONLY")
         search_path = "concat_ws(', ', %s::text, nullif(current_setting('search_path'), ''))"
         session.execute(f"SELECT set_config('search_path', {search_path}, true)", [self._quoted_schema])
-        [(identity, _)] = session.execute(*self._guard_statement(None, with_settings=False))
-        self._judge(Seen(identity, None), None, session)
+        self._judge(self._run_guard(session, None), None, session)
         [(is_superuser,)] = session.execute("SELECT current_setting('is_superuser') = 'on'")
         if is_superuser:  # its functions can write files
             if _major_version(session.connection) < _READING_ROLE_VERSION:
@@ -191,49 +190,30 @@ class PostgresDatabase(Database):
     def _end(self, session: Session) -> None:
         self._pool.take_back(session)
 
-    def _settings_statement(self) -> tuple[str, dict[str, Any]]:
-        values = {
-            "search_path": f"{self._quoted_schema}, pg_temp",
-            "lock_timeout": str(milliseconds(self.options.timeout)),
-        }
-        return f"SELECT {_SETTINGS}", values
-
-    def _guard_statement(self, anchor: Anchor | None, *, with_settings: bool) -> tuple[str, dict[str, Any]]:
-        """Its first two columns are those of Seen."""
-        schema = self._quoted_schema.replace("%", "%%")
-        identity = f"(SELECT identity FROM {schema}.store_identity)" if self.identity else "NULL"
-        digest = f"(SELECT digest FROM {schema}.revisions WHERE graph = %(graph)s AND number = %(revision)s)"
-        values = {"graph": anchor.graph_id if anchor else 0, "revision": anchor.revision if anchor else 0}
-        if not with_settings:
-            return f"SELECT {identity}, {digest}", values
-        _, settings = self._settings_statement()
-        return f"SELECT {identity}, {digest}, {_SETTINGS}", values | settings
-
-    def _guard(self, session: Session, anchor: Anchor | None) -> Seen:
-        [row] = session.execute(*self._guard_statement(anchor, with_settings=False))
-        return Seen(*row)
+    def _bind_settings(self) -> tuple[str, list[str]]:
+        return _SETTINGS, [f"{self._quoted_schema}, pg_temp", str(milliseconds(self.options.timeout))]
 
     def _guarded_read(
         self, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]
     ) -> tuple[Seen, list[Row]]:
         """The guard comes first: a standby only moves forward, so it still has the anchor when it answers."""
         with self._session() as session:
-            if statement is None:
-                return self._start(session, lambda started: self._guard(started, anchor)), []
-            statements = self._guard_statement(anchor, with_settings=True), session.bind(statement, parameters)
-            [(identity, digest, *_)], rows = self._start(session, lambda s: s.execute_together(*statements))
-        return Seen(identity, digest), rows
+            statements: list[tuple[str, Any]] = [self._bind_settings(), self._bind_guard(session, anchor)]
+            if statement:
+                statements.append(session.bind(statement, parameters))
+            _, [seen], *answers = self._start(session, lambda started: started.execute_together(*statements))
+        return Seen(*seen), answers[0] if answers else []
 
     def _begin_snapshot(self, session: Session) -> None:
         begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", None
-        self._start(session, lambda started: started.execute_together(begin, self._settings_statement()))
+        self._start(session, lambda started: started.execute_together(begin, self._bind_settings()))
 
     def _begin_writing(self, session: Session, graph: str) -> None:
         """Advisory locks are granted in order of arrival. Waiters for a row's lock race anew after each commit."""
         key = [self._lock_for(graph)]
         statements = [
             ("BEGIN ISOLATION LEVEL READ COMMITTED", None),
-            self._settings_statement(),
+            self._bind_settings(),
             (_DURABLE, None),
             (_TRY_TO_LOCK, key),
         ]

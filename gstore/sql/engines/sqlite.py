@@ -31,7 +31,6 @@ _PRAGMAS = """
     PRAGMA cache_size = -65536;
     PRAGMA journal_size_limit = 67108864;  -- a load's log does not stay at its full size
 """
-_ANCHOR_DIGEST = "(SELECT digest FROM revisions WHERE graph = ? AND number = ?)"
 # For each of SQLite's error codes: the kind of fault, and what it says of the store.
 _EXPLANATIONS = {
     sqlite3.SQLITE_FULL: ("full", "has filled its disk; nothing was written, so free some space and try again"),
@@ -174,12 +173,6 @@ class SqliteDatabase(Database):
     def _lock_for(self, graph: str) -> None:
         """SQLite has one writer at a time."""
 
-    def _guard(self, session: Session, anchor: Anchor | None) -> Seen:
-        identity = "(SELECT identity FROM store_identity)" if self.identity else "NULL"
-        key = (anchor.graph_id, anchor.revision) if anchor else (None, None)
-        [row] = session.execute(f"SELECT {identity}, {_ANCHOR_DIGEST}", key)
-        return Seen(*row)
-
     def _guarded_read(
         self, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]
     ) -> tuple[Seen, list[Row]]:
@@ -187,7 +180,7 @@ class SqliteDatabase(Database):
         with self._session() as session:
             self._lend(session)
             rows = session.rows(statement, **parameters) if statement else []
-            return self._guard(session, anchor), rows
+            return self._run_guard(session, anchor), rows
 
     def _stored_format(self, session: Session) -> str | None:
         [(application_id, objects)] = session.execute(

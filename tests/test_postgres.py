@@ -217,7 +217,7 @@ def test_sixteen_writers_race_through_a_pooler(pooler, database, tmp_path):
 def test_hot_statements_keep_their_plans_through_a_pooler(server, pooler, database):
     """The server logs the plan of each statement as it ran."""
     with gstore.open(database.url) as store:
-        store.load("g", stress.chain(500))  # too few rows for the load to gather statistics
+        store.load("g", stress.chain(3000))
     for setting in (
         "session_preload_libraries = auto_explain",
         "auto_explain.log_min_duration = 0",

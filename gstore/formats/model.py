@@ -12,6 +12,7 @@ from gstore.model import parts, wire
 from gstore.model.blobs import Blobs
 from gstore.model.rows import MAIN
 from gstore.model.table import Table
+from gstore.proto import exact
 from gstore.reporting import printable, warning
 
 (_Graph,) = wire.shallow_types(Graph={1: "repeated bytes node"})
@@ -63,9 +64,7 @@ class Model:
     def add_saved_model(self, data: wire.Buffer, tags: Collection[str] | None) -> None:
         meta_graphs, rest = wire.take(data, META_GRAPH_FIELD)
         index = _choose(meta_graphs, tags)
-        others = (
-            wire.canonical(proto.MetaGraphDef.FromString(bytes(m))) for m in meta_graphs if m is not meta_graphs[index]
-        )
+        others = (wire.canonical(_meta_graph(bytes(m))) for m in meta_graphs if m is not meta_graphs[index])
         proto.SavedModel.FromString(rest)
         self.add_part(
             parts.SAVED_MODEL, b"".join([b"%d\n" % index, rest, *(wire.delimited(META_GRAPH_FIELD, m) for m in others)])
@@ -75,7 +74,7 @@ class Model:
     def add_meta_graph(self, data: wire.Buffer) -> None:
         graphs, rest = wire.take(data, GRAPH_FIELD)
         self.add_graph(b"".join(graphs))
-        meta_graph = proto.MetaGraphDef.FromString(rest)
+        meta_graph = _meta_graph(rest)
         for key, fragment in fragments(meta_graph):
             self.add_part(key, wire.canonical(fragment))
         for name in (*_SINGLE_FIELD_PARTS, *_KEYED_PARTS):
@@ -127,14 +126,19 @@ class Model:
         self.add_part(parts.LIBRARY, wire.canonical(library))
 
 
+def _meta_graph(data: bytes) -> proto.MetaGraphDef:
+    message: proto.MetaGraphDef = exact.message_type("MetaGraphDef").FromString(data)
+    return message
+
+
 def fragments(meta_graph: proto.MetaGraphDef) -> Iterator[tuple[str, proto.MetaGraphDef]]:
     """The pieces that can name nodes. Each is a part of its own, so that a rename rewrites little."""
     for described, value in meta_graph.ListFields():
         if described.name in _SINGLE_FIELD_PARTS:
-            yield _SINGLE_FIELD_PARTS[described.name], proto.MetaGraphDef(**{described.name: value})
+            yield _SINGLE_FIELD_PARTS[described.name], type(meta_graph)(**{described.name: value})
         elif described.name in _KEYED_PARTS:
             for key in value:
-                yield _KEYED_PARTS[described.name] + key, proto.MetaGraphDef(**{described.name: {key: value[key]}})
+                yield _KEYED_PARTS[described.name] + key, type(meta_graph)(**{described.name: {key: value[key]}})
 
 
 def is_fragment(key: str) -> bool:

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator
 from enum import Enum
 from typing import Any, NamedTuple
 
-from google.protobuf.message import DecodeError
-
 from gstore import limits, proto
 from gstore.formats.model import is_fragment
 from gstore.model import parts, wire
@@ -181,7 +179,7 @@ def _records(name: str, collection: proto.CollectionDef) -> Iterator[tuple[bytes
     for data, type_name in entries:
         try:
             yield data, getattr(proto, type_name).FromString(data) if type_name else None
-        except DecodeError:
+        except wire.PARSE_ERRORS:
             yield data, None
 
 
@@ -225,7 +223,7 @@ def _rewrite_saved_object(saved: proto.SavedObject, visit: Visit) -> None:
 def _rewrite_debug_info(data: bytes, visit: Visit) -> bytes:
     try:
         old = proto.GraphDebugInfo.FromString(data)
-    except DecodeError:  # some other file that ends in .debug
+    except wire.PARSE_ERRORS:  # some other file that ends in .debug
         return data
 
     def renamed(traces: Any) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from gstore import limits, proto
 from gstore.model import wire
 from gstore.model.blobs import Blobs
+from gstore.proto import exact
 
 LARGE_BYTES = 512
 _ALWAYS_INLINE = ("_class", "frame_name")  # validation and frames read these, and should not need blobs
@@ -87,7 +88,8 @@ def store(key: str, value: proto.AttrValue, blobs: Blobs) -> Stored:
     stub = proto.AttrValue()
     if value.HasField("tensor"):
         stub.tensor.dtype = value.tensor.dtype
-        stub.tensor.tensor_shape.CopyFrom(value.tensor.tensor_shape)
+        stub.tensor.tensor_shape.SetInParent()
+        stub.tensor.tensor_shape.MergeFromString(value.tensor.tensor_shape.SerializeToString())
     return Large(blobs.add(data), len(data), stub.SerializeToString())
 
 
@@ -109,7 +111,7 @@ def from_wire(rest: bytes, blobs: Blobs) -> bytes:
     """Make a set from the bytes of a NodeDef that has no name, op, inputs or device."""
     if _is_canonical(rest):
         return rest
-    node = proto.NodeDef.FromString(rest)
+    node = exact.message_type("NodeDef").FromString(rest)
     attrs = node.attr
     values = {key: store(key, attrs[key], blobs) for key in attrs}
     node.ClearField("attr")
@@ -130,7 +132,7 @@ def _is_canonical(rest: bytes) -> bool:
 
 @lru_cache(maxsize=1024)
 def _is_canonical_value(data: bytes) -> bool:
-    value = proto.AttrValue.FromString(data)
+    value = exact.message_type("AttrValue").FromString(data)
     return not _names_functions(value) and value.SerializeToString() == data
 
 

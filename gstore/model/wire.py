@@ -11,12 +11,19 @@ from google.protobuf.message import DecodeError, Message
 Buffer = bytes | memoryview
 _FIXED_SIZES = {1: 8, 5: 4}
 _VARINT, _DELIMITED = 0, 2
+# What parsing bad bytes raises. The last two come from protobuf in pure Python.
+PARSE_ERRORS = (DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class Field(NamedTuple):
     number: int
     payload: memoryview | None  # None unless the field is length-delimited
     whole: memoryview
+
+
+def is_message(value: object, name: str) -> bool:
+    """Whether `value` is one of TensorFlow's messages, be it of our classes or of its own."""
+    return isinstance(value, Message) and value.DESCRIPTOR.name == name
 
 
 def varint(number: int) -> bytes:

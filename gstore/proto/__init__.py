@@ -3,17 +3,23 @@
 These classes are not TensorFlow's own. Cross over with bytes, through `SerializeToString` and `FromString`.
 """
 
-import gzip
-from pathlib import Path
+from google.protobuf import descriptor_pool, message_factory
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from gstore.proto import descriptors
 
 __all__ = ["AttrValue", "GraphDef", "MetaGraphDef", "NodeDef", "SavedModel"]
 
 _pool = descriptor_pool.DescriptorPool()
-_files = gzip.decompress(Path(__file__).with_name("messages.pb.gz").read_bytes())
-for _file in descriptor_pb2.FileDescriptorSet.FromString(_files).file:
+for _file in descriptors.files():
     _pool.AddSerializedFile(_file.SerializeToString())
+
+
+def _message_class(descriptor):
+    """In pure Python, protobuf before 7.37 leaves out the nested classes, such as `OpDef.ArgDef`."""
+    message_class = message_factory.GetMessageClass(descriptor)
+    for nested in descriptor.nested_types:
+        setattr(message_class, nested.name, _message_class(nested))
+    return message_class
 
 
 def __getattr__(name):
@@ -21,4 +27,4 @@ def __getattr__(name):
         descriptor = _pool.FindMessageTypeByName(f"tensorflow.{name}")
     except KeyError:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}") from None
-    return globals().setdefault(name, message_factory.GetMessageClass(descriptor))
+    return globals().setdefault(name, _message_class(descriptor))

@@ -6,7 +6,7 @@ from typing import Any
 
 from gstore import proto
 from gstore.errors import not_found
-from gstore.model import attr_sets, attr_values, inputs
+from gstore.model import attr_sets, attr_values, constants, inputs
 from gstore.model.attr_sets import ReadBlob
 from gstore.model.inputs import CONTROL, Input
 from gstore.model.reader import BodyReader
@@ -83,6 +83,11 @@ class Attrs(Mapping[str, Any]):
     def summary(self) -> dict[str, str]:
         """Each value as one line of text. A tensor shows only its type and shape."""
         return {key: summarise(value)[1] for key, value in self._values.items()}
+
+    def small_values(self) -> dict[str, str]:
+        """The value of each tensor of up to 16 elements and 512 bytes as text, such as `0.3` or `[1, 2]`."""
+        texts = {key: constants.small_value(value) for key, value in self._values.items()}
+        return {key: text for key, text in texts.items() if text is not None}
 
 
 class Node:

@@ -1,5 +1,6 @@
 """Finding nodes by name, op, device and attributes."""
 
+import numbers
 import re
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gstore.errors import FormatError
-from gstore.model import attr_sets, attr_values
+from gstore.model import attr_sets, attr_values, constants
 from gstore.model.blobs import Blobs
 from gstore.model.rows import NodeRow
 from gstore.model.summaries import summarise
@@ -66,6 +67,7 @@ def _may_hold(ops: Ops, labels: list[str], key: str, wanted: Any) -> Callable[[b
 
 def _attr_test(ops: Ops, key: str, wanted: Any) -> Callable[[str, bytes], bool]:
     """An absent attribute counts as its default. Text also matches a value as `gstore node` shows it."""
+    sought = constants.Sought(wanted, ops.graph.blob)
 
     @cache
     def spellings(op: str) -> list[attr_sets.Stored]:
@@ -75,7 +77,7 @@ def _attr_test(ops: Ops, key: str, wanted: Any) -> Callable[[str, bytes], bool]:
                 found.append(attr_sets.store(key, attr_values.from_python(wanted, kind), Blobs()))
             except (ValueError, TypeError, OverflowError) as error:
                 problem = error
-        if not found and not isinstance(wanted, list | tuple):
+        if not found and not isinstance(wanted, list | tuple | numbers.Number):
             raise FormatError.of("bad_attr", f"cannot search for attribute {key!r}: {problem}")
         return found
 
@@ -87,6 +89,8 @@ def _attr_test(ops: Ops, key: str, wanted: Any) -> Callable[[str, bytes], bool]:
             if default is None:
                 return False
             value = attr_sets.store(key, default, Blobs())
-        return value in spellings(op) or (isinstance(wanted, str) and wanted == summarise(value)[1])
+        if value in spellings(op) or sought.is_in(value):
+            return True
+        return isinstance(wanted, str) and wanted in (summarise(value)[1], constants.small_value(value))
 
     return holds

@@ -115,10 +115,14 @@ def node(app: App, graph: str, name: str, function: str, everything: bool, as_js
     Example: gstore node net dense/MatMul
     """
     found, most = app.view(graph, function)[name], None if everything else _SHOWN
+    summaries, values = found.attrs.summary(), found.attrs.small_values()
     if as_json:
         keys = "name op device stand_in regular_fanins controlling_fanins regular_fanouts controlled_fanouts"
-        output.as_json({key: getattr(found, key) for key in keys.split()} | {"attrs": found.attrs.summary()})
+        output.as_json({key: getattr(found, key) for key in keys.split()} | {"attrs": summaries, "values": values})
         return
+    attributes = [
+        f"{key} = {text} {values[key]}" if key in values else f"{key} = {text}" for key, text in summaries.items()
+    ]
     consumers = (
         f"{each.node} (output {'?' if each.port is None else each.port} as its input {each.index})"
         for each in found.regular_fanouts
@@ -128,7 +132,7 @@ def node(app: App, graph: str, name: str, function: str, everything: bool, as_js
             ("name", found.name),
             ("op", found.op + " (a stand-in)" * found.stand_in),
             ("device", [found.device] if found.device else []),
-            ("attributes", [f"{key} = {text}" for key, text in found.attrs.summary().items()]),
+            ("attributes", attributes),
             ("inputs", output.first(found.inputs, most)),
             ("consumers", output.first(consumers, most)),
             ("controls", output.first(found.controlled_fanouts, most)),
@@ -157,7 +161,7 @@ def find(
 ) -> None:
     """Find nodes by name, op, device or attribute.
 
-    In a pattern, * stands for any text and ? for one character.
+    In a pattern, * stands for any text and ? for one character. --attr value=0.3 finds a constant.
 
     Example: gstore find net 'dense/*' --op MatMul --attr T=float
     """

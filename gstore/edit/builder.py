@@ -5,7 +5,7 @@ from typing import Any
 
 from gstore import proto
 from gstore.errors import BuildError, Fault
-from gstore.model import attr_values, inputs
+from gstore.model import attr_values, inputs, tensor_values, wire
 from gstore.model.inputs import CONTROL, Input
 from gstore.model.rows import NodeRow
 from gstore.model.summaries import summarise
@@ -33,7 +33,12 @@ class Builder:
             self._fault("unknown_op", rules.unknown_op(self._op))
         else:
             self._take_inputs(definition, arguments)
-            self._take_attrs(definition, attrs)
+            try:
+                attrs = with_constant_type(self._op, attrs)
+            except (ValueError, TypeError) as error:
+                self._fault("bad_attr", f"attribute 'value' does not fit: {error}")
+            else:
+                self._take_attrs(definition, attrs)
             if withdrawn := rules.deprecation(definition, self._ops.producer()):
                 self._fault("deprecated_op", withdrawn)
         if self._faults:
@@ -115,19 +120,31 @@ class Builder:
             self._fault("bad_attr", problem)
 
 
+def is_constant_value(op: str, key: str, value: object) -> bool:
+    """Whether `value` is still to be made into a Const's tensor."""
+    return (op, key) == ("Const", "value") and not wire.is_message(value, "AttrValue")
+
+
+def constant(value: Any, dtype: DType | None) -> proto.AttrValue:
+    return proto.AttrValue(tensor=tensor_values.to_proto(value, dtype))
+
+
 def with_constant_type(op: str, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A Const needs only its value, and plain numbers take on its `dtype` if that is given."""
-    if op != "Const" or "value" not in attrs or attr_values.is_message(attrs["value"], "AttrValue"):
+    """A Const needs only its value, and plain numbers take on its `dtype` if that is given.
+
+    Raises ValueError or TypeError for a value that does not fit.
+    """
+    if "value" not in attrs or not is_constant_value(op, "value", attrs["value"]):
         return attrs
-    try:
-        dtype = DType(attr_values.from_python(attrs["dtype"], "type").type) if "dtype" in attrs else None
-        plain = attrs["value"]
-        value = attr_values.from_python(
-            plain if hasattr(plain, "to_proto") else attr_values.to_array(plain, dtype), "tensor"
-        )
-    except (ValueError, TypeError, OverflowError):
-        return attrs  # reported when the attribute is converted
+    value = constant(attrs["value"], _declared_type(attrs))
     return {"dtype": DType(value.tensor.dtype), **attrs, "value": value}
+
+
+def _declared_type(attrs: Mapping[str, Any]) -> DType | None:
+    try:
+        return DType(attr_values.from_python(attrs.get("dtype"), "type").type).base
+    except (ValueError, TypeError):
+        return None  # it is absent, or is reported when it is converted
 
 
 def check_forward(ops: Ops, body: str, consumer: str, promised: Forward) -> None:

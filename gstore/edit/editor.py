@@ -3,17 +3,18 @@
 import operator
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
-from gstore import limits
-from gstore.edit.builder import check_forward, with_constant_type
+from gstore import limits, proto
+from gstore.edit.builder import check_forward, constant, is_constant_value
 from gstore.edit.journal import Journal
 from gstore.edit.rewrites import refusal
 from gstore.edit.staging import Draft, Staging
 from gstore.edit.workspace import Workspace
 from gstore.errors import Fault, NotFoundError
-from gstore.model import attr_sets, attr_values
+from gstore.model import attr_sets, attr_values, elements, tensor_values, wire
 from gstore.model.attr_sets import Large, Stored
+from gstore.model.blobs import Blobs
 from gstore.model.memory import collector_paused
 from gstore.model.rows import NodeRow
 from gstore.node import Node
@@ -49,6 +50,13 @@ class Handle:
 NodeLike = str | int | Node | Handle
 
 
+class _Narrowed(NamedTuple):
+    """An array that a Const stored in its own type, such as float32 in bfloat16."""
+
+    given: proto.AttrValue
+    stored: Stored
+
+
 class Editor:
     def __init__(self, workspace: Workspace, place: Place, overwrite: bool) -> None:
         self.workspace, self.place = workspace, place
@@ -58,6 +66,7 @@ class Editor:
         self.revision: int | None = None
         self.warnings: list[Fault] = []
         self._applied_handles = 0
+        self._narrowed: dict[tuple[str, int], _Narrowed] = {}
 
     def record(self, body: str, verb: str, **fields: Any) -> None:
         self.journal.staged.append({"do": verb, **fields, **({"function": body} if body else {})})
@@ -156,10 +165,12 @@ class Editor:
         """A value in the kind that the op declares, where it fits, unless the node already holds it in its own kind."""
         current, options, problem = attr_sets.values_of(row.attrs).get(key), [], None
         limits.checked_text(key, "attribute key", most=None)
-        is_plain = not attr_values.is_message(value, "AttrValue")
-        if key == "value" and (dtype := attr_sets.values_of(row.attrs).get("dtype")) and is_plain:
-            typed = with_constant_type(row.op, {"dtype": attr_sets.peek(dtype), key: value})[key]
-            value = value if current and not attr_sets.peek(current).HasField("tensor") else typed
+        if is_constant_value(row.op, key, value) and not _is_held_as_other_kind(current, value):
+            try:
+                value = self._constant(body, row, value)
+            except (ValueError, TypeError) as error:
+                raise refusal(body, f"attribute {key!r} of {row.name!r} cannot be set: {error}", row.name) from None
+        is_plain = not wire.is_message(value, "AttrValue")
         for kind in dict.fromkeys([self.workspace.ops.declared_kind(row.op, key) if is_plain else None, None]):
             try:
                 options.append(attr_sets.store(key, attr_values.from_python(value, kind), self.workspace.graph.blobs))
@@ -173,6 +184,23 @@ class Editor:
             raise refusal(body, f"attribute {key!r} of {row.name!r} cannot be set: {problem}", row.name)
         return options[0]
 
+    def _constant(self, body: str, row: NodeRow, value: Any) -> proto.AttrValue:
+        declared = _constant_type(row)
+        try:
+            typed = constant(value, declared)
+        except tensor_values.WrongKindError:
+            return constant(value, None)  # its dtype may be set next, and the commit warns if it is not
+        if declared in elements.READ_AS and typed.tensor.dtype == declared and tensor_values.is_tensor(value):
+            self._narrowed[body, row.id] = _Narrowed(constant(value, None), attr_sets.store("value", typed, Blobs()))
+        return typed
+
+    def value_for_new_type(self, body: str, row: NodeRow) -> proto.AttrValue | None:
+        """The array that a Const was given in this mutation, if it was narrowed and the Const now has its type."""
+        narrowed = self._narrowed.get((body, row.id))
+        if narrowed is None or narrowed.stored != attr_sets.values_of(row.attrs).get("value"):
+            return None
+        return narrowed.given if narrowed.given.tensor.dtype == _constant_type(row) else None
+
     def _note_if_stored(self, body: str, row: NodeRow, key: str, value: Large) -> None:
         if any(
             attr_sets.values_of(r.attrs).get(key) == value
@@ -182,3 +210,17 @@ class Editor:
 
     def attrs(self, body: str, row: NodeRow, values: Mapping[str, Any]) -> dict[str, Stored | None]:
         return {key: self.attr(body, row, key, value) for key, value in values.items()}
+
+
+def _constant_type(row: NodeRow) -> DType:
+    return DType(attr_sets.peek(attr_sets.values_of(row.attrs).get("dtype")).type).base
+
+
+def _is_held_as_other_kind(current: Stored | None, value: Any) -> bool:
+    """Whether a malformed Const, whose value is no tensor, is being given that value again."""
+    if current is None or attr_sets.peek(current).HasField("tensor"):
+        return False
+    try:
+        return current == attr_sets.store("value", attr_values.from_python(value), Blobs())
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        return False

@@ -10,6 +10,7 @@ from google.protobuf import json_format
 
 from gstore import proto
 from gstore.edit.overlay import Overlay
+from gstore.formats.text import from_json
 from gstore.model import attr_sets, wire
 from gstore.model.attr_sets import Large, Stored
 from gstore.values import Forward
@@ -52,7 +53,7 @@ def _attr_json(data: bytes) -> dict[str, Any]:
     """Protobuf's JSON where that loses nothing, and else the bytes."""
     try:
         described = json_format.MessageToDict(proto.AttrValue.FromString(data))
-        if wire.canonical(json_format.ParseDict(described, proto.AttrValue())) == data:
+        if wire.canonical(from_json(described, proto.AttrValue())) == data:
             return described
     except (json_format.Error, TypeError, ValueError):
         pass

@@ -15,9 +15,10 @@ from gstore.edit.journal import LoggedAttr
 from gstore.edit.rewrites import refusal
 from gstore.edit.staging import Draft, with_attrs
 from gstore.errors import Fault, not_found
-from gstore.model import attr_sets, attr_values
+from gstore.model import attr_sets, attr_values, wire
 from gstore.model.inputs import CONTROL, Input, normalised
 from gstore.model.rows import MAIN, NodeRow
+from gstore.model.tensor import to_shape
 from gstore.sql import shared
 from gstore.values import Forward
 from gstore.view import View
@@ -64,7 +65,7 @@ class Mutation:
     ) -> Handle:
         """Add a node as given, or a NodeDef, without asking whether it suits its op."""
         rest = proto.NodeDef()
-        if attr_values.is_message(name, "NodeDef") and isinstance(name, Message):
+        if wire.is_message(name, "NodeDef") and isinstance(name, Message):
             node = proto.NodeDef.FromString(name.SerializeToString())
             name, op, inputs, device = node.name, node.op, list(node.input), node.device
             attrs = {**node.attr, **(attrs or {})}
@@ -74,7 +75,11 @@ class Mutation:
         if not isinstance(name, str) or op is None:
             raise refusal(self._body, "add_node takes a name and an op, or a NodeDef")
         texts = self._texts(inputs)
-        reads, attrs = list(map(self._input, texts)), with_constant_type(op, attrs or {})
+        reads = list(map(self._input, texts))
+        try:
+            attrs = with_constant_type(op, attrs or {})
+        except (ValueError, TypeError) as error:
+            raise refusal(self._body, f"attribute 'value' of {name!r} cannot be set: {error}", name) from None
         draft = self._new_draft(name, op, device, rest.SerializeToString(), reads, attrs)
         fields = {"name": name, "op": op, "input": texts, "device": device, "attr": _logged(draft.row)}
         definition = {key: value for key, value in fields.items() if value} | json_format.MessageToDict(rest)
@@ -106,13 +111,14 @@ class Mutation:
         builder = Builder(
             self._workspace.ops, body, name, limits.checked_text(op, "op"), lambda n: editor.staging.holder(body, n)
         )
-        builder.build(arguments, attrs := with_constant_type(op, attrs or {}))
+        builder.build(arguments, attrs := attrs or {})
         draft = self._new_draft(
             name, op, device, b"", builder.inputs + [self._control(each) for each in waited], builder.attrs
         )
         flat = (each for argument in arguments for each in (argument if isinstance(argument, list) else [argument]))
         editor.forwards += [(body, name, each) for each in flat if isinstance(each, Forward)]
-        given = {key: value for key, value in _logged(draft.row).items() if key in attrs}
+        logged_keys = {*attrs, "dtype"} if op == "Const" else attrs  # a replay does not infer it from an AttrValue
+        given = {key: value for key, value in _logged(draft.row).items() if key in logged_keys}
         editor.record(body, "build", name=name, op=op, inputs=arguments, controls=waited, device=device, attrs=given)
         return editor.add(body, draft)
 
@@ -153,10 +159,12 @@ class Mutation:
         self._draft("remove_control", node, input=source).controls[source] = False
 
     def set_attr(self, node: NodeLike, key: str, value: Any) -> None:
-        """Takes what `Node.attrs` gives, text, NumPy arrays and AttrValues."""
+        """Takes what `Node.attrs` gives, text, arrays, AttrValues, and TensorFlow's tensors, shapes and types."""
         draft, logged = self._editor.draft(self._body, node)
         draft.set_attr(key, stored := self._editor.attr(self._body, draft.row, key, value))
         self._editor.record(self._body, "set_attr", node=logged, key=key, value=LoggedAttr(stored))
+        if key == "dtype" and (retyped := self._editor.value_for_new_type(self._body, draft.row)):
+            self.set_attr(node, "value", retyped)
 
     def remove_attr(self, node: NodeLike, key: str) -> None:
         self._draft("remove_attr", node, key=limits.checked_text(key, "attribute key", most=None)).set_attr(key, None)
@@ -224,7 +232,7 @@ class Mutation:
     def set_shape(self, node: NodeLike, shape: Any) -> None:
         """Set a placeholder's shape, such as `[None, 4]`. Signatures follow, and stale shape annotations go."""
         with self._editor.whole_edit(self._body, "set_shape") as entry:
-            [row], new = self._editor.rows(self._body, (node,)), _converted(self._body, attr_values.to_shape, shape)
+            [row], new = self._editor.rows(self._body, (node,)), _converted(self._body, to_shape, shape)
             shapes.set_shape(self._workspace, self._body, row, new)
             entry.update(node=row.name, shape=new.dims)
 

@@ -13,6 +13,7 @@ from google.protobuf.message import Message
 
 from gstore import limits, proto
 from gstore.errors import FormatError
+from gstore.formats import floats
 from gstore.reporting import report
 
 M = TypeVar("M", bound=Message)
@@ -56,8 +57,8 @@ def to_binary(stream: IO[bytes], head: bytes, size: int | None, message_type: An
     first_line, pieces = 0, []
     try:
         for first_line, lines in _batches(wrapper, size, split=message_type is proto.GraphDef):  # noqa: B007
-            message = message_type()
-            text_format.ParseLines(lines, message, descriptor_pool=_POOL)  # type: ignore[attr-defined]
+            message, rounded = message_type(), floats.rounded_in_text(lines)
+            text_format.ParseLines(rounded, message, descriptor_pool=_POOL)  # type: ignore[attr-defined]
             pieces.append(message.SerializeToString())
     except text_format.ParseError as error:
         raise FormatError.of("bad_text", _explain(error, first_line)) from None
@@ -104,7 +105,7 @@ def not_json(kind: str, error: json.JSONDecodeError) -> FormatError:
 def from_json(value: Any, message: M, ignore_unknown: bool = False) -> M:
     """Fill a message from protobuf's JSON. A value of the wrong type makes protobuf raise nearly anything."""
     try:
-        return json_format.ParseDict(value, message, ignore_unknown)
+        return json_format.ParseDict(floats.rounded_in_json(value, message.DESCRIPTOR), message, ignore_unknown)
     except (
         json_format.Error,
         SystemError,

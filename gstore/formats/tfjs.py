@@ -14,7 +14,7 @@ from gstore.errors import FormatError, listed
 from gstore.formats.folders import Folder
 from gstore.formats.model import Model, fragments
 from gstore.formats.text import from_json
-from gstore.model import store_files, tensor, wire
+from gstore.model import elements, store_files, tensor, wire
 from gstore.reporting import warn, warning
 from gstore.values import DType
 
@@ -27,7 +27,6 @@ _ELEMENTS = {
     "uint8": "u1",
     "uint16": "<u2",
 }
-_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 def topology_of(document: Any) -> dict[str, Any] | None:
@@ -57,11 +56,9 @@ def add_to(model: Model, document: dict[str, Any], folder: Folder | None) -> Non
 
 
 def _as_protobuf_json(topology: Any) -> Any:
-    """Old converters wrote bytes as lists of integers, and all write a largest float that protobuf cannot read."""
+    """Old converters wrote bytes as lists of integers."""
 
     def mended(key: str, value: Any) -> Any:
-        if key == "f" and isinstance(value, float) and _LARGEST_FLOAT < abs(value) < _LARGEST_FLOAT * 1.000001:
-            return math.copysign(_LARGEST_FLOAT, value)
         is_bytes = key in ("s", "tensorContent", "stringVal") and isinstance(value, list)
         return base64.b64encode(bytes(value)).decode() if is_bytes else value
 
@@ -126,7 +123,6 @@ def _fill_constants(graph: proto.GraphDef, weights: dict[str, NDArray[Any]]) -> 
             values = weights.get(prefix + node.name, weights.get(node.name))
             if node.op == "Const" and values is not None:
                 # The converter narrows int64 and float64 weights, and leaves the graph's types as they were.
-                declared = tensor.numpy_type(DType(node.attr["value"].tensor.dtype))
-                node.attr["value"].tensor.CopyFrom(
-                    tensor.from_array(values if declared is None else values.astype(declared))
-                )
+                declared = DType(node.attr["value"].tensor.dtype)
+                array = tensor.from_array(values, declared if declared in elements.LAYOUTS else None)
+                node.attr["value"].tensor.CopyFrom(array)

@@ -12,7 +12,7 @@ from gstore.formats import references
 from gstore.formats.assemble import Contents
 from gstore.history.diff import Change, Diff, Kind, NodeDiff
 from gstore.history.draw import draw_diff
-from gstore.history.fields import ATTR, Value, input_field, row_fields, shown
+from gstore.history.fields import ATTR, Value, input_field, row_fields, shown, small_value
 from gstore.model import attr_sets, attr_values, parts
 from gstore.model.blobs import Blobs
 from gstore.model.compare import differing_nodes
@@ -20,7 +20,7 @@ from gstore.model.inputs import spell
 from gstore.model.reader import BodyReader, GraphReader
 from gstore.model.rows import MAIN, Delta, NodeRow, StandIn
 from gstore.model.table import pick
-from gstore.model.tensor import Tensor, shape_from_proto
+from gstore.model.tensor import Tensor, count_differences, shape_from_proto
 from gstore.ops.registry import Ops
 from gstore.values import DType
 
@@ -132,18 +132,19 @@ def _change(old: Ops, new: Ops, op: str, field: str, was: Value | None, now: Val
             note = _tensor_note(attr_values.read(was, old.graph.blob), attr_values.read(now, new.graph.blob)) or note
         elif key in (defaults := new.defaults(op)) and attr_sets.store(key, defaults[key], Blobs()) in (was, now):
             note = "the default, so no change in meaning"
-    return Change(field, texts[0], texts[1], note)
+    if not field.startswith(ATTR):
+        return Change(field, texts[0], texts[1], note)
+    return Change(field, texts[0], texts[1], note, small_value(was), small_value(now))
 
 
 def _tensor_note(old: object, new: object) -> str:
     if not (isinstance(old, Tensor) and isinstance(new, Tensor) and old.shape == new.shape):
         return ""
     try:
-        was, now = np.asarray(old), np.asarray(new)
+        was, now = old.numpy(), new.numpy()
     except Error:  # a type that NumPy lacks, or too large to expand
         return ""
-    differing = np.count_nonzero((was != now) & ((was == was) | (now == now)))  # NaN counts as equal to NaN
-    return f"{differing:,} of {was.size:,} values differ"
+    return f"{count_differences(was, now):,} of {was.size:,} values differ"
 
 
 def _part_changes(old: GraphReader, new: GraphReader) -> Iterator[Change]:

@@ -1,5 +1,6 @@
 """A difference between two states of a graph, as users read it."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -14,18 +15,30 @@ _MARKS = {"added": "+", "removed": "-", "renamed": ">", "changed": "~"}
 
 @dataclass(frozen=True)
 class Change:
-    """One field's old and new value as text. None is an absent value, and a tensor is never spelled out."""
+    """One field's old and new value as text. None is an absent value.
+
+    A tensor is given by its type and shape. The value of a small one is in `old_value` or `new_value`.
+    """
 
     field: str
     old: str | None
     new: str | None
     note: str = ""
+    old_value: str | None = dataclasses.field(default=None, compare=False)
+    new_value: str | None = dataclasses.field(default=None, compare=False)
 
     def __str__(self) -> str:
-        values = " -> ".join("(none)" if value is None else value or '""' for value in (self.old, self.new))
-        if self.old == self.new:
-            return printable(f"{self.field}: {', '.join(filter(None, (self.old, self.note)))}")
-        return printable(f"{self.field}: {values}{f' ({self.note})' if self.note else ''}")
+        old, new = _with_value(self.old, self.old_value), _with_value(self.new, self.new_value)
+        if old == new:
+            return printable(f"{self.field}: {', '.join(filter(None, (old, self.note)))}")
+        values = " -> ".join("(none)" if value is None else value or '""' for value in (old, new))
+        values_say_it_all = self.old_value is not None and self.new_value is not None
+        note = f" ({self.note})" if self.note and not values_say_it_all else ""
+        return printable(f"{self.field}: {values}{note}")
+
+
+def _with_value(summary: str | None, value: str | None) -> str | None:
+    return summary if value is None else f"{summary} {value}"
 
 
 @dataclass(frozen=True)
@@ -42,7 +55,8 @@ class NodeDiff:
         name = f"{self.old_name} -> {self.name}" if self.kind == "renamed" else self.name
         yield printable(f"{_MARKS[self.kind]} {name}{f'  (in function {self.function})' if self.function else ''}")
         for change in self.changes:
-            whole = {"added": change.new, "removed": change.old}.get(self.kind)
+            old, new = _with_value(change.old, change.old_value), _with_value(change.new, change.new_value)
+            whole = {"added": new, "removed": old}.get(self.kind)
             yield f"    {change}" if whole is None else printable(f"    {change.field}: {whole}")
 
 

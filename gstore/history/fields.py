@@ -1,6 +1,6 @@
 """A node as named fields, which is how diff, blame and revert speak of it."""
 
-from gstore.model import attr_sets
+from gstore.model import attr_sets, constants
 from gstore.model.attr_sets import Stored
 from gstore.model.rows import Edge, NodeRow
 from gstore.model.summaries import summarise
@@ -16,6 +16,10 @@ def row_fields(row: NodeRow) -> dict[str, Value]:
 
 def input_field(edge: Edge) -> str:
     return f"control {edge.src}" if edge.is_control else f"input {edge.pos}"
+
+
+def small_value(value: Value | None) -> str | None:
+    return None if value is None or isinstance(value, str) else constants.small_value(value)
 
 
 def shown(value: Value) -> str:

@@ -1,6 +1,7 @@
 """TensorProtos as NumPy arrays, and back."""
 
 import math
+import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -9,39 +10,15 @@ from numpy.typing import DTypeLike, NDArray
 
 from gstore import limits, proto
 from gstore.errors import FormatError
+from gstore.model import elements, wire
 from gstore.values import DType, Shape
-
-# The NumPy type that an element is stored as, and the field that holds elements when tensor_content does not.
-_LAYOUTS = {
-    DType.FLOAT: ("<f4", "float_val"),
-    DType.DOUBLE: ("<f8", "double_val"),
-    DType.HALF: ("<f2", "half_val"),
-    DType.INT8: ("i1", "int_val"),
-    DType.INT16: ("<i2", "int_val"),
-    DType.INT32: ("<i4", "int_val"),
-    DType.INT64: ("<i8", "int64_val"),
-    DType.UINT8: ("u1", "int_val"),
-    DType.UINT16: ("<u2", "int_val"),
-    DType.UINT32: ("<u4", "uint32_val"),
-    DType.UINT64: ("<u8", "uint64_val"),
-    DType.BOOL: ("?", "bool_val"),
-    DType.COMPLEX64: ("<c8", "scomplex_val"),
-    DType.COMPLEX128: ("<c16", "dcomplex_val"),
-    DType.STRING: ("O", "string_val"),
-    DType.BFLOAT16: ("<u2", "half_val"),
-    DType.QINT8: ("i1", "int_val"),
-    DType.QINT16: ("<i2", "int_val"),
-    DType.QINT32: ("<i4", "int_val"),
-    DType.QUINT8: ("u1", "int_val"),
-    DType.QUINT16: ("<u2", "int_val"),
-}
-_FROM_NUMPY = {np.dtype(stored): dtype for dtype, (stored, _) in reversed(_LAYOUTS.items())}
 
 
 class Tensor:
     """A tensor attribute. `dtype` and `shape` cost nothing; `numpy.asarray(tensor)` reads the values.
 
-    Strings come as objects of type bytes, bfloat16 as float32, and quantized types as their integers.
+    Strings come as objects of type bytes, bfloat16 as float32, and quantized types as their integers. The float8
+    types and those of under eight bits are those of `ml_dtypes`.
     """
 
     def __init__(self, stub: proto.TensorProto, read: Callable[[], proto.TensorProto]) -> None:
@@ -52,8 +29,13 @@ class Tensor:
     def to_proto(self) -> proto.TensorProto:
         return self._read()
 
+    def numpy(self) -> NDArray[Any]:
+        """The values as TensorFlow's `numpy()` gives them: like `numpy.asarray`, but bfloat16 stays bfloat16."""
+        return to_array(self._read())
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.asarray(to_array(self._read()), dtype)
+        values = self.numpy()
+        return np.asarray(elements.widened(values) if self.dtype == DType.BFLOAT16 else values, dtype)
 
     def __eq__(self, other: object) -> bool:
         return self._read() == other._read() if isinstance(other, Tensor) else NotImplemented
@@ -75,53 +57,74 @@ def shape_to_proto(shape: Shape) -> proto.TensorShapeProto:
     return proto.TensorShapeProto(dim=[{"size": -1 if size is None else size} for size in shape.dims])
 
 
-def numpy_type(dtype: DType) -> np.dtype[Any] | None:
-    """The NumPy type that is exactly `dtype`, if there is one."""
-    stored = np.dtype(_LAYOUTS[dtype][0]) if dtype in _LAYOUTS else None
-    return stored if stored is not None and _FROM_NUMPY[stored] == dtype else None
+def is_shape(value: object) -> bool:
+    """Whether `value` can only be a shape: a Shape, a TensorShapeProto or a tf.TensorShape."""
+    is_tensorflow_shape = hasattr(value, "as_proto") and hasattr(value, "rank")
+    return isinstance(value, Shape) or is_tensorflow_shape or wire.is_message(value, "TensorShapeProto")
 
 
-def dtype_from_numpy(dtype: DTypeLike) -> DType:
-    described = np.dtype(dtype)
-    found = DType.STRING if described.kind in "SUOT" else _FROM_NUMPY.get(described.newbyteorder("<"))
-    if found is None:
-        raise ValueError(f"TensorFlow has no type for NumPy's {described}")
-    return found
+def to_shape(value: Any) -> Shape:
+    if value is None or isinstance(value, Shape):
+        return value or Shape(None)
+    if is_shape(value):
+        return shape_from_proto(value if wire.is_message(value, "TensorShapeProto") else value.as_proto())
+    if isinstance(value, list | tuple | np.ndarray) and all(map(_is_size, value)):
+        return Shape(None if size is None else int(size) for size in value)
+    raise TypeError(f"{value!r:.60} is not a shape, which is a list of sizes with None for an unknown one")
+
+
+def _is_size(size: object) -> bool:
+    is_integer = isinstance(size, numbers.Integral) and not isinstance(size, bool | DType)
+    return size is None or (is_integer and -1 <= int(size) < 2**63)  # type: ignore[call-overload]
 
 
 def to_array(tensor: proto.TensorProto) -> NDArray[Any]:
+    """As in TensorFlow, the last listed value fills what the shape has left, and any surplus is ignored."""
     dtype, dims = DType(tensor.dtype), [dim.size for dim in tensor.tensor_shape.dim]
     described = f"{dtype}{shape_from_proto(tensor.tensor_shape)}"
-    if dtype not in _LAYOUTS:
+    if dtype not in elements.LAYOUTS:
         raise FormatError.of("bad_tensor", f"NumPy cannot hold a {described} tensor; use its to_proto()")
-    stored, count = np.dtype(_LAYOUTS[dtype][0]), math.prod(dims)
+    layout, count = elements.LAYOUTS[dtype], math.prod(dims)
     try:
-        values = _stored_values(tensor, dtype, stored)
-        if min(dims, default=0) < 0 or len(values) > count or (tensor.tensor_content and len(values) < count):
+        is_packed = count > 0 and bool(tensor.tensor_content)
+        values = _packed_values(tensor, layout) if is_packed else _listed_values(tensor, layout)[:count]
+        if min(dims, default=0) < 0 or (is_packed and len(values) != count):
             raise ValueError(f"it holds {len(values):,} values")
         if len(values) < count:
-            if count * stored.itemsize > limits.EXPANDED_TENSOR_BYTES:
+            if count * values.itemsize > limits.EXPANDED_TENSOR_BYTES:
                 raise limits.exceeded(f"a {described} tensor that holds {len(values):,} values is too large to expand")
-            filler = values[-1] if len(values) else b"" if dtype == DType.STRING else 0  # as TensorFlow fills it
-            values, given = np.empty(count, stored), values
-            values.fill(filler)
-            values[: len(given)] = given
-        if dtype == DType.BFLOAT16:
-            values = (values.astype("<u4") << 16).view("<f4")
-        return values.reshape(dims)
+            values = _filled(values, count)
+        if layout.bits in (2, 4) and layout.kind != "float":
+            values &= 2**layout.bits - 1  # a negative one is listed with all its sign bits
+        return (values if dtype == DType.STRING else values.view(elements.numpy_type(dtype))).reshape(dims)
     except ValueError as error:
         raise FormatError.of("bad_tensor", f"a {described} tensor cannot be read: {error}") from None
 
 
-def _stored_values(tensor: proto.TensorProto, dtype: DType, stored: np.dtype[Any]) -> NDArray[Any]:
-    if content := tensor.tensor_content:
-        return _unpack_strings(content, tensor) if dtype == DType.STRING else np.frombuffer(content, stored).copy()
-    listed = getattr(tensor, _LAYOUTS[dtype][1])[:]
-    if dtype == DType.HALF:
+def _packed_values(tensor: proto.TensorProto, layout: elements.Layout) -> NDArray[Any]:
+    if layout.kind == "string":
+        return _unpack_strings(tensor.tensor_content, tensor)
+    return np.frombuffer(tensor.tensor_content, layout.stored).copy()
+
+
+def _listed_values(tensor: proto.TensorProto, layout: elements.Layout) -> NDArray[Any]:
+    listed, stored = getattr(tensor, layout.field)[:], np.dtype(layout.stored)
+    if layout.field == "float8_val":
+        return np.frombuffer(listed, stored).copy()
+    if layout.field == "half_val":
         return np.array(listed, np.int64).astype("<u2").view(stored)
-    if stored.kind == "c":
-        return np.array(listed, f"<f{stored.itemsize // 2}").view(stored)
+    if layout.kind == "complex":
+        whole_pairs = listed[: len(listed) // 2 * 2]
+        return np.array(whole_pairs, f"<f{stored.itemsize // 2}").view(stored)
     return np.array(listed, np.int64 if stored.itemsize < 4 else stored).astype(stored)  # narrow ones wrap around
+
+
+def _filled(given: NDArray[Any], count: int) -> NDArray[Any]:
+    zero = b"" if given.dtype == object else 0
+    values = np.empty(count, given.dtype)
+    values.fill(given[-1] if len(given) else zero)
+    values[: len(given)] = given
+    return values
 
 
 def _unpack_strings(content: bytes, tensor: proto.TensorProto) -> NDArray[Any]:
@@ -141,11 +144,19 @@ def _unpack_strings(content: bytes, tensor: proto.TensorProto) -> NDArray[Any]:
     return np.array([content[end - size : end] for end, size in zip(ends, sizes, strict=True)], object)
 
 
-def from_array(array: NDArray[Any]) -> proto.TensorProto:
-    dtype = dtype_from_numpy(array.dtype)
+def from_array(array: NDArray[Any], dtype: DType | None = None) -> proto.TensorProto:
+    """The array is cast to `dtype` without any check. Strings are bytes."""
+    dtype = dtype or elements.dtype_from_numpy(array.dtype)
     tensor = proto.TensorProto(dtype=dtype, tensor_shape=shape_to_proto(Shape(array.shape)))
     if dtype == DType.STRING:
-        tensor.string_val.extend(item.encode() if isinstance(item, str) else item for item in array.ravel().tolist())
+        tensor.string_val.extend(array.ravel().tolist())
     else:
-        tensor.tensor_content = array.astype(_LAYOUTS[dtype][0], copy=False).tobytes()
+        tensor.tensor_content = array.astype(elements.numpy_type(dtype), copy=False).tobytes()
     return tensor
+
+
+def count_differences(one: NDArray[Any], other: NDArray[Any]) -> int:
+    """Between arrays of one shape. NaN counts as equal to NaN."""
+    one, other = elements.widened(one), elements.widened(other)
+    either_is_a_number = (one == one) | (other == other)
+    return int(np.count_nonzero((one != other) & either_is_a_number))

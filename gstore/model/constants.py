@@ -1,0 +1,93 @@
+"""The values of constants, for people: a small one as text, and whether one is the value that a search asks for."""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from gstore import proto
+from gstore.errors import Error
+from gstore.model import attr_sets, elements, tensor, tensor_values
+from gstore.model.attr_sets import Large, ReadBlob, Stored
+from gstore.values import DType
+
+SHOWN_ELEMENTS = 16
+_EXACT_WHOLE_NUMBERS = 1e7  # below this, a whole float is clearer in full than in its fewest digits
+
+
+def small_value(value: Stored) -> str | None:
+    """A small tensor's value, much as JSON spells it. None for anything else, and for a tensor that is damaged."""
+    if isinstance(value, Large):
+        return None
+    held = attr_sets.peek(value).tensor
+    places = math.prod(max(dim.size, 1) for dim in held.tensor_shape.dim)  # an empty tensor can have many rows
+    if not held.dtype or places > SHOWN_ELEMENTS:
+        return None
+    try:
+        return _text(elements.widened(tensor.to_array(held)).tolist(), DType(held.dtype))
+    except Error:
+        return None
+
+
+def _text(item: Any, dtype: DType) -> str:
+    if isinstance(item, list):
+        return f"[{', '.join(_text(each, dtype) for each in item)}]"
+    if isinstance(item, bytes):
+        return json.dumps(item.decode(errors="backslashreplace"), ensure_ascii=False)
+    if isinstance(item, complex):
+        part = DType.FLOAT if dtype == DType.COMPLEX64 else DType.DOUBLE
+        return str(complex(_shortest(item.real, part), _shortest(item.imag, part))).strip("()")
+    return json.dumps(_shortest(item, dtype) if isinstance(item, float) else item)
+
+
+def _shortest(number: float, dtype: DType) -> float:
+    """The number of fewest digits that `dtype` rounds to `number`."""
+    is_coarse = elements.LAYOUTS[dtype].bits <= 8  # so that a rounder number would be far off
+    is_whole = number.is_integer() and abs(number) < _EXACT_WHOLE_NUMBERS
+    if is_coarse or is_whole or dtype == DType.DOUBLE:
+        return number
+    candidates = np.array([float(f"{number:.{digits}g}") for digits in range(1, 10)])
+    with np.errstate(all="ignore"):
+        rounded = elements.widened(candidates.astype(elements.numpy_type(dtype)))
+    fitting = candidates[rounded.astype(np.float64) == number]
+    return float(fitting[0]) if len(fitting) else number
+
+
+class Sought:
+    """A value to look for among tensors. Plain numbers are compared in each tensor's own type."""
+
+    def __init__(self, value: Any, read_blob: ReadBlob) -> None:
+        self._value = value.item() if isinstance(value, np.number) else value
+        self._read_blob = read_blob
+        self._by_type: dict[int, proto.TensorProto | None] = {}
+
+    def is_in(self, value: Stored) -> bool:
+        stub = attr_sets.peek(value).tensor
+        if not stub.dtype:
+            return False
+        if stub.dtype not in self._by_type:
+            self._by_type[stub.dtype] = self._as_type(DType(stub.dtype))
+        wanted = self._by_type[stub.dtype]
+        if wanted is None or tensor.shape_from_proto(wanted.tensor_shape) != tensor.shape_from_proto(stub.tensor_shape):
+            return False
+        held = proto.AttrValue.FromString(attr_sets.value_bytes(value, self._read_blob)).tensor
+        try:
+            return not tensor.count_differences(tensor.to_array(held), tensor.to_array(wanted))
+        except Error:
+            return False
+
+    def _as_type(self, dtype: DType) -> proto.TensorProto | None:
+        """None if no tensor of this type is what was meant."""
+        try:
+            wanted = tensor_values.to_proto(self._value, dtype)
+            if wanted.dtype != dtype:
+                return None
+            if dtype == DType.STRING or tensor_values.is_tensor(self._value):
+                return wanted
+            given, held = np.asarray(self._value), elements.widened(tensor.to_array(wanted))
+        except (ValueError, TypeError, OverflowError, Error):
+            return None
+        confuses_truth_and_number = given.size > 0 and (given.dtype == bool) != (dtype == DType.BOOL)
+        was_rounded_to_zero = np.count_nonzero(held) < np.count_nonzero(given)
+        return None if confuses_truth_and_number or was_rounded_to_zero else wanted

@@ -1,0 +1,159 @@
+"""TensorFlow's element types as NumPy holds them, and plain numbers converted to them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from gstore.values import DType
+
+Number = bool | int | float | complex
+
+
+class Layout(NamedTuple):
+    kind: Literal["float", "int", "uint", "bool", "complex", "string"]
+    bits: int
+    stored: str  # the NumPy type of one element in tensor_content; for a type that NumPy lacks, of its bits
+    field: str  # that lists the elements when tensor_content does not hold them
+
+
+_NATIVE = {
+    DType.HALF: Layout("float", 16, "<f2", "half_val"),
+    DType.FLOAT: Layout("float", 32, "<f4", "float_val"),
+    DType.DOUBLE: Layout("float", 64, "<f8", "double_val"),
+    DType.INT8: Layout("int", 8, "i1", "int_val"),
+    DType.INT16: Layout("int", 16, "<i2", "int_val"),
+    DType.INT32: Layout("int", 32, "<i4", "int_val"),
+    DType.INT64: Layout("int", 64, "<i8", "int64_val"),
+    DType.UINT8: Layout("uint", 8, "u1", "int_val"),
+    DType.UINT16: Layout("uint", 16, "<u2", "int_val"),
+    DType.UINT32: Layout("uint", 32, "<u4", "uint32_val"),
+    DType.UINT64: Layout("uint", 64, "<u8", "uint64_val"),
+    DType.BOOL: Layout("bool", 1, "?", "bool_val"),
+    DType.COMPLEX64: Layout("complex", 64, "<c8", "scomplex_val"),
+    DType.COMPLEX128: Layout("complex", 128, "<c16", "dcomplex_val"),
+    DType.STRING: Layout("string", 0, "O", "string_val"),
+}
+_QUANTIZED = {
+    DType.QINT8: _NATIVE[DType.INT8],
+    DType.QINT16: _NATIVE[DType.INT16],
+    DType.QINT32: _NATIVE[DType.INT32],
+    DType.QUINT8: _NATIVE[DType.UINT8],
+    DType.QUINT16: _NATIVE[DType.UINT16],
+}
+_FLOAT8 = Layout("float", 8, "u1", "float8_val")
+# ml_dtypes has these, under the same names. Those of under eight bits still take a byte each.
+_EXTENDED = {
+    DType.BFLOAT16: Layout("float", 16, "<u2", "half_val"),
+    DType.FLOAT8_E5M2: _FLOAT8,
+    DType.FLOAT8_E4M3FN: _FLOAT8,
+    DType.FLOAT8_E4M3FNUZ: _FLOAT8,
+    DType.FLOAT8_E4M3B11FNUZ: _FLOAT8,
+    DType.FLOAT8_E5M2FNUZ: _FLOAT8,
+    DType.FLOAT4_E2M1FN: Layout("float", 4, "u1", "float8_val"),
+    DType.INT4: Layout("int", 4, "u1", "int_val"),
+    DType.UINT4: Layout("uint", 4, "u1", "int_val"),
+    DType.INT2: Layout("int", 2, "u1", "int_val"),
+    DType.UINT2: Layout("uint", 2, "u1", "int_val"),
+}
+LAYOUTS = _NATIVE | _QUANTIZED | _EXTENDED
+
+_BY_NUMPY_NAME = {np.dtype(layout.stored).name: dtype for dtype, layout in _NATIVE.items()}
+_BY_NUMPY_NAME |= {str(dtype): dtype for dtype in _EXTENDED}
+_QUANTIZED_BY_FIELDS = {(str(dtype),): dtype for dtype in _QUANTIZED}
+
+# The types that `numpy.asarray(tensor)` gives as another.
+READ_AS = {DType.BFLOAT16: DType.FLOAT} | {
+    dtype: _BY_NUMPY_NAME[np.dtype(layout.stored).name] for dtype, layout in _QUANTIZED.items()
+}
+_FLOAT4_OVERFLOW = 7.0  # half a step past its largest value, to which it would clamp anything larger
+
+
+def numpy_type(dtype: DType) -> np.dtype[Any]:
+    """The NumPy type that holds `dtype`. That of a quantized type is its integer."""
+    if dtype in _EXTENDED:
+        import ml_dtypes
+
+        extended: np.dtype[Any] = np.dtype(getattr(ml_dtypes, str(dtype)))
+        return extended
+    return np.dtype(LAYOUTS[dtype].stored)
+
+
+def dtype_from_numpy(dtype: DTypeLike) -> DType:
+    described = np.dtype(dtype)
+    if described.kind in "SUOT":
+        return DType.STRING
+    if described.names in _QUANTIZED_BY_FIELDS:  # TensorFlow spells these as records of one field
+        return _QUANTIZED_BY_FIELDS[described.names]
+    if described.name not in _BY_NUMPY_NAME:
+        raise ValueError(f"TensorFlow has no type for NumPy's {described}")
+    return _BY_NUMPY_NAME[described.name]
+
+
+def widened(array: NDArray[Any]) -> NDArray[Any]:
+    """The same values in one of NumPy's own types, which can all be compared with each other."""
+    dtype = dtype_from_numpy(array.dtype)
+    if dtype not in _EXTENDED:
+        return array
+    return array.astype(np.float32 if LAYOUTS[dtype].kind == "float" else np.int8)
+
+
+def from_numbers(numbers: Sequence[Number], dtype: DType) -> NDArray[Any]:
+    """A floating type rounds to its nearest value. Any other change to a number raises ValueError.
+
+    >>> from_numbers([True, 2.0, 255], DType.UINT8).tolist()
+    [1, 2, 255]
+    >>> from_numbers([256], DType.UINT8)
+    Traceback (most recent call last):
+    ValueError: uint8 cannot hold 256
+    """
+    kind = LAYOUTS[dtype].kind
+    if kind == "complex":
+        part = DType.FLOAT if dtype == DType.COMPLEX64 else DType.DOUBLE
+        parts = [each for number in numbers for each in (number.real, number.imag)]
+        return from_floats(parts, part).view(numpy_type(dtype))
+    for number in numbers:
+        if number.imag:
+            raise _unfit(number, dtype)
+    reals = [number.real for number in numbers]
+    return from_floats(reals, dtype) if kind == "float" else _integers(reals, dtype)
+
+
+def from_floats(numbers: Sequence[float] | NDArray[Any], dtype: DType) -> NDArray[Any]:
+    """Round to a floating type. Raises ValueError if it cannot hold a number's size, an infinity or a NaN."""
+    try:
+        given = np.array(numbers, np.float64)
+    except OverflowError:
+        raise ValueError(f"{dtype} cannot hold an integer of over 300 digits") from None
+    with np.errstate(all="ignore"):
+        rounded = given.astype(numpy_type(dtype))
+    held = widened(rounded)
+    lost = (np.isnan(given) != np.isnan(held)) | (np.isinf(given) != np.isinf(held))
+    if dtype == DType.FLOAT4_E2M1FN:
+        lost |= np.abs(given) >= _FLOAT4_OVERFLOW
+    if lost.any():
+        raise _unfit(numbers[lost.argmax()], dtype)
+    return rounded
+
+
+def _integers(numbers: Sequence[float], dtype: DType) -> NDArray[Any]:
+    layout = LAYOUTS[dtype]
+    lowest = -(2 ** (layout.bits - 1)) if layout.kind == "int" else 0
+    highest = lowest + 2**layout.bits - 1
+    for number in numbers:
+        if not lowest <= number <= highest or number != math.floor(number):
+            raise _unfit(number, dtype)
+    wide = np.array([int(number) for number in numbers], np.int64 if layout.kind == "int" else np.uint64)
+    return wide.astype(numpy_type(dtype))
+
+
+def _unfit(number: Number, dtype: DType) -> ValueError:
+    is_too_long_to_print = isinstance(number, int) and abs(number) >= 10**60
+    return ValueError(f"{dtype} cannot hold {'an integer of over 60 digits' if is_too_long_to_print else number}")
+
+
+def to_float32(number: float) -> float:
+    """Round before protobuf does: in pure Python it turns the largest float, as it is printed, into infinity."""
+    return float(from_floats([number], DType.FLOAT)[0])

@@ -1,0 +1,190 @@
+"""Making a tensor from what a user gives: arrays, TensorFlow's tensors, plain numbers, text, and lists of them."""
+
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gstore import proto
+from gstore.model import elements, tensor, wire
+from gstore.model.tensor import Tensor
+from gstore.values import DType
+
+_PLAIN_TYPES = {bool, int, float, complex, str, bytes}
+_MOST_DIMENSIONS = 64  # NumPy's limit, which also ends the descent into a list that holds itself
+
+
+class WrongKindError(TypeError):
+    """Text was given for a type of numbers, or numbers for a type that holds none."""
+
+
+class _Run(NamedTuple):
+    """Consecutive elements of a tensor: a flat array and its type, or else plain Python values."""
+
+    values: Any
+    dtype: DType | None = None
+
+    def plain(self) -> list[Any]:
+        values: list[Any] = self.values if self.dtype is None else elements.widened(self.values).tolist()
+        return values
+
+
+def is_tensor(value: object) -> bool:
+    """Whether `value` is an array or a tensor, of any library."""
+    return hasattr(value, "__array__") or wire.is_message(value, "TensorProto")
+
+
+def to_proto(value: Any, declared: DType | None = None) -> proto.TensorProto:
+    """What has a type keeps it. Plain numbers take the `declared` type, or else the one that TensorFlow gives them.
+
+    Raises ValueError or TypeError rather than lose anything but a float's last digits.
+    """
+    if isinstance(value, Tensor):
+        return value.to_proto()
+    if wire.is_message(value, "TensorProto"):
+        return proto.TensorProto.FromString(value.SerializeToString())
+    runs: list[_Run] = []
+    shape = _gather(value, runs, depth=0)
+    dtype = _choose_type(runs, declared, is_list=isinstance(value, list | tuple))
+    arrays = [_run_as(run, dtype) for run in runs]
+    flat = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+    return tensor.from_array(flat.reshape(shape), dtype)
+
+
+def _gather(value: Any, runs: list[_Run], depth: int) -> tuple[int, ...]:
+    """Add the elements of `value` to `runs`, and return its shape. NumPy would drop types and trailing NULs here."""
+    if depth > _MOST_DIMENSIONS:
+        raise ValueError(f"a tensor has at most {_MOST_DIMENSIONS} dimensions")
+    if isinstance(value, list | tuple | range):
+        return _gather_list(value, runs, depth)
+    if tensor.is_shape(value):
+        return _gather_list(_known_sizes(value), runs, depth)
+    if (scalar := _plain_scalar(value)) is not None:
+        runs.append(_Run([scalar]))
+        return ()
+    array, dtype = _typed_array(value)
+    if dtype != DType.STRING:
+        runs.append(_Run(array.astype(elements.numpy_type(dtype), copy=False).ravel(), dtype))
+        return array.shape
+    if array.size == 0:
+        runs.append(_Run(np.empty(0, object), dtype))
+        return array.shape
+    # An array of objects says nothing about what they are.
+    return array.shape + _gather_list(array.ravel().tolist(), runs, depth)[1:]
+
+
+def _gather_list(items: Any, runs: list[_Run], depth: int) -> tuple[int, ...]:
+    if set(map(type, items)) <= _PLAIN_TYPES:
+        runs.append(_Run(list(items)))
+        return (len(items),)
+    shapes = {_gather(item, runs, depth + 1) for item in items}
+    if len(shapes) > 1:
+        raise ValueError("the items of a tensor's list must all have one shape")
+    return (len(items), *shapes.pop())
+
+
+def _known_sizes(shape: object) -> tuple[int | None, ...]:
+    dims = tensor.to_shape(shape).dims
+    if dims is None or None in dims:
+        raise ValueError("a shape with unknown sizes is not a tensor")
+    return dims
+
+
+def _plain_scalar(value: object) -> elements.Number | str | bytes | None:
+    if isinstance(value, str | bytes | bool):
+        return value
+    if isinstance(value, np.generic):
+        return None
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Real):
+        return float(value)
+    return complex(value) if isinstance(value, complex) else None
+
+
+def _typed_array(value: Any) -> tuple[NDArray[Any], DType]:
+    if wire.is_message(value, "TensorProto"):
+        return tensor.to_array(value), DType(value.dtype)
+    if isinstance(value, Tensor):
+        return value.numpy(), value.dtype
+    if hasattr(getattr(value, "dtype", None), "as_datatype_enum"):
+        return _tensorflow_array(value)
+    array = np.asarray(value)
+    if array.dtype == object and not is_tensor(value):
+        raise TypeError(f"a tensor cannot hold {value!r:.60}")
+    return array, elements.dtype_from_numpy(array.dtype)
+
+
+def _tensorflow_array(value: Any) -> tuple[NDArray[Any], DType]:
+    """NumPy alone would lose a quantized type, and the trailing NULs of a variable's string."""
+    dtype = DType(value.dtype.as_datatype_enum).base
+    if dtype not in elements.LAYOUTS:
+        raise TypeError(f"give a {dtype} tensor as a TensorProto")
+    try:
+        held = value.numpy()
+    except (AttributeError, NotImplementedError):
+        raise TypeError(f"{value!r:.60} has no dense value to read; give an eager tensor or an array") from None
+    return np.asarray(held, object if dtype == DType.STRING else None), dtype
+
+
+def _choose_type(runs: list[_Run], declared: DType | None, is_list: bool) -> DType:
+    own_types = {run.dtype for run in runs if run.dtype is not None}
+    if not own_types:
+        return declared or _default_type([value for run in runs for value in run.values])
+    if len(own_types) > 1:
+        if declared:
+            return declared
+        raise TypeError(f"the list mixes the types {' and '.join(sorted(map(str, own_types)))}; give it one type")
+    [own] = own_types
+    if not declared or declared == own:
+        return own
+    was_read_from_declared = elements.READ_AS.get(declared) == own
+    # A list such as [-1, numpy.prod(sizes)] has its type by chance.
+    fits_unchanged = is_list and all(_holds_exactly(declared, run.plain()) for run in runs if run.dtype)
+    return declared if was_read_from_declared or fits_unchanged else own
+
+
+def _default_type(values: list[Any]) -> DType:
+    types = set(map(type, values))
+    if any(issubclass(each, str | bytes) for each in types):
+        return DType.STRING
+    if complex in types:
+        return DType.COMPLEX128
+    if float in types or not values:
+        return DType.FLOAT
+    if types == {bool}:
+        return DType.BOOL
+    extremes = [min(values), max(values)]
+    return next((dtype for dtype in (DType.INT32, DType.INT64) if _holds_exactly(dtype, extremes)), DType.UINT64)
+
+
+def _holds_exactly(dtype: DType, values: list[Any]) -> bool:
+    try:
+        return bool(elements.widened(_converted(values, dtype)).tolist() == values)
+    except (ValueError, TypeError):
+        return False
+
+
+def _run_as(run: _Run, dtype: DType) -> NDArray[Any]:
+    if run.dtype is None or run.dtype not in (dtype, elements.READ_AS.get(dtype)):
+        return _converted(run.plain(), dtype)
+    values: NDArray[Any] = run.values
+    return values if values.dtype == elements.numpy_type(dtype) else elements.from_floats(values, dtype)
+
+
+def _converted(values: list[Any], dtype: DType) -> NDArray[Any]:
+    if dtype not in elements.LAYOUTS:
+        raise WrongKindError(f"give a {dtype} tensor as a TensorProto")
+    wants_text = dtype == DType.STRING
+    for value in values:
+        if isinstance(value, str | bytes) != wants_text:
+            raise WrongKindError(f"a tensor of type {dtype} cannot hold {value!r:.60}")
+    if wants_text:
+        return np.array([to_bytes(value) for value in values], object)
+    return elements.from_numbers(values, dtype)
+
+
+def to_bytes(text: str | bytes) -> bytes:
+    """NumPy's subclasses of both lose their trailing NULs in `item()`."""
+    return text.encode() if isinstance(text, str) else bytes(text)

@@ -280,10 +280,12 @@ store, found = gstore.open(":memory:"), []
 for number, path in enumerate(sys.argv[1:]):
     graph = store.load(f"g{number}", path)
     with graph.mutate() as m:
+        m.rename(next(iter(m.view)), "first")
         limit = m.build("limit", "Const", attrs={"value": [0.5] * 200})
         m.build("leaky", "LeakyRelu", limit, attrs={"alpha": 3.4028235e38})
-    graph.view().export(f"{number}.pb")
-    found.append([open(f"{number}.pb", "rb").read().hex(), graph.revision().edits])
+    exported = f"{number}.{path.rpartition('.')[2]}"
+    graph.view().export(exported)
+    found.append([open(exported, "rb").read().hex(), graph.revision().edits])
 print(json.dumps([api_implementation.Type(), "ml_dtypes" in sys.modules, found]))
 """
 
@@ -291,11 +293,17 @@ print(json.dumps([api_implementation.Type(), "ml_dtypes" in sys.modules, found])
 def test_protobuf_in_pure_python_stores_the_same(tmp_path):
     (tmp_path / "awkward.pb").write_bytes(awkward_binary())
     (tmp_path / "awkward.pbtxt").write_text(AWKWARD_TEXT)
+    with_assets = proto.MetaGraphDef(graph_def={"node": [{"name": "n", "op": "NoOp"}]})
+    assets = with_assets.collection_def["saved_model_assets"].any_list.value
+    for name in ("n:0", "other:0"):
+        asset = proto.AssetFileDef(tensor_info={"name": name})
+        assets.add(type_url="type.googleapis.com/tensorflow.AssetFileDef", value=asset.SerializeToString())
+    (tmp_path / "assets.meta").write_bytes(with_assets.SerializeToString())
     search_path = os.pathsep.join([str(Path(gstore.__file__).parent.parent), os.environ.get("PYTHONPATH", "")])
 
     def stored_by(implementation):
         environment = os.environ | {"PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION": implementation, "PYTHONPATH": search_path}
-        command = [sys.executable, "-c", LOAD_AND_EDIT, EXAMPLE, "awkward.pb", "awkward.pbtxt"]
+        command = [sys.executable, "-c", LOAD_AND_EDIT, EXAMPLE, "awkward.pb", "awkward.pbtxt", "assets.meta"]
         used, imported_ml_dtypes, found = json.loads(subprocess.check_output(command, env=environment, cwd=tmp_path))
         assert (used, imported_ml_dtypes) == (implementation, False)
         return found

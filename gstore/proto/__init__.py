@@ -14,6 +14,16 @@ for _file in descriptors.files():
     _pool.AddSerializedFile(_file.SerializeToString())
 
 
+def _any_equals(self, other):
+    if not isinstance(other, type(self)):
+        return NotImplemented
+    return (self.type_url, self.value) == (other.type_url, other.value)
+
+
+# In pure Python, protobuf compares an Any by looking its type up in the default pool, and raises if it is not there.
+message_factory.GetMessageClass(_pool.FindMessageTypeByName("google.protobuf.Any")).__eq__ = _any_equals
+
+
 def _message_class(descriptor):
     """In pure Python, protobuf before 7.37 leaves out the nested classes, such as `OpDef.ArgDef`."""
     message_class = message_factory.GetMessageClass(descriptor)

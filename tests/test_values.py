@@ -286,6 +286,10 @@ for number, path in enumerate(sys.argv[1:]):
     exported = f"{number}.{path.rpartition('.')[2]}"
     graph.view().export(exported)
     found.append([open(exported, "rb").read().hex(), graph.revision().edits])
+try:
+    store["g1"].view().export("unknown_fields.pbtxt")
+except gstore.Error as error:
+    found.append(error.kind)
 print(json.dumps([api_implementation.Type(), "ml_dtypes" in sys.modules, found]))
 """
 

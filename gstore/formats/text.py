@@ -119,9 +119,9 @@ def from_json(value: Any, message: M, ignore_unknown: bool = False) -> M:
 
 
 def to_text(message: Message) -> str:
-    size = message.ByteSize()
+    size = len(message.SerializeToString())  # in pure Python, ByteSize() does not notice the discarding
     message.DiscardUnknownFields()
-    if message.ByteSize() != size:
+    if len(message.SerializeToString()) != size:
         problem = "the graph has fields from a newer TensorFlow, which text cannot hold; export it in binary form"
         raise FormatError.of("unknown_fields", problem)
     return text_format.MessageToString(message, as_utf8=False, descriptor_pool=_POOL)

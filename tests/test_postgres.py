@@ -169,7 +169,7 @@ def test_a_store_that_is_rebuilt_under_an_open_one_is_noticed(database):
                     use()
 
 
-def test_connections_that_the_server_closed_while_idle_are_replaced(database, tmp_path):
+def test_connections_that_the_server_closed_while_idle_are_replaced(database, tmp_path, caplog):
     with gstore.open(database.url) as store:
         graph = store.load("g", graph_def("a"))
         for use in (
@@ -185,6 +185,7 @@ def test_connections_that_the_server_closed_while_idle_are_replaced(database, tm
             wait_until(lambda: not database.signal("terminate"))
             use()
         assert graph.head == 2
+    assert not caplog.records
 
 
 @pytest.mark.parametrize("timeout", [None, 100])

@@ -57,7 +57,7 @@ def _is_graph_without_nodes(data: wire.Buffer) -> bool:
         return False
     try:
         graph = proto.GraphDef.FromString(bytes(data))
-    except DecodeError:
+    except wire.PARSE_ERRORS:
         return False
     graph.DiscardUnknownFields()
     named = any(function.signature.name.isidentifier() for function in graph.library.function)

@@ -9,6 +9,7 @@ from gstore.formats.nodes import NodeList
 from gstore.model import inputs, wire
 from gstore.model.rows import StandIn
 from gstore.model.table import Table
+from gstore.proto import exact
 
 RESULT_PREFIX = "return:"
 CONTROL_RESULT_PREFIX = "return:^"
@@ -18,7 +19,7 @@ NODE_FIELD = 3
 def split(function: wire.Buffer) -> tuple[proto.FunctionDef, list[bytes]]:
     """A function without its nodes, and those still serialised."""
     nodes, rest = wire.take(function, NODE_FIELD)
-    return proto.FunctionDef.FromString(rest), list(map(bytes, nodes))
+    return exact.message_type("FunctionDef").FromString(rest), list(map(bytes, nodes))
 
 
 def to_body(header: proto.FunctionDef, serialised: list[bytes]) -> NodeList:

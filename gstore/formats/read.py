@@ -5,7 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 
 from gstore import proto
 from gstore.errors import FormatError, InvalidGraphError, did_you_mean
@@ -15,7 +15,7 @@ from gstore.formats.export import FORMATS as WRITTEN_FORMATS
 from gstore.formats.folders import SAVED_MODEL_FILES, Folder
 from gstore.formats.model import Model
 from gstore.formats.sources import Opened, Source
-from gstore.model import parts
+from gstore.model import parts, wire
 from gstore.model.memory import collector_paused
 
 TFJS = "tfjs"
@@ -90,7 +90,7 @@ def _parse(
             model.add_meta_graph(data)
         else:
             model.add_saved_model(data, tags)
-    except (DecodeError, UnicodeDecodeError):
+    except wire.PARSE_ERRORS:
         problem = "nests messages too deeply" if is_text else "is cut off or damaged; fetch or write it again"
         raise FormatError.of("bad_file", f"this {MESSAGES[kind].DESCRIPTOR.name} {problem}") from None
     return kind + "_text" * is_text
@@ -117,7 +117,7 @@ def _op_list(source: Source) -> proto.OpList:
     with sources.blaming(path), sources.opened(source) as opened:
         is_text = text.as_text(opened.head) is not None
         data = text.to_binary(opened.stream, opened.head, opened.size, proto.OpList) if is_text else opened.read()
-        with suppress(DecodeError):
+        with suppress(*wire.PARSE_ERRORS):
             ops = proto.OpList.FromString(data)
             if ops.op and all(op.name for op in ops.op) and detect.binary_kind(data) is None:
                 return ops

@@ -59,13 +59,19 @@ class PostgresSession(Session):
 
     def execute_together(self, *statements: tuple[str, Any]) -> list[list[Row]]:
         """Run statements in one round trip and one transaction. Returns the rows of each."""
+        failures: list[psycopg.Error] = []
         try:
             with self.connection.pipeline():
-                cursors = [self.connection.execute(sql, parameters) for sql, parameters in statements]
-            return [cursor.fetchall() if cursor.description else [] for cursor in cursors]
+                try:
+                    cursors = [self.connection.execute(sql, parameters) for sql, parameters in statements]
+                except psycopg.Error as error:  # if this left the block, psycopg would log the one that follows it
+                    failures.append(error)
         except psycopg.Error as error:
+            failures.append(error)
+        if failures:
             self.connection.close()  # psycopg no longer knows which of these the server has prepared
-            raise self.explain(error) from error
+            raise self.explain(failures[0]) from failures[0]
+        return [cursor.fetchall() if cursor.description else [] for cursor in cursors]
 
     def _bind_list(self, values: list[Any]) -> list[Any]:
         return values

@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from gstore import proto as proto
-    from gstore.analysis.dot import Drawing as Drawing
     from gstore.analysis.frames import Frames as Frames
     from gstore.analysis.frames import Loop as Loop
     from gstore.analysis.repeats import Repeat as Repeat
     from gstore.analysis.scopes import ScopeGroup as ScopeGroup
-    from gstore.analysis.signatures import Signature as Signature
+    from gstore.analysis.subgraphs import Signature as Signature
+    from gstore.analysis.subgraphs import SubgraphSignature as SubgraphSignature
     from gstore.analysis.summary import Summary as Summary
+    from gstore.core.tensor import Tensor as Tensor
     from gstore.edit.editor import Handle as Handle
     from gstore.edit.extract import Report as Report
     from gstore.edit.mutation import Mutation as Mutation
     from gstore.edit.script import read_edits as read_edits
+    from gstore.errors import Advice as Advice
     from gstore.errors import BuildError as BuildError
     from gstore.errors import ConflictError as ConflictError
     from gstore.errors import Error as Error
@@ -36,9 +38,9 @@ if TYPE_CHECKING:
     from gstore.history.diff import Diff as Diff
     from gstore.history.diff import NodeDiff as NodeDiff
     from gstore.history.log import Blame as Blame
-    from gstore.model.tensor import Tensor as Tensor
     from gstore.node import Attrs as Attrs
     from gstore.node import Node as Node
+    from gstore.render.dot import Drawing as Drawing
     from gstore.reporting import on_progress as on_progress
     from gstore.store import Rows as Rows
     from gstore.store import Store as Store
@@ -55,17 +57,18 @@ if TYPE_CHECKING:
 
 # Names are imported on first use, so that `gstore --help` loads neither NumPy nor SQLAlchemy.
 _NAMES_BY_MODULE = {
-    "analysis.dot": ["Drawing"],
+    "render.dot": ["Drawing"],
     "analysis.frames": ["Frames", "Loop"],
     "analysis.repeats": ["Repeat"],
     "analysis.scopes": ["ScopeGroup"],
-    "analysis.signatures": ["Signature"],
+    "analysis.subgraphs": ["Signature", "SubgraphSignature"],
     "analysis.summary": ["Summary"],
     "edit.editor": ["Handle"],
     "edit.extract": ["Report"],
     "edit.mutation": ["Mutation"],
     "edit.script": ["read_edits"],
     "errors": [
+        "Advice",
         "BuildError",
         "ConflictError",
         "Error",
@@ -82,7 +85,7 @@ _NAMES_BY_MODULE = {
     "graph": ["Graph"],
     "history.diff": ["Change", "Diff", "NodeDiff"],
     "history.log": ["Blame"],
-    "model.tensor": ["Tensor"],
+    "core.tensor": ["Tensor"],
     "node": ["Attrs", "Node"],
     "reporting": ["on_progress"],
     "store": ["Rows", "Store", "open"],

@@ -9,17 +9,39 @@ FAULTS_SHOWN = 20
 
 
 @dataclass(frozen=True)
+class Advice:
+    """What to do about a fault, in the words of Python, and in those of the command line if they differ."""
+
+    python: str
+    command: str | None = None
+
+
+@dataclass(frozen=True)
 class Fault:
-    """One thing that is wrong. `function` names the body that holds `nodes`, and is empty for the main graph."""
+    """One thing that is wrong. `function` names the body that holds `nodes`, and is empty for the main graph.
+
+    `subject` tells apart the faults of one kind on the same nodes. It holds no node's name, so a rename leaves it.
+    """
 
     kind: str
     message: str
     nodes: tuple[str, ...] = ()
     function: str = ""
     severity: Literal["error", "warning"] = "error"
+    advice: Advice | None = None
+    subject: str = ""
+
+    def text(self, *, for_command: bool = False) -> str:
+        """The message with its place and its advice."""
+        text = f"in function {self.function!r}: {self.message}" if self.function else self.message
+        if self.advice is None:
+            return text
+        if for_command and self.advice.command is not None:
+            return f"{text}; {self.advice.command}"
+        return f"{text}; {self.advice.python}"
 
     def __str__(self) -> str:
-        return f"in function {self.function!r}: {self.message}" if self.function else self.message
+        return self.text()
 
 
 class Error(Exception):
@@ -30,8 +52,8 @@ class Error(Exception):
         self.faults = faults
 
     @classmethod
-    def of(cls, kind: str, message: str, *nodes: str) -> Self:
-        return cls(Fault(kind, message, nodes))
+    def of(cls, kind: str, message: str, *nodes: str, advice: Advice | None = None) -> Self:
+        return cls(Fault(kind, message, nodes, advice=advice))
 
     @property
     def kind(self) -> str:
@@ -41,13 +63,17 @@ class Error(Exception):
     def nodes(self) -> tuple[str, ...]:
         return self.faults[0].nodes
 
-    def __str__(self) -> str:
+    def text(self, *, for_command: bool = False) -> str:
+        """The first faults, one to a line."""
+        texts = [fault.text(for_command=for_command) for fault in self.faults[:FAULTS_SHOWN]]
         if len(self.faults) == 1:
-            return str(self.faults[0])
-        lines = [f"{len(self.faults):,} faults:", *(f"  {fault}" for fault in self.faults[:FAULTS_SHOWN])]
+            return texts[0]
         if len(self.faults) > FAULTS_SHOWN:
-            lines.append(f"  and {len(self.faults) - FAULTS_SHOWN:,} more")
-        return "\n".join(lines)
+            texts.append(f"and {len(self.faults) - FAULTS_SHOWN:,} more")
+        return "\n  ".join([f"{len(self.faults):,} faults:", *texts])
+
+    def __str__(self) -> str:
+        return self.text()
 
 
 class InvalidGraphError(Error):

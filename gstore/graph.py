@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from gstore.core import parts
+from gstore.core.rows import MAIN, Delta
 from gstore.edit import commit, update
 from gstore.edit.editor import Editor
 from gstore.edit.mutation import Mutation
@@ -19,10 +21,6 @@ from gstore.history.compare import compare
 from gstore.history.diff import Diff
 from gstore.history.log import Blame
 from gstore.history.revisions import RevisionLike, When
-from gstore.model import parts
-from gstore.model.memory import collector_paused
-from gstore.model.rows import MAIN, Delta
-from gstore.ops.registry import CustomOps, Ops
 from gstore.reporting import warn
 from gstore.sql import catalog
 from gstore.sql.catalog import GraphRecord
@@ -30,6 +28,8 @@ from gstore.sql.connect import connect
 from gstore.sql.database import Anchor, AnchoredReads, Database, Options
 from gstore.sql.location import InMemory
 from gstore.sql.reads import RevisionReader, delta_between
+from gstore.system.collector import collector_paused
+from gstore.tf.ops.registry import CustomOps, Ops
 from gstore.values import Revision
 from gstore.view import Place, View
 
@@ -243,7 +243,7 @@ class Graph:
         commit.check_new_name(self._database, name)
         reader = self._reader(revision)
         model = Model(
-            {body: reader.body(body).table() for body in (MAIN, *reader.functions())},
+            {body: reader.body(body).columns() for body in (MAIN, *reader.functions())},
             {key: digest for key, digest in reader.parts().items() if not key.startswith(parts.ORDER)},
         )
         edit = {

@@ -5,14 +5,14 @@ from functools import cached_property
 from typing import Any
 
 from gstore import proto
+from gstore.core import attr_sets, attr_values, constants, inputs
+from gstore.core.attr_sets import ReadBlob
+from gstore.core.inputs import CONTROL, Input
+from gstore.core.reader import BodyReader
+from gstore.core.rows import Around, Edge, NodeRow
+from gstore.core.summaries import summarise
 from gstore.errors import not_found
-from gstore.model import attr_sets, attr_values, constants, inputs
-from gstore.model.attr_sets import ReadBlob
-from gstore.model.inputs import CONTROL, Input
-from gstore.model.reader import BodyReader
-from gstore.model.rows import Around, Edge, NodeRow
-from gstore.model.summaries import summarise
-from gstore.ops.registry import Ops
+from gstore.tf.ops.registry import Ops
 from gstore.values import DType, Fanin, Fanout
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from gstore.errors import Fault, GraphWarning
+from gstore.errors import Advice, Fault, GraphWarning
 
 Listener = Callable[[str, int, int | None], None]
 WAITING = "Waiting for another writer"
@@ -32,8 +32,10 @@ def report(stage: str, done: int = 0, total: int | None = None) -> None:
         listener(stage, done, total)
 
 
-def warning(kind: str, message: str, *nodes: str, function: str = "") -> Fault:
-    return Fault(kind, message, nodes, function, "warning")
+def warning(
+    kind: str, message: str, *nodes: str, function: str = "", advice: Advice | None = None, subject: str = ""
+) -> Fault:
+    return Fault(kind, message, nodes, function, "warning", advice, subject)
 
 
 def warn(fault: Fault) -> None:

@@ -13,13 +13,13 @@ from gstore.formats.read import read_model, read_ops
 from gstore.formats.sources import Source
 from gstore.graph import Graph
 from gstore.history.verify import verify
-from gstore.ops.registry import CustomOps
 from gstore.reporting import warn
 from gstore.sql import catalog, copy, drop, location
 from gstore.sql.connect import connect
 from gstore.sql.database import Database, Options
 from gstore.sql.location import Target
 from gstore.sql.parameters import Parameters, plain_parameters
+from gstore.tf.ops.registry import CustomOps
 from gstore.values import Revision
 
 

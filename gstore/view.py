@@ -7,24 +7,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gstore import proto
-from gstore.analysis import checks, draw, reach, repeats, search, signatures
+from gstore.analysis import checks, reach, repeats, search, subgraphs
 from gstore.analysis.bounds import bound, optional_bound, whole_number
-from gstore.analysis.dot import Drawing
 from gstore.analysis.frames import Frames, frames
 from gstore.analysis.order import topological_order
 from gstore.analysis.repeats import Repeat
 from gstore.analysis.scopes import ScopeGroup, scope_groups
-from gstore.analysis.signatures import Patterns, Signature
+from gstore.analysis.subgraphs import Patterns, SubgraphSignature
 from gstore.analysis.summary import Summary, summarise_body
+from gstore.core import parts
+from gstore.core.columns import Columns, pick
+from gstore.core.rows import MAIN, NodeRow
 from gstore.errors import Fault, FormatError
 from gstore.formats.assemble import GRAPH_DEF, Contents
 from gstore.formats.export import Destination, export
-from gstore.model import parts
-from gstore.model.memory import collector_paused
-from gstore.model.rows import MAIN, NodeRow
-from gstore.model.table import Table, pick
 from gstore.node import Node, Siblings
-from gstore.ops.registry import Ops
+from gstore.render import draw
+from gstore.render.dot import Drawing
+from gstore.system.collector import collector_paused
+from gstore.tf.ops.registry import Ops
 
 if TYPE_CHECKING:
     import networkx
@@ -69,7 +70,7 @@ class View(Mapping[str, Node]):
         return isinstance(name, str) and self._body.node(name) is not None
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._body.table().names)
+        return iter(self._body.columns().names)
 
     def __len__(self) -> int:
         return self._body.count()
@@ -103,7 +104,7 @@ class View(Mapping[str, Node]):
             yield from (Node(siblings, row) for row in siblings.rows)
 
     def _all_nodes(self) -> Iterator[Node]:
-        table = self._body.table()
+        table = self._body.columns()
         for start in range(0, len(table), _NODES_PER_QUERY):
             stop = min(start + _NODES_PER_QUERY, len(table))
             rows, edges = table.rows(np.arange(start, stop)), partial(table.around, start, stop)
@@ -148,20 +149,20 @@ class View(Mapping[str, Node]):
         self, ignore_cycles: bool = False, extra_dependencies: Iterable[tuple[str, str]] = ()
     ) -> list[str]:
         """The order that TensorFlow gives the exported graph. Raises SortError for a cycle that is not a loop."""
-        table = self._body.table()
+        table = self._body.columns()
         return pick(table.names, topological_order(table, ignore_cycles, list(extra_dependencies)))
 
     def frames(self) -> Frames:
         """Each node's control-flow frame. Raises FrameError if they contradict each other."""
-        return frames(self._body.table())
+        return frames(self._body.columns())
 
     def subgraph_signature(
-        self, names: Iterable[str], *, attrs: bool = False, budget: int = signatures.BUDGET
-    ) -> Signature:
+        self, names: Iterable[str], *, attrs: bool = False, budget: int = subgraphs.BUDGET
+    ) -> SubgraphSignature:
         """A canonical form of these nodes and the edges among them. With `attrs`, attributes count too."""
         budget = bound(budget, "budget")
         rows = self._body.require([names] if isinstance(names, str) else names)
-        table = Table.of(rows, self._body.inputs([row.id for row in rows]))
+        table = Columns.of(rows, self._body.inputs([row.id for row in rows]))
         return Patterns(table, self._ops, bool(self._body.name), attrs, budget).signature(range(len(rows)))
 
     def repeats(
@@ -176,13 +177,13 @@ class View(Mapping[str, Node]):
         budget = bound(budget, "budget")
         with collector_paused():
             return repeats.repeats(
-                self._body.table(), self._ops, bool(self._body.name), size, attrs, max_fanout, budget
+                self._body.columns(), self._ops, bool(self._body.name), size, attrs, max_fanout, budget
             )
 
     def scope_groups(self, pattern: str | None = None, *, attrs: bool = False) -> list[ScopeGroup]:
         """Like-named scopes, or those that `pattern` matches, grouped by signature."""
         with collector_paused():
-            return scope_groups(Patterns(self._body.table(), self._ops, bool(self._body.name), attrs), pattern)
+            return scope_groups(Patterns(self._body.columns(), self._ops, bool(self._body.name), attrs), pattern)
 
     def draw(self, *names: str, hops: int = 2, scope: str | None = None, depth: int | None = None) -> Drawing:
         """The neighbourhood of some nodes; or else a scope, or everything, folded to `depth` levels of names."""

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Refresh gstore's copy of TensorFlow's message types, op definitions and CPU kernels.
 
-Run it with tensorflow-cpu installed, then commit what it changes under gstore/proto and gstore/ops.
+Run it with tensorflow-cpu installed, then commit what it changes under gstore/proto and gstore/tf/ops.
 """
 
 import gzip
@@ -99,12 +99,12 @@ def extract_ops() -> None:
         op.ClearField("summary")
         for described in (op, *op.input_arg, *op.output_arg, *op.attr):
             described.ClearField("description")
-    write("ops/ops.pb.gz", ops)
+    write("tf/ops/ops.pb.gz", ops)
 
     on_cpu = [k for k in kernels.get_all_registered_kernels().kernel if k.device_type in ("CPU", "DEFAULT")]
     distinct = {kernel_def_pb2.KernelDef(op=k.op, constraint=k.constraint).SerializeToString() for k in on_cpu}
     write(
-        "ops/cpu_kernels.pb.gz",
+        "tf/ops/cpu_kernels.pb.gz",
         kernel_def_pb2.KernelList(kernel=map(kernel_def_pb2.KernelDef.FromString, sorted(distinct))),
     )
 
@@ -112,5 +112,5 @@ def extract_ops() -> None:
 if __name__ == "__main__":
     extract_messages()
     extract_ops()
-    for folder in ("proto", "ops"):
+    for folder in ("proto", "tf/ops"):
         (PACKAGE / folder / "SOURCE.txt").write_text(CREDIT + "\n")

@@ -14,7 +14,7 @@ from graphs import commit, graph_def
 import gstore
 
 # Where locks, connections and transactions are taken and let go.
-WATCHED = ("/gstore/sql/engines/", "/database.py", "/cleanup.py", "/commit.py", "/memory.py")
+WATCHED = ("/gstore/sql/engines/", "/database.py", "/cleanup.py", "/commit.py", "/collector.py")
 
 
 def traced(work, interrupt_at=None):

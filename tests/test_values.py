@@ -16,7 +16,7 @@ from graphs import EXAMPLE, commit, refused
 import gstore
 from gstore import DType, Shape, proto
 from gstore.cli import main
-from gstore.model import wire
+from gstore.core import wire
 
 NUMBER_TYPES = [DType(n) for n in range(1, 34) if n not in (DType.STRING, DType.RESOURCE, DType.VARIANT)]
 LARGEST = float(np.finfo(np.float32).max)

@@ -8,16 +8,16 @@ import numpy as np
 
 from gstore.analysis.frames import frames
 from gstore.analysis.order import topological_order
+from gstore.core import attr_sets, inputs
+from gstore.core.columns import Columns, pick
+from gstore.core.inputs import CONTROL
+from gstore.core.rows import MAIN, NodeRow, StandIn
 from gstore.errors import Fault, FrameError, SortError, listed
-from gstore.formats import references
-from gstore.model import attr_sets, inputs
-from gstore.model.inputs import CONTROL
-from gstore.model.rows import MAIN, NodeRow, StandIn
-from gstore.model.table import Table, pick
-from gstore.ops import rules
-from gstore.ops.arguments import Arguments, accepts
-from gstore.ops.registry import Ops
 from gstore.reporting import report, warning
+from gstore.tf import references
+from gstore.tf.ops import rules
+from gstore.tf.ops.arguments import Arguments, accepts
+from gstore.tf.ops.registry import Ops
 
 
 def check(ops: Ops, body: str) -> list[Fault]:
@@ -26,15 +26,15 @@ def check(ops: Ops, body: str) -> list[Fault]:
     bodies = [MAIN, *ops.graph.functions()] if body == MAIN else [body]
     for done, name in enumerate(bodies):
         report("Checking", done, len(bodies))
-        table = ops.graph.body(name).table()
+        table = ops.graph.body(name).columns()
         faults = [*_structure(table, name), *_nodes(ops, table, name), *_edges(ops, table, name)]
         found += [replace(fault, function=name) for fault in faults]
     if body == MAIN:
-        found += [*_stale_colocations(ops.graph.body(MAIN).table()), *_stale_references(ops)]
+        found += [*_stale_colocations(ops.graph.body(MAIN).columns()), *_stale_references(ops)]
     return sorted(found, key=lambda fault: fault.severity)
 
 
-def _structure(table: Table, body: str) -> Iterator[Fault]:
+def _structure(table: Columns, body: str) -> Iterator[Fault]:
     for at in np.unique(table.edges.src[table.stand_ins[table.edges.src] == StandIn.MISSING]).tolist():
         readers = pick(table.names, np.unique(table.edges.dst[table.edges.src == at]))
         problem = f"there is no node {table.names[at]!r}, which is an input of {listed(readers)}"
@@ -48,7 +48,7 @@ def _structure(table: Table, body: str) -> Iterator[Fault]:
         yield from rules.name_warnings(name, body)
 
 
-def _nodes(ops: Ops, table: Table, body: str) -> Iterator[Fault]:
+def _nodes(ops: Ops, table: Columns, body: str) -> Iterator[Fault]:
     """Nodes that agree in op, device, attributes and number of inputs are checked once."""
     counts = np.bincount(table.edges.dst[table.edges.port != CONTROL], minlength=len(table))
     real = np.flatnonzero(table.stand_ins == StandIn.NO)
@@ -87,7 +87,7 @@ def _node_problems(ops: Ops, row: NodeRow, input_count: int, producer: int) -> I
             yield "missing_function", f"it calls {call.name!r}, which is not in the library"
 
 
-def _edges(ops: Ops, table: Table, body: str) -> Iterator[Fault]:
+def _edges(ops: Ops, table: Columns, body: str) -> Iterator[Fault]:
     @cache
     def input_types(op: str, attrs: bytes) -> Arguments | None:
         definition = ops.get(op)
@@ -125,7 +125,7 @@ def _edges(ops: Ops, table: Table, body: str) -> Iterator[Fault]:
             yield Fault(found[0], message, (dst.name, src.name))
 
 
-def _stale_colocations(table: Table) -> Iterator[Fault]:
+def _stale_colocations(table: Columns) -> Iterator[Fault]:
     """Only for the main graph: inside a function TensorFlow ignores stale ones, and writes many itself."""
     holders = table.rows(np.flatnonzero(table.attrs.where(attr_sets.colocations)))
     present = table.positions({name for row in holders for name in attr_sets.colocations(row.attrs)})
@@ -139,7 +139,7 @@ def _stale_colocations(table: Table) -> Iterator[Fault]:
 def _stale_references(ops: Ops) -> Iterator[Fault]:
     graph = ops.graph
     mentions = list(references.all_mentions(graph, MAIN))
-    present = graph.body(MAIN).table().positions({mention.name for _, mention in mentions})
+    present = graph.body(MAIN).columns().positions({mention.name for _, mention in mentions})
     stale = {(key, m.name): m.role for key, m in mentions if m.name not in present}
     for (key, name), role in stale.items():
         problem = f"{references.describe(key)} names {name!r}, which is not there"

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
+from gstore.core import attr_sets
+from gstore.core.columns import Columns, Ints, adjacency, compact_ints, pick
 from gstore.errors import Fault, FrameError, NotFoundError, not_found
-from gstore.model import attr_sets
-from gstore.model.memory import collector_paused
-from gstore.model.table import Ints, Table, adjacency, compact_ints, pick
-from gstore.ops.families import ENTER, EXIT
+from gstore.system.collector import collector_paused
+from gstore.tf.ops.families import ENTER, EXIT
 from gstore.values import Frame
 
 _ROOT, _UNREACHED = 0, -1
@@ -33,7 +33,7 @@ class Loop:
 class Frames(Mapping[str, Frame]):
     """The frame of each node that some input-less node leads to, in graph order."""
 
-    def __init__(self, table: Table, numbers: Ints, frames: list[Frame]) -> None:
+    def __init__(self, table: Columns, numbers: Ints, frames: list[Frame]) -> None:
         self._names, self._ops, self._numbers, self._frames = table.names, table.ops, numbers, frames
         self._lookups = 0
 
@@ -85,7 +85,7 @@ class Frames(Mapping[str, Frame]):
         return loops
 
 
-def frames(table: Table) -> Frames:
+def frames(table: Columns) -> Frames:
     if "frames" not in table.memo:
         with collector_paused():
             table.memo["frames"] = _Walk(table).run()
@@ -96,7 +96,7 @@ def frames(table: Table) -> Frames:
 class _Walk:
     """Breadth first from the nodes with no inputs. Each node passes a frame to its consumers."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Columns) -> None:
         self.table = table
         self.frames, self.parents, self.numbers = [Frame("")], [_ROOT], {"": _ROOT}
         self.first_enters = [""]

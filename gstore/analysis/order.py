@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from gstore.core.columns import Columns, Ints, Mask, adjacency, compact_ints, ints, pick
+from gstore.core.inputs import CONTROL
 from gstore.errors import Fault, SortError
-from gstore.model.inputs import CONTROL
-from gstore.model.table import Ints, Mask, Table, adjacency, compact_ints, ints, pick
-from gstore.ops.families import MERGE, NEXT_ITERATION
+from gstore.tf.ops.families import MERGE, NEXT_ITERATION
 
 # A node's successors come by output port, then its control consumers, then its extra dependencies.
 _CONTROL_RANK, _EXTRA_RANK = 2**31, 2**31 + 1
@@ -16,7 +16,7 @@ _NAMES_SHOWN = 30
 _VISITED = -1
 
 
-def topological_order(table: Table, ignore_cycles: bool = False, extra: Sequence[tuple[str, str]] = ()) -> Ints:
+def topological_order(table: Columns, ignore_cycles: bool = False, extra: Sequence[tuple[str, str]] = ()) -> Ints:
     """Positions in the table, in time linear in its size. Edges that close a while loop do not count."""
     if extra:
         return _sort(table, ignore_cycles, _resolve(table, extra))
@@ -26,7 +26,7 @@ def topological_order(table: Table, ignore_cycles: bool = False, extra: Sequence
     return order
 
 
-def _resolve(table: Table, extra: Sequence[tuple[str, str]]) -> Ints:
+def _resolve(table: Columns, extra: Sequence[tuple[str, str]]) -> Ints:
     positions, faults = table.positions([name for pair in extra for name in pair]), []
     for first, second in extra:
         if absent := [name for name in (first, second) if name not in positions]:
@@ -43,7 +43,7 @@ def _resolve(table: Table, extra: Sequence[tuple[str, str]]) -> Ints:
     return ints(positions[name] for pair in extra for name in pair).reshape(-1, 2).T
 
 
-def _sort(table: Table, ignore_cycles: bool, extra: Ints) -> Ints:
+def _sort(table: Columns, ignore_cycles: bool, extra: Ints) -> Ints:
     edges = table.edges
     src, dst = np.concatenate((edges.src, extra[0])), np.concatenate((edges.dst, extra[1]))
     ranks = np.where(edges.port == CONTROL, _CONTROL_RANK, edges.port.astype(np.int64))
@@ -119,7 +119,7 @@ class _Search:
         return path[::-1]
 
 
-def _explain(table: Table, search: _Search, src: Ints, dst: Ints) -> Fault:
+def _explain(table: Columns, search: _Search, src: Ints, dst: Ints) -> Fault:
     """Spell out one cycle, also where TensorFlow names no edge because no root leads to it."""
     unreached = search.unvisited()
     search.run(range(len(table)))
@@ -141,7 +141,7 @@ def _explain(table: Table, search: _Search, src: Ints, dst: Ints) -> Fault:
         trail[source] = None
 
 
-def _cycle(table: Table, cycle: list[int], advice: str) -> Fault:
+def _cycle(table: Columns, cycle: list[int], advice: str) -> Fault:
     names = pick(table.names, np.array(cycle))
     shown = [
         *map(repr, names[:_NAMES_SHOWN]),

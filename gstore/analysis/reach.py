@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gstore.model.inputs import CONTROL
-from gstore.model.reader import BodyReader
-from gstore.model.table import Mask, Table, adjacency
+from gstore.core.columns import Columns, Mask, adjacency
+from gstore.core.inputs import CONTROL
+from gstore.core.reader import BodyReader
 
 N = TypeVar("N")
 Expand = Callable[[list[N]], Iterable[tuple[N, N]]]
@@ -37,7 +37,7 @@ def walk(
     try:
         return _breadth_first(sorted(starts), _through_indexes(body, upstream, control), str, depth, goal)
     except _TooLong:
-        table = body.table()
+        table = body.columns()
     edges = table.edges if control else table.edges.take(table.edges.port != CONTROL)
     bounds, targets = adjacency(len(table), *((edges.dst, edges.src) if upstream else (edges.src, edges.dst)))
     positions, names = table.positions([*starts, goal or ""]), table.names
@@ -99,7 +99,7 @@ def path(body: BodyReader, source: str, target: str, control: bool) -> list[str]
 class Closure:
     """A growing set of a table's nodes that always holds everything its members reach."""
 
-    def __init__(self, table: Table, upstream: bool, followed: Mask | None = None) -> None:
+    def __init__(self, table: Columns, upstream: bool, followed: Mask | None = None) -> None:
         edges = table.edges if followed is None else table.edges.take(followed)
         self._bounds, self._targets = adjacency(
             len(table), *((edges.dst, edges.src) if upstream else (edges.src, edges.dst))

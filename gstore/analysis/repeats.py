@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gstore import limits
-from gstore.analysis.signatures import Patterns, Signature
+from gstore.analysis.subgraphs import Patterns, SubgraphSignature
+from gstore.core.columns import Columns
 from gstore.errors import StoreError
-from gstore.model.table import Table
-from gstore.ops.registry import Ops
 from gstore.reporting import report
+from gstore.tf.ops.registry import Ops
 
 BUDGET = 10_000_000
 _REPORT_EVERY = 20_000
@@ -23,20 +23,20 @@ _Nodes = tuple[int, ...]
 class Repeat:
     """A pattern and where it occurs. Instances may overlap, and list their nodes in the signature's order."""
 
-    signature: Signature
+    signature: SubgraphSignature
     count: int
     instances: tuple[tuple[str, ...], ...] = field(repr=False)
 
 
 def repeats(
-    table: Table, ops: Ops, in_function: bool, size: int, attrs: bool, max_fanout: int | None, budget: int
+    table: Columns, ops: Ops, in_function: bool, size: int, attrs: bool, max_fanout: int | None, budget: int
 ) -> list[Repeat]:
     if not 1 <= size <= len(table):
         return []
     fanouts = np.bincount(table.edges.src, minlength=len(table))
     left_out = set() if max_fanout is None else set(np.flatnonzero(fanouts > max_fanout).tolist())
     patterns = Patterns(table, ops, in_function, attrs)
-    groups: dict[Signature, list[tuple[str, ...]]] = {}
+    groups: dict[SubgraphSignature, list[tuple[str, ...]]] = {}
     for members in _Growth(patterns, size, left_out, budget).run():
         signature = patterns.signature(members)
         groups.setdefault(signature, []).append(signature.nodes)

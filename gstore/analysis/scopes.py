@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gstore.analysis.search import matcher
-from gstore.analysis.signatures import Patterns, Signature
+from gstore.analysis.subgraphs import Patterns, SubgraphSignature
 from gstore.errors import listed
 from gstore.reporting import report
 
@@ -21,7 +21,7 @@ class ScopeGroup:
     """
 
     family: str
-    signature: Signature
+    signature: SubgraphSignature
     scopes: tuple[str, ...]
     differences: tuple[str, ...]
 
@@ -44,7 +44,7 @@ def scope_groups(patterns: Patterns, pattern: str | None) -> list[ScopeGroup]:
         if len(scopes) == 1 and pattern is None:
             continue
         family = pattern or max((_NUMBER.sub("*", scope) for scope in scopes), key=len)
-        groups: dict[Signature, list[str]] = {}
+        groups: dict[SubgraphSignature, list[str]] = {}
         for scope in sorted(scopes, key=lambda scope: (len(scope), scope)):
             groups.setdefault(patterns.signature(members[scope]), []).append(scope)
         ranked = sorted(groups.items(), key=lambda group: -len(group[1]))

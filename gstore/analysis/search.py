@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from gstore.core import attr_sets, attr_values, constants
+from gstore.core.blobs import Blobs
+from gstore.core.columns import arrangement, ints, pick
+from gstore.core.rows import NodeRow
+from gstore.core.summaries import summarise
 from gstore.errors import FormatError
-from gstore.model import attr_sets, attr_values, constants
-from gstore.model.blobs import Blobs
-from gstore.model.rows import NodeRow
-from gstore.model.summaries import summarise
-from gstore.model.table import arrangement, ints, pick
-from gstore.ops.registry import Ops
+from gstore.tf.ops.registry import Ops
 
 _WILDCARD = re.compile(r"[*?]")
 
@@ -45,7 +45,7 @@ def find(
         rows = [row for row in rows if name_fits(row.name) and op_fits(row.op) and device_fits(row.device)]
         rows = pick(rows, arrangement(ints(row.id for row in rows), ops.graph.order(body)))
     else:
-        table = reader.table()
+        table = reader.columns()
         wanted = table.ops.where(op_fits) & table.devices.where(device_fits)
         if name is not None:
             wanted &= np.fromiter(map(bool, map(name_fits, table.names)), bool, len(table))

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from gstore.analysis.reach import Closure
+from gstore.core import attr_sets
+from gstore.core.columns import Coded, Columns, pick
+from gstore.core.inputs import CONTROL
+from gstore.core.reader import GraphReader
+from gstore.core.rows import MAIN, StandIn
+from gstore.core.summaries import summarise
 from gstore.formats.assemble import Contents
-from gstore.model import attr_sets
-from gstore.model.inputs import CONTROL
-from gstore.model.reader import GraphReader
-from gstore.model.rows import MAIN, StandIn
-from gstore.model.summaries import summarise
-from gstore.model.table import Coded, Table, pick
-from gstore.ops import families
+from gstore.tf.ops import families
 
 # Ops that end a chain for their effect, or are left dangling by TensorFlow's own plumbing.
 _NEVER_OUTPUTS = families.ASSIGN | families.TABLE_INITIALIZER | families.CONTROL_FLOW - families.EXIT - families.MERGE
@@ -40,8 +40,8 @@ class Summary:
 
 
 def summarise_body(graph: GraphReader, body: str) -> Summary:
-    table = graph.body(body).table()
-    functions = {name: graph.body(name).table() for name in graph.functions()} if body == MAIN else {}
+    table = graph.body(body).columns()
+    functions = {name: graph.body(name).columns() for name in graph.functions()} if body == MAIN else {}
     controls = int(np.count_nonzero(table.edges.port == CONTROL))
     is_input = table.is_op(_SOURCES) | np.isin(table.stand_ins, (StandIn.ARGUMENT, StandIn.MISSING))
     is_output = (np.bincount(table.edges.src, minlength=len(table)) == 0) & ~table.is_op(_NEVER_OUTPUTS)
@@ -74,7 +74,7 @@ def _type_and_shape(attrs: bytes) -> str:
     return "".join(summarise(values[key])[1] for key in ("dtype", "T", "output_types", "shape") if key in values)
 
 
-def _constant_bytes(table: Table) -> int:
+def _constant_bytes(table: Columns) -> int:
     constants = table.attrs.take(table.is_op({"Const"})).compact()
     values = (attr_sets.decode(attrs).values.get("value", b"") for attrs in constants.values)
     sizes = [value.size if isinstance(value, attr_sets.Large) else len(value) for value in values]

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from gstore.core import attr_sets, parts
+from gstore.core.rows import MAIN, BodyDelta, NodeRow
 from gstore.edit.workspace import Workspace
 from gstore.errors import Fault, listed
-from gstore.formats import references
-from gstore.model import attr_sets, parts
-from gstore.model.rows import MAIN, BodyDelta, NodeRow
-from gstore.ops import families, rules
 from gstore.reporting import warning
+from gstore.tf import references
+from gstore.tf.ops import families, rules
 
 
 def commit_warnings(workspace: Workspace) -> Iterator[Fault]:

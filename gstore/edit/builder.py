@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gstore import proto
+from gstore.core import attr_values, inputs, tensor_values, wire
+from gstore.core.inputs import CONTROL, Input
+from gstore.core.rows import NodeRow
+from gstore.core.summaries import summarise
 from gstore.errors import BuildError, Fault
-from gstore.model import attr_values, inputs, tensor_values, wire
-from gstore.model.inputs import CONTROL, Input
-from gstore.model.rows import NodeRow
-from gstore.model.summaries import summarise
-from gstore.ops import rules
-from gstore.ops.arguments import is_list
-from gstore.ops.registry import Ops
+from gstore.tf.ops import rules
+from gstore.tf.ops.arguments import is_list
+from gstore.tf.ops.registry import Ops
 from gstore.values import DType, Forward
 
 Tensor = str | Forward

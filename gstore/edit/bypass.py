@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
+from gstore.core.inputs import Input
+from gstore.core.rows import Delta, Edge, NodeRow
 from gstore.edit.following import follow_removal
 from gstore.edit.rewrites import refusal
 from gstore.edit.staging import add_controls, remove_nodes
 from gstore.edit.workspace import Workspace
-from gstore.model.inputs import Input
-from gstore.model.rows import Delta, Edge, NodeRow
-from gstore.ops import families
-from gstore.ops.arguments import accepts
+from gstore.tf.ops import families
+from gstore.tf.ops.arguments import accepts
 
 _PASS_THEIR_FIRST_INPUT = {"Print"}
 

@@ -15,25 +15,25 @@ import numpy as np
 
 from gstore import limits
 from gstore.analysis.checks import check
+from gstore.core import attr_sets
+from gstore.core.columns import Columns
+from gstore.core.rows import Changes, Reference
 from gstore.edit.advice import commit_warnings
 from gstore.edit.conflicts import Base
 from gstore.edit.editor import Editor
 from gstore.edit.workspace import Workspace
 from gstore.errors import Fault, MutationError, StoreError
-from gstore.formats import references
 from gstore.formats.model import Model
 from gstore.formats.paths import refuse_password
-from gstore.model import attr_sets
-from gstore.model.memory import collector_paused
-from gstore.model.rows import Changes, Reference
-from gstore.model.table import Table
-from gstore.ops.registry import CustomOps, Ops
 from gstore.reporting import printable, warn
 from gstore.sql import catalog
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Anchor, Database
 from gstore.sql.reads import RevisionReader
 from gstore.sql.writes import BEFORE_THE_FIRST, RevisionWriter
+from gstore.system.collector import collector_paused
+from gstore.tf import references
+from gstore.tf.ops.registry import CustomOps, Ops
 from gstore.view import Place
 
 
@@ -150,12 +150,12 @@ def create(
             graph = catalog.create_graph(session, name, f"{fork_of.graph.name}@{fork_of.revision}" if fork_of else "")
             writer = RevisionWriter(session, graph, BEFORE_THE_FIRST, model.blobs)
             for body, found in held.items():
-                writer.write_table(body, model.bodies.get(body) or Table.of([], []), found)
+                writer.write_table(body, model.bodies.get(body) or Columns.of([], []), found)
             writer.write_parts(Changes({key: (None, digest) for key, digest in model.parts.items()}))
             first = writer.finish(entry)
     return graph._replace(birth=first.digest)
 
 
-def _colocations(table: Table) -> list[Reference]:
+def _colocations(table: Columns) -> list[Reference]:
     holders = np.flatnonzero(table.attrs.where(attr_sets.colocations)).tolist()
     return [Reference(name, at) for at in holders for name in attr_sets.colocations(table.attrs[at])]

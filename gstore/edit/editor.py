@@ -6,19 +6,19 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from gstore import limits, proto
+from gstore.core import attr_sets, attr_values, elements, tensor_values, wire
+from gstore.core.attr_sets import Large, Stored
+from gstore.core.blobs import Blobs
+from gstore.core.rows import NodeRow
 from gstore.edit.builder import check_forward, constant, is_constant_value
 from gstore.edit.journal import Journal
 from gstore.edit.rewrites import refusal
 from gstore.edit.staging import Draft, Staging
 from gstore.edit.workspace import Workspace
 from gstore.errors import Fault, NotFoundError
-from gstore.model import attr_sets, attr_values, elements, tensor_values, wire
-from gstore.model.attr_sets import Large, Stored
-from gstore.model.blobs import Blobs
-from gstore.model.memory import collector_paused
-from gstore.model.rows import NodeRow
 from gstore.node import Node
-from gstore.ops.arguments import Arguments
+from gstore.system.collector import collector_paused
+from gstore.tf.ops.arguments import Arguments
 from gstore.values import DType, Forward
 from gstore.view import Place
 

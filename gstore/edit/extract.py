@@ -9,19 +9,19 @@ import numpy as np
 from gstore import proto
 from gstore.analysis.frames import frames
 from gstore.analysis.reach import Closure
+from gstore.core import attr_sets, inputs, parts, wire
+from gstore.core.columns import Columns, Mask, pick
+from gstore.core.inputs import CONTROL
+from gstore.core.rows import MAIN, Delta, NodeRow
 from gstore.edit.following import follow
 from gstore.edit.library import drop_dead_functions
 from gstore.edit.needs import Needs
 from gstore.edit.rewrites import refusal, tensor
 from gstore.edit.workspace import Workspace
 from gstore.errors import FrameError, listed
-from gstore.formats.references import Mention
-from gstore.model import attr_sets, inputs, parts, wire
-from gstore.model.inputs import CONTROL
-from gstore.model.rows import MAIN, Delta, NodeRow
-from gstore.model.table import Mask, Table, pick
-from gstore.ops import families
 from gstore.reporting import warning
+from gstore.tf.ops import families
+from gstore.tf.references import Mention
 from gstore.values import DType
 
 _Tensor = tuple[str, int]
@@ -56,7 +56,7 @@ def extract(
 class _Extraction:
     def __init__(self, workspace: Workspace, body: str) -> None:
         self.workspace, self.body, self.step = workspace, body, Delta()
-        self.table: Table = workspace.graph.body(body).table()
+        self.table: Columns = workspace.graph.body(body).columns()
         self.changes = self.step.bodies[body]
         self.placeholders: dict[_Tensor, NodeRow] = {}
 
@@ -180,7 +180,7 @@ class _Extraction:
         graph, step = self.workspace.graph, Delta()
         for key in graph.keys_under(parts.SIGNATURE) if self.placeholders else ():
             table, fragment = (
-                graph.body(MAIN).table(),
+                graph.body(MAIN).columns(),
                 proto.MetaGraphDef.FromString(graph.part(parts.SIGNATURE + key) or b""),
             )
             signature, upstream = fragment.signature_def[key], Closure(table, upstream=True)

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Collection, Mapping
 
+from gstore.core import attr_sets, parts
+from gstore.core.attr_sets import COLOCATION_PREFIX
+from gstore.core.rows import NO_NODE, Delta, NodeRow
 from gstore.edit.staging import with_attrs
 from gstore.edit.workspace import Workspace
-from gstore.formats import references
-from gstore.formats.references import Mention, Role
-from gstore.model import attr_sets, parts
-from gstore.model.attr_sets import COLOCATION_PREFIX
-from gstore.model.rows import NO_NODE, Delta, NodeRow
+from gstore.tf import references
+from gstore.tf.references import Mention, Role
 
 Follow = Callable[[str, Mention], str | None]  # from a part's key and a mention to its new text
 

@@ -9,10 +9,10 @@ from typing import Any
 from google.protobuf import json_format
 
 from gstore import proto
+from gstore.core import attr_sets, wire
+from gstore.core.attr_sets import Large, Stored
 from gstore.edit.overlay import Overlay
 from gstore.formats.text import from_json
-from gstore.model import attr_sets, wire
-from gstore.model.attr_sets import Large, Stored
 from gstore.values import Forward
 
 

@@ -3,15 +3,15 @@
 import numpy as np
 
 from gstore import proto
+from gstore.core import attr_sets, parts, wire
+from gstore.core.columns import Columns, Mask
+from gstore.core.rows import MAIN, Delta
 from gstore.edit.staging import remove_nodes
 from gstore.edit.workspace import Workspace
-from gstore.model import attr_sets, parts, wire
-from gstore.model.rows import MAIN, Delta
-from gstore.model.table import Mask, Table
-from gstore.ops.registry import Ops
+from gstore.tf.ops.registry import Ops
 
 
-def called_functions(ops: Ops, table: Table, among: Mask | None = None) -> set[str]:
+def called_functions(ops: Ops, table: Columns, among: Mask | None = None) -> set[str]:
     """The library functions that some nodes name, as their op or in an attribute."""
     library = set(ops.graph.functions())
     if not library:
@@ -45,7 +45,7 @@ def live_functions(ops: Ops, roots: set[str]) -> set[str]:
         if (name := pending.pop()) in library and name not in live:
             live.add(name)
             header = proto.FunctionDef.FromString(graph.part(parts.FUNCTION + name) or b"")
-            pending += called_functions(ops, graph.body(name).table()) | _names_in(list(header.attr.values()))
+            pending += called_functions(ops, graph.body(name).columns()) | _names_in(list(header.attr.values()))
             pending += [each.gradient_func for each in gradients if each.function_name == name]
     return live
 
@@ -58,7 +58,7 @@ def drop_dead_functions(workspace: Workspace) -> list[str]:
     meta_graph = proto.MetaGraphDef.FromString(
         (graph.part(parts.META_GRAPH) or b"") + (graph.part(parts.OBJECT_GRAPH) or b"")
     )
-    roots = called_functions(ops, graph.body(MAIN).table()) | {
+    roots = called_functions(ops, graph.body(MAIN).columns()) | {
         each.gradient_func for each in library.registered_gradients
     }
     roots |= {*meta_graph.meta_info_def.function_aliases, *meta_graph.object_graph_def.concrete_functions}

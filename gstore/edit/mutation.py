@@ -7,6 +7,10 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from gstore import limits, proto
+from gstore.core import attr_sets, attr_values, wire
+from gstore.core.inputs import CONTROL, Input, normalised
+from gstore.core.rows import MAIN, NodeRow
+from gstore.core.tensor import to_shape
 from gstore.edit import bypass, extract, prune, rewrites, script, shapes
 from gstore.edit.builder import Builder, with_constant_type
 from gstore.edit.editor import Editor, Handle, NodeLike
@@ -15,10 +19,6 @@ from gstore.edit.journal import LoggedAttr
 from gstore.edit.rewrites import refusal
 from gstore.edit.staging import Draft, with_attrs
 from gstore.errors import Fault, not_found
-from gstore.model import attr_sets, attr_values, wire
-from gstore.model.inputs import CONTROL, Input, normalised
-from gstore.model.rows import MAIN, NodeRow
-from gstore.model.tensor import to_shape
 from gstore.sql import shared
 from gstore.values import Forward
 from gstore.view import View

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from gstore.analysis.reach import Closure
-from gstore.formats import references
-from gstore.formats.references import Role
-from gstore.model import attr_sets, parts
-from gstore.model.inputs import CONTROL
-from gstore.model.rows import MAIN, StandIn
-from gstore.model.table import Mask, Table
-from gstore.ops import families
-from gstore.ops.registry import Ops
+from gstore.core import attr_sets, parts
+from gstore.core.columns import Columns, Mask
+from gstore.core.inputs import CONTROL
+from gstore.core.rows import MAIN, StandIn
+from gstore.tf import references
+from gstore.tf.ops import families
+from gstore.tf.ops.registry import Ops
+from gstore.tf.references import Role
 
 PIN = "_grappler_do_not_remove"
 _INIT_OP_PARTS = {
@@ -29,7 +29,7 @@ def is_pinned(attrs: bytes) -> bool:
 class Needs:
     """`kept` marks the nodes that stay. `followed` marks the edges that make their source stay."""
 
-    def __init__(self, ops: Ops, body: str, table: Table, followed: Mask, for_pruning: bool) -> None:
+    def __init__(self, ops: Ops, body: str, table: Columns, followed: Mask, for_pruning: bool) -> None:
         self._ops, self._body, self._table, self._for_pruning = ops, body, table, for_pruning
         self._closure = Closure(table, upstream=True, followed=followed)
         self.kept = self._closure.mask

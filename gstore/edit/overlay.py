@@ -5,13 +5,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from gstore.core import parts
+from gstore.core.blobs import Blobs
+from gstore.core.columns import Columns, ints, pick
+from gstore.core.inputs import CONTROL
+from gstore.core.reader import BodyReader, GraphReader
+from gstore.core.rows import BodyDelta, Changes, Delta, Edge, NodeRow, Reference
 from gstore.errors import StoreError
-from gstore.model import parts
-from gstore.model.blobs import Blobs
-from gstore.model.inputs import CONTROL
-from gstore.model.reader import BodyReader, GraphReader
-from gstore.model.rows import BodyDelta, Changes, Delta, Edge, NodeRow, Reference
-from gstore.model.table import Table, ints, pick
 from gstore.sql.reads import RevisionReader
 
 _MANY_NAMES = 5000
@@ -84,7 +84,7 @@ class _OverlayBody(BodyReader):
         self._by_dst = _Index(delta.edges, lambda edge: edge.dst)
         self._references = _Index(delta.references, lambda reference: reference.name)
         self._last_control: dict[int, int] = {}
-        self._table: tuple[str | None, Table] | None = None  # with the digest of the order that it is in
+        self._table: tuple[str | None, Columns] | None = None  # with the digest of the order that it is in
 
     @property
     def _base(self) -> BodyReader:
@@ -137,7 +137,7 @@ class _OverlayBody(BodyReader):
 
     def _surviving_fanouts(self, names: Collection[str], control: bool) -> list[tuple[Edge, str]]:
         """For much of a graph at once. Edges into removed nodes, which are then most, never become rows."""
-        table, removed = self._base.table(), ints(number for number, (_, new) in self._delta.nodes.items() if not new)
+        table, removed = self._base.columns(), ints(number for number, (_, new) in self._delta.nodes.items() if not new)
         is_source = np.fromiter(map(set(names).__contains__, table.names), bool, len(table))
         edges = table.edges
         wanted = is_source[edges.src] & ((edges.port == CONTROL) == control) & ~np.isin(table.ids, removed)[edges.dst]
@@ -166,11 +166,14 @@ class _OverlayBody(BodyReader):
             pos -= 1
         return pos
 
-    def table(self) -> Table:
+    def columns(self) -> Columns:
         """Kept here, and never in the shared cache, since the mutation may yet be rolled back."""
         base, order_key = self._base, parts.ORDER + self.name
         if not self._delta and order_key not in self._graph.delta.parts:
-            return base.table()
+            return base.columns()
         if self._table is None or self._table[0] != self._graph.digest(order_key):
-            self._table = self._graph.digest(order_key), base.table().patched(self._delta, self._graph.order(self.name))
+            self._table = (
+                self._graph.digest(order_key),
+                base.columns().patched(self._delta, self._graph.order(self.name)),
+            )
         return self._table[1]

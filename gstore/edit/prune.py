@@ -7,18 +7,18 @@ import numpy as np
 
 from gstore import proto
 from gstore.analysis.reach import Closure
+from gstore.core import attr_sets, inputs
+from gstore.core.columns import Columns, Mask, pick
+from gstore.core.inputs import CONTROL, Input
+from gstore.core.rows import Delta
 from gstore.edit.bypass import bypass
 from gstore.edit.extract import Report, extract
 from gstore.edit.needs import PIN, is_pinned
 from gstore.edit.spelling import spelled
 from gstore.edit.staging import with_attrs
 from gstore.edit.workspace import Workspace
-from gstore.formats import references
-from gstore.model import attr_sets, inputs
-from gstore.model.inputs import CONTROL, Input
-from gstore.model.rows import Delta
-from gstore.model.table import Mask, Table, pick
-from gstore.ops import families
+from gstore.tf import references
+from gstore.tf.ops import families
 
 _IDENTITIES = {"Identity", "RefIdentity", "IdentityN"}
 _GRADIENT_STOPS = {"StopGradient", "PreventGradient"}
@@ -32,7 +32,7 @@ def prune(workspace: Workspace, body: str, keep: Sequence[str]) -> Report:
         report = Report(report.removed + more.removed, report.removed_functions + more.removed_functions)
     _drop_redundant_controls(workspace, body)
 
-    table = workspace.graph.body(body).table()
+    table = workspace.graph.body(body).columns()
     chosen, reasons = _choose(workspace, body, table, protected)
     bypass(workspace, body, table.rows(np.flatnonzero(chosen)))
     return replace(report, bypassed=tuple(pick(table.names, np.flatnonzero(chosen))), kept=reasons)
@@ -40,7 +40,7 @@ def prune(workspace: Workspace, body: str, keep: Sequence[str]) -> Report:
 
 def _protected(workspace: Workspace, body: str, keep: Sequence[str]) -> dict[str, str]:
     """The nodes that must keep their names and ports, each with the reason."""
-    table, reasons = workspace.graph.body(body).table(), dict[str, str]()
+    table, reasons = workspace.graph.body(body).columns(), dict[str, str]()
     for row in table.rows(np.flatnonzero(table.attrs.where(attr_sets.colocations))):
         reasons |= dict.fromkeys(attr_sets.colocations(row.attrs) - {row.name}, "another node is colocated with it")
     reasons |= dict.fromkeys(pick(table.names, np.flatnonzero(table.attrs.where(is_pinned))), f"it is marked {PIN}")
@@ -77,7 +77,7 @@ def _shrink_identities(workspace: Workspace, body: str, protected: dict[str, str
 
 def _drop_redundant_controls(workspace: Workspace, body: str) -> None:
     """A node already waits for whatever it reads, unless it is a Merge."""
-    table, step = workspace.graph.body(body).table(), Delta()
+    table, step = workspace.graph.body(body).columns(), Delta()
     edges = table.edges
     pairs, is_control = edges.dst.astype(np.int64) << 32 | edges.src, edges.port == CONTROL
     for edge in table.edge_rows(
@@ -88,7 +88,7 @@ def _drop_redundant_controls(workspace: Workspace, body: str) -> None:
         workspace.apply(step, as_spelled=True)
 
 
-def _choose(workspace: Workspace, body: str, table: Table, protected: dict[str, str]) -> tuple[Mask, dict[str, str]]:
+def _choose(workspace: Workspace, body: str, table: Columns, protected: dict[str, str]) -> tuple[Mask, dict[str, str]]:
     """The trivial nodes that go, and why each of the others stays. All is decided before anything is rewired."""
     edges, size = table.edges, len(table)
     control, regular = edges.port == CONTROL, edges.port != CONTROL
@@ -134,7 +134,7 @@ def _choose(workspace: Workspace, body: str, table: Table, protected: dict[str, 
     return chosen, reasons
 
 
-def _reads_reference(workspace: Workspace, body: str, table: Table, candidates: Mask) -> Mask:
+def _reads_reference(workspace: Workspace, body: str, table: Columns, candidates: Mask) -> Mask:
     ops, edges = workspace.ops, table.edges
     gives_references = table.ops.where(
         lambda op: (found := ops.get(op)) and any(each.is_ref for each in found.output_arg)
@@ -146,7 +146,7 @@ def _reads_reference(workspace: Workspace, body: str, table: Table, candidates: 
     return found
 
 
-def _downstream(table: Table, starts: Mask, chosen: Mask) -> Mask:
+def _downstream(table: Columns, starts: Mask, chosen: Mask) -> Mask:
     """The chosen nodes among `starts`, and those that they reach through chosen nodes alone."""
     edges = table.edges
     closure = Closure(table, upstream=False, followed=chosen[edges.src] & chosen[edges.dst] & (edges.port != CONTROL))

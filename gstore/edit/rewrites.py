@@ -7,20 +7,20 @@ import numpy as np
 from gstore import limits, proto
 from gstore.analysis import reach, search
 from gstore.analysis.order import topological_order
+from gstore.core import inputs, parts, wire
+from gstore.core.columns import Ints
+from gstore.core.inputs import CONTROL, Input
+from gstore.core.reader import BodyReader
+from gstore.core.rows import MAIN, Delta, NodeRow
 from gstore.edit.following import follow, follow_in_parts, follow_removal
 from gstore.edit.spelling import spelled
 from gstore.edit.staging import remove_nodes
 from gstore.edit.workspace import Workspace
 from gstore.errors import Fault, MutationError, listed, not_found
 from gstore.formats.functions import CONTROL_RESULT_PREFIX
-from gstore.formats.references import Mention
-from gstore.model import inputs, parts, wire
-from gstore.model.inputs import CONTROL, Input
-from gstore.model.reader import BodyReader
-from gstore.model.rows import MAIN, Delta, NodeRow
-from gstore.model.table import Ints
-from gstore.ops import families
-from gstore.ops.arguments import accepts
+from gstore.tf.ops import families
+from gstore.tf.ops.arguments import accepts
+from gstore.tf.references import Mention
 
 
 def refusal(body: str, problem: str, *nodes: str, kind: str = "ill_formed") -> MutationError:
@@ -143,7 +143,7 @@ def replace_device(workspace: Workspace, body: str, pattern: str, device: str) -
 
 
 def sort(workspace: Workspace, body: str, ignore_cycles: bool) -> None:
-    table, step = workspace.graph.body(body).table(), Delta()
+    table, step = workspace.graph.body(body).columns(), Delta()
     ids = table.ids[topological_order(table, ignore_cycles)]
     if not np.array_equal(ids, table.ids):
         put_order(workspace, step, body, ids)

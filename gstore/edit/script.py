@@ -10,10 +10,10 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from gstore import proto
+from gstore.core import attr_values
+from gstore.core.attr_sets import ReadBlob
 from gstore.errors import Error, Fault, FormatError, did_you_mean
 from gstore.formats import sources, text
-from gstore.model import attr_values
-from gstore.model.attr_sets import ReadBlob
 from gstore.values import Forward
 
 Edit = dict[str, Any]

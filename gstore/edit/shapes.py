@@ -4,15 +4,15 @@ import numpy as np
 
 from gstore import proto
 from gstore.analysis.reach import Closure
+from gstore.core import attr_sets, inputs, parts, wire
+from gstore.core.columns import Columns, Mask
+from gstore.core.rows import MAIN, Delta, NodeRow
+from gstore.core.tensor import shape_from_proto, shape_to_proto
 from gstore.edit.library import called_functions, live_functions
 from gstore.edit.rewrites import refusal
 from gstore.edit.staging import with_attrs
 from gstore.edit.workspace import Workspace
-from gstore.model import attr_sets, inputs, parts, wire
-from gstore.model.rows import MAIN, Delta, NodeRow
-from gstore.model.table import Mask, Table
-from gstore.model.tensor import shape_from_proto, shape_to_proto
-from gstore.ops import families
+from gstore.tf.ops import families
 from gstore.values import Shape
 
 _ANNOTATION = "_output_shapes"
@@ -25,7 +25,7 @@ def set_shape(workspace: Workspace, body: str, row: NodeRow, shape: Shape) -> No
     before = shape_from_proto(workspace.ops.attrs(row.op, row.attrs).get("shape", proto.AttrValue()).shape)
     if before == shape:
         return
-    table = graph.body(body).table()
+    table = graph.body(body).columns()
     downstream = Closure(table, upstream=False)
     downstream.add(table.positions([row.name]).values())
     _drop_annotations(step, body, table, downstream.mask)
@@ -33,7 +33,7 @@ def set_shape(workspace: Workspace, body: str, row: NodeRow, shape: Shape) -> No
     step.bodies[body].nodes.put(row.id, row, with_attrs(row, {"shape": value, _ANNOTATION: None}))
 
     for function in live_functions(workspace.ops, called_functions(workspace.ops, table, downstream.mask)):
-        called = graph.body(function).table()
+        called = graph.body(function).columns()
         _drop_annotations(step, function, called, np.ones(len(called), bool))
         header = proto.FunctionDef.FromString(graph.part(parts.FUNCTION + function) or b"")
         for attrs, key in [
@@ -50,13 +50,13 @@ def set_shape(workspace: Workspace, body: str, row: NodeRow, shape: Shape) -> No
     workspace.apply(step, as_spelled=True)
 
 
-def _drop_annotations(step: Delta, body: str, table: Table, among: Mask) -> None:
+def _drop_annotations(step: Delta, body: str, table: Columns, among: Mask) -> None:
     for row in table.rows(np.flatnonzero(among & table.attrs.where(lambda attrs: _ANNOTATION.encode() in attrs))):
         step.bodies[body].nodes.put(row.id, row, with_attrs(row, {_ANNOTATION: None}))
 
 
 def _follow_in_signature(
-    signature: proto.SignatureDef, table: Table, downstream: Mask, name: str, old: Shape, new: Shape
+    signature: proto.SignatureDef, table: Columns, downstream: Mask, name: str, old: Shape, new: Shape
 ) -> None:
     """Without shape inference the sizes downstream are not known. Their ranks hold if the placeholder's does."""
     infos = [(inputs.parse(info.name).src, info) for info in (*signature.inputs.values(), *signature.outputs.values())]

@@ -1,10 +1,10 @@
 """Keeping the inputs of a function body right. They name an op's output argument, as in `relu:activations:0`."""
 
+from gstore.core.inputs import ARGUMENT_PREFIX, Input
+from gstore.core.reader import BodyReader
+from gstore.core.rows import BodyDelta, Delta, NodeRow, StandIn
 from gstore.errors import Fault, MutationError
-from gstore.model.inputs import ARGUMENT_PREFIX, Input
-from gstore.model.reader import BodyReader
-from gstore.model.rows import BodyDelta, Delta, NodeRow, StandIn
-from gstore.ops.registry import Ops
+from gstore.tf.ops.registry import Ops
 
 
 def spelled(ops: Ops, body: str, source: NodeRow, port: int) -> Input:

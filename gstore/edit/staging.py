@@ -6,12 +6,12 @@ A draft records only what was asked of it, so that editing a hub does not read i
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from gstore.core import attr_sets
+from gstore.core.attr_sets import Stored
+from gstore.core.inputs import CONTROL, Input
+from gstore.core.reader import BodyReader
+from gstore.core.rows import BodyDelta, Delta, Edge, NodeRow, StandIn
 from gstore.edit.workspace import Workspace
-from gstore.model import attr_sets
-from gstore.model.attr_sets import Stored
-from gstore.model.inputs import CONTROL, Input
-from gstore.model.reader import BodyReader
-from gstore.model.rows import BodyDelta, Delta, Edge, NodeRow, StandIn
 
 _FEW_CONTROLS = 20
 

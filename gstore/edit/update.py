@@ -4,25 +4,25 @@ from itertools import groupby
 
 import numpy as np
 
+from gstore.core import parts
+from gstore.core.columns import Columns, arrangement, ints
+from gstore.core.compare import differing_nodes
+from gstore.core.rows import MAIN, BodyDelta, Delta, Edge, StandIn
 from gstore.edit.rewrites import put_order
 from gstore.edit.validate import dangling_references
 from gstore.edit.workspace import Workspace
 from gstore.errors import MutationError
 from gstore.formats.assemble import GRAPH_DEF, SAVED_MODEL, Contents
-from gstore.formats.model import Model, is_fragment
-from gstore.model import parts
-from gstore.model.compare import differing_nodes
-from gstore.model.rows import MAIN, BodyDelta, Delta, Edge, StandIn
-from gstore.model.table import Table, arrangement, ints
+from gstore.formats.model import Model
 
-_EMPTY = Table.of([], [])
+_EMPTY = Columns.of([], [])
 
 
 def update(workspace: Workspace, model: Model) -> None:
     graph, step = workspace.graph, Delta()
     graph.blobs.update(model.blobs)
     for body in dict.fromkeys([MAIN, *graph.functions(), *model.bodies]):
-        _update_body(workspace, step, body, graph.body(body).table(), model.bodies.get(body, _EMPTY))
+        _update_body(workspace, step, body, graph.body(body).columns(), model.bodies.get(body, _EMPTY))
     keys = {key for key in (*graph.parts(), *model.parts) if not key.startswith(parts.ORDER)}
     keys -= (outside := {key for key in keys if _is_outside(key, model)})
     if _fingerprint_stays_hidden(workspace, model):
@@ -38,7 +38,7 @@ def update(workspace: Workspace, model: Model) -> None:
 
 def _is_outside(key: str, model: Model) -> bool:
     """A GraphDef says nothing of the signatures and variables around it, so they stay."""
-    if key == parts.META_GRAPH or is_fragment(key):
+    if key == parts.META_GRAPH or parts.is_fragment(key):
         return model.origin["format"].startswith(GRAPH_DEF)
     return key.startswith((parts.SAVED_MODEL, parts.FILE, parts.FINGERPRINTED)) and parts.SAVED_MODEL not in model.parts
 
@@ -55,7 +55,7 @@ def _fingerprint_stays_hidden(workspace: Workspace, model: Model) -> bool:
     return workspace.graph.part(parts.FINGERPRINTED) != contents.content_digest(contents.message(SAVED_MODEL))
 
 
-def _update_body(workspace: Workspace, step: Delta, body: str, old: Table, new: Table) -> None:
+def _update_body(workspace: Workspace, step: Delta, body: str, old: Columns, new: Columns) -> None:
     changes = step.bodies[body]
     partners, old_differs, new_differs = differing_nodes(old, new)
     ids = ints(old.ids.item(at) if at >= 0 else workspace.new_id(body) for at in partners.tolist())

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from gstore.core import inputs, parts
+from gstore.core.inputs import CONTROL
+from gstore.core.reader import BodyReader, GraphReader
+from gstore.core.rows import NO_NODE, BodyDelta, Delta, Reference, StandIn
 from gstore.errors import Fault, MutationError, listed
-from gstore.formats import references
 from gstore.formats.functions import CONTROL_RESULT_PREFIX
-from gstore.model import inputs, parts
-from gstore.model.inputs import CONTROL
-from gstore.model.reader import BodyReader, GraphReader
-from gstore.model.rows import NO_NODE, BodyDelta, Delta, Reference, StandIn
+from gstore.tf import references
 
 _PRECEDENCE = ["name_conflict", "dangling_fanout", "ill_formed", "dangling_reference"]
 _FEW_RENAMES = 20

@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from gstore.core import attr_sets
+from gstore.core.rows import Delta, NodeRow, Reference
 from gstore.edit.conflicts import Base
 from gstore.edit.overlay import Overlay
 from gstore.edit.spelling import respelled
 from gstore.edit.validate import validate
 from gstore.errors import Fault, NotFoundError
-from gstore.formats import references
-from gstore.model import attr_sets
-from gstore.model.rows import Delta, NodeRow, Reference
-from gstore.ops.registry import CustomOps, Ops
 from gstore.sql.reads import RevisionReader
+from gstore.tf import references
+from gstore.tf.ops.registry import CustomOps, Ops
 
 
 class Workspace:

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gstore import limits, proto
+from gstore.core import attr_sets, inputs, parts, wire
+from gstore.core.attr_sets import ReadBlob
+from gstore.core.columns import Columns
+from gstore.core.reader import GraphReader
+from gstore.core.rows import MAIN, StandIn
 from gstore.formats import functions, model
-from gstore.model import attr_sets, inputs, parts, wire
-from gstore.model.attr_sets import ReadBlob
-from gstore.model.reader import GraphReader
-from gstore.model.rows import MAIN, StandIn
-from gstore.model.table import Table
 from gstore.reporting import report
 
 Pieces = list[bytes]
@@ -34,14 +34,14 @@ class Contents:
     """A graph to assemble, be it stored or freshly read."""
 
     parts: Mapping[str, str]
-    table: Callable[[str], Table]
+    table: Callable[[str], Columns]
     blob: ReadBlob
 
     @classmethod
     def of(cls, graph: GraphReader | model.Model) -> "Contents":
         if isinstance(graph, model.Model):
             return cls(graph.parts, graph.bodies.__getitem__, graph.blobs.read)
-        return cls(graph.parts(), lambda body: graph.body(body).table(), graph.blob)
+        return cls(graph.parts(), lambda body: graph.body(body).columns(), graph.blob)
 
     @property
     def kind(self) -> str:
@@ -102,7 +102,7 @@ class Contents:
         return [*pieces, library.SerializeToString()]
 
     def _meta_graph(self) -> Pieces:
-        fragments = [self.part(key) for key in sorted(self.parts) if model.is_fragment(key)]
+        fragments = [self.part(key) for key in sorted(self.parts) if parts.is_fragment(key)]
         return [self.part(parts.META_GRAPH), *_nested(model.GRAPH_FIELD, self._graph()), *fragments]
 
     def _saved_model(self) -> Pieces:
@@ -121,12 +121,12 @@ def _nested(number: int, pieces: Pieces) -> Pieces:
     return [wire.header(number, sum(map(len, pieces))), *pieces]
 
 
-def _large_nodes(table: Table) -> Iterator[tuple[int, str]]:
+def _large_nodes(table: Columns) -> Iterator[tuple[int, str]]:
     for at in np.flatnonzero(table.attrs.where(attr_sets.has_large)).tolist():
         yield sum(value.size for value in attr_sets.large_values(table.attrs[at])), table.names[at]
 
 
-def _check_size(size: int, tables: Iterator[Table]) -> None:
+def _check_size(size: int, tables: Iterator[Columns]) -> None:
     if size > limits.MESSAGE_BYTES:
         largest = sorted((node for table in tables for node in _large_nodes(table)), reverse=True)[:5]
         named = ", ".join(f"{name!r} ({size:,} bytes)" for size, name in largest)
@@ -142,7 +142,7 @@ def _column(items: list[bytes]) -> tuple[NDArray[Any], NDArray[Any]]:
     return np.fromiter(items, object, len(items)), np.fromiter(map(len, items), np.int64, len(items))
 
 
-def nodes_to_wire(table: Table, number: int, read_blob: ReadBlob, in_function: bool = False) -> Iterator[bytes]:
+def nodes_to_wire(table: Columns, number: int, read_blob: ReadBlob, in_function: bool = False) -> Iterator[bytes]:
     """A table's nodes as repeated field `number`, without its stand-ins.
 
     Each name, op, device and attribute set is encoded once. NumPy then lays out references to these pieces.

@@ -7,8 +7,8 @@ from itertools import islice
 from google.protobuf.message import DecodeError
 
 from gstore import proto
+from gstore.core import wire
 from gstore.formats.assemble import GRAPH_DEF, MESSAGES, META_GRAPH_DEF, SAVED_MODEL
-from gstore.model import wire
 
 _FIELDS_SAMPLED = 200
 _OP = re.compile(rb"[A-Za-z_][ -~]*")

@@ -4,13 +4,13 @@ import os
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO, cast
 
+from gstore.core import parts
+from gstore.core.reader import GraphReader
 from gstore.errors import FormatError, did_you_mean
 from gstore.formats import targets, text
 from gstore.formats.assemble import GRAPH_DEF, MESSAGES, META_GRAPH_DEF, SAVED_MODEL, Contents, Pieces
 from gstore.formats.folders import SAVED_MODEL_FILES
 from gstore.formats.paths import checked_path
-from gstore.model import parts
-from gstore.model.reader import GraphReader
 from gstore.reporting import warn, warning
 
 Destination = str | os.PathLike[str] | IO[bytes]

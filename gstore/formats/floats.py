@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from gstore.model.elements import to_float32
+from gstore.core.elements import to_float32
 
 _LARGEST = 3.4028234663852886e38
 _LARGEST_DIGITS = "402823"

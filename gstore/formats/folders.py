@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gstore.errors import FormatError
-from gstore.model import store_files
+from gstore.system import store_files
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _STANDARD_ENTRIES = {

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from gstore import proto
+from gstore.core import inputs, wire
+from gstore.core.columns import Columns
+from gstore.core.rows import StandIn
 from gstore.formats.nodes import NodeList
-from gstore.model import inputs, wire
-from gstore.model.rows import StandIn
-from gstore.model.table import Table
 from gstore.proto import exact
 
 RESULT_PREFIX = "return:"
@@ -51,7 +51,7 @@ def _typed(argument: proto.OpDef.ArgDef, index: int) -> bytes:
     return node.SerializeToString()
 
 
-def results_to_wire(table: Table) -> bytes:
+def results_to_wire(table: Columns) -> bytes:
     """The `ret` and `control_ret` fields that a body's result stand-ins spell out."""
     function = proto.FunctionDef()
     returning = np.flatnonzero(table.stand_ins[table.edges.dst] == StandIn.RESULT)

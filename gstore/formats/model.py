@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gstore import limits, proto
+from gstore.core import parts, wire
+from gstore.core.blobs import Blobs
+from gstore.core.columns import Columns
+from gstore.core.rows import MAIN
 from gstore.errors import FAULTS_SHOWN, Fault, FormatError, listed
 from gstore.formats import functions
 from gstore.formats.nodes import NodeList
-from gstore.model import parts, wire
-from gstore.model.blobs import Blobs
-from gstore.model.rows import MAIN
-from gstore.model.table import Table
 from gstore.proto import exact
 from gstore.reporting import printable, warning
 
@@ -28,7 +28,7 @@ _KEYED_PARTS = {"signature_def": parts.SIGNATURE, "collection_def": parts.COLLEC
 class Model:
     """The bodies are already repaired: `faults` says what was wrong with the file, and `repairs` what was done."""
 
-    bodies: dict[str, Table] = field(default_factory=dict)
+    bodies: dict[str, Columns] = field(default_factory=dict)
     parts: dict[str, str] = field(default_factory=dict)
     blobs: Blobs = field(default_factory=Blobs)
     faults: list[Fault] = field(default_factory=list)
@@ -139,10 +139,6 @@ def fragments(meta_graph: proto.MetaGraphDef) -> Iterator[tuple[str, proto.MetaG
         elif described.name in _KEYED_PARTS:
             for key in value:
                 yield _KEYED_PARTS[described.name] + key, type(meta_graph)(**{described.name: {key: value[key]}})
-
-
-def is_fragment(key: str) -> bool:
-    return key in _SINGLE_FIELD_PARTS.values() or key.startswith(tuple(_KEYED_PARTS.values()))
 
 
 def _choose(meta_graphs: list[memoryview], tags: Collection[str] | None) -> int:

@@ -1,4 +1,4 @@
-"""Serialised NodeDefs as a Table, with the structural checks and repairs of a load."""
+"""Serialised NodeDefs as a Columns, with the structural checks and repairs of a load."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from gstore import limits
+from gstore.core import attr_sets, inputs
+from gstore.core.blobs import Blobs
+from gstore.core.columns import Coded, Columns, Edges, Ints, group_starts, ints, numbering, pick
+from gstore.core.inputs import CONTROL
+from gstore.core.rows import StandIn
 from gstore.errors import Fault, listed
 from gstore.formats.scan import Fields, scan
-from gstore.model import attr_sets, inputs
-from gstore.model.blobs import Blobs
-from gstore.model.inputs import CONTROL
-from gstore.model.rows import StandIn
-from gstore.model.table import Coded, Edges, Ints, Table, group_starts, ints, numbering, pick
 from gstore.reporting import report
 
 MISSING_OP = "_Missing"
@@ -58,7 +58,7 @@ class NodeList:
     def _is_used(self, text: str) -> bool:
         return text.encode() in self._texts
 
-    def to_table(self, blobs: Blobs) -> Table:
+    def to_table(self, blobs: Blobs) -> Columns:
         """The repaired graph. `faults` then says what was wrong, and `repairs` what was done about it."""
         name_codes, ops, tails, used, counts = map(np.concatenate, zip(*self._batches, strict=True))
         texts, op_texts = (list(map(bytes.decode, each)) for each in (self._texts, self._ops))
@@ -80,7 +80,7 @@ class NodeList:
         edges, missing = self._resolve(texts, holders, shadowed, dst, used, odd_names=":" in joined or "^" in joined)
         sets = [attr_sets.from_wire(rest, blobs) for rest in rests.values]
         columns = Coded(op_texts, ops), devices, Coded(sets, rests.codes)
-        table = Table(np.arange(len(names), dtype=np.int32), names, *columns, stand_ins, edges)
+        table = Columns(np.arange(len(names), dtype=np.int32), names, *columns, stand_ins, edges)
 
         repeated = [
             at for at in np.flatnonzero(holders[name_codes] != table.ids).tolist() if at not in shadowed.values()
@@ -136,7 +136,7 @@ class NodeList:
         self.faults.append(Fault(kind, problem, nodes, self.function))
         self.repairs.append(Fault(kind, f"{problem}; {repair}", nodes, self.function, "warning"))
 
-    def _settle_duplicates(self, table: Table, repeated: list[int], first_holders: Ints) -> list[int]:
+    def _settle_duplicates(self, table: Columns, repeated: list[int], first_holders: Ints) -> list[int]:
         """Rename the later holders of a name, and return those that merely repeat the first."""
 
         def content(at: int) -> Any:
@@ -157,7 +157,7 @@ class NodeList:
             self._found("duplicate_name", f"two nodes are named {name!r}", repair, name)
         return dropped
 
-    def _cut_self_loops(self, table: Table, missing: dict[str, int]) -> Table:
+    def _cut_self_loops(self, table: Columns, missing: dict[str, int]) -> Columns:
         edges = table.edges
         loops = edges.src == edges.dst
         for at in np.flatnonzero(loops).tolist():
@@ -171,13 +171,13 @@ class NodeList:
             self._found("self_loop", f"node {name!r} is its own input", repair, name)
         return replace(table, edges=edges.take(~loops)) if loops.any() else table
 
-    def _check_input_order(self, table: Table) -> None:
+    def _check_input_order(self, table: Columns) -> None:
         dst, control = table.edges.dst, table.edges.port == CONTROL
         for name in pick(table.names, np.unique(dst[1:][(dst[1:] == dst[:-1]) & control[:-1] & ~control[1:]])):
             problem = f"node {name!r} has a regular input after a control input"
             self._found("regular_after_control", problem, "moved its control inputs last", name)
 
-    def _check_missing(self, table: Table, absent: list[str]) -> None:
+    def _check_missing(self, table: Columns, absent: list[str]) -> None:
         readers: list[dict[str, None]] = [{} for _ in absent]
         dangling = table.edges.take((table.edges.src >= len(table)) & (table.edges.src < len(table) + len(absent)))
         for src, dst in zip(dangling.src.tolist(), dangling.dst.tolist(), strict=True):
@@ -187,8 +187,8 @@ class NodeList:
             self._found("missing_fanin", problem, "added a stand-in", *nodes, name)
 
 
-def _with_stand_ins(table: Table, names: list[str]) -> Table:
-    return Table(
+def _with_stand_ins(table: Columns, names: list[str]) -> Columns:
+    return Columns(
         np.arange(len(table) + len(names), dtype=np.int32),
         table.names + names,
         table.ops.plus(MISSING_OP for _ in names),

@@ -8,6 +8,7 @@ from pathlib import Path
 from google.protobuf.message import Message
 
 from gstore import proto
+from gstore.core import parts, wire
 from gstore.errors import FormatError, InvalidGraphError, did_you_mean
 from gstore.formats import detect, lookalikes, sources, text, tfjs
 from gstore.formats.assemble import GRAPH_DEF, MESSAGES, META_GRAPH_DEF, SAVED_MODEL, Contents
@@ -15,8 +16,7 @@ from gstore.formats.export import FORMATS as WRITTEN_FORMATS
 from gstore.formats.folders import SAVED_MODEL_FILES, Folder
 from gstore.formats.model import Model
 from gstore.formats.sources import Opened, Source
-from gstore.model import parts, wire
-from gstore.model.memory import collector_paused
+from gstore.system.collector import collector_paused
 
 TFJS = "tfjs"
 FORMATS = [*WRITTEN_FORMATS, TFJS]

@@ -6,7 +6,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from gstore.model import wire
+from gstore.core import wire
 
 _NAME, _OP, _INPUT = (wire.header(number, 0)[0] for number in (1, 2, 3))
 _LONGEST_SIZE = 5  # bytes of a varint

@@ -15,7 +15,7 @@ from google.protobuf.message import Message
 from gstore import limits
 from gstore.errors import Error, FormatError, NotFoundError
 from gstore.formats import paths, streams
-from gstore.model import store_files
+from gstore.system import store_files
 
 Source = str | os.PathLike[str] | bytes | IO[bytes] | Message
 HEAD_BYTES = 1 << 16

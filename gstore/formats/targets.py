@@ -14,7 +14,7 @@ from typing import IO
 from gstore.errors import FormatError
 from gstore.formats import streams
 from gstore.formats.folders import SAVED_MODEL_FILES
-from gstore.model import store_files
+from gstore.system import store_files
 
 _DESCRIPTOR_PATH = re.compile(r"(?:/dev|(?P<process>/proc/[0-9]+)(?:/task/[0-9]+)?)/fd/(?P<number>[0-9]{1,9})")
 _MOST_LINKS = 40  # where Linux stops following them

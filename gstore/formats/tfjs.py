@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gstore import limits, proto
+from gstore.core import elements, tensor, wire
 from gstore.errors import FormatError, listed
 from gstore.formats.folders import Folder
 from gstore.formats.model import Model, fragments
 from gstore.formats.text import from_json
-from gstore.model import elements, store_files, tensor, wire
 from gstore.reporting import warn, warning
+from gstore.system import store_files
 from gstore.values import DType
 
 _ELEMENTS = {

@@ -7,21 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore import proto
+from gstore.core import attr_sets, attr_values, parts
+from gstore.core.blobs import Blobs
+from gstore.core.columns import pick
+from gstore.core.compare import differing_nodes
+from gstore.core.inputs import spell
+from gstore.core.reader import BodyReader, GraphReader
+from gstore.core.rows import MAIN, Delta, NodeRow, StandIn
+from gstore.core.tensor import Tensor, count_differences, shape_from_proto
 from gstore.errors import Error
-from gstore.formats import references
 from gstore.formats.assemble import Contents
 from gstore.history.diff import Change, Diff, Kind, NodeDiff
 from gstore.history.draw import draw_diff
 from gstore.history.fields import ATTR, Value, input_field, row_fields, shown, small_value
-from gstore.model import attr_sets, attr_values, parts
-from gstore.model.blobs import Blobs
-from gstore.model.compare import differing_nodes
-from gstore.model.inputs import spell
-from gstore.model.reader import BodyReader, GraphReader
-from gstore.model.rows import MAIN, Delta, NodeRow, StandIn
-from gstore.model.table import pick
-from gstore.model.tensor import Tensor, count_differences, shape_from_proto
-from gstore.ops.registry import Ops
+from gstore.tf import references
+from gstore.tf.ops.registry import Ops
 from gstore.values import DType
 
 _EXTRAS = "debug info and full type"
@@ -61,9 +61,9 @@ def _candidates(old: BodyReader, new: BodyReader, delta: Delta | None) -> tuple[
     if delta is not None:
         ids = delta.bodies[old.name].node_ids()
         return _described(old, sorted(old.numbered(ids))), _described(new, sorted(new.numbered(ids)))
-    _, old_differs, new_differs = differing_nodes(old.table(), new.table())
-    return _described(old, old.table().rows(np.flatnonzero(old_differs))), _described(
-        new, new.table().rows(np.flatnonzero(new_differs))
+    _, old_differs, new_differs = differing_nodes(old.columns(), new.columns())
+    return _described(old, old.columns().rows(np.flatnonzero(old_differs))), _described(
+        new, new.columns().rows(np.flatnonzero(new_differs))
     )
 
 
@@ -93,7 +93,7 @@ def _pair(before: list[_Node], after: list[_Node], by_id: bool) -> list[tuple[_N
 
 
 def _order_differs(old: BodyReader, new: BodyReader, renames: dict[str, str]) -> bool:
-    before, after = (pick(t.names, np.flatnonzero(t.stand_ins == StandIn.NO)) for t in (old.table(), new.table()))
+    before, after = (pick(t.names, np.flatnonzero(t.stand_ins == StandIn.NO)) for t in (old.columns(), new.columns()))
     taken = set(renames.values())
     before = [renames.get(name, name) for name in before if name in renames or name not in taken]
     common = set(before).intersection(after)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gstore.analysis.dot import Drawing
+from gstore.render.dot import Drawing
 from gstore.reporting import printable
 
 Kind = Literal["added", "removed", "renamed", "changed"]

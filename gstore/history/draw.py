@@ -1,9 +1,9 @@
 """A Diff as a picture: the nodes that differ, in colour, with their inputs."""
 
-from gstore.analysis import draw
-from gstore.analysis.dot import Arrow, Box, Drawing, drawing
+from gstore.core.reader import GraphReader
 from gstore.history.diff import Diff
-from gstore.model.reader import GraphReader
+from gstore.render import draw
+from gstore.render.dot import Arrow, Box, Drawing, drawing
 
 
 def draw_diff(old: GraphReader, new: GraphReader, diff: Diff) -> Drawing:

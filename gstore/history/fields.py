@@ -1,9 +1,9 @@
 """A node as named fields, which is how diff, blame and revert speak of it."""
 
-from gstore.model import attr_sets, constants
-from gstore.model.attr_sets import Stored
-from gstore.model.rows import Edge, NodeRow
-from gstore.model.summaries import summarise
+from gstore.core import attr_sets, constants
+from gstore.core.attr_sets import Stored
+from gstore.core.rows import Edge, NodeRow
+from gstore.core.summaries import summarise
 
 ATTR = "attr "
 Value = str | Stored

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from itertools import islice
 
 from gstore.analysis.bounds import optional_bound
+from gstore.core.inputs import spell
 from gstore.errors import not_found
 from gstore.history.fields import input_field, row_fields, shown
 from gstore.history.revisions import When, period
-from gstore.model.inputs import spell
 from gstore.sql import catalog, changes
 from gstore.sql.reads import RevisionReader
 from gstore.values import Revision

@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 
+from gstore.core import attr_sets, parts
+from gstore.core.reader import BodyReader
+from gstore.core.rows import MAIN, BodyDelta, Delta, Edge, NodeRow
 from gstore.edit.conflicts import conflict
 from gstore.edit.staging import with_attrs
 from gstore.edit.validate import dangling_references
 from gstore.edit.workspace import Workspace
 from gstore.errors import ConflictError, Fault, MutationError
-from gstore.formats import references
 from gstore.history.fields import ATTR, row_fields
-from gstore.model import attr_sets, parts
-from gstore.model.reader import BodyReader
-from gstore.model.rows import MAIN, BodyDelta, Delta, Edge, NodeRow
 from gstore.sql import changes
+from gstore.tf import references
 
 
 def restore(workspace: Workspace, revision: int) -> None:

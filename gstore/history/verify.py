@@ -1,9 +1,9 @@
 """Checking that a store holds only what gstore wrote."""
 
 from gstore.errors import Fault, StoreError
-from gstore.model.memory import collector_paused
 from gstore.sql.audit import Audit
 from gstore.sql.database import Database
+from gstore.system.collector import collector_paused
 
 
 def verify(database: Database, expect: str | None) -> dict[str, str]:

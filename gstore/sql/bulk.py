@@ -8,28 +8,27 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import ClauseElement, FunctionFilter, Text, bindparam, cast, literal_column, select
-from sqlalchemy import Table as SqlTable
+from sqlalchemy import ClauseElement, FunctionFilter, Table, Text, bindparam, cast, literal_column, select
 
+from gstore.core.columns import Coded, Columns, Edges, Ints, arrangement, edge_keys, ints, pick
+from gstore.core.inputs import CONTROL
+from gstore.core.rows import StandIn
 from gstore.errors import StoreError
-from gstore.model.inputs import CONTROL
-from gstore.model.memory import collector_paused
-from gstore.model.rows import StandIn
-from gstore.model.table import Coded, Edges, Ints, Table, arrangement, edge_keys, ints, pick
 from gstore.sql import catalog, shared
 from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.selects import BODY, at_revision
 from gstore.sql.session import Reads, Row
 from gstore.sql.statements import Statement, Syntax, const
-from gstore.sql.threads import alongside
+from gstore.system.collector import collector_paused
+from gstore.system.threads import alongside
 
 _TEXTS_PER_STATEMENT = 250_000
 _PORT_STEP = 2**31
 
 
 @Statement
-def _numbers(syntax: Syntax, table: SqlTable) -> ClauseElement:
+def _numbers(syntax: Syntax, table: Table) -> ClauseElement:
     """The aggregates are most of the cost, so small numbers share one, and close ones go as a difference."""
     c = table.c
     if table is t.nodes:
@@ -45,13 +44,15 @@ def _numbers(syntax: Syntax, table: SqlTable) -> ClauseElement:
 
 
 @Statement
-def _texts(syntax: Syntax, table: SqlTable) -> ClauseElement:
+def _texts(syntax: Syntax, table: Table) -> ClauseElement:
     in_range = table.c.id.between(bindparam("low"), bindparam("high"))
     page = select(table.c[t.CONTENT[table][1]]).where(table.c.body == BODY, in_range).order_by(table.c.id)
     return select(syntax.json_list(page.subquery().c[0]))
 
 
-def read_table(reads: Reads, graph: GraphRecord, body: int, revision: int, order: Ints | None, size: int = 0) -> Table:
+def read_table(
+    reads: Reads, graph: GraphRecord, body: int, revision: int, order: Ints | None, size: int = 0
+) -> Columns:
     """A large `size`, which is about the number of nodes, spreads the work over threads and so over connections."""
     with collector_paused(), alongside(partial(_read_edges, reads, body, revision), size) as read_edges:
         columns = _columns(reads.rows(_numbers(t.nodes), body=body, revision=revision))
@@ -71,7 +72,7 @@ def read_table(reads: Reads, graph: GraphRecord, body: int, revision: int, order
         if has_loose_edge or np.count_nonzero(by_name >= 0) < len(ids) or None in attrs.values:
             raise LookupError
         coded = Coded(labels, ops), Coded(labels, devices), attrs
-        return Table(ids, pick(names, name_ids), *coded, stand_ins, edges if order is None else edges.sorted())
+        return Columns(ids, pick(names, name_ids), *coded, stand_ins, edges if order is None else edges.sorted())
     except LookupError:
         problem = f"the rows of {graph.name!r} at revision {revision} do not form a graph; run `gstore verify`"
         raise StoreError.of("damaged", problem) from None
@@ -87,7 +88,7 @@ def _read_attrs(reads: Reads, set_ids: Ints) -> Coded[Any]:
     return Coded(list(map(shared.read_sets(reads, distinct.tolist()).get, distinct.tolist())), codes.astype(np.int32))
 
 
-def _read_texts(reads: Reads, table: SqlTable, body: int) -> list[str]:
+def _read_texts(reads: Reads, table: Table, body: int) -> list[str]:
     """All the names or labels of a body. Their ids have no gaps, so each is at the index of its id."""
     texts: list[str] = []
     while len(texts) % _TEXTS_PER_STATEMENT == 0:

@@ -4,8 +4,8 @@ import threading
 from collections import OrderedDict
 from typing import NamedTuple
 
-from gstore.model.cleanup import on_fork
-from gstore.model.table import Table
+from gstore.core.columns import Columns
+from gstore.system.cleanup import on_fork
 
 _MOST_ENTRIES = 1024
 
@@ -24,9 +24,9 @@ class TableCache:
 
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes = most_bytes
-        self._tables: OrderedDict[CacheKey, Table] = OrderedDict()
+        self._tables: OrderedDict[CacheKey, Columns] = OrderedDict()
 
-    def get(self, key: CacheKey) -> Table | None:
+    def get(self, key: CacheKey) -> Columns | None:
         with _lock:
             if key in self._tables:
                 self._tables.move_to_end(key)
@@ -38,7 +38,7 @@ class TableCache:
             same_body = [key for key in self._tables if key.body == wanted.body]
         return min(same_body, key=lambda key: abs(key.revision - wanted.revision), default=None)
 
-    def put(self, key: CacheKey, table: Table) -> None:
+    def put(self, key: CacheKey, table: Columns) -> None:
         if table.nbytes > self._most_bytes:
             return
         with _lock:

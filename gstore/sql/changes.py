@@ -6,7 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from sqlalchemy import ClauseElement, Table, bindparam, select, union_all
 
 from gstore import limits
-from gstore.model.rows import MAIN, Delta, Edge, NodeRow
+from gstore.core.rows import MAIN, Delta, Edge, NodeRow
 from gstore.sql import tables as t
 from gstore.sql.selects import BODY, edge_columns, is_closed, is_live, is_named, node_columns
 from gstore.sql.session import Reads

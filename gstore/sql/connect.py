@@ -5,11 +5,11 @@ from importlib.util import find_spec
 
 from gstore import limits
 from gstore.errors import StoreError
-from gstore.model.cleanup import always
 from gstore.sql.database import Database, Options
 from gstore.sql.engines.sqlite_file import FileDatabase
 from gstore.sql.engines.sqlite_memory import MemoryDatabase
 from gstore.sql.location import InFile, InMemory, Location, OnServer
+from gstore.system.cleanup import always
 
 
 def connect(location: Location, options: Options) -> Database:

@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 from sqlalchemy import ClauseElement, bindparam, null, select
 
 from gstore.errors import Error, NotFoundError, StoreError
-from gstore.model.cleanup import always
 from gstore.sql import migrate, tables
 from gstore.sql.cache import TableCache
 from gstore.sql.parameters import Parameters
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement, Syntax
+from gstore.system.cleanup import always
 
 UPGRADE = "@creation"  # what a migration locks in place of a graph; no graph can have this name
 

@@ -7,8 +7,8 @@ from typing import Any
 from sqlalchemy import StaticPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
-from gstore.model.cleanup import on_fork
 from gstore.sql.session import Session
+from gstore.system.cleanup import on_fork
 
 # Every revision under migrations/, oldest first. Knowing them spares each open the import of Alembic.
 FORMATS = ("0001", "0002")

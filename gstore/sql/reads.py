@@ -5,14 +5,13 @@ from functools import cached_property
 from itertools import starmap
 from typing import Any
 
-from sqlalchemy import ClauseElement, bindparam, func, null, select, union_all
-from sqlalchemy import Table as SqlTable
+from sqlalchemy import ClauseElement, Table, bindparam, func, null, select, union_all
 
 from gstore import limits
+from gstore.core.columns import Columns
+from gstore.core.reader import BodyReader, GraphReader
+from gstore.core.rows import MAIN, Around, Delta, Edge, NodeRow, Reference
 from gstore.errors import StoreError
-from gstore.model.reader import BodyReader, GraphReader
-from gstore.model.rows import MAIN, Around, Delta, Edge, NodeRow, Reference
-from gstore.model.table import Table
 from gstore.sql import bulk, catalog, changes, shared
 from gstore.sql import tables as t
 from gstore.sql.cache import CacheKey
@@ -64,7 +63,7 @@ def _fanins(syntax: Syntax, control: bool) -> ClauseElement:
     return at_revision(table, select(*edge_columns(table)).where(syntax.among(table.c.dst, "ids")))
 
 
-def _consumer_name(table: SqlTable) -> Expression:
+def _consumer_name(table: Table) -> Expression:
     n = t.nodes.c
     version = select(n.name).where(n.body == BODY, n.id == table.c.dst).correlate(table)
     # An edge's consumer exists at the revision, so it is the live version or else the first one closed after it.
@@ -266,7 +265,7 @@ class _BodyReader(BodyReader):
         [(last,)] = self._rows(_last_control, dst=node)
         return 0 if last is None else int(last) + 1
 
-    def table(self) -> Table:
+    def columns(self) -> Columns:
         graph = self._graph
         key = CacheKey(self._body, graph.revision, graph.anchor.digest)
         table = graph.database.cache.get(key)
@@ -280,7 +279,7 @@ class _BodyReader(BodyReader):
         self._count = len(table)
         return table
 
-    def _patch_cached_table(self, wanted: CacheKey) -> Table | None:
+    def _patch_cached_table(self, wanted: CacheKey) -> Columns | None:
         """None unless a revision nearby is cached, and is of this history."""
         graph = self._graph
         key = graph.database.cache.nearest(wanted)
@@ -295,7 +294,7 @@ class _BodyReader(BodyReader):
         delta = delta_between(nearby, graph, {self.name: self._body})
         return cached.patched(delta.bodies[self.name], graph.order(self.name))
 
-    def _read_table(self) -> Table:
+    def _read_table(self) -> Columns:
         graph = self._graph
         size = 0 if graph.session else self.next_id()  # a transaction has one connection, so no threads
         return bulk.read_table(graph.reads, graph.graph, self._body, graph.revision, graph.order(self.name), size)

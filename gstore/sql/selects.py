@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import CompoundSelect, FromClause, Select, Table, bindparam, literal_column, select, union_all
 
-from gstore.model.inputs import CONTROL
+from gstore.core.inputs import CONTROL
 from gstore.sql import tables as t
 from gstore.sql.statements import Expression, Syntax, const
 

@@ -10,10 +10,10 @@ from typing import Self
 
 from sqlalchemy import ClauseElement, bindparam, func, select
 
+from gstore.core import attr_sets as sets
+from gstore.core.blobs import CHUNK_BYTES, Blobs
+from gstore.core.summaries import storable, summarise
 from gstore.errors import StoreError
-from gstore.model import attr_sets as sets
-from gstore.model.blobs import CHUNK_BYTES, Blobs
-from gstore.model.summaries import storable, summarise
 from gstore.sql.session import Reads, Row, Session
 from gstore.sql.statements import Statement, Syntax, const
 from gstore.sql.tables import attr_sets, attr_values, blob_chunks, blobs

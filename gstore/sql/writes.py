@@ -6,11 +6,10 @@ from functools import partial
 import numpy as np
 from sqlalchemy import ClauseElement, Table, bindparam, func, select, update
 
-from gstore.model import table as columnar
-from gstore.model.blobs import Blobs
-from gstore.model.inputs import CONTROL
-from gstore.model.rows import MAIN, BodyDelta, Changes, Delta, Reference
-from gstore.model.table import numbering, pick
+from gstore.core.blobs import Blobs
+from gstore.core.columns import Columns, numbering, pick
+from gstore.core.inputs import CONTROL
+from gstore.core.rows import MAIN, BodyDelta, Changes, Delta, Reference
 from gstore.reporting import report
 from gstore.sql import catalog, shared
 from gstore.sql import tables as t
@@ -18,7 +17,7 @@ from gstore.sql.catalog import GraphRecord, Head, LogEntry
 from gstore.sql.digest import CLOSED, OPENED, RevisionDigest
 from gstore.sql.session import Column, Row, Session, as_columns
 from gstore.sql.statements import Statement, Syntax, const
-from gstore.sql.threads import alongside
+from gstore.system.threads import alongside
 
 BEFORE_THE_FIRST = Head(0, 0, "")
 _ROWS_PER_STEP = 200_000
@@ -57,7 +56,7 @@ class RevisionWriter:
         self._close(MAIN, t.parts, [(key,) for key, (old, _) in changes.items() if old])
         self._open_rows(MAIN, t.parts, [(key, new) for key, (_, new) in changes.items() if new])
 
-    def write_table(self, body: str, table: columnar.Table, references: Iterable[Reference]) -> None:
+    def write_table(self, body: str, table: Columns, references: Iterable[Reference]) -> None:
         """Write a body that has no rows yet. Each node gets the id of its position, and so does its name."""
         references = list(references)
         names = table.positions({reference.name for reference in references})

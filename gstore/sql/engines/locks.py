@@ -14,9 +14,9 @@ from io import FileIO
 from pathlib import Path
 
 from gstore.errors import StoreError
-from gstore.model.cleanup import always, on_fork
 from gstore.reporting import WAITING, report
-from gstore.sql.threads import start_thread
+from gstore.system.cleanup import always, on_fork
+from gstore.system.threads import start_thread
 
 if sys.platform != "win32":
     import fcntl

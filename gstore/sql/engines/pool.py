@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from gstore.errors import StoreError
-from gstore.model.cleanup import on_fork
 from gstore.sql.session import Session
+from gstore.system.cleanup import on_fork
 
 _FORK_PATIENCE_SECONDS = 5.0
 

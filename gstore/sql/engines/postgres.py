@@ -17,7 +17,6 @@ from psycopg.types.string import TextLoader
 
 from gstore import limits
 from gstore.errors import Error, NotFoundError, StoreError
-from gstore.model.cleanup import always
 from gstore.reporting import WAITING, report
 from gstore.sql import migrate, tables
 from gstore.sql.database import Anchor, Database, Options, Seen
@@ -28,6 +27,7 @@ from gstore.sql.engines.postgres_url import parse_url
 from gstore.sql.parameters import Parameters, bad_query
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement
+from gstore.system.cleanup import always
 
 T = TypeVar("T")
 

@@ -13,8 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from gstore.errors import Error, NotFoundError, StoreError
-from gstore.model import store_files
-from gstore.model.cleanup import always
 from gstore.sql.database import UPGRADE, Anchor, Options, Seen
 from gstore.sql.engines import locks, store_file
 from gstore.sql.engines.pool import Pool
@@ -22,6 +20,8 @@ from gstore.sql.engines.sqlite import SqliteDatabase, SqliteSession, roll_back
 from gstore.sql.engines.store_file import Access, Stamp, StoreFile
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement
+from gstore.system import store_files
+from gstore.system.cleanup import always
 
 _MAPPED_BYTES = 2_147_418_112  # for reads; it spares a copy, and the system reads ahead
 _READ_ATTEMPTS = 20

@@ -5,9 +5,9 @@ import sqlite3
 import time
 
 from gstore import limits
-from gstore.model.cleanup import always
 from gstore.sql.parameters import Parameters, bad_query
 from gstore.sql.session import Row
+from gstore.system.cleanup import always
 
 _READING_ACTIONS = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 _STEPS_BETWEEN_CHECKS = 10_000

@@ -4,7 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gstore.model.cleanup import always, on_fork
+from gstore.system.cleanup import always, on_fork
 
 _pauses: set[object] = set()
 

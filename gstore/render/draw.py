@@ -8,14 +8,14 @@ from contextlib import suppress
 import numpy as np
 
 from gstore import limits
-from gstore.analysis.dot import Arrow, Box, Drawing, drawing
 from gstore.analysis.frames import frames
+from gstore.core.columns import Coded, Columns
+from gstore.core.inputs import CONTROL
+from gstore.core.reader import BodyReader
+from gstore.core.rows import Edge, NodeRow
 from gstore.errors import FrameError, not_found
-from gstore.model.inputs import CONTROL
-from gstore.model.reader import BodyReader
-from gstore.model.rows import Edge, NodeRow
-from gstore.model.table import Coded, Table
-from gstore.ops.families import CONTROL_FLOW, PLACEHOLDER
+from gstore.render.dot import Arrow, Box, Drawing, drawing
+from gstore.tf.ops.families import CONTROL_FLOW, PLACEHOLDER
 from gstore.values import Frame
 
 MOST_BOXES, MOST_ARROWS = 300, 1200
@@ -47,7 +47,7 @@ def _frames_for(body: BodyReader, rows: list[NodeRow]) -> Mapping[str, Frame]:
     """Frames take the whole graph, so a large one pays for them only when the picture shows control flow."""
     with suppress(FrameError):
         if body.next_id() <= _FRAMES_ARE_CHEAP or any(row.op in CONTROL_FLOW for row in rows):
-            return frames(body.table())
+            return frames(body.columns())
     return {}
 
 
@@ -91,9 +91,9 @@ def folded(body: BodyReader, scope: str | None, depth: int | None) -> Drawing:
         rows = sorted(body.search(prefix))
         if not rows:
             raise not_found("scope", scope, {name.rpartition("/")[0] for name in body.similar_names(prefix)})
-        table = Table.of(rows, body.inputs([row.id for row in rows]))
+        table = Columns.of(rows, body.inputs([row.id for row in rows]))
     else:
-        table = body.table()
+        table = body.columns()
     groups = _fold(table.names, prefix, depth) if depth else _comfortable_fold(table.names, prefix)
     sizes = np.bincount(groups.codes, minlength=len(groups.values))
     is_single = sizes[groups.codes] == 1

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gstore import proto
-from gstore.model import elements, tensor, wire
-from gstore.model.tensor import Tensor
+from gstore.core import elements, tensor, wire
+from gstore.core.tensor import Tensor
 from gstore.values import DType
 
 _PLAIN_TYPES = {bool, int, float, complex, str, bytes}

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from gstore import proto
+from gstore.core import attr_sets, elements, tensor, tensor_values
+from gstore.core.attr_sets import Large, ReadBlob, Stored
 from gstore.errors import Error
-from gstore.model import attr_sets, elements, tensor, tensor_values
-from gstore.model.attr_sets import Large, ReadBlob, Stored
 from gstore.values import DType
 
 SHOWN_ELEMENTS = 16

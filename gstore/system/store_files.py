@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from gstore.model import descriptors
+from gstore.system import descriptors
 
 _COMPANIONS = ("-wal", "-shm", "-journal", "-lock", "-queue")
 _DATABASE_HEADER = b"SQLite format 3\0"

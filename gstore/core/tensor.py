@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gstore import limits, proto
+from gstore.core import elements, wire
 from gstore.errors import FormatError
-from gstore.model import elements, wire
 from gstore.values import DType, Shape
 
 

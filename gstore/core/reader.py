@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from gstore.core import parts
+from gstore.core.columns import Columns, Ints
+from gstore.core.rows import MAIN, Around, Edge, NodeRow, Reference
 from gstore.errors import NotFoundError, not_found
-from gstore.model import parts
-from gstore.model.rows import MAIN, Around, Edge, NodeRow, Reference
-from gstore.model.table import Ints, Table
 
 
 class BodyReader(ABC):
@@ -51,7 +51,7 @@ class BodyReader(ABC):
     def next_control_position(self, node: int) -> int: ...
 
     @abstractmethod
-    def table(self) -> Table: ...
+    def columns(self) -> Columns: ...
 
     def around(self, node: NodeRow) -> Around | None:
         """All fanins and fanouts of a node, where getting them at once is cheap. None for a hub."""

@@ -9,19 +9,19 @@ from functools import cache
 from typing import NamedTuple
 
 from gstore.analysis.canonical import canonical_order
-from gstore.model import attr_sets
-from gstore.model.blobs import Blobs
-from gstore.model.inputs import CONTROL, Input
-from gstore.model.table import Table
-from gstore.ops.arguments import is_list
-from gstore.ops.registry import Ops
+from gstore.core import attr_sets
+from gstore.core.blobs import Blobs
+from gstore.core.columns import Columns
+from gstore.core.inputs import CONTROL, Input
+from gstore.tf.ops.arguments import is_list
+from gstore.tf.ops.registry import Ops
 from gstore.values import DType
 
 BUDGET = 30_000_000
 
 
 @dataclass(frozen=True)
-class Signature:
+class SubgraphSignature:
     """Equal exactly when two subgraphs are equivalent. Then their `nodes` correspond one to one.
 
     `digest` is the same in every process and on every machine, and `str()` gives TensorFlow's printed form.
@@ -33,6 +33,9 @@ class Signature:
 
     def __str__(self) -> str:
         return self._text
+
+
+Signature = SubgraphSignature  # its name in release 1.0
 
 
 class Link(NamedTuple):
@@ -47,7 +50,7 @@ class Link(NamedTuple):
 class Patterns:
     """A table reduced to what signatures look at."""
 
-    def __init__(self, table: Table, ops: Ops, in_function: bool, attrs: bool = False, budget: int = BUDGET) -> None:
+    def __init__(self, table: Columns, ops: Ops, in_function: bool, attrs: bool = False, budget: int = BUDGET) -> None:
         traits = cache(
             lambda op, data: (*_input_rules(ops, op, data), (op, _attrs_digest(ops, op, data) if attrs else ""))
         )
@@ -56,7 +59,7 @@ class Patterns:
         self.all_or_none: list[bool] = [each[1] for each in described]
         self.labels: list[tuple[str, str]] = [each[2] for each in described]
         self.links: list[list[Link]] = [[] for _ in described]
-        self._known: dict[tuple[object, ...], tuple[list[int], Signature]] = {}
+        self._known: dict[tuple[object, ...], tuple[list[int], SubgraphSignature]] = {}
         edges = table.edges
         for at, (dst, pos, src, port) in enumerate(
             zip(*(c.tolist() for c in (edges.dst, edges.pos, edges.src, edges.port)), strict=True)
@@ -67,7 +70,7 @@ class Patterns:
                 port, output = (0, edges.spelling[at][1:]) if flat is None else (flat, "")
             self.links[dst].append(Link(input_port, port, output, src))
 
-    def signature(self, members: Sequence[int]) -> Signature:
+    def signature(self, members: Sequence[int]) -> SubgraphSignature:
         """Subgraphs that are alike as they stand, as most repeats are, are put in order only once."""
         local = {node: at for at, node in enumerate(members)}
         labels = tuple(self.labels[node] for node in members)
@@ -111,7 +114,7 @@ _Ports = tuple[int, int, str]
 
 def _canonical(
     labels: Sequence[tuple[str, str]], links: Sequence[tuple[int, _Ports, int]], budget: int
-) -> tuple[list[int], Signature]:
+) -> tuple[list[int], SubgraphSignature]:
     pairs: dict[tuple[int, int], list[tuple[bool, _Ports]]] = defaultdict(list)
     for consumer, ports, producer in links:
         pairs[consumer, producer].append((True, ports))
@@ -130,7 +133,7 @@ def _canonical(
         incoming[rank[consumer]].append(Link(*ports, rank[producer]))
     form = [(labels[node], sorted(incoming[at])) for at, node in enumerate(order)]
     text = "".join(f"{at}:{label[0]}{''.join(map(_bracket, each))}," for at, (label, each) in enumerate(form))
-    return order, Signature(hashlib.sha256(json.dumps(form).encode()).hexdigest(), (), text)
+    return order, SubgraphSignature(hashlib.sha256(json.dumps(form).encode()).hexdigest(), (), text)
 
 
 def _bracket(link: Link) -> str:

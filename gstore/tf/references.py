@@ -9,10 +9,9 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from gstore import limits, proto
-from gstore.formats.model import is_fragment
-from gstore.model import parts, wire
-from gstore.model.reader import GraphReader
-from gstore.model.rows import MAIN, Reference
+from gstore.core import parts, wire
+from gstore.core.reader import GraphReader
+from gstore.core.rows import MAIN, Reference
 
 
 class Role(Enum):
@@ -77,7 +76,7 @@ def is_debug_info(key: str) -> bool:
 
 
 def can_hold_names(key: str) -> bool:
-    return is_fragment(key) or is_debug_info(key)
+    return parts.is_fragment(key) or is_debug_info(key)
 
 
 def describe(key: str) -> str:

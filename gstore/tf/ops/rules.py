@@ -6,13 +6,13 @@ from functools import lru_cache
 from typing import Any
 
 from gstore import proto
+from gstore.core import attr_sets
+from gstore.core.attr_values import FIELDS
+from gstore.core.summaries import summarise
 from gstore.errors import Fault, did_you_mean
-from gstore.model import attr_sets
-from gstore.model.attr_values import FIELDS
-from gstore.model.summaries import summarise
-from gstore.ops.arguments import Attrs
-from gstore.ops.registry import Ops, builtin_ops, cpu_kernels
 from gstore.reporting import warning
+from gstore.tf.ops.arguments import Attrs
+from gstore.tf.ops.registry import Ops, builtin_ops, cpu_kernels
 from gstore.values import DType
 
 _DEVICE = re.compile(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gstore.errors import FormatError
-from gstore.model import descriptors
+from gstore.system import descriptors
 
 CHUNK_BYTES = 1 << 22
 

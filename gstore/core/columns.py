@@ -12,9 +12,9 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from gstore.model import attr_sets
-from gstore.model.inputs import CONTROL
-from gstore.model.rows import Around, BodyDelta, Edge, NodeRow
+from gstore.core import attr_sets
+from gstore.core.inputs import CONTROL
+from gstore.core.rows import Around, BodyDelta, Edge, NodeRow
 
 Ints = NDArray[np.int32]
 Mask = NDArray[np.bool_]
@@ -124,7 +124,7 @@ def edge_keys(dst: NDArray[Any], is_control: NDArray[Any], pos: NDArray[Any]) ->
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class Columns:
     """Nodes are in graph order and edges are sorted. `memo` keeps results that depend on structure alone."""
 
     ids: Ints
@@ -206,12 +206,12 @@ class Table:
         texts = sum(map(len, self.names)) + sum(map(sys.getsizeof, self.attrs.values))
         return texts + 200 * len(self) + 40 * len(self.edges)
 
-    def take(self, positions: NDArray[Any]) -> "Table":
+    def take(self, positions: NDArray[Any]) -> "Columns":
         """These nodes in this order, with the edges among them."""
         moved = np.full(len(self), -1, np.int32)
         moved[positions] = np.arange(len(positions))
         edges = replace(self.edges, dst=moved[self.edges.dst], src=moved[self.edges.src])
-        return Table(
+        return Columns(
             self.ids[positions],
             pick(self.names, positions),
             self.ops.take(positions),
@@ -221,7 +221,7 @@ class Table:
             edges.take((edges.dst >= 0) & (edges.src >= 0)).sorted(),
         )
 
-    def patched(self, delta: BodyDelta, order: Ints | None) -> "Table":
+    def patched(self, delta: BodyDelta, order: Ints | None) -> "Columns":
         """The table after `delta`, with nodes in the stored `order`."""
         rows, edges = delta.nodes.opened(), delta.edges.opened()
         names = self.names + [row.name for row in rows]
@@ -243,7 +243,7 @@ class Table:
         old = self.edges
         old = old.take(~np.isin(edge_keys(self.ids[old.dst], old.port == CONTROL, old.pos), edge_keys(*changed)))
 
-        table = Table(
+        table = Columns(
             ids,
             names,
             self.ops.plus(row.op for row in rows),

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from gstore import proto
+from gstore.core import attr_sets, elements, tensor, tensor_values, wire
+from gstore.core.attr_sets import Large, ReadBlob, Stored
+from gstore.core.tensor import Tensor
 from gstore.errors import did_you_mean
-from gstore.model import attr_sets, elements, tensor, tensor_values, wire
-from gstore.model.attr_sets import Large, ReadBlob, Stored
-from gstore.model.tensor import Tensor
 from gstore.values import DType, FunctionRef
 
 # An op definition's name for each kind of value, and the AttrValue field that holds it.

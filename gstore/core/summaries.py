@@ -5,9 +5,9 @@ from functools import lru_cache
 from typing import Any
 
 from gstore import proto
-from gstore.model import attr_sets, wire
-from gstore.model.attr_sets import Large, Stored
-from gstore.model.attr_values import FIELDS
+from gstore.core import attr_sets, wire
+from gstore.core.attr_sets import Large, Stored
+from gstore.core.attr_values import FIELDS
 from gstore.values import DType
 
 _KINDS = {field: kind for kind, field in FIELDS.items()}

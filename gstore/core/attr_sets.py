@@ -9,8 +9,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gstore import limits, proto
-from gstore.model import wire
-from gstore.model.blobs import Blobs
+from gstore.core import wire
+from gstore.core.blobs import Blobs
 from gstore.proto import exact
 
 LARGE_BYTES = 512

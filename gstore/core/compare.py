@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from gstore.model.table import Coded, Ints, Mask, Table, ints
+from gstore.core.columns import Coded, Columns, Ints, Mask, ints
 
 
-def differing_nodes(old: Table, new: Table) -> tuple[Ints, Mask, Mask]:
+def differing_nodes(old: Columns, new: Columns) -> tuple[Ints, Mask, Mask]:
     """Where each new node's old namesake is, or -1; and in each table, the nodes with no equal namesake."""
     positions = dict(zip(old.names, range(len(old)), strict=True))
     partners = ints(positions.get(name, -1) for name in new.names)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Generic, NamedTuple, TypeVar
 
-from gstore.model.inputs import CONTROL, Input
+from gstore.core.inputs import CONTROL, Input
 
 MAIN = ""  # the name of the main graph's body; every other body is a function
 NO_NODE = -1

@@ -6,11 +6,11 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from gstore import proto
-from gstore.model import attr_sets, parts
-from gstore.model.inputs import Input
-from gstore.model.reader import GraphReader
-from gstore.model.rows import NodeRow, StandIn
-from gstore.ops.arguments import Arguments, Attrs
+from gstore.core import attr_sets, parts
+from gstore.core.inputs import Input
+from gstore.core.reader import GraphReader
+from gstore.core.rows import NodeRow, StandIn
+from gstore.tf.ops.arguments import Arguments, Attrs
 from gstore.values import DType
 
 CustomOps = Mapping[str, bytes]  # serialised OpDefs, which unlike messages can be pickled

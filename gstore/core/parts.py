@@ -17,3 +17,8 @@ SAVED_MODEL = "saved_model"  # our meta graph's index, a newline, and the SavedM
 FILE = "file/"  # + path: a file beside saved_model.pb, or an empty folder if the path ends in a slash
 FINGERPRINT = "file/fingerprint.pb"
 FINGERPRINTED = "fingerprinted"  # a digest of the content that fingerprint.pb was loaded with
+
+
+def is_fragment(key: str) -> bool:
+    """Whether a part is a MetaGraphDef that has one field."""
+    return key in (SAVER, ASSETS, OBJECT_GRAPH) or key.startswith((SIGNATURE, COLLECTION))

@@ -27,11 +27,11 @@ from gstore.sql.catalog import GraphRecord
 from gstore.sql.connect import connect
 from gstore.sql.database import Anchor, AnchoredReads, Database, Options
 from gstore.sql.location import InMemory
-from gstore.sql.reads import RevisionReader, delta_between
+from gstore.sql.reads import RevisionReader, delta_between, graph_key
 from gstore.system.collector import collector_paused
-from gstore.tf.ops.registry import CustomOps, Ops
+from gstore.tf.ops.registry import CustomOps
 from gstore.values import Revision
-from gstore.view import Place, View
+from gstore.view import View, state_of
 
 
 class Graph:
@@ -74,8 +74,8 @@ class Graph:
         return f"<Graph {self.name!r}>"
 
     @property
-    def _identity(self) -> tuple[object, int]:
-        return (self._database.key, self._record.birth), self._record.id
+    def _identity(self) -> object:
+        return graph_key(self._database, self._record)
 
     def _resolve(self, revision: RevisionLike | None) -> Anchor:
         return revisions.resolve(self._reads, self._record, revision)
@@ -85,10 +85,7 @@ class Graph:
 
     def view(self, revision: RevisionLike | None = None) -> View:
         """The graph as it is now, or was at a revision. It stays that way whatever is committed later."""
-        reader = self._reader(revision)
-        return View(
-            Ops(reader, self._ops), Place(*self._identity, self.name, MAIN, reader.revision, reader.anchor.digest)
-        )
+        return View(self._reader(revision).state(self._ops))
 
     @contextmanager
     def mutate(
@@ -107,12 +104,13 @@ class Graph:
         With `base`, writing a node that changed after that view is a ConflictError. With `overwrite`, taking an
         untouched node's name replaces that node. With `check`, a commit that adds to `View.check()` is refused.
         """
-        if isinstance(base, View) and (base._place[:2] != self._identity or base.revision is None):
+        if isinstance(base, View) and (state_of(base).identity.graph != self._identity or base.revision is None):
             raise MutationError.of("ill_formed", f"base must be a committed view of the graph {self.name!r}")
         anchor: Anchor | None
         if isinstance(base, View):
-            assert isinstance(base._graph, RevisionReader)
-            anchor = base._graph.anchor
+            reader = state_of(base).reader
+            assert isinstance(reader, RevisionReader)
+            anchor = reader.anchor
         else:
             anchor = None if base is None else self._resolve(base)
         number = anchor.revision if anchor else None
@@ -209,7 +207,7 @@ class Graph:
         """What differs between two revisions, views, graphs, or files given as `pathlib.Path`. None is the head."""
         with collector_paused():
             before, after = (self._side(each) for each in (old, new))
-            return compare(before._ops, after._ops, self._delta(before, after))
+            return compare(state_of(before), state_of(after), self._delta(before, after))
 
     def _side(self, given: Any) -> View:
         if isinstance(given, os.PathLike):
@@ -220,9 +218,9 @@ class Graph:
 
     def _delta(self, before: View, after: View) -> Delta | None:
         """The rows that differ, if both views are of this graph."""
-        start, end = before._graph, after._graph
+        start, end = state_of(before).reader, state_of(after).reader
         base = end.base if isinstance(end, Overlay) else end
-        if before._place[:2] != after._place[:2] or not (
+        if state_of(before).identity.graph != state_of(after).identity.graph or not (
             isinstance(start, RevisionReader) and isinstance(base, RevisionReader)
         ):
             return None

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from gstore import proto
 from gstore.core import attr_sets, attr_values, constants, inputs
 from gstore.core.attr_sets import ReadBlob
-from gstore.core.inputs import CONTROL, Input
 from gstore.core.reader import BodyReader
-from gstore.core.rows import Around, Edge, NodeRow
+from gstore.core.rows import MAIN, Around, Edge, NodeRow
 from gstore.core.summaries import summarise
 from gstore.errors import not_found
-from gstore.tf.ops.registry import Ops
+from gstore.tf.ports import Ports
+from gstore.tf.state import Identity, State
 from gstore.values import DType, Fanin, Fanout
 
 
@@ -20,48 +20,67 @@ class Siblings:
     """Nodes that were fetched together. The first question about one's edges answers it for all, in one query."""
 
     def __init__(
-        self, ops: Ops, body: BodyReader, owner: object, rows: list[NodeRow], edges: Callable[[], Around] | None = None
+        self, state: State, body: BodyReader, rows: list[NodeRow], known_edges: Callable[[], Around] | None = None
     ) -> None:
-        """`edges` gives them without a query, where the body's table is at hand."""
-        self.ops, self.body, self.owner, self.rows, self._edges = ops, body, owner, rows, edges
-        self._fanins: dict[bool, dict[int, list[Edge]]] = {}
+        """`known_edges` gives the edges without a query, where the body's columns are at hand."""
+        self.state = state
+        self.body = body
+        self.rows = rows
+        self._known_edges = known_edges
+        self._fanins: dict[bool, dict[int, list[Edge]]] = {}  # by whether they are control edges
         self._fanouts: dict[bool, dict[str, list[tuple[Edge, str]]]] = {}
 
     def fanins(self, row: NodeRow, control: bool) -> list[Edge]:
         if control not in self._fanins:
-            edges = self._around[0] if self._around else self.body.fanins([each.id for each in self.rows], control)
-            grouped: dict[int, list[Edge]] = {}
-            for edge in sorted(edge for edge in edges if (edge.port == CONTROL) == control):
-                grouped.setdefault(edge.dst, []).append(edge)
-            self._fanins[control] = grouped
+            self._fanins[control] = self._read_fanins(control)
         return self._fanins[control].get(row.id, [])
 
     def fanouts(self, row: NodeRow, control: bool) -> list[tuple[Edge, str]]:
+        """Each edge with its consumer's name."""
         if control not in self._fanouts:
-            found = self._around[1] if self._around else self.body.fanouts([each.name for each in self.rows], control)
-            grouped: dict[str, list[tuple[Edge, str]]] = {}
-            for fanout in sorted(each for each in found if (each[0].port == CONTROL) == control):
-                grouped.setdefault(fanout[0].src, []).append(fanout)
-            self._fanouts[control] = grouped
+            self._fanouts[control] = self._read_fanouts(control)
         return self._fanouts[control].get(row.name, [])
 
     @cached_property
-    def _around(self) -> Around | None:
-        if self._edges:
-            return self._edges()
-        return self.body.around(self.rows[0]) if len(self.rows) == 1 else None
+    def sources(self) -> dict[str, NodeRow]:
+        """The nodes that these read. Only function bodies need them, to work out ports."""
+        names = {edge.src for row in self.rows for edge in self.fanins(row, control=False)}
+        return {row.name: row for row in self.body.named(names)}
 
     @cached_property
-    def sources(self) -> dict[str, NodeRow]:
-        """Only function bodies need these, to work out ports."""
-        return {row.name: row for row in self.body.named({e.src for row in self.rows for e in self.fanins(row, False)})}
+    def _all_edges(self) -> Around | None:
+        """None unless getting both directions and both kinds at once is cheap."""
+        if self._known_edges:
+            return self._known_edges()
+        return self.body.around(self.rows[0]) if len(self.rows) == 1 else None
+
+    def _read_fanins(self, control: bool) -> dict[int, list[Edge]]:
+        if self._all_edges:
+            edges, _ = self._all_edges
+        else:
+            edges = self.body.fanins([row.id for row in self.rows], control)
+        by_consumer: dict[int, list[Edge]] = {}
+        for edge in sorted(edge for edge in edges if edge.is_control == control):
+            by_consumer.setdefault(edge.dst, []).append(edge)
+        return by_consumer
+
+    def _read_fanouts(self, control: bool) -> dict[str, list[tuple[Edge, str]]]:
+        if self._all_edges:
+            _, fanouts = self._all_edges
+        else:
+            fanouts = self.body.fanouts([row.name for row in self.rows], control)
+        by_source: dict[str, list[tuple[Edge, str]]] = {}
+        for edge, consumer in sorted((edge, consumer) for edge, consumer in fanouts if edge.is_control == control):
+            by_source.setdefault(edge.src, []).append((edge, consumer))
+        return by_source
 
 
 class Attrs(Mapping[str, Any]):
     """A node's attributes as Python values. A large one is read only when it is asked for."""
 
     def __init__(self, data: bytes, read_blob: ReadBlob) -> None:
-        self._values, self._read_blob = attr_sets.values_of(data), read_blob
+        self._values = attr_sets.values_of(data)
+        self._read_blob = read_blob
 
     def __getitem__(self, key: str) -> Any:
         if key not in self._values:
@@ -96,7 +115,8 @@ class Node:
     __slots__ = ("_row", "_siblings")
 
     def __init__(self, siblings: Siblings, row: NodeRow) -> None:
-        self._siblings, self._row = siblings, row
+        self._siblings = siblings
+        self._row = row
 
     @property
     def name(self) -> str:
@@ -117,90 +137,111 @@ class Node:
 
     @property
     def attrs(self) -> Attrs:
-        return Attrs(self._row.attrs, self._siblings.ops.graph.blob)
+        return Attrs(self._row.attrs, self._siblings.state.reader.blob)
 
     @property
     def output_types(self) -> tuple[DType | None, ...] | None:
         """One for each port, or None if the op is unknown."""
-        outputs = self._siblings.ops.outputs(self.op, self._row.attrs)
+        outputs = self._siblings.state.ops.outputs(self.op, self._row.attrs)
         return outputs.dtypes() if outputs else None
 
     @property
     def inputs(self) -> tuple[str, ...]:
         """The inputs as a NodeDef spells them."""
-        edges = self._siblings.fanins(self._row, False) + self._siblings.fanins(self._row, True)
+        edges = self._siblings.fanins(self._row, control=False) + self._siblings.fanins(self._row, control=True)
         return tuple(inputs.spell(*edge.input, self._in_function) for edge in edges)
 
     @property
     def regular_fanins(self) -> tuple[Fanin, ...]:
         """By input index."""
-        siblings = self._siblings
-        edges = siblings.fanins(self._row, False)
+        edges = self._siblings.fanins(self._row, control=False)
         if not self._in_function:
-            return tuple([Fanin(edge.src, edge.port) for edge in edges])
-        return tuple(Fanin(e.src, self._port(siblings.sources[e.src], e.input), e.spelling[1:] or None) for e in edges)
+            return tuple([Fanin(edge.src, edge.output_index) for edge in edges])
+        sources, ports = self._siblings.sources, self._ports
+        return tuple(
+            Fanin(edge.src, ports.port(sources[edge.src], edge.input), edge.spelling.removeprefix(":") or None)
+            for edge in edges
+        )
 
     @property
     def controlling_fanins(self) -> tuple[str, ...]:
-        return tuple([edge.src for edge in self._siblings.fanins(self._row, True)])
+        return tuple([edge.src for edge in self._siblings.fanins(self._row, control=True)])
 
     @property
     def regular_fanouts(self) -> tuple[Fanout, ...]:
         """By output port."""
-        found = self._siblings.fanouts(self._row, False)
+        found = self._siblings.fanouts(self._row, control=False)
         if self._in_function:
-            fanouts = [Fanout(self._port(self._row, edge.input), consumer, edge.pos) for edge, consumer in found]
+            ports = self._ports
+            fanouts = [Fanout(ports.port(self._row, edge.input), consumer, edge.pos) for edge, consumer in found]
         else:
-            fanouts = [Fanout(edge.port, consumer, edge.pos) for edge, consumer in found]
-        return tuple(sorted(fanouts, key=lambda fanout: fanout.port or 0) if len(fanouts) > 1 else fanouts)
+            fanouts = [Fanout(edge.output_index, consumer, edge.pos) for edge, consumer in found]
+        if len(fanouts) > 1:
+            fanouts.sort(key=lambda fanout: fanout.port or 0)
+        return tuple(fanouts)
 
     @property
     def controlled_fanouts(self) -> tuple[str, ...]:
-        return tuple([consumer for _, consumer in self._siblings.fanouts(self._row, True)])
+        return tuple([consumer for _, consumer in self._siblings.fanouts(self._row, control=True)])
 
     def has_fanin(self, tensor: str) -> bool:
         """Whether this node reads "x" or "x:1", or waits for "^x"."""
-        body, wanted = self._siblings.body, inputs.parse(tensor, self._in_function)
-        edges = body.between(wanted.src, self._row.id)
-        if not (self._in_function and edges) or wanted.port == CONTROL:
-            return any(edge.port == wanted.port for edge in edges)
+        body = self._siblings.body
+        wanted = inputs.parse(tensor, self._in_function)
+        reads = [edge.input for edge in body.between(wanted.src, self._row.id) if edge.is_control == wanted.is_control]
+        if wanted.is_control or wanted in reads or not reads:
+            return bool(reads)
         [source] = body.require([wanted.src])
-        port = self._port(source, wanted)
-        same = (
-            e.input == wanted or (port is not None and self._port(source, e.input) == port)
-            for e in edges
-            if not e.is_control
-        )
-        return any(same)
+        port = self._ports.port(source, wanted)
+        return port is not None and any(self._ports.port(source, read) == port for read in reads)
 
     def has_fanout(self, consumer: str, index: int | None = None) -> bool:
         """Whether "y" reads this node, as its input `index` if given, or whether "^y" waits for it."""
-        body, control = self._siblings.body, consumer.startswith("^")
+        body = self._siblings.body
         row = body.node(consumer.removeprefix("^"))
         edges = body.between(self.name, row.id) if row else []
-        return any(edge.is_control == control and (control or index in (None, edge.pos)) for edge in edges)
+        if consumer.startswith("^"):
+            return any(edge.is_control for edge in edges)
+        return any(not edge.is_control and index in (None, edge.pos) for edge in edges)
 
     def to_node_def(self) -> proto.NodeDef:
-        node = proto.NodeDef.FromString(attr_sets.to_wire(self._row.attrs, self._siblings.ops.graph.blob))
-        node.name, node.op, node.device = self.name, self.op, self.device
+        node = proto.NodeDef.FromString(attr_sets.to_wire(self._row.attrs, self._siblings.state.reader.blob))
+        node.name = self.name
+        node.op = self.op
+        node.device = self.device
         node.input.extend(self.inputs)
         return node
 
     @property
     def _in_function(self) -> bool:
-        return bool(self._siblings.body.name)
+        return self._siblings.body.name != MAIN
 
-    def _port(self, source: NodeRow, read: Input) -> int | None:
-        return self._siblings.ops.flat_port(source, read) if self._in_function else read.port
+    @property
+    def _ports(self) -> Ports:
+        return self._siblings.state.ports(self._siblings.body.name)
 
-    def _key(self) -> tuple[object, NodeRow]:
-        return self._siblings.owner, self._row
+    @property
+    def _key(self) -> tuple[Identity, str, NodeRow]:
+        return self._siblings.state.identity, self._siblings.body.name, self._row
 
     def __eq__(self, other: object) -> bool:
-        return self._key() == other._key() if isinstance(other, Node) else NotImplemented
+        return self._key == other._key if isinstance(other, Node) else NotImplemented
 
     def __hash__(self) -> int:
-        return hash(self._key())
+        return hash(self._key)
 
     def __repr__(self) -> str:
-        return f"<Node {self.name!r}: {self.op!r}{f' on {self.device!r}' if self.device else ''}>"
+        placement = f" on {self.device!r}" if self.device else ""
+        return f"<Node {self.name!r}: {self.op!r}{placement}>"
+
+
+class Located(NamedTuple):
+    state: State
+    body: str
+    row: NodeRow
+
+
+def locate(node: Node) -> Located:
+    """What a node shows, for the rest of gstore."""
+    siblings, row = node._siblings, node._row
+    return Located(siblings.state, siblings.body.name, row)

@@ -1,8 +1,8 @@
 """Reading one body of a graph at one revision."""
 
-from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, ValuesView
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,33 +15,21 @@ from gstore.analysis.repeats import Repeat
 from gstore.analysis.scopes import ScopeGroup, scope_groups
 from gstore.analysis.subgraphs import Patterns, SubgraphSignature
 from gstore.analysis.summary import Summary, summarise_body
-from gstore.core import parts
 from gstore.core.columns import Columns, pick
 from gstore.core.rows import MAIN, NodeRow
-from gstore.errors import Fault, FormatError
+from gstore.errors import Fault, FormatError, not_found
 from gstore.formats.assemble import GRAPH_DEF, Contents
 from gstore.formats.export import Destination, export
 from gstore.node import Node, Siblings
 from gstore.render import draw
 from gstore.render.dot import Drawing
 from gstore.system.collector import collector_paused
-from gstore.tf.ops.registry import Ops
+from gstore.tf.state import Identity, State
 
 if TYPE_CHECKING:
     import networkx
 
 _NODES_PER_QUERY = 2000
-
-
-class Place(NamedTuple):
-    """What a view shows. An open mutation's view has no revision, and a token that sets it apart."""
-
-    store: object
-    graph_id: int
-    graph: str
-    function: str
-    revision: int | None
-    token: object = None
 
 
 class View(Mapping[str, Node]):
@@ -50,18 +38,18 @@ class View(Mapping[str, Node]):
     A view holds no lock, and never changes whatever is committed later. Only `Mutation.view` is live.
     """
 
-    def __init__(self, ops: Ops, place: Place) -> None:
-        self._ops, self._place = ops, place
-        self._graph, self._body = ops.graph, ops.graph.body(place.function)
+    def __init__(self, state: State, body: str = MAIN) -> None:
+        self._state = state
+        self._body = state.body(body)
 
     @property
     def revision(self) -> int | None:
         """None for the view of an open mutation."""
-        return self._place.revision
+        return self._state.identity.revision
 
     def __getitem__(self, name: str) -> Node:
-        rows = self._body.named([name]) or self._body.require([name])
-        return Node(Siblings(self._ops, self._body, self._place, rows), rows[0])
+        [row] = self._body.named([name]) or self._body.require([name])
+        return Node(Siblings(self._state, self._body, [row]), row)
 
     def get(self, name: str, default: Any = None) -> Any:
         return next(self._nodes(self._body.named([name])), default)
@@ -76,39 +64,43 @@ class View(Mapping[str, Node]):
         return self._body.count()
 
     def values(self) -> ValuesView[Node]:
-        return _Values(self)
+        return _Values(self, self._all_nodes)
 
     def items(self) -> ItemsView[str, Node]:
-        return _Items(self)
+        return _Items(self, self._all_nodes)
 
     def __bool__(self) -> bool:
         return True
 
+    @property
+    def _key(self) -> tuple[Identity, str]:
+        return self._state.identity, self._body.name
+
     def __eq__(self, other: object) -> bool:
-        return self._place == other._place if isinstance(other, View) else NotImplemented
+        return self._key == other._key if isinstance(other, View) else NotImplemented
 
     def __hash__(self) -> int:
-        return hash(self._place)
+        return hash(self._key)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return View, (self._ops, self._place)
+        return View, (self._state, self._body.name)
 
     def __repr__(self) -> str:
-        function = f" function {self._place.function!r} of" if self._place.function else ""
+        function = f" function {self._body.name!r} of" if self._body.name else ""
         when = f"at revision {self.revision}" if self.revision else "in a mutation"
-        return f"<View of{function} {self._place.graph!r} {when}>"
+        return f"<View of{function} {self._state.identity.graph_name!r} {when}>"
 
     def _nodes(self, rows: list[NodeRow]) -> Iterator[Node]:
         for start in range(0, len(rows), _NODES_PER_QUERY):
-            siblings = Siblings(self._ops, self._body, self._place, rows[start : start + _NODES_PER_QUERY])
+            siblings = Siblings(self._state, self._body, rows[start : start + _NODES_PER_QUERY])
             yield from (Node(siblings, row) for row in siblings.rows)
 
     def _all_nodes(self) -> Iterator[Node]:
-        table = self._body.columns()
-        for start in range(0, len(table), _NODES_PER_QUERY):
-            stop = min(start + _NODES_PER_QUERY, len(table))
-            rows, edges = table.rows(np.arange(start, stop)), partial(table.around, start, stop)
-            siblings = Siblings(self._ops, self._body, self._place, rows, edges)
+        columns = self._body.columns()
+        for start in range(0, len(columns), _NODES_PER_QUERY):
+            stop = min(start + _NODES_PER_QUERY, len(columns))
+            rows = columns.rows(np.arange(start, stop))
+            siblings = Siblings(self._state, self._body, rows, partial(columns.around, start, stop))
             yield from (Node(siblings, row) for row in rows)
 
     def find(
@@ -125,17 +117,17 @@ class View(Mapping[str, Node]):
         leaves out counts as its op's default.
         """
         with collector_paused():
-            return list(self._nodes(search.find(self._ops, self._body.name, name, op, device, attrs or {})))
+            return list(self._nodes(search.find(self._state, self._body.name, name, op, device, attrs or {})))
 
     def ancestors(self, *names: str, depth: int | None = None, control: bool = True) -> list[str]:
         """What the named nodes depend on, nearest first, without themselves."""
         depth = optional_bound(depth, "depth")
-        return list(reach.walk(self._body, self._existing(names), True, control, depth))
+        return list(reach.walk(self._body, self._existing(names), upstream=True, control=control, depth=depth))
 
     def descendants(self, *names: str, depth: int | None = None, control: bool = True) -> list[str]:
         """What depends on the named nodes, nearest first, without themselves."""
         depth = optional_bound(depth, "depth")
-        return list(reach.walk(self._body, self._existing(names), False, control, depth))
+        return list(reach.walk(self._body, self._existing(names), upstream=False, control=control, depth=depth))
 
     def path(self, source: str, target: str, *, control: bool = True) -> list[str]:
         """A shortest path with both its ends, or an empty list if there is none."""
@@ -149,8 +141,8 @@ class View(Mapping[str, Node]):
         self, ignore_cycles: bool = False, extra_dependencies: Iterable[tuple[str, str]] = ()
     ) -> list[str]:
         """The order that TensorFlow gives the exported graph. Raises SortError for a cycle that is not a loop."""
-        table = self._body.columns()
-        return pick(table.names, topological_order(table, ignore_cycles, list(extra_dependencies)))
+        columns = self._body.columns()
+        return pick(columns.names, topological_order(columns, ignore_cycles, list(extra_dependencies)))
 
     def frames(self) -> Frames:
         """Each node's control-flow frame. Raises FrameError if they contradict each other."""
@@ -162,8 +154,8 @@ class View(Mapping[str, Node]):
         """A canonical form of these nodes and the edges among them. With `attrs`, attributes count too."""
         budget = bound(budget, "budget")
         rows = self._body.require([names] if isinstance(names, str) else names)
-        table = Columns.of(rows, self._body.inputs([row.id for row in rows]))
-        return Patterns(table, self._ops, bool(self._body.name), attrs, budget).signature(range(len(rows)))
+        columns = Columns.of(rows, self._body.inputs([row.id for row in rows]))
+        return Patterns(columns, self._state, self._body.name, attrs, budget).signature(range(len(rows)))
 
     def repeats(
         self, size: int, *, attrs: bool = False, max_fanout: int | None = None, budget: int = repeats.BUDGET
@@ -176,14 +168,12 @@ class View(Mapping[str, Node]):
         max_fanout = optional_bound(max_fanout, "max_fanout")
         budget = bound(budget, "budget")
         with collector_paused():
-            return repeats.repeats(
-                self._body.columns(), self._ops, bool(self._body.name), size, attrs, max_fanout, budget
-            )
+            return repeats.repeats(self._body.columns(), self._state, self._body.name, size, attrs, max_fanout, budget)
 
     def scope_groups(self, pattern: str | None = None, *, attrs: bool = False) -> list[ScopeGroup]:
         """Like-named scopes, or those that `pattern` matches, grouped by signature."""
         with collector_paused():
-            return scope_groups(Patterns(self._body.columns(), self._ops, bool(self._body.name), attrs), pattern)
+            return scope_groups(Patterns(self._body.columns(), self._state, self._body.name, attrs), pattern)
 
     def draw(self, *names: str, hops: int = 2, scope: str | None = None, depth: int | None = None) -> Drawing:
         """The neighbourhood of some nodes; or else a scope, or everything, folded to `depth` levels of names."""
@@ -194,27 +184,26 @@ class View(Mapping[str, Node]):
     def check(self) -> list[Fault]:
         """Every finding at once, errors before warnings. The main graph's include its functions'."""
         with collector_paused():
-            return checks.check(self._ops, self._body.name)
+            return checks.check(self._state, self._body.name)
 
     def summary(self) -> Summary:
-        return summarise_body(self._graph, self._body.name)
+        return summarise_body(self._state.reader, self._body.name)
 
     @property
     def functions(self) -> Mapping[str, "View"]:
         """A view of the body of each function in the graph's library."""
-        return _Functions(self)
+        return _Functions(self._state)
 
     @property
     def signature_defs(self) -> dict[str, proto.SignatureDef]:
-        return {
-            key: proto.MetaGraphDef.FromString(self._graph.part(parts.SIGNATURE + key) or b"").signature_def[key]
-            for key in self._graph.keys_under(parts.SIGNATURE)
-        }
+        return dict(self._state.signatures)
 
     def to_graph_def(self) -> proto.GraphDef:
         """For a function's body, a GraphDef of its nodes with their inputs as the body spells them."""
         with collector_paused():
-            return proto.GraphDef.FromString(b"".join(Contents.of(self._graph).message(GRAPH_DEF, self._body.name)))
+            return proto.GraphDef.FromString(
+                b"".join(Contents.of(self._state.reader).message(GRAPH_DEF, self._body.name))
+            )
 
     def export(self, path: Destination, *, format: str | None = None) -> None:
         """Write the graph to a file or folder, whole or not at all, or to a binary stream, which is left open.
@@ -225,7 +214,7 @@ class View(Mapping[str, Node]):
         if self._body.name != MAIN:
             raise FormatError.of("bad_format", "a function is exported with its graph; export the graph's own view")
         with collector_paused():
-            export(self._graph, path, format)
+            export(self._state.reader, path, format)
 
     def to_networkx(self) -> "networkx.MultiDiGraph[str]":
         """Nodes have `op` and `device`. Edges have `control`, and regular ones `port` and `index`."""
@@ -242,35 +231,45 @@ class View(Mapping[str, Node]):
         return graph
 
 
+def state_of(view: View) -> State:
+    """What a view shows, for the rest of gstore."""
+    return view._state
+
+
 class _Values(ValuesView[Node]):
     """Mapping's own would run a query for each node."""
 
-    _mapping: View
+    def __init__(self, view: View, all_nodes: Callable[[], Iterator[Node]]) -> None:
+        super().__init__(view)
+        self._all_nodes = all_nodes
 
     def __iter__(self) -> Iterator[Node]:
-        return self._mapping._all_nodes()
+        return self._all_nodes()
 
 
 class _Items(ItemsView[str, Node]):
-    _mapping: View
+    def __init__(self, view: View, all_nodes: Callable[[], Iterator[Node]]) -> None:
+        super().__init__(view)
+        self._all_nodes = all_nodes
 
     def __iter__(self) -> Iterator[tuple[str, Node]]:
-        return ((node.name, node) for node in self._mapping._all_nodes())
+        return ((node.name, node) for node in self._all_nodes())
 
 
 class _Functions(Mapping[str, View]):
-    def __init__(self, view: View) -> None:
-        self._view = view
+    def __init__(self, state: State) -> None:
+        self._state = state
 
     def __getitem__(self, name: str) -> View:
-        self._view._graph.require_body(name or "(unnamed)")
-        return View(self._view._ops, self._view._place._replace(function=name))
+        if name not in self._state.library:
+            raise not_found("function", name, self)
+        return View(self._state, name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._view._graph.functions())
+        return iter(self._state.library)
 
     def __len__(self) -> int:
-        return len(self._view._graph.functions())
+        return len(self._state.library)
 
     def __repr__(self) -> str:
         return f"<Functions {list(self)}>"

@@ -107,7 +107,7 @@ def statements(monkeypatch):
     execute = Session.execute
 
     def note(sql, parameters, rows):
-        if "store_identity" not in sql:
+        if "store_identity" not in sql and "set_config" not in sql:
             seen.append((sql, parameters, rows))
 
     def watched(session, sql, parameters=(), **options):

@@ -45,7 +45,8 @@ def python_lines():
             for base in value.__mro__
             if base.__name__ in (*gstore.__all__, "Mapping", "KeyError", "tuple", "list", "int")
         ]
-        yield from (f"{name} is a {base}" for base in bases)
+        aliases = [other for other in gstore.__all__ if getattr(gstore, other) is value]
+        yield from (f"{name} is a {base}" for base in (*bases, *aliases))
         fields = (
             [f.name for f in dataclasses.fields(value)]
             if dataclasses.is_dataclass(value)

@@ -10,27 +10,26 @@ from gstore.analysis.frames import frames
 from gstore.analysis.order import topological_order
 from gstore.core import attr_sets, inputs
 from gstore.core.columns import Columns, pick
-from gstore.core.inputs import CONTROL
 from gstore.core.rows import MAIN, NodeRow, StandIn
 from gstore.errors import Fault, FrameError, SortError, listed
 from gstore.reporting import report, warning
 from gstore.tf import references
 from gstore.tf.ops import rules
 from gstore.tf.ops.arguments import Arguments, accepts
-from gstore.tf.ops.registry import Ops
+from gstore.tf.state import State
 
 
-def check(ops: Ops, body: str) -> list[Fault]:
+def check(state: State, body: str) -> list[Fault]:
     """Errors first. The main graph's findings include those of its functions."""
     found: list[Fault] = []
-    bodies = [MAIN, *ops.graph.functions()] if body == MAIN else [body]
+    bodies = [MAIN, *state.library] if body == MAIN else [body]
     for done, name in enumerate(bodies):
         report("Checking", done, len(bodies))
-        table = ops.graph.body(name).columns()
-        faults = [*_structure(table, name), *_nodes(ops, table, name), *_edges(ops, table, name)]
+        table = state.body(name).columns()
+        faults = [*_structure(table, name), *_nodes(state, table, name), *_edges(state, table, name)]
         found += [replace(fault, function=name) for fault in faults]
     if body == MAIN:
-        found += [*_stale_colocations(ops.graph.body(MAIN).columns()), *_stale_references(ops)]
+        found += [*_stale_colocations(state.body(MAIN).columns()), *_stale_references(state)]
     return sorted(found, key=lambda fault: fault.severity)
 
 
@@ -48,57 +47,55 @@ def _structure(table: Columns, body: str) -> Iterator[Fault]:
         yield from rules.name_warnings(name, body)
 
 
-def _nodes(ops: Ops, table: Columns, body: str) -> Iterator[Fault]:
+def _nodes(state: State, table: Columns, body: str) -> Iterator[Fault]:
     """Nodes that agree in op, device, attributes and number of inputs are checked once."""
-    counts = np.bincount(table.edges.dst[table.edges.port != CONTROL], minlength=len(table))
+    counts = np.bincount(table.edges.dst[~table.edges.is_control], minlength=len(table))
     real = np.flatnonzero(table.stand_ins == StandIn.NO)
     columns = [column[real].tolist() for column in (table.ops.codes, table.devices.codes, table.attrs.codes, counts)]
     alike: dict[tuple[int, ...], list[int]] = {}
     for at, *key in zip(real.tolist(), *columns, strict=True):
         alike.setdefault(tuple(key), []).append(at)
 
-    producer, shared = ops.producer(), dict[tuple[str, str], list[str]]()
+    producer, shared = state.meta_graph.producer, dict[tuple[str, str], list[str]]()
     for members in alike.values():
         row = table.row(members[0])
-        for placement in rules.placement_warnings(ops, row.op, row.device, row.attrs):
-            shared.setdefault(placement, []).extend(table.names[at] for at in members)
-        for kind, problem in _node_problems(ops, row, int(counts[members[0]]), producer):
+        for found in rules.node_warnings(state.ops, row.op, row.device, row.attrs):
+            shared.setdefault((found.kind, found.message), []).extend(table.names[at] for at in members)
+        for kind, problem in _node_problems(state, row, int(counts[members[0]]), producer):
             for name in (table.names[at] for at in members):
                 yield Fault(kind, f"{row.op} {name!r}: {problem}", (name,))
     for (kind, problem), names in shared.items():
         yield warning(kind, f"{listed(names, 3)}: {problem}", *names)
 
 
-def _node_problems(ops: Ops, row: NodeRow, input_count: int, producer: int) -> Iterator[tuple[str, str]]:
-    definition = ops.get(row.op)
+def _node_problems(state: State, row: NodeRow, input_count: int, producer: int) -> Iterator[tuple[str, str]]:
+    definition = state.ops.get(row.op)
     if definition is None:
         return
-    attrs = ops.attrs(row.op, row.attrs)
-    yield from (("bad_attr", problem) for problem in rules.attr_problems(definition, attrs))
-    if mismatch := rules.constant_problem(row.op, row.attrs):
-        yield "bad_attr", mismatch
-    if withdrawn := rules.deprecation(definition, producer):
-        yield "deprecated_op", withdrawn
+    attrs = state.ops.attrs(row.op, row.attrs)
+    yield from ((problem.kind, problem.message) for problem in rules.attr_problems(definition, attrs))
+    for problem in (*rules.constant_problems(row.op, row.attrs), *rules.deprecation_problems(definition, producer)):
+        yield problem.kind, problem.message
     wanted = Arguments.of(definition.input_arg, attrs)
     if wanted and wanted.count != input_count:
         yield "wrong_input_count", f"it has {input_count} regular inputs, and takes {wanted.count}"
     for call in (call for value in attrs.values() for call in (value.func, *value.list.func)):
-        if call.name and ops.get(call.name) is None:
+        if call.name and state.ops.get(call.name) is None:
             yield "missing_function", f"it calls {call.name!r}, which is not in the library"
 
 
-def _edges(ops: Ops, table: Columns, body: str) -> Iterator[Fault]:
+def _edges(state: State, table: Columns, body: str) -> Iterator[Fault]:
     @cache
     def input_types(op: str, attrs: bytes) -> Arguments | None:
-        definition = ops.get(op)
-        return Arguments.of(definition.input_arg, ops.attrs(op, attrs)) if definition else None
+        definition = state.ops.get(op)
+        return Arguments.of(definition.input_arg, state.ops.attrs(op, attrs)) if definition else None
 
     def problem(src: NodeRow, dst: NodeRow, index: int, read: inputs.Input) -> tuple[str, str] | None:
-        outputs = ops.outputs(src.op, src.attrs)
+        outputs = state.ops.outputs(src.op, src.attrs)
         if outputs is None or src.stand_in == StandIn.MISSING:
             return None
-        port = ops.flat_port(src, read) if body else read.port
-        if body and not src.stand_in and not read.spelling[1:2].isidentifier():
+        port = state.ports(body).port(src, read)
+        if body and not src.stand_in and not read.names_an_output:
             return "bad_output_index", "but inside a function a node's output is spelled node:output:index"
         if port is None or (port >= outputs.count and not src.stand_in):
             return "bad_output_index", f"but that {src.op} has no such output"
@@ -107,10 +104,13 @@ def _edges(ops: Ops, table: Columns, body: str) -> Iterator[Fault]:
             return "type_mismatch", f"which is {outputs.dtype(port)} where {dst.op} takes {wanted.dtype(index)}"
         return None
 
-    edges = table.edges.take(table.edges.port != CONTROL)
+    edges = table.edges.take(~table.edges.is_control)
     sorts = (table.ops.codes.astype(np.int64) << 34 | table.attrs.codes.astype(np.int64) << 2) | table.stand_ins
     keys = zip(
-        *(c.tolist() for c in (sorts[edges.src], sorts[edges.dst], edges.pos, edges.port, edges.spelling.codes)),
+        *(
+            c.tolist()
+            for c in (sorts[edges.src], sorts[edges.dst], edges.pos, edges.output_index, edges.spelling.codes)
+        ),
         strict=True,
     )
     known: dict[tuple[int, ...], tuple[str, str] | None] = {}
@@ -136,13 +136,12 @@ def _stale_colocations(table: Columns) -> Iterator[Fault]:
             )
 
 
-def _stale_references(ops: Ops) -> Iterator[Fault]:
-    graph = ops.graph
-    mentions = list(references.all_mentions(graph, MAIN))
-    present = graph.body(MAIN).columns().positions({mention.name for _, mention in mentions})
-    stale = {(key, m.name): m.role for key, m in mentions if m.name not in present}
-    for (key, name), role in stale.items():
-        problem = f"{references.describe(key)} names {name!r}, which is not there"
+def _stale_references(state: State) -> Iterator[Fault]:
+    mentions = state.references.mentions(MAIN)
+    present = state.body(MAIN).columns().positions({mention.name for mention in mentions})
+    stale = {(m.part, m.name): m.role for m in mentions if m.name not in present}
+    for (part, name), role in stale.items():
+        problem = f"{part} names {name!r}, which is not there"
         yield Fault(
             "stale_reference", problem, (name,), severity="warning" if role is references.Role.NOTED else "error"
         )

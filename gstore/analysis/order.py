@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from gstore.core.columns import Columns, Ints, Mask, adjacency, compact_ints, ints, pick
-from gstore.core.inputs import CONTROL
 from gstore.errors import Fault, SortError
 from gstore.tf.ops.families import MERGE, NEXT_ITERATION
 
@@ -46,7 +45,7 @@ def _resolve(table: Columns, extra: Sequence[tuple[str, str]]) -> Ints:
 def _sort(table: Columns, ignore_cycles: bool, extra: Ints) -> Ints:
     edges = table.edges
     src, dst = np.concatenate((edges.src, extra[0])), np.concatenate((edges.dst, extra[1]))
-    ranks = np.where(edges.port == CONTROL, _CONTROL_RANK, edges.port.astype(np.int64))
+    ranks = np.where(edges.is_control, _CONTROL_RANK, edges.output_index.astype(np.int64))
     ranks = np.concatenate((ranks, np.full(extra.shape[1], _EXTRA_RANK)))
     counted = ~(table.is_op(NEXT_ITERATION)[src] & table.is_op(MERGE)[dst])
     src, dst = src[counted], dst[counted]

@@ -1,13 +1,12 @@
 """What leads to a node, and what it leads to."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from gstore.core.columns import Columns, Mask, adjacency
-from gstore.core.inputs import CONTROL
 from gstore.core.reader import BodyReader
 
 N = TypeVar("N")
@@ -15,6 +14,16 @@ Expand = Callable[[list[N]], Iterable[tuple[N, N]]]
 
 # What a walk through the indexes costs, in the time that reading one node in bulk takes.
 _COST_PER_STEP, _COST_PER_EDGE, _COST_ALWAYS_FINE = 50, 4, 5000
+
+
+class Stop(NamedTuple):
+    """The nodes that a walk upstream reaches and does not pass."""
+
+    names: Collection[str] = ()
+    ops: Collection[str] = ()
+
+
+NO_STOP = Stop()
 
 
 class _TooLong(Exception):
@@ -28,6 +37,7 @@ def walk(
     control: bool,
     depth: int | None = None,
     goal: str | None = None,
+    stop: Stop = NO_STOP,
 ) -> dict[str, str]:
     """Each node reached, and the node it was reached from. Nearest first, and by name within a distance.
 
@@ -35,10 +45,14 @@ def walk(
     reading the whole body would, it does that instead.
     """
     try:
-        return _breadth_first(sorted(starts), _through_indexes(body, upstream, control), str, depth, goal)
+        return _breadth_first(sorted(starts), _through_indexes(body, upstream, control, stop), str, depth, goal)
     except _TooLong:
         table = body.columns()
-    edges = table.edges if control else table.edges.take(table.edges.port != CONTROL)
+    edges = table.edges if control else table.edges.take(~table.edges.is_control)
+    if stop != NO_STOP:
+        stops = table.is_op(stop.ops)
+        stops[list(table.positions(stop.names).values())] = True
+        edges = edges.take(~stops[edges.dst])
     bounds, targets = adjacency(len(table), *((edges.dst, edges.src) if upstream else (edges.src, edges.dst)))
     positions, names = table.positions([*starts, goal or ""]), table.names
 
@@ -50,7 +64,7 @@ def walk(
     return {names[node]: names[previous] for node, previous in found.items()}
 
 
-def _through_indexes(body: BodyReader, upstream: bool, control: bool) -> Expand[str]:
+def _through_indexes(body: BodyReader, upstream: bool, control: bool, stop: Stop) -> Expand[str]:
     budget = max(body.next_id(), _COST_ALWAYS_FINE)
     kinds = (False, True) if control else (False,)
 
@@ -60,7 +74,11 @@ def _through_indexes(body: BodyReader, upstream: bool, control: bool) -> Expand[
         if budget < 0:
             raise _TooLong
         if upstream:
-            names = {row.id: row.name for row in body.named(frontier)}
+            names = {
+                row.id: row.name
+                for row in body.named(frontier)
+                if row.name not in stop.names and row.op not in stop.ops
+            }
             return sorted((names[edge.dst], edge.src) for kind in kinds for edge in body.fanins(names, kind))
         return sorted((edge.src, consumer) for kind in kinds for edge, consumer in body.fanouts(frontier, kind))
 

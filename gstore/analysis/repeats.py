@@ -12,7 +12,7 @@ from gstore.analysis.subgraphs import Patterns, SubgraphSignature
 from gstore.core.columns import Columns
 from gstore.errors import StoreError
 from gstore.reporting import report
-from gstore.tf.ops.registry import Ops
+from gstore.tf.state import State
 
 BUDGET = 10_000_000
 _REPORT_EVERY = 20_000
@@ -29,13 +29,13 @@ class Repeat:
 
 
 def repeats(
-    table: Columns, ops: Ops, in_function: bool, size: int, attrs: bool, max_fanout: int | None, budget: int
+    table: Columns, state: State, body: str, size: int, attrs: bool, max_fanout: int | None, budget: int
 ) -> list[Repeat]:
     if not 1 <= size <= len(table):
         return []
     fanouts = np.bincount(table.edges.src, minlength=len(table))
     left_out = set() if max_fanout is None else set(np.flatnonzero(fanouts > max_fanout).tolist())
-    patterns = Patterns(table, ops, in_function, attrs)
+    patterns = Patterns(table, state, body, attrs)
     groups: dict[SubgraphSignature, list[tuple[str, ...]]] = {}
     for members in _Growth(patterns, size, left_out, budget).run():
         signature = patterns.signature(members)

@@ -14,7 +14,7 @@ from gstore.core.columns import arrangement, ints, pick
 from gstore.core.rows import NodeRow
 from gstore.core.summaries import summarise
 from gstore.errors import FormatError
-from gstore.tf.ops.registry import Ops
+from gstore.tf.state import State
 
 _WILDCARD = re.compile(r"[*?]")
 
@@ -33,46 +33,46 @@ def matcher(pattern: str | None) -> Callable[[str], object]:
 
 
 def find(
-    ops: Ops, body: str, name: str | None, op: str | None, device: str | None, attrs: Mapping[str, Any]
+    state: State, body: str, name: str | None, op: str | None, device: str | None, attrs: Mapping[str, Any]
 ) -> list[NodeRow]:
     """In graph order. A name's fixed start uses an index, an exact op a scan in the engine, and the rest the table."""
-    reader = ops.graph.body(body)
+    reader = state.body(body)
     prefix = _WILDCARD.split(name or "")[0]
     exact_op = None if op is None or _WILDCARD.search(op) else [op]
     name_fits, op_fits, device_fits = matcher(name), cache(matcher(op)), cache(matcher(device))
     if prefix or exact_op:
         rows = reader.named([prefix]) if prefix == name else reader.search(prefix, exact_op)
         rows = [row for row in rows if name_fits(row.name) and op_fits(row.op) and device_fits(row.device)]
-        rows = pick(rows, arrangement(ints(row.id for row in rows), ops.graph.order(body)))
+        rows = pick(rows, arrangement(ints(row.id for row in rows), state.reader.order(body)))
     else:
         table = reader.columns()
         wanted = table.ops.where(op_fits) & table.devices.where(device_fits)
         if name is not None:
             wanted &= np.fromiter(map(bool, map(name_fits, table.names)), bool, len(table))
         for key, value in attrs.items():
-            wanted &= table.attrs.where(_may_hold(ops, table.ops.values, key, value))
+            wanted &= table.attrs.where(_may_hold(state, table.ops.values, key, value))
         rows = table.rows(np.flatnonzero(wanted))
     for key, value in attrs.items():
-        holds = _attr_test(ops, key, value)
+        holds = _attr_test(state, key, value)
         rows = [row for row in rows if holds(row.op, row.attrs)]
     return rows
 
 
-def _may_hold(ops: Ops, labels: list[str], key: str, wanted: Any) -> Callable[[bytes], bool]:
+def _may_hold(state: State, labels: list[str], key: str, wanted: Any) -> Callable[[bytes], bool]:
     """A quick first sieve: a set without the key can match only through some op's default."""
-    holds, encoded = _attr_test(ops, key, wanted), key.encode(errors="replace")
+    holds, encoded = _attr_test(state, key, wanted), key.encode(errors="replace")
     by_default = any(holds(op, b"") for op in labels)
     return lambda attrs: by_default or encoded in attrs
 
 
-def _attr_test(ops: Ops, key: str, wanted: Any) -> Callable[[str, bytes], bool]:
+def _attr_test(state: State, key: str, wanted: Any) -> Callable[[str, bytes], bool]:
     """An absent attribute counts as its default. Text also matches a value as `gstore node` shows it."""
-    sought = constants.Sought(wanted, ops.graph.blob)
+    sought = constants.Sought(wanted, state.reader.blob)
 
     @cache
     def spellings(op: str) -> list[attr_sets.Stored]:
         found, problem = [], None
-        for kind in {None, ops.declared_kind(op, key)}:
+        for kind in {None, state.ops.declared_kind(op, key)}:
             try:
                 found.append(attr_sets.store(key, attr_values.from_python(wanted, kind), Blobs()))
             except (ValueError, TypeError, OverflowError) as error:
@@ -85,7 +85,7 @@ def _attr_test(ops: Ops, key: str, wanted: Any) -> Callable[[str, bytes], bool]:
     def holds(op: str, attrs: bytes) -> bool:
         value = attr_sets.values_of(attrs).get(key)
         if value is None:
-            default = ops.defaults(op).get(key)
+            default = state.ops.defaults(op).get(key)
             if default is None:
                 return False
             value = attr_sets.store(key, default, Blobs())

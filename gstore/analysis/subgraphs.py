@@ -15,6 +15,7 @@ from gstore.core.columns import Columns
 from gstore.core.inputs import CONTROL, Input
 from gstore.tf.ops.arguments import is_list
 from gstore.tf.ops.registry import Ops
+from gstore.tf.state import State
 from gstore.values import DType
 
 BUDGET = 30_000_000
@@ -50,7 +51,8 @@ class Link(NamedTuple):
 class Patterns:
     """A table reduced to what signatures look at."""
 
-    def __init__(self, table: Columns, ops: Ops, in_function: bool, attrs: bool = False, budget: int = BUDGET) -> None:
+    def __init__(self, table: Columns, state: State, body: str, attrs: bool = False, budget: int = BUDGET) -> None:
+        ops, in_function = state.ops, bool(body)
         traits = cache(
             lambda op, data: (*_input_rules(ops, op, data), (op, _attrs_digest(ops, op, data) if attrs else ""))
         )
@@ -62,11 +64,11 @@ class Patterns:
         self._known: dict[tuple[object, ...], tuple[list[int], SubgraphSignature]] = {}
         edges = table.edges
         for at, (dst, pos, src, port) in enumerate(
-            zip(*(c.tolist() for c in (edges.dst, edges.pos, edges.src, edges.port)), strict=True)
+            zip(*(c.tolist() for c in (edges.dst, edges.pos, edges.src, edges.output_index)), strict=True)
         ):
             input_port, output = CONTROL if port == CONTROL else 0 if described[dst][0] else pos, ""
             if in_function and port != CONTROL:
-                flat = ops.flat_port(table.row(src), Input("", port, edges.spelling[at]))
+                flat = state.ports(body).port(table.row(src), Input("", port, edges.spelling[at]))
                 port, output = (0, edges.spelling[at][1:]) if flat is None else (flat, "")
             self.links[dst].append(Link(input_port, port, output, src))
 

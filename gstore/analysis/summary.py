@@ -7,7 +7,6 @@ import numpy as np
 from gstore.analysis.reach import Closure
 from gstore.core import attr_sets
 from gstore.core.columns import Coded, Columns, pick
-from gstore.core.inputs import CONTROL
 from gstore.core.reader import GraphReader
 from gstore.core.rows import MAIN, StandIn
 from gstore.core.summaries import summarise
@@ -42,7 +41,7 @@ class Summary:
 def summarise_body(graph: GraphReader, body: str) -> Summary:
     table = graph.body(body).columns()
     functions = {name: graph.body(name).columns() for name in graph.functions()} if body == MAIN else {}
-    controls = int(np.count_nonzero(table.edges.port == CONTROL))
+    controls = int(np.count_nonzero(table.edges.is_control))
     is_input = table.is_op(_SOURCES) | np.isin(table.stand_ins, (StandIn.ARGUMENT, StandIn.MISSING))
     is_output = (np.bincount(table.edges.src, minlength=len(table)) == 0) & ~table.is_op(_NEVER_OUTPUTS)
     if is_input.any():  # what no input reaches, such as a regularizer, is rarely what a model is for

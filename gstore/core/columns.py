@@ -45,6 +45,18 @@ def group_starts(groups: Ints, size: int) -> NDArray[Any]:
     return np.concatenate(([0], np.cumsum(np.bincount(groups, minlength=size))))
 
 
+def ranges(starts: NDArray[Any], stops: NDArray[Any]) -> Ints:
+    """Several ranges, one after another.
+
+    >>> ranges(np.array([7, 2]), np.array([9, 5])).tolist()
+    [7, 8, 2, 3, 4]
+    """
+    lengths = stops - starts
+    offsets = np.cumsum(lengths) - lengths
+    joined: Ints = (np.arange(lengths.sum()) + np.repeat(starts - offsets, lengths)).astype(np.int32)
+    return joined
+
+
 def compact_ints(values: NDArray[Any]) -> "array[int]":
     """For a loop in Python, which reads these faster than NumPy's arrays or a list of a million objects."""
     return array("i", values.astype(np.int32).tobytes())
@@ -103,18 +115,23 @@ class Edges:
     dst: Ints
     pos: Ints
     src: Ints
-    port: Ints
+    output_index: Ints
     spelling: Coded[str]
 
     def __len__(self) -> int:
         return len(self.dst)
 
+    @property
+    def is_control(self) -> Mask:
+        is_control: Mask = self.output_index == CONTROL
+        return is_control
+
     def take(self, rows: Index) -> "Edges":
-        return Edges(self.dst[rows], self.pos[rows], self.src[rows], self.port[rows], self.spelling.take(rows))
+        return Edges(self.dst[rows], self.pos[rows], self.src[rows], self.output_index[rows], self.spelling.take(rows))
 
     def sorted(self) -> "Edges":
         """As NodeDefs list them: by consumer, regular inputs first."""
-        keys = edge_keys(self.dst, self.port == CONTROL, self.pos)
+        keys = edge_keys(self.dst, self.output_index == CONTROL, self.pos)
         return self if (keys[1:] >= keys[:-1]).all() else self.take(np.argsort(keys, kind="stable"))
 
 
@@ -152,7 +169,7 @@ class Columns:
                 ints(by_id[edge.dst] for edge in inner),
                 ints(edge.pos for edge in inner),
                 ints(by_name[edge.src] for edge in inner),
-                ints(edge.port for edge in inner),
+                ints(edge.output_index for edge in inner),
                 Coded.of(edge.spelling for edge in inner),
             ).sorted(),
         )
@@ -173,7 +190,7 @@ class Columns:
     def edge_rows(self, which: Index) -> list[Edge]:
         edges = self.edges.take(which)
         dst, src = self.ids[edges.dst].tolist(), pick(self.names, edges.src)
-        return list(map(Edge, dst, edges.pos.tolist(), src, edges.port.tolist(), edges.spelling.tolist()))
+        return list(map(Edge, dst, edges.pos.tolist(), src, edges.output_index.tolist(), edges.spelling.tolist()))
 
     def positions(self, names: Collection[str]) -> dict[str, int]:
         """Where some names are. One pass is cheaper than keeping a dict of a million names."""
@@ -192,6 +209,16 @@ class Columns:
     @cached_property
     def _by_source(self) -> tuple[NDArray[Any], NDArray[Any]]:
         return group_starts(self.edges.src, len(self)), np.argsort(self.edges.src, kind="stable")
+
+    def edges_into(self, nodes: Ints) -> Ints:
+        """The positions of some nodes' inputs among the edges."""
+        return ranges(self.fanin_starts[nodes], self.fanin_starts[nodes + 1])
+
+    def edges_out_of(self, nodes: Ints) -> Ints:
+        """The positions of the edges that read some nodes."""
+        bounds, by_source = self._by_source
+        outgoing: Ints = by_source[ranges(bounds[nodes], bounds[nodes + 1])]
+        return outgoing
 
     def around(self, start: int, stop: int) -> Around:
         """The edges of a run of nodes."""
@@ -241,7 +268,7 @@ class Columns:
             by_name[at] = holders.get(names[at], -1)
         changed = np.array(list(delta.edges), np.int64).reshape(-1, 3).T
         old = self.edges
-        old = old.take(~np.isin(edge_keys(self.ids[old.dst], old.port == CONTROL, old.pos), edge_keys(*changed)))
+        old = old.take(~np.isin(edge_keys(self.ids[old.dst], old.is_control, old.pos), edge_keys(*changed)))
 
         table = Columns(
             ids,
@@ -254,7 +281,7 @@ class Columns:
                 by_id[np.concatenate((self.ids[old.dst], ints(edge.dst for edge in edges)))],
                 np.concatenate((old.pos, ints(edge.pos for edge in edges))),
                 np.concatenate((by_name[old.src], ints(holders[edge.src] for edge in edges))),
-                np.concatenate((old.port, ints(edge.port for edge in edges))),
+                np.concatenate((old.output_index, ints(edge.output_index for edge in edges))),
                 old.spelling.plus(edge.spelling for edge in edges),
             ),
         ).take(survivors)

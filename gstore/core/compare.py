@@ -25,7 +25,11 @@ def differing_nodes(old: Columns, new: Columns) -> tuple[Ints, Mask, Mask]:
     at = np.flatnonzero(is_same[new.edges.dst])
     after = new.edges.take(at)
     before = old.edges.take(old.fanin_starts[partners[after.dst]] + at - new.fanin_starts[after.dst])
-    agree = (partners[after.src] == before.src) & (after.port == before.port) & _equal(before.spelling, after.spelling)
+    agree = (
+        (partners[after.src] == before.src)
+        & (after.output_index == before.output_index)
+        & _equal(before.spelling, after.spelling)
+    )
     is_same[after.dst[~agree]] = False
 
     old_differs = np.ones(len(old), bool)

@@ -4,16 +4,28 @@ from typing import NamedTuple
 
 from gstore import limits
 
-CONTROL = -1  # the port of a control edge
+CONTROL = -1  # the output index of a control edge
 ARGUMENT_PREFIX = "arg:"  # sets an argument's stand-in apart when a node of the body has the same name
 
 
 class Input(NamedTuple):
-    """`spelling` is the text after the name, where that is not what `port` alone would give."""
+    """What a node reads. `output_index` is the number after the last colon; tf.ports says which port that is.
+
+    `spelling` is the text after the name, where that is not what the number alone would give.
+    """
 
     src: str
-    port: int
+    output_index: int
     spelling: str = ""
+
+    @property
+    def is_control(self) -> bool:
+        return self.output_index == CONTROL
+
+    @property
+    def names_an_output(self) -> bool:
+        """Whether it is spelled as a function body spells a node's output: `unique:idx:0`."""
+        return self.spelling[1:2].isidentifier()
 
 
 def _port(digits: str, text: str) -> int | None:
@@ -52,9 +64,9 @@ def is_plain(name: str, in_function: bool = False) -> bool:
 def normalised(text: str, in_function: bool = False) -> Input:
     """Parse an input of an edit, where port 0 is written `x` whatever the edit says."""
     parsed = parse(text, in_function)
-    if in_function or not parsed.spelling or (parsed.port == 0 and not is_plain(parsed.src)):
+    if in_function or not parsed.spelling or (parsed.output_index == 0 and not is_plain(parsed.src)):
         return parsed
-    return Input(parsed.src, parsed.port)
+    return Input(parsed.src, parsed.output_index)
 
 
 def spell(src: str, port: int, spelling: str = "", in_function: bool = False) -> str:

@@ -1,15 +1,18 @@
 """What it takes to read a graph. A committed revision and an open mutation both offer this."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gstore.core import parts
 from gstore.core.columns import Columns, Ints
-from gstore.core.rows import MAIN, Around, Edge, NodeRow, Reference
+from gstore.core.rows import MAIN, Around, Edge, NodeRow, PartWrites, Reference
 from gstore.errors import NotFoundError, not_found
+
+T = TypeVar("T")
 
 
 class BodyReader(ABC):
@@ -87,6 +90,9 @@ class BodyReader(ABC):
 class GraphReader(ABC):
     """One state of a graph: its bodies and parts."""
 
+    def __init__(self) -> None:
+        self._decoded: dict[tuple[str | None, object], Any] = {}
+
     @abstractmethod
     def body(self, name: str) -> BodyReader: ...
 
@@ -107,6 +113,14 @@ class GraphReader(ABC):
         digest = self.digest(key)
         return None if digest is None else self.blob(digest)
 
+    def decoded(self, key: str, decode: Callable[[bytes], T]) -> T:
+        """A part as `decode` reads it, or reads no bytes if it is absent. The result is shared with later callers."""
+        digest = self.digest(key)
+        if (digest, decode) not in self._decoded:
+            self._decoded[digest, decode] = decode(b"" if digest is None else self.blob(digest))
+        result: T = self._decoded[digest, decode]
+        return result
+
     def keys_under(self, prefix: str) -> list[str]:
         """The rest of each part's key that starts with `prefix`."""
         return sorted(key.removeprefix(prefix) for key in self.parts() if key.startswith(prefix))
@@ -122,3 +136,12 @@ class GraphReader(ABC):
     def order(self, body: str) -> Ints | None:
         data = self.part(parts.ORDER + body)
         return None if data is None else np.frombuffer(data, "<i4")
+
+    def order_digest(self, body: str) -> str | None:
+        return self.digest(parts.ORDER + body)
+
+
+def with_order(body: str, ids: Ints) -> PartWrites:
+    """Store the order of a body's nodes. That of their ids needs no storing."""
+    is_by_id = bool(np.all(ids[1:] > ids[:-1]))
+    return {parts.ORDER + body: None if is_by_id else ids.astype("<i4").tobytes()}

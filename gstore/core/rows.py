@@ -1,11 +1,12 @@
 """A graph as rows, and the difference between two states of it. Every edit ends up as a Delta."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Generic, NamedTuple, TypeVar
 
 from gstore.core.inputs import CONTROL, Input
+from gstore.core.parts import ORDER
 
 MAIN = ""  # the name of the main graph's body; every other body is a function
 NO_NODE = -1
@@ -38,21 +39,25 @@ class Edge(NamedTuple):
     dst: int
     pos: int
     src: str
-    port: int
+    output_index: int
     spelling: str = ""
 
     @property
     def is_control(self) -> bool:
-        return self.port == CONTROL
+        return self.output_index == CONTROL
 
     @property
     def key(self) -> EdgeKey:
         """Identifies the slot, and sorts edges as NodeDefs list them."""
-        return self.dst, self.port == CONTROL, self.pos
+        return self.dst, self.output_index == CONTROL, self.pos
 
     @property
     def input(self) -> Input:
-        return Input(self.src, self.port, self.spelling)
+        return Input(self.src, self.output_index, self.spelling)
+
+    def reading(self, read: Input) -> "Edge":
+        """The same slot, with another input."""
+        return Edge(self.dst, self.pos, *read)
 
 
 Around = tuple[list[Edge], list[tuple[Edge, str]]]  # fanins, and fanouts with their consumers' names
@@ -65,6 +70,8 @@ class Reference(NamedTuple):
     holder: int = NO_NODE
     part: str = ""
 
+
+PartWrites = Mapping[str, bytes | None]  # the new bytes of some parts, by key. None removes one.
 
 K = TypeVar("K", bound=Hashable)
 R = TypeVar("R")
@@ -135,6 +142,10 @@ class Delta:
 
     def __bool__(self) -> bool:
         return bool(self.parts) or any(self.bodies.values())
+
+    def resorted_bodies(self) -> set[str]:
+        """The bodies whose stored order differs."""
+        return {key.removeprefix(ORDER) for key in self.parts if key.startswith(ORDER)}
 
     def extend(self, later: "Delta", *, backwards: bool = False) -> None:
         self.parts.extend(later.parts, backwards=backwards)

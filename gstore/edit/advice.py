@@ -7,7 +7,6 @@ from gstore.core.rows import MAIN, BodyDelta, NodeRow
 from gstore.edit.workspace import Workspace
 from gstore.errors import Fault, listed
 from gstore.reporting import warning
-from gstore.tf import references
 from gstore.tf.ops import families, rules
 
 
@@ -36,20 +35,17 @@ def _node_warnings(workspace: Workspace, body: str, changes: BodyDelta) -> Itera
                 yield from rules.name_warnings(new.name, body)
     found: dict[tuple[str, str], list[str]] = {}
     for node, names in alike.items():
-        for problem in rules.placement_warnings(workspace.ops, *node):
-            found.setdefault(problem, []).extend(names)
-        if mismatch := rules.constant_problem(node[0], node[2]):
-            found.setdefault(("bad_attr", mismatch), []).extend(names)
+        for problem in (*rules.node_warnings(workspace.ops, *node), *rules.constant_problems(node[0], node[2])):
+            found.setdefault((problem.kind, problem.message), []).extend(names)
     for (kind, message), names in found.items():
         yield warning(kind, f"{listed(names, 3)}: {message}", *names, function=body)
 
 
 def _opaque_mentions(workspace: Workspace, lost: set[str]) -> Iterator[Fault]:
-    graph = workspace.graph
-    for key in (parts.COLLECTION + name for name in graph.keys_under(parts.COLLECTION)):
-        opaque = b"\0".join(data for data, record in references.records(key, graph.part(key)) if record is None)
+    for key in workspace.state.collections:
+        opaque = b"\0".join(data for data, record in workspace.state.collections.records(key) if record is None)
         if opaque and (names := sorted(name for name in lost if name.encode() in opaque)):
-            problem = f"{references.describe(key)} holds bytes of unknown form, which may name {listed(names, 3)}"
+            problem = f"collection {key!r} holds bytes of unknown form, which may name {listed(names, 3)}"
             yield warning("opaque_reference", problem, *names)
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 from gstore import proto
 from gstore.core import attr_values, inputs, tensor_values, wire
-from gstore.core.inputs import CONTROL, Input
+from gstore.core.inputs import Input
 from gstore.core.rows import NodeRow
 from gstore.core.summaries import summarise
 from gstore.errors import BuildError, Fault
 from gstore.tf.ops import rules
 from gstore.tf.ops.arguments import is_list
-from gstore.tf.ops.registry import Ops
+from gstore.tf.state import State
 from gstore.values import DType, Forward
 
 Tensor = str | Forward
@@ -21,8 +21,9 @@ _PRECEDENCE = ["unknown_op", "wrong_input_count", "bad_output_index", "type_mism
 class Builder:
     """Collects every problem of one node. `holder` finds the node that an input's name will mean."""
 
-    def __init__(self, ops: Ops, body: str, name: str, op: str, holder: Callable[[str], NodeRow | None]) -> None:
-        self._ops, self._body, self._name, self._op, self._holder = ops, body, name, op, holder
+    def __init__(self, state: State, body: str, name: str, op: str, holder: Callable[[str], NodeRow | None]) -> None:
+        self._state = state
+        self._ops, self._body, self._name, self._op, self._holder = state.ops, body, name, op, holder
         self._faults: list[Fault] = []
         self.inputs: list[Input] = []
         self.attrs: dict[str, proto.AttrValue] = {}
@@ -30,7 +31,7 @@ class Builder:
     def build(self, arguments: Sequence[Tensor | list[Tensor]], attrs: Mapping[str, Any]) -> None:
         definition = self._ops.get(self._op)
         if definition is None:
-            self._fault("unknown_op", rules.unknown_op(self._op))
+            self._fault("unknown_op", rules.unknown_op(self._op).message)
         else:
             self._take_inputs(definition, arguments)
             try:
@@ -39,8 +40,8 @@ class Builder:
                 self._fault("bad_attr", f"attribute 'value' does not fit: {error}")
             else:
                 self._take_attrs(definition, attrs)
-            if withdrawn := rules.deprecation(definition, self._ops.producer()):
-                self._fault("deprecated_op", withdrawn)
+            for withdrawn in rules.deprecation_problems(definition, self._state.meta_graph.producer):
+                self._fault("deprecated_op", withdrawn.message)
         if self._faults:
             raise BuildError(*sorted(self._faults, key=lambda fault: _PRECEDENCE.index(fault.kind)))
 
@@ -88,12 +89,12 @@ class Builder:
 
     def _type_of(self, text: str, read: Input) -> DType | None:
         source = self._holder(read.src)
-        if read.port == CONTROL:
+        if read.is_control:
             self._fault("bad_output_index", f"{text!r} is a control input, and belongs in controls=")
         elif source is None:
             self._fault("bad_output_index", f"there is no node {read.src!r}; for one built later, use gstore.Forward")
         elif outputs := self._ops.outputs(source.op, source.attrs):
-            port = self._ops.flat_port(source, read) if self._body else read.port
+            port = self._state.ports(self._body).port(source, read)
             if port is not None and port < outputs.count:
                 return outputs.dtype(port)
             self._fault("bad_output_index", f"there is no {text!r}: that {source.op} has {outputs.count} outputs")
@@ -117,7 +118,7 @@ class Builder:
                 key for each in definition.input_arg for key in (each.type_attr, each.number_attr, each.type_list_attr)
             }
         for problem in rules.attr_problems(definition, self.attrs, excused=unfit):
-            self._fault("bad_attr", problem)
+            self._fault("bad_attr", problem.message)
 
 
 def is_constant_value(op: str, key: str, value: object) -> bool:
@@ -147,11 +148,11 @@ def _declared_type(attrs: Mapping[str, Any]) -> DType | None:
         return None  # it is absent, or is reported when it is converted
 
 
-def check_forward(ops: Ops, body: str, consumer: str, promised: Forward) -> None:
+def check_forward(state: State, body: str, consumer: str, promised: Forward) -> None:
     """Once its node exists, see that a forward reference has the type that was promised."""
     read = inputs.normalised(promised.name, bool(body))
-    source = ops.graph.body(body).node(read.src)
-    actual = ops.dtype(body, source, read) if source else None
+    source = state.body(body).node(read.src)
+    actual = state.ports(body).dtype(source, read) if source else None
     if actual is not None and actual.base != promised.dtype.base:
         problem = f"{consumer!r} was built for a {promised.dtype} from {promised.name!r}, which turned out {actual}"
         raise BuildError(Fault("type_mismatch", problem, (consumer, read.src), body))

@@ -84,14 +84,14 @@ class _Bypass:
 
     def _data(self, edge: Edge) -> Input:
         """What a reader of a doomed node's output reads instead."""
-        ops, row, data = self.workspace.ops, self.doomed[edge.src], self.through[edge.src].data
-        port = (ops.flat_port(row, edge.input) if self.body else None) or edge.port
+        ports, row, data = self.workspace.state.ports(self.body), self.doomed[edge.src], self.through[edge.src].data
+        port = ports.port(row, edge.input) or edge.output_index
         if port >= len(data) or (len(data) > 1 and row.op not in {"IdentityN", *_PASS_THEIR_FIRST_INPUT}):
             problem = f"the {row.op} {row.name!r} has {len(data)} regular inputs, so none stands for its output {port}"
             raise refusal(self.body, f"{problem}; use rewire() and then remove()", row.name)
         gives, gets = (
-            ops.dtype(self.body, row, edge.input),
-            ops.dtype(self.body, self.sources[data[port].src], data[port]),
+            ports.dtype(row, edge.input),
+            ports.dtype(self.sources[data[port].src], data[port]),
         )
         if not accepts(gives and gives.base, gets):
             raise refusal(self.body, f"{row.name!r} turns {gets} into {gives}, so its consumers need it", row.name)

@@ -11,13 +11,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from gstore import limits
 from gstore.analysis.checks import check
-from gstore.core import attr_sets
 from gstore.core.columns import Columns
-from gstore.core.rows import Changes, Reference
+from gstore.core.rows import Changes
 from gstore.edit.advice import commit_warnings
 from gstore.edit.conflicts import Base
 from gstore.edit.editor import Editor
@@ -33,8 +30,8 @@ from gstore.sql.reads import RevisionReader
 from gstore.sql.writes import BEFORE_THE_FIRST, RevisionWriter
 from gstore.system.collector import collector_paused
 from gstore.tf import references
-from gstore.tf.ops.registry import CustomOps, Ops
-from gstore.view import Place
+from gstore.tf.ops.registry import CustomOps
+from gstore.tf.state import State
 
 
 @cache
@@ -80,16 +77,14 @@ def editing(
         head = catalog.head(session, graph)
         reader = RevisionReader(database, graph, graph.anchor(head.number, head.digest), session)
         workspace = Workspace(reader, ops, Base(reader, base) if base and base != head.number else None)
-        editor = Editor(
-            workspace, Place((database.key, graph.birth), graph.id, graph.name, "", None, object()), overwrite
-        )
+        editor = Editor(workspace, overwrite)
         try:
             yield editor
             editor.apply(logged=False)
             if workspace.graph.delta:
                 with collector_paused():
                     if checked:
-                        _refuse_new_findings(Ops(reader, ops), workspace.ops)
+                        _refuse_new_findings(reader.state(ops), workspace.state)
                     editor.warnings = list(commit_warnings(workspace)) if advise else []
                     if not dry_run:
                         writer = RevisionWriter(session, graph, head, workspace.graph.blobs)
@@ -102,12 +97,12 @@ def editing(
         warn(fault)
 
 
-def _refuse_new_findings(before: Ops, after: Ops) -> None:
-    def by_node(ops: Ops) -> dict[tuple[object, ...], Fault]:
+def _refuse_new_findings(before: State, after: State) -> None:
+    def by_node(state: State) -> dict[tuple[object, ...], Fault]:
         """Keyed by id, so that a rename does not make an old finding look new."""
         found: dict[tuple[object, ...], Fault] = {}
-        for fault in check(ops, ""):
-            ids = {row.name: row.id for row in ops.graph.body(fault.function).named(fault.nodes)}
+        for fault in check(state, ""):
+            ids = {row.name: row.id for row in state.body(fault.function).named(fault.nodes)}
             attribute = fault.message.partition(": attribute")[2]  # one node can have several bad ones
             for name in fault.nodes:
                 found[fault.kind, fault.function, ids.get(name, name), attribute] = fault
@@ -137,11 +132,7 @@ def create(
 ) -> GraphRecord:
     """Store a model as revision 1 of a new graph."""
     with collector_paused():
-        held: dict[str, list[Reference]] = {body: _colocations(table) for body, table in model.bodies.items()}
-        for key in filter(references.can_hold_names, model.parts):
-            data = fork_of.part(key) if fork_of else model.part(key)
-            for body, reference in references.references_in(key, data):
-                held.setdefault(body, []).append(reference)
+        held = references.index(model.bodies, model.parts, fork_of.blob if fork_of else model.blobs.read)
         with database.transaction(name, fork_of.anchor if fork_of else None) as session:
             if catalog.find_graph(session, name):
                 raise _taken(name)
@@ -154,8 +145,3 @@ def create(
             writer.write_parts(Changes({key: (None, digest) for key, digest in model.parts.items()}))
             first = writer.finish(entry)
     return graph._replace(birth=first.digest)
-
-
-def _colocations(table: Columns) -> list[Reference]:
-    holders = np.flatnonzero(table.attrs.where(attr_sets.colocations)).tolist()
-    return [Reference(name, at) for at in holders for name in attr_sets.colocations(table.attrs[at])]

@@ -16,11 +16,10 @@ from gstore.edit.rewrites import refusal
 from gstore.edit.staging import Draft, Staging
 from gstore.edit.workspace import Workspace
 from gstore.errors import Fault, NotFoundError
-from gstore.node import Node
+from gstore.node import Node, locate
 from gstore.system.collector import collector_paused
 from gstore.tf.ops.arguments import Arguments
 from gstore.values import DType, Forward
-from gstore.view import Place
 
 
 class Handle:
@@ -58,8 +57,8 @@ class _Narrowed(NamedTuple):
 
 
 class Editor:
-    def __init__(self, workspace: Workspace, place: Place, overwrite: bool) -> None:
-        self.workspace, self.place = workspace, place
+    def __init__(self, workspace: Workspace, overwrite: bool) -> None:
+        self.workspace = workspace
         self.staging, self.journal = Staging(workspace, overwrite), Journal()
         self.handles: list[Handle] = []
         self.forwards: list[tuple[str, str, Forward]] = []
@@ -83,7 +82,7 @@ class Editor:
             with collector_paused(), self.workspace.atomic():
                 self.staging.apply()
                 for promise in self.forwards:
-                    check_forward(self.workspace.ops, *promise)
+                    check_forward(self.workspace.state, *promise)
             self.journal.applied += self.journal.staged + [{"do": "apply"}] * logged
             self._applied_handles = len(self.handles)
         finally:
@@ -142,9 +141,11 @@ class Editor:
         if isinstance(node, Handle) and node._editor is self and node._body == body:
             return node._draft.row.id
         if isinstance(node, Node):
-            place, row = node._key()
-            ours = self.place._replace(function=body)
-            if isinstance(place, Place) and (place == ours or (place.revision and place[:4] == ours[:4])):
+            state, its_body, row = locate(node)
+            ours = self.workspace.state.identity
+            if its_body == body and (
+                state.identity == ours or (state.identity.revision and state.identity.graph == ours.graph)
+            ):
                 return row.id
         raise refusal(body, f"{node!r:.80} is not a name, nor a node or handle of this graph and body")
 

@@ -70,9 +70,9 @@ class _Extraction:
 
         is_cut, waits_for_cut = np.zeros(len(edges), bool), np.zeros(len(edges), bool)
         for name, port in self.placeholders:
-            is_cut |= (edges.src == positions[name]) & (edges.port == port)
-            waits_for_cut |= (edges.src == positions[name]) & (edges.port == CONTROL)
-        needs = Needs(workspace.ops, self.body, table, ~is_cut & ~waits_for_cut, for_pruning)
+            is_cut |= (edges.src == positions[name]) & (edges.output_index == port)
+            waits_for_cut |= (edges.src == positions[name]) & (edges.is_control)
+        needs = Needs(workspace.state, self.body, table, ~is_cut & ~waits_for_cut, for_pruning)
         needs.keep(
             positions[name]
             for name, port in [*(read[:2] for read in wanted), *fed]
@@ -86,8 +86,8 @@ class _Extraction:
         for edge in table.edge_rows(~kept[edges.dst] | (~present[edges.src] & ~is_cut)):
             self.changes.remove_edge(edge)
         for edge in table.edge_rows(is_cut & kept[edges.dst]):
-            if (name := self.placeholders[edge.src, edge.port].name) != edge.src:
-                self.changes.edges.put(edge.key, edge, edge._replace(src=name, port=0, spelling=""))
+            if (name := self.placeholders[edge.src, edge.output_index].name) != edge.src:
+                self.changes.edges.put(edge.key, edge, edge._replace(src=name, output_index=0, spelling=""))
         removed = pick(table.names, np.flatnonzero(~present))
         self._follow(removed, kept, positions)
         workspace.apply(self.step, as_spelled=True)
@@ -101,7 +101,7 @@ class _Extraction:
     def _plan_cut(self, text: str, dtype: DType | None) -> _Tensor:
         row, read, _ = tensor(self.workspace, MAIN, text)
         if row.op != "Placeholder":
-            known = self.workspace.ops.dtype(MAIN, row, read)
+            known = self.workspace.state.ports(MAIN).dtype(row, read)
             if known and dtype and known.base != dtype.base:
                 raise refusal(MAIN, f"{text!r} is {known}, so its consumers cannot be fed a {dtype}", row.name)
             dtype = dtype or known
@@ -114,13 +114,17 @@ class _Extraction:
             shapes = shapes or (
                 attrs["output_shapes"].list.shape if row.op == "IteratorGetNext" and "output_shapes" in attrs else []
             )
-            shape = shapes[read.port] if read.port < len(shapes) else proto.TensorShapeProto(unknown_rank=True)
+            shape = (
+                shapes[read.output_index]
+                if read.output_index < len(shapes)
+                else proto.TensorShapeProto(unknown_rank=True)
+            )
             values = {"dtype": proto.AttrValue(type=dtype.base), "shape": proto.AttrValue(shape=shape)}
             stored = {key: attr_sets.store(key, value, self.workspace.graph.blobs) for key, value in values.items()}
-            self.placeholders[row.name, read.port] = NodeRow(
+            self.placeholders[row.name, read.output_index] = NodeRow(
                 row.id, row.name, "Placeholder", "", attr_sets.encode(stored)
             )
-        return row.name, read.port
+        return row.name, read.output_index
 
     def _check_outside_loops(self, positions: Mapping[str, int]) -> None:
         """TensorFlow imports a graph that is cut inside a loop, and fails only when it runs."""

@@ -4,22 +4,18 @@ from collections.abc import Callable, Collection, Mapping
 
 from gstore.core import attr_sets, parts
 from gstore.core.attr_sets import COLOCATION_PREFIX
-from gstore.core.rows import NO_NODE, Delta, NodeRow
+from gstore.core.rows import NO_NODE, Delta, NodeRow, Reference
 from gstore.edit.staging import with_attrs
 from gstore.edit.workspace import Workspace
-from gstore.tf import references
 from gstore.tf.references import Mention, Role
 
 Follow = Callable[[str, Mention], str | None]  # from a part's key and a mention to its new text
 
 
 def follow_in_parts(workspace: Workspace, step: Delta, body: str, keys: Collection[str], follow: Follow) -> None:
-    for key in sorted(keys):
-
-        def visit(mention: Mention, key: str = key) -> str | None:
-            return follow(key, mention) if mention.body == body else mention.text
-
-        workspace.put_part(step, key, references.rewrite(key, workspace.graph.part(key) or b"", visit))
+    holders = [Reference("", part=key) for key in keys]
+    for key, data in workspace.state.references.rewritten(body, holders, lambda m: follow(m.part.key, m)).items():
+        workspace.put_part(step, key, data)
 
 
 def follow(

@@ -38,7 +38,7 @@ class Mutation:
     @property
     def view(self) -> View:
         """Sees what this mutation has applied. It is invalid after the block."""
-        return View(self._workspace.ops, self._editor.place._replace(function=self._body))
+        return View(self._workspace.state, self._body)
 
     @property
     def revision(self) -> int | None:
@@ -109,7 +109,7 @@ class Mutation:
         arguments = [list(map(tensor, each)) if isinstance(each, list | tuple) else tensor(each) for each in inputs]
         waited = [text.removeprefix("^") for text in self._texts(controls)]
         builder = Builder(
-            self._workspace.ops, body, name, limits.checked_text(op, "op"), lambda n: editor.staging.holder(body, n)
+            self._workspace.state, body, name, limits.checked_text(op, "op"), lambda n: editor.staging.holder(body, n)
         )
         builder.build(arguments, attrs := attrs or {})
         draft = self._new_draft(
@@ -141,7 +141,7 @@ class Mutation:
     def set_fanin(self, node: NodeLike, index: int, input: NodeLike) -> None:
         """Fill or replace one regular input. It may lie past the end, if no gap is left at the apply."""
         index, text = self._editor.index(self._body, index), self._editor.input_text(self._body, input)
-        if (read := self._input(text)).port == CONTROL:
+        if (read := self._input(text)).output_index == CONTROL:
             raise refusal(self._body, f"{text!r} is a control input; use add_control")
         self._draft("set_fanin", node, index=index, input=text).slots[index] = read
 
@@ -275,7 +275,7 @@ class Mutation:
     def _new_draft(
         self, name: str, op: str, device: str, rest: bytes, reads: list[Input], attrs: Mapping[str, Any]
     ) -> Draft:
-        regular = [read for read in reads if read.port != CONTROL]
+        regular = [read for read in reads if not read.is_control]
         if any(read.src == name for read in reads):
             raise refusal(self._body, f"{name!r} would be its own input", name)
         if regular != reads[: len(regular)]:

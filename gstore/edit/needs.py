@@ -7,12 +7,11 @@ import numpy as np
 from gstore.analysis.reach import Closure
 from gstore.core import attr_sets, parts
 from gstore.core.columns import Columns, Mask
-from gstore.core.inputs import CONTROL
 from gstore.core.rows import MAIN, StandIn
-from gstore.tf import references
+from gstore.tf import collections, references
 from gstore.tf.ops import families
-from gstore.tf.ops.registry import Ops
 from gstore.tf.references import Role
+from gstore.tf.state import State
 
 PIN = "_grappler_do_not_remove"
 _INIT_OP_PARTS = {
@@ -29,11 +28,12 @@ def is_pinned(attrs: bytes) -> bool:
 class Needs:
     """`kept` marks the nodes that stay. `followed` marks the edges that make their source stay."""
 
-    def __init__(self, ops: Ops, body: str, table: Columns, followed: Mask, for_pruning: bool) -> None:
-        self._ops, self._body, self._table, self._for_pruning = ops, body, table, for_pruning
+    def __init__(self, state: State, body: str, table: Columns, followed: Mask, for_pruning: bool) -> None:
+        self._state = state
+        self._ops, self._body, self._table, self._for_pruning = state.ops, body, table, for_pruning
         self._closure = Closure(table, upstream=True, followed=followed)
         self.kept = self._closure.mask
-        self._mentions = list(references.all_mentions(ops.graph, body))
+        self._mentions = [(m.part.key, m) for m in state.references.mentions(body)]
         self._colocated = {
             at: attr_sets.colocations(table.attrs[at]) for at in self._where(table.attrs.where(attr_sets.colocations))
         }
@@ -72,7 +72,7 @@ class Needs:
             yield from self._where(
                 table.ops.where(lambda op: (found := self._ops.get(op)) is None or found.is_stateful)
             )
-        if self._ops.graph.digest(parts.OBJECT_GRAPH):  # tf.saved_model.load finds these by position
+        if self._state.meta_graph.has_object_graph:  # tf.saved_model.load finds these by position
             yield from self._named_in(parts.OBJECT_GRAPH, parts.SAVER, parts.ASSETS)
         if self._for_pruning:
             served = {key for key, _ in self._mentions if key.startswith(parts.SIGNATURE)} - _INIT_OP_PARTS
@@ -91,10 +91,8 @@ class Needs:
             )
             if not is_update:
                 yield owner, [node]
-        for name in (*references.VARIABLE_COLLECTIONS, "queue_runners") if self._body == MAIN else ():
-            for names in references.record_names(
-                parts.COLLECTION + name, self._ops.graph.part(parts.COLLECTION + name)
-            ):
+        for name in (*collections.VARIABLES, "queue_runners") if self._body == MAIN else ():
+            for names in map(references.names_in, self._state.collections.records(name)):
                 if names and names[0] in positions:
                     yield positions[names[0]], [positions[each] for each in names if each in positions]
         senders: dict[object, list[int]] = {}
@@ -128,7 +126,7 @@ class Needs:
         is_initializer[list(set_up)] = True
         is_initializer &= table.is_op(_INITIALIZERS)
         while True:
-            others = np.bincount(edges.dst, ~is_initializer[edges.src] | (edges.port != CONTROL), len(table))
+            others = np.bincount(edges.dst, ~is_initializer[edges.src] | (~edges.is_control), len(table))
             groups = table.is_op({"NoOp"}) & ~is_initializer & (others == 0) & (np.diff(table.fanin_starts) > 0)
             if not groups.any():
                 return

@@ -8,7 +8,6 @@ import numpy as np
 from gstore.core import parts
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns, ints, pick
-from gstore.core.inputs import CONTROL
 from gstore.core.reader import BodyReader, GraphReader
 from gstore.core.rows import BodyDelta, Changes, Delta, Edge, NodeRow, Reference
 from gstore.errors import StoreError
@@ -19,6 +18,7 @@ _MANY_NAMES = 5000
 
 class Overlay(GraphReader):
     def __init__(self, base: RevisionReader) -> None:
+        super().__init__()
         self._base, self.is_open = base, True
         self.delta, self.blobs = Delta(), Blobs()
         self._bodies: dict[str, _OverlayBody] = {}
@@ -140,7 +140,7 @@ class _OverlayBody(BodyReader):
         table, removed = self._base.columns(), ints(number for number, (_, new) in self._delta.nodes.items() if not new)
         is_source = np.fromiter(map(set(names).__contains__, table.names), bool, len(table))
         edges = table.edges
-        wanted = is_source[edges.src] & ((edges.port == CONTROL) == control) & ~np.isin(table.ids, removed)[edges.dst]
+        wanted = is_source[edges.src] & ((edges.is_control) == control) & ~np.isin(table.ids, removed)[edges.dst]
         found = zip(table.edge_rows(wanted), pick(table.names, edges.dst[wanted]), strict=True)
         return [fanout for fanout in found if fanout[0].key not in self._delta.edges]
 

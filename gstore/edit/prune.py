@@ -9,12 +9,11 @@ from gstore import proto
 from gstore.analysis.reach import Closure
 from gstore.core import attr_sets, inputs
 from gstore.core.columns import Columns, Mask, pick
-from gstore.core.inputs import CONTROL, Input
+from gstore.core.inputs import Input
 from gstore.core.rows import Delta
 from gstore.edit.bypass import bypass
 from gstore.edit.extract import Report, extract
 from gstore.edit.needs import PIN, is_pinned
-from gstore.edit.spelling import spelled
 from gstore.edit.staging import with_attrs
 from gstore.edit.workspace import Workspace
 from gstore.tf import references
@@ -44,9 +43,9 @@ def _protected(workspace: Workspace, body: str, keep: Sequence[str]) -> dict[str
     for row in table.rows(np.flatnonzero(table.attrs.where(attr_sets.colocations))):
         reasons |= dict.fromkeys(attr_sets.colocations(row.attrs) - {row.name}, "another node is colocated with it")
     reasons |= dict.fromkeys(pick(table.names, np.flatnonzero(table.attrs.where(is_pinned))), f"it is marked {PIN}")
-    for key, mention in references.all_mentions(workspace.graph, body):
+    for mention in workspace.state.references.mentions(body):
         if mention.role is not references.Role.NOTED:
-            reasons[mention.name] = f"{references.describe(key)} names it"
+            reasons[mention.name] = f"{mention.part} names it"
     return reasons | {inputs.parse(text, bool(body)).src: "it was asked for" for text in keep}
 
 
@@ -56,7 +55,7 @@ def _shrink_identities(workspace: Workspace, body: str, protected: dict[str, str
     edges = step.bodies[body].edges
     for row in sorted(reader.search("", ["IdentityN"])):
         fanins, fanouts = sorted(reader.fanins([row.id], False)), [edge for edge, _ in reader.consumers([row.name])]
-        used, attrs = sorted({edge.port for edge in fanouts}), workspace.ops.attrs(row.op, row.attrs)
+        used, attrs = sorted({edge.output_index for edge in fanouts}), workspace.ops.attrs(row.op, row.attrs)
         types = attrs["T"].list.type if "T" in attrs else []
         if row.name in protected or len(types) != len(fanins) or not used or not set(used) < set(range(len(fanins))):
             continue  # a control consumer shows as port -1, and waits for every input
@@ -69,7 +68,9 @@ def _shrink_identities(workspace: Workspace, body: str, protected: dict[str, str
             edges.put(edge.key, edge, fanins[used[edge.pos]]._replace(pos=edge.pos) if edge.pos < len(used) else None)
         for edge in fanouts:
             edges.put(
-                edge.key, edge, edge._replace(**spelled(workspace.ops, body, new, used.index(edge.port))._asdict())
+                edge.key,
+                edge,
+                edge._replace(**workspace.state.ports(body).reading(new, used.index(edge.output_index))._asdict()),
             )
     workspace.apply(step, as_spelled=True)
     return bool(step)
@@ -79,7 +80,7 @@ def _drop_redundant_controls(workspace: Workspace, body: str) -> None:
     """A node already waits for whatever it reads, unless it is a Merge."""
     table, step = workspace.graph.body(body).columns(), Delta()
     edges = table.edges
-    pairs, is_control = edges.dst.astype(np.int64) << 32 | edges.src, edges.port == CONTROL
+    pairs, is_control = edges.dst.astype(np.int64) << 32 | edges.src, edges.is_control
     for edge in table.edge_rows(
         is_control & np.isin(pairs, pairs[~is_control]) & ~table.is_op(families.MERGE)[edges.dst]
     ):
@@ -91,7 +92,7 @@ def _drop_redundant_controls(workspace: Workspace, body: str) -> None:
 def _choose(workspace: Workspace, body: str, table: Columns, protected: dict[str, str]) -> tuple[Mask, dict[str, str]]:
     """The trivial nodes that go, and why each of the others stays. All is decided before anything is rewired."""
     edges, size = table.edges, len(table)
-    control, regular = edges.port == CONTROL, edges.port != CONTROL
+    control, regular = edges.is_control, ~edges.is_control
 
     def into(which: Mask) -> Mask:
         return np.bincount(edges.dst[which], minlength=size) > 0
@@ -141,7 +142,9 @@ def _reads_reference(workspace: Workspace, body: str, table: Columns, candidates
     )
     found = candidates & gives_references[edges.src]
     for at in np.flatnonzero(found).tolist():
-        dtype = ops.dtype(body, table.row(edges.src.item(at)), Input("", edges.port.item(at), edges.spelling[at]))
+        dtype = workspace.state.ports(body).dtype(
+            table.row(edges.src.item(at)), Input("", edges.output_index.item(at), edges.spelling[at])
+        )
         found[at] = dtype is None or dtype.is_ref
     return found
 
@@ -149,6 +152,6 @@ def _reads_reference(workspace: Workspace, body: str, table: Columns, candidates
 def _downstream(table: Columns, starts: Mask, chosen: Mask) -> Mask:
     """The chosen nodes among `starts`, and those that they reach through chosen nodes alone."""
     edges = table.edges
-    closure = Closure(table, upstream=False, followed=chosen[edges.src] & chosen[edges.dst] & (edges.port != CONTROL))
+    closure = Closure(table, upstream=False, followed=chosen[edges.src] & chosen[edges.dst] & (~edges.is_control))
     closure.add(np.flatnonzero(starts & chosen).tolist())
     return closure.mask

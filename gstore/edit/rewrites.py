@@ -9,15 +9,14 @@ from gstore.analysis import reach, search
 from gstore.analysis.order import topological_order
 from gstore.core import inputs, parts, wire
 from gstore.core.columns import Ints
-from gstore.core.inputs import CONTROL, Input
+from gstore.core.inputs import Input
 from gstore.core.reader import BodyReader
 from gstore.core.rows import MAIN, Delta, NodeRow
 from gstore.edit.following import follow, follow_in_parts, follow_removal
-from gstore.edit.spelling import spelled
 from gstore.edit.staging import remove_nodes
 from gstore.edit.workspace import Workspace
 from gstore.errors import Fault, MutationError, listed, not_found
-from gstore.formats.functions import CONTROL_RESULT_PREFIX
+from gstore.tf.library import CONTROL_RESULT_PREFIX
 from gstore.tf.ops import families
 from gstore.tf.ops.arguments import accepts
 from gstore.tf.references import Mention
@@ -57,28 +56,30 @@ def tensor(workspace: Workspace, body: str, text: str) -> tuple[NodeRow, Input, 
     """The node behind a tensor's name, the input that reads it, and its flat port if that can be known."""
     read = inputs.normalised(text, bool(body))
     [row] = workspace.require(body, [read.src])
-    port, outputs = workspace.ops.flat_port(row, read) if body else read.port, workspace.ops.outputs(row.op, row.attrs)
-    if read.port == CONTROL or (outputs and not row.stand_in and (port is None or port >= outputs.count)):
+    port, outputs = (
+        workspace.state.ports(body).port(row, read),
+        workspace.ops.outputs(row.op, row.attrs),
+    )
+    if read.is_control or (outputs and not row.stand_in and (port is None or port >= outputs.count)):
         raise refusal(body, f"{text!r} is not an output of the {row.op} {row.name!r}", row.name)
-    return row, spelled(workspace.ops, body, row, port) if body and port is not None else read, port
+    return row, workspace.state.ports(body).reading(row, port) if body and port is not None else read, port
 
 
 def rewire(workspace: Workspace, body: str, old: str, new: str) -> None:
-    reader, ops, step = workspace.graph.body(body), workspace.ops, Delta()
+    reader, step = workspace.graph.body(body), Delta()
     (source, before, port), (target, after, new_port) = tensor(workspace, body, old), tensor(workspace, body, new)
-    had, has = ops.dtype(body, source, before), ops.dtype(body, target, after)
+    had, has = workspace.state.ports(body).dtype(source, before), workspace.state.ports(body).dtype(target, after)
     if not accepts(had and had.base, has):
         raise refusal(body, f"{old!r} is {had} and {new!r} is {has}; put a Cast between them", source.name, target.name)
 
     feeding = _feeding(reader, target, source.name)
     for edge, consumer in reader.fanouts([source.name], False):
-        reads = ops.flat_port(source, edge.input) if body else edge.port
+        reads = workspace.state.ports(body).port(source, edge.input)
         if (edge.input == before if port is None else reads == port) and consumer not in feeding:
             step.bodies[body].edges.put(edge.key, edge, edge._replace(**after._asdict()))
 
     def redirect(key: str, mention: Mention) -> str:
-        is_consumer = ".outputs" in mention.field or (".node_list" in mention.field and "asset" not in key)
-        if is_consumer and (mention.name, mention.suffix) == (source.name, f":{port}"):
+        if mention.is_fetched and (mention.name, mention.suffix) == (source.name, f":{port}"):
             return f"{target.name}:{new_port}"
         return mention.text
 
@@ -135,7 +136,7 @@ def _check_still_anchored(reader: BodyReader, waiting: dict[int, str], doomed: s
 def replace_device(workspace: Workspace, body: str, pattern: str, device: str) -> int:
     step = Delta()
     for name in [MAIN, *workspace.graph.functions()] if body == MAIN else [body]:
-        for row in search.find(workspace.ops, name, None, None, pattern, {}):
+        for row in search.find(workspace.state, name, None, None, pattern, {}):
             if not row.stand_in:
                 step.bodies[name].nodes.put(row.id, row, row._replace(device=device))
     workspace.apply(step, as_spelled=True)

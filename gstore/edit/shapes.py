@@ -8,7 +8,6 @@ from gstore.core import attr_sets, inputs, parts, wire
 from gstore.core.columns import Columns, Mask
 from gstore.core.rows import MAIN, Delta, NodeRow
 from gstore.core.tensor import shape_from_proto, shape_to_proto
-from gstore.edit.library import called_functions, live_functions
 from gstore.edit.rewrites import refusal
 from gstore.edit.staging import with_attrs
 from gstore.edit.workspace import Workspace
@@ -32,7 +31,9 @@ def set_shape(workspace: Workspace, body: str, row: NodeRow, shape: Shape) -> No
     value = attr_sets.store("shape", proto.AttrValue(shape=shape_to_proto(shape)), graph.blobs)
     step.bodies[body].nodes.put(row.id, row, with_attrs(row, {"shape": value, _ANNOTATION: None}))
 
-    for function in live_functions(workspace.ops, called_functions(workspace.ops, table, downstream.mask)):
+    for function in workspace.state.library.reached_from(
+        workspace.state.library.named_by_nodes(table, downstream.mask)
+    ):
         called = graph.body(function).columns()
         _drop_annotations(step, function, called, np.ones(len(called), bool))
         header = proto.FunctionDef.FromString(graph.part(parts.FUNCTION + function) or b"")

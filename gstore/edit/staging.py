@@ -117,7 +117,7 @@ def _stage(body: BodyReader, step: BodyDelta, drafts: list[Draft]) -> None:
         for pos, read in draft.slots.items():
             old = regular.get((node, pos))
             respells = body.name and old and read and old.spelling != read.spelling
-            if respells or not (old and read and (old.src, old.port) == read[:2]):
+            if respells or not (old and read and (old.src, old.output_index) == read[:2]):
                 step.edges.put((node, False, pos), old, read and Edge(node, pos, *read))
         if draft.controls:
             _stage_controls(body, step, draft)

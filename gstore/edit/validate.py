@@ -9,8 +9,9 @@ from gstore.core.inputs import CONTROL
 from gstore.core.reader import BodyReader, GraphReader
 from gstore.core.rows import NO_NODE, BodyDelta, Delta, Reference, StandIn
 from gstore.errors import Fault, MutationError, listed
-from gstore.formats.functions import CONTROL_RESULT_PREFIX
 from gstore.tf import references
+from gstore.tf.library import CONTROL_RESULT_PREFIX
+from gstore.tf.parts import Part
 
 _PRECEDENCE = ["name_conflict", "dangling_fanout", "ill_formed", "dangling_reference"]
 _FEW_RENAMES = 20
@@ -71,7 +72,7 @@ def _bad_inputs(body: BodyReader, step: BodyDelta) -> Iterator[Fault]:
     for edge in opened:
         if edge.src not in present:
             yield ill_formed(edge.dst, f"would read {edge.src!r}, and there is no such node", edge.src)
-        elif edge.is_control and inputs.parse(f"^{edge.src}").port != CONTROL:
+        elif edge.is_control and inputs.parse(f"^{edge.src}").output_index != CONTROL:
             yield ill_formed(edge.dst, f"cannot wait for {edge.src!r}, whose name reads as a port", edge.src)
 
     if len(renamed) <= _FEW_RENAMES:  # one of them may be a hub, so do not read their inputs
@@ -100,10 +101,12 @@ def _bad_names(body: BodyReader, step: BodyDelta) -> Iterator[Fault]:
 
 
 def dangling_references(body: BodyReader, to_lost_names: Iterable[Reference]) -> Iterator[Fault]:
-    dangling = sorted(each for each in to_lost_names if not references.is_debug_info(each.part))
+    dangling = sorted(
+        each for each in to_lost_names if not each.part or not references.is_debug_info(Part.of(each.part))
+    )
     holders = {row.id: row.name for row in body.numbered({each.holder for each in dangling} - {NO_NODE})}
     for name, holder, part in dangling:
-        where = references.describe(part) if part else f"the colocation of {holders[holder]!r}"
+        where = str(Part.of(part)) if part else f"the colocation of {holders[holder]!r}"
         advice = "rename() updates such references; remove() and extract() drop those that can go"
         nodes = (name,) if part else (name, holders[holder])
         yield Fault("dangling_reference", f"{name!r} would be gone, but {where} names it; {advice}", nodes)

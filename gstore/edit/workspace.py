@@ -11,18 +11,19 @@ from gstore.edit.spelling import respelled
 from gstore.edit.validate import validate
 from gstore.errors import Fault, NotFoundError
 from gstore.sql.reads import RevisionReader
-from gstore.tf import references
-from gstore.tf.ops.registry import CustomOps, Ops
+from gstore.tf.ops.registry import CustomOps
+from gstore.tf.state import State
 
 
 class Workspace:
     def __init__(self, head: RevisionReader, custom_ops: CustomOps, base: Base | None = None) -> None:
         self.graph = Overlay(head)
-        self.ops, self.base = Ops(self.graph, custom_ops), base
+        identity = head.state(custom_ops).identity._replace(revision=None, token=object())
+        self.state = State(self.graph, custom_ops, identity)
+        self.ops, self.base = self.state.ops, base
         self.warnings: list[Fault] = []
         self._next_ids: dict[str, int] = {}
         self._journal: list[Delta] | None = None
-        self._part_references: dict[str, tuple[str, set[tuple[str, Reference]]]] = {}
 
     def new_id(self, body: str) -> int:
         number = self._next_ids[body] if body in self._next_ids else self.graph.body(body).next_id()
@@ -66,7 +67,7 @@ class Workspace:
         self._index_references(step)
         with self.atomic():
             self._merge(step)
-            if not (whole_state or as_spelled) and (spelling := respelled(self.ops, step)):
+            if not (whole_state or as_spelled) and (spelling := respelled(self.state, step)):
                 self._merge(spelling)
                 step = step.then(spelling)
             validate(self.graph, step, whole_state)
@@ -86,14 +87,7 @@ class Workspace:
                         reference, *((reference, None) if reference.name in before else (None, reference))
                     )
         for key, digests in step.parts.items():
-            held, holds = (self._references_in(key, digest) for digest in digests)
+            held, holds = (self.state.references.rows(key, digest) for digest in digests)
             for body, reference in held ^ holds:
                 rows = (reference, None) if (body, reference) in held else (None, reference)
                 step.bodies[body].references.put(reference, *rows)
-
-    def _references_in(self, key: str, digest: str | None) -> set[tuple[str, Reference]]:
-        if digest is None or not references.can_hold_names(key):
-            return set()
-        if self._part_references.get(key, ("",))[0] != digest:
-            self._part_references[key] = digest, references.references_in(key, self.graph.blob(digest))
-        return self._part_references[key][1]

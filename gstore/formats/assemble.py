@@ -157,8 +157,8 @@ def nodes_to_wire(table: Columns, number: int, read_blob: ReadBlob, in_function:
 
     names, name_sizes = _column(sized(table.names))
     reads, read_sizes = names[edges.src], name_sizes[edges.src]
-    special = np.flatnonzero((edges.port != 0) | edges.spelling.where(bool) | in_function)
-    spelled = (inputs.spell(e.src, e.port, e.spelling, in_function) for e in table.edge_rows(special))
+    special = np.flatnonzero((edges.output_index != 0) | edges.spelling.where(bool) | in_function)
+    spelled = (inputs.spell(e.src, e.output_index, e.spelling, in_function) for e in table.edge_rows(special))
     reads[special], read_sizes[special] = _column(sized(spelled))
     attrs = table.attrs.compact()
     coded = [

@@ -10,9 +10,8 @@ from gstore.core.columns import Columns
 from gstore.core.rows import StandIn
 from gstore.formats.nodes import NodeList
 from gstore.proto import exact
+from gstore.tf.library import CONTROL_RESULT_PREFIX, RESULT_PREFIX
 
-RESULT_PREFIX = "return:"
-CONTROL_RESULT_PREFIX = "return:^"
 NODE_FIELD = 3
 
 

@@ -8,12 +8,15 @@ from gstore import limits, proto
 from gstore.core import parts, wire
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns
-from gstore.core.rows import MAIN
+from gstore.core.in_memory import GraphInMemory
+from gstore.core.reader import GraphReader
+from gstore.core.rows import MAIN, Reference
 from gstore.errors import FAULTS_SHOWN, Fault, FormatError, listed
 from gstore.formats import functions
 from gstore.formats.nodes import NodeList
 from gstore.proto import exact
 from gstore.reporting import printable, warning
+from gstore.tf import references
 
 (_Graph,) = wire.shallow_types(Graph={1: "repeated bytes node"})
 GRAPH_FIELD = 2  # of a MetaGraphDef
@@ -34,6 +37,24 @@ class Model:
     faults: list[Fault] = field(default_factory=list)
     repairs: list[Fault] = field(default_factory=list)
     origin: dict[str, str] = field(default_factory=dict)  # for the log
+    speaks_of_signatures: bool = False  # whether its form could hold any
+
+    def reader(self) -> GraphReader:
+        return GraphInMemory(self.bodies, self.parts, self.blobs.stream, lambda body: self.references().get(body, ()))
+
+    def references(self) -> dict[str, list[Reference]]:
+        """The names that colocations and parts hold, by the body that they are of."""
+        return references.index(self.bodies, self.parts, self.blobs.read)
+
+    def speaks_of(self, key: str) -> bool:
+        """Whether this kind of file could hold a part. If it could not, it says nothing by lacking it."""
+        if key.startswith(parts.SIGNATURE):
+            return self.speaks_of_signatures
+        if key == parts.META_GRAPH or parts.is_fragment(key):
+            return parts.META_GRAPH in self.parts
+        if key in (parts.SAVED_MODEL, parts.FINGERPRINTED) or key.startswith(parts.FILE):
+            return parts.SAVED_MODEL in self.parts
+        return True
 
     def title(self, verb: str) -> str:
         """A default message for the log."""
@@ -74,6 +95,7 @@ class Model:
     def add_meta_graph(self, data: wire.Buffer) -> None:
         graphs, rest = wire.take(data, GRAPH_FIELD)
         self.add_graph(b"".join(graphs))
+        self.speaks_of_signatures = True
         meta_graph = _meta_graph(rest)
         for key, fragment in fragments(meta_graph):
             self.add_part(key, wire.canonical(fragment))

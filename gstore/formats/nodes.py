@@ -123,11 +123,11 @@ class NodeList:
         reads = [inputs.parse(text, bool(self.function)) for text in pick(texts, codes)]
         found = np.append(holders, -1)[[self._texts.get(read.src.encode(), -1) for read in reads]]
         for at, read in enumerate(reads if shadowed else ()):
-            if read.src in shadowed and read.port != CONTROL and not read.spelling[1:2].isidentifier():
+            if read.src in shadowed and not read.is_control and not read.names_an_output:
                 found[at] = shadowed[read.src]
         for at in np.flatnonzero(found < 0).tolist():
             found[at] = self._count + missing[reads[at].src]
-        src[codes], port[codes] = found, [read.port for read in reads]
+        src[codes], port[codes] = found, [read.output_index for read in reads]
         spelling[codes] = [spellings[read.spelling] for read in reads]
         limits.check_texts([*missing, *spellings], "input")
         return Edges(dst, np.zeros_like(dst), src[used], port[used], Coded(list(spellings), spelling[used])), missing
@@ -141,7 +141,7 @@ class NodeList:
 
         def content(at: int) -> Any:
             edges = table.edges.take(np.arange(*table.fanin_starts[at : at + 2]))
-            return table.ops[at], table.devices[at], table.attrs[at], edges.src.tolist(), edges.port.tolist()
+            return table.ops[at], table.devices[at], table.attrs[at], edges.src.tolist(), edges.output_index.tolist()
 
         dropped, suffixes = [], {table.names[at]: 0 for at in repeated}
         for at in repeated:
@@ -162,7 +162,7 @@ class NodeList:
         loops = edges.src == edges.dst
         for at in np.flatnonzero(loops).tolist():
             name, repair = table.names[edges.dst[at]], "dropped that control input"
-            if edges.port[at] != CONTROL:  # dropping a regular input would shift the others
+            if edges.output_index[at] != CONTROL:  # dropping a regular input would shift the others
                 stand_in = f"{name}/self"
                 while self._is_used(stand_in):
                     stand_in += "_"
@@ -172,7 +172,7 @@ class NodeList:
         return replace(table, edges=edges.take(~loops)) if loops.any() else table
 
     def _check_input_order(self, table: Columns) -> None:
-        dst, control = table.edges.dst, table.edges.port == CONTROL
+        dst, control = table.edges.dst, table.edges.is_control
         for name in pick(table.names, np.unique(dst[1:][(dst[1:] == dst[:-1]) & control[:-1] & ~control[1:]])):
             problem = f"node {name!r} has a regular input after a control input"
             self._found("regular_after_control", problem, "moved its control inputs last", name)
@@ -201,10 +201,10 @@ def _with_stand_ins(table: Columns, names: list[str]) -> Columns:
 
 def _numbered(edges: Edges) -> Edges:
     """Put control inputs last, list each once, and number the positions."""
-    controls = np.flatnonzero(edges.port == CONTROL)
+    controls = np.flatnonzero(edges.is_control)
     _, first = np.unique(edges.dst[controls].astype(np.int64) << 32 | edges.src[controls], return_index=True)
-    keep = edges.port != CONTROL
+    keep = ~edges.is_control
     keep[controls[first]] = True
     edges = edges.take(keep).sorted()
-    groups = edges.dst * 2 + (edges.port == CONTROL)
+    groups = edges.dst * 2 + (edges.is_control)
     return replace(edges, pos=(np.arange(len(edges)) - group_starts(groups, 0)[groups]).astype(np.int32))

@@ -46,6 +46,7 @@ def add_to(model: Model, document: dict[str, Any], folder: Folder | None) -> Non
         problem = f"{error!r} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0]
         raise FormatError.of("bad_file", f"this TensorFlow.js model cannot be read: {problem!r:.300}") from None
     model.add_graph(graph.SerializeToString())
+    model.speaks_of_signatures = "modelTopology" in document
     for key, fragment in fragments(proto.MetaGraphDef(signature_def=signatures)):
         model.add_part(key, wire.canonical(fragment))
     if document.get("modelInitializer"):

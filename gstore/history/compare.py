@@ -20,8 +20,8 @@ from gstore.formats.assemble import Contents
 from gstore.history.diff import Change, Diff, Kind, NodeDiff
 from gstore.history.draw import draw_diff
 from gstore.history.fields import ATTR, Value, input_field, row_fields, shown, small_value
-from gstore.tf import references
-from gstore.tf.ops.registry import Ops
+from gstore.tf.parts import FINGERPRINT, Part
+from gstore.tf.state import State
 from gstore.values import DType
 
 _EXTRAS = "debug info and full type"
@@ -33,13 +33,13 @@ class _Node(NamedTuple):
     fields: list[tuple[str, Value]]  # in order, since that of the control inputs shows in an export
 
 
-def compare(old: Ops, new: Ops, delta: Delta | None) -> Diff:
+def compare(old: State, new: State, delta: Delta | None) -> Diff:
     """`delta` is given when both are states of one graph, whose ids then tell a rename from a removal."""
-    bodies = {MAIN, *old.graph.functions(), *new.graph.functions()} if delta is None else set(delta.bodies)
+    bodies = {MAIN, *old.reader.functions(), *new.reader.functions()} if delta is None else set(delta.bodies)
     resorted = {key.removeprefix(parts.ORDER) for key in delta.parts if key.startswith(parts.ORDER)} if delta else set()
-    nodes, other = [], list(_part_changes(old.graph, new.graph))
+    nodes, other = [], list(_part_changes(old.reader, new.reader))
     for body in sorted(bodies | resorted):
-        before, after = _candidates(old.graph.body(body), new.graph.body(body), delta)
+        before, after = _candidates(old.reader.body(body), new.reader.body(body), delta)
         pairs = _pair(before, after, by_id=delta is not None)
         nodes += [
             _node_diff(old, new, body, *pair)
@@ -49,12 +49,12 @@ def compare(old: Ops, new: Ops, delta: Delta | None) -> Diff:
         replaced = any(a and b and a.row.id != b.row.id for a, b in pairs)
         renames = {a.row.name: b.row.name for a, b in pairs if a and b}
         if (delta is None or replaced or body in resorted) and _order_differs(
-            old.graph.body(body), new.graph.body(body), renames
+            old.reader.body(body), new.reader.body(body), renames
         ):
             other.append(Change(f"node order of function {body!r}" if body else "node order", None, None, "changed"))
-    if not nodes and not other and Contents.of(old.graph).fingerprint() != Contents.of(new.graph).fingerprint():
-        other.append(Change(references.describe(parts.FINGERPRINT), None, None, "changed"))
-    return Diff(tuple(nodes), tuple(other), partial(draw_diff, old.graph, new.graph))
+    if not nodes and not other and Contents.of(old.reader).fingerprint() != Contents.of(new.reader).fingerprint():
+        other.append(Change(FINGERPRINT.label, None, None, "changed"))
+    return Diff(tuple(nodes), tuple(other), partial(draw_diff, old.reader, new.reader))
 
 
 def _candidates(old: BodyReader, new: BodyReader, delta: Delta | None) -> tuple[list[_Node], list[_Node]]:
@@ -100,7 +100,7 @@ def _order_differs(old: BodyReader, new: BodyReader, renames: dict[str, str]) ->
     return [name for name in before if name in common] != [name for name in after if name in common]
 
 
-def _node_diff(old: Ops, new: Ops, body: str, before: _Node | None, after: _Node | None) -> NodeDiff:
+def _node_diff(old: State, new: State, body: str, before: _Node | None, after: _Node | None) -> NodeDiff:
     had, has = (dict(node.fields[1:]) if node else {} for node in (before, after))
     node = after or before
     assert node
@@ -123,14 +123,16 @@ def _node_diff(old: Ops, new: Ops, body: str, before: _Node | None, after: _Node
     return NodeDiff(kind, node.row.name, before.row.name if before else None, body, tuple(changes))
 
 
-def _change(old: Ops, new: Ops, op: str, field: str, was: Value | None, now: Value | None, both_exist: bool) -> Change:
+def _change(
+    old: State, new: State, op: str, field: str, was: Value | None, now: Value | None, both_exist: bool
+) -> Change:
     texts = [None if value is None else "(present)" if field == _EXTRAS else shown(value) for value in (was, now)]
     note = "changed" if texts[0] == texts[1] else ""
     if both_exist and field.startswith(ATTR) and not isinstance(was, str) and not isinstance(now, str):
         key = field.removeprefix(ATTR)
         if was is not None and now is not None:
-            note = _tensor_note(attr_values.read(was, old.graph.blob), attr_values.read(now, new.graph.blob)) or note
-        elif key in (defaults := new.defaults(op)) and attr_sets.store(key, defaults[key], Blobs()) in (was, now):
+            note = _tensor_note(attr_values.read(was, old.reader.blob), attr_values.read(now, new.reader.blob)) or note
+        elif key in (defaults := new.ops.defaults(op)) and attr_sets.store(key, defaults[key], Blobs()) in (was, now):
             note = "the default, so no change in meaning"
     if not field.startswith(ATTR):
         return Change(field, texts[0], texts[1], note)
@@ -150,7 +152,7 @@ def _tensor_note(old: object, new: object) -> str:
 def _part_changes(old: GraphReader, new: GraphReader) -> Iterator[Change]:
     for key in sorted({*old.parts(), *new.parts()}):
         if old.digest(key) != new.digest(key) and not key.startswith(_UNSEEN_PARTS):
-            label = references.describe(key).removeprefix("the ")
+            label = Part.of(key).label
             had, has = _signature_fields(old, key), _signature_fields(new, key)
             detailed = [
                 Change(f"{label} {field}", had.get(field), has.get(field))

@@ -12,7 +12,7 @@ from gstore.edit.workspace import Workspace
 from gstore.errors import ConflictError, Fault, MutationError
 from gstore.history.fields import ATTR, row_fields
 from gstore.sql import changes
-from gstore.tf import references
+from gstore.tf.parts import Part
 
 
 def restore(workspace: Workspace, revision: int) -> None:
@@ -38,7 +38,7 @@ def revert(workspace: Workspace, revision: int) -> None:
             ).faults
     for key, (made, earlier) in undo.parts.items():
         if head.digest(key) not in (made, earlier):
-            faults.append(Fault("conflict", f"{references.describe(key)} changed again after revision {revision}"))
+            faults.append(Fault("conflict", f"{Part.of(key)} changed again after revision {revision}"))
         step.parts.put(key, head.digest(key), earlier)
     if not faults:
         try:

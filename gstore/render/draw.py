@@ -10,7 +10,6 @@ import numpy as np
 from gstore import limits
 from gstore.analysis.frames import frames
 from gstore.core.columns import Coded, Columns
-from gstore.core.inputs import CONTROL
 from gstore.core.reader import BodyReader
 from gstore.core.rows import Edge, NodeRow
 from gstore.errors import FrameError, not_found
@@ -39,7 +38,10 @@ def node_box(row: NodeRow, frame: Frame | None = None, prefix: str = "") -> Box:
 
 def edge_arrow(edge: Edge, consumer: str) -> Arrow:
     return Arrow(
-        edge.src, consumer, edge.is_control, f":{edge.port}" if edge.port > 0 and not edge.spelling else edge.spelling
+        edge.src,
+        consumer,
+        edge.is_control,
+        f":{edge.output_index}" if edge.output_index > 0 and not edge.spelling else edge.spelling,
     )
 
 
@@ -100,7 +102,7 @@ def folded(body: BodyReader, scope: str | None, depth: int | None) -> Drawing:
     edges = table.edges
     between_nodes = is_single[edges.src] & is_single[edges.dst]
     crossing = edges.take(~between_nodes & (groups.codes[edges.src] != groups.codes[edges.dst]))
-    ends = groups.take(crossing.src).tolist(), groups.take(crossing.dst).tolist(), (crossing.port == CONTROL).tolist()
+    ends = groups.take(crossing.src).tolist(), groups.take(crossing.dst).tolist(), (crossing.is_control).tolist()
     bundles = Counter(zip(*ends, strict=True))
     check_size(
         len(sizes), len(bundles) + int(between_nodes.sum()), "draw one scope, a smaller depth, or around some nodes"

@@ -118,6 +118,6 @@ def _read_edges(reads: Reads, body: int, revision: int) -> Edges:
         consumers, slots, texts = zip(*spelled, strict=True)
         wanted = edge_keys(ints(map(int, consumers)), np.zeros(1, bool), ints(map(int, slots)))
         spellings, codes = Coded.of(["", *texts]), edges.spelling.codes
-        codes[np.searchsorted(edge_keys(edges.dst, edges.port == CONTROL, edges.pos), wanted)] = spellings.codes[1:]
+        codes[np.searchsorted(edge_keys(edges.dst, edges.is_control, edges.pos), wanted)] = spellings.codes[1:]
         return replace(edges, spelling=Coded(spellings.values, codes))
     return edges

@@ -1,6 +1,6 @@
 """Reading one committed revision. It needs no lock and no open transaction, because it never changes."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from functools import cached_property
 from itertools import starmap
 from typing import Any
@@ -33,6 +33,8 @@ from gstore.sql.selects import (
 )
 from gstore.sql.session import Reads, Row, Session
 from gstore.sql.statements import Expression, Statement, Syntax, const
+from gstore.tf.ops.registry import CustomOps
+from gstore.tf.state import Identity, State
 
 _NO_BODY = -1  # the id of a function that has no rows yet
 _LAST_CHARACTER = chr(0x10FFFF)
@@ -126,9 +128,15 @@ def _parts(syntax: Syntax) -> ClauseElement:
     return at_revision(t.parts, select(t.parts.c.key, t.parts.c.blob))
 
 
+def graph_key(database: Database, graph: GraphRecord) -> Hashable:
+    """Equal for two handles of one graph."""
+    return database.key, graph.id, graph.birth
+
+
 class RevisionReader(GraphReader):
     def __init__(self, database: Database, graph: GraphRecord, anchor: Anchor, session: Session | None = None) -> None:
         """With the `session` of an open transaction, that is used in place of a borrowed connection."""
+        super().__init__()
         self.database = database
         self.graph = graph
         self.anchor = anchor
@@ -143,6 +151,10 @@ class RevisionReader(GraphReader):
     def at(self, revision: int) -> "RevisionReader":
         anchor = catalog.anchor_at(self.reads, self.graph, revision)
         return RevisionReader(self.database, self.graph, anchor, self.session)
+
+    def state(self, custom_ops: CustomOps) -> State:
+        identity = Identity(graph_key(self.database, self.graph), self.graph.name, self.revision, self.anchor.digest)
+        return State(self, custom_ops, identity)
 
     def check_alive(self) -> None:
         """Raise if the store no longer has this revision. Under a transaction's lock, it cannot go."""

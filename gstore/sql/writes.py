@@ -8,7 +8,6 @@ from sqlalchemy import ClauseElement, Table, bindparam, func, select, update
 
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns, numbering, pick
-from gstore.core.inputs import CONTROL
 from gstore.core.rows import MAIN, BodyDelta, Changes, Delta, Reference
 from gstore.reporting import report
 from gstore.sql import catalog, shared
@@ -77,9 +76,11 @@ class RevisionWriter:
         columns: list[Column] = [ids, ids, *coded, np.array(set_ids)[attrs.codes], table.stand_ins.tolist()]
         self._open(body, t.nodes, columns, {"attrs": pick(sets().digests, attrs.codes)})
 
-        edges = table.edges.take(table.edges.port != CONTROL)
-        self._open(body, t.regular_edges, [edges.dst, edges.pos, edges.src, edges.port, edges.spelling.tolist()])
-        edges = table.edges.take(table.edges.port == CONTROL)
+        edges = table.edges.take(~table.edges.is_control)
+        self._open(
+            body, t.regular_edges, [edges.dst, edges.pos, edges.src, edges.output_index, edges.spelling.tolist()]
+        )
+        edges = table.edges.take(table.edges.is_control)
         self._open(body, t.control_edges, [edges.dst, edges.pos, edges.src])
 
     def write_delta(self, delta: Delta) -> None:
@@ -108,11 +109,11 @@ class RevisionWriter:
 
         if delta.edges:
             closed = delta.edges.closed()
-            self._close(body, t.regular_edges, [e[:2] for e in closed if e.port != CONTROL])
-            self._close(body, t.control_edges, [e[:2] for e in closed if e.port == CONTROL])
-            regular = [(e.dst, e.pos, names[e.src], e.port, e.spelling) for e in edges if e.port != CONTROL]
+            self._close(body, t.regular_edges, [e[:2] for e in closed if not e.is_control])
+            self._close(body, t.control_edges, [e[:2] for e in closed if e.is_control])
+            regular = [(e.dst, e.pos, names[e.src], e.output_index, e.spelling) for e in edges if not e.is_control]
             self._open_rows(body, t.regular_edges, regular)
-            self._open_rows(body, t.control_edges, [(e.dst, e.pos, names[e.src]) for e in edges if e.port == CONTROL])
+            self._open_rows(body, t.control_edges, [(e.dst, e.pos, names[e.src]) for e in edges if e.is_control])
         if references:
             self._close(body, t.name_references, [(names[r.name], r.holder, r.part) for r in references.closed()])
             self._open_rows(body, t.name_references, [(names[r.name], r.holder, r.part) for r in references.opened()])

@@ -4,14 +4,21 @@ Checkpoint keys, shared names, frame names and signature keys only look like nod
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Mapping
 from enum import Enum
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gstore import limits, proto
-from gstore.core import parts, wire
+from gstore.core import attr_sets, parts, wire
+from gstore.core.attr_sets import ReadBlob
+from gstore.core.columns import Columns
 from gstore.core.reader import GraphReader
-from gstore.core.rows import MAIN, Reference
+from gstore.core.rows import MAIN, PartWrites, Reference
+from gstore.tf import collections
+from gstore.tf.collections import Record
+from gstore.tf.parts import Part, PartKind
 
 
 class Role(Enum):
@@ -23,21 +30,37 @@ class Role(Enum):
 
 
 class Mention(NamedTuple):
+    """One place where a part names a node or a tensor."""
+
+    part: Part
     body: str
     name: str
     suffix: str  # ":1", or nothing
     role: Role
-    field: str
+    is_fetched: bool  # like a consumer, it wants the tensor's value: a signature's output, or one of the losses
 
     @property
     def text(self) -> str:
         return self.name + self.suffix
 
+    @property
+    def port(self) -> int | None:
+        """None if it names a node, and not one of its outputs."""
+        digits = self.suffix.removeprefix(":")
+        return int(digits) if digits.isdecimal() else None
+
+
+class BodyReference(NamedTuple):
+    body: str
+    reference: Reference
+
 
 Visit = Callable[[Mention], str | None]  # gives the new text, or None if the node is gone
 
-_TENSOR = re.compile(r"(.*?)((?::\d+)?)", re.DOTALL)
-_FUNCTION_TENSOR = re.compile(r"([^:]*)(.*)", re.DOTALL)
+_TENSOR = re.compile(r"(?P<name>.*?)(?P<suffix>(?::\d{1,10})?)", re.DOTALL)
+_FUNCTION_TENSOR = re.compile(r"(?P<name>[^:]*)(?P<suffix>.*)", re.DOTALL)
+_DEBUG_FILE = re.compile(r"debug/saved_model_debug_info\.pb|(?!assets(\.extra)?/).*\.debug")
+# For each message, the fields that hold names, or that hold messages which do.
 _FIELDS = {
     "MetaGraphDef": ("signature_def", "saver_def", "asset_file_def"),
     "SignatureDef": ("inputs", "outputs"),
@@ -52,37 +75,94 @@ _FIELDS = {
     "ControlFlowContextDef": ("cond_ctxt", "while_ctxt"),
     "CondContextDef": ("pred_name", "pivot_name", "values_def", "nested_contexts"),
     "WhileContextDef": (
-        *("pivot_name", "pivot_for_pred_name", "pivot_for_body_name", "loop_enter_names", "loop_exit_names"),
-        *("maximum_iterations_name", "values_def", "nested_contexts"),
+        "pivot_name",
+        "pivot_for_pred_name",
+        "pivot_for_body_name",
+        "loop_enter_names",
+        "loop_exit_names",
+        "maximum_iterations_name",
+        "values_def",
+        "nested_contexts",
     ),
     "ValuesDef": ("values", "external_values"),
     "SavedConstant": ("operation",),
 }
-VARIABLE_COLLECTIONS = (
-    *("variables", "trainable_variables", "local_variables", "model_variables"),
-    *("moving_average_variables", "metric_variables", "global_step"),
-)
-_RECORD_TYPES = dict.fromkeys(VARIABLE_COLLECTIONS, "VariableDef") | {
-    "cond_context": "CondContextDef",
-    "while_context": "WhileContextDef",
-    "queue_runners": "QueueRunnerDef",
-    "savers": "SaverDef",
-}
-_DEBUG_FILE = re.compile(r"file/(debug/saved_model_debug_info\.pb|.*\.debug)")
 
 
-def is_debug_info(key: str) -> bool:
-    return key == parts.DEBUG_INFO or bool(_DEBUG_FILE.fullmatch(key))
+class References:
+    """The names that a graph's parts hold."""
+
+    def __init__(self, reader: GraphReader) -> None:
+        self._reader = reader
+        self._rows: dict[tuple[str, str], set[BodyReference]] = {}  # by a part's key and digest
+
+    def mentions(self, body: str) -> list[Mention]:
+        """Every name of one body that a part holds, debug info aside."""
+        found = []
+        for key in sorted(filter(parts.is_fragment, self._reader.parts())):
+            found += _mentions(Part.of(key), self._reader.part(key) or b"")
+        return [mention for mention in found if mention.body == body]
+
+    def rewritten(self, body: str, holders: Collection[Reference], visit: Visit) -> PartWrites:
+        """The parts among `holders`, with each of the body's names as `visit` gives it.
+
+        A record that needs a node that is gone is dropped, and so is a part in which nothing is left.
+        """
+
+        def visit_ours(mention: Mention) -> str | None:
+            return visit(mention) if mention.body == body else mention.text
+
+        keys = sorted({holder.part for holder in holders if holder.part})
+        return {key: _Rewriter(Part.of(key), visit_ours).rewrite(self._reader.part(key) or b"") for key in keys}
+
+    def rows(self, key: str, digest: str | None) -> set[BodyReference]:
+        """The rows that index one version of a part."""
+        if digest is None or not can_hold_names(key):
+            return set()
+        if (key, digest) not in self._rows:
+            self._rows[key, digest] = _references_in(key, self._reader.blob(digest))
+        return self._rows[key, digest]
+
+
+def is_debug_info(part: Part) -> bool:
+    is_side_file = part.kind is PartKind.FILE and bool(_DEBUG_FILE.fullmatch(part.name))
+    return is_side_file or part.kind is PartKind.DEBUG_INFO
 
 
 def can_hold_names(key: str) -> bool:
-    return parts.is_fragment(key) or is_debug_info(key)
+    return parts.is_fragment(key) or is_debug_info(Part.of(key))
 
 
-def describe(key: str) -> str:
-    """A part's key in the words of an error message."""
-    kind, slash, name = key.partition("/")
-    return f"{kind} {name!r}" if slash else f"the {key.replace('_', ' ')}"
+def index(bodies: Mapping[str, Columns], digests: Mapping[str, str], read_blob: ReadBlob) -> dict[str, list[Reference]]:
+    """Every name that a colocation or a part holds, by its body. A colocation's holder is the node's position."""
+    found: dict[str, list[Reference]] = {}
+    for body, columns in bodies.items():
+        holders = np.flatnonzero(columns.attrs.where(attr_sets.colocations)).tolist()
+        found[body] = [Reference(name, at) for at in holders for name in attr_sets.colocations(columns.attrs[at])]
+    for key in filter(can_hold_names, digests):
+        for body, reference in _references_in(key, read_blob(digests[key])):
+            found.setdefault(body, []).append(reference)
+    return found
+
+
+def _references_in(key: str, data: bytes) -> set[BodyReference]:
+    """The rows that index a part. Text that could never name a node needs none."""
+    names = {(mention.body, mention.name) for mention in _mentions(Part.of(key), data)}
+    return {BodyReference(body, Reference(name, part=key)) for body, name in names if not limits.text_problem(name)}
+
+
+def names_in(record: Record) -> list[str]:
+    """The nodes that a record of a collection names. A variable or a queue comes first in its own."""
+    found: list[Mention] = []
+    if record.message is not None:
+        _Rewriter(Part(PartKind.COLLECTION), _noting(found)).walk(record.message)
+    return [mention.name for mention in found]
+
+
+def _mentions(part: Part, data: bytes) -> list[Mention]:
+    found: list[Mention] = []
+    _Rewriter(part, _noting(found)).rewrite(data)
+    return found
 
 
 def _noting(found: list[Mention]) -> Visit:
@@ -93,148 +173,117 @@ def _noting(found: list[Mention]) -> Visit:
     return note
 
 
-def mentions(key: str, data: bytes) -> list[Mention]:
-    found: list[Mention] = []
-    rewrite(key, data, _noting(found))
-    return found
+class _Rewriter:
+    """Shows `visit` each name in one part, and puts what it gives in that name's place."""
 
+    def __init__(self, part: Part, visit: Visit) -> None:
+        self._part = part
+        self._visit = visit
 
-def all_mentions(graph: GraphReader, body: str) -> Iterator[tuple[str, Mention]]:
-    """Every name of a body that a part holds, debug info aside, with the part's key."""
-    for key in sorted(graph.parts()):
-        if can_hold_names(key) and not is_debug_info(key):
-            yield from ((key, each) for each in mentions(key, graph.part(key) or b"") if each.body == body)
+    def rewrite(self, data: bytes) -> bytes | None:
+        """Returns None when nothing is left, and `data` itself when nothing changes."""
+        if is_debug_info(self._part):
+            return self._rewrite_debug_info(data)
+        fragment = proto.MetaGraphDef.FromString(data)
+        is_intact = self.walk(fragment)
+        for name, collection in list(fragment.collection_def.items()):
+            self._rewrite_collection(name, collection)
+        for saved in fragment.object_graph_def.nodes:
+            self._rewrite_saved_object(saved)
+        old = proto.MetaGraphDef.FromString(data)
+        if not is_intact or (_has_members(old) and not _has_members(fragment)):
+            return None
+        return data if fragment == old else wire.canonical(fragment)
 
+    def walk(self, message: Any, is_fetched: bool = False) -> bool:
+        """Rewrite a message in place. Returns False if it needs a node that is gone."""
+        wanted = _FIELDS[message.DESCRIPTOR.name]
+        is_intact = True
+        for field, value in message.ListFields():
+            if field.name in wanted:
+                is_intact &= self._walk_field(message, field, value, is_fetched or field.name == "outputs")
+        return is_intact
 
-def references_in(key: str, data: bytes | None) -> set[tuple[str, Reference]]:
-    """The rows that index a part, each with its body. Text that could never name a node needs none."""
-    found = {(mention.body, mention.name) for mention in mentions(key, data)} if data else set()
-    return {(body, Reference(name, part=key)) for body, name in found if not limits.text_problem(name)}
+    def _walk_field(self, message: Any, field: Any, value: Any, is_fetched: bool) -> bool:
+        if isinstance(value, str):
+            new = self._new_text(value, Role.NEEDED, is_fetched)
+            if new is not None:
+                setattr(message, field.name, new)
+            return new is not None
+        if hasattr(value, "ListFields"):
+            return self.walk(value, is_fetched)
+        if field.message_type is None:
+            role = Role.NOTED if field.name == "values" else Role.LISTED
+            texts = [self._new_text(text, role, is_fetched) for text in value]
+            value[:] = [text for text in texts if text is not None]
+            return True
+        if field.name == "external_values":
+            self._rewrite_name_map(value)
+            return True
+        keys = list(value) if field.message_type.GetOptions().map_entry else range(len(value))
+        broken = [key for key in keys if not self.walk(value[key], is_fetched)]
+        for key in reversed(broken):
+            del value[key]
+        needs_every_member = field.name == "components"
+        return not (broken and needs_every_member)
 
+    def _new_text(self, text: str, role: Role, is_fetched: bool = False, body: str = MAIN) -> str | None:
+        tensor = (_FUNCTION_TENSOR if body else _TENSOR).fullmatch(text)
+        assert tensor
+        return self._visit(Mention(self._part, body, tensor["name"], tensor["suffix"], role, is_fetched))
 
-def rewrite(key: str, data: bytes, visit: Visit) -> bytes | None:
-    """A part with each name as `visit` gives it. Records that need a node that is gone are dropped.
+    def _rewrite_name_map(self, names: Any) -> None:
+        pairs = [(self._new_text(key, Role.NOTED), self._new_text(text, Role.NOTED)) for key, text in names.items()]
+        names.clear()
+        names.update({key: text for key, text in pairs if key is not None and text is not None})
 
-    Returns None when nothing is left, and `data` itself when nothing changes.
-    """
-    if is_debug_info(key):
-        return _rewrite_debug_info(data, visit)
-    message = proto.MetaGraphDef.FromString(data)
-    intact = _walk(message, visit)
-    for name, collection in list(message.collection_def.items()):
-        _rewrite_collection(name, collection, visit)
-    for saved in message.object_graph_def.nodes:
-        _rewrite_saved_object(saved, visit)
-    old = proto.MetaGraphDef.FromString(data)
-    if not intact or (_has_members(old) and not _has_members(message)):
-        return None
-    return data if message == old else wire.canonical(message)
+    def _rewrite_collection(self, name: str, collection: proto.CollectionDef) -> None:
+        self.walk(collection.node_list, is_fetched=name != collections.ASSET_PATHS)
+        is_packed = collection.HasField("any_list")
+        for at, record in reversed(list(enumerate(collections.records_in(name, collection)))):
+            if record.message is None:
+                continue
+            if not self.walk(record.message):
+                del (collection.any_list if is_packed else collection.bytes_list).value[at]
+            elif record.message == type(record.message).FromString(record.data):
+                continue
+            elif is_packed:
+                collection.any_list.value[at].value = wire.canonical(record.message)
+            else:
+                collection.bytes_list.value[at] = wire.canonical(record.message)
+
+    def _rewrite_saved_object(self, saved: proto.SavedObject) -> None:
+        """Objects are known by position, so none is ever dropped."""
+        self.walk(saved.constant)
+        captured = saved.captured_tensor
+        if captured.name:
+            new = self._new_text(captured.name, Role.NEEDED, body=captured.concrete_function)
+            captured.name = new or captured.name
+
+    def _rewrite_debug_info(self, data: bytes) -> bytes:
+        try:
+            old = proto.GraphDebugInfo.FromString(data)
+        except wire.PARSE_ERRORS:  # some other file that ends in .debug
+            return data
+        new = proto.GraphDebugInfo.FromString(data)
+        new.ClearField("traces")
+        new.ClearField("name_to_trace_id")
+        traces, trace_ids = self._rekeyed(old.traces), self._rekeyed(old.name_to_trace_id)
+        new.MergeFrom(proto.GraphDebugInfo(traces=traces, name_to_trace_id=trace_ids))
+        return data if new == old else wire.canonical(new)
+
+    def _rekeyed(self, traces: Any) -> dict[str, Any]:
+        """Debug info is keyed by NODE@FUNCTION."""
+        found = {}
+        for key, trace in traces.items():
+            name, at, function = key.partition("@")
+            new = self._visit(Mention(self._part, function, name, "", Role.NOTED, is_fetched=False))
+            if new is not None:
+                found[new + at + function] = trace
+        return found
 
 
 def _has_members(fragment: proto.MetaGraphDef) -> bool:
     lists = [held.value for collection in fragment.collection_def.values() for _, held in collection.ListFields()]
-    return any([*lists, fragment.asset_file_def, *(each.outputs for each in fragment.signature_def.values())])
-
-
-def _visit_text(text: str, role: Role, field: str, visit: Visit, body: str = MAIN) -> str | None:
-    match = (_FUNCTION_TENSOR if body else _TENSOR).fullmatch(text)
-    assert match
-    return visit(Mention(body, match[1], match[2], role, field))
-
-
-def _walk(message: Any, visit: Visit, path: str = "") -> bool:
-    """Rewrite a message in place. Returns False if it needs a node that is gone."""
-    intact, wanted = True, _FIELDS[message.DESCRIPTOR.name]
-    for field, value in message.ListFields():
-        if field.name not in wanted:
-            continue
-        here = f"{path}.{field.name}"
-        if isinstance(value, str):
-            new = _visit_text(value, Role.NEEDED, here, visit)
-            intact &= new is not None
-            setattr(message, field.name, value if new is None else new)
-        elif hasattr(value, "ListFields"):
-            intact &= _walk(value, visit, here)
-        elif field.message_type is None:
-            role = Role.NOTED if field.name == "values" else Role.LISTED
-            value[:] = [new for text in value if (new := _visit_text(text, role, here, visit)) is not None]
-        elif field.name == "external_values":
-            pairs = [[_visit_text(text, Role.NOTED, here, visit) for text in pair] for pair in value.items()]
-            value.clear()
-            value.update({key: text for key, text in pairs if key is not None and text is not None})
-        else:
-            keys = list(value) if field.message_type.GetOptions().map_entry else range(len(value))
-            for key in reversed([key for key in keys if not _walk(value[key], visit, here)]):
-                del value[key]
-                intact &= field.name != "components"
-    return intact
-
-
-def _records(name: str, collection: proto.CollectionDef) -> Iterator[tuple[bytes, Any]]:
-    """Each entry's bytes, and the message that they hold if we know what they mean."""
-    entries = [(data, _RECORD_TYPES.get(name)) for data in collection.bytes_list.value]
-    for packed in collection.any_list.value:
-        entries.append((packed.value, "AssetFileDef" if packed.type_url.endswith(".AssetFileDef") else None))
-    for data, type_name in entries:
-        try:
-            yield data, getattr(proto, type_name).FromString(data) if type_name else None
-        except wire.PARSE_ERRORS:
-            yield data, None
-
-
-def records(key: str, data: bytes | None) -> list[tuple[bytes, Any]]:
-    name = key.removeprefix(parts.COLLECTION)
-    return list(_records(name, proto.MetaGraphDef.FromString(data or b"").collection_def[name]))
-
-
-def record_names(key: str, data: bytes | None) -> Iterator[list[str]]:
-    """The nodes that each record of a collection names. A variable or a queue comes first in its own."""
-    for _, record in records(key, data):
-        found: list[Mention] = []
-        if record:
-            _walk(record, _noting(found))
-        yield [mention.name for mention in found]
-
-
-def _rewrite_collection(name: str, collection: proto.CollectionDef, visit: Visit) -> None:
-    _walk(collection.node_list, visit, ".node_list")
-    for at, (data, record) in reversed(list(enumerate(_records(name, collection)))):
-        if record is None:
-            continue
-        packed = collection.HasField("any_list")
-        if not _walk(record, visit):
-            del (collection.any_list if packed else collection.bytes_list).value[at]
-        elif record != type(record).FromString(data):
-            if packed:
-                collection.any_list.value[at].value = wire.canonical(record)
-            else:
-                collection.bytes_list.value[at] = wire.canonical(record)
-
-
-def _rewrite_saved_object(saved: proto.SavedObject, visit: Visit) -> None:
-    """Objects are known by position, so none is ever dropped."""
-    _walk(saved.constant, visit)
-    if captured := saved.captured_tensor.name:
-        new = _visit_text(captured, Role.NEEDED, ".captured_tensor", visit, saved.captured_tensor.concrete_function)
-        saved.captured_tensor.name = new or captured
-
-
-def _rewrite_debug_info(data: bytes, visit: Visit) -> bytes:
-    try:
-        old = proto.GraphDebugInfo.FromString(data)
-    except wire.PARSE_ERRORS:  # some other file that ends in .debug
-        return data
-
-    def renamed(traces: Any) -> dict[str, Any]:
-        found = {}
-        for key, trace in traces.items():
-            name, at, function = key.partition("@")
-            if (new := visit(Mention(function, name, "", Role.NOTED, ".traces"))) is not None:
-                found[new + at + function] = trace
-        return found
-
-    new = proto.GraphDebugInfo.FromString(data)
-    new.ClearField("traces")
-    new.ClearField("name_to_trace_id")
-    new.MergeFrom(proto.GraphDebugInfo(traces=renamed(old.traces), name_to_trace_id=renamed(old.name_to_trace_id)))
-    return data if new == old else wire.canonical(new)
+    outputs = [signature.outputs for signature in fragment.signature_def.values()]
+    return any([*lists, fragment.asset_file_def, *outputs])

@@ -2,16 +2,15 @@
 
 import gzip
 from collections.abc import Mapping
-from functools import cache, cached_property
+from functools import cache, lru_cache
 from pathlib import Path
 
 from gstore import proto
-from gstore.core import attr_sets, parts
-from gstore.core.inputs import Input
+from gstore.core import attr_sets
 from gstore.core.reader import GraphReader
-from gstore.core.rows import NodeRow, StandIn
+from gstore.tf.library import Library
+from gstore.tf.meta_graph import MetaGraph
 from gstore.tf.ops.arguments import Arguments, Attrs
-from gstore.values import DType
 
 CustomOps = Mapping[str, bytes]  # serialised OpDefs, which unlike messages can be pickled
 
@@ -33,37 +32,35 @@ def cpu_kernels() -> dict[str, list[proto.KernelDef]]:
     return kernels
 
 
+@lru_cache(maxsize=1024)
+def _parse_op(data: bytes) -> proto.OpDef:
+    return proto.OpDef.FromString(data)
+
+
 class Ops:
     """The ops that one graph can use: the user's, TensorFlow's, its own functions, and its meta graph's op list."""
 
-    def __init__(self, graph: GraphReader, custom: CustomOps) -> None:
-        self.graph, self.custom = graph, custom
-        self._found: dict[str, proto.OpDef | None] = {}
-        self._outputs: dict[tuple[str, bytes], Arguments | None] = {}
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return Ops, (self.graph, self.custom)
+    def __init__(self, reader: GraphReader, custom: CustomOps) -> None:
+        self._custom = custom
+        self._read_blob = reader.blob
+        self._library = Library(reader)
+        self._meta_graph = MetaGraph(reader)
+        self._fixed_outputs: dict[tuple[str, bytes], Arguments | None] = {}
 
     def get(self, op: str) -> proto.OpDef | None:
-        if op not in self._found:
-            self._found[op] = self._find(op)
-        return self._found[op]
-
-    def _find(self, op: str) -> proto.OpDef | None:
-        if op in self.custom:
-            return proto.OpDef.FromString(self.custom[op])
+        if op in self._custom:
+            return _parse_op(self._custom[op])
         if op in builtin_ops():
             return builtin_ops()[op]
-        header = self.graph.part(parts.FUNCTION + op)
-        return self._listed.get(op) if header is None else proto.FunctionDef.FromString(header).signature
+        return self._library.signature(op) or self._meta_graph.listed_ops.get(op)
 
-    @cached_property
-    def _listed(self) -> dict[str, proto.OpDef]:
-        meta_graph = proto.MetaGraphDef.FromString(self.graph.part(parts.META_GRAPH) or b"")
-        return {op.name: op for op in meta_graph.meta_info_def.stripped_op_list.op}
+    def is_given(self, op: str) -> bool:
+        """Whether the user gave the op's definition."""
+        return op in self._custom
 
-    def producer(self) -> int:
-        return proto.GraphDef.FromString(self.graph.part(parts.GRAPH) or b"").versions.producer
+    def is_stock(self, op: str) -> bool:
+        """Whether TensorFlow can run the op with no library of kernels but its own."""
+        return op in builtin_ops() or op in self._library
 
     def defaults(self, op: str) -> dict[str, proto.AttrValue]:
         definition = self.get(op)
@@ -76,27 +73,19 @@ class Ops:
     def attrs(self, op: str, attrs: bytes) -> Attrs:
         """A node's attributes with the defaults filled in. Large tensors come without their values."""
         given = attr_sets.values_of(attrs).items()
-        return self.defaults(op) | {key: attr_sets.without_weights(value, self.graph.blob) for key, value in given}
+        return self.defaults(op) | {key: attr_sets.without_weights(value, self._read_blob) for key, value in given}
+
+    def inputs(self, op: str, attrs: bytes) -> Arguments | None:
+        """None if the op is unknown, or an attribute that sets the number of inputs is."""
+        definition = self.get(op)
+        return Arguments.of(definition.input_arg, self.attrs(op, attrs)) if definition else None
 
     def outputs(self, op: str, attrs: bytes) -> Arguments | None:
         """None if the op is unknown, or an attribute that sets the number of outputs is."""
-        if (op, attrs) not in self._outputs:
-            definition = self.get(op)
-            self._outputs[op, attrs] = (
-                Arguments.of(definition.output_arg, self.attrs(op, attrs)) if definition else None
-            )
-        return self._outputs[op, attrs]
-
-    def dtype(self, body: str, source: NodeRow, read: Input) -> DType | None:
-        """The type of the tensor that an input reads, if it can be known."""
-        outputs = self.outputs(source.op, source.attrs)
-        port = self.flat_port(source, read) if body else read.port
-        return outputs.dtype(port) if outputs and port is not None else None
-
-    def flat_port(self, source: NodeRow, read: Input) -> int | None:
-        """The port behind an input as a function body spells it, such as `unique:idx:0`."""
-        output = read.spelling[1:].partition(":")[0]
-        if source.stand_in == StandIn.ARGUMENT or not output or output.isdigit():
-            return read.port
-        outputs = self.outputs(source.op, source.attrs)
-        return outputs.port(output, read.port) if outputs else None
+        if (op, attrs) in self._fixed_outputs:
+            return self._fixed_outputs[op, attrs]
+        definition = self.get(op)
+        outputs = Arguments.of(definition.output_arg, self.attrs(op, attrs)) if definition else None
+        if op in builtin_ops() or op in self._custom:  # any other op is the graph's own, and an edit can change it
+            self._fixed_outputs[op, attrs] = outputs
+        return outputs

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Container, Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from gstore import proto
 from gstore.core import attr_sets
 from gstore.core.attr_values import FIELDS
 from gstore.core.summaries import summarise
-from gstore.errors import Fault, did_you_mean
+from gstore.errors import Advice, Fault, did_you_mean
 from gstore.reporting import warning
 from gstore.tf.ops.arguments import Attrs
 from gstore.tf.ops.registry import Ops, builtin_ops, cpu_kernels
@@ -23,66 +23,93 @@ _ON_CPU = re.compile(r"/(device:)?(cpu|CPU)\b")
 _NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")
 
 
-def attr_problems(definition: proto.OpDef, attrs: Attrs, excused: Container[str] = ()) -> Iterator[str]:
+class Problem(NamedTuple):
+    """What is wrong with any node of some op, device and attributes. The fields are those of Fault."""
+
+    kind: str
+    message: str
+    subject: str = ""
+    advice: Advice | None = None
+
+
+def attr_problems(definition: proto.OpDef, attrs: Attrs, excused: Container[str] = ()) -> Iterator[Problem]:
     """What is wrong with the declared attributes. `attrs` has the defaults filled in; `excused` ones may be absent."""
     for declared in definition.attr:
-        if declared.name not in attrs:
-            if declared.name not in excused:
-                yield f"attribute {declared.name!r} ({declared.type}) is missing"
-        elif problem := _value_problem(declared, attrs[declared.name]):
-            yield f"attribute {declared.name!r} is {_text(attrs[declared.name])!r:.80}, but {problem}"
+        key = declared.name
+        if key not in attrs:
+            if key not in excused:
+                yield _bad_attr(f"attribute {key!r} ({declared.type}) is missing")
+        elif demand := _unmet_demand(declared, attrs[key]):
+            yield _bad_attr(f"attribute {key!r} is {_text(attrs[key])!r:.80}, but {demand}")
+
+
+def _bad_attr(message: str, advice: Advice | None = None) -> Problem:
+    return Problem("bad_attr", message, subject=message, advice=advice)
 
 
 def _text(value: proto.AttrValue) -> str:
-    return summarise(value.SerializeToString())[1]
+    _, text = summarise(value.SerializeToString())
+    return text
 
 
-def _value_problem(declared: proto.OpDef.AttrDef, value: proto.AttrValue) -> str | None:
-    held, wants_list = value.WhichOneof("value"), declared.type.startswith("list(")
-    field = FIELDS.get(declared.type[5:-1] if wants_list else declared.type)
+def _unmet_demand(declared: proto.OpDef.AttrDef, value: proto.AttrValue) -> str | None:
+    wants_list = declared.type.startswith("list(")
+    field = FIELDS.get(declared.type.removeprefix("list(").removesuffix(")"))
+    held = value.WhichOneof("value")
     if held == "placeholder" or field is None:
         return None
-    items: list[Any]
     if wants_list:
-        if held not in ("list", None) or any(f.name != field for f, _ in value.list.ListFields()):
+        has_other_items = any(described.name != field for described, _ in value.list.ListFields())
+        if held not in ("list", None) or has_other_items:
             return f"must be a {declared.type}"
-        items = list(getattr(value.list, field))
     elif held != field:
         return f"must be of kind {declared.type}"
-    else:
-        items = [getattr(value, field)]
+
+    items: list[Any] = list(getattr(value.list, field)) if wants_list else [getattr(value, field)]
     if field == "type" and any(DType(item).is_ref or not item for item in items):
         return "may not be a reference type or invalid"
-    if declared.has_minimum and (len(items) if wants_list else value.i) < declared.minimum:
-        return f"must {'have a length of' if wants_list else 'be'} at least {declared.minimum}"
-    if declared.HasField("allowed_values") and any(
-        i not in getattr(declared.allowed_values.list, field) for i in items
-    ):
+    if declared.has_minimum and wants_list and len(items) < declared.minimum:
+        return f"must have a length of at least {declared.minimum}"
+    if declared.has_minimum and not wants_list and value.i < declared.minimum:
+        return f"must be at least {declared.minimum}"
+    allowed = getattr(declared.allowed_values.list, field)
+    if declared.HasField("allowed_values") and any(item not in allowed for item in items):
         return f"must be among {_text(declared.allowed_values)}"
     return None
 
 
-def constant_problem(op: str, attrs: bytes) -> str | None:
+def constant_problems(op: str, attrs: bytes) -> Iterator[Problem]:
     """No op definition ties a Const's value to its type, and TensorFlow finds out only when it runs."""
-    values = attr_sets.values_of(attrs) if op == "Const" else {}
-    held, declared = attr_sets.peek(values.get("value")).tensor.dtype, attr_sets.peek(values.get("dtype")).type
+    if op != "Const":
+        return
+    values = attr_sets.values_of(attrs)
+    held = attr_sets.peek(values.get("value")).tensor.dtype
+    declared = attr_sets.peek(values.get("dtype")).type
     if held and declared and held != declared:
-        return f"attribute 'value' is a {DType(held)} tensor, but 'dtype' is {DType(declared)}; convert one of them"
-    return None
+        message = f"attribute 'value' is a {DType(held)} tensor, but 'dtype' is {DType(declared)}"
+        yield _bad_attr(message, Advice("set one of them to match the other"))
 
 
-def deprecation(definition: proto.OpDef, producer: int) -> str | None:
-    if not definition.HasField("deprecation") or producer < definition.deprecation.version:
-        return None
-    return (
-        f"op {definition.name!r} was withdrawn at graph version {definition.deprecation.version},"
-        f" and this graph is at {producer}: {definition.deprecation.explanation}"
-    )
+def deprecation_problems(definition: proto.OpDef, producer: int) -> Iterator[Problem]:
+    if definition.HasField("deprecation") and producer >= definition.deprecation.version:
+        message = (
+            f"op {definition.name!r} was withdrawn at graph version {definition.deprecation.version},"
+            f" and this graph is at {producer}: {definition.deprecation.explanation}"
+        )
+        yield Problem("deprecated_op", message, definition.name)
 
 
 @lru_cache(maxsize=256)  # looking for a close name takes longer than a commit
-def unknown_op(op: str) -> str:
-    return f"op {op!r} is not known{did_you_mean(op, builtin_ops()) or '; give custom ops with ops= or --ops'}"
+def unknown_op(op: str) -> Problem:
+    message = f"op {op!r} is not known"
+    if suggestion := did_you_mean(op, builtin_ops()):
+        return Problem("unknown_op", message + suggestion, op)
+    return Problem("unknown_op", message, op, Advice("give custom ops with ops=", "give custom ops with --ops"))
+
+
+def custom_op(op: str) -> Problem:
+    message = f"op {op!r} is not one of TensorFlow's own"
+    return Problem("custom_op", message, op, Advice("whoever runs the model must first load the library that has it"))
 
 
 def name_warnings(name: str, function: str) -> Iterator[Fault]:
@@ -90,23 +117,37 @@ def name_warnings(name: str, function: str) -> Iterator[Fault]:
         yield warning("bad_name", f"TensorFlow does not import a node named {name!r}", name, function=function)
 
 
-def placement_warnings(ops: Ops, op: str, device: str, attrs: bytes) -> list[tuple[str, str]]:
-    """Why TensorFlow may be unable to place such a node, as (kind, message)."""
-    found = []
-    if ops.get(op) is None:
-        found.append(("unknown_op", unknown_op(op)))
+def node_warnings(ops: Ops, op: str, device: str, attrs: bytes) -> Iterator[Problem]:
+    """Why TensorFlow may be unable to place such a node, or may not do what was meant."""
+    definition = ops.get(op)
+    if definition is None:
+        yield unknown_op(op)
+    elif not ops.is_stock(op) and not ops.is_given(op):
+        yield custom_op(op)
+    if definition is not None:
+        yield from _unknown_attrs(definition, attrs)
     if not _DEVICE.fullmatch(device):
-        found.append(("bad_device", f"device {device!r} does not parse; one that does is '/device:GPU:0'"))
+        yield Problem("bad_device", f"device {device!r} does not parse; one that does is '/device:GPU:0'", device)
     elif op in builtin_ops() and _ON_CPU.search(device) and not _has_cpu_kernel(op, ops.attrs(op, attrs)):
-        found.append(("no_kernel", f"op {op!r} has no CPU kernel for these types, yet the device is {device!r}"))
-    return found
+        yield Problem("no_kernel", f"op {op!r} has no CPU kernel for these types, yet the device is {device!r}", op)
+
+
+def _unknown_attrs(definition: proto.OpDef, attrs: bytes) -> Iterator[Problem]:
+    """Any node may have an attribute that starts with an underscore."""
+    declared = [attr.name for attr in definition.attr]
+    for key in attr_sets.values_of(attrs):
+        if key not in declared and not key.startswith("_"):
+            message = f"op {definition.name!r} has no attribute {key!r}, so it has no effect"
+            yield Problem("unknown_attr", message + did_you_mean(key, declared), key)
 
 
 def _has_cpu_kernel(op: str, attrs: Attrs) -> bool:
-    def allows(constraint: proto.KernelDef.AttrConstraint) -> bool:
-        value, allowed = attrs.get(constraint.name), constraint.allowed_values.list.type
+    def is_met(constraint: proto.KernelDef.AttrConstraint) -> bool:
+        value = attrs.get(constraint.name)
+        allowed = constraint.allowed_values.list.type
         if value is None or not allowed:
             return True
-        return all(dtype in allowed for dtype in ([value.type] if value.type else value.list.type))
+        types = [value.type] if value.type else value.list.type
+        return all(dtype in allowed for dtype in types)
 
-    return any(all(map(allows, kernel.constraint)) for kernel in cpu_kernels().get(op, ()))
+    return any(all(map(is_met, kernel.constraint)) for kernel in cpu_kernels().get(op, ()))

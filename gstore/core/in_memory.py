@@ -1,0 +1,114 @@
+"""Reading a graph that is held in memory as columns, such as a file that is not in any store."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from gstore.core.columns import Columns, Ints, ints, pick
+from gstore.core.reader import BodyReader, GraphReader
+from gstore.core.rows import Edge, NodeRow, Reference
+
+NO_COLUMNS = Columns.of([], [])
+
+
+class GraphInMemory(GraphReader):
+    def __init__(
+        self,
+        bodies: Mapping[str, Columns],
+        parts: Mapping[str, str],
+        chunks: Callable[[str], Iterator[bytes]],
+        references: Callable[[str], Iterable[Reference]] = lambda body: (),
+    ) -> None:
+        """`chunks` reads a blob by its digest, and `references` lists those to one body's names."""
+        super().__init__()
+        self._bodies = bodies
+        self._parts = parts
+        self._chunks = chunks
+        self._references = references
+        self._readers: dict[str, BodyReader] = {}
+
+    def body(self, name: str) -> BodyReader:
+        if name not in self._readers:
+            self._readers[name] = BodyInMemory(name, self._bodies.get(name, NO_COLUMNS), self._references)
+        return self._readers[name]
+
+    def parts(self) -> Mapping[str, str]:
+        return self._parts
+
+    def chunks(self, digest: str) -> Iterator[bytes]:
+        return self._chunks(digest)
+
+
+class BodyInMemory(BodyReader):
+    def __init__(self, name: str, columns: Columns, references: Callable[[str], Iterable[Reference]]) -> None:
+        self.name = name
+        self._columns = columns
+        self._list_references = references
+
+    @cached_property
+    def _by_name(self) -> dict[str, int]:
+        return {name: at for at, name in enumerate(self._columns.names)}
+
+    @cached_property
+    def _by_id(self) -> dict[int, int]:
+        return {number: at for at, number in enumerate(self._columns.ids.tolist())}
+
+    @cached_property
+    def _references(self) -> dict[str, list[Reference]]:
+        by_name = defaultdict(list)
+        for reference in self._list_references(self.name):
+            by_name[reference.name].append(reference)
+        return by_name
+
+    def _named(self, names: Collection[str]) -> Ints:
+        return ints(self._by_name[name] for name in dict.fromkeys(names) if name in self._by_name)
+
+    def _numbered(self, ids: Collection[int]) -> Ints:
+        return ints(self._by_id[number] for number in dict.fromkeys(ids) if number in self._by_id)
+
+    def _of_kind(self, edges: Ints, control: bool) -> Ints:
+        wanted: Ints = edges[self._columns.edges.take(edges).is_control == control]
+        return wanted
+
+    def named(self, names: Collection[str]) -> list[NodeRow]:
+        return self._columns.rows(self._named(names))
+
+    def numbered(self, ids: Collection[int]) -> list[NodeRow]:
+        return self._columns.rows(self._numbered(ids))
+
+    def search(self, prefix: str, ops: Collection[str] | None = None, limit: int | None = None) -> list[NodeRow]:
+        columns = self._columns
+        wanted = np.fromiter((name.startswith(prefix) for name in columns.names), bool, len(columns))
+        if ops is not None:
+            wanted &= columns.is_op(ops)
+        return columns.rows(np.flatnonzero(wanted)[:limit])
+
+    def fanins(self, ids: Collection[int], control: bool) -> list[Edge]:
+        edges = self._columns.edges_into(self._numbered(ids))
+        return self._columns.edge_rows(self._of_kind(edges, control))
+
+    def fanouts(self, names: Collection[str], control: bool) -> list[tuple[Edge, str]]:
+        columns = self._columns
+        edges = self._of_kind(columns.edges_out_of(self._named(names)), control)
+        consumers = pick(columns.names, columns.edges.dst[edges])
+        return list(zip(columns.edge_rows(edges), consumers, strict=True))
+
+    def between(self, src: str, dst: int) -> list[Edge]:
+        return [edge for edge in self.inputs([dst]) if edge.src == src]
+
+    def references(self, names: Collection[str]) -> list[Reference]:
+        return [reference for name in set(names) for reference in self._references.get(name, ())]
+
+    def count(self) -> int:
+        return len(self._columns)
+
+    def next_id(self) -> int:
+        return int(self._columns.ids.max(initial=-1)) + 1
+
+    def next_control_position(self, node: int) -> int:
+        return max((edge.pos + 1 for edge in self.fanins([node], True)), default=0)
+
+    def columns(self) -> Columns:
+        return self._columns

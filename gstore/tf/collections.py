@@ -1,0 +1,66 @@
+"""A meta graph's collections: named lists of nodes, or of records such as those of variables."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from gstore import proto
+from gstore.core import parts, wire
+from gstore.core.reader import GraphReader
+
+VARIABLES = (
+    "variables",
+    "trainable_variables",
+    "local_variables",
+    "model_variables",
+    "moving_average_variables",
+    "metric_variables",
+    "global_step",
+)
+QUEUE_RUNNERS = "queue_runners"
+SAVERS = "savers"
+INIT_OPS = ("saved_model_main_op", "legacy_init_op")
+ASSET_PATHS = "asset_filepaths"  # of tensors that a loader feeds
+
+_RECORD_TYPES = dict.fromkeys(VARIABLES, "VariableDef") | {
+    "cond_context": "CondContextDef",
+    "while_context": "WhileContextDef",
+    QUEUE_RUNNERS: "QueueRunnerDef",
+    SAVERS: "SaverDef",
+}
+
+
+class Record(NamedTuple):
+    """An entry of a collection of bytes. `message` is None unless we know what they mean."""
+
+    data: bytes
+    message: Any
+
+
+def records_in(name: str, collection: proto.CollectionDef) -> list[Record]:
+    records = [_record(data, _RECORD_TYPES.get(name)) for data in collection.bytes_list.value]
+    for packed in collection.any_list.value:
+        is_asset = packed.type_url.rpartition("/")[2] == "tensorflow.AssetFileDef"
+        records.append(_record(packed.value, "AssetFileDef" if is_asset else None))
+    return records
+
+
+def _record(data: bytes, type_name: str | None) -> Record:
+    if type_name is None:
+        return Record(data, None)
+    try:
+        return Record(data, getattr(proto, type_name).FromString(data))
+    except wire.PARSE_ERRORS:
+        return Record(data, None)
+
+
+class Collections:
+    def __init__(self, reader: GraphReader) -> None:
+        self._reader = reader
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._reader.keys_under(parts.COLLECTION))
+
+    def records(self, name: str) -> list[Record]:
+        """Empty for a collection that is absent, or that lists nodes or numbers."""
+        fragment = proto.MetaGraphDef.FromString(self._reader.part(parts.COLLECTION + name) or b"")
+        return records_in(name, fragment.collection_def[name])

@@ -1,0 +1,38 @@
+"""What a file says about its graph as a whole. The messages given out here are shared, and must not be changed."""
+
+from gstore import proto
+from gstore.core import parts
+from gstore.core.reader import GraphReader
+
+
+def _listed_ops(data: bytes) -> dict[str, proto.OpDef]:
+    return {op.name: op for op in proto.MetaGraphDef.FromString(data).meta_info_def.stripped_op_list.op}
+
+
+class MetaGraph:
+    def __init__(self, reader: GraphReader) -> None:
+        self._reader = reader
+
+    @property
+    def producer(self) -> int:
+        """The GraphDef's version, which decides what some ops mean."""
+        return self._reader.decoded(parts.GRAPH, proto.GraphDef.FromString).versions.producer
+
+    @property
+    def listed_ops(self) -> dict[str, proto.OpDef]:
+        """The op definitions that came with the file."""
+        return self._reader.decoded(parts.META_GRAPH, _listed_ops)
+
+    @property
+    def function_aliases(self) -> list[str]:
+        rest = self._reader.decoded(parts.META_GRAPH, proto.MetaGraphDef.FromString)
+        return list(rest.meta_info_def.function_aliases)
+
+    @property
+    def has_object_graph(self) -> bool:
+        """Whether TensorFlow 2 wrote this. Then `tf.saved_model.load` runs the functions, and not the main graph."""
+        return self._reader.digest(parts.OBJECT_GRAPH) is not None
+
+    @property
+    def object_graph(self) -> proto.SavedObjectGraph:
+        return self._reader.decoded(parts.OBJECT_GRAPH, proto.MetaGraphDef.FromString).object_graph_def

@@ -1,0 +1,46 @@
+"""One state of a graph, with all that it takes to understand it."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from gstore.core.reader import BodyReader, GraphReader
+from gstore.tf.collections import Collections
+from gstore.tf.library import Library
+from gstore.tf.meta_graph import MetaGraph
+from gstore.tf.ops.registry import CustomOps, Ops
+from gstore.tf.ports import Ports
+from gstore.tf.references import References
+from gstore.tf.signatures import Signatures
+
+
+class Identity(NamedTuple):
+    """Equal for two objects that show the same state."""
+
+    graph: Hashable  # equal for all states of one graph, in which a node has one id
+    graph_name: str
+    revision: int | None  # None unless it is committed
+    token: Hashable  # a revision's digest, or an object that sets any other state apart
+
+
+class State:
+    """A revision, a file, or an open mutation as it stands. Nothing here outlives a change to the last of those."""
+
+    def __init__(self, reader: GraphReader, custom_ops: CustomOps, identity: Identity) -> None:
+        self.reader = reader
+        self.custom_ops = custom_ops
+        self.identity = identity
+        self.ops = Ops(reader, custom_ops)
+        self.library = Library(reader)
+        self.signatures = Signatures(reader)
+        self.collections = Collections(reader)
+        self.references = References(reader)
+        self.meta_graph = MetaGraph(reader)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return State, (self.reader, self.custom_ops, self.identity)
+
+    def body(self, name: str) -> BodyReader:
+        return self.reader.body(name)
+
+    def ports(self, body: str) -> Ports:
+        return Ports(self.ops, body)

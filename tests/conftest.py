@@ -6,9 +6,9 @@ import uuid
 
 import pytest
 from graphs import graph_def
+from sessions import before_statement, postgres_plan, statements, steps  # noqa: F401  (fixtures)
 
 import gstore
-from gstore.sql.session import Session
 
 SERVER = os.environ.get("GSTORE_TEST_POSTGRES")
 ENGINES = ["sqlite", pytest.param("postgres", marks=pytest.mark.skipif(not SERVER, reason="no PostgreSQL server"))]
@@ -98,34 +98,3 @@ def raw(target):
         connection = psycopg.connect(target, autocommit=True)
     yield connection
     connection.close()
-
-
-@pytest.fixture
-def statements(monkeypatch):
-    """The SQL, parameters and result of every statement that runs from now on, apart from the guard beside it."""
-    seen = []
-    execute = Session.execute
-
-    def note(sql, parameters, rows):
-        if "store_identity" not in sql:
-            seen.append((sql, parameters, rows))
-
-    def watched(session, sql, parameters=(), **options):
-        rows = execute(session, sql, parameters, **options)
-        note(sql, parameters, rows)
-        return rows
-
-    monkeypatch.setattr(Session, "execute", watched)
-    if SERVER:
-        from gstore.sql.engines.postgres_session import PostgresSession
-
-        execute_together = PostgresSession.execute_together
-
-        def watched_together(session, *statements):
-            results = execute_together(session, *statements)
-            for statement, rows in zip(statements, results, strict=True):
-                note(*statement, rows)
-            return results
-
-        monkeypatch.setattr(PostgresSession, "execute_together", watched_together)
-    return seen

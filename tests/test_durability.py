@@ -5,13 +5,13 @@ import signal
 import sqlite3
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 import stress
 from graphs import EXAMPLE, commit, graph_def, meta_graph, refused
 
 import gstore
-from gstore.sql.session import Session
 
 only_postgres = [
     pytest.param("postgres", marks=pytest.mark.skipif("GSTORE_TEST_POSTGRES" not in os.environ, reason="no server"))
@@ -22,38 +22,18 @@ def test_sigkill_loses_no_acknowledged_write(store):
     assert stress.crash(store, rounds=8, seed=1) >= 8
 
 
-def before_statement(monkeypatch, wanted, action):
-    """Run `action(session)` ahead of the first statement that `wanted(number, sql)` picks. COPY counts as one."""
-    numbers, done = itertools.count(), []
-
-    def intercept(name):
-        original = getattr(Session, name)
-
-        def method(session, subject, *arguments, **options):
-            if not done and wanted(next(numbers), str(subject)):
-                done.append(True)
-                action(session)
-            return original(session, subject, *arguments, **options)
-
-        monkeypatch.setattr(Session, name, method)
-
-    intercept("execute")
-    intercept("insert")
-
-
 @pytest.mark.parametrize("job", ["load", "commit"])
-def test_a_failure_at_any_statement_changes_nothing(store, monkeypatch, job):
+def test_a_failure_at_any_statement_changes_nothing(store, before_statement, job):
     graph = store.load("g", meta_graph())
     before = store.verify()
 
-    def fail(session):
+    def fail(connection):
         if step % 2:
             raise KeyboardInterrupt
-        session.execute("SELECT no_such_function()")
+        connection.execute("SELECT no_such_function()")
 
     for step in itertools.count():
-        with monkeypatch.context() as patch:
-            before_statement(patch, lambda number, _, step=step: number == step, fail)
+        with before_statement(lambda number, _, step=step: number == step, fail):
             try:
                 if job == "load":
                     store.load("new", EXAMPLE)
@@ -69,20 +49,20 @@ def test_a_failure_at_any_statement_changes_nothing(store, monkeypatch, job):
 
 
 @pytest.mark.parametrize("job", ["load", "commit"])
-def test_a_full_disk_changes_nothing(engine, store, raw, monkeypatch, job):
+def test_a_full_disk_changes_nothing(engine, store, raw, before_statement, job):
     graph = store.load("g", EXAMPLE)
     before, big = store.verify(), graph_def("a")
     big.node[0].attr["k"].s = os.urandom(500_000)
     if engine == "sqlite":
-        before_statement(
-            monkeypatch,
+        full_disk = before_statement(
             lambda _, sql: sql.startswith("BEGIN"),
-            lambda session: session.execute("PRAGMA max_page_count = 1"),
+            lambda connection: connection.execute("PRAGMA max_page_count = 1"),
         )
     else:  # the server's own error for it, at the moment that it would come
         raw.execute("CREATE FUNCTION full_disk() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END'")
         raw.execute("CREATE TRIGGER full_disk BEFORE INSERT ON blob_chunks EXECUTE FUNCTION full_disk()")
-    with refused("full", "nothing was written"):
+        full_disk = nullcontext()
+    with full_disk, refused("full", "nothing was written"):
         store.load("big", big) if job == "load" else graph.update(big)
     assert store.verify() == before
 
@@ -104,13 +84,12 @@ def test_a_file_size_limit_changes_nothing(tmp_path):
 
 @pytest.mark.parametrize("engine", only_postgres)
 @pytest.mark.parametrize(("statement", "kind"), [("COMMIT", "unknown_outcome"), ("revisions", "connection")])
-def test_a_lost_connection_says_whether_the_outcome_is_known(load, raw, monkeypatch, statement, kind):
-    def cut(session):
-        raw.execute("SELECT pg_terminate_backend(%s, 5000)", [session.connection.info.backend_pid])
+def test_a_lost_connection_says_whether_the_outcome_is_known(load, raw, before_statement, statement, kind):
+    def cut(connection):
+        raw.execute("SELECT pg_terminate_backend(%s, 5000)", [connection.backend_pid])
 
     graph = load("a")
-    before_statement(monkeypatch, lambda _, sql: sql == statement, cut)
-    with refused(kind):
+    with before_statement(lambda _, sql: sql == statement, cut), refused(kind):
         commit(graph, ("set_op", "a", "X"))
     assert commit(graph, ("set_op", "a", "Y")).revision == 2
 

@@ -2,11 +2,9 @@
 
 import re
 
-import pytest
 from graphs import commit, graph_def
 
 import gstore
-from gstore.sql.session import Session
 
 # A search that fixes only these columns reads a whole body.
 TOO_WIDE = re.compile(r"\((body=\?)( AND until=\?)?\)")
@@ -27,7 +25,7 @@ def chain(length):
     return graph_def("n0", "n1", *(f"n{i} Neg n{i - 1} ^n{i - 2}" for i in range(2, length)))
 
 
-def test_hot_statements_use_an_index(engine, store, raw, statements):
+def test_hot_statements_use_an_index(engine, store, raw, statements, postgres_plan):
     graph = store.load("g", chain(3000))
     statements.clear()
     everyday_work(graph)
@@ -44,28 +42,8 @@ def test_hot_statements_use_an_index(engine, store, raw, statements):
             wide = [step for step in steps if TOO_WIDE.search(step) and "parts" not in step and "max(" not in sql]
             assert not scans + wide, sql
         elif "SELECT" in sql[:7]:
-            with store._database.snapshot() as session:
-                [(plan,)] = session.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}", values)
+            plan = postgres_plan(sql, values)
             assert max(map(int, re.findall(r'"(?:Actual Rows|Rows Removed by Filter)": (\d+)', plan))) < 200, sql
-
-
-@pytest.fixture
-def steps(monkeypatch):
-    """Counts the steps of SQLite's virtual machine in some work."""
-    taken, execute = [], Session.execute
-
-    def counted(session, *arguments, **options):
-        session.connection.set_progress_handler(lambda: taken.append(None), 10)
-        return execute(session, *arguments, **options)
-
-    def count(work):
-        with monkeypatch.context() as patch:
-            patch.setattr(Session, "execute", counted)
-            taken.clear()
-            work()
-            return len(taken)
-
-    return count
 
 
 def test_a_lookup_an_edit_and_a_diff_cost_the_same_in_a_large_graph(memory, steps):

@@ -11,12 +11,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from google.protobuf.wrappers_pb2 import BytesValue
 from graphs import EXAMPLE, commit, refused
 
 import gstore
 from gstore import DType, Shape, proto
 from gstore.cli import main
-from gstore.model import wire
 
 NUMBER_TYPES = [DType(n) for n in range(1, 34) if n not in (DType.STRING, DType.RESOURCE, DType.VARIANT)]
 LARGEST = float(np.finfo(np.float32).max)
@@ -255,13 +255,19 @@ def test_commands_show_small_constants_and_keep_their_json(tmp_path):
     assert [change[key] for key in ("old", "new", "old_value", "new_value")] == ["float[]", "float[]", "0.3", "0.5"]
 
 
+def delimited(number, payload):
+    """A length-delimited field, for a field number below 16."""
+    as_field_one = BytesValue(value=payload).SerializeToString()
+    return bytes([number << 3 | 2]) + as_field_one[1:]
+
+
 def awkward_binary():
     """Attributes out of order, an unknown field, and NaNs with a sign and a payload."""
     nan = b"\x25" + struct.pack("<I", 0xFFC00001)
-    large = wire.delimited(8, b"\x08\x01" + wire.delimited(5, nan[1:] * 200))
-    attrs = [wire.delimited(1, key) + wire.delimited(2, value) for key, value in [(b"z", nan), (b"a", large)]]
+    large = delimited(8, b"\x08\x01" + delimited(5, nan[1:] * 200))
+    attrs = [delimited(1, key) + delimited(2, value) for key, value in [(b"z", nan), (b"a", large)]]
     fields = [(1, b"n"), (99, b"new"), *((5, attr) for attr in attrs), (2, b"NoOp")]
-    return wire.delimited(1, b"".join(wire.delimited(*field) for field in fields))
+    return delimited(1, b"".join(delimited(*field) for field in fields))
 
 
 AWKWARD_TEXT = """node { name: "n" op: "NoOp"

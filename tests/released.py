@@ -1,0 +1,154 @@
+"""The store that release 1.0 wrote, and an example of every edit on its graphs."""
+
+import gzip
+import itertools
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from graphs import FLOAT, node
+
+import gstore
+
+FIXTURES = Path(__file__).with_name("formats")
+_fork_numbers = itertools.count()
+
+
+def open_released_store(folder):
+    path = folder / "released.db"
+    path.write_bytes(gzip.decompress((FIXTURES / "0001.db.gz").read_bytes()))
+    return gstore.open(path)
+
+
+def scratch_fork(graph, revision):
+    return graph.fork(f"scratch{next(_fork_numbers)}", revision)
+
+
+def exported_bytes(view):
+    """The graph with its functions, signatures and collections."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "out.meta")
+        view.export(path, format="metagraph")
+        return path.read_bytes()
+
+
+def adding(m):
+    first = m.add_node("first", "Custom", ["hidden/Relu:1", "^features"], "/cpu:0", {"_k": [1, 2]})
+    m.set_device(first, "/gpu:0")
+    annotated = node("annotated Neg first", T=FLOAT)
+    annotated.experimental_debug_info.original_node_names.append("older")
+    m.add_node(annotated)
+
+
+def building(m):
+    one = m.build("one", "Const", attrs={"value": 1.0}, device="/cpu:0", controls=["features"])
+    merge = m.build("merge", "Merge", [one, gstore.Forward("next", gstore.DType.FLOAT)])
+    m.build("next", "NextIteration", merge.output(0))
+
+
+def changing_fields(m):
+    m.set_name("probabilities", "scores")
+    m.set_op("hidden/Relu", "Relu6")
+    m.set_device("hidden/Relu", "/cpu:0")
+    m.apply()
+    m.remove_node("scores")
+
+
+def changing_inputs(m):
+    m.set_fanin("hidden/MatMul", 0, "features")
+    m.remove_fanin("output/BiasAdd", 1)
+    m.add_control("probabilities", "features")
+    m.remove_control("checked", "check/Assert/Assert")
+
+
+def changing_attrs(m):
+    values = {
+        "_int": 2**40,
+        "_float": 0.1,
+        "_text": "é\0",
+        "_type": gstore.DType.HALF,
+        "_shape": gstore.Shape([None, 3]),
+        "_tensor": np.arange(3, dtype=np.int32),
+        "_list": [],
+        "_function": gstore.FunctionRef("f", {}),
+        "_logged_as_blob": m.view["hidden/kernel"].attrs["value"],
+        "_logged_as_bytes": gstore.proto.AttrValue.FromString(b"\x18\x01\xf8\x07\x01"),  # has an unknown field
+    }
+    for key, value in values.items():
+        m.set_attr("checked", key, value)
+    m.remove_attr("hidden/MatMul", "transpose_a")
+
+
+def renaming(m):
+    m.rename("y", "z")
+    m.rename_scope("w", "weights")
+
+
+def rewiring(m):
+    m.rewire("y:0", m.build("twice", "AddV2", "y", "y"))
+    m.remove("loss")
+
+
+def bypassing(m):
+    m.bypass("checked", "hidden/Relu")
+
+
+def extracting(m):
+    m.extract(["output/BiasAdd"], ["checked"])
+    m.extract(["output/MatMul"], {"hidden/Relu": "float32"})
+
+
+def pruning(m):
+    m.prune(["probabilities"])
+
+
+def shaping(m):
+    m.set_shape("x", None)
+    m.set_shape("x", [None, 4])
+
+
+def moving(m):
+    m.set_device("w", "/device:GPU:0")
+    m.replace_device("*GPU*", "/cpu:0")
+
+
+def sorting(m):
+    m.sort()
+    m.sort(ignore_cycles=True)
+
+
+def inside_a_function(m):
+    body = m.function("f")
+    split = body.build("again", "Unique", "relu")
+    body.set_fanin("return:ids", 0, split.output(1))
+    body.set_op("relu", "Neg")
+    body.rewire("unique:y:0", "again:0")
+    body.rename("again", "distinct")
+    body.bypass("same")
+    body.remove("effect")
+    body.prune(["distinct"])
+
+
+class Example(NamedTuple):
+    graph: str
+    edit: object
+
+    def commit(self, store):
+        """Make the edit on a fork of the graph's first revision, and return the fork."""
+        fork = scratch_fork(store[self.graph], 1)
+        with fork.mutate() as m:
+            self.edit(m)
+        return fork
+
+
+EXAMPLES = {
+    edit.__name__: Example(graph, edit)
+    for graph, edits in {
+        "net": [adding, building, changing_fields, changing_inputs, changing_attrs],
+        "saved": [renaming, rewiring, shaping, moving],
+        "fork": [bypassing, extracting, pruning, sorting],
+        "functions": [inside_a_function],
+    }.items()
+    for edit in edits
+}

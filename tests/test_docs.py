@@ -8,6 +8,7 @@ import sys
 
 import click
 import pytest
+from fault_kinds import fault_kinds
 from graphs import ROOT
 
 import gstore
@@ -40,11 +41,16 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
-def test_every_public_name_and_kind_of_error_is_documented():
+def test_every_public_name_is_documented():
     manual = "".join(page.read_text() for page in PAGES)
-    source = "".join(file.read_text() for file in (ROOT / "gstore").rglob("*.py"))
-    kinds = {kind.removeprefix("no_") for kind in re.findall(r'Error\.of\(\s*"(\w+)"', source)}
-    assert [word for word in [*gstore.__all__, *kinds] if not re.search(rf"[`._]{word}\b", manual)] == []
+    assert [name for name in gstore.__all__ if not re.search(rf"[`._]{name}\b", manual)] == []
+
+
+def test_every_kind_of_fault_is_listed_under_errors():
+    page = (ROOT / "docs/python.md").read_text()
+    section = page.partition("\n## Errors\n")[2].partition("\n## ")[0]
+    listed = set(re.findall(r"`(\w+)`", section))
+    assert sorted(fault_kinds() - listed) == []
 
 
 def test_the_command_reference_is_the_help():

@@ -1,6 +1,7 @@
 """Nothing that a release offered may go or change. public_interface.txt is the record, and only ever grows."""
 
 import dataclasses
+import enum
 import inspect
 import json
 import os
@@ -8,7 +9,9 @@ import shlex
 from pathlib import Path
 
 from click.testing import CliRunner
-from graphs import meta_graph
+from fault_kinds import fault_kinds, literals
+from graphs import EXAMPLE, meta_graph
+from released import EXAMPLES, open_released_store
 
 import gstore
 from gstore.cli import main
@@ -22,6 +25,9 @@ JSON_COMMANDS = """
     list --dropped; verify
 """
 DATA_KEYS = {"ops", "devices", "functions", "inputs", "outputs", "attrs", "signatures", "kept", "placeholders", "edits"}
+KIND_PREFIX = "fault kind "
+JSON_VALUES = ["x", 0, True, ["x"], {}]
+NEVER_LOGGED = [{"do": "reset"}, {"do": "add_node", "name": "x", "op": "NoOp"}]
 
 
 def parameters(name, function):
@@ -57,6 +63,77 @@ def python_lines():
                 yield from parameters(f"{name}.{member}", found) if inspect.isfunction(found) else [f"{name}.{member}"]
 
 
+def instances(store):
+    """One of each public class that does not declare its fields."""
+    graph = store.load("instances", EXAMPLE)
+    view = graph.view()
+    constant = view["hidden/kernel"]
+    yield from (store, store.sql("SELECT 1"), graph, view, view.frames(), constant, constant.attrs)
+    yield constant.attrs["value"]
+    with graph.mutate(dry_run=True) as m:
+        yield from (m, m.add_node("added", "NoOp"))
+    fault = gstore.Fault("kind", "message")
+    yield from (each(fault) for each in public_classes() if issubclass(each, Exception))
+
+
+def public_classes():
+    return [value for name in gstore.__all__ if inspect.isclass(value := getattr(gstore, name))]
+
+
+def declares_fields(cls):
+    return dataclasses.is_dataclass(cls) or issubclass(cls, tuple | enum.Enum)
+
+
+def attribute_lines(store):
+    """An attribute has the line that a property would have, so that one can become the other."""
+    unseen = {each for each in public_classes() if not declares_fields(each)}
+    for instance in instances(store):
+        cls = type(instance)
+        unseen.discard(cls)
+        inherited = {name for base in cls.__mro__ if not base.__module__.startswith("gstore") for name in vars(base)}
+        for name in set(dir(instance)) - inherited:
+            if name[0] != "_" and not inspect.isroutine(getattr(cls, name, None)):
+                yield f"{cls.__name__}.{name}"
+    assert not unseen, "add one of each to instances()"
+
+
+def is_readable(edit):
+    try:
+        gstore.read_edits(json.dumps([edit]).encode())
+    except gstore.FormatError:
+        return False
+    return True
+
+
+def form_lines(edit):
+    """What a script may add to this edit and leave out of it, found by trying."""
+    verb = edit["do"]
+    assert is_readable(edit), edit
+    method_parameters = inspect.signature(getattr(gstore.Mutation, verb)).parameters
+    for key in {*edit, *method_parameters, "function"} - {"do"}:
+        if key in edit or any(is_readable(edit | {key: value}) for value in JSON_VALUES):
+            yield f"edit {verb} takes {key}"
+    required = [key for key in edit if not is_readable({other: edit[other] for other in edit if other != key})]
+    yield f"edit {verb} needs only {sorted(required)}"
+
+
+def edit_lines(store):
+    logged = [edit for example in EXAMPLES.values() for edit in example.commit(store).revision().edits]
+    for edit in logged:
+        yield from (f"edit {edit['do']} logs {key}" for key in edit)
+    for edit in logged + NEVER_LOGGED:
+        yield from form_lines(edit)
+    methods = {name for name, _ in inspect.getmembers(gstore.Mutation, inspect.isfunction) if name[0] != "_"}
+    untried = methods - {"function", "run"} - {edit["do"] for edit in logged + NEVER_LOGGED}
+    assert not untried, "add an example of each to released.py"
+
+
+def kind_lines(recorded):
+    """A recorded kind stays while its literal is in the source, however it is raised."""
+    promised = {line.removeprefix(KIND_PREFIX) for line in recorded if line.startswith(KIND_PREFIX)}
+    return [KIND_PREFIX + kind for kind in fault_kinds() | (promised & literals())]
+
+
 def command_lines():
     for name, command in {"": main, **main.commands}.items():
         arguments = [each for each in command.params if each.param_type_name == "argument"]
@@ -87,7 +164,10 @@ def output_lines():
 
 def test_the_public_interface_only_grows(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    current, recorded = {*python_lines(), *command_lines(), *output_lines()}, set(RECORD.read_text().splitlines())
+    recorded = set(RECORD.read_text().splitlines())
+    current = {*python_lines(), *command_lines(), *output_lines(), *kind_lines(recorded)}
+    with open_released_store(tmp_path) as store:
+        current |= {*attribute_lines(store), *edit_lines(store)}
     assert sorted(recorded - current) == [], "these were promised"
     if os.environ.get("UPDATE_RECORDS"):
         RECORD.write_text("".join(f"{line}\n" for line in sorted(current)))

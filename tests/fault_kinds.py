@@ -1,0 +1,54 @@
+"""The kinds of fault that gstore's source spells out, wherever its modules live."""
+
+import ast
+import re
+from functools import cache
+
+from graphs import ROOT
+
+KIND = re.compile(r"[a-z]+(_[a-z]+)*")
+TAKE_A_KIND_FIRST = {"of", "Fault", "warning", "Problem", "_fault", "_found", "not_json"}
+# NumPy's sorts and the nodes of a diff have kinds too.
+OTHER_KINDS = {"stable", "added", "removed", "renamed", "changed"}
+
+
+@cache
+def syntax_nodes():
+    trees = [ast.parse(file.read_text()) for file in (ROOT / "gstore").rglob("*.py")]
+    return [each for tree in trees for each in ast.walk(tree)]
+
+
+def text_of(syntax):
+    """The value of a string literal, and nothing for any other expression."""
+    is_text = isinstance(syntax, ast.Constant) and isinstance(syntax.value, str)
+    return syntax.value if is_text else ""
+
+
+def is_sentence(syntax):
+    pieces = syntax.values if isinstance(syntax, ast.JoinedStr) else [syntax]
+    words = "".join(map(text_of, pieces)).split()
+    return len(words) >= 4
+
+
+def candidates(syntax):
+    match syntax:
+        case ast.Call(func=ast.Name(id=called) | ast.Attribute(attr=called), args=[first, *_]):
+            if called in TAKE_A_KIND_FIRST:
+                yield text_of(first)
+            if called == "not_found" and text_of(first):
+                yield f"no_{text_of(first)}"
+        case ast.keyword(arg="kind", value=value):
+            yield text_of(value)
+        case ast.Tuple(elts=[first, message]) if is_sentence(message):
+            yield text_of(first)
+
+
+def fault_kinds():
+    """Each literal that is given as a fault's kind, or is paired with a message."""
+    found = {word for syntax in syntax_nodes() for word in candidates(syntax) if KIND.fullmatch(word)}
+    return found - OTHER_KINDS
+
+
+def literals():
+    """Every string in the source. A kind that is among them may be raised in a way that `fault_kinds` cannot see."""
+    return set(map(text_of, syntax_nodes()))

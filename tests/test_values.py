@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from google.protobuf.wrappers_pb2 import BytesValue
+from google.protobuf.wrappers_pb2 import UInt64Value
 from graphs import EXAMPLE, commit, refused
 
 import gstore
@@ -255,10 +255,12 @@ def test_commands_show_small_constants_and_keep_their_json(tmp_path):
     assert [change[key] for key in ("old", "new", "old_value", "new_value")] == ["float[]", "float[]", "0.3", "0.5"]
 
 
-def delimited(number, payload):
-    """A length-delimited field, for a field number below 16."""
-    as_field_one = BytesValue(value=payload).SerializeToString()
-    return bytes([number << 3 | 2]) + as_field_one[1:]
+def varint(number):
+    return UInt64Value(value=number).SerializeToString()[1:]  # without its tag
+
+
+def delimited(field_number, payload):
+    return varint(field_number << 3 | 2) + varint(len(payload)) + payload
 
 
 def awkward_binary():

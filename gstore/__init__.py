@@ -16,10 +16,7 @@ if TYPE_CHECKING:
     from gstore.analysis.subgraphs import SubgraphSignature as SubgraphSignature
     from gstore.analysis.summary import Summary as Summary
     from gstore.core.tensor import Tensor as Tensor
-    from gstore.edit.editor import Handle as Handle
-    from gstore.edit.extract import Report as Report
-    from gstore.edit.mutation import Mutation as Mutation
-    from gstore.edit.script import read_edits as read_edits
+    from gstore.edit.handles import Handle as Handle
     from gstore.errors import Advice as Advice
     from gstore.errors import BuildError as BuildError
     from gstore.errors import ConflictError as ConflictError
@@ -34,10 +31,12 @@ if TYPE_CHECKING:
     from gstore.errors import SortError as SortError
     from gstore.errors import StoreError as StoreError
     from gstore.graph import Graph as Graph
+    from gstore.history.blame import Blame as Blame
     from gstore.history.diff import Change as Change
     from gstore.history.diff import Diff as Diff
     from gstore.history.diff import NodeDiff as NodeDiff
-    from gstore.history.log import Blame as Blame
+    from gstore.mutation import Mutation as Mutation
+    from gstore.mutation import read_edits as read_edits
     from gstore.node import Attrs as Attrs
     from gstore.node import Node as Node
     from gstore.render.dot import Drawing as Drawing
@@ -45,6 +44,7 @@ if TYPE_CHECKING:
     from gstore.store import Rows as Rows
     from gstore.store import Store as Store
     from gstore.store import open as open
+    from gstore.transforms.report import Report as Report
     from gstore.values import DType as DType
     from gstore.values import Fanin as Fanin
     from gstore.values import Fanout as Fanout
@@ -63,10 +63,9 @@ _NAMES_BY_MODULE = {
     "analysis.scopes": ["ScopeGroup"],
     "analysis.subgraphs": ["Signature", "SubgraphSignature"],
     "analysis.summary": ["Summary"],
-    "edit.editor": ["Handle"],
-    "edit.extract": ["Report"],
-    "edit.mutation": ["Mutation"],
-    "edit.script": ["read_edits"],
+    "edit.handles": ["Handle"],
+    "transforms.report": ["Report"],
+    "mutation": ["Mutation", "read_edits"],
     "errors": [
         "Advice",
         "BuildError",
@@ -84,7 +83,7 @@ _NAMES_BY_MODULE = {
     ],
     "graph": ["Graph"],
     "history.diff": ["Change", "Diff", "NodeDiff"],
-    "history.log": ["Blame"],
+    "history.blame": ["Blame"],
     "core.tensor": ["Tensor"],
     "node": ["Attrs", "Node"],
     "reporting": ["on_progress"],

@@ -3,31 +3,29 @@
 import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
 
-from gstore.core import parts
-from gstore.core.rows import MAIN, Delta
-from gstore.edit import commit, update
-from gstore.edit.editor import Editor
-from gstore.edit.mutation import Mutation
-from gstore.edit.overlay import Overlay
+from gstore.core.rows import MAIN
+from gstore.edit import commit
+from gstore.edit.commit_warnings import node_warnings
+from gstore.edit.edit_log import Edit
+from gstore.edit.site import Site
 from gstore.edit.workspace import Workspace
 from gstore.errors import MutationError
-from gstore.formats.model import Model
 from gstore.formats.read import read_model
 from gstore.formats.sources import Source
-from gstore.history import log, revisions, undo
-from gstore.history.compare import compare
+from gstore.history import blame, creation, log, revisions, sides, undo, update
+from gstore.history.blame import Blame
 from gstore.history.diff import Diff
-from gstore.history.log import Blame
+from gstore.history.entries import log_entry
 from gstore.history.revisions import RevisionLike, When
+from gstore.history.sides import Side
+from gstore.mutation import Mutation
 from gstore.reporting import warn
 from gstore.sql import catalog
 from gstore.sql.catalog import GraphRecord
-from gstore.sql.connect import connect
-from gstore.sql.database import Anchor, AnchoredReads, Database, Options
-from gstore.sql.location import InMemory
-from gstore.sql.reads import RevisionReader, delta_between, graph_key
+from gstore.sql.database import Anchor, AnchoredReads, Database
+from gstore.sql.reads import RevisionReader, graph_key
 from gstore.system.collector import collector_paused
 from gstore.tf.ops.registry import CustomOps
 from gstore.values import Revision
@@ -41,7 +39,9 @@ class Graph:
     """
 
     def __init__(self, database: Database, record: GraphRecord, ops: CustomOps) -> None:
-        self._database, self._record, self._ops = database, record, ops
+        self._database = database
+        self._record = record
+        self._ops = ops
         self._reads = AnchoredReads(database, record.first)
 
     @property
@@ -104,52 +104,47 @@ class Graph:
         With `base`, writing a node that changed after that view is a ConflictError. With `overwrite`, taking an
         untouched node's name replaces that node. With `check`, a commit that adds to `View.check()` is refused.
         """
-        if isinstance(base, View) and (state_of(base).identity.graph != self._identity or base.revision is None):
+        options = commit.Options(self._base_anchor(base), overwrite, check, dry_run)
+        with commit.editing(self._database, self._record, self._ops, log_entry(message, author), options) as editor:
+            yield Mutation(editor, Site(editor.workspace, MAIN))
+
+    def _base_anchor(self, base: View | RevisionLike | None) -> Anchor | None:
+        if not isinstance(base, View):
+            return None if base is None else self._resolve(base)
+        state = state_of(base)
+        if state.identity.graph != self._identity or not isinstance(state.reader, RevisionReader):
             raise MutationError.of("ill_formed", f"base must be a committed view of the graph {self.name!r}")
-        anchor: Anchor | None
-        if isinstance(base, View):
-            reader = state_of(base).reader
-            assert isinstance(reader, RevisionReader)
-            anchor = reader.anchor
-        else:
-            anchor = None if base is None else self._resolve(base)
-        number = anchor.revision if anchor else None
-        entry = commit.log_entry(message, author)
-        options = {"overwrite": overwrite, "checked": check, "dry_run": dry_run}
-        with commit.editing(
-            self._database, self._record, self._ops, entry, anchor=anchor, base=number, **options
-        ) as editor:
-            yield Mutation(editor)
+        return state.reader.anchor
 
-    @contextmanager
-    def _history_step(
-        self, message: str, author: str | None, edit: dict[str, Any], anchor: Anchor | None = None
-    ) -> Iterator[Editor]:
-        entry = commit.log_entry(message, author)
-        with (
-            commit.editing(self._database, self._record, self._ops, entry, anchor=anchor, advise=False) as editor,
-            collector_paused(),
-        ):
-            yield editor
-            editor.journal.applied.append(edit)
-
-    def _go_back(
-        self, undoing: Callable[[Workspace, int], None], revision: RevisionLike, message: str | None, author: str | None
+    def _commit_history_step(
+        self,
+        work: Callable[[Workspace], None],
+        edit: Edit,
+        message: str,
+        author: str | None,
+        relies_on: Anchor | None = None,
     ) -> int | None:
-        anchor = self._resolve(revision)
-        number, verb = anchor.revision, undoing.__name__
-        title = message or f"{verb.title()} revision {number}"
-        with self._history_step(title, author, {"do": verb, "revision": number}, anchor) as editor:
-            undoing(editor.workspace, number)
-        return editor.revision
+        """Commit a change that is taken from a revision or a file, and is not made by verbs."""
+        options = commit.Options(relies_on=relies_on, warnings=[node_warnings])
+        with commit.editing(self._database, self._record, self._ops, log_entry(message, author), options) as editor:
+            with collector_paused():
+                work(editor.workspace)
+            editor.log.add_whole(edit)
+        return editor.outcome.revision
 
     def revert(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> int | None:
         """Undo one revision as a new one. Raises ConflictError where later work stands in the way."""
-        return self._go_back(undo.revert, revision, message, author)
+        anchor = self._resolve(revision)
+        work = partial(undo.revert, revision=anchor.revision)
+        edit = {"do": "revert", "revision": anchor.revision}
+        return self._commit_history_step(work, edit, message or f"Revert revision {anchor.revision}", author, anchor)
 
     def restore(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> int | None:
         """Make the head equal to an old revision, as a new one."""
-        return self._go_back(undo.restore, revision, message, author)
+        anchor = self._resolve(revision)
+        work = partial(undo.restore, revision=anchor.revision)
+        edit = {"do": "restore", "revision": anchor.revision}
+        return self._commit_history_step(work, edit, message or f"Restore revision {anchor.revision}", author, anchor)
 
     def update(
         self,
@@ -167,11 +162,12 @@ class Graph:
         The options are those of `Store.load`.
         """
         model = read_model(source, format=format, meta_graph=meta_graph, repair=repair, follow_links=follow_links)
-        with self._history_step(message or model.title("Update from"), author, model.log_edit("update")) as editor:
-            update.update(editor.workspace, model)
+        work = partial(update.update, model=model)
+        message = message or model.title("Update from")
+        revision = self._commit_history_step(work, model.log_edit("update"), message, author)
         for repaired in model.repair_warnings():
             warn(repaired)
-        return editor.revision
+        return revision
 
     def log(
         self,
@@ -188,7 +184,7 @@ class Graph:
 
         `author` and `message` match any part of the text, in either case.
         """
-        return log.log(self._reader(None), node, function, author, message, since, until, limit)
+        return log.log(self._reader(None), log.Filter(node, function, author, message, since, until), limit)
 
     def revision(self, revision: RevisionLike | None = None) -> Revision:
         """One entry of the log."""
@@ -197,7 +193,7 @@ class Graph:
 
     def blame(self, node: str, revision: RevisionLike | None = None, *, function: str = MAIN) -> dict[str, Blame]:
         """For "name", "op", "device", each "input 0" and "control x", and each "attr T": who last set it."""
-        return log.blame(self._reader(revision), function, node)
+        return blame.blame(self._reader(revision), function, node)
 
     def diff(
         self,
@@ -206,49 +202,29 @@ class Graph:
     ) -> Diff:
         """What differs between two revisions, views, graphs, or files given as `pathlib.Path`. None is the head."""
         with collector_paused():
-            before, after = (self._side(each) for each in (old, new))
-            return compare(state_of(before), state_of(after), self._delta(before, after))
+            return sides.compare(self._side(old), self._side(new))
 
-    def _side(self, given: Any) -> View:
+    def _side(self, given: "RevisionLike | View | Graph | os.PathLike[str] | None") -> Side:
         if isinstance(given, os.PathLike):
-            scratch = connect(InMemory(), Options(timeout=0, readonly=False, create=True, cache_bytes=2**62))
-            record = commit.create(scratch, "file", read_model(given, repair=True), commit.log_entry("", None))
-            return Graph(scratch, record, self._ops).view()
-        return given if isinstance(given, View) else given.view() if isinstance(given, Graph) else self.view(given)
-
-    def _delta(self, before: View, after: View) -> Delta | None:
-        """The rows that differ, if both views are of this graph."""
-        start, end = state_of(before).reader, state_of(after).reader
-        base = end.base if isinstance(end, Overlay) else end
-        if state_of(before).identity.graph != state_of(after).identity.graph or not (
-            isinstance(start, RevisionReader) and isinstance(base, RevisionReader)
-        ):
-            return None
-        delta = delta_between(start, base)
-        return delta.then(end.delta) if isinstance(end, Overlay) else delta
+            return sides.file_side(given, self._ops)
+        if isinstance(given, View):
+            return Side(state_of(given))
+        view = given.view() if isinstance(given, Graph) else self.view(given)
+        return Side(state_of(view))
 
     def tag(self, name: str, revision: RevisionLike | None = None, *, force: bool = False) -> None:
         """Name a revision, by default the head. Only `force` moves a tag that exists."""
         revisions.set_tag(self._database, self._record, name, self._resolve(revision), force)
 
     def untag(self, name: str) -> None:
-        revisions.set_tag(self._database, self._record, name, None)
+        revisions.delete_tag(self._database, self._record, name)
 
     def fork(
         self, name: str, revision: RevisionLike | None = None, *, message: str | None = None, author: str | None = None
     ) -> "Graph":
         """Make a new graph whose revision 1 is a revision of this one. Attributes, tensors and files are shared."""
-        commit.check_new_name(self._database, name)
+        creation.check_new_name(self._database, name)
         reader = self._reader(revision)
-        model = Model(
-            {body: reader.body(body).columns() for body in (MAIN, *reader.functions())},
-            {key: digest for key, digest in reader.parts().items() if not key.startswith(parts.ORDER)},
-        )
-        edit = {
-            "do": "fork",
-            "graph": self.name,
-            "revision": reader.revision,
-            "digest": reader.anchor.digest,
-        }
-        entry = commit.log_entry(message or f"Fork {self.name}@{reader.revision}", author, [edit])
-        return Graph(self._database, commit.create(self._database, name, model, entry, fork_of=reader), self._ops)
+        edit = {"do": "fork", "graph": self.name, "revision": reader.revision, "digest": reader.anchor.digest}
+        entry = log_entry(message or f"Fork {self.name}@{reader.revision}", author, [edit])
+        return Graph(self._database, creation.fork(self._database, name, reader, entry), self._ops)

@@ -243,5 +243,5 @@ class Located(NamedTuple):
 
 def locate(node: Node) -> Located:
     """What a node shows, for the rest of gstore."""
-    siblings, row = node._siblings, node._row
+    siblings, row = node._siblings, node._row  # noqa: SLF001  (a Node has no public name for these)
     return Located(siblings.state, siblings.body.name, row)

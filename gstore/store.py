@@ -6,15 +6,17 @@ from dataclasses import replace
 from typing import Any, Self
 
 from gstore import limits
-from gstore.edit import commit
 from gstore.errors import FormatError, StoreError, not_found
 from gstore.formats.paths import refuse_password
 from gstore.formats.read import read_model, read_ops
 from gstore.formats.sources import Source
 from gstore.graph import Graph
+from gstore.history import creation
+from gstore.history.entries import log_entry
 from gstore.history.verify import verify
 from gstore.reporting import warn
 from gstore.sql import catalog, copy, drop, location
+from gstore.sql.catalog import GraphRecord
 from gstore.sql.connect import connect
 from gstore.sql.database import Database, Options
 from gstore.sql.location import Target
@@ -62,7 +64,8 @@ class Store(Mapping[str, Graph]):
     """A mapping of names to graphs. Threads may share it, and other processes may inherit it or be sent it."""
 
     def __init__(self, database: Database, ops: CustomOps) -> None:
-        self._database, self._ops = database, ops
+        self._database = database
+        self._ops = ops
 
     def close(self) -> None:
         self._database.close()
@@ -74,11 +77,14 @@ class Store(Mapping[str, Graph]):
         self.close()
 
     def __getitem__(self, name: str) -> Graph:
+        return Graph(self._database, self._record_of(name), self._ops)
+
+    def _record_of(self, name: str) -> GraphRecord:
         record = catalog.find_graph(self._database, name)
         if record is None:
             refuse_password(str(name), "graph")
             raise not_found("graph", name, self)
-        return Graph(self._database, record, self._ops)
+        return record
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and catalog.find_graph(self._database, name) is not None
@@ -119,17 +125,17 @@ class Store(Mapping[str, Graph]):
         its tags. `repair` loads a faulty graph and logs each repair. `follow_links` lets symbolic links lead out
         of the model's folder. The file is read and checked before any lock is taken.
         """
-        commit.check_new_name(self._database, name)
+        creation.check_new_name(self._database, name)
         model = read_model(source, format=format, meta_graph=meta_graph, repair=repair, follow_links=follow_links)
-        entry = commit.log_entry(message or model.title("Load"), author, [model.log_edit("load")])
-        graph = Graph(self._database, commit.create(self._database, name, model, entry), self._ops)
+        entry = log_entry(message or model.title("Load"), author, [model.log_edit("load")])
+        graph = Graph(self._database, creation.create(self._database, name, model, entry), self._ops)
         for repaired in model.repair_warnings():
             warn(repaired)
         return graph
 
     def drop(self, name: str, *, message: str | None = None, author: str | None = None) -> None:
         """Delete a graph with its history, for good. `dropped` keeps who did it."""
-        drop.drop(self._database, self[name]._record, commit.log_entry(message or f"Drop {name}", author))
+        drop.drop(self._database, self._record_of(name), log_entry(message or f"Drop {name}", author))
 
     def dropped(self) -> list[tuple[str, Revision]]:
         """The name of each graph that was dropped, and who dropped it when. Newest first."""

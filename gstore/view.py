@@ -233,7 +233,7 @@ class View(Mapping[str, Node]):
 
 def state_of(view: View) -> State:
     """What a view shows, for the rest of gstore."""
-    return view._state
+    return view._state  # noqa: SLF001  (a View has no public name for it)
 
 
 class _Values(ValuesView[Node]):

@@ -1,14 +1,9 @@
 """Small cases of the laws in test_model_properties.py, which random histories seldom come upon."""
 
-import pytest
 from bodies import function_def, typed
 from graphs import INT, commit, graph_def, located, refused, with_function
 
 import gstore
-
-
-def known_fault(reason):
-    return pytest.mark.xfail(strict=False, reason=reason)
 
 
 def calling(*specs, **results):
@@ -33,7 +28,6 @@ def assert_revert_is_refused_or_sound(graph, revision):
     assert graph.view().check() == []
 
 
-@known_fault("a revert does not validate colocations")
 def test_a_revert_brings_back_no_colocation_with_a_name_that_went(quick):
     graph = quick(typed("x Placeholder"), typed("a Neg x"), located("b Neg x", "a"))
     commit(graph, ("remove", "b"))
@@ -41,7 +35,6 @@ def test_a_revert_brings_back_no_colocation_with_a_name_that_went(quick):
     assert_revert_is_refused_or_sound(graph, 2)
 
 
-@known_fault("a revert does not validate calls")
 def test_a_revert_brings_back_no_call_of_a_function_that_went(memory):
     graph = memory.load("g", calling("b Relu a", y="b"))
     commit(graph, ("remove", "call"))
@@ -49,7 +42,6 @@ def test_a_revert_brings_back_no_call_of_a_function_that_went(memory):
     assert_revert_is_refused_or_sound(graph, 2)
 
 
-@known_fault("a revert does not respell inputs")
 def test_a_revert_brings_back_no_input_that_names_the_output_of_an_earlier_op(memory):
     graph = memory.load("g", calling("b Relu a", "c Neg b", y="b"))
     edit_function(graph, "remove", "c")
@@ -57,14 +49,12 @@ def test_a_revert_brings_back_no_input_that_names_the_output_of_an_earlier_op(me
     assert_revert_is_refused_or_sound(graph, 2)
 
 
-@known_fault("a second finding of one kind at the same nodes counts as old")
 def test_a_checked_mutation_adds_no_second_mismatch_to_a_node(quick):
     graph = quick(typed("i Placeholder", dtype=INT), typed("f Placeholder"), typed("m Mul i f"))
     with refused("type_mismatch"):
         commit(graph, ("set_fanin", "m", 1, "i"), check=True)
 
 
-@known_fault("the lookup of an op outlives its function")
 def test_a_checked_mutation_builds_no_call_of_a_function_that_it_dropped(memory):
     graph = memory.load("g", with_function())
     with refused("unknown_op"), graph.mutate(check=True) as m:
@@ -73,14 +63,12 @@ def test_a_checked_mutation_builds_no_call_of_a_function_that_it_dropped(memory)
         m.build("again", "f", "x")
 
 
-@known_fault("a sort that moves only arguments and results is committed")
 def test_a_sort_that_changes_no_export_makes_no_revision(memory):
     graph = memory.load("g", calling("unused Placeholder", "b Relu a", y="b", z="a"))
     edit_function(graph, "sort")
     assert graph.head == 1
 
 
-@known_fault("diff repairs a file before it compares")
 def test_a_diff_sees_that_a_node_of_a_file_waits_for_itself(quick, tmp_path):
     path = tmp_path / "other.pb"
     path.write_bytes(graph_def("a", "b Neg a ^b").SerializeToString())

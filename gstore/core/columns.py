@@ -201,6 +201,14 @@ class Columns:
     def is_op(self, ops: Collection[str]) -> Mask:
         return self.ops.where(ops.__contains__)
 
+    def with_input(self, edges: Mask) -> Mask:
+        """The nodes that one of these edges leads into."""
+        return np.bincount(self.edges.dst[edges], minlength=len(self)) > 0
+
+    def with_consumer(self, edges: Mask) -> Mask:
+        """The nodes that one of these edges leads out of."""
+        return np.bincount(self.edges.src[edges], minlength=len(self)) > 0
+
     @cached_property
     def fanin_starts(self) -> NDArray[Any]:
         """The inputs of node `i` are edges `fanin_starts[i]` to `fanin_starts[i + 1]`."""

@@ -16,7 +16,10 @@ T = TypeVar("T")
 
 
 class BodyReader(ABC):
-    """One body. Answers are in no fixed order, and cost what they hold, except `table`, `count` and a search by op."""
+    """One body. Answers come in no fixed order.
+
+    Only `columns`, `count` and a search by op read the whole body. The others cost as much as they return.
+    """
 
     name: str
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Generic, NamedTuple, TypeVar
 
+from gstore.core import attr_sets
+from gstore.core.attr_sets import Stored
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.parts import ORDER
 
@@ -30,6 +32,14 @@ class NodeRow(NamedTuple):
     stand_in: int = StandIn.NO
 
 
+def with_attrs(row: NodeRow, changes: Mapping[str, Stored | None]) -> NodeRow:
+    """A row with some attributes set, or for None removed."""
+    values, extras = attr_sets.decode(row.attrs)
+    merged = {key: value for key, value in {**values, **changes}.items() if value is not None}
+    return row._replace(attrs=attr_sets.encode(merged, extras))
+
+
+# A consumer's id, whether the input is a control, and its position. It is a plain tuple since edits make millions.
 EdgeKey = tuple[int, bool, int]
 
 
@@ -83,18 +93,31 @@ class Changes(dict[K, tuple[R | None, R | None]], Generic[K, R]):
     def put(self, key: K, old: R | None, new: R | None) -> None:
         """Record a further change. One that leads back to the start leaves no trace."""
         if key in self:
-            old = self[key][0]
+            old, _ = self[key]
         if old == new:
             self.pop(key, None)
         else:
             self[key] = old, new
 
-    def extend(self, later: "Changes[K, R]", *, backwards: bool = False) -> None:
-        if not self and not backwards:
+    def extend(self, later: "Changes[K, R]") -> None:
+        if not self:
             self.update(later)
             return
         for key, (old, new) in later.items():
-            self.put(key, *((new, old) if backwards else (old, new)))
+            self.put(key, old, new)
+
+    def inverted(self) -> "Changes[K, R]":
+        return Changes({key: (new, old) for key, (old, new) in self.items()})
+
+    def after(self, key: K, unchanged: R | None) -> R | None:
+        """The new row under a key, or `unchanged` if these changes leave it alone."""
+        if key not in self:
+            return unchanged
+        _, new = self[key]
+        return new
+
+    def removes(self, key: K) -> bool:
+        return key in self and self.after(key, None) is None
 
     def closed(self) -> list[R]:
         return [old for old, _ in self.values() if old is not None]
@@ -112,17 +135,34 @@ class BodyDelta:
     def __bool__(self) -> bool:
         return bool(self.nodes or self.edges or self.references)
 
-    def extend(self, later: "BodyDelta", *, backwards: bool = False) -> None:
-        self.nodes.extend(later.nodes, backwards=backwards)
-        self.edges.extend(later.edges, backwards=backwards)
-        self.references.extend(later.references, backwards=backwards)
+    def extend(self, later: "BodyDelta") -> None:
+        self.nodes.extend(later.nodes)
+        self.edges.extend(later.edges)
+        self.references.extend(later.references)
+
+    def inverted(self) -> "BodyDelta":
+        return BodyDelta(self.nodes.inverted(), self.edges.inverted(), self.references.inverted())
+
+    def add_edge(self, edge: Edge) -> None:
+        self.edges.put(edge.key, None, edge)
 
     def remove_edge(self, edge: Edge) -> None:
         self.edges.put(edge.key, edge, None)
 
     def node_ids(self) -> set[int]:
         """The nodes whose own row or inputs differ."""
-        return {*self.nodes, *(key[0] for key in self.edges)}
+        return self.nodes.keys() | self.rewired_ids()
+
+    def rewired_ids(self) -> set[int]:
+        """The nodes whose inputs differ."""
+        return {node for node, _, _ in self.edges}
+
+    def removed_ids(self) -> set[int]:
+        return {node for node, (_, new) in self.nodes.items() if new is None}
+
+    def new_names(self) -> dict[int, str]:
+        """The name of each node that is added or renamed, by id."""
+        return {new.id: new.name for old, new in self.nodes.values() if new and (old is None or old.name != new.name)}
 
     def lost_names(self) -> set[str]:
         return {row.name for row in self.nodes.closed()} - {row.name for row in self.nodes.opened()}
@@ -147,10 +187,10 @@ class Delta:
         """The bodies whose stored order differs."""
         return {key.removeprefix(ORDER) for key in self.parts if key.startswith(ORDER)}
 
-    def extend(self, later: "Delta", *, backwards: bool = False) -> None:
-        self.parts.extend(later.parts, backwards=backwards)
+    def extend(self, later: "Delta") -> None:
+        self.parts.extend(later.parts)
         for body, changes in later.bodies.items():
-            self.bodies[body].extend(changes, backwards=backwards)
+            self.bodies[body].extend(changes)
 
     def then(self, later: "Delta") -> "Delta":
         both = Delta()
@@ -159,6 +199,5 @@ class Delta:
         return both
 
     def inverted(self) -> "Delta":
-        inverse = Delta()
-        inverse.extend(self, backwards=True)
-        return inverse
+        bodies = _Bodies({body: changes.inverted() for body, changes in self.bodies.items()})
+        return Delta(bodies, self.parts.inverted())

@@ -1,1 +1,1 @@
-"""Changing a graph. Every edit becomes a Delta, which one validator checks and one writer writes."""
+"""The machinery of a mutation: its transaction, what it stages, and the checks on every change."""

@@ -1,50 +1,58 @@
 """Refusing to write over what others committed after the view that an edit was worked out on."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-from gstore.errors import ConflictError, Fault
+from gstore.errors import Advice, ConflictError, Fault
 from gstore.sql import catalog, changes
 from gstore.sql.reads import RevisionReader
 
 
+class _Touched(NamedTuple):
+    """The nodes of one body that changed after the base."""
+
+    last_revisions: dict[int, int]  # by id
+    ids: dict[str, int]  # by the name at the base, and at the head
+
+
 class Base:
+    """The revision that an edit was worked out on."""
+
     def __init__(self, head: RevisionReader, revision: int) -> None:
-        self._head, self._revision = head, revision
-        self._changed: dict[str, tuple[dict[int, int], dict[str, int]]] = {}
+        self._head = head
+        self._revision = revision
+        self._touched: dict[str, _Touched] = {}
 
-    def check(self, body: str, ids: Collection[int], names: Iterable[str] = ()) -> None:
+    def check(self, body: str, ids: Iterable[int], names: Iterable[str]) -> None:
         """Raise if one of these nodes, or a holder of one of these names, changed after the base."""
-        touched, by_name = self._changes(body)
-        clashing = {number for number in ids if number in touched} | {
-            by_name[name] for name in names if name in by_name
-        }
-        if clashing:
-            shown = {number: name for name, number in by_name.items()}
-            found = {shown.get(number, f"node {number}"): touched[number] for number in sorted(clashing)}
-            raise conflict(
-                self._head,
-                body,
-                found,
-                f"after revision {self._revision}, on which this edit is based",
-                "take a new view and try again",
-            )
+        touched = self._touched_in(body)
+        clashing = touched.last_revisions.keys() & ids
+        clashing |= {touched.ids[name] for name in names if name in touched.ids}
+        if not clashing:
+            return
+        name_of = {number: name for name, number in touched.ids.items()}
+        revisions = {name_of.get(node, f"node {node}"): touched.last_revisions[node] for node in sorted(clashing)}
+        why = f"after revision {self._revision}, on which this edit is based"
+        advice = Advice("take a new view and try again", "look at that change, and give a later --base")
+        raise ConflictError(*conflicts(self._head, body, revisions, why, advice))
 
-    def _changes(self, body: str) -> tuple[dict[int, int], dict[str, int]]:
-        if body not in self._changed:
+    def _touched_in(self, body: str) -> _Touched:
+        if body not in self._touched:
             head = self._head
-            touched = changes.last_touched(head.reads, head.body_id(body), self._revision, head.revision)
-            rows = head.body(body).numbered(touched) + head.at(self._revision).body(body).numbered(touched)
-            self._changed[body] = touched, {row.name: row.id for row in rows}
-        return self._changed[body]
+            last_revisions = changes.last_touched(head.reads, head.body_id(body), self._revision, head.revision)
+            now = head.body(body).numbered(last_revisions)
+            then = head.at(self._revision).body(body).numbered(last_revisions)
+            self._touched[body] = _Touched(last_revisions, {row.name: row.id for row in now + then})
+        return self._touched[body]
 
 
-def conflict(head: RevisionReader, body: str, revisions: dict[str, int], when: str, advice: str) -> ConflictError:
-    """`revisions` gives, for each node, the revision that last changed it."""
-    log = {entry.number: entry for entry in catalog.read_log(head.reads, head.graph, sorted(set(revisions.values())))}
+def conflicts(head: RevisionReader, body: str, revisions: Mapping[str, int], why: str, advice: Advice) -> list[Fault]:
+    """Say who changed some nodes. `revisions` gives, by a node's name, the revision that last changed it."""
+    entries = catalog.read_log(head.reads, head.graph, sorted(set(revisions.values())))
+    log = {entry.number: entry for entry in entries}
     faults = []
     for name, number in revisions.items():
-        problem = (
-            f"{name!r} was changed by {log[number].author!r} in revision {number} ({log[number].message!r:.80}), {when}"
-        )
-        faults.append(Fault("conflict", f"{problem}; {advice}", (name,), body))
-    return ConflictError(*faults)
+        entry = log[number]
+        problem = f"{name!r} was changed by {entry.author!r} in revision {number} ({entry.message!r:.80}), {why}"
+        faults.append(Fault("conflict", problem, (name,), body, advice=advice))
+    return faults

@@ -1,39 +1,44 @@
-"""Keeping the inputs of a function body right. They name an op's output argument, as in `relu:activations:0`."""
+"""Keeping staged inputs of a function body right. They name an op's output argument, as in `relu:activations:0`."""
+
+from collections.abc import Collection
 
 from gstore.core.inputs import ARGUMENT_PREFIX
 from gstore.core.reader import BodyReader
-from gstore.core.rows import BodyDelta, Delta
+from gstore.core.rows import BodyDelta, NodeRow
 from gstore.tf.state import State
 
 
-def respelled(state: State, step: Delta) -> Delta:
-    """What must follow a step that is already laid over the graph."""
-    more = Delta()
-    for name, changes in step.bodies.items():
-        if name and changes:
-            _spell_out_short_inputs(state, state.body(name), changes, more.bodies[name])
-            _follow_changed_ops(state, state.body(name), changes, more.bodies[name])
-    return more
+def respell(state: State, function: str, changes: BodyDelta) -> None:
+    """Amend changes that are not applied yet."""
+    _spell_out_short_inputs(state, function, changes)
+    _follow_changed_ops(state, function, changes)
 
 
-def _spell_out_short_inputs(state: State, body: BodyReader, step: BodyDelta, more: BodyDelta) -> None:
-    """Users may write `x` and `x:1`, as at the top level."""
-    short = [edge for edge in step.edges.opened() if not edge.is_control and not edge.spelling[1:2].isidentifier()]
-    sources = {
-        row.name: row for row in body.named({prefix + edge.src for edge in short for prefix in ("", ARGUMENT_PREFIX)})
-    }
+def _spell_out_short_inputs(state: State, function: str, changes: BodyDelta) -> None:
+    """Users may write `x` and `x:1`, as in the main graph. An argument comes before a node of the same name."""
+    short = [edge for edge in changes.edges.opened() if not edge.is_control and not edge.input.names_an_output]
+    names = {edge.src for edge in short} | {ARGUMENT_PREFIX + edge.src for edge in short}
+    sources = _named_afterwards(state.body(function), changes, names)
+    ports = state.ports(function)
     for edge in short:
-        if source := sources.get(ARGUMENT_PREFIX + edge.src) or sources.get(edge.src):
-            more.edges.put(
-                edge.key, edge, edge._replace(**state.ports(body.name).reading(source, edge.output_index)._asdict())
-            )
+        source = sources.get(ARGUMENT_PREFIX + edge.src) or sources.get(edge.src)
+        if source:
+            changes.edges.put(edge.key, edge, edge.reading(ports.reading(source, edge.output_index)))
 
 
-def _follow_changed_ops(state: State, body: BodyReader, step: BodyDelta, more: BodyDelta) -> None:
-    before = {row.name: row for row in step.nodes.closed()}
-    after = {row.name: row for row in step.nodes.opened() if row.name in before and before[row.name].op != row.op}
-    for edge, _ in body.fanouts(after, False):
-        new = after[edge.src]
-        port = state.ports(body.name).port(before[edge.src], edge.input)
-        if edge.key not in step.edges and port is not None and state.ops.outputs(new.op, new.attrs):
-            more.edges.put(edge.key, edge, edge._replace(**state.ports(body.name).reading(new, port)._asdict()))
+def _named_afterwards(body: BodyReader, changes: BodyDelta, names: Collection[str]) -> dict[str, NodeRow]:
+    unchanged = [row for row in body.named(names) if row.id not in changes.nodes]
+    return {row.name: row for row in unchanged + changes.nodes.opened()}
+
+
+def _follow_changed_ops(state: State, function: str, changes: BodyDelta) -> None:
+    """A consumer keeps its port, under the name that the new op has for it."""
+    before = {row.name: row for row in changes.nodes.closed()}
+    after = {row.name: row for row in changes.nodes.opened() if row.name in before and before[row.name].op != row.op}
+    ports = state.ports(function)
+    for edge, _ in state.body(function).fanouts(after, control=False):
+        source = after[edge.src]
+        port = ports.port(before[edge.src], edge.input)
+        can_be_spelled = state.ops.outputs(source.op, source.attrs) is not None
+        if edge.key not in changes.edges and port is not None and can_be_spelled:
+            changes.edges.put(edge.key, edge, edge.reading(ports.reading(source, port)))

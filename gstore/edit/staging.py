@@ -3,14 +3,13 @@
 A draft records only what was asked of it, so that editing a hub does not read its inputs.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from gstore.core import attr_sets
-from gstore.core.attr_sets import Stored
-from gstore.core.inputs import CONTROL, Input
+from gstore.core.inputs import Input
 from gstore.core.reader import BodyReader
-from gstore.core.rows import BodyDelta, Delta, Edge, NodeRow, StandIn
+from gstore.core.rows import MAIN, BodyDelta, Delta, Edge, NodeRow, StandIn
+from gstore.edit.spelling import respell
+from gstore.edit.step import Step
 from gstore.edit.workspace import Workspace
 
 _FEW_CONTROLS = 20
@@ -18,61 +17,41 @@ _FEW_CONTROLS = 20
 
 @dataclass
 class Draft:
-    old: NodeRow | None
+    old: NodeRow | None  # None for a node that is being added
     row: NodeRow
     slots: dict[int, Input | None] = field(default_factory=dict)  # None empties a slot
     controls: dict[str, bool] = field(default_factory=dict)  # whether each is wanted
     removed: bool = False
+    is_staged: bool = True
 
-    def set_attr(self, key: str, value: Stored | None) -> None:
-        self.row = with_attrs(self.row, {key: value})
-
-
-def with_attrs(row: NodeRow, changes: dict[str, Stored | None]) -> NodeRow:
-    """A row with some attributes set, or for None removed."""
-    values, extras = attr_sets.decode(row.attrs)
-    merged = {key: value for key, value in {**values, **changes}.items() if value is not None}
-    return row._replace(attrs=attr_sets.encode(merged, extras))
-
-
-def remove_nodes(body: BodyReader, step: BodyDelta, rows: Iterable[NodeRow]) -> None:
-    """Close nodes with their inputs."""
-    doomed = {row.id: row for row in rows}
-    for row in doomed.values():
-        step.nodes.put(row.id, row, None)
-    for edge in body.fanins(doomed, False) + body.fanins(doomed, True):
-        step.remove_edge(edge)
-
-
-def add_controls(body: BodyReader, step: BodyDelta, node: int, sources: Iterable[str]) -> None:
-    """Append control inputs that a node does not have yet."""
-    if sources := list(sources):
-        for pos, source in enumerate(sources, body.next_control_position(node)):
-            edge = Edge(node, pos, source, CONTROL)
-            step.edges.put(edge.key, None, edge)
+    def will_be_named(self, name: str) -> bool:
+        return not self.removed and self.row.name == name
 
 
 class Staging:
     def __init__(self, workspace: Workspace, overwrite: bool) -> None:
-        self._workspace, self._overwrite = workspace, overwrite
-        self._drafts: dict[str, dict[int, Draft]] = {}
-        self._claims: dict[tuple[str, str], Draft] = {}
-
-    def __bool__(self) -> bool:
-        return any(self._drafts.values())
+        self._workspace = workspace
+        self._overwrite = overwrite
+        self._drafts: dict[str, dict[int, Draft]] = {}  # by body and id
+        self._claims: dict[tuple[str, str], Draft] = {}  # by body and name: the last draft to take that name
 
     def clear(self) -> None:
-        self._drafts, self._claims = {}, {}
+        for drafts in self._drafts.values():
+            for draft in drafts.values():
+                draft.is_staged = False
+        self._drafts = {}
+        self._claims = {}
 
     def get(self, body: str, node: int) -> Draft | None:
         return self._drafts.get(body, {}).get(node)
 
     def draft(self, body: str, row: NodeRow) -> Draft:
+        """The draft of an applied node, which is begun if need be."""
         return self._drafts.setdefault(body, {}).setdefault(row.id, Draft(row, row))
 
     def add(self, body: str, draft: Draft) -> None:
         self._drafts.setdefault(body, {})[draft.row.id] = draft
-        self.rename(body, draft, draft.row.name)
+        self._claims[body, draft.row.name] = draft
 
     def rename(self, body: str, draft: Draft, name: str) -> None:
         draft.row = draft.row._replace(name=name)
@@ -80,61 +59,77 @@ class Staging:
 
     def holder(self, body: str, name: str) -> NodeRow | None:
         """The node that will have a name once what is staged is applied."""
-        draft = self._claims.get((body, name))
-        if draft is None or draft.removed or draft.row.name != name:
-            row = self._workspace.graph.body(body).node(name)
-            draft = row and (self.get(body, row.id) or Draft(row, row))
-        return draft.row if draft and not draft.removed and draft.row.name == name else None
+        claimant = self._claims.get((body, name))
+        if claimant and claimant.will_be_named(name):
+            return claimant.row
+        applied = self._workspace.overlay.body(body).node(name)
+        draft = self.get(body, applied.id) if applied else None
+        if draft is None:
+            return applied
+        return draft.row if draft.will_be_named(name) else None
 
     def apply(self) -> None:
         """Whether or not this succeeds, nothing is staged afterwards."""
-        workspace, staged, step = self._workspace, self._drafts, Delta()
+        staged = self._drafts
         self.clear()
+        delta = Delta()
         for name, drafts in staged.items():
-            if workspace.base:  # also for an edit that changes nothing, since another writer may have made it so
-                workspace.base.check(name, drafts)
-            body = workspace.graph.body(name)
-            _stage(body, step.bodies[name], list(drafts.values()))
-            self._overwrite_holders(body, step.bodies[name])
-        workspace.apply(step)
+            # A draft that changes nothing is checked too, since another writer may have made it so.
+            self._workspace.check_base(name, drafts)
+            body = self._workspace.overlay.body(name)
+            step = Step(self._workspace, name, delta)
+            _stage(body, step, delta.bodies[name], list(drafts.values()))
+            step.remove(self._overwritten(body, delta.bodies[name]))
+            if name != MAIN:
+                respell(self._workspace.state, name, delta.bodies[name])
+        self._workspace.apply(delta)
 
-    def _overwrite_holders(self, body: BodyReader, step: BodyDelta) -> None:
-        """An unchanged node whose name is claimed makes way. Without consent it stays, and the validator objects."""
-        claimed = {new.name for old, new in step.nodes.values() if new and (old is None or old.name != new.name)}
-        if claimed:
-            changed = step.node_ids()
-            holders = (row for row in body.named(claimed) if row.id not in changed)
-            remove_nodes(body, step, (row for row in holders if self._overwrite or row.stand_in == StandIn.MISSING))
+    def _overwritten(self, body: BodyReader, changes: BodyDelta) -> list[NodeRow]:
+        """The unchanged nodes that make way for a namesake. Any other stays, and the validator objects."""
+        claimed = set(changes.new_names().values())
+        if not claimed:
+            return []
+        changed = changes.node_ids()
+        holders = [row for row in body.named(claimed) if row.id not in changed]
+        return [row for row in holders if self._overwrite or row.stand_in == StandIn.MISSING]
 
 
-def _stage(body: BodyReader, step: BodyDelta, drafts: list[Draft]) -> None:
-    remove_nodes(body, step, (draft.old for draft in drafts if draft.removed and draft.old))
+def _stage(body: BodyReader, step: Step, changes: BodyDelta, drafts: list[Draft]) -> None:
+    step.remove(draft.old for draft in drafts if draft.removed and draft.old)
     drafts = [draft for draft in drafts if not draft.removed]
-    regular = {edge[:2]: edge for edge in body.fanins([d.row.id for d in drafts if d.slots and d.old], False)}
+    rewired = [draft.row.id for draft in drafts if draft.slots and draft.old]
+    old_edges = {edge.key: edge for edge in body.fanins(rewired, control=False)}
     for draft in drafts:
         node = draft.row.id
-        step.nodes.put(node, draft.old, draft.row)
+        changes.nodes.put(node, draft.old, draft.row)
         for pos, read in draft.slots.items():
-            old = regular.get((node, pos))
-            respells = body.name and old and read and old.spelling != read.spelling
-            if respells or not (old and read and (old.src, old.output_index) == read[:2]):
-                step.edges.put((node, False, pos), old, read and Edge(node, pos, *read))
+            key = (node, False, pos)
+            old = old_edges.get(key)
+            if read is None:
+                changes.edges.put(key, old, None)
+            elif old is None or not _reads_the_same(body, old, read):
+                changes.edges.put(key, old, Edge(node, pos, *read))
         if draft.controls:
             _stage_controls(body, step, draft)
 
 
-def _stage_controls(body: BodyReader, step: BodyDelta, draft: Draft) -> None:
+def _reads_the_same(body: BodyReader, old: Edge, read: Input) -> bool:
+    """In the main graph `x` and `x:0` are one input, which keeps the spelling that it has."""
+    if body.name != MAIN:
+        return old.input == read
+    return old.src == read.src and old.output_index == read.output_index
+
+
+def _stage_controls(body: BodyReader, step: Step, draft: Draft) -> None:
     node = draft.row.id
     if draft.old is None:
         edges = []
     elif len(draft.controls) <= _FEW_CONTROLS:
         edges = [edge for source in draft.controls for edge in body.between(source, node) if edge.is_control]
     else:
-        edges = body.fanins([node], True)
+        edges = body.fanins([node], control=True)
     present = {edge.src: edge for edge in edges}
-    for source, wanted in draft.controls.items():
-        if source in present and not wanted:
-            step.remove_edge(present[source])
-    add_controls(
-        body, step, node, (source for source, wanted in draft.controls.items() if wanted and source not in present)
-    )
+    unwanted = [present[source] for source, wanted in draft.controls.items() if source in present and not wanted]
+    absent = [source for source, wanted in draft.controls.items() if wanted and source not in present]
+    step.disconnect(unwanted)
+    step.add_controls({node: absent})

@@ -1,136 +1,159 @@
-"""The one validator. It looks at the graph with a step laid over it, and only around what the step touches."""
+"""The one validator. It looks at the graph with a change laid over it, and only around what the change touches."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from gstore.core import inputs, parts
-from gstore.core.inputs import CONTROL
-from gstore.core.reader import BodyReader, GraphReader
-from gstore.core.rows import NO_NODE, BodyDelta, Delta, Reference, StandIn
-from gstore.errors import Fault, MutationError, listed
-from gstore.tf import references
+from gstore.core import inputs
+from gstore.core.reader import BodyReader
+from gstore.core.rows import MAIN, BodyDelta, Delta, Edge, StandIn
+from gstore.edit import dangling
+from gstore.edit.aborts import aborts
+from gstore.errors import Advice, Fault, MutationError, listed
 from gstore.tf.library import CONTROL_RESULT_PREFIX
-from gstore.tf.parts import Part
+from gstore.tf.parts import Part, PartKind
+from gstore.tf.state import State
 
 _PRECEDENCE = ["name_conflict", "dangling_fanout", "ill_formed", "dangling_reference"]
 _FEW_RENAMES = 20
+_OTHER_NAME = Advice("choose another name, or rename or remove the other node")
+_TAKE_CONSUMERS_ALONG = Advice(
+    "change those inputs too, or use rename(), rewire() or bypass(), which do",
+    "change those inputs too, or use `gstore rename` or `gstore remove --bypass`, which do",
+)
 
 
-def validate(graph: GraphReader, step: Delta, whole_state: bool = False) -> None:
-    """With `whole_state`, the step leads to a state that a file or a revision had, stale references and all."""
+def validate(state: State, delta: Delta, source: State | None) -> None:
+    """Raise MutationError with all that is wrong. `source` is the file or revision that the change copies from."""
     faults = []
-    for name, changes in step.bodies.items():
-        body, lost = graph.body(name), changes.lost_names()
-        found = [*_name_conflicts(body, changes), *_dangling_fanouts(body, changes, lost), *_bad_inputs(body, changes)]
-        if not whole_state:
-            found += [*_bad_names(body, changes), *dangling_references(body, body.references(lost))]
-            found += _stand_in_edits(body, changes, parts.FUNCTION + name in step.parts)
-        faults += [replace(fault, function=name) for fault in found]
+    for name, changes in delta.bodies.items():
+        if changes:
+            faults += [replace(fault, function=name) for fault in _body_faults(state, name, delta, source)]
+    if source:
+        faults += dangling.calls(state, delta, source)
     if faults:
         raise MutationError(*sorted(faults, key=lambda fault: _PRECEDENCE.index(fault.kind)))
 
 
-def _newly_named(step: BodyDelta) -> dict[int, str]:
-    return {new.id: new.name for old, new in step.nodes.values() if new and (old is None or old.name != new.name)}
+def _body_faults(state: State, name: str, delta: Delta, source: State | None) -> Iterator[Fault]:
+    body = state.body(name)
+    changes = delta.bodies[name]
+    yield from _name_conflicts(body, changes)
+    yield from _dangling_fanouts(body, changes)
+    yield from _bad_inputs(body, changes)
+    yield from dangling.references(body, changes, source)
+    yield from aborts(state, name, changes, source)
+    if source:
+        yield from dangling.ports(state, name, changes, source)
+    else:  # a file or a revision has names and an interface that can be exported
+        header_changed = Part(PartKind.FUNCTION, name).key in delta.parts
+        yield from _bad_names(body, changes)
+        yield from _bad_stand_in_inputs(body, changes)
+        yield from _changed_stand_ins(changes, header_changed)
 
 
-def _name_conflicts(body: BodyReader, step: BodyDelta) -> Iterator[Fault]:
-    for name, holders in Counter(row.name for row in body.named(set(_newly_named(step).values()))).items():
-        if holders > 1:
-            advice = "choose another name, or rename or remove the other node"
-            yield Fault("name_conflict", f"{holders} nodes would be named {name!r}; {advice}", (name,))
+def _ill_formed(name: str, problem: str, *others: str, advice: Advice | None = None) -> Fault:
+    return Fault("ill_formed", f"{name!r} {problem}", (name, *others), advice=advice)
 
 
-def _dangling_fanouts(body: BodyReader, step: BodyDelta, lost: set[str]) -> Iterator[Fault]:
-    readers: dict[str, list[str]] = {}
-    for edge, consumer in sorted(body.consumers(lost)):
-        if edge.key not in step.edges:
-            readers.setdefault(edge.src, []).append(consumer)
-    for name, consumers in readers.items():
-        consumers = list(dict.fromkeys(consumers))
-        advice = "change those inputs too, or use rename(), rewire() or bypass(), which do"
-        yield Fault(
-            "dangling_fanout",
-            f"{name!r} would be gone, but is an input of {listed(consumers)}; {advice}",
-            (name, *consumers),
-        )
+def _name_conflicts(body: BodyReader, changes: BodyDelta) -> Iterator[Fault]:
+    holders = body.named(set(changes.new_names().values()))
+    for name, count in Counter(row.name for row in holders).items():
+        if count > 1:
+            yield Fault("name_conflict", f"{count} nodes would be named {name!r}", (name,), advice=_OTHER_NAME)
 
 
-def _bad_inputs(body: BodyReader, step: BodyDelta) -> Iterator[Fault]:
-    opened, renamed = step.edges.opened(), _newly_named(step)
-    if not (step.edges or renamed):
+def _dangling_fanouts(body: BodyReader, changes: BodyDelta) -> Iterator[Fault]:
+    consumers_of: dict[str, dict[str, None]] = {}
+    for edge, consumer in sorted(body.consumers(changes.lost_names())):
+        if edge.key not in changes.edges:
+            consumers_of.setdefault(edge.src, {})[consumer] = None
+    for name, consumers in consumers_of.items():
+        problem = f"{name!r} would be gone, but is an input of {listed(consumers)}"
+        yield Fault("dangling_fanout", problem, (name, *consumers), advice=_TAKE_CONSUMERS_ALONG)
+
+
+def _bad_inputs(body: BodyReader, changes: BodyDelta) -> Iterator[Fault]:
+    new_names = changes.new_names()
+    if not changes.edges and not new_names:
         return
-    removed = {number for number, (_, new) in step.nodes.items() if new is None}
-    rewired = {key[0] for key in step.edges} - removed
-    names = {row.id: row.name for row in body.numbered(rewired)} | renamed
-    present = {row.name for row in body.named({edge.src for edge in opened})}
+    rewired = changes.rewired_ids() - changes.removed_ids()
+    names = {row.id: row.name for row in body.numbered(rewired)} | new_names
+    opened = changes.edges.opened()
+    yield from _unreadable_sources(body, opened, names)
 
-    def ill_formed(node: int, problem: str, *others: str) -> Fault:
-        return Fault("ill_formed", f"{names[node]!r} {problem}", (names[node], *others))
+    suspects = opened + _inputs_by_new_name(body, new_names)
+    for node in sorted({edge.dst for edge in suspects if edge.src == names[edge.dst]}):
+        yield _ill_formed(names[node], "would be its own input")
+    yield from _gaps(body, _resized(changes) & rewired, names)
 
-    for edge in opened:
+
+def _unreadable_sources(body: BodyReader, edges: list[Edge], names: dict[int, str]) -> Iterator[Fault]:
+    present = {row.name for row in body.named({edge.src for edge in edges})}
+    for edge in edges:
         if edge.src not in present:
-            yield ill_formed(edge.dst, f"would read {edge.src!r}, and there is no such node", edge.src)
-        elif edge.is_control and inputs.parse(f"^{edge.src}").output_index != CONTROL:
-            yield ill_formed(edge.dst, f"cannot wait for {edge.src!r}, whose name reads as a port", edge.src)
+            yield _ill_formed(names[edge.dst], f"would read {edge.src!r}, and there is no such node", edge.src)
+        elif edge.is_control and not inputs.parse(f"^{edge.src}").is_control:
+            yield _ill_formed(names[edge.dst], f"cannot wait for {edge.src!r}, whose name reads as a port", edge.src)
 
-    if len(renamed) <= _FEW_RENAMES:  # one of them may be a hub, so do not read their inputs
-        inherited = [edge for number, name in renamed.items() for edge in body.between(name, number)]
-    else:
-        inherited = body.inputs(renamed)
-    for number in sorted({edge.dst for edge in opened + inherited if edge.src == names[edge.dst]}):
-        yield ill_formed(number, "would be its own input")
 
-    resized = {key[0] for key, (old, new) in step.edges.items() if not key[1] and None in (old, new)} - removed
+def _inputs_by_new_name(body: BodyReader, new_names: dict[int, str]) -> list[Edge]:
+    """At least those inputs of renamed nodes that read the node's own new name."""
+    if len(new_names) > _FEW_RENAMES:
+        return body.inputs(new_names)
+    # One of a few may be a hub, so their other inputs are not read.
+    return [edge for node, name in new_names.items() for edge in body.between(name, node)]
+
+
+def _resized(changes: BodyDelta) -> set[int]:
+    """The nodes that gained or lost a regular input."""
+    return {
+        node
+        for (node, is_control, _), (old, new) in changes.edges.items()
+        if not is_control and (old is None or new is None)
+    }
+
+
+def _gaps(body: BodyReader, nodes: Iterable[int], names: dict[int, str]) -> Iterator[Fault]:
     filled: dict[int, set[int]] = {}
-    for edge in body.fanins(resized, False):
+    for edge in body.fanins(list(nodes), control=False):
         filled.setdefault(edge.dst, set()).add(edge.pos)
-    for number, slots in filled.items():
-        if max(slots) >= len(slots):
+    for node, slots in filled.items():
+        last = max(slots)
+        if last >= len(slots):
             gap = min(set(range(len(slots))) - slots)
-            yield ill_formed(number, f"would have no input {gap}, but has input {max(slots)}; inputs do not shift down")
+            yield _ill_formed(names[node], f"would have no input {gap}, but has input {last}; inputs do not shift down")
 
 
-def _bad_names(body: BodyReader, step: BodyDelta) -> Iterator[Fault]:
-    for name in _newly_named(step).values():
-        if not name:
-            yield Fault("ill_formed", "a node needs a name", (name,))
-        elif body.name and ":" in name:
-            yield Fault("ill_formed", f"inside a function a name cannot hold a colon, as {name!r} does", (name,))
+def _bad_names(body: BodyReader, changes: BodyDelta) -> Iterator[Fault]:
+    new_names = changes.new_names()
+    for row in changes.nodes.opened():
+        if row.id not in new_names:
+            continue
+        if not row.name:
+            yield Fault("ill_formed", "a node needs a name", (row.name,))
+        elif body.name != MAIN and ":" in row.name and row.stand_in != StandIn.RESULT:
+            yield _ill_formed(row.name, "holds a colon, which no name inside a function can")
 
 
-def dangling_references(body: BodyReader, to_lost_names: Iterable[Reference]) -> Iterator[Fault]:
-    dangling = sorted(
-        each for each in to_lost_names if not each.part or not references.is_debug_info(Part.of(each.part))
-    )
-    holders = {row.id: row.name for row in body.numbered({each.holder for each in dangling} - {NO_NODE})}
-    for name, holder, part in dangling:
-        where = str(Part.of(part)) if part else f"the colocation of {holders[holder]!r}"
-        advice = "rename() updates such references; remove() and extract() drop those that can go"
-        nodes = (name,) if part else (name, holders[holder])
-        yield Fault("dangling_reference", f"{name!r} would be gone, but {where} names it; {advice}", nodes)
+def _bad_stand_in_inputs(body: BodyReader, changes: BodyDelta) -> Iterator[Fault]:
+    """Inputs that an export could not express."""
+    rewired = body.numbered(changes.rewired_ids()) if changes.edges else []
+    for row in rewired:
+        if row.stand_in == StandIn.RESULT:
+            kinds = [edge.is_control for edge in body.inputs([row.id])]
+            if kinds != [row.name.startswith(CONTROL_RESULT_PREFIX)]:
+                yield _ill_formed(row.name, "is a result, and must keep exactly one input, of the same kind")
+        elif row.stand_in:
+            yield _ill_formed(row.name, "is a stand-in, and cannot have inputs")
 
 
-def _stand_in_edits(body: BodyReader, step: BodyDelta, header_changed: bool) -> Iterator[Fault]:
-    """Refuse what an export could not express."""
-    rewired = body.numbered({key[0] for key in step.edges}) if step.edges else []
-    for row in (row for row in rewired if row.stand_in):
-        reads = [edge.is_control for edge in body.inputs([row.id])]
-        if row.stand_in != StandIn.RESULT:
-            yield Fault("ill_formed", f"the stand-in {row.name!r} cannot have inputs", (row.name,))
-        elif reads != [row.name.startswith(CONTROL_RESULT_PREFIX)]:
-            yield Fault(
-                "ill_formed", f"the result {row.name!r} must keep exactly one input, of the same kind", (row.name,)
-            )
-    for old, new in step.nodes.values():
-        if old is None or not old.stand_in or (new is None and header_changed):
+def _changed_stand_ins(changes: BodyDelta, header_changed: bool) -> Iterator[Fault]:
+    for old, new in changes.nodes.values():
+        if old is None or not old.stand_in:
             continue
         if old.stand_in != StandIn.MISSING:
-            yield Fault(
-                "ill_formed", f"{old.name!r} is part of the function's interface, which cannot change", (old.name,)
-            )
+            if not header_changed:
+                yield _ill_formed(old.name, "is part of the function's interface, which cannot change")
         elif new and new._replace(name=old.name) != old:
-            yield Fault(
-                "ill_formed", f"{old.name!r} only stands in for a missing node; add a node of that name", (old.name,)
-            )
+            yield _ill_formed(old.name, "only stands in for a missing node", advice=Advice("add a node of that name"))

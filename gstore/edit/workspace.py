@@ -4,10 +4,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from gstore.core import attr_sets
-from gstore.core.rows import Delta, NodeRow, Reference
+from gstore.core.rows import BodyDelta, Delta, NodeRow, Reference
 from gstore.edit.conflicts import Base
 from gstore.edit.overlay import Overlay
-from gstore.edit.spelling import respelled
 from gstore.edit.validate import validate
 from gstore.errors import Fault, NotFoundError
 from gstore.sql.reads import RevisionReader
@@ -16,78 +15,91 @@ from gstore.tf.state import State
 
 
 class Workspace:
+    """`state` is the head with all that has been applied. `warnings` are issued when the mutation ends."""
+
     def __init__(self, head: RevisionReader, custom_ops: CustomOps, base: Base | None = None) -> None:
-        self.graph = Overlay(head)
-        identity = head.state(custom_ops).identity._replace(revision=None, token=object())
-        self.state = State(self.graph, custom_ops, identity)
-        self.ops, self.base = self.state.ops, base
+        self.overlay = Overlay(head)
+        self.head_state = head.state(custom_ops)
+        identity = self.head_state.identity._replace(revision=None, token=object())
+        self.state = State(self.overlay, custom_ops, identity)
         self.warnings: list[Fault] = []
+        self._base = base
         self._next_ids: dict[str, int] = {}
-        self._journal: list[Delta] | None = None
+        self._undoable: list[Delta] = []  # what the open atomic blocks have applied
+        self._atomic_depth = 0
 
     def new_id(self, body: str) -> int:
-        number = self._next_ids[body] if body in self._next_ids else self.graph.body(body).next_id()
-        self._next_ids[body] = number + 1
+        if body not in self._next_ids:
+            self._next_ids[body] = self.overlay.body(body).next_id()
+        number = self._next_ids[body]
+        self._next_ids[body] += 1
         return number
+
+    def check_base(self, body: str, ids: Iterable[int] = (), names: Iterable[str] = ()) -> None:
+        """Raise ConflictError if one of these nodes changed after the view that the edit is based on."""
+        if self._base:
+            self._base.check(body, ids, names)
 
     def require(self, body: str, names: Iterable[str]) -> list[NodeRow]:
         """Look up nodes to edit. One that was there at the base, and has gone since, is a conflict."""
         try:
-            return self.graph.body(body).require(names)
+            return self.overlay.body(body).require(names)
         except NotFoundError as error:
-            if self.base:
-                self.base.check(body, (), [name for fault in error.faults for name in fault.nodes])
+            self.check_base(body, names=[name for fault in error.faults for name in fault.nodes])
             raise
-
-    def put_part(self, step: Delta, key: str, data: bytes | None) -> None:
-        step.parts.put(key, self.graph.digest(key), None if data is None else self.graph.blobs.add(data))
 
     @contextmanager
     def atomic(self) -> Iterator[None]:
-        """If the block fails, every step that it applied is undone."""
-        outer, self._journal, warned = self._journal, [], len(self.warnings)
+        """If the block fails, all that it applied is undone."""
+        applied_before = len(self._undoable)
+        warned_before = len(self.warnings)
+        self._atomic_depth += 1
         try:
             yield
         except BaseException:
-            for step in reversed(self._journal):
-                self.graph.merge(step.inverted())
-            del self.warnings[warned:]
+            while len(self._undoable) > applied_before:
+                self.overlay.lay(self._undoable.pop().inverted())
+            del self.warnings[warned_before:]
             raise
-        else:
-            if outer is not None:
-                outer += self._journal
         finally:
-            self._journal = outer
+            self._atomic_depth -= 1
+            if not self._atomic_depth:
+                self._undoable.clear()
 
-    def apply(self, step: Delta, *, whole_state: bool = False, as_spelled: bool = False) -> None:
-        """Validate a step and show it in the overlay, or raise and leave no trace."""
-        if self.base:
-            for body, changes in step.bodies.items():
-                self.base.check(body, changes.node_ids(), [row.name for row in changes.nodes.opened()])
-        self._index_references(step)
+    def apply(self, delta: Delta, source: State | None = None) -> None:
+        """Validate a change and show it in `state`, or raise and leave no trace.
+
+        `source` is the file or revision that the change copies from. What is wrong there too is no refusal.
+        """
+        if self._base:
+            for body, changes in delta.bodies.items():
+                self._base.check(body, changes.node_ids(), (row.name for row in changes.nodes.opened()))
+        self._index_references(delta)
         with self.atomic():
-            self._merge(step)
-            if not (whole_state or as_spelled) and (spelling := respelled(self.state, step)):
-                self._merge(spelling)
-                step = step.then(spelling)
-            validate(self.graph, step, whole_state)
+            self._undoable.append(delta)
+            self.overlay.lay(delta)
+            validate(self.state, delta, source)
 
-    def _merge(self, step: Delta) -> None:
-        assert self._journal is not None
-        self._journal.append(step)
-        self.graph.merge(step)
+    def _index_references(self, delta: Delta) -> None:
+        """Add the references that follow from a change's attributes and parts, so that no edit has to."""
+        for changes in delta.bodies.values():
+            _index_colocations(changes)
+        for key, (old_digest, new_digest) in delta.parts.items():
+            before = self.state.references.rows(key, old_digest)
+            after = self.state.references.rows(key, new_digest)
+            for body, reference in before - after:
+                delta.bodies[body].references.put(reference, reference, None)
+            for body, reference in after - before:
+                delta.bodies[body].references.put(reference, None, reference)
 
-    def _index_references(self, step: Delta) -> None:
-        """References follow from attributes and parts, so no edit has to think of them."""
-        for changes in step.bodies.values():
-            for number, (old, new) in changes.nodes.items():
-                before, after = (attr_sets.colocations(row.attrs) if row else set() for row in (old, new))
-                for reference in (Reference(name, number) for name in before ^ after):
-                    changes.references.put(
-                        reference, *((reference, None) if reference.name in before else (None, reference))
-                    )
-        for key, digests in step.parts.items():
-            held, holds = (self.state.references.rows(key, digest) for digest in digests)
-            for body, reference in held ^ holds:
-                rows = (reference, None) if (body, reference) in held else (None, reference)
-                step.bodies[body].references.put(reference, *rows)
+
+def _index_colocations(changes: BodyDelta) -> None:
+    for holder, (old, new) in changes.nodes.items():
+        before = attr_sets.colocations(old.attrs) if old else set()
+        after = attr_sets.colocations(new.attrs) if new else set()
+        for name in before - after:
+            reference = Reference(name, holder)
+            changes.references.put(reference, reference, None)
+        for name in after - before:
+            reference = Reference(name, holder)
+            changes.references.put(reference, None, reference)

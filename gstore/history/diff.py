@@ -28,13 +28,20 @@ class Change:
     new_value: str | None = dataclasses.field(default=None, compare=False)
 
     def __str__(self) -> str:
-        old, new = _with_value(self.old, self.old_value), _with_value(self.new, self.new_value)
+        old = _with_value(self.old, self.old_value)
+        new = _with_value(self.new, self.new_value)
         if old == new:
-            return printable(f"{self.field}: {', '.join(filter(None, (old, self.note)))}")
-        values = " -> ".join("(none)" if value is None else value or '""' for value in (old, new))
+            said = [text for text in (old, self.note) if text]
+            return printable(f"{self.field}: {', '.join(said)}")
         values_say_it_all = self.old_value is not None and self.new_value is not None
         note = f" ({self.note})" if self.note and not values_say_it_all else ""
-        return printable(f"{self.field}: {values}{note}")
+        return printable(f"{self.field}: {_visible(old)} -> {_visible(new)}{note}")
+
+
+def _visible(text: str | None) -> str:
+    if text is None:
+        return "(none)"
+    return text or '""'
 
 
 def _with_value(summary: str | None, value: str | None) -> str | None:
@@ -53,11 +60,15 @@ class NodeDiff:
 
     def lines(self) -> Iterator[str]:
         name = f"{self.old_name} -> {self.name}" if self.kind == "renamed" else self.name
-        yield printable(f"{_MARKS[self.kind]} {name}{f'  (in function {self.function})' if self.function else ''}")
+        place = f"  (in function {self.function})" if self.function else ""
+        yield printable(f"{_MARKS[self.kind]} {name}{place}")
         for change in self.changes:
-            old, new = _with_value(change.old, change.old_value), _with_value(change.new, change.new_value)
-            whole = {"added": new, "removed": old}.get(self.kind)
-            yield f"    {change}" if whole is None else printable(f"    {change.field}: {whole}")
+            if self.kind == "added":
+                yield printable(f"    {change.field}: {_with_value(change.new, change.new_value)}")
+            elif self.kind == "removed":
+                yield printable(f"    {change.field}: {_with_value(change.old, change.old_value)}")
+            else:
+                yield f"    {change}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,9 +92,10 @@ class Diff:
         return self._draw(self)
 
     def __str__(self) -> str:
-        return "\n".join(
-            [*(line for node in self.nodes for line in node.lines()), *(f"* {each}" for each in self.other)]
-        )
+        lines = [line for node in self.nodes for line in node.lines()]
+        lines += [f"* {change}" for change in self.other]
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
-        return f"<Diff: {', '.join(f'{count:,} {kind}' for kind, count in self.stat().items() if count) or 'none'}>"
+        counts = [f"{count:,} {kind}" for kind, count in self.stat().items() if count]
+        return f"<Diff: {', '.join(counts) or 'none'}>"

@@ -1,26 +1,77 @@
-"""A node as named fields, which is how diff, blame and revert speak of it."""
+"""A node as named fields, which is how diff, blame and merge speak of it."""
 
-from gstore.core import attr_sets, constants
+from collections.abc import Iterable
+from enum import Enum
+from typing import NamedTuple
+
+from gstore.core import attr_sets
 from gstore.core.attr_sets import Stored
+from gstore.core.inputs import spell
 from gstore.core.rows import Edge, NodeRow
 from gstore.core.summaries import summarise
 
-ATTR = "attr "
+
+class FieldKind(Enum):
+    NAME = "name"
+    OP = "op"
+    DEVICE = "device"
+    INPUT = "input"
+    CONTROL = "control"
+    ATTR = "attr"
+    EXTRAS = "debug info and full type"
+
+
+class Field(NamedTuple):
+    """`str()` gives it as users read it, such as "input 0" or "attr T"."""
+
+    kind: FieldKind
+    key: str | int | None = None  # an input's position, a control input's name, or an attribute's key
+
+    def __str__(self) -> str:
+        return self.kind.value if self.key is None else f"{self.kind.value} {self.key}"
+
+
 Value = str | Stored
+NAME = Field(FieldKind.NAME)
+OP = Field(FieldKind.OP)
+DEVICE = Field(FieldKind.DEVICE)
+EXTRAS = Field(FieldKind.EXTRAS)
 
 
-def row_fields(row: NodeRow) -> dict[str, Value]:
-    attrs = {ATTR + key: value for key, value in attr_sets.values_of(row.attrs).items()}
-    return {"name": row.name, "op": row.op, "device": row.device, **attrs}
+def fields_of(row: NodeRow, inputs: Iterable[Edge] = (), in_function: bool = False) -> dict[Field, Value]:
+    """In the order of a NodeDef. That of the control inputs shows in an export."""
+    fields: dict[Field, Value] = {NAME: row.name, OP: row.op, DEVICE: row.device}
+    for edge in inputs:
+        fields[field_of(edge)] = spell(*edge.input, in_function)
+    values, extras = attr_sets.decode(row.attrs)
+    for key, value in values.items():
+        fields[Field(FieldKind.ATTR, key)] = value
+    if extras:
+        fields[EXTRAS] = extras
+    return fields
 
 
-def input_field(edge: Edge) -> str:
-    return f"control {edge.src}" if edge.is_control else f"input {edge.pos}"
+def row_with(row: NodeRow, fields: dict[Field, Value]) -> NodeRow:
+    """The inverse of `fields_of`, for a node without its inputs."""
+    attrs = {}
+    for field, value in fields.items():
+        if field.kind is FieldKind.ATTR and not isinstance(value, str):
+            attrs[str(field.key)] = value
+    extras = fields.get(EXTRAS, b"")
+    assert isinstance(extras, bytes)
+    name, op, device = (str(fields[field]) for field in (NAME, OP, DEVICE))
+    return row._replace(name=name, op=op, device=device, attrs=attr_sets.encode(attrs, extras))
 
 
-def small_value(value: Value | None) -> str | None:
-    return None if value is None or isinstance(value, str) else constants.small_value(value)
+def field_of(edge: Edge) -> Field:
+    return Field(FieldKind.CONTROL, edge.src) if edge.is_control else Field(FieldKind.INPUT, edge.pos)
 
 
-def shown(value: Value) -> str:
-    return value if isinstance(value, str) else summarise(value)[1]
+def shown(field: Field, value: Value) -> str:
+    """A value as one line of text."""
+    if isinstance(value, str):
+        return value
+    if field == EXTRAS:
+        return "(present)"
+    _, text = summarise(value)
+    return text

@@ -1,10 +1,13 @@
 """Naming a revision by number, tag or date."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, date, datetime, timedelta
+from typing import NamedTuple
 
 from gstore import limits
-from gstore.errors import FormatError, NotFoundError, StoreError, did_you_mean
+from gstore.errors import Advice, FormatError, NotFoundError, StoreError, did_you_mean
 from gstore.sql import catalog, tables
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import Anchor, Database
@@ -17,23 +20,35 @@ RevisionLike = int | When | Revision
 _MOST_DIGITS = 30
 _NUMBER = re.compile(r"[-+]?[0-9]+")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{1,2}(-.*)?", re.DOTALL)
-_PRECISION = re.compile(r".{10}(?:.([0-9]{2})(:[0-9]{2})?(:[0-9]{2})?([.,][0-9]+)?)?")
-_SPANS = [timedelta(days=1), timedelta(hours=1), timedelta(minutes=1), timedelta(seconds=1), timedelta(microseconds=1)]
+_TIME_OF_DAY = re.compile(
+    r".{10}.(?P<hours>[0-9]{2})(?P<minutes>:[0-9]{2})?(?P<seconds>:[0-9]{2})?(?P<microseconds>[.,][0-9]+)?"
+)
 
 
-def period(when: When) -> tuple[int, int]:
-    """The first and last microsecond that a date stands for: "2026-03-01" is that whole day.
+class Period(NamedTuple):
+    """Its first and last microsecond."""
+
+    first: int
+    last: int
+
+
+def period(when: When) -> Period:
+    """The time that a date stands for: "2026-03-01" is that whole day.
 
     Text without a time zone is UTC, as the log prints it. A naive datetime is local time, as everywhere in Python.
     """
     try:
         if isinstance(when, datetime):
-            return (catalog.microseconds(when.astimezone(UTC)),) * 2
-        start, precision = datetime.fromisoformat(str(when)), _PRECISION.match(str(when))
+            moment = catalog.microseconds(when.astimezone(UTC))
+            return Period(moment, moment)
+        start = datetime.fromisoformat(str(when))
         first = catalog.microseconds(start if start.tzinfo else start.replace(tzinfo=UTC))
     except (ValueError, OverflowError, OSError):
         raise FormatError.of("bad_date", f"{when!r:.80} is not a date such as 2026-03-01 or 2026-03-01T14:30") from None
-    return first, first + _SPANS[precision.lastindex or 0 if precision else 0] // _SPANS[-1] - 1
+    time_of_day = _TIME_OF_DAY.match(str(when))
+    smallest_unit = time_of_day.lastgroup if time_of_day else None
+    length = timedelta(**{smallest_unit or "days": 1}) // timedelta(microseconds=1)
+    return Period(first, first + length - 1)
 
 
 def resolve(reads: Reads, graph: GraphRecord, revision: RevisionLike | None) -> Anchor:
@@ -44,8 +59,7 @@ def resolve(reads: Reads, graph: GraphRecord, revision: RevisionLike | None) -> 
     if isinstance(revision, Revision):
         revision = revision.number
     if isinstance(revision, date) or (isinstance(revision, str) and _DATE.fullmatch(revision)):
-        _, last_moment = period(revision)
-        number = catalog.revision_at(reads, graph, last_moment)
+        number = catalog.revision_at(reads, graph, period(revision).last)
         problem = f"did not exist yet at {revision}"
     elif isinstance(revision, str) and not _NUMBER.fullmatch(revision):
         tags = catalog.read_tags(reads, graph)
@@ -71,24 +85,33 @@ def _number(given: object) -> int:
     return int(text) if len(text) <= _MOST_DIGITS and _NUMBER.fullmatch(text) else 0
 
 
-def set_tag(database: Database, graph: GraphRecord, name: str, anchor: Anchor | None, force: bool = False) -> None:
-    """An `anchor` of None deletes the tag."""
-    if limits.text_problem(name) or not name or "@" in name or _NUMBER.fullmatch(name) or _DATE.fullmatch(name):
-        problem = limits.text_problem(name) or "is empty, holds an @, or looks like a number or a date"
+def set_tag(database: Database, graph: GraphRecord, name: str, anchor: Anchor, force: bool) -> None:
+    with _changing_tags(database, graph, name, anchor) as tags:
+        would_move = name in tags and tags[name] != anchor.revision
+        if would_move and not force:
+            advice = Advice("move it with force=True", "move it with --force")
+            raise StoreError.of("exists", f"the tag {name!r} is on revision {tags[name]}", advice=advice)
+        tags[name] = anchor.revision
+
+
+def delete_tag(database: Database, graph: GraphRecord, name: str) -> None:
+    with _changing_tags(database, graph, name, graph.first) as tags:
+        if name not in tags:
+            problem = f"the graph {graph.name!r} has no tag {name!r}{did_you_mean(name, tags)}"
+            raise NotFoundError.of("no_revision", problem)
+        del tags[name]
+
+
+@contextmanager
+def _changing_tags(database: Database, graph: GraphRecord, name: str, anchor: Anchor) -> Iterator[dict[str, int]]:
+    """Gives a graph's tags under its lock, and stores them as the block leaves them."""
+    problem = limits.text_problem(name)
+    if not problem and (not name or "@" in name or _NUMBER.fullmatch(name) or _DATE.fullmatch(name)):
+        problem = "is empty, holds an @, or looks like a number or a date"
+    if problem:
         raise StoreError.of("bad_name", f"the tag {name!r:.80} {problem}")
-    revision = anchor.revision if anchor else None
-    with database.transaction(graph.name, anchor or graph.first) as session:
-        catalog.head(session, graph)
+    with database.transaction(graph.name, anchor) as session:
+        catalog.head(session, graph)  # raises if it was dropped
         tags = catalog.read_tags(session, graph)
-        if revision is None:
-            if tags.pop(name, None) is None:
-                raise NotFoundError.of(
-                    "no_revision", f"the graph {graph.name!r} has no tag {name!r}{did_you_mean(name, tags)}"
-                )
-        elif tags.get(name, revision) != revision and not force:
-            raise StoreError.of(
-                "exists", f"the tag {name!r} is on revision {tags[name]}; move it with force=True or --force"
-            )
-        else:
-            tags[name] = revision
+        yield tags
         catalog.write_state(session, graph, tables.LIVE, tags)

@@ -96,13 +96,28 @@ class Library(Collection[str]):
                 pending.append(gradients[name])
         return reached
 
+    def called_from(self, roots: Iterable[str]) -> set[str]:
+        """The functions among `roots`, and all that running them can run."""
+        called: set[str] = set()
+        pending = list(roots)
+        while pending:
+            name = pending.pop()
+            if name in called or name not in self:
+                continue
+            called.add(name)
+            columns = self._reader.body(name).columns()
+            pending += columns.ops.compact().values
+            for attrs in columns.attrs.compact().values:
+                pending += functions_called("", attrs, self._reader.blob)
+        return called
+
     def _listing(self) -> proto.FunctionDefLibrary:
         return proto.FunctionDefLibrary.FromString(self._reader.part(parts.LIBRARY) or b"")
 
 
-def called_in_attrs(attrs: bytes, read_blob: ReadBlob) -> set[str]:
-    """The functions that a node's attributes refer to, such as the branches of an If."""
-    return _called(_nested(_values(attrs, read_blob)))
+def functions_called(op: str, attrs: bytes, read_blob: ReadBlob) -> set[str]:
+    """What a node runs: its op, which may be a function, and those in its attributes, such as an If's branches."""
+    return {op} | _called(_nested(_values(attrs, read_blob)))
 
 
 def _values(attrs: bytes, read_blob: ReadBlob) -> list[proto.AttrValue]:

@@ -21,6 +21,11 @@ class Identity(NamedTuple):
     revision: int | None  # None unless it is committed
     token: Hashable  # a revision's digest, or an object that sets any other state apart
 
+    @classmethod
+    def apart(cls, name: str) -> "Identity":
+        """For a state that is in no store, and equals no other."""
+        return cls(graph=object(), graph_name=name, revision=None, token=object())
+
 
 class State:
     """A revision, a file, or an open mutation as it stands. Nothing here outlives a change to the last of those."""

@@ -62,6 +62,11 @@ class Ops:
         """Whether TensorFlow can run the op with no library of kernels but its own."""
         return op in builtin_ops() or op in self._library
 
+    def may_have_effect(self, op: str) -> bool:
+        """Whether running the op may matter even if nothing reads its outputs."""
+        definition = self.get(op)
+        return definition is None or definition.is_stateful
+
     def defaults(self, op: str) -> dict[str, proto.AttrValue]:
         definition = self.get(op)
         return {a.name: a.default_value for a in definition.attr if a.HasField("default_value")} if definition else {}

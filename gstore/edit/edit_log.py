@@ -15,6 +15,10 @@ from gstore.edit.overlay import Overlay
 from gstore.formats.text import from_json
 from gstore.values import Forward
 
+Edit = dict[str, Any]  # an edit's JSON form
+
+_APPLY: Edit = {"do": "apply"}
+
 
 @dataclass(frozen=True)
 class LoggedAttr:
@@ -23,30 +27,45 @@ class LoggedAttr:
     value: Stored
 
 
-class Journal:
+class EditLog:
     def __init__(self) -> None:
-        self.applied: list[dict[str, Any]] = []
-        self.staged: list[dict[str, Any]] = []
+        self.staged: list[Edit] = []
         self.stored_blobs: set[str] = set()  # that the graph was seen to hold already
+        self._applied: list[Edit] = []
 
-    def to_json(self, graph: Overlay) -> str:
+    def apply_staged(self, *, explicit: bool) -> None:
+        self._applied += self.staged
+        self.staged = []
+        if explicit:
+            self._applied.append(_APPLY)
+
+    def add_whole(self, edit: Edit) -> None:
+        """Log an edit that applies what is staged, and then itself."""
+        if self._applied and self._applied[-1] == _APPLY:
+            self._applied.pop()
+        self._applied.append(edit)
+
+    def to_json(self, overlay: Overlay) -> str:
         """A large value is named by its blob's digest, unless a later edit replaced it and no blob is kept."""
-        rows = (row for body in graph.delta.bodies.values() for row in body.nodes.opened()) if graph.blobs else ()
-        kept = self.stored_blobs | {value.digest for row in rows for value in attr_sets.large_values(row.attrs)}
+        kept = self.stored_blobs | _new_blobs_in_use(overlay)
 
-        def encode(item: object) -> Any:
+        def encode(item: Forward | LoggedAttr) -> dict[str, Any]:
             if isinstance(item, Forward):
                 return {"forward": item.name, "dtype": int(item.dtype)}
-            assert isinstance(item, LoggedAttr)
-            if isinstance(item.value, Large):
-                return (
-                    {"blob": item.value.digest}
-                    if item.value.digest in kept
-                    else _attr_json(graph.blob(item.value.digest))
-                )
-            return _small_attr_json(item.value)
+            if not isinstance(item.value, Large):
+                return _small_attr_json(item.value)
+            if item.value.digest in kept:
+                return {"blob": item.value.digest}
+            return _attr_json(overlay.blob(item.value.digest))
 
-        return json.dumps(self.applied, default=encode, separators=(",", ":"))
+        return json.dumps(self._applied, default=encode, separators=(",", ":"))
+
+
+def _new_blobs_in_use(overlay: Overlay) -> set[str]:
+    if not overlay.blobs:
+        return set()
+    rows = [row for changes in overlay.delta.bodies.values() for row in changes.nodes.opened()]
+    return {value.digest for row in rows for value in attr_sets.large_values(row.attrs)}
 
 
 def _attr_json(data: bytes) -> dict[str, Any]:

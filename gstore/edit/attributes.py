@@ -1,0 +1,101 @@
+"""Turning the values that users give for attributes into stored ones."""
+
+from typing import Any, NamedTuple
+
+from gstore import limits, proto
+from gstore.core import attr_sets, attr_values, elements, tensor_values, wire
+from gstore.core.attr_sets import Large, Stored
+from gstore.core.blobs import Blobs
+from gstore.core.rows import NodeRow
+from gstore.edit.constants import constant, is_constant_value
+from gstore.edit.edit_log import EditLog
+from gstore.edit.site import Site
+from gstore.edit.workspace import Workspace
+from gstore.errors import MutationError
+from gstore.values import DType
+
+_UNFIT = (ValueError, TypeError, OverflowError, RecursionError)
+
+
+class _Narrowed(NamedTuple):
+    """An array that a Const stored in its own type, such as float32 in bfloat16."""
+
+    given: proto.AttrValue
+    stored: Stored
+
+
+class Attributes:
+    def __init__(self, workspace: Workspace, log: EditLog) -> None:
+        self._overlay = workspace.overlay
+        self._log = log
+        self._narrowed: dict[tuple[str, int], _Narrowed] = {}  # by body and id
+
+    def stored(self, site: Site, row: NodeRow, key: str, value: Any) -> Stored:
+        """A value in the kind that the op declares, where it fits, unless the node already holds it in its own kind."""
+        limits.checked_text(key, "attribute key", most=None)
+        current = attr_sets.values_of(row.attrs).get(key)
+        if is_constant_value(row.op, key, value) and not _is_held_as_other_kind(current, value):
+            try:
+                value = self._constant(site, row, value)
+            except (ValueError, TypeError) as error:
+                raise cannot_set(site, row.name, key, error) from None
+
+        declared_kind = None if wire.is_message(value, "AttrValue") else site.state.ops.declared_kind(row.op, key)
+        readings: list[Stored] = []
+        problems = []
+        for kind in dict.fromkeys([declared_kind, None]):
+            try:
+                readings.append(attr_sets.store(key, attr_values.from_python(value, kind), self._overlay.blobs))
+            except _UNFIT as error:
+                problems.append(error)
+        if current is not None and current in readings:
+            self._note_stored_blob(site, row, key, current)
+            return current
+        is_typo = problems and isinstance(value, str)  # text that is not the type or shape that it should name
+        if is_typo or not readings:
+            raise cannot_set(site, row.name, key, problems[0])
+        return readings[0]
+
+    def value_for_new_type(self, site: Site, row: NodeRow) -> proto.AttrValue | None:
+        """The array that a Const was given in this mutation, if it was narrowed and the Const now has its type."""
+        narrowed = self._narrowed.get((site.name, row.id))
+        if narrowed is None or narrowed.stored != attr_sets.values_of(row.attrs).get("value"):
+            return None
+        return narrowed.given if narrowed.given.tensor.dtype == _constant_type(row) else None
+
+    def _constant(self, site: Site, row: NodeRow, value: Any) -> proto.AttrValue:
+        declared = _constant_type(row)
+        try:
+            typed = constant(value, declared)
+        except tensor_values.WrongKindError:
+            return constant(value, None)  # its dtype may be set next, and the commit warns if it is not
+        if declared in elements.READ_AS and typed.tensor.dtype == declared and tensor_values.is_tensor(value):
+            stored = attr_sets.store("value", typed, Blobs())
+            self._narrowed[site.name, row.id] = _Narrowed(constant(value, None), stored)
+        return typed
+
+    def _note_stored_blob(self, site: Site, row: NodeRow, key: str, value: Stored) -> None:
+        """The log can name a large value by its digest if the head has it."""
+        if not isinstance(value, Large):
+            return
+        for committed in self._overlay.head.body(site.name).numbered([row.id]):
+            if attr_sets.values_of(committed.attrs).get(key) == value:
+                self._log.stored_blobs.add(value.digest)
+
+
+def cannot_set(site: Site, node: str, key: str, cause: Exception) -> MutationError:
+    return site.refusal(f"attribute {key!r} of {node!r} cannot be set: {cause}", node)
+
+
+def _constant_type(row: NodeRow) -> DType:
+    return DType(attr_sets.peek(attr_sets.values_of(row.attrs).get("dtype")).type).base
+
+
+def _is_held_as_other_kind(current: Stored | None, value: Any) -> bool:
+    """Whether a malformed Const, whose value is no tensor, is being given that value again."""
+    if current is None or attr_sets.peek(current).HasField("tensor"):
+        return False
+    try:
+        return current == attr_sets.store("value", attr_values.from_python(value), Blobs())
+    except _UNFIT:
+        return False

@@ -1,0 +1,136 @@
+"""The warnings at a commit. They look only at what was touched, and never refuse."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gstore.core import attr_sets
+from gstore.core.rows import MAIN, BodyDelta, Delta, NodeRow
+from gstore.errors import Advice, Fault, listed
+from gstore.reporting import warning
+from gstore.tf.ops import families, rules
+from gstore.tf.state import State
+
+_NAME_BYTE = re.compile(rb"[A-Za-z0-9_./>-]")
+_LONGEST_PORT = len(":999")
+
+
+class _Alike(NamedTuple):
+    """Nodes that agree in these are checked once."""
+
+    op: str
+    device: str
+    attrs: bytes
+    has_new_op: bool
+
+
+def node_warnings(state: State, delta: Delta) -> Iterator[Fault]:
+    """What is suspicious about the nodes that a change leaves, however they came to be."""
+    for body, changes in delta.bodies.items():
+        groups: dict[_Alike, list[str]] = {}
+        for old, new in changes.nodes.values():
+            if new is None or new.stand_in:
+                continue
+            has_new_op = old is None or old.op != new.op
+            groups.setdefault(_Alike(new.op, new.device, new.attrs, has_new_op), []).append(new.name)
+            if body == MAIN and (old is None or old.name != new.name):
+                yield from rules.name_warnings(new.name, body)
+
+        names_by_problem: dict[rules.Problem, list[str]] = {}
+        for alike, names in groups.items():
+            for problem in _problems(state, alike):
+                names_by_problem.setdefault(problem, []).extend(names)
+        for problem, names in names_by_problem.items():
+            message = f"{listed(names, 3)}: {problem.message}"
+            yield warning(problem.kind, message, *names, function=body, advice=problem.advice, subject=problem.subject)
+
+
+def _problems(state: State, node: _Alike) -> Iterator[rules.Problem]:
+    yield from rules.node_warnings(state.ops, node.op, node.device, node.attrs)
+    yield from rules.constant_problems(node.op, node.attrs)
+    if node.has_new_op and state.ops.is_given(node.op) and not state.ops.is_stock(node.op):
+        yield rules.custom_op(node.op)
+
+
+def renaming_warnings(state: State, delta: Delta) -> Iterator[Fault]:
+    """Places where an old name may live on, which an edit cannot update."""
+    changes = delta.bodies[MAIN]
+    variables = [row.name for row in _renamed(changes).values() if row.op in families.VARIABLE]
+    if variables:
+        problem = "keep their old checkpoint keys; a saver in the graph still restores them, but a new Saver will not"
+        yield warning("checkpoint_keys", f"the renamed variables {listed(variables, 3)} {problem}", *variables)
+    lost = sorted(changes.lost_names())
+    for key in state.collections if lost else ():
+        opaque = b"\0".join(record.data for record in state.collections.records(key) if record.message is None)
+        names = [name for name in lost if _may_name(opaque, name.encode())] if opaque else []
+        if names:
+            problem = f"collection {key!r} holds bytes of unknown form, which may name {listed(names, 3)}"
+            yield warning("opaque_reference", problem, *names)
+
+
+def _may_name(data: bytes, name: bytes) -> bool:
+    """Whether a name stands whole in some bytes: apart from other names, or behind its length as in a protobuf."""
+    start = data.find(name)
+    while start >= 0:
+        before = data[max(start - 1, 0) : start]
+        after = data[start + len(name) : start + len(name) + 1]
+        stands_apart = not _NAME_BYTE.match(before) and not _NAME_BYTE.match(after)
+        longest = len(name) + _LONGEST_PORT if after == b":" else len(name)
+        follows_its_length = bool(before) and len(name) <= ord(before) <= longest
+        if stands_apart or follows_its_length:
+            return True
+        start = data.find(name, start + 1)
+    return False
+
+
+def loader_warnings(state: State, delta: Delta) -> Iterator[Fault]:
+    """A change to top-level nodes of a TensorFlow 2 model, which only one of its two loaders runs."""
+    if not state.meta_graph.has_object_graph:
+        return
+    changes = delta.bodies[MAIN]
+    unseen = _computing_differently(state, changes) | _reading_differently(changes)
+    names = sorted(row.name for row in state.body(MAIN).numbered(unseen))
+    if names:
+        problem = (
+            "tf.saved_model.load runs this model's functions, not its top-level nodes,"
+            f" and will not see the edit to {listed(names, 3)}"
+        )
+        advice = Advice(
+            "to reach both loaders, make it inside a function, with m.function(NAME)",
+            "to reach both loaders, make it inside a function, with -f NAME",
+        )
+        yield warning("top_level_only", problem, *names, advice=advice)
+
+
+def _renamed(changes: BodyDelta) -> dict[str, NodeRow]:
+    """The new rows, by their old names."""
+    return {old.name: new for old, new in changes.nodes.values() if old and new and old.name != new.name}
+
+
+def _computing_differently(state: State, changes: BodyDelta) -> set[int]:
+    # tf.saved_model.load does read the value of each Const that a function has captured.
+    captured = {saved.constant.operation for saved in state.meta_graph.object_graph.nodes}
+    found = set()
+    for old, new in changes.nodes.values():
+        if old is None or new is None:
+            continue
+        is_seen = new.op == "Const" and new.name in captured
+        if not is_seen and (old.op != new.op or _attrs_with_meaning(old) != _attrs_with_meaning(new)):
+            found.add(new.id)
+    return found
+
+
+def _attrs_with_meaning(row: NodeRow) -> dict[str, attr_sets.Stored]:
+    return {key: value for key, value in attr_sets.values_of(row.attrs).items() if key != "_class"}
+
+
+def _reading_differently(changes: BodyDelta) -> set[int]:
+    """The nodes whose inputs changed by more than following a rename."""
+    renamed = _renamed(changes)
+    found = set()
+    for (node, _, _), (before, after) in changes.edges.items():
+        if before and before.src in renamed:
+            before = before._replace(src=renamed[before.src].name)
+        if before != after:
+            found.add(node)
+    return found

@@ -1,0 +1,117 @@
+"""The kinds of parameter that verbs have. Each says how a value comes from a script or a user, and how it is logged."""
+
+import base64
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from types import UnionType
+from typing import Any, NamedTuple
+
+from gstore import limits, proto
+from gstore.core import attr_values
+from gstore.core.attr_sets import ReadBlob
+from gstore.core.rows import NodeRow
+from gstore.core.tensor import to_shape
+from gstore.edit.call import Call
+from gstore.formats.text import from_json
+from gstore.values import DType
+
+UNLOGGED = object()  # from `log`, leaves the parameter out of the log
+
+
+class Script(NamedTuple):
+    """What it takes to read the values in one script."""
+
+    first_number: int  # that the mutation gives the first node which the script adds
+    read_blob: ReadBlob
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """`read` turns JSON into what a user could give, `take` that into what the verb gets, and `log` that into JSON.
+
+    `read` and `take` may raise ValueError or TypeError, which the user sees as a refusal.
+    """
+
+    json_type: type | UnionType
+    described: str  # the JSON type, in a message
+    take: Callable[[Call, Any], Any] = lambda call, given: given
+    log: Callable[[Any], Any] = lambda taken: taken
+    read: Callable[[Script, Any], Any] = lambda script, value: value
+    is_required: bool = True
+    default: Any = None
+    unless: str | None = None  # another parameter, which makes this one optional
+
+
+def optional(parameter: Parameter, default: Any = None) -> Parameter:
+    return replace(parameter, is_required=False, default=default)
+
+
+def text(what: str, most: int | None = limits.NAME_BYTES) -> Parameter:
+    """Text that a store can hold. `what` names it in a message."""
+    return Parameter(str, "text", take=lambda call, given: limits.checked_text(given, what, most))
+
+
+def read_node(script: Script, value: Any) -> Any:
+    """A script numbers its added nodes from 0, whatever the mutation added before it."""
+    is_number = type(value) is int and value >= 0
+    return script.first_number + value if is_number else value
+
+
+def _read_nodes(script: Script, values: list[Any]) -> list[Any]:
+    return [read_node(script, value) for value in values]
+
+
+def read_attr(script: Script, value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if "blob" in value:
+        return proto.AttrValue.FromString(script.read_blob(str(value["blob"])))
+    if "bytes" in value:
+        return proto.AttrValue.FromString(base64.b64decode(value["bytes"], validate=True))
+    return from_json(value, proto.AttrValue())
+
+
+def read_attrs(script: Script, values: dict[str, Any]) -> dict[str, Any]:
+    return {key: read_attr(script, value) for key, value in values.items()}
+
+
+def several(given: Any) -> list[Any]:
+    """One name or node counts as a list of one."""
+    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+
+
+def _take_node(call: Call, given: Any) -> NodeRow:
+    [row] = call.rows([given])
+    return row
+
+
+def take_tensors(call: Call, given: Any) -> list[str]:
+    return [call.tensor(each) for each in several(given)]
+
+
+def _take_index(call: Call, given: Any) -> int:
+    if not hasattr(given, "__index__") or not 0 <= given <= limits.PORT:
+        raise ValueError(f"an input's index counts from 0, so it cannot be {given!r:.40}")
+    return int(given)
+
+
+def take_dtype(given: Any) -> DType | None:
+    return None if given is None else attr_values.to_dtype(given)
+
+
+_A_NODE = "a name or the number of an added node"
+
+NODE = Parameter(str | int, _A_NODE, take=_take_node, log=lambda row: row.name, read=read_node)
+NODES = Parameter(list, "a list", take=Call.rows, log=lambda rows: [row.name for row in rows], read=_read_nodes)
+DRAFT = Parameter(str | int, _A_NODE, read=read_node)  # a node that a primitive stages a change to
+TENSOR = Parameter(str | int, _A_NODE, take=Call.tensor, read=read_node)
+TENSORS = Parameter(list, "a list", take=take_tensors, read=_read_nodes)
+CONTROL = Parameter(str | int, _A_NODE, take=Call.control, read=read_node)
+CONTROLS = replace(TENSORS, take=lambda call, given: [call.control(each) for each in several(given)])
+INDEX = Parameter(int, "a number", take=_take_index)
+ATTR = Parameter(object, "a value", read=read_attr)
+ATTRS = Parameter(dict, "an object", take=lambda call, given: given or {}, read=read_attrs)
+SHAPE = Parameter(
+    list | None, "a list of sizes, or null", take=lambda call, given: to_shape(given), log=lambda shape: shape.dims
+)
+FLAG = optional(Parameter(bool, "true or false", log=lambda is_set: True if is_set else UNLOGGED), default=False)

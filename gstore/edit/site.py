@@ -1,0 +1,66 @@
+"""What a transformation is given."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gstore.core import inputs
+from gstore.core.inputs import Input
+from gstore.core.rows import MAIN, NodeRow
+from gstore.edit.step import Step
+from gstore.edit.workspace import Workspace
+from gstore.errors import Advice, Fault, MutationError
+from gstore.reporting import warning
+from gstore.values import DType
+
+
+class Output(NamedTuple):
+    """One tensor that a node gives. The port and type are None where its op is unknown."""
+
+    row: NodeRow
+    input: Input  # that reads it
+    port: int | None
+    dtype: DType | None
+
+
+class Site:
+    """One body of an open mutation. `state`, `body` and `ports` read it as of the last step that was applied."""
+
+    def __init__(self, workspace: Workspace, name: str) -> None:
+        self._workspace = workspace
+        self.name = name
+        self.is_function = name != MAIN
+        self.state = workspace.state
+        self.body = workspace.state.body(name)
+        self.ports = workspace.state.ports(name)
+
+    def within(self, body: str) -> "Site":
+        return Site(self._workspace, body)
+
+    def function(self, name: str) -> "Site":
+        """As `within`, for a name that a user gave."""
+        return self.within(self.state.reader.require_body(name).name)
+
+    def step(self) -> Step:
+        return Step(self._workspace, self.name)
+
+    def require(self, names: Iterable[str]) -> list[NodeRow]:
+        """The nodes of these names, each once. Raises if one is not there."""
+        return self._workspace.require(self.name, names)
+
+    def output(self, tensor: str) -> Output:
+        """Look up a tensor by a name such as `x` or `x:1`."""
+        read = inputs.normalised(tensor, self.is_function)
+        [row] = self.require([read.src])
+        if read.is_control or not self.ports.exists(row, read):
+            raise self.refusal(f"{tensor!r} is not an output of the {row.op} {row.name!r}", row.name)
+        port = self.ports.port(row, read)
+        if self.is_function and port is not None:
+            read = self.ports.reading(row, port)
+        return Output(row, read, port, self.ports.dtype(row, read))
+
+    def refusal(self, problem: str, *nodes: str, advice: Advice | None = None) -> MutationError:
+        return MutationError(Fault("ill_formed", problem, nodes, self.name, advice=advice))
+
+    def warn(self, kind: str, problem: str, *nodes: str, advice: Advice | None = None) -> None:
+        """Have the mutation warn when it ends, unless this edit fails."""
+        self._workspace.warnings.append(warning(kind, problem, *nodes, function=self.name, advice=advice))

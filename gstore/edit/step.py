@@ -1,0 +1,178 @@
+"""One change in the making. Each method takes many nodes, and nothing shows until `apply`."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from gstore import proto
+from gstore.core import attr_sets
+from gstore.core.attr_sets import COLOCATION_PREFIX
+from gstore.core.columns import Columns, Ints, Mask
+from gstore.core.inputs import CONTROL, Input
+from gstore.core.reader import with_order
+from gstore.core.rows import NO_NODE, Delta, Edge, NodeRow, PartWrites, StandIn, with_attrs
+from gstore.edit.workspace import Workspace
+from gstore.tf.parts import PartKind
+from gstore.tf.references import Mention, Role, Visit
+
+T = TypeVar("T")
+AttrChanges = Mapping[str, proto.AttrValue | None]  # None removes an attribute
+
+
+class NewNode(NamedTuple):
+    """A node to add. With `in_place_of` it takes over that node's identity and place in the order."""
+
+    name: str
+    op: str
+    inputs: Sequence[Input] = ()
+    attrs: AttrChanges = MappingProxyType({})
+    device: str = ""
+    stand_in: StandIn = StandIn.NO
+    in_place_of: NodeRow | None = None
+
+
+class Step:
+    """The rows and edges that it is given are as the graph has them before the step."""
+
+    def __init__(self, workspace: Workspace, body: str, delta: Delta | None = None) -> None:
+        self._workspace = workspace
+        self._body = workspace.overlay.body(body)
+        self._delta = Delta() if delta is None else delta
+        self._changes = self._delta.bodies[body]
+
+    def __bool__(self) -> bool:
+        return bool(self._delta)
+
+    def within(self, body: str) -> "Step":
+        """The same step, for changes to another body."""
+        return Step(self._workspace, body, self._delta)
+
+    def apply(self) -> None:
+        """Validate the step and show it, or raise MutationError."""
+        self._workspace.apply(self._delta)
+
+    def add(self, nodes: Iterable[NewNode]) -> None:
+        for node in nodes:
+            number = node.in_place_of.id if node.in_place_of else self._workspace.new_id(self._body.name)
+            row = NodeRow(number, node.name, node.op, node.device, b"", node.stand_in)
+            self._changes.nodes.put(number, node.in_place_of, with_attrs(row, self._stored(node.attrs)))
+            regular = [read for read in node.inputs if not read.is_control]
+            controls = [read for read in node.inputs if read.is_control]
+            for pos, read in [*enumerate(regular), *enumerate(controls)]:
+                self._changes.add_edge(Edge(number, pos, *read))
+
+    def remove(self, rows: Iterable[NodeRow]) -> None:
+        """Remove nodes with their inputs."""
+        doomed = {row.id: row for row in rows}
+        for row in doomed.values():
+            self._changes.nodes.put(row.id, row, None)
+        self.disconnect(self._body.fanins(doomed, control=False))
+        self.disconnect(self._body.fanins(doomed, control=True))
+
+    def remove_where(self, columns: Columns, doomed: Mask) -> None:
+        """As `remove`, for much of a body whose columns are at hand."""
+        for row in columns.rows(np.flatnonzero(doomed)):
+            self._changes.nodes.put(row.id, row, None)
+        self.disconnect(columns.edge_rows(doomed[columns.edges.dst]))
+
+    def rename(self, names: Mapping[NodeRow, str]) -> None:
+        """Rename nodes. Their consumers and every other reference follow."""
+        self._update(names, lambda row, name: row._replace(name=name))
+        new_names = {row.name: name for row, name in names.items()}
+        for edge, _ in self._body.consumers(new_names):
+            self._changes.edges.put(edge.key, edge, edge._replace(src=new_names[edge.src]))
+
+        def renamed(mention: Mention) -> str:
+            return new_names.get(mention.name, mention.name) + mention.suffix
+
+        self.rewrite_colocations(new_names)
+        self.rewrite_mentions(new_names, renamed)
+
+    def set_device(self, rows: Iterable[NodeRow], device: str) -> None:
+        self._update(dict.fromkeys(rows, device), lambda row, device: row._replace(device=device))
+
+    def set_attrs(self, rows: Iterable[NodeRow], values: AttrChanges) -> None:
+        self._update(dict.fromkeys(rows, self._stored(values)), with_attrs)
+
+    def redirect(self, reads: Mapping[Edge, Input]) -> None:
+        """Make each of these inputs read something else."""
+        for edge, read in reads.items():
+            self._changes.edges.put(edge.key, edge, edge.reading(read))
+
+    def disconnect(self, edges: Iterable[Edge]) -> None:
+        for edge in edges:
+            self._changes.remove_edge(edge)
+
+    def add_controls(self, sources: Mapping[int, Collection[str]]) -> None:
+        """Give nodes, by id, control inputs that they do not have yet. A node gets all of its own in one call."""
+        for node, names in sources.items():
+            if names:
+                for pos, name in enumerate(names, self._body.next_control_position(node)):
+                    self._changes.add_edge(Edge(node, pos, name, CONTROL))
+
+    def set_order(self, ids: Ints) -> None:
+        self.write(with_order(self._body.name, ids))
+
+    def write(self, parts: PartWrites) -> None:
+        overlay = self._workspace.overlay
+        for key, data in parts.items():
+            digest = None if data is None else overlay.blobs.add(data)
+            self._delta.parts.put(key, overlay.digest(key), digest)
+
+    def rewrite_mentions(self, names: Collection[str], visit: Visit) -> None:
+        """Show `visit` each mention in the parts that name one of these nodes, and keep what it gives."""
+        holders = self._body.references(names)
+        self.write(self._workspace.state.references.rewritten(self._body.name, holders, visit))
+
+    def rewrite_colocations(self, names: Mapping[str, str | None]) -> None:
+        """Point colocations at new names, or drop those whose new name is None."""
+        holders = {reference.holder for reference in self._body.references(names)} - {NO_NODE}
+        for row in self._body.numbered(holders):
+            current = self._changes.nodes.after(row.id, row)
+            if current:
+                self.set_attrs([row], {"_class": _colocations(current, names)})
+
+    def drop_notes(self, names: Collection[str], *, and_lists: bool = False) -> None:
+        """Drop the mentions of removed nodes that nothing needs, such as debug info. The validator refuses the rest.
+
+        With `and_lists`, colocations and the entries of collections go too.
+        """
+        gone = dict.fromkeys(names)
+
+        def dropped(mention: Mention) -> str | None:
+            is_listed = and_lists and mention.part.kind is PartKind.COLLECTION
+            can_go = mention.role is Role.NOTED or is_listed
+            return None if can_go and mention.name in gone else mention.text
+
+        if and_lists:
+            self.rewrite_colocations(gone)
+        self.rewrite_mentions(gone, dropped)
+
+    def _update(self, values: Mapping[NodeRow, T], change: Callable[[NodeRow, T], NodeRow]) -> None:
+        """Change rows on top of what the step has done to them already."""
+        for row, value in values.items():
+            current = self._changes.nodes.after(row.id, row)
+            if current:
+                self._changes.nodes.put(row.id, row, change(current, value))
+
+    def _stored(self, values: AttrChanges) -> dict[str, attr_sets.Stored | None]:
+        blobs = self._workspace.overlay.blobs
+        return {key: None if value is None else attr_sets.store(key, value, blobs) for key, value in values.items()}
+
+
+def _colocations(row: NodeRow, names: Mapping[str, str | None]) -> proto.AttrValue | None:
+    """A node's `_class` with new names, or None if nothing is left of it."""
+    value = attr_sets.peek(attr_sets.values_of(row.attrs).get("_class"))
+    entries = []
+    for entry in value.list.s:
+        name = attr_sets.colocated_name(entry)
+        if name is None or name not in names:
+            entries.append(entry)
+            continue
+        new_name = names[name]
+        if new_name is not None:
+            entries.append(COLOCATION_PREFIX + new_name.encode())
+    value.list.s[:] = entries
+    return value if entries else None

@@ -1,0 +1,26 @@
+"""Which of a graph's parts a file replaces, when it is committed as the next revision."""
+
+from gstore.core import parts
+from gstore.core.reader import GraphReader
+from gstore.formats.assemble import SAVED_MODEL, Contents
+from gstore.formats.model import Model
+
+
+def parts_replaced_by(model: Model, graph: GraphReader) -> list[str]:
+    """The keys to take from the file, or to remove if it lacks them. Orders are left to whoever pairs the nodes.
+
+    A GraphDef says nothing of the signatures and variables around it, so those stay.
+    """
+    keys = {key for key in (*graph.parts(), *model.parts) if model.speaks_of(key) and not key.startswith(parts.ORDER)}
+    if _fingerprint_was_hidden(model, graph):
+        keys -= {parts.FINGERPRINT, parts.FINGERPRINTED}
+    return sorted(keys)
+
+
+def _fingerprint_was_hidden(model: Model, graph: GraphReader) -> bool:
+    """An export leaves out a stale fingerprint, so the file that comes back without it has not removed it."""
+    lacks_fingerprint = parts.SAVED_MODEL in model.parts and parts.FINGERPRINT not in model.parts
+    if not lacks_fingerprint or not graph.digest(parts.FINGERPRINT):
+        return False
+    contents = Contents.of(model)
+    return graph.part(parts.FINGERPRINTED) != contents.content_digest(contents.message(SAVED_MODEL))

@@ -1,0 +1,65 @@
+"""Revision 1 of a new graph, which is written whole from columns and passes through no mutation."""
+
+from gstore import limits
+from gstore.core.in_memory import NO_COLUMNS
+from gstore.core.rows import MAIN, Changes
+from gstore.errors import Advice, StoreError
+from gstore.formats.model import Model
+from gstore.formats.paths import refuse_password
+from gstore.sql import catalog
+from gstore.sql.catalog import GraphRecord, LogEntry
+from gstore.sql.database import Database
+from gstore.sql.reads import RevisionReader
+from gstore.sql.writes import BEFORE_THE_FIRST, RevisionWriter
+from gstore.system.collector import collector_paused
+from gstore.tf import references
+from gstore.tf.parts import Part, PartKind
+
+_NAME_IS_TAKEN = Advice(
+    "choose another name, or commit a file as its next revision with update()",
+    "choose another name, or commit a file as its next revision with `gstore load --update`",
+)
+
+
+def check_new_name(database: Database, name: str) -> None:
+    refuse_password(str(name), "graph")
+    problem = limits.text_problem(name)
+    if not problem and (not name or "@" in name):
+        problem = "is empty or holds an @, which is kept for GRAPH@REVISION"
+    if problem:
+        raise StoreError.of("bad_name", f"the graph name {name!r:.80} {problem}")
+    if catalog.find_graph(database, name):
+        raise _taken(name)
+
+
+def _taken(name: str) -> StoreError:
+    return StoreError.of("exists", f"there is already a graph {name!r}", advice=_NAME_IS_TAKEN)
+
+
+def fork(database: Database, name: str, origin: RevisionReader, entry: LogEntry) -> GraphRecord:
+    """A new graph numbers its nodes in their order, so it needs no stored one."""
+    bodies = {body: origin.body(body).columns() for body in (MAIN, *origin.functions())}
+    parts = {key: digest for key, digest in origin.parts().items() if Part.of(key).kind is not PartKind.ORDER}
+    return create(database, name, Model(bodies, parts), entry, origin)
+
+
+def create(
+    database: Database, name: str, model: Model, entry: LogEntry, origin: RevisionReader | None = None
+) -> GraphRecord:
+    """Store a model as a new graph. If it is a fork, its blobs are those of `origin`."""
+    with collector_paused():
+        held = references.index(model.bodies, model.parts, origin.blob if origin else model.blobs.read)
+        with database.transaction(name, origin.anchor if origin else None) as session:
+            if catalog.find_graph(session, name):
+                raise _taken(name)
+            forked_from = ""
+            if origin:
+                catalog.head(session, origin.graph)  # raises if it was dropped, and its blobs with it
+                forked_from = f"{origin.graph.name}@{origin.revision}"
+            graph = catalog.create_graph(session, name, forked_from)
+            writer = RevisionWriter(session, graph, BEFORE_THE_FIRST, model.blobs)
+            for body, its_references in held.items():
+                writer.write_table(body, model.bodies.get(body, NO_COLUMNS), its_references)
+            writer.write_parts(Changes({key: (None, digest) for key, digest in model.parts.items()}))
+            first = writer.finish(entry)
+    return graph._replace(birth=first.digest)

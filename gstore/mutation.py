@@ -1,0 +1,179 @@
+"""The edits that a user can make. Each method gives a verb its Python signature and its documentation."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+
+from gstore.edit import adding, primitives, script
+from gstore.edit.edit_log import Edit
+from gstore.edit.editor import Editor
+from gstore.edit.handles import Handle, NodeLike
+from gstore.edit.site import Site
+from gstore.edit.verbs import Verb
+from gstore.errors import Fault
+from gstore.formats.sources import Source
+from gstore.transforms import bypass, devices, extract, prune, remove, rename, rewire, set_shape, sort
+from gstore.transforms.report import Report
+from gstore.values import Forward
+from gstore.view import View
+
+R = TypeVar("R")
+
+
+def read_edits(source: Source) -> list[Edit]:
+    """Read an edit script from a path, bytes or a binary file, and check its form.
+
+    It may be a JSON list, JSON Lines, or what `gstore show --json` prints.
+    """
+    return script.read(source)
+
+
+class Mutation:
+    """Edits to a graph, or to one function's body, inside the transaction that `Graph.mutate` opened.
+
+    A node is given by its name as of the last apply, as a Node, or as the Handle that added it.
+    The primitives, up to `remove_attr`, only stage, and have TensorFlow's semantics: inputs refer to names, and
+    nothing follows a node that is renamed. Each later edit applies what is staged, and then itself.
+    """
+
+    def __init__(self, editor: Editor, site: Site) -> None:
+        self._editor = editor
+        self._site = site
+
+    @property
+    def view(self) -> View:
+        """Sees what this mutation has applied. It is invalid after the block."""
+        return View(self._site.state, self._site.name)
+
+    @property
+    def revision(self) -> int | None:
+        """After the block, the revision that it made, or None if nothing changed."""
+        return self._editor.outcome.revision
+
+    @property
+    def warnings(self) -> list[Fault]:
+        """After the block, what it also issued as GraphWarnings."""
+        return list(self._editor.outcome.warnings)
+
+    def function(self, name: str) -> "Mutation":
+        """The same edits for a function's body. They reach every caller of that function."""
+        return Mutation(self._editor, self._site.function(name))
+
+    def add_node(
+        self,
+        name: str | Message,
+        op: str | None = None,
+        inputs: Iterable[NodeLike] = (),
+        device: str = "",
+        attrs: Mapping[str, Any] | None = None,
+    ) -> Handle:
+        """Add a node as given, or a NodeDef, without asking whether it suits its op."""
+        return self._do(adding.add_node, name=name, op=op, inputs=inputs, device=device, attrs=attrs)
+
+    def build(
+        self,
+        name: str,
+        op: str,
+        *inputs: NodeLike | Forward | Iterable[NodeLike | Forward],
+        controls: Iterable[NodeLike] = (),
+        device: str = "",
+        attrs: Mapping[str, Any] | None = None,
+    ) -> Handle:
+        """Add a node that is checked against its op, with inferred and default attributes filled in.
+
+        Give one input for each of the op's arguments, and a list where it takes a list. Raises BuildError.
+        """
+        return self._do(adding.build, name=name, op=op, inputs=inputs, controls=controls, device=device, attrs=attrs)
+
+    def remove_node(self, node: NodeLike) -> None:
+        self._do(primitives.remove_node, node=node)
+
+    def set_name(self, node: NodeLike, name: str) -> None:
+        """Its consumers keep reading the old name. `rename` is the edit that takes them along."""
+        self._do(primitives.set_name, node=node, name=name)
+
+    def set_op(self, node: NodeLike, op: str) -> None:
+        self._do(primitives.set_op, node=node, op=op)
+
+    def set_device(self, node: NodeLike, device: str) -> None:
+        self._do(primitives.set_device, node=node, device=device)
+
+    def set_fanin(self, node: NodeLike, index: int, input: NodeLike) -> None:
+        """Fill or replace one regular input. It may lie past the end, if no gap is left at the apply."""
+        self._do(primitives.set_fanin, node=node, index=index, input=input)
+
+    def remove_fanin(self, node: NodeLike, index: int) -> None:
+        """Empty one slot. Later inputs do not shift down."""
+        self._do(primitives.remove_fanin, node=node, index=index)
+
+    def add_control(self, node: NodeLike, input: NodeLike) -> None:
+        self._do(primitives.add_control, node=node, input=input)
+
+    def remove_control(self, node: NodeLike, input: NodeLike) -> None:
+        self._do(primitives.remove_control, node=node, input=input)
+
+    def set_attr(self, node: NodeLike, key: str, value: Any) -> None:
+        """Takes what `Node.attrs` gives, text, arrays, AttrValues, and TensorFlow's tensors, shapes and types."""
+        self._do(primitives.set_attr, node=node, key=key, value=value)
+
+    def remove_attr(self, node: NodeLike, key: str) -> None:
+        self._do(primitives.remove_attr, node=node, key=key)
+
+    def reset(self) -> None:
+        """Forget what is staged, in every body."""
+        self._do(primitives.reset)
+
+    def apply(self) -> None:
+        """Validate what is staged and show it in `view`. A failure discards it, and keeps what was applied before."""
+        self._do(primitives.apply)
+
+    def rename(self, old: NodeLike, new: str) -> None:
+        """Rename a node. Its consumers and every other reference follow."""
+        self._do(rename.rename, old=old, new=new)
+
+    def rename_scope(self, old: str, new: str) -> None:
+        """Rename every node under a name scope. An empty `old` adds a scope, and an empty `new` strips one."""
+        self._do(rename.rename_scope, old=old, new=new)
+
+    def rewire(self, old: NodeLike, new: NodeLike) -> None:
+        """Make every consumer of one tensor read another, except the nodes that the new one is computed from."""
+        self._do(rewire.rewire, old=old, new=new)
+
+    def remove(self, *nodes: NodeLike) -> None:
+        """Remove nodes with their control edges, colocations and collection entries."""
+        self._do(remove.remove, nodes=nodes)
+
+    def bypass(self, *nodes: NodeLike) -> None:
+        """Forward the nodes' regular and control fanins to their fanouts, then remove them."""
+        self._do(bypass.bypass, nodes=nodes)
+
+    def extract(self, outputs: Iterable[NodeLike], inputs: Iterable[NodeLike] | Mapping[str, Any] = ()) -> Report:
+        """Keep only what the outputs need. The tensors in `inputs` become placeholders.
+
+        To cut behind an unknown op, make `inputs` a mapping of tensors to their types.
+        """
+        return self._do(extract.extract, outputs=outputs, inputs=inputs)
+
+    def prune(self, keep: Iterable[NodeLike]) -> Report:
+        """Keep only what these nodes and the signatures need, then bypass every trivial node that can go safely."""
+        return self._do(prune.prune, keep=keep)
+
+    def set_shape(self, node: NodeLike, shape: Any) -> None:
+        """Set a placeholder's shape, such as `[None, 4]`. Signatures follow, and stale shape annotations go."""
+        self._do(set_shape.set_shape, node=node, shape=shape)
+
+    def replace_device(self, pattern: str, device: str) -> int:
+        """Move every node whose device matches, in function bodies too. Returns how many moved."""
+        return self._do(devices.replace_device, pattern=pattern, device=device)
+
+    def sort(self, ignore_cycles: bool = False) -> None:
+        """Store the topological order as the order of the nodes. As in TensorFlow, a second sort may differ."""
+        self._do(sort.sort, ignore_cycles=ignore_cycles)
+
+    def run(self, edits: Iterable[Mapping[str, Any]]) -> None:
+        """Make edits given in their JSON form, as `Revision.edits` and `gstore.read_edits` give them."""
+        script.run(self._editor, self._site, edits)
+
+    def _do(self, verb: Verb[R], /, **arguments: Any) -> R:
+        return verb(self._editor, self._site, **arguments)

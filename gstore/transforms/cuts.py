@@ -1,0 +1,91 @@
+"""The tensors at which `extract` cuts a graph, and the placeholders that are fed in their place."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from gstore import proto
+from gstore.analysis.reach import Closure
+from gstore.core import inputs
+from gstore.core.rows import NodeRow
+from gstore.edit.site import Output, Site
+from gstore.edit.step import NewNode
+from gstore.errors import Advice
+from gstore.values import DType
+
+
+class Cut(NamedTuple):
+    row: NodeRow
+    port: int
+    dtype: DType
+    shape: proto.TensorShapeProto
+
+    def placeholder(self, name: str, in_place_of: NodeRow | None = None) -> NewNode:
+        attrs = {"dtype": proto.AttrValue(type=self.dtype), "shape": proto.AttrValue(shape=self.shape)}
+        return NewNode(name, "Placeholder", attrs=attrs, in_place_of=in_place_of)
+
+
+def plan_cut(site: Site, tensor: str, output: Output, given_type: DType | None) -> Cut:
+    node = output.row.name
+    if output.dtype and given_type and output.dtype.base != given_type.base:
+        raise site.refusal(f"{tensor!r} is {output.dtype}, so its consumers cannot be fed a {given_type}", node)
+    dtype = given_type or output.dtype
+    if dtype is None:
+        advice = Advice(f"give it, as in inputs={{{tensor!r}: 'float'}}", f"give it, as in --input {tensor}=float")
+        raise site.refusal(f"the type of {tensor!r} is not known", node, advice=advice)
+    port = output.input.output_index
+    return Cut(output.row, port, dtype.base, _noted_shape(site, output.row, port))
+
+
+def _noted_shape(site: Site, row: NodeRow, port: int) -> proto.TensorShapeProto:
+    attrs = site.state.ops.attrs(row.op, row.attrs)
+    keys = ["_output_shapes", "output_shapes"] if row.op == "IteratorGetNext" else ["_output_shapes"]
+    for key in keys:
+        if key in attrs and port < len(attrs[key].list.shape):
+            return attrs[key].list.shape[port]
+    return proto.TensorShapeProto(unknown_rank=True)
+
+
+def placeholders(site: Site, cuts: Collection[Cut], staying: Collection[str]) -> Iterator[NewNode]:
+    """One for each cut. That for port 0 of a node that is not `staying` takes the node's place."""
+    taken: set[str] = set()
+    for cut in cuts:
+        if cut.port == 0 and cut.row.name not in staying:
+            yield cut.placeholder(cut.row.name, in_place_of=None if cut.row.stand_in else cut.row)
+            continue
+        name = f"{cut.row.name}_{cut.port}"
+        while name in taken or site.body.node(name):
+            name += "_"
+        taken.add(name)
+        yield cut.placeholder(name)
+
+
+def list_in_signatures(site: Site, added: Collection[NewNode]) -> None:
+    """Make each new placeholder an input of the signatures whose outputs depend on it."""
+    signatures = site.state.signatures
+    if not added or not signatures:
+        return
+    columns = site.body.columns()
+    positions = columns.positions([node.name for node in added])
+    step = site.step()
+    for key, signature in signatures.items():
+        fetched = [inputs.parse(output.name).src for output in signature.outputs.values()]
+        upstream = Closure(columns, upstream=True)
+        upstream.add(columns.positions(fetched).values())
+        fed = {each.name for each in signature.inputs.values()}
+        needed = [node for node in added if upstream.mask[positions[node.name]] and f"{node.name}:0" not in fed]
+        for node in needed:
+            input_key = node.name
+            while input_key in signature.inputs:
+                input_key += "_"
+            signature.inputs[input_key].CopyFrom(_tensor_info(node))
+        if needed:
+            problem = f"the signature {key!r} now takes {sorted(signature.inputs)}, which its clients must send"
+            site.warn("signature_changed", problem, *(node.name for node in needed))
+            step.write(signatures.with_signature(key, signature))
+    step.apply()
+
+
+def _tensor_info(placeholder: NewNode) -> proto.TensorInfo:
+    dtype, shape = placeholder.attrs["dtype"], placeholder.attrs["shape"]
+    assert dtype is not None and shape is not None
+    return proto.TensorInfo(name=f"{placeholder.name}:0", dtype=dtype.type, tensor_shape=shape.shape)

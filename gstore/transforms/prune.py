@@ -1,0 +1,103 @@
+"""Grappler's model pruner: drop what the kept nodes do not need, then bypass the trivial nodes that can go safely."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from gstore import proto
+from gstore.core import attr_sets, inputs
+from gstore.core.columns import pick
+from gstore.core.rows import Edge, EdgeKey, NodeRow
+from gstore.edit.parameters import TENSORS
+from gstore.edit.site import Site
+from gstore.edit.step import Step
+from gstore.edit.verbs import verb
+from gstore.tf.ops import families
+from gstore.tf.references import Role
+from gstore.transforms.bypass import bypass_nodes
+from gstore.transforms.extract import keep_needed
+from gstore.transforms.needs import PIN, is_pinned
+from gstore.transforms.report import Report
+from gstore.transforms.trivial import choose_trivial
+
+
+@verb(keep=TENSORS)
+def prune(site: Site, keep: list[str]) -> Report:
+    if not keep and not site.is_function and not site.state.signatures:
+        raise site.refusal("name at least one node to keep")
+    rounds = [keep_needed(site, keep, {}, for_pruning=True)]
+    protected = _protected(site, keep)
+    while _shrink_identities(site, protected):
+        rounds.append(keep_needed(site, keep, {}, for_pruning=True))
+    _drop_redundant_controls(site)
+
+    choice = choose_trivial(site, protected)
+    bypass_nodes(site, choice.going)
+    return Report(
+        removed=tuple(name for report in rounds for name in report.removed),
+        removed_functions=tuple(name for report in rounds for name in report.removed_functions),
+        bypassed=tuple(row.name for row in choice.going),
+        kept=choice.staying,
+    )
+
+
+def _protected(site: Site, keep: Sequence[str]) -> dict[str, str]:
+    """The nodes that must keep their names and ports, each with the reason."""
+    columns = site.body.columns()
+    reasons = {}
+    for row in columns.rows(np.flatnonzero(columns.attrs.where(attr_sets.colocations))):
+        for name in attr_sets.colocations(row.attrs) - {row.name}:
+            reasons[name] = "another node is colocated with it"
+    for name in pick(columns.names, np.flatnonzero(columns.attrs.where(is_pinned))):
+        reasons[name] = f"it is marked {PIN}"
+    for mention in site.state.references.mentions(site.name):
+        if mention.role is not Role.NOTED:
+            reasons[mention.name] = f"{mention.part} names it"
+    for tensor in keep:
+        reasons[inputs.parse(tensor, site.is_function).src] = "it was asked for"
+    return reasons
+
+
+def _shrink_identities(site: Site, protected: Collection[str]) -> bool:
+    """Cut each IdentityN down to the ports that are read. Returns whether any changed."""
+    step = site.step()
+    renumbered: set[EdgeKey] = set()
+    for row in sorted(site.body.search("", ["IdentityN"])):
+        if row.name in protected:
+            continue
+        fanins = sorted(site.body.fanins([row.id], control=False))
+        fanouts = [edge for edge, _ in site.body.consumers([row.name])]
+        keys = {edge.key for edge in fanins + fanouts}
+        is_neighbour_busy = not renumbered.isdisjoint(keys)  # then this one waits for the next round
+        if not is_neighbour_busy and _shrink_identity(site, step, row, fanins, fanouts):
+            renumbered |= keys
+    step.apply()
+    return bool(renumbered)
+
+
+def _shrink_identity(site: Site, step: Step, row: NodeRow, fanins: list[Edge], fanouts: list[Edge]) -> bool:
+    if any(edge.is_control for edge in fanouts):  # such a consumer waits for every input
+        return False
+    types = site.state.ops.attrs(row.op, row.attrs).get("T", proto.AttrValue()).list.type
+    used = sorted({edge.output_index for edge in fanouts})
+    has_unused_port = bool(used) and set(used) < set(range(len(fanins)))
+    if len(types) != len(fanins) or not has_unused_port:
+        return False
+    used_types = proto.AttrValue(list={"type": [types[port] for port in used]})
+    step.set_attrs([row], {"T": used_types, "_output_shapes": None})
+    step.redirect({fanins[new_port]: fanins[old_port].input for new_port, old_port in enumerate(used)})
+    step.disconnect(fanins[len(used) :])
+    step.redirect({edge: site.ports.reading(row, used.index(edge.output_index)) for edge in fanouts})
+    return True
+
+
+def _drop_redundant_controls(site: Site) -> None:
+    """A node already waits for whatever it reads, unless it is a Merge."""
+    columns = site.body.columns()
+    edges = columns.edges
+    pair_numbers = edges.dst.astype(np.int64) * len(columns) + edges.src
+    is_also_read = np.isin(pair_numbers, pair_numbers[~edges.is_control])
+    is_into_merge = columns.is_op(families.MERGE)[edges.dst]
+    step = site.step()
+    step.disconnect(columns.edge_rows(edges.is_control & is_also_read & ~is_into_merge))
+    step.apply()

@@ -7,7 +7,12 @@ from datetime import datetime
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-_REF_OFFSET = 100
+_REF_OFFSET = 100  # what TensorFlow adds to a type's number to number its reference type
+_UNKNOWN_SIZE = -1  # as TensorFlow writes it
+
+
+def _is_ref(number: int) -> bool:
+    return _REF_OFFSET < number < 2 * _REF_OFFSET
 
 
 class DType(IntEnum):
@@ -58,15 +63,18 @@ class DType(IntEnum):
         if not isinstance(value, int):
             return None
         member = int.__new__(cls, value)
-        is_ref = _REF_OFFSET < value < 2 * _REF_OFFSET
-        member._name_ = f"{cls(value - _REF_OFFSET).name}_REF" if is_ref else f"TYPE_{value}"
         member._value_ = value
-        cls._value2member_map_.setdefault(value, member)
+        if _is_ref(value):
+            base = cls(value - _REF_OFFSET)
+            member._name_ = f"{base.name}_REF"
+        else:
+            member._name_ = f"TYPE_{value}"
+        cls._value2member_map_.setdefault(value, member)  # of two threads, both get the first one's member
         return cls(value)
 
     @property
     def is_ref(self) -> bool:
-        return _REF_OFFSET < self < 2 * _REF_OFFSET
+        return _is_ref(self)
 
     @property
     def base(self) -> "DType":
@@ -100,10 +108,15 @@ class Shape:
     dims: tuple[int | None, ...] | None
 
     def __init__(self, dims: Iterable[int | None] | None) -> None:
-        object.__setattr__(self, "dims", None if dims is None else tuple(None if d == -1 else d for d in dims))
+        if dims is not None:
+            dims = tuple(None if size == _UNKNOWN_SIZE else size for size in dims)
+        object.__setattr__(self, "dims", dims)
 
     def __str__(self) -> str:
-        return "[*]" if self.dims is None else f"[{','.join('?' if d is None else str(d) for d in self.dims)}]"
+        if self.dims is None:
+            return "[*]"
+        sizes = ["?" if size is None else str(size) for size in self.dims]
+        return f"[{','.join(sizes)}]"
 
 
 @dataclass(frozen=True)

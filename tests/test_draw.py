@@ -29,8 +29,18 @@ def test_a_hub_is_cut_short_and_a_large_graph_is_folded_or_refused(quick):
     assert "790 more consumers" in texts(view.draw("hub"))
     assert {"layer_*", "800 nodes"} <= set(texts(view.draw()))
     assert set(texts(view.draw(scope="layer_7"))) == {"a", "b", "Neg"}
-    with refused("limit", "401 boxes", "one scope"):
+    with refused("limit", "401 boxes", "leave out depth=", "one scope with scope=") as caught:
         view.draw(depth=1)
+    assert "leave out --depth" in caught.value.text(for_command=True)
+
+
+def test_a_wide_neighbourhood_is_refused_with_advice_that_works(quick):
+    tree = [f"n{i} Neg n{(i - 1) // 8}" for i in range(1, 600)]
+    view = quick("n0", *tree).view()
+    with refused("limit", "lower hops=") as caught:
+        view.draw("n0", hops=3)
+    assert "lower --hops" in caught.value.text(for_command=True)
+    assert "n72" in texts(view.draw("n0", hops=2))
 
 
 def test_a_diff_is_drawn_in_colour(quick, tmp_path):

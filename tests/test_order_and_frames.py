@@ -28,7 +28,7 @@ def test_a_loops_back_edge_is_no_cycle(quick):
     [
         (["x", "a Add x c", "b Neg a", "c Neg b"], [("c", "a")], "'a' -> 'b' -> 'c' -> 'a'"),
         (["a Neg b", "b Neg a"], [], "'a' -> 'b' -> 'a'"),
-        (["m Merge n", "n NextIteration m"], [], "'n' -> 'm' -> 'n'"),
+        (["m Merge n", "n NextIteration m"], [], "'m' -> 'n' -> 'm'"),
         (["x", "m Merge n", "n NextIteration x"], [], "fed only by NextIteration"),
     ],
 )
@@ -38,6 +38,14 @@ def test_a_cycle_is_spelled_out(quick, nodes, edges, words):
         view.topological_order()
     assert pickle.loads(pickle.dumps(caught.value)).edges == edges
     assert sorted(view.topological_order(ignore_cycles=True)) == sorted(view)
+
+
+def test_a_cycle_may_run_through_an_extra_dependency(quick):
+    view = quick("a", "b Neg a", "c Neg b").view()
+    with refused("cycle", "'a' -> 'b' -> 'a'") as caught:
+        view.topological_order(extra_dependencies=[("c", "a"), ("b", "a")])
+    assert caught.value.nodes == ("a", "b")
+    assert caught.value.edges == [("b", "a"), ("c", "a")]
 
 
 def test_a_stored_sort_rewrites_no_node(load):

@@ -1,4 +1,4 @@
-"""Subgraph signatures, repeats and scope groups."""
+"""Subgraph signatures, repeats, scope groups and the patterns of names."""
 
 import itertools
 import random
@@ -159,18 +159,29 @@ def test_thousands_of_symmetric_nodes_fit_the_budget_and_pair_up(quick):
         assert one == other and all(
             {pairing[source] for source in waits[name]} == waits[pairing[name]] for name in pairing
         )
-    with refused("limit", "budget"):
+    with refused("limit", "raise budget="):
         view.subgraph_signature(one.nodes, budget=100)
 
 
 def test_a_hub_is_named_and_can_be_left_out(quick):
     view = quick("hub Const", *(each for i in range(600) for each in (f"a{i} Neg hub", f"b{i} Exp a{i}"))).view()
     for options in ({"size": 4}, {"size": 3, "budget": 200_000}):
-        with refused("limit", "'hub'", "max_fanout"):
+        with refused("limit", "'hub'", "max_fanout=") as caught:
             view.repeats(**options)
+        assert "--max-fanout" in caught.value.text(for_command=True)
+        assert "--max-fanout" not in str(caught.value)
     assert [(str(each.signature), each.count) for each in view.repeats(2, max_fanout=10)] == [
         ("0:Exp[i0:o0:1],1:Neg,", 600)
     ]
+
+
+def test_a_limit_on_fanout_is_not_advised_for_a_hub_of_inputs(quick):
+    sources = [f"a{i}" for i in range(600)]
+    view = quick(*sources, f"hub Custom {' '.join(sources)}").view()
+    with refused("limit", "'hub'", "smaller size=") as caught:
+        view.repeats(4)
+    assert "max_fanout" not in str(caught.value)
+    assert sum(repeat.count for repeat in view.repeats(2)) == 600
 
 
 def test_scope_groups_say_which_layers_differ_and_how(quick):
@@ -183,3 +194,12 @@ def test_scope_groups_say_which_layers_differ_and_how(quick):
         (("layer_10",), ("adds 'extra'",)),
     ]
     assert [len(group.scopes) for group in graph.view().scope_groups("layer_1*")] == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "names"),
+    [("a[0]", ["a[0]"]), ("*[0]", ["a[0]"]), ("?[!*", ["a[!0]"]), ("*]", ["a[0]", "a[!0]", "]"]), ("a?", ["a0"])],
+)
+def test_a_bracket_in_a_search_is_only_a_bracket(quick, pattern, names):
+    view = quick("a0", "a[0]", "a[!0]", "]").view()
+    assert [each.name for each in view.find(pattern)] == names

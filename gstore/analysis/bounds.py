@@ -7,24 +7,27 @@ from gstore.errors import FormatError
 
 
 def bound(value: Any, name: str) -> int:
-    """A whole number that Python's own functions take. No graph comes near the largest, so that means no bound.
+    """Round a number towards zero, and clamp it to what `range` takes. No graph comes near that size.
 
     >>> bound(2.0, "depth"), bound(10**30, "depth") == bound(float("inf"), "depth")
     (2, True)
     """
     try:
-        return int(min(max(value, -sys.maxsize), sys.maxsize))  # NaN passes through both, and int() refuses it
+        clamped = min(max(value, -sys.maxsize), sys.maxsize)
+        return int(clamped)  # NaN is not clamped, and int() refuses it
     except (TypeError, ValueError, ArithmeticError):
         raise FormatError.of("bad_number", f"{name} must be a number, not {value!r:.40}") from None
 
 
 def optional_bound(value: Any, name: str) -> int | None:
+    """Like `bound`, where None means no bound."""
     return None if value is None else bound(value, name)
 
 
 def whole_number(value: Any, name: str) -> int:
     """Like `bound`, for a number that is meant exactly, and so cannot be rounded down."""
     number = bound(value, name)
-    if number != value and abs(number) < sys.maxsize:
+    was_clamped = abs(number) == sys.maxsize
+    if number != value and not was_clamped:
         raise FormatError.of("bad_number", f"{name} must be a whole number, not {value!r:.40}")
     return number

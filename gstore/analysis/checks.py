@@ -1,147 +1,222 @@
-"""Everything that would stop TensorFlow from importing or running a graph, found without TensorFlow."""
+"""Everything that would stop TensorFlow from importing or running a graph, found without TensorFlow.
 
-from collections.abc import Iterator
+A finding's `nodes` lead with the node that has the problem, and its `subject` says where on that node it is. Neither
+the subject nor the order of the nodes depends on names, so a finding can be recognised after an edit.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
+from gstore.analysis.cycles import cycles
 from gstore.analysis.frames import frames
-from gstore.analysis.order import topological_order
 from gstore.core import attr_sets, inputs
-from gstore.core.columns import Columns, pick
+from gstore.core.columns import Coded, Columns, Index, adjacency, pick
+from gstore.core.inputs import CONTROL, Input
 from gstore.core.rows import MAIN, NodeRow, StandIn
-from gstore.errors import Fault, FrameError, SortError, listed
+from gstore.errors import Fault, FrameError, listed
 from gstore.reporting import report, warning
-from gstore.tf import references
 from gstore.tf.ops import rules
-from gstore.tf.ops.arguments import Arguments, accepts
+from gstore.tf.ops.arguments import Arguments, Attrs, accepts
+from gstore.tf.ops.rules import Problem
+from gstore.tf.references import Role
 from gstore.tf.state import State
 
 
 def check(state: State, body: str) -> list[Fault]:
-    """Errors first. The main graph's findings include those of its functions."""
+    """Every finding in a body, errors before warnings. The main graph's findings include those of its functions."""
     found: list[Fault] = []
     bodies = [MAIN, *state.library] if body == MAIN else [body]
     for done, name in enumerate(bodies):
         report("Checking", done, len(bodies))
-        table = state.body(name).columns()
-        faults = [*_structure(table, name), *_nodes(state, table, name), *_edges(state, table, name)]
-        found += [replace(fault, function=name) for fault in faults]
+        found += [replace(fault, function=name) for fault in _body_findings(state, name)]
+    if body == MAIN:  # inside a function TensorFlow ignores stale names, and writes many itself
+        columns = state.body(MAIN).columns()
+        found += _stale_colocations(columns)
+        found += _stale_mentions(state, columns)
+    errors = [fault for fault in found if fault.severity == "error"]
+    warnings = [fault for fault in found if fault.severity == "warning"]
+    return errors + warnings
+
+
+def _body_findings(state: State, body: str) -> Iterator[Fault]:
+    columns = state.body(body).columns()
+    yield from _missing_fanins(columns)
+    for cycle in cycles(columns):
+        yield replace(cycle.fault, nodes=cycle.fault.nodes + cycle.others)
+    try:
+        frames(columns)
+    except FrameError as error:
+        yield from error.faults
     if body == MAIN:
-        found += [*_stale_colocations(state.body(MAIN).columns()), *_stale_references(state)]
-    return sorted(found, key=lambda fault: fault.severity)
+        yield from _bad_names(columns)
+    yield from _node_findings(state, columns)
+    yield from _InputCheck(state, body).findings(columns)
 
 
-def _structure(table: Columns, body: str) -> Iterator[Fault]:
-    for at in np.unique(table.edges.src[table.stand_ins[table.edges.src] == StandIn.MISSING]).tolist():
-        readers = pick(table.names, np.unique(table.edges.dst[table.edges.src == at]))
-        problem = f"there is no node {table.names[at]!r}, which is an input of {listed(readers)}"
-        yield Fault("missing_fanin", problem, (*readers, table.names[at]))
-    for analysis in (topological_order, frames):
-        try:
-            analysis(table)
-        except (SortError, FrameError) as error:
-            yield from error.faults
-    for name in pick(table.names, np.flatnonzero(table.stand_ins == StandIn.NO)) if body == MAIN else ():
-        yield from rules.name_warnings(name, body)
+def _missing_fanins(columns: Columns) -> Iterator[Fault]:
+    edges = columns.edges.take(columns.stand_ins[columns.edges.src] == StandIn.MISSING)
+    for edge in range(len(edges)):
+        consumer = columns.names[edges.dst[edge]]
+        missing = columns.names[edges.src[edge]]
+        subject = "a control input" if edges.output_index[edge] == CONTROL else f"input {edges.pos[edge]}"
+        message = f"there is no node {missing!r}, which is {subject} of {consumer!r}"
+        yield Fault("missing_fanin", message, (consumer, missing), subject=subject)
 
 
-def _nodes(state: State, table: Columns, body: str) -> Iterator[Fault]:
-    """Nodes that agree in op, device, attributes and number of inputs are checked once."""
-    counts = np.bincount(table.edges.dst[~table.edges.is_control], minlength=len(table))
-    real = np.flatnonzero(table.stand_ins == StandIn.NO)
-    columns = [column[real].tolist() for column in (table.ops.codes, table.devices.codes, table.attrs.codes, counts)]
-    alike: dict[tuple[int, ...], list[int]] = {}
-    for at, *key in zip(real.tolist(), *columns, strict=True):
-        alike.setdefault(tuple(key), []).append(at)
-
-    producer, shared = state.meta_graph.producer, dict[tuple[str, str], list[str]]()
-    for members in alike.values():
-        row = table.row(members[0])
-        for found in rules.node_warnings(state.ops, row.op, row.device, row.attrs):
-            shared.setdefault((found.kind, found.message), []).extend(table.names[at] for at in members)
-        for kind, problem in _node_problems(state, row, int(counts[members[0]]), producer):
-            for name in (table.names[at] for at in members):
-                yield Fault(kind, f"{row.op} {name!r}: {problem}", (name,))
-    for (kind, problem), names in shared.items():
-        yield warning(kind, f"{listed(names, 3)}: {problem}", *names)
+def _bad_names(columns: Columns) -> Iterator[Fault]:
+    for name in pick(columns.names, np.flatnonzero(columns.stand_ins == StandIn.NO)):
+        for fault in rules.name_warnings(name, MAIN):
+            yield replace(fault, subject="name")
 
 
-def _node_problems(state: State, row: NodeRow, input_count: int, producer: int) -> Iterator[tuple[str, str]]:
+def _combined(*features: Index) -> Coded[tuple[int, ...]]:
+    """One column for several, so that rows have the same code when they agree in every feature."""
+    values = [feature.tolist() for feature in features]
+    return Coded.of(zip(*values, strict=True))
+
+
+def _alike(rows: Index, *features: Index) -> Iterator[Sequence[int]]:
+    """Split some rows into groups that agree in every feature. A large graph has few, and each is checked once."""
+    combined = _combined(*(feature[rows] for feature in features))
+    starts, members = adjacency(len(combined.values), combined.codes, rows)
+    for group in range(len(combined.values)):
+        yield members[starts[group] : starts[group + 1]]
+
+
+def _node_findings(state: State, columns: Columns) -> Iterator[Fault]:
+    """An error for each problem of each node, and one warning for all the nodes that share its cause."""
+    input_counts = np.bincount(columns.edges.dst[~columns.edges.is_control], minlength=len(columns))
+    real = np.flatnonzero(columns.stand_ins == StandIn.NO)
+    producer = state.meta_graph.producer
+    warned: dict[Problem, list[int]] = defaultdict(list)
+    for members in _alike(real, columns.ops.codes, columns.devices.codes, columns.attrs.codes, input_counts):
+        sample = columns.row(members[0])
+        for problem in rules.node_warnings(state.ops, sample.op, sample.device, sample.attrs):
+            warned[problem] += members
+        for problem in _node_problems(state, sample, input_counts.item(members[0]), producer):
+            for node in members:
+                name = columns.names[node]
+                message = f"{sample.op} {name!r}: {problem.message}"
+                yield Fault(problem.kind, message, (name,), advice=problem.advice, subject=problem.subject)
+    for problem, nodes in warned.items():
+        names = [columns.names[node] for node in sorted(nodes, key=columns.ids.item)]
+        message = f"{listed(names, 3)}: {problem.message}"
+        yield warning(problem.kind, message, *names, advice=problem.advice, subject=problem.subject)
+
+
+def _node_problems(state: State, row: NodeRow, input_count: int, producer: int) -> Iterator[Problem]:
     definition = state.ops.get(row.op)
     if definition is None:
         return
     attrs = state.ops.attrs(row.op, row.attrs)
-    yield from ((problem.kind, problem.message) for problem in rules.attr_problems(definition, attrs))
-    for problem in (*rules.constant_problems(row.op, row.attrs), *rules.deprecation_problems(definition, producer)):
-        yield problem.kind, problem.message
+    yield from rules.attr_problems(definition, attrs)
+    yield from rules.constant_problems(row.op, row.attrs)
+    yield from rules.deprecation_problems(definition, producer)
     wanted = Arguments.of(definition.input_arg, attrs)
-    if wanted and wanted.count != input_count:
-        yield "wrong_input_count", f"it has {input_count} regular inputs, and takes {wanted.count}"
-    for call in (call for value in attrs.values() for call in (value.func, *value.list.func)):
-        if call.name and state.ops.get(call.name) is None:
-            yield "missing_function", f"it calls {call.name!r}, which is not in the library"
+    if wanted is not None and wanted.count != input_count:
+        message = f"it has {input_count} regular inputs, and takes {wanted.count}"
+        yield Problem("wrong_input_count", message, subject="inputs")
+    yield from _missing_functions(state, attrs)
 
 
-def _edges(state: State, table: Columns, body: str) -> Iterator[Fault]:
-    @cache
-    def input_types(op: str, attrs: bytes) -> Arguments | None:
-        definition = state.ops.get(op)
-        return Arguments.of(definition.input_arg, state.ops.attrs(op, attrs)) if definition else None
+def _missing_functions(state: State, attrs: Attrs) -> Iterator[Problem]:
+    for key, value in attrs.items():
+        for call in (value.func, *value.list.func):
+            if call.name and state.ops.get(call.name) is None:
+                message = f"it calls {call.name!r}, which is not in the library"
+                yield Problem("missing_function", message, subject=f"{call.name!r} in attribute {key!r}")
 
-    def problem(src: NodeRow, dst: NodeRow, index: int, read: inputs.Input) -> tuple[str, str] | None:
-        outputs = state.ops.outputs(src.op, src.attrs)
-        if outputs is None or src.stand_in == StandIn.MISSING:
+
+class _Reading(NamedTuple):
+    """A regular edge, with the nodes at both its ends."""
+
+    source: NodeRow
+    read: Input
+    consumer: NodeRow
+    position: int
+
+    @classmethod
+    def of(cls, columns: Columns, edge: int) -> "_Reading":
+        edges = columns.edges
+        source = columns.row(edges.src.item(edge))
+        read = Input(source.name, edges.output_index.item(edge), edges.spelling[edge])
+        return cls(source, read, columns.row(edges.dst.item(edge)), edges.pos.item(edge))
+
+
+class _InputCheck:
+    """Finds the regular inputs of one body that read no output, or one of the wrong type."""
+
+    def __init__(self, state: State, body: str) -> None:
+        self._in_function = body != MAIN
+        self._ports = state.ports(body)
+        self._outputs_of = state.ops.outputs
+        self._inputs_of = cache(state.ops.inputs)
+
+    def findings(self, columns: Columns) -> Iterator[Fault]:
+        """The findings in the order of the edges."""
+        edges = columns.edges
+        node_codes = _combined(columns.ops.codes, columns.attrs.codes, columns.stand_ins).codes
+        features = (node_codes[edges.src], node_codes[edges.dst], edges.pos, edges.output_index, edges.spelling.codes)
+        problems: dict[int, Problem] = {}
+        for members in _alike(np.flatnonzero(~edges.is_control), *features):
+            problem = self._problem(_Reading.of(columns, members[0]))
+            if problem is not None:
+                problems.update(dict.fromkeys(members, problem))
+        for edge, problem in sorted(problems.items()):
+            source, read, consumer, position = _Reading.of(columns, edge)
+            subject = f"input {position}"
+            spelled = inputs.spell(read.src, read.output_index, read.spelling, self._in_function)
+            message = f"{subject} of {consumer.name!r} reads {spelled!r}, {problem.message}"
+            yield Fault(problem.kind, message, (consumer.name, source.name), subject=subject)
+
+    def _problem(self, reading: _Reading) -> Problem | None:
+        source, read, consumer, position = reading
+        outputs = self._outputs_of(source.op, source.attrs)
+        if outputs is None or source.stand_in == StandIn.MISSING:
             return None
-        port = state.ports(body).port(src, read)
-        if body and not src.stand_in and not read.names_an_output:
-            return "bad_output_index", "but inside a function a node's output is spelled node:output:index"
-        if port is None or (port >= outputs.count and not src.stand_in):
-            return "bad_output_index", f"but that {src.op} has no such output"
-        wanted = input_types(dst.op, dst.attrs)
-        if wanted and not accepts(wanted.dtype(index), outputs.dtype(port)):
-            return "type_mismatch", f"which is {outputs.dtype(port)} where {dst.op} takes {wanted.dtype(index)}"
+        is_real = source.stand_in == StandIn.NO
+        if self._in_function and is_real and not read.names_an_output:
+            return Problem("bad_output_index", "but inside a function a node's output is spelled node:output:index")
+        port = self._ports.port(source, read)
+        if port is None or (is_real and port >= outputs.count):
+            return Problem("bad_output_index", f"but that {source.op} has no such output")
+        arguments = self._inputs_of(consumer.op, consumer.attrs)
+        if arguments is None:
+            return None
+        wanted = arguments.dtype(position)
+        given = outputs.dtype(port)
+        if not accepts(wanted, given):
+            return Problem("type_mismatch", f"which is {given} where {consumer.op} takes {wanted}")
         return None
 
-    edges = table.edges.take(~table.edges.is_control)
-    sorts = (table.ops.codes.astype(np.int64) << 34 | table.attrs.codes.astype(np.int64) << 2) | table.stand_ins
-    keys = zip(
-        *(
-            c.tolist()
-            for c in (sorts[edges.src], sorts[edges.dst], edges.pos, edges.output_index, edges.spelling.codes)
-        ),
-        strict=True,
-    )
-    known: dict[tuple[int, ...], tuple[str, str] | None] = {}
-    for at, key in enumerate(keys):
-        if key in known and known[key] is None:
-            continue
-        src, dst = table.row(edges.src.item(at)), table.row(edges.dst.item(at))
-        read = inputs.Input(src.name, key[3], edges.spelling[at])
-        known[key] = found = problem(src, dst, key[2], read)
-        if found:
-            message = f"input {key[2]} of {dst.name!r} reads {inputs.spell(*read, bool(body))!r}, {found[1]}"
-            yield Fault(found[0], message, (dst.name, src.name))
+
+def _stale_colocations(columns: Columns) -> Iterator[Fault]:
+    holders = columns.rows(np.flatnonzero(columns.attrs.where(attr_sets.colocations)))
+    targets = {row.name: attr_sets.colocations(row.attrs) for row in holders}
+    present = columns.positions(set().union(*targets.values()))
+    for holder, names in targets.items():
+        for name in sorted(names):
+            if name not in present:
+                message = f"{holder!r} is colocated with {name!r}, which is not there"
+                yield Fault("stale_reference", message, (holder, name), subject="colocation")
 
 
-def _stale_colocations(table: Columns) -> Iterator[Fault]:
-    """Only for the main graph: inside a function TensorFlow ignores stale ones, and writes many itself."""
-    holders = table.rows(np.flatnonzero(table.attrs.where(attr_sets.colocations)))
-    present = table.positions({name for row in holders for name in attr_sets.colocations(row.attrs)})
-    for row in holders:
-        for name in sorted(attr_sets.colocations(row.attrs) - present.keys()):
-            yield Fault(
-                "stale_reference", f"{row.name!r} is colocated with {name!r}, which is not there", (row.name, name)
-            )
-
-
-def _stale_references(state: State) -> Iterator[Fault]:
+def _stale_mentions(state: State, columns: Columns) -> Iterator[Fault]:
+    """A finding for each absent name in each part. It is a warning if the part only notes the name."""
     mentions = state.references.mentions(MAIN)
-    present = state.body(MAIN).columns().positions({mention.name for mention in mentions})
-    stale = {(m.part, m.name): m.role for m in mentions if m.name not in present}
-    for (part, name), role in stale.items():
-        problem = f"{part} names {name!r}, which is not there"
-        yield Fault(
-            "stale_reference", problem, (name,), severity="warning" if role is references.Role.NOTED else "error"
-        )
+    present = columns.positions({mention.name for mention in mentions})
+    roles = defaultdict(set)
+    for mention in mentions:
+        if mention.name not in present:
+            roles[mention.part, mention.name].add(mention.role)
+    for part, name in roles:
+        message = f"{part} names {name!r}, which is not there"
+        if roles[part, name] == {Role.NOTED}:
+            yield warning("stale_reference", message, name, subject=part.label)
+        else:
+            yield Fault("stale_reference", message, (name,), subject=part.label)

@@ -1,20 +1,23 @@
 """Which while loop each node runs in, as TensorFlow's BuildControlFlowInfo works it out."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from gstore.core import attr_sets
 from gstore.core.columns import Columns, Ints, adjacency, compact_ints, pick
-from gstore.errors import Fault, FrameError, NotFoundError, not_found
+from gstore.errors import Advice, Fault, FrameError, NotFoundError, not_found
 from gstore.system.collector import collector_paused
-from gstore.tf.ops.families import ENTER, EXIT
+from gstore.tf.ops.families import ENTER, EXIT, LOOP_COND
 from gstore.values import Frame
 
-_ROOT, _UNREACHED = 0, -1
-_IS_ENTER, _IS_EXIT = 1, 2
+# Frames are numbered as they are found.
+_ROOT = 0
+_UNREACHED = -1
 _FEW_LOOKUPS = 5  # scanning the names is quicker than making a dict of them for these
 
 
@@ -33,8 +36,12 @@ class Loop:
 class Frames(Mapping[str, Frame]):
     """The frame of each node that some input-less node leads to, in graph order."""
 
-    def __init__(self, table: Columns, numbers: Ints, frames: list[Frame]) -> None:
-        self._names, self._ops, self._numbers, self._frames = table.names, table.ops, numbers, frames
+    def __init__(self, columns: Columns, numbers: Ints, frames: list[Frame]) -> None:
+        """`numbers` gives each node's place in `frames`."""
+        self._names = columns.names
+        self._ops = columns.ops
+        self._numbers = numbers
+        self._frames = frames
         self._lookups = 0
 
     @cached_property
@@ -44,12 +51,13 @@ class Frames(Mapping[str, Frame]):
     def __getitem__(self, name: str) -> Frame:
         self._lookups += 1
         try:
-            at = self._names.index(name) if self._lookups <= _FEW_LOOKUPS else self._positions[name]
+            node = self._names.index(name) if self._lookups <= _FEW_LOOKUPS else self._positions[name]
         except (ValueError, KeyError):
             raise not_found("node", name) from None
-        if self._numbers[at] == _UNREACHED:
+        number = self._numbers.item(node)
+        if number == _UNREACHED:
             raise NotFoundError.of("no_frame", f"nothing leads to {name!r}, so it has no frame", name)
-        return self._frames[self._numbers.item(at)]
+        return self._frames[number]
 
     def __iter__(self) -> Iterator[str]:
         return iter(pick(self._names, np.flatnonzero(self._numbers != _UNREACHED)))
@@ -67,114 +75,176 @@ class Frames(Mapping[str, Frame]):
 
     def loops(self) -> list[Loop]:
         """The tree of frames, each before its children, starting with the root frame."""
-        reached = self._numbers != _UNREACHED
-        sizes = np.bincount(self._numbers[reached], minlength=len(self._frames))
-        members: list[tuple[list[str], ...]] = [([], [], []) for _ in self._frames]
-        for kind, ops in enumerate((ENTER, EXIT, {"LoopCond"})):
-            for at in np.flatnonzero(self._ops.where(ops.__contains__) & reached).tolist():
-                members[self._numbers[at]][kind].append(self._names[at])
-        children: dict[str, list[int]] = {}
-        for number, frame in sorted(enumerate(self._frames), key=lambda entry: entry[1].name, reverse=True):
-            if frame.parent:
-                children.setdefault(frame.parent.name, []).append(number)
-        loops, pending = [], [(_ROOT, 0)]
+        sizes = np.bincount(self._numbers[self._numbers != _UNREACHED], minlength=len(self._frames))
+        enters = self._members(ENTER)
+        exits = self._members(EXIT)
+        loop_conds = self._members(LOOP_COND)
+        children = self._children()
+        loops = []
+        pending = [(_ROOT, 0)]
         while pending:
             number, depth = pending.pop()
-            loops.append(Loop(self._frames[number], depth, int(sizes[number]), *map(tuple, members[number])))
-            pending += [(child, depth + 1) for child in children.get(self._frames[number].name, ())]
+            frame = self._frames[number]
+            loops.append(Loop(frame, depth, int(sizes[number]), enters[number], exits[number], loop_conds[number]))
+            pending += [(child, depth + 1) for child in reversed(children[frame.name])]
         return loops
 
+    def _members(self, ops: Collection[str]) -> list[tuple[str, ...]]:
+        """For each frame, its nodes that have one of these ops."""
+        members: list[list[str]] = [[] for _ in self._frames]
+        is_member = self._ops.where(ops.__contains__) & (self._numbers != _UNREACHED)
+        for node in np.flatnonzero(is_member).tolist():
+            members[self._numbers[node]].append(self._names[node])
+        return list(map(tuple, members))
 
-def frames(table: Columns) -> Frames:
-    if "frames" not in table.memo:
+    def _children(self) -> defaultdict[str, list[int]]:
+        """For each frame's name, the numbers of the frames directly inside it, sorted by name."""
+        children = defaultdict(list)
+        for number in sorted(range(len(self._frames)), key=lambda number: self._frames[number].name):
+            parent = self._frames[number].parent
+            if parent is not None:
+                children[parent.name].append(number)
+        return children
+
+
+def frames(columns: Columns) -> Frames:
+    """Each node's frame, in time linear in the body. Raises a FrameError that lists every contradiction."""
+    if "frames" not in columns.memo:
         with collector_paused():
-            table.memo["frames"] = _Walk(table).run()
-    found: Frames = table.memo["frames"]
+            columns.memo["frames"] = _Walk(columns).run()
+    found: Frames = columns.memo["frames"]
     return found
 
 
-class _Walk:
-    """Breadth first from the nodes with no inputs. Each node passes a frame to its consumers."""
+class _FoundFrame(NamedTuple):
+    frame: Frame
+    parent: int
+    first_enter: str
 
-    def __init__(self, table: Columns) -> None:
-        self.table = table
-        self.frames, self.parents, self.numbers = [Frame("")], [_ROOT], {"": _ROOT}
-        self.first_enters = [""]
-        self.inside: dict[int, int] = {}  # for Enters; any other node is in the frame that arrives
-        self.faults: list[Fault] = []
+
+class _Walk:
+    """Goes breadth first from the nodes with no inputs. Each node passes a frame to its consumers.
+
+    An Enter is in the frame that it names, and passes that on. An Exit is in the frame that arrives, and passes on
+    its parent. Any other node is in the frame that arrives, and passes it on.
+    """
+
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
+        self._found = [_FoundFrame(Frame(""), parent=_ROOT, first_enter="")]
+        self._number_of = {"": _ROOT}
+        self._entered: dict[int, int] = {}  # the frame that each Enter passes on
+        self._exited: dict[int, int] = {}  # the frame that each Exit passes on
+        self._mixed: set[int] = set()  # the nodes at which several frames arrive
+        self._faults: list[Fault] = []
 
     def run(self) -> Frames:
-        table = self.table
-        starts, consumers = adjacency(len(table), table.edges.src, table.edges.dst)
-        kinds = (table.is_op(ENTER) * _IS_ENTER + table.is_op(EXIT) * _IS_EXIT).astype(np.uint8).tobytes()
-        is_root = np.diff(table.fanin_starts) == 0
+        numbers = self._arriving_frames()
+        numbers[list(self._entered)] = list(self._entered.values())
+        passed = numbers.copy()
+        passed[list(self._exited)] = list(self._exited.values())
+        for node in sorted(self._mixed):
+            self._faults += self._mixed_frames(node, passed)
+        self._faults += self._extra_loop_conds(numbers)
+        if self._faults:
+            raise FrameError(*self._faults)
+        return Frames(self._columns, numbers, [found.frame for found in self._found])
+
+    def _arriving_frames(self) -> Ints:
+        """The frame that arrives first at each node."""
+        columns = self._columns
+        starts, consumers = adjacency(len(columns), columns.edges.src, columns.edges.dst)
+        is_border = columns.is_op(ENTER | EXIT).tobytes()  # bytes are quicker to index than an array
+        is_root = np.diff(columns.fanin_starts) == 0
         arriving = compact_ints(np.where(is_root, _ROOT, _UNREACHED))
-        passing, mixed = {}, []
         queue: list[int] = np.flatnonzero(is_root).tolist()
         for node in queue:
             frame = arriving[node]
-            if kinds[node]:
-                frame = passing[node] = self._enter(node, frame) if kinds[node] == _IS_ENTER else self.parents[frame]
-            at, end = starts[node], starts[node + 1]
-            while at < end:  # quicker than a slice
-                consumer = consumers[at]
-                at += 1
+            if is_border[node]:
+                frame = self._cross(node, frame)
+            edge = starts[node]
+            end = starts[node + 1]
+            while edge < end:  # quicker than a slice
+                consumer = consumers[edge]
+                edge += 1
                 if arriving[consumer] == _UNREACHED:
                     arriving[consumer] = frame
                     queue.append(consumer)
                 elif arriving[consumer] != frame:
-                    mixed.append(consumer)
+                    self._mixed.add(consumer)
+        return np.array(arriving, np.int32)
 
-        numbers = np.array(arriving, np.int32)
-        passed = numbers.copy()
-        passed[list(passing)] = list(passing.values())
-        numbers[list(self.inside)] = list(self.inside.values())
-        self._check_mixed(mixed, passed)
-        self._check_loop_conds(numbers)
-        if self.faults:
-            raise FrameError(*self.faults)
-        return Frames(table, numbers, self.frames)
+    def _cross(self, node: int, arriving: int) -> int:
+        """The frame that an Enter or an Exit passes on."""
+        if self._columns.ops[node] in ENTER:
+            self._entered[node] = self._enter(node, arriving)
+            return self._entered[node]
+        self._exited[node] = self._found[arriving].parent
+        return self._exited[node]
 
     def _enter(self, node: int, outer: int) -> int:
-        name = self.table.names[node]
-        label = attr_sets.peek(attr_sets.values_of(self.table.attrs[node]).get("frame_name")).s
-        frame = label.decode(errors="backslashreplace")
-        if not frame:
-            self.faults.append(Fault("missing_frame_name", f"the Enter {name!r} has no frame_name; set one", (name,)))
+        """The frame that an Enter names. One that names none stays in the outer frame, so that the walk goes on."""
+        name = self._columns.names[node]
+        attrs = attr_sets.values_of(self._columns.attrs[node])
+        frame_name = attr_sets.peek(attrs.get("frame_name")).s.decode(errors="backslashreplace")
+        if not frame_name:
+            message = f"the Enter {name!r} has no frame_name"
+            advice = Advice("set one")
+            self._faults.append(Fault("missing_frame_name", message, (name,), advice=advice, subject="frame_name"))
             return outer
-        number = self.inside[node] = self.numbers.setdefault(frame, len(self.frames))
-        if number == len(self.frames):
-            self.frames.append(Frame(frame, self.frames[outer]))
-            self.parents.append(outer)
-            self.first_enters.append(name)
-        elif self.parents[number] != outer:
-            first = self.first_enters[number]
-            problem = (
-                f"{name!r} enters frame {frame!r} from {self._shown(outer)}, but {first!r} enters it from"
-                f" {self._shown(self.parents[number])}; give each loop its own frame_name"
-            )
-            self.faults.append(Fault("mismatched_parent", problem, (name, first)))
+        if frame_name not in self._number_of:
+            self._number_of[frame_name] = len(self._found)
+            frame = Frame(frame_name, self._found[outer].frame)
+            self._found.append(_FoundFrame(frame, parent=outer, first_enter=name))
+        number = self._number_of[frame_name]
+        if self._found[number].parent != outer:
+            self._faults.append(self._mismatched_parent(name, number, outer))
         return number
 
     def _shown(self, number: int) -> str:
-        return f"frame {self.frames[number].name!r}" if number else "the root frame"
+        return "the root frame" if number == _ROOT else f"frame {self._found[number].frame.name!r}"
 
-    def _check_mixed(self, nodes: list[int], passed: Ints) -> None:
-        table = self.table
-        for node in dict.fromkeys(nodes):
-            sources = table.edges.src[table.fanin_starts[node] : table.fanin_starts[node + 1]].tolist()
-            by_frame = {int(passed[source]): table.names[source] for source in sources if passed[source] != _UNREACHED}
-            (one, first), (other, second), *_ = by_frame.items()
-            problem = (
-                f"{table.names[node]!r} reads {first!r} from {self._shown(one)} and {second!r} from"
-                f" {self._shown(other)}; pass one of them through an Enter or an Exit"
+    def _mismatched_parent(self, enter: str, number: int, outer: int) -> Fault:
+        found = self._found[number]
+        frame = self._shown(number)
+        message = (
+            f"{enter!r} enters {frame} from {self._shown(outer)},"
+            f" but {found.first_enter!r} enters it from {self._shown(found.parent)}"
+        )
+        advice = Advice("give each loop its own frame_name")
+        return Fault("mismatched_parent", message, (enter, found.first_enter), advice=advice, subject=frame)
+
+    def _mixed_frames(self, node: int, passed: Ints) -> Iterator[Fault]:
+        """A fault for each frame that arrives at a node, other than that of its first input."""
+        columns = self._columns
+        name = columns.names[node]
+        inputs = slice(columns.fanin_starts[node], columns.fanin_starts[node + 1])
+        source_by_frame: dict[str, str] = {}
+        for source in columns.edges.src[inputs].tolist():
+            if passed[source] != _UNREACHED:
+                source_by_frame.setdefault(self._shown(passed.item(source)), columns.names[source])
+        (first_frame, first), *others = source_by_frame.items()
+        for other_frame, other in others:
+            yield Fault(
+                "mixed_frames",
+                f"{name!r} reads {first!r} from {first_frame} and {other!r} from {other_frame}",
+                (name, first, other),
+                advice=Advice("pass one of them through an Enter or an Exit"),
+                subject=" and ".join(sorted((first_frame, other_frame))),
             )
-            self.faults.append(Fault("mixed_frames", problem, (table.names[node], first, second)))
 
-    def _check_loop_conds(self, numbers: Ints) -> None:
-        first_in: dict[int, str] = {}
-        for node in np.flatnonzero(self.table.is_op({"LoopCond"}) & (numbers != _UNREACHED)).tolist():
-            name, number = self.table.names[node], int(numbers[node])
-            if "LoopCounter" not in name and first_in.setdefault(number, name) != name:
-                problem = f"{self._shown(number)} has two LoopCond nodes, {first_in[number]!r} and {name!r}; keep one"
-                self.faults.append(Fault("multiple_loop_conds", problem, (name, first_in[number])))
+    def _extra_loop_conds(self, numbers: Ints) -> Iterator[Fault]:
+        """A fault for each LoopCond but the oldest of its frame."""
+        columns = self._columns
+        loop_conds = np.flatnonzero(columns.is_op(LOOP_COND) & (numbers != _UNREACHED)).tolist()
+        oldest_by_frame: dict[int, str] = {}
+        for node in sorted(loop_conds, key=columns.ids.item):
+            name = columns.names[node]
+            if "LoopCounter" in name:  # TensorFlow lets these pass, by name
+                continue
+            number = numbers.item(node)
+            oldest = oldest_by_frame.setdefault(number, name)
+            if oldest != name:
+                frame = self._shown(number)
+                message = f"{frame} has two LoopCond nodes, {oldest!r} and {name!r}"
+                yield Fault("multiple_loop_conds", message, (name, oldest), advice=Advice("keep one"), subject=frame)

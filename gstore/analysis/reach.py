@@ -1,19 +1,21 @@
 """What leads to a node, and what it leads to."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import count
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from gstore.core.columns import Columns, Mask, adjacency
+from gstore.core.columns import Columns, Edges, Mask, adjacency
 from gstore.core.reader import BodyReader
 
-N = TypeVar("N")
-Expand = Callable[[list[N]], Iterable[tuple[N, N]]]
+Key = TypeVar("Key")  # what a walk knows a node by: its name, or its position in the columns
+Expand = Callable[[list[Key]], Iterable[tuple[Key, Key]]]  # pairs each of some nodes with each of its neighbours
 
-# What a walk through the indexes costs, in the time that reading one node in bulk takes.
-_COST_PER_STEP, _COST_PER_EDGE, _COST_ALWAYS_FINE = 50, 4, 5000
+# What a walk through the indexes costs, in units of the time that reading one node in bulk takes.
+_COST_PER_STEP = 50
+_COST_PER_NODE = 4
+_COST_ALWAYS_FINE = 5000
 
 
 class Stop(NamedTuple):
@@ -27,7 +29,7 @@ NO_STOP = Stop()
 
 
 class _TooLong(Exception):
-    pass
+    """A walk through the indexes has cost as much as reading the whole body."""
 
 
 def walk(
@@ -44,60 +46,87 @@ def walk(
     The walk follows the indexes, so that a small answer is cheap in any graph. Once it has cost as much as
     reading the whole body would, it does that instead.
     """
+    starts = sorted(starts)
     try:
-        return _breadth_first(sorted(starts), _through_indexes(body, upstream, control, stop), str, depth, goal)
+        return _breadth_first(starts, _through_indexes(body, upstream, control, stop), str, depth, goal)
     except _TooLong:
-        table = body.columns()
-    edges = table.edges if control else table.edges.take(~table.edges.is_control)
-    if stop != NO_STOP:
-        stops = table.is_op(stop.ops)
-        stops[list(table.positions(stop.names).values())] = True
-        edges = edges.take(~stops[edges.dst])
-    bounds, targets = adjacency(len(table), *((edges.dst, edges.src) if upstream else (edges.src, edges.dst)))
-    positions, names = table.positions([*starts, goal or ""]), table.names
-
-    def expand(frontier: list[int]) -> Iterable[tuple[int, int]]:
-        return [(node, target) for node in frontier for target in targets[bounds[node] : bounds[node + 1]]]
-
-    first = [positions[name] for name in sorted(starts)]
-    found = _breadth_first(first, expand, names.__getitem__, depth, None if goal is None else positions[goal])
+        columns = body.columns()
+    names = columns.names
+    positions = columns.positions(starts if goal is None else [*starts, goal])
+    found = _breadth_first(
+        starts=[positions[name] for name in starts],
+        expand=_through_columns(columns, upstream, control, stop),
+        name_of=names.__getitem__,
+        depth=depth,
+        goal=None if goal is None else positions[goal],
+    )
     return {names[node]: names[previous] for node, previous in found.items()}
 
 
 def _through_indexes(body: BodyReader, upstream: bool, control: bool, stop: Stop) -> Expand[str]:
     budget = max(body.next_id(), _COST_ALWAYS_FINE)
-    kinds = (False, True) if control else (False,)
 
-    def expand(frontier: list[str]) -> Iterable[tuple[str, str]]:
+    def sources(frontier: list[str]) -> list[tuple[str, str]]:
+        passed = [row for row in body.named(frontier) if row.name not in stop.names and row.op not in stop.ops]
+        names = {row.id: row.name for row in passed}
+        edges = body.fanins(names, control=False)
+        if control:
+            edges = edges + body.fanins(names, control=True)
+        return [(names[edge.dst], edge.src) for edge in edges]
+
+    def consumers(frontier: list[str]) -> list[tuple[str, str]]:
+        fanouts = body.consumers(frontier) if control else body.fanouts(frontier, control=False)
+        return [(edge.src, consumer) for edge, consumer in fanouts]
+
+    def expand(frontier: list[str]) -> list[tuple[str, str]]:
         nonlocal budget
-        budget -= _COST_PER_STEP + _COST_PER_EDGE * len(frontier)
+        budget -= _COST_PER_STEP + _COST_PER_NODE * len(frontier)
         if budget < 0:
             raise _TooLong
-        if upstream:
-            names = {
-                row.id: row.name
-                for row in body.named(frontier)
-                if row.name not in stop.names and row.op not in stop.ops
-            }
-            return sorted((names[edge.dst], edge.src) for kind in kinds for edge in body.fanins(names, kind))
-        return sorted((edge.src, consumer) for kind in kinds for edge, consumer in body.fanouts(frontier, kind))
+        return sorted(sources(frontier) if upstream else consumers(frontier))
 
     return expand
 
 
+def _through_columns(columns: Columns, upstream: bool, control: bool, stop: Stop) -> Expand[int]:
+    edges = columns.edges if control else columns.edges.take(~columns.edges.is_control)
+    if stop != NO_STOP:
+        is_stop = columns.is_op(stop.ops)
+        is_stop[list(columns.positions(stop.names).values())] = True
+        edges = edges.take(~is_stop[edges.dst])
+    bounds, neighbours = _directed(len(columns), edges, upstream)
+
+    def expand(frontier: list[int]) -> Iterable[tuple[int, int]]:
+        for node in frontier:
+            for neighbour in neighbours[bounds[node] : bounds[node + 1]]:
+                yield node, neighbour
+
+    return expand
+
+
+def _directed(size: int, edges: Edges, upstream: bool) -> tuple[Sequence[int], Sequence[int]]:
+    """The `adjacency` that leads against the edges if `upstream`, and otherwise along them."""
+    if upstream:
+        return adjacency(size, edges.dst, edges.src)
+    return adjacency(size, edges.src, edges.dst)
+
+
 def _breadth_first(
-    starts: list[N], expand: Expand[N], name_of: Callable[[N], Any], depth: int | None, goal: N | None
-) -> dict[N, N]:
-    found, frontier = {node: node for node in starts}, starts
-    for _ in count() if depth is None else range(depth):
+    starts: list[Key], expand: Expand[Key], name_of: Callable[[Key], str], depth: int | None, goal: Key | None
+) -> dict[Key, Key]:
+    found = {node: node for node in starts}
+    frontier = starts
+    steps = count() if depth is None else range(depth)
+    for _ in steps:
         if not frontier or goal in found:
             break
-        level: dict[N, N] = {}
+        reached_from: dict[Key, Key] = {}
         for node, neighbour in expand(frontier):
             if neighbour not in found:
-                level.setdefault(neighbour, node)
-        frontier = sorted(level, key=name_of)
-        found.update((node, level[node]) for node in frontier)
+                reached_from.setdefault(neighbour, node)
+        frontier = sorted(reached_from, key=name_of)
+        for node in frontier:
+            found[node] = reached_from[node]
     for node in starts:
         del found[node]
     return found
@@ -115,24 +144,25 @@ def path(body: BodyReader, source: str, target: str, control: bool) -> list[str]
 
 
 class Closure:
-    """A growing set of a table's nodes that always holds everything its members reach."""
+    """A growing set of a body's nodes that always holds everything its members reach. `mask` marks the members."""
 
-    def __init__(self, table: Columns, upstream: bool, followed: Mask | None = None) -> None:
-        edges = table.edges if followed is None else table.edges.take(followed)
-        self._bounds, self._targets = adjacency(
-            len(table), *((edges.dst, edges.src) if upstream else (edges.src, edges.dst))
-        )
-        self._members = bytearray(len(table))
-        self.mask: Mask = np.frombuffer(self._members, bool)
+    def __init__(self, columns: Columns, upstream: bool, followed: Mask | None = None) -> None:
+        """`followed` marks the edges that count. By default all do."""
+        edges = columns.edges if followed is None else columns.edges.take(followed)
+        self._bounds, self._neighbours = _directed(len(columns), edges, upstream)
+        self._is_member = bytearray(len(columns))  # quicker to index than the array, which shares its memory
+        self.mask: Mask = np.frombuffer(self._is_member, bool)
 
     def add(self, nodes: Iterable[int]) -> bool:
-        """Returns whether the set grew."""
-        bounds, targets, members = self._bounds, self._targets, self._members
-        pending = [node for node in nodes if not members[node]]
+        """Add these nodes and all that they reach. Returns whether the set grew."""
+        bounds = self._bounds
+        neighbours = self._neighbours
+        is_member = self._is_member
+        pending = [node for node in nodes if not is_member[node]]
         grew = bool(pending)
         while pending:
             node = pending.pop()
-            if not members[node]:
-                members[node] = True
-                pending += targets[bounds[node] : bounds[node + 1]]
+            if not is_member[node]:
+                is_member[node] = True
+                pending += neighbours[bounds[node] : bounds[node + 1]]
         return grew

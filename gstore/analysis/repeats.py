@@ -1,22 +1,35 @@
 """Counting the small connected subgraphs that a graph repeats."""
 
 import math
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 
 from gstore import limits
-from gstore.analysis.subgraphs import Patterns, SubgraphSignature
+from gstore.analysis.subgraphs import Link, Patterns, SubgraphSignature
 from gstore.core.columns import Columns
-from gstore.errors import StoreError
+from gstore.core.inputs import CONTROL
+from gstore.errors import Advice, StoreError
 from gstore.reporting import report
 from gstore.tf.state import State
 
 BUDGET = 10_000_000
 _REPORT_EVERY = 20_000
-_Nodes = tuple[int, ...]
+_SETS_SAMPLED = 1000  # to find the hub that is to blame
+
+_SMALLER_SIZE = Advice("choose a smaller size=", "choose a smaller --size")
+_SMALLER_SIZE_OR_MORE_STEPS = Advice(
+    "choose a smaller size=, or raise budget=", "choose a smaller --size, or raise --budget"
+)
+_LEAVE_OUT_HUBS = Advice(
+    "leave out such hubs with max_fanout=, choose a smaller size=, or raise budget=",
+    "leave out such hubs with --max-fanout, choose a smaller --size, or raise --budget",
+)
+
+_Members = tuple[int, ...]  # a set of nodes, sorted; it takes less memory than a frozenset
 
 
 @dataclass(frozen=True)
@@ -29,79 +42,120 @@ class Repeat:
 
 
 def repeats(
-    table: Columns, state: State, body: str, size: int, attrs: bool, max_fanout: int | None, budget: int
+    columns: Columns, state: State, body: str, size: int, attrs: bool, max_fanout: int | None, budget: int
 ) -> list[Repeat]:
-    if not 1 <= size <= len(table):
+    """The connected subgraphs of `size` nodes, grouped by signature, commonest first."""
+    if not 1 <= size <= len(columns):
         return []
-    fanouts = np.bincount(table.edges.src, minlength=len(table))
-    left_out = set() if max_fanout is None else set(np.flatnonzero(fanouts > max_fanout).tolist())
-    patterns = Patterns(table, state, body, attrs)
-    groups: dict[SubgraphSignature, list[tuple[str, ...]]] = {}
-    for members in _Growth(patterns, size, left_out, budget).run():
-        signature = patterns.signature(members)
-        groups.setdefault(signature, []).append(signature.nodes)
+    fanouts = np.bincount(columns.edges.src, minlength=len(columns)).tolist()
+    patterns = Patterns(columns, state, body, attrs)
+    groups: dict[SubgraphSignature, list[tuple[str, ...]]] = defaultdict(list)
+    for members in _Growth(patterns, size, fanouts, max_fanout, budget).run():
+        signature = patterns.signature(members, _SMALLER_SIZE)
+        groups[signature].append(signature.nodes)
     found = [Repeat(signature, len(instances), tuple(instances)) for signature, instances in groups.items()]
     return sorted(found, key=lambda repeat: (-repeat.count, str(repeat.signature)))
 
 
+def _producer_groups(links: list[Link], all_or_none: bool) -> Iterable[frozenset[int]]:
+    """A node's producers, in groups of which a subgraph holds all or none: those that feed one input port."""
+    by_port: dict[int, set[int]] = defaultdict(set)
+    for link in links:
+        port = link.ends.input_port
+        if all_or_none and port != CONTROL:
+            port = 0
+        by_port[port].add(link.producer)
+    return dict.fromkeys(map(frozenset, by_port.values()))
+
+
 class _Growth:
-    """Grows sets from single nodes. Producers that belong together join in one step, with their consumer."""
+    """Grows sets from single nodes, a step at a time. A step is a node together with one group of its producers."""
 
-    def __init__(self, patterns: Patterns, size: int, left_out: set[int], budget: int) -> None:
-        self.names, self.size, self.left_out, self.budget = patterns.names, size, left_out, budget
-        self.together: list[list[frozenset[int]]] = []
-        self.steps: list[list[frozenset[int]]] = [[] for _ in patterns.links]
+    def __init__(self, patterns: Patterns, size: int, fanouts: list[int], max_fanout: int | None, budget: int) -> None:
+        self._names = patterns.names
+        self._size = size
+        self._fanouts = fanouts
+        self._budget = budget
+        self._left_out: set[int] = set()
+        if max_fanout is not None:
+            self._left_out = {node for node, fanout in enumerate(fanouts) if fanout > max_fanout}
+        self._large_groups: list[list[frozenset[int]]] = []  # for each node, its groups of several producers
+        self._steps: list[list[frozenset[int]]] = [[] for _ in patterns.links]  # for each node, those that hold it
         for consumer, links in enumerate(patterns.links):
-            by_port: dict[int, set[int]] = {}
-            for link in links:
-                port = min(link.input_port, 0) if patterns.all_or_none[consumer] else link.input_port
-                by_port.setdefault(port, set()).add(link.producer)
-            groups = dict.fromkeys(map(frozenset, by_port.values()))
-            self.together.append([group for group in groups if len(group) > 1])
-            for step in (group | {consumer} for group in groups):
-                for node in step if len(step) <= size and left_out.isdisjoint(step) else ():
-                    self.steps[node].append(step)
+            groups = _producer_groups(links, patterns.all_or_none[consumer])
+            self._large_groups.append([group for group in groups if len(group) > 1])
+            for group in groups:
+                step = group | {consumer}
+                if len(step) <= size and self._left_out.isdisjoint(step):
+                    for node in step:
+                        self._steps[node].append(step)
 
-    def run(self) -> Iterator[_Nodes]:
-        size, steps, spent = self.size, self.steps, 0
+    def run(self) -> Iterator[_Members]:
+        """Each set of the wanted size."""
         self._refuse_obvious_hub()
-        queue: list[_Nodes] = [(node,) for node in range(len(steps)) if node not in self.left_out]
-        seen: set[_Nodes] = set()
+        grown = self._grow()
+        for done, members in enumerate(grown):
+            if done % _REPORT_EVERY == 0:
+                report("Grouping subgraphs", done, len(grown))
+            if len(members) == self._size and self._is_whole(members):
+                yield members
+
+    def _grow(self) -> list[_Members]:
+        """Each set up to the wanted size."""
+        size = self._size
+        steps = self._steps
+        spent = 0
+        queue: list[_Members] = [(node,) for node in range(len(steps)) if node not in self._left_out]
+        seen: set[_Members] = set()
         for done, members in enumerate(queue):
-            if not done % _REPORT_EVERY:
+            if done % _REPORT_EVERY == 0:
                 report("Growing subgraphs", done, len(queue))
             if len(members) == size:
                 continue
             for node in members:
                 spent += len(steps[node])
-                if spent > self.budget:
-                    raise self._too_many(Counter(node for each in queue[-1000:] for node in each).most_common(1)[0][0])
+                if spent > self._budget:
+                    raise self._too_many(_commonest_node(queue[-_SETS_SAMPLED:]))
                 for step in steps[node]:
-                    grown = step.union(members)
-                    if len(members) < len(grown) <= size and (key := tuple(sorted(grown))) not in seen:
-                        seen.add(key)
-                        queue.append(key)
-        for done, members in enumerate(queue):
-            if not done % _REPORT_EVERY:
-                report("Grouping subgraphs", done, len(queue))
-            if len(members) == size and self._is_whole(members):
-                yield members
+                    union = step.union(members)
+                    if len(members) < len(union) <= size:
+                        grown = tuple(sorted(union))
+                        if grown not in seen:
+                            seen.add(grown)
+                            queue.append(grown)
+        return queue
 
-    def _is_whole(self, members: _Nodes) -> bool:
-        """One of a group of producers may have come in by another route, without the rest."""
-        groups = (group for node in members for group in self.together[node])
-        return all(group.isdisjoint(members) or group.issubset(members) for group in groups)
+    def _is_whole(self, members: _Members) -> bool:
+        """Whether a set holds all or none of each group. A producer can come in by another route, without the rest."""
+        for node in members:
+            for group in self._large_groups[node]:
+                if not group.isdisjoint(members) and not group.issubset(members):
+                    return False
+        return True
 
     def _refuse_obvious_hub(self) -> None:
-        pairs = [sum(len(step) == 2 for step in steps) for steps in self.steps]
-        if math.comb(max(pairs), self.size - 1) > self.budget:
-            raise self._too_many(pairs.index(max(pairs)))
+        """Raise at once if the ways to choose among one node's neighbours are enough to exceed the budget."""
+        neighbours = [_pairs_among(steps) for steps in self._steps]
+        most = max(neighbours)
+        if math.comb(most, self._size - 1) > self._budget:
+            raise self._too_many(neighbours.index(most))
 
     def _too_many(self, hub: int) -> StoreError:
-        name, links = self.names[hub], len(self.steps[hub])
-        return limits.exceeded(
-            f"there are too many subgraphs of {self.size} nodes to list in {self.budget:,} steps, most of all around"
-            f" {name!r}, which has {links:,} links; leave out such hubs with max_fanout= or --max-fanout,"
-            " choose a smaller size, or raise the budget",
-            name,
+        name = self._names[hub]
+        links = len(self._steps[hub])
+        message = (
+            f"there are too many subgraphs of {self._size} nodes to list in {self._budget:,} steps,"
+            f" most of all around {name!r}, which has {links:,} links"
         )
+        has_mostly_consumers = 2 * self._fanouts[hub] > links  # a limit on fanout cannot single out any other hub
+        advice = _LEAVE_OUT_HUBS if has_mostly_consumers else _SMALLER_SIZE_OR_MORE_STEPS
+        return limits.exceeded(message, name, advice=advice)
+
+
+def _pairs_among(steps: list[frozenset[int]]) -> int:
+    return len([step for step in steps if len(step) == 2])
+
+
+def _commonest_node(sets: list[_Members]) -> int:
+    [(node, _)] = Counter(chain.from_iterable(sets)).most_common(1)
+    return node

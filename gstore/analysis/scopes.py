@@ -1,23 +1,25 @@
 """Which of many like-named scopes differ from the rest, and how."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gstore.analysis.search import matcher
-from gstore.analysis.subgraphs import Patterns, SubgraphSignature
-from gstore.errors import listed
+from gstore.analysis.subgraphs import Ends, Label, Patterns, SubgraphSignature
+from gstore.errors import Advice, listed
 from gstore.reporting import report
 
 _NUMBER = re.compile(r"_?\d+")
+_OTHER_SCOPES = Advice("compare other scopes with pattern=", "compare other scopes with --match")
 
 
 @dataclass(frozen=True)
 class ScopeGroup:
     """Scopes of one family, such as `layer*`, that hold equivalent subgraphs.
 
-    `differences` sets the first of them against the family's commonest group, and is empty for that group.
+    `differences` says how the first of them differs from the family's commonest group, and is empty for that group.
     """
 
     family: str
@@ -26,66 +28,121 @@ class ScopeGroup:
     differences: tuple[str, ...]
 
 
-def scope_groups(patterns: Patterns, pattern: str | None) -> list[ScopeGroup]:
-    """A family is the scopes that `pattern` matches, or else those whose names differ only in numbers."""
-    members: dict[str, list[int]] = {}
-    for node in sorted(range(len(patterns.names)), key=patterns.names.__getitem__):
-        scope = patterns.names[node]
-        while scope := scope.rpartition("/")[0]:
-            members.setdefault(scope, []).append(node)
-    families: dict[str, list[str]] = {}
-    for scope in filter(matcher(pattern), members):
-        if pattern is None or scope.count("/") == pattern.count("/"):
-            families.setdefault(pattern or _NUMBER.sub("", scope), []).append(scope)
+class _InnerNode(NamedTuple):
+    """A node as seen from inside its scope: inputs from outside are left out, and names lack the scope."""
 
-    found = []
-    for done, (_, scopes) in enumerate(sorted(families.items())):
+    label: Label
+    inputs: list[tuple[Ends, str]]  # with each producer's name
+
+
+_Contents = dict[str, _InnerNode]  # by name within the scope
+
+
+def scope_groups(patterns: Patterns, pattern: str | None) -> list[ScopeGroup]:
+    """Group the scopes of each family by signature, commonest first.
+
+    A family is the scopes that `pattern` matches, or else those whose names differ only in numbers.
+    """
+    members = _members_by_scope(patterns.names)
+    families = _numbered_families(members) if pattern is None else _matching_family(members, pattern)
+    found: list[ScopeGroup] = []
+    for done, family in enumerate(families):
         report("Comparing scopes", done, len(families))
-        if len(scopes) == 1 and pattern is None:
-            continue
-        family = pattern or max((_NUMBER.sub("*", scope) for scope in scopes), key=len)
-        groups: dict[SubgraphSignature, list[str]] = {}
-        for scope in sorted(scopes, key=lambda scope: (len(scope), scope)):
-            groups.setdefault(patterns.signature(members[scope]), []).append(scope)
-        ranked = sorted(groups.items(), key=lambda group: -len(group[1]))
-        usual = ranked[0][1][0]
-        for signature, alike in ranked:
-            both = (_by_inner_name(patterns, scope, members[scope]) for scope in (usual, alike[0]))
-            found.append(
-                ScopeGroup(family, signature, tuple(alike), tuple(_differences(*both)) if alike[0] != usual else ())
-            )
+        found += _groups(patterns, members, family)
     return found
 
 
-_Described = dict[str, tuple[tuple[str, str], list[tuple[object, ...]]]]
+def _members_by_scope(names: list[str]) -> dict[str, list[int]]:
+    """The nodes at any depth below each scope, by name."""
+    members = defaultdict(list)
+    for node in sorted(range(len(names)), key=names.__getitem__):
+        scope, _, _ = names[node].rpartition("/")
+        while scope:
+            members[scope].append(node)
+            scope, _, _ = scope.rpartition("/")
+    return members
 
 
-def _by_inner_name(patterns: Patterns, scope: str, members: list[int]) -> _Described:
-    names = {node: patterns.names[node][len(scope) + 1 :] for node in members}
-    return {
-        name: (
-            patterns.labels[node],
-            sorted((*link[:3], names[link[3]]) for link in patterns.links[node] if link[3] in names),
-        )
-        for node, name in names.items()
-    }
+class _Family(NamedTuple):
+    name: str
+    scopes: list[str]
 
 
-def _differences(usual: _Described, this: _Described) -> Iterator[str]:
-    shared = [name for name in this if name in usual]
-    if 2 * len(shared) < min(len(usual), len(this)):  # the names inside do not line up, so count ops instead
-        counts = Counter(label[0] for label, _ in this.values())
-        counts.subtract(label[0] for label, _ in usual.values())
-        changes = [f"{change:+} {op}" for op, change in sorted(counts.items()) if change]
-        yield ", ".join(changes) or "the same ops, joined or set differently"
+def _numbered_families(scopes: Iterable[str]) -> list[_Family]:
+    by_stem = defaultdict(list)
+    for scope in scopes:
+        by_stem[_NUMBER.sub("", scope)].append(scope)
+    families = []
+    for _, alike in sorted(by_stem.items()):
+        if len(alike) > 1:
+            starred = [_NUMBER.sub("*", scope) for scope in alike]
+            families.append(_Family(max(starred, key=len), alike))  # the first of a series often has no number
+    return families
+
+
+def _matching_family(scopes: Iterable[str], pattern: str) -> list[_Family]:
+    """One family or none. Scopes below the pattern's own level are left out, though a star would match them."""
+    fits = matcher(pattern)
+    matching = [scope for scope in scopes if fits(scope) and scope.count("/") == pattern.count("/")]
+    return [_Family(pattern, matching)] if matching else []
+
+
+def _groups(patterns: Patterns, members: dict[str, list[int]], family: _Family) -> Iterator[ScopeGroup]:
+    alike: dict[SubgraphSignature, list[str]] = defaultdict(list)
+    for scope in sorted(family.scopes, key=lambda scope: (len(scope), scope)):  # so that 9 comes before 10
+        alike[patterns.signature(members[scope], _OTHER_SCOPES)].append(scope)
+
+    def contents(signature: SubgraphSignature) -> _Contents:
+        scope = alike[signature][0]
+        return _contents(patterns, scope, members[scope])
+
+    commonest, *rarer = sorted(alike, key=lambda signature: len(alike[signature]), reverse=True)
+    yield ScopeGroup(family.name, commonest, tuple(alike[commonest]), differences=())
+    for signature in rarer:
+        differences = _differences(contents(commonest), contents(signature))
+        yield ScopeGroup(family.name, signature, tuple(alike[signature]), tuple(differences))
+
+
+def _contents(patterns: Patterns, scope: str, members: list[int]) -> _Contents:
+    names = {node: patterns.names[node].removeprefix(f"{scope}/") for node in members}
+    contents = {}
+    for node, name in names.items():
+        inputs = [(link.ends, names[link.producer]) for link in patterns.links[node] if link.producer in names]
+        contents[name] = _InnerNode(patterns.labels[node], sorted(inputs))
+    return contents
+
+
+def _differences(usual: _Contents, odd: _Contents) -> Iterator[str]:
+    shared = [name for name in odd if name in usual]
+    names_line_up = 2 * len(shared) >= min(len(usual), len(odd))
+    if not names_line_up:
+        yield _op_differences(usual, odd)
         return
-    for verb, names in (("adds", this.keys() - usual.keys()), ("lacks", usual.keys() - this.keys())):
-        if names:
-            yield f"{verb} {listed(sorted(names), 3)}"
+
+    added = sorted(odd.keys() - usual.keys())
+    if added:
+        yield f"adds {listed(added, 3)}"
+    lacking = sorted(usual.keys() - odd.keys())
+    if lacking:
+        yield f"lacks {listed(lacking, 3)}"
+
+    same_op = []
     for name in shared:
-        if this[name][0][0] != usual[name][0][0]:
-            yield f"{name!r} is {this[name][0][0]}, not {usual[name][0][0]}"
-    same_op = [name for name in shared if this[name][0][0] == usual[name][0][0]]
-    for what, index in (("attributes", 0), ("inputs", 1)):
-        if names_ := [name for name in same_op if this[name][index] != usual[name][index]]:
-            yield f"other {what} at {listed(names_, 3)}"
+        if odd[name].label.op == usual[name].label.op:
+            same_op.append(name)
+        else:
+            yield f"{name!r} is {odd[name].label.op}, not {usual[name].label.op}"
+    other_attrs = [name for name in same_op if odd[name].label != usual[name].label]
+    if other_attrs:
+        yield f"other attributes at {listed(other_attrs, 3)}"
+    other_inputs = [name for name in same_op if odd[name].inputs != usual[name].inputs]
+    if other_inputs:
+        yield f"other inputs at {listed(other_inputs, 3)}"
+
+
+def _op_differences(usual: _Contents, odd: _Contents) -> str:
+    """How many more or fewer nodes of each op the odd scope has."""
+    surplus = Counter(node.label.op for node in odd.values())
+    surplus.subtract(node.label.op for node in usual.values())
+    changes = [f"{count:+} {op}" for op, count in sorted(surplus.items()) if count != 0]
+    return ", ".join(changes) or "the same ops, joined or set differently"

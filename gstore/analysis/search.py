@@ -1,5 +1,6 @@
 """Finding nodes by name, op, device and attributes."""
 
+import fnmatch
 import numbers
 import re
 from collections.abc import Callable, Mapping
@@ -20,77 +21,107 @@ _WILDCARD = re.compile(r"[*?]")
 
 
 def matcher(pattern: str | None) -> Callable[[str], object]:
-    """`*` stands for any text, slashes included, and `?` for one character. Case matters.
+    """A test of whether a text fits a pattern. None fits everything.
+
+    `*` stands for any text, slashes included, and `?` for one character. Case matters.
 
     >>> [name for name in ("a/b/c", "a[0]", "A/b") if matcher("a/*")(name) or matcher("a[?]")(name)]
     ['a/b/c', 'a[0]']
     """
     if pattern is None:
         return lambda _: True
-    first, *rest = (re.escape(piece).replace(r"\?", ".") for piece in pattern.split("*"))
-    middle = "".join(f"(?>.*?{piece})" for piece in rest[:-1])  # atomic, so that many stars cannot blow up
-    return re.compile(first + middle + (f".*{rest[-1]}" if rest else ""), re.DOTALL).fullmatch
+    escaped = pattern.replace("[", "[[]")  # to fnmatch, a bracket would open a set of characters
+    return re.compile(fnmatch.translate(escaped)).match
 
 
 def find(
     state: State, body: str, name: str | None, op: str | None, device: str | None, attrs: Mapping[str, Any]
 ) -> list[NodeRow]:
-    """In graph order. A name's fixed start uses an index, an exact op a scan in the engine, and the rest the table."""
+    """The nodes that pass every test, in graph order.
+
+    A name's fixed start uses an index, and an exact op a scan in the engine. Any other search reads the whole body.
+    """
     reader = state.body(body)
-    prefix = _WILDCARD.split(name or "")[0]
-    exact_op = None if op is None or _WILDCARD.search(op) else [op]
-    name_fits, op_fits, device_fits = matcher(name), cache(matcher(op)), cache(matcher(device))
-    if prefix or exact_op:
-        rows = reader.named([prefix]) if prefix == name else reader.search(prefix, exact_op)
+    prefix, *_ = _WILDCARD.split(name or "")
+    exact_ops = None if op is None or _WILDCARD.search(op) else [op]
+    name_fits = matcher(name)
+    op_fits = cache(matcher(op))
+    device_fits = cache(matcher(device))
+    attr_tests = [_AttrTest(state, key, value) for key, value in attrs.items()]
+
+    if prefix or exact_ops:
+        rows = reader.named([prefix]) if prefix == name else reader.search(prefix, exact_ops)
         rows = [row for row in rows if name_fits(row.name) and op_fits(row.op) and device_fits(row.device)]
-        rows = pick(rows, arrangement(ints(row.id for row in rows), state.reader.order(body)))
+        ids = ints(row.id for row in rows)
+        rows = pick(rows, arrangement(ids, state.reader.order(body)))
     else:
-        table = reader.columns()
-        wanted = table.ops.where(op_fits) & table.devices.where(device_fits)
+        columns = reader.columns()
+        wanted = columns.ops.where(op_fits) & columns.devices.where(device_fits)
         if name is not None:
-            wanted &= np.fromiter(map(bool, map(name_fits, table.names)), bool, len(table))
-        for key, value in attrs.items():
-            wanted &= table.attrs.where(_may_hold(state, table.ops.values, key, value))
-        rows = table.rows(np.flatnonzero(wanted))
-    for key, value in attrs.items():
-        holds = _attr_test(state, key, value)
-        rows = [row for row in rows if holds(row.op, row.attrs)]
+            matches = map(name_fits, columns.names)
+            wanted &= np.fromiter(map(bool, matches), bool, len(columns))
+        for test in attr_tests:
+            if not any(map(test.default_passes, columns.ops.values)):
+                wanted &= columns.attrs.where(test.may_have_key)
+        rows = columns.rows(np.flatnonzero(wanted))
+
+    for test in attr_tests:
+        passes = cache(test.passes)
+        rows = [row for row in rows if passes(row.op, row.attrs)]
     return rows
 
 
-def _may_hold(state: State, labels: list[str], key: str, wanted: Any) -> Callable[[bytes], bool]:
-    """A quick first sieve: a set without the key can match only through some op's default."""
-    holds, encoded = _attr_test(state, key, wanted), key.encode(errors="replace")
-    by_default = any(holds(op, b"") for op in labels)
-    return lambda attrs: by_default or encoded in attrs
+class _AttrTest:
+    """Tests whether one attribute has the wanted value.
 
+    An absent attribute counts as its default. Text also matches a value as `gstore node` shows it.
+    """
 
-def _attr_test(state: State, key: str, wanted: Any) -> Callable[[str, bytes], bool]:
-    """An absent attribute counts as its default. Text also matches a value as `gstore node` shows it."""
-    sought = constants.Sought(wanted, state.reader.blob)
+    def __init__(self, state: State, key: str, wanted: Any) -> None:
+        self._ops = state.ops
+        self._key = key
+        self._encoded_key = key.encode(errors="replace")
+        self._wanted = wanted
+        self._sought = constants.Sought(wanted, state.reader.blob)
+        self._forms_by_op: dict[str, list[attr_sets.Stored]] = {}
 
-    @cache
-    def spellings(op: str) -> list[attr_sets.Stored]:
-        found, problem = [], None
-        for kind in {None, state.ops.declared_kind(op, key)}:
+    def may_have_key(self, attrs: bytes) -> bool:
+        """A quick sieve that decodes nothing: a set of attributes that has the key holds its bytes."""
+        return self._encoded_key in attrs
+
+    def default_passes(self, op: str) -> bool:
+        default = self._ops.defaults(op).get(self._key)
+        if default is None:
+            return False
+        return self._is_wanted(op, attr_sets.store(self._key, default, Blobs()))
+
+    def passes(self, op: str, attrs: bytes) -> bool:
+        value = attr_sets.values_of(attrs).get(self._key)
+        if value is None:
+            return self.default_passes(op)
+        return self._is_wanted(op, value)
+
+    def _is_wanted(self, op: str, value: attr_sets.Stored) -> bool:
+        if op not in self._forms_by_op:
+            self._forms_by_op[op] = self._stored_forms(op)
+        if value in self._forms_by_op[op] or self._sought.is_in(value):
+            return True
+        if not isinstance(self._wanted, str):
+            return False
+        _, shown = summarise(value)
+        return self._wanted in (shown, constants.small_value(value))
+
+    def _stored_forms(self, op: str) -> list[attr_sets.Stored]:
+        """The wanted value as it would be stored: as the kind that it looks like, and as the kind the op declares."""
+        forms = []
+        problem = None
+        for kind in {None, self._ops.declared_kind(op, self._key)}:
             try:
-                found.append(attr_sets.store(key, attr_values.from_python(wanted, kind), Blobs()))
+                value = attr_values.from_python(self._wanted, kind)
+                forms.append(attr_sets.store(self._key, value, Blobs()))
             except (ValueError, TypeError, OverflowError) as error:
                 problem = error
-        if not found and not isinstance(wanted, list | tuple | numbers.Number):
-            raise FormatError.of("bad_attr", f"cannot search for attribute {key!r}: {problem}")
-        return found
-
-    @cache
-    def holds(op: str, attrs: bytes) -> bool:
-        value = attr_sets.values_of(attrs).get(key)
-        if value is None:
-            default = state.ops.defaults(op).get(key)
-            if default is None:
-                return False
-            value = attr_sets.store(key, default, Blobs())
-        if value in spellings(op) or sought.is_in(value):
-            return True
-        return isinstance(wanted, str) and wanted in (summarise(value)[1], constants.small_value(value))
-
-    return holds
+        may_equal_a_tensor = isinstance(self._wanted, list | tuple | numbers.Number)
+        if not forms and not may_equal_a_tensor:
+            raise FormatError.of("bad_attr", f"cannot search for attribute {self._key!r}: {problem}")
+        return forms

@@ -6,25 +6,32 @@ import numpy as np
 
 from gstore.analysis.reach import Closure
 from gstore.core import attr_sets
-from gstore.core.columns import Coded, Columns, pick
+from gstore.core.columns import Coded, Columns, Mask, pick
 from gstore.core.reader import GraphReader
 from gstore.core.rows import MAIN, StandIn
 from gstore.core.summaries import summarise
 from gstore.formats.assemble import Contents
 from gstore.tf.ops import families
 
-# Ops that end a chain for their effect, or are left dangling by TensorFlow's own plumbing.
-_NEVER_OUTPUTS = families.ASSIGN | families.TABLE_INITIALIZER | families.CONTROL_FLOW - families.EXIT - families.MERGE
-_NEVER_OUTPUTS |= (
-    families.VARIABLE | families.PLACEHOLDER | {"Const", "NoOp", "Assert", "Save", "SaveV2", "VarIsInitializedOp"}
-)
-_NEVER_OUTPUTS |= {"IsVariableInitialized", "ReadVariableOp", "Shape", "ZerosLike", "MergeV2Checkpoints"}
 _SOURCES = families.PLACEHOLDER | {"IteratorGetNext"}
+_RUN_FOR_EFFECT = (
+    families.ASSIGN | families.TABLE_INITIALIZER | {"NoOp", "Assert", "Save", "SaveV2", "MergeV2Checkpoints"}
+)
+# What TensorFlow's own plumbing leaves without a consumer.
+_LEFT_DANGLING = (
+    (families.CONTROL_FLOW - families.EXIT - families.MERGE)
+    | families.VARIABLE
+    | families.PLACEHOLDER
+    | {"Const", "VarIsInitializedOp", "IsVariableInitialized", "ReadVariableOp", "Shape", "ZerosLike"}
+)
 
 
 @dataclass(frozen=True)
 class Summary:
-    """`inputs` and `outputs` are guesses from the graph's shape. `constant_bytes` is what the Const nodes store."""
+    """A body's size and makeup.
+
+    `inputs` and `outputs` are guesses from the graph's shape. `constant_bytes` is what the Const nodes store.
+    """
 
     format: str
     nodes: int
@@ -39,42 +46,67 @@ class Summary:
 
 
 def summarise_body(graph: GraphReader, body: str) -> Summary:
-    table = graph.body(body).columns()
-    functions = {name: graph.body(name).columns() for name in graph.functions()} if body == MAIN else {}
-    controls = int(np.count_nonzero(table.edges.is_control))
-    is_input = table.is_op(_SOURCES) | np.isin(table.stand_ins, (StandIn.ARGUMENT, StandIn.MISSING))
-    is_output = (np.bincount(table.edges.src, minlength=len(table)) == 0) & ~table.is_op(_NEVER_OUTPUTS)
-    if is_input.any():  # what no input reaches, such as a regularizer, is rarely what a model is for
-        fed = Closure(table, upstream=False)
-        fed.add(np.flatnonzero(is_input).tolist())
-        is_output &= fed.mask
+    columns = graph.body(body).columns()
+    control_edges = int(np.count_nonzero(columns.edges.is_control))
+    is_input = columns.is_op(_SOURCES) | np.isin(columns.stand_ins, (StandIn.ARGUMENT, StandIn.MISSING))
+    if body == MAIN:
+        functions = {name: graph.body(name).columns() for name in graph.functions()}
+        is_output = _likely_outputs(columns, is_input)
+    else:
+        functions = {}
+        is_output = columns.stand_ins == StandIn.RESULT
     return Summary(
         format=Contents.of(graph).kind,
-        nodes=len(table),
-        regular_edges=len(table.edges) - controls,
-        control_edges=controls,
-        inputs={row.name: _type_and_shape(row.attrs) for row in table.rows(np.flatnonzero(is_input))},
-        outputs=tuple(pick(table.names, np.flatnonzero(table.stand_ins == StandIn.RESULT if body else is_output))),
-        ops=_counts(table.ops),
-        devices=_counts(table.devices),
-        functions={name: int(np.count_nonzero(each.stand_ins == StandIn.NO)) for name, each in functions.items()},
-        constant_bytes=sum(map(_constant_bytes, (table, *functions.values()))),
+        nodes=len(columns),
+        regular_edges=len(columns.edges) - control_edges,
+        control_edges=control_edges,
+        inputs={row.name: _type_and_shape(row.attrs) for row in columns.rows(np.flatnonzero(is_input))},
+        outputs=tuple(pick(columns.names, np.flatnonzero(is_output))),
+        ops=_counts(columns.ops),
+        devices=_counts(columns.devices),
+        functions={name: _real_nodes(function) for name, function in functions.items()},
+        constant_bytes=sum(map(_constant_bytes, [columns, *functions.values()])),
     )
 
 
+def _likely_outputs(columns: Columns, is_input: Mask) -> Mask:
+    has_no_consumer = np.bincount(columns.edges.src, minlength=len(columns)) == 0
+    is_output: Mask = has_no_consumer & ~columns.is_op(_RUN_FOR_EFFECT | _LEFT_DANGLING)
+    if is_input.any():  # what no input reaches, such as a regularizer, is rarely what a model is for
+        fed = Closure(columns, upstream=False)
+        fed.add(np.flatnonzero(is_input).tolist())
+        is_output &= fed.mask
+    return is_output
+
+
+def _real_nodes(columns: Columns) -> int:
+    return int(np.count_nonzero(columns.stand_ins == StandIn.NO))
+
+
 def _counts(column: Coded[str]) -> dict[str, int]:
+    """How often each value occurs, commonest first and then by value."""
     column = column.compact()
-    counts = zip(column.values, np.bincount(column.codes).tolist(), strict=True)
-    return dict(sorted(counts, key=lambda entry: (-entry[1], entry[0])))
+    counts = dict(zip(column.values, np.bincount(column.codes).tolist(), strict=True))
+    ranked = sorted(counts, key=lambda value: (-counts[value], value))
+    return {value: counts[value] for value in ranked}
 
 
 def _type_and_shape(attrs: bytes) -> str:
     values = attr_sets.values_of(attrs)
-    return "".join(summarise(values[key])[1] for key in ("dtype", "T", "output_types", "shape") if key in values)
+    texts = []
+    for key in ("dtype", "T", "output_types", "shape"):
+        if key in values:
+            _, text = summarise(values[key])
+            texts.append(text)
+    return "".join(texts)
 
 
-def _constant_bytes(table: Columns) -> int:
-    constants = table.attrs.take(table.is_op({"Const"})).compact()
-    values = (attr_sets.decode(attrs).values.get("value", b"") for attrs in constants.values)
-    sizes = [value.size if isinstance(value, attr_sets.Large) else len(value) for value in values]
-    return int(np.array(sizes, np.int64)[constants.codes].sum())
+def _constant_bytes(columns: Columns) -> int:
+    constants = columns.attrs.take(columns.is_op({"Const"})).compact()
+    sizes = np.array([_value_size(attrs) for attrs in constants.values], np.int64)
+    return int(sizes[constants.codes].sum())
+
+
+def _value_size(attrs: bytes) -> int:
+    value = attr_sets.values_of(attrs).get("value", b"")
+    return value.size if isinstance(value, attr_sets.Large) else len(value)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from gstore.errors import FormatError
+from gstore.errors import Advice, FormatError
 from gstore.formats.paths import checked_path
 from gstore.formats.targets import write_file
 from gstore.reporting import printable
@@ -14,20 +14,37 @@ from gstore.values import Frame
 
 _LABEL_WIDTH = 48
 _DEEPEST_CLUSTER = 12  # Graphviz recurses into clusters
-# Fill and line. Pale fills keep black text readable, and the three for diffs also differ in their labels.
-_COLOURS = {
-    "plain": ("#f6f8fa", "#57606a"),
-    "constant": ("#ffffff", "#afb8c1"),
-    "input": ("#ddf4ff", "#0969da"),
-    "focus": ("#fff1a8", "#24292f"),
-    "scope": ("#e8e3f7", "#6e40c9"),
-    "added": ("#c9f2d2", "#1a7f37"),
-    "removed": ("#ffd8d3", "#cf222e"),
-    "changed": ("#ffe8b3", "#9a6700"),
+_ELLIPSIS = "..."
+_DOT_SUFFIXES = (".dot", ".gv")
+_PICTURE_SUFFIXES = (".svg", ".png")
+_DEFAULTS = [
+    'graph [fontname="Helvetica", fontsize=10, nodesep=0.25, ranksep=0.35, newrank=true];',
+    'node [fontname="Helvetica", fontsize=10, shape=box, style="rounded,filled", height=0.3, margin="0.12,0.05"];',
+    'edge [fontname="Helvetica", fontsize=9, arrowsize=0.6];',
+]
+
+
+class _Colours(NamedTuple):
+    fill: str
+    line: str
+
+
+# Pale fills keep black text readable. The three styles for diffs also differ in their labels.
+_STYLES = {
+    "plain": _Colours("#f6f8fa", "#57606a"),
+    "constant": _Colours("#ffffff", "#afb8c1"),
+    "input": _Colours("#ddf4ff", "#0969da"),
+    "focus": _Colours("#fff1a8", "#24292f"),
+    "scope": _Colours("#e8e3f7", "#6e40c9"),
+    "added": _Colours("#c9f2d2", "#1a7f37"),
+    "removed": _Colours("#ffd8d3", "#cf222e"),
+    "changed": _Colours("#ffe8b3", "#9a6700"),
 }
 
 
 class Box(NamedTuple):
+    """A node, or a group of nodes. It is drawn inside the loops of its `frame`."""
+
     title: str
     detail: str
     style: str = "plain"
@@ -35,6 +52,8 @@ class Box(NamedTuple):
 
 
 class Arrow(NamedTuple):
+    """An edge, or a bundle of edges. `source` and `target` are the keys of boxes."""
+
     source: object
     target: object
     is_control: bool = False
@@ -52,7 +71,8 @@ class Drawing:
         return self.dot
 
     def __repr__(self) -> str:
-        return f"<Drawing of {self.dot.count('tooltip=')} boxes>"
+        boxes = self.dot.count("tooltip=")  # which only boxes have
+        return f"<Drawing of {boxes} boxes>"
 
     def svg(self) -> str:
         return self._render("svg").decode()
@@ -64,15 +84,19 @@ class Drawing:
         """Write a .dot, .gv, .svg or .png file."""
         path = checked_path(path)
         suffix = path.suffix.lower()
-        if suffix not in (".dot", ".gv", ".svg", ".png"):
-            raise FormatError.of(
-                "bad_format", f"a drawing's file ends in .dot, .gv, .svg or .png, unlike {str(path)!r}"
-            )
-        write_file(path, [self.dot.encode() if suffix in (".dot", ".gv") else self._render(suffix[1:])])
+        if suffix in _DOT_SUFFIXES:
+            content = self.dot.encode()
+        elif suffix in _PICTURE_SUFFIXES:
+            content = self._render(suffix.removeprefix("."))
+        else:
+            problem = f"a drawing's file ends in .dot, .gv, .svg or .png, unlike {str(path)!r}"
+            raise FormatError.of("bad_format", problem)
+        write_file(path, [content])
 
     def _render(self, format: str) -> bytes:
         if not find_spec("pygraphviz"):
-            raise FormatError.of("missing_extra", "SVG and PNG need `pip install 'gstore-graphs[draw]'`; DOT does not")
+            advice = Advice("run `pip install 'gstore-graphs[draw]'`, or write a .dot file")
+            raise FormatError.of("missing_extra", "SVG and PNG need the draw extra", advice=advice)
         import pygraphviz
 
         picture: bytes = pygraphviz.AGraph(string=self.dot).draw(format=format, prog="dot")
@@ -82,54 +106,82 @@ class Drawing:
         return self.svg() if find_spec("pygraphviz") else None
 
 
-def _quoted(*lines: str, width: int | None = _LABEL_WIDTH) -> str:
-    """Text that stays text: Graphviz reads backslashes and character entities even inside quotes."""
-    shown = [printable(line) for line in lines if line]
-    shown = [line if width is None or len(line) <= width else f"...{line[3 - width :]}" for line in shown]
-    return (
-        '"' + "\\n".join(line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in shown) + '"'
-    )
-
-
 def drawing(boxes: Mapping[object, Box], arrows: Iterable[Arrow]) -> Drawing:
+    """Write boxes and the arrows between them as DOT."""
     ids = {key: f"n{number}" for number, key in enumerate(boxes)}
-    lines = [
-        "digraph gstore {",
-        'graph [fontname="Helvetica", fontsize=10, nodesep=0.25, ranksep=0.35, newrank=true];',
-        'node [fontname="Helvetica", fontsize=10, shape=box, style="rounded,filled", height=0.3, margin="0.12,0.05"];',
-        'edge [fontname="Helvetica", fontsize=9, arrowsize=0.6];',
-        *_clustered({ids[key]: box for key, box in boxes.items()}),
-    ]
-    for arrow in arrows:
-        style = ", style=dashed" if arrow.is_control else ""
-        label = f", label={_quoted(' ' + arrow.label)}" if arrow.label else ""
-        lines.append(f'{ids[arrow.source]} -> {ids[arrow.target]} [color="{_COLOURS[arrow.style][1]}"{style}{label}];')
-    return Drawing("\n".join([*lines, "}\n"]))
+    lines = ["digraph gstore {", *_DEFAULTS]
+    lines += _clustered({ids[key]: box for key, box in boxes.items()})
+    lines += [f"{ids[arrow.source]} -> {ids[arrow.target]} [{_arrow_settings(arrow)}];" for arrow in arrows]
+    lines.append("}")
+    return Drawing("\n".join(lines) + "\n")
 
 
 def _clustered(boxes: Mapping[str, Box]) -> Iterator[str]:
     """Declare the boxes, each inside the clusters of its loops."""
-
-    def loops(frame: Frame | None) -> list[str]:
-        names = []
-        while frame and frame.parent:
-            names.append(frame.name)
-            frame = frame.parent
-        return names[::-1][:_DEEPEST_CLUSTER]
-
+    loops_of = {box_id: _loops_around(box.frame) for box_id, box in boxes.items()}
     opened: list[str] = []
-    for path, name in sorted(((loops(box.frame), name) for name, box in boxes.items()), key=lambda entry: entry[0]):
-        while opened != path[: len(opened)]:
+    for box_id in sorted(boxes, key=loops_of.__getitem__):
+        loops = loops_of[box_id]
+        while opened != loops[: len(opened)]:
             opened.pop()
             yield "}"
-        while len(opened) < len(path):
-            opened.append(path[len(opened)])
-            label = _quoted(f"loop {opened[-1]}")
-            yield f'subgraph cluster_{name}_{len(opened)} {{ label={label}; style=rounded; color="#8250df";'
-        box = boxes[name]
-        fill, line = _COLOURS[box.style]
-        shape = ", shape=folder, style=filled" if box.style == "scope" else ""
-        tooltip = _quoted(box.title.replace("\\", "/"), width=None)  # a tooltip's escapes are expanded twice
-        label = _quoted(box.title, box.detail)
-        yield f'{name} [label={label}, tooltip={tooltip}, fillcolor="{fill}", color="{line}"{shape}];'
-    yield from ("}" for _ in opened)
+        for loop in loops[len(opened) :]:
+            opened.append(loop)
+            label = _label(f"loop {loop}")
+            yield f'subgraph cluster_{box_id}_{len(opened)} {{ label={label}; style=rounded; color="#8250df";'
+        yield f"{box_id} [{_box_settings(boxes[box_id])}];"
+    for _ in opened:
+        yield "}"
+
+
+def _loops_around(frame: Frame | None) -> list[str]:
+    """The names of a frame and of the loops that hold it, outermost first."""
+    names = []
+    while frame is not None and frame.parent is not None:
+        names.append(frame.name)
+        frame = frame.parent
+    names.reverse()
+    return names[:_DEEPEST_CLUSTER]
+
+
+def _box_settings(box: Box) -> str:
+    colours = _STYLES[box.style]
+    tooltip = printable(box.title.replace("\\", "/"))  # a tooltip's escapes are expanded twice
+    settings = [
+        f"label={_label(box.title, box.detail)}",
+        f'tooltip="{_escaped(tooltip)}"',
+        f'fillcolor="{colours.fill}"',
+        f'color="{colours.line}"',
+    ]
+    if box.style == "scope":
+        settings += ["shape=folder", "style=filled"]
+    return ", ".join(settings)
+
+
+def _arrow_settings(arrow: Arrow) -> str:
+    settings = [f'color="{_STYLES[arrow.style].line}"']
+    if arrow.is_control:
+        settings.append("style=dashed")
+    if arrow.label:
+        settings.append(f"label={_label(' ' + arrow.label)}")  # the space keeps it off the line
+    return ", ".join(settings)
+
+
+def _label(*lines: str) -> str:
+    """The lines that are not empty, as one quoted label."""
+    shown = [_shortened(printable(line)) for line in lines if line]
+    text = "\\n".join(map(_escaped, shown))
+    return f'"{text}"'
+
+
+def _shortened(line: str) -> str:
+    """Cut a long line at its start, since the end of a name says most."""
+    if len(line) <= _LABEL_WIDTH:
+        return line
+    kept = _LABEL_WIDTH - len(_ELLIPSIS)
+    return _ELLIPSIS + line[-kept:]
+
+
+def _escaped(text: str) -> str:
+    """Make text stay text: Graphviz reads backslashes and character entities even inside quotes."""
+    return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")

@@ -3,140 +3,206 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
 from gstore import limits
 from gstore.analysis.frames import frames
-from gstore.core.columns import Coded, Columns
+from gstore.core.columns import Coded, Columns, Edges
 from gstore.core.reader import BodyReader
 from gstore.core.rows import Edge, NodeRow
-from gstore.errors import FrameError, not_found
+from gstore.errors import Advice, FrameError, not_found
 from gstore.render.dot import Arrow, Box, Drawing, drawing
 from gstore.tf.ops.families import CONTROL_FLOW, PLACEHOLDER
 from gstore.values import Frame
 
-MOST_BOXES, MOST_ARROWS = 300, 1200
+MOST_BOXES = 300
+MOST_ARROWS = 1200
 _COMFORTABLE_BOXES = 80
 _NEIGHBOURS_SHOWN = 10
 _FRAMES_ARE_CHEAP = 50_000  # nodes
+_DIGITS = re.compile(r"\d+")
+
+_FEWER_HOPS = Advice("name fewer nodes, or lower hops=", "name fewer NODES, or lower --hops")
+_ONE_SCOPE = Advice(
+    "draw one scope with scope=, or name some nodes to draw around",
+    "draw one scope with --scope, or name some NODES to draw around",
+)
+_NO_DEPTH_OR_ONE_SCOPE = Advice(f"leave out depth=, {_ONE_SCOPE.python}", f"leave out --depth, {_ONE_SCOPE.command}")
 
 
-def check_size(boxes: int, arrows: int, advice: str) -> None:
-    if boxes > MOST_BOXES or arrows > MOST_ARROWS:
-        problem = (
-            f"{boxes:,} boxes and {arrows:,} arrows are too many to read (at most {MOST_BOXES} and {MOST_ARROWS:,})"
-        )
-        raise limits.exceeded(f"{problem}; {advice}")
+def check_size(boxes: int, arrows: int, advice: Advice | str) -> None:
+    """Refuse a drawing that is too large to read. Text is advice that suits Python and the command line alike."""
+    if boxes <= MOST_BOXES and arrows <= MOST_ARROWS:
+        return
+    problem = f"{boxes:,} boxes and {arrows:,} arrows are too many to read (at most {MOST_BOXES} and {MOST_ARROWS:,})"
+    raise limits.exceeded(problem, advice=Advice(advice) if isinstance(advice, str) else advice)
 
 
 def node_box(row: NodeRow, frame: Frame | None = None, prefix: str = "") -> Box:
-    style = "input" if row.op in PLACEHOLDER or row.stand_in else "constant" if row.op == "Const" else "plain"
+    """The box of one node, whose title leaves out `prefix`."""
+    if row.op in PLACEHOLDER or row.stand_in:
+        style = "input"
+    elif row.op == "Const":
+        style = "constant"
+    else:
+        style = "plain"
     return Box(row.name.removeprefix(prefix), row.op, style, frame)
 
 
 def edge_arrow(edge: Edge, consumer: str) -> Arrow:
-    return Arrow(
-        edge.src,
-        consumer,
-        edge.is_control,
-        f":{edge.output_index}" if edge.output_index > 0 and not edge.spelling else edge.spelling,
-    )
+    """The arrow of one edge, labelled with what the input spells after the node's name."""
+    label = edge.spelling
+    if not label and edge.output_index > 0:
+        label = f":{edge.output_index}"
+    return Arrow(edge.src, consumer, edge.is_control, label)
 
 
 def _frames_for(body: BodyReader, rows: list[NodeRow]) -> Mapping[str, Frame]:
-    """Frames take the whole graph, so a large one pays for them only when the picture shows control flow."""
-    with suppress(FrameError):
-        if body.next_id() <= _FRAMES_ARE_CHEAP or any(row.op in CONTROL_FLOW for row in rows):
-            return frames(body.columns())
-    return {}
+    """The frames to draw, if any. They take the whole body, so a large one pays only to show control flow."""
+    is_large = body.next_id() > _FRAMES_ARE_CHEAP
+    shows_control_flow = any(row.op in CONTROL_FLOW for row in rows)
+    if is_large and not shows_control_flow:
+        return {}
+    try:
+        return frames(body.columns())
+    except FrameError:
+        return {}
+
+
+class _Side(NamedTuple):
+    """A node's inputs, or its consumers. It is also the key of the box that counts those that are not shown."""
+
+    node: str
+    upstream: bool
 
 
 def neighbourhood(body: BodyReader, names: list[str], hops: int) -> Drawing:
-    """What is within `hops` edges upstream or downstream. A hub shows a few of its neighbours and counts the rest."""
-    rows, advice = {row.name: row for row in body.require(names)}, "ask for fewer nodes or hops"
-    more: dict[tuple[str, bool], set[str]] = {}
+    """Draw what is within `hops` edges up- or downstream. A hub shows a few of its neighbours and counts the rest."""
+    rows = {row.name: row for row in body.require(names)}
+    neighbours: dict[_Side, set[str]] = {}
     for upstream in (True, False):
-        frontier, reached = list(names), set(names)
+        frontier = list(names)
+        reached = set(names)
         for _ in range(min(hops, MOST_BOXES)):
-            neighbours: dict[str, set[str]] = {name: set() for name in frontier}
-            consumers = {rows[name].id: name for name in frontier}
-            for edge in body.inputs(consumers) if upstream else ():
-                neighbours[consumers[edge.dst]].add(edge.src)
-            for edge, consumer in () if upstream else body.consumers(frontier):
-                neighbours[edge.src].add(consumer)
-            more |= {(name, upstream): found for name, found in neighbours.items()}
-            frontier = sorted(
-                {name for found in neighbours.values() for name in sorted(found)[:_NEIGHBOURS_SHOWN]} - reached
-            )
+            shown: set[str] = set()
+            for name, found in _neighbours(body, [rows[name] for name in frontier], upstream).items():
+                neighbours[_Side(name, upstream)] = found
+                shown.update(sorted(found)[:_NEIGHBOURS_SHOWN])
+            frontier = sorted(shown - reached)
             reached.update(frontier)
-            check_size(len(rows.keys() | reached), 0, advice)
+            check_size(len(rows.keys() | reached), 0, _FEWER_HOPS)
             rows |= {row.name: row for row in body.require(frontier)}
 
-    in_frames, consumers = _frames_for(body, list(rows.values())), {row.id: name for name, row in rows.items()}
-    boxes: dict[object, Box] = {name: node_box(row, in_frames.get(name)) for name, row in rows.items()}
-    boxes |= {name: boxes[name]._replace(style="focus") for name in names}
-    arrows = [edge_arrow(edge, consumers[edge.dst]) for edge in body.inputs(consumers) if edge.src in rows]
-    for (name, upstream), found in more.items():
-        if hidden := len(found - rows.keys()):
-            boxes[name, upstream] = Box(f"{hidden:,} more {'inputs' if upstream else 'consumers'}", "", "scope")
-            arrows.append(Arrow((name, upstream), name) if upstream else Arrow(name, (name, upstream)))
-    check_size(len(boxes), len(arrows), advice)
+    frame_of = _frames_for(body, list(rows.values()))
+    boxes: dict[object, Box] = {name: node_box(row, frame_of.get(name)) for name, row in rows.items()}
+    for name in names:
+        boxes[name] = boxes[name]._replace(style="focus")
+    name_of = {row.id: row.name for row in rows.values()}
+    arrows = [edge_arrow(edge, name_of[edge.dst]) for edge in body.inputs(name_of) if edge.src in rows]
+    for side, found in neighbours.items():
+        hidden = len(found - rows.keys())
+        if hidden == 0:
+            continue
+        if side.upstream:
+            boxes[side] = Box(f"{hidden:,} more inputs", "", "scope")
+            arrows.append(Arrow(side, side.node))
+        else:
+            boxes[side] = Box(f"{hidden:,} more consumers", "", "scope")
+            arrows.append(Arrow(side.node, side))
+    check_size(len(boxes), len(arrows), _FEWER_HOPS)
     return drawing(boxes, arrows)
+
+
+def _neighbours(body: BodyReader, rows: list[NodeRow], upstream: bool) -> dict[str, set[str]]:
+    """For each of these nodes, those that it reads if `upstream`, and otherwise those that read it."""
+    found: dict[str, set[str]] = {row.name: set() for row in rows}
+    if upstream:
+        name_of = {row.id: row.name for row in rows}
+        for edge in body.inputs(name_of):
+            found[name_of[edge.dst]].add(edge.src)
+    else:
+        for edge, consumer in body.consumers(list(found)):
+            found[edge.src].add(consumer)
+    return found
 
 
 def folded(body: BodyReader, scope: str | None, depth: int | None) -> Drawing:
-    """A scope or the whole body, with everything below `depth` levels of names folded into one box."""
-    prefix = scope.rstrip("/") + "/" if scope else ""
-    if prefix:
-        rows = sorted(body.search(prefix))
-        if not rows:
-            raise not_found("scope", scope, {name.rpartition("/")[0] for name in body.similar_names(prefix)})
-        table = Columns.of(rows, body.inputs([row.id for row in rows]))
+    """Draw a scope or the whole body, with everything below `depth` levels of names folded into one box."""
+    if scope:
+        prefix = scope.rstrip("/") + "/"
+        columns = _scope_columns(body, scope, prefix)
     else:
-        table = body.columns()
-    groups = _fold(table.names, prefix, depth) if depth else _comfortable_fold(table.names, prefix)
+        prefix = ""
+        columns = body.columns()
+    groups = _fold(columns.names, prefix, depth) if depth else _comfortable_fold(columns.names, prefix)
     sizes = np.bincount(groups.codes, minlength=len(groups.values))
-    is_single = sizes[groups.codes] == 1
-    edges = table.edges
-    between_nodes = is_single[edges.src] & is_single[edges.dst]
-    crossing = edges.take(~between_nodes & (groups.codes[edges.src] != groups.codes[edges.dst]))
-    ends = groups.take(crossing.src).tolist(), groups.take(crossing.dst).tolist(), (crossing.is_control).tolist()
-    bundles = Counter(zip(*ends, strict=True))
-    check_size(
-        len(sizes), len(bundles) + int(between_nodes.sum()), "draw one scope, a smaller depth, or around some nodes"
-    )
+    is_alone = sizes[groups.codes] == 1  # such a node is drawn as itself
 
-    singles = table.rows(np.flatnonzero(is_single))
-    in_frames, group_of = (
-        _frames_for(body, singles),
-        dict(zip((row.name for row in singles), groups.take(is_single).tolist(), strict=True)),
-    )
-    boxes: dict[object, Box] = {
-        g: Box(g, f"{n:,} nodes", "scope") for g, n in zip(groups.values, sizes.tolist(), strict=True)
-    }
-    boxes |= {group_of[row.name]: node_box(row, in_frames.get(row.name), prefix) for row in singles}
-    arrows = [Arrow(*key, f"{count:,} edges" if count > 1 else "") for key, count in bundles.items()]
-    for edge, consumer in zip(
-        table.edge_rows(between_nodes), groups.take(edges.dst[between_nodes]).tolist(), strict=True
-    ):
-        arrows.append(edge_arrow(edge, consumer)._replace(source=group_of[edge.src]))
+    edges = columns.edges
+    joins_lone_nodes = is_alone[edges.src] & is_alone[edges.dst]
+    joins_two_groups = groups.codes[edges.src] != groups.codes[edges.dst]
+    arrows = _bundles(edges.take(joins_two_groups & ~joins_lone_nodes), groups)
+    arrow_count = len(arrows) + int(np.count_nonzero(joins_lone_nodes))
+    check_size(len(sizes), arrow_count, _NO_DEPTH_OR_ONE_SCOPE if depth else _ONE_SCOPE)
+
+    boxes: dict[object, Box] = {}
+    for group, size in zip(groups.values, sizes.tolist(), strict=True):
+        boxes[group] = Box(group, f"{size:,} nodes", "scope")
+    lone_rows = columns.rows(np.flatnonzero(is_alone))
+    frame_of = _frames_for(body, lone_rows)
+    for row, group in zip(lone_rows, groups.take(is_alone).tolist(), strict=True):
+        boxes[group] = node_box(row, frame_of.get(row.name), prefix)
+
+    sources = groups.take(edges.src[joins_lone_nodes]).tolist()
+    targets = groups.take(edges.dst[joins_lone_nodes]).tolist()
+    for edge, source, target in zip(columns.edge_rows(joins_lone_nodes), sources, targets, strict=True):
+        arrows.append(edge_arrow(edge, target)._replace(source=source))
     return drawing(boxes, arrows)
 
 
+def _scope_columns(body: BodyReader, scope: str, prefix: str) -> Columns:
+    rows = sorted(body.search(prefix))
+    if not rows:
+        similar_scopes = set()
+        for name in body.similar_names(prefix):
+            parent, _, _ = name.rpartition("/")
+            similar_scopes.add(parent)
+        raise not_found("scope", scope, similar_scopes)
+    return Columns.of(rows, body.inputs([row.id for row in rows]))
+
+
+def _bundles(edges: Edges, groups: Coded[str]) -> list[Arrow]:
+    """One arrow for all the regular edges from one group to another, and one for all the control edges."""
+    sources = groups.take(edges.src).tolist()
+    targets = groups.take(edges.dst).tolist()
+    counts = Counter(zip(sources, targets, edges.is_control.tolist(), strict=True))
+    arrows = []
+    for (source, target, is_control), count in counts.items():
+        label = f"{count:,} edges" if count > 1 else ""
+        arrows.append(Arrow(source, target, is_control, label))
+    return arrows
+
+
 def _fold(names: list[str], prefix: str, depth: int) -> Coded[str]:
-    return Coded.of("/".join(name[len(prefix) :].split("/", depth)[:depth]) for name in names)
+    """Each node's group: the first `depth` levels of its name after `prefix`."""
+    levels = (name.removeprefix(prefix).split("/", depth) for name in names)
+    return Coded.of("/".join(each[:depth]) for each in levels)
 
 
 def _comfortable_fold(names: list[str], prefix: str) -> Coded[str]:
     """The deepest fold that is easy to read. If even the first is not, scopes that differ only in numbers merge."""
     if len(names) <= _COMFORTABLE_BOXES:
         return Coded.of(name.removeprefix(prefix) for name in names)
-    best, depth = _fold(names, prefix, 1), 1
+    depth = 1
+    best = _fold(names, prefix, depth)
     while len(best.values) <= _COMFORTABLE_BOXES:
-        deeper = _fold(names, prefix, depth := depth + 1)
-        if len(deeper.values) > _COMFORTABLE_BOXES and len(best.values) > 1:
+        depth += 1
+        deeper = _fold(names, prefix, depth)
+        shows_something = len(best.values) > 1
+        if len(deeper.values) > _COMFORTABLE_BOXES and shows_something:
             return best
         best = deeper
-    return Coded([re.sub(r"\d+", "*", group) for group in best.values], best.codes).compact()
+    without_numbers = [_DIGITS.sub("*", group) for group in best.values]
+    return Coded(without_numbers, best.codes).compact()

@@ -12,61 +12,109 @@ Attrs = Mapping[str, proto.AttrValue]
 
 class _Argument(NamedTuple):
     name: str
-    first: int
+    first_port: int
     length: int
     types: tuple[DType | None, ...]  # one for each tensor, or one for all; None is not known
 
 
+class Place(NamedTuple):
+    """A port as a function body spells it: an argument's name, and a position within that argument."""
+
+    argument: str
+    output_index: int
+
+
 @dataclass(frozen=True)
 class Arguments:
+    """The inputs or the outputs of one node. `count` is the number of tensors in all of them."""
+
     arguments: tuple[_Argument, ...]
     count: int
 
     @classmethod
     def of(cls, definitions: Iterable[proto.OpDef.ArgDef], attrs: Attrs) -> "Arguments | None":
-        """None if a list's length is not known, as when its attribute is absent or left to a function's caller."""
+        """Lay out an op's arguments for a node with these attributes.
 
-        def value(key: str, kind: str) -> proto.AttrValue | None:
-            return attrs[key] if key in attrs and attrs[key].WhichOneof("value") == kind else None
-
-        arguments, count = [], 0
+        Returns None if a list's length is not known, as when its attribute is absent or left to a function's caller.
+        """
+        arguments = []
+        count = 0
         for definition in definitions:
-            if definition.type_list_attr:
-                if not (listed := value(definition.type_list_attr, "list")):
-                    return None
-                numbers, length = list(listed.list.type), len(listed.list.type)
-            else:
-                number = value(definition.number_attr, "i") if definition.number_attr else proto.AttrValue(i=1)
-                if number is None or number.i < 0:
-                    return None
-                named = value(definition.type_attr, "type")
-                numbers, length = [named.type if named else definition.type], number.i
-            types = tuple((DType(n).ref if definition.is_ref else DType(n)) if n else None for n in numbers)
-            arguments.append(_Argument(definition.name, count, length, types))
+            length = _length(definition, attrs)
+            if length is None:
+                return None
+            arguments.append(_Argument(definition.name, count, length, _types(definition, attrs)))
             count += length
         return cls(tuple(arguments), count)
 
-    def _holding(self, port: int) -> _Argument | None:
-        return next((a for a in self.arguments if a.first <= port < a.first + a.length), None)
-
     def dtype(self, port: int) -> DType | None:
+        """The type of a port, or None if it is not known or there is no such port."""
         argument = self._holding(port)
-        return argument.types[(port - argument.first) % len(argument.types)] if argument else None
+        if argument is None:
+            return None
+        has_one_type = len(argument.types) == 1
+        return argument.types[0 if has_one_type else port - argument.first_port]
 
     def dtypes(self) -> tuple[DType | None, ...]:
+        """The type of every port."""
         if self.count > limits.OUTPUTS:
-            raise limits.exceeded(
-                f"a node's attributes give it {self.count:,} outputs, and the limit is {limits.OUTPUTS:,}"
-            )
+            problem = f"a node's attributes give it {self.count:,} outputs, and the limit is {limits.OUTPUTS:,}"
+            raise limits.exceeded(problem)
         return tuple(map(self.dtype, range(self.count)))
 
     def port(self, name: str, index: int) -> int | None:
-        return next((a.first + index for a in self.arguments if a.name == name and index < a.length), None)
+        """The port of one tensor of the named argument, or None if there is no such tensor."""
+        for argument in self.arguments:
+            if argument.name == name and index < argument.length:
+                return argument.first_port + index
+        return None
 
-    def locate(self, port: int) -> tuple[str, int] | None:
-        """The argument that holds a port, and the port's index within it."""
+    def locate(self, port: int) -> Place | None:
+        """The inverse of `port`."""
         argument = self._holding(port)
-        return (argument.name, port - argument.first) if argument else None
+        if argument is None:
+            return None
+        return Place(argument.name, port - argument.first_port)
+
+    def _holding(self, port: int) -> _Argument | None:
+        for argument in self.arguments:
+            if argument.first_port <= port < argument.first_port + argument.length:
+                return argument
+        return None
+
+
+def _holds(attrs: Attrs, key: str, field: str) -> bool:
+    """Whether an attribute is there, with its value in this field of AttrValue."""
+    return key in attrs and attrs[key].WhichOneof("value") == field
+
+
+def _length(definition: proto.OpDef.ArgDef, attrs: Attrs) -> int | None:
+    """The number of tensors in an argument, or None if the attributes do not say."""
+    if not is_list(definition):
+        return 1
+    if definition.type_list_attr:
+        key = definition.type_list_attr
+        return len(attrs[key].list.type) if _holds(attrs, key, "list") else None
+    key = definition.number_attr
+    is_known = _holds(attrs, key, "i") and attrs[key].i >= 0
+    return attrs[key].i if is_known else None
+
+
+def _types(definition: proto.OpDef.ArgDef, attrs: Attrs) -> tuple[DType | None, ...]:
+    numbers: Iterable[int]
+    if definition.type_list_attr:
+        numbers = attrs[definition.type_list_attr].list.type
+    elif _holds(attrs, definition.type_attr, "type"):
+        numbers = [attrs[definition.type_attr].type]
+    else:
+        numbers = [definition.type]
+    return tuple(_dtype(number, definition.is_ref) for number in numbers)
+
+
+def _dtype(number: int, is_ref: bool) -> DType | None:
+    if number == DType.INVALID:
+        return None
+    return DType(number).ref if is_ref else DType(number)
 
 
 def is_list(argument: proto.OpDef.ArgDef) -> bool:
@@ -74,5 +122,7 @@ def is_list(argument: proto.OpDef.ArgDef) -> bool:
 
 
 def accepts(wanted: DType | None, given: DType | None) -> bool:
-    """Whether an input of one type may read a tensor of another. Unknown types are given the benefit of the doubt."""
-    return wanted is None or given is None or wanted in (given, given.base)
+    """Whether an input of one type may read a tensor of another. An unknown type goes with any."""
+    if wanted is None or given is None:
+        return True
+    return wanted in (given, given.base)

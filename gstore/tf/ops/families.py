@@ -5,7 +5,8 @@ EXIT = frozenset({"Exit", "RefExit"})
 MERGE = frozenset({"Merge", "RefMerge", "_XlaMerge"})
 SWITCH = frozenset({"Switch", "RefSwitch", "_SwitchN"})
 NEXT_ITERATION = frozenset({"NextIteration", "RefNextIteration"})
-CONTROL_FLOW = ENTER | EXIT | MERGE | SWITCH | NEXT_ITERATION | {"LoopCond"}
+LOOP_COND = frozenset({"LoopCond"})
+CONTROL_FLOW = ENTER | EXIT | MERGE | SWITCH | NEXT_ITERATION | LOOP_COND
 
 PLACEHOLDER = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
 VARIABLE = frozenset({"Variable", "VariableV2", "VarHandleOp"})

@@ -19,9 +19,11 @@ def test_a_neighbourhood_has_dashed_controls_ports_and_boxed_loops(quick):
     assert drawing.png().startswith(b"\x89PNG") and drawing._repr_svg_() == drawing.svg()
 
 
-@pytest.mark.parametrize("name", ['"];evil[label="', "<b>&amp;</b>", "back\\N\\", "<script>"])
+@pytest.mark.parametrize("name", ['"];evil[label="', "<b>&amp;</b>", "back\\N\\", "<script>", "tooltip="])
 def test_names_stay_text(quick, name):
-    assert name in texts(quick(f"{name} Op").view().draw())
+    drawing = quick(f"{name} Op").view().draw()
+    assert name in texts(drawing)
+    assert repr(drawing) == "<Drawing of 1 boxes>"
 
 
 def test_a_hub_is_cut_short_and_a_large_graph_is_folded_or_refused(quick):

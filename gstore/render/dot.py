@@ -1,6 +1,7 @@
 """Boxes and arrows as Graphviz's DOT, and as pictures where the `draw` extra is installed."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -15,6 +16,7 @@ from gstore.values import Frame
 _LABEL_WIDTH = 48
 _DEEPEST_CLUSTER = 12  # Graphviz recurses into clusters
 _ELLIPSIS = "..."
+_BOX_LINE = re.compile(r"^n\d+ \[", re.MULTILINE)
 _DOT_SUFFIXES = (".dot", ".gv")
 _PICTURE_SUFFIXES = (".svg", ".png")
 _DEFAULTS = [
@@ -71,8 +73,7 @@ class Drawing:
         return self.dot
 
     def __repr__(self) -> str:
-        boxes = self.dot.count("tooltip=")  # which only boxes have
-        return f"<Drawing of {boxes} boxes>"
+        return f"<Drawing of {len(_BOX_LINE.findall(self.dot))} boxes>"
 
     def svg(self) -> str:
         return self._render("svg").decode()

@@ -123,7 +123,7 @@ def test_a_long_list_of_faults_is_cut_short(quick):
 
 def test_a_name_is_loaded_only_once(store):
     store.load("net", EXAMPLE)
-    with refused("exists", "--update"):
+    with refused("exists", "update()"):
         store.load("net", graph_def("a"))
     with refused("bad_name"):
         store.load("a@b", graph_def("a"))

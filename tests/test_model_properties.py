@@ -12,7 +12,7 @@ from released import exported_bytes, scratch_fork
 import gstore
 
 SEEDS = range(6)
-LENGTH = 60
+LENGTH = 70
 STEPS_OF_HISTORY = {"revert", "restore", "update", "fork"}
 KEEP_THE_MEANING = {"rename", "rename_scope", "remove", "prune", "sort", "replace_device"}
 

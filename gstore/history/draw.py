@@ -4,11 +4,12 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from gstore.core.reader import BodyReader, GraphReader
+from gstore.errors import Advice
 from gstore.history.diff import Diff, NodeDiff
 from gstore.render import draw
 from gstore.render.dot import Arrow, Box, Drawing, drawing
 
-_TOO_LARGE = "read the diff as text, or compare closer revisions"
+_TOO_LARGE = Advice("read the diff as text, or compare closer revisions")
 
 
 class _Picture(NamedTuple):

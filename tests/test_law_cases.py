@@ -1,9 +1,12 @@
 """Small cases of the laws in test_model_properties.py, which random histories seldom come upon."""
 
+import pytest
 from bodies import function_def, typed
-from graphs import INT, commit, graph_def, located, refused, with_function
+from google.protobuf import json_format
+from graphs import INT, commit, graph_def, located, meta_graph, refused, saved_model, with_function
 
 import gstore
+from gstore import proto
 
 
 def calling(*specs, **results):
@@ -78,3 +81,68 @@ def test_a_diff_sees_that_a_node_of_a_file_waits_for_itself(quick, tmp_path):
     except gstore.InvalidGraphError:
         differs = True
     assert differs
+
+
+def test_a_revert_brings_back_no_signature_of_a_name_that_went(memory):
+    graph = memory.load("g", meta_graph())
+    commit(graph, ("extract", ["w/read"]))
+    commit(graph, ("rename", "w/read", "snapshot"))
+    with refused("conflict"):
+        graph.revert(2)
+
+
+def test_a_revert_brings_back_no_input_from_a_port_that_went(quick):
+    graph = quick(typed("x Placeholder"), typed("axis Const"), typed("s Split axis x"), typed("b Neg s:1"))
+    commit(graph, ("remove", "b"))
+    commit(graph, ("set_attr", "s", "num_split", 1))
+    with refused("conflict", "'s:1'"):
+        graph.revert(2)
+
+
+def test_a_revert_takes_no_output_from_a_later_consumer(memory):
+    graph = memory.load("g", calling("b Relu a", y="b"))
+    edit_function(graph, "set_op", "b", "Tanh")
+    edit_function(graph, "build", "c", "Neg", "b")
+    with refused("conflict", "'b:y:0'"):
+        graph.revert(2)
+
+
+def test_going_back_to_a_reference_that_was_stale_then_is_allowed(quick):
+    graph = quick(typed("x Placeholder"), located("b Neg x", "never"))
+    commit(graph, ("remove", "b"))
+    assert graph.revert(2) == 3
+    assert graph.restore(2) == 4
+    assert graph.restore(1) == 5
+
+
+def test_an_update_takes_no_function_from_the_object_graph(memory):
+    message = proto.MetaGraphDef(graph_def=with_function(), object_graph_def={"concrete_functions": {"unused": {}}})
+    graph = memory.load("g", message)
+    smaller = with_function()
+    del smaller.library.function[1]
+    with refused("dangling_reference", "'unused'", "object graph"):
+        graph.update(smaller)
+
+
+def test_an_update_warns_of_the_nodes_that_it_changes(quick):
+    graph = quick("a", "old Odd")
+    with pytest.warns(gstore.GraphWarning) as caught:
+        graph.update(graph_def("a Odder", "old Odd"))
+    assert [(each.message.fault.kind, each.message.fault.nodes) for each in caught] == [("unknown_op", ("a",))]
+
+
+@pytest.mark.parametrize("serialise", [proto.GraphDef.SerializeToString, json_format.MessageToJson, str])
+def test_a_graph_def_in_any_form_leaves_what_is_around_the_graph(memory, tmp_path, serialise):
+    message = saved_model(tmp_path / "model").meta_graphs[0].graph_def
+    graph = memory.load("g", tmp_path / "model")
+    message.node[0].device = "/cpu:0"
+    data = serialise(message)
+    graph.update(data.encode() if isinstance(data, str) else data)
+    assert graph.diff(1).stat() == {"added": 0, "removed": 0, "renamed": 0, "changed": 1, "other": 0}
+
+
+def test_a_restore_that_changes_no_export_makes_no_revision(quick):
+    graph = quick("a")
+    commit(graph, ("rename", "a", "b"))
+    graph.update(graph_def("a"))
+    assert graph.restore(1) is None

@@ -32,12 +32,12 @@ _ONE_SCOPE = Advice(
 _NO_DEPTH_OR_ONE_SCOPE = Advice(f"leave out depth=, {_ONE_SCOPE.python}", f"leave out --depth, {_ONE_SCOPE.command}")
 
 
-def check_size(boxes: int, arrows: int, advice: Advice | str) -> None:
-    """Refuse a drawing that is too large to read. Text is advice that suits Python and the command line alike."""
+def check_size(boxes: int, arrows: int, advice: Advice) -> None:
+    """Refuse a drawing that is too large to read."""
     if boxes <= MOST_BOXES and arrows <= MOST_ARROWS:
         return
     problem = f"{boxes:,} boxes and {arrows:,} arrows are too many to read (at most {MOST_BOXES} and {MOST_ARROWS:,})"
-    raise limits.exceeded(problem, advice=Advice(advice) if isinstance(advice, str) else advice)
+    raise limits.exceeded(problem, advice=advice)
 
 
 def node_box(row: NodeRow, frame: Frame | None = None, prefix: str = "") -> Box:

@@ -1,12 +1,13 @@
 """Progress and warnings, which the library announces and never prints."""
 
+import inspect
 import os
-import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from types import FrameType
 
 from gstore.errors import Advice, Fault, GraphWarning
 
@@ -28,30 +29,43 @@ def on_progress(listener: Listener) -> Iterator[None]:
 
 
 def report(stage: str, done: int = 0, total: int | None = None) -> None:
-    if listener := _listener.get():
+    """Tell the listener, if there is one, how far a job has come."""
+    listener = _listener.get()
+    if listener is not None:
         listener(stage, done, total)
 
 
 def warning(
     kind: str, message: str, *nodes: str, function: str = "", advice: Advice | None = None, subject: str = ""
 ) -> Fault:
-    return Fault(kind, message, nodes, function, "warning", advice, subject)
+    return Fault(kind, message, nodes, function, severity="warning", advice=advice, subject=subject)
 
 
 def warn(fault: Fault) -> None:
     """Issue a GraphWarning that points at the caller's line, not at ours."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and (
-        frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals["__name__"] == "contextlib"
-    ):
-        frame, level = frame.f_back, level + 1
+    frame = inspect.currentframe()
+    level = 1
+    while frame and frame.f_back and _is_ours(frame):
+        frame = frame.f_back
+        level += 1
     warnings.warn(GraphWarning(fault), stacklevel=level)
 
 
+def _is_ours(frame: FrameType) -> bool:
+    """Whether a frame is gstore's, or that of contextlib running one of our `with` blocks."""
+    return frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__") == "contextlib"
+
+
 def printable(text: str) -> str:
-    r"""Text that cannot garble a terminal.
+    r"""Escape the characters that could garble a terminal.
 
     >>> print(printable("a\x1b[2Jb\n"))
     a\x1b[2Jb\n
     """
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    if text.isprintable():
+        return text
+    return "".join(map(_escaped, text))
+
+
+def _escaped(character: str) -> str:
+    return character if character.isprintable() else character.encode("unicode_escape").decode()

@@ -3,30 +3,31 @@
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gstore import limits, proto
-from gstore.core import attr_sets, inputs, parts, wire
+from gstore.core import attr_sets, parts, wire
 from gstore.core.attr_sets import ReadBlob
 from gstore.core.columns import Columns
 from gstore.core.reader import GraphReader
-from gstore.core.rows import MAIN, StandIn
-from gstore.formats import functions, model
-from gstore.reporting import report
+from gstore.core.rows import MAIN
+from gstore.errors import Advice, StoreError
+from gstore.formats import functions, messages
+from gstore.formats.kinds import GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL
+from gstore.formats.model import Model
+from gstore.formats.node_writer import nodes_to_wire
 
-Pieces = list[bytes]
-GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL = "graphdef", "metagraph", "savedmodel"
-MESSAGES: dict[str, Any] = {
-    GRAPH_DEF: proto.GraphDef,
-    META_GRAPH_DEF: proto.MetaGraphDef,
-    SAVED_MODEL: proto.SavedModel,
-}
-_NODES_PER_PIECE = 20_000
-_NAME, _OP, _INPUT, _DEVICE = 1, 2, 3, 4
+__all__ = ["GRAPH_DEF", "META_GRAPH_DEF", "SAVED_MODEL", "Contents", "Pieces"]
+
+Pieces = list[bytes]  # a message is never joined, which would copy every weight
+_CONSTANTS_NAMED = 5
+
+
+class _LargeNode(NamedTuple):
+    size: int
+    name: str
 
 
 @dataclass(frozen=True)
@@ -34,154 +35,129 @@ class Contents:
     """A graph to assemble, be it stored or freshly read."""
 
     parts: Mapping[str, str]
-    table: Callable[[str], Columns]
+    columns: Callable[[str], Columns]
     blob: ReadBlob
 
     @classmethod
-    def of(cls, graph: GraphReader | model.Model) -> "Contents":
-        if isinstance(graph, model.Model):
+    def of(cls, graph: GraphReader | Model) -> "Contents":
+        if isinstance(graph, Model):
             return cls(graph.parts, graph.bodies.__getitem__, graph.blobs.read)
         return cls(graph.parts(), lambda body: graph.body(body).columns(), graph.blob)
 
     @property
     def kind(self) -> str:
+        """The message that it takes to hold everything."""
         if parts.SAVED_MODEL in self.parts:
             return SAVED_MODEL
-        return META_GRAPH_DEF if parts.META_GRAPH in self.parts else GRAPH_DEF
+        if parts.META_GRAPH in self.parts:
+            return META_GRAPH_DEF
+        return GRAPH_DEF
 
     def part(self, key: str) -> bytes:
         return self.blob(self.parts[key]) if key in self.parts else b""
 
     def message(self, kind: str, body: str = MAIN) -> Pieces:
-        """Raises before it reads any weights if they alone are more than protobuf allows."""
-        bodies = (
-            [body]
-            if body
-            else [MAIN, *(k.removeprefix(parts.FUNCTION) for k in self.parts if k.startswith(parts.FUNCTION))]
-        )
-        _check_size(sum(size for name in bodies for size, _ in _large_nodes(self.table(name))), map(self.table, bodies))
-        if body:
-            pieces = list(nodes_to_wire(self.table(body), _NAME, self.blob, in_function=True))
+        """Serialise the graph as a message of this kind, or a function's body as a GraphDef.
+
+        Raises before it reads any weights if they alone are more than protobuf allows.
+        """
+        bodies = [MAIN, *self._function_names()] if body == MAIN else [body]
+        large_nodes = list(self._large_nodes(bodies))
+        _check_size(sum(node.size for node in large_nodes), large_nodes)
+        if body != MAIN:
+            pieces = self._nodes(body, messages.GRAPH_NODES)
+        elif kind == GRAPH_DEF:
+            pieces = self._graph()
+        elif kind == META_GRAPH_DEF:
+            pieces = self._meta_graph()
         else:
-            pieces = {GRAPH_DEF: self._graph, META_GRAPH_DEF: self._meta_graph, SAVED_MODEL: self._saved_model}[kind]()
-        _check_size(sum(map(len, pieces)), map(self.table, bodies))
+            pieces = self._saved_model()
+        _check_size(_size(pieces), large_nodes)
         return pieces
 
     def content_digest(self, saved_model: Pieces) -> bytes:
-        """Stands for all that a fingerprint describes: the message and the files beside it."""
+        """Hash all that a fingerprint describes: the message and the files beside it."""
         hasher = hashlib.sha256()
-        files = [f"{key}\0{digest}".encode() for key, digest in sorted(self.parts.items()) if _is_fingerprinted(key)]
-        for piece in saved_model + files:
+        for piece in saved_model:
             hasher.update(piece)
+        for key, digest in sorted(self.parts.items()):
+            if key.startswith(parts.FILE) and key != parts.FINGERPRINT:
+                hasher.update(f"{key}\0{digest}".encode())
         return hasher.digest()
 
     def fingerprint(self, saved_model: Pieces | None = None) -> str | None:
         """The digest of fingerprint.pb, if there is one and it still describes the content."""
         if parts.FINGERPRINT not in self.parts:
             return None
-        fresh = self.part(parts.FINGERPRINTED) == self.content_digest(saved_model or self.message(SAVED_MODEL))
-        return self.parts[parts.FINGERPRINT] if fresh else None
+        current = self.content_digest(saved_model or self.message(SAVED_MODEL))
+        if current != self.part(parts.FINGERPRINTED):
+            return None
+        return self.parts[parts.FINGERPRINT]
+
+    def _function_names(self) -> list[str]:
+        return [key.removeprefix(parts.FUNCTION) for key in self.parts if key.startswith(parts.FUNCTION)]
+
+    def _large_nodes(self, bodies: list[str]) -> Iterator[_LargeNode]:
+        for body in bodies:
+            columns = self.columns(body)
+            for at in np.flatnonzero(columns.attrs.where(attr_sets.has_large)).tolist():
+                size = sum(value.size for value in attr_sets.large_values(columns.attrs[at]))
+                yield _LargeNode(size, columns.names[at])
+
+    def _nodes(self, body: str, field: int) -> Pieces:
+        return list(nodes_to_wire(self.columns(body), field, self.blob, in_function=body != MAIN))
 
     def _graph(self) -> Pieces:
-        pieces = list(nodes_to_wire(self.table(MAIN), _NAME, self.blob))
+        pieces = self._nodes(MAIN, messages.GRAPH_NODES)
         if parts.LIBRARY in self.parts:
-            pieces += _nested(model.LIBRARY_FIELD, self._library())
+            pieces += _nested(messages.GRAPH_LIBRARY, self._library())
         pieces.append(self.part(parts.GRAPH))
         if parts.DEBUG_INFO in self.parts:
-            pieces += _nested(model.DEBUG_INFO_FIELD, [self.part(parts.DEBUG_INFO)])
+            pieces += _nested(messages.GRAPH_DEBUG_INFO, [self.part(parts.DEBUG_INFO)])
         return pieces
 
     def _library(self) -> Pieces:
-        library, pieces = proto.FunctionDefLibrary.FromString(self.part(parts.LIBRARY)), []
-        for name in (function.signature.name for function in library.function):
-            table = self.table(name)
-            nodes = nodes_to_wire(table, functions.NODE_FIELD, self.blob, in_function=True)
-            header, results = self.part(parts.FUNCTION + name), functions.results_to_wire(table)
-            pieces += _nested(model.FUNCTION_FIELD, [header, *nodes, results])
+        library = proto.FunctionDefLibrary.FromString(self.part(parts.LIBRARY))
+        pieces = []
+        for function in library.function:
+            pieces += _nested(messages.LIBRARY_FUNCTIONS, self._function(function.signature.name))
         library.ClearField("function")
         return [*pieces, library.SerializeToString()]
 
+    def _function(self, name: str) -> Pieces:
+        header = self.part(parts.FUNCTION + name)
+        results = functions.results_to_wire(self.columns(name))
+        return [header, *self._nodes(name, messages.FUNCTION_NODES), results]
+
     def _meta_graph(self) -> Pieces:
+        graph = _nested(messages.META_GRAPH_GRAPH, self._graph())
         fragments = [self.part(key) for key in sorted(self.parts) if parts.is_fragment(key)]
-        return [self.part(parts.META_GRAPH), *_nested(model.GRAPH_FIELD, self._graph()), *fragments]
+        return [self.part(parts.META_GRAPH), *graph, *fragments]
 
     def _saved_model(self) -> Pieces:
         index, _, data = self.part(parts.SAVED_MODEL).partition(b"\n")
-        others, rest = wire.take(data, model.META_GRAPH_FIELD)
+        others, rest = wire.take(data, messages.SAVED_MODEL_META_GRAPHS)
         meta_graphs = [[bytes(other)] for other in others]
         meta_graphs.insert(int(index), self._meta_graph())
-        return [rest, *(piece for each in meta_graphs for piece in _nested(model.META_GRAPH_FIELD, each))]
+        pieces = [rest]
+        for meta_graph in meta_graphs:
+            pieces += _nested(messages.SAVED_MODEL_META_GRAPHS, meta_graph)
+        return pieces
 
 
-def _is_fingerprinted(key: str) -> bool:
-    return key.startswith(parts.FILE) and key != parts.FINGERPRINT
+def _size(pieces: Pieces) -> int:
+    return sum(map(len, pieces))
 
 
-def _nested(number: int, pieces: Pieces) -> Pieces:
-    return [wire.header(number, sum(map(len, pieces))), *pieces]
+def _nested(field: int, message: Pieces) -> Pieces:
+    return [wire.header(field, _size(message)), *message]
 
 
-def _large_nodes(table: Columns) -> Iterator[tuple[int, str]]:
-    for at in np.flatnonzero(table.attrs.where(attr_sets.has_large)).tolist():
-        yield sum(value.size for value in attr_sets.large_values(table.attrs[at])), table.names[at]
-
-
-def _check_size(size: int, tables: Iterator[Columns]) -> None:
-    if size > limits.MESSAGE_BYTES:
-        largest = sorted((node for table in tables for node in _large_nodes(table)), reverse=True)[:5]
-        named = ", ".join(f"{name!r} ({size:,} bytes)" for size, name in largest)
-        raise limits.exceeded(
-            f"the export would take {size:,} bytes, and protobuf stops at {limits.MESSAGE_BYTES:,};"
-            f" remove or shrink the largest constants first: {named}",
-            *(name for _, name in largest),
-        )
-
-
-def _column(items: list[bytes]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Byte strings as an array that can be gathered from, and their lengths."""
-    return np.fromiter(items, object, len(items)), np.fromiter(map(len, items), np.int64, len(items))
-
-
-def nodes_to_wire(table: Columns, number: int, read_blob: ReadBlob, in_function: bool = False) -> Iterator[bytes]:
-    """A table's nodes as repeated field `number`, without its stand-ins.
-
-    Each name, op, device and attribute set is encoded once. NumPy then lays out references to these pieces.
-    """
-    edges, varint = table.edges, cache(wire.varint)
-
-    def sized(texts: Any) -> list[bytes]:
-        return [varint(len(data)) + data for data in map(str.encode, texts)]
-
-    def fields(number: int, texts: list[str]) -> list[bytes]:
-        return [wire.delimited(number, text.encode()) if text else b"" for text in texts]
-
-    names, name_sizes = _column(sized(table.names))
-    reads, read_sizes = names[edges.src], name_sizes[edges.src]
-    special = np.flatnonzero((edges.output_index != 0) | edges.spelling.where(bool) | in_function)
-    spelled = (inputs.spell(e.src, e.output_index, e.spelling, in_function) for e in table.edge_rows(special))
-    reads[special], read_sizes[special] = _column(sized(spelled))
-    attrs = table.attrs.compact()
-    coded = [
-        (*_column(fields(_OP, table.ops.values)), table.ops.codes),
-        (*_column(fields(_DEVICE, table.devices.values)), table.devices.codes),
-        (*_column([attr_sets.to_wire(data, read_blob) for data in attrs.values]), attrs.codes),
-    ]
-    sizes = 1 + name_sizes + sum(lengths[codes] for _, lengths, codes in coded)
-    sizes += np.bincount(edges.dst, 1 + read_sizes, len(table)).astype(np.int64)
-    distinct_sizes, size_codes = np.unique(sizes, return_inverse=True)
-    openings, _ = _column([wire.header(number, size) + wire.header(_NAME, 0)[:1] for size in distinct_sizes.tolist()])
-
-    for first in range(0, len(table), _NODES_PER_PIECE):
-        report("Writing nodes", first, len(table))
-        nodes = slice(first, min(first + _NODES_PER_PIECE, len(table)))
-        bounds = table.fanin_starts[first : nodes.stop + 1]
-        links = slice(bounds[0], bounds[-1])
-        # A node is: opening, name, op, then a tag and a text for each input, then device and attributes.
-        starts = 5 * np.arange(len(bounds)) + 2 * (bounds - bounds[0])
-        layout = np.empty(starts[-1], object)
-        layout.fill(wire.header(_INPUT, 0)[:1])
-        layout[starts[:-1]], layout[starts[:-1] + 1] = openings[size_codes[nodes]], names[nodes]
-        for slots, (values, _, codes) in zip((starts[:-1] + 2, starts[1:] - 2, starts[1:] - 1), coded, strict=True):
-            layout[slots] = values[codes[nodes]]
-        layout[5 * (edges.dst[links] - first) + 2 * np.arange(links.stop - links.start) + 4] = reads[links]
-        yield b"".join(layout[np.repeat(table.stand_ins[nodes] == StandIn.NO, np.diff(starts))].tolist())
+def _check_size(size: int, large_nodes: list[_LargeNode]) -> None:
+    if size <= limits.MESSAGE_BYTES:
+        return
+    problem = f"the export would take {size:,} bytes, and protobuf stops at {limits.MESSAGE_BYTES:,}"
+    largest = sorted(large_nodes, reverse=True)[:_CONSTANTS_NAMED]
+    described = ", ".join(f"{node.name!r} ({node.size:,} bytes)" for node in largest)
+    advice = Advice(f"remove or shrink the largest constants first: {described}") if largest else None
+    raise StoreError.of("limit", problem, *(node.name for node in largest), advice=advice)

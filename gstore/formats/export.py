@@ -6,93 +6,112 @@ from typing import IO, cast
 
 from gstore.core import parts
 from gstore.core.reader import GraphReader
-from gstore.errors import FormatError, did_you_mean
-from gstore.formats import targets, text
-from gstore.formats.assemble import GRAPH_DEF, MESSAGES, META_GRAPH_DEF, SAVED_MODEL, Contents, Pieces
-from gstore.formats.folders import SAVED_MODEL_FILES
+from gstore.errors import Advice, FormatError
+from gstore.formats import folders, kinds, targets, text
+from gstore.formats.assemble import Contents, Pieces
+from gstore.formats.kinds import GRAPH_DEF, KINDS, META_GRAPH_DEF, SAVED_MODEL, Form, Format
+from gstore.formats.messages import MESSAGES
 from gstore.formats.paths import checked_path
 from gstore.reporting import warn, warning
 
 Destination = str | os.PathLike[str] | IO[bytes]
 
-FORMATS = [kind + suffix for kind in MESSAGES for suffix in ("", "_text")]
 _TEXT_SUFFIXES = {".pbtxt", ".txt", ".prototxt", ".textproto", ".txtpb"}
 _FOREIGN_SUFFIXES = {".json", ".tflite", ".onnx", ".h5", ".keras", ".zip", ".tar"}
-_RICHNESS = list(MESSAGES)
+_TO_KEEP_EVERYTHING = {
+    META_GRAPH_DEF: Advice("to keep everything, end the name in .meta"),
+    SAVED_MODEL: Advice("to keep everything, name a new folder, with no extension"),
+}
 
 
 def export(graph: GraphReader, destination: Destination, format: str | None) -> None:
-    if format is not None and format not in FORMATS:
-        raise FormatError.of("bad_format", f"gstore does not write {format!r}{did_you_mean(format, FORMATS)}")
+    asked = None if format is None else kinds.to_write(format)
     if hasattr(destination, "write") and not isinstance(destination, os.PathLike):
-        _export_to_stream(graph, cast("IO[bytes]", destination), format)
+        _export_to_stream(graph, cast("IO[bytes]", destination), asked)
     else:
-        _export_to_path(graph, checked_path(destination), format)
+        _export_to_path(graph, checked_path(destination), asked)
 
 
-def _export_to_stream(graph: GraphReader, stream: IO[bytes], format: str | None) -> None:
+def _export_to_stream(graph: GraphReader, stream: IO[bytes], asked: Format | None) -> None:
     contents = Contents.of(graph)
-    kind, as_text = _kind_and_form(format or contents.kind, contents, to_stream=True)
-    targets.write_stream(stream, _encoded(contents.message(kind), kind, as_text))
+    format = asked or Format(contents.kind, Form.BINARY)
+    _check_writable(format, contents, to_stream=True)
+    targets.write_stream(stream, _in_form(contents.message(format.kind), format))
 
 
-def _export_to_path(graph: GraphReader, path: Path, format: str | None) -> None:
+def _export_to_path(graph: GraphReader, path: Path, asked: Format | None) -> None:
     contents = Contents.of(graph)
-    kind, as_text = _kind_and_form(format or _format_for(path, contents.kind), contents, targets.is_stream(path))
-    message = contents.message(kind)
-    data = _encoded(message, kind, as_text)
-    if kind == SAVED_MODEL:
-        _write_saved_model(graph, path, SAVED_MODEL_FILES[as_text], data, contents.fingerprint(message))
+    format = asked or _format_named_by(path, contents.kind)
+    _check_writable(format, contents, to_stream=targets.is_stream(path))
+    message = contents.message(format.kind)
+    data = _in_form(message, format)
+    if format.kind == SAVED_MODEL:
+        keep_fingerprint = contents.fingerprint(message) is not None
+        _write_saved_model(graph, path, format, data, keep_fingerprint)
     else:
         targets.write_file(path, data)
-    if format is None and _RICHNESS.index(kind) < _RICHNESS.index(contents.kind):
-        problem = f"{path.name!r} names a {kind} file, so it holds only that much of this {contents.kind}"
-        warn(warning("partial_export", f"{problem}; ask for the format {contents.kind!r} to keep everything"))
+    is_partial = KINDS.index(format.kind) < KINDS.index(contents.kind)
+    if is_partial and asked is None:
+        problem = f"{path.name!r} names a {format.kind} file, so it holds only that much of this {contents.kind}"
+        warn(warning("partial_export", problem, advice=_TO_KEEP_EVERYTHING[contents.kind]))
 
 
-def _kind_and_form(format: str, contents: Contents, to_stream: bool) -> tuple[str, bool]:
-    """The message that `format` stands for, and whether it is text. Refuses what cannot be written."""
-    kind = format.removesuffix("_text")
-    if kind == SAVED_MODEL and contents.kind != SAVED_MODEL:
+def _check_writable(format: Format, contents: Contents, to_stream: bool) -> None:
+    if format.kind != SAVED_MODEL:
+        return
+    if contents.kind != SAVED_MODEL:
         raise FormatError.of("bad_format", "only a graph that was loaded from a SavedModel can be written as one")
-    if kind == SAVED_MODEL and to_stream:
-        advice = f"name a folder, or ask for the format {META_GRAPH_DEF!r} or {GRAPH_DEF!r}"
-        raise FormatError.of("unwritable", f"a SavedModel is a folder, which a stream cannot hold; {advice}")
-    return kind, format.endswith("_text")
+    if to_stream:
+        advice = Advice(
+            f"name a folder, or pass format={META_GRAPH_DEF!r} or format={GRAPH_DEF!r}",
+            f"name a folder, or give --format {META_GRAPH_DEF} or --format {GRAPH_DEF}",
+        )
+        raise FormatError.of("unwritable", "a SavedModel is a folder, which a stream cannot hold", advice=advice)
 
 
-def _encoded(message: Pieces, kind: str, as_text: bool) -> Pieces:
-    if not as_text:
+def _in_form(message: Pieces, format: Format) -> Pieces:
+    if format.form is Form.BINARY:
         return message
-    return [text.to_text(MESSAGES[kind].FromString(b"".join(message))).encode()]
+    parsed = MESSAGES[format.kind].FromString(b"".join(message))
+    return [text.to_text(parsed).encode()]
 
 
-def _format_for(path: Path, own_kind: str) -> str:
-    """The kind that a file's name stands for, or else the kind that was loaded."""
+def _format_named_by(path: Path, own_kind: str) -> Format:
+    """The format that the ending of a file's name stands for, or else the kind that was loaded."""
     name = Path(path.name.removesuffix(".gz"))
-    as_text = name.suffix in _TEXT_SUFFIXES
-    if path.name in SAVED_MODEL_FILES and own_kind == SAVED_MODEL:
-        raise FormatError.of("bad_format", f"a SavedModel is a folder; export to {str(path.parent)!r} instead")
+    if own_kind == SAVED_MODEL and folders.is_saved_model_file(path):
+        advice = Advice(f"name a folder for it, and gstore writes {name.name} there")
+        raise FormatError.of("bad_format", "a SavedModel is a folder", advice=advice)
     if name.suffix in _FOREIGN_SUFFIXES:
-        raise FormatError.of("bad_format", f"gstore does not write {name.suffix} files; name it .pb, .pbtxt or .meta")
-    if ".meta" in name.suffixes:
-        return META_GRAPH_DEF + "_text" * as_text
-    return (GRAPH_DEF if as_text or name.suffix == ".pb" else own_kind) + "_text" * as_text
+        advice = Advice("end the name in .pb, .pbtxt or .meta")
+        raise FormatError.of("bad_format", f"gstore does not write {name.suffix} files", advice=advice)
+    if name.suffix in _TEXT_SUFFIXES:
+        is_meta_graph = Path(name.stem).suffix == ".meta"
+        return Format(META_GRAPH_DEF if is_meta_graph else GRAPH_DEF, Form.TEXT)
+    kind = {".pb": GRAPH_DEF, ".meta": META_GRAPH_DEF}.get(name.suffix, own_kind)
+    return Format(kind, Form.BINARY)
 
 
-def _write_saved_model(graph: GraphReader, target: Path, name: str, data: Pieces, fingerprint: str | None) -> None:
+def _write_saved_model(graph: GraphReader, target: Path, format: Format, data: Pieces, keep_fingerprint: bool) -> None:
+    main_file = folders.SAVED_MODEL_TEXT if format.form is Form.TEXT else folders.SAVED_MODEL_BINARY
     targets.check_folder(target)
     with targets.replacing(target) as folder:
         folder.mkdir()
-        targets.write_new_file(folder / name, data)
+        targets.write_new_file(folder / main_file, data)
         for relative in graph.keys_under(parts.FILE):
-            if any(
-                spelled(relative).anchor or ".." in spelled(relative).parts
-                for spelled in (PurePosixPath, PureWindowsPath)
-            ):
-                raise FormatError.of("outside_path", f"the stored file {relative!r} would lie outside the export")
-            if relative.endswith("/"):
-                (folder / relative).mkdir(parents=True, exist_ok=True)
-            elif fingerprint or parts.FILE + relative != parts.FINGERPRINT:
-                (folder / relative).parent.mkdir(parents=True, exist_ok=True)
-                targets.write_new_file(folder / relative, graph.chunks(graph.parts()[parts.FILE + relative]))
+            if keep_fingerprint or parts.FILE + relative != parts.FINGERPRINT:
+                _write_side_file(graph, folder, relative)
+
+
+def _write_side_file(graph: GraphReader, folder: Path, relative: str) -> None:
+    # A store may have been filled on another system.
+    if folders.leads_out(PurePosixPath(relative)) or folders.leads_out(PureWindowsPath(relative)):
+        raise FormatError.of("outside_path", f"the stored file {relative!r} would lie outside the export")
+    path = folder / relative
+    is_empty_folder = relative.endswith("/")
+    if is_empty_folder:
+        path.mkdir(parents=True, exist_ok=True)
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        digest = graph.parts()[parts.FILE + relative]
+        targets.write_new_file(path, graph.chunks(digest))

@@ -16,57 +16,44 @@ _LARGEST_DIGITS = "402823"
 _FLOAT_FIELDS = ("f", "float_val", "scomplex_val", "value")
 _TEXT_TOKEN = re.compile(
     r"""
-    "(?:[^"\\]|\\.)*+" | '(?:[^'\\]|\\.)*+' | \#.*
-    | (?P<field>[A-Za-z_]\w*+)
+    "(?:[^"\\]|\\.)*+" | '(?:[^'\\]|\\.)*+' | \#.*    # strings and comments, which are passed over
+    | (?P<word>[A-Za-z_]\w*+)
     | (?P<number>[\d.]++(?:[eE][+-]?\d++)?)[fF]?
     """,
     re.VERBOSE,
 )
-_NOT_FIELDS = ("inf", "inff", "infinity", "nan", "nanf")
+_NUMBER_WORDS = ("inf", "inff", "infinity", "nan", "nanf")
 _JSON_NUMERAL = re.compile(r"[+-]?[\d.]+([eE][+-]?\d+)?")
 
 
 def rounded_in_text(lines: Iterable[str]) -> Iterator[str]:
+    """The lines of a text message, with such numbers rounded where they are the value of a float field."""
     field = ""
 
     def rounded(token: re.Match[str]) -> str:
         nonlocal field
-        if token["field"] and token["field"].lower() not in _NOT_FIELDS:
-            field = token["field"]
+        word = token["word"]
+        if word and word.lower() not in _NUMBER_WORDS:
+            field = word
         if token["number"] and field in _FLOAT_FIELDS:
             with suppress(ValueError):  # protobuf judges what is no float32
-                if float(token["number"]) > _LARGEST:
-                    return repr(to_float32(float(token["number"])))
-        return token[0]
+                number = float(token["number"])
+                if number > _LARGEST:
+                    return repr(to_float32(number))
+        return token.group()
 
     for line in lines:
         value_may_follow = "[" in line or line.rstrip().endswith(":")
-        yield _TEXT_TOKEN.sub(rounded, line) if value_may_follow or _LARGEST_DIGITS in line else line
-
-
-def rounded_in_json(value: Any, descriptor: Any) -> Any:
-    """A copy of a message's JSON. Raises ValueError for a number that is really too large."""
-    if not isinstance(value, dict):
-        return value
-    result = dict(value)
-    for key, item in value.items():
-        field = descriptor.fields_by_camelcase_name.get(key) or descriptor.fields_by_name.get(key)
-        if field is None:
-            continue
-        if isinstance(item, list):
-            result[key] = [_rounded_field(each, field) for each in item]
-        elif isinstance(item, dict) and field.message_type and field.message_type.GetOptions().map_entry:
-            entry_value = field.message_type.fields_by_name["value"]
-            result[key] = {name: _rounded_field(each, entry_value) for name, each in item.items()}
+        if value_may_follow or _LARGEST_DIGITS in line:
+            yield _TEXT_TOKEN.sub(rounded, line)
         else:
-            result[key] = _rounded_field(item, field)
-    return result
+            yield line
 
 
-def _rounded_field(item: Any, field: Any) -> Any:
-    if field.message_type:
-        return rounded_in_json(item, field.message_type)
-    if field.type != field.TYPE_FLOAT:
-        return item
-    is_number = isinstance(item, int | float) or (isinstance(item, str) and _JSON_NUMERAL.fullmatch(item))
-    return to_float32(float(item)) if is_number and abs(float(item)) > _LARGEST else item
+def rounded_in_json(value: Any) -> Any:
+    """The value of a float field, rounded if it must be. Raises ValueError for a number that is really too large."""
+    is_numeral = isinstance(value, str) and _JSON_NUMERAL.fullmatch(value)
+    is_number = is_numeral or isinstance(value, int | float)
+    if is_number and abs(float(value)) > _LARGEST:
+        return to_float32(float(value))
+    return value

@@ -2,12 +2,16 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 
-from gstore.errors import FormatError
+from gstore.errors import Advice, FormatError
 from gstore.system import store_files
 
-SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+SAVED_MODEL_BINARY = "saved_model.pb"
+SAVED_MODEL_TEXT = "saved_model.pbtxt"
+SAVED_MODEL_FILES = (SAVED_MODEL_BINARY, SAVED_MODEL_TEXT)
+_MAIN_FILES = (*SAVED_MODEL_FILES, "model.json")
+_GRAPH_PATTERNS = ("*.meta", "*.pb", "*.pbtxt")
 _STANDARD_ENTRIES = {
     "variables",
     "assets",
@@ -17,54 +21,91 @@ _STANDARD_ENTRIES = {
     "keras_metadata.pb",
     "tfhub_module.pb",
 }
-_MAIN_FILES = (*SAVED_MODEL_FILES, "model.json")
+_FOLLOW_LINKS = Advice(
+    "if you trust it, load it with follow_links=True",
+    "if you trust it, load it with `gstore load --follow-links`",
+)
+
+
+def is_main_file(path: Path) -> bool:
+    """Whether a file has one of the names that make its folder a model."""
+    return path.name.removesuffix(".gz") in _MAIN_FILES
+
+
+def is_saved_model_file(path: Path) -> bool:
+    return path.name.removesuffix(".gz") in SAVED_MODEL_FILES
+
+
+def leads_out(relative: PurePath) -> bool:
+    return bool(relative.anchor) or ".." in relative.parts
 
 
 @dataclass(frozen=True)
 class Folder:
+    """The folder that a model's file is in.
+
+    It is `whole` if the user named the folder itself. If they named the file, it may be someone's downloads.
+    """
+
     root: Path
     follow_links: bool
+    whole: bool
 
     def main_file(self) -> Path:
         for name in _MAIN_FILES:
             for candidate in (name, f"{name}.gz"):
                 if (self.root / candidate).is_file():
                     return self.inside(candidate)
-        inner = sorted(found.parent for name in _MAIN_FILES for found in self.root.glob(f"*/{name}"))
-        graphs = sorted(found for pattern in ("*.meta", "*.pb", "*.pbtxt") for found in self.root.glob(pattern))
-        advice = f"; try {str((inner or graphs)[-1])!r}" if inner or graphs else ""
-        raise FormatError.of("not_a_graph", f"the folder holds no saved_model.pb or model.json{advice}")
+        nearby = self._nearby_models()
+        advice = Advice(f"try {str(max(nearby))!r}") if nearby else None
+        raise FormatError.of("not_a_graph", "the folder holds no saved_model.pb or model.json", advice=advice)
+
+    def _nearby_models(self) -> list[Path]:
+        """The models one folder down, or else the files here that may be graphs."""
+        models = [file.parent for file in self.root.glob("*/*") if is_main_file(file)]
+        if models:
+            return models
+        files = [file for pattern in _GRAPH_PATTERNS for file in self.root.glob(pattern)]
+        return [file for file in files if file.name not in _STANDARD_ENTRIES]
 
     def inside(self, relative: str) -> Path:
-        """A path that the model names. Only a link may lead out of the folder, and only if the user asked."""
-        path = self.root / relative
-        if "\0" in relative or Path(relative).anchor or ".." in Path(relative).parts:
+        """Resolve a path that the model names. Only a link may lead out of the folder, and only if the user asked."""
+        if "\0" in relative or leads_out(Path(relative)):
             raise FormatError.of("outside_path", f"the path {relative!r} leads out of the model's folder")
+        path = self.root / relative
         real_path = Path(os.path.realpath(path))  # Path.resolve raises for a loop of links
         if not self.follow_links and not real_path.is_relative_to(self.root.resolve()):
-            advice = "load with follow_links=True or --follow-links if you trust it"
-            raise FormatError.of("outside_path", f"{relative!r} links to a place outside the model's folder; {advice}")
+            problem = f"{relative!r} links to a place outside the model's folder"
+            raise FormatError.of("outside_path", problem, advice=_FOLLOW_LINKS)
         return path
 
-    def side_files(self, everything: bool) -> dict[str, bytes | Path]:
-        """What lies beside saved_model.pb. An empty folder's name ends in a slash.
+    def covers(self, relative: str) -> bool:
+        """Whether a file at this path belongs to the SavedModel: any in a whole folder, or else TensorFlow's own."""
+        entry, _, _ = relative.partition("/")
+        return self.whole or entry in _STANDARD_ENTRIES
 
-        Without `everything`, only what TensorFlow itself puts there: the folder may be someone's downloads.
-        """
+    def side_files(self) -> dict[str, bytes | Path]:
+        """The model's files beside saved_model.pb, by relative path. An empty folder's path ends in a slash."""
         found: dict[str, bytes | Path] = {}
-        names = (entry.name for entry in self.root.iterdir() if entry.name.removesuffix(".gz") not in SAVED_MODEL_FILES)
-        pending = [name for name in names if everything or name in _STANDARD_ENTRIES]
+        entries = [entry.name for entry in self.root.iterdir() if not is_saved_model_file(entry)]
+        pending = list(filter(self.covers, entries))
         while pending:
             relative = pending.pop()
             path = self.inside(relative)
             if path.is_dir():
-                if any(path.resolve() == (self.root / parent).resolve() for parent in Path(relative).parents):
-                    raise FormatError.of("outside_path", f"{relative!r} links back to a folder that holds it")
+                self._refuse_loop(relative)
                 entries = [f"{relative}/{entry.name}" for entry in path.iterdir()]
                 pending += entries
-                found |= {} if entries else {f"{relative}/": b""}
+                if not entries:
+                    found[f"{relative}/"] = b""
             elif not path.is_file():
                 raise FormatError.of("unreadable", f"{relative!r} is a broken link or a special file")
             elif not store_files.is_one(path):
                 found[relative] = path
         return dict(sorted(found.items()))
+
+    def _refuse_loop(self, relative: str) -> None:
+        real_path = (self.root / relative).resolve()
+        for parent in Path(relative).parents:
+            if real_path == (self.root / parent).resolve():
+                raise FormatError.of("outside_path", f"{relative!r} links back to a folder that holds it")

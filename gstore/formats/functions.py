@@ -8,29 +8,29 @@ from gstore import proto
 from gstore.core import inputs, wire
 from gstore.core.columns import Columns
 from gstore.core.rows import StandIn
+from gstore.formats import messages
 from gstore.formats.nodes import NodeList
 from gstore.proto import exact
 from gstore.tf.library import CONTROL_RESULT_PREFIX, RESULT_PREFIX
 
-NODE_FIELD = 3
-
 
 def split(function: wire.Buffer) -> tuple[proto.FunctionDef, list[bytes]]:
-    """A function without its nodes, and those still serialised."""
-    nodes, rest = wire.take(function, NODE_FIELD)
+    """Take a function apart into its header, and its nodes still serialised."""
+    nodes, rest = wire.take(function, messages.FUNCTION_NODES)
     return exact.message_type("FunctionDef").FromString(rest), list(map(bytes, nodes))
 
 
-def to_body(header: proto.FunctionDef, serialised: list[bytes]) -> NodeList:
+def to_body(header: proto.FunctionDef, nodes: list[bytes]) -> NodeList:
     """List a function's nodes between its arguments and results. The results are moved out of `header`."""
-    signature, body = header.signature, NodeList(header.signature.name)
+    signature = header.signature
+    body = NodeList(signature.name)
     for index, argument in enumerate(signature.input_arg):
-        body.add_stand_in(StandIn.ARGUMENT, argument.name, "_Arg", rest=_typed(argument, index))
-    body.read(serialised)
-    typed = {argument.name: _typed(argument, index) for index, argument in enumerate(signature.output_arg)}
-    for name in _declared_first(typed, header.ret):
+        body.add_stand_in(StandIn.ARGUMENT, argument.name, "_Arg", attrs=_stand_in_attrs(argument, index))
+    body.read(nodes)
+    attrs = {result.name: _stand_in_attrs(result, index) for index, result in enumerate(signature.output_arg)}
+    for name in _declared_first(attrs, header.ret):
         reads = [header.ret[name]] if name in header.ret else []
-        body.add_stand_in(StandIn.RESULT, RESULT_PREFIX + name, "_Retval", reads, typed.get(name, b""))
+        body.add_stand_in(StandIn.RESULT, RESULT_PREFIX + name, "_Retval", reads, attrs.get(name, b""))
     for name in _declared_first(signature.control_output, header.control_ret):
         reads = [f"^{header.control_ret[name]}"] if name in header.control_ret else []
         body.add_stand_in(StandIn.RESULT, CONTROL_RESULT_PREFIX + name, "NoOp", reads)
@@ -40,22 +40,25 @@ def to_body(header: proto.FunctionDef, serialised: list[bytes]) -> NodeList:
 
 
 def _declared_first(declared: Iterable[str], returned: Iterable[str]) -> Iterable[str]:
+    """Each name once: those of the signature in its order, then any that are returned without being declared."""
     return dict.fromkeys([*declared, *sorted(returned)])
 
 
-def _typed(argument: proto.OpDef.ArgDef, index: int) -> bytes:
+def _stand_in_attrs(argument: proto.OpDef.ArgDef, index: int) -> bytes:
     node = proto.NodeDef(attr={"index": proto.AttrValue(i=index)})
     if argument.type and not argument.number_attr:
         node.attr["T"].type = argument.type
     return node.SerializeToString()
 
 
-def results_to_wire(table: Columns) -> bytes:
-    """The `ret` and `control_ret` fields that a body's result stand-ins spell out."""
+def results_to_wire(columns: Columns) -> bytes:
+    """Serialise the `ret` and `control_ret` fields that a body's result stand-ins spell out."""
     function = proto.FunctionDef()
-    returning = np.flatnonzero(table.stand_ins[table.edges.dst] == StandIn.RESULT)
-    for at, edge in zip(table.edges.dst[returning].tolist(), table.edge_rows(returning), strict=True):
-        name, text = table.names[at], inputs.spell(*edge.input, in_function=True)
+    returned = np.flatnonzero(columns.stand_ins[columns.edges.dst] == StandIn.RESULT)
+    results = columns.edges.dst[returned].tolist()
+    for result, edge in zip(results, columns.edge_rows(returned), strict=True):
+        name = columns.names[result]
+        text = inputs.spell(edge.src, edge.output_index, edge.spelling, in_function=True)
         if name.startswith(CONTROL_RESULT_PREFIX):
             function.control_ret[name.removeprefix(CONTROL_RESULT_PREFIX)] = text.removeprefix("^")
         else:

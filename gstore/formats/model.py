@@ -1,6 +1,6 @@
 """A file taken apart into bodies and parts, ready to be stored."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,69 +12,79 @@ from gstore.core.in_memory import GraphInMemory
 from gstore.core.reader import GraphReader
 from gstore.core.rows import MAIN, Reference
 from gstore.errors import FAULTS_SHOWN, Fault, FormatError, listed
-from gstore.formats import functions
+from gstore.formats import functions, messages
+from gstore.formats.folders import Folder
 from gstore.formats.nodes import NodeList
+from gstore.formats.repairs import Repair
 from gstore.proto import exact
 from gstore.reporting import printable, warning
 from gstore.tf import references
 
-(_Graph,) = wire.shallow_types(Graph={1: "repeated bytes node"})
-GRAPH_FIELD = 2  # of a MetaGraphDef
-META_GRAPH_FIELD = 2  # of a SavedModel
-LIBRARY_FIELD, DEBUG_INFO_FIELD = 2, 5  # of a GraphDef
-FUNCTION_FIELD = 1  # of a library
+(_Graph,) = wire.shallow_types(Graph={messages.GRAPH_NODES: "repeated bytes node"})
 _SINGLE_FIELD_PARTS = {"saver_def": parts.SAVER, "asset_file_def": parts.ASSETS, "object_graph_def": parts.OBJECT_GRAPH}
 _KEYED_PARTS = {"signature_def": parts.SIGNATURE, "collection_def": parts.COLLECTION}
 
 
 @dataclass
 class Model:
-    """The bodies are already repaired: `faults` says what was wrong with the file, and `repairs` what was done."""
+    """What a file holds. The bodies are already repaired, and `repairs` says how."""
 
     bodies: dict[str, Columns] = field(default_factory=dict)
     parts: dict[str, str] = field(default_factory=dict)
     blobs: Blobs = field(default_factory=Blobs)
-    faults: list[Fault] = field(default_factory=list)
-    repairs: list[Fault] = field(default_factory=list)
-    origin: dict[str, str] = field(default_factory=dict)  # for the log
-    speaks_of_signatures: bool = False  # whether its form could hold any
+    repairs: list[Repair] = field(default_factory=list)
+    origin: dict[str, str] = field(default_factory=dict)  # only for the log
+    speaks_of_signatures: bool = False
+    folder: Folder | None = None  # where a SavedModel's other files were looked for
+
+    @property
+    def faults(self) -> list[Fault]:
+        """What was wrong with the file."""
+        return [repair.fault for repair in self.repairs]
 
     def reader(self) -> GraphReader:
         return GraphInMemory(self.bodies, self.parts, self.blobs.stream, lambda body: self.references().get(body, ()))
 
     def references(self) -> dict[str, list[Reference]]:
-        """The names that colocations and parts hold, by the body that they are of."""
+        """The node names that colocations and parts hold, for each body."""
         return references.index(self.bodies, self.parts, self.blobs.read)
 
     def speaks_of(self, key: str) -> bool:
-        """Whether this kind of file could hold a part. If it could not, it says nothing by lacking it."""
+        """Whether the source could have held this part. If it could not, it says nothing by lacking it.
+
+        A GraphDef has no place for signatures, and a SavedModel that came without its folder has none for variables.
+        """
         if key.startswith(parts.SIGNATURE):
             return self.speaks_of_signatures
         if key == parts.META_GRAPH or parts.is_fragment(key):
             return parts.META_GRAPH in self.parts
-        if key in (parts.SAVED_MODEL, parts.FINGERPRINTED) or key.startswith(parts.FILE):
+        if key == parts.SAVED_MODEL:
             return parts.SAVED_MODEL in self.parts
+        if key == parts.FINGERPRINTED:
+            return self.speaks_of(parts.FINGERPRINT)
+        if key.startswith(parts.FILE):
+            return self.folder is not None and self.folder.covers(key.removeprefix(parts.FILE))
         return True
 
     def title(self, verb: str) -> str:
         """A default message for the log."""
-        source = Path(self.origin["file"]).absolute().name if "file" in self.origin else f"a {self.origin['format']}"
-        return f"{verb} {printable(source)}"
+        if "file" not in self.origin:
+            return f"{verb} a {self.origin['format']}"
+        name = Path(self.origin["file"]).absolute().name
+        return f"{verb} {printable(name)}"
 
     def log_edit(self, verb: str) -> dict[str, object]:
-        repairs = [
-            {"kind": each.kind, "nodes": each.nodes, "function": each.function, "message": each.message}
-            for each in self.repairs
-        ]
-        return {"do": verb, **self.origin, **({"repairs": repairs} if repairs else {})}
+        edit: dict[str, object] = {"do": verb, **self.origin}
+        if self.repairs:
+            edit["repairs"] = [repair.for_log() for repair in self.repairs]
+        return edit
 
     def repair_warnings(self) -> list[Fault]:
-        if len(self.repairs) <= FAULTS_SHOWN:
-            return self.repairs
-        return [
-            *self.repairs[:FAULTS_SHOWN],
-            warning("repairs", f"the log lists {len(self.repairs) - FAULTS_SHOWN:,} more repairs"),
-        ]
+        warnings = [repair.as_warning() for repair in self.repairs[:FAULTS_SHOWN]]
+        left_out = len(self.repairs) - len(warnings)
+        if left_out:
+            warnings.append(warning("repairs", f"the log lists {left_out:,} more repairs"))
+        return warnings
 
     def part(self, key: str) -> bytes | None:
         return self.blobs.read(self.parts[key]) if key in self.parts else None
@@ -83,31 +93,39 @@ class Model:
         self.parts[limits.checked_text(key, "key")] = self.blobs.add(content)
 
     def add_saved_model(self, data: wire.Buffer, tags: Collection[str] | None) -> None:
-        meta_graphs, rest = wire.take(data, META_GRAPH_FIELD)
-        index = _choose(meta_graphs, tags)
-        others = (wire.canonical(_meta_graph(bytes(m))) for m in meta_graphs if m is not meta_graphs[index])
-        proto.SavedModel.FromString(rest)
-        self.add_part(
-            parts.SAVED_MODEL, b"".join([b"%d\n" % index, rest, *(wire.delimited(META_GRAPH_FIELD, m) for m in others)])
-        )
-        self.add_meta_graph(meta_graphs[index])
+        """Take apart the meta graph that has these tags, or else the first. The others are kept whole."""
+        meta_graphs, rest = wire.take(data, messages.SAVED_MODEL_META_GRAPHS)
+        index = _index_with_tags(meta_graphs, tags)
+        chosen = meta_graphs.pop(index)
+        proto.SavedModel.FromString(rest)  # raises if it is damaged
+        pieces = [b"%d\n" % index, rest]
+        for other in meta_graphs:
+            canonical = wire.canonical(_parse_meta_graph(bytes(other)))
+            pieces.append(wire.delimited(messages.SAVED_MODEL_META_GRAPHS, canonical))
+        self.add_part(parts.SAVED_MODEL, b"".join(pieces))
+        self.add_meta_graph(chosen)
 
     def add_meta_graph(self, data: wire.Buffer) -> None:
-        graphs, rest = wire.take(data, GRAPH_FIELD)
+        graphs, rest = wire.take(data, messages.META_GRAPH_GRAPH)
         self.add_graph(b"".join(graphs))
-        self.speaks_of_signatures = True
-        meta_graph = _meta_graph(rest)
-        for key, fragment in fragments(meta_graph):
-            self.add_part(key, wire.canonical(fragment))
+        meta_graph = _parse_meta_graph(rest)
+        self.add_fragments(meta_graph)
         for name in (*_SINGLE_FIELD_PARTS, *_KEYED_PARTS):
             meta_graph.ClearField(name)
         self.add_part(parts.META_GRAPH, wire.canonical(meta_graph))
 
+    def add_fragments(self, meta_graph: proto.MetaGraphDef) -> None:
+        """Add the signatures and the other fields that can name nodes."""
+        self.speaks_of_signatures = True
+        for key, fragment in fragments(meta_graph):
+            self.add_part(key, wire.canonical(fragment))
+
     def add_graph(self, data: bytes) -> None:
-        graph, nodes = _Graph.FromString(data), NodeList(MAIN)
+        graph = _Graph.FromString(data)
+        nodes = NodeList(MAIN)
         nodes.read(graph.node)
         graph.ClearField("node")
-        libraries, rest = wire.take(graph.SerializeToString(), LIBRARY_FIELD)
+        libraries, rest = wire.take(graph.SerializeToString(), messages.GRAPH_LIBRARY)
         del graph  # a second copy of the whole file
         self._add_body(nodes)
         if libraries:
@@ -118,59 +136,71 @@ class Model:
             remainder.ClearField("debug_info")
         self.add_part(parts.GRAPH, wire.canonical(remainder))
 
-    def add_files(self, files: Mapping[str, bytes | Path]) -> None:
-        for name, content in files.items():
-            self.add_part(parts.FILE + name, content)
+    def add_side_files(self, folder: Folder) -> None:
+        self.folder = folder
+        for relative, content in folder.side_files().items():
+            self.add_part(parts.FILE + relative, content)
 
     def _add_body(self, nodes: NodeList) -> None:
-        self.bodies[nodes.function] = nodes.to_table(self.blobs)
-        self.faults += nodes.faults
-        self.repairs += nodes.repairs
+        columns, repairs = nodes.to_columns(self.blobs)
+        self.bodies[nodes.function] = columns
+        self.repairs += repairs
 
     def _add_library(self, data: bytes) -> None:
-        definitions, rest = wire.take(data, FUNCTION_FIELD)
-        library, first_of_name = proto.FunctionDefLibrary.FromString(rest), dict[str, memoryview]()
+        definitions, rest = wire.take(data, messages.LIBRARY_FUNCTIONS)
+        library = proto.FunctionDefLibrary.FromString(rest)
+        seen: dict[str, memoryview] = {}
         for definition in definitions:
-            header, serialised = functions.split(definition)
+            header, nodes = functions.split(definition)
             name = header.signature.name
             if not name:
                 raise FormatError.of("bad_file", "a function in the library has no name")
-            first = first_of_name.setdefault(name, definition)
-            if first is definition:
-                self._add_body(functions.to_body(header, serialised))
+            if name not in seen:
+                seen[name] = definition
+                self._add_body(functions.to_body(header, nodes))
                 self.add_part(parts.FUNCTION + name, wire.canonical(header))
-            elif proto.FunctionDef.FromString(bytes(first)) != proto.FunctionDef.FromString(bytes(definition)):
-                problem = f"two different functions are named {name!r}"
-                self.faults.append(Fault("duplicate_name", problem, (name,)))
-                self.repairs.append(Fault("duplicate_name", f"{problem}; kept the first", (name,), severity="warning"))
+            elif not _same_function(seen[name], definition):
+                fault = Fault("duplicate_name", f"two different functions are named {name!r}", (name,))
+                self.repairs.append(Repair(fault, "kept the first"))
                 continue
             library.function.add().signature.name = name
         self.add_part(parts.LIBRARY, wire.canonical(library))
 
 
-def _meta_graph(data: bytes) -> proto.MetaGraphDef:
+def _same_function(first: memoryview, second: memoryview) -> bool:
+    return proto.FunctionDef.FromString(bytes(first)) == proto.FunctionDef.FromString(bytes(second))
+
+
+def _parse_meta_graph(data: bytes) -> proto.MetaGraphDef:
     message: proto.MetaGraphDef = exact.message_type("MetaGraphDef").FromString(data)
     return message
 
 
 def fragments(meta_graph: proto.MetaGraphDef) -> Iterator[tuple[str, proto.MetaGraphDef]]:
-    """The pieces that can name nodes. Each is a part of its own, so that a rename rewrites little."""
-    for described, value in meta_graph.ListFields():
-        if described.name in _SINGLE_FIELD_PARTS:
-            yield _SINGLE_FIELD_PARTS[described.name], type(meta_graph)(**{described.name: value})
-        elif described.name in _KEYED_PARTS:
+    """Each piece that can name nodes, with its key. It is a part of its own, so that a rename rewrites little."""
+    message_type = type(meta_graph)
+    for descriptor, value in meta_graph.ListFields():
+        name = descriptor.name
+        if name in _SINGLE_FIELD_PARTS:
+            yield _SINGLE_FIELD_PARTS[name], message_type(**{name: value})
+        elif name in _KEYED_PARTS:
             for key in value:
-                yield _KEYED_PARTS[described.name] + key, type(meta_graph)(**{described.name: {key: value[key]}})
+                one_entry = {key: value[key]}
+                yield _KEYED_PARTS[name] + key, message_type(**{name: one_entry})
 
 
-def _choose(meta_graphs: list[memoryview], tags: Collection[str] | None) -> int:
+def _index_with_tags(meta_graphs: list[memoryview], tags: Collection[str] | None) -> int:
     if not meta_graphs:
         raise FormatError.of("not_a_graph", "the SavedModel holds no meta graph")
     if tags is None:
         return 0
-    infos = (proto.MetaGraphDef.MetaInfoDef.FromString(b"".join(wire.take(m, 1)[0])) for m in meta_graphs)
-    available = [sorted(set(info.tags)) for info in infos]
-    if sorted(set(tags)) not in available:
-        choices = listed(",".join(each) for each in available)
+    available = [_tags_of(meta_graph) for meta_graph in meta_graphs]
+    if set(tags) not in available:
+        choices = listed(",".join(sorted(each)) for each in available)
         raise FormatError.of("no_meta_graph", f"no meta graph has the tags {','.join(tags)!r}; the file has {choices}")
-    return available.index(sorted(set(tags)))
+    return available.index(set(tags))
+
+
+def _tags_of(meta_graph: memoryview) -> set[str]:
+    infos, _ = wire.take(meta_graph, messages.META_GRAPH_INFO)
+    return set(proto.MetaGraphDef.MetaInfoDef.FromString(b"".join(infos)).tags)

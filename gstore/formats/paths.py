@@ -4,13 +4,15 @@ import os
 import re
 from pathlib import Path
 
-from gstore.errors import FormatError
+from gstore.errors import Advice, FormatError, NotFoundError
 
 _PASSWORD_PATTERNS = [
     re.compile(r"(\w\w:/+[^/:\s]*:).+(?=@)", re.DOTALL),  # scheme://user:password@host; a Path keeps one slash
     re.compile(r"([?&;\s](?:ssl)?password\s*=).+", re.IGNORECASE),  # in a URL's query, or among keywords
     re.compile(r"(\bpassword\s*=).+(?=\s\w+\s*=)", re.IGNORECASE),  # the first of several keywords
 ]
+_NAME_THE_STORE = Advice("a store is opened with gstore.open()", "a store is named with --store, before the command")
+_LONGEST_SHOWN = 300
 
 
 def without_passwords(text: str) -> str:
@@ -25,10 +27,10 @@ def without_passwords(text: str) -> str:
 
 
 def refuse_password(text: str, what: str) -> None:
-    """The error does not repeat the text."""
+    """Raise if `text`, given as the name of a `what`, holds a password. The error does not repeat it."""
     if any(pattern.search(text) for pattern in _PASSWORD_PATTERNS):
         problem = f"a URL or connection string with a password was given as the name of a {what}"
-        raise FormatError.of("bad_name", f"{problem}; a store is named with --store or gstore.open()")
+        raise FormatError.of("bad_name", problem, advice=_NAME_THE_STORE)
 
 
 def checked_path(given: str | os.PathLike[str]) -> Path:
@@ -40,12 +42,38 @@ def checked_path(given: str | os.PathLike[str]) -> Path:
         refuse_password(name, "file")
     if not name:
         raise FormatError.of("bad_name", "the file's name is empty")
-    if not is_spellable(name):
+    if not _is_spellable(name):
         raise FormatError.of("bad_name", f"{name!r:.300} holds a character that no file's name can")
     return Path(name)
 
 
-def is_spellable(name: str) -> bool:
+def existing_path(given: str | os.PathLike[str]) -> Path:
+    """The path of a file or folder that is there. Raises NotFoundError with the cause if it is not."""
+    name = os.fsdecode(given)
+    if not _is_spellable(name):
+        refuse_password(name, "file")
+        raise _no_file(name, "; no file's name can hold such characters")
+    path = checked_path(name)
+    try:
+        path.stat()
+    except FileNotFoundError:
+        raise _no_file(str(path), advice=_checkpoint_advice(path)) from None
+    except OSError as error:
+        raise _no_file(str(path), f" within reach: {error.strerror}") from None
+    return path
+
+
+def _checkpoint_advice(path: Path) -> Advice | None:
+    """TensorFlow names a checkpoint by the common start of its files' names."""
+    meta_file = f"{path}.meta"
+    return Advice(f"this checkpoint's graph is in {meta_file!r}") if os.path.lexists(meta_file) else None
+
+
+def _no_file(name: str, detail: str = "", advice: Advice | None = None) -> NotFoundError:
+    return NotFoundError.of("no_file", f"there is no file {name[:_LONGEST_SHOWN]!r}{detail}", advice=advice)
+
+
+def _is_spellable(name: str) -> bool:
     try:
         return b"\0" not in os.fsencode(name)
     except UnicodeEncodeError:

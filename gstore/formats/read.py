@@ -1,25 +1,32 @@
-"""From a path, bytes or a message to a Model."""
+"""From a path, bytes, a stream or a message to a Model."""
 
-import json
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
 from gstore import proto
 from gstore.core import parts, wire
-from gstore.errors import FormatError, InvalidGraphError, did_you_mean
-from gstore.formats import detect, lookalikes, sources, text, tfjs
-from gstore.formats.assemble import GRAPH_DEF, MESSAGES, META_GRAPH_DEF, SAVED_MODEL, Contents
-from gstore.formats.export import FORMATS as WRITTEN_FORMATS
-from gstore.formats.folders import SAVED_MODEL_FILES, Folder
+from gstore.errors import FormatError, InvalidGraphError
+from gstore.formats import detect, folders, kinds, lookalikes, sources, text, tfjs
+from gstore.formats.assemble import Contents
+from gstore.formats.folders import Folder
+from gstore.formats.kinds import GRAPH_DEF, KINDS, META_GRAPH_DEF, SAVED_MODEL, TFJS, TFJS_MODEL, Form, Format
+from gstore.formats.messages import MESSAGES, message_name
 from gstore.formats.model import Model
 from gstore.formats.sources import Opened, Source
 from gstore.system.collector import collector_paused
 
-TFJS = "tfjs"
-FORMATS = [*WRITTEN_FORMATS, TFJS]
+
+class _Request(NamedTuple):
+    """What the user said about a source, and where it lies if it is a file."""
+
+    format: Format | None
+    tags: Collection[str] | None
+    file: Path | None
+    folder: Folder | None
 
 
 def read_model(
@@ -30,95 +37,142 @@ def read_model(
     repair: bool = False,
     follow_links: bool = False,
 ) -> Model:
-    if format is not None and format not in FORMATS:
-        raise FormatError.of("bad_format", f"gstore does not read {format!r}{did_you_mean(format, FORMATS)}")
+    """Take a source apart. The options are those of `Store.load`."""
+    asked = _format_of_message(source) if format is None else kinds.to_read(format)
     tags = meta_graph.split(",") if isinstance(meta_graph, str) else meta_graph
-    path, model = sources.path_of(source), Model()
+    path = sources.path_of(source)
+    model = Model()
     with sources.blaming(path), collector_paused():
-        folder = Folder(path if path.is_dir() else path.parent, follow_links) if path else None
-        file = folder.main_file() if folder and folder.root == path else path
+        file, folder = _file_and_folder(path, follow_links)
         with sources.opened(file or source) as opened:
-            found = _parse(model, opened, format or _format_of_message(source), tags, folder, file.name if file else "")
-        if folder and file and found.startswith(SAVED_MODEL) and file.name.removesuffix(".gz") in SAVED_MODEL_FILES:
-            model.add_files(folder.side_files(everything=file != path))
+            found = _fill(model, opened, _Request(asked, tags, file, folder))
+        if found.kind == SAVED_MODEL and folder and file and folders.is_saved_model_file(file):
+            model.add_side_files(folder)
     if model.faults and not repair:
         raise InvalidGraphError(*model.faults)
-    if parts.FINGERPRINT in model.parts and all(fault.kind == "missing_fanin" for fault in model.faults):
-        contents = Contents.of(model)
-        model.add_part(parts.FINGERPRINTED, contents.content_digest(contents.message(SAVED_MODEL)))
-    model.origin = {"format": found}
+    _note_fingerprinted_content(model)
+    model.origin = {"format": found.name}
     if path:
         model.origin["file"] = str(path).encode(errors="backslashreplace").decode()  # the log holds only Unicode
     return model
 
 
-def _format_of_message(source: Source) -> str | None:
+def _format_of_message(source: Source) -> Format | None:
     if not isinstance(source, Message):
         return None
-    for kind, message_type in MESSAGES.items():
-        if source.DESCRIPTOR.name == message_type.DESCRIPTOR.name:
-            return kind
-    raise FormatError.of("not_a_graph", f"a {source.DESCRIPTOR.name} is not a GraphDef, MetaGraphDef or SavedModel")
+    name = source.DESCRIPTOR.name
+    for kind in KINDS:
+        if name == message_name(kind):
+            return Format(kind, Form.BINARY)
+    raise FormatError.of("not_a_graph", f"a {name} is not a GraphDef, MetaGraphDef or SavedModel")
 
 
-def _parse(
-    model: Model, opened: Opened, format: str | None, tags: Collection[str] | None, folder: Folder | None, name: str
-) -> str:
-    """Fill `model`, and return the format that the file turned out to have."""
-    start = text.as_text(opened.head)
-    if format == TFJS or (format is None and start is not None and start.lstrip().startswith("{")):
-        document = _json(opened)
-        if tfjs.topology_of(document) is None:
-            raise lookalikes.refusal(name, opened.head, b"", start)
-        tfjs.add_to(model, document, folder)
-        return TFJS
+def _file_and_folder(path: Path | None, follow_links: bool) -> tuple[Path | None, Folder | None]:
+    if path is None:
+        return None, None
+    if not path.is_dir():
+        return path, Folder(path.parent, follow_links, whole=False)
+    folder = Folder(path, follow_links, whole=True)
+    return folder.main_file(), folder
 
-    is_text = format.endswith("_text") if format else start is not None
-    data = b"" if is_text else opened.read()
-    kind = format.removesuffix("_text") if format else detect.text_kind(start) if start else detect.binary_kind(data)
-    if kind is None:
-        raise lookalikes.refusal(name, opened.head, data[-8:], start)
-    if tags is not None and kind != SAVED_MODEL:
-        raise FormatError.of("no_meta_graph", f"only a SavedModel has meta graphs to choose from, and this is a {kind}")
-    if is_text:
+
+def _note_fingerprinted_content(model: Model) -> None:
+    """Record what fingerprint.pb describes, unless a repair has changed that. A stand-in is never exported."""
+    exports_as_loaded = all(fault.kind == "missing_fanin" for fault in model.faults)
+    if parts.FINGERPRINT in model.parts and exports_as_loaded:
+        contents = Contents.of(model)
+        model.add_part(parts.FINGERPRINTED, contents.content_digest(contents.message(SAVED_MODEL)))
+
+
+def _fill(model: Model, opened: Opened, request: _Request) -> Format:
+    """Fill `model`, and return the format that the source turned out to have.
+
+    Text and JSON are made binary first, so that nothing later can depend on how a message was spelled.
+    """
+    form = request.format.form if request.format else detect.form_of(opened.head)
+    if form is Form.BINARY:
+        data = opened.read()
+        kind = _kind(request, opened, detect.binary_kind(data), data)
+    elif form is Form.TEXT:
+        kind = _kind(request, opened, detect.text_kind(opened.head))
         data = text.to_binary(opened.stream, opened.head, opened.size, MESSAGES[kind])
-        sources.check_size(len(data))
+    else:
+        document = text.parse_json(opened.read())
+        kind = _kind(request, opened, detect.json_kind(document))
+        if kind == TFJS:
+            tfjs.add_to(model, document, request.folder)
+            return TFJS_MODEL
+        data = _json_to_binary(document, kind)
+    sources.check_size(len(data))
+    format = Format(kind, form)
+    _add_message(model, data, format, request.tags)
+    return format
+
+
+def _kind(request: _Request, opened: Opened, detected: str | None, data: bytes = b"") -> str:
+    """The kind to read a source as. The format "tfjs" takes any JSON, so it leaves the kind to the content."""
+    kind = request.format.kind if request.format and request.format != TFJS_MODEL else detected
+    if kind is None:
+        raise lookalikes.refusal(request.file.name if request.file else "", opened.head, data)
+    if request.tags is not None and kind in (GRAPH_DEF, META_GRAPH_DEF):
+        raise FormatError.of("no_meta_graph", f"only a SavedModel has meta graphs to choose from, and this is a {kind}")
+    return kind
+
+
+def _json_to_binary(document: Any, kind: str) -> bytes:
     try:
-        if kind == GRAPH_DEF:
+        message: Message = text.from_json(document, MESSAGES[kind](), byte_lists=True)
+    except ValueError as error:
+        raise text.unreadable_json(message_name(kind), error) from None
+    return message.SerializeToString()
+
+
+def _add_message(model: Model, data: bytes, format: Format, tags: Collection[str] | None) -> None:
+    try:
+        if format.kind == GRAPH_DEF:
             model.add_graph(data)
-        elif kind == META_GRAPH_DEF:
+        elif format.kind == META_GRAPH_DEF:
             model.add_meta_graph(data)
         else:
             model.add_saved_model(data, tags)
     except wire.PARSE_ERRORS:
-        problem = "nests messages too deeply" if is_text else "is cut off or damaged; fetch or write it again"
-        raise FormatError.of("bad_file", f"this {MESSAGES[kind].DESCRIPTOR.name} {problem}") from None
-    return kind + "_text" * is_text
-
-
-def _json(opened: Opened) -> dict[str, object]:
-    try:
-        document: dict[str, object] = json.loads(opened.read().decode(text.encoding_of(opened.head)))
-    except json.JSONDecodeError as error:
-        raise text.not_json("bad_text", error) from None
-    except (ValueError, RecursionError) as error:
-        raise FormatError.of("bad_text", f"the JSON cannot be read: {error}") from None
-    return document
+        name = message_name(format.kind)
+        if format.form is Form.BINARY:
+            raise FormatError.of("bad_file", f"this {name} is cut off or damaged", advice=sources.FETCH_AGAIN) from None
+        # Protobuf has just written these bytes, so only their depth can be at fault.
+        raise FormatError.of("bad_file", f"this {name} nests messages too deeply") from None
 
 
 def read_ops(given: Source | list[Source] | None) -> dict[str, bytes]:
-    """Op definitions from one OpList or several, binary or text."""
-    several = given if isinstance(given, list) else [] if given is None else [given]
-    return {op.name: op.SerializeToString() for source in several for op in _op_list(source).op}
+    """Read op definitions from one OpList or several, in any form."""
+    if given is None:
+        return {}
+    ops = {}
+    for source in given if isinstance(given, list) else [given]:
+        for op in _read_op_list(source).op:
+            ops[op.name] = op.SerializeToString()
+    return ops
 
 
-def _op_list(source: Source) -> proto.OpList:
-    path: Path | None = sources.path_of(source)
-    with sources.blaming(path), sources.opened(source) as opened:
-        is_text = text.as_text(opened.head) is not None
-        data = text.to_binary(opened.stream, opened.head, opened.size, proto.OpList) if is_text else opened.read()
+def _read_op_list(source: Source) -> proto.OpList:
+    with sources.blaming(sources.path_of(source)), sources.opened(source) as opened:
+        data = _op_list_as_binary(opened)
         with suppress(*wire.PARSE_ERRORS):
-            ops = proto.OpList.FromString(data)
-            if ops.op and all(op.name for op in ops.op) and detect.binary_kind(data) is None:
-                return ops
+            op_list = proto.OpList.FromString(data)
+            all_named = all(op.name for op in op_list.op)
+            is_graph = detect.binary_kind(data) is not None  # its nodes parse as ops
+            if op_list.op and all_named and not is_graph:
+                return op_list
         raise FormatError.of("bad_file", "this is not an OpList")
+
+
+def _op_list_as_binary(opened: Opened) -> bytes:
+    form = detect.form_of(opened.head)
+    if form is Form.BINARY:
+        return opened.read()
+    if form is Form.TEXT:
+        return text.to_binary(opened.stream, opened.head, opened.size, proto.OpList)
+    try:
+        return text.from_json(text.parse_json(opened.read()), proto.OpList()).SerializeToString()
+    except ValueError as error:
+        raise text.unreadable_json("OpList", error) from None

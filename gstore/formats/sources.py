@@ -13,23 +13,26 @@ from typing import IO, NamedTuple, cast
 from google.protobuf.message import Message
 
 from gstore import limits
-from gstore.errors import Error, FormatError, NotFoundError
-from gstore.formats import paths, streams
+from gstore.errors import Advice, Error, FormatError
+from gstore.formats import lookalikes, paths, streams
 from gstore.system import store_files
 
 Source = str | os.PathLike[str] | bytes | IO[bytes] | Message
-HEAD_BYTES = 1 << 16
+HEAD_BYTES = 64 * 1024
+FETCH_AGAIN = Advice("fetch or write it again")
+_CHUNK_BYTES = 4 * 1024 * 1024
 _GZIP_MAGIC = b"\x1f\x8b"
 _BEST_GZIP_RATIO = 1032
 
 
 class Opened(NamedTuple):
     stream: IO[bytes]
-    head: bytes
+    head: bytes  # the first HEAD_BYTES
     size: int | None  # None if it is gzipped
 
     def read(self) -> bytes:
-        check_size(self.size or 0)
+        if self.size is not None:
+            check_size(self.size)
         return self.stream.read()
 
 
@@ -39,26 +42,8 @@ def check_size(size: int) -> None:
 
 
 def path_of(source: Source) -> Path | None:
-    if not isinstance(source, str | os.PathLike):
-        return None
-    name = os.fsdecode(source)
-    if not paths.is_spellable(name):
-        paths.refuse_password(name, "file")
-        raise _no_file(name, "; no file's name can hold such characters")
-    path = paths.checked_path(name)
-    try:
-        path.stat()
-    except FileNotFoundError:
-        is_checkpoint = os.path.lexists(f"{path}.meta")
-        advice = f"; this checkpoint's graph is in {f'{path}.meta'!r}" if is_checkpoint else ""
-        raise _no_file(str(path), advice) from None
-    except OSError as error:
-        raise _no_file(str(path), f" within reach: {error.strerror}") from None
-    return path
-
-
-def _no_file(name: str, detail: str) -> NotFoundError:
-    return NotFoundError.of("no_file", f"there is no file {name[:300]!r}{detail}")
+    """The path that a source names, which must exist, or None for a source that is no path."""
+    return paths.existing_path(source) if isinstance(source, str | os.PathLike) else None
 
 
 @contextmanager
@@ -68,9 +53,11 @@ def blaming(path: Path | None) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        raise type(error)(*(replace(fault, message=label + fault.message) for fault in error.faults)) from None
+        labelled = [replace(fault, message=label + fault.message) for fault in error.faults]
+        raise type(error)(*labelled) from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise FormatError.of("bad_file", f"{label}the gzip data is cut off or damaged ({error})") from None
+        problem = f"{label}the gzip data is cut off or damaged ({error})"
+        raise FormatError.of("bad_file", problem, advice=FETCH_AGAIN) from None
     except OSError as error:
         file = error.filename or path
         what = repr(str(file)) if file else "the stream"
@@ -79,46 +66,51 @@ def blaming(path: Path | None) -> Iterator[None]:
 
 @contextmanager
 def opened(source: Source) -> Iterator[Opened]:
+    """Open a source at its start, unpacking it if it is gzipped."""
     with ExitStack() as stack:
-        stream: IO[bytes]
-        if isinstance(source, str | os.PathLike):
-            path = Path(os.fsdecode(source))
-            _refuse_database(path)
-            stream = stack.enter_context(path.open("rb"))
-            stream = stream if stream.seekable() else _buffered(stream)
-        elif isinstance(source, bytes | bytearray | memoryview):
-            stream = io.BytesIO(source)
-        elif isinstance(source, Message):
-            stream = io.BytesIO(source.SerializeToString())
-        elif getattr(source, "closed", False):
-            raise FormatError.of("unreadable", "cannot read the stream: it is closed")
-        elif hasattr(source, "read") and isinstance(source.read(0), bytes | None):
-            stream = _buffered(source)
-        else:
-            raise FormatError.of(
-                "not_a_graph", f"expected a path, bytes, a binary file or a message, not {source!r:.60}"
-            )
-        size: int | None = stream.seek(0, io.SEEK_END)
-        if _head(stream).startswith(_GZIP_MAGIC):
-            stream = cast("IO[bytes]", stack.enter_context(gzip.GzipFile(fileobj=stream, mode="rb")))
-            if (size or 0) * _BEST_GZIP_RATIO > limits.MESSAGE_BYTES:
-                _measure(stream)
-            size = None
-        yield Opened(stream, _head(stream), size)
+        stream = _seekable(source, stack)
+        size = stream.seek(0, io.SEEK_END)
+        head = _head(stream)
+        if not head.startswith(_GZIP_MAGIC):
+            yield Opened(stream, head, size)
+            return
+        unpacked = cast("IO[bytes]", stack.enter_context(gzip.GzipFile(fileobj=stream, mode="rb")))
+        if size * _BEST_GZIP_RATIO > limits.MESSAGE_BYTES:
+            _check_unpacked_size(unpacked)
+        yield Opened(unpacked, _head(unpacked), size=None)
+
+
+def _seekable(source: Source, stack: ExitStack) -> IO[bytes]:
+    """A source as a stream that can be read twice. `stack` closes any file that this opens."""
+    if isinstance(source, str | os.PathLike):
+        path = Path(os.fsdecode(source))
+        _refuse_database(path)
+        file = stack.enter_context(path.open("rb"))
+        return file if file.seekable() else _buffered(file)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return io.BytesIO(source)
+    if isinstance(source, Message):
+        return io.BytesIO(source.SerializeToString())
+    if getattr(source, "closed", False):
+        raise FormatError.of("unreadable", "cannot read the stream: it is closed")
+    is_binary_stream = hasattr(source, "read") and isinstance(source.read(0), bytes | None)
+    if is_binary_stream:
+        return _buffered(source)
+    raise FormatError.of("not_a_graph", f"expected a path, bytes, a binary file or a message, not {source!r:.60}")
 
 
 def _refuse_database(path: Path) -> None:
-    """This comes before the file is opened, since to close it again would drop the locks of any connection."""
+    """Refuse a database without opening it, since to close it again would drop the locks of any connection."""
     if store_files.is_one(path):
         raise FormatError.of("not_a_graph", "this is a gstore database, not a graph file")
     if store_files.belongs_to_sqlite(path):
-        advice = "if it is a store, open it with gstore.open() or --store"
-        raise FormatError.of("not_a_graph", f"this seems to be a SQLite database, or part of one: {advice}")
+        problem = "this seems to be a SQLite database, or part of one"
+        raise FormatError.of("not_a_graph", problem, advice=lookalikes.STORE)
 
 
 def _buffered(stream: IO[bytes]) -> IO[bytes]:
     buffer = io.BytesIO()
-    for chunk in streams.read_chunks(stream, 1 << 24):
+    for chunk in streams.read_chunks(stream, _CHUNK_BYTES):
         buffer.write(chunk)
         check_size(buffer.tell())
     return buffer
@@ -131,7 +123,7 @@ def _head(stream: IO[bytes]) -> bytes:
     return head
 
 
-def _measure(stream: IO[bytes]) -> None:
+def _check_unpacked_size(stream: IO[bytes]) -> None:
     """Unpack once without keeping anything, so that a gzip bomb costs no memory."""
-    while stream.read(1 << 22):
+    while stream.read(_CHUNK_BYTES):
         check_size(stream.tell())

@@ -19,6 +19,7 @@ def write_all(stream: IO[bytes], data: bytes | memoryview) -> None:
 
 
 def _write_some(stream: IO[bytes], data: Any) -> int:
+    """Write what the stream takes now, and return how many bytes that was."""
     try:
         written: int | None = stream.write(data)
     except BlockingIOError as error:
@@ -29,7 +30,9 @@ def _write_some(stream: IO[bytes], data: Any) -> int:
 
 
 def flush(stream: IO[bytes]) -> None:
-    while hasattr(stream, "flush"):
+    if not hasattr(stream, "flush"):
+        return
+    while True:
         try:
             stream.flush()
             return

@@ -4,31 +4,41 @@ import gzip
 import io
 import os
 import re
+import secrets
 import shutil
-import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
-from gstore.errors import FormatError
+from gstore.errors import Advice, FormatError
 from gstore.formats import streams
 from gstore.formats.folders import SAVED_MODEL_FILES
 from gstore.system import store_files
 
 _DESCRIPTOR_PATH = re.compile(r"(?:/dev|(?P<process>/proc/[0-9]+)(?:/task/[0-9]+)?)/fd/(?P<number>[0-9]{1,9})")
 _MOST_LINKS = 40  # where Linux stops following them
+_GZIP_LEVEL = 6
+_SCRATCH_STEM_LENGTH = 50  # leaves room in the longest name that a file may have
 _DATABASE = "that would overwrite a gstore database, another SQLite database, or a file that goes with one"
+
+
+class _Descriptor(NamedTuple):
+    number: int
+    is_ours: bool  # and not another process's
 
 
 def is_stream(path: Path) -> bool:
     """Whether the path names an open descriptor, a pipe or a device."""
     with _explained(path):
-        is_special = path.exists() and not path.is_file() and not path.is_dir()
-        return is_special or (not path.is_dir() and _descriptor_named_by(path) is not None)
+        if path.is_dir():
+            return False
+        is_special = path.exists() and not path.is_file()
+        return is_special or _descriptor_named_by(path) is not None
 
 
 def check_file(path: Path) -> None:
+    """Raise unless a file may be written here."""
     with _explained(path):
         _check_place(path)
         if path.is_dir():
@@ -36,6 +46,7 @@ def check_file(path: Path) -> None:
 
 
 def check_folder(path: Path) -> None:
+    """Raise unless a SavedModel may be written here."""
     with _explained(path):
         _check_place(path)
         if not path.exists():
@@ -89,7 +100,8 @@ def write_stream(stream: IO[bytes], data: Iterable[bytes]) -> None:
         try:
             stream.write(b"")
         except TypeError:
-            raise OSError("it takes text; give a binary one, such as sys.stdout.buffer") from None
+            advice = Advice("give a binary one, such as sys.stdout.buffer")
+            raise FormatError.of("unwritable", "cannot write to the stream: it takes text", advice=advice) from None
         except ValueError:
             raise OSError("it is closed, or not open for writing") from None
         _send(stream, data)
@@ -118,20 +130,22 @@ def _refuse_open_database(path: Path) -> None:
 
 
 def _opened_in_place(path: Path) -> IO[bytes]:
-    """Our own descriptor is used as it is: to open its path would lose its position, and fail for a socket."""
+    """Open a stream's path. Our own descriptor is used as it is, which keeps its position and works for a socket."""
     _refuse_open_database(path)
-    named = _descriptor_named_by(path)
-    if named and named["process"] in (None, os.path.realpath("/proc/self")):
-        return io.FileIO(int(named["number"]), "w", closefd=False)
+    descriptor = _descriptor_named_by(path)
+    if descriptor is not None and descriptor.is_ours:
+        return io.FileIO(descriptor.number, "w", closefd=False)
     return path.open("ab", buffering=0)
 
 
-def _descriptor_named_by(path: Path) -> re.Match[str] | None:
-    """Follow links one at a time, since the last of them leads on from a descriptor to a mere name."""
+def _descriptor_named_by(path: Path) -> _Descriptor | None:
+    """The descriptor that a path leads to. Links are followed one at a time, since the last leads on to a mere name."""
     for _ in range(_MOST_LINKS):
         path = Path(os.path.realpath(path.parent), path.name)
-        if named := _DESCRIPTOR_PATH.fullmatch(str(path)):
-            return named
+        named = _DESCRIPTOR_PATH.fullmatch(str(path))
+        if named:
+            is_ours = named["process"] in (None, os.path.realpath("/proc/self"))
+            return _Descriptor(int(named["number"]), is_ours)
         if not path.is_symlink():
             break
         path = path.parent / path.readlink()
@@ -140,7 +154,7 @@ def _descriptor_named_by(path: Path) -> re.Match[str] | None:
 
 def _compressed(data: Iterable[bytes]) -> Iterator[bytes]:
     packed = io.BytesIO()
-    with gzip.GzipFile("", "wb", 6, packed, mtime=0) as packer:
+    with gzip.GzipFile(filename="", mode="wb", compresslevel=_GZIP_LEVEL, fileobj=packed, mtime=0) as packer:
         for piece in data:
             packer.write(piece)
             yield packed.getvalue()
@@ -154,7 +168,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """Give a scratch path beside `path`, and move what the block makes there into place."""
     with _explained(path):
         target = Path(os.path.realpath(path))
-        stem = f".{target.name[:50]}.{uuid.uuid4().hex[:8]}"
+        stem = f".{target.name[:_SCRATCH_STEM_LENGTH]}.{secrets.token_hex(4)}"
         scratch = target.with_name(f"{stem}.new")
         previous = target.with_name(f"{stem}.old")
         try:
@@ -167,15 +181,20 @@ def replacing(path: Path) -> Iterator[Path]:
         finally:
             if previous.exists() and not target.exists():
                 previous.rename(target)
-            for leftover in (scratch, previous):
-                if leftover.is_dir():
-                    shutil.rmtree(leftover, ignore_errors=True)
-                else:
-                    leftover.unlink(missing_ok=True)
+            _remove(scratch)
+            _remove(previous)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 @contextmanager
 def _explained(path: Path | None) -> Iterator[None]:
+    """Turn an OSError into an Error that names the path, or else the stream."""
     try:
         yield
     except OSError as error:

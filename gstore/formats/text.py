@@ -1,51 +1,40 @@
-"""Protobuf's text and JSON forms, as editors and shells really save it."""
+"""Protobuf's text and JSON forms."""
 
-import codecs
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby
+from operator import itemgetter
 from typing import IO, Any, TypeVar
 
 from google.protobuf import json_format, text_format
 from google.protobuf.message import Message
 
 from gstore import limits, proto
-from gstore.errors import FormatError
-from gstore.formats import floats
-from gstore.reporting import report
+from gstore.errors import Advice, FormatError
+from gstore.formats import floats, json_fields
+from gstore.formats.messages import POOL
+from gstore.reporting import printable, report
 
-M = TypeVar("M", bound=Message)
+AnyMessage = TypeVar("AnyMessage", bound=Message)
 
-_BOMS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 _NODE_START = re.compile(r"\s*node\s*:?\s*[{<]")
 _LINES_PER_BATCH = 20_000
-_POOL: Any = proto.GraphDef.DESCRIPTOR.file.pool  # so that an Any reads the same with or without TensorFlow imported
+_LONGEST_PROBLEM = 300
+# Protobuf gives the cause of a parse error only as prose, which is shown to the user and decides nothing else.
+_PLACE_AND_QUOTED_LINE = re.compile(r"^\d+(:\d+)? : ('.*': )?", re.DOTALL)
+_UNKNOWN_NAME = re.compile(r"has no (field|value) named")
+_SAVE_AS_BINARY = Advice("if a newer TensorFlow wrote this, save it in binary form, where unknown fields are kept")
+# A value of the wrong type makes protobuf raise nearly anything.
+_JSON_ERRORS = (json_format.Error, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
 def encoding_of(head: bytes) -> str:
-    for mark, encoding in _BOMS:
-        if head.startswith(mark):
-            return encoding
-    if len(head) >= 8 and not any(head[1:8:2]) and all(head[0:8:2]):
-        return "utf-16-le"
-    if len(head) >= 8 and not any(head[0:8:2]) and all(head[1:8:2]):
-        return "utf-16-be"
-    return "utf-8-sig"
-
-
-def as_text(head: bytes) -> str | None:
-    """The start of a file as text, or None if it is binary."""
-    decoded = head.decode(encoding_of(head), errors="ignore")
-    return None if not decoded or _CONTROL_CHARACTERS.search(decoded) else decoded
+    """Which of UTF-8, UTF-16 and UTF-32 a text is in."""
+    return json.detect_encoding(head)
 
 
 def to_binary(stream: IO[bytes], head: bytes, size: int | None, message_type: Any) -> bytes:
@@ -53,75 +42,101 @@ def to_binary(stream: IO[bytes], head: bytes, size: int | None, message_type: An
 
     A GraphDef is parsed a batch of nodes at a time, since messages take five times the memory of their bytes.
     """
-    wrapper = io.TextIOWrapper(stream, encoding_of(head), errors="surrogateescape", newline=None)
-    first_line, pieces = 0, []
+    lines = io.TextIOWrapper(stream, encoding_of(head), errors="surrogateescape", newline=None)
+    numbered = _with_batch_starts(lines, size, may_split=message_type is proto.GraphDef)
+    pieces = []
+    lines_before = 0
     try:
-        for first_line, lines in _batches(wrapper, size, split=message_type is proto.GraphDef):  # noqa: B007
-            message, rounded = message_type(), floats.rounded_in_text(lines)
-            text_format.ParseLines(rounded, message, descriptor_pool=_POOL)  # type: ignore[attr-defined]
+        for lines_before, batch in groupby(numbered, key=itemgetter(0)):  # noqa: B007  (errors are placed by it)
+            message = message_type()
+            rounded = floats.rounded_in_text(line for _, line in batch)
+            text_format.ParseLines(rounded, message, descriptor_pool=POOL)  # type: ignore[attr-defined]
             pieces.append(message.SerializeToString())
     except text_format.ParseError as error:
-        raise FormatError.of("bad_text", _explain(error, first_line)) from None
+        raise _not_text_format(error, lines_before) from None
     except RecursionError:
         raise limits.exceeded("the text nests messages far deeper than protobuf can store") from None
     except (ValueError, TypeError) as error:
-        raise FormatError.of("bad_text", f"the text cannot be read after line {first_line + 1}: {error}") from None
+        raise FormatError.of("bad_text", f"the text cannot be read after line {lines_before + 1}: {error}") from None
     finally:
-        wrapper.detach()
+        lines.detach()
     return b"".join(pieces)
 
 
-def _batches(lines: Iterable[str], size: int | None, split: bool) -> Iterator[tuple[int, Iterator[str]]]:
-    """Runs of lines, each with the number of lines before it. No string spans lines, so `node {` is a safe cut."""
-
-    def marked() -> Iterator[tuple[int, str]]:
-        first = done = 0
-        for number, line in enumerate(lines):
-            if split and number - first >= _LINES_PER_BATCH and _NODE_START.match(line):
-                first = number
-            if not number % _LINES_PER_BATCH:
-                report("Parsing text", done, size)
-            done += len(line)
-            # A byte that is not UTF-8 means itself inside a string, and nothing inside a comment.
-            yield first, line if line.isascii() else _UNDECODED_BYTE.sub(lambda m: f"\\{ord(m[0]) - 0xDC00:o}", line)
-
-    for first, batch in groupby(marked(), key=lambda pair: pair[0]):
-        yield first, (line for _, line in batch)
+def _with_batch_starts(lines: Iterable[str], size: int | None, may_split: bool) -> Iterator[tuple[int, str]]:
+    """Pair each line with the number of lines before its batch. No string spans lines, so `node {` is a safe cut."""
+    batch_start = 0
+    characters_read = 0
+    for number, line in enumerate(lines):
+        batch_is_full = number - batch_start >= _LINES_PER_BATCH
+        if may_split and batch_is_full and _NODE_START.match(line):
+            batch_start = number
+        if number % _LINES_PER_BATCH == 0:
+            report("Parsing text", characters_read, size)
+        characters_read += len(line)
+        yield batch_start, line if line.isascii() else _UNDECODED_BYTE.sub(_octal_escape, line)
 
 
-def _explain(error: text_format.ParseError, first_line: int) -> str:
-    problem = re.sub(r"^\d+(:\d+)? : ('.*': )?", "", str(error), flags=re.DOTALL)
-    problem = repr(problem[:200])[1:-1].replace("\\'", "'")
-    if "has no field named" in problem or "has no value named" in problem:
-        problem += " If a newer TensorFlow wrote this, save it in binary form, where unknown fields are kept."
-    line, column = error.GetLine(), error.GetColumn()
-    return f"line {first_line + line}, column {column or 1}: {problem}" if line else problem
+def _octal_escape(undecoded: re.Match[str]) -> str:
+    """As in TensorFlow's parser, a byte that is not UTF-8 means itself inside a string, and nothing in a comment."""
+    [byte] = undecoded.group().encode(errors="surrogateescape")
+    return f"\\{byte:o}"
 
 
-def not_json(kind: str, error: json.JSONDecodeError) -> FormatError:
-    return FormatError.of(kind, f"line {error.lineno}, column {error.colno} is not JSON: {error.msg}")
-
-
-def from_json(value: Any, message: M, ignore_unknown: bool = False) -> M:
-    """Fill a message from protobuf's JSON. A value of the wrong type makes protobuf raise nearly anything."""
-    try:
-        return json_format.ParseDict(floats.rounded_in_json(value, message.DESCRIPTOR), message, ignore_unknown)
-    except (
-        json_format.Error,
-        SystemError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ) as error:
-        raise ValueError(str(error.__cause__ if isinstance(error, SystemError) else error)) from None
+def _not_text_format(error: text_format.ParseError, lines_before: int) -> FormatError:
+    cause = _PLACE_AND_QUOTED_LINE.sub("", str(error))
+    problem = printable(cause[:_LONGEST_PROBLEM]).removesuffix(".")
+    line = error.GetLine()
+    if line:
+        problem = f"line {lines_before + line}, column {error.GetColumn() or 1}: {problem}"
+    return FormatError.of("bad_text", problem, advice=_SAVE_AS_BINARY if _UNKNOWN_NAME.search(cause) else None)
 
 
 def to_text(message: Message) -> str:
     size = len(message.SerializeToString())  # in pure Python, ByteSize() does not notice the discarding
     message.DiscardUnknownFields()
     if len(message.SerializeToString()) != size:
-        problem = "the graph has fields from a newer TensorFlow, which text cannot hold; export it in binary form"
-        raise FormatError.of("unknown_fields", problem)
-    return text_format.MessageToString(message, as_utf8=False, descriptor_pool=_POOL)
+        problem = "the graph has fields from a newer TensorFlow, which text cannot hold"
+        raise FormatError.of("unknown_fields", problem, advice=Advice("export it in binary form"))
+    return text_format.MessageToString(message, as_utf8=False, descriptor_pool=POOL)
+
+
+def parse_json(data: bytes) -> Any:
+    try:
+        return json.loads(data, object_pairs_hook=_without_repeated_keys)
+    except json.JSONDecodeError as error:
+        raise not_json("bad_text", error) from None
+    except (ValueError, RecursionError) as error:
+        raise FormatError.of("bad_text", f"the JSON cannot be read: {error}") from None
+
+
+def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Python would keep the last, and so lose an input or a list of nodes."""
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"an object gives the key {key!r:.100} twice")
+    return found
+
+
+def not_json(kind: str, error: json.JSONDecodeError) -> FormatError:
+    return FormatError.of(kind, f"line {error.lineno}, column {error.colno} is not JSON: {error.msg}")
+
+
+def unreadable_json(what: str, error: Exception) -> FormatError:
+    """The error for JSON that is well formed, but is not the message or model that it should be."""
+    first_line, _, _ = str(error).partition("\n")
+    return FormatError.of("bad_file", f"this {what} cannot be read: {printable(first_line[:_LONGEST_PROBLEM])}")
+
+
+def from_json(value: Any, message: AnyMessage, ignore_unknown: bool = False, *, byte_lists: bool = False) -> AnyMessage:
+    """Fill a message from protobuf's JSON, or raise ValueError. With `byte_lists`, bytes may be lists of integers."""
+    try:
+        value = json_fields.mended(value, message.DESCRIPTOR, json_fields.round_floats)
+        if byte_lists:
+            value = json_fields.mended(value, message.DESCRIPTOR, json_fields.encode_byte_lists)
+        return json_format.ParseDict(value, message, ignore_unknown, descriptor_pool=POOL)
+    except SystemError as error:
+        raise ValueError(str(error.__cause__)) from None
+    except _JSON_ERRORS as error:
+        raise ValueError(str(error)) from None

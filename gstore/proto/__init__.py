@@ -3,15 +3,13 @@
 These classes are not TensorFlow's own. Cross over with bytes, through `SerializeToString` and `FromString`.
 """
 
-from google.protobuf import descriptor_pool, message_factory
+from google.protobuf import message_factory
 
 from gstore.proto import descriptors
 
 __all__ = ["AttrValue", "GraphDef", "MetaGraphDef", "NodeDef", "SavedModel"]
 
-_pool = descriptor_pool.DescriptorPool()
-for _file in descriptors.files():
-    _pool.AddSerializedFile(_file.SerializeToString())
+_pool = descriptors.pool_of(descriptors.files())
 
 
 def _any_equals(self, other):
@@ -21,11 +19,15 @@ def _any_equals(self, other):
 
 
 # In pure Python, protobuf compares an Any by looking its type up in the default pool, and raises if it is not there.
-message_factory.GetMessageClass(_pool.FindMessageTypeByName("google.protobuf.Any")).__eq__ = _any_equals
+_Any = message_factory.GetMessageClass(_pool.FindMessageTypeByName("google.protobuf.Any"))
+_Any.__eq__ = _any_equals
 
 
 def _message_class(descriptor):
-    """In pure Python, protobuf before 7.37 leaves out the nested classes, such as `OpDef.ArgDef`."""
+    """Make a message's class with its nested ones, such as `OpDef.ArgDef`.
+
+    In pure Python, protobuf before 7.37 leaves those out.
+    """
     message_class = message_factory.GetMessageClass(descriptor)
     for nested in descriptor.nested_types:
         setattr(message_class, nested.name, _message_class(nested))
@@ -33,6 +35,7 @@ def _message_class(descriptor):
 
 
 def __getattr__(name):
+    """Make each class on first use."""
     try:
         descriptor = _pool.FindMessageTypeByName(f"tensorflow.{name}")
     except KeyError:

@@ -6,7 +6,7 @@ The wire format is the same. With real floats, protobuf in pure Python would giv
 from functools import cache
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, message_factory
 
 from gstore.proto import descriptors
 
@@ -16,16 +16,18 @@ _AS_BITS = {_Field.TYPE_FLOAT: _Field.TYPE_FIXED32, _Field.TYPE_DOUBLE: _Field.T
 
 @cache
 def _pool() -> Any:
-    pool = descriptor_pool.DescriptorPool()
-    for file in descriptors.files():
-        messages = list(file.message_type)
-        while messages:
-            message = messages.pop()
-            messages += message.nested_type
-            for field in message.field:
-                field.type = _AS_BITS.get(field.type, field.type)
-        pool.AddSerializedFile(file.SerializeToString())
-    return pool
+    files = descriptors.files()
+    for file in files:
+        for message in file.message_type:
+            _hold_floats_as_bits(message)
+    return descriptors.pool_of(files)
+
+
+def _hold_floats_as_bits(message: descriptor_pb2.DescriptorProto) -> None:
+    for field in message.field:
+        field.type = _AS_BITS.get(field.type, field.type)
+    for nested in message.nested_type:
+        _hold_floats_as_bits(nested)
 
 
 @cache

@@ -1,0 +1,49 @@
+"""The names of the formats. This imports nothing heavy, since the command's help lists them."""
+
+from enum import Enum
+from typing import NamedTuple
+
+from gstore.errors import FormatError, did_you_mean
+
+GRAPH_DEF = "graphdef"
+META_GRAPH_DEF = "metagraph"
+SAVED_MODEL = "savedmodel"
+KINDS = (GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL)  # each holds the one before it
+TFJS = "tfjs"  # no message of its own: a GraphDef in JSON, with a signature and weights around it
+
+
+class Form(Enum):
+    """How a message is spelled. Each value ends a format's name."""
+
+    BINARY = ""
+    TEXT = "_text"
+    JSON = "_json"
+
+
+class Format(NamedTuple):
+    """Only the parser or printer looks at `form`. All else goes by `kind`."""
+
+    kind: str
+    form: Form
+
+    @property
+    def name(self) -> str:
+        return TFJS if self.kind == TFJS else f"{self.kind}{self.form.value}"
+
+
+TFJS_MODEL = Format(TFJS, Form.JSON)
+_FORMATS = [Format(kind, form) for kind in KINDS for form in Form]
+READ = {each.name: each for each in (*_FORMATS, TFJS_MODEL)}
+WRITTEN = {each.name: each for each in _FORMATS if each.form is not Form.JSON}
+
+
+def to_read(name: str) -> Format:
+    if name not in READ:
+        raise FormatError.of("bad_format", f"gstore does not read {name!r}{did_you_mean(name, READ)}")
+    return READ[name]
+
+
+def to_write(name: str) -> Format:
+    if name not in WRITTEN:
+        raise FormatError.of("bad_format", f"gstore does not write {name!r}{did_you_mean(name, WRITTEN)}")
+    return WRITTEN[name]

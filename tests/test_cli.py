@@ -4,11 +4,12 @@ import pty
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
-from graphs import EXAMPLE, graph_def, loop
+from graphs import EXAMPLE, graph_def, loop, saved_model
 
 import gstore
 from gstore.cli import main
@@ -22,13 +23,9 @@ def run(tmp_path, monkeypatch):
     def invoke(line, status=0, stdin=None):
         result = CliRunner().invoke(main, shlex.split(line), input=stdin, catch_exceptions=False)
         assert result.exit_code == status, result.output
-        return (
-            result.stderr
-            if status and not result.stdout
-            else json.loads(result.stdout)
-            if "--json" in line
-            else result.stdout
-        )
+        if status and not result.stdout:
+            return result.stderr
+        return json.loads(result.stdout) if "--json" in line else result.stdout
 
     return invoke
 
@@ -111,6 +108,66 @@ def test_refusals_exit_with_1_and_wrong_usage_with_2(run, net, tmp_path):
     assert "did you mean 'blame'" in run("blam net", 2)
     for line in ("set net features", "rename net@1 a b", "revert net", "load -", "find net --attr T"):
         run(line, 2)
+
+
+@pytest.mark.parametrize(
+    ("file", "name"),
+    [
+        ("net.v2.pb", "net.v2"),
+        ("net.meta.txt.gz", "net"),
+        ("saved_model.pb_old.pb", "saved_model.pb_old"),
+        ("model.json5", "model.json5"),
+        ("saved_model.pb.gz", "folder"),
+        ("inner/../saved_model.pb", "folder"),
+    ],
+)
+def test_a_graph_is_named_after_its_file_or_its_models_folder(run, file, name):
+    Path("folder/inner").mkdir(parents=True)
+    Path("folder", file).write_bytes(EXAMPLE.read_bytes())
+    assert run(f"load folder/{file} --json")["graph"] == name
+
+
+@pytest.mark.parametrize("name", ["nett", "net.t", "net/t"])
+def test_what_is_neither_a_graph_nor_a_file_is_told_as_both(run, net, name):
+    for line in (f"check {name}", f"diff net {name}"):
+        said = run(line, 1)
+        assert f"no graph {name!r}; did you mean 'net'" in said
+        assert f"no file {name!r}" in said
+
+
+def test_check_gives_a_files_faults_whole_whatever_its_names_hold(run):
+    graph = graph_def()
+    graph.node.add(name="a; b", op="NoOp", input=["a; b"])
+    findings = run("check - --json", 1, stdin=graph.SerializeToString())
+    [error] = [each for each in findings if each["severity"] == "error" and each["kind"] == "self_loop"]
+    assert (error["message"], error["nodes"]) == ("node 'a; b' is its own input", ["a; b"])
+
+
+def test_advice_is_in_the_command_lines_words(run, net):
+    custom = graph_def("a Zyxqw").SerializeToString()
+    warned = CliRunner().invoke(main, ["set", "net", "hidden/Relu", "--op", "Zyxqw"]).stderr
+    [finding] = run("check - --json", stdin=custom)
+    for said in (warned, run("check -", stdin=custom), finding["message"]):
+        assert "--ops" in said and "ops=" not in said
+
+
+def test_the_advice_of_an_error_can_be_followed(run):
+    Path("nameless.pb").write_bytes(gstore.proto.GraphDef(node=[{"name": "a"}]).SerializeToString())
+    assert "`gstore load --format`" in run("load nameless.pb", 1)
+    run("load --format graphdef nameless.pb")
+
+    saved_model(Path("model"))
+    Path("model/assets/link").symlink_to(Path("nameless.pb").absolute())
+    assert "`gstore load --follow-links`" in run("load model", 1)
+    run("load --follow-links model")
+
+    assert "--format metagraph" in run("export model -", 1)
+    run("export model - --format metagraph")
+
+    Path("ops.txt").write_text('op { name: "Zyxqw" }')
+    assert "--ops FILE before the command" in run("load ops.txt", 1)
+    custom = graph_def("a Zyxqw").SerializeToString()
+    assert run("--ops ops.txt check - --json", stdin=custom) == []
 
 
 def on_a_terminal(*arguments, columns=50):

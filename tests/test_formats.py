@@ -8,26 +8,12 @@ import zipfile
 import fuzz
 import numpy as np
 import pytest
-from google.protobuf import text_format
-from graphs import EXAMPLE, commit, graph_def, inputs, meta_graph, node, refused, saved_model
+from graphs import EXAMPLE, commit, inputs, node, refused, saved_model
 
 import gstore
 from gstore import limits, proto
 
-MESSAGES = {
-    "graphdef": graph_def("a"),
-    "metagraph": meta_graph(),
-    "savedmodel": proto.SavedModel(meta_graphs=[meta_graph()]),
-}
 TEXT = '# caf\xe9\nnode { name: "a" op: "Const" }\nnode: <name: "b", op: "Add", input: ["a", "a"]>\n'
-
-
-@pytest.mark.parametrize("kind", MESSAGES)
-@pytest.mark.parametrize("suffix", ["", "_text"])
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_the_format_is_found_from_the_content(memory, kind, suffix, pack):
-    data = text_format.MessageToString(MESSAGES[kind]).encode() if suffix else MESSAGES[kind].SerializeToString()
-    assert memory.load("g", io.BytesIO(pack(data))).revision().edits[0]["format"] == kind + suffix
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "latin-1"])
@@ -69,6 +55,8 @@ def archive(kind):
         ("Keras", b"\x89HDF\r\n\x1a\n\0"),
         ("Keras", archive("config.json")),
         ("layers model", b'{"format": "layers-model", "modelTopology": {}}'),
+        ("JSON, but not", b'{"name": "app", "version": "1.0"}'),
+        ("key 'input' twice", b'{"node": [{"name": "a", "op": "Add", "input": ["x"], "input": ["y"]}]}'),
         ("TensorFlow Lite", b"\x1c\0\0\0TFL3\0\0"),
         ("ONNX", b"\x08\x07\x12\x07pytorch\x1a\x031.9\x3a\x00"),
         ("zip", archive("model.pb")),
@@ -82,9 +70,31 @@ def test_a_lookalike_is_named(memory, words, data):
         memory.load("g", data)
 
 
+def test_content_counts_for_more_than_a_checkpoints_name(memory, tmp_path):
+    shard = tmp_path / "variables.data-00000-of-00001"
+    for words, data in (("checkpoint", bytes(40)), ("git lfs pull", b"version https://git-lfs.github.com/spec/v1")):
+        shard.write_bytes(data)
+        with refused("not_a_graph", words):
+            memory.load("g", shard)
+
+
+def test_the_file_that_a_folders_error_suggests_can_be_loaded(memory, tmp_path):
+    (tmp_path / "a.pb").write_bytes(EXAMPLE.read_bytes())
+    (tmp_path / "keras_metadata.pb").touch()
+    with refused("not_a_graph", f"try {str(tmp_path / 'a.pb')!r}"):
+        memory.load("g", tmp_path)
+
+
+def test_an_attributes_name_does_not_decide_how_its_json_is_read(memory):
+    attrs = {"list": {"s": [104, 105]}, "s": {"list": {"s": [[104], "aQ=="]}}, "stringVal": {"list": {"i": [1]}}}
+    document = json.dumps({"node": [{"name": "a", "op": "X", "attr": attrs}]})
+    found = memory.load("g", document.encode()).view()["a"].attrs
+    assert dict(found) == {"list": b"hi", "s": [b"h", b"i"], "stringVal": [1]}
+
+
 def test_the_format_can_be_forced(memory):
     nameless_op = proto.GraphDef(node=[{"name": "a"}]).SerializeToString()
-    with refused("not_a_graph", "--format"):
+    with refused("not_a_graph", "format="):
         memory.load("g", nameless_op)
     assert list(memory.load("g", nameless_op, format="graphdef").view()) == ["a"]
 
@@ -149,7 +159,7 @@ def test_paths_stay_inside_the_models_folder(memory, tmp_path):
             memory.load("g", tfjs_model(tmp_path / f"m{number}", path), follow_links=True)
     saved_model(tmp_path / "linked")
     (tmp_path / "linked/assets/vocabulary").symlink_to(tmp_path / "secret")
-    with refused("outside_path", "--follow-links"):
+    with refused("outside_path", "follow_links=True"):
         memory.load("g", tmp_path / "linked")
     memory.load("g", tmp_path / "linked", follow_links=True).view().export(tmp_path / "out")
     assert (tmp_path / "out/assets/vocabulary").read_text() == "secret"

@@ -109,7 +109,10 @@ def test_repair_loads_a_faulty_graph_and_logs_each_repair(load):
     view = graph.view()
     assert inputs(view) == {"a": "", "a_1": "", "b": "b/self", "c": "a ^a", "d": "gone:1", "gone": "", "b/self": ""}
     assert [each.name for each in view.to_graph_def().node] == ["a", "a_1", "b", "c", "d"]
-    assert len(graph.log()[0].edits[0]["repairs"]) == 6
+    repairs = graph.log()[0].edits[0]["repairs"]
+    assert len(repairs) == 6
+    assert repairs[0]["problem"] == "two nodes are named 'a'"
+    assert repairs[0]["message"] == "two nodes are named 'a'; dropped the identical copy"
     with refused("ill_formed", "stands in"):
         commit(graph, ("set_op", "gone", "Const"))
     commit(graph, ("add_node", "gone", "Split"))
@@ -161,6 +164,29 @@ def test_a_narrower_format_chosen_by_name_is_announced(memory, tmp_path):
     with pytest.warns(gstore.GraphWarning, match="only that much"):
         memory.load("g", meta_graph()).view().export(tmp_path / "g.pb")
     assert proto.GraphDef.FromString((tmp_path / "g.pb").read_bytes()) == meta_graph().graph_def
+
+
+@pytest.mark.parametrize(
+    ("name", "format"),
+    [
+        ("net.meta.v2.pb", "graphdef"),
+        ("net.meta.pb", "graphdef"),
+        ("net.meta.v2.pbtxt.gz", "graphdef_text"),
+        ("net.pb.meta", "metagraph"),
+        ("net.meta.pbtxt", "metagraph_text"),
+        ("net.meta.old", "graphdef"),
+    ],
+)
+def test_only_the_ending_of_a_name_chooses_the_format(memory, tmp_path, name, format):
+    memory.load("g", EXAMPLE).view().export(tmp_path / name)
+    assert memory.load("back", tmp_path / name).revision().edits[0]["format"] == format
+
+
+@pytest.mark.parametrize("name", ["saved_model.pb", "saved_model.pbtxt", "saved_model.pb.gz"])
+def test_a_saved_model_is_not_exported_to_the_name_of_its_main_file(memory, tmp_path, name):
+    saved_model(tmp_path / "in")
+    with refused("bad_format", "is a folder"):
+        memory.load("g", tmp_path / "in").view().export(tmp_path / name)
 
 
 def test_a_name_that_promises_another_format_is_refused(memory, tmp_path):

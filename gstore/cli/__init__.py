@@ -8,38 +8,55 @@ from typing import Any
 
 import click
 
+import gstore
 from gstore.cli import admin, edits, files, history, look, streams, structure
-from gstore.cli.app import App, FileName
+from gstore.cli.app import DEFAULT_STORE, App, FileName
 from gstore.cli.outcome import Outcome
 from gstore.cli.terminal import Feedback
-from gstore.errors import Error, GraphWarning, did_you_mean
+from gstore.errors import did_you_mean
 from gstore.formats.paths import without_passwords
-from gstore.reporting import on_progress
 
 _SECTIONS = {
     "Files": [files.load, files.export, files.check],
     "Look": [
-        *(look.list_graphs, look.info, look.node, look.find, look.trace),
-        *(structure.sort, structure.frames, structure.repeats, structure.draw, look.sql),
+        look.list_graphs,
+        look.info,
+        look.node,
+        look.find,
+        look.trace,
+        structure.sort,
+        structure.frames,
+        structure.repeats,
+        structure.draw,
+        look.sql,
     ],
     "Edit": [edits.edit, edits.set_fields, edits.rename, edits.remove, edits.prune, edits.extract],
     "History": [
-        *(history.log, history.show, history.diff, history.blame),
-        *(history.revert, history.restore, history.tag, history.fork),
+        history.log,
+        history.show,
+        history.diff,
+        history.blame,
+        history.revert,
+        history.restore,
+        history.tag,
+        history.fork,
     ],
     "Store": [admin.drop, admin.verify, admin.copy],
 }
+_HELP_WIDTH = 100
 
 
 class _Gstore(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in _SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{each.name:8}", each.get_short_help_str(100)) for each in commands])
+                formatter.write_dl([(f"{each.name:8}", each.get_short_help_str(_HELP_WIDTH)) for each in commands])
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        if args[0] not in self.commands and not args[0].startswith("-") and not ctx.resilient_parsing:
-            ctx.fail(f"there is no command {args[0]!r}{did_you_mean(args[0], self.commands)}")
+        name = args[0]
+        is_unknown = name not in self.commands and not name.startswith("-")
+        if is_unknown and not ctx.resilient_parsing:
+            ctx.fail(f"there is no command {name!r}{did_you_mean(name, self.commands)}")
         return super().resolve_command(ctx, args)
 
     def main(self, *args: Any, **options: Any) -> Any:
@@ -62,10 +79,10 @@ class _Gstore(click.Group):
         with (
             _explained(ctx, ctx.params["traceback"]),
             Feedback() as feedback,
-            on_progress(feedback.progress),
+            gstore.on_progress(feedback.progress),
             warnings.catch_warnings(),
         ):
-            warnings.simplefilter("always", GraphWarning)
+            warnings.simplefilter("always", gstore.GraphWarning)
             warnings.showwarning = feedback.warning
             ctx.meta["feedback"] = feedback
             ctx.meta["outcome"] = ctx.obj
@@ -77,16 +94,17 @@ class _Gstore(click.Group):
 
 @contextmanager
 def _explained(ctx: click.Context, traceback: bool) -> Iterator[None]:
-    """The one place where an Error becomes a message and an exit code."""
+    """Turn an Error into a message and an exit code. No other place does."""
     outcome: Outcome = ctx.obj
     try:
         yield
     except click.UsageError as error:
         message = error.format_message()  # it may repeat an argument that click did not expect
-        if without_passwords(message) == message or isinstance(error, click.exceptions.NoArgsIsHelpError):
+        hidden = without_passwords(message)
+        if hidden == message or isinstance(error, click.exceptions.NoArgsIsHelpError):
             raise
-        raise click.UsageError(without_passwords(message), error.ctx) from None
-    except Error as error:
+        raise click.UsageError(hidden, error.ctx) from None
+    except gstore.Error as error:
         if traceback:
             raise
         ctx.exit(outcome.failed(error))
@@ -97,12 +115,12 @@ def _explained(ctx: click.Context, traceback: bool) -> Iterator[None]:
 @click.group(
     cls=_Gstore,
     commands=[command for commands in _SECTIONS.values() for command in commands],
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": _HELP_WIDTH},
 )
 @click.option(
     "--store",
     envvar="GSTORE",
-    default="gstore.db",
+    default=DEFAULT_STORE,
     metavar="PATH|URL",
     help="The store. By default $GSTORE, or else gstore.db.",
 )

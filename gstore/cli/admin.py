@@ -43,7 +43,8 @@ def verify(app: App, expect: str | None, as_json: bool) -> None:
 
     Example: gstore verify
     """
-    output.table(("graph", "digest"), list(app.store().verify(expect).items()), as_json)
+    digests = app.store().verify(expect)
+    output.table(("graph", "digest"), list(digests.items()), as_json)
     output.note("Every row matches its digest")
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -16,50 +17,89 @@ from gstore.formats import paths
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 
+DEFAULT_STORE = "gstore.db"
+STANDARD_STREAM = "-"
+
+
+class GraphSpec(NamedTuple):
+    """GRAPH or GRAPH@REV, taken apart. No graph's name has an @."""
+
+    name: str
+    revision: str | None
+
+    @classmethod
+    def parse(cls, text: str) -> GraphSpec:
+        name, at_sign, revision = text.partition("@")
+        return cls(name, revision if at_sign else None)
+
+
+class Located(NamedTuple):
+    graph: gstore.Graph
+    revision: str | None  # None for the head
+
 
 class App:
+    """The global options, and the store that they name, which is opened on first use."""
+
     def __init__(self, ctx: click.Context, target: str, ops: tuple[str, ...], timeout: float) -> None:
-        self._ctx, self._target, self._timeout = ctx, target, timeout
+        self._ctx = ctx
+        self._target = target
         self._ops: list[Any] = list(ops)
+        self._timeout = timeout
         self._stores: dict[bool, gstore.Store] = {}
 
     def store(self, write: bool = False, create: bool = False) -> gstore.Store:
-        """Only a command that writes may upgrade an older store, and only `load` creates one."""
+        """Open the store. Only a command that writes may upgrade an older one, and only `load` creates one."""
         if write not in self._stores:
             opened = gstore.open(self._target, timeout=self._timeout, readonly=not write, create=create, ops=self._ops)
             self._stores[write] = self._ctx.with_resource(opened)
-            self._ctx.meta["outcome"].may_write |= write
+            if write:
+                self._ctx.meta["outcome"].may_write = True
         return self._stores[write]
 
-    def locate(self, spec: str, write: bool = False) -> tuple[gstore.Graph, str | None]:
-        name, at, revision = spec.partition("@")
+    def locate(self, spec: str, write: bool = False) -> Located:
+        """Find the graph of GRAPH@REV."""
+        name, revision = GraphSpec.parse(spec)
         store = self.store(write)
         if name not in store:
             paths.refuse_password(spec, "graph")
-        return store[name], revision if at else None
+        return Located(store[name], revision)
 
-    def graph(self, name: str) -> gstore.Graph:
-        """A graph that is to be changed at its head."""
-        if "@" in name:
-            paths.refuse_password(name, "graph")
-            raise click.UsageError(f"this command works on a graph's head, so leave the @ out of {name!r}")
-        return self.locate(name, write=True)[0]
+    def graph(self, spec: str) -> gstore.Graph:
+        """Find a graph that is to be changed at its head."""
+        if GraphSpec.parse(spec).revision is not None:
+            paths.refuse_password(spec, "graph")
+            raise click.UsageError(f"this command works on a graph's head, so leave the @ out of {spec!r}")
+        return self.locate(spec, write=True).graph
 
     def view(self, spec: str, function: str = "") -> gstore.View:
         graph, revision = self.locate(spec)
-        return graph.view(revision).functions[function] if function else graph.view(revision)
+        view = graph.view(revision)
+        return view.functions[function] if function else view
 
     def is_file(self, spec: str) -> bool:
-        """Where either will do, a graph wins over a file of the same name. Write ./name for the file."""
-        if spec == "-":
+        """Whether FILE|GRAPH names a file. A graph wins over a file of its name, and to name neither is an error."""
+        if spec == STANDARD_STREAM:
             return True
         with suppress(gstore.NotFoundError):
-            if spec.partition("@")[0] in self.store():
+            if GraphSpec.parse(spec).name in self.store():
                 return False
-        return os.path.lexists(spec) or "/" in spec or "." in spec.partition("@")[0]
+        try:
+            paths.existing_path(spec)
+        except gstore.NotFoundError as no_file:
+            raise gstore.NotFoundError(*self._why_no_graph(spec), *no_file.faults) from None
+        return True
+
+    def _why_no_graph(self, spec: str) -> tuple[gstore.Fault, ...]:
+        try:
+            self.locate(spec)
+        except gstore.NotFoundError as error:
+            return error.faults
+        return ()
 
     @contextmanager
     def scratch(self) -> Iterator[gstore.Store]:
+        """Open an empty store in memory, with the same custom ops."""
         with gstore.open(":memory:", ops=self._ops) as store:
             yield store
 
@@ -78,14 +118,37 @@ class FileName(click.Path):
 
 
 def source(file: str) -> Any:
-    if file != "-":
+    """What the library is to read for a FILE argument."""
+    if file != STANDARD_STREAM:
         return file
     if sys.stdin is None or sys.stdin.closed:
         raise gstore.FormatError.of("unreadable", "cannot read standard input: it is closed")
     return sys.stdin.buffer
 
 
+def assignments(texts: Iterable[str]) -> dict[str, Any]:
+    """Read KEY=VALUE arguments."""
+    found = {}
+    for text in texts:
+        key, equals_sign, value = text.partition("=")
+        if not equals_sign:
+            raise click.UsageError(f"expected KEY=VALUE, not {text!r}")
+        found[key] = _json_or_text(value)
+    return found
+
+
+def _json_or_text(text: str) -> Any:
+    if text in ("True", "False"):  # as Python prints them
+        return text == "True"
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
 def options(*decorators: Decorator) -> Decorator:
+    """Combine options that several commands take."""
+
     def apply(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -95,7 +158,8 @@ def options(*decorators: Decorator) -> Decorator:
 
 
 def _graph_names(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
-    with suppress(gstore.Error), gstore.open(ctx.find_root().params["store"] or "gstore.db", readonly=True) as store:
+    target = ctx.find_root().params["store"] or DEFAULT_STORE
+    with suppress(gstore.Error), gstore.open(target, readonly=True) as store:
         return [name for name in store if name.startswith(start)]
     return []
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
@@ -13,6 +12,7 @@ from gstore.cli import output
 from gstore.cli.app import (
     App,
     FileName,
+    assignments,
     function_option,
     graph_argument,
     json_option,
@@ -21,8 +21,10 @@ from gstore.cli.app import (
     pass_app,
     source,
 )
-from gstore.cli.look import assignments
 from gstore.errors import listed
+
+_NAMES_SHOWN = 3
+_UNKNOWN_SIZES = ("?", "None", "null", "-1")
 
 _edit_options = options(
     function_option,
@@ -48,36 +50,58 @@ def _commit(
     as_json: bool,
     **how: Any,
 ) -> None:
+    """Do `work` in one mutation, and print how it went. `title` is the message if the user gave none."""
     graph = app.graph(name)
-    base = base and base.removeprefix(f"{name}@")
-    with graph.mutate(message or title, base=base, dry_run=dry_run, **how) as m:
-        result = work(m.function(function))
-        found = _pending(graph, m) if dry_run else None
-    report = {"report": result} if isinstance(result, gstore.Report) else {}
-    if isinstance(result, gstore.Report) and not as_json:
-        _print_report(result)
-    if found is None:
-        output.committed(name, m.revision, as_json, **report)
-    elif as_json:
-        output.committed(name, None, as_json, diff=output.diff_json(found), **report)
+    if base is not None:
+        base = base.removeprefix(f"{name}@")
+    pending = None
+    with graph.mutate(message or title, base=base, dry_run=dry_run, **how) as mutation:
+        result = work(mutation.function(function))
+        if dry_run:
+            mutation.apply()
+            pending = graph.diff(None, mutation.view)
+    report = result if isinstance(result, gstore.Report) else None
+    if as_json:
+        _print_json(name, mutation.revision, pending, report)
     else:
-        output.diff(found)
+        _print_text(name, mutation.revision, pending, report)
+
+
+def _print_json(name: str, revision: int | None, pending: gstore.Diff | None, report: gstore.Report | None) -> None:
+    details: dict[str, Any] = {}
+    if pending is not None:
+        details["diff"] = output.diff_json(pending)
+    if report is not None:
+        details["report"] = report
+    output.committed(name, revision, json_wanted=True, **details)
+
+
+def _print_text(name: str, revision: int | None, pending: gstore.Diff | None, report: gstore.Report | None) -> None:
+    if report is not None:
+        _print_report(report)
+    if pending is None:
+        output.committed(name, revision, json_wanted=False)
+    else:
+        output.diff(pending)
         output.note("This was a dry run, so nothing was committed")
-
-
-def _pending(graph: gstore.Graph, m: gstore.Mutation) -> gstore.Diff:
-    m.apply()
-    return graph.diff(None, m.view)
 
 
 def _print_report(report: gstore.Report) -> None:
     output.note(f"Removed {len(report.removed):,} nodes and {len(report.removed_functions):,} functions")
     for tensor, name in report.placeholders.items():
-        output.note(f"{name} is a placeholder{'' if name == tensor else f' in place of {tensor}'}")
+        in_place_of = "" if name == tensor else f" in place of {tensor}"
+        output.note(f"{name} is a placeholder{in_place_of}")
     if report.bypassed:
-        output.note(f"Bypassed {listed(report.bypassed, 3)}")
-    for reason, _ in Counter(report.kept.values()).most_common():
-        output.note(f"Kept {listed((name for name, why in report.kept.items() if why == reason), 3)}: {reason}")
+        output.note(f"Bypassed {_few(report.bypassed)}")
+    kept_for: dict[str, list[str]] = {}
+    for name, reason in report.kept.items():
+        kept_for.setdefault(reason, []).append(name)
+    for reason in sorted(kept_for, key=lambda reason: len(kept_for[reason]), reverse=True):
+        output.note(f"Kept {_few(kept_for[reason])}: {reason}")
+
+
+def _few(names: Iterable[str]) -> str:
+    return listed(names, _NAMES_SHOWN)
 
 
 @click.command()
@@ -93,7 +117,7 @@ def edit(app: App, graph: str, script: str, **how: Any) -> None:
     Example: gstore edit net edits.json -m 'Swap the activation'
     """
     edits = gstore.read_edits(source(script))
-    _commit(app, graph, f"Run {len(edits):,} edit{'s' * (len(edits) != 1)}", lambda m: m.run(edits), **how)
+    _commit(app, graph, f"Run {output.counted(len(edits), 'edit')}", lambda mutation: mutation.run(edits), **how)
 
 
 @click.command("set")
@@ -112,34 +136,60 @@ def edit(app: App, graph: str, script: str, **how: Any) -> None:
 )
 @_edit_options
 def set_fields(
-    app: App, graph: str, nodes: tuple[str, ...], replace_device: tuple[str, str] | None, **how: Any
+    app: App,
+    graph: str,
+    nodes: tuple[str, ...],
+    op: str | None,
+    device: str | None,
+    attrs: tuple[str, ...],
+    unset: tuple[str, ...],
+    inputs: tuple[tuple[int, str], ...],
+    add_control: tuple[str, ...],
+    remove_control: tuple[str, ...],
+    shape: str | None,
+    replace_device: tuple[str, str] | None,
+    **how: Any,
 ) -> None:
     """Change the op, device, attributes, inputs or shape of some nodes.
 
     Example: gstore set net dense/Relu --op Elu -m 'Try ELU'
     """
-    changes = [
-        *({"do": f"set_{key}", key: value} for key in ("op", "device") if (value := how.pop(key)) is not None),
-        *({"do": "set_attr", "key": key, "value": value} for key, value in assignments(how.pop("attrs")).items()),
-        *({"do": "remove_attr", "key": key} for key in how.pop("unset")),
-        *({"do": "set_fanin", "index": index, "input": tensor} for index, tensor in how.pop("inputs")),
-        *({"do": verb, "input": name} for verb in ("add_control", "remove_control") for name in how.pop(verb)),
-        *([{"do": "set_shape", "shape": _sizes(shape)}] if (shape := how.pop("shape")) is not None else []),
-    ]
-    if bool(changes) != bool(nodes) or not (changes or replace_device):
+    changes: list[dict[str, Any]] = []
+    if op is not None:
+        changes.append({"do": "set_op", "op": op})
+    if device is not None:
+        changes.append({"do": "set_device", "device": device})
+    changes += [{"do": "set_attr", "key": key, "value": value} for key, value in assignments(attrs).items()]
+    changes += [{"do": "remove_attr", "key": key} for key in unset]
+    changes += [{"do": "set_fanin", "index": index, "input": tensor} for index, tensor in inputs]
+    changes += [{"do": "add_control", "input": name} for name in add_control]
+    changes += [{"do": "remove_control", "input": name} for name in remove_control]
+    if shape is not None:
+        changes.append({"do": "set_shape", "shape": _sizes(shape)})
+
+    changes_nodes = nodes and changes
+    only_replaces_devices = replace_device and not nodes and not changes
+    if not changes_nodes and not only_replaces_devices:
         raise click.UsageError("give some NODES and what to change in them, or else --replace-device")
     edits = [{**change, "node": name} for name in nodes for change in changes]
     if replace_device:
-        edits.append({"do": "replace_device", "pattern": replace_device[0], "device": replace_device[1]})
-    _commit(app, graph, f"Change {listed(nodes, 3) or 'devices'}", lambda m: m.run(edits), **how)
+        pattern, new_device = replace_device
+        edits.append({"do": "replace_device", "pattern": pattern, "device": new_device})
+    title = f"Change {_few(nodes)}" if nodes else "Change devices"
+    _commit(app, graph, title, lambda mutation: mutation.run(edits), **how)
 
 
-def _sizes(text: str) -> list[int | None]:
-    sizes = [size.strip() for size in text.strip("[]() ").split(",") if size.strip()]
+def _sizes(shape: str) -> list[int | None]:
+    """Read a shape, with or without brackets.
+
+    >>> _sizes("?,224"), _sizes("(None, 3,)"), _sizes("[]")
+    ([None, 224], [None, 3], [])
+    """
+    words = [word.strip() for word in shape.strip("[]() ").split(",")]
     try:
-        return [None if size in ("?", "None", "null", "-1") else int(size) for size in sizes]
+        return [None if word in _UNKNOWN_SIZES else int(word) for word in words if word]
     except ValueError:
-        raise click.UsageError(f"a shape is written like ?,224,224,3, unlike {text!r}") from None
+        raise click.UsageError(f"a shape is written like ?,224,224,3, unlike {shape!r}") from None
 
 
 @click.command()
@@ -153,7 +203,11 @@ def rename(app: App, graph: str, old: str, new: str, scope: bool, **how: Any) ->
 
     Example: gstore rename net dense_1/BiasAdd logits
     """
-    _commit(app, graph, f"Rename {old} to {new}", lambda m: (m.rename_scope if scope else m.rename)(old, new), **how)
+    title = f"Rename {old} to {new}"
+    if scope:
+        _commit(app, graph, title, lambda mutation: mutation.rename_scope(old, new), **how)
+    else:
+        _commit(app, graph, title, lambda mutation: mutation.rename(old, new), **how)
 
 
 @click.command()
@@ -166,8 +220,10 @@ def remove(app: App, graph: str, nodes: tuple[str, ...], bypass: bool, **how: An
 
     Example: gstore remove net check/Assert
     """
-    title = f"{'Bypass' if bypass else 'Remove'} {listed(nodes, 3)}"
-    _commit(app, graph, title, lambda m: (m.bypass if bypass else m.remove)(*nodes), **how)
+    if bypass:
+        _commit(app, graph, f"Bypass {_few(nodes)}", lambda mutation: mutation.bypass(*nodes), **how)
+    else:
+        _commit(app, graph, f"Remove {_few(nodes)}", lambda mutation: mutation.remove(*nodes), **how)
 
 
 @click.command()
@@ -179,7 +235,8 @@ def prune(app: App, graph: str, keep: tuple[str, ...], **how: Any) -> None:
 
     Example: gstore prune net logits --dry-run
     """
-    _commit(app, graph, f"Prune to {listed(keep, 3) or 'the signatures'}", lambda m: m.prune(keep), **how)
+    title = f"Prune to {_few(keep)}" if keep else "Prune to the signatures"
+    _commit(app, graph, title, lambda mutation: mutation.prune(keep), **how)
 
 
 @click.command()
@@ -194,5 +251,8 @@ def extract(app: App, graph: str, outputs: tuple[str, ...], inputs: tuple[str, .
 
     Example: gstore extract net logits -i IteratorGetNext:0
     """
-    cuts = {tensor: dtype or None for tensor, _, dtype in (text.partition("=") for text in inputs)}
-    _commit(app, graph, f"Extract {listed(outputs, 3)}", lambda m: m.extract(outputs, cuts), **how)
+    cuts = {}
+    for text in inputs:
+        tensor, _, dtype = text.partition("=")
+        cuts[tensor] = dtype or None
+    _commit(app, graph, f"Extract {_few(outputs)}", lambda mutation: mutation.extract(outputs, cuts), **how)

@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,29 @@ import click
 
 import gstore
 from gstore.cli import output, streams
-from gstore.cli.app import App, FileName, graph_argument, json_option, log_options, options, pass_app, source
+from gstore.cli.app import (
+    STANDARD_STREAM,
+    App,
+    FileName,
+    GraphSpec,
+    graph_argument,
+    json_option,
+    log_options,
+    options,
+    pass_app,
+    source,
+)
+from gstore.formats import folders, kinds
 from gstore.formats.paths import refuse_password
 
-_WRITTEN = [kind + text for kind in ("graphdef", "metagraph", "savedmodel") for text in ("", "_text")]
-_SUFFIXES = (".gz", ".txt", ".pbtxt", ".pb", ".meta", ".json")
+_SUFFIXES = (".gz", ".txt", ".pbtxt", ".pb", ".meta", ".json")  # in the order that they are taken off
 
 _reading_options = options(
     click.option(
-        "--format", type=click.Choice([*_WRITTEN, "tfjs"]), help="What the file is, if its content does not tell."
+        "--format",
+        type=click.Choice(list(kinds.READ)),
+        metavar="FORMAT",
+        help=f"What the file is, if its content does not tell: {', '.join(kinds.READ)}.",
     ),
     click.option(
         "--meta-graph", metavar="TAGS", help="Of a SavedModel, take the meta graph with these tags, such as serve,gpu."
@@ -31,16 +46,26 @@ _reading_options = options(
 
 
 def _default_name(file: str) -> str:
-    if file == "-":
+    """Name a graph after its file, or after the folder if the file is a model's saved_model.pb or model.json."""
+    if file == STANDARD_STREAM:
         raise click.UsageError("name a graph from standard input with --as")
-    try:
-        path = Path(os.path.realpath(file)) if Path(file).name in ("", "..") else Path(file).absolute()
-    except OSError as error:
-        raise gstore.FormatError.of("unreadable", f"cannot find the current folder: {error.strerror}") from error
-    name = path.parent.name if path.name.startswith(("saved_model.pb", "model.json")) else path.name
+    path = Path(file)
+    if folders.is_main_file(path) and not os.path.isdir(path):  # noqa: PTH112  (Path.is_dir may raise)
+        path = path.parent
+    name = _own_name(path)
     for suffix in _SUFFIXES:
         name = name.removesuffix(suffix) or name
     return name.replace("@", "_")
+
+
+def _own_name(path: Path) -> str:
+    """The last name in a path, where . and .. stand for their folders' names."""
+    if path.name not in ("", ".."):
+        return path.name
+    try:
+        return Path(os.path.realpath(path)).name
+    except OSError as error:
+        raise gstore.FormatError.of("unreadable", f"cannot find the current folder: {error.strerror}") from error
 
 
 @click.command()
@@ -62,13 +87,18 @@ def load(app: App, file: str, name: str | None, update: bool, as_json: bool, **h
     name = name or _default_name(file)
     try:
         if update:
-            output.committed(name, app.graph(name).update(source(file), **how), as_json)
-            return
-        refuse_password(name, "graph")
-        loaded = app.store(write=True, create=True).load(name, source(file), **how)
+            revision = app.graph(name).update(source(file), **how)
+            output.committed(name, revision, as_json)
+        else:
+            _load_new(app, name, file, as_json, how)
     except gstore.InvalidGraphError:
         output.note("The graph has faults, so nothing was loaded. With --repair it loads, and each repair is logged.")
         raise
+
+
+def _load_new(app: App, name: str, file: str, as_json: bool, how: dict[str, Any]) -> None:
+    refuse_password(name, "graph")
+    loaded = app.store(write=True, create=True).load(name, source(file), **how)
     output.stands(f"loaded {name}")
     nodes = len(loaded.view())
     if as_json:
@@ -80,7 +110,7 @@ def load(app: App, file: str, name: str | None, update: bool, as_json: bool, **h
 @click.command()
 @graph_argument
 @click.argument("out", type=FileName())
-@click.option("--format", type=click.Choice(_WRITTEN), help="What to write, whatever OUT is called.")
+@click.option("--format", type=click.Choice(list(kinds.WRITTEN)), help="What to write, whatever OUT is called.")
 @json_option
 @pass_app
 def export(app: App, graph: str, out: str, format: str | None, as_json: bool) -> None:
@@ -92,16 +122,17 @@ def export(app: App, graph: str, out: str, format: str | None, as_json: bool) ->
     Example: gstore export net@3 out.pb
     """
     view = app.view(graph)
-    takes_standard_output = out == "-" or streams.leads_to(out, sys.stdout)
-    takes_standard_error = out != "-" and streams.leads_to(out, sys.stderr)
+    is_dash = out == STANDARD_STREAM
+    takes_standard_output = is_dash or streams.leads_to(out, sys.stdout)
+    takes_standard_error = not is_dash and streams.leads_to(out, sys.stderr)
     output.clear_progress()
-    view.export(sys.stdout.buffer if out == "-" else out, format=format)
+    view.export(sys.stdout.buffer if is_dash else out, format=format)
     if not takes_standard_output:
         output.stands(f"wrote {out}")
     if as_json:
-        written = {"graph": graph.partition("@")[0], "revision": view.revision, "path": out}
+        written = {"graph": GraphSpec.parse(graph).name, "revision": view.revision, "path": out}
         output.as_json(written, err=takes_standard_output)
-    elif out != "-" and not takes_standard_error:
+    elif not is_dash and not takes_standard_error:
         output.note(f"Wrote revision {view.revision} to {out}")
 
 
@@ -118,25 +149,43 @@ def check(app: App, target: str, as_json: bool, **how: Any) -> None:
     Example: gstore check frozen.pb
     """
     findings = _check_file(app, target, how) if app.is_file(target) else app.view(target).check()
-    columns = ("severity", "kind", "function", "nodes", "message") if as_json else ("severity", "kind", "message")
-    rows = [(f.severity, f.kind, *((f.function, f.nodes, f.message) if as_json else (str(f),))) for f in findings]
-    output.table(columns, rows, as_json)
+    if as_json:
+        output.as_json([_finding_json(finding) for finding in findings])
+    else:
+        rows = [(finding.severity, finding.kind, finding.text(for_command=True)) for finding in findings]
+        output.table(("severity", "kind", "message"), rows)
     counts = Counter(finding.severity for finding in findings)
-    output.note(", ".join(f"{counts[each]:,} {each}{'s' * (counts[each] != 1)}" for each in ("error", "warning")))
+    output.note(f"{output.counted(counts['error'], 'error')}, {output.counted(counts['warning'], 'warning')}")
     if counts["error"]:
         raise click.exceptions.Exit(1)
 
 
+def _finding_json(finding: gstore.Fault) -> dict[str, Any]:
+    without_place = replace(finding, function="")  # the function has a key of its own
+    return {
+        "severity": finding.severity,
+        "kind": finding.kind,
+        "function": finding.function,
+        "nodes": finding.nodes,
+        "message": without_place.text(for_command=True),
+    }
+
+
 def _check_file(app: App, file: str, how: dict[str, Any]) -> list[gstore.Fault]:
-    """What a load would refuse, then what is wrong with the graph once that is repaired."""
+    """Find what a load would refuse, then what is wrong with the graph once that is repaired."""
     with app.scratch() as store, warnings.catch_warnings(record=True) as caught:
         graph = store.load("checked", source(file), repair=True, **how)
-        repairs = graph.revision().edits[0].get("repairs", [])
-        repaired = {"repairs", *(each["kind"] for each in repairs)}
-        found = [
-            gstore.Fault(each["kind"], each["message"].rpartition("; ")[0], tuple(each["nodes"]), each["function"])
-            for each in repairs
-        ]
-        found += [fault for fault in graph.view().check() if fault.kind not in {*repaired, "missing_fanin"}]
-    noted = [each.message.fault for each in caught if isinstance(each.message, gstore.GraphWarning)]
-    return found + [fault for fault in noted if fault.kind not in repaired]
+        refused = _repaired_faults(graph)
+        remaining = graph.view().check()
+    warned = [each.message.fault for each in caught if isinstance(each.message, gstore.GraphWarning)]
+    # The load warns of each repair, and the check finds each stand-in that a repair added.
+    told_already = {"repairs", "missing_fanin", *(fault.kind for fault in refused)}
+    return refused + [fault for fault in (*remaining, *warned) if fault.kind not in told_already]
+
+
+def _repaired_faults(graph: gstore.Graph) -> list[gstore.Fault]:
+    [load_edit] = graph.revision().edits
+    return [
+        gstore.Fault(repair["kind"], repair["problem"], tuple(repair["nodes"]), repair["function"])
+        for repair in load_edit.get("repairs", [])
+    ]

@@ -10,22 +10,48 @@ import click
 
 import gstore
 from gstore.cli import output
-from gstore.cli.app import App, FileName, function_option, graph_argument, json_option, log_options, pass_app
+from gstore.cli.app import (
+    STANDARD_STREAM,
+    App,
+    FileName,
+    Located,
+    function_option,
+    graph_argument,
+    json_option,
+    log_options,
+    pass_app,
+)
 from gstore.formats.paths import refuse_password
+
+_EDITS_SHOWN = 50
+
+_revision_argument = click.argument("revision", metavar="[REV]", required=False)
 
 
 def _entry_json(entry: gstore.Revision) -> dict[str, Any]:
-    return {"revision": entry.number} | {
-        key: getattr(entry, key) for key in ("time", "author", "message", "program", "digest")
+    return {
+        "revision": entry.number,
+        "time": entry.time,
+        "author": entry.author,
+        "message": entry.message,
+        "program": entry.program,
+        "digest": entry.digest,
     }
 
 
-def _revision_of(app: App, spec: str, revision: str | None, write: bool = False) -> tuple[gstore.Graph, str | None]:
-    """Both GRAPH@REV and GRAPH REV will do."""
-    graph, attached = app.locate(spec, write)
-    if attached is not None and revision is not None:
+def _locate(app: App, spec: str, revision: str | None, write: bool = False) -> Located:
+    """Find a graph and a revision, given as GRAPH@REV or as GRAPH REV."""
+    located = app.locate(spec, write)
+    if revision is None:
+        return located
+    if located.revision is not None:
         raise click.UsageError("give the revision once: as GRAPH@REV or as GRAPH REV")
-    return graph, revision if attached is None else attached
+    return Located(located.graph, revision)
+
+
+def _before(revision: int) -> int:
+    """The revision to compare one with. A load has nothing before it, so it differs in nothing."""
+    return max(revision - 1, 1)
 
 
 @click.command()
@@ -49,23 +75,25 @@ def log(app: App, graph: str, node: str | None, limit: int | None, as_json: bool
         entries = stored.log(node, limit=limit, **filters)
     else:
         last = stored.revision(revision).number
-        entries = [entry for entry in stored.log(node, **filters) if entry.number <= last][:limit]
-    tags: dict[int, list[str]] = {}
+        entries = [entry for entry in stored.log(node, **filters) if entry.number <= last]
+        entries = entries[:limit]
+    tags: dict[int, list[str]] = {entry.number: [] for entry in entries}
     for name, number in stored.tags.items():
-        tags.setdefault(number, []).append(name)
+        if number in tags:
+            tags[number].append(name)
     if as_json:
-        output.as_json([_entry_json(entry) | {"tags": tags.get(entry.number, [])} for entry in entries])
-    else:
-        rows = [
-            (e.number, e.time, e.author, e.message + "".join(f" [{tag}]" for tag in tags.get(e.number, ())))
-            for e in entries
-        ]
-        output.table(("revision", "time", "author", "message"), rows)
+        output.as_json([_entry_json(entry) | {"tags": tags[entry.number]} for entry in entries])
+        return
+    rows = []
+    for entry in entries:
+        labels = "".join(f" [{name}]" for name in tags[entry.number])
+        rows.append((entry.number, entry.time, entry.author, entry.message + labels))
+    output.table(("revision", "time", "author", "message"), rows)
 
 
 @click.command()
 @graph_argument
-@click.argument("revision", metavar="[REV]", required=False)
+@_revision_argument
 @json_option
 @pass_app
 def show(app: App, graph: str, revision: str | None, as_json: bool) -> None:
@@ -75,13 +103,14 @@ def show(app: App, graph: str, revision: str | None, as_json: bool) -> None:
 
     Example: gstore show net@3
     """
-    stored, revision = _revision_of(app, graph, revision)
+    stored, revision = _locate(app, graph, revision)
     entry = stored.revision(revision)
-    found = stored.diff(max(entry.number - 1, 1), entry.number)
+    found = stored.diff(_before(entry.number), entry.number)
     if as_json:
         output.as_json(_entry_json(entry) | {"edits": entry.edits, "diff": output.diff_json(found)})
         return
-    output.fields([*_entry_json(entry).items(), ("edits", output.first(map(json.dumps, entry.edits), 50))])
+    edits = output.shortened(map(json.dumps, entry.edits), _EDITS_SHOWN)
+    output.fields([*_entry_json(entry).items(), ("edits", edits)])
     if found:
         output.lines([""])
         output.diff(found)
@@ -93,7 +122,12 @@ def show(app: App, graph: str, revision: str | None, as_json: bool) -> None:
 @click.option("--stat", is_flag=True, help="Print only the counts.")
 @click.option("--exit-code", is_flag=True, help="Exit with 1 if there is a difference.")
 @click.option(
-    "--draw", "picture", is_flag=False, flag_value="-", metavar="[FILE]", help="Draw it, to a .svg, .png or .dot file."
+    "--draw",
+    "picture",
+    is_flag=False,
+    flag_value=STANDARD_STREAM,
+    metavar="[FILE]",
+    help="Draw it, to a .svg, .png or .dot file.",
 )
 @json_option
 @pass_app
@@ -104,14 +138,7 @@ def diff(app: App, old: str, new: str | None, stat: bool, exit_code: bool, pictu
 
     Example: gstore diff net@2026-03-01 net
     """
-    graphs = [spec for spec in (old, new) if spec is not None and not app.is_file(spec)]
-    if not graphs:
-        raise click.UsageError("one side must be a graph in the store; `gstore list` names them")
-    stored, revision = app.locate(graphs[0])
-    if new is None:
-        found = stored.diff(max(stored.head - 1, 1) if revision is None else revision)
-    else:
-        found = stored.diff(*(app.view(spec) if spec in graphs else Path(spec) for spec in (old, new)))
+    found = _compare(app, old, new)
     if picture:
         output.drawing(found.draw(), picture)
     elif as_json:
@@ -122,6 +149,18 @@ def diff(app: App, old: str, new: str | None, stat: bool, exit_code: bool, pictu
         output.diff(found)
     if exit_code and found:
         raise click.exceptions.Exit(1)
+
+
+def _compare(app: App, old: str, new: str | None) -> gstore.Diff:
+    sides = [old] if new is None else [old, new]
+    graphs = [spec for spec in sides if not app.is_file(spec)]
+    if not graphs:
+        raise click.UsageError("one side must be a graph in the store; `gstore list` names them")
+    stored, revision = app.locate(graphs[0])
+    if new is None:
+        return stored.diff(_before(stored.head) if revision is None else revision)
+    before, after = (app.view(spec) if spec in graphs else Path(spec) for spec in sides)
+    return stored.diff(before, after)
 
 
 @click.command()
@@ -136,34 +175,48 @@ def blame(app: App, graph: str, node: str, function: str, as_json: bool) -> None
     Example: gstore blame net logits
     """
     stored, revision = app.locate(graph)
-    found = stored.blame(node, revision, function=function).items()
-    rows = [
-        (field, b.value, b.revision.number, b.revision.time, b.revision.author, b.revision.message)
-        for field, b in found
-    ]
+    rows = []
+    for field, blamed in stored.blame(node, revision, function=function).items():
+        entry = blamed.revision
+        rows.append((field, blamed.value, entry.number, entry.time, entry.author, entry.message))
     output.table(("field", "value", "revision", "time", "author", "message"), rows, as_json)
 
 
-def _going_back(name: str, text: str) -> click.Command:
-    @click.command(name, help=text)
-    @graph_argument
-    @click.argument("revision", metavar="[REV]", required=False)
-    @log_options
-    @json_option
-    @pass_app
-    def command(app: App, graph: str, revision: str | None, as_json: bool, **entry: Any) -> None:
-        stored, revision = _revision_of(app, graph, revision, write=True)
-        if revision is None:
-            raise click.UsageError(f"say which revision, as in: gstore {name} {graph}@{stored.head}")
-        output.committed(stored.name, getattr(stored, name)(revision, **entry), as_json)
+@click.command()
+@graph_argument
+@_revision_argument
+@log_options
+@json_option
+@pass_app
+def revert(app: App, graph: str, revision: str | None, as_json: bool, **entry: Any) -> None:
+    """Undo one revision, as a new one.
 
-    return command
+    Example: gstore revert net@3
+    """
+    stored, revision = _required_revision(app, "revert", graph, revision)
+    output.committed(stored.name, stored.revert(revision, **entry), as_json)
 
 
-revert = _going_back("revert", "Undo one revision, as a new one.\n\nExample: gstore revert net@3")
-restore = _going_back(
-    "restore", "Make the head equal to an old revision, as a new one.\n\nExample: gstore restore net@2"
-)
+@click.command()
+@graph_argument
+@_revision_argument
+@log_options
+@json_option
+@pass_app
+def restore(app: App, graph: str, revision: str | None, as_json: bool, **entry: Any) -> None:
+    """Make the head equal to an old revision, as a new one.
+
+    Example: gstore restore net@2
+    """
+    stored, revision = _required_revision(app, "restore", graph, revision)
+    output.committed(stored.name, stored.restore(revision, **entry), as_json)
+
+
+def _required_revision(app: App, command: str, spec: str, revision: str | None) -> tuple[gstore.Graph, str]:
+    stored, revision = _locate(app, spec, revision, write=True)
+    if revision is None:
+        raise click.UsageError(f"say which revision, as in: gstore {command} {spec}@{stored.head}")
+    return stored, revision
 
 
 @click.command()
@@ -179,16 +232,18 @@ def tag(app: App, graph: str, name: str | None, force: bool, delete: bool, as_js
     Example: gstore tag net@3 v1
     """
     stored, revision = app.locate(graph, write=name is not None)
-    if name is None and (force or delete):
-        raise click.UsageError("say which tag")
-    if name is not None and delete:
+    if name is None:
+        if force or delete:
+            raise click.UsageError("say which tag")
+    elif delete:
         stored.untag(name)
         output.stands(f"deleted the tag {name}")
-    elif name is not None:
+    else:
         refuse_password(name, "tag")
         stored.tag(name, revision, force=force)
         output.stands(f"set the tag {name}")
-    output.table(("tag", "revision"), [entry for entry in stored.tags.items() if name in (None, entry[0])], as_json)
+    rows = [(each, number) for each, number in stored.tags.items() if name is None or each == name]
+    output.table(("tag", "revision"), rows, as_json)
 
 
 @click.command()
@@ -204,4 +259,5 @@ def fork(app: App, graph: str, name: str, as_json: bool, **entry: Any) -> None:
     """
     refuse_password(name, "graph")
     stored, revision = app.locate(graph, write=True)
-    output.committed(name, 1, as_json, forked_from=stored.fork(name, revision, **entry).forked_from)
+    forked = stored.fork(name, revision, **entry)
+    output.committed(name, 1, as_json, forked_from=forked.forked_from)

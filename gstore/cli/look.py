@@ -2,32 +2,18 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import click
 
 import gstore
 from gstore.cli import output
-from gstore.cli.app import App, function_option, graph_argument, json_option, pass_app
+from gstore.cli.app import App, assignments, function_option, graph_argument, json_option, pass_app
 
 _SHOWN = 12
+
 _all_option = click.option("--all", "everything", is_flag=True, help="Do not shorten long lists.")
-
-
-def assignments(texts: Iterable[str]) -> dict[str, Any]:
-    """KEY=VALUE arguments. A value is JSON if it parses as that, and otherwise text."""
-    found = {}
-    for text in texts:
-        key, equals, value = text.partition("=")
-        if not equals:
-            raise click.UsageError(f"expected KEY=VALUE, not {text!r}")
-        try:
-            found[key] = json.loads(value.lower() if value in ("True", "False") else value)
-        except (ValueError, RecursionError):
-            found[key] = value
-    return found
 
 
 @click.command("list")
@@ -43,8 +29,11 @@ def list_graphs(app: App, dropped: bool, as_json: bool) -> None:
         records = [(name, entry.time, entry.author, entry.message) for name, entry in app.store().dropped()]
         output.table(("graph", "time", "author", "message"), records, as_json)
         return
-    heads = [(graph, graph.revision()) for graph in app.store().values()]
-    rows = [(g.name, head.number, len(g.view(head.number)), head.time, head.author, head.message) for g, head in heads]
+    rows = []
+    for graph in app.store().values():
+        head = graph.revision()
+        nodes = len(graph.view(head.number))
+        rows.append((graph.name, head.number, nodes, head.time, head.author, head.message))
     output.table(("graph", "revision", "nodes", "time", "author", "message"), rows, as_json)
 
 
@@ -59,47 +48,59 @@ def info(app: App, graph: str, function: str, everything: bool, as_json: bool) -
 
     Example: gstore info net
     """
-    view, stored = app.view(graph, function), app.locate(graph)[0]
-    summary, most = view.summary(), None if everything else _SHOWN
-    signatures = {
-        key: {
-            side: {name: _tensor(each) for name, each in sorted(getattr(signature, side).items())}
-            for side in ("inputs", "outputs")
-        }
-        for key, signature in ({} if function else view.signature_defs).items()
-    }
+    stored = app.locate(graph).graph
+    view = app.view(graph, function)
+    summary = view.summary()
+    signature_defs = {} if function else view.signature_defs
+    signatures = {key: _signature_json(signature) for key, signature in signature_defs.items()}
     if as_json:
         heading = {"graph": stored.name, "revision": view.revision, "forked_from": stored.forked_from}
         output.as_json(heading | output.plain(summary) | {"signatures": signatures})
         return
-    described = [
-        f"{key}: {side[:-1]} {name} = {tensor}"
-        for key, sides in signatures.items()
-        for side, tensors in sides.items()
-        for name, tensor in tensors.items()
-    ]
-    output.fields(
-        [
-            ("graph", f"{stored.name}@{view.revision}"),
-            ("forked from", [stored.forked_from] if stored.forked_from else []),
-            ("format", summary.format),
-            ("nodes", f"{summary.nodes:,}"),
-            ("edges", f"{summary.regular_edges:,} regular, {summary.control_edges:,} control"),
-            ("constants", f"{summary.constant_bytes:,} bytes"),
-            ("likely inputs", output.first((f"{name}  {kind}" for name, kind in summary.inputs.items()), most)),
-            ("likely outputs", output.first(summary.outputs, most)),
-            ("signatures", output.first(described, most)),
-            ("ops", output.first((f"{count:,} {op}" for op, count in summary.ops.items()), most)),
-            ("devices", output.first((f"{n:,} {device or '(none)'}" for device, n in summary.devices.items()), most)),
-            ("functions", output.first((f"{name} ({n:,} nodes)" for name, n in summary.functions.items()), most)),
-        ]
-    )
+    facts = {
+        "graph": f"{stored.name}@{view.revision}",
+        "forked from": [stored.forked_from] if stored.forked_from else [],
+        "format": summary.format,
+        "nodes": f"{summary.nodes:,}",
+        "edges": f"{summary.regular_edges:,} regular, {summary.control_edges:,} control",
+        "constants": f"{summary.constant_bytes:,} bytes",
+    }
+    lists: dict[str, Iterable[str]] = {
+        "likely inputs": [f"{name}  {kind}" for name, kind in summary.inputs.items()],
+        "likely outputs": summary.outputs,
+        "signatures": _signature_lines(signatures),
+        "ops": [f"{count:,} {op}" for op, count in summary.ops.items()],
+        "devices": [f"{count:,} {device or '(none)'}" for device, count in summary.devices.items()],
+        "functions": [f"{name} ({count:,} nodes)" for name, count in summary.functions.items()],
+    }
+    _print_fields(facts, lists, everything)
 
 
-def _tensor(described: Any) -> str:
-    shape = described.tensor_shape
+def _print_fields(facts: Mapping[str, object], lists: Mapping[str, Iterable[str]], everything: bool) -> None:
+    most = None if everything else _SHOWN
+    shortened = {label: output.shortened(items, most) for label, items in lists.items()}
+    output.fields([*facts.items(), *shortened.items()])
+
+
+def _signature_json(signature: Any) -> dict[str, dict[str, str]]:
+    return {
+        "inputs": {name: _tensor_text(signature.inputs[name]) for name in sorted(signature.inputs)},
+        "outputs": {name: _tensor_text(signature.outputs[name]) for name in sorted(signature.outputs)},
+    }
+
+
+def _signature_lines(signatures: dict[str, dict[str, dict[str, str]]]) -> list[str]:
+    lines = []
+    for key, signature in signatures.items():
+        lines += [f"{key}: input {name} = {tensor}" for name, tensor in signature["inputs"].items()]
+        lines += [f"{key}: output {name} = {tensor}" for name, tensor in signature["outputs"].items()]
+    return lines
+
+
+def _tensor_text(tensor_info: Any) -> str:
+    shape = tensor_info.tensor_shape
     dims = None if shape.unknown_rank else [dim.size for dim in shape.dim]
-    return f"{described.name or '(composite)'} {gstore.DType(described.dtype)}{gstore.Shape(dims)}"
+    return f"{tensor_info.name or '(composite)'} {gstore.DType(tensor_info.dtype)}{gstore.Shape(dims)}"
 
 
 @click.command()
@@ -114,30 +115,51 @@ def node(app: App, graph: str, name: str, function: str, everything: bool, as_js
 
     Example: gstore node net dense/MatMul
     """
-    found, most = app.view(graph, function)[name], None if everything else _SHOWN
-    summaries, values = found.attrs.summary(), found.attrs.small_values()
+    found = app.view(graph, function)[name]
     if as_json:
-        keys = "name op device stand_in regular_fanins controlling_fanins regular_fanouts controlled_fanouts"
-        output.as_json({key: getattr(found, key) for key in keys.split()} | {"attrs": summaries, "values": values})
+        output.as_json(_node_json(found))
         return
-    attributes = [
-        f"{key} = {text} {values[key]}" if key in values else f"{key} = {text}" for key, text in summaries.items()
-    ]
-    consumers = (
-        f"{each.node} (output {'?' if each.port is None else each.port} as its input {each.index})"
-        for each in found.regular_fanouts
-    )
-    output.fields(
-        [
-            ("name", found.name),
-            ("op", found.op + " (a stand-in)" * found.stand_in),
-            ("device", [found.device] if found.device else []),
-            ("attributes", attributes),
-            ("inputs", output.first(found.inputs, most)),
-            ("consumers", output.first(consumers, most)),
-            ("controls", output.first(found.controlled_fanouts, most)),
-        ]
-    )
+    facts = {
+        "name": found.name,
+        "op": f"{found.op} (a stand-in)" if found.stand_in else found.op,
+        "device": [found.device] if found.device else [],
+        "attributes": _attribute_lines(found.attrs),
+    }
+    lists: dict[str, Iterable[str]] = {
+        "inputs": found.inputs,
+        "consumers": map(_consumer_text, found.regular_fanouts),
+        "controls": found.controlled_fanouts,
+    }
+    _print_fields(facts, lists, everything)
+
+
+def _node_json(found: gstore.Node) -> dict[str, Any]:
+    return {
+        "name": found.name,
+        "op": found.op,
+        "device": found.device,
+        "stand_in": found.stand_in,
+        "regular_fanins": found.regular_fanins,
+        "controlling_fanins": found.controlling_fanins,
+        "regular_fanouts": found.regular_fanouts,
+        "controlled_fanouts": found.controlled_fanouts,
+        "attrs": found.attrs.summary(),
+        "values": found.attrs.small_values(),
+    }
+
+
+def _attribute_lines(attrs: gstore.Attrs) -> list[str]:
+    values = attrs.small_values()
+    lines = []
+    for key, summary in attrs.summary().items():
+        line = f"{key} = {summary}"
+        lines.append(f"{line} {values[key]}" if key in values else line)
+    return lines
+
+
+def _consumer_text(fanout: gstore.Fanout) -> str:
+    port = "?" if fanout.port is None else fanout.port
+    return f"{fanout.node} (output {port} as its input {fanout.index})"
 
 
 @click.command()
@@ -168,9 +190,12 @@ def find(
     view = app.view(graph, function)
     found = view.find(pattern, op=op, device=device, attrs=assignments(attrs))
     output.table(("name", "op", "device"), [(each.name, each.op, each.device) for each in found], as_json)
-    if not found:
-        hint = ". Function bodies are searched only with -f; `gstore info` lists them" * bool(view.functions)
-        output.note(f"No node matches{'' if function else hint}")
+    if found:
+        return
+    if view.functions and not function:
+        output.note("No node matches. Function bodies are searched only with -f; `gstore info` lists them")
+    else:
+        output.note("No node matches")
 
 
 @click.command()
@@ -199,11 +224,14 @@ def trace(
     Example: gstore trace net logits --depth 2
     """
     view = app.view(graph, function)
-    if target is None:
-        names = (view.descendants if down else view.ancestors)(name, depth=depth, control=not no_control)
+    control = not no_control
+    if target is not None:
+        names = view.path(name, target, control=control)
+    elif down:
+        names = view.descendants(name, depth=depth, control=control)
     else:
-        names = view.path(name, target, control=not no_control)
-    (output.as_json if as_json else output.lines)(names)
+        names = view.ancestors(name, depth=depth, control=control)
+    output.names(names, as_json)
     if target is not None and not names:
         output.note(f"There is no path from {name} to {target}")
         raise click.exceptions.Exit(1)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import click
 
+import gstore
 from gstore.cli.streams import Guarded, OutputLost
 from gstore.formats.paths import without_passwords
 from gstore.reporting import printable
@@ -12,7 +13,7 @@ from gstore.reporting import printable
 
 @dataclass
 class Outcome:
-    remarks: Guarded
+    remarks: Guarded  # standard error
     may_write: bool = False
     change: str | None = None  # what the command has done for good
 
@@ -20,7 +21,8 @@ class Outcome:
         """Say why, and return the exit code."""
         nobody_cares = isinstance(error, OutputLost) and error.reader_left and self.change is None
         if not nobody_cares:
-            for line in f"error: {error}".split("\n"):
+            text = error.text(for_command=True) if isinstance(error, gstore.Error) else str(error)
+            for line in f"error: {text}".split("\n"):
                 click.echo(printable(without_passwords(line)), err=True)
         return self._say_what_stands()
 
@@ -32,6 +34,7 @@ class Outcome:
         return self._say_what_stands()
 
     def _say_what_stands(self) -> int:
+        """Tell of any change that was made, and return the exit code."""
         if self.change is None:
             return 1
         click.echo(f"The change stands: {printable(self.change)}", err=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import json
 import math
 import os
@@ -14,6 +15,7 @@ from typing import Any
 import click
 
 import gstore
+from gstore.cli.app import STANDARD_STREAM
 from gstore.reporting import printable
 
 _ROWS_WORTH_A_TABLE = 2000  # rich lays out about a thousand rows a second
@@ -25,7 +27,7 @@ def clear_progress() -> None:
 
 
 def note(text: str) -> None:
-    """A remark for the reader that is not a result."""
+    """Print a remark that is not a result."""
     clear_progress()
     click.echo(printable(text), err=True)
 
@@ -40,17 +42,29 @@ def lines(texts: Iterable[str]) -> None:
     sys.stdout.writelines(f"{printable(text)}\n" for text in texts)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def plain(value: Any) -> Any:
-    """A value as JSON can hold it."""
+    """Convert a value to what JSON can hold."""
     if dataclasses.is_dataclass(value):
-        return {f.name: plain(getattr(value, f.name)) for f in dataclasses.fields(value) if not f.name.startswith("_")}
+        keys = [field.name for field in dataclasses.fields(value)]
+        return {key: plain(getattr(value, key)) for key in keys if not key.startswith("_")}
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return plain(value._asdict())
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return plain(value._asdict()) if hasattr(value, "_asdict") else list(map(plain, value))
-    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+        return [plain(item) for item in value]
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return value.hex()
+    is_finite_float = isinstance(value, float) and math.isfinite(value)
+    if value is None or isinstance(value, str | int) or is_finite_float:
         return value
-    return value.isoformat() if isinstance(value, datetime) else value.hex() if isinstance(value, bytes) else str(value)
+    return str(value)
 
 
 def as_json(value: Any, err: bool = False) -> None:
@@ -69,7 +83,7 @@ def cell(value: Any) -> str:
 def table(
     columns: Sequence[str], rows: Sequence[Sequence[Any]], json_wanted: bool = False, header: bool = True
 ) -> None:
-    """In a pipe, rows have tabs between their cells and no header."""
+    """Print rows. In a pipe, they have tabs between their cells and no header."""
     if json_wanted:
         keys = _distinct(columns)
         as_json([dict(zip(keys, row, strict=True)) for row in rows])
@@ -78,18 +92,27 @@ def table(
     if not sys.stdout.isatty() or len(rows) > _ROWS_WORTH_A_TABLE:
         sys.stdout.writelines("\t".join(map(cell, row)) + "\n" for row in rows)
     elif rows:
-        from rich.console import Console
-        from rich.table import Table
-        from rich.text import Text
+        _terminal_table(columns, rows, header)
 
-        shown = Table(box=None, pad_edge=False, show_header=header)
-        for at, name in enumerate(columns):
-            numeric = all(isinstance(row[at], int | float) for row in rows)
-            title, whole = Text(printable(name)), numeric or (at == 0 and not header)
-            shown.add_column(title, justify="right" if numeric else "left", overflow="fold", no_wrap=whole)
-        for row in rows:
-            shown.add_row(*(Text(cell(value)) for value in row))
-        Console().print(shown)
+
+def _terminal_table(columns: Sequence[str], rows: Sequence[Sequence[Any]], header: bool) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    shown = Table(box=None, pad_edge=False, show_header=header)
+    for at, name in enumerate(columns):
+        holds_numbers = all(isinstance(row[at], int | float) for row in rows)
+        holds_labels = at == 0 and not header
+        shown.add_column(
+            Text(printable(name)),
+            justify="right" if holds_numbers else "left",
+            overflow="fold",
+            no_wrap=holds_numbers or holds_labels,
+        )
+    for row in rows:
+        shown.add_row(*(Text(cell(value)) for value in row))
+    Console().print(shown)
 
 
 def _distinct(columns: Sequence[str]) -> list[str]:
@@ -100,33 +123,48 @@ def _distinct(columns: Sequence[str]) -> list[str]:
     """
     keys: list[str] = []
     for column in columns:
-        key, number = column, 0
-        while key in keys or (number and key in columns):
-            number += 1
-            key = f"{column}:{number}"
-        keys.append(key)
+        if column in keys:
+            numbered = (f"{column}:{number}" for number in itertools.count(1))
+            keys.append(next(key for key in numbered if key not in keys and key not in columns))
+        else:
+            keys.append(column)
     return keys
 
 
 def fields(pairs: Iterable[tuple[str, Any]]) -> None:
-    """Labelled values. A list takes a line for each item, and an empty one none."""
+    """Print labelled values. A list takes a line for each item, and an empty one none."""
+    labels_every_line = not sys.stdout.isatty()  # for grep
     rows = []
     for label, value in pairs:
-        for at, item in enumerate(value if isinstance(value, list) else [value]):
-            rows.append((label if at == 0 or not sys.stdout.isatty() else "", cell(item)))
+        items = value if isinstance(value, list) else [value]
+        for at, item in enumerate(items):
+            shows_label = at == 0 or labels_every_line
+            rows.append((label if shows_label else "", cell(item)))
     table(("field", "value"), rows, header=False)
 
 
-def first(items: Iterable[str], most: int | None) -> list[str]:
+def shortened(items: Iterable[str], most: int | None) -> list[str]:
+    """The first few items and a count of the rest, or all of them if `most` is None."""
     items = list(items)
-    return items if most is None or len(items) <= most else [*items[:most], f"... and {len(items) - most:,} more"]
+    if most is None or len(items) <= most:
+        return items
+    return [*items[:most], f"... and {len(items) - most:,} more"]
+
+
+def names(texts: Sequence[str], json_wanted: bool) -> None:
+    """Print a list of names, one to a line."""
+    if json_wanted:
+        as_json(texts)
+    else:
+        lines(texts)
 
 
 def diff(found: gstore.Diff) -> None:
     clear_progress()
+    colours = {} if os.environ.get("NO_COLOR") else _DIFF_COLOURS
     for line in str(found).splitlines():
-        colour = None if os.environ.get("NO_COLOR") else _DIFF_COLOURS.get(line[0])
-        click.echo(click.style(line, fg=colour) if colour else line)
+        mark = line[:1]
+        click.echo(click.style(line, fg=colours[mark]) if mark in colours else line)
 
 
 def diff_json(found: gstore.Diff) -> dict[str, Any]:
@@ -134,16 +172,19 @@ def diff_json(found: gstore.Diff) -> dict[str, Any]:
 
 
 def committed(graph: str, revision: int | None, json_wanted: bool, **more: Any) -> None:
+    """Print the revision that a command made, which is None if it changed nothing."""
     if revision:
         stands(f"committed {graph}@{revision}")
     if json_wanted:
         as_json({"graph": graph, "revision": revision, **more})
+    elif revision:
+        lines([f"Committed {graph}@{revision}"])
     else:
-        lines([f"Committed {graph}@{revision}" if revision else "Nothing changed, so no revision was made"])
+        lines(["Nothing changed, so no revision was made"])
 
 
 def drawing(picture: gstore.Drawing, path: str) -> None:
-    if path == "-":
+    if path == STANDARD_STREAM:
         clear_progress()
         click.echo(picture.dot, nl=False)
     else:

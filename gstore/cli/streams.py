@@ -11,6 +11,8 @@ from typing import IO, Any, NamedTuple, TextIO
 
 from gstore.formats import streams
 
+_STANDARD_ERROR = 2  # the last of the three standard descriptors
+
 
 class OutputLost(Exception):
     """Standard output took no more. It is no OSError, so that nothing mistakes it for trouble with a file."""
@@ -82,9 +84,9 @@ def _guard(original: TextIO | None, essential: bool) -> Guarded:
 
 @contextmanager
 def guarded() -> Iterator[Guarded]:
-    """Inside the block, a failure of standard output raises OutputLost, and one of standard error stops nothing.
+    """Guard both streams, and yield standard error.
 
-    Gives standard error.
+    Inside the block, a failure of standard output raises OutputLost, and one of standard error stops nothing.
     """
     _reserve_standard_descriptors()
     results = _guard(sys.stdout, essential=True)
@@ -97,9 +99,12 @@ def guarded() -> Iterator[Guarded]:
 
 
 def _reserve_standard_descriptors() -> None:
-    """If one is closed, a database's socket would get its number, and with it whatever goes to /dev/stdout."""
+    """Fill the place of any standard descriptor that is closed.
+
+    Otherwise a database's socket would get its number, and with it whatever goes to /dev/stdout.
+    """
     descriptor = os.open(os.devnull, os.O_RDONLY)
-    while descriptor <= 2:
+    while descriptor <= _STANDARD_ERROR:
         descriptor = os.open(os.devnull, os.O_RDONLY)
     os.close(descriptor)
 

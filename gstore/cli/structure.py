@@ -8,8 +8,20 @@ import click
 
 import gstore
 from gstore.cli import output
-from gstore.cli.app import App, FileName, function_option, graph_argument, json_option, log_options, pass_app
+from gstore.cli.app import (
+    STANDARD_STREAM,
+    App,
+    FileName,
+    function_option,
+    graph_argument,
+    json_option,
+    log_options,
+    pass_app,
+)
 from gstore.errors import listed
+
+_LOOP_NODES_SHOWN = 3
+_SCOPES_SHOWN = 2
 
 
 @click.command()
@@ -35,11 +47,12 @@ def sort(
     Example: gstore sort net
     """
     if commit:
-        with app.graph(graph).mutate(message or "Sort topologically", author=author) as m:
-            m.function(function).sort(ignore_cycles)
-        output.committed(graph, m.revision, as_json)
+        with app.graph(graph).mutate(message or "Sort topologically", author=author) as mutation:
+            mutation.function(function).sort(ignore_cycles)
+        output.committed(graph, mutation.revision, as_json)
     else:
-        (output.as_json if as_json else output.lines)(app.view(graph, function).topological_order(ignore_cycles))
+        order = app.view(graph, function).topological_order(ignore_cycles)
+        output.names(order, as_json)
 
 
 @click.command()
@@ -56,34 +69,51 @@ def frames(app: App, graph: str, node: str | None, function: str, as_json: bool)
     view = app.view(graph, function)
     found = view.frames()
     if node is not None:
-        frame = found[view[node].name]
-        if as_json:
-            output.as_json({"node": node, **_frame_json(frame)})
-        else:
-            output.lines([frame.name or "(root)"])
+        _print_frame(node, found[view[node].name], as_json)
     elif as_json:
-        loops = [
-            _frame_json(each.frame)
-            | {key: getattr(each, key) for key in ("depth", "size", "enters", "exits", "loop_conds")}
-            for each in found.loops()
-        ]
+        loops = [_loop_json(loop) for loop in found.loops()]
         output.as_json({"frames": loops, "unreachable": found.unreachable})
     else:
-        rows = [
-            (
-                "  " * each.depth + (each.frame.name or "(root)"),
-                each.size,
-                *(output.first(n, 3) for n in (each.enters, each.exits, each.loop_conds)),
-            )
-            for each in found.loops()
-        ]
-        output.table(("frame", "nodes", "Enters", "Exits", "LoopCond"), rows)
+        output.table(("frame", "nodes", "Enters", "Exits", "LoopCond"), [_loop_row(loop) for loop in found.loops()])
         if found.unreachable:
             output.note(f"Nothing leads to {listed(found.unreachable)}, so they have no frame")
 
 
+def _print_frame(node: str, frame: gstore.Frame, as_json: bool) -> None:
+    if as_json:
+        output.as_json({"node": node, **_frame_json(frame)})
+    else:
+        output.lines([_frame_text(frame)])
+
+
+def _frame_text(frame: gstore.Frame) -> str:
+    return frame.name or "(root)"
+
+
 def _frame_json(frame: gstore.Frame) -> dict[str, Any]:
     return {"frame": frame.name, "parent": frame.parent.name if frame.parent else None}
+
+
+def _loop_json(loop: gstore.Loop) -> dict[str, Any]:
+    return {
+        **_frame_json(loop.frame),
+        "depth": loop.depth,
+        "size": loop.size,
+        "enters": loop.enters,
+        "exits": loop.exits,
+        "loop_conds": loop.loop_conds,
+    }
+
+
+def _loop_row(loop: gstore.Loop) -> tuple[object, ...]:
+    indent = "  " * loop.depth
+    return (
+        indent + _frame_text(loop.frame),
+        loop.size,
+        output.shortened(loop.enters, _LOOP_NODES_SHOWN),
+        output.shortened(loop.exits, _LOOP_NODES_SHOWN),
+        output.shortened(loop.loop_conds, _LOOP_NODES_SHOWN),
+    )
 
 
 @click.command()
@@ -116,29 +146,54 @@ def repeats(
     """
     view = app.view(graph, function)
     if scopes or match:
-        _print_scopes(view.scope_groups(match, attrs=attrs)[:top], as_json)
+        groups = view.scope_groups(match, attrs=attrs)
+        _print_scopes(groups[:top], as_json)
         return
-    found = view.repeats(size, attrs=attrs, **{key: value for key, value in limits.items() if value is not None})
+    given_limits = {key: value for key, value in limits.items() if value is not None}
+    found = view.repeats(size, attrs=attrs, **given_limits)
+    _print_repeats(found[:top], as_json)
+    if not as_json:
+        output.note(f"Total: {sum(repeat.count for repeat in found)}")
+
+
+def _print_repeats(found: list[gstore.Repeat], as_json: bool) -> None:
     if as_json:
-        rows = [(r.count, str(r.signature), r.signature.digest, r.instances) for r in found[:top]]
-        output.table(("count", "pattern", "digest", "instances"), rows, as_json)
+        output.as_json([_repeat_json(repeat) for repeat in found])
     else:
-        output.table(
-            ("count", "pattern", "example"), [(r.count, str(r.signature), r.instances[0]) for r in found[:top]]
-        )
-        output.note(f"Total: {sum(each.count for each in found)}")
+        rows = [(repeat.count, str(repeat.signature), repeat.instances[0]) for repeat in found]
+        output.table(("count", "pattern", "example"), rows)
+
+
+def _repeat_json(repeat: gstore.Repeat) -> dict[str, Any]:
+    return {
+        "count": repeat.count,
+        "pattern": str(repeat.signature),
+        "digest": repeat.signature.digest,
+        "instances": repeat.instances,
+    }
 
 
 def _print_scopes(groups: list[gstore.ScopeGroup], as_json: bool) -> None:
     if as_json:
-        rows = [(g.family, g.signature.digest, len(g.signature.nodes), g.scopes, g.differences) for g in groups]
-        output.table(("family", "digest", "nodes", "scopes", "differences"), rows, as_json)
+        output.as_json([_scope_group_json(group) for group in groups])
     else:
-        shown = [
-            (g.family, len(g.scopes), len(g.signature.nodes), output.first(g.scopes, 2), "; ".join(g.differences))
-            for g in groups
-        ]
-        output.table(("family", "count", "nodes", "scopes", "differences"), shown)
+        rows = [_scope_group_row(group) for group in groups]
+        output.table(("family", "count", "nodes", "scopes", "differences"), rows)
+
+
+def _scope_group_json(group: gstore.ScopeGroup) -> dict[str, Any]:
+    return {
+        "family": group.family,
+        "digest": group.signature.digest,
+        "nodes": len(group.signature.nodes),
+        "scopes": group.scopes,
+        "differences": group.differences,
+    }
+
+
+def _scope_group_row(group: gstore.ScopeGroup) -> tuple[object, ...]:
+    scopes = output.shortened(group.scopes, _SCOPES_SHOWN)
+    return group.family, len(group.scopes), len(group.signature.nodes), scopes, "; ".join(group.differences)
 
 
 @click.command()
@@ -151,17 +206,27 @@ def _print_scopes(groups: list[gstore.ScopeGroup], as_json: bool) -> None:
     "-o",
     "--output",
     "out",
-    default="-",
+    default=STANDARD_STREAM,
     type=FileName(),
     help="A .svg, .png or .dot file. By default DOT is printed.",
 )
 @function_option
 @pass_app
-def draw(app: App, graph: str, nodes: tuple[str, ...], out: str, function: str, **what: Any) -> None:
+def draw(
+    app: App,
+    graph: str,
+    nodes: tuple[str, ...],
+    hops: int,
+    scope: str | None,
+    depth: int | None,
+    out: str,
+    function: str,
+) -> None:
     """Draw the neighbourhood of some nodes, a scope, or the whole graph folded.
 
     Example: gstore draw net logits --hops 3 -o logits.svg
     """
-    if nodes and (what["scope"] or what["depth"]):
+    if nodes and (scope or depth):
         raise click.UsageError("give either NODES, or --scope and --depth")
-    output.drawing(app.view(graph, function).draw(*nodes, **what), out)
+    picture = app.view(graph, function).draw(*nodes, hops=hops, scope=scope, depth=depth)
+    output.drawing(picture, out)

@@ -8,19 +8,23 @@ from typing import TYPE_CHECKING, Any, Self
 
 import click
 
+import gstore
 from gstore.reporting import WAITING, printable
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
+    from rich.progress import Progress, TaskID
 
 _QUIET_SECONDS = 0.4  # a quick job shows no bar
 
 
 class Feedback:
+    """Shows what the library announces while a command runs."""
+
     def __init__(self) -> None:
         self._started: float | None = None
         self._said_waiting = False
         self._bar: Progress | None = None
+        self._task: TaskID | None = None
         self._stage = ""
 
     def __enter__(self) -> Self:
@@ -33,27 +37,40 @@ class Feedback:
         """Take the bar off the screen, before anything else is printed."""
         if self._bar:
             self._bar.stop()
-        self._bar, self._stage = None, ""
+        self._bar = None
+        self._task = None
 
     def warning(self, message: Warning | str, *details: Any, **more: Any) -> None:
+        """Print a warning, in place of `warnings.showwarning`."""
+        text = message.fault.text(for_command=True) if isinstance(message, gstore.GraphWarning) else str(message)
         self.clear()
-        click.echo(f"warning: {printable(str(message))}", err=True)
+        click.echo(f"warning: {printable(text)}", err=True)
 
     def progress(self, stage: str, done: int, total: int | None) -> None:
-        self._started = self._started or time.monotonic()
+        if self._started is None:
+            self._started = time.monotonic()
+        is_slow = time.monotonic() - self._started > _QUIET_SECONDS
         if stage == WAITING:
-            if not self._said_waiting:
-                self.clear()
-                click.echo(f"{WAITING}...", err=True)
+            self._say_waiting()
+        elif is_slow and sys.stderr.isatty():
+            self._show_bar(stage, done, total)
+
+    def _say_waiting(self) -> None:
+        if not self._said_waiting:
+            self.clear()
+            click.echo(f"{WAITING}...", err=True)
             self._said_waiting = True
-        elif sys.stderr.isatty() and time.monotonic() - self._started > _QUIET_SECONDS:
-            bar = self._bar = self._bar or _start_bar()
-            if stage != self._stage:
-                for task in bar.task_ids:
-                    bar.remove_task(task)
-                bar.add_task(printable(stage), total=total)
-                self._stage = stage
-            bar.update(bar.task_ids[0], completed=done, total=total)
+
+    def _show_bar(self, stage: str, done: int, total: int | None) -> None:
+        if self._bar is None:
+            self._bar = _start_bar()
+        if self._task is not None and stage != self._stage:
+            self._bar.remove_task(self._task)
+            self._task = None
+        if self._task is None:
+            self._task = self._bar.add_task(printable(stage), total=total)
+            self._stage = stage
+        self._bar.update(self._task, completed=done, total=total)
 
 
 def _start_bar() -> Progress:

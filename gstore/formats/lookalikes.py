@@ -8,7 +8,7 @@ from gstore.formats import detect
 
 STORE = Advice("if it is a store, open it with gstore.open()", "if it is a store, put --store FILE before the command")
 _KERAS = Advice("open it with Keras and write a SavedModel with model.export()")
-_LAYERS = Advice("open the model in Keras, through tensorflowjs if it is theirs, and write a SavedModel")
+_LAYERS = Advice("write the Keras model that it describes as a SavedModel, with model.export()")
 _BESIDE = Advice("load the folder that holds it")
 _CHECKPOINT = Advice("load the .meta file or the SavedModel that it belongs to")
 _SOURCE = Advice("load the TensorFlow model that it was converted from")

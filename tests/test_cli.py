@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
-from graphs import EXAMPLE, graph_def, loop, saved_model
+from graphs import EXAMPLE, graph_def, loop, meta_graph, saved_model
 
 import gstore
 from gstore.cli import main
@@ -143,12 +143,12 @@ def test_check_gives_a_files_faults_whole_whatever_its_names_hold(run):
     assert (error["message"], error["nodes"]) == ("node 'a; b' is its own input", ["a; b"])
 
 
-def test_advice_is_in_the_command_lines_words(run, net):
-    custom = graph_def("a Zyxqw").SerializeToString()
-    warned = CliRunner().invoke(main, ["set", "net", "hidden/Relu", "--op", "Zyxqw"]).stderr
-    [finding] = run("check - --json", stdin=custom)
-    for said in (warned, run("check -", stdin=custom), finding["message"]):
-        assert "--ops" in said and "ops=" not in said
+def test_a_warnings_advice_is_in_the_command_lines_words(run):
+    run("load - --as g", stdin=meta_graph().SerializeToString())
+    warned = CliRunner().invoke(main, ["export", "g", "out.pb"]).stderr
+    assert "to keep everything, give --format metagraph" in warned
+    run("export g out.pb --format metagraph")
+    assert run("diff g out.pb --exit-code") == ""
 
 
 def test_the_advice_of_an_error_can_be_followed(run):

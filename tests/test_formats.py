@@ -57,6 +57,7 @@ def archive(kind):
         ("layers model", b'{"format": "layers-model", "modelTopology": {}}'),
         ("JSON, but not", b'{"name": "app", "version": "1.0"}'),
         ("key 'input' twice", b'{"node": [{"name": "a", "op": "Add", "input": ["x"], "input": ["y"]}]}'),
+        ("comment or a code fence", b'// by hand\n{"node": []}'),
         ("TensorFlow Lite", b"\x1c\0\0\0TFL3\0\0"),
         ("ONNX", b"\x08\x07\x12\x07pytorch\x1a\x031.9\x3a\x00"),
         ("zip", archive("model.pb")),
@@ -90,6 +91,15 @@ def test_an_attributes_name_does_not_decide_how_its_json_is_read(memory):
     document = json.dumps({"node": [{"name": "a", "op": "X", "attr": attrs}]})
     found = memory.load("g", document.encode()).view()["a"].attrs
     assert dict(found) == {"list": b"hi", "s": [b"h", b"i"], "stringVal": [1]}
+
+
+def test_an_error_in_json_gives_the_cause_and_its_place(memory):
+    value = {"f": "n/a"}
+    for _ in range(5):
+        value = {"func": {"attr": {"k": value}}}
+    document = json.dumps({"node": [{"name": "a", "op": "X", "attr": {"alpha": value}}]})
+    with refused("bad_file", "n/a", "node[0].attr[alpha]"):
+        memory.load("g", document.encode())
 
 
 def test_the_format_can_be_forced(memory):

@@ -19,7 +19,9 @@ Destination = str | os.PathLike[str] | IO[bytes]
 _TEXT_SUFFIXES = {".pbtxt", ".txt", ".prototxt", ".textproto", ".txtpb"}
 _FOREIGN_SUFFIXES = {".json", ".tflite", ".onnx", ".h5", ".keras", ".zip", ".tar"}
 _TO_KEEP_EVERYTHING = {
-    META_GRAPH_DEF: Advice("to keep everything, end the name in .meta"),
+    META_GRAPH_DEF: Advice(
+        f"to keep everything, pass format={META_GRAPH_DEF!r}", f"to keep everything, give --format {META_GRAPH_DEF}"
+    ),
     SAVED_MODEL: Advice("to keep everything, name a new folder, with no extension"),
 }
 

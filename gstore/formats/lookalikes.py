@@ -66,6 +66,9 @@ _TEXT = {
     r"(ir_version|producer_name)\s*:": _ONNX,
     r"item\s*:?\s*{": _Lookalike("a label map, which holds no graph"),
     r"{.*\"(layers-model|class_name|keras_version)\"": _Lookalike("a Keras or TensorFlow.js layers model", _LAYERS),
+    r"(```|//|/\*).*{\s*\"": _Lookalike(
+        "JSON after a comment or a code fence, which JSON does not allow", Advice("leave only the JSON")
+    ),
     r"[\[{]": _Lookalike("JSON, but not a GraphDef, MetaGraphDef, SavedModel or TensorFlow.js graph model"),
 }
 _COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)

@@ -156,6 +156,8 @@ def read_ops(given: Source | list[Source] | None) -> dict[str, bytes]:
 
 def _read_op_list(source: Source) -> proto.OpList:
     with sources.blaming(sources.path_of(source)), sources.opened(source) as opened:
+        if not opened.head:
+            raise FormatError.of("bad_file", "this is not an OpList: the file is empty")
         data = _op_list_as_binary(opened)
         with suppress(*wire.PARSE_ERRORS):
             op_list = proto.OpList.FromString(data)

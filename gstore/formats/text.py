@@ -126,7 +126,10 @@ def not_json(kind: str, error: json.JSONDecodeError) -> FormatError:
 def unreadable_json(what: str, error: Exception) -> FormatError:
     """The error for JSON that is well formed, but is not the message or model that it should be."""
     first_line, _, _ = str(error).partition("\n")
-    return FormatError.of("bad_file", f"this {what} cannot be read: {printable(first_line[:_LONGEST_PROBLEM])}")
+    cause = first_line.rstrip(".")
+    if len(cause) > _LONGEST_PROBLEM:  # protobuf names every field around the value first, and the cause last
+        cause = f"...{cause[-_LONGEST_PROBLEM:]}"
+    return FormatError.of("bad_file", f"this {what} cannot be read: {printable(cause)}")
 
 
 def from_json(value: Any, message: AnyMessage, ignore_unknown: bool = False, *, byte_lists: bool = False) -> AnyMessage:

@@ -1,1 +1,4 @@
-"""How a graph is held in memory: rows, columns and attributes. Nothing here knows of files or SQL."""
+"""How a graph is held in memory: rows, columns, attributes and tensors, and the interface for reading one.
+
+Nothing here knows of SQL or of a model's file formats. Only `blobs` reads files, whose bytes it does not look into.
+"""

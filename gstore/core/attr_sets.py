@@ -15,7 +15,8 @@ from gstore.proto import exact
 
 LARGE_BYTES = 512
 _ALWAYS_INLINE = ("_class", "frame_name")  # validation and frames read these, and should not need blobs
-_LARGE_TAG = wire.header(1, 0)[:1]
+_LARGE_TAG = b"\x0a"  # what field 1 starts with
+COLOCATION_PREFIX = b"loc:@"
 
 _, _Set = wire.shallow_types(
     Entry={1: "string key", 2: "bytes value", 3: "string digest", 4: "int64 size"},
@@ -53,6 +54,7 @@ def decode(data: bytes) -> AttrSet:
 
 @lru_cache(maxsize=4096)
 def values_of(data: bytes) -> Mapping[str, Stored]:
+    """The values of a set, by key. The mapping is shared with other callers."""
     return decode(data).values
 
 
@@ -73,7 +75,9 @@ def has_large(data: bytes) -> bool:
 
 
 def large_values(data: bytes) -> list[Large]:
-    return [value for value in decode(data).values.values() if isinstance(value, Large)] if has_large(data) else []
+    if not has_large(data):
+        return []
+    return [value for value in decode(data).values.values() if isinstance(value, Large)]
 
 
 def store(key: str, value: proto.AttrValue, blobs: Blobs) -> Stored:
@@ -94,7 +98,7 @@ def store(key: str, value: proto.AttrValue, blobs: Blobs) -> Stored:
 
 
 def _names_functions(value: proto.AttrValue) -> bool:
-    """Only such values nest, and hold maps whose order must be fixed."""
+    """Whether a value refers to functions. Only such values nest, and hold maps whose order must be fixed."""
     kind = value.WhichOneof("value")
     return kind == "func" or (kind == "list" and bool(value.list.func))
 
@@ -102,7 +106,8 @@ def _names_functions(value: proto.AttrValue) -> bool:
 def _check_depth(key: str, value: proto.AttrValue) -> None:
     level = [value]
     for _ in range(limits.ATTRIBUTE_DEPTH):
-        level = [inner for outer in level for call in (outer.func, *outer.list.func) for inner in call.attr.values()]
+        calls = [call for outer in level for call in (outer.func, *outer.list.func)]
+        level = [inner for call in calls for inner in call.attr.values()]
     if any(map(_names_functions, level)):
         raise limits.exceeded(f"attribute {key!r} nests functions more than {limits.ATTRIBUTE_DEPTH} deep")
 
@@ -119,13 +124,17 @@ def from_wire(rest: bytes, blobs: Blobs) -> bytes:
 
 
 def _is_canonical(rest: bytes) -> bool:
-    """A quick test that most sets pass: small, in key order, and holding only values in their own bytes."""
+    """Whether these bytes are already the stored form, as those of most nodes are. False if unsure."""
     if len(rest) > LARGE_BYTES:
         return False
-    message, previous = _Set.FromString(rest), ""
+    message = _Set.FromString(rest)
+    previous_key = ""
     for entry in message.inline:
-        if previous >= (previous := entry.key) or entry.digest or entry.size or not _is_canonical_value(entry.value):
+        key = entry.key
+        has_foreign_fields = entry.digest or entry.size
+        if key <= previous_key or has_foreign_fields or not _is_canonical_value(entry.value):
             return False
+        previous_key = key
     message.DiscardUnknownFields()
     return bool(message.SerializeToString() == rest)
 
@@ -150,7 +159,9 @@ def value_bytes(value: Stored, read_blob: ReadBlob) -> bytes:
 
 def peek(value: Stored | None) -> proto.AttrValue:
     """What can be known of a value without reading a blob. An absent value is an empty message."""
-    return proto.AttrValue.FromString(value.stub if isinstance(value, Large) else value or b"")
+    if isinstance(value, Large):
+        return proto.AttrValue.FromString(value.stub)
+    return proto.AttrValue.FromString(value or b"")
 
 
 def without_weights(value: Stored, read_blob: ReadBlob) -> proto.AttrValue:
@@ -158,9 +169,6 @@ def without_weights(value: Stored, read_blob: ReadBlob) -> proto.AttrValue:
     if isinstance(value, Large) and not value.stub:
         return proto.AttrValue.FromString(read_blob(value.digest))
     return peek(value)
-
-
-COLOCATION_PREFIX = b"loc:@"
 
 
 def colocations(data: bytes) -> set[str]:
@@ -172,5 +180,8 @@ def colocations(data: bytes) -> set[str]:
 
 
 def colocated_name(entry: bytes) -> str | None:
+    """The node that an entry of `_class` names, if it names one."""
+    if not entry.startswith(COLOCATION_PREFIX):
+        return None
     name = entry.removeprefix(COLOCATION_PREFIX).decode(errors="surrogateescape")
-    return name if entry.startswith(COLOCATION_PREFIX) and not limits.text_problem(name) else None
+    return None if limits.text_problem(name) else name

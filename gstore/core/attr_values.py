@@ -40,7 +40,9 @@ def to_python(value: proto.AttrValue) -> Any:
     field = value.WhichOneof("value")
     if field == "list":
         return [_item_to_python(name, item) for name in FIELDS.values() for item in getattr(value.list, name)]
-    return _item_to_python(field, getattr(value, field)) if field and field != "placeholder" else value
+    if field is None or field == "placeholder":
+        return value
+    return _item_to_python(field, getattr(value, field))
 
 
 def _item_to_python(field: str, item: Any) -> Any:
@@ -63,12 +65,17 @@ def from_python(value: Any, declared: str | None = None) -> proto.AttrValue:
     """
     if wire.is_message(value, "AttrValue"):
         return proto.AttrValue.FromString(value.SerializeToString())
-    if not (declared.startswith("list(") if declared else isinstance(value, list | tuple)):
+    is_list = declared.startswith("list(") if declared else isinstance(value, list | tuple)
+    if not is_list:
         kind = declared or _kind_of(value)
         return proto.AttrValue(**{FIELDS[kind]: _item_from_python(kind, value)})
     if not isinstance(value, list | tuple | np.ndarray):
         raise TypeError(f"{value!r:.60} is not a list")
-    kinds = [declared[5:-1]] * len(value) if declared else _kinds_of_list(value)
+    if declared:
+        item_kind = declared.removeprefix("list(").removesuffix(")")
+        kinds = [item_kind] * len(value)
+    else:
+        kinds = _kinds_of_list(value)
     items: dict[str, list[Any]] = {}
     for kind, item in zip(kinds, value, strict=True):
         items.setdefault(FIELDS[kind], []).append(_item_from_python(kind, item))
@@ -119,7 +126,8 @@ def _item_from_python(kind: str, value: Any) -> Any:
             return tensor_values.to_proto(value)
         case "func" if isinstance(value, str | FunctionRef):
             call = FunctionRef(value) if isinstance(value, str) else value
-            return proto.NameAttrList(name=call.name, attr={key: from_python(v) for key, v in call.attrs.items()})
+            attrs = {key: from_python(inner) for key, inner in call.attrs.items()}
+            return proto.NameAttrList(name=call.name, attr=attrs)
         case "string" if isinstance(value, str | bytes):
             return tensor_values.to_bytes(value)
     plain = value.item() if isinstance(value, np.generic) else value
@@ -137,7 +145,8 @@ def to_dtype(value: Any) -> DType:
     value = getattr(value, "as_datatype_enum", value)
     if isinstance(value, str):
         name = value.upper().removeprefix("DT_")
-        base = _TYPE_ALIASES.get(name.removesuffix("_REF"), name.removesuffix("_REF"))
+        base = name.removesuffix("_REF")
+        base = _TYPE_ALIASES.get(base, base)
         if base not in DType.__members__:
             raise ValueError(f"{value!r} is not a type{did_you_mean(value, map(str, DType))}")
         return DType[base].ref if name.endswith("_REF") else DType[base]

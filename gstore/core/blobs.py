@@ -14,11 +14,14 @@ class Blobs(dict[str, bytes | Path]):
     """Values on their way into a store, by digest. A file stays on disk until it is written."""
 
     def add(self, content: bytes | Path) -> str:
+        """Keep a value, and return its digest."""
+        chunks = [content] if isinstance(content, bytes) else _read_file(content)
         hasher = hashlib.sha256()
-        for chunk in [content] if isinstance(content, bytes) else _read_file(content):
+        for chunk in chunks:
             hasher.update(chunk)
-        self[hasher.hexdigest()] = content
-        return hasher.hexdigest()
+        digest = hasher.hexdigest()
+        self[digest] = content
+        return digest
 
     def read(self, digest: str) -> bytes:
         content = self[digest]
@@ -27,7 +30,8 @@ class Blobs(dict[str, bytes | Path]):
     def stream(self, digest: str) -> Iterator[bytes]:
         content = self[digest]
         if isinstance(content, bytes):
-            yield from (content[start : start + CHUNK_BYTES] for start in range(0, len(content), CHUNK_BYTES))
+            for start in range(0, len(content), CHUNK_BYTES):
+                yield content[start : start + CHUNK_BYTES]
             return
         hasher = hashlib.sha256()
         for chunk in _read_file(content):

@@ -1,116 +1,36 @@
 """A whole body as columns: the shape that loads, exports and whole-graph analyses work on."""
 
 import sys
-from array import array
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gstore.core import attr_sets
+from gstore.core.arrays import ABSENT, Index, inverse
+from gstore.core.arrays import Coded as Coded
+from gstore.core.arrays import Ints as Ints
+from gstore.core.arrays import Mask as Mask
+from gstore.core.arrays import adjacency as adjacency
+from gstore.core.arrays import compact_ints as compact_ints
+from gstore.core.arrays import group_starts as group_starts
+from gstore.core.arrays import ints as ints
+from gstore.core.arrays import numbering as numbering
+from gstore.core.arrays import pick as pick
+from gstore.core.arrays import ranges as ranges
 from gstore.core.inputs import CONTROL
 from gstore.core.rows import Around, BodyDelta, Edge, NodeRow
 
-Ints = NDArray[np.int32]
-Mask = NDArray[np.bool_]
-Index = NDArray[Any]  # a mask or positions
-T = TypeVar("T")
-
-
-def ints(values: Iterable[int]) -> Ints:
-    return np.fromiter(values, np.int32)
-
-
-def pick(values: Sequence[T], positions: NDArray[Any]) -> list[T]:
-    if len(positions) < max(len(values) // 4, 1000):
-        return list(map(values.__getitem__, positions.tolist()))
-    if positions[-1] == len(positions) - 1 and (positions[1:] > positions[:-1]).all() and positions[0] == 0:
-        return list(values[: len(positions)])
-    picked: list[T] = np.fromiter(values, object, len(values))[positions].tolist()  # makes no Python ints
-    return picked
-
-
-def numbering() -> dict[Any, int]:
-    """A dict that gives each new key the next number."""
-    return defaultdict(count().__next__)
-
-
-def group_starts(groups: Ints, size: int) -> NDArray[Any]:
-    """Where each of `size` groups starts, and the last ends, once items are sorted by group."""
-    return np.concatenate(([0], np.cumsum(np.bincount(groups, minlength=size))))
-
-
-def ranges(starts: NDArray[Any], stops: NDArray[Any]) -> Ints:
-    """Several ranges, one after another.
-
-    >>> ranges(np.array([7, 2]), np.array([9, 5])).tolist()
-    [7, 8, 2, 3, 4]
-    """
-    lengths = stops - starts
-    offsets = np.cumsum(lengths) - lengths
-    joined: Ints = (np.arange(lengths.sum()) + np.repeat(starts - offsets, lengths)).astype(np.int32)
-    return joined
-
-
-def compact_ints(values: NDArray[Any]) -> "array[int]":
-    """For a loop in Python, which reads these faster than NumPy's arrays or a list of a million objects."""
-    return array("i", values.astype(np.int32).tobytes())
-
-
-def adjacency(
-    size: int, origins: Ints, targets: Ints, keys: NDArray[Any] | None = None
-) -> tuple[Sequence[int], Sequence[int]]:
-    """Node `i` leads to `targets[starts[i] : starts[i + 1]]`, ordered by `keys` if given."""
-    order = np.argsort(origins if keys is None else origins.astype(np.int64) << 33 | keys, kind="stable")
-    return compact_ints(group_starts(origins, size)), compact_ints(targets[order])
-
-
-@dataclass(frozen=True)
-class Coded(Generic[T]):
-    """A column of few distinct values: row `i` holds `values[codes[i]]`."""
-
-    values: list[T]
-    codes: Ints
-
-    @classmethod
-    def of(cls, column: Iterable[T]) -> Self:
-        numbers = numbering()
-        codes = ints(map(numbers.__getitem__, column))
-        return cls(list(numbers), codes)
-
-    def __getitem__(self, row: int) -> T:
-        return self.values[self.codes.item(row)]
-
-    def tolist(self) -> list[T]:
-        return pick(self.values, self.codes)
-
-    def where(self, test: Callable[[T], object]) -> Mask:
-        return np.array([bool(test(value)) for value in self.values], bool)[self.codes]
-
-    def take(self, rows: Index) -> "Coded[T]":
-        return Coded(self.values, self.codes[rows])
-
-    def plus(self, column: Iterable[T]) -> "Coded[T]":
-        """Append rows. A value may then be listed twice."""
-        more = Coded.of(column)
-        return Coded(self.values + more.values, np.concatenate((self.codes, more.codes + len(self.values))))
-
-    def compact(self) -> "Coded[T]":
-        """List each value once, and only those in use."""
-        used = np.flatnonzero(np.bincount(self.codes, minlength=len(self.values)))
-        distinct, recode = Coded.of(pick(self.values, used)), np.zeros(len(self.values), np.int32)
-        recode[used] = distinct.codes
-        return Coded(distinct.values, recode[self.codes])
+_BYTES_PER_NODE = 200
+_BYTES_PER_EDGE = 40
 
 
 @dataclass(frozen=True)
 class Edges:
-    """`dst` and `src` are positions in the table, not ids."""
+    """`dst` and `src` are positions among the nodes, not ids."""
 
     dst: Ints
     pos: Ints
@@ -131,18 +51,32 @@ class Edges:
 
     def sorted(self) -> "Edges":
         """As NodeDefs list them: by consumer, regular inputs first."""
-        keys = edge_keys(self.dst, self.output_index == CONTROL, self.pos)
-        return self if (keys[1:] >= keys[:-1]).all() else self.take(np.argsort(keys, kind="stable"))
+        keys = edge_keys(self.dst, self.is_control, self.pos)
+        is_sorted = (keys[1:] >= keys[:-1]).all()
+        return self if is_sorted else self.take(np.argsort(keys, kind="stable"))
 
 
 def edge_keys(dst: NDArray[Any], is_control: NDArray[Any], pos: NDArray[Any]) -> NDArray[np.int64]:
-    keys: NDArray[np.int64] = dst.astype(np.int64) << 32 | is_control.astype(np.int64) << 31 | pos
+    """One number for each edge that sorts as `Edge.key` does: `dst`, one bit for `is_control`, and 31 for `pos`."""
+    keys: NDArray[np.int64] = (dst.astype(np.int64) << 32) | (is_control.astype(np.int64) << 31) | pos
     return keys
+
+
+class _Fanouts(NamedTuple):
+    """The edges that read node `i` are at the positions `edges[starts[i] : starts[i + 1]]`."""
+
+    starts: NDArray[Any]
+    edges: NDArray[Any]
 
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """Nodes are in graph order and edges are sorted. `memo` keeps results that depend on structure alone."""
+    """A body's nodes in graph order, and its edges, sorted. Columns never change: an edit makes new ones.
+
+    `memo` may hold only results that follow from the structure: the nodes' order, ids, names, ops, stand-in marks and
+    `frame_name` attributes, and the edges. `patched` hands it on when none of those changed, and drops it otherwise.
+    So it must hold nothing that depends on a device, another attribute or another body, such as inferred shapes.
+    """
 
     ids: Ints
     names: list[str]
@@ -155,8 +89,9 @@ class Columns:
 
     @classmethod
     def of(cls, rows: Sequence[NodeRow], edges: Iterable[Edge]) -> Self:
-        """A table of some nodes, with those of `edges` that join two of them."""
-        by_id, by_name = {row.id: at for at, row in enumerate(rows)}, {row.name: at for at, row in enumerate(rows)}
+        """The columns of some nodes, with those of `edges` that join two of them."""
+        by_id = {row.id: at for at, row in enumerate(rows)}
+        by_name = {row.name: at for at, row in enumerate(rows)}
         inner = [edge for edge in edges if edge.dst in by_id and edge.src in by_name]
         return cls(
             ints(row.id for row in rows),
@@ -183,20 +118,27 @@ class Columns:
         )
 
     def rows(self, positions: NDArray[Any]) -> list[NodeRow]:
-        coded = [column.take(positions).tolist() for column in (self.ops, self.devices, self.attrs)]
-        ids, stand_ins = self.ids[positions].tolist(), self.stand_ins[positions].tolist()
-        return list(map(NodeRow, ids, pick(self.names, positions), *coded, stand_ins))
+        ids = self.ids[positions].tolist()
+        names = pick(self.names, positions)
+        ops = self.ops.take(positions).tolist()
+        devices = self.devices.take(positions).tolist()
+        attrs = self.attrs.take(positions).tolist()
+        stand_ins = self.stand_ins[positions].tolist()
+        return list(map(NodeRow, ids, names, ops, devices, attrs, stand_ins))
 
     def edge_rows(self, which: Index) -> list[Edge]:
         edges = self.edges.take(which)
-        dst, src = self.ids[edges.dst].tolist(), pick(self.names, edges.src)
+        dst = self.ids[edges.dst].tolist()
+        src = pick(self.names, edges.src)
         return list(map(Edge, dst, edges.pos.tolist(), src, edges.output_index.tolist(), edges.spelling.tolist()))
 
     def positions(self, names: Collection[str]) -> dict[str, int]:
         """Where some names are. One pass is cheaper than keeping a dict of a million names."""
         wanted = set(names)
-        found = np.flatnonzero(np.fromiter(map(wanted.__contains__, self.names), bool, len(self))) if wanted else ()
-        return {self.names[at]: int(at) for at in found}
+        if not wanted:
+            return {}
+        is_wanted = np.fromiter(map(wanted.__contains__, self.names), bool, len(self))
+        return {self.names[at]: at for at in np.flatnonzero(is_wanted).tolist()}
 
     def is_op(self, ops: Collection[str]) -> Mask:
         return self.ops.where(ops.__contains__)
@@ -207,8 +149,8 @@ class Columns:
         return group_starts(self.edges.dst, len(self))
 
     @cached_property
-    def _by_source(self) -> tuple[NDArray[Any], NDArray[Any]]:
-        return group_starts(self.edges.src, len(self)), np.argsort(self.edges.src, kind="stable")
+    def _fanouts(self) -> _Fanouts:
+        return _Fanouts(group_starts(self.edges.src, len(self)), np.argsort(self.edges.src, kind="stable"))
 
     def edges_into(self, nodes: Ints) -> Ints:
         """The positions of some nodes' inputs among the edges."""
@@ -216,27 +158,27 @@ class Columns:
 
     def edges_out_of(self, nodes: Ints) -> Ints:
         """The positions of the edges that read some nodes."""
-        bounds, by_source = self._by_source
-        outgoing: Ints = by_source[ranges(bounds[nodes], bounds[nodes + 1])]
+        starts = self._fanouts.starts
+        outgoing: Ints = self._fanouts.edges[ranges(starts[nodes], starts[nodes + 1])]
         return outgoing
 
     def around(self, start: int, stop: int) -> Around:
         """The edges of a run of nodes."""
-        bounds, by_source = self._by_source
-        outgoing = by_source[bounds[start] : bounds[stop]]
-        fanouts = zip(self.edge_rows(outgoing), pick(self.names, self.edges.dst[outgoing]), strict=True)
-        return self.edge_rows(np.arange(self.fanin_starts[start], self.fanin_starts[stop])), list(fanouts)
+        incoming = np.arange(self.fanin_starts[start], self.fanin_starts[stop])
+        starts = self._fanouts.starts
+        outgoing = self._fanouts.edges[starts[start] : starts[stop]]
+        consumers = pick(self.names, self.edges.dst[outgoing])
+        return self.edge_rows(incoming), list(zip(self.edge_rows(outgoing), consumers, strict=True))
 
     @cached_property
     def nbytes(self) -> int:
         """An estimate, with room for the results that `memo` gathers."""
         texts = sum(map(len, self.names)) + sum(map(sys.getsizeof, self.attrs.values))
-        return texts + 200 * len(self) + 40 * len(self.edges)
+        return texts + _BYTES_PER_NODE * len(self) + _BYTES_PER_EDGE * len(self.edges)
 
     def take(self, positions: NDArray[Any]) -> "Columns":
         """These nodes in this order, with the edges among them."""
-        moved = np.full(len(self), -1, np.int32)
-        moved[positions] = np.arange(len(positions))
+        moved = inverse(positions, len(self))
         edges = replace(self.edges, dst=moved[self.edges.dst], src=moved[self.edges.src])
         return Columns(
             self.ids[positions],
@@ -245,61 +187,72 @@ class Columns:
             self.devices.take(positions),
             self.attrs.take(positions),
             self.stand_ins[positions],
-            edges.take((edges.dst >= 0) & (edges.src >= 0)).sorted(),
+            edges.take((edges.dst != ABSENT) & (edges.src != ABSENT)).sorted(),
         )
 
     def patched(self, delta: BodyDelta, order: Ints | None) -> "Columns":
-        """The table after `delta`, with nodes in the stored `order`."""
-        rows, edges = delta.nodes.opened(), delta.edges.opened()
-        names = self.names + [row.name for row in rows]
-        ids = np.concatenate((self.ids, ints(row.id for row in rows)))
-        live = np.concatenate((~np.isin(self.ids, ints(delta.nodes)), np.ones(len(rows), bool)))
-        survivors = np.flatnonzero(live)
-        survivors = survivors[arrangement(ids[survivors], order)]
-
-        # An edge follows its consumer's id and its source's name, to the end of the table if those have new rows.
-        by_id = np.full(ids.max(initial=0) + 1, -1, np.int32)
-        by_id[ids[survivors]] = survivors
-        holders = self.positions({edge.src for edge in edges}) | {
-            row.name: at for at, row in enumerate(rows, len(self))
-        }
-        by_name = np.arange(len(self), dtype=np.int32)
-        for at in np.flatnonzero(~live).tolist():
-            by_name[at] = holders.get(names[at], -1)
-        changed = np.array(list(delta.edges), np.int64).reshape(-1, 3).T
-        old = self.edges
-        old = old.take(~np.isin(edge_keys(self.ids[old.dst], old.is_control, old.pos), edge_keys(*changed)))
-
-        table = Columns(
+        """The columns after `delta`, with nodes in the stored `order`."""
+        # New rows are first appended to the old ones. Then those that are live are taken, in order.
+        opened = delta.nodes.opened()
+        ids = np.concatenate((self.ids, ints(row.id for row in opened)))
+        is_replaced = np.isin(self.ids, ints(delta.nodes))
+        live = np.concatenate((np.flatnonzero(~is_replaced), np.arange(len(self), len(ids))))
+        live = live[arrangement(ids[live], order)]
+        by_id = np.full(ids.max(initial=0) + 1, ABSENT, np.int32)
+        by_id[ids[live]] = live
+        appended = Columns(
             ids,
-            names,
-            self.ops.plus(row.op for row in rows),
-            self.devices.plus(row.device for row in rows),
-            self.attrs.plus(row.attrs for row in rows),
-            np.concatenate((self.stand_ins, ints(row.stand_in for row in rows))),
-            Edges(
-                by_id[np.concatenate((self.ids[old.dst], ints(edge.dst for edge in edges)))],
-                np.concatenate((old.pos, ints(edge.pos for edge in edges))),
-                np.concatenate((by_name[old.src], ints(holders[edge.src] for edge in edges))),
-                np.concatenate((old.output_index, ints(edge.output_index for edge in edges))),
-                old.spelling.plus(edge.spelling for edge in edges),
-            ),
-        ).take(survivors)
-        same_structure = _keeps_structure(delta) and np.array_equal(table.ids, self.ids)
-        return replace(table, memo=self.memo) if same_structure else table
+            self.names + [row.name for row in opened],
+            self.ops.plus(row.op for row in opened),
+            self.devices.plus(row.device for row in opened),
+            self.attrs.plus(row.attrs for row in opened),
+            np.concatenate((self.stand_ins, ints(row.stand_in for row in opened))),
+            self._patched_edges(delta, by_id, is_replaced),
+        )
+        result = appended.take(live)
+        has_same_structure = _keeps_structure(delta) and np.array_equal(result.ids, self.ids)
+        return replace(result, memo=self.memo) if has_same_structure else result
+
+    def _patched_edges(self, delta: BodyDelta, by_id: Ints, is_replaced: Mask) -> Edges:
+        """The edges after `delta`, between positions in the old rows followed by the new ones.
+
+        An edge follows its consumer's id and its source's name, to a new row if those have one.
+        """
+        opened = delta.edges.opened()
+        by_name = self.positions({edge.src for edge in opened})
+        by_name |= {row.name: at for at, row in enumerate(delta.nodes.opened(), len(self))}
+        heirs = np.arange(len(self), dtype=np.int32)  # for each old row, the row that has its name now
+        for at in np.flatnonzero(is_replaced).tolist():
+            heirs[at] = by_name.get(self.names[at], ABSENT)
+
+        dst, is_control, pos = np.array(list(delta.edges), np.int64).reshape(-1, 3).T
+        old_keys = edge_keys(self.ids[self.edges.dst], self.edges.is_control, self.edges.pos)
+        kept = self.edges.take(~np.isin(old_keys, edge_keys(dst, is_control, pos)))
+        return Edges(
+            by_id[np.concatenate((self.ids[kept.dst], ints(edge.dst for edge in opened)))],
+            np.concatenate((kept.pos, ints(edge.pos for edge in opened))),
+            np.concatenate((heirs[kept.src], ints(by_name[edge.src] for edge in opened))),
+            np.concatenate((kept.output_index, ints(edge.output_index for edge in opened))),
+            kept.spelling.plus(edge.spelling for edge in opened),
+        )
 
 
 def _keeps_structure(delta: BodyDelta) -> bool:
-    def structure(row: NodeRow | None) -> object:
-        return row and (row.name, row.op, attr_sets.values_of(row.attrs).get("frame_name"))
+    return not delta.edges and all(_structure(old) == _structure(new) for old, new in delta.nodes.values())
 
-    return not delta.edges and all(structure(old) == structure(new) for old, new in delta.nodes.values())
+
+def _structure(row: NodeRow | None) -> object:
+    """All of a node that `Columns.memo` may depend on, besides its id and its edges."""
+    if row is None:
+        return None
+    return row.name, row.op, row.stand_in, attr_sets.values_of(row.attrs).get("frame_name")
 
 
 def arrangement(ids: Ints, order: Ints | None) -> NDArray[Any]:
     """The positions in `ids` in graph order: as the stored `order` lists them, and then the others by id."""
     if order is None:
         return np.argsort(ids, kind="stable")
-    rank = np.arange(max(ids.max(initial=0), order.max(initial=0)) + 1) + len(order)
+    highest_id = max(ids.max(initial=0), order.max(initial=0))
+    rank = np.arange(highest_id + 1) + len(order)
     rank[order] = np.arange(len(order))
     return np.argsort(rank[ids], kind="stable")

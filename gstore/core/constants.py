@@ -25,9 +25,10 @@ def small_value(value: Stored) -> str | None:
     if not held.dtype or places > SHOWN_ELEMENTS:
         return None
     try:
-        return _text(elements.widened(tensor.to_array(held)).tolist(), DType(held.dtype))
+        values = elements.widened(tensor.to_array(held))
     except Error:
         return None
+    return _text(values.tolist(), DType(held.dtype))
 
 
 def _text(item: Any, dtype: DType) -> str:
@@ -37,7 +38,8 @@ def _text(item: Any, dtype: DType) -> str:
         return json.dumps(item.decode(errors="backslashreplace"), ensure_ascii=False)
     if isinstance(item, complex):
         part = DType.FLOAT if dtype == DType.COMPLEX64 else DType.DOUBLE
-        return str(complex(_shortest(item.real, part), _shortest(item.imag, part))).strip("()")
+        shortest = complex(_shortest(item.real, part), _shortest(item.imag, part))
+        return str(shortest).strip("()")
     return json.dumps(_shortest(item, dtype) if isinstance(item, float) else item)
 
 
@@ -78,14 +80,15 @@ class Sought:
             return False
 
     def _as_type(self, dtype: DType) -> proto.TensorProto | None:
-        """None if no tensor of this type is what was meant."""
+        """The value as a tensor of this type. None if no such tensor is what was meant."""
         try:
             wanted = tensor_values.to_proto(self._value, dtype)
             if wanted.dtype != dtype:
                 return None
             if dtype == DType.STRING or tensor_values.is_tensor(self._value):
                 return wanted
-            given, held = np.asarray(self._value), elements.widened(tensor.to_array(wanted))
+            given = np.asarray(self._value)
+            held = elements.widened(tensor.to_array(wanted))
         except (ValueError, TypeError, OverflowError, Error):
             return None
         confuses_truth_and_number = given.size > 0 and (given.dtype == bool) != (dtype == DType.BOOL)

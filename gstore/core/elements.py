@@ -101,7 +101,7 @@ def widened(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def from_numbers(numbers: Sequence[Number], dtype: DType) -> NDArray[Any]:
-    """A floating type rounds to its nearest value. Any other change to a number raises ValueError.
+    """Make a flat array. A floating type rounds to its nearest value; any other change raises ValueError.
 
     >>> from_numbers([True, 2.0, 255], DType.UINT8).tolist()
     [1, 2, 255]
@@ -151,7 +151,8 @@ def _integers(numbers: Sequence[float], dtype: DType) -> NDArray[Any]:
 
 def _unfit(number: Number, dtype: DType) -> ValueError:
     is_too_long_to_print = isinstance(number, int) and abs(number) >= 10**60
-    return ValueError(f"{dtype} cannot hold {'an integer of over 60 digits' if is_too_long_to_print else number}")
+    shown = "an integer of over 60 digits" if is_too_long_to_print else number
+    return ValueError(f"{dtype} cannot hold {shown}")
 
 
 def to_float32(number: float) -> float:

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from gstore.core.columns import Columns, Ints, ints, pick
+from gstore.core.arrays import Ints, ints, pick
+from gstore.core.columns import Columns
 from gstore.core.reader import BodyReader, GraphReader
 from gstore.core.rows import Edge, NodeRow, Reference
 
@@ -108,7 +109,7 @@ class BodyInMemory(BodyReader):
         return int(self._columns.ids.max(initial=-1)) + 1
 
     def next_control_position(self, node: int) -> int:
-        return max((edge.pos + 1 for edge in self.fanins([node], True)), default=0)
+        return max((edge.pos + 1 for edge in self.fanins([node], control=True)), default=0)
 
     def columns(self) -> Columns:
         return self._columns

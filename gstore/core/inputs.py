@@ -25,10 +25,12 @@ class Input(NamedTuple):
     @property
     def names_an_output(self) -> bool:
         """Whether it is spelled as a function body spells a node's output: `unique:idx:0`."""
-        return self.spelling[1:2].isidentifier()
+        first_after_colon = self.spelling[1:2]
+        return first_after_colon.isidentifier()
 
 
-def _port(digits: str, text: str) -> int | None:
+def _output_index(digits: str, text: str) -> int | None:
+    """The number that ends the input `text`, or None if `digits` is not one."""
     if not (digits.isascii() and digits.isdigit()):
         return None
     if len(digits) > limits.NAME_BYTES or int(digits) > limits.PORT:
@@ -45,33 +47,44 @@ def parse(text: str, in_function: bool = False) -> Input:
     ('unique', 0, ':idx:0')
     """
     if ":" not in text:
-        return Input(text[1:], CONTROL) if text.startswith("^") else Input(text, 0)
+        return _without_output(text)
     name, colon, digits = text.rpartition(":")
-    port = _port(digits, text) if name else None
+    index = _output_index(digits, text) if name else None
     if in_function and not text.startswith("^"):
         name, colon, output = text.partition(":")
-        return Input(name, port or 0, colon + output)
-    if port is not None:
-        return Input(name, port, "" if port and digits == str(port) else colon + digits)
-    return Input(text[1:], CONTROL) if text.startswith("^") else Input(text, 0)
+        return Input(name, index or 0, colon + output)
+    if index is None:
+        return _without_output(text)
+    is_usual_spelling = index > 0 and digits == str(index)
+    return Input(name, index, "" if is_usual_spelling else colon + digits)
+
+
+def _without_output(text: str) -> Input:
+    if text.startswith("^"):
+        return Input(text.removeprefix("^"), CONTROL)
+    return Input(text, 0)
 
 
 def is_plain(name: str, in_function: bool = False) -> bool:
     """Whether a node's name, used as an input, means that node."""
-    return parse(name, in_function) == (name, 0, "")
+    return parse(name, in_function) == Input(name, 0)
 
 
 def normalised(text: str, in_function: bool = False) -> Input:
-    """Parse an input of an edit, where port 0 is written `x` whatever the edit says."""
+    """Parse an input of an edit, where output 0 is written `x` whatever the edit says."""
     parsed = parse(text, in_function)
-    if in_function or not parsed.spelling or (parsed.output_index == 0 and not is_plain(parsed.src)):
+    if in_function or not parsed.spelling:
         return parsed
-    return Input(parsed.src, parsed.output_index)
+    needs_its_zero = parsed.output_index == 0 and not is_plain(parsed.src)  # such as a node that is named "a:1"
+    return parsed if needs_its_zero else Input(parsed.src, parsed.output_index)
 
 
-def spell(src: str, port: int, spelling: str = "", in_function: bool = False) -> str:
+def spell(src: str, output_index: int, spelling: str = "", in_function: bool = False) -> str:
+    """The inverse of `parse`."""
     if in_function:
         src = src.removeprefix(ARGUMENT_PREFIX)
-    if port == CONTROL:
+    if output_index == CONTROL:
         return f"^{src}"
-    return src + (spelling or (f":{port}" if port else ""))
+    if spelling:
+        return src + spelling
+    return f"{src}:{output_index}" if output_index else src

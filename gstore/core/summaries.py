@@ -2,7 +2,7 @@
 
 import struct
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from gstore import proto
 from gstore.core import attr_sets, wire
@@ -10,23 +10,33 @@ from gstore.core.attr_sets import Large, Stored
 from gstore.core.attr_values import FIELDS
 from gstore.values import DType
 
+_LARGEST_FLOAT32 = 3.4028235e38
 _KINDS = {field: kind for kind, field in FIELDS.items()}
 # Most distinct values are constants, and most constants share their type and shape.
 _, _Value = wire.shallow_types(Tensor={1: "int32 dtype", 2: "bytes shape"}, Value={8: "Tensor tensor"})
 
 
-def summarise(value: Stored) -> tuple[str, str]:
+class ValueSummary(NamedTuple):
+    kind: str
+    text: str
+
+
+def summarise(value: Stored) -> ValueSummary:
     """The kind of a value, and its text. A tensor shows only its type and shape."""
-    if (tensor := _Value.FromString(value.stub if isinstance(value, Large) else value).tensor).dtype:
-        return "tensor", _tensor(tensor.dtype, tensor.shape)
+    data = value.stub if isinstance(value, Large) else value
+    tensor = _Value.FromString(data).tensor
+    if tensor.dtype:
+        return ValueSummary("tensor", _tensor(tensor.dtype, tensor.shape))
     message = attr_sets.peek(value)
     field = message.WhichOneof("value")
+    if field is None and isinstance(value, Large):
+        return ValueSummary("large", f"({value.size} bytes)")
     if field is None:
-        return ("large", f"({value.size} bytes)") if isinstance(value, Large) else ("none", "")
+        return ValueSummary("none", "")
     if field == "list":
         items = (_item(name, item) for name in FIELDS.values() for item in getattr(message.list, name))
-        return "list", f"[{', '.join(items)}]"
-    return _KINDS.get(field, field), _item(field, getattr(message, field))
+        return ValueSummary("list", f"[{', '.join(items)}]")
+    return ValueSummary(_KINDS.get(field, field), _item(field, getattr(message, field)))
 
 
 @lru_cache(maxsize=1024)
@@ -55,12 +65,13 @@ def _item(field: str, item: Any) -> str:
 
 
 def storable(text: str) -> str:
+    """Spell out NULs, which PostgreSQL's text cannot hold."""
     return text.replace("\0", "\\x00")
 
 
 def _shortest_float32(number: float) -> str:
     for digits in range(6, 9):
         rounded = float(f"{number:.{digits}g}")
-        if abs(rounded) <= 3.4028235e38 and struct.pack("<f", rounded) == struct.pack("<f", number):
+        if abs(rounded) <= _LARGEST_FLOAT32 and struct.pack("<f", rounded) == struct.pack("<f", number):
             return repr(rounded)
     return repr(float(f"{number:.9g}"))

@@ -3,14 +3,16 @@
 import math
 import numbers
 from collections.abc import Callable
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import DecodeError
 from numpy.typing import DTypeLike, NDArray
 
 from gstore import limits, proto
 from gstore.core import elements, wire
-from gstore.errors import FormatError
+from gstore.errors import Advice, FormatError
 from gstore.values import DType, Shape
 
 
@@ -38,7 +40,7 @@ class Tensor:
         return np.asarray(elements.widened(values) if self.dtype == DType.BFLOAT16 else values, dtype)
 
     def __eq__(self, other: object) -> bool:
-        return self._read() == other._read() if isinstance(other, Tensor) else NotImplemented
+        return self.to_proto() == other.to_proto() if isinstance(other, Tensor) else NotImplemented
 
     def __hash__(self) -> int:
         return hash((self.dtype, self.shape))
@@ -64,8 +66,10 @@ def is_shape(value: object) -> bool:
 
 
 def to_shape(value: Any) -> Shape:
-    if value is None or isinstance(value, Shape):
-        return value or Shape(None)
+    if value is None:
+        return Shape(None)
+    if isinstance(value, Shape):
+        return value
     if is_shape(value):
         return shape_from_proto(value if wire.is_message(value, "TensorShapeProto") else value.as_proto())
     if isinstance(value, list | tuple | np.ndarray) and all(map(_is_size, value)):
@@ -79,16 +83,20 @@ def _is_size(size: object) -> bool:
 
 
 def to_array(tensor: proto.TensorProto) -> NDArray[Any]:
-    """As in TensorFlow, the last listed value fills what the shape has left, and any surplus is ignored."""
-    dtype, dims = DType(tensor.dtype), [dim.size for dim in tensor.tensor_shape.dim]
+    """Read a tensor's values. As in TensorFlow, the last listed one fills the shape, and any surplus is ignored."""
+    dtype = DType(tensor.dtype)
     described = f"{dtype}{shape_from_proto(tensor.tensor_shape)}"
     if dtype not in elements.LAYOUTS:
-        raise FormatError.of("bad_tensor", f"NumPy cannot hold a {described} tensor; use its to_proto()")
-    layout, count = elements.LAYOUTS[dtype], math.prod(dims)
+        advice = Advice("use its to_proto()", "export the graph as text to see it")
+        raise FormatError.of("bad_tensor", f"NumPy cannot hold a {described} tensor", advice=advice)
+    layout = elements.LAYOUTS[dtype]
+    dims = [dim.size for dim in tensor.tensor_shape.dim]
+    count = math.prod(dims)
     try:
         is_packed = count > 0 and bool(tensor.tensor_content)
-        values = _packed_values(tensor, layout) if is_packed else _listed_values(tensor, layout)[:count]
-        if min(dims, default=0) < 0 or (is_packed and len(values) != count):
+        values = _packed_values(tensor, layout, count) if is_packed else _listed_values(tensor, layout)[:count]
+        has_unknown_size = min(dims, default=0) < 0
+        if has_unknown_size or (is_packed and len(values) != count):
             raise ValueError(f"it holds {len(values):,} values")
         if len(values) < count:
             if count * values.itemsize > limits.EXPANDED_TENSOR_BYTES:
@@ -96,19 +104,22 @@ def to_array(tensor: proto.TensorProto) -> NDArray[Any]:
             values = _filled(values, count)
         if layout.bits in (2, 4) and layout.kind != "float":
             values &= 2**layout.bits - 1  # a negative one is listed with all its sign bits
-        return (values if dtype == DType.STRING else values.view(elements.numpy_type(dtype))).reshape(dims)
+        if dtype != DType.STRING:
+            values = values.view(elements.numpy_type(dtype))
+        return values.reshape(dims)
     except ValueError as error:
         raise FormatError.of("bad_tensor", f"a {described} tensor cannot be read: {error}") from None
 
 
-def _packed_values(tensor: proto.TensorProto, layout: elements.Layout) -> NDArray[Any]:
+def _packed_values(tensor: proto.TensorProto, layout: elements.Layout, count: int) -> NDArray[Any]:
     if layout.kind == "string":
-        return _unpack_strings(tensor.tensor_content, tensor)
+        return _unpack_strings(tensor.tensor_content, count)
     return np.frombuffer(tensor.tensor_content, layout.stored).copy()
 
 
 def _listed_values(tensor: proto.TensorProto, layout: elements.Layout) -> NDArray[Any]:
-    listed, stored = getattr(tensor, layout.field)[:], np.dtype(layout.stored)
+    listed = getattr(tensor, layout.field)[:]  # NumPy reads a list faster than protobuf's container
+    stored = np.dtype(layout.stored)
     if layout.field == "float8_val":
         return np.frombuffer(listed, stored).copy()
     if layout.field == "half_val":
@@ -127,25 +138,24 @@ def _filled(given: NDArray[Any], count: int) -> NDArray[Any]:
     return values
 
 
-def _unpack_strings(content: bytes, tensor: proto.TensorProto) -> NDArray[Any]:
+def _unpack_strings(content: bytes, count: int) -> NDArray[Any]:
     """Packed strings are all their lengths as varints, then all their bytes."""
-    count = math.prod(dim.size for dim in tensor.tensor_shape.dim)
     sizes: list[int] = []
-    at = size = shift = 0
-    while len(sizes) < count and at < len(content) and shift < 64:
-        size, shift = size | (content[at] & 0x7F) << shift, shift + 7
-        if content[at] < 0x80:
+    at = 0
+    try:
+        for _ in range(count):
+            size, at = wire.read_varint(content, at)
             sizes.append(size)
-            size = shift = 0
-        at += 1
+    except DecodeError:
+        raise ValueError("its strings are cut off") from None
     if at + sum(sizes) != len(content):
         raise ValueError("its strings are cut off")
-    ends = at + np.cumsum(sizes, dtype=np.int64)
-    return np.array([content[end - size : end] for end, size in zip(ends, sizes, strict=True)], object)
+    bounds = accumulate(sizes, initial=at)
+    return np.array([content[start:end] for start, end in pairwise(bounds)], object)
 
 
 def from_array(array: NDArray[Any], dtype: DType | None = None) -> proto.TensorProto:
-    """The array is cast to `dtype` without any check. Strings are bytes."""
+    """Make a tensor. The array is cast to `dtype` without any check, and its strings must be bytes."""
     dtype = dtype or elements.dtype_from_numpy(array.dtype)
     tensor = proto.TensorProto(dtype=dtype, tensor_shape=shape_to_proto(Shape(array.shape)))
     if dtype == DType.STRING:
@@ -156,7 +166,8 @@ def from_array(array: NDArray[Any], dtype: DType | None = None) -> proto.TensorP
 
 
 def count_differences(one: NDArray[Any], other: NDArray[Any]) -> int:
-    """Between arrays of one shape. NaN counts as equal to NaN."""
-    one, other = elements.widened(one), elements.widened(other)
+    """Count the elements that differ between arrays of one shape. NaN counts as equal to NaN."""
+    one = elements.widened(one)
+    other = elements.widened(other)
     either_is_a_number = (one == one) | (other == other)
     return int(np.count_nonzero((one != other) & either_is_a_number))

@@ -30,14 +30,20 @@ class _Run(NamedTuple):
         return values
 
 
+class _Typed(NamedTuple):
+    array: NDArray[Any]
+    dtype: DType
+
+
 def is_tensor(value: object) -> bool:
     """Whether `value` is an array or a tensor, of any library."""
     return hasattr(value, "__array__") or wire.is_message(value, "TensorProto")
 
 
 def to_proto(value: Any, declared: DType | None = None) -> proto.TensorProto:
-    """What has a type keeps it. Plain numbers take the `declared` type, or else the one that TensorFlow gives them.
+    """Make a tensor from a user's value.
 
+    What has a type keeps it. Plain numbers take the `declared` type, or else the one that TensorFlow gives them.
     Raises ValueError or TypeError rather than lose anything but a float's last digits.
     """
     if isinstance(value, Tensor):
@@ -60,7 +66,8 @@ def _gather(value: Any, runs: list[_Run], depth: int) -> tuple[int, ...]:
         return _gather_list(value, runs, depth)
     if tensor.is_shape(value):
         return _gather_list(_known_sizes(value), runs, depth)
-    if (scalar := _plain_scalar(value)) is not None:
+    scalar = _plain_scalar(value)
+    if scalar is not None:
         runs.append(_Run([scalar]))
         return ()
     array, dtype = _typed_array(value)
@@ -71,7 +78,8 @@ def _gather(value: Any, runs: list[_Run], depth: int) -> tuple[int, ...]:
         runs.append(_Run(np.empty(0, object), dtype))
         return array.shape
     # An array of objects says nothing about what they are.
-    return array.shape + _gather_list(array.ravel().tolist(), runs, depth)[1:]
+    _, *item_shape = _gather_list(array.ravel().tolist(), runs, depth)
+    return (*array.shape, *item_shape)
 
 
 def _gather_list(items: Any, runs: list[_Run], depth: int) -> tuple[int, ...]:
@@ -103,21 +111,21 @@ def _plain_scalar(value: object) -> elements.Number | str | bytes | None:
     return complex(value) if isinstance(value, complex) else None
 
 
-def _typed_array(value: Any) -> tuple[NDArray[Any], DType]:
+def _typed_array(value: Any) -> _Typed:
     if wire.is_message(value, "TensorProto"):
-        return tensor.to_array(value), DType(value.dtype)
+        return _Typed(tensor.to_array(value), DType(value.dtype))
     if isinstance(value, Tensor):
-        return value.numpy(), value.dtype
+        return _Typed(value.numpy(), value.dtype)
     if hasattr(getattr(value, "dtype", None), "as_datatype_enum"):
         return _tensorflow_array(value)
     array = np.asarray(value)
     if array.dtype == object and not is_tensor(value):
         raise TypeError(f"a tensor cannot hold {value!r:.60}")
-    return array, elements.dtype_from_numpy(array.dtype)
+    return _Typed(array, elements.dtype_from_numpy(array.dtype))
 
 
-def _tensorflow_array(value: Any) -> tuple[NDArray[Any], DType]:
-    """NumPy alone would lose a quantized type, and the trailing NULs of a variable's string."""
+def _tensorflow_array(value: Any) -> _Typed:
+    """Read an eager tensor or a variable. NumPy alone would lose a quantized type, and a string's trailing NULs."""
     dtype = DType(value.dtype.as_datatype_enum).base
     if dtype not in elements.LAYOUTS:
         raise TypeError(f"give a {dtype} tensor as a TensorProto")
@@ -125,7 +133,7 @@ def _tensorflow_array(value: Any) -> tuple[NDArray[Any], DType]:
         held = value.numpy()
     except (AttributeError, NotImplementedError):
         raise TypeError(f"{value!r:.60} has no dense value to read; give an eager tensor or an array") from None
-    return np.asarray(held, object if dtype == DType.STRING else None), dtype
+    return _Typed(np.asarray(held, object if dtype == DType.STRING else None), dtype)
 
 
 def _choose_type(runs: list[_Run], declared: DType | None, is_list: bool) -> DType:
@@ -156,7 +164,10 @@ def _default_type(values: list[Any]) -> DType:
     if types == {bool}:
         return DType.BOOL
     extremes = [min(values), max(values)]
-    return next((dtype for dtype in (DType.INT32, DType.INT64) if _holds_exactly(dtype, extremes)), DType.UINT64)
+    for dtype in (DType.INT32, DType.INT64):
+        if _holds_exactly(dtype, extremes):
+            return dtype
+    return DType.UINT64
 
 
 def _holds_exactly(dtype: DType, values: list[Any]) -> bool:
@@ -186,5 +197,5 @@ def _converted(values: list[Any], dtype: DType) -> NDArray[Any]:
 
 
 def to_bytes(text: str | bytes) -> bytes:
-    """NumPy's subclasses of both lose their trailing NULs in `item()`."""
+    """Text as plain bytes. NumPy's `item()` would lose trailing NULs."""
     return text.encode() if isinstance(text, str) else bytes(text)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -9,8 +10,20 @@ from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError, Message
 
 Buffer = bytes | memoryview
-_FIXED_SIZES = {1: 8, 5: 4}
-_VARINT, _DELIMITED = 0, 2
+
+# A field starts with a tag, whose low three bits are its wire type. The rest is its number.
+_TYPE_BITS = 3
+_TYPE_MASK = 0b111
+_VARINT = 0
+_DELIMITED = 2
+_FIXED_SIZES = {1: 8, 5: 4}  # in bytes, by wire type
+
+# Each byte of a varint holds seven bits of the number, lowest first. Its top bit says that more bytes follow.
+_DIGIT_BITS = 7
+_DIGIT_MASK = 0x7F
+_MORE = 0x80
+_LONGEST_VARINT = 10
+
 # What parsing bad bytes raises. The last two come from protobuf in pure Python.
 PARSE_ERRORS = (DecodeError, UnicodeDecodeError, RecursionError)
 
@@ -21,69 +34,95 @@ class Field(NamedTuple):
     whole: memoryview
 
 
+class Varint(NamedTuple):
+    value: int
+    end: int  # the offset after its last byte
+
+
+class Taken(NamedTuple):
+    payloads: list[memoryview]
+    rest: bytes
+
+
+class _Piece(NamedTuple):
+    number: int
+    map_key: bytes  # empty unless the field is an entry of a map
+    data: bytes
+
+
 def is_message(value: object, name: str) -> bool:
     """Whether `value` is one of TensorFlow's messages, be it of our classes or of its own."""
     return isinstance(value, Message) and value.DESCRIPTOR.name == name
 
 
 def varint(number: int) -> bytes:
-    out = bytearray()
-    while number > 0x7F:
-        out.append(number & 0x7F | 0x80)
-        number >>= 7
-    out.append(number)
-    return bytes(out)
+    data = bytearray()
+    while number > _DIGIT_MASK:
+        data.append(number & _DIGIT_MASK | _MORE)
+        number >>= _DIGIT_BITS
+    data.append(number)
+    return bytes(data)
+
+
+def read_varint(data: Buffer, start: int = 0) -> Varint:
+    """Read the number at an offset. Raises DecodeError if it is cut off or too long.
+
+    >>> read_varint(varint(300) + b"more")
+    Varint(value=300, end=2)
+    """
+    value = 0
+    for index, byte in enumerate(data[start : start + _LONGEST_VARINT]):
+        value |= (byte & _DIGIT_MASK) << (_DIGIT_BITS * index)
+        if byte < _MORE:
+            return Varint(value, start + index + 1)
+    raise DecodeError("the data ends inside a number")
 
 
 def header(number: int, size: int) -> bytes:
     """What precedes `size` bytes of payload in a length-delimited field."""
-    return varint(number << 3 | _DELIMITED) + varint(size)
+    return varint(number << _TYPE_BITS | _DELIMITED) + varint(size)
 
 
 def delimited(number: int, payload: Buffer) -> bytes:
     return header(number, len(payload)) + payload
 
 
-def _read_varint(data: memoryview, at: int) -> tuple[int, int]:
-    number = 0
-    for count, byte in enumerate(data[at : at + 10]):
-        number |= (byte & 0x7F) << 7 * count
-        if byte < 0x80:
-            return number, at + count + 1
-    raise DecodeError("the data ends inside a number")
-
-
 def fields(message: Buffer, *, cut_off_ok: bool = False) -> Iterator[Field]:
     """The top-level fields of a message, without copying them."""
-    data, start = memoryview(message), 0
+    data = memoryview(message)
+    start = 0
     while start < len(data):
-        tag, at = _read_varint(data, start)
-        payload, wire_type = None, tag & 7
+        tag, at = read_varint(data, start)
+        number = tag >> _TYPE_BITS
+        wire_type = tag & _TYPE_MASK
+        payload = None
         if wire_type == _DELIMITED:
-            size, at = _read_varint(data, at)
+            size, at = read_varint(data, at)
             end = at + size
             payload = data[at:end]
         elif wire_type == _VARINT:
-            _, end = _read_varint(data, at)
+            end = read_varint(data, at).end
         elif wire_type in _FIXED_SIZES:
             end = at + _FIXED_SIZES[wire_type]
         else:
             raise DecodeError(f"there is no wire type {wire_type}")
-        if tag < 8 or (end > len(data) and not cut_off_ok):
+        is_cut_off = end > len(data)
+        if number == 0 or (is_cut_off and not cut_off_ok):
             raise DecodeError("the data ends inside a field")
-        yield Field(tag >> 3, payload, data[start:end])
+        yield Field(number, payload, data[start:end])
         start = end
 
 
-def take(message: Buffer, number: int) -> tuple[list[memoryview], bytes]:
+def take(message: Buffer, number: int) -> Taken:
     """Split a message into the payloads of one field and everything else."""
-    taken, rest = [], []
+    payloads = []
+    rest = []
     for field in fields(message):
         if field.number == number and field.payload is not None:
-            taken.append(field.payload)
+            payloads.append(field.payload)
         else:
             rest.append(field.whole)
-    return taken, b"".join(rest)
+    return Taken(payloads, b"".join(rest))
 
 
 def canonical(message: Message) -> bytes:
@@ -92,28 +131,34 @@ def canonical(message: Message) -> bytes:
 
 
 def _sorted_maps(data: Buffer, descriptor: Any) -> bytes:
-    nested, pieces = _fields_with_maps(descriptor), []
+    nested = _fields_with_maps(descriptor)
+    pieces = []
     for number, payload, whole in fields(data):
         if payload is None or number not in nested:
-            pieces.append((number, b"", bytes(whole)))
+            pieces.append(_Piece(number, b"", bytes(whole)))
             continue
         inner = _sorted_maps(payload, nested[number])
-        key = bytes(next(fields(inner)).whole) if inner and nested[number].GetOptions().map_entry else b""
-        pieces.append((number, key, delimited(number, inner)))
-    pieces.sort(key=lambda piece: piece[:2])
-    return b"".join(piece[2] for piece in pieces)
+        map_key = b""
+        if inner and nested[number].GetOptions().map_entry:
+            map_key = bytes(next(fields(inner)).whole)
+        pieces.append(_Piece(number, map_key, delimited(number, inner)))
+    pieces.sort(key=attrgetter("number", "map_key"))  # stable, so a repeated field keeps its order
+    return b"".join(piece.data for piece in pieces)
 
 
 @cache
 def _fields_with_maps(descriptor: Descriptor) -> dict[int, Descriptor]:
-    return {f.number: f.message_type for f in descriptor.fields if f.message_type and _holds_map(f.message_type)}
+    """The type of each field that has a map somewhere inside it, by the field's number."""
+    messages = {field.number: field.message_type for field in descriptor.fields if field.message_type}
+    return {number: message for number, message in messages.items() if _holds_map(message)}
 
 
 def _holds_map(descriptor: Descriptor) -> bool:
-    found = [descriptor]
-    for message in found:
-        found += {f.message_type for f in message.fields if f.message_type} - set(found)
-    return any(message.GetOptions().map_entry for message in found)
+    reached = [descriptor]
+    for message in reached:  # which grows as we go
+        inner = {field.message_type for field in message.fields if field.message_type}
+        reached.extend(inner.difference(reached))
+    return any(message.GetOptions().map_entry for message in reached)
 
 
 def shallow_types(**messages: dict[int, str]) -> list[Any]:
@@ -130,7 +175,8 @@ def shallow_types(**messages: dict[int, str]) -> list[Any]:
             field = message.field.add(name=field_name, number=number)
             field.label = spec.LABEL_REPEATED if repeated else spec.LABEL_OPTIONAL
             if kind in messages:
-                field.type, field.type_name = spec.TYPE_MESSAGE, f".shallow.{kind}"
+                field.type = spec.TYPE_MESSAGE
+                field.type_name = f".shallow.{kind}"
             else:
                 field.type = spec.Type.Value(f"TYPE_{kind.upper()}")
     pool = descriptor_pool.DescriptorPool()

@@ -1,0 +1,132 @@
+"""Small tools for columns of a million values, where a loop in Python would be too slow."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, Generic, NamedTuple, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int32]
+Mask = NDArray[np.bool_]
+Index = NDArray[Any]  # a mask or positions
+T = TypeVar("T")
+
+ABSENT = -1  # in place of a position
+_FEW_POSITIONS = 1000
+_KEY_BITS = 33  # an edge's key in `adjacency` may be an output index, or a little above the highest
+
+
+def ints(values: Iterable[int]) -> Ints:
+    return np.fromiter(values, np.int32)
+
+
+def pick(values: Sequence[T], positions: NDArray[Any]) -> list[T]:
+    """The values at some positions, by whichever way is quickest for that many."""
+    if len(positions) < max(len(values) // 4, _FEW_POSITIONS):
+        return list(map(values.__getitem__, positions.tolist()))
+    is_prefix = positions[0] == 0 and positions[-1] == len(positions) - 1 and is_increasing(positions)
+    if is_prefix:
+        return list(values[: len(positions)])
+    picked: list[T] = np.fromiter(values, object, len(values))[positions].tolist()  # makes no Python ints
+    return picked
+
+
+def is_increasing(values: NDArray[Any]) -> bool:
+    return bool((values[1:] > values[:-1]).all())
+
+
+def inverse(keys: NDArray[Any], size: int) -> Ints:
+    """For each number below `size`, its position among the distinct `keys`, or ABSENT.
+
+    >>> inverse(np.array([2, 0]), 3).tolist()
+    [1, -1, 0]
+    """
+    positions = np.full(size, ABSENT, np.int32)
+    positions[keys] = np.arange(len(keys))
+    return positions
+
+
+def numbering() -> dict[Any, int]:
+    """A dict that gives each new key the next number."""
+    return defaultdict(count().__next__)
+
+
+def group_starts(groups: Ints, size: int) -> NDArray[Any]:
+    """Where each of `size` groups starts, and the last ends, once items are sorted by group."""
+    return np.concatenate(([0], np.cumsum(np.bincount(groups, minlength=size))))
+
+
+def ranges(starts: NDArray[Any], stops: NDArray[Any]) -> Ints:
+    """Several ranges, one after another.
+
+    >>> ranges(np.array([7, 2]), np.array([9, 5])).tolist()
+    [7, 8, 2, 3, 4]
+    """
+    lengths = stops - starts
+    offsets = np.cumsum(lengths) - lengths
+    joined: Ints = (np.arange(lengths.sum()) + np.repeat(starts - offsets, lengths)).astype(np.int32)
+    return joined
+
+
+def compact_ints(values: NDArray[Any]) -> "array[int]":
+    """A plain array, which a loop in Python reads faster than NumPy's arrays or a list of a million objects."""
+    return array("i", values.astype(np.int32).tobytes())
+
+
+class Adjacency(NamedTuple):
+    """Node `i` leads to `targets[starts[i] : starts[i + 1]]`."""
+
+    starts: Sequence[int]
+    targets: Sequence[int]
+
+
+def adjacency(size: int, origins: Ints, targets: Ints, keys: NDArray[Any] | None = None) -> Adjacency:
+    """Group edges by their origin. Each node's targets are ordered by `keys`, if those are given."""
+    # One number that holds both sorts faster than two columns.
+    sort_keys = origins if keys is None else (origins.astype(np.int64) << _KEY_BITS) | keys
+    order = np.argsort(sort_keys, kind="stable")
+    return Adjacency(compact_ints(group_starts(origins, size)), compact_ints(targets[order]))
+
+
+@dataclass(frozen=True)
+class Coded(Generic[T]):
+    """A column of few distinct values: row `i` holds `values[codes[i]]`."""
+
+    values: list[T]
+    codes: Ints
+
+    @classmethod
+    def of(cls, column: Iterable[T]) -> Self:
+        numbers = numbering()
+        codes = ints(map(numbers.__getitem__, column))
+        return cls(list(numbers), codes)
+
+    def __getitem__(self, row: int) -> T:
+        return self.values[self.codes.item(row)]
+
+    def tolist(self) -> list[T]:
+        return pick(self.values, self.codes)
+
+    def where(self, test: Callable[[T], object]) -> Mask:
+        """The rows whose value passes a test, which runs once for each listed value."""
+        return np.array([bool(test(value)) for value in self.values], bool)[self.codes]
+
+    def take(self, rows: Index) -> "Coded[T]":
+        return Coded(self.values, self.codes[rows])
+
+    def plus(self, column: Iterable[T]) -> "Coded[T]":
+        """Append rows. A value may then be listed twice."""
+        more = Coded.of(column)
+        return Coded(self.values + more.values, np.concatenate((self.codes, more.codes + len(self.values))))
+
+    def compact(self) -> "Coded[T]":
+        """List each value once, and only those in use."""
+        used = np.flatnonzero(np.bincount(self.codes, minlength=len(self.values)))
+        distinct = Coded.of(pick(self.values, used))
+        new_codes = np.zeros(len(self.values), np.int32)
+        new_codes[used] = distinct.codes
+        return Coded(distinct.values, new_codes[self.codes])

@@ -2,22 +2,33 @@
 
 import itertools
 import os
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple
 
 import pytest
 
+from gstore.sql import location
+from gstore.sql.connect import connect
+from gstore.sql.database import Options
 from gstore.sql.session import Session
+
+
+class Ran(NamedTuple):
+    sql: str
+    parameters: Any
+    rows: list
 
 
 @pytest.fixture
 def statements(monkeypatch):
-    """The SQL, parameters and result of every statement that runs from now on, apart from the guard beside it."""
+    """The SQL, parameters and result of every statement that runs from now on, apart from a guard that runs alone."""
     seen = []
     execute = Session.execute
 
     def note(sql, parameters, rows):
-        if "store_identity" not in sql and "set_config" not in sql:
-            seen.append((sql, parameters, rows))
+        is_guard = sql.startswith("SELECT (SELECT store_identity")
+        if not is_guard and "set_config" not in sql:
+            seen.append(Ran(sql, parameters, rows))
 
     def watched(session, sql, parameters=(), **options):
         rows = execute(session, sql, parameters, **options)
@@ -61,11 +72,12 @@ def steps(monkeypatch):
 
 
 @pytest.fixture
-def postgres_plan(store):
-    """Runs a query with the settings of the store's own connections, and gives its plan as JSON text."""
+def postgres_plan(target):
+    """Runs a query with the settings of gstore's own connections, and gives its plan as JSON text."""
 
     def plan_of(sql, parameters):
-        with store._database.snapshot() as session:
+        options = Options(timeout=0, readonly=True, create=False, cache_bytes=0)
+        with closing(connect(location.parse(target), options)) as database, database.snapshot() as session:
             [(plan,)] = session.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}", parameters)
         return plan
 

@@ -314,7 +314,8 @@ def test_a_failover_under_writers_loses_no_commit_and_repeats_none():
 
 def test_the_manuals_roles_can_do_what_it_says(server, database):
     [grants] = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/teams.md").read_text(), re.DOTALL)
-    owner, writer, reader = roles = ["models_owner", "models_writer", "models_reader"]
+    roles = ["models_owner", "models_writer", "models_reader"]
+    owner, writer, reader = roles
     for role in roles:
         server.sql(f"CREATE ROLE {role} LOGIN")
     database.sql(grants)

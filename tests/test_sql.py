@@ -30,7 +30,8 @@ def test_the_views_spell_out_the_head(store, load):
 
 def test_a_query_cannot_write_attach_or_make_files(store, tmp_path):
     store.load("g", EXAMPLE)
-    before, file = store.verify(), tmp_path / "made"
+    before = store.verify()
+    file = tmp_path / "made"
     for query in (
         "DELETE FROM nodes",
         "SELECT 1; DELETE FROM nodes",
@@ -56,7 +57,8 @@ def test_a_query_can_be_given_a_time_limit(store):
 
 
 def test_a_copy_has_the_whole_history_and_goes_on(store, other_engine, new_target):
-    graph, target = store.load("g", EXAMPLE), new_target(other_engine)
+    graph = store.load("g", EXAMPLE)
+    target = new_target(other_engine)
     commit(graph, ("prune", ["probabilities"]))
     graph.tag("v1")
     graph.fork("gone")
@@ -103,7 +105,8 @@ def test_parameters_that_do_not_fit_are_refused_on_both_engines(store, parameter
 
 
 def test_a_prefix_covers_every_name_that_starts_with_it(load):
-    last, before_surrogates = "\U0010ffff", "\ud7ff"
+    last = "\U0010ffff"
+    before_surrogates = "\ud7ff"
     names = ["s/a", f"s/{last}z", "s0", f"{last}{last}x", f"{before_surrogates}x", "\ue000"]
     view = load(*names).view()
     for prefix in ("s/", f"s/{last}", last, before_surrogates, "s"):

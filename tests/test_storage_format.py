@@ -46,9 +46,8 @@ def test_a_released_store_is_read_as_it_is_until_it_is_opened_for_writing(tmp_pa
 
 
 def test_the_known_formats_are_the_migrations():
-    assert [script.revision for script in ScriptDirectory(str(scripts_folder())).walk_revisions()] == list(FORMATS)[
-        ::-1
-    ]
+    newest_first = ScriptDirectory(str(scripts_folder())).walk_revisions()
+    assert [script.revision for script in newest_first] == list(reversed(FORMATS))
 
 
 def test_the_migrations_give_the_schema_that_the_statements_expect(engine, store, target):
@@ -58,11 +57,8 @@ def test_the_migrations_give_the_schema_that_the_statements_expect(engine, store
         inspector = sqlalchemy.inspect(connection)
         for name, table in metadata.tables.items():  # Alembic compares neither keys nor partial indexes
             assert inspector.get_pk_constraint(name)["constrained_columns"] == table.primary_key.columns.keys()
-            made = {
-                i["name"]: i.get("dialect_options", {}).get(f"{connection.dialect.name}_where")
-                for i in inspector.get_indexes(name)
-            }
-            declared = {index.name: index.dialect_options["sqlite"]["where"] for index in table.indexes}
-            assert {key: str(where).strip("()") for key, where in made.items()} == {
-                key: str(where) for key, where in declared.items()
-            }
+            made = {}
+            for index in inspector.get_indexes(name):
+                where = index.get("dialect_options", {}).get(f"{connection.dialect.name}_where")
+                made[index["name"]] = str(where).strip("()")
+            assert made == {index.name: str(index.dialect_options["sqlite"]["where"]) for index in table.indexes}

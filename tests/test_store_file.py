@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -123,6 +124,24 @@ def test_closing_a_replaced_store_spares_what_its_successor_has_written(path, ot
         assert store["g"].tags == {"kept": 1}
 
 
+def test_the_name_of_a_store_that_was_closed_and_deleted_is_free_again(memory, path):
+    path.unlink()
+    path.write_bytes(graph_def("a").SerializeToString())
+    view = memory.load("g", path).view()
+    view.export(path, format="graphdef")
+    assert list(view) == ["a"]
+
+
+def test_advice_names_arguments_in_python_and_flags_in_a_command(path, tmp_path):
+    with gstore.open(path, timeout=0) as store, store["g"].mutate(), ThreadPoolExecutor() as other_thread:
+        busy = other_thread.submit(store["g"].tag, "v1").exception()
+    assert busy.text().endswith("raise timeout=")
+    assert busy.text(for_command=True).endswith("raise --timeout")
+    with refused("no_store", "create=True") as absent:
+        gstore.open(tmp_path / "absent.db", create=False)
+    assert absent.value.text(for_command=True).endswith("`gstore load` creates one")
+
+
 def test_a_pickled_handle_does_not_open_another_store(path, other):
     with gstore.open(path) as store:
         sent = pickle.dumps(store["g"].view())
@@ -140,10 +159,12 @@ def test_after_a_restore_no_view_or_cache_answers_for_a_lost_revision(path, tmp_
         closing(sqlite3.connect(path)) as live,
         closing(sqlite3.connect(":memory:")) as backup,
     ):
-        graph, kept = store["g"], store["g"].view()
+        graph = store["g"]
+        kept = graph.view()
         live.backup(backup)
         commit(graph, ("rename", "old", "lost"))
-        lost, lost_graph = graph.view(), store.load("lost", graph_def("a"))
+        lost = graph.view()
+        lost_graph = store.load("lost", graph_def("a"))
         assert list(lost) == ["lost"]
         backup.backup(live)
 
@@ -245,8 +266,10 @@ def test_a_stranger_reads_whole_revisions_while_the_owner_comes_and_goes(shared)
 
     def follow():
         with gstore.open(shared) as store:
-            while (view := store["g"].view()).revision < last:
+            view = store["g"].view()
+            while view.revision < last:
                 assert view["a"].attrs.get("revision", 1) == view.revision
+                view = store["g"].view()
 
     def write_all():
         for _ in range(last - 1):

@@ -136,6 +136,16 @@ def test_a_mixed_list_keeps_its_order_or_is_refused(graph):
         commit(graph, ("set_attr", "a", "k", [True, 2]))
 
 
+def test_packed_strings_are_read_unless_they_are_cut_off(const):
+    strings = [b"", b"x" * 300, b"a\0"]
+    content = b"".join(varint(len(each)) or b"\0" for each in strings) + b"".join(strings)
+    assert const(tensor_proto(DType.STRING, [3], tensor_content=content)).numpy().tolist() == strings
+    for damaged in (content[:2], content[:-1], content + b"x", b"\x80" * 20):
+        held = const(tensor_proto(DType.STRING, [3], tensor_content=damaged))
+        with refused("bad_tensor", "cut off"):
+            held.numpy()
+
+
 def test_surplus_values_are_ignored(const):
     assert const(tensor_proto(DType.STRING, [0], string_val=[b""])).numpy().shape == (0,)
     assert const(tensor_proto(DType.INT32, [2], int_val=[1, 2, 3])).numpy().tolist() == [1, 2]
@@ -265,8 +275,9 @@ def delimited(field_number, payload):
 
 def awkward_binary():
     """Attributes out of order, an unknown field, and NaNs with a sign and a payload."""
-    nan = b"\x25" + struct.pack("<I", 0xFFC00001)
-    large = delimited(8, b"\x08\x01" + delimited(5, nan[1:] * 200))
+    nan_bits = struct.pack("<I", 0xFFC00001)
+    nan = b"\x25" + nan_bits  # AttrValue.f
+    large = delimited(8, b"\x08\x01" + delimited(5, nan_bits * 200))  # a float tensor, in float_val
     attrs = [delimited(1, key) + delimited(2, value) for key, value in [(b"z", nan), (b"a", large)]]
     fields = [(1, b"n"), (99, b"new"), *((5, attr) for attr in attrs), (2, b"NoOp")]
     return delimited(1, b"".join(delimited(*field) for field in fields))

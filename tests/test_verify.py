@@ -1,6 +1,7 @@
 import pytest
 from graphs import commit, meta_graph, refused, with_function
 
+import gstore
 from gstore.sql.tables import COPIED_TABLES
 
 
@@ -19,9 +20,14 @@ def changed(value):
     return value + {int: 1000, str: "x", bytes: b"x"}[type(value)]
 
 
+def with_changes(row, positions):
+    return tuple(changed(value) if at in positions else value for at, value in enumerate(row))
+
+
 @pytest.mark.parametrize("table", COPIED_TABLES, ids=str)
 def test_changing_adding_or_deleting_any_row_is_noticed(engine, filled, raw, table):
-    mark, columns = "?" if engine == "sqlite" else "%s", table.c.keys()
+    mark = "?" if engine == "sqlite" else "%s"
+    columns = table.c.keys()
     rows = raw.execute(f"SELECT {', '.join(columns)} FROM {table.name} ORDER BY 1, 2").fetchall()
 
     def insert(row):
@@ -38,13 +44,15 @@ def test_changing_adding_or_deleting_any_row_is_noticed(engine, filled, raw, tab
         delete(row)
         assert_noticed()
         for at in range(len(row)):
-            insert(other := (*row[:at], changed(row[at]), *row[at + 1 :]))
+            other = with_changes(row, {at})
+            insert(other)
             assert_noticed()
             delete(other)
         insert(row)
     last_key = columns.index(table.primary_key.columns.keys()[-1])
     texts = {at for at, name in enumerate(columns) if name in ("name", "label")}  # some are unique
-    insert(extra := tuple(changed(value) if at in {last_key, *texts} else value for at, value in enumerate(rows[0])))
+    extra = with_changes(rows[0], {last_key, *texts})
+    insert(extra)
     assert_noticed()
     delete(extra)
     filled.verify()
@@ -72,3 +80,10 @@ def test_a_digest_kept_elsewhere_must_still_be_in_the_chain(filled):
     filled.load("g", meta_graph())
     with refused("altered", "no revision has the digest"):
         filled.verify(kept)
+
+
+def test_reading_rows_that_form_no_graph_advises_verifying(target, filled, raw):
+    raw.execute("DELETE FROM nodes WHERE id = 0")
+    with gstore.open(target) as store, refused("damaged", "verify()") as caught:
+        list(store["g"].view())
+    assert caught.value.text(for_command=True).endswith("run `gstore verify`")

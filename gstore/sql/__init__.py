@@ -1,1 +1,1 @@
-"""Tables, connections, locks, reads and writes. No other layer holds SQL or knows an engine's name."""
+"""Tables, connections, locks, reads and writes. Outside this package, only the migrations hold SQL."""

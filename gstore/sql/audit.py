@@ -3,9 +3,11 @@
 import hashlib
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, groupby
 from operator import itemgetter
+from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 from sqlalchemy import ClauseElement, Table, bindparam, select
@@ -17,19 +19,46 @@ from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.copy import all_rows, page_size
 from gstore.sql.digest import CLOSED, OPENED, RevisionDigest
-from gstore.sql.session import Row, Session, as_columns
+from gstore.sql.session import Column, Row, Session, as_columns
 from gstore.sql.statements import Statement, Syntax, const
 
 _UNREADABLE = (TypeError, ValueError, AttributeError, DecodeError, struct.error)  # a column of the wrong type
 _NO_DIGEST = bytes(32)
+_OWNER = itemgetter(0)  # of a chunk or an attribute value
+
+
+class _Content(NamedTuple):
+    digest: str
+    size: int
+
+
+_NO_CONTENT = _Content(hashlib.sha256().hexdigest(), 0)
+
+
+class _Chain(NamedTuple):
+    altered: set[int]  # revisions
+    head_digest: str
+
+
+class _GraphRow(NamedTuple):
+    id: int
+    name: str
+    main: int
+    head: int
+    origin: str
+    state: int
+    seal: str
+
+    @property
+    def record(self) -> GraphRecord:
+        return GraphRecord(self.id, self.name, self.main, self.origin)
 
 
 @Statement
 def _body_rows(syntax: Syntax, table: Table) -> ClauseElement:
     until = table.c.until if "until" in table.c else const(0)
-    return select(table.c.since, until, *(table.c[name] for name in t.CONTENT[table])).where(
-        table.c.body == bindparam("body")
-    )
+    content = [table.c[name] for name in t.CONTENT[table]]
+    return select(table.c.since, until, *content).where(table.c.body == bindparam("body"))
 
 
 @Statement
@@ -40,6 +69,18 @@ def _owners(syntax: Syntax, table: Table, column: str) -> ClauseElement:
 @Statement
 def _log(syntax: Syntax) -> ClauseElement:
     return select(t.revisions).where(t.revisions.c.graph == bindparam("graph")).order_by(t.revisions.c.number)
+
+
+def _content_of(chunks: Iterable[Row]) -> _Content:
+    hasher = hashlib.sha256()
+    size = 0
+    for expected, (_, pos, data) in enumerate(chunks):
+        is_in_place = pos == expected and isinstance(data, bytes) and len(data) > 0
+        if not is_in_place:
+            data = b"out of place"  # which spoils the hash
+        hasher.update(data)
+        size += len(data)
+    return _Content(hasher.hexdigest(), size)
 
 
 class Audit:
@@ -59,15 +100,16 @@ class Audit:
     def run(self) -> list[Fault]:
         self._check_blobs()
         self._check_sets()
-        graphs = list(self._scan(t.graphs))
-        for number, name, main, head, origin, state, seal in graphs:
-            graph = GraphRecord(number, name, main, origin)
-            report(f"Verifying {name}")
+        graphs = [_GraphRow(*row) for row in self._scan(t.graphs)]
+        for graph in graphs:
+            report(f"Verifying {graph.name}")
             try:
-                self._check_graph(graph, head, state, seal)
+                self._check_graph(graph)
             except _UNREADABLE:
-                self._graph_faults.append(Fault("altered", f"a row of graph {name!r} holds a value of the wrong type"))
-        self._check_owners({row[0]: row[5] for row in graphs})
+                problem = f"a row of graph {graph.name!r} holds a value of the wrong type"
+                self._graph_faults.append(Fault("altered", problem))
+        self._check_owners(graphs)
+        self._check_use(graphs)
         return self._graph_faults + self._store_faults
 
     def _scan(self, table: Table) -> Iterator[Row]:
@@ -77,18 +119,11 @@ class Audit:
         self._store_faults.append(Fault("altered", problem))
 
     def _check_blobs(self) -> None:
-        actual = {}
-        for number, chunks in groupby(self._scan(t.blob_chunks), itemgetter(0)):
-            hasher, size = hashlib.sha256(), 0
-            for expected, (_, pos, data) in enumerate(chunks):
-                data = data if pos == expected and isinstance(data, bytes) and data else b"out of place"
-                hasher.update(data)
-                size += len(data)
-            actual[number] = hasher.hexdigest(), size
+        actual = {number: _content_of(chunks) for number, chunks in groupby(self._scan(t.blob_chunks), _OWNER)}
         unsound = set()
         for number, digest, size in self._scan(t.blobs):
             self._sound_blobs.add(digest)
-            if actual.pop(number, (hashlib.sha256().hexdigest(), 0)) != (digest, size):
+            if actual.pop(number, _NO_CONTENT) != _Content(digest, size):
                 unsound.add(digest)
                 self._altered(f"blob {digest!r} does not match its hash")
         self._sound_blobs -= unsound
@@ -96,90 +131,123 @@ class Audit:
             self._altered("there are chunks that belong to no blob")
 
     def _check_sets(self) -> None:
-        values = {
-            number: [row[1:] for row in rows] for number, rows in groupby(self._scan(t.attr_values), itemgetter(0))
-        }
+        values = {}
+        for number, rows in groupby(self._scan(t.attr_values), _OWNER):
+            values[number] = [shared.ValueRow(*fields) for _, *fields in rows]
         for number, lookup, data in self._scan(t.attr_sets):
-            rows = values.pop(number, [])
-            blobs = {row[-1] for row in rows} - {""}
-            self._used_blobs |= blobs
-            try:
-                digest = hashlib.sha256(data).digest()
-                sound = lookup == shared.lookup_hash(digest) and rows == shared.value_rows(data)
-            except _UNREADABLE:
-                sound = False
-            self._set_digests[number] = digest if sound and blobs <= self._sound_blobs else _NO_DIGEST
-            if not sound:
-                self._altered(f"attribute set {number} does not match its hash or its listed values")
+            self._check_set(number, lookup, data, values.pop(number, []))
         if values:
             self._altered("there are attribute values that belong to no set")
 
-    def _check_graph(self, graph: GraphRecord, head: int, state: int, seal: str) -> None:
+    def _check_set(self, number: int, lookup: int, data: bytes, values: list[shared.ValueRow]) -> None:
+        blobs = {value.blob for value in values} - {""}
+        self._used_blobs |= blobs
+        self._set_digests[number] = _NO_DIGEST
+        try:
+            digest = hashlib.sha256(data).digest()
+            is_sound = lookup == shared.lookup_hash(digest) and values == shared.value_rows(data)
+        except _UNREADABLE:
+            is_sound = False
+        if not is_sound:
+            self._altered(f"attribute set {number} does not match its hash or its listed values")
+        elif blobs <= self._sound_blobs:
+            self._set_digests[number] = digest
+
+    def _check_graph(self, graph: _GraphRow) -> None:
         digests: dict[int, RevisionDigest] = defaultdict(RevisionDigest)
-        for body, body_id in catalog.body_ids(self._session, graph).items():
-            if not sum(self._add_rows(digests, body, body_id, table) for table in t.BODY_TABLES):
+        for body, body_id in catalog.body_ids(self._session, graph.record).items():
+            counts = [self._add_rows(digests, body, body_id, table) for table in t.BODY_TABLES]
+            if not any(counts):
                 self._altered(f"graph {graph.name!r} lists a body {body!r} that has no rows")
 
-        altered, parent = set(), ""
-        expected = 1 if state == t.LIVE else head
-        for page in self._session.pages(_log, page_size(t.revisions), graph=graph.id):
-            for _, number, time, author, message, program, digest, edits in page:
-                computed = digests.pop(number, RevisionDigest()).finish(
-                    parent, number, time, author, message, program, edits
-                )
-                if number != expected or computed != digest:
-                    altered.add(min(number, expected))
-                parent, expected = digest, number + 1
-                self.digests.add(digest)
-        altered |= digests.keys() | ({min(expected, head + 1)} if expected != head + 1 else set())
+        altered, head_digest = self._follow_log(graph, digests)
         if altered:
-            problem = f"revision {min(altered)} of graph {graph.name!r} is the first that does not match its digest"
-            self._graph_faults.append(
-                Fault("altered", f"{problem}: its rows or its log entry were changed outside gstore")
+            problem = (
+                f"revision {min(altered)} of graph {graph.name!r} is the first that does not match its digest:"
+                " its rows or its log entry were changed outside gstore"
             )
-        elif state == t.LIVE:
-            self.heads[graph.name] = parent
-            self._check_structure(graph, head)
-        if seal != catalog.seal(graph, state, catalog.read_tags(self._session, graph)):
+            self._graph_faults.append(Fault("altered", problem))
+        elif graph.state == t.LIVE:
+            self.heads[graph.name] = head_digest
+            self._check_structure(graph.record, graph.head)
+        tags = catalog.read_tags(self._session, graph.record)
+        if graph.seal != catalog.seal(graph.record, graph.state, tags):
             self._altered(f"the name, origin or tags of graph {graph.name!r} were changed outside gstore")
+
+    def _follow_log(self, graph: _GraphRow, digests: dict[int, RevisionDigest]) -> _Chain:
+        """Compare each entry of the log with the rows of its revision, which are taken out of `digests`."""
+        altered = set()
+        parent = ""
+        expected = 1 if graph.state == t.LIVE else graph.head  # a dropped graph keeps only its last entry
+        entries = chain.from_iterable(self._session.pages(_log, page_size(t.revisions), graph=graph.id))
+        for _, number, time, author, message, program, digest, edits in entries:
+            rows = digests.pop(number, RevisionDigest())
+            computed = rows.finish(parent, number, time, author, message, program, edits)
+            if number != expected or computed != digest:
+                altered.add(min(number, expected))
+            parent = digest
+            expected = number + 1
+            self.digests.add(digest)
+        altered.update(digests)  # revisions that have rows and no entry
+        if expected != graph.head + 1:
+            altered.add(min(expected, graph.head + 1))
+        return _Chain(altered, parent)
 
     def _check_structure(self, graph: GraphRecord, head: int) -> None:
         """Names are unique, and every edge joins two different nodes that exist."""
         for body in catalog.body_ids(self._session, graph).values():
             try:
-                edges = bulk.read_table(self._session, graph, body, head, None).edges
+                edges = bulk.read_columns(self._session, graph, body, head, None).edges
             except StoreError as error:
-                self._graph_faults += error.faults
+                self._graph_faults += [replace(fault, advice=None) for fault in error.faults]  # which is to verify
                 return
             if (edges.src == edges.dst).any():
                 self._graph_faults.append(Fault("damaged", f"a node of graph {graph.name!r} is its own input"))
 
     def _add_rows(self, digests: dict[int, RevisionDigest], body: str, body_id: int, table: Table) -> int:
-        groups: dict[tuple[int, str], list[Row]] = defaultdict(list)
-        key_end = 2 + len(t.KEYS[table])
-        for row in self._session.rows(_body_rows(table), body=body_id):
-            groups[row[0], OPENED].append(row[2:])
-            if row[1] != 0:
-                groups[row[1], CLOSED].append(row[2:key_end])
-        for (revision, action), rows in groups.items():
-            rows.sort()
-            columns = dict(zip(t.CONTENT[table], as_columns(rows), strict=False))  # a closed row gives only its key
-            if "attrs" in columns:
-                self._used_sets.update(columns["attrs"])
-                columns["attrs"] = [self._set_digests.get(number, _NO_DIGEST) for number in columns["attrs"]]
-            if "blob" in columns:
-                self._used_blobs.update(columns["blob"])
-                columns["blob"] = [digest if digest in self._sound_blobs else "" for digest in columns["blob"]]
-            digests[revision].add(body, table.name, action, columns.values())
-        return len(groups)
+        """Add a body's rows in one table to the digests of the revisions that opened and closed them. Counts them."""
+        key_width = len(t.KEYS[table])
+        opened: dict[int, list[Row]] = defaultdict(list)
+        closed: dict[int, list[Row]] = defaultdict(list)
+        rows = self._session.rows(_body_rows(table), body=body_id)
+        for row in rows:
+            since, until = row[:2]
+            content = row[2:]  # a starred name would make a list, which costs more for a million rows
+            opened[since].append(content)
+            if until != 0:
+                closed[until].append(content[:key_width])
+        for action, groups in ((OPENED, opened), (CLOSED, closed)):
+            for revision, group in groups.items():
+                digests[revision].add(body, table.name, action, self._as_hashed(table, group))
+        return len(rows)
 
-    def _check_owners(self, states: dict[int, int]) -> None:
-        bodies = {row[0] for row in self._scan(t.bodies)}
-        owned = [(table, "body", bodies) for table in t.BODY_TABLES]
-        owned += [(table, "graph", set(states)) for table in (t.bodies, t.revisions, t.tags)]
-        for table, column, owners in owned:
-            if {row[0] for row in self._session.rows(_owners(table, column))} - owners:
-                self._altered(f"the table {table.name} has rows that belong to no {column}")
-        unused = self._set_digests.keys() - self._used_sets or self._sound_blobs - self._used_blobs
-        if unused and t.DROPPED not in states.values():  # a drop that could not sweep leaves such rows
+    def _as_hashed(self, table: Table, rows: list[Row]) -> Iterable[Column]:
+        """The columns as their writer hashed them. An unsound set or blob is left blank, which spoils the digest."""
+        columns = dict(zip(t.CONTENT[table], as_columns(sorted(rows)), strict=False))  # a closed row has only its key
+        if "attrs" in columns:
+            self._used_sets.update(columns["attrs"])
+            columns["attrs"] = [self._set_digests.get(number, _NO_DIGEST) for number in columns["attrs"]]
+        if "blob" in columns:
+            self._used_blobs.update(columns["blob"])
+            columns["blob"] = [digest if digest in self._sound_blobs else "" for digest in columns["blob"]]
+        return columns.values()
+
+    def _check_owners(self, graphs: list[_GraphRow]) -> None:
+        body_ids = {number for number, *_ in self._scan(t.bodies)}
+        for table in t.BODY_TABLES:
+            self._check_owned(table, "body", body_ids)
+        graph_ids = {graph.id for graph in graphs}
+        for table in (t.bodies, t.revisions, t.tags):
+            self._check_owned(table, "graph", graph_ids)
+
+    def _check_owned(self, table: Table, column: str, owners: set[int]) -> None:
+        named = {owner for (owner,) in self._session.rows(_owners(table, column))}
+        if not named <= owners:
+            self._altered(f"the table {table.name} has rows that belong to no {column}")
+
+    def _check_use(self, graphs: list[_GraphRow]) -> None:
+        unused_sets = self._set_digests.keys() - self._used_sets
+        unused_blobs = self._sound_blobs - self._used_blobs
+        awaits_sweep = any(graph.state == t.DROPPED for graph in graphs)  # a drop that could not sweep leaves such rows
+        if (unused_sets or unused_blobs) and not awaits_sweep:
             self._altered("there are attribute sets or blobs that no revision uses")

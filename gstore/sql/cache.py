@@ -1,4 +1,4 @@
-"""Whole-body tables in memory. An entry is known by its revision's digest, so it is never stale."""
+"""The columns of bodies that were read whole. An entry is known by its revision's digest, so it is never stale."""
 
 import threading
 from collections import OrderedDict
@@ -19,35 +19,35 @@ class CacheKey(NamedTuple):
     digest: str
 
 
-class TableCache:
-    """The least recently used tables go first."""
+class ColumnsCache:
+    """The least recently used entries go first."""
 
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes = most_bytes
-        self._tables: OrderedDict[CacheKey, Columns] = OrderedDict()
+        self._entries: OrderedDict[CacheKey, Columns] = OrderedDict()
 
     def get(self, key: CacheKey) -> Columns | None:
         with _lock:
-            if key in self._tables:
-                self._tables.move_to_end(key)
-            return self._tables.get(key)
+            if key in self._entries:
+                self._entries.move_to_end(key)
+            return self._entries.get(key)
 
     def nearest(self, wanted: CacheKey) -> CacheKey | None:
         """The cached revision of the same body that is closest in number. It may be of a history that was lost."""
         with _lock:
-            same_body = [key for key in self._tables if key.body == wanted.body]
+            same_body = [key for key in self._entries if key.body == wanted.body]
         return min(same_body, key=lambda key: abs(key.revision - wanted.revision), default=None)
 
-    def put(self, key: CacheKey, table: Columns) -> None:
-        if table.nbytes > self._most_bytes:
+    def put(self, key: CacheKey, columns: Columns) -> None:
+        if columns.nbytes > self._most_bytes:
             return
         with _lock:
-            self._tables[key] = table
-            size = sum(each.nbytes for each in self._tables.values())
-            while size > self._most_bytes or len(self._tables) > _MOST_ENTRIES:
-                _, oldest = self._tables.popitem(last=False)
+            self._entries[key] = columns
+            size = sum(each.nbytes for each in self._entries.values())
+            while size > self._most_bytes or len(self._entries) > _MOST_ENTRIES:
+                _, oldest = self._entries.popitem(last=False)
                 size -= oldest.nbytes
 
     def clear(self) -> None:
         with _lock:
-            self._tables.clear()
+            self._entries.clear()

@@ -1,15 +1,16 @@
 """Graphs, their logs and their tags."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from sqlalchemy import ClauseElement, Select, bindparam, delete, select, update
 
 from gstore import limits
+from gstore.core.rows import MAIN
 from gstore.sql import digest
-from gstore.sql.database import Anchor, dropped, lost_revision
-from gstore.sql.session import Reads, Row, Session
+from gstore.sql.guard import Anchor, dropped, lost_revision
+from gstore.sql.session import Reads, Session
 from gstore.sql.statements import Statement, Syntax, const
 from gstore.sql.tables import LIVE, bodies, graphs, revisions, tags
 from gstore.values import Revision
@@ -67,7 +68,9 @@ def all_graphs(reads: Reads) -> list[GraphRecord]:
 
 
 def find_graph(reads: Reads, name: str) -> GraphRecord | None:
-    rows = [] if limits.text_problem(name) else reads.rows(_graphs(True), name=name)
+    if limits.text_problem(name):
+        return None
+    rows = reads.rows(_graphs(True), name=name)
     return GraphRecord(*rows[0]) if rows else None
 
 
@@ -79,7 +82,7 @@ def _head(syntax: Syntax) -> ClauseElement:
 
 
 def head(reads: Reads, graph: GraphRecord) -> Head:
-    """Raises if the graph was dropped, so it also tells an empty answer from a graph that is gone."""
+    """The newest revision. Raises if the graph was dropped."""
     rows = reads.rows(_head, graph=graph.id)
     if not rows:
         raise dropped(graph.name)
@@ -94,11 +97,14 @@ def _digest(syntax: Syntax) -> ClauseElement:
 
 def digest_of(reads: Reads, graph: GraphRecord, number: int) -> str | None:
     rows = reads.rows(_digest, graph=graph.id, number=number)
-    return rows[0][0] if rows else None
+    if not rows:
+        return None
+    [(found,)] = rows
+    return str(found)
 
 
 def anchor_at(reads: Reads, graph: GraphRecord, number: int) -> Anchor:
-    """For a revision that was seen to exist."""
+    """The anchor of a revision that was seen to exist. Raises if it does no longer."""
     found = digest_of(reads, graph, number)
     if found is None:
         raise lost_revision(graph.name, number)
@@ -116,14 +122,14 @@ def body_ids(reads: Reads, graph: GraphRecord) -> dict[str, int]:
 
 
 def _log_query() -> Select[Any]:
-    r = revisions.c
-    return select(r.number, r.time, r.author, r.message, r.program, r.digest, r.edits).where(
-        r.graph == bindparam("graph")
-    )
+    log = revisions.c
+    query = select(log.number, log.time, log.author, log.message, log.program, log.digest, log.edits)
+    return query.where(log.graph == bindparam("graph"))
 
 
-def _revision(row: Row) -> Revision:
-    return Revision(row[0], EPOCH + row[1] * _MICROSECOND, *row[2:])
+def _revision(row: Sequence[Any]) -> Revision:
+    number, time, *texts = row
+    return Revision(number, EPOCH + time * _MICROSECOND, *texts)
 
 
 @Statement
@@ -137,7 +143,7 @@ def read_log(reads: Reads, graph: GraphRecord, numbers: list[int] | range, page:
     for start in range(0, len(numbers), page):
         rows = reads.rows(_numbered_revisions, graph=graph.id, numbers=list(numbers[start : start + page]))
         if not rows:
-            head(reads, graph)
+            head(reads, graph)  # raises if that is because the graph was dropped
         yield from map(_revision, rows)
 
 
@@ -148,7 +154,7 @@ def _tombstones(syntax: Syntax) -> ClauseElement:
 
 
 def dropped_graphs(reads: Reads) -> list[tuple[str, Revision]]:
-    return [(row[0], _revision(row[1:])) for row in reads.rows(_tombstones)]
+    return [(name, _revision(entry)) for name, *entry in reads.rows(_tombstones)]
 
 
 @Statement
@@ -162,7 +168,10 @@ def _revision_at(syntax: Syntax) -> ClauseElement:
 def revision_at(reads: Reads, graph: GraphRecord, time: int) -> int:
     """The revision that was the head at a time, or 0 if there was none yet."""
     rows = reads.rows(_revision_at, graph=graph.id, time=time)
-    return int(rows[0][0]) if rows else 0
+    if not rows:
+        return 0
+    [(number,)] = rows
+    return int(number)
 
 
 @Statement
@@ -185,6 +194,7 @@ def _set_state(syntax: Syntax) -> ClauseElement:
 
 
 def seal(graph: GraphRecord, state: int, named: dict[str, int]) -> str:
+    """A hash of what no revision covers: the graph's own row, and its tags, which are `named`."""
     return digest.seal(graph.id, graph.name, graph.main, graph.origin, state, sorted(named.items()))
 
 
@@ -196,10 +206,12 @@ def write_state(session: Session, graph: GraphRecord, state: int, named: dict[st
 
 
 def create_graph(session: Session, name: str, origin: str) -> GraphRecord:
-    graph = GraphRecord(session.new_ids(graphs, 1)[0], name, session.new_ids(bodies, 1)[0], origin)
+    [graph_id] = session.new_ids(graphs, 1)
+    [main] = session.new_ids(bodies, 1)
+    graph = GraphRecord(graph_id, name, main, origin)
     texts = {"name": [name], "origin": [origin], "seal": [seal(graph, LIVE, {})]}
     session.insert(graphs, texts, id=graph.id, main=graph.main, head=0, state=LIVE)
-    session.insert(bodies, {"name": [""]}, id=graph.main, graph=graph.id)
+    session.insert(bodies, {"name": [MAIN]}, id=graph.main, graph=graph.id)
     return graph
 
 
@@ -213,7 +225,9 @@ def append_revision(
 ) -> Head:
     number = parent.number + 1
     time = max(microseconds(datetime.now(UTC)), parent.time)  # clocks differ between machines, and get set back
-    fields = entry._asdict() | {"digest": rows.finish(parent.digest, number, time, *entry)}
-    session.insert(revisions, {key: [value] for key, value in fields.items()}, graph=graph.id, number=number, time=time)
+    head_digest = rows.finish(parent.digest, number, time, *entry)
+    texts = {key: [value] for key, value in entry._asdict().items()}
+    texts["digest"] = [head_digest]
+    session.insert(revisions, texts, graph=graph.id, number=number, time=time)
     session.write(_set_head, graph=graph.id, number=number)
-    return Head(number, time, fields["digest"])
+    return Head(number, time, head_digest)

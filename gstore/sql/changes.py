@@ -1,17 +1,19 @@
 """What changed between two revisions, and what ever happened to one node. The intervals on the rows say it all."""
 
-from collections.abc import Mapping
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Hashable, Mapping
+from operator import itemgetter
+from typing import Generic, NamedTuple, TypeVar
 
 from sqlalchemy import ClauseElement, Table, bindparam, select, union_all
 
 from gstore import limits
-from gstore.core.rows import MAIN, Delta, Edge, NodeRow
+from gstore.core.rows import MAIN, Changes, Delta, Edge, NodeRow
 from gstore.sql import tables as t
 from gstore.sql.selects import BODY, edge_columns, is_closed, is_live, is_named, node_columns
-from gstore.sql.session import Reads
+from gstore.sql.session import Reads, Row
 from gstore.sql.statements import Expression, Statement, Syntax, const
 
+K = TypeVar("K", bound=Hashable)
 R = TypeVar("R")
 _EDGE_TABLES = (t.regular_edges, t.control_edges)
 _AFTER: Expression = bindparam("after")
@@ -31,6 +33,7 @@ def _content(table: Table) -> list[Expression]:
 
 
 def _opened_within(table: Table) -> list[Expression]:
+    """The last test matches the partial index, which leaves out the rows of a load."""
     return [table.c.since > _AFTER, table.c.since <= _UPTO, table.c.since != const(1)]
 
 
@@ -40,30 +43,44 @@ def _closed_within(table: Table) -> list[Expression]:
 
 @Statement
 def _net_changes(syntax: Syntax, table: Table) -> ClauseElement:
-    def arm(is_new: int, *tests: Expression) -> Any:
-        return select(const(is_new), table.c.body, *_content(table)).where(syntax.among(table.c.body, "bodies"), *tests)
-
+    """The rows that are live at only one end of a range. The first column is 0 for the old ones, and 1 for the new."""
+    in_bodies = syntax.among(table.c.body, "bodies")
     outlives = ~table.c.until.between(const(1), _UPTO)
-    return union_all(arm(0, *_closed_within(table), table.c.since <= _AFTER), arm(1, *_opened_within(table), outlives))
+    old = select(const(0), table.c.body, *_content(table))
+    new = select(const(1), table.c.body, *_content(table))
+    return union_all(
+        old.where(in_bodies, *_closed_within(table), table.c.since <= _AFTER),
+        new.where(in_bodies, *_opened_within(table), outlives),
+    )
 
 
 def between(reads: Reads, bodies: Mapping[str, int], start: int, end: int) -> Delta:
     """What turns revision `start` into revision `end`, either of which may be the later. References are left out."""
-    delta, names = Delta(), {number: name for name, number in bodies.items()}
-    for table in (t.nodes, *_EDGE_TABLES, t.parts):
-        owners = [bodies[MAIN]] if table is t.parts and MAIN in bodies else list(names)
+    names = {number: name for name, number in bodies.items()}
+
+    def changed_rows(table: Table, owners: list[int]) -> list[Row]:
         rows = reads.rows(_net_changes(table), bodies=owners, after=min(start, end), upto=max(start, end))
-        for is_new, body, *values in sorted(rows, key=lambda row: row[0]):
-            changes: Any
-            if table is t.parts:
-                changes, key, row = delta.parts, values[0], values[1]
-            elif table is t.nodes:
-                changes, key, row = delta.bodies[names[body]].nodes, values[0], NodeRow(*values)
-            else:
-                row = Edge(*values)
-                changes, key = delta.bodies[names[body]].edges, row.key
-            changes.put(key, *((None, row) if is_new else (row, None)))
+        return sorted(rows, key=itemgetter(0))  # the old ones first
+
+    delta = Delta()
+    for is_new, body, *values in changed_rows(t.nodes, list(names)):
+        node = NodeRow(*values)
+        _put(delta.bodies[names[body]].nodes, node.id, node, is_new)
+    for table in _EDGE_TABLES:
+        for is_new, body, *values in changed_rows(table, list(names)):
+            edge = Edge(*values)
+            _put(delta.bodies[names[body]].edges, edge.key, edge, is_new)
+    if MAIN in bodies:
+        for is_new, _, key, blob in changed_rows(t.parts, [bodies[MAIN]]):
+            _put(delta.parts, key, blob, is_new)
     return delta if start <= end else delta.inverted()
+
+
+def _put(changes: Changes[K, R], key: K, row: R, is_new: bool) -> None:
+    if is_new:
+        changes.put(key, None, row)
+    else:
+        changes.put(key, row, None)
 
 
 def _owner(table: Table) -> Expression:
@@ -91,7 +108,9 @@ def _holders(syntax: Syntax) -> ClauseElement:
 
 def holders(reads: Reads, body: int, name: str) -> list[int]:
     """Every node that ever had a name."""
-    return [] if limits.text_problem(name) else [number for (number,) in reads.rows(_holders, body=body, names=[name])]
+    if limits.text_problem(name):
+        return []
+    return [number for (number,) in reads.rows(_holders, body=body, names=[name])]
 
 
 @Statement
@@ -102,9 +121,12 @@ def _versions(syntax: Syntax, table: Table) -> ClauseElement:
 
 
 def node_versions(reads: Reads, body: int, ids: list[int]) -> list[Version[NodeRow]]:
-    return [Version(row[0], row[1], NodeRow(*row[2:])) for row in reads.rows(_versions(t.nodes), body=body, ids=ids)]
+    rows = reads.rows(_versions(t.nodes), body=body, ids=ids)
+    return [Version(since, until, NodeRow(*values)) for since, until, *values in rows]
 
 
 def input_versions(reads: Reads, body: int, ids: list[int]) -> list[Version[Edge]]:
-    rows = [row for table in _EDGE_TABLES for row in reads.rows(_versions(table), body=body, ids=ids)]
-    return [Version(row[0], row[1], Edge(*row[2:])) for row in rows]
+    rows = []
+    for table in _EDGE_TABLES:
+        rows += reads.rows(_versions(table), body=body, ids=ids)
+    return [Version(since, until, Edge(*values)) for since, until, *values in rows]

@@ -4,7 +4,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 
 from gstore import limits
-from gstore.errors import StoreError
+from gstore.errors import Advice, StoreError
 from gstore.sql.database import Database, Options
 from gstore.sql.engines.sqlite_file import FileDatabase
 from gstore.sql.engines.sqlite_memory import MemoryDatabase
@@ -50,7 +50,8 @@ def _in_file(location: InFile, options: Options) -> Database:
 
 def _on_server(location: OnServer, options: Options) -> Database:
     if not find_spec("psycopg"):
-        raise StoreError.of("missing_extra", "PostgreSQL needs `pip install 'gstore-graphs[postgres]'`")
+        advice = Advice("run `pip install 'gstore-graphs[postgres]'`")
+        raise StoreError.of("missing_extra", "PostgreSQL needs psycopg, which is not installed", advice=advice)
     from gstore.sql.engines.postgres import PostgresDatabase
 
     database = PostgresDatabase(location.url, options)

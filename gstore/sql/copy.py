@@ -2,13 +2,15 @@
 
 from sqlalchemy import ClauseElement, Table, select
 
-from gstore.errors import StoreError
+from gstore.errors import Advice, StoreError
 from gstore.reporting import report
 from gstore.sql import tables as t
 from gstore.sql.database import Database
 from gstore.sql.statements import Statement, Syntax
 
 _COPY = "@copy"  # locked in place of a graph
+_USUAL_PAGE = 50_000
+_SMALLER_PAGES = {t.blob_chunks: 8, t.revisions: 1000}  # whose rows can be large
 
 
 @Statement
@@ -17,13 +19,15 @@ def all_rows(syntax: Syntax, table: Table) -> ClauseElement:
 
 
 def page_size(table: Table) -> int:
-    return {t.blob_chunks: 8, t.revisions: 1000}.get(table, 50_000)
+    return _SMALLER_PAGES.get(table, _USUAL_PAGE)
 
 
 def copy(source: Database, target: Database) -> None:
     with target.transaction(_COPY) as writing, source.snapshot() as reading:
         if not writing.exclude_other_writers() or writing.rows(all_rows(t.graphs)):
-            raise StoreError.of("exists", f"{target.label!r} already holds graphs; copy to a new store")
+            raise StoreError.of(
+                "exists", f"{target.label!r} already holds graphs", advice=Advice("copy to a new store")
+            )
         for table in t.COPIED_TABLES:
             report(f"Copying {table.name.replace('_', ' ')}")
             for page in reading.pages(all_rows(table), page_size(table)):

@@ -1,8 +1,4 @@
-"""An open store, on whichever engine: its reads, its transactions, and the guard that precedes both.
-
-Ids and revision numbers mean something only within one history. A file can be replaced, a backup restored, and a
-standby can lag or be promoted. So every read and transaction first proves that it has the history that it expects.
-"""
+"""An open store, on whichever engine: its reads and its transactions, each of which passes the guard."""
 
 import os
 import threading
@@ -13,17 +9,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from sqlalchemy import ClauseElement, bindparam, null, select
-
-from gstore.errors import Error, NotFoundError, StoreError
-from gstore.sql import migrate, tables
-from gstore.sql.cache import TableCache
-from gstore.sql.parameters import Parameters
-from gstore.sql.session import Row, Session
-from gstore.sql.statements import Statement, Syntax
+from gstore.errors import Advice, Error, NotFoundError, StoreError
+from gstore.sql import guard, migrate
+from gstore.sql.cache import ColumnsCache
+from gstore.sql.guard import Anchor as Anchor
+from gstore.sql.guard import Seen
+from gstore.sql.parameters import Parameters, QueryResult
+from gstore.sql.session import Reads, Row, Session
+from gstore.sql.statements import Statement
 from gstore.system.cleanup import always
 
 UPGRADE = "@creation"  # what a migration locks in place of a graph; no graph can have this name
+RESTORE = Advice("restore it from a copy")
+VERIFY = Advice("call the store's verify()", "run `gstore verify`")
 
 
 @dataclass(frozen=True)
@@ -38,23 +36,9 @@ class Options:
         return self.create and not self.readonly
 
 
-class Anchor(NamedTuple):
-    """A revision that a reader relies on. Its digest stands for the graph's whole history up to it."""
-
-    graph_id: int
-    graph_name: str
-    revision: int
-    digest: str
-
-
-class Seen(NamedTuple):
-    """What the guard found: the store's identity, and the digest of the anchor's revision."""
-
-    identity: str | None
-    digest: str | None
-
-
 class _Holder(NamedTuple):
+    """A thread that holds a write lock."""
+
     process: int
     thread: int
     store: Hashable
@@ -64,35 +48,9 @@ class _Holder(NamedTuple):
 _holders: set[_Holder] = set()
 
 
-def dropped(name: str) -> NotFoundError:
-    return NotFoundError.of("dropped", f"the graph {name!r} was dropped")
-
-
-def lost_revision(name: str, revision: int) -> StoreError:
-    return StoreError.of(
-        "lost_revision",
-        f"the store does not have revision {revision} of {name!r} as it was when it was first read; a standby that"
-        " lags will have it soon, but after a failover or a restore it is lost, so look the graph up again",
-    )
-
-
-@Statement
-def _identity(syntax: Syntax) -> ClauseElement:
-    return select(tables.store_identity.c.identity)
-
-
-@Statement
-def _guard(syntax: Syntax, has_identity: bool) -> ClauseElement:
-    """Its columns are those of Seen."""
-    log = tables.revisions.c
-    identity = select(tables.store_identity.c.identity).scalar_subquery() if has_identity else null()
-    digest = select(log.digest).where(log.graph == bindparam("graph"), log.number == bindparam("revision"))
-    return select(identity, digest.scalar_subquery())
-
-
-@Statement
-def _graph_state(syntax: Syntax) -> ClauseElement:
-    return select(tables.graphs.c.state).where(tables.graphs.c.id == bindparam("graph"))
+def no_store(problem: str) -> NotFoundError:
+    advice = Advice("open it with create=True and readonly=False to make one", "`gstore load` creates one")
+    return NotFoundError.of("no_store", problem, advice=advice)
 
 
 class Database(ABC):
@@ -100,7 +58,7 @@ class Database(ABC):
         """`label` says where the store is, and is safe to show."""
         self.label = label
         self.options = options
-        self.cache = TableCache(options.cache_bytes)
+        self.cache = ColumnsCache(options.cache_bytes)
         self.format: str | None = None
         self.identity = ""  # random; format 1 has none
         self.key: Hashable = None  # equal for two objects that opened the same store
@@ -118,7 +76,7 @@ class Database(ABC):
         with self.snapshot() as session:
             self._recognise(session)
         if self.format is None and not self.options.may_create:
-            raise NotFoundError.of("no_store", f"{self.label!r} holds no store yet; loading a graph creates one")
+            raise no_store(f"{self.label!r} holds no store yet")
         if self.format != migrate.CURRENT and not self.options.readonly:
             try:
                 self._upgrade()
@@ -133,11 +91,12 @@ class Database(ABC):
     def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]:
         return self.read(None, statement, parameters)
 
+    @abstractmethod
     def read(self, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]) -> list[Row]:
-        """Run one statement by itself, or none, on a store that has the anchor."""
-        seen, rows = self._guarded_read(anchor, statement, parameters)
-        self._judge(seen, anchor, self)
-        return rows
+        """Run one statement by itself, or none. Raises unless this is still the same store, and it has the anchor.
+
+        An empty answer is never that of a graph that was dropped meanwhile.
+        """
 
     def check(self, anchor: Anchor) -> None:
         """Raise unless the store still has this revision."""
@@ -149,7 +108,7 @@ class Database(ABC):
         with self._session() as session:
             self._begin_snapshot(session)
             if self.identity:
-                self._judge(self._run_guard(session, None), None, session)
+                self._guard(session, None)
             yield session
 
     @contextmanager
@@ -162,7 +121,7 @@ class Database(ABC):
         holder = _Holder(os.getpid(), threading.get_ident(), self._place(), self._lock_for(graph))
         if holder in _holders:
             problem = "this thread is inside a mutation that holds the lock, and would wait for itself"
-            raise StoreError.of("nested_mutation", f"{problem}; finish that mutation first")
+            raise StoreError.of("nested_mutation", problem, advice=Advice("finish that mutation first"))
         session = self._new_session()
 
         def end() -> None:
@@ -173,7 +132,7 @@ class Database(ABC):
             _holders.add(holder)
             self._begin_writing(session, graph)
             if graph != UPGRADE:
-                self._judge(self._run_guard(session, anchor), anchor, session)
+                self._guard(session, anchor)
             yield session
             if os.getpid() != holder.process:
                 raise StoreError.of("forked", "a mutation can be committed only by the process that began it")
@@ -184,7 +143,7 @@ class Database(ABC):
 
     def replaced(self) -> StoreError:
         problem = f"the store {self.label!r} was deleted, moved or replaced while it was open"
-        return StoreError.of("replaced", f"{problem}; open it again")
+        return StoreError.of("replaced", problem, advice=Advice("open it again"))
 
     @contextmanager
     def _session(self) -> Iterator[Session]:
@@ -192,37 +151,29 @@ class Database(ABC):
         with always(partial(self._end, session)):
             yield session
 
-    def _bind_guard(self, session: Session, anchor: Anchor | None) -> tuple[str, dict[str, int]]:
-        sql = _guard(bool(self.identity)).sql(session.single_syntax)
-        return sql, {"graph": anchor.graph_id if anchor else 0, "revision": anchor.revision if anchor else 0}
+    def _guard(self, session: Session, anchor: Anchor | None) -> None:
+        """Raise unless the session reads this very store, and that has the anchor."""
+        [row] = session.rows(guard.probe(bool(self.identity)), **guard.parameters(anchor))
+        self._judge(Seen(*row), anchor, session)
 
-    def _run_guard(self, session: Session, anchor: Anchor | None) -> Seen:
-        [row] = session.execute(*self._bind_guard(session, anchor))
-        return Seen(*row)
-
-    def _judge(self, seen: Seen, anchor: Anchor | None, reads: "Database | Session") -> None:
+    def _judge(self, seen: Seen, anchor: Anchor | None, reads: Reads) -> None:
         if self.identity and seen.identity != self.identity:
             self.cache.clear()
             raise self.replaced()
-        if anchor is None or seen.digest == anchor.digest:
-            return
-        states = reads.rows(_graph_state, graph=anchor.graph_id)
-        if any(state != tables.LIVE for (state,) in states):
-            raise dropped(anchor.graph_name)
-        raise lost_revision(anchor.graph_name, anchor.revision)
+        if anchor is not None and seen.digest != anchor.digest:
+            raise guard.why_absent(reads, anchor)
 
     def _recognise(self, session: Session) -> None:
         """Take on the format and the identity of the store that is there."""
         found = self._stored_format(session)
         if found is not None and found not in migrate.FORMATS:
             problem = f"{self.label!r} has format {found!r}, which is newer than this gstore, and was left untouched"
-            raise StoreError.of("newer_format", f"{problem}; upgrade gstore")
+            raise StoreError.of("newer_format", problem, advice=Advice("upgrade gstore"))
         if found not in (None, migrate.FIRST):
-            identities = session.rows(_identity)
+            identities = session.rows(guard.identities)
             if len(identities) != 1:
-                raise StoreError.of(
-                    "damaged", f"the store {self.label!r} has lost its identity; restore it from a copy"
-                )
+                problem = f"the store {self.label!r} has lost its identity"
+                raise StoreError.of("damaged", problem, advice=RESTORE)
             [(self.identity,)] = identities
         self.format = found
 
@@ -231,7 +182,8 @@ class Database(ABC):
             found = self._stored_format(session)  # another process may have been quicker
             if found is None and self.format is not None:
                 raise self.replaced()
-            if found is None or found in migrate.FORMATS[:-1]:
+            is_older = found in migrate.FORMATS and found != migrate.CURRENT
+            if found is None or is_older:
                 self._migrate(session, found)
         with self.snapshot() as session:
             self._recognise(session)
@@ -244,8 +196,8 @@ class Database(ABC):
         """A driver's error in the user's terms."""
 
     @abstractmethod
-    def query(self, sql: str, parameters: Parameters, timeout: float | None) -> tuple[list[str], list[Row]]:
-        """Run a user's SELECT in such a way that it cannot write. Returns the columns' names and the rows."""
+    def query(self, sql: str, parameters: Parameters, timeout: float | None) -> QueryResult:
+        """Run a user's SELECT in such a way that it cannot write."""
 
     @abstractmethod
     def _place(self) -> Hashable:
@@ -271,11 +223,6 @@ class Database(ABC):
     @abstractmethod
     def _end(self, session: Session) -> None:
         """Roll back what was not committed, and let go of the connection and the lock. It may be called twice."""
-
-    @abstractmethod
-    def _guarded_read(
-        self, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]
-    ) -> tuple[Seen, list[Row]]: ...
 
     @abstractmethod
     def _stored_format(self, session: Session) -> str | None:

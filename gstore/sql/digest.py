@@ -4,12 +4,22 @@ import hashlib
 import json
 import struct
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from gstore.sql.session import Column
 
-OPENED, CLOSED = "opened", "closed"
+OPENED = "opened"
+CLOSED = "closed"
+
+
+class _Entry(NamedTuple):
+    body: str
+    table: str
+    action: str  # OPENED or CLOSED
+    rows: int
+    digest: str
 
 
 class RevisionDigest:
@@ -20,15 +30,17 @@ class RevisionDigest:
     """
 
     def __init__(self) -> None:
-        self._entries: list[tuple[str, str, str, int, str]] = []
+        self._entries: list[_Entry] = []
 
     def add(self, body: str, table: str, action: str, columns: Iterable[Column]) -> None:
-        hasher, count = hashlib.sha256(), 0
+        hasher = hashlib.sha256()
+        rows = 0
         for column in columns:
-            data, count = _encode(column), len(column)
+            rows = len(column)
+            data = _encode(column)
             hasher.update(struct.pack("<q", len(data)))
             hasher.update(data)
-        self._entries.append((body, table, action, count, hasher.hexdigest()))
+        self._entries.append(_Entry(body, table, action, rows, hasher.hexdigest()))
 
     def finish(self, parent: str, *log_fields: object) -> str:
         return seal(parent, *log_fields, sorted(self._entries))
@@ -41,7 +53,9 @@ def _encode(column: Column) -> bytes:
         return column.astype("<i8").tobytes()
     if isinstance(column[0], str):
         return "\0".join(column).encode()
-    return b"".join(column) if isinstance(column[0], bytes) else struct.pack(f"<{len(column)}q", *column)
+    if isinstance(column[0], bytes):
+        return b"".join(column)
+    return struct.pack(f"<{len(column)}q", *column)
 
 
 def seal(*values: object) -> str:

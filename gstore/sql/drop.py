@@ -22,7 +22,7 @@ def _delete(syntax: Syntax, table: Table, column: str) -> ClauseElement:
 
 
 def drop(database: Database, graph: GraphRecord, entry: LogEntry) -> None:
-    """The graph's row stays, with one last revision that says who dropped it and what its digest was."""
+    """Delete a graph's rows. Its own row stays, with a last revision that says who dropped it, and its digest."""
     with database.transaction(graph.name, graph.first) as session:
         head = catalog.head(session, graph)
         for body in catalog.body_ids(session, graph).values():
@@ -31,7 +31,8 @@ def drop(database: Database, graph: GraphRecord, entry: LogEntry) -> None:
         for table in (t.bodies, t.revisions):
             session.write(_delete(table, "graph"), owner=graph.id)
         edits = json.dumps([{"do": "drop", "graph": graph.name, "digest": head.digest}])
-        catalog.append_revision(session, graph, head._replace(digest=""), entry._replace(edits=edits), RevisionDigest())
+        parent = head._replace(digest="")  # the chain starts anew, since the revisions before are gone
+        catalog.append_revision(session, graph, parent, entry._replace(edits=edits), RevisionDigest())
         catalog.write_state(session, graph, t.DROPPED, {})
     database.cache.clear()
     with suppress(StoreError):  # the drop stands, and the next one sweeps
@@ -39,22 +40,26 @@ def drop(database: Database, graph: GraphRecord, entry: LogEntry) -> None:
     database.release_free_space()
 
 
+# A shared row is in use while its key is in one of these columns. Sweeping in this order leaves none behind.
+_USERS = {
+    t.attr_sets.c.id: [t.nodes.c.attrs],
+    t.attr_values.c.attr_set: [t.attr_sets.c.id],
+    t.blobs.c.digest: [t.parts.c.blob, t.attr_values.c.blob],
+    t.blob_chunks.c.blob: [t.blobs.c.id],
+}
+
+
 @Statement
-def _delete_unused(syntax: Syntax, table: Table) -> ClauseElement:
-    used = select(t.parts.c.blob), select(t.attr_values.c.blob)
-    column, unused = {
-        t.attr_sets: (t.attr_sets.c.id, except_(select(t.attr_sets.c.id), select(t.nodes.c.attrs))),
-        t.attr_values: (t.attr_values.c.attr_set, except_(select(t.attr_values.c.attr_set), select(t.attr_sets.c.id))),
-        t.blobs: (t.blobs.c.digest, except_(select(t.blobs.c.digest), *used)),
-        t.blob_chunks: (t.blob_chunks.c.blob, except_(select(t.blob_chunks.c.blob), select(t.blobs.c.id))),
-    }[table]
-    return delete(table).where(column.in_(unused))
+def _delete_unused(syntax: Syntax, table: Table, key: str) -> ClauseElement:
+    column = table.c[key]
+    used = [select(user) for user in _USERS[column]]
+    return delete(table).where(column.in_(except_(select(column), *used)))
 
 
 @Statement
 def _unswept(syntax: Syntax) -> ClauseElement:
-    g = t.graphs.c
-    return select(g.id, g.name, g.main, g.origin).where(g.state == const(t.DROPPED))
+    graph = t.graphs.c
+    return select(graph.id, graph.name, graph.main, graph.origin).where(graph.state == const(t.DROPPED))
 
 
 def _sweep(database: Database) -> None:
@@ -62,7 +67,7 @@ def _sweep(database: Database) -> None:
         if not session.exclude_other_writers():  # one of them may be about to use a row that looks unused
             return
         session.prepare_for_scans()
-        for table in (t.attr_sets, t.attr_values, t.blobs, t.blob_chunks):
-            session.write(_delete_unused(table))
+        for column in _USERS:
+            session.write(_delete_unused(column.table, column.name))
         for row in session.rows(_unswept):
             catalog.write_state(session, GraphRecord(*row), t.SWEPT, {})

@@ -13,7 +13,7 @@ from urllib.request import url2pathname
 from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError
 
-from gstore.errors import StoreError
+from gstore.errors import Advice, StoreError
 
 Target = str | os.PathLike[str]
 
@@ -52,8 +52,9 @@ class OnServer(NamedTuple):
 Location = InMemory | InFile | OnServer
 
 
-def bad_url(problem: str) -> StoreError:
-    return StoreError.of("bad_url", problem)
+def bad_url(problem: str, advice: str | None = None) -> StoreError:
+    """A location is written the same way in Python and in a command, so one advice serves both."""
+    return StoreError.of("bad_url", problem, advice=Advice(advice) if advice else None)
 
 
 def parse(target: Target) -> Location:
@@ -65,7 +66,8 @@ def parse(target: Target) -> Location:
     text = os.fspath(target)
     if text in (_MEMORY, "sqlite://"):
         return InMemory()
-    if url := _URL.match(text):
+    url = _URL.match(text)
+    if url:
         engine = url["engine"].lower()
         rest = text[url.end() :]
         if engine in ("postgres", "postgresql"):
@@ -73,14 +75,15 @@ def parse(target: Target) -> Location:
         if engine == "sqlite" and url["driver"] in _PLAIN_SQLITE_DRIVERS:
             return _sqlite_url(rest)
         if engine != "file":
-            raise bad_url(f"gstore runs on SQLite and PostgreSQL, not on {url[0].removesuffix('://')!r}")
+            scheme = url.group().removesuffix("://")
+            raise bad_url(f"gstore runs on SQLite and PostgreSQL, not on {scheme!r}")
     if isinstance(target, str) and text.startswith("file:"):
         address, _, query = text.partition("?")
         return _with_query(_file_uri(address), query)
     if _CONNECTION_STRING.search(text) and not _EXPLICIT_PATH.match(text):
         raise bad_url(
-            "the store's location looks like a connection string, and is not one that gstore reads; write"
-            " postgresql://USER@HOST/DATABASE or sqlite:///FILE as plain text, or put ./ before a file's name"
+            "the store's location looks like a connection string, and is not one that gstore reads",
+            "write postgresql://USER@HOST/DATABASE or sqlite:///FILE as plain text, or put ./ before a file's name",
         )
     return InFile(_path(text))
 
@@ -91,7 +94,7 @@ def _sqlite_url(rest: str) -> Location:
     if address in ("", f"/{_MEMORY}") and not query:
         return InMemory()
     if not address.startswith("/"):
-        raise bad_url("a SQLite URL has no host; write sqlite:///relative.db or sqlite:////absolute.db")
+        raise bad_url("a SQLite URL has no host", "write sqlite:///relative.db or sqlite:////absolute.db")
     try:
         name = make_url(f"sqlite://{address}").database or ""
     except (ArgumentError, ValueError):
@@ -108,9 +111,9 @@ def _file_uri(address: str) -> str:
     except ValueError:
         raise bad_url("the file: URL does not parse") from None
     if uri.netloc not in ("", "localhost"):
-        raise bad_url("a file: URL has no host; write file:relative.db or file:///absolute.db")
+        raise bad_url("a file: URL has no host", "write file:relative.db or file:///absolute.db")
     if "#" in address:
-        raise bad_url("a file: URL has no fragment; write a # in the file's name as %23")
+        raise bad_url("a file: URL has no fragment", "write a # in the file's name as %23")
     return url2pathname(uri.path)
 
 
@@ -133,15 +136,15 @@ def _with_query(name: str, query: str) -> InFile:
                 pass  # they ask for what gstore does anyway
             case _:
                 raise bad_url(
-                    f"gstore cannot do what the SQLite URL's option {key!r:.40} asks;"
-                    " it takes mode=ro, mode=rw, mode=rwc and timeout=SECONDS"
+                    f"gstore cannot do what the SQLite URL's option {key!r:.40} asks",
+                    "it takes mode=ro, mode=rw, mode=rwc and timeout=SECONDS",
                 )
     return location
 
 
 def _path(name: str) -> Path:
     if not name.strip():
-        raise bad_url(f"the store's location names no file; for a store in memory, write {_MEMORY}")
+        raise bad_url("the store's location names no file", f"for a store in memory, write {_MEMORY}")
     if "\0" in name:
         raise bad_url("the store's path holds a NUL character")
     try:

@@ -1,4 +1,4 @@
-"""The parameters of a user's query, as plain values that mean the same to every driver."""
+"""A user's query: its parameters, as plain values that mean the same to every driver, and its result."""
 
 import math
 import operator
@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,12 +16,17 @@ from gstore.errors import StoreError
 Parameters = Mapping[str, Any] | Sequence[Any]
 
 
+class QueryResult(NamedTuple):
+    columns: list[str]
+    rows: list[tuple[Any, ...]]
+
+
 def bad_query(problem: str) -> StoreError:
     return StoreError.of("bad_query", problem)
 
 
 def plain_parameters(given: Parameters) -> dict[str, Any] | list[Any]:
-    """Left alone, SQLite would bind a NumPy integer as its bytes, and find no row.
+    """Turn each value into one of Python's own. Left alone, SQLite would bind a NumPy integer as its bytes.
 
     >>> plain_parameters([np.int64(2), np.float32("nan"), date(2026, 3, 1)])
     [2, None, '2026-03-01']
@@ -35,8 +40,10 @@ def plain_parameters(given: Parameters) -> dict[str, Any] | list[Any]:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, np.datetime64):
-        value = value.astype("datetime64[us]").item()
-        return value and _plain(value.replace(tzinfo=UTC))
+        if np.isnat(value):
+            return None
+        time = value.astype("datetime64[us]").item()
+        return _plain(time.replace(tzinfo=UTC))
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     match value:
@@ -49,7 +56,8 @@ def _plain(value: Any) -> Any:
         case Real() | Decimal():
             return None if math.isnan(value) else float(value)  # SQLite has no NaN
         case str():
-            if problem := limits.text_problem(value, most=None):
+            problem = limits.text_problem(value, most=None)
+            if problem:
                 raise bad_query(f"a text parameter {problem}")
             return value
         case datetime():

@@ -30,12 +30,12 @@ def at_revision(table: Table, query: Select[Any]) -> CompoundSelect[Any]:
 def text_of(table: Table, number: Expression, body: Expression) -> Expression:
     """A name or label by its id."""
     alias = table.alias()
-    return select(alias.c[t.CONTENT[table][1]]).where(alias.c.body == body, alias.c.id == number).scalar_subquery()
+    return select(alias.c[t.TEXT[table]]).where(alias.c.body == body, alias.c.id == number).scalar_subquery()
 
 
 def has_text(syntax: Syntax, column: Expression, table: Table, test: Callable[[Expression], Expression]) -> Expression:
     """`column` holds the id of a name or label that passes `test`."""
-    return syntax.within(column, select(table.c.id).where(table.c.body == BODY, test(table.c[t.CONTENT[table][1]])))
+    return syntax.within(column, select(table.c.id).where(table.c.body == BODY, test(table.c[t.TEXT[table]])))
 
 
 def name_id(parameter: str) -> Expression:
@@ -52,10 +52,12 @@ def is_named(syntax: Syntax, column: Expression) -> Expression:
 
 def node_columns() -> list[Expression]:
     """As in NodeRow."""
-    n = t.nodes.c
-    attrs = select(t.attr_sets.c.data).where(t.attr_sets.c.id == n.attrs).scalar_subquery()
-    texts = text_of(t.names, n.name, n.body), text_of(t.labels, n.op, n.body), text_of(t.labels, n.device, n.body)
-    return [n.id, *texts, attrs, n.stand_in]
+    node = t.nodes.c
+    name = text_of(t.names, node.name, node.body)
+    op = text_of(t.labels, node.op, node.body)
+    device = text_of(t.labels, node.device, node.body)
+    attrs = select(t.attr_sets.c.data).where(t.attr_sets.c.id == node.attrs).scalar_subquery()
+    return [node.id, name, op, device, attrs, node.stand_in]
 
 
 def edge_table(control: bool) -> Table:
@@ -64,6 +66,8 @@ def edge_table(control: bool) -> Table:
 
 def edge_columns(table: Table) -> list[Expression]:
     """As in Edge."""
-    e = table.c
-    read = [e.port, e.spelling] if table is t.regular_edges else [const(CONTROL), literal_column("''")]
-    return [e.dst, e.pos, text_of(t.names, e.src, e.body), *read]
+    edge = table.c
+    src = text_of(t.names, edge.src, edge.body)
+    if table is t.control_edges:
+        return [edge.dst, edge.pos, src, const(CONTROL), literal_column("''")]
+    return [edge.dst, edge.pos, src, edge.port, edge.spelling]  # the column `port` holds the output index

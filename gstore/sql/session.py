@@ -23,7 +23,9 @@ class Reads(Protocol):
 
 
 def as_columns(rows: list[Row]) -> list[Column]:
-    return [list(map(itemgetter(at), rows)) for at in range(len(rows[0]))]
+    """Transpose one or more rows."""
+    width = len(rows[0])
+    return [list(map(itemgetter(at), rows)) for at in range(width)]
 
 
 def as_list(column: Column) -> Sequence[Any]:
@@ -65,7 +67,7 @@ class Session(ABC):
             if type(value) is not list:
                 continue
             if len(value) == 1:
-                bound[key] = value[0]
+                [bound[key]] = value
             else:
                 bound[key] = self._bind_list(value)
                 syntax = self.list_syntax
@@ -82,7 +84,8 @@ class Session(ABC):
     def insert(self, table: Table, columns: Mapping[str, Column], **constants: int | str) -> None:
         """Insert rows that are given as columns of one length. `constants` are the columns that all rows share."""
         first_column = next(iter(columns.values()))
-        if count := len(first_column):
+        count = len(first_column)
+        if count:
             self._before_writing(count)
             self._insert(table, columns, constants, count)
 

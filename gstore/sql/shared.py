@@ -6,7 +6,8 @@ A writer looks a value up and inserts it if it is absent. Two writers that race 
 import hashlib
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import Self
+from itertools import count
+from typing import NamedTuple, Self
 
 from sqlalchemy import ClauseElement, bindparam, func, select
 
@@ -14,6 +15,7 @@ from gstore.core import attr_sets as sets
 from gstore.core.blobs import CHUNK_BYTES, Blobs
 from gstore.core.summaries import storable, summarise
 from gstore.errors import StoreError
+from gstore.sql.database import VERIFY
 from gstore.sql.session import Reads, Row, Session
 from gstore.sql.statements import Statement, Syntax, const
 from gstore.sql.tables import attr_sets, attr_values, blob_chunks, blobs
@@ -22,17 +24,28 @@ _CHUNK_BYTES_PER_INSERT = 4 * CHUNK_BYTES
 _summarise = lru_cache(maxsize=4096)(summarise)
 
 
+class ValueRow(NamedTuple):
+    """A row of `attr_values`, without the id of its set."""
+
+    pos: int
+    key: str
+    kind: str
+    value: str
+    blob: str  # empty unless the value is large
+
+
 def lookup_hash(digest: bytes) -> int:
-    """Eight bytes of a SHA-256 keep the index small. A lookup compares the bytes themselves."""
+    """Eight bytes of a SHA-256 as a number, which keeps the index small. A lookup compares the sets too."""
     return int.from_bytes(digest[:8], "little", signed=True)
 
 
-def value_rows(data: bytes) -> list[Row]:
-    """The rows of `attr_values` for one set, without its id."""
-    return [
-        (pos, storable(key), *_summarise(value), value.digest if isinstance(value, sets.Large) else "")
-        for pos, (key, value) in enumerate(sets.decode(data).values.items())
-    ]
+def value_rows(data: bytes) -> list[ValueRow]:
+    rows = []
+    for pos, (key, value) in enumerate(sets.decode(data).values.items()):
+        kind, text = _summarise(value)
+        blob = value.digest if isinstance(value, sets.Large) else ""
+        rows.append(ValueRow(pos, storable(key), kind, text, blob))
+    return rows
 
 
 @Statement
@@ -51,7 +64,7 @@ class Sets:
         self._distinct = distinct
         self.digests = [hashlib.sha256(data).digest() for data in distinct]
         self._hashes = list(map(lookup_hash, self.digests))
-        self._value_rows: dict[bytes, list[Row]] = {}
+        self._value_rows: dict[bytes, list[ValueRow]] = {}
 
     def prepared(self) -> Self:
         """Do ahead of time what `intern` would do for new sets. It needs no connection, so any thread may."""
@@ -60,16 +73,25 @@ class Sets:
 
     def intern(self, session: Session, pending: Blobs) -> list[int]:
         """The id of each set. New ones are inserted, with their large values."""
-        hashes = self._hashes
-        ids = {data: number for number, data in session.rows(_sets("hash"), keys=hashes)}
-        if new := [at for at, data in enumerate(self._distinct) if data not in ids]:
-            new_ids, new_sets = session.new_ids(attr_sets, len(new)), [self._distinct[at] for at in new]
-            ids.update(zip(new_sets, new_ids, strict=True))
-            session.insert(attr_sets, {"id": new_ids, "hash": [hashes[at] for at in new], "data": new_sets})
-            rows = [(ids[data], *row) for data in new_sets for row in self._value_rows.get(data) or value_rows(data)]
-            session.insert_rows(attr_values, rows)
-            write_blobs(session, [row[-1] for row in rows if row[-1]], pending)
+        ids = {data: number for number, data in session.rows(_sets("hash"), keys=self._hashes)}
+        new = {data: lookup for data, lookup in zip(self._distinct, self._hashes, strict=True) if data not in ids}
+        if new:
+            new_ids = session.new_ids(attr_sets, len(new))
+            ids.update(zip(new, new_ids, strict=True))
+            session.insert(attr_sets, {"id": new_ids, "hash": list(new.values()), "data": list(new)})
+            self._insert_values(session, zip(new_ids, new, strict=True), pending)
         return [ids[data] for data in self._distinct]
+
+    def _insert_values(self, session: Session, new: Iterable[tuple[int, bytes]], pending: Blobs) -> None:
+        rows: list[Row] = []
+        large = []
+        for number, data in new:
+            for row in self._value_rows.get(data) or value_rows(data):
+                rows.append((number, *row))
+                if row.blob:
+                    large.append(row.blob)
+        session.insert_rows(attr_values, rows)
+        write_blobs(session, large, pending)
 
 
 @Statement
@@ -83,41 +105,56 @@ def has_blob(reads: Reads, digest: str) -> bool:
 
 def write_blobs(session: Session, digests: Iterable[str], pending: Blobs) -> None:
     """Make sure that the store has these blobs."""
-    if not (wanted := dict.fromkeys(digests)):
+    wanted = dict.fromkeys(digests)
+    if not wanted:
         return
     for (digest,) in session.rows(_blobs, digests=list(wanted)):
         wanted.pop(digest, None)
-    ids, sizes = session.new_ids(blobs, len(wanted)), []
+    ids = session.new_ids(blobs, len(wanted))
+    sizes = []
     batch: list[Row] = []
     batch_bytes = 0
 
     for number, digest in zip(ids, wanted, strict=True):
-        sizes.append(0)
+        size = 0
         for pos, chunk in enumerate(pending.stream(digest)):
             batch.append((number, pos, chunk))
-            sizes[-1] += len(chunk)
+            size += len(chunk)
             batch_bytes += len(chunk)
             if batch_bytes >= _CHUNK_BYTES_PER_INSERT:
                 session.insert_rows(blob_chunks, batch)
-                batch, batch_bytes = [], 0
+                batch = []
+                batch_bytes = 0
+        sizes.append(size)
     session.insert_rows(blob_chunks, batch)
     session.insert(blobs, {"id": ids, "digest": list(wanted), "size": sizes})
 
 
 @Statement
 def _chunk(syntax: Syntax) -> ClauseElement:
+    # Two writers may both have stored the blob. Adding 0 keeps a planner from finding the minimum by walking the ids.
     first = select(func.min(blobs.c.id + const(0))).where(blobs.c.digest == bindparam("digest")).correlate(None)
     data = select(blob_chunks.c.data).where(blob_chunks.c.blob == blobs.c.id, blob_chunks.c.pos == bindparam("pos"))
     return select(blobs.c.size, data.scalar_subquery()).where(blobs.c.id == first.scalar_subquery())
 
 
 def read_chunks(reads: Reads, digest: str) -> Iterator[bytes]:
-    pos = done = 0
-    while True:
-        [(size, chunk)] = reads.rows(_chunk, digest=digest, pos=pos) or [(1, None)]
-        if chunk is None and size:
-            raise StoreError.of("damaged", f"the store lacks part of blob {digest}; run `gstore verify`")
-        yield chunk or b""
-        pos, done = pos + 1, done + len(chunk or b"")
-        if done >= size:
+    bytes_read = 0
+    for pos in count():
+        rows = reads.rows(_chunk, digest=digest, pos=pos)
+        if not rows:
+            raise _incomplete(digest)
+        [(size, chunk)] = rows
+        if size == 0:  # an empty blob has no chunks
+            yield b""
             return
+        if chunk is None:
+            raise _incomplete(digest)
+        yield chunk
+        bytes_read += len(chunk)
+        if bytes_read >= size:
+            return
+
+
+def _incomplete(digest: str) -> StoreError:
+    return StoreError.of("damaged", f"the store lacks part of blob {digest}", advice=VERIFY)

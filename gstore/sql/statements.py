@@ -52,14 +52,17 @@ class Statement:
     """Decorates a function that builds a statement from a Syntax and any number of hashable options."""
 
     def __init__(self, build: Callable[..., ClauseElement], *options: Any) -> None:
-        self._build, self._options = build, options
+        self._build = build
+        self._options = options
         self._compiled: dict[Syntax, str] = {}
 
     @cache  # noqa: B019  (statements live as long as the process)
     def __call__(self, *options: Any) -> "Statement":
+        """The variant for these options."""
         return Statement(self._build, *options)
 
     def sql(self, syntax: Syntax) -> str:
         if syntax not in self._compiled:
-            self._compiled[syntax] = str(self._build(syntax, *self._options).compile(dialect=syntax.dialect()))
+            built = self._build(syntax, *self._options)
+            self._compiled[syntax] = str(built.compile(dialect=syntax.dialect()))
         return self._compiled[syntax]

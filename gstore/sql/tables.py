@@ -4,6 +4,7 @@ A versioned row is live while `until` is 0. It is never changed, except to be cl
 Partial indexes are written with `<>`: SQLite would prepare a statement anew on each call for `>`.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 from sqlalchemy import (
@@ -118,6 +119,12 @@ COPIED_TABLES = tuple(table for table in metadata.tables.values() if table is no
 NUMBERED_TABLES = (graphs, bodies, attr_sets, blobs)
 _BOOKKEEPING = ("body", "since", "until")
 
+
+def _without_bookkeeping(columns: Iterable[Column[Any]]) -> list[str]:
+    return [column.name for column in columns if column.name not in _BOOKKEEPING]
+
+
 # For each table of a body: the columns that say something of the graph, and those of them that identify a row.
-CONTENT = {table: [c.name for c in table.c if c.name not in _BOOKKEEPING] for table in BODY_TABLES}
-KEYS = {table: [c.name for c in table.primary_key if c.name not in _BOOKKEEPING] for table in BODY_TABLES}
+CONTENT = {table: _without_bookkeeping(table.c) for table in BODY_TABLES}
+KEYS = {table: _without_bookkeeping(table.primary_key) for table in BODY_TABLES}
+TEXT = {names: "name", labels: "label"}  # the column that each of these tables numbers

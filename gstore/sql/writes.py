@@ -1,4 +1,4 @@
-"""The one writer: a load's tables or a mutation's delta become the rows of a new revision."""
+"""The one writer: a load's columns or a mutation's delta become the rows of a new revision."""
 
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -6,9 +6,10 @@ from functools import partial
 import numpy as np
 from sqlalchemy import ClauseElement, Table, bindparam, func, select, update
 
+from gstore.core.arrays import Coded, Ints, ints, numbering, pick
 from gstore.core.blobs import Blobs
-from gstore.core.columns import Columns, numbering, pick
-from gstore.core.rows import MAIN, BodyDelta, Changes, Delta, Reference
+from gstore.core.columns import Columns, Edges
+from gstore.core.rows import MAIN, BodyDelta, Changes, Delta, Edge, EdgeKey, NodeRow, Reference
 from gstore.reporting import report
 from gstore.sql import catalog, shared
 from gstore.sql import tables as t
@@ -20,11 +21,11 @@ from gstore.system.threads import alongside
 
 BEFORE_THE_FIRST = Head(0, 0, "")
 _ROWS_PER_STEP = 200_000
-_MOSTLY_EMPTY = ("spelling", "stand_in")  # then one value is bound for all rows
+_EMPTY_VALUES: dict[str, int | str] = {"spelling": "", "stand_in": 0}  # which most rows have in these columns
 
 
 @Statement
-def _close(syntax: Syntax, table: Table) -> ClauseElement:
+def _closing(syntax: Syntax, table: Table) -> ClauseElement:
     keys = (table.c[key] == bindparam(f"key_{key}") for key in t.KEYS[table])
     closing = update(table).where(table.c.body == bindparam("key_body"), table.c.until == const(0), *keys)
     return closing.values(until=bindparam("revision")).prefix_with("OR FAIL", dialect="sqlite")
@@ -32,7 +33,7 @@ def _close(syntax: Syntax, table: Table) -> ClauseElement:
 
 @Statement
 def _interned(syntax: Syntax, table: Table) -> ClauseElement:
-    text = table.c[t.CONTENT[table][1]]
+    text = table.c[t.TEXT[table]]
     return select(text, table.c.id).where(table.c.body == bindparam("body"), syntax.among(text, "texts"))
 
 
@@ -41,10 +42,27 @@ def _last_id(syntax: Syntax, table: Table) -> ClauseElement:
     return select(func.coalesce(func.max(table.c.id), const(-1))).where(table.c.body == bindparam("body"))
 
 
+def _label_ids(column: Coded[str], labels: dict[str, int]) -> Ints:
+    """The id of each row's label. `labels` is a numbering, which grows by those that are new to it."""
+    column = column.compact()
+    ids: Ints = ints(labels[label] for label in column.values)[column.codes]
+    return ids
+
+
+def _reference_rows(references: Iterable[Reference], names: Mapping[str, int]) -> list[Row]:
+    return [(names[reference.name], reference.holder, reference.part) for reference in references]
+
+
 class RevisionWriter:
+    """Writes the rows of one revision, hashing them as it goes. `finish` then adds the revision to the log."""
+
     def __init__(self, session: Session, graph: GraphRecord, parent: Head, blobs: Blobs) -> None:
-        self._session, self._graph, self._parent, self._blobs = session, graph, parent, blobs
-        self._number, self._digest = parent.number + 1, RevisionDigest()
+        self._session = session
+        self._graph = graph
+        self._parent = parent
+        self._blobs = blobs
+        self._number = parent.number + 1
+        self._digest = RevisionDigest()
         self._bodies = {MAIN: graph.main}
 
     def finish(self, entry: LogEntry) -> Head:
@@ -55,33 +73,42 @@ class RevisionWriter:
         self._close(MAIN, t.parts, [(key,) for key, (old, _) in changes.items() if old])
         self._open_rows(MAIN, t.parts, [(key, new) for key, (_, new) in changes.items() if new])
 
-    def write_table(self, body: str, table: Columns, references: Iterable[Reference]) -> None:
+    def write_table(self, body: str, columns: Columns, references: Iterable[Reference]) -> None:
         """Write a body that has no rows yet. Each node gets the id of its position, and so does its name."""
-        references = list(references)
-        names = table.positions({reference.name for reference in references})
-        stale = sorted({reference.name for reference in references} - names.keys())
-        names.update(zip(stale, range(len(table), len(table) + len(stale)), strict=True))
-        ids, attrs = np.arange(len(table)), table.attrs.compact()
-        with alongside(lambda: shared.Sets(attrs.values).prepared(), len(table)) as sets:
-            self._open(body, t.names, [range(len(table) + len(stale)), table.names + stale])
-        self._open_rows(body, t.name_references, [(names[r.name], r.holder, r.part) for r in references])
-        if not table:
+        attrs = columns.attrs.compact()
+        with alongside(lambda: shared.Sets(attrs.values).prepared(), len(columns)) as prepared_sets:
+            self._open_names(body, columns, list(references))
+        if not columns:
             return
 
-        labels, coded = numbering(), []
-        for column in (table.ops.compact(), table.devices.compact()):
-            coded.append(np.array([labels[label] for label in column.values])[column.codes])
+        labels = numbering()
+        ops = _label_ids(columns.ops, labels)
+        devices = _label_ids(columns.devices, labels)
         self._open(body, t.labels, [np.arange(len(labels)), list(labels)])
-        set_ids = sets().intern(self._session, self._blobs)
-        columns: list[Column] = [ids, ids, *coded, np.array(set_ids)[attrs.codes], table.stand_ins.tolist()]
-        self._open(body, t.nodes, columns, {"attrs": pick(sets().digests, attrs.codes)})
 
-        edges = table.edges.take(~table.edges.is_control)
-        self._open(
-            body, t.regular_edges, [edges.dst, edges.pos, edges.src, edges.output_index, edges.spelling.tolist()]
-        )
-        edges = table.edges.take(table.edges.is_control)
-        self._open(body, t.control_edges, [edges.dst, edges.pos, edges.src])
+        sets = prepared_sets()
+        set_ids = np.array(sets.intern(self._session, self._blobs))[attrs.codes]
+        ids = np.arange(len(columns))
+        content: list[Column] = [ids, ids, ops, devices, set_ids, columns.stand_ins.tolist()]
+        self._open(body, t.nodes, content, hashed_as={"attrs": pick(sets.digests, attrs.codes)})
+        self._open_edges(body, columns.edges)
+
+    def _open_names(self, body: str, columns: Columns, references: list[Reference]) -> None:
+        """Write the nodes' names, then those that only references hold, and the references."""
+        referred = {reference.name for reference in references}
+        name_ids = columns.positions(referred)
+        stale = sorted(referred - name_ids.keys())
+        name_ids |= {name: number for number, name in enumerate(stale, len(columns))}
+        names = columns.names + stale
+        self._open(body, t.names, [range(len(names)), names])
+        self._open_rows(body, t.name_references, _reference_rows(references, name_ids))
+
+    def _open_edges(self, body: str, edges: Edges) -> None:
+        regular = edges.take(~edges.is_control)
+        spellings = regular.spelling.tolist()
+        self._open(body, t.regular_edges, [regular.dst, regular.pos, regular.src, regular.output_index, spellings])
+        control = edges.take(edges.is_control)
+        self._open(body, t.control_edges, [control.dst, control.pos, control.src])
 
     def write_delta(self, delta: Delta) -> None:
         for body, changes in delta.bodies.items():
@@ -91,32 +118,47 @@ class RevisionWriter:
             self.write_parts(delta.parts)
 
     def _write_body(self, body: str, delta: BodyDelta) -> None:
-        nodes, edges, references = sorted(delta.nodes.opened()), delta.edges.opened(), delta.references
-        used = [row.name for row in nodes] + [edge.src for edge in edges] + [each.name for each in references]
+        used = [row.name for row in sorted(delta.nodes.opened())]
+        used += [edge.src for edge in delta.edges.opened()]
+        used += [reference.name for reference in delta.references]
         names = self._intern(body, t.names, used)
+        self._write_nodes(body, delta.nodes, names)
+        self._write_edges(body, delta.edges, names)
+        self._close(body, t.name_references, _reference_rows(delta.references.closed(), names))
+        self._open_rows(body, t.name_references, _reference_rows(delta.references.opened(), names))
 
-        self._close(body, t.nodes, [(row.id,) for row in delta.nodes.closed()])
-        if nodes:
-            labels = self._intern(body, t.labels, [label for row in nodes for label in (row.op, row.device)])
-            distinct = list(dict.fromkeys(row.attrs for row in nodes))
-            sets = shared.Sets(distinct)
-            set_ids = dict(zip(distinct, sets.intern(self._session, self._blobs), strict=True))
-            digests = dict(zip(distinct, sets.digests, strict=True))
-            rows = [
-                (r.id, names[r.name], labels[r.op], labels[r.device], set_ids[r.attrs], int(r.stand_in)) for r in nodes
-            ]
-            self._open(body, t.nodes, as_columns(rows), {"attrs": [digests[row.attrs] for row in nodes]})
+    def _write_nodes(self, body: str, changes: Changes[int, NodeRow], names: Mapping[str, int]) -> None:
+        self._close(body, t.nodes, [(node.id,) for node in changes.closed()])
+        nodes = sorted(changes.opened())
+        if not nodes:
+            return
+        labels = self._intern(body, t.labels, [label for node in nodes for label in (node.op, node.device)])
+        attrs = Coded.of(node.attrs for node in nodes)
+        sets = shared.Sets(attrs.values)
+        set_ids = sets.intern(self._session, self._blobs)
+        content: list[Column] = [
+            [node.id for node in nodes],
+            [names[node.name] for node in nodes],
+            [labels[node.op] for node in nodes],
+            [labels[node.device] for node in nodes],
+            pick(set_ids, attrs.codes),
+            [int(node.stand_in) for node in nodes],
+        ]
+        self._open(body, t.nodes, content, hashed_as={"attrs": pick(sets.digests, attrs.codes)})
 
-        if delta.edges:
-            closed = delta.edges.closed()
-            self._close(body, t.regular_edges, [e[:2] for e in closed if not e.is_control])
-            self._close(body, t.control_edges, [e[:2] for e in closed if e.is_control])
-            regular = [(e.dst, e.pos, names[e.src], e.output_index, e.spelling) for e in edges if not e.is_control]
-            self._open_rows(body, t.regular_edges, regular)
-            self._open_rows(body, t.control_edges, [(e.dst, e.pos, names[e.src]) for e in edges if e.is_control])
-        if references:
-            self._close(body, t.name_references, [(names[r.name], r.holder, r.part) for r in references.closed()])
-            self._open_rows(body, t.name_references, [(names[r.name], r.holder, r.part) for r in references.opened()])
+    def _write_edges(self, body: str, changes: Changes[EdgeKey, Edge], names: Mapping[str, int]) -> None:
+        closed = changes.closed()
+        self._close(body, t.regular_edges, [(edge.dst, edge.pos) for edge in closed if not edge.is_control])
+        self._close(body, t.control_edges, [(edge.dst, edge.pos) for edge in closed if edge.is_control])
+        regular: list[Row] = []
+        control: list[Row] = []
+        for edge in changes.opened():
+            if edge.is_control:
+                control.append((edge.dst, edge.pos, names[edge.src]))
+            else:
+                regular.append((edge.dst, edge.pos, names[edge.src], edge.output_index, edge.spelling))
+        self._open_rows(body, t.regular_edges, regular)
+        self._open_rows(body, t.control_edges, control)
 
     def _body_id(self, body: str) -> int:
         if body not in self._bodies:
@@ -127,9 +169,14 @@ class RevisionWriter:
         return self._bodies[body]
 
     def _intern(self, body: str, table: Table, texts: list[str]) -> dict[str, int]:
-        distinct, body_id = list(dict.fromkeys(texts)), self._body_id(body)
-        ids: dict[str, int] = dict(self._session.rows(_interned(table), body=body_id, texts=distinct)) if texts else {}
-        if new := [text for text in distinct if text not in ids]:
+        """The id of each name or label. Those that the body has never had are inserted."""
+        body_id = self._body_id(body)
+        if not texts:
+            return {}
+        distinct = list(dict.fromkeys(texts))
+        ids: dict[str, int] = dict(self._session.rows(_interned(table), body=body_id, texts=distinct))
+        new = [text for text in distinct if text not in ids]
+        if new:
             [(last,)] = self._session.rows(_last_id(table), body=body_id)
             numbers = range(last + 1, last + 1 + len(new))
             ids.update(zip(new, numbers, strict=True))
@@ -141,17 +188,26 @@ class RevisionWriter:
             self._open(body, table, as_columns(sorted(rows)))
 
     def _open(self, body: str, table: Table, content: list[Column], hashed_as: Mapping[str, Column] = {}) -> None:
-        """Insert rows, which come in key order."""
-        if not (count := len(content[0])):
+        """Insert rows, which come in key order. The digest takes the columns of `hashed_as` for their namesakes."""
+        count = len(content[0])
+        if not count:
             return
         columns = dict(zip(t.CONTENT[table], content, strict=True))
-        constants = {"body": self._body_id(body), "since": self._number} | ({"until": 0} if "until" in table.c else {})
-        with alongside(partial(self._digest.add, body, table.name, OPENED, {**columns, **hashed_as}.values()), count):
+        hashed = {**columns, **hashed_as}
+        constants = {"body": self._body_id(body), "since": self._number}
+        if "until" in table.c:
+            constants["until"] = 0
+        with alongside(partial(self._digest.add, body, table.name, OPENED, hashed.values()), count):
             for start in range(0, count, _ROWS_PER_STEP):
                 report(f"Storing {table.name.replace('_', ' ')}", start, count)
                 step = {name: column[start : start + _ROWS_PER_STEP] for name, column in columns.items()}
-                unused = {name: step.pop(name)[0] for name in _MOSTLY_EMPTY if name in step and not any(step[name])}
-                self._session.insert(table, step, **constants, **unused)
+                self._insert(table, step, constants)
+
+    def _insert(self, table: Table, columns: dict[str, Column], constants: Mapping[str, int | str]) -> None:
+        """A column that is empty in every row is bound as one value."""
+        empty = {name: value for name, value in _EMPTY_VALUES.items() if name in columns and not any(columns[name])}
+        varying = {name: column for name, column in columns.items() if name not in empty}
+        self._session.insert(table, varying, **constants, **empty)
 
     def _close(self, body: str, table: Table, keys: list[Row]) -> None:
         if not keys:
@@ -163,4 +219,4 @@ class RevisionWriter:
         for start in range(0, len(keys), _ROWS_PER_STEP):
             report(f"Closing {table.name.replace('_', ' ')}", start, len(keys))
             step = keys[start : start + _ROWS_PER_STEP]
-            self._session.write_each(_close(table), [dict(zip(names, key, strict=True), **fixed) for key in step])
+            self._session.write_each(_closing(table), [dict(zip(names, key, strict=True), **fixed) for key in step])

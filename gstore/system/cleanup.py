@@ -3,6 +3,10 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
+
+R = TypeVar("R")
+T = TypeVar("T")
 
 
 @contextmanager
@@ -21,6 +25,23 @@ def always(release: Callable[[], object]) -> Iterator[None]:
     finally:
         if not is_released:
             release()
+
+
+def using(resource: R, release: Callable[[R], object], work: Callable[..., T], *arguments: Any) -> T:
+    """Return `work(resource, *arguments)`, and release the resource as surely as `always` would.
+
+    This is for lookups, where entering a context would be much of the cost.
+    """
+    is_released = False
+    try:
+        try:
+            return work(resource, *arguments)
+        finally:
+            release(resource)
+            is_released = True
+    finally:
+        if not is_released:
+            release(resource)
 
 
 def on_fork(**hooks: Callable[[], object]) -> None:

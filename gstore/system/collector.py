@@ -11,7 +11,10 @@ _pauses: set[object] = set()
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Only whoever finds the collector on turns it off, and always turns it on again. So no race can leave it off."""
+    """Turn the collector off for the block.
+
+    Only whoever finds it on turns it off, and always turns it on again. So no race can leave it off.
+    """
     if not gc.isenabled():
         yield
         return

@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 
@@ -16,13 +17,15 @@ def read_chunks(path: Path, size: int) -> Iterator[bytes]:
     descriptor = _open_for_reading(path)
     if descriptor is None:
         with path.open("rb") as file:
-            while chunk := file.read(size):
-                yield chunk
-    else:
-        offset = 0
-        while chunk := os.pread(descriptor, size, offset):
-            yield chunk
-            offset += len(chunk)
+            yield from iter(partial(file.read, size), b"")
+        return
+    offset = 0
+    while True:
+        chunk = os.pread(descriptor, size, offset)
+        if not chunk:
+            return
+        yield chunk
+        offset += len(chunk)
 
 
 def _open_for_reading(path: Path) -> int | None:

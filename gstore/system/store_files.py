@@ -1,6 +1,8 @@
 """Telling SQLite's files from others. Other code must never replace one, or open() one that is in use."""
 
 import os
+import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,24 +10,33 @@ from gstore.system import descriptors
 
 _COMPANIONS = ("-wal", "-shm", "-journal", "-lock", "-queue")
 _DATABASE_HEADER = b"SQLite format 3\0"
-_LOG_HEADERS = (bytes.fromhex("377f0682"), bytes.fromhex("377f0683"), bytes.fromhex("d9d505f920a163d7"))
+_LOG_HEADERS = (
+    bytes.fromhex("377f0682"),  # a write-ahead log with little-endian checksums
+    bytes.fromhex("377f0683"),  # and with big-endian ones
+    bytes.fromhex("d9d505f920a163d7"),  # a rollback journal
+)
 
-_files: set[str] = set()
+_open_stores: dict[object, list[str]] = {}  # the real paths of each one's files
 
 
-def register(database: Path) -> None:
-    """Note that this process has opened a store in this file."""
-    _files.update(os.path.realpath(database) + suffix for suffix in ("", *_COMPANIONS))
+def register(database: Path, owner: object) -> Callable[[], object]:
+    """Note that a store is open in this file, until `owner` is collected or the returned function is called."""
+    token = object()
+    _open_stores[token] = [os.path.realpath(database) + suffix for suffix in ("", *_COMPANIONS)]
+    unregister = weakref.finalize(owner, _open_stores.pop, token)
+    unregister.atexit = False  # another exit handler may still use the store
+    return unregister
 
 
 def is_one(path: Path) -> bool:
-    """Whether this is, under any name, a file of a store that this process has opened."""
+    """Whether this is, under any name, a file of a store that this process has open."""
     if not path.is_file():
         return False
-    if os.path.realpath(path) in _files:
+    known = {file for files in _open_stores.copy().values() for file in files}
+    if os.path.realpath(path) in known:
         return True
     has_hard_links = path.stat().st_nlink > 1
-    return has_hard_links and any(_are_one_file(path, known) for known in _files.copy())
+    return has_hard_links and any(_are_one_file(path, file) for file in known)
 
 
 def belongs_to_sqlite(path: Path) -> bool:
@@ -33,8 +44,9 @@ def belongs_to_sqlite(path: Path) -> bool:
 
     Raises OSError if that depends on a file which cannot be read.
     """
-    names = {str(path), os.path.realpath(path)}
-    owners = [Path(name[: -len(end)]) for name in names for end in _COMPANIONS if name.lower().endswith(end)]
+    owners = []
+    for name in {str(path), os.path.realpath(path)}:
+        owners += [Path(name[: -len(suffix)]) for suffix in _COMPANIONS if name.lower().endswith(suffix)]
     return any(map(_holds_sqlite_data, [path, *owners]))
 
 

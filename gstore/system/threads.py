@@ -12,7 +12,7 @@ _ROWS_WORTH_A_THREAD = 20_000
 
 
 def start_thread(work: Callable[[], object]) -> bool:
-    """Returns False if there is no thread to be had, as when the interpreter is shutting down.
+    """Run `work` on a new thread. Returns False if there is none to be had, as when the interpreter shuts down.
 
     An executor will not do: all of them refuse work once the main thread has ended.
     """

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 
-from gstore.errors import StoreError
+from gstore.errors import Advice, StoreError
 from gstore.reporting import WAITING, report
 from gstore.system.cleanup import always, on_fork
 from gstore.system.threads import start_thread
@@ -29,8 +29,9 @@ _open_files: "weakref.WeakSet[FileIO]" = weakref.WeakSet()
 
 
 def busy(timeout: float) -> StoreError:
-    advice = "nothing was written; try again, or raise timeout= or --timeout"
-    return StoreError.of("busy", f"another writer still holds the lock after {timeout:g} s; {advice}")
+    problem = f"another writer still holds the lock after {timeout:g} s, and nothing was written"
+    advice = Advice("try again, or raise timeout=", "try again, or raise --timeout")
+    return StoreError.of("busy", problem, advice=advice)
 
 
 class Turn:

@@ -16,15 +16,16 @@ from psycopg.sql import Identifier
 from psycopg.types.string import TextLoader
 
 from gstore import limits
-from gstore.errors import Error, NotFoundError, StoreError
+from gstore.errors import Advice, Error, NotFoundError, StoreError
 from gstore.reporting import WAITING, report
-from gstore.sql import migrate, tables
-from gstore.sql.database import Anchor, Database, Options, Seen
+from gstore.sql import guard, migrate, tables
+from gstore.sql.database import Anchor, Database, Options
 from gstore.sql.engines import locks, pool
 from gstore.sql.engines.postgres_query import run_query
 from gstore.sql.engines.postgres_session import ALL_WRITERS, SCHEMA_KEY, PostgresSession, milliseconds
 from gstore.sql.engines.postgres_url import parse_url
-from gstore.sql.parameters import Parameters, bad_query
+from gstore.sql.guard import Seen
+from gstore.sql.parameters import Parameters, QueryResult, bad_query
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement
 from gstore.system.cleanup import always
@@ -54,6 +55,7 @@ _SCHEMAS = """
         ARRAY(SELECT schemaname::text FROM pg_tables WHERE tablename = 'name_references')
 """
 _KINDS = {"53100": "full", "25006": "read_only", "42501": "read_only", "54000": "limit"}  # by SQLSTATE
+_READ_THE_LOG = Advice("read the log before trying again")
 
 
 class PostgresDatabase(Database):
@@ -91,7 +93,23 @@ class PostgresDatabase(Database):
         kind = _KINDS.get(code, "database")
         return StoreError.of(kind, f"the store {self.label!r} failed, and nothing was written: {detail}")
 
-    def query(self, sql: str, parameters: Parameters, timeout: float | None) -> tuple[list[str], list[Row]]:
+    def read(self, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]) -> list[Row]:
+        """The guard comes first: a standby only moves forward, so it still has the anchor when it answers."""
+        with self._session() as session:
+            probe = session.bind(guard.probe(bool(self.identity)), guard.parameters(anchor))
+            statements: list[tuple[str, Any]] = [self._bind_settings(), probe]
+            if statement:
+                statements.append(session.bind(statement, parameters))
+            _, [seen], *answers = self._start(session, lambda started: started.execute_together(*statements))
+        self._judge(Seen(*seen), anchor, self)
+        if not answers:
+            return []
+        [rows] = answers
+        if anchor and not rows:  # the graph may have been dropped just after the guard passed
+            self.check(anchor)
+        return rows
+
+    def query(self, sql: str, parameters: Parameters, timeout: float | None) -> QueryResult:
         """The connection is closed in mid-transaction, since a SELECT can take locks that would outlast that."""
         if self._pool.is_closed:
             raise pool.closed()
@@ -118,12 +136,12 @@ class PostgresDatabase(Database):
         session.execute("BEGIN READ ONLY")
         search_path = "concat_ws(', ', %s::text, nullif(current_setting('search_path'), ''))"
         session.execute(f"SELECT set_config('search_path', {search_path}, true)", [self._quoted_schema])
-        self._judge(self._run_guard(session, None), None, session)
+        self._guard(session, None)
         [(is_superuser,)] = session.execute("SELECT current_setting('is_superuser') = 'on'")
         if is_superuser:  # its functions can write files
             if _major_version(session.connection) < _READING_ROLE_VERSION:
                 problem = f"before PostgreSQL {_READING_ROLE_VERSION}, a superuser's query cannot be kept from writing"
-                raise StoreError.of("unsupported", f"{problem}; connect as another role")
+                raise StoreError.of("unsupported", problem, advice=Advice("connect as another role"))
             session.execute("SET LOCAL ROLE pg_read_all_data")
         if timeout:
             session.execute(f"SET LOCAL statement_timeout = {milliseconds(timeout)}")
@@ -171,7 +189,7 @@ class PostgresDatabase(Database):
             problem = (
                 f"the search_path of {self.label!r} is {search_path!r}, and names no schema that this role can use"
             )
-            raise NotFoundError.of("no_store", f"{problem}; create the schema first")
+            raise NotFoundError.of("no_store", problem, advice=Advice("create the schema first"))
         self._schema = schemas[0]
         if search_path.startswith('"$user"'):  # a role's own schema, once made, must not hide the store that it used
             self._schema = next((schema for schema in schemas if schema in with_stores), self._schema)
@@ -192,17 +210,6 @@ class PostgresDatabase(Database):
 
     def _bind_settings(self) -> tuple[str, list[str]]:
         return _SETTINGS, [f"{self._quoted_schema}, pg_temp", str(milliseconds(self.options.timeout))]
-
-    def _guarded_read(
-        self, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]
-    ) -> tuple[Seen, list[Row]]:
-        """The guard comes first: a standby only moves forward, so it still has the anchor when it answers."""
-        with self._session() as session:
-            statements: list[tuple[str, Any]] = [self._bind_settings(), self._bind_guard(session, anchor)]
-            if statement:
-                statements.append(session.bind(statement, parameters))
-            _, [seen], *answers = self._start(session, lambda started: started.execute_together(*statements))
-        return Seen(*seen), answers[0] if answers else []
 
     def _begin_snapshot(self, session: Session) -> None:
         begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", None
@@ -226,9 +233,10 @@ class PostgresDatabase(Database):
         connection = session.connection
         if connection.pgconn.transaction_status == TransactionStatus.INERROR:  # COMMIT would quietly roll back
             raise StoreError.of("database", "a statement of this mutation failed, so nothing was written")
-        if warnings := self._send_commit(session):  # as when the wait for a synchronous standby is cancelled
+        warnings = self._send_commit(session)
+        if warnings:  # as when the wait for a synchronous standby is cancelled
             problem = f"{self.label!r} made the commit, but a failover may lose it ({warnings[0]})"
-            raise StoreError.of("unknown_outcome", f"{problem}; read the log before trying again")
+            raise StoreError.of("unknown_outcome", problem, advice=_READ_THE_LOG)
         if session.rows_written >= _ROWS_WORTH_ANALYZING:
             names = ", ".join(f"{self._quoted_schema}.{name}" for name in tables.metadata.tables)
             with suppress(StoreError):  # the commit stands whatever happens here
@@ -249,7 +257,7 @@ class PostgresDatabase(Database):
             if error.kind != "connection" or not session.rows_written:
                 raise
             problem = f"the connection to {self.label!r} was lost during the commit, and the outcome is unknown"
-            raise StoreError.of("unknown_outcome", f"{problem}; read the log before trying again") from error
+            raise StoreError.of("unknown_outcome", problem, advice=_READ_THE_LOG) from error
         finally:
             session.connection.remove_notice_handler(note)
         return warnings
@@ -270,7 +278,8 @@ class PostgresDatabase(Database):
     def _migrate(self, session: Session, found: str | None) -> None:
         if found is None and self._encoding != "UTF8":
             problem = f"{self.label!r} has the encoding {self._encoding}, which cannot hold every name"
-            raise StoreError.of("unsupported", f"{problem}; use a database that was created with ENCODING 'UTF8'")
+            advice = Advice("use a database that was created with ENCODING 'UTF8'")
+            raise StoreError.of("unsupported", problem, advice=advice)
         migrate.upgrade(session, found, "postgresql+psycopg://", use_native_hstore=False)
 
 

@@ -8,7 +8,7 @@ import psycopg
 from psycopg.types.numeric import Int4
 from psycopg.types.string import StrDumper
 
-from gstore.sql.parameters import Parameters, bad_query
+from gstore.sql.parameters import Parameters, QueryResult, bad_query
 from gstore.sql.session import Row
 
 _TOKEN = re.compile(
@@ -22,7 +22,7 @@ _TOKEN = re.compile(
 _WRONG_TYPE = (psycopg.errors.IndeterminateDatatype, psycopg.errors.DatatypeMismatch, psycopg.errors.UndefinedFunction)
 
 
-def run_query(connection: psycopg.Connection[Row], sql: str, parameters: Parameters) -> tuple[list[str], list[Row]]:
+def run_query(connection: psycopg.Connection[Row], sql: str, parameters: Parameters) -> QueryResult:
     """The connection is inside a read-only transaction, and is not used again.
 
     SQLite's values fit wherever they are put. Here text first takes its type from where it stands, and a boolean is
@@ -38,13 +38,13 @@ def run_query(connection: psycopg.Connection[Row], sql: str, parameters: Paramet
         return _fetch(connection, text, values)
 
 
-def _fetch(connection: psycopg.Connection[Row], text: str, values: list[Any]) -> tuple[list[str], list[Row]]:
+def _fetch(connection: psycopg.Connection[Row], text: str, values: list[Any]) -> QueryResult:
     """A cursor takes nothing but a query. `binary` selects the protocol that takes nothing but one statement."""
     # psycopg would send a small number as a smallint, whose products overflow.
     widened = [Int4(value) if type(value) is int and abs(value) < 2**31 else value for value in values]
     psycopg.RawCursor(connection).execute(f"DECLARE result NO SCROLL CURSOR FOR\n{text}", widened, binary=True)
     cursor = connection.execute("FETCH ALL FROM result")
-    return [column.name for column in cursor.description or ()], cursor.fetchall()
+    return QueryResult([column.name for column in cursor.description or ()], cursor.fetchall())
 
 
 def _numbered(sql: str, parameters: Parameters) -> tuple[str, list[Any]]:
@@ -72,7 +72,9 @@ def _numbered(sql: str, parameters: Parameters) -> tuple[str, list[Any]]:
 
     def replacement(token: re.Match[str]) -> str:
         # Without a list of values, ? is an operator on JSON, and :name may be the end of an array's slice.
-        is_parameter = token["name"] if is_named else parameters and (token["name"] or token["number"] is not None)
+        has_name = token["name"] is not None
+        is_mark = has_name or token["number"] is not None
+        is_parameter = has_name if is_named else is_mark and len(parameters) > 0
         if not is_parameter:
             return token[0]
         key = key_of(token)

@@ -86,7 +86,7 @@ class PostgresSession(Session):
             self.execute(f"INSERT INTO {target} VALUES {', '.join([marks] * count)}", values)
         else:
             declared = [table.c[name].type.compile(self.list_syntax.dialect()) for name in names]
-            self._copy(target, [text.split()[0].lower() for text in declared], rows)
+            self._copy(target, [_type_name(text) for text in declared], rows)
 
     def _copy(self, target: str, types: list[str], rows: Iterator[Row]) -> None:
         try:
@@ -105,8 +105,7 @@ class PostgresSession(Session):
         try:
             with self.connection.cursor(f"pages_{next(_cursor_numbers)}", binary=True) as cursor:
                 cursor.execute(*self.bind(statement, parameters))
-                while page := cursor.fetchmany(size):
-                    yield page
+                yield from iter(lambda: cursor.fetchmany(size), [])
         except psycopg.Error as error:
             raise self.explain(error) from error
 
@@ -125,6 +124,11 @@ class PostgresSession(Session):
             if is_alone or time.monotonic() > deadline:
                 return bool(is_alone)
             time.sleep(_POLL_SECONDS)
+
+
+def _type_name(declared: str) -> str:
+    name, _, _collation = declared.partition(" ")
+    return name.lower()
 
 
 def _rows_of(columns: Mapping[str, Column], constants: dict[str, int | str], count: int) -> Iterator[Row]:

@@ -14,7 +14,7 @@ from gstore.sql.location import bad_url
 _CONNECT_TIMEOUT_SECONDS = 10
 _SECRET_KEY = re.compile(r"password|secret|scram_\w+_key")
 _PORTS = re.compile(r"[0-9,]*")
-_HOST_AND_PORT = re.compile(r"([^/:]+):([0-9]+)")
+_HOST_AND_PORT = re.compile(r"(?P<host>[^/:]+):(?P<port>[0-9]+)")
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def parse_url(url: str) -> Server:
         raise bad_url(f"the store's URL does not parse: {reason.strip().rstrip(':')}") from None
     given |= _sqlalchemy_forms(url, given)
     if _has_split_password(url, given):
-        raise bad_url("the store's URL does not parse; a port is a number, and in a password @ is %40 and / is %2F")
+        raise bad_url("the store's URL does not parse", "a port is a number, and in a password @ is %40 and / is %2F")
 
     defaults: dict[str, Any] = {"fallback_application_name": "gstore"}
     if "PGCONNECT_TIMEOUT" not in os.environ:
@@ -55,8 +55,8 @@ def _sqlalchemy_forms(url: str, given: dict[str, str]) -> dict[str, str]:
     _, _, query = url.partition("?")
     hosts = [_HOST_AND_PORT.fullmatch(host) for host in parse_qs(query).get("host", [])]
     if hosts and all(hosts):  # host=a:5432&host=b:5433
-        meant["host"] = ",".join(host[1] for host in hosts if host)
-        meant["port"] = ",".join(host[2] for host in hosts if host)
+        meant["host"] = ",".join(host["host"] for host in hosts if host)
+        meant["port"] = ",".join(host["port"] for host in hosts if host)
     if "options" in given:  # -c+search_path=models
         meant["options"] = re.sub(r"(?<=-c)\+|\+(?=-[c-])", " ", given["options"])
     return meant

@@ -4,20 +4,21 @@ import json
 import sqlite3
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 from sqlalchemy import Dialect, Select, Table, bindparam, func, literal_column, select
 from sqlalchemy.dialects import sqlite
 
-from gstore.errors import Error, StoreError
-from gstore.sql import migrate, tables
-from gstore.sql.database import Anchor, Database, Options, Seen
+from gstore.errors import Advice, Error, StoreError
+from gstore.sql import guard, migrate, tables
+from gstore.sql.database import RESTORE, Anchor, Database, Options
 from gstore.sql.engines import locks
 from gstore.sql.engines.sqlite_query import run_query
-from gstore.sql.parameters import Parameters
+from gstore.sql.parameters import Parameters, QueryResult
 from gstore.sql.session import Column, Row, Session, as_list
 from gstore.sql.statements import Expression, Statement, Syntax
+from gstore.system.cleanup import using
 
 C = TypeVar("C", bound=sqlite3.Connection)
 
@@ -31,16 +32,19 @@ _PRAGMAS = """
     PRAGMA cache_size = -65536;
     PRAGMA journal_size_limit = 67108864;  -- a load's log does not stay at its full size
 """
+_ADVICE = {
+    "full": Advice("free some space and try again"),
+    "read_only": Advice("check the permissions of the file, its folder, and any -wal and -shm files beside it"),
+    "unreachable": Advice("check the path and its permissions"),
+    "damaged": RESTORE,
+}
 # For each of SQLite's error codes: the kind of fault, and what it says of the store.
 _EXPLANATIONS = {
-    sqlite3.SQLITE_FULL: ("full", "has filled its disk; nothing was written, so free some space and try again"),
-    sqlite3.SQLITE_READONLY: (
-        "read_only",
-        "cannot be written; check the permissions of the file, its folder, and any -wal and -shm files beside it",
-    ),
-    sqlite3.SQLITE_CANTOPEN: ("unreachable", "cannot be opened; check the path and its permissions"),
+    sqlite3.SQLITE_FULL: ("full", "has filled its disk, and nothing was written"),
+    sqlite3.SQLITE_READONLY: ("read_only", "cannot be written"),
+    sqlite3.SQLITE_CANTOPEN: ("unreachable", "cannot be opened"),
     sqlite3.SQLITE_IOERR: ("io", "met a disk error, perhaps a quota or a file size limit; it keeps its last revision"),
-    sqlite3.SQLITE_CORRUPT: ("damaged", "is damaged; restore it from a copy"),
+    sqlite3.SQLITE_CORRUPT: ("damaged", "is damaged"),
     sqlite3.SQLITE_TOOBIG: ("limit", "cannot hold a value this large"),
 }
 
@@ -68,6 +72,17 @@ def _insert_sql(table: str, columns: tuple[str, ...], constants: tuple[str, ...]
     marks = [f"?{number}" for number, _ in enumerate(constants, 1)] + ["?"] * len(columns)
     row = f"({','.join(marks)})"
     return f"INSERT OR FAIL INTO {table} ({', '.join(constants + columns)}) VALUES {','.join([row] * rows)}"
+
+
+@cache
+def _guarded_sql(sql: str, has_identity: bool) -> str:
+    """A statement that gives the rows of `sql`, in their order, if the probe sees what is expected, and else none.
+
+    A limit is worked out once, where a WHERE would be copied into each arm of a union.
+    """
+    probe = guard.probe(has_identity).sql(SqliteSession.single_syntax)
+    passes = f"({probe}) IS (:expected_identity, :anchor_digest)"
+    return f"SELECT * FROM ({sql}) LIMIT CASE WHEN {passes} THEN -1 ELSE 0 END"
 
 
 class SqliteSession(Session):
@@ -110,8 +125,7 @@ class SqliteSession(Session):
     def pages(self, statement: Statement, size: int, /, **parameters: Any) -> Iterator[list[Row]]:
         try:
             cursor = self.connection.execute(*self.bind(statement, parameters))
-            while page := cursor.fetchmany(size):
-                yield page
+            yield from iter(lambda: cursor.fetchmany(size), [])
         except sqlite3.Error as error:
             raise self.explain(error) from error
 
@@ -133,9 +147,11 @@ def roll_back(connection: sqlite3.Connection) -> bool:
 class SqliteDatabase(Database):
     def __init__(self, label: str, options: Options) -> None:
         if sqlite3.sqlite_version_info < _OLDEST_VERSION:
-            found, oldest = (".".join(map(str, each)) for each in (sqlite3.sqlite_version_info, _OLDEST_VERSION))
+            found = ".".join(map(str, sqlite3.sqlite_version_info))
+            oldest = ".".join(map(str, _OLDEST_VERSION))
             problem = f"this Python has SQLite {found}, and gstore needs {oldest} or later"
-            raise StoreError.of("unsupported", f"{problem}; use a Python with a newer SQLite, or PostgreSQL")
+            advice = Advice("use a Python with a newer SQLite, or PostgreSQL")
+            raise StoreError.of("unsupported", problem, advice=advice)
         super().__init__(label, options)
 
     def explain(self, error: Exception) -> Error:
@@ -145,9 +161,12 @@ class SqliteDatabase(Database):
         if code == sqlite3.SQLITE_NOTADB:
             return self.not_a_store("it is not a SQLite file")
         kind, problem = _EXPLANATIONS.get(code, ("database", "failed"))
-        return StoreError.of(kind, f"the store {self.label!r} {problem} ({error})")
+        return StoreError.of(kind, f"the store {self.label!r} {problem} ({error})", advice=_ADVICE.get(kind))
 
-    def query(self, sql: str, parameters: Parameters, timeout: float | None) -> tuple[list[str], list[Row]]:
+    def read(self, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]) -> list[Row]:
+        return using(self._new_session(), self._end, self._read_on, anchor, statement, parameters)
+
+    def query(self, sql: str, parameters: Parameters, timeout: float | None) -> QueryResult:
         with self.snapshot() as session:
             return run_query(session.connection, sql, parameters, timeout)
 
@@ -173,14 +192,21 @@ class SqliteDatabase(Database):
     def _lock_for(self, graph: str) -> None:
         """SQLite has one writer at a time."""
 
-    def _guarded_read(
-        self, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]
-    ) -> tuple[Seen, list[Row]]:
-        """The guard comes last: a file never lags, so what it has now it also had during the read."""
-        with self._session() as session:
-            self._lend(session)
-            rows = session.rows(statement, **parameters) if statement else []
-            return self._run_guard(session, anchor), rows
+    def _read_on(
+        self, session: Session, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]
+    ) -> list[Row]:
+        """The guard is part of the statement, since a second statement would add half to the cost of a lookup."""
+        self._lend(session)
+        if statement is None:
+            self._guard(session, anchor)
+            return []
+        sql, bound = session.bind(statement, parameters)
+        bound |= guard.parameters(anchor)
+        bound["expected_identity"] = self.identity or None
+        rows = session.execute(_guarded_sql(sql, bool(self.identity)), bound)
+        if not rows:  # a file never lags, so what it has now it also had during the read
+            self._guard(session, anchor)
+        return rows
 
     def _stored_format(self, session: Session) -> str | None:
         [(application_id, objects)] = session.execute(

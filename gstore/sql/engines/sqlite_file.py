@@ -12,12 +12,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from gstore.errors import Error, NotFoundError, StoreError
-from gstore.sql.database import UPGRADE, Anchor, Options, Seen
+from gstore.errors import Advice, Error, StoreError
+from gstore.sql.database import UPGRADE, Anchor, Options, no_store
 from gstore.sql.engines import locks, store_file
 from gstore.sql.engines.pool import Pool
 from gstore.sql.engines.sqlite import SqliteDatabase, SqliteSession, roll_back
-from gstore.sql.engines.store_file import Access, Stamp, StoreFile
+from gstore.sql.engines.store_file import Access, Inode, Stamp, StoreFile
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement
 from gstore.system import store_files
@@ -35,7 +35,7 @@ class _Connection(sqlite3.Connection):
     file: StoreFile | None = None
     access = Access.WRITE
     stamp: Stamp | None = None  # of the file, before it was opened
-    log_inode: tuple[int, int] | None = None  # None unless it is in WAL mode
+    log_inode: Inode | None = None  # None unless it is in WAL mode
 
     def is_overtaken(self) -> bool:
         """Whether a writer has changed the file under a connection that takes it to be frozen."""
@@ -58,15 +58,15 @@ class _FileSession(SqliteSession):
         self.is_upgrade = False
 
 
-class _Overtaken(StoreError):
-    pass
+def _is_overtaken(session: Session) -> bool:
+    return session.connection is not None and session.connection.is_overtaken()
 
 
 class FileDatabase(SqliteDatabase):
     def __init__(self, path: Path, options: Options) -> None:
         super().__init__(str(path), options)
         self.path = self._find_or_create(path)
-        store_files.register(self.path)
+        self._unregister = store_files.register(self.path, self)
         for other in list(_open_databases):
             if other.path == self.path:
                 other.let_go_if_replaced()  # before its log can be taken for ours
@@ -84,6 +84,7 @@ class FileDatabase(SqliteDatabase):
 
     def close(self) -> None:
         self._pool.close()
+        self._unregister()
         super().close()
 
     def let_go_if_replaced(self) -> bool:
@@ -118,7 +119,7 @@ class FileDatabase(SqliteDatabase):
 
     def _create(self, path: Path) -> None:
         if not self.options.may_create:
-            raise NotFoundError.of("no_store", f"there is no store at {self.label!r}; loading a graph creates one")
+            raise no_store(f"there is no store at {self.label!r}")
         turn = locks.Turn()
         with always(turn.release):
             turn.take(path, self.options.timeout)
@@ -128,9 +129,10 @@ class FileDatabase(SqliteDatabase):
         return self.path
 
     def _check_usable(self) -> None:
-        if self.path in _unsafe_after_fork:
+        if _unsafe_after_fork and self.path in _unsafe_after_fork:  # hashing a path would slow every read
             problem = "this process was forked during a mutation or a long read, and SQLite could lose its commits"
-            raise StoreError.of("forked", f"{problem}; start workers outside such blocks, or with the 'spawn' method")
+            advice = Advice("start workers outside such blocks, or with the 'spawn' method")
+            raise StoreError.of("forked", problem, advice=advice)
         if not self._pool.is_closed and self.let_go_if_replaced():
             raise self.replaced()
 
@@ -181,24 +183,32 @@ class FileDatabase(SqliteDatabase):
             try:
                 yield session
             except Error:
-                self._check_not_overtaken(session)
-                raise
-            self._check_not_overtaken(session)
+                if not _is_overtaken(session):
+                    raise
+            if _is_overtaken(session):
+                raise self._overtaken()
 
-    def _check_not_overtaken(self, session: Session) -> None:
-        if session.connection and session.connection.is_overtaken():
-            problem = f"the store {self.label!r} was written during this read, and without permission to write to it"
-            raise _Overtaken.of("busy", f"{problem} there is no holding on to one state; try again")
+    def _overtaken(self) -> StoreError:
+        problem = (
+            f"the store {self.label!r} was written during this read,"
+            " and without permission to write to it there is no holding on to one state"
+        )
+        return StoreError.of("busy", problem, advice=Advice("try again"))
 
-    def _guarded_read(
-        self, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]
-    ) -> tuple[Seen, list[Row]]:
-        for _ in range(_READ_ATTEMPTS - 1):
+    def _read_on(
+        self, session: Session, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]
+    ) -> list[Row]:
+        """A read of a frozen file, whatever came of it, is repeated if a writer overtook it."""
+        for _ in range(_READ_ATTEMPTS):
             try:
-                return super()._guarded_read(anchor, statement, parameters)
-            except _Overtaken:
-                continue
-        return super()._guarded_read(anchor, statement, parameters)
+                rows = super()._read_on(session, anchor, statement, parameters)
+                if not _is_overtaken(session):
+                    return rows
+            except Error:
+                if not _is_overtaken(session):
+                    raise
+            self._pool.take_back(session, discard=True)
+        raise self._overtaken()
 
     def _begin_snapshot(self, session: Session) -> None:
         self._lend(session)
@@ -209,7 +219,8 @@ class FileDatabase(SqliteDatabase):
         self._check_usable()
         if self._file.access(readonly=False) is not Access.WRITE:  # before we leave lock files of our own there
             problem = f"the store {self.label!r} cannot be written"
-            raise StoreError.of("read_only", f"{problem}; check the permissions of the file and its folder")
+            advice = Advice("check the permissions of the file and its folder")
+            raise StoreError.of("read_only", problem, advice=advice)
         try:
             session.turn.take(self.path, self.options.timeout)
         except OSError as error:
@@ -262,4 +273,5 @@ class FileDatabase(SqliteDatabase):
         self._file.note_log()
         if not self._file.check_log(log_inode):
             problem = f"the store {self.label!r} was deleted, moved or replaced during the commit"
-            raise StoreError.of("unknown_outcome", f"{problem}; open it again, and read the log before trying again")
+            advice = Advice("open it again, and read the log before trying again")
+            raise StoreError.of("unknown_outcome", problem, advice=advice)

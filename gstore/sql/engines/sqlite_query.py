@@ -5,8 +5,7 @@ import sqlite3
 import time
 
 from gstore import limits
-from gstore.sql.parameters import Parameters, bad_query
-from gstore.sql.session import Row
+from gstore.sql.parameters import Parameters, QueryResult, bad_query
 from gstore.system.cleanup import always
 
 _READING_ACTIONS = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
@@ -35,9 +34,7 @@ class _Watch:
         return self.has_timed_out
 
 
-def run_query(
-    connection: sqlite3.Connection, sql: str, parameters: Parameters, timeout: float | None
-) -> tuple[list[str], list[Row]]:
+def run_query(connection: sqlite3.Connection, sql: str, parameters: Parameters, timeout: float | None) -> QueryResult:
     def stop_watching() -> None:
         connection.set_authorizer(None)
         connection.set_progress_handler(None, 0)
@@ -50,7 +47,7 @@ def run_query(
             connection.set_authorizer(watch.authorize)
             connection.set_progress_handler(watch.should_stop, _STEPS_BETWEEN_CHECKS)
             cursor = connection.execute(sql, parameters)
-            return [name for name, *_ in cursor.description or ()], cursor.fetchall()
+            return QueryResult([name for name, *_ in cursor.description or ()], cursor.fetchall())
         except (sqlite3.Error, ValueError, OverflowError) as error:
             if watch.has_timed_out:
                 raise limits.exceeded(f"the query was stopped after {timeout:g} s") from None

@@ -15,11 +15,13 @@ from gstore.sql.engines.sqlite import error_code
 
 _RESCUE_PATIENCE_MILLISECONDS = 1000
 
+Inode = tuple[int, int]  # a device, and a file's number on it
+
 
 class Stamp(NamedTuple):
     """Differs once a file has been written or replaced."""
 
-    inode: tuple[int, int]  # with its device
+    inode: Inode
     size: int
     modified: int
 
@@ -52,7 +54,8 @@ class StoreFile:
         self.path = path
         self.log = Path(f"{path}-wal")
         self._log_index = Path(f"{path}-shm")
-        self._name, self._log_name = str(path), str(self.log)
+        self._name = str(path)
+        self._log_name = str(self.log)
         self._fate = Fate.IN_PLACE
         self._stamp = self.stamp()
         self._identity = self._read_identity()
@@ -61,7 +64,7 @@ class StoreFile:
     def stamp(self) -> Stamp | None:
         return stamp_of(self._name)
 
-    def log_inode(self) -> tuple[int, int] | None:
+    def log_inode(self) -> Inode | None:
         stamp = stamp_of(self._log_name)
         return stamp.inode if stamp else None
 
@@ -84,20 +87,22 @@ class StoreFile:
         """Whether the path still leads to the store that was opened. Once it has not, it never does again."""
         if self._fate is not Fate.IN_PLACE:
             return False
-        stamp = self.stamp()
+        stamp = stamp_of(self._name)
+        if stamp is not None and stamp == self._stamp:  # as it is before nearly every read
+            return True
         if stamp is None or self._stamp is None or stamp.inode != self._stamp.inode:
             self._fate = Fate.MOVED
-        elif stamp != self._stamp:
+        else:
             self._look_inside(stamp)
         return self._fate is Fate.IN_PLACE
 
-    def check_log(self, log_inode: tuple[int, int] | None) -> bool:
+    def check_log(self, log_inode: Inode | None) -> bool:
         """Whether the log that a connection writes to is still the one that every other process finds."""
         if self.is_in_place() and log_inode not in (None, self.log_inode()):
             self._fate = Fate.LOST_LOG
         return self._fate is Fate.IN_PLACE
 
-    def part_with_log(self, connection: sqlite3.Connection, log_inode: tuple[int, int] | None) -> None:
+    def part_with_log(self, connection: sqlite3.Connection, log_inode: Inode | None) -> None:
         """Before a connection to a file that is gone closes: save the log's commits, and keep them from a successor."""
         log = stamp_of(self._log_name)
         is_ours = log is not None and log.inode == log_inode

@@ -1,0 +1,77 @@
+"""The guard, by which every read and transaction proves that it has the history that it expects.
+
+Ids and revision numbers mean something only within one history. A file can be replaced, a backup restored, and a
+standby can lag or be promoted.
+"""
+
+from typing import Any, NamedTuple
+
+from sqlalchemy import ClauseElement, bindparam, null, select
+
+from gstore.errors import Advice, Error, NotFoundError, StoreError
+from gstore.sql import tables
+from gstore.sql.session import Reads
+from gstore.sql.statements import Statement, Syntax
+
+
+class Anchor(NamedTuple):
+    """A revision that a reader relies on. Its digest stands for the graph's whole history up to it."""
+
+    graph_id: int
+    graph_name: str
+    revision: int
+    digest: str
+
+
+class Seen(NamedTuple):
+    """What the probe found: the store's identity, and the digest of the anchor's revision."""
+
+    identity: str | None
+    digest: str | None
+
+
+@Statement
+def identities(syntax: Syntax) -> ClauseElement:
+    return select(tables.store_identity.c.identity)
+
+
+@Statement
+def probe(syntax: Syntax, has_identity: bool) -> ClauseElement:
+    """One row, with the fields of Seen."""
+    log = tables.revisions.c
+    identity = select(tables.store_identity.c.identity).scalar_subquery() if has_identity else null()
+    digest = select(log.digest).where(log.graph == bindparam("anchor_graph"), log.number == bindparam("anchor_number"))
+    return select(identity, digest.scalar_subquery())
+
+
+def parameters(anchor: Anchor | None) -> dict[str, Any]:
+    """The probe's parameters, and the digest that it should find. With no anchor they name no revision."""
+    if anchor is None:
+        return {"anchor_graph": 0, "anchor_number": 0, "anchor_digest": None}
+    return {"anchor_graph": anchor.graph_id, "anchor_number": anchor.revision, "anchor_digest": anchor.digest}
+
+
+@Statement
+def _graph_state(syntax: Syntax) -> ClauseElement:
+    return select(tables.graphs.c.state).where(tables.graphs.c.id == bindparam("graph"))
+
+
+def why_absent(reads: Reads, anchor: Anchor) -> Error:
+    """The error for an anchor that the probe did not find."""
+    states = reads.rows(_graph_state, graph=anchor.graph_id)
+    if any(state != tables.LIVE for (state,) in states):
+        return dropped(anchor.graph_name)
+    return lost_revision(anchor.graph_name, anchor.revision)
+
+
+def dropped(name: str) -> NotFoundError:
+    return NotFoundError.of("dropped", f"the graph {name!r} was dropped")
+
+
+def lost_revision(name: str, revision: int) -> StoreError:
+    problem = f"the store does not have revision {revision} of {name!r} as it was when it was first read"
+    advice = Advice(
+        "a standby that lags will have it soon, but after a failover or a restore it is lost,"
+        " so look the graph up again"
+    )
+    return StoreError.of("lost_revision", problem, advice=advice)

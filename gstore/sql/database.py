@@ -67,7 +67,8 @@ class Database(ABC):
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process makes its own connections."""
         if self.reopen is None:
-            raise StoreError.of("in_memory", "a store in memory cannot be sent to another process; use a file")
+            problem = "a store in memory cannot be sent to another process"
+            raise StoreError.of("in_memory", problem, advice=Advice("use a file"))
         function, arguments = self.reopen
         return function, (*arguments, self.identity)
 
@@ -138,8 +139,9 @@ class Database(ABC):
                 raise StoreError.of("forked", "a mutation can be committed only by the process that began it")
             self._commit(session)
 
-    def not_a_store(self, why: str) -> StoreError:
-        return StoreError.of("not_a_store", f"{self.label!r} is not a gstore database ({why}), and was left untouched")
+    def not_a_store(self, why: str, advice: Advice | None = None) -> StoreError:
+        problem = f"{self.label!r} is not a gstore database ({why}), and was left untouched"
+        return StoreError.of("not_a_store", problem, advice=advice)
 
     def replaced(self) -> StoreError:
         problem = f"the store {self.label!r} was deleted, moved or replaced while it was open"

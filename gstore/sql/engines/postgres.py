@@ -272,7 +272,7 @@ class PostgresDatabase(Database):
             return migrate.FIRST  # whose version release 1.0 wrote into a table of another schema
         if present:
             problem = f"another program has a table {min(present)!r} in the schema {self._schema!r}"
-            raise self.not_a_store(f"{problem}; give gstore a schema of its own, first in the search_path")
+            raise self.not_a_store(problem, Advice("give gstore a schema of its own, first in the search_path"))
         return None
 
     def _migrate(self, session: Session, found: str | None) -> None:

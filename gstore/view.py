@@ -15,11 +15,13 @@ from gstore.analysis.repeats import Repeat
 from gstore.analysis.scopes import ScopeGroup, scope_groups
 from gstore.analysis.subgraphs import Patterns, SubgraphSignature
 from gstore.analysis.summary import Summary, summarise_body
-from gstore.core.columns import Columns, pick
+from gstore.core.arrays import pick
+from gstore.core.columns import Columns
 from gstore.core.rows import MAIN, NodeRow
 from gstore.errors import Fault, FormatError, not_found
-from gstore.formats.assemble import GRAPH_DEF, Contents
+from gstore.formats.assemble import Contents
 from gstore.formats.export import Destination, export
+from gstore.formats.kinds import GRAPH_DEF
 from gstore.node import Node, Siblings
 from gstore.render import draw
 from gstore.render.dot import Drawing

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore.analysis.depth_first import DepthFirst
-from gstore.core.columns import Columns, Ints, Mask, adjacency
+from gstore.core.arrays import Ints, Mask, adjacency
+from gstore.core.columns import Columns
 from gstore.errors import Advice, Fault
 from gstore.tf.ops.families import MERGE, NEXT_ITERATION
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from gstore.core.columns import Ints, Mask, compact_ints
+from gstore.core.arrays import Ints, Mask, compact_ints
 
 _VISITED = -1
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore.core import attr_sets
-from gstore.core.columns import Columns, Ints, adjacency, compact_ints, pick
+from gstore.core.arrays import Ints, adjacency, compact_ints, pick
+from gstore.core.columns import Columns
 from gstore.errors import Advice, Fault, FrameError, NotFoundError, not_found
 from gstore.system.collector import collector_paused
 from gstore.tf.ops.families import ENTER, EXIT, LOOP_COND

@@ -6,7 +6,8 @@ import numpy as np
 
 from gstore.analysis.cycles import cycles_among, is_back_edge
 from gstore.analysis.depth_first import DepthFirst
-from gstore.core.columns import Columns, Ints, adjacency, ints, pick
+from gstore.core.arrays import Ints, adjacency, ints, pick
+from gstore.core.columns import Columns
 from gstore.errors import Fault, SortError
 from gstore.limits import PORT
 

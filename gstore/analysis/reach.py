@@ -6,7 +6,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from gstore.core.columns import Columns, Edges, Mask, adjacency
+from gstore.core.arrays import Mask, adjacency
+from gstore.core.columns import Columns, Edges
 from gstore.core.reader import BodyReader
 
 Key = TypeVar("Key")  # what a walk knows a node by: its name, or its position in the columns

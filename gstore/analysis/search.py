@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from gstore.core import attr_sets, attr_values, constants
+from gstore.core.arrays import ints, pick
 from gstore.core.blobs import Blobs
-from gstore.core.columns import arrangement, ints, pick
+from gstore.core.columns import arrangement
 from gstore.core.rows import NodeRow
 from gstore.core.summaries import summarise
 from gstore.errors import FormatError

@@ -6,7 +6,8 @@ import numpy as np
 
 from gstore.analysis.reach import Closure
 from gstore.core import attr_sets
-from gstore.core.columns import Coded, Columns, Mask, pick
+from gstore.core.arrays import Coded, Mask, pick
+from gstore.core.columns import Columns
 from gstore.core.reader import GraphReader
 from gstore.core.rows import MAIN, StandIn
 from gstore.core.summaries import summarise

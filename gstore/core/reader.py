@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gstore.core import parts
-from gstore.core.columns import Columns, Ints
+from gstore.core.arrays import Ints
+from gstore.core.columns import Columns
 from gstore.core.rows import MAIN, Around, Edge, NodeRow, PartWrites, Reference
 from gstore.errors import NotFoundError, not_found
 

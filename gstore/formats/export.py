@@ -81,8 +81,8 @@ def _in_form(message: Pieces, format: Format) -> Pieces:
 def _format_named_by(path: Path, own_kind: str) -> Format:
     """The format that the ending of a file's name stands for, or else the kind that was loaded."""
     name = Path(path.name.removesuffix(".gz"))
-    if own_kind == SAVED_MODEL and folders.is_saved_model_file(path):
-        advice = Advice(f"name a folder for it, and gstore writes {name.name} there")
+    if own_kind == SAVED_MODEL and path.name in folders.SAVED_MODEL_FILES:
+        advice = Advice(f"name a folder for it, and gstore writes {path.name} there")
         raise FormatError.of("bad_format", "a SavedModel is a folder", advice=advice)
     if name.suffix in _FOREIGN_SUFFIXES:
         advice = Advice("end the name in .pb, .pbtxt or .meta")

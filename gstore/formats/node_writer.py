@@ -15,8 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gstore.core import attr_sets, inputs, wire
+from gstore.core.arrays import Coded
 from gstore.core.attr_sets import ReadBlob
-from gstore.core.columns import Coded, Columns
+from gstore.core.columns import Columns
 from gstore.core.rows import StandIn
 from gstore.formats import messages
 from gstore.reporting import report

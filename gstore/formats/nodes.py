@@ -8,8 +8,9 @@ import numpy as np
 
 from gstore import limits
 from gstore.core import attr_sets, inputs
+from gstore.core.arrays import Coded, Ints, ints, numbering, pick
 from gstore.core.blobs import Blobs
-from gstore.core.columns import Coded, Columns, Edges, Ints, ints, numbering, pick
+from gstore.core.columns import Columns, Edges
 from gstore.core.rows import MAIN, StandIn
 from gstore.formats.repairs import Repair, Repairer
 from gstore.formats.scan import Fields, Tail, scan

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore.core.columns import Columns, Edges, Ints, group_starts, ints, pick
+from gstore.core.arrays import Ints, group_starts, ints, pick
+from gstore.core.columns import Columns, Edges
 from gstore.core.inputs import CONTROL
 from gstore.core.rows import StandIn
 from gstore.errors import Fault, listed

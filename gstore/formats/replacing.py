@@ -2,7 +2,8 @@
 
 from gstore.core import parts
 from gstore.core.reader import GraphReader
-from gstore.formats.assemble import SAVED_MODEL, Contents
+from gstore.formats.assemble import Contents
+from gstore.formats.kinds import SAVED_MODEL
 from gstore.formats.model import Model
 
 

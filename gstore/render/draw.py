@@ -9,7 +9,8 @@ import numpy as np
 
 from gstore import limits
 from gstore.analysis.frames import frames
-from gstore.core.columns import Coded, Columns, Edges
+from gstore.core.arrays import Coded
+from gstore.core.columns import Columns, Edges
 from gstore.core.reader import BodyReader
 from gstore.core.rows import Edge, NodeRow
 from gstore.errors import Advice, FrameError, not_found

@@ -13,7 +13,8 @@ from gstore.errors import StoreError
 from gstore.sql import bulk, catalog, changes, lookups, shared
 from gstore.sql.cache import CacheKey
 from gstore.sql.catalog import GraphRecord
-from gstore.sql.database import Anchor, AnchoredReads, Database
+from gstore.sql.database import AnchoredReads, Database
+from gstore.sql.guard import Anchor
 from gstore.sql.session import Reads, Row, Session
 from gstore.sql.statements import Statement
 from gstore.tf.ops.registry import CustomOps

@@ -6,8 +6,9 @@ import numpy as np
 
 from gstore import proto
 from gstore.core import attr_sets, parts, wire
+from gstore.core.arrays import Mask
 from gstore.core.attr_sets import ReadBlob
-from gstore.core.columns import Columns, Mask
+from gstore.core.columns import Columns
 from gstore.core.reader import GraphReader
 from gstore.core.rows import PartWrites
 from gstore.tf.meta_graph import MetaGraph

@@ -19,12 +19,12 @@ from gstore import limits
 from gstore.errors import Advice, Error, NotFoundError, StoreError
 from gstore.reporting import WAITING, report
 from gstore.sql import guard, migrate, tables
-from gstore.sql.database import Anchor, Database, Options
+from gstore.sql.database import Database, Options
 from gstore.sql.engines import locks, pool
 from gstore.sql.engines.postgres_query import run_query
 from gstore.sql.engines.postgres_session import ALL_WRITERS, SCHEMA_KEY, PostgresSession, milliseconds
 from gstore.sql.engines.postgres_url import parse_url
-from gstore.sql.guard import Seen
+from gstore.sql.guard import Anchor, Seen
 from gstore.sql.parameters import Parameters, QueryResult, bad_query
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement

@@ -12,9 +12,10 @@ from sqlalchemy.dialects import sqlite
 
 from gstore.errors import Advice, Error, StoreError
 from gstore.sql import guard, migrate, tables
-from gstore.sql.database import RESTORE, Anchor, Database, Options
+from gstore.sql.database import RESTORE, Database, Options
 from gstore.sql.engines import locks
 from gstore.sql.engines.sqlite_query import run_query
+from gstore.sql.guard import Anchor
 from gstore.sql.parameters import Parameters, QueryResult
 from gstore.sql.session import Column, Row, Session, as_list
 from gstore.sql.statements import Expression, Statement, Syntax

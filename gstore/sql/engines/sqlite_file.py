@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from gstore.errors import Advice, Error, StoreError
-from gstore.sql.database import UPGRADE, Anchor, Options, no_store
+from gstore.sql.database import UPGRADE, Options, no_store
 from gstore.sql.engines import locks, store_file
 from gstore.sql.engines.pool import Pool
 from gstore.sql.engines.sqlite import SqliteDatabase, SqliteSession, roll_back
 from gstore.sql.engines.store_file import Access, Inode, Stamp, StoreFile
+from gstore.sql.guard import Anchor
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement
 from gstore.system import store_files

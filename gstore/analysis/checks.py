@@ -15,8 +15,8 @@ import numpy as np
 from gstore.analysis.cycles import cycles
 from gstore.analysis.frames import frames
 from gstore.core import attr_sets, inputs
-from gstore.core.arrays import Coded, adjacency, pick
-from gstore.core.columns import Columns, Index
+from gstore.core.arrays import Coded, Index, adjacency, pick
+from gstore.core.columns import Columns
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.rows import MAIN, NodeRow, StandIn
 from gstore.errors import Fault, FrameError, listed

@@ -24,7 +24,8 @@ from gstore.mutation import Mutation
 from gstore.reporting import warn
 from gstore.sql import catalog
 from gstore.sql.catalog import GraphRecord
-from gstore.sql.database import Anchor, AnchoredReads, Database
+from gstore.sql.database import AnchoredReads, Database
+from gstore.sql.guard import Anchor
 from gstore.sql.reads import RevisionReader, graph_key
 from gstore.system.collector import collector_paused
 from gstore.tf.ops.registry import CustomOps

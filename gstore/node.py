@@ -101,7 +101,7 @@ class Attrs(Mapping[str, Any]):
 
     def summary(self) -> dict[str, str]:
         """Each value as one line of text. A tensor shows only its type and shape."""
-        return {key: summarise(value)[1] for key, value in self._values.items()}
+        return {key: summarise(value).text for key, value in self._values.items()}
 
     def small_values(self) -> dict[str, str]:
         """The value of each tensor of up to 16 elements and 512 bytes as text, such as `0.3` or `[1, 2]`."""

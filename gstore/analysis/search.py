@@ -109,7 +109,7 @@ class _AttrTest:
             return True
         if not isinstance(self._wanted, str):
             return False
-        _, shown = summarise(value)
+        shown = summarise(value).text
         return self._wanted in (shown, constants.small_value(value))
 
     def _stored_forms(self, op: str) -> list[attr_sets.Stored]:

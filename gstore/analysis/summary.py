@@ -97,8 +97,7 @@ def _type_and_shape(attrs: bytes) -> str:
     texts = []
     for key in ("dtype", "T", "output_types", "shape"):
         if key in values:
-            _, text = summarise(values[key])
-            texts.append(text)
+            texts.append(summarise(values[key]).text)
     return "".join(texts)
 
 

@@ -10,17 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gstore.core import attr_sets
-from gstore.core.arrays import ABSENT, Index, inverse
-from gstore.core.arrays import Coded as Coded
-from gstore.core.arrays import Ints as Ints
-from gstore.core.arrays import Mask as Mask
-from gstore.core.arrays import adjacency as adjacency
-from gstore.core.arrays import compact_ints as compact_ints
-from gstore.core.arrays import group_starts as group_starts
-from gstore.core.arrays import ints as ints
-from gstore.core.arrays import numbering as numbering
-from gstore.core.arrays import pick as pick
-from gstore.core.arrays import ranges as ranges
+from gstore.core.arrays import (
+    ABSENT,
+    Coded,
+    Index,
+    Ints,
+    Mask,
+    group_starts,
+    ints,
+    inverse,
+    pick,
+    ranges,
+)
 from gstore.core.inputs import CONTROL
 from gstore.core.rows import Around, BodyDelta, Edge, NodeRow
 

@@ -157,8 +157,7 @@ class Builder:
 
 
 def _text(value: proto.AttrValue) -> str:
-    _, text = summarise(value.SerializeToString())
-    return text
+    return summarise(value.SerializeToString()).text
 
 
 def _inferable_attrs(definition: proto.OpDef) -> set[str]:

@@ -14,7 +14,8 @@ from gstore.errors import Fault
 from gstore.reporting import warn
 from gstore.sql import catalog
 from gstore.sql.catalog import GraphRecord, LogEntry
-from gstore.sql.database import Anchor, Database
+from gstore.sql.database import Database
+from gstore.sql.guard import Anchor
 from gstore.sql.reads import RevisionReader
 from gstore.sql.writes import RevisionWriter
 from gstore.system.collector import collector_paused

@@ -5,8 +5,9 @@ from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
+from gstore.core.arrays import ints, pick
 from gstore.core.blobs import Blobs
-from gstore.core.columns import Columns, ints, pick
+from gstore.core.columns import Columns
 from gstore.core.reader import BodyReader, GraphReader
 from gstore.core.rows import BodyDelta, Changes, Delta, Edge, NodeRow, Reference
 from gstore.errors import Advice, StoreError

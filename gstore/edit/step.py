@@ -8,8 +8,9 @@ import numpy as np
 
 from gstore import proto
 from gstore.core import attr_sets
+from gstore.core.arrays import Ints, Mask
 from gstore.core.attr_sets import COLOCATION_PREFIX
-from gstore.core.columns import Columns, Ints, Mask
+from gstore.core.columns import Columns
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.reader import with_order
 from gstore.core.rows import NO_NODE, Delta, Edge, NodeRow, PartWrites, StandIn, with_attrs

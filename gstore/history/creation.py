@@ -59,7 +59,7 @@ def create(
             graph = catalog.create_graph(session, name, forked_from)
             writer = RevisionWriter(session, graph, BEFORE_THE_FIRST, model.blobs)
             for body, its_references in held.items():
-                writer.write_table(body, model.bodies.get(body, NO_COLUMNS), its_references)
+                writer.write_columns(body, model.bodies.get(body, NO_COLUMNS), its_references)
             writer.write_parts(Changes({key: (None, digest) for key, digest in model.parts.items()}))
             first = writer.finish(entry)
     return graph._replace(birth=first.digest)

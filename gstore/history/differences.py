@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore.core.columns import pick
+from gstore.core.arrays import pick
 from gstore.core.compare import differing_nodes
 from gstore.core.reader import BodyReader, GraphReader
 from gstore.core.rows import MAIN, Delta, Edge, NodeRow, StandIn

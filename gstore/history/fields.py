@@ -73,5 +73,4 @@ def shown(field: Field, value: Value) -> str:
         return value
     if field == EXTRAS:
         return "(present)"
-    _, text = summarise(value)
-    return text
+    return summarise(value).text

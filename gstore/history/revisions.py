@@ -10,7 +10,8 @@ from gstore import limits
 from gstore.errors import Advice, FormatError, NotFoundError, StoreError, did_you_mean
 from gstore.sql import catalog, tables
 from gstore.sql.catalog import GraphRecord
-from gstore.sql.database import Anchor, Database
+from gstore.sql.database import Database
+from gstore.sql.guard import Anchor
 from gstore.sql.session import Reads
 from gstore.values import Revision
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gstore.core.columns import Columns, Ints, arrangement, ints
+from gstore.core.arrays import Ints, ints
+from gstore.core.columns import Columns, arrangement
 from gstore.core.compare import differing_nodes
 from gstore.core.in_memory import NO_COLUMNS
 from gstore.core.rows import MAIN, BodyDelta, Delta, Edge, StandIn

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 from gstore.errors import Advice, Error, NotFoundError, StoreError
 from gstore.sql import guard, migrate
 from gstore.sql.cache import ColumnsCache
-from gstore.sql.guard import Anchor as Anchor
-from gstore.sql.guard import Seen
+from gstore.sql.guard import Anchor, Seen
 from gstore.sql.parameters import Parameters, QueryResult
 from gstore.sql.session import Reads, Row, Session
 from gstore.sql.statements import Statement

@@ -73,7 +73,7 @@ class RevisionWriter:
         self._close(MAIN, t.parts, [(key,) for key, (old, _) in changes.items() if old])
         self._open_rows(MAIN, t.parts, [(key, new) for key, (_, new) in changes.items() if new])
 
-    def write_table(self, body: str, columns: Columns, references: Iterable[Reference]) -> None:
+    def write_columns(self, body: str, columns: Columns, references: Iterable[Reference]) -> None:
         """Write a body that has no rows yet. Each node gets the id of its position, and so does its name."""
         attrs = columns.attrs.compact()
         with alongside(lambda: shared.Sets(attrs.values).prepared(), len(columns)) as prepared_sets:

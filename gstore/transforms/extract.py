@@ -7,7 +7,8 @@ import numpy as np
 
 from gstore.analysis.frames import frames
 from gstore.core import inputs
-from gstore.core.columns import Columns, Mask, pick
+from gstore.core.arrays import Mask, pick
+from gstore.core.columns import Columns
 from gstore.core.inputs import Input
 from gstore.core.rows import StandIn
 from gstore.edit.call import Call

@@ -3,7 +3,8 @@
 import numpy as np
 
 from gstore.analysis.reach import Closure
-from gstore.core.columns import Columns, Mask
+from gstore.core.arrays import Mask
+from gstore.core.columns import Columns
 from gstore.tf.ops import families
 
 INITIALIZING_OPS = families.TABLE_INITIALIZER | families.ASSIGN | {"MakeIterator"}

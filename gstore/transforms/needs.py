@@ -7,7 +7,8 @@ import numpy as np
 
 from gstore.analysis.reach import Closure
 from gstore.core import attr_sets
-from gstore.core.columns import Columns, Mask
+from gstore.core.arrays import Mask
+from gstore.core.columns import Columns
 from gstore.core.rows import MAIN, StandIn
 from gstore.tf import collections, references, signatures
 from gstore.tf.ops import families

@@ -6,7 +6,7 @@ import numpy as np
 
 from gstore import proto
 from gstore.core import attr_sets, inputs
-from gstore.core.columns import pick
+from gstore.core.arrays import pick
 from gstore.core.rows import Edge, EdgeKey, NodeRow
 from gstore.edit.parameters import TENSORS
 from gstore.edit.site import Site

@@ -5,7 +5,8 @@ import numpy as np
 from gstore import proto
 from gstore.analysis.reach import Closure
 from gstore.core import attr_sets, inputs
-from gstore.core.columns import Columns, Mask
+from gstore.core.arrays import Mask
+from gstore.core.columns import Columns
 from gstore.core.rows import NodeRow
 from gstore.core.tensor import shape_from_proto, shape_to_proto
 from gstore.edit.parameters import NODE, SHAPE

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore.analysis.reach import Closure
-from gstore.core.columns import Columns, Mask, pick
+from gstore.core.arrays import Mask, pick
+from gstore.core.columns import Columns
 from gstore.core.rows import NodeRow, StandIn
 from gstore.edit.site import Site
 from gstore.tf.ops import families

@@ -48,8 +48,7 @@ def _bad_attr(message: str, advice: Advice | None = None) -> Problem:
 
 
 def _text(value: proto.AttrValue) -> str:
-    _, text = summarise(value.SerializeToString())
-    return text
+    return summarise(value.SerializeToString()).text
 
 
 def _unmet_demand(declared: proto.OpDef.AttrDef, value: proto.AttrValue) -> str | None:

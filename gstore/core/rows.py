@@ -31,6 +31,10 @@ class NodeRow(NamedTuple):
     attrs: bytes  # see attr_sets
     stand_in: int = StandIn.NO
 
+    def runs_like(self, other: "NodeRow") -> bool:
+        """Whether both have the same op and attributes."""
+        return self.op == other.op and self.attrs == other.attrs
+
 
 def with_attrs(row: NodeRow, changes: Mapping[str, Stored | None]) -> NodeRow:
     """A row with some attributes set, or for None removed."""

@@ -19,7 +19,7 @@ _CHANGE_A_RESULT = Advice(
 def aborts(state: State, body: str, changes: BodyDelta, source: State | None) -> Iterator[Fault]:
     """A fault for each such node that a change makes. One that was so before, or is so in `source`, may stay."""
     for old, new in changes.nodes.values():
-        if new is None or new.stand_in or (old and _runs_alike(old, new)):
+        if new is None or new.stand_in or (old and new.runs_like(old)):
             continue
         fault = _abort(state, body, new)
         if fault is None or (old and _abort(state, body, old)):
@@ -27,10 +27,6 @@ def aborts(state: State, body: str, changes: BodyDelta, source: State | None) ->
         namesake = source.body(body).node(new.name) if source else None
         if not (source and namesake and _abort(source, body, namesake)):
             yield fault
-
-
-def _runs_alike(old: NodeRow, new: NodeRow) -> bool:
-    return old.op == new.op and old.attrs == new.attrs
 
 
 def _abort(state: State, body: str, row: NodeRow) -> Fault | None:

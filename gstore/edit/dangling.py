@@ -77,7 +77,7 @@ def _dangling_in(body: BodyReader, names: Collection[str]) -> set[tuple[str, str
 def ports(state: State, name: str, changes: BodyDelta, source: State) -> Iterator[Fault]:
     """Inputs that read an output which their source no longer has, such as that of an earlier op."""
     body = state.body(name)
-    replaced = {new.name: old for old, new in changes.nodes.values() if old and new}
+    replaced = _replaced(changes)
     untouched = [edge for edge, _ in body.fanouts(replaced, control=False) if edge.key not in changes.edges]
     suspects = [edge for edge in untouched if state.ports(name).exists(replaced[edge.src], edge.input)]
     suspects += [edge for edge in changes.edges.opened() if not edge.is_control]
@@ -89,6 +89,13 @@ def ports(state: State, name: str, changes: BodyDelta, source: State) -> Iterato
         if not _is_broken_in(source, name, consumer, edge):
             problem = f"{consumer!r} would read {spell(*edge.input, name != MAIN)!r}, and there is no such output"
             yield Fault("dangling_reference", problem, (consumer, edge.src))
+
+
+def _replaced(changes: BodyDelta) -> dict[str, NodeRow]:
+    """The old holder of each name whose new holder may have other outputs. That may be another node."""
+    before = {row.name: row for row in changes.nodes.closed()}
+    namesakes = [row for row in changes.nodes.opened() if row.name in before]
+    return {row.name: before[row.name] for row in namesakes if not row.runs_like(before[row.name])}
 
 
 def _without_port(state: State, name: str, edges: list[Edge]) -> list[Edge]:

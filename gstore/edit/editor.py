@@ -53,6 +53,7 @@ class Editor:
         """Apply what is staged, or discard it and raise. The log shows an `explicit` apply."""
         self.workspace.overlay.require_open()
         if not self.log.staged:
+            self.reset()  # a refused primitive may have begun a draft, which the next change would outdate
             return
         try:
             with collector_paused(), self.workspace.atomic():

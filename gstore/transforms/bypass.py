@@ -58,16 +58,12 @@ class _Bypass:
         body = self._site.body
         consumers = {edge.dst for edge, name in body.consumers(self._doomed) if name not in self._doomed}
         spent_results = []
-        heirs: set[str] = set()
         for consumer, edges in self._inputs_of(body.numbered(consumers)).items():
-            if is_control_result(consumer):
-                waits = self._substitutes[edges[0].src].for_waiters
-                if not self._is_one_node(waits):
-                    spent_results.append(consumer)
-                    heirs.update(name for name, was_read in waits.items() if not was_read or self._has_effect(name))
-                    continue
-            self._forward(consumer, edges)
-        hand_over(self._site, self._step, spent_results, heirs)
+            if is_control_result(consumer) and not self._leaves_one_node_to_wait_for(edges):
+                spent_results.append(consumer)
+            else:
+                self._forward(consumer, edges)
+        hand_over(self._site, self._step, spent_results, self._doomed)
 
         self._step.remove(self._doomed.values())
         self._step.drop_notes(self._doomed)
@@ -124,12 +120,11 @@ class _Bypass:
             raise self._site.refusal(f"{row.name!r} turns {gets} into {gives}, so its consumers need it", row.name)
         return read
 
-    def _is_one_node(self, waits: Waits) -> bool:
-        """Only then can a control result wait for it in the doomed node's place."""
+    def _leaves_one_node_to_wait_for(self, result_inputs: list[Edge]) -> bool:
+        """Only then can a control result wait for that node in the doomed one's place."""
+        [edge] = result_inputs
+        waits = self._substitutes[edge.src].for_waiters
         return len(waits) == 1 and not any(self._sources[name].stand_in for name in waits)
-
-    def _has_effect(self, name: str) -> bool:
-        return self._site.state.ops.may_have_effect(self._sources[name].op)
 
     def _forward(self, consumer: NodeRow, edges: list[Edge]) -> None:
         reads: dict[Edge, Input] = {}
@@ -143,11 +138,12 @@ class _Bypass:
                 self._check_branches(consumer, edge, waits)
                 gained |= waits
 
-        sources = {read.src for read in reads.values()}  # a node waits for what it reads anyway
+        # A node waits for what it reads anyway, except that a Merge runs as soon as it has one input.
+        implied = set() if consumer.op in families.MERGE else {read.src for read in reads.values()}
         controls = {edge.src: edge for edge in edges if edge.is_control}
         self._step.redirect(reads)
-        self._step.disconnect(edge for name, edge in controls.items() if name in self._doomed or name in sources)
-        new_controls = [name for name in gained if name not in sources and name not in controls]
+        self._step.disconnect(edge for name, edge in controls.items() if name in self._doomed or name in implied)
+        new_controls = [name for name in gained if name not in implied and name not in controls]
         self._step.add_controls({consumer.id: new_controls})
 
     def _check_branches(self, consumer: NodeRow, edge: Edge, waits: Waits) -> None:

@@ -7,14 +7,15 @@ from gstore.core.rows import NodeRow, StandIn
 from gstore.edit.site import Site
 from gstore.edit.step import NewNode, Step
 from gstore.tf.library import CONTROL_RESULT_PREFIX
+from gstore.tf.ops import families
 
 
 def is_control_result(row: NodeRow) -> bool:
     return row.stand_in == StandIn.RESULT and row.name.startswith(CONTROL_RESULT_PREFIX)
 
 
-def hand_over(site: Site, step: Step, results: Collection[NodeRow], candidates: Collection[str]) -> None:
-    """Remove the control results of nodes that go, and give one to each of `candidates` that must still run.
+def hand_over(site: Site, step: Step, results: Collection[NodeRow], doomed: Collection[str]) -> None:
+    """Remove the control results of doomed nodes, and give one to each node that ran for them and must still run.
 
     TensorFlow may list only the last of a chain of stateful ops, so the others would otherwise stop running.
     """
@@ -29,7 +30,7 @@ def hand_over(site: Site, step: Step, results: Collection[NodeRow], candidates: 
     step.remove(results)
 
     taken = {*outputs, *(result.name.removeprefix(CONTROL_RESULT_PREFIX) for result in results)}
-    for heir in _without_control_result(site, candidates):
+    for heir in _without_control_result(site, _heirs(site, results, doomed)):
         name = heir.name
         while name in taken:
             name += "_"
@@ -40,7 +41,31 @@ def hand_over(site: Site, step: Step, results: Collection[NodeRow], candidates: 
     step.write(site.state.library.with_header(header))
 
 
-def _without_control_result(site: Site, names: Collection[str]) -> list[NodeRow]:
+def _heirs(site: Site, results: Collection[NodeRow], doomed: Collection[str]) -> set[str]:
+    """Walks upstream, as far as the nodes that a doomed one waits for and those that may have an effect."""
+    heirs = set()
+    seen: set[str] = set()
+    frontier = list(results)
+    while frontier:
+        edges = site.body.inputs([row.id for row in frontier])
+        doomed_ids = {row.id for row in frontier if row.name in doomed}
+        waited_for = {edge.src for edge in edges if edge.is_control and edge.dst in doomed_ids}
+        heirs |= waited_for.difference(doomed)
+
+        unseen = {edge.src for edge in edges} - seen - heirs
+        seen |= unseen
+        frontier = []
+        for row in site.body.named(unseen):
+            # What lies beyond a control-flow op may be in a branch that is not taken.
+            ends_the_walk = site.state.ops.may_have_effect(row.op) or row.op in families.CONTROL_FLOW
+            if ends_the_walk and row.name not in doomed:
+                heirs.add(row.name)
+            else:
+                frontier.append(row)
+    return heirs
+
+
+def _without_control_result(site: Site, names: set[str]) -> list[NodeRow]:
     waiting = site.body.fanouts(names, control=True)
     listed = {edge.src for edge, consumer in waiting if consumer.startswith(CONTROL_RESULT_PREFIX)}
-    return sorted(row for row in site.body.named(set(names) - listed) if not row.stand_in)
+    return sorted(row for row in site.body.named(names - listed) if not row.stand_in)

@@ -8,11 +8,12 @@ from gstore.tf.ops import families
 
 INITIALIZING_OPS = families.TABLE_INITIALIZER | families.ASSIGN | {"MakeIterator"}
 _RESTORING_OPS = {"Restore", "RestoreSlice", "RestoreV2"}
-_VALUE_INPUT = 1  # of an assignment
+_VARIABLE_INPUT = 0  # of an assignment
+_VALUE_INPUT = 1
 
 
 def sources_of(columns: Columns, node: int) -> list[int]:
-    """Regular inputs first, in order."""
+    """The nodes that a node reads, in order, and then those that it waits for."""
     starts = columns.fanin_starts
     sources: list[int] = columns.edges.src[starts[node] : starts[node + 1]].tolist()
     return sources
@@ -27,10 +28,10 @@ def initialized_by(columns: Columns, node: int) -> int | None:
 
 
 def first_assignments(columns: Columns) -> list[int]:
-    """For each variable, the first assignment that could give it its initial value.
+    """For each variable, the first assignment that could give it its initial value, and the first that is grouped.
 
-    That value comes from no checkpoint, and not from the variable itself. It may be fed only if a NoOp such as
-    `init` waits for the assignment.
+    An assignment is grouped if a NoOp such as `init` waits for it. An initial value comes from no checkpoint, and not
+    from the variable itself. It may be fed only if the assignment is grouped.
     """
     assignments = np.flatnonzero(columns.is_op(families.ASSIGN)).tolist()
     if not assignments:
@@ -40,16 +41,23 @@ def first_assignments(columns: Columns) -> list[int]:
     is_fed = _computed_from(columns, columns.is_op({"Placeholder", "PlaceholderV2", "IteratorGetNext"}))
     is_grouped = columns.with_consumer(columns.is_op({"NoOp"})[edges.dst])
 
-    first: dict[int, int] = {}
+    found = []
+    with_first: set[int] = set()  # variables
+    with_grouped: set[int] = set()
     for node in assignments:
         sources = sources_of(columns, node)
-        if len(sources) <= _VALUE_INPUT or sources[0] in first:
+        if len(sources) <= _VALUE_INPUT:
             continue
-        variable, value = sources[0], sources[_VALUE_INPUT]
+        variable = sources[_VARIABLE_INPUT]
+        value = sources[_VALUE_INPUT]
+        is_first = variable not in (with_grouped if is_grouped[node] else with_first)
         is_update = is_restored[value] or (is_fed[value] and not is_grouped[node])
-        if not is_update and not _depends_on(columns, value, variable):
-            first[variable] = node
-    return list(first.values())
+        if is_first and not is_update and not _depends_on(columns, value, variable):
+            found.append(node)
+            with_first.add(variable)
+            if is_grouped[node]:
+                with_grouped.add(variable)
+    return found
 
 
 def _computed_from(columns: Columns, starts: Mask) -> Mask:

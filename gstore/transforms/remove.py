@@ -23,20 +23,9 @@ def remove(site: Site, nodes: list[NodeRow]) -> None:
     step.remove(nodes)
     step.disconnect(waits)
     results = [row for row in waiting if is_control_result(row)]
-    hand_over(site, step, results, _waited_for(site, results, doomed))
+    hand_over(site, step, results, doomed)
     step.drop_notes(doomed, and_lists=True)
     step.apply()
-
-
-def _waited_for(site: Site, results: list[NodeRow], doomed: Collection[str]) -> set[str]:
-    """The nodes that stay, and that some results wait for only through doomed ones."""
-    seen: set[str] = set()
-    frontier = results
-    while frontier:
-        sources = {edge.src for edge in site.body.fanins([row.id for row in frontier], control=True)} - seen
-        seen |= sources
-        frontier = site.body.named(sources.intersection(doomed))
-    return seen.difference(doomed)
 
 
 def _check_still_anchored(site: Site, waiting: list[NodeRow], doomed: Collection[str]) -> None:

@@ -61,7 +61,7 @@ class Graph:
     @property
     def tags(self) -> dict[str, int]:
         tags = catalog.read_tags(self._reads, self._record)
-        catalog.head(self._reads, self._record)
+        catalog.head(self._reads, self._record)  # raises if it was dropped
         return tags
 
     def __eq__(self, other: object) -> bool:

@@ -18,9 +18,9 @@ class StandIn(IntEnum):
     """Why a row that is not a node of the file is there."""
 
     NO = 0
-    ARGUMENT = 1
+    ARGUMENT = 1  # of a function
     RESULT = 2
-    MISSING = 3
+    MISSING = 3  # an input names it, but the file lacks it
 
 
 class NodeRow(NamedTuple):
@@ -124,9 +124,11 @@ class Changes(dict[K, tuple[R | None, R | None]], Generic[K, R]):
         return key in self and self.after(key, None) is None
 
     def closed(self) -> list[R]:
+        """The old rows, of what is removed or changed."""
         return [old for old, _ in self.values() if old is not None]
 
     def opened(self) -> list[R]:
+        """The new rows, of what is added or changed."""
         return [new for _, new in self.values() if new is not None]
 
 
@@ -169,6 +171,7 @@ class BodyDelta:
         return {new.id: new.name for old, new in self.nodes.values() if new and (old is None or old.name != new.name)}
 
     def lost_names(self) -> set[str]:
+        """The names that a changed node had, and that none has afterwards."""
         return {row.name for row in self.nodes.closed()} - {row.name for row in self.nodes.opened()}
 
 
@@ -179,7 +182,10 @@ class _Bodies(dict[str, BodyDelta]):
 
 @dataclass
 class Delta:
-    """`parts` maps a part's key to the digests of its old and new bytes."""
+    """A change to a whole graph. `parts` maps a part's key to the digests of its old and new bytes.
+
+    Looking up a body that `bodies` lacks adds an empty entry for it.
+    """
 
     bodies: dict[str, BodyDelta] = field(default_factory=_Bodies)
     parts: Changes[str, str] = field(default_factory=Changes)
@@ -197,6 +203,7 @@ class Delta:
             self.bodies[body].extend(changes)
 
     def then(self, later: "Delta") -> "Delta":
+        """As `extend`, into a new Delta."""
         both = Delta()
         both.extend(self)
         both.extend(later)

@@ -47,13 +47,13 @@ def _read_definition(script: Script, value: dict[str, Any]) -> _Definition:
     return _Definition(from_json(fields, proto.NodeDef()), read_attrs(script, value.get("attr", {})))
 
 
-_UNLESS_DEFINED = Parameter(str, "text", unless="def")
+_TEXT_UNLESS_DEF = Parameter(str, "text", unless="def")
 _DEVICE = optional(text("device"), "")
 
 
 @primitive(
-    name=_UNLESS_DEFINED,
-    op=_UNLESS_DEFINED,
+    name=_TEXT_UNLESS_DEF,
+    op=_TEXT_UNLESS_DEF,
     inputs=optional(TENSORS, ()),
     device=_DEVICE,
     attrs=optional(ATTRS),
@@ -62,6 +62,7 @@ _DEVICE = optional(text("device"), "")
 def add_node(
     call: Call, name: Any, op: str | None, inputs: list[str], device: str, attrs: Mapping[str, Any], **scripted: Any
 ) -> Handle:
+    """A script may give a "def", and Python a NodeDef as `name`. Either takes the place of all but `attrs`."""
     definition: _Definition | None = scripted["def"]
     if definition:
         return _add_node_def(call, definition.node, {**definition.attrs, **attrs})
@@ -89,7 +90,8 @@ def _add_as_given(call: Call, node: _Node, tensors: list[str]) -> Handle:
         raise cannot_set(call.site, node.name, "value", error) from None
     draft = _new_draft(call, node._replace(attrs=attrs), reads)
 
-    fields = {"name": node.name, "op": node.op, "input": tensors, "device": node.device, "attr": _logged(draft.row)}
+    logged_attrs = _logged_attrs(draft.row)
+    fields = {"name": node.name, "op": node.op, "input": tensors, "device": node.device, "attr": logged_attrs}
     definition = {key: value for key, value in fields.items() if value}
     definition |= json_format.MessageToDict(proto.NodeDef.FromString(node.rest))
     call.log_staged(**{"def": definition})
@@ -131,13 +133,15 @@ def build(
     forwards = [each for argument in inputs for each in operands(argument) if isinstance(each, Forward)]
     call.editor.promises += [Promise(site.name, name, forward) for forward in forwards]
 
-    logged_keys = {*attrs, "dtype"} if op == "Const" else attrs  # a replay does not infer it from an AttrValue
-    logged = {key: value for key, value in _logged(draft.row).items() if key in logged_keys}
+    # A replay infers again what was not given, except a Const's dtype, since the logged value is an AttrValue.
+    logged_keys = {*attrs, "dtype"} if op == "Const" else attrs
+    logged = {key: value for key, value in _logged_attrs(draft.row).items() if key in logged_keys}
     call.log_staged(name=name, op=op, inputs=inputs, controls=controls, device=device, attrs=logged)
     return _stage(call, draft)
 
 
 def _new_draft(call: Call, node: _Node, reads: list[Input]) -> Draft:
+    """Check a new node and give it an id. Nothing is staged yet."""
     regular = [read for read in reads if not read.is_control]
     controls = [read for read in reads if read.is_control]
     if any(read.src == node.name for read in reads):
@@ -158,5 +162,5 @@ def _stage(call: Call, draft: Draft) -> Handle:
     return call.editor.handles.add(call.site.name, draft)
 
 
-def _logged(row: NodeRow) -> dict[str, LoggedAttr]:
+def _logged_attrs(row: NodeRow) -> dict[str, LoggedAttr]:
     return {key: LoggedAttr(value) for key, value in attr_sets.values_of(row.attrs).items()}

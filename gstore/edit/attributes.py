@@ -25,13 +25,15 @@ class _Narrowed(NamedTuple):
 
 
 class Attributes:
+    """Converts the values of one mutation."""
+
     def __init__(self, workspace: Workspace, log: EditLog) -> None:
         self._overlay = workspace.overlay
         self._log = log
         self._narrowed: dict[tuple[str, int], _Narrowed] = {}  # by body and id
 
     def stored(self, site: Site, row: NodeRow, key: str, value: Any) -> Stored:
-        """A value in the kind that the op declares, where it fits, unless the node already holds it in its own kind."""
+        """The stored form of a value. If the node holds that value already, it keeps the form that it has."""
         limits.checked_text(key, "attribute key", most=None)
         current = attr_sets.values_of(row.attrs).get(key)
         if is_constant_value(row.op, key, value) and not _is_held_as_other_kind(current, value):
@@ -40,14 +42,7 @@ class Attributes:
             except (ValueError, TypeError) as error:
                 raise cannot_set(site, row.name, key, error) from None
 
-        declared_kind = None if wire.is_message(value, "AttrValue") else site.state.ops.declared_kind(row.op, key)
-        readings: list[Stored] = []
-        problems = []
-        for kind in dict.fromkeys([declared_kind, None]):
-            try:
-                readings.append(attr_sets.store(key, attr_values.from_python(value, kind), self._overlay.blobs))
-            except _UNFIT as error:
-                problems.append(error)
+        readings, problems = self._readings(site, row.op, key, value)
         if current is not None and current in readings:
             self._note_stored_blob(site, row, key, current)
             return current
@@ -55,6 +50,19 @@ class Attributes:
         if is_typo or not readings:
             raise cannot_set(site, row.name, key, problems[0])
         return readings[0]
+
+    def _readings(self, site: Site, op: str, key: str, value: Any) -> tuple[list[Stored], list[Exception]]:
+        """Read a value as the kind that the op declares, and then as its own. Gives what fitted, and what did not."""
+        declared_kind = None if wire.is_message(value, "AttrValue") else site.state.ops.declared_kind(op, key)
+        kinds = [None] if declared_kind is None else [declared_kind, None]
+        readings = []
+        problems: list[Exception] = []
+        for kind in kinds:
+            try:
+                readings.append(attr_sets.store(key, attr_values.from_python(value, kind), self._overlay.blobs))
+            except _UNFIT as error:
+                problems.append(error)
+        return readings, problems
 
     def value_for_new_type(self, site: Site, row: NodeRow) -> proto.AttrValue | None:
         """The array that a Const was given in this mutation, if it was narrowed and the Const now has its type."""
@@ -64,6 +72,7 @@ class Attributes:
         return narrowed.given if narrowed.given.tensor.dtype == _constant_type(row) else None
 
     def _constant(self, site: Site, row: NodeRow, value: Any) -> proto.AttrValue:
+        """A value as a tensor of the Const's type. An array that this narrows is noted for `value_for_new_type`."""
         declared = _constant_type(row)
         try:
             typed = constant(value, declared)

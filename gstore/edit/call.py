@@ -18,6 +18,8 @@ from gstore.tf.state import State
 
 
 class Call:
+    """What a primitive and a parameter's `take` are given."""
+
     def __init__(self, editor: Editor, site: Site, verb: str) -> None:
         self.editor = editor
         self.site = site
@@ -25,8 +27,10 @@ class Call:
 
     def edit(self, **fields: Any) -> Edit:
         """This call as the log has it."""
-        place = {"function": self.site.name} if self.site.is_function else {}
-        return {"do": self._verb, **fields, **place}
+        edit = {"do": self._verb, **fields}
+        if self.site.is_function:
+            edit["function"] = self.site.name
+        return edit
 
     def log_staged(self, **fields: Any) -> None:
         self.editor.log.staged.append(self.edit(**fields))
@@ -35,8 +39,7 @@ class Call:
         """The draft of a node, which is begun if need be."""
         staging = self.editor.staging
         if isinstance(node, str):
-            [row] = self.site.require([node])
-            draft = staging.draft(self.site.name, row)
+            draft = staging.draft(self.site.name, self.site.body.node(node) or self.rows([node])[0])
         else:
             number = self._id_of(node)
             draft = staging.get(self.site.name, number) or staging.draft(self.site.name, self._applied(number, node))
@@ -71,6 +74,7 @@ class Call:
         return row.name
 
     def _plainly_named(self, given: object) -> NodeRow:
+        """A node as it is staged, provided that its name can stand as an input."""
         number = self._id_of(given)
         draft = self.editor.staging.get(self.site.name, number)
         row = draft.row if draft else self._applied(number, given)
@@ -88,12 +92,12 @@ class Call:
         return rows[0]
 
     def _id_of(self, given: object) -> int:
-        is_number = type(given) is int
+        """The id of a node that is given as a Handle, as the number of one, or as a Node."""
         if isinstance(given, Handle | int) and not isinstance(given, bool):
             added = self.editor.handles.find(given)
             if added and added.body == self.site.name:
                 return added.id
-            if is_number and not added:
+            if isinstance(given, int) and not added:
                 raise NotFoundError.of("no_node", "that number is not one of an added node; they count from 0")
         if isinstance(given, Node):
             state, body, row = locate(given)

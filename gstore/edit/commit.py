@@ -26,7 +26,7 @@ Warnings = Callable[[State, Delta], Iterator[Fault]]
 
 @dataclass(frozen=True)
 class Options:
-    """The first four are those of `Graph.mutate`."""
+    """`Graph.mutate` explains `base`, `overwrite`, `check` and `dry_run`."""
 
     base: Anchor | None = None
     overwrite: bool = False
@@ -43,13 +43,11 @@ def editing(
     """Hold the graph's write lock. If the block ends well, apply what is staged and commit what changed."""
     outcome = Outcome()
     revision = None
-    with database.transaction(graph.name, options.base or options.relies_on or graph.first) as session:
+    must_exist = options.base or options.relies_on or graph.first
+    with database.transaction(graph.name, must_exist) as session:
         head = catalog.head(session, graph)
         reader = RevisionReader(database, graph, graph.anchor(head.number, head.digest), session)
-        base = None
-        if options.base and options.base.revision != head.number:
-            base = Base(reader, options.base.revision)
-        workspace = Workspace(reader, ops, base)
+        workspace = Workspace(reader, ops, _outdated_base(reader, options.base))
         overlay = workspace.overlay
         editor = Editor(workspace, options.overwrite, outcome)
         try:
@@ -68,6 +66,13 @@ def editing(
     outcome.warnings = warnings
     for fault in warnings:
         warn(fault)
+
+
+def _outdated_base(head: RevisionReader, base: Anchor | None) -> Base | None:
+    """None if nothing was committed after the base, since then nothing can conflict."""
+    if base is None or base.revision == head.revision:
+        return None
+    return Base(head, base.revision)
 
 
 def _review(workspace: Workspace, options: Options) -> list[Fault]:

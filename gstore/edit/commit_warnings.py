@@ -59,10 +59,17 @@ def renaming_warnings(state: State, delta: Delta) -> Iterator[Fault]:
     if variables:
         problem = "keep their old checkpoint keys; a saver in the graph still restores them, but a new Saver will not"
         yield warning("checkpoint_keys", f"the renamed variables {listed(variables, 3)} {problem}", *variables)
-    lost = sorted(changes.lost_names())
-    for key in state.collections if lost else ():
+    yield from _opaque_references(state, sorted(changes.lost_names()))
+
+
+def _opaque_references(state: State, lost: list[str]) -> Iterator[Fault]:
+    if not lost:
+        return
+    for key in state.collections:
         opaque = b"\0".join(record.data for record in state.collections.records(key) if record.message is None)
-        names = [name for name in lost if _may_name(opaque, name.encode())] if opaque else []
+        if not opaque:
+            continue
+        names = [name for name in lost if _may_name(opaque, name.encode())]
         if names:
             problem = f"collection {key!r} holds bytes of unknown form, which may name {listed(names, 3)}"
             yield warning("opaque_reference", problem, *names)
@@ -88,8 +95,8 @@ def loader_warnings(state: State, delta: Delta) -> Iterator[Fault]:
     if not state.meta_graph.has_object_graph:
         return
     changes = delta.bodies[MAIN]
-    unseen = _computing_differently(state, changes) | _reading_differently(changes)
-    names = sorted(row.name for row in state.body(MAIN).numbered(unseen))
+    changed = _computing_differently(state, changes) | _reading_differently(changes)
+    names = sorted(row.name for row in state.body(MAIN).numbered(changed))
     if names:
         problem = (
             "tf.saved_model.load runs this model's functions, not its top-level nodes,"
@@ -108,19 +115,21 @@ def _renamed(changes: BodyDelta) -> dict[str, NodeRow]:
 
 
 def _computing_differently(state: State, changes: BodyDelta) -> set[int]:
-    # tf.saved_model.load does read the value of each Const that a function has captured.
+    """The nodes whose op or attributes changed in a way that tf.saved_model.load will miss."""
+    # It does read the value of each Const that a function has captured.
     captured = {saved.constant.operation for saved in state.meta_graph.object_graph.nodes}
     found = set()
     for old, new in changes.nodes.values():
         if old is None or new is None:
             continue
-        is_seen = new.op == "Const" and new.name in captured
-        if not is_seen and (old.op != new.op or _attrs_with_meaning(old) != _attrs_with_meaning(new)):
+        is_captured = new.op == "Const" and new.name in captured
+        differs = old.op != new.op or _attrs_but_colocation(old) != _attrs_but_colocation(new)
+        if differs and not is_captured:
             found.add(new.id)
     return found
 
 
-def _attrs_with_meaning(row: NodeRow) -> dict[str, attr_sets.Stored]:
+def _attrs_but_colocation(row: NodeRow) -> dict[str, attr_sets.Stored]:
     return {key: value for key, value in attr_sets.values_of(row.attrs).items() if key != "_class"}
 
 

@@ -5,6 +5,7 @@ that dangles there too is the source's own, and is let through.
 """
 
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,17 +32,27 @@ _IT_MUST_STAY = Advice(
 )
 
 
+class _NamedReference(NamedTuple):
+    """A Reference with its holder's name. A file has ids of its own, so those cannot be compared."""
+
+    name: str
+    holder: str | None
+    part: str
+
+
 def references(body: BodyReader, changes: BodyDelta, source: State | None) -> Iterator[Fault]:
     """Colocations and parts that name a node which the change takes away, or which they come back without."""
     found = set(body.references(changes.lost_names()))
     if source:
         found |= _to_absent_nodes(body, changes.references.opened())
     found = {each for each in found if not (each.part and is_debug_info(Part.of(each.part)))}
+    if not found:
+        return
     holders = _holder_names(body, found)
-    excused = _dangling_in(source.body(body.name), {each.name for each in found}) if source and found else set()
+    excused = _dangling_in(source.body(body.name), {each.name for each in found}) if source else set()
     for reference in sorted(found):
         holder = holders.get(reference.holder)
-        if (reference.name, holder, reference.part) in excused:
+        if _NamedReference(reference.name, holder, reference.part) in excused:
             continue
         if holder is None:
             part = Part.of(reference.part)
@@ -67,27 +78,27 @@ def _holder_names(body: BodyReader, held: Collection[Reference]) -> dict[int, st
     return {row.id: row.name for row in body.numbered({each.holder for each in held} - {NO_NODE})}
 
 
-def _dangling_in(body: BodyReader, names: Collection[str]) -> set[tuple[str, str | None, str]]:
-    """Each as its name, its holder's name and its part. A file has ids of its own, so they cannot be compared."""
+def _dangling_in(body: BodyReader, names: Collection[str]) -> set[_NamedReference]:
     found = _to_absent_nodes(body, body.references(names))
     holders = _holder_names(body, found)
-    return {(each.name, holders.get(each.holder), each.part) for each in found}
+    return {_NamedReference(each.name, holders.get(each.holder), each.part) for each in found}
 
 
-def ports(state: State, name: str, changes: BodyDelta, source: State) -> Iterator[Fault]:
+def ports(state: State, body: BodyReader, changes: BodyDelta, source: State) -> Iterator[Fault]:
     """Inputs that read an output which their source no longer has, such as that of an earlier op."""
-    body = state.body(name)
     replaced = _replaced(changes)
+    exists = state.ports(body.name).exists
     untouched = [edge for edge, _ in body.fanouts(replaced, control=False) if edge.key not in changes.edges]
-    suspects = [edge for edge in untouched if state.ports(name).exists(replaced[edge.src], edge.input)]
-    suspects += [edge for edge in changes.edges.opened() if not edge.is_control]
+    sound_before = [edge for edge in untouched if exists(replaced[edge.src], edge.input)]
+    opened = [edge for edge in changes.edges.opened() if not edge.is_control]
 
-    broken = _without_port(state, name, suspects)
+    broken = _without_port(state, body.name, sound_before + opened)
     consumers = {row.id: row.name for row in body.numbered({edge.dst for edge in broken})}
     for edge in broken:
         consumer = consumers[edge.dst]
-        if not _is_broken_in(source, name, consumer, edge):
-            problem = f"{consumer!r} would read {spell(*edge.input, name != MAIN)!r}, and there is no such output"
+        if not _is_broken_in(source, body.name, consumer, edge):
+            tensor = spell(*edge.input, in_function=body.name != MAIN)
+            problem = f"{consumer!r} would read {tensor!r}, and there is no such output"
             yield Fault("dangling_reference", problem, (consumer, edge.src))
 
 
@@ -98,26 +109,28 @@ def _replaced(changes: BodyDelta) -> dict[str, NodeRow]:
     return {row.name: before[row.name] for row in namesakes if not row.runs_like(before[row.name])}
 
 
-def _without_port(state: State, name: str, edges: list[Edge]) -> list[Edge]:
-    sources = {row.name: row for row in state.body(name).named({edge.src for edge in edges})}
-    exists = state.ports(name).exists
+def _without_port(state: State, body: str, edges: list[Edge]) -> list[Edge]:
+    sources = {row.name: row for row in state.body(body).named({edge.src for edge in edges})}
+    exists = state.ports(body).exists
     return [edge for edge in edges if edge.src in sources and not exists(sources[edge.src], edge.input)]
 
 
-def _is_broken_in(source: State, name: str, consumer: str, edge: Edge) -> bool:
-    namesake = source.body(name).node(consumer)
-    theirs = source.body(name).between(edge.src, namesake.id) if namesake else []
-    return bool(_without_port(source, name, [each for each in theirs if each.input == edge.input]))
+def _is_broken_in(source: State, body: str, consumer: str, edge: Edge) -> bool:
+    namesake = source.body(body).node(consumer)
+    if namesake is None:
+        return False
+    same_inputs = [each for each in source.body(body).between(edge.src, namesake.id) if each.input == edge.input]
+    return bool(_without_port(source, body, same_inputs))
 
 
 def calls(state: State, delta: Delta, source: State) -> Iterator[Fault]:
     """Nodes and objects that need a function which is gone."""
-    parts = map(Part.of, delta.parts)
-    changed = {part.name for part in parts if part.kind is PartKind.FUNCTION}
-    gone = {name for name in changed | set(source.library) if name not in state.library}
-    for name in sorted(changed | set(delta.bodies)):
+    changed_headers = {part.name for part in map(Part.of, delta.parts) if part.kind is PartKind.FUNCTION}
+    for name in sorted(changed_headers | set(delta.bodies)):
         if name != MAIN and name not in state.library and state.body(name).count():
             yield Fault("dangling_reference", f"the function {name!r} would have nodes and no definition")
+
+    gone = {name for name in changed_headers | set(source.library) if name not in state.library}
     if not gone:
         return
     for body in (MAIN, *state.library):
@@ -125,9 +138,13 @@ def calls(state: State, delta: Delta, source: State) -> Iterator[Fault]:
             if not _lacks_function_too(source, body, row, function):
                 problem = f"{row.name!r} would call the function {function!r}, which would be gone"
                 yield Fault("dangling_reference", problem, (row.name,), body)
-    excused = set(source.meta_graph.object_graph.concrete_functions) - set(source.library)
-    for function in sorted(gone.intersection(state.meta_graph.object_graph.concrete_functions) - excused):
+    excused = _named_by_objects(source) - set(source.library)
+    for function in sorted((gone & _named_by_objects(state)) - excused):
         yield Fault("dangling_reference", f"the function {function!r} would be gone, but the object graph names it")
+
+
+def _named_by_objects(state: State) -> set[str]:
+    return set(state.meta_graph.object_graph.concrete_functions)
 
 
 def _callers(state: State, body: str, functions: set[str]) -> Iterator[tuple[NodeRow, str]]:

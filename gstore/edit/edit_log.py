@@ -28,6 +28,8 @@ class LoggedAttr:
 
 
 class EditLog:
+    """An edit is `staged` until it is applied. Only applied ones are written."""
+
     def __init__(self) -> None:
         self.staged: list[Edit] = []
         self.stored_blobs: set[str] = set()  # that the graph was seen to hold already
@@ -40,13 +42,13 @@ class EditLog:
             self._applied.append(_APPLY)
 
     def add_whole(self, edit: Edit) -> None:
-        """Log an edit that applies what is staged, and then itself."""
+        """Log an edit that applies what is staged, and then itself. An apply just before it goes without saying."""
         if self._applied and self._applied[-1] == _APPLY:
             self._applied.pop()
         self._applied.append(edit)
 
     def to_json(self, overlay: Overlay) -> str:
-        """A large value is named by its blob's digest, unless a later edit replaced it and no blob is kept."""
+        """The applied edits. A large value is named by its blob's digest if the store keeps that blob."""
         kept = self.stored_blobs | _new_blobs_in_use(overlay)
 
         def encode(item: Forward | LoggedAttr) -> dict[str, Any]:

@@ -32,6 +32,8 @@ class Outcome:
 
 
 class Editor:
+    """Holds the staged edits, which `apply` moves into the workspace and the log together."""
+
     def __init__(self, workspace: Workspace, overwrite: bool, outcome: Outcome) -> None:
         self.workspace = workspace
         self.outcome = outcome

@@ -20,6 +20,7 @@ class _Finding(NamedTuple):
 
 
 def refuse_new_findings(before: State, after: State) -> None:
+    """Raise MutationError with the faults that `after` has more often than `before`."""
     known = Counter(finding for finding, _ in _findings(before))
     added: dict[Fault, None] = {}
     for finding, fault in _findings(after):

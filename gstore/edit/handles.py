@@ -1,7 +1,5 @@
 """The nodes that a mutation adds, as its user holds them."""
 
-from typing import NamedTuple
-
 from gstore.core.rows import NodeRow
 from gstore.edit.staging import Draft
 from gstore.edit.workspace import Workspace
@@ -19,7 +17,7 @@ class AddedNode:
         self.draft = draft  # the latest that was staged
         self._workspace = workspace
         self._outputs: Arguments | None = None
-        self.outputs()
+        self.outputs()  # so that it has an answer even if the mutation fails
 
     @property
     def row(self) -> NodeRow:
@@ -62,27 +60,22 @@ class Handle:
 NodeLike = str | int | Node | Handle  # a number counts the nodes that the mutation added
 
 
-class _Key(NamedTuple):
-    body: str
-    id: int
-
-
 class Handles:
     """All the nodes that one mutation has added, in order."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._nodes: list[AddedNode] = []
-        self._numbers: dict[_Key, int] = {}
+        self._numbers: dict[tuple[str, int], int] = {}  # by body and id
         self._by_handle: dict[Handle, AddedNode] = {}
-        self._applied = 0
+        self._applied_count = 0  # the nodes after these are only staged
 
     def __len__(self) -> int:
         return len(self._nodes)
 
     def add(self, body: str, draft: Draft) -> Handle:
         node = AddedNode(self._workspace, body, draft)
-        self._numbers[_Key(body, node.id)] = len(self._nodes)
+        self._numbers[body, node.id] = len(self._nodes)
         self._nodes.append(node)
         handle = Handle(node)
         self._by_handle[handle] = node
@@ -95,21 +88,21 @@ class Handles:
         return self._nodes[given] if 0 <= given < len(self._nodes) else None
 
     def number(self, body: str, node: int) -> int:
-        return self._numbers[_Key(body, node)]
+        return self._numbers[body, node]
 
     def follow(self, body: str, draft: Draft) -> None:
         """Show a new draft through the node's handle, if it has one."""
-        number = self._numbers.get(_Key(body, draft.row.id))
+        number = self._numbers.get((body, draft.row.id))
         if number is not None:
             self._nodes[number].draft = draft
 
     def keep_staged(self) -> None:
-        self._applied = len(self._nodes)
+        self._applied_count = len(self._nodes)
 
     def forget_staged(self) -> None:
-        for node in self._nodes[self._applied :]:
-            del self._numbers[_Key(node.body, node.id)]
-        del self._nodes[self._applied :]
+        for node in self._nodes[self._applied_count :]:
+            del self._numbers[node.body, node.id]
+        del self._nodes[self._applied_count :]
 
     def settle(self) -> None:
         """Work out what each handle says after the mutation has ended."""

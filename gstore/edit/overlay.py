@@ -14,10 +14,12 @@ from gstore.sql.reads import RevisionReader
 
 R = TypeVar("R")
 
-_MANY_NAMES = 5000
+_MANY_NAMES = 5000  # beyond this, and a tenth of the body, its columns are quicker than its index
 
 
 class Overlay(GraphReader):
+    """`delta` and `blobs` are what a commit would write."""
+
     def __init__(self, head: RevisionReader) -> None:
         super().__init__()
         self._head = head
@@ -87,6 +89,8 @@ class _Index(Generic[R]):
 
 
 class _Patched(NamedTuple):
+    """The head's columns with the delta laid over them, in one stored order."""
+
     columns: Columns
     order_digest: str | None
 
@@ -100,7 +104,7 @@ class _OverlayBody(BodyReader):
         self._by_src = _Index(self._delta.edges, lambda edge: edge.src)
         self._by_dst = _Index(self._delta.edges, lambda edge: edge.dst)
         self._references = _Index(self._delta.references, lambda reference: reference.name)
-        self._last_control: dict[int, int] = {}
+        self._last_control: dict[int, int] = {}  # by node, the highest position that the delta has used
         self._patched: _Patched | None = None
 
     @property
@@ -126,7 +130,10 @@ class _OverlayBody(BodyReader):
         return [edge for edge in edges if edge.key not in self._delta.edges]
 
     def named(self, names: Collection[str]) -> list[NodeRow]:
-        return self._unchanged(self._head.named(names)) + self._by_name.rows(names)
+        stored = self._head.named(names)
+        if not self._delta.nodes:
+            return stored
+        return self._unchanged(stored) + self._by_name.rows(names)
 
     def numbered(self, ids: Collection[int]) -> list[NodeRow]:
         changed = self._delta.nodes
@@ -160,7 +167,7 @@ class _OverlayBody(BodyReader):
         return found + [(edge, current_names[edge.dst]) for edge in opened]
 
     def _fanouts_from_columns(self, names: Collection[str], control: bool) -> list[tuple[Edge, str]]:
-        """The head's fanouts, without those into removed nodes. They are most, when so many names are asked for."""
+        """The head's fanouts, without those into removed nodes, which after a large removal are most of them."""
         columns = self._head.columns()
         edges = columns.edges
         is_removed = np.isin(columns.ids, ints(self._delta.removed_ids()))

@@ -22,7 +22,7 @@ from gstore.sql import shared
 
 _HISTORY_STEPS = ("load", "update", "fork", "revert", "restore", "drop")
 _COMMON_PARAMETERS = {"do": Parameter(str, "text"), "function": Parameter(str, "text", is_required=False)}
-_BETWEEN_DOCUMENTS = re.compile(r"[\s,]*")
+_START_OF_DOCUMENT = re.compile(r"[^\s,]")
 _LONGEST_CAUSE = 300
 
 
@@ -57,13 +57,14 @@ def _documents(data: bytes, head: bytes) -> list[Any]:
 
 
 def _json_documents(script: str) -> Iterator[Any]:
+    """JSON values, with white space or commas between them."""
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeated_keys)
     end = 0
     while True:
-        gap = _BETWEEN_DOCUMENTS.match(script, end)
-        if gap is None or gap.end() == len(script):
+        start = _START_OF_DOCUMENT.search(script, end)
+        if start is None:
             return
-        document, end = decoder.raw_decode(script, gap.end())
+        document, end = decoder.raw_decode(script, start.start())
         yield document
 
 
@@ -75,7 +76,7 @@ def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def checked(edits: Iterable[Any]) -> list[Edit]:
-    """Raises FormatError with all that is wrong with the edits' form."""
+    """The edits as a list. Raises FormatError with all that is wrong with their form."""
     if isinstance(edits, str | bytes | Mapping):
         advice = Advice("gstore.read_edits() reads one from a file")
         raise FormatError.of("bad_edit", "expected a list of edits", advice=advice)
@@ -119,7 +120,7 @@ def _has_type(value: Any, parameter: Parameter) -> bool:
 
 
 def run(editor: Editor, site: Site, edits: Iterable[Any]) -> None:
-    """An edit is made in `site`, unless it names a function."""
+    """Check some edits and make them, each in `site` unless it names a function."""
 
     def read_blob(digest: str) -> bytes:
         overlay = editor.workspace.overlay

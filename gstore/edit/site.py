@@ -14,7 +14,7 @@ from gstore.values import DType
 
 
 class Output(NamedTuple):
-    """One tensor that a node gives. The port and type are None where its op is unknown."""
+    """One tensor that a node gives. Where its op is unknown the type is None, and in a function so is the port."""
 
     row: NodeRow
     input: Input  # that reads it
@@ -34,6 +34,7 @@ class Site:
         self.ports = workspace.state.ports(name)
 
     def within(self, body: str) -> "Site":
+        """Another body of the same mutation."""
         return Site(self._workspace, body)
 
     def function(self, name: str) -> "Site":
@@ -41,6 +42,7 @@ class Site:
         return self.within(self.state.reader.require_body(name).name)
 
     def step(self) -> Step:
+        """Begin a change to this body."""
         return Step(self._workspace, self.name)
 
     def require(self, names: Iterable[str]) -> list[NodeRow]:
@@ -59,6 +61,7 @@ class Site:
         return Output(row, read, port, self.ports.dtype(row, read))
 
     def refusal(self, problem: str, *nodes: str, advice: Advice | None = None) -> MutationError:
+        """The error to raise for an edit that cannot be made."""
         return MutationError(Fault("ill_formed", problem, nodes, self.name, advice=advice))
 
     def warn(self, kind: str, problem: str, *nodes: str, advice: Advice | None = None) -> None:

@@ -12,11 +12,13 @@ from gstore.edit.spelling import respell
 from gstore.edit.step import Step
 from gstore.edit.workspace import Workspace
 
-_FEW_CONTROLS = 20
+_FEW_CONTROLS = 20  # up to this many are looked up one by one, since the node may be a hub
 
 
-@dataclass
+@dataclass(slots=True)
 class Draft:
+    """What is asked of one node."""
+
     old: NodeRow | None  # None for a node that is being added
     row: NodeRow
     slots: dict[int, Input | None] = field(default_factory=dict)  # None empties a slot
@@ -29,6 +31,8 @@ class Draft:
 
 
 class Staging:
+    """The drafts since the last apply. With `overwrite`, one may take the name of an unchanged node."""
+
     def __init__(self, workspace: Workspace, overwrite: bool) -> None:
         self._workspace = workspace
         self._overwrite = overwrite
@@ -47,7 +51,8 @@ class Staging:
 
     def draft(self, body: str, row: NodeRow) -> Draft:
         """The draft of an applied node, which is begun if need be."""
-        return self._drafts.setdefault(body, {}).setdefault(row.id, Draft(row, row))
+        drafts = self._drafts.setdefault(body, {})
+        return drafts.setdefault(row.id, Draft(old=row, row=row))
 
     def add(self, body: str, draft: Draft) -> None:
         self._drafts.setdefault(body, {})[draft.row.id] = draft
@@ -69,7 +74,7 @@ class Staging:
         return draft.row if draft.will_be_named(name) else None
 
     def apply(self) -> None:
-        """Whether or not this succeeds, nothing is staged afterwards."""
+        """Apply all drafts as one change. Whether or not this succeeds, nothing is staged afterwards."""
         staged = self._drafts
         self.clear()
         delta = Delta()

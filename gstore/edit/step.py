@@ -34,7 +34,11 @@ class NewNode(NamedTuple):
 
 
 class Step:
-    """The rows and edges that it is given are as the graph has them before the step."""
+    """Changes to one body, which are validated together. Take a new step after `apply`.
+
+    The rows and edges that it is given, and all that it looks up, are as the graph has them before the step. Changes to
+    a node's fields add up. Of two changes to one input, or to one part, the later replaces the earlier.
+    """
 
     def __init__(self, workspace: Workspace, body: str, delta: Delta | None = None) -> None:
         self._workspace = workspace
@@ -43,6 +47,7 @@ class Step:
         self._changes = self._delta.bodies[body]
 
     def __bool__(self) -> bool:
+        """Whether it changes anything."""
         return bool(self._delta)
 
     def within(self, body: str) -> "Step":
@@ -54,6 +59,9 @@ class Step:
         self._workspace.apply(self._delta)
 
     def add(self, nodes: Iterable[NewNode]) -> None:
+        """Add nodes. One that they replace loses its inputs, and keeps its consumers if the name stays."""
+        nodes = list(nodes)
+        self.remove(node.in_place_of for node in nodes if node.in_place_of)
         for node in nodes:
             number = node.in_place_of.id if node.in_place_of else self._workspace.new_id(self._body.name)
             row = NodeRow(number, node.name, node.op, node.device, b"", node.stand_in)
@@ -102,6 +110,7 @@ class Step:
             self._changes.edges.put(edge.key, edge, edge.reading(read))
 
     def disconnect(self, edges: Iterable[Edge]) -> None:
+        """Remove inputs. Later regular inputs do not shift down."""
         for edge in edges:
             self._changes.remove_edge(edge)
 
@@ -113,9 +122,11 @@ class Step:
                     self._changes.add_edge(Edge(node, pos, name, CONTROL))
 
     def set_order(self, ids: Ints) -> None:
+        """Store the order in which the body's nodes are exported."""
         self.write(with_order(self._body.name, ids))
 
     def write(self, parts: PartWrites) -> None:
+        """Replace or remove parts, such as signatures and function headers."""
         overlay = self._workspace.overlay
         for key, data in parts.items():
             digest = None if data is None else overlay.blobs.add(data)

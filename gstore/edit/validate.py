@@ -15,7 +15,7 @@ from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import State
 
 _PRECEDENCE = ["name_conflict", "dangling_fanout", "ill_formed", "dangling_reference"]
-_FEW_RENAMES = 20
+_FEW_RENAMES = 20  # up to this many are looked up one by one
 _OTHER_NAME = Advice("choose another name, or rename or remove the other node")
 _TAKE_CONSUMERS_ALONG = Advice(
     "change those inputs too, or use rename(), rewire() or bypass(), which do",
@@ -44,7 +44,7 @@ def _body_faults(state: State, name: str, delta: Delta, source: State | None) ->
     yield from dangling.references(body, changes, source)
     yield from aborts(state, name, changes, source)
     if source:
-        yield from dangling.ports(state, name, changes, source)
+        yield from dangling.ports(state, body, changes, source)
     else:  # a file or a revision has names and an interface that can be exported
         header_changed = Part(PartKind.FUNCTION, name).key in delta.parts
         yield from _bad_names(body, changes)
@@ -82,7 +82,7 @@ def _bad_inputs(body: BodyReader, changes: BodyDelta) -> Iterator[Fault]:
     opened = changes.edges.opened()
     yield from _unreadable_sources(body, opened, names)
 
-    suspects = opened + _inputs_by_new_name(body, new_names)
+    suspects = opened + _inputs_by_new_name(body, _inherited_names(changes, new_names))
     for node in sorted({edge.dst for edge in suspects if edge.src == names[edge.dst]}):
         yield _ill_formed(names[node], "would be its own input")
     yield from _gaps(body, _resized(changes) & rewired, names)
@@ -95,6 +95,12 @@ def _unreadable_sources(body: BodyReader, edges: list[Edge], names: dict[int, st
             yield _ill_formed(names[edge.dst], f"would read {edge.src!r}, and there is no such node", edge.src)
         elif edge.is_control and not inputs.parse(f"^{edge.src}").is_control:
             yield _ill_formed(names[edge.dst], f"cannot wait for {edge.src!r}, whose name reads as a port", edge.src)
+
+
+def _inherited_names(changes: BodyDelta, new_names: dict[int, str]) -> dict[int, str]:
+    """The new names that another node gave up. An unchanged input can read no other new name."""
+    given_up = {row.name for row in changes.nodes.closed()}
+    return {node: name for node, name in new_names.items() if name in given_up}
 
 
 def _inputs_by_new_name(body: BodyReader, new_names: dict[int, str]) -> list[Edge]:
@@ -115,6 +121,7 @@ def _resized(changes: BodyDelta) -> set[int]:
 
 
 def _gaps(body: BodyReader, nodes: Iterable[int], names: dict[int, str]) -> Iterator[Fault]:
+    """Nodes with an empty slot before their last regular input."""
     filled: dict[int, set[int]] = {}
     for edge in body.fanins(list(nodes), control=False):
         filled.setdefault(edge.dst, set()).add(edge.pos)
@@ -141,14 +148,16 @@ def _bad_stand_in_inputs(body: BodyReader, changes: BodyDelta) -> Iterator[Fault
     rewired = body.numbered(changes.rewired_ids()) if changes.edges else []
     for row in rewired:
         if row.stand_in == StandIn.RESULT:
-            kinds = [edge.is_control for edge in body.inputs([row.id])]
-            if kinds != [row.name.startswith(CONTROL_RESULT_PREFIX)]:
+            edges = body.inputs([row.id])
+            wants_control = row.name.startswith(CONTROL_RESULT_PREFIX)
+            if len(edges) != 1 or edges[0].is_control != wants_control:
                 yield _ill_formed(row.name, "is a result, and must keep exactly one input, of the same kind")
         elif row.stand_in:
             yield _ill_formed(row.name, "is a stand-in, and cannot have inputs")
 
 
 def _changed_stand_ins(changes: BodyDelta, header_changed: bool) -> Iterator[Fault]:
+    """An argument or a result changes only with its function's header. A missing node can only be renamed or go."""
     for old, new in changes.nodes.values():
         if old is None or not old.stand_in:
             continue

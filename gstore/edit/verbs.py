@@ -15,6 +15,8 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class Verb(Generic[R]):
+    """A declared edit. It is named after its function, which is the "do" of its JSON form."""
+
     name: str
     parameters: Mapping[str, Parameter]
     perform: Callable[[Call, Mapping[str, Any]], R]
@@ -65,6 +67,7 @@ def _register(declared: Verb[R]) -> Verb[R]:
 
 
 def _take(call: Call, parameters: Mapping[str, Parameter], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments as the verb's function gets them."""
     try:
         return {key: each.take(call, given.get(key, each.default)) for key, each in parameters.items()}
     except (ValueError, TypeError) as error:

@@ -39,7 +39,7 @@ def _is_current(since: int, until: int, revision: int) -> bool:
 
 
 def _own_fields_set_in(reader: RevisionReader, body: int, row: NodeRow) -> dict[Field, int]:
-    """A field goes back for as long as the version just before had the same value."""
+    """The revision that set each field but the inputs. It goes back for as long as the value stays the same."""
     versions = changes.node_versions(reader.reads, body, [row.id])
     current, *earlier = sorted((each for each in versions if each.since <= reader.revision), reverse=True)
     fields = fields_of(row)

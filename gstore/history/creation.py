@@ -37,7 +37,7 @@ def _taken(name: str) -> StoreError:
 
 
 def fork(database: Database, name: str, origin: RevisionReader, entry: LogEntry) -> GraphRecord:
-    """A new graph numbers its nodes in their order, so it needs no stored one."""
+    """Store a revision as a new graph. That numbers its nodes in their order, so it needs no stored order."""
     bodies = {body: origin.body(body).columns() for body in (MAIN, *origin.functions())}
     parts = {key: digest for key, digest in origin.parts().items() if Part.of(key).kind is not PartKind.ORDER}
     return create(database, name, Model(bodies, parts), entry, origin)

@@ -17,6 +17,7 @@ from gstore.tf.state import State
 
 
 def diff(old: State, new: State, also: Sequence[Change] = ()) -> Diff:
+    """Compare two states. The changes in `also` are listed last."""
     found = differences(old, new)
     nodes = [_node_diff(old, new, pair) for pair in found.nodes]
     other = [change for part in found.parts for change in _part_changes(old, new, part)]
@@ -42,7 +43,9 @@ def _node_diff(old: State, new: State, pair: Pair) -> NodeDiff:
         is_unplaced = field == DEVICE and not was and not now
         if was != now and field != NAME and not is_unplaced:
             changes.append(_change(old, new, pair, field))
-    if [field for field in before if field in after] != [field for field in after if field in before]:
+    old_order = [field for field in before if field in after]
+    new_order = [field for field in after if field in before]
+    if old_order != new_order:  # no other fields can move
         changes.append(Change("order of control inputs", None, None, "changed"))
 
     latest = pair.new or pair.old
@@ -63,8 +66,10 @@ def _change(old: State, new: State, pair: Pair, field: Field) -> Change:
     assert not isinstance(was, str) and not isinstance(now, str)
     if was is not None and now is not None:
         note = _tensor_note(attr_values.read(was, old.reader.blob), attr_values.read(now, new.reader.blob)) or note
-    elif pair.old and pair.new and _default(new, pair.new.row.op, str(field.key)) == (now if was is None else was):
-        note = "the default, so no change in meaning"
+    elif pair.old and pair.new:
+        added_or_removed = now if was is None else was
+        if added_or_removed == _default(new, pair.new.row.op, str(field.key)):
+            note = "the default, so no change in meaning"
     return Change(str(field), old_text, new_text, note, _small_value(was), _small_value(now))
 
 

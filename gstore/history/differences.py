@@ -34,6 +34,10 @@ class Pair(NamedTuple):
     old: Version | None
     new: Version | None
 
+    @property
+    def differs(self) -> bool:
+        return self.old is None or self.new is None or not self.old.exports_as(self.new)
+
 
 @dataclass
 class Differences:
@@ -69,7 +73,7 @@ def differences(old: State, new: State) -> Differences:
     found = Differences(parts=_differing_parts(old.reader, new.reader))
     for body in sorted(bodies):
         pairs = _pairs(old.body(body), new.body(body), delta)
-        found.nodes += [pair for pair in pairs if not (pair.old and pair.new and pair.old.exports_as(pair.new))]
+        found.nodes += [pair for pair in pairs if pair.differs]
         partners = {pair.old.row: pair.new.row for pair in pairs if pair.old and pair.new}
         may_have_moved = body in resorted or any(before.id != after.id for before, after in partners.items())
         if may_have_moved and _order_differs(old.body(body), new.body(body), partners):
@@ -83,7 +87,12 @@ def differences(old: State, new: State) -> Differences:
 def _differing_parts(old: GraphReader, new: GraphReader) -> list[Part]:
     keys = sorted(key for key in {*old.parts(), *new.parts()} if old.digest(key) != new.digest(key))
     parts = map(Part.of, keys)
-    return [part for part in parts if part.kind not in (PartKind.ORDER, PartKind.FINGERPRINTED) and part != FINGERPRINT]
+    return [part for part in parts if not _is_compared_apart(part)]
+
+
+def _is_compared_apart(part: Part) -> bool:
+    """An order and a fingerprint can be stored differently, and still export the same."""
+    return part.kind in (PartKind.ORDER, PartKind.FINGERPRINTED) or part == FINGERPRINT
 
 
 def _pairs(old: BodyReader, new: BodyReader, delta: Delta | None) -> list[Pair]:
@@ -96,9 +105,11 @@ def _pairs(old: BodyReader, new: BodyReader, delta: Delta | None) -> list[Pair]:
         ids = delta.bodies[old.name].node_ids()
         old_rows = sorted(old.numbered(ids))
         new_rows = sorted(new.numbered(ids))
-    before = _versions(old, old_rows)
-    after = _versions(new, new_rows)
+    return _paired(old.name, _versions(old, old_rows), _versions(new, new_rows), share_ids=delta is not None)
 
+
+def _paired(body: str, before: list[Version], after: list[Version], *, share_ids: bool) -> list[Pair]:
+    """Give each new version the old one that it most likely was, in three rounds."""
     unpaired = {version.row.name: version for version in before}
     partners: dict[str, Version] = {}  # by the new name
 
@@ -110,15 +121,15 @@ def _pairs(old: BodyReader, new: BodyReader, delta: Delta | None) -> list[Pair]:
         namesake = unpaired.get(version.row.name)
         if namesake and namesake.exports_as(version):
             take(version, version.row.name)
-    if delta is not None:  # then the same node, whatever its name
+    if share_ids:  # then the same node, whatever its name
         old_names = {version.row.id: version.row.name for version in before}
         for version in after:
             take(version, old_names.get(version.row.id))
     for version in after:  # then any namesake
         take(version, version.row.name)
 
-    removed = [Pair(old.name, version, None) for version in unpaired.values()]
-    return removed + [Pair(old.name, partners.get(version.row.name), version) for version in after]
+    removed = [Pair(body, version, None) for version in unpaired.values()]
+    return removed + [Pair(body, partners.get(version.row.name), version) for version in after]
 
 
 def _versions(body: BodyReader, rows: list[NodeRow]) -> list[Version]:

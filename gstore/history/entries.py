@@ -34,7 +34,7 @@ def _user_and_host() -> str:
 
 
 def _program() -> str:
-    """Only its name, since its arguments may hold a password."""
+    """The running program's name alone, since its arguments may hold a password."""
     if not sys.argv or sys.argv[0] in ("", "-", "-c"):
         return "python"
     path = Path(sys.argv[0])

@@ -23,11 +23,12 @@ class Filter(NamedTuple):
 
 
 def log(head: RevisionReader, wanted: Filter, limit: int | None) -> list[Revision]:
-    """Newest first."""
+    """The entries that match, newest first."""
     limit = optional_bound(limit, "limit")
     numbers = _numbers(head, wanted)
     most = len(numbers) if limit is None else max(0, min(limit, len(numbers)))
-    page_size = len(numbers) if wanted.author or wanted.message else most
+    may_skip_entries = wanted.author or wanted.message
+    page_size = len(numbers) if may_skip_entries else most
     entries = catalog.read_log(head.reads, head.graph, numbers, max(page_size, 1))
     matching = (each for each in entries if _holds(each.author, wanted.author) and _holds(each.message, wanted.message))
     return list(islice(matching, most))
@@ -38,6 +39,7 @@ def _holds(text: str, part: str | None) -> bool:
 
 
 def _numbers(head: RevisionReader, wanted: Filter) -> range | list[int]:
+    """The revisions of the wanted period and node, newest first."""
     first = 1
     last = head.revision
     if wanted.since is not None:

@@ -70,14 +70,15 @@ def resolve(reads: Reads, graph: GraphRecord, revision: RevisionLike | None) -> 
         problem = ""
     head = catalog.head(reads, graph)
     if not 1 <= number <= head.number:
-        shown = number or "of that number"
-        problem = problem or f"has no revision {shown}; its revisions are 1 to {head.number}"
+        if not problem:
+            which = number or "of that number"
+            problem = f"has no revision {which}; its revisions are 1 to {head.number}"
         raise NotFoundError.of("no_revision", f"the graph {graph.name!r} {problem}")
     return graph.anchor(number, head.digest) if number == head.number else catalog.anchor_at(reads, graph, number)
 
 
 def _number(given: object) -> int:
-    """0 for what no revision's number could be."""
+    """An integer or its text as a number, or 0 for what no revision's number could be."""
     try:
         text = str(given)
     except ValueError:  # an integer of thousands of digits

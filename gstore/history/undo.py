@@ -16,6 +16,7 @@ _LATER_WORK_FIRST = Advice("revert the later work first, or restore an earlier r
 
 
 def restore(workspace: Workspace, revision: int) -> None:
+    """Make the graph equal to a revision, unless it exports the same already."""
     head = workspace.overlay.head
     then = head.at(revision)
     target = then.state(workspace.state.custom_ops)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gstore.core.columns import Columns, Ints, arrangement, ints
+from gstore.core.columns import Columns, Ints, arrangement
 from gstore.core.compare import differing_nodes
 from gstore.core.in_memory import NO_COLUMNS
 from gstore.core.rows import MAIN, BodyDelta, Delta, Edge, StandIn
@@ -21,6 +21,7 @@ _KEEP_WHAT_IS_NAMED = Advice("keep it in the file, or load the file as a new gra
 
 
 def update(workspace: Workspace, model: Model) -> None:
+    """Make the graph equal to a model, but keep the parts that the model's format cannot hold."""
     overlay = workspace.overlay
     overlay.blobs.update(model.blobs)
     delta = Delta()
@@ -45,7 +46,10 @@ def _update_body(workspace: Workspace, delta: Delta, body: str, new: Columns) ->
     old = workspace.state.body(body).columns()
     changes = delta.bodies[body]
     namesakes, old_differs, new_differs = differing_nodes(old, new)
-    ids = ints(old.ids.item(at) if at >= 0 else workspace.new_id(body) for at in namesakes.tolist())
+    is_added = namesakes < 0
+    ids = np.zeros_like(new.ids)
+    ids[~is_added] = old.ids[namesakes[~is_added]]
+    ids[is_added] = [workspace.new_id(body) for _ in range(np.count_nonzero(is_added))]
     new = replace(new, ids=ids)
 
     for row in old.rows(np.flatnonzero(old_differs)):
@@ -53,7 +57,8 @@ def _update_body(workspace: Workspace, delta: Delta, body: str, new: Columns) ->
     for row in new.rows(np.flatnonzero(new_differs)):
         changes.nodes.put(row.id, None, row)
     _replace_inputs(changes, old.edge_rows(old_differs[old.edges.dst]), new.edge_rows(new_differs[new.edges.dst]))
-    if not len(new) or not _is_in_order(new, workspace.overlay.order(body)):
+    is_emptied = len(new) == 0  # then the empty order removes the stored one
+    if is_emptied or not _is_in_order(new, workspace.overlay.order(body)):
         Step(workspace, body, delta).set_order(ids)
 
 

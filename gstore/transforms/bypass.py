@@ -38,6 +38,7 @@ def bypass(site: Site, nodes: list[NodeRow]) -> None:
 
 
 def bypass_nodes(site: Site, nodes: list[NodeRow]) -> None:
+    """Bypass nodes as a part of another verb, with no entry of its own in the log."""
     _Bypass(site, nodes).run()
 
 
@@ -127,6 +128,7 @@ class _Bypass:
         return len(waits) == 1 and not any(self._sources[name].stand_in for name in waits)
 
     def _forward(self, consumer: NodeRow, edges: list[Edge]) -> None:
+        """Give a consumer, whose inputs are `edges`, the substitutes of the doomed nodes among them."""
         reads: dict[Edge, Input] = {}
         gained: Waits = {}
         for edge in edges:

@@ -25,6 +25,7 @@ class Cut(NamedTuple):
 
 
 def plan_cut(site: Site, tensor: str, output: Output, given_type: DType | None) -> Cut:
+    """Settle the type and shape of the placeholder for a tensor. Refuses a type that is wrong or unknown."""
     node = output.row.name
     if output.dtype and given_type and output.dtype.base != given_type.base:
         raise site.refusal(f"{tensor!r} is {output.dtype}, so its consumers cannot be fed a {given_type}", node)
@@ -46,7 +47,7 @@ def _noted_shape(site: Site, row: NodeRow, port: int) -> proto.TensorShapeProto:
 
 
 def placeholders(site: Site, cuts: Collection[Cut], staying: Collection[str]) -> Iterator[NewNode]:
-    """One for each cut. That for port 0 of a node that is not `staying` takes the node's place."""
+    """A placeholder for each cut. At port 0 of a node that is not `staying`, it takes the node's place."""
     taken: set[str] = set()
     for cut in cuts:
         if cut.port == 0 and cut.row.name not in staying:

@@ -5,7 +5,7 @@ from gstore.edit.site import Site
 
 
 def drop_dead_functions(site: Site) -> list[str]:
-    """Returns their names."""
+    """Drop the functions that neither the main graph nor a loader can reach, and return their names."""
     library = site.state.library
     if not library:
         return []

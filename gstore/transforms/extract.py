@@ -30,6 +30,8 @@ TypesByTensor = dict[str, DType | None]
 
 
 class _Port(NamedTuple):
+    """A tensor, whichever way it was spelled."""
+
     node: str
     port: int | None
 
@@ -91,7 +93,7 @@ def _port_of(read: Input) -> _Port:
 def _cut_down(
     site: Site, ends: list[_Port], planned: dict[_Port, Cut], for_pruning: bool
 ) -> tuple[list[str], dict[_Port, NewNode]]:
-    """Returns the names that are gone, and the new placeholders."""
+    """Keep what the `ends` need, short of the planned cuts. Returns the names that are gone, and the placeholders."""
     columns = site.body.columns()
     edges = columns.edges
     positions = columns.positions([end.node for end in ends])
@@ -108,7 +110,7 @@ def _cut_down(
     staying = {node for node, _ in planned if kept[positions[node]]}
     added = dict(zip(planned, cuts.placeholders(site, planned.values(), staying), strict=True))
     replaced = {node.name for port, node in added.items() if node.name == port.node}
-    has_name = kept.copy()
+    has_name = kept.copy()  # afterwards, be it as the node or as its placeholder
     has_name[[positions[name] for name in replaced]] = True
     removed = pick(columns.names, np.flatnonzero(~has_name))
 
@@ -148,7 +150,7 @@ def _update_mentions(step: Step, gone: Collection[str], added: Mapping[_Port, Ne
 
 
 def _check_outside_loops(site: Site, columns: Columns, positions: Mapping[str, int]) -> None:
-    """TensorFlow imports a graph that is cut inside a loop, and fails only when it runs."""
+    """Refuse an end inside a loop. TensorFlow would import such a graph, and fail only when it runs."""
     if not columns.is_op(families.ENTER).any():
         return
     try:
@@ -170,8 +172,8 @@ def _warn_of_results(site: Site, outputs: Sequence[str]) -> None:
     columns = site.body.columns()
     results = columns.rows(np.flatnonzero(columns.stand_ins == StandIn.RESULT))
     names = {row.id: row.name for row in results}
-    others = [names[edge.dst] for edge in site.body.fanins(names, control=False) if edge.src not in asked_for]
-    others = sorted(set(others) - asked_for)
+    returning_others = {names[edge.dst] for edge in site.body.fanins(names, control=False) if edge.src not in asked_for}
+    others = sorted(returning_others - asked_for)
     if others:
         advice = Advice(
             "to cut the function short, first give a result another input with set_fanin()",

@@ -44,7 +44,10 @@ class _InitOp(NamedTuple):
 
 
 class Needs:
-    """Nodes are positions in `columns`. `followed` marks the edges that make their source stay."""
+    """Works out what stays in one body. Nodes are positions in `columns`.
+
+    `followed` marks the edges that make their source stay. Pruning also keeps signatures and colocation targets.
+    """
 
     def __init__(self, state: State, body: str, columns: Columns, followed: Mask, for_pruning: bool) -> None:
         self._state = state
@@ -97,7 +100,7 @@ class Needs:
 
     def _ties(self) -> Iterator[_Tie]:
         columns = self._columns
-        saver = self._needed_by(_SAVER_PARTS.__contains__)
+        saver = self._needed_by(lambda part: part in _SAVER_PARTS)
         for variable in _where(columns.is_op(families.VARIABLE)):
             yield _Tie(variable, saver)
         setting_up = _where(columns.is_op(INITIALIZING_OPS - families.ASSIGN)) + first_assignments(columns)
@@ -119,6 +122,7 @@ class Needs:
                     yield _Tie(self._positions[names[0]], self._present(names))
 
     def _ties_of_receivers(self) -> Iterator[_Tie]:
+        """A receiver keeps the senders of its tensor, to which no edge leads."""
         columns = self._columns
 
         def tensor_name(node: int) -> attr_sets.Stored | None:
@@ -132,7 +136,7 @@ class Needs:
 
     def _init_op(self) -> _InitOp:
         found = _InitOp([], [])
-        pending = self._needed_by(_INIT_OP_PARTS.__contains__)
+        pending = self._needed_by(lambda part: part in _INIT_OP_PARTS)
         seen = set()
         while pending:
             node = pending.pop()

@@ -76,6 +76,7 @@ def _shrink_identities(site: Site, protected: Collection[str]) -> bool:
 
 
 def _shrink_identity(site: Site, step: Step, row: NodeRow, fanins: list[Edge], fanouts: list[Edge]) -> bool:
+    """Drop the ports that nothing reads and renumber the rest. Returns whether there were any to drop."""
     if any(edge.is_control for edge in fanouts):  # such a consumer waits for every input
         return False
     types = site.state.ops.attrs(row.op, row.attrs).get("T", proto.AttrValue()).list.type
@@ -92,7 +93,7 @@ def _shrink_identity(site: Site, step: Step, row: NodeRow, fanins: list[Edge], f
 
 
 def _drop_redundant_controls(site: Site) -> None:
-    """A node already waits for whatever it reads, unless it is a Merge."""
+    """Drop control inputs from a node that is also read. Only a Merge does not wait for all that it reads."""
     columns = site.body.columns()
     edges = columns.edges
     pair_numbers = edges.dst.astype(np.int64) * len(columns) + edges.src

@@ -29,7 +29,7 @@ def remove(site: Site, nodes: list[NodeRow]) -> None:
 
 
 def _check_still_anchored(site: Site, waiting: list[NodeRow], doomed: Collection[str]) -> None:
-    """A constant inside a loop or a branch is held there by nothing but a control edge."""
+    """Refuse to take the last input of a node in a loop or a branch. A constant is held there by a control edge."""
     body = site.body
     anchored = {edge.dst for edge in body.inputs([row.id for row in waiting]) if edge.src not in doomed}
     loose = [row.name for row in waiting if row.id not in anchored]

@@ -37,10 +37,10 @@ def set_shape(site: Site, node: NodeRow, shape: Shape) -> None:
     library = site.state.library
     for function in library.reached_from(library.named_by_nodes(columns, downstream.mask)):
         _drop_function_annotations(site, step, function)
-    for key in () if site.is_function else site.state.signatures:
-        signature = site.state.signatures[key]
-        _update_signature(signature, columns, downstream.mask, node.name, old_shape, shape)
-        step.write(site.state.signatures.with_signature(key, signature))
+    if not site.is_function:
+        for key, signature in site.state.signatures.items():
+            _update_signature(signature, columns, downstream.mask, node.name, old_shape, shape)
+            step.write(site.state.signatures.with_signature(key, signature))
     step.apply()
 
 
@@ -64,7 +64,7 @@ def _drop_function_annotations(site: Site, step: Step, function: str) -> None:
 def _update_signature(
     signature: proto.SignatureDef, columns: Columns, downstream: Mask, placeholder: str, old: Shape, new: Shape
 ) -> None:
-    """Without shape inference the sizes downstream are not known. Their ranks hold if the placeholder's does."""
+    """Note the new shape, and forget the sizes downstream. Their ranks hold if the placeholder's does."""
     tensors = [*signature.inputs.values(), *signature.outputs.values()]
     sources = [inputs.parse(tensor.name).src for tensor in tensors]
     positions = columns.positions(sources)

@@ -32,6 +32,8 @@ class Outcome:
 
 
 class Editor:
+    """Holds the staged edits, which `apply` moves into the workspace and the log together."""
+
     def __init__(self, workspace: Workspace, overwrite: bool, outcome: Outcome) -> None:
         self.workspace = workspace
         self.outcome = outcome
@@ -53,6 +55,7 @@ class Editor:
         """Apply what is staged, or discard it and raise. The log shows an `explicit` apply."""
         self.workspace.overlay.require_open()
         if not self.log.staged:
+            self.reset()  # a refused primitive may have begun a draft, which the next change would outdate
             return
         try:
             with collector_paused(), self.workspace.atomic():

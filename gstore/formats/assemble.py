@@ -19,8 +19,6 @@ from gstore.formats.kinds import GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL
 from gstore.formats.model import Model
 from gstore.formats.node_writer import nodes_to_wire
 
-__all__ = ["GRAPH_DEF", "META_GRAPH_DEF", "SAVED_MODEL", "Contents", "Pieces"]
-
 Pieces = list[bytes]  # a message is never joined, which would copy every weight
 _CONSTANTS_NAMED = 5
 

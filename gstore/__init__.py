@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from gstore.values import Forward as Forward
     from gstore.values import Frame as Frame
     from gstore.values import FunctionRef as FunctionRef
+    from gstore.values import Origin as Origin
     from gstore.values import Revision as Revision
     from gstore.values import Shape as Shape
     from gstore.view import View as View
@@ -88,7 +89,7 @@ _NAMES_BY_MODULE = {
     "node": ["Attrs", "Node"],
     "reporting": ["on_progress"],
     "store": ["Rows", "Store", "open"],
-    "values": ["DType", "Fanin", "Fanout", "Forward", "Frame", "FunctionRef", "Revision", "Shape"],
+    "values": ["DType", "Fanin", "Fanout", "Forward", "Frame", "FunctionRef", "Origin", "Revision", "Shape"],
     "view": ["View"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}

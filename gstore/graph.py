@@ -11,7 +11,8 @@ from gstore.edit.commit_warnings import node_warnings
 from gstore.edit.edit_log import Edit
 from gstore.edit.site import Site
 from gstore.edit.workspace import Workspace
-from gstore.errors import MutationError
+from gstore.errors import MutationError, NotFoundError
+from gstore.flat.elsewhere import raise_with_place
 from gstore.formats.read import read_model
 from gstore.formats.sources import Source
 from gstore.history import blame, creation, log, revisions, sides, undo, update
@@ -28,6 +29,7 @@ from gstore.sql.database import AnchoredReads, Database
 from gstore.sql.guard import Anchor
 from gstore.sql.reads import RevisionReader, graph_key
 from gstore.system.collector import collector_paused
+from gstore.tf import function_names
 from gstore.tf.ops.registry import CustomOps
 from gstore.values import Revision
 from gstore.view import View, state_of
@@ -112,7 +114,7 @@ class Graph:
     def _base_anchor(self, base: View | RevisionLike | None) -> Anchor | None:
         if not isinstance(base, View):
             return None if base is None else self._resolve(base)
-        state = state_of(base)
+        state = state_of(base).stored
         if state.identity.graph != self._identity or not isinstance(state.reader, RevisionReader):
             raise MutationError.of("ill_formed", f"base must be a committed view of the graph {self.name!r}")
         return state.reader.anchor
@@ -185,7 +187,20 @@ class Graph:
 
         `author` and `message` match any part of the text, in either case.
         """
-        return log.log(self._reader(None), log.Filter(node, function, author, message, since, until), limit)
+        head = self._reader(None)
+        with self._finding_in(head, function, may_be_gone=True) as body:
+            return log.log(head, log.Filter(node, body, author, message, since, until), limit)
+
+    @contextmanager
+    def _finding_in(self, reader: RevisionReader, function: str, may_be_gone: bool = False) -> Iterator[str]:
+        """Give the body that a user means. If the block misses a node there, say which body has it."""
+        state = reader.state(self._ops)
+        was_there = may_be_gone and function != MAIN and function in reader.body_ids
+        body = function if was_there else function_names.resolve_body(state, function)
+        try:
+            yield body
+        except NotFoundError as error:
+            raise_with_place(error, state, body, use="function={!r}")
 
     def revision(self, revision: RevisionLike | None = None) -> Revision:
         """One entry of the log."""
@@ -194,7 +209,9 @@ class Graph:
 
     def blame(self, node: str, revision: RevisionLike | None = None, *, function: str = MAIN) -> dict[str, Blame]:
         """For "name", "op", "device", each "input 0" and "control x", and each "attr T": who last set it."""
-        return blame.blame(self._reader(revision), function, node)
+        reader = self._reader(revision)
+        with self._finding_in(reader, function) as body:
+            return blame.blame(reader, body, node)
 
     def diff(
         self,

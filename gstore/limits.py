@@ -9,6 +9,10 @@ OUTPUTS = 10_000_000  # that are listed for one node
 MESSAGE_BYTES = 2**31 - 1  # where protobuf's C++ readers stop
 ATTRIBUTE_DEPTH = 20  # function references inside function references; protobuf gives up at about 30
 EXPANDED_TENSOR_BYTES = 2**31  # a tensor may store one value and claim any shape
+EXPANDED_NODES = 1_000_000  # that calls may add to a flat view
+EXPANDED_CONTROL_EDGES = 20_000_000  # that are handed on through calls
+EXPANDED_NAME_CHARACTERS = 200_000_000  # in all the call paths of a flat view
+CALL_DEPTH = 10_000
 
 _MOST_BYTES_PER_CHARACTER = 4  # in UTF-8
 

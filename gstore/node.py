@@ -13,7 +13,7 @@ from gstore.core.summaries import summarise
 from gstore.errors import not_found
 from gstore.tf.ports import Ports
 from gstore.tf.state import Identity, State
-from gstore.values import DType, Fanin, Fanout
+from gstore.values import DType, Fanin, Fanout, Origin
 
 
 class Siblings:
@@ -136,6 +136,12 @@ class Node:
         return bool(self._row.stand_in)
 
     @property
+    def origin(self) -> Origin:
+        """Where the node is stored, and so where to edit it. Only in a flat view can that be under another name."""
+        _, body, row = locate(self)
+        return Origin(body, row.name)
+
+    @property
     def attrs(self) -> Attrs:
         return Attrs(self._row.attrs, self._siblings.state.reader.blob)
 
@@ -242,6 +248,6 @@ class Located(NamedTuple):
 
 
 def locate(node: Node) -> Located:
-    """What a node shows, for the rest of gstore."""
+    """The stored node that a node shows, for the rest of gstore."""
     siblings, row = node._siblings, node._row  # noqa: SLF001  (a Node has no public name for these)
-    return Located(siblings.state, siblings.body.name, row)
+    return Located(siblings.state.stored, *siblings.state.origin(siblings.body.name, row))

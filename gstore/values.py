@@ -84,6 +84,10 @@ class DType(IntEnum):
     def ref(self) -> "DType":
         return DType(self.base + _REF_OFFSET)
 
+    @property
+    def is_floating(self) -> bool:
+        return self.base in (DType.DOUBLE, DType.HALF, DType.BFLOAT16) or self.base.name.startswith("FLOAT")
+
     def __str__(self) -> str:
         return self.name.lower()
 
@@ -145,6 +149,13 @@ class Fanout(NamedTuple):
     port: int | None
     node: str
     index: int  # type: ignore[assignment]  # hides tuple.index
+
+
+class Origin(NamedTuple):
+    """Where a node is stored: the function whose body holds it, or "" for the main graph, and its name there."""
+
+    function: str
+    name: str
 
 
 @dataclass(frozen=True)

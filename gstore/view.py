@@ -18,14 +18,18 @@ from gstore.analysis.summary import Summary, summarise_body
 from gstore.core.arrays import pick
 from gstore.core.columns import Columns
 from gstore.core.rows import MAIN, NodeRow
-from gstore.errors import Fault, FormatError, not_found
+from gstore.errors import Fault, FormatError, NotFoundError
+from gstore.flat.elsewhere import raise_with_place
+from gstore.flat.state import FlatState, flattened
 from gstore.formats.assemble import Contents
 from gstore.formats.export import Destination, export
 from gstore.formats.kinds import GRAPH_DEF
 from gstore.node import Node, Siblings
 from gstore.render import draw
 from gstore.render.dot import Drawing
+from gstore.render.layers import draw_layers
 from gstore.system.collector import collector_paused
+from gstore.tf import function_names
 from gstore.tf.state import Identity, State
 
 if TYPE_CHECKING:
@@ -49,8 +53,13 @@ class View(Mapping[str, Node]):
         """None for the view of an open mutation."""
         return self._state.identity.revision
 
+    @property
+    def format(self) -> str:
+        """What it takes to hold the whole graph: "graphdef", "metagraph" or "saved_model"."""
+        return Contents.of(self._state.reader).kind
+
     def __getitem__(self, name: str) -> Node:
-        [row] = self._body.named([name]) or self._body.require([name])
+        [row] = self._body.named([name]) or self._require([name])
         return Node(Siblings(self._state, self._body, [row]), row)
 
     def get(self, name: str, default: Any = None) -> Any:
@@ -89,8 +98,15 @@ class View(Mapping[str, Node]):
 
     def __repr__(self) -> str:
         function = f" function {self._body.name!r} of" if self._body.name else ""
+        kind = "Flat view" if isinstance(self._state, FlatState) else "View"
         when = f"at revision {self.revision}" if self.revision else "in a mutation"
-        return f"<View of{function} {self._state.identity.graph_name!r} {when}>"
+        return f"<{kind} of{function} {self._state.identity.graph_name!r} {when}>"
+
+    def _require(self, names: Iterable[str]) -> list[NodeRow]:
+        try:
+            return self._body.require(names)
+        except NotFoundError as error:
+            raise_with_place(error, self._state, self._body.name)
 
     def _nodes(self, rows: list[NodeRow]) -> Iterator[Node]:
         for start in range(0, len(rows), _NODES_PER_QUERY):
@@ -112,14 +128,28 @@ class View(Mapping[str, Node]):
         op: str | None = None,
         device: str | None = None,
         attrs: Mapping[str, Any] | None = None,
+        all_functions: bool = False,
     ) -> list[Node]:
         """The nodes that pass every test, in graph order.
 
         In `name`, `op` and `device`, `*` stands for any text and `?` for one character. An attribute that a node
-        leaves out counts as its op's default.
+        leaves out counts as its op's default. With `all_functions`, the nodes of every function follow, without
+        their stand-ins, and `Node.origin` says where each is.
         """
+        if all_functions:
+            views = dict.fromkeys([self, *self.functions.values()])
+            found = [node for view in views for node in view.find(name, op=op, device=device, attrs=attrs)]
+            return [node for node in found if not node.stand_in]
         with collector_paused():
             return list(self._nodes(search.find(self._state, self._body.name, name, op, device, attrs or {})))
+
+    def flatten(self, signature: str | None = None) -> "View":
+        """What a signature computes, with calls inlined and their plumbing left out. Nothing is stored.
+
+        By default that is `serving_default`, or else the only signature, or else the whole graph but for its saver.
+        If, Case and While stay single nodes. The flat view of a mutation shows it as it is now.
+        """
+        return View(flattened(self._state, self._body.name, signature))
 
     def ancestors(self, *names: str, depth: int | None = None, control: bool = True) -> list[str]:
         """What the named nodes depend on, nearest first, without themselves."""
@@ -137,7 +167,7 @@ class View(Mapping[str, Node]):
         return reach.path(self._body, source, target, control)
 
     def _existing(self, names: Iterable[str]) -> list[str]:
-        return [row.name for row in self._body.require(names)]
+        return [row.name for row in self._require(names)]
 
     def topological_order(
         self, ignore_cycles: bool = False, extra_dependencies: Iterable[tuple[str, str]] = ()
@@ -155,7 +185,7 @@ class View(Mapping[str, Node]):
     ) -> SubgraphSignature:
         """A canonical form of these nodes and the edges among them. With `attrs`, attributes count too."""
         budget = bound(budget, "budget")
-        rows = self._body.require([names] if isinstance(names, str) else names)
+        rows = self._require([names] if isinstance(names, str) else names)
         columns = Columns.of(rows, self._body.inputs([row.id for row in rows]))
         return Patterns(columns, self._state, self._body.name, attrs, budget).signature(range(len(rows)))
 
@@ -178,9 +208,15 @@ class View(Mapping[str, Node]):
             return scope_groups(Patterns(self._body.columns(), self._state, self._body.name, attrs), pattern)
 
     def draw(self, *names: str, hops: int = 2, scope: str | None = None, depth: int | None = None) -> Drawing:
-        """The neighbourhood of some nodes; or else a scope, or everything, folded to `depth` levels of names."""
+        """The neighbourhood of some nodes; or else a scope, or everything, folded to `depth` levels of names.
+
+        By default a flat view is folded into its layers.
+        """
         if names:
-            return draw.neighbourhood(self._body, list(names), bound(hops, "hops"))
+            return draw.neighbourhood(self._body, self._existing(names), bound(hops, "hops"))
+        is_whole = self._body.name == MAIN and not scope and depth is None
+        if is_whole and isinstance(self._state, FlatState):
+            return draw_layers(self._state)
         return draw.folded(self._body, scope, optional_bound(depth, "depth"))
 
     def check(self) -> list[Fault]:
@@ -189,11 +225,15 @@ class View(Mapping[str, Node]):
             return checks.check(self._state, self._body.name)
 
     def summary(self) -> Summary:
-        return summarise_body(self._state.reader, self._body.name)
+        return summarise_body(self._state, self._body.name)
 
     @property
     def functions(self) -> Mapping[str, "View"]:
-        """A view of the body of each function in the graph's library."""
+        """A view of the body of each function in the graph's library.
+
+        A lookup also takes a name without its trailing number, if only one function fits, and "@KEY" for the first
+        function under that signature which does more than call another.
+        """
         return _Functions(self._state)
 
     @property
@@ -263,9 +303,10 @@ class _Functions(Mapping[str, View]):
         self._state = state
 
     def __getitem__(self, name: str) -> View:
-        if name not in self._state.library:
-            raise not_found("function", name, self)
-        return View(self._state, name)
+        return View(self._state, function_names.resolve(self._state, name))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._state.library
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._state.library)

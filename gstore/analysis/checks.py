@@ -14,6 +14,7 @@ import numpy as np
 
 from gstore.analysis.cycles import cycles
 from gstore.analysis.frames import frames
+from gstore.analysis.serving_checks import file_findings, signature_findings
 from gstore.core import attr_sets, inputs
 from gstore.core.arrays import Coded, Index, adjacency, pick
 from gstore.core.columns import Columns
@@ -39,6 +40,8 @@ def check(state: State, body: str) -> list[Fault]:
         columns = state.body(MAIN).columns()
         found += _stale_colocations(columns)
         found += _stale_mentions(state, columns)
+        found += signature_findings(state)
+        found += file_findings(state.stored)
     errors = [fault for fault in found if fault.severity == "error"]
     warnings = [fault for fault in found if fault.severity == "warning"]
     return errors + warnings

@@ -49,7 +49,7 @@ def cycles_among(columns: Columns, src: Ints, dst: Ints) -> Iterator[Cycle]:
     dst = dst[counted]
 
     starts, successors = adjacency(len(columns), src, dst, columns.ids[dst])
-    components = [sorted(each, key=columns.ids.item) for each in _cyclic_components(starts, successors, src, dst)]
+    components = [sorted(each, key=columns.ids.item) for each in cyclic_components(starts, successors, src, dst)]
     components.sort(key=lambda members: columns.ids.item(members[0]))
     unreported = set(np.flatnonzero(is_starved).tolist())
     for members in components:
@@ -66,7 +66,7 @@ def cycles_among(columns: Columns, src: Ints, dst: Ints) -> Iterator[Cycle]:
         yield Cycle(Fault("cycle", message, (name,), advice=Advice("give it an Enter"), subject="entry"))
 
 
-def _cyclic_components(starts: Sequence[int], successors: Sequence[int], src: Ints, dst: Ints) -> Iterator[set[int]]:
+def cyclic_components(starts: Sequence[int], successors: Sequence[int], src: Ints, dst: Ints) -> Iterator[set[int]]:
     """The strongly connected components of more than one node.
 
     This is Kosaraju's algorithm, with a second pass that skips the nodes on no cycle. A component's last node to

@@ -1,6 +1,7 @@
 """The answers to a newcomer's first questions about a graph."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from gstore.core.rows import MAIN, StandIn
 from gstore.core.summaries import summarise
 from gstore.formats.assemble import Contents
 from gstore.tf.ops import families
+from gstore.tf.parts import Part, PartKind
+from gstore.tf.signatures import INIT_OP
+from gstore.tf.state import State
 
 _SOURCES = families.PLACEHOLDER | {"IteratorGetNext"}
 _RUN_FOR_EFFECT = (
@@ -32,6 +36,8 @@ class Summary:
     """A body's size and makeup.
 
     `inputs` and `outputs` are guesses from the graph's shape. `constant_bytes` is what the Const nodes store.
+    `all_ops` counts the ops of the main graph's functions too, and no stand-ins. `loader_functions` are those that only
+    the saver and the init op run.
     """
 
     format: str
@@ -44,9 +50,12 @@ class Summary:
     devices: dict[str, int]
     functions: dict[str, int]  # with the nodes in each
     constant_bytes: int
+    all_ops: dict[str, int] = field(default_factory=dict)
+    loader_functions: tuple[str, ...] = ()
 
 
-def summarise_body(graph: GraphReader, body: str) -> Summary:
+def summarise_body(state: State, body: str) -> Summary:
+    graph = state.reader
     columns = graph.body(body).columns()
     control_edges = int(np.count_nonzero(columns.edges.is_control))
     is_input = columns.is_op(_SOURCES) | np.isin(columns.stand_ins, (StandIn.ARGUMENT, StandIn.MISSING))
@@ -67,6 +76,8 @@ def summarise_body(graph: GraphReader, body: str) -> Summary:
         devices=_counts(columns.devices),
         functions={name: _real_nodes(function) for name, function in functions.items()},
         constant_bytes=sum(map(_constant_bytes, [columns, *functions.values()])),
+        all_ops=_real_ops([columns, *functions.values()]),
+        loader_functions=_loader_functions(state, columns) if functions else (),
     )
 
 
@@ -80,14 +91,35 @@ def _likely_outputs(columns: Columns, is_input: Mask) -> Mask:
     return is_output
 
 
+def _real_ops(bodies: list[Columns]) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for columns in bodies:
+        counts.update(_counts(columns.ops.take(columns.stand_ins == StandIn.NO)))
+    return _ranked(counts)
+
+
+def _loader_functions(state: State, columns: Columns) -> tuple[str, ...]:
+    for_loaders = (Part(PartKind.SAVER), Part(PartKind.SIGNATURE, INIT_OP))
+    named = [mention.name for mention in state.references.mentions(MAIN) if mention.part in for_loaders]
+    loading = Closure(columns, upstream=True)
+    loading.add(columns.positions(named).values())
+    library = state.library
+    theirs = library.called_from(library.named_by_nodes(columns, loading.mask))
+    others = library.called_from(library.named_by_nodes(columns, ~loading.mask))
+    return tuple(sorted(theirs - others))
+
+
 def _real_nodes(columns: Columns) -> int:
     return int(np.count_nonzero(columns.stand_ins == StandIn.NO))
 
 
 def _counts(column: Coded[str]) -> dict[str, int]:
-    """How often each value occurs, commonest first and then by value."""
     column = column.compact()
-    counts = dict(zip(column.values, np.bincount(column.codes).tolist(), strict=True))
+    return _ranked(dict(zip(column.values, np.bincount(column.codes).tolist(), strict=True)))
+
+
+def _ranked(counts: dict[str, int]) -> dict[str, int]:
+    """Commonest first, and then by value."""
     ranked = sorted(counts, key=lambda value: (-counts[value], value))
     return {value: counts[value] for value in ranked}
 

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import gstore
-from gstore.cli import admin, edits, files, history, look, streams, structure
+from gstore.cli import admin, edits, files, history, info, look, streams, structure
 from gstore.cli.app import DEFAULT_STORE, App, FileName
 from gstore.cli.outcome import Outcome
 from gstore.cli.terminal import Feedback
@@ -20,7 +20,7 @@ _SECTIONS = {
     "Files": [files.load, files.export, files.check],
     "Look": [
         look.list_graphs,
-        look.info,
+        info.info,
         look.node,
         look.find,
         look.trace,

@@ -72,9 +72,12 @@ class App:
             raise click.UsageError(f"this command works on a graph's head, so leave the @ out of {spec!r}")
         return self.locate(spec, write=True).graph
 
-    def view(self, spec: str, function: str = "") -> gstore.View:
+    def view(self, spec: str, function: str = "", signature: str | None = None) -> gstore.View:
+        """The view that -f and -s choose. With both, the function is looked for among those the signature runs."""
         graph, revision = self.locate(spec)
         view = graph.view(revision)
+        if signature is not None:
+            view = view.flatten(signature)
         return view.functions[function] if function else view
 
     def is_file(self, spec: str) -> bool:
@@ -166,7 +169,14 @@ def _graph_names(ctx: click.Context, param: click.Parameter, start: str) -> list
 
 graph_argument = click.argument("graph", shell_complete=_graph_names)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-function_option = click.option("-f", "--function", default="", metavar="NAME", help="Work inside this function's body.")
+all_option = click.option("--all", "everything", is_flag=True, help="Do not shorten long lists.")
+function_option = click.option(
+    "-f", "--function", default="", metavar="NAME", help="Work inside this function, or with @KEY a signature's."
+)
+body_options = options(
+    function_option,
+    click.option("-s", "--signature", metavar="KEY", help="Look at what this signature runs, with calls inlined."),
+)
 message_option = click.option("-m", "--message", help="Why, for the log.")
 author_option = click.option("--author", help="Who, for the log. By default $GSTORE_AUTHOR, or else user@host.")
 log_options = options(message_option, author_option)

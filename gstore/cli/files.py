@@ -180,7 +180,9 @@ def _check_file(app: App, file: str, how: dict[str, Any]) -> list[gstore.Fault]:
     warned = [each.message.fault for each in caught if isinstance(each.message, gstore.GraphWarning)]
     # The load warns of each repair, and the check finds each stand-in that a repair added.
     told_already = {"repairs", "missing_fanin", *(fault.kind for fault in refused)}
-    return refused + [fault for fault in (*remaining, *warned) if fault.kind not in told_already]
+    found = [fault for fault in remaining if fault.kind not in told_already]
+    told_already |= {fault.kind for fault in found}
+    return refused + found + [fault for fault in warned if fault.kind not in told_already]
 
 
 def _repaired_faults(graph: gstore.Graph) -> list[gstore.Fault]:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import click
 
 import gstore
 from gstore.cli import output
-from gstore.cli.app import App, assignments, function_option, graph_argument, json_option, pass_app
+from gstore.errors import listed
+from gstore.cli.app import App, all_option, assignments, body_options, graph_argument, json_option, pass_app
 
-_SHOWN = 12
-
-_all_option = click.option("--all", "everything", is_flag=True, help="Do not shorten long lists.")
+_FUNCTIONS_NAMED = 2
 
 
 @click.command("list")
@@ -39,83 +39,17 @@ def list_graphs(app: App, dropped: bool, as_json: bool) -> None:
 
 @click.command()
 @graph_argument
-@function_option
-@_all_option
-@json_option
-@pass_app
-def info(app: App, graph: str, function: str, everything: bool, as_json: bool) -> None:
-    """Show a graph's likely inputs and outputs, signatures, ops and devices.
-
-    Example: gstore info net
-    """
-    stored = app.locate(graph).graph
-    view = app.view(graph, function)
-    summary = view.summary()
-    signature_defs = {} if function else view.signature_defs
-    signatures = {key: _signature_json(signature) for key, signature in signature_defs.items()}
-    if as_json:
-        heading = {"graph": stored.name, "revision": view.revision, "forked_from": stored.forked_from}
-        output.as_json(heading | output.plain(summary) | {"signatures": signatures})
-        return
-    facts = {
-        "graph": f"{stored.name}@{view.revision}",
-        "forked from": [stored.forked_from] if stored.forked_from else [],
-        "format": summary.format,
-        "nodes": f"{summary.nodes:,}",
-        "edges": f"{summary.regular_edges:,} regular, {summary.control_edges:,} control",
-        "constants": f"{summary.constant_bytes:,} bytes",
-    }
-    lists: dict[str, Iterable[str]] = {
-        "likely inputs": [f"{name}  {kind}" for name, kind in summary.inputs.items()],
-        "likely outputs": summary.outputs,
-        "signatures": _signature_lines(signatures),
-        "ops": [f"{count:,} {op}" for op, count in summary.ops.items()],
-        "devices": [f"{count:,} {device or '(none)'}" for device, count in summary.devices.items()],
-        "functions": [f"{name} ({count:,} nodes)" for name, count in summary.functions.items()],
-    }
-    _print_fields(facts, lists, everything)
-
-
-def _print_fields(facts: Mapping[str, object], lists: Mapping[str, Iterable[str]], everything: bool) -> None:
-    most = None if everything else _SHOWN
-    shortened = {label: output.shortened(items, most) for label, items in lists.items()}
-    output.fields([*facts.items(), *shortened.items()])
-
-
-def _signature_json(signature: Any) -> dict[str, dict[str, str]]:
-    return {
-        "inputs": {name: _tensor_text(signature.inputs[name]) for name in sorted(signature.inputs)},
-        "outputs": {name: _tensor_text(signature.outputs[name]) for name in sorted(signature.outputs)},
-    }
-
-
-def _signature_lines(signatures: dict[str, dict[str, dict[str, str]]]) -> list[str]:
-    lines = []
-    for key, signature in signatures.items():
-        lines += [f"{key}: input {name} = {tensor}" for name, tensor in signature["inputs"].items()]
-        lines += [f"{key}: output {name} = {tensor}" for name, tensor in signature["outputs"].items()]
-    return lines
-
-
-def _tensor_text(tensor_info: Any) -> str:
-    shape = tensor_info.tensor_shape
-    dims = None if shape.unknown_rank else [dim.size for dim in shape.dim]
-    return f"{tensor_info.name or '(composite)'} {gstore.DType(tensor_info.dtype)}{gstore.Shape(dims)}"
-
-
-@click.command()
-@graph_argument
 @click.argument("name", metavar="NODE")
-@function_option
-@_all_option
+@body_options
+@all_option
 @json_option
 @pass_app
-def node(app: App, graph: str, name: str, function: str, everything: bool, as_json: bool) -> None:
+def node(app: App, graph: str, name: str, function: str, signature: str | None, everything: bool, as_json: bool) -> None:
     """Show one node with its attributes, inputs and consumers.
 
     Example: gstore node net dense/MatMul
     """
-    found = app.view(graph, function)[name]
+    found = app.view(graph, function, signature)[name]
     if as_json:
         output.as_json(_node_json(found))
         return
@@ -123,6 +57,7 @@ def node(app: App, graph: str, name: str, function: str, everything: bool, as_js
         "name": found.name,
         "op": f"{found.op} (a stand-in)" if found.stand_in else found.op,
         "device": [found.device] if found.device else [],
+        "stored as": [] if signature is None else [_origin_text(found.origin)],
         "attributes": _attribute_lines(found.attrs),
     }
     lists: dict[str, Iterable[str]] = {
@@ -130,7 +65,7 @@ def node(app: App, graph: str, name: str, function: str, everything: bool, as_js
         "consumers": map(_consumer_text, found.regular_fanouts),
         "controls": found.controlled_fanouts,
     }
-    _print_fields(facts, lists, everything)
+    output.details(facts, lists, everything)
 
 
 def _node_json(found: gstore.Node) -> dict[str, Any]:
@@ -139,6 +74,7 @@ def _node_json(found: gstore.Node) -> dict[str, Any]:
         "op": found.op,
         "device": found.device,
         "stand_in": found.stand_in,
+        "origin": found.origin,
         "regular_fanins": found.regular_fanins,
         "controlling_fanins": found.controlling_fanins,
         "regular_fanouts": found.regular_fanouts,
@@ -146,6 +82,10 @@ def _node_json(found: gstore.Node) -> dict[str, Any]:
         "attrs": found.attrs.summary(),
         "values": found.attrs.small_values(),
     }
+
+
+def _origin_text(origin: gstore.Origin) -> str:
+    return f"{origin.name} in {origin.function or 'the main graph'}"
 
 
 def _attribute_lines(attrs: gstore.Attrs) -> list[str]:
@@ -168,7 +108,8 @@ def _consumer_text(fanout: gstore.Fanout) -> str:
 @click.option("--op", help="An op, or a pattern.")
 @click.option("--device", help="A device, or a pattern.")
 @click.option("--attr", "attrs", multiple=True, metavar="KEY=VALUE", help="An attribute's value. May be repeated.")
-@function_option
+@click.option("--all-functions", is_flag=True, help="Search the body of every function too.")
+@body_options
 @json_option
 @pass_app
 def find(
@@ -178,7 +119,9 @@ def find(
     op: str | None,
     device: str | None,
     attrs: tuple[str, ...],
+    all_functions: bool,
     function: str,
+    signature: str | None,
     as_json: bool,
 ) -> None:
     """Find nodes by name, op, device or attribute.
@@ -187,15 +130,30 @@ def find(
 
     Example: gstore find net 'dense/*' --op MatMul --attr T=float
     """
-    view = app.view(graph, function)
-    found = view.find(pattern, op=op, device=device, attrs=assignments(attrs))
-    output.table(("name", "op", "device"), [(each.name, each.op, each.device) for each in found], as_json)
-    if found:
-        return
-    if view.functions and not function:
-        output.note("No node matches. Function bodies are searched only with -f; `gstore info` lists them")
+    view = app.view(graph, function, signature)
+    search = partial(gstore.View.find, name=pattern, op=op, device=device, attrs=assignments(attrs))
+    found = search(view, all_functions=all_functions)
+    if all_functions:
+        rows = [(each.name, each.op, each.device, each.origin.function) for each in found]
+        output.table(("name", "op", "device", "function"), rows, as_json)
     else:
+        output.table(("name", "op", "device"), [(each.name, each.op, each.device) for each in found], as_json)
+
+    functions = {} if all_functions or function else view.functions
+    unlisted = [each for body in functions.values() for each in search(body) if not each.stand_in]
+    if unlisted:
+        output.note(_unlisted_remark(unlisted, any_listed=bool(found), is_flat=signature is not None))
+    elif not found:
         output.note("No node matches")
+
+
+def _unlisted_remark(unlisted: list[gstore.Node], any_listed: bool, is_flat: bool) -> str:
+    """So that an answer about the main graph is not taken for one about the model."""
+    functions = listed(dict.fromkeys(each.origin.function for each in unlisted), _FUNCTIONS_NAMED)
+    place = "outside the bodies of If, Case and While" if is_flat else "in the main graph"
+    start = "There are more matches" if any_listed else f"No node {place} matches, but there are matches"
+    options = "--all-functions" if is_flat else "--all-functions, or -s KEY for what a signature runs"
+    return f"{start} in functions: {len(unlisted):,} in {functions}. Give {options}"
 
 
 @click.command()
@@ -205,7 +163,7 @@ def find(
 @click.option("--down", is_flag=True, help="List what depends on NODE instead.")
 @click.option("--depth", type=click.IntRange(0), help="Go at most this many edges away.")
 @click.option("--no-control", is_flag=True, help="Do not follow control edges.")
-@function_option
+@body_options
 @json_option
 @pass_app
 def trace(
@@ -217,13 +175,14 @@ def trace(
     depth: int | None,
     no_control: bool,
     function: str,
+    signature: str | None,
     as_json: bool,
 ) -> None:
     """List what a node depends on, or a shortest path from it to TARGET.
 
     Example: gstore trace net logits --depth 2
     """
-    view = app.view(graph, function)
+    view = app.view(graph, function, signature)
     control = not no_control
     if target is not None:
         names = view.path(name, target, control=control)

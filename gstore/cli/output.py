@@ -19,6 +19,7 @@ from gstore.cli.app import STANDARD_STREAM
 from gstore.reporting import printable
 
 _ROWS_WORTH_A_TABLE = 2000  # rich lays out about a thousand rows a second
+_ITEMS_SHOWN = 12
 _DIFF_COLOURS = {"+": "green", "-": "red", "~": "yellow", ">": "cyan", "*": "magenta"}
 
 
@@ -141,6 +142,12 @@ def fields(pairs: Iterable[tuple[str, Any]]) -> None:
             shows_label = at == 0 or labels_every_line
             rows.append((label if shows_label else "", cell(item)))
     table(("field", "value"), rows, header=False)
+
+
+def details(facts: Mapping[str, object], lists: Mapping[str, Iterable[str]], everything: bool) -> None:
+    """Print labelled facts, and then labelled lists, which are shortened unless `everything` is wanted."""
+    most = None if everything else _ITEMS_SHOWN
+    fields([*facts.items(), *((label, shortened(items, most)) for label, items in lists.items())])
 
 
 def shortened(items: Iterable[str], most: int | None) -> list[str]:

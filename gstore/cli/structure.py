@@ -12,12 +12,14 @@ from gstore.cli.app import (
     STANDARD_STREAM,
     App,
     FileName,
+    body_options,
     function_option,
     graph_argument,
     json_option,
     log_options,
     pass_app,
 )
+from gstore.cli.info import default_flat_view
 from gstore.errors import listed
 
 _LOOP_NODES_SHOWN = 3
@@ -28,7 +30,7 @@ _SCOPES_SHOWN = 2
 @graph_argument
 @click.option("--ignore-cycles", is_flag=True, help="Give an order even if the graph has a cycle.")
 @click.option("--commit", is_flag=True, help="Store the order as the order of the nodes.")
-@function_option
+@body_options
 @log_options
 @json_option
 @pass_app
@@ -38,6 +40,7 @@ def sort(
     ignore_cycles: bool,
     commit: bool,
     function: str,
+    signature: str | None,
     message: str | None,
     author: str | None,
     as_json: bool,
@@ -46,12 +49,14 @@ def sort(
 
     Example: gstore sort net
     """
+    if commit and signature is not None:
+        raise click.UsageError("a signature's flat view is not stored, so its order cannot be; leave out -s")
     if commit:
         with app.graph(graph).mutate(message or "Sort topologically", author=author) as mutation:
             mutation.function(function).sort(ignore_cycles)
         output.committed(graph, mutation.revision, as_json)
     else:
-        order = app.view(graph, function).topological_order(ignore_cycles)
+        order = app.view(graph, function, signature).topological_order(ignore_cycles)
         output.names(order, as_json)
 
 
@@ -125,7 +130,7 @@ def _loop_row(loop: gstore.Loop) -> tuple[object, ...]:
 @click.option("--max-fanout", type=click.IntRange(0), help="Leave out nodes with more consumers than this.")
 @click.option("--budget", type=click.IntRange(1), help="Give up after this many steps.")
 @click.option("--top", type=click.IntRange(1), help="Show only this many patterns.")
-@function_option
+@body_options
 @json_option
 @pass_app
 def repeats(
@@ -137,6 +142,7 @@ def repeats(
     attrs: bool,
     top: int | None,
     function: str,
+    signature: str | None,
     as_json: bool,
     **limits: Any,
 ) -> None:
@@ -144,7 +150,7 @@ def repeats(
 
     Example: gstore repeats net --size 3 --top 10
     """
-    view = app.view(graph, function)
+    view = app.view(graph, function, signature)
     if scopes or match:
         groups = view.scope_groups(match, attrs=attrs)
         _print_scopes(groups[:top], as_json)
@@ -210,7 +216,8 @@ def _scope_group_row(group: gstore.ScopeGroup) -> tuple[object, ...]:
     type=FileName(),
     help="A .svg, .png or .dot file. By default DOT is printed.",
 )
-@function_option
+@click.option("--main", is_flag=True, help="Draw a SavedModel's main graph as it is stored, and not its layers.")
+@body_options
 @pass_app
 def draw(
     app: App,
@@ -220,13 +227,22 @@ def draw(
     scope: str | None,
     depth: int | None,
     out: str,
+    main: bool,
     function: str,
+    signature: str | None,
 ) -> None:
     """Draw the neighbourhood of some nodes, a scope, or the whole graph folded.
+
+    A whole SavedModel is drawn as the layers of its default signature.
 
     Example: gstore draw net logits --hops 3 -o logits.svg
     """
     if nodes and (scope or depth):
         raise click.UsageError("give either NODES, or --scope and --depth")
-    picture = app.view(graph, function).draw(*nodes, hops=hops, scope=scope, depth=depth)
-    output.drawing(picture, out)
+    if main and (function or signature is not None):
+        raise click.UsageError("give either --main, or -f and -s")
+    view = app.view(graph, function, signature)
+    is_whole = not (nodes or scope or main or function or signature is not None)
+    if is_whole and view.format == "saved_model":
+        view = default_flat_view(view) or view
+    output.drawing(view.draw(*nodes, hops=hops, scope=scope, depth=depth), out)

@@ -10,7 +10,7 @@ import numpy as np
 from gstore.core import parts
 from gstore.core.arrays import Ints
 from gstore.core.columns import Columns
-from gstore.core.rows import MAIN, Around, Edge, NodeRow, PartWrites, Reference
+from gstore.core.rows import Around, Edge, NodeRow, PartWrites, Reference
 from gstore.errors import NotFoundError, not_found
 
 T = TypeVar("T")
@@ -94,6 +94,8 @@ class BodyReader(ABC):
 class GraphReader(ABC):
     """One state of a graph: its bodies and parts."""
 
+    generation = 0  # counts the changes to an open mutation; nothing else changes
+
     def __init__(self) -> None:
         self._decoded: dict[tuple[str | None, object], Any] = {}
 
@@ -131,11 +133,6 @@ class GraphReader(ABC):
 
     def functions(self) -> list[str]:
         return self.keys_under(parts.FUNCTION)
-
-    def require_body(self, function: str) -> BodyReader:
-        if function != MAIN and (not isinstance(function, str) or self.digest(parts.FUNCTION + function) is None):
-            raise not_found("function", function, self.functions())
-        return self.body(function)
 
     def order(self, body: str) -> Ints | None:
         data = self.part(parts.ORDER + body)

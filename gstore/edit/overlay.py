@@ -45,6 +45,7 @@ class Overlay(GraphReader):
 
     def lay(self, delta: Delta) -> None:
         """Show a further change."""
+        self.generation += 1
         self.delta.parts.extend(delta.parts)
         for name, changes in delta.bodies.items():
             self.body(name).lay(changes)

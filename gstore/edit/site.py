@@ -10,6 +10,7 @@ from gstore.edit.step import Step
 from gstore.edit.workspace import Workspace
 from gstore.errors import Advice, Fault, MutationError
 from gstore.reporting import warning
+from gstore.tf import function_names
 from gstore.values import DType
 
 
@@ -39,7 +40,7 @@ class Site:
 
     def function(self, name: str) -> "Site":
         """As `within`, for a name that a user gave."""
-        return self.within(self.state.reader.require_body(name).name)
+        return self.within(function_names.resolve_body(self.state, name))
 
     def step(self) -> Step:
         """Begin a change to this body."""

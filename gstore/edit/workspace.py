@@ -9,6 +9,7 @@ from gstore.edit.conflicts import Base
 from gstore.edit.overlay import Overlay
 from gstore.edit.validate import validate
 from gstore.errors import Fault, NotFoundError
+from gstore.flat.elsewhere import raise_with_place
 from gstore.sql.reads import RevisionReader
 from gstore.tf.ops.registry import CustomOps
 from gstore.tf.state import State
@@ -46,7 +47,7 @@ class Workspace:
             return self.overlay.body(body).require(names)
         except NotFoundError as error:
             self.check_base(body, names=[name for fault in error.faults for name in fault.nodes])
-            raise
+            raise_with_place(error, self.state, body, use="m.function({!r})")
 
     @contextmanager
     def atomic(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """TensorFlow.js graph models: a GraphDef in JSON, with the values of its constants in shard files."""
 
 import io
+import json
 import math
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gstore import limits, proto
-from gstore.core import elements, tensor
+from gstore.core import elements, parts, tensor
 from gstore.errors import FormatError, listed
 from gstore.formats import text
 from gstore.formats.folders import Folder
@@ -37,7 +38,7 @@ def add_to(model: Model, document: dict[str, Any], folder: Folder | None) -> Non
     """Add the graph of a model.json with its weights and its signature."""
     try:
         graph = text.from_json(document["modelTopology"], proto.GraphDef(), byte_lists=True)
-        weights = _read_weights(document.get("weightsManifest") or [], folder)
+        weights, absent = _read_weights(document.get("weightsManifest") or [], folder)
         _fill_constants(graph, weights)
         signatures = _signatures(document)
     except KeyError as error:
@@ -46,6 +47,9 @@ def add_to(model: Model, document: dict[str, Any], folder: Folder | None) -> Non
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
         raise text.unreadable_json("TensorFlow.js model", error) from None
     model.add_graph(graph.SerializeToString())
+    if absent:
+        model.add_part(parts.ABSENT_SHARDS, json.dumps(absent).encode())
+        warn(warning("absent_shards", f"the shards {listed(absent)} are absent, so their constants have no values"))
     model.add_fragments(proto.MetaGraphDef(signature_def=signatures))
     if document.get("modelInitializer"):
         problem = "the model's separate initializer graph, which fills its tables, is not loaded"
@@ -62,8 +66,8 @@ def _signatures(document: dict[str, Any]) -> dict[str, proto.SignatureDef]:
     return {"serving_default": text.from_json(signature, proto.SignatureDef(), ignore_unknown=True)}
 
 
-def _read_weights(manifest: list[dict[str, Any]], folder: Folder | None) -> Weights:
-    """Read each group of weights whose shards are all there, and warn of the others."""
+def _read_weights(manifest: list[dict[str, Any]], folder: Folder | None) -> tuple[Weights, list[str]]:
+    """Read each group of weights whose shards are all there. Returns the weights, and the shards that are absent."""
     weights: Weights = {}
     absent: list[str] = []
     size = 0
@@ -83,9 +87,7 @@ def _read_weights(manifest: list[dict[str, Any]], folder: Folder | None) -> Weig
             weights[entry["name"]] = _read_weight(data, entry)
         if data.read(1):
             raise ValueError(f"the shards {listed(names)} hold more than the manifest lists")
-    if absent:
-        warn(warning("absent_shards", f"the shards {listed(absent)} are absent, so their constants have no values"))
-    return weights
+    return weights, absent
 
 
 def _present_shards(names: list[str], folder: Folder | None) -> dict[str, Path]:

@@ -18,7 +18,7 @@ class Blame:
 
 
 def blame(reader: RevisionReader, function: str, name: str) -> dict[str, Blame]:
-    [row] = reader.require_body(function).require([name])
+    [row] = reader.body(function).require([name])
     body = reader.body_id(function)
     every_input = changes.input_versions(reader.reads, body, [row.id])
     inputs = [version for version in every_input if _is_current(version.since, version.until, reader.revision)]

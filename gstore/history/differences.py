@@ -91,8 +91,8 @@ def _differing_parts(old: GraphReader, new: GraphReader) -> list[Part]:
 
 
 def _is_compared_apart(part: Part) -> bool:
-    """An order and a fingerprint can be stored differently, and still export the same."""
-    return part.kind in (PartKind.ORDER, PartKind.FINGERPRINTED) or part == FINGERPRINT
+    """An order and a fingerprint can be stored differently, and still export the same. A note is not exported."""
+    return part.kind in (PartKind.ORDER, PartKind.FINGERPRINTED, PartKind.ABSENT_SHARDS) or part == FINGERPRINT
 
 
 def _pairs(old: BodyReader, new: BodyReader, delta: Delta | None) -> list[Pair]:

@@ -57,7 +57,7 @@ def _revisions_of(head: RevisionReader, function: str, name: str) -> set[int]:
     body = head.body_id(function)
     ids = changes.holders(head.reads, body, name)
     if not ids:
-        raise not_found("node", name, head.require_body(function).similar_names(name))
+        raise not_found("node", name, head.body(function).similar_names(name))
     versions: list[changes.Version[Any]] = changes.node_versions(head.reads, body, ids)
     versions += changes.input_versions(head.reads, body, ids)
     return {number for version in versions for number in (version.since, version.until)}

@@ -9,28 +9,31 @@ import numpy as np
 
 from gstore import limits
 from gstore.analysis.frames import frames
+from gstore.core import attr_sets
 from gstore.core.arrays import Coded
 from gstore.core.columns import Columns, Edges
 from gstore.core.reader import BodyReader
-from gstore.core.rows import Edge, NodeRow
+from gstore.core.rows import Edge, NodeRow, StandIn
 from gstore.errors import Advice, FrameError, not_found
+from gstore.render.acyclic import without_false_cycles
 from gstore.render.dot import Arrow, Box, Drawing, drawing
+from gstore.tf.library import CONTROL_RESULT_PREFIX
 from gstore.tf.ops.families import CONTROL_FLOW, PLACEHOLDER
-from gstore.values import Frame
+from gstore.values import DType, Frame
 
 MOST_BOXES = 300
 MOST_ARROWS = 1200
-_COMFORTABLE_BOXES = 80
+COMFORTABLE_BOXES = 80
 _NEIGHBOURS_SHOWN = 10
 _FRAMES_ARE_CHEAP = 50_000  # nodes
 _DIGITS = re.compile(r"\d+")
 
 _FEWER_HOPS = Advice("name fewer nodes, or lower hops=", "name fewer NODES, or lower --hops")
-_ONE_SCOPE = Advice(
+ONE_SCOPE = Advice(
     "draw one scope with scope=, or name some nodes to draw around",
     "draw one scope with --scope, or name some NODES to draw around",
 )
-_NO_DEPTH_OR_ONE_SCOPE = Advice(f"leave out depth=, {_ONE_SCOPE.python}", f"leave out --depth, {_ONE_SCOPE.command}")
+_NO_DEPTH_OR_ONE_SCOPE = Advice(f"leave out depth=, {ONE_SCOPE.python}", f"leave out --depth, {ONE_SCOPE.command}")
 
 
 def check_size(boxes: int, arrows: int, advice: Advice) -> None:
@@ -136,8 +139,9 @@ def folded(body: BodyReader, scope: str | None, depth: int | None) -> Drawing:
         columns = _scope_columns(body, scope, prefix)
     else:
         prefix = ""
-        columns = body.columns()
+        columns = _without_wiring(body.columns())
     groups = _fold(columns.names, prefix, depth) if depth else _comfortable_fold(columns.names, prefix)
+    groups = without_false_cycles(columns, groups, max(len(groups.values), COMFORTABLE_BOXES * 2))
     sizes = np.bincount(groups.codes, minlength=len(groups.values))
     is_alone = sizes[groups.codes] == 1  # such a node is drawn as itself
 
@@ -146,7 +150,7 @@ def folded(body: BodyReader, scope: str | None, depth: int | None) -> Drawing:
     joins_two_groups = groups.codes[edges.src] != groups.codes[edges.dst]
     arrows = _bundles(edges.take(joins_two_groups & ~joins_lone_nodes), groups)
     arrow_count = len(arrows) + int(np.count_nonzero(joins_lone_nodes))
-    check_size(len(sizes), arrow_count, _NO_DEPTH_OR_ONE_SCOPE if depth else _ONE_SCOPE)
+    check_size(len(sizes), arrow_count, _NO_DEPTH_OR_ONE_SCOPE if depth else ONE_SCOPE)
 
     boxes: dict[object, Box] = {}
     for group, size in zip(groups.values, sizes.tolist(), strict=True):
@@ -161,6 +165,19 @@ def folded(body: BodyReader, scope: str | None, depth: int | None) -> Drawing:
     for edge, source, target in zip(columns.edge_rows(joins_lone_nodes), sources, targets, strict=True):
         arrows.append(edge_arrow(edge, target)._replace(source=source))
     return drawing(boxes, arrows)
+
+
+def _without_wiring(columns: Columns) -> Columns:
+    """Leave out the stand-ins for a function's variables and control results. There is one of each for every weight."""
+    stand_ins = columns.rows(np.flatnonzero(columns.stand_ins != StandIn.NO))
+    hidden = [row.id for row in stand_ins if _is_wiring(row)]
+    return columns.take(np.flatnonzero(~np.isin(columns.ids, hidden))) if hidden else columns
+
+
+def _is_wiring(stand_in: NodeRow) -> bool:
+    dtype = attr_sets.peek(attr_sets.values_of(stand_in.attrs).get("T")).type
+    is_control_result = stand_in.stand_in == StandIn.RESULT and stand_in.name.startswith(CONTROL_RESULT_PREFIX)
+    return dtype == DType.RESOURCE or is_control_result
 
 
 def _scope_columns(body: BodyReader, scope: str, prefix: str) -> Columns:
@@ -194,15 +211,15 @@ def _fold(names: list[str], prefix: str, depth: int) -> Coded[str]:
 
 def _comfortable_fold(names: list[str], prefix: str) -> Coded[str]:
     """The deepest fold that is easy to read. If even the first is not, scopes that differ only in numbers merge."""
-    if len(names) <= _COMFORTABLE_BOXES:
+    if len(names) <= COMFORTABLE_BOXES:
         return Coded.of(name.removeprefix(prefix) for name in names)
     depth = 1
     best = _fold(names, prefix, depth)
-    while len(best.values) <= _COMFORTABLE_BOXES:
+    while len(best.values) <= COMFORTABLE_BOXES:
         depth += 1
         deeper = _fold(names, prefix, depth)
         shows_something = len(best.values) > 1
-        if len(deeper.values) > _COMFORTABLE_BOXES and shows_something:
+        if len(deeper.values) > COMFORTABLE_BOXES and shows_something:
             return best
         best = deeper
     without_numbers = [_DIGITS.sub("*", group) for group in best.values]

@@ -1,5 +1,7 @@
 """What a file says about its graph as a whole. The messages given out here are shared, and must not be changed."""
 
+import json
+
 from gstore import proto
 from gstore.core import parts
 from gstore.core.reader import GraphReader
@@ -27,6 +29,16 @@ class MetaGraph:
     def function_aliases(self) -> list[str]:
         rest = self._reader.decoded(parts.META_GRAPH, proto.MetaGraphDef.FromString)
         return list(rest.meta_info_def.function_aliases)
+
+    @property
+    def is_saved_model(self) -> bool:
+        return self._reader.digest(parts.SAVED_MODEL) is not None
+
+    @property
+    def absent_shards(self) -> list[str]:
+        """The weight files that a TensorFlow.js model lacked when it was loaded."""
+        names: list[str] = json.loads(self._reader.part(parts.ABSENT_SHARDS) or "[]")
+        return names
 
     @property
     def has_object_graph(self) -> bool:

@@ -22,6 +22,7 @@ class PartKind(Enum):
     OBJECT_GRAPH = parts.OBJECT_GRAPH
     SAVED_MODEL = parts.SAVED_MODEL
     FILE = parts.FILE
+    ABSENT_SHARDS = parts.ABSENT_SHARDS
     FINGERPRINTED = parts.FINGERPRINTED
 
 

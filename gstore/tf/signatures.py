@@ -3,13 +3,17 @@
 from collections.abc import Iterator, Mapping
 
 from gstore import proto
-from gstore.core import parts, wire
+from gstore.core import inputs, parts, wire
+from gstore.core.inputs import Input
 from gstore.core.reader import GraphReader
 from gstore.core.rows import PartWrites
 from gstore.core.tensor import shape_from_proto
+from gstore.errors import Advice, NotFoundError, did_you_mean, listed
 from gstore.values import DType
 
 INIT_OP = "__saved_model_init_op"  # not for clients: it names the op that a loader runs first
+DEFAULT = "serving_default"
+_FOR_LOADERS = (INIT_OP, "__saved_model_train_op")
 
 
 class Signatures(Mapping[str, proto.SignatureDef]):
@@ -33,8 +37,55 @@ class Signatures(Mapping[str, proto.SignatureDef]):
     def __len__(self) -> int:
         return len(self._reader.keys_under(parts.SIGNATURE))
 
+    @property
+    def served(self) -> list[str]:
+        """The keys that are for clients."""
+        return [key for key in self if key not in _FOR_LOADERS]
+
+    def require(self, key: str) -> proto.SignatureDef:
+        """As a lookup, for a key that a user gave."""
+        if key in self:
+            return self[key]
+        hint = did_you_mean(str(key), self.served) or f"; the graph has {listed(self.served) or 'none'}"
+        raise NotFoundError.of("no_signature", f"there is no signature {key!r}{hint}")
+
+    def choose(self, key: str | None) -> str | None:
+        """The signature that a user means. None for a graph that has none, and then the whole graph is meant."""
+        if key is not None:
+            self.require(key)
+            return key
+        served = self.served
+        if DEFAULT in served:
+            return DEFAULT
+        if len(served) > 1:
+            advice = Advice("choose one with signature=", "choose one with -s KEY")
+            problem = f"the graph has the signatures {listed(served)}, and no {DEFAULT!r}"
+            raise NotFoundError.of("no_signature", problem, advice=advice)
+        return served[0] if served else None
+
     def with_signature(self, key: str, signature: proto.SignatureDef) -> PartWrites:
         return {parts.SIGNATURE + key: wire.canonical(proto.MetaGraphDef(signature_def={key: signature}))}
+
+
+def dense_infos(info: proto.TensorInfo) -> list[proto.TensorInfo]:
+    """The info itself, or for a composite tensor such as a ragged one, those of its components."""
+    found = [info]
+    while any(each.HasField("composite_tensor") for each in found):
+        found = [part for each in found for part in _components(each)]
+    return found
+
+
+def _components(info: proto.TensorInfo) -> list[proto.TensorInfo]:
+    return list(info.composite_tensor.components) if info.HasField("composite_tensor") else [info]
+
+
+def tensors_of(info: proto.TensorInfo) -> list[Input]:
+    """The tensors of the main graph that one input or output stands for. A sparse or a composite one has several."""
+    names = []
+    for each in dense_infos(info):
+        sparse = each.coo_sparse
+        names += [each.name, sparse.indices_tensor_name, sparse.values_tensor_name, sparse.dense_shape_tensor_name]
+    return [inputs.parse(name) for name in names if name]
 
 
 def describe_tensor(info: proto.TensorInfo) -> str:

@@ -1,9 +1,10 @@
 """One state of a graph, with all that it takes to understand it."""
 
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
 
 from gstore.core.reader import BodyReader, GraphReader
+from gstore.core.rows import NodeRow
 from gstore.tf.collections import Collections
 from gstore.tf.library import Library
 from gstore.tf.meta_graph import MetaGraph
@@ -11,6 +12,8 @@ from gstore.tf.ops.registry import CustomOps, Ops
 from gstore.tf.ports import Ports
 from gstore.tf.references import References
 from gstore.tf.signatures import Signatures
+
+T = TypeVar("T")
 
 
 class Identity(NamedTuple):
@@ -27,6 +30,13 @@ class Identity(NamedTuple):
         return cls(graph=object(), graph_name=name, revision=None, token=object())
 
 
+class StoredNode(NamedTuple):
+    """A node where it is stored."""
+
+    body: str
+    row: NodeRow
+
+
 class State:
     """A revision, a file, or an open mutation as it stands. Nothing here outlives a change to the last of those."""
 
@@ -40,6 +50,9 @@ class State:
         self.collections = Collections(reader)
         self.references = References(reader)
         self.meta_graph = MetaGraph(reader)
+        self.stored = self  # for a flat state, the one that it was made from
+        self._cache: dict[Hashable, Any] = {}
+        self._cached_generation = reader.generation
 
     def __reduce__(self) -> tuple[Any, ...]:
         return State, (self.reader, self.custom_ops, self.identity)
@@ -49,3 +62,17 @@ class State:
 
     def ports(self, body: str) -> Ports:
         return Ports(self.ops, body)
+
+    def origin(self, body: str, row: NodeRow) -> StoredNode:
+        """Where `stored` has a node of this state."""
+        return StoredNode(body, row)
+
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """A result that is kept until the state changes."""
+        if self._cached_generation != self.reader.generation:
+            self._cache = {}
+            self._cached_generation = self.reader.generation
+        if key not in self._cache:
+            self._cache[key] = compute()
+        result: T = self._cache[key]
+        return result

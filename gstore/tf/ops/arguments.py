@@ -69,6 +69,13 @@ class Arguments:
                 return argument.first_port + index
         return None
 
+    def ports(self, name: str) -> range | None:
+        """The ports of all the tensors of the named argument, or None if there is no such argument."""
+        for argument in self.arguments:
+            if argument.name == name:
+                return range(argument.first_port, argument.first_port + argument.length)
+        return None
+
     def locate(self, port: int) -> Place | None:
         """The inverse of `port`."""
         argument = self._holding(port)

@@ -8,9 +8,26 @@ NEXT_ITERATION = frozenset({"NextIteration", "RefNextIteration"})
 LOOP_COND = frozenset({"LoopCond"})
 CONTROL_FLOW = ENTER | EXIT | MERGE | SWITCH | NEXT_ITERATION | LOOP_COND
 
+CALL = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
+IF = frozenset({"If", "StatelessIf"})
+CASE = frozenset({"Case", "StatelessCase"})
+WHILE = frozenset({"While", "StatelessWhile"})
+FUNCTIONAL = IF | CASE | WHILE
+
 PLACEHOLDER = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
 VARIABLE = frozenset({"Variable", "VariableV2", "VarHandleOp"})
 ASSIGN = frozenset({"Assign", "AssignVariableOp"})
+MUTABLE_TABLE = frozenset(
+    {
+        "MutableHashTable",
+        "MutableHashTableV2",
+        "MutableHashTableOfTensors",
+        "MutableHashTableOfTensorsV2",
+        "MutableDenseHashTable",
+        "MutableDenseHashTableV2",
+    }
+)
+TABLE = MUTABLE_TABLE | {"HashTable", "HashTableV2"}
 TABLE_INITIALIZER = frozenset(
     {
         "InitializeTable",

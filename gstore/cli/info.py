@@ -1,0 +1,164 @@
+"""`gstore info`: the answers to a newcomer's first questions about a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import click
+
+import gstore
+from gstore.cli import output
+from gstore.cli.app import App, all_option, body_options, graph_argument, json_option, pass_app
+
+_FOR_LOADERS = "__saved_model_"  # starts the keys of the init op and the train op
+
+Signatures = dict[str, dict[str, dict[str, str]]]
+
+
+class _Model(NamedTuple):
+    """What one signature runs."""
+
+    signature: str | None
+    summary: gstore.Summary
+    parameters: int
+    variables: int
+
+
+@click.command()
+@graph_argument
+@body_options
+@all_option
+@json_option
+@pass_app
+def info(app: App, graph: str, function: str, signature: str | None, everything: bool, as_json: bool) -> None:
+    """Show a graph's signatures, inputs, outputs, parameters and ops.
+
+    Of a SavedModel it shows what the default signature runs, or the one given with -s.
+
+    Example: gstore info net
+    """
+    stored = app.locate(graph).graph
+    view = app.view(graph, function, signature)
+    summary = view.summary()
+    signatures = {} if function else {key: _signature_json(each) for key, each in view.signature_defs.items()}
+    flat = None
+    if signature is not None and not function:
+        flat = view
+    elif view.format == "saved_model" and not function:
+        flat = default_flat_view(view)
+    model = None if flat is None else _model(flat)
+
+    if as_json:
+        heading = {"graph": stored.name, "revision": view.revision, "forked_from": stored.forked_from}
+        output.as_json(heading | output.plain(summary) | {"signatures": signatures, "model": _model_json(model)})
+        return
+    facts: dict[str, object] = {
+        "graph": f"{stored.name}@{view.revision}",
+        "forked from": [stored.forked_from] if stored.forked_from else [],
+        "format": [summary.format] if signature is None else [],
+    }
+    if not everything:
+        signatures = {key: each for key, each in signatures.items() if not key.startswith(_FOR_LOADERS)}
+    if model is None:
+        output.details(facts | _size_fields(summary), _graph_lists(summary, signatures, bool(function)), everything)
+        return
+    lists = _model_lists(model, signatures)
+    if signature is None:
+        lists |= {label: [text] for label, text in _size_fields(summary).items()}
+        lists["nodes"] = [f"{summary.nodes:,} in the main graph"]
+    hidden = () if everything else summary.loader_functions
+    lists["functions"] = _function_lines({name: n for name, n in summary.functions.items() if name not in hidden})
+    output.details(facts, lists, everything)
+
+
+def default_flat_view(view: gstore.View) -> gstore.View | None:
+    """That of the default signature, or else of the first. None, with a remark, if the calls cannot be inlined."""
+    served = [key for key in view.signature_defs if not key.startswith(_FOR_LOADERS)]
+    key = None if "serving_default" in served else next(iter(served), None)
+    try:
+        return view.flatten(key)
+    except (gstore.InvalidGraphError, gstore.StoreError) as error:
+        output.note(f"Only the main graph is shown: {error.text(for_command=True)}")
+        return None
+
+
+def _model(flat: gstore.View) -> _Model:
+    used = [variable for variable in flat.variables.values() if any(name in flat for name in variable.nodes)]
+    weights = [variable for variable in used if variable.dtype.is_floating]
+    parameters = sum(variable.size or 0 for variable in weights)
+    return _Model(next(iter(flat.signature_defs), None), flat.summary(), parameters, len(weights))
+
+
+def _model_json(model: _Model | None) -> dict[str, Any] | None:
+    if model is None:
+        return None
+    return {"signature": model.signature, "parameters": model.parameters, "ops": model.summary.all_ops}
+
+
+def _model_lists(model: _Model, signatures: Signatures) -> dict[str, Iterable[str]]:
+    summary = model.summary
+    lists: dict[str, Iterable[str]] = {"signatures": _signature_lines(signatures)}
+    if model.signature is None:
+        lists |= _likely_ends(summary)
+    runs = output.counted(sum(summary.all_ops.values()), "node")
+    return lists | {
+        "parameters": [f"{model.parameters:,} in {output.counted(model.variables, 'variable')}"],
+        "runs": [runs if model.signature is None else f"{runs} for {model.signature}"],
+        "ops": _count_lines(summary.all_ops),
+        "devices": _count_lines(summary.devices) if any(summary.devices) else [],
+    }
+
+
+def _size_fields(summary: gstore.Summary) -> dict[str, str]:
+    return {
+        "nodes": f"{summary.nodes:,}",
+        "edges": f"{summary.regular_edges:,} regular, {summary.control_edges:,} control",
+        "constants": f"{summary.constant_bytes:,} bytes",
+    }
+
+
+def _graph_lists(summary: gstore.Summary, signatures: Signatures, is_function: bool) -> dict[str, Iterable[str]]:
+    return _likely_ends(summary) | {
+        "signatures": _signature_lines(signatures),
+        "ops": _count_lines(summary.all_ops if is_function else summary.ops),
+        "devices": _count_lines(summary.devices),
+        "functions": _function_lines(summary.functions),
+    }
+
+
+def _likely_ends(summary: gstore.Summary) -> dict[str, Iterable[str]]:
+    """A function has an argument and a control result for every weight, which would hide the rest."""
+    return {
+        "likely inputs": [f"{name}  {kind}" for name, kind in summary.inputs.items() if kind != "resource"],
+        "likely outputs": [name for name in summary.outputs if not name.startswith("return:^")],
+    }
+
+
+def _count_lines(counts: dict[str, int]) -> list[str]:
+    return [f"{count:,} {value or '(none)'}" for value, count in counts.items()]
+
+
+def _function_lines(sizes: dict[str, int]) -> list[str]:
+    return [f"{name} ({output.counted(count, 'node')})" for name, count in sizes.items()]
+
+
+def _signature_json(signature: Any) -> dict[str, dict[str, str]]:
+    return {
+        "inputs": {name: _tensor_text(signature.inputs[name]) for name in sorted(signature.inputs)},
+        "outputs": {name: _tensor_text(signature.outputs[name]) for name in sorted(signature.outputs)},
+    }
+
+
+def _signature_lines(signatures: Signatures) -> list[str]:
+    lines = []
+    for key in sorted(signatures, key=lambda key: key != "serving_default"):
+        lines += [f"{key}: input {name} = {tensor}" for name, tensor in signatures[key]["inputs"].items()]
+        lines += [f"{key}: output {name} = {tensor}" for name, tensor in signatures[key]["outputs"].items()]
+    return lines
+
+
+def _tensor_text(tensor_info: Any) -> str:
+    shape = tensor_info.tensor_shape
+    dims = None if shape.unknown_rank else [dim.size for dim in shape.dim]
+    return f"{tensor_info.name or '(composite)'} {gstore.DType(tensor_info.dtype)}{gstore.Shape(dims)}"

@@ -1,0 +1,128 @@
+"""Which layer each node of a flat view is in. A layer is a name scope."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from gstore.analysis.order import topological_order
+from gstore.analysis.reach import Closure
+from gstore.core.arrays import ABSENT, Coded, Ints, Mask, adjacency, inverse
+from gstore.core.columns import Columns
+from gstore.core.rows import MAIN, StandIn
+from gstore.flat.naming import Paths, own_name
+from gstore.flat.copies import Copy
+from gstore.flat.state import FlatState
+from gstore.tf.ops import families
+
+_DOMINANT_SHARE = 0.8  # of the computing nodes, above which a scope is taken for the model and not for a layer
+
+
+def layer_of_each(state: FlatState, depth: int | None = None) -> Coded[str]:
+    """Each node's layer. The layers are listed in the order in which they run.
+
+    A layer is the first `depth` levels of a name, or by default the first level below the model's own scope. What
+    no input reaches, such as a weight, goes to the first layer that uses it, unless its own scope is a layer.
+    """
+    columns = state.body(MAIN).columns()
+    order = topological_order(columns, ignore_cycles=True)
+    names = _scoped_names(state, columns)
+    is_input = columns.is_op(families.PLACEHOLDER - {"PlaceholderWithDefault"}) | (columns.stand_ins != StandIn.NO)
+    computes = _reached_from(columns, is_input)
+    if depth is None:
+        working = [names[node] for node in np.flatnonzero(computes & ~is_input).tolist()]
+        # TensorFlow 2 puts a model in one scope. Version 1 code often nests several.
+        models = _model_scopes(working, just_one=state.stored.meta_graph.has_object_graph)
+        scopes = Coded.of(_scope_below(name, models) for name in names)
+    else:
+        scopes = Coded.of("/".join(name.split("/", depth)[:depth]) for name in names)
+    codes = _with_weights_moved(columns, order, scopes.codes, computes)
+    return _in_running_order(Coded(scopes.values, codes), columns, order, computes)
+
+
+def _scoped_names(state: FlatState, columns: Columns) -> list[str]:
+    """Each node's name with the calls that lead to it, except the outer ones that only wrap the model."""
+    if state.copies is None:
+        return columns.names
+    paths = Paths()
+    wrappers = _wrappers(state.copies)
+    return [paths.of(copy.run).removeprefix(wrappers) + own_name(copy) for copy in state.copies]
+
+
+def _wrappers(copies: list[Copy]) -> str:
+    """The call path that all inlined nodes share, as far as those calls are in no scope themselves."""
+    runs = {copy.run for copy in copies if copy.run.call is not None}
+    shared = []
+    for calls in zip(*(run.callers() for run in runs), strict=False):
+        if len(set(calls)) > 1 or "/" in calls[0].row.name:
+            break
+        shared.append(calls[0].row.name + "/")
+    return "".join(shared)
+
+
+def _reached_from(columns: Columns, is_input: Mask) -> Mask:
+    """The inputs and what depends on their values. In a graph without inputs, all but the constants and variables."""
+    if not is_input.any():
+        return ~columns.is_op(families.VARIABLE | {"Const"})
+    closure = Closure(columns, upstream=False, followed=~columns.edges.is_control)
+    closure.add(np.flatnonzero(is_input).tolist())
+    return closure.mask
+
+
+def _model_scopes(names: list[str], just_one: bool) -> list[str]:
+    """The scopes, each with its slash, that hold nearly the whole model and have scopes inside. Innermost first."""
+    scopes: list[str] = []
+    prefix = ""
+    while names and not (just_one and scopes):
+        counts = Counter(name.partition("/")[0] for name in names)
+        [(scope, count)] = counts.most_common(1)
+        inner = [name.removeprefix(scope + "/") for name in names if name.startswith(scope + "/")]
+        if count < _DOMINANT_SHARE * len(names) or not any("/" in name for name in inner):
+            break
+        prefix += scope + "/"
+        scopes.insert(0, prefix)
+        names = inner
+    return scopes
+
+
+def _scope_below(name: str, models: list[str]) -> str:
+    prefix = next((model for model in models if name.startswith(model)), "")
+    scope, _, _ = name.removeprefix(prefix).partition("/")
+    return prefix + scope
+
+
+def _with_weights_moved(columns: Columns, order: Ints, codes: Ints, computes: Mask) -> Ints:
+    """Give each node that only serves a layer to that layer."""
+    is_layer = np.zeros(codes.max(initial=0) + 1, bool)
+    is_layer[codes[computes]] = True
+    # A variable's scope says nothing: the kernel of Keras's layer "dense_1" may be named "dense/kernel".
+    is_settled = computes | (is_layer[codes] & ~columns.is_op(families.VARIABLE))
+    rank = inverse(order, len(columns))
+    edges = columns.edges.take(~columns.edges.is_control)
+    starts, consumers = adjacency(len(columns), edges.src, edges.dst, rank[edges.dst])
+
+    result = codes.copy()
+    # For each node, the first computing node that its value reaches, as its rank.
+    first_use: list[int] = np.where(computes, rank, ABSENT).tolist()
+    for node in order[~computes[order]][::-1].tolist():
+        consumer = _first_to_use(consumers[starts[node] : starts[node + 1]], first_use)
+        if consumer is not None:
+            first_use[node] = first_use[consumer]
+            if not is_settled[node]:
+                result[node] = result[consumer]
+    return result
+
+
+def _first_to_use(consumers: Sequence[int], first_use: list[int]) -> int | None:
+    using = [consumer for consumer in consumers if first_use[consumer] != ABSENT]
+    return min(using, key=first_use.__getitem__, default=None)
+
+
+def _in_running_order(layers: Coded[str], columns: Columns, order: Ints, computes: Mask) -> Coded[str]:
+    """List the layers by their first computing node. The stored order is the author's, if it is topological."""
+    is_sorted = bool(np.all((columns.edges.src < columns.edges.dst) | columns.is_op(families.MERGE)[columns.edges.dst]))
+    nodes = np.arange(len(columns), dtype=np.int32) if is_sorted else order
+    computing_first = np.concatenate((nodes[computes[nodes]], nodes[~computes[nodes]]))
+    listed = Coded.of(layers.codes[computing_first].tolist()).values
+    new_codes = inverse(np.array(listed, np.int32), len(layers.values))
+    return Coded([layers.values[code] for code in listed], new_codes[layers.codes])

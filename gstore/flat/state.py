@@ -1,0 +1,95 @@
+"""A flat body as a state of its own, so that all that reads a graph reads it too."""
+
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any
+
+from gstore.core import inputs
+from gstore.core.blobs import Blobs
+from gstore.core.in_memory import GraphInMemory
+from gstore.core.reader import GraphReader
+from gstore.core.rows import MAIN, NodeRow, PartWrites, Reference
+from gstore.errors import NotFoundError
+from gstore.flat.flatten import FlatBody, flat_body
+from gstore.flat.copies import Copy
+from gstore.system.collector import collector_paused
+from gstore.tf import references
+from gstore.tf.parts import Part, PartKind
+from gstore.tf.references import Mention
+from gstore.tf.state import Identity, State, StoredNode
+
+_ABOUT_THE_WHOLE = (PartKind.GRAPH, PartKind.LIBRARY, PartKind.META_GRAPH)
+_ABOUT_A_FUNCTION = (PartKind.FUNCTION, PartKind.ORDER)
+
+
+class FlatState(State):
+    """Its main graph is the flat body, and its functions are those that the If, Case and While nodes there run."""
+
+    def __init__(self, stored: State, source: str, signature: str | None) -> None:
+        flat = flat_body(stored, source, signature)
+        super().__init__(_reader(stored, flat, signature), stored.custom_ops, _identity(stored, source, signature))
+        self.stored = stored
+        self.source = source  # the body that was flattened
+        self.signature = signature
+        self.copies: list[Copy] | None = flat.copies
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return flattened, (self.stored, self.source, self.signature)
+
+    def origin(self, body: str, row: NodeRow) -> StoredNode:
+        if body != MAIN or self.copies is None:
+            return StoredNode(body, row)
+        copy = self.copies[row.id]
+        return StoredNode(copy.run.function, copy.row)
+
+
+def flattened(state: State, body: str, signature: str | None) -> FlatState:
+    """The flat state of a signature, or of a function's body. It is kept until the state changes."""
+    if body != MAIN and signature is not None:
+        raise NotFoundError.of("no_signature", "a function has no signatures; flatten the graph's own view")
+    key = state.signatures.choose(signature) if body == MAIN else None
+    if isinstance(state, FlatState) and body == MAIN:
+        return state
+    with collector_paused():
+        return state.stored.cached(("flat", body, key), partial(FlatState, state.stored, body, key))
+
+
+def _identity(stored: State, source: str, signature: str | None) -> Identity:
+    """A node's id is its position, which holds for no other state. So each is a graph of its own."""
+    token = stored.identity.token, stored.reader.generation
+    return stored.identity._replace(graph=(stored.identity.graph, token, source, signature), token=token)
+
+
+def _reader(stored: State, flat: FlatBody, signature: str | None) -> GraphReader:
+    functions = stored.library.reached_from(stored.library.named_by_nodes(flat.columns))
+    bodies = {MAIN: flat.columns} | {name: stored.body(name).columns() for name in functions}
+    digests = {key: digest for key, digest in stored.reader.parts().items() if _belongs(Part.of(key), functions)}
+    writes: PartWrites = {} if signature is None else _flat_signature(stored, flat, signature)
+    if stored.library:
+        writes = {**writes, **stored.library.unlisting(set(stored.library) - functions)}
+    blobs = Blobs(flat.blobs)
+    digests |= {key: blobs.add(data) for key, data in writes.items() if data is not None}
+
+    def chunks(digest: str) -> Iterator[bytes]:
+        return blobs.stream(digest) if digest in blobs else stored.reader.chunks(digest)
+
+    @cache
+    def all_references() -> dict[str, list[Reference]]:
+        return references.index(bodies, digests, lambda digest: b"".join(chunks(digest)))
+
+    return GraphInMemory(bodies, digests, chunks, lambda body: all_references().get(body, ()))
+
+
+def _belongs(part: Part, functions: set[str]) -> bool:
+    return part.kind in _ABOUT_THE_WHOLE or (part.kind in _ABOUT_A_FUNCTION and part.name in functions)
+
+
+def _flat_signature(stored: State, flat: FlatBody, key: str) -> PartWrites:
+    def renamed(mention: Mention) -> str | None:
+        if flat.copies is None or not mention.text:
+            return mention.text
+        read = flat.tensor(inputs.parse(mention.text))
+        return None if read is None else f"{read.src}:{read.output_index}"
+
+    holder = Reference("", part=Part(PartKind.SIGNATURE, key).key)
+    return stored.references.rewritten(MAIN, [holder], renamed)

@@ -1,0 +1,34 @@
+"""The files that a SavedModel's nodes read, such as vocabularies. A loader feeds the path of each to a tensor."""
+
+import posixpath
+
+from gstore import proto
+from gstore.core import parts
+from gstore.tf.state import State
+
+_COLLECTION = "saved_model_assets"  # where older models list them
+_FOLDER = "assets/"
+
+
+def listed(state: State) -> list[proto.AssetFileDef]:
+    """The messages are shared, and must not be changed."""
+    own = list(state.reader.decoded(parts.ASSETS, proto.MetaGraphDef.FromString).asset_file_def)
+    records = state.collections.records(_COLLECTION)
+    return own or [record.message for record in records if isinstance(record.message, proto.AssetFileDef)]
+
+
+def path_of(asset: proto.AssetFileDef) -> str:
+    """Where an asset is within the model's folder."""
+    return posixpath.normpath(_FOLDER + asset.filename)
+
+
+def missing(state: State) -> list[proto.AssetFileDef]:
+    """The assets that a SavedModel lists and lacks. An asset may be a folder."""
+    if not state.meta_graph.is_saved_model:
+        return []
+    files = state.reader.keys_under(parts.FILE)
+
+    def is_there(path: str) -> bool:
+        return any(file == path or file.startswith(path + "/") for file in files)
+
+    return [asset for asset in listed(state) if not is_there(path_of(asset))]

@@ -1,0 +1,70 @@
+"""Nodes that run one function, and could be replaced by its body. If, Case and While are not among them."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gstore import proto
+from gstore.core import attr_sets
+from gstore.core.arrays import Mask
+from gstore.core.blobs import Blobs
+from gstore.core.columns import Columns
+from gstore.tf.ops.families import CALL
+from gstore.tf.state import State
+
+Bindings = Mapping[str, proto.AttrValue]
+
+
+class Callee(NamedTuple):
+    """The function that a call runs, with the value that it gives to each attribute which the function declares."""
+
+    name: str
+    bindings: Bindings
+
+
+def may_be_call(state: State, columns: Columns) -> Mask:
+    """A quick sieve by op, for `callee`."""
+    return columns.is_op(CALL | set(state.library))
+
+
+def callee(state: State, op: str, attrs: bytes) -> Callee | None:
+    """None if the node is no call. The function may be absent from the library."""
+    if op in CALL:
+        function = state.ops.attrs(op, attrs).get("f", proto.AttrValue()).func
+        name, given = function.name, dict(function.attr)
+    elif op in state.library:
+        name, given = op, dict(state.ops.attrs(op, attrs))
+    else:
+        return None
+    declared = state.library.signature(name)
+    if declared is None:
+        runs_an_op = state.ops.get(name) is not None
+        return None if runs_an_op else Callee(name, {})
+    given = state.ops.defaults(name) | given
+    return Callee(name, {attr.name: given[attr.name] for attr in declared.attr if attr.name in given})
+
+
+def bound(state: State, attrs: bytes, bindings: Bindings, blobs: Blobs) -> bytes:
+    """A body node's attributes, with the caller's values in place of placeholders. Large ones go to `blobs`."""
+    if not bindings:
+        return attrs
+    values, extras = attr_sets.decode(attrs)
+    changed = dict(values)
+    for key, stored in values.items():
+        value = attr_sets.without_weights(stored, state.reader.blob)
+        if _bind(value, bindings):
+            changed[key] = attr_sets.store(key, value, blobs)
+    return attr_sets.encode(changed, extras)
+
+
+def _bind(value: proto.AttrValue, bindings: Bindings) -> bool:
+    """Fill in placeholders, in the attributes of the functions that a value names too. Returns whether it had any."""
+    is_changed = False
+    pending = [value]
+    while pending:
+        each = pending.pop()
+        if each.placeholder in bindings:
+            each.CopyFrom(bindings[each.placeholder])
+            is_changed = True
+        else:
+            pending += [inner for function in (each.func, *each.list.func) for inner in function.attr.values()]
+    return is_changed

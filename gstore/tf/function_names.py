@@ -1,0 +1,89 @@
+"""The names by which a user may mean a function, since TensorFlow numbers them anew at every export."""
+
+import re
+
+import numpy as np
+
+from gstore.core.rows import MAIN, NodeRow, StandIn
+from gstore.errors import Advice, NotFoundError, listed, not_found
+from gstore.tf import calls, signatures
+from gstore.tf.ops.families import CALL
+from gstore.tf.state import State
+
+SIGNATURE_MARK = "@"
+_NUMBER = re.compile(r"_\d+$")
+_PASS_ON = frozenset({"Identity", "IdentityN"})
+_SERVE_A_CALL = _PASS_ON | {"NoOp", "Const"}
+
+
+def unnumbered(name: str) -> str:
+    """
+    >>> unnumbered("__inference___call___200"), unnumbered("relu6")
+    ('__inference___call__', 'relu6')
+    """
+    return _NUMBER.sub("", name)
+
+
+def resolve(state: State, given: str) -> str:
+    """The function that is meant by its name, by that without its number, or by "@KEY" of a signature."""
+    if given in state.library:
+        return given
+    if isinstance(given, str) and given.startswith(SIGNATURE_MARK):
+        return under_signature(state, given.removeprefix(SIGNATURE_MARK))
+    fitting = [name for name in state.library if unnumbered(name) == given]
+    if not fitting:
+        raise not_found("function", given, state.library)
+    if len(fitting) > 1:
+        advice = Advice("give the whole name, or @KEY for the function under a signature")
+        raise NotFoundError.of("no_function", f"{given!r} could mean any of {listed(fitting)}", advice=advice)
+    return fitting[0]
+
+
+def resolve_body(state: State, given: str) -> str:
+    """As `resolve`, where the empty name means the main graph."""
+    return MAIN if given == MAIN else resolve(state, given)
+
+
+def under_signature(state: State, key: str) -> str:
+    """The first function under a signature that does more than call another."""
+    called = {_called(state, row) for row in signature_calls(state, key)} - {None}
+    function = called.pop() if len(called) == 1 else None
+    if function is None:
+        problem = f"the outputs of signature {key!r} do not come from one function"
+        advice = Advice("its nodes are in the main graph")
+        raise NotFoundError.of("no_function", problem, advice=advice)
+    seen = {function}
+    while (inner := _only_callee(state, function)) and inner not in seen:
+        function = inner
+        seen.add(function)
+    return function
+
+
+def signature_calls(state: State, key: str) -> list[NodeRow]:
+    """The calls of the main graph that give a signature's outputs, directly or through identities."""
+    body = state.body(MAIN)
+    signature = state.signatures.require(key)
+    names = {read.src for info in signature.outputs.values() for read in signatures.tensors_of(info)}
+    seen: set[str] = set()
+    found = []
+    while names:
+        seen |= names
+        rows = body.named(names)
+        found += [row for row in rows if row.op in CALL or row.op in state.library]
+        identities = [row.id for row in rows if row.op in _PASS_ON]
+        names = {edge.src for edge in body.fanins(identities, control=False)} - seen
+    return sorted(found)
+
+
+def _only_callee(state: State, function: str) -> str | None:
+    columns = state.body(function).columns()
+    works = (columns.stand_ins == StandIn.NO) & ~columns.is_op(_SERVE_A_CALL)
+    if np.count_nonzero(works) != 1:
+        return None
+    [row] = columns.rows(np.flatnonzero(works))
+    return _called(state, row)
+
+
+def _called(state: State, row: NodeRow) -> str | None:
+    callee = calls.callee(state, row.op, row.attrs)
+    return callee.name if callee and callee.name in state.library else None

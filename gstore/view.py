@@ -55,7 +55,7 @@ class View(Mapping[str, Node]):
 
     @property
     def format(self) -> str:
-        """What it takes to hold the whole graph: "graphdef", "metagraph" or "saved_model"."""
+        """What it takes to hold the whole graph: "graphdef", "metagraph" or "savedmodel"."""
         return Contents.of(self._state.reader).kind
 
     def __getitem__(self, name: str) -> Node:

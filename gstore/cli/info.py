@@ -45,7 +45,7 @@ def info(app: App, graph: str, function: str, signature: str | None, everything:
     flat = None
     if signature is not None and not function:
         flat = view
-    elif view.format == "saved_model" and not function:
+    elif view.format == "savedmodel" and not function:
         flat = default_flat_view(view)
     model = None if flat is None else _model(flat)
 

@@ -243,6 +243,6 @@ def draw(
         raise click.UsageError("give either --main, or -f and -s")
     view = app.view(graph, function, signature)
     is_whole = not (nodes or scope or main or function or signature is not None)
-    if is_whole and view.format == "saved_model":
+    if is_whole and view.format == "savedmodel":
         view = default_flat_view(view) or view
     output.drawing(view.draw(*nodes, hops=hops, scope=scope, depth=depth), out)

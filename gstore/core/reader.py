@@ -96,6 +96,7 @@ class GraphReader(ABC):
 
     def __init__(self) -> None:
         self._decoded: dict[tuple[str | None, object], Any] = {}
+        self.node_changes = 0  # grows whenever a node or an input changes, which only those of a mutation do
 
     @abstractmethod
     def body(self, name: str) -> BodyReader: ...

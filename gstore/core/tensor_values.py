@@ -30,7 +30,7 @@ class _Run(NamedTuple):
         return values
 
 
-class _Typed(NamedTuple):
+class Typed(NamedTuple):
     array: NDArray[Any]
     dtype: DType
 
@@ -50,12 +50,17 @@ def to_proto(value: Any, declared: DType | None = None) -> proto.TensorProto:
         return value.to_proto()
     if wire.is_message(value, "TensorProto"):
         return proto.TensorProto.FromString(value.SerializeToString())
+    return tensor.from_array(*to_typed(value, declared))
+
+
+def to_typed(value: Any, declared: DType | None = None) -> Typed:
+    """As `to_proto`, but give the array and its type."""
     runs: list[_Run] = []
     shape = _gather(value, runs, depth=0)
     dtype = _choose_type(runs, declared, is_list=isinstance(value, list | tuple))
     arrays = [_run_as(run, dtype) for run in runs]
     flat = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-    return tensor.from_array(flat.reshape(shape), dtype)
+    return Typed(flat.reshape(shape), dtype)
 
 
 def _gather(value: Any, runs: list[_Run], depth: int) -> tuple[int, ...]:
@@ -111,20 +116,20 @@ def _plain_scalar(value: object) -> elements.Number | str | bytes | None:
     return complex(value) if isinstance(value, complex) else None
 
 
-def _typed_array(value: Any) -> _Typed:
+def _typed_array(value: Any) -> Typed:
     if wire.is_message(value, "TensorProto"):
-        return _Typed(tensor.to_array(value), DType(value.dtype))
+        return Typed(tensor.to_array(value), DType(value.dtype))
     if isinstance(value, Tensor):
-        return _Typed(value.numpy(), value.dtype)
+        return Typed(value.numpy(), value.dtype)
     if hasattr(getattr(value, "dtype", None), "as_datatype_enum"):
         return _tensorflow_array(value)
     array = np.asarray(value)
     if array.dtype == object and not is_tensor(value):
         raise TypeError(f"a tensor cannot hold {value!r:.60}")
-    return _Typed(array, elements.dtype_from_numpy(array.dtype))
+    return Typed(array, elements.dtype_from_numpy(array.dtype))
 
 
-def _tensorflow_array(value: Any) -> _Typed:
+def _tensorflow_array(value: Any) -> Typed:
     """Read an eager tensor or a variable. NumPy alone would lose a quantized type, and a string's trailing NULs."""
     dtype = DType(value.dtype.as_datatype_enum).base
     if dtype not in elements.LAYOUTS:
@@ -133,7 +138,7 @@ def _tensorflow_array(value: Any) -> _Typed:
         held = value.numpy()
     except (AttributeError, NotImplementedError):
         raise TypeError(f"{value!r:.60} has no dense value to read; give an eager tensor or an array") from None
-    return _Typed(np.asarray(held, object if dtype == DType.STRING else None), dtype)
+    return Typed(np.asarray(held, object if dtype == DType.STRING else None), dtype)
 
 
 def _choose_type(runs: list[_Run], declared: DType | None, is_list: bool) -> DType:

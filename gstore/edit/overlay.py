@@ -48,6 +48,7 @@ class Overlay(GraphReader):
         self.delta.parts.extend(delta.parts)
         for name, changes in delta.bodies.items():
             self.body(name).lay(changes)
+            self.node_changes += bool(changes)
 
     def body(self, name: str) -> "_OverlayBody":
         if name not in self._bodies:

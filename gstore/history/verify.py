@@ -1,8 +1,10 @@
 """Checking that a store holds only what gstore wrote."""
 
 from gstore.errors import Fault, StoreError
+from gstore.sql import migrate
 from gstore.sql.audit import Audit
 from gstore.sql.database import Database
+from gstore.sql.variables import listing_faults
 from gstore.system.collector import collector_paused
 
 
@@ -11,6 +13,8 @@ def verify(database: Database, expect: str | None) -> dict[str, str]:
         session.prepare_for_scans()
         audit = Audit(session)
         faults = audit.run()
+        if not faults and database.format == migrate.CURRENT:
+            faults += listing_faults(database, session)
     if expect is not None and expect.strip().lower() not in audit.digests:
         problem = "history was rewritten or cut short since it was noted, or it belongs to another store"
         faults.append(Fault("altered", f"no revision has the digest {expect!r:.80}: {problem}"))

@@ -186,6 +186,10 @@ class Database(ABC):
             is_older = found in migrate.FORMATS and found != migrate.CURRENT
             if found is None or is_older:
                 self._migrate(session, found)
+            if is_older:
+                from gstore.sql.variables import list_all_variables  # which reads graphs, and so imports this module
+
+                list_all_variables(self, session)
         with self.snapshot() as session:
             self._recognise(session)
 

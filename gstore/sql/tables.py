@@ -114,8 +114,22 @@ blobs = _table("blobs", "id", id=int, digest=str, size="big")
 _index(blobs, "by_digest", "digest")
 blob_chunks = _table("blob_chunks", "blob pos", blob=int, pos=int, data=bytes)
 
+# Derived from each graph's head, for `v_variables`. A copy derives its own.
+listed_variables = _table(
+    "listed_variables",
+    "graph pos",
+    graph=int,
+    pos=int,
+    name=str,
+    key=str,
+    dtype=str,
+    shape=str,
+    elements="big",
+    trainable=int,
+)
+
 BODY_TABLES = (names, labels, nodes, regular_edges, control_edges, name_references, parts)
-COPIED_TABLES = tuple(table for table in metadata.tables.values() if table is not store_identity)
+COPIED_TABLES = tuple(table for table in metadata.tables.values() if table not in (store_identity, listed_variables))
 NUMBERED_TABLES = (graphs, bodies, attr_sets, blobs)
 _BOOKKEEPING = ("body", "since", "until")
 

@@ -29,6 +29,10 @@ class MetaGraph:
         return list(rest.meta_info_def.function_aliases)
 
     @property
+    def saver(self) -> proto.SaverDef:
+        return self._reader.decoded(parts.SAVER, proto.MetaGraphDef.FromString).saver_def
+
+    @property
     def has_object_graph(self) -> bool:
         """Whether TensorFlow 2 wrote this. Then `tf.saved_model.load` runs the functions, and not the main graph."""
         return self._reader.digest(parts.OBJECT_GRAPH) is not None

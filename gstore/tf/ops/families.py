@@ -11,6 +11,9 @@ CONTROL_FLOW = ENTER | EXIT | MERGE | SWITCH | NEXT_ITERATION | LOOP_COND
 PLACEHOLDER = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
 VARIABLE = frozenset({"Variable", "VariableV2", "VarHandleOp"})
 ASSIGN = frozenset({"Assign", "AssignVariableOp"})
+RESTORE = frozenset({"Restore", "RestoreSlice", "RestoreV2"})
+IDENTITY = frozenset({"Identity", "IdentityN", "RefIdentity"})
+CALL = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 TABLE_INITIALIZER = frozenset(
     {
         "InitializeTable",

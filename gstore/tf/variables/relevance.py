@@ -1,0 +1,69 @@
+"""Whether a change can affect a model's variables, told from the change and the few nodes around it."""
+
+from gstore.core import attr_sets
+from gstore.core.rows import MAIN, BodyDelta, Delta, NodeRow
+from gstore.tf.collections import VARIABLES
+from gstore.tf.ops import families
+from gstore.tf.parts import Part, PartKind
+from gstore.tf.state import State
+from gstore.tf.variables.saver import restore_op
+from gstore.values import DType
+
+_DECIDING_OPS = families.VARIABLE | families.ASSIGN | families.RESTORE | families.CALL
+_RELAYING_OPS = families.IDENTITY | {"NoOp"}
+_UNRELATED_PARTS = {
+    PartKind.GRAPH,
+    PartKind.LIBRARY,
+    PartKind.DEBUG_INFO,
+    PartKind.ORDER,
+    PartKind.META_GRAPH,
+    PartKind.SIGNATURE,
+    PartKind.ASSETS,
+    PartKind.FINGERPRINTED,
+}
+
+
+def may_change_variables(state: State, delta: Delta) -> bool:
+    """`state` has the change laid over it. In a graph without a saver or objects, this reads nothing."""
+    if any(_is_related(Part.of(key)) for key in delta.parts):
+        return True
+    if not restore_op(state.reader) and not state.meta_graph.has_object_graph:
+        return any(row.op in families.VARIABLE for row in _changed_rows(delta.bodies[MAIN]))
+    return any(_reaches_the_saver(state, body, changes) for body, changes in delta.bodies.items() if changes)
+
+
+def _is_related(part: Part) -> bool:
+    if part.kind is PartKind.COLLECTION:
+        return part.name in VARIABLES
+    return part.kind not in _UNRELATED_PARTS
+
+
+def _changed_rows(changes: BodyDelta) -> list[NodeRow]:
+    """The old and new rows of the nodes that did more than move to another device."""
+    rows = []
+    for old, new in changes.nodes.values():
+        only_moved = old and new and old._replace(device=new.device) == new
+        if not only_moved:
+            rows += [row for row in (old, new) if row]
+    return rows
+
+
+def _reaches_the_saver(state: State, name: str, changes: BodyDelta) -> bool:
+    """Follow the changed nodes downstream, through only the kinds of node that a saver is made of."""
+    body = state.body(name)
+    root = restore_op(state.reader) if name == MAIN else None
+    level = _changed_rows(changes) + body.numbered(changes.rewired_ids())
+    seen: set[str] = set()
+    while level:
+        if any(row.op in _DECIDING_OPS or row.op in state.library or row.name == root for row in level):
+            return True
+        relays = {row.name for row in level if _relays(row)} - seen
+        seen |= relays
+        level = body.numbered({edge.dst for edge, _ in body.consumers(relays)})
+    return False
+
+
+def _relays(row: NodeRow) -> bool:
+    if row.op == "Const":
+        return attr_sets.peek(attr_sets.values_of(row.attrs).get("dtype")).type == DType.STRING
+    return row.op in _RELAYING_OPS

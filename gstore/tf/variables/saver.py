@@ -1,0 +1,189 @@
+"""What a graph's saver restores: the checkpoint key of each handle node, found by following the assignments."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gstore import proto
+from gstore.core import attr_sets, inputs, tensor
+from gstore.core.reader import BodyReader, GraphReader
+from gstore.core.rows import MAIN, Edge, NodeRow, StandIn
+from gstore.errors import Error
+from gstore.tf.library import Library
+from gstore.tf.meta_graph import MetaGraph
+from gstore.tf.ops import families
+from gstore.values import DType, Shape
+
+_KEYS_INPUT = 1  # of a restoring op
+_SLICES_INPUT = 2
+
+
+class Restored(NamedTuple):
+    """Where a handle's value comes from. `whole_shape` is that of the tensor, if the handle takes only a slice."""
+
+    key: str
+    whole_shape: Shape | None
+
+
+class _Nodes:
+    """Some nodes of one body, with their regular inputs."""
+
+    def __init__(self, rows: list[NodeRow], edges: list[Edge]) -> None:
+        self.rows = {row.name: row for row in sorted(rows)}
+        self.inputs = {(edge.dst, edge.pos): edge.input for edge in edges if not edge.is_control}
+
+
+class _Run(NamedTuple):
+    """The main graph, or a function as one node calls it."""
+
+    nodes: _Nodes
+    arguments: dict[str, int]  # their positions, by name
+    call: "_Output | None"
+
+
+class _Output(NamedTuple):
+    run: _Run
+    row: NodeRow
+    port: int = 0
+
+
+def restore_op(reader: GraphReader) -> str:
+    """The name of the node that a loader runs to restore the variables. Empty if there is no saver."""
+    return inputs.parse(MetaGraph(reader).saver.restore_op_name).src
+
+
+def restored_handles(reader: GraphReader) -> dict[NodeRow, Restored]:
+    """Each handle of the main graph that the saver assigns to. This reads the saver's nodes, and no others."""
+    constants = _Constants(reader)
+    found: dict[NodeRow, Restored] = {}
+    for assignment in _run_by_saver(reader, families.ASSIGN):
+        handle = _source(assignment, 0)
+        value = _source(assignment, 1)
+        is_top_level_handle = handle and handle.row.op in families.VARIABLE and handle.run.call is None
+        if not handle or not is_top_level_handle or not value or value.row.op not in families.RESTORE:
+            continue
+        key = constants.text(_source(value, _KEYS_INPUT), value.port)
+        if key:
+            slice_spec = constants.text(_source(value, _SLICES_INPUT), value.port)
+            found[handle.row] = Restored(key, _whole_shape(slice_spec))
+    return found
+
+
+def required_keys(reader: GraphReader) -> list[str]:
+    """Every key that the saver reads. Besides variables, these are such things as the contents of tables."""
+    constants = _Constants(reader)
+    restores = _run_by_saver(reader, families.RESTORE)
+    return list(dict.fromkeys(key for node in restores for key in constants.texts(_source(node, _KEYS_INPUT))))
+
+
+def callee(row: NodeRow) -> str:
+    """The function that a call runs. For any other node this is its op, which may itself be a function."""
+    if row.op not in families.CALL:
+        return row.op
+    return attr_sets.peek(attr_sets.values_of(row.attrs).get("f")).func.name
+
+
+def _run_by_saver(reader: GraphReader, ops: frozenset[str]) -> Iterator[_Output]:
+    """The nodes of some ops that restoring runs, in the main graph and in the functions that it calls."""
+    library = Library(reader)
+    bodies: dict[str, _Nodes] = {}
+    followed: set[tuple[str, int]] = set()  # each call is followed once, so that recursion ends
+    pending = [(MAIN, _Run(_upstream(reader.body(MAIN), restore_op(reader)), {}, None))]
+    while pending:
+        body, run = pending.pop()
+        for row in run.nodes.rows.values():
+            if row.op in ops:
+                yield _Output(run, row)
+            function = library.signature(callee(row))
+            if function is None or (body, row.id) in followed:
+                continue
+            followed.add((body, row.id))
+            if function.name not in bodies:
+                bodies[function.name] = _whole(reader.body(function.name))
+            arguments = {argument.name: at for at, argument in enumerate(function.input_arg)}
+            pending.append((function.name, _Run(bodies[function.name], arguments, _Output(run, row))))
+
+
+def _whole(body: BodyReader) -> _Nodes:
+    rows = body.search("")
+    return _Nodes(rows, body.fanins([row.id for row in rows], control=False))
+
+
+def _upstream(body: BodyReader, name: str) -> _Nodes:
+    rows: list[NodeRow] = []
+    edges: list[Edge] = []
+    seen = {name}
+    level = {name}
+    while level:
+        found = body.named(level)
+        into = body.inputs([row.id for row in found])
+        rows += found
+        edges += into
+        level = {edge.src for edge in into} - seen
+        seen |= level
+    return _Nodes(rows, edges)
+
+
+def _source(consumer: _Output, index: int) -> _Output | None:
+    """What makes the value of a node's input, looking through identities and out of functions."""
+    run, row, _ = consumer
+    passed: set[tuple[int, int, int]] = set()  # identities may form a cycle
+    while (id(run), row.id, index) not in passed:
+        passed.add((id(run), row.id, index))
+        read = run.nodes.inputs.get((row.id, index))
+        if read is None or read.src not in run.nodes.rows:
+            return None
+        row = run.nodes.rows[read.src]
+        if row.stand_in == StandIn.ARGUMENT and run.call:
+            index = run.arguments.get(row.name.removeprefix(inputs.ARGUMENT_PREFIX), -1)
+            run, row, _ = run.call
+        elif row.op in families.IDENTITY:
+            index = read.output_index
+        else:
+            return _Output(run, row, read.output_index)
+    return None
+
+
+class _Constants:
+    """Reads each list of keys once, however many variables it names."""
+
+    def __init__(self, reader: GraphReader) -> None:
+        self._read_blob = reader.blob
+        self._texts: dict[bytes, list[str]] = {}
+
+    def texts(self, constant: _Output | None) -> list[str]:
+        """The elements of a Const of strings. Anything else has none."""
+        if constant is None or constant.row.op != "Const":
+            return []
+        attrs = constant.row.attrs
+        if attrs not in self._texts:
+            self._texts[attrs] = [text.decode(errors="replace") for text in self._strings(attrs)]
+        return self._texts[attrs]
+
+    def text(self, constant: _Output | None, index: int) -> str:
+        texts = self.texts(constant)
+        return texts[index] if index < len(texts) else ""
+
+    def _strings(self, attrs: bytes) -> list[bytes]:
+        stored = attr_sets.values_of(attrs).get("value")
+        if stored is None or attr_sets.peek(stored).tensor.dtype != DType.STRING:
+            return []
+        value = proto.AttrValue.FromString(attr_sets.value_bytes(stored, self._read_blob))
+        try:
+            return list(tensor.to_array(value.tensor).ravel())
+        except Error as error:
+            if error.kind not in ("bad_tensor", "limit"):
+                raise
+            return []
+
+
+def _whole_shape(slice_spec: str) -> Shape | None:
+    """A slice is written as the whole tensor's sizes, and then its own extents.
+
+    >>> print(_whole_shape("29 5 15,14:0,5"), _whole_shape(""))
+    [29,5] None
+    """
+    sizes = slice_spec.split()[:-1]
+    try:
+        return Shape(map(int, sizes)) if sizes else None
+    except ValueError:
+        return None

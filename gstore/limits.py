@@ -9,6 +9,9 @@ OUTPUTS = 10_000_000  # that are listed for one node
 MESSAGE_BYTES = 2**31 - 1  # where protobuf's C++ readers stop
 ATTRIBUTE_DEPTH = 20  # function references inside function references; protobuf gives up at about 30
 EXPANDED_TENSOR_BYTES = 2**31  # a tensor may store one value and claim any shape
+CHECKPOINT_INDEX_BYTES = 2**27  # both as a file and unpacked
+CHECKPOINT_ENTRIES = 500_000  # tensors and slices
+TENSOR_SLICES = 10_000
 
 _MOST_BYTES_PER_CHARACTER = 4  # in UTF-8
 

@@ -14,12 +14,12 @@ from google.protobuf import descriptor_pb2
 from google.protobuf.descriptor import Descriptor, FieldDescriptor, FileDescriptor
 from google.protobuf.message import Message
 from tensorflow.core.framework import kernel_def_pb2, op_def_pb2, variable_pb2
-from tensorflow.core.protobuf import control_flow_pb2, queue_runner_pb2, saved_model_pb2
+from tensorflow.core.protobuf import control_flow_pb2, queue_runner_pb2, saved_model_pb2, tensor_bundle_pb2
 from tensorflow.python.client import pywrap_tf_session
 from tensorflow.python.framework import kernels
 
 PACKAGE = Path(__file__).resolve().parent.parent / "gstore"
-ROOTS = [saved_model_pb2, variable_pb2, control_flow_pb2, queue_runner_pb2, kernel_def_pb2]
+ROOTS = [saved_model_pb2, variable_pb2, control_flow_pb2, queue_runner_pb2, kernel_def_pb2, tensor_bundle_pb2]
 CREDIT = f"Extracted from TensorFlow {tf.__version__}. Copyright The TensorFlow Authors, Apache License 2.0."
 STUB_HEADER = f"""# Written by scripts/extract_tensorflow_data.py.
 # {CREDIT}

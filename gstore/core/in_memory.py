@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from gstore.core.arrays import Ints, ints, pick
+from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns
 from gstore.core.reader import BodyReader, GraphReader
 from gstore.core.rows import Edge, NodeRow, Reference
@@ -19,14 +20,14 @@ class GraphInMemory(GraphReader):
         self,
         bodies: Mapping[str, Columns],
         parts: Mapping[str, str],
-        chunks: Callable[[str], Iterator[bytes]],
+        blobs: Blobs,
         references: Callable[[str], Iterable[Reference]] = lambda body: (),
     ) -> None:
-        """`chunks` reads a blob by its digest, and `references` lists those to one body's names."""
+        """`references` lists those to one body's names."""
         super().__init__()
         self._bodies = bodies
         self._parts = parts
-        self._chunks = chunks
+        self._blobs = blobs
         self._references = references
         self._readers: dict[str, BodyReader] = {}
 
@@ -39,7 +40,13 @@ class GraphInMemory(GraphReader):
         return self._parts
 
     def chunks(self, digest: str) -> Iterator[bytes]:
-        return self._chunks(digest)
+        return self._blobs.stream(digest)
+
+    def size(self, digest: str) -> int:
+        return self._blobs.size(digest)
+
+    def span(self, digest: str, start: int, stop: int) -> Iterator[bytes]:
+        return self._blobs.span(digest, start, stop)
 
 
 class BodyInMemory(BodyReader):

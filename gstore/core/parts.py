@@ -17,6 +17,7 @@ SAVED_MODEL = "saved_model"  # our meta graph's index, a newline, and the SavedM
 FILE = "file/"  # + path: a file beside saved_model.pb, or an empty folder if the path ends in a slash
 FINGERPRINT = "file/fingerprint.pb"
 FINGERPRINTED = "fingerprinted"  # a digest of the content that fingerprint.pb was loaded with
+TENSOR = "tensor/"  # + checkpoint key: a value that takes the place of the one in the checkpoint's files
 
 
 def is_fragment(key: str) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from gstore.core import parts
 from gstore.core.arrays import Ints
+from gstore.core.blobs import Piece
 from gstore.core.columns import Columns
 from gstore.core.rows import MAIN, Around, Edge, NodeRow, PartWrites, Reference
 from gstore.errors import NotFoundError, not_found
@@ -106,6 +107,17 @@ class GraphReader(ABC):
 
     @abstractmethod
     def chunks(self, digest: str) -> Iterator[bytes]: ...
+
+    @abstractmethod
+    def size(self, digest: str) -> int: ...
+
+    @abstractmethod
+    def span(self, digest: str, start: int, stop: int) -> Iterator[bytes]:
+        """The bytes of a blob between two offsets that lie within it, a chunk at a time."""
+
+    def pieces(self, digest: str) -> list[Piece]:
+        """The pieces that a blob is stored as, in order. Most blobs have none."""
+        return []
 
     def digest(self, key: str) -> str | None:
         return self.parts().get(key)

@@ -6,7 +6,7 @@ from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 import numpy as np
 
 from gstore.core.arrays import ints, pick
-from gstore.core.blobs import Blobs
+from gstore.core.blobs import Blobs, Piece
 from gstore.core.columns import Columns
 from gstore.core.reader import BodyReader, GraphReader
 from gstore.core.rows import BodyDelta, Changes, Delta, Edge, NodeRow, Reference
@@ -61,6 +61,16 @@ class Overlay(GraphReader):
 
     def chunks(self, digest: str) -> Iterator[bytes]:
         return self.blobs.stream(digest) if digest in self.blobs else self.head.chunks(digest)
+
+    def size(self, digest: str) -> int:
+        return self.blobs.size(digest) if digest in self.blobs else self.head.size(digest)
+
+    def span(self, digest: str, start: int, stop: int) -> Iterator[bytes]:
+        holder = self.blobs if digest in self.blobs else self.head
+        return holder.span(digest, start, stop)
+
+    def pieces(self, digest: str) -> list[Piece]:
+        return [] if digest in self.blobs else self.head.pieces(digest)
 
 
 class _Index(Generic[R]):

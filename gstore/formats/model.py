@@ -43,7 +43,7 @@ class Model:
         return [repair.fault for repair in self.repairs]
 
     def reader(self) -> GraphReader:
-        return GraphInMemory(self.bodies, self.parts, self.blobs.stream, lambda body: self.references().get(body, ()))
+        return GraphInMemory(self.bodies, self.parts, self.blobs, lambda body: self.references().get(body, ()))
 
     def references(self) -> dict[str, list[Reference]]:
         """The node names that colocations and parts hold, for each body."""

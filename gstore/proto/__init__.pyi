@@ -485,3 +485,23 @@ class KernelDef(_Message):
 
 class KernelList(_Message):
     kernel: _Messages[KernelDef]
+
+class TensorSliceProto(_Message):
+    class Extent(_Message):
+        start: int
+        length: int
+    extent: _Messages[TensorSliceProto.Extent]
+
+class BundleHeaderProto(_Message):
+    num_shards: int
+    endianness: int
+    version: VersionDef
+
+class BundleEntryProto(_Message):
+    dtype: int
+    shape: TensorShapeProto
+    shard_id: int
+    offset: int
+    size: int
+    crc32c: int
+    slices: _Messages[TensorSliceProto]

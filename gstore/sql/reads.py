@@ -1,16 +1,18 @@
 """Reading one committed revision. It needs no lock and no open transaction, because it never changes."""
 
 from collections.abc import Collection, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import starmap
 from typing import Any
 
 from gstore import limits
+from gstore.core.blobs import Piece
 from gstore.core.columns import Columns
 from gstore.core.reader import BodyReader, GraphReader
 from gstore.core.rows import MAIN, Around, Delta, Edge, NodeRow, Reference
 from gstore.errors import StoreError
-from gstore.sql import bulk, catalog, changes, lookups, shared
+from gstore.sql import blob_reads, bulk, catalog, changes, lookups
 from gstore.sql.cache import CacheKey
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import AnchoredReads, Database
@@ -81,8 +83,26 @@ class RevisionReader(GraphReader):
         return self._parts
 
     def chunks(self, digest: str) -> Iterator[bytes]:
+        with self._reading_blobs():
+            yield from blob_reads.chunks(self.reads, digest)
+
+    def size(self, digest: str) -> int:
+        with self._reading_blobs():
+            return blob_reads.find(self.reads, digest).size
+
+    def span(self, digest: str, start: int, stop: int) -> Iterator[bytes]:
+        with self._reading_blobs():
+            yield from blob_reads.span(self.reads, digest, start, stop)
+
+    def pieces(self, digest: str) -> list[Piece]:
+        with self._reading_blobs():
+            return blob_reads.pieces(self.reads, digest)
+
+    @contextmanager
+    def _reading_blobs(self) -> Iterator[None]:
+        """A blob that is gone is no damage if its graph was dropped."""
         try:
-            yield from shared.read_chunks(self.reads, digest)
+            yield
         except StoreError:
             self.check_alive()
             raise

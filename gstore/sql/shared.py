@@ -4,20 +4,17 @@ A writer looks a value up and inserts it if it is absent. Two writers that race 
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import lru_cache
-from itertools import count
 from typing import NamedTuple, Self
 
-from sqlalchemy import ClauseElement, bindparam, func, select
+from sqlalchemy import ClauseElement, select
 
 from gstore.core import attr_sets as sets
 from gstore.core.blobs import CHUNK_BYTES, Blobs
 from gstore.core.summaries import storable, summarise
-from gstore.errors import StoreError
-from gstore.sql.database import VERIFY
 from gstore.sql.session import Reads, Row, Session
-from gstore.sql.statements import Statement, Syntax, const
+from gstore.sql.statements import Statement, Syntax
 from gstore.sql.tables import attr_sets, attr_values, blob_chunks, blobs
 
 _CHUNK_BYTES_PER_INSERT = 4 * CHUNK_BYTES
@@ -128,33 +125,3 @@ def write_blobs(session: Session, digests: Iterable[str], pending: Blobs) -> Non
         sizes.append(size)
     session.insert_rows(blob_chunks, batch)
     session.insert(blobs, {"id": ids, "digest": list(wanted), "size": sizes})
-
-
-@Statement
-def _chunk(syntax: Syntax) -> ClauseElement:
-    # Two writers may both have stored the blob. Adding 0 keeps a planner from finding the minimum by walking the ids.
-    first = select(func.min(blobs.c.id + const(0))).where(blobs.c.digest == bindparam("digest")).correlate(None)
-    data = select(blob_chunks.c.data).where(blob_chunks.c.blob == blobs.c.id, blob_chunks.c.pos == bindparam("pos"))
-    return select(blobs.c.size, data.scalar_subquery()).where(blobs.c.id == first.scalar_subquery())
-
-
-def read_chunks(reads: Reads, digest: str) -> Iterator[bytes]:
-    bytes_read = 0
-    for pos in count():
-        rows = reads.rows(_chunk, digest=digest, pos=pos)
-        if not rows:
-            raise _incomplete(digest)
-        [(size, chunk)] = rows
-        if size == 0:  # an empty blob has no chunks
-            yield b""
-            return
-        if chunk is None:
-            raise _incomplete(digest)
-        yield chunk
-        bytes_read += len(chunk)
-        if bytes_read >= size:
-            return
-
-
-def _incomplete(digest: str) -> StoreError:
-    return StoreError.of("damaged", f"the store lacks part of blob {digest}", advice=VERIFY)

@@ -113,6 +113,11 @@ attr_values = _table("attr_values", "attr_set pos", attr_set=int, pos=int, key=s
 blobs = _table("blobs", "id", id=int, digest=str, size="big")
 _index(blobs, "by_digest", "digest")
 blob_chunks = _table("blob_chunks", "blob pos", blob=int, pos=int, data=bytes)
+# A blob has chunks or pieces. A piece's bytes lie at `offset` in the chunks of the blob `holder`.
+blob_pieces = _table(
+    "blob_pieces", "blob start", blob=int, start="big", size="big", digest=str, holder=int, offset="big"
+)
+_index(blob_pieces, "by_digest", "digest")
 
 BODY_TABLES = (names, labels, nodes, regular_edges, control_edges, name_references, parts)
 COPIED_TABLES = tuple(table for table in metadata.tables.values() if table is not store_identity)

@@ -8,20 +8,21 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 
-def read_chunks(path: Path, size: int) -> Iterator[bytes]:
-    """The content of a regular file, at most `size` bytes at a time."""
+def read_chunks(path: Path, size: int, start: int = 0, stop: int = sys.maxsize) -> Iterator[bytes]:
+    """The content of a regular file between two offsets, at most `size` bytes at a time."""
     descriptor = _open_for_reading(path)
     if descriptor is None:
         with path.open("rb") as file:
-            yield from iter(partial(file.read, size), b"")
+            file.seek(start)
+            while chunk := file.read(min(size, stop - file.tell())):
+                yield chunk
         return
-    offset = 0
+    offset = start
     while True:
-        chunk = os.pread(descriptor, size, offset)
+        chunk = os.pread(descriptor, min(size, stop - offset), offset)
         if not chunk:
             return
         yield chunk

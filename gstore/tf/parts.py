@@ -23,6 +23,7 @@ class PartKind(Enum):
     SAVED_MODEL = parts.SAVED_MODEL
     FILE = parts.FILE
     FINGERPRINTED = parts.FINGERPRINTED
+    TENSOR = parts.TENSOR
 
 
 class Part(NamedTuple):

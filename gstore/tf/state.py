@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from gstore.core.reader import BodyReader, GraphReader
+from gstore.tf.checkpoint.tensors import Checkpoint
 from gstore.tf.collections import Collections
 from gstore.tf.library import Library
 from gstore.tf.meta_graph import MetaGraph
@@ -40,6 +41,7 @@ class State:
         self.collections = Collections(reader)
         self.references = References(reader)
         self.meta_graph = MetaGraph(reader)
+        self.checkpoint = Checkpoint(reader)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return State, (self.reader, self.custom_ops, self.identity)

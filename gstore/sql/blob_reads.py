@@ -1,0 +1,138 @@
+"""Reading a blob, or a span of one, whether it is stored in chunks or as pieces.
+
+A blob that has chunks is read without a look at `blob_pieces`, which a store of format 1 lacks.
+"""
+
+from collections.abc import Iterator
+from itertools import starmap
+from typing import NamedTuple
+
+from sqlalchemy import ClauseElement, ColumnElement, Integer, bindparam, cast, func, select
+
+from gstore.core.blobs import CHUNK_BYTES, Piece
+from gstore.errors import StoreError
+from gstore.sql.database import VERIFY
+from gstore.sql.session import Reads
+from gstore.sql.statements import Statement, Syntax, const
+from gstore.sql.tables import blob_chunks, blob_pieces, blobs
+
+
+class StoredBlob(NamedTuple):
+    id: int
+    digest: str
+    size: int
+    is_in_pieces: bool
+
+
+def _is_first_with_digest() -> ColumnElement[bool]:
+    # Two writers may both have stored the blob. Adding 0 keeps a planner from finding the minimum by walking the ids.
+    first = select(func.min(blobs.c.id + const(0))).where(blobs.c.digest == bindparam("digest")).correlate(None)
+    return blobs.c.id == first.scalar_subquery()
+
+
+@Statement
+def _blob(syntax: Syntax, of_first_chunk: str) -> ClauseElement:
+    """A blob with one column of its first chunk, which is NULL if it has no chunks."""
+    chunk = blob_chunks.c
+    first = select(chunk[of_first_chunk]).where(chunk.blob == blobs.c.id, chunk.pos == const(0))
+    return select(blobs.c.id, blobs.c.size, first.scalar_subquery()).where(_is_first_with_digest())
+
+
+@Statement
+def _chunk(syntax: Syntax, is_whole: bool) -> ClauseElement:
+    chunk = blob_chunks.c
+    some = func.substr(chunk.data, cast(bindparam("first"), Integer), cast(bindparam("size"), Integer))
+    data = chunk.data if is_whole else some
+    return select(data).where(chunk.blob == bindparam("blob"), chunk.pos == bindparam("pos"))
+
+
+@Statement
+def _pieces_between(syntax: Syntax) -> ClauseElement:
+    piece = blob_pieces.c
+    of_blob = piece.blob == bindparam("blob")
+    first = select(func.max(piece.start)).where(of_blob, piece.start <= bindparam("start")).correlate(None)
+    wanted = select(piece.start, piece.size, piece.digest, piece.holder, piece.offset)
+    is_between = (piece.start >= first.scalar_subquery()) & (piece.start < bindparam("stop"))
+    return wanted.where(of_blob, is_between).order_by(piece.start)
+
+
+def find(reads: Reads, digest: str) -> StoredBlob:
+    return _find(reads, digest, "pos")[0]
+
+
+def _find(reads: Reads, digest: str, of_first_chunk: str) -> tuple[StoredBlob, object]:
+    rows = reads.rows(_blob(of_first_chunk), digest=digest)
+    if not rows:
+        raise _incomplete(digest)
+    [(number, size, first)] = rows
+    return StoredBlob(number, digest, size, is_in_pieces=size > 0 and first is None), first
+
+
+def chunks(reads: Reads, digest: str) -> Iterator[bytes]:
+    """A whole blob. One that fits a chunk takes one statement."""
+    blob, first = _find(reads, digest, "data")
+    start = 0
+    if isinstance(first, bytes):
+        yield first
+        start = len(first)
+    yield from _span(reads, blob, start, blob.size)
+
+
+def span(reads: Reads, digest: str, start: int, stop: int) -> Iterator[bytes]:
+    return _span(reads, find(reads, digest), start, stop)
+
+
+def pieces(reads: Reads, digest: str) -> list[Piece]:
+    blob = find(reads, digest)
+    return [each.piece for each in _held_pieces(reads, blob, 0, blob.size)] if blob.is_in_pieces else []
+
+
+class HeldPiece(NamedTuple):
+    """A row of `blob_pieces`, without the id of its blob."""
+
+    start: int
+    size: int
+    digest: str
+    holder: int
+    offset: int
+
+    @property
+    def piece(self) -> Piece:
+        return Piece(self.start, self.size, self.digest)
+
+
+def _held_pieces(reads: Reads, blob: StoredBlob, start: int, stop: int) -> list[HeldPiece]:
+    return list(starmap(HeldPiece, reads.rows(_pieces_between, blob=blob.id, start=start, stop=stop)))
+
+
+def _span(reads: Reads, blob: StoredBlob, start: int, stop: int) -> Iterator[bytes]:
+    if not blob.is_in_pieces:
+        yield from _from_chunks(reads, blob.id, start, stop, blob.digest)
+        return
+    at = start
+    for held in _held_pieces(reads, blob, start, stop):
+        if not held.start <= at < held.piece.stop:
+            break
+        until = min(stop, held.piece.stop)
+        shift = held.offset - held.start
+        yield from _from_chunks(reads, held.holder, at + shift, until + shift, blob.digest)
+        at = until
+    if at < stop:
+        raise _incomplete(blob.digest)
+
+
+def _from_chunks(reads: Reads, holder: int, start: int, stop: int, digest: str) -> Iterator[bytes]:
+    """Every chunk but a blob's last is full, so an offset says which one to read."""
+    while start < stop:
+        pos, skipped = divmod(start, CHUNK_BYTES)
+        size = min(stop - start, CHUNK_BYTES - skipped)
+        rows = reads.rows(_chunk(size == CHUNK_BYTES), blob=holder, pos=pos, first=skipped + 1, size=size)
+        chunk = rows[0][0] if rows else None
+        if not isinstance(chunk, bytes) or len(chunk) != size:
+            raise _incomplete(digest)
+        yield chunk
+        start += size
+
+
+def _incomplete(digest: str) -> StoreError:
+    return StoreError.of("damaged", f"the store lacks part of blob {digest}", advice=VERIFY)

@@ -1,0 +1,88 @@
+"""A tensor's elements as a shard holds them.
+
+Numbers are raw and little-endian. Strings are their lengths as varints, a checksum of the lengths, and their contents.
+Checksums take each length as four bytes.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gstore.core import wire
+from gstore.core.elements import numpy_type
+from gstore.tf.checkpoint.checksums import Checksum, Damage, checksum
+from gstore.tf.checkpoint.index import Entry
+from gstore.values import DType
+
+_CHECKSUM_BYTES = 4
+_MISMATCH = "it does not match its checksum"
+
+
+def encode(array: NDArray[Any], dtype: DType) -> tuple[Entry, bytes]:
+    """An entry at the start of a shard, and its bytes."""
+    if dtype == DType.STRING:
+        strings = [_as_bytes(each) for each in array.ravel().tolist()]
+        lengths = list(map(len, strings))
+        fixed_lengths = _fixed_width(lengths)
+        rest = b"".join([checksum(fixed_lengths).to_bytes(_CHECKSUM_BYTES, "little"), *strings])
+        data = b"".join(map(wire.varint, lengths)) + rest
+        masked = checksum(fixed_lengths, rest)
+    else:
+        data = array.astype(numpy_type(dtype), copy=False).tobytes()
+        masked = checksum(data)
+    return Entry(dtype, array.shape, shard=0, offset=0, size=len(data), checksum=masked), data
+
+
+def _as_bytes(element: object) -> bytes:
+    if isinstance(element, str):
+        return element.encode()
+    if isinstance(element, bytes):
+        return element
+    raise ValueError(f"a tensor of strings cannot hold {element!r:.60}")
+
+
+def _fixed_width(lengths: list[int]) -> bytes:
+    return np.array(lengths, np.uint64).astype("<u4").tobytes()
+
+
+def decode(entry: Entry, chunks: Iterable[bytes]) -> Iterator[NDArray[Any]]:
+    """An entry's elements as flat arrays. Raises Damage, at the latest in place of ending."""
+    if entry.dtype == DType.STRING:
+        yield _strings(entry, b"".join(chunks))
+    else:
+        yield from _numbers(entry, chunks)
+
+
+def _numbers(entry: Entry, chunks: Iterable[bytes]) -> Iterator[NDArray[Any]]:
+    dtype = numpy_type(entry.dtype)
+    running = Checksum()
+    left_over = b""  # a chunk may end inside an element
+    for chunk in chunks:
+        running.add(chunk)
+        data = left_over + chunk
+        block = np.frombuffer(data, dtype, count=len(data) // dtype.itemsize)
+        left_over = data[block.nbytes :]
+        if block.size:
+            yield block
+    if running.masked != entry.checksum:
+        raise Damage(_MISMATCH)
+
+
+def _strings(entry: Entry, data: bytes) -> NDArray[Any]:
+    lengths = []
+    at = 0
+    try:
+        for _ in range(entry.element_count):
+            length, at = wire.read_varint(data, at)
+            lengths.append(length)
+    except wire.PARSE_ERRORS:
+        raise Damage("the lengths of its strings are cut off") from None
+    bounds = list(accumulate(lengths, initial=at + _CHECKSUM_BYTES))
+    if bounds[-1] != len(data):
+        raise Damage("the lengths of its strings do not add up")
+    if checksum(_fixed_width(lengths), data[at:]) != entry.checksum:
+        raise Damage(_MISMATCH)
+    return np.fromiter((data[start:stop] for start, stop in pairwise(bounds)), object, len(lengths))

@@ -1,0 +1,118 @@
+"""The files of a graph's checkpoint: whether they are whole, and the bytes of each entry."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from gstore.core.blobs import digest_of
+from gstore.core.reader import GraphReader
+from gstore.errors import Fault, StoreError, listed
+from gstore.tf.checkpoint import index, layout, sorted_table
+from gstore.tf.checkpoint.checksums import Damage
+from gstore.tf.checkpoint.index import Entry, Index
+from gstore.tf.checkpoint.layout import Located
+
+_NO_INDEX = Index(shard_count=0, entries={})
+
+
+def fault(message: str, subject: str) -> Fault:
+    return Fault("bad_checkpoint", message, subject=subject)
+
+
+class _ReadIndex(NamedTuple):
+    index: Index
+    problem: str | None = None
+
+
+def _read_index(file: bytes) -> _ReadIndex:
+    try:
+        return _ReadIndex(index.read(file))
+    except (Damage, StoreError) as error:  # no store is asked here, so the second is a limit
+        return _ReadIndex(_NO_INDEX, f"cannot be read: {error}")
+
+
+class Files:
+    def __init__(self, reader: GraphReader) -> None:
+        self._reader = reader
+        self._sizes: dict[str, int] = {}
+        self._piece_digests: dict[str, dict[tuple[int, int], str]] = {}
+
+    @cached_property
+    def _read(self) -> _ReadIndex:
+        key = layout.file_key(layout.INDEX_SUFFIX)
+        blob = self._reader.digest(key)
+        if blob is None:
+            return _ReadIndex(_NO_INDEX, "is absent")
+        size = self._size(blob)
+        try:
+            sorted_table.check_size(size)
+        except StoreError as error:
+            return _ReadIndex(_NO_INDEX, f"cannot be read: {error}")
+        return self._reader.decoded(key, _read_index)
+
+    @property
+    def index(self) -> Index:
+        """Empty if the index is absent or cannot be read."""
+        return self._read.index
+
+    @cached_property
+    def problems(self) -> list[Fault]:
+        if self._read.problem:
+            name = layout.PREFIX + layout.INDEX_SUFFIX
+            return [fault(f"the checkpoint's index {name!r} {self._read.problem}", name)]
+        faults = []
+        absent = []
+        needed_bytes = {entry.shard: entry.stop for entry in self.index.stored()}
+        for shard, needed in needed_bytes.items():
+            name = layout.PREFIX + self._suffix(shard)
+            blob = self._shard(shard)
+            if blob is None:
+                absent.append(name)
+            elif self._size(blob) < needed:
+                problem = f"the checkpoint's shard {name!r} is cut off: it has {self._size(blob):,} of {needed:,} bytes"
+                faults.append(fault(problem, name))
+        if absent:
+            faults.append(fault(f"the checkpoint lacks its data in {listed(absent)}", absent[0]))
+        return faults
+
+    def locate(self, entry: Entry) -> Located:
+        return Located(entry, self._shard(entry.shard))
+
+    def holds(self, located: Located) -> bool:
+        """Whether all of an entry's bytes are there."""
+        entry, blob = located
+        return entry.size == 0 or (blob is not None and entry.stop <= self._size(blob))
+
+    def require(self, located: Located) -> None:
+        if not self.holds(located):
+            name = layout.PREFIX + self._suffix(located.entry.shard)
+            raise Damage(f"its shard {name!r} is {'cut off' if located.blob else 'absent'}")
+
+    def chunks(self, located: Located) -> Iterator[bytes]:
+        self.require(located)
+        entry, blob = located
+        if blob and entry.size:
+            yield from self._reader.span(blob, entry.offset, entry.stop)
+
+    def digest(self, located: Located) -> str:
+        """The SHA-256 of an entry's bytes. They are read only if the store does not keep them as one piece."""
+        entry, blob = located
+        known = self._pieces(blob).get((entry.offset, entry.size)) if blob else None
+        return known or digest_of(self.chunks(located))
+
+    def _pieces(self, blob: str) -> dict[tuple[int, int], str]:
+        if blob not in self._piece_digests:
+            pieces = self._reader.pieces(blob)
+            self._piece_digests[blob] = {(piece.start, piece.size): piece.digest for piece in pieces}
+        return self._piece_digests[blob]
+
+    def _suffix(self, shard: int) -> str:
+        return layout.shard_suffix(shard, self.index.shard_count)
+
+    def _shard(self, shard: int) -> str | None:
+        return self._reader.digest(layout.file_key(self._suffix(shard)))
+
+    def _size(self, blob: str) -> int:
+        if blob not in self._sizes:
+            self._sizes[blob] = self._reader.size(blob)
+        return self._sizes[blob]

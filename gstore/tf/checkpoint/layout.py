@@ -1,0 +1,54 @@
+"""Where a graph keeps its checkpoint. This is part of the storage format.
+
+The files are parts, under the names that they have in a SavedModel. A tensor that was given a new value is a part too,
+which takes the place of the files' own: an entry's size as four bytes, the entry, and then the bytes that it describes.
+"""
+
+import re
+from typing import NamedTuple
+
+from gstore.core import parts
+from gstore.core.reader import GraphReader
+from gstore.tf.checkpoint.index import Entry
+
+PREFIX = "variables/variables"
+INDEX_SUFFIX = ".index"
+SUFFIX = re.compile(r"\.index|\.data-\d{5}-of-\d{5}")
+_SIZE_BYTES = 4
+
+
+class Located(NamedTuple):
+    """An entry, with the blob in which its offset counts."""
+
+    entry: Entry
+    blob: str | None  # None if the shard is absent
+
+
+def shard_suffix(shard: int, count: int) -> str:
+    return f".data-{shard:05}-of-{count:05}"
+
+
+def file_key(suffix: str) -> str:
+    return f"{parts.FILE}{PREFIX}{suffix}"
+
+
+def is_file(key: str) -> bool:
+    """Whether a part is the index or a shard."""
+    start = file_key("")
+    return key.startswith(start) and SUFFIX.fullmatch(key, len(start)) is not None
+
+
+def is_of_checkpoint(key: str) -> bool:
+    return is_file(key) or key.startswith(parts.TENSOR)
+
+
+def tensor_part(entry: Entry, data: bytes) -> bytes:
+    encoded = entry.encode()
+    return len(encoded).to_bytes(_SIZE_BYTES, "little") + encoded + data
+
+
+def read_tensor_part(reader: GraphReader, blob: str) -> Located:
+    size = int.from_bytes(b"".join(reader.span(blob, 0, _SIZE_BYTES)), "little")
+    data_start = _SIZE_BYTES + size
+    entry = Entry.decode(b"".join(reader.span(blob, _SIZE_BYTES, data_start)))
+    return Located(entry._replace(offset=data_start), blob)

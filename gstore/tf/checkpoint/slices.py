@@ -1,0 +1,81 @@
+"""A tensor that was saved in slices, as a partitioned variable is. Each slice has an entry of its own in the index."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gstore import limits, proto
+from gstore.tf.checkpoint.checksums import Damage
+
+KEY_START = b"\0"
+_WHOLE_AXIS = -1
+
+
+class Extent(NamedTuple):
+    """What a slice takes of one axis."""
+
+    start: int
+    length: int
+
+
+Region = tuple[Extent, ...]
+
+
+def extents_of(message: proto.TensorSliceProto) -> Region:
+    return tuple(Extent(axis.start, axis.length if axis.HasField("length") else _WHOLE_AXIS) for axis in message.extent)
+
+
+def to_message(extents: Region) -> proto.TensorSliceProto:
+    message = proto.TensorSliceProto()
+    for start, length in extents:
+        message.extent.add(start=start, length=None if length == _WHOLE_AXIS else length)
+    return message
+
+
+def slice_key(tensor_key: bytes, extents: Region) -> bytes:
+    """The key of a slice's entry.
+
+    >>> slice_key(b"w", (Extent(64, 8192), Extent(0, -1))).hex(" ")
+    '00 77 00 01 01 02 c0 40 e0 20 00 80 7f'
+    """
+    escaped = b"\xff\0".join(run.replace(b"\0", b"\0\xff") for run in tensor_key.split(b"\xff"))
+    rank = bytes([1, len(extents)]) if extents else b"\0"
+    numbers = b"".join(_ordered(number) for extent in extents for number in extent)
+    return KEY_START + escaped + b"\0\1" + rank + numbers
+
+
+def _ordered(number: int) -> bytes:
+    """Encode a number so that bytes sort as numbers do. The leading bits give the size, as in UTF-8."""
+    signed_bits = max(number, ~number).bit_length() + 1
+    size = math.ceil(signed_bits / 7)
+    size_bits = (2**size - 1) << (7 * size)
+    return (number % 256**size ^ size_bits).to_bytes(size, "big")
+
+
+def region_in(dims: tuple[int, ...], extents: Region) -> Region:
+    """The same extents, each with its real length."""
+    if len(extents) != len(dims):
+        raise Damage("a slice has another rank than its tensor")
+    region = []
+    for extent, size in zip(extents, dims, strict=True):
+        length = size if extent.length == _WHOLE_AXIS else extent.length
+        if not 0 <= extent.start <= extent.start + length <= size:
+            raise Damage("a slice lies outside its tensor")
+        region.append(Extent(extent.start, length))
+    return tuple(region)
+
+
+def check_cover(dims: tuple[int, ...], regions: list[Region]) -> None:
+    """Raise unless each element is in exactly one region."""
+    if len(regions) > limits.TENSOR_SLICES:
+        raise limits.exceeded(f"a tensor of the checkpoint has more than {limits.TENSOR_SLICES:,} slices")
+    covered = sum(math.prod(extent.length for extent in region) for region in regions)
+    if covered != math.prod(dims):
+        raise Damage("its slices do not add up to it")
+    starts = np.array([[extent.start for extent in region] for region in regions], np.int64)
+    stops = starts + np.array([[extent.length for extent in region] for region in regions], np.int64)
+    for at in range(1, len(regions)):
+        meets_on_axis = np.maximum(starts[:at], starts[at]) < np.minimum(stops[:at], stops[at])
+        if meets_on_axis.all(axis=1).any():
+            raise Damage("its slices overlap")

@@ -1,0 +1,229 @@
+"""A graph's checkpoint as a mapping of tensors. Only the index is held in memory."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gstore import limits, proto
+from gstore.core import parts, wire
+from gstore.core.blobs import digest_of
+from gstore.core.elements import LAYOUTS, dtype_from_numpy, numpy_type
+from gstore.core.reader import GraphReader
+from gstore.core.rows import PartWrites
+from gstore.errors import Fault, FormatError, not_found
+from gstore.tf.checkpoint import elements, layout, slices
+from gstore.tf.checkpoint.checksums import Damage
+from gstore.tf.checkpoint.files import Files, fault
+from gstore.tf.checkpoint.index import Entry
+from gstore.tf.checkpoint.layout import Located
+from gstore.values import DType, Shape
+
+OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
+
+
+class StoredTensor(NamedTuple):
+    key: str
+    dtype: DType
+    shape: Shape
+    size: int  # in bytes
+
+
+class _Tensor(NamedTuple):
+    entry: Entry
+    stored: list[Located]  # its slices in the entry's order, or else just itself
+
+
+class Checkpoint(Mapping[str, StoredTensor]):
+    """The tensors by key, with the values that they were last given. It is empty if the index cannot be read.
+
+    Whatever reads a tensor raises FormatError if that is damaged or its shard is absent.
+    """
+
+    def __init__(self, reader: GraphReader) -> None:
+        self.reader = reader
+        self.files = Files(reader)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self._in_files.keys() | self.changed.keys()))
+
+    def __len__(self) -> int:
+        return len(self._in_files.keys() | self.changed.keys())
+
+    def __getitem__(self, key: str) -> StoredTensor:
+        entry, stored = self._tensor(key)
+        return StoredTensor(key, entry.dtype, Shape(entry.dims), sum(each.entry.size for each in stored))
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.changed or key in self._in_files
+
+    @property
+    def is_present(self) -> bool:
+        """Whether the graph has any file of a checkpoint, sound or not."""
+        return any(map(layout.is_file, self.reader.parts()))
+
+    @cached_property
+    def changed(self) -> dict[str, Located]:
+        """The tensors whose values are not those in the files."""
+        keys = self.reader.keys_under(parts.TENSOR)
+        blobs = self.reader.parts()
+        return {key: layout.read_tensor_part(self.reader, blobs[parts.TENSOR + key]) for key in keys}
+
+    def problems(self) -> list[Fault]:
+        """What is wrong with the files, as far as can be told without reading a tensor. Having none is no problem."""
+        return list(self.files.problems) if self.is_present else []
+
+    def damaged_tensors(self) -> list[Fault]:
+        """Verify each tensor, and give its key as a fault's `subject`. What `problems` explains is left out."""
+        faults = []
+        for key in self:
+            entry, stored = self._tensor(key)
+            if entry.dtype not in LAYOUTS or not all(map(self.files.holds, stored)):
+                continue
+            try:
+                for _ in self.blocks(key):
+                    pass
+            except FormatError as error:
+                faults += error.faults
+        return faults
+
+    def read(self, key: str) -> NDArray[Any]:
+        """A tensor's values, in the type that `numpy_type` gives. Strings are bytes objects."""
+        return self._read(key, self._tensor(key))
+
+    def blocks(self, key: str) -> Iterator[NDArray[Any]]:
+        """Each element once, in flat arrays of a few megabytes and in no fixed order. Strings come all at once."""
+        tensor = self._tensor(key)
+        with _blaming(key):
+            self._check_readable(tensor)
+            for located in tensor.stored:
+                yield from self._decode(located)
+
+    def digest(self, key: str) -> str:
+        """A hash of a tensor's type, shape and bytes, which does not depend on files, shards or slices."""
+        return self._digest(key, self._tensor(key))
+
+    def with_value(self, key: str, array: NDArray[Any]) -> PartWrites:
+        """Give a tensor this array's values, shape and type. Whether the graph can use those is for the caller to say.
+
+        Raises ValueError for an array that TensorFlow has no type for.
+        """
+        if self.files.problems:
+            raise FormatError(*self.files.problems)
+        part = limits.checked_text(parts.TENSOR + key, "key")
+        entry, data = elements.encode(array, self._dtype_for(key, array))
+        is_as_in_files = self._files_hold(key, entry, data)
+        return {part: None if is_as_in_files else layout.tensor_part(entry, data)}
+
+    def object_graph(self) -> proto.TrackableObjectGraph:
+        """The objects that TensorFlow 2 saved, with the keys of their values. It is empty if there are none."""
+        if OBJECT_GRAPH_KEY not in self:
+            return proto.TrackableObjectGraph()
+        with _blaming(OBJECT_GRAPH_KEY):
+            entry = self._tensor(OBJECT_GRAPH_KEY).entry
+            if entry.dtype != DType.STRING or entry.dims:
+                raise Damage("it is not one string")
+            try:
+                return proto.TrackableObjectGraph.FromString(self.read(OBJECT_GRAPH_KEY).item())
+            except wire.PARSE_ERRORS:
+                raise Damage("it does not parse") from None
+
+    @cached_property
+    def _in_files(self) -> dict[str, bytes]:
+        """Each key as text, and as the index spells it."""
+        return {key.decode(errors="backslashreplace"): key for key in self.files.index.tensor_keys()}
+
+    def _tensor(self, key: str) -> _Tensor:
+        if key in self.changed:
+            return _Tensor(self.changed[key].entry, [self.changed[key]])
+        if key not in self._in_files:
+            raise not_found("variable", key, self)
+        return self._tensor_in_files(key)
+
+    def _tensor_in_files(self, key: str) -> _Tensor:
+        entries = self.files.index.entries
+        spelled = self._in_files[key]
+        entry = entries[spelled]
+        stored = [entries[slices.slice_key(spelled, extents)] for extents in entry.slices] or [entry]
+        return _Tensor(entry, list(map(self.files.locate, stored)))
+
+    def _check_readable(self, tensor: _Tensor) -> None:
+        if tensor.entry.dtype not in LAYOUTS:
+            raise Damage(f"NumPy has no type for {tensor.entry.dtype}")
+        for located in tensor.stored:
+            self.files.require(located)
+        if tensor.entry.slices:
+            slices.check_cover(tensor.entry.dims, tensor.entry.regions())
+
+    def _decode(self, located: Located) -> Iterator[NDArray[Any]]:
+        return elements.decode(located.entry, self.files.chunks(located))
+
+    def _read(self, key: str, tensor: _Tensor) -> NDArray[Any]:
+        with _blaming(key):
+            self._check_readable(tensor)
+            if not tensor.entry.slices:
+                return self._array(tensor.stored[0])
+            whole = _empty(tensor.entry)
+            for region, located in zip(tensor.entry.regions(), tensor.stored, strict=True):
+                place = tuple(slice(start, start + length) for start, length in region)
+                whole[(*place, ...)] = self._array(located)
+            return whole
+
+    def _array(self, located: Located) -> NDArray[Any]:
+        array = _empty(located.entry)
+        flat = array.reshape(-1)
+        filled = 0
+        for block in self._decode(located):
+            flat[filled : filled + block.size] = block
+            filled += block.size
+        return array
+
+    def _digest(self, key: str, tensor: _Tensor) -> str:
+        entry = tensor.entry
+        if entry.slices and entry.dtype in LAYOUTS:
+            _, data = elements.encode(self._read(key, tensor), entry.dtype)
+            return _tensor_digest(entry, digest_of([data]))
+        with _blaming(key):
+            return _tensor_digest(entry, "".join(map(self.files.digest, tensor.stored)))
+
+    def _dtype_for(self, key: str, array: NDArray[Any]) -> DType:
+        """A quantized tensor is read as plain integers, so those do not change its type."""
+        if key in self:
+            current = self[key].dtype
+            if current in LAYOUTS and numpy_type(current) == array.dtype:
+                return current
+        return dtype_from_numpy(array.dtype)
+
+    def _files_hold(self, key: str, entry: Entry, data: bytes) -> bool:
+        if key not in self._in_files:
+            return False
+        tensor = self._tensor_in_files(key)
+        if not tensor.entry.slices and tensor.entry.checksum != entry.checksum:
+            return False
+        try:
+            return self._digest(key, tensor) == _tensor_digest(entry, digest_of([data]))
+        except FormatError:  # a new value mends a damaged one
+            return False
+
+
+def _tensor_digest(entry: Entry, digest_of_bytes: str) -> str:
+    return hashlib.sha256(f"{int(entry.dtype)} {list(entry.dims)} {digest_of_bytes}".encode()).hexdigest()
+
+
+def _empty(entry: Entry) -> NDArray[Any]:
+    try:
+        return np.empty(entry.dims, numpy_type(entry.dtype))
+    except ValueError:
+        raise Damage("NumPy cannot hold its shape") from None
+
+
+@contextmanager
+def _blaming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except Damage as damage:
+        raise FormatError(fault(f"the checkpoint's tensor {key!r} cannot be read: {damage}", key)) from None

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gstore.analysis.frames import Loop as Loop
     from gstore.analysis.repeats import Repeat as Repeat
     from gstore.analysis.scopes import ScopeGroup as ScopeGroup
+    from gstore.analysis.statistics import Statistics as Statistics
     from gstore.analysis.subgraphs import Signature as Signature
     from gstore.analysis.subgraphs import SubgraphSignature as SubgraphSignature
     from gstore.analysis.summary import Summary as Summary
@@ -53,6 +54,8 @@ if TYPE_CHECKING:
     from gstore.values import FunctionRef as FunctionRef
     from gstore.values import Revision as Revision
     from gstore.values import Shape as Shape
+    from gstore.variable import Variable as Variable
+    from gstore.variable import Variables as Variables
     from gstore.view import View as View
 
 # Names are imported on first use, so that `gstore --help` loads neither NumPy nor SQLAlchemy.
@@ -61,6 +64,7 @@ _NAMES_BY_MODULE = {
     "analysis.frames": ["Frames", "Loop"],
     "analysis.repeats": ["Repeat"],
     "analysis.scopes": ["ScopeGroup"],
+    "analysis.statistics": ["Statistics"],
     "analysis.subgraphs": ["Signature", "SubgraphSignature"],
     "analysis.summary": ["Summary"],
     "edit.handles": ["Handle"],
@@ -89,6 +93,7 @@ _NAMES_BY_MODULE = {
     "reporting": ["on_progress"],
     "store": ["Rows", "Store", "open"],
     "values": ["DType", "Fanin", "Fanout", "Forward", "Frame", "FunctionRef", "Revision", "Shape"],
+    "variable": ["Variable", "Variables"],
     "view": ["View"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}

@@ -13,7 +13,7 @@ from gstore.edit.site import Site
 from gstore.edit.verbs import Verb
 from gstore.errors import Fault
 from gstore.formats.sources import Source
-from gstore.transforms import bypass, devices, extract, prune, remove, rename, rewire, set_shape, sort
+from gstore.transforms import bypass, devices, extract, prune, remove, rename, rewire, set_shape, set_variable, sort
 from gstore.transforms.report import Report
 from gstore.values import Forward
 from gstore.view import View
@@ -162,6 +162,10 @@ class Mutation:
     def set_shape(self, node: NodeLike, shape: Any) -> None:
         """Set a placeholder's shape, such as `[None, 4]`. Signatures follow, and stale shape annotations go."""
         self._do(set_shape.set_shape, node=node, shape=shape)
+
+    def set_variable(self, name: str, value: Any) -> None:
+        """Give a variable a value of its own shape and type, in every copy that TensorFlow's loaders read."""
+        self._do(set_variable.set_variable, name=name, value=value)
 
     def replace_device(self, pattern: str, device: str) -> int:
         """Move every node whose device matches, in function bodies too. Returns how many moved."""

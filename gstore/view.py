@@ -27,6 +27,7 @@ from gstore.render import draw
 from gstore.render.dot import Drawing
 from gstore.system.collector import collector_paused
 from gstore.tf.state import Identity, State
+from gstore.variable import Variables
 
 if TYPE_CHECKING:
     import networkx
@@ -199,6 +200,11 @@ class View(Mapping[str, Node]):
     @property
     def signature_defs(self) -> dict[str, proto.SignatureDef]:
         return dict(self._state.signatures)
+
+    @property
+    def variables(self) -> Variables:
+        """The model's variables by name. A checkpoint key, or the name of a handle node, finds one too."""
+        return Variables(self._state)
 
     def to_graph_def(self) -> proto.GraphDef:
         """For a function's body, a GraphDef of its nodes with their inputs as the body spells them."""

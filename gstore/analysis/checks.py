@@ -14,6 +14,7 @@ import numpy as np
 
 from gstore.analysis.cycles import cycles
 from gstore.analysis.frames import frames
+from gstore.analysis.variable_checks import variable_findings
 from gstore.core import attr_sets, inputs
 from gstore.core.arrays import Coded, Index, adjacency, pick
 from gstore.core.columns import Columns
@@ -28,7 +29,7 @@ from gstore.tf.references import Role
 from gstore.tf.state import State
 
 
-def check(state: State, body: str) -> list[Fault]:
+def check(state: State, body: str, *, read_values: bool = True) -> list[Fault]:
     """Every finding in a body, errors before warnings. The main graph's findings include those of its functions."""
     found: list[Fault] = []
     bodies = [MAIN, *state.library] if body == MAIN else [body]
@@ -39,6 +40,7 @@ def check(state: State, body: str) -> list[Fault]:
         columns = state.body(MAIN).columns()
         found += _stale_colocations(columns)
         found += _stale_mentions(state, columns)
+        found += variable_findings(state.stored or state, read_values=read_values)
     errors = [fault for fault in found if fault.severity == "error"]
     warnings = [fault for fault in found if fault.severity == "warning"]
     return errors + warnings

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import gstore
-from gstore.cli import admin, edits, files, history, look, streams, structure
+from gstore.cli import admin, edits, files, history, look, streams, structure, variables
 from gstore.cli.app import DEFAULT_STORE, App, FileName
 from gstore.cli.outcome import Outcome
 from gstore.cli.terminal import Feedback
@@ -21,6 +21,7 @@ _SECTIONS = {
     "Look": [
         look.list_graphs,
         look.info,
+        variables.list_variables,
         look.node,
         look.find,
         look.trace,

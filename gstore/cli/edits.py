@@ -134,6 +134,7 @@ def edit(app: App, graph: str, script: str, **how: Any) -> None:
 @click.option(
     "--replace-device", type=(str, str), metavar="PATTERN DEVICE", help="Move every matching node, in functions too."
 )
+@click.option("--var", "variables", multiple=True, metavar="NAME=FILE.npy", help="Give a variable this array's values.")
 @_edit_options
 def set_fields(
     app: App,
@@ -148,9 +149,10 @@ def set_fields(
     remove_control: tuple[str, ...],
     shape: str | None,
     replace_device: tuple[str, str] | None,
+    variables: tuple[str, ...],
     **how: Any,
 ) -> None:
-    """Change the op, device, attributes, inputs or shape of some nodes.
+    """Change the op, device, attributes, inputs or shape of some nodes, or the values of variables.
 
     Example: gstore set net dense/Relu --op Elu -m 'Try ELU'
     """
@@ -168,15 +170,35 @@ def set_fields(
         changes.append({"do": "set_shape", "shape": _sizes(shape)})
 
     changes_nodes = nodes and changes
-    only_replaces_devices = replace_device and not nodes and not changes
-    if not changes_nodes and not only_replaces_devices:
-        raise click.UsageError("give some NODES and what to change in them, or else --replace-device")
+    needs_no_nodes = (replace_device or variables) and not nodes and not changes
+    if not changes_nodes and not needs_no_nodes:
+        raise click.UsageError("give some NODES and what to change in them, or else --replace-device or --var")
     edits = [{**change, "node": name} for name in nodes for change in changes]
     if replace_device:
         pattern, new_device = replace_device
         edits.append({"do": "replace_device", "pattern": pattern, "device": new_device})
-    title = f"Change {_few(nodes)}" if nodes else "Change devices"
-    _commit(app, graph, title, lambda mutation: mutation.run(edits), **how)
+    arrays = _arrays(variables)
+
+    def work(mutation: gstore.Mutation) -> None:
+        mutation.run(edits)
+        for name, array in arrays.items():
+            mutation.set_variable(name, array)
+
+    title = f"Change {_few([*nodes, *arrays])}" if nodes or arrays else "Change devices"
+    _commit(app, graph, title, work, **how)
+
+
+def _arrays(texts: Iterable[str]) -> dict[str, Any]:
+    """Read NAME=FILE.npy arguments."""
+    arrays = {}
+    for text in texts:
+        from gstore.formats.numpy_files import read_npy  # which loads NumPy
+
+        name, _, file = text.partition("=")
+        if not name or not file:
+            raise click.UsageError(f"expected NAME=FILE.npy, not {text!r}")
+        arrays[name] = read_npy(source(file))
+    return arrays
 
 
 def _sizes(shape: str) -> list[int | None]:

@@ -248,7 +248,7 @@ def trace(
 @json_option
 @pass_app
 def sql(app: App, query: str, parameters: tuple[str, ...], time_limit: float | None, as_json: bool) -> None:
-    """Run a SELECT on v_nodes, v_edges, v_attrs, v_revisions and v_tags.
+    """Run a SELECT on v_nodes, v_edges, v_attrs, v_variables, v_revisions and v_tags.
 
     Example: gstore sql 'SELECT op, count(*) FROM v_nodes WHERE graph = :g GROUP BY op' -p g=net
     """

@@ -88,9 +88,9 @@ class BodyInMemory(BodyReader):
 
     def search(self, prefix: str, ops: Collection[str] | None = None, limit: int | None = None) -> list[NodeRow]:
         columns = self._columns
-        wanted = np.fromiter((name.startswith(prefix) for name in columns.names), bool, len(columns))
-        if ops is not None:
-            wanted &= columns.is_op(ops)
+        wanted = np.ones(len(columns), bool) if ops is None else columns.is_op(ops)
+        if prefix:
+            wanted = wanted & np.fromiter((name.startswith(prefix) for name in columns.names), bool, len(columns))
         return columns.rows(np.flatnonzero(wanted)[:limit])
 
     def fanins(self, ids: Collection[int], control: bool) -> list[Edge]:

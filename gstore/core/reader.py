@@ -97,7 +97,9 @@ class GraphReader(ABC):
 
     def __init__(self) -> None:
         self._decoded: dict[tuple[str | None, object], Any] = {}
-        self.node_changes = 0  # grows whenever a node or an input changes, which only those of a mutation do
+        # These grow with each change, which only an open mutation has.
+        self.node_changes = 0
+        self.part_changes = 0
 
     @abstractmethod
     def body(self, name: str) -> BodyReader: ...

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from gstore.core.rows import Delta
-from gstore.edit.commit_warnings import loader_warnings, node_warnings, renaming_warnings
+from gstore.edit.commit_warnings import loader_warnings, node_warnings, renaming_warnings, variable_warnings
 from gstore.edit.conflicts import Base
 from gstore.edit.editor import Editor, Outcome
 from gstore.edit.findings import refuse_new_findings
@@ -17,10 +17,12 @@ from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.guard import Anchor
 from gstore.sql.reads import RevisionReader
+from gstore.sql.variables import list_variables
 from gstore.sql.writes import RevisionWriter
 from gstore.system.collector import collector_paused
 from gstore.tf.ops.registry import CustomOps
 from gstore.tf.state import State
+from gstore.tf.variables.relevance import may_change_variables
 
 Warnings = Callable[[State, Delta], Iterator[Fault]]
 
@@ -57,9 +59,14 @@ def editing(
             editor.handles.settle()
             with collector_paused():
                 warnings = _review(workspace, options)
+                touches_variables = may_change_variables(workspace.state, overlay.delta)
+                if touches_variables:
+                    warnings += variable_warnings(workspace.head_state, workspace.state)
                 if overlay.delta and not options.dry_run:
                     writer = RevisionWriter(session, graph, head, overlay.blobs)
                     writer.write_delta(overlay.delta)
+                    if touches_variables:
+                        list_variables(session, graph, workspace.state.variables.values())
                     revision = writer.finish(entry._replace(edits=editor.log.to_json(overlay))).number
         finally:
             overlay.is_open = False

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
+from gstore.analysis.variable_checks import variable_findings
 from gstore.core import attr_sets
 from gstore.core.rows import MAIN, BodyDelta, Delta, NodeRow
 from gstore.errors import Advice, Fault, listed
@@ -107,6 +109,15 @@ def loader_warnings(state: State, delta: Delta) -> Iterator[Fault]:
             "to reach both loaders, make it inside a function, with -f NAME",
         )
         yield warning("top_level_only", problem, *names, advice=advice)
+
+
+def variable_warnings(before: State, after: State) -> list[Fault]:
+    """What a change makes wrong between the model and its checkpoint."""
+    found = variable_findings(after, read_values=False)
+    if not found:
+        return []
+    known = {(fault.kind, fault.subject) for fault in variable_findings(before, read_values=False)}
+    return [replace(fault, severity="warning") for fault in found if (fault.kind, fault.subject) not in known]
 
 
 def _renamed(changes: BodyDelta) -> dict[str, NodeRow]:

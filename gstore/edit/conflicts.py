@@ -1,11 +1,15 @@
 """Refusing to write over what others committed after the view that an edit was worked out on."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
-from gstore.errors import Advice, ConflictError, Fault
+from gstore.core.rows import MAIN
+from gstore.errors import Advice, ConflictError, Fault, FormatError
 from gstore.sql import catalog, changes
 from gstore.sql.reads import RevisionReader
+from gstore.tf.checkpoint.tensors import Checkpoint
 
 
 class _Touched(NamedTuple):
@@ -22,6 +26,7 @@ class Base:
         self._head = head
         self._revision = revision
         self._touched: dict[str, _Touched] = {}
+        self._checkpoints: dict[int, Checkpoint] = {}
 
     def check(self, body: str, ids: Iterable[int], names: Iterable[str]) -> None:
         """Raise if one of these nodes, or a holder of one of these names, changed after the base."""
@@ -32,9 +37,32 @@ class Base:
             return
         name_of = {number: name for name, number in touched.ids.items()}
         revisions = {name_of.get(node, f"node {node}"): touched.last_revisions[node] for node in sorted(clashing)}
+        raise self._conflict(body, revisions)
+
+    def check_values(self, variable: str, keys: list[str]) -> None:
+        """Raise if the checkpoint has other values under these keys than it had at the base."""
+        at_base = self._values(self._revision, keys)
+        if self._values(self._head.revision, keys) == at_base:
+            return
+        later = range(self._revision + 1, self._head.revision + 1)
+        changing = bisect_left(later, True, key=lambda revision: self._values(revision, keys) != at_base)
+        raise self._conflict(MAIN, {variable: later[changing]})
+
+    def _values(self, revision: int, keys: list[str]) -> list[str | None]:
+        """The digest of each tensor, or None for one that is absent or damaged."""
+        if revision not in self._checkpoints:
+            self._checkpoints[revision] = Checkpoint(self._head.at(revision))
+        digests: dict[str, str | None] = dict.fromkeys(keys)
+        for key in keys:
+            with suppress(FormatError):
+                if key in self._checkpoints[revision]:
+                    digests[key] = self._checkpoints[revision].digest(key)
+        return list(digests.values())
+
+    def _conflict(self, body: str, revisions: Mapping[str, int]) -> ConflictError:
         why = f"after revision {self._revision}, on which this edit is based"
         advice = Advice("take a new view and try again", "look at that change, and give a later --base")
-        raise ConflictError(*conflicts(self._head, body, revisions, why, advice))
+        return ConflictError(*conflicts(self._head, body, revisions, why, advice))
 
     def _touched_in(self, body: str) -> _Touched:
         if body not in self._touched:

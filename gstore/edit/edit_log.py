@@ -27,6 +27,13 @@ class LoggedAttr:
     value: Stored
 
 
+@dataclass(frozen=True)
+class LoggedTensor:
+    """A variable's large value, as the digest of the part that it was given."""
+
+    digest: str
+
+
 class EditLog:
     """An edit is `staged` until it is applied. Only applied ones are written."""
 
@@ -51,7 +58,9 @@ class EditLog:
         """The applied edits. A large value is named by its blob's digest if the store keeps that blob."""
         kept = self.stored_blobs | _new_blobs_in_use(overlay)
 
-        def encode(item: Forward | LoggedAttr) -> dict[str, Any]:
+        def encode(item: Forward | LoggedAttr | LoggedTensor) -> dict[str, Any]:
+            if isinstance(item, LoggedTensor):
+                return _tensor_json(overlay, item.digest)
             if isinstance(item, Forward):
                 return {"forward": item.name, "dtype": int(item.dtype)}
             if not isinstance(item.value, Large):
@@ -68,6 +77,12 @@ def _new_blobs_in_use(overlay: Overlay) -> set[str]:
         return set()
     rows = [row for changes in overlay.delta.bodies.values() for row in changes.nodes.opened()]
     return {value.digest for row in rows for value in attr_sets.large_values(row.attrs)}
+
+
+def _tensor_json(overlay: Overlay, digest: str) -> dict[str, Any]:
+    if digest in overlay.parts().values():
+        return {"blob": digest}
+    return {"packed": base64.b64encode(overlay.blob(digest)).decode()}
 
 
 def _attr_json(data: bytes) -> dict[str, Any]:

@@ -32,7 +32,7 @@ def refuse_new_findings(before: State, after: State) -> None:
 
 
 def _findings(state: State) -> Iterator[tuple[_Finding, Fault]]:
-    for fault in check(state, MAIN):
+    for fault in check(state, MAIN, read_values=False):
         ids = {row.name: row.id for row in state.body(fault.function).named(fault.nodes)}
         nodes: list[int | str | None] = [ids.get(name, name) for name in fault.nodes]
         for node in nodes or [None]:

@@ -46,6 +46,7 @@ class Overlay(GraphReader):
     def lay(self, delta: Delta) -> None:
         """Show a further change."""
         self.delta.parts.extend(delta.parts)
+        self.part_changes += bool(delta.parts)
         for name, changes in delta.bodies.items():
             self.body(name).lay(changes)
             self.node_changes += bool(changes)

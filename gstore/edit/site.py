@@ -49,6 +49,10 @@ class Site:
         """The nodes of these names, each once. Raises if one is not there."""
         return self._workspace.require(self.name, names)
 
+    def check_values(self, variable: str, keys: Iterable[str]) -> None:
+        """Raise ConflictError if one of a variable's tensors changed after the view that the edit is based on."""
+        self._workspace.check_base_values(variable, keys)
+
     def output(self, tensor: str) -> Output:
         """Look up a tensor by a name such as `x` or `x:1`."""
         read = inputs.normalised(tensor, self.is_function)

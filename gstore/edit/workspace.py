@@ -40,6 +40,11 @@ class Workspace:
         if self._base:
             self._base.check(body, ids, names)
 
+    def check_base_values(self, variable: str, keys: Iterable[str]) -> None:
+        """As `check_base`, for the checkpoint's tensors that hold a variable."""
+        if self._base:
+            self._base.check_values(variable, list(keys))
+
     def require(self, body: str, names: Iterable[str]) -> list[NodeRow]:
         """Look up nodes to edit. One that was there at the base, and has gone since, is a conflict."""
         try:

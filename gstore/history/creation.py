@@ -10,10 +10,12 @@ from gstore.sql import catalog
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.reads import RevisionReader
+from gstore.sql.variables import list_variables
 from gstore.sql.writes import BEFORE_THE_FIRST, RevisionWriter
 from gstore.system.collector import collector_paused
 from gstore.tf import references
 from gstore.tf.parts import Part, PartKind
+from gstore.tf.state import Identity, State
 
 _NAME_IS_TAKEN = Advice(
     "choose another name, or commit a file as its next revision with update()",
@@ -49,6 +51,8 @@ def create(
     """Store a model as a new graph. If it is a fork, its blobs are those of `origin`."""
     with collector_paused():
         held = references.index(model.bodies, model.parts, origin.blob if origin else model.blobs.read)
+        state = origin.state({}) if origin else State(model.reader(), {}, Identity.apart(name))
+        variables = list(state.variables.values())
         with database.transaction(name, origin.anchor if origin else None) as session:
             if catalog.find_graph(session, name):
                 raise _taken(name)
@@ -62,4 +66,5 @@ def create(
                 writer.write_columns(body, model.bodies.get(body, NO_COLUMNS), its_references)
             writer.write_parts(Changes({key: (None, digest) for key, digest in model.parts.items()}))
             first = writer.finish(entry)
+            list_variables(session, graph, variables)
     return graph._replace(birth=first.digest)

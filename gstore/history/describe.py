@@ -1,12 +1,13 @@
 """Putting Differences into words, as a Diff."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
 from gstore.core import attr_sets, attr_values, constants
 from gstore.core.blobs import Blobs
 from gstore.core.tensor import Tensor, count_differences
-from gstore.errors import Error
+from gstore.errors import Error, FormatError
 from gstore.history.diff import Change, Diff, Kind, NodeDiff
 from gstore.history.differences import Pair, differences
 from gstore.history.draw import draw_diff
@@ -20,7 +21,8 @@ def diff(old: State, new: State, also: Sequence[Change] = ()) -> Diff:
     """Compare two states. The changes in `also` are listed last."""
     found = differences(old, new)
     nodes = [_node_diff(old, new, pair) for pair in found.nodes]
-    other = [change for part in found.parts for change in _part_changes(old, new, part)]
+    changes = (change for part in found.parts for change in _part_changes(old, new, part))
+    other = list(dict.fromkeys(changes))  # the two copies of a variable say the same
     for body in found.reordered:
         other.append(Change(f"node order of function {body!r}" if body else "node order", None, None, "changed"))
     return Diff(tuple(nodes), (*other, *also), partial(draw_diff, old.reader, new.reader))
@@ -93,6 +95,8 @@ def _tensor_note(old: object, new: object) -> str:
 
 
 def _part_changes(old: State, new: State, part: Part) -> list[Change]:
+    if part.kind is PartKind.TENSOR:
+        return [_value_change(old, new, part.name)]
     detailed = list(_signature_changes(old, new, part)) if part.kind is PartKind.SIGNATURE else []
     if detailed:
         return detailed
@@ -103,6 +107,20 @@ def _part_changes(old: State, new: State, part: Part) -> list[Change]:
         note = "removed"
     label = "versions and other fields" if part.kind is PartKind.GRAPH else part.label
     return [Change(label, None, None, note)]
+
+
+def _value_change(old: State, new: State, key: str) -> Change:
+    variable = new.variables.of_key(key) or old.variables.of_key(key)
+    was, now = old.checkpoint.get(key), new.checkpoint.get(key)
+    old_text = f"{was.dtype}{was.shape}" if was else None
+    new_text = f"{now.dtype}{now.shape}" if now else None
+    note = ""
+    if old_text == new_text:
+        note = "changed"
+        with suppress(FormatError):  # a damaged tensor
+            values = old.checkpoint.read(key)
+            note = f"{count_differences(values, new.checkpoint.read(key)):,} of {values.size:,} values differ"
+    return Change(f"variable {variable.name if variable else key!r}", old_text, new_text, note)
 
 
 def _signature_changes(old: State, new: State, part: Part) -> Iterator[Change]:

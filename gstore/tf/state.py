@@ -12,6 +12,7 @@ from gstore.tf.ops.registry import CustomOps, Ops
 from gstore.tf.ports import Ports
 from gstore.tf.references import References
 from gstore.tf.signatures import Signatures
+from gstore.tf.variables.lookup import ModelVariables
 
 
 class Identity(NamedTuple):
@@ -29,9 +30,14 @@ class Identity(NamedTuple):
 
 
 class State:
-    """A revision, a file, or an open mutation as it stands. Nothing here outlives a change to the last of those."""
+    """A revision, a file, or an open mutation as it stands. Nothing here outlives a change to the last of those.
 
-    def __init__(self, reader: GraphReader, custom_ops: CustomOps, identity: Identity) -> None:
+    A state that is derived from a `stored` one has that one's variables and checkpoint.
+    """
+
+    def __init__(
+        self, reader: GraphReader, custom_ops: CustomOps, identity: Identity, stored: "State | None" = None
+    ) -> None:
         self.reader = reader
         self.custom_ops = custom_ops
         self.identity = identity
@@ -41,10 +47,22 @@ class State:
         self.collections = Collections(reader)
         self.references = References(reader)
         self.meta_graph = MetaGraph(reader)
-        self.checkpoint = Checkpoint(reader)
+        self.stored = stored
+        self.variables: ModelVariables = stored.variables if stored else ModelVariables(reader, lambda: self.checkpoint)
+        self._checkpoint = Checkpoint(reader)
+        self._part_changes = reader.part_changes
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        if self.stored:
+            return self.stored.checkpoint
+        if self._part_changes != self.reader.part_changes:
+            self._checkpoint = Checkpoint(self.reader)
+            self._part_changes = self.reader.part_changes
+        return self._checkpoint
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return State, (self.reader, self.custom_ops, self.identity)
+        return State, (self.reader, self.custom_ops, self.identity, self.stored)
 
     def body(self, name: str) -> BodyReader:
         return self.reader.body(name)

@@ -14,6 +14,7 @@ TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 def upgrade():
     add_identity()
     add_pieces()
+    add_variables()
 
 
 def add_identity():
@@ -37,3 +38,37 @@ def add_pieces():
         sqlite_with_rowid=False,
     )
     op.create_index("blob_pieces_by_digest", "blob_pieces", ["digest"])
+
+
+def add_variables():
+    """gstore fills the table after an upgrade, since that takes reading the graphs."""
+    op.create_table(
+        "listed_variables",
+        sa.Column("graph", sa.Integer(), nullable=False, autoincrement=False),
+        sa.Column("pos", sa.Integer(), nullable=False, autoincrement=False),
+        *(sa.Column(name, TEXT, nullable=False) for name in ("name", "key", "dtype", "shape")),
+        sa.Column("elements", sa.BigInteger(), nullable=False),
+        sa.Column("trainable", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("graph", "pos"),
+        sqlite_with_rowid=False,
+    )
+    op.execute(
+        """CREATE VIEW v_variables AS SELECT g.name AS graph, v.name, NULLIF(v.key, '') AS key, v.dtype, v.shape,
+        NULLIF(v.elements, -1) AS size, NULLIF(v.trainable, -1) AS trainable
+        FROM graphs g JOIN listed_variables v ON v.graph = g.id"""
+    )
+    grant_alike("listed_variables", "tags")
+    grant_alike("v_variables", "v_nodes")
+
+
+def grant_alike(new, old):
+    """Let each PostgreSQL role do with a new table or view what it may do with an old one."""
+    connection = op.get_bind()
+    if connection.dialect.name != "postgresql":
+        return
+    grants = sa.text(
+        """SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE CAST(CAST(grantee AS regrole) AS text) END
+        FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))) WHERE oid = CAST(:old AS regclass)"""
+    )
+    for privilege, role in connection.execute(grants, {"old": old}).all():
+        connection.exec_driver_sql(f"GRANT {privilege} ON {new} TO {role}", execution_options={"no_parameters": True})

@@ -27,7 +27,9 @@ def variable_keys(objects: proto.SavedObjectGraph, saved: proto.TrackableObjectG
     keys = {}
     for number in variables:
         attributes = saved.nodes[number].attributes if number < len(saved.nodes) else ()
-        keys |= {number: attribute.checkpoint_key for attribute in attributes if attribute.name == _VALUE}
+        for attribute in attributes:
+            if attribute.name == _VALUE:
+                keys[number] = attribute.checkpoint_key
     return keys
 
 

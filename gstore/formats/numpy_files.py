@@ -1,0 +1,88 @@
+"""Arrays in NumPy's .npy and .npz files. Nothing is ever pickled or unpickled."""
+
+import io
+import os
+import tokenize
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gstore.core.blobs import CHUNK_BYTES
+from gstore.core.elements import widened
+from gstore.errors import Advice, FormatError
+from gstore.formats import paths, sources, targets
+
+Reads = Mapping[str, Callable[[], NDArray[Any]]]  # for each array's name, a function that reads it
+
+
+def read_npy(source: sources.Source) -> NDArray[Any]:
+    with sources.blaming(sources.path_of(source)), sources.opened(source) as opened:
+        if not opened.head.startswith(np.lib.format.MAGIC_PREFIX):
+            raise FormatError.of("bad_file", "this is not a .npy file", advice=Advice("write one with numpy.save()"))
+        try:
+            array: NDArray[Any] = np.lib.format.read_array(opened.stream, allow_pickle=False)
+        except (ValueError, OverflowError, MemoryError, SyntaxError, tokenize.TokenError) as error:
+            raise FormatError.of("bad_file", f"the array cannot be read: {error}") from None
+    return array
+
+
+def write(destination: str | os.PathLike[str], arrays: Reads) -> None:
+    """Write whole or not at all, with one array in memory at a time."""
+    path = paths.checked_path(destination)
+    if path.suffix == ".npz":
+        targets.write_file(path, _npz(arrays))
+    elif path.suffix != ".npy":
+        advice = Advice("end the name in .npz, or for one variable in .npy")
+        raise FormatError.of("bad_format", f"{path.name!r} does not name a NumPy file", advice=advice)
+    elif len(arrays) != 1:
+        advice = Advice("name one variable, or end the file's name in .npz")
+        raise FormatError.of("bad_format", f"a .npy file holds one array, not {len(arrays):,}", advice=advice)
+    else:
+        [(name, read)] = arrays.items()
+        targets.write_file(path, _npy(name, read()))
+
+
+def _npy(name: str, array: NDArray[Any]) -> Iterator[bytes]:
+    plain = _fixed_width(name, array) if array.dtype == object else widened(array)
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(plain))
+    yield header.getvalue()
+    data = plain.reshape(-1).view(np.uint8)
+    for start in range(0, len(data), CHUNK_BYTES):
+        yield data[start : start + CHUNK_BYTES].tobytes()
+
+
+def _fixed_width(name: str, strings: NDArray[Any]) -> NDArray[Any]:
+    if any(string.endswith(b"\0") for string in strings.flat):
+        problem = f"a string of {name!r} ends in a NUL, which NumPy's files would drop"
+        raise FormatError.of("bad_tensor", problem, advice=Advice("read it with numpy.asarray(variable)"))
+    return strings.astype(np.bytes_)
+
+
+class _Sink(io.RawIOBase):
+    """Collects what an archive writes. It cannot seek, so the archive never goes back to what was taken."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+
+    def write(self, data: Any) -> int:
+        self._pieces.append(bytes(data))
+        return len(data)
+
+    def take(self) -> list[bytes]:
+        taken, self._pieces = self._pieces, []
+        return taken
+
+
+def _npz(arrays: Reads) -> Iterator[bytes]:
+    sink = _Sink()
+    with zipfile.ZipFile(sink, "w") as archive:
+        for name, read in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                for piece in _npy(name, read()):
+                    member.write(piece)
+                    yield from sink.take()
+    yield from sink.take()

@@ -12,6 +12,7 @@ from gstore.edit.edit_log import Edit
 from gstore.edit.site import Site
 from gstore.edit.workspace import Workspace
 from gstore.errors import MutationError
+from gstore.formats.checkpoints import CheckpointPath
 from gstore.formats.read import read_model
 from gstore.formats.sources import Source
 from gstore.history import blame, creation, log, revisions, sides, undo, update
@@ -157,12 +158,20 @@ class Graph:
         meta_graph: str | Collection[str] | None = None,
         repair: bool = False,
         follow_links: bool = False,
+        checkpoint: CheckpointPath | None = None,
     ) -> int | None:
         """Commit a file that another tool edited as the next revision, storing only what differs.
 
         The options are those of `Store.load`.
         """
-        model = read_model(source, format=format, meta_graph=meta_graph, repair=repair, follow_links=follow_links)
+        model = read_model(
+            source,
+            format=format,
+            meta_graph=meta_graph,
+            repair=repair,
+            follow_links=follow_links,
+            checkpoint=checkpoint,
+        )
         work = partial(update.update, model=model)
         message = message or model.title("Update from")
         revision = self._commit_history_step(work, model.log_edit("update"), message, author)

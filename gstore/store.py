@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from gstore import limits
 from gstore.errors import FormatError, StoreError, not_found
+from gstore.formats.checkpoints import CheckpointPath
 from gstore.formats.paths import refuse_password
 from gstore.formats.read import read_model, read_ops
 from gstore.formats.sources import Source
@@ -118,6 +119,7 @@ class Store(Mapping[str, Graph]):
         meta_graph: str | Collection[str] | None = None,
         repair: bool = False,
         follow_links: bool = False,
+        checkpoint: CheckpointPath | None = None,
     ) -> Graph:
         """Store a path, bytes, a binary file or a message as revision 1 of a new graph.
 
@@ -126,7 +128,14 @@ class Store(Mapping[str, Graph]):
         of the model's folder. The file is read and checked before any lock is taken.
         """
         creation.check_new_name(self._database, name)
-        model = read_model(source, format=format, meta_graph=meta_graph, repair=repair, follow_links=follow_links)
+        model = read_model(
+            source,
+            format=format,
+            meta_graph=meta_graph,
+            repair=repair,
+            follow_links=follow_links,
+            checkpoint=checkpoint,
+        )
         entry = log_entry(message or model.title("Load"), author, [model.log_edit("load")])
         graph = Graph(self._database, creation.create(self._database, name, model, entry), self._ops)
         for repaired in model.repair_warnings():

@@ -73,6 +73,9 @@ def _own_name(path: Path) -> str:
 @click.option("--as", "name", metavar="NAME", help="The graph's name. By default the file's.")
 @click.option("--update", is_flag=True, help="Commit the file as the next revision of a graph that exists.")
 @click.option("--repair", is_flag=True, help="Load a faulty graph, and log each repair.")
+@click.option(
+    "--checkpoint", type=FileName(), help="With a .meta file, store this checkpoint: its prefix, a file or its folder."
+)
 @_reading_options
 @log_options
 @json_option

@@ -12,7 +12,7 @@ from gstore.edit.findings import refuse_new_findings
 from gstore.edit.workspace import Workspace
 from gstore.errors import Fault
 from gstore.reporting import warn
-from gstore.sql import catalog
+from gstore.sql import catalog, pieces
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.guard import Anchor
@@ -60,6 +60,8 @@ def editing(
             with collector_paused():
                 warnings = _review(workspace, options)
                 if overlay.delta and not options.dry_run:
+                    new_parts = {key: new for key, (_, new) in overlay.delta.parts.items() if new}
+                    pieces.write_checkpoint(session, new_parts, overlay.blobs, overlay, overlay.head)
                     writer = RevisionWriter(session, graph, head, overlay.blobs)
                     writer.write_delta(overlay.delta)
                     revision = writer.finish(entry._replace(edits=editor.log.to_json(overlay))).number

@@ -76,12 +76,12 @@ class Contents:
         return pieces
 
     def content_digest(self, saved_model: Pieces) -> bytes:
-        """Hash all that a fingerprint describes: the message and the files beside it."""
+        """Hash all that a fingerprint describes: the message, the files beside it, and new values of tensors."""
         hasher = hashlib.sha256()
         for piece in saved_model:
             hasher.update(piece)
         for key, digest in sorted(self.parts.items()):
-            if key.startswith(parts.FILE) and key != parts.FINGERPRINT:
+            if key.startswith((parts.FILE, parts.TENSOR)) and key != parts.FINGERPRINT:
                 hasher.update(f"{key}\0{digest}".encode())
         return hasher.digest()
 

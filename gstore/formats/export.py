@@ -1,18 +1,20 @@
 """Writing a graph in the format that was asked for."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO, cast
 
 from gstore.core import parts
 from gstore.core.reader import GraphReader
 from gstore.errors import Advice, FormatError
-from gstore.formats import folders, kinds, targets, text
+from gstore.formats import checkpoints, folders, kinds, targets, text
 from gstore.formats.assemble import Contents, Pieces
 from gstore.formats.kinds import GRAPH_DEF, KINDS, META_GRAPH_DEF, SAVED_MODEL, Form, Format
 from gstore.formats.messages import MESSAGES
 from gstore.formats.paths import checked_path
 from gstore.reporting import warn, warning
+from gstore.tf.checkpoint import layout, writer
 
 Destination = str | os.PathLike[str] | IO[bytes]
 
@@ -24,6 +26,11 @@ _TO_KEEP_EVERYTHING = {
     ),
     SAVED_MODEL: Advice("to keep everything, name a new folder, with no extension"),
 }
+_CHECKPOINT_LEFT_OUT = warning(
+    "partial_export",
+    "a stream holds only the meta graph, without its checkpoint",
+    advice=Advice("to keep everything, name a file that ends in .meta"),
+)
 
 
 def export(graph: GraphReader, destination: Destination, format: str | None) -> None:
@@ -39,6 +46,8 @@ def _export_to_stream(graph: GraphReader, stream: IO[bytes], asked: Format | Non
     format = asked or Format(contents.kind, Form.BINARY)
     _check_writable(format, contents, to_stream=True)
     targets.write_stream(stream, _in_form(contents.message(format.kind), format))
+    if _takes_checkpoint(contents, format):
+        warn(_CHECKPOINT_LEFT_OUT)
 
 
 def _export_to_path(graph: GraphReader, path: Path, asked: Format | None) -> None:
@@ -50,6 +59,8 @@ def _export_to_path(graph: GraphReader, path: Path, asked: Format | None) -> Non
     if format.kind == SAVED_MODEL:
         keep_fingerprint = contents.fingerprint(message) is not None
         _write_saved_model(graph, path, format, data, keep_fingerprint)
+    elif _takes_checkpoint(contents, format):
+        _write_with_checkpoint(graph, path, data)
     else:
         targets.write_file(path, data)
     is_partial = KINDS.index(format.kind) < KINDS.index(contents.kind)
@@ -94,18 +105,41 @@ def _format_named_by(path: Path, own_kind: str) -> Format:
     return Format(kind, Form.BINARY)
 
 
+def _takes_checkpoint(contents: Contents, format: Format) -> bool:
+    """Whether a meta graph that was loaded with a checkpoint is being written as one."""
+    return contents.kind == format.kind == META_GRAPH_DEF and any(map(layout.is_of_checkpoint, contents.parts))
+
+
+def _write_with_checkpoint(graph: GraphReader, path: Path, data: Pieces) -> None:
+    if targets.is_stream(path):
+        targets.write_file(path, data)
+        warn(_CHECKPOINT_LEFT_OUT)
+        return
+    prefix = checkpoints.prefix_beside(path)
+    beside = {Path(f"{prefix}{suffix}"): file.chunks for suffix, file in writer.exported_files(graph).items()}
+    targets.write_files({path: data, **beside})
+
+
 def _write_saved_model(graph: GraphReader, target: Path, format: Format, data: Pieces, keep_fingerprint: bool) -> None:
     main_file = folders.SAVED_MODEL_TEXT if format.form is Form.TEXT else folders.SAVED_MODEL_BINARY
     targets.check_folder(target)
     with targets.replacing(target) as folder:
         folder.mkdir()
         targets.write_new_file(folder / main_file, data)
-        for relative in graph.keys_under(parts.FILE):
+        for relative, chunks in _side_files(graph).items():
             if keep_fingerprint or parts.FILE + relative != parts.FINGERPRINT:
-                _write_side_file(graph, folder, relative)
+                _write_side_file(folder, relative, chunks)
 
 
-def _write_side_file(graph: GraphReader, folder: Path, relative: str) -> None:
+def _side_files(graph: GraphReader) -> dict[str, Iterable[bytes]]:
+    files: dict[str, Iterable[bytes]] = {}
+    for key, digest in graph.parts().items():
+        if key.startswith(parts.FILE) and not layout.is_file(key):
+            files[key.removeprefix(parts.FILE)] = graph.chunks(digest)
+    return files | {layout.PREFIX + suffix: file.chunks for suffix, file in writer.exported_files(graph).items()}
+
+
+def _write_side_file(folder: Path, relative: str, chunks: Iterable[bytes]) -> None:
     # A store may have been filled on another system.
     if folders.leads_out(PurePosixPath(relative)) or folders.leads_out(PureWindowsPath(relative)):
         raise FormatError.of("outside_path", f"the stored file {relative!r} would lie outside the export")
@@ -115,5 +149,4 @@ def _write_side_file(graph: GraphReader, folder: Path, relative: str) -> None:
         path.mkdir(parents=True, exist_ok=True)
     else:
         path.parent.mkdir(parents=True, exist_ok=True)
-        digest = graph.parts()[parts.FILE + relative]
-        targets.write_new_file(path, graph.chunks(digest))
+        targets.write_new_file(path, chunks)

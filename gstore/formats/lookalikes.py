@@ -10,7 +10,10 @@ STORE = Advice("if it is a store, open it with gstore.open()", "if it is a store
 _KERAS = Advice("open it with Keras and write a SavedModel with model.export()")
 _LAYERS = Advice("write the Keras model that it describes as a SavedModel, with model.export()")
 _BESIDE = Advice("load the folder that holds it")
-_CHECKPOINT = Advice("load the .meta file or the SavedModel that it belongs to")
+_CHECKPOINT = Advice(
+    "load the SavedModel that it belongs to, or the .meta file with this as checkpoint=",
+    "load the SavedModel that it belongs to, or the .meta file with this as --checkpoint",
+)
 _SOURCE = Advice("load the TensorFlow model that it was converted from")
 _UNPACK = Advice("unpack it, and load what is inside")
 _OPS = Advice("give it to gstore.open() as ops=", "put --ops FILE before the command")

@@ -1,6 +1,6 @@
 """A file taken apart into bodies and parts, ready to be stored."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from gstore.formats.repairs import Repair
 from gstore.proto import exact
 from gstore.reporting import printable, warning
 from gstore.tf import references
+from gstore.tf.checkpoint import layout
 
 (_Graph,) = wire.shallow_types(Graph={messages.GRAPH_NODES: "repeated bytes node"})
 _SINGLE_FIELD_PARTS = {"saver_def": parts.SAVER, "asset_file_def": parts.ASSETS, "object_graph_def": parts.OBJECT_GRAPH}
@@ -35,6 +36,7 @@ class Model:
     repairs: list[Repair] = field(default_factory=list)
     origin: dict[str, str] = field(default_factory=dict)  # only for the log
     speaks_of_signatures: bool = False
+    was_given_checkpoint: bool = False
     folder: Folder | None = None  # where a SavedModel's other files were looked for
 
     @property
@@ -62,6 +64,10 @@ class Model:
             return parts.SAVED_MODEL in self.parts
         if key == parts.FINGERPRINTED:
             return self.speaks_of(parts.FINGERPRINT)
+        if key.startswith(parts.TENSOR):
+            return self.speaks_of(layout.file_key(layout.INDEX_SUFFIX))
+        if layout.is_file(key) and self.was_given_checkpoint:
+            return True
         if key.startswith(parts.FILE):
             return self.folder is not None and self.folder.covers(key.removeprefix(parts.FILE))
         return True
@@ -140,6 +146,12 @@ class Model:
         self.folder = folder
         for relative, content in folder.side_files().items():
             self.add_part(parts.FILE + relative, content)
+
+    def add_checkpoint(self, files: Mapping[str, Path]) -> None:
+        """Add the files of a meta graph's checkpoint, which are given by the endings of their names."""
+        self.was_given_checkpoint = True
+        for suffix, file in files.items():
+            self.add_part(layout.file_key(suffix), file)
 
     def _add_body(self, nodes: NodeList) -> None:
         columns, repairs = nodes.to_columns(self.blobs)

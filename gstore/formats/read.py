@@ -9,9 +9,10 @@ from google.protobuf.message import Message
 
 from gstore import proto
 from gstore.core import parts, wire
-from gstore.errors import FormatError, InvalidGraphError
-from gstore.formats import detect, folders, kinds, lookalikes, sources, text, tfjs
+from gstore.errors import Advice, FormatError, InvalidGraphError
+from gstore.formats import checkpoints, detect, folders, kinds, lookalikes, sources, text, tfjs
 from gstore.formats.assemble import Contents
+from gstore.formats.checkpoints import CheckpointPath
 from gstore.formats.folders import Folder
 from gstore.formats.kinds import GRAPH_DEF, KINDS, META_GRAPH_DEF, SAVED_MODEL, TFJS, TFJS_MODEL, Form, Format
 from gstore.formats.messages import MESSAGES, message_name
@@ -36,6 +37,7 @@ def read_model(
     meta_graph: str | Collection[str] | None = None,
     repair: bool = False,
     follow_links: bool = False,
+    checkpoint: CheckpointPath | None = None,
 ) -> Model:
     """Take a source apart. The options are those of `Store.load`."""
     asked = _format_of_message(source) if format is None else kinds.to_read(format)
@@ -53,8 +55,24 @@ def read_model(
     _note_fingerprinted_content(model)
     model.origin = {"format": found.name}
     if path:
-        model.origin["file"] = str(path).encode(errors="backslashreplace").decode()  # the log holds only Unicode
+        model.origin["file"] = _for_log(path)
+    if checkpoint is not None:
+        _add_checkpoint(model, found.kind, checkpoint, file, follow_links)
     return model
+
+
+def _for_log(path: Path) -> str:
+    return str(path).encode(errors="backslashreplace").decode()  # the log holds only Unicode
+
+
+def _add_checkpoint(model: Model, kind: str, given: CheckpointPath, file: Path | None, follow_links: bool) -> None:
+    if kind != META_GRAPH_DEF:
+        advice = Advice("load the checkpoint's .meta file, or a SavedModel's folder, which brings its own")
+        raise FormatError.of("bad_format", f"a checkpoint goes with a metagraph, and this is a {kind}", advice=advice)
+    with sources.blaming(None):
+        prefix = checkpoints.find_prefix(given, file)
+        model.add_checkpoint(checkpoints.files_of(prefix, follow_links))
+    model.origin["checkpoint"] = _for_log(prefix)
 
 
 def _format_of_message(source: Source) -> Format | None:

@@ -5,6 +5,7 @@ from gstore.core.reader import GraphReader
 from gstore.formats.assemble import Contents
 from gstore.formats.kinds import SAVED_MODEL
 from gstore.formats.model import Model
+from gstore.tf.checkpoint import layout, writer
 
 
 def parts_replaced_by(model: Model, graph: GraphReader) -> list[str]:
@@ -13,9 +14,16 @@ def parts_replaced_by(model: Model, graph: GraphReader) -> list[str]:
     A GraphDef says nothing of the signatures and variables around it, so those stay.
     """
     keys = {key for key in (*graph.parts(), *model.parts) if model.speaks_of(key) and not key.startswith(parts.ORDER)}
+    if _is_own_export(model, graph):
+        keys = {key for key in keys if not layout.is_of_checkpoint(key)}
     if _fingerprint_was_hidden(model, graph):
         keys -= {parts.FINGERPRINT, parts.FINGERPRINTED}
     return sorted(keys)
+
+
+def _is_own_export(model: Model, graph: GraphReader) -> bool:
+    """A checkpoint with new values is exported as new files, and those change nothing when they come back."""
+    return writer.has_new_values(graph) and writer.export_alike(graph, model.reader())
 
 
 def _fingerprint_was_hidden(model: Model, graph: GraphReader) -> bool:

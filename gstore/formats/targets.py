@@ -6,8 +6,8 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -83,15 +83,25 @@ def _files_under(folder: Path) -> Iterator[Path]:
 
 def write_file(path: Path, data: Iterable[bytes]) -> None:
     """Write to whatever the path names. A name that ends in .gz compresses."""
-    if path.suffix == ".gz":
-        data = _compressed(data)
     if is_stream(path):
         with _explained(path), _opened_in_place(path) as stream:
-            _send(stream, data)
+            _send(stream, _as_named(path, data))
     else:
+        write_files({path: data})
+
+
+def write_files(files: Mapping[Path, Iterable[bytes]]) -> None:
+    """Write regular files that belong together. None is moved into place until all are written."""
+    for path in files:
         check_file(path)
-        with replacing(path) as scratch:
-            write_new_file(scratch, data)
+    with ExitStack() as stack:
+        for path, data in files.items():
+            scratch = stack.enter_context(replacing(path))
+            write_new_file(scratch, _as_named(path, data))
+
+
+def _as_named(path: Path, data: Iterable[bytes]) -> Iterable[bytes]:
+    return _compressed(data) if path.suffix == ".gz" else data
 
 
 def write_stream(stream: IO[bytes], data: Iterable[bytes]) -> None:

@@ -6,7 +6,7 @@ from gstore.core.rows import MAIN, Changes
 from gstore.errors import Advice, StoreError
 from gstore.formats.model import Model
 from gstore.formats.paths import refuse_password
-from gstore.sql import catalog
+from gstore.sql import catalog, pieces
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.reads import RevisionReader
@@ -60,6 +60,7 @@ def create(
             writer = RevisionWriter(session, graph, BEFORE_THE_FIRST, model.blobs)
             for body, its_references in held.items():
                 writer.write_columns(body, model.bodies.get(body, NO_COLUMNS), its_references)
+            pieces.write_checkpoint(session, model.parts, model.blobs, model.reader(), parent=None)
             writer.write_parts(Changes({key: (None, digest) for key, digest in model.parts.items()}))
             first = writer.finish(entry)
     return graph._replace(birth=first.digest)

@@ -13,6 +13,7 @@ from gstore.edit.overlay import Overlay
 from gstore.formats.assemble import Contents
 from gstore.history.fields import Field, Value, fields_of
 from gstore.sql.reads import RevisionReader, delta_between
+from gstore.tf.checkpoint import layout, writer
 from gstore.tf.parts import FINGERPRINT, Part, PartKind
 from gstore.tf.state import State
 
@@ -82,8 +83,15 @@ def differences(old: State, new: State) -> Differences:
 
 def _differing_parts(old: GraphReader, new: GraphReader) -> list[Part]:
     keys = sorted(key for key in {*old.parts(), *new.parts()} if old.digest(key) != new.digest(key))
+    if any(map(layout.is_of_checkpoint, keys)) and _checkpoints_export_alike(old, new):
+        keys = [key for key in keys if not layout.is_of_checkpoint(key)]
     parts = map(Part.of, keys)
     return [part for part in parts if part.kind not in (PartKind.ORDER, PartKind.FINGERPRINTED) and part != FINGERPRINT]
+
+
+def _checkpoints_export_alike(old: GraphReader, new: GraphReader) -> bool:
+    """Different parts can, if one side holds as a new value what the other has in its files."""
+    return (writer.has_new_values(old) or writer.has_new_values(new)) and writer.export_alike(old, new)
 
 
 def _pairs(old: BodyReader, new: BodyReader, delta: Delta | None) -> list[Pair]:

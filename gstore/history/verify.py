@@ -9,7 +9,7 @@ from gstore.system.collector import collector_paused
 def verify(database: Database, expect: str | None) -> dict[str, str]:
     with collector_paused(), database.snapshot() as session:
         session.prepare_for_scans()
-        audit = Audit(session)
+        audit = Audit(session, database.has_pieces(session))
         faults = audit.run()
     if expect is not None and expect.strip().lower() not in audit.digests:
         problem = "history was rewritten or cut short since it was noted, or it belongs to another store"

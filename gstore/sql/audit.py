@@ -3,7 +3,7 @@
 import hashlib
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain, groupby
 from operator import itemgetter
@@ -16,23 +16,16 @@ from gstore.errors import Fault, StoreError
 from gstore.reporting import report
 from gstore.sql import bulk, catalog, shared
 from gstore.sql import tables as t
+from gstore.sql.audit_blobs import audit_blobs
 from gstore.sql.catalog import GraphRecord
-from gstore.sql.copy import all_rows, page_size
+from gstore.sql.copy import page_size, scan
 from gstore.sql.digest import CLOSED, OPENED, RevisionDigest
 from gstore.sql.session import Column, Row, Session, as_columns
 from gstore.sql.statements import Statement, Syntax, const
 
 _UNREADABLE = (TypeError, ValueError, AttributeError, DecodeError, struct.error)  # a column of the wrong type
 _NO_DIGEST = bytes(32)
-_OWNER = itemgetter(0)  # of a chunk or an attribute value
-
-
-class _Content(NamedTuple):
-    digest: str
-    size: int
-
-
-_NO_CONTENT = _Content(hashlib.sha256().hexdigest(), 0)
+_OWNER = itemgetter(0)  # of an attribute value
 
 
 class _Chain(NamedTuple):
@@ -71,23 +64,12 @@ def _log(syntax: Syntax) -> ClauseElement:
     return select(t.revisions).where(t.revisions.c.graph == bindparam("graph")).order_by(t.revisions.c.number)
 
 
-def _content_of(chunks: Iterable[Row]) -> _Content:
-    hasher = hashlib.sha256()
-    size = 0
-    for expected, (_, pos, data) in enumerate(chunks):
-        is_in_place = pos == expected and isinstance(data, bytes) and len(data) > 0
-        if not is_in_place:
-            data = b"out of place"  # which spoils the hash
-        hasher.update(data)
-        size += len(data)
-    return _Content(hasher.hexdigest(), size)
-
-
 class Audit:
     """One pass over a snapshot. A damaged shared row also spoils the digest of the revision that first used it."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, has_pieces: bool) -> None:
         self._session = session
+        self._has_pieces = has_pieces
         self.heads: dict[str, str] = {}  # the digest of each graph's head
         self.digests: set[str] = set()  # of every revision
         self._graph_faults: list[Fault] = []
@@ -100,7 +82,7 @@ class Audit:
     def run(self) -> list[Fault]:
         self._check_blobs()
         self._check_sets()
-        graphs = [_GraphRow(*row) for row in self._scan(t.graphs)]
+        graphs = [_GraphRow(*row) for row in scan(self._session, t.graphs)]
         for graph in graphs:
             report(f"Verifying {graph.name}")
             try:
@@ -112,29 +94,21 @@ class Audit:
         self._check_use(graphs)
         return self._graph_faults + self._store_faults
 
-    def _scan(self, table: Table) -> Iterator[Row]:
-        return chain.from_iterable(self._session.pages(all_rows(table), page_size(table)))
-
     def _altered(self, problem: str) -> None:
         self._store_faults.append(Fault("altered", problem))
 
     def _check_blobs(self) -> None:
-        actual = {number: _content_of(chunks) for number, chunks in groupby(self._scan(t.blob_chunks), _OWNER)}
-        unsound = set()
-        for number, digest, size in self._scan(t.blobs):
-            self._sound_blobs.add(digest)
-            if actual.pop(number, _NO_CONTENT) != _Content(digest, size):
-                unsound.add(digest)
-                self._altered(f"blob {digest!r} does not match its hash")
-        self._sound_blobs -= unsound
-        if actual:
-            self._altered("there are chunks that belong to no blob")
+        blobs = audit_blobs(self._session, self._has_pieces)
+        self._sound_blobs = blobs.sound
+        self._used_blobs |= blobs.holders
+        for problem in blobs.problems:
+            self._altered(problem)
 
     def _check_sets(self) -> None:
         values = {}
-        for number, rows in groupby(self._scan(t.attr_values), _OWNER):
+        for number, rows in groupby(scan(self._session, t.attr_values), _OWNER):
             values[number] = [shared.ValueRow(*fields) for _, *fields in rows]
-        for number, lookup, data in self._scan(t.attr_sets):
+        for number, lookup, data in scan(self._session, t.attr_sets):
             self._check_set(number, lookup, data, values.pop(number, []))
         if values:
             self._altered("there are attribute values that belong to no set")
@@ -233,7 +207,7 @@ class Audit:
         return columns.values()
 
     def _check_owners(self, graphs: list[_GraphRow]) -> None:
-        body_ids = {number for number, *_ in self._scan(t.bodies)}
+        body_ids = {number for number, *_ in scan(self._session, t.bodies)}
         for table in t.BODY_TABLES:
             self._check_owned(table, "body", body_ids)
         graph_ids = {graph.id for graph in graphs}

@@ -51,7 +51,7 @@ def _pieces_between(syntax: Syntax) -> ClauseElement:
     piece = blob_pieces.c
     of_blob = piece.blob == bindparam("blob")
     first = select(func.max(piece.start)).where(of_blob, piece.start <= bindparam("start")).correlate(None)
-    wanted = select(piece.start, piece.size, piece.digest, piece.holder, piece.offset)
+    wanted = select(piece.start, piece.size, piece.digest, piece.holder, piece.holder_start)
     is_between = (piece.start >= first.scalar_subquery()) & (piece.start < bindparam("stop"))
     return wanted.where(of_blob, is_between).order_by(piece.start)
 
@@ -94,7 +94,7 @@ class HeldPiece(NamedTuple):
     size: int
     digest: str
     holder: int
-    offset: int
+    holder_start: int
 
     @property
     def piece(self) -> Piece:
@@ -114,11 +114,16 @@ def _span(reads: Reads, blob: StoredBlob, start: int, stop: int) -> Iterator[byt
         if not held.start <= at < held.piece.stop:
             break
         until = min(stop, held.piece.stop)
-        shift = held.offset - held.start
-        yield from _from_chunks(reads, held.holder, at + shift, until + shift, blob.digest)
+        yield from piece_span(reads, held, at, until)
         at = until
     if at < stop:
         raise _incomplete(blob.digest)
+
+
+def piece_span(reads: Reads, held: HeldPiece, start: int, stop: int) -> Iterator[bytes]:
+    """Some bytes of one piece. The offsets count in the blob that it is a piece of."""
+    shift = held.holder_start - held.start
+    return _from_chunks(reads, held.holder, start + shift, stop + shift, held.digest)
 
 
 def _from_chunks(reads: Reads, holder: int, start: int, stop: int, digest: str) -> Iterator[bytes]:

@@ -1,11 +1,15 @@
 """Copying a live store, row for row, to an empty one on either engine."""
 
+from collections.abc import Iterator
+from itertools import chain
+
 from sqlalchemy import ClauseElement, Table, select
 
 from gstore.errors import Advice, StoreError
 from gstore.reporting import report
 from gstore.sql import tables as t
 from gstore.sql.database import Database
+from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement, Syntax
 
 _COPY = "@copy"  # locked in place of a graph
@@ -22,6 +26,10 @@ def page_size(table: Table) -> int:
     return _SMALLER_PAGES.get(table, _USUAL_PAGE)
 
 
+def scan(session: Session, table: Table) -> Iterator[Row]:
+    return chain.from_iterable(session.pages(all_rows(table), page_size(table)))
+
+
 def copy(source: Database, target: Database) -> None:
     with target.transaction(_COPY) as writing, source.snapshot() as reading:
         if not writing.exclude_other_writers() or writing.rows(all_rows(t.graphs)):
@@ -29,6 +37,8 @@ def copy(source: Database, target: Database) -> None:
                 "exists", f"{target.label!r} already holds graphs", advice=Advice("copy to a new store")
             )
         for table in t.COPIED_TABLES:
+            if table is t.blob_pieces and not source.has_pieces(reading):
+                continue
             report(f"Copying {table.name.replace('_', ' ')}")
             for page in reading.pages(all_rows(table), page_size(table)):
                 writing.insert_rows(table, page)

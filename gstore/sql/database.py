@@ -138,6 +138,10 @@ class Database(ABC):
                 raise StoreError.of("forked", "a mutation can be committed only by the process that began it")
             self._commit(session)
 
+    def has_pieces(self, session: Session) -> bool:
+        """Whether there is a table of pieces. Another process may have upgraded the store since it was opened."""
+        return self._stored_format(session) != migrate.FIRST
+
     def not_a_store(self, why: str, advice: Advice | None = None) -> StoreError:
         problem = f"{self.label!r} is not a gstore database ({why}), and was left untouched"
         return StoreError.of("not_a_store", problem, advice=advice)

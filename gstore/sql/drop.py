@@ -2,8 +2,9 @@
 
 import json
 from contextlib import suppress
+from typing import Any
 
-from sqlalchemy import ClauseElement, Table, bindparam, delete, except_, select
+from sqlalchemy import ClauseElement, Column, SelectBase, Table, bindparam, delete, except_, select
 
 from gstore.errors import StoreError
 from gstore.sql import catalog
@@ -40,20 +41,23 @@ def drop(database: Database, graph: GraphRecord, entry: LogEntry) -> None:
     database.release_free_space()
 
 
-# A shared row is in use while its key is in one of these columns. Sweeping in this order leaves none behind.
-_USERS = {
-    t.attr_sets.c.id: [t.nodes.c.attrs],
-    t.attr_values.c.attr_set: [t.attr_sets.c.id],
-    t.blobs.c.digest: [t.parts.c.blob, t.attr_values.c.blob],
-    t.blob_chunks.c.blob: [t.blobs.c.id],
+_UNNAMED = except_(select(t.blobs.c.digest), select(t.parts.c.blob), select(t.attr_values.c.blob))
+_UNNAMED_BLOBS = select(t.blobs.c.id).where(t.blobs.c.digest.in_(_UNNAMED))
+
+# The keys of the shared rows that nothing uses. Sweeping in this order leaves none behind.
+_UNUSED: dict[Column[Any], SelectBase] = {
+    t.attr_sets.c.id: except_(select(t.attr_sets.c.id), select(t.nodes.c.attrs)),
+    t.attr_values.c.attr_set: except_(select(t.attr_values.c.attr_set), select(t.attr_sets.c.id)),
+    t.blob_pieces.c.blob: _UNNAMED_BLOBS,
+    t.blobs.c.id: except_(_UNNAMED_BLOBS, select(t.blob_pieces.c.holder)),
+    t.blob_chunks.c.blob: except_(select(t.blob_chunks.c.blob), select(t.blobs.c.id)),
 }
 
 
 @Statement
 def _delete_unused(syntax: Syntax, table: Table, key: str) -> ClauseElement:
     column = table.c[key]
-    used = [select(user) for user in _USERS[column]]
-    return delete(table).where(column.in_(except_(select(column), *used)))
+    return delete(table).where(column.in_(_UNUSED[column]))
 
 
 @Statement
@@ -67,7 +71,7 @@ def _sweep(database: Database) -> None:
         if not session.exclude_other_writers():  # one of them may be about to use a row that looks unused
             return
         session.prepare_for_scans()
-        for column in _USERS:
+        for column in _UNUSED:
             session.write(_delete_unused(column.table, column.name))
         for row in session.rows(_unswept):
             catalog.write_state(session, GraphRecord(*row), t.SWEPT, {})

@@ -4,7 +4,7 @@ A writer looks a value up and inserts it if it is absent. Two writers that race 
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple, Self
 
@@ -100,21 +100,31 @@ def has_blob(reads: Reads, digest: str) -> bool:
     return bool(reads.rows(_blobs, digests=[digest]))
 
 
+def absent_blobs(reads: Reads, digests: Iterable[str]) -> list[str]:
+    wanted = dict.fromkeys(digests)
+    if wanted:
+        for (digest,) in reads.rows(_blobs, digests=list(wanted)):
+            wanted.pop(digest, None)
+    return list(wanted)
+
+
 def write_blobs(session: Session, digests: Iterable[str], pending: Blobs) -> None:
     """Make sure that the store has these blobs."""
-    wanted = dict.fromkeys(digests)
-    if not wanted:
-        return
-    for (digest,) in session.rows(_blobs, digests=list(wanted)):
-        wanted.pop(digest, None)
-    ids = session.new_ids(blobs, len(wanted))
+    insert_blobs(session, {digest: pending.stream(digest) for digest in absent_blobs(session, digests)})
+
+
+def insert_blobs(session: Session, contents: Mapping[str, Iterable[bytes]]) -> Sequence[int]:
+    """Insert blobs with their chunks, and return their ids."""
+    if not contents:
+        return []
+    ids = session.new_ids(blobs, len(contents))
     sizes = []
     batch: list[Row] = []
     batch_bytes = 0
 
-    for number, digest in zip(ids, wanted, strict=True):
+    for number, chunks in zip(ids, contents.values(), strict=True):
         size = 0
-        for pos, chunk in enumerate(pending.stream(digest)):
+        for pos, chunk in enumerate(chunks):
             batch.append((number, pos, chunk))
             size += len(chunk)
             batch_bytes += len(chunk)
@@ -124,4 +134,5 @@ def write_blobs(session: Session, digests: Iterable[str], pending: Blobs) -> Non
                 batch_bytes = 0
         sizes.append(size)
     session.insert_rows(blob_chunks, batch)
-    session.insert(blobs, {"id": ids, "digest": list(wanted), "size": sizes})
+    session.insert(blobs, {"id": ids, "digest": list(contents), "size": sizes})
+    return ids

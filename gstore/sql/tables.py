@@ -113,9 +113,9 @@ attr_values = _table("attr_values", "attr_set pos", attr_set=int, pos=int, key=s
 blobs = _table("blobs", "id", id=int, digest=str, size="big")
 _index(blobs, "by_digest", "digest")
 blob_chunks = _table("blob_chunks", "blob pos", blob=int, pos=int, data=bytes)
-# A blob has chunks or pieces. A piece's bytes lie at `offset` in the chunks of the blob `holder`.
+# A blob has chunks or pieces. A piece's bytes lie at `holder_start` in the chunks of the blob `holder`.
 blob_pieces = _table(
-    "blob_pieces", "blob start", blob=int, start="big", size="big", digest=str, holder=int, offset="big"
+    "blob_pieces", "blob start", blob=int, start="big", size="big", digest=str, holder=int, holder_start="big"
 )
 _index(blob_pieces, "by_digest", "digest")
 

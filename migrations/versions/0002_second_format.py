@@ -32,8 +32,22 @@ def add_pieces():
         sa.Column("size", sa.BigInteger(), nullable=False),
         sa.Column("digest", TEXT, nullable=False),
         sa.Column("holder", sa.Integer(), nullable=False),
-        sa.Column("offset", sa.BigInteger(), nullable=False),
+        sa.Column("holder_start", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("blob", "start"),
         sqlite_with_rowid=False,
     )
     op.create_index("blob_pieces_by_digest", "blob_pieces", ["digest"])
+    connection = op.get_bind()
+    if connection.dialect.name == "postgresql":
+        grant_as_for_chunks(connection)
+
+
+def grant_as_for_chunks(connection):
+    """Whoever may read or write the chunks of blobs may do the same to their pieces."""
+    grants = connection.exec_driver_sql(
+        """SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+        FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))) WHERE oid = 'blob_chunks'::regclass"""
+    )
+    for privilege, role in grants.fetchall():
+        grant = f"GRANT {privilege} ON blob_pieces TO {role}"  # the server has quoted the role
+        connection.exec_driver_sql(grant, execution_options={"no_parameters": True})

@@ -20,7 +20,7 @@ def fault(message: str, subject: str) -> Fault:
 
 
 class _ReadIndex(NamedTuple):
-    index: Index
+    content: Index
     problem: str | None = None
 
 
@@ -53,7 +53,7 @@ class Files:
     @property
     def index(self) -> Index:
         """Empty if the index is absent or cannot be read."""
-        return self._read.index
+        return self._read.content
 
     @cached_property
     def problems(self) -> list[Fault]:

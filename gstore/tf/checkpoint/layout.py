@@ -32,6 +32,10 @@ def file_key(suffix: str) -> str:
     return f"{parts.FILE}{PREFIX}{suffix}"
 
 
+def suffix_of(key: str) -> str:
+    return key.removeprefix(file_key(""))
+
+
 def is_file(key: str) -> bool:
     """Whether a part is the index or a shard."""
     start = file_key("")

@@ -49,8 +49,9 @@ def _ordered(number: int) -> bytes:
     """Encode a number so that bytes sort as numbers do. The leading bits give the size, as in UTF-8."""
     signed_bits = max(number, ~number).bit_length() + 1
     size = math.ceil(signed_bits / 7)
-    size_bits = (2**size - 1) << (7 * size)
-    return (number % 256**size ^ size_bits).to_bytes(size, "big")
+    size_bits: int = (2**size - 1) << (7 * size)
+    twos_complement: int = number % 256**size
+    return (twos_complement ^ size_bits).to_bytes(size, "big")
 
 
 def region_in(dims: tuple[int, ...], extents: Region) -> Region:

@@ -45,7 +45,7 @@ class Checkpoint(Mapping[str, StoredTensor]):
     """
 
     def __init__(self, reader: GraphReader) -> None:
-        self.reader = reader
+        self._reader = reader
         self.files = Files(reader)
 
     def __iter__(self) -> Iterator[str]:
@@ -64,14 +64,14 @@ class Checkpoint(Mapping[str, StoredTensor]):
     @property
     def is_present(self) -> bool:
         """Whether the graph has any file of a checkpoint, sound or not."""
-        return any(map(layout.is_file, self.reader.parts()))
+        return any(map(layout.is_file, self._reader.parts()))
 
     @cached_property
     def changed(self) -> dict[str, Located]:
         """The tensors whose values are not those in the files."""
-        keys = self.reader.keys_under(parts.TENSOR)
-        blobs = self.reader.parts()
-        return {key: layout.read_tensor_part(self.reader, blobs[parts.TENSOR + key]) for key in keys}
+        keys = self._reader.keys_under(parts.TENSOR)
+        blobs = self._reader.parts()
+        return {key: layout.read_tensor_part(self._reader, blobs[parts.TENSOR + key]) for key in keys}
 
     def problems(self) -> list[Fault]:
         """What is wrong with the files, as far as can be told without reading a tensor. Having none is no problem."""
@@ -79,7 +79,7 @@ class Checkpoint(Mapping[str, StoredTensor]):
 
     def damaged_tensors(self) -> list[Fault]:
         """Verify each tensor, and give its key as a fault's `subject`. What `problems` explains is left out."""
-        faults = []
+        faults: list[Fault] = []
         for key in self:
             entry, stored = self._tensor(key)
             if entry.dtype not in LAYOUTS or not all(map(self.files.holds, stored)):
@@ -114,6 +114,8 @@ class Checkpoint(Mapping[str, StoredTensor]):
         """
         if self.files.problems:
             raise FormatError(*self.files.problems)
+        if not key:
+            raise ValueError("a tensor's key cannot be empty")
         part = limits.checked_text(parts.TENSOR + key, "key")
         entry, data = elements.encode(array, self._dtype_for(key, array))
         is_as_in_files = self._files_hold(key, entry, data)
@@ -131,6 +133,17 @@ class Checkpoint(Mapping[str, StoredTensor]):
                 return proto.TrackableObjectGraph.FromString(self.read(OBJECT_GRAPH_KEY).item())
             except wire.PARSE_ERRORS:
                 raise Damage("it does not parse") from None
+
+    def entries(self) -> dict[bytes, Located]:
+        """What an index of these tensors would list, and where the bytes of each entry are now."""
+        entries = {key: self.files.locate(entry) for key, entry in self.files.index.entries.items()}
+        for key, located in self.changed.items():
+            spelled = self._in_files.get(key, key.encode())
+            old_slices = entries[spelled].entry.slices if spelled in entries else ()
+            for extents in old_slices:
+                entries.pop(slices.slice_key(spelled, extents), None)
+            entries[spelled] = located
+        return entries
 
     @cached_property
     def _in_files(self) -> dict[str, bytes]:
@@ -170,7 +183,7 @@ class Checkpoint(Mapping[str, StoredTensor]):
             whole = _empty(tensor.entry)
             for region, located in zip(tensor.entry.regions(), tensor.stored, strict=True):
                 place = tuple(slice(start, start + length) for start, length in region)
-                whole[(*place, ...)] = self._array(located)
+                whole[place] = self._array(located)
             return whole
 
     def _array(self, located: Located) -> NDArray[Any]:

@@ -1,0 +1,75 @@
+"""The checkpoint that goes with a TensorFlow 1 meta graph. Its files share a prefix, such as `model.ckpt-100`."""
+
+import os
+from pathlib import Path
+
+from gstore.errors import Advice, FormatError, NotFoundError, listed
+from gstore.formats.folders import Folder
+from gstore.formats.paths import checked_path, existing_path
+from gstore.system import store_files
+from gstore.tf.checkpoint.layout import INDEX_SUFFIX, SUFFIX
+
+CheckpointPath = str | os.PathLike[str]
+
+_STATE_FILE = "checkpoint"  # in which a Saver lists what it has written
+_META_SUFFIX = ".meta"
+
+
+def prefix_beside(meta_file: Path) -> Path:
+    """The prefix that TensorFlow pairs with a meta graph's file.
+
+    >>> [prefix_beside(Path(name)).name for name in ("net.ckpt-7.meta", "net.meta.txt.gz", "net")]
+    ['net.ckpt-7', 'net', 'net']
+    """
+    name = Path(meta_file.name.removesuffix(".gz") or meta_file.name)
+    for candidate in (name, Path(name.stem)):
+        if candidate.suffix == _META_SUFFIX:
+            return meta_file.with_name(candidate.stem)
+    return meta_file
+
+
+def find_prefix(given: CheckpointPath, meta_file: Path | None) -> Path:
+    """The prefix of a checkpoint that is named by that, by any of its files, or by its folder."""
+    path = checked_path(given)
+    if _has_index(path):
+        return path
+    existing_path(path)
+    if path.is_dir():
+        return _prefix_in(path, meta_file)
+    if path.name == _STATE_FILE:
+        return _prefix_in(path.parent, meta_file)
+    prefix = path.with_suffix("") if SUFFIX.fullmatch(path.suffix) else prefix_beside(path)
+    if not _has_index(prefix):
+        problem = f"there is no file {f'{prefix}{INDEX_SUFFIX}'!r}, which a checkpoint needs"
+        advice = Advice("one that is a single file, from before TensorFlow 1.0, must be saved again by TensorFlow")
+        raise NotFoundError.of("no_file", problem, advice=advice if prefix == path else None)
+    return prefix
+
+
+def _has_index(prefix: Path) -> bool:
+    return os.path.lexists(f"{prefix}{INDEX_SUFFIX}")
+
+
+def _prefix_in(folder: Path, meta_file: Path | None) -> Path:
+    """The folder's only checkpoint, or else the one that is named as the meta graph is."""
+    names = sorted(file.stem for file in folder.iterdir() if file.suffix == INDEX_SUFFIX)
+    if not names:
+        raise NotFoundError.of("no_file", f"the folder {str(folder)!r} holds no checkpoint: it has no .index file")
+    if len(names) == 1:
+        return folder / names[0]
+    if meta_file and prefix_beside(meta_file).name in names:
+        return folder / prefix_beside(meta_file).name
+    problem = f"the folder {str(folder)!r} holds several checkpoints: {listed(names)}"
+    raise FormatError.of("bad_checkpoint", problem, advice=Advice("name one of them"))
+
+
+def files_of(prefix: Path, follow_links: bool) -> dict[str, Path]:
+    """The index and the shards, by the endings of their names."""
+    folder = Folder(prefix.parent, follow_links, whole=False)
+    files = {}
+    for file in sorted(prefix.parent.iterdir()):
+        if file.stem == prefix.name and SUFFIX.fullmatch(file.suffix):
+            if not folder.inside(file.name).is_file() or store_files.is_one(file):
+                raise FormatError.of("unreadable", f"{file.name!r} is a broken link, a special file or a store")
+            files[file.suffix] = file
+    return files

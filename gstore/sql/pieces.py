@@ -1,0 +1,97 @@
+"""Storing the blobs of a checkpoint as pieces, so that the store holds each tensor once.
+
+A new piece gets a blob of its own to hold it. One that a shard from format 1 has already is left where it lies.
+"""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
+from typing import NamedTuple
+
+from sqlalchemy import ClauseElement, select
+
+from gstore.core.blobs import Blobs, Piece, digest_of
+from gstore.core.reader import GraphReader
+from gstore.sql import blob_reads, shared
+from gstore.sql.session import Session
+from gstore.sql.statements import Statement, Syntax
+from gstore.sql.tables import blob_pieces, blobs
+from gstore.tf.checkpoint import cuts, layout
+
+
+class _Place(NamedTuple):
+    holder: int
+    start: int
+
+
+@Statement
+def _place_of(syntax: Syntax) -> ClauseElement:
+    piece = blob_pieces.c
+    return (
+        select(piece.digest, piece.holder, piece.holder_start).where(syntax.among(piece.digest, "digests")).distinct()
+    )
+
+
+def write_checkpoint(
+    session: Session, changes: Mapping[str, str], pending: Blobs, graph: GraphReader, parent: GraphReader | None
+) -> None:
+    """Store the shards and tensors among `changes`, which are the digests of the parts that `graph` has anew."""
+    changed = [digest for key, digest in changes.items() if layout.is_of_checkpoint(key) and digest in pending]
+    absent = shared.absent_blobs(session, changed)
+    if not absent:
+        return
+    new_values = cuts.of_new_values(graph)
+    has_new_files = any(digest not in new_values for digest in absent)
+    all_cuts = new_values | (cuts.of_shards(graph) if has_new_files else {})
+    cut = {digest: _cut(pending, digest, all_cuts[digest]) for digest in absent if digest in all_cuts}
+
+    wanted = {piece.digest: (digest, piece) for digest, pieces in cut.items() for piece in pieces}
+    places = {digest: _Place(*place) for digest, *place in session.rows(_place_of, digests=list(wanted))}
+    if parent and has_new_files:
+        sizes = {piece.size for _, piece in wanted.values() if piece.digest not in places}
+        places |= _places_in_whole_shards(session, parent, sizes)
+    unplaced = {digest: _read(pending, *source) for digest, source in wanted.items() if digest not in places}
+    holders = shared.insert_blobs(session, unplaced)
+    places |= {digest: _Place(holder, 0) for digest, holder in zip(unplaced, holders, strict=True)}
+
+    ids = session.new_ids(blobs, len(cut))
+    session.insert(blobs, {"id": ids, "digest": list(cut), "size": [all_cuts[digest][-1] for digest in cut]})
+    for number, pieces in zip(ids, cut.values(), strict=True):
+        session.insert_rows(blob_pieces, [(number, *piece, *places[piece.digest]) for piece in pieces])
+
+
+def _cut(pending: Blobs, digest: str, offsets: Iterable[int]) -> list[Piece]:
+    """Hash each piece of a blob, and make sure that together they are still that blob."""
+    whole = hashlib.sha256()
+    pieces = []
+    for start, stop in pairwise(offsets):
+        hasher = hashlib.sha256()
+        for chunk in pending.span(digest, start, stop):
+            whole.update(chunk)
+            hasher.update(chunk)
+        pieces.append(Piece(start, stop - start, hasher.hexdigest()))
+    if whole.hexdigest() != digest:
+        raise pending.changed(digest)
+    return pieces
+
+
+def _read(pending: Blobs, blob: str, piece: Piece) -> Iterator[bytes]:
+    hasher = hashlib.sha256()
+    for chunk in pending.span(blob, piece.start, piece.stop):
+        hasher.update(chunk)
+        yield chunk
+    if hasher.hexdigest() != piece.digest:
+        raise pending.changed(blob)
+
+
+def _places_in_whole_shards(session: Session, graph: GraphReader, sizes: set[int]) -> dict[str, _Place]:
+    """Find the tensors of these sizes in those of a graph's shards that are not stored as pieces."""
+    places = {}
+    for digest, offsets in cuts.of_shards(graph).items():
+        shard = blob_reads.find(session, digest)
+        if shard.is_in_pieces:
+            continue
+        for start, stop in pairwise(offsets):
+            if stop - start in sizes:
+                places[digest_of(graph.span(digest, start, stop))] = _Place(shard.id, start)
+    return places

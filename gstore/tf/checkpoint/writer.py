@@ -1,0 +1,68 @@
+"""The files that a checkpoint is exported as. They are streamed, so no tensor is ever held whole."""
+
+from collections.abc import Iterable
+from itertools import chain
+from typing import NamedTuple
+
+from gstore.core import parts
+from gstore.core.blobs import digest_of
+from gstore.core.reader import GraphReader
+from gstore.errors import FormatError
+from gstore.tf.checkpoint import index, layout
+from gstore.tf.checkpoint.layout import Located
+from gstore.tf.checkpoint.tensors import Checkpoint
+
+
+class ExportedFile(NamedTuple):
+    chunks: Iterable[bytes]
+    known_digest: str | None = None
+
+    def digest(self) -> str:
+        return self.known_digest or digest_of(self.chunks)
+
+
+def exported_files(reader: GraphReader) -> dict[str, ExportedFile]:
+    """The files by the endings of their names: those that were loaded, unless a tensor has been given a new value."""
+    checkpoint = Checkpoint(reader)
+    if checkpoint.changed:
+        return _new_files(checkpoint)
+    loaded = {layout.suffix_of(key): blob for key, blob in reader.parts().items() if layout.is_file(key)}
+    return {suffix: ExportedFile(reader.chunks(blob), blob) for suffix, blob in loaded.items()}
+
+
+def _new_files(checkpoint: Checkpoint) -> dict[str, ExportedFile]:
+    """An index and one shard. Bytes are copied with their checksums, so that damage stays as visible as it was."""
+    if checkpoint.files.problems:
+        raise FormatError(*checkpoint.files.problems)
+    entries = {}
+    stored: list[Located] = []
+    offset = 0
+    for key, located in sorted(checkpoint.entries().items()):
+        entry = located.entry
+        if not entry.slices:
+            entry = entry._replace(shard=0, offset=offset)
+            offset = entry.stop
+            stored.append(located)
+        entries[key] = entry
+    shard = chain.from_iterable(map(checkpoint.files.chunks, stored))
+    return {
+        layout.INDEX_SUFFIX: ExportedFile([index.write(entries.items())]),
+        layout.shard_suffix(0, 1): ExportedFile(shard),
+    }
+
+
+def has_new_values(reader: GraphReader) -> bool:
+    return bool(reader.keys_under(parts.TENSOR))
+
+
+def export_alike(first: GraphReader, second: GraphReader) -> bool:
+    """Whether two checkpoints export the same bytes. A shard is read only if both indexes are the same."""
+    try:
+        ours = exported_files(first)
+        theirs = exported_files(second)
+    except FormatError:
+        return False
+    if ours.keys() != theirs.keys():
+        return False
+    index_first = sorted(ours, key=lambda suffix: suffix != layout.INDEX_SUFFIX)
+    return all(ours[suffix].digest() == theirs[suffix].digest() for suffix in index_first)

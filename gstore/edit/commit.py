@@ -12,7 +12,7 @@ from gstore.edit.findings import refuse_new_findings
 from gstore.edit.workspace import Workspace
 from gstore.errors import Fault
 from gstore.reporting import warn
-from gstore.sql import catalog
+from gstore.sql import catalog, pieces
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.guard import Anchor
@@ -63,6 +63,8 @@ def editing(
                 if touches_variables:
                     warnings += variable_warnings(workspace.head_state, workspace.state)
                 if overlay.delta and not options.dry_run:
+                    new_parts = {key: new for key, (_, new) in overlay.delta.parts.items() if new}
+                    pieces.write_checkpoint(session, new_parts, overlay.blobs, overlay, overlay.head)
                     writer = RevisionWriter(session, graph, head, overlay.blobs)
                     writer.write_delta(overlay.delta)
                     if touches_variables:

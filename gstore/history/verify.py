@@ -11,7 +11,7 @@ from gstore.system.collector import collector_paused
 def verify(database: Database, expect: str | None) -> dict[str, str]:
     with collector_paused(), database.snapshot() as session:
         session.prepare_for_scans()
-        audit = Audit(session)
+        audit = Audit(session, database.has_pieces(session))
         faults = audit.run()
         if not faults and database.format == migrate.CURRENT:
             faults += listing_faults(database, session)

@@ -33,11 +33,12 @@ def add_pieces():
         sa.Column("size", sa.BigInteger(), nullable=False),
         sa.Column("digest", TEXT, nullable=False),
         sa.Column("holder", sa.Integer(), nullable=False),
-        sa.Column("offset", sa.BigInteger(), nullable=False),
+        sa.Column("holder_start", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("blob", "start"),
         sqlite_with_rowid=False,
     )
     op.create_index("blob_pieces_by_digest", "blob_pieces", ["digest"])
+    grant_alike("blob_pieces", "blob_chunks")
 
 
 def add_variables():
@@ -71,4 +72,5 @@ def grant_alike(new, old):
         FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))) WHERE oid = CAST(:old AS regclass)"""
     )
     for privilege, role in connection.execute(grants, {"old": old}).all():
-        connection.exec_driver_sql(f"GRANT {privilege} ON {new} TO {role}", execution_options={"no_parameters": True})
+        grant = f"GRANT {privilege} ON {new} TO {role}"  # the server has quoted the role
+        connection.exec_driver_sql(grant, execution_options={"no_parameters": True})

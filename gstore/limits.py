@@ -13,6 +13,9 @@ EXPANDED_NODES = 1_000_000  # that calls may add to a flat view
 EXPANDED_CONTROL_EDGES = 20_000_000  # that are handed on through calls
 EXPANDED_NAME_CHARACTERS = 200_000_000  # in all the call paths of a flat view
 CALL_DEPTH = 10_000
+CHECKPOINT_INDEX_BYTES = 2**27  # both as a file and unpacked
+CHECKPOINT_ENTRIES = 500_000  # tensors and slices
+TENSOR_SLICES = 10_000
 
 _MOST_BYTES_PER_CHARACTER = 4  # in UTF-8
 

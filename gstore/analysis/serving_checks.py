@@ -68,7 +68,7 @@ def _type_mismatches(state: State, key: str, signature: proto.SignatureDef) -> I
 
 
 def file_findings(state: State) -> Iterator[Fault]:
-    yield from _missing_assets(state)
+    yield from missing_assets(state)
     shards = state.meta_graph.absent_shards
     empty = _empty_constants(state.body(MAIN).columns()) if shards else []
     if empty:
@@ -88,7 +88,7 @@ def _empty_constants(columns: Columns) -> list[str]:
     return pick(columns.names, np.flatnonzero(columns.is_op({"Const"}) & columns.attrs.where(lacks_values)))
 
 
-def _missing_assets(state: State) -> Iterator[Fault]:
+def missing_assets(state: State) -> Iterator[Fault]:
     for asset in assets.missing(state):
         node = inputs.parse(asset.tensor_info.name).src
         path = assets.path_of(asset)

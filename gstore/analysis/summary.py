@@ -9,7 +9,6 @@ from gstore.analysis.reach import Closure
 from gstore.core import attr_sets
 from gstore.core.arrays import Coded, Mask, pick
 from gstore.core.columns import Columns
-from gstore.core.reader import GraphReader
 from gstore.core.rows import MAIN, StandIn
 from gstore.core.summaries import summarise
 from gstore.formats.assemble import Contents

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -10,8 +10,8 @@ import click
 
 import gstore
 from gstore.cli import output
-from gstore.errors import listed
 from gstore.cli.app import App, all_option, assignments, body_options, graph_argument, json_option, pass_app
+from gstore.errors import listed
 
 _FUNCTIONS_NAMED = 2
 
@@ -44,7 +44,9 @@ def list_graphs(app: App, dropped: bool, as_json: bool) -> None:
 @all_option
 @json_option
 @pass_app
-def node(app: App, graph: str, name: str, function: str, signature: str | None, everything: bool, as_json: bool) -> None:
+def node(
+    app: App, graph: str, name: str, function: str, signature: str | None, everything: bool, as_json: bool
+) -> None:
     """Show one node with its attributes, inputs and consumers.
 
     Example: gstore node net dense/MatMul
@@ -207,7 +209,7 @@ def trace(
 @json_option
 @pass_app
 def sql(app: App, query: str, parameters: tuple[str, ...], time_limit: float | None, as_json: bool) -> None:
-    """Run a SELECT on v_nodes, v_edges, v_attrs, v_revisions and v_tags.
+    """Run a SELECT on v_nodes, v_edges, v_attrs, v_variables, v_revisions and v_tags.
 
     Example: gstore sql 'SELECT op, count(*) FROM v_nodes WHERE graph = :g GROUP BY op' -p g=net
     """

@@ -5,22 +5,30 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from gstore.core.rows import Delta
-from gstore.edit.commit_warnings import loader_warnings, node_warnings, renaming_warnings
+from gstore.edit.commit_warnings import (
+    loader_warnings,
+    node_warnings,
+    renaming_warnings,
+    serving_warnings,
+    variable_warnings,
+)
 from gstore.edit.conflicts import Base
 from gstore.edit.editor import Editor, Outcome
 from gstore.edit.findings import refuse_new_findings
 from gstore.edit.workspace import Workspace
 from gstore.errors import Fault
 from gstore.reporting import warn
-from gstore.sql import catalog
+from gstore.sql import catalog, pieces
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.guard import Anchor
 from gstore.sql.reads import RevisionReader
+from gstore.sql.variables import list_variables
 from gstore.sql.writes import RevisionWriter
 from gstore.system.collector import collector_paused
 from gstore.tf.ops.registry import CustomOps
 from gstore.tf.state import State
+from gstore.tf.variables.relevance import may_change_variables
 
 Warnings = Callable[[State, Delta], Iterator[Fault]]
 
@@ -57,9 +65,16 @@ def editing(
             editor.handles.settle()
             with collector_paused():
                 warnings = _review(workspace, options)
+                touches_variables = may_change_variables(workspace.state, overlay.delta)
+                if touches_variables:
+                    warnings += variable_warnings(workspace.head_state, workspace.state)
                 if overlay.delta and not options.dry_run:
+                    new_parts = {key: new for key, (_, new) in overlay.delta.parts.items() if new}
+                    pieces.write_checkpoint(session, new_parts, overlay.blobs, overlay, overlay.head)
                     writer = RevisionWriter(session, graph, head, overlay.blobs)
                     writer.write_delta(overlay.delta)
+                    if touches_variables:
+                        list_variables(session, graph, workspace.state.variables.values())
                     revision = writer.finish(entry._replace(edits=editor.log.to_json(overlay))).number
         finally:
             overlay.is_open = False
@@ -86,4 +101,4 @@ def _review(workspace: Workspace, options: Options) -> list[Fault]:
         refuse_new_findings(workspace.head_state, workspace.state)
     for find in options.warnings:
         warnings += find(workspace.state, delta)
-    return warnings
+    return warnings + serving_warnings(workspace.head_state, workspace.state, delta)

@@ -11,7 +11,7 @@ from gstore.core.columns import Columns
 from gstore.core.rows import MAIN, Edge, StandIn
 from gstore.errors import Advice
 from gstore.flat import size
-from gstore.flat.copies import Output, Copy, Run
+from gstore.flat.copies import Copy, Output, Run
 from gstore.tf import calls
 from gstore.tf.calls import Callee
 from gstore.tf.library import CONTROL_RESULT_PREFIX, RESULT_PREFIX

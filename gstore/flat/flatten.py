@@ -14,8 +14,8 @@ from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, BodyDelta
 from gstore.errors import Advice, InvalidGraphError
 from gstore.flat import naming
+from gstore.flat.copies import Copy, Output
 from gstore.flat.expand import Expansion
-from gstore.flat.copies import Output, Copy
 from gstore.flat.plumbing import Plumbing, reached
 from gstore.tf import calls, signatures
 from gstore.tf.effects import Effects

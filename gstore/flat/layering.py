@@ -10,8 +10,8 @@ from gstore.analysis.reach import Closure
 from gstore.core.arrays import ABSENT, Coded, Ints, Mask, adjacency, inverse
 from gstore.core.columns import Columns
 from gstore.core.rows import MAIN, StandIn
-from gstore.flat.naming import Paths, own_name
 from gstore.flat.copies import Copy
+from gstore.flat.naming import Paths, own_name
 from gstore.flat.state import FlatState
 from gstore.tf.ops import families
 

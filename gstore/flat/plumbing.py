@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gstore import limits
 from gstore.flat import size
-from gstore.flat.copies import Output, Copy
+from gstore.flat.copies import Copy, Output
 from gstore.tf import effects
 from gstore.tf.effects import Effects
 from gstore.tf.ops import families

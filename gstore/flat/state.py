@@ -5,13 +5,11 @@ from functools import cache, partial
 from typing import Any
 
 from gstore.core import inputs
-from gstore.core.blobs import Blobs
 from gstore.core.in_memory import GraphInMemory
-from gstore.core.reader import GraphReader
 from gstore.core.rows import MAIN, NodeRow, PartWrites, Reference
 from gstore.errors import NotFoundError
-from gstore.flat.flatten import FlatBody, flat_body
 from gstore.flat.copies import Copy
+from gstore.flat.flatten import FlatBody, flat_body
 from gstore.system.collector import collector_paused
 from gstore.tf import references
 from gstore.tf.parts import Part, PartKind
@@ -27,8 +25,8 @@ class FlatState(State):
 
     def __init__(self, stored: State, source: str, signature: str | None) -> None:
         flat = flat_body(stored, source, signature)
-        super().__init__(_reader(stored, flat, signature), stored.custom_ops, _identity(stored, source, signature))
-        self.stored = stored
+        identity = _identity(stored, source, signature)
+        super().__init__(_FlatReader(stored, flat, signature), stored.custom_ops, identity, stored)
         self.source = source  # the body that was flattened
         self.signature = signature
         self.copies: list[Copy] | None = flat.copies
@@ -60,24 +58,24 @@ def _identity(stored: State, source: str, signature: str | None) -> Identity:
     return stored.identity._replace(graph=(stored.identity.graph, token, source, signature), token=token)
 
 
-def _reader(stored: State, flat: FlatBody, signature: str | None) -> GraphReader:
-    functions = stored.library.reached_from(stored.library.named_by_nodes(flat.columns))
-    bodies = {MAIN: flat.columns} | {name: stored.body(name).columns() for name in functions}
-    digests = {key: digest for key, digest in stored.reader.parts().items() if _belongs(Part.of(key), functions)}
-    writes: PartWrites = {} if signature is None else _flat_signature(stored, flat, signature)
-    if stored.library:
-        writes = {**writes, **stored.library.unlisting(set(stored.library) - functions)}
-    blobs = Blobs(flat.blobs)
-    digests |= {key: blobs.add(data) for key, data in writes.items() if data is not None}
+class _FlatReader(GraphInMemory):
+    """It holds its bodies, and reads the blobs that they name from the stored state."""
 
-    def chunks(digest: str) -> Iterator[bytes]:
-        return blobs.stream(digest) if digest in blobs else stored.reader.chunks(digest)
+    def __init__(self, stored: State, flat: FlatBody, signature: str | None) -> None:
+        library = stored.library
+        functions = library.reached_from(library.named_by_nodes(flat.columns))
+        bodies = {MAIN: flat.columns} | {name: stored.body(name).columns() for name in functions}
+        digests = {key: digest for key, digest in stored.reader.parts().items() if _belongs(Part.of(key), functions)}
+        writes = dict(library.unlisting(set(library) - functions)) if library else {}
+        if signature is not None:
+            writes |= _flat_signature(stored, flat, signature)
+        digests |= {key: flat.blobs.add(data) for key, data in writes.items() if data is not None}
+        all_references = cache(partial(references.index, bodies, digests, self.blob))
+        super().__init__(bodies, digests, flat.blobs, lambda body: all_references().get(body, ()))
+        self._stored = stored.reader
 
-    @cache
-    def all_references() -> dict[str, list[Reference]]:
-        return references.index(bodies, digests, lambda digest: b"".join(chunks(digest)))
-
-    return GraphInMemory(bodies, digests, chunks, lambda body: all_references().get(body, ()))
+    def chunks(self, digest: str) -> Iterator[bytes]:
+        return super().chunks(digest) if digest in self._blobs else self._stored.chunks(digest)
 
 
 def _belongs(part: Part, functions: set[str]) -> bool:

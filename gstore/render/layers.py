@@ -1,7 +1,6 @@
 """A model as a picture of its layers."""
 
 import math
-import os
 
 from gstore.core.arrays import Coded
 from gstore.core.columns import Columns

@@ -24,6 +24,7 @@ class PartKind(Enum):
     FILE = parts.FILE
     ABSENT_SHARDS = parts.ABSENT_SHARDS
     FINGERPRINTED = parts.FINGERPRINTED
+    TENSOR = parts.TENSOR
 
 
 class Part(NamedTuple):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from gstore.core.reader import BodyReader, GraphReader
 from gstore.core.rows import NodeRow
+from gstore.tf.checkpoint.tensors import Checkpoint
 from gstore.tf.collections import Collections
 from gstore.tf.library import Library
 from gstore.tf.meta_graph import MetaGraph
@@ -12,6 +13,7 @@ from gstore.tf.ops.registry import CustomOps, Ops
 from gstore.tf.ports import Ports
 from gstore.tf.references import References
 from gstore.tf.signatures import Signatures
+from gstore.tf.variables.lookup import ModelVariables
 
 T = TypeVar("T")
 
@@ -38,9 +40,14 @@ class StoredNode(NamedTuple):
 
 
 class State:
-    """A revision, a file, or an open mutation as it stands. Nothing here outlives a change to the last of those."""
+    """A revision, a file, or an open mutation as it stands. Nothing here outlives a change to the last of those.
 
-    def __init__(self, reader: GraphReader, custom_ops: CustomOps, identity: Identity) -> None:
+    A state that is derived from a `stored` one has that one's variables and checkpoint.
+    """
+
+    def __init__(
+        self, reader: GraphReader, custom_ops: CustomOps, identity: Identity, stored: "State | None" = None
+    ) -> None:
         self.reader = reader
         self.custom_ops = custom_ops
         self.identity = identity
@@ -50,9 +57,21 @@ class State:
         self.collections = Collections(reader)
         self.references = References(reader)
         self.meta_graph = MetaGraph(reader)
-        self.stored = self  # for a flat state, the one that it was made from
+        self.stored: State = stored or self
         self._cache: dict[Hashable, Any] = {}
         self._cached_generation = reader.generation
+        self.variables: ModelVariables = stored.variables if stored else ModelVariables(reader, lambda: self.checkpoint)
+        self._checkpoint = Checkpoint(reader)
+        self._part_changes = reader.part_changes
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        if self.stored is not self:
+            return self.stored.checkpoint
+        if self._part_changes != self.reader.part_changes:
+            self._checkpoint = Checkpoint(self.reader)
+            self._part_changes = self.reader.part_changes
+        return self._checkpoint
 
     def __reduce__(self) -> tuple[Any, ...]:
         return State, (self.reader, self.custom_ops, self.identity)

@@ -28,6 +28,8 @@ MUTABLE_TABLE = frozenset(
     }
 )
 TABLE = MUTABLE_TABLE | {"HashTable", "HashTableV2"}
+RESTORE = frozenset({"Restore", "RestoreSlice", "RestoreV2"})
+IDENTITY = frozenset({"Identity", "IdentityN", "RefIdentity"})
 TABLE_INITIALIZER = frozenset(
     {
         "InitializeTable",

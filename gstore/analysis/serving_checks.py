@@ -8,6 +8,7 @@ from gstore import proto
 from gstore.analysis.reach import Closure
 from gstore.core import attr_sets, inputs
 from gstore.core.arrays import pick
+from gstore.core.columns import Columns
 from gstore.core.rows import MAIN
 from gstore.errors import Advice, Fault, listed
 from gstore.reporting import warning

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
-from graphs import EXAMPLE, graph_def, loop, meta_graph, saved_model
+from graphs import EXAMPLE, ROOT, graph_def, loop, meta_graph, saved_model
 
 import gstore
 from gstore.cli import main
@@ -236,3 +236,27 @@ def test_commands_that_only_read_open_the_store_read_only(run, net, monkeypatch)
     for line in lines:
         run(line)
     assert modes == [True] * len(lines)
+
+
+def test_a_saved_model_leads_with_its_model(run):
+    run(f"load {ROOT / 'examples/monday'} --as net")
+    shown = run("info net")
+    assert "parameters\t323 in 9 variables" in shown
+    assert "ops\t2 MatMul" in shown
+    assert not any(word in shown for word in ("saver_filename", "__saved_model_init_op", "_traced_", "_Arg"))
+    assert "_traced_save" in run("info net --all")
+    assert run("info net --json")["model"]["ops"]["MatMul"] == 2
+    assert "_Arg" not in run("info net -f @serve")
+    assert "saver_filename" not in run("draw net")
+    assert "saver_filename" in run("draw net --main")
+    assert "return:^" not in run("draw net -f @serve")
+
+    assert len(run("find net --op MatMul -s serve --json")) == 2
+    assert run("find net --op MatMul --all-functions --json")[0]["function"].startswith("__inference___call__")
+    assert "--all-functions" in CliRunner().invoke(main, ["find", "net", "--op", "MatMul"]).stderr
+    assert "give -s serving_default or -f @serving_default" in run("node net flowers/relu/Relu", 1)
+    assert run("node net flowers/relu/Relu -s serve --json")["origin"]["name"] == "flowers/relu/Relu"
+    assert run("trace net flowers/relu/Relu --down --depth 1 -s serve") == "flowers/pool/Mean\n"
+    assert run("sort net -s serve").endswith("flowers/head/Softmax\n")
+    assert "MatMul" in run("repeats net --size 2 -s serve")
+    assert "leave out -s" in run("sort net -s serve --commit", 2)

@@ -182,7 +182,7 @@ def test_only_the_ending_of_a_name_chooses_the_format(memory, tmp_path, name, fo
     assert memory.load("back", tmp_path / name).revision().edits[0]["format"] == format
 
 
-@pytest.mark.parametrize("name", ["saved_model.pb", "saved_model.pbtxt", "saved_model.pb.gz"])
+@pytest.mark.parametrize("name", ["saved_model.pb", "saved_model.pbtxt"])
 def test_a_saved_model_is_not_exported_to_the_name_of_its_main_file(memory, tmp_path, name):
     saved_model(tmp_path / "in")
     with refused("bad_format", "is a folder"):

@@ -28,8 +28,8 @@ def test_a_commit_warns_once_of_a_placeholder_that_the_signature_lacks(store):
     graph = store.load("g", served(*floats("other Placeholder")))
     assert graph.view().check() == []
     with refused("unfed_placeholder", "'other'", "'serve'"):
-        commit(graph, ("set_regular_fanin", "y", 0, "other"), check=True)
-    assert kinds(commit(graph, ("set_regular_fanin", "y", 0, "other")).warnings) == [("unfed_placeholder", "warning")]
+        commit(graph, ("set_fanin", "y", 0, "other"), check=True)
+    assert kinds(commit(graph, ("set_fanin", "y", 0, "other")).warnings) == [("unfed_placeholder", "warning")]
     assert kinds(graph.view().check()) == [("unfed_placeholder", "error")]
     assert commit(graph, ("rename", "other", "renamed")).warnings == []
 

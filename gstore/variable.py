@@ -93,12 +93,8 @@ class Variables(Mapping[str, Variable]):
         return f"<Variables {list(self)}>"
 
     def export(self, path: str | os.PathLike[str], names: Iterable[str] | None = None) -> None:
-        """Write some variables to a .npz file, or one to a .npy file, whole or not at all.
-
-        Without `names`, it writes all that the checkpoint is meant to hold.
-        """
-        if names is None:
-            chosen = [variable for variable in self.values() if variable.key]
-        else:
-            chosen = [self[name] for name in ([names] if isinstance(names, str) else names)]
+        """Write some or all variables to a .npz file, or one to a .npy file. It is written whole or not at all."""
+        if isinstance(names, str):
+            names = [names]
+        chosen = [self[name] for name in (self if names is None else names)]
         numpy_files.write(path, {variable.name: variable.numpy for variable in chosen})

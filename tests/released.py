@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from graphs import FLOAT, node
+from variable_models import KERAS
 
 import gstore
 
@@ -130,12 +131,19 @@ def inside_a_function(m):
     body.prune(["distinct"])
 
 
+def setting_variables(m):
+    m.set_variable("output/bias", [0, 0, 0.5])
+    m.set_variable("hidden/kernel", np.ones((6, 32), np.float32))
+
+
 class Example(NamedTuple):
     graph: str
     edit: object
 
     def commit(self, store):
         """Make the edit on a fork of the graph's first revision, and return the fork."""
+        if self.graph == "keras" and self.graph not in store:  # the released store has no variables with values
+            store.load(self.graph, KERAS)
         fork = scratch_fork(store[self.graph], 1)
         with fork.mutate() as m:
             self.edit(m)
@@ -149,6 +157,7 @@ EXAMPLES = {
         "saved": [renaming, rewiring, shaping, moving],
         "fork": [bypassing, extracting, pruning, sorting],
         "functions": [inside_a_function],
+        "keras": [setting_variables],
     }.items()
     for edit in edits
 }

@@ -6,12 +6,14 @@ import inspect
 import json
 import os
 import shlex
+import shutil
 from pathlib import Path
 
 from click.testing import CliRunner
 from fault_kinds import fault_kinds, literals
 from graphs import EXAMPLE, meta_graph
 from released import EXAMPLES, open_released_store
+from variable_models import KERAS
 
 import gstore
 from gstore.cli import main
@@ -22,7 +24,7 @@ JSON_COMMANDS = """
     frames g y; repeats g; repeats g --scopes --match w; set g y --op Add --dry-run; set g y --op Add; rename g y z;
     remove g loss; edit g edits.json; extract g z; prune g z; sort g --commit; log g; show g@3; diff g@2 g@3;
     diff g --stat; blame g z; revert g@2; restore g@1; tag g v1; fork g h; load m.meta --as h --update; drop h;
-    list --dropped; verify
+    list --dropped; verify; load keras --as k; vars k --stats
 """
 DATA_KEYS = {"ops", "devices", "functions", "inputs", "outputs", "attrs", "signatures", "kept", "placeholders", "edits"}
 KIND_PREFIX = "fault kind "
@@ -71,6 +73,8 @@ def instances(store):
     constant = view["hidden/kernel"]
     yield from (store, store.sql("SELECT 1"), graph, view, view.frames(), constant, constant.attrs)
     yield constant.attrs["value"]
+    variables = store.load("variables", KERAS).view().variables
+    yield from (variables, variables["hidden/kernel"])
     with graph.mutate(dry_run=True) as m:
         yield from (m, m.add_node("added", "NoOp"))
     fault = gstore.Fault("kind", "message")
@@ -152,6 +156,7 @@ def keys(value, path):
 
 def output_lines():
     Path("m.meta").write_bytes(meta_graph().SerializeToString())
+    shutil.copytree(KERAS, "keras")
     Path("edits.json").write_text('{"do": "set_device", "node": "x", "device": "/cpu:0"}')
     for line in map(str.strip, JSON_COMMANDS.split(";")):
         result = CliRunner().invoke(main, ["--store", "s.db", *shlex.split(line), "--json"], catch_exceptions=False)

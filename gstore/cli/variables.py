@@ -64,7 +64,7 @@ def _record(variable: gstore.Variable, stats: bool) -> dict[str, Any]:
         "nodes": variable.nodes,
     }
     if stats:
-        record |= output.plain(variable.statistics()) if variable.key else dict.fromkeys(_STATISTICS)
+        record |= output.plain(variable.statistics())
     return record
 
 

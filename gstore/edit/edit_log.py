@@ -57,10 +57,11 @@ class EditLog:
     def to_json(self, overlay: Overlay) -> str:
         """The applied edits. A large value is named by its blob's digest if the store keeps that blob."""
         kept = self.stored_blobs | _new_blobs_in_use(overlay)
+        in_parts = set(overlay.parts().values())
 
         def encode(item: Forward | LoggedAttr | LoggedTensor) -> dict[str, Any]:
             if isinstance(item, LoggedTensor):
-                return _tensor_json(overlay, item.digest)
+                return {"blob": item.digest} if item.digest in in_parts() else _packed_json(overlay.blob(item.digest))
             if isinstance(item, Forward):
                 return {"forward": item.name, "dtype": int(item.dtype)}
             if not isinstance(item.value, Large):
@@ -79,10 +80,8 @@ def _new_blobs_in_use(overlay: Overlay) -> set[str]:
     return {value.digest for row in rows for value in attr_sets.large_values(row.attrs)}
 
 
-def _tensor_json(overlay: Overlay, digest: str) -> dict[str, Any]:
-    if digest in overlay.parts().values():
-        return {"blob": digest}
-    return {"packed": base64.b64encode(overlay.blob(digest)).decode()}
+def _packed_json(part: bytes) -> dict[str, Any]:
+    return {"packed": base64.b64encode(part).decode()}
 
 
 def _attr_json(data: bytes) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from gstore.edit.edit_log import LoggedAttr, LoggedTensor
 from gstore.edit.parameters import Parameter, Script, read_attr, text
 from gstore.edit.site import Site
 from gstore.edit.verbs import verb
-from gstore.errors import NotFoundError
+from gstore.errors import FormatError, NotFoundError
 from gstore.tf.checkpoint.checksums import Damage
 from gstore.tf.checkpoint.tensors import OBJECT_GRAPH_KEY, Checkpoint
 from gstore.tf.parts import Part, PartKind
@@ -53,7 +53,7 @@ def _unpacked(part: bytes) -> NDArray[Any]:
     reader = GraphInMemory({}, {_part_key("value"): blobs.add(part)}, blobs)
     try:
         return Checkpoint(reader).read("value")
-    except (Damage, MemoryError):
+    except (Damage, FormatError, MemoryError):
         raise ValueError("those bytes are not the value of a variable") from None
 
 

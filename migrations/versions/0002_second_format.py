@@ -54,7 +54,7 @@ def add_variables():
         sqlite_with_rowid=False,
     )
     op.execute(
-        """CREATE VIEW v_variables AS SELECT g.name AS graph, v.name, NULLIF(v.key, '') AS key, v.dtype, v.shape,
+        """CREATE VIEW v_variables AS SELECT g.name AS graph, v.name, v.key, v.dtype, v.shape,
         NULLIF(v.elements, -1) AS size, NULLIF(v.trainable, -1) AS trainable
         FROM graphs g JOIN listed_variables v ON v.graph = g.id"""
     )

@@ -28,7 +28,10 @@ class _Found(NamedTuple):
 
 
 class ModelVariables(Mapping[str, ModelVariable]):
-    """The variables by name, in the model's order. They are found on first use, and again after an edit."""
+    """The saved variables by name, in the model's order. They are found on first use, and again after an edit.
+
+    One that no saver restores, such as a local variable, is not listed, but `of_handle` and `find` give it.
+    """
 
     def __init__(self, reader: GraphReader, checkpoint: Callable[[], Checkpoint]) -> None:
         self._reader = reader
@@ -82,7 +85,7 @@ class ModelVariables(Mapping[str, ModelVariable]):
             variables = discover(self._reader, self._saved_objects())
             self._last = _Found(
                 version,
-                by_name={variable.name: variable for variable in variables},
+                by_name={variable.name: variable for variable in variables if variable.keys},
                 by_key={key: variable for variable in variables for key in variable.keys},
                 by_handle={node: variable for variable in variables for node in variable.nodes},
             )

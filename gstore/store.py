@@ -125,7 +125,8 @@ class Store(Mapping[str, Graph]):
 
         The format is found from the content unless `format` names it. `meta_graph` picks one of a SavedModel's by
         its tags. `repair` loads a faulty graph and logs each repair. `follow_links` lets symbolic links lead out
-        of the model's folder. The file is read and checked before any lock is taken.
+        of the model's folder. `checkpoint` gives a meta graph its variables: it is the prefix of a checkpoint's files,
+        one of them, or their folder. The file is read and checked before any lock is taken.
         """
         creation.check_new_name(self._database, name)
         model = read_model(

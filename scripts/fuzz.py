@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Feed gstore's readers damaged files, edit scripts and revision names. The tests run a short version.
+"""Feed gstore's readers damaged files, checkpoints, edit scripts and revision names. The tests run a short version.
 
     scripts/fuzz.py [--cases 100000] [--seed 0] [FILE ...]
 
@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from fuzz_checkpoints import try_checkpoint
 from google.protobuf import json_format, text_format
 
 import gstore
@@ -150,10 +151,12 @@ def fuzz(store: gstore.Store, cases: int, seed: int, files: list[bytes]) -> Coun
         warnings.simplefilter("ignore", gstore.GraphWarning)
         for case in range(cases):
             faulthandler.dump_traceback_later(SECONDS_PER_CASE, exit=True, file=2)
-            kind = chance.choice(["file", "file", "script", "edit", "revision"])
+            kind = chance.choice(["file", "file", "checkpoint", "script", "edit", "revision"])
             try:
                 if kind == "file":
                     try_file(store, damaged(chance, originals), chance.random() < 0.5, Path(scratch))
+                elif kind == "checkpoint":
+                    try_checkpoint(store, chance, lambda data: damaged(chance, [data]), Path(scratch))
                 elif kind == "revision":
                     graph.view(damaged(chance, REVISIONS).decode(errors="surrogateescape"))
                 else:

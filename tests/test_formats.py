@@ -230,4 +230,4 @@ def test_what_protobuf_cannot_hold_is_refused_before_it_is_read_or_written(quick
 
 
 def test_fuzzed_input_ends_in_a_result_or_an_error(memory):
-    assert len(fuzz.fuzz(memory, cases=800, seed=0, files=[])) == 8
+    assert len(fuzz.fuzz(memory, cases=800, seed=0, files=[])) == 10

@@ -13,7 +13,7 @@ from gstore.core.blobs import CHUNK_BYTES, Piece
 from gstore.errors import StoreError
 from gstore.sql.database import VERIFY
 from gstore.sql.session import Reads
-from gstore.sql.statements import Statement, Syntax, const
+from gstore.sql.statements import Statement, StreamingStatement, Syntax, const
 from gstore.sql.tables import blob_chunks, blob_pieces, blobs
 
 
@@ -38,7 +38,7 @@ def _blob(syntax: Syntax, of_first_chunk: str) -> ClauseElement:
     return select(blobs.c.id, blobs.c.size, first.scalar_subquery()).where(_is_first_with_digest())
 
 
-@Statement
+@StreamingStatement
 def _chunk(syntax: Syntax, is_whole: bool) -> ClauseElement:
     chunk = blob_chunks.c
     some = func.substr(chunk.data, cast(bindparam("first"), Integer), cast(bindparam("size"), Integer))

@@ -59,10 +59,14 @@ class Statement:
     @cache  # noqa: B019  (statements live as long as the process)
     def __call__(self, *options: Any) -> "Statement":
         """The variant for these options."""
-        return Statement(self._build, *options)
+        return type(self)(self._build, *options)
 
     def sql(self, syntax: Syntax) -> str:
         if syntax not in self._compiled:
             built = self._build(syntax, *self._options)
             self._compiled[syntax] = str(built.compile(dialect=syntax.dialect()))
         return self._compiled[syntax]
+
+
+class StreamingStatement(Statement):
+    """One that is run again and again to pass through more bytes than should stay in memory."""

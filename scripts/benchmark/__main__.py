@@ -92,6 +92,15 @@ class Bench:
     def history(self) -> Iterator[str]:
         yield from self.listed("edits.history", SMALL)
 
+    def weights(self) -> Iterator[str]:
+        folder = self.scratch / "weights"
+        folder.mkdir()
+        self.spawn("weights.write", folder, nodes=2)
+        for task in ("load", "export", "update"):
+            figures = self.spawn(f"weights.{task}", folder, nodes=2)
+            shown = ", ".join(f"{value:,.1f} {figure}" for figure, value in figures.items())
+            yield f"{f'{task} with a 1 GiB variable':34} {shown}"
+
 
 def draw_chart(ratios: dict[str, float], path: Path) -> None:
     from matplotlib import pyplot
@@ -117,7 +126,9 @@ def run_task(task: str, folder: str, nodes: str, postgres: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help="peers, flat, queries, edits, history or scale")
+    parser.add_argument(
+        "suites", nargs="*", metavar="SUITE", help="peers, flat, queries, edits, history, weights or scale"
+    )
     parser.add_argument("--nodes", type=int, default=1_000_000)
     parser.add_argument("--runs", type=int, default=3, help="for peers and flat, which report the median")
     parser.add_argument("--postgres", metavar="URL", help="a server on which databases may be made and dropped")
@@ -125,7 +136,7 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch), args.nodes, args.postgres, args.runs)
-        for suite in args.suites or ["peers", "flat", "queries", "history", "edits"]:
+        for suite in args.suites or ["peers", "flat", "queries", "history", "edits", "weights"]:
             print(f"# {suite}")
             for line in getattr(bench, suite)():
                 print(line, flush=True)

@@ -22,7 +22,7 @@ def opened(setting: Setting) -> gstore.Graph:
     return gstore.open(target(setting))["net"]
 
 
-def load(setting: Setting) -> dict[str, float]:
+def empty_store(setting: Setting) -> None:
     for file in setting.folder.glob("gstore.db*"):
         file.unlink()
     if setting.postgres:
@@ -31,10 +31,20 @@ def load(setting: Setting) -> dict[str, float]:
         with psycopg.connect(setting.postgres, autocommit=True) as server:
             server.execute(f"DROP DATABASE IF EXISTS gstore_benchmark_{setting.nodes}")
             server.execute(f"CREATE DATABASE gstore_benchmark_{setting.nodes}")
+
+
+def disk_megabytes(setting: Setting) -> float:
+    if not setting.postgres:
+        return megabytes(setting, "gstore.db")
+    with gstore.open(target(setting)) as store:
+        return store.sql("SELECT pg_database_size(current_database())")[0][0] / 2**20
+
+
+def load(setting: Setting) -> dict[str, float]:
+    empty_store(setting)
     with gstore.open(target(setting)) as store:
         store.load("net", setting.file)
-        size = store.sql("SELECT pg_database_size(current_database())")[0][0] / 2**20 if setting.postgres else None
-    return {"disk MB": size or megabytes(setting, "gstore.db")}
+    return {"disk MB": disk_megabytes(setting)}
 
 
 def edges(node: gstore.Node) -> object:

@@ -20,7 +20,7 @@ from gstore.sql.engines.sqlite import SqliteDatabase, SqliteSession, roll_back
 from gstore.sql.engines.store_file import Access, Inode, Stamp, StoreFile
 from gstore.sql.guard import Anchor
 from gstore.sql.session import Row, Session
-from gstore.sql.statements import Statement
+from gstore.sql.statements import Statement, StreamingStatement
 from gstore.system import store_files
 from gstore.system.cleanup import always
 
@@ -57,6 +57,18 @@ class _FileSession(SqliteSession):
         super().__init__(explain)
         self.turn = locks.Turn()
         self.is_upgrade = False
+
+    def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]:
+        rows = super().rows(statement, **parameters)
+        _unmap_after(statement, self)
+        return rows
+
+
+def _unmap_after(statement: Statement | None, session: Session) -> None:
+    """Each page that was read through the map counts as the process's memory, until the map is made anew."""
+    if isinstance(statement, StreamingStatement) and session.connection.access is not Access.READ_FROZEN:
+        session.execute("PRAGMA mmap_size = 0")
+        session.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES}")
 
 
 def _is_overtaken(session: Session) -> bool:
@@ -203,6 +215,7 @@ class FileDatabase(SqliteDatabase):
         for _ in range(_READ_ATTEMPTS):
             try:
                 rows = super()._read_on(session, anchor, statement, parameters)
+                _unmap_after(statement, session)
                 if not _is_overtaken(session):
                     return rows
             except Error:

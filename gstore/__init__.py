@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from gstore.values import Forward as Forward
     from gstore.values import Frame as Frame
     from gstore.values import FunctionRef as FunctionRef
+    from gstore.values import Origin as Origin
     from gstore.values import Revision as Revision
     from gstore.values import Shape as Shape
     from gstore.variable import Variable as Variable
@@ -92,7 +93,7 @@ _NAMES_BY_MODULE = {
     "node": ["Attrs", "Node"],
     "reporting": ["on_progress"],
     "store": ["Rows", "Store", "open"],
-    "values": ["DType", "Fanin", "Fanout", "Forward", "Frame", "FunctionRef", "Revision", "Shape"],
+    "values": ["DType", "Fanin", "Fanout", "Forward", "Frame", "FunctionRef", "Origin", "Revision", "Shape"],
     "variable": ["Variable", "Variables"],
     "view": ["View"],
 }

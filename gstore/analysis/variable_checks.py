@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from gstore.errors import Advice, Fault, FormatError
 from gstore.reporting import warning
 from gstore.tf.checkpoint.tensors import OBJECT_GRAPH_KEY, Checkpoint
-from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import State
 from gstore.tf.variables import saver
 from gstore.tf.variables.discovery import ModelVariable
@@ -33,7 +32,7 @@ def variable_findings(state: State, *, read_values: bool) -> list[Fault]:
 
 def _absent_checkpoint(state: State) -> Iterator[Fault]:
     """Only a SavedModel has to bring its own."""
-    if state.reader.digest(Part(PartKind.SAVED_MODEL).key) is None:
+    if not state.meta_graph.is_saved_model:
         return
     restores_a_bundle = state.meta_graph.saver.version == _BUNDLE_VERSION and saver.required_keys(state.reader)
     if restores_a_bundle:

@@ -5,7 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from gstore.core.rows import Delta
-from gstore.edit.commit_warnings import loader_warnings, node_warnings, renaming_warnings, variable_warnings
+from gstore.edit.commit_warnings import (
+    loader_warnings,
+    node_warnings,
+    renaming_warnings,
+    serving_warnings,
+    variable_warnings,
+)
 from gstore.edit.conflicts import Base
 from gstore.edit.editor import Editor, Outcome
 from gstore.edit.findings import refuse_new_findings
@@ -95,4 +101,4 @@ def _review(workspace: Workspace, options: Options) -> list[Fault]:
         refuse_new_findings(workspace.head_state, workspace.state)
     for find in options.warnings:
         warnings += find(workspace.state, delta)
-    return warnings
+    return warnings + serving_warnings(workspace.head_state, workspace.state, delta)

@@ -1,16 +1,20 @@
 """The warnings at a commit. They look only at what was touched, and never refuse."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
+from gstore.analysis.serving_checks import missing_assets, signature_findings
 from gstore.analysis.variable_checks import variable_findings
 from gstore.core import attr_sets
 from gstore.core.rows import MAIN, BodyDelta, Delta, NodeRow
 from gstore.errors import Advice, Fault, listed
 from gstore.reporting import warning
 from gstore.tf.ops import families, rules
+from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import State
 
 _NAME_BYTE = re.compile(rb"[A-Za-z0-9_./>-]")
@@ -113,11 +117,30 @@ def loader_warnings(state: State, delta: Delta) -> Iterator[Fault]:
 
 def variable_warnings(before: State, after: State) -> list[Fault]:
     """What a change makes wrong between the model and its checkpoint."""
-    found = variable_findings(after, read_values=False)
+    return _caused(partial(variable_findings, read_values=False), before, after)
+
+
+def serving_warnings(before: State, after: State, delta: Delta) -> list[Fault]:
+    """What a change makes wrong with the model's signatures, or with the files beside it."""
+    kinds = {Part.of(key).kind for key in delta.parts}
+    changes = delta.bodies[MAIN]
+    is_rebuilt = changes.edges or any(old and new and not old.runs_like(new) for old, new in changes.nodes.values())
+    checks = []
+    if is_rebuilt or PartKind.SIGNATURE in kinds:
+        checks.append(signature_findings)
+    if kinds & {PartKind.FILE, PartKind.ASSETS}:
+        checks.append(missing_assets)
+    return [fault for find in checks for fault in _caused(find, before, after)]
+
+
+def _caused(find: Callable[[State], Iterable[Fault]], before: State, after: State) -> list[Fault]:
+    """The findings of a kind and subject that the change leaves more of, as warnings."""
+    found = list(find(after))
     if not found:
         return []
-    known = {(fault.kind, fault.subject) for fault in variable_findings(before, read_values=False)}
-    return [replace(fault, severity="warning") for fault in found if (fault.kind, fault.subject) not in known]
+    added = Counter((fault.kind, fault.subject) for fault in found)
+    added -= Counter((fault.kind, fault.subject) for fault in find(before))
+    return [replace(fault, severity="warning") for fault in found if (fault.kind, fault.subject) in added]
 
 
 def _renamed(changes: BodyDelta) -> dict[str, NodeRow]:

@@ -1,9 +1,10 @@
 """One state of a graph, with all that it takes to understand it."""
 
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
 
 from gstore.core.reader import BodyReader, GraphReader
+from gstore.core.rows import NodeRow
 from gstore.tf.checkpoint.tensors import Checkpoint
 from gstore.tf.collections import Collections
 from gstore.tf.library import Library
@@ -13,6 +14,8 @@ from gstore.tf.ports import Ports
 from gstore.tf.references import References
 from gstore.tf.signatures import Signatures
 from gstore.tf.variables.lookup import ModelVariables
+
+T = TypeVar("T")
 
 
 class Identity(NamedTuple):
@@ -27,6 +30,13 @@ class Identity(NamedTuple):
     def apart(cls, name: str) -> "Identity":
         """For a state that is in no store, and equals no other."""
         return cls(graph=object(), graph_name=name, revision=None, token=object())
+
+
+class StoredNode(NamedTuple):
+    """A node where it is stored."""
+
+    body: str
+    row: NodeRow
 
 
 class State:
@@ -47,14 +57,16 @@ class State:
         self.collections = Collections(reader)
         self.references = References(reader)
         self.meta_graph = MetaGraph(reader)
-        self.stored = stored
+        self.stored: State = stored or self
+        self._cache: dict[Hashable, Any] = {}
+        self._cached_generation = reader.generation
         self.variables: ModelVariables = stored.variables if stored else ModelVariables(reader, lambda: self.checkpoint)
         self._checkpoint = Checkpoint(reader)
         self._part_changes = reader.part_changes
 
     @property
     def checkpoint(self) -> Checkpoint:
-        if self.stored:
+        if self.stored is not self:
             return self.stored.checkpoint
         if self._part_changes != self.reader.part_changes:
             self._checkpoint = Checkpoint(self.reader)
@@ -62,10 +74,24 @@ class State:
         return self._checkpoint
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return State, (self.reader, self.custom_ops, self.identity, self.stored)
+        return State, (self.reader, self.custom_ops, self.identity)
 
     def body(self, name: str) -> BodyReader:
         return self.reader.body(name)
 
     def ports(self, body: str) -> Ports:
         return Ports(self.ops, body)
+
+    def origin(self, body: str, row: NodeRow) -> StoredNode:
+        """Where `stored` has a node of this state."""
+        return StoredNode(body, row)
+
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """A result that is kept until the state changes."""
+        if self._cached_generation != self.reader.generation:
+            self._cache = {}
+            self._cached_generation = self.reader.generation
+        if key not in self._cache:
+            self._cache[key] = compute()
+        result: T = self._cache[key]
+        return result

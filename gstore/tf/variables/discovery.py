@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gstore import proto
-from gstore.core import attr_sets, elements
+from gstore.core import attr_sets
 from gstore.core.reader import GraphReader
 from gstore.core.rows import MAIN, NodeRow
 from gstore.core.tensor import shape_from_proto
@@ -46,7 +46,7 @@ class ModelVariable(NamedTuple):
     @property
     def is_weight(self) -> bool:
         """Whether it is of a floating-point type, unlike a step counter or a random generator's state."""
-        return self.dtype in elements.LAYOUTS and elements.LAYOUTS[self.dtype].kind == "float"
+        return self.dtype.is_floating
 
     @property
     def elements(self) -> int | None:

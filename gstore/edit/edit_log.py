@@ -57,11 +57,10 @@ class EditLog:
     def to_json(self, overlay: Overlay) -> str:
         """The applied edits. A large value is named by its blob's digest if the store keeps that blob."""
         kept = self.stored_blobs | _new_blobs_in_use(overlay)
-        in_parts = set(overlay.parts().values())
 
         def encode(item: Forward | LoggedAttr | LoggedTensor) -> dict[str, Any]:
             if isinstance(item, LoggedTensor):
-                return {"blob": item.digest} if item.digest in in_parts() else _packed_json(overlay.blob(item.digest))
+                return {"blob": item.digest} if item.digest in kept else _packed_json(overlay.blob(item.digest))
             if isinstance(item, Forward):
                 return {"forward": item.name, "dtype": int(item.dtype)}
             if not isinstance(item.value, Large):
@@ -77,7 +76,8 @@ def _new_blobs_in_use(overlay: Overlay) -> set[str]:
     if not overlay.blobs:
         return set()
     rows = [row for changes in overlay.delta.bodies.values() for row in changes.nodes.opened()]
-    return {value.digest for row in rows for value in attr_sets.large_values(row.attrs)}
+    in_nodes = {value.digest for row in rows for value in attr_sets.large_values(row.attrs)}
+    return in_nodes.union(overlay.parts().values())
 
 
 def _packed_json(part: bytes) -> dict[str, Any]:

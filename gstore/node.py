@@ -1,19 +1,22 @@
 """One node of a view."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from gstore import proto
+from gstore import limits, proto
 from gstore.core import attr_sets, attr_values, constants, inputs
 from gstore.core.attr_sets import ReadBlob
 from gstore.core.reader import BodyReader
 from gstore.core.rows import MAIN, Around, Edge, NodeRow
 from gstore.core.summaries import summarise
 from gstore.errors import not_found
+from gstore.shapes.lookup import shapes_of
 from gstore.tf.ports import Ports
 from gstore.tf.state import Identity, State
-from gstore.values import DType, Fanin, Fanout, Origin
+from gstore.values import DType, Fanin, Fanout, Origin, Shape
+
+_shape = lru_cache(maxsize=4096)(Shape)
 
 
 class Siblings:
@@ -27,6 +30,7 @@ class Siblings:
         self.body = body
         self.rows = rows
         self._known_edges = known_edges
+        self.is_part_of_all = known_edges is not None  # as when a whole view is visited
         self._fanins: dict[bool, dict[int, list[Edge]]] = {}  # by whether they are control edges
         self._fanouts: dict[bool, dict[str, list[tuple[Edge, str]]]] = {}
 
@@ -150,6 +154,20 @@ class Node:
         """One for each port, or None if the op is unknown."""
         outputs = self._siblings.state.ops.outputs(self.op, self._row.attrs)
         return outputs.dtypes() if outputs else None
+
+    @property
+    def output_shapes(self) -> tuple[Shape, ...]:
+        """One for each port, as far as it can be inferred. An unknown op has as many as are annotated or read."""
+        siblings = self._siblings
+        known = shapes_of(siblings.state).of_node(siblings.body.name, self._row, siblings.is_part_of_all)
+        shapes = tuple([_shape(fact.dims) for fact in known])
+        if shapes:
+            return shapes
+        types = self.output_types
+        count = (
+            len(types) if types is not None else 1 + max((each.port or 0 for each in self.regular_fanouts), default=0)
+        )
+        return (Shape(None),) * min(count, limits.OUTPUTS)
 
     @property
     def inputs(self) -> tuple[str, ...]:

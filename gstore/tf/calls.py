@@ -35,12 +35,16 @@ def callee(state: State, op: str, attrs: bytes) -> Callee | None:
         name, given = op, dict(state.ops.attrs(op, attrs))
     else:
         return None
-    declared = state.library.signature(name)
+    runs_an_op = name not in state.library and state.ops.get(name) is not None
+    return None if runs_an_op else with_bindings(state, name, given)
+
+
+def with_bindings(state: State, function: str, given: Bindings) -> Callee:
+    declared = state.library.signature(function)
     if declared is None:
-        runs_an_op = state.ops.get(name) is not None
-        return None if runs_an_op else Callee(name, {})
-    given = state.ops.defaults(name) | given
-    return Callee(name, {attr.name: given[attr.name] for attr in declared.attr if attr.name in given})
+        return Callee(function, {})
+    values = state.ops.defaults(function) | dict(given)
+    return Callee(function, {attr.name: values[attr.name] for attr in declared.attr if attr.name in values})
 
 
 def bound(state: State, attrs: bytes, bindings: Bindings, blobs: Blobs) -> bytes:

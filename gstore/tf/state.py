@@ -1,6 +1,6 @@
 """One state of a graph, with all that it takes to understand it."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from gstore.core.reader import BodyReader, GraphReader
@@ -58,6 +58,8 @@ class State:
         self.references = References(reader)
         self.meta_graph = MetaGraph(reader)
         self.stored: State = stored or self
+        # An open mutation sets this. It gives the ids, by body, of the nodes whose shapes it may have changed.
+        self.shape_edits: Callable[[], Mapping[str, set[int]]] = dict
         self._cache: dict[Hashable, Any] = {}
         self._cached_generation = reader.generation
         self.variables: ModelVariables = stored.variables if stored else ModelVariables(reader, lambda: self.checkpoint)

@@ -1,0 +1,1 @@
+"""Shape inference: what is known of each tensor without running the graph."""

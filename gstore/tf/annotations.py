@@ -1,0 +1,22 @@
+"""Where TensorFlow notes down the shapes that it inferred. It refuses, or misreads, a graph whose notes are stale."""
+
+from gstore import proto
+
+OUTPUT_SHAPES = "_output_shapes"  # on a node, or on a function's argument
+BRANCH_SHAPES = "output_shapes"  # on an If, a Case or a While
+INPUT_SHAPES = "_input_shapes"  # on a function
+
+
+def argument_shapes(header: proto.FunctionDef, index: int) -> list[proto.TensorShapeProto]:
+    """Each place in a header that notes an argument's shape. Changing one changes the header."""
+    places = []
+    if index in header.arg_attr and OUTPUT_SHAPES in header.arg_attr[index].attr:
+        places += header.arg_attr[index].attr[OUTPUT_SHAPES].list.shape[:1]
+    if INPUT_SHAPES in header.attr:
+        places += header.attr[INPUT_SHAPES].list.shape[index : index + 1]
+    return places
+
+
+def element_shapes(argument: proto.OpDef.ArgDef) -> list[proto.TensorShapeProto]:
+    """The same for the shape of what a handle holds."""
+    return [argument.handle_data[0].shape] if len(argument.handle_data) == 1 else []

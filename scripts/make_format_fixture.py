@@ -52,6 +52,7 @@ def short_hash(value: object) -> str:
 
 
 def fill(store: gstore.Store) -> None:
+    from checkpoints import noise, set_tensor, write_model
     from graphs import EXAMPLE, commit, graph_def, loop, saved_model, with_function
 
     net = store.load("net", EXAMPLE.read_bytes())
@@ -94,6 +95,9 @@ def fill(store: gstore.Store) -> None:
     saved = store.load("saved", "model")
     commit(saved, ("rename", "w", "weights"), ("set_shape", "x", [None]))
     saved.restore(1)
+    weights = store.load("weights", write_model(Path("trained"), w=noise(0, 9), b=noise(1, 3)))
+    weights.update(write_model(Path("retrained"), w=noise(0, 9), b=noise(2, 3)))
+    set_tensor(weights, "b", noise(3, 3))
     net.fork("dropped")
     store.drop("dropped")
 

@@ -3,6 +3,7 @@
 import re
 from functools import partial
 
+from checkpoints import checkpoint_of, noise, set_tensor, write_model
 from graphs import commit, graph_def
 
 import gstore
@@ -53,9 +54,22 @@ def test_hot_statements_use_an_index(engine, store, raw, statements, postgres_pl
     graph = store.load("g", chain(3000))
     statements.clear()
     everyday_work(graph)
+    assert_indexed(engine, raw, statements, postgres_plan, least=26)
+
+
+def test_one_tensor_of_many_is_read_and_written_by_index(engine, store, raw, statements, postgres_plan, tmp_path):
+    graph = store.load("g", write_model(tmp_path / "model", **{f"w{n}": noise(n, 2) for n in range(1000)}))
+    statements.clear()
+    assert checkpoint_of(graph).read("w500").tolist() == noise(500, 2).tolist()
+    set_tensor(graph, "w7", noise(8, 2))
+    assert any("blob_pieces.digest" in each.sql.partition("WHERE")[2] for each in statements)
+    assert_indexed(engine, raw, statements, postgres_plan, least=8)
+
+
+def assert_indexed(engine, raw, statements, postgres_plan, least):
     compiled = {each.sql: each.parameters for each in statements if isinstance(each.parameters, dict)}
     hot = {sql: values for sql, values in compiled.items() if re.match(r"\(?SELECT|UPDATE", sql)}
-    assert len(hot) > 25
+    assert len(hot) >= least
     for sql, values in hot.items():
         if engine == "sqlite":
             assert not costly_steps_on_sqlite(raw, sql, values), sql

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import stress
+from checkpoints import checkpoint_of, noise, write_model
 from graphs import EXAMPLE, ROOT, commit, graph_def, refused
 from servers import PgBouncer, Postgres, find_program, url_of, wait_until
 
@@ -136,6 +137,20 @@ def test_a_reading_role_reads_before_and_after_the_owner_upgrades(server, databa
     assert graphs_in(as_reader) == ["g", "h"]
     with gstore.open(as_reader) as store, refused("read_only"):
         commit(store["g"], ("set_op", "a", "X"))
+
+
+def test_a_writing_role_of_format_1_can_store_tensors_after_the_upgrade(server, database, tmp_path):
+    load(database.url)
+    database.make_format_1()
+    role = f"Writer-{database.name}"
+    database.sql(f'CREATE ROLE "{role}" LOGIN')
+    for objects in ("TABLES", "SEQUENCES"):
+        database.sql(f'GRANT ALL ON ALL {objects} IN SCHEMA public TO "{role}"')
+    load(database.url, "h")
+    with gstore.open(url_of(server, database=database.name, user=role)) as store:
+        assert checkpoint_of(store.load("model", write_model(tmp_path, w=noise(0, 2)))).read("w").size == 2
+        store.drop("model")
+    assert database.sql("SELECT count(*) FROM blob_pieces") == [(0,)]
 
 
 @pytest.mark.parametrize("encoding", ["LATIN1", "SQL_ASCII"])

@@ -1,4 +1,5 @@
 import pytest
+from checkpoints import noise, write_checkpoint
 from graphs import commit, meta_graph, refused, with_function
 
 import gstore
@@ -6,8 +7,9 @@ from gstore.sql.tables import COPIED_TABLES
 
 
 @pytest.fixture
-def filled(store):
-    graph = store.load("g", meta_graph())
+def filled(store, tmp_path):
+    write_checkpoint(tmp_path / "net", w=noise(0, 3), b=noise(1, 3))
+    graph = store.load("g", meta_graph(), checkpoint=tmp_path / "net")
     commit(graph, ("rename", "w", "v"), ("set_attr", "y", "k", bytes(999)))
     commit(graph, ("set_device", "loss", "/cpu:0"))
     graph.tag("v1")

@@ -127,7 +127,7 @@ def run_task(task: str, folder: str, nodes: str, postgres: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument(
-        "suites", nargs="*", metavar="SUITE", help="peers, flat, queries, edits, history, weights or scale"
+        "suites", nargs="*", metavar="SUITE", help="peers, flat, queries, edits, history, weights, scale"
     )
     parser.add_argument("--nodes", type=int, default=1_000_000)
     parser.add_argument("--runs", type=int, default=3, help="for peers and flat, which report the median")

@@ -11,7 +11,7 @@ from gstore.core import parts
 from gstore.core.arrays import Ints
 from gstore.core.blobs import Piece
 from gstore.core.columns import Columns
-from gstore.core.rows import MAIN, Around, Edge, NodeRow, PartWrites, Reference
+from gstore.core.rows import Around, Edge, NodeRow, PartWrites, Reference
 from gstore.errors import NotFoundError, not_found
 
 T = TypeVar("T")
@@ -97,6 +97,13 @@ class GraphReader(ABC):
 
     def __init__(self) -> None:
         self._decoded: dict[tuple[str | None, object], Any] = {}
+        # These grow with each change, which only an open mutation has.
+        self.node_changes = 0
+        self.part_changes = 0
+
+    @property
+    def generation(self) -> int:
+        return self.node_changes + self.part_changes
 
     @abstractmethod
     def body(self, name: str) -> BodyReader: ...
@@ -143,11 +150,6 @@ class GraphReader(ABC):
 
     def functions(self) -> list[str]:
         return self.keys_under(parts.FUNCTION)
-
-    def require_body(self, function: str) -> BodyReader:
-        if function != MAIN and (not isinstance(function, str) or self.digest(parts.FUNCTION + function) is None):
-            raise not_found("function", function, self.functions())
-        return self.body(function)
 
     def order(self, body: str) -> Ints | None:
         data = self.part(parts.ORDER + body)

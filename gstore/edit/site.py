@@ -10,6 +10,7 @@ from gstore.edit.step import Step
 from gstore.edit.workspace import Workspace
 from gstore.errors import Advice, Fault, MutationError
 from gstore.reporting import warning
+from gstore.tf import function_names
 from gstore.values import DType
 
 
@@ -39,7 +40,7 @@ class Site:
 
     def function(self, name: str) -> "Site":
         """As `within`, for a name that a user gave."""
-        return self.within(self.state.reader.require_body(name).name)
+        return self.within(function_names.resolve_body(self.state, name))
 
     def step(self) -> Step:
         """Begin a change to this body."""
@@ -48,6 +49,10 @@ class Site:
     def require(self, names: Iterable[str]) -> list[NodeRow]:
         """The nodes of these names, each once. Raises if one is not there."""
         return self._workspace.require(self.name, names)
+
+    def check_values(self, variable: str, keys: Iterable[str]) -> None:
+        """Raise ConflictError if one of a variable's tensors changed after the view that the edit is based on."""
+        self._workspace.check_base_values(variable, keys)
 
     def output(self, tensor: str) -> Output:
         """Look up a tensor by a name such as `x` or `x:1`."""

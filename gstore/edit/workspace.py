@@ -9,6 +9,7 @@ from gstore.edit.conflicts import Base
 from gstore.edit.overlay import Overlay
 from gstore.edit.validate import validate
 from gstore.errors import Fault, NotFoundError
+from gstore.flat.elsewhere import raise_with_place
 from gstore.sql.reads import RevisionReader
 from gstore.tf.ops.registry import CustomOps
 from gstore.tf.state import State
@@ -40,13 +41,18 @@ class Workspace:
         if self._base:
             self._base.check(body, ids, names)
 
+    def check_base_values(self, variable: str, keys: Iterable[str]) -> None:
+        """As `check_base`, for the checkpoint's tensors that hold a variable."""
+        if self._base:
+            self._base.check_values(variable, list(keys))
+
     def require(self, body: str, names: Iterable[str]) -> list[NodeRow]:
         """Look up nodes to edit. One that was there at the base, and has gone since, is a conflict."""
         try:
             return self.overlay.body(body).require(names)
         except NotFoundError as error:
             self.check_base(body, names=[name for fault in error.faults for name in fault.nodes])
-            raise
+            raise_with_place(error, self.state, body, use="m.function({!r})")
 
     @contextmanager
     def atomic(self) -> Iterator[None]:

@@ -1,9 +1,10 @@
 """One state of a graph, with all that it takes to understand it."""
 
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
 
 from gstore.core.reader import BodyReader, GraphReader
+from gstore.core.rows import NodeRow
 from gstore.tf.checkpoint.tensors import Checkpoint
 from gstore.tf.collections import Collections
 from gstore.tf.library import Library
@@ -12,6 +13,9 @@ from gstore.tf.ops.registry import CustomOps, Ops
 from gstore.tf.ports import Ports
 from gstore.tf.references import References
 from gstore.tf.signatures import Signatures
+from gstore.tf.variables.lookup import ModelVariables
+
+T = TypeVar("T")
 
 
 class Identity(NamedTuple):
@@ -28,10 +32,22 @@ class Identity(NamedTuple):
         return cls(graph=object(), graph_name=name, revision=None, token=object())
 
 
-class State:
-    """A revision, a file, or an open mutation as it stands. Nothing here outlives a change to the last of those."""
+class StoredNode(NamedTuple):
+    """A node where it is stored."""
 
-    def __init__(self, reader: GraphReader, custom_ops: CustomOps, identity: Identity) -> None:
+    body: str
+    row: NodeRow
+
+
+class State:
+    """A revision, a file, or an open mutation as it stands. Nothing here outlives a change to the last of those.
+
+    A state that is derived from a `stored` one has that one's variables and checkpoint.
+    """
+
+    def __init__(
+        self, reader: GraphReader, custom_ops: CustomOps, identity: Identity, stored: "State | None" = None
+    ) -> None:
         self.reader = reader
         self.custom_ops = custom_ops
         self.identity = identity
@@ -41,7 +57,21 @@ class State:
         self.collections = Collections(reader)
         self.references = References(reader)
         self.meta_graph = MetaGraph(reader)
-        self.checkpoint = Checkpoint(reader)
+        self.stored: State = stored or self
+        self._cache: dict[Hashable, Any] = {}
+        self._cached_generation = reader.generation
+        self.variables: ModelVariables = stored.variables if stored else ModelVariables(reader, lambda: self.checkpoint)
+        self._checkpoint = Checkpoint(reader)
+        self._part_changes = reader.part_changes
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        if self.stored is not self:
+            return self.stored.checkpoint
+        if self._part_changes != self.reader.part_changes:
+            self._checkpoint = Checkpoint(self.reader)
+            self._part_changes = self.reader.part_changes
+        return self._checkpoint
 
     def __reduce__(self) -> tuple[Any, ...]:
         return State, (self.reader, self.custom_ops, self.identity)
@@ -51,3 +81,17 @@ class State:
 
     def ports(self, body: str) -> Ports:
         return Ports(self.ops, body)
+
+    def origin(self, body: str, row: NodeRow) -> StoredNode:
+        """Where `stored` has a node of this state."""
+        return StoredNode(body, row)
+
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """A result that is kept until the state changes."""
+        if self._cached_generation != self.reader.generation:
+            self._cache = {}
+            self._cached_generation = self.reader.generation
+        if key not in self._cache:
+            self._cache[key] = compute()
+        result: T = self._cache[key]
+        return result

@@ -149,11 +149,12 @@ def test_no_shard_is_held_in_memory(tmp_path):
     assert peak < (model / SHARD).stat().st_size / 2
 
 
-def test_a_shard_that_changes_during_a_load_is_refused(memory, model, before_statement):
-    def overwrite():
+@pytest.mark.parametrize("moment", ["FROM blobs", "FROM blob_pieces"], ids=["before it is cut", "after"])
+def test_a_shard_that_changes_during_a_load_is_refused(memory, model, before_statement, moment):
+    def overwrite(session):
         (model / SHARD).write_bytes(bytes(3 * TENSOR_BYTES))
 
-    with before_statement(lambda number, sql: "FROM blob_pieces" in sql, overwrite), refused("unreadable", "changed"):
+    with before_statement(lambda number, sql: moment in sql, overwrite), refused("unreadable", "changed"):
         memory.load("g", model)
     assert not list(memory)
 

@@ -26,7 +26,7 @@ from gstore.cli.app import (
     pass_app,
     source,
 )
-from gstore.formats import folders, kinds
+from gstore.formats import checkpoints, folders, kinds
 from gstore.formats.paths import refuse_password
 
 _SUFFIXES = (".gz", ".txt", ".pbtxt", ".pb", ".meta", ".json")  # in the order that they are taken off
@@ -108,6 +108,14 @@ def _load_new(app: App, name: str, file: str, as_json: bool, how: dict[str, Any]
         output.as_json({"graph": name, "revision": 1, "nodes": nodes})
     else:
         output.lines([f"Loaded {name} with {nodes:,} nodes"])
+        if how["checkpoint"] is None:
+            _note_checkpoint_beside(Path(file))
+
+
+def _note_checkpoint_beside(file: Path) -> None:
+    prefix = checkpoints.prefix_beside(file)
+    if prefix != file and checkpoints.has_index(prefix):
+        output.note(f"Its variables were not loaded. To add them, repeat with --update --checkpoint {str(prefix)!r}")
 
 
 @click.command()

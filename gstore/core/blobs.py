@@ -1,9 +1,14 @@
-"""Large values, which are stored once under the SHA-256 of their bytes."""
+"""Large values, which are stored once under the SHA-256 of their bytes.
+
+A file is hashed once. When it is read again, a CRC tells whether it has changed meanwhile, at a fraction of the cost.
+"""
 
 import hashlib
 import sys
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +30,21 @@ class Piece(NamedTuple):
         return self.start + self.size
 
 
+class _File(NamedTuple):
+    path: Path
+    crc: int
+
+
+class _Hashes:
+    def __init__(self) -> None:
+        self.sha256 = hashlib.sha256()
+        self.crc = 0
+
+    def add(self, data: bytes) -> None:
+        self.sha256.update(data)
+        self.crc = zlib.crc32(data, self.crc)
+
+
 def digest_of(chunks: Iterable[bytes]) -> str:
     hasher = hashlib.sha256()
     for chunk in chunks:
@@ -32,13 +52,20 @@ def digest_of(chunks: Iterable[bytes]) -> str:
     return hasher.hexdigest()
 
 
-class Blobs(dict[str, bytes | Path]):
+class Blobs(dict[str, bytes | _File]):
     """Values on their way into a store, by digest. A file stays on disk until it is written."""
 
     def add(self, content: bytes | Path) -> str:
         """Keep a value, and return its digest."""
-        digest = digest_of([content] if isinstance(content, bytes) else _read_file(content))
-        self[digest] = content
+        if isinstance(content, bytes):
+            digest = digest_of([content])
+            self[digest] = content
+            return digest
+        hashes = _Hashes()
+        for chunk in _read_file(content):
+            hashes.add(chunk)
+        digest = hashes.sha256.hexdigest()
+        self[digest] = _File(content, hashes.crc)
         return digest
 
     def read(self, digest: str) -> bytes:
@@ -49,31 +76,51 @@ class Blobs(dict[str, bytes | Path]):
         content = self[digest]
         if isinstance(content, bytes):
             return len(content)
-        with _reading(content):
-            return content.stat().st_size
+        with _reading(content.path):
+            return content.path.stat().st_size
 
     def span(self, digest: str, start: int, stop: int) -> Iterator[bytes]:
         """The bytes between two offsets. Unlike `stream`, it cannot tell whether a file has changed."""
         content = self[digest]
         if isinstance(content, bytes):
             return (content[at : min(at + CHUNK_BYTES, stop)] for at in range(start, stop, CHUNK_BYTES))
-        return _read_file(content, start, stop)
+        return _read_file(content.path, start, stop)
 
     def stream(self, digest: str) -> Iterator[bytes]:
         content = self[digest]
         if isinstance(content, bytes):
-            yield from self.span(digest, 0, len(content))
-            return
-        hasher = hashlib.sha256()
-        for chunk in _read_file(content):
-            hasher.update(chunk)
-            yield chunk
-        if hasher.hexdigest() != digest:
-            raise self.changed(digest)
+            return self.span(digest, 0, len(content))
+        return _unchanged(content.path, _read_file(content.path), content.crc)
 
-    def changed(self, digest: str) -> FormatError:
-        """The error for a file that no longer holds what it did."""
-        return FormatError.of("unreadable", f"{str(self[digest])!r} changed while it was being loaded")
+    def cut(self, digest: str, offsets: list[int]) -> dict[Piece, Iterator[bytes]]:
+        """The pieces between offsets that run from 0 to a value's size. Each comes with a lazy reader of its bytes."""
+        content = self[digest]
+        pieces = {}
+        whole_crc = 0
+        for start, stop in pairwise(offsets):
+            hashes = _Hashes()
+            for chunk in self.span(digest, start, stop):
+                hashes.add(chunk)
+                whole_crc = zlib.crc32(chunk, whole_crc)
+            chunks = self.span(digest, start, stop)
+            piece = Piece(start, stop - start, hashes.sha256.hexdigest())
+            pieces[piece] = chunks if isinstance(content, bytes) else _unchanged(content.path, chunks, hashes.crc)
+        if isinstance(content, _File) and whole_crc != content.crc:
+            raise _changed(content.path)
+        return pieces
+
+
+def _unchanged(path: Path, chunks: Iterable[bytes], expected_crc: int) -> Iterator[bytes]:
+    crc = 0
+    for chunk in chunks:
+        crc = zlib.crc32(chunk, crc)
+        yield chunk
+    if crc != expected_crc:
+        raise _changed(path)
+
+
+def _changed(path: Path) -> FormatError:
+    return FormatError.of("unreadable", f"{str(path)!r} changed while it was being loaded")
 
 
 def _read_file(path: Path, start: int = 0, stop: int = sys.maxsize) -> Iterator[bytes]:

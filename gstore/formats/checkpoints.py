@@ -31,7 +31,7 @@ def prefix_beside(meta_file: Path) -> Path:
 def find_prefix(given: CheckpointPath, meta_file: Path | None) -> Path:
     """The prefix of a checkpoint that is named by that, by any of its files, or by its folder."""
     path = checked_path(given)
-    if _has_index(path):
+    if has_index(path):
         return path
     existing_path(path)
     if path.is_dir():
@@ -39,14 +39,14 @@ def find_prefix(given: CheckpointPath, meta_file: Path | None) -> Path:
     if path.name == _STATE_FILE:
         return _prefix_in(path.parent, meta_file)
     prefix = path.with_suffix("") if SUFFIX.fullmatch(path.suffix) else prefix_beside(path)
-    if not _has_index(prefix):
+    if not has_index(prefix):
         problem = f"there is no file {f'{prefix}{INDEX_SUFFIX}'!r}, which a checkpoint needs"
         advice = Advice("one that is a single file, from before TensorFlow 1.0, must be saved again by TensorFlow")
         raise NotFoundError.of("no_file", problem, advice=advice if prefix == path else None)
     return prefix
 
 
-def _has_index(prefix: Path) -> bool:
+def has_index(prefix: Path) -> bool:
     return os.path.lexists(f"{prefix}{INDEX_SUFFIX}")
 
 

@@ -3,8 +3,7 @@
 A new piece gets a blob of its own to hold it. One that a shard from format 1 has already is left where it lies.
 """
 
-import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -43,45 +42,26 @@ def write_checkpoint(
     new_values = cuts.of_new_values(graph)
     has_new_files = any(digest not in new_values for digest in absent)
     all_cuts = new_values | (cuts.of_shards(graph) if has_new_files else {})
-    cut = {digest: _cut(pending, digest, all_cuts[digest]) for digest in absent if digest in all_cuts}
+    cut = {digest: pending.cut(digest, all_cuts[digest]) for digest in absent if digest in all_cuts}
 
-    wanted = {piece.digest: (digest, piece) for digest, pieces in cut.items() for piece in pieces}
-    places = {digest: _Place(*place) for digest, *place in session.rows(_place_of, digests=list(wanted))}
-    if parent and has_new_files:
-        sizes = {piece.size for _, piece in wanted.values() if piece.digest not in places}
-        places |= _places_in_whole_shards(session, parent, sizes)
-    unplaced = {digest: _read(pending, *source) for digest, source in wanted.items() if digest not in places}
-    holders = shared.insert_blobs(session, unplaced)
-    places |= {digest: _Place(holder, 0) for digest, holder in zip(unplaced, holders, strict=True)}
-
+    contents = {piece: chunks for pieces in cut.values() for piece, chunks in pieces.items()}
+    places = _place(session, contents, parent if has_new_files else None)
     ids = session.new_ids(blobs, len(cut))
     session.insert(blobs, {"id": ids, "digest": list(cut), "size": [all_cuts[digest][-1] for digest in cut]})
     for number, pieces in zip(ids, cut.values(), strict=True):
         session.insert_rows(blob_pieces, [(number, *piece, *places[piece.digest]) for piece in pieces])
 
 
-def _cut(pending: Blobs, digest: str, offsets: Iterable[int]) -> list[Piece]:
-    """Hash each piece of a blob, and make sure that together they are still that blob."""
-    whole = hashlib.sha256()
-    pieces = []
-    for start, stop in pairwise(offsets):
-        hasher = hashlib.sha256()
-        for chunk in pending.span(digest, start, stop):
-            whole.update(chunk)
-            hasher.update(chunk)
-        pieces.append(Piece(start, stop - start, hasher.hexdigest()))
-    if whole.hexdigest() != digest:
-        raise pending.changed(digest)
-    return pieces
-
-
-def _read(pending: Blobs, blob: str, piece: Piece) -> Iterator[bytes]:
-    hasher = hashlib.sha256()
-    for chunk in pending.span(blob, piece.start, piece.stop):
-        hasher.update(chunk)
-        yield chunk
-    if hasher.hexdigest() != piece.digest:
-        raise pending.changed(blob)
+def _place(session: Session, pieces: Mapping[Piece, Iterable[bytes]], parent: GraphReader | None) -> dict[str, _Place]:
+    """Find where the store holds each piece, by digest, and write those that it lacks."""
+    found = session.rows(_place_of, digests=list({piece.digest for piece in pieces}))
+    places = {digest: _Place(holder, start) for digest, holder, start in found}
+    if parent:
+        sizes = {piece.size for piece in pieces if piece.digest not in places}
+        places |= _places_in_whole_shards(session, parent, sizes)
+    lacking = {piece.digest: chunks for piece, chunks in pieces.items() if piece.digest not in places}
+    holders = shared.insert_blobs(session, lacking)
+    return places | {digest: _Place(holder, 0) for digest, holder in zip(lacking, holders, strict=True)}
 
 
 def _places_in_whole_shards(session: Session, graph: GraphReader, sizes: set[int]) -> dict[str, _Place]:

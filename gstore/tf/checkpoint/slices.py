@@ -70,7 +70,7 @@ def region_in(dims: tuple[int, ...], extents: Region) -> Region:
 def check_cover(dims: tuple[int, ...], regions: list[Region]) -> None:
     """Raise unless each element is in exactly one region."""
     if len(regions) > limits.TENSOR_SLICES:
-        raise limits.exceeded(f"a tensor of the checkpoint has more than {limits.TENSOR_SLICES:,} slices")
+        raise Damage(f"it has more than {limits.TENSOR_SLICES:,} slices")
     covered = sum(math.prod(extent.length for extent in region) for region in regions)
     if covered != math.prod(dims):
         raise Damage("its slices do not add up to it")

@@ -132,8 +132,8 @@ def inside_a_function(m):
 
 
 def setting_variables(m):
-    m.set_variable("output/bias", [0, 0, 0.5])
-    m.set_variable("hidden/kernel", np.ones((6, 32), np.float32))
+    m.set_variable("head/bias", [0, 0, 0.5])
+    m.set_variable("conv/kernel", np.ones((3, 3, 3, 8), np.float32))
 
 
 class Example(NamedTuple):

@@ -74,7 +74,7 @@ def instances(store):
     yield from (store, store.sql("SELECT 1"), graph, view, view.frames(), constant, constant.attrs)
     yield constant.attrs["value"]
     variables = store.load("variables", KERAS).view().variables
-    yield from (variables, variables["hidden/kernel"])
+    yield from (variables, variables["conv/kernel"])
     with graph.mutate(dry_run=True) as m:
         yield from (m, m.add_node("added", "NoOp"))
     fault = gstore.Fault("kind", "message")

@@ -40,17 +40,17 @@ def findings(view):
 
 def test_a_keras_export_shows_its_weights_by_their_names(store):
     view = store.load("g", KERAS).view()
-    assert list(view.variables) == ["hidden/kernel", "hidden/bias", "output/kernel", "output/bias"]
-    kernel = view.variables["hidden/kernel"]
-    assert (kernel.key, kernel.dtype, kernel.shape) == ("variables/0" + VALUE, DType.FLOAT, Shape([6, 32]))
-    assert (kernel.trainable, kernel.size, kernel.nbytes) == (True, 192, 768)
+    assert list(view.variables)[-4:] == ["embed/kernel", "embed/bias", "head/kernel", "head/bias"]
+    kernel = view.variables["conv/kernel"]
+    assert (kernel.key, kernel.dtype, kernel.shape) == ("variables/0" + VALUE, DType.FLOAT, Shape([3, 3, 3, 8]))
+    assert (kernel.trainable, kernel.size, kernel.nbytes) == (True, 216, 864)
     assert [view[name].op for name in kernel.nodes] == ["VarHandleOp"]
     assert view.variables[kernel.key] == view.variables[kernel.nodes[0]] == kernel
     assert np.array_equal(pickle.loads(pickle.dumps(kernel)), kernel)
     assert view.variables[OBJECTS_KEY].dtype == DType.STRING
     assert view.check() == []
-    with refused("no_variable", "did you mean 'hidden/kernel'"):
-        view.variables["hidden/kernal"]
+    with refused("no_variable", "did you mean 'conv/kernel'"):
+        view.variables["conv/kernal"]
 
 
 def test_a_handle_has_the_key_that_the_saver_restores_it_from(memory, tmp_path):
@@ -234,16 +234,17 @@ def test_a_copy_has_the_sql_view_and_verify_covers_it(memory, target, raw):
 
 
 def test_a_saved_model_in_a_store_of_format_1_has_its_variables(tmp_path):
+    """Release 1.0 wrote the store, with `gstore load examples/monday --as g`."""
     path = tmp_path / "old.db"
     path.write_bytes(gzip.decompress((FIXTURES / "0001-variables.db.gz").read_bytes()))
     with gstore.open(":memory:") as memory:
-        expected = memory.load("g", KERAS).view().variables["hidden/kernel"].numpy()
+        expected = memory.load("g", KERAS).view().variables["conv/kernel"].numpy()
     with gstore.open(path, readonly=True) as store:
-        assert np.array_equal(store["g"].view().variables["hidden/kernel"], expected)
+        assert np.array_equal(store["g"].view().variables["conv/kernel"], expected)
         store.copy(tmp_path / "copy.db")
     for upgraded in (path, tmp_path / "copy.db"):
         with gstore.open(upgraded) as store:
             assert store.sql("SELECT sum(size) FROM v_variables") == [(323,)]
-            commit(store["g"], ("set_variable", "hidden/kernel", -expected))
-            assert np.array_equal(store["g"].view().variables["hidden/kernel"], -expected)
+            commit(store["g"], ("set_variable", "conv/kernel", -expected))
+            assert np.array_equal(store["g"].view().variables["conv/kernel"], -expected)
             store.verify()

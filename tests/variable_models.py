@@ -1,28 +1,20 @@
 """Small SavedModels with checkpoints, made without TensorFlow."""
 
+import checkpoints
 import numpy as np
 from graphs import FLOAT, ROOT, graph_def, node
 
 from gstore import DType, proto
 from gstore.core import elements, tensor
-from gstore.tf.checkpoint import index
-from gstore.tf.checkpoint.elements import encode
 
-KERAS = ROOT / "examples/saved_model"
+KERAS = ROOT / "examples/monday"
 OBJECTS_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 
 def write_checkpoint(folder, arrays):
-    entries = []
-    shard = b""
-    for key, array in sorted(arrays.items()):
-        entry, data = encode(array, elements.dtype_from_numpy(array.dtype))
-        entries.append((key.encode(), entry._replace(offset=len(shard))))
-        shard += data
     (folder / "variables").mkdir(parents=True, exist_ok=True)
-    (folder / "variables/variables.index").write_bytes(index.write(entries))
-    (folder / "variables/variables.data-00000-of-00001").write_bytes(shard)
+    checkpoints.write_checkpoint(folder / "variables/variables", **dict(sorted(arrays.items())))
 
 
 def write_model(folder, meta_graph, arrays):

@@ -108,6 +108,16 @@ def _load_new(app: App, name: str, file: str, as_json: bool, how: dict[str, Any]
         output.as_json({"graph": name, "revision": 1, "nodes": nodes})
     else:
         output.lines([f"Loaded {name} with {nodes:,} nodes"])
+        if how["checkpoint"] is None:
+            _note_checkpoint_beside(Path(file))
+
+
+def _note_checkpoint_beside(file: Path) -> None:
+    from gstore.formats import checkpoints  # which is too heavy for --help
+
+    prefix = checkpoints.prefix_beside(file)
+    if prefix != file and checkpoints.has_index(prefix):
+        output.note(f"Its variables were not loaded. To add them, repeat with --update --checkpoint {str(prefix)!r}")
 
 
 @click.command()

@@ -1,0 +1,111 @@
+"""Random uses of each op that has a shape rule, a family of ops to a file.
+
+A case is a function of a `Draw`. It returns the arguments of `tf.raw_ops.OP`, or builds the op itself and returns None.
+Every tensor that it builds is judged, so a case can show what a handle or a small tensor holds by going on to use it.
+"""
+
+import importlib
+import pkgutil
+import random
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Case(NamedTuple):
+    op: str
+    build: object
+    runs: bool
+    is_as_precise: bool
+
+
+class Worked(NamedTuple):
+    op: str
+    inputs: list
+    attrs: dict
+    outputs: list
+
+
+CASES = []
+WORKED = []
+
+
+def case(*ops, runs=True, is_as_precise=True):
+    """`runs` is false where no CPU kernel could run it, and `is_as_precise` where TensorFlow claims too much."""
+
+    def enter(build):
+        CASES.extend(Case(op, build, runs, is_as_precise) for op in ops)
+        return build
+
+    return enter
+
+
+def worked(op, inputs, outputs, **attrs):
+    """A case worked by hand, for an op that TensorFlow cannot build.
+
+    An input is a placeholder's shape or a constant's array. An output is a shape as text, such as "[?,3]".
+    """
+    WORKED.append(Worked(op, inputs, attrs, outputs))
+
+
+class Draw(random.Random):
+    """Makes tensors whose true values are in `feeds`, and of which the graph shows only a random part."""
+
+    def __init__(self, tf, op, seed):
+        super().__init__(f"{op} {seed}")
+        self.tf = tf
+        self.raw = tf.raw_ops
+        self.op = op
+        self.feeds = {}
+        self.hiding = (0, 0.2, 0.5)[seed % 3]
+
+    def flag(self):
+        return self.random() < 0.5
+
+    def hides(self):
+        return self.random() < self.hiding
+
+    def size(self, least=1, most=4):
+        return self.randint(least, most)
+
+    def shape(self, least=0, most=4):
+        """A shape of a rank in this range."""
+        return [self.size() for _ in range(self.randint(least, most))]
+
+    def axis(self, rank):
+        return self.randrange(-rank, rank)
+
+    def partial(self, shape):
+        """The shape with some sizes unknown, or None."""
+        if self.hides() and self.flag():
+            return None
+        return [None if self.hides() else size for size in shape]
+
+    def fed(self, value, dtype=None):
+        """A placeholder that is fed this value."""
+        value = np.asarray(value, dtype)
+        dtype = self.tf.string if value.dtype.kind in "OSU" else value.dtype
+        placeholder = self.tf.compat.v1.placeholder(dtype, self.partial(value.shape))
+        self.feeds[placeholder] = value
+        return placeholder
+
+    def tensor(self, shape, dtype="float32"):
+        """A placeholder that is fed ones."""
+        return self.fed(np.ones(shape, dtype))
+
+    def ints(self, value, dtype="int32"):
+        """A small tensor: a constant, a placeholder, or a vector packed of both."""
+        value = np.asarray(value, dtype)
+        if not self.hides():
+            return self.tf.constant(value)
+        if value.ndim != 1 or not value.size or self.flag():
+            return self.fed(value)
+        return self.raw.Pack(values=[self.fed(each) if self.flag() else self.tf.constant(each) for each in value])
+
+    def reveal(self, vector):
+        """Turn the values of a vector of small sizes into a shape, so that they are judged."""
+        return self.raw.Fill(dims=vector, value=0.0)
+
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from gstore.errors import NotFoundError as NotFoundError
     from gstore.errors import SortError as SortError
     from gstore.errors import StoreError as StoreError
+    from gstore.flat.layers import Layer as Layer
     from gstore.graph import Graph as Graph
     from gstore.history.blame import Blame as Blame
     from gstore.history.diff import Change as Change
@@ -86,6 +87,7 @@ _NAMES_BY_MODULE = {
         "SortError",
         "StoreError",
     ],
+    "flat.layers": ["Layer"],
     "graph": ["Graph"],
     "history.diff": ["Change", "Diff", "NodeDiff"],
     "history.blame": ["Blame"],

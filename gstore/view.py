@@ -20,6 +20,7 @@ from gstore.core.columns import Columns
 from gstore.core.rows import MAIN, NodeRow
 from gstore.errors import Fault, FormatError, NotFoundError
 from gstore.flat.elsewhere import raise_with_place
+from gstore.flat.layers import Layer, layers
 from gstore.flat.state import FlatState, flattened
 from gstore.formats.assemble import Contents
 from gstore.formats.export import Destination, export
@@ -151,6 +152,17 @@ class View(Mapping[str, Node]):
         If, Case and While stay single nodes. The flat view of a mutation shows it as it is now.
         """
         return View(flattened(self._state, self._body.name, signature))
+
+    def layers(self, signature: str | None = None, depth: int | None = None) -> list[Layer]:
+        """The layers of what a signature computes, in the order in which they run.
+
+        A layer is the first `depth` levels of a name, or by default the first level below the model's own scope.
+        """
+        depth = optional_bound(depth, "depth")
+        if depth is not None and depth < 1:
+            raise FormatError.of("bad_number", f"depth must be 1 or more, not {depth}")
+        with collector_paused():
+            return layers(flattened(self._state, self._body.name, signature), depth)
 
     def ancestors(self, *names: str, depth: int | None = None, control: bool = True) -> list[str]:
         """What the named nodes depend on, nearest first, without themselves."""

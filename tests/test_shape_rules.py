@@ -141,7 +141,7 @@ def test_no_rule_fails_on_odd_attributes_and_inputs():
     for op, rule in RULES.items():
         draw = random.Random(op)
         for _ in range(10 * DRAWS):
-            node = odd_operation(draw, registry.builtin_ops()[op])
+            node = odd_operation(draw, registry.builtin_ops()[op]) if op in registry.builtin_ops() else None
             try:
                 result = rule(node) if node else []
             except (Mismatch, Unknowable):

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import gstore
-from gstore.cli import admin, edits, files, history, info, look, streams, structure, variables
+from gstore.cli import admin, edits, files, history, info, layers, look, streams, structure, variables
 from gstore.cli.app import DEFAULT_STORE, App, FileName
 from gstore.cli.outcome import Outcome
 from gstore.cli.terminal import Feedback
@@ -21,6 +21,7 @@ _SECTIONS = {
     "Look": [
         look.list_graphs,
         info.info,
+        layers.layers,
         variables.list_variables,
         look.node,
         look.find,

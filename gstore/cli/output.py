@@ -23,6 +23,10 @@ _ITEMS_SHOWN = 12
 _DIFF_COLOURS = {"+": "green", "-": "red", "~": "yellow", ">": "cyan", "*": "magenta"}
 
 
+class Figure(str):
+    """A number that is already text, and still stands at the right of its column."""
+
+
 def clear_progress() -> None:
     click.get_current_context().meta["feedback"].clear()
 
@@ -103,7 +107,7 @@ def _terminal_table(columns: Sequence[str], rows: Sequence[Sequence[Any]], heade
 
     shown = Table(box=None, pad_edge=False, show_header=header)
     for at, name in enumerate(columns):
-        holds_numbers = all(isinstance(row[at], int | float) for row in rows)
+        holds_numbers = all(isinstance(row[at], int | float | Figure) for row in rows)
         holds_labels = at == 0 and not header
         shown.add_column(
             Text(printable(name)),

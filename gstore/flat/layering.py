@@ -1,7 +1,9 @@
 """Which layer each node of a flat view is in. A layer is a name scope."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,11 +16,31 @@ from gstore.flat.copies import Copy
 from gstore.flat.naming import Paths, own_name
 from gstore.flat.state import FlatState
 from gstore.tf.ops import families
+from gstore.values import DType
 
 _DOMINANT_SHARE = 0.8  # of the computing nodes, above which a scope is taken for the model and not for a layer
+_FEEDS = families.PLACEHOLDER - {"PlaceholderWithDefault"} | {
+    "IteratorGetNext",
+    "IteratorGetNextSync",
+    "QueueDequeueManyV2",
+    "QueueDequeueUpToV2",
+    "QueueDequeueV2",
+}
+# What TensorFlow's own inlining leaves: the names of calls in front, and nodes that no author wrote.
+_INLINED_CALLS = re.compile(r"((Stateful)?PartitionedCall(_\d+)?/)+")
+_UNAUTHORED = re.compile(r"Func/|(Identity|NoOp)(_\d+)?$")
 
 
-def layer_of_each(state: FlatState, depth: int | None = None) -> Coded[str]:
+class Layering(NamedTuple):
+    """Each field has an entry for every node of a flat body."""
+
+    layers: Coded[str]
+    is_input: Mask
+    computes: Mask  # whether it is an input or depends on the value of one
+    is_used: Mask  # whether it computes, or its value reaches a node that does
+
+
+def layering_of(state: FlatState, depth: int | None = None) -> Layering:
     """Each node's layer. The layers are listed in the order in which they run.
 
     A layer is the first `depth` levels of a name, or by default the first level below the model's own scope. What
@@ -26,18 +48,53 @@ def layer_of_each(state: FlatState, depth: int | None = None) -> Coded[str]:
     """
     columns = state.body(MAIN).columns()
     order = topological_order(columns, ignore_cycles=True)
-    names = _scoped_names(state, columns)
-    is_input = columns.is_op(families.PLACEHOLDER - {"PlaceholderWithDefault"}) | (columns.stand_ins != StandIn.NO)
+    names = list(map(_without_inlined_calls, _scoped_names(state, columns)))
+    is_input = _inputs(state, columns)
+    is_unauthored = _unauthored(columns, names)
     computes = _reached_from(columns, is_input)
     if depth is None:
-        working = [names[node] for node in np.flatnonzero(computes & ~is_input).tolist()]
+        working = [names[node] for node in np.flatnonzero(computes & ~is_input & ~is_unauthored).tolist()]
         # TensorFlow 2 puts a model in one scope. Version 1 code often nests several.
         models = _model_scopes(working, just_one=state.stored.meta_graph.has_object_graph)
         scopes = Coded.of(_scope_below(name, models) for name in names)
     else:
         scopes = Coded.of("/".join(name.split("/", depth)[:depth]) for name in names)
-    codes = _with_weights_moved(columns, order, scopes.codes, computes)
-    return _in_running_order(Coded(scopes.values, codes), columns, order, computes)
+    codes = _with_sources_followed(columns, order, scopes.codes, is_unauthored & computes)
+    codes, is_used = _with_weights_moved(columns, order, codes, computes)
+    codes = _with_sources_followed(columns, order, codes, is_unauthored & ~is_used)
+    layers = _in_running_order(Coded(scopes.values, codes), columns, order, computes)
+    return Layering(layers, is_input, computes, is_used)
+
+
+def _inputs(state: FlatState, columns: Columns) -> Mask:
+    """A function's variables are among its arguments, but are no inputs."""
+    is_input = columns.is_op(_FEEDS)
+    for node in np.flatnonzero(columns.stand_ins == StandIn.ARGUMENT).tolist():
+        attrs = state.ops.attrs(columns.ops[node], columns.attrs[node])
+        is_input[node] = "T" not in attrs or attrs["T"].type != DType.RESOURCE
+    return is_input
+
+
+def _without_inlined_calls(name: str) -> str:
+    calls = _INLINED_CALLS.match(name)
+    return name[calls.end() :] if calls else name
+
+
+def _unauthored(columns: Columns, names: list[str]) -> Mask:
+    is_unauthored: Mask = columns.stand_ins == StandIn.RESULT
+    for node in np.flatnonzero(columns.is_op({"Identity", "IdentityN", "NoOp"})).tolist():
+        is_unauthored[node] = bool(_UNAUTHORED.match(names[node]))
+    return is_unauthored
+
+
+def _with_sources_followed(columns: Columns, order: Ints, codes: Ints, follows: Mask) -> Ints:
+    """Put each of some nodes in the layer of its first input."""
+    result = codes.copy()
+    starts = columns.fanin_starts
+    for node in order[follows[order]].tolist():
+        if starts[node] < starts[node + 1]:
+            result[node] = result[columns.edges.src[starts[node]]]
+    return result
 
 
 def _scoped_names(state: FlatState, columns: Columns) -> list[str]:
@@ -91,8 +148,8 @@ def _scope_below(name: str, models: list[str]) -> str:
     return prefix + scope
 
 
-def _with_weights_moved(columns: Columns, order: Ints, codes: Ints, computes: Mask) -> Ints:
-    """Give each node that only serves a layer to that layer."""
+def _with_weights_moved(columns: Columns, order: Ints, codes: Ints, computes: Mask) -> tuple[Ints, Mask]:
+    """Give each node that only serves a layer to that layer. Also tell which nodes serve any."""
     is_layer = np.zeros(codes.max(initial=0) + 1, bool)
     is_layer[codes[computes]] = True
     # A variable's scope says nothing: the kernel of Keras's layer "dense_1" may be named "dense/kernel".
@@ -110,7 +167,7 @@ def _with_weights_moved(columns: Columns, order: Ints, codes: Ints, computes: Ma
             first_use[node] = first_use[consumer]
             if not is_settled[node]:
                 result[node] = result[consumer]
-    return result
+    return result, np.array(first_use) != ABSENT
 
 
 def _first_to_use(consumers: Sequence[int], first_use: list[int]) -> int | None:

@@ -1,34 +1,39 @@
 """A model as a picture of its layers."""
 
 import math
+from collections.abc import Iterable, Sequence
 
 from gstore.core.arrays import Coded
 from gstore.core.columns import Columns
+from gstore.core.inputs import CONTROL
 from gstore.core.rows import MAIN
-from gstore.flat.layering import layer_of_each
+from gstore.flat.layering import layering_of
+from gstore.flat.layers import inferred
+from gstore.flat.purpose import ops_by_layer, says_nothing
 from gstore.flat.state import FlatState
 from gstore.render import acyclic, draw
 from gstore.render.dot import Arrow, Box, Drawing, drawing
+from gstore.shapes.passes import Pass
 from gstore.tf.ops import families
 
 _OPS_SHOWN = 3
-_SAYS_LITTLE = families.VARIABLE | {"Const", "Identity", "IdentityN", "NoOp", "ReadVariableOp"}
+_SHAPES_SHOWN = 2
 
 
 def draw_layers(state: FlatState) -> Drawing:
     """One box for each layer, with its first ops. If they are too many, each box holds a run of layers."""
     columns = state.body(MAIN).columns()
-    layers = acyclic.without_false_cycles(columns, layer_of_each(state), draw.MOST_BOXES)
+    layering = layering_of(state)
+    layers = acyclic.without_false_cycles(columns, layering.layers, draw.MOST_BOXES)
     layers = _with_short_titles(layers)
     if len(layers.values) > draw.MOST_BOXES:
         layers = _in_runs(columns, layers)
 
     boxes: dict[object, Box] = {}
-    for number, title in enumerate(layers.values):
-        ops = list(dict.fromkeys(columns.ops.take(layers.codes == number).tolist()))
+    for title, ops in zip(layers.values, ops_by_layer(columns, layers, layering.computes), strict=True):
         is_input = families.PLACEHOLDER.issuperset(ops)
         boxes[title] = Box(title, _op_list(ops), "input" if is_input else "scope")
-    arrows = _arrows(columns, layers)
+    arrows = _arrows(inferred(state), layers)
     draw.check_size(len(boxes), len(arrows), draw.ONE_SCOPE)
     return drawing(boxes, arrows)
 
@@ -51,18 +56,27 @@ def _in_runs(columns: Columns, layers: Coded[str]) -> Coded[str]:
     return Coded(titles, layers.codes).compact()
 
 
-def _op_list(ops: list[str]) -> str:
-    telling = [op for op in ops if op not in _SAYS_LITTLE] or ops
+def _op_list(ops: Sequence[str]) -> str:
+    telling = [op for op in ops if not says_nothing(op)] or ops
     shown = ", ".join(telling[:_OPS_SHOWN])
     return f"{shown} +{len(telling) - _OPS_SHOWN}" if len(telling) > _OPS_SHOWN else shown
 
 
-def _arrows(columns: Columns, layers: Coded[str]) -> list[Arrow]:
+def _arrows(done: Pass, layers: Coded[str]) -> list[Arrow]:
     """One arrow for each two layers that are joined. It is a control arrow if no data flows along it."""
-    edges = columns.edges.take(layers.codes[columns.edges.src] != layers.codes[columns.edges.dst])
-    sources = layers.take(edges.src).tolist()
-    targets = layers.take(edges.dst).tolist()
-    only_waits: dict[tuple[str, str], bool] = {}
-    for source, target, is_control in zip(sources, targets, edges.is_control.tolist(), strict=True):
-        only_waits[source, target] = is_control and only_waits.get((source, target), True)
-    return [Arrow(source, target, is_control) for (source, target), is_control in only_waits.items()]
+    edges = done.plan.columns.edges
+    edges = edges.take(layers.codes[edges.src] != layers.codes[edges.dst])
+    pairs = zip(layers.take(edges.src).tolist(), layers.take(edges.dst).tolist(), strict=True)
+    carried: dict[tuple[str, str], dict[str, None]] = {}
+    for pair, node, port in zip(pairs, edges.src.tolist(), edges.output_index.tolist(), strict=True):
+        shapes = carried.setdefault(pair, {})
+        if port != CONTROL:
+            known = done.facts[node] or ()
+            shapes[str(known[port]) if port < len(known) and known[port].dims is not None else ""] = None
+    return [Arrow(source, target, not shapes, _shape_list(shapes)) for (source, target), shapes in carried.items()]
+
+
+def _shape_list(shapes: Iterable[str]) -> str:
+    known = [shape for shape in shapes if shape]
+    shown = " ".join(known[:_SHAPES_SHOWN])
+    return f"{shown} +{len(known) - _SHAPES_SHOWN}" if len(known) > _SHAPES_SHOWN else shown

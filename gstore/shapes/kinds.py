@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gstore.core import attr_sets
 from gstore.shapes import facts, rules  # noqa: F401  (importing the rules fills their table)
 from gstore.shapes.facts import LARGEST_SIZE, MOST_DIMENSIONS, MOST_VALUES, UNKNOWN, Dims, Fact, Mismatch
-from gstore.shapes.operation import RULES, Operation, Unknowable
+from gstore.shapes.operation import RULES, WITHOUT_DEFINITION, Operation, Unknowable
 from gstore.tf.annotations import BRANCH_SHAPES, OUTPUT_SHAPES
 from gstore.tf.ops import families
 from gstore.tf.ops.arguments import Arguments
@@ -38,6 +38,8 @@ class Kind:
         self.outputs = Arguments.of(definition.output_arg, self.attrs) if definition else None
         noted = self._noted(OUTPUT_SHAPES)
         count = self.outputs.count if self.outputs else len(noted or ())
+        if op in WITHOUT_DEFINITION:
+            count = 1
         self.count = count if count <= MOST_OUTPUTS else 0
         if not noted and op in families.FUNCTIONAL:
             noted = self._noted(BRANCH_SHAPES)
@@ -55,6 +57,8 @@ class Kind:
         return Operation(self.op, inputs, self.attrs, stored, self.count, self._producer)
 
     def takes(self, inputs: Facts) -> bool:
+        if self.op in WITHOUT_DEFINITION:
+            return len(inputs) >= 2
         return self.inputs is not None and self.inputs.count == len(inputs)
 
     def by_rule(self, inputs: Facts) -> Outcome:
@@ -65,7 +69,8 @@ class Kind:
         return outcome
 
     def _apply_rule(self, inputs: Facts) -> Outcome:
-        if self.op not in RULES or not self.takes(inputs) or not self.outputs or self.outputs.count != self.count:
+        has_its_outputs = self.op in WITHOUT_DEFINITION or (self.outputs and self.outputs.count == self.count)
+        if self.op not in RULES or not self.takes(inputs) or not has_its_outputs:
             return Outcome(self.unknown)
         try:
             result = RULES[self.op](self.operation(inputs))

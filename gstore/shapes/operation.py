@@ -67,6 +67,10 @@ R = TypeVar("R", bound=Rule)
 
 RULES: dict[str, Rule] = {}
 
+# TensorFlow.js writes these ops, which TensorFlow lacks or defines otherwise. Each has one output, and its rule reads
+# the first two inputs.
+WITHOUT_DEFINITION = frozenset({"Prelu", "FusedDepthwiseConv2dNative", "_FusedConv2D", "_FusedMatMul"})
+
 
 def rule(*ops: str) -> Callable[[R], R]:
     """Enter a function in the table as the rule of these ops."""

@@ -1,5 +1,5 @@
 """The rules, a family of ops to a file. Importing this fills the table."""
 
-from gstore.shapes.rules import sources
+from gstore.shapes.rules import convolutions, einsum, elementwise, images, matrices, networks, reductions, sources
 
-__all__ = ["sources"]
+__all__ = ["convolutions", "einsum", "elementwise", "images", "matrices", "networks", "reductions", "sources"]

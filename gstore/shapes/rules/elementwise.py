@@ -135,4 +135,4 @@ def quantize(node: Operation) -> list[Fact]:
 @rule("Prelu")
 def parametric_relu(node: Operation) -> Fact:
     """An op of TensorFlow.js."""
-    return Fact(_broadcast_inputs(node))
+    return Fact(broadcast(node.inputs[0].dims, node.inputs[1].dims))

@@ -64,7 +64,9 @@ def slid(node: Operation, layout: Layout, window: Sizes, strides: Sizes, dilatio
         return tuple(map(_places_when_padded, extents, strides))
 
     places: list[Size] = []
-    for extent, size, stride, rate, padding in zip(extents, window, strides, rates, _padding(node, layout), strict=True):
+    for extent, size, stride, rate, padding in zip(
+        extents, window, strides, rates, _padding(node, layout), strict=True
+    ):
         if extent is None or size is None or stride is None:
             places.append(None)
             continue

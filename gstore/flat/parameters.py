@@ -1,0 +1,98 @@
+"""Which nodes of a flat view hold its parameters, and how many each holds."""
+
+import re
+
+import numpy as np
+
+from gstore.core.rows import MAIN
+from gstore.flat.layering import Layering
+from gstore.flat.state import FlatState
+from gstore.shapes import facts
+from gstore.shapes.facts import Fact
+from gstore.shapes.passes import Pass
+from gstore.shapes.products import COUNTERS
+from gstore.tf.ops import families
+from gstore.values import DType
+
+_QUANTIZED = (DType.QINT8, DType.QUINT8, DType.QINT16, DType.QUINT16, DType.QINT32)
+_TAKES_WEIGHTS = {*COUNTERS, "BiasAdd", "BiasAddV1", "FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"}
+_READ = re.compile(r"/read$|ReadVariableOp(_\d+)?$")  # freezing leaves an Identity where a variable was read
+_LITERAL = re.compile(r"(^|/)(x|y|Const|zeros|ones)(_\d+)?$")  # TensorFlow's names for values written in the code
+
+
+def parameters(state: FlatState, done: Pass, layering: Layering) -> dict[int, int]:
+    """By position: the floating-point variables, or if there are none, the weight constants."""
+    variables = _variables(state, done) if state.source == MAIN else _variable_arguments(state, done)
+    return variables or _constants(done, layering)
+
+
+def _variables(state: FlatState, done: Pass) -> dict[int, int]:
+    """A variable with several handles counts at the first. A partitioned one counts slice by slice."""
+    columns = done.plan.columns
+    counts: dict[int, int] = {}
+    counted: set[object] = set()
+    for node in np.flatnonzero(columns.is_op(families.VARIABLE)).tolist():
+        attrs = done.plan.kinds[node].attrs
+        if "dtype" not in attrs or not DType(attrs["dtype"].type).base.is_floating:
+            continue
+        own = Fact(facts.from_proto(attrs["shape"].shape)).elements if "shape" in attrs else None
+        body, row = state.origin(MAIN, columns.row(node))
+        variable = state.stored.variables.of_handle(row.name) if body == MAIN else None
+        is_slice = variable is not None and len(variable.nodes) > 1 and own not in (None, variable.elements)
+        if variable is None or is_slice:
+            counts[node] = own or 0
+        elif variable.nodes not in counted:
+            counted.add(variable.nodes)
+            counts[node] = variable.elements or own or 0
+    return counts
+
+
+def _variable_arguments(state: FlatState, done: Pass) -> dict[int, int]:
+    """A function is handed its variables. Their type shows in its header, or else where they are read."""
+    plan = done.plan
+    declared = state.stored.library.header(state.source).signature.input_arg
+    counts = {}
+    for node in plan.arguments:
+        argument = declared[plan.kinds[node].attrs["index"].i]
+        if argument.type != DType.RESOURCE:
+            continue
+        readers = [plan.kinds[reader].attrs for reader in _consumers(done, node)]
+        types = [each.dtype for each in argument.handle_data] + [
+            each["dtype"].type for each in readers if "dtype" in each
+        ]
+        if types and DType(types[0]).is_floating:
+            counts[node] = sum(Fact(fact.element).elements or 0 for fact in done.facts[node] or ())
+    return counts
+
+
+def _constants(done: Pass, layering: Layering) -> dict[int, int]:
+    """The constants that were variables, as far as that shows.
+
+    Those that are read like one were. Of the others, a single number was not, unless it is used as a weight. Nor was
+    one with a literal's name, in a graph that still shows its reads.
+    """
+    columns = done.plan.columns
+    edges = columns.edges.take(~columns.edges.is_control)
+    is_read = np.zeros(len(columns), bool)
+    for node in np.flatnonzero(columns.is_op({"Identity"})).tolist():
+        is_read[node] = bool(_READ.search(columns.names[node]))
+    is_constant = columns.is_op({"Const"}) & layering.is_used
+    was_variable = is_constant & np.isin(np.arange(len(columns)), edges.src[is_read[edges.dst]])
+    shows_reads = bool(was_variable.any())
+    is_weight_input = np.isin(np.arange(len(columns)), edges.src[columns.is_op(_TAKES_WEIGHTS)[edges.dst]])
+
+    counts = {}
+    for node in np.flatnonzero(is_constant).tolist():
+        attrs = done.plan.kinds[node].attrs
+        dtype = DType(attrs["dtype"].type) if "dtype" in attrs else DType.INVALID
+        count = sum(fact.elements or 0 for fact in done.facts[node] or ())
+        is_literal = shows_reads and _LITERAL.search(columns.names[node])
+        is_weight = was_variable[node] or (not is_literal and (count > 1 or is_weight_input[node]))
+        if is_weight and (dtype.is_floating or dtype in _QUANTIZED):
+            counts[node] = count
+    return counts
+
+
+def _consumers(done: Pass, node: int) -> list[int]:
+    columns = done.plan.columns
+    return list(columns.edges.dst[columns.edges_out_of(np.array([node], np.int32))].tolist())

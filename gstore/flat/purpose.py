@@ -1,0 +1,42 @@
+"""Listing a layer's ops so that the first say what it is for."""
+
+import re
+
+import numpy as np
+
+from gstore.core.arrays import Coded, Mask
+from gstore.core.columns import Columns
+from gstore.shapes.products import COUNTERS
+from gstore.tf.ops import families
+
+_LEADING = re.compile(r"While|^(Stateless)?(If|Case)$|^LoopCond$|Pool|BatchNorm|^Resize|^ResourceGather$|Apply")
+_ARRANGING = re.compile(r"Reshape|Transpose|Concat|Pad|Slice$|Split|Squeeze|ExpandDims|^Tile$|^Gather|^(Un)?[pP]ack$")
+_BOOKKEEPING = re.compile(r"^(Shape|ShapeN|Size|Rank|Cast|Fill|Range|StopGradient|Assert)$|^Tensor(List|Array)")
+_SAYS_NOTHING = families.VARIABLE | families.IDENTITY | families.CONTROL_FLOW - families.LOOP_COND
+_SAYS_NOTHING |= {"Const", "NoOp", "ReadVariableOp", "_Retval"}
+
+
+def says_nothing(op: str) -> bool:
+    return op in _SAYS_NOTHING
+
+
+def _rank(op: str, computes: bool) -> int:
+    """`computes` is whether the node depends on the model's inputs."""
+    tests = [
+        says_nothing(op),
+        not computes,
+        _BOOKKEEPING.search(op),
+        _ARRANGING.search(op),
+        op not in COUNTERS and not _LEADING.search(op),
+    ]
+    return next((len(tests) - index for index, holds in enumerate(tests) if holds), 0)
+
+
+def ops_by_layer(columns: Columns, layers: Coded[str], computes: Mask) -> list[tuple[str, ...]]:
+    """Each layer's distinct ops. Those that tell as much as each other stay in graph order."""
+    ranks = np.array([[_rank(op, False), _rank(op, True)] for op in columns.ops.values], np.int8).reshape(-1, 2)
+    order = np.argsort(ranks[columns.ops.codes, computes.astype(np.int8)], kind="stable")
+    found: list[dict[str, None]] = [{} for _ in layers.values]
+    for layer, op in zip(layers.codes[order].tolist(), columns.ops.take(order).tolist(), strict=True):
+        found[layer][op] = None
+    return list(map(tuple, found))

@@ -160,7 +160,7 @@ class Mutation:
         return self._do(prune.prune, keep=keep)
 
     def set_shape(self, node: NodeLike, shape: Any) -> None:
-        """Set a placeholder's shape, such as `[None, 4]`. Signatures follow, and stale shape annotations go."""
+        """Set a placeholder's shape, such as `[None, 4]`. Signatures and shape annotations follow."""
         self._do(set_shape.set_shape, node=node, shape=shape)
 
     def set_variable(self, name: str, value: Any) -> None:

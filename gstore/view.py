@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gstore import proto
-from gstore.analysis import checks, reach, repeats, search, subgraphs
+from gstore.analysis import reach, repeats, search, subgraphs
 from gstore.analysis.bounds import bound, optional_bound, whole_number
 from gstore.analysis.frames import Frames, frames
 from gstore.analysis.order import topological_order
@@ -15,6 +15,7 @@ from gstore.analysis.repeats import Repeat
 from gstore.analysis.scopes import ScopeGroup, scope_groups
 from gstore.analysis.subgraphs import Patterns, SubgraphSignature
 from gstore.analysis.summary import Summary, summarise_body
+from gstore.checks.graph import check
 from gstore.core.arrays import pick
 from gstore.core.columns import Columns
 from gstore.core.rows import MAIN, NodeRow
@@ -214,16 +215,16 @@ class View(Mapping[str, Node]):
         By default a flat view is folded into its layers.
         """
         if names:
-            return draw.neighbourhood(self._body, self._existing(names), bound(hops, "hops"))
+            return draw.neighbourhood(self._state, self._body, self._existing(names), bound(hops, "hops"))
         is_whole = self._body.name == MAIN and not scope and depth is None
         if is_whole and isinstance(self._state, FlatState):
             return draw_layers(self._state)
-        return draw.folded(self._body, scope, optional_bound(depth, "depth"))
+        return draw.folded(self._state, self._body, scope, optional_bound(depth, "depth"))
 
     def check(self) -> list[Fault]:
         """Every finding at once, errors before warnings. The main graph's include its functions'."""
         with collector_paused():
-            return checks.check(self._state, self._body.name)
+            return check(self._state, self._body.name)
 
     def summary(self) -> Summary:
         return summarise_body(self._state, self._body.name)

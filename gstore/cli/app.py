@@ -19,6 +19,7 @@ Decorator = Callable[[Command], Command]
 
 DEFAULT_STORE = "gstore.db"
 STANDARD_STREAM = "-"
+_NODES_WORTH_SHAPES = 50_000
 
 
 class GraphSpec(NamedTuple):
@@ -149,6 +150,11 @@ def _json_or_text(text: str) -> Any:
         return text
 
 
+def shows_shapes(view: gstore.View, asked: bool | None) -> bool:
+    """One shape may depend on the whole graph, so in a large one they must be asked for."""
+    return len(view) <= _NODES_WORTH_SHAPES if asked is None else asked
+
+
 def options(*decorators: Decorator) -> Decorator:
     """Combine options that several commands take."""
 
@@ -172,6 +178,9 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 all_option = click.option("--all", "everything", is_flag=True, help="Do not shorten long lists.")
 function_option = click.option(
     "-f", "--function", default="", metavar="NAME", help="Work inside this function, or with @KEY a signature's."
+)
+shapes_option = click.option(
+    "--shapes/--no-shapes", default=None, help=f"Infer shapes. By default, in up to {_NODES_WORTH_SHAPES:,} nodes."
 )
 body_options = options(
     function_option,

@@ -9,7 +9,7 @@ import click
 
 import gstore
 from gstore.cli import output
-from gstore.cli.app import App, all_option, body_options, graph_argument, json_option, pass_app
+from gstore.cli.app import App, all_option, body_options, graph_argument, json_option, pass_app, shows_shapes
 
 _FOR_LOADERS = "__saved_model_"  # starts the keys of the init op and the train op
 
@@ -19,6 +19,7 @@ Signatures = dict[str, dict[str, dict[str, str]]]
 class _Model(NamedTuple):
     """What one signature runs."""
 
+    flat: gstore.View
     signature: str | None
     summary: gstore.Summary
     parameters: int
@@ -61,7 +62,8 @@ def info(app: App, graph: str, function: str, signature: str | None, everything:
     if not everything:
         signatures = {key: each for key, each in signatures.items() if not key.startswith(_FOR_LOADERS)}
     if model is None:
-        output.details(facts | _size_fields(summary), _graph_lists(summary, signatures, bool(function)), everything)
+        lists = _likely_ends(view, summary) | _graph_lists(summary, signatures, bool(function))
+        output.details(facts | _size_fields(summary), lists, everything)
         return
     lists = _model_lists(model, signatures)
     if signature is None:
@@ -87,7 +89,7 @@ def _model(flat: gstore.View) -> _Model:
     used = [variable for variable in flat.variables.values() if any(name in flat for name in variable.nodes)]
     weights = [variable for variable in used if variable.dtype.is_floating]
     parameters = sum(variable.size or 0 for variable in weights)
-    return _Model(next(iter(flat.signature_defs), None), flat.summary(), parameters, len(weights))
+    return _Model(flat, next(iter(flat.signature_defs), None), flat.summary(), parameters, len(weights))
 
 
 def _model_json(model: _Model | None) -> dict[str, Any] | None:
@@ -100,7 +102,7 @@ def _model_lists(model: _Model, signatures: Signatures) -> dict[str, Iterable[st
     summary = model.summary
     lists: dict[str, Iterable[str]] = {"signatures": _signature_lines(signatures)}
     if model.signature is None:
-        lists |= _likely_ends(summary)
+        lists |= _likely_ends(model.flat, summary)
     runs = output.counted(sum(summary.all_ops.values()), "node")
     return lists | {
         "parameters": [f"{model.parameters:,} in {output.counted(model.variables, 'variable')}"],
@@ -119,7 +121,7 @@ def _size_fields(summary: gstore.Summary) -> dict[str, str]:
 
 
 def _graph_lists(summary: gstore.Summary, signatures: Signatures, is_function: bool) -> dict[str, Iterable[str]]:
-    return _likely_ends(summary) | {
+    return {
         "signatures": _signature_lines(signatures),
         "ops": _count_lines(summary.all_ops if is_function else summary.ops),
         "devices": _count_lines(summary.devices),
@@ -127,11 +129,14 @@ def _graph_lists(summary: gstore.Summary, signatures: Signatures, is_function: b
     }
 
 
-def _likely_ends(summary: gstore.Summary) -> dict[str, Iterable[str]]:
+def _likely_ends(view: gstore.View, summary: gstore.Summary) -> dict[str, Iterable[str]]:
     """A function has an argument and a control result for every weight, which would hide the rest."""
+    outputs = [name for name in summary.outputs if not name.startswith("return:^")]
+    if shows_shapes(view, None):
+        outputs = [f"{name}  {' '.join(output.typed_shapes(view[name]))}".rstrip() for name in outputs]
     return {
         "likely inputs": [f"{name}  {kind}" for name, kind in summary.inputs.items() if kind != "resource"],
-        "likely outputs": [name for name in summary.outputs if not name.startswith("return:^")],
+        "likely outputs": outputs,
     }
 
 

@@ -10,7 +10,17 @@ import click
 
 import gstore
 from gstore.cli import output
-from gstore.cli.app import App, all_option, assignments, body_options, graph_argument, json_option, pass_app
+from gstore.cli.app import (
+    App,
+    all_option,
+    assignments,
+    body_options,
+    graph_argument,
+    json_option,
+    pass_app,
+    shapes_option,
+    shows_shapes,
+)
 from gstore.errors import listed
 
 _FUNCTIONS_NAMED = 2
@@ -41,19 +51,29 @@ def list_graphs(app: App, dropped: bool, as_json: bool) -> None:
 @graph_argument
 @click.argument("name", metavar="NODE")
 @body_options
+@shapes_option
 @all_option
 @json_option
 @pass_app
 def node(
-    app: App, graph: str, name: str, function: str, signature: str | None, everything: bool, as_json: bool
+    app: App,
+    graph: str,
+    name: str,
+    function: str,
+    signature: str | None,
+    shapes: bool | None,
+    everything: bool,
+    as_json: bool,
 ) -> None:
-    """Show one node with its attributes, inputs and consumers.
+    """Show one node with its shapes, attributes, inputs and consumers.
 
     Example: gstore node net dense/MatMul
     """
-    found = app.view(graph, function, signature)[name]
+    view = app.view(graph, function, signature)
+    found = view[name]
+    inferred = found.output_shapes if shows_shapes(view, shapes) else None
     if as_json:
-        output.as_json(_node_json(found))
+        output.as_json(_node_json(found) | {"output_shapes": output.shapes_json(inferred)})
         return
     facts = {
         "name": found.name,
@@ -63,6 +83,7 @@ def node(
         "attributes": _attribute_lines(found.attrs),
     }
     lists: dict[str, Iterable[str]] = {
+        "outputs": output.typed_shapes(found) if inferred else [],
         "inputs": found.inputs,
         "consumers": map(_consumer_text, found.regular_fanouts),
         "controls": found.controlled_fanouts,
@@ -111,6 +132,7 @@ def _consumer_text(fanout: gstore.Fanout) -> str:
 @click.option("--device", help="A device, or a pattern.")
 @click.option("--attr", "attrs", multiple=True, metavar="KEY=VALUE", help="An attribute's value. May be repeated.")
 @click.option("--all-functions", is_flag=True, help="Search the body of every function too.")
+@shapes_option
 @body_options
 @json_option
 @pass_app
@@ -122,6 +144,7 @@ def find(
     device: str | None,
     attrs: tuple[str, ...],
     all_functions: bool,
+    shapes: bool | None,
     function: str,
     signature: str | None,
     as_json: bool,
@@ -135,11 +158,17 @@ def find(
     view = app.view(graph, function, signature)
     search = partial(gstore.View.find, name=pattern, op=op, device=device, attrs=assignments(attrs))
     found = search(view, all_functions=all_functions)
+    columns: dict[str, list[Any]] = {
+        "name": [each.name for each in found],
+        "op": [each.op for each in found],
+        "device": [each.device for each in found],
+    }
     if all_functions:
-        rows = [(each.name, each.op, each.device, each.origin.function) for each in found]
-        output.table(("name", "op", "device", "function"), rows, as_json)
-    else:
-        output.table(("name", "op", "device"), [(each.name, each.op, each.device) for each in found], as_json)
+        columns["function"] = [each.origin.function for each in found]
+    if shows_shapes(view, shapes):
+        inferred = [each.output_shapes for each in found]
+        columns["output_shapes"] = list(map(output.shapes_json if as_json else output.shapes_text, inferred))
+    output.table(list(columns), list(zip(*columns.values(), strict=True)), as_json)
 
     functions = {} if all_functions or function else view.functions
     unlisted = [each for body in functions.values() for each in search(body) if not each.stand_in]

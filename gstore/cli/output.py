@@ -20,6 +20,7 @@ from gstore.reporting import printable
 
 _ROWS_WORTH_A_TABLE = 2000  # rich lays out about a thousand rows a second
 _ITEMS_SHOWN = 12
+_SHAPES_SHOWN = 3
 _DIFF_COLOURS = {"+": "green", "-": "red", "~": "yellow", ">": "cyan", "*": "magenta"}
 
 
@@ -156,6 +157,22 @@ def shortened(items: Iterable[str], most: int | None) -> list[str]:
     if most is None or len(items) <= most:
         return items
     return [*items[:most], f"... and {len(items) - most:,} more"]
+
+
+def shapes_json(shapes: Iterable[gstore.Shape] | None) -> list[tuple[int | None, ...] | None] | None:
+    """Each shape as its sizes, with null for what is unknown."""
+    return None if shapes is None else [shape.dims for shape in shapes]
+
+
+def shapes_text(shapes: Iterable[gstore.Shape]) -> str:
+    return " ".join(shortened(map(str, shapes), _SHAPES_SHOWN))
+
+
+def typed_shapes(node: gstore.Node) -> list[str]:
+    """Each output of a node, as "float[?,4]"."""
+    shapes = node.output_shapes
+    types = node.output_types or (None,) * len(shapes)
+    return [f"{dtype or ''}{shape}" for dtype, shape in zip(types, shapes, strict=False)]
 
 
 def names(texts: Sequence[str], json_wanted: bool) -> None:

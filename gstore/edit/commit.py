@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from gstore.core.rows import Delta
+from gstore.edit.annotating import annotate
 from gstore.edit.commit_warnings import (
     loader_warnings,
     node_warnings,
@@ -18,7 +19,7 @@ from gstore.edit.findings import refuse_new_findings
 from gstore.edit.workspace import Workspace
 from gstore.errors import Fault
 from gstore.reporting import warn
-from gstore.sql import catalog, pieces
+from gstore.sql import annotated, catalog, pieces
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.guard import Anchor
@@ -42,6 +43,7 @@ class Options:
     check: bool = False
     dry_run: bool = False
     relies_on: Anchor | None = None  # a revision that must still be in the history once the lock is held
+    annotates: bool = True  # off for a change that is to give exactly a file or an earlier revision
     warnings: Sequence[Warnings] = (node_warnings, renaming_warnings, loader_warnings)
 
 
@@ -64,6 +66,8 @@ def editing(
             editor.apply(explicit=False)
             editor.handles.settle()
             with collector_paused():
+                if options.annotates:
+                    annotate(workspace)
                 warnings = _review(workspace, options)
                 touches_variables = may_change_variables(workspace.state, overlay.delta)
                 if touches_variables:
@@ -75,6 +79,8 @@ def editing(
                     writer.write_delta(overlay.delta)
                     if touches_variables:
                         list_variables(session, graph, workspace.state.variables.values())
+                    if workspace.adds_annotations():
+                        annotated.write_mark(session, graph, True)
                     revision = writer.finish(entry._replace(edits=editor.log.to_json(overlay))).number
         finally:
             overlay.is_open = False

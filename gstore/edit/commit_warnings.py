@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from gstore.analysis.serving_checks import missing_assets, signature_findings
-from gstore.analysis.variable_checks import variable_findings
+from gstore.checks.serving import missing_assets, signature_findings
+from gstore.checks.variables import variable_findings
 from gstore.core import attr_sets
 from gstore.core.rows import MAIN, BodyDelta, Delta, NodeRow
 from gstore.errors import Advice, Fault, listed

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gstore.analysis.checks import check
+from gstore.checks.graph import check
 from gstore.core.rows import MAIN
 from gstore.errors import Fault, MutationError
 from gstore.tf.state import State

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gstore.core import inputs
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, NodeRow
+from gstore.edit.annotating import keep_annotations_true
 from gstore.edit.step import Step
 from gstore.edit.workspace import Workspace
 from gstore.errors import Advice, Fault, MutationError
@@ -45,6 +46,10 @@ class Site:
     def step(self) -> Step:
         """Begin a change to this body."""
         return Step(self._workspace, self.name)
+
+    def keep_annotations_true(self) -> None:
+        """Do now what the commit would, for an edit whose result or whose user goes on to read shapes."""
+        keep_annotations_true(self._workspace)
 
     def require(self, names: Iterable[str]) -> list[NodeRow]:
         """The nodes of these names, each once. Raises if one is not there."""

@@ -6,7 +6,7 @@ from gstore.core.rows import MAIN, Changes
 from gstore.errors import Advice, StoreError
 from gstore.formats.model import Model
 from gstore.formats.paths import refuse_password
-from gstore.sql import catalog, pieces
+from gstore.sql import annotated, catalog, pieces
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.reads import RevisionReader
@@ -14,6 +14,7 @@ from gstore.sql.variables import list_variables
 from gstore.sql.writes import BEFORE_THE_FIRST, RevisionWriter
 from gstore.system.collector import collector_paused
 from gstore.tf import references
+from gstore.tf.annotations import has_annotation
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import Identity, State
 
@@ -53,6 +54,7 @@ def create(
         held = references.index(model.bodies, model.parts, origin.blob if origin else model.blobs.read)
         state = origin.state({}) if origin else State(model.reader(), {}, Identity.apart(name))
         variables = list(state.variables.values())
+        is_annotated = any(map(has_annotation, model.bodies[MAIN].attrs.values))
         with database.transaction(name, origin.anchor if origin else None) as session:
             if catalog.find_graph(session, name):
                 raise _taken(name)
@@ -68,4 +70,5 @@ def create(
             writer.write_parts(Changes({key: (None, digest) for key, digest in model.parts.items()}))
             first = writer.finish(entry)
             list_variables(session, graph, variables)
+            annotated.write_mark(session, graph, is_annotated)
     return graph._replace(birth=first.digest)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gstore.edit.annotating import annotate
 from gstore.edit.conflicts import conflicts
 from gstore.edit.workspace import Workspace
 from gstore.errors import Advice, ConflictError, Fault, MutationError
@@ -40,6 +41,8 @@ def revert(workspace: Workspace, revision: int) -> None:
         workspace.apply(merged.delta, source=before)
     except MutationError as error:
         raise ConflictError(*(_as_conflict(fault, revision) for fault in error.faults)) from None
+    if revision != head.revision:  # the result is new, and is no earlier revision
+        annotate(workspace)
 
 
 def _collision_faults(head: RevisionReader, revision: int, merged: Merged) -> Iterator[Fault]:

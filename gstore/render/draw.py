@@ -17,15 +17,19 @@ from gstore.core.rows import Edge, NodeRow, StandIn
 from gstore.errors import Advice, FrameError, not_found
 from gstore.render.acyclic import without_false_cycles
 from gstore.render.dot import Arrow, Box, Drawing, drawing
+from gstore.shapes import facts
+from gstore.shapes.facts import UNKNOWN
+from gstore.shapes.lookup import shapes_of
 from gstore.tf.library import CONTROL_RESULT_PREFIX
 from gstore.tf.ops.families import CONTROL_FLOW, PLACEHOLDER
+from gstore.tf.state import State
 from gstore.values import DType, Frame
 
 MOST_BOXES = 300
 MOST_ARROWS = 1200
 COMFORTABLE_BOXES = 80
 _NEIGHBOURS_SHOWN = 10
-_FRAMES_ARE_CHEAP = 50_000  # nodes
+_WHOLE_BODY_IS_CHEAP = 50_000  # nodes
 _DIGITS = re.compile(r"\d+")
 
 _FEWER_HOPS = Advice("name fewer nodes, or lower hops=", "name fewer NODES, or lower --hops")
@@ -63,9 +67,27 @@ def edge_arrow(edge: Edge, consumer: str) -> Arrow:
     return Arrow(edge.src, consumer, edge.is_control, label)
 
 
+def _arrows_with_shapes(state: State, body: BodyReader, edges: list[Edge], consumers: list[str]) -> list[Arrow]:
+    """The shapes may take the whole body, so a large one goes without."""
+    arrows = list(map(edge_arrow, edges, consumers))
+    if body.next_id() > _WHOLE_BODY_IS_CHEAP:
+        return arrows
+    sources = {row.name: row for row in body.named({edge.src for edge in edges})}
+    ports = state.ports(body.name)
+    for at, edge in enumerate(edges):
+        source = sources[edge.src]
+        outputs = () if edge.is_control else shapes_of(state).of_node(body.name, source)
+        port = ports.port(source, edge.input)
+        fact = outputs[port] if port is not None and 0 <= port < len(outputs) else UNKNOWN
+        dims = fact.dims if fact.element is None else fact.element
+        if dims:  # a scalar is not worth a label
+            arrows[at] = arrows[at]._replace(label=f"{arrows[at].label} {facts.text(dims)}".strip())
+    return arrows
+
+
 def _frames_for(body: BodyReader, rows: list[NodeRow]) -> Mapping[str, Frame]:
     """The frames to draw, if any. They take the whole body, so a large one pays only to show control flow."""
-    is_large = body.next_id() > _FRAMES_ARE_CHEAP
+    is_large = body.next_id() > _WHOLE_BODY_IS_CHEAP
     shows_control_flow = any(row.op in CONTROL_FLOW for row in rows)
     if is_large and not shows_control_flow:
         return {}
@@ -82,7 +104,7 @@ class _Side(NamedTuple):
     upstream: bool
 
 
-def neighbourhood(body: BodyReader, names: list[str], hops: int) -> Drawing:
+def neighbourhood(state: State, body: BodyReader, names: list[str], hops: int) -> Drawing:
     """Draw what is within `hops` edges up- or downstream. A hub shows a few of its neighbours and counts the rest."""
     rows = {row.name: row for row in body.require(names)}
     neighbours: dict[_Side, set[str]] = {}
@@ -104,7 +126,8 @@ def neighbourhood(body: BodyReader, names: list[str], hops: int) -> Drawing:
     for name in names:
         boxes[name] = boxes[name]._replace(style="focus")
     name_of = {row.id: row.name for row in rows.values()}
-    arrows = [edge_arrow(edge, name_of[edge.dst]) for edge in body.inputs(name_of) if edge.src in rows]
+    edges = [edge for edge in body.inputs(name_of) if edge.src in rows]
+    arrows = _arrows_with_shapes(state, body, edges, [name_of[edge.dst] for edge in edges])
     for side, found in neighbours.items():
         hidden = len(found - rows.keys())
         if hidden == 0:
@@ -132,7 +155,7 @@ def _neighbours(body: BodyReader, rows: list[NodeRow], upstream: bool) -> dict[s
     return found
 
 
-def folded(body: BodyReader, scope: str | None, depth: int | None) -> Drawing:
+def folded(state: State, body: BodyReader, scope: str | None, depth: int | None) -> Drawing:
     """Draw a scope or the whole body, with everything below `depth` levels of names folded into one box."""
     if scope:
         prefix = scope.rstrip("/") + "/"
@@ -162,8 +185,8 @@ def folded(body: BodyReader, scope: str | None, depth: int | None) -> Drawing:
 
     sources = groups.take(edges.src[joins_lone_nodes]).tolist()
     targets = groups.take(edges.dst[joins_lone_nodes]).tolist()
-    for edge, source, target in zip(columns.edge_rows(joins_lone_nodes), sources, targets, strict=True):
-        arrows.append(edge_arrow(edge, target)._replace(source=source))
+    lone_arrows = _arrows_with_shapes(state, body, columns.edge_rows(joins_lone_nodes), targets)
+    arrows += [arrow._replace(source=source) for arrow, source in zip(lone_arrows, sources, strict=True)]
     return drawing(boxes, arrows)
 
 

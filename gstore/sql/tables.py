@@ -132,9 +132,11 @@ listed_variables = _table(
     elements="big",
     trainable=int,
 )
+annotation_marks = _table("annotation_marks", "graph", graph=int, is_annotated=int)  # derived too
 
 BODY_TABLES = (names, labels, nodes, regular_edges, control_edges, name_references, parts)
-COPIED_TABLES = tuple(table for table in metadata.tables.values() if table not in (store_identity, listed_variables))
+_NOT_COPIED = (store_identity, listed_variables, annotation_marks)
+COPIED_TABLES = tuple(table for table in metadata.tables.values() if table not in _NOT_COPIED)
 NUMBERED_TABLES = (graphs, bodies, attr_sets, blobs)
 _BOOKKEEPING = ("body", "since", "until")
 

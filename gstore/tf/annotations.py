@@ -20,3 +20,8 @@ def argument_shapes(header: proto.FunctionDef, index: int) -> list[proto.TensorS
 def element_shapes(argument: proto.OpDef.ArgDef) -> list[proto.TensorShapeProto]:
     """The same for the shape of what a handle holds."""
     return [argument.handle_data[0].shape] if len(argument.handle_data) == 1 else []
+
+
+def has_annotation(attrs: bytes) -> bool:
+    """A quick sieve: a set of attributes that has an annotation holds these bytes."""
+    return BRANCH_SHAPES.encode() in attrs

@@ -3,8 +3,9 @@
 import json
 
 from gstore import proto
-from gstore.core import parts
+from gstore.core import parts, wire
 from gstore.core.reader import GraphReader
+from gstore.core.rows import PartWrites
 
 
 def _listed_ops(data: bytes) -> dict[str, proto.OpDef]:
@@ -52,3 +53,6 @@ class MetaGraph:
     @property
     def object_graph(self) -> proto.SavedObjectGraph:
         return self._reader.decoded(parts.OBJECT_GRAPH, proto.MetaGraphDef.FromString).object_graph_def
+
+    def with_object_graph(self, objects: proto.SavedObjectGraph) -> PartWrites:
+        return {parts.OBJECT_GRAPH: wire.canonical(proto.MetaGraphDef(object_graph_def=objects))}

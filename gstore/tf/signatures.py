@@ -75,6 +75,12 @@ def dense_infos(info: proto.TensorInfo) -> list[proto.TensorInfo]:
     return found
 
 
+def named_infos(signature: proto.SignatureDef) -> list[proto.TensorInfo]:
+    """The infos in a signature that each name one tensor. Changing one changes the signature."""
+    infos = [*signature.inputs.values(), *signature.outputs.values()]
+    return [each for info in infos for each in dense_infos(info) if each.name]
+
+
 def _components(info: proto.TensorInfo) -> list[proto.TensorInfo]:
     return list(info.composite_tensor.components) if info.HasField("composite_tensor") else [info]
 

@@ -7,10 +7,12 @@ from gstore import proto
 from gstore.analysis.reach import Closure
 from gstore.core import inputs
 from gstore.core.rows import NodeRow
+from gstore.core.tensor import shape_to_proto
 from gstore.edit.site import Output, Site
 from gstore.edit.step import NewNode
 from gstore.errors import Advice
-from gstore.values import DType
+from gstore.shapes.lookup import shapes_of
+from gstore.values import DType, Shape
 
 
 class Cut(NamedTuple):
@@ -34,16 +36,12 @@ def plan_cut(site: Site, tensor: str, output: Output, given_type: DType | None) 
         advice = Advice(f"give it, as in inputs={{{tensor!r}: 'float'}}", f"give it, as in --input {tensor}=float")
         raise site.refusal(f"the type of {tensor!r} is not known", node, advice=advice)
     port = output.input.output_index
-    return Cut(output.row, port, dtype.base, _noted_shape(site, output.row, port))
+    return Cut(output.row, port, dtype.base, _shape(site, output.row, output.port or port))
 
 
-def _noted_shape(site: Site, row: NodeRow, port: int) -> proto.TensorShapeProto:
-    attrs = site.state.ops.attrs(row.op, row.attrs)
-    keys = ["_output_shapes", "output_shapes"] if row.op == "IteratorGetNext" else ["_output_shapes"]
-    for key in keys:
-        if key in attrs and port < len(attrs[key].list.shape):
-            return attrs[key].list.shape[port]
-    return proto.TensorShapeProto(unknown_rank=True)
+def _shape(site: Site, row: NodeRow, port: int) -> proto.TensorShapeProto:
+    outputs = shapes_of(site.state).of_node(site.name, row)
+    return shape_to_proto(Shape(outputs[port].dims if port < len(outputs) else None))
 
 
 def placeholders(site: Site, cuts: Collection[Cut], staying: Collection[str]) -> Iterator[NewNode]:

@@ -15,6 +15,7 @@ def upgrade():
     add_identity()
     add_pieces()
     add_variables()
+    add_annotation_marks()
 
 
 def add_identity():
@@ -60,6 +61,15 @@ def add_variables():
     )
     grant_alike("listed_variables", "tags")
     grant_alike("v_variables", "v_nodes")
+
+
+def add_annotation_marks():
+    op.create_table(
+        "annotation_marks",
+        sa.Column("graph", sa.Integer(), primary_key=True, autoincrement=False),
+        sa.Column("is_annotated", sa.Integer(), nullable=False),
+    )
+    grant_alike("annotation_marks", "tags")
 
 
 def grant_alike(new, old):

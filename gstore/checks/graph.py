@@ -1,4 +1,4 @@
-"""Everything that would stop TensorFlow from importing or running a graph, found without TensorFlow.
+"""The check of a whole graph, and its findings about nodes and edges.
 
 A finding's `nodes` lead with the node that has the problem, and its `subject` says where on that node it is. Neither
 the subject nor the order of the nodes depends on names, so a finding can be recognised after an edit.
@@ -14,8 +14,9 @@ import numpy as np
 
 from gstore.analysis.cycles import cycles
 from gstore.analysis.frames import frames
-from gstore.analysis.serving_checks import file_findings, signature_findings
-from gstore.analysis.variable_checks import variable_findings
+from gstore.checks.serving import file_findings, signature_findings
+from gstore.checks.shapes import shape_findings
+from gstore.checks.variables import variable_findings
 from gstore.core import attr_sets, inputs
 from gstore.core.arrays import Coded, Index, adjacency, pick
 from gstore.core.columns import Columns
@@ -44,6 +45,7 @@ def check(state: State, body: str, *, read_values: bool = True) -> list[Fault]:
         found += signature_findings(state)
         found += file_findings(state.stored)
         found += variable_findings(state.stored, read_values=read_values)
+    found += shape_findings(state, body)
     errors = [fault for fault in found if fault.severity == "error"]
     warnings = [fault for fault in found if fault.severity == "warning"]
     return errors + warnings

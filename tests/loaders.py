@@ -1,0 +1,68 @@
+"""Both of TensorFlow's loaders as judges of a SavedModel, and small models for them to judge."""
+
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+from graphs import ROOT
+
+needs_tensorflow = pytest.mark.skipif(not find_spec("tensorflow"), reason="TensorFlow is not installed")
+
+MONDAY = ROOT / "examples/monday"
+TUESDAY = ROOT / "examples/tuesday"
+IMAGES = {"image": np.random.default_rng(0).random((2, 16, 16, 3), np.float32)}
+DEFAULT = "serving_default"
+
+
+def assert_same(got, wanted):
+    assert sorted(got) == sorted(wanted)
+    for key, value in wanted.items():
+        assert np.shape(got[key]) == np.shape(value), key
+        if np.asarray(value).dtype.kind == "f":
+            np.testing.assert_allclose(got[key], value, rtol=1e-4, atol=1e-5, err_msg=key)
+        else:
+            np.testing.assert_array_equal(got[key], value, err_msg=key)
+
+
+def run_folder(folder, feeds, key=DEFAULT):
+    """A signature's outputs. The loaders must agree on them, and each must advertise shapes that fit."""
+    import tensorflow as tf
+
+    model = tf.saved_model.load(str(folder))
+    function = model.signatures[key]
+    results = function(**{name: tf.constant(value) for name, value in feeds.items()})
+    results = {name: value.numpy() for name, value in results.items()}
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        definitions = tf.compat.v1.saved_model.load(session, ["serve"], str(folder)).signature_def
+        signature = definitions[key]
+        assert sorted(signature.inputs) == sorted(feeds)
+        fetches = {name: info.name for name, info in signature.outputs.items()}
+        assert_same(session.run(fetches, {signature.inputs[name].name: feeds[name] for name in feeds}), results)
+    assert set(model.signatures) == {each for each in definitions if not each.startswith("__")}
+    for name, value in results.items():
+        assert tf.TensorShape(signature.outputs[name].tensor_shape).is_compatible_with(np.shape(value))
+        assert function.structured_outputs[name].shape.is_compatible_with(np.shape(value))
+    return results
+
+
+def run_graph(graph, feeds, key=DEFAULT):
+    """As `run_folder`, for a stored graph, in which `check` must find no error."""
+    assert [str(fault) for fault in graph.view().check() if fault.severity == "error"] == []
+    with tempfile.TemporaryDirectory() as scratch:
+        graph.view().export(Path(scratch, "model"))
+        return run_folder(Path(scratch, "model"), feeds, key)
+
+
+def save_function(folder, compute, *specs, **members):
+    """A model whose signature is `compute(module, *inputs)`. Each spec is a name, a shape and perhaps a type."""
+    import tensorflow as tf
+
+    module = tf.Module()
+    for name, value in members.items():
+        setattr(module, name, tf.Variable(value, name=name) if isinstance(value, np.ndarray) else value)
+    signature = [tf.TensorSpec(shape, *dtype, name=name) for name, shape, *dtype in specs]
+    module.serve = tf.function(lambda *inputs: compute(module, *inputs), input_signature=signature, autograph=False)
+    tf.saved_model.save(module, str(folder), module.serve)
+    return folder

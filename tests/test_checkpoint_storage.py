@@ -223,7 +223,7 @@ def test_a_checkpoint_that_cannot_be_meant_is_refused(memory, run, tmp_path):
         memory.load("g", meta_graph(), checkpoint=run)
     with refused("no_file", "holds no checkpoint"):
         memory.load("g", meta_graph(), checkpoint=tmp_path)
-    with refused("no_file", "net.ckpt-2"):
+    with refused("no_file", "net.ckpt-2", "its folder has 'net.ckpt-1'"):
         memory.load("g", meta_graph(), checkpoint=run / "net.ckpt-2")
     with refused("bad_format", "graphdef"):
         memory.load("g", EXAMPLE, checkpoint=run / "net.ckpt-1")

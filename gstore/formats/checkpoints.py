@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gstore.errors import Advice, FormatError, NotFoundError, listed
 from gstore.formats.folders import Folder
-from gstore.formats.paths import checked_path, existing_path
+from gstore.formats.paths import checked_path
 from gstore.system import store_files
 from gstore.tf.checkpoint.layout import INDEX_SUFFIX, SUFFIX
 
@@ -33,7 +33,10 @@ def find_prefix(given: CheckpointPath, meta_file: Path | None) -> Path:
     path = checked_path(given)
     if has_index(path):
         return path
-    existing_path(path)
+    if not os.path.lexists(path):
+        nearby = _names_in(path.parent) if path.parent.is_dir() else []
+        advice = Advice(f"its folder has {listed(nearby)}") if nearby else None
+        raise NotFoundError.of("no_file", f"there is no checkpoint {str(path)!r}", advice=advice)
     if path.is_dir():
         return _prefix_in(path, meta_file)
     if path.name == _STATE_FILE:
@@ -50,9 +53,13 @@ def has_index(prefix: Path) -> bool:
     return os.path.lexists(f"{prefix}{INDEX_SUFFIX}")
 
 
+def _names_in(folder: Path) -> list[str]:
+    return sorted(file.stem for file in folder.iterdir() if file.suffix == INDEX_SUFFIX)
+
+
 def _prefix_in(folder: Path, meta_file: Path | None) -> Path:
     """The folder's only checkpoint, or else the one that is named as the meta graph is."""
-    names = sorted(file.stem for file in folder.iterdir() if file.suffix == INDEX_SUFFIX)
+    names = _names_in(folder)
     if not names:
         raise NotFoundError.of("no_file", f"the folder {str(folder)!r} holds no checkpoint: it has no .index file")
     if len(names) == 1:

@@ -60,7 +60,7 @@ class EditLog:
 
         def encode(item: Forward | LoggedAttr | LoggedTensor) -> dict[str, Any]:
             if isinstance(item, LoggedTensor):
-                return _tensor_json(overlay, item.digest)
+                return {"blob": item.digest} if item.digest in kept else _packed_json(overlay.blob(item.digest))
             if isinstance(item, Forward):
                 return {"forward": item.name, "dtype": int(item.dtype)}
             if not isinstance(item.value, Large):
@@ -76,13 +76,12 @@ def _new_blobs_in_use(overlay: Overlay) -> set[str]:
     if not overlay.blobs:
         return set()
     rows = [row for changes in overlay.delta.bodies.values() for row in changes.nodes.opened()]
-    return {value.digest for row in rows for value in attr_sets.large_values(row.attrs)}
+    in_nodes = {value.digest for row in rows for value in attr_sets.large_values(row.attrs)}
+    return in_nodes.union(overlay.parts().values())
 
 
-def _tensor_json(overlay: Overlay, digest: str) -> dict[str, Any]:
-    if digest in overlay.parts().values():
-        return {"blob": digest}
-    return {"packed": base64.b64encode(overlay.blob(digest)).decode()}
+def _packed_json(part: bytes) -> dict[str, Any]:
+    return {"packed": base64.b64encode(part).decode()}
 
 
 def _attr_json(data: bytes) -> dict[str, Any]:

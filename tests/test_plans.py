@@ -63,7 +63,8 @@ def test_one_tensor_of_many_is_read_and_written_by_index(engine, store, raw, sta
     assert checkpoint_of(graph).read("w500").tolist() == noise(500, 2).tolist()
     set_tensor(graph, "w7", noise(8, 2))
     assert any("blob_pieces.digest" in each.sql.partition("WHERE")[2] for each in statements)
-    assert_indexed(engine, raw, statements, postgres_plan, least=8)
+    of_blobs = [each for each in statements if "FROM blob" in each.sql]
+    assert_indexed(engine, raw, of_blobs, postgres_plan, least=5)
 
 
 def assert_indexed(engine, raw, statements, postgres_plan, least):

@@ -58,7 +58,7 @@ class Database:
         return bool(self.sql(f"SELECT pg_{action}_backend(pid) FROM {sessions}"))
 
     def make_format_1(self, schema="public"):
-        self.sql(f"DROP TABLE {schema}.store_identity, {schema}.blob_pieces")
+        self.sql(f"DROP TABLE {schema}.store_identity, {schema}.blob_pieces, {schema}.listed_variables CASCADE")
         self.sql(f"UPDATE {schema}.alembic_version SET version_num = '0001'")
 
 

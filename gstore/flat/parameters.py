@@ -57,9 +57,8 @@ def _variable_arguments(state: FlatState, done: Pass) -> dict[int, int]:
         if argument.type != DType.RESOURCE:
             continue
         readers = [plan.kinds[reader].attrs for reader in _consumers(done, node)]
-        types = [each.dtype for each in argument.handle_data] + [
-            each["dtype"].type for each in readers if "dtype" in each
-        ]
+        types = [each.dtype for each in argument.handle_data]
+        types += [each["dtype"].type for each in readers if "dtype" in each]
         if types and DType(types[0]).is_floating:
             counts[node] = sum(Fact(fact.element).elements or 0 for fact in done.facts[node] or ())
     return counts

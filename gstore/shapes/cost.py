@@ -12,7 +12,6 @@ from gstore.shapes.inference import Inference
 from gstore.shapes.passes import Pass
 from gstore.tf import calls
 from gstore.tf.ops import families
-from gstore.values import Frame
 
 Costs = dict[int, Size]  # by position, without the nodes that cost nothing
 
@@ -103,13 +102,13 @@ def _repeated_in_loops(done: Pass, once: Costs) -> Costs:
     except FrameError:
         return dict.fromkeys(once)
     loop_conds = np.flatnonzero(columns.is_op(families.LOOP_COND)).tolist()
-    turns_of = {frame_of[columns.names[node]]: turns.of_loop_cond(done, node) for node in loop_conds}
+    turns_of = {frame_of.get(columns.names[node]): turns.of_loop_cond(done, node) for node in loop_conds}
 
     repeated: Costs = {}
     for node, cost in once.items():
         factors = [cost]
-        frame: Frame | None = frame_of[columns.names[node]]
-        while frame is not None:
+        frame = frame_of.get(columns.names[node])
+        while frame is not None and frame.parent is not None:
             factors.append(turns_of.get(frame))
             frame = frame.parent
         repeated[node] = facts.product(factors)

@@ -129,7 +129,7 @@ class Graph:
         relies_on: Anchor | None = None,
     ) -> int | None:
         """Commit a change that is taken from a revision or a file, and is not made by verbs."""
-        options = commit.Options(relies_on=relies_on, annotates=False, warnings=[node_warnings])
+        options = commit.Options(relies_on=relies_on, is_by_verbs=False, warnings=[node_warnings])
         with commit.editing(self._database, self._record, self._ops, log_entry(message, author), options) as editor:
             with collector_paused():
                 work(editor.workspace)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import click
@@ -13,102 +13,19 @@ from gstore.cli.app import (
     App,
     FileName,
     assignments,
-    function_option,
     graph_argument,
-    json_option,
-    log_options,
-    options,
-    pass_app,
     source,
 )
-from gstore.errors import listed
+from gstore.cli.committing import commit, edit_options, few
 
-_NAMES_SHOWN = 3
 _UNKNOWN_SIZES = ("?", "None", "null", "-1")
-
-_edit_options = options(
-    function_option,
-    log_options,
-    click.option("--dry-run", is_flag=True, help="Print the diff, and commit nothing."),
-    click.option("--check", is_flag=True, help="Refuse an edit that adds to what `gstore check` finds."),
-    click.option("--base", metavar="REV", help="Refuse to write a node that changed after this revision."),
-    json_option,
-    pass_app,
-)
-
-
-def _commit(
-    app: App,
-    name: str,
-    title: str,
-    work: Callable[[gstore.Mutation], object],
-    *,
-    function: str,
-    message: str | None,
-    base: str | None,
-    dry_run: bool,
-    as_json: bool,
-    **how: Any,
-) -> None:
-    """Do `work` in one mutation, and print how it went. `title` is the message if the user gave none."""
-    graph = app.graph(name)
-    if base is not None:
-        base = base.removeprefix(f"{name}@")
-    pending = None
-    with graph.mutate(message or title, base=base, dry_run=dry_run, **how) as mutation:
-        result = work(mutation.function(function))
-        if dry_run:
-            mutation.apply()
-            pending = graph.diff(None, mutation.view)
-    report = result if isinstance(result, gstore.Report) else None
-    if as_json:
-        _print_json(name, mutation.revision, pending, report)
-    else:
-        _print_text(name, mutation.revision, pending, report)
-
-
-def _print_json(name: str, revision: int | None, pending: gstore.Diff | None, report: gstore.Report | None) -> None:
-    details: dict[str, Any] = {}
-    if pending is not None:
-        details["diff"] = output.diff_json(pending)
-    if report is not None:
-        details["report"] = report
-    output.committed(name, revision, json_wanted=True, **details)
-
-
-def _print_text(name: str, revision: int | None, pending: gstore.Diff | None, report: gstore.Report | None) -> None:
-    if report is not None:
-        _print_report(report)
-    if pending is None:
-        output.committed(name, revision, json_wanted=False)
-    else:
-        output.diff(pending)
-        output.note("This was a dry run, so nothing was committed")
-
-
-def _print_report(report: gstore.Report) -> None:
-    output.note(f"Removed {len(report.removed):,} nodes and {len(report.removed_functions):,} functions")
-    for tensor, name in report.placeholders.items():
-        in_place_of = "" if name == tensor else f" in place of {tensor}"
-        output.note(f"{name} is a placeholder{in_place_of}")
-    if report.bypassed:
-        output.note(f"Bypassed {_few(report.bypassed)}")
-    kept_for: dict[str, list[str]] = {}
-    for name, reason in report.kept.items():
-        kept_for.setdefault(reason, []).append(name)
-    for reason in sorted(kept_for, key=lambda reason: len(kept_for[reason]), reverse=True):
-        output.note(f"Kept {_few(kept_for[reason])}: {reason}")
-
-
-def _few(names: Iterable[str]) -> str:
-    return listed(names, _NAMES_SHOWN)
 
 
 @click.command()
 @graph_argument
 @click.argument("script", metavar="EDITS", type=FileName())
 @click.option("--overwrite", is_flag=True, help="Let a node take the name of an untouched one, and so replace it.")
-@_edit_options
+@edit_options
 def edit(app: App, graph: str, script: str, **how: Any) -> None:
     """Run a script of edits as one revision.
 
@@ -117,7 +34,7 @@ def edit(app: App, graph: str, script: str, **how: Any) -> None:
     Example: gstore edit net edits.json -m 'Swap the activation'
     """
     edits = gstore.read_edits(source(script))
-    _commit(app, graph, f"Run {output.counted(len(edits), 'edit')}", lambda mutation: mutation.run(edits), **how)
+    commit(app, graph, f"Run {output.counted(len(edits), 'edit')}", lambda mutation: mutation.run(edits), **how)
 
 
 @click.command("set")
@@ -135,7 +52,7 @@ def edit(app: App, graph: str, script: str, **how: Any) -> None:
     "--replace-device", type=(str, str), metavar="PATTERN DEVICE", help="Move every matching node, in functions too."
 )
 @click.option("--var", "variables", multiple=True, metavar="NAME=FILE.npy", help="Give a variable this array's values.")
-@_edit_options
+@edit_options
 def set_fields(
     app: App,
     graph: str,
@@ -184,8 +101,8 @@ def set_fields(
         for name, array in arrays.items():
             mutation.set_variable(name, array)
 
-    title = f"Change {_few([*nodes, *arrays])}" if nodes or arrays else "Change devices"
-    _commit(app, graph, title, work, **how)
+    title = f"Change {few([*nodes, *arrays])}" if nodes or arrays else "Change devices"
+    commit(app, graph, title, work, **how)
 
 
 def _arrays(texts: Iterable[str]) -> dict[str, Any]:
@@ -219,7 +136,7 @@ def _sizes(shape: str) -> list[int | None]:
 @click.argument("old")
 @click.argument("new")
 @click.option("--scope", is_flag=True, help="Rename a whole name scope.")
-@_edit_options
+@edit_options
 def rename(app: App, graph: str, old: str, new: str, scope: bool, **how: Any) -> None:
     """Rename a node or a scope. Consumers and every other reference follow.
 
@@ -227,38 +144,38 @@ def rename(app: App, graph: str, old: str, new: str, scope: bool, **how: Any) ->
     """
     title = f"Rename {old} to {new}"
     if scope:
-        _commit(app, graph, title, lambda mutation: mutation.rename_scope(old, new), **how)
+        commit(app, graph, title, lambda mutation: mutation.rename_scope(old, new), **how)
     else:
-        _commit(app, graph, title, lambda mutation: mutation.rename(old, new), **how)
+        commit(app, graph, title, lambda mutation: mutation.rename(old, new), **how)
 
 
 @click.command()
 @graph_argument
 @click.argument("nodes", nargs=-1, required=True)
 @click.option("--bypass", is_flag=True, help="Connect their consumers to their inputs.")
-@_edit_options
+@edit_options
 def remove(app: App, graph: str, nodes: tuple[str, ...], bypass: bool, **how: Any) -> None:
     """Remove nodes with their control edges, colocations and collection entries.
 
     Example: gstore remove net check/Assert
     """
     if bypass:
-        _commit(app, graph, f"Bypass {_few(nodes)}", lambda mutation: mutation.bypass(*nodes), **how)
+        commit(app, graph, f"Bypass {few(nodes)}", lambda mutation: mutation.bypass(*nodes), **how)
     else:
-        _commit(app, graph, f"Remove {_few(nodes)}", lambda mutation: mutation.remove(*nodes), **how)
+        commit(app, graph, f"Remove {few(nodes)}", lambda mutation: mutation.remove(*nodes), **how)
 
 
 @click.command()
 @graph_argument
 @click.argument("keep", nargs=-1)
-@_edit_options
+@edit_options
 def prune(app: App, graph: str, keep: tuple[str, ...], **how: Any) -> None:
     """Drop what KEEP and the signatures do not need, and bypass trivial nodes.
 
     Example: gstore prune net logits --dry-run
     """
-    title = f"Prune to {_few(keep)}" if keep else "Prune to the signatures"
-    _commit(app, graph, title, lambda mutation: mutation.prune(keep), **how)
+    title = f"Prune to {few(keep)}" if keep else "Prune to the signatures"
+    commit(app, graph, title, lambda mutation: mutation.prune(keep), **how)
 
 
 @click.command()
@@ -267,7 +184,7 @@ def prune(app: App, graph: str, keep: tuple[str, ...], **how: Any) -> None:
 @click.option(
     "-i", "--input", "inputs", multiple=True, metavar="TENSOR[=TYPE]", help="Cut here, and feed a placeholder."
 )
-@_edit_options
+@edit_options
 def extract(app: App, graph: str, outputs: tuple[str, ...], inputs: tuple[str, ...], **how: Any) -> None:
     """Keep only what OUTPUTS need.
 
@@ -277,4 +194,4 @@ def extract(app: App, graph: str, outputs: tuple[str, ...], inputs: tuple[str, .
     for text in inputs:
         tensor, _, dtype = text.partition("=")
         cuts[tensor] = dtype or None
-    _commit(app, graph, f"Extract {_few(outputs)}", lambda mutation: mutation.extract(outputs, cuts), **how)
+    commit(app, graph, f"Extract {few(outputs)}", lambda mutation: mutation.extract(outputs, cuts), **how)

@@ -36,7 +36,9 @@ def annotate(workspace: Workspace) -> None:
     if not may_change_shapes(workspace.overlay.delta):
         return
     _keep_signature_types_true(workspace)
-    misfits = keep_annotations_true(workspace) + added_misfits(workspace.state, workspace.overlay.delta)
+    misfits = keep_annotations_true(workspace) + added_misfits(
+        workspace.state, workspace.overlay.delta, workspace.doubts.vouched
+    )
     faults = map(misfit_fault, one_for_each_node(misfits))
     workspace.warnings += [replace(fault, severity="warning") for fault in faults]
 
@@ -47,7 +49,7 @@ def keep_annotations_true(workspace: Workspace) -> list[Misfit]:
     edited = state.shape_edits()
     if not edited:
         return []
-    workspace.keep_in_doubt(edited)
+    workspace.doubts.keep(edited)
     inference = Inference(state, edited)
     main = inference.of_columns(MAIN, state.body(MAIN).columns())
     wrappers = _wrappers(state)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from gstore.core.rows import Delta
+from gstore.core.rows import MAIN, Delta
 from gstore.edit.annotating import annotate
 from gstore.edit.commit_warnings import (
     loader_warnings,
@@ -43,8 +43,8 @@ class Options:
     check: bool = False
     dry_run: bool = False
     relies_on: Anchor | None = None  # a revision that must still be in the history once the lock is held
-    annotates: bool = True  # off for a change that is to give exactly a file or an earlier revision
-    warnings: Sequence[Warnings] = (node_warnings, renaming_warnings, loader_warnings)
+    is_by_verbs: bool = True  # and not a change that is to give exactly a file or an earlier revision
+    warnings: Sequence[Warnings] = (node_warnings, renaming_warnings)
 
 
 @contextmanager
@@ -66,7 +66,7 @@ def editing(
             editor.apply(explicit=False)
             editor.handles.settle()
             with collector_paused():
-                if options.annotates:
+                if options.is_by_verbs:
                     annotate(workspace)
                 warnings = _review(workspace, options)
                 touches_variables = may_change_variables(workspace.state, overlay.delta)
@@ -79,7 +79,7 @@ def editing(
                     writer.write_delta(overlay.delta)
                     if touches_variables:
                         list_variables(session, graph, workspace.state.variables.values())
-                    if workspace.adds_annotations():
+                    if workspace.doubts.annotates_main():
                         annotated.write_mark(session, graph, True)
                     revision = writer.finish(entry._replace(edits=editor.log.to_json(overlay))).number
         finally:
@@ -107,4 +107,6 @@ def _review(workspace: Workspace, options: Options) -> list[Fault]:
         refuse_new_findings(workspace.head_state, workspace.state)
     for find in options.warnings:
         warnings += find(workspace.state, delta)
+    if options.is_by_verbs:
+        warnings += loader_warnings(workspace.state, delta, workspace.doubts.vouched[MAIN])
     return warnings + serving_warnings(workspace.head_state, workspace.state, delta)

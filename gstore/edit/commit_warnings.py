@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from gstore.core import attr_sets
 from gstore.core.rows import MAIN, BodyDelta, Delta, NodeRow
 from gstore.errors import Advice, Fault, listed
 from gstore.reporting import warning
+from gstore.tf.annotations import OUTPUT_SHAPES
 from gstore.tf.ops import families, rules
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import State
@@ -96,13 +97,13 @@ def _may_name(data: bytes, name: bytes) -> bool:
     return False
 
 
-def loader_warnings(state: State, delta: Delta) -> Iterator[Fault]:
+def loader_warnings(state: State, delta: Delta, vouched: Collection[int] = ()) -> Iterator[Fault]:
     """A change to top-level nodes of a TensorFlow 2 model, which only one of its two loaders runs."""
     if not state.meta_graph.has_object_graph:
         return
     changes = delta.bodies[MAIN]
     changed = _computing_differently(state, changes) | _reading_differently(changes)
-    names = sorted(row.name for row in state.body(MAIN).numbered(changed))
+    names = sorted(row.name for row in state.body(MAIN).numbered(changed.difference(vouched)))
     if names:
         problem = (
             "tf.saved_model.load runs this model's functions, not its top-level nodes,"
@@ -157,14 +158,14 @@ def _computing_differently(state: State, changes: BodyDelta) -> set[int]:
         if old is None or new is None:
             continue
         is_captured = new.op == "Const" and new.name in captured
-        differs = old.op != new.op or _attrs_but_colocation(old) != _attrs_but_colocation(new)
+        differs = old.op != new.op or _attrs_that_compute(old) != _attrs_that_compute(new)
         if differs and not is_captured:
             found.add(new.id)
     return found
 
 
-def _attrs_but_colocation(row: NodeRow) -> dict[str, attr_sets.Stored]:
-    return {key: value for key, value in attr_sets.values_of(row.attrs).items() if key != "_class"}
+def _attrs_that_compute(row: NodeRow) -> dict[str, attr_sets.Stored]:
+    return {key: value for key, value in attr_sets.values_of(row.attrs).items() if key not in ("_class", OUTPUT_SHAPES)}
 
 
 def _reading_differently(changes: BodyDelta) -> set[int]:

@@ -1,6 +1,6 @@
 """Which nodes a mutation may have given another shape. Most edits change none, and that is told from close by."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from gstore.core import attr_sets
@@ -30,25 +30,25 @@ class Seen(NamedTuple):
     misfits: Collection[Misfit]
 
 
-def shape_edits(before: State, after: State, delta: Delta) -> dict[str, set[int]]:
+def shape_edits(before: State, after: State, delta: Delta, vouched: Mapping[str, set[int]]) -> dict[str, set[int]]:
     """The ids of those nodes, by body. What is downstream of them is not listed."""
     found = {}
     for body, changes in list(delta.bodies.items()):
         if changes and (body == MAIN or body in after.library):
-            found[body] = _in_body(before, after, body, changes)
+            found[body] = _in_body(before, after, body, changes, vouched.get(body, set()))
     return {body: ids for body, ids in found.items() if ids}
 
 
-def _in_body(before: State, after: State, body: str, changes: BodyDelta) -> set[int]:
-    reworked = _reworked(after.body(body), changes)
-    added = [new for old, new in changes.nodes.values() if new and not old and has_annotation(new.attrs)]
+def _in_body(before: State, after: State, body: str, changes: BodyDelta, vouched: set[int]) -> set[int]:
+    changed = reworked(after.body(body), changes) - vouched
+    added = [row for row in _added(changes, vouched) if has_annotation(row.attrs)]
     budget = max(after.body(body).next_id(), _LEAST_BUDGET)
-    was = seen_from_close_by(before, body, before.body(body).numbered(reworked), budget)
-    now = seen_from_close_by(after, body, after.body(body).numbered(reworked) + added, budget)
+    was = seen_from_close_by(before, body, before.body(body).numbered(changed), budget)
+    now = seen_from_close_by(after, body, after.body(body).numbered(changed) + added, budget)
 
-    edited = {node for node in reworked if not _is_unchanged(was.get(node), now.get(node))}
+    edited = {node for node in changed if not _is_unchanged(was.get(node), now.get(node))}
     edited |= {row.id for row in added if row.id in now and _contradicts_its_annotation(now[row.id])}
-    constants = after.body(body).numbered([node for node in reworked - edited if _is_small_float(now[node])])
+    constants = after.body(body).numbered([node for node in changed - edited if _is_small_float(now[node])])
     return edited | {row.id for row in constants if _may_become_a_size(after, body, row)}
 
 
@@ -62,7 +62,11 @@ def _touches_data(changes: BodyDelta) -> bool:
     return rewires or any(new and not (old and old.runs_like(new)) for old, new in changes.nodes.values())
 
 
-def _reworked(body: BodyReader, changes: BodyDelta) -> set[int]:
+def _added(changes: BodyDelta, vouched: set[int]) -> list[NodeRow]:
+    return [new for old, new in changes.nodes.values() if new and not old and new.id not in vouched]
+
+
+def reworked(body: BodyReader, changes: BodyDelta) -> set[int]:
     """The nodes that were there before, and now compute something else or read other tensors."""
     pairs = [(old, new) for old, new in changes.nodes.values() if old and new]
     found = {new.id for old, new in pairs if old.op != new.op or _with_meaning(old) != _with_meaning(new)}
@@ -145,11 +149,11 @@ def _may_become_a_size(state: State, body: str, constant: NodeRow) -> bool:
     return bool(level)
 
 
-def added_misfits(state: State, delta: Delta) -> list[Misfit]:
+def added_misfits(state: State, delta: Delta, vouched: Mapping[str, set[int]]) -> list[Misfit]:
     """The added nodes whose inputs are seen from close by not to fit."""
     found: list[Misfit] = []
     for body, changes in list(delta.bodies.items()):
-        added = [new for old, new in changes.nodes.values() if new and not old and not new.stand_in]
+        added = _added(changes, vouched.get(body, set()))
         if len(added) <= _LEAST_BUDGET and (body == MAIN or body in state.library):
             for node in seen_from_close_by(state, body, added, _LEAST_BUDGET + 10 * len(added)).values():
                 found += node.misfits

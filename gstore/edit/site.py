@@ -1,6 +1,7 @@
 """What a transformation is given."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from gstore.core import inputs
@@ -46,6 +47,13 @@ class Site:
     def step(self) -> Step:
         """Begin a change to this body."""
         return Step(self._workspace, self.name)
+
+    def vouching(self) -> AbstractContextManager[None]:
+        """Steps applied inside are known to reach both loaders and to leave annotations true, so the commit does not
+        look into them. What the mutation did before is settled first.
+        """
+        self.keep_annotations_true()
+        return self._workspace.doubts.vouching()
 
     def keep_annotations_true(self) -> None:
         """Do now what the commit would, for an edit whose result or whose user goes on to read shapes."""

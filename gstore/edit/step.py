@@ -1,6 +1,7 @@
 """One change in the making. Each method takes many nodes, and nothing shows until `apply`."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
 from typing import NamedTuple, TypeVar
 
@@ -10,10 +11,12 @@ from gstore import proto
 from gstore.core import attr_sets
 from gstore.core.arrays import Ints, Mask
 from gstore.core.attr_sets import COLOCATION_PREFIX
+from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.reader import with_order
 from gstore.core.rows import NO_NODE, Delta, Edge, NodeRow, PartWrites, StandIn, with_attrs
+from gstore.edit.replacing import is_in_order, replace_nodes
 from gstore.edit.workspace import Workspace
 from gstore.tf.parts import PartKind
 from gstore.tf.references import Mention, Role, Visit
@@ -85,6 +88,19 @@ class Step:
         for row in columns.rows(np.flatnonzero(doomed)):
             self._changes.nodes.put(row.id, row, None)
         self.disconnect(columns.edge_rows(doomed[columns.edges.dst]))
+
+    def replace_body(self, columns: Columns) -> None:
+        """Make the body's nodes, edges and order these, whatever their ids. A step can do no more to that body."""
+        name = self._body.name
+        placed = replace_nodes(self._changes, self._body.columns(), columns, partial(self._workspace.new_id, name))
+        is_emptied = len(placed) == 0  # then the empty order removes the stored one
+        if is_emptied or not is_in_order(placed, self._workspace.overlay.order(name)):
+            self.set_order(placed.ids)
+
+    @property
+    def blobs(self) -> Blobs:
+        """Where the large attributes of rows that are made elsewhere must be put."""
+        return self._workspace.overlay.blobs
 
     def rename(self, names: Mapping[NodeRow, str]) -> None:
         """Rename nodes. Their consumers and every other reference follow."""

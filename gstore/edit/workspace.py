@@ -1,20 +1,18 @@
 """The state of one open mutation, and the single road by which a change enters it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 
 from gstore.core import attr_sets
-from gstore.core.rows import MAIN, BodyDelta, Delta, NodeRow, Reference
+from gstore.core.rows import BodyDelta, Delta, NodeRow, Reference
 from gstore.edit.conflicts import Base
+from gstore.edit.doubts import Doubts
 from gstore.edit.overlay import Overlay
-from gstore.edit.shape_edits import may_change_shapes, shape_edits
 from gstore.edit.validate import validate
 from gstore.errors import Fault, NotFoundError
 from gstore.flat.elsewhere import raise_with_place
-from gstore.sql import annotated
 from gstore.sql.reads import RevisionReader
-from gstore.tf.annotations import has_annotation
 from gstore.tf.ops.registry import CustomOps
 from gstore.tf.state import State
 
@@ -28,44 +26,12 @@ class Workspace:
         identity = self.head_state.identity._replace(revision=None, token=object())
         self.state = State(self.overlay, custom_ops, identity)
         self.warnings: list[Fault] = []
+        self.doubts = Doubts(self.overlay, self.head_state, self.state)
+        self.state.shape_edits = partial(self.state.cached, "shape edits", self.doubts.shape_edits)
         self._base = base
         self._next_ids: dict[str, int] = {}
         self._undoable: list[Delta] = []  # what the open atomic blocks have applied
         self._atomic_depth = 0
-        self._in_doubt: dict[str, set[int]] = {}
-        self.state.shape_edits = partial(self.state.cached, "shape edits", self._shape_edits)
-
-    def _shape_edits(self) -> dict[str, set[int]]:
-        found = {body: set(ids) for body, ids in self._in_doubt.items()}
-        if may_change_shapes(self.overlay.delta) and self._notes_shapes():
-            for body, ids in shape_edits(self.head_state, self.state, self.overlay.delta).items():
-                found.setdefault(body, set()).update(ids)
-        return found
-
-    def keep_in_doubt(self, edited: Mapping[str, set[int]]) -> None:
-        """Once annotations were rewritten for these nodes, putting the nodes back as they were is a change too."""
-        self._in_doubt = dict(edited)
-
-    def _notes_shapes(self) -> bool:
-        """Whether the graph has anything that an edit could make stale."""
-        return bool(self.state.signatures or self.state.library) or self.adds_annotations() or self._was_annotated
-
-    def adds_annotations(self) -> bool:
-        """Whether a node of the main graph has an annotation that had none."""
-        changed = self.overlay.delta.bodies[MAIN].nodes.values()
-        return any(
-            new and has_annotation(new.attrs) and not (old and has_annotation(old.attrs)) for old, new in changed
-        )
-
-    @cached_property
-    def _was_annotated(self) -> bool:
-        head = self.overlay.head
-        assert head.session is not None
-        mark = annotated.read_mark(head.session, head.graph)
-        if mark is None:  # as in a store that was upgraded or copied
-            mark = any(map(has_annotation, head.body(MAIN).columns().attrs.compact().values))
-            annotated.write_mark(head.session, head.graph, mark)
-        return mark
 
     def new_id(self, body: str) -> int:
         if body not in self._next_ids:
@@ -121,8 +87,10 @@ class Workspace:
         self._index_references(delta)
         with self.atomic():
             self._undoable.append(delta)
+            self.doubts.before_laying(delta)
             self.overlay.lay(delta)
             validate(self.state, delta, source)
+            self.doubts.after_laying(delta)
 
     def _index_references(self, delta: Delta) -> None:
         """Add the references that follow from a change's attributes and parts, so that no edit has to."""

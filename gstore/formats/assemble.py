@@ -18,6 +18,7 @@ from gstore.formats import functions, messages
 from gstore.formats.kinds import GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL
 from gstore.formats.model import Model
 from gstore.formats.node_writer import nodes_to_wire
+from gstore.proto import exact
 
 Pieces = list[bytes]  # a message is never joined, which would copy every weight
 _CONSTANTS_NAMED = 5
@@ -72,6 +73,10 @@ class Contents:
             pieces = self._saved_model()
         _check_size(_size(pieces), large_nodes)
         return pieces
+
+    def function_def(self, name: str) -> proto.FunctionDef:
+        message: proto.FunctionDef = exact.message_type("FunctionDef").FromString(b"".join(self._function(name)))
+        return message
 
     def content_digest(self, saved_model: Pieces) -> bytes:
         """Hash all that a fingerprint describes: the message, the files beside it, and new values of tensors."""

@@ -53,6 +53,15 @@ class Library(Collection[str]):
     def without_header(self, name: str) -> PartWrites:
         return {parts.FUNCTION + name: None, parts.ORDER + name: None}
 
+    def listing(self, names: Iterable[str]) -> PartWrites:
+        """Add functions to the library's own list, which gives their order in an export."""
+        library = self._listing()
+        listed = {function.signature.name for function in library.function}
+        for name in names:
+            if name not in listed:
+                library.function.add().signature.name = name
+        return {parts.LIBRARY: wire.canonical(library)}
+
     def unlisting(self, names: Collection[str]) -> PartWrites:
         """Take functions out of the library's own list, with the entries that give them gradients."""
         library = self._listing()

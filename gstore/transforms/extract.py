@@ -22,7 +22,7 @@ from gstore.tf.parts import PartKind
 from gstore.tf.references import Mention
 from gstore.transforms import cuts
 from gstore.transforms.cuts import Cut
-from gstore.transforms.dead_functions import drop_dead_functions
+from gstore.transforms.functions import drop_dead_functions
 from gstore.transforms.needs import Needs
 from gstore.transforms.report import Report
 from gstore.values import DType

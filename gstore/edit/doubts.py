@@ -1,0 +1,91 @@
+"""Which of a mutation's changes the commit has to look into, for stale annotations and for loaders that now differ."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+
+from gstore.core.rows import MAIN, BodyDelta, Delta
+from gstore.edit.overlay import Overlay
+from gstore.edit.shape_edits import may_change_shapes, reworked, shape_edits
+from gstore.sql import annotated
+from gstore.tf.annotations import has_annotation
+from gstore.tf.state import State
+
+
+class Doubts:
+    """`vouched` has, by body, the ids of the nodes that were changed only inside `vouching` blocks."""
+
+    def __init__(self, overlay: Overlay, head: State, state: State) -> None:
+        self._overlay = overlay
+        self._head = head
+        self._state = state
+        self.vouched: dict[str, set[int]] = defaultdict(set)
+        self._is_vouching = False
+        self._lasting: dict[str, set[int]] = defaultdict(set)  # in doubt even if they are as the head has them
+        self._has_annotated_additions = False
+
+    @contextmanager
+    def vouching(self) -> Iterator[None]:
+        """For changes that are known to reach both loaders, and to leave annotations true."""
+        was_vouching = self._is_vouching
+        self._is_vouching = True
+        try:
+            yield
+        finally:
+            self._is_vouching = was_vouching
+
+    def before_laying(self, delta: Delta) -> None:
+        for body, changes in delta.bodies.items():
+            if self._is_vouching:
+                self.vouched[body] |= changes.node_ids() - self._overlay.delta.bodies[body].node_ids()
+            elif self.vouched.get(body):
+                self.vouched[body] -= changes.node_ids()
+
+    def after_laying(self, delta: Delta) -> None:
+        """A node that the mutation has added, and now changes, has no state in the head to be compared with."""
+        self._has_annotated_additions |= any(map(_adds_annotations, delta.bodies.values()))
+        if self._is_vouching or not self._has_annotated_additions:
+            return
+        for body, changes in delta.bodies.items():
+            so_far = self._overlay.delta.bodies[body].nodes
+            for node in reworked(self._overlay.body(body), changes):
+                if node in so_far and so_far[node][0] is None:
+                    self._lasting[body].add(node)
+
+    def keep(self, edited: Mapping[str, set[int]]) -> None:
+        """Once annotations were rewritten for these nodes, putting the nodes back as they were is a change too."""
+        for body, ids in edited.items():
+            self._lasting[body] |= ids
+
+    def shape_edits(self) -> dict[str, set[int]]:
+        """By body, the ids of the nodes whose shapes may have changed."""
+        found = {body: set(ids) for body, ids in self._lasting.items()}
+        delta = self._overlay.delta
+        if may_change_shapes(delta) and self._notes_shapes():
+            for body, ids in shape_edits(self._head, self._state, delta, self.vouched).items():
+                found.setdefault(body, set()).update(ids)
+        return found
+
+    def _notes_shapes(self) -> bool:
+        """Whether the graph has anything that an edit could make stale."""
+        return bool(self._state.signatures or self._state.library) or self.annotates_main() or self._was_annotated
+
+    def annotates_main(self) -> bool:
+        """Whether a node of the main graph has an annotation that had none."""
+        return _adds_annotations(self._overlay.delta.bodies[MAIN])
+
+    @cached_property
+    def _was_annotated(self) -> bool:
+        head = self._overlay.head
+        assert head.session is not None
+        mark = annotated.read_mark(head.session, head.graph)
+        if mark is None:  # as in a store that was upgraded or copied
+            mark = any(map(has_annotation, head.body(MAIN).columns().attrs.compact().values))
+            annotated.write_mark(head.session, head.graph, mark)
+        return mark
+
+
+def _adds_annotations(changes: BodyDelta) -> bool:
+    annotated_before = (old for old, new in changes.nodes.values() if new and has_annotation(new.attrs))
+    return any(old is None or not has_annotation(old.attrs) for old in annotated_before)

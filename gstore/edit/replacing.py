@@ -1,0 +1,48 @@
+"""The changes that turn one body into another. A node keeps its identity if its name stays."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from gstore.core.arrays import Ints
+from gstore.core.columns import Columns, arrangement
+from gstore.core.compare import differing_nodes
+from gstore.core.rows import BodyDelta, Edge, StandIn
+
+
+def replace_nodes(changes: BodyDelta, old: Columns, new: Columns, new_id: Callable[[], int]) -> Columns:
+    """Add the difference to `changes`. Returns the new columns with the ids that their nodes get."""
+    namesakes, old_differs, new_differs = differing_nodes(old, new)
+    is_added = namesakes < 0
+    ids = np.zeros_like(new.ids)
+    ids[~is_added] = old.ids[namesakes[~is_added]]
+    ids[is_added] = [new_id() for _ in range(np.count_nonzero(is_added))]
+    new = replace(new, ids=ids)
+
+    for row in old.rows(np.flatnonzero(old_differs)):
+        changes.nodes.put(row.id, row, None)
+    for row in new.rows(np.flatnonzero(new_differs)):
+        changes.nodes.put(row.id, None, row)
+    _replace_inputs(changes, old.edge_rows(old_differs[old.edges.dst]), new.edge_rows(new_differs[new.edges.dst]))
+    return new
+
+
+def is_in_order(columns: Columns, stored_order: Ints | None) -> bool:
+    """Where stand-ins come does not show in an export, so it is no reason to store an order."""
+    ids = columns.ids[columns.stand_ins == StandIn.NO]
+    return np.array_equal(ids, ids[arrangement(ids, stored_order)])
+
+
+def _replace_inputs(changes: BodyDelta, old: list[Edge], new: list[Edge]) -> None:
+    """A control input keeps its position for as long as that gives the right order."""
+    old_positions = {(edge.dst, edge.src): edge.pos for edge in old if edge.is_control}
+    next_positions: dict[int, int] = {}
+    for edge in old:
+        changes.remove_edge(edge)
+    for edge in new:
+        if edge.is_control:
+            pos = max(old_positions.get((edge.dst, edge.src), 0), next_positions.get(edge.dst, 0))
+            next_positions[edge.dst] = pos + 1
+            edge = edge._replace(pos=pos)
+        changes.add_edge(edge)

@@ -1,0 +1,48 @@
+"""Reading, writing and dropping whole functions, for the edits that change more of one than its nodes."""
+
+from collections.abc import Iterable
+
+from gstore import proto
+from gstore.core.rows import MAIN
+from gstore.edit.site import Site
+from gstore.edit.step import Step
+from gstore.errors import MutationError
+from gstore.formats import functions
+from gstore.formats.assemble import Contents
+from gstore.tf.state import State
+
+
+def function_def(state: State, name: str) -> proto.FunctionDef:
+    """A copy of a function, to change and give to `write_functions`."""
+    return Contents.of(state.reader).function_def(name)
+
+
+def write_functions(state: State, step: Step, definitions: Iterable[proto.FunctionDef]) -> None:
+    """Add functions, or replace those of the same names. Give all of one step's in one call."""
+    names = []
+    for definition in definitions:
+        header, nodes = functions.split(definition.SerializeToString())
+        columns, repairs = functions.to_body(header, nodes).to_columns(step.blobs)
+        if repairs:
+            raise MutationError(*(repair.fault for repair in repairs))
+        step.within(header.signature.name).replace_body(columns)
+        step.write(state.library.with_header(header))
+        names.append(header.signature.name)
+    if any(name not in state.library for name in names):
+        step.write(state.library.listing(names))
+
+
+def drop_dead_functions(site: Site) -> list[str]:
+    """Drop the functions that neither the main graph nor a loader can reach, and return their names."""
+    library = site.state.library
+    if not library:
+        return []
+    roots = library.named_by_nodes(site.state.body(MAIN).columns()) | library.named_by_parts()
+    dead = sorted(set(library) - library.reached_from(roots))
+    step = site.step()
+    step.write(library.unlisting(dead))
+    for name in dead:
+        step.within(name).remove(site.state.body(name).search(""))
+        step.write(library.without_header(name))
+    step.apply()
+    return dead

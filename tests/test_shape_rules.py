@@ -1,5 +1,6 @@
 """Each shape rule against TensorFlow's inference and a real run. SHAPE_DRAWS=100 makes a longer search."""
 
+import inspect
 import os
 import random
 
@@ -53,6 +54,9 @@ def test_a_rule_is_true_and_as_precise_as_tensorflow(tf, memory, case):
         for seed in range(DRAWS):
             draw = Draw(tf, case.op, seed)
             arguments = case.build(draw)
+            if isinstance(arguments, list):
+                names = inspect.signature(getattr(tf.raw_ops, case.op)).parameters
+                arguments = dict(zip(names, arguments, strict=False))
             if arguments is not None:
                 getattr(tf.raw_ops, case.op)(**arguments)
             feeds |= draw.feeds

@@ -1,6 +1,7 @@
 """Random uses of each op that has a shape rule, a family of ops to a file.
 
-A case is a function of a `Draw`. It returns the arguments of `tf.raw_ops.OP`, or builds the op itself and returns None.
+A case is a function of a `Draw`. It returns the arguments of `tf.raw_ops.OP`, by name or in a list, or builds the op
+itself and returns None.
 Every tensor that it builds is judged, so a case can show what a handle or a small tensor holds by going on to use it.
 """
 

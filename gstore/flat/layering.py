@@ -19,6 +19,7 @@ from gstore.tf.ops import families
 from gstore.values import DType
 
 _DOMINANT_SHARE = 0.8  # of the computing nodes, above which a scope is taken for the model and not for a layer
+_SORTED_SHARE = 0.95  # of the edges. Loops, and gradients through branches, add a few that lead back
 _FEEDS = families.PLACEHOLDER - {"PlaceholderWithDefault"} | {
     "IteratorGetNext",
     "IteratorGetNextSync",
@@ -176,8 +177,9 @@ def _first_to_use(consumers: Sequence[int], first_use: list[int]) -> int | None:
 
 
 def _in_running_order(layers: Coded[str], columns: Columns, order: Ints, computes: Mask) -> Coded[str]:
-    """List the layers by their first computing node. The stored order is the author's, if it is topological."""
-    is_sorted = bool(np.all((columns.edges.src < columns.edges.dst) | columns.is_op(families.MERGE)[columns.edges.dst]))
+    """List the layers by their first computing node. The stored order is the author's, if it is nearly topological."""
+    forward_count = np.count_nonzero(columns.edges.src < columns.edges.dst)
+    is_sorted = forward_count >= _SORTED_SHARE * len(columns.edges)
     nodes = np.arange(len(columns), dtype=np.int32) if is_sorted else order
     computing_first = np.concatenate((nodes[computes[nodes]], nodes[~computes[nodes]]))
     listed = Coded.of(layers.codes[computing_first].tolist()).values

@@ -24,7 +24,7 @@ from gstore.values import Shape
 class Layer:
     """One name scope of a model.
 
-    `ops` has each of its ops once, the most telling first. `output_shapes` are those of the tensors that leave it.
+    `ops` has its ops, the most telling first. `output_shapes` are those of the tensors that leave it.
     `multiply_adds` takes an unknown batch as 1, and is None if it depends on anything else that is unknown.
     """
 

@@ -9,7 +9,7 @@ from gstore.core.inputs import CONTROL
 from gstore.core.rows import MAIN
 from gstore.flat.layering import layering_of
 from gstore.flat.layers import inferred
-from gstore.flat.purpose import ops_by_layer, says_nothing
+from gstore.flat.purpose import ops_by_layer
 from gstore.flat.state import FlatState
 from gstore.render import acyclic, draw
 from gstore.render.dot import Arrow, Box, Drawing, drawing
@@ -57,9 +57,8 @@ def _in_runs(columns: Columns, layers: Coded[str]) -> Coded[str]:
 
 
 def _op_list(ops: Sequence[str]) -> str:
-    telling = [op for op in ops if not says_nothing(op)] or ops
-    shown = ", ".join(telling[:_OPS_SHOWN])
-    return f"{shown} +{len(telling) - _OPS_SHOWN}" if len(telling) > _OPS_SHOWN else shown
+    shown = ", ".join(ops[:_OPS_SHOWN])
+    return f"{shown} +{len(ops) - _OPS_SHOWN}" if len(ops) > _OPS_SHOWN else shown
 
 
 def _arrows(done: Pass, layers: Coded[str]) -> list[Arrow]:

@@ -4,6 +4,9 @@ import re
 
 import numpy as np
 
+from gstore.analysis.reach import Closure
+from gstore.core.arrays import Mask
+from gstore.core.columns import Columns
 from gstore.core.rows import MAIN
 from gstore.flat.layering import Layering
 from gstore.flat.state import FlatState
@@ -71,14 +74,13 @@ def _constants(done: Pass, layering: Layering) -> dict[int, int]:
     one with a literal's name, in a graph that still shows its reads.
     """
     columns = done.plan.columns
-    edges = columns.edges.take(~columns.edges.is_control)
     is_read = np.zeros(len(columns), bool)
     for node in np.flatnonzero(columns.is_op({"Identity"})).tolist():
         is_read[node] = bool(_READ.search(columns.names[node]))
     is_constant = columns.is_op({"Const"}) & layering.is_used
-    was_variable = is_constant & np.isin(np.arange(len(columns)), edges.src[is_read[edges.dst]])
+    was_variable = is_constant & _handed_to(columns, is_read)
     shows_reads = bool(was_variable.any())
-    is_weight_input = np.isin(np.arange(len(columns)), edges.src[columns.is_op(_TAKES_WEIGHTS)[edges.dst]])
+    is_weight_input = _handed_to(columns, columns.is_op(_TAKES_WEIGHTS))
 
     counts = {}
     for node in np.flatnonzero(is_constant).tolist():
@@ -90,6 +92,15 @@ def _constants(done: Pass, layering: Layering) -> dict[int, int]:
         if is_weight and (dtype.is_floating or dtype in _QUANTIZED):
             counts[node] = count
     return counts
+
+
+def _handed_to(columns: Columns, is_taker: Mask) -> Mask:
+    """The nodes whose values some nodes take, directly or through others that hand them on."""
+    edges = columns.edges
+    hands_on = columns.is_op(families.IDENTITY | families.ENTER)
+    closure = Closure(columns, upstream=True, followed=~edges.is_control & hands_on[edges.dst])
+    closure.add(np.unique(edges.src[is_taker[edges.dst] & ~edges.is_control]).tolist())
+    return closure.mask
 
 
 def _consumers(done: Pass, node: int) -> list[int]:

@@ -10,8 +10,10 @@ _VECTOR = Fact((None,))
 @rule("ResizeArea", "ResizeBicubic", "ResizeBilinear", "ResizeNearestNeighbor", "ResizeNearestNeighborGrad")
 @rule("ScaleAndTranslate", "ExtractGlimpse", "ExtractGlimpseV2")
 def resize(node: Operation) -> Fact:
+    """A size of 0 says nothing. It is what a constant holds whose file of values was left behind."""
     batch, _, _, channels = of_rank(node.inputs[0], 4)
-    return Fact((batch, *listed_sizes(node.inputs[1], 2), channels))
+    height, width = listed_sizes(node.inputs[1], 2)
+    return Fact((batch, height or None, width or None, channels))
 
 
 @rule("ResizeBicubicGrad", "ResizeBilinearGrad", "ScaleAndTranslateGrad")

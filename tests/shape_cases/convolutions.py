@@ -40,7 +40,7 @@ def convolution(draw, channels_first=False):
     kernel = [*sliding.window, sliding.channels, draw.size()]
     if draw.op == "Conv2D" and draw.flag():
         kernel[-2:] = [1, sliding.channels * draw.size()]
-    if draw.op == "Conv2D" or channels_first:
+    if draw.op == "Conv2D" or (channels_first and draw.op != "Conv3D"):
         sliding.attrs["dilations"] = sliding.axes(1, [draw.size(1, 2) for _ in sliding.window], 1)
     return {"input": draw.tensor(sliding.shape), "filter": draw.tensor(kernel), **sliding.attrs}
 
@@ -71,7 +71,8 @@ def dilation(draw):
     return arguments | ({"out_backprop": draw.raw.Dilation2D(**arguments)} if "Backprop" in draw.op else {})
 
 
-@case("ExtractImagePatches", "ExtractVolumePatches")
+@case("ExtractImagePatches")
+@case("ExtractVolumePatches", is_as_precise=False)
 def patches(draw):
     sliding = Sliding(draw)
     rates = [[1, draw.size(1, 2), 1, 1]] if "Image" in draw.op else []

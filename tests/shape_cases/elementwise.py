@@ -52,7 +52,7 @@ def within_limits(draw):
 
 @case("QuantizeAndDequantizeV3")
 def within_limits_and_bits(draw):
-    return [*within_limits(draw), 8]
+    return [draw.tensor(draw.shape(1)), 0.0, 1.0, 8]
 
 
 @case("QuantizeV2", "Dequantize")

@@ -26,6 +26,8 @@ def _convolved(node: Operation, layout: Layout) -> Fact:
         if left_over or (filters or 0) % groups:
             raise Mismatch(problem)
     extents = slid(node, layout, tuple(window), layout.spatial(node.numbers("strides")), _dilations(node))
+    if node.op == "Conv3D" and layout.channels_first and set(_dilations(node)) - {1}:
+        extents = (None,) * 3  # TensorFlow's inference misreads these dilations, and refuses the true sizes
     return layout.fact(Image(image.batch, extents, filters))
 
 

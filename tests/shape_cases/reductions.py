@@ -63,12 +63,6 @@ def in_top(draw):
     return [draw.tensor(shape), draw.tensor(shape[:1], "int32"), 1]
 
 
-@case("LowerBound", "UpperBound")
-def search_sorted(draw):
-    rows = draw.size()
-    return [draw.tensor([rows, draw.size()]), draw.tensor([rows, draw.size()])]
-
-
 @case("Bincount", "DenseBincount")
 def bin_count(draw):
     return [draw.tensor(draw.shape(1, 2), "int32"), draw.ints(draw.size()), np.ones(0, "float32")]

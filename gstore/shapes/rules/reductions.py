@@ -112,11 +112,6 @@ def nth(node: Operation) -> Fact:
     return Fact(of_least_rank(node.inputs[0], 1)[:-1])
 
 
-@rule("LowerBound", "UpperBound")
-def search_sorted(node: Operation) -> Fact:
-    return Fact(of_rank(node.inputs[1], 2))
-
-
 @rule("Bincount")
 def bin_count(node: Operation) -> Fact:
     return Fact((node.inputs[1].scalar,))

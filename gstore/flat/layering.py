@@ -82,19 +82,22 @@ def _without_inlined_calls(name: str) -> str:
 
 
 def _unauthored(columns: Columns, names: list[str]) -> Mask:
-    is_unauthored: Mask = columns.stand_ins == StandIn.RESULT
+    is_unauthored: Mask = (columns.stand_ins != StandIn.NO) & (columns.stand_ins != StandIn.ARGUMENT)
     for node in np.flatnonzero(columns.is_op({"Identity", "IdentityN", "NoOp"})).tolist():
         is_unauthored[node] = bool(_UNAUTHORED.match(names[node]))
     return is_unauthored
 
 
 def _with_sources_followed(columns: Columns, order: Ints, codes: Ints, follows: Mask) -> Ints:
-    """Put each of some nodes in the layer of its first input."""
+    """Put each of some nodes in the layer of its first input, or if it has none, in the last layer of the others."""
     result = codes.copy()
     starts = columns.fanin_starts
+    others = order[~follows[order]]
     for node in order[follows[order]].tolist():
         if starts[node] < starts[node + 1]:
             result[node] = result[columns.edges.src[starts[node]]]
+        elif len(others):
+            result[node] = result[others[-1]]
     return result
 
 

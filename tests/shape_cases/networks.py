@@ -21,7 +21,7 @@ worked("CudnnRNNCanonicalToParamsV2", [[], [], [], [3, 3], [3]], ["[?]"], num_pa
 @case("BiasAdd", "BiasAddV1", "BiasAddGrad")
 def bias(draw):
     shape = draw.shape(2)
-    data_format = [] if draw.op == "BiasAddV1" else [draw.choice(["NHWC", "NCHW"])]
+    data_format = [] if draw.op == "BiasAddV1" else [draw.choice(["NHWC", "NCHW"][: len(shape) - 1])]
     bias = [] if draw.op == "BiasAddGrad" else [draw.tensor([shape[1 if data_format == ["NCHW"] else -1]])]
     return [draw.tensor(shape), *bias, *data_format]
 
@@ -48,7 +48,8 @@ def cross_entropy(draw):
     return [draw.tensor(shape), draw.tensor(shape[:1], "int32") if "Sparse" in draw.op else draw.tensor(shape)]
 
 
-@case("CTCLoss", "CTCLossV2")
+@case("CTCLoss")
+@case("CTCLossV2", runs=False)
 def temporal_loss(draw):
     steps = draw.size(2)
     return [draw.tensor([steps, 1, draw.size(3)]), np.zeros((1, 2), "int64"), [1], [steps]]

@@ -69,7 +69,7 @@ def _surely_broadcast(one: Fact, other: Fact) -> bool:
 
 
 @rule("EluGrad", "LeakyReluGrad", "ReluGrad", "Relu6Grad", "SeluGrad", "SoftplusGrad", "SoftsignGrad")
-@rule("AccumulateNV2", "ApproximateEqual")
+@rule("ApproximateEqual")
 def all_alike(node: Operation) -> Fact:
     return Fact(reduce(facts.merged, [fact.dims for fact in node.inputs], None))
 
@@ -80,6 +80,11 @@ def gradient_from_result(node: Operation) -> Fact:
     result, gradient = node.inputs
     same_size(result.elements, gradient.elements, f"{result} and {gradient} must be the same shape")
     return Fact(result.dims)
+
+
+@rule("AccumulateNV2")
+def accumulate(node: Operation) -> Fact:
+    return Fact(facts.merged(all_alike(node).dims, node.shape("shape")))
 
 
 @rule("AddN")
@@ -123,7 +128,8 @@ def _chosen(condition: int | None, then: int | None, otherwise: int | None) -> i
 
 @rule("FakeQuantWithMinMaxVarsGradient", "FakeQuantWithMinMaxVarsPerChannelGradient")
 def quantization_gradients(node: Operation) -> list[Fact]:
-    return [Fact(fact.dims) for fact in node.inputs[1:]]
+    gradient, data, low, high = node.inputs
+    return [Fact(facts.merged(gradient.dims, data.dims)), Fact(low.dims), Fact(high.dims)]
 
 
 @rule("QuantizeV2")

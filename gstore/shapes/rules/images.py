@@ -1,6 +1,6 @@
 """Decoding, resizing and cropping images, picking boxes, and the features of sound."""
 
-from gstore.shapes.demands import listed_sizes, of_least_rank, of_rank, replaced
+from gstore.shapes.demands import listed_sizes, of_least_rank, of_rank, replaced, same_size
 from gstore.shapes.facts import SCALAR, UNKNOWN, Fact
 from gstore.shapes.operation import Operation, rule
 
@@ -8,12 +8,20 @@ _VECTOR = Fact((None,))
 
 
 @rule("ResizeArea", "ResizeBicubic", "ResizeBilinear", "ResizeNearestNeighbor", "ResizeNearestNeighborGrad")
-@rule("ScaleAndTranslate", "ExtractGlimpse", "ExtractGlimpseV2")
+@rule("ScaleAndTranslate")
 def resize(node: Operation) -> Fact:
     """A size of 0 says nothing. It is what a constant holds whose file of values was left behind."""
     batch, _, _, channels = of_rank(node.inputs[0], 4)
     height, width = listed_sizes(node.inputs[1], 2)
     return Fact((batch, height or None, width or None, channels))
+
+
+@rule("ExtractGlimpse", "ExtractGlimpseV2")
+def glimpse(node: Operation) -> Fact:
+    images, size, offsets = node.inputs
+    batch, _, _, channels = of_rank(images, 4)
+    batch = same_size(batch, of_rank(offsets, 2)[0], f"{images} and the offsets {offsets} differ in their batch")
+    return Fact((batch, *listed_sizes(size, 2), channels))
 
 
 @rule("ResizeBicubicGrad", "ResizeBilinearGrad", "ScaleAndTranslateGrad")
@@ -29,8 +37,9 @@ def project(node: Operation) -> Fact:
 
 @rule("CropAndResize")
 def crop_and_resize(node: Operation) -> Fact:
-    images, boxes, _, size = node.inputs
-    count = boxes.dims[0] if boxes.dims else None
+    images, boxes, indices, size = node.inputs
+    counts = [fact.dims[0] for fact in (boxes, indices) if fact.dims]
+    count = next((each for each in counts if each is not None), None)
     return Fact((count, *listed_sizes(size, 2), of_rank(images, 4)[-1]))
 
 
@@ -49,9 +58,15 @@ def convert_colours(node: Operation) -> Fact:
     return Fact(replaced(of_least_rank(node.inputs[0], 1), -1, 3))
 
 
-@rule("DecodeAndCropJpeg", "DecodeBmp", "DecodeJpeg", "DecodePng")
+@rule("DecodeBmp", "DecodeJpeg", "DecodePng")
 def decode(node: Operation) -> Fact:
     return Fact((None, None, node.number("channels") or None))
+
+
+@rule("DecodeAndCropJpeg")
+def decode_window(node: Operation) -> Fact:
+    _, _, height, width = listed_sizes(node.inputs[1], 4)
+    return Fact((height, width, node.number("channels") or None))
 
 
 @rule("DecodeGif")

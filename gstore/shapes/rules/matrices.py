@@ -1,5 +1,7 @@
 """Matrix products, linear algebra and Fourier transforms."""
 
+from dataclasses import replace
+
 from gstore.shapes import facts
 from gstore.shapes.demands import Sizes, broadcast, listed_sizes, of_least_rank, of_rank, same_size
 from gstore.shapes.facts import UNKNOWN, Fact, Size
@@ -31,8 +33,19 @@ def product(node: Operation) -> Fact:
     return Fact((rows, columns))
 
 
+def _with_equal_ranks(node: Operation) -> Operation:
+    """An op that does not broadcast takes two tensors of one rank."""
+    left, right, *rest = node.inputs
+    rank = left.rank or right.rank
+    if rank is None:
+        return node
+    return replace(node, inputs=(Fact(of_rank(left, rank)), Fact(of_rank(right, rank)), *rest))
+
+
 @rule(*BATCH_PRODUCTS)
 def batch_product(node: Operation) -> Fact:
+    if node.op == "BatchMatMul":
+        node = _with_equal_ranks(node)
     rows, _, columns = product_sizes(node)
     left, right = (of_least_rank(fact, 2)[:-2] for fact in node.inputs)
     try:
@@ -60,6 +73,8 @@ def determinant(node: Operation) -> Fact:
 
 @rule("MatrixSolve", "MatrixTriangularSolve")
 def solve(node: Operation) -> Fact:
+    if node.op == "MatrixSolve":
+        node = _with_equal_ranks(node)
     matrix, sides = node.inputs
     *batch, size, _ = _square(matrix)
     *other_batch, rows, columns = of_least_rank(sides, 2)
@@ -70,7 +85,7 @@ def solve(node: Operation) -> Fact:
 
 @rule("MatrixSolveLs")
 def least_squares(node: Operation) -> Fact:
-    matrix, sides = (of_least_rank(fact, 2) for fact in node.inputs[:2])
+    matrix, sides = (of_least_rank(fact, 2) for fact in _with_equal_ranks(node).inputs[:2])
     return Fact((*(facts.merged(matrix[:-2], sides[:-2]) or ()), matrix[-1], sides[-1]))
 
 

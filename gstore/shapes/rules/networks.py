@@ -1,5 +1,7 @@
 """Biases, normalization, losses, recurrent cells and optimizers."""
 
+from collections.abc import Sequence
+
 from gstore.shapes import facts
 from gstore.shapes.demands import broadcast, of_least_rank, of_rank, replaced, same_size
 from gstore.shapes.facts import UNKNOWN, Fact, Mismatch, Size
@@ -26,27 +28,32 @@ def bias_gradient(node: Operation) -> Fact:
     return Fact((None if gradient.dims is None else of_least_rank(gradient, 2)[_channel_axis(node)],))
 
 
-def _normalized(node: Operation, data: Fact, scale: Fact) -> tuple[Fact, Fact]:
-    """A batch normalization's data, and a vector with an element for each channel."""
+def _normalized(node: Operation, data: Fact, vectors: Sequence[Fact]) -> tuple[Fact, Fact]:
+    """A batch normalization's data, and a vector with an element for each channel.
+
+    The first of `vectors` is the scale. The others may be empty.
+    """
+    scale = vectors[0]
     [channels] = of_rank(scale, 1)
-    if data.dims is None:
-        return Fact((None,) * len(node.text("data_format"))), Fact((channels,))
-    dims = of_least_rank(data, 4)
+    for other in vectors[1:]:
+        if channels is None and other.rank == 1 and other.elements:
+            channels = other.elements
     axis = _channel_axis(node)
+    dims = of_rank(data, len(node.text("data_format"))) if data.dims is None else of_least_rank(data, 4)
     channels = same_size(dims[axis], channels, f"the channels of {data} do not fit the scale {scale}")
     return Fact(replaced(dims, axis, channels)), Fact((channels,))
 
 
 @rule("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 def batch_norm(node: Operation) -> list[Fact]:
-    data, vector = _normalized(node, node.inputs[0], node.inputs[1])
+    data, vector = _normalized(node, node.inputs[0], node.inputs[1:])
     return [data, vector, vector, vector, vector, UNKNOWN][: node.output_count]
 
 
 @rule("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3")
 def batch_norm_gradient(node: Operation) -> list[Fact]:
-    gradient, data, scale = node.inputs[:3]
-    data, vector = _normalized(node, Fact(facts.merged(gradient.dims, data.dims)), scale)
+    gradient, data, *vectors = node.inputs[:5]
+    data, vector = _normalized(node, Fact(facts.merged(gradient.dims, data.dims)), vectors)
     return [data, vector, vector, Fact((0,)), Fact((0,))]
 
 
@@ -63,7 +70,8 @@ def softmax(node: Operation) -> Fact:
 @rule("SoftmaxCrossEntropyWithLogits")
 def cross_entropy(node: Operation) -> list[Fact]:
     logits, labels = node.inputs
-    dims = of_rank(Fact(broadcast(logits.dims, labels.dims)), 2)
+    operands = [(None, None) if fact.dims is None else fact.dims for fact in (logits, labels)]
+    dims = of_rank(Fact(broadcast(*operands)), 2)
     return [Fact(dims[:1]), Fact(dims)]
 
 
@@ -78,8 +86,10 @@ def sparse_cross_entropy(node: Operation) -> list[Fact]:
 
 @rule("CTCLoss", "CTCLossV2")
 def temporal_loss(node: Operation) -> list[Fact]:
-    dims = of_rank(node.inputs[0], 3)
-    return [Fact((dims[1],)), Fact(dims)]
+    logits, _, _, lengths = node.inputs
+    steps, batch, classes = of_rank(logits, 3)
+    batch = same_size(batch, of_rank(lengths, 1)[0], f"{logits} and the lengths {lengths} differ in their batch")
+    return [Fact((batch,)), Fact((steps, batch, classes))]
 
 
 @rule("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")

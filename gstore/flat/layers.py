@@ -13,11 +13,14 @@ from gstore.flat.parameters import parameters
 from gstore.flat.purpose import ops_by_layer
 from gstore.flat.state import FlatState
 from gstore.shapes import cost, products
+from gstore.shapes.facts import UNKNOWN, Fact
 from gstore.shapes.kinds import Facts
 from gstore.shapes.lookup import shapes_of
 from gstore.shapes.passes import Pass
 from gstore.tf import signatures
 from gstore.values import Shape
+
+_LIST_MAKERS = {"EmptyTensorList", "TensorArrayV3", "TensorListFromTensor", "TensorListReserve"}
 
 
 @dataclass(frozen=True)
@@ -72,10 +75,24 @@ def _costs(state: FlatState, done: Pass, layering: Layering) -> cost.Costs:
     given: dict[int, Facts] = {node: done.facts[node] or () for node in done.plan.arguments}
     for node in np.flatnonzero(layering.is_input).tolist():
         given[node] = tuple(map(cost.with_batch_of_one, done.facts[node] or ()))
+    inputs_are_known = all(fact.elements is not None for known in given.values() for fact in known)
+    if inputs_are_known:
+        given |= _lists_of_batches(done)
     if any(known != done.facts[node] for node, known in given.items()):
         done = inference.of_columns(MAIN, done.plan.columns, given)
     found = cost.costs(inference, done, batched=())
     return cost.costs(inference, done, _only_batch_is_unknown(done)) if None in found.values() else found
+
+
+def _lists_of_batches(done: Pass) -> dict[int, Facts]:
+    """A recurrent layer's lists have the shape of their members written in, with the batch left open."""
+    given: dict[int, Facts] = {}
+    for node in np.flatnonzero(done.plan.columns.is_op(_LIST_MAKERS)).tolist():
+        handle, *others = done.facts[node] or (UNKNOWN,)
+        member = cost.with_batch_of_one(Fact(handle.element))
+        if member.elements is not None:
+            given[node] = (handle._replace(element=member.dims), *others)
+    return given
 
 
 def _only_batch_is_unknown(done: Pass) -> set[int]:

@@ -14,6 +14,8 @@ from gstore.edit.verbs import Verb
 from gstore.errors import Fault
 from gstore.formats.sources import Source
 from gstore.transforms import bypass, devices, extract, prune, remove, rename, rewire, set_shape, set_variable, sort
+from gstore.transforms import inline
+from gstore.transforms.freezing import freeze
 from gstore.transforms.report import Report
 from gstore.values import Forward
 from gstore.view import View
@@ -166,6 +168,17 @@ class Mutation:
     def set_variable(self, name: str, value: Any) -> None:
         """Give a variable a value of its own shape and type, in every copy that TensorFlow's loaders read."""
         self._do(set_variable.set_variable, name=name, value=value)
+
+    def inline(self) -> None:
+        """Replace every call of the main graph by its function's body, under the call's name as a scope."""
+        self._do(inline.inline)
+
+    def freeze(self, signature: str | None = None) -> Report:
+        """Keep one signature, with its calls inlined and with constants for the variables that it only reads.
+
+        Inputs and outputs become nodes that are named for their keys. The checkpoint and the objects go.
+        """
+        return self._do(freeze.freeze, signature=signature)
 
     def replace_device(self, pattern: str, device: str) -> int:
         """Move every node whose device matches, in function bodies too. Returns how many moved."""

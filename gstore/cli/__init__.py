@@ -10,6 +10,7 @@ import click
 
 import gstore
 from gstore.cli import admin, edits, files, history, info, layers, look, streams, structure, variables
+from gstore.cli import serving
 from gstore.cli.app import DEFAULT_STORE, App, FileName
 from gstore.cli.outcome import Outcome
 from gstore.cli.terminal import Feedback
@@ -33,6 +34,7 @@ _SECTIONS = {
         look.sql,
     ],
     "Edit": [edits.edit, edits.set_fields, edits.rename, edits.remove, edits.prune, edits.extract],
+    "Serve": [serving.inline, serving.freeze],
     "History": [
         history.log,
         history.show,

@@ -83,6 +83,15 @@ def _print_text(name: str, revision: int | None, pending: gstore.Diff | None, re
 
 def _print_report(report: gstore.Report) -> None:
     output.note(f"Removed {len(report.removed):,} nodes and {len(report.removed_functions):,} functions")
+    if report.frozen:
+        output.note(f"Turned {output.counted(len(report.frozen), 'variable')} into constants")
+    if report.removed_signatures:
+        output.note(f"Dropped the signatures {few(report.removed_signatures)}")
+    if report.outputs:
+        output.note(f"Feed {listed(report.inputs.values()) or 'nothing'}, and fetch {listed(report.outputs.values())}")
+    if report.init_op:
+        feeds = "".join(f", feeding {node!r} the path of {file}" for node, file in report.assets.items())
+        output.note(f"Whoever loads it as a GraphDef must first run {report.init_op!r}{feeds}")
     for tensor, name in report.placeholders.items():
         in_place_of = "" if name == tensor else f" in place of {tensor}"
         output.note(f"{name} is a placeholder{in_place_of}")

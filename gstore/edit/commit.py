@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from gstore.core.rows import MAIN, Delta
 from gstore.edit.annotating import annotate
 from gstore.edit.commit_warnings import (
+    inlined_warnings,
     loader_warnings,
     node_warnings,
     renaming_warnings,
@@ -109,4 +110,5 @@ def _review(workspace: Workspace, options: Options) -> list[Fault]:
         warnings += find(workspace.state, delta)
     if options.is_by_verbs:
         warnings += loader_warnings(workspace.state, delta, workspace.doubts.vouched[MAIN])
+        warnings += inlined_warnings(workspace.state, delta, workspace.doubts.vouched)
     return warnings + serving_warnings(workspace.head_state, workspace.state, delta)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from gstore.core import attr_sets
 from gstore.core.rows import MAIN, BodyDelta, Delta, NodeRow
 from gstore.errors import Advice, Fault, listed
 from gstore.reporting import warning
+from gstore.tf import function_names
 from gstore.tf.annotations import OUTPUT_SHAPES
 from gstore.tf.ops import families, rules
 from gstore.tf.parts import Part, PartKind
@@ -114,6 +115,22 @@ def loader_warnings(state: State, delta: Delta, vouched: Collection[int] = ()) -
             "to reach both loaders, make it inside a function, with -f NAME",
         )
         yield warning("top_level_only", problem, *names, advice=advice)
+
+
+def inlined_warnings(state: State, delta: Delta, vouched: Mapping[str, Collection[int]]) -> Iterator[Fault]:
+    """A change to a function whose body the main graph has a copy of, so that only tf.saved_model.load runs it."""
+    edited = {body for body, changes in delta.bodies.items() if changes.node_ids().difference(vouched.get(body, ()))}
+    edited.discard(MAIN)
+    if not edited or not state.meta_graph.has_object_graph:
+        return
+    signatures = state.signatures.served
+    if all(function_names.signature_calls(state, key) for key in signatures):
+        return
+    run_by_sessions = state.library.called_from(state.library.named_by_nodes(state.body(MAIN).columns()))
+    missed = sorted(body for body in edited - run_by_sessions if body in state.library)
+    if missed:
+        problem = f"the main graph was inlined, so only tf.saved_model.load will see the edit to {listed(missed, 3)}"
+        yield warning("function_only", problem, advice=Advice("make it before inlining, or freeze the model first"))
 
 
 def variable_warnings(before: State, after: State) -> list[Fault]:

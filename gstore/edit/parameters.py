@@ -115,3 +115,4 @@ SHAPE = Parameter(
     list | None, "a list of sizes, or null", take=lambda call, given: to_shape(given), log=lambda shape: shape.dims
 )
 FLAG = optional(Parameter(bool, "true or false", log=lambda is_set: True if is_set else UNLOGGED), default=False)
+SIGNATURE = optional(Parameter(str | None, "text", log=lambda key: UNLOGGED if key is None else key))

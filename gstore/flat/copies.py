@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gstore.core.rows import NodeRow
 from gstore.errors import Advice, Fault, InvalidGraphError
 from gstore.tf.calls import Bindings
+from gstore.tf.ops import families
 
 _SEE_CHECK = Advice("view.check() lists all that is wrong", "`gstore check` lists all that is wrong")
 
@@ -51,6 +52,14 @@ class Copy:
     def sources(self) -> list["Copy"]:
         """All that it reads or waits for."""
         return [output.copy for output in self.inputs] + self.controls
+
+    def is_of_its_body(self) -> bool:
+        """False for a node that was made up, such as the gate of a call."""
+        return self.run.copies.get(self.row.name) is self
+
+    def marks_a_branch(self) -> bool:
+        """Only a node behind a Switch can tell those that wait for it which branch was taken."""
+        return len(self.inputs) == 1 and self.inputs[0].copy.op in families.SWITCH
 
     def refusal(self, kind: str, problem: str, advice: Advice = _SEE_CHECK) -> InvalidGraphError:
         """The error for a fault of this node that keeps calls from being expanded."""

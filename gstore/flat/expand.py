@@ -23,7 +23,7 @@ _GIVE_OPS = Advice("give its definition to gstore.open(ops=...)", "give its defi
 
 
 class Expansion:
-    """`copies` are in graph order, with a body's nodes in place of its call. `blobs` has the large bound attributes."""
+    """`copies` are in graph order, with a body's nodes ahead of its call. `blobs` has the large bound attributes."""
 
     def __init__(self, state: State, body: str, columns: Columns) -> None:
         """Expand `columns`, which are some nodes of a body with all that they depend on."""
@@ -43,10 +43,11 @@ class Expansion:
             if copy is None:
                 unfinished.pop()
                 continue
-            self.copies.append(copy)
             callee = self._callee(copy)
             if callee:
-                unfinished.append(iter(self._expand(copy, callee)))
+                unfinished.append(iter([*self._expand(copy, callee), copy]))
+            else:
+                self.copies.append(copy)
 
     def _callee(self, copy: Copy) -> Callee | None:
         if copy.is_plumbing or copy.op not in self._call_ops:
@@ -115,7 +116,7 @@ class Expansion:
             raise call.refusal("wrong_input_count", f"has {len(call.inputs)} inputs, which do not fit its function")
         for copy, argument in zip(arguments, layout.arguments, strict=True):
             copy.inputs = call.inputs[argument.first_port : argument.first_port + argument.length]
-            copy.is_plumbing = not _marks_a_branch(copy)
+            copy.is_plumbing = not copy.marks_a_branch()
             if not copy.is_plumbing:
                 self._make_identity(copy)
 
@@ -138,7 +139,7 @@ class Expansion:
         is_plumbing = columns.is_op({"NoOp"}) | (columns.is_op({"Identity"}) & is_returned & ~is_used)
         for name in pick(columns.names, np.flatnonzero(is_plumbing)):
             copy = run.copies[name]
-            copy.is_plumbing = not _marks_a_branch(copy)
+            copy.is_plumbing = not copy.marks_a_branch()
 
     def _take_results(self, call: Copy, run: Run, declared: proto.OpDef) -> None:
         call.is_plumbing = True
@@ -151,11 +152,6 @@ class Expansion:
         for name, copy in run.copies.items():
             if copy.row.stand_in == StandIn.RESULT and name.startswith(CONTROL_RESULT_PREFIX):
                 call.controls += copy.controls
-
-
-def _marks_a_branch(copy: Copy) -> bool:
-    """Only a node behind a Switch can tell those that wait for it which branch was taken."""
-    return len(copy.inputs) == 1 and copy.inputs[0].copy.op in families.SWITCH
 
 
 def _hold_back(call: Copy, run: Run, arguments: list[Copy]) -> list[Copy]:

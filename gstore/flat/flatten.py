@@ -36,7 +36,7 @@ class FlatBody(NamedTuple):
 def flat_body(state: State, body: str, key: str | None) -> FlatBody:
     """What a signature computes. With no key, a whole body but for its saver."""
     columns = state.body(body).columns()
-    named = _named_by_signature(state, key, columns) if key is not None else []
+    named = named_by_signature(state, key, columns) if key is not None else []
     if body == MAIN:
         is_wanted = ~saver_only(state, columns) if key is None else _upstream(columns, [read.src for read in named])
         columns = columns if is_wanted.all() else columns.take(np.flatnonzero(is_wanted))
@@ -81,7 +81,7 @@ def _ports_to_keep(copy: Copy) -> range:
     return range(len(copy.inputs) if copy.is_plumbing else 1)
 
 
-def _named_by_signature(state: State, key: str, columns: Columns) -> list[Input]:
+def named_by_signature(state: State, key: str, columns: Columns) -> list[Input]:
     signature = state.signatures[key]
     infos = [*signature.inputs.values(), *signature.outputs.values()]
     named = sorted({read for info in infos for read in signatures.tensors_of(info)})
@@ -98,6 +98,11 @@ def _upstream(columns: Columns, names: list[str]) -> Mask:
     closure = Closure(columns, upstream=True)
     closure.add(columns.positions(names).values())
     return closure.mask
+
+
+def upstream_columns(columns: Columns, names: list[str]) -> Columns:
+    """These nodes and all that they depend on."""
+    return columns.take(np.flatnonzero(_upstream(columns, names)))
 
 
 def saver_only(state: State, columns: Columns) -> Mask:

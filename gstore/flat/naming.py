@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from types import MappingProxyType
 
 from gstore import limits, proto
 from gstore.core import attr_sets
@@ -40,11 +41,25 @@ def own_name(copy: Copy) -> str:
     return copy.row.name.removeprefix(ARGUMENT_PREFIX) if is_inlined_argument else copy.row.name
 
 
-def short_names(copies: list[Copy]) -> dict[Copy, str]:
+def short_names(copies: list[Copy], given: Mapping[Copy, str] = MappingProxyType({})) -> dict[Copy, str]:
     """A copy keeps its own name if no other has it, or if no call led to it. The others get their call path."""
     counts = Counter(map(own_name, copies))
-    names = {copy: own_name(copy) for copy in copies if copy.run.call is None or counts[own_name(copy)] == 1}
+    return _names(copies, given, [copy for copy in copies if copy.run.call is None or counts[own_name(copy)] == 1])
+
+
+def full_names(copies: list[Copy]) -> dict[Copy, str]:
+    """Each copy that a call led to gets its call path."""
+    return _names(copies, {}, [copy for copy in copies if copy.run.call is None])
+
+
+def _names(copies: list[Copy], given: Mapping[Copy, str], keeping: list[Copy]) -> dict[Copy, str]:
+    """Those that are `keeping` their own names have them, unless one is given to another."""
+    names = dict(given)
     taken = set(names.values())
+    for copy in keeping:
+        if copy not in names and own_name(copy) not in taken:
+            names[copy] = own_name(copy)
+            taken.add(names[copy])
     paths = Paths()
     for copy in copies:
         if copy not in names:

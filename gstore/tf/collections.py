@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from gstore import proto
 from gstore.core import parts, wire
 from gstore.core.reader import GraphReader
+from gstore.core.rows import PartWrites
 
 VARIABLES = (
     "variables",
@@ -18,7 +19,8 @@ VARIABLES = (
 )
 QUEUE_RUNNERS = "queue_runners"
 SAVERS = "savers"
-INIT_OPS = ("saved_model_main_op", "legacy_init_op")
+MAIN_OP = "saved_model_main_op"
+INIT_OPS = (MAIN_OP, "legacy_init_op")
 ASSET_PATHS = "asset_filepaths"  # of tensors that a loader feeds
 
 _RECORD_TYPES = dict.fromkeys(VARIABLES, "VariableDef") | {
@@ -64,3 +66,10 @@ class Collections:
         """Empty for a collection that is absent, or that lists nodes or numbers."""
         fragment = proto.MetaGraphDef.FromString(self._reader.part(parts.COLLECTION + name) or b"")
         return records_in(name, fragment.collection_def[name])
+
+    def with_nodes(self, name: str, nodes: list[str]) -> PartWrites:
+        fragment = proto.MetaGraphDef(collection_def={name: {"node_list": {"value": nodes}}})
+        return {parts.COLLECTION + name: wire.canonical(fragment)}
+
+    def without_collection(self, name: str) -> PartWrites:
+        return {parts.COLLECTION + name: None}

@@ -6,6 +6,9 @@ from gstore import proto
 from gstore.core import parts, wire
 from gstore.core.reader import GraphReader
 from gstore.core.rows import PartWrites
+from gstore.tf.checkpoint import layout
+
+_DESCRIBING_OBJECTS = (parts.FILE + "keras_metadata.pb", parts.FINGERPRINT, parts.FINGERPRINTED)
 
 
 def _listed_ops(data: bytes) -> dict[str, proto.OpDef]:
@@ -56,3 +59,30 @@ class MetaGraph:
 
     def with_object_graph(self, objects: proto.SavedObjectGraph) -> PartWrites:
         return {parts.OBJECT_GRAPH: wire.canonical(proto.MetaGraphDef(object_graph_def=objects))}
+
+    @property
+    def is_present(self) -> bool:
+        return self._reader.digest(parts.META_GRAPH) is not None
+
+    @property
+    def other_meta_graphs(self) -> int:
+        """How many a SavedModel has besides this one."""
+        return len(self._rest_of_saved_model().meta_graphs)
+
+    def _rest_of_saved_model(self) -> proto.SavedModel:
+        _, _, data = (self._reader.part(parts.SAVED_MODEL) or b"").partition(b"\n")
+        return proto.SavedModel.FromString(data)
+
+    def without_saved_state(self) -> PartWrites:
+        """Drop the checkpoint and all that needs it: the saver, the objects, and a SavedModel's other meta graphs."""
+        writes: dict[str, bytes | None] = dict.fromkeys([parts.SAVER, parts.OBJECT_GRAPH, *_DESCRIBING_OBJECTS])
+        writes |= dict.fromkeys(filter(layout.is_of_checkpoint, self._reader.parts()))
+        if self.function_aliases:
+            rest = proto.MetaGraphDef.FromString(self._reader.part(parts.META_GRAPH) or b"")
+            rest.meta_info_def.ClearField("function_aliases")
+            writes[parts.META_GRAPH] = wire.canonical(rest)
+        if self.other_meta_graphs:
+            saved_model = self._rest_of_saved_model()
+            saved_model.ClearField("meta_graphs")
+            writes[parts.SAVED_MODEL] = b"0\n" + wire.canonical(saved_model)
+        return writes

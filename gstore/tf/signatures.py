@@ -66,6 +66,9 @@ class Signatures(Mapping[str, proto.SignatureDef]):
     def with_signature(self, key: str, signature: proto.SignatureDef) -> PartWrites:
         return {parts.SIGNATURE + key: wire.canonical(proto.MetaGraphDef(signature_def={key: signature}))}
 
+    def without_signature(self, key: str) -> PartWrites:
+        return {parts.SIGNATURE + key: None}
+
 
 def dense_infos(info: proto.TensorInfo) -> list[proto.TensorInfo]:
     """The info itself, or for a composite tensor such as a ragged one, those of its components."""
@@ -91,7 +94,7 @@ def tensors_of(info: proto.TensorInfo) -> list[Input]:
     for each in dense_infos(info):
         sparse = each.coo_sparse
         names += [each.name, sparse.indices_tensor_name, sparse.values_tensor_name, sparse.dense_shape_tensor_name]
-    return [inputs.parse(name) for name in names if name]
+    return [inputs.normalised(name) for name in names if name]
 
 
 def describe_tensor(info: proto.TensorInfo) -> str:

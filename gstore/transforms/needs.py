@@ -18,7 +18,7 @@ from gstore.tf.state import State
 from gstore.transforms.initializers import INITIALIZING_OPS, first_assignments, initialized_by, sources_of
 
 PIN = "_grappler_do_not_remove"
-_INIT_OP_PARTS = {
+INIT_OP_PARTS = {
     Part(PartKind.SIGNATURE, signatures.INIT_OP),
     *(Part(PartKind.COLLECTION, name) for name in collections.INIT_OPS),
 }
@@ -97,7 +97,7 @@ class Needs:
         if self._state.meta_graph.has_object_graph:
             yield from self._needed_by(lambda part: part.kind in _FOUND_BY_POSITION)
         if self._for_pruning:
-            yield from self._needed_by(lambda part: part.kind is PartKind.SIGNATURE and part not in _INIT_OP_PARTS)
+            yield from self._needed_by(lambda part: part.kind is PartKind.SIGNATURE and part not in INIT_OP_PARTS)
 
     def _ties(self) -> Iterator[_Tie]:
         columns = self._columns
@@ -137,7 +137,7 @@ class Needs:
 
     def _init_op(self) -> _InitOp:
         found = _InitOp([], [])
-        pending = self._needed_by(lambda part: part in _INIT_OP_PARTS)
+        pending = self._needed_by(lambda part: part in INIT_OP_PARTS)
         seen = set()
         while pending:
             node = pending.pop()

@@ -5,14 +5,27 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Report:
-    """What `extract` or `prune` did. `kept` says why each trivial node that `prune` left had to stay."""
+    """What `extract`, `prune` or `freeze` did.
+
+    `kept` says why each node that was expected to go had to stay: a trivial one for `prune`, a variable for `freeze`.
+    The fields from `frozen` on are those of `freeze`.
+    """
 
     removed: tuple[str, ...] = field(repr=False)
     removed_functions: tuple[str, ...] = field(repr=False)
     placeholders: dict[str, str] = field(default_factory=dict)  # for each tensor that was cut, its new node
     bypassed: tuple[str, ...] = field(default=(), repr=False)
     kept: dict[str, str] = field(default_factory=dict, repr=False)
+    frozen: tuple[str, ...] = ()  # the constants that were variables
+    inputs: dict[str, str] = field(default_factory=dict)  # the tensor of each key
+    outputs: dict[str, str] = field(default_factory=dict)
+    init_op: str | None = None  # which a GraphDef's user must run first
+    assets: dict[str, str] = field(default_factory=dict)  # the nodes to feed for that, with the file whose path to give
+    removed_signatures: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
+        if self.frozen or self.outputs:
+            first = f", run {self.init_op!r} first" if self.init_op else ""
+            return f"<Report: {len(self.frozen):,} frozen, {len(self.kept):,} still variables{first}>"
         counts = f"{len(self.removed):,} removed, {len(self.bypassed):,} bypassed, {len(self.kept):,} trivial kept"
         return f"<Report: {counts}>"

@@ -26,6 +26,7 @@ class Claim(NamedTuple):
     dtype: DType
     shape: Shape
     node: str = ""
+    offsets: tuple[int, ...] = ()  # where its slice starts, if it takes only one
 
 
 class ModelVariable(NamedTuple):
@@ -89,7 +90,7 @@ def _claim(handle: NodeRow, restored: saver.Restored) -> Claim:
     may_be_unknown = handle.op == "Variable" and shape.dims == ()  # that old op writes both alike
     if may_be_unknown or "shape" not in attrs:
         shape = Shape(None)
-    return Claim(restored.key, dtype, restored.whole_shape or shape, handle.name)
+    return Claim(restored.key, dtype, restored.whole_shape or shape, handle.name, restored.offsets)
 
 
 def _of_handles(reader: GraphReader) -> list[_Draft]:
@@ -134,7 +135,7 @@ def _by_default(handles: list[NodeRow], recorded: dict[str, _Records]) -> dict[N
     for handle in handles:
         whole = recorded["variables"].get(handle.name, proto.VariableDef()).save_slice_info_def
         if whole.full_name:
-            restored[handle] = saver.Restored(whole.full_name, Shape(whole.full_shape))
+            restored[handle] = saver.Restored(whole.full_name, Shape(whole.full_shape), tuple(whole.var_offset))
         elif handle.name not in recorded["local_variables"]:
             restored[handle] = saver.Restored(handle.name, None)
     return restored
@@ -178,4 +179,7 @@ def _of_objects(reader: GraphReader, saved: proto.TrackableObjectGraph | None) -
             copies.add(other)
             draft.claims += other.claims
             draft.nodes[:0] = other.nodes
+    names_in_use = {draft.names[0] for draft in bound}
+    for draft in set(by_key.values()) - bound:  # such as a second copy, once the call that paired it was inlined
+        draft.names = [name for name in draft.names[:-1] if name not in names_in_use] + draft.names[-1:]
     return [draft for draft in by_key.values() if draft not in copies]

@@ -22,6 +22,7 @@ class Restored(NamedTuple):
 
     key: str
     whole_shape: Shape | None
+    offsets: tuple[int, ...] = ()  # where the slice starts
 
 
 class _Nodes:
@@ -64,7 +65,7 @@ def restored_handles(reader: GraphReader) -> dict[NodeRow, Restored]:
         key = constants.text(_source(value, _KEYS_INPUT), value.port)
         if key:
             slice_spec = constants.text(_source(value, _SLICES_INPUT), value.port)
-            found[handle.row] = Restored(key, _whole_shape(slice_spec))
+            found[handle.row] = Restored(key, _whole_shape(slice_spec), _offsets(slice_spec))
     return found
 
 
@@ -187,3 +188,14 @@ def _whole_shape(slice_spec: str) -> Shape | None:
         return Shape(map(int, sizes)) if sizes else None
     except ValueError:
         return None
+
+
+def _offsets(slice_spec: str) -> tuple[int, ...]:
+    """An extent is a start and a length, or a dash for everything.
+
+    >>> _offsets("29 5 15,14:-"), _offsets("")
+    ((15, 0), ())
+    """
+    extents = slice_spec.split()[-1].split(":") if slice_spec.strip() else []
+    starts = [extent.partition(",")[0] for extent in extents]
+    return tuple(int(start) if start.isdecimal() else 0 for start in starts)

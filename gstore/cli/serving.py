@@ -1,0 +1,36 @@
+"""Commands that get a model ready for another runtime."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from gstore.cli.app import App, graph_argument
+from gstore.cli.committing import commit, edit_options
+
+
+@click.command()
+@graph_argument
+@edit_options
+def inline(app: App, graph: str, **how: Any) -> None:
+    """Replace every call of the main graph by its function's body.
+
+    Example: gstore inline net
+    """
+    commit(app, graph, "Inline the calls", lambda mutation: mutation.inline(), **how)
+
+
+@click.command()
+@graph_argument
+@click.option("-s", "--signature", metavar="KEY", help="The one to keep. By default serving_default, or the only one.")
+@edit_options
+def freeze(app: App, graph: str, signature: str | None, **how: Any) -> None:
+    """Keep one signature, with constants for the variables that it only reads.
+
+    The result exports as a GraphDef, and as a SavedModel.
+
+    Example: gstore freeze net
+    """
+    title = "Freeze" if signature is None else f"Freeze {signature}"
+    commit(app, graph, title, lambda mutation: mutation.freeze(signature), **how)

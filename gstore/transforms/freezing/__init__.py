@@ -1,0 +1,1 @@
+"""Turning one signature of a model into a graph that needs no checkpoint, no objects and no calls."""

@@ -13,8 +13,19 @@ from gstore.edit.site import Site
 from gstore.edit.verbs import Verb
 from gstore.errors import Fault
 from gstore.formats.sources import Source
-from gstore.transforms import bypass, devices, extract, prune, remove, rename, rewire, set_shape, set_variable, sort
-from gstore.transforms import inline
+from gstore.transforms import (
+    bypass,
+    devices,
+    extract,
+    inline,
+    prune,
+    remove,
+    rename,
+    rewire,
+    set_shape,
+    set_variable,
+    sort,
+)
 from gstore.transforms.freezing import freeze
 from gstore.transforms.report import Report
 from gstore.values import Forward

@@ -47,7 +47,11 @@ def test_an_export_has_the_layers_that_its_author_named(store):
     assert [layer.name for layer in layers] == ["serving_default_image", *(f"flowers/{name}" for name in names)]
     inputs, classes = view.variables["head/kernel"].shape.dims
     head = Layer(
-        "flowers/head", ("MatMul", "BiasAdd", "Softmax"), (Shape([None, classes]),), (inputs + 1) * classes, inputs * classes
+        "flowers/head",
+        ("MatMul", "BiasAdd", "Softmax"),
+        (Shape([None, classes]),),
+        (inputs + 1) * classes,
+        inputs * classes,
     )
     assert layers[-1] == head
     assert view.flatten().layers() == layers

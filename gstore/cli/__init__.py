@@ -9,8 +9,7 @@ from typing import Any
 import click
 
 import gstore
-from gstore.cli import admin, edits, files, history, info, layers, look, streams, structure, variables
-from gstore.cli import serving
+from gstore.cli import admin, edits, files, history, info, layers, look, serving, streams, structure, variables
 from gstore.cli.app import DEFAULT_STORE, App, FileName
 from gstore.cli.outcome import Outcome
 from gstore.cli.terminal import Feedback

@@ -32,7 +32,9 @@ class Plumbing:
     def __init__(self, copies: list[Copy], judge: Effects, keeps_every_wait: bool = False) -> None:
         real = [copy for copy in copies if not copy.is_plumbing]
         self.effects = [copy for copy in real if not copy.row.stand_in and judge.of(copy.op, copy.attrs)]
-        self._ordered = _downstream(copies, real if keeps_every_wait else _where_order_starts(real, self.effects, judge))
+        self._ordered = _downstream(
+            copies, real if keeps_every_wait else _where_order_starts(real, self.effects, judge)
+        )
         self._waits: dict[Copy, Waits] = {}
         self._ports: dict[Copy, list[Passed]] = {}
         self._edge_count = 0

@@ -1,15 +1,15 @@
 """Replacing every call of the main graph by its function's body."""
 
+from gstore.core.columns import Columns
 from gstore.core.rows import MAIN, StandIn
 from gstore.edit.site import Site
 from gstore.edit.verbs import verb
 from gstore.errors import Advice, listed
 from gstore.flat import naming
-from gstore.flat.copies import Copy, Output
+from gstore.flat.copies import Output
 from gstore.flat.expand import Expansion
 from gstore.flat.plumbing import Plumbing
 from gstore.flat.wiring import Wiring
-from gstore.core.columns import Columns
 from gstore.tf import calls, function_names
 from gstore.tf.effects import Effects
 from gstore.transforms.functions import drop_dead_functions
@@ -50,7 +50,9 @@ def expanded(site: Site, columns: Columns) -> Wiring:
     compiled = [copy.row.name for copy in wiring.copies if copy.is_plumbing and wiring.attr(copy, _COMPILED).b]
     if compiled:
         advice = Advice("ops that only XLA has will not run")
-        site.warn("not_compiled", f"the calls {listed(compiled, 3)} were compiled with XLA, and no longer are", advice=advice)
+        site.warn(
+            "not_compiled", f"the calls {listed(compiled, 3)} were compiled with XLA, and no longer are", advice=advice
+        )
     return wiring
 
 

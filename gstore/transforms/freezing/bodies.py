@@ -99,7 +99,9 @@ class Bodies:
         for copy, by_argument in given.items():
             for key, value in _function_attrs(wiring, copy).items():
                 for function in value.list.func or [value.func]:
-                    function.name = self._name(_Variant(function.name, tuple(sorted(by_argument.items())), key == "body"))
+                    function.name = self._name(
+                        _Variant(function.name, tuple(sorted(by_argument.items())), key == "body")
+                    )
                 wiring.set_attrs(copy, {key: value})
 
     def _name(self, variant: _Variant) -> str:

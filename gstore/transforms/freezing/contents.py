@@ -43,7 +43,9 @@ def value_of(site: Site, wiring: Wiring, handle: Copy) -> NDArray[Any]:
     says_nothing = handle.op == "Variable" and declared.dims == ()
     if checkpoint[key].dtype != variable.dtype or not (says_nothing or fits(Shape(value.shape), declared)):
         held = f"{checkpoint[key].dtype}{Shape(value.shape)}"
-        raise site.refusal(f"the variable {name!r} is {variable.dtype}{declared}, but the checkpoint holds {held}", name)
+        raise site.refusal(
+            f"the variable {name!r} is {variable.dtype}{declared}, but the checkpoint holds {held}", name
+        )
     return value
 
 
@@ -78,7 +80,9 @@ def _filling(site: Site, wiring: Wiring, table: Copy, restorer: Copy, sources: l
     keys = [_key(wiring, source) for source in sources]
     checkpoint = site.state.checkpoint
     if restorer.op not in _IMPORTS or None in keys:
-        problem = f"the saver restores the {table.op} {name!r} in a way that cannot be frozen, so its contents would be lost"
+        problem = (
+            f"the saver restores the {table.op} {name!r} in a way that cannot be frozen, so its contents would be lost"
+        )
         raise site.refusal(problem, name)
     constants = []
     for part, key in zip(("keys", "values"), map(str, keys), strict=True):

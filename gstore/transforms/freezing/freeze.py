@@ -1,9 +1,6 @@
 """The verb, which works on the expanded graph in memory and then writes it down."""
 
-from collections import Counter
-
 from gstore import limits, proto
-from gstore.core.rows import MAIN
 from gstore.edit.parameters import SIGNATURE
 from gstore.edit.site import Site
 from gstore.edit.verbs import verb

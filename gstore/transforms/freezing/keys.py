@@ -18,7 +18,7 @@ _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_./-]")
 
 
 class Keyed(NamedTuple):
-    """`fed` and `fetched` have a node for each tensor that the signature names, and `names` what each is to be called."""
+    """`fed` and `fetched` have a node for each tensor that the signature names, and `names` has its name."""
 
     fed: dict[Input, Copy]
     fetched: dict[tuple[str, Input], Copy]
@@ -76,13 +76,17 @@ def _placeholder(wiring: Wiring, read: Input, info: proto.TensorInfo) -> Copy:
 
 
 def _last_node(wiring: Wiring, read: Input, key: str, keyed: Keyed) -> Copy:
-    source = Output(keyed.fed[read], 0) if read in keyed.fed else Output(wiring.root.copies[read.src], read.output_index)
+    source = (
+        Output(keyed.fed[read], 0) if read in keyed.fed else Output(wiring.root.copies[read.src], read.output_index)
+    )
     has_its_name = read == Input(key, 0) and source.copy.op not in families.VARIABLE
     if has_its_name and source.copy not in keyed.names and source.copy.op not in families.CALL:
         return source.copy
     dtype = _dtype(wiring, source)
     if dtype is None:
-        raise source.copy.refusal("unknown_op", f"has no output {read.output_index} of a known type, for the key {key!r}")
+        raise source.copy.refusal(
+            "unknown_op", f"has no output {read.output_index} of a known type, for the key {key!r}"
+        )
     attrs = {"T": proto.AttrValue(type=dtype)}
     noted = wiring.attr(source.copy, OUTPUT_SHAPES).list.shape[source.port : source.port + 1]
     if noted:

@@ -38,7 +38,9 @@ class Frozen(NamedTuple):
 def write_frozen(site: Site, frozen: Frozen) -> Report:
     state = site.state
     old_names = site.body.columns().names
-    new_names = {copy.row.name: name for copy, name in frozen.names.items() if copy.run.call is None and copy.is_of_its_body()}
+    new_names = {
+        copy.row.name: name for copy, name in frozen.names.items() if copy.run.call is None and copy.is_of_its_body()
+    }
     other_signatures = [key for key in state.signatures.served if key != frozen.key]
 
     def renamed(mention: Mention) -> str | None:
@@ -60,7 +62,7 @@ def write_frozen(site: Site, frozen: Frozen) -> Report:
         frozen=tuple(frozen.names[handle] for handle in frozen.constants),
         inputs={key: signature.inputs[key].name for key in sorted(signature.inputs)},
         outputs={key: signature.outputs[key].name for key in sorted(signature.outputs)},
-        init_op=frozen.init_op and frozen.names[frozen.init_op],
+        init_op=frozen.names[frozen.init_op] if frozen.init_op else None,
         assets={inputs.parse(each.tensor_info.name).src: assets.path_of(each) for each in assets.listed(state)},
         removed_signatures=tuple(other_signatures),
     )

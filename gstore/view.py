@@ -30,6 +30,7 @@ from gstore.node import Node, Siblings
 from gstore.render import draw
 from gstore.render.dot import Drawing
 from gstore.render.layers import draw_layers
+from gstore.servable import promotion
 from gstore.system.collector import collector_paused
 from gstore.tf import function_names
 from gstore.tf.state import Identity, State
@@ -271,11 +272,12 @@ class View(Mapping[str, Node]):
 
         Unless `format` says otherwise, .pb and .pbtxt give a GraphDef, .meta gives a MetaGraphDef, and any other
         name gives what was loaded. A further .gz compresses. A SQLite database is never replaced.
+        Any graph that has signatures gives a SavedModel if the name ends in a slash, or is a folder's.
         """
         if self._body.name != MAIN:
             raise FormatError.of("bad_format", "a function is exported with its graph; export the graph's own view")
         with collector_paused():
-            export(self._state.reader, path, format)
+            export(self._state, path, format, partial(promotion, self._state))
 
     def to_networkx(self) -> "networkx.MultiDiGraph[str]":
         """Nodes have `op` and `device`. Edges have `control`, and regular ones `port` and `index`."""

@@ -10,9 +10,10 @@ import numpy as np
 from gstore import limits, proto
 from gstore.core import attr_sets, parts, wire
 from gstore.core.attr_sets import ReadBlob
+from gstore.core.blobs import digest_of
 from gstore.core.columns import Columns
 from gstore.core.reader import GraphReader
-from gstore.core.rows import MAIN
+from gstore.core.rows import MAIN, PartWrites
 from gstore.errors import Advice, StoreError
 from gstore.formats import functions, messages
 from gstore.formats.kinds import GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL
@@ -42,6 +43,16 @@ class Contents:
         if isinstance(graph, Model):
             return cls(graph.parts, graph.bodies.__getitem__, graph.blobs.read)
         return cls(graph.parts(), lambda body: graph.body(body).columns(), graph.blob)
+
+    def with_parts(self, writes: PartWrites) -> "Contents":
+        """The same graph with some parts replaced or removed."""
+        written = {key: data for key, data in writes.items() if data is not None}
+        digests = {key: digest_of([data]) for key, data in written.items()}
+        blobs = {digests[key]: data for key, data in written.items()}
+        kept = {key: digest for key, digest in self.parts.items() if key not in writes}
+        return Contents(
+            kept | digests, self.columns, lambda digest: blobs[digest] if digest in blobs else self.blob(digest)
+        )
 
     @property
     def kind(self) -> str:

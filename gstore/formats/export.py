@@ -1,13 +1,14 @@
 """Writing a graph in the format that was asked for."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import IO, cast
+from typing import IO, NamedTuple, cast
 
 from gstore.core import parts
 from gstore.core.reader import GraphReader
-from gstore.errors import Advice, FormatError
+from gstore.core.rows import MAIN, PartWrites
+from gstore.errors import Advice, Fault, FormatError
 from gstore.formats import checkpoints, folders, kinds, targets, text
 from gstore.formats.assemble import Contents, Pieces
 from gstore.formats.kinds import GRAPH_DEF, KINDS, META_GRAPH_DEF, SAVED_MODEL, Form, Format
@@ -15,6 +16,8 @@ from gstore.formats.messages import MESSAGES
 from gstore.formats.paths import checked_path
 from gstore.reporting import warn, warning
 from gstore.tf.checkpoint import layout, writer
+from gstore.tf.ops import families
+from gstore.tf.state import State
 
 Destination = str | os.PathLike[str] | IO[bytes]
 
@@ -33,27 +36,44 @@ _CHECKPOINT_LEFT_OUT = warning(
 )
 
 
-def export(graph: GraphReader, destination: Destination, format: str | None) -> None:
+class Promotion(NamedTuple):
+    """The parts that make a graph a SavedModel for one export, and what to warn of once that is written."""
+
+    writes: PartWrites
+    warnings: list[Fault]
+
+
+def export(state: State, destination: Destination, format: str | None, promote: Callable[[], Promotion]) -> None:
+    """`promote` is called if a SavedModel is wanted of a graph that is none."""
     asked = None if format is None else kinds.to_write(format)
     if hasattr(destination, "write") and not isinstance(destination, os.PathLike):
-        _export_to_stream(graph, cast("IO[bytes]", destination), asked)
-    else:
-        _export_to_path(graph, checked_path(destination), asked)
+        _export_to_stream(state.reader, cast("IO[bytes]", destination), asked)
+        return
+    path = checked_path(destination)
+    names_a_folder = str(destination).endswith(("/", os.sep)) or os.path.isdir(path)  # noqa: PTH112  (never raises)
+    if asked is None and names_a_folder and state.signatures.served and not state.meta_graph.is_saved_model:
+        asked = Format(SAVED_MODEL, Form.BINARY)
+    _export_to_path(state, path, asked, promote)
 
 
 def _export_to_stream(graph: GraphReader, stream: IO[bytes], asked: Format | None) -> None:
     contents = Contents.of(graph)
     format = asked or Format(contents.kind, Form.BINARY)
-    _check_writable(format, contents, to_stream=True)
+    _check_streamable(format)
     targets.write_stream(stream, _in_form(contents.message(format.kind), format))
     if _takes_checkpoint(contents, format):
         warn(_CHECKPOINT_LEFT_OUT)
 
 
-def _export_to_path(graph: GraphReader, path: Path, asked: Format | None) -> None:
+def _export_to_path(state: State, path: Path, asked: Format | None, promote: Callable[[], Promotion]) -> None:
+    graph = state.reader
     contents = Contents.of(graph)
     format = asked or _format_named_by(path, contents.kind)
-    _check_writable(format, contents, to_stream=targets.is_stream(path))
+    if targets.is_stream(path):
+        _check_streamable(format)
+    is_promoted = format.kind == SAVED_MODEL and contents.kind != SAVED_MODEL
+    promotion = promote() if is_promoted else Promotion({}, [])
+    contents = contents.with_parts(promotion.writes)
     message = contents.message(format.kind)
     data = _in_form(message, format)
     if format.kind == SAVED_MODEL:
@@ -63,18 +83,28 @@ def _export_to_path(graph: GraphReader, path: Path, asked: Format | None) -> Non
         _write_with_checkpoint(graph, path, data)
     else:
         targets.write_file(path, data)
-    is_partial = KINDS.index(format.kind) < KINDS.index(contents.kind)
-    if is_partial and asked is None:
-        problem = f"{path.name!r} names a {format.kind} file, so it holds only that much of this {contents.kind}"
-        warn(warning("partial_export", problem, advice=_TO_KEEP_EVERYTHING[contents.kind]))
+    for fault in promotion.warnings:
+        warn(fault)
+    if asked is None:
+        _warn_of_what_is_left_out(state, path, format.kind, contents.kind)
 
 
-def _check_writable(format: Format, contents: Contents, to_stream: bool) -> None:
-    if format.kind != SAVED_MODEL:
+def _warn_of_what_is_left_out(state: State, path: Path, written: str, own_kind: str) -> None:
+    if KINDS.index(written) >= KINDS.index(own_kind):
         return
-    if contents.kind != SAVED_MODEL:
-        raise FormatError.of("bad_format", "only a graph that was loaded from a SavedModel can be written as one")
-    if to_stream:
+    problem = f"{path.name!r} names a {written} file, so it holds only that much of this {own_kind}"
+    advice = _TO_KEEP_EVERYTHING[own_kind]
+    if written == GRAPH_DEF and state.body(MAIN).columns().is_op(families.VARIABLE).any():
+        problem += ", and the weights are not in it"
+        advice = Advice(
+            f"to make them constants, freeze the model first; {advice.python}",
+            f"to make them constants, run `gstore freeze` first; {advice.command or advice.python}",
+        )
+    warn(warning("partial_export", problem, advice=advice))
+
+
+def _check_streamable(format: Format) -> None:
+    if format.kind == SAVED_MODEL:
         advice = Advice(
             f"name a folder, or pass format={META_GRAPH_DEF!r} or format={GRAPH_DEF!r}",
             f"name a folder, or give --format {META_GRAPH_DEF} or --format {GRAPH_DEF}",

@@ -1,0 +1,57 @@
+"""What makes a graph a SavedModel: its envelope, its tags, and the op that a loader runs first."""
+
+from gstore import proto
+from gstore.core import parts, wire
+from gstore.core.rows import PartWrites
+from gstore.tf.collections import INIT_OPS
+from gstore.tf.signatures import INIT_OP
+from gstore.tf.state import State
+
+TABLE_INITIALIZERS = "table_initializer"  # a collection
+_SERVE = "serve"
+_MAIN_OP, _LEGACY_INIT_OP = INIT_OPS
+
+
+def envelope(state: State) -> PartWrites:
+    """The parts that make a GraphDef or a meta graph a SavedModel, with the tag `serve` unless it has tags."""
+    if state.meta_graph.is_saved_model:
+        return {}
+    rest = proto.MetaGraphDef.FromString(state.reader.part(parts.META_GRAPH) or b"")
+    if not rest.meta_info_def.tags:
+        rest.meta_info_def.tags.append(_SERVE)
+    saved_model = wire.canonical(proto.SavedModel(saved_model_schema_version=1))
+    return {parts.META_GRAPH: wire.canonical(rest), parts.SAVED_MODEL: b"0\n" + saved_model}
+
+
+def without_saver() -> PartWrites:
+    """A saver that has nothing to restore breaks the loaders."""
+    return {parts.SAVER: None}
+
+
+def listed_nodes(state: State, collection: str) -> list[str]:
+    """The nodes in a collection, without ports."""
+    fragment = proto.MetaGraphDef.FromString(state.reader.part(parts.COLLECTION + collection) or b"")
+    return [name.partition(":")[0] for name in fragment.collection_def[collection].node_list.value]
+
+
+def init_op(state: State) -> str | None:
+    """The node that a loader runs once it has restored the variables."""
+    if INIT_OP in state.signatures:
+        return state.signatures[INIT_OP].outputs[INIT_OP].name.partition(":")[0] or None
+    return next((name for collection in INIT_OPS for name in listed_nodes(state, collection)), None)
+
+
+def with_init_op(name: str) -> PartWrites:
+    """Name the init op of a model without an object graph. Only as a collection does it work in every loader."""
+    fragment = proto.MetaGraphDef()
+    fragment.collection_def[_MAIN_OP].node_list.value.append(name)
+    return {
+        parts.COLLECTION + _MAIN_OP: wire.canonical(fragment),
+        parts.COLLECTION + _LEGACY_INIT_OP: None,
+        parts.SIGNATURE + INIT_OP: None,
+    }
+
+
+def with_extra_node(state: State, node: proto.NodeDef) -> PartWrites:
+    """Have an export end with one more node. Such a part is never stored."""
+    return {parts.GRAPH: (state.reader.part(parts.GRAPH) or b"") + wire.canonical(proto.GraphDef(node=[node]))}

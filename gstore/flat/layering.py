@@ -15,12 +15,15 @@ from gstore.core.rows import MAIN, StandIn
 from gstore.flat.copies import Copy
 from gstore.flat.naming import Paths, own_name
 from gstore.flat.state import FlatState
+from gstore.shapes.products import COUNTERS
 from gstore.tf.ops import families
 from gstore.values import DType
 
 _DOMINANT_SHARE = 0.8  # of the computing nodes, above which a scope is taken for the model and not for a layer
+_SETUP = "(setup)"
 _SORTED_SHARE = 0.95  # of the edges. Loops, and gradients through branches, add a few that lead back
 _FEEDS = families.PLACEHOLDER - {"PlaceholderWithDefault"} | {
+    "_Arg",
     "IteratorGetNext",
     "IteratorGetNextSync",
     "QueueDequeueManyV2",
@@ -50,7 +53,8 @@ def layering_of(state: FlatState, depth: int | None = None) -> Layering:
     columns = state.body(MAIN).columns()
     order = topological_order(columns, ignore_cycles=True)
     names = list(map(_without_inlined_calls, _scoped_names(state, columns)))
-    is_input = _inputs(state, columns)
+    is_variable = columns.is_op(families.VARIABLE) | handed_resources(state, columns)
+    is_input = columns.is_op(_FEEDS) & ~is_variable
     is_unauthored = _unauthored(columns, names)
     computes = _reached_from(columns, is_input)
     if depth is None:
@@ -61,19 +65,30 @@ def layering_of(state: FlatState, depth: int | None = None) -> Layering:
     else:
         scopes = Coded.of("/".join(name.split("/", depth)[:depth]) for name in names)
     codes = _with_sources_followed(columns, order, scopes.codes, is_unauthored & computes)
-    codes, is_used = _with_weights_moved(columns, order, codes, computes)
+    codes, is_used = _with_weights_moved(columns, order, codes, computes, is_variable)
     codes = _with_sources_followed(columns, order, codes, is_unauthored & ~is_used)
-    layers = _in_running_order(Coded(scopes.values, codes), columns, order, computes)
+    layers = Coded(scopes.values, codes)
+    if depth is None and state.signature is None:
+        layers = _with_setup_joined(layers, is_used | is_variable | columns.is_op(COUNTERS))
+    layers = _in_running_order(layers, columns, order, computes)
     return Layering(layers, is_input, computes, is_used)
 
 
-def _inputs(state: FlatState, columns: Columns) -> Mask:
-    """A function's variables are among its arguments, but are no inputs."""
-    is_input = columns.is_op(_FEEDS)
-    for node in np.flatnonzero(columns.stand_ins == StandIn.ARGUMENT).tolist():
+def handed_resources(state: FlatState, columns: Columns) -> Mask:
+    """The arguments and placeholders that stand for variables, as in a function or the graph of one."""
+    is_resource = np.zeros(len(columns), bool)
+    for node in np.flatnonzero(columns.is_op({"_Arg", "Placeholder"})).tolist():
         attrs = state.ops.attrs(columns.ops[node], columns.attrs[node])
-        is_input[node] = "T" not in attrs or attrs["T"].type != DType.RESOURCE
-    return is_input
+        is_resource[node] = any(key in attrs and attrs[key].type == DType.RESOURCE for key in ("T", "dtype"))
+    return is_resource
+
+
+def _with_setup_joined(scopes: Coded[str], is_of_model: Mask) -> Coded[str]:
+    """Initializers and the like can have hundreds of scopes, which no author would call layers."""
+    is_layer = np.zeros(len(scopes.values), bool)
+    is_layer[scopes.codes[is_of_model]] = True
+    codes = np.where(is_layer[scopes.codes], scopes.codes, len(scopes.values)).astype(np.int32)
+    return Coded([*scopes.values, _SETUP], codes)
 
 
 def _without_inlined_calls(name: str) -> str:
@@ -152,12 +167,14 @@ def _scope_below(name: str, models: list[str]) -> str:
     return prefix + scope
 
 
-def _with_weights_moved(columns: Columns, order: Ints, codes: Ints, computes: Mask) -> tuple[Ints, Mask]:
+def _with_weights_moved(
+    columns: Columns, order: Ints, codes: Ints, computes: Mask, is_variable: Mask
+) -> tuple[Ints, Mask]:
     """Give each node that only serves a layer to that layer. Also tell which nodes serve any."""
     is_layer = np.zeros(codes.max(initial=0) + 1, bool)
     is_layer[codes[computes]] = True
     # A variable's scope says nothing: the kernel of Keras's layer "dense_1" may be named "dense/kernel".
-    is_settled = computes | (is_layer[codes] & ~columns.is_op(families.VARIABLE))
+    is_settled = computes | (is_layer[codes] & ~is_variable)
     rank = inverse(order, len(columns))
     edges = columns.edges.take(~columns.edges.is_control)
     starts, consumers = adjacency(len(columns), edges.src, edges.dst, rank[edges.dst])

@@ -8,7 +8,7 @@ from gstore.analysis.reach import Closure
 from gstore.core.arrays import Mask
 from gstore.core.columns import Columns
 from gstore.core.rows import MAIN
-from gstore.flat.layering import Layering
+from gstore.flat.layering import Layering, handed_resources
 from gstore.flat.state import FlatState
 from gstore.shapes import facts
 from gstore.shapes.facts import Fact
@@ -25,7 +25,7 @@ _LITERAL = re.compile(r"(^|/)(x|y|Const|zeros|ones)(_\d+)?$")  # TensorFlow's na
 
 def parameters(state: FlatState, done: Pass, layering: Layering) -> dict[int, int]:
     """By position: the floating-point variables, or if there are none, the weight constants."""
-    variables = _variables(state, done) if state.source == MAIN else _variable_arguments(state, done)
+    variables = _variables(state, done) | _handed_variables(state, done)
     return variables or _constants(done, layering)
 
 
@@ -50,21 +50,26 @@ def _variables(state: FlatState, done: Pass) -> dict[int, int]:
     return counts
 
 
-def _variable_arguments(state: FlatState, done: Pass) -> dict[int, int]:
-    """A function is handed its variables. Their type shows in its header, or else where they are read."""
-    plan = done.plan
-    declared = state.stored.library.header(state.source).signature.input_arg
+def _handed_variables(state: FlatState, done: Pass) -> dict[int, int]:
+    """A function is handed its variables. Their types, and often their shapes, show where they are read."""
     counts = {}
-    for node in plan.arguments:
-        argument = declared[plan.kinds[node].attrs["index"].i]
-        if argument.type != DType.RESOURCE:
-            continue
-        readers = [plan.kinds[reader].attrs for reader in _consumers(done, node)]
-        types = [each.dtype for each in argument.handle_data]
-        types += [each["dtype"].type for each in readers if "dtype" in each]
+    for node in np.flatnonzero(handed_resources(state, done.plan.columns)).tolist():
+        readers = [each for each in _consumers(done, node) if "dtype" in done.plan.kinds[each].attrs]
+        types = [done.plan.kinds[each].attrs["dtype"].type for each in readers] + _declared_types(state, done, node)
+        values = [Fact(fact.element) for fact in done.facts[node] or ()]
+        for reader in readers:
+            if done.plan.kinds[reader].op == "ReadVariableOp":
+                values += done.facts[reader] or ()
         if types and DType(types[0]).is_floating:
-            counts[node] = sum(Fact(fact.element).elements or 0 for fact in done.facts[node] or ())
+            counts[node] = max((value.elements or 0 for value in values), default=0)
     return counts
+
+
+def _declared_types(state: FlatState, done: Pass, node: int) -> list[int]:
+    if state.source == MAIN or node not in done.plan.arguments:
+        return []
+    arguments = state.stored.library.header(state.source).signature.input_arg
+    return [each.dtype for each in arguments[done.plan.kinds[node].attrs["index"].i].handle_data]
 
 
 def _constants(done: Pass, layering: Layering) -> dict[int, int]:

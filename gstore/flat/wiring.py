@@ -54,7 +54,9 @@ class Wiring:
         return self.blobs.read(digest) if digest in self.blobs else self.state.reader.blob(digest)
 
     def set_attrs(self, copy: Copy, changes: AttrChanges) -> None:
-        stored = {key: None if value is None else attr_sets.store(key, value, self.blobs) for key, value in changes.items()}
+        stored = {
+            key: None if value is None else attr_sets.store(key, value, self.blobs) for key, value in changes.items()
+        }
         copy.attrs = with_attrs(copy.row._replace(attrs=copy.attrs), stored).attrs
 
     def turn_into(self, copy: Copy, op: str, attrs: AttrChanges, keep: Iterable[str] = ()) -> None:

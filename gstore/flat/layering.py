@@ -99,7 +99,7 @@ def _without_inlined_calls(name: str) -> str:
 def _unauthored(columns: Columns, names: list[str]) -> Mask:
     is_unauthored: Mask = (columns.stand_ins != StandIn.NO) & (columns.stand_ins != StandIn.ARGUMENT)
     for node in np.flatnonzero(columns.is_op({"Identity", "IdentityN", "NoOp"})).tolist():
-        is_unauthored[node] = bool(_UNAUTHORED.match(names[node]))
+        is_unauthored[node] |= bool(_UNAUTHORED.match(names[node]))
     return is_unauthored
 
 

@@ -46,19 +46,14 @@ def test_an_export_has_the_layers_that_its_author_named(store):
     names = ["conv", "norm", "relu", "pool", "embed", "head"]
     assert [layer.name for layer in layers] == ["serving_default_image", *(f"flowers/{name}" for name in names)]
     inputs, classes = view.variables["head/kernel"].shape.dims
-    head = Layer(
-        "flowers/head",
-        ("MatMul", "BiasAdd", "Softmax"),
-        (Shape([None, classes]),),
-        (inputs + 1) * classes,
-        inputs * classes,
-    )
+    ops = ("MatMul", "BiasAdd", "Softmax")
+    head = Layer("flowers/head", ops, (Shape([None, classes]),), (inputs + 1) * classes, inputs * classes)
     assert layers[-1] == head
     assert view.flatten().layers() == layers
     assert view.functions["@serving_default"].layers()[-1] == head
     _, whole = view.layers(depth=1)
     assert (whole.parameters, whole.multiply_adds) == (sum(layer.parameters for layer in layers), work(layers))
-    assert f'label="[?,{inputs}]"' in view.flatten().draw().dot.replace('" ', '"')
+    assert f'label="[?,{inputs}]"' in view.flatten().draw().dot
 
 
 def test_a_depth_below_one_is_refused(memory):
@@ -101,7 +96,7 @@ def test_parameters_are_those_of_keras_before_and_after_freezing(tf, memory, tmp
     costs = {"attend": attention, "shared": 6 * 8 * 8, "memory": 6 * (8 + 3) * 12, "score": 3}
     wanted = {f"net/{each.name}": (each.count_params(), costs.get(each.name, 0)) for each in model.layers[1:]}
     for name, source in {"saved": tmp_path / "net", "frozen": frozen.SerializeToString()}.items():
-        layers = memory.load(name, source).view().layers()[1:]
+        layers = [layer for layer in memory.load(name, source).view().layers()[1:] if layer.name != "(setup)"]
         assert {layer.name: (layer.parameters, layer.multiply_adds) for layer in layers} == wanted
         assert layers[0].ops[0] == "GatherV2"
 

@@ -55,6 +55,9 @@ def layering_of(state: FlatState, depth: int | None = None) -> Layering:
     names = list(map(_without_inlined_calls, _scoped_names(state, columns)))
     is_variable = columns.is_op(families.VARIABLE) | handed_resources(state, columns)
     is_input = columns.is_op(_FEEDS) & ~is_variable
+    is_read = columns.with_consumer(~columns.edges.is_control)
+    if state.signature is None and (is_input & is_read).any():
+        is_input &= is_read  # TensorFlow's freezing leaves placeholders that nothing reads
     is_unauthored = _unauthored(columns, names)
     computes = _reached_from(columns, is_input)
     if depth is None:

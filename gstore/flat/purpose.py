@@ -14,7 +14,7 @@ _GATHERS = {"Gather", "GatherV2"}  # which look up an embedding when their table
 _ARRANGING = re.compile(r"Reshape|Transpose|Concat|Pad|Slice$|Split|Squeeze|ExpandDims|^Tile$|^Gather|^(Un)?[pP]ack$")
 _BOOKKEEPING = re.compile(r"^(Shape|ShapeN|Size|Rank|Cast|Fill|Range|StopGradient|Assert)$|^Tensor(List|Array)")
 _SAYS_NOTHING = families.VARIABLE | families.IDENTITY | families.CONTROL_FLOW - families.LOOP_COND
-_SAYS_NOTHING |= {"Const", "NoOp", "ReadVariableOp", "_Retval"}
+_SAYS_NOTHING |= {"Const", "NoOp", "ReadVariableOp", "_Arg", "_Retval"}
 
 
 def _rank(op: str, computes: bool) -> int:

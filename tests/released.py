@@ -136,6 +136,11 @@ def setting_variables(m):
     m.set_variable("conv/kernel", np.ones((3, 3, 3, 8), np.float32))
 
 
+def freezing(m):
+    m.inline()
+    m.freeze("serve")
+
+
 class Example(NamedTuple):
     graph: str
     edit: object
@@ -157,7 +162,7 @@ EXAMPLES = {
         "saved": [renaming, rewiring, shaping, moving],
         "fork": [bypassing, extracting, pruning, sorting],
         "functions": [inside_a_function],
-        "keras": [setting_variables],
+        "keras": [freezing, setting_variables],
     }.items()
     for edit in edits
 }

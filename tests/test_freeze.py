@@ -195,7 +195,7 @@ def test_a_version_1_model_with_branches_loops_and_odd_keys(tf, v1, memory, tmp_
     with tf.Graph().as_default(), v1.Session() as session:
         fed = tf.identity(v1.placeholder(tf.float32, [None, 2]) * 100, name="middle")
         w = v1.get_variable("w", initializer=WEIGHT, use_resource=use_resource)
-        calls = v1.get_variable("calls", initializer=5, use_resource=use_resource)
+        calls = v1.get_variable("calls", initializer=5.0, use_resource=use_resource)
         parts = v1.get_variable("parts", (5, 2), partitioner=v1.fixed_size_partitioner(2), use_resource=use_resource)
         y = tf.cond(fed[0, 0] > 0, lambda: fed @ w + tf.gather(w, [1]), lambda: fed - w)
         y = tf.while_loop(lambda turn, _: turn < 2, lambda turn, y: (turn + 1, y @ w + tf.gather(w, turn)), (0, y))[1]

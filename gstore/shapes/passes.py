@@ -22,7 +22,8 @@ class Pass:
     """`facts` has each node's, by position.
 
     An annotation adds to what the rules give, unless it is in doubt: that of an edited node is, and so are those
-    downstream, up to a node that is found to have kept its shape.
+    downstream, up to a node that is found to have kept its shape. If that shape has unknown sizes, the doubt goes on,
+    but only for ops that have a rule: what follows may have been annotated with more than it says.
     """
 
     def __init__(self, state: State, plan: Plan, edited: Container[int]) -> None:
@@ -32,7 +33,8 @@ class Pass:
         self.plan = plan
         self.facts: list[Facts | None] = [None] * len(plan.columns)
         self.doubted: set[int] = set()  # the nodes whose annotations were set aside
-        self.changed: set[int] = set()  # those of them that put their consumers in doubt
+        self.changed: set[int] = set()  # those of them that put all their consumers in doubt
+        self._unsure: set[int] = set()  # the nodes that put in doubt their consumers with a rule
         self.misfits: dict[int, Collection[Misfit]] = {}
 
     def give(self, arguments: Facts, changed: Sequence[bool], declared: Sequence[Fact]) -> None:
@@ -79,7 +81,7 @@ class Pass:
         self._settle(node, kind, outcome.facts, is_doubted=False)
 
     def _follow(self, node: int, kind: Kind) -> Steps:
-        changed = tuple(source in self.changed for source in self._sources(node))
+        changed = tuple(source in self.changed or source in self._unsure for source in self._sources(node))
         answer = yield from functional.follow(self._state, kind, self.inputs(node), changed)
         if answer.misfits:
             self.misfits[node] = answer.misfits
@@ -91,14 +93,19 @@ class Pass:
     def _settle(self, node: int, kind: Kind, inferred: Facts, is_doubted: bool) -> None:
         is_edited = bool(self._edited) and self.plan.columns.ids.item(node) in self._edited
         reads_a_change = bool(self.changed) and not self.changed.isdisjoint(self._sources(node))
-        if not (is_doubted or is_edited or reads_a_change or node in self.doubted):
+        is_unsure = bool(self._unsure) and not self._unsure.isdisjoint(self._sources(node))
+        if not (is_doubted or is_edited or reads_a_change or (is_unsure and kind.has_rule) or node in self.doubted):
             self.facts[node] = kind.refined(inferred)
+            if is_unsure:
+                self._unsure.add(node)
             return
         self.facts[node] = inferred
         self.doubted.add(node)
         is_as_noted = kind.annotation == tuple(fact.dims for fact in inferred) and kind.is_all_in_annotation()
-        if is_edited or not is_as_noted:
+        if is_edited or (not is_as_noted and (is_doubted or reads_a_change)):
             self.changed.add(node)
+        elif not is_as_noted or any(fact.elements is None for fact in inferred):
+            self._unsure.add(node)
 
     def _merge(self, node: int, kind: Kind) -> Outcome:
         """A Merge gives any of its inputs. In a loop, it also keeps what it gave on earlier turns."""
@@ -111,6 +118,9 @@ class Pass:
     def _closes_loop(self, source: int) -> bool:
         return self.plan.kinds[source].op in families.NEXT_ITERATION
 
+    def _known_of(self, node: int) -> object:
+        return self.facts[node], node in self.changed, node in self._unsure
+
     def _go_round_loops(self) -> Steps:
         """The first time through, each Merge knew only what enters its loop. Widen the facts until they hold."""
         plan = self.plan
@@ -122,14 +132,14 @@ class Pass:
         while queue:
             node = plan.order[heapq.heappop(queue)]
             waiting.remove(node)
-            before = self.facts[node], node in self.changed
+            before = self._known_of(node)
             self.misfits.pop(node, None)
             kind = plan.kinds[node]
             if kind.runs_functions:
                 yield from self._follow(node, kind)
             else:
                 self._evaluate(node, kind)
-            if before != (self.facts[node], node in self.changed):
+            if before != self._known_of(node):
                 for consumer in set(consumers[starts[node] : starts[node + 1]]) - waiting:
                     waiting.add(consumer)
                     heapq.heappush(queue, ranks[consumer])

@@ -84,15 +84,19 @@ def _filling(site: Site, wiring: Wiring, table: Copy, restorer: Copy, sources: l
             f"the saver restores the {table.op} {name!r} in a way that cannot be frozen, so its contents would be lost"
         )
         raise site.refusal(problem, name)
-    constants = []
+    nodes = []
+    inputs = [Output(table, 0)]
     for part, key in zip(("keys", "values"), map(str, keys), strict=True):
         if key not in checkpoint:
             raise site.refusal(f"the checkpoint lacks {key!r}, so the table {name!r} would be empty", name)
         attrs = constant_attrs(checkpoint.read(key), checkpoint[key].dtype)
-        constants.append(wiring.new(wiring.root, f"{name}/{part}", "Const", attrs))
+        nodes.append(wiring.new(wiring.root, f"{name}/{part}", "Const", attrs))
+        if table.op.startswith("MutableDense"):  # it saves its buckets in a shape that the import's own check rejects
+            hiding = {"dtype": attrs["dtype"], "shape": proto.AttrValue(shape={"unknown_rank": True})}
+            nodes.append(wiring.new(wiring.root, f"{name}/{part}/any", "PlaceholderWithDefault", hiding, [Output(nodes[-1], 0)]))
+        inputs.append(Output(nodes[-1], 0))
     types = {key: wiring.attr(restorer, key) for key in ("Tin", "Tout")}
-    inputs = [Output(each, 0) for each in (table, *constants)]
-    return [*constants, wiring.new(wiring.root, f"{name}/restore", restorer.op, types, inputs)]
+    return [*nodes, wiring.new(wiring.root, f"{name}/restore", restorer.op, types, inputs)]
 
 
 def _source(output: Output) -> Output:

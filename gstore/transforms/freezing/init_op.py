@@ -44,7 +44,7 @@ def skip_path_variables(wiring: Wiring, serving: set[Copy]) -> None:
 
 def init_op(wiring: Wiring, restoring: list[Copy], old: list[Copy], only_for_old: list[Copy]) -> Copy:
     """A loader restores first, and then runs the init op. So the old nodes that touch state wait for the new."""
-    restorers = [copy for copy in restoring if copy.op != "Const"]
+    restorers = [copy for copy in restoring if copy.op in INITIALIZING_OPS]
     for copy in only_for_old:
         if copy in old or copy.op in effects.READ:
             copy.controls += restorers

@@ -84,6 +84,12 @@ class Bench:
         yield from self.listed("ours.queries")
         yield from self.listed("ours.structure", MEDIUM)
 
+    def shapes(self) -> Iterator[str]:
+        for nodes in (MEDIUM, self.nodes):
+            ours, load = (self.measure(f"ours.{task}", nodes) for task in ("shapes", "load"))
+            times = f"{ours['seconds']:9.4g} / {load['seconds']:<9.4g} seconds  = {ours['seconds'] / load['seconds']:.2f}"
+            yield f"{f'all shapes of {nodes:,} nodes':34} {times} of the load, {ours['tensors of known rank']:,} known"
+
     def edits(self) -> Iterator[str]:
         yield from self.listed("edits.wide")
         for nodes in (MEDIUM, self.nodes):
@@ -127,7 +133,7 @@ def run_task(task: str, folder: str, nodes: str, postgres: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument(
-        "suites", nargs="*", metavar="SUITE", help="peers, flat, queries, edits, history, weights, scale"
+        "suites", nargs="*", metavar="SUITE", help="peers, flat, queries, shapes, edits, history, weights, scale"
     )
     parser.add_argument("--nodes", type=int, default=1_000_000)
     parser.add_argument("--runs", type=int, default=3, help="for peers and flat, which report the median")
@@ -136,7 +142,7 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch), args.nodes, args.postgres, args.runs)
-        for suite in args.suites or ["peers", "flat", "queries", "history", "edits", "weights"]:
+        for suite in args.suites or ["peers", "flat", "queries", "shapes", "history", "edits", "weights"]:
             print(f"# {suite}")
             for line in getattr(bench, suite)():
                 print(line, flush=True)

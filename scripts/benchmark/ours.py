@@ -117,3 +117,9 @@ def queries(setting: Setting) -> dict[str, float]:
 
 def structure(setting: Setting) -> dict[str, float]:
     return {f"gstore repeats --scopes on {setting.nodes:,} nodes, s": command(setting, "repeats", "net", "--scopes")}
+
+
+def shapes(setting: Setting) -> dict[str, float]:
+    view = opened(setting).view(1)
+    known = sum(shape.dims is not None for node in view.values() for shape in node.output_shapes)
+    return {"tensors of known rank": known}

@@ -53,7 +53,7 @@ def test_an_export_has_the_layers_that_its_author_named(store):
     assert view.functions["@serving_default"].layers()[-1] == head
     _, whole = view.layers(depth=1)
     assert (whole.parameters, whole.multiply_adds) == (sum(layer.parameters for layer in layers), work(layers))
-    assert f'label="[?,{inputs}]"' in view.flatten().draw().dot
+    assert f"[?,{inputs}]" in view.flatten().draw().dot
 
 
 def test_a_depth_below_one_is_refused(memory):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gstore import proto
-from gstore.analysis import checks, reach, repeats, search, subgraphs
+from gstore.analysis import reach, repeats, search, subgraphs
 from gstore.analysis.bounds import bound, optional_bound, whole_number
 from gstore.analysis.frames import Frames, frames
 from gstore.analysis.order import topological_order
@@ -15,11 +15,13 @@ from gstore.analysis.repeats import Repeat
 from gstore.analysis.scopes import ScopeGroup, scope_groups
 from gstore.analysis.subgraphs import Patterns, SubgraphSignature
 from gstore.analysis.summary import Summary, summarise_body
+from gstore.checks.graph import check
 from gstore.core.arrays import pick
 from gstore.core.columns import Columns
 from gstore.core.rows import MAIN, NodeRow
 from gstore.errors import Fault, FormatError, NotFoundError
 from gstore.flat.elsewhere import raise_with_place
+from gstore.flat.layers import Layer, layers
 from gstore.flat.state import FlatState, flattened
 from gstore.formats.assemble import Contents
 from gstore.formats.export import Destination, export
@@ -28,6 +30,7 @@ from gstore.node import Node, Siblings
 from gstore.render import draw
 from gstore.render.dot import Drawing
 from gstore.render.layers import draw_layers
+from gstore.servable import promotion
 from gstore.system.collector import collector_paused
 from gstore.tf import function_names
 from gstore.tf.state import Identity, State
@@ -152,6 +155,17 @@ class View(Mapping[str, Node]):
         """
         return View(flattened(self._state, self._body.name, signature))
 
+    def layers(self, signature: str | None = None, depth: int | None = None) -> list[Layer]:
+        """The layers of what a signature computes, in the order in which they run.
+
+        A layer is the first `depth` levels of a name, or by default the first level below the model's own scope.
+        """
+        depth = optional_bound(depth, "depth")
+        if depth is not None and depth < 1:
+            raise FormatError.of("bad_number", f"depth must be 1 or more, not {depth}")
+        with collector_paused():
+            return layers(flattened(self._state, self._body.name, signature), depth)
+
     def ancestors(self, *names: str, depth: int | None = None, control: bool = True) -> list[str]:
         """What the named nodes depend on, nearest first, without themselves."""
         depth = optional_bound(depth, "depth")
@@ -214,16 +228,16 @@ class View(Mapping[str, Node]):
         By default a flat view is folded into its layers.
         """
         if names:
-            return draw.neighbourhood(self._body, self._existing(names), bound(hops, "hops"))
+            return draw.neighbourhood(self._state, self._body, self._existing(names), bound(hops, "hops"))
         is_whole = self._body.name == MAIN and not scope and depth is None
         if is_whole and isinstance(self._state, FlatState):
             return draw_layers(self._state)
-        return draw.folded(self._body, scope, optional_bound(depth, "depth"))
+        return draw.folded(self._state, self._body, scope, optional_bound(depth, "depth"))
 
     def check(self) -> list[Fault]:
         """Every finding at once, errors before warnings. The main graph's include its functions'."""
         with collector_paused():
-            return checks.check(self._state, self._body.name)
+            return check(self._state, self._body.name)
 
     def summary(self) -> Summary:
         return summarise_body(self._state, self._body.name)
@@ -258,11 +272,12 @@ class View(Mapping[str, Node]):
 
         Unless `format` says otherwise, .pb and .pbtxt give a GraphDef, .meta gives a MetaGraphDef, and any other
         name gives what was loaded. A further .gz compresses. A SQLite database is never replaced.
+        Any graph that has signatures gives a SavedModel if the name ends in a slash, or is a folder's.
         """
         if self._body.name != MAIN:
             raise FormatError.of("bad_format", "a function is exported with its graph; export the graph's own view")
         with collector_paused():
-            export(self._state.reader, path, format)
+            export(self._state, path, format, partial(promotion, self._state))
 
     def to_networkx(self) -> "networkx.MultiDiGraph[str]":
         """Nodes have `op` and `device`. Edges have `control`, and regular ones `port` and `index`."""

@@ -132,8 +132,13 @@ def inside_a_function(m):
 
 
 def setting_variables(m):
-    m.set_variable("output/bias", [0, 0, 0.5])
-    m.set_variable("hidden/kernel", np.ones((6, 32), np.float32))
+    m.set_variable("head/bias", [0, 0, 0.5])
+    m.set_variable("conv/kernel", np.ones((3, 3, 3, 8), np.float32))
+
+
+def freezing(m):
+    m.inline()
+    m.freeze("serve")
 
 
 class Example(NamedTuple):
@@ -157,7 +162,7 @@ EXAMPLES = {
         "saved": [renaming, rewiring, shaping, moving],
         "fork": [bypassing, extracting, pruning, sorting],
         "functions": [inside_a_function],
-        "keras": [setting_variables],
+        "keras": [freezing, setting_variables],
     }.items()
     for edit in edits
 }

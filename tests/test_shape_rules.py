@@ -1,5 +1,6 @@
 """Each shape rule against TensorFlow's inference and a real run. SHAPE_DRAWS=100 makes a longer search."""
 
+import inspect
 import os
 import random
 
@@ -53,6 +54,9 @@ def test_a_rule_is_true_and_as_precise_as_tensorflow(tf, memory, case):
         for seed in range(DRAWS):
             draw = Draw(tf, case.op, seed)
             arguments = case.build(draw)
+            if isinstance(arguments, list):
+                names = inspect.signature(getattr(tf.raw_ops, case.op)).parameters
+                arguments = dict(zip(names, arguments, strict=False))
             if arguments is not None:
                 getattr(tf.raw_ops, case.op)(**arguments)
             feeds |= draw.feeds
@@ -141,7 +145,7 @@ def test_no_rule_fails_on_odd_attributes_and_inputs():
     for op, rule in RULES.items():
         draw = random.Random(op)
         for _ in range(10 * DRAWS):
-            node = odd_operation(draw, registry.builtin_ops()[op])
+            node = odd_operation(draw, registry.builtin_ops()[op]) if op in registry.builtin_ops() else None
             try:
                 result = rule(node) if node else []
             except (Mismatch, Unknowable):

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from gstore.core.rows import Delta
+from gstore.core.rows import MAIN, Delta
+from gstore.edit.annotating import annotate
 from gstore.edit.commit_warnings import (
+    inlined_warnings,
     loader_warnings,
     node_warnings,
     renaming_warnings,
@@ -18,7 +20,7 @@ from gstore.edit.findings import refuse_new_findings
 from gstore.edit.workspace import Workspace
 from gstore.errors import Fault
 from gstore.reporting import warn
-from gstore.sql import catalog, pieces
+from gstore.sql import annotated, catalog, pieces
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.guard import Anchor
@@ -42,7 +44,8 @@ class Options:
     check: bool = False
     dry_run: bool = False
     relies_on: Anchor | None = None  # a revision that must still be in the history once the lock is held
-    warnings: Sequence[Warnings] = (node_warnings, renaming_warnings, loader_warnings)
+    is_by_verbs: bool = True  # and not a change that is to give exactly a file or an earlier revision
+    warnings: Sequence[Warnings] = (node_warnings, renaming_warnings)
 
 
 @contextmanager
@@ -64,6 +67,8 @@ def editing(
             editor.apply(explicit=False)
             editor.handles.settle()
             with collector_paused():
+                if options.is_by_verbs:
+                    annotate(workspace)
                 warnings = _review(workspace, options)
                 touches_variables = may_change_variables(workspace.state, overlay.delta)
                 if touches_variables:
@@ -75,6 +80,8 @@ def editing(
                     writer.write_delta(overlay.delta)
                     if touches_variables:
                         list_variables(session, graph, workspace.state.variables.values())
+                    if workspace.doubts.annotates_main():
+                        annotated.write_mark(session, graph, True)
                     revision = writer.finish(entry._replace(edits=editor.log.to_json(overlay))).number
         finally:
             overlay.is_open = False
@@ -101,4 +108,7 @@ def _review(workspace: Workspace, options: Options) -> list[Fault]:
         refuse_new_findings(workspace.head_state, workspace.state)
     for find in options.warnings:
         warnings += find(workspace.state, delta)
+    if options.is_by_verbs:
+        warnings += loader_warnings(workspace.state, delta, workspace.doubts.vouched[MAIN])
+        warnings += inlined_warnings(workspace.state, delta, workspace.doubts.vouched)
     return warnings + serving_warnings(workspace.head_state, workspace.state, delta)

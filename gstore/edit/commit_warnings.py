@@ -2,17 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from gstore.analysis.serving_checks import missing_assets, signature_findings
-from gstore.analysis.variable_checks import variable_findings
+from gstore.checks.serving import missing_assets, signature_findings
+from gstore.checks.variables import variable_findings
 from gstore.core import attr_sets
 from gstore.core.rows import MAIN, BodyDelta, Delta, NodeRow
 from gstore.errors import Advice, Fault, listed
 from gstore.reporting import warning
+from gstore.tf import function_names
+from gstore.tf.annotations import OUTPUT_SHAPES
 from gstore.tf.ops import families, rules
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import State
@@ -96,13 +98,13 @@ def _may_name(data: bytes, name: bytes) -> bool:
     return False
 
 
-def loader_warnings(state: State, delta: Delta) -> Iterator[Fault]:
+def loader_warnings(state: State, delta: Delta, vouched: Collection[int] = ()) -> Iterator[Fault]:
     """A change to top-level nodes of a TensorFlow 2 model, which only one of its two loaders runs."""
     if not state.meta_graph.has_object_graph:
         return
     changes = delta.bodies[MAIN]
     changed = _computing_differently(state, changes) | _reading_differently(changes)
-    names = sorted(row.name for row in state.body(MAIN).numbered(changed))
+    names = sorted(row.name for row in state.body(MAIN).numbered(changed.difference(vouched)))
     if names:
         problem = (
             "tf.saved_model.load runs this model's functions, not its top-level nodes,"
@@ -113,6 +115,22 @@ def loader_warnings(state: State, delta: Delta) -> Iterator[Fault]:
             "to reach both loaders, make it inside a function, with -f NAME",
         )
         yield warning("top_level_only", problem, *names, advice=advice)
+
+
+def inlined_warnings(state: State, delta: Delta, vouched: Mapping[str, Collection[int]]) -> Iterator[Fault]:
+    """A change to a function whose body the main graph has a copy of, so that only tf.saved_model.load runs it."""
+    edited = {body for body, changes in delta.bodies.items() if changes.node_ids().difference(vouched.get(body, ()))}
+    edited.discard(MAIN)
+    if not edited or not state.meta_graph.has_object_graph:
+        return
+    signatures = state.signatures.served
+    if all(function_names.signature_calls(state, key) for key in signatures):
+        return
+    run_by_sessions = state.library.called_from(state.library.named_by_nodes(state.body(MAIN).columns()))
+    missed = sorted(body for body in edited - run_by_sessions if body in state.library)
+    if missed:
+        problem = f"the main graph was inlined, so only tf.saved_model.load will see the edit to {listed(missed, 3)}"
+        yield warning("function_only", problem, advice=Advice("make it before inlining, or freeze the model first"))
 
 
 def variable_warnings(before: State, after: State) -> list[Fault]:
@@ -157,14 +175,14 @@ def _computing_differently(state: State, changes: BodyDelta) -> set[int]:
         if old is None or new is None:
             continue
         is_captured = new.op == "Const" and new.name in captured
-        differs = old.op != new.op or _attrs_but_colocation(old) != _attrs_but_colocation(new)
+        differs = old.op != new.op or _attrs_that_compute(old) != _attrs_that_compute(new)
         if differs and not is_captured:
             found.add(new.id)
     return found
 
 
-def _attrs_but_colocation(row: NodeRow) -> dict[str, attr_sets.Stored]:
-    return {key: value for key, value in attr_sets.values_of(row.attrs).items() if key != "_class"}
+def _attrs_that_compute(row: NodeRow) -> dict[str, attr_sets.Stored]:
+    return {key: value for key, value in attr_sets.values_of(row.attrs).items() if key not in ("_class", OUTPUT_SHAPES)}
 
 
 def _reading_differently(changes: BodyDelta) -> set[int]:

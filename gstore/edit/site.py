@@ -1,11 +1,13 @@
 """What a transformation is given."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from gstore.core import inputs
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, NodeRow
+from gstore.edit.annotating import keep_annotations_true
 from gstore.edit.step import Step
 from gstore.edit.workspace import Workspace
 from gstore.errors import Advice, Fault, MutationError
@@ -45,6 +47,17 @@ class Site:
     def step(self) -> Step:
         """Begin a change to this body."""
         return Step(self._workspace, self.name)
+
+    def vouching(self) -> AbstractContextManager[None]:
+        """Steps applied inside are known to reach both loaders and to leave annotations true, so the commit does not
+        look into them. What the mutation did before is settled first.
+        """
+        self.keep_annotations_true()
+        return self._workspace.doubts.vouching()
+
+    def keep_annotations_true(self) -> None:
+        """Do now what the commit would, for an edit whose result or whose user goes on to read shapes."""
+        keep_annotations_true(self._workspace)
 
     def require(self, names: Iterable[str]) -> list[NodeRow]:
         """The nodes of these names, each once. Raises if one is not there."""

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from gstore.core import attr_sets
 from gstore.core.rows import BodyDelta, Delta, NodeRow, Reference
 from gstore.edit.conflicts import Base
+from gstore.edit.doubts import Doubts
 from gstore.edit.overlay import Overlay
 from gstore.edit.validate import validate
 from gstore.errors import Fault, NotFoundError
@@ -24,6 +26,8 @@ class Workspace:
         identity = self.head_state.identity._replace(revision=None, token=object())
         self.state = State(self.overlay, custom_ops, identity)
         self.warnings: list[Fault] = []
+        self.doubts = Doubts(self.overlay, self.head_state, self.state)
+        self.state.shape_edits = partial(self.state.cached, "shape edits", self.doubts.shape_edits)
         self._base = base
         self._next_ids: dict[str, int] = {}
         self._undoable: list[Delta] = []  # what the open atomic blocks have applied
@@ -83,8 +87,10 @@ class Workspace:
         self._index_references(delta)
         with self.atomic():
             self._undoable.append(delta)
+            self.doubts.before_laying(delta)
             self.overlay.lay(delta)
             validate(self.state, delta, source)
+            self.doubts.after_laying(delta)
 
     def _index_references(self, delta: Delta) -> None:
         """Add the references that follow from a change's attributes and parts, so that no edit has to."""

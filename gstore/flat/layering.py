@@ -1,7 +1,9 @@
 """Which layer each node of a flat view is in. A layer is a name scope."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,12 +15,36 @@ from gstore.core.rows import MAIN, StandIn
 from gstore.flat.copies import Copy
 from gstore.flat.naming import Paths, own_name
 from gstore.flat.state import FlatState
+from gstore.shapes.products import COUNTERS
 from gstore.tf.ops import families
+from gstore.values import DType
 
 _DOMINANT_SHARE = 0.8  # of the computing nodes, above which a scope is taken for the model and not for a layer
+_SETUP = "(setup)"
+_SORTED_SHARE = 0.95  # of the edges. Loops, and gradients through branches, add a few that lead back
+_FEEDS = families.PLACEHOLDER - {"PlaceholderWithDefault"} | {
+    "_Arg",
+    "IteratorGetNext",
+    "IteratorGetNextSync",
+    "QueueDequeueManyV2",
+    "QueueDequeueUpToV2",
+    "QueueDequeueV2",
+}
+# What TensorFlow's own inlining leaves: the names of calls in front, and nodes that no author wrote.
+_INLINED_CALLS = re.compile(r"((Stateful)?PartitionedCall(_\d+)?/)+")
+_UNAUTHORED = re.compile(r"Func/|(Identity|NoOp)(_\d+)?$")
 
 
-def layer_of_each(state: FlatState, depth: int | None = None) -> Coded[str]:
+class Layering(NamedTuple):
+    """Each field has an entry for every node of a flat body."""
+
+    layers: Coded[str]
+    is_input: Mask
+    computes: Mask  # whether it is an input or depends on the value of one
+    is_used: Mask  # whether it computes, or its value reaches a node that does
+
+
+def layering_of(state: FlatState, depth: int | None = None) -> Layering:
     """Each node's layer. The layers are listed in the order in which they run.
 
     A layer is the first `depth` levels of a name, or by default the first level below the model's own scope. What
@@ -26,18 +52,71 @@ def layer_of_each(state: FlatState, depth: int | None = None) -> Coded[str]:
     """
     columns = state.body(MAIN).columns()
     order = topological_order(columns, ignore_cycles=True)
-    names = _scoped_names(state, columns)
-    is_input = columns.is_op(families.PLACEHOLDER - {"PlaceholderWithDefault"}) | (columns.stand_ins != StandIn.NO)
+    names = list(map(_without_inlined_calls, _scoped_names(state, columns)))
+    is_variable = columns.is_op(families.VARIABLE) | handed_resources(state, columns)
+    is_input = columns.is_op(_FEEDS) & ~is_variable
+    is_read = columns.with_consumer(~columns.edges.is_control)
+    if state.signature is None and (is_input & is_read).any():
+        is_input &= is_read  # TensorFlow's freezing leaves placeholders that nothing reads
+    is_unauthored = _unauthored(columns, names)
     computes = _reached_from(columns, is_input)
     if depth is None:
-        working = [names[node] for node in np.flatnonzero(computes & ~is_input).tolist()]
+        working = [names[node] for node in np.flatnonzero(computes & ~is_input & ~is_unauthored).tolist()]
         # TensorFlow 2 puts a model in one scope. Version 1 code often nests several.
         models = _model_scopes(working, just_one=state.stored.meta_graph.has_object_graph)
         scopes = Coded.of(_scope_below(name, models) for name in names)
     else:
         scopes = Coded.of("/".join(name.split("/", depth)[:depth]) for name in names)
-    codes = _with_weights_moved(columns, order, scopes.codes, computes)
-    return _in_running_order(Coded(scopes.values, codes), columns, order, computes)
+    codes = _with_sources_followed(columns, order, scopes.codes, is_unauthored & computes)
+    codes, is_used = _with_weights_moved(columns, order, codes, computes, is_variable)
+    codes = _with_sources_followed(columns, order, codes, is_unauthored & ~is_used)
+    layers = Coded(scopes.values, codes)
+    if depth is None and state.signature is None:
+        layers = _with_setup_joined(layers, is_used | is_variable | columns.is_op(COUNTERS))
+    layers = _in_running_order(layers, columns, order, computes)
+    return Layering(layers, is_input, computes, is_used)
+
+
+def handed_resources(state: FlatState, columns: Columns) -> Mask:
+    """The arguments and placeholders that stand for variables, as in a function or the graph of one."""
+    is_resource = np.zeros(len(columns), bool)
+    for node in np.flatnonzero(columns.is_op({"_Arg", "Placeholder"})).tolist():
+        attrs = state.ops.attrs(columns.ops[node], columns.attrs[node])
+        is_resource[node] = any(key in attrs and attrs[key].type == DType.RESOURCE for key in ("T", "dtype"))
+    return is_resource
+
+
+def _with_setup_joined(scopes: Coded[str], is_of_model: Mask) -> Coded[str]:
+    """Initializers and the like can have hundreds of scopes, which no author would call layers."""
+    is_layer = np.zeros(len(scopes.values), bool)
+    is_layer[scopes.codes[is_of_model]] = True
+    codes = np.where(is_layer[scopes.codes], scopes.codes, len(scopes.values)).astype(np.int32)
+    return Coded([*scopes.values, _SETUP], codes)
+
+
+def _without_inlined_calls(name: str) -> str:
+    calls = _INLINED_CALLS.match(name)
+    return name[calls.end() :] if calls else name
+
+
+def _unauthored(columns: Columns, names: list[str]) -> Mask:
+    is_unauthored: Mask = (columns.stand_ins != StandIn.NO) & (columns.stand_ins != StandIn.ARGUMENT)
+    for node in np.flatnonzero(columns.is_op({"Identity", "IdentityN", "NoOp"})).tolist():
+        is_unauthored[node] |= bool(_UNAUTHORED.match(names[node]))
+    return is_unauthored
+
+
+def _with_sources_followed(columns: Columns, order: Ints, codes: Ints, follows: Mask) -> Ints:
+    """Put each of some nodes in the layer of its first input, or if it has none, in the last layer of the others."""
+    result = codes.copy()
+    starts = columns.fanin_starts
+    others = order[~follows[order]]
+    for node in order[follows[order]].tolist():
+        if starts[node] < starts[node + 1]:
+            result[node] = result[columns.edges.src[starts[node]]]
+        elif len(others):
+            result[node] = result[others[-1]]
+    return result
 
 
 def _scoped_names(state: FlatState, columns: Columns) -> list[str]:
@@ -91,12 +170,14 @@ def _scope_below(name: str, models: list[str]) -> str:
     return prefix + scope
 
 
-def _with_weights_moved(columns: Columns, order: Ints, codes: Ints, computes: Mask) -> Ints:
-    """Give each node that only serves a layer to that layer."""
+def _with_weights_moved(
+    columns: Columns, order: Ints, codes: Ints, computes: Mask, is_variable: Mask
+) -> tuple[Ints, Mask]:
+    """Give each node that only serves a layer to that layer. Also tell which nodes serve any."""
     is_layer = np.zeros(codes.max(initial=0) + 1, bool)
     is_layer[codes[computes]] = True
     # A variable's scope says nothing: the kernel of Keras's layer "dense_1" may be named "dense/kernel".
-    is_settled = computes | (is_layer[codes] & ~columns.is_op(families.VARIABLE))
+    is_settled = computes | (is_layer[codes] & ~is_variable)
     rank = inverse(order, len(columns))
     edges = columns.edges.take(~columns.edges.is_control)
     starts, consumers = adjacency(len(columns), edges.src, edges.dst, rank[edges.dst])
@@ -110,7 +191,7 @@ def _with_weights_moved(columns: Columns, order: Ints, codes: Ints, computes: Ma
             first_use[node] = first_use[consumer]
             if not is_settled[node]:
                 result[node] = result[consumer]
-    return result
+    return result, np.array(first_use) != ABSENT
 
 
 def _first_to_use(consumers: Sequence[int], first_use: list[int]) -> int | None:
@@ -119,8 +200,9 @@ def _first_to_use(consumers: Sequence[int], first_use: list[int]) -> int | None:
 
 
 def _in_running_order(layers: Coded[str], columns: Columns, order: Ints, computes: Mask) -> Coded[str]:
-    """List the layers by their first computing node. The stored order is the author's, if it is topological."""
-    is_sorted = bool(np.all((columns.edges.src < columns.edges.dst) | columns.is_op(families.MERGE)[columns.edges.dst]))
+    """List the layers by their first computing node. The stored order is the author's, if it is nearly topological."""
+    forward_count = np.count_nonzero(columns.edges.src < columns.edges.dst)
+    is_sorted = forward_count >= _SORTED_SHARE * len(columns.edges)
     nodes = np.arange(len(columns), dtype=np.int32) if is_sorted else order
     computing_first = np.concatenate((nodes[computes[nodes]], nodes[~computes[nodes]]))
     listed = Coded.of(layers.codes[computing_first].tolist()).values

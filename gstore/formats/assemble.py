@@ -10,14 +10,16 @@ import numpy as np
 from gstore import limits, proto
 from gstore.core import attr_sets, parts, wire
 from gstore.core.attr_sets import ReadBlob
+from gstore.core.blobs import digest_of
 from gstore.core.columns import Columns
 from gstore.core.reader import GraphReader
-from gstore.core.rows import MAIN
+from gstore.core.rows import MAIN, PartWrites
 from gstore.errors import Advice, StoreError
 from gstore.formats import functions, messages
 from gstore.formats.kinds import GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL
 from gstore.formats.model import Model
 from gstore.formats.node_writer import nodes_to_wire
+from gstore.proto import exact
 
 Pieces = list[bytes]  # a message is never joined, which would copy every weight
 _CONSTANTS_NAMED = 5
@@ -41,6 +43,16 @@ class Contents:
         if isinstance(graph, Model):
             return cls(graph.parts, graph.bodies.__getitem__, graph.blobs.read)
         return cls(graph.parts(), lambda body: graph.body(body).columns(), graph.blob)
+
+    def with_parts(self, writes: PartWrites) -> "Contents":
+        """The same graph with some parts replaced or removed."""
+        written = {key: data for key, data in writes.items() if data is not None}
+        digests = {key: digest_of([data]) for key, data in written.items()}
+        blobs = {digests[key]: data for key, data in written.items()}
+        kept = {key: digest for key, digest in self.parts.items() if key not in writes}
+        return Contents(
+            kept | digests, self.columns, lambda digest: blobs[digest] if digest in blobs else self.blob(digest)
+        )
 
     @property
     def kind(self) -> str:
@@ -72,6 +84,10 @@ class Contents:
             pieces = self._saved_model()
         _check_size(_size(pieces), large_nodes)
         return pieces
+
+    def function_def(self, name: str) -> proto.FunctionDef:
+        message: proto.FunctionDef = exact.message_type("FunctionDef").FromString(b"".join(self._function(name)))
+        return message
 
     def content_digest(self, saved_model: Pieces) -> bytes:
         """Hash all that a fingerprint describes: the message, the files beside it, and new values of tensors."""

@@ -91,7 +91,11 @@ def rearranged(dims: Dims, move: Callable[..., Any], *inputs: Fact) -> Fact:
 
 
 def _is_small(dims: Dims) -> bool:
-    if dims is None or len(dims) > _MOST_AXES or not all(size is not None and 0 <= size <= MOST_VALUES for size in dims):
+    if (
+        dims is None
+        or len(dims) > _MOST_AXES
+        or not all(size is not None and 0 <= size <= MOST_VALUES for size in dims)
+    ):
         return False
     return (facts.product(dims) or 0) <= MOST_VALUES
 

@@ -1,5 +1,45 @@
 """The rules, a family of ops to a file. Importing this fills the table."""
 
-from gstore.shapes.rules import convolutions, einsum, elementwise, images, matrices, networks, reductions, sources
+from gstore.shapes.rules import (
+    blocks,
+    convolutions,
+    einsum,
+    elementwise,
+    images,
+    indexing,
+    joining,
+    layout,
+    lists,
+    matrices,
+    networks,
+    reductions,
+    resources,
+    sampling,
+    sizes,
+    slicing,
+    sources,
+    sparse,
+    strings,
+)
 
-__all__ = ["convolutions", "einsum", "elementwise", "images", "matrices", "networks", "reductions", "sources"]
+__all__ = [
+    "blocks",
+    "convolutions",
+    "einsum",
+    "elementwise",
+    "images",
+    "indexing",
+    "joining",
+    "layout",
+    "lists",
+    "matrices",
+    "networks",
+    "reductions",
+    "resources",
+    "sampling",
+    "sizes",
+    "slicing",
+    "sources",
+    "sparse",
+    "strings",
+]

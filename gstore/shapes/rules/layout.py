@@ -31,12 +31,6 @@ def reshape(node: Operation) -> Fact:
     return facts.with_values(tuple(sizes), given.values)
 
 
-@rule("Flatten")
-def flatten(node: Operation) -> Fact:
-    dims = small.ranked(node.inputs[0], 1)
-    return Fact((dims[0], facts.product(dims[1:])))
-
-
 @rule("ExpandDims")
 def expand_dims(node: Operation) -> Fact:
     given, axis = node.inputs

@@ -42,7 +42,9 @@ def rank(node: Operation) -> Fact:
 
 def _filled(dims: Dims, value: int | None) -> Fact:
     count = facts.product(dims) if dims is not None else None
-    return facts.with_values(dims, repeat(value, count)) if count is not None and 0 <= count <= MOST_VALUES else Fact(dims)
+    return (
+        facts.with_values(dims, repeat(value, count)) if count is not None and 0 <= count <= MOST_VALUES else Fact(dims)
+    )
 
 
 @rule("Fill")
@@ -119,7 +121,9 @@ def concat_offsets(node: Operation) -> list[Fact]:
 @rule("UnravelIndex")
 def unravel_index(node: Operation) -> Fact:
     indices, sizes = node.inputs
-    return Fact((small.size_at(sizes, 0),) if small.ranked(indices) == () else (small.size_at(sizes, 0), indices.elements))
+    return Fact(
+        (small.size_at(sizes, 0),) if small.ranked(indices) == () else (small.size_at(sizes, 0), indices.elements)
+    )
 
 
 @rule("EnsureShape")

@@ -66,7 +66,9 @@ def decode_raw(node: Operation) -> Fact:
 @rule("DecodePaddedRaw")
 def decode_padded(node: Operation) -> Fact:
     strings, length = node.inputs
-    return Fact(small.joined(strings.dims, (small.quotient(length.scalar, byte_size(node.dtype("out_type")), strings),)))
+    return Fact(
+        small.joined(strings.dims, (small.quotient(length.scalar, byte_size(node.dtype("out_type")), strings),))
+    )
 
 
 @rule("DecodeCSV")

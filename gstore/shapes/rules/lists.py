@@ -78,7 +78,7 @@ def element_shape(node: Operation) -> Fact:
     return Fact(None if member is None else (len(member),))
 
 
-@rule("TensorListLength", "StackV2")
+@rule("TensorListLength")
 @rule("TensorArrayWriteV3", "TensorArrayScatterV3", "TensorArraySplitV3", "TensorArraySizeV3")
 @rule("TensorArrayWriteV2", "TensorArrayScatterV2", "TensorArraySplitV2", "TensorArraySizeV2")
 def scalar(node: Operation) -> Fact:
@@ -109,6 +109,12 @@ def gather_from_array(node: Operation) -> Fact:
 @rule("TensorArrayConcatV2", "TensorArrayConcatV3")
 def concat_array(node: Operation) -> list[Fact]:
     return _concatenated(node.inputs[0].element)
+
+
+@rule("StackV2")
+def new_stack(node: Operation) -> Fact:
+    """TensorFlow infers a pair for this handle, and refuses a graph that is annotated otherwise."""
+    return Fact((2,))
 
 
 @rule("StackPush", "StackPushV2")

@@ -15,6 +15,7 @@ from gstore.errors import Fault
 from gstore.formats.sources import Source
 from gstore.transforms import bypass, devices, extract, prune, remove, rename, rewire, set_shape, set_variable, sort
 from gstore.transforms.report import Report
+from gstore.transforms.signatures import keys, whole
 from gstore.values import Forward
 from gstore.view import View
 
@@ -166,6 +167,23 @@ class Mutation:
     def set_variable(self, name: str, value: Any) -> None:
         """Give a variable a value of its own shape and type, in every copy that TensorFlow's loaders read."""
         self._do(set_variable.set_variable, name=name, value=value)
+
+    def rename_input(self, old: str, new: str, signature: str | None = None) -> None:
+        """Give an input of a signature another key. By default the signature is `serving_default`, or the only one."""
+        self._do(keys.rename_input, old=old, new=new, signature=signature)
+
+    def rename_output(self, old: str, new: str, signature: str | None = None) -> None:
+        self._do(keys.rename_output, old=old, new=new, signature=signature)
+
+    def remove_output(self, key: str, signature: str | None = None) -> None:
+        self._do(keys.remove_output, key=key, signature=signature)
+
+    def rename_signature(self, old: str, new: str) -> None:
+        self._do(whole.rename_signature, old=old, new=new)
+
+    def remove_signature(self, key: str) -> None:
+        """Remove a signature, with the nodes and functions that only it used."""
+        self._do(whole.remove_signature, key=key)
 
     def replace_device(self, pattern: str, device: str) -> int:
         """Move every node whose device matches, in function bodies too. Returns how many moved."""

@@ -126,6 +126,12 @@ class Step:
         for edge, read in reads.items():
             self._changes.edges.put(edge.key, edge, edge.reading(read))
 
+    def set_inputs(self, row: NodeRow, reads: Sequence[Input]) -> None:
+        """Replace all of a node's regular inputs."""
+        self.disconnect(self._body.fanins([row.id], control=False))
+        for pos, read in enumerate(reads):
+            self._changes.add_edge(Edge(row.id, pos, *read))
+
     def disconnect(self, edges: Iterable[Edge]) -> None:
         """Remove inputs. Later regular inputs do not shift down."""
         for edge in edges:

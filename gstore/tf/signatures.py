@@ -66,6 +66,9 @@ class Signatures(Mapping[str, proto.SignatureDef]):
     def with_signature(self, key: str, signature: proto.SignatureDef) -> PartWrites:
         return {parts.SIGNATURE + key: wire.canonical(proto.MetaGraphDef(signature_def={key: signature}))}
 
+    def without_signature(self, key: str) -> PartWrites:
+        return {parts.SIGNATURE + key: None}
+
 
 def dense_infos(info: proto.TensorInfo) -> list[proto.TensorInfo]:
     """The info itself, or for a composite tensor such as a ragged one, those of its components."""

@@ -28,6 +28,7 @@ from gstore.transforms import (
 )
 from gstore.transforms.freezing import freeze
 from gstore.transforms.report import Report
+from gstore.transforms.signatures import keys, whole
 from gstore.values import Forward
 from gstore.view import View
 
@@ -179,6 +180,23 @@ class Mutation:
     def set_variable(self, name: str, value: Any) -> None:
         """Give a variable a value of its own shape and type, in every copy that TensorFlow's loaders read."""
         self._do(set_variable.set_variable, name=name, value=value)
+
+    def rename_input(self, old: str, new: str, signature: str | None = None) -> None:
+        """Give an input of a signature another key. By default the signature is `serving_default`, or the only one."""
+        self._do(keys.rename_input, old=old, new=new, signature=signature)
+
+    def rename_output(self, old: str, new: str, signature: str | None = None) -> None:
+        self._do(keys.rename_output, old=old, new=new, signature=signature)
+
+    def remove_output(self, key: str, signature: str | None = None) -> None:
+        self._do(keys.remove_output, key=key, signature=signature)
+
+    def rename_signature(self, old: str, new: str) -> None:
+        self._do(whole.rename_signature, old=old, new=new)
+
+    def remove_signature(self, key: str) -> None:
+        """Remove a signature, with the nodes and functions that only it used."""
+        self._do(whole.remove_signature, key=key)
 
     def inline(self) -> None:
         """Replace every call of the main graph by its function's body, under the call's name as a scope."""

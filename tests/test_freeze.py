@@ -121,7 +121,12 @@ def test_both_loaders_give_the_same_numbers(memory, edits):
 @needs_tensorflow
 def test_a_shape_that_is_set_after_freezing_in_the_same_mutation_is_followed(memory):
     graph = memory.load("g", MONDAY)
-    commit(graph, ("set_shape", "serving_default_image", [1, 16, 16, 3]), ("freeze",), ("set_shape", "image", [None, 16, 16, 3]))
+    commit(
+        graph,
+        ("set_shape", "serving_default_image", [1, 16, 16, 3]),
+        ("freeze",),
+        ("set_shape", "image", [None, 16, 16, 3]),
+    )
     assert_same(run_graph(graph, IMAGES), run_folder(MONDAY, IMAGES))
 
 
@@ -137,7 +142,9 @@ def test_variables_are_frozen_inside_branches_loops_and_gathers(tf, memory, tmp_
         y = tf.while_loop(lambda count, _: count < module.turns, turn, (tf.constant(0, tf.int64), y))[1]
         return {
             "y": y,
-            "rows": tf.raw_ops.ResourceGather(resource=module.w.handle, indices=[[1], [0]], dtype=tf.float32, batch_dims=1),
+            "rows": tf.raw_ops.ResourceGather(
+                resource=module.w.handle, indices=[[1], [0]], dtype=tf.float32, batch_dims=1
+            ),
             "cells": module.w.gather_nd([[1, 1]]),
             "size": tf.raw_ops.VariableShape(input=module.w.handle),
         }
@@ -178,14 +185,22 @@ def test_a_mutable_table_keeps_its_contents(tf, memory, tmp_path, kind):
 def test_a_table_is_filled_from_its_asset_and_an_unused_one_goes(tf, memory, tmp_path):
     def table(name):
         (tmp_path / name).write_text("one\ntwo\n")
-        return tf.lookup.StaticHashTable(tf.lookup.TextFileInitializer(str(tmp_path / name), tf.string, -2, tf.int64, -1), -1)
+        return tf.lookup.StaticHashTable(
+            tf.lookup.TextFileInitializer(str(tmp_path / name), tf.string, -2, tf.int64, -1), -1
+        )
 
     tables = {"used": table("used.txt"), "idle": table("idle.txt")}
-    save_function(tmp_path / "model", lambda module, x: {"ids": module.used.lookup(x)}, ("x", [None], tf.string), **tables)
+    save_function(
+        tmp_path / "model", lambda module, x: {"ids": module.used.lookup(x)}, ("x", [None], tf.string), **tables
+    )
     graph, report = frozen(memory, tmp_path / "model")
     words = np.array([b"two"], object)
     assert run_graph(graph, {"x": words})["ids"].tolist() == [1]
-    assert (list(report.assets.values()), report.kept, len(graph.view().find(op="HashTableV2"))) == (["assets/used.txt"], {}, 1)
+    assert (list(report.assets.values()), report.kept, len(graph.view().find(op="HashTableV2"))) == (
+        ["assets/used.txt"],
+        {},
+        1,
+    )
     paths = {f"{node}:0": str(tmp_path / "model" / file) for node, file in report.assets.items()}
     assert run_graph_def(tf, graph, "ids:0", {"x:0": words}, report.init_op, paths).tolist() == [1]
 
@@ -200,14 +215,21 @@ def test_a_version_1_model_with_branches_loops_and_odd_keys(tf, v1, memory, tmp_
         y = tf.cond(fed[0, 0] > 0, lambda: fed @ w + tf.gather(w, [1]), lambda: fed - w)
         y = tf.while_loop(lambda turn, _: turn < 2, lambda turn, y: (turn + 1, y @ w + tf.gather(w, turn)), (0, y))[1]
         session.run(v1.global_variables_initializer())
-        outputs = {"class ids": y, "x": fed, "w": tf.convert_to_tensor(parts), "calls": tf.identity(calls.assign_add(1))}
+        outputs = {
+            "class ids": y,
+            "x": fed,
+            "w": tf.convert_to_tensor(parts),
+            "calls": tf.identity(calls.assign_add(1)),
+        }
         v1.saved_model.simple_save(session, str(tmp_path / "model"), {"x": fed}, outputs)
     graph, report = frozen(memory, tmp_path / "model")
     assert report.outputs == {"calls": "calls:0", "class ids": "class_ids:0", "w": "w:0", "x": "x_1:0"}
     assert (len(report.frozen), len(report.kept)) == (3, 1)
     for feeds in (X, {"x": -X["x"]}):
         with tf.Graph().as_default(), v1.Session() as session:
-            signature = v1.saved_model.load(session, ["serve"], str(tmp_path / "model")).signature_def["serving_default"]
+            signature = v1.saved_model.load(session, ["serve"], str(tmp_path / "model")).signature_def[
+                "serving_default"
+            ]
             wanted = session.run({key: info.name for key, info in signature.outputs.items()}, {"middle:0": feeds["x"]})
         assert_same(run_graph(graph, feeds), wanted)
 

@@ -87,7 +87,9 @@ class Bench:
     def shapes(self) -> Iterator[str]:
         for nodes in (MEDIUM, self.nodes):
             ours, load = (self.measure(f"ours.{task}", nodes) for task in ("shapes", "load"))
-            times = f"{ours['seconds']:9.4g} / {load['seconds']:<9.4g} seconds  = {ours['seconds'] / load['seconds']:.2f}"
+            times = (
+                f"{ours['seconds']:9.4g} / {load['seconds']:<9.4g} seconds  = {ours['seconds'] / load['seconds']:.2f}"
+            )
             yield f"{f'all shapes of {nodes:,} nodes':34} {times} of the load, {ours['tensors of known rank']:,} known"
 
     def edits(self) -> Iterator[str]:

@@ -93,7 +93,9 @@ def _filling(site: Site, wiring: Wiring, table: Copy, restorer: Copy, sources: l
         nodes.append(wiring.new(wiring.root, f"{name}/{part}", "Const", attrs))
         if table.op.startswith("MutableDense"):  # it saves its buckets in a shape that the import's own check rejects
             hiding = {"dtype": attrs["dtype"], "shape": proto.AttrValue(shape={"unknown_rank": True})}
-            nodes.append(wiring.new(wiring.root, f"{name}/{part}/any", "PlaceholderWithDefault", hiding, [Output(nodes[-1], 0)]))
+            nodes.append(
+                wiring.new(wiring.root, f"{name}/{part}/any", "PlaceholderWithDefault", hiding, [Output(nodes[-1], 0)])
+            )
         inputs.append(Output(nodes[-1], 0))
     types = {key: wiring.attr(restorer, key) for key in ("Tin", "Tout")}
     return [*nodes, wiring.new(wiring.root, f"{name}/restore", restorer.op, types, inputs)]

@@ -14,6 +14,7 @@ from gstore.edit.verbs import Verb
 from gstore.errors import Fault
 from gstore.formats.sources import Source
 from gstore.transforms import (
+    add_signature,
     bypass,
     devices,
     extract,
@@ -197,6 +198,15 @@ class Mutation:
     def remove_signature(self, key: str) -> None:
         """Remove a signature, with the nodes and functions that only it used."""
         self._do(whole.remove_signature, key=key)
+
+    def add_signature(
+        self, key: str, inputs: Mapping[str, NodeLike] | None = None, outputs: Mapping[str, NodeLike] | None = None
+    ) -> None:
+        """Give keys to tensors of the main graph. A GraphDef or a meta graph becomes a SavedModel.
+
+        A TensorFlow 2 model must be frozen first.
+        """
+        self._do(add_signature.add_signature, key=key, inputs=inputs, outputs=outputs)
 
     def inline(self) -> None:
         """Replace every call of the main graph by its function's body, under the call's name as a scope."""

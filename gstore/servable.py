@@ -7,15 +7,17 @@ import numpy as np
 
 from gstore import proto
 from gstore.checks.graph import check
+from gstore.checks.serving import unfed_placeholders
 from gstore.core import inputs
+from gstore.core.arrays import pick
 from gstore.core.rows import MAIN, PartWrites
 from gstore.core.tensor import shape_to_proto
 from gstore.errors import Advice, Fault, FormatError, listed
+from gstore.flat.flatten import upstream_columns
 from gstore.formats.export import Promotion
 from gstore.reporting import warning
 from gstore.shapes.lookup import shapes_of
 from gstore.tf import saved_model, signatures
-from gstore.tf.checkpoint import layout
 from gstore.tf.ops import families
 from gstore.tf.state import State
 from gstore.values import Shape
@@ -34,22 +36,22 @@ def promotion(state: State) -> Promotion:
     if problem:
         raise FormatError(problem)
     writes = dict(as_saved_model(state))
-    for key in state.signatures.served:
-        writes |= state.signatures.with_signature(key, completed(state, state.signatures[key]))
     initializers = [] if saved_model.init_op(state) else table_initializers(state)
     if initializers:
         name = unused_init_name(state)
         group = proto.NodeDef(name=name, op="NoOp", input=[f"^{each}" for each in initializers])
         writes |= saved_model.with_extra_node(state, group)
         writes |= saved_model.with_init_op(name)
-    return Promotion(writes, list(_obstacles(state)))
+    return Promotion(writes, list(obstacles(state)))
 
 
 def as_saved_model(state: State) -> PartWrites:
-    """The parts that make a graph a SavedModel, but for its signatures and its init op."""
+    """The parts that make a graph a SavedModel, but for its init op."""
     writes = dict(saved_model.envelope(state))
-    if writes and not has_variables(state):
+    if not saved_model.has_checkpoint(state):
         writes |= saved_model.without_saver()
+    for key in state.signatures.served:
+        writes |= state.signatures.with_signature(key, completed(state, state.signatures[key]))
     return writes
 
 
@@ -59,8 +61,9 @@ def has_variables(state: State) -> bool:
 
 def lost_variables(state: State) -> Fault | None:
     """Why a loader could not restore the variables, if it could not."""
-    has_checkpoint = state.reader.digest(layout.file_key(layout.INDEX_SUFFIX)) is not None
-    if not has_variables(state) or (has_checkpoint and state.meta_graph.saver.restore_op_name):
+    has_checkpoint = saved_model.has_checkpoint(state)
+    is_restored = has_checkpoint and state.meta_graph.saver.restore_op_name
+    if not has_variables(state) or is_restored or saved_model.sets_own_variables(state):
         return None
     advice = Advice(
         "load the .meta file that a Saver wrote, with checkpoint=",
@@ -100,17 +103,32 @@ def table_initializers(state: State) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def unfilled_tables(state: State, initializers: list[str]) -> list[str]:
+    """The static tables that these nodes do not touch."""
+    columns = state.body(MAIN).columns()
+    static = pick(columns.names, np.flatnonzero(columns.is_op(families.TABLE - families.MUTABLE_TABLE)))
+    touched = upstream_columns(columns, initializers).positions(static)
+    return [name for name in static if name not in touched]
+
+
+def initializers_of(state: State) -> list[str]:
+    """What a loader runs first, or will once the graph is a SavedModel."""
+    init_op = saved_model.init_op(state)
+    return [init_op] if init_op else table_initializers(state)
+
+
 def unused_init_name(state: State) -> str:
     names = (f"{_INIT_NAME}_{number}" if number else _INIT_NAME for number in count())
     return next(name for name in names if state.body(MAIN).node(name) is None)
 
 
-def _obstacles(state: State) -> Iterator[Fault]:
+def obstacles(state: State) -> Iterator[Fault]:
     """Warnings of all that is known to stop TensorFlow from running the model."""
     for fault in check(state, MAIN, read_values=False):
         if fault.severity == "error" or fault.kind == "unknown_op":
             problem = f"TensorFlow may not run this SavedModel: {fault.message}"
             yield warning("not_servable", problem, *fault.nodes, function=fault.function, advice=fault.advice)
+    yield from _table_obstacles(state)
     for body in (MAIN, *state.library):
         columns = state.body(body).columns()
         fused = columns.rows(np.flatnonzero(columns.is_op(_FUSED_OPS)))
@@ -119,3 +137,15 @@ def _obstacles(state: State) -> Iterator[Fault]:
         if names:
             problem = f"TensorFlow cannot run {listed(names, 3)}: only TensorFlow.js fuses a Prelu"
             yield warning("not_servable", problem, *names, function=body)
+
+
+def _table_obstacles(state: State) -> Iterator[Fault]:
+    initializers = initializers_of(state)
+    unfilled = unfilled_tables(state, initializers)
+    if unfilled:
+        yield warning("not_servable", f"no initializer is known for the tables {listed(unfilled, 3)}", *unfilled)
+    loading = proto.SignatureDef(outputs={name: proto.TensorInfo(name=name) for name in initializers})
+    unfed = [row.name for row in unfed_placeholders(state, loading)]
+    if unfed:
+        problem = f"filling the tables needs the placeholders {listed(unfed, 3)}, which no loader feeds"
+        yield warning("not_servable", problem, *unfed)

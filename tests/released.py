@@ -141,6 +141,10 @@ def freezing(m):
     m.freeze("serve")
 
 
+def adding_a_signature(m):
+    m.add_signature("classify", inputs={"x": "features"}, outputs={"scores": "probabilities"})
+
+
 class Example(NamedTuple):
     graph: str
     edit: object
@@ -158,7 +162,7 @@ class Example(NamedTuple):
 EXAMPLES = {
     edit.__name__: Example(graph, edit)
     for graph, edits in {
-        "net": [adding, building, changing_fields, changing_inputs, changing_attrs],
+        "net": [adding, building, changing_fields, changing_inputs, changing_attrs, adding_a_signature],
         "saved": [renaming, rewiring, shaping, moving],
         "fork": [bypassing, extracting, pruning, sorting],
         "functions": [inside_a_function],

@@ -9,7 +9,7 @@ from gstore.analysis.reach import Closure
 from gstore.core import attr_sets, inputs
 from gstore.core.arrays import pick
 from gstore.core.columns import Columns
-from gstore.core.rows import MAIN
+from gstore.core.rows import MAIN, NodeRow
 from gstore.errors import Advice, Fault, listed
 from gstore.reporting import warning
 from gstore.tf import assets, signatures
@@ -28,6 +28,13 @@ def signature_findings(state: State) -> Iterator[Fault]:
 
 
 def _unfed_placeholders(state: State, key: str, signature: proto.SignatureDef) -> Iterator[Fault]:
+    for row in unfed_placeholders(state, signature):
+        problem = f"signature {key!r} needs the placeholder {row.name!r}, which is not among its inputs"
+        yield Fault("unfed_placeholder", problem, (row.name,), advice=_LIST_OR_CUT, subject=f"signature {key!r}")
+
+
+def unfed_placeholders(state: State, signature: proto.SignatureDef) -> list[NodeRow]:
+    """Those that a signature's outputs need, and that neither a client nor a loader feeds."""
     columns = state.body(MAIN).columns()
     fed = [read for info in signature.inputs.values() for read in signatures.tensors_of(info)]
     fetched = [read for info in signature.outputs.values() for read in signatures.tensors_of(info)]
@@ -41,10 +48,8 @@ def _unfed_placeholders(state: State, key: str, signature: proto.SignatureDef) -
     needed = Closure(columns, upstream=True, followed=~is_fed)
     needed.add(positions[read.src] for read in fetched if read.src in positions)
     fed_names = {read.src for read in fed}
-    for row in columns.rows(np.flatnonzero(needed.mask & columns.is_op(_NEEDS_FEEDING))):
-        if row.name not in fed_names:
-            problem = f"signature {key!r} needs the placeholder {row.name!r}, which is not among its inputs"
-            yield Fault("unfed_placeholder", problem, (row.name,), advice=_LIST_OR_CUT, subject=f"signature {key!r}")
+    placeholders = columns.rows(np.flatnonzero(needed.mask & columns.is_op(_NEEDS_FEEDING)))
+    return [row for row in placeholders if row.name not in fed_names]
 
 
 def _type_mismatches(state: State, key: str, signature: proto.SignatureDef) -> Iterator[Fault]:

@@ -1,7 +1,7 @@
 """The kinds of parameter that verbs have. Each says how a value comes from a script or a user, and how it is logged."""
 
 import base64
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from types import UnionType
 from typing import Any, NamedTuple
@@ -49,6 +49,21 @@ def optional(parameter: Parameter, default: Any = None) -> Parameter:
 def text(what: str, most: int | None = limits.NAME_BYTES) -> Parameter:
     """Text that a store can hold. `what` names it in a message."""
     return Parameter(str, "text", take=lambda call, given: limits.checked_text(given, what, most))
+
+
+def texts(what: str) -> Parameter:
+    """A mapping of text to text, which may be left out. A node stands for its output 0."""
+
+    def take(call: Call, given: Any) -> dict[str, str]:
+        if not isinstance(given, Mapping | None):
+            raise TypeError(f"{what} must be a mapping, not {given!r:.60}")
+        pairs = (given or {}).items()
+        return {limits.checked_text(key, f"key of {what}", limits.NAME_BYTES): call.tensor(each) for key, each in pairs}
+
+    def read(script: Script, values: dict[str, Any]) -> dict[str, Any]:
+        return {key: read_node(script, value) for key, value in values.items()}
+
+    return optional(Parameter(dict, "an object", take=take, read=read))
 
 
 def read_node(script: Script, value: Any) -> Any:

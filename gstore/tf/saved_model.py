@@ -3,6 +3,7 @@
 from gstore import proto
 from gstore.core import parts, wire
 from gstore.core.rows import PartWrites
+from gstore.tf.checkpoint import layout
 from gstore.tf.collections import INIT_OPS
 from gstore.tf.signatures import INIT_OP
 from gstore.tf.state import State
@@ -21,6 +22,15 @@ def envelope(state: State) -> PartWrites:
         rest.meta_info_def.tags.append(_SERVE)
     saved_model = wire.canonical(proto.SavedModel(saved_model_schema_version=1))
     return {parts.META_GRAPH: wire.canonical(rest), parts.SAVED_MODEL: b"0\n" + saved_model}
+
+
+def has_checkpoint(state: State) -> bool:
+    return state.reader.digest(layout.file_key(layout.INDEX_SUFFIX)) is not None
+
+
+def sets_own_variables(state: State) -> bool:
+    """Whether the init op is what gives the variables their values, as after a freeze."""
+    return init_op(state) is not None and not state.meta_graph.saver.restore_op_name and not has_checkpoint(state)
 
 
 def without_saver() -> PartWrites:

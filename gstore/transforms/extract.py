@@ -98,7 +98,7 @@ def _cut_down(
     columns = site.body.columns()
     edges = columns.edges
     positions = columns.positions([end.node for end in ends])
-    _check_outside_loops(site, columns, positions)
+    check_outside_loops(site, columns, positions)
 
     reads_cut = np.zeros(len(edges), bool)
     waits_for_cut = np.zeros(len(edges), bool)
@@ -150,7 +150,7 @@ def _update_mentions(step: Step, gone: Collection[str], added: Mapping[_Port, Ne
     step.rewrite_mentions({*gone, *(port.node for port in added)}, updated)
 
 
-def _check_outside_loops(site: Site, columns: Columns, positions: Mapping[str, int]) -> None:
+def check_outside_loops(site: Site, columns: Columns, positions: Mapping[str, int]) -> None:
     """Refuse an end inside a loop. TensorFlow would import such a graph, and fail only when it runs."""
     if not columns.is_op(families.ENTER).any():
         return

@@ -19,7 +19,6 @@ from gstore.formats import functions, messages
 from gstore.formats.kinds import GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL
 from gstore.formats.model import Model
 from gstore.formats.node_writer import nodes_to_wire
-from gstore.proto import exact
 
 Pieces = list[bytes]  # a message is never joined, which would copy every weight
 _CONSTANTS_NAMED = 5
@@ -86,8 +85,7 @@ class Contents:
         return pieces
 
     def function_def(self, name: str) -> proto.FunctionDef:
-        message: proto.FunctionDef = exact.message_type("FunctionDef").FromString(b"".join(self._function(name)))
-        return message
+        return proto.FunctionDef.FromString(b"".join(self._function(name)))
 
     def content_digest(self, saved_model: Pieces) -> bytes:
         """Hash all that a fingerprint describes: the message, the files beside it, and new values of tensors."""

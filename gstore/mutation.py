@@ -30,6 +30,7 @@ from gstore.transforms import (
 from gstore.transforms.freezing import freeze
 from gstore.transforms.report import Report
 from gstore.transforms.signatures import keys, whole
+from gstore.transforms.splicing import splice
 from gstore.values import Forward
 from gstore.view import View
 
@@ -218,6 +219,21 @@ class Mutation:
         Inputs and outputs become nodes that are named for their keys. The checkpoint and the objects go.
         """
         return self._do(freeze.freeze, signature=signature)
+
+    def splice(
+        self,
+        source: Source | View,
+        prefix: str,
+        connect: Mapping[str, NodeLike] | None = None,
+        signature: str | None = None,
+        outputs: Mapping[str, NodeLike] | None = None,
+    ) -> None:
+        """Copy in a file, a message or a view that has no variables, with `prefix/` before its nodes' names.
+
+        `connect` maps a placeholder on either side to the tensor that replaces it. This side's names may be the
+        signature's keys. `outputs` gives the signature more outputs.
+        """
+        self._do(splice.splice, source=source, prefix=prefix, connect=connect, signature=signature, outputs=outputs)
 
     def replace_device(self, pattern: str, device: str) -> int:
         """Move every node whose device matches, in function bodies too. Returns how many moved."""

@@ -83,7 +83,7 @@ def completed(state: State, signature: proto.SignatureDef) -> proto.SignatureDef
         info.name = f"{read.src}:{read.output_index}"
         dtype = state.ports(MAIN).dtype(row, read)
         if not info.dtype and dtype is not None:
-            info.dtype = int(dtype.base)  # type: ignore[assignment]
+            info.dtype = dtype.base
         if not info.HasField("tensor_shape"):
             facts = shapes_of(state).of_node(MAIN, row)
             dims = facts[read.output_index].dims if read.output_index < len(facts) else None
@@ -117,6 +117,12 @@ def initializers_of(state: State) -> list[str]:
     return [init_op] if init_op else table_initializers(state)
 
 
+def unfed_at_load(state: State) -> list[str]:
+    """The placeholders that the initializers need, and that stand for no asset."""
+    loading = proto.SignatureDef(outputs={name: proto.TensorInfo(name=name) for name in initializers_of(state)})
+    return [row.name for row in unfed_placeholders(state, loading)]
+
+
 def unused_init_name(state: State) -> str:
     names = (f"{_INIT_NAME}_{number}" if number else _INIT_NAME for number in count())
     return next(name for name in names if state.body(MAIN).node(name) is None)
@@ -140,12 +146,10 @@ def obstacles(state: State) -> Iterator[Fault]:
 
 
 def _table_obstacles(state: State) -> Iterator[Fault]:
-    initializers = initializers_of(state)
-    unfilled = unfilled_tables(state, initializers)
+    unfilled = unfilled_tables(state, initializers_of(state))
     if unfilled:
         yield warning("not_servable", f"no initializer is known for the tables {listed(unfilled, 3)}", *unfilled)
-    loading = proto.SignatureDef(outputs={name: proto.TensorInfo(name=name) for name in initializers})
-    unfed = [row.name for row in unfed_placeholders(state, loading)]
+    unfed = unfed_at_load(state)
     if unfed:
         problem = f"filling the tables needs the placeholders {listed(unfed, 3)}, which no loader feeds"
         yield warning("not_servable", problem, *unfed)

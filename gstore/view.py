@@ -299,6 +299,11 @@ def state_of(view: View) -> State:
     return view._state  # noqa: SLF001  (a View has no public name for it)
 
 
+def body_of(view: View) -> str:
+    """The name of the body that a view shows."""
+    return view._body.name  # noqa: SLF001
+
+
 class _Values(ValuesView[Node]):
     """Mapping's own would run a query for each node."""
 

@@ -145,6 +145,12 @@ def adding_a_signature(m):
     m.add_signature("classify", inputs={"x": "features"}, outputs={"scores": "probabilities"})
 
 
+def splicing(m):
+    m.splice(m.view, "again", connect={"again/features": "features"})
+    m.add_signature("both", inputs={"x": "features"}, outputs={"first": "probabilities"})
+    m.splice(m.view, "more", {"more/features": "x"}, "both", outputs={"second": "more/again/probabilities"})
+
+
 class Example(NamedTuple):
     graph: str
     edit: object
@@ -162,7 +168,7 @@ class Example(NamedTuple):
 EXAMPLES = {
     edit.__name__: Example(graph, edit)
     for graph, edits in {
-        "net": [adding, building, changing_fields, changing_inputs, changing_attrs, adding_a_signature],
+        "net": [adding, building, changing_fields, changing_inputs, changing_attrs, adding_a_signature, splicing],
         "saved": [renaming, rewiring, shaping, moving],
         "fork": [bypassing, extracting, pruning, sorting],
         "functions": [inside_a_function],

@@ -9,7 +9,20 @@ from typing import Any
 import click
 
 import gstore
-from gstore.cli import admin, edits, files, history, info, layers, look, serving, streams, structure, variables
+from gstore.cli import (
+    admin,
+    edits,
+    files,
+    history,
+    info,
+    layers,
+    look,
+    serving,
+    splicing,
+    streams,
+    structure,
+    variables,
+)
 from gstore.cli.app import DEFAULT_STORE, App, FileName
 from gstore.cli.outcome import Outcome
 from gstore.cli.terminal import Feedback
@@ -33,7 +46,7 @@ _SECTIONS = {
         look.sql,
     ],
     "Edit": [edits.edit, edits.set_fields, edits.rename, edits.remove, edits.prune, edits.extract],
-    "Serve": [serving.inline, serving.freeze],
+    "Serve": [serving.inline, serving.freeze, splicing.splice],
     "History": [
         history.log,
         history.show,

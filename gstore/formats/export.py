@@ -15,6 +15,7 @@ from gstore.formats.kinds import GRAPH_DEF, KINDS, META_GRAPH_DEF, SAVED_MODEL, 
 from gstore.formats.messages import MESSAGES
 from gstore.formats.paths import checked_path
 from gstore.reporting import warn, warning
+from gstore.tf import saved_model
 from gstore.tf.checkpoint import layout, writer
 from gstore.tf.ops import families
 from gstore.tf.state import State
@@ -47,7 +48,7 @@ def export(state: State, destination: Destination, format: str | None, promote: 
     """`promote` is called if a SavedModel is wanted of a graph that is none."""
     asked = None if format is None else kinds.to_write(format)
     if hasattr(destination, "write") and not isinstance(destination, os.PathLike):
-        _export_to_stream(state.reader, cast("IO[bytes]", destination), asked)
+        _export_to_stream(state, cast("IO[bytes]", destination), asked)
         return
     path = checked_path(destination)
     names_a_folder = str(destination).endswith(("/", os.sep)) or os.path.isdir(path)  # noqa: PTH112  (never raises)
@@ -56,13 +57,15 @@ def export(state: State, destination: Destination, format: str | None, promote: 
     _export_to_path(state, path, asked, promote)
 
 
-def _export_to_stream(graph: GraphReader, stream: IO[bytes], asked: Format | None) -> None:
-    contents = Contents.of(graph)
+def _export_to_stream(state: State, stream: IO[bytes], asked: Format | None) -> None:
+    contents = Contents.of(state.reader)
     format = asked or Format(contents.kind, Form.BINARY)
     _check_streamable(format)
     targets.write_stream(stream, _in_form(contents.message(format.kind), format))
     if _takes_checkpoint(contents, format):
         warn(_CHECKPOINT_LEFT_OUT)
+    elif format.kind == GRAPH_DEF and saved_model.has_checkpoint(state) and _needs_a_checkpoint(state):
+        warn(_weights_left_out(state, "the stream", contents.kind))
 
 
 def _export_to_path(state: State, path: Path, asked: Format | None, promote: Callable[[], Promotion]) -> None:
@@ -85,22 +88,37 @@ def _export_to_path(state: State, path: Path, asked: Format | None, promote: Cal
         targets.write_file(path, data)
     for fault in promotion.warnings:
         warn(fault)
-    if asked is None:
-        _warn_of_what_is_left_out(state, path, format.kind, contents.kind)
+    if format.kind == GRAPH_DEF and _needs_a_checkpoint(state):
+        warn(_weights_left_out(state, repr(path.name), contents.kind))
+    elif asked is None:
+        _warn_of_what_is_left_out(path, format.kind, contents.kind)
 
 
-def _warn_of_what_is_left_out(state: State, path: Path, written: str, own_kind: str) -> None:
-    if KINDS.index(written) >= KINDS.index(own_kind):
-        return
-    problem = f"{path.name!r} names a {written} file, so it holds only that much of this {own_kind}"
-    advice = _TO_KEEP_EVERYTHING[own_kind]
-    if written == GRAPH_DEF and state.body(MAIN).columns().is_op(families.VARIABLE).any():
-        problem += ", and the weights are not in it"
+def _warn_of_what_is_left_out(path: Path, written: str, own_kind: str) -> None:
+    if KINDS.index(written) < KINDS.index(own_kind):
+        problem = f"{path.name!r} names a {written} file, so it holds only that much of this {own_kind}"
+        warn(warning("partial_export", problem, advice=_TO_KEEP_EVERYTHING[own_kind]))
+
+
+def _needs_a_checkpoint(state: State) -> bool:
+    has_variables = state.body(MAIN).columns().is_op(families.VARIABLE).any()
+    return bool(has_variables) and not saved_model.sets_own_variables(state)
+
+
+def _weights_left_out(state: State, target: str, own_kind: str) -> Fault:
+    problem = f"{target} holds only a {GRAPH_DEF}, which has variables, and the weights are not in it"
+    if saved_model.has_checkpoint(state) and own_kind in _TO_KEEP_EVERYTHING:
+        keeping = _TO_KEEP_EVERYTHING[own_kind]
         advice = Advice(
-            f"to make them constants, freeze the model first; {advice.python}",
-            f"to make them constants, run `gstore freeze` first; {advice.command or advice.python}",
+            f"to make them constants, freeze the model first; {keeping.python}",
+            f"to make them constants, run `gstore freeze` first; {keeping.command or keeping.python}",
         )
-    warn(warning("partial_export", problem, advice=advice))
+    else:
+        advice = Advice(
+            "to make them constants, load the model with its checkpoint, and freeze it",
+            "to make them constants, load the model with its checkpoint, and run `gstore freeze`",
+        )
+    return warning("partial_export", problem, advice=advice)
 
 
 def _check_streamable(format: Format) -> None:

@@ -3,7 +3,8 @@
 import posixpath
 
 from gstore import proto
-from gstore.core import parts
+from gstore.core import parts, wire
+from gstore.core.rows import PartWrites
 from gstore.tf.state import State
 
 _COLLECTION = "saved_model_assets"  # where older models list them
@@ -15,6 +16,14 @@ def listed(state: State) -> list[proto.AssetFileDef]:
     own = list(state.reader.decoded(parts.ASSETS, proto.MetaGraphDef.FromString).asset_file_def)
     records = state.collections.records(_COLLECTION)
     return own or [record.message for record in records if isinstance(record.message, proto.AssetFileDef)]
+
+
+def with_list(assets: list[proto.AssetFileDef]) -> PartWrites:
+    """Make these the model's assets."""
+    return {
+        parts.ASSETS: wire.canonical(proto.MetaGraphDef(asset_file_def=assets)),
+        parts.COLLECTION + _COLLECTION: None,
+    }
 
 
 def path_of(asset: proto.AssetFileDef) -> str:

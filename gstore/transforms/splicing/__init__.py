@@ -1,0 +1,1 @@
+"""Copying one graph into another. `splice.py` has the verb."""

@@ -172,7 +172,7 @@ def test_steps_in_front_of_a_keras_export_and_behind_it(tf, store, tmp_path, sca
     assert_same(run_graph(again, {"raw": PIXELS}), wanted)
     graph.revert(base + 1)
     assert files(graph.view(), tmp_path / "reverted") == files(graph.view(base), tmp_path / "base")
-    assert not store.verify()
+    assert sorted(store.verify()) == ["again", "g"]
 
 
 @pytest.mark.parametrize("before", [[], [("freeze",)]], ids=["as exported", "frozen"])
@@ -317,7 +317,7 @@ NAMED_ALIKE = graph_def(*floats("image Placeholder", "y Neg image"))
     [
         ((MONDAY, "p"), "ill_formed", "freeze it first"),
         (("absent.pb", "p"), "no_file", "absent.pb"),
-        ((7, "p"), "bad_file", "int"),
+        ((7, "p"), "not_a_graph", "expected a path"),
         ((NEGATE, ""), "ill_formed", "starts with"),
         ((NEGATE, "a b"), "ill_formed", "starts with"),
         ((NEGATE, "first", {"image": "first/y"}), "ill_formed", "another prefix"),

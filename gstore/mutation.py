@@ -29,7 +29,7 @@ from gstore.transforms import (
 )
 from gstore.transforms.freezing import freeze
 from gstore.transforms.report import Report
-from gstore.transforms.signatures import keys, whole
+from gstore.transforms.signatures import exposing, keys, whole
 from gstore.values import Forward
 from gstore.view import View
 
@@ -188,6 +188,10 @@ class Mutation:
 
     def rename_output(self, old: str, new: str, signature: str | None = None) -> None:
         self._do(keys.rename_output, old=old, new=new, signature=signature)
+
+    def add_output(self, key: str, tensor: NodeLike, signature: str | None = None) -> None:
+        """Have a signature also return a tensor, which is named as its flat view names it."""
+        self._do(exposing.add_output, key=key, tensor=tensor, signature=signature)
 
     def remove_output(self, key: str, signature: str | None = None) -> None:
         self._do(keys.remove_output, key=key, signature=signature)

@@ -145,6 +145,15 @@ def adding_a_signature(m):
     m.add_signature("classify", inputs={"x": "features"}, outputs={"scores": "probabilities"})
 
 
+def changing_signatures(m):
+    m.rename_input("image", "pixels")
+    m.rename_output("output_0", "scores", "serve")
+    m.add_output("embedding", "flowers/embed/Tanh")
+    m.remove_output("output_0")
+    m.remove_signature("serve")
+    m.rename_signature("serving_default", "embed")
+
+
 class Example(NamedTuple):
     graph: str
     edit: object
@@ -166,7 +175,7 @@ EXAMPLES = {
         "saved": [renaming, rewiring, shaping, moving],
         "fork": [bypassing, extracting, pruning, sorting],
         "functions": [inside_a_function],
-        "keras": [freezing, setting_variables],
+        "keras": [freezing, setting_variables, changing_signatures],
     }.items()
     for edit in edits
 }

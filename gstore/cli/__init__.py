@@ -9,7 +9,20 @@ from typing import Any
 import click
 
 import gstore
-from gstore.cli import admin, edits, files, history, info, layers, look, serving, streams, structure, variables
+from gstore.cli import (
+    admin,
+    edits,
+    files,
+    history,
+    info,
+    layers,
+    look,
+    serving,
+    signatures,
+    streams,
+    structure,
+    variables,
+)
 from gstore.cli.app import DEFAULT_STORE, App, FileName
 from gstore.cli.outcome import Outcome
 from gstore.cli.terminal import Feedback
@@ -33,7 +46,7 @@ _SECTIONS = {
         look.sql,
     ],
     "Edit": [edits.edit, edits.set_fields, edits.rename, edits.remove, edits.prune, edits.extract],
-    "Serve": [serving.inline, serving.freeze],
+    "Serve": [signatures.signature, serving.inline, serving.freeze],
     "History": [
         history.log,
         history.show,
@@ -53,7 +66,7 @@ class _Gstore(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in _SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{each.name:8}", each.get_short_help_str(_HELP_WIDTH)) for each in commands])
+                formatter.write_dl([(f"{each.name:9}", each.get_short_help_str(_HELP_WIDTH)) for each in commands])
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         name = args[0]

@@ -13,6 +13,7 @@ from gstore.core import inputs
 from gstore.core.arrays import ints
 from gstore.core.rows import MAIN
 from gstore.core.tensor import shape_to_proto
+from gstore.edit.retyping import cast_retyped_inputs
 from gstore.edit.shape_edits import added_misfits, may_change_shapes
 from gstore.edit.step import Step
 from gstore.edit.workspace import Workspace
@@ -23,7 +24,7 @@ from gstore.shapes.inference import Inference
 from gstore.shapes.kinds import Facts, Kind
 from gstore.shapes.lookup import shapes_of
 from gstore.shapes.passes import Pass
-from gstore.tf import annotations, calls, function_names, signatures, specs
+from gstore.tf import annotations, calls, function_names, signatures, specs, wrappers
 from gstore.tf.annotations import BRANCH_SHAPES, OUTPUT_SHAPES
 from gstore.tf.calls import Callee
 from gstore.tf.ops import families
@@ -35,7 +36,7 @@ def annotate(workspace: Workspace) -> None:
     """Bring all that is noted of shapes and types up to date, and warn of the shapes that no longer fit."""
     if not may_change_shapes(workspace.overlay.delta):
         return
-    _keep_signature_types_true(workspace)
+    keep_types_true(workspace)
     misfits = keep_annotations_true(workspace) + added_misfits(
         workspace.state, workspace.overlay.delta, workspace.doubts.vouched
     )
@@ -52,8 +53,8 @@ def keep_annotations_true(workspace: Workspace) -> list[Misfit]:
     workspace.doubts.keep(edited)
     inference = Inference(state, edited)
     main = inference.of_columns(MAIN, state.body(MAIN).columns())
-    wrappers = _wrappers(state)
-    _add_other_callers(inference, wrappers)
+    served = _called_wrappers(state) | _infer_inlined_wrappers(inference, main)
+    _add_other_callers(inference, served)
 
     step = Step(workspace, MAIN)
     objects = proto.SavedObjectGraph()
@@ -65,23 +66,44 @@ def keep_annotations_true(workspace: Workspace) -> list[Misfit]:
             _annotate_nodes(step.within(function), passes)
             _annotate_header(step, state, function, passes)
             if function in objects.concrete_functions:
-                _annotate_specs(objects.concrete_functions[function], passes, function in wrappers)
+                _annotate_specs(objects.concrete_functions[function], passes, function in served)
     if objects != state.meta_graph.object_graph:
         step.write(state.meta_graph.with_object_graph(objects))
-    step.apply()
+    with workspace.doubts.vouching():
+        step.apply()
     return _not_before(misfits_of(main), workspace.head_state)
 
 
-def _wrappers(state: State) -> set[str]:
+def _called_wrappers(state: State) -> set[str]:
     """The functions that signatures call. `tf.saved_model.load` serves them in the signatures' place."""
     rows = [row for key in state.signatures.served for row in function_names.signature_calls(state, key)]
     return {callee.name for row in rows if (callee := calls.callee(state, row.op, row.attrs))}
 
 
-def _add_other_callers(inference: Inference, wrappers: set[str]) -> None:
+def _infer_inlined_wrappers(inference: Inference, main: Pass) -> set[str]:
+    """Give the wrappers that the main graph no longer calls what their signatures are fed. Returns their names."""
+    state = inference.state
+    found = set()
+    for key, saved in wrappers.signature_objects(state.meta_graph.object_graph).items():
+        function = saved.concrete_function_name
+        fed = wrappers.fed_nodes(state, key)
+        positions = main.plan.columns.positions(fed.values())
+        nodes = [positions.get(fed.get(name, "")) for name in saved.argument_keywords]
+        if function not in state.library or inference.passes[function] or None in nodes:
+            continue
+        given = [node for node in nodes if node is not None]
+        bound = len(inference.declared(function)) - len(given)
+        arguments = [Fact((main.facts[node] or (UNKNOWN,))[0].dims) for node in given] + [UNKNOWN] * bound
+        changed = [node in main.changed for node in given] + [False] * bound
+        inference.of_function(Callee(function, {}), tuple(arguments), tuple(changed))
+        found.add(function)
+    return found
+
+
+def _add_other_callers(inference: Inference, served: set[str]) -> None:
     """A function that a loader offers, or that no node calls, must go on taking the arguments that it declares."""
     state = inference.state
-    for function in sorted(state.library.named_by_parts() - wrappers):
+    for function in sorted(state.library.named_by_parts() - served):
         if function in state.library:
             inference.of_function(Callee(function, {}))
     for function in state.library:
@@ -182,8 +204,9 @@ def _not_before(misfits: list[Misfit], head: State) -> list[Misfit]:
     return [misfit for misfit in misfits if (misfit.body, misfit.node) not in known]
 
 
-def _keep_signature_types_true(workspace: Workspace) -> None:
+def keep_types_true(workspace: Workspace) -> None:
     """Give each input and output of a signature the type of its tensor, if the mutation has changed that."""
+    cast_retyped_inputs(workspace)
     state = workspace.state
     changes = workspace.overlay.delta.bodies[MAIN]
     reworked = {new.name: new for old, new in changes.nodes.values() if new and not (old and old.runs_like(new))}

@@ -13,7 +13,7 @@ from gstore.core import attr_sets
 from gstore.core.rows import MAIN, BodyDelta, Delta, NodeRow
 from gstore.errors import Advice, Fault, listed
 from gstore.reporting import warning
-from gstore.tf import function_names
+from gstore.tf import function_names, wrappers
 from gstore.tf.annotations import OUTPUT_SHAPES
 from gstore.tf.ops import families, rules
 from gstore.tf.parts import Part, PartKind
@@ -170,13 +170,15 @@ def _computing_differently(state: State, changes: BodyDelta) -> set[int]:
     """The nodes whose op or attributes changed in a way that tf.saved_model.load will miss."""
     # It does read the value of each Const that a function has captured.
     captured = {saved.constant.operation for saved in state.meta_graph.object_graph.nodes}
+    mirrored = wrappers.mirrored_placeholders(state)
     found = set()
     for old, new in changes.nodes.values():
         if old is None or new is None:
             continue
+        is_mirrored = old.op == new.op == "Placeholder" and new.name in mirrored
         is_captured = new.op == "Const" and new.name in captured
         differs = old.op != new.op or _attrs_that_compute(old) != _attrs_that_compute(new)
-        if differs and not is_captured:
+        if differs and not is_captured and not is_mirrored:
             found.add(new.id)
     return found
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gstore.core import inputs
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, NodeRow
-from gstore.edit.annotating import keep_annotations_true
+from gstore.edit.annotating import keep_annotations_true, keep_types_true
 from gstore.edit.step import Step
 from gstore.edit.workspace import Workspace
 from gstore.errors import Advice, Fault, MutationError
@@ -52,8 +52,13 @@ class Site:
         """Steps applied inside are known to reach both loaders and to leave annotations true, so the commit does not
         look into them. What the mutation did before is settled first.
         """
-        self.keep_annotations_true()
+        self.settle()
         return self._workspace.doubts.vouching()
+
+    def settle(self) -> None:
+        """As `keep_annotations_true`, and signatures follow the types of their tensors too."""
+        keep_types_true(self._workspace)
+        self.keep_annotations_true()
 
     def keep_annotations_true(self) -> None:
         """Do now what the commit would, for an edit whose result or whose user goes on to read shapes."""

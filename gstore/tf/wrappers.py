@@ -9,6 +9,7 @@ from collections.abc import MutableSequence, Sequence
 import numpy as np
 
 from gstore import proto
+from gstore.core import inputs
 from gstore.core.rows import MAIN, NodeRow
 from gstore.tf import calls
 from gstore.tf.state import State
@@ -54,6 +55,25 @@ def input_specs(objects: proto.SavedObjectGraph, key: str) -> dict[str, proto.St
     saved = signature_objects(objects)[key]
     fields = keyword_specs(objects.concrete_functions[saved.concrete_function_name]).fields
     return {name: fields[field] for name, field in zip(saved.argument_keywords, sorted(fields), strict=False)}
+
+
+def fed_nodes(state: State, key: str) -> dict[str, str]:
+    """For each input of a signature, the node of the main graph that a session feeds."""
+    infos = state.signatures[key].inputs if key in state.signatures else {}
+    return {name: inputs.parse(info.name).src for name, info in infos.items() if info.name}
+
+
+def mirrored_placeholders(state: State) -> set[str]:
+    """The nodes that signatures are fed at, if each of their wrappers declares the same type and shape."""
+    objects = editable_objects(state)
+    alike: dict[str, bool] = {}
+    for key in signature_objects(objects):
+        specs = input_specs(objects, key)
+        for name, node in fed_nodes(state, key).items():
+            spec = specs.get(name, proto.StructuredValue()).tensor_spec_value
+            info = state.signatures[key].inputs[name]
+            alike[node] = alike.get(node, True) and (spec.dtype, spec.shape) == (info.dtype, info.tensor_shape)
+    return {node for node, is_alike in alike.items() if is_alike}
 
 
 def sanitized(key: str) -> str:

@@ -21,6 +21,10 @@ class Cut(NamedTuple):
     dtype: DType
     shape: proto.TensorShapeProto
 
+    @property
+    def input(self) -> inputs.Input:
+        return inputs.Input(self.row.name, self.port)
+
     def placeholder(self, name: str, in_place_of: NodeRow | None = None) -> NewNode:
         attrs = {"dtype": proto.AttrValue(type=self.dtype), "shape": proto.AttrValue(shape=self.shape)}
         return NewNode(name, "Placeholder", attrs=attrs, in_place_of=in_place_of)

@@ -1,6 +1,7 @@
 """Keeping only what some outputs need, with placeholders where the graph is cut."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from gstore.transforms.cuts import Cut
 from gstore.transforms.functions import drop_dead_functions
 from gstore.transforms.needs import Needs
 from gstore.transforms.report import Report
+from gstore.transforms.signatures.following import follow_definitions
 from gstore.values import DType
 
 TypesByTensor = dict[str, DType | None]
@@ -54,10 +56,16 @@ def extract(site: Site, outputs: list[str], inputs: TypesByTensor | list[str]) -
     if inputs and site.is_function:
         raise site.refusal("a function's arguments cannot change, so its body cannot be cut")
     types = inputs if isinstance(inputs, dict) else dict.fromkeys(inputs)
-    report = keep_needed(site, outputs, types)
+    with for_both_loaders(site):
+        report = keep_needed(site, outputs, types)
     if site.is_function:
         _warn_of_results(site, outputs)
     return report
+
+
+def for_both_loaders(site: Site) -> AbstractContextManager[None]:
+    """`keep_needed` takes `tf.saved_model.load` along, or warns itself. So the commit has nothing to warn of."""
+    return site.vouching() if site.state.meta_graph.has_object_graph else nullcontext()
 
 
 def keep_needed(site: Site, outputs: Sequence[str], types: TypesByTensor, *, for_pruning: bool = False) -> Report:
@@ -72,12 +80,13 @@ def keep_needed(site: Site, outputs: Sequence[str], types: TypesByTensor, *, for
     }
     ends = [_port_of(read) for read in wanted] + [_port_of(output.input) for output in fed.values()]
 
-    signatures_before = set(site.state.signatures)
+    signatures_before = dict(site.state.signatures)
     removed, added = _cut_down(site, ends, planned, for_pruning)
-    dropped = sorted(signatures_before - set(site.state.signatures))
+    dropped = sorted(signatures_before.keys() - set(site.state.signatures))
     if dropped:
         site.warn("signature_dropped", f"the signatures {listed(dropped)} lost all their outputs, and were dropped")
     cuts.list_in_signatures(site, added.values())
+    follow_definitions(site, signatures_before, {node.name: planned[port].input for port, node in added.items()})
     dead_functions = [] if site.is_function else drop_dead_functions(site)
 
     placeholders = {}

@@ -14,7 +14,8 @@ from gstore.tf.state import State
 
 def function_def(state: State, name: str) -> proto.FunctionDef:
     """A copy of a function, to change and give to `write_functions`."""
-    return Contents.of(state.reader).function_def(name)
+    with_floats_as_bits = Contents.of(state.reader).function_def(name)
+    return proto.FunctionDef.FromString(with_floats_as_bits.SerializeToString())
 
 
 def write_functions(state: State, step: Step, definitions: Iterable[proto.FunctionDef]) -> None:

@@ -15,7 +15,7 @@ from gstore.edit.verbs import verb
 from gstore.tf.ops import families
 from gstore.tf.references import Role
 from gstore.transforms.bypass import bypass_nodes
-from gstore.transforms.extract import keep_needed
+from gstore.transforms.extract import for_both_loaders, keep_needed
 from gstore.transforms.needs import PIN, is_pinned
 from gstore.transforms.report import Report
 from gstore.transforms.trivial import choose_trivial
@@ -25,6 +25,11 @@ from gstore.transforms.trivial import choose_trivial
 def prune(site: Site, keep: list[str]) -> Report:
     if not keep and not site.is_function and not site.state.signatures:
         raise site.refusal("name at least one node to keep")
+    with for_both_loaders(site):
+        return _prune(site, keep)
+
+
+def _prune(site: Site, keep: list[str]) -> Report:
     rounds = [keep_needed(site, keep, {}, for_pruning=True)]
     protected = _protected(site, keep)
     while _shrink_identities(site, protected):

@@ -6,8 +6,12 @@ from gstore.core.tensor import shape_from_proto, shape_to_proto
 from gstore.edit.parameters import NODE, SHAPE
 from gstore.edit.site import Site
 from gstore.edit.verbs import verb
+from gstore.errors import Advice, listed
 from gstore.tf.ops import families
+from gstore.transforms.baked_sizes import baked_constants
 from gstore.values import Shape
+
+_NAMES_SHOWN = 20
 
 
 @verb(node=NODE, shape=SHAPE)
@@ -15,9 +19,24 @@ def set_shape(site: Site, node: NodeRow, shape: Shape) -> None:
     if node.op not in families.PLACEHOLDER:
         raise site.refusal(f"{node.name!r} is a {node.op}, and only a placeholder has a shape to set", node.name)
     attrs = site.state.ops.attrs(node.op, node.attrs)
-    if shape == shape_from_proto(attrs.get("shape", proto.AttrValue()).shape):
+    old = shape_from_proto(attrs.get("shape", proto.AttrValue()).shape)
+    if shape == old:
         return
     step = site.step()
     step.set_attrs([node], {"shape": proto.AttrValue(shape=shape_to_proto(shape))})
     step.apply()
     site.keep_annotations_true()
+    batch = old.dims[0] if old.dims else None
+    if batch and not site.is_function and (shape.dims or ())[:1] != (batch,):
+        _warn_of_baked_size(site, node.name, batch)
+
+
+def _warn_of_baked_size(site: Site, placeholder: str, size: int) -> None:
+    constants = baked_constants(site.state, placeholder, size)
+    if constants:
+        problem = (
+            f"tracing seems to have baked the batch size {size} of {placeholder!r} into the constants"
+            f" {listed(constants, _NAMES_SHOWN)}, so another size may fail or give wrong numbers"
+        )
+        advice = Advice("change those too, or export the model again with an open batch size")
+        site.warn("baked_size", problem, *constants, advice=advice)

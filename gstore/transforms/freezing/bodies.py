@@ -1,6 +1,6 @@
 """Variables inside the functions of If, Case and While. Each such function is cloned, to take values for handles."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from gstore import proto
@@ -132,7 +132,7 @@ class Bodies:
             _retype(function.signature.input_arg[index], weight)
             if variant.is_loop_body:
                 _retype(function.signature.output_arg[index], weight)
-        _write_body(function, wiring)
+        write_body(function, wiring, naming.short_names)
         return function
 
 
@@ -162,7 +162,7 @@ def _retype(argument: proto.OpDef.ArgDef, weight: Weight) -> None:
     argument.ClearField("experimental_full_type")
 
 
-def _write_body(function: proto.FunctionDef, wiring: Wiring) -> None:
+def write_body(function: proto.FunctionDef, wiring: Wiring, name_all: Callable[[list[Copy]], dict[Copy, str]]) -> None:
     """Give a header its nodes and results. Each effect becomes a control result, and no NoOp has to gather them."""
     copies = wiring.all_copies()
     for copy in copies:
@@ -174,7 +174,7 @@ def _write_body(function: proto.FunctionDef, wiring: Wiring) -> None:
     results = {each.name: wiring.root.copies[RESULT_PREFIX + each.name] for each in function.signature.output_arg}
     needed = reached([*results.values(), *plumbing.effects], Copy.sources)
     kept = [copy for copy in real if copy in needed or copy.row.stand_in == StandIn.ARGUMENT]
-    names = naming.short_names(kept)
+    names = name_all(kept)
 
     def spelled(output: Output) -> str:
         row = naming.to_row(0, output.copy, names)

@@ -48,7 +48,9 @@ class OpenSignature:
         self.definition.outputs[new].CopyFrom(self.definition.outputs[old])
         del self.definition.outputs[old]
         if self.wrapper:
-            self.wrapper.results[new] = self.wrapper.results.pop(old)
+            result = self.wrapper.results[new] = self.wrapper.results.pop(old)
+            if result.spec.tensor_spec_value.name:
+                result.spec.tensor_spec_value.name = new
 
     def add_input(self, key: str, info: proto.TensorInfo, fed: Input) -> str | None:
         """`info` names the placeholder `fed`. Returns the name of the wrapper's new argument, if there is a wrapper."""
@@ -82,6 +84,9 @@ class OpenSignature:
 
     def check_new_input(self, key: str, in_place_of: str | None = None) -> None:
         self._check_new("input", key, self.definition.inputs)
+        self.check_parameter(key, in_place_of)
+
+    def check_parameter(self, key: str, in_place_of: str | None) -> None:
         if not wrappers.can_be_parameter(key):
             raise self.site.refusal(f"tf.saved_model.load makes each input a Python parameter, which {key!r} cannot be")
         for other in sorted(set(self.definition.inputs) - {in_place_of}):
@@ -120,7 +125,7 @@ class OpenSignature:
 def open_signature(site: Site, key: str | None) -> OpenSignature:
     """The signature that a user means by `key`."""
     site = site.within(MAIN)
-    site.keep_annotations_true()
+    site.settle()
     chosen = site.state.signatures.choose(key)
     if chosen is None:
         advice = Advice("give it one with add_signature()", "give it one with `gstore signature GRAPH add`")

@@ -15,7 +15,7 @@ from gstore.tf.references import Role
 from gstore.transforms.functions import drop_dead_functions
 from gstore.transforms.needs import is_pinned
 from gstore.transforms.signatures.keys import KEY
-from gstore.transforms.signatures.opened import open_signature, require_served
+from gstore.transforms.signatures.opened import require_served
 
 _RESERVED_START = "__saved_model"
 
@@ -54,31 +54,14 @@ def remove_signature(site: Site, key: str) -> None:
         step = site.step()
         step.write(state.signatures.without_signature(key))
         step.apply()
-        _drop_objects(site, [key])
+        drop_objects(site, [key])
         # With no signature left, the main graph itself is the model.
         if state.signatures.served or state.meta_graph.has_object_graph:
             _sweep(site, {read.src for info in infos for read in signatures.tensors_of(info)})
             drop_dead_functions(site)
 
 
-def follow_definitions(site: Site, before: Collection[str]) -> None:
-    """Take from `tf.saved_model.load` the signatures among `before`, and the outputs, that the definitions lost."""
-    state = site.state
-    objects = state.meta_graph.object_graph
-    saved = {key: each for key, each in wrappers.signature_objects(objects).items() if key in before}
-    _drop_objects(site, [key for key in saved if key not in state.signatures])
-    for key in filter(state.signatures.__contains__, saved):
-        specs = objects.concrete_functions[saved[key].concrete_function_name]
-        lost = set(specs.output_signature.dict_value.fields) - set(state.signatures[key].outputs)
-        if lost:
-            opened = open_signature(site, key)
-            assert opened.wrapper
-            for output in lost:
-                del opened.wrapper.results[output]
-            opened.write()
-
-
-def _drop_objects(site: Site, keys: Collection[str]) -> None:
+def drop_objects(site: Site, keys: Collection[str]) -> None:
     """Objects are known by position, here and in the checkpoint, so one that goes is left as an empty one."""
     objects = wrappers.editable_objects(site.state)
     links = wrappers.signature_map(objects).children

@@ -1,0 +1,133 @@
+"""When a signature's input gets another type of number, what still expects the old type reads it through a Cast."""
+
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+from gstore import proto
+from gstore.core import inputs
+from gstore.core.inputs import Input
+from gstore.core.rows import MAIN, Edge, NodeRow, StandIn
+from gstore.edit.step import NewNode, Step
+from gstore.edit.workspace import Workspace
+from gstore.flat.naming import unused
+from gstore.tf import wrappers
+from gstore.tf.ops.arguments import Arguments
+from gstore.tf.ops.families import CALL
+from gstore.tf.state import State
+from gstore.values import DType
+
+_NUMBERS = frozenset(
+    DType[name]
+    for name in [
+        "BOOL",
+        "HALF",
+        "BFLOAT16",
+        "FLOAT",
+        "DOUBLE",
+        "INT8",
+        "INT16",
+        "INT32",
+        "INT64",
+        "UINT8",
+        "UINT16",
+        "UINT32",
+        "UINT64",
+    ]
+)
+_EARLIER_CAST = re.compile(r".*/retyped(_\d+)?")
+
+
+class _Parameter(NamedTuple):
+    """An input as a wrapper takes it."""
+
+    function: str
+    position: int
+    spec: proto.TensorSpecProto
+
+
+def cast_retyped_inputs(workspace: Workspace) -> None:
+    """For each placeholder whose signatures still give the type that it had."""
+    state = workspace.state
+    changes = workspace.overlay.delta.bodies[MAIN]
+    touched = {new.name: new for _, new in changes.nodes.values() if new and new.op == "Placeholder"}
+    infos = (
+        [info for key in state.signatures.served for info in state.signatures[key].inputs.values()] if touched else []
+    )
+    declared = {inputs.parse(info.name).src: DType(info.dtype) for info in infos if info.name}
+    for name in sorted(touched.keys() & declared.keys()):
+        old, new = declared[name], state.ports(MAIN).dtype(touched[name], Input(name, 0))
+        if new != old and old in _NUMBERS and new in _NUMBERS:
+            with workspace.doubts.vouching():
+                _retype(workspace, touched[name], old, new)
+
+
+def _retype(workspace: Workspace, placeholder: NodeRow, old: DType, new: DType) -> None:
+    state = workspace.state
+    step = Step(workspace, MAIN)
+    objects = wrappers.editable_objects(state)
+    readers = {edge for edge, _ in state.body(MAIN).fanouts([placeholder.name], control=False)}
+    for parameter in _parameters(state, objects, placeholder.name):
+        calls = wrappers.top_level_calls(state, parameter.function)
+        slots = {(call.id, parameter.position) for call in calls}
+        into_calls = {edge for edge in readers if (edge.dst, edge.pos) in slots}
+        if len(into_calls) == len(calls):  # otherwise other nodes lie in between, and the commit warns of those
+            _retype_wrapper(step, state, parameter, calls, new)
+            readers -= into_calls
+    if objects != state.meta_graph.object_graph:
+        step.write(state.meta_graph.with_object_graph(objects))
+    _cast(step, state, MAIN, placeholder, [edge for edge in readers if _expected(state, edge) == old], old, new)
+    step.apply()
+
+
+def _parameters(state: State, objects: proto.SavedObjectGraph, placeholder: str) -> list[_Parameter]:
+    found = []
+    for key, saved in wrappers.signature_objects(objects).items():
+        fed = wrappers.fed_nodes(state, key)
+        for position, (name, spec) in enumerate(wrappers.input_specs(objects, key).items()):
+            if fed.get(name) == placeholder and saved.concrete_function_name in state.library:
+                found.append(_Parameter(saved.concrete_function_name, position, spec.tensor_spec_value))
+    return found
+
+
+def _retype_wrapper(step: Step, state: State, parameter: _Parameter, calls: list[NodeRow], new: DType) -> None:
+    function, position, spec = parameter
+    header = state.library.header(function)
+    old = DType(header.signature.input_arg[position].type)
+    header.signature.input_arg[position].type = new
+    step.write(state.library.with_header(header))
+    spec.dtype = new
+    types = proto.AttrValue(list={"type": [each.type for each in header.signature.input_arg]})
+    step.set_attrs([call for call in calls if call.op in CALL], {"Tin": types})
+
+    body = state.body(function)
+    arguments = [row for row in body.search("", ["_Arg"]) if row.stand_in == StandIn.ARGUMENT]
+    [argument] = [row for row in arguments if state.ops.attrs(row.op, row.attrs)["index"].i == position]
+    step.within(function).set_attrs([argument], {"T": proto.AttrValue(type=new)})
+    readers = [edge for edge, _ in body.fanouts([argument.name], control=False)]
+    _cast(step, state, function, argument, readers, old, new)
+
+
+def _expected(state: State, edge: Edge) -> DType | None:
+    """The type that a node of the main graph declares for one of its inputs."""
+    [row] = state.body(MAIN).numbered([edge.dst])
+    definition = state.ops.get(row.op)
+    declared = definition and Arguments.of(definition.input_arg, state.ops.attrs(row.op, row.attrs))
+    return declared.dtype(edge.pos) if declared else None
+
+
+def _cast(
+    step: Step, state: State, body: str, source: NodeRow, readers: Collection[Edge], old: DType, new: DType
+) -> None:
+    """An earlier Cast takes the new type directly, since a detour through the type before could lose digits."""
+    step = step.within(body)
+    consumers = state.body(body).numbered({edge.dst for edge in readers})
+    earlier = [row for row in consumers if row.op == "Cast" and _EARLIER_CAST.fullmatch(row.name)]
+    step.set_attrs(earlier, {"SrcT": proto.AttrValue(type=new)})
+    others = sorted(edge for edge in readers if edge.dst not in {row.id for row in earlier})
+    if not others:
+        return
+    name = unused(f"{source.name.removeprefix(inputs.ARGUMENT_PREFIX)}/retyped", set(state.body(body).columns().names))
+    attrs = {"SrcT": proto.AttrValue(type=new), "DstT": proto.AttrValue(type=old), "Truncate": proto.AttrValue(b=False)}
+    step.add([NewNode(name, "Cast", [others[0].input], attrs)])
+    step.redirect(dict.fromkeys(others, Input(name, 0, "" if body == MAIN else ":y:0")))

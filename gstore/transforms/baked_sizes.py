@@ -1,0 +1,130 @@
+"""Finding the constants that tracing made of a fixed batch size. No file marks them, so they are told by their use."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gstore.analysis.reach import Closure
+from gstore.core import attr_sets
+from gstore.core.rows import MAIN, NodeRow, StandIn
+from gstore.core.tensor import shape_from_proto, to_array
+from gstore.errors import InvalidGraphError
+from gstore.flat.state import flattened
+from gstore.shapes.facts import MOST_VALUES
+from gstore.tf import signatures
+from gstore.tf.state import State
+from gstore.values import DType
+
+# For each op, the input that holds the sizes of its result.
+_SIZES_INPUT = {
+    "BroadcastTo": 1,
+    "Conv2DBackpropInput": 0,
+    "Conv3DBackpropInputV2": 0,
+    "Fill": 0,
+    "RandomStandardNormal": 0,
+    "RandomUniform": 0,
+    "Range": 1,
+    "Reshape": 1,
+    "ScatterNd": 2,
+    "Slice": 2,
+    "StatelessRandomNormalV2": 0,
+    "StatelessRandomUniformV2": 0,
+    "TensorListFromTensor": 1,
+    "TensorListReserve": 0,
+    "TensorListStack": 1,
+    "Tile": 1,
+}
+_DIVISIONS = frozenset({"Div", "DivNoNan", "FloorDiv", "RealDiv"})
+_FOLDED_SHAPE = re.compile(r"(.*/)?Shape(_\d+)?")  # what tf.shape leaves of a tensor whose shape is fixed
+_FOLDED_SIZE = re.compile(r"(.*/)?Size(_\d+)?")
+_FOLDED_FILL = re.compile(r"(.*/)?(zeros|ones)(_like)?(_\d+)?")
+
+
+def baked_constants(state: State, placeholder: str, size: int) -> list[str]:
+    """The constants that seem to hold `size` as the placeholder's first dimension, as the flat view names them."""
+    found: list[str] = []
+    for key in _signatures_taking(state, placeholder):
+        with suppress(InvalidGraphError):
+            flat = flattened(state, MAIN, key)
+            found += _in_body(flat, MAIN, [placeholder], size)
+            for function in flat.library:
+                found += _in_body(flat, function, _tensor_arguments(flat, function), size)
+    return list(dict.fromkeys(found))
+
+
+def _signatures_taking(state: State, placeholder: str) -> list[str | None]:
+    """In a graph without signatures None, which stands for all of it."""
+    if not state.signatures.served:
+        return [None]
+    infos = [(key, info) for key in state.signatures.served for info in state.signatures[key].inputs.values()]
+    return [key for key, info in infos if any(read.src == placeholder for read in signatures.tensors_of(info))]
+
+
+def _tensor_arguments(state: State, function: str) -> list[str]:
+    columns = state.body(function).columns()
+    rows = columns.rows(np.flatnonzero(columns.stand_ins == StandIn.ARGUMENT))
+    return [row.name for row in rows if _attr(row, "T").type != DType.RESOURCE]
+
+
+def _in_body(state: State, body: str, fed: Iterable[str], size: int) -> Iterator[str]:
+    columns = state.body(body).columns()
+    edges = columns.edges
+    batched = Closure(columns, upstream=False, followed=~edges.is_control)
+    batched.add(columns.positions(list(fed)).values())
+    joining = Closure(columns, upstream=True, followed=~edges.is_control)
+    joining.add(np.flatnonzero(batched.mask | ~columns.with_consumer(~edges.is_control)).tolist())
+
+    is_constant = columns.is_op({"Const"})
+    for at in np.flatnonzero(is_constant[edges.src] & joining.mask[edges.dst] & ~edges.is_control).tolist():
+        constant, reader, slot = columns.row(edges.src[at]), int(edges.dst[at]), int(edges.pos[at])
+        uses = [(reader, slot)]
+        if columns.ops[reader] == "Pack" and slot == 0:  # the first of some sizes, of which others are open
+            onward = np.flatnonzero((edges.src == reader) & ~edges.is_control)
+            uses = list(zip(edges.dst[onward].tolist(), edges.pos[onward].tolist(), strict=True))
+        is_used_so = any(
+            _is_used_as_batch(constant, columns.ops[node], pos, batched.mask[node], size) for node, pos in uses
+        )
+        if is_used_so or _was_folded(constant, size):
+            yield constant.name
+
+
+def _was_folded(constant: NodeRow, size: int) -> bool:
+    if _FOLDED_FILL.fullmatch(constant.name):
+        dims = shape_from_proto(_attr(constant, "value").tensor.tensor_shape).dims or ()
+        return len(dims) > 1 and dims[0] == size
+    if _FOLDED_SHAPE.fullmatch(constant.name):
+        return size in _values(constant)[:2]  # a recurrent layer puts time first
+    return bool(_FOLDED_SIZE.fullmatch(constant.name)) and any(value % size == 0 for value in _values(constant))
+
+
+def _is_used_as_batch(constant: NodeRow, op: str, slot: int, is_batched: bool, size: int) -> bool:
+    if op in _DIVISIONS and slot == 1:
+        return is_batched and size > 1 and _values(constant).tolist() == [size]
+    values = _values(constant) if _SIZES_INPUT.get(op) == slot else np.zeros(0)
+    if not len(values):
+        return False
+    if op == "Reshape":
+        is_all_fixed = len(values) > 1 and -1 not in values
+        return is_batched and bool(is_all_fixed or (values[0] > 0 and values[0] % size == 0))
+    if op == "Tile" and size == 1:
+        return False
+    return bool(values[0] == size) and (is_batched or op != "Slice")
+
+
+def _attr(row: NodeRow, key: str) -> Any:
+    return attr_sets.peek(attr_sets.values_of(row.attrs).get(key))
+
+
+def _values(constant: NodeRow) -> NDArray[Any]:
+    """The elements of a small constant of real numbers, and otherwise none."""
+    is_inline = isinstance(attr_sets.values_of(constant.attrs).get("value"), bytes)
+    tensor = _attr(constant, "value").tensor
+    is_small = len(tensor.tensor_shape.dim) <= 1 and all(dim.size <= MOST_VALUES for dim in tensor.tensor_shape.dim)
+    if is_inline and is_small and tensor.dtype in (DType.INT32, DType.INT64, DType.FLOAT, DType.DOUBLE, DType.HALF):
+        with suppress(ValueError):
+            return to_array(tensor).ravel()
+    return np.zeros(0)

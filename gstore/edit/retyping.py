@@ -17,24 +17,11 @@ from gstore.tf.ops.families import CALL
 from gstore.tf.state import State
 from gstore.values import DType
 
-_NUMBERS = frozenset(
-    DType[name]
-    for name in [
-        "BOOL",
-        "HALF",
-        "BFLOAT16",
-        "FLOAT",
-        "DOUBLE",
-        "INT8",
-        "INT16",
-        "INT32",
-        "INT64",
-        "UINT8",
-        "UINT16",
-        "UINT32",
-        "UINT64",
-    ]
-)
+_NUMBERS = {
+    *(DType.BOOL, DType.HALF, DType.BFLOAT16, DType.FLOAT, DType.DOUBLE),
+    *(DType.INT8, DType.INT16, DType.INT32, DType.INT64),
+    *(DType.UINT8, DType.UINT16, DType.UINT32, DType.UINT64),
+}
 _EARLIER_CAST = re.compile(r".*/retyped(_\d+)?")
 
 
@@ -51,9 +38,9 @@ def cast_retyped_inputs(workspace: Workspace) -> None:
     state = workspace.state
     changes = workspace.overlay.delta.bodies[MAIN]
     touched = {new.name: new for _, new in changes.nodes.values() if new and new.op == "Placeholder"}
-    infos = (
-        [info for key in state.signatures.served for info in state.signatures[key].inputs.values()] if touched else []
-    )
+    if not touched:
+        return
+    infos = [info for key in state.signatures.served for info in state.signatures[key].inputs.values()]
     declared = {inputs.parse(info.name).src: DType(info.dtype) for info in infos if info.name}
     for name in sorted(touched.keys() & declared.keys()):
         old, new = declared[name], state.ports(MAIN).dtype(touched[name], Input(name, 0))

@@ -1,5 +1,7 @@
 """Making an inner tensor an output of a signature."""
 
+import itertools
+import re
 from typing import Any
 
 from gstore import proto
@@ -39,6 +41,7 @@ _OF_THE_OLD_RESULTS = (
     "api_preferred_device",
     "_implements",
 )
+_CLONE_MARK = re.compile(r"^exposing\d+_")
 
 
 def _take_flat_tensor(call: Call, given: Any) -> str:
@@ -190,7 +193,7 @@ def _extend(
     return_tensor(function, _hand_up(site, function, callers[1:], output, info), info)
     for key in _OF_THE_OLD_RESULTS:
         function.attr.pop(key, None)
-    function.signature.name = unused(f"exposing_{name.removeprefix('exposing_')}", set(site.state.library))
+    function.signature.name = _clone_name(site.state, name)
     step = site.step()
     write_functions(site.state, step, [function])
     step.apply()
@@ -203,3 +206,9 @@ def _extend(
     if OUTPUT_SHAPES in call.attr:
         call.attr[OUTPUT_SHAPES].list.shape.append(info.tensor_shape)
     return function.signature
+
+
+def _clone_name(state: State, function: str) -> str:
+    original = _CLONE_MARK.sub("", function)
+    names = (f"exposing{number}_{original}" for number in itertools.count(1))
+    return next(name for name in names if name not in state.library)

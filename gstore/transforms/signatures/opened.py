@@ -156,7 +156,7 @@ def _order_inputs(site: Site, step: Step, wrapper: Wrapper, call: NodeRow) -> No
     had = [edge.input for edge in sorted(site.body.fanins([call.id], control=False))]
     if len(had) < wrapper.first_bound:
         raise site.refusal(f"{call.name!r} has {len(had)} inputs, which do not fit its function", call.name)
-    reads = [each.fed if each.index is None else had[each.index] for each in wrapper.sorted_arguments().values()]
+    reads = [each.fed if each.position is None else had[each.position] for each in wrapper.sorted_arguments().values()]
     step.set_inputs(call, [*filter(None, reads), *had[wrapper.first_bound :]])
 
 

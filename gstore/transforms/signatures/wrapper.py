@@ -16,12 +16,12 @@ _KEY_NOTE = "_user_specified_name"  # on an argument
 
 
 class Argument(NamedTuple):
-    """One input. Either it had an `index` among the arguments, or it is new and `fed` from the main graph."""
+    """One input. Either it had a `position` among the arguments, or it is new and `fed` from the main graph."""
 
     declared: proto.OpDef.ArgDef
     spec: proto.StructuredValue
     attrs: proto.FunctionDef.ArgAttrs
-    index: int | None = None
+    position: int | None = None
     fed: Input | None = None
 
 
@@ -75,7 +75,7 @@ class Wrapper:
         saved = wrappers.signature_objects(self.objects)[self.key]
         specs = self.objects.concrete_functions[saved.concrete_function_name]
         had = {key: index for index, key in enumerate(saved.argument_keywords)}
-        if had != {key: argument.index for key, argument in self.arguments.items()}:
+        if had != {key: argument.position for key, argument in self.arguments.items()}:
             self._order_arguments(had)
             wrappers.set_keywords(saved, list(self.sorted_arguments()))
             by_parameter = {wrappers.sanitized(key): argument.spec for key, argument in self.arguments.items()}
@@ -88,7 +88,7 @@ class Wrapper:
         function = self.function
         arguments = self.sorted_arguments()
         for key, argument in arguments.items():
-            if had.get(key, -1) != argument.index:
+            if had.get(key, -1) != argument.position:
                 argument.spec.tensor_spec_value.name = key
                 argument.attrs.attr[_KEY_NOTE].s = key.encode()
 
@@ -177,6 +177,7 @@ def _spec(key: str, info: proto.TensorInfo) -> proto.StructuredValue:
 
 def names_in(function: proto.FunctionDef) -> set[str]:
     """The names that a new node, argument or result cannot have."""
+    named: list[proto.NodeDef | proto.OpDef.ArgDef]
     named = [*function.node_def, *function.signature.input_arg, *function.signature.output_arg]
     return {each.name for each in named} | set(function.control_ret)
 

@@ -19,6 +19,7 @@ from gstore.cli import (
     look,
     serving,
     signatures,
+    splicing,
     streams,
     structure,
     variables,
@@ -46,7 +47,7 @@ _SECTIONS = {
         look.sql,
     ],
     "Edit": [edits.edit, edits.set_fields, edits.rename, edits.remove, edits.prune, edits.extract],
-    "Serve": [signatures.signature, serving.inline, serving.freeze],
+    "Serve": [signatures.signature, serving.inline, serving.freeze, splicing.splice],
     "History": [
         history.log,
         history.show,

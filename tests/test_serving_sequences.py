@@ -1,5 +1,6 @@
 """Random sequences of the edits for serving. Both loaders must give the numbers that NumPy does."""
 
+import itertools
 import random
 
 import numpy as np
@@ -8,6 +9,8 @@ from graphs import commit
 from loaders import DEFAULT, assert_same, needs_tensorflow, run_graph
 from released import exported_bytes
 from serving_models import FEEDS, expected, placeholder, save_version_1, save_version_2
+
+from gstore import DType, proto
 
 pytestmark = needs_tensorflow
 
@@ -21,6 +24,13 @@ def folders(tmp_path_factory):
     return {1: save_version_1(folder / "1"), 2: save_version_2(folder / "2")}
 
 
+def negation(name, dtype):
+    typed = {"type": DType.FLOAT if dtype == "float32" else DType.DOUBLE}
+    shape = {"shape": {"dim": [{"size": -1}, {"size": 3}]} if name != "given" else {"unknown_rank": True}}
+    fed = {"name": name, "op": "Placeholder", "attr": {"dtype": typed, "shape": shape}}
+    return proto.GraphDef(node=[fed, {"name": "negated", "op": "Neg", "input": [name], "attr": {"T": typed}}])
+
+
 class Served:
     """What a signature should be by now. Each method makes up an edit and notes its effect, or gives None."""
 
@@ -29,8 +39,10 @@ class Served:
         self.random = random.Random(seed)
         self.key = DEFAULT
         self.inputs = {"a": "a", "b": "b"}  # for each key, what it was at first
-        self.outputs = {"scores": "scores", "total": "total"}
+        self.outputs = {"scores": "scores", "total": "total"}  # with a minus for each negation
         self.types = {"a": "float32", "b": "float32"}
+        self.signs = {"a": 1, "b": 1}
+        self.names = (f"n{number}" for number in itertools.count())
 
     def new_key(self, taken):
         return self.random.choice([key for key in KEYS if key not in taken])
@@ -76,6 +88,21 @@ class Served:
         self.types[self.inputs[key]] = self.random.choice(["float32", "float64"])
         return "set_attr", placeholder(self.graph, key, self.key), "dtype", np.dtype(self.types[self.inputs[key]])
 
+    def splice_in_front(self):
+        old = self.random.choice(sorted(self.inputs))
+        new, prefix = next(self.names), next(self.names)
+        first = self.inputs[new] = self.inputs.pop(old)
+        self.signs[first] *= -1
+        return "splice", negation(new, self.types[first]), prefix, {old: f"{prefix}/negated"}, self.key
+
+    def splice_behind(self):
+        old, new, prefix = self.random.choice(sorted(self.outputs)), self.new_key(self.outputs), next(self.names)
+        if old in self.inputs:
+            return None
+        self.outputs[new] = "-" + self.outputs[old]
+        connect, outputs = {f"{prefix}/given": old}, {new: f"{prefix}/negated"}
+        return "splice", negation("given", "float32"), prefix, connect, self.key, outputs
+
     def prune(self):
         return "prune", []
 
@@ -86,9 +113,10 @@ class Served:
         return "freeze", self.key
 
     def check(self):
-        feeds = {key: FEEDS[first].astype(self.types[first]) for key, first in self.inputs.items()}
+        feeds = {key: self.signs[first] * FEEDS[first].astype(self.types[first]) for key, first in self.inputs.items()}
         numbers = expected(**FEEDS)
-        assert_same(run_graph(self.graph, feeds, self.key), {key: numbers[what] for key, what in self.outputs.items()})
+        wanted = {key: (-1) ** what.count("-") * numbers[what.lstrip("-")] for key, what in self.outputs.items()}
+        assert_same(run_graph(self.graph, feeds, self.key), wanted)
         if "other" in self.graph.view().signature_defs:
             assert_same(run_graph(self.graph, FEEDS, "other"), {key: numbers[key] for key in ("scores", "total")})
 
@@ -102,6 +130,8 @@ WEIGHTS = {
     Served.remove_signature: 1,
     Served.set_shape: 3,
     Served.set_type: 2,
+    Served.splice_in_front: 2,
+    Served.splice_behind: 2,
     Served.prune: 1,
     Served.inline: 2,
     Served.freeze: 1,
@@ -116,8 +146,8 @@ def test_a_random_sequence_keeps_the_numbers_and_replays(memory, folders, seed):
         [make_up] = served.random.choices(list(WEIGHTS), list(WEIGHTS.values()))
         edit = make_up(served)
         if edit:
-            print(edit)
-            assert commit(graph, edit, check=True).warnings == []
+            warned = {fault.kind for fault in commit(graph, edit, check=True).warnings}
+            assert warned <= ({"signature_changed"} if edit[0] == "splice" else set())
         if step in (STEPS // 2, STEPS):
             served.check()
 

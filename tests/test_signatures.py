@@ -62,6 +62,13 @@ def test_inputs_whose_keys_sort_differently_once_sanitized(graph, a, b):
     assert_other_is_unchanged(graph)
 
 
+@pytest.mark.parametrize("then", ["inline", "freeze"])
+def test_arguments_that_changed_places_are_inlined_by_their_index(memory, folders, then):
+    graph = memory.load("g", folders[2])
+    quietly(graph, ("rename_input", "a", "c"), (then,))
+    assert_same(run_graph(graph, {"c": FEEDS["a"], "b": FEEDS["b"]}), OUTPUTS)
+
+
 def test_outputs_that_change_places(graph):
     quietly(graph, ("rename_output", "total", "Total sum"), ("rename_output", "scores", "total"))
     assert_same(run_graph(graph, FEEDS), {"Total sum": WANTED["total"], "total": WANTED["scores"]})
@@ -215,7 +222,7 @@ def test_an_edit_replays_from_the_log_and_reverts_to_the_same_bytes(store, edit)
         (("rename_input", "imag", "x"), "no_key", "did you mean 'image'"),
         (("rename_input", "image", "class"), "ill_formed", "Python parameter"),
         (("rename_input", "image", ""), "ill_formed", "empty"),
-        (("rename_input", "image", 3), "ill_formed", "key"),
+        (("rename_input", "image", 3), "limit", "not text"),
         (("rename_output", "output_0", "y", "serv"), "no_signature", "did you mean 'serve'"),
         (("add_output", "output_0", "flowers/embed/Tanh"), "ill_formed", "already has"),
         (("add_output", "y", "flowers/embed/Tan"), "no_node", "did you mean 'flowers/embed/Tanh'"),

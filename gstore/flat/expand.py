@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gstore import limits, proto
+from gstore.core import attr_sets
 from gstore.core.arrays import pick
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns
@@ -64,6 +65,7 @@ class Expansion:
         self._count(run, len(columns))
         self._copy(run, columns)
         arguments = [copy for copy in run.copies.values() if copy.row.stand_in == StandIn.ARGUMENT]
+        arguments.sort(key=_index)  # an edit may have left their rows in another order
         self._pass_inputs(call, arguments, Arguments.of(declared.input_arg, callee.bindings))
         self._connect(run, columns)
         self._mark_plumbing(run, columns)
@@ -152,6 +154,10 @@ class Expansion:
         for name, copy in run.copies.items():
             if copy.row.stand_in == StandIn.RESULT and name.startswith(CONTROL_RESULT_PREFIX):
                 call.controls += copy.controls
+
+
+def _index(argument: Copy) -> int:
+    return attr_sets.peek(attr_sets.values_of(argument.row.attrs).get("index")).i
 
 
 def _hold_back(call: Copy, run: Run, arguments: list[Copy]) -> list[Copy]:

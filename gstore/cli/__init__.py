@@ -18,6 +18,7 @@ from gstore.cli import (
     layers,
     look,
     serving,
+    signatures,
     splicing,
     streams,
     structure,
@@ -46,7 +47,7 @@ _SECTIONS = {
         look.sql,
     ],
     "Edit": [edits.edit, edits.set_fields, edits.rename, edits.remove, edits.prune, edits.extract],
-    "Serve": [serving.inline, serving.freeze, splicing.splice],
+    "Serve": [signatures.signature, serving.inline, serving.freeze, splicing.splice],
     "History": [
         history.log,
         history.show,
@@ -66,7 +67,7 @@ class _Gstore(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in _SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{each.name:8}", each.get_short_help_str(_HELP_WIDTH)) for each in commands])
+                formatter.write_dl([(f"{each.name:9}", each.get_short_help_str(_HELP_WIDTH)) for each in commands])
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         name = args[0]

@@ -41,6 +41,8 @@ class Served:
         self.inputs = {"a": "a", "b": "b"}  # for each key, what it was at first
         self.outputs = {"scores": "scores", "total": "total"}  # with a minus for each negation
         self.types = {"a": "float32", "b": "float32"}
+        self.is_frozen = False
+        self.is_inlined = False  # then a splice is refused, until the model is frozen
         self.signs = {"a": 1, "b": 1}
         self.names = (f"n{number}" for number in itertools.count())
 
@@ -89,6 +91,8 @@ class Served:
         return "set_attr", placeholder(self.graph, key, self.key), "dtype", np.dtype(self.types[self.inputs[key]])
 
     def splice_in_front(self):
+        if self.is_inlined:
+            return None
         old = self.random.choice(sorted(self.inputs))
         new, prefix = next(self.names), next(self.names)
         first = self.inputs[new] = self.inputs.pop(old)
@@ -97,7 +101,7 @@ class Served:
 
     def splice_behind(self):
         old, new, prefix = self.random.choice(sorted(self.outputs)), self.new_key(self.outputs), next(self.names)
-        if old in self.inputs:
+        if old in self.inputs or self.is_inlined:
             return None
         self.outputs[new] = "-" + self.outputs[old]
         connect, outputs = {f"{prefix}/given": old}, {new: f"{prefix}/negated"}
@@ -107,9 +111,11 @@ class Served:
         return "prune", []
 
     def inline(self):
+        self.is_inlined = not self.is_frozen
         return ("inline",)
 
     def freeze(self):
+        self.is_frozen, self.is_inlined = True, False
         return "freeze", self.key
 
     def check(self):

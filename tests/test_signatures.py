@@ -247,6 +247,19 @@ def test_inputs_that_sanitize_alike_are_refused(graph):
         commit(graph, ("rename_input", "a", "x-y"), ("rename_input", "b", "x y"))
 
 
+def test_a_keras_model_without_its_head_freezes_to_the_embedding(tf, memory):
+    graph = memory.load("g", MONDAY)
+    quietly(graph, ("add_output", "embedding", "flowers/embed/Tanh"))
+    both = run_graph(graph, IMAGES)
+    weights = {name: graph.view().variables[f"head/{name}"].numpy() for name in ("kernel", "bias")}
+    scores = tf.nn.softmax(both["embedding"] @ weights["kernel"] + weights["bias"]).numpy()
+    assert_same({"output_0": scores}, run_folder(MONDAY, IMAGES))
+    for edit in [("remove_output", "output_0"), ("freeze",)]:
+        quietly(graph, edit)
+        assert_same(run_graph(graph, IMAGES), {"embedding": both["embedding"]})
+    assert [name for name in graph.view() if "head" in name] == []
+
+
 def test_the_command(tf, run):  # noqa: F811
     run(f"load {MONDAY} --as net")
     assert "scores" in run("signature net rename-output output_0 scores --dry-run")

@@ -1,15 +1,18 @@
 """Finding the constants that tracing made of a fixed batch size. No file marks them, so they are told by their use."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gstore import proto
 from gstore.analysis.reach import Closure
 from gstore.core import attr_sets
+from gstore.core.arrays import ints
+from gstore.core.columns import Columns
 from gstore.core.rows import MAIN, NodeRow, StandIn
 from gstore.core.tensor import shape_from_proto, to_array
 from gstore.errors import InvalidGraphError
@@ -44,6 +47,12 @@ _FOLDED_SIZE = re.compile(r"(.*/)?Size(_\d+)?")
 _FOLDED_FILL = re.compile(r"(.*/)?(zeros|ones)(_like)?(_\d+)?")
 
 
+class _Use(NamedTuple):
+    op: str
+    slot: int
+    is_batched: bool  # whether the reader depends on the placeholder
+
+
 def baked_constants(state: State, placeholder: str, size: int) -> list[str]:
     """The constants that seem to hold `size` as the placeholder's first dimension, as the flat view names them."""
     found: list[str] = []
@@ -70,26 +79,26 @@ def _tensor_arguments(state: State, function: str) -> list[str]:
     return [row.name for row in rows if _attr(row, "T").type != DType.RESOURCE]
 
 
-def _in_body(state: State, body: str, fed: Iterable[str], size: int) -> Iterator[str]:
+def _in_body(state: State, body: str, fed: list[str], size: int) -> Iterator[str]:
     columns = state.body(body).columns()
-    edges = columns.edges
-    batched = Closure(columns, upstream=False, followed=~edges.is_control)
-    batched.add(columns.positions(list(fed)).values())
-    joining = Closure(columns, upstream=True, followed=~edges.is_control)
-    joining.add(np.flatnonzero(batched.mask | ~columns.with_consumer(~edges.is_control)).tolist())
-
-    is_constant = columns.is_op({"Const"})
-    for at in np.flatnonzero(is_constant[edges.src] & joining.mask[edges.dst] & ~edges.is_control).tolist():
-        constant, reader, slot = columns.row(edges.src[at]), int(edges.dst[at]), int(edges.pos[at])
-        uses = [(reader, slot)]
-        if columns.ops[reader] == "Pack" and slot == 0:  # the first of some sizes, of which others are open
-            onward = np.flatnonzero((edges.src == reader) & ~edges.is_control)
-            uses = list(zip(edges.dst[onward].tolist(), edges.pos[onward].tolist(), strict=True))
-        is_used_so = any(
-            _is_used_as_batch(constant, columns.ops[node], pos, batched.mask[node], size) for node, pos in uses
-        )
-        if is_used_so or _was_folded(constant, size):
+    batched = Closure(columns, upstream=False, followed=~columns.edges.is_control)
+    batched.add(columns.positions(fed).values())
+    for node in np.flatnonzero(columns.is_op({"Const"})).tolist():
+        constant = columns.row(node)
+        uses = [_Use(columns.ops[reader], slot, batched.mask[reader]) for reader, slot in _readers(columns, node)]
+        if _was_folded(constant, size) or any(_is_used_as_batch(constant, use, size) for use in uses):
             yield constant.name
+
+
+def _readers(columns: Columns, node: int) -> Iterator[tuple[int, int]]:
+    """Each with the number of its input. The first of some sizes that a Pack joins counts as all of them."""
+    edges = columns.edges.take(columns.edges_out_of(ints([node])))
+    edges = edges.take(~edges.is_control)
+    for reader, slot in zip(edges.dst.tolist(), edges.pos.tolist(), strict=True):
+        if columns.ops[reader] == "Pack" and slot == 0 and columns.ops[node] == "Const":
+            yield from _readers(columns, reader)
+        else:
+            yield reader, slot
 
 
 def _was_folded(constant: NodeRow, size: int) -> bool:
@@ -101,7 +110,8 @@ def _was_folded(constant: NodeRow, size: int) -> bool:
     return bool(_FOLDED_SIZE.fullmatch(constant.name)) and any(value % size == 0 for value in _values(constant))
 
 
-def _is_used_as_batch(constant: NodeRow, op: str, slot: int, is_batched: bool, size: int) -> bool:
+def _is_used_as_batch(constant: NodeRow, use: _Use, size: int) -> bool:
+    op, slot, is_batched = use
     if op in _DIVISIONS and slot == 1:
         return is_batched and size > 1 and _values(constant).tolist() == [size]
     values = _values(constant) if _SIZES_INPUT.get(op) == slot else np.zeros(0)
@@ -115,7 +125,7 @@ def _is_used_as_batch(constant: NodeRow, op: str, slot: int, is_batched: bool, s
     return bool(values[0] == size) and (is_batched or op != "Slice")
 
 
-def _attr(row: NodeRow, key: str) -> Any:
+def _attr(row: NodeRow, key: str) -> proto.AttrValue:
     return attr_sets.peek(attr_sets.values_of(row.attrs).get(key))
 
 

@@ -94,6 +94,20 @@ class Draw(random.Random):
         """A placeholder that is fed ones."""
         return self.fed(np.ones(shape, dtype))
 
+    def texts(self, shape, text="1"):
+        """A placeholder that is fed one text throughout."""
+        return self.fed(np.full(shape, text, object))
+
+    def variable(self, value, is_resource=True):
+        """A handle or a reference, which can be used only once the variable has this value."""
+        shape, dtype = np.shape(value), np.asarray(value).dtype
+        if not is_resource:
+            return self.raw.Assign(ref=self.raw.VariableV2(shape=shape, dtype=dtype), value=value)
+        name = self.tf.compat.v1.get_default_graph().unique_name("variable")
+        handle = self.raw.VarHandleOp(dtype=dtype, shape=self.partial(shape), shared_name=name)
+        with self.tf.control_dependencies([self.raw.AssignVariableOp(resource=handle, value=value)]):
+            return self.raw.Identity(input=handle)
+
     def ints(self, value, dtype="int32"):
         """A small tensor: a constant, a placeholder, or a vector packed of both."""
         value = np.asarray(value, dtype)

@@ -172,3 +172,80 @@ def depth(draw):
 @case("SpaceToBatchND", "BatchToSpaceND")
 def batch(draw):
     return [draw.tensor([4 * size for size in draw.shape(3, 4)]), draw.ints([2, 2]), draw.ints([[1, 1], [0, 2]])]
+
+
+@case("SpaceToBatch", "BatchToSpace")
+def batch_of_images(draw):
+    return [draw.tensor([4 * size for size in draw.shape(4, 4)]), draw.ints([[1, 1], [0, 2]]), 2]
+
+
+@case("MirrorPadGrad")
+def unpad(draw):
+    shape = draw.shape(1)
+    paddings = [[draw.size(0, size), draw.size(0, size)] for size in shape]
+    padded = [size + sum(pair) for size, pair in zip(shape, paddings, strict=True)]
+    return [draw.tensor(padded), draw.ints(paddings), "SYMMETRIC"]
+
+
+@case("DataFormatDimMap", "DataFormatVecPermute")
+def data_format(draw):
+    shape = draw.shape() if draw.op == "DataFormatDimMap" else draw.choice([[4], [4, 2]])
+    return [draw.tensor(shape, "int32")]
+
+
+@case("Reverse")
+def reverse(draw):
+    shape = draw.shape(1)
+    return [draw.tensor(shape), draw.ints([draw.flag() for _ in shape], "bool")]
+
+
+@case("ReverseSequence")
+def reverse_sequence(draw):
+    shape = draw.shape(2)
+    return [draw.tensor(shape), draw.tensor(shape[:1], "int64"), draw.size(1, len(shape) - 1)]
+
+
+@case("Roll")
+def roll(draw):
+    shape = draw.shape(1)
+    return [draw.tensor(shape), draw.ints(draw.size()), draw.ints(draw.axis(len(shape)))]
+
+
+@case("DebugGradientIdentity", "DebugIdentityV2", "ToBool")
+def any_tensor(draw):
+    return [draw.tensor(draw.shape())]
+
+
+@case("Print")
+def printed(draw):
+    return dict(input=draw.tensor(draw.shape()), data=[0], first_n=0)
+
+
+@case("Bitcast")
+def bitcast(draw):
+    before, after = (np.dtype(draw.choice(["uint8", "int16", "float32", "int32"])) for _ in range(2))
+    parts = [after.itemsize // before.itemsize] if after.itemsize > before.itemsize else []
+    return [draw.tensor([*draw.shape(), *parts], before), after]
+
+
+@case("LinSpace")
+def evenly_spaced(draw):
+    return [0.0, 1.0, draw.ints(draw.size())]
+
+
+@case("ConcatOffset")
+def offsets(draw):
+    shape = draw.shape(1)
+    return [draw.ints(draw.axis(len(shape))), [draw.ints(shape) for _ in range(draw.size(2))]]
+
+
+@case("EnsureShape")
+def ensure_shape(draw):
+    shape = draw.shape()
+    return [draw.tensor(shape), draw.partial(shape)]
+
+
+@case("ParallelConcat", runs=False)
+def parallel_concat(draw):
+    count, row = draw.size(), draw.shape()
+    return [[np.ones([1, *row], "float32")] * count, [count, *row]]

@@ -30,7 +30,8 @@ def test_every_rule_has_a_case():
 
 def true_shapes(tf, tensors, feeds):
     """The shapes in a real run, by name, of all tensors that can be fetched."""
-    fetched = {each.name: each for each in tensors if each.dtype not in (tf.resource, tf.variant)}
+    values = [each for each in tensors if each.dtype not in (tf.resource, tf.variant)]
+    fetched = {each.name: each for each in values if each.op.type != "VariableV2"}  # which may have no value yet
     config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0

@@ -1,12 +1,15 @@
 """Shapes through calls, branches and loops, and after edits. Each op's own rule is tested in test_shape_rules.py."""
 
+import json
+
 import numpy as np
 import pytest
+from google.protobuf.json_format import MessageToDict
 from graphs import FLOAT, INT, commit, floats, graph_def, loop, node, refused
 from loaders import IMAGES, MONDAY, assert_same, needs_tensorflow, run_folder, run_graph, save_function
 from test_flat import call, chain, function, model
 
-from gstore import Shape
+from gstore import GraphWarning, Shape
 
 
 def shape(*sizes):
@@ -144,6 +147,26 @@ def test_a_misfit_deep_in_a_function_is_found_from_its_caller(memory):
     [warned] = commit(graph, ("set_shape", "serving_default_image", [None, 16, 16, 5])).warnings
     assert (warned.kind, warned.nodes) == ("shape_mismatch", ("flowers/conv/convolution",))
     assert [fault.kind for fault in graph.view().check()] == ["shape_mismatch"]
+
+
+def test_an_argument_of_a_dumped_function_tells_what_its_handle_holds(load):
+    handle = node("v _Arg", T={"type": "DT_RESOURCE"}, index={"i": 0}, _handle_shapes={"list": {"shape": [shape(3)]}})
+    assert shown(load(handle, node("read ReadVariableOp v", dtype=FLOAT)).view(), "read") == "[3]"
+
+
+def test_a_constant_without_values_is_zeros_unless_its_shard_is_absent(memory, tmp_path):
+    empty = {"tensor": {"dtype": "DT_INT32", "tensor_shape": shape(2)}}
+    graph = graph_def(
+        node("sizes Const", dtype=INT, value=empty), node("noise RandomUniform sizes", T=INT, dtype=FLOAT)
+    )
+    assert shown(memory.load("whole", graph).view(), "noise") == "[0,0]"
+
+    manifest = [{"paths": ["absent.bin"], "weights": [{"name": "sizes", "shape": [2], "dtype": "int32"}]}]
+    document = {"modelTopology": MessageToDict(graph), "weightsManifest": manifest}
+    (tmp_path / "model.json").write_text(json.dumps(document))
+    with pytest.warns(GraphWarning, match="absent"):
+        lacking = memory.load("lacking", tmp_path / "model.json")
+    assert shown(lacking.view(), "noise") == "[?,?]"
 
 
 def test_extract_gives_placeholders_their_shapes(quick):

@@ -24,11 +24,13 @@ class Fact(NamedTuple):
 
     `values` lists the elements of a small integer or boolean tensor of known shape, in row-major order.
     `element` is the shape of what a handle holds: a variable's value, or any member of a list.
+    `slices` has a shape for each string of a vector that names parts of a checkpoint's tensors.
     """
 
     dims: Dims = None
     values: tuple[int | None, ...] | None = None
     element: Dims = None
+    slices: tuple[Dims, ...] | None = None
 
     @property
     def rank(self) -> int | None:

@@ -36,29 +36,38 @@ class Kind:
         definition = state.ops.get(op)
         self.inputs = Arguments.of(definition.input_arg, self.attrs) if definition else None
         self.outputs = Arguments.of(definition.output_arg, self.attrs) if definition else None
-        noted = self._noted(OUTPUT_SHAPES)
-        count = self.outputs.count if self.outputs else len(noted or ())
-        if op in WITHOUT_DEFINITION:
-            count = 1
-        self.count = count if count <= MOST_OUTPUTS else 0
-        if not noted and op in families.FUNCTIONAL:
-            noted = self._noted(BRANCH_SHAPES)
-        self.annotation = noted if noted and len(noted) == self.count else None
+        self.count = self._count_outputs()
+        self.annotation = self._read_annotation()
         self.unknown: Facts = (UNKNOWN,) * self.count
         self._producer = state.meta_graph.producer
+        self._lacks_weights = op == "Const" and state.cached(
+            "lacks_weights", lambda: bool(state.meta_graph.absent_shards)
+        )
         self._outcomes: dict[Facts, Outcome] = {}
         self._refined: dict[Facts, Facts] = {}
+
+    def _count_outputs(self) -> int:
+        if self.op in WITHOUT_DEFINITION:
+            return 1
+        count = self.outputs.count if self.outputs else len(self._noted(OUTPUT_SHAPES) or ())
+        return count if count <= MOST_OUTPUTS else 0
+
+    def _read_annotation(self) -> tuple[Dims, ...] | None:
+        noted = self._noted(OUTPUT_SHAPES)
+        if not noted and self.op in families.FUNCTIONAL:
+            noted = self._noted(BRANCH_SHAPES)
+        return noted if noted and len(noted) == self.count else None
 
     def _noted(self, key: str) -> tuple[Dims, ...] | None:
         return tuple(map(facts.from_proto, self.attrs[key].list.shape)) if key in self.attrs else None
 
     def operation(self, inputs: Facts) -> Operation:
         stored = attr_sets.values_of(self.attr_set)
-        return Operation(self.op, inputs, self.attrs, stored, self.count, self._producer)
+        return Operation(self.op, inputs, self.attrs, stored, self.count, self._producer, self._lacks_weights)
 
     def takes(self, inputs: Facts) -> bool:
         if self.op in WITHOUT_DEFINITION:
-            return len(inputs) >= 2
+            return len(inputs) >= WITHOUT_DEFINITION[self.op]
         return self.inputs is not None and self.inputs.count == len(inputs)
 
     def by_rule(self, inputs: Facts) -> Outcome:

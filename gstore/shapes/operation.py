@@ -29,6 +29,7 @@ class Operation:
     stored: Mapping[str, Stored]
     output_count: int
     producer: int  # the GraphDef's version
+    lacks_weights: bool = False  # as a TensorFlow.js model does that came without its shards
 
     def _value(self, key: str, kind: str) -> proto.AttrValue:
         if key not in self.attrs or self.attrs[key].WhichOneof("value") != kind:
@@ -67,9 +68,9 @@ R = TypeVar("R", bound=Rule)
 
 RULES: dict[str, Rule] = {}
 
-# TensorFlow.js writes these ops, which TensorFlow lacks or defines otherwise. Each has one output, and its rule reads
-# the first two inputs.
-WITHOUT_DEFINITION = frozenset({"Prelu", "FusedDepthwiseConv2dNative", "_FusedConv2D", "_FusedMatMul"})
+# TensorFlow.js and OpenCV write these ops, which TensorFlow lacks or defines otherwise. Each has one output, and its
+# rule reads this many inputs.
+WITHOUT_DEFINITION = {"Prelu": 2, "FusedDepthwiseConv2dNative": 2, "_FusedConv2D": 2, "_FusedMatMul": 2, "Flatten": 1}
 
 
 def rule(*ops: str) -> Callable[[R], R]:

@@ -115,7 +115,17 @@ class Draw(random.Random):
             return self.tf.constant(value)
         if value.ndim != 1 or not value.size or self.flag():
             return self.fed(value)
-        return self.raw.Pack(values=[self.fed(each) if self.flag() else self.tf.constant(each) for each in value])
+        return self.raw.Pack(values=[self.fed_scalar(each) if self.flag() else each for each in value])
+
+    def fed_scalar(self, value):
+        return self.raw.Reshape(tensor=self.fed(value), shape=[])
+
+    def spelt(self, shape, dtype="int32"):
+        """A part of a shape as a tensor: -1 is an unknown size, or on its own an unknown rank."""
+        shown = self.partial(shape)
+        if shown is None:
+            return self.tf.constant(-1, dtype)
+        return self.ints([-1 if size is None else size for size in shown], dtype)
 
     def reveal(self, vector):
         """Turn the values of a vector of small sizes into a shape, so that they are judged."""

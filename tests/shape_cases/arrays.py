@@ -2,7 +2,9 @@ import math
 
 import numpy as np
 
-from shape_cases import case
+from shape_cases import case, worked
+
+worked("Flatten", [[None, 3, 4, 5]], ["[?,60]"])
 
 
 def sizes(draw, shape):
@@ -171,7 +173,8 @@ def depth(draw):
 
 @case("SpaceToBatchND", "BatchToSpaceND")
 def batch(draw):
-    return [draw.tensor([4 * size for size in draw.shape(3, 4)]), draw.ints([2, 2]), draw.ints([[1, 1], [0, 2]])]
+    blocks = draw.raw.Reshape(tensor=draw.ints([2, 2]), shape=[2])  # TensorFlow needs their number
+    return [draw.tensor([4 * size for size in draw.shape(3, 4)]), blocks, draw.ints([[1, 1], [0, 2]])]
 
 
 @case("SpaceToBatch", "BatchToSpace")
@@ -218,7 +221,7 @@ def any_tensor(draw):
 
 @case("Print")
 def printed(draw):
-    return dict(input=draw.tensor(draw.shape()), data=[0], first_n=0)
+    return {"input": draw.tensor(draw.shape()), "data": [0], "first_n": 0}
 
 
 @case("Bitcast")
@@ -242,7 +245,7 @@ def offsets(draw):
 @case("EnsureShape")
 def ensure_shape(draw):
     shape = draw.shape()
-    return [draw.tensor(shape), draw.partial(shape)]
+    return [draw.tensor(shape), draw.partial(shape) or [None] * len(shape)]
 
 
 @case("ParallelConcat", runs=False)

@@ -1,3 +1,5 @@
+import numpy as np
+
 from shape_cases import case
 
 
@@ -18,15 +20,38 @@ def set_diagonal(draw):
     return [draw.tensor(shape), draw.tensor([*batch, min(rows, columns)])]
 
 
-@case("MatrixDiagPartV2", "MatrixDiagPartV3", "MatrixSetDiagV2", "MatrixSetDiagV3", "MatrixDiagV2", "MatrixDiagV3")
 def band(draw):
+    """The shape of some matrices, the bounds of a band in them, and the shape of its diagonals."""
     *batch, rows, columns = shape = draw.shape(2)
     low, high = sorted(draw.size(1 - rows, columns - 1) for _ in range(2))
     longest = min(rows + min(high, 0), columns - max(low, 0))
-    bounds = draw.ints(low if low == high else [low, high])
-    if "Part" in draw.op:
-        return [draw.tensor(shape), bounds, 0.0]
-    diagonals = draw.tensor([*batch, longest] if low == high else [*batch, high - low + 1, longest])
-    if "Set" in draw.op:
-        return [draw.tensor(shape), diagonals, bounds]
-    return [diagonals, bounds, draw.ints(draw.choice([rows, -1])), draw.ints(draw.choice([columns, -1])), 0.0]
+    if low == high:
+        return shape, low, [*batch, longest]
+    return shape, [low, high], [*batch, high - low + 1, longest]
+
+
+@case("MatrixDiagPartV2", "MatrixDiagPartV3")
+def read_band(draw):
+    shape, bounds, _ = band(draw)
+    return [draw.tensor(shape), draw.ints(bounds), 0.0]
+
+
+@case("MatrixSetDiagV2", "MatrixSetDiagV3")
+def set_band(draw):
+    """TensorFlow takes bounds that it cannot see for those of the main diagonal."""
+    shape, bounds, diagonals = band(draw)
+    return [draw.tensor(shape), draw.tensor(diagonals), bounds]
+
+
+@case("MatrixDiagV2", "MatrixDiagV3")
+def from_band(draw):
+    shape, bounds, diagonals = band(draw)
+    return [np.ones(diagonals, "float32"), draw.ints(bounds), *(draw.choice([size, -1]) for size in shape[-2:]), 0.0]
+
+
+@case("MatrixDiagV2", "MatrixDiagV3", is_as_precise=False)
+def from_band_of_hidden_sizes(draw):
+    """TensorFlow takes a size that it cannot see for -1."""
+    shape, bounds, diagonals = band(draw)
+    sizes = [draw.ints(draw.choice([size, -1])) for size in shape[-2:]]
+    return [draw.tensor(diagonals), draw.ints(bounds), *sizes, 0.0]

@@ -13,31 +13,25 @@ worked("TensorArrayGatherV2", [[2], [4], []], ["[4,?,3]"], dtype=DType.FLOAT, el
 worked("TensorArrayConcatV2", [[2], []], ["[*]", "[?]"], dtype=DType.FLOAT)
 
 
-def spelt(draw, shape):
-    """A part of a shape, as the ops of lists take it."""
-    shown = draw.partial(shape)
-    return draw.ints(-1 if shown is None else [-1 if size is None else size for size in shown])
-
-
 def new_list(draw, count, member):
-    return draw.raw.TensorListFromTensor(tensor=draw.tensor([count, *member]), element_shape=spelt(draw, member))
+    return draw.raw.TensorListFromTensor(tensor=draw.tensor([count, *member]), element_shape=draw.spelt(member))
 
 
 def read(draw, handle, member):
-    draw.raw.TensorListGetItem(input_handle=handle, index=0, element_shape=spelt(draw, member), element_dtype="float32")
+    draw.raw.TensorListGetItem(input_handle=handle, index=0, element_shape=draw.spelt(member), element_dtype="float32")
 
 
 @case("EmptyTensorList", "TensorListPushBack")
 def pushed(draw):
     member = draw.shape()
-    empty = draw.raw.EmptyTensorList(element_shape=spelt(draw, member), max_num_elements=-1, element_dtype="float32")
+    empty = draw.raw.EmptyTensorList(element_shape=draw.spelt(member), max_num_elements=-1, element_dtype="float32")
     read(draw, draw.raw.TensorListPushBack(input_handle=empty, tensor=draw.tensor(member)), member)
 
 
 @case("TensorListReserve", "TensorListResize", "TensorListSetItem")
 def set_item(draw):
     member = draw.shape()
-    handle = draw.raw.TensorListReserve(element_shape=spelt(draw, member), num_elements=1, element_dtype="float32")
+    handle = draw.raw.TensorListReserve(element_shape=draw.spelt(member), num_elements=1, element_dtype="float32")
     handle = draw.raw.TensorListResize(input_handle=handle, size=draw.ints(draw.size()))
     read(draw, draw.raw.TensorListSetItem(input_handle=handle, index=0, item=draw.tensor(member)), member)
 
@@ -45,11 +39,11 @@ def set_item(draw):
 @case("TensorListScatter", "TensorListScatterV2", "TensorListScatterIntoExistingList")
 def scattered(draw):
     count, member = draw.size(), draw.shape()
-    arguments = dict(tensor=draw.tensor([count, *member]), indices=draw.ints(range(count)))
+    arguments = {"tensor": draw.tensor([count, *member]), "indices": draw.ints(range(count))}
     if draw.op == "TensorListScatterIntoExistingList":
         arguments["input_handle"] = new_list(draw, count, member)
     else:
-        arguments["element_shape"] = spelt(draw, member)
+        arguments["element_shape"] = draw.spelt(member)
     if draw.op == "TensorListScatterV2":
         arguments["num_elements"] = -1
     read(draw, getattr(draw.raw, draw.op)(**arguments), member)
@@ -60,7 +54,7 @@ def split(draw):
     count, (rows, *rest) = draw.size(), draw.shape(1)
     whole, lengths = draw.tensor([count * rows, *rest]), draw.ints([rows] * count, "int64")
     member = [rows, *rest]
-    read(draw, draw.raw.TensorListSplit(tensor=whole, element_shape=spelt(draw, member), lengths=lengths), member)
+    read(draw, draw.raw.TensorListSplit(tensor=whole, element_shape=draw.spelt(member), lengths=lengths), member)
 
 
 @case("TensorListFromTensor", "TensorListGetItem")
@@ -73,7 +67,7 @@ def from_tensor(draw):
 @case("TensorListLength", "TensorListElementShape")
 def reading(draw):
     count, member = draw.size(), draw.shape(1)
-    asked = spelt(draw, member)
+    asked = draw.spelt(member)
     others = {
         "TensorListPopBack": [asked, "float32"],
         "TensorListStack": [asked, "float32", draw.choice([-1, count])],

@@ -2,7 +2,10 @@ import inspect
 
 import numpy as np
 
-from shape_cases import case
+from shape_cases import case, worked
+
+for _op in ("TFRecordReader", "TextLineReader", "FixedLengthRecordReader", "IdentityReader"):
+    worked(_op, [], ["[2]"])
 
 
 def ones(shape):
@@ -26,8 +29,7 @@ def variable(draw):
 @case("Assign", "AssignAdd", "AssignSub")
 def assign(draw):
     shape = draw.shape()
-    reference = draw.variable(ones(shape), is_resource=False)
-    return [reference, draw.tensor(shape)]
+    return [draw.variable(ones(shape), is_resource=False), draw.tensor(shape)]
 
 
 @case("Assign", runs=False)
@@ -90,10 +92,9 @@ def components(draw):
 @case("FIFOQueue", "PaddingFIFOQueue", "RandomShuffleQueue", "PriorityQueue", runs=False)
 @case("FIFOQueueV2", "PaddingFIFOQueueV2", "RandomShuffleQueueV2", "PriorityQueueV2", runs=False)
 @case("QueueSize", "QueueSizeV2", "QueueIsClosed", "QueueIsClosedV2", runs=False)
-@case("TFRecordReader", "TextLineReader", "WholeFileReader", "FixedLengthRecordReader", "IdentityReader", runs=False)
 @case("TFRecordReaderV2", "TextLineReaderV2", "WholeFileReaderV2", "FixedLengthRecordReaderV2", runs=False)
 @case("IdentityReaderV2", "ReaderRead", "ReaderReadV2", "ReaderReadUpTo", "ReaderReadUpToV2", runs=False)
-@case("Timestamp", "MatchingFiles", "ReadFile", "SummaryWriter", runs=False)
+@case("Timestamp", "MatchingFiles", "ReadFile", "WholeFileReader", "SummaryWriter", runs=False)
 def of_fixed_shape(draw):
     """These ops give the same shapes whatever they are given, so each argument is made from its name or type."""
     tf = draw.tf

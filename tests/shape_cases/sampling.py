@@ -80,7 +80,7 @@ def keys(draw):
 def candidates(draw):
     rows, true_count = draw.shape(2, 2)
     classes = draw.tensor([rows, true_count], "int64")
-    arguments = dict(true_classes=classes, num_true=true_count, num_sampled=draw.size(2), unique=draw.flag())
+    arguments = {"true_classes": classes, "num_true": true_count, "num_sampled": draw.size(2), "unique": draw.flag()}
     if draw.op != "AllCandidateSampler":
         arguments["range_max"] = 8
     if draw.op == "FixedUnigramCandidateSampler":

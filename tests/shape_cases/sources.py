@@ -9,7 +9,8 @@ for _op in ("RefIdentity", "Enter", "RefEnter", "Exit", "RefExit", "NextIteratio
 worked("RefSwitch", [[None, 3], []], ["[?,3]", "[?,3]"])
 worked("Switch", [[None, 3], []], ["[?,3]", "[?,3]"])
 worked("PlaceholderV2", [], ["[?,3]"], shape=Shape([None, 3]))
-worked("LoopCond", [[]], ["[]"])
+worked("LoopCond", [None], ["[]"])
+worked("_Arg", [], ["[*]"], T=DType.FLOAT, index=0)
 
 
 @case("Const")
@@ -25,14 +26,14 @@ def placeholder(draw):
 @case("PlaceholderWithDefault")
 def with_default(draw):
     shape = draw.shape()
-    return dict(input=draw.tensor(shape), shape=draw.partial(shape))
+    return {"input": draw.tensor(shape), "shape": draw.partial(shape)}
 
 
 @case("Identity", "StopGradient", "PreventGradient", "Snapshot")
 def unchanged(draw):
-    return dict(input=draw.tensor(draw.shape()))
+    return {"input": draw.tensor(draw.shape())}
 
 
 @case("IdentityN")
 def each_unchanged(draw):
-    return dict(input=[draw.tensor(draw.shape()) for _ in range(draw.size())])
+    return {"input": [draw.tensor(draw.shape()) for _ in range(draw.size())]}

@@ -119,6 +119,6 @@ def ragged_gather(draw):
 @case("RaggedTensorToTensor")
 def ragged_to_dense(draw):
     rows, row = draw.size(), draw.shape(0, 2)
-    shape = draw.choice([-1, [draw.choice([-1, size]) for size in (rows, draw.size(), *row)]])
+    shape = draw.spelt([rows, draw.size(), *row], "int64")
     splits = draw.ints(range(rows + 1), "int64")
-    return [draw.ints(shape, "int64"), draw.tensor([rows, *row]), 0.0, [splits], ["ROW_SPLITS"]]
+    return [shape, draw.tensor([rows, *row]), 0.0, [splits], ["ROW_SPLITS"]]

@@ -55,8 +55,8 @@ def join(draw):
 @case("Substr")
 def substring(draw):
     shape = draw.shape(0, 2)
-    places = draw.choice([[], shape, shape[-1:]])
-    return [draw.texts(shape, "abc"), draw.tensor(places, "int32"), draw.tensor(places, "int32")]
+    places = draw.tensor(draw.choice([[], shape, shape[-1:]]), "int32")
+    return [draw.texts(shape, "abc"), places, places]
 
 
 @case("StringSplit", "StringSplitV2")
@@ -91,17 +91,17 @@ def parse(draw):
     sparse, dense, ragged = ([f"{kind}{index}" for index in range(draw.size(0, 2))] for kind in "sdr")
     dense.append("last")
     shapes = [draw.shape(0, 2) for _ in dense]
-    features = dict(
-        sparse_keys=sparse,
-        sparse_types=["int64"] * len(sparse),
-        dense_keys=dense,
-        dense_shapes=shapes,
-        dense_defaults=[draw.tensor(shape) for shape in shapes],
-    )
+    features = {
+        "sparse_keys": sparse,
+        "sparse_types": ["int64"] * len(sparse),
+        "dense_keys": dense,
+        "dense_shapes": shapes,
+        "dense_defaults": [draw.tensor(shape) for shape in shapes],
+    }
     if draw.op == "ParseSingleExample":
         return dict(features, serialized=draw.texts([], ""), num_sparse=len(sparse))
     if draw.op == "ParseExample":
         return dict(features, serialized=draw.texts([draw.size()], ""), names=[])
     types = ["int64"] * len(ragged)
-    features |= dict(ragged_keys=ragged, ragged_value_types=types, ragged_split_types=types)
+    features |= {"ragged_keys": ragged, "ragged_value_types": types, "ragged_split_types": types}
     return dict(features, serialized=draw.texts(draw.shape(0, 1), ""), names=[], num_sparse=len(sparse))

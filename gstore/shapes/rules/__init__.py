@@ -2,6 +2,7 @@
 
 from gstore.shapes.rules import (
     blocks,
+    checkpoints,
     convolutions,
     einsum,
     elementwise,
@@ -24,6 +25,7 @@ from gstore.shapes.rules import (
 
 __all__ = [
     "blocks",
+    "checkpoints",
     "convolutions",
     "einsum",
     "elementwise",

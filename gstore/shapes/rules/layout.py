@@ -4,6 +4,7 @@ import numpy as np
 
 from gstore.core import elements
 from gstore.shapes import facts, small
+from gstore.shapes.demands import same_size
 from gstore.shapes.facts import UNKNOWN, Fact, Mismatch, Size
 from gstore.shapes.operation import Operation, rule
 from gstore.values import DType
@@ -31,6 +32,12 @@ def reshape(node: Operation) -> Fact:
     return facts.with_values(tuple(sizes), given.values)
 
 
+@rule("Flatten")
+def flatten(node: Operation) -> Fact:
+    batch, *rest = small.ranked(node.inputs[0], 1)
+    return Fact((batch, facts.product(rest)))
+
+
 @rule("ExpandDims")
 def expand_dims(node: Operation) -> Fact:
     given, axis = node.inputs
@@ -51,7 +58,8 @@ def squeeze(node: Operation) -> Fact:
     for axis in sorted(axes):
         if dims[axis] not in (1, None):
             raise Mismatch(f"cannot squeeze axis {axis} of {given}")
-    kept = (size for axis, size in enumerate(dims) if (axis not in axes if axes else size != 1))
+    dropped = axes or {axis for axis, size in enumerate(dims) if size == 1}
+    kept = (size for axis, size in enumerate(dims) if axis not in dropped)
     return facts.with_values(tuple(kept), given.values)
 
 
@@ -130,7 +138,16 @@ def reverse(node: Operation) -> Fact:
     return small.rearranged(given.dims, lambda array: np.flip(array, flipped), given)
 
 
-@rule("Reverse", "ReverseSequence", "Roll", "RandomShuffle", "StatelessShuffle")
+@rule("ReverseSequence")
+def reverse_sequences(node: Operation) -> Fact:
+    given, lengths = node.inputs
+    dims = small.ranked(given)
+    at = small.position(node.number("batch_dim"), dims)
+    batch = same_size(dims[at], lengths.elements, f"{given} needs a length for each sequence, not {lengths}")
+    return Fact(small.replaced(dims, at, batch))
+
+
+@rule("Reverse", "Roll", "RandomShuffle", "StatelessShuffle")
 @rule("MatrixBandPart", "MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
 @rule("InplaceUpdate", "InplaceAdd", "InplaceSub", "DataFormatDimMap", "DataFormatVecPermute")
 def same_shape(node: Operation) -> Fact:

@@ -13,7 +13,7 @@ from gstore.core import inputs
 from gstore.core.arrays import ints
 from gstore.core.rows import MAIN
 from gstore.core.tensor import shape_to_proto
-from gstore.edit.shape_edits import added_misfits, may_change_shapes
+from gstore.edit.shape_edits import added_misfits, added_or_altered, may_change_shapes
 from gstore.edit.step import Step
 from gstore.edit.workspace import Workspace
 from gstore.shapes import facts
@@ -36,9 +36,8 @@ def annotate(workspace: Workspace) -> None:
     if not may_change_shapes(workspace.overlay.delta):
         return
     _keep_signature_types_true(workspace)
-    misfits = keep_annotations_true(workspace) + added_misfits(
-        workspace.state, workspace.overlay.delta, workspace.doubts.vouched
-    )
+    misfits = keep_annotations_true(workspace)
+    misfits += added_misfits(workspace.state, workspace.overlay.delta, workspace.doubts.vouched)
     faults = map(misfit_fault, one_for_each_node(misfits))
     workspace.warnings += [replace(fault, severity="warning") for fault in faults]
 
@@ -69,7 +68,7 @@ def keep_annotations_true(workspace: Workspace) -> list[Misfit]:
     if objects != state.meta_graph.object_graph:
         step.write(state.meta_graph.with_object_graph(objects))
     step.apply()
-    return _not_before(misfits_of(main), workspace.head_state)
+    return _new_misfits(misfits_of(main), workspace.head_state)
 
 
 def _wrappers(state: State) -> set[str]:
@@ -117,7 +116,8 @@ def _to_proto(dims: Dims) -> proto.TensorShapeProto:
     return shape_to_proto(Shape(dims))
 
 
-def _set(places: Sequence[proto.TensorShapeProto], dims: Dims) -> None:
+def _note_shape(places: Sequence[proto.TensorShapeProto], dims: Dims) -> None:
+    """A note that is already true keeps its bytes."""
     for place in places:
         if facts.from_proto(place) != dims:
             place.CopyFrom(_to_proto(dims))
@@ -143,11 +143,11 @@ def _annotate_header(step: Step, state: State, function: str, passes: Sequence[P
     header = state.library.header(function)
     for index, fact in _doubted_arguments(passes).items():
         argument = header.signature.input_arg[index]
-        _set(annotations.element_shapes(argument), fact.element)
+        _note_shape(annotations.element_shapes(argument), fact.element)
         if argument.type != DType.RESOURCE:
-            _set(annotations.argument_shapes(header, index), fact.dims)
+            _note_shape(annotations.argument_shapes(header, index), fact.dims)
     for index, fact in _doubted_results(passes).items():
-        _set(annotations.element_shapes(header.signature.output_arg[index]), fact.element)
+        _note_shape(annotations.element_shapes(header.signature.output_arg[index]), fact.element)
     if header != state.library.header(function):
         step.write(state.library.with_header(header))
 
@@ -159,7 +159,7 @@ def _annotate_specs(saved: proto.SavedConcreteFunction, passes: Sequence[Pass], 
     for structure, doubted in sides:
         for index, spec in enumerate(specs.tensor_specs(structure) or ()):
             if index in doubted:
-                _set([spec.shape], doubted[index].dims)
+                _note_shape([spec.shape], doubted[index].dims)
 
 
 def _annotate_signatures(step: Step, state: State, main: Pass) -> None:
@@ -172,12 +172,12 @@ def _annotate_signatures(step: Step, state: State, main: Pass) -> None:
             read = inputs.parse(info.name)
             if read.src in positions:
                 outputs = dict(enumerate(main.facts[positions[read.src]] or ()))
-                _set([info.tensor_shape], outputs.get(read.output_index, UNKNOWN).dims)
+                _note_shape([info.tensor_shape], outputs.get(read.output_index, UNKNOWN).dims)
         if signature != state.signatures[key]:
             step.write(state.signatures.with_signature(key, signature))
 
 
-def _not_before(misfits: list[Misfit], head: State) -> list[Misfit]:
+def _new_misfits(misfits: list[Misfit], head: State) -> list[Misfit]:
     known = {(each.body, each.node) for each in misfits_of(shapes_of(head).of_main())} if misfits else set()
     return [misfit for misfit in misfits if (misfit.body, misfit.node) not in known]
 
@@ -186,7 +186,7 @@ def _keep_signature_types_true(workspace: Workspace) -> None:
     """Give each input and output of a signature the type of its tensor, if the mutation has changed that."""
     state = workspace.state
     changes = workspace.overlay.delta.bodies[MAIN]
-    reworked = {new.name: new for old, new in changes.nodes.values() if new and not (old and old.runs_like(new))}
+    reworked = {row.name: row for row in added_or_altered(changes)}
     step = Step(workspace, MAIN)
     for key in state.signatures.served if reworked else ():
         signature = state.signatures[key]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 
-from gstore.core.rows import MAIN, BodyDelta, Delta
+from gstore.core.rows import MAIN, BodyDelta, Delta, NodeRow
 from gstore.edit.overlay import Overlay
 from gstore.edit.shape_edits import may_change_shapes, reworked, shape_edits
 from gstore.sql import annotated
@@ -36,6 +36,7 @@ class Doubts:
             self._is_vouching = was_vouching
 
     def before_laying(self, delta: Delta) -> None:
+        """A node stays vouched for only while all its changes are."""
         for body, changes in delta.bodies.items():
             if self._is_vouching:
                 self.vouched[body] |= changes.node_ids() - self._overlay.delta.bodies[body].node_ids()
@@ -50,7 +51,10 @@ class Doubts:
         for body, changes in delta.bodies.items():
             so_far = self._overlay.delta.bodies[body].nodes
             for node in reworked(self._overlay.body(body), changes):
-                if node in so_far and so_far[node][0] is None:
+                if node not in so_far:
+                    continue
+                in_head, _ = so_far[node]
+                if in_head is None:
                     self._lasting[body].add(node)
 
     def keep(self, edited: Mapping[str, set[int]]) -> None:
@@ -87,5 +91,8 @@ class Doubts:
 
 
 def _adds_annotations(changes: BodyDelta) -> bool:
-    annotated_before = (old for old, new in changes.nodes.values() if new and has_annotation(new.attrs))
-    return any(old is None or not has_annotation(old.attrs) for old in annotated_before)
+    return any(_is_annotated(new) and not _is_annotated(old) for old, new in changes.nodes.values())
+
+
+def _is_annotated(row: NodeRow | None) -> bool:
+    return row is not None and has_annotation(row.attrs)

@@ -1,6 +1,6 @@
 """Which nodes a mutation may have given another shape. Most edits change none, and that is told from close by."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from gstore.core import attr_sets
@@ -31,7 +31,7 @@ class Seen(NamedTuple):
 
 
 def shape_edits(before: State, after: State, delta: Delta, vouched: Mapping[str, set[int]]) -> dict[str, set[int]]:
-    """The ids of those nodes, by body. What is downstream of them is not listed."""
+    """By body, the ids of the nodes that may have another shape. What is downstream of them is not listed."""
     found = {}
     for body, changes in list(delta.bodies.items()):
         if changes and (body == MAIN or body in after.library):
@@ -59,7 +59,14 @@ def may_change_shapes(delta: Delta) -> bool:
 
 def _touches_data(changes: BodyDelta) -> bool:
     rewires = any(not is_control for _, is_control, _ in changes.edges)
-    return rewires or any(new and not (old and old.runs_like(new)) for old, new in changes.nodes.values())
+    return rewires or any(added_or_altered(changes))
+
+
+def added_or_altered(changes: BodyDelta) -> Iterator[NodeRow]:
+    """The nodes that are new, or no longer run as they did."""
+    for old, new in changes.nodes.values():
+        if new is not None and (old is None or not old.runs_like(new)):
+            yield new
 
 
 def _added(changes: BodyDelta, vouched: set[int]) -> list[NodeRow]:
@@ -69,7 +76,7 @@ def _added(changes: BodyDelta, vouched: set[int]) -> list[NodeRow]:
 def reworked(body: BodyReader, changes: BodyDelta) -> set[int]:
     """The nodes that were there before, and now compute something else or read other tensors."""
     pairs = [(old, new) for old, new in changes.nodes.values() if old and new]
-    found = {new.id for old, new in pairs if old.op != new.op or _with_meaning(old) != _with_meaning(new)}
+    found = {new.id for old, new in pairs if old.op != new.op or _public_attrs(old) != _public_attrs(new)}
     renamed = {old.name: new.name for old, new in pairs}
     for (node, is_control, _), (old_edge, new_edge) in changes.edges.items():
         followed = old_edge and old_edge._replace(src=renamed.get(old_edge.src, old_edge.src))
@@ -79,10 +86,11 @@ def reworked(body: BodyReader, changes: BodyDelta) -> set[int]:
     holders = {row.name: row.id for row in changes.nodes.closed()}
     taken_over = [row.name for row in changes.nodes.opened() if holders.get(row.name, row.id) != row.id]
     found |= {edge.dst for edge, _ in body.fanouts(taken_over, control=False)}
-    return found - {node for node, (old, new) in changes.nodes.items() if not (old and new)}
+    added_or_removed = {node for node, (old, new) in changes.nodes.items() if old is None or new is None}
+    return found - added_or_removed
 
 
-def _with_meaning(row: NodeRow) -> dict[str, attr_sets.Stored]:
+def _public_attrs(row: NodeRow) -> dict[str, attr_sets.Stored]:
     return {key: value for key, value in attr_sets.values_of(row.attrs).items() if not key.startswith("_")}
 
 
@@ -114,7 +122,10 @@ def _near(inference: Inference, rows: list[NodeRow], budget: int) -> Pass:
 
 
 def _is_unchanged(old: Seen | None, new: Seen | None) -> bool:
-    if old is None or new is None or old.outputs != new.outputs or (new.misfits and not old.misfits):
+    if old is None or new is None:
+        return False
+    no_longer_fits = new.misfits and not old.misfits
+    if old.outputs != new.outputs or no_longer_fits:
         return False
     is_only_rewired = old.kind.op == new.kind.op and old.kind.attr_set == new.kind.attr_set
     if is_only_rewired and old.inputs == new.inputs:

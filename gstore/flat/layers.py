@@ -12,7 +12,7 @@ from gstore.flat.layering import Layering, layering_of
 from gstore.flat.parameters import parameters
 from gstore.flat.purpose import ops_by_layer
 from gstore.flat.state import FlatState
-from gstore.shapes import cost, products
+from gstore.shapes import cost, products, small
 from gstore.shapes.facts import UNKNOWN, Fact
 from gstore.shapes.kinds import Facts
 from gstore.shapes.lookup import shapes_of
@@ -49,7 +49,7 @@ def layers(state: FlatState, depth: int | None) -> list[Layer]:
         counts[codes[node]] += count
     costs: list[int | None] = [0] * len(names)
     for node, node_cost in _costs(state, done, layering).items():
-        costs[codes[node]] = cost.total([costs[codes[node]], node_cost])
+        costs[codes[node]] = small.total(costs[codes[node]], node_cost)
 
     ops = ops_by_layer(done.plan.columns, layering.layers, layering.computes)
     shapes = _output_shapes(state, done, layering)

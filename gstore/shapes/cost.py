@@ -1,12 +1,12 @@
 """The multiply-adds of each node of a body, with those of the functions that it runs. None stands for "not known"."""
 
-from collections.abc import Container, Generator, Iterable
+from collections.abc import Container, Generator
 
 import numpy as np
 
 from gstore.analysis.frames import frames
 from gstore.errors import FrameError
-from gstore.shapes import facts, functional, products, turns
+from gstore.shapes import facts, functional, products, small, turns
 from gstore.shapes.facts import Fact, Size
 from gstore.shapes.inference import Inference
 from gstore.shapes.passes import Pass
@@ -14,11 +14,6 @@ from gstore.tf import calls
 from gstore.tf.ops import families
 
 Costs = dict[int, Size]  # by position, without the nodes that cost nothing
-
-
-def total(costs: Iterable[Size]) -> Size:
-    listed = list(costs)
-    return None if None in listed else sum(cost or 0 for cost in listed)
 
 
 def with_batch_of_one(fact: Fact) -> Fact:
@@ -38,7 +33,7 @@ def costs(inference: Inference, outermost: Pass, batched: Container[int]) -> Cos
             needed = next(steps)
         except StopIteration as finished:
             found: Costs = finished.value
-            totals[current] = total(found.values())
+            totals[current] = small.total(*found.values())
             stack.pop()
             if not stack:
                 return found
@@ -90,7 +85,7 @@ def _of_runner(done: Pass, node: int, bodies: list[Pass], totals: list[Size]) ->
     if not bodies or None in totals:
         return None
     if done.plan.kinds[node].op in families.WHILE:
-        return facts.product([total(totals), turns.of_while(done.inputs(node), *bodies)])
+        return facts.product([small.total(*totals), turns.of_while(done.inputs(node), *bodies)])
     return max(each or 0 for each in totals)
 
 

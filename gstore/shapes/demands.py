@@ -1,10 +1,8 @@
 """What the rules of numeric ops ask of their inputs. Each function raises Mismatch if that cannot be so."""
 
-from collections.abc import Sequence
 from itertools import zip_longest
 
 from gstore.shapes.facts import Dims, Fact, Mismatch, Size, text
-from gstore.shapes.operation import Unknowable
 
 Sizes = tuple[Size, ...]
 
@@ -17,26 +15,10 @@ def of_rank(fact: Fact, rank: int) -> Sizes:
     return fact.dims
 
 
-def of_least_rank(fact: Fact, rank: int) -> Sizes:
-    """Raises Unknowable if the rank is not known."""
-    if fact.dims is None:
-        raise Unknowable("rank")
-    if len(fact.dims) < rank:
-        raise Mismatch(f"{fact} must have rank {rank} or more")
-    return fact.dims
-
-
 def same_size(one: Size, other: Size, problem: str) -> Size:
     if one is not None and other is not None and one != other:
         raise Mismatch(problem)
     return other if one is None else one
-
-
-def axis_of(dims: Sizes, axis: int) -> int:
-    """An axis counted from the front."""
-    if not -len(dims) <= axis < len(dims):
-        raise Mismatch(f"{text(dims)} has no axis {axis}")
-    return axis % len(dims)
 
 
 def listed_sizes(vector: Fact, length: int) -> Sizes:
@@ -46,12 +28,6 @@ def listed_sizes(vector: Fact, length: int) -> Sizes:
     return vector.values
 
 
-def replaced(dims: Sequence[Size], axis: int, size: Size) -> Sizes:
-    result = list(dims)
-    result[axis] = size
-    return tuple(result)
-
-
 def broadcast(one: Dims, other: Dims) -> Dims:
     """
     >>> broadcast((None, 1, 3), (4, None)), broadcast((None,), (1,))
@@ -59,10 +35,13 @@ def broadcast(one: Dims, other: Dims) -> Dims:
     """
     if one is None or other is None:
         return None
-    sizes = []
+    sizes: list[Size] = []
     for pair in zip_longest(reversed(one), reversed(other), fillvalue=1):
         deciding = set(pair) - {1, None}
         if len(deciding) > 1:
             raise Mismatch(f"cannot broadcast {text(one)} with {text(other)}")
-        sizes.append(deciding.pop() if deciding else None if None in pair else 1)
+        if deciding:
+            sizes.append(deciding.pop())
+        else:
+            sizes.append(None if None in pair else 1)
     return tuple(reversed(sizes))

@@ -85,7 +85,8 @@ def _loop(condition: Callee, body: Callee, variables: Facts, is_changed: bool) -
         after = _either(variables, turn.results)
         if after is None:
             return Answer(None, turn.is_changed)
-        if after == variables and turn.is_changed <= is_changed:
+        finds_a_change = turn.is_changed and not is_changed
+        if after == variables and not finds_a_change:
             test = yield Question(condition, variables, changed)
             return Answer(variables, is_changed, turn.misfits | test.misfits)
         variables = after

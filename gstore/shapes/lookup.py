@@ -89,11 +89,13 @@ class Shapes:
     def _infer(self, body: str, row: NodeRow, expect_many: bool) -> None:
         if body != MAIN:
             self._keep_function(body)
-        elif self._main or expect_many or self._is_edited or not self._infer_upstream(row):
+            return
+        wants_whole_body = self._main is not None or expect_many or self._is_edited
+        if wants_whole_body or not self._infer_upstream(row):
             self._keep(self.of_main())
 
     def _infer_upstream(self, row: NodeRow) -> bool:
-        """False once such walks have cost as much as the whole body would."""
+        """Infer only what a node reads. False once such walks have cost as much as the whole body would."""
         body = self._state.body(MAIN)
         known = self._by_id.get(MAIN, {})
         budget = body.next_id() - self._spent
@@ -128,11 +130,12 @@ class Shapes:
 
             self.of_main()
             passes = self.inference.passes[function]
-            changed = [any(each.plan.arguments[at] in each.changed for each in passes) for at in range(len(declared))]
-            arguments = [
-                fact if (told and not is_changed) or not passes else given_by_callers(passes, at)
-                for at, (fact, told, is_changed) in enumerate(zip(declared, is_told, changed, strict=True))
-            ]
+            arguments, changed = [], []
+            for index, fact in enumerate(declared):
+                is_changed = any(each.plan.arguments[index] in each.changed for each in passes)
+                header_suffices = is_told[index] and not is_changed
+                arguments.append(fact if header_suffices or not passes else given_by_callers(passes, index))
+                changed.append(is_changed)
             return self.inference.of_function(Callee(function, {}), tuple(arguments), tuple(changed))
 
 

@@ -78,7 +78,7 @@ class Pass:
         outcome = self._merge(node, kind) if kind.op in families.MERGE else kind.by_rule(self.inputs(node))
         if outcome.mismatch:
             self.misfits[node] = [Misfit(self.plan.body, self.plan.columns.names[node], kind.op, outcome.mismatch)]
-        self._settle(node, kind, outcome.facts, is_doubted=False)
+        self._settle(node, kind, outcome.facts, runs_a_change=False)
 
     def _follow(self, node: int, kind: Kind) -> Steps:
         changed = tuple(source in self.changed or source in self._unsure for source in self._sources(node))
@@ -90,11 +90,14 @@ class Pass:
     def _sources(self, node: int) -> Sequence[int]:
         return self.plan.sources[self.plan.starts[node] : self.plan.starts[node + 1]]
 
-    def _settle(self, node: int, kind: Kind, inferred: Facts, is_doubted: bool) -> None:
+    def _settle(self, node: int, kind: Kind, inferred: Facts, runs_a_change: bool) -> None:
+        """Keep a node's facts, with its annotation unless that is in doubt, and hand the doubt on."""
         is_edited = bool(self._edited) and self.plan.columns.ids.item(node) in self._edited
         reads_a_change = bool(self.changed) and not self.changed.isdisjoint(self._sources(node))
         is_unsure = bool(self._unsure) and not self._unsure.isdisjoint(self._sources(node))
-        if not (is_doubted or is_edited or reads_a_change or (is_unsure and kind.has_rule) or node in self.doubted):
+        follows_a_change = runs_a_change or reads_a_change
+        is_in_doubt = is_edited or follows_a_change or (is_unsure and kind.has_rule) or node in self.doubted
+        if not is_in_doubt:
             self.facts[node] = kind.refined(inferred)
             if is_unsure:
                 self._unsure.add(node)
@@ -102,7 +105,7 @@ class Pass:
         self.facts[node] = inferred
         self.doubted.add(node)
         is_as_noted = kind.annotation == tuple(fact.dims for fact in inferred) and kind.is_all_in_annotation()
-        if is_edited or (not is_as_noted and (is_doubted or reads_a_change)):
+        if is_edited or (follows_a_change and not is_as_noted):
             self.changed.add(node)
         elif not is_as_noted or any(fact.elements is None for fact in inferred):
             self._unsure.add(node)

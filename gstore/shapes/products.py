@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from gstore.shapes import facts
+from gstore.shapes import facts, small
 from gstore.shapes.demands import of_rank
 from gstore.shapes.facts import Fact, Mismatch, Size
 from gstore.shapes.operation import Operation, Unknowable
@@ -51,7 +51,7 @@ def _block_cell(node: Operation, result: Fact) -> Size:
     rows = None if result.dims is None else facts.product(result.dims[:-1])
     weights = [node.inputs[index] for index in _WEIGHT_INPUTS[node.op]]
     sizes = [facts.product(of_rank(each, 2)) for each in weights]
-    return None if None in sizes else facts.product([rows, sum(size or 0 for size in sizes)])
+    return facts.product([rows, small.total(*sizes)])
 
 
 def _not_known(node: Operation, result: Fact) -> Size:

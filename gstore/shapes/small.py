@@ -42,7 +42,7 @@ def ranked(fact: Fact, least: int = 0) -> tuple[Size, ...]:
     if fact.dims is None:
         raise Unknowable("rank")
     if len(fact.dims) < least:
-        raise Mismatch(f"needs a rank of at least {least}, not {fact}")
+        raise Mismatch(f"{fact} must have rank {least} or more")
     return fact.dims
 
 
@@ -61,7 +61,8 @@ def position(axis: int, dims: Sequence[Size], added: int = 0) -> int:
 
 def replaced(dims: tuple[Size, ...], axis: int, *sizes: Size) -> tuple[Size, ...]:
     """A shape with any number of sizes in place of one."""
-    return (*dims[:axis], *sizes, *dims[axis + 1 :])
+    at = position(axis, dims)
+    return (*dims[:at], *sizes, *dims[at + 1 :])
 
 
 def joined(*parts: Dims) -> Dims:
@@ -91,13 +92,10 @@ def rearranged(dims: Dims, move: Callable[..., Any], *inputs: Fact) -> Fact:
 
 
 def _is_small(dims: Dims) -> bool:
-    if (
-        dims is None
-        or len(dims) > _MOST_AXES
-        or not all(size is not None and 0 <= size <= MOST_VALUES for size in dims)
-    ):
+    if dims is None or len(dims) > _MOST_AXES:
         return False
-    return (facts.product(dims) or 0) <= MOST_VALUES
+    has_small_sizes = all(size is not None and 0 <= size <= MOST_VALUES for size in dims)
+    return has_small_sizes and (facts.product(dims) or 0) <= MOST_VALUES
 
 
 def _array(fact: Fact) -> NDArray[np.object_]:

@@ -219,6 +219,11 @@ def any_tensor(draw):
     return [draw.tensor(draw.shape())]
 
 
+@case("CheckNumerics", "CheckNumericsV2")
+def checked(draw):
+    return [draw.tensor(draw.shape()), "message"]
+
+
 @case("Print")
 def printed(draw):
     return {"input": draw.tensor(draw.shape()), "data": [0], "first_n": 0}

@@ -38,9 +38,10 @@ def read_band(draw):
 
 @case("MatrixSetDiagV2", "MatrixSetDiagV3")
 def set_band(draw):
-    """TensorFlow takes bounds that it cannot see for those of the main diagonal."""
+    """TensorFlow refuses several diagonals unless it sees the bounds, and the whole shape of the matrices."""
     shape, bounds, diagonals = band(draw)
-    return [draw.tensor(shape), draw.tensor(diagonals), bounds]
+    matrices = np.ones(shape, "float32") if isinstance(bounds, list) else draw.tensor(shape)
+    return [matrices, draw.tensor(diagonals), bounds]
 
 
 @case("MatrixDiagV2", "MatrixDiagV3")

@@ -72,7 +72,7 @@ def reading(draw):
         "TensorListPopBack": [asked, "float32"],
         "TensorListStack": [asked, "float32", draw.choice([-1, count])],
         "TensorListGather": [draw.ints([0] * draw.size()), asked, "float32"],
-        "TensorListConcat": ["float32", draw.partial(member)],
+        "TensorListConcat": ["float32", draw.partial(member) or member],
         "TensorListConcatV2": [asked, draw.ints([], "int64"), "float32"],
         "TensorListLength": [],
         "TensorListElementShape": ["int32"],

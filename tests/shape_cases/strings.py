@@ -52,6 +52,13 @@ def join(draw):
     return [[draw.texts(draw.choice([[], shape])) for _ in range(draw.size())]]
 
 
+@case("ReduceJoin")
+def join_along_axes(draw):
+    shape = draw.shape(1)
+    axes = draw.sample(range(len(shape)), draw.size(1, len(shape)))
+    return [draw.texts(shape), draw.ints(axes), draw.flag()]
+
+
 @case("Substr")
 def substring(draw):
     shape = draw.shape(0, 2)

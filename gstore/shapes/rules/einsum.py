@@ -3,7 +3,8 @@
 import re
 from typing import NamedTuple
 
-from gstore.shapes.demands import Sizes, broadcast, of_least_rank, of_rank, same_size
+from gstore.shapes import small
+from gstore.shapes.demands import Sizes, broadcast, of_rank, same_size
 from gstore.shapes.facts import UNKNOWN, Dims, Fact, Size
 from gstore.shapes.operation import Operation, Unknowable, rule
 
@@ -58,7 +59,7 @@ def _split(term: Term, fact: Fact) -> tuple[Sizes, Dims]:
         return of_rank(fact, len(term.letters)), ()
     if fact.dims is None:
         return (None,) * len(term.letters), None
-    dims = of_least_rank(fact, len(term.letters))
+    dims = small.ranked(fact, len(term.letters))
     start = len(term.before)
     stop = len(dims) - len(term.after)
     return dims[:start] + dims[stop:], dims[start:stop]

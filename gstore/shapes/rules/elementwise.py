@@ -2,8 +2,8 @@
 
 from functools import reduce
 
-from gstore.shapes import facts
-from gstore.shapes.demands import broadcast, replaced, same_size
+from gstore.shapes import facts, small
+from gstore.shapes.demands import broadcast, same_size
 from gstore.shapes.facts import UNKNOWN, Dims, Fact
 from gstore.shapes.operation import Operation, rule
 from gstore.shapes.rules import arithmetic
@@ -18,7 +18,7 @@ from gstore.values import DType
 @rule("BesselK0", "BesselK0e", "BesselK1", "BesselK1e", "BesselY0", "BesselY1")
 @rule("Elu", "LeakyRelu", "Relu6", "Selu", "Sigmoid", "Softplus", "Softsign", "ClipByValue")
 @rule("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", "Dequantize")
-@rule("FakeQuantWithMinMaxArgsGradient", "QuantizeAndDequantize")
+@rule("FakeQuantWithMinMaxArgsGradient", "QuantizeAndDequantize", "CheckNumerics", "CheckNumericsV2")
 @rule("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV3", "QuantizeAndDequantizeV4")
 def like_first(node: Operation) -> Fact:
     return Fact(node.inputs[0].dims)
@@ -105,7 +105,7 @@ def select(node: Operation) -> Fact:
     if dims is None:
         return UNKNOWN
     rows = same_size(condition.dims[0], dims[0], f"{condition} cannot pick rows of {facts.text(dims)}")
-    return Fact(replaced(dims, 0, rows))
+    return Fact(small.replaced(dims, 0, rows))
 
 
 @rule("SelectV2")

@@ -1,6 +1,7 @@
 """Decoding, resizing and cropping images, picking boxes, and the features of sound."""
 
-from gstore.shapes.demands import listed_sizes, of_least_rank, of_rank, replaced, same_size
+from gstore.shapes import small
+from gstore.shapes.demands import listed_sizes, of_rank, same_size
 from gstore.shapes.facts import SCALAR, UNKNOWN, Fact
 from gstore.shapes.operation import Operation, rule
 
@@ -50,12 +51,12 @@ def crop_gradient(node: Operation) -> Fact:
 
 @rule("AdjustContrast", "AdjustContrastv2", "AdjustHue", "AdjustSaturation", "DrawBoundingBoxes", "DrawBoundingBoxesV2")
 def retouch(node: Operation) -> Fact:
-    return Fact(of_least_rank(node.inputs[0], 3))
+    return Fact(small.ranked(node.inputs[0], 3))
 
 
 @rule("HSVToRGB", "RGBToHSV")
 def convert_colours(node: Operation) -> Fact:
-    return Fact(replaced(of_least_rank(node.inputs[0], 1), -1, 3))
+    return Fact(small.replaced(small.ranked(node.inputs[0], 1), -1, 3))
 
 
 @rule("DecodeBmp", "DecodeJpeg", "DecodePng")
@@ -86,7 +87,7 @@ def encode(node: Operation) -> Fact:
 
 @rule("EncodePng")
 def encode_each(node: Operation) -> Fact:
-    return Fact(of_least_rank(node.inputs[0], 3)[:-3])
+    return Fact(small.ranked(node.inputs[0], 3)[:-3])
 
 
 @rule("ExtractJpegShape")
@@ -140,4 +141,4 @@ def spectrogram(node: Operation) -> Fact:
 
 @rule("Mfcc")
 def cepstrum(node: Operation) -> Fact:
-    return Fact(replaced(of_rank(node.inputs[0], 3), -1, node.number("dct_coefficient_count")))
+    return Fact(small.replaced(of_rank(node.inputs[0], 3), -1, node.number("dct_coefficient_count")))

@@ -147,8 +147,7 @@ def reverse_sequences(node: Operation) -> Fact:
     return Fact(small.replaced(dims, at, batch))
 
 
-@rule("Reverse", "Roll", "RandomShuffle", "StatelessShuffle")
-@rule("MatrixBandPart", "MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
+@rule("Reverse", "Roll", "RandomShuffle", "StatelessShuffle", "MatrixBandPart")
 @rule("InplaceUpdate", "InplaceAdd", "InplaceSub", "DataFormatDimMap", "DataFormatVecPermute")
 def same_shape(node: Operation) -> Fact:
     return Fact(node.inputs[0].dims)
@@ -211,6 +210,18 @@ def matrix_diagonals(node: Operation) -> Fact:
     low, high = band[0], band[-1]
     longest = None if rows is None or columns is None else min(rows + min(high, 0), columns - max(low, 0))
     return Fact((*batch, longest) if low == high else (*batch, high - low + 1, longest))
+
+
+@rule("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
+def with_diagonals(node: Operation) -> Fact:
+    matrices, diagonals = node.inputs[:2]
+    if matrices.dims is None:
+        band = (0,) if node.op == "MatrixSetDiag" else node.inputs[2].known_values
+        is_one_diagonal = band is not None and len(set(band)) == 1
+        return Fact((*small.ranked(diagonals, 1)[:-1], None, None)) if is_one_diagonal else UNKNOWN
+    dims = small.ranked(matrices, 2)
+    batch = None if diagonals.dims is None else diagonals.dims[: len(dims) - 2]
+    return Fact(small.joined(facts.merged(dims[:-2], batch), dims[-2:]))
 
 
 @rule("MatrixDiagV2", "MatrixDiagV3")

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from gstore.shapes import facts
-from gstore.shapes.demands import Sizes, broadcast, listed_sizes, of_least_rank, of_rank, same_size
+from gstore.shapes import facts, small
+from gstore.shapes.demands import Sizes, broadcast, listed_sizes, of_rank, same_size
 from gstore.shapes.facts import UNKNOWN, Fact, Size
 from gstore.shapes.operation import Operation, rule
 
@@ -22,8 +22,8 @@ def product_sizes(node: Operation) -> tuple[Size, Size, Size]:
         rows, inner = _last_two(of_rank(left, 2), node.flag("transpose_a"))
         other_inner, columns = _last_two(of_rank(right, 2), node.flag("transpose_b"))
     else:
-        rows, inner = _last_two(of_least_rank(left, 2), node.flag("adj_x"))
-        other_inner, columns = _last_two(of_least_rank(right, 2), node.flag("adj_y"))
+        rows, inner = _last_two(small.ranked(left, 2), node.flag("adj_x"))
+        other_inner, columns = _last_two(small.ranked(right, 2), node.flag("adj_y"))
     return rows, same_size(inner, other_inner, f"cannot multiply {left} by {right}"), columns
 
 
@@ -47,7 +47,7 @@ def batch_product(node: Operation) -> Fact:
     if node.op == "BatchMatMul":
         node = _with_equal_ranks(node)
     rows, _, columns = product_sizes(node)
-    left, right = (of_least_rank(fact, 2)[:-2] for fact in node.inputs)
+    left, right = (small.ranked(fact, 2)[:-2] for fact in node.inputs)
     try:
         batch = facts.merged(left, right) if node.op == "BatchMatMul" else broadcast(left, right)
     except facts.Mismatch:
@@ -56,7 +56,7 @@ def batch_product(node: Operation) -> Fact:
 
 
 def _square(matrices: Fact) -> Sizes:
-    *batch, rows, columns = of_least_rank(matrices, 2)
+    *batch, rows, columns = small.ranked(matrices, 2)
     size = same_size(rows, columns, f"{matrices} must be square")
     return (*batch, size, size)
 
@@ -77,7 +77,7 @@ def solve(node: Operation) -> Fact:
         node = _with_equal_ranks(node)
     matrix, sides = node.inputs
     *batch, size, _ = _square(matrix)
-    *other_batch, rows, columns = of_least_rank(sides, 2)
+    *other_batch, rows, columns = small.ranked(sides, 2)
     size = same_size(size, rows, f"cannot solve {matrix} for {sides}")
     joined = facts.merged if node.op == "MatrixSolve" else broadcast
     return Fact((*(joined(tuple(batch), tuple(other_batch)) or ()), size, columns))
@@ -85,7 +85,7 @@ def solve(node: Operation) -> Fact:
 
 @rule("MatrixSolveLs")
 def least_squares(node: Operation) -> Fact:
-    matrix, sides = (of_least_rank(fact, 2) for fact in _with_equal_ranks(node).inputs[:2])
+    matrix, sides = (small.ranked(fact, 2) for fact in _with_equal_ranks(node).inputs[:2])
     return Fact((*(facts.merged(matrix[:-2], sides[:-2]) or ()), matrix[-1], sides[-1]))
 
 
@@ -107,14 +107,14 @@ def _smaller(one: Size, other: Size) -> Size:
 
 @rule("Qr")
 def orthogonal_triangular(node: Operation) -> list[Fact]:
-    *batch, rows, columns = of_least_rank(node.inputs[0], 2)
+    *batch, rows, columns = small.ranked(node.inputs[0], 2)
     inner = rows if node.flag("full_matrices") else _smaller(rows, columns)
     return [Fact((*batch, rows, inner)), Fact((*batch, inner, columns))]
 
 
 @rule("Svd")
 def singular_values(node: Operation) -> list[Fact]:
-    *batch, rows, columns = of_least_rank(node.inputs[0], 2)
+    *batch, rows, columns = small.ranked(node.inputs[0], 2)
     count = _smaller(rows, columns)
     values = Fact((*batch, count))
     if not node.flag("compute_uv"):
@@ -134,13 +134,13 @@ def _transformed_axes(node: Operation) -> int:
 
 @rule("FFT", "FFT2D", "FFT3D", "IFFT", "IFFT2D", "IFFT3D")
 def fourier(node: Operation) -> Fact:
-    return Fact(of_least_rank(node.inputs[0], _transformed_axes(node)))
+    return Fact(small.ranked(node.inputs[0], _transformed_axes(node)))
 
 
 @rule("RFFT", "RFFT2D", "RFFT3D", "IRFFT", "IRFFT2D", "IRFFT3D")
 def real_fourier(node: Operation) -> Fact:
     count = _transformed_axes(node)
-    batch = of_least_rank(node.inputs[0], count)[:-count]
+    batch = small.ranked(node.inputs[0], count)[:-count]
     *lengths, last = listed_sizes(node.inputs[1], count)
     if last and node.op.startswith("RFFT"):
         last = last // 2 + 1

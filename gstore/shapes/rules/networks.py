@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from gstore.shapes import facts
-from gstore.shapes.demands import broadcast, of_least_rank, of_rank, replaced, same_size
+from gstore.shapes import facts, small
+from gstore.shapes.demands import broadcast, of_rank, same_size
 from gstore.shapes.facts import UNKNOWN, Fact, Mismatch, Size
 from gstore.shapes.operation import Operation, rule
 from gstore.shapes.rules.windows import has_channels_first
@@ -17,15 +17,15 @@ def _channel_axis(node: Operation) -> int:
 def add_bias(node: Operation) -> Fact:
     data, bias = node.inputs
     [length] = of_rank(bias, 1)
-    dims = of_least_rank(data, 2)
+    dims = small.ranked(data, 2)
     axis = _channel_axis(node)
-    return Fact(replaced(dims, axis, same_size(dims[axis], length, f"cannot add the bias {bias} to {data}")))
+    return Fact(small.replaced(dims, axis, same_size(dims[axis], length, f"cannot add the bias {bias} to {data}")))
 
 
 @rule("BiasAddGrad")
 def bias_gradient(node: Operation) -> Fact:
     [gradient] = node.inputs
-    return Fact((None if gradient.dims is None else of_least_rank(gradient, 2)[_channel_axis(node)],))
+    return Fact((None if gradient.dims is None else small.ranked(gradient, 2)[_channel_axis(node)],))
 
 
 def _normalized(node: Operation, data: Fact, vectors: Sequence[Fact]) -> tuple[Fact, Fact]:
@@ -39,9 +39,9 @@ def _normalized(node: Operation, data: Fact, vectors: Sequence[Fact]) -> tuple[F
         if channels is None and other.rank == 1 and other.elements:
             channels = other.elements
     axis = _channel_axis(node)
-    dims = of_rank(data, len(node.text("data_format"))) if data.dims is None else of_least_rank(data, 4)
+    dims = of_rank(data, len(node.text("data_format"))) if data.dims is None else small.ranked(data, 4)
     channels = same_size(dims[axis], channels, f"the channels of {data} do not fit the scale {scale}")
-    return Fact(replaced(dims, axis, channels)), Fact((channels,))
+    return Fact(small.replaced(dims, axis, channels)), Fact((channels,))
 
 
 @rule("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
@@ -64,7 +64,7 @@ def old_batch_norm(node: Operation) -> Fact:
 
 @rule("Softmax", "LogSoftmax")
 def softmax(node: Operation) -> Fact:
-    return Fact(of_least_rank(node.inputs[0], 1))
+    return Fact(small.ranked(node.inputs[0], 1))
 
 
 @rule("SoftmaxCrossEntropyWithLogits")
@@ -97,7 +97,7 @@ def recurrent(node: Operation) -> list[Fact]:
     data, hidden, cell = node.inputs[:3]
     state = of_rank(hidden, 3)
     directions = 2 if node.text("direction") == "bidirectional" else 1
-    output = Fact(replaced(of_rank(data, 3), -1, facts.product([directions, state[-1]])))
+    output = Fact(small.replaced(of_rank(data, 3), -1, facts.product([directions, state[-1]])))
     last_cell = Fact(of_rank(cell, 3)) if node.text("rnn_mode") == "lstm" else UNKNOWN
     return [output, Fact(state), last_cell, UNKNOWN, UNKNOWN][: node.output_count]
 

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
-from gstore.shapes import facts
-from gstore.shapes.demands import Sizes, axis_of, of_least_rank, of_rank, replaced, same_size
+from gstore.shapes import facts, small
+from gstore.shapes.demands import Sizes, of_rank, same_size
 from gstore.shapes.facts import SCALAR, UNKNOWN, Fact, Mismatch
 from gstore.shapes.operation import Operation, rule
 from gstore.shapes.rules.arithmetic import wrapped
@@ -20,7 +20,7 @@ _TOTALS: dict[str, Callable[[Sequence[int]], int | None]] = {
 }
 
 
-@rule("Mean", "EuclideanNorm", *_TOTALS)
+@rule("Mean", "EuclideanNorm", "ReduceJoin", *_TOTALS)
 def reduction(node: Operation) -> Fact:
     data, axes = node.inputs
     keeps_dims = node.flag("keep_dims")
@@ -28,7 +28,7 @@ def reduction(node: Operation) -> Fact:
         return UNKNOWN
     if axes.known_values is None:
         return _along_unknown_axes(data.dims, axes, keeps_dims)
-    reduced = {axis_of(data.dims, axis) for axis in axes.known_values}
+    reduced = {small.position(axis, data.dims) for axis in axes.known_values}
     sizes = [1 if axis in reduced else size for axis, size in enumerate(data.dims)]
     dims = tuple(size for axis, size in enumerate(sizes) if keeps_dims or axis not in reduced)
 
@@ -49,10 +49,10 @@ def _along_unknown_axes(dims: Sizes, axes: Fact, keeps_dims: bool) -> Fact:
 @rule("ArgMax", "ArgMin")
 def position_of_extreme(node: Operation) -> Fact:
     data, axis = node.inputs
-    dims = of_least_rank(data, 1)
+    dims = small.ranked(data, 1)
     if axis.scalar is None:
         return Fact((None,) * (len(dims) - 1))
-    gone = axis_of(dims, axis.scalar)
+    gone = small.position(axis.scalar, dims)
     return Fact(dims[:gone] + dims[gone + 1 :])
 
 
@@ -60,7 +60,7 @@ def position_of_extreme(node: Operation) -> Fact:
 def scan(node: Operation) -> Fact:
     data, axis = node.inputs
     if data.dims is not None and axis.scalar is not None:
-        axis_of(data.dims, axis.scalar)
+        small.position(axis.scalar, data.dims)
     return Fact(data.dims)
 
 
@@ -72,13 +72,13 @@ def total(node: Operation) -> Fact:
 @rule("SegmentMax", "SegmentMean", "SegmentMin", "SegmentProd", "SegmentSum")
 @rule("SparseSegmentMean", "SparseSegmentSqrtN", "SparseSegmentSum")
 def segments(node: Operation) -> Fact:
-    return Fact(replaced(of_least_rank(node.inputs[0], 1), 0, None))
+    return Fact(small.replaced(small.ranked(node.inputs[0], 1), 0, None))
 
 
 @rule("SparseSegmentMeanWithNumSegments", "SparseSegmentSqrtNWithNumSegments", "SparseSegmentSumWithNumSegments")
 @rule("SparseSegmentMeanGrad", "SparseSegmentSqrtNGrad", "SparseSegmentSumGrad")
 def counted_segments(node: Operation) -> Fact:
-    return Fact(replaced(of_least_rank(node.inputs[0], 1), 0, node.inputs[3].scalar))
+    return Fact(small.replaced(small.ranked(node.inputs[0], 1), 0, node.inputs[3].scalar))
 
 
 @rule("UnsortedSegmentMax", "UnsortedSegmentMin", "UnsortedSegmentProd", "UnsortedSegmentSum")
@@ -93,11 +93,11 @@ def unsorted_segments(node: Operation) -> Fact:
 
 @rule("TopK", "TopKV2")
 def top(node: Operation) -> Fact:
-    dims = of_least_rank(node.inputs[0], 1)
+    dims = small.ranked(node.inputs[0], 1)
     count = node.number("k") if node.op == "TopK" else node.inputs[1].scalar
     if count is not None and dims[-1] is not None and count > dims[-1]:
         raise Mismatch(f"cannot take the top {count} of {node.inputs[0]}")
-    return Fact(replaced(dims, -1, count))
+    return Fact(small.replaced(dims, -1, count))
 
 
 @rule("InTopK", "InTopKV2")
@@ -109,7 +109,7 @@ def in_top(node: Operation) -> Fact:
 
 @rule("NthElement")
 def nth(node: Operation) -> Fact:
-    return Fact(of_least_rank(node.inputs[0], 1)[:-1])
+    return Fact(small.ranked(node.inputs[0], 1)[:-1])
 
 
 @rule("Bincount")

@@ -1,9 +1,10 @@
 """Ops that measure tensors, compute with shapes, or make a tensor of a given shape."""
 
 from collections.abc import Iterable
-from itertools import repeat, zip_longest
+from itertools import repeat
 
 from gstore.shapes import facts, small
+from gstore.shapes.demands import broadcast
 from gstore.shapes.facts import MOST_VALUES, SCALAR, Dims, Fact, Mismatch, Size
 from gstore.shapes.operation import Operation, rule
 from gstore.values import DType
@@ -42,9 +43,9 @@ def rank(node: Operation) -> Fact:
 
 def _filled(dims: Dims, value: int | None) -> Fact:
     count = facts.product(dims) if dims is not None else None
-    return (
-        facts.with_values(dims, repeat(value, count)) if count is not None and 0 <= count <= MOST_VALUES else Fact(dims)
-    )
+    if count is None or not 0 <= count <= MOST_VALUES:
+        return Fact(dims)
+    return facts.with_values(dims, repeat(value, count))
 
 
 @rule("Fill")
@@ -90,13 +91,7 @@ def broadcast_shape(node: Operation) -> Fact:
     one, other = map(small.vector, node.inputs)
     if one is None or other is None:
         return Fact((None,))
-    sizes = []
-    for pair in zip_longest(reversed(one), reversed(other), fillvalue=1):
-        stretched_to = set(pair) - {1, None}
-        if len(stretched_to) > 1:
-            raise Mismatch(f"cannot broadcast {facts.text(one)} with {facts.text(other)}")
-        sizes.append(min(stretched_to, key=str, default=None if None in pair else 1))
-    return facts.with_values((len(sizes),), reversed(sizes))
+    return facts.with_values((max(len(one), len(other)),), broadcast(one, other))
 
 
 @rule("BroadcastGradientArgs")
@@ -121,9 +116,8 @@ def concat_offsets(node: Operation) -> list[Fact]:
 @rule("UnravelIndex")
 def unravel_index(node: Operation) -> Fact:
     indices, sizes = node.inputs
-    return Fact(
-        (small.size_at(sizes, 0),) if small.ranked(indices) == () else (small.size_at(sizes, 0), indices.elements)
-    )
+    axes = small.size_at(sizes, 0)
+    return Fact((axes,) if small.ranked(indices) == () else (axes, indices.elements))
 
 
 @rule("EnsureShape")

@@ -33,10 +33,10 @@ def slice_(node: Operation) -> Fact:
 
 
 class _Entry(NamedTuple):
-    """What stands between two commas of `x[1, 2:, None]`. `index` is NumPy's, or None if it is not known."""
+    """What stands between two commas of `x[1, 2:, None]`. `subscript` is NumPy's, or None if it is not known."""
 
-    kind: str  # "new", "pick" or "range"
-    index: int | slice | None = None
+    kind: str  # "new", "pick", "range" or "ellipsis"
+    subscript: int | slice | None = None
 
 
 _ALL = _Entry("range", slice(None))
@@ -98,7 +98,7 @@ def strided_slice(node: Operation) -> Fact:
             sizes.append(len(range(whole)[index]) if whole is not None and isinstance(index, slice) else None)
         elif whole is not None and isinstance(index, int) and not -whole <= index < whole:
             raise Mismatch(f"index {index} is out of range for {given}")
-    indices = tuple(entry.index for entry in entries if entry.kind != "new")
+    indices = tuple(entry.subscript for entry in entries if entry.kind != "new")
     return Fact(tuple(sizes)) if None in indices else small.rearranged(tuple(sizes), itemgetter(indices), given)
 
 

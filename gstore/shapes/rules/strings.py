@@ -3,7 +3,8 @@
 from functools import reduce
 
 from gstore.shapes import facts, small
-from gstore.shapes.facts import SCALAR, UNKNOWN, Dims, Fact
+from gstore.shapes.demands import broadcast
+from gstore.shapes.facts import SCALAR, Dims, Fact
 from gstore.shapes.operation import Operation, rule
 from gstore.shapes.rules.layout import byte_size
 
@@ -35,7 +36,7 @@ def join(node: Operation) -> Fact:
 @rule("Substr")
 def substring(node: Operation) -> Fact:
     strings, positions, _ = node.inputs
-    return Fact(strings.dims) if positions.dims == () else UNKNOWN
+    return Fact(broadcast(strings.dims, positions.dims))
 
 
 @rule("StringSplit", "StringSplitV2")
@@ -66,9 +67,8 @@ def decode_raw(node: Operation) -> Fact:
 @rule("DecodePaddedRaw")
 def decode_padded(node: Operation) -> Fact:
     strings, length = node.inputs
-    return Fact(
-        small.joined(strings.dims, (small.quotient(length.scalar, byte_size(node.dtype("out_type")), strings),))
-    )
+    count = small.quotient(length.scalar, byte_size(node.dtype("out_type")), strings)
+    return Fact(small.joined(strings.dims, (count,)))
 
 
 @rule("DecodeCSV")

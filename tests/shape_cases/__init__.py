@@ -94,6 +94,20 @@ class Draw(random.Random):
         """A placeholder that is fed ones."""
         return self.fed(np.ones(shape, dtype))
 
+    def texts(self, shape, text="1"):
+        """A placeholder that is fed one text throughout."""
+        return self.fed(np.full(shape, text, object))
+
+    def variable(self, value, is_resource=True):
+        """A handle or a reference, which can be used only once the variable has this value."""
+        shape, dtype = np.shape(value), np.asarray(value).dtype
+        if not is_resource:
+            return self.raw.Assign(ref=self.raw.VariableV2(shape=shape, dtype=dtype), value=value)
+        name = self.tf.compat.v1.get_default_graph().unique_name("variable")
+        handle = self.raw.VarHandleOp(dtype=dtype, shape=self.partial(shape), shared_name=name)
+        with self.tf.control_dependencies([self.raw.AssignVariableOp(resource=handle, value=value)]):
+            return self.raw.Identity(input=handle)
+
     def ints(self, value, dtype="int32"):
         """A small tensor: a constant, a placeholder, or a vector packed of both."""
         value = np.asarray(value, dtype)
@@ -101,7 +115,17 @@ class Draw(random.Random):
             return self.tf.constant(value)
         if value.ndim != 1 or not value.size or self.flag():
             return self.fed(value)
-        return self.raw.Pack(values=[self.fed(each) if self.flag() else self.tf.constant(each) for each in value])
+        return self.raw.Pack(values=[self.fed_scalar(each) if self.flag() else each for each in value])
+
+    def fed_scalar(self, value):
+        return self.raw.Reshape(tensor=self.fed(value), shape=[])
+
+    def spelt(self, shape, dtype="int32"):
+        """A part of a shape as a tensor: -1 is an unknown size, or on its own an unknown rank."""
+        shown = self.partial(shape)
+        if shown is None:
+            return self.tf.constant(-1, dtype)
+        return self.ints([-1 if size is None else size for size in shown], dtype)
 
     def reveal(self, vector):
         """Turn the values of a vector of small sizes into a shape, so that they are judged."""

@@ -65,11 +65,13 @@ def with_port(text):
 
 
 class MainBody:
-    """Its results are the outputs of a signature."""
+    """Its placeholders and results are the inputs and outputs of a signature."""
 
     def __init__(self, store, nodes, results):
         outputs = {key: {"name": with_port(text)} for key, text in results.items()}
-        message = proto.MetaGraphDef(graph_def=graph_def(*nodes), signature_def={"serve": {"outputs": outputs}})
+        inputs = {each.name: {"name": with_port(each.name)} for each in nodes if each.op == "Placeholder"}
+        signature = {"inputs": inputs, "outputs": outputs}
+        message = proto.MetaGraphDef(graph_def=graph_def(*nodes), signature_def={"serve": signature})
         self.graph = store.load("g", message)
 
     def edit(self, verb, *arguments):

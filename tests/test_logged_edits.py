@@ -41,7 +41,11 @@ def test_the_log_of_a_released_store_replays(released, name, count):
 
 @EACH_LOGGED
 def test_each_edit_as_it_was_logged_gives_the_released_export(released, logged):
-    result = replayed(released[logged["graph"]], 1, logged["edits"])
+    edits = logged["edits"]
+    if logged["example"] == "extracting":  # which now infers the shape at a cut, where release 1.0 left it unknown
+        assert replayed(released[logged["graph"]], 1, edits)["hidden/Relu"].attrs["shape"].dims == (None, 32)
+        edits = [*edits, {"do": "set_shape", "node": "hidden/Relu", "shape": None}]
+    result = replayed(released[logged["graph"]], 1, edits)
     assert hashlib.sha256(exported_bytes(result)).hexdigest() == logged["sha256"]
 
 

@@ -188,7 +188,7 @@ def test_extract_drops_dead_functions(store):
     assert graph.view().to_graph_def() == with_function()
 
 
-def test_set_shape_updates_signatures_and_drops_stale_annotations(memory):
+def test_set_shape_updates_signatures_and_annotations(memory):
     message, fixed = meta_graph(), {"dim": [{"size": 8}, {"size": 4}]}
     for each in message.graph_def.node:
         each.attr["_output_shapes"].list.shape.add(**fixed)
@@ -198,7 +198,7 @@ def test_set_shape_updates_signatures_and_drops_stale_annotations(memory):
     commit(graph, ("set_shape", "x", [None, 4]))
     view, signature = graph.view(), graph.view().signature_defs["serve"]
     assert view["x"].attrs["shape"] == Shape([None, 4])
-    assert [name for name, each in view.items() if "_output_shapes" not in each.attrs] == ["x", "y", "loss"]
+    assert view["x"].attrs["_output_shapes"] == view["y"].attrs["_output_shapes"] == [Shape([None, 4])]
     assert [
         [dim.size for dim in info.tensor_shape.dim] for info in (signature.inputs["x"], signature.outputs["y"])
     ] == [[-1, 4], [-1, -1]]

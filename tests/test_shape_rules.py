@@ -28,9 +28,14 @@ def test_every_rule_has_a_case():
     assert set(RULES) - {each.op for each in (*CASES, *WORKED)} == set()
 
 
+def is_filler(tensor):
+    """TensorFlow declares these unused outputs to be empty, and its kernel then returns scalars."""
+    return tensor.op.type.startswith("FusedBatchNormGrad") and tensor.value_index >= 3
+
+
 def true_shapes(tf, tensors, feeds):
     """The shapes in a real run, by name, of all tensors that can be fetched."""
-    values = [each for each in tensors if each.dtype not in (tf.resource, tf.variant)]
+    values = [each for each in tensors if each.dtype not in (tf.resource, tf.variant) and not is_filler(each)]
     fetched = {each.name: each for each in values if each.op.type != "VariableV2"}  # which may have no value yet
     config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1)
     config.graph_options.rewrite_options.disable_meta_optimizer = True

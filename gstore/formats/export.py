@@ -30,6 +30,13 @@ _TO_KEEP_EVERYTHING = {
     ),
     SAVED_MODEL: Advice("to keep everything, name a new folder, with no extension"),
 }
+_TO_FREEZE = Advice(
+    "to make them constants, freeze the model first", "to make them constants, run `gstore freeze` first"
+)
+_TO_LOAD_AND_FREEZE = Advice(
+    "to make them constants, load the model with its checkpoint, and freeze it",
+    "to make them constants, load the model with its checkpoint, and run `gstore freeze`",
+)
 _CHECKPOINT_LEFT_OUT = warning(
     "partial_export",
     "a stream holds only the meta graph, without its checkpoint",
@@ -90,14 +97,9 @@ def _export_to_path(state: State, path: Path, asked: Format | None, promote: Cal
         warn(fault)
     if format.kind == GRAPH_DEF and _needs_a_checkpoint(state):
         warn(_weights_left_out(state, repr(path.name), contents.kind))
-    elif asked is None:
-        _warn_of_what_is_left_out(path, format.kind, contents.kind)
-
-
-def _warn_of_what_is_left_out(path: Path, written: str, own_kind: str) -> None:
-    if KINDS.index(written) < KINDS.index(own_kind):
-        problem = f"{path.name!r} names a {written} file, so it holds only that much of this {own_kind}"
-        warn(warning("partial_export", problem, advice=_TO_KEEP_EVERYTHING[own_kind]))
+    elif asked is None and KINDS.index(format.kind) < KINDS.index(contents.kind):
+        problem = f"{path.name!r} names a {format.kind} file, so it holds only that much of this {contents.kind}"
+        warn(warning("partial_export", problem, advice=_TO_KEEP_EVERYTHING[contents.kind]))
 
 
 def _needs_a_checkpoint(state: State) -> bool:
@@ -106,18 +108,11 @@ def _needs_a_checkpoint(state: State) -> bool:
 
 
 def _weights_left_out(state: State, target: str, own_kind: str) -> Fault:
-    problem = f"{target} holds only a {GRAPH_DEF}, which has variables, and the weights are not in it"
-    if saved_model.has_checkpoint(state) and own_kind in _TO_KEEP_EVERYTHING:
-        keeping = _TO_KEEP_EVERYTHING[own_kind]
-        advice = Advice(
-            f"to make them constants, freeze the model first; {keeping.python}",
-            f"to make them constants, run `gstore freeze` first; {keeping.command or keeping.python}",
-        )
-    else:
-        advice = Advice(
-            "to make them constants, load the model with its checkpoint, and freeze it",
-            "to make them constants, load the model with its checkpoint, and run `gstore freeze`",
-        )
+    extent = "" if own_kind == GRAPH_DEF else f", so it holds only that much of this {own_kind}"
+    problem = f"{target} is a {GRAPH_DEF}{extent}: the graph has variables, and the weights are not in it"
+    freezing = _TO_FREEZE if saved_model.has_checkpoint(state) else _TO_LOAD_AND_FREEZE
+    ways = [freezing] if own_kind == GRAPH_DEF else [freezing, _TO_KEEP_EVERYTHING[own_kind]]
+    advice = Advice("; ".join(way.python for way in ways), "; ".join(way.command or way.python for way in ways))
     return warning("partial_export", problem, advice=advice)
 
 

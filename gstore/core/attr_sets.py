@@ -18,10 +18,12 @@ _ALWAYS_INLINE = ("_class", "frame_name")  # validation and frames read these, a
 _LARGE_TAG = b"\x0a"  # what field 1 starts with
 COLOCATION_PREFIX = b"loc:@"
 
-_, _Set = wire.shallow_types(
+_Entry, _Set = wire.shallow_types(
     Entry={1: "string key", 2: "bytes value", 3: "string digest", 4: "int64 size"},
     Set={1: "repeated Entry large", 5: "repeated Entry inline"},
 )
+_ENTRY_VALUE = 2
+_INLINE = 5
 
 
 class Large(NamedTuple):
@@ -150,7 +152,14 @@ def to_wire(data: bytes, read_blob: ReadBlob) -> bytes:
     if not has_large(data):
         return data
     values, extras = decode(data)
-    return encode({key: value_bytes(value, read_blob) for key, value in values.items()}, extras)
+    pieces = []  # joined by hand, since a message would copy each weight three times
+    for key, stored in values.items():
+        value = value_bytes(stored, read_blob)
+        opening = _Entry(key=key).SerializeToString()
+        if value:
+            opening += wire.header(_ENTRY_VALUE, len(value))
+        pieces += [wire.header(_INLINE, len(opening) + len(value)), opening, value]
+    return b"".join([*pieces, extras])
 
 
 def value_bytes(value: Stored, read_blob: ReadBlob) -> bytes:

@@ -154,15 +154,19 @@ def _unpack_strings(content: bytes, count: int) -> NDArray[Any]:
     return np.array([content[start:end] for start, end in pairwise(bounds)], object)
 
 
-def from_array(array: NDArray[Any], dtype: DType | None = None) -> proto.TensorProto:
+def as_attr(array: NDArray[Any], dtype: DType | None = None) -> proto.AttrValue:
     """Make a tensor. The array is cast to `dtype` without any check, and its strings must be bytes."""
     dtype = dtype or elements.dtype_from_numpy(array.dtype)
-    tensor = proto.TensorProto(dtype=dtype, tensor_shape=shape_to_proto(Shape(array.shape)))
+    value = proto.AttrValue(tensor=proto.TensorProto(dtype=dtype, tensor_shape=shape_to_proto(Shape(array.shape))))
     if dtype == DType.STRING:
-        tensor.string_val.extend(array.ravel().tolist())
+        value.tensor.string_val.extend(array.ravel().tolist())
     else:
-        tensor.tensor_content = array.astype(elements.numpy_type(dtype), copy=False).tobytes()
-    return tensor
+        value.tensor.tensor_content = array.astype(elements.numpy_type(dtype), copy=False).tobytes()
+    return value
+
+
+def from_array(array: NDArray[Any], dtype: DType | None = None) -> proto.TensorProto:
+    return as_attr(array, dtype).tensor
 
 
 def count_differences(one: NDArray[Any], other: NDArray[Any]) -> int:

@@ -1,7 +1,7 @@
 """Protobuf's wire format, for the jobs where building real messages would cost too much or lose order."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -137,13 +137,20 @@ def _sorted_maps(data: Buffer, descriptor: Any) -> bytes:
         if payload is None or number not in nested:
             pieces.append(_Piece(number, b"", bytes(whole)))
             continue
-        inner = _sorted_maps(payload, nested[number])
+        if len(payload) <= _RECURRING_BYTES:
+            inner = _sorted_small_maps(bytes(payload), nested[number])
+        else:
+            inner = _sorted_maps(payload, nested[number])
         map_key = b""
         if inner and nested[number].GetOptions().map_entry:
             map_key = bytes(next(fields(inner)).whole)
         pieces.append(_Piece(number, map_key, delimited(number, inner)))
     pieces.sort(key=attrgetter("number", "map_key"))  # stable, so a repeated field keeps its order
     return b"".join(piece.data for piece in pieces)
+
+
+_RECURRING_BYTES = 256  # attributes and specs this small come again and again
+_sorted_small_maps = lru_cache(maxsize=4096)(_sorted_maps)
 
 
 @cache

@@ -22,6 +22,7 @@ from gstore.core.rows import StandIn
 from gstore.formats import messages
 from gstore.reporting import report
 
+_HEAVY_NODE_BYTES = 4096  # from this average on, joining the pieces costs more than writing them one by one
 _NODES_PER_BATCH = 20_000
 _TAG_BYTES = 1
 _NAME_TAG = wire.header(messages.NODE_NAME, 0)[:_TAG_BYTES]
@@ -51,7 +52,11 @@ def nodes_to_wire(columns: Columns, field: int, read_blob: ReadBlob, in_function
     writer = _Writer(columns, field, read_blob, in_function)
     for first in range(0, len(columns), _NODES_PER_BATCH):
         report("Writing nodes", first, len(columns))
-        yield writer.batch(first, min(first + _NODES_PER_BATCH, len(columns)))
+        pieces = writer.batch(first, min(first + _NODES_PER_BATCH, len(columns)))
+        if writer.is_mostly_weights:
+            yield from pieces
+        else:
+            yield b"".join(pieces)
 
 
 class _Writer:
@@ -63,6 +68,7 @@ class _Writer:
         self._devices = _encode_texts(messages.NODE_DEVICE, columns.devices)
         self._attrs = _encode_attrs(columns.attrs.compact(), read_blob)
         self._openings = _encode_openings(field, self._node_sizes())
+        self.is_mostly_weights = self._attrs.sizes.sum() > _HEAVY_NODE_BYTES * len(columns)
 
     def _node_sizes(self) -> NDArray[Any]:
         input_sizes = np.bincount(self._columns.edges.dst, _TAG_BYTES + self._inputs.sizes, len(self._columns))
@@ -71,7 +77,7 @@ class _Writer:
             sizes += column.sizes
         return sizes
 
-    def batch(self, first: int, stop: int) -> bytes:
+    def batch(self, first: int, stop: int) -> list[bytes]:
         nodes = slice(first, stop)
         fanin_starts = self._columns.fanin_starts[first : stop + 1]
         edges = slice(fanin_starts[0], fanin_starts[-1])
@@ -93,7 +99,8 @@ class _Writer:
         layout[tag_slots + 1] = self._inputs.pieces[edges]
 
         is_real = self._columns.stand_ins[nodes] == StandIn.NO
-        return b"".join(layout[np.repeat(is_real, ends - starts)].tolist())
+        pieces: list[bytes] = layout[np.repeat(is_real, ends - starts)].tolist()
+        return pieces
 
 
 def _with_sizes(texts: Iterable[str]) -> _Encoded:

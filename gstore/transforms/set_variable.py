@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from gstore import proto
 from gstore.core import attr_sets, tensor
 from gstore.core.blobs import Blobs
 from gstore.core.in_memory import GraphInMemory
@@ -107,6 +106,6 @@ def _loaded_value(site: Site, variable: ModelVariable, digest: str) -> NDArray[A
 def _logged(site: Site, variable: ModelVariable, array: NDArray[Any]) -> object:
     key = variable.keys[0]
     if site.state.checkpoint[key].size <= attr_sets.LARGE_BYTES:
-        return LoggedAttr(proto.AttrValue(tensor=tensor.from_array(array, variable.dtype)).SerializeToString())
+        return LoggedAttr(tensor.as_attr(array, variable.dtype).SerializeToString())
     blob = site.state.reader.digest(_part_key(key))
     return LoggedTensor(blob) if blob else {"loaded": site.state.checkpoint.digest(key)}

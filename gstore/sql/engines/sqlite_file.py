@@ -24,6 +24,7 @@ from gstore.sql.statements import Statement, StreamingStatement
 from gstore.system import store_files
 from gstore.system.cleanup import always
 
+_PAGE_BYTES = 16384  # each page costs six system calls to write, which adds up for weights
 _MAPPED_BYTES = 2_147_418_112  # for reads; it spares a copy, and the system reads ahead
 _READ_ATTEMPTS = 20
 _POLL_SECONDS = 0.01
@@ -267,8 +268,9 @@ class FileDatabase(SqliteDatabase):
 
     def _try_to_use_log(self, session: Session) -> bool:
         try:
-            if self.format is None:
-                session.execute("PRAGMA auto_vacuum = INCREMENTAL")  # which only an empty file can take up
+            if self.format is None:  # only an empty file can take these up
+                session.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
+                session.execute("PRAGMA auto_vacuum = INCREMENTAL")
             session.execute("PRAGMA journal_mode = WAL")
         except StoreError as error:
             if error.kind != "busy":

@@ -159,5 +159,5 @@ def _passed_on(use: Use, is_reference: bool) -> list[Output]:
 
 
 def constant_attrs(array: np.ndarray, dtype: DType | None = None) -> dict[str, proto.AttrValue]:
-    value = proto.AttrValue(tensor=tensor.from_array(array, dtype))
+    value = tensor.as_attr(array, dtype)
     return {"dtype": proto.AttrValue(type=value.tensor.dtype), "value": value}

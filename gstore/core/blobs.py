@@ -5,12 +5,13 @@ A file is hashed once. When it is read again, a CRC tells whether it has changed
 
 import hashlib
 import sys
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
+
+import google_crc32c
 
 from gstore.errors import FormatError
 from gstore.system import descriptors
@@ -42,7 +43,7 @@ class _Hashes:
 
     def add(self, data: bytes) -> None:
         self.sha256.update(data)
-        self.crc = zlib.crc32(data, self.crc)
+        self.crc = google_crc32c.extend(self.crc, data)
 
 
 def digest_of(chunks: Iterable[bytes]) -> str:
@@ -101,7 +102,7 @@ class Blobs(dict[str, bytes | _File]):
             hashes = _Hashes()
             for chunk in self.span(digest, start, stop):
                 hashes.add(chunk)
-                whole_crc = zlib.crc32(chunk, whole_crc)
+                whole_crc = google_crc32c.extend(whole_crc, chunk)
             chunks = self.span(digest, start, stop)
             piece = Piece(start, stop - start, hashes.sha256.hexdigest())
             pieces[piece] = chunks if isinstance(content, bytes) else _unchanged(content.path, chunks, hashes.crc)
@@ -113,7 +114,7 @@ class Blobs(dict[str, bytes | _File]):
 def _unchanged(path: Path, chunks: Iterable[bytes], expected_crc: int) -> Iterator[bytes]:
     crc = 0
     for chunk in chunks:
-        crc = zlib.crc32(chunk, crc)
+        crc = google_crc32c.extend(crc, chunk)
         yield chunk
     if crc != expected_crc:
         raise _changed(path)

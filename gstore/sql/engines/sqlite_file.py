@@ -24,7 +24,7 @@ from gstore.sql.statements import Statement, StreamingStatement
 from gstore.system import store_files
 from gstore.system.cleanup import always
 
-_PAGE_BYTES = 16384  # each page costs six system calls to write, which adds up for weights
+_PAGE_BYTES = 8192  # each page costs six system calls to write, which adds up for weights
 _MAPPED_BYTES = 2_147_418_112  # for reads; it spares a copy, and the system reads ahead
 _READ_ATTEMPTS = 20
 _POLL_SECONDS = 0.01

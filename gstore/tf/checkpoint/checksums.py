@@ -1,5 +1,7 @@
 """The masked CRC-32C that guards each block of an index and each tensor."""
 
+import google_crc32c
+
 _ROTATION = 15
 _MASK_DELTA = 0xA282EAD8
 
@@ -13,8 +15,6 @@ class Checksum:
         self._crc = 0
 
     def add(self, data: bytes) -> None:
-        import google_crc32c
-
         self._crc = google_crc32c.extend(self._crc, data)
 
     @property

@@ -198,10 +198,11 @@ def test_set_shape_updates_signatures_and_annotations(memory):
     commit(graph, ("set_shape", "x", [None, 4]))
     view, signature = graph.view(), graph.view().signature_defs["serve"]
     assert view["x"].attrs["shape"] == Shape([None, 4])
-    assert view["x"].attrs["_output_shapes"] == view["y"].attrs["_output_shapes"] == [Shape([None, 4])]
+    assert view["x"].attrs["_output_shapes"] == [Shape([None, 4])]
+    assert view["y"].attrs["_output_shapes"] == [Shape([8, 4])]  # x is broadcast against w
     assert [
         [dim.size for dim in info.tensor_shape.dim] for info in (signature.inputs["x"], signature.outputs["y"])
-    ] == [[-1, 4], [-1, -1]]
+    ] == [[-1, 4], [8, 4]]
 
 
 def test_edits_inside_a_function(store):

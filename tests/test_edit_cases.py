@@ -36,10 +36,11 @@ def test_a_refused_primitive_does_not_keep_a_removed_node_at_hand(load):
     [("same Identity b", "merge Merge a same ^a"), ("same Identity b ^a", "merge Merge a same")],
     ids=["its own control", "an inherited control"],
 )
-def test_bypass_lets_a_merge_wait_for_a_node_that_it_also_reads(load, specs):
+def test_bypass_warns_when_a_merge_stops_waiting_for_a_node_that_it_reads(load, specs):
     graph = load(*floats("a Placeholder", "b Placeholder", *specs))
-    commit(graph, ("bypass", "same"))
-    assert inputs(graph.view())["merge"] == "a b ^a"
+    m = commit(graph, ("bypass", "same"))
+    assert inputs(graph.view())["merge"] == "a b"  # as TensorFlow's pruner leaves it
+    assert [(each.kind, each.nodes) for each in m.warnings] == [("lost_wait", ("merge", "a"))]
 
 
 def with_control_result(store, *nodes):

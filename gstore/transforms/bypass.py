@@ -9,7 +9,7 @@ from gstore.core.rows import Edge, NodeRow
 from gstore.edit.parameters import NODES
 from gstore.edit.site import Site
 from gstore.edit.verbs import verb
-from gstore.errors import Advice
+from gstore.errors import Advice, listed
 from gstore.tf.ops import families
 from gstore.tf.ops.arguments import accepts
 from gstore.transforms.control_results import hand_over, is_control_result
@@ -140,13 +140,21 @@ class _Bypass:
                 self._check_branches(consumer, edge, waits)
                 gained |= waits
 
-        # A node waits for what it reads anyway, except that a Merge runs as soon as it has one input.
-        implied = set() if consumer.op in families.MERGE else {read.src for read in reads.values()}
+        implied = {read.src for read in reads.values()}  # a node waits for what it reads anyway
         controls = {edge.src: edge for edge in edges if edge.is_control}
+        if consumer.op in families.MERGE and len(implied) > 1:
+            self._warn_of_lost_waits(consumer, sorted(implied & {*controls, *gained}))
         self._step.redirect(reads)
         self._step.disconnect(edge for name, edge in controls.items() if name in self._doomed or name in implied)
         new_controls = [name for name in gained if name not in implied and name not in controls]
         self._step.add_controls({consumer.id: new_controls})
+
+    def _warn_of_lost_waits(self, merge: NodeRow, names: list[str]) -> None:
+        """A Merge runs as soon as it has one input. TensorFlow's pruner drops these control edges all the same."""
+        if names:
+            problem = f"the Merge {merge.name!r} no longer waits for {listed(names)} when it has another input first"
+            advice = Advice("add the control input again if that order matters")
+            self._site.warn("lost_wait", problem, merge.name, *names, advice=advice)
 
     def _check_branches(self, consumer: NodeRow, edge: Edge, waits: Waits) -> None:
         """Refuse control edges that would not tell the branches of a condition apart as the doomed node did."""

@@ -1,4 +1,4 @@
-"""The table of layers: parameters as Keras counts them, and multiply-adds worked by hand."""
+"""The table of layers: parameters as Keras counts them, and multiply-adds worked out from their definition."""
 
 import json
 from pathlib import Path

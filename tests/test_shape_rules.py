@@ -91,7 +91,7 @@ def source(name, given):
 
 
 @pytest.mark.parametrize("case", WORKED, ids=lambda case: case.op)
-def test_a_rule_gives_what_was_worked_by_hand(memory, case):
+def test_a_rule_gives_what_was_worked_out(memory, case):
     sources = [source(f"input{index}", given) for index, given in enumerate(case.inputs)]
     node = proto.NodeDef(name="node", op=case.op, input=[each.name for each in sources], attr=attributes(case.attrs))
     graph = proto.GraphDef(node=[*sources, node], versions={"producer": 1000})

@@ -152,7 +152,7 @@ def to_wire(data: bytes, read_blob: ReadBlob) -> bytes:
     if not has_large(data):
         return data
     values, extras = decode(data)
-    pieces = []  # joined by hand, since a message would copy each weight three times
+    pieces = []  # joined here, since a message would copy each weight three times
     for key, stored in values.items():
         value = value_bytes(stored, read_blob)
         opening = _Entry(key=key).SerializeToString()

@@ -42,7 +42,7 @@ def case(*ops, runs=True, is_as_precise=True):
 
 
 def worked(op, inputs, outputs, **attrs):
-    """A case worked by hand, for an op that TensorFlow cannot build.
+    """A case worked out from the op's definition, for one that today's TensorFlow cannot run alone on a CPU.
 
     An input is a placeholder's shape or a constant's array. An output is a shape as text, such as "[?,3]".
     """

@@ -17,6 +17,11 @@ if TYPE_CHECKING:
     from gstore.analysis.subgraphs import SubgraphSignature as SubgraphSignature
     from gstore.analysis.summary import Summary as Summary
     from gstore.core.tensor import Tensor as Tensor
+    from gstore.diffs.diff import Change as Change
+    from gstore.diffs.diff import Diff as Diff
+    from gstore.diffs.diff import NodeDiff as NodeDiff
+    from gstore.diffs.diff import VariableDiff as VariableDiff
+    from gstore.diffs.sides import diff as diff
     from gstore.edit.handles import Handle as Handle
     from gstore.errors import Advice as Advice
     from gstore.errors import BuildError as BuildError
@@ -34,15 +39,13 @@ if TYPE_CHECKING:
     from gstore.flat.layers import Layer as Layer
     from gstore.graph import Graph as Graph
     from gstore.history.blame import Blame as Blame
-    from gstore.history.diff import Change as Change
-    from gstore.history.diff import Diff as Diff
-    from gstore.history.diff import NodeDiff as NodeDiff
     from gstore.mutation import Mutation as Mutation
     from gstore.mutation import read_edits as read_edits
     from gstore.node import Attrs as Attrs
     from gstore.node import Node as Node
     from gstore.render.dot import Drawing as Drawing
     from gstore.reporting import on_progress as on_progress
+    from gstore.steps import Preview as Preview
     from gstore.store import Rows as Rows
     from gstore.store import Store as Store
     from gstore.store import open as open
@@ -89,11 +92,13 @@ _NAMES_BY_MODULE = {
     ],
     "flat.layers": ["Layer"],
     "graph": ["Graph"],
-    "history.diff": ["Change", "Diff", "NodeDiff"],
+    "diffs.diff": ["Change", "Diff", "NodeDiff", "VariableDiff"],
+    "diffs.sides": ["diff"],
     "history.blame": ["Blame"],
     "core.tensor": ["Tensor"],
     "node": ["Attrs", "Node"],
     "reporting": ["on_progress"],
+    "steps": ["Preview"],
     "store": ["Rows", "Store", "open"],
     "values": ["DType", "Fanin", "Fanout", "Forward", "Frame", "FunctionRef", "Origin", "Revision", "Shape"],
     "variable": ["Variable", "Variables"],

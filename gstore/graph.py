@@ -1,52 +1,37 @@
 """One graph in a store, with its history."""
 
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 from gstore.core.rows import MAIN
+from gstore.diffs import sides
+from gstore.diffs.diff import Diff
+from gstore.diffs.sides import Side
 from gstore.edit import commit
-from gstore.edit.commit_warnings import node_warnings
-from gstore.edit.edit_log import Edit
 from gstore.edit.site import Site
-from gstore.edit.workspace import Workspace
 from gstore.errors import MutationError, NotFoundError
 from gstore.flat.elsewhere import raise_with_place
-from gstore.formats.checkpoints import CheckpointPath
-from gstore.formats.read import read_model
-from gstore.formats.sources import Source
-from gstore.history import blame, creation, log, revisions, sides, undo, update
+from gstore.history import blame, creation, log, revisions
 from gstore.history.blame import Blame
-from gstore.history.diff import Diff
 from gstore.history.entries import log_entry
 from gstore.history.revisions import RevisionLike, When
-from gstore.history.sides import Side
 from gstore.mutation import Mutation
-from gstore.reporting import warn
 from gstore.sql import catalog
-from gstore.sql.catalog import GraphRecord
-from gstore.sql.database import AnchoredReads, Database
 from gstore.sql.guard import Anchor
 from gstore.sql.reads import RevisionReader, graph_key
+from gstore.steps import HistoryStep, HistorySteps, Preview
 from gstore.system.collector import collector_paused
 from gstore.tf import function_names
-from gstore.tf.ops.registry import CustomOps
 from gstore.values import Revision
-from gstore.view import View, state_of
+from gstore.view import View, body_of, state_of
 
 
-class Graph:
+class Graph(HistorySteps[int | None]):
     """A named graph. Wherever a revision is asked for, a number, a tag or a date will do.
 
     The methods that commit return the new revision's number, or None if nothing changed.
     """
-
-    def __init__(self, database: Database, record: GraphRecord, ops: CustomOps) -> None:
-        self._database = database
-        self._record = record
-        self._ops = ops
-        self._reads = AnchoredReads(database, record.first)
 
     @property
     def name(self) -> str:
@@ -81,12 +66,6 @@ class Graph:
     def _identity(self) -> object:
         return graph_key(self._database, self._record)
 
-    def _resolve(self, revision: RevisionLike | None) -> Anchor:
-        return revisions.resolve(self._reads, self._record, revision)
-
-    def _reader(self, revision: RevisionLike | None) -> RevisionReader:
-        return RevisionReader(self._database, self._record, self._resolve(revision))
-
     def view(self, revision: RevisionLike | None = None) -> View:
         """The graph as it is now, or was at a revision. It stays that way whatever is committed later."""
         return View(self._reader(revision).state(self._ops))
@@ -120,92 +99,45 @@ class Graph:
             raise MutationError.of("ill_formed", f"base must be a committed view of the graph {self.name!r}")
         return state.reader.anchor
 
-    def _commit_history_step(
-        self,
-        work: Callable[[Workspace], None],
-        edit: Edit,
-        message: str,
-        author: str | None,
-        relies_on: Anchor | None = None,
-    ) -> int | None:
-        """Commit a change that is taken from a revision or a file, and is not made by verbs."""
-        options = commit.Options(relies_on=relies_on, is_by_verbs=False, warnings=[node_warnings])
-        with commit.editing(self._database, self._record, self._ops, log_entry(message, author), options) as editor:
+    @property
+    def preview(self) -> Preview:
+        """For a dry run of a step in the history, as in `graph.preview.update(path)`, which returns a Diff."""
+        return Preview(self._database, self._record, self._ops)
+
+    def _take(self, step: HistoryStep) -> int | None:
+        entry = log_entry(step.message, step.author)
+        with commit.editing(self._database, self._record, self._ops, entry, step.options) as editor:
             with collector_paused():
-                work(editor.workspace)
-            editor.log.add_whole(edit)
+                step.work(editor.workspace)
+            editor.log.add_whole(step.edit)
         return editor.outcome.revision
-
-    def revert(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> int | None:
-        """Undo one revision as a new one. Raises ConflictError where later work stands in the way."""
-        anchor = self._resolve(revision)
-        work = partial(undo.revert, revision=anchor.revision)
-        edit = {"do": "revert", "revision": anchor.revision}
-        return self._commit_history_step(work, edit, message or f"Revert revision {anchor.revision}", author, anchor)
-
-    def restore(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> int | None:
-        """Make the head equal to an old revision, as a new one."""
-        anchor = self._resolve(revision)
-        work = partial(undo.restore, revision=anchor.revision)
-        edit = {"do": "restore", "revision": anchor.revision}
-        return self._commit_history_step(work, edit, message or f"Restore revision {anchor.revision}", author, anchor)
-
-    def update(
-        self,
-        source: Source,
-        *,
-        message: str | None = None,
-        author: str | None = None,
-        format: str | None = None,
-        meta_graph: str | Collection[str] | None = None,
-        repair: bool = False,
-        follow_links: bool = False,
-        checkpoint: CheckpointPath | None = None,
-    ) -> int | None:
-        """Commit a file that another tool edited as the next revision, storing only what differs.
-
-        The options are those of `Store.load`.
-        """
-        model = read_model(
-            source,
-            format=format,
-            meta_graph=meta_graph,
-            repair=repair,
-            follow_links=follow_links,
-            checkpoint=checkpoint,
-        )
-        work = partial(update.update, model=model)
-        message = message or model.title("Update from")
-        revision = self._commit_history_step(work, model.log_edit("update"), message, author)
-        for repaired in model.repair_warnings():
-            warn(repaired)
-        return revision
 
     def log(
         self,
         node: str | None = None,
         *,
         function: str = MAIN,
+        variable: str | None = None,
         author: str | None = None,
         message: str | None = None,
         since: When | None = None,
         until: When | None = None,
         limit: int | None = None,
     ) -> list[Revision]:
-        """Revisions, newest first. `node` is followed through renames, and may have been removed since.
+        """Revisions, newest first. `node` and `variable` are followed through renames, and may have been removed.
 
         `author` and `message` match any part of the text, in either case.
         """
         head = self._reader(None)
         with self._finding_in(head, function, may_be_gone=True) as body:
-            return log.log(head, log.Filter(node, body, author, message, since, until), limit)
+            return log.log(head, self._ops, log.Filter(node, body, variable, author, message, since, until), limit)
 
     @contextmanager
     def _finding_in(self, reader: RevisionReader, function: str, may_be_gone: bool = False) -> Iterator[str]:
         """Give the body that a user means. If the block misses a node there, say which body has it."""
         state = reader.state(self._ops)
-        was_there = may_be_gone and function != MAIN and function in reader.body_ids
-        body = function if was_there else function_names.resolve_body(state, function)
+        latest_name = log.latest_name(reader, function) if may_be_gone and function != MAIN else None
+        body = latest_name or function_names.resolve_body(state, function)
         try:
             yield body
         except NotFoundError as error:
@@ -228,14 +160,13 @@ class Graph:
         new: "RevisionLike | View | Graph | os.PathLike[str] | None" = None,
     ) -> Diff:
         """What differs between two revisions, views, graphs, or files given as `pathlib.Path`. None is the head."""
-        with collector_paused():
-            return sides.compare(self._side(old), self._side(new))
+        return sides.compare(self._side(old), self._side(new))
 
     def _side(self, given: "RevisionLike | View | Graph | os.PathLike[str] | None") -> Side:
         if isinstance(given, os.PathLike):
             return sides.file_side(given, self._ops)
         if isinstance(given, View):
-            return Side(state_of(given))
+            return Side(state_of(given), body_of(given))
         view = given.view() if isinstance(given, Graph) else self.view(given)
         return Side(state_of(view))
 

@@ -23,11 +23,15 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("GSTORE", raising=False)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
+    command = tmp_path / "bin/gstore"  # a program, since git runs it too
+    command.parent.mkdir()
+    command.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m gstore "$@"\n')
+    command.chmod(0o755)
+    monkeypatch.setenv("PATH", str(command.parent), prepend=os.pathsep)
     names = {}
     for language, code in BLOCK.findall(page.read_text()):
         if language == "sh":
-            script = f'gstore() {{ "{sys.executable}" -m gstore "$@"; }}\n{code}'
-            done = subprocess.run(["bash", "-e", "-c", script], capture_output=True, text=True)
+            done = subprocess.run(["bash", "-e", "-c", code], capture_output=True, text=True)
             assert done.returncode == 0, done.stderr
         else:
             example = doctest.DocTestParser().get_doctest(code, names, page.name, str(page), 0)

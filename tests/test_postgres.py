@@ -58,7 +58,7 @@ class Database:
         return bool(self.sql(f"SELECT pg_{action}_backend(pid) FROM {sessions}"))
 
     def make_format_1(self, schema="public"):
-        for table in ("store_identity", "blob_pieces", "listed_variables", "annotation_marks"):
+        for table in ("store_identity", "blob_pieces", "listed_variables", "listed_homes", "annotation_marks"):
             self.sql(f"DROP TABLE {schema}.{table} CASCADE")
         self.sql(f"UPDATE {schema}.alembic_version SET version_num = '0001'")
 

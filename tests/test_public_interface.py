@@ -41,6 +41,12 @@ def parameters(name, function):
             yield f"{name}() {each.name}: {place}, {'required' if each.default is each.empty else repr(each.default)}"
 
 
+def own_members(cls):
+    """With those of its private bases."""
+    private = [base for base in cls.__mro__ if base.__module__.startswith("gstore") and base not in public_classes()]
+    return {name: member for base in (*private, cls) for name, member in vars(base).items()}
+
+
 def python_lines():
     yield from (f"gstore.proto.{getattr(gstore.proto, name).DESCRIPTOR.name}" for name in gstore.proto.__all__)
     for name in gstore.__all__:
@@ -61,7 +67,7 @@ def python_lines():
             else getattr(value, "_fields", ())
         )
         yield from (f"{name}.{field}: field {at}" for at, field in enumerate(fields) if field[0] != "_")
-        for member, found in vars(value).items():
+        for member, found in own_members(value).items():
             if member[0] != "_" and member not in fields:
                 yield from parameters(f"{name}.{member}", found) if inspect.isfunction(found) else [f"{name}.{member}"]
 
@@ -71,7 +77,7 @@ def instances(store):
     graph = store.load("instances", EXAMPLE)
     view = graph.view()
     constant = view["hidden/kernel"]
-    yield from (store, store.sql("SELECT 1"), graph, view, view.frames(), constant, constant.attrs)
+    yield from (store, store.sql("SELECT 1"), graph, graph.preview, view, view.frames(), constant, constant.attrs)
     yield constant.attrs["value"]
     variables = store.load("variables", KERAS).view().variables
     yield from (variables, variables["conv/kernel"])

@@ -41,7 +41,7 @@ def test_a_new_value_shows_at_once_is_exported_and_reverts_by_itself(store, mode
         m.set_variable("large", m.view.variables["large"].numpy() + 1)
         assert np.array_equal(m.view.variables["large"], LARGE + 1)
     commit(graph, ("set_variable", "SMALL", [1, 2, 0.5]))
-    assert str(graph.diff(2, 3)) == "* variable 'small': float[3], 1 of 3 values differ"
+    assert str(graph.diff(2, 3)) == "~ variable small: float[3], 1 value changed (33.3%), by at most 2.5"
     graph.revert(2)
     graph.view().export(tmp_path / "out")
     assert values(store.load("again", tmp_path / "out").view()) == {"large": LARGE.tolist(), "small": [1, 2, 0.5]}
@@ -51,7 +51,7 @@ def test_a_new_value_shows_at_once_is_exported_and_reverts_by_itself(store, mode
 def test_both_copies_are_written(memory, tmp_path):
     graph = memory.load("g", stored_twice(tmp_path / "model", LARGE, SMALL))
     commit(graph, ("set_variable", "_all_variables/0" + VALUE, -SMALL))
-    assert str(graph.diff(1, 2)) == "* variable 'variables/1': float[3], 3 of 3 values differ"
+    assert str(graph.diff(1, 2)) == "~ variable variables/1: float[3], 3 values changed (100%), by at most 6"
     graph.view().export(tmp_path / "out")
     expected = memory.load("expected", stored_twice(tmp_path / "expected", LARGE, -SMALL)).view()
     assert not memory.load("out", tmp_path / "out").diff(expected)
@@ -176,9 +176,9 @@ def test_what_vars_writes_set_reads(run):
         run(f"vars g {name} -o one.npy")
         assert "Nothing changed" in run(f"set g --var {name}=one.npy").stdout
     np.save("new.npy", -SMALL)
-    assert "3 of 3 values differ" in run("set g --var small=new.npy --dry-run").stdout
+    assert "3 values changed" in run("set g --var small=new.npy --dry-run").stdout
     assert run("set g --var small=new.npy").stdout == "Committed g@2\n"
-    assert "variable 'small'" in run("show g").stdout
+    assert "variable small" in run("show g").stdout
 
 
 def test_a_file_that_cannot_be_written_leaves_the_old_one(run, tmp_path):

@@ -11,6 +11,7 @@ import click
 import gstore
 from gstore.cli import (
     admin,
+    diffs,
     edits,
     files,
     history,
@@ -51,7 +52,7 @@ _SECTIONS = {
     "History": [
         history.log,
         history.show,
-        history.diff,
+        diffs.diff,
         history.blame,
         history.revert,
         history.restore,

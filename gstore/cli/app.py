@@ -45,14 +45,14 @@ class App:
     def __init__(self, ctx: click.Context, target: str, ops: tuple[str, ...], timeout: float) -> None:
         self._ctx = ctx
         self._target = target
-        self._ops: list[Any] = list(ops)
+        self.ops: list[Any] = list(ops)
         self._timeout = timeout
         self._stores: dict[bool, gstore.Store] = {}
 
     def store(self, write: bool = False, create: bool = False) -> gstore.Store:
         """Open the store. Only a command that writes may upgrade an older one, and only `load` creates one."""
         if write not in self._stores:
-            opened = gstore.open(self._target, timeout=self._timeout, readonly=not write, create=create, ops=self._ops)
+            opened = gstore.open(self._target, timeout=self._timeout, readonly=not write, create=create, ops=self.ops)
             self._stores[write] = self._ctx.with_resource(opened)
             if write:
                 self._ctx.meta["outcome"].may_write = True
@@ -66,12 +66,12 @@ class App:
             paths.refuse_password(spec, "graph")
         return Located(store[name], revision)
 
-    def graph(self, spec: str) -> gstore.Graph:
+    def graph(self, spec: str, dry_run: bool = False) -> gstore.Graph:
         """Find a graph that is to be changed at its head."""
         if GraphSpec.parse(spec).revision is not None:
             paths.refuse_password(spec, "graph")
             raise click.UsageError(f"this command works on a graph's head, so leave the @ out of {spec!r}")
-        return self.locate(spec, write=True).graph
+        return self.locate(spec, write=not dry_run).graph
 
     def view(self, spec: str, function: str = "", signature: str | None = None) -> gstore.View:
         """The view that -f and -s choose. With both, the function is looked for among those the signature runs."""
@@ -104,7 +104,7 @@ class App:
     @contextmanager
     def scratch(self) -> Iterator[gstore.Store]:
         """Open an empty store in memory, with the same custom ops."""
-        with gstore.open(":memory:", ops=self._ops) as store:
+        with gstore.open(":memory:", ops=self.ops) as store:
             yield store
 
 

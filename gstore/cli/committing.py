@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import gstore
-from gstore.cli import output
+from gstore.cli import diffs, output
 from gstore.cli.app import (
     App,
     function_option,
@@ -49,23 +49,24 @@ def commit(
     graph = app.graph(name)
     if base is not None:
         base = base.removeprefix(f"{name}@")
-    pending = None
+    pending = pending_json = None
     with graph.mutate(message or title, base=base, dry_run=dry_run, **how) as mutation:
         result = work(mutation.function(function))
         if dry_run:
             mutation.apply()
             pending = graph.diff(None, mutation.view)
+            pending_json = diffs.diff_json(pending) if as_json else None  # which reads the mutation, so not later
     report = result if isinstance(result, gstore.Report) else None
     if as_json:
-        _print_json(name, mutation.revision, pending, report)
+        _print_json(name, mutation.revision, pending_json, report)
     else:
         _print_text(name, mutation.revision, pending, report)
 
 
-def _print_json(name: str, revision: int | None, pending: gstore.Diff | None, report: gstore.Report | None) -> None:
+def _print_json(name: str, revision: int | None, pending: dict[str, Any] | None, report: gstore.Report | None) -> None:
     details: dict[str, Any] = {}
     if pending is not None:
-        details["diff"] = output.diff_json(pending)
+        details["diff"] = pending
     if report is not None:
         details["report"] = report
     output.committed(name, revision, json_wanted=True, **details)
@@ -77,7 +78,7 @@ def _print_text(name: str, revision: int | None, pending: gstore.Diff | None, re
     if pending is None:
         output.committed(name, revision, json_wanted=False)
     else:
-        output.diff(pending)
+        diffs.print_whole(pending)
         output.note("This was a dry run, so nothing was committed")
 
 

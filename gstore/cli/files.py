@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 import gstore
-from gstore.cli import output, streams
+from gstore.cli import diffs, output, streams
 from gstore.cli.app import (
     STANDARD_STREAM,
     App,
@@ -72,6 +72,7 @@ def _own_name(path: Path) -> str:
 @click.argument("file", type=FileName())
 @click.option("--as", "name", metavar="NAME", help="The graph's name. By default the file's.")
 @click.option("--update", is_flag=True, help="Commit the file as the next revision of a graph that exists.")
+@click.option("--dry-run", is_flag=True, help="With --update, print the diff, and commit nothing.")
 @click.option("--repair", is_flag=True, help="Load a faulty graph, and log each repair.")
 @click.option(
     "--checkpoint", type=FileName(), help="With a .meta file, store this checkpoint: its prefix, a file or its folder."
@@ -80,7 +81,7 @@ def _own_name(path: Path) -> str:
 @log_options
 @json_option
 @pass_app
-def load(app: App, file: str, name: str | None, update: bool, as_json: bool, **how: Any) -> None:
+def load(app: App, file: str, name: str | None, update: bool, dry_run: bool, as_json: bool, **how: Any) -> None:
     """Store a GraphDef, MetaGraphDef, SavedModel or TensorFlow.js model.
 
     FILE may be binary or text, gzipped or not, a model's folder, or - for standard input.
@@ -88,8 +89,12 @@ def load(app: App, file: str, name: str | None, update: bool, as_json: bool, **h
     Example: gstore load frozen.pb --as net
     """
     name = name or _default_name(file)
+    if dry_run and not update:
+        raise click.UsageError("--dry-run goes with --update; to try a file alone, use `gstore check`")
     try:
-        if update:
+        if dry_run:
+            diffs.print_dry_run(name, app.graph(name, dry_run).preview.update(source(file), **how), as_json)
+        elif update:
             revision = app.graph(name).update(source(file), **how)
             output.committed(name, revision, as_json)
         else:

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import json
-from pathlib import Path
 from typing import Any
 
 import click
 
 import gstore
-from gstore.cli import output
+from gstore.cli import diffs, output
 from gstore.cli.app import (
-    STANDARD_STREAM,
     App,
-    FileName,
     Located,
     function_option,
     graph_argument,
@@ -49,14 +46,10 @@ def _locate(app: App, spec: str, revision: str | None, write: bool = False) -> L
     return Located(located.graph, revision)
 
 
-def _before(revision: int) -> int:
-    """The revision to compare one with. A load has nothing before it, so it differs in nothing."""
-    return max(revision - 1, 1)
-
-
 @click.command()
 @graph_argument
 @click.argument("node", required=False)
+@click.option("--var", "variable", metavar="NAME", help="Only those that changed this variable.")
 @click.option("--author", help="Only authors that contain this text.")
 @click.option("--grep", "message", metavar="TEXT", help="Only messages that contain this text.")
 @click.option("--since", metavar="DATE", help="From the start of this date or time, in UTC.")
@@ -94,9 +87,10 @@ def log(app: App, graph: str, node: str | None, limit: int | None, as_json: bool
 @click.command()
 @graph_argument
 @_revision_argument
+@diffs.every_change_option
 @json_option
 @pass_app
-def show(app: App, graph: str, revision: str | None, as_json: bool) -> None:
+def show(app: App, graph: str, revision: str | None, everything: bool, as_json: bool) -> None:
     """Show a revision: its edits as they were asked for, and their effect.
 
     `gstore edit` replays what --json prints on another graph.
@@ -105,62 +99,15 @@ def show(app: App, graph: str, revision: str | None, as_json: bool) -> None:
     """
     stored, revision = _locate(app, graph, revision)
     entry = stored.revision(revision)
-    found = stored.diff(_before(entry.number), entry.number)
+    found = stored.diff(diffs.revision_before(entry.number), entry.number)
     if as_json:
-        output.as_json(_entry_json(entry) | {"edits": entry.edits, "diff": output.diff_json(found)})
+        output.as_json(_entry_json(entry) | {"edits": entry.edits, "diff": diffs.diff_json(found)})
         return
     edits = output.shortened(map(json.dumps, entry.edits), _EDITS_SHOWN)
     output.fields([*_entry_json(entry).items(), ("edits", edits)])
     if found:
         output.lines([""])
-        output.diff(found)
-
-
-@click.command()
-@click.argument("old", type=FileName())
-@click.argument("new", type=FileName(), required=False)
-@click.option("--stat", is_flag=True, help="Print only the counts.")
-@click.option("--exit-code", is_flag=True, help="Exit with 1 if there is a difference.")
-@click.option(
-    "--draw",
-    "picture",
-    is_flag=False,
-    flag_value=STANDARD_STREAM,
-    metavar="[FILE]",
-    help="Draw it, to a .svg, .png or .dot file.",
-)
-@json_option
-@pass_app
-def diff(app: App, old: str, new: str | None, stat: bool, exit_code: bool, picture: str | None, as_json: bool) -> None:
-    """Compare two revisions, two graphs, or a graph and a file.
-
-    With GRAPH@REV alone, compare that revision with the head. With GRAPH alone, show the last revision.
-
-    Example: gstore diff net@2026-03-01 net
-    """
-    found = _compare(app, old, new)
-    if picture:
-        output.drawing(found.draw(), picture)
-    elif as_json:
-        output.as_json({"stat": found.stat()} if stat else output.diff_json(found))
-    elif stat:
-        output.lines([", ".join(f"{count:,} {kind}" for kind, count in found.stat().items())])
-    else:
-        output.diff(found)
-    if exit_code and found:
-        raise click.exceptions.Exit(1)
-
-
-def _compare(app: App, old: str, new: str | None) -> gstore.Diff:
-    sides = [old] if new is None else [old, new]
-    graphs = [spec for spec in sides if not app.is_file(spec)]
-    if not graphs:
-        raise click.UsageError("one side must be a graph in the store; `gstore list` names them")
-    stored, revision = app.locate(graphs[0])
-    if new is None:
-        return stored.diff(_before(stored.head) if revision is None else revision)
-    before, after = (app.view(spec) if spec in graphs else Path(spec) for spec in sides)
-    return stored.diff(before, after)
+        diffs.print_diff(found, everything)
 
 
 @click.command()

@@ -6,7 +6,6 @@ import dataclasses
 import itertools
 import json
 import math
-import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -21,7 +20,6 @@ from gstore.reporting import printable
 _ROWS_WORTH_A_TABLE = 2000  # rich lays out about a thousand rows a second
 _ITEMS_SHOWN = 12
 _SHAPES_SHOWN = 3
-_DIFF_COLOURS = {"+": "green", "-": "red", "~": "yellow", ">": "cyan", "*": "magenta"}
 
 
 class Figure(str):
@@ -185,18 +183,6 @@ def names(texts: Sequence[str], json_wanted: bool) -> None:
         as_json(texts)
     else:
         lines(texts)
-
-
-def diff(found: gstore.Diff) -> None:
-    clear_progress()
-    colours = {} if os.environ.get("NO_COLOR") else _DIFF_COLOURS
-    for line in str(found).splitlines():
-        mark = line[:1]
-        click.echo(click.style(line, fg=colours[mark]) if mark in colours else line)
-
-
-def diff_json(found: gstore.Diff) -> dict[str, Any]:
-    return {"stat": found.stat(), "nodes": found.nodes, "other": found.other}
 
 
 def committed(graph: str, revision: int | None, json_wanted: bool, **more: Any) -> None:

@@ -1,5 +1,6 @@
-"""Comparing two bodies that share no ids, by the names of their nodes."""
+"""Comparing two bodies that share no ids, a column at a time."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,25 +9,42 @@ from gstore.core.arrays import ABSENT, Coded, Ints, Mask, ints
 from gstore.core.columns import Columns
 
 
-class Differences(NamedTuple):
-    partners: Ints  # for each new node, the position of its old namesake, or ABSENT
-    old_differs: Mask  # the old nodes that have no equal namesake
-    new_differs: Mask
+class Differing(NamedTuple):
+    """The nodes of each side that have no equal partner."""
+
+    old: Mask
+    new: Mask
 
 
-def differing_nodes(old: Columns, new: Columns) -> Differences:
-    """Pair nodes by name, and find those whose own fields or inputs differ."""
-    positions = dict(zip(old.names, range(len(old)), strict=True))
-    partners = ints(positions.get(name, ABSENT) for name in new.names)
-    is_same = _have_same_fields(old, new, partners)
-    is_same[_with_other_inputs(old, new, partners, is_same)] = False
+def namesakes(old: Sequence[Hashable], new: Sequence[Hashable]) -> Ints:
+    """For each new name, its position among the old ones, or ABSENT."""
+    if old == new:
+        return np.arange(len(new), dtype=np.int32)
+    positions = dict(zip(old, range(len(old)), strict=True))
+    return ints(positions.get(name, ABSENT) for name in new)
+
+
+def differing_as_stored(old: Columns, new: Columns, partners: Ints) -> Differing:
+    """The nodes whose rows would differ. Names count, those of inputs too."""
+    by_name = namesakes(old.names, new.names)
+    return _differing(old, partners, are_alike(old, new, by_name) & (partners == by_name))
+
+
+def are_alike(old: Columns, new: Columns, partners: Ints) -> Mask:
+    """The new nodes that have their partner's own fields, and read the partners of what that reads."""
+    is_alike = _have_same_fields(old, new, partners)
+    is_alike[_with_other_inputs(old, new, partners, is_alike)] = False
+    return is_alike
+
+
+def _differing(old: Columns, partners: Ints, is_same: Mask) -> Differing:
     old_differs = np.ones(len(old), bool)
     old_differs[partners[is_same]] = False
-    return Differences(partners, old_differs, ~is_same)
+    return Differing(old_differs, ~is_same)
 
 
 def _have_same_fields(old: Columns, new: Columns, partners: Ints) -> Mask:
-    """The new nodes whose namesake has the same op, device, attributes and number of inputs."""
+    """The new nodes whose partner has the same op, device, attributes and number of inputs."""
     in_new = np.flatnonzero(partners != ABSENT)
     in_old = partners[in_new]
     agree = np.diff(old.fanin_starts)[in_old] == np.diff(new.fanin_starts)[in_new]
@@ -40,7 +58,7 @@ def _have_same_fields(old: Columns, new: Columns, partners: Ints) -> Mask:
 
 
 def _with_other_inputs(old: Columns, new: Columns, partners: Ints, candidates: Mask) -> Ints:
-    """The candidates that read something else than their namesakes, which have as many inputs."""
+    """The candidates that read something else than their partners, which have as many inputs."""
     in_new = np.flatnonzero(candidates[new.edges.dst])
     after = new.edges.take(in_new)
     place_among_inputs = in_new - new.fanin_starts[after.dst]

@@ -11,6 +11,7 @@ from gstore.core import parts
 from gstore.core.arrays import Ints
 from gstore.core.blobs import Piece
 from gstore.core.columns import Columns
+from gstore.core.renaming import Renaming
 from gstore.core.rows import Around, Edge, NodeRow, PartWrites, Reference
 from gstore.errors import NotFoundError, not_found
 
@@ -151,12 +152,25 @@ class GraphReader(ABC):
     def functions(self) -> list[str]:
         return self.keys_under(parts.FUNCTION)
 
+    def homes(self) -> Renaming:
+        """From the name that a function's rows are stored under, which never changes, to the name that it has."""
+        return self.decoded(parts.HOMES, Renaming.decode)
+
     def order(self, body: str) -> Ints | None:
         data = self.part(parts.ORDER + body)
         return None if data is None else np.frombuffer(data, "<i4")
 
     def order_digest(self, body: str) -> str | None:
         return self.digest(parts.ORDER + body)
+
+
+def with_homes(homes: Renaming) -> PartWrites:
+    return {parts.HOMES: homes.encode() if homes else None}
+
+
+def renaming_between(start: GraphReader, end: GraphReader) -> Renaming:
+    """How the functions' names differ between two states of one graph."""
+    return start.homes().inverted().then(end.homes())
 
 
 def with_order(body: str, ids: Ints) -> PartWrites:

@@ -9,6 +9,7 @@ from gstore.core import attr_sets
 from gstore.core.attr_sets import Stored
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.parts import ORDER
+from gstore.core.renaming import NO_RENAMING, Renaming
 
 MAIN = ""  # the name of the main graph's body; every other body is a function
 NO_NODE = -1
@@ -184,11 +185,12 @@ class _Bodies(dict[str, BodyDelta]):
 class Delta:
     """A change to a whole graph. `parts` maps a part's key to the digests of its old and new bytes.
 
-    Looking up a body that `bodies` lacks adds an empty entry for it.
+    `bodies` goes by the names that hold after `renaming`. Looking up a body that it lacks adds an empty entry.
     """
 
     bodies: dict[str, BodyDelta] = field(default_factory=_Bodies)
     parts: Changes[str, str] = field(default_factory=Changes)
+    renaming: Renaming = NO_RENAMING  # of functions; it follows from the change to their homes, which is a part
 
     def __bool__(self) -> bool:
         return bool(self.parts) or any(self.bodies.values())
@@ -197,7 +199,13 @@ class Delta:
         """The bodies whose stored order differs."""
         return {key.removeprefix(ORDER) for key in self.parts if key.startswith(ORDER)}
 
+    def rename(self, renaming: Renaming) -> None:
+        if renaming:
+            self.bodies = _Bodies({renaming.new(body): changes for body, changes in self.bodies.items()})
+            self.renaming = self.renaming.then(renaming)
+
     def extend(self, later: "Delta") -> None:
+        self.rename(later.renaming)
         self.parts.extend(later.parts)
         for body, changes in later.bodies.items():
             self.bodies[body].extend(changes)
@@ -210,5 +218,5 @@ class Delta:
         return both
 
     def inverted(self) -> "Delta":
-        bodies = _Bodies({body: changes.inverted() for body, changes in self.bodies.items()})
-        return Delta(bodies, self.parts.inverted())
+        bodies = _Bodies({self.renaming.old(body): changes.inverted() for body, changes in self.bodies.items()})
+        return Delta(bodies, self.parts.inverted(), self.renaming.inverted())

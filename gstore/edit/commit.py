@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gstore.core.rows import MAIN, Delta
 from gstore.edit.annotating import annotate
@@ -24,6 +25,7 @@ from gstore.sql import annotated, catalog, pieces
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.guard import Anchor
+from gstore.sql.homes import list_homes
 from gstore.sql.reads import RevisionReader
 from gstore.sql.variables import list_variables
 from gstore.sql.writes import RevisionWriter
@@ -48,6 +50,11 @@ class Options:
     warnings: Sequence[Warnings] = (node_warnings, renaming_warnings)
 
 
+class Review(NamedTuple):
+    warnings: list[Fault]
+    touches_variables: bool
+
+
 @contextmanager
 def editing(
     database: Database, graph: GraphRecord, ops: CustomOps, entry: LogEntry, options: Options
@@ -67,17 +74,14 @@ def editing(
             editor.apply(explicit=False)
             editor.handles.settle()
             with collector_paused():
-                if options.is_by_verbs:
-                    annotate(workspace)
-                warnings = _review(workspace, options)
-                touches_variables = may_change_variables(workspace.state, overlay.delta)
-                if touches_variables:
-                    warnings += variable_warnings(workspace.head_state, workspace.state)
+                warnings, touches_variables = review(workspace, options)
                 if overlay.delta and not options.dry_run:
                     new_parts = {key: new for key, (_, new) in overlay.delta.parts.items() if new}
                     pieces.write_checkpoint(session, new_parts, overlay.blobs, overlay, overlay.head)
                     writer = RevisionWriter(session, graph, head, overlay.blobs)
-                    writer.write_delta(overlay.delta)
+                    writer.write_delta(overlay.delta, overlay.homes())
+                    if overlay.delta.renaming:
+                        list_homes(session, graph, overlay.homes())
                     if touches_variables:
                         list_variables(session, graph, workspace.state.variables.values())
                     if workspace.doubts.annotates_main():
@@ -98,8 +102,18 @@ def _outdated_base(head: RevisionReader, base: Anchor | None) -> Base | None:
     return Base(head, base.revision)
 
 
-def _review(workspace: Workspace, options: Options) -> list[Fault]:
-    """Refuse the mutation, or give its warnings."""
+def review(workspace: Workspace, options: Options) -> Review:
+    """Bring the annotations up to date. Then refuse the mutation, or say what a commit has to know."""
+    if options.is_by_verbs:
+        annotate(workspace)
+    warnings = _warnings(workspace, options)
+    touches_variables = may_change_variables(workspace.state, workspace.overlay.delta)
+    if touches_variables:
+        warnings += variable_warnings(workspace.head_state, workspace.state)
+    return Review(warnings, touches_variables)
+
+
+def _warnings(workspace: Workspace, options: Options) -> list[Fault]:
     delta = workspace.overlay.delta
     warnings = list(workspace.warnings)
     if not delta:

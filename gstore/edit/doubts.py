@@ -82,11 +82,11 @@ class Doubts:
     @cached_property
     def _was_annotated(self) -> bool:
         head = self._overlay.head
-        assert head.session is not None
-        mark = annotated.read_mark(head.session, head.graph)
-        if mark is None:  # as in a store that was upgraded or copied
+        mark = annotated.read_mark(head.session, head.graph) if head.session else None
+        if mark is None:  # as in a preview, or in a store that was upgraded or copied
             mark = any(map(has_annotation, head.body(MAIN).columns().attrs.compact().values))
-            annotated.write_mark(head.session, head.graph, mark)
+            if head.session:
+                annotated.write_mark(head.session, head.graph, mark)
         return mark
 
 

@@ -9,6 +9,7 @@ from gstore.core.arrays import ints, pick
 from gstore.core.blobs import Blobs, Piece
 from gstore.core.columns import Columns
 from gstore.core.reader import BodyReader, GraphReader
+from gstore.core.renaming import Renaming
 from gstore.core.rows import BodyDelta, Changes, Delta, Edge, NodeRow, Reference
 from gstore.errors import Advice, StoreError
 from gstore.sql.reads import RevisionReader
@@ -45,11 +46,20 @@ class Overlay(GraphReader):
 
     def lay(self, delta: Delta) -> None:
         """Show a further change."""
+        if delta.renaming:
+            self._rename(delta.renaming)
         self.delta.parts.extend(delta.parts)
         self.part_changes += bool(delta.parts)
         for name, changes in delta.bodies.items():
             self.body(name).lay(changes)
             self.node_changes += bool(changes)
+
+    def _rename(self, renaming: Renaming) -> None:
+        self.delta.rename(renaming)
+        for body in self._bodies.values():
+            body.name = renaming.new(body.name)
+        self._bodies = {body.name: body for body in self._bodies.values()}
+        self.node_changes += 1
 
     def body(self, name: str) -> "_OverlayBody":
         if name not in self._bodies:
@@ -111,6 +121,7 @@ class _Patched(NamedTuple):
 class _OverlayBody(BodyReader):
     def __init__(self, overlay: Overlay, name: str) -> None:
         self.name = name
+        self._name_at_head = overlay.delta.renaming.old(name)
         self._overlay = overlay
         self._delta = overlay.delta.bodies[name]
         self._by_name = _Index(self._delta.nodes, lambda row: row.name)
@@ -122,7 +133,7 @@ class _OverlayBody(BodyReader):
 
     @property
     def _head(self) -> BodyReader:
-        return self._overlay.head.body(self.name)
+        return self._overlay.head.body(self._name_at_head)
 
     def lay(self, changes: BodyDelta) -> None:
         self._delta.extend(changes)
@@ -212,7 +223,7 @@ class _OverlayBody(BodyReader):
     def columns(self) -> Columns:
         """Kept here, and never in the shared cache, since the mutation may yet be rolled back."""
         order_digest = self._overlay.order_digest(self.name)
-        if not self._delta and order_digest == self._overlay.head.order_digest(self.name):
+        if not self._delta and order_digest == self._overlay.head.order_digest(self._name_at_head):
             return self._head.columns()
         if self._patched is None or self._patched.order_digest != order_digest:
             columns = self._head.columns().patched(self._delta, self._overlay.order(self.name))

@@ -1,22 +1,25 @@
-"""The changes that turn one body into another. A node keeps its identity if its name stays."""
+"""The changes that turn one body into another."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from gstore.core.arrays import Ints
+from gstore.core.arrays import ABSENT, Ints
 from gstore.core.columns import Columns, arrangement
-from gstore.core.compare import differing_nodes
+from gstore.core.compare import differing_as_stored
 from gstore.core.rows import BodyDelta, Edge, StandIn
 
 
-def replace_nodes(changes: BodyDelta, old: Columns, new: Columns, new_id: Callable[[], int]) -> Columns:
-    """Add the difference to `changes`. Returns the new columns with the ids that their nodes get."""
-    namesakes, old_differs, new_differs = differing_nodes(old, new)
-    is_added = namesakes < 0
+def replace_nodes(changes: BodyDelta, old: Columns, new: Columns, partners: Ints, new_id: Callable[[], int]) -> Columns:
+    """Add the difference to `changes`. Returns the new columns with the ids that their nodes get.
+
+    `partners` has, for each new node, the position of the old one whose identity it takes, or ABSENT.
+    """
+    old_differs, new_differs = differing_as_stored(old, new, partners)
+    is_added = partners == ABSENT
     ids = np.zeros_like(new.ids)
-    ids[~is_added] = old.ids[namesakes[~is_added]]
+    ids[~is_added] = old.ids[partners[~is_added]]
     ids[is_added] = [new_id() for _ in range(np.count_nonzero(is_added))]
     new = replace(new, ids=ids)
 

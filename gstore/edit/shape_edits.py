@@ -35,15 +35,17 @@ def shape_edits(before: State, after: State, delta: Delta, vouched: Mapping[str,
     found = {}
     for body, changes in list(delta.bodies.items()):
         if changes and (body == MAIN or body in after.library):
-            found[body] = _in_body(before, after, body, changes, vouched.get(body, set()))
+            found[body] = _in_body(before, after, body, delta, vouched.get(body, set()))
     return {body: ids for body, ids in found.items() if ids}
 
 
-def _in_body(before: State, after: State, body: str, changes: BodyDelta, vouched: set[int]) -> set[int]:
+def _in_body(before: State, after: State, body: str, delta: Delta, vouched: set[int]) -> set[int]:
+    changes = delta.bodies[body]
+    old_name = delta.renaming.old(body)
     changed = reworked(after.body(body), changes) - vouched
     added = [row for row in _added(changes, vouched) if has_annotation(row.attrs)]
     budget = max(after.body(body).next_id(), _LEAST_BUDGET)
-    was = seen_from_close_by(before, body, before.body(body).numbered(changed), budget)
+    was = seen_from_close_by(before, old_name, before.body(old_name).numbered(changed), budget)
     now = seen_from_close_by(after, body, after.body(body).numbered(changed) + added, budget)
 
     edited = {node for node in changed if not _is_unchanged(was.get(node), now.get(node))}

@@ -13,6 +13,7 @@ from gstore.core.arrays import Ints, Mask
 from gstore.core.attr_sets import COLOCATION_PREFIX
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns
+from gstore.core.compare import namesakes
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.reader import with_order
 from gstore.core.rows import NO_NODE, Delta, Edge, NodeRow, PartWrites, StandIn, with_attrs
@@ -90,9 +91,11 @@ class Step:
         self.disconnect(columns.edge_rows(doomed[columns.edges.dst]))
 
     def replace_body(self, columns: Columns) -> None:
-        """Make the body's nodes, edges and order these, whatever their ids. A step can do no more to that body."""
+        """Make the body's nodes, edges and order these, where a name keeps its id. The step can do no more to it."""
         name = self._body.name
-        placed = replace_nodes(self._changes, self._body.columns(), columns, partial(self._workspace.new_id, name))
+        old = self._body.columns()
+        partners = namesakes(old.names, columns.names)
+        placed = replace_nodes(self._changes, old, columns, partners, partial(self._workspace.new_id, name))
         is_emptied = len(placed) == 0  # then the empty order removes the stored one
         if is_emptied or not is_in_order(placed, self._workspace.overlay.order(name)):
             self.set_order(placed.ids)

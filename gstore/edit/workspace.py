@@ -85,6 +85,7 @@ class Workspace:
             for body, changes in delta.bodies.items():
                 self._base.check(body, changes.node_ids(), (row.name for row in changes.nodes.opened()))
         self._index_references(delta)
+        self._next_ids = {delta.renaming.new(body): number for body, number in self._next_ids.items()}
         with self.atomic():
             self._undoable.append(delta)
             self.doubts.before_laying(delta)
@@ -96,8 +97,12 @@ class Workspace:
         """Add the references that follow from a change's attributes and parts, so that no edit has to."""
         for changes in delta.bodies.values():
             _index_colocations(changes)
-        for key, (old_digest, new_digest) in delta.parts.items():
-            before = self.state.references.rows(key, old_digest)
+        versions = dict(delta.parts)
+        if delta.renaming:  # a part that stays as it is may name another body afterwards
+            versions = {key: (digest, digest) for key, digest in self.overlay.parts().items()} | versions
+        for key, (old_digest, new_digest) in versions.items():
+            held = self.state.references.rows(key, old_digest)
+            before = {(delta.renaming.new(body), reference) for body, reference in held}
             after = self.state.references.rows(key, new_digest)
             for body, reference in before - after:
                 delta.bodies[body].references.put(reference, reference, None)

@@ -36,17 +36,32 @@ class FlatBody(NamedTuple):
 def flat_body(state: State, body: str, key: str | None) -> FlatBody:
     """What a signature computes. With no key, a whole body but for its saver."""
     columns = state.body(body).columns()
-    named = named_by_signature(state, key, columns) if key is not None else []
-    if body == MAIN:
-        is_wanted = ~saver_only(state, columns) if key is None else _upstream(columns, [read.src for read in named])
-        columns = columns if is_wanted.all() else columns.take(np.flatnonzero(is_wanted))
+    return flat_part(state, body, None if key is None else named_by_signature(state, key, columns))
+
+
+def stored_part(state: State, body: str, named: list[Input] | None) -> FlatBody:
+    """As `flat_part`, with the calls left as they are."""
+    return FlatBody(_without_outer_colocations(_needed(state, body, named)), None, lambda read: read, Blobs())
+
+
+def _needed(state: State, body: str, named: list[Input] | None) -> Columns:
+    columns = state.body(body).columns()
+    if body != MAIN:
+        return columns
+    is_wanted = ~saver_only(state, columns) if named is None else _upstream(columns, [read.src for read in named])
+    return columns if is_wanted.all() else columns.take(np.flatnonzero(is_wanted))
+
+
+def flat_part(state: State, body: str, named: list[Input] | None) -> FlatBody:
+    """What some tensors of the main graph need. With None, a whole body but for its saver."""
+    columns = _needed(state, body, named)
     if body == MAIN and not calls.may_be_call(state, columns).any():
         return FlatBody(_without_outer_colocations(columns), None, lambda read: read, Blobs())
 
     expansion = Expansion(state, body, columns)
     plumbing = Plumbing(expansion.copies, Effects(state))
     outermost = expansion.root.copies
-    if key is not None:
+    if named is not None:
         wanted = [_output(outermost[read.src], read) for read in named]
     else:
         wanted = [Output(copy, port) for copy in outermost.values() for port in _ports_to_keep(copy)]

@@ -23,10 +23,10 @@ _ABOUT_A_FUNCTION = (PartKind.FUNCTION, PartKind.ORDER)
 class FlatState(State):
     """Its main graph is the flat body, and its functions are those that the If, Case and While nodes there run."""
 
-    def __init__(self, stored: State, source: str, signature: str | None) -> None:
-        flat = flat_body(stored, source, signature)
+    def __init__(self, stored: State, source: str, signature: str | None, flat: FlatBody | None = None) -> None:
+        flat = flat or flat_body(stored, source, signature)
         identity = _identity(stored, source, signature)
-        super().__init__(_FlatReader(stored, flat, signature), stored.custom_ops, identity, stored)
+        super().__init__(_FlatReader(stored, source, flat, signature), stored.custom_ops, identity, stored)
         self.source = source  # the body that was flattened
         self.signature = signature
         self.copies: list[Copy] | None = flat.copies
@@ -35,8 +35,10 @@ class FlatState(State):
         return flattened, (self.stored, self.source, self.signature)
 
     def origin(self, body: str, row: NodeRow) -> StoredNode:
-        if body != MAIN or self.copies is None:
+        if body != MAIN:
             return StoredNode(body, row)
+        if self.copies is None:
+            return StoredNode(self.source, row)
         copy = self.copies[row.id]
         return StoredNode(copy.run.function, copy.row)
 
@@ -61,12 +63,13 @@ def _identity(stored: State, source: str, signature: str | None) -> Identity:
 class _FlatReader(GraphInMemory):
     """It holds its bodies, and reads the blobs that they name from the stored state."""
 
-    def __init__(self, stored: State, flat: FlatBody, signature: str | None) -> None:
+    def __init__(self, stored: State, source: str, flat: FlatBody, signature: str | None) -> None:
         library = stored.library
         functions = library.reached_from(library.named_by_nodes(flat.columns))
         bodies = {MAIN: flat.columns} | {name: stored.body(name).columns() for name in functions}
-        digests = {key: digest for key, digest in stored.reader.parts().items() if _belongs(Part.of(key), functions)}
-        writes = dict(library.unlisting(set(library) - functions)) if library else {}
+        kept = [*map(Part, _ABOUT_THE_WHOLE), *(Part(kind, name) for name in functions for kind in _ABOUT_A_FUNCTION)]
+        digests = {part.key: digest for part in kept if (digest := stored.reader.digest(part.key))}
+        writes = dict(library.listing_only(functions)) if source != MAIN or library else {}
         if signature is not None:
             writes |= _flat_signature(stored, flat, signature)
         digests |= {key: flat.blobs.add(data) for key, data in writes.items() if data is not None}
@@ -76,10 +79,6 @@ class _FlatReader(GraphInMemory):
 
     def chunks(self, digest: str) -> Iterator[bytes]:
         return super().chunks(digest) if digest in self._blobs else self._stored.chunks(digest)
-
-
-def _belongs(part: Part, functions: set[str]) -> bool:
-    return part.kind in _ABOUT_THE_WHOLE or (part.kind in _ABOUT_A_FUNCTION and part.name in functions)
 
 
 def _flat_signature(stored: State, flat: FlatBody, key: str) -> PartWrites:

@@ -9,11 +9,12 @@ from gstore.tf.checkpoint import layout, writer
 
 
 def parts_replaced_by(model: Model, graph: GraphReader) -> list[str]:
-    """The keys to take from the file, or to remove if it lacks them. Orders are left to whoever pairs the nodes.
+    """The keys to take from the file, or to remove if it lacks them. Orders and homes are left to the pairing.
 
     A GraphDef says nothing of the signatures and variables around it, so those stay.
     """
     keys = {key for key in (*graph.parts(), *model.parts) if model.speaks_of(key) and not key.startswith(parts.ORDER)}
+    keys.discard(parts.HOMES)
     if _is_own_export(model, graph):
         keys = {key for key in keys if not layout.is_of_checkpoint(key)}
     if _fingerprint_was_hidden(model, graph):

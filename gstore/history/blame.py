@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gstore.core.rows import MAIN, NodeRow
-from gstore.history.fields import EXTRAS, Field, field_of, fields_of, shown
+from gstore.diffs.fields import EXTRAS, Field, field_of, fields_of, shown
 from gstore.sql import catalog, changes
 from gstore.sql.reads import RevisionReader
 from gstore.values import Revision

@@ -40,9 +40,10 @@ def _taken(name: str) -> StoreError:
 
 
 def fork(database: Database, name: str, origin: RevisionReader, entry: LogEntry) -> GraphRecord:
-    """Store a revision as a new graph. That numbers its nodes in their order, so it needs no stored order."""
+    """Store a revision as a new graph. That numbers its nodes in their order, and needs no homes."""
     bodies = {body: origin.body(body).columns() for body in (MAIN, *origin.functions())}
-    parts = {key: digest for key, digest in origin.parts().items() if Part.of(key).kind is not PartKind.ORDER}
+    about_storage = (PartKind.ORDER, PartKind.HOMES)
+    parts = {key: digest for key, digest in origin.parts().items() if Part.of(key).kind not in about_storage}
     return create(database, name, Model(bodies, parts), entry, origin)
 
 

@@ -1,13 +1,17 @@
 """Choosing entries of a graph's log."""
 
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from gstore.analysis.bounds import optional_bound
+from gstore.core.renaming import NO_RENAMING, Renaming
 from gstore.errors import not_found
 from gstore.history.revisions import When, period
+from gstore.history.variable_log import revisions_of_variable
 from gstore.sql import catalog, changes
 from gstore.sql.reads import RevisionReader
+from gstore.tf.ops.registry import CustomOps
+from gstore.tf.parts import HOMES
 from gstore.values import Revision
 
 
@@ -16,16 +20,17 @@ class Filter(NamedTuple):
 
     node: str | None
     function: str
+    variable: str | None
     author: str | None
     message: str | None
     since: When | None
     until: When | None
 
 
-def log(head: RevisionReader, wanted: Filter, limit: int | None) -> list[Revision]:
+def log(head: RevisionReader, ops: CustomOps, wanted: Filter, limit: int | None) -> list[Revision]:
     """The entries that match, newest first."""
     limit = optional_bound(limit, "limit")
-    numbers = _numbers(head, wanted)
+    numbers = _numbers(head, ops, wanted)
     most = len(numbers) if limit is None else max(0, min(limit, len(numbers)))
     may_skip_entries = wanted.author or wanted.message
     page_size = len(numbers) if may_skip_entries else most
@@ -38,18 +43,34 @@ def _holds(text: str, part: str | None) -> bool:
     return not part or part.casefold() in text.casefold()
 
 
-def _numbers(head: RevisionReader, wanted: Filter) -> range | list[int]:
-    """The revisions of the wanted period and node, newest first."""
+def _numbers(head: RevisionReader, ops: CustomOps, wanted: Filter) -> range | list[int]:
+    """The revisions of the wanted period, node and variable, newest first."""
     first = 1
     last = head.revision
     if wanted.since is not None:
         first = catalog.revision_at(head.reads, head.graph, period(wanted.since).first - 1) + 1
     if wanted.until is not None:
         last = min(last, catalog.revision_at(head.reads, head.graph, period(wanted.until).last))
-    if wanted.node is None:
-        return range(last, first - 1, -1)
-    numbers = _revisions_of(head, wanted.function, wanted.node)
-    return sorted((number for number in numbers if first <= number <= last), reverse=True)
+    numbers: range | list[int] = range(last, first - 1, -1)
+    if wanted.node is not None:
+        of_node = _revisions_of(head, wanted.function, wanted.node)
+        numbers = sorted((number for number in of_node if number in numbers), reverse=True)
+    if wanted.variable is not None:
+        of_variable = takewhile(lambda number: number >= first, revisions_of_variable(head, ops, wanted.variable))
+        numbers = [number for number in of_variable if number in numbers]
+    return numbers
+
+
+def latest_name(head: RevisionReader, function: str) -> str | None:
+    """What a function that had this name in any revision is called now. It may have been removed."""
+    if function in head.body_ids:
+        return function
+    versions = [each for each in changes.part_versions(head.reads, head.graph.main) if each.row.key == HOMES.key]
+    for homes in [*(Renaming.decode(head.blob(version.row.blob)) for version in versions), NO_RENAMING]:
+        name = head.homes().new(homes.old(function))
+        if name in head.body_ids:
+            return name
+    return None
 
 
 def _revisions_of(head: RevisionReader, function: str, name: str) -> set[int]:

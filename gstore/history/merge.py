@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gstore.core.reader import BodyReader
+from gstore.core.reader import BodyReader, renaming_between
+from gstore.core.renaming import NO_RENAMING
 from gstore.core.rows import BodyDelta, Delta, Edge, NodeRow
-from gstore.history.differences import shared_delta
-from gstore.history.fields import Field, field_of, fields_of, row_with
-from gstore.tf.parts import Part
+from gstore.diffs.differences import shared_delta
+from gstore.diffs.fields import Field, field_of, fields_of, row_with
+from gstore.tf.parts import HOMES, Part
 from gstore.tf.state import State
 
 
@@ -33,9 +34,14 @@ def merge(base: State, ours: State, theirs: State) -> Merged:
     their_changes = shared_delta(base, theirs)
     assert their_changes is not None
     merged = Merged()
+    # If both sides renamed functions, their homes collide below.
+    has_their_names = ours.reader.digest(HOMES.key) == theirs.reader.digest(HOMES.key)
+    merged.delta.renaming = NO_RENAMING if has_their_names else their_changes.renaming
+    our_names = renaming_between(theirs.reader, ours.reader)
     for name, changes in their_changes.bodies.items():
-        body_merge = _BodyMerge(ours.body(name), changes)
-        merged.delta.bodies[name] = body_merge.run()
+        our_name = our_names.new(name)
+        body_merge = _BodyMerge(ours.body(our_name), changes)
+        merged.delta.bodies[merged.delta.renaming.new(our_name)] = body_merge.run()
         merged.collisions += body_merge.collisions
     for key, (at_base, their_digest) in their_changes.parts.items():
         our_digest = ours.reader.digest(key)

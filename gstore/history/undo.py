@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gstore.core.reader import renaming_between
+from gstore.diffs.differences import differences
 from gstore.edit.annotating import annotate
 from gstore.edit.conflicts import conflicts
 from gstore.edit.workspace import Workspace
 from gstore.errors import Advice, ConflictError, Fault, MutationError
-from gstore.history.differences import differences
 from gstore.history.merge import Merged, merge
+from gstore.pairing.states import Pairing
 from gstore.sql import changes
 from gstore.sql.reads import RevisionReader, delta_between
 
@@ -21,7 +23,7 @@ def restore(workspace: Workspace, revision: int) -> None:
     head = workspace.overlay.head
     then = head.at(revision)
     target = then.state(workspace.state.custom_ops)
-    if differences(workspace.head_state, target):  # ids may differ where the exports do not
+    if differences(Pairing(workspace.head_state, target)):  # ids may differ where the exports do not
         workspace.apply(delta_between(head, then), source=target)
 
 
@@ -47,9 +49,11 @@ def revert(workspace: Workspace, revision: int) -> None:
 
 def _collision_faults(head: RevisionReader, revision: int, merged: Merged) -> Iterator[Fault]:
     why = f"so revision {revision} cannot be undone"
+    undone = head.at(revision)
+    names_then = renaming_between(undone, head)
     for body in dict.fromkeys(collision.body for collision in merged.collisions):
         nodes = {collision.node for collision in merged.collisions if collision.body == body}
-        rows = head.at(revision).body(body).numbered(nodes) + head.body(body).numbered(nodes)
+        rows = undone.body(names_then.old(body)).numbered(nodes) + head.body(body).numbered(nodes)
         latest_names = {row.id: row.name for row in rows}
         last_touched = changes.last_touched(head.reads, head.body_id(body), revision, head.revision)
         revisions = {name: last_touched[node] for node, name in latest_names.items()}

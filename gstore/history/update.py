@@ -1,15 +1,28 @@
-"""The Delta that turns a graph into a file which another tool edited. Nodes are matched by name."""
+"""The Delta that turns a graph into a file. Whatever the pairing recognises keeps its identity, and its rows."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
+
+from gstore.core.arrays import ABSENT, Ints
+from gstore.core.columns import Columns
 from gstore.core.in_memory import NO_COLUMNS
-from gstore.core.rows import MAIN, Delta
+from gstore.core.reader import with_homes, with_order
+from gstore.core.renaming import Renaming
+from gstore.core.rows import MAIN, BodyDelta, Delta, PartWrites
 from gstore.edit.commit_warnings import loader_warnings
+from gstore.edit.replacing import is_in_order, replace_nodes
 from gstore.edit.step import Step
 from gstore.edit.workspace import Workspace
 from gstore.errors import Advice, MutationError
 from gstore.formats.model import Model
 from gstore.formats.replacing import parts_replaced_by
+from gstore.history.lost_edits import lost_edit_warnings
+from gstore.pairing.bodies import PairedBody
+from gstore.pairing.states import Pairing
+from gstore.sql.reads import RevisionReader
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import Identity, State
 
@@ -20,19 +33,55 @@ def update(workspace: Workspace, model: Model) -> None:
     """Make the graph equal to a model, but keep the parts that the model's format cannot hold."""
     overlay = workspace.overlay
     overlay.blobs.update(model.blobs)
-    delta = Delta()
-    for body in dict.fromkeys([MAIN, *workspace.state.library, *model.bodies]):
-        Step(workspace, body, delta).replace_body(model.bodies.get(body, NO_COLUMNS))
+    source = State(model.reader(), workspace.state.custom_ops, Identity.apart("the file"))
+    delta = bodies_replaced(workspace, source, Pairing(workspace.head_state, source).bodies)
     for key in parts_replaced_by(model, overlay):
         delta.parts.put(key, overlay.digest(key), model.parts.get(key))
-
-    source = State(model.reader(), workspace.state.custom_ops, Identity.apart("the file"))
     try:
         workspace.apply(delta, source)
     except MutationError as error:
         raise MutationError(*(replace(fault, advice=_KEEP_WHAT_IS_NAMED) for fault in error.faults)) from None
 
+    workspace.warnings += lost_edit_warnings(workspace)
     is_whole_export = model.speaks_of(Part(PartKind.OBJECT_GRAPH).key)
     reaches_functions = any(changes for body, changes in delta.bodies.items() if body != MAIN)
     if not is_whole_export and not reaches_functions:
         workspace.warnings += loader_warnings(workspace.state, delta)
+
+
+def bodies_replaced(workspace: Workspace, source: State, paired: Mapping[str, PairedBody]) -> Delta:
+    """The change that gives the head the nodes, edges and orders of `source`, and the names of its functions."""
+    head = workspace.overlay.head
+    homes = _new_homes(head, Renaming({pair.old_name: name for name, pair in paired.items()}))
+    delta = Delta(renaming=head.homes().inverted().then(homes))
+    old_names = [MAIN, *head.functions()]
+    writes = dict(with_homes(homes)) if delta.renaming else {}
+    for old_name in old_names:
+        writes |= with_order(old_name, NO_COLUMNS.ids)
+
+    for name in dict.fromkeys([*map(delta.renaming.new, old_names), *source.library]):
+        old_name = delta.renaming.old(name)
+        columns = source.body(name).columns()
+        is_paired = name in paired and paired[name].old_name == old_name
+        partners = paired[name].partners if is_paired else np.full(len(columns), ABSENT, np.int32)
+        placed = _replace(workspace, old_name, delta.bodies[name], columns, partners)
+        writes |= _order(name, placed, head.order(old_name))
+    Step(workspace, MAIN, delta).write(writes)
+    return delta
+
+
+def _new_homes(head: RevisionReader, renaming: Renaming) -> Renaming:
+    """Only the bodies that have rows are listed, so the part does not grow from night to night."""
+    return Renaming({head.homes().old(name): renaming.new(name) for name in head.body_ids})
+
+
+def _replace(workspace: Workspace, old_name: str, changes: BodyDelta, columns: Columns, partners: Ints) -> Columns:
+    old = workspace.overlay.head.body(old_name).columns()
+    return replace_nodes(changes, old, columns, partners, partial(workspace.new_id, old_name))
+
+
+def _order(body: str, placed: Columns, stored: Ints | None) -> PartWrites:
+    """The stored order stays for as long as it is right."""
+    if len(placed) and is_in_order(placed, stored):
+        return with_order(body, NO_COLUMNS.ids if stored is None else stored)
+    return with_order(body, placed.ids)

@@ -4,7 +4,7 @@ from gstore.errors import Fault, StoreError
 from gstore.sql import migrate
 from gstore.sql.audit import Audit
 from gstore.sql.database import Database
-from gstore.sql.variables import listing_faults
+from gstore.sql.listings import listing_faults
 from gstore.system.collector import collector_paused
 
 

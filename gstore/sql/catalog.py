@@ -117,7 +117,7 @@ def _bodies(syntax: Syntax) -> ClauseElement:
 
 
 def body_ids(reads: Reads, graph: GraphRecord) -> dict[str, int]:
-    """Every body that ever had a row."""
+    """Every body that ever had a row, by its home: the name that it is stored under."""
     return dict(reads.rows(_bodies, graph=graph.id))
 
 

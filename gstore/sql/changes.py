@@ -26,6 +26,11 @@ class Version(NamedTuple, Generic[R]):
     row: R
 
 
+class StoredPart(NamedTuple):
+    key: str
+    blob: str
+
+
 def _content(table: Table) -> list[Expression]:
     if table is t.parts:
         return [table.c.key, table.c.blob]
@@ -130,3 +135,15 @@ def input_versions(reads: Reads, body: int, ids: list[int]) -> list[Version[Edge
     for table in _EDGE_TABLES:
         rows += reads.rows(_versions(table), body=body, ids=ids)
     return [Version(since, until, Edge(*values)) for since, until, *values in rows]
+
+
+@Statement
+def _part_versions(syntax: Syntax) -> ClauseElement:
+    query = select(t.parts.c.since, t.parts.c.until, *_content(t.parts)).where(t.parts.c.body == BODY)
+    return union_all(query.where(is_live(t.parts)), query.where(is_closed(t.parts)))
+
+
+def part_versions(reads: Reads, main: int) -> list[Version[StoredPart]]:
+    """Every version of every part of a graph, newest first."""
+    rows = sorted(reads.rows(_part_versions, body=main), reverse=True)
+    return [Version(since, until, StoredPart(*values)) for since, until, *values in rows]

@@ -9,9 +9,9 @@ from gstore.errors import Advice, StoreError
 from gstore.reporting import report
 from gstore.sql import tables as t
 from gstore.sql.database import Database
+from gstore.sql.listings import list_all
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement, Syntax
-from gstore.sql.variables import list_all_variables
 
 _COPY = "@copy"  # locked in place of a graph
 _USUAL_PAGE = 50_000
@@ -44,4 +44,4 @@ def copy(source: Database, target: Database) -> None:
             for page in reading.pages(all_rows(table), page_size(table)):
                 writing.insert_rows(table, page)
         writing.after_copy()
-        list_all_variables(target, writing)
+        list_all(target, writing)

@@ -191,9 +191,9 @@ class Database(ABC):
             if found is None or is_older:
                 self._migrate(session, found)
             if is_older:
-                from gstore.sql.variables import list_all_variables  # which reads graphs, and so imports this module
+                from gstore.sql.listings import list_all  # which reads graphs, and so imports this module
 
-                list_all_variables(self, session)
+                list_all(self, session)
         with self.snapshot() as session:
             self._recognise(session)
 

@@ -29,7 +29,7 @@ def drop(database: Database, graph: GraphRecord, entry: LogEntry) -> None:
         for body in catalog.body_ids(session, graph).values():
             for table in t.BODY_TABLES:
                 session.write(_delete(table, "body"), owner=body)
-        for table in (t.bodies, t.revisions, t.listed_variables, t.annotation_marks):
+        for table in (t.bodies, t.revisions, t.listed_variables, t.listed_homes, t.annotation_marks):
             session.write(_delete(table, "graph"), owner=graph.id)
         edits = json.dumps([{"do": "drop", "graph": graph.name, "digest": head.digest}])
         parent = head._replace(digest="")  # the chain starts anew, since the revisions before are gone

@@ -9,7 +9,7 @@ from typing import Any
 from gstore import limits
 from gstore.core.blobs import Piece
 from gstore.core.columns import Columns
-from gstore.core.reader import BodyReader, GraphReader
+from gstore.core.reader import BodyReader, GraphReader, renaming_between
 from gstore.core.rows import MAIN, Around, Delta, Edge, NodeRow, Reference
 from gstore.errors import StoreError
 from gstore.sql import blob_reads, bulk, catalog, changes, lookups
@@ -20,6 +20,7 @@ from gstore.sql.guard import Anchor
 from gstore.sql.session import Reads, Row, Session
 from gstore.sql.statements import Statement
 from gstore.tf.ops.registry import CustomOps
+from gstore.tf.parts import HOMES
 from gstore.tf.state import Identity, State
 
 _NO_BODY = -1  # the id of a function that has no rows yet
@@ -65,7 +66,8 @@ class RevisionReader(GraphReader):
 
     @cached_property
     def body_ids(self) -> dict[str, int]:
-        return catalog.body_ids(self.reads, self.graph)
+        """Every body that ever had a row, by the name that it has in this revision."""
+        return {self.homes().new(home): number for home, number in catalog.body_ids(self.reads, self.graph).items()}
 
     def body_id(self, name: str) -> int:
         return self.graph.main if name == MAIN else self.body_ids.get(name, _NO_BODY)
@@ -239,6 +241,8 @@ class _BodyReader(BodyReader):
 def delta_between(start: RevisionReader, end: RevisionReader, bodies: Mapping[str, int] | None = None) -> Delta:
     """What turns one revision of a graph into another, in some bodies or in all. Either may be the later."""
     earlier, later = sorted((start, end), key=lambda reader: reader.revision)
-    delta = changes.between(later.reads, bodies or later.body_ids, start.revision, end.revision)
+    delta = changes.between(later.reads, bodies or end.body_ids, start.revision, end.revision)
+    if HOMES.key in delta.parts:
+        delta.renaming = renaming_between(start, end)
     earlier.check_alive()  # it may be of a history that was lost, or the graph may have been dropped meanwhile
     return delta

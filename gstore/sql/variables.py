@@ -3,14 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from sqlalchemy import ClauseElement, bindparam, delete, select
+from sqlalchemy import ClauseElement, bindparam, delete
 
 from gstore.core.summaries import storable
-from gstore.errors import Fault, StoreError
-from gstore.sql import catalog
 from gstore.sql.catalog import GraphRecord
-from gstore.sql.database import Database
-from gstore.sql.reads import RevisionReader
 from gstore.sql.session import Session
 from gstore.sql.statements import Statement, Syntax
 from gstore.sql.tables import listed_variables
@@ -36,12 +32,7 @@ def _delete(syntax: Syntax) -> ClauseElement:
     return delete(listed_variables).where(listed_variables.c.graph == bindparam("graph"))
 
 
-@Statement
-def _all(syntax: Syntax) -> ClauseElement:
-    return select(listed_variables)
-
-
-def _listed(graph: GraphRecord, variables: Iterable[ModelVariable]) -> Iterator[_Listed]:
+def variable_rows(graph: GraphRecord, variables: Iterable[ModelVariable]) -> Iterator[_Listed]:
     for pos, variable in enumerate(sorted(variables, key=lambda variable: variable.name)):
         elements = variable.elements
         yield _Listed(
@@ -59,32 +50,4 @@ def _listed(graph: GraphRecord, variables: Iterable[ModelVariable]) -> Iterator[
 def list_variables(session: Session, graph: GraphRecord, variables: Iterable[ModelVariable]) -> None:
     """Replace a graph's rows."""
     session.write(_delete, graph=graph.id)
-    session.insert_rows(listed_variables, list(_listed(graph, variables)))
-
-
-def list_all_variables(database: Database, session: Session) -> None:
-    """Fill the table of a store that was upgraded or copied. A damaged graph does not hold that up."""
-    for graph in catalog.all_graphs(session):
-        try:
-            variables = _at_head(database, session, graph)
-        except StoreError as error:
-            if error.kind != "damaged":
-                raise
-        else:
-            list_variables(session, graph, variables)
-
-
-def listing_faults(database: Database, session: Session) -> list[Fault]:
-    """Compare the table with what the graphs give."""
-    expected: set[_Listed] = set()
-    for graph in catalog.all_graphs(session):
-        expected.update(_listed(graph, _at_head(database, session, graph)))
-    if expected == set(session.rows(_all)):
-        return []
-    return [Fault("altered", "the rows of v_variables were changed outside gstore")]
-
-
-def _at_head(database: Database, session: Session, graph: GraphRecord) -> list[ModelVariable]:
-    head = catalog.head(session, graph)
-    reader = RevisionReader(database, graph, graph.anchor(head.number, head.digest), session)
-    return list(reader.state({}).variables.values())
+    session.insert_rows(listed_variables, list(variable_rows(graph, variables)))

@@ -9,6 +9,7 @@ from sqlalchemy import ClauseElement, Table, bindparam, func, select, update
 from gstore.core.arrays import Coded, Ints, ints, numbering, pick
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns, Edges
+from gstore.core.renaming import Renaming
 from gstore.core.rows import MAIN, BodyDelta, Changes, Delta, Edge, EdgeKey, NodeRow, Reference
 from gstore.reporting import report
 from gstore.sql import catalog, shared
@@ -110,10 +111,11 @@ class RevisionWriter:
         control = edges.take(edges.is_control)
         self._open(body, t.control_edges, [control.dst, control.pos, control.src])
 
-    def write_delta(self, delta: Delta) -> None:
+    def write_delta(self, delta: Delta, homes: Renaming) -> None:
+        """`homes` are those after the change. Rows and digests know a body only by its home."""
         for body, changes in delta.bodies.items():
             if changes:
-                self._write_body(body, changes)
+                self._write_body(homes.old(body), changes)
         if delta.parts:
             self.write_parts(delta.parts)
 

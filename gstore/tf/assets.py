@@ -5,6 +5,7 @@ import posixpath
 from gstore import proto
 from gstore.core import parts, wire
 from gstore.core.rows import PartWrites
+from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import State
 
 _COLLECTION = "saved_model_assets"  # where older models list them
@@ -24,6 +25,10 @@ def with_list(assets: list[proto.AssetFileDef]) -> PartWrites:
         parts.ASSETS: wire.canonical(proto.MetaGraphDef(asset_file_def=assets)),
         parts.COLLECTION + _COLLECTION: None,
     }
+
+
+def is_asset(part: Part) -> bool:
+    return part.kind is PartKind.FILE and part.name.startswith(_FOLDER)
 
 
 def path_of(asset: proto.AssetFileDef) -> str:

@@ -62,6 +62,9 @@ class Library(Collection[str]):
                 library.function.add().signature.name = name
         return {parts.LIBRARY: wire.canonical(library)}
 
+    def listing_only(self, names: Collection[str]) -> PartWrites:
+        return self.unlisting(set(self).difference(names)) if names else {parts.LIBRARY: b""}
+
     def unlisting(self, names: Collection[str]) -> PartWrites:
         """Take functions out of the library's own list, with the entries that give them gradients."""
         library = self._listing()
@@ -81,18 +84,17 @@ class Library(Collection[str]):
 
     def named_by_nodes(self, columns: Columns, among: Mask | None = None) -> set[str]:
         """The functions that some nodes name, as their op or in an attribute."""
-        functions = set(self)
-        if not functions:
+        if not self._reader.digest(parts.LIBRARY) and not self:
             return set()
         nodes = np.arange(len(columns)) if among is None else among
         found = set(columns.ops.take(nodes).compact().values)
         for attrs in columns.attrs.take(nodes).compact().values:
             found |= _possible_functions(_values(attrs, self._reader.blob))
-        return found & functions
+        return {name for name in found if name in self}
 
     def reached_from(self, roots: Iterable[str]) -> set[str]:
         """These functions, their gradients, and all that they call."""
-        gradients = {each.function_name: each.gradient_func for each in self._listing().gradient}
+        gradients = self._reader.decoded(parts.LIBRARY, _gradients)
         reached: set[str] = set()
         pending = list(roots)
         while pending:
@@ -123,6 +125,10 @@ class Library(Collection[str]):
 
     def _listing(self) -> proto.FunctionDefLibrary:
         return proto.FunctionDefLibrary.FromString(self._reader.part(parts.LIBRARY) or b"")
+
+
+def _gradients(listing: bytes) -> dict[str, str]:
+    return {each.function_name: each.gradient_func for each in proto.FunctionDefLibrary.FromString(listing).gradient}
 
 
 def functions_called(op: str, attrs: bytes, read_blob: ReadBlob) -> set[str]:

@@ -30,6 +30,10 @@ class MetaGraph:
         return self._reader.decoded(parts.META_GRAPH, _listed_ops)
 
     @property
+    def tags(self) -> list[str]:
+        return list(self._reader.decoded(parts.META_GRAPH, proto.MetaGraphDef.FromString).meta_info_def.tags)
+
+    @property
     def function_aliases(self) -> list[str]:
         rest = self._reader.decoded(parts.META_GRAPH, proto.MetaGraphDef.FromString)
         return list(rest.meta_info_def.function_aliases)

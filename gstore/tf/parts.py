@@ -14,6 +14,7 @@ class PartKind(Enum):
     DEBUG_INFO = parts.DEBUG_INFO
     FUNCTION = parts.FUNCTION
     ORDER = parts.ORDER
+    HOMES = parts.HOMES
     META_GRAPH = parts.META_GRAPH
     SIGNATURE = parts.SIGNATURE
     COLLECTION = parts.COLLECTION
@@ -61,3 +62,4 @@ class Part(NamedTuple):
 
 
 FINGERPRINT = Part.of(parts.FINGERPRINT)
+HOMES = Part.of(parts.HOMES)

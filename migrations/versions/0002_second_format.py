@@ -1,4 +1,4 @@
-"""Format 2: a store has a random identity, and a blob may be stored as pieces."""
+"""Format 2: a store has a random identity, a blob may be stored as pieces, and a function may be renamed."""
 
 import uuid
 
@@ -10,12 +10,42 @@ down_revision = "0001"
 
 TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
+LIVE_NODES = """graphs g JOIN bodies b ON b.graph = g.id JOIN nodes n ON n.body = b.id AND n.until = 0
+    JOIN names nn ON nn.body = n.body AND nn.id = n.name"""
+PLACE = """g.name AS graph,
+    coalesce((SELECT h.name FROM listed_homes h WHERE h.graph = b.graph AND h.home = b.name), b.name) AS function"""
+EDGES = f"""SELECT {PLACE}, sn.name AS source, {{port}} AS port, {{output}} AS output,
+    nn.name AS consumer, {{index}} AS input_index, {{is_control}} AS is_control
+    FROM {LIVE_NODES} JOIN {{table}} e ON e.body = n.body AND e.until = 0 AND e.dst = n.id
+    JOIN names sn ON sn.body = e.body AND sn.id = e.src"""
+REGULAR_EDGES = EDGES.format(
+    table="regular_edges",
+    port="e.port",
+    output="CASE WHEN b.name <> '' AND e.spelling <> '' THEN substr(e.spelling, 2) END",
+    index="e.pos",
+    is_control=0,
+)
+NO_INT = "CAST(NULL AS INTEGER)"
+CONTROL_EDGES = EDGES.format(
+    table="control_edges", port=NO_INT, output="CAST(NULL AS TEXT)", index=NO_INT, is_control=1
+)
+VIEWS = {
+    "v_nodes": f"""SELECT {PLACE}, nn.name AS name, o.label AS op, d.label AS device,
+        CASE WHEN n.stand_in = 0 THEN 0 ELSE 1 END AS stand_in
+        FROM {LIVE_NODES} JOIN labels o ON o.body = n.body AND o.id = n.op
+        JOIN labels d ON d.body = n.body AND d.id = n.device""",
+    "v_edges": f"{REGULAR_EDGES} UNION ALL {CONTROL_EDGES}",
+    "v_attrs": f"""SELECT {PLACE}, nn.name AS node, a.key, a.kind, a.value
+        FROM {LIVE_NODES} JOIN attr_values a ON a.attr_set = n.attrs""",
+}
+
 
 def upgrade():
     add_identity()
     add_pieces()
     add_variables()
     add_annotation_marks()
+    add_homes()
 
 
 def add_identity():
@@ -70,6 +100,30 @@ def add_annotation_marks():
         sa.Column("is_annotated", sa.Integer(), nullable=False),
     )
     grant_alike("annotation_marks", "tags")
+
+
+def add_homes():
+    columns = [sa.Column(name, TEXT, nullable=False) for name in ("home", "name")]
+    op.create_table(
+        "listed_homes",
+        sa.Column("graph", sa.Integer(), nullable=False, autoincrement=False),
+        *columns,
+        sa.PrimaryKeyConstraint("graph", "home"),
+        sqlite_with_rowid=False,
+    )
+    grant_alike("listed_homes", "tags")
+    for name, query in VIEWS.items():
+        replace_view(name, query)
+
+
+def replace_view(name, query):
+    """On PostgreSQL it keeps its grants, and the views that users have built on it."""
+    connection = op.get_bind()
+    create = "CREATE OR REPLACE VIEW"
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql(f"DROP VIEW {name}")
+        create = "CREATE VIEW"
+    connection.exec_driver_sql(f"{create} {name} AS {query}", execution_options={"no_parameters": True})
 
 
 def grant_alike(new, old):

@@ -58,7 +58,7 @@ class ModelVariables(Mapping[str, ModelVariable]):
 
     def find(self, given: str) -> ModelVariable | None:
         """By name, or else by key, or else by handle. A tensor that no variable owns stands as one under its key."""
-        return self.get(given) or self.of_key(given) or self._mere_tensor(given) or self.of_handle(given)
+        return self.get(given) or self.of_key(given) or self.mere_tensor(given) or self.of_handle(given)
 
     def require(self, given: str) -> ModelVariable:
         variable = self.find(given)
@@ -66,7 +66,8 @@ class ModelVariables(Mapping[str, ModelVariable]):
             raise not_found("variable", given, [*self._checkpoint(), *self._found.by_handle, *self])
         return variable
 
-    def _mere_tensor(self, key: str) -> ModelVariable | None:
+    def mere_tensor(self, key: str) -> ModelVariable | None:
+        """A tensor of the checkpoint, as if it were a variable."""
         checkpoint = self._checkpoint()
         if key not in checkpoint:
             return None

@@ -16,6 +16,7 @@ _UNRELATED_PARTS = {
     PartKind.LIBRARY,
     PartKind.DEBUG_INFO,
     PartKind.ORDER,
+    PartKind.HOMES,
     PartKind.META_GRAPH,
     PartKind.SIGNATURE,
     PartKind.ASSETS,

@@ -1,0 +1,133 @@
+"""The diff command, and how any command prints a Diff."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+import gstore
+from gstore.cli import output
+from gstore.cli.app import STANDARD_STREAM, App, FileName, json_option, pass_app, source
+
+_COLOURS = {"+": "green", "-": "red", "~": "yellow", ">": "cyan", "*": "magenta", "@": "blue"}
+
+every_change_option = click.option(
+    "--all", "everything", is_flag=True, help="Show every change as it is stored, not only the significant ones."
+)
+
+
+def print_whole(found: gstore.Diff) -> None:
+    output.clear_progress()
+    colours = {} if os.environ.get("NO_COLOR") else _COLOURS
+    for line in str(found).splitlines():
+        mark = line[:1]
+        click.echo(click.style(line, fg=colours[mark]) if mark in colours else line)
+
+
+def print_diff(found: gstore.Diff, everything: bool = False) -> None:
+    """Unless `everything` is wanted, print the significant changes, and a line that counts the rest."""
+    print_whole(found if everything else found.significant)
+    rest = 0 if everything else _insignificant_count(found)
+    if rest:
+        count = output.counted(rest, "more change" if found.significant else "change")
+        click.echo(f"({count} in names, numbers and plumbing; `diff --all` lists everything)")
+
+
+def _insignificant_count(found: gstore.Diff) -> int:
+    shown = found.significant
+    origins = {node.origin for node in shown.nodes}
+    nodes = [node for node in found.nodes if gstore.Origin(node.function, node.name) not in origins]
+    variables = {each.name for each in found.variables} - {each.name for each in shown.variables}
+    return len(nodes) + len(variables) + max(len(found.other) - len(shown.other), 0)
+
+
+def diff_json(found: gstore.Diff) -> dict[str, Any]:
+    return _lists(found) | {"significant": _lists(found.significant) | {"layers": found.significant.layers}}
+
+
+def _lists(found: gstore.Diff) -> dict[str, Any]:
+    return {"stat": found.stat(), "nodes": found.nodes, "other": found.other, "variables": found.variables}
+
+
+def print_dry_run(graph: str, found: gstore.Diff, as_json: bool) -> None:
+    """For a step in the history."""
+    if as_json:
+        output.committed(graph, None, json_wanted=True, diff=diff_json(found))
+    else:
+        print_diff(found)
+        output.note("This was a dry run, so nothing was committed")
+
+
+def revision_before(revision: int) -> int:
+    """The revision to compare one with. A load has nothing before it, so it differs in nothing."""
+    return max(revision - 1, 1)
+
+
+@click.command()
+@click.argument("old", type=FileName())
+@click.argument("new", type=FileName(), required=False)
+@every_change_option
+@click.option("--significant", is_flag=True, help="Let --exit-code and --stat count only the significant changes.")
+@click.option("--stat", is_flag=True, help="Print only the counts.")
+@click.option("--exit-code", is_flag=True, help="Exit with 1 if there is a difference, however slight.")
+@click.option(
+    "--draw",
+    "picture",
+    is_flag=False,
+    flag_value=STANDARD_STREAM,
+    metavar="[FILE]",
+    help="Draw it, to a .svg, .png or .dot file.",
+)
+@json_option
+@pass_app
+def diff(
+    app: App,
+    old: str,
+    new: str | None,
+    everything: bool,
+    significant: bool,
+    stat: bool,
+    exit_code: bool,
+    picture: str | None,
+    as_json: bool,
+) -> None:
+    """Compare two revisions, graphs or files, by what they compute.
+
+    With GRAPH@REV alone, compare that revision with the head. With GRAPH alone, show the last revision. Two files
+    need no store, and of those only the significant changes are counted, unless --all is given.
+
+    Example: gstore diff net@2026-03-01 net
+    """
+    if everything and significant:
+        raise click.UsageError("give --all or --significant, not both")
+    sides = [old] if new is None else [old, new]
+    graphs = [spec for spec in sides if not app.is_file(spec)]
+    found = _compare(app, sides, graphs)
+    counts_everything = everything or (bool(graphs) and not significant)
+    counted = found if counts_everything else found.significant
+    if picture:
+        output.drawing((found if everything else found.significant).draw(), picture)
+    elif as_json:
+        output.as_json({"stat": counted.stat()} if stat else diff_json(found))
+    elif stat:
+        output.lines([", ".join(f"{count:,} {kind}" for kind, count in counted.stat().items())])
+    else:
+        print_diff(found, everything)
+    if exit_code and counted:
+        raise click.exceptions.Exit(1)
+
+
+def _compare(app: App, sides: list[str], graphs: list[str]) -> gstore.Diff:
+    """The `graphs` are those of the one or two `sides` that are no files."""
+    if not graphs:
+        if len(sides) == 1:
+            raise click.UsageError("give a second file, or a graph, to compare this file with")
+        return gstore.diff(*map(source, sides), ops=app.ops)
+    stored, revision = app.locate(graphs[0])
+    if len(sides) == 1:
+        return stored.diff(revision_before(stored.head) if revision is None else revision)
+    before, after = (app.view(spec) if spec in graphs else Path(spec) for spec in sides)
+    return stored.diff(before, after)

@@ -1,0 +1,1 @@
+"""Comparing two states: as they are stored, and by what they compute."""

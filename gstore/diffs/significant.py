@@ -1,0 +1,100 @@
+"""What differs in what two models compute."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+from gstore.core.rows import MAIN
+from gstore.diffs.denoising import Counterparts, real_changes, real_diff
+from gstore.diffs.diff import Change, Diff, VariableDiff
+from gstore.diffs.differences import Differences
+from gstore.diffs.draw import draw_nodes
+from gstore.diffs.draw_layers import draw_layers
+from gstore.diffs.flat import Spot, flat_diffs, handles, new_names
+from gstore.diffs.interface import PairedSignature, interface_changes
+from gstore.diffs.layers import joined_layers
+from gstore.diffs.variables import differing_variables, variable_diff
+from gstore.pairing.runs import paired_signatures
+from gstore.pairing.states import Pairing
+from gstore.pairing.values import is_seed
+from gstore.pairing.variables import PairedVariable
+from gstore.tf.state import State
+from gstore.values import Origin
+
+_NODES_WORTH_FLATTENING = 50_000  # in the main graph. Beyond that, a diff must not read what is unchanged
+
+
+def significant(pairing: Pairing, found: Differences, faults: Sequence[Change]) -> Diff:
+    """`found` is what differs as stored, and `faults` are those that only one of two files has."""
+    states = pairing.old, pairing.new
+    is_plain = not any(state.signatures or state.library for state in states)
+    is_large = not pairing.functions and any(_is_large(state) for state in states)
+    # Two functions that are equal may call others that are not.
+    is_equal = not (found or found.reaches_variables or pairing.functions)
+    diff = _as_stored(pairing, found) if is_plain or is_large or is_equal else _as_run(pairing, found)
+    return replace(diff, other=(*diff.other, *faults))
+
+
+def _is_large(state: State) -> bool:
+    return state.body(MAIN).next_id() > _NODES_WORTH_FLATTENING
+
+
+def _variable_diffs(pairing: Pairing, paired: list[PairedVariable]) -> Iterator[VariableDiff]:
+    for pair in differing_variables(pairing.old, pairing.new, paired):
+        is_drawn_anew = pair.old and pair.new and is_seed(pair.old) and is_seed(pair.new)
+        if not is_drawn_anew:
+            yield variable_diff(pairing.old, pairing.new, pair)
+
+
+def _as_stored(pairing: Pairing, found: Differences) -> Diff:
+    """Take the noise out of the stored differences. A node counts even if no signature runs it."""
+    old, new = pairing.old, pairing.new
+    names_matter = not (old.signatures or new.signatures)
+    nodes = []
+    for pair in found.nodes:
+        body = pair.new.body if pair.new else found.renaming.new(pair.latest.body)
+        sides = Counterparts(old, new, found.new_name(body), lambda was, now: found.renaming.new(was) == now)
+        if diff := real_diff(pair, real_changes(sides, pair), names_matter and body == MAIN):
+            nodes.append(replace(diff, origin=Origin(diff.function, diff.name)))
+    signatures = {
+        key: PairedSignature(old.signatures[old_key], new.signatures[key], found.new_name(MAIN))
+        for key, old_key in paired_signatures(old, new).items()
+    }
+    other = interface_changes(old, new, signatures, found.parts) if found else []
+    variables = _variable_diffs(pairing, pairing.variables) if found.reaches_variables else ()
+    return Diff(tuple(nodes), tuple(other), partial(draw_nodes, pairing, found), tuple(variables))
+
+
+def _as_run(pairing: Pairing, found: Differences) -> Diff:
+    runs = pairing.runs
+    layers_of = cache(lambda run: joined_layers(runs[run]))
+    places: dict[str, tuple[int, int]] = {}  # the run and the rank of each layer that differs
+
+    def layer(spot: Spot) -> str | None:
+        run, old, new = spot
+        if runs[run].new.entry.signature not in pairing.new.signatures.served:
+            return None
+        rank = layers_of(run).of(old, new)
+        name: str = layers_of(run).names[rank]
+        places.setdefault(name, (run, rank))
+        return name
+
+    nodes = [replace(diff, layer=layer(spot)) for diff, spot in flat_diffs(pairing)]
+    variables: list[VariableDiff] = []
+    other: list[Change] = []
+    if not pairing.functions:
+        handle_of = handles(pairing)
+        for diff in _variable_diffs(pairing, pairing.variables_as_read):
+            handle = handle_of(diff)
+            variables.append(replace(diff, layer=layer(handle)) if handle else diff)
+        other = interface_changes(pairing.old, pairing.new, _flat_signatures(pairing), found.parts)
+    layers = sorted(places, key=places.__getitem__)
+    return Diff(tuple(nodes), tuple(other), partial(draw_layers, pairing), tuple(variables), tuple(layers))
+
+
+def _flat_signatures(pairing: Pairing) -> dict[str, PairedSignature]:
+    return {
+        run.new.entry.signature: PairedSignature(run.old.signature, run.new.signature, new_names(run))
+        for run in pairing.runs
+        if run.new.entry.signature
+    }

@@ -1,0 +1,84 @@
+"""Warning that an update writes over what was edited in the store since the file before it."""
+
+from collections.abc import Iterator
+
+from gstore.core.rows import BodyDelta, Delta, NodeRow
+from gstore.diffs.fields import fields_of
+from gstore.edit.workspace import Workspace
+from gstore.errors import Advice, Fault, listed
+from gstore.pairing.meaning import stem
+from gstore.pairing.values import tensor_digest
+from gstore.reporting import warning
+from gstore.sql import catalog
+from gstore.sql.reads import RevisionReader, delta_between
+from gstore.tf.parts import Part, PartKind
+
+_FROM_A_FILE = ("load", "update")
+_EDITED_PARTS = (PartKind.SIGNATURE, PartKind.COLLECTION, PartKind.TENSOR)
+_NAMES_SHOWN = 3
+_FORK_AND_REBASE = Advice(
+    "to carry edits from one export to the next, make them on a fork(), and rebase() that after each update",
+    "to carry edits from one export to the next, make them on a `gstore fork`, and `gstore rebase` that",
+)
+
+
+def lost_edit_warnings(workspace: Workspace) -> Iterator[Fault]:
+    """The workspace holds the update. An edit is lost if the update changes the same field or part again."""
+    head = workspace.overlay.head
+    last_file = head.at(_last_from_a_file(head))
+    edits = delta_between(last_file, head)
+    names = _lost_in_nodes(head, edits, workspace.overlay.delta)
+    lost = [listed(names, _NAMES_SHOWN)] if names else []
+    lost += _lost_in_parts(workspace, edits)[:_NAMES_SHOWN]
+    if lost:
+        problem = f"this update undoes edits that were made since revision {last_file.revision}, to {', '.join(lost)}"
+        yield warning("edits_undone", problem, advice=_FORK_AND_REBASE)
+
+
+def _last_from_a_file(head: RevisionReader) -> int:
+    for entry in catalog.read_log(head.reads, head.graph, range(head.revision, 1, -1)):
+        if any(edit["do"] in _FROM_A_FILE for edit in entry.edits[:1]):
+            return entry.number
+    return 1
+
+
+def _lost_in_nodes(head: RevisionReader, edits: Delta, update: Delta) -> list[str]:
+    names = []
+    for body, edited in edits.bodies.items():
+        updated = update.bodies.get(update.renaming.new(body), BodyDelta())
+        names += [row.name for row in sorted(head.body(body).numbered(_changed_again(edited, updated)))]
+        names += _brought_back(edited, updated)
+    return list(dict.fromkeys(names))
+
+
+def _changed_again(edited: BodyDelta, updated: BodyDelta) -> set[int]:
+    found = {node for node, _, _ in edited.edges.keys() & updated.edges.keys()}
+    for node in edited.nodes.keys() & updated.nodes.keys():
+        before, edited_row = edited.nodes[node]
+        if _differing_fields(before, edited_row) & _differing_fields(*updated.nodes[node]):
+            found.add(node)
+    return found
+
+
+def _differing_fields(old: NodeRow | None, new: NodeRow | None) -> set[object]:
+    before = fields_of(old) if old else {}
+    after = fields_of(new) if new else {}
+    return {field for field in before | after if before.get(field) != after.get(field)}
+
+
+def _brought_back(edited: BodyDelta, updated: BodyDelta) -> list[str]:
+    added = {stem(new.name) for old, new in updated.nodes.values() if new and not old}
+    return [old.name for old, new in edited.nodes.values() if old and not new and stem(old.name) in added]
+
+
+def _lost_in_parts(workspace: Workspace, edits: Delta) -> list[str]:
+    before, after = workspace.head_state, workspace.state
+    changed_again = map(Part.of, sorted(edits.parts.keys() & workspace.overlay.delta.parts.keys()))
+    lost = []
+    for part in (part for part in changed_again if part.kind in _EDITED_PARTS):
+        if part.kind is not PartKind.TENSOR:
+            lost.append(str(part))
+        elif tensor_digest(before, part.name) != tensor_digest(after, part.name):
+            variable = before.variables.of_key(part.name)
+            lost.append(f"variable {variable.name if variable else part.name!r}")
+    return list(dict.fromkeys(lost))

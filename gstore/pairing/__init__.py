@@ -1,0 +1,1 @@
+"""Which function, node and variable of one state is which of another."""

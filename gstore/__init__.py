@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from gstore.edit.handles import Handle as Handle
     from gstore.errors import Advice as Advice
     from gstore.errors import BuildError as BuildError
+    from gstore.errors import Conflict as Conflict
     from gstore.errors import ConflictError as ConflictError
     from gstore.errors import Error as Error
     from gstore.errors import Fault as Fault
@@ -78,6 +79,7 @@ _NAMES_BY_MODULE = {
     "errors": [
         "Advice",
         "BuildError",
+        "Conflict",
         "ConflictError",
         "Error",
         "Fault",

@@ -100,8 +100,27 @@ class BuildError(Error):
     """A node does not fit its op's definition."""
 
 
+@dataclass(frozen=True)
+class Conflict:
+    """One thing that the two sides of a merge disagree on. Each side's value is text, or None where it is absent.
+
+    `node` is a node's or a variable's name, and None for anything else, which `field` then names.
+    """
+
+    function: str
+    node: str | None
+    field: str
+    base: str | None
+    ours: str | None
+    theirs: str | None
+
+
 class ConflictError(Error):
-    """A node that the mutation writes was changed by a later revision; nothing was written."""
+    """Other work stands in the way; nothing was written. A merge, cherry-pick or revert lists its `conflicts`."""
+
+    def __init__(self, *faults: Fault, conflicts: Iterable[Conflict] = ()) -> None:
+        super().__init__(*faults)
+        self.conflicts = list(conflicts)
 
 
 class NotFoundError(Error, KeyError):

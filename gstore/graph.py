@@ -12,13 +12,16 @@ from gstore.edit import commit
 from gstore.edit.site import Site
 from gstore.errors import MutationError, NotFoundError
 from gstore.flat.elsewhere import raise_with_place
-from gstore.history import blame, creation, log, revisions
+from gstore.history import blame, creation, exchange, log, revisions
 from gstore.history.blame import Blame
 from gstore.history.entries import log_entry
 from gstore.history.revisions import RevisionLike, When
+from gstore.merging import lineage
 from gstore.mutation import Mutation
+from gstore.other_store import OpenStore, other_store
 from gstore.sql import catalog
 from gstore.sql.guard import Anchor
+from gstore.sql.location import Target
 from gstore.sql.reads import RevisionReader, graph_key
 from gstore.steps import HistoryStep, HistorySteps, Preview
 from gstore.system.collector import collector_paused
@@ -106,10 +109,8 @@ class Graph(HistorySteps[int | None]):
 
     def _take(self, step: HistoryStep) -> int | None:
         entry = log_entry(step.message, step.author)
-        with commit.editing(self._database, self._record, self._ops, entry, step.options) as editor:
-            with collector_paused():
-                step.work(editor.workspace)
-            editor.log.add_whole(step.edit)
+        with commit.editing(self._database, self._record, self._ops, entry, step.options) as editor, collector_paused():
+            editor.log.add_whole(step.work(editor.workspace))
         return editor.outcome.revision
 
     def log(
@@ -183,6 +184,16 @@ class Graph(HistorySteps[int | None]):
         """Make a new graph whose revision 1 is a revision of this one. Attributes, tensors and files are shared."""
         creation.check_new_name(self._database, name)
         reader = self._reader(revision)
-        edit = {"do": "fork", "graph": self.name, "revision": reader.revision, "digest": reader.anchor.digest}
+        edit = {"do": "fork", **lineage.link_to(reader)}
         entry = log_entry(message or f"Fork {self.name}@{reader.revision}", author, [edit])
         return Graph(self._database, creation.fork(self._database, name, reader, entry), self._ops)
+
+    def push(self, target: OpenStore | Target, name: str | None = None, *, force_tags: bool = False) -> int | None:
+        """Send the revisions and tags that a Store, or the store at a path or URL, lacks. One that is absent is made.
+
+        Returns the new head there, or None if it lacked no revision. Raises ConflictError if the two have diverged.
+        Only with `force_tags` does a tag move that the other store has on another revision.
+        """
+        with other_store(target, self._database, to_write=True) as database:
+            name = self.name if name is None else name
+            return exchange.send(self._database, self._record, database, name, force_tags).revision

@@ -1,36 +1,43 @@
 """The changes that are taken from a revision, a file or another graph. Each can be committed, or only previewed."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
+from gstore.core.rows import MAIN
 from gstore.diffs import sides
 from gstore.diffs.diff import Diff
 from gstore.diffs.sides import Side
 from gstore.edit import commit
 from gstore.edit.commit_warnings import node_warnings
 from gstore.edit.edit_log import Edit
+from gstore.edit.parameters import several
 from gstore.edit.workspace import Workspace
+from gstore.errors import Advice, NotFoundError
 from gstore.formats.checkpoints import CheckpointPath
 from gstore.formats.read import read_model
 from gstore.formats.sources import Source
-from gstore.history import revisions, undo, update
+from gstore.history import merge, rebase, revisions, undo, update
+from gstore.history.entries import log_entry
 from gstore.history.revisions import RevisionLike
+from gstore.merging import lineage
 from gstore.reporting import warn
+from gstore.sql import catalog
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import AnchoredReads, Database
 from gstore.sql.guard import Anchor
 from gstore.sql.reads import RevisionReader
 from gstore.system.collector import collector_paused
 from gstore.tf.ops.registry import CustomOps
+from gstore.view import View, body_of, state_of
 
 R = TypeVar("R")
+Other: TypeAlias = "HistorySteps[Any] | View | str"  # a graph of the same store
 
 
 class HistoryStep(NamedTuple):
-    work: Callable[[Workspace], None]
-    edit: Edit  # for the log
+    work: Callable[[Workspace], Edit]  # which returns its entry for the log
     message: str
     author: str | None
     relies_on: Anchor | None = None
@@ -62,15 +69,13 @@ class HistorySteps(ABC, Generic[R]):
         """Undo one revision as a new one. Raises ConflictError where later work stands in the way."""
         anchor = self._resolve(revision)
         work = partial(undo.revert, revision=anchor.revision)
-        edit = {"do": "revert", "revision": anchor.revision}
-        return self._take(HistoryStep(work, edit, message or f"Revert revision {anchor.revision}", author, anchor))
+        return self._take(HistoryStep(work, message or f"Revert revision {anchor.revision}", author, anchor))
 
     def restore(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> R:
         """Make the head equal to an old revision, as a new one."""
         anchor = self._resolve(revision)
         work = partial(undo.restore, revision=anchor.revision)
-        edit = {"do": "restore", "revision": anchor.revision}
-        return self._take(HistoryStep(work, edit, message or f"Restore revision {anchor.revision}", author, anchor))
+        return self._take(HistoryStep(work, message or f"Restore revision {anchor.revision}", author, anchor))
 
     def update(
         self,
@@ -98,10 +103,76 @@ class HistorySteps(ABC, Generic[R]):
         )
         work = partial(update.update, model=model)
         message = message or model.title("Update from")
-        result = self._take(HistoryStep(work, model.log_edit("update"), message, author))
+        result = self._take(HistoryStep(work, message, author))
         for repaired in model.repair_warnings():
             warn(repaired)
         return result
+
+    def merge(
+        self, other: Other, prefer: str | None = None, *, message: str | None = None, author: str | None = None
+    ) -> R:
+        """Bring in all that a related graph has changed since the latest revision that both build on.
+
+        Where both changed one thing, it raises ConflictError, unless `prefer` is "ours" or "theirs".
+        """
+        theirs = self._other(other)
+        work = partial(merge.merge, theirs=theirs, prefer=merge.checked_side(prefer))
+        return self._take(HistoryStep(work, message or f"Merge {lineage.label(theirs)}", author))
+
+    def cherry_pick(
+        self,
+        other: Other,
+        revision: RevisionLike | None = None,
+        prefer: str | None = None,
+        *,
+        message: str | None = None,
+        author: str | None = None,
+    ) -> R:
+        """Merge one revision of any graph. It keeps its message and its author, and its edit names who picked it."""
+        picked = self._other(other, revision)
+        [first] = catalog.read_log(picked.reads, picked.graph, [picked.revision])
+        names = {"author": first.author, "picked_by": log_entry("", author).author}
+        side = merge.checked_side(prefer)
+
+        def work(workspace: Workspace) -> Edit:
+            return merge.cherry_pick(workspace, picked, side) | names
+
+        return self._take(HistoryStep(work, message or first.message, first.author))
+
+    def rebase(
+        self, other: Other, *, skip: Iterable[RevisionLike] = (), message: str | None = None, author: str | None = None
+    ) -> R:
+        """Start from another graph's head and make this one's own edits again, as one new revision.
+
+        Raises ConflictError for an edit that no longer applies. The revisions in `skip` are left out from now on.
+        """
+        onto = self._other(other)
+        left_out = sorted({self._resolve(revision).revision for revision in several(skip)})
+        work = partial(rebase.rebase, onto=onto, skip=left_out)
+        return self._take(HistoryStep(work, message or f"Rebase onto {lineage.label(onto)}", author))
+
+    def _other(self, given: Other, revision: RevisionLike | None = None) -> RevisionReader:
+        """A revision of a graph in this store: the one that is named, or else a graph's head or a view's own."""
+        if isinstance(given, str):
+            name, at_sign, named = given.partition("@")
+            record = catalog.require_graph(self._database, name)
+            revision = named if at_sign and revision is None else revision
+        else:
+            reader = given._reader(None) if isinstance(given, HistorySteps) else _committed(given)  # noqa: SLF001
+            if reader.database.key != self._database.key:
+                advice = Advice("pull() it into this one first")
+                raise NotFoundError.of("no_graph", f"{reader.graph.name!r} is in another store", advice=advice)
+            record = reader.graph
+            revision = reader.revision if revision is None else revision
+        anchor = revisions.resolve(AnchoredReads(self._database, record.first), record, revision)
+        return RevisionReader(self._database, record, anchor)
+
+
+def _committed(view: object) -> RevisionReader:
+    reader = state_of(view).reader if isinstance(view, View) and body_of(view) == MAIN else None
+    if not isinstance(reader, RevisionReader):
+        raise NotFoundError.of("no_graph", f"expected a graph, its name, or a committed view of one, not {view!r:.80}")
+    return reader
 
 
 class Preview(HistorySteps[Diff]):

@@ -2,22 +2,20 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import replace
 from typing import Any, Self
 
 from gstore import limits
-from gstore.errors import FormatError, StoreError, not_found
+from gstore.errors import FormatError
 from gstore.formats.checkpoints import CheckpointPath
-from gstore.formats.paths import refuse_password
 from gstore.formats.read import read_model, read_ops
 from gstore.formats.sources import Source
 from gstore.graph import Graph
-from gstore.history import creation
+from gstore.history import creation, exchange
 from gstore.history.entries import log_entry
 from gstore.history.verify import verify
+from gstore.other_store import OpenStore, other_store
 from gstore.reporting import warn
 from gstore.sql import catalog, copy, drop, location
-from gstore.sql.catalog import GraphRecord
 from gstore.sql.connect import connect
 from gstore.sql.database import Database, Options
 from gstore.sql.location import Target
@@ -61,11 +59,11 @@ class Rows(list[tuple[Any, ...]]):
         self.columns = tuple(columns)
 
 
-class Store(Mapping[str, Graph]):
+class Store(OpenStore, Mapping[str, Graph]):
     """A mapping of names to graphs. Threads may share it, and other processes may inherit it or be sent it."""
 
     def __init__(self, database: Database, ops: CustomOps) -> None:
-        self._database = database
+        super().__init__(database)
         self._ops = ops
 
     def close(self) -> None:
@@ -78,14 +76,7 @@ class Store(Mapping[str, Graph]):
         self.close()
 
     def __getitem__(self, name: str) -> Graph:
-        return Graph(self._database, self._record_of(name), self._ops)
-
-    def _record_of(self, name: str) -> GraphRecord:
-        record = catalog.find_graph(self._database, name)
-        if record is None:
-            refuse_password(str(name), "graph")
-            raise not_found("graph", name, self)
-        return record
+        return Graph(self._database, catalog.require_graph(self._database, name), self._ops)
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and catalog.find_graph(self._database, name) is not None
@@ -143,9 +134,18 @@ class Store(Mapping[str, Graph]):
             warn(repaired)
         return graph
 
+    def pull(self, source: "Store | Target", graph: str, name: str | None = None, *, force_tags: bool = False) -> Graph:
+        """Fetch a graph from another store, as `Graph.push` would send it. By default it keeps its name."""
+        with other_store(source, self._database, to_write=False) as database:
+            record = catalog.require_graph(database, graph)
+            received = exchange.send(database, record, self._database, graph if name is None else name, force_tags)
+        return Graph(self._database, received.graph, self._ops)
+
     def drop(self, name: str, *, message: str | None = None, author: str | None = None) -> None:
         """Delete a graph with its history, for good. `dropped` keeps who did it."""
-        drop.drop(self._database, self._record_of(name), log_entry(message or f"Drop {name}", author))
+        drop.drop(
+            self._database, catalog.require_graph(self._database, name), log_entry(message or f"Drop {name}", author)
+        )
 
     def dropped(self) -> list[tuple[str, Revision]]:
         """The name of each graph that was dropped, and who dropped it when. Newest first."""
@@ -166,11 +166,5 @@ class Store(Mapping[str, Graph]):
 
     def copy(self, target: Target) -> None:
         """Copy the store as it is at this moment, with all its history, to a new one on either engine."""
-        destination = location.parse(target)
-        if isinstance(destination, location.InMemory):
-            raise StoreError.of("in_memory", "a copy in memory would be gone at once; give a file or a server")
-        database = connect(destination, replace(self._database.options, readonly=False, create=True))
-        try:
+        with other_store(target, self._database, to_write=True) as database:
             copy.copy(self._database, database)
-        finally:
-            database.close()

@@ -191,3 +191,11 @@ class Revision:
         """The edits as they were asked for, in their JSON form."""
         edits: list[dict[str, Any]] = json.loads(self._edits)
         return edits
+
+    @property
+    def merged(self) -> str | None:
+        """For a merge or a rebase, its second parent as GRAPH@REV, under the name that the graph had then."""
+        if not self._edits.startswith(('[{"do":"merge"', '[{"do":"rebase"')):  # a long script need not be parsed
+            return None
+        [edit] = self.edits
+        return f"{edit['graph']}@{edit['revision']}"

@@ -14,6 +14,7 @@ from gstore.core import tensor
 
 WIDTH = 3
 RESOURCE = {"type": DType.RESOURCE}
+BATCH = {"dim": [{"size": -1}, {"size": WIDTH}]}
 STRING = {"type": DType.STRING}
 
 
@@ -153,12 +154,12 @@ class Export:
             fed, caller = f"{key}_{recipe.input_key}", f"StatefulPartitionedCall_{number}"
             spec = f"{caller} StatefulPartitionedCall {fed} " + " ".join(self.weights)
             nodes += [
-                typed(f"{fed} Placeholder"),
+                typed(f"{fed} Placeholder", shape={"shape": BATCH}),
                 call(spec, self.traced(recipe), [FLOAT, *[RESOURCE] * len(self.weights)]),
             ]
             signatures[key] = {
-                "inputs": {recipe.input_key: {"name": f"{fed}:0", "dtype": 1}},
-                "outputs": {recipe.output_key: {"name": f"{caller}:0", "dtype": 1}},
+                "inputs": {recipe.input_key: {"name": f"{fed}:0", "dtype": 1, "tensor_shape": BATCH}},
+                "outputs": {recipe.output_key: {"name": f"{caller}:0", "dtype": 1, "tensor_shape": BATCH}},
             }
         asset = proto.AssetFileDef(tensor_info={"name": "asset_path:0"}, filename="words.txt")
         meta_graph = meta_graph_of(*nodes, *saver(keys, arrays), signature_def=signatures, asset_file_def=[asset])

@@ -132,6 +132,9 @@ class History:
         self.steps = []
         self.exports = {}  # by graph and revision, as each was while it was the head
         self._note_head()
+        self.extend(length)
+
+    def extend(self, length):
         while len(self.steps) < length:
             with suppress(*REFUSALS):
                 self._step()

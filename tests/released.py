@@ -16,10 +16,10 @@ FIXTURES = Path(__file__).with_name("formats")
 _fork_numbers = itertools.count()
 
 
-def open_released_store(folder):
+def open_released_store(folder, **options):
     path = folder / "released.db"
     path.write_bytes(gzip.decompress((FIXTURES / "0001.db.gz").read_bytes()))
-    return gstore.open(path)
+    return gstore.open(path, **options)
 
 
 def scratch_fork(graph, revision):

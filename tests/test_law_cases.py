@@ -83,12 +83,14 @@ def test_a_diff_sees_that_a_node_of_a_file_waits_for_itself(quick, tmp_path):
     assert differs
 
 
-def test_a_revert_brings_back_no_signature_of_a_name_that_went(memory):
+def test_a_signature_that_a_revert_brings_back_follows_a_rename(memory):
     graph = memory.load("g", meta_graph())
     commit(graph, ("extract", ["w/read"]))
     commit(graph, ("rename", "w/read", "snapshot"))
-    with refused("conflict"):
-        graph.revert(2)
+    graph.revert(2)
+    renamed = memory.load("renamed", meta_graph())
+    commit(renamed, ("rename", "w/read", "snapshot"))
+    assert not graph.diff(None, renamed)
 
 
 def test_a_revert_brings_back_no_input_from_a_port_that_went(quick):

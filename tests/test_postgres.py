@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import signal
 import threading
 import uuid
@@ -58,6 +59,10 @@ class Database:
         return bool(self.sql(f"SELECT pg_{action}_backend(pid) FROM {sessions}"))
 
     def make_format_1(self, schema="public"):
+        first = runpy.run_path(str(next(ROOT.glob("migrations/versions/0001*.py"))))
+        for view in ("v_nodes", "v_edges", "v_attrs"):
+            self.sql(f"SET search_path = {schema}; CREATE OR REPLACE VIEW {view} AS {first['VIEWS'][view]}")
+        self.sql(f"DROP INDEX {schema}.name_references_opened")
         for table in ("store_identity", "blob_pieces", "listed_variables", "listed_homes", "annotation_marks"):
             self.sql(f"DROP TABLE {schema}.{table} CASCADE")
         self.sql(f"UPDATE {schema}.alembic_version SET version_num = '0001'")

@@ -24,7 +24,9 @@ JSON_COMMANDS = """
     frames g y; repeats g; repeats g --scopes --match w; set g y --op Add --dry-run; set g y --op Add; rename g y z;
     remove g loss; edit g edits.json; extract g z; prune g z; sort g --commit; log g; show g@3; diff g@2 g@3;
     diff g --stat; blame g z; revert g@2; restore g@1; tag g v1; fork g h; load m.meta --as h --update; drop h;
-    list --dropped; verify; load keras --as k; vars k --stats
+    list --dropped; verify; load keras --as k; vars k --stats; fork g f; rename f y other; set g x --device /cpu:0;
+    merge g f --dry-run; cherry-pick g f@2; rebase f g; set f other --op Sub; set g other --op Div; merge g f;
+    push g other.db; pull other.db g --as pulled
 """
 DATA_KEYS = {"ops", "devices", "functions", "inputs", "outputs", "attrs", "signatures", "kept", "placeholders", "edits"}
 KIND_PREFIX = "fault kind "

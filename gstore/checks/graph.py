@@ -5,7 +5,7 @@ the subject nor the order of the nodes depends on names, so a finding can be rec
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -49,6 +49,18 @@ def check(state: State, body: str, *, read_values: bool = True) -> list[Fault]:
     errors = [fault for fault in found if fault.severity == "error"]
     warnings = [fault for fault in found if fault.severity == "warning"]
     return errors + warnings
+
+
+def findings_around(state: State, body: str, ids: Collection[int]) -> Iterator[Fault]:
+    """What can be told of some nodes from their own fields and the nodes that they read."""
+    reader = state.body(body)
+    rows = reader.numbered(ids)
+    edges = reader.inputs([row.id for row in rows])
+    names = {row.name for row in rows}
+    columns = Columns.of(rows + reader.named({edge.src for edge in edges} - names), edges)
+    for fault in (*_node_findings(state, columns), *_InputCheck(state, body).findings(columns)):
+        if fault.nodes[0] in names:
+            yield replace(fault, function=body)
 
 
 def _body_findings(state: State, body: str) -> Iterator[Fault]:

@@ -23,6 +23,7 @@ from gstore.cli import (
     splicing,
     streams,
     structure,
+    together,
     variables,
 )
 from gstore.cli.app import DEFAULT_STORE, App, FileName
@@ -59,6 +60,7 @@ _SECTIONS = {
         history.tag,
         history.fork,
     ],
+    "Work together": [together.merge, together.cherry_pick, together.rebase, together.push, together.pull],
     "Store": [admin.drop, admin.verify, admin.copy],
 }
 _HELP_WIDTH = 100
@@ -68,7 +70,7 @@ class _Gstore(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in _SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{each.name:9}", each.get_short_help_str(_HELP_WIDTH)) for each in commands])
+                formatter.write_dl([(f"{each.name:11}", each.get_short_help_str(_HELP_WIDTH)) for each in commands])
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         name = args[0]

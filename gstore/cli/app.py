@@ -66,12 +66,12 @@ class App:
             paths.refuse_password(spec, "graph")
         return Located(store[name], revision)
 
-    def graph(self, spec: str, dry_run: bool = False) -> gstore.Graph:
-        """Find a graph that is to be changed at its head."""
+    def graph(self, spec: str, write: bool = True) -> gstore.Graph:
+        """Find a graph for a command that works on its head."""
         if GraphSpec.parse(spec).revision is not None:
             paths.refuse_password(spec, "graph")
             raise click.UsageError(f"this command works on a graph's head, so leave the @ out of {spec!r}")
-        return self.locate(spec, write=not dry_run).graph
+        return self.locate(spec, write).graph
 
     def view(self, spec: str, function: str = "", signature: str | None = None) -> gstore.View:
         """The view that -f and -s choose. With both, the function is looked for among those the signature runs."""
@@ -166,14 +166,14 @@ def options(*decorators: Decorator) -> Decorator:
     return apply
 
 
-def _graph_names(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
+def graph_names(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
     target = ctx.find_root().params["store"] or DEFAULT_STORE
     with suppress(gstore.Error), gstore.open(target, readonly=True) as store:
         return [name for name in store if name.startswith(start)]
     return []
 
 
-graph_argument = click.argument("graph", shell_complete=_graph_names)
+graph_argument = click.argument("graph", shell_complete=graph_names)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 all_option = click.option("--all", "everything", is_flag=True, help="Do not shorten long lists.")
 function_option = click.option(

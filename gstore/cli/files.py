@@ -93,7 +93,7 @@ def load(app: App, file: str, name: str | None, update: bool, dry_run: bool, as_
         raise click.UsageError("--dry-run goes with --update; to try a file alone, use `gstore check`")
     try:
         if dry_run:
-            diffs.print_dry_run(name, app.graph(name, dry_run).preview.update(source(file), **how), as_json)
+            diffs.print_dry_run(name, app.graph(name, write=False).preview.update(source(file), **how), as_json)
         elif update:
             revision = app.graph(name).update(source(file), **how)
             output.committed(name, revision, as_json)

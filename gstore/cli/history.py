@@ -33,6 +33,7 @@ def _entry_json(entry: gstore.Revision) -> dict[str, Any]:
         "message": entry.message,
         "program": entry.program,
         "digest": entry.digest,
+        "merged": entry.merged,
     }
 
 
@@ -80,6 +81,8 @@ def log(app: App, graph: str, node: str | None, limit: int | None, as_json: bool
     rows = []
     for entry in entries:
         labels = "".join(f" [{name}]" for name in tags[entry.number])
+        if entry.merged and entry.merged not in entry.message:
+            labels += f" (with {entry.merged})"
         rows.append((entry.number, entry.time, entry.author, entry.message + labels))
     output.table(("revision", "time", "author", "message"), rows)
 
@@ -104,7 +107,8 @@ def show(app: App, graph: str, revision: str | None, everything: bool, as_json: 
         output.as_json(_entry_json(entry) | {"edits": entry.edits, "diff": diffs.diff_json(found)})
         return
     edits = output.shortened(map(json.dumps, entry.edits), _EDITS_SHOWN)
-    output.fields([*_entry_json(entry).items(), ("edits", edits)])
+    facts = [(label, value) for label, value in _entry_json(entry).items() if value is not None]
+    output.fields([*facts, ("edits", edits)])
     if found:
         output.lines([""])
         diffs.print_diff(found, everything)
@@ -125,7 +129,8 @@ def blame(app: App, graph: str, node: str, function: str, as_json: bool) -> None
     rows = []
     for field, blamed in stored.blame(node, revision, function=function).items():
         entry = blamed.revision
-        rows.append((field, blamed.value, entry.number, entry.time, entry.author, entry.message))
+        message = f"{entry.message} (merged from {blamed.source})" if blamed.source else entry.message
+        rows.append((field, blamed.value, entry.number, entry.time, entry.author, message))
     output.table(("field", "value", "revision", "time", "author", "message"), rows, as_json)
 
 

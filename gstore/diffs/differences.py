@@ -63,9 +63,9 @@ def shared_delta(old: State, new: State) -> Delta | None:
     return delta_between(start, end) if isinstance(end, RevisionReader) else None
 
 
-def differences(pairing: Pairing) -> Differences:
+def differences(pairing: Pairing, by_identity: bool = True) -> Differences:
     old, new = pairing.old, pairing.new
-    delta = shared_delta(old, new)
+    delta = shared_delta(old, new) if by_identity else None
     if delta is None or _renames_hide_equality(old, new, delta.renaming):
         found = _as_paired(pairing)
         found.reaches_variables = True

@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import NamedTuple
 
-from gstore.core import attr_sets
+from gstore.core import attr_sets, constants
 from gstore.core.attr_sets import Stored
 from gstore.core.inputs import spell
 from gstore.core.rows import Edge, NodeRow
 from gstore.core.summaries import summarise
+
+DIGITS_SHOWN = 8  # of a digest
 
 
 class FieldKind(Enum):
@@ -74,3 +76,12 @@ def shown(field: Field, value: Value) -> str:
     if field == EXTRAS:
         return "(present)"
     return summarise(value).text
+
+
+def shown_in_full(field: Field, value: Value) -> str:
+    """As `shown`, with what tells two tensors of one shape apart: a small one's values, and a large one's digest."""
+    text = shown(field, value)
+    if isinstance(value, attr_sets.Large):
+        return f"{text} #{value.digest[:DIGITS_SHOWN]}"
+    small = constants.small_value(value) if field.kind is FieldKind.ATTR and isinstance(value, bytes) else None
+    return text if small is None else f"{text} {small}"

@@ -13,36 +13,27 @@ from gstore.diffs.draw_layers import draw_layers
 from gstore.diffs.flat import Spot, flat_diffs, handles, new_names
 from gstore.diffs.interface import PairedSignature, interface_changes
 from gstore.diffs.layers import joined_layers
-from gstore.diffs.variables import differing_variables, variable_diff
+from gstore.diffs.variables import differing_variables, is_drawn_anew, variable_diff
 from gstore.pairing.runs import paired_signatures
 from gstore.pairing.states import Pairing
-from gstore.pairing.values import is_seed
 from gstore.pairing.variables import PairedVariable
-from gstore.tf.state import State
 from gstore.values import Origin
-
-_NODES_WORTH_FLATTENING = 50_000  # in the main graph. Beyond that, a diff must not read what is unchanged
 
 
 def significant(pairing: Pairing, found: Differences, faults: Sequence[Change]) -> Diff:
     """`found` is what differs as stored, and `faults` are those that only one of two files has."""
     states = pairing.old, pairing.new
     is_plain = not any(state.signatures or state.library for state in states)
-    is_large = not pairing.functions and any(_is_large(state) for state in states)
+    is_large = not pairing.functions and any(state.is_large for state in states)
     # Two functions that are equal may call others that are not.
     is_equal = not (found or found.reaches_variables or pairing.functions)
     diff = _as_stored(pairing, found) if is_plain or is_large or is_equal else _as_run(pairing, found)
     return replace(diff, other=(*diff.other, *faults))
 
 
-def _is_large(state: State) -> bool:
-    return state.body(MAIN).next_id() > _NODES_WORTH_FLATTENING
-
-
 def _variable_diffs(pairing: Pairing, paired: list[PairedVariable]) -> Iterator[VariableDiff]:
     for pair in differing_variables(pairing.old, pairing.new, paired):
-        is_drawn_anew = pair.old and pair.new and is_seed(pair.old) and is_seed(pair.new)
-        if not is_drawn_anew:
+        if not is_drawn_anew(pair):
             yield variable_diff(pairing.old, pairing.new, pair)
 
 

@@ -11,7 +11,7 @@ from gstore.core import elements
 from gstore.core.tensor import count_differences
 from gstore.diffs.diff import VariableDiff
 from gstore.errors import FormatError
-from gstore.pairing.values import stored_values, tensor_digest
+from gstore.pairing.values import is_seed, stored_values, tensor_digest
 from gstore.pairing.variables import PairedVariable
 from gstore.tf.checkpoint.tensors import OBJECT_GRAPH_KEY
 from gstore.tf.state import State
@@ -24,6 +24,11 @@ def differing_variables(old: State, new: State, paired: Iterable[PairedVariable]
     """Those that did more than change their names, and then such tensors as the contents of a mutable table."""
     pairs = (*paired, *_mere_tensors(old, new))
     return [pair for pair in pairs if content_of(old, pair.old) != content_of(new, pair.new)]
+
+
+def is_drawn_anew(pair: PairedVariable) -> bool:
+    """Whether it is a seed, which differs in every export."""
+    return all(variable and is_seed(variable) for variable in pair)
 
 
 def content_of(state: State, variable: ModelVariable | None) -> object:

@@ -18,7 +18,20 @@ from gstore.edit.constants import with_constant_type
 from gstore.edit.edit_log import LoggedAttr
 from gstore.edit.editor import Promise
 from gstore.edit.handles import Handle
-from gstore.edit.parameters import ATTRS, CONTROLS, TENSORS, Parameter, Script, optional, read_attrs, read_node, text
+from gstore.edit.parameters import (
+    ATTRS,
+    CONTROLS,
+    NEW_NAME,
+    TENSORS,
+    Names,
+    Parameter,
+    Script,
+    carry_tensors,
+    optional,
+    read_attrs,
+    read_node,
+    text,
+)
 from gstore.edit.staging import Draft
 from gstore.edit.verbs import primitive
 from gstore.formats.text import from_json
@@ -47,6 +60,13 @@ def _read_definition(script: Script, value: dict[str, Any]) -> _Definition:
     return _Definition(from_json(fields, proto.NodeDef()), read_attrs(script, value.get("attr", {})))
 
 
+def _carry_definition(names: Names, value: dict[str, Any]) -> dict[str, Any]:
+    return value | {
+        "name": names.new_name(value.get("name", "")),
+        "input": carry_tensors(names, value.get("input", [])),
+    }
+
+
 _TEXT_UNLESS_DEF = Parameter(str, "text", unless="def")
 _DEVICE = optional(text("device"), "")
 
@@ -57,7 +77,7 @@ _DEVICE = optional(text("device"), "")
     inputs=optional(TENSORS, ()),
     device=_DEVICE,
     attrs=optional(ATTRS),
-    **{"def": optional(Parameter(dict, "a NodeDef", read=_read_definition))},
+    **{"def": optional(Parameter(dict, "a NodeDef", read=_read_definition, carry=_carry_definition))},
 )
 def add_node(
     call: Call, name: Any, op: str | None, inputs: list[str], device: str, attrs: Mapping[str, Any], **scripted: Any
@@ -106,6 +126,12 @@ def _read_arguments(script: Script, value: Any) -> Any:
     return read_node(script, value)
 
 
+def _carry_arguments(names: Names, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_carry_arguments(names, each) for each in value]
+    return value if isinstance(value, dict) else carry_tensors(names, value)  # a Forward's node is yet to come
+
+
 def _take_arguments(call: Call, given: Any) -> list[Argument]:
     def operand(each: Any) -> str | Forward:
         if isinstance(each, Forward):
@@ -116,9 +142,9 @@ def _take_arguments(call: Call, given: Any) -> list[Argument]:
 
 
 @primitive(
-    name=text("node name"),
+    name=NEW_NAME,
     op=text("op"),
-    inputs=optional(replace(TENSORS, take=_take_arguments, read=_read_arguments), ()),
+    inputs=optional(replace(TENSORS, take=_take_arguments, read=_read_arguments, carry=_carry_arguments), ()),
     controls=optional(CONTROLS, ()),
     device=_DEVICE,
     attrs=optional(ATTRS),

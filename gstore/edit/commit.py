@@ -75,7 +75,7 @@ def editing(
             editor.handles.settle()
             with collector_paused():
                 warnings, touches_variables = review(workspace, options)
-                if overlay.delta and not options.dry_run:
+                if (overlay.delta or workspace.is_worth_a_revision) and not options.dry_run:
                     new_parts = {key: new for key, (_, new) in overlay.delta.parts.items() if new}
                     pieces.write_checkpoint(session, new_parts, overlay.blobs, overlay, overlay.head)
                     writer = RevisionWriter(session, graph, head, overlay.blobs)

@@ -117,14 +117,17 @@ def loader_warnings(state: State, delta: Delta, vouched: Collection[int] = ()) -
         yield warning("top_level_only", problem, *names, advice=advice)
 
 
+def is_inlined(state: State) -> bool:
+    """Whether a TensorFlow 2 model has a signature whose main graph calls no function."""
+    keys = state.signatures.served if state.meta_graph.has_object_graph else []
+    return not all(function_names.signature_calls(state, key) for key in keys)
+
+
 def inlined_warnings(state: State, delta: Delta, vouched: Mapping[str, Collection[int]]) -> Iterator[Fault]:
     """A change to a function whose body the main graph has a copy of, so that only tf.saved_model.load runs it."""
     edited = {body for body, changes in delta.bodies.items() if changes.node_ids().difference(vouched.get(body, ()))}
     edited.discard(MAIN)
-    if not edited or not state.meta_graph.has_object_graph:
-        return
-    signatures = state.signatures.served
-    if all(function_names.signature_calls(state, key) for key in signatures):
+    if not edited or not is_inlined(state):
         return
     run_by_sessions = state.library.called_from(state.library.named_by_nodes(state.body(MAIN).columns()))
     missed = sorted(body for body in edited - run_by_sessions if body in state.library)

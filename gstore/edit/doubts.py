@@ -45,7 +45,7 @@ class Doubts:
 
     def after_laying(self, delta: Delta) -> None:
         """A node that the mutation has added, and now changes, has no state in the head to be compared with."""
-        self._has_annotated_additions |= any(map(_adds_annotations, delta.bodies.values()))
+        self._has_annotated_additions |= any(map(adds_annotations, delta.bodies.values()))
         if self._is_vouching or not self._has_annotated_additions:
             return
         for body, changes in delta.bodies.items():
@@ -77,7 +77,7 @@ class Doubts:
 
     def annotates_main(self) -> bool:
         """Whether a node of the main graph has an annotation that had none."""
-        return _adds_annotations(self._overlay.delta.bodies[MAIN])
+        return adds_annotations(self._overlay.delta.bodies[MAIN])
 
     @cached_property
     def _was_annotated(self) -> bool:
@@ -90,7 +90,7 @@ class Doubts:
         return mark
 
 
-def _adds_annotations(changes: BodyDelta) -> bool:
+def adds_annotations(changes: BodyDelta) -> bool:
     return any(_is_annotated(new) and not _is_annotated(old) for old, new in changes.nodes.values())
 
 

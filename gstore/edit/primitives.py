@@ -7,7 +7,7 @@ from gstore.core.rows import with_attrs
 from gstore.edit.call import Call
 from gstore.edit.edit_log import LoggedAttr
 from gstore.edit.handles import NodeLike
-from gstore.edit.parameters import ATTR, CONTROL, DRAFT, INDEX, TENSOR, text
+from gstore.edit.parameters import ATTR, CONTROL, DRAFT, INDEX, NEW_NAME, TENSOR, text
 from gstore.edit.staging import Draft
 from gstore.edit.verbs import primitive
 from gstore.errors import Advice
@@ -26,7 +26,7 @@ def remove_node(call: Call, node: NodeLike) -> None:
     _logged_draft(call, node).removed = True
 
 
-@primitive(node=DRAFT, name=text("node name"))
+@primitive(node=DRAFT, name=NEW_NAME)
 def set_name(call: Call, node: NodeLike, name: str) -> None:
     draft = _logged_draft(call, node, name=name)
     call.editor.staging.rename(call.site.name, draft, name)

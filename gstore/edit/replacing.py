@@ -27,7 +27,7 @@ def replace_nodes(changes: BodyDelta, old: Columns, new: Columns, partners: Ints
         changes.nodes.put(row.id, row, None)
     for row in new.rows(np.flatnonzero(new_differs)):
         changes.nodes.put(row.id, None, row)
-    _replace_inputs(changes, old.edge_rows(old_differs[old.edges.dst]), new.edge_rows(new_differs[new.edges.dst]))
+    replace_inputs(changes, old.edge_rows(old_differs[old.edges.dst]), new.edge_rows(new_differs[new.edges.dst]))
     return new
 
 
@@ -37,7 +37,7 @@ def is_in_order(columns: Columns, stored_order: Ints | None) -> bool:
     return np.array_equal(ids, ids[arrangement(ids, stored_order)])
 
 
-def _replace_inputs(changes: BodyDelta, old: list[Edge], new: list[Edge]) -> None:
+def replace_inputs(changes: BodyDelta, old: list[Edge], new: list[Edge]) -> None:
     """A control input keeps its position for as long as that gives the right order."""
     old_positions = {(edge.dst, edge.src): edge.pos for edge in old if edge.is_control}
     next_positions: dict[int, int] = {}

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +21,7 @@ from gstore.formats import sources, text
 from gstore.reporting import printable
 from gstore.sql import shared
 
-_HISTORY_STEPS = ("load", "update", "fork", "revert", "restore", "drop")
+HISTORY_STEPS = ("load", "update", "fork", "revert", "restore", "drop", "merge", "cherry_pick", "rebase")
 _COMMON_PARAMETERS = {"do": Parameter(str, "text"), "function": Parameter(str, "text", is_required=False)}
 _START_OF_DOCUMENT = re.compile(r"[^\s,]")
 _LONGEST_CAUSE = 300
@@ -92,7 +93,7 @@ def checked(edits: Iterable[Any]) -> list[Edit]:
 def _problems(edit: Any) -> Iterator[str]:
     if not isinstance(edit, dict) or not isinstance(edit.get("do"), str):
         yield f'an edit is an object such as {{"do": "rename", "old": "a", "new": "b"}}, unlike {edit!r:.60}'
-    elif edit["do"] in _HISTORY_STEPS:
+    elif edit["do"] in HISTORY_STEPS:
         yield f"{edit['do']!r} is a step in one graph's history, and cannot be replayed"
     elif edit["do"] not in VERBS:
         yield f"there is no edit {edit['do']!r}{did_you_mean(edit['do'], VERBS)}"
@@ -121,24 +122,37 @@ def _has_type(value: Any, parameter: Parameter) -> bool:
 
 def run(editor: Editor, site: Site, edits: Iterable[Any]) -> None:
     """Check some edits and make them, each in `site` unless it names a function."""
+    script = begin(editor)
+    for position, edit in enumerate(checked(edits), 1):
+        with naming(f"edit {position} ({edit['do']})"):
+            run_one(editor, site, script, edit)
 
+
+def begin(editor: Editor) -> Script:
     def read_blob(digest: str) -> bytes:
         overlay = editor.workspace.overlay
         if limits.text_problem(digest) or not shared.has_blob(overlay.head.reads, digest):
             raise not_found("blob", digest)
         return overlay.blob(digest)
 
-    script = Script(len(editor.handles), read_blob)
-    for position, edit in enumerate(checked(edits), 1):
-        verb = VERBS[edit["do"]]
-        function = edit.get("function", MAIN)
-        try:
-            verb(editor, site.function(function) if function else site, **_arguments(script, verb, edit))
-        except Error as error:
-            place = f"edit {position} ({verb.name})"
-            error.faults = tuple(replace(fault, message=f"{place}: {fault.message}") for fault in error.faults)
-            error.args = error.faults
-            raise
+    return Script(len(editor.handles), read_blob)
+
+
+def run_one(editor: Editor, site: Site, script: Script, edit: Edit) -> None:
+    verb = VERBS[edit["do"]]
+    function = edit.get("function", MAIN)
+    verb(editor, site.function(function) if function else site, **_arguments(script, verb, edit))
+
+
+@contextmanager
+def naming(place: str) -> Iterator[None]:
+    """Say where in a script an error arose."""
+    try:
+        yield
+    except Error as error:
+        error.faults = tuple(replace(fault, message=f"{place}: {fault.message}") for fault in error.faults)
+        error.args = error.faults
+        raise
 
 
 def _arguments(script: Script, verb: Verb[Any], edit: Edit) -> dict[str, Any]:

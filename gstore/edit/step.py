@@ -108,7 +108,10 @@ class Step:
     def rename(self, names: Mapping[NodeRow, str]) -> None:
         """Rename nodes. Their consumers and every other reference follow."""
         self._update(names, lambda row, name: row._replace(name=name))
-        new_names = {row.name: name for row, name in names.items()}
+        self.follow({row.name: name for row, name in names.items()})
+
+    def follow(self, new_names: Mapping[str, str]) -> None:
+        """Point the inputs and references that hold these names at the new ones."""
         for edge, _ in self._body.consumers(new_names):
             self._changes.edges.put(edge.key, edge, edge._replace(src=new_names[edge.src]))
 

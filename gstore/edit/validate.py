@@ -25,12 +25,12 @@ _TAKE_CONSUMERS_ALONG = Advice(
 
 def validate(state: State, delta: Delta, source: State | None) -> None:
     """Raise MutationError with all that is wrong. `source` is the file or revision that the change copies from."""
-    faults = []
-    for name, changes in delta.bodies.items():
-        if changes:
-            faults += [replace(fault, function=name) for fault in _body_faults(state, name, delta, source)]
-    if source:
-        faults += dangling.calls(state, delta, source)
+    changed = {name: changes for name, changes in delta.bodies.items() if changes}
+    faults = [replace(fault, function=name) for name in changed for fault in _body_faults(state, name, delta, source)]
+    if not faults:  # the rest reads whole functions, which must be sound
+        for name, changes in changed.items():
+            faults += [replace(fault, function=name) for fault in aborts(state, name, changes, source)]
+        faults += dangling.calls(state, delta, source) if source else ()
     if faults:
         raise MutationError(*sorted(faults, key=lambda fault: _PRECEDENCE.index(fault.kind)))
 
@@ -42,7 +42,6 @@ def _body_faults(state: State, name: str, delta: Delta, source: State | None) ->
     yield from _dangling_fanouts(body, changes)
     yield from _bad_inputs(body, changes)
     yield from dangling.references(body, changes, source)
-    yield from aborts(state, name, changes, source)
     if source:
         yield from dangling.ports(state, body, changes, source)
     else:  # a file or a revision has names and an interface that can be exported

@@ -28,10 +28,24 @@ class Workspace:
         self.warnings: list[Fault] = []
         self.doubts = Doubts(self.overlay, self.head_state, self.state)
         self.state.shape_edits = partial(self.state.cached, "shape edits", self.doubts.shape_edits)
+        self.is_worth_a_revision = False  # even if nothing changes
         self._base = base
         self._next_ids: dict[str, int] = {}
         self._undoable: list[Delta] = []  # what the open atomic blocks have applied
         self._atomic_depth = 0
+
+    def branch(self, head: RevisionReader | None = None) -> "Workspace":
+        """Room for trying things out, which starts as this one stands, or at another revision of the graph."""
+        other = Workspace(head or self.overlay.head, self.state.custom_ops)
+        other.overlay.blobs = self.overlay.blobs
+        if head is None:
+            other.overlay.lay(Delta().then(self.overlay.delta))
+        return other
+
+    def lay(self, delta: Delta) -> None:
+        """Show a change without validating it. This is for a branch, which is never committed."""
+        self._index_references(delta)
+        self.overlay.lay(delta)
 
     def new_id(self, body: str) -> int:
         if body not in self._next_ids:

@@ -15,7 +15,7 @@ from gstore.sql.writes import BEFORE_THE_FIRST, RevisionWriter
 from gstore.system.collector import collector_paused
 from gstore.tf import references
 from gstore.tf.annotations import has_annotation
-from gstore.tf.parts import Part, PartKind
+from gstore.tf.parts import Part
 from gstore.tf.state import Identity, State
 
 _NAME_IS_TAKEN = Advice(
@@ -24,13 +24,17 @@ _NAME_IS_TAKEN = Advice(
 )
 
 
-def check_new_name(database: Database, name: str) -> None:
+def check_name(name: str) -> None:
     refuse_password(str(name), "graph")
     problem = limits.text_problem(name)
     if not problem and (not name or "@" in name):
         problem = "is empty or holds an @, which is kept for GRAPH@REVISION"
     if problem:
         raise StoreError.of("bad_name", f"the graph name {name!r:.80} {problem}")
+
+
+def check_new_name(database: Database, name: str) -> None:
+    check_name(name)
     if catalog.find_graph(database, name):
         raise _taken(name)
 
@@ -42,8 +46,7 @@ def _taken(name: str) -> StoreError:
 def fork(database: Database, name: str, origin: RevisionReader, entry: LogEntry) -> GraphRecord:
     """Store a revision as a new graph. That numbers its nodes in their order, and needs no homes."""
     bodies = {body: origin.body(body).columns() for body in (MAIN, *origin.functions())}
-    about_storage = (PartKind.ORDER, PartKind.HOMES)
-    parts = {key: digest for key, digest in origin.parts().items() if Part.of(key).kind not in about_storage}
+    parts = {key: digest for key, digest in origin.parts().items() if not Part.of(key).is_of_one_graph}
     return create(database, name, Model(bodies, parts), entry, origin)
 
 

@@ -13,6 +13,7 @@ from gstore.core.reader import with_homes, with_order
 from gstore.core.renaming import Renaming
 from gstore.core.rows import MAIN, BodyDelta, Delta, PartWrites
 from gstore.edit.commit_warnings import loader_warnings
+from gstore.edit.edit_log import Edit
 from gstore.edit.replacing import is_in_order, replace_nodes
 from gstore.edit.step import Step
 from gstore.edit.workspace import Workspace
@@ -29,12 +30,12 @@ from gstore.tf.state import Identity, State
 _KEEP_WHAT_IS_NAMED = Advice("keep it in the file, or load the file as a new graph")
 
 
-def update(workspace: Workspace, model: Model) -> None:
+def update(workspace: Workspace, model: Model) -> Edit:
     """Make the graph equal to a model, but keep the parts that the model's format cannot hold."""
     overlay = workspace.overlay
     overlay.blobs.update(model.blobs)
     source = State(model.reader(), workspace.state.custom_ops, Identity.apart("the file"))
-    delta = bodies_replaced(workspace, source, Pairing(workspace.head_state, source).bodies)
+    delta = _bodies_replaced(workspace, source, Pairing(workspace.head_state, source).bodies)
     for key in parts_replaced_by(model, overlay):
         delta.parts.put(key, overlay.digest(key), model.parts.get(key))
     try:
@@ -47,9 +48,20 @@ def update(workspace: Workspace, model: Model) -> None:
     reaches_functions = any(changes for body, changes in delta.bodies.items() if body != MAIN)
     if not is_whole_export and not reaches_functions:
         workspace.warnings += loader_warnings(workspace.state, delta)
+    return model.log_edit("update")
 
 
-def bodies_replaced(workspace: Workspace, source: State, paired: Mapping[str, PairedBody]) -> Delta:
+def become(workspace: Workspace, source: State) -> None:
+    """Make the graph equal to a state whose blobs the store or the workspace has."""
+    overlay = workspace.overlay
+    delta = _bodies_replaced(workspace, source, Pairing(workspace.head_state, source).bodies)
+    for key in {*overlay.parts(), *source.reader.parts()}:
+        if not Part.of(key).is_of_one_graph:
+            delta.parts.put(key, overlay.digest(key), source.reader.digest(key))
+    workspace.apply(delta, source)
+
+
+def _bodies_replaced(workspace: Workspace, source: State, paired: Mapping[str, PairedBody]) -> Delta:
     """The change that gives the head the nodes, edges and orders of `source`, and the names of its functions."""
     head = workspace.overlay.head
     homes = _new_homes(head, Renaming({pair.old_name: name for name, pair in paired.items()}))

@@ -33,6 +33,12 @@ class PairedVariable(NamedTuple):
     old: ModelVariable | None
     new: ModelVariable | None
 
+    @property
+    def first_name(self) -> str:
+        first = self.old or self.new
+        assert first
+        return first.name
+
 
 def by_readers(runs: Iterable[PairedRun]) -> Iterator[Names]:
     """The variables that are read in the same place."""

@@ -1,15 +1,11 @@
 """Recomputing every hash in a store from its rows, to find those that gstore did not write."""
 
 import hashlib
-import struct
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import NamedTuple
 
-from google.protobuf.message import DecodeError
 from sqlalchemy import ClauseElement, Table, bindparam, select
 
 from gstore.errors import Fault, StoreError
@@ -19,11 +15,11 @@ from gstore.sql import tables as t
 from gstore.sql.audit_blobs import audit_blobs
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.copy import page_size, scan
-from gstore.sql.digest import CLOSED, OPENED, RevisionDigest
-from gstore.sql.session import Column, Row, Session, as_columns
+from gstore.sql.digest import RevisionDigest
+from gstore.sql.row_digests import UNREADABLE, RowDigests
+from gstore.sql.session import Session
 from gstore.sql.statements import Statement, Syntax, const
 
-_UNREADABLE = (TypeError, ValueError, AttributeError, DecodeError, struct.error)  # a column of the wrong type
 _NO_DIGEST = bytes(32)
 _OWNER = itemgetter(0)  # of an attribute value
 
@@ -87,7 +83,7 @@ class Audit:
             report(f"Verifying {graph.name}")
             try:
                 self._check_graph(graph)
-            except _UNREADABLE:
+            except UNREADABLE:
                 problem = f"a row of graph {graph.name!r} holds a value of the wrong type"
                 self._graph_faults.append(Fault("altered", problem))
         self._check_owners(graphs)
@@ -120,7 +116,7 @@ class Audit:
         try:
             digest = hashlib.sha256(data).digest()
             is_sound = lookup == shared.lookup_hash(digest) and values == shared.value_rows(data)
-        except _UNREADABLE:
+        except UNREADABLE:
             is_sound = False
         if not is_sound:
             self._altered(f"attribute set {number} does not match its hash or its listed values")
@@ -128,13 +124,13 @@ class Audit:
             self._set_digests[number] = digest
 
     def _check_graph(self, graph: _GraphRow) -> None:
-        digests: dict[int, RevisionDigest] = defaultdict(RevisionDigest)
+        digests = RowDigests(self._set_digest, self._blob_digest)
         for body, body_id in catalog.body_ids(self._session, graph.record).items():
             counts = [self._add_rows(digests, body, body_id, table) for table in t.BODY_TABLES]
             if not any(counts):
                 self._altered(f"graph {graph.name!r} lists a body {body!r} that has no rows")
 
-        altered, head_digest = self._follow_log(graph, digests)
+        altered, head_digest = self._follow_log(graph, digests.by_revision)
         if altered:
             problem = (
                 f"revision {min(altered)} of graph {graph.name!r} is the first that does not match its digest:"
@@ -178,33 +174,20 @@ class Audit:
             if (edges.src == edges.dst).any():
                 self._graph_faults.append(Fault("damaged", f"a node of graph {graph.name!r} is its own input"))
 
-    def _add_rows(self, digests: dict[int, RevisionDigest], body: str, body_id: int, table: Table) -> int:
-        """Add a body's rows in one table to the digests of the revisions that opened and closed them. Counts them."""
-        key_width = len(t.KEYS[table])
-        opened: dict[int, list[Row]] = defaultdict(list)
-        closed: dict[int, list[Row]] = defaultdict(list)
+    def _add_rows(self, digests: RowDigests, body: str, body_id: int, table: Table) -> int:
+        """Returns how many a body has in one table."""
         rows = self._session.rows(_body_rows(table), body=body_id)
-        for row in rows:
-            since, until = row[:2]
-            content = row[2:]  # a starred name would make a list, which costs more for a million rows
-            opened[since].append(content)
-            if until != 0:
-                closed[until].append(content[:key_width])
-        for action, groups in ((OPENED, opened), (CLOSED, closed)):
-            for revision, group in groups.items():
-                digests[revision].add(body, table.name, action, self._as_hashed(table, group))
+        digests.add(body, table, rows)
         return len(rows)
 
-    def _as_hashed(self, table: Table, rows: list[Row]) -> Iterable[Column]:
-        """The columns as their writer hashed them. An unsound set or blob is left blank, which spoils the digest."""
-        columns = dict(zip(t.CONTENT[table], as_columns(sorted(rows)), strict=False))  # a closed row has only its key
-        if "attrs" in columns:
-            self._used_sets.update(columns["attrs"])
-            columns["attrs"] = [self._set_digests.get(number, _NO_DIGEST) for number in columns["attrs"]]
-        if "blob" in columns:
-            self._used_blobs.update(columns["blob"])
-            columns["blob"] = [digest if digest in self._sound_blobs else "" for digest in columns["blob"]]
-        return columns.values()
+    def _set_digest(self, number: int) -> bytes:
+        """An unsound set or blob is left blank, which spoils the digest of its revision."""
+        self._used_sets.add(number)
+        return self._set_digests.get(number, _NO_DIGEST)
+
+    def _blob_digest(self, digest: str) -> str:
+        self._used_blobs.add(digest)
+        return digest if digest in self._sound_blobs else ""
 
     def _check_owners(self, graphs: list[_GraphRow]) -> None:
         body_ids = {number for number, *_ in scan(self._session, t.bodies)}

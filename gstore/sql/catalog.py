@@ -8,6 +8,8 @@ from sqlalchemy import ClauseElement, Select, bindparam, delete, select, update
 
 from gstore import limits
 from gstore.core.rows import MAIN
+from gstore.errors import not_found
+from gstore.formats.paths import refuse_password
 from gstore.sql import digest
 from gstore.sql.guard import Anchor, dropped, lost_revision
 from gstore.sql.session import Reads, Session
@@ -72,6 +74,14 @@ def find_graph(reads: Reads, name: str) -> GraphRecord | None:
         return None
     rows = reads.rows(_graphs(True), name=name)
     return GraphRecord(*rows[0]) if rows else None
+
+
+def require_graph(reads: Reads, name: str) -> GraphRecord:
+    record = find_graph(reads, name)
+    if record is None:
+        refuse_password(str(name), "graph")
+        raise not_found("graph", name, (each.name for each in all_graphs(reads)))
+    return record
 
 
 @Statement
@@ -215,9 +225,19 @@ def create_graph(session: Session, name: str, origin: str) -> GraphRecord:
     return graph
 
 
+def create_body(session: Session, graph: GraphRecord, home: str) -> int:
+    [body] = session.new_ids(bodies, 1)
+    session.insert(bodies, {"name": [home]}, id=body, graph=graph.id)
+    return body
+
+
 @Statement
 def _set_head(syntax: Syntax) -> ClauseElement:
     return update(graphs).where(_this_graph).values(head=bindparam("number"))
+
+
+def set_head(session: Session, graph: GraphRecord, number: int) -> None:
+    session.write(_set_head, graph=graph.id, number=number)
 
 
 def append_revision(
@@ -229,5 +249,5 @@ def append_revision(
     texts = {key: [value] for key, value in entry._asdict().items()}
     texts["digest"] = [head_digest]
     session.insert(revisions, texts, graph=graph.id, number=number, time=time)
-    session.write(_set_head, graph=graph.id, number=number)
+    set_head(session, graph, number)
     return Head(number, time, head_digest)

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import ClauseElement, Column, SelectBase, Table, bindparam, delete, except_, select
 
 from gstore.errors import StoreError
-from gstore.sql import catalog
+from gstore.sql import catalog, links
 from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
@@ -26,12 +26,14 @@ def drop(database: Database, graph: GraphRecord, entry: LogEntry) -> None:
     """Delete a graph's rows. Its own row stays, with a last revision that says who dropped it, and its digest."""
     with database.transaction(graph.name, graph.first) as session:
         head = catalog.head(session, graph)
+        # Its forks stay related to the graphs that it built on.
+        relations = {"lineage": graph.birth, "links": links.read_links(session, graph, head.number)}
         for body in catalog.body_ids(session, graph).values():
             for table in t.BODY_TABLES:
                 session.write(_delete(table, "body"), owner=body)
         for table in (t.bodies, t.revisions, t.listed_variables, t.listed_homes, t.annotation_marks):
             session.write(_delete(table, "graph"), owner=graph.id)
-        edits = json.dumps([{"do": "drop", "graph": graph.name, "digest": head.digest}])
+        edits = json.dumps([{"do": "drop", "graph": graph.name, "digest": head.digest, **relations}])
         parent = head._replace(digest="")  # the chain starts anew, since the revisions before are gone
         catalog.append_revision(session, graph, parent, entry._replace(edits=edits), RevisionDigest())
         catalog.write_state(session, graph, t.DROPPED, {})

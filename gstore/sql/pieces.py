@@ -43,11 +43,18 @@ def write_checkpoint(
     has_new_files = any(digest not in new_values for digest in absent)
     all_cuts = new_values | (cuts.of_shards(graph) if has_new_files else {})
     cut = {digest: pending.cut(digest, all_cuts[digest]) for digest in absent if digest in all_cuts}
+    write_pieces(session, cut, parent if has_new_files else None)
 
+
+def write_pieces(
+    session: Session, cut: Mapping[str, Mapping[Piece, Iterable[bytes]]], parent: GraphReader | None
+) -> None:
+    """Store blobs, which are given by digest as their pieces. The bytes of one that the store has are never read."""
     contents = {piece: chunks for pieces in cut.values() for piece, chunks in pieces.items()}
-    places = _place(session, contents, parent if has_new_files else None)
+    places = _place(session, contents, parent)
     ids = session.new_ids(blobs, len(cut))
-    session.insert(blobs, {"id": ids, "digest": list(cut), "size": [all_cuts[digest][-1] for digest in cut]})
+    sizes = [sum(piece.size for piece in pieces) for pieces in cut.values()]
+    session.insert(blobs, {"id": ids, "digest": list(cut), "size": sizes})
     for number, pieces in zip(ids, cut.values(), strict=True):
         session.insert_rows(blob_pieces, [(number, *piece, *places[piece.digest]) for piece in pieces])
 

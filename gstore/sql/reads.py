@@ -55,6 +55,10 @@ class RevisionReader(GraphReader):
         anchor = catalog.anchor_at(self.reads, self.graph, revision)
         return RevisionReader(self.database, self.graph, anchor, self.session)
 
+    def without_lock(self) -> "RevisionReader":
+        """The same revision, outside any transaction. Other graphs that are reached from it are then guarded too."""
+        return RevisionReader(self.database, self.graph, self.anchor)
+
     def state(self, custom_ops: CustomOps) -> State:
         identity = Identity(graph_key(self.database, self.graph), self.graph.name, self.revision, self.anchor.digest)
         return State(self, custom_ops, identity)

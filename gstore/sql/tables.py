@@ -103,7 +103,7 @@ _index(name_references, "closed", "body name until", where="until <> 0")
 # Parts belong to the main body.
 parts = _table("parts", "body until key", body=int, until=int, key=str, since=int, blob=str)
 
-for _versioned in (nodes, regular_edges, control_edges, parts):
+for _versioned in (nodes, regular_edges, control_edges, name_references, parts):
     _index(_versioned, "opened", "body since", where="since <> 1")
 
 # The rest is shared by all graphs. Hashes are not unique, so that writers of different graphs never wait on each other.

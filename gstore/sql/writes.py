@@ -26,10 +26,10 @@ _EMPTY_VALUES: dict[str, int | str] = {"spelling": "", "stand_in": 0}  # which m
 
 
 @Statement
-def _closing(syntax: Syntax, table: Table) -> ClauseElement:
+def closing(syntax: Syntax, table: Table) -> ClauseElement:
     keys = (table.c[key] == bindparam(f"key_{key}") for key in t.KEYS[table])
-    closing = update(table).where(table.c.body == bindparam("key_body"), table.c.until == const(0), *keys)
-    return closing.values(until=bindparam("revision")).prefix_with("OR FAIL", dialect="sqlite")
+    change = update(table).where(table.c.body == bindparam("key_body"), table.c.until == const(0), *keys)
+    return change.values(until=bindparam("revision")).prefix_with("OR FAIL", dialect="sqlite")
 
 
 @Statement
@@ -39,7 +39,7 @@ def _interned(syntax: Syntax, table: Table) -> ClauseElement:
 
 
 @Statement
-def _last_id(syntax: Syntax, table: Table) -> ClauseElement:
+def last_id(syntax: Syntax, table: Table) -> ClauseElement:
     return select(func.coalesce(func.max(table.c.id), const(-1))).where(table.c.body == bindparam("body"))
 
 
@@ -166,8 +166,7 @@ class RevisionWriter:
         if body not in self._bodies:
             self._bodies |= catalog.body_ids(self._session, self._graph)
         if body not in self._bodies:
-            [self._bodies[body]] = self._session.new_ids(t.bodies, 1)
-            self._session.insert(t.bodies, {"name": [body]}, id=self._bodies[body], graph=self._graph.id)
+            self._bodies[body] = catalog.create_body(self._session, self._graph, body)
         return self._bodies[body]
 
     def _intern(self, body: str, table: Table, texts: list[str]) -> dict[str, int]:
@@ -179,7 +178,7 @@ class RevisionWriter:
         ids: dict[str, int] = dict(self._session.rows(_interned(table), body=body_id, texts=distinct))
         new = [text for text in distinct if text not in ids]
         if new:
-            [(last,)] = self._session.rows(_last_id(table), body=body_id)
+            [(last,)] = self._session.rows(last_id(table), body=body_id)
             numbers = range(last + 1, last + 1 + len(new))
             ids.update(zip(new, numbers, strict=True))
             self._open(body, table, [numbers, new])
@@ -221,4 +220,4 @@ class RevisionWriter:
         for start in range(0, len(keys), _ROWS_PER_STEP):
             report(f"Closing {table.name.replace('_', ' ')}", start, len(keys))
             step = keys[start : start + _ROWS_PER_STEP]
-            self._session.write_each(_closing(table), [dict(zip(names, key, strict=True), **fixed) for key in step])
+            self._session.write_each(closing(table), [dict(zip(names, key, strict=True), **fixed) for key in step])

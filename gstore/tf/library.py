@@ -53,6 +53,10 @@ class Library(Collection[str]):
     def without_header(self, name: str) -> PartWrites:
         return {parts.FUNCTION + name: None, parts.ORDER + name: None}
 
+    def listed(self) -> list[str]:
+        """The names in the library's own list."""
+        return [function.signature.name for function in self._listing().function]
+
     def listing(self, names: Iterable[str]) -> PartWrites:
         """Add functions to the library's own list, which gives their order in an export."""
         library = self._listing()

@@ -54,6 +54,11 @@ class Part(NamedTuple):
         return f"{words} {self.name!r}" if self._has_name else words
 
     @property
+    def is_of_one_graph(self) -> bool:
+        """Whether it holds a graph's ids, or the names that its rows are stored under, and so cannot be copied."""
+        return self.kind in (PartKind.ORDER, PartKind.HOMES)
+
+    @property
     def _has_name(self) -> bool:
         return bool(self.kind.value.endswith("/"))
 

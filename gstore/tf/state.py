@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from gstore.core.reader import BodyReader, GraphReader
-from gstore.core.rows import NodeRow
+from gstore.core.rows import MAIN, NodeRow
 from gstore.tf.checkpoint.tensors import Checkpoint
 from gstore.tf.collections import Collections
 from gstore.tf.library import Library
@@ -16,6 +16,8 @@ from gstore.tf.signatures import Signatures
 from gstore.tf.variables.lookup import ModelVariables
 
 T = TypeVar("T")
+
+_NODES_QUICK_TO_READ = 50_000
 
 
 class Identity(NamedTuple):
@@ -74,6 +76,11 @@ class State:
             self._checkpoint = Checkpoint(self.reader)
             self._part_changes = self.reader.part_changes
         return self._checkpoint
+
+    @property
+    def is_large(self) -> bool:
+        """Whether a job about a few nodes must not read all of the main graph."""
+        return self.body(MAIN).next_id() > _NODES_QUICK_TO_READ
 
     def __reduce__(self) -> tuple[Any, ...]:
         return State, (self.reader, self.custom_ops, self.identity)

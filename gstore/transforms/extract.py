@@ -49,7 +49,10 @@ def _read_cuts(script: Script, value: Any) -> Any:
     return value if isinstance(value, dict) else TENSORS.read(script, value)
 
 
-@verb(outputs=TENSORS, inputs=optional(Parameter(list | dict, "a list", take=_take_cuts, read=_read_cuts), ()))
+_CUTS = Parameter(list | dict, "a list", take=_take_cuts, read=_read_cuts, carry=TENSORS.carry)
+
+
+@verb(outputs=TENSORS, inputs=optional(_CUTS, ()))
 def extract(site: Site, outputs: list[str], inputs: TypesByTensor | list[str]) -> Report:
     if not outputs and not site.is_function:
         raise site.refusal("name at least one node to keep")

@@ -1,22 +1,23 @@
 """Renaming a node or a scope. Consumers and every other reference follow."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from gstore import limits
 from gstore.core import inputs
 from gstore.core.rows import NodeRow
-from gstore.edit.parameters import NODE, text
+from gstore.edit.parameters import NEW_NAME, NODE, text
 from gstore.edit.site import Site
 from gstore.edit.verbs import verb
 from gstore.errors import not_found
 
 
-@verb(old=NODE, new=text("node name"))
+@verb(old=NODE, new=NEW_NAME)
 def rename(site: Site, old: NodeRow, new: str) -> None:
     _rename_all(site, {old: new})
 
 
-@verb(old=text("scope"), new=text("scope"))
+@verb(old=replace(text("scope"), carry=lambda names, scope: names.scope(scope)), new=text("scope"))
 def rename_scope(site: Site, old: str, new: str) -> None:
     old = old.rstrip("/")
     new = new.rstrip("/")

@@ -1,7 +1,7 @@
 """Giving a variable a new value, in every copy that the checkpoint holds."""
 
 import base64
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -65,7 +65,7 @@ _VALUE = Parameter(
 )
 
 
-@verb(name=text("variable name"), value=_VALUE)
+@verb(name=replace(text("variable name"), carry=lambda names, name: names.variable(name)), value=_VALUE)
 def set_variable(site: Site, name: str, value: _Value) -> None:
     variable = site.state.variables.require(name)
     keys = saved_keys(site.state.checkpoint, variable)

@@ -46,6 +46,7 @@ def upgrade():
     add_variables()
     add_annotation_marks()
     add_homes()
+    add_index_of_references()
 
 
 def add_identity():
@@ -114,6 +115,18 @@ def add_homes():
     grant_alike("listed_homes", "tags")
     for name, query in VIEWS.items():
         replace_view(name, query)
+
+
+def add_index_of_references():
+    """A push finds the rows of its revisions by this, as it does in the other tables."""
+    where = sa.text("since <> 1")
+    op.create_index(
+        "name_references_opened", "name_references", ["body", "since"], sqlite_where=where, postgresql_where=where
+    )
+    if op.get_bind().dialect.name == "sqlite":
+        op.execute("ANALYZE sqlite_master")  # which makes the table, if a tool has dropped it
+        op.execute("INSERT INTO sqlite_stat1 VALUES ('name_references', 'name_references_opened', '1000000 1000000 2')")
+        op.execute("ANALYZE sqlite_master")
 
 
 def replace_view(name, query):

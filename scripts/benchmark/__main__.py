@@ -97,6 +97,10 @@ class Bench:
         for nodes in (MEDIUM, self.nodes):
             yield from (f"{line} on {nodes:,} nodes" for line in self.listed("edits.surgery", nodes))
 
+    def together(self) -> Iterator[str]:
+        for nodes in (SMALL, MEDIUM, self.nodes):
+            yield from (f"{line} on {nodes:,} nodes" for line in self.listed("together.merge_and_push", nodes))
+
     def history(self) -> Iterator[str]:
         yield from self.listed("edits.history", SMALL)
 
@@ -144,7 +148,7 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch), args.nodes, args.postgres, args.runs)
-        for suite in args.suites or ["peers", "flat", "queries", "shapes", "history", "edits", "weights"]:
+        for suite in args.suites or ["peers", "flat", "queries", "shapes", "history", "edits", "together", "weights"]:
             print(f"# {suite}")
             for line in getattr(bench, suite)():
                 print(line, flush=True)

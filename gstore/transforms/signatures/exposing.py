@@ -49,7 +49,10 @@ def _take_flat_tensor(call: Call, given: Any) -> str:
     return call.tensor(given.name if isinstance(given, Node) else given)
 
 
-@verb(key=KEY, tensor=Parameter(str, "text", take=_take_flat_tensor), signature=SIGNATURE)
+_FLAT_TENSOR = Parameter(str, "text", take=_take_flat_tensor, carry=lambda names, text: names.flat_tensor(text))
+
+
+@verb(key=KEY, tensor=_FLAT_TENSOR, signature=SIGNATURE)
 def add_output(site: Site, key: str, tensor: str, signature: str | None) -> None:
     opened = open_signature(site, signature)
     site = opened.site

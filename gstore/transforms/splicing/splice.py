@@ -1,6 +1,8 @@
 """Copying a graph in under a prefix, and connecting it."""
 
-from gstore.edit.parameters import SIGNATURE, text, texts
+from dataclasses import replace
+
+from gstore.edit.parameters import SIGNATURE, Names, text, texts
 from gstore.edit.site import Site
 from gstore.edit.verbs import verb
 from gstore.errors import Advice, listed
@@ -15,7 +17,14 @@ from gstore.transforms.splicing.placing import placed
 from gstore.transforms.splicing.source import SOURCE, read_state
 
 
-@verb(source=SOURCE, prefix=text("prefix"), connect=texts("connect"), signature=SIGNATURE, outputs=texts("outputs"))
+def _carry_ends(names: Names, ends: dict[str, str]) -> dict[str, str]:
+    return {names.tensor(placeholder): names.tensor(tensor) for placeholder, tensor in ends.items()}
+
+
+_CONNECT = replace(texts("connect"), carry=_carry_ends)
+
+
+@verb(source=SOURCE, prefix=text("prefix"), connect=_CONNECT, signature=SIGNATURE, outputs=texts("outputs"))
 def splice(
     site: Site, source: Graft, prefix: str, connect: dict[str, str], signature: str | None, outputs: dict[str, str]
 ) -> None:

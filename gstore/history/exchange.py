@@ -1,0 +1,90 @@
+"""Push and pull: one graph goes to another store, with the revisions and tags that it lacks there."""
+
+from typing import NamedTuple
+
+from gstore.core.rows import MAIN
+from gstore.edit.doubts import adds_annotations
+from gstore.errors import Advice, ConflictError, Fault, StoreError, listed
+from gstore.history import creation
+from gstore.merging import lineage
+from gstore.reporting import warn, warning
+from gstore.sql import annotated, catalog, tables
+from gstore.sql.catalog import GraphRecord
+from gstore.sql.database import Database
+from gstore.sql.guard import lost_revision
+from gstore.sql.homes import list_homes
+from gstore.sql.reads import RevisionReader, delta_between
+from gstore.sql.session import Session
+from gstore.sql.transfer import Transfer
+from gstore.sql.variables import list_variables
+from gstore.system.collector import collector_paused
+from gstore.tf.variables.relevance import may_change_variables
+
+
+class Received(NamedTuple):
+    graph: GraphRecord
+    revision: int | None  # its new head, if it got any revision
+
+
+def send(source: Database, graph: GraphRecord, target: Database, name: str, force_tags: bool) -> Received:
+    """It is one transaction of the target, which reads one state of the source."""
+    creation.check_name(name)
+    with collector_paused(), target.transaction(name) as writing, source.snapshot() as reading:
+        sent = _head(source, graph, reading)
+        if sent.at(1).anchor != graph.first:
+            raise lost_revision(graph.name, 1)
+        existing = catalog.find_graph(writing, name)
+        before = existing and _head(target, existing, writing)
+        if before:
+            _refuse_other_history(sent, before)
+        received = existing or catalog.create_graph(writing, name, graph.origin)._replace(birth=graph.birth)
+        has_news = before is None or before.revision < sent.revision
+        if has_news:
+            Transfer(reading, graph, writing, received, before.revision if before else 0).run()
+            _list_anew(writing, before, _head(target, received, writing))
+        warnings = _copy_tags(catalog.read_tags(reading, graph), writing, received, force_tags)
+    for fault in warnings:
+        warn(fault)
+    return Received(received, sent.revision if has_news else None)
+
+
+def _head(database: Database, graph: GraphRecord, session: Session) -> RevisionReader:
+    head = catalog.head(session, graph)
+    return RevisionReader(database, graph, graph.anchor(head.number, head.digest), session)
+
+
+def _refuse_other_history(sent: RevisionReader, there: RevisionReader) -> None:
+    shared = lineage.shared_revisions(sent, there)
+    name, store = there.graph.name, there.database.label
+    if shared == 0:
+        problem = f"the graph {name!r} in {store!r} is another one, with a history of its own"
+        raise StoreError.of("exists", problem, advice=Advice("give another name=", "give another name with --as"))
+    if shared < min(sent.revision, there.revision):
+        problem = f"{name!r} has other revisions after {shared} in {store!r} than in {sent.database.label!r}"
+        advice = Advice(
+            "pull() the other store's graph under another name, merge() yours into that, and push() that back",
+            "pull the other store's graph with --as and another name, merge yours into that, and push that back",
+        )
+        raise ConflictError.of("diverged", problem, advice=advice)
+
+
+def _list_anew(session: Session, before: RevisionReader | None, after: RevisionReader) -> None:
+    """Bring up to date what is derived from the head."""
+    state = after.state({})
+    delta = delta_between(before, after) if before else None
+    list_homes(session, after.graph, after.homes())
+    if delta is None or may_change_variables(state, delta):
+        list_variables(session, after.graph, state.variables.values())
+    if delta and adds_annotations(delta.bodies[MAIN]):
+        annotated.write_mark(session, after.graph, True)
+
+
+def _copy_tags(sent: dict[str, int], session: Session, graph: GraphRecord, force: bool) -> list[Fault]:
+    own = catalog.read_tags(session, graph)
+    merged = own | sent if force else sent | own
+    if merged != own:
+        catalog.write_state(session, graph, tables.LIVE, merged)
+    kept = [name for name, revision in sent.items() if merged[name] != revision]
+    advice = Advice("move them with force_tags=True", "move them with --force-tags")
+    problem = f"the tags {listed(kept)} are on other revisions in the receiving store, and were left there"
+    return [warning("tags_differ", problem, advice=advice)] if kept else []

@@ -1,0 +1,103 @@
+"""Starting from another graph's head, and making this one's own edits again."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from gstore.core.rows import MAIN
+from gstore.edit import script
+from gstore.edit.annotating import annotate
+from gstore.edit.edit_log import Edit
+from gstore.edit.editor import Editor, Outcome
+from gstore.edit.site import Site
+from gstore.edit.workspace import Workspace
+from gstore.errors import Advice, ConflictError, Error, StoreError
+from gstore.history.carrying import Carrier
+from gstore.history.merge import take_changes
+from gstore.history.own_edits import OwnRevision, own_revisions
+from gstore.history.update import become
+from gstore.merging import lineage, trails
+from gstore.reporting import report
+from gstore.sql.reads import RevisionReader, delta_between
+
+
+def rebase(workspace: Workspace, onto: RevisionReader, skip: list[int]) -> Edit:
+    head = workspace.overlay.head.without_lock()
+    edit: Edit = {"do": "rebase", **lineage.link_to(onto)}
+    if lineage.is_among(lineage.ancestors(head), onto) and not skip:
+        return edit
+    own = own_revisions(head, lineage.ancestors(onto), skip)
+    replay = Workspace(onto, workspace.state.custom_ops)
+    chosen: set[str] = set()
+    for done, revision in enumerate(own):
+        report("Making the edits again", done, len(own))
+        with _blaming(head, revision):
+            _make_again(replay, revision, chosen)
+    workspace.overlay.blobs.update(replay.overlay.blobs)
+    workspace.warnings += dict.fromkeys(replay.warnings)
+    become(workspace, replay.state)
+    workspace.is_worth_a_revision = bool(skip)  # so that later rebases leave those out too
+    return edit | {"replayed": [lineage.label(each.reader) for each in own]} | ({"skip": skip} if skip else {})
+
+
+@contextmanager
+def _blaming(head: RevisionReader, revision: OwnRevision) -> Iterator[None]:
+    number = revision.entry.number
+    if revision.reader.graph == head.graph:
+        advice = Advice(f"leave it out with skip=[{number}]", f"leave it out with --skip {number}")
+    else:
+        advice = Advice(f"rebase {revision.reader.graph.name!r} first, and then this graph onto that")
+    try:
+        yield
+    except StoreError:
+        raise
+    except Error as error:
+        which = f"{lineage.label(revision.reader)} ({revision.entry.message!r:.80}) no longer applies"
+        faults = [
+            replace(each, kind="conflict", message=f"{which}: {each.message}", advice=advice) for each in error.faults
+        ]
+        raise ConflictError(*faults, conflicts=getattr(error, "conflicts", ())) from None
+
+
+def _make_again(replay: Workspace, revision: OwnRevision, chosen: set[str]) -> None:
+    before = revision.reader.at(revision.reader.revision - 1)
+    edits = revision.entry.edits
+    if edits[0]["do"] in script.HISTORY_STEPS:  # which has no script, so its effect is merged
+        to_base = trails.by_pairing(replay.state, before.state(replay.state.custom_ops))
+        take_changes(replay, to_base, before, revision.reader, prefer=None)
+        return
+    # The edits also run on the graph that they were made on, to know what each name meant just then.
+    original = Workspace(before, replay.state.custom_ops)
+    carrier = Carrier(original, replay, trails.by_identity(before, replay.overlay.head), chosen)
+    overwrites = _has_overwritten(before, revision.reader)
+    again, as_it_was = _Run(replay, overwrites), _Run(original, overwrites)
+    for position, edit in enumerate(edits, 1):
+        with script.naming(f"edit {position} ({edit['do']})"):
+            again.make(carrier.carried(edit))
+            if position < len(edits):
+                as_it_was.make(edit)
+    again.finish()
+
+
+def _has_overwritten(before: RevisionReader, after: RevisionReader) -> bool:
+    """Whether a node took the name of one that went. The log does not say if that was by `overwrite`."""
+    for changes in delta_between(before, after).bodies.values():
+        gone = {old.name for old, new in changes.nodes.values() if old and not new}
+        if not gone.isdisjoint(changes.new_names().values()):
+            return True
+    return False
+
+
+class _Run:
+    """The edits of one revision, as a mutation makes them."""
+
+    def __init__(self, workspace: Workspace, overwrite: bool) -> None:
+        self._editor = Editor(workspace, overwrite, Outcome())
+        self._script = script.begin(self._editor)
+
+    def make(self, edit: Edit) -> None:
+        script.run_one(self._editor, Site(self._editor.workspace, MAIN), self._script, edit)
+
+    def finish(self) -> None:
+        self._editor.apply(explicit=False)
+        annotate(self._editor.workspace)

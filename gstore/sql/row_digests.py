@@ -1,0 +1,41 @@
+"""Working out the digests of revisions from their stored rows."""
+
+import struct
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from sqlalchemy import Table
+
+from gstore.sql import tables as t
+from gstore.sql.digest import CLOSED, OPENED, RevisionDigest
+from gstore.sql.session import Row, as_columns
+
+UNREADABLE = (TypeError, ValueError, AttributeError, DecodeError, struct.error)  # what a value of the wrong type raises
+
+
+class RowDigests:
+    """`set_digest` gives the hash of an attribute set by its id, and `blob_digest` what a part's blob counts as."""
+
+    def __init__(self, set_digest: Callable[[int], bytes], blob_digest: Callable[[str], str] = str) -> None:
+        self.by_revision: dict[int, RevisionDigest] = defaultdict(RevisionDigest)
+        self._hashed_as: dict[str, Callable[[Any], object]] = {"attrs": set_digest, "blob": blob_digest}
+
+    def add(self, body: str, table: Table, rows: list[Row]) -> None:
+        """Add all of a body's rows in one table. Each has its `since`, its `until`, and then its content."""
+        key_width = len(t.KEYS[table])
+        opened: dict[int, list[Row]] = defaultdict(list)
+        closed: dict[int, list[Row]] = defaultdict(list)
+        for row in rows:
+            since, until = row[:2]
+            content = row[2:]  # a starred name would make a list, which costs more for a million rows
+            opened[since].append(content)
+            if until != 0:
+                closed[until].append(content[:key_width])
+        for action, groups in ((OPENED, opened), (CLOSED, closed)):
+            for revision, group in groups.items():
+                columns = dict(zip(t.CONTENT[table], as_columns(sorted(group)), strict=False))  # a closed row is a key
+                for name in columns.keys() & self._hashed_as.keys():
+                    columns[name] = list(map(self._hashed_as[name], columns[name]))
+                self.by_revision[revision].add(body, table.name, action, columns.values())

@@ -1,0 +1,111 @@
+"""Copying the later revisions of a graph to another store, row for row, so that their digests stay the same."""
+
+from sqlalchemy import ClauseElement, Table, bindparam, select, union_all
+
+from gstore.reporting import report
+from gstore.sql import catalog, writes
+from gstore.sql import tables as t
+from gstore.sql.catalog import GraphRecord
+from gstore.sql.copy import page_size
+from gstore.sql.row_digests import UNREADABLE, RowDigests
+from gstore.sql.selects import BODY
+from gstore.sql.session import Row, Session, as_columns
+from gstore.sql.statements import Expression, Statement, Syntax, const
+from gstore.sql.transfer_blobs import SharedRows, not_as_sent
+
+_ROWS_PER_STEP = 200_000
+
+
+@Statement
+def _rows(syntax: Syntax, table: Table, is_first: bool) -> ClauseElement:
+    """Those that were opened or closed after a revision. Names and labels are numbered in the order of their coming."""
+    content = [table.c[name] for name in t.CONTENT[table]]
+    if table in t.TEXT:
+        return select(table.c.since, const(0), *content).where(table.c.body == BODY, table.c.id > bindparam("last_id"))
+    rows = select(table.c.since, table.c.until, *content).where(table.c.body == BODY)
+    if is_first:
+        return rows
+    after: Expression = bindparam("after")
+    closed = rows.where(table.c.until > after, table.c.since <= after)
+    return union_all(closed, rows.where(table.c.since > after, table.c.since != const(1)))
+
+
+@Statement
+def _log(syntax: Syntax) -> ClauseElement:
+    log = t.revisions.c
+    return (
+        select(t.revisions).where(log.graph == bindparam("graph"), log.number > bindparam("after")).order_by(log.number)
+    )
+
+
+class Transfer:
+    """The target's graph must have the source's first revisions, or none."""
+
+    def __init__(self, source: Session, sent: GraphRecord, target: Session, received: GraphRecord, after: int) -> None:
+        self._source = source
+        self._sent = sent
+        self._target = target
+        self._received = received
+        self._after = after
+        self._shared = SharedRows(source, target)
+        self._digests = RowDigests(lambda number: self._shared.set_digests[number])
+
+    def run(self) -> None:
+        """Raises unless the rows and blobs give the digests that the log has."""
+        try:
+            self._copy_bodies()
+            self._copy_log()
+        except UNREADABLE:
+            raise not_as_sent(f"a row of {self._sent.name!r}") from None
+
+    def _copy_bodies(self) -> None:
+        known = catalog.body_ids(self._target, self._received)
+        for home, body in catalog.body_ids(self._source, self._sent).items():
+            own_body = known[home] if home in known else catalog.create_body(self._target, self._received, home)
+            for table in t.BODY_TABLES:
+                self._copy_table(home, table, body, own_body)
+
+    def _copy_table(self, home: str, table: Table, body: int, own_body: int) -> None:
+        [(last_id,)] = self._target.rows(writes.last_id(table), body=own_body) if table in t.TEXT else [(0,)]
+        rows = self._source.rows(_rows(table, self._after == 0), body=body, after=self._after, last_id=last_id)
+        if not rows:
+            return
+        contents = {name: at for at, name in enumerate(t.CONTENT[table], 2)}
+        set_ids = self._shared.sets(row[contents["attrs"]] for row in rows) if "attrs" in contents else {}
+        opened = [row for row in rows if row[0] > self._after]
+        if "blob" in contents:
+            self._shared.blobs(row[contents["blob"]] for row in opened)
+        self._digests.add(home, table, rows)
+        self._close(table, own_body, [row for row in rows if row[0] <= self._after])
+        for start in range(0, len(opened), _ROWS_PER_STEP):
+            report(f"Copying {table.name.replace('_', ' ')}", start, len(opened))
+            columns = dict(
+                zip(("since", "until", *contents), as_columns(opened[start : start + _ROWS_PER_STEP]), strict=True)
+            )
+            if set_ids:
+                columns["attrs"] = [set_ids[number] for number in columns["attrs"]]
+            self._target.insert(table, {name: each for name, each in columns.items() if name in table.c}, body=own_body)
+
+    def _close(self, table: Table, body: int, rows: list[Row]) -> None:
+        names = ["revision", *(f"key_{key}" for key in t.KEYS[table])]
+        if rows:
+            keys = [dict(zip(names, row[1:], strict=False), key_body=body) for row in rows]
+            self._target.write_each(writes.closing(table), keys)
+
+    def _copy_log(self) -> None:
+        parent = catalog.digest_of(self._target, self._received, self._after) or ""
+        last = self._after
+        digests = self._digests.by_revision
+        for page in self._source.pages(_log, page_size(t.revisions), graph=self._sent.id, after=self._after):
+            for _, number, time, author, message, program, digest, edits in page:
+                last += 1
+                if (
+                    digests[last].finish(parent, last, time, author, message, program, edits) != digest
+                    or number != last
+                ):
+                    raise not_as_sent(f"revision {last} of {self._sent.name!r}")
+                parent = digest
+            self._target.insert_rows(t.revisions, [(self._received.id, *entry) for _, *entry in page])
+        if max(digests, default=0) > last or min(digests, default=1) < 1:
+            raise not_as_sent(f"a row of {self._sent.name!r}")
+        catalog.set_head(self._target, self._received, last)

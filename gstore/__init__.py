@@ -40,12 +40,15 @@ if TYPE_CHECKING:
     from gstore.flat.layers import Layer as Layer
     from gstore.graph import Graph as Graph
     from gstore.history.blame import Blame as Blame
+    from gstore.match import Match as Match
+    from gstore.match import Matches as Matches
     from gstore.mutation import Mutation as Mutation
     from gstore.mutation import read_edits as read_edits
     from gstore.node import Attrs as Attrs
     from gstore.node import Node as Node
     from gstore.render.dot import Drawing as Drawing
     from gstore.reporting import on_progress as on_progress
+    from gstore.rules.rules import Rules as Rules
     from gstore.steps import Preview as Preview
     from gstore.store import Rows as Rows
     from gstore.store import Store as Store
@@ -100,6 +103,8 @@ _NAMES_BY_MODULE = {
     "core.tensor": ["Tensor"],
     "node": ["Attrs", "Node"],
     "reporting": ["on_progress"],
+    "match": ["Match", "Matches"],
+    "rules.rules": ["Rules"],
     "steps": ["Preview"],
     "store": ["Rows", "Store", "open"],
     "values": ["DType", "Fanin", "Fanout", "Forward", "Frame", "FunctionRef", "Origin", "Revision", "Shape"],

@@ -188,12 +188,16 @@ class Graph(HistorySteps[int | None]):
         entry = log_entry(message or f"Fork {self.name}@{reader.revision}", author, [edit])
         return Graph(self._database, creation.fork(self._database, name, reader, entry), self._ops)
 
-    def push(self, target: OpenStore | Target, name: str | None = None, *, force_tags: bool = False) -> int | None:
+    def push(
+        self, target: OpenStore | Target, name: str | None = None, *, force_tags: bool = False, lift_rules: bool = False
+    ) -> int | None:
         """Send the revisions and tags that a Store, or the store at a path or URL, lacks. One that is absent is made.
 
         Returns the new head there, or None if it lacked no revision. Raises ConflictError if the two have diverged.
-        Only with `force_tags` does a tag move that the other store has on another revision.
+        Only with `force_tags` does a tag move that the other store has on another revision. Only with `lift_rules`
+        may the result break the rules that the graph has there.
         """
         with other_store(target, self._database, to_write=True) as database:
             name = self.name if name is None else name
-            return exchange.send(self._database, self._record, database, name, force_tags).revision
+            options = exchange.Options(force_tags, lift_rules)
+            return exchange.send(self._database, self._record, database, name, options).revision

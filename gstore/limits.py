@@ -16,6 +16,10 @@ CALL_DEPTH = 10_000
 CHECKPOINT_INDEX_BYTES = 2**27  # both as a file and unpacked
 CHECKPOINT_ENTRIES = 500_000  # tensors and slices
 TENSOR_SLICES = 10_000
+RULES = 10_000  # of each kind
+PATTERN_BYTES = 10_000
+PATTERN_PARTS = 150
+PATTERN_STEPS = 100_000  # at one node
 
 _MOST_BYTES_PER_CHARACTER = 4  # in UTF-8
 

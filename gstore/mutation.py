@@ -1,6 +1,6 @@
 """The edits that a user can make. Each method gives a verb its Python signature and its documentation."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
@@ -13,6 +13,8 @@ from gstore.edit.site import Site
 from gstore.edit.verbs import Verb
 from gstore.errors import Fault
 from gstore.formats.sources import Source
+from gstore.match import Match
+from gstore.rules.rules import Rules
 from gstore.transforms import (
     add_signature,
     bypass,
@@ -23,12 +25,16 @@ from gstore.transforms import (
     remove,
     rename,
     rewire,
+    set_rules,
     set_shape,
     set_variable,
     sort,
 )
+from gstore.transforms.folding import batch_norms, constants
 from gstore.transforms.freezing import freeze
 from gstore.transforms.report import Report
+from gstore.transforms.rewriting import rewrite
+from gstore.transforms.rewriting.by_function import rewrite_by_function
 from gstore.transforms.signatures import exposing, keys, whole
 from gstore.transforms.splicing import splice
 from gstore.values import Forward
@@ -171,9 +177,38 @@ class Mutation:
         """
         return self._do(extract.extract, outputs=outputs, inputs=inputs)
 
-    def prune(self, keep: Iterable[NodeLike]) -> Report:
-        """Keep only what these nodes and the signatures need, then bypass every trivial node that can go safely."""
-        return self._do(prune.prune, keep=keep)
+    def prune(self, keep: Iterable[NodeLike], *, idle_controls: bool = False) -> Report:
+        """Keep only what these nodes and the signatures need, then bypass every trivial node that can go safely.
+
+        With `idle_controls`, control edges that wait for nothing stateful go first, as TensorFlow's freezing leaves.
+        """
+        return self._do(prune.prune, keep=keep, idle_controls=idle_controls)
+
+    def rewrite(self, pattern: str, replacement: "str | Callable[[Mutation, Match], NodeLike | None]") -> int:
+        """Replace each match of a pattern, in function bodies too. Returns how many were replaced.
+
+        A replacement such as "Tanh(x)" uses the pattern's names. A function is given the Mutation of the match's body,
+        and returns the tensor that it has built, or None to leave that match.
+        """
+        if not callable(replacement):
+            return self._do(rewrite.rewrite, pattern=pattern, replacement=replacement)
+
+        def build(site: Site, match: Match) -> NodeLike | None:
+            return replacement(Mutation(self._editor, site), match)
+
+        return rewrite_by_function(self._editor, self._site, pattern, build)
+
+    def fold_constants(self) -> Report:
+        """Replace what is the same in every run by constants, and keep only the live branch of a constant condition."""
+        return self._do(constants.fold_constants)
+
+    def fold_batch_norms(self) -> Report:
+        """Fold each batch norm into the constant weights of the convolution or matrix product before it."""
+        return self._do(batch_norms.fold_batch_norms)
+
+    def set_rules(self, rules: Rules) -> None:
+        """Hold every commit from this one on to these rules, in place of the earlier ones."""
+        self._do(set_rules.set_rules, rules=rules)
 
     def set_shape(self, node: NodeLike, shape: Any) -> None:
         """Set a placeholder's shape, such as `[None, 4]`. Signatures and shape annotations follow."""

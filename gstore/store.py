@@ -134,11 +134,20 @@ class Store(OpenStore, Mapping[str, Graph]):
             warn(repaired)
         return graph
 
-    def pull(self, source: "Store | Target", graph: str, name: str | None = None, *, force_tags: bool = False) -> Graph:
+    def pull(
+        self,
+        source: "Store | Target",
+        graph: str,
+        name: str | None = None,
+        *,
+        force_tags: bool = False,
+        lift_rules: bool = False,
+    ) -> Graph:
         """Fetch a graph from another store, as `Graph.push` would send it. By default it keeps its name."""
         with other_store(source, self._database, to_write=False) as database:
             record = catalog.require_graph(database, graph)
-            received = exchange.send(database, record, self._database, graph if name is None else name, force_tags)
+            options = exchange.Options(force_tags, lift_rules)
+            received = exchange.send(database, record, self._database, graph if name is None else name, options)
         return Graph(self._database, received.graph, self._ops)
 
     def drop(self, name: str, *, message: str | None = None, author: str | None = None) -> None:

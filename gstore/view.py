@@ -26,10 +26,15 @@ from gstore.flat.state import FlatState, flattened
 from gstore.formats.assemble import Contents
 from gstore.formats.export import Destination, export
 from gstore.formats.kinds import GRAPH_DEF
+from gstore.match import Matches, with_nodes
 from gstore.node import Node, Siblings
+from gstore.patterns import syntax
+from gstore.patterns.search import bodies_under, matches, nearest_miss
 from gstore.render import draw
 from gstore.render.dot import Drawing
 from gstore.render.layers import draw_layers
+from gstore.rules.breaches import breaches
+from gstore.rules.rules import Rules, checked_rules, rules_of
 from gstore.servable import promotion
 from gstore.system.collector import collector_paused
 from gstore.tf import function_names
@@ -147,6 +152,18 @@ class View(Mapping[str, Node]):
         with collector_paused():
             return list(self._nodes(search.find(self._state, self._body.name, name, op, device, attrs or {})))
 
+    def match(self, pattern: str) -> Matches:
+        """Where a pattern such as "Relu(BiasAdd(MatMul(x, w), _))" fits, with at most one match for each root.
+
+        They come in graph order, and the main graph's are followed by those of its functions.
+        """
+        parsed = syntax.parse(pattern)
+        state, outermost = self._state, self._body.name
+        with collector_paused():
+            found = {body: matches(state, body, parsed) for body in bodies_under(state, outermost)}
+            listed = (match for body, in_body in found.items() for match in with_nodes(state, body, in_body))
+            return Matches(listed, partial(nearest_miss, state, outermost, parsed))
+
     def flatten(self, signature: str | None = None) -> "View":
         """What a signature computes, with calls inlined and their plumbing left out. Nothing is stored.
 
@@ -234,10 +251,19 @@ class View(Mapping[str, Node]):
             return draw_layers(self._state)
         return draw.folded(self._state, self._body, scope, optional_bound(depth, "depth"))
 
-    def check(self) -> list[Fault]:
-        """Every finding at once, errors before warnings. The main graph's include its functions'."""
+    def check(self, rules: Rules | None = None) -> list[Fault]:
+        """Every finding at once, errors before warnings. The main graph's include its functions'.
+
+        The breaches of `rules` come first. By default those are the graph's own.
+        """
+        rules = self.rules if rules is None else checked_rules(rules)
         with collector_paused():
-            return check(self._state, self._body.name)
+            return [*breaches(self._state, self._body.name, rules), *check(self._state, self._body.name)]
+
+    @property
+    def rules(self) -> Rules:
+        """What every commit is held to."""
+        return rules_of(self._state.stored.reader)
 
     def summary(self) -> Summary:
         return summarise_body(self._state, self._body.name)

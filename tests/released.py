@@ -160,6 +160,25 @@ def splicing(m):
     m.splice(m.view, "more", {"more/features": "x"}, "both", outputs={"second": "more/again/probabilities"})
 
 
+def rewriting(m):
+    m.rewrite("Relu(x)", "LeakyRelu(x, alpha=0.1)")
+    m.rewrite(
+        "Softmax(x)",
+        lambda body, match: body.build("sharper", "Softmax", body.build("twice", "AddV2", match["x"], match["x"])),
+    )
+
+
+def folding(m):
+    m.freeze()
+    m.fold_constants()
+    m.fold_batch_norms()
+    m.prune([], idle_controls=True)
+
+
+def ruling(m):
+    m.set_rules(gstore.Rules(deny_ops=["*PyFunc*"], deny=["Neg(Neg(_))"]))
+
+
 class Example(NamedTuple):
     graph: str
     edit: object
@@ -179,9 +198,9 @@ EXAMPLES = {
     for graph, edits in {
         "net": [adding, building, changing_fields, changing_inputs, changing_attrs, adding_a_signature, splicing],
         "saved": [renaming, rewiring, shaping, moving],
-        "fork": [bypassing, extracting, pruning, sorting],
+        "fork": [bypassing, extracting, pruning, sorting, rewriting, ruling],
         "functions": [inside_a_function],
-        "keras": [freezing, setting_variables, changing_signatures],
+        "keras": [freezing, setting_variables, changing_signatures, folding],
     }.items()
     for edit in edits
 }

@@ -26,9 +26,22 @@ JSON_COMMANDS = """
     diff g --stat; blame g z; revert g@2; restore g@1; tag g v1; fork g h; load m.meta --as h --update; drop h;
     list --dropped; verify; load keras --as k; vars k --stats; fork g f; rename f y other; set g x --device /cpu:0;
     merge g f --dry-run; cherry-pick g f@2; rebase f g; set f other --op Sub; set g other --op Div; merge g f;
-    push g other.db; pull other.db g --as pulled
+    push g other.db; pull other.db g --as pulled; match k Tanh(x); rewrite k Tanh(x) Relu(x); freeze k; fold k;
+    rules k --deny-op Print; rules k
 """
-DATA_KEYS = {"ops", "devices", "functions", "inputs", "outputs", "attrs", "signatures", "kept", "placeholders", "edits"}
+DATA_KEYS = {
+    "ops",
+    "devices",
+    "functions",
+    "inputs",
+    "outputs",
+    "attrs",
+    "signatures",
+    "kept",
+    "placeholders",
+    "edits",
+    "tensors",
+}
 KIND_PREFIX = "fault kind "
 JSON_VALUES = ["x", 0, True, ["x"], {}]
 NEVER_LOGGED = [{"do": "reset"}, {"do": "add_node", "name": "x", "op": "NoOp"}]
@@ -80,6 +93,7 @@ def instances(store):
     view = graph.view()
     constant = view["hidden/kernel"]
     yield from (store, store.sql("SELECT 1"), graph, graph.preview, view, view.frames(), constant, constant.attrs)
+    yield from (view.match("Relu(x)"), *view.match("Relu(x)"))
     yield constant.attrs["value"]
     variables = store.load("variables", KERAS).view().variables
     yield from (variables, variables["conv/kernel"])
@@ -122,7 +136,9 @@ def form_lines(edit):
     """What a script may add to this edit and leave out of it, found by trying."""
     verb = edit["do"]
     assert is_readable(edit), edit
-    method_parameters = inspect.signature(getattr(gstore.Mutation, verb)).parameters
+    method_parameters = inspect.signature(
+        getattr(gstore.Mutation, verb, lambda: None)
+    ).parameters  # some are only logged
     for key in {*edit, *method_parameters, "function"} - {"do"}:
         if key in edit or any(is_readable(edit | {key: value}) for value in JSON_VALUES):
             yield f"edit {verb} takes {key}"

@@ -48,7 +48,7 @@ def find(
     name_fits = matcher(name)
     op_fits = cache(matcher(op))
     device_fits = cache(matcher(device))
-    attr_tests = [_AttrTest(state, key, value) for key, value in attrs.items()]
+    attr_tests = [AttrTest(state, key, value) for key, value in attrs.items()]
 
     if prefix or exact_ops:
         rows = reader.named([prefix]) if prefix == name else reader.search(prefix, exact_ops)
@@ -72,7 +72,7 @@ def find(
     return rows
 
 
-class _AttrTest:
+class AttrTest:
     """Tests whether one attribute has the wanted value.
 
     An absent attribute counts as its default. Text also matches a value as `gstore node` shows it.

@@ -84,6 +84,8 @@ def _print_text(name: str, revision: int | None, pending: gstore.Diff | None, re
 
 def _print_report(report: gstore.Report) -> None:
     output.note(f"Removed {len(report.removed):,} nodes and {len(report.removed_functions):,} functions")
+    if report.folded:
+        output.note(f"Folded {output.counted(len(report.folded), 'node')}")
     if report.frozen:
         output.note(f"Turned {output.counted(len(report.frozen), 'variable')} into constants")
     if report.removed_signatures:

@@ -168,14 +168,15 @@ def remove(app: App, graph: str, nodes: tuple[str, ...], bypass: bool, **how: An
 @click.command()
 @graph_argument
 @click.argument("keep", nargs=-1)
+@click.option("--idle-controls", is_flag=True, help="Also drop control edges that wait for nothing stateful.")
 @edit_options
-def prune(app: App, graph: str, keep: tuple[str, ...], **how: Any) -> None:
+def prune(app: App, graph: str, keep: tuple[str, ...], idle_controls: bool, **how: Any) -> None:
     """Drop what KEEP and the signatures do not need, and bypass trivial nodes.
 
     Example: gstore prune net logits --dry-run
     """
     title = f"Prune to {few(keep)}" if keep else "Prune to the signatures"
-    commit(app, graph, title, lambda mutation: mutation.prune(keep), **how)
+    commit(app, graph, title, lambda mutation: mutation.prune(keep, idle_controls=idle_controls), **how)
 
 
 @click.command()

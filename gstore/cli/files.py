@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -156,17 +157,27 @@ def export(app: App, graph: str, out: str, format: str | None, as_json: bool) ->
 
 @click.command()
 @click.argument("target", metavar="FILE|GRAPH", type=FileName())
+@click.option("--rules", "rules_file", type=FileName(), help="Hold it to the rules in this JSON file.")
+@click.option(
+    "--deny-op", "deny_ops", multiple=True, metavar="GLOB", help="Count these ops as errors. May be repeated."
+)
 @_reading_options
 @json_option
 @pass_app
-def check(app: App, target: str, as_json: bool, **how: Any) -> None:
+def check(app: App, target: str, rules_file: str | None, deny_ops: tuple[str, ...], as_json: bool, **how: Any) -> None:
     """List all that would stop TensorFlow from running a graph.
 
     Exits with 1 if there is an error. Warnings alone do not count. A file is not stored.
 
     Example: gstore check frozen.pb
     """
-    findings = _check_file(app, target, how) if app.is_file(target) else app.view(target).check()
+    given = None if rules_file is None else gstore.Rules.read(source(rules_file))
+
+    def findings_of(view: gstore.View) -> list[gstore.Fault]:
+        rules = view.rules if given is None else given
+        return view.check(replace(rules, deny_ops=[*rules.deny_ops, *deny_ops]))
+
+    findings = _check_file(app, target, how, findings_of) if app.is_file(target) else findings_of(app.view(target))
     if as_json:
         output.as_json([_finding_json(finding) for finding in findings])
     else:
@@ -189,12 +200,14 @@ def _finding_json(finding: gstore.Fault) -> dict[str, Any]:
     }
 
 
-def _check_file(app: App, file: str, how: dict[str, Any]) -> list[gstore.Fault]:
+def _check_file(
+    app: App, file: str, how: dict[str, Any], findings_of: Callable[[gstore.View], list[gstore.Fault]]
+) -> list[gstore.Fault]:
     """Find what a load would refuse, then what is wrong with the graph once that is repaired."""
     with app.scratch() as store, warnings.catch_warnings(record=True) as caught:
         graph = store.load("checked", source(file), repair=True, **how)
         refused = _repaired_faults(graph)
-        remaining = graph.view().check()
+        remaining = findings_of(graph.view())
     warned = [each.message.fault for each in caught if isinstance(each.message, gstore.GraphWarning)]
     # The load warns of each repair, and the check finds each stand-in that a repair added.
     told_already = {"repairs", "missing_fanin", *(fault.kind for fault in refused)}

@@ -16,6 +16,7 @@ from gstore.cli.app import (
     all_option,
     assignments,
     body_options,
+    exit_code_option,
     graph_argument,
     json_option,
     pass_app,
@@ -133,6 +134,7 @@ def _consumer_text(fanout: gstore.Fanout) -> str:
 @click.option("--device", help="A device, or a pattern.")
 @click.option("--attr", "attrs", multiple=True, metavar="KEY=VALUE", help="An attribute's value. May be repeated.")
 @click.option("--all-functions", is_flag=True, help="Search the body of every function too.")
+@exit_code_option
 @shapes_option
 @body_options
 @json_option
@@ -145,6 +147,7 @@ def find(
     device: str | None,
     attrs: tuple[str, ...],
     all_functions: bool,
+    exit_code: bool,
     shapes: bool | None,
     function: str,
     signature: str | None,
@@ -179,6 +182,8 @@ def find(
         output.note(_unlisted_remark(unlisted, any_listed=bool(found), is_flat=signature is not None))
     elif not found:
         output.note("No node matches")
+    if exit_code and (found or unlisted):
+        raise click.exceptions.Exit(1)
 
 
 def _unlisted_remark(unlisted: list[gstore.Node], any_listed: bool, is_flat: bool) -> str:
@@ -238,12 +243,17 @@ def trace(
 @click.option(
     "--time-limit", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Stop the query after this long."
 )
+@exit_code_option
 @json_option
 @pass_app
-def sql(app: App, query: str, parameters: tuple[str, ...], time_limit: float | None, as_json: bool) -> None:
+def sql(
+    app: App, query: str, parameters: tuple[str, ...], time_limit: float | None, exit_code: bool, as_json: bool
+) -> None:
     """Run a SELECT on v_nodes, v_edges, v_attrs, v_variables, v_revisions and v_tags.
 
     Example: gstore sql 'SELECT op, count(*) FROM v_nodes WHERE graph = :g GROUP BY op' -p g=net
     """
     rows = app.store().sql(query, assignments(parameters), timeout=time_limit)
     output.table(rows.columns, rows, as_json)
+    if exit_code and rows:
+        raise click.exceptions.Exit(1)

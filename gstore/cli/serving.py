@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import click
 
+import gstore
 from gstore.cli.app import App, graph_argument
 from gstore.cli.committing import commit, edit_options
 
@@ -34,3 +36,22 @@ def freeze(app: App, graph: str, signature: str | None, **how: Any) -> None:
     """
     title = "Freeze" if signature is None else f"Freeze {signature}"
     commit(app, graph, title, lambda mutation: mutation.freeze(signature), **how)
+
+
+@click.command()
+@graph_argument
+@edit_options
+def fold(app: App, graph: str, **how: Any) -> None:
+    """Work out constants ahead of time, and fold batch norms into their weights.
+
+    Freeze first, since a variable is no constant.
+
+    Example: gstore fold net
+    """
+
+    def work(mutation: gstore.Mutation) -> gstore.Report:
+        first, second = mutation.fold_constants(), mutation.fold_batch_norms()
+        removed = first.removed + second.removed
+        return replace(first, removed=removed, kept=first.kept | second.kept, folded=first.folded + second.folded)
+
+    commit(app, graph, "Fold constants and batch norms", work, **how)

@@ -35,6 +35,9 @@ _step_options = options(
 _exchange_options = options(
     click.option("--as", "name", metavar="NAME", help="Its name in the receiving store. By default the same."),
     click.option("--force-tags", is_flag=True, help="Move the tags that the receiving store has on other revisions."),
+    click.option(
+        "--lift-rules", is_flag=True, help="Accept what breaks the receiver's rules, if the sender changed them."
+    ),
     json_option,
     pass_app,
 )
@@ -105,12 +108,12 @@ def rebase(app: App, graph: str, other: str, dry_run: bool, as_json: bool, **how
 @graph_argument
 @click.argument("target", metavar="STORE", type=FileName())
 @_exchange_options
-def push(app: App, graph: str, target: str, name: str | None, force_tags: bool, as_json: bool) -> None:
+def push(app: App, graph: str, target: str, name: str | None, as_json: bool, **how: bool) -> None:
     """Send another store the revisions and tags of GRAPH that it lacks.
 
     Example: gstore push net postgresql://db.example.org/models
     """
-    revision = app.graph(graph, write=False).push(target, name, force_tags=force_tags)
+    revision = app.graph(graph, write=False).push(target, name, **how)
     _print_arrival("Pushed", name or graph, revision, as_json)
 
 
@@ -118,7 +121,7 @@ def push(app: App, graph: str, target: str, name: str | None, force_tags: bool, 
 @click.argument("source", metavar="STORE", type=FileName())
 @click.argument("graph")
 @_exchange_options
-def pull(app: App, source: str, graph: str, name: str | None, force_tags: bool, as_json: bool) -> None:
+def pull(app: App, source: str, graph: str, name: str | None, as_json: bool, **how: bool) -> None:
     """Fetch from another store the revisions and tags of GRAPH that this one lacks.
 
     Example: gstore pull postgresql://db.example.org/models net
@@ -126,7 +129,7 @@ def pull(app: App, source: str, graph: str, name: str | None, force_tags: bool, 
     store = app.store(write=True, create=True)
     name = name or graph
     before = store[name].head if name in store else 0
-    after = store.pull(source, graph, name, force_tags=force_tags).head
+    after = store.pull(source, graph, name, **how).head
     _print_arrival("Pulled", name, after if after > before else None, as_json)
 
 

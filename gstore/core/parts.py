@@ -6,6 +6,7 @@ DEBUG_INFO = "debug_info"  # the GraphDef's GraphDebugInfo
 FUNCTION = "function/"  # + name: a FunctionDef without nodes and results. A body exists while this does.
 ORDER = "order/"  # + body: node ids as little-endian int32, where the order is not that of the ids
 HOMES = "homes"  # JSON: the name of each function whose rows are stored under an earlier one, by that one
+RULES = "rules"  # JSON: what every commit is held to. It is never exported
 
 META_GRAPH = "meta_graph"  # what is left of the MetaGraphDef after these, each a MetaGraphDef with that one field:
 SIGNATURE = "signature/"

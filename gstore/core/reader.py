@@ -1,6 +1,7 @@
 """What it takes to read a graph. A committed revision and an open mutation both offer this."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -65,6 +66,15 @@ class BodyReader(ABC):
     def around(self, node: NodeRow) -> Around | None:
         """All fanins and fanouts of a node, where getting them at once is cheap. None for a hub."""
         return None
+
+    def op_counts(self, ops: Collection[str]) -> dict[str, int]:
+        """How many nodes have each of some ops. One that none has may be left out."""
+        column = self.columns().ops
+        counts = np.bincount(column.codes, minlength=len(column.values)).tolist()
+        found: Counter[str] = Counter()
+        for op, count in zip(column.values, counts, strict=True):
+            found[op] += count
+        return {op: found[op] for op in ops}
 
     def node(self, name: str) -> NodeRow | None:
         rows = self.named((name,))

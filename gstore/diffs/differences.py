@@ -20,7 +20,7 @@ from gstore.tf.parts import FINGERPRINT, Part, PartKind
 from gstore.tf.state import State
 from gstore.tf.variables.relevance import may_change_variables
 
-_ABOUT_STORAGE = (PartKind.ORDER, PartKind.HOMES, PartKind.FINGERPRINTED, PartKind.ABSENT_SHARDS)
+_ABOUT_STORAGE = (PartKind.ORDER, PartKind.HOMES, PartKind.RULES, PartKind.FINGERPRINTED, PartKind.ABSENT_SHARDS)
 
 
 @dataclass
@@ -134,7 +134,7 @@ def _differing_parts(old: GraphReader, new: GraphReader) -> list[Part]:
 
 
 def _is_compared_apart(part: Part) -> bool:
-    """An order and a fingerprint can be stored differently, and still export the same. A note is not exported."""
+    """An order and a fingerprint can be stored differently, and still export the same. The rest is not exported."""
     return part.kind in _ABOUT_STORAGE or part == FINGERPRINT
 
 

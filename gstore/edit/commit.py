@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gstore.core.rows import MAIN, Delta
@@ -19,8 +19,10 @@ from gstore.edit.conflicts import Base
 from gstore.edit.editor import Editor, Outcome
 from gstore.edit.findings import refuse_new_findings
 from gstore.edit.workspace import Workspace
-from gstore.errors import Fault
+from gstore.errors import Advice, Fault, MutationError
 from gstore.reporting import warn
+from gstore.rules.new_breaches import Change, new_breaches
+from gstore.rules.rules import rules_of
 from gstore.sql import annotated, catalog, pieces
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
@@ -31,10 +33,16 @@ from gstore.sql.variables import list_variables
 from gstore.sql.writes import RevisionWriter
 from gstore.system.collector import collector_paused
 from gstore.tf.ops.registry import CustomOps
+from gstore.tf.parts import RULES
 from gstore.tf.state import State
 from gstore.tf.variables.relevance import may_change_variables
 
 Warnings = Callable[[State, Delta], Iterator[Fault]]
+
+_CHANGE_THE_RULES = Advice(
+    "if that is meant, first commit other rules with set_rules()",
+    "if that is meant, first change them with `gstore rules`",
+)
 
 
 @dataclass(frozen=True)
@@ -106,11 +114,21 @@ def review(workspace: Workspace, options: Options) -> Review:
     """Bring the annotations up to date. Then refuse the mutation, or say what a commit has to know."""
     if options.is_by_verbs:
         annotate(workspace)
+    _hold_to_the_rules(workspace)
     warnings = _warnings(workspace, options)
     touches_variables = may_change_variables(workspace.state, workspace.overlay.delta)
     if touches_variables:
         warnings += variable_warnings(workspace.head_state, workspace.state)
     return Review(warnings, touches_variables)
+
+
+def _hold_to_the_rules(workspace: Workspace) -> None:
+    """A mutation that also sets the rules is held to the old ones and to the new."""
+    readers = [reader for reader in (workspace.overlay.head, workspace.overlay) if reader.digest(RULES.key)]
+    change = Change(workspace.head_state, workspace.state, workspace.overlay.delta, workspace.doubts.vouched)
+    faults = {fault: None for rules in dict.fromkeys(map(rules_of, readers)) for fault in new_breaches(change, rules)}
+    if faults:
+        raise MutationError(*(replace(fault, advice=_CHANGE_THE_RULES) for fault in faults))
 
 
 def _warnings(workspace: Workspace, options: Options) -> list[Fault]:

@@ -54,6 +54,12 @@ class EditLog:
             self._applied.pop()
         self._applied.append(edit)
 
+    def checkpoint(self) -> list[Edit]:
+        return list(self._applied)
+
+    def roll_back(self, checkpoint: list[Edit]) -> None:
+        self._applied = checkpoint
+
     def to_json(self, overlay: Overlay) -> str:
         """The applied edits. A large value is named by its blob's digest if the store keeps that blob."""
         kept = self.stored_blobs | _new_blobs_in_use(overlay)

@@ -1,5 +1,7 @@
 """What the Mutation objects of one transaction share: what is staged, and the log of what was asked for."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -50,6 +52,19 @@ class Editor:
         self.handles.forget_staged()
         self.promises.clear()
         self.log.staged.clear()
+
+    @contextmanager
+    def whole(self) -> Iterator[None]:
+        """For several edits that happen together or not at all. Nothing may be staged when it begins."""
+        handle_count, logged = len(self.handles), self.log.checkpoint()
+        try:
+            with self.workspace.atomic():
+                yield
+        except BaseException:
+            self.reset()
+            self.handles.forget_since(handle_count)
+            self.log.roll_back(logged)
+            raise
 
     def apply(self, *, explicit: bool) -> None:
         """Apply what is staged, or discard it and raise. The log shows an `explicit` apply."""

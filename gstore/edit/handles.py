@@ -68,6 +68,7 @@ class Handles:
         self._nodes: list[AddedNode] = []
         self._numbers: dict[tuple[str, int], int] = {}  # by body and id
         self._by_handle: dict[Handle, AddedNode] = {}
+        self._handles: dict[AddedNode, Handle] = {}
         self._applied_count = 0  # the nodes after these are only staged
 
     def __len__(self) -> int:
@@ -79,6 +80,7 @@ class Handles:
         self._nodes.append(node)
         handle = Handle(node)
         self._by_handle[handle] = node
+        self._handles[node] = handle
         return handle
 
     def find(self, given: Handle | int) -> AddedNode | None:
@@ -86,6 +88,15 @@ class Handles:
         if isinstance(given, Handle):
             return self._by_handle.get(given)
         return self._nodes[given] if 0 <= given < len(self._nodes) else None
+
+    def added_since(self, first: int, body: str) -> list[Handle]:
+        """The handles from this number on, of the nodes that a body still has or is to get."""
+        nodes = [node for node in self._nodes[first:] if node.body == body and not node.draft.removed]
+        return [self._handles[node] for node in nodes]
+
+    def forget_since(self, first: int) -> None:
+        self._applied_count = first
+        self.forget_staged()
 
     def number(self, body: str, node: int) -> int:
         return self._numbers[body, node]

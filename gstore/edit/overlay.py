@@ -1,5 +1,6 @@
 """A committed revision with an uncommitted Delta laid over it. Only the net change is ever written."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
@@ -209,6 +210,12 @@ class _OverlayBody(BodyReader):
 
     def count(self) -> int:
         return self._head.count() + len(self._delta.nodes.opened()) - len(self._delta.nodes.closed())
+
+    def op_counts(self, ops: Collection[str]) -> dict[str, int]:
+        counts = Counter(self._head.op_counts(ops))
+        counts.update(row.op for row in self._delta.nodes.opened())
+        counts.subtract(row.op for row in self._delta.nodes.closed())
+        return {op: counts[op] for op in ops}
 
     def next_id(self) -> int:
         return max(self._head.next_id(), max(self._delta.nodes, default=-1) + 1)

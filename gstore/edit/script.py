@@ -59,7 +59,7 @@ def _documents(data: bytes, head: bytes) -> list[Any]:
 
 def _json_documents(script: str) -> Iterator[Any]:
     """JSON values, with white space or commas between them."""
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeated_keys)
+    decoder = json.JSONDecoder(object_pairs_hook=text.without_repeated_keys)
     end = 0
     while True:
         start = _START_OF_DOCUMENT.search(script, end)
@@ -67,13 +67,6 @@ def _json_documents(script: str) -> Iterator[Any]:
             return
         document, end = decoder.raw_decode(script, start.start())
         yield document
-
-
-def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = dict(pairs)
-    if len(members) < len(pairs):
-        raise ValueError(f"an object gives one of the keys {list(members)!r:.100} twice")
-    return members
 
 
 def checked(edits: Iterable[Any]) -> list[Edit]:

@@ -70,11 +70,18 @@ class Step:
         for node in nodes:
             number = node.in_place_of.id if node.in_place_of else self._workspace.new_id(self._body.name)
             row = NodeRow(number, node.name, node.op, node.device, b"", node.stand_in)
-            self._changes.nodes.put(number, node.in_place_of, with_attrs(row, self._stored(node.attrs)))
-            regular = [read for read in node.inputs if not read.is_control]
-            controls = [read for read in node.inputs if read.is_control]
-            for pos, read in [*enumerate(regular), *enumerate(controls)]:
-                self._changes.add_edge(Edge(number, pos, *read))
+            self.put(with_attrs(row, self._stored(node.attrs)), node.inputs)
+
+    def add_copy(self, row: NodeRow, name: str, reads: Sequence[Input]) -> None:
+        self.put(row._replace(id=self._workspace.new_id(self._body.name), name=name), reads)
+
+    def put(self, row: NodeRow, reads: Sequence[Input]) -> None:
+        """Add a row with its inputs. Its id is new, or that of a node which this step has removed."""
+        self._changes.nodes.put(row.id, None, row)
+        regular = [read for read in reads if not read.is_control]
+        controls = [read for read in reads if read.is_control]
+        for pos, read in [*enumerate(regular), *enumerate(controls)]:
+            self._changes.add_edge(Edge(row.id, pos, *read))
 
     def remove(self, rows: Iterable[NodeRow]) -> None:
         """Remove nodes with their inputs."""

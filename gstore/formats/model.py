@@ -70,7 +70,7 @@ class Model:
             return True
         if key.startswith(parts.FILE):
             return self.folder is not None and self.folder.covers(key.removeprefix(parts.FILE))
-        return True
+        return key != parts.RULES
 
     def title(self, verb: str) -> str:
         """A default message for the log."""

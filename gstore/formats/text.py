@@ -119,6 +119,13 @@ def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
+def without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        raise ValueError(f"an object gives one of the keys {list(members)!r:.100} twice")
+    return members
+
+
 def not_json(kind: str, error: json.JSONDecodeError) -> FormatError:
     return FormatError.of(kind, f"line {error.lineno}, column {error.colno} is not JSON: {error.msg}")
 

@@ -1,14 +1,17 @@
 """Push and pull: one graph goes to another store, with the revisions and tags that it lacks there."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
-from gstore.core.rows import MAIN
+from gstore.core.rows import MAIN, Delta
 from gstore.edit.doubts import adds_annotations
-from gstore.errors import Advice, ConflictError, Fault, StoreError, listed
+from gstore.errors import Advice, ConflictError, Fault, MutationError, StoreError, listed
 from gstore.history import creation
 from gstore.merging import lineage
 from gstore.reporting import warn, warning
-from gstore.sql import annotated, catalog, tables
+from gstore.rules.new_breaches import Change, new_breaches
+from gstore.rules.rules import rules_of
+from gstore.sql import annotated, catalog, changes, tables
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import Database
 from gstore.sql.guard import lost_revision
@@ -18,6 +21,7 @@ from gstore.sql.session import Session
 from gstore.sql.transfer import Transfer
 from gstore.sql.variables import list_variables
 from gstore.system.collector import collector_paused
+from gstore.tf.parts import RULES
 from gstore.tf.variables.relevance import may_change_variables
 
 
@@ -26,7 +30,14 @@ class Received(NamedTuple):
     revision: int | None  # its new head, if it got any revision
 
 
-def send(source: Database, graph: GraphRecord, target: Database, name: str, force_tags: bool) -> Received:
+class Options(NamedTuple):
+    """`Graph.push` explains them."""
+
+    force_tags: bool
+    lift_rules: bool
+
+
+def send(source: Database, graph: GraphRecord, target: Database, name: str, options: Options) -> Received:
     """It is one transaction of the target, which reads one state of the source."""
     creation.check_name(name)
     with collector_paused(), target.transaction(name) as writing, source.snapshot() as reading:
@@ -41,8 +52,12 @@ def send(source: Database, graph: GraphRecord, target: Database, name: str, forc
         has_news = before is None or before.revision < sent.revision
         if has_news:
             Transfer(reading, graph, writing, received, before.revision if before else 0).run()
-            _list_anew(writing, before, _head(target, received, writing))
-        warnings = _copy_tags(catalog.read_tags(reading, graph), writing, received, force_tags)
+            after = _head(target, received, writing)
+            delta = delta_between(before, after) if before else None
+            if before and delta and before.digest(RULES.key) and not options.lift_rules:
+                _hold_to_the_rules(before, after, delta)
+            _list_anew(writing, after, delta)
+        warnings = _copy_tags(catalog.read_tags(reading, graph), writing, received, options.force_tags)
     for fault in warnings:
         warn(fault)
     return Received(received, sent.revision if has_news else None)
@@ -68,10 +83,22 @@ def _refuse_other_history(sent: RevisionReader, there: RevisionReader) -> None:
         raise ConflictError.of("diverged", problem, advice=advice)
 
 
-def _list_anew(session: Session, before: RevisionReader | None, after: RevisionReader) -> None:
-    """Bring up to date what is derived from the head."""
+def _hold_to_the_rules(before: RevisionReader, after: RevisionReader, delta: Delta) -> None:
+    """Each revision was held to the rules of its time, so only a change of rules can have let a breach in."""
+    versions = changes.part_versions(after.reads, after.graph.main)
+    rules_changed = any(each.row.key == RULES.key and each.until > before.revision for each in versions)
+    change = Change(before.state({}), after.state({}), delta, copies={})
+    if rules_changed and (faults := new_breaches(change, rules_of(before))):
+        advice = Advice(
+            "the sender has changed the rules; accept that with lift_rules=True",
+            "the sender has changed the rules; accept that with --lift-rules",
+        )
+        raise MutationError(*(replace(fault, advice=advice) for fault in faults))
+
+
+def _list_anew(session: Session, after: RevisionReader, delta: Delta | None) -> None:
+    """Bring up to date what is derived from the head. There is no `delta` for a graph that is new."""
     state = after.state({})
-    delta = delta_between(before, after) if before else None
     list_homes(session, after.graph, after.homes())
     if delta is None or may_change_variables(state, delta):
         list_variables(session, after.graph, state.variables.values())

@@ -12,6 +12,7 @@ from gstore.merging.three_way import three_way
 from gstore.merging.trails import Trail
 from gstore.reporting import warning
 from gstore.sql.reads import RevisionReader
+from gstore.tf.parts import RULES
 
 _PREFER = Advice(
     'settle it with prefer="ours" or "theirs", or edit one side first',
@@ -79,6 +80,7 @@ def take_changes(
 ) -> tuple[Workspace, list[Collision]]:
     """Merge what differs from `base` to `theirs`. Returns the latter as a branch, and what `prefer` has settled."""
     ops = workspace.state.custom_ops
+    rules_before = workspace.overlay.digest(RULES.key)
     their_trail = trails.trail(base, theirs, ops)
     base_branch = branch_at(workspace, workspace, base.state(ops), to_base)
     their_state = theirs.state(ops)
@@ -101,6 +103,8 @@ def take_changes(
             for each in unsettled
         )
         raise ConflictError(*faults, conflicts=conflicts)
+    if rules_before != workspace.overlay.digest(RULES.key):
+        workspace.warnings.append(warning("rules_changed", f"this takes over the rules of {lineage.label(theirs)}"))
     return their_branch, collisions
 
 

@@ -10,6 +10,7 @@ from gstore.merging.three_way import three_way
 from gstore.pairing.states import Pairing
 from gstore.sql import changes
 from gstore.sql.reads import RevisionReader, delta_between
+from gstore.tf.parts import RULES
 
 _REVERT_THAT_FIRST = Advice("revert that first")
 _LATER_WORK_FIRST = Advice("revert the later work first, or restore an earlier revision")
@@ -21,7 +22,9 @@ def restore(workspace: Workspace, revision: int) -> Edit:
     then = head.at(revision)
     target = then.state(workspace.state.custom_ops)
     if differences(Pairing(workspace.head_state, target)):  # ids may differ where the exports do not
-        workspace.apply(delta_between(head, then), source=target)
+        delta = delta_between(head, then)
+        delta.parts.pop(RULES.key, None)  # going back must not lift them in passing
+        workspace.apply(delta, source=target)
     return {"do": "restore", "revision": revision}
 
 

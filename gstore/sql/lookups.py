@@ -118,6 +118,15 @@ def count(syntax: Syntax) -> ClauseElement:
 
 
 @Statement
+def op_counts(syntax: Syntax) -> ClauseElement:
+    node = t.nodes.c
+    is_wanted = has_text(syntax, node.op, t.labels, lambda label: syntax.among(label, "ops"))
+    columns: list[Any] = [text_of(t.labels, node.op, BODY), func.count()]
+    counts = select(*columns).where(is_wanted).group_by(node.op)
+    return at_revision(t.nodes, counts)
+
+
+@Statement
 def last_ids(syntax: Syntax) -> ClauseElement:
     last = select(func.max(t.nodes.c.id)).where(t.nodes.c.body == BODY)
     return union_all(last.where(is_live(t.nodes)), last.where(is_closed(t.nodes)))

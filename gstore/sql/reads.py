@@ -1,5 +1,6 @@
 """Reading one committed revision. It needs no lock and no open transaction, because it never changes."""
 
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -200,6 +201,12 @@ class _BodyReader(BodyReader):
         self._graph.check_alive()  # a dropped graph counts as empty, and a remembered count asked the store nothing
         self._count = count
         return count
+
+    def op_counts(self, ops: Collection[str]) -> dict[str, int]:
+        counts: Counter[str] = Counter()
+        for op, count in self._rows(lookups.op_counts, ops=_storable(ops)):
+            counts[op] += count
+        return counts
 
     def next_id(self) -> int:
         return max((last + 1 for (last,) in self._rows(lookups.last_ids) if last is not None), default=0)

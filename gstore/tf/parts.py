@@ -15,6 +15,7 @@ class PartKind(Enum):
     FUNCTION = parts.FUNCTION
     ORDER = parts.ORDER
     HOMES = parts.HOMES
+    RULES = parts.RULES
     META_GRAPH = parts.META_GRAPH
     SIGNATURE = parts.SIGNATURE
     COLLECTION = parts.COLLECTION
@@ -68,3 +69,4 @@ class Part(NamedTuple):
 
 FINGERPRINT = Part.of(parts.FINGERPRINT)
 HOMES = Part.of(parts.HOMES)
+RULES = Part.of(parts.RULES)

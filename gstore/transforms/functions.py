@@ -33,13 +33,24 @@ def write_functions(state: State, step: Step, definitions: Iterable[proto.Functi
         step.write(state.library.listing(names))
 
 
+def live_functions(state: State) -> set[str]:
+    """Those that the main graph or a loader can reach."""
+    library = state.library
+    return library.reached_from(library.named_by_nodes(state.body(MAIN).columns()) | library.named_by_parts())
+
+
 def drop_dead_functions(site: Site) -> list[str]:
-    """Drop the functions that neither the main graph nor a loader can reach, and return their names."""
+    """Returns their names."""
     library = site.state.library
-    if not library:
+    return drop_functions(site, set(library) - live_functions(site.state)) if library else []
+
+
+def drop_functions(site: Site, names: set[str]) -> list[str]:
+    """Drop those of some functions that no other one calls, and return their names."""
+    library = site.state.library
+    dead = sorted(names.intersection(library) - library.reached_from(set(library) - names))
+    if not dead:
         return []
-    roots = library.named_by_nodes(site.state.body(MAIN).columns()) | library.named_by_parts()
-    dead = sorted(set(library) - library.reached_from(roots))
     step = site.step()
     step.write(library.unlisting(dead))
     for name in dead:

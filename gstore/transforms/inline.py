@@ -21,8 +21,12 @@ _COMPILED = "_XlaMustCompile"
 def inline(site: Site) -> None:
     if site.is_function:
         raise site.refusal("only the main graph's calls can be inlined")
-    if not calls.may_be_call(site.state, site.body.columns()).any():
-        return
+    if calls.may_be_call(site.state, site.body.columns()).any():
+        inline_calls(site)
+
+
+def inline_calls(site: Site) -> None:
+    """Inline as a part of another verb, with no entry of its own in the log."""
     with site.vouching():
         step = site.step()
         wiring = expanded(site, site.body.columns())

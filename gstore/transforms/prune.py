@@ -5,10 +5,11 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from gstore import proto
+from gstore.analysis.reach import Closure
 from gstore.core import attr_sets, inputs
 from gstore.core.arrays import pick
-from gstore.core.rows import Edge, EdgeKey, NodeRow
-from gstore.edit.parameters import TENSORS
+from gstore.core.rows import Edge, EdgeKey, NodeRow, StandIn
+from gstore.edit.parameters import FLAG, TENSORS
 from gstore.edit.site import Site
 from gstore.edit.step import Step
 from gstore.edit.verbs import verb
@@ -20,13 +21,32 @@ from gstore.transforms.needs import PIN, is_pinned
 from gstore.transforms.report import Report
 from gstore.transforms.trivial import choose_trivial
 
+_IDLE = {"Identity", "IdentityN", "NoOp", "Const"}
 
-@verb(keep=TENSORS)
-def prune(site: Site, keep: list[str]) -> Report:
+
+@verb(keep=TENSORS, idle_controls=FLAG)
+def prune(site: Site, keep: list[str], idle_controls: bool) -> Report:
     if not keep and not site.is_function and not site.state.signatures:
         raise site.refusal("name at least one node to keep")
     with for_both_loaders(site):
+        if idle_controls:
+            _drop_idle_controls(site)
         return _prune(site, keep)
+
+
+def _drop_idle_controls(site: Site) -> None:
+    """Drop the control edges from nodes that do nothing, and have no stateful op, loop or branch behind them."""
+    columns = site.body.columns()
+    edges = columns.edges
+    runs_functions = columns.is_op(families.CALL | families.FUNCTIONAL | set(site.state.library))
+    has_state = columns.ops.where(site.state.ops.may_have_effect) & (columns.stand_ins == StandIn.NO)
+    matters = Closure(columns, upstream=False)
+    matters.add(np.flatnonzero(has_state | runs_functions | columns.is_op(families.CONTROL_FLOW)).tolist())
+    is_idle = columns.is_op(_IDLE) & ~matters.mask
+    into_node = columns.stand_ins[edges.dst] == StandIn.NO
+    step = site.step()
+    step.disconnect(columns.edge_rows(edges.is_control & is_idle[edges.src] & into_node))
+    step.apply()
 
 
 def _prune(site: Site, keep: list[str]) -> Report:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Report:
-    """What `extract`, `prune` or `freeze` did.
+    """What `extract`, `prune`, `freeze` or a folding did.
 
     `kept` says why each node that was expected to go had to stay: a trivial one for `prune`, a variable for `freeze`.
-    The fields from `frozen` on are those of `freeze`.
+    The fields from `frozen` to `removed_signatures` are those of `freeze`.
     """
 
     removed: tuple[str, ...] = field(repr=False)
@@ -22,10 +22,13 @@ class Report:
     init_op: str | None = None  # which a GraphDef's user must run first
     assets: dict[str, str] = field(default_factory=dict)  # the nodes to feed for that, with the file whose path to give
     removed_signatures: tuple[str, ...] = ()
+    folded: tuple[str, ...] = field(default=(), repr=False)  # the nodes that a folding has replaced
 
     def __repr__(self) -> str:
         if self.frozen or self.outputs:
             first = f", run {self.init_op!r} first" if self.init_op else ""
             return f"<Report: {len(self.frozen):,} frozen, {len(self.kept):,} still variables{first}>"
+        if self.folded:
+            return f"<Report: {len(self.folded):,} folded, {len(self.removed):,} removed, {len(self.kept):,} kept>"
         counts = f"{len(self.removed):,} removed, {len(self.bypassed):,} bypassed, {len(self.kept):,} trivial kept"
         return f"<Report: {counts}>"

@@ -97,6 +97,11 @@ class Bench:
         for nodes in (MEDIUM, self.nodes):
             yield from (f"{line} on {nodes:,} nodes" for line in self.listed("edits.surgery", nodes))
 
+    def patterns(self) -> Iterator[str]:
+        for nodes in (SMALL, MEDIUM, self.nodes):
+            yield f"{'load, s':64} {self.measure('ours.load', nodes)['seconds']:9.4g} on {nodes:,} nodes"
+            yield from (f"{line} on {nodes:,} nodes" for line in self.listed("edits.patterns", nodes))
+
     def together(self) -> Iterator[str]:
         for nodes in (SMALL, MEDIUM, self.nodes):
             yield from (f"{line} on {nodes:,} nodes" for line in self.listed("together.merge_and_push", nodes))
@@ -148,7 +153,17 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch), args.nodes, args.postgres, args.runs)
-        for suite in args.suites or ["peers", "flat", "queries", "shapes", "history", "edits", "together", "weights"]:
+        for suite in args.suites or [
+            "peers",
+            "flat",
+            "queries",
+            "shapes",
+            "history",
+            "edits",
+            "patterns",
+            "together",
+            "weights",
+        ]:
             print(f"# {suite}")
             for line in getattr(bench, suite)():
                 print(line, flush=True)

@@ -96,3 +96,18 @@ def history(setting: Setting) -> dict[str, float]:
     return figures | {
         "bytes added by a one-attribute commit": (megabytes(setting, "growth.db") - before) * 2**20 / 1000
     }
+
+
+def patterns(setting: Setting) -> dict[str, float]:
+    def matching(pattern: str) -> float:
+        view = opened(setting).view(1)
+        return seconds(lambda: view.match(pattern)[0])
+
+    figures = {
+        "match of three nodes that every layer has, s": matching("Tanh(Split(_, MatMul(x, w))[1])"),
+        "match of three nodes that every tenth has, s": matching("LoopCond(Greater(Sum(*_), _))"),
+    }
+    count = len(opened(setting).view().match("Sigmoid(x)"))
+    took = committing(opened(setting), lambda m: m.rewrite("Sigmoid(x)", "Tanh(Neg(x))"))
+    opened(setting).restore(1)
+    return figures | {f"rewrite of {count:,} matches, ms each": 1000 * took / count}

@@ -17,6 +17,7 @@ _UNRELATED_PARTS = {
     PartKind.DEBUG_INFO,
     PartKind.ORDER,
     PartKind.HOMES,
+    PartKind.RULES,
     PartKind.META_GRAPH,
     PartKind.SIGNATURE,
     PartKind.ASSETS,

@@ -1,0 +1,1 @@
+"""Patterns of nodes: reading them, and finding where a graph has them."""

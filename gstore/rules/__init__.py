@@ -1,0 +1,1 @@
+"""Rules that a graph is held to, as a database is to its constraints."""

@@ -1,0 +1,280 @@
+"""The ops that can be folded, in NumPy.
+
+Each gives what TensorFlow's CPU kernel does, or raises ValueError where that fails or its result is not defined.
+A result may be a broadcast view. Any other that can be larger than its inputs asks for its room first.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gstore.tf.ops.arguments import Attrs
+
+Array = NDArray[Any]
+
+
+class Context(NamedTuple):
+    attrs: Attrs  # with their defaults
+    dtype: np.dtype[Any]  # of the result
+    most_elements: int
+
+    def make_room(self, dims: Iterable[int]) -> None:
+        if math.prod(map(int, dims)) > self.most_elements:
+            raise TooLarge
+
+
+class TooLarge(Exception):
+    """The result would be much larger than the constants that it comes from."""
+
+
+Kernel = Callable[..., Array]  # of a Context and the inputs
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise ValueError
+
+
+def has_subnormals(array: Array) -> bool:
+    """TensorFlow takes these for zero, and NumPy does not."""
+    return array.dtype in (np.float32, np.float64) and bool(
+        np.any((array != 0) & (np.abs(array) < np.finfo(array.dtype).tiny))
+    )
+
+
+def _elementwise(kinds: str, function: Callable[..., Array]) -> Kernel:
+    """`kinds` are NumPy's letters for the types that it takes."""
+
+    def kernel(context: Context, *operands: Array) -> Array:
+        _require(operands[-1].dtype.kind in kinds)
+        context.make_room(np.broadcast_shapes(*(each.shape for each in operands)))
+        return function(*operands)
+
+    return kernel
+
+
+def _division(function: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
+    def divide(x: Array, y: Array) -> Array:
+        if x.dtype.kind != "f":
+            overflows = x.dtype.kind == "i" and np.any((x == np.iinfo(x.dtype).min) & (y == -1))
+            _require(np.all(y != 0) and not overflows)
+        return function(x, y)
+
+    return divide
+
+
+def _truncated(x: Array, y: Array) -> Array:
+    quotient: Array = (x - np.fmod(x, y)) // y
+    return quotient
+
+
+def _floor_div(x: Array, y: Array) -> Array:
+    quotient: Array = x / y if x.dtype.kind == "f" else x // y
+    _require(not has_subnormals(quotient))
+    return np.floor(quotient) if x.dtype.kind == "f" else quotient
+
+
+def _power(x: Array, y: Array) -> Array:
+    _require(not np.any(np.isneginf(x)))  # NumPy takes a power of a half for a square root, which differs there
+    power: Array = np.power(x, y)
+    return power
+
+
+def _cast(context: Context, x: Array) -> Array:
+    if x.dtype.kind not in "biu" and context.dtype.kind in "iu":
+        whole, bounds = np.trunc(x.astype(np.float64)), np.iinfo(context.dtype)
+        _require(np.all((whole >= bounds.min) & (whole < float(bounds.max + 1))))
+    rounds_twice = context.dtype.itemsize == 2 and context.dtype.kind not in "iu"  # TensorFlow goes through float32
+    x = x.astype(np.float32) if rounds_twice else x
+    _require(not context.attrs["Truncate"].b and not has_subnormals(x))
+    return x.astype(context.dtype)
+
+
+def _sizes(vector: Array) -> list[int]:
+    _require(vector.ndim == 1 and np.all(vector >= 0))
+    sizes: list[int] = vector.tolist()
+    return sizes
+
+
+def _reshape(context: Context, x: Array, shape: Array) -> Array:
+    _require(shape.ndim == 1 and np.all(shape >= -1))
+    return x.reshape(shape.tolist())
+
+
+def _squeeze(context: Context, x: Array) -> Array:
+    return np.squeeze(x, tuple(context.attrs["squeeze_dims"].list.i) or None)
+
+
+def _concat(context: Context, *operands: Array) -> Array:
+    *values, axis = operands
+    context.make_room([sum(each.size for each in values)])
+    return np.concatenate(values, axis.item())
+
+
+def _pack(context: Context, *values: Array) -> Array:
+    context.make_room([sum(each.size for each in values)])
+    return np.stack(values, context.attrs["axis"].i)
+
+
+def _slice(context: Context, x: Array, begin: Array, size: Array) -> Array:
+    index = []
+    for start, count, length in zip(_sizes(begin), size.tolist(), x.shape, strict=True):
+        stop = length if count == -1 else start + count
+        _require(start <= stop <= length)
+        index.append(slice(start, stop))
+    return np.asarray(x[tuple(index)])
+
+
+def _strided_slice(context: Context, x: Array, begin: Array, end: Array, strides: Array) -> Array:
+    def has(mask: str, bit: int) -> bool:
+        return bool(context.attrs[f"{mask}_mask"].i >> bit & 1)
+
+    _require(begin.ndim == end.ndim == strides.ndim == 1 and np.all(strides != 0))
+    index: list[Any] = []
+    for bit, (start, stop, stride) in enumerate(zip(begin.tolist(), end.tolist(), strides.tolist(), strict=True)):
+        if has("ellipsis", bit):
+            index.append(...)
+        elif has("new_axis", bit):
+            index.append(None)
+        elif has("shrink_axis", bit):
+            _require(stride > 0 and not has("begin", bit))
+            index.append(start)
+        else:
+            index.append(slice(None if has("begin", bit) else start, None if has("end", bit) else stop, stride))
+    return np.asarray(x[tuple(index)])
+
+
+def _gather(context: Context, x: Array, indices: Array, axis: Array) -> Array:
+    _require(context.attrs["batch_dims"].i == 0 and np.all(indices >= 0) and axis.ndim == 0 and x.ndim)
+    context.make_room([indices.size, x.size // max(x.shape[axis.item()], 1)])
+    return np.asarray(np.take(x, indices, axis.item()))
+
+
+def _fill(context: Context, dims: Array, value: Array) -> Array:
+    _require(value.ndim == 0)
+    return _broadcast_to(context, value, dims)
+
+
+def _broadcast_to(context: Context, x: Array, shape: Array) -> Array:
+    context.make_room(_sizes(shape))
+    return np.broadcast_to(x, _sizes(shape))
+
+
+def _tile(context: Context, x: Array, multiples: Array) -> Array:
+    _require(len(_sizes(multiples)) == x.ndim)
+    context.make_room([x.size, *multiples])
+    return np.tile(x, multiples)
+
+
+def _range(context: Context, start: Array, limit: Array, delta: Array) -> Array:
+    _require(start.dtype.kind == "i" and start.ndim == limit.ndim == delta.ndim == 0)
+    first, last, step = start.item(), limit.item(), delta.item()
+    _require(step and (last - first) * step >= 0)
+    context.make_room([abs(last - first) // abs(step)])
+    return np.array(range(first, last, step), start.dtype)
+
+
+def _transpose(context: Context, x: Array, order: Array) -> Array:
+    return x.transpose(_sizes(order))
+
+
+def _require_finite(bound: Array) -> None:
+    """Where a partial result may overflow, the outcome depends on the order of the terms."""
+    _require(np.all(np.isfinite(bound)))
+
+
+def _reduction(kinds: str, function: Callable[..., Any]) -> Kernel:
+    def kernel(context: Context, x: Array, axes: Array) -> Array:
+        _require(x.dtype.kind in kinds and x.size and axes.ndim <= 1)
+        over = tuple(axes.reshape(-1).tolist())
+        if x.dtype.kind == "f" and function not in (np.max, np.min):
+            _require_finite(function(np.maximum(np.abs(x), 1), over))
+        result = function(x, over, keepdims=context.attrs["keep_dims"].b)
+        return np.asarray(result).astype(x.dtype)  # a sum of small integers wraps
+
+    return kernel
+
+
+def _matmul(context: Context, a: Array, b: Array) -> Array:
+    _require(a.ndim == b.ndim == 2 and a.dtype.kind == "f")
+    a = a.T if context.attrs["transpose_a"].b else a
+    b = b.T if context.attrs["transpose_b"].b else b
+    context.make_room([len(a), b.shape[1]])
+    _require_finite(np.abs(a) @ np.abs(b))
+    product: Array = a @ b
+    return product
+
+
+_NUMBERS = "fiu"
+
+# These only move values about, so any type of number will do.
+MOVING: dict[str, Kernel] = {
+    "Identity": lambda context, x: x,
+    "StopGradient": lambda context, x: x,
+    "ZerosLike": lambda context, x: np.zeros_like(x),
+    "OnesLike": lambda context, x: np.ones_like(x),
+    "Reshape": _reshape,
+    "ExpandDims": lambda context, x, axis: np.expand_dims(x, axis.item()),
+    "Squeeze": _squeeze,
+    "Transpose": _transpose,
+    "Pack": _pack,
+    "ConcatV2": _concat,
+    "Slice": _slice,
+    "StridedSlice": _strided_slice,
+    "GatherV2": _gather,
+    "Fill": _fill,
+    "BroadcastTo": _broadcast_to,
+    "Tile": _tile,
+}
+COMPUTING: dict[str, Kernel] = {
+    "Cast": _cast,
+    "Range": _range,
+    "MatMul": _matmul,
+    "Neg": _elementwise("fi", np.negative),
+    "Abs": _elementwise("fi", np.abs),
+    "Square": _elementwise(_NUMBERS, np.square),
+    "Sqrt": _elementwise("f", np.sqrt),
+    "Rsqrt": _elementwise("f", lambda x: 1 / np.sqrt(x)),
+    "Reciprocal": _elementwise("f", np.reciprocal),
+    "Exp": _elementwise("f", np.exp),
+    "Log": _elementwise("f", np.log),
+    "Tanh": _elementwise("f", np.tanh),
+    "Floor": _elementwise("f", np.floor),
+    "Ceil": _elementwise("f", np.ceil),
+    "Round": _elementwise("f", np.rint),
+    "Add": _elementwise(_NUMBERS, np.add),
+    "AddV2": _elementwise(_NUMBERS, np.add),
+    "Sub": _elementwise(_NUMBERS, np.subtract),
+    "Mul": _elementwise(_NUMBERS, np.multiply),
+    "RealDiv": _elementwise("f", np.divide),
+    "Div": _elementwise(_NUMBERS, _division(lambda x, y: x / y if x.dtype.kind == "f" else _truncated(x, y))),
+    "TruncateDiv": _elementwise("iu", _division(_truncated)),
+    "FloorDiv": _elementwise(_NUMBERS, _division(_floor_div)),
+    "FloorMod": _elementwise("iu", _division(np.mod)),
+    "Pow": _elementwise("f", _power),
+    "Maximum": _elementwise(_NUMBERS, np.maximum),
+    "Minimum": _elementwise(_NUMBERS, np.minimum),
+    "SquaredDifference": _elementwise("fi", lambda x, y: np.square(x - y)),
+    "Equal": _elementwise("bfiu", np.equal),
+    "NotEqual": _elementwise("bfiu", np.not_equal),
+    "Less": _elementwise(_NUMBERS, np.less),
+    "LessEqual": _elementwise(_NUMBERS, np.less_equal),
+    "Greater": _elementwise(_NUMBERS, np.greater),
+    "GreaterEqual": _elementwise(_NUMBERS, np.greater_equal),
+    "LogicalAnd": _elementwise("b", np.logical_and),
+    "LogicalOr": _elementwise("b", np.logical_or),
+    "LogicalNot": _elementwise("b", np.logical_not),
+    "SelectV2": _elementwise("bfiu", np.where),
+    "Sum": _reduction(_NUMBERS, np.sum),
+    "Prod": _reduction(_NUMBERS, np.prod),
+    "Max": _reduction(_NUMBERS, np.max),
+    "Min": _reduction(_NUMBERS, np.min),
+    "Mean": _reduction("f", np.mean),
+    "All": _reduction("b", np.all),
+    "Any": _reduction("b", np.any),
+}
+# These need only the shape of their input.
+MEASURING: dict[str, Callable[[tuple[int, ...]], Any]] = {"Shape": list, "Size": math.prod, "Rank": len}

@@ -1,0 +1,182 @@
+"""Rules, which every commit is held to."""
+
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from graphs import EXAMPLE, commit, floats, graph_def, refused
+from loaders import MONDAY, TUESDAY
+
+import gstore
+from gstore import Rules
+from gstore.cli import main
+
+CHAIN = floats("x Placeholder", "a Neg x", "same Identity a", "b Relu same", "c Tanh b")
+
+
+def ruled(graph, **rules):
+    commit(graph, ("set_rules", Rules(**rules)))
+    return graph
+
+
+def test_rules_are_logged_inherited_and_reverted_and_never_exported(load):
+    graph = ruled(load(*CHAIN), deny_ops=["*PyFunc*"])
+    assert graph.view().rules == graph.fork("fork").view().rules == Rules(deny_ops=("*PyFunc*",))
+    assert not graph.view(1).rules and not graph.diff(1, 2)
+    assert graph.update(graph_def(*CHAIN)) is None
+    with refused("rule_broken", "'call'", "EagerPyFunc", "*PyFunc*"):
+        commit(graph, ("add_node", "call", "EagerPyFunc"))
+    graph.revert(2)
+    assert commit(graph, ("add_node", "call", "NoOp")).revision == 4 and not graph.view().rules
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"deny_ops": ["E?u"]},
+        {"allow_ops": ["Placeholder", "Neg", "Identity", "Relu", "Tanh"]},
+        {"deny": ["Tanh(Elu(_))"]},
+    ],
+)
+def test_every_kind_of_commit_is_held_to_them(memory, rules):
+    with_elu = graph_def(*CHAIN[:3], *floats("b Elu same"), CHAIN[4])
+    graph = memory.load("g", with_elu)
+    upstream = graph.fork("upstream")
+    commit(graph, ("set_op", "b", "Relu"))
+    lawless = graph.fork("lawless")
+    commit(lawless, ("set_op", "b", "Elu"))
+    ruled(graph, **rules)
+    copy = graph.fork("copy")
+    commit(copy, ("set_rules", Rules()))
+    commit(copy, ("set_op", "b", "Elu"))
+    for step in (
+        lambda: commit(graph, ("set_op", "b", "Elu")),
+        lambda: commit(graph, ("set_rules", Rules()), ("set_op", "b", "Elu")),
+        lambda: commit(graph, ("rewrite", "Relu(x)", "Elu(x)")),
+        lambda: graph.update(with_elu),
+        lambda: graph.preview.update(with_elu),
+        lambda: graph.revert(2),
+        lambda: graph.restore(1),
+        lambda: graph.merge(lawless),
+        lambda: graph.merge(copy),
+        lambda: graph.cherry_pick(lawless, 2),
+        lambda: graph.rebase(lawless),
+        lambda: graph.rebase(upstream, skip=[2]),
+    ):
+        with refused("rule_broken"):
+            step()
+    assert graph.head == 3
+
+
+def test_a_pull_is_held_to_the_receivers_rules(memory):
+    graph = ruled(memory.load("g", graph_def(*CHAIN)), deny_ops=["Elu"])
+    with gstore.open(":memory:") as other:
+        graph.push(other)
+        commit(other["g"], ("set_rules", Rules()))
+        commit(other["g"], ("set_op", "b", "Elu"))
+        with refused("rule_broken", "lift_rules"):
+            memory.pull(other, "g")
+        assert graph.head == 2 and memory.pull(other, "g", lift_rules=True).head == 4
+
+
+def test_a_restore_keeps_the_rules_and_a_merge_that_changes_them_says_so(quick):
+    graph = quick(*CHAIN)
+    commit(graph, ("set_device", "a", "/cpu:0"))
+    ruled(graph, deny_ops=["Elu"]).restore(1)
+    fork = ruled(graph.fork("fork"))
+    assert graph.view().rules
+    with pytest.warns(gstore.GraphWarning, match="takes over the rules of fork@2"):
+        graph.merge(fork)
+
+
+def test_a_breach_that_was_there_blocks_nothing(quick):
+    graph = ruled(quick(*CHAIN), deny_ops=["Tanh"], deny=["Relu(Neg(_))"])
+    commit(graph, ("rename", "c", "out"), ("rename", "a", "inner"), ("set_attr", "b", "_note", 1))
+    assert [fault.nodes[0] for fault in graph.view().check() if fault.kind == "rule_broken"] == ["out", "b"]
+    assert graph.view().check(rules=Rules()) == []
+    for edit in (("build", "second", "Tanh", "x"), ("build", "second", "Relu", "same")):
+        with refused("rule_broken", "'second'"):
+            commit(graph, edit)
+
+
+def test_a_change_far_up_in_a_match_is_seen(quick):
+    graph = ruled(quick(*CHAIN), deny=["Tanh(Relu(Abs(_)))"])
+    with refused("rule_broken", "'c' matches"):
+        commit(graph, ("set_op", "a", "Abs"))
+
+
+def test_function_bodies_are_held_to_them_and_an_old_breach_may_be_frozen(memory):
+    graph = ruled(
+        memory.load("g", MONDAY), deny_ops=["Tanh", "Elu"], deny=["Tanh(_)"], keep_signatures=["serving_default"]
+    )
+    with refused("rule_broken", "in function"):
+        commit(graph, ("rewrite", "Relu(x)", "Elu(x)"))
+    graph.update(TUESDAY)
+    assert commit(graph, ("freeze",)).revision == 4
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        (("rename_output", "output_0", "scores"), "output 'output_0' of signature 'serving_default' would be gone"),
+        (("add_output", "more", "flowers/embed/Tanh"), "would be new"),
+        (("set_shape", "serving_default_image", [1, 16, 16, 3]), "from float[?,16,16,3] to float[1,16,16,3]"),
+        (("remove_signature", "serving_default"), "would be gone"),
+    ],
+)
+def test_a_kept_signature_stays(memory, edit, words):
+    graph = ruled(memory.load("g", MONDAY), keep_signatures=["serving_default"])
+    with refused("rule_broken", words):
+        commit(graph, edit)
+    assert commit(graph, ("remove_signature", "serve")).revision
+
+
+def test_bad_rules_are_refused_and_a_misspelled_op_warns(quick):
+    for fields, kind in (
+        ({"deny": ["Relu("]}, "bad_pattern"),
+        ({"deny_ops": [1]}, "bad_rules"),
+        ({"deny_ops": "A, B"}, "bad_rules"),
+    ):
+        with refused(kind):
+            Rules(**fields)
+    with refused("bad_rules", "did you mean 'deny_ops'"):
+        Rules.read(b'{"deny_op": []}')
+    with refused("no_signature"):
+        ruled(quick("a"), keep_signatures=["serve"])
+    with pytest.warns(gstore.GraphWarning, match="did you mean 'PyFunc'"):
+        ruled(quick("a"), deny_ops=["Pyfunc"])
+
+
+def test_the_commands(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GSTORE", raising=False)
+
+    def run(line, status=0):
+        result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result.stdout if "--json" in line else result.output
+
+    Path("rules.json").write_text(json.dumps({"deny": ["Relu(BiasAdd(*_))"]}), "utf-8-sig")
+    assert "'hidden/Relu' matches" in run(f"check {EXAMPLE} --rules rules.json", 1)
+    assert "deny_ops forbids" in run(f"check {EXAMPLE} --deny-op 'Soft*'", 1)
+    run(f"check {EXAMPLE} --deny-op PyFunc")
+    assert not list(tmp_path.glob("*.db"))
+
+    run(f"load {EXAMPLE} --as net")
+    assert "no rules" in run("rules net")
+    run("rules net --from rules.json")
+    run("rules net --deny-op Elu")
+    assert Rules.read(run("rules net --json").encode()) == Rules(deny_ops=["Elu"], deny=["Relu(BiasAdd(*_))"])
+    assert "`gstore rules`" in run("rewrite net Relu(x) Elu(x)", 1)
+    run("rules net --clear")
+    assert "Replaced 1 match" in run("rewrite net Relu(x) Elu(x)")
+    assert "no node is Relu" in run("match net Relu(x) --exit-code")
+    assert run("match net Elu(x) --exit-code", 1) == "hidden/Relu\t\tx=hidden/BiasAdd\n"
+    for found, nothing in (
+        ("find net --op Elu", "find net --op Relu"),
+        ("sql 'SELECT 1'", "sql 'SELECT 1 WHERE 1 = 0'"),
+    ):
+        run(f"{found} --exit-code", 1)
+        run(f"{nothing} --exit-code")

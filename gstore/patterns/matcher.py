@@ -74,9 +74,8 @@ class Matcher:
         match pattern:
             case Op():
                 for source, passed in self._sources(tensor):
-                    yield from self._op_matches(
-                        pattern, source, found._replace(passed=found.passed + passed), port or 0
-                    )
+                    so_far = found._replace(passed=found.passed + passed) if passed else found
+                    yield from self._op_matches(pattern, source, so_far, port or 0)
             case Anything(name=name):
                 if port is None or self._resolved(tensor).port == port:
                     yield from self._bound(name, tensor, found)
@@ -108,7 +107,7 @@ class Matcher:
             self._missed(found, node, problem)
             return
         inputs = self.inputs(node)
-        found = found._replace(nodes=(*found.nodes, node))
+        found = Found((*found.nodes, node), found.passed, found.tensors)
         may_reorder = self._commutes(self.columns.ops[node], self.columns.attrs[node])
         for order in permutations(inputs, len(op.inputs)) if may_reorder else [inputs]:
             yield from self._all_match(op.inputs, order, found)
@@ -117,11 +116,11 @@ class Matcher:
         """What rules a node out, apart from its inputs."""
         node = tensor.node
         its_op = self.columns.ops[node]
-        if self.columns.stand_ins[node] != StandIn.NO or (op.ops and its_op not in op.ops):
+        if self.columns.stand_ins.item(node) != StandIn.NO or (op.ops and its_op not in op.ops):
             return f"{{}} is {its_op}, not {' or '.join(op.ops) or 'a node'}"
         if tensor.port != port:
             return f"{{}} is read at port {tensor.port}, not {port}"
-        count = self._starts[node + 1] - self._starts[node]
+        count = self._starts.item(node + 1) - self._starts.item(node)
         if count < len(op.inputs) or (count > len(op.inputs) and not op.takes_more):
             return f"{{}} has {count} regular inputs, not {len(op.inputs)}"
         for key, passes in self._tests[op].items():
@@ -140,7 +139,7 @@ class Matcher:
         if name is None:
             yield found
         elif name not in found.tensors:
-            yield found._replace(tensors={**found.tensors, name: tensor})
+            yield Found(found.nodes, found.passed, {**found.tensors, name: tensor})
         elif self._resolved(found.tensors[name])[:2] == self._resolved(tensor)[:2]:
             yield found
         else:
@@ -159,7 +158,7 @@ class Matcher:
             self.nearest_miss = Miss(len(found.nodes), self._root, node, problem)
 
     def inputs(self, node: int) -> list[Tensor]:
-        edges = self._regular[self._starts[node] : self._starts[node + 1]].tolist()
+        edges = self._regular[self._starts.item(node) : self._starts.item(node + 1)].tolist()
         return [Tensor(self.columns.edges.src.item(edge), self._port(edge), edge) for edge in edges]
 
     def _port(self, edge: int) -> int:

@@ -1,8 +1,11 @@
 """A lost index fails here. Work is counted, never timed."""
 
 import re
+import sqlite3
+from contextlib import closing
 from functools import partial
 
+import pytest
 from checkpoints import checkpoint_of, noise, set_tensor, write_model
 from graphs import commit, graph_def
 
@@ -122,3 +125,29 @@ def test_a_long_history_costs_nothing_near_the_head(steps):
             return steps(partial(work, graph))
 
     assert steps_after(600) <= 1.2 * steps_after(12)
+
+
+def hub_of(store, fan_in, prefix):
+    """A node that reads, or with the prefix "^" waits for, many identities."""
+    names = [f"n{i}" for i in range(fan_in)]
+    hub = " ".join(["hub Foo", *(prefix + name for name in names)])
+    return store.load(f"g{fan_in}", graph_def("x", *(f"{name} Identity x" for name in names), hub))
+
+
+@pytest.mark.parametrize("prefix", ["", "^"])
+def test_a_bypass_and_the_diff_of_a_device_cost_the_same_at_any_fan_in(memory, steps, prefix):
+    def work(graph):
+        commit(graph, ("set_device", "hub", "/cpu:0"))
+        assert [change.field for change in graph.diff(1).nodes[0].changes] == ["device"]
+        commit(graph, ("bypass", "n3"))
+
+    small, large = hub_of(memory, 50, prefix), hub_of(memory, 5000, prefix)
+    assert steps(partial(work, large)) <= 1.2 * steps(partial(work, small))
+    assert prefix + "x" in large.view()["hub"].inputs
+
+
+@pytest.mark.parametrize("view", ["v_nodes", "v_edges", "v_attrs"])
+def test_a_query_of_one_graph_on_sqlite_does_not_read_the_others(tmp_path, view):
+    with gstore.open(tmp_path / "s.db"), closing(sqlite3.connect(tmp_path / "s.db")) as connection:
+        plan = connection.execute(f"EXPLAIN QUERY PLAN SELECT * FROM {view} WHERE graph = 'small'")
+        assert {step for *_, step in plan if step.startswith("SCAN")} <= {f"SCAN {view}"}

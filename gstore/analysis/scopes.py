@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -68,16 +68,27 @@ class _Family(NamedTuple):
     scopes: list[str]
 
 
-def _numbered_families(scopes: Iterable[str]) -> list[_Family]:
+def _numbered_families(scopes: Collection[str]) -> list[_Family]:
+    stems = _with_numbers_as("", scopes)
+    starred = _with_numbers_as("*", scopes)
     by_stem = defaultdict(list)
     for scope in scopes:
-        by_stem[_NUMBER.sub("", scope)].append(scope)
+        by_stem[stems[scope]].append(scope)
     families = []
     for _, alike in sorted(by_stem.items()):
         if len(alike) > 1:
-            starred = [_NUMBER.sub("*", scope) for scope in alike]
-            families.append(_Family(max(starred, key=len), alike))  # the first of a series often has no number
+            name = max((starred[scope] for scope in alike), key=len)  # the first of a series often has no number
+            families.append(_Family(name, alike))
     return families
+
+
+def _with_numbers_as(mark: str, scopes: Collection[str]) -> dict[str, str]:
+    """Each scope with `mark` in place of its numbers. It builds on its parent's, since names can be very deep."""
+    marked = {"": ""}
+    for scope in sorted(scopes, key=len):
+        parent, slash, last = scope.rpartition("/")
+        marked[scope] = marked[parent] + slash + _NUMBER.sub(mark, last)
+    return marked
 
 
 def _matching_family(scopes: Iterable[str], pattern: str) -> list[_Family]:

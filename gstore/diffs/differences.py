@@ -95,11 +95,20 @@ def _by_identity(old: State, new: State, delta: Delta) -> Differences:
     resorted = delta.resorted_bodies() | set(map(delta.renaming.new, delta.resorted_bodies()))
     for body in sorted({*delta.bodies, *resorted}):
         before, after = old.body(delta.renaming.old(body)), new.body(body)
-        ids = delta.bodies.get(body, BodyDelta()).node_ids()
-        old_versions = versions_in(before, sorted(before.numbered(ids)))
-        new_versions = versions_in(after, sorted(after.numbered(ids)))
+        changes = delta.bodies.get(body, BodyDelta())
+        ids = changes.node_ids()
+        with_inputs = _whose_inputs_may_differ(changes)
+        old_versions = versions_in(before, sorted(before.numbered(ids)), with_inputs)
+        new_versions = versions_in(after, sorted(after.numbered(ids)), with_inputs)
         found.add_body(before, after, paired_by_id(old_versions, new_versions), body in resorted)
     return found
+
+
+def _whose_inputs_may_differ(changes: BodyDelta) -> set[int]:
+    """So that a hub's inputs are not read for a change of its device. They hold names, so those must have stayed."""
+    rows = changes.nodes.values()
+    names_stay = all(old and new and (old.name, old.stand_in) == (new.name, new.stand_in) for old, new in rows)
+    return changes.rewired_ids() if names_stay else changes.node_ids()
 
 
 def _renames_hide_equality(old: State, new: State, renaming: Renaming) -> bool:

@@ -1,6 +1,6 @@
 """A node as each of two states has it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,10 +48,11 @@ class Pair(NamedTuple):
         return self.old is None or self.new is None or not self.old.exports_as(self.new)
 
 
-def versions_in(body: BodyReader, rows: list[NodeRow]) -> list[Version]:
-    """A node that only stands in for a missing one has none."""
+def versions_in(body: BodyReader, rows: list[NodeRow], with_inputs: Container[int] | None = None) -> list[Version]:
+    """A node that only stands in for a missing one has none. `with_inputs` limits whose inputs are read, by id."""
     rows = [row for row in rows if row.stand_in != StandIn.MISSING]
-    return _versions(body.name, rows, body.inputs([row.id for row in rows]))
+    ids = [row.id for row in rows if with_inputs is None or row.id in with_inputs]
+    return _versions(body.name, rows, body.inputs(ids))
 
 
 def versions_at(body: str, columns: Columns, positions: NDArray[Any]) -> dict[int, Version]:

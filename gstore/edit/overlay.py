@@ -102,6 +102,10 @@ class _Index(Generic[R]):
             if new is not None:
                 self._keys.setdefault(self._field(new), set()).add(key)
 
+    def size(self, values: Iterable[Hashable]) -> int:
+        """What `rows` would have to look at."""
+        return sum(len(self._keys.get(value, ())) for value in values)
+
     def rows(self, values: Iterable[Hashable]) -> list[R]:
         found = []
         for value in set(values):
@@ -127,7 +131,7 @@ class _OverlayBody(BodyReader):
         self._delta = overlay.delta.bodies[name]
         self._by_name = _Index(self._delta.nodes, lambda row: row.name)
         self._by_src = _Index(self._delta.edges, lambda edge: edge.src)
-        self._by_dst = _Index(self._delta.edges, lambda edge: edge.dst)
+        self._by_dst = _Index(self._delta.edges, lambda edge: (edge.dst, edge.is_control))
         self._references = _Index(self._delta.references, lambda reference: reference.name)
         self._last_control: dict[int, int] = {}  # by node, the highest position that the delta has used
         self._patched: _Patched | None = None
@@ -173,7 +177,7 @@ class _OverlayBody(BodyReader):
         return self._unchanged(self._head.search(prefix, ops, limit)) + opened[:limit]
 
     def fanins(self, ids: Collection[int], control: bool) -> list[Edge]:
-        opened = [edge for edge in self._by_dst.rows(ids) if edge.is_control == control]
+        opened = self._by_dst.rows((number, control) for number in ids)
         return self._unchanged_edges(self._head.fanins(ids, control)) + opened
 
     def fanouts(self, names: Collection[str], control: bool) -> list[tuple[Edge, str]]:
@@ -201,7 +205,10 @@ class _OverlayBody(BodyReader):
         return list(zip(columns.edge_rows(wanted), pick(columns.names, edges.dst[wanted]), strict=True))
 
     def between(self, src: str, dst: int) -> list[Edge]:
-        opened = [edge for edge in self._by_dst.rows([dst]) if edge.src == src]
+        inputs = [(dst, False), (dst, True)]
+        is_busier_source = self._by_src.size([src]) > self._by_dst.size(inputs)
+        at_one_end = self._by_dst.rows(inputs) if is_busier_source else self._by_src.rows([src])
+        opened = [edge for edge in at_one_end if edge.src == src and edge.dst == dst]
         return self._unchanged_edges(self._head.between(src, dst)) + opened
 
     def references(self, names: Collection[str]) -> list[Reference]:

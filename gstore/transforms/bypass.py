@@ -15,6 +15,7 @@ from gstore.tf.ops.arguments import accepts
 from gstore.transforms.control_results import hand_over, is_control_result
 
 _PASSING_ON_SEVERAL_INPUTS = {"IdentityN", "Print"}  # port k of these is input k
+_FEW = 12  # lookups of one edge, beyond which it is quicker to read all of a node's inputs
 _REWIRE_FIRST = Advice(
     "use rewire() and then remove()",
     "give its consumers another input with `gstore set --input`, and then remove it",
@@ -59,7 +60,7 @@ class _Bypass:
         body = self._site.body
         consumers = {edge.dst for edge, name in body.consumers(self._doomed) if name not in self._doomed}
         spent_results = []
-        for consumer, edges in self._inputs_of(body.numbered(consumers)).items():
+        for consumer, edges in self._inputs_to_forward(body.numbered(consumers)).items():
             if is_control_result(consumer) and not self._leaves_one_node_to_wait_for(edges):
                 spent_results.append(consumer)
             else:
@@ -75,6 +76,22 @@ class _Bypass:
         for edge in self._site.body.inputs(by_id):
             by_id[edge.dst].append(edge)
         return {row: by_id[row.id] for row in sorted(rows)}
+
+    def _inputs_to_forward(self, consumers: list[NodeRow]) -> dict[NodeRow, list[Edge]]:
+        """All that a consumer has, or in a small bypass those that it can affect, since a consumer may be a hub."""
+        names = self._doomed.keys() | self._sources.keys()
+        if len(consumers) * len(names) > _FEW:
+            return self._inputs_of(consumers)
+        return {row: self._inputs_near(row, names) for row in sorted(consumers)}
+
+    def _inputs_near(self, consumer: NodeRow, names: set[str]) -> list[Edge]:
+        """Its inputs from these nodes, and from any node that it both reads and waits for."""
+        body = self._site.body
+        has_few_controls = body.next_control_position(consumer.id) <= _FEW
+        names = names | {edge.src for edge in body.fanins([consumer.id], control=has_few_controls)}
+        if len(names) > _FEW or consumer.op in families.MERGE:
+            return body.inputs([consumer.id])
+        return sorted((edge for name in names for edge in body.between(name, consumer.id)), key=lambda edge: edge.key)
 
     def _producers_first(self) -> list[str]:
         for name, row in self._doomed.items():

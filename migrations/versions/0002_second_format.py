@@ -10,8 +10,9 @@ down_revision = "0001"
 
 TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
-LIVE_NODES = """graphs g JOIN bodies b ON b.graph = g.id JOIN nodes n ON n.body = b.id AND n.until = 0
-    JOIN names nn ON nn.body = n.body AND nn.id = n.name"""
+# Only a live graph has bodies. Saying so lets an engine find it by the index of names.
+LIVE_NODES = """graphs g JOIN bodies b ON b.graph = g.id AND g.state = 0
+    JOIN nodes n ON n.body = b.id AND n.until = 0 JOIN names nn ON nn.body = n.body AND nn.id = n.name"""
 PLACE = """g.name AS graph,
     coalesce((SELECT h.name FROM listed_homes h WHERE h.graph = b.graph AND h.home = b.name), b.name) AS function"""
 EDGES = f"""SELECT {PLACE}, sn.name AS source, {{port}} AS port, {{output}} AS output,
@@ -47,6 +48,8 @@ def upgrade():
     add_annotation_marks()
     add_homes()
     add_index_of_references()
+    if op.get_bind().dialect.name == "sqlite":
+        add_statistics()
 
 
 def add_identity():
@@ -123,10 +126,15 @@ def add_index_of_references():
     op.create_index(
         "name_references_opened", "name_references", ["body", "since"], sqlite_where=where, postgresql_where=where
     )
-    if op.get_bind().dialect.name == "sqlite":
-        op.execute("ANALYZE sqlite_master")  # which makes the table, if a tool has dropped it
-        op.execute("INSERT INTO sqlite_stat1 VALUES ('name_references', 'name_references_opened', '1000000 1000000 2')")
-        op.execute("ANALYZE sqlite_master")
+
+
+def add_statistics():
+    """As in format 1. Told that a graph has one body, SQLite reads one graph's rows for a view, not the whole table."""
+    op.execute("ANALYZE sqlite_master")  # which makes the table, if a tool has dropped it
+    op.execute("INSERT INTO sqlite_stat1 VALUES ('name_references', 'name_references_opened', '1000000 1000000 2')")
+    op.execute("DELETE FROM sqlite_stat1 WHERE tbl = 'bodies'")
+    op.execute("INSERT INTO sqlite_stat1 VALUES ('bodies', 'bodies_by_name', '1000000 1 1')")
+    op.execute("ANALYZE sqlite_master")
 
 
 def replace_view(name, query):

@@ -1,6 +1,5 @@
 """Everything that gstore raises or warns about."""
 
-import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, Self
@@ -149,6 +148,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     >>> did_you_mean("RELLU", ["Relu", "MatMul"])
     "; did you mean 'Relu'?"
     """
+    import difflib
+
     spellings = {choice.casefold(): choice for choice in choices}
     close = difflib.get_close_matches(word.casefold(), spellings, n=1)
     close = close or [choice for choice in spellings if len(word) > 3 and word.casefold() in choice]

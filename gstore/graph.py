@@ -1,23 +1,16 @@
 """One graph in a store, with its history."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from gstore.core.rows import MAIN
-from gstore.diffs import sides
-from gstore.diffs.diff import Diff
-from gstore.diffs.sides import Side
-from gstore.edit import commit
-from gstore.edit.site import Site
 from gstore.errors import MutationError, NotFoundError
-from gstore.flat.elsewhere import raise_with_place
-from gstore.history import blame, creation, exchange, log, revisions
-from gstore.history.blame import Blame
-from gstore.history.entries import log_entry
+from gstore.history import revisions
 from gstore.history.revisions import RevisionLike, When
-from gstore.merging import lineage
-from gstore.mutation import Mutation
 from gstore.other_store import OpenStore, other_store
 from gstore.sql import catalog
 from gstore.sql.guard import Anchor
@@ -25,9 +18,14 @@ from gstore.sql.location import Target
 from gstore.sql.reads import RevisionReader, graph_key
 from gstore.steps import HistoryStep, HistorySteps, Preview
 from gstore.system.collector import collector_paused
-from gstore.tf import function_names
 from gstore.values import Revision
 from gstore.view import View, body_of, state_of
+
+if TYPE_CHECKING:
+    from gstore.diffs.diff import Diff
+    from gstore.diffs.sides import Side
+    from gstore.history.blame import Blame
+    from gstore.mutation import Mutation
 
 
 class Graph(HistorySteps[int | None]):
@@ -90,6 +88,11 @@ class Graph(HistorySteps[int | None]):
         With `base`, writing a node that changed after that view is a ConflictError. With `overwrite`, taking an
         untouched node's name replaces that node. With `check`, a commit that adds to `View.check()` is refused.
         """
+        from gstore.edit import commit
+        from gstore.edit.site import Site
+        from gstore.history.entries import log_entry
+        from gstore.mutation import Mutation
+
         options = commit.Options(self._base_anchor(base), overwrite, check, dry_run)
         with commit.editing(self._database, self._record, self._ops, log_entry(message, author), options) as editor:
             yield Mutation(editor, Site(editor.workspace, MAIN))
@@ -108,6 +111,9 @@ class Graph(HistorySteps[int | None]):
         return Preview(self._database, self._record, self._ops)
 
     def _take(self, step: HistoryStep) -> int | None:
+        from gstore.edit import commit
+        from gstore.history.entries import log_entry
+
         entry = log_entry(step.message, step.author)
         with commit.editing(self._database, self._record, self._ops, entry, step.options) as editor, collector_paused():
             editor.log.add_whole(step.work(editor.workspace))
@@ -129,6 +135,8 @@ class Graph(HistorySteps[int | None]):
 
         `author` and `message` match any part of the text, in either case.
         """
+        from gstore.history import log
+
         head = self._reader(None)
         with self._finding_in(head, function, may_be_gone=True) as body:
             return log.log(head, self._ops, log.Filter(node, body, variable, author, message, since, until), limit)
@@ -136,6 +144,10 @@ class Graph(HistorySteps[int | None]):
     @contextmanager
     def _finding_in(self, reader: RevisionReader, function: str, may_be_gone: bool = False) -> Iterator[str]:
         """Give the body that a user means. If the block misses a node there, say which body has it."""
+        from gstore.flat.elsewhere import raise_with_place
+        from gstore.history import log
+        from gstore.tf import function_names
+
         state = reader.state(self._ops)
         latest_name = log.latest_name(reader, function) if may_be_gone and function != MAIN else None
         body = latest_name or function_names.resolve_body(state, function)
@@ -151,19 +163,26 @@ class Graph(HistorySteps[int | None]):
 
     def blame(self, node: str, revision: RevisionLike | None = None, *, function: str = MAIN) -> dict[str, Blame]:
         """For "name", "op", "device", each "input 0" and "control x", and each "attr T": who last set it."""
+        from gstore.history import blame
+
         reader = self._reader(revision)
         with self._finding_in(reader, function) as body:
             return blame.blame(reader, body, node)
 
     def diff(
         self,
-        old: "RevisionLike | View | Graph | os.PathLike[str] | None" = None,
-        new: "RevisionLike | View | Graph | os.PathLike[str] | None" = None,
+        old: RevisionLike | View | Graph | os.PathLike[str] | None = None,
+        new: RevisionLike | View | Graph | os.PathLike[str] | None = None,
     ) -> Diff:
         """What differs between two revisions, views, graphs, or files given as `pathlib.Path`. None is the head."""
+        from gstore.diffs import sides
+
         return sides.compare(self._side(old), self._side(new))
 
-    def _side(self, given: "RevisionLike | View | Graph | os.PathLike[str] | None") -> Side:
+    def _side(self, given: RevisionLike | View | Graph | os.PathLike[str] | None) -> Side:
+        from gstore.diffs import sides
+        from gstore.diffs.sides import Side
+
         if isinstance(given, os.PathLike):
             return sides.file_side(given, self._ops)
         if isinstance(given, View):
@@ -180,8 +199,12 @@ class Graph(HistorySteps[int | None]):
 
     def fork(
         self, name: str, revision: RevisionLike | None = None, *, message: str | None = None, author: str | None = None
-    ) -> "Graph":
+    ) -> Graph:
         """Make a new graph whose revision 1 is a revision of this one. Attributes, tensors and files are shared."""
+        from gstore.history import creation
+        from gstore.history.entries import log_entry
+        from gstore.merging import lineage
+
         creation.check_new_name(self._database, name)
         reader = self._reader(revision)
         edit = {"do": "fork", **lineage.link_to(reader)}
@@ -197,6 +220,8 @@ class Graph(HistorySteps[int | None]):
         Only with `force_tags` does a tag move that the other store has on another revision. Only with `lift_rules`
         may the result break the rules that the graph has there.
         """
+        from gstore.history import exchange
+
         with other_store(target, self._database, to_write=True) as database:
             name = self.name if name is None else name
             options = exchange.Options(force_tags, lift_rules)

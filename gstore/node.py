@@ -1,20 +1,23 @@
 """One node of a view."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gstore import limits, proto
-from gstore.core import attr_sets, attr_values, constants, inputs
-from gstore.core.attr_sets import ReadBlob
+from gstore import limits
+from gstore.core import inputs
 from gstore.core.reader import BodyReader
 from gstore.core.rows import MAIN, Around, Edge, NodeRow
-from gstore.core.summaries import summarise
 from gstore.errors import not_found
-from gstore.shapes.lookup import shapes_of
-from gstore.tf.ports import Ports
 from gstore.tf.state import Identity, State
 from gstore.values import DType, Fanin, Fanout, Origin, Shape
+
+if TYPE_CHECKING:
+    from gstore import proto
+    from gstore.core.attr_sets import ReadBlob
+    from gstore.tf.ports import Ports
 
 _shape = lru_cache(maxsize=4096)(Shape)
 
@@ -83,10 +86,14 @@ class Attrs(Mapping[str, Any]):
     """A node's attributes as Python values. A large one is read only when it is asked for."""
 
     def __init__(self, data: bytes, read_blob: ReadBlob) -> None:
+        from gstore.core import attr_sets
+
         self._values = attr_sets.values_of(data)
         self._read_blob = read_blob
 
     def __getitem__(self, key: str) -> Any:
+        from gstore.core import attr_values
+
         if key not in self._values:
             raise not_found("attribute", key, self._values)
         return attr_values.read(self._values[key], self._read_blob)
@@ -105,10 +112,14 @@ class Attrs(Mapping[str, Any]):
 
     def summary(self) -> dict[str, str]:
         """Each value as one line of text. A tensor shows only its type and shape."""
+        from gstore.core.summaries import summarise
+
         return {key: summarise(value).text for key, value in self._values.items()}
 
     def small_values(self) -> dict[str, str]:
         """The value of each tensor of up to 16 elements and 512 bytes as text, such as `0.3` or `[1, 2]`."""
+        from gstore.core import constants
+
         texts = {key: constants.small_value(value) for key, value in self._values.items()}
         return {key: text for key, text in texts.items() if text is not None}
 
@@ -158,6 +169,8 @@ class Node:
     @property
     def output_shapes(self) -> tuple[Shape, ...]:
         """One for each port, as far as it can be inferred. An unknown op has as many as are annotated or read."""
+        from gstore.shapes.lookup import shapes_of
+
         siblings = self._siblings
         known = shapes_of(siblings.state).of_node(siblings.body.name, self._row, siblings.is_part_of_all)
         shapes = tuple([_shape(fact.dims) for fact in known])
@@ -229,6 +242,9 @@ class Node:
         return any(not edge.is_control and index in (None, edge.pos) for edge in edges)
 
     def to_node_def(self) -> proto.NodeDef:
+        from gstore import proto
+        from gstore.core import attr_sets
+
         node = proto.NodeDef.FromString(attr_sets.to_wire(self._row.attrs, self._siblings.state.reader.blob))
         node.name = self.name
         node.op = self.op

@@ -1,27 +1,17 @@
 """The changes that are taken from a revision, a file or another graph. Each can be committed, or only previewed."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from gstore.core.rows import MAIN
-from gstore.diffs import sides
-from gstore.diffs.diff import Diff
-from gstore.diffs.sides import Side
-from gstore.edit import commit
-from gstore.edit.commit_warnings import node_warnings
-from gstore.edit.edit_log import Edit
-from gstore.edit.parameters import several
-from gstore.edit.workspace import Workspace
 from gstore.errors import Advice, NotFoundError
-from gstore.formats.checkpoints import CheckpointPath
-from gstore.formats.read import read_model
-from gstore.formats.sources import Source
-from gstore.history import merge, rebase, revisions, undo, update
-from gstore.history.entries import log_entry
+from gstore.history import revisions
 from gstore.history.revisions import RevisionLike
-from gstore.merging import lineage
 from gstore.reporting import warn
 from gstore.sql import catalog
 from gstore.sql.catalog import GraphRecord
@@ -29,8 +19,16 @@ from gstore.sql.database import AnchoredReads, Database
 from gstore.sql.guard import Anchor
 from gstore.sql.reads import RevisionReader
 from gstore.system.collector import collector_paused
-from gstore.tf.ops.registry import CustomOps
 from gstore.view import View, body_of, state_of
+
+if TYPE_CHECKING:
+    from gstore.diffs.diff import Diff
+    from gstore.edit import commit
+    from gstore.edit.edit_log import Edit
+    from gstore.edit.workspace import Workspace
+    from gstore.formats.checkpoints import CheckpointPath
+    from gstore.formats.sources import Source
+    from gstore.tf.ops.registry import CustomOps
 
 R = TypeVar("R")
 Other: TypeAlias = "HistorySteps[Any] | View | str"  # a graph of the same store
@@ -44,6 +42,9 @@ class HistoryStep(NamedTuple):
 
     @property
     def options(self) -> commit.Options:
+        from gstore.edit import commit
+        from gstore.edit.commit_warnings import node_warnings
+
         return commit.Options(relies_on=self.relies_on, is_by_verbs=False, warnings=[node_warnings])
 
 
@@ -67,12 +68,16 @@ class HistorySteps(ABC, Generic[R]):
 
     def revert(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> R:
         """Undo one revision as a new one. Raises ConflictError where later work stands in the way."""
+        from gstore.history import undo
+
         anchor = self._resolve(revision)
         work = partial(undo.revert, revision=anchor.revision)
         return self._take(HistoryStep(work, message or f"Revert revision {anchor.revision}", author, anchor))
 
     def restore(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> R:
         """Make the head equal to an old revision, as a new one."""
+        from gstore.history import undo
+
         anchor = self._resolve(revision)
         work = partial(undo.restore, revision=anchor.revision)
         return self._take(HistoryStep(work, message or f"Restore revision {anchor.revision}", author, anchor))
@@ -93,6 +98,9 @@ class HistorySteps(ABC, Generic[R]):
 
         The options are those of `Store.load`.
         """
+        from gstore.formats.read import read_model
+        from gstore.history import update
+
         model = read_model(
             source,
             format=format,
@@ -115,6 +123,9 @@ class HistorySteps(ABC, Generic[R]):
 
         Where both changed one thing, it raises ConflictError, unless `prefer` is "ours" or "theirs".
         """
+        from gstore.history import merge
+        from gstore.merging import lineage
+
         theirs = self._other(other)
         work = partial(merge.merge, theirs=theirs, prefer=merge.checked_side(prefer))
         return self._take(HistoryStep(work, message or f"Merge {lineage.label(theirs)}", author))
@@ -129,6 +140,9 @@ class HistorySteps(ABC, Generic[R]):
         author: str | None = None,
     ) -> R:
         """Merge one revision of any graph. It keeps its message and its author, and its edit names who picked it."""
+        from gstore.history import merge
+        from gstore.history.entries import log_entry
+
         picked = self._other(other, revision)
         [first] = catalog.read_log(picked.reads, picked.graph, [picked.revision])
         names = {"author": first.author, "picked_by": log_entry("", author).author}
@@ -146,6 +160,11 @@ class HistorySteps(ABC, Generic[R]):
 
         Raises ConflictError for an edit that no longer applies. The revisions in `skip` are left out from now on.
         """
+        from gstore.edit.parameters import several
+        from gstore.history import rebase
+        from gstore.merging import lineage
+
+        import_module("gstore.mutation")  # which declares the edits
         onto = self._other(other)
         left_out = sorted({self._resolve(revision).revision for revision in several(skip)})
         work = partial(rebase.rebase, onto=onto, skip=left_out)
@@ -175,10 +194,15 @@ def _committed(view: object) -> RevisionReader:
     return reader
 
 
-class Preview(HistorySteps[Diff]):
+class Preview(HistorySteps["Diff"]):
     """Each method gives the Diff that a Graph's would commit, and raises and warns alike. It takes no lock."""
 
     def _take(self, step: HistoryStep) -> Diff:
+        from gstore.diffs import sides
+        from gstore.diffs.sides import Side
+        from gstore.edit import commit
+        from gstore.edit.workspace import Workspace
+
         workspace = Workspace(self._reader(None), self._ops)
         with collector_paused():
             step.work(workspace)

@@ -1,27 +1,27 @@
 """The way in."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from gstore import limits
 from gstore.errors import FormatError
-from gstore.formats.checkpoints import CheckpointPath
-from gstore.formats.read import read_model, read_ops
-from gstore.formats.sources import Source
 from gstore.graph import Graph
-from gstore.history import creation, exchange
-from gstore.history.entries import log_entry
-from gstore.history.verify import verify
 from gstore.other_store import OpenStore, other_store
 from gstore.reporting import warn
-from gstore.sql import catalog, copy, drop, location
+from gstore.sql import catalog, location
 from gstore.sql.connect import connect
 from gstore.sql.database import Database, Options
 from gstore.sql.location import Target
 from gstore.sql.parameters import Parameters, plain_parameters
-from gstore.tf.ops.registry import CustomOps
 from gstore.values import Revision
+
+if TYPE_CHECKING:
+    from gstore.formats.checkpoints import CheckpointPath
+    from gstore.formats.sources import Source
+    from gstore.tf.ops.registry import CustomOps
 
 
 def open(
@@ -32,16 +32,24 @@ def open(
     create: bool = True,
     ops: Source | list[Source] | None = None,
     cache_bytes: int = 2**30,
-) -> "Store":
+) -> Store:
     """Open a store at a path, a SQLite or PostgreSQL URL, or ":memory:".
 
     `timeout` is how many seconds a writer waits for its turn. A store that is not there is made, unless it is
     `readonly` or `create` is false. `ops` adds custom ops from OpList files. `cache_bytes` bounds what is kept in
     memory for whole-graph questions.
     """
-    custom = read_ops(ops)
+    custom = _custom_ops(ops)
     options = Options(_seconds(timeout), readonly, create, cache_bytes)
     return Store(connect(location.parse(target), options), custom)
+
+
+def _custom_ops(given: Source | list[Source] | None) -> CustomOps:
+    if given is None:  # which spares the import
+        return {}
+    from gstore.formats.read import read_ops
+
+    return read_ops(given)
 
 
 def _seconds(timeout: float) -> float:
@@ -119,6 +127,10 @@ class Store(OpenStore, Mapping[str, Graph]):
         of the model's folder. `checkpoint` gives a meta graph its variables: it is the prefix of a checkpoint's files,
         one of them, or their folder. The file is read and checked before any lock is taken.
         """
+        from gstore.formats.read import read_model
+        from gstore.history import creation
+        from gstore.history.entries import log_entry
+
         creation.check_new_name(self._database, name)
         model = read_model(
             source,
@@ -136,7 +148,7 @@ class Store(OpenStore, Mapping[str, Graph]):
 
     def pull(
         self,
-        source: "Store | Target",
+        source: Store | Target,
         graph: str,
         name: str | None = None,
         *,
@@ -144,6 +156,8 @@ class Store(OpenStore, Mapping[str, Graph]):
         lift_rules: bool = False,
     ) -> Graph:
         """Fetch a graph from another store, as `Graph.push` would send it. By default it keeps its name."""
+        from gstore.history import exchange
+
         with other_store(source, self._database, to_write=False) as database:
             record = catalog.require_graph(database, graph)
             options = exchange.Options(force_tags, lift_rules)
@@ -152,6 +166,9 @@ class Store(OpenStore, Mapping[str, Graph]):
 
     def drop(self, name: str, *, message: str | None = None, author: str | None = None) -> None:
         """Delete a graph with its history, for good. `dropped` keeps who did it."""
+        from gstore.history.entries import log_entry
+        from gstore.sql import drop
+
         drop.drop(
             self._database, catalog.require_graph(self._database, name), log_entry(message or f"Drop {name}", author)
         )
@@ -171,9 +188,13 @@ class Store(OpenStore, Mapping[str, Graph]):
 
         `expect` is a digest kept elsewhere, which some revision must still have.
         """
+        from gstore.history.verify import verify
+
         return verify(self._database, expect)
 
     def copy(self, target: Target) -> None:
         """Copy the store as it is at this moment, with all its history, to a new one on either engine."""
+        from gstore.sql import copy
+
         with other_store(target, self._database, to_write=True) as database:
             copy.copy(self._database, database)

@@ -1,48 +1,34 @@
 """Reading one body of a graph at one revision."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, ValuesView
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from gstore import proto
-from gstore.analysis import reach, repeats, search, subgraphs
-from gstore.analysis.bounds import bound, optional_bound, whole_number
-from gstore.analysis.frames import Frames, frames
-from gstore.analysis.order import topological_order
-from gstore.analysis.repeats import Repeat
-from gstore.analysis.scopes import ScopeGroup, scope_groups
-from gstore.analysis.subgraphs import Patterns, SubgraphSignature
-from gstore.analysis.summary import Summary, summarise_body
-from gstore.checks.graph import check
-from gstore.core.arrays import pick
-from gstore.core.columns import Columns
+from gstore.analysis.bounds import REPEATS_BUDGET, SIGNATURE_BUDGET, bound, optional_bound, whole_number
 from gstore.core.rows import MAIN, NodeRow
 from gstore.errors import Fault, FormatError, NotFoundError
-from gstore.flat.elsewhere import raise_with_place
-from gstore.flat.layers import Layer, layers
-from gstore.flat.state import FlatState, flattened
-from gstore.formats.assemble import Contents
-from gstore.formats.export import Destination, export
-from gstore.formats.kinds import GRAPH_DEF
-from gstore.match import Matches, with_nodes
 from gstore.node import Node, Siblings
-from gstore.patterns import syntax
-from gstore.patterns.search import bodies_under, matches, nearest_miss
-from gstore.render import draw
-from gstore.render.dot import Drawing
-from gstore.render.layers import draw_layers
-from gstore.rules.breaches import breaches
-from gstore.rules.rules import Rules, checked_rules, rules_of
-from gstore.servable import promotion
 from gstore.system.collector import collector_paused
-from gstore.tf import function_names
+from gstore.system.lazy import np
 from gstore.tf.state import Identity, State
-from gstore.variable import Variables
 
 if TYPE_CHECKING:
     import networkx
+
+    from gstore import proto
+    from gstore.analysis.frames import Frames
+    from gstore.analysis.repeats import Repeat
+    from gstore.analysis.scopes import ScopeGroup
+    from gstore.analysis.subgraphs import SubgraphSignature
+    from gstore.analysis.summary import Summary
+    from gstore.flat.layers import Layer
+    from gstore.formats.export import Destination
+    from gstore.match import Matches
+    from gstore.render.dot import Drawing
+    from gstore.rules.rules import Rules
+    from gstore.variable import Variables
 
 _NODES_PER_QUERY = 2000
 
@@ -65,6 +51,8 @@ class View(Mapping[str, Node]):
     @property
     def format(self) -> str:
         """What it takes to hold the whole graph: "graphdef", "metagraph" or "savedmodel"."""
+        from gstore.formats.assemble import Contents
+
         return Contents.of(self._state.reader).kind
 
     def __getitem__(self, name: str) -> Node:
@@ -106,6 +94,8 @@ class View(Mapping[str, Node]):
         return View, (self._state, self._body.name)
 
     def __repr__(self) -> str:
+        from gstore.flat.state import FlatState
+
         function = f" function {self._body.name!r} of" if self._body.name else ""
         kind = "Flat view" if isinstance(self._state, FlatState) else "View"
         when = f"at revision {self.revision}" if self.revision else "in a mutation"
@@ -115,6 +105,8 @@ class View(Mapping[str, Node]):
         try:
             return self._body.require(names)
         except NotFoundError as error:
+            from gstore.flat.elsewhere import raise_with_place
+
             raise_with_place(error, self._state, self._body.name)
 
     def _nodes(self, rows: list[NodeRow]) -> Iterator[Node]:
@@ -145,6 +137,8 @@ class View(Mapping[str, Node]):
         leaves out counts as its op's default. With `all_functions`, the nodes of every function follow, without
         their stand-ins, and `Node.origin` says where each is.
         """
+        from gstore.analysis import search
+
         if all_functions:
             views = dict.fromkeys([self, *self.functions.values()])
             found = [node for view in views for node in view.find(name, op=op, device=device, attrs=attrs)]
@@ -157,6 +151,10 @@ class View(Mapping[str, Node]):
 
         They come in graph order, and the main graph's are followed by those of its functions.
         """
+        from gstore.match import Matches, with_nodes
+        from gstore.patterns import syntax
+        from gstore.patterns.search import bodies_under, matches, nearest_miss
+
         parsed = syntax.parse(pattern)
         state, outermost = self._state, self._body.name
         with collector_paused():
@@ -164,12 +162,14 @@ class View(Mapping[str, Node]):
             listed = (match for body, in_body in found.items() for match in with_nodes(state, body, in_body))
             return Matches(listed, partial(nearest_miss, state, outermost, parsed))
 
-    def flatten(self, signature: str | None = None) -> "View":
+    def flatten(self, signature: str | None = None) -> View:
         """What a signature computes, with calls inlined and their plumbing left out. Nothing is stored.
 
         By default that is `serving_default`, or else the only signature, or else the whole graph but for its saver.
         If, Case and While stay single nodes. The flat view of a mutation shows it as it is now.
         """
+        from gstore.flat.state import flattened
+
         return View(flattened(self._state, self._body.name, signature))
 
     def layers(self, signature: str | None = None, depth: int | None = None) -> list[Layer]:
@@ -177,6 +177,9 @@ class View(Mapping[str, Node]):
 
         A layer is the first `depth` levels of a name, or by default the first level below the model's own scope.
         """
+        from gstore.flat.layers import layers
+        from gstore.flat.state import flattened
+
         depth = optional_bound(depth, "depth")
         if depth is not None and depth < 1:
             raise FormatError.of("bad_number", f"depth must be 1 or more, not {depth}")
@@ -185,16 +188,22 @@ class View(Mapping[str, Node]):
 
     def ancestors(self, *names: str, depth: int | None = None, control: bool = True) -> list[str]:
         """What the named nodes depend on, nearest first, without themselves."""
+        from gstore.analysis import reach
+
         depth = optional_bound(depth, "depth")
         return list(reach.walk(self._body, self._existing(names), upstream=True, control=control, depth=depth))
 
     def descendants(self, *names: str, depth: int | None = None, control: bool = True) -> list[str]:
         """What depends on the named nodes, nearest first, without themselves."""
+        from gstore.analysis import reach
+
         depth = optional_bound(depth, "depth")
         return list(reach.walk(self._body, self._existing(names), upstream=False, control=control, depth=depth))
 
     def path(self, source: str, target: str, *, control: bool = True) -> list[str]:
         """A shortest path with both its ends, or an empty list if there is none."""
+        from gstore.analysis import reach
+
         self._existing([source, target])
         return reach.path(self._body, source, target, control)
 
@@ -205,29 +214,39 @@ class View(Mapping[str, Node]):
         self, ignore_cycles: bool = False, extra_dependencies: Iterable[tuple[str, str]] = ()
     ) -> list[str]:
         """The order that TensorFlow gives the exported graph. Raises SortError for a cycle that is not a loop."""
+        from gstore.analysis.order import topological_order
+        from gstore.core.arrays import pick
+
         columns = self._body.columns()
         return pick(columns.names, topological_order(columns, ignore_cycles, list(extra_dependencies)))
 
     def frames(self) -> Frames:
         """Each node's control-flow frame. Raises FrameError if they contradict each other."""
+        from gstore.analysis.frames import frames
+
         return frames(self._body.columns())
 
     def subgraph_signature(
-        self, names: Iterable[str], *, attrs: bool = False, budget: int = subgraphs.BUDGET
+        self, names: Iterable[str], *, attrs: bool = False, budget: int = SIGNATURE_BUDGET
     ) -> SubgraphSignature:
         """A canonical form of these nodes and the edges among them. With `attrs`, attributes count too."""
+        from gstore.analysis.subgraphs import Patterns
+        from gstore.core.columns import Columns
+
         budget = bound(budget, "budget")
         rows = self._require([names] if isinstance(names, str) else names)
         columns = Columns.of(rows, self._body.inputs([row.id for row in rows]))
         return Patterns(columns, self._state, self._body.name, attrs, budget).signature(range(len(rows)))
 
     def repeats(
-        self, size: int, *, attrs: bool = False, max_fanout: int | None = None, budget: int = repeats.BUDGET
+        self, size: int, *, attrs: bool = False, max_fanout: int | None = None, budget: int = REPEATS_BUDGET
     ) -> list[Repeat]:
         """The connected subgraphs of `size` nodes, grouped by signature, commonest first.
 
         Nodes with more than `max_fanout` consumers are left out. Past `budget` steps this raises a StoreError.
         """
+        from gstore.analysis import repeats
+
         size = whole_number(size, "size")
         max_fanout = optional_bound(max_fanout, "max_fanout")
         budget = bound(budget, "budget")
@@ -236,6 +255,9 @@ class View(Mapping[str, Node]):
 
     def scope_groups(self, pattern: str | None = None, *, attrs: bool = False) -> list[ScopeGroup]:
         """Like-named scopes, or those that `pattern` matches, grouped by signature."""
+        from gstore.analysis.scopes import scope_groups
+        from gstore.analysis.subgraphs import Patterns
+
         with collector_paused():
             return scope_groups(Patterns(self._body.columns(), self._state, self._body.name, attrs), pattern)
 
@@ -244,6 +266,10 @@ class View(Mapping[str, Node]):
 
         By default a flat view is folded into its layers.
         """
+        from gstore.flat.state import FlatState
+        from gstore.render import draw
+        from gstore.render.layers import draw_layers
+
         if names:
             return draw.neighbourhood(self._state, self._body, self._existing(names), bound(hops, "hops"))
         is_whole = self._body.name == MAIN and not scope and depth is None
@@ -256,6 +282,10 @@ class View(Mapping[str, Node]):
 
         The breaches of `rules` come first. By default those are the graph's own.
         """
+        from gstore.checks.graph import check
+        from gstore.rules.breaches import breaches
+        from gstore.rules.rules import checked_rules
+
         rules = self.rules if rules is None else checked_rules(rules)
         with collector_paused():
             return [*breaches(self._state, self._body.name, rules), *check(self._state, self._body.name)]
@@ -263,13 +293,17 @@ class View(Mapping[str, Node]):
     @property
     def rules(self) -> Rules:
         """What every commit is held to."""
+        from gstore.rules.rules import rules_of
+
         return rules_of(self._state.stored.reader)
 
     def summary(self) -> Summary:
+        from gstore.analysis.summary import summarise_body
+
         return summarise_body(self._state, self._body.name)
 
     @property
-    def functions(self) -> Mapping[str, "View"]:
+    def functions(self) -> Mapping[str, View]:
         """A view of the body of each function in the graph's library.
 
         A lookup also takes a name without its trailing number, if only one function fits, and "@KEY" for the first
@@ -284,10 +318,16 @@ class View(Mapping[str, Node]):
     @property
     def variables(self) -> Variables:
         """The model's variables by name. A checkpoint key, or the name of a handle node, finds one too."""
+        from gstore.variable import Variables
+
         return Variables(self._state)
 
     def to_graph_def(self) -> proto.GraphDef:
         """For a function's body, a GraphDef of its nodes with their inputs as the body spells them."""
+        from gstore import proto
+        from gstore.formats.assemble import Contents
+        from gstore.formats.kinds import GRAPH_DEF
+
         with collector_paused():
             return proto.GraphDef.FromString(
                 b"".join(Contents.of(self._state.reader).message(GRAPH_DEF, self._body.name))
@@ -300,12 +340,15 @@ class View(Mapping[str, Node]):
         name gives what was loaded. A further .gz compresses. A SQLite database is never replaced.
         Any graph that has signatures gives a SavedModel if the name ends in a slash, or is a folder's.
         """
+        from gstore.formats.export import export
+        from gstore.servable import promotion
+
         if self._body.name != MAIN:
             raise FormatError.of("bad_format", "a function is exported with its graph; export the graph's own view")
         with collector_paused():
             export(self._state, path, format, partial(promotion, self._state))
 
-    def to_networkx(self) -> "networkx.MultiDiGraph[str]":
+    def to_networkx(self) -> networkx.MultiDiGraph[str]:
         """Nodes have `op` and `device`. Edges have `control`, and regular ones `port` and `index`."""
         try:
             import networkx
@@ -355,6 +398,8 @@ class _Functions(Mapping[str, View]):
         self._state = state
 
     def __getitem__(self, name: str) -> View:
+        from gstore.tf import function_names
+
         return View(self._state, function_names.resolve(self._state, name))
 
     def __contains__(self, name: object) -> bool:

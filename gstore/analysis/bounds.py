@@ -5,6 +5,9 @@ from typing import Any
 
 from gstore.errors import FormatError
 
+SIGNATURE_BUDGET = 30_000_000
+REPEATS_BUDGET = 10_000_000
+
 
 def bound(value: Any, name: str) -> int:
     """Round a number towards zero, and clamp it to what `range` takes. No graph comes near that size.

@@ -16,7 +16,6 @@ from gstore.errors import Advice, StoreError
 from gstore.reporting import report
 from gstore.tf.state import State
 
-BUDGET = 10_000_000
 _REPORT_EVERY = 20_000
 _SETS_SAMPLED = 1000  # to find the hub that is to blame
 

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from gstore import limits
+from gstore.analysis.bounds import SIGNATURE_BUDGET
 from gstore.analysis.canonical import Links, OverBudget, canonical_order
 from gstore.core import attr_sets
 from gstore.core.blobs import Blobs
@@ -21,7 +22,6 @@ from gstore.tf.ops.registry import Ops
 from gstore.tf.state import State
 from gstore.values import DType
 
-BUDGET = 30_000_000
 _RAISE_THE_BUDGET = Advice("raise budget=")
 
 
@@ -90,7 +90,9 @@ class _Canonical(NamedTuple):
 class Patterns:
     """A body reduced to what signatures look at. Each list has an entry for each node."""
 
-    def __init__(self, columns: Columns, state: State, body: str, attrs: bool = False, budget: int = BUDGET) -> None:
+    def __init__(
+        self, columns: Columns, state: State, body: str, attrs: bool = False, budget: int = SIGNATURE_BUDGET
+    ) -> None:
         @cache
         def traits_of(op: str, node_attrs: bytes) -> _Traits:
             return _traits(state.ops, op, node_attrs, attrs_count=attrs)

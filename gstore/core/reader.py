@@ -1,20 +1,23 @@
 """What it takes to read a graph. A committed revision and an open mutation both offer this."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gstore.core import parts
-from gstore.core.arrays import Ints
 from gstore.core.blobs import Piece
-from gstore.core.columns import Columns
 from gstore.core.renaming import Renaming
 from gstore.core.rows import Around, Edge, NodeRow, PartWrites, Reference
 from gstore.errors import NotFoundError, not_found
+from gstore.system.lazy import np
+
+if TYPE_CHECKING:
+    from gstore.core.arrays import Ints
+    from gstore.core.columns import Columns
 
 T = TypeVar("T")
 

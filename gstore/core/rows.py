@@ -1,15 +1,18 @@
 """A graph as rows, and the difference between two states of it. Every edit ends up as a Delta."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
-from gstore.core import attr_sets
-from gstore.core.attr_sets import Stored
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.parts import ORDER
 from gstore.core.renaming import NO_RENAMING, Renaming
+
+if TYPE_CHECKING:
+    from gstore.core.attr_sets import Stored
 
 MAIN = ""  # the name of the main graph's body; every other body is a function
 NO_NODE = -1
@@ -32,13 +35,15 @@ class NodeRow(NamedTuple):
     attrs: bytes  # see attr_sets
     stand_in: int = StandIn.NO
 
-    def runs_like(self, other: "NodeRow") -> bool:
+    def runs_like(self, other: NodeRow) -> bool:
         """Whether both have the same op and attributes."""
         return self.op == other.op and self.attrs == other.attrs
 
 
 def with_attrs(row: NodeRow, changes: Mapping[str, Stored | None]) -> NodeRow:
     """A row with some attributes set, or for None removed."""
+    from gstore.core import attr_sets
+
     values, extras = attr_sets.decode(row.attrs)
     merged = {key: value for key, value in {**values, **changes}.items() if value is not None}
     return row._replace(attrs=attr_sets.encode(merged, extras))
@@ -70,7 +75,7 @@ class Edge(NamedTuple):
     def input(self) -> Input:
         return Input(self.src, self.output_index, self.spelling)
 
-    def reading(self, read: Input) -> "Edge":
+    def reading(self, read: Input) -> Edge:
         """The same slot, with another input."""
         return Edge(self.dst, self.pos, *read)
 
@@ -104,14 +109,14 @@ class Changes(dict[K, tuple[R | None, R | None]], Generic[K, R]):
         else:
             self[key] = old, new
 
-    def extend(self, later: "Changes[K, R]") -> None:
+    def extend(self, later: Changes[K, R]) -> None:
         if not self:
             self.update(later)
             return
         for key, (old, new) in later.items():
             self.put(key, old, new)
 
-    def inverted(self) -> "Changes[K, R]":
+    def inverted(self) -> Changes[K, R]:
         return Changes({key: (new, old) for key, (old, new) in self.items()})
 
     def after(self, key: K, unchanged: R | None) -> R | None:
@@ -142,12 +147,12 @@ class BodyDelta:
     def __bool__(self) -> bool:
         return bool(self.nodes or self.edges or self.references)
 
-    def extend(self, later: "BodyDelta") -> None:
+    def extend(self, later: BodyDelta) -> None:
         self.nodes.extend(later.nodes)
         self.edges.extend(later.edges)
         self.references.extend(later.references)
 
-    def inverted(self) -> "BodyDelta":
+    def inverted(self) -> BodyDelta:
         return BodyDelta(self.nodes.inverted(), self.edges.inverted(), self.references.inverted())
 
     def add_edge(self, edge: Edge) -> None:
@@ -204,19 +209,19 @@ class Delta:
             self.bodies = _Bodies({renaming.new(body): changes for body, changes in self.bodies.items()})
             self.renaming = self.renaming.then(renaming)
 
-    def extend(self, later: "Delta") -> None:
+    def extend(self, later: Delta) -> None:
         self.rename(later.renaming)
         self.parts.extend(later.parts)
         for body, changes in later.bodies.items():
             self.bodies[body].extend(changes)
 
-    def then(self, later: "Delta") -> "Delta":
+    def then(self, later: Delta) -> Delta:
         """As `extend`, into a new Delta."""
         both = Delta()
         both.extend(self)
         both.extend(later)
         return both
 
-    def inverted(self) -> "Delta":
+    def inverted(self) -> Delta:
         bodies = _Bodies({self.renaming.old(body): changes.inverted() for body, changes in self.bodies.items()})
         return Delta(bodies, self.parts.inverted(), self.renaming.inverted())

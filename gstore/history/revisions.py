@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from gstore import limits
 from gstore.errors import Advice, FormatError, NotFoundError, StoreError, did_you_mean
-from gstore.sql import catalog, tables
+from gstore.sql import catalog
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import Database
 from gstore.sql.guard import Anchor
+from gstore.sql.lazy import t
 from gstore.sql.session import Reads
 from gstore.values import Revision
 
@@ -116,4 +117,4 @@ def _changing_tags(database: Database, graph: GraphRecord, name: str, anchor: An
         catalog.head(session, graph)  # raises if it was dropped
         tags = catalog.read_tags(session, graph)
         yield tags
-        catalog.write_state(session, graph, tables.LIVE, tags)
+        catalog.write_state(session, graph, t.LIVE, tags)

@@ -3,18 +3,18 @@
 A blob that has chunks is read without a look at `blob_pieces`, which a store of format 1 lacks.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from itertools import starmap
 from typing import NamedTuple
 
-from sqlalchemy import ClauseElement, ColumnElement, Integer, bindparam, cast, func, select
-
 from gstore.core.blobs import CHUNK_BYTES, Piece
 from gstore.errors import StoreError
 from gstore.sql.database import VERIFY
+from gstore.sql.lazy import sa, t
 from gstore.sql.session import Reads
 from gstore.sql.statements import Statement, StreamingStatement, Syntax, const
-from gstore.sql.tables import blob_chunks, blob_pieces, blobs
 
 
 class StoredBlob(NamedTuple):
@@ -24,44 +24,50 @@ class StoredBlob(NamedTuple):
     is_in_pieces: bool
 
 
-def _is_first_with_digest() -> ColumnElement[bool]:
+def _is_first_with_digest() -> sa.ColumnElement[bool]:
     # Two writers may both have stored the blob. Adding 0 keeps a planner from finding the minimum by walking the ids.
-    first = select(func.min(blobs.c.id + const(0))).where(blobs.c.digest == bindparam("digest")).correlate(None)
-    return blobs.c.id == first.scalar_subquery()
+    first = (
+        sa.select(sa.func.min(t.blobs.c.id + const(0)))
+        .where(t.blobs.c.digest == sa.bindparam("digest"))
+        .correlate(None)
+    )
+    return t.blobs.c.id == first.scalar_subquery()
 
 
 @Statement
-def _blob(syntax: Syntax, of_first_chunk: str) -> ClauseElement:
-    """A blob with one column of its first chunk, which is NULL if it has no chunks."""
-    chunk = blob_chunks.c
-    first = select(chunk[of_first_chunk]).where(chunk.blob == blobs.c.id, chunk.pos == const(0))
-    return select(blobs.c.id, blobs.c.size, first.scalar_subquery()).where(_is_first_with_digest())
+def _blob(syntax: Syntax, with_data: bool) -> sa.ClauseElement:
+    """A blob with the data or the position of its first chunk, which is NULL if it has no chunks."""
+    chunk = t.blob_chunks.c
+    first = sa.select(chunk.data if with_data else chunk.pos).where(chunk.blob == t.blobs.c.id, chunk.pos == const(0))
+    return sa.select(t.blobs.c.id, t.blobs.c.size, first.scalar_subquery()).where(_is_first_with_digest())
 
 
 @StreamingStatement
-def _chunk(syntax: Syntax, is_whole: bool) -> ClauseElement:
-    chunk = blob_chunks.c
-    some = func.substr(chunk.data, cast(bindparam("first"), Integer), cast(bindparam("size"), Integer))
+def _chunk(syntax: Syntax, is_whole: bool) -> sa.ClauseElement:
+    chunk = t.blob_chunks.c
+    some = sa.func.substr(
+        chunk.data, sa.cast(sa.bindparam("first"), sa.Integer), sa.cast(sa.bindparam("size"), sa.Integer)
+    )
     data = chunk.data if is_whole else some
-    return select(data).where(chunk.blob == bindparam("blob"), chunk.pos == bindparam("pos"))
+    return sa.select(data).where(chunk.blob == sa.bindparam("blob"), chunk.pos == sa.bindparam("pos"))
 
 
 @Statement
-def _pieces_between(syntax: Syntax) -> ClauseElement:
-    piece = blob_pieces.c
-    of_blob = piece.blob == bindparam("blob")
-    first = select(func.max(piece.start)).where(of_blob, piece.start <= bindparam("start")).correlate(None)
-    wanted = select(piece.start, piece.size, piece.digest, piece.holder, piece.holder_start)
-    is_between = (piece.start >= first.scalar_subquery()) & (piece.start < bindparam("stop"))
+def _pieces_between(syntax: Syntax) -> sa.ClauseElement:
+    piece = t.blob_pieces.c
+    of_blob = piece.blob == sa.bindparam("blob")
+    first = sa.select(sa.func.max(piece.start)).where(of_blob, piece.start <= sa.bindparam("start")).correlate(None)
+    wanted = sa.select(piece.start, piece.size, piece.digest, piece.holder, piece.holder_start)
+    is_between = (piece.start >= first.scalar_subquery()) & (piece.start < sa.bindparam("stop"))
     return wanted.where(of_blob, is_between).order_by(piece.start)
 
 
 def find(reads: Reads, digest: str) -> StoredBlob:
-    return _find(reads, digest, "pos")[0]
+    return _find(reads, digest, with_data=False)[0]
 
 
-def _find(reads: Reads, digest: str, of_first_chunk: str) -> tuple[StoredBlob, object]:
-    rows = reads.rows(_blob(of_first_chunk), digest=digest)
+def _find(reads: Reads, digest: str, with_data: bool) -> tuple[StoredBlob, object]:
+    rows = reads.rows(_blob(with_data), digest=digest)
     if not rows:
         raise _incomplete(digest)
     [(number, size, first)] = rows
@@ -70,7 +76,7 @@ def _find(reads: Reads, digest: str, of_first_chunk: str) -> tuple[StoredBlob, o
 
 def chunks(reads: Reads, digest: str) -> Iterator[bytes]:
     """A whole blob. One that fits a chunk takes one statement."""
-    blob, first = _find(reads, digest, "data")
+    blob, first = _find(reads, digest, with_data=True)
     start = 0
     if isinstance(first, bytes):
         yield first

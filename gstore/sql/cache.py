@@ -1,11 +1,15 @@
 """The columns of bodies that were read whole. An entry is known by its revision's digest, so it is never stale."""
 
+from __future__ import annotations
+
 import threading
 from collections import OrderedDict
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from gstore.core.columns import Columns
 from gstore.system.cleanup import on_fork
+
+if TYPE_CHECKING:
+    from gstore.core.columns import Columns
 
 _MOST_ENTRIES = 1024
 

@@ -1,10 +1,10 @@
 """Graphs, their logs and their tags."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
-
-from sqlalchemy import ClauseElement, Select, bindparam, delete, select, update
 
 from gstore import limits
 from gstore.core.rows import MAIN
@@ -12,16 +12,14 @@ from gstore.errors import not_found
 from gstore.formats.paths import refuse_password
 from gstore.sql import digest
 from gstore.sql.guard import Anchor, dropped, lost_revision
+from gstore.sql.lazy import sa, t
 from gstore.sql.session import Reads, Session
-from gstore.sql.statements import Statement, Syntax, const
-from gstore.sql.tables import LIVE, bodies, graphs, revisions, tags
+from gstore.sql.statements import Expression, Statement, Syntax, const
 from gstore.values import Revision
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _LOG_PAGE = 200
-_is_live = graphs.c.state == const(LIVE)
-_this_graph = graphs.c.id == bindparam("graph")
 
 
 class GraphRecord(NamedTuple):
@@ -58,11 +56,23 @@ def microseconds(time: datetime) -> int:
     return (time - EPOCH) // _MICROSECOND
 
 
+def _is_live() -> Expression:
+    return t.graphs.c.state == const(t.LIVE)
+
+
+def _is_this_graph() -> Expression:
+    return t.graphs.c.id == sa.bindparam("graph")
+
+
 @Statement
-def _graphs(syntax: Syntax, by_name: bool) -> ClauseElement:
-    birth = select(revisions.c.digest).where(revisions.c.graph == graphs.c.id, revisions.c.number == const(1))
-    query = select(graphs.c.id, graphs.c.name, graphs.c.main, graphs.c.origin, birth.scalar_subquery()).where(_is_live)
-    return query.where(graphs.c.name == bindparam("name")) if by_name else query.order_by(graphs.c.name)
+def _graphs(syntax: Syntax, by_name: bool) -> sa.ClauseElement:
+    birth = sa.select(t.revisions.c.digest).where(
+        t.revisions.c.graph == t.graphs.c.id, t.revisions.c.number == const(1)
+    )
+    query = sa.select(
+        t.graphs.c.id, t.graphs.c.name, t.graphs.c.main, t.graphs.c.origin, birth.scalar_subquery()
+    ).where(_is_live())
+    return query.where(t.graphs.c.name == sa.bindparam("name")) if by_name else query.order_by(t.graphs.c.name)
 
 
 def all_graphs(reads: Reads) -> list[GraphRecord]:
@@ -85,10 +95,10 @@ def require_graph(reads: Reads, name: str) -> GraphRecord:
 
 
 @Statement
-def _head(syntax: Syntax) -> ClauseElement:
-    number = select(graphs.c.head).where(_this_graph, _is_live).scalar_subquery()
-    query = select(revisions.c.number, revisions.c.time, revisions.c.digest)
-    return query.where(revisions.c.graph == bindparam("graph"), revisions.c.number == number)
+def _head(syntax: Syntax) -> sa.ClauseElement:
+    number = sa.select(t.graphs.c.head).where(_is_this_graph(), _is_live()).scalar_subquery()
+    query = sa.select(t.revisions.c.number, t.revisions.c.time, t.revisions.c.digest)
+    return query.where(t.revisions.c.graph == sa.bindparam("graph"), t.revisions.c.number == number)
 
 
 def head(reads: Reads, graph: GraphRecord) -> Head:
@@ -100,9 +110,9 @@ def head(reads: Reads, graph: GraphRecord) -> Head:
 
 
 @Statement
-def _digest(syntax: Syntax) -> ClauseElement:
-    query = select(revisions.c.digest)
-    return query.where(revisions.c.graph == bindparam("graph"), revisions.c.number == bindparam("number"))
+def _digest(syntax: Syntax) -> sa.ClauseElement:
+    query = sa.select(t.revisions.c.digest)
+    return query.where(t.revisions.c.graph == sa.bindparam("graph"), t.revisions.c.number == sa.bindparam("number"))
 
 
 def digest_of(reads: Reads, graph: GraphRecord, number: int) -> str | None:
@@ -122,8 +132,8 @@ def anchor_at(reads: Reads, graph: GraphRecord, number: int) -> Anchor:
 
 
 @Statement
-def _bodies(syntax: Syntax) -> ClauseElement:
-    return select(bodies.c.name, bodies.c.id).where(bodies.c.graph == bindparam("graph"))
+def _bodies(syntax: Syntax) -> sa.ClauseElement:
+    return sa.select(t.bodies.c.name, t.bodies.c.id).where(t.bodies.c.graph == sa.bindparam("graph"))
 
 
 def body_ids(reads: Reads, graph: GraphRecord) -> dict[str, int]:
@@ -131,10 +141,10 @@ def body_ids(reads: Reads, graph: GraphRecord) -> dict[str, int]:
     return dict(reads.rows(_bodies, graph=graph.id))
 
 
-def _log_query() -> Select[Any]:
-    log = revisions.c
-    query = select(log.number, log.time, log.author, log.message, log.program, log.digest, log.edits)
-    return query.where(log.graph == bindparam("graph"))
+def _log_query() -> sa.Select[Any]:
+    log = t.revisions.c
+    query = sa.select(log.number, log.time, log.author, log.message, log.program, log.digest, log.edits)
+    return query.where(log.graph == sa.bindparam("graph"))
 
 
 def _revision(row: Sequence[Any]) -> Revision:
@@ -143,8 +153,8 @@ def _revision(row: Sequence[Any]) -> Revision:
 
 
 @Statement
-def _numbered_revisions(syntax: Syntax) -> ClauseElement:
-    return _log_query().where(syntax.among(revisions.c.number, "numbers")).order_by(revisions.c.number.desc())
+def _numbered_revisions(syntax: Syntax) -> sa.ClauseElement:
+    return _log_query().where(syntax.among(t.revisions.c.number, "numbers")).order_by(t.revisions.c.number.desc())
 
 
 def read_log(reads: Reads, graph: GraphRecord, numbers: list[int] | range, page: int = _LOG_PAGE) -> Iterator[Revision]:
@@ -158,9 +168,11 @@ def read_log(reads: Reads, graph: GraphRecord, numbers: list[int] | range, page:
 
 
 @Statement
-def _tombstones(syntax: Syntax) -> ClauseElement:
-    columns = (graphs.c.name, *_log_query().selected_columns)
-    return select(*columns).where(~_is_live, revisions.c.graph == graphs.c.id).order_by(revisions.c.time.desc())
+def _tombstones(syntax: Syntax) -> sa.ClauseElement:
+    columns = (t.graphs.c.name, *_log_query().selected_columns)
+    return (
+        sa.select(*columns).where(~_is_live(), t.revisions.c.graph == t.graphs.c.id).order_by(t.revisions.c.time.desc())
+    )
 
 
 def dropped_graphs(reads: Reads) -> list[tuple[str, Revision]]:
@@ -168,11 +180,11 @@ def dropped_graphs(reads: Reads) -> list[tuple[str, Revision]]:
 
 
 @Statement
-def _revision_at(syntax: Syntax) -> ClauseElement:
-    query = select(revisions.c.number).where(
-        revisions.c.graph == bindparam("graph"), revisions.c.time <= bindparam("time")
+def _revision_at(syntax: Syntax) -> sa.ClauseElement:
+    query = sa.select(t.revisions.c.number).where(
+        t.revisions.c.graph == sa.bindparam("graph"), t.revisions.c.time <= sa.bindparam("time")
     )
-    return query.order_by(revisions.c.time.desc(), revisions.c.number.desc()).limit(const(1)).offset(const(0))
+    return query.order_by(t.revisions.c.time.desc(), t.revisions.c.number.desc()).limit(const(1)).offset(const(0))
 
 
 def revision_at(reads: Reads, graph: GraphRecord, time: int) -> int:
@@ -185,8 +197,12 @@ def revision_at(reads: Reads, graph: GraphRecord, time: int) -> int:
 
 
 @Statement
-def _tags(syntax: Syntax) -> ClauseElement:
-    return select(tags.c.name, tags.c.revision).where(tags.c.graph == bindparam("graph")).order_by(tags.c.name)
+def _tags(syntax: Syntax) -> sa.ClauseElement:
+    return (
+        sa.select(t.tags.c.name, t.tags.c.revision)
+        .where(t.tags.c.graph == sa.bindparam("graph"))
+        .order_by(t.tags.c.name)
+    )
 
 
 def read_tags(reads: Reads, graph: GraphRecord) -> dict[str, int]:
@@ -194,13 +210,17 @@ def read_tags(reads: Reads, graph: GraphRecord) -> dict[str, int]:
 
 
 @Statement
-def _delete_tags(syntax: Syntax) -> ClauseElement:
-    return delete(tags).where(tags.c.graph == bindparam("graph"))
+def _delete_tags(syntax: Syntax) -> sa.ClauseElement:
+    return sa.delete(t.tags).where(t.tags.c.graph == sa.bindparam("graph"))
 
 
 @Statement
-def _set_state(syntax: Syntax) -> ClauseElement:
-    return update(graphs).where(_this_graph).values(state=bindparam("new_state"), seal=bindparam("new_seal"))
+def _set_state(syntax: Syntax) -> sa.ClauseElement:
+    return (
+        sa.update(t.graphs)
+        .where(_is_this_graph())
+        .values(state=sa.bindparam("new_state"), seal=sa.bindparam("new_seal"))
+    )
 
 
 def seal(graph: GraphRecord, state: int, named: dict[str, int]) -> str:
@@ -211,29 +231,29 @@ def seal(graph: GraphRecord, state: int, named: dict[str, int]) -> str:
 def write_state(session: Session, graph: GraphRecord, state: int, named: dict[str, int]) -> None:
     """Set all that the seal covers: the graph's state and its tags."""
     session.write(_delete_tags, graph=graph.id)
-    session.insert(tags, {"name": list(named), "revision": list(named.values())}, graph=graph.id)
+    session.insert(t.tags, {"name": list(named), "revision": list(named.values())}, graph=graph.id)
     session.write(_set_state, graph=graph.id, new_state=state, new_seal=seal(graph, state, named))
 
 
 def create_graph(session: Session, name: str, origin: str) -> GraphRecord:
-    [graph_id] = session.new_ids(graphs, 1)
-    [main] = session.new_ids(bodies, 1)
+    [graph_id] = session.new_ids(t.graphs, 1)
+    [main] = session.new_ids(t.bodies, 1)
     graph = GraphRecord(graph_id, name, main, origin)
-    texts = {"name": [name], "origin": [origin], "seal": [seal(graph, LIVE, {})]}
-    session.insert(graphs, texts, id=graph.id, main=graph.main, head=0, state=LIVE)
-    session.insert(bodies, {"name": [MAIN]}, id=graph.main, graph=graph.id)
+    texts = {"name": [name], "origin": [origin], "seal": [seal(graph, t.LIVE, {})]}
+    session.insert(t.graphs, texts, id=graph.id, main=graph.main, head=0, state=t.LIVE)
+    session.insert(t.bodies, {"name": [MAIN]}, id=graph.main, graph=graph.id)
     return graph
 
 
 def create_body(session: Session, graph: GraphRecord, home: str) -> int:
-    [body] = session.new_ids(bodies, 1)
-    session.insert(bodies, {"name": [home]}, id=body, graph=graph.id)
+    [body] = session.new_ids(t.bodies, 1)
+    session.insert(t.bodies, {"name": [home]}, id=body, graph=graph.id)
     return body
 
 
 @Statement
-def _set_head(syntax: Syntax) -> ClauseElement:
-    return update(graphs).where(_this_graph).values(head=bindparam("number"))
+def _set_head(syntax: Syntax) -> sa.ClauseElement:
+    return sa.update(t.graphs).where(_is_this_graph()).values(head=sa.bindparam("number"))
 
 
 def set_head(session: Session, graph: GraphRecord, number: int) -> None:
@@ -248,6 +268,6 @@ def append_revision(
     head_digest = rows.finish(parent.digest, number, time, *entry)
     texts = {key: [value] for key, value in entry._asdict().items()}
     texts["digest"] = [head_digest]
-    session.insert(revisions, texts, graph=graph.id, number=number, time=time)
+    session.insert(t.revisions, texts, graph=graph.id, number=number, time=time)
     set_head(session, graph, number)
     return Head(number, time, head_digest)

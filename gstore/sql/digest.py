@@ -6,9 +6,8 @@ import struct
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import numpy as np
-
 from gstore.sql.session import Column
+from gstore.system.lazy import np
 
 OPENED = "opened"
 CLOSED = "closed"

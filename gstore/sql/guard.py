@@ -4,12 +4,12 @@ Ids and revision numbers mean something only within one history. A file can be r
 standby can lag or be promoted.
 """
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
-from sqlalchemy import ClauseElement, bindparam, null, select
-
 from gstore.errors import Advice, Error, NotFoundError, StoreError
-from gstore.sql import tables
+from gstore.sql.lazy import sa, t
 from gstore.sql.session import Reads
 from gstore.sql.statements import Statement, Syntax
 
@@ -31,17 +31,19 @@ class Seen(NamedTuple):
 
 
 @Statement
-def identities(syntax: Syntax) -> ClauseElement:
-    return select(tables.store_identity.c.identity)
+def identities(syntax: Syntax) -> sa.ClauseElement:
+    return sa.select(t.store_identity.c.identity)
 
 
 @Statement
-def probe(syntax: Syntax, has_identity: bool) -> ClauseElement:
+def probe(syntax: Syntax, has_identity: bool) -> sa.ClauseElement:
     """One row, with the fields of Seen."""
-    log = tables.revisions.c
-    identity = select(tables.store_identity.c.identity).scalar_subquery() if has_identity else null()
-    digest = select(log.digest).where(log.graph == bindparam("anchor_graph"), log.number == bindparam("anchor_number"))
-    return select(identity, digest.scalar_subquery())
+    log = t.revisions.c
+    identity = sa.select(t.store_identity.c.identity).scalar_subquery() if has_identity else sa.null()
+    digest = sa.select(log.digest).where(
+        log.graph == sa.bindparam("anchor_graph"), log.number == sa.bindparam("anchor_number")
+    )
+    return sa.select(identity, digest.scalar_subquery())
 
 
 def parameters(anchor: Anchor | None) -> dict[str, Any]:
@@ -52,14 +54,14 @@ def parameters(anchor: Anchor | None) -> dict[str, Any]:
 
 
 @Statement
-def _graph_state(syntax: Syntax) -> ClauseElement:
-    return select(tables.graphs.c.state).where(tables.graphs.c.id == bindparam("graph"))
+def _graph_state(syntax: Syntax) -> sa.ClauseElement:
+    return sa.select(t.graphs.c.state).where(t.graphs.c.id == sa.bindparam("graph"))
 
 
 def why_absent(reads: Reads, anchor: Anchor) -> Error:
     """The error for an anchor that the probe did not find."""
     states = reads.rows(_graph_state, graph=anchor.graph_id)
-    if any(state != tables.LIVE for (state,) in states):
+    if any(state != t.LIVE for (state,) in states):
         return dropped(anchor.graph_name)
     return lost_revision(anchor.graph_name, anchor.revision)
 

@@ -8,10 +8,6 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
-from urllib.request import url2pathname
-
-from sqlalchemy import make_url
-from sqlalchemy.exc import ArgumentError
 
 from gstore.errors import Advice, StoreError
 
@@ -90,6 +86,9 @@ def parse(target: Target) -> Location:
 
 def _sqlite_url(rest: str) -> Location:
     """`rest` is what follows sqlite://."""
+    from sqlalchemy import make_url
+    from sqlalchemy.exc import ArgumentError
+
     address, _, query = rest.partition("?")
     if address in ("", f"/{_MEMORY}") and not query:
         return InMemory()
@@ -106,6 +105,8 @@ def _sqlite_url(rest: str) -> Location:
 
 def _file_uri(address: str) -> str:
     """The path in one of SQLite's own URIs, which comes without its query."""
+    from urllib.request import url2pathname
+
     try:
         uri = urlsplit(address)
     except ValueError:

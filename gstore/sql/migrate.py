@@ -4,9 +4,6 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import StaticPool, create_engine
-from sqlalchemy.exc import DBAPIError
-
 from gstore.sql.session import Session
 from gstore.system.cleanup import on_fork
 
@@ -46,6 +43,9 @@ class _Borrowed:
 
 def upgrade(session: Session, found: str | None, dialect_url: str, **engine_options: Any) -> None:
     """Run the migrations after the format `found`, inside the session's transaction."""
+    from sqlalchemy import StaticPool, create_engine
+    from sqlalchemy.exc import DBAPIError
+
     with _alembic_lock:
         from alembic import command
         from alembic.config import Config

@@ -8,10 +8,9 @@ from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from gstore import limits
 from gstore.errors import StoreError
+from gstore.system.lazy import np
 
 Parameters = Mapping[str, Any] | Sequence[Any]
 

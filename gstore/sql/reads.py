@@ -1,28 +1,32 @@
 """Reading one committed revision. It needs no lock and no open transaction, because it never changes."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import starmap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gstore import limits
 from gstore.core.blobs import Piece
-from gstore.core.columns import Columns
 from gstore.core.reader import BodyReader, GraphReader, renaming_between
 from gstore.core.rows import MAIN, Around, Delta, Edge, NodeRow, Reference
 from gstore.errors import StoreError
-from gstore.sql import blob_reads, bulk, catalog, changes, lookups
+from gstore.sql import blob_reads, catalog, lookups
 from gstore.sql.cache import CacheKey
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import AnchoredReads, Database
 from gstore.sql.guard import Anchor
 from gstore.sql.session import Reads, Row, Session
 from gstore.sql.statements import Statement
-from gstore.tf.ops.registry import CustomOps
 from gstore.tf.parts import HOMES
 from gstore.tf.state import Identity, State
+
+if TYPE_CHECKING:
+    from gstore.core.columns import Columns
+    from gstore.tf.ops.registry import CustomOps
 
 _NO_BODY = -1  # the id of a function that has no rows yet
 _LAST_CHARACTER = chr(0x10FFFF)
@@ -52,11 +56,11 @@ class RevisionReader(GraphReader):
     def __reduce__(self) -> tuple[Any, ...]:
         return RevisionReader, (self.database, self.graph, self.anchor)
 
-    def at(self, revision: int) -> "RevisionReader":
+    def at(self, revision: int) -> RevisionReader:
         anchor = catalog.anchor_at(self.reads, self.graph, revision)
         return RevisionReader(self.database, self.graph, anchor, self.session)
 
-    def without_lock(self) -> "RevisionReader":
+    def without_lock(self) -> RevisionReader:
         """The same revision, outside any transaction. Other graphs that are reached from it are then guarded too."""
         return RevisionReader(self.database, self.graph, self.anchor)
 
@@ -244,6 +248,8 @@ class _BodyReader(BodyReader):
         return cached.patched(delta.bodies[self.name], graph.order(self.name))
 
     def _read_columns(self) -> Columns:
+        from gstore.sql import bulk
+
         graph = self._graph
         size = 0 if graph.session else self.next_id()  # a transaction has one connection, so no threads
         return bulk.read_columns(graph.reads, graph.graph, self._body, graph.revision, graph.order(self.name), size)
@@ -251,6 +257,8 @@ class _BodyReader(BodyReader):
 
 def delta_between(start: RevisionReader, end: RevisionReader, bodies: Mapping[str, int] | None = None) -> Delta:
     """What turns one revision of a graph into another, in some bodies or in all. Either may be the later."""
+    from gstore.sql import changes
+
     earlier, later = sorted((start, end), key=lambda reader: reader.revision)
     delta = changes.between(later.reads, bodies or end.body_ids, start.revision, end.revision)
     if HOMES.key in delta.parts:

@@ -1,19 +1,22 @@
 """One borrowed connection, and the statements that run on it."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from operator import itemgetter
-from typing import Any, ClassVar, Protocol
-
-import numpy as np
-from numpy.typing import NDArray
-from sqlalchemy import Table
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
 from gstore.errors import Error
 from gstore.sql.statements import Statement, Syntax
+from gstore.system.lazy import np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from sqlalchemy import Table
 
 Row = tuple[Any, ...]
-Column = Sequence[Any] | NDArray[Any]
+Column: TypeAlias = "Sequence[Any] | NDArray[Any]"
 
 
 class Reads(Protocol):

@@ -1,42 +1,49 @@
 """Statements are written in SQLAlchemy Core, compiled once for each engine, and run on the driver's connection.
 
-Building and compiling a statement takes longer than most of ours take to run.
+Building and compiling a statement takes longer than most of ours take to run, and importing SQLAlchemy far longer. So
+those that a lookup runs on SQLite are shipped compiled, by scripts/compile_statements.py.
 """
 
+from __future__ import annotations
+
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar, TypeAlias
 
-from sqlalchemy import ClauseElement, ColumnElement, Dialect, Select, bindparam, literal_column
+from gstore.sql.lazy import sa
 
-Expression = ColumnElement[Any]
+Expression: TypeAlias = "sa.ColumnElement[Any]"
+SHIPPED = Path(__file__).with_name("compiled.json")
 
 
 def const(number: int) -> Expression:
     """A number in the statement's text. A planner can match a partial index to that, but not to a parameter."""
-    return literal_column(str(number))
+    return sa.literal_column(str(number))
 
 
 @dataclass(frozen=True, eq=False)
 class Syntax(ABC):
     """What differs between engines. With `single`, the list parameter holds one value and is bound as that value."""
 
+    engine: ClassVar[str]
     single: bool
 
     @abstractmethod
-    def dialect(self) -> Dialect: ...
+    def dialect(self) -> sa.Dialect: ...
 
     def among(self, column: Expression, parameter: str) -> Expression:
         """`column` is in a list parameter of any length."""
-        return column == bindparam(parameter) if self.single else self._among(column, parameter)
+        return column == sa.bindparam(parameter) if self.single else self._among(column, parameter)
 
     @abstractmethod
     def _among(self, column: Expression, parameter: str) -> Expression: ...
 
     @abstractmethod
-    def within(self, column: Expression, query: Select[Any]) -> Expression:
+    def within(self, column: Expression, query: sa.Select[Any]) -> Expression:
         """`column` is in the result of `query`, which runs first."""
 
     @abstractmethod
@@ -51,22 +58,36 @@ class Syntax(ABC):
 class Statement:
     """Decorates a function that builds a statement from a Syntax and any number of hashable options."""
 
-    def __init__(self, build: Callable[..., ClauseElement], *options: Any) -> None:
-        self._build = build
+    def __init__(self, build: Callable[..., sa.ClauseElement], *options: Any) -> None:
+        self.build = build
         self._options = options
         self._compiled: dict[Syntax, str] = {}
 
     @cache  # noqa: B019  (statements live as long as the process)
-    def __call__(self, *options: Any) -> "Statement":
+    def __call__(self, *options: Any) -> Statement:
         """The variant for these options."""
-        return type(self)(self._build, *options)
+        return type(self)(self.build, *options)
 
     def sql(self, syntax: Syntax) -> str:
         if syntax not in self._compiled:
-            built = self._build(syntax, *self._options)
-            self._compiled[syntax] = str(built.compile(dialect=syntax.dialect()))
+            self._compiled[syntax] = _shipped().get(self.key(syntax)) or self.compile(syntax)
         return self._compiled[syntax]
+
+    def compile(self, syntax: Syntax) -> str:
+        return str(self.build(syntax, *self._options).compile(dialect=syntax.dialect()))
+
+    def key(self, syntax: Syntax) -> str:
+        """What its text is shipped under."""
+        options = ", ".join(map(str, self._options))
+        parameter = "one value" if syntax.single else "a list"
+        return f"{self.build.__module__}.{self.build.__name__}({options}) on {syntax.engine} for {parameter}"
 
 
 class StreamingStatement(Statement):
     """One that is run again and again to pass through more bytes than should stay in memory."""
+
+
+@cache
+def _shipped() -> dict[str, str]:
+    texts: dict[str, str] = json.loads(SHIPPED.read_bytes())
+    return texts

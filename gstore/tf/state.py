@@ -1,19 +1,24 @@
 """One state of a graph, with all that it takes to understand it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from gstore.core.reader import BodyReader, GraphReader
 from gstore.core.rows import MAIN, NodeRow
-from gstore.tf.checkpoint.tensors import Checkpoint
-from gstore.tf.collections import Collections
-from gstore.tf.library import Library
-from gstore.tf.meta_graph import MetaGraph
-from gstore.tf.ops.registry import CustomOps, Ops
-from gstore.tf.ports import Ports
-from gstore.tf.references import References
-from gstore.tf.signatures import Signatures
-from gstore.tf.variables.lookup import ModelVariables
+
+if TYPE_CHECKING:
+    from gstore.tf.checkpoint.tensors import Checkpoint
+    from gstore.tf.collections import Collections
+    from gstore.tf.library import Library
+    from gstore.tf.meta_graph import MetaGraph
+    from gstore.tf.ops.registry import CustomOps, Ops
+    from gstore.tf.ports import Ports
+    from gstore.tf.references import References
+    from gstore.tf.signatures import Signatures
+    from gstore.tf.variables.lookup import ModelVariables
 
 T = TypeVar("T")
 
@@ -29,7 +34,7 @@ class Identity(NamedTuple):
     token: Hashable  # a revision's digest, or an object that sets any other state apart
 
     @classmethod
-    def apart(cls, name: str) -> "Identity":
+    def apart(cls, name: str) -> Identity:
         """For a state that is in no store, and equals no other."""
         return cls(graph=object(), graph_name=name, revision=None, token=object())
 
@@ -48,31 +53,68 @@ class State:
     """
 
     def __init__(
-        self, reader: GraphReader, custom_ops: CustomOps, identity: Identity, stored: "State | None" = None
+        self, reader: GraphReader, custom_ops: CustomOps, identity: Identity, stored: State | None = None
     ) -> None:
         self.reader = reader
         self.custom_ops = custom_ops
         self.identity = identity
-        self.ops = Ops(reader, custom_ops)
-        self.library = Library(reader)
-        self.signatures = Signatures(reader)
-        self.collections = Collections(reader)
-        self.references = References(reader)
-        self.meta_graph = MetaGraph(reader)
         self.stored: State = stored or self
         # An open mutation sets this. It gives the ids, by body, of the nodes whose shapes it may have changed.
         self.shape_edits: Callable[[], Mapping[str, set[int]]] = dict
         self._cache: dict[Hashable, Any] = {}
         self._cached_generation = reader.generation
-        self.variables: ModelVariables = stored.variables if stored else ModelVariables(reader, lambda: self.checkpoint)
-        self._checkpoint = Checkpoint(reader)
+        self._checkpoint: Checkpoint | None = None
         self._part_changes = reader.part_changes
+
+    @cached_property
+    def ops(self) -> Ops:
+        from gstore.tf.ops.registry import Ops
+
+        return Ops(self.reader, self.custom_ops)
+
+    @cached_property
+    def library(self) -> Library:
+        from gstore.tf.library import Library
+
+        return Library(self.reader)
+
+    @cached_property
+    def signatures(self) -> Signatures:
+        from gstore.tf.signatures import Signatures
+
+        return Signatures(self.reader)
+
+    @cached_property
+    def collections(self) -> Collections:
+        from gstore.tf.collections import Collections
+
+        return Collections(self.reader)
+
+    @cached_property
+    def references(self) -> References:
+        from gstore.tf.references import References
+
+        return References(self.reader)
+
+    @cached_property
+    def meta_graph(self) -> MetaGraph:
+        from gstore.tf.meta_graph import MetaGraph
+
+        return MetaGraph(self.reader)
+
+    @cached_property
+    def variables(self) -> ModelVariables:
+        from gstore.tf.variables.lookup import ModelVariables
+
+        return ModelVariables(self.reader, lambda: self.checkpoint) if self.stored is self else self.stored.variables
 
     @property
     def checkpoint(self) -> Checkpoint:
+        from gstore.tf.checkpoint.tensors import Checkpoint
+
         if self.stored is not self:
             return self.stored.checkpoint
-        if self._part_changes != self.reader.part_changes:
+        if self._checkpoint is None or self._part_changes != self.reader.part_changes:
             self._checkpoint = Checkpoint(self.reader)
             self._part_changes = self.reader.part_changes
         return self._checkpoint
@@ -89,6 +131,8 @@ class State:
         return self.reader.body(name)
 
     def ports(self, body: str) -> Ports:
+        from gstore.tf.ports import Ports
+
         return Ports(self.ops, body)
 
     def origin(self, body: str, row: NodeRow) -> StoredNode:

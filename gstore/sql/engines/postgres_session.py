@@ -32,6 +32,8 @@ def milliseconds(seconds: float) -> int:
 
 
 class _Syntax(Syntax):
+    engine = "postgresql"
+
     def dialect(self) -> Dialect:
         return PGDialect_psycopg(paramstyle="pyformat")  # type: ignore[no-untyped-call]
 

@@ -1,5 +1,7 @@
 """What a SQLite store in a file and one in memory have in common."""
 
+from __future__ import annotations
+
 import json
 import sqlite3
 from abc import abstractmethod
@@ -7,15 +9,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any, TypeVar
 
-from sqlalchemy import Dialect, Select, Table, bindparam, func, literal_column, select
-from sqlalchemy.dialects import sqlite
-
 from gstore.errors import Advice, Error, StoreError
-from gstore.sql import guard, migrate, tables
+from gstore.sql import guard, migrate
 from gstore.sql.database import RESTORE, Database, Options
 from gstore.sql.engines import locks
 from gstore.sql.engines.sqlite_query import run_query
 from gstore.sql.guard import Anchor
+from gstore.sql.lazy import sa
 from gstore.sql.parameters import Parameters, QueryResult
 from gstore.sql.session import Column, Row, Session, as_list
 from gstore.sql.statements import Expression, Statement, Syntax
@@ -51,20 +51,24 @@ _EXPLANATIONS = {
 
 
 class _Syntax(Syntax):
-    def dialect(self) -> Dialect:
+    engine = "sqlite"
+
+    def dialect(self) -> sa.Dialect:
+        from sqlalchemy.dialects import sqlite
+
         return sqlite.dialect(paramstyle="named")
 
     def _among(self, column: Expression, parameter: str) -> Expression:
-        return column.in_(select(literal_column("value")).select_from(func.json_each(bindparam(parameter))))
+        return column.in_(sa.select(sa.literal_column("value")).select_from(sa.func.json_each(sa.bindparam(parameter))))
 
-    def within(self, column: Expression, query: Select[Any]) -> Expression:
+    def within(self, column: Expression, query: sa.Select[Any]) -> Expression:
         return column.in_(query)
 
     def joined_numbers(self, column: Expression) -> Expression:
-        return func.group_concat(column)
+        return sa.func.group_concat(column)
 
     def json_list(self, column: Expression) -> Expression:
-        return func.json_group_array(column)
+        return sa.func.json_group_array(column)
 
 
 @lru_cache(maxsize=256)
@@ -94,8 +98,10 @@ class SqliteSession(Session):
     def _bind_list(self, values: list[Any]) -> str:
         return json.dumps(values)
 
-    def _insert(self, table: Table, columns: Mapping[str, Column], constants: dict[str, int | str], count: int) -> None:
-        if table is tables.names and isinstance(columns["id"], range):
+    def _insert(
+        self, table: sa.Table, columns: Mapping[str, Column], constants: dict[str, int | str], count: int
+    ) -> None:
+        if table.name == "names" and isinstance(columns["id"], range):
             self._insert_names(columns["id"].start, columns["name"], constants)
             return
         width = len(columns)
@@ -119,7 +125,7 @@ class SqliteSession(Session):
             {**constants, "first_id": first_id, "names": json.dumps(names)},
         )
 
-    def new_ids(self, table: Table, count: int) -> Sequence[int]:
+    def new_ids(self, table: sa.Table, count: int) -> Sequence[int]:
         [(last,)] = self.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ?", (table.name,))
         return range(last + 1, last + 1 + count)
 

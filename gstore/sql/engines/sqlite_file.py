@@ -1,6 +1,5 @@
 """A store in a SQLite file."""
 
-import ctypes
 import errno
 import os
 import sqlite3
@@ -151,6 +150,8 @@ class FileDatabase(SqliteDatabase):
             raise self.replaced()
 
     def _on_inherited(self, connections: list[Any]) -> None:
+        import ctypes
+
         _unsafe_after_fork.add(self.path)
         for connection in connections:  # even closing one, as Python would on exit, harms the parent's transaction
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))

@@ -1,0 +1,17 @@
+"""What it takes to build a statement, for the modules whose statements are shipped compiled."""
+
+from typing import TYPE_CHECKING
+
+from gstore.system.lazy import LazyModule
+
+if TYPE_CHECKING:
+    import sqlalchemy as sa
+
+    from gstore.sql import selects
+    from gstore.sql import tables as t
+else:
+    sa = LazyModule("sqlalchemy")
+    selects = LazyModule("gstore.sql.selects")
+    t = LazyModule("gstore.sql.tables")
+
+__all__ = ["sa", "selects", "t"]

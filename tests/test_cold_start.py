@@ -1,0 +1,57 @@
+"""A process imports only what its job needs, and all that it needs."""
+
+import json
+import runpy
+import sqlite3
+import subprocess
+import sys
+from collections import defaultdict
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from graphs import EXAMPLE, commit
+
+import gstore
+
+ROOT = Path(__file__).parent.parent
+HEAVY = {"numpy", "sqlalchemy", "google.protobuf"}
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    path = tmp_path_factory.mktemp("cold") / "s.db"
+    with gstore.open(path) as store:
+        graph = store.load("g", EXAMPLE)
+        commit(graph.fork("f"), ("rename", "features", "x"))
+        commit(graph, ("set_device", "hidden/kernel", "/cpu:0"))
+    return path
+
+
+def heavy_imports(path, job):
+    program = f"import sys, gstore; store = gstore.open(sys.argv[1]); {job}; print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", program, path], check=True, stdout=subprocess.PIPE, text=True)
+    return HEAVY.intersection(done.stdout.split())
+
+
+def test_a_lookup_imports_nothing_heavy(path):
+    job = "node = store['g'].view(1)['features']; assert node.regular_fanouts and node.op and not node.inputs"
+    assert heavy_imports(path, job) == set()
+
+
+def test_a_rebase_knows_the_edits_without_an_earlier_mutation(path):
+    assert heavy_imports(path, "assert store['f'].preview.rebase('g')") == HEAVY
+
+
+def test_the_shipped_statements_are_those_that_the_source_gives(path):
+    """They are compared as SQLite's programs, since versions of SQLAlchemy spell a statement differently."""
+    compiled = runpy.run_path(ROOT / "scripts" / "compile_statements.py")["compiled"]()
+    shipped = json.loads((ROOT / "gstore" / "sql" / "compiled.json").read_text())
+    with closing(sqlite3.connect(path)) as connection:
+
+        def programs(texts):
+            return {
+                key: connection.execute(f"EXPLAIN {sql}", defaultdict(int)).fetchall() for key, sql in texts.items()
+            }
+
+        assert programs(shipped) == programs(compiled), "run scripts/compile_statements.py"

@@ -6,8 +6,9 @@ from functools import cached_property
 from gstore.core.inputs import spell
 from gstore.core.rows import MAIN
 from gstore.errors import NotFoundError, listed
-from gstore.node import Node, Siblings
+from gstore.node import Node
 from gstore.patterns.search import RowMatch
+from gstore.siblings import Siblings
 from gstore.tf.state import State
 
 _MATCHES_PER_QUERY = 500

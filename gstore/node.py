@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property, lru_cache
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gstore import limits
 from gstore.core import inputs
-from gstore.core.reader import BodyReader
-from gstore.core.rows import MAIN, Around, Edge, NodeRow
+from gstore.core.rows import MAIN, NodeRow
 from gstore.errors import not_found
+from gstore.siblings import Siblings
 from gstore.tf.state import Identity, State
 from gstore.values import DType, Fanin, Fanout, Origin, Shape
 
@@ -20,66 +20,6 @@ if TYPE_CHECKING:
     from gstore.tf.ports import Ports
 
 _shape = lru_cache(maxsize=4096)(Shape)
-
-
-class Siblings:
-    """Nodes that were fetched together. The first question about one's edges answers it for all, in one query."""
-
-    def __init__(
-        self, state: State, body: BodyReader, rows: list[NodeRow], known_edges: Callable[[], Around] | None = None
-    ) -> None:
-        """`known_edges` gives the edges without a query, where the body's columns are at hand."""
-        self.state = state
-        self.body = body
-        self.rows = rows
-        self._known_edges = known_edges
-        self.is_part_of_all = known_edges is not None  # as when a whole view is visited
-        self._fanins: dict[bool, dict[int, list[Edge]]] = {}  # by whether they are control edges
-        self._fanouts: dict[bool, dict[str, list[tuple[Edge, str]]]] = {}
-
-    def fanins(self, row: NodeRow, control: bool) -> list[Edge]:
-        if control not in self._fanins:
-            self._fanins[control] = self._read_fanins(control)
-        return self._fanins[control].get(row.id, [])
-
-    def fanouts(self, row: NodeRow, control: bool) -> list[tuple[Edge, str]]:
-        """Each edge with its consumer's name."""
-        if control not in self._fanouts:
-            self._fanouts[control] = self._read_fanouts(control)
-        return self._fanouts[control].get(row.name, [])
-
-    @cached_property
-    def sources(self) -> dict[str, NodeRow]:
-        """The nodes that these read. Only function bodies need them, to work out ports."""
-        names = {edge.src for row in self.rows for edge in self.fanins(row, control=False)}
-        return {row.name: row for row in self.body.named(names)}
-
-    @cached_property
-    def _all_edges(self) -> Around | None:
-        """None unless getting both directions and both kinds at once is cheap."""
-        if self._known_edges:
-            return self._known_edges()
-        return self.body.around(self.rows[0]) if len(self.rows) == 1 else None
-
-    def _read_fanins(self, control: bool) -> dict[int, list[Edge]]:
-        if self._all_edges:
-            edges, _ = self._all_edges
-        else:
-            edges = self.body.fanins([row.id for row in self.rows], control)
-        by_consumer: dict[int, list[Edge]] = {}
-        for edge in sorted(edge for edge in edges if edge.is_control == control):
-            by_consumer.setdefault(edge.dst, []).append(edge)
-        return by_consumer
-
-    def _read_fanouts(self, control: bool) -> dict[str, list[tuple[Edge, str]]]:
-        if self._all_edges:
-            _, fanouts = self._all_edges
-        else:
-            fanouts = self.body.fanouts([row.name for row in self.rows], control)
-        by_source: dict[str, list[tuple[Edge, str]]] = {}
-        for edge, consumer in sorted((edge, consumer) for edge, consumer in fanouts if edge.is_control == control):
-            by_source.setdefault(edge.src, []).append((edge, consumer))
-        return by_source
 
 
 class Attrs(Mapping[str, Any]):
@@ -191,14 +131,7 @@ class Node:
     @property
     def regular_fanins(self) -> tuple[Fanin, ...]:
         """By input index."""
-        edges = self._siblings.fanins(self._row, control=False)
-        if not self._in_function:
-            return tuple([Fanin(edge.src, edge.output_index) for edge in edges])
-        sources, ports = self._siblings.sources, self._ports
-        return tuple(
-            Fanin(edge.src, ports.port(sources[edge.src], edge.input), edge.spelling.removeprefix(":") or None)
-            for edge in edges
-        )
+        return self._siblings.regular_fanins(self._row)
 
     @property
     def controlling_fanins(self) -> tuple[str, ...]:
@@ -207,15 +140,7 @@ class Node:
     @property
     def regular_fanouts(self) -> tuple[Fanout, ...]:
         """By output port."""
-        found = self._siblings.fanouts(self._row, control=False)
-        if self._in_function:
-            ports = self._ports
-            fanouts = [Fanout(ports.port(self._row, edge.input), consumer, edge.pos) for edge, consumer in found]
-        else:
-            fanouts = [Fanout(edge.output_index, consumer, edge.pos) for edge, consumer in found]
-        if len(fanouts) > 1:
-            fanouts.sort(key=lambda fanout: fanout.port or 0)
-        return tuple(fanouts)
+        return self._siblings.regular_fanouts(self._row)
 
     @property
     def controlled_fanouts(self) -> tuple[str, ...]:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, ValuesView
 from functools import partial
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 from gstore.analysis.bounds import REPEATS_BUDGET, SIGNATURE_BUDGET, bound, optional_bound, whole_number
 from gstore.core.rows import MAIN, NodeRow
 from gstore.errors import Fault, FormatError, NotFoundError
-from gstore.node import Node, Siblings
+from gstore.node import Node
+from gstore.siblings import Siblings
 from gstore.system.collector import collector_paused
-from gstore.system.lazy import np
 from gstore.tf.state import Identity, State
 
 if TYPE_CHECKING:
@@ -115,12 +116,10 @@ class View(Mapping[str, Node]):
             yield from (Node(siblings, row) for row in siblings.rows)
 
     def _all_nodes(self) -> Iterator[Node]:
-        columns = self._body.columns()
-        for start in range(0, len(columns), _NODES_PER_QUERY):
-            stop = min(start + _NODES_PER_QUERY, len(columns))
-            rows = columns.rows(np.arange(start, stop))
-            siblings = Siblings(self._state, self._body, rows, partial(columns.around, start, stop))
-            yield from (Node(siblings, row) for row in rows)
+        from gstore.visits import batches
+
+        for siblings in batches(self._state, self._body):
+            yield from map(Node, repeat(siblings), siblings.rows)
 
     def find(
         self,

@@ -8,11 +8,11 @@ import json
 from collections.abc import Iterator
 from itertools import product
 
-from gstore.sql import blob_reads, catalog, guard, lookups
+from gstore.sql import blob_reads, catalog, guard, lookups, snapshots
 from gstore.sql.engines.sqlite import SqliteSession
 from gstore.sql.statements import SHIPPED, Statement
 
-MODULES = (blob_reads, catalog, guard, lookups)  # whose statements have only flags for options
+MODULES = (blob_reads, catalog, guard, lookups, snapshots)  # whose statements have only flags for options
 
 
 def variants(statement: Statement) -> Iterator[Statement]:

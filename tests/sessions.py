@@ -77,7 +77,7 @@ def postgres_plan(target):
 
     def plan_of(sql, parameters):
         options = Options(timeout=0, readonly=True, create=False, cache_bytes=0)
-        with closing(connect(location.parse(target), options)) as database, database.snapshot() as session:
+        with closing(connect(location.parse(target), options)) as database, database.reading() as session:
             [(plan,)] = session.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}", parameters)
         return plan
 

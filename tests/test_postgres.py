@@ -63,7 +63,14 @@ class Database:
         for view in ("v_nodes", "v_edges", "v_attrs"):
             self.sql(f"SET search_path = {schema}; CREATE OR REPLACE VIEW {view} AS {first['VIEWS'][view]}")
         self.sql(f"DROP INDEX {schema}.name_references_opened")
-        for table in ("store_identity", "blob_pieces", "listed_variables", "listed_homes", "annotation_marks"):
+        for table in (
+            "store_identity",
+            "blob_pieces",
+            "listed_variables",
+            "listed_homes",
+            "annotation_marks",
+            "snapshots",
+        ):
             self.sql(f"DROP TABLE {schema}.{table} CASCADE")
         self.sql(f"UPDATE {schema}.alembic_version SET version_num = '0001'")
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore.core import attr_sets
-from gstore.core.arrays import Ints, adjacency, compact_ints, pick
+from gstore.core.arrays import ABSENT, Ints, adjacency, compact_ints, ints, pick
 from gstore.core.columns import Columns
 from gstore.errors import Advice, Fault, FrameError, NotFoundError, not_found
 from gstore.system.collector import collector_paused
@@ -110,17 +110,28 @@ class Frames(Mapping[str, Frame]):
 
 def frames(columns: Columns) -> Frames:
     """Each node's frame, in time linear in the body. Raises a FrameError that lists every contradiction."""
-    if "frames" not in columns.memo:
+    memo = columns.memo
+    if "frames" not in memo:
         with collector_paused():
-            columns.memo["frames"] = _Walk(columns).run()
-    found: Frames = columns.memo["frames"]
-    return found
+            if "frame numbers" not in memo:
+                memo |= _Walk(columns).run()
+            found = [Frame("")]
+            for enter, parent in zip(memo["frame enters"].tolist(), memo["frame parents"].tolist(), strict=True):
+                found.append(Frame(_frame_name(columns, enter), found[parent]))
+            memo["frames"] = Frames(columns, memo["frame numbers"], found)
+    known: Frames = memo["frames"]
+    return known
+
+
+def _frame_name(columns: Columns, enter: int) -> str:
+    attrs = attr_sets.values_of(columns.attrs[enter])
+    return attr_sets.peek(attrs.get("frame_name")).s.decode(errors="backslashreplace")
 
 
 class _FoundFrame(NamedTuple):
-    frame: Frame
+    name: str
     parent: int
-    first_enter: str
+    first_enter: int
 
 
 class _Walk:
@@ -132,14 +143,15 @@ class _Walk:
 
     def __init__(self, columns: Columns) -> None:
         self._columns = columns
-        self._found = [_FoundFrame(Frame(""), parent=_ROOT, first_enter="")]
+        self._found = [_FoundFrame("", parent=_ROOT, first_enter=ABSENT)]
         self._number_of = {"": _ROOT}
         self._entered: dict[int, int] = {}  # the frame that each Enter passes on
         self._exited: dict[int, int] = {}  # the frame that each Exit passes on
         self._mixed: set[int] = set()  # the nodes at which several frames arrive
         self._faults: list[Fault] = []
 
-    def run(self) -> Frames:
+    def run(self) -> dict[str, Ints]:
+        """The number of each node's frame, and for each frame but the root, an Enter and its parent's number."""
         numbers = self._arriving_frames()
         numbers[list(self._entered)] = list(self._entered.values())
         passed = numbers.copy()
@@ -149,7 +161,12 @@ class _Walk:
         self._faults += self._extra_loop_conds(numbers)
         if self._faults:
             raise FrameError(*self._faults)
-        return Frames(self._columns, numbers, [found.frame for found in self._found])
+        loops = self._found[1:]
+        return {
+            "frame numbers": numbers,
+            "frame enters": ints(loop.first_enter for loop in loops),
+            "frame parents": ints(loop.parent for loop in loops),
+        }
 
     def _arriving_frames(self) -> Ints:
         """The frame that arrives first at each node."""
@@ -186,8 +203,7 @@ class _Walk:
     def _enter(self, node: int, outer: int) -> int:
         """The frame that an Enter names. One that names none stays in the outer frame, so that the walk goes on."""
         name = self._columns.names[node]
-        attrs = attr_sets.values_of(self._columns.attrs[node])
-        frame_name = attr_sets.peek(attrs.get("frame_name")).s.decode(errors="backslashreplace")
+        frame_name = _frame_name(self._columns, node)
         if not frame_name:
             message = f"the Enter {name!r} has no frame_name"
             advice = Advice("set one")
@@ -195,25 +211,25 @@ class _Walk:
             return outer
         if frame_name not in self._number_of:
             self._number_of[frame_name] = len(self._found)
-            frame = Frame(frame_name, self._found[outer].frame)
-            self._found.append(_FoundFrame(frame, parent=outer, first_enter=name))
+            self._found.append(_FoundFrame(frame_name, parent=outer, first_enter=node))
         number = self._number_of[frame_name]
         if self._found[number].parent != outer:
             self._faults.append(self._mismatched_parent(name, number, outer))
         return number
 
     def _shown(self, number: int) -> str:
-        return "the root frame" if number == _ROOT else f"frame {self._found[number].frame.name!r}"
+        return "the root frame" if number == _ROOT else f"frame {self._found[number].name!r}"
 
     def _mismatched_parent(self, enter: str, number: int, outer: int) -> Fault:
         found = self._found[number]
+        first_enter = self._columns.names[found.first_enter]
         frame = self._shown(number)
         message = (
             f"{enter!r} enters {frame} from {self._shown(outer)},"
-            f" but {found.first_enter!r} enters it from {self._shown(found.parent)}"
+            f" but {first_enter!r} enters it from {self._shown(found.parent)}"
         )
         advice = Advice("give each loop its own frame_name")
-        return Fault("mismatched_parent", message, (enter, found.first_enter), advice=advice, subject=frame)
+        return Fault("mismatched_parent", message, (enter, first_enter), advice=advice, subject=frame)
 
     def _mixed_frames(self, node: int, passed: Ints) -> Iterator[Fault]:
         """A fault for each frame that arrives at a node, other than that of its first input."""

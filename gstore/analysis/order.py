@@ -22,7 +22,8 @@ def topological_order(columns: Columns, ignore_cycles: bool = False, extra: Sequ
     """The positions of the nodes in order, in time linear in the body. Edges that close a while loop do not count."""
     if extra:
         return _sort(columns, ignore_cycles, extra)
-    key = ("order", ignore_cycles)
+    may_have_cycles = "order" not in columns.memo
+    key = "order in spite of cycles" if ignore_cycles and may_have_cycles else "order"
     if key not in columns.memo:
         columns.memo[key] = _sort(columns, ignore_cycles, extra)
     order: Ints = columns.memo[key]

@@ -57,10 +57,9 @@ def summarise_body(state: State, body: str) -> Summary:
     graph = state.reader
     columns = graph.body(body).columns()
     control_edges = int(np.count_nonzero(columns.edges.is_control))
-    is_input = columns.is_op(_SOURCES) | np.isin(columns.stand_ins, (StandIn.ARGUMENT, StandIn.MISSING))
     if body == MAIN:
         functions = {name: graph.body(name).columns() for name in graph.functions()}
-        is_output = _likely_outputs(columns, is_input)
+        is_output = _likely_outputs(columns)
     else:
         functions = {}
         is_output = columns.stand_ins == StandIn.RESULT
@@ -69,7 +68,7 @@ def summarise_body(state: State, body: str) -> Summary:
         nodes=len(columns),
         regular_edges=len(columns.edges) - control_edges,
         control_edges=control_edges,
-        inputs={row.name: _type_and_shape(row.attrs) for row in columns.rows(np.flatnonzero(is_input))},
+        inputs={row.name: _type_and_shape(row.attrs) for row in columns.rows(np.flatnonzero(_is_input(columns)))},
         outputs=tuple(pick(columns.names, np.flatnonzero(is_output))),
         ops=_counts(columns.ops),
         devices=_counts(columns.devices),
@@ -80,14 +79,26 @@ def summarise_body(state: State, body: str) -> Summary:
     )
 
 
-def _likely_outputs(columns: Columns, is_input: Mask) -> Mask:
+def _is_input(columns: Columns) -> Mask:
+    return columns.is_op(_SOURCES) | np.isin(columns.stand_ins, (StandIn.ARGUMENT, StandIn.MISSING))
+
+
+def fed_nodes(columns: Columns) -> Mask:
+    """Those that some input leads to."""
+    if "fed" not in columns.memo:
+        fed = Closure(columns, upstream=False)
+        fed.add(np.flatnonzero(_is_input(columns)).tolist())
+        columns.memo["fed"] = fed.mask
+    is_fed: Mask = columns.memo["fed"].astype(bool)
+    return is_fed
+
+
+def _likely_outputs(columns: Columns) -> Mask:
     has_no_consumer = np.bincount(columns.edges.src, minlength=len(columns)) == 0
     is_output: Mask = has_no_consumer & ~columns.is_op(_RUN_FOR_EFFECT | _LEFT_DANGLING)
-    if is_input.any():  # what no input reaches, such as a regularizer, is rarely what a model is for
-        fed = Closure(columns, upstream=False)
-        fed.add(np.flatnonzero(is_input).tolist())
-        is_output &= fed.mask
-    return is_output
+    is_fed = fed_nodes(columns)
+    # What no input reaches, such as a regularizer, is rarely what a model is for.
+    return is_output & is_fed if is_fed.any() else is_output
 
 
 def _real_ops(bodies: list[Columns]) -> dict[str, int]:
@@ -133,11 +144,8 @@ def _type_and_shape(attrs: bytes) -> str:
 
 
 def _constant_bytes(columns: Columns) -> int:
-    constants = columns.attrs.take(columns.is_op({"Const"})).compact()
-    sizes = np.array([_value_size(attrs) for attrs in constants.values], np.int64)
-    return int(sizes[constants.codes].sum())
-
-
-def _value_size(attrs: bytes) -> int:
-    value = attr_sets.values_of(attrs).get("value", b"")
-    return value.size if isinstance(value, attr_sets.Large) else len(value)
+    uses = np.bincount(columns.attrs.codes[columns.is_op({"Const"})])
+    total = 0
+    for count in np.unique(uses[uses > 0]).tolist():
+        total += count * attr_sets.total_size(pick(columns.attrs.values, np.flatnonzero(uses == count)), "value")
+    return total

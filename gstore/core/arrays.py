@@ -4,7 +4,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, repeat
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -14,6 +14,7 @@ Ints = NDArray[np.int32]
 Mask = NDArray[np.bool_]
 Index = NDArray[Any]  # a mask or positions
 T = TypeVar("T")
+R = TypeVar("R", bound=tuple[Any, ...])
 
 ABSENT = -1  # in place of a position
 _FEW_POSITIONS = 1000
@@ -33,6 +34,11 @@ def pick(values: Sequence[T], positions: NDArray[Any]) -> list[T]:
         return list(values[: len(positions)])
     picked: list[T] = np.fromiter(values, object, len(values))[positions].tolist()  # makes no Python ints
     return picked
+
+
+def records(kind: type[R], *columns: Iterable[Any]) -> list[R]:
+    """A named tuple from each row of some columns, with no call into Python for any of them."""
+    return list(map(tuple.__new__, repeat(kind), zip(*columns, strict=True)))
 
 
 def is_increasing(values: NDArray[Any]) -> bool:

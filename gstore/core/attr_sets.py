@@ -4,7 +4,7 @@ An attribute set is the NodeDef's own wire bytes with the attributes in key orde
 bytes and an export can copy them. A large value is moved to a blob, and is listed first under field 1 instead.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -80,6 +80,13 @@ def large_values(data: bytes) -> list[Large]:
     if not has_large(data):
         return []
     return [value for value in decode(data).values.values() if isinstance(value, Large)]
+
+
+def total_size(sets: Iterable[bytes], key: str) -> int:
+    """The bytes of one attribute's values. Sets that are joined parse as one, far faster than each does alone."""
+    message = _Set.FromString(b"".join(sets))
+    inline = sum(len(entry.value) for entry in message.inline if entry.key == key)
+    return inline + sum(int(entry.size) for entry in message.large if entry.key == key)
 
 
 def store(key: str, value: proto.AttrValue, blobs: Blobs) -> Stored:

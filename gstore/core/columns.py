@@ -21,9 +21,10 @@ from gstore.core.arrays import (
     inverse,
     pick,
     ranges,
+    records,
 )
 from gstore.core.inputs import CONTROL
-from gstore.core.rows import Around, BodyDelta, Edge, NodeRow
+from gstore.core.rows import BodyDelta, Edge, NodeRow
 
 _BYTES_PER_NODE = 200
 _BYTES_PER_EDGE = 40
@@ -86,7 +87,7 @@ class Columns:
     attrs: Coded[bytes]
     stand_ins: Ints
     edges: Edges
-    memo: dict[object, Any] = field(default_factory=dict)
+    memo: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, rows: Sequence[NodeRow], edges: Iterable[Edge]) -> Self:
@@ -125,13 +126,13 @@ class Columns:
         devices = self.devices.take(positions).tolist()
         attrs = self.attrs.take(positions).tolist()
         stand_ins = self.stand_ins[positions].tolist()
-        return list(map(NodeRow, ids, names, ops, devices, attrs, stand_ins))
+        return records(NodeRow, ids, names, ops, devices, attrs, stand_ins)
 
     def edge_rows(self, which: Index) -> list[Edge]:
         edges = self.edges.take(which)
         dst = self.ids[edges.dst].tolist()
         src = pick(self.names, edges.src)
-        return list(map(Edge, dst, edges.pos.tolist(), src, edges.output_index.tolist(), edges.spelling.tolist()))
+        return records(Edge, dst, edges.pos.tolist(), src, edges.output_index.tolist(), edges.spelling.tolist())
 
     def positions(self, names: Collection[str]) -> dict[str, int]:
         """Where some names are. One pass is cheaper than keeping a dict of a million names."""
@@ -170,14 +171,6 @@ class Columns:
         starts = self._fanouts.starts
         outgoing: Ints = self._fanouts.edges[ranges(starts[nodes], starts[nodes + 1])]
         return outgoing
-
-    def around(self, start: int, stop: int) -> Around:
-        """The edges of a run of nodes."""
-        incoming = np.arange(self.fanin_starts[start], self.fanin_starts[stop])
-        starts = self._fanouts.starts
-        outgoing = self._fanouts.edges[starts[start] : starts[stop]]
-        consumers = pick(self.names, self.edges.dst[outgoing])
-        return self.edge_rows(incoming), list(zip(self.edge_rows(outgoing), consumers, strict=True))
 
     @cached_property
     def nbytes(self) -> int:

@@ -23,12 +23,12 @@ from gstore.errors import Advice, Fault, MutationError
 from gstore.reporting import warn
 from gstore.rules.new_breaches import Change, new_breaches
 from gstore.rules.rules import rules_of
-from gstore.sql import annotated, catalog, pieces
+from gstore.sql import annotated, catalog, pieces, snapshot_writes
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.guard import Anchor
 from gstore.sql.homes import list_homes
-from gstore.sql.reads import RevisionReader
+from gstore.sql.reads import RevisionReader, reader_at_head
 from gstore.sql.variables import list_variables
 from gstore.sql.writes import RevisionWriter
 from gstore.system.collector import collector_paused
@@ -95,6 +95,8 @@ def editing(
                     if workspace.doubts.annotates_main():
                         annotated.write_mark(session, graph, True)
                     revision = writer.finish(entry._replace(edits=editor.log.to_json(overlay))).number
+                    if outdated := snapshot_writes.outdated_by(overlay.delta, overlay):
+                        snapshot_writes.renew(reader_at_head(database, session, graph), outdated, source=overlay)
         finally:
             overlay.is_open = False
     outcome.revision = revision

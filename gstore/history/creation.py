@@ -1,18 +1,22 @@
 """Revision 1 of a new graph, which is written whole from columns and passes through no mutation."""
 
+from functools import partial
+
 from gstore import limits
 from gstore.core.in_memory import NO_COLUMNS
 from gstore.core.rows import MAIN, Changes
 from gstore.errors import Advice, StoreError
 from gstore.formats.model import Model
 from gstore.formats.paths import refuse_password
-from gstore.sql import annotated, catalog, pieces
+from gstore.history.snapshots import first_snapshots
+from gstore.sql import annotated, catalog, pieces, snapshots
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.reads import RevisionReader
 from gstore.sql.variables import list_variables
 from gstore.sql.writes import BEFORE_THE_FIRST, RevisionWriter
 from gstore.system.collector import collector_paused
+from gstore.system.threads import alongside
 from gstore.tf import references
 from gstore.tf.annotations import has_annotation
 from gstore.tf.parts import Part
@@ -68,11 +72,14 @@ def create(
                 forked_from = f"{origin.graph.name}@{origin.revision}"
             graph = catalog.create_graph(session, name, forked_from)
             writer = RevisionWriter(session, graph, BEFORE_THE_FIRST, model.blobs)
-            for body, its_references in held.items():
-                writer.write_columns(body, model.bodies.get(body, NO_COLUMNS), its_references)
+            with alongside(partial(first_snapshots, model.bodies), len(model.bodies[MAIN])) as packed:
+                for body, its_references in held.items():
+                    writer.write_columns(body, model.bodies.get(body, NO_COLUMNS), its_references)
             pieces.write_checkpoint(session, model.parts, model.blobs, model.reader(), parent=None)
             writer.write_parts(Changes({key: (None, digest) for key, digest in model.parts.items()}))
             first = writer.finish(entry)
+            for body, sections in packed().items():
+                snapshots.write(session, writer.body_id(body), graph.anchor(first.number, first.digest), sections)
             list_variables(session, graph, variables)
             annotated.write_mark(session, graph, is_annotated)
     return graph._replace(birth=first.digest)

@@ -11,12 +11,12 @@ from gstore.merging import lineage
 from gstore.reporting import warn, warning
 from gstore.rules.new_breaches import Change, new_breaches
 from gstore.rules.rules import rules_of
-from gstore.sql import annotated, catalog, changes, tables
+from gstore.sql import annotated, catalog, changes, snapshot_writes, tables
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import Database
 from gstore.sql.guard import lost_revision
 from gstore.sql.homes import list_homes
-from gstore.sql.reads import RevisionReader, delta_between
+from gstore.sql.reads import RevisionReader, delta_between, reader_at_head
 from gstore.sql.session import Session
 from gstore.sql.transfer import Transfer
 from gstore.sql.variables import list_variables
@@ -40,19 +40,19 @@ class Options(NamedTuple):
 def send(source: Database, graph: GraphRecord, target: Database, name: str, options: Options) -> Received:
     """It is one transaction of the target, which reads one state of the source."""
     creation.check_name(name)
-    with collector_paused(), target.transaction(name) as writing, source.snapshot() as reading:
-        sent = _head(source, graph, reading)
+    with collector_paused(), target.transaction(name) as writing, source.reading() as reading:
+        sent = reader_at_head(source, reading, graph)
         if sent.at(1).anchor != graph.first:
             raise lost_revision(graph.name, 1)
         existing = catalog.find_graph(writing, name)
-        before = existing and _head(target, existing, writing)
+        before = existing and reader_at_head(target, writing, existing)
         if before:
             _refuse_other_history(sent, before)
         received = existing or catalog.create_graph(writing, name, graph.origin)._replace(birth=graph.birth)
         has_news = before is None or before.revision < sent.revision
         if has_news:
             Transfer(reading, graph, writing, received, before.revision if before else 0).run()
-            after = _head(target, received, writing)
+            after = reader_at_head(target, writing, received)
             delta = delta_between(before, after) if before else None
             if before and delta and before.digest(RULES.key) and not options.lift_rules:
                 _hold_to_the_rules(before, after, delta)
@@ -61,11 +61,6 @@ def send(source: Database, graph: GraphRecord, target: Database, name: str, opti
     for fault in warnings:
         warn(fault)
     return Received(received, sent.revision if has_news else None)
-
-
-def _head(database: Database, graph: GraphRecord, session: Session) -> RevisionReader:
-    head = catalog.head(session, graph)
-    return RevisionReader(database, graph, graph.anchor(head.number, head.digest), session)
 
 
 def _refuse_other_history(sent: RevisionReader, there: RevisionReader) -> None:
@@ -100,6 +95,7 @@ def _list_anew(session: Session, after: RevisionReader, delta: Delta | None) -> 
     """Bring up to date what is derived from the head. There is no `delta` for a graph that is new."""
     state = after.state({})
     list_homes(session, after.graph, after.homes())
+    snapshot_writes.renew(after, after.body_ids if delta is None else snapshot_writes.outdated_by(delta, after))
     if delta is None or may_change_variables(state, delta):
         list_variables(session, after.graph, state.variables.values())
     if delta and adds_annotations(delta.bodies[MAIN]):

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from operator import itemgetter
 from typing import Generic, NamedTuple, TypeVar
 
-from sqlalchemy import ClauseElement, Table, bindparam, select, union_all
+from sqlalchemy import ClauseElement, Table, bindparam, func, select, union_all
 
 from gstore import limits
 from gstore.core.rows import MAIN, Changes, Delta, Edge, NodeRow
@@ -79,6 +79,20 @@ def between(reads: Reads, bodies: Mapping[str, int], start: int, end: int) -> De
         for is_new, _, key, blob in changed_rows(t.parts, [bodies[MAIN]]):
             _put(delta.parts, key, blob, is_new)
     return delta if start <= end else delta.inverted()
+
+
+@Statement
+def _counts(syntax: Syntax) -> ClauseElement:
+    arms = []
+    for table in (t.nodes, *_EDGE_TABLES):
+        count = select(func.count()).select_from(table).where(table.c.body == BODY)
+        arms += [count.where(*_opened_within(table)), count.where(*_closed_within(table))]
+    return union_all(*arms)
+
+
+def count_between(reads: Reads, body: int, start: int, end: int) -> int:
+    """How many rows of a body were opened or closed between two revisions, either of which may be the later."""
+    return sum(count for (count,) in reads.rows(_counts, body=body, after=min(start, end), upto=max(start, end)))
 
 
 def _put(changes: Changes[K, R], key: K, row: R, is_new: bool) -> None:

@@ -32,7 +32,7 @@ def scan(session: Session, table: Table) -> Iterator[Row]:
 
 
 def copy(source: Database, target: Database) -> None:
-    with target.transaction(_COPY) as writing, source.snapshot() as reading:
+    with target.transaction(_COPY) as writing, source.reading() as reading:
         if not writing.exclude_other_writers() or writing.rows(all_rows(t.graphs)):
             raise StoreError.of(
                 "exists", f"{target.label!r} already holds graphs", advice=Advice("copy to a new store")

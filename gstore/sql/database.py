@@ -73,7 +73,7 @@ class Database(ABC):
 
     def open(self) -> None:
         """Create or upgrade the store if need be. An older one that cannot be written is read as it is."""
-        with self.snapshot() as session:
+        with self.reading() as session:
             self._recognise(session)
         if self.format is None and not self.options.may_create:
             raise no_store(f"{self.label!r} holds no store yet")
@@ -103,10 +103,10 @@ class Database(ABC):
         self.read(anchor, None, {})
 
     @contextmanager
-    def snapshot(self) -> Iterator[Session]:
+    def reading(self) -> Iterator[Session]:
         """Read many statements from one state of the store. No writer waits for this."""
         with self._session() as session:
-            self._begin_snapshot(session)
+            self._begin_reading(session)
             if self.identity:
                 self._guard(session, None)
             yield session
@@ -194,7 +194,7 @@ class Database(ABC):
                 from gstore.sql.listings import list_all  # which reads graphs, and so imports this module
 
                 list_all(self, session)
-        with self.snapshot() as session:
+        with self.reading() as session:
             self._recognise(session)
 
     def release_free_space(self) -> None:  # noqa: B027
@@ -221,7 +221,7 @@ class Database(ABC):
         """A session that has no connection yet."""
 
     @abstractmethod
-    def _begin_snapshot(self, session: Session) -> None: ...
+    def _begin_reading(self, session: Session) -> None: ...
 
     @abstractmethod
     def _begin_writing(self, session: Session, graph: str) -> None: ...

@@ -14,12 +14,13 @@ from gstore.core.blobs import Piece
 from gstore.core.reader import BodyReader, GraphReader, renaming_between
 from gstore.core.rows import MAIN, Around, Delta, Edge, NodeRow, Reference
 from gstore.errors import StoreError
-from gstore.sql import blob_reads, catalog, lookups
+from gstore.sql import blob_reads, catalog, lookups, migrate, snapshots
 from gstore.sql.cache import CacheKey
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import AnchoredReads, Database
 from gstore.sql.guard import Anchor
 from gstore.sql.session import Reads, Row, Session
+from gstore.sql.snapshots import Snapshot
 from gstore.sql.statements import Statement
 from gstore.tf.parts import HOMES
 from gstore.tf.state import Identity, State
@@ -33,7 +34,6 @@ _LAST_CHARACTER = chr(0x10FFFF)
 _SURROGATES = range(0xD800, 0xE000)
 _NO_LIMIT = 2**31 - 1
 _NAMES_WORTH_A_SCAN = 50_000
-_PATCH_REVISIONS = 2000  # further from a cached revision than this, reading afresh is likely quicker
 
 
 def graph_key(database: Database, graph: GraphRecord) -> Hashable:
@@ -117,6 +117,11 @@ class RevisionReader(GraphReader):
         except StoreError:
             self.check_alive()
             raise
+
+
+def reader_at_head(database: Database, session: Session, graph: GraphRecord) -> RevisionReader:
+    head = catalog.head(session, graph)
+    return RevisionReader(database, graph, graph.anchor(head.number, head.digest), session)
 
 
 def _storable(names: Collection[str]) -> list[str]:
@@ -224,35 +229,63 @@ class _BodyReader(BodyReader):
         key = CacheKey(self._body, graph.revision, graph.anchor.digest)
         columns = graph.database.cache.get(key)
         if columns is None:
-            columns = self._patch_cached_columns(key)
-            if columns is None:
-                columns = self._read_columns()
+            columns = self._find_columns(key)
             graph.database.cache.put(key, columns)
         else:
             graph.check_alive()
         self._count = len(columns)
         return columns
 
-    def _patch_cached_columns(self, wanted: CacheKey) -> Columns | None:
-        """Make the columns from those of a revision nearby. None unless one is cached, and is of this history."""
+    def _find_columns(self, wanted: CacheKey) -> Columns:
+        """From those of another revision that is cached, or else from the snapshot, or else from the rows."""
+        cache = self._graph.database.cache
+        size = self.next_id()
+        key = cache.nearest(wanted)
+        cached = key and cache.get(key)
+        if key and cached is not None and self._is_near(key.revision, key.digest, size):
+            return self._patched(cached, key.revision, key.digest)
+        snapshot = self._snapshot(size)
+        if snapshot and self._is_near(snapshot.revision, snapshot.digest, size):
+            from gstore.core import packing
+
+            try:
+                columns = packing.unpack(snapshot.sections)
+            except packing.UNPACKING_ERRORS:  # which `verify` reports
+                return read_rows(self._graph, self.name, size)
+            return self._patched(columns, snapshot.revision, snapshot.digest)
+        return read_rows(self._graph, self.name, size)
+
+    def _snapshot(self, size: int) -> Snapshot | None:
+        may_have_one = self._graph.database.format == migrate.CURRENT and snapshots.is_worthwhile(size)
+        return snapshots.read(self._graph.reads, self._body) if may_have_one else None
+
+    def _is_near(self, revision: int, digest: str, size: int) -> bool:
+        """Whether a revision is of this history, and patching its columns is quicker than reading the rows."""
         graph = self._graph
-        key = graph.database.cache.nearest(wanted)
-        if key is None or abs(key.revision - wanted.revision) > _PATCH_REVISIONS:
-            return None
-        cached = graph.database.cache.get(key)
-        if cached is None or catalog.digest_of(graph.reads, graph.graph, key.revision) != key.digest:
-            return None
-        anchor = graph.graph.anchor(key.revision, key.digest)
-        nearby = RevisionReader(graph.database, graph.graph, anchor, graph.session)
+        if revision == graph.revision:
+            return digest == graph.anchor.digest
+        from gstore.sql import changes
+
+        is_of_this_history = catalog.digest_of(graph.reads, graph.graph, revision) == digest
+        changed_rows = changes.count_between(graph.reads, self._body, revision, graph.revision)
+        return is_of_this_history and snapshots.is_worth_patching(changed_rows, size)
+
+    def _patched(self, columns: Columns, revision: int, digest: str) -> Columns:
+        graph = self._graph
+        if revision == graph.revision:
+            return columns
+        nearby = RevisionReader(graph.database, graph.graph, graph.graph.anchor(revision, digest), graph.session)
         delta = delta_between(nearby, graph, {self.name: self._body})
-        return cached.patched(delta.bodies[self.name], graph.order(self.name))
+        return columns.patched(delta.bodies[self.name], graph.order(self.name))
 
-    def _read_columns(self) -> Columns:
-        from gstore.sql import bulk
 
-        graph = self._graph
-        size = 0 if graph.session else self.next_id()  # a transaction has one connection, so no threads
-        return bulk.read_columns(graph.reads, graph.graph, self._body, graph.revision, graph.order(self.name), size)
+def read_rows(reader: RevisionReader, body: str, size: int = 0) -> Columns:
+    """A body's columns from its rows alone. `size` is about its number of nodes."""
+    from gstore.sql import bulk
+
+    size = 0 if reader.session else size  # a transaction has one connection, so no threads
+    number = reader.body_id(body)
+    return bulk.read_columns(reader.reads, reader.graph, number, reader.revision, reader.order(body), size)
 
 
 def delta_between(start: RevisionReader, end: RevisionReader, bodies: Mapping[str, int] | None = None) -> Delta:

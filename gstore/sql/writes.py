@@ -162,7 +162,7 @@ class RevisionWriter:
         self._open_rows(body, t.regular_edges, regular)
         self._open_rows(body, t.control_edges, control)
 
-    def _body_id(self, body: str) -> int:
+    def body_id(self, body: str) -> int:
         if body not in self._bodies:
             self._bodies |= catalog.body_ids(self._session, self._graph)
         if body not in self._bodies:
@@ -171,7 +171,7 @@ class RevisionWriter:
 
     def _intern(self, body: str, table: Table, texts: list[str]) -> dict[str, int]:
         """The id of each name or label. Those that the body has never had are inserted."""
-        body_id = self._body_id(body)
+        body_id = self.body_id(body)
         if not texts:
             return {}
         distinct = list(dict.fromkeys(texts))
@@ -195,7 +195,7 @@ class RevisionWriter:
             return
         columns = dict(zip(t.CONTENT[table], content, strict=True))
         hashed = {**columns, **hashed_as}
-        constants = {"body": self._body_id(body), "since": self._number}
+        constants = {"body": self.body_id(body), "since": self._number}
         if "until" in table.c:
             constants["until"] = 0
         with alongside(partial(self._digest.add, body, table.name, OPENED, hashed.values()), count):
@@ -216,7 +216,7 @@ class RevisionWriter:
         keys.sort()
         self._digest.add(body, table.name, CLOSED, as_columns(keys))
         names = [f"key_{key}" for key in t.KEYS[table]]
-        fixed = {"key_body": self._body_id(body), "revision": self._number}
+        fixed = {"key_body": self.body_id(body), "revision": self._number}
         for start in range(0, len(keys), _ROWS_PER_STEP):
             report(f"Closing {table.name.replace('_', ' ')}", start, len(keys))
             step = keys[start : start + _ROWS_PER_STEP]

@@ -47,6 +47,7 @@ def upgrade():
     add_variables()
     add_annotation_marks()
     add_homes()
+    add_snapshots()
     add_index_of_references()
     if op.get_bind().dialect.name == "sqlite":
         add_statistics()
@@ -118,6 +119,19 @@ def add_homes():
     grant_alike("listed_homes", "tags")
     for name, query in VIEWS.items():
         replace_view(name, query)
+
+
+def add_snapshots():
+    op.create_table(
+        "snapshots",
+        sa.Column("body", sa.Integer(), nullable=False, autoincrement=False),
+        sa.Column("section", TEXT, nullable=False),
+        sa.Column("revision", sa.Integer(), nullable=False),
+        sa.Column("digest", TEXT, nullable=False),
+        sa.Column("data", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("body", "section"),
+    )
+    grant_alike("snapshots", "tags")
 
 
 def add_index_of_references():

@@ -211,7 +211,7 @@ class PostgresDatabase(Database):
     def _bind_settings(self) -> tuple[str, list[str]]:
         return _SETTINGS, [f"{self._quoted_schema}, pg_temp", str(milliseconds(self.options.timeout))]
 
-    def _begin_snapshot(self, session: Session) -> None:
+    def _begin_reading(self, session: Session) -> None:
         begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", None
         self._start(session, lambda started: started.execute_together(begin, self._bind_settings()))
 

@@ -174,7 +174,7 @@ class SqliteDatabase(Database):
         return using(self._new_session(), self._end, self._read_on, anchor, statement, parameters)
 
     def query(self, sql: str, parameters: Parameters, timeout: float | None) -> QueryResult:
-        with self.snapshot() as session:
+        with self.reading() as session:
             return run_query(session.connection, sql, parameters, timeout)
 
     def _open(self, uri: str, factory: type[C]) -> C:

@@ -226,7 +226,7 @@ class FileDatabase(SqliteDatabase):
             self._pool.take_back(session, discard=True)
         raise self._overtaken()
 
-    def _begin_snapshot(self, session: Session) -> None:
+    def _begin_reading(self, session: Session) -> None:
         self._lend(session)
         session.execute("BEGIN")
 

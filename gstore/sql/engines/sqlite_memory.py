@@ -64,7 +64,7 @@ class MemoryDatabase(SqliteDatabase):
             raise pool.closed()
         session.connection = self._connection
 
-    def _begin_snapshot(self, session: Session) -> None:
+    def _begin_reading(self, session: Session) -> None:
         assert isinstance(session, _SharedSession)
         self._lend(session)
         session.keep_connection()

@@ -1,0 +1,89 @@
+"""A body's columns as a few compressed sections of bytes, which unpack far faster than rows are read."""
+
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import Any
+
+import cramjam
+import numpy as np
+from numpy.typing import NDArray
+
+from gstore.core.arrays import Coded, Ints, ints
+from gstore.core.columns import Columns, Edges
+
+Sections = dict[str, bytes]
+UNPACKING_ERRORS = (cramjam.DecompressionError, LookupError, ValueError)
+
+_MEMO_KEPT = ("order", "fed", "frame numbers", "frame enters", "frame parents")
+_END = "\0"  # which no name or label holds
+
+
+def pack(columns: Columns) -> Sections:
+    return {name: bytes(cramjam.zstd.compress(data, level=1)) for name, data in plain_sections(columns)}
+
+
+def plain_sections(columns: Columns) -> Iterator[tuple[str, bytes]]:
+    """Before compression. Columns that hold the same graph give the same sections."""
+    edges = columns.edges
+    numbers = {"ids": columns.ids, "stand_ins": columns.stand_ins}
+    numbers |= {"dst": edges.dst, "pos": edges.pos, "src": edges.src, "output_index": edges.output_index}
+    numbers |= {key: columns.memo[key] for key in _MEMO_KEPT if key in columns.memo}
+    yield "names", _joined(columns.names)
+    for name, column in (("ops", columns.ops), ("devices", columns.devices), ("spelling", edges.spelling)):
+        texts = _by_value(column)
+        numbers[f"{name} codes"] = texts.codes
+        yield name, _joined(texts.values)
+    attrs = _by_value(columns.attrs)
+    numbers |= {"attrs codes": attrs.codes, "attrs sizes": ints(map(len, attrs.values))}
+    yield "attrs", b"".join(attrs.values)
+    yield from ((name, _as_steps(array)) for name, array in numbers.items())
+
+
+def unpack(sections: Mapping[str, bytes]) -> Columns:
+    def numbers(name: str) -> Ints:
+        return _from_steps(cramjam.zstd.decompress(sections[name]))
+
+    def texts(name: str) -> list[str]:
+        return _split(cramjam.zstd.decompress(sections[name]))
+
+    def coded(name: str) -> Coded[str]:
+        return Coded(texts(name), numbers(f"{name} codes"))
+
+    joined_attrs = bytes(cramjam.zstd.decompress(sections["attrs"]))
+    bounds = [0, *np.cumsum(numbers("attrs sizes"), dtype=np.int64).tolist()]
+    attrs = Coded([joined_attrs[start:stop] for start, stop in pairwise(bounds)], numbers("attrs codes"))
+    edges = Edges(numbers("dst"), numbers("pos"), numbers("src"), numbers("output_index"), coded("spelling"))
+    memo: dict[str, Any] = {key: numbers(key) for key in _MEMO_KEPT if key in sections}
+    ids, stand_ins = numbers("ids"), numbers("stand_ins")
+    return Columns(ids, texts("names"), coded("ops"), coded("devices"), attrs, stand_ins, edges, memo)
+
+
+def _by_value(column: Coded[Any]) -> Coded[Any]:
+    """The same column, with the values that are in use listed once and in order."""
+    column = column.compact()
+    order = sorted(range(len(column.values)), key=column.values.__getitem__)
+    return Coded([column.values[at] for at in order], np.argsort(order).astype(np.int32)[column.codes])
+
+
+def _joined(texts: list[str]) -> bytes:
+    return _END.join([*texts, ""]).encode()
+
+
+def _split(data: Any) -> list[str]:
+    texts = str(data, "utf-8").split(_END)
+    texts.pop()
+    return texts
+
+
+def _as_steps(numbers: NDArray[Any]) -> bytes:
+    """The step from each number to the next. Ids and positions rise slowly, so those compress far better.
+
+    >>> _from_steps(_as_steps(np.array([7, -1, 2**31 - 1]))).tolist()
+    [7, -1, 2147483647]
+    """
+    return np.diff(numbers.astype(np.int32), prepend=np.int32(0)).astype("<i4").tobytes()
+
+
+def _from_steps(data: Any) -> Ints:
+    numbers: Ints = np.cumsum(np.frombuffer(data, "<i4"), dtype=np.int32)
+    return numbers

@@ -1,0 +1,63 @@
+"""The snapshot of a large body: its columns at one revision, packed.
+
+It is a cache of the rows. A reader patches it with what has changed since, or reads the rows if that is much.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from gstore.sql.guard import Anchor
+from gstore.sql.lazy import sa, t
+from gstore.sql.session import Column, Reads, Session
+from gstore.sql.statements import Statement, Syntax
+
+if TYPE_CHECKING:
+    from gstore.core.packing import Sections
+
+_LEAST_NODES = 20_000
+_SHARE_WORTH_PATCHING = 0.05  # of a body's nodes, in rows that have changed
+_ROWS_ALWAYS_PATCHED = 1000
+
+
+class Snapshot(NamedTuple):
+    revision: int
+    digest: str  # of that revision
+    sections: Sections
+
+
+def is_worthwhile(nodes: int) -> bool:
+    """Tests set the variable, to have a snapshot of every body or of none."""
+    return nodes >= int(os.environ.get("GSTORE_TEST_SNAPSHOT_NODES", _LEAST_NODES))
+
+
+def is_worth_patching(changed_rows: int, nodes: int) -> bool:
+    return changed_rows <= max(nodes * _SHARE_WORTH_PATCHING, _ROWS_ALWAYS_PATCHED)
+
+
+@Statement
+def _sections(syntax: Syntax) -> sa.ClauseElement:
+    row = t.snapshots.c
+    return sa.select(row.revision, row.digest, row.section, row.data).where(row.body == sa.bindparam("body"))
+
+
+def read(reads: Reads, body: int) -> Snapshot | None:
+    rows = reads.rows(_sections, body=body)
+    if not rows:
+        return None
+    revision, digest, *_ = rows[0]
+    return Snapshot(revision, digest, {section: data for *_, section, data in rows})
+
+
+@Statement
+def _delete(syntax: Syntax) -> sa.ClauseElement:
+    return sa.delete(t.snapshots).where(t.snapshots.c.body == sa.bindparam("body"))
+
+
+def write(session: Session, body: int, anchor: Anchor, sections: Mapping[str, bytes]) -> None:
+    """Replace a body's snapshot. With no sections, it then has none."""
+    session.write(_delete, body=body)
+    columns: dict[str, Column] = {"section": list(sections), "data": list(sections.values())}
+    session.insert(t.snapshots, columns, body=body, revision=anchor.revision, digest=anchor.digest)

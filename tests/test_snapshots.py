@@ -1,0 +1,138 @@
+"""A snapshot is a cache: with it, without it, or with a damaged one, every answer is the same."""
+
+import random
+
+import pytest
+from graphs import commit, graph_def
+
+import gstore
+from gstore import proto
+
+SIZE = 1500
+LOOP = [
+    "enter Enter n3",
+    "merge Merge enter next",
+    "switch Switch merge cond",
+    "cond LoopCond merge",
+    "next NextIteration switch:1",
+    "exit Exit switch",
+]
+
+
+@pytest.fixture(autouse=True)
+def snapshots_of_small_graphs(monkeypatch):
+    monkeypatch.setenv("GSTORE_TEST_SNAPSHOT_NODES", "1000")
+
+
+def varied_graph():
+    """Large enough to be exported in bulk, with every spelling of an input, and fields of many sizes."""
+    chance = random.Random(0)
+    graph = graph_def("n0 Placeholder", *(f"n{i} Foo" for i in range(1, SIZE)), *LOOP)
+    graph.node[SIZE].attr["frame_name"].s = b"loop"
+    for at, node in enumerate(graph.node[1:SIZE], 1):
+        node.input.extend(f"n{chance.randrange(at)}{chance.choice(['', ':0', ':2', ':130'])}" for _ in range(at % 4))
+        node.input.extend(f"^n{chance.randrange(at)}" for _ in range(at % 5 == 0))
+        node.device = chance.choice(["", "/cpu:0", "/gpu:é"])
+        if at % 4 == 0:
+            node.op = "Const"
+            node.attr["value"].tensor.tensor_content = bytes(chance.choice([0, 3, 200, 700]))
+    graph.node.add(name="é" * 100, op="Foo", input=["n5:1"])
+    return graph
+
+
+def answers(target, name="g", revision=None):
+    with gstore.open(target, readonly=True) as store:
+        view = store[name].view(revision)
+        return view.to_graph_def(), view.topological_order(), dict(view.frames()), view.summary()
+
+
+def snapshot_revisions(raw):
+    return [revision for _, revision in sorted(raw.execute("SELECT DISTINCT body, revision FROM snapshots").fetchall())]
+
+
+def move_all(graph):
+    commit(graph, *(("set_device", f"n{i}", "/tpu:0") for i in range(10, SIZE)))
+
+
+def test_every_revision_answers_the_same_without_the_snapshot(store, target, raw):
+    graph = store.load("g", varied_graph())
+    commit(graph, ("set_device", "n7", "/tpu:0"))
+    commit(graph, ("rename", "n3", "three"), ("add_node", "z", "Foo"))
+    commit(graph, ("add_control", "n9", "z"), ("sort",))
+    assert snapshot_revisions(raw) == [1]
+    with_the_first = [answers(target, revision=revision) for revision in range(1, 5)]
+    move_all(graph)
+    commit(graph, ("remove", "z"))
+    graph.fork("f")
+    assert snapshot_revisions(raw) == [5, 1]
+    assert store.verify()
+    with_the_second = [answers(target, revision=revision) for revision in range(1, 7)]
+    forked = answers(target, "f")
+
+    raw.execute("DELETE FROM snapshots")
+    without = [answers(target, revision=revision) for revision in range(1, 7)]
+    assert (with_the_first, with_the_second, forked) == (without[:4], without, without[-1])
+
+
+def test_a_whole_graph_job_reads_the_snapshot_and_not_the_rows(store, target, raw):
+    store.load("g", varied_graph())
+    expected = answers(target)
+    raw.execute("DELETE FROM regular_edges")
+    assert answers(target) == expected
+
+
+def test_bulk_and_plain_reading_agree(memory):
+    original = varied_graph()
+    view = memory.load("g", original).view()
+    assert view.to_graph_def() == original
+    constants = [node.attr["value"].ByteSize() for node in original.node if node.op == "Const"]
+    assert view.summary().constant_bytes == sum(constants)
+
+    def edges(node):
+        return node.inputs, node.regular_fanins, node.controlling_fanins, node.regular_fanouts, node.controlled_fanouts
+
+    assert [edges(node) for node in view.values()] == [edges(view[name]) for name in view]
+
+
+def test_heavy_weights_among_many_nodes_export_whole(memory):
+    original = varied_graph()
+    original.node[4].attr["value"].tensor.tensor_content = bytes(2**24 + 1)
+    assert proto.GraphDef.FromString(memory.load("g", original).view().to_graph_def().SerializeToString()) == original
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE snapshots SET data = substr(data, 1, 20) WHERE section = 'names'",
+        "DELETE FROM snapshots WHERE section = 'src'",
+        "UPDATE snapshots SET digest = 'other'",
+    ],
+)
+def test_a_damaged_snapshot_is_passed_over_and_reported(store, target, raw, damage):
+    store.load("g", varied_graph())
+    expected = answers(target)
+    raw.execute(damage)
+    assert answers(target) == expected
+    with pytest.raises(gstore.StoreError, match="a snapshot of 'g' was changed"):
+        store.verify()
+
+
+@pytest.mark.parametrize("section", ["order", "src", "frame numbers", "fed"])
+def test_verify_finds_a_snapshot_that_unpacks_to_something_else(store, raw, section):
+    store.load("g", varied_graph())
+    raw.execute(
+        f"UPDATE snapshots SET data = (SELECT data FROM snapshots WHERE section = 'ids') WHERE section = '{section}'"
+    )
+    with pytest.raises(gstore.StoreError, match="a snapshot of 'g' was changed"):
+        store.verify()
+
+
+@pytest.mark.parametrize("send", [lambda store, to: store.copy(to), lambda store, to: store["g"].push(to)])
+def test_another_store_takes_its_own_snapshot_and_drops_it_with_the_graph(store, target, tmp_path, send):
+    commit(store.load("g", varied_graph()), ("set_device", "n7", "/tpu:0"))
+    send(store, tmp_path / "other.db")
+    assert answers(tmp_path / "other.db") == answers(target)
+    with gstore.open(tmp_path / "other.db") as other:
+        assert other.verify() and other.sql("SELECT DISTINCT revision FROM snapshots") == [(2,)]
+        other.drop("g")
+        assert other.sql("SELECT * FROM snapshots") == []

@@ -328,9 +328,8 @@ class View(Mapping[str, Node]):
         from gstore.formats.kinds import GRAPH_DEF
 
         with collector_paused():
-            return proto.GraphDef.FromString(
-                b"".join(Contents.of(self._state.reader).message(GRAPH_DEF, self._body.name))
-            )
+            contents = Contents.of(self._state.reader)
+            return proto.GraphDef.FromString(contents.joined(contents.message(GRAPH_DEF, self._body.name)))
 
     def export(self, path: Destination, *, format: str | None = None) -> None:
         """Write the graph to a file or folder, whole or not at all, or to a binary stream, which is left open.

@@ -14,6 +14,7 @@ from gstore.core.blobs import Blobs
 from gstore.proto import exact
 
 LARGE_BYTES = 512
+DECOY_BYTES = 4096  # at most; see Blobs.decoys
 _ALWAYS_INLINE = ("_class", "frame_name")  # validation and frames read these, and should not need blobs
 _LARGE_TAG = b"\x0a"  # what field 1 starts with
 COLOCATION_PREFIX = b"loc:@"
@@ -96,14 +97,16 @@ def store(key: str, value: proto.AttrValue, blobs: Blobs) -> Stored:
         data = wire.canonical(value)
     else:
         data = value.SerializeToString()
+    digest = blobs.decoys.get(data) if len(data) <= DECOY_BYTES else None
     if len(data) <= LARGE_BYTES or key in _ALWAYS_INLINE:
-        return data
+        return blobs.read(digest) if digest else data
     stub = proto.AttrValue()
     if value.HasField("tensor"):
         stub.tensor.dtype = value.tensor.dtype
         stub.tensor.tensor_shape.SetInParent()
         stub.tensor.tensor_shape.MergeFromString(value.tensor.tensor_shape.SerializeToString())
-    return Large(blobs.add(data), len(data), stub.SerializeToString())
+    digest = digest or blobs.add(data)
+    return Large(digest, blobs.size(digest), stub.SerializeToString())
 
 
 def _names_functions(value: proto.AttrValue) -> bool:
@@ -158,15 +161,24 @@ def to_wire(data: bytes, read_blob: ReadBlob) -> bytes:
     """The inverse of `from_wire`."""
     if not has_large(data):
         return data
+    return b"".join(value_bytes(piece, read_blob) for piece in wire_pieces(data))
+
+
+def wire_pieces(data: bytes) -> list[Stored]:
+    """What `to_wire` joins, with each large value still unread."""
     values, extras = decode(data)
-    pieces = []  # joined here, since a message would copy each weight three times
-    for key, stored in values.items():
-        value = value_bytes(stored, read_blob)
+    pieces: list[Stored] = []
+    for key, value in values.items():
+        size = size_of(value)
         opening = _Entry(key=key).SerializeToString()
-        if value:
-            opening += wire.header(_ENTRY_VALUE, len(value))
-        pieces += [wire.header(_INLINE, len(opening) + len(value)), opening, value]
-    return b"".join([*pieces, extras])
+        if size:
+            opening += wire.header(_ENTRY_VALUE, size)
+        pieces += [wire.header(_INLINE, len(opening) + size) + opening, value]
+    return [*pieces, extras]
+
+
+def size_of(value: Stored) -> int:
+    return value.size if isinstance(value, Large) else len(value)
 
 
 def value_bytes(value: Stored, read_blob: ReadBlob) -> bytes:

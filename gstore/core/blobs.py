@@ -31,9 +31,28 @@ class Piece(NamedTuple):
         return self.start + self.size
 
 
-class _File(NamedTuple):
+class Stretch(NamedTuple):
+    """Some bytes of a file."""
+
     path: Path
+    start: int
+    size: int
+
+    def read(self, start: int = 0, stop: int = sys.maxsize) -> Iterator[bytes]:
+        """The offsets count within the stretch."""
+        with _reading(self.path):
+            end = self.start + min(stop, self.size)
+            yield from descriptors.read_chunks(self.path, CHUNK_BYTES, self.start + start, end)
+
+
+class _File(NamedTuple):
+    stretch: Stretch
     crc: int
+    size: int
+
+    @property
+    def path(self) -> Path:
+        return self.stretch.path
 
 
 class _Hashes:
@@ -56,17 +75,25 @@ def digest_of(chunks: Iterable[bytes]) -> str:
 class Blobs(dict[str, bytes | _File]):
     """Values on their way into a store, by digest. A file stays on disk until it is written."""
 
-    def add(self, content: bytes | Path) -> str:
+    def __init__(self) -> None:
+        super().__init__()
+        # While a file is parsed, each of these small values stands in for one that stayed on disk, given by digest.
+        self.decoys: dict[bytes, str] = {}
+
+    def add(self, content: bytes | Path | Stretch) -> str:
         """Keep a value, and return its digest."""
         if isinstance(content, bytes):
             digest = digest_of([content])
             self[digest] = content
             return digest
+        stretch = Stretch(content, 0, sys.maxsize) if isinstance(content, Path) else content
         hashes = _Hashes()
-        for chunk in _read_file(content):
+        size = 0
+        for chunk in stretch.read():
             hashes.add(chunk)
+            size += len(chunk)
         digest = hashes.sha256.hexdigest()
-        self[digest] = _File(content, hashes.crc)
+        self[digest] = _File(stretch, hashes.crc, size)
         return digest
 
     def read(self, digest: str) -> bytes:
@@ -75,23 +102,20 @@ class Blobs(dict[str, bytes | _File]):
 
     def size(self, digest: str) -> int:
         content = self[digest]
-        if isinstance(content, bytes):
-            return len(content)
-        with _reading(content.path):
-            return content.path.stat().st_size
+        return len(content) if isinstance(content, bytes) else content.size
 
     def span(self, digest: str, start: int, stop: int) -> Iterator[bytes]:
         """The bytes between two offsets. Unlike `stream`, it cannot tell whether a file has changed."""
         content = self[digest]
         if isinstance(content, bytes):
             return (content[at : min(at + CHUNK_BYTES, stop)] for at in range(start, stop, CHUNK_BYTES))
-        return _read_file(content.path, start, stop)
+        return content.stretch.read(start, stop)
 
     def stream(self, digest: str) -> Iterator[bytes]:
         content = self[digest]
         if isinstance(content, bytes):
             return self.span(digest, 0, len(content))
-        return _unchanged(content.path, _read_file(content.path), content.crc)
+        return _unchanged(content.path, content.stretch.read(), content.crc)
 
     def cut(self, digest: str, offsets: list[int]) -> dict[Piece, Iterator[bytes]]:
         """The pieces between offsets that run from 0 to a value's size. Each comes with a lazy reader of its bytes."""
@@ -122,11 +146,6 @@ def _unchanged(path: Path, chunks: Iterable[bytes], expected_crc: int) -> Iterat
 
 def _changed(path: Path) -> FormatError:
     return FormatError.of("unreadable", f"{str(path)!r} changed while it was being loaded")
-
-
-def _read_file(path: Path, start: int = 0, stop: int = sys.maxsize) -> Iterator[bytes]:
-    with _reading(path):
-        yield from descriptors.read_chunks(path, CHUNK_BYTES, start, stop)
 
 
 @contextmanager

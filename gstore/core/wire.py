@@ -23,6 +23,7 @@ _DIGIT_BITS = 7
 _DIGIT_MASK = 0x7F
 _MORE = 0x80
 _LONGEST_VARINT = 10
+LONGEST_HEADER = 2 * _LONGEST_VARINT
 
 # What parsing bad bytes raises. The last two come from protobuf in pure Python.
 PARSE_ERRORS = (DecodeError, UnicodeDecodeError, RecursionError)
@@ -32,6 +33,15 @@ class Field(NamedTuple):
     number: int
     payload: memoryview | None  # None unless the field is length-delimited
     whole: memoryview
+
+
+class Extent(NamedTuple):
+    """Where a field's payload starts and ends. Only a length-delimited field has one."""
+
+    number: int
+    payload: int
+    end: int
+    is_delimited: bool
 
 
 class Varint(NamedTuple):
@@ -87,29 +97,34 @@ def delimited(number: int, payload: Buffer) -> bytes:
     return header(number, len(payload)) + payload
 
 
+def extent(data: Buffer, start: int = 0) -> Extent:
+    """Of the field at an offset. Only its first LONGEST_HEADER bytes are needed."""
+    tag, at = read_varint(data, start)
+    number = tag >> _TYPE_BITS
+    wire_type = tag & _TYPE_MASK
+    if number == 0:
+        raise DecodeError("there is no field 0")
+    if wire_type == _DELIMITED:
+        size, at = read_varint(data, at)
+        return Extent(number, at, at + size, is_delimited=True)
+    if wire_type == _VARINT:
+        end = read_varint(data, at).end
+    elif wire_type in _FIXED_SIZES:
+        end = at + _FIXED_SIZES[wire_type]
+    else:
+        raise DecodeError(f"there is no wire type {wire_type}")
+    return Extent(number, end, end, is_delimited=False)
+
+
 def fields(message: Buffer, *, cut_off_ok: bool = False) -> Iterator[Field]:
     """The top-level fields of a message, without copying them."""
     data = memoryview(message)
     start = 0
     while start < len(data):
-        tag, at = read_varint(data, start)
-        number = tag >> _TYPE_BITS
-        wire_type = tag & _TYPE_MASK
-        payload = None
-        if wire_type == _DELIMITED:
-            size, at = read_varint(data, at)
-            end = at + size
-            payload = data[at:end]
-        elif wire_type == _VARINT:
-            end = read_varint(data, at).end
-        elif wire_type in _FIXED_SIZES:
-            end = at + _FIXED_SIZES[wire_type]
-        else:
-            raise DecodeError(f"there is no wire type {wire_type}")
-        is_cut_off = end > len(data)
-        if number == 0 or (is_cut_off and not cut_off_ok):
+        number, payload, end, is_delimited = extent(data, start)
+        if end > len(data) and not cut_off_ok:
             raise DecodeError("the data ends inside a field")
-        yield Field(number, payload, data[start:end])
+        yield Field(number, data[payload:end] if is_delimited else None, data[start:end])
         start = end
 
 

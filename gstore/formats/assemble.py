@@ -1,7 +1,7 @@
 """Bodies and parts as the bytes of a GraphDef, MetaGraphDef or SavedModel. Equal content gives equal bytes."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from gstore import limits, proto
 from gstore.core import attr_sets, parts, wire
-from gstore.core.attr_sets import ReadBlob
+from gstore.core.attr_sets import Large, Stored
 from gstore.core.blobs import digest_of
 from gstore.core.columns import Columns
 from gstore.core.reader import GraphReader
@@ -20,7 +20,7 @@ from gstore.formats.kinds import GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL
 from gstore.formats.model import Model
 from gstore.formats.node_writer import nodes_to_wire
 
-Pieces = list[bytes]  # a message is never joined, which would copy every weight
+Pieces = list[Stored]  # of a message, whose weights are read only as it is written
 _CONSTANTS_NAMED = 5
 
 
@@ -35,13 +35,13 @@ class Contents:
 
     parts: Mapping[str, str]
     columns: Callable[[str], Columns]
-    blob: ReadBlob
+    chunks: Callable[[str], Iterable[bytes]]  # of a blob
 
     @classmethod
     def of(cls, graph: GraphReader | Model) -> "Contents":
         if isinstance(graph, Model):
-            return cls(graph.parts, graph.bodies.__getitem__, graph.blobs.read)
-        return cls(graph.parts(), lambda body: graph.body(body).columns(), graph.blob)
+            return cls(graph.parts, graph.bodies.__getitem__, graph.blobs.stream)
+        return cls(graph.parts(), lambda body: graph.body(body).columns(), graph.chunks)
 
     def with_parts(self, writes: PartWrites) -> "Contents":
         """The same graph with some parts replaced or removed."""
@@ -50,7 +50,7 @@ class Contents:
         blobs = {digests[key]: data for key, data in written.items()}
         kept = {key: digest for key, digest in self.parts.items() if key not in writes}
         return Contents(
-            kept | digests, self.columns, lambda digest: blobs[digest] if digest in blobs else self.blob(digest)
+            kept | digests, self.columns, lambda digest: [blobs[digest]] if digest in blobs else self.chunks(digest)
         )
 
     @property
@@ -62,35 +62,48 @@ class Contents:
             return META_GRAPH_DEF
         return GRAPH_DEF
 
+    def blob(self, digest: str) -> bytes:
+        return b"".join(self.chunks(digest))
+
+    def stream(self, message: Pieces) -> Iterator[bytes]:
+        for piece in message:
+            if isinstance(piece, Large):
+                yield from self.chunks(piece.digest)
+            else:
+                yield piece
+
+    def joined(self, message: Pieces) -> bytes:
+        return b"".join(self.stream(message))
+
     def part(self, key: str) -> bytes:
         return self.blob(self.parts[key]) if key in self.parts else b""
 
     def message(self, kind: str, body: str = MAIN) -> Pieces:
         """Serialise the graph as a message of this kind, or a function's body as a GraphDef.
 
-        Raises before it reads any weights if they alone are more than protobuf allows.
+        Raises if that is more than protobuf allows.
         """
-        bodies = [MAIN, *self._function_names()] if body == MAIN else [body]
-        large_nodes = list(self._large_nodes(bodies))
-        _check_size(sum(node.size for node in large_nodes), large_nodes)
         if body != MAIN:
-            pieces = self._nodes(body, messages.GRAPH_NODES)
+            pieces = self._nodes(body)
         elif kind == GRAPH_DEF:
             pieces = self._graph()
         elif kind == META_GRAPH_DEF:
             pieces = self._meta_graph()
         else:
             pieces = self._saved_model()
-        _check_size(_size(pieces), large_nodes)
+        size = _size(pieces)
+        if size > limits.MESSAGE_BYTES:
+            bodies = [MAIN, *self._function_names()] if body == MAIN else [body]
+            raise _too_large(size, self._large_nodes(bodies))
         return pieces
 
     def function_def(self, name: str) -> proto.FunctionDef:
-        return proto.FunctionDef.FromString(b"".join(self._function(name)))
+        return proto.FunctionDef.FromString(self.joined(self._function(name)))
 
     def content_digest(self, saved_model: Pieces) -> bytes:
         """Hash all that a fingerprint describes: the message, the files beside it, and new values of tensors."""
         hasher = hashlib.sha256()
-        for piece in saved_model:
+        for piece in self.stream(saved_model):
             hasher.update(piece)
         for key, digest in sorted(self.parts.items()):
             if key.startswith((parts.FILE, parts.TENSOR)) and key != parts.FINGERPRINT:
@@ -116,11 +129,11 @@ class Contents:
                 size = sum(value.size for value in attr_sets.large_values(columns.attrs[at]))
                 yield _LargeNode(size, columns.names[at])
 
-    def _nodes(self, body: str, field: int) -> Pieces:
-        return list(nodes_to_wire(self.columns(body), field, self.blob, in_function=body != MAIN))
+    def _nodes(self, body: str) -> Pieces:
+        return list(nodes_to_wire(self.columns(body), messages.GRAPH_NODES, self.blob, in_function=body != MAIN))
 
     def _graph(self) -> Pieces:
-        pieces = self._nodes(MAIN, messages.GRAPH_NODES)
+        pieces = self._nodes(MAIN)
         if parts.LIBRARY in self.parts:
             pieces += _nested(messages.GRAPH_LIBRARY, self._library())
         pieces.append(self.part(parts.GRAPH))
@@ -138,8 +151,9 @@ class Contents:
 
     def _function(self, name: str) -> Pieces:
         header = self.part(parts.FUNCTION + name)
-        results = functions.results_to_wire(self.columns(name))
-        return [header, *self._nodes(name, messages.FUNCTION_NODES), results]
+        columns = self.columns(name)
+        nodes = nodes_to_wire(columns, messages.FUNCTION_NODES, self.blob, in_function=True)
+        return [header, *nodes, functions.results_to_wire(columns)]
 
     def _meta_graph(self) -> Pieces:
         graph = _nested(messages.META_GRAPH_GRAPH, self._graph())
@@ -149,27 +163,25 @@ class Contents:
     def _saved_model(self) -> Pieces:
         index, _, data = self.part(parts.SAVED_MODEL).partition(b"\n")
         others, rest = wire.take(data, messages.SAVED_MODEL_META_GRAPHS)
-        meta_graphs = [[bytes(other)] for other in others]
+        meta_graphs: list[Pieces] = [[bytes(other)] for other in others]
         meta_graphs.insert(int(index), self._meta_graph())
-        pieces = [rest]
+        pieces: Pieces = [rest]
         for meta_graph in meta_graphs:
             pieces += _nested(messages.SAVED_MODEL_META_GRAPHS, meta_graph)
         return pieces
 
 
 def _size(pieces: Pieces) -> int:
-    return sum(map(len, pieces))
+    return sum(map(attr_sets.size_of, pieces))
 
 
 def _nested(field: int, message: Pieces) -> Pieces:
     return [wire.header(field, _size(message)), *message]
 
 
-def _check_size(size: int, large_nodes: list[_LargeNode]) -> None:
-    if size <= limits.MESSAGE_BYTES:
-        return
+def _too_large(size: int, large_nodes: Iterable[_LargeNode]) -> StoreError:
     problem = f"the export would take {size:,} bytes, and protobuf stops at {limits.MESSAGE_BYTES:,}"
     largest = sorted(large_nodes, reverse=True)[:_CONSTANTS_NAMED]
     described = ", ".join(f"{node.name!r} ({node.size:,} bytes)" for node in largest)
     advice = Advice(f"remove or shrink the largest constants first: {described}") if largest else None
-    raise StoreError.of("limit", problem, *(node.name for node in largest), advice=advice)
+    return StoreError.of("limit", problem, *(node.name for node in largest), advice=advice)

@@ -10,7 +10,7 @@ from gstore.core.reader import GraphReader
 from gstore.core.rows import MAIN, PartWrites
 from gstore.errors import Advice, Fault, FormatError
 from gstore.formats import checkpoints, folders, kinds, targets, text
-from gstore.formats.assemble import Contents, Pieces
+from gstore.formats.assemble import Contents
 from gstore.formats.kinds import GRAPH_DEF, KINDS, META_GRAPH_DEF, SAVED_MODEL, Form, Format
 from gstore.formats.messages import MESSAGES
 from gstore.formats.paths import checked_path
@@ -68,7 +68,7 @@ def _export_to_stream(state: State, stream: IO[bytes], asked: Format | None) -> 
     contents = Contents.of(state.reader)
     format = asked or Format(contents.kind, Form.BINARY)
     _check_streamable(format)
-    targets.write_stream(stream, _in_form(contents.message(format.kind), format))
+    targets.write_stream(stream, _in_form(contents.stream(contents.message(format.kind)), format))
     if _takes_checkpoint(contents, format):
         warn(_CHECKPOINT_LEFT_OUT)
     elif format.kind == GRAPH_DEF and saved_model.has_checkpoint(state) and _needs_a_checkpoint(state):
@@ -85,7 +85,7 @@ def _export_to_path(state: State, path: Path, asked: Format | None, promote: Cal
     promotion = promote() if is_promoted else Promotion({}, [])
     contents = contents.with_parts(promotion.writes)
     message = contents.message(format.kind)
-    data = _in_form(message, format)
+    data = _in_form(contents.stream(message), format)
     if format.kind == SAVED_MODEL:
         keep_fingerprint = contents.fingerprint(message) is not None
         _write_saved_model(graph, path, format, data, keep_fingerprint)
@@ -125,7 +125,7 @@ def _check_streamable(format: Format) -> None:
         raise FormatError.of("unwritable", "a SavedModel is a folder, which a stream cannot hold", advice=advice)
 
 
-def _in_form(message: Pieces, format: Format) -> Pieces:
+def _in_form(message: Iterable[bytes], format: Format) -> Iterable[bytes]:
     if format.form is Form.BINARY:
         return message
     parsed = MESSAGES[format.kind].FromString(b"".join(message))
@@ -153,7 +153,7 @@ def _takes_checkpoint(contents: Contents, format: Format) -> bool:
     return contents.kind == format.kind == META_GRAPH_DEF and any(map(layout.is_of_checkpoint, contents.parts))
 
 
-def _write_with_checkpoint(graph: GraphReader, path: Path, data: Pieces) -> None:
+def _write_with_checkpoint(graph: GraphReader, path: Path, data: Iterable[bytes]) -> None:
     if targets.is_stream(path):
         targets.write_file(path, data)
         warn(_CHECKPOINT_LEFT_OUT)
@@ -163,7 +163,9 @@ def _write_with_checkpoint(graph: GraphReader, path: Path, data: Pieces) -> None
     targets.write_files({path: data, **beside})
 
 
-def _write_saved_model(graph: GraphReader, target: Path, format: Format, data: Pieces, keep_fingerprint: bool) -> None:
+def _write_saved_model(
+    graph: GraphReader, target: Path, format: Format, data: Iterable[bytes], keep_fingerprint: bool
+) -> None:
     main_file = folders.SAVED_MODEL_TEXT if format.form is Form.TEXT else folders.SAVED_MODEL_BINARY
     targets.check_folder(target)
     with targets.replacing(target) as folder:

@@ -24,6 +24,11 @@ NODE_NAME = 1
 NODE_OP = 2
 NODE_INPUTS = 3
 NODE_DEVICE = 4
+NODE_ATTRS = 5
+ENTRY_KEY = 1
+ENTRY_VALUE = 2
+VALUE_TENSOR = 8
+TENSOR_CONTENT = 4
 
 
 def message_name(kind: str) -> str:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gstore.core import attr_sets, inputs, wire
 from gstore.core.arrays import Coded, Ints
-from gstore.core.attr_sets import ReadBlob
+from gstore.core.attr_sets import ReadBlob, Stored
 from gstore.core.columns import Columns, Edges
 from gstore.core.rows import StandIn
 from gstore.core.spans import Spans
@@ -19,11 +19,14 @@ from gstore.reporting import report
 
 _NODES_WORTH_BULK = 1000
 _NODES_PER_BATCH = 50_000
-_WEIGHT_BYTES_IN_BULK = 2**24  # of a batch. One node at a time copies no weight
+_WEIGHT_BYTES_IN_BULK = 2**24  # of a batch
 
 
-def nodes_to_wire(columns: Columns, field: int, read_blob: ReadBlob, in_function: bool = False) -> Iterator[bytes]:
-    """Serialise a body's nodes as the repeated field with this number, leaving out its stand-ins."""
+def nodes_to_wire(columns: Columns, field: int, read_blob: ReadBlob, in_function: bool = False) -> Iterator[Stored]:
+    """Serialise a body's nodes as the repeated field with this number, leaving out its stand-ins.
+
+    Heavy weights come as references, for the caller to read.
+    """
     real = np.flatnonzero(columns.stand_ins == StandIn.NO).astype(np.int32)
     may_use_bulk = len(real) >= _NODES_WORTH_BULK and not in_function
     names = Spans.of_texts(columns.names) if may_use_bulk else None
@@ -31,11 +34,14 @@ def nodes_to_wire(columns: Columns, field: int, read_blob: ReadBlob, in_function
         report("Writing nodes", first, len(real))
         nodes = real[first : first + _NODES_PER_BATCH]
         stored = columns.attrs.take(nodes).compact()
-        attrs = Coded([attr_sets.to_wire(each, read_blob) for each in stored.values], stored.codes)
-        if names and sum(map(len, attrs.values)) <= _WEIGHT_BYTES_IN_BULK:
+        weights = (
+            value for each in filter(attr_sets.has_large, stored.values) for value in attr_sets.large_values(each)
+        )
+        if names and sum(value.size for value in weights) <= _WEIGHT_BYTES_IN_BULK:
+            attrs = Coded([attr_sets.to_wire(each, read_blob) for each in stored.values], stored.codes)
             yield _in_bulk(columns, names, nodes, attrs, field)
         else:
-            yield from _one_by_one(columns, nodes, attrs, field, in_function)
+            yield from _one_by_one(columns, nodes, field, in_function)
 
 
 def _text_field(field: int, text: str) -> bytes:
@@ -43,18 +49,19 @@ def _text_field(field: int, text: str) -> bytes:
     return wire.delimited(field, text.encode()) if text else b""
 
 
-def _one_by_one(columns: Columns, nodes: Ints, attrs: Coded[bytes], field: int, in_function: bool) -> Iterator[bytes]:
+def _one_by_one(columns: Columns, nodes: Ints, field: int, in_function: bool) -> Iterator[Stored]:
     label_field = cache(_text_field)
     texts = (inputs.spell(*edge.input, in_function) for edge in columns.edge_rows(columns.edges_into(nodes)))
     reads = [wire.delimited(messages.NODE_INPUTS, text.encode()) for text in texts]
     bounds = pairwise(_input_bounds(columns, nodes).tolist())
-    for row, its_attrs, (start, stop) in zip(columns.rows(nodes), attrs.tolist(), bounds, strict=True):
+    for row, (start, stop) in zip(columns.rows(nodes), bounds, strict=True):
         name = wire.delimited(messages.NODE_NAME, row.name.encode())
         op = label_field(messages.NODE_OP, row.op)
         device = label_field(messages.NODE_DEVICE, row.device)
         rest = b"".join([name, op, *reads[start:stop], device])
-        yield wire.header(field, len(rest) + len(its_attrs)) + rest
-        yield its_attrs
+        attrs = attr_sets.wire_pieces(row.attrs) if attr_sets.has_large(row.attrs) else [row.attrs]
+        yield wire.header(field, len(rest) + sum(map(attr_sets.size_of, attrs))) + rest
+        yield from attrs
 
 
 def _input_bounds(columns: Columns, nodes: Ints) -> NDArray[Any]:

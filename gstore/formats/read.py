@@ -14,6 +14,7 @@ from gstore.formats import checkpoints, detect, folders, kinds, lookalikes, sour
 from gstore.formats.assemble import Contents
 from gstore.formats.checkpoints import CheckpointPath
 from gstore.formats.folders import Folder
+from gstore.formats.hollowing import read_hollowed
 from gstore.formats.kinds import GRAPH_DEF, KINDS, META_GRAPH_DEF, SAVED_MODEL, TFJS, TFJS_MODEL, Form, Format
 from gstore.formats.messages import MESSAGES, message_name
 from gstore.formats.model import Model
@@ -109,8 +110,7 @@ def _fill(model: Model, opened: Opened, request: _Request) -> Format:
     """
     form = request.format.form if request.format else detect.form_of(opened.head)
     if form is Form.BINARY:
-        data = opened.read()
-        kind = _kind(request, opened, detect.binary_kind(data), data)
+        data, kind = _read_binary(model, opened, request)
     elif form is Form.TEXT:
         kind = _kind(request, opened, detect.text_kind(opened.head))
         data = text.to_binary(opened.stream, opened.head, opened.size, MESSAGES[kind])
@@ -125,6 +125,19 @@ def _fill(model: Model, opened: Opened, request: _Request) -> Format:
     format = Format(kind, form)
     _add_message(model, data, format, request.tags)
     return format
+
+
+def _read_binary(model: Model, opened: Opened, request: _Request) -> tuple[bytes, str]:
+    """The message and its kind. Heavy tensors stay in a plain file, if its start says what kind that is."""
+    likely = request.format.kind if request.format else detect.binary_kind(opened.head)
+    if likely and opened.size is not None and request.file and request.file.is_file():
+        sources.check_size(opened.size)
+        data = read_hollowed(opened.stream, request.file, opened.size, likely, model.blobs)
+        if request.format or detect.binary_kind(data) == likely:
+            return data, _kind(request, opened, likely, data)
+        opened.stream.seek(0)
+    data = opened.read()
+    return data, _kind(request, opened, detect.binary_kind(data), data)
 
 
 def _kind(request: _Request, opened: Opened, detected: str | None, data: bytes = b"") -> str:

@@ -148,6 +148,7 @@ class _BodyReader(BodyReader):
         self._graph = graph
         self._body = body
         self._count: int | None = None
+        self._searched: dict[int, NodeRow] = {}  # by id. A mutation often goes on to edit each node that it found
 
     def _rows(self, statement: Statement, **parameters: Any) -> list[Row]:
         asks_for_nothing = [] in parameters.values()
@@ -159,9 +160,18 @@ class _BodyReader(BodyReader):
         return list(starmap(NodeRow, self._rows(lookups.nodes_named, names=_storable(names))))
 
     def numbered(self, ids: Collection[int]) -> list[NodeRow]:
+        known = [self._searched[number] for number in ids if number in self._searched]
+        if len(known) == len(ids):
+            return list(set(known))
         return list(starmap(NodeRow, self._rows(lookups.nodes_numbered, ids=list(ids))))
 
     def search(self, prefix: str, ops: Collection[str] | None = None, limit: int | None = None) -> list[NodeRow]:
+        rows = self._search(prefix, ops, limit)
+        if self._graph.session:
+            self._searched |= {row.id: row for row in rows}
+        return rows
+
+    def _search(self, prefix: str, ops: Collection[str] | None, limit: int | None) -> list[NodeRow]:
         if limits.text_problem(prefix):
             return []
         if ops is not None and not prefix:

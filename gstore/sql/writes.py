@@ -1,7 +1,9 @@
 """The one writer: a load's columns or a mutation's delta become the rows of a new revision."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 from sqlalchemy import ClauseElement, Table, bindparam, func, select, update
@@ -22,12 +24,15 @@ from gstore.system.threads import alongside
 
 BEFORE_THE_FIRST = Head(0, 0, "")
 _ROWS_PER_STEP = 200_000
+_ROWS_WORTH_A_LIST = 20
 _EMPTY_VALUES: dict[str, int | str] = {"spelling": "", "stand_in": 0}  # which most rows have in these columns
 
 
 @Statement
 def closing(syntax: Syntax, table: Table) -> ClauseElement:
-    keys = (table.c[key] == bindparam(f"key_{key}") for key in t.KEYS[table])
+    """The first column of the key may be given as a list."""
+    first, *others = t.KEYS[table]
+    keys = [syntax.among(table.c[first], f"key_{first}"), *(table.c[key] == bindparam(f"key_{key}") for key in others)]
     change = update(table).where(table.c.body == bindparam("key_body"), table.c.until == const(0), *keys)
     return change.values(until=bindparam("revision")).prefix_with("OR FAIL", dialect="sqlite")
 
@@ -215,9 +220,24 @@ class RevisionWriter:
             return
         keys.sort()
         self._digest.add(body, table.name, CLOSED, as_columns(keys))
-        names = [f"key_{key}" for key in t.KEYS[table]]
+        first, *others = (f"key_{key}" for key in t.KEYS[table])
         fixed = {"key_body": self.body_id(body), "revision": self._number}
         for start in range(0, len(keys), _ROWS_PER_STEP):
             report(f"Closing {table.name.replace('_', ' ')}", start, len(keys))
-            step = keys[start : start + _ROWS_PER_STEP]
-            self._session.write_each(closing(table), [dict(zip(names, key, strict=True), **fixed) for key in step])
+            alone = []
+            for rest, firsts in _by_rest(keys[start : start + _ROWS_PER_STEP]).items():
+                values = dict(zip(others, rest, strict=True), **fixed)
+                if len(firsts) < _ROWS_WORTH_A_LIST:
+                    alone += [{first: each, **values} for each in firsts]
+                else:
+                    self._session.write(closing(table), **{first: firsts}, **values)
+            if alone:
+                self._session.write_each(closing(table), alone)
+
+
+def _by_rest(keys: list[Row]) -> dict[Row, list[Any]]:
+    """The first fields of the keys that agree in all others, such as the consumers of the edges at position 0."""
+    firsts = defaultdict(list)
+    for key in keys:
+        firsts[key[1:]].append(key[0])
+    return firsts

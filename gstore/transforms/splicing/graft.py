@@ -6,6 +6,7 @@ import numpy as np
 
 from gstore import proto
 from gstore.core import inputs
+from gstore.core.attr_sets import value_bytes
 from gstore.core.columns import Columns
 from gstore.core.rows import MAIN, StandIn
 from gstore.edit.site import Site
@@ -68,7 +69,8 @@ def _refuse_variables(site: Site, source: State, bodies: list[Columns]) -> None:
 
 def _as_graph(site: Site, source: State, body: str, columns: Columns) -> proto.GraphDef:
     """The nodes as a main graph spells them. A function's arguments become placeholders, and its results nodes."""
-    pieces = nodes_to_wire(columns, GRAPH_NODES, source.reader.blob, in_function=body != MAIN)
+    stored = nodes_to_wire(columns, GRAPH_NODES, source.reader.blob, in_function=body != MAIN)
+    pieces = [value_bytes(piece, source.reader.blob) for piece in stored]
     graph = proto.GraphDef.FromString(b"".join(pieces))
     if body == MAIN and not columns.stand_ins.any():
         return graph

@@ -144,7 +144,6 @@ class Graph(HistorySteps[int | None]):
     @contextmanager
     def _finding_in(self, reader: RevisionReader, function: str, may_be_gone: bool = False) -> Iterator[str]:
         """Give the body that a user means. If the block misses a node there, say which body has it."""
-        from gstore.flat.elsewhere import raise_with_place
         from gstore.history import log
         from gstore.tf import function_names
 
@@ -154,6 +153,8 @@ class Graph(HistorySteps[int | None]):
         try:
             yield body
         except NotFoundError as error:
+            from gstore.flat.elsewhere import raise_with_place
+
             raise_with_place(error, state, body, use="function={!r}")
 
     def revision(self, revision: RevisionLike | None = None) -> Revision:

@@ -45,7 +45,7 @@ def open(
 
 
 def _custom_ops(given: Source | list[Source] | None) -> CustomOps:
-    if given is None:  # which spares the import
+    if given is None or given == []:  # which spares the import
         return {}
     from gstore.formats.read import read_ops
 

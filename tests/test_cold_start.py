@@ -39,6 +39,14 @@ def test_a_lookup_imports_nothing_heavy(path):
     assert heavy_imports(path, job) == set()
 
 
+@pytest.mark.parametrize(
+    ("command", "needed"), [("list", set()), ("tag g", set()), ("log g", {"google.protobuf", "numpy"})]
+)
+def test_a_reading_command_imports_only_what_it_needs(path, command, needed):
+    job = f"from gstore.cli import main; main(['--store', sys.argv[1], *{command.split()}], standalone_mode=False)"
+    assert heavy_imports(path, job) <= needed
+
+
 def test_a_rebase_knows_the_edits_without_an_earlier_mutation(path):
     assert heavy_imports(path, "assert store['f'].preview.rebase('g')") == HEAVY
 

@@ -72,9 +72,11 @@ def create(
                 forked_from = f"{origin.graph.name}@{origin.revision}"
             graph = catalog.create_graph(session, name, forked_from)
             writer = RevisionWriter(session, graph, BEFORE_THE_FIRST, model.blobs)
+            for body, its_references in held.items():
+                writer.write_first_nodes(body, model.bodies.get(body, NO_COLUMNS), its_references)
             with alongside(partial(first_snapshots, model.bodies), len(model.bodies[MAIN])) as packed:
-                for body, its_references in held.items():
-                    writer.write_columns(body, model.bodies.get(body, NO_COLUMNS), its_references)
+                for body, columns in model.bodies.items():
+                    writer.write_first_edges(body, columns.edges)
             pieces.write_checkpoint(session, model.parts, model.blobs, model.reader(), parent=None)
             writer.write_parts(Changes({key: (None, digest) for key, digest in model.parts.items()}))
             first = writer.finish(entry)

@@ -1,18 +1,22 @@
 """Choosing entries of a graph's log."""
 
+from __future__ import annotations
+
 from itertools import islice, takewhile
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gstore.analysis.bounds import optional_bound
 from gstore.core.renaming import NO_RENAMING, Renaming
 from gstore.errors import not_found
 from gstore.history.revisions import When, period
-from gstore.history.variable_log import revisions_of_variable
-from gstore.sql import catalog, changes
+from gstore.sql import catalog
 from gstore.sql.reads import RevisionReader
-from gstore.tf.ops.registry import CustomOps
 from gstore.tf.parts import HOMES
 from gstore.values import Revision
+
+if TYPE_CHECKING:
+    from gstore.sql import changes
+    from gstore.tf.ops.registry import CustomOps
 
 
 class Filter(NamedTuple):
@@ -56,6 +60,8 @@ def _numbers(head: RevisionReader, ops: CustomOps, wanted: Filter) -> range | li
         of_node = _revisions_of(head, wanted.function, wanted.node)
         numbers = sorted((number for number in of_node if number in numbers), reverse=True)
     if wanted.variable is not None:
+        from gstore.history.variable_log import revisions_of_variable
+
         of_variable = takewhile(lambda number: number >= first, revisions_of_variable(head, ops, wanted.variable))
         numbers = [number for number in of_variable if number in numbers]
     return numbers
@@ -63,6 +69,8 @@ def _numbers(head: RevisionReader, ops: CustomOps, wanted: Filter) -> range | li
 
 def latest_name(head: RevisionReader, function: str) -> str | None:
     """What a function that had this name in any revision is called now. It may have been removed."""
+    from gstore.sql import changes
+
     if function in head.body_ids:
         return function
     versions = [each for each in changes.part_versions(head.reads, head.graph.main) if each.row.key == HOMES.key]
@@ -75,6 +83,8 @@ def latest_name(head: RevisionReader, function: str) -> str | None:
 
 def _revisions_of(head: RevisionReader, function: str, name: str) -> set[int]:
     """Every revision that changed a node which ever had this name, under whatever name it had then."""
+    from gstore.sql import changes
+
     body = head.body_id(function)
     ids = changes.holders(head.reads, body, name)
     if not ids:

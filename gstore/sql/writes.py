@@ -79,8 +79,8 @@ class RevisionWriter:
         self._close(MAIN, t.parts, [(key,) for key, (old, _) in changes.items() if old])
         self._open_rows(MAIN, t.parts, [(key, new) for key, (_, new) in changes.items() if new])
 
-    def write_columns(self, body: str, columns: Columns, references: Iterable[Reference]) -> None:
-        """Write a body that has no rows yet. Each node gets the id of its position, and so does its name."""
+    def write_first_nodes(self, body: str, columns: Columns, references: Iterable[Reference]) -> None:
+        """For a body that has no rows yet. Each node gets the id of its position, and so does its name."""
         attrs = columns.attrs.compact()
         with alongside(lambda: shared.Sets(attrs.values).prepared(), len(columns)) as prepared_sets:
             self._open_names(body, columns, list(references))
@@ -97,7 +97,6 @@ class RevisionWriter:
         ids = np.arange(len(columns))
         content: list[Column] = [ids, ids, ops, devices, set_ids, columns.stand_ins.tolist()]
         self._open(body, t.nodes, content, hashed_as={"attrs": pick(sets.digests, attrs.codes)})
-        self._open_edges(body, columns.edges)
 
     def _open_names(self, body: str, columns: Columns, references: list[Reference]) -> None:
         """Write the nodes' names, then those that only references hold, and the references."""
@@ -109,7 +108,7 @@ class RevisionWriter:
         self._open(body, t.names, [range(len(names)), names])
         self._open_rows(body, t.name_references, _reference_rows(references, name_ids))
 
-    def _open_edges(self, body: str, edges: Edges) -> None:
+    def write_first_edges(self, body: str, edges: Edges) -> None:
         regular = edges.take(~edges.is_control)
         spellings = regular.spelling.tolist()
         self._open(body, t.regular_edges, [regular.dst, regular.pos, regular.src, regular.output_index, spellings])

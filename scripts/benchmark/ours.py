@@ -79,6 +79,7 @@ def move(graph: gstore.Graph, name: str) -> None:
 
 def commit(setting: Setting) -> dict[str, float]:
     graph = opened(setting)
+    move(graph, setting.probe)  # the first edit also imports what editing needs
     return each(lambda name: move(graph, name), setting.sample(300))
 
 
@@ -86,6 +87,7 @@ def neighbour_diff(setting: Setting) -> dict[str, float]:
     graph = opened(setting)
     for name in setting.sample(50):
         move(graph, name)
+    graph.diff(graph.head - 1)
     return each(lambda number: graph.diff(number - 1, number), random.choices(range(2, graph.head + 1), k=500))
 
 

@@ -61,7 +61,7 @@ def _log(syntax: Syntax) -> ClauseElement:
 
 
 class Audit:
-    """One pass over one state of the store. A damaged shared row also spoils the digest of the revision that first used it."""
+    """One pass over the store. A damaged shared row also spoils the digest of the revision that first used it."""
 
     def __init__(self, session: Session, has_pieces: bool) -> None:
         self._session = session

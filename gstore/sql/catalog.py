@@ -66,13 +66,10 @@ def _is_this_graph() -> Expression:
 
 @Statement
 def _graphs(syntax: Syntax, by_name: bool) -> sa.ClauseElement:
-    birth = sa.select(t.revisions.c.digest).where(
-        t.revisions.c.graph == t.graphs.c.id, t.revisions.c.number == const(1)
-    )
-    query = sa.select(
-        t.graphs.c.id, t.graphs.c.name, t.graphs.c.main, t.graphs.c.origin, birth.scalar_subquery()
-    ).where(_is_live())
-    return query.where(t.graphs.c.name == sa.bindparam("name")) if by_name else query.order_by(t.graphs.c.name)
+    graph, log = t.graphs.c, t.revisions.c
+    birth = sa.select(log.digest).where(log.graph == graph.id, log.number == const(1))
+    query = sa.select(graph.id, graph.name, graph.main, graph.origin, birth.scalar_subquery()).where(_is_live())
+    return query.where(graph.name == sa.bindparam("name")) if by_name else query.order_by(graph.name)
 
 
 def all_graphs(reads: Reads) -> list[GraphRecord]:
@@ -169,10 +166,8 @@ def read_log(reads: Reads, graph: GraphRecord, numbers: list[int] | range, page:
 
 @Statement
 def _tombstones(syntax: Syntax) -> sa.ClauseElement:
-    columns = (t.graphs.c.name, *_log_query().selected_columns)
-    return (
-        sa.select(*columns).where(~_is_live(), t.revisions.c.graph == t.graphs.c.id).order_by(t.revisions.c.time.desc())
-    )
+    query = sa.select(t.graphs.c.name, *_log_query().selected_columns)
+    return query.where(~_is_live(), t.revisions.c.graph == t.graphs.c.id).order_by(t.revisions.c.time.desc())
 
 
 def dropped_graphs(reads: Reads) -> list[tuple[str, Revision]]:
@@ -181,10 +176,9 @@ def dropped_graphs(reads: Reads) -> list[tuple[str, Revision]]:
 
 @Statement
 def _revision_at(syntax: Syntax) -> sa.ClauseElement:
-    query = sa.select(t.revisions.c.number).where(
-        t.revisions.c.graph == sa.bindparam("graph"), t.revisions.c.time <= sa.bindparam("time")
-    )
-    return query.order_by(t.revisions.c.time.desc(), t.revisions.c.number.desc()).limit(const(1)).offset(const(0))
+    log = t.revisions.c
+    query = sa.select(log.number).where(log.graph == sa.bindparam("graph"), log.time <= sa.bindparam("time"))
+    return query.order_by(log.time.desc(), log.number.desc()).limit(const(1)).offset(const(0))
 
 
 def revision_at(reads: Reads, graph: GraphRecord, time: int) -> int:
@@ -198,11 +192,8 @@ def revision_at(reads: Reads, graph: GraphRecord, time: int) -> int:
 
 @Statement
 def _tags(syntax: Syntax) -> sa.ClauseElement:
-    return (
-        sa.select(t.tags.c.name, t.tags.c.revision)
-        .where(t.tags.c.graph == sa.bindparam("graph"))
-        .order_by(t.tags.c.name)
-    )
+    tag = t.tags.c
+    return sa.select(tag.name, tag.revision).where(tag.graph == sa.bindparam("graph")).order_by(tag.name)
 
 
 def read_tags(reads: Reads, graph: GraphRecord) -> dict[str, int]:
@@ -216,11 +207,8 @@ def _delete_tags(syntax: Syntax) -> sa.ClauseElement:
 
 @Statement
 def _set_state(syntax: Syntax) -> sa.ClauseElement:
-    return (
-        sa.update(t.graphs)
-        .where(_is_this_graph())
-        .values(state=sa.bindparam("new_state"), seal=sa.bindparam("new_seal"))
-    )
+    change = sa.update(t.graphs).where(_is_this_graph())
+    return change.values(state=sa.bindparam("new_state"), seal=sa.bindparam("new_seal"))
 
 
 def seal(graph: GraphRecord, state: int, named: dict[str, int]) -> str:

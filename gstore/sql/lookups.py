@@ -53,19 +53,19 @@ def _consumer_name(table: sa.Table) -> Expression:
     live = version.where(selects.is_live(t.nodes), node.since <= selects.REVISION)
     closed = version.where(node.until > selects.REVISION, selects.is_closed(t.nodes))
     first_closed = closed.order_by(node.until).limit(const(1)).offset(const(0))
-    return selects.text_of(
-        t.names, sa.func.coalesce(live.scalar_subquery(), first_closed.scalar_subquery()), selects.BODY
-    )
+    name = sa.func.coalesce(live.scalar_subquery(), first_closed.scalar_subquery())
+    return selects.text_of(t.names, name, selects.BODY)
+
+
+def _with_consumer(table: sa.Table) -> sa.Select[Any]:
+    return sa.select(*selects.edge_columns(table), _consumer_name(table))
 
 
 @Statement
 def fanouts(syntax: Syntax, control: bool) -> sa.ClauseElement:
     """The fields of an Edge, and then its consumer's name."""
     table = selects.edge_table(control)
-    return selects.at_revision(
-        table,
-        sa.select(*selects.edge_columns(table), _consumer_name(table)).where(selects.is_named(syntax, table.c.src)),
-    )
+    return selects.at_revision(table, _with_consumer(table).where(selects.is_named(syntax, table.c.src)))
 
 
 @Statement
@@ -74,9 +74,7 @@ def around(syntax: Syntax) -> sa.ClauseElement:
     arms = []
     for table in (t.regular_edges, t.control_edges):
         inward = sa.select(*selects.edge_columns(table), sa.null()).where(table.c.dst == sa.bindparam("node"))
-        outward = sa.select(*selects.edge_columns(table), _consumer_name(table)).where(
-            table.c.src == selects.name_id("name")
-        )
+        outward = _with_consumer(table).where(table.c.src == selects.name_id("name"))
         arms += [*selects.at_revision(table, outward).selects, *selects.at_revision(table, inward).selects]
     return sa.union_all(*arms).limit(const(FEW_EDGES + 1)).offset(const(0))
 
@@ -85,9 +83,8 @@ def around(syntax: Syntax) -> sa.ClauseElement:
 def between(syntax: Syntax) -> sa.ClauseElement:
     arms = []
     for table in (t.regular_edges, t.control_edges):
-        query = sa.select(*selects.edge_columns(table)).where(
-            table.c.src == selects.name_id("src"), table.c.dst == sa.bindparam("dst")
-        )
+        ends = table.c.src == selects.name_id("src"), table.c.dst == sa.bindparam("dst")
+        query = sa.select(*selects.edge_columns(table)).where(*ends)
         arms += selects.at_revision(table, query).selects
     return sa.union_all(*arms)
 
@@ -104,9 +101,8 @@ def all_references(syntax: Syntax) -> sa.ClauseElement:
 
 @Statement
 def references_to(syntax: Syntax) -> sa.ClauseElement:
-    return selects.at_revision(
-        t.name_references, _references().where(selects.is_named(syntax, t.name_references.c.name))
-    )
+    query = _references().where(selects.is_named(syntax, t.name_references.c.name))
+    return selects.at_revision(t.name_references, query)
 
 
 @Statement
@@ -132,9 +128,8 @@ def last_ids(syntax: Syntax) -> sa.ClauseElement:
 @Statement
 def last_control(syntax: Syntax) -> sa.ClauseElement:
     edge = t.control_edges.c
-    return sa.select(sa.func.max(edge.pos)).where(
-        edge.body == selects.BODY, selects.is_live(t.control_edges), edge.dst == sa.bindparam("dst")
-    )
+    last = sa.select(sa.func.max(edge.pos))
+    return last.where(edge.body == selects.BODY, selects.is_live(t.control_edges), edge.dst == sa.bindparam("dst"))
 
 
 @Statement

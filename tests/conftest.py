@@ -2,13 +2,16 @@
 
 import itertools
 import os
+import shlex
 import uuid
 
 import pytest
+from click.testing import CliRunner
 from graphs import graph_def
 from sessions import before_statement, postgres_plan, statements, steps  # noqa: F401  (fixtures)
 
 import gstore
+from gstore.cli import main
 
 SERVER = os.environ.get("GSTORE_TEST_POSTGRES")
 ENGINES = ["sqlite", pytest.param("postgres", marks=pytest.mark.skipif(not SERVER, reason="no PostgreSQL server"))]
@@ -98,3 +101,17 @@ def raw(target):
         connection = psycopg.connect(target, autocommit=True)
     yield connection
     connection.close()
+
+
+@pytest.fixture
+def invoke(tmp_path, monkeypatch):
+    """Runs a command line in an empty folder, and requires its exit status."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GSTORE", raising=False)
+
+    def invoked(line, status=0, stdin=None):
+        result = CliRunner().invoke(main, shlex.split(line), input=stdin, catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return invoked

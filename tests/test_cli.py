@@ -1,7 +1,6 @@
 import json
 import os
 import pty
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -16,18 +15,14 @@ from gstore.cli import main
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("GSTORE", raising=False)
-
-    def invoke(line, status=0, stdin=None):
-        result = CliRunner().invoke(main, shlex.split(line), input=stdin, catch_exceptions=False)
-        assert result.exit_code == status, result.output
+def run(invoke):
+    def printed(line, status=0, stdin=None):
+        result = invoke(line, status, stdin)
         if status and not result.stdout:
             return result.stderr
         return json.loads(result.stdout) if "--json" in line else result.stdout
 
-    return invoke
+    return printed
 
 
 @pytest.fixture

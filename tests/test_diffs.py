@@ -2,12 +2,10 @@
 
 import json
 import random
-import shlex
 import shutil
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from graphs import EXAMPLE, commit, floats, graph_def, meta_graph, refused
 from loaders import MONDAY, TUESDAY, needs_tensorflow
 from nightly_models import Export, random_layer, random_recipe
@@ -15,7 +13,6 @@ from released import exported_bytes
 from variable_models import first_generation, stored_twice
 
 import gstore
-from gstore.cli import main
 
 
 @pytest.fixture
@@ -27,16 +24,12 @@ def nights(tmp_path):
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("GSTORE", raising=False)
-
-    def invoke(line, status=0):
-        result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
-        assert result.exit_code == status, result.output
+def run(invoke):
+    def printed(line, status=0):
+        result = invoke(line, status)
         return json.loads(result.stdout) if "--json" in line else result.stdout or result.stderr
 
-    return invoke
+    return printed
 
 
 def model_function(view):

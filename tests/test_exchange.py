@@ -2,13 +2,11 @@
 
 import json
 import random
-import shlex
 import sqlite3
 
 import numpy as np
 import pytest
 from checkpoints import exported
-from click.testing import CliRunner
 from graphs import EXAMPLE, commit, meta_graph, refused
 from loaders import MONDAY, TUESDAY
 from nightly_models import Export, random_recipe
@@ -17,7 +15,6 @@ from released import exported_bytes, open_released_store
 from variable_models import first_generation
 
 import gstore
-from gstore.cli import main
 
 
 @pytest.fixture
@@ -190,13 +187,9 @@ def test_a_store_of_release_1_0_is_pulled_from_as_it_is(store, tmp_path):
     assert (tmp_path / "released.db").read_bytes() == before
 
 
-def test_the_commands(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("GSTORE", raising=False)
-
+def test_the_commands(invoke, tmp_path):
     def run(line, status=0):
-        result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
-        assert result.exit_code == status, result.output
+        result = invoke(line, status)
         return json.loads(result.stdout) if "--json" in line else result.output
 
     run(f"load {EXAMPLE} --as net")

@@ -1,17 +1,14 @@
 """Rules, which every commit is held to."""
 
 import json
-import shlex
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 from graphs import EXAMPLE, commit, floats, graph_def, refused
 from loaders import MONDAY, TUESDAY
 
 import gstore
 from gstore import Rules
-from gstore.cli import main
 
 CHAIN = floats("x Placeholder", "a Neg x", "same Identity a", "b Relu same", "c Tanh b")
 
@@ -149,13 +146,9 @@ def test_bad_rules_are_refused_and_a_misspelled_op_warns(quick):
         ruled(quick("a"), deny_ops=["Pyfunc"])
 
 
-def test_the_commands(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("GSTORE", raising=False)
-
+def test_the_commands(invoke, tmp_path):
     def run(line, status=0):
-        result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
-        assert result.exit_code == status, result.output
+        result = invoke(line, status)
         return result.stdout if "--json" in line else result.output
 
     Path("rules.json").write_text(json.dumps({"deny": ["Relu(BiasAdd(*_))"]}), "utf-8-sig")

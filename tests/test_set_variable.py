@@ -1,18 +1,15 @@
 """Giving variables new values, from Python and from the command line."""
 
 import json
-import shlex
 from importlib.util import find_spec
 
 import ml_dtypes
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from graphs import commit, refused
 from variable_models import KERAS, OBJECTS_KEY, VALUE, first_generation, stored_twice
 
 import gstore
-from gstore.cli import main
 
 LARGE = np.arange(600, dtype=np.float32).reshape(20, 30)
 SMALL = np.float32([1, 2, 3])
@@ -139,15 +136,7 @@ def test_the_list_of_objects_cannot_be_set(memory):
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("GSTORE", raising=False)
-
-    def invoke(line, status=0):
-        result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result
-
+def run(invoke, tmp_path):
     words = np.array([b"ab", b""], object)
     first_generation(tmp_path / "model", small=SMALL, words=words, brain=np.array(0.5, ml_dtypes.bfloat16))
     invoke("load model --as g")

@@ -144,7 +144,7 @@ def _is_canonical(rest: bytes) -> bool:
     for entry in message.inline:
         key = entry.key
         has_foreign_fields = entry.digest or entry.size
-        if key <= previous_key or has_foreign_fields or not _is_canonical_value(entry.value):
+        if key <= previous_key or has_foreign_fields or not is_canonical_value(entry.value):
             return False
         previous_key = key
     message.DiscardUnknownFields()
@@ -152,7 +152,7 @@ def _is_canonical(rest: bytes) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _is_canonical_value(data: bytes) -> bool:
+def is_canonical_value(data: bytes) -> bool:
     value = exact.message_type("AttrValue").FromString(data)
     return not _names_functions(value) and value.SerializeToString() == data
 

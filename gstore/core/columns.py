@@ -166,6 +166,9 @@ class Columns:
         """The positions of some nodes' inputs among the edges."""
         return ranges(self.fanin_starts[nodes], self.fanin_starts[nodes + 1])
 
+    def inputs_of(self, node: int) -> list[Edge]:
+        return self.edge_rows(self.edges_into(np.array([node])))
+
     def edges_out_of(self, nodes: Ints) -> Ints:
         """The positions of the edges that read some nodes."""
         starts = self._fanouts.starts

@@ -97,6 +97,13 @@ class BodyReader(ABC):
         """Edges of both kinds, as NodeDefs list them."""
         return sorted(self.fanins(ids, False) + self.fanins(ids, True), key=lambda edge: edge.key)
 
+    def inputs_by_node(self, ids: Collection[int]) -> dict[int, list[Edge]]:
+        """As `inputs`, with an entry for each id."""
+        found: dict[int, list[Edge]] = {node: [] for node in ids}
+        for edge in self.inputs(found):
+            found[edge.dst].append(edge)
+        return found
+
     def consumers(self, names: Collection[str]) -> list[tuple[Edge, str]]:
         return self.fanouts(names, False) + self.fanouts(names, True)
 

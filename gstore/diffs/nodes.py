@@ -1,12 +1,12 @@
 """How two versions of a node differ, in words."""
 
 from gstore.core import attr_sets, attr_values, constants
-from gstore.core.blobs import Blobs
 from gstore.core.tensor import Tensor, count_differences
 from gstore.diffs.diff import Change, Kind, NodeDiff
 from gstore.diffs.fields import DEVICE, NAME, Field, FieldKind, Value, shown
 from gstore.diffs.versions import Pair
 from gstore.errors import Error
+from gstore.pairing.meaning import meanings_of
 from gstore.tf.state import State
 
 
@@ -51,14 +51,9 @@ def field_change(old: State, new: State, pair: Pair, field: Field) -> Change:
         note = _tensor_note(attr_values.read(was, old.reader.blob), attr_values.read(now, new.reader.blob)) or note
     elif pair.old and pair.new:
         added_or_removed = now if was is None else was
-        if added_or_removed == _default(new, pair.new.row.op, str(field.key)):
+        if added_or_removed == meanings_of(new).defaults(pair.new.row.op).get(str(field.key)):
             note = "the default, so no change in meaning"
     return Change(str(field), old_text, new_text, note, _small_value(was), _small_value(now))
-
-
-def _default(state: State, op: str, key: str) -> Value | None:
-    default = state.ops.defaults(op).get(key)
-    return None if default is None else attr_sets.store(key, default, Blobs())
 
 
 def _small_value(value: attr_sets.Stored | None) -> str | None:

@@ -16,7 +16,6 @@ from gstore.core import attr_sets, wire
 from gstore.core.blobs import Blobs, Stretch
 from gstore.formats import messages as m
 from gstore.formats.kinds import GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL
-from gstore.proto import exact
 
 HEAVY_BYTES = 2**18
 _BYTES_PER_FIELD_WALKED = 2**14  # a file of a million small nodes is not worth walking in Python
@@ -132,6 +131,6 @@ def _with_content(description: bytes, content: bytes) -> bytes:
 
 def _is_canonical(value: bytes) -> bool:
     try:
-        return bool(exact.message_type("AttrValue").FromString(value).SerializeToString() == value)
+        return attr_sets.is_canonical_value(value)
     except wire.PARSE_ERRORS:
         return False

@@ -33,15 +33,19 @@ def nodes_to_wire(columns: Columns, field: int, read_blob: ReadBlob, in_function
     for first in range(0, len(real), _NODES_PER_BATCH):
         report("Writing nodes", first, len(real))
         nodes = real[first : first + _NODES_PER_BATCH]
-        stored = columns.attrs.take(nodes).compact()
-        weights = (
-            value for each in filter(attr_sets.has_large, stored.values) for value in attr_sets.large_values(each)
-        )
-        if names and sum(value.size for value in weights) <= _WEIGHT_BYTES_IN_BULK:
-            attrs = Coded([attr_sets.to_wire(each, read_blob) for each in stored.values], stored.codes)
+        if names and (attrs := _light_attrs(columns, nodes, read_blob)):
             yield _in_bulk(columns, names, nodes, attrs, field)
         else:
             yield from _one_by_one(columns, nodes, field, in_function)
+
+
+def _light_attrs(columns: Columns, nodes: Ints, read_blob: ReadBlob) -> Coded[bytes] | None:
+    """The nodes' serialised attributes, or None if their weights are too heavy to hold at once."""
+    stored = columns.attrs.take(nodes).compact()
+    weights = (value for each in filter(attr_sets.has_large, stored.values) for value in attr_sets.large_values(each))
+    if sum(value.size for value in weights) > _WEIGHT_BYTES_IN_BULK:
+        return None
+    return Coded([attr_sets.to_wire(each, read_blob) for each in stored.values], stored.codes)
 
 
 def _text_field(field: int, text: str) -> bytes:

@@ -103,27 +103,20 @@ def to_text(message: Message) -> str:
 
 def parse_json(data: bytes) -> Any:
     try:
-        return json.loads(data, object_pairs_hook=_without_repeated_keys)
+        return json.loads(data, object_pairs_hook=without_repeated_keys)
     except json.JSONDecodeError as error:
         raise not_json("bad_text", error) from None
     except (ValueError, RecursionError) as error:
         raise FormatError.of("bad_text", f"the JSON cannot be read: {error}") from None
 
 
-def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Python would keep the last, and so lose an input or a list of nodes."""
     found = dict(pairs)
     if len(found) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"an object gives the key {key!r:.100} twice")
     return found
-
-
-def without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = dict(pairs)
-    if len(members) < len(pairs):
-        raise ValueError(f"an object gives one of the keys {list(members)!r:.100} twice")
-    return members
 
 
 def not_json(kind: str, error: json.JSONDecodeError) -> FormatError:

@@ -38,9 +38,7 @@ class Rules(NamedTuple):
 
 
 def versions(body: BodyReader, ids: Collection[int], real_names: Mapping[str, str]) -> dict[int, Version]:
-    inputs: dict[int, list[Edge]] = {node: [] for node in ids}
-    for edge in body.inputs(ids):
-        inputs[edge.dst].append(edge)
+    inputs = body.inputs_by_node(ids)
     found = {}
     for row in body.numbered(ids):
         regular = tuple(edge for edge in inputs[row.id] if not edge.is_control)

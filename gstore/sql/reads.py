@@ -160,9 +160,8 @@ class _BodyReader(BodyReader):
         return list(starmap(NodeRow, self._rows(lookups.nodes_named, names=_storable(names))))
 
     def numbered(self, ids: Collection[int]) -> list[NodeRow]:
-        known = [self._searched[number] for number in ids if number in self._searched]
-        if len(known) == len(ids):
-            return list(set(known))
+        if all(number in self._searched for number in ids):
+            return [self._searched[number] for number in sorted(set(ids))]
         return list(starmap(NodeRow, self._rows(lookups.nodes_numbered, ids=list(ids))))
 
     def search(self, prefix: str, ops: Collection[str] | None = None, limit: int | None = None) -> list[NodeRow]:

@@ -72,9 +72,7 @@ class _Bypass:
         self._step.apply()
 
     def _inputs_of(self, rows: list[NodeRow]) -> dict[NodeRow, list[Edge]]:
-        by_id: dict[int, list[Edge]] = {row.id: [] for row in rows}
-        for edge in self._site.body.inputs(by_id):
-            by_id[edge.dst].append(edge)
+        by_id = self._site.body.inputs_by_node([row.id for row in rows])
         return {row: by_id[row.id] for row in sorted(rows)}
 
     def _inputs_to_forward(self, consumers: list[NodeRow]) -> dict[NodeRow, list[Edge]]:

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from gstore import proto
-from gstore.core.columns import Columns
 from gstore.core.inputs import CONTROL, Input
-from gstore.core.rows import Edge, NodeRow
+from gstore.core.rows import NodeRow
 from gstore.edit.site import Site
 from gstore.edit.step import NewNode
 from gstore.tf.ops import families
@@ -33,10 +32,6 @@ def wait_for(anchors: Anchors, known: Known) -> list[Input]:
     return [Input(name, CONTROL) for name in dict.fromkeys(names)]
 
 
-def inputs_of(columns: Columns, node: int) -> list[Edge]:
-    return columns.edge_rows(columns.edges_into(np.array([node])))
-
-
 def constant_conditions(values: Values, ops: frozenset[str], index: int) -> Iterator[tuple[int, Known]]:
     """The nodes with one of these ops whose input at `index` is constant."""
     for node in np.flatnonzero(values.columns.is_op(ops)).tolist():
@@ -52,7 +47,7 @@ def call_live_branches(site: Site, values: Values, decided: Decided) -> None:
     for node, known in constant_conditions(values, families.IF | families.CASE, 0):
         row = values.columns.row(node)
         attrs = site.state.ops.attrs(row.op, row.attrs)
-        condition, *others = inputs_of(values.columns, node)
+        condition, *others = values.columns.inputs_of(node)
         branch = _live_branch(row, attrs, known)
         if branch is None:
             continue

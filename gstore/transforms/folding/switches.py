@@ -16,7 +16,7 @@ from gstore.errors import listed
 from gstore.tf.ops import families
 from gstore.tf.parts import PartKind
 from gstore.tf.references import Role
-from gstore.transforms.folding.conditions import Decided, constant_conditions, inputs_of, wait_for
+from gstore.transforms.folding.conditions import Decided, constant_conditions, wait_for
 from gstore.transforms.folding.values import Known, Values
 from gstore.transforms.rewriting.anchors import Anchors
 from gstore.transforms.rewriting.making import Maker
@@ -122,7 +122,7 @@ def _kept_attrs(site: Site, row: NodeRow) -> dict[str, proto.AttrValue]:
 
 def _identity(site: Site, columns: Columns, switch: int, waits: list[Input]) -> NewNode:
     row = columns.row(switch)
-    data, _, *controls = (edge.input for edge in inputs_of(columns, switch))
+    data, _, *controls = (edge.input for edge in columns.inputs_of(switch))
     op = "RefIdentity" if row.op == "RefSwitch" else "Identity"
     return NewNode(
         row.name, op, [data, *dict.fromkeys([*controls, *waits])], _kept_attrs(site, row), row.device, in_place_of=row

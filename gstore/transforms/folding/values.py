@@ -96,9 +96,7 @@ class Values:
             return None
         except (ValueError, TypeError, IndexError, OverflowError, Error):  # TensorFlow would fail too
             return None
-        controls = [
-            edge.input for edge in self.columns.edge_rows(self.columns.edges_into(np.array([node]))) if edge.is_control
-        ]
+        controls = [edge.input for edge in self.columns.inputs_of(node) if edge.is_control]
         return known._replace(waits=tuple(dict.fromkeys([*known.waits, *controls])))
 
     def _evaluate(self, node: int, row: NodeRow, dtype: DType, operands: list[Known]) -> Known:
@@ -129,7 +127,7 @@ class Values:
 
     def _constant(self, node: int, row: NodeRow, dtype: DType) -> Known:
         stored = attr_sets.values_of(row.attrs).get("value", b"")
-        size = stored.size if isinstance(stored, attr_sets.Large) else len(stored)
+        size = attr_sets.size_of(stored)
         origins = frozenset({(node, size)} if size > _SMALL_BYTES else ())
         held = attr_sets.peek(stored).tensor
         if held.dtype != dtype:
@@ -142,9 +140,7 @@ class Values:
 
     def _measured(self, node: int, row: NodeRow, dtype: DType) -> Known:
         [source] = self.operands(node)
-        [edge] = [
-            each for each in self.columns.edge_rows(self.columns.edges_into(np.array([node]))) if not each.is_control
-        ]
+        [edge] = [each for each in self.columns.inputs_of(node) if not each.is_control]
         source_row = self.columns.row(source)
         port = self._site.ports.port(source_row, edge.input)
         facts = shapes_of(self._site.state).of_node(self._site.name, source_row, expect_many=True)

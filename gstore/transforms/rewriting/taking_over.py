@@ -4,7 +4,6 @@ The root's row stays, and takes the op, attributes and inputs of the new node. S
 all that refers to it stay too.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -81,10 +80,7 @@ def _plans(site: Site, replacements: list[Replacement]) -> list[_Plan]:
 
 
 def _inputs_of(site: Site, rows: list[NodeRow]) -> dict[int, list[Edge]]:
-    found = defaultdict(list)
-    for edge in site.body.inputs({row.id for row in rows}):
-        found[edge.dst].append(edge)
-    return found
+    return site.body.inputs_by_node([row.id for row in rows])
 
 
 def _detach_from_roots(site: Site, plans: list[_Plan]) -> None:

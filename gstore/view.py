@@ -214,10 +214,9 @@ class View(Mapping[str, Node]):
     ) -> list[str]:
         """The order that TensorFlow gives the exported graph. Raises SortError for a cycle that is not a loop."""
         from gstore.analysis.order import topological_order
-        from gstore.core.arrays import pick
 
         columns = self._body.columns()
-        return pick(columns.names, topological_order(columns, ignore_cycles, list(extra_dependencies)))
+        return columns.name_column.at(topological_order(columns, ignore_cycles, list(extra_dependencies)))
 
     def frames(self) -> Frames:
         """Each node's control-flow frame. Raises FrameError if they contradict each other."""

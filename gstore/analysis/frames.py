@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore.core import attr_sets
-from gstore.core.arrays import ABSENT, Ints, adjacency, compact_ints, ints, pick
+from gstore.core.arrays import ABSENT, Ints, adjacency, compact_ints, ints
 from gstore.core.columns import Columns
 from gstore.errors import Advice, Fault, FrameError, NotFoundError, not_found
 from gstore.system.collector import collector_paused
@@ -39,7 +39,7 @@ class Frames(Mapping[str, Frame]):
 
     def __init__(self, columns: Columns, numbers: Ints, frames: list[Frame]) -> None:
         """`numbers` gives each node's place in `frames`."""
-        self._names = columns.names
+        self._names = columns.name_column
         self._ops = columns.ops
         self._numbers = numbers
         self._frames = frames
@@ -47,7 +47,7 @@ class Frames(Mapping[str, Frame]):
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        return dict(zip(self._names, range(len(self._names)), strict=True))
+        return {name: at for at, name in enumerate(self._names.listed())}
 
     def __getitem__(self, name: str) -> Frame:
         self._lookups += 1
@@ -61,7 +61,7 @@ class Frames(Mapping[str, Frame]):
         return self._frames[number]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(pick(self._names, np.flatnonzero(self._numbers != _UNREACHED)))
+        return iter(self._names.at(np.flatnonzero(self._numbers != _UNREACHED)))
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self._numbers != _UNREACHED))
@@ -72,7 +72,7 @@ class Frames(Mapping[str, Frame]):
     @property
     def unreachable(self) -> tuple[str, ...]:
         """The nodes that have no frame, such as a cycle with no way in."""
-        return tuple(pick(self._names, np.flatnonzero(self._numbers == _UNREACHED)))
+        return tuple(self._names.at(np.flatnonzero(self._numbers == _UNREACHED)))
 
     def loops(self) -> list[Loop]:
         """The tree of frames, each before its children, starting with the root frame."""
@@ -94,8 +94,9 @@ class Frames(Mapping[str, Frame]):
         """For each frame, its nodes that have one of these ops."""
         members: list[list[str]] = [[] for _ in self._frames]
         is_member = self._ops.where(ops.__contains__) & (self._numbers != _UNREACHED)
-        for node in np.flatnonzero(is_member).tolist():
-            members[self._numbers[node]].append(self._names[node])
+        nodes = np.flatnonzero(is_member)
+        for number, name in zip(self._numbers[nodes].tolist(), self._names.at(nodes), strict=True):
+            members[number].append(name)
         return list(map(tuple, members))
 
     def _children(self) -> defaultdict[str, list[int]]:

@@ -69,7 +69,7 @@ def summarise_body(state: State, body: str) -> Summary:
         regular_edges=len(columns.edges) - control_edges,
         control_edges=control_edges,
         inputs={row.name: _type_and_shape(row.attrs) for row in columns.rows(np.flatnonzero(_is_input(columns)))},
-        outputs=tuple(pick(columns.names, np.flatnonzero(is_output))),
+        outputs=tuple(columns.name_column.at(np.flatnonzero(is_output))),
         ops=_counts(columns.ops),
         devices=_counts(columns.devices),
         functions={name: _real_nodes(function) for name, function in functions.items()},

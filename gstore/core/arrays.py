@@ -4,7 +4,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import count, repeat
+from itertools import compress, count, pairwise, repeat, starmap
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -78,6 +78,11 @@ def ranges(starts: NDArray[Any], stops: NDArray[Any]) -> Ints:
     return joined
 
 
+def slices(bounds: NDArray[Any]) -> list[slice]:
+    """From each bound to the next."""
+    return list(starmap(slice, pairwise(bounds.tolist())))
+
+
 def compact_ints(values: NDArray[Any]) -> "array[int]":
     """A plain array, which a loop in Python reads faster than NumPy's arrays or a list of a million objects."""
     return array("i", values.astype(np.int32).tobytes())
@@ -128,6 +133,10 @@ class Coded(Generic[T]):
         """Append rows. A value may then be listed twice."""
         more = Coded.of(column)
         return Coded(self.values + more.values, np.concatenate((self.codes, more.codes + len(self.values))))
+
+    def in_use(self) -> list[T]:
+        """The values that some row holds."""
+        return list(compress(self.values, np.bincount(self.codes).tolist()))
 
     def compact(self) -> "Coded[T]":
         """List each value once, and only those in use."""

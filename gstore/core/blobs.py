@@ -3,7 +3,6 @@
 A file is hashed once. When it is read again, a CRC tells whether it has changed meanwhile, at a fraction of the cost.
 """
 
-import hashlib
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,10 +10,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-import google_crc32c
-
 from gstore.errors import FormatError
 from gstore.system import descriptors
+from gstore.system.lazy import google_crc32c, hashlib
 
 CHUNK_BYTES = 1 << 22
 

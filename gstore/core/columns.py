@@ -1,7 +1,7 @@
 """A whole body as columns: the shape that loads, exports and whole-graph analyses work on."""
 
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -19,11 +19,12 @@ from gstore.core.arrays import (
     group_starts,
     ints,
     inverse,
-    pick,
     ranges,
     records,
+    slices,
 )
 from gstore.core.inputs import CONTROL
+from gstore.core.names import Names
 from gstore.core.rows import BodyDelta, Edge, NodeRow
 
 _BYTES_PER_NODE = 200
@@ -81,7 +82,7 @@ class Columns:
     """
 
     ids: Ints
-    names: list[str]
+    name_column: Names
     ops: Coded[str]
     devices: Coded[str]
     attrs: Coded[bytes]
@@ -97,7 +98,7 @@ class Columns:
         inner = [edge for edge in edges if edge.dst in by_id and edge.src in by_name]
         return cls(
             ints(row.id for row in rows),
-            [row.name for row in rows],
+            Names.of([row.name for row in rows]),
             Coded.of(row.op for row in rows),
             Coded.of(row.device for row in rows),
             Coded.of(row.attrs for row in rows),
@@ -112,7 +113,11 @@ class Columns:
         )
 
     def __len__(self) -> int:
-        return len(self.names)
+        return len(self.ids)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return self.name_column.listed()
 
     def row(self, at: int) -> NodeRow:
         return NodeRow(
@@ -121,7 +126,7 @@ class Columns:
 
     def rows(self, positions: NDArray[Any]) -> list[NodeRow]:
         ids = self.ids[positions].tolist()
-        names = pick(self.names, positions)
+        names = self.name_column.at(positions)
         ops = self.ops.take(positions).tolist()
         devices = self.devices.take(positions).tolist()
         attrs = self.attrs.take(positions).tolist()
@@ -131,7 +136,7 @@ class Columns:
     def edge_rows(self, which: Index) -> list[Edge]:
         edges = self.edges.take(which)
         dst = self.ids[edges.dst].tolist()
-        src = pick(self.names, edges.src)
+        src = self.name_column.at(edges.src)
         return records(Edge, dst, edges.pos.tolist(), src, edges.output_index.tolist(), edges.spelling.tolist())
 
     def positions(self, names: Collection[str]) -> dict[str, int]:
@@ -178,7 +183,7 @@ class Columns:
     @cached_property
     def nbytes(self) -> int:
         """An estimate, with room for the results that `memo` gathers."""
-        texts = sum(map(len, self.names)) + sum(map(sys.getsizeof, self.attrs.values))
+        texts = self.name_column.total_size() + sum(map(sys.getsizeof, self.attrs.values))
         return texts + _BYTES_PER_NODE * len(self) + _BYTES_PER_EDGE * len(self.edges)
 
     def take(self, positions: NDArray[Any]) -> "Columns":
@@ -187,13 +192,31 @@ class Columns:
         edges = replace(self.edges, dst=moved[self.edges.dst], src=moved[self.edges.src])
         return Columns(
             self.ids[positions],
-            pick(self.names, positions),
+            Names.of(self.name_column.at(positions)),
             self.ops.take(positions),
             self.devices.take(positions),
             self.attrs.take(positions),
             self.stand_ins[positions],
             edges.take((edges.dst != ABSENT) & (edges.src != ABSENT)).sorted(),
         )
+
+    def split(self, sizes: Sequence[int]) -> Iterator["Columns"]:
+        """Cut into bodies of these sizes, which no edge may join. Each numbers its nodes from 0."""
+        edges = self.edges
+        bounds = np.cumsum([0, *sizes], dtype=np.int32)
+        shifts = np.repeat(bounds[:-1], sizes)
+        ids = np.arange(len(self), dtype=np.int32) - shifts
+        dst, src = ids[edges.dst], ids[edges.src]
+        labels: list[list[Any]] = [column.tolist() for column in (self.ops, self.devices, self.attrs)]
+        spellings = edges.spelling.tolist()
+        stretches = zip(slices(bounds), slices(self.fanin_starts[bounds]), strict=True)
+        for nodes, inputs in stretches:
+            ops, devices, attrs = (Coded.of(column[nodes]) for column in labels)
+            spelling = Coded.of(spellings[inputs])
+            own_edges = Edges(dst[inputs], edges.pos[inputs], src[inputs], edges.output_index[inputs], spelling)
+            yield Columns(
+                ids[nodes], Names.of(self.names[nodes]), ops, devices, attrs, self.stand_ins[nodes], own_edges
+            )
 
     def patched(self, delta: BodyDelta, order: Ints | None) -> "Columns":
         """The columns after `delta`, with nodes in the stored `order`."""
@@ -207,7 +230,7 @@ class Columns:
         by_id[ids[live]] = live
         appended = Columns(
             ids,
-            self.names + [row.name for row in opened],
+            Names.of(self.names + [row.name for row in opened]),
             self.ops.plus(row.op for row in opened),
             self.devices.plus(row.device for row in opened),
             self.attrs.plus(row.attrs for row in opened),

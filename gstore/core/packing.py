@@ -8,14 +8,17 @@ import cramjam
 import numpy as np
 from numpy.typing import NDArray
 
+from gstore import limits
 from gstore.core.arrays import Coded, Ints, ints
 from gstore.core.columns import Columns, Edges
+from gstore.core.names import Names
 
 Sections = dict[str, bytes]
 UNPACKING_ERRORS = (cramjam.DecompressionError, LookupError, ValueError)
 
 _MEMO_KEPT = ("order", "fed", "frame numbers", "frame enters", "frame parents")
-_END = "\0"  # which no name or label holds
+_END = "\0"  # which no label holds
+_LONGEST_NAME = 2 * limits.NAME_BYTES  # with room for what a repair adds
 
 
 def pack(columns: Columns) -> Sections:
@@ -28,7 +31,9 @@ def plain_sections(columns: Columns) -> Iterator[tuple[str, bytes]]:
     numbers = {"ids": columns.ids, "stand_ins": columns.stand_ins}
     numbers |= {"dst": edges.dst, "pos": edges.pos, "src": edges.src, "output_index": edges.output_index}
     numbers |= {key: columns.memo[key] for key in _MEMO_KEPT if key in columns.memo}
-    yield "names", _joined(columns.names)
+    names = columns.name_column.spans()
+    numbers["names sizes"] = names.sizes
+    yield "names", bytes(names.data)
     for name, column in (("ops", columns.ops), ("devices", columns.devices), ("spelling", edges.spelling)):
         texts = _by_value(column)
         numbers[f"{name} codes"] = texts.codes
@@ -55,7 +60,17 @@ def unpack(sections: Mapping[str, bytes]) -> Columns:
     edges = Edges(numbers("dst"), numbers("pos"), numbers("src"), numbers("output_index"), coded("spelling"))
     memo: dict[str, Any] = {key: numbers(key) for key in _MEMO_KEPT if key in sections}
     ids, stand_ins = numbers("ids"), numbers("stand_ins")
-    return Columns(ids, texts("names"), coded("ops"), coded("devices"), attrs, stand_ins, edges, memo)
+    names = _names(sections["names"], numbers("names sizes"))
+    return Columns(ids, names, coded("ops"), coded("devices"), attrs, stand_ins, edges, memo)
+
+
+def _names(compressed: bytes, sizes: Ints) -> Names:
+    if sizes.min(initial=0) < 0 or sizes.max(initial=0) > _LONGEST_NAME:
+        raise ValueError("these are not the sizes of names")
+    data = bytearray(int(sizes.sum(dtype=np.int64)) + len(sizes))
+    if cramjam.zstd.decompress_into(compressed, data) != len(data):
+        raise ValueError("the names do not fit their sizes")
+    return Names.in_buffer(data, sizes)
 
 
 def _by_value(column: Coded[Any]) -> Coded[Any]:

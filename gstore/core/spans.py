@@ -1,38 +1,91 @@
-"""Many byte strings as stretches of one buffer, so that they can be moved without a Python object for each."""
+"""Many byte strings as stretches of one buffer, so that they are compared and moved without an object for each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gstore.core.arrays import Coded, Ints, Mask, ints
+
+_WORD = 8  # bytes
+_BYTES_PER_SEARCH = 2**20
+_SPANS_WORTH_HASHING = 2000
+_MOST_WORDS_HASHED = 32
+_SMALL = 2**16  # NumPy sorts numbers below this in linear time
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, with no pattern in its bits
+
 
 class Spans(NamedTuple):
-    data: bytes
+    data: bytes | bytearray
     starts: NDArray[Any]
     sizes: NDArray[Any]
 
     @classmethod
-    def of(cls, pieces: list[bytes]) -> "Spans":
-        sizes = np.fromiter(map(len, pieces), np.int64, len(pieces))
-        return cls(b"".join(pieces), np.cumsum(sizes) - sizes, sizes)
-
-    @classmethod
-    def of_texts(cls, texts: list[str]) -> "Spans":
-        """The texts, which hold no NUL, in UTF-8."""
-        data = "\0".join([*texts, ""]).encode()
-        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)
-        sizes = np.diff(ends, prepend=-1) - 1
-        return cls(data, ends - sizes, sizes)
+    def of(cls, pieces: Sequence[bytes]) -> "Spans":
+        sizes = ints(map(len, pieces))
+        return cls(b"".join(pieces), sizes.cumsum(dtype=np.int64) - sizes, sizes)
 
     @classmethod
     def for_each(cls, numbers: NDArray[Any], piece: Callable[[int], bytes]) -> "Spans":
         """A piece for each number, which is made once for each distinct one."""
-        distinct, codes = np.unique(numbers, return_inverse=True)
+        if numbers.min(initial=0) >= 0 and numbers.max(initial=0) < _SMALL:  # which spares a sort
+            is_used = np.bincount(numbers) > 0
+            distinct = np.flatnonzero(is_used)
+            codes = (is_used.cumsum() - 1)[numbers]
+        else:
+            distinct, codes = np.unique(numbers, return_inverse=True)
         return cls.of(list(map(piece, distinct.tolist()))).take(codes)
 
     def take(self, positions: NDArray[Any] | slice) -> "Spans":
         return Spans(self.data, self.starts[positions], self.sizes[positions])
+
+    def plus(self, others: "Spans") -> "Spans":
+        """Both must be of one buffer."""
+        starts = np.concatenate((self.starts, others.starts))
+        return Spans(self.data, starts, np.concatenate((self.sizes, others.sizes)))
+
+    def pieces(self) -> list[bytes]:
+        return [bytes(self.data[start:stop]) for start, stop in self._bounds()]
+
+    def texts(self) -> list[str]:
+        data = self.data
+        return [data[start:stop].decode() for start, stop in self._bounds()]
+
+    def _bounds(self) -> Iterator[tuple[int, int]]:
+        stops = self.starts + self.sizes
+        return zip(self.starts.data, stops.data, strict=True)  # which makes the numbers one at a time
+
+    def holding(self, byte: bytes) -> Mask:
+        """The spans that have this byte anywhere."""
+        data = np.frombuffer(self.data, np.uint8)
+        steps = range(0, len(data) + 1, _BYTES_PER_SEARCH)
+        places = np.concatenate([np.flatnonzero(data[at : at + _BYTES_PER_SEARCH] == ord(byte)) + at for at in steps])
+        holds: Mask = places.searchsorted(self.starts) < places.searchsorted(self.starts + self.sizes)
+        return holds
+
+    def coded(self) -> Coded[bytes]:
+        """With the distinct pieces in the order in which they first come."""
+        firsts = self.first_equals()
+        is_first = firsts == np.arange(len(firsts))
+        codes = is_first.cumsum(dtype=np.int32) - 1
+        return Coded(self.take(is_first).pieces(), codes[firsts])
+
+    def first_equals(self) -> Ints:
+        """For each span, the position of the first one that has the same bytes.
+
+        >>> Spans.of([b"a", b"b", b"a", b"b"]).first_equals().tolist()
+        [0, 1, 0, 1]
+        """
+        if len(self.sizes) < _SPANS_WORTH_HASHING:
+            return _first_equals_by_dict(self)
+        firsts = np.zeros(len(self.sizes), np.int32)
+        for full_words, alike in _groups(self.sizes // _WORD):
+            spans = self.take(alike)
+            is_worth_hashing = len(alike) >= _SPANS_WORTH_HASHING and full_words < _MOST_WORDS_HASHED
+            found = _first_equal_rows(_as_words(spans, full_words + 1)) if is_worth_hashing else None
+            firsts[alike] = alike[_first_equals_by_dict(spans) if found is None else found]
+        return firsts
 
     def copy_to(self, target: bytearray, offsets: NDArray[Any]) -> None:
         """Put each span at its offset. All that have one size go in one assignment.
@@ -42,13 +95,56 @@ class Spans(NamedTuple):
         >>> bytes(target)
         b'.c..ab'
         """
-        by_size = np.argsort(self.sizes)
-        for alike in np.split(by_size, np.flatnonzero(np.diff(self.sizes[by_size])) + 1):
-            size = self.sizes.item(alike[0]) if len(alike) else 0
+        for size, alike in _groups(self.sizes):
             if size:
                 _windows(target, size)[offsets[alike]] = _windows(self.data, size)[self.starts[alike]]
+
+
+def _groups(numbers: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Each distinct number, with its positions in order."""
+    if not len(numbers):
+        return
+    keys = numbers.astype(np.uint16) if numbers.max() < _SMALL else numbers
+    order = keys.argsort(kind="stable")
+    for alike in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+        yield numbers.item(alike[0]), alike
 
 
 def _windows(buffer: bytes | bytearray, size: int) -> NDArray[Any]:
     """Item `i` is the `size` bytes from offset `i`."""
     return np.ndarray(len(buffer) - size + 1, f"V{size}", buffer, strides=(1,))
+
+
+def _first_equals_by_dict(spans: Spans) -> Ints:
+    firsts: dict[bytes, int] = {}
+    return ints(firsts.setdefault(piece, at) for at, piece in enumerate(spans.pieces()))
+
+
+def _as_words(spans: Spans, count: int) -> NDArray[np.uint64]:
+    """A row of words for each span. Past the span's end comes a bit that is set, and then zeros."""
+    size = count * _WORD
+    data = spans.data.ljust(size) if len(spans.data) < size else spans.data
+    last_start = len(data) - size
+    rows = _windows(data, size)[np.minimum(spans.starts, last_start)]
+    for at in np.flatnonzero(spans.starts > last_start).tolist():
+        rows[at] = bytes(data[spans.starts[at] :]).ljust(size)
+    words: NDArray[np.uint64] = rows.view("<u8").reshape(-1, count)
+    end_bit = np.uint64(1) << (spans.sizes % _WORD * 8).astype(np.uint64)
+    words[:, -1] = words[:, -1] & (end_bit - np.uint64(1)) | end_bit
+    return words
+
+
+def _first_equal_rows(words: NDArray[np.uint64]) -> NDArray[Any] | None:
+    """Found by sorting a hash of each row. None if two rows that differ have one hash."""
+    hashes = np.zeros(len(words), np.uint64)
+    for column in words.T:
+        hashes ^= column
+        hashes *= _MIXER
+        hashes ^= hashes >> np.uint64(32)
+    order = hashes.argsort()
+    in_order = hashes[order]
+    starts_a_run = np.concatenate(([True], in_order[1:] != in_order[:-1]))
+    first_of_run = np.minimum.reduceat(order, np.flatnonzero(starts_a_run))
+    firsts = np.zeros_like(order)
+    firsts[order] = first_of_run[starts_a_run.cumsum() - 1]
+    return firsts if np.array_equal(words, words.take(firsts, axis=0)) else None

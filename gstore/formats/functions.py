@@ -1,42 +1,72 @@
 """A FunctionDef as a body whose arguments and results are stand-in nodes, and back."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from gstore import proto
 from gstore.core import inputs, wire
+from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns
 from gstore.core.rows import StandIn
+from gstore.core.spans import Spans
 from gstore.formats import messages
-from gstore.formats.nodes import NodeList
+from gstore.formats.nodes import Body, read_body
 from gstore.proto import exact
 from gstore.tf.library import CONTROL_RESULT_PREFIX, RESULT_PREFIX
 
 
-def split(function: wire.Buffer) -> tuple[proto.FunctionDef, list[bytes]]:
-    """Take a function apart into its header, and its nodes still serialised."""
+class Listing(NamedTuple):
+    """A function taken apart. Its serialised nodes stand between its arguments and results."""
+
+    header: proto.FunctionDef  # without nodes and results
+    nodes: list[bytes]
+    stand_ins: list[StandIn]
+
+    @property
+    def name(self) -> str:
+        return self.header.signature.name
+
+
+def split(function: wire.Buffer) -> Listing:
     nodes, rest = wire.take(function, messages.FUNCTION_NODES)
-    return exact.message_type("FunctionDef").FromString(rest), list(map(bytes, nodes))
-
-
-def to_body(header: proto.FunctionDef, nodes: list[bytes]) -> NodeList:
-    """List a function's nodes between its arguments and results. The results are moved out of `header`."""
-    signature = header.signature
-    body = NodeList(signature.name)
-    for index, argument in enumerate(signature.input_arg):
-        body.add_stand_in(StandIn.ARGUMENT, argument.name, "_Arg", attrs=_stand_in_attrs(argument, index))
-    body.read(nodes)
-    attrs = {result.name: _stand_in_attrs(result, index) for index, result in enumerate(signature.output_arg)}
-    for name in _declared_first(attrs, header.ret):
-        reads = [header.ret[name]] if name in header.ret else []
-        body.add_stand_in(StandIn.RESULT, RESULT_PREFIX + name, "_Retval", reads, attrs.get(name, b""))
-    for name in _declared_first(signature.control_output, header.control_ret):
-        reads = [f"^{header.control_ret[name]}"] if name in header.control_ret else []
-        body.add_stand_in(StandIn.RESULT, CONTROL_RESULT_PREFIX + name, "NoOp", reads)
+    header = exact.message_type("FunctionDef").FromString(rest)
+    declared = enumerate(header.signature.input_arg)
+    arguments = [_stand_in(each.name, "_Arg", [], each, index) for index, each in declared]
+    results = list(_results(header))
     header.ClearField("ret")
     header.ClearField("control_ret")
-    return body
+    kinds = [StandIn.ARGUMENT] * len(arguments) + [StandIn.NO] * len(nodes) + [StandIn.RESULT] * len(results)
+    return Listing(header, [*arguments, *map(bytes, nodes), *results], kinds)
+
+
+def to_body(listing: Listing, blobs: Blobs) -> Body:
+    return read_body(listing.name, Spans.of(listing.nodes), blobs, listing.stand_ins)
+
+
+def to_bodies(listings: list[Listing], blobs: Blobs) -> list[Body]:
+    """Functions are many and small, so they are read as one body. Only if that has faults is each read by itself."""
+    if not listings:
+        return []
+    sizes = [len(each.nodes) for each in listings]
+    nodes = Spans.of([node for each in listings for node in each.nodes])
+    kinds = [kind for each in listings for kind in each.stand_ins]
+    owners = np.repeat(np.arange(len(listings), dtype=np.int32), sizes)
+    together = read_body(listings[0].name, nodes, blobs, kinds, owners)
+    if together.repairs:
+        return [to_body(each, blobs) for each in listings]
+    return [Body(columns, []) for columns in together.columns.split(sizes)]
+
+
+def _results(header: proto.FunctionDef) -> Iterator[bytes]:
+    declared = {result.name: (result, index) for index, result in enumerate(header.signature.output_arg)}
+    for name in _declared_first(declared, header.ret):
+        reads = [header.ret[name]] if name in header.ret else []
+        yield _stand_in(RESULT_PREFIX + name, "_Retval", reads, *declared.get(name, ()))
+    for name in _declared_first(header.signature.control_output, header.control_ret):
+        reads = [f"^{header.control_ret[name]}"] if name in header.control_ret else []
+        yield _stand_in(CONTROL_RESULT_PREFIX + name, "NoOp", reads)
 
 
 def _declared_first(declared: Iterable[str], returned: Iterable[str]) -> Iterable[str]:
@@ -44,10 +74,14 @@ def _declared_first(declared: Iterable[str], returned: Iterable[str]) -> Iterabl
     return dict.fromkeys([*declared, *sorted(returned)])
 
 
-def _stand_in_attrs(argument: proto.OpDef.ArgDef, index: int) -> bytes:
-    node = proto.NodeDef(attr={"index": proto.AttrValue(i=index)})
-    if argument.type and not argument.number_attr:
-        node.attr["T"].type = argument.type
+def _stand_in(
+    name: str, op: str, reads: list[str], declared: proto.OpDef.ArgDef | None = None, index: int = 0
+) -> bytes:
+    node = proto.NodeDef(name=name, op=op, input=reads)
+    if declared is not None:
+        node.attr["index"].i = index
+        if declared.type and not declared.number_attr:
+            node.attr["T"].type = declared.type
     return node.SerializeToString()
 
 

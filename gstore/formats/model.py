@@ -14,14 +14,14 @@ from gstore.core.rows import MAIN, Reference
 from gstore.errors import FAULTS_SHOWN, Fault, FormatError, listed
 from gstore.formats import functions, messages
 from gstore.formats.folders import Folder
-from gstore.formats.nodes import NodeList
+from gstore.formats.nodes import Body, read_body
 from gstore.formats.repairs import Repair
+from gstore.formats.scan import take_nodes
 from gstore.proto import exact
 from gstore.reporting import printable, warning
 from gstore.tf import references
 from gstore.tf.checkpoint import layout
 
-(_Graph,) = wire.shallow_types(Graph={messages.GRAPH_NODES: "repeated bytes node"})
 _SINGLE_FIELD_PARTS = {"saver_def": parts.SAVER, "asset_file_def": parts.ASSETS, "object_graph_def": parts.OBJECT_GRAPH}
 _KEYED_PARTS = {"signature_def": parts.SIGNATURE, "collection_def": parts.COLLECTION}
 
@@ -127,13 +127,9 @@ class Model:
             self.add_part(key, wire.canonical(fragment))
 
     def add_graph(self, data: bytes) -> None:
-        graph = _Graph.FromString(data)
-        nodes = NodeList(MAIN)
-        nodes.read(graph.node)
-        graph.ClearField("node")
-        libraries, rest = wire.take(graph.SerializeToString(), messages.GRAPH_LIBRARY)
-        del graph  # a second copy of the whole file
-        self._add_body(nodes)
+        nodes, rest = take_nodes(data, messages.GRAPH_NODES)
+        libraries, rest = wire.take(rest, messages.GRAPH_LIBRARY)
+        self._add_body(MAIN, read_body(MAIN, nodes, self.blobs))
         if libraries:
             self._add_library(b"".join(libraries))
         remainder = proto.GraphDef.FromString(rest)
@@ -153,29 +149,31 @@ class Model:
         for suffix, file in files.items():
             self.add_part(layout.file_key(suffix), file)
 
-    def _add_body(self, nodes: NodeList) -> None:
-        columns, repairs = nodes.to_columns(self.blobs)
-        self.bodies[nodes.function] = columns
-        self.repairs += repairs
+    def _add_body(self, name: str, body: Body) -> None:
+        self.bodies[name] = body.columns
+        self.repairs += body.repairs
 
     def _add_library(self, data: bytes) -> None:
         definitions, rest = wire.take(data, messages.LIBRARY_FUNCTIONS)
         library = proto.FunctionDefLibrary.FromString(rest)
         seen: dict[str, memoryview] = {}
+        listings = []
         for definition in definitions:
-            header, nodes = functions.split(definition)
-            name = header.signature.name
+            listing = functions.split(definition)
+            name = listing.name
             if not name:
                 raise FormatError.of("bad_file", "a function in the library has no name")
             if name not in seen:
                 seen[name] = definition
-                self._add_body(functions.to_body(header, nodes))
-                self.add_part(parts.FUNCTION + name, wire.canonical(header))
+                listings.append(listing)
+                self.add_part(parts.FUNCTION + name, wire.canonical(listing.header))
             elif not _same_function(seen[name], definition):
                 fault = Fault("duplicate_name", f"two different functions are named {name!r}", (name,))
                 self.repairs.append(Repair(fault, "kept the first"))
                 continue
             library.function.add().signature.name = name
+        for name, body in zip(seen, functions.to_bodies(listings, self.blobs), strict=True):
+            self._add_body(name, body)
         self.add_part(parts.LIBRARY, wire.canonical(library))
 
 

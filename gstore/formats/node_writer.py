@@ -16,6 +16,7 @@ from gstore.core.rows import StandIn
 from gstore.core.spans import Spans
 from gstore.formats import messages
 from gstore.reporting import report
+from gstore.system.threads import on_both_cores
 
 _NODES_WORTH_BULK = 1000
 _NODES_PER_BATCH = 50_000
@@ -29,14 +30,19 @@ def nodes_to_wire(columns: Columns, field: int, read_blob: ReadBlob, in_function
     """
     real = np.flatnonzero(columns.stand_ins == StandIn.NO).astype(np.int32)
     may_use_bulk = len(real) >= _NODES_WORTH_BULK and not in_function
-    names = Spans.of_texts(columns.names) if may_use_bulk else None
-    for first in range(0, len(real), _NODES_PER_BATCH):
-        report("Writing nodes", first, len(real))
-        nodes = real[first : first + _NODES_PER_BATCH]
-        if names and (attrs := _light_attrs(columns, nodes, read_blob)):
-            yield _in_bulk(columns, names, nodes, attrs, field)
-        else:
-            yield from _one_by_one(columns, nodes, field, in_function)
+    names = columns.name_column.spans() if may_use_bulk else None
+    batches = [real[first : first + _NODES_PER_BATCH] for first in range(0, len(real), _NODES_PER_BATCH)]
+    light = [_light_attrs(columns, nodes, read_blob) if names else None for nodes in batches]
+
+    def serialised(number: int) -> list[Stored]:
+        nodes, attrs = batches[number], light[number]
+        if names and attrs:
+            return [_in_bulk(columns, names, nodes, attrs, field)]
+        return list(_one_by_one(columns, nodes, field, in_function))
+
+    for number, pieces in enumerate(on_both_cores(serialised, range(len(batches)), len(real))):
+        report("Writing nodes", number * _NODES_PER_BATCH, len(real))
+        yield from pieces
 
 
 def _light_attrs(columns: Columns, nodes: Ints, read_blob: ReadBlob) -> Coded[bytes] | None:
@@ -104,22 +110,24 @@ def _labels(field: int, column: Coded[str], nodes: Ints) -> Spans:
 
 
 def _reads(names: Spans, edges: Edges) -> list[Spans]:
-    """The pieces of each input: its header, the ^ of a control input, the name, and what follows that."""
+    """The pieces of each input: its header with the ^ of a control input, the name, and what follows that."""
     spellings = edges.spelling.values
 
     def ending(key: int) -> bytes:
         output_index, code = divmod(key, len(spellings))
-        return inputs.spell("", output_index, spellings[code]).removeprefix("^").encode()
+        return inputs.spell("", output_index, spellings[code]).encode()
 
-    marks = Spans.of([b"", b"^"]).take(edges.is_control.astype(np.int8))
-    endings = Spans.for_each(edges.output_index.astype(np.int64) * len(spellings) + edges.spelling.codes, ending)
-    text = [marks, names.take(edges.src), endings]
-    return [_headers(messages.NODE_INPUTS, _sizes(text)), *text]
+    def opening(key: int) -> bytes:
+        size, is_control = divmod(key, 2)
+        return wire.header(messages.NODE_INPUTS, size + is_control) + b"^" * is_control
+
+    output_indexes = np.maximum(edges.output_index, 0).astype(np.int64)  # a control input ends as output 0 does
+    text = [names.take(edges.src), Spans.for_each(output_indexes * len(spellings) + edges.spelling.codes, ending)]
+    return [Spans.for_each(_sizes(text) * 2 + edges.is_control, opening), *text]
 
 
 def _sizes(pieces: list[Spans]) -> NDArray[Any]:
-    sizes: NDArray[Any] = np.sum([each.sizes for each in pieces], axis=0)
-    return sizes
+    return sum((each.sizes for each in pieces), start=np.zeros(1, np.int64))
 
 
 def _copy_in_turn(pieces: list[Spans], target: bytearray, offsets: NDArray[Any]) -> NDArray[Any]:

@@ -1,165 +1,122 @@
-"""Serialised NodeDefs as a body's columns."""
+"""Serialised NodeDefs as a body's columns. Of all the inputs, only those with a colon become Python objects."""
 
 from collections.abc import Sequence
-from itertools import repeat
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from gstore import limits
 from gstore.core import attr_sets, inputs
-from gstore.core.arrays import Coded, Ints, ints, numbering, pick
+from gstore.core.arrays import Coded, Ints, Mask, ints, numbering
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns, Edges
+from gstore.core.names import Names
 from gstore.core.rows import MAIN, StandIn
+from gstore.core.spans import Spans
 from gstore.formats.repairs import Repair, Repairer
-from gstore.formats.scan import Fields, Tail, scan
+from gstore.formats.scan import Fields, scan
 from gstore.reporting import report
+from gstore.system.threads import alongside
 
-_NODES_PER_BATCH = 100_000
 _NO_NODE = -1
 
 
-class _Codes(NamedTuple):
-    """The `Fields` of some nodes, with a number in place of each string."""
+class Body(NamedTuple):
+    """One body after its repairs, and the repairs that it took."""
 
-    names: Ints
-    ops: Ints
-    inputs: Ints
-    input_counts: Ints
-    tails: Ints
+    columns: Columns
+    repairs: list[Repair]
 
 
-class NodeList:
-    """The nodes of one body as its file lists them, faults and all. Each distinct string is held once."""
+class _Reads(NamedTuple):
+    """Every input, parsed."""
 
-    def __init__(self, function: str) -> None:
-        self.function = function
-        # Names and inputs share their codes, so most inputs need no parsing to find their node.
-        self._text_codes: dict[bytes, int] = {}
-        self._op_codes = numbering()
-        self._tail_codes = numbering()
-        self._tails: dict[bytes, Tail] = {}
-        self._batches: list[_Codes] = []
-        self._stand_ins: dict[int, StandIn] = {}
-        self._count = 0
+    sources: Spans  # the names that they read
+    output_indexes: Ints
+    spellings: Coded[str]
 
-    def read(self, serialised: Sequence[bytes]) -> None:
-        # Even a body without nodes gets a batch, since NumPy cannot concatenate nothing.
-        for start in range(0, max(len(serialised), 1), _NODES_PER_BATCH):
-            report("Reading nodes", start, len(serialised))
-            batch = list(serialised[start : start + _NODES_PER_BATCH])
-            self._add(scan(batch, self._tails))
 
-    def add_stand_in(self, kind: StandIn, name: str, op: str, reads: Sequence[str] = (), attrs: bytes = b"") -> None:
-        self._stand_ins[self._count] = kind
-        self._tails[attrs] = Tail(device=b"", rest=attrs)
-        encoded_reads = [text.encode() for text in reads]
-        self._add(Fields([name.encode()], [op.encode()], encoded_reads, ints([len(reads)]), [attrs]))
+def read_body(
+    function: str, nodes: Spans, blobs: Blobs, stand_ins: Sequence[StandIn] = (), owners: Ints | None = None
+) -> Body:
+    """Read the nodes as the file lists them, faults and all. Without `stand_ins`, every node is a real one.
 
-    def _add(self, fields: Fields) -> None:
-        codes = _Codes(
-            names=self._code_texts(fields.names),
-            ops=ints(map(self._op_codes.__getitem__, fields.ops)),
-            inputs=self._code_texts(fields.inputs),
-            input_counts=fields.input_counts,
-            tails=ints(map(self._tail_codes.__getitem__, fields.tails)),
-        )
-        self._batches.append(codes)
-        self._count += len(fields.names)
+    With `owners` the nodes are those of several functions, and an input means a node that has the same owner.
+    """
+    count = len(nodes.sizes)
+    report("Reading nodes", 0, count)
+    kinds = ints(stand_ins) if stand_ins else np.zeros(count, np.int32)
+    fields = scan(nodes)
+    reads = _parse(fields.inputs, in_function=function != MAIN)
+    report("Reading nodes", count // 2, count)
+    with alongside(fields.names.plus(reads.sources).first_equals, count) as first_equals:
+        names, ops, devices, attrs = _describe(fields, blobs)
+    codes = first_equals()
+    if owners is not None:
+        codes = _kept_apart(codes, np.concatenate((owners, owners[fields.consumers])))
+    name_codes, source_codes = np.split(codes, [count])
 
-    def _code_texts(self, texts: list[bytes]) -> Ints:
-        """Give each new text the next code, with no call into Python for any of them."""
-        next_codes = map(len, repeat(self._text_codes))  # the size of the dict, at the moment of each lookup
-        return np.fromiter(map(self._text_codes.setdefault, texts, next_codes), np.int32, len(texts))
+    holders = _holders(len(codes), name_codes, kinds)
+    sources = holders[source_codes]
+    first_of_name = holders[name_codes]
+    for at in _shadowed_arguments(name_codes, kinds):
+        names[at] = inputs.ARGUMENT_PREFIX + names[at]
+        first_of_name[at] = at
+        sources[(source_codes == name_codes[at]) & _is_spelled_as_an_argument(reads)] = at
+    missing = numbering()
+    dangling = np.flatnonzero(sources == _NO_NODE)
+    sources[dangling] = [count + missing[name] for name in reads.sources.take(dangling).texts()]
+    limits.check_texts([*missing, *reads.spellings.values], "input")
 
-    def _is_used(self, text: str) -> bool:
-        return text.encode() in self._text_codes
+    @cache
+    def used_texts() -> set[str]:
+        return set(fields.names.plus(fields.inputs).texts())
 
-    def to_columns(self, blobs: Blobs) -> tuple[Columns, list[Repair]]:
-        """The repaired body, and the repairs that it took."""
-        codes = _Codes(*map(np.concatenate, zip(*self._batches, strict=True)))
-        texts = list(map(bytes.decode, self._text_codes))
-        names = pick(texts, codes.names)
-        ops = Coded(list(map(bytes.decode, self._op_codes)), codes.ops)
-        tails = [self._tails[tail] for tail in self._tail_codes]
-        devices = Coded.of(tail.device.decode() for tail in tails).take(codes.tails)
-        limits.check_texts(names, "node name")
-        limits.check_texts(ops.values, "op")
-        limits.check_texts(devices.values, "device")
+    edges = Edges(fields.consumers, np.zeros_like(sources), sources, reads.output_indexes, reads.spellings)
+    columns = Columns(np.arange(count, dtype=np.int32), Names.of(names), ops, devices, attrs, kinds, edges)
+    repairer = Repairer(function, lambda text: text in used_texts(), missing)
+    return Body(repairer.repaired(columns, first_of_name), repairer.repairs)
 
-        stand_ins = np.zeros(self._count, np.int32)
-        stand_ins[list(self._stand_ins)] = list(self._stand_ins.values())
-        shadowed = self._shadowed_arguments(names, codes.names)
-        for name, at in shadowed.items():
-            names[at] = inputs.ARGUMENT_PREFIX + name
 
-        holders = _holders(len(texts), codes.names, stand_ins)
-        edges, missing = self._edges(texts, names, codes, holders, shadowed)
-        rests = Coded.of(tail.rest for tail in tails).take(codes.tails)
-        attrs = Coded([attr_sets.from_wire(rest, blobs) for rest in rests.values], rests.codes)
-        ids = np.arange(self._count, dtype=np.int32)
-        columns = Columns(ids, names, ops, devices, attrs, stand_ins, edges)
+def _describe(fields: Fields, blobs: Blobs) -> tuple[list[str], Coded[str], Coded[str], Coded[bytes]]:
+    """The nodes' names, ops, devices and attribute sets."""
+    names = fields.names.texts()
+    encoded_ops = fields.ops.coded()
+    ops = Coded([op.decode() for op in encoded_ops.values], encoded_ops.codes)
+    tails = fields.tails
+    devices = Coded.of(tail.device.decode() for tail in tails.values).take(tails.codes)
+    limits.check_texts(names, "node name")
+    limits.check_texts(ops.values, "op")
+    limits.check_texts(devices.values, "device")
+    rests = Coded.of(tail.rest for tail in tails.values).take(tails.codes)
+    return names, ops, devices, Coded([attr_sets.from_wire(rest, blobs) for rest in rests.values], rests.codes)
 
-        first_of_name = holders[codes.names]
-        for at in shadowed.values():
-            first_of_name[at] = at
-        repairer = Repairer(self.function, self._is_used, missing)
-        return repairer.repaired(columns, first_of_name), repairer.repairs
 
-    def _shadowed_arguments(self, names: list[str], name_codes: Ints) -> dict[str, int]:
-        """The position of each argument that shares its name with a node, which TensorFlow allows."""
-        arguments = [at for at, kind in self._stand_ins.items() if kind == StandIn.ARGUMENT]
-        if not arguments:
-            return {}
-        taken = set(np.delete(name_codes, arguments).tolist())
-        return {names[at]: at for at in arguments if name_codes[at] in taken}
+def _parse(texts: Spans, in_function: bool) -> _Reads:
+    """An input without a colon is a name, perhaps after a ^. The others are parsed, each distinct one once."""
+    first_bytes = np.frombuffer(texts.data or b"\0", np.uint8).take(texts.starts, mode="clip")
+    has_caret = (first_bytes == ord("^")) & (texts.sizes > 0)
+    output_indexes = np.where(has_caret, np.int32(inputs.CONTROL), np.int32(0))
+    sizes = texts.sizes - has_caret
+    spelling_codes = np.zeros(len(sizes), np.int32)
 
-    def _edges(
-        self, texts: list[str], names: list[str], codes: _Codes, holders: Ints, shadowed: dict[str, int]
-    ) -> tuple[Edges, dict[str, int]]:
-        """The edges in file order, and a numbering of the inputs that name no node."""
-        to_parse = _texts_to_parse(names, codes.inputs, holders)
-        in_function = self.function != MAIN
-        reads = [inputs.parse(text, in_function) for text in pick(texts, to_parse)]
-        read_sources, missing = self._sources(reads, holders, shadowed)
-        spelling_codes = numbering()
+    with_colon = np.flatnonzero(texts.holding(b":"))
+    distinct = Coded.of(texts.take(with_colon).texts())
+    reads = [inputs.parse(text, in_function) for text in distinct.values]
+    spellings = Coded.of(["", *(read.spelling for read in reads)])
+    output_indexes[with_colon] = ints(read.output_index for read in reads)[distinct.codes]
+    sizes[with_colon] = ints(len(read.src.encode()) for read in reads)[distinct.codes]
+    spelling_codes[with_colon] = spellings.codes[1:][distinct.codes]
 
-        # Each of these has an entry for every distinct text.
-        sources = holders.copy()
-        sources[to_parse] = read_sources
-        output_indexes = np.zeros(len(texts), np.int32)
-        output_indexes[to_parse] = [read.output_index for read in reads]
-        spellings = np.full(len(texts), spelling_codes[""], np.int32)
-        spellings[to_parse] = [spelling_codes[read.spelling] for read in reads]
-        limits.check_texts([*missing, *spelling_codes], "input")
+    starts = texts.starts + (output_indexes == inputs.CONTROL)
+    return _Reads(Spans(texts.data, starts, sizes), output_indexes, Coded(spellings.values, spelling_codes))
 
-        consumers = np.repeat(np.arange(self._count, dtype=np.int32), codes.input_counts)
-        edges = Edges(
-            dst=consumers,
-            pos=np.zeros_like(consumers),
-            src=sources[codes.inputs],
-            output_index=output_indexes[codes.inputs],
-            spelling=Coded(list(spelling_codes), spellings[codes.inputs]),
-        )
-        return edges, missing
 
-    def _sources(
-        self, reads: list[inputs.Input], holders: Ints, shadowed: dict[str, int]
-    ) -> tuple[Ints, dict[str, int]]:
-        """The position of the node that each input reads. Missing nodes are numbered on from the last real one."""
-        past_the_end = len(holders)
-        source_codes = [self._text_codes.get(read.src.encode(), past_the_end) for read in reads]
-        sources: Ints = np.append(holders, _NO_NODE)[source_codes]
-        if shadowed:
-            for at, read in enumerate(reads):
-                is_spelled_as_an_argument = not read.is_control and not read.names_an_output
-                if is_spelled_as_an_argument and read.src in shadowed:
-                    sources[at] = shadowed[read.src]
-        missing = numbering()
-        for at in np.flatnonzero(sources == _NO_NODE).tolist():
-            sources[at] = self._count + missing[reads[at].src]
-        return sources, missing
+def _kept_apart(codes: Ints, owners: Ints) -> Ints:
+    """New codes, which are equal where both the code and the owner are."""
+    _, apart = np.unique(owners.astype(np.int64) * len(codes) + codes, return_inverse=True)
+    return apart.astype(np.int32)
 
 
 def _holders(text_count: int, name_codes: Ints, stand_ins: Ints) -> Ints:
@@ -173,10 +130,17 @@ def _holders(text_count: int, name_codes: Ints, stand_ins: Ints) -> Ints:
     return holders
 
 
-def _texts_to_parse(names: list[str], input_codes: Ints, holders: Ints) -> Ints:
-    """The codes of the inputs that need parsing. A node's whole name needs none, unless names may look like inputs."""
-    all_names = "".join(names)
-    has_odd_names = ":" in all_names or "^" in all_names
-    is_input = np.bincount(input_codes, minlength=len(holders)) > 0
-    is_in_doubt = (holders == _NO_NODE) | has_odd_names
-    return np.flatnonzero(is_input & is_in_doubt).astype(np.int32)
+def _shadowed_arguments(name_codes: Ints, stand_ins: Ints) -> list[int]:
+    """The position of each argument that shares its name with a node, which TensorFlow allows."""
+    is_argument = stand_ins == StandIn.ARGUMENT
+    if not is_argument.any():
+        return []
+    taken = set(name_codes[~is_argument].tolist())
+    by_name = {name_codes.item(at): at for at in np.flatnonzero(is_argument).tolist()}
+    return [at for code, at in by_name.items() if code in taken]
+
+
+def _is_spelled_as_an_argument(reads: _Reads) -> Mask:
+    names_an_output = reads.spellings.where(lambda spelling: inputs.Input("", 0, spelling).names_an_output)
+    is_so: Mask = (reads.output_indexes != inputs.CONTROL) & ~names_an_output
+    return is_so

@@ -9,6 +9,7 @@ import numpy as np
 from gstore.core.arrays import Ints, group_starts, ints, pick
 from gstore.core.columns import Columns, Edges
 from gstore.core.inputs import CONTROL
+from gstore.core.names import Names
 from gstore.core.rows import StandIn
 from gstore.errors import Fault, listed
 
@@ -139,7 +140,7 @@ def _content(columns: Columns, at: int) -> object:
 def _with_stand_ins(columns: Columns, names: list[str]) -> Columns:
     return Columns(
         np.arange(len(columns) + len(names), dtype=np.int32),
-        columns.names + names,
+        Names.of(columns.names + names),
         columns.ops.plus(MISSING_OP for _ in names),
         columns.devices.plus("" for _ in names),
         columns.attrs.plus(b"" for _ in names),

@@ -1,5 +1,6 @@
 """Cutting many serialised NodeDefs into their fields at once. NumPy steps through all of them side by side."""
 
+from array import array
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,6 +8,8 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from gstore.core import wire
+from gstore.core.arrays import Coded, Ints
+from gstore.core.spans import Spans
 from gstore.formats import messages
 
 # A varint holds seven bits of its number in each byte, lowest first. The eighth says that another byte follows.
@@ -24,112 +27,143 @@ _LONGEST_SIZE = 5  # bytes of a varint
 )
 
 
-class Fields(NamedTuple):
-    """`tails` holds all that follows each node's inputs. Most repeat, and only distinct ones are worth taking apart."""
-
-    names: list[bytes]
-    ops: list[bytes]
-    inputs: list[bytes]
-    input_counts: NDArray[Any]
-    tails: list[bytes]
-
-
 class Tail(NamedTuple):
     device: bytes
     rest: bytes  # attributes, debug info and unknown fields
 
 
-class _Spans(NamedTuple):
+class Fields(NamedTuple):
+    """`tails` holds all that follows each node's inputs. Most repeat, and only distinct ones are worth taking apart."""
+
+    names: Spans
+    ops: Spans
+    inputs: Spans
+    consumers: Ints  # for each input, the position of its node
+    tails: Coded[Tail]
+
+
+class _Found(NamedTuple):
     """Where some nodes have the payload of a field."""
 
     nodes: NDArray[Any]
     starts: NDArray[Any]
-    ends: NDArray[Any]
+    sizes: NDArray[Any]
 
 
-def scan(nodes: list[bytes], known_tails: dict[bytes, Tail]) -> Fields:
-    """Cut nodes into their fields, and add each new tail to `known_tails`.
+def take_nodes(message: bytes, field: int) -> tuple[Spans, bytes]:
+    """As `wire.take`, for a field that comes a million times. Protobuf would copy each."""
+    tag, _ = wire.header(field, 0)
+    starts = array("i")
+    sizes = array("i")
+    rest = []
+    at = 0
+    last_with_room = len(message) - 3
+    while at < len(message):
+        # Nearly every node has a size of one or two bytes.
+        is_node = at < last_with_room and message[at] == tag
+        if is_node and message[at + 1] <= _VARINT_VALUE:
+            start = at + 2
+            at = start + message[at + 1]
+        elif is_node and message[at + 2] <= _VARINT_VALUE:
+            start = at + 3
+            at = start + (message[at + 1] & _VARINT_VALUE | message[at + 2] << _VARINT_BITS)
+        else:
+            number, start, stop, is_delimited = wire.extent(message, at)
+            if stop > len(message):
+                raise DecodeError("the data ends inside a field")
+            field_start, at = at, stop
+            if number != field or not is_delimited:
+                rest.append(message[field_start:stop])
+                continue
+        starts.append(start)
+        sizes.append(at - start)
+    if at > len(message):
+        raise DecodeError("the data ends inside a node")
+    return Spans(message, np.asarray(starts), np.asarray(sizes)), b"".join(rest)
+
+
+def scan(nodes: Spans) -> Fields:
+    """Cut nodes into their fields.
 
     Writers put fields in the order of their numbers. Where one did not, protobuf puts them in order first.
     """
-    fields = _Scanner(nodes).run()
-    for tail in set(fields.tails).difference(known_tails):
-        node = _Node.FromString(tail)
+    scanner = _Scanner(nodes)
+    names = scanner.single(messages.NODE_NAME)
+    ops = scanner.single(messages.NODE_OP)
+    inputs, consumers = scanner.repeated(messages.NODE_INPUTS)
+    rests = scanner.rests().coded()
+    tails = []
+    for rest in rests.values:
+        node = _Node.FromString(rest)
         is_out_of_order = node.name or node.op or node.input
         if is_out_of_order:
-            return scan([_Node.FromString(each).SerializeToString() for each in nodes], known_tails)
+            return scan(Spans.of([_Node.FromString(each).SerializeToString() for each in nodes.pieces()]))
         device = node.device
         node.ClearField("device")
-        known_tails[tail] = Tail(device, node.SerializeToString())
-    return fields
+        tails.append(Tail(device, node.SerializeToString()))
+    return Fields(names, ops, inputs, consumers, Coded(tails, rests.codes))
 
 
 class _Scanner:
     """Keeps a cursor in each node."""
 
-    def __init__(self, nodes: list[bytes]) -> None:
-        padding = bytes(_LONGEST_SIZE + 1)  # so that looking ahead is always safe
-        self._data = b"".join([*nodes, padding])
-        self._bytes = np.frombuffer(self._data, np.uint8)
-        sizes = np.fromiter(map(len, nodes), np.int64, len(nodes))
-        self._ends = np.cumsum(sizes)
-        self._cursors = self._ends - sizes
-        self._all_nodes = np.arange(len(nodes))
+    def __init__(self, nodes: Spans) -> None:
+        self._data = nodes.data
+        self._bytes = np.frombuffer(nodes.data or b"\0", np.uint8)
+        self._ends = nodes.starts + nodes.sizes
+        self._cursors = nodes.starts.copy()
+        self._all_nodes = np.arange(len(nodes.sizes), dtype=np.int32)
 
-    def run(self) -> Fields:
-        names = self._single(messages.NODE_NAME)
-        ops = self._single(messages.NODE_OP)
-        spans = self._repeated(messages.NODE_INPUTS)
-        inputs = self._slices(spans.starts, spans.ends)
-        input_counts = np.bincount(spans.nodes, minlength=len(self._all_nodes))
-        return Fields(names, ops, inputs, input_counts, self._slices(self._cursors, self._ends))
-
-    def _single(self, field: int) -> list[bytes]:
+    def single(self, field: int) -> Spans:
         """Read a field of every node. It is empty where a node lacks it."""
         found = self._step_over(field, self._all_nodes)
-        starts = np.zeros_like(self._cursors)
-        ends = np.zeros_like(self._cursors)
+        starts, sizes = np.zeros((2, len(self._cursors)), self._cursors.dtype)
         starts[found.nodes] = found.starts
-        ends[found.nodes] = found.ends
-        return self._slices(starts, ends)
+        sizes[found.nodes] = found.sizes
+        return Spans(self._data, starts, sizes)
 
-    def _repeated(self, field: int) -> _Spans:
-        """Read every node's first value, then every second one, and so on. Returns them node by node."""
+    def repeated(self, field: int) -> tuple[Spans, Ints]:
+        """Read every node's first value, then every second one, and so on. Gives them by node, with that node."""
         found = self._step_over(field, self._all_nodes)
         rounds = [found]
         while len(found.nodes):
             found = self._step_over(field, found.nodes)
             rounds.append(found)
-        nodes, starts, ends = map(np.concatenate, zip(*rounds, strict=True))
-        by_node = np.argsort(nodes, kind="stable")
-        return _Spans(nodes[by_node], starts[by_node], ends[by_node])
+        nodes, starts, sizes = map(np.concatenate, zip(*rounds, strict=True))
+        by_node = nodes.argsort(kind="stable")
+        return Spans(self._data, starts[by_node], sizes[by_node]), nodes[by_node]
 
-    def _step_over(self, field: int, nodes: NDArray[Any]) -> _Spans:
+    def rests(self) -> Spans:
+        return Spans(self._data, self._cursors, self._ends - self._cursors)
+
+    def _step_over(self, field: int, nodes: NDArray[Any]) -> _Found:
         """Move past a field in those of `nodes` that have it next."""
         tag, _ = wire.header(field, 0)
         cursors = self._cursors[nodes]
-        has_field = (cursors < self._ends[nodes]) & (self._bytes[cursors] == tag)
+        has_field = (cursors < self._ends[nodes]) & (self._bytes_at(cursors) == tag)
         nodes = nodes[has_field]
         sizes, starts = self._read_sizes(cursors[has_field] + 1)
         ends = starts + sizes
         if (ends > self._ends[nodes]).any():
             raise DecodeError("a field runs past the end of its node")
         self._cursors[nodes] = ends
-        return _Spans(nodes, starts, ends)
+        return _Found(nodes, starts, sizes.astype(np.int32))
+
+    def _bytes_at(self, cursors: NDArray[Any]) -> NDArray[Any]:
+        """A cursor may stand at the end of the data."""
+        return self._bytes.take(cursors, mode="clip")
 
     def _read_sizes(self, cursors: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """Read a varint at each cursor. Returns the numbers, and the cursors moved past them."""
-        sizes = np.zeros_like(cursors)
-        unfinished = np.arange(len(cursors))
-        for count in range(_LONGEST_SIZE):
-            byte = self._bytes[cursors[unfinished]].astype(np.int64)
+        sizes = self._bytes_at(cursors).astype(np.int64)
+        cursors += 1
+        unfinished = np.flatnonzero(sizes > _VARINT_VALUE)
+        sizes &= _VARINT_VALUE
+        for count in range(1, _LONGEST_SIZE + 1):
+            if not len(unfinished):
+                return sizes, cursors
+            byte = self._bytes_at(cursors[unfinished]).astype(np.int64)
             sizes[unfinished] |= (byte & _VARINT_VALUE) << (_VARINT_BITS * count)
             cursors[unfinished] += 1
             unfinished = unfinished[byte > _VARINT_VALUE]
-            if not len(unfinished):
-                return sizes, cursors
         raise DecodeError("a field's size is too long")
-
-    def _slices(self, starts: NDArray[Any], ends: NDArray[Any]) -> list[bytes]:
-        data = self._data
-        return [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]

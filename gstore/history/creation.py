@@ -3,13 +3,12 @@
 from functools import partial
 
 from gstore import limits
-from gstore.core.in_memory import NO_COLUMNS
 from gstore.core.rows import MAIN, Changes
 from gstore.errors import Advice, StoreError
 from gstore.formats.model import Model
 from gstore.formats.paths import refuse_password
 from gstore.history.snapshots import first_snapshots
-from gstore.sql import annotated, catalog, pieces, snapshots
+from gstore.sql import annotated, catalog, first_rows, pieces, snapshots
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.reads import RevisionReader
@@ -72,11 +71,12 @@ def create(
                 forked_from = f"{origin.graph.name}@{origin.revision}"
             graph = catalog.create_graph(session, name, forked_from)
             writer = RevisionWriter(session, graph, BEFORE_THE_FIRST, model.blobs)
-            for body, its_references in held.items():
-                writer.write_first_nodes(body, model.bodies.get(body, NO_COLUMNS), its_references)
-            with alongside(partial(first_snapshots, model.bodies), len(model.bodies[MAIN])) as packed:
-                for body, columns in model.bodies.items():
-                    writer.write_first_edges(body, columns.edges)
+            writer.add_bodies(body for body, named in held.items() if named or model.bodies.get(body))
+            with writer.gathering():
+                sets = first_rows.write_names_and_sets(writer, session, model.bodies, held, model.blobs)
+                with alongside(partial(first_snapshots, model.bodies), len(model.bodies[MAIN])) as packed:
+                    for body, columns in model.bodies.items():
+                        first_rows.write_nodes_and_edges(writer, body, columns, sets)
             pieces.write_checkpoint(session, model.parts, model.blobs, model.reader(), parent=None)
             writer.write_parts(Changes({key: (None, digest) for key, digest in model.parts.items()}))
             first = writer.finish(entry)

@@ -16,6 +16,8 @@ from gstore.sql.lazy import sa, t
 from gstore.sql.session import Reads
 from gstore.sql.statements import Statement, StreamingStatement, Syntax, const
 
+_SMALL_BYTES = 2**14
+
 
 class StoredBlob(NamedTuple):
     id: int
@@ -82,6 +84,20 @@ def chunks(reads: Reads, digest: str) -> Iterator[bytes]:
         yield first
         start = len(first)
     yield from _span(reads, blob, start, blob.size)
+
+
+@Statement
+def _small_blobs(syntax: Syntax) -> sa.ClauseElement:
+    blob, chunk = t.blobs.c, t.blob_chunks.c
+    first = sa.select(chunk.data).where(chunk.blob == blob.id, chunk.pos == const(0)).scalar_subquery()
+    is_small = blob.size <= const(_SMALL_BYTES)
+    return sa.select(blob.digest, blob.size, first).where(syntax.among(blob.digest, "digests"), is_small)
+
+
+def small_blobs(reads: Reads, digests: list[str]) -> dict[str, bytes]:
+    """Those of some blobs that are small, and whole in one chunk."""
+    rows = reads.rows(_small_blobs, digests=digests) if digests else []
+    return {digest: data for digest, size, data in rows if isinstance(data, bytes) and len(data) == size}
 
 
 def span(reads: Reads, digest: str, start: int, stop: int) -> Iterator[bytes]:

@@ -13,6 +13,7 @@ from sqlalchemy import ClauseElement, FunctionFilter, Table, Text, bindparam, ca
 from gstore.core.arrays import ABSENT, Coded, Ints, ints, inverse, pick
 from gstore.core.columns import Columns, Edges, arrangement, edge_keys
 from gstore.core.inputs import CONTROL
+from gstore.core.names import Names
 from gstore.core.rows import StandIn
 from gstore.errors import StoreError
 from gstore.sql import catalog, shared
@@ -97,7 +98,7 @@ def read_columns(
             raise LookupError("an attribute set is missing")
         return Columns(
             nodes.ids,
-            pick(names, nodes.names),
+            Names.of(pick(names, nodes.names)),
             Coded(labels, nodes.ops),
             Coded(labels, nodes.devices),
             attrs(),

@@ -29,6 +29,7 @@ class ColumnsCache:
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes = most_bytes
         self._entries: OrderedDict[CacheKey, Columns] = OrderedDict()
+        self._bytes = 0
 
     def get(self, key: CacheKey) -> Columns | None:
         with _lock:
@@ -46,12 +47,15 @@ class ColumnsCache:
         if columns.nbytes > self._most_bytes:
             return
         with _lock:
+            if key in self._entries:
+                return
             self._entries[key] = columns
-            size = sum(each.nbytes for each in self._entries.values())
-            while size > self._most_bytes or len(self._entries) > _MOST_ENTRIES:
+            self._bytes += columns.nbytes
+            while self._entries and (self._bytes > self._most_bytes or len(self._entries) > _MOST_ENTRIES):
                 _, oldest = self._entries.popitem(last=False)
-                size -= oldest.nbytes
+                self._bytes -= oldest.nbytes
 
     def clear(self) -> None:
         with _lock:
             self._entries.clear()
+            self._bytes = 0

@@ -233,10 +233,10 @@ def create_graph(session: Session, name: str, origin: str) -> GraphRecord:
     return graph
 
 
-def create_body(session: Session, graph: GraphRecord, home: str) -> int:
-    [body] = session.new_ids(t.bodies, 1)
-    session.insert(t.bodies, {"name": [home]}, id=body, graph=graph.id)
-    return body
+def create_bodies(session: Session, graph: GraphRecord, homes: list[str]) -> dict[str, int]:
+    ids = session.new_ids(t.bodies, len(homes)) if homes else []
+    session.insert(t.bodies, {"id": ids, "name": homes}, graph=graph.id)
+    return dict(zip(homes, ids, strict=True))
 
 
 @Statement

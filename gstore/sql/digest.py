@@ -1,13 +1,12 @@
 """The hash chain over a graph's revisions. It is part of the storage format, and the same on every engine."""
 
-import hashlib
 import json
 import struct
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from gstore.sql.session import Column
-from gstore.system.lazy import np
+from gstore.system.lazy import hashlib, np
 
 OPENED = "opened"
 CLOSED = "closed"

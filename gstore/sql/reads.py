@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from gstore import limits
 from gstore.core.blobs import Piece
+from gstore.core.parts import FUNCTION
 from gstore.core.reader import BodyReader, GraphReader, renaming_between
 from gstore.core.rows import MAIN, Around, Delta, Edge, NodeRow, Reference
 from gstore.errors import StoreError
@@ -19,6 +20,7 @@ from gstore.sql.cache import CacheKey
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import AnchoredReads, Database
 from gstore.sql.guard import Anchor
+from gstore.sql.read_ahead import ReadAhead
 from gstore.sql.session import Reads, Row, Session
 from gstore.sql.snapshots import Snapshot
 from gstore.sql.statements import Statement
@@ -52,6 +54,8 @@ class RevisionReader(GraphReader):
         self.session = session
         self.reads: Reads = session or AnchoredReads(database, anchor)
         self._readers: dict[str, _BodyReader] = {}
+        self._headers_ahead: ReadAhead[str, bytes] = ReadAhead()
+        self._bodies_ahead: ReadAhead[int, Columns] = ReadAhead()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RevisionReader, (self.database, self.graph, self.anchor)
@@ -94,8 +98,34 @@ class RevisionReader(GraphReader):
         return self._parts
 
     def chunks(self, digest: str) -> Iterator[bytes]:
+        header = self._header_ahead(digest)
+        if header is not None:
+            yield header
+            return
         with self._reading_blobs():
             yield from blob_reads.chunks(self.reads, digest)
+
+    @cached_property
+    def _header_digests(self) -> set[str]:
+        return {digest for key, digest in self._parts.items() if key.startswith(FUNCTION)}
+
+    def _header_ahead(self, digest: str) -> bytes | None:
+        digests = self._header_digests
+        if digest not in digests:
+            return None
+        return self._headers_ahead.take(digest, len(digests), lambda: blob_reads.small_blobs(self.reads, list(digests)))
+
+    def function_ahead(self, body: int) -> Columns | None:
+        """A function's columns, if they were read together with those of others."""
+        return self._bodies_ahead.take(body, len(self.body_ids), self._small_functions)
+
+    def _small_functions(self) -> dict[int, Columns]:
+        from gstore.sql import small_bodies
+
+        names = {number: name for name, number in self.body_ids.items() if name != MAIN}
+        found = dict(small_bodies.read(self.reads, list(names), self.revision, lambda body: self.order(names[body])))
+        self.check_alive()  # what was read is whole only if the graph is still there
+        return found
 
     def size(self, digest: str) -> int:
         with self._reading_blobs():
@@ -247,6 +277,9 @@ class _BodyReader(BodyReader):
 
     def _find_columns(self, wanted: CacheKey) -> Columns:
         """From those of another revision that is cached, or else from the snapshot, or else from the rows."""
+        ahead = None if self.name == MAIN else self._graph.function_ahead(self._body)
+        if ahead is not None:
+            return ahead
         cache = self._graph.database.cache
         size = self.next_id()
         key = cache.nearest(wanted)

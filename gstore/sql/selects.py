@@ -22,8 +22,12 @@ def is_closed(table: FromClause) -> Expression:
 
 
 def at_revision(table: Table, query: Select[Any]) -> CompoundSelect[Any]:
+    return lasting(table, query.where(table.c.body == BODY))
+
+
+def lasting(table: Table, query: Select[Any]) -> CompoundSelect[Any]:
     """The rows that are still live, and those closed since. One statement, as a commit moves rows between the two."""
-    query = query.where(table.c.body == BODY, table.c.since <= REVISION)
+    query = query.where(table.c.since <= REVISION)
     return union_all(query.where(is_live(table)), query.where(table.c.until > REVISION, is_closed(table)))
 
 

@@ -60,10 +60,11 @@ class Transfer:
 
     def _copy_bodies(self) -> None:
         known = catalog.body_ids(self._target, self._received)
-        for home, body in catalog.body_ids(self._source, self._sent).items():
-            own_body = known[home] if home in known else catalog.create_body(self._target, self._received, home)
+        sent = catalog.body_ids(self._source, self._sent)
+        known |= catalog.create_bodies(self._target, self._received, [home for home in sent if home not in known])
+        for home, body in sent.items():
             for table in t.BODY_TABLES:
-                self._copy_table(home, table, body, own_body)
+                self._copy_table(home, table, body, known[home])
 
     def _copy_table(self, home: str, table: Table, body: int, own_body: int) -> None:
         [(last_id,)] = self._target.rows(writes.last_id(table), body=own_body) if table in t.TEXT else [(0,)]

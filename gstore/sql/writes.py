@@ -1,16 +1,16 @@
 """The one writer: a load's columns or a mutation's delta become the rows of a new revision."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
+from itertools import repeat
 from typing import Any
 
-import numpy as np
 from sqlalchemy import ClauseElement, Table, bindparam, func, select, update
 
-from gstore.core.arrays import Coded, Ints, ints, numbering, pick
+from gstore.core.arrays import Coded, pick
 from gstore.core.blobs import Blobs
-from gstore.core.columns import Columns, Edges
 from gstore.core.renaming import Renaming
 from gstore.core.rows import MAIN, BodyDelta, Changes, Delta, Edge, EdgeKey, NodeRow, Reference
 from gstore.reporting import report
@@ -18,14 +18,14 @@ from gstore.sql import catalog, shared
 from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord, Head, LogEntry
 from gstore.sql.digest import CLOSED, OPENED, RevisionDigest
-from gstore.sql.session import Column, Row, Session, as_columns
+from gstore.sql.session import Column, Row, Session, as_columns, as_list
 from gstore.sql.statements import Statement, Syntax, const
 from gstore.system.threads import alongside
 
 BEFORE_THE_FIRST = Head(0, 0, "")
-_ROWS_PER_STEP = 200_000
+_ROWS_PER_STEP = 50_000
 _ROWS_WORTH_A_LIST = 20
-_EMPTY_VALUES: dict[str, int | str] = {"spelling": "", "stand_in": 0}  # which most rows have in these columns
+_ROWS_WORTH_STATEMENTS = 1000  # of their own
 
 
 @Statement
@@ -48,14 +48,7 @@ def last_id(syntax: Syntax, table: Table) -> ClauseElement:
     return select(func.coalesce(func.max(table.c.id), const(-1))).where(table.c.body == bindparam("body"))
 
 
-def _label_ids(column: Coded[str], labels: dict[str, int]) -> Ints:
-    """The id of each row's label. `labels` is a numbering, which grows by those that are new to it."""
-    column = column.compact()
-    ids: Ints = ints(labels[label] for label in column.values)[column.codes]
-    return ids
-
-
-def _reference_rows(references: Iterable[Reference], names: Mapping[str, int]) -> list[Row]:
+def reference_rows(references: Iterable[Reference], names: Mapping[str, int]) -> list[Row]:
     return [(names[reference.name], reference.holder, reference.part) for reference in references]
 
 
@@ -70,6 +63,8 @@ class RevisionWriter:
         self._number = parent.number + 1
         self._digest = RevisionDigest()
         self._bodies = {MAIN: graph.main}
+        self._knows_all_bodies = parent == BEFORE_THE_FIRST
+        self._waiting: dict[Table, list[Row]] | None = None
 
     def finish(self, entry: LogEntry) -> Head:
         return catalog.append_revision(self._session, self._graph, self._parent, entry, self._digest)
@@ -77,43 +72,7 @@ class RevisionWriter:
     def write_parts(self, changes: Changes[str, str]) -> None:
         shared.write_blobs(self._session, changes.opened(), self._blobs)
         self._close(MAIN, t.parts, [(key,) for key, (old, _) in changes.items() if old])
-        self._open_rows(MAIN, t.parts, [(key, new) for key, (_, new) in changes.items() if new])
-
-    def write_first_nodes(self, body: str, columns: Columns, references: Iterable[Reference]) -> None:
-        """For a body that has no rows yet. Each node gets the id of its position, and so does its name."""
-        attrs = columns.attrs.compact()
-        with alongside(lambda: shared.Sets(attrs.values).prepared(), len(columns)) as prepared_sets:
-            self._open_names(body, columns, list(references))
-        if not columns:
-            return
-
-        labels = numbering()
-        ops = _label_ids(columns.ops, labels)
-        devices = _label_ids(columns.devices, labels)
-        self._open(body, t.labels, [np.arange(len(labels)), list(labels)])
-
-        sets = prepared_sets()
-        set_ids = np.array(sets.intern(self._session, self._blobs))[attrs.codes]
-        ids = np.arange(len(columns))
-        content: list[Column] = [ids, ids, ops, devices, set_ids, columns.stand_ins.tolist()]
-        self._open(body, t.nodes, content, hashed_as={"attrs": pick(sets.digests, attrs.codes)})
-
-    def _open_names(self, body: str, columns: Columns, references: list[Reference]) -> None:
-        """Write the nodes' names, then those that only references hold, and the references."""
-        referred = {reference.name for reference in references}
-        name_ids = columns.positions(referred)
-        stale = sorted(referred - name_ids.keys())
-        name_ids |= {name: number for number, name in enumerate(stale, len(columns))}
-        names = columns.names + stale
-        self._open(body, t.names, [range(len(names)), names])
-        self._open_rows(body, t.name_references, _reference_rows(references, name_ids))
-
-    def write_first_edges(self, body: str, edges: Edges) -> None:
-        regular = edges.take(~edges.is_control)
-        spellings = regular.spelling.tolist()
-        self._open(body, t.regular_edges, [regular.dst, regular.pos, regular.src, regular.output_index, spellings])
-        control = edges.take(edges.is_control)
-        self._open(body, t.control_edges, [control.dst, control.pos, control.src])
+        self.open_rows(MAIN, t.parts, [(key, new) for key, (_, new) in changes.items() if new])
 
     def write_delta(self, delta: Delta, homes: Renaming) -> None:
         """`homes` are those after the change. Rows and digests know a body only by its home."""
@@ -130,8 +89,8 @@ class RevisionWriter:
         names = self._intern(body, t.names, used)
         self._write_nodes(body, delta.nodes, names)
         self._write_edges(body, delta.edges, names)
-        self._close(body, t.name_references, _reference_rows(delta.references.closed(), names))
-        self._open_rows(body, t.name_references, _reference_rows(delta.references.opened(), names))
+        self._close(body, t.name_references, reference_rows(delta.references.closed(), names))
+        self.open_rows(body, t.name_references, reference_rows(delta.references.opened(), names))
 
     def _write_nodes(self, body: str, changes: Changes[int, NodeRow], names: Mapping[str, int]) -> None:
         self._close(body, t.nodes, [(node.id,) for node in changes.closed()])
@@ -150,7 +109,7 @@ class RevisionWriter:
             pick(set_ids, attrs.codes),
             [int(node.stand_in) for node in nodes],
         ]
-        self._open(body, t.nodes, content, hashed_as={"attrs": pick(sets.digests, attrs.codes)})
+        self.open(body, t.nodes, content, hashed_as={"attrs": pick(sets.digests, attrs.codes)})
 
     def _write_edges(self, body: str, changes: Changes[EdgeKey, Edge], names: Mapping[str, int]) -> None:
         closed = changes.closed()
@@ -163,15 +122,36 @@ class RevisionWriter:
                 control.append((edge.dst, edge.pos, names[edge.src]))
             else:
                 regular.append((edge.dst, edge.pos, names[edge.src], edge.output_index, edge.spelling))
-        self._open_rows(body, t.regular_edges, regular)
-        self._open_rows(body, t.control_edges, control)
+        self.open_rows(body, t.regular_edges, regular)
+        self.open_rows(body, t.control_edges, control)
 
     def body_id(self, body: str) -> int:
         if body not in self._bodies:
-            self._bodies |= catalog.body_ids(self._session, self._graph)
-        if body not in self._bodies:
-            self._bodies[body] = catalog.create_body(self._session, self._graph, body)
+            self.add_bodies([body])
         return self._bodies[body]
+
+    def add_bodies(self, bodies: Iterable[str]) -> None:
+        """Give an id to each that has none."""
+        if not self._knows_all_bodies:
+            self._bodies |= catalog.body_ids(self._session, self._graph)
+            self._knows_all_bodies = True
+        new = [body for body in bodies if body not in self._bodies]
+        self._bodies |= catalog.create_bodies(self._session, self._graph, new)
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        """The few rows that each of many bodies opens wait for the end of the block, and are inserted together."""
+        waiting: dict[Table, list[Row]] = defaultdict(list)
+        self._waiting = waiting
+        yield
+        self._waiting = None
+        for table, rows in waiting.items():
+            report(f"Storing {table.name.replace('_', ' ')}", 0, len(rows))
+            columns = dict(zip(["body", *t.CONTENT[table]], as_columns(rows), strict=True))
+            self._session.insert(table, columns, **self._lifetime(table))
+
+    def _lifetime(self, table: Table) -> dict[str, int]:
+        return {"since": self._number} if table in t.TEXT else {"since": self._number, "until": 0}
 
     def _intern(self, body: str, table: Table, texts: list[str]) -> dict[str, int]:
         """The id of each name or label. Those that the body has never had are inserted."""
@@ -185,34 +165,39 @@ class RevisionWriter:
             [(last,)] = self._session.rows(last_id(table), body=body_id)
             numbers = range(last + 1, last + 1 + len(new))
             ids.update(zip(new, numbers, strict=True))
-            self._open(body, table, [numbers, new])
+            self.open(body, table, [numbers, new])
         return ids
 
-    def _open_rows(self, body: str, table: Table, rows: list[Row]) -> None:
+    def open_rows(self, body: str, table: Table, rows: list[Row]) -> None:
         if rows:
-            self._open(body, table, as_columns(sorted(rows)))
+            self.open(body, table, as_columns(sorted(rows)))
 
-    def _open(self, body: str, table: Table, content: list[Column], hashed_as: Mapping[str, Column] = {}) -> None:
+    def open(self, body: str, table: Table, content: list[Column], hashed_as: Mapping[str, Column] = {}) -> None:
         """Insert rows, which come in key order. The digest takes the columns of `hashed_as` for their namesakes."""
         count = len(content[0])
         if not count:
             return
         columns = dict(zip(t.CONTENT[table], content, strict=True))
         hashed = {**columns, **hashed_as}
-        constants = {"body": self.body_id(body), "since": self._number}
-        if "until" in table.c:
-            constants["until"] = 0
-        with alongside(partial(self._digest.add, body, table.name, OPENED, hashed.values()), count):
+        add_to_digest = partial(self._digest.add, body, table.name, OPENED, hashed.values())
+        if self._waiting is not None and count < _ROWS_WORTH_STATEMENTS:
+            add_to_digest()
+            self._waiting[table] += zip(repeat(self.body_id(body)), *map(as_list, content))
+            return
+        constants = {"body": self.body_id(body), **self._lifetime(table)}
+        with alongside(add_to_digest, count):
             for start in range(0, count, _ROWS_PER_STEP):
                 report(f"Storing {table.name.replace('_', ' ')}", start, count)
                 step = {name: column[start : start + _ROWS_PER_STEP] for name, column in columns.items()}
                 self._insert(table, step, constants)
 
     def _insert(self, table: Table, columns: dict[str, Column], constants: Mapping[str, int | str]) -> None:
-        """A column that is empty in every row is bound as one value."""
-        empty = {name: value for name, value in _EMPTY_VALUES.items() if name in columns and not any(columns[name])}
-        varying = {name: column for name, column in columns.items() if name not in empty}
-        self._session.insert(table, varying, **constants, **empty)
+        """Most edges have no spelling, and rows of numbers alone are quicker to insert."""
+        has_no_spelling = "spelling" in columns and not any(columns["spelling"])
+        if has_no_spelling:
+            del columns["spelling"]
+            constants = {**constants, "spelling": ""}
+        self._session.insert(table, columns, **constants)
 
     def _close(self, body: str, table: Table, keys: list[Row]) -> None:
         if not keys:

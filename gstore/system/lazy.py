@@ -20,8 +20,13 @@ class LazyModule:
 
 
 if TYPE_CHECKING:
+    import hashlib
+
+    import google_crc32c
     import numpy as np
 else:
+    google_crc32c = LazyModule("google_crc32c")
+    hashlib = LazyModule("hashlib")
     np = LazyModule("numpy")
 
-__all__ = ["LazyModule", "np"]
+__all__ = ["LazyModule", "google_crc32c", "hashlib", "np"]

@@ -1,12 +1,15 @@
 """Using a second core. The engines, hashlib and NumPy all do their share without the GIL."""
 
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
-from typing import TypeVar
+from functools import cache, partial
+from typing import TYPE_CHECKING, TypeVar
 
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+A = TypeVar("A")
 T = TypeVar("T")
 _ROWS_WORTH_A_THREAD = 20_000
 
@@ -26,6 +29,19 @@ def start_thread(work: Callable[[], object]) -> bool:
 @contextmanager
 def alongside(work: Callable[[], T], rows: int) -> Iterator[Callable[[], T]]:
     """Have `work` done by the end of the block: on another thread, if it concerns many rows. Gives its result."""
+    future = _started(work) if rows >= _ROWS_WORTH_A_THREAD else None
+    result: Callable[[], T] = future.result if future else cache(work)
+    try:
+        yield result
+    finally:
+        if future:
+            future.exception()  # waits, so that the work never outlives the block
+    result()
+
+
+def _started(work: Callable[[], T]) -> "Future[T] | None":
+    from concurrent.futures import Future  # which imports logging
+
     future: Future[T] = Future()
 
     def run() -> None:
@@ -34,11 +50,15 @@ def alongside(work: Callable[[], T], rows: int) -> Iterator[Callable[[], T]]:
         except BaseException as error:
             future.set_exception(error)
 
-    has_thread = rows >= _ROWS_WORTH_A_THREAD and start_thread(run)
-    result: Callable[[], T] = future.result if has_thread else cache(work)
-    try:
-        yield result
-    finally:
-        if has_thread:
-            future.exception()  # waits, so that the work never outlives the block
-    result()
+    return future if start_thread(run) else None
+
+
+def on_both_cores(work: Callable[[A], T], items: Sequence[A], rows: int) -> Iterator[T]:
+    """The results in order, which are worked out two at a time."""
+    for first, second in zip(items[::2], items[1::2], strict=False):
+        with alongside(partial(work, second), rows) as second_result:
+            first_result = work(first)
+        yield first_result
+        yield second_result()
+    if len(items) % 2:
+        yield work(items[-1])

@@ -22,13 +22,13 @@ def write_functions(state: State, step: Step, definitions: Iterable[proto.Functi
     """Add functions, or replace those of the same names. Give all of one step's in one call."""
     names = []
     for definition in definitions:
-        header, nodes = functions.split(definition.SerializeToString())
-        columns, repairs = functions.to_body(header, nodes).to_columns(step.blobs)
+        listing = functions.split(definition.SerializeToString())
+        columns, repairs = functions.to_body(listing, step.blobs)
         if repairs:
             raise MutationError(*(repair.fault for repair in repairs))
-        step.within(header.signature.name).replace_body(columns)
-        step.write(state.library.with_header(header))
-        names.append(header.signature.name)
+        step.within(listing.name).replace_body(columns)
+        step.write(state.library.with_header(listing.header))
+        names.append(listing.name)
     if any(name not in state.library for name in names):
         step.write(state.library.listing(names))
 

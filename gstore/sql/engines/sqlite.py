@@ -6,18 +6,19 @@ import json
 import sqlite3
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, TypeVar
 
 from gstore.errors import Advice, Error, StoreError
 from gstore.sql import guard, migrate
 from gstore.sql.database import RESTORE, Database, Options
 from gstore.sql.engines import locks
+from gstore.sql.engines.sqlite_insert import inserts
 from gstore.sql.engines.sqlite_query import run_query
 from gstore.sql.guard import Anchor
 from gstore.sql.lazy import sa
 from gstore.sql.parameters import Parameters, QueryResult
-from gstore.sql.session import Column, Row, Session, as_list
+from gstore.sql.session import Column, Row, Session
 from gstore.sql.statements import Expression, Statement, Syntax
 from gstore.system.cleanup import using
 
@@ -25,7 +26,6 @@ C = TypeVar("C", bound=sqlite3.Connection)
 
 APPLICATION_ID = int.from_bytes(b"gsto")
 _OLDEST_VERSION = (3, 32)  # before it, json_each damages characters beyond U+FFFF, and statements take 999 values
-_MOST_VARIABLES = 32_000  # SQLite allows 32,766. A long statement frees the GIL for long.
 _PRAGMAS = """
     PRAGMA synchronous = FULL;  -- NORMAL can lose acknowledged commits when the power fails
     PRAGMA fullfsync = ON;  -- on macOS, fsync alone does not reach the disk
@@ -71,14 +71,6 @@ class _Syntax(Syntax):
         return sa.func.json_group_array(column)
 
 
-@lru_cache(maxsize=256)
-def _insert_sql(table: str, columns: tuple[str, ...], constants: tuple[str, ...], rows: int) -> str:
-    """Constants are bound once for all rows. OR FAIL spares a statement journal: we roll back on any error."""
-    marks = [f"?{number}" for number, _ in enumerate(constants, 1)] + ["?"] * len(columns)
-    row = f"({','.join(marks)})"
-    return f"INSERT OR FAIL INTO {table} ({', '.join(constants + columns)}) VALUES {','.join([row] * rows)}"
-
-
 @cache
 def _guarded_sql(sql: str, has_identity: bool) -> str:
     """A statement that gives the rows of `sql`, in their order, if the probe sees what is expected, and else none.
@@ -101,29 +93,8 @@ class SqliteSession(Session):
     def _insert(
         self, table: sa.Table, columns: Mapping[str, Column], constants: dict[str, int | str], count: int
     ) -> None:
-        if table.name == "names" and isinstance(columns["id"], range):
-            self._insert_names(columns["id"].start, columns["name"], constants)
-            return
-        width = len(columns)
-        start = 0
-        # A statement is prepared for each number of rows, so a size is used only if it would run a few times.
-        sizes = [size for size in (_MOST_VARIABLES // width, 100) if 4 * size <= count]
-        for size in (*sizes, 1):
-            sql = _insert_sql(table.name, tuple(columns), tuple(constants), size)
-            while count - start >= size:
-                values: list[Any] = [*constants.values()] + [0] * (size * width)
-                for first, column in enumerate(columns.values(), len(constants)):
-                    values[first::width] = as_list(column[start : start + size])
-                self.execute(sql, values)
-                start += size
-
-    def _insert_names(self, first_id: int, names: Column, constants: dict[str, int | str]) -> None:
-        """One statement for all of them leaves the GIL to the thread that prepares attribute sets meanwhile."""
-        self.execute(
-            "INSERT OR FAIL INTO names (body, since, id, name)"
-            " SELECT :body, :since, key + :first_id, value FROM json_each(:names)",
-            {**constants, "first_id": first_id, "names": json.dumps(names)},
-        )
+        for insert in inserts(table.name, columns, constants, count):
+            self.execute(insert.sql, insert.values)
 
     def new_ids(self, table: sa.Table, count: int) -> Sequence[int]:
         [(last,)] = self.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ?", (table.name,))

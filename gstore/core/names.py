@@ -1,0 +1,64 @@
+"""The names of a body's nodes. Those of a snapshot stay in one buffer until a job needs them all as strings."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gstore.core.arrays import pick
+from gstore.core.spans import Spans
+
+_END = "\0"  # which follows each name in the buffer, and which no name holds
+_SHARE_WORTH_LISTING = 0.2
+
+
+class Names:
+    """Either form is made from the other when it is first needed."""
+
+    def __init__(self, listed: list[str] | None, spans: Spans | None) -> None:
+        self._listed = listed
+        self._spans = spans
+
+    @classmethod
+    def of(cls, listed: list[str]) -> Self:
+        return cls(listed, None)
+
+    @classmethod
+    def in_buffer(cls, data: bytearray, sizes: NDArray[Any]) -> Self:
+        """From the data and the sizes that `spans` gave."""
+        return cls(None, Spans(data, (sizes + 1).cumsum(dtype=np.int64) - sizes - 1, sizes))
+
+    def listed(self) -> list[str]:
+        if self._listed is None:
+            listed = self.spans().data.decode().split(_END)
+            listed.pop()
+            self._listed = listed
+        return self._listed
+
+    def spans(self) -> Spans:
+        """In UTF-8, each before a NUL."""
+        if self._spans is not None:
+            return self._spans
+        data = _END.join([*self.listed(), ""]).encode()
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)
+        sizes = np.diff(ends, prepend=-1) - 1
+        return Spans(data, ends - sizes, sizes)
+
+    def at(self, positions: NDArray[Any]) -> list[str]:
+        if self._listed is None and len(positions) < len(self.spans().sizes) * _SHARE_WORTH_LISTING:
+            return self.spans().take(positions).texts()
+        return pick(self.listed(), positions)
+
+    def index(self, name: str) -> int:
+        """The position of one name. Raises ValueError if it is absent."""
+        if self._listed is not None or not isinstance(name, str) or _END in name:
+            return self.listed().index(name)
+        spans = self.spans()
+        ending = f"{name}{_END}".encode()
+        if spans.data.startswith(ending):
+            return 0
+        return int(spans.starts.searchsorted(spans.data.index(_END.encode() + ending) + 1))
+
+    def total_size(self) -> int:
+        """About their bytes."""
+        return sum(map(len, self.listed())) if self._spans is None else len(self._spans.data)

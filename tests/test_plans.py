@@ -14,7 +14,7 @@ import gstore
 # A search that fixes only these columns reads a whole body.
 TOO_WIDE = re.compile(r"\((body=\?)( AND until=\?)?\)")
 # Scans that cost nothing: of a list parameter, of the statement's own result, and of the smallest tables.
-SMALL_SCAN = re.compile(r"VIRTUAL|CONSTANT ROW|(?i:subquery)|graphs|store_identity")
+SMALL_SCAN = re.compile(r"VIRTUAL|CONSTANT ROW|(?i:subquery)|anon_|graphs|store_identity")
 
 
 def everyday_work(graph):
@@ -151,3 +151,56 @@ def test_a_query_of_one_graph_on_sqlite_does_not_read_the_others(tmp_path, view)
     with gstore.open(tmp_path / "s.db"), closing(sqlite3.connect(tmp_path / "s.db")) as connection:
         plan = connection.execute(f"EXPLAIN QUERY PLAN SELECT * FROM {view} WHERE graph = 'small'")
         assert {step for *_, step in plan if step.startswith("SCAN")} <= {f"SCAN {view}"}
+
+
+def test_a_lookup_by_name_does_not_read_the_history_of_other_nodes(engine, store, raw, statements, postgres_plan):
+    graph = store.load("g", chain(3000))  # after which PostgreSQL believes that no row is closed
+    commit(graph, *(("rename", f"n{i}", f"m{i}") for i in range(100, 350)))
+    statements.clear()
+    assert graph.view(1)["n50"].regular_fanouts and graph.view()["n50"].controlled_fanouts
+    by_name = [each for each in statements if "names" in each.parameters]
+    assert_indexed(engine, raw, by_name, postgres_plan, least=1)
+
+
+def test_the_last_entries_of_a_busy_nodes_log_take_as_few_rows_in_a_long_history(memory, statements):
+    def rows_after(revisions):
+        graph = memory.load(f"g{revisions}", graph_def("a", "b", "hot Neg a"))
+        for number in range(revisions):
+            commit(graph, ("set_attr", "hot", "k", number) if number % 3 else ("set_fanin", "hot", 0, "ba"[number % 2]))
+        for limit in (0, 1, 5, 10**30):
+            assert graph.log("hot", limit=limit) == graph.log("hot")[:limit]
+        statements.clear()
+        graph.log("hot", limit=5)
+        return sum(len(each.rows) for each in statements)
+
+    assert rows_after(150) == rows_after(30)
+
+
+def library_of(count):
+    def function(number):
+        ends = {"input_arg": [{"name": "a", "type": 1}], "output_arg": [{"name": "r", "type": 1}]}
+        nodes = [{"name": f"b{i}", "op": "Relu", "input": ["a"] + ["^b0"] * (i > 0)} for i in range(1 + number % 3)]
+        return {"signature": {"name": f"f{number}", **ends}, "node_def": nodes, "ret": {"r": "b0:activations:0"}}
+
+    return gstore.proto.GraphDef(library={"function": list(map(function, range(count)))})
+
+
+def test_many_functions_are_read_with_no_more_statements_than_a_few(store, statements):
+    def statements_for(count):
+        original = library_of(count)
+        graph = store.load(f"g{count}", original)
+        with graph.mutate() as m:
+            m.function("f20").remove("b1")
+            m.function("f23").sort()
+        statements.clear()
+        assert graph.view(1).to_graph_def() == original
+        ran = len(statements)
+        exported = graph.view().to_graph_def().library.function
+        assert [node.name for node in exported[20].node_def] == ["b0", "b2"]
+        assert [node.name for node in exported[23].node_def] == [
+            name for name in graph.view(1).functions["f23"].topological_order() if name.startswith("b")
+        ]
+        return ran
+
+    assert statements_for(200) == statements_for(30)
+    assert store.verify()

@@ -136,3 +136,18 @@ def test_another_store_takes_its_own_snapshot_and_drops_it_with_the_graph(store,
         assert other.verify() and other.sql("SELECT DISTINCT revision FROM snapshots") == [(2,)]
         other.drop("g")
         assert other.sql("SELECT * FROM snapshots") == []
+
+
+def test_small_commits_add_up_to_a_new_snapshot(store, target, raw):
+    graph = store.load("g", varied_graph())
+    for number in range(100):
+        commit(graph, *(("set_device", f"n{i}", f"/cpu:{number}") for i in range(10 + number, 14 + number)))
+    assert snapshot_revisions(raw) == [101]
+    assert store.verify()
+
+
+def test_rows_whose_numbers_are_too_wide_to_pack_are_stored_whole(memory):
+    original = varied_graph()
+    original.node.add(name="wide", op="Foo", input=["n1:2147483647", *["n2"] * 1500])
+    graph = memory.load("g", original)
+    assert graph.view().to_graph_def() == original and memory.verify()

@@ -134,6 +134,13 @@ class Coded(Generic[T]):
         more = Coded.of(column)
         return Coded(self.values + more.values, np.concatenate((self.codes, more.codes + len(self.values))))
 
+    def replaced(self, rows: Index, column: Iterable[T]) -> "Coded[T]":
+        """Give some rows other values. A value may then be listed twice."""
+        more = Coded.of(column)
+        codes = self.codes.copy()
+        codes[rows] = more.codes + len(self.values)
+        return Coded(self.values + more.values, codes)
+
     def in_use(self) -> list[T]:
         """The values that some row holds."""
         return list(compress(self.values, np.bincount(self.codes).tolist()))

@@ -19,6 +19,7 @@ from gstore.core.arrays import (
     group_starts,
     ints,
     inverse,
+    is_increasing,
     ranges,
     records,
     slices,
@@ -220,6 +221,8 @@ class Columns:
 
     def patched(self, delta: BodyDelta, order: Ints | None) -> "Columns":
         """The columns after `delta`, with nodes in the stored `order`."""
+        if _keeps_structure(delta) and is_increasing(arrangement(self.ids, order)):
+            return self._relabelled(delta.nodes.opened())
         # New rows are first appended to the old ones. Then those that are live are taken, in order.
         opened = delta.nodes.opened()
         ids = np.concatenate((self.ids, ints(row.id for row in opened)))
@@ -237,9 +240,13 @@ class Columns:
             np.concatenate((self.stand_ins, ints(row.stand_in for row in opened))),
             self._patched_edges(delta, by_id, is_replaced),
         )
-        result = appended.take(live)
-        has_same_structure = _keeps_structure(delta) and np.array_equal(result.ids, self.ids)
-        return replace(result, memo=self.memo) if has_same_structure else result
+        return appended.take(live)
+
+    def _relabelled(self, rows: list[NodeRow]) -> "Columns":
+        """With the devices and attributes of these rows. The rest is shared, and so is the memo."""
+        positions = inverse(self.ids, self.ids.max(initial=0) + 1)[ints(row.id for row in rows)]
+        devices = self.devices.replaced(positions, (row.device for row in rows))
+        return replace(self, devices=devices, attrs=self.attrs.replaced(positions, (row.attrs for row in rows)))
 
     def _patched_edges(self, delta: BodyDelta, by_id: Ints, is_replaced: Mask) -> Edges:
         """The edges after `delta`, between positions in the old rows followed by the new ones.
@@ -255,7 +262,7 @@ class Columns:
 
         dst, is_control, pos = np.array(list(delta.edges), np.int64).reshape(-1, 3).T
         old_keys = edge_keys(self.ids[self.edges.dst], self.edges.is_control, self.edges.pos)
-        kept = self.edges.take(~np.isin(old_keys, edge_keys(dst, is_control, pos)))
+        kept = self.edges.take(~np.isin(old_keys, edge_keys(dst, is_control, pos), assume_unique=True))
         return Edges(
             by_id[np.concatenate((self.ids[kept.dst], ints(edge.dst for edge in opened)))],
             np.concatenate((kept.pos, ints(edge.pos for edge in opened))),
@@ -266,14 +273,17 @@ class Columns:
 
 
 def _keeps_structure(delta: BodyDelta) -> bool:
-    return not delta.edges and all(_structure(old) == _structure(new) for old, new in delta.nodes.values())
+    """Whether it leaves all that `Columns.memo` may depend on, apart from the order."""
+    return not delta.edges and all(old and new and _is_same_place(old, new) for old, new in delta.nodes.values())
 
 
-def _structure(row: NodeRow | None) -> object:
-    """All of a node that `Columns.memo` may depend on, besides its id and its edges."""
-    if row is None:
-        return None
-    return row.name, row.op, row.stand_in, attr_sets.values_of(row.attrs).get("frame_name")
+def _is_same_place(old: NodeRow, new: NodeRow) -> bool:
+    is_same_node = old.name == new.name and old.op == new.op and old.stand_in == new.stand_in
+    return is_same_node and (old.attrs == new.attrs or _frame_name(old) == _frame_name(new))
+
+
+def _frame_name(row: NodeRow) -> attr_sets.Stored | None:
+    return attr_sets.values_of(row.attrs).get("frame_name")
 
 
 def arrangement(ids: Ints, order: Ints | None) -> NDArray[Any]:

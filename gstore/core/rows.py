@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import repeat
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from gstore.core.inputs import CONTROL, Input
@@ -110,11 +111,14 @@ class Changes(dict[K, tuple[R | None, R | None]], Generic[K, R]):
             self[key] = old, new
 
     def extend(self, later: Changes[K, R]) -> None:
-        if not self:
+        if self.keys().isdisjoint(later.keys()):
             self.update(later)
             return
         for key, (old, new) in later.items():
             self.put(key, old, new)
+
+    def remove_all(self, keys: Iterable[K], rows: Iterable[R]) -> None:
+        self.extend(Changes(zip(keys, zip(rows, repeat(None)), strict=True)))
 
     def inverted(self) -> Changes[K, R]:
         return Changes({key: (new, old) for key, (old, new) in self.items()})
@@ -178,7 +182,8 @@ class BodyDelta:
 
     def lost_names(self) -> set[str]:
         """The names that a changed node had, and that none has afterwards."""
-        return {row.name for row in self.nodes.closed()} - {row.name for row in self.nodes.opened()}
+        given_up = {old.name for old, new in self.nodes.values() if old and (new is None or new.name != old.name)}
+        return given_up.difference(row.name for row in self.nodes.opened()) if given_up else given_up
 
 
 class _Bodies(dict[str, BodyDelta]):

@@ -23,12 +23,13 @@ from gstore.errors import Advice, Fault, MutationError
 from gstore.reporting import warn
 from gstore.rules.new_breaches import Change, new_breaches
 from gstore.rules.rules import rules_of
-from gstore.sql import annotated, catalog, pieces, snapshot_writes
-from gstore.sql.catalog import GraphRecord, LogEntry
+from gstore.sql import annotated, catalog, pieces, snapshot_writes, snapshots
+from gstore.sql.catalog import GraphRecord, Head, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.guard import Anchor
 from gstore.sql.homes import list_homes
-from gstore.sql.reads import RevisionReader, reader_at_head
+from gstore.sql.reads import RevisionReader
+from gstore.sql.session import Session
 from gstore.sql.variables import list_variables
 from gstore.sql.writes import RevisionWriter
 from gstore.system.collector import collector_paused
@@ -84,25 +85,38 @@ def editing(
             with collector_paused():
                 warnings, touches_variables = review(workspace, options)
                 if (overlay.delta or workspace.is_worth_a_revision) and not options.dry_run:
-                    new_parts = {key: new for key, (_, new) in overlay.delta.parts.items() if new}
-                    pieces.write_checkpoint(session, new_parts, overlay.blobs, overlay, overlay.head)
-                    writer = RevisionWriter(session, graph, head, overlay.blobs)
-                    writer.write_delta(overlay.delta, overlay.homes())
-                    if overlay.delta.renaming:
-                        list_homes(session, graph, overlay.homes())
-                    if touches_variables:
-                        list_variables(session, graph, workspace.state.variables.values())
-                    if workspace.doubts.annotates_main():
-                        annotated.write_mark(session, graph, True)
-                    revision = writer.finish(entry._replace(edits=editor.log.to_json(overlay))).number
-                    if outdated := snapshot_writes.outdated_by(overlay.delta, overlay):
-                        snapshot_writes.renew(reader_at_head(database, session, graph), outdated, source=overlay)
+                    logged = entry._replace(edits=editor.log.to_json(overlay))
+                    revision = _write(workspace, session, head, logged, touches_variables)
         finally:
             overlay.is_open = False
     outcome.revision = revision
     outcome.warnings = warnings
     for fault in warnings:
         warn(fault)
+
+
+def _write(workspace: Workspace, session: Session, parent: Head, entry: LogEntry, touches_variables: bool) -> int:
+    """Write the rows, and all that is derived from them. Returns the new revision's number."""
+    overlay = workspace.overlay
+    delta = overlay.delta
+    graph = overlay.head.graph
+    new_parts = {key: new for key, (_, new) in delta.parts.items() if new}
+    pieces.write_checkpoint(session, new_parts, overlay.blobs, overlay, overlay.head)
+    writer = RevisionWriter(session, graph, parent, overlay.blobs)
+    with snapshot_writes.packing_alongside(overlay.head, delta, overlay) as packed:
+        writer.write_delta(delta, overlay.homes())
+    if delta.renaming:
+        list_homes(session, graph, overlay.homes())
+    if touches_variables:
+        list_variables(session, graph, workspace.state.variables.values())
+    if workspace.doubts.annotates_main():
+        annotated.write_mark(session, graph, True)
+    head = writer.finish(entry)
+    anchor = graph.anchor(head.number, head.digest)
+    for body, sections in packed().items():
+        snapshots.write(session, writer.body_id(overlay.homes().old(body)), anchor, sections)
+    overlay.head.database.committed_parts = {anchor: dict(overlay.parts())}
+    return head.number
 
 
 def _outdated_base(head: RevisionReader, base: Anchor | None) -> Base | None:
@@ -127,6 +141,8 @@ def review(workspace: Workspace, options: Options) -> Review:
 def _hold_to_the_rules(workspace: Workspace) -> None:
     """A mutation that also sets the rules is held to the old ones and to the new."""
     readers = [reader for reader in (workspace.overlay.head, workspace.overlay) if reader.digest(RULES.key)]
+    if not readers:
+        return
     change = Change(workspace.head_state, workspace.state, workspace.overlay.delta, workspace.doubts.vouched)
     faults = {fault: None for rules in dict.fromkeys(map(rules_of, readers)) for fault in new_breaches(change, rules)}
     if faults:

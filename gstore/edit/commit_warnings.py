@@ -67,13 +67,15 @@ def renaming_warnings(state: State, delta: Delta) -> Iterator[Fault]:
     if variables:
         problem = "keep their old checkpoint keys; a saver in the graph still restores them, but a new Saver will not"
         yield warning("checkpoint_keys", f"the renamed variables {listed(variables, 3)} {problem}", *variables)
-    yield from _opaque_references(state, sorted(changes.lost_names()))
+    yield from _opaque_references(state, changes)
 
 
-def _opaque_references(state: State, lost: list[str]) -> Iterator[Fault]:
+def _opaque_references(state: State, changes: BodyDelta) -> Iterator[Fault]:
+    keys = list(state.collections)
+    lost = sorted(changes.lost_names()) if keys else []
     if not lost:
         return
-    for key in state.collections:
+    for key in keys:
         opaque = b"\0".join(record.data for record in state.collections.records(key) if record.message is None)
         if not opaque:
             continue

@@ -40,9 +40,9 @@ class _NamedReference(NamedTuple):
     part: str
 
 
-def references(body: BodyReader, changes: BodyDelta, source: State | None) -> Iterator[Fault]:
+def references(body: BodyReader, changes: BodyDelta, lost_names: set[str], source: State | None) -> Iterator[Fault]:
     """Colocations and parts that name a node which the change takes away, or which they come back without."""
-    found = set(body.references(changes.lost_names()))
+    found = set(body.references(lost_names)) if lost_names else set()
     if source:
         found |= _to_absent_nodes(body, changes.references.opened())
     found = {each for each in found if not (each.part and is_debug_info(Part.of(each.part)))}

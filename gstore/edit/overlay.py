@@ -108,7 +108,7 @@ class _Index(Generic[R]):
 
     def rows(self, values: Iterable[Hashable]) -> list[R]:
         found = []
-        for value in set(values):
+        for value in self._keys.keys() & values if self._keys else ():
             for key in self._keys.get(value, ()):
                 row = self._changes.after(key, None)
                 if row is not None and self._field(row) == value:

@@ -103,7 +103,7 @@ def _stage(body: BodyReader, step: Step, changes: BodyDelta, drafts: list[Draft]
     step.remove(draft.old for draft in drafts if draft.removed and draft.old)
     drafts = [draft for draft in drafts if not draft.removed]
     rewired = [draft.row.id for draft in drafts if draft.slots and draft.old]
-    old_edges = {edge.key: edge for edge in body.fanins(rewired, control=False)}
+    old_edges = {edge.key: edge for edge in body.fanins(rewired, control=False)} if rewired else {}
     for draft in drafts:
         node = draft.row.id
         changes.nodes.put(node, draft.old, draft.row)

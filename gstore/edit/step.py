@@ -86,6 +86,8 @@ class Step:
     def remove(self, rows: Iterable[NodeRow]) -> None:
         """Remove nodes with their inputs."""
         doomed = {row.id: row for row in rows}
+        if not doomed:
+            return
         for row in doomed.values():
             self._changes.nodes.put(row.id, row, None)
         self.disconnect(self._body.fanins(doomed, control=False))
@@ -93,9 +95,9 @@ class Step:
 
     def remove_where(self, columns: Columns, doomed: Mask) -> None:
         """As `remove`, for much of a body whose columns are at hand."""
-        for row in columns.rows(np.flatnonzero(doomed)):
-            self._changes.nodes.put(row.id, row, None)
-        self.disconnect(columns.edge_rows(doomed[columns.edges.dst]))
+        self._changes.nodes.remove_all(columns.ids[doomed].tolist(), columns.rows(np.flatnonzero(doomed)))
+        edges = columns.edge_rows(doomed[columns.edges.dst])
+        self._changes.edges.remove_all((edge.key for edge in edges), edges)
 
     def replace_body(self, columns: Columns) -> None:
         """Make the body's nodes, edges and order these, where a name keeps its id. The step can do no more to it."""

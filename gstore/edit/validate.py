@@ -38,15 +38,20 @@ def validate(state: State, delta: Delta, source: State | None) -> None:
 def _body_faults(state: State, name: str, delta: Delta, source: State | None) -> Iterator[Fault]:
     body = state.body(name)
     changes = delta.bodies[name]
-    yield from _name_conflicts(body, changes)
-    yield from _dangling_fanouts(body, changes)
-    yield from _bad_inputs(body, changes)
-    yield from dangling.references(body, changes, source)
+    new_names = changes.new_names()
+    lost_names = changes.lost_names()
+    if new_names:
+        yield from _name_conflicts(body, new_names)
+    if lost_names:
+        yield from _dangling_fanouts(body, changes, lost_names)
+    if new_names or changes.edges:
+        yield from _bad_inputs(body, changes, new_names)
+    yield from dangling.references(body, changes, lost_names, source)
     if source:
         yield from dangling.ports(state, body, changes, source)
     else:  # a file or a revision has names and an interface that can be exported
         header_changed = Part(PartKind.FUNCTION, name).key in delta.parts
-        yield from _bad_names(body, changes)
+        yield from _bad_names(body, changes, new_names)
         yield from _bad_stand_in_inputs(body, changes)
         yield from _changed_stand_ins(changes, header_changed)
 
@@ -55,16 +60,16 @@ def _ill_formed(name: str, problem: str, *others: str, advice: Advice | None = N
     return Fault("ill_formed", f"{name!r} {problem}", (name, *others), advice=advice)
 
 
-def _name_conflicts(body: BodyReader, changes: BodyDelta) -> Iterator[Fault]:
-    holders = body.named(set(changes.new_names().values()))
+def _name_conflicts(body: BodyReader, new_names: dict[int, str]) -> Iterator[Fault]:
+    holders = body.named(set(new_names.values()))
     for name, count in Counter(row.name for row in holders).items():
         if count > 1:
             yield Fault("name_conflict", f"{count} nodes would be named {name!r}", (name,), advice=_OTHER_NAME)
 
 
-def _dangling_fanouts(body: BodyReader, changes: BodyDelta) -> Iterator[Fault]:
+def _dangling_fanouts(body: BodyReader, changes: BodyDelta, lost_names: set[str]) -> Iterator[Fault]:
     consumers_of: dict[str, dict[str, None]] = {}
-    for edge, consumer in sorted(body.consumers(changes.lost_names())):
+    for edge, consumer in sorted(body.consumers(lost_names)):
         if edge.key not in changes.edges:
             consumers_of.setdefault(edge.src, {})[consumer] = None
     for name, consumers in consumers_of.items():
@@ -72,10 +77,7 @@ def _dangling_fanouts(body: BodyReader, changes: BodyDelta) -> Iterator[Fault]:
         yield Fault("dangling_fanout", problem, (name, *consumers), advice=_TAKE_CONSUMERS_ALONG)
 
 
-def _bad_inputs(body: BodyReader, changes: BodyDelta) -> Iterator[Fault]:
-    new_names = changes.new_names()
-    if not changes.edges and not new_names:
-        return
+def _bad_inputs(body: BodyReader, changes: BodyDelta, new_names: dict[int, str]) -> Iterator[Fault]:
     rewired = changes.rewired_ids() - changes.removed_ids()
     names = {row.id: row.name for row in body.numbered(rewired)} | new_names
     opened = changes.edges.opened()
@@ -131,8 +133,7 @@ def _gaps(body: BodyReader, nodes: Iterable[int], names: dict[int, str]) -> Iter
             yield _ill_formed(names[node], f"would have no input {gap}, but has input {last}; inputs do not shift down")
 
 
-def _bad_names(body: BodyReader, changes: BodyDelta) -> Iterator[Fault]:
-    new_names = changes.new_names()
+def _bad_names(body: BodyReader, changes: BodyDelta, new_names: dict[int, str]) -> Iterator[Fault]:
     for row in changes.nodes.opened():
         if row.id not in new_names:
             continue

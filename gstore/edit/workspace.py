@@ -126,6 +126,8 @@ class Workspace:
 
 def _index_colocations(changes: BodyDelta) -> None:
     for holder, (old, new) in changes.nodes.items():
+        if old and new and old.attrs == new.attrs:
+            continue
         before = attr_sets.colocations(old.attrs) if old else set()
         after = attr_sets.colocations(new.attrs) if new else set()
         for name in before - after:

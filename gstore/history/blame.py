@@ -1,8 +1,7 @@
 """Who last set each field of a node."""
 
-from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 from gstore.core.rows import MAIN, NodeRow
 from gstore.diffs.fields import EXTRAS, Field, field_of, fields_of, shown
@@ -31,10 +30,11 @@ def blame(reader: RevisionReader, function: str, name: str) -> dict[str, Blame]:
     log = entries(reader, set(numbers.values()))
     fields = fields_of(row, body.inputs([row.id]), in_function=function != MAIN)
     fields.pop(EXTRAS, None)
+    credits = {number: Credits(entry) for number, entry in log.items()}
     found = {}
     for field, value in fields.items():
         entry = log[numbers[field]]
-        credit = Credits(entry).of(NodeField(reader.homes().old(function), row.id, field))
+        credit = credits[entry.number].of(NodeField(reader.homes().old(function), row.id, field))
         found[str(field)] = _blame(shown(field, value), entry, credit)
     return found
 
@@ -53,27 +53,26 @@ def set_in(reader: RevisionReader, function: str, rows: list[NodeRow]) -> dict[i
     """For each of some nodes, by id, the revision that last set each field."""
     body = reader.body_id(function)
     ids = [row.id for row in rows]
-    versions: dict[int, list[changes.Version[Any]]] = defaultdict(list)
-    for version in changes.node_versions(reader.reads, body, ids):
-        if version.since <= reader.revision:
-            versions[version.row.id].append(version)
-    found = {row.id: _own_fields_set_in(row, versions[row.id]) for row in rows}
-    for since, until, edge in changes.input_versions(reader.reads, body, ids):
-        is_closed = 0 < until <= reader.revision
-        if since <= reader.revision and not is_closed:
-            found[edge.dst][field_of(edge)] = since
+    opened = changes.nodes_since(reader.reads, body, ids, reader.revision)
+    found = {}
+    for row in rows:
+        earlier = changes.versions_before(reader.reads, body, row.id, opened[row.id])
+        found[row.id] = _own_fields_set_in(row, opened[row.id], earlier)
+    for edge, since in changes.inputs_since(reader.reads, body, ids, reader.revision):
+        found[edge.dst][field_of(edge)] = since
     return found
 
 
-def _own_fields_set_in(row: NodeRow, versions: list[changes.Version[NodeRow]]) -> dict[Field, int]:
+def _own_fields_set_in(row: NodeRow, since: int, earlier: Iterable[changes.Version[NodeRow]]) -> dict[Field, int]:
     """All but the inputs. Each goes back for as long as its value stays the same."""
-    current, *earlier = sorted(versions, reverse=True)
-    fields = fields_of(row)
-    numbers = dict.fromkeys(fields, current.since)
+    unbroken = fields_of(row)
+    numbers: dict[Field, int] = {}
     for version in earlier:
-        unbroken = [field for field in fields if numbers[field] == version.until]
-        if not unbroken:
+        if version.until != since or not unbroken:
             break
         its_fields = fields_of(version.row)
-        numbers |= {field: version.since for field in unbroken if its_fields.get(field) == fields[field]}
-    return numbers
+        if not unbroken.items() <= its_fields.items():
+            numbers |= {field: since for field, value in unbroken.items() if its_fields.get(field) != value}
+            unbroken = {field: value for field, value in unbroken.items() if field not in numbers}
+        since = version.since
+    return numbers | dict.fromkeys(unbroken, since)

@@ -57,6 +57,8 @@ def send(source: Database, graph: GraphRecord, target: Database, name: str, opti
             if before and delta and before.digest(RULES.key) and not options.lift_rules:
                 _hold_to_the_rules(before, after, delta)
             _list_anew(writing, after, delta)
+            outdated = after.body_ids if before is None or delta is None else snapshot_writes.outdated_by(delta, before)
+            snapshot_writes.renew(after, outdated)
         warnings = _copy_tags(catalog.read_tags(reading, graph), writing, received, options.force_tags)
     for fault in warnings:
         warn(fault)
@@ -95,7 +97,6 @@ def _list_anew(session: Session, after: RevisionReader, delta: Delta | None) -> 
     """Bring up to date what is derived from the head. There is no `delta` for a graph that is new."""
     state = after.state({})
     list_homes(session, after.graph, after.homes())
-    snapshot_writes.renew(after, after.body_ids if delta is None else snapshot_writes.outdated_by(delta, after))
     if delta is None or may_change_variables(state, delta):
         list_variables(session, after.graph, state.variables.values())
     if delta and adds_annotations(delta.bodies[MAIN]):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from itertools import islice, takewhile
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gstore.analysis.bounds import optional_bound
 from gstore.core.renaming import NO_RENAMING, Renaming
@@ -15,7 +15,6 @@ from gstore.tf.parts import HOMES
 from gstore.values import Revision
 
 if TYPE_CHECKING:
-    from gstore.sql import changes
     from gstore.tf.ops.registry import CustomOps
 
 
@@ -34,7 +33,7 @@ class Filter(NamedTuple):
 def log(head: RevisionReader, ops: CustomOps, wanted: Filter, limit: int | None) -> list[Revision]:
     """The entries that match, newest first."""
     limit = optional_bound(limit, "limit")
-    numbers = _numbers(head, ops, wanted)
+    numbers = _numbers(head, ops, wanted, limit)
     most = len(numbers) if limit is None else max(0, min(limit, len(numbers)))
     may_skip_entries = wanted.author or wanted.message
     page_size = len(numbers) if may_skip_entries else most
@@ -47,7 +46,7 @@ def _holds(text: str, part: str | None) -> bool:
     return not part or part.casefold() in text.casefold()
 
 
-def _numbers(head: RevisionReader, ops: CustomOps, wanted: Filter) -> range | list[int]:
+def _numbers(head: RevisionReader, ops: CustomOps, wanted: Filter, limit: int | None) -> range | list[int]:
     """The revisions of the wanted period, node and variable, newest first."""
     first = 1
     last = head.revision
@@ -57,7 +56,9 @@ def _numbers(head: RevisionReader, ops: CustomOps, wanted: Filter) -> range | li
         last = min(last, catalog.revision_at(head.reads, head.graph, period(wanted.until).last))
     numbers: range | list[int] = range(last, first - 1, -1)
     if wanted.node is not None:
-        of_node = _revisions_of(head, wanted.function, wanted.node)
+        may_skip_some = wanted.author or wanted.message or wanted.variable is not None or wanted.until is not None
+        enough = None if may_skip_some or limit is None else max(0, min(limit, last))
+        of_node = _revisions_of(head, wanted.function, wanted.node, enough)
         numbers = sorted((number for number in of_node if number in numbers), reverse=True)
     if wanted.variable is not None:
         from gstore.history.variable_log import revisions_of_variable
@@ -81,14 +82,15 @@ def latest_name(head: RevisionReader, function: str) -> str | None:
     return None
 
 
-def _revisions_of(head: RevisionReader, function: str, name: str) -> set[int]:
-    """Every revision that changed a node which ever had this name, under whatever name it had then."""
+def _revisions_of(head: RevisionReader, function: str, name: str, wanted: int | None) -> set[int]:
+    """The revisions that changed a node which ever had this name, under whatever name it had then.
+
+    With `wanted`, only that many of the last are sure to be there.
+    """
     from gstore.sql import changes
 
     body = head.body_id(function)
     ids = changes.holders(head.reads, body, name)
     if not ids:
         raise not_found("node", name, head.body(function).similar_names(name))
-    versions: list[changes.Version[Any]] = changes.node_versions(head.reads, body, ids)
-    versions += changes.input_versions(head.reads, body, ids)
-    return {number for version in versions for number in (version.since, version.until)}
+    return {number for node in ids for number in changes.revisions_of(head.reads, body, node, head.revision, wanted)}

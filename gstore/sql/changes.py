@@ -1,6 +1,6 @@
 """What changed between two revisions, and what ever happened to one node. The intervals on the rows say it all."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from operator import itemgetter
 from typing import Generic, NamedTuple, TypeVar
 
@@ -9,13 +9,15 @@ from sqlalchemy import ClauseElement, Table, bindparam, func, select, union_all
 from gstore import limits
 from gstore.core.rows import MAIN, Changes, Delta, Edge, NodeRow
 from gstore.sql import tables as t
-from gstore.sql.selects import BODY, edge_columns, is_closed, is_live, is_named, node_columns
+from gstore.sql.selects import BODY, at_revision, edge_columns, is_closed, is_live, is_named, node_columns
 from gstore.sql.session import Reads, Row
 from gstore.sql.statements import Expression, Statement, Syntax, const
 
 K = TypeVar("K", bound=Hashable)
 R = TypeVar("R")
 _EDGE_TABLES = (t.regular_edges, t.control_edges)
+_ALL_ROWS = 2**31 - 1
+_VERSIONS_PER_PAGE = 2000
 _AFTER: Expression = bindparam("after")
 _UPTO: Expression = bindparam("upto")
 
@@ -133,22 +135,70 @@ def holders(reads: Reads, body: int, name: str) -> list[int]:
 
 
 @Statement
-def _versions(syntax: Syntax, table: Table) -> ClauseElement:
-    query = select(table.c.since, table.c.until, *_content(table))
-    query = query.where(table.c.body == BODY, syntax.among(_owner(table), "ids"))
-    return union_all(query.where(is_live(table)), query.where(is_closed(table)))
+def _live_since(syntax: Syntax) -> ClauseElement:
+    arms = []
+    for table in (t.nodes, *_EDGE_TABLES):
+        arms.append(
+            select(table.c.since).where(table.c.body == BODY, is_live(table), _owner(table) == bindparam("node"))
+        )
+    return union_all(*arms)
 
 
-def node_versions(reads: Reads, body: int, ids: list[int]) -> list[Version[NodeRow]]:
-    rows = reads.rows(_versions(t.nodes), body=body, ids=ids)
-    return [Version(since, until, NodeRow(*values)) for since, until, *values in rows]
+@Statement
+def _last_closed(syntax: Syntax, table: Table) -> ClauseElement:
+    closed = select(table.c.since, table.c.until).where(table.c.body == BODY, is_closed(table))
+    latest_first = closed.where(_owner(table) == bindparam("node")).order_by(table.c.until.desc())
+    return latest_first.limit(bindparam("most")).offset(const(0))
 
 
-def input_versions(reads: Reads, body: int, ids: list[int]) -> list[Version[Edge]]:
-    rows = []
+def revisions_of(reads: Reads, body: int, node: int, head: int, wanted: int | None) -> set[int]:
+    """The revisions up to `head` that changed a node or its inputs: all, or at least the last `wanted`."""
+    live = {since for (since,) in reads.rows(_live_since, body=body, node=node)}
+    most = _ALL_ROWS if wanted is None else min(wanted + 1, _ALL_ROWS)
+    while True:
+        pages = [reads.rows(_last_closed(table), body=body, node=node, most=most) for table in (t.nodes, *_EDGE_TABLES)]
+        known_from = max((page[-1][1] for page in pages if len(page) == most), default=0)
+        numbers = live.union(*(row for page in pages for row in page))
+        known = {number for number in numbers if known_from <= number <= head}
+        if not known_from or len(known) >= (wanted or 0):
+            return known
+        most = min(most * 4, _ALL_ROWS)  # one revision can close many inputs
+
+
+@Statement
+def _earlier_nodes(syntax: Syntax) -> ClauseElement:
+    node = t.nodes.c
+    closed = select(node.since, node.until, *node_columns()).where(node.body == BODY, is_closed(t.nodes))
+    latest_first = closed.where(node.id == bindparam("node"), node.until <= _UPTO).order_by(node.until.desc())
+    return latest_first.limit(bindparam("most")).offset(const(0))
+
+
+def versions_before(reads: Reads, body: int, node: int, revision: int) -> Iterator[Version[NodeRow]]:
+    """Those of a node that were closed by a revision or earlier, latest first. They are read as they are asked for."""
+    while revision > 1:
+        rows = reads.rows(_earlier_nodes, body=body, node=node, upto=revision, most=_VERSIONS_PER_PAGE)
+        yield from (Version(since, until, NodeRow(*values)) for since, until, *values in rows)
+        if len(rows) < _VERSIONS_PER_PAGE:
+            return
+        revision, *_ = rows[-1]
+
+
+@Statement
+def _opened_in(syntax: Syntax, table: Table) -> ClauseElement:
+    query = select(table.c.since, *_content(table)).where(syntax.among(_owner(table), "ids"))
+    return at_revision(table, query, by_key=True)
+
+
+def nodes_since(reads: Reads, body: int, ids: list[int], revision: int) -> dict[int, int]:
+    """For each of some nodes, the revision that opened the row which it has in `revision`."""
+    return {node: since for since, node, *_ in reads.rows(_opened_in(t.nodes), body=body, ids=ids, revision=revision)}
+
+
+def inputs_since(reads: Reads, body: int, ids: list[int], revision: int) -> Iterator[tuple[Edge, int]]:
+    """The same for each of their inputs."""
     for table in _EDGE_TABLES:
-        rows += reads.rows(_versions(table), body=body, ids=ids)
-    return [Version(since, until, Edge(*values)) for since, until, *values in rows]
+        for since, *values in reads.rows(_opened_in(table), body=body, ids=ids, revision=revision):
+            yield Edge(*values), since
 
 
 @Statement

@@ -58,6 +58,7 @@ class Database(ABC):
         self.label = label
         self.options = options
         self.cache = ColumnsCache(options.cache_bytes)
+        self.committed_parts: dict[Anchor, dict[str, str]] = {}  # of the last commit, which the next one starts from
         self.format: str | None = None
         self.identity = ""  # random; format 1 has none
         self.key: Hashable = None  # equal for two objects that opened the same store
@@ -130,9 +131,10 @@ class Database(ABC):
 
         with always(end):
             _holders.add(holder)
-            self._begin_writing(session, graph)
-            if graph != UPGRADE:
-                self._guard(session, anchor)
+            if graph == UPGRADE:
+                self._begin_writing(session, graph)
+            else:
+                self._begin_guarded(session, graph, anchor)
             yield session
             if os.getpid() != holder.process:
                 raise StoreError.of("forked", "a mutation can be committed only by the process that began it")
@@ -155,6 +157,10 @@ class Database(ABC):
         session = self._new_session()
         with always(partial(self._end, session)):
             yield session
+
+    def _begin_guarded(self, session: Session, graph: str, anchor: Anchor | None) -> None:
+        self._begin_writing(session, graph)
+        self._guard(session, anchor)
 
     def _guard(self, session: Session, anchor: Anchor | None) -> None:
         """Raise unless the session reads this very store, and that has the anchor."""

@@ -10,8 +10,10 @@ from gstore.sql.statements import Expression, Statement, Syntax, const
 FEW_EDGES = 40
 
 
-def _nodes_where(test: Expression) -> sa.ClauseElement:
-    return selects.at_revision(t.nodes, sa.select(*selects.node_columns()).where(test))
+def _nodes_where(test: Expression, by_key: bool = False) -> sa.ClauseElement:
+    """Texts are fetched once for both arms, since PostgreSQL pays to set up each subquery."""
+    stored = selects.at_revision(t.nodes, sa.select(t.nodes).where(test), by_key).subquery()
+    return sa.select(*selects.node_columns(stored))
 
 
 @Statement
@@ -21,7 +23,7 @@ def nodes_named(syntax: Syntax) -> sa.ClauseElement:
 
 @Statement
 def nodes_numbered(syntax: Syntax) -> sa.ClauseElement:
-    return _nodes_where(syntax.among(t.nodes.c.id, "ids"))
+    return _nodes_where(syntax.among(t.nodes.c.id, "ids"), by_key=True)
 
 
 @Statement
@@ -43,10 +45,11 @@ def nodes_in_range(syntax: Syntax, has_high: bool) -> sa.ClauseElement:
 @Statement
 def fanins(syntax: Syntax, control: bool) -> sa.ClauseElement:
     table = selects.edge_table(control)
-    return selects.at_revision(table, sa.select(*selects.edge_columns(table)).where(syntax.among(table.c.dst, "ids")))
+    query = sa.select(*selects.edge_columns(table)).where(syntax.among(table.c.dst, "ids"))
+    return selects.at_revision(table, query, by_key=True)
 
 
-def _consumer_name(table: sa.Table) -> Expression:
+def _consumer_name(table: sa.FromClause) -> Expression:
     node = t.nodes.c
     version = sa.select(node.name).where(node.body == selects.BODY, node.id == table.c.dst).correlate(table)
     # An edge's consumer exists at the revision, so it is the live version or else the first one closed after it.
@@ -73,10 +76,15 @@ def around(syntax: Syntax) -> sa.ClauseElement:
     """A node's edges, as `fanouts` gives them. An input has no consumer's name. It stops just past FEW_EDGES."""
     arms = []
     for table in (t.regular_edges, t.control_edges):
-        inward = sa.select(*selects.edge_columns(table), sa.null()).where(table.c.dst == sa.bindparam("node"))
-        outward = _with_consumer(table).where(table.c.src == selects.name_id("name"))
-        arms += [*selects.at_revision(table, outward).selects, *selects.at_revision(table, inward).selects]
-    return sa.union_all(*arms).limit(const(FEW_EDGES + 1)).offset(const(0))
+        stored = selects.stored_edge_columns(table)
+        inward = sa.select(*stored, const(0).label("is_outward")).where(table.c.dst == sa.bindparam("node"))
+        outward = sa.select(*stored, const(1).label("is_outward")).where(table.c.src == selects.name_id("name"))
+        arms += [*selects.at_revision(table, outward).selects, *selects.at_revision(table, inward, by_key=True).selects]
+    found = sa.union_all(*arms).limit(const(FEW_EDGES + 1)).offset(const(0)).subquery()
+    edge = found.c
+    consumer = sa.case((edge.is_outward == const(1), _consumer_name(found)))
+    source = selects.text_of(t.names, edge.src, selects.BODY)
+    return sa.select(edge.dst, edge.pos, source, edge.port, edge.spelling, consumer)
 
 
 @Statement
@@ -102,7 +110,7 @@ def all_references(syntax: Syntax) -> sa.ClauseElement:
 @Statement
 def references_to(syntax: Syntax) -> sa.ClauseElement:
     query = _references().where(selects.is_named(syntax, t.name_references.c.name))
-    return selects.at_revision(t.name_references, query)
+    return selects.at_revision(t.name_references, query, by_key=True)
 
 
 @Statement

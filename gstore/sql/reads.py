@@ -92,7 +92,8 @@ class RevisionReader(GraphReader):
 
     @cached_property
     def _parts(self) -> dict[str, str]:
-        return dict(self.reads.rows(lookups.parts, body=self.graph.main, revision=self.revision))
+        known = self.database.committed_parts.get(self.anchor) if self.session else None
+        return known or dict(self.reads.rows(lookups.parts, body=self.graph.main, revision=self.revision))
 
     def parts(self) -> Mapping[str, str]:
         return self._parts

@@ -21,14 +21,18 @@ def is_closed(table: FromClause) -> Expression:
     return table.c.until != const(0)
 
 
-def at_revision(table: Table, query: Select[Any]) -> CompoundSelect[Any]:
-    return lasting(table, query.where(table.c.body == BODY))
+def at_revision(table: Table, query: Select[Any], by_key: bool = False) -> CompoundSelect[Any]:
+    return lasting(table, query.where(table.c.body == BODY), by_key)
 
 
-def lasting(table: Table, query: Select[Any]) -> CompoundSelect[Any]:
-    """The rows that are still live, and those closed since. One statement, as a commit moves rows between the two."""
+def lasting(table: Table, query: Select[Any], by_key: bool = False) -> CompoundSelect[Any]:
+    """The rows that are still live, and those closed since. One statement, as a commit moves rows between the two.
+
+    Only a query `by_key` may use the index of closed rows. PostgreSQL takes that to be empty, and would scan it.
+    """
     query = query.where(table.c.since <= REVISION)
-    return union_all(query.where(is_live(table)), query.where(table.c.until > REVISION, is_closed(table)))
+    closed = query.where(table.c.until > REVISION)
+    return union_all(query.where(is_live(table)), closed.where(is_closed(table)) if by_key else closed)
 
 
 def text_of(table: Table, number: Expression, body: Expression) -> Expression:
@@ -54,9 +58,9 @@ def is_named(syntax: Syntax, column: Expression) -> Expression:
     return has_text(syntax, column, t.names, lambda name: syntax.among(name, "names"))
 
 
-def node_columns() -> list[Expression]:
+def node_columns(nodes: FromClause = t.nodes) -> list[Expression]:
     """As in NodeRow."""
-    node = t.nodes.c
+    node = nodes.c
     name = text_of(t.names, node.name, node.body)
     op = text_of(t.labels, node.op, node.body)
     device = text_of(t.labels, node.device, node.body)
@@ -68,10 +72,15 @@ def edge_table(control: bool) -> Table:
     return t.control_edges if control else t.regular_edges
 
 
+def stored_edge_columns(table: Table) -> list[Expression]:
+    """As in Edge, but with the id of the source's name. The column `port` holds the output index."""
+    edge = table.c
+    if table is t.control_edges:
+        return [edge.dst, edge.pos, edge.src, const(CONTROL), literal_column("''")]
+    return [edge.dst, edge.pos, edge.src, edge.port, edge.spelling]
+
+
 def edge_columns(table: Table) -> list[Expression]:
     """As in Edge."""
-    edge = table.c
-    src = text_of(t.names, edge.src, edge.body)
-    if table is t.control_edges:
-        return [edge.dst, edge.pos, src, const(CONTROL), literal_column("''")]
-    return [edge.dst, edge.pos, src, edge.port, edge.spelling]  # the column `port` holds the output index
+    dst, pos, src, *others = stored_edge_columns(table)
+    return [dst, pos, text_of(t.names, src, table.c.body), *others]

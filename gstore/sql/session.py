@@ -25,7 +25,7 @@ class Reads(Protocol):
     def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]: ...
 
 
-def as_columns(rows: list[Row]) -> list[Column]:
+def as_columns(rows: Sequence[Row]) -> list[Column]:
     """Transpose one or more rows."""
     width = len(rows[0])
     return [list(map(itemgetter(at), rows)) for at in range(width)]

@@ -58,26 +58,29 @@ class Sets:
     """Distinct attribute sets on their way into the store."""
 
     def __init__(self, distinct: list[bytes]) -> None:
-        self._distinct = distinct
+        self.distinct = distinct
         self.digests = [hashlib.sha256(data).digest() for data in distinct]
         self._hashes = list(map(lookup_hash, self.digests))
         self._value_rows: dict[bytes, list[ValueRow]] = {}
 
     def prepared(self) -> Self:
         """Do ahead of time what `intern` would do for new sets. It needs no connection, so any thread may."""
-        self._value_rows = {data: value_rows(data) for data in self._distinct}
+        self._value_rows = {data: value_rows(data) for data in self.distinct}
         return self
 
-    def intern(self, session: Session, pending: Blobs) -> list[int]:
-        """The id of each set. New ones are inserted, with their large values."""
-        ids = {data: number for number, data in session.rows(_sets("hash"), keys=self._hashes)}
-        new = {data: lookup for data, lookup in zip(self._distinct, self._hashes, strict=True) if data not in ids}
+    def intern(self, session: Session, pending: Blobs, known: Mapping[bytes, int] = {}) -> list[int]:
+        """The id of each set, which may be `known`. New ones are inserted, with their large values."""
+        ids = dict(known)
+        unknown = {data: lookup for data, lookup in zip(self.distinct, self._hashes, strict=True) if data not in ids}
+        if unknown:
+            ids |= {data: number for number, data in session.rows(_sets("hash"), keys=list(unknown.values()))}
+        new = {data: lookup for data, lookup in unknown.items() if data not in ids}
         if new:
             new_ids = session.new_ids(attr_sets, len(new))
             ids.update(zip(new, new_ids, strict=True))
             session.insert(attr_sets, {"id": new_ids, "hash": list(new.values()), "data": list(new)})
             self._insert_values(session, zip(new_ids, new, strict=True), pending)
-        return [ids[data] for data in self._distinct]
+        return [ids[data] for data in self.distinct]
 
     def _insert_values(self, session: Session, new: Iterable[tuple[int, bytes]], pending: Blobs) -> None:
         rows: list[Row] = []

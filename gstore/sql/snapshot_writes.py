@@ -1,32 +1,70 @@
 """When a body gets a new snapshot."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 
 from gstore.core import packing
+from gstore.core.packing import Sections
 from gstore.core.reader import GraphReader
-from gstore.core.rows import Delta
-from gstore.sql import snapshots
+from gstore.core.rows import BodyDelta, Delta
+from gstore.sql import changes, snapshots
 from gstore.sql.reads import RevisionReader
+from gstore.system.threads import alongside
+
+_REVISIONS_BETWEEN_LOOKS = 100  # at how much the small commits since a snapshot add up to
 
 
-def outdated_by(delta: Delta, graph: GraphReader) -> list[str]:
-    """The bodies that a commit changes too much for a reader to patch their snapshots. `graph` is its result."""
+def outdated_by(delta: Delta, parent: RevisionReader) -> list[str]:
+    """The bodies whose snapshots a reader could no longer patch, once `delta` is committed on top of `parent`."""
+    is_time_to_look = parent.revision % _REVISIONS_BETWEEN_LOOKS == 0
     outdated = []
-    for body, changes in delta.bodies.items():
-        pairs = [*changes.nodes.values(), *changes.edges.values()]
-        rows = sum(row is not None for pair in pairs for row in pair)
+    for body, change in delta.bodies.items():
+        rows = _rows_of(change)
+        old_name = delta.renaming.old(body)
+        if rows and is_time_to_look:
+            rows += _rows_since_snapshot(parent, old_name)
         may_be_much = not snapshots.is_worth_patching(rows, nodes=0)  # which spares a small commit the question
-        if may_be_much and not snapshots.is_worth_patching(rows, graph.body(body).next_id()):
+        if may_be_much and not snapshots.is_worth_patching(rows, parent.body(old_name).next_id()):
             outdated.append(body)
     return outdated
 
 
-def renew(head: RevisionReader, bodies: Iterable[str], source: GraphReader | None = None) -> None:
-    """Take snapshots of those that are large, in the transaction of `head`. `source` has the same columns at hand."""
+def _rows_of(change: BodyDelta) -> int:
+    return sum(len(each.opened()) + len(each.closed()) for each in (change.nodes, change.edges))
+
+
+def _rows_since_snapshot(head: RevisionReader, name: str) -> int:
+    """They count twice, so that a snapshot is renewed while it can still be patched."""
+    body = head.body_id(name)
+    revision = snapshots.revision_of(head.reads, body)
+    return 0 if revision is None else 2 * changes.count_between(head.reads, body, revision, head.revision)
+
+
+def packing_alongside(
+    parent: RevisionReader, delta: Delta, result: GraphReader
+) -> AbstractContextManager[Callable[[], dict[str, Sections]]]:
+    """Pack the snapshots that a commit outdates, while the block writes its rows. A small body gets no sections."""
+    emptied: dict[str, Sections] = {}
+    starts = {}
+    for name in outdated_by(delta, parent):
+        before = parent.body(delta.renaming.old(name))
+        if snapshots.is_worthwhile(result.body(name).count()):
+            starts[name] = before.columns(), result.order(name)
+        else:
+            emptied[name] = {}
+
+    def pack() -> dict[str, Sections]:
+        patched = {name: columns.patched(delta.bodies[name], order) for name, (columns, order) in starts.items()}
+        return emptied | {name: packing.pack(columns) for name, columns in patched.items()}
+
+    return alongside(pack, sum(len(columns) for columns, _ in starts.values()))
+
+
+def renew(head: RevisionReader, bodies: Iterable[str]) -> None:
+    """Take snapshots of those that are large, in the transaction of `head`."""
     assert head.session
     for name in bodies:
-        body = (source or head).body(name)
         if snapshots.is_worthwhile(head.body(name).next_id()):
-            columns = body.columns()
+            columns = head.body(name).columns()
             sections = packing.pack(columns) if snapshots.is_worthwhile(len(columns)) else {}
             snapshots.write(head.session, head.body_id(name), head.anchor, sections)

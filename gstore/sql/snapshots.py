@@ -52,6 +52,16 @@ def read(reads: Reads, body: int) -> Snapshot | None:
 
 
 @Statement
+def _revision(syntax: Syntax) -> sa.ClauseElement:
+    return sa.select(sa.func.max(t.snapshots.c.revision)).where(t.snapshots.c.body == sa.bindparam("body"))
+
+
+def revision_of(reads: Reads, body: int) -> int | None:
+    [(revision,)] = reads.rows(_revision, body=body)
+    return None if revision is None else int(revision)
+
+
+@Statement
 def _delete(syntax: Syntax) -> sa.ClauseElement:
     return sa.delete(t.snapshots).where(t.snapshots.c.body == sa.bindparam("body"))
 

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import ClauseElement, Table, bindparam, func, select, update
 
-from gstore.core.arrays import Coded, pick
 from gstore.core.blobs import Blobs
 from gstore.core.renaming import Renaming
 from gstore.core.rows import MAIN, BodyDelta, Changes, Delta, Edge, EdgeKey, NodeRow, Reference
@@ -18,6 +17,7 @@ from gstore.sql import catalog, shared
 from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord, Head, LogEntry
 from gstore.sql.digest import CLOSED, OPENED, RevisionDigest
+from gstore.sql.selects import BODY, is_live
 from gstore.sql.session import Column, Row, Session, as_columns, as_list
 from gstore.sql.statements import Statement, Syntax, const
 from gstore.system.threads import alongside
@@ -46,6 +46,19 @@ def _interned(syntax: Syntax, table: Table) -> ClauseElement:
 @Statement
 def last_id(syntax: Syntax, table: Table) -> ClauseElement:
     return select(func.coalesce(func.max(table.c.id), const(-1))).where(table.c.body == bindparam("body"))
+
+
+@Statement
+def _live_ids(syntax: Syntax) -> ClauseElement:
+    node = t.nodes.c
+    return select(node.id, node.name, node.attrs).where(
+        node.body == BODY, is_live(t.nodes), syntax.among(node.id, "ids")
+    )
+
+
+class _Ids(NamedTuple):
+    names: dict[str, int]
+    sets: dict[bytes, int]
 
 
 def reference_rows(references: Iterable[Reference], names: Mapping[str, int]) -> list[Row]:
@@ -83,33 +96,49 @@ class RevisionWriter:
             self.write_parts(delta.parts)
 
     def _write_body(self, body: str, delta: BodyDelta) -> None:
+        kept = self._kept_ids(body, delta.nodes)
         used = [row.name for row in sorted(delta.nodes.opened())]
         used += [edge.src for edge in delta.edges.opened()]
         used += [reference.name for reference in delta.references]
-        names = self._intern(body, t.names, used)
-        self._write_nodes(body, delta.nodes, names)
-        self._write_edges(body, delta.edges, names)
-        self._close(body, t.name_references, reference_rows(delta.references.closed(), names))
-        self.open_rows(body, t.name_references, reference_rows(delta.references.opened(), names))
+        names = kept.names | self._intern(body, t.names, [name for name in used if name not in kept.names])
+        self._write_nodes(body, delta.nodes, names, kept.sets)
+        if delta.edges:
+            self._write_edges(body, delta.edges, names)
+        if delta.references:
+            self._close(body, t.name_references, reference_rows(delta.references.closed(), names))
+            self.open_rows(body, t.name_references, reference_rows(delta.references.opened(), names))
 
-    def _write_nodes(self, body: str, changes: Changes[int, NodeRow], names: Mapping[str, int]) -> None:
+    def _kept_ids(self, body: str, changes: Changes[int, NodeRow]) -> _Ids:
+        """A node that changes mostly keeps its name and its attributes, whose ids its old row has at hand."""
+        kept = _Ids({}, {})
+        changed = {node: old for node, (old, new) in changes.items() if old and new}
+        if changed:
+            for node, name_id, set_id in self._session.rows(_live_ids, body=self.body_id(body), ids=list(changed)):
+                kept.names[changed[node].name] = name_id
+                kept.sets[changed[node].attrs] = set_id
+        return kept
+
+    def _write_nodes(
+        self, body: str, changes: Changes[int, NodeRow], names: Mapping[str, int], known_sets: Mapping[bytes, int]
+    ) -> None:
         self._close(body, t.nodes, [(node.id,) for node in changes.closed()])
         nodes = sorted(changes.opened())
         if not nodes:
             return
-        labels = self._intern(body, t.labels, [label for node in nodes for label in (node.op, node.device)])
-        attrs = Coded.of(node.attrs for node in nodes)
-        sets = shared.Sets(attrs.values)
-        set_ids = sets.intern(self._session, self._blobs)
+        ids, own_names, ops, devices, attrs, stand_ins = as_columns(nodes)
+        labels = self._intern(body, t.labels, [*ops, *devices])
+        sets = shared.Sets(list(dict.fromkeys(attrs)))
+        set_ids = dict(zip(sets.distinct, sets.intern(self._session, self._blobs, known_sets), strict=True))
+        digests = dict(zip(sets.distinct, sets.digests, strict=True))
         content: list[Column] = [
-            [node.id for node in nodes],
-            [names[node.name] for node in nodes],
-            [labels[node.op] for node in nodes],
-            [labels[node.device] for node in nodes],
-            pick(set_ids, attrs.codes),
-            [int(node.stand_in) for node in nodes],
+            ids,
+            [names[name] for name in own_names],
+            [labels[op] for op in ops],
+            [labels[device] for device in devices],
+            [set_ids[data] for data in attrs],
+            list(map(int, stand_ins)),
         ]
-        self.open(body, t.nodes, content, hashed_as={"attrs": pick(sets.digests, attrs.codes)})
+        self.open(body, t.nodes, content, hashed_as={"attrs": [digests[data] for data in attrs]})
 
     def _write_edges(self, body: str, changes: Changes[EdgeKey, Edge], names: Mapping[str, int]) -> None:
         closed = changes.closed()
@@ -155,9 +184,9 @@ class RevisionWriter:
 
     def _intern(self, body: str, table: Table, texts: list[str]) -> dict[str, int]:
         """The id of each name or label. Those that the body has never had are inserted."""
-        body_id = self.body_id(body)
         if not texts:
             return {}
+        body_id = self.body_id(body)
         distinct = list(dict.fromkeys(texts))
         ids: dict[str, int] = dict(self._session.rows(_interned(table), body=body_id, texts=distinct))
         new = [text for text in distinct if text not in ids]

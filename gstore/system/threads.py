@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
@@ -28,15 +28,21 @@ def start_thread(work: Callable[[], object]) -> bool:
 
 @contextmanager
 def alongside(work: Callable[[], T], rows: int) -> Iterator[Callable[[], T]]:
-    """Have `work` done by the end of the block: on another thread, if it concerns many rows. Gives its result."""
+    """Have `work` done by the end of the block: on another thread, if it concerns many rows.
+
+    Gives a function that has the result after the block.
+    """
     future = _started(work) if rows >= _ROWS_WORTH_A_THREAD else None
-    result: Callable[[], T] = future.result if future else cache(work)
+    if future is None:
+        results: list[T] = []
+        yield lambda: results[0]
+        results.append(work())
+        return
     try:
-        yield result
+        yield future.result
     finally:
-        if future:
-            future.exception()  # waits, so that the work never outlives the block
-    result()
+        future.exception()  # waits, so that the work never outlives the block
+    future.result()
 
 
 def _started(work: Callable[[], T]) -> "Future[T] | None":

@@ -2,7 +2,7 @@
 
     python scripts/benchmark [--nodes 1000000] [--postgres URL] [--chart FILE] [SUITE ...]
 
-It needs the `bench` extra. Without a SUITE, all but `scale` run.
+It needs the `bench` extra, and `models` needs tensorflow-cpu. Without a SUITE, all but `scale` run.
 """
 
 import argparse
@@ -27,9 +27,14 @@ COMPARISONS = [
     ("node with its edges, warm", "lookup", "ladybug_lookup", "ms each"),
     ("topological order, cold process", "order", "rustworkx_order", "seconds"),
     ("frames, cold process", "frames", "rustworkx_order", "seconds"),
+    ("summary, cold process", "summary", "file_scan", "seconds"),
     ("export", "export", "file_rewrite", "seconds"),
     ("durable one-node edit", "commit", "ladybug_commit", "ms each"),
 ]
+WHOLE_GRAPH_JOBS = [
+    f"ours.{job}" for job in ("load", "order", "frames", "summary", "visit", "export", "fork", "move_many", "extract")
+]
+SUITES = ["peers", "flat", "queries", "shapes", "history", "edits", "patterns", "together", "weights", "models"]
 Figures = dict[str, float]
 
 
@@ -71,9 +76,22 @@ class Bench:
             yield f"{task:34} {a:9.4g} / {b:<9.4g} ms each  = {a / b:.2f} of that on {SMALL:,} nodes"
 
     def scale(self) -> Iterator[str]:
-        for figure in ("seconds", "peak MB", "disk MB"):
-            a, b = (self.measure("ours.load", nodes)[figure] for nodes in (10 * self.nodes, self.nodes))
-            yield f"{'load of ten times the nodes':34} {a:9.4g} / {b:<9.4g} {figure:8} = {a / b:.2f}"
+        for job in WHOLE_GRAPH_JOBS:
+            large, small = (self.measure(job, nodes) for nodes in (10 * self.nodes, self.nodes))
+            for figure in ("seconds", "peak MB"):
+                a, b = large[figure], small[figure]
+                yield f"{f'{job}, ten times the nodes':34} {a:9.4g} / {b:<9.4g} {figure:8} = {a / b:.2f}"
+
+    def models(self) -> Iterator[str]:
+        folder = self.scratch / "models"
+        folder.mkdir()
+        self.spawn("models.write", folder, nodes=2)
+        for job in ("load", "shapes", "variable", "comparison", "export", "freeze"):
+            a, b = (
+                statistics.median(self.spawn(f"models.{side}_{job}", folder, 2)["seconds"] for _ in range(self.runs))
+                for side in ("our", "their")
+            )
+            yield f"{job:34} {a:9.4g} / {b:<9.4g} seconds  = {a / b:.2f} of TensorFlow"
 
     def listed(self, task: str, nodes: int | None = None) -> Iterator[str]:
         for title, value in self.measure(task, nodes).items():
@@ -143,27 +161,15 @@ def run_task(task: str, folder: str, nodes: str, postgres: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument(
-        "suites", nargs="*", metavar="SUITE", help="peers, flat, queries, shapes, edits, history, weights, scale"
-    )
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join([*SUITES, "scale"]))
     parser.add_argument("--nodes", type=int, default=1_000_000)
-    parser.add_argument("--runs", type=int, default=3, help="for peers and flat, which report the median")
+    parser.add_argument("--runs", type=int, default=3, help="for peers, flat and models, which report the median")
     parser.add_argument("--postgres", metavar="URL", help="a server on which databases may be made and dropped")
     parser.add_argument("--chart", type=Path, help="draw the peers suite to this file")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch), args.nodes, args.postgres, args.runs)
-        for suite in args.suites or [
-            "peers",
-            "flat",
-            "queries",
-            "shapes",
-            "history",
-            "edits",
-            "patterns",
-            "together",
-            "weights",
-        ]:
+        for suite in args.suites or SUITES:
             print(f"# {suite}")
             for line in getattr(bench, suite)():
                 print(line, flush=True)

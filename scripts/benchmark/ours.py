@@ -72,6 +72,31 @@ def export(setting: Setting) -> None:
     opened(setting).view(1).export(setting.folder / "exported.pb")
 
 
+def summary(setting: Setting) -> None:
+    assert opened(setting).view(1).summary().outputs
+
+
+def visit(setting: Setting) -> None:
+    assert sum(1 for node in opened(setting).view(1).values() if edges(node))
+
+
+def fork(setting: Setting) -> None:
+    opened(setting).fork("fork", 1)
+
+
+def move_many(setting: Setting) -> None:
+    """After `fork`."""
+    with gstore.open(target(setting))["fork"].mutate("Move") as m:
+        for node in m.view.find(op="MatMul"):
+            m.set_device(node, "/cpu:1")
+
+
+def extract(setting: Setting) -> None:
+    """After `fork`."""
+    with gstore.open(target(setting))["fork"].mutate("Extract") as m:
+        m.extract([f"{setting.towers[0]}/logits"])
+
+
 def move(graph: gstore.Graph, name: str) -> None:
     with graph.mutate("Move") as m:
         m.set_device(name, f"/cpu:{uuid.uuid4().int % 1000}" if m.view[name].device == "/cpu:1" else "/cpu:1")

@@ -47,9 +47,11 @@ _SETTINGS = """SELECT
     set_config('jit', 'off', true),
     set_config('max_parallel_workers_per_gather', '0', true)
 """
-_DURABLE = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+_DURABLE = "CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
 _GRAPH_KEY = f"%s::bigint # {SCHEMA_KEY}"
-_TRY_TO_LOCK = f"SELECT pg_advisory_xact_lock_shared({ALL_WRITERS}), pg_try_advisory_xact_lock({_GRAPH_KEY})"
+_TRY_TO_LOCK = (
+    f"SELECT {_DURABLE}, pg_advisory_xact_lock_shared({ALL_WRITERS}), pg_try_advisory_xact_lock({_GRAPH_KEY})"
+)
 _SCHEMAS = """
     SELECT current_database()::text, current_schemas(false)::text[], current_setting('search_path'),
         ARRAY(SELECT schemaname::text FROM pg_tables WHERE tablename = 'name_references')
@@ -96,8 +98,7 @@ class PostgresDatabase(Database):
     def read(self, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]) -> list[Row]:
         """The guard comes first: a standby only moves forward, so it still has the anchor when it answers."""
         with self._session() as session:
-            probe = session.bind(guard.probe(bool(self.identity)), guard.parameters(anchor))
-            statements: list[tuple[str, Any]] = [self._bind_settings(), probe]
+            statements: list[tuple[str, Any]] = [self._bind_settings(), self._bind_probe(session, anchor)]
             if statement:
                 statements.append(session.bind(statement, parameters))
             _, [seen], *answers = self._start(session, lambda started: started.execute_together(*statements))
@@ -216,18 +217,33 @@ class PostgresDatabase(Database):
         self._start(session, lambda started: started.execute_together(begin, self._bind_settings()))
 
     def _begin_writing(self, session: Session, graph: str) -> None:
-        """Advisory locks are granted in order of arrival. Waiters for a row's lock race anew after each commit."""
+        self._lock_and_read(session, graph, [])
+
+    def _begin_guarded(self, session: Session, graph: str, anchor: Anchor | None) -> None:
+        [[seen]] = self._lock_and_read(session, graph, [self._bind_probe(session, anchor)])
+        self._judge(Seen(*seen), anchor, session)
+
+    def _bind_probe(self, session: Session, anchor: Anchor | None) -> tuple[str, Any]:
+        return session.bind(guard.probe(bool(self.identity)), guard.parameters(anchor))
+
+    def _lock_and_read(self, session: Session, graph: str, reads: list[tuple[str, Any]]) -> list[list[Row]]:
+        """Begin a transaction, and give the rows of some reads as they are under the graph's lock.
+
+        Advisory locks are granted in order of arrival. Waiters for a row's lock race anew after each commit.
+        """
         key = [self._lock_for(graph)]
         statements = [
             ("BEGIN ISOLATION LEVEL READ COMMITTED", None),
             self._bind_settings(),
-            (_DURABLE, None),
             (_TRY_TO_LOCK, key),
+            *reads,
         ]
-        *_, [(_, has_lock)] = self._start(session, lambda started: started.execute_together(*statements))
-        if not has_lock:
-            report(WAITING)
-            session.execute(f"SELECT pg_advisory_xact_lock({_GRAPH_KEY})", key)
+        _, _, [(*_, has_lock)], *answers = self._start(session, lambda started: started.execute_together(*statements))
+        if has_lock:
+            return answers
+        report(WAITING)
+        session.execute(f"SELECT pg_advisory_xact_lock({_GRAPH_KEY})", key)
+        return [session.execute(*read) for read in reads]
 
     def _commit(self, session: Session) -> None:
         connection = session.connection

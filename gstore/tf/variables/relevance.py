@@ -44,7 +44,7 @@ def _changed_rows(changes: BodyDelta) -> list[NodeRow]:
     """The old and new rows of the nodes that did more than move to another device."""
     rows = []
     for old, new in changes.nodes.values():
-        only_moved = old and new and old._replace(device=new.device) == new
+        only_moved = old and new and old.runs_like(new) and old.name == new.name and old.stand_in == new.stand_in
         if not only_moved:
             rows += [row for row in (old, new) if row]
     return rows

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from gstore.analysis.bounds import REPEATS_BUDGET, SIGNATURE_BUDGET, bound, optional_bound, whole_number
 from gstore.core.rows import MAIN, NodeRow
 from gstore.errors import Fault, FormatError, NotFoundError
+from gstore.formats.kinds import kind_holding
 from gstore.node import Node
 from gstore.siblings import Siblings
 from gstore.system.collector import collector_paused
@@ -52,9 +53,7 @@ class View(Mapping[str, Node]):
     @property
     def format(self) -> str:
         """What it takes to hold the whole graph: "graphdef", "metagraph" or "savedmodel"."""
-        from gstore.formats.assemble import Contents
-
-        return Contents.of(self._state.reader).kind
+        return kind_holding(self._state.reader.parts())
 
     def __getitem__(self, name: str) -> Node:
         [row] = self._body.named([name]) or self._require([name])

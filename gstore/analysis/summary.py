@@ -11,7 +11,7 @@ from gstore.core.arrays import Coded, Mask, pick
 from gstore.core.columns import Columns
 from gstore.core.rows import MAIN, StandIn
 from gstore.core.summaries import summarise
-from gstore.formats.assemble import Contents
+from gstore.formats.kinds import kind_holding
 from gstore.tf.ops import families
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.signatures import INIT_OP
@@ -64,7 +64,7 @@ def summarise_body(state: State, body: str) -> Summary:
         functions = {}
         is_output = columns.stand_ins == StandIn.RESULT
     return Summary(
-        format=Contents.of(graph).kind,
+        format=kind_holding(graph.parts()),
         nodes=len(columns),
         regular_edges=len(columns.edges) - control_edges,
         control_edges=control_edges,

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gstore.core.arrays import pick
-from gstore.core.spans import Spans
+from gstore.core.spans import Spans, places_of
 
 _END = "\0"  # which follows each name in the buffer, and which no name holds
 _SHARE_WORTH_LISTING = 0.2
@@ -40,7 +40,7 @@ class Names:
         if self._spans is not None:
             return self._spans
         data = _END.join([*self.listed(), ""]).encode()
-        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)
+        ends = places_of(_END.encode(), data)
         sizes = np.diff(ends, prepend=-1) - 1
         return Spans(data, ends - sizes, sizes)
 

@@ -1,7 +1,6 @@
 """A body's columns as a few compressed sections of bytes, which unpack far faster than rows are read."""
 
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
 from typing import Any
 
 import cramjam
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gstore import limits
-from gstore.core.arrays import Coded, Ints, ints
+from gstore.core.arrays import Coded, Ints, ints, slices
 from gstore.core.columns import Columns, Edges
 from gstore.core.names import Names
 
@@ -55,13 +54,12 @@ def unpack(sections: Mapping[str, bytes]) -> Columns:
         return Coded(texts(name), numbers(f"{name} codes"))
 
     joined_attrs = bytes(cramjam.zstd.decompress(sections["attrs"]))
-    bounds = [0, *np.cumsum(numbers("attrs sizes"), dtype=np.int64).tolist()]
-    attrs = Coded([joined_attrs[start:stop] for start, stop in pairwise(bounds)], numbers("attrs codes"))
+    bounds = np.concatenate(([0], numbers("attrs sizes").cumsum(dtype=np.int64)))
+    attrs = Coded(list(map(joined_attrs.__getitem__, slices(bounds))), numbers("attrs codes"))
     edges = Edges(numbers("dst"), numbers("pos"), numbers("src"), numbers("output_index"), coded("spelling"))
     memo: dict[str, Any] = {key: numbers(key) for key in _MEMO_KEPT if key in sections}
-    ids, stand_ins = numbers("ids"), numbers("stand_ins")
     names = _names(sections["names"], numbers("names sizes"))
-    return Columns(ids, names, coded("ops"), coded("devices"), attrs, stand_ins, edges, memo)
+    return Columns(numbers("ids"), names, coded("ops"), coded("devices"), attrs, numbers("stand_ins"), edges, memo)
 
 
 def _names(compressed: bytes, sizes: Ints) -> Names:
@@ -100,5 +98,5 @@ def _as_steps(numbers: NDArray[Any]) -> bytes:
 
 
 def _from_steps(data: Any) -> Ints:
-    numbers: Ints = np.cumsum(np.frombuffer(data, "<i4"), dtype=np.int32)
-    return numbers
+    numbers: Ints = np.frombuffer(data, "<i4").astype(np.int32)
+    return numbers.cumsum(out=numbers)

@@ -58,9 +58,7 @@ class Spans(NamedTuple):
 
     def holding(self, byte: bytes) -> Mask:
         """The spans that have this byte anywhere."""
-        data = np.frombuffer(self.data, np.uint8)
-        steps = range(0, len(data) + 1, _BYTES_PER_SEARCH)
-        places = np.concatenate([np.flatnonzero(data[at : at + _BYTES_PER_SEARCH] == ord(byte)) + at for at in steps])
+        places = places_of(byte, self.data)
         holds: Mask = places.searchsorted(self.starts) < places.searchsorted(self.starts + self.sizes)
         return holds
 
@@ -98,6 +96,13 @@ class Spans(NamedTuple):
         for size, alike in _groups(self.sizes):
             if size:
                 _windows(target, size)[offsets[alike]] = _windows(self.data, size)[self.starts[alike]]
+
+
+def places_of(byte: bytes, buffer: bytes | bytearray) -> NDArray[Any]:
+    """The offsets of a byte. The search goes a stretch at a time, to need little memory."""
+    data = np.frombuffer(buffer, np.uint8)
+    steps = range(0, len(data) + 1, _BYTES_PER_SEARCH)
+    return np.concatenate([np.flatnonzero(data[at : at + _BYTES_PER_SEARCH] == ord(byte)) + at for at in steps])
 
 
 def _groups(numbers: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
@@ -147,4 +152,4 @@ def _first_equal_rows(words: NDArray[np.uint64]) -> NDArray[Any] | None:
     first_of_run = np.minimum.reduceat(order, np.flatnonzero(starts_a_run))
     firsts = np.zeros_like(order)
     firsts[order] = first_of_run[starts_a_run.cumsum() - 1]
-    return firsts if np.array_equal(words, words.take(firsts, axis=0)) else None
+    return firsts if all(np.array_equal(column, column[firsts]) for column in words.T) else None

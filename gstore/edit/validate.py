@@ -100,7 +100,7 @@ def _unreadable_sources(body: BodyReader, edges: list[Edge], names: dict[int, st
 
 def _inherited_names(changes: BodyDelta, new_names: dict[int, str]) -> dict[int, str]:
     """The new names that another node gave up. An unchanged input can read no other new name."""
-    given_up = {row.name for row in changes.nodes.closed()}
+    given_up = {row.name for row in changes.nodes.closed()} if new_names else set()
     return {node: name for node, name in new_names.items() if name in given_up}
 
 

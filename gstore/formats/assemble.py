@@ -16,7 +16,7 @@ from gstore.core.reader import GraphReader
 from gstore.core.rows import MAIN, PartWrites
 from gstore.errors import Advice, StoreError
 from gstore.formats import functions, messages
-from gstore.formats.kinds import GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL
+from gstore.formats.kinds import GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL, kind_holding
 from gstore.formats.model import Model
 from gstore.formats.node_writer import nodes_to_wire
 
@@ -55,12 +55,7 @@ class Contents:
 
     @property
     def kind(self) -> str:
-        """The message that it takes to hold everything."""
-        if parts.SAVED_MODEL in self.parts:
-            return SAVED_MODEL
-        if parts.META_GRAPH in self.parts:
-            return META_GRAPH_DEF
-        return GRAPH_DEF
+        return kind_holding(self.parts)
 
     def blob(self, digest: str) -> bytes:
         return b"".join(self.chunks(digest))

@@ -1,8 +1,10 @@
 """The names of the formats. This imports nothing heavy, since the command's help lists them."""
 
+from collections.abc import Container
 from enum import Enum
 from typing import NamedTuple
 
+from gstore.core import parts
 from gstore.errors import FormatError, did_you_mean
 
 GRAPH_DEF = "graphdef"
@@ -47,3 +49,10 @@ def to_write(name: str) -> Format:
     if name not in WRITTEN:
         raise FormatError.of("bad_format", f"gstore does not write {name!r}{did_you_mean(name, WRITTEN)}")
     return WRITTEN[name]
+
+
+def kind_holding(keys: Container[str]) -> str:
+    """The message that it takes to hold a graph whose parts have these keys."""
+    if parts.SAVED_MODEL in keys:
+        return SAVED_MODEL
+    return META_GRAPH_DEF if parts.META_GRAPH in keys else GRAPH_DEF

@@ -10,6 +10,8 @@ from gstore.system.lazy import hashlib, np
 
 OPENED = "opened"
 CLOSED = "closed"
+_ROWS_PER_PIECE = 10_000
+_NUMBER_BYTES = 8
 
 
 class _Entry(NamedTuple):
@@ -35,25 +37,31 @@ class RevisionDigest:
         rows = 0
         for column in columns:
             rows = len(column)
-            data = _encode(column)
-            hasher.update(struct.pack("<q", len(data)))
-            hasher.update(data)
+            size, pieces = _encode(column)
+            hasher.update(struct.pack("<q", size))
+            for piece in pieces:
+                hasher.update(piece)
         self._entries.append(_Entry(body, table, action, rows, hasher.hexdigest()))
 
     def finish(self, parent: str, *log_fields: object) -> str:
         return seal(parent, *log_fields, sorted(self._entries))
 
 
-def _encode(column: Column) -> bytes:
-    if isinstance(column, range):
-        column = np.arange(column.start, column.stop)
-    if isinstance(column, np.ndarray):
-        return column.astype("<i8").tobytes()
+def _encode(column: Column) -> tuple[int, Iterable[bytes]]:
+    """The size of a column's bytes, and those bytes a piece at a time."""
     if isinstance(column[0], str):
-        return "\0".join(column).encode()
+        data = "\0".join(column).encode()
+        return len(data), [data]
+    pieces = (column[at : at + _ROWS_PER_PIECE] for at in range(0, len(column), _ROWS_PER_PIECE))
     if isinstance(column[0], bytes):
-        return b"".join(column)
-    return struct.pack(f"<{len(column)}q", *column)
+        return sum(map(len, column)), map(b"".join, pieces)
+    return len(column) * _NUMBER_BYTES, map(_encode_numbers, pieces)
+
+
+def _encode_numbers(numbers: Column) -> bytes:
+    if isinstance(numbers, np.ndarray):
+        return numbers.astype("<i8").tobytes()
+    return struct.pack(f"<{len(numbers)}q", *numbers)
 
 
 def seal(*values: object) -> str:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gstore.analysis.frames import Loop as Loop
     from gstore.analysis.repeats import Repeat as Repeat
     from gstore.analysis.scopes import ScopeGroup as ScopeGroup
+    from gstore.analysis.statistics import Histogram as Histogram
     from gstore.analysis.statistics import Statistics as Statistics
     from gstore.analysis.subgraphs import Signature as Signature
     from gstore.analysis.subgraphs import SubgraphSignature as SubgraphSignature
@@ -61,6 +62,7 @@ if TYPE_CHECKING:
     from gstore.values import Frame as Frame
     from gstore.values import FunctionRef as FunctionRef
     from gstore.values import Origin as Origin
+    from gstore.values import Place as Place
     from gstore.values import Revision as Revision
     from gstore.values import Shape as Shape
     from gstore.variable import Variable as Variable
@@ -73,7 +75,7 @@ _NAMES_BY_MODULE = {
     "analysis.frames": ["Frames", "Loop"],
     "analysis.repeats": ["Repeat"],
     "analysis.scopes": ["ScopeGroup"],
-    "analysis.statistics": ["Statistics"],
+    "analysis.statistics": ["Histogram", "Statistics"],
     "analysis.subgraphs": ["Signature", "SubgraphSignature"],
     "analysis.summary": ["Summary"],
     "edit.handles": ["Handle"],
@@ -107,7 +109,7 @@ _NAMES_BY_MODULE = {
     "rules.rules": ["Rules"],
     "steps": ["Preview"],
     "store": ["Rows", "Store", "open"],
-    "values": ["DType", "Fanin", "Fanout", "Forward", "Frame", "FunctionRef", "Origin", "Revision", "Shape"],
+    "values": ["DType", "Fanin", "Fanout", "Forward", "Frame", "FunctionRef", "Origin", "Place", "Revision", "Shape"],
     "variable": ["Variable", "Variables"],
     "view": ["View"],
 }

@@ -158,6 +158,15 @@ class Origin(NamedTuple):
     name: str
 
 
+class Place(NamedTuple):
+    """What a box of a drawing stands for: a node, or else what `View.outline` shows for the other fields."""
+
+    node: str | None = None
+    scope: str | None = None
+    layer: str | None = None
+    part: range | None = None
+
+
 @dataclass(frozen=True)
 class Forward:
     """An input of `Mutation.build` whose node is built later, such as a loop's back edge."""

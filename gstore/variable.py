@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gstore.analysis.statistics import Statistics, statistics
+from gstore.analysis.bounds import whole_number
+from gstore.analysis.statistics import Histogram, Statistics, histogram, statistics
 from gstore.core import elements
+from gstore.errors import FormatError
 from gstore.formats import numpy_files
 from gstore.tf.state import State
 from gstore.tf.variables.discovery import ModelVariable
 from gstore.tf.variables.values import stored_key
 from gstore.values import DType
+
+_MOST_BINS = 10_000
 
 
 class Variable:
@@ -56,6 +60,14 @@ class Variable:
         """Summarise the values, with a few megabytes of them in memory at a time."""
         checkpoint = self._state.checkpoint
         return statistics(checkpoint.blocks(stored_key(checkpoint, self._variable)))
+
+    def histogram(self, bins: int = 40) -> Histogram:
+        """Count the finite values in bins of equal width. Like `statistics`, it holds few of them at a time."""
+        if not 1 <= whole_number(bins, "bins") <= _MOST_BINS:
+            raise FormatError.of("bad_number", f"bins must be from 1 to {_MOST_BINS:,}, not {bins}")
+        extremes = self.statistics()
+        checkpoint = self._state.checkpoint
+        return histogram(checkpoint.blocks(stored_key(checkpoint, self._variable)), extremes.min, extremes.max, bins)
 
     @property
     def _identity(self) -> tuple[object, str]:

@@ -15,6 +15,7 @@ from gstore.node import Node
 from gstore.siblings import Siblings
 from gstore.system.collector import collector_paused
 from gstore.tf.state import Identity, State
+from gstore.values import Place
 
 if TYPE_CHECKING:
     import networkx
@@ -128,21 +129,25 @@ class View(Mapping[str, Node]):
         device: str | None = None,
         attrs: Mapping[str, Any] | None = None,
         all_functions: bool = False,
+        ignore_case: bool = False,
+        limit: int | None = None,
     ) -> list[Node]:
         """The nodes that pass every test, in graph order.
 
         In `name`, `op` and `device`, `*` stands for any text and `?` for one character. An attribute that a node
         leaves out counts as its op's default. With `all_functions`, the nodes of every function follow, without
-        their stand-ins, and `Node.origin` says where each is.
+        their stand-ins, and `Node.origin` says where each is. With `limit`, only the first are returned.
         """
         from gstore.analysis import search
 
-        if all_functions:
-            views = dict.fromkeys([self, *self.functions.values()])
-            found = [node for view in views for node in view.find(name, op=op, device=device, attrs=attrs)]
-            return [node for node in found if not node.stand_in]
+        query = search.Query(name, op, device, attrs or {}, ignore_case, with_stand_ins=not all_functions)
+        limit = optional_bound(limit, "limit")
+        found: list[Node] = []
         with collector_paused():
-            return list(self._nodes(search.find(self._state, self._body.name, name, op, device, attrs or {})))
+            for view in dict.fromkeys([self, *(self.functions.values() if all_functions else ())]):
+                most = None if limit is None else max(limit - len(found), 0)
+                found += view._nodes(search.find(self._state, body_of(view), query, most))  # noqa: SLF001
+        return found
 
     def match(self, pattern: str) -> Matches:
         """Where a pattern such as "Relu(BiasAdd(MatMul(x, w), _))" fits, with at most one match for each root.
@@ -273,6 +278,16 @@ class View(Mapping[str, Node]):
         if is_whole and isinstance(self._state, FlatState):
             return draw_layers(self._state)
         return draw.folded(self._state, self._body, scope, optional_bound(depth, "depth"))
+
+    def outline(self, scope: str | None = None, *, layer: str | None = None, part: range | None = None) -> Drawing:
+        """One level: a flat view's layers, or what is in a layer or a scope. Weights are folded into their readers.
+
+        It is never too large, since too many boxes are gathered into parts. Its `places` say how to go further in.
+        """
+        from gstore.render.outline import outline
+
+        with collector_paused():
+            return outline(self._state, self._body.name, Place(None, scope, layer, part))
 
     def check(self, rules: Rules | None = None) -> list[Fault]:
         """Every finding at once, errors before warnings. The main graph's include its functions'.

@@ -5,7 +5,7 @@ import numbers
 import re
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from gstore.core import attr_sets, attr_values, constants
 from gstore.core.arrays import ints, pick
 from gstore.core.blobs import Blobs
 from gstore.core.columns import arrangement
-from gstore.core.rows import NodeRow
+from gstore.core.rows import NodeRow, StandIn
 from gstore.core.summaries import summarise
 from gstore.errors import FormatError
 from gstore.tf.state import State
@@ -21,10 +21,21 @@ from gstore.tf.state import State
 _WILDCARD = re.compile(r"[*?]")
 
 
-def matcher(pattern: str | None) -> Callable[[str], object]:
+class Query(NamedTuple):
+    """The arguments of `View.find`."""
+
+    name: str | None = None
+    op: str | None = None
+    device: str | None = None
+    attrs: Mapping[str, Any] = {}
+    ignore_case: bool = False
+    with_stand_ins: bool = True
+
+
+def matcher(pattern: str | None, ignore_case: bool = False) -> Callable[[str], object]:
     """A test of whether a text fits a pattern. None fits everything.
 
-    `*` stands for any text, slashes included, and `?` for one character. Case matters.
+    `*` stands for any text, slashes included, and `?` for one character.
 
     >>> [name for name in ("a/b/c", "a[0]", "A/b") if matcher("a/*")(name) or matcher("a[?]")(name)]
     ['a/b/c', 'a[0]']
@@ -32,44 +43,46 @@ def matcher(pattern: str | None) -> Callable[[str], object]:
     if pattern is None:
         return lambda _: True
     escaped = pattern.replace("[", "[[]")  # to fnmatch, a bracket would open a set of characters
-    return re.compile(fnmatch.translate(escaped)).match
+    return re.compile(fnmatch.translate(escaped), re.IGNORECASE if ignore_case else re.NOFLAG).match
 
 
-def find(
-    state: State, body: str, name: str | None, op: str | None, device: str | None, attrs: Mapping[str, Any]
-) -> list[NodeRow]:
-    """The nodes that pass every test, in graph order.
+def find(state: State, body: str, query: Query, most: int | None = None) -> list[NodeRow]:
+    """The first nodes that pass every test, in graph order.
 
     A name's fixed start uses an index, and an exact op a scan in the engine. Any other search reads the whole body.
     """
+    name, op, device, attrs, ignore_case, with_stand_ins = query
     reader = state.body(body)
     prefix, *_ = _WILDCARD.split(name or "")
     exact_ops = None if op is None or _WILDCARD.search(op) else [op]
-    name_fits = matcher(name)
-    op_fits = cache(matcher(op))
-    device_fits = cache(matcher(device))
+    name_fits = matcher(name, ignore_case)
+    op_fits = cache(matcher(op, ignore_case))
+    device_fits = cache(matcher(device, ignore_case))
     attr_tests = [AttrTest(state, key, value) for key, value in attrs.items()]
 
-    if prefix or exact_ops:
+    if (prefix or exact_ops) and not ignore_case:
         rows = reader.named([prefix]) if prefix == name else reader.search(prefix, exact_ops)
         rows = [row for row in rows if name_fits(row.name) and op_fits(row.op) and device_fits(row.device)]
+        rows = [row for row in rows if with_stand_ins or not row.stand_in]
         ids = ints(row.id for row in rows)
         rows = pick(rows, arrangement(ids, state.reader.order(body)))
     else:
         columns = reader.columns()
         wanted = columns.ops.where(op_fits) & columns.devices.where(device_fits)
+        if not with_stand_ins:
+            wanted &= columns.stand_ins == StandIn.NO
         if name is not None:
             matches = map(name_fits, columns.names)
             wanted &= np.fromiter(map(bool, matches), bool, len(columns))
         for test in attr_tests:
             if not any(map(test.default_passes, columns.ops.values)):
                 wanted &= columns.attrs.where(test.may_have_key)
-        rows = columns.rows(np.flatnonzero(wanted))
+        rows = columns.rows(np.flatnonzero(wanted)[: None if attr_tests else most])
 
     for test in attr_tests:
         passes = cache(test.passes)
         rows = [row for row in rows if passes(row.op, row.attrs)]
-    return rows
+    return rows[:most]
 
 
 class AttrTest:

@@ -1,6 +1,6 @@
 """A summary of a tensor's values, made from one block at a time."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,37 @@ class Statistics:
     infinities: int
 
 
+@dataclass(frozen=True)
+class Histogram:
+    """`counts[i]` of the finite values lie from `edges[i]` to `edges[i + 1]`. Both are empty if there are none."""
+
+    counts: tuple[int, ...]
+    edges: tuple[float, ...]
+
+
+def _numbers(blocks: Iterable[NDArray[Any]]) -> Iterator[NDArray[Any]]:
+    for block in blocks:
+        if block.dtype != object:
+            yield block.astype(np.uint8) if block.dtype == bool else widened(block)
+
+
+def histogram(blocks: Iterable[NDArray[Any]], least: float | None, most: float | None, bins: int) -> Histogram:
+    """`least` and `most` are the extremes of the finite values. If they are equal there is one bin.
+
+    >>> histogram([np.array([0.0, 1.0, np.nan]), np.array([4.0])], 0.0, 4.0, bins=2)
+    Histogram(counts=(2, 1), edges=(0.0, 2.0, 4.0))
+    """
+    if least is None or most is None:
+        return Histogram((), ())
+    shares = np.linspace(0, 1, bins + 1 if least < most else 2)
+    edges = np.maximum.accumulate(least * (1 - shares) + most * shares)  # their difference may overflow
+    counts = np.zeros(len(edges) - 1, np.int64)
+    for values in _numbers(blocks):
+        finite = values[np.isfinite(values)].astype(np.float64)
+        counts += np.bincount(edges[1:-1].searchsorted(finite, side="right"), minlength=len(counts))
+    return Histogram(tuple(counts.tolist()), tuple(edges.tolist()))
+
+
 def statistics(blocks: Iterable[NDArray[Any]]) -> Statistics:
     """
     >>> statistics([np.array([1.0, np.nan]), np.array([-np.inf, 4.0])])
@@ -29,10 +60,7 @@ def statistics(blocks: Iterable[NDArray[Any]]) -> Statistics:
     extremes: list[float] = []
     total = 0.0
     count = nans = infinities = 0
-    for block in blocks:
-        if block.dtype == object:
-            continue
-        values = block.astype(np.uint8) if block.dtype == bool else widened(block)
+    for values in _numbers(blocks):
         nans += int(np.count_nonzero(np.isnan(values)))
         infinities += int(np.count_nonzero(np.isinf(values)))
         finite = values[np.isfinite(values)]

@@ -13,6 +13,7 @@ from gstore.cli import (
     admin,
     diffs,
     edits,
+    explore,
     files,
     history,
     info,
@@ -48,6 +49,7 @@ _SECTIONS = {
         structure.frames,
         structure.repeats,
         structure.draw,
+        explore.explore,
         look.sql,
     ],
     "Edit": [

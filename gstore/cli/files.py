@@ -46,7 +46,7 @@ _reading_options = options(
 )
 
 
-def _default_name(file: str) -> str:
+def default_name(file: str) -> str:
     """Name a graph after its file, or after the folder if the file is a model's saved_model.pb or model.json."""
     if file == STANDARD_STREAM:
         raise click.UsageError("name a graph from standard input with --as")
@@ -89,7 +89,7 @@ def load(app: App, file: str, name: str | None, update: bool, dry_run: bool, as_
 
     Example: gstore load frozen.pb --as net
     """
-    name = name or _default_name(file)
+    name = name or default_name(file)
     if dry_run and not update:
         raise click.UsageError("--dry-run goes with --update; to try a file alone, use `gstore check`")
     try:

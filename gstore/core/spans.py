@@ -62,6 +62,23 @@ class Spans(NamedTuple):
         holds: Mask = places.searchsorted(self.starts) < places.searchsorted(self.starts + self.sizes)
         return holds
 
+    def starting_with(self, prefix: bytes) -> Mask:
+        starts_so: Mask = self.sizes >= len(prefix)
+        if prefix and starts_so.any():
+            starts_so[starts_so] = _windows(self.data, len(prefix))[self.starts[starts_so]] == np.void(prefix)
+        return starts_so
+
+    def through(self, byte: bytes, skipped: int) -> "Spans":
+        """Each span from its offset `skipped` up to and with the next such byte, or else to its end.
+
+        >>> Spans.of([b"a/b/c", b"a/d", b"e/"]).through(b"/", 2).pieces()
+        [b'b/', b'd', b'']
+        """
+        starts = self.starts + skipped
+        places = np.append(places_of(byte, self.data), len(self.data))
+        stops = np.minimum(places[places.searchsorted(starts)] + 1, self.starts + self.sizes)
+        return Spans(self.data, starts, stops - starts)
+
     def coded(self) -> Coded[bytes]:
         """With the distinct pieces in the order in which they first come."""
         firsts = self.first_equals()

@@ -17,6 +17,7 @@ from gstore.flat.naming import Paths, own_name
 from gstore.flat.state import FlatState
 from gstore.shapes.products import COUNTERS
 from gstore.tf.ops import families
+from gstore.tf.state import State
 from gstore.values import DType
 
 _DOMINANT_SHARE = 0.8  # of the computing nodes, above which a scope is taken for the model and not for a layer
@@ -77,7 +78,7 @@ def layering_of(state: FlatState, depth: int | None = None) -> Layering:
     return Layering(layers, is_input, computes, is_used)
 
 
-def handed_resources(state: FlatState, columns: Columns) -> Mask:
+def handed_resources(state: State, columns: Columns) -> Mask:
     """The arguments and placeholders that stand for variables, as in a function or the graph of one."""
     is_resource = np.zeros(len(columns), bool)
     for node in np.flatnonzero(columns.is_op({"_Arg", "Placeholder"})).tolist():

@@ -2,8 +2,10 @@
 
 import os
 import re
+import threading
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ from gstore.errors import Advice, FormatError
 from gstore.formats.paths import checked_path
 from gstore.formats.targets import write_file
 from gstore.reporting import printable
-from gstore.values import Frame
+from gstore.values import Frame, Place
 
 _LABEL_WIDTH = 48
 _DEEPEST_CLUSTER = 12  # Graphviz recurses into clusters
@@ -24,6 +26,7 @@ _DEFAULTS = [
     'node [fontname="Helvetica", fontsize=10, shape=box, style="rounded,filled", height=0.3, margin="0.12,0.05"];',
     'edge [fontname="Helvetica", fontsize=9, arrowsize=0.6];',
 ]
+_graphviz_lock = threading.Lock()  # Graphviz keeps its state in globals
 
 
 class _Colours(NamedTuple):
@@ -38,6 +41,7 @@ _STYLES = {
     "input": _Colours("#ddf4ff", "#0969da"),
     "focus": _Colours("#fff1a8", "#24292f"),
     "scope": _Colours("#e8e3f7", "#6e40c9"),
+    "outside": _Colours("#ffffff", "#8c959f"),
     "added": _Colours("#c9f2d2", "#1a7f37"),
     "removed": _Colours("#ffd8d3", "#cf222e"),
     "changed": _Colours("#ffe8b3", "#9a6700"),
@@ -51,6 +55,8 @@ class Box(NamedTuple):
     detail: str
     style: str = "plain"
     frame: Frame | None = None
+    place: Place | None = None
+    notes: tuple[str, ...] = ()
 
 
 class Arrow(NamedTuple):
@@ -65,9 +71,13 @@ class Arrow(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Drawing:
-    """A picture of part of a graph. It shows inline in Jupyter, and `str()` gives its DOT source."""
+    """A picture of part of a graph. It shows inline in Jupyter, and `str()` gives its DOT source.
+
+    `places` says what the boxes stand for, by their ids in the DOT, which are their titles in the SVG.
+    """
 
     dot: str
+    places: Mapping[str, Place] = field(default_factory=dict, compare=False)
 
     def __str__(self) -> str:
         return self.dot
@@ -100,7 +110,8 @@ class Drawing:
             raise FormatError.of("missing_extra", "SVG and PNG need the draw extra", advice=advice)
         import pygraphviz
 
-        picture: bytes = pygraphviz.AGraph(string=self.dot).draw(format=format, prog="dot")
+        with _graphviz_lock, closing(pygraphviz.AGraph(string=self.dot)) as graph:
+            picture: bytes = graph.draw(format=format, prog="dot")
         return picture
 
     def _repr_svg_(self) -> str | None:
@@ -114,7 +125,7 @@ def drawing(boxes: Mapping[object, Box], arrows: Iterable[Arrow]) -> Drawing:
     lines += _clustered({ids[key]: box for key, box in boxes.items()})
     lines += [f"{ids[arrow.source]} -> {ids[arrow.target]} [{_arrow_settings(arrow)}];" for arrow in arrows]
     lines.append("}")
-    return Drawing("\n".join(lines) + "\n")
+    return Drawing("\n".join(lines) + "\n", {ids[key]: box.place for key, box in boxes.items() if box.place})
 
 
 def _clustered(boxes: Mapping[str, Box]) -> Iterator[str]:
@@ -149,18 +160,21 @@ def _box_settings(box: Box) -> str:
     colours = _STYLES[box.style]
     tooltip = printable(box.title.replace("\\", "/"))  # a tooltip's escapes are expanded twice
     settings = [
-        f"label={_label(box.title, box.detail)}",
+        f"label={_label(box.title, box.detail, *box.notes)}",
+        f"class={box.style}",
         f'tooltip="{_escaped(tooltip)}"',
         f'fillcolor="{colours.fill}"',
         f'color="{colours.line}"',
     ]
     if box.style == "scope":
         settings += ["shape=folder", "style=filled"]
+    if box.style == "outside":
+        settings.append('style="rounded,filled,dashed"')
     return ", ".join(settings)
 
 
 def _arrow_settings(arrow: Arrow) -> str:
-    settings = [f'color="{_STYLES[arrow.style].line}"']
+    settings = [f'color="{_STYLES[arrow.style].line}"', f"class={arrow.style}"]
     if arrow.is_control:
         settings.append("style=dashed")
     if arrow.label:

@@ -23,7 +23,7 @@ from gstore.shapes.lookup import shapes_of
 from gstore.tf.library import CONTROL_RESULT_PREFIX
 from gstore.tf.ops.families import CONTROL_FLOW, PLACEHOLDER
 from gstore.tf.state import State
-from gstore.values import DType, Frame
+from gstore.values import DType, Frame, Place
 
 MOST_BOXES = 300
 MOST_ARROWS = 1200
@@ -56,7 +56,7 @@ def node_box(row: NodeRow, frame: Frame | None = None, prefix: str = "") -> Box:
         style = "constant"
     else:
         style = "plain"
-    return Box(row.name.removeprefix(prefix), row.op, style, frame)
+    return Box(row.name.removeprefix(prefix), row.op, style, frame, Place(row.name))
 
 
 def edge_arrow(edge: Edge, consumer: str) -> Arrow:
@@ -76,13 +76,17 @@ def _arrows_with_shapes(state: State, body: BodyReader, edges: list[Edge], consu
     ports = state.ports(body.name)
     for at, edge in enumerate(edges):
         source = sources[edge.src]
-        outputs = () if edge.is_control else shapes_of(state).of_node(body.name, source)
-        port = ports.port(source, edge.input)
-        fact = outputs[port] if port is not None and 0 <= port < len(outputs) else UNKNOWN
-        dims = fact.dims if fact.element is None else fact.element
-        if dims:  # a scalar is not worth a label
-            arrows[at] = arrows[at]._replace(label=f"{arrows[at].label} {facts.text(dims)}".strip())
+        shape = "" if edge.is_control else shape_text(state, body, source, ports.port(source, edge.input))
+        arrows[at] = arrows[at]._replace(label=f"{arrows[at].label} {shape}".strip())
     return arrows
+
+
+def shape_text(state: State, body: BodyReader, row: NodeRow, port: int | None) -> str:
+    """Of one output, or of what it is a handle to. It is empty for a scalar, which is not worth a label."""
+    outputs = shapes_of(state).of_node(body.name, row)
+    fact = outputs[port] if port is not None and 0 <= port < len(outputs) else UNKNOWN
+    dims = fact.dims if fact.element is None else fact.element
+    return facts.text(dims) if dims else ""
 
 
 def _frames_for(body: BodyReader, rows: list[NodeRow]) -> Mapping[str, Frame]:
@@ -193,11 +197,11 @@ def folded(state: State, body: BodyReader, scope: str | None, depth: int | None)
 def _without_wiring(columns: Columns) -> Columns:
     """Leave out the stand-ins for a function's variables and control results. There is one of each for every weight."""
     stand_ins = columns.rows(np.flatnonzero(columns.stand_ins != StandIn.NO))
-    hidden = [row.id for row in stand_ins if _is_wiring(row)]
+    hidden = [row.id for row in stand_ins if is_wiring(row)]
     return columns.take(np.flatnonzero(~np.isin(columns.ids, hidden))) if hidden else columns
 
 
-def _is_wiring(stand_in: NodeRow) -> bool:
+def is_wiring(stand_in: NodeRow) -> bool:
     dtype = attr_sets.peek(attr_sets.values_of(stand_in.attrs).get("T")).type
     is_control_result = stand_in.stand_in == StandIn.RESULT and stand_in.name.startswith(CONTROL_RESULT_PREFIX)
     return dtype == DType.RESOURCE or is_control_result

@@ -32,7 +32,7 @@ def draw_layers(state: FlatState) -> Drawing:
     boxes: dict[object, Box] = {}
     for title, ops in zip(layers.values, ops_by_layer(columns, layers, layering.computes), strict=True):
         is_input = families.PLACEHOLDER.issuperset(ops)
-        boxes[title] = Box(title, _op_list(ops), "input" if is_input else "scope")
+        boxes[title] = Box(title, op_list(ops), "input" if is_input else "scope")
     arrows = _arrows(inferred(state), layers)
     draw.check_size(len(boxes), len(arrows), draw.ONE_SCOPE)
     return drawing(boxes, arrows)
@@ -56,7 +56,7 @@ def _in_runs(columns: Columns, layers: Coded[str]) -> Coded[str]:
     return Coded(titles, layers.codes).compact()
 
 
-def _op_list(ops: Sequence[str]) -> str:
+def op_list(ops: Sequence[str]) -> str:
     shown = ", ".join(ops[:_OPS_SHOWN])
     return f"{shown} +{len(ops) - _OPS_SHOWN}" if len(ops) > _OPS_SHOWN else shown
 
@@ -72,10 +72,10 @@ def _arrows(done: Pass, layers: Coded[str]) -> list[Arrow]:
         if port != CONTROL:
             known = done.facts[node] or ()
             shapes[str(known[port]) if port < len(known) and known[port].dims is not None else ""] = None
-    return [Arrow(source, target, not shapes, _shape_list(shapes)) for (source, target), shapes in carried.items()]
+    return [Arrow(source, target, not shapes, shape_list(shapes)) for (source, target), shapes in carried.items()]
 
 
-def _shape_list(shapes: Iterable[str]) -> str:
+def shape_list(shapes: Iterable[str]) -> str:
     known = [shape for shape in shapes if shape]
     shown = " ".join(known[:_SHAPES_SHOWN])
     return f"{shown} +{len(known) - _SHAPES_SHOWN}" if len(known) > _SHAPES_SHOWN else shown

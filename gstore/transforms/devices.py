@@ -13,7 +13,7 @@ def replace_device(site: Site, pattern: str, device: str) -> int:
     step = site.step()
     moved = 0
     for body in bodies:
-        found = search.find(site.state, body, name=None, op=None, device=pattern, attrs={})
+        found = search.find(site.state, body, search.Query(device=pattern))
         rows = [row for row in found if not row.stand_in and row.device != device]
         step.within(body).set_device(rows, device)
         moved += len(rows)

@@ -1,0 +1,67 @@
+"""The command that serves a store, or files, to a browser."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from importlib.util import find_spec
+
+import click
+
+import gstore
+from gstore.cli import files, output
+from gstore.cli.app import STANDARD_STREAM, App, FileName, graph_names, pass_app, source
+
+_EXTRA = ("flask", "pygraphviz", "waitress")
+
+
+@click.command()
+@click.argument("first", metavar="[GRAPH|FILE]", type=FileName(), required=False, shell_complete=graph_names)
+@click.argument("second", metavar="[GRAPH|FILE]", type=FileName(), required=False, shell_complete=graph_names)
+@click.option("--port", type=click.IntRange(0, 65535), help="0 picks a free one. By default 8642, if that is free.")
+@click.option("--host", default="127.0.0.1", help="The address to listen on. By default only this machine's own.")
+@click.option("--no-open", is_flag=True, help="Do not open a browser.")
+@pass_app
+def explore(app: App, first: str | None, second: str | None, port: int | None, host: str, no_open: bool) -> None:
+    """Look at the store, one graph or file, or what differs between two, in a browser.
+
+    It prints its URL, and only reads. Files need no store.
+
+    Example: gstore explore net
+    """
+    if not all(map(find_spec, _EXTRA)):
+        advice = gstore.Advice("run `pip install 'gstore-graphs[explore]'`")
+        raise gstore.FormatError.of("missing_extra", "the explorer needs the explore extra", advice=advice)
+    import webbrowser
+
+    from gstore.web import server
+
+    store, specs = _store_and_graphs(app, [spec for spec in (first, second) if spec is not None])
+    with server.listening(store, host, port) as listener:
+        url = listener.url_of(specs)
+        output.lines([url])
+        sys.stdout.flush()
+        if not listener.is_private:
+            output.note(f"warning: there is no login, so whoever can reach {host} can read and download every graph")
+        output.note("Press Ctrl-C to stop")
+        if not no_open:
+            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()  # a browser may not return
+        listener.serve()
+
+
+def _store_and_graphs(app: App, specs: list[str]) -> tuple[gstore.Store, list[str]]:
+    """Files are loaded into a store in memory."""
+    kinds = set(map(app.is_file, specs))
+    if len(kinds) > 1:
+        raise click.UsageError("give two graphs or two files; to compare a file with a graph, load it first")
+    if True not in kinds:
+        for spec in specs:
+            app.view(spec)  # which raises for a revision that is not there
+        return app.store(), specs
+    store = click.get_current_context().with_resource(app.scratch())
+    names = ["stdin" if spec == STANDARD_STREAM else files.default_name(spec) for spec in specs]
+    if len(set(names)) < len(names):
+        names = [f"{names[0]} (old)", f"{names[1]} (new)"]
+    for name, spec in zip(names, specs, strict=True):
+        store.load(name, source(spec), repair=True)
+    return store, names

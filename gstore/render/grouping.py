@@ -1,0 +1,110 @@
+"""Which nodes an outline shows, and how they are gathered into few enough boxes."""
+
+import math
+import re
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from gstore.analysis.order import topological_order
+from gstore.core.arrays import ABSENT, Coded, Ints, Mask, ints, inverse
+from gstore.core.columns import Columns
+from gstore.tf.ops import families
+
+MOST_GROUPS = 60
+_RUNS = 30  # that too many groups are gathered into
+_DIGITS = re.compile(r"(\d{1,18})")
+READS_A_WEIGHT = {"Identity", "ReadVariableOp"}
+
+
+class Groups(NamedTuple):
+    """`codes` has each node's place in `titles`, or ABSENT. A scope's title ends in a slash, and follows `prefix`."""
+
+    titles: list[str]
+    codes: Ints
+    prefix: str = ""
+
+    @classmethod
+    def of(cls, members: Mask, titles: Coded[str], prefix: str = "") -> "Groups":
+        codes = np.full(len(members), ABSENT, np.int32)
+        codes[members] = titles.codes
+        return cls(titles.values, codes, prefix)
+
+    def sizes(self) -> list[int]:
+        counts: list[int] = np.bincount(self.codes[self.codes != ABSENT], minlength=len(self.titles)).tolist()
+        return counts
+
+    def take(self, chosen: list[int]) -> "Groups":
+        """These groups in this order."""
+        new_codes = inverse(ints(chosen), len(self.titles) + 1)  # the one more is for ABSENT
+        return Groups([self.titles[group] for group in chosen], new_codes[self.codes], self.prefix)
+
+
+def weights(columns: Columns, is_resource: Mask) -> Mask:
+    """The constants and variables that something reads, and the nodes that only hand one on."""
+    edges = columns.edges
+    is_regular = ~edges.is_control
+    is_weight = columns.is_op(families.VARIABLE | {"Const"}) | is_resource
+    hands_on = columns.is_op(READS_A_WEIGHT)
+    into_those = edges.take(is_regular & hands_on[edges.dst])
+    for _ in READS_A_WEIGHT:  # each may follow the other
+        is_weight[into_those.dst[is_weight[into_those.src]]] = True
+    return is_weight & columns.with_consumer(is_regular)
+
+
+def by_scope(columns: Columns, members: Mask, is_weight: Mask, prefix: str) -> Groups:
+    """The members, whose names start with `prefix`: one by one if they are few, and else by the next level."""
+    working = members & ~is_weight
+    if not working.any():
+        working = members
+    if np.count_nonzero(working) <= MOST_GROUPS:
+        names = columns.name_column.at(np.flatnonzero(working))
+        return Groups.of(working, Coded.of(name.removeprefix(prefix) for name in names), prefix)
+    spans = columns.name_column.spans()
+    while True:
+        levels = spans.take(members).through(b"/", len(prefix.encode())).coded()
+        groups = Groups.of(members, Coded([level.decode() for level in levels.values], levels.codes), prefix)
+        groups = groups.take(np.flatnonzero(np.bincount(groups.codes[working])).tolist())
+        if len(groups.titles) > 1:
+            return groups
+        prefix += groups.titles[0]  # a lone scope would show nothing
+        members = groups.codes != ABSENT
+
+
+def in_order(columns: Columns, groups: Groups) -> Groups:
+    """By their numbers if many differ only in those, and else as they run."""
+    if _is_in_families(groups.titles):
+        return groups.take(sorted(range(len(groups.titles)), key=lambda group: _by_number(groups.titles[group])))
+    codes = groups.codes[topological_order(columns, ignore_cycles=True)]
+    last_first = dict.fromkeys(codes[codes != ABSENT][::-1].tolist())
+    return groups.take(list(reversed(last_first)))
+
+
+def _family(title: str) -> str:
+    return _DIGITS.sub("#", title)
+
+
+def _by_number(title: str) -> tuple[str, list[int]]:
+    return _family(title), list(map(int, _DIGITS.findall(title)))
+
+
+def _is_in_families(titles: list[str]) -> bool:
+    are_scopes = sum(title.endswith("/") for title in titles) > len(titles) / 2
+    return are_scopes and len(set(map(_family, titles))) <= _RUNS
+
+
+def runs(titles: list[str], most: int) -> list[range]:
+    """Each group by itself if there are at most `most`. Otherwise neighbours go together, families apart."""
+    if len(titles) <= most:
+        return [range(at, at + 1) for at in range(len(titles))]
+    sizes = [len(list(family)) for _, family in groupby(titles, _family)]
+    if len(sizes) > _RUNS:
+        sizes = [len(titles)]
+    length = max(math.ceil(len(titles) / _RUNS), min(_RUNS, len(titles) // 5))
+    found = []
+    start = 0
+    for size in sizes:
+        found += [range(at, min(at + length, start + size)) for at in range(start, start + size, length)]
+        start += size
+    return found

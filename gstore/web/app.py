@@ -1,0 +1,100 @@
+"""The application: its pages, what guards them, and what is shown when one fails."""
+
+from collections.abc import Callable
+from http import HTTPStatus
+from urllib.parse import urlsplit
+
+from flask import Flask, Response, abort, render_template, request
+from flask.typing import ResponseReturnValue
+from werkzeug.exceptions import HTTPException
+
+import gstore
+from gstore.web import wording
+from gstore.web.links import here, link
+from gstore.web.pages import download, graphs, history, node, picture, search, tables, variables
+from gstore.web.shelf import Shelf
+
+_PAGES: dict[str, Callable[[], ResponseReturnValue]] = {
+    "/": graphs.graphs,
+    "/graph": picture.graph,
+    "/node": node.node,
+    "/layers": tables.layers,
+    "/findings": tables.findings,
+    "/search": search.search,
+    "/variables": variables.variables,
+    "/variable": variables.variable,
+    "/log": history.log,
+    "/revision": history.revision,
+    "/compare": history.compare,
+    "/download": download.download,
+}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self';"
+        " form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+_ADVICE = {
+    HTTPStatus.NOT_FOUND: "It may have been renamed or removed. Go back, or start again from the list of graphs.",
+    HTTPStatus.BAD_REQUEST: "Go back and correct what was asked for.",
+    HTTPStatus.METHOD_NOT_ALLOWED: "The explorer only reads. Edit with the gstore command, or in Python.",
+    HTTPStatus.UNPROCESSABLE_ENTITY: "The graph's findings may say more, and its main graph can still be shown.",
+    HTTPStatus.SERVICE_UNAVAILABLE: "Reload to try again. If the store was replaced, start gstore explore anew.",
+    HTTPStatus.INTERNAL_SERVER_ERROR: "This is a fault in gstore. The terminal that runs it has the details.",
+}
+
+
+def create_app(store: gstore.Store, is_own_host: Callable[[str], bool]) -> Flask:
+    app = Flask(__name__)
+    app.jinja_options = {"finalize": wording.visible, "trim_blocks": True, "lstrip_blocks": True}
+    app.jinja_env.globals.update(link=link, here=here)
+    app.jinja_env.filters.update(wording.FILTERS)
+    app.extensions["gstore"] = Shelf(store)
+    for path, page in _PAGES.items():
+        app.add_url_rule(path, view_func=page)
+    app.register_error_handler(gstore.Error, _refused)
+    app.register_error_handler(HTTPException, _failed)
+
+    @app.before_request
+    def refuse_foreign_hosts() -> None:
+        if not is_own_host(_host_name()):
+            abort(400, "The explorer answers only under the address that it printed when it started.")
+
+    @app.after_request
+    def add_headers(response: Response) -> Response:
+        response.headers.update(_HEADERS)
+        return response
+
+    return app
+
+
+def _host_name() -> str:
+    try:
+        return urlsplit(f"//{request.headers.get('Host', '')}").hostname or ""
+    except ValueError:
+        return ""
+
+
+def _refused(error: gstore.Error) -> ResponseReturnValue:
+    if isinstance(error, gstore.NotFoundError):
+        status = HTTPStatus.NOT_FOUND
+    elif isinstance(error, gstore.FormatError):
+        status = HTTPStatus.BAD_REQUEST
+    elif isinstance(error, gstore.StoreError) and error.kind != "limit":
+        status = HTTPStatus.SERVICE_UNAVAILABLE
+    else:
+        status = HTTPStatus.UNPROCESSABLE_ENTITY
+    return _error_page(status, wording.sentence(error))
+
+
+def _failed(error: HTTPException) -> ResponseReturnValue:
+    status = HTTPStatus(error.code or HTTPStatus.INTERNAL_SERVER_ERROR)
+    return _error_page(status, "There is no such page." if status == HTTPStatus.NOT_FOUND else error.description or "")
+
+
+def _error_page(status: HTTPStatus, problem: str) -> ResponseReturnValue:
+    return render_template("error.html", status=status, problem=problem, advice=_ADVICE.get(status, "")), status

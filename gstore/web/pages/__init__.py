@@ -1,0 +1,1 @@
+"""A module for each kind of page. Each gathers plain data, and gives it to a template."""

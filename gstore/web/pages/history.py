@@ -1,0 +1,88 @@
+"""The log, one revision, and the comparison of any two."""
+
+import json
+from collections import defaultdict
+from typing import Any
+
+from flask import abort, redirect, render_template, request
+
+import gstore
+from gstore.web import pictures
+from gstore.web.links import here, link
+from gstore.web.paging import enough_for_page, paged
+from gstore.web.shelf import Version, shelf
+from gstore.web.subject import Subject, body_of
+
+_FILTERS = ("author", "message", "node", "variable", "since", "until")
+_EDITS_PER_PAGE = 20
+_LONGEST_EDIT = 600  # characters
+
+
+def log() -> str:
+    subject = Subject()
+    filters = {key: request.args.get(key, "").strip() or None for key in _FILTERS}
+    entries = []
+    problem = None
+    try:
+        entries = subject.graph.log(function=request.args.get("function", ""), limit=enough_for_page(), **filters)
+    except (gstore.NotFoundError, gstore.FormatError) as error:
+        problem = error
+    tags = defaultdict(list)
+    for name, number in subject.graph.tags.items():
+        tags[number].append(name)
+    page = paged(entries, is_whole=False)
+    return render_template("log.html", subject=subject, filters=filters, entries=page, tags=tags, problem=problem)
+
+
+def revision() -> str:
+    subject = Subject()
+    number = subject.revision.number
+    edits = paged(subject.revision.edits, "edits", _EDITS_PER_PAGE)
+    shown = _comparison(shelf().version(subject.graph.name, number - 1), subject.version) if number > 1 else {}
+    return render_template("revision.html", subject=subject, edits=edits, texts=map(_edit_text, edits.rows), **shown)
+
+
+def _edit_text(edit: dict[str, Any]) -> str:
+    text = json.dumps(edit, ensure_ascii=False)
+    return text if len(text) <= _LONGEST_EDIT else f"{text[:_LONGEST_EDIT]}..."
+
+
+def compare() -> str:
+    specs = [request.args.get(side, "").strip() for side in ("old", "new")]
+    shown = {}
+    if all(specs):
+        old, new = map(_version, specs)
+        if specs != [str(old), str(new)]:  # so that the address always shows the same
+            abort(redirect(here(old=str(old), new=str(new))))
+        shown = _comparison(old, new)
+    return render_template("compare.html", specs=specs, names=list(shelf().store), **shown)
+
+
+def _version(spec: str) -> Version:
+    name, _, revision = spec.partition("@")
+    return shelf().version(name, revision or None)
+
+
+def _comparison(old: Version, new: Version) -> dict[str, Any]:
+    whole = shelf().diff(old, new)
+    shows_all = "all" in request.args
+    diff = whole if shows_all else whole.significant
+    drawing = diff.draw() if diff else None
+    if drawing:
+        pictures.offer(drawing)
+
+    def node_url(node: gstore.NodeDiff) -> str:
+        graph, revision = old if node.kind == "removed" else new
+        function, name = node.origin or (node.function, node.name)
+        return link("node", g=graph.name, rev=revision.number, body=body_of(function), node=name)
+
+    return {
+        "old": old,
+        "new": new,
+        "diff": diff,
+        "shows_all": shows_all,
+        "is_same": not whole,
+        "picture": pictures.inline(drawing) if drawing else None,
+        "changes": paged([*diff.other, *diff.variables, *diff.nodes]),
+        "node_url": node_url,
+    }

@@ -1,0 +1,53 @@
+"""Finding nodes by name, op or pattern."""
+
+from typing import NamedTuple
+
+from flask import render_template, request
+
+import gstore
+from gstore.web.paging import enough_for_page, paged
+from gstore.web.subject import Subject
+
+WAYS = ("name", "op", "pattern")
+
+
+class _Hit(NamedTuple):
+    node: gstore.Node
+    url: str
+
+
+def search() -> str:
+    subject = Subject()
+    text = request.args.get("q", "").strip()
+    way = request.args.get("by", "name")
+    found: list[gstore.Node] = []
+    remark = ""
+    try:
+        if text and way == "pattern":
+            matches = subject.view.match(text)
+            found = [match.root for match in matches[: enough_for_page()]]
+            remark = matches.nearest_miss or ""
+        elif text:
+            found = _find(subject.view, text, by_op=way == "op")
+    except (gstore.FormatError, gstore.StoreError) as error:  # as a pattern is until it is typed to its end
+        if error.kind not in ("bad_pattern", "limit"):
+            raise
+        remark = str(error)
+    nodes = paged(found, is_whole=False)
+    hits = [_Hit(node, _url(subject, node)) for node in nodes.rows]
+    return render_template(
+        "search.html", subject=subject, text=text, way=way, ways=WAYS, nodes=nodes, hits=hits, remark=remark
+    )
+
+
+def _find(view: gstore.View, text: str, by_op: bool) -> list[gstore.Node]:
+    pattern = text if "*" in text else f"*{text}*"
+    name, op = (None, pattern) if by_op else (pattern, None)
+    return view.find(name, op=op, all_functions=True, ignore_case=True, limit=enough_for_page())
+
+
+def _url(subject: Subject, node: gstore.Node) -> str:
+    is_in_this_body = subject.view.get(node.name) == node
+    return (
+        subject.link("node", node=node.name) if is_in_this_body else subject.node_link(node.name, node.origin.function)
+    )

@@ -1,0 +1,70 @@
+"""Values as the text that pages show."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from markupsafe import Markup
+
+import gstore
+
+_UNITS = ("bytes", "kB", "MB", "GB", "TB")
+
+
+def visible(value: object) -> object:
+    r"""Spell out the characters that would not show, or would turn the text around.
+
+    >>> print(visible("a\u202eb"))
+    a\u202eb
+    """
+    if value is None:
+        return ""
+    if isinstance(value, Markup) or not isinstance(value, str) or value.isprintable():
+        return value
+    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in value)
+
+
+def sentence(problem: gstore.Error | gstore.Fault) -> str:
+    text = problem.text(for_command=True)
+    return text[:1].upper() + text[1:]
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,}" if isinstance(value, int) else f"{value:.5g}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def _size(count: float | None) -> str:
+    if count is None:
+        return ""
+    unit = 0
+    while count >= 999.5 and unit < len(_UNITS) - 1:
+        count /= 1000
+        unit += 1
+    return f"{count:.3g} {_UNITS[unit]}"
+
+
+def _time(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M} UTC"
+
+
+def _tensor(info: Any) -> str:
+    """The type and shape of a signature's tensor."""
+    shape = info.tensor_shape
+    dims = None if shape.unknown_rank else [dim.size for dim in shape.dim]
+    return f"{gstore.DType(info.dtype)}{gstore.Shape(dims)}" if info.name else "composite"
+
+
+FILTERS: dict[str, Callable[..., str]] = {
+    "number": _number,
+    "counted": _counted,
+    "size": _size,
+    "time": _time,
+    "tensor": _tensor,
+    "sentence": sentence,
+}

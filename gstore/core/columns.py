@@ -122,7 +122,12 @@ class Columns:
 
     def row(self, at: int) -> NodeRow:
         return NodeRow(
-            self.ids.item(at), self.names[at], self.ops[at], self.devices[at], self.attrs[at], self.stand_ins.item(at)
+            self.ids.item(at),
+            self.name_column[at],
+            self.ops[at],
+            self.devices[at],
+            self.attrs[at],
+            self.stand_ins.item(at),
         )
 
     def rows(self, positions: NDArray[Any]) -> list[NodeRow]:

@@ -25,8 +25,12 @@ class Names:
 
     @classmethod
     def in_buffer(cls, data: bytearray, sizes: NDArray[Any]) -> Self:
-        """From the data and the sizes that `spans` gave."""
-        return cls(None, Spans(data, (sizes + 1).cumsum(dtype=np.int64) - sizes - 1, sizes))
+        """From the data and the sizes that `spans` gave. Raises ValueError if they do not fit."""
+        if sizes.sum(dtype=np.int64) + len(sizes) != len(data):
+            raise ValueError("these are not the sizes of the names")
+        starts = np.zeros(len(sizes), np.int64)
+        starts[1:] = sizes[:-1] + 1
+        return cls(None, Spans(data, starts.cumsum(out=starts), sizes))
 
     def listed(self) -> list[str]:
         if self._listed is None:
@@ -43,6 +47,9 @@ class Names:
         ends = places_of(_END.encode(), data)
         sizes = np.diff(ends, prepend=-1) - 1
         return Spans(data, ends - sizes, sizes)
+
+    def __getitem__(self, position: int) -> str:
+        return self.at(np.array([position]))[0] if self._listed is None else self._listed[position]
 
     def at(self, positions: NDArray[Any]) -> list[str]:
         if self._listed is None and len(positions) < len(self.spans().sizes) * _SHARE_WORTH_LISTING:

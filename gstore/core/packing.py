@@ -7,7 +7,6 @@ import cramjam
 import numpy as np
 from numpy.typing import NDArray
 
-from gstore import limits
 from gstore.core.arrays import Coded, Ints, ints, slices
 from gstore.core.columns import Columns, Edges
 from gstore.core.names import Names
@@ -17,11 +16,11 @@ UNPACKING_ERRORS = (cramjam.DecompressionError, LookupError, ValueError)
 
 _MEMO_KEPT = ("order", "fed", "frame numbers", "frame enters", "frame parents")
 _END = "\0"  # which no label holds
-_LONGEST_NAME = 2 * limits.NAME_BYTES  # with room for what a repair adds
+_SIZE_BYTES = 4
 
 
 def pack(columns: Columns) -> Sections:
-    return {name: bytes(cramjam.zstd.compress(data, level=1)) for name, data in plain_sections(columns)}
+    return {name: _compressed(data) for name, data in plain_sections(columns)}
 
 
 def plain_sections(columns: Columns) -> Iterator[tuple[str, bytes]]:
@@ -45,30 +44,33 @@ def plain_sections(columns: Columns) -> Iterator[tuple[str, bytes]]:
 
 def unpack(sections: Mapping[str, bytes]) -> Columns:
     def numbers(name: str) -> Ints:
-        return _from_steps(cramjam.zstd.decompress(sections[name]))
+        return _from_steps(_decompressed(sections[name]))
 
     def texts(name: str) -> list[str]:
-        return _split(cramjam.zstd.decompress(sections[name]))
+        return _split(_decompressed(sections[name]))
 
     def coded(name: str) -> Coded[str]:
         return Coded(texts(name), numbers(f"{name} codes"))
 
-    joined_attrs = bytes(cramjam.zstd.decompress(sections["attrs"]))
+    joined_attrs = bytes(_decompressed(sections["attrs"]))
     bounds = np.concatenate(([0], numbers("attrs sizes").cumsum(dtype=np.int64)))
     attrs = Coded(list(map(joined_attrs.__getitem__, slices(bounds))), numbers("attrs codes"))
     edges = Edges(numbers("dst"), numbers("pos"), numbers("src"), numbers("output_index"), coded("spelling"))
     memo: dict[str, Any] = {key: numbers(key) for key in _MEMO_KEPT if key in sections}
-    names = _names(sections["names"], numbers("names sizes"))
+    names = Names.in_buffer(_decompressed(sections["names"]), numbers("names sizes"))
     return Columns(numbers("ids"), names, coded("ops"), coded("devices"), attrs, numbers("stand_ins"), edges, memo)
 
 
-def _names(compressed: bytes, sizes: Ints) -> Names:
-    if sizes.min(initial=0) < 0 or sizes.max(initial=0) > _LONGEST_NAME:
-        raise ValueError("these are not the sizes of names")
-    data = bytearray(int(sizes.sum(dtype=np.int64)) + len(sizes))
-    if cramjam.zstd.decompress_into(compressed, data) != len(data):
-        raise ValueError("the names do not fit their sizes")
-    return Names.in_buffer(data, sizes)
+def _compressed(data: bytes) -> bytes:
+    """The size comes first, so that unpacking takes its memory once. New memory is most of that cost."""
+    return len(data).to_bytes(_SIZE_BYTES, "little") + bytes(cramjam.zstd.compress(data, level=1))
+
+
+def _decompressed(section: bytes) -> bytearray:
+    data = bytearray(int.from_bytes(section[:_SIZE_BYTES], "little"))
+    if cramjam.zstd.decompress_into(section[_SIZE_BYTES:], data) != len(data):
+        raise ValueError("the section is not of its size")
+    return data
 
 
 def _by_value(column: Coded[Any]) -> Coded[Any]:
@@ -82,7 +84,7 @@ def _joined(texts: list[str]) -> bytes:
     return _END.join([*texts, ""]).encode()
 
 
-def _split(data: Any) -> list[str]:
+def _split(data: bytearray) -> list[str]:
     texts = str(data, "utf-8").split(_END)
     texts.pop()
     return texts
@@ -91,12 +93,12 @@ def _split(data: Any) -> list[str]:
 def _as_steps(numbers: NDArray[Any]) -> bytes:
     """The step from each number to the next. Ids and positions rise slowly, so those compress far better.
 
-    >>> _from_steps(_as_steps(np.array([7, -1, 2**31 - 1]))).tolist()
+    >>> _from_steps(bytearray(_as_steps(np.array([7, -1, 2**31 - 1])))).tolist()
     [7, -1, 2147483647]
     """
     return np.diff(numbers.astype(np.int32), prepend=np.int32(0)).astype("<i4").tobytes()
 
 
-def _from_steps(data: Any) -> Ints:
-    numbers: Ints = np.frombuffer(data, "<i4").astype(np.int32)
+def _from_steps(data: bytearray) -> Ints:
+    numbers: Ints = np.frombuffer(data, "<i4").astype(np.int32, copy=False)
     return numbers.cumsum(out=numbers)

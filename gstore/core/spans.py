@@ -10,6 +10,7 @@ from gstore.core.arrays import Coded, Ints, Mask, ints
 
 _WORD = 8  # bytes
 _BYTES_PER_SEARCH = 2**20
+_SPANS_PER_SEARCH = 20_000
 _SPANS_WORTH_HASHING = 2000
 _MOST_WORDS_HASHED = 32
 _SMALL = 2**16  # NumPy sorts numbers below this in linear time
@@ -75,8 +76,12 @@ class Spans(NamedTuple):
         [b'b/', b'd', b'']
         """
         starts = self.starts + skipped
-        places = np.append(places_of(byte, self.data), len(self.data))
-        stops = np.minimum(places[places.searchsorted(starts)] + 1, self.starts + self.sizes)
+        stops = self.starts + self.sizes
+        for first in range(0, len(starts), _SPANS_PER_SEARCH):
+            some = slice(first, first + _SPANS_PER_SEARCH)
+            low, high = starts[some].min(), stops[some].max()
+            places = np.append(places_of(byte, memoryview(self.data)[low:high]) + low, high)
+            stops[some] = np.minimum(places[places.searchsorted(starts[some])] + 1, stops[some])
         return Spans(self.data, starts, stops - starts)
 
     def coded(self) -> Coded[bytes]:
@@ -115,7 +120,7 @@ class Spans(NamedTuple):
                 _windows(target, size)[offsets[alike]] = _windows(self.data, size)[self.starts[alike]]
 
 
-def places_of(byte: bytes, buffer: bytes | bytearray) -> NDArray[Any]:
+def places_of(byte: bytes, buffer: bytes | bytearray | memoryview) -> NDArray[Any]:
     """The offsets of a byte. The search goes a stretch at a time, to need little memory."""
     data = np.frombuffer(buffer, np.uint8)
     steps = range(0, len(data) + 1, _BYTES_PER_SEARCH)

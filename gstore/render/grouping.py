@@ -50,7 +50,8 @@ def weights(columns: Columns, is_resource: Mask) -> Mask:
     into_those = edges.take(is_regular & hands_on[edges.dst])
     for _ in READS_A_WEIGHT:  # each may follow the other
         is_weight[into_those.dst[is_weight[into_those.src]]] = True
-    return is_weight & columns.with_consumer(is_regular)
+    is_idle_read = columns.is_op({"ReadVariableOp"})  # a SavedModel's main graph has one for each variable
+    return is_weight & (columns.with_consumer(is_regular) | is_idle_read)
 
 
 def by_scope(columns: Columns, members: Mask, is_weight: Mask, prefix: str) -> Groups:

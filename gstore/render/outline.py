@@ -25,6 +25,9 @@ from gstore.values import Place
 _MOST_LAYERS = 250
 _MOST_ARROWS = 500
 _NEIGHBOURS_SHOWN = 5
+_BOXES_OF_A_TANGLE = 12
+_ARROWS_FOR_EACH_IN_A_TANGLE = 1.5
+_ARROWS_OF_A_HUB = 5
 _WEIGHTS_SHOWN = 3
 _LONGEST_VALUE = 16  # characters
 _EDGES_WORTH_SHAPES = 8  # in one arrow
@@ -68,6 +71,7 @@ class _Outline:
         arrows = self._arrows(sources, targets, list(boxes))
         for upstream in (True, False):
             arrows += self._to_the_outside(box_of_node, boxes, upstream)
+        arrows = _untangled(boxes, arrows)
         if len(arrows) > _MOST_ARROWS:
             boxes["left out"] = Box(f"{len(arrows) - _MOST_ARROWS:,} arrows are left out", "", "outside")
         return drawing(boxes, sorted(arrows, key=lambda arrow: arrow.is_control)[:_MOST_ARROWS])
@@ -108,7 +112,7 @@ class _Outline:
             if len(run) > 1:
                 place = self._place._replace(part=range(offset + run.start, offset + run.stop))
                 last = groups.titles[run[-1]].removesuffix("/")
-                notes = (f"{len(run):,} with {size:,} nodes" if size > len(run) else f"{size:,} nodes",)
+                notes = (f"{size:,} nodes in all",)
                 yield Box(title.removesuffix("/"), f"to {last}", "scope", place=place, notes=notes)
             elif self._shows_layers:
                 style = "input" if families.PLACEHOLDER.issuperset(layer_ops[title]) else "scope"
@@ -134,7 +138,8 @@ class _Outline:
         """It lists the weights that the node reads."""
         columns = self._columns
         row = columns.row(node)
-        inputs = columns.edges.take(columns.edges_into(np.array([node])))
+        first, stop = columns.edges.dst.searchsorted(ints([node, node + 1]))
+        inputs = columns.edges.take(np.arange(first, stop))
         weights = inputs.src[self._is_weight[inputs.src] & ~inputs.is_control].tolist()
         notes = [self._weight_note(weight) for weight in weights[:_WEIGHTS_SHOWN]]
         if len(weights) > _WEIGHTS_SHOWN:
@@ -184,9 +189,11 @@ class _Outline:
 
     def _to_the_outside(self, box_of_node: Ints, boxes: dict[object, Box], upstream: bool) -> list[Arrow]:
         """Add boxes for the nearest things on one side that are not shown, and give the arrows."""
+        is_outside = (box_of_node == ABSENT) & ~self._is_weight & ~self._is_wiring
+        if not is_outside.any():
+            return []
         edges = self._columns.edges
         far, near = (edges.src, edges.dst) if upstream else (edges.dst, edges.src)
-        is_outside = (box_of_node == ABSENT) & ~self._is_weight & ~self._is_wiring
         crosses = is_outside[far] & (box_of_node[near] != ABSENT)
         if not crosses.any():
             return []
@@ -219,6 +226,20 @@ class _Outline:
             else:
                 places.append(Place(node=name))
         return places
+
+
+def _untangled(boxes: dict[object, Box], arrows: list[Arrow]) -> list[Arrow]:
+    """In a tangle, a folder that reads much of the rest, as gradients and savers do, says so in words."""
+    if len(boxes) < _BOXES_OF_A_TANGLE or len(arrows) < _ARROWS_FOR_EACH_IN_A_TANGLE * len(boxes):
+        return arrows
+    for hub in boxes:
+        sources = [boxes[arrow.source].title for arrow in arrows if arrow.target == hub]
+        if boxes[hub].style not in ("scope", "outside") or len(sources) < _ARROWS_OF_A_HUB:
+            continue
+        note = f"reads {sources[0]:.20} and {len(sources) - 1:,} more"
+        boxes[hub] = boxes[hub]._replace(notes=(*boxes[hub].notes, note))
+        arrows = [arrow for arrow in arrows if arrow.target != hub]
+    return arrows
 
 
 def _title(place: Place) -> str:

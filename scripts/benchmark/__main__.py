@@ -34,7 +34,19 @@ COMPARISONS = [
 WHOLE_GRAPH_JOBS = [
     f"ours.{job}" for job in ("load", "order", "frames", "summary", "visit", "export", "fork", "move_many", "extract")
 ]
-SUITES = ["peers", "flat", "queries", "shapes", "history", "edits", "patterns", "together", "weights", "models"]
+SUITES = [
+    "peers",
+    "flat",
+    "queries",
+    "shapes",
+    "history",
+    "edits",
+    "patterns",
+    "together",
+    "weights",
+    "models",
+    "explore",
+]
 Figures = dict[str, float]
 
 
@@ -123,6 +135,11 @@ class Bench:
     def together(self) -> Iterator[str]:
         for nodes in (SMALL, MEDIUM, self.nodes):
             yield from (f"{line} on {nodes:,} nodes" for line in self.listed("together.merge_and_push", nodes))
+
+    def explore(self) -> Iterator[str]:
+        for task in ("browsing.pages", "browsing.crowd"):
+            for nodes in (SMALL, self.nodes):
+                yield from (f"{line} on {nodes:,} nodes" for line in self.listed(task, nodes))
 
     def history(self) -> Iterator[str]:
         yield from self.listed("edits.history", SMALL)

@@ -58,7 +58,7 @@ def _values(found: gstore.Variable) -> _Values:
     try:
         return _Values(found.statistics(), found.histogram())
     except (gstore.NotFoundError, gstore.FormatError) as error:
-        return _Values(problem=str(error))
+        return _Values(problem=error.text(for_command=True))
 
 
 def _readers(view: gstore.View, found: gstore.Variable) -> list[gstore.Node]:

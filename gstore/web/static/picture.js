@@ -3,7 +3,8 @@
 const ZOOM_STEP = 1.25;
 const PAN_STEP = 80; // pixels
 const NATURAL_SCALE = 1.25; // pixels for each of Graphviz's points
-const LEAST_READABLE_SCALE = 0.8;
+const LEAST_READABLE_SCALE = 0.6;
+const COMFORTABLE_SCALE = 0.9;
 const DRAG_THRESHOLD = 4; // pixels, below which a press is a click
 const MARGIN = 24; // points
 
@@ -33,7 +34,7 @@ class Camera {
 
   // Start at the node in question, or else at the topmost one.
   comeCloser() {
-    this.scale = Math.max(LEAST_READABLE_SCALE, Math.min(this.frame.clientWidth / this.whole.width, NATURAL_SCALE));
+    this.scale = Math.max(COMFORTABLE_SCALE, Math.min(this.frame.clientWidth / this.whole.width, NATURAL_SCALE));
     this.show();
     const top = (box) => box.getBoundingClientRect().top;
     const [topmost] = [...this.svg.querySelectorAll(".node")].sort((a, b) => top(a) - top(b));

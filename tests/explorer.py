@@ -1,0 +1,45 @@
+"""A running explorer, and a store whose names are full of markup."""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from graphs import ROOT, commit, graph_def
+
+MARKUP = "<img/src=x/onerror=alert(1)>&amp;\"'%2F#?é"
+GRAPH = f"../{MARKUP}"
+SCOPE = f"</svg><script>{MARKUP}\\N".replace("/", "|")
+NODE = f"{SCOPE}/{MARKUP}"
+
+
+class Running(NamedTuple):
+    url: str
+    process: subprocess.Popen
+
+
+@contextmanager
+def running(*arguments, store=None):
+    line = [sys.executable, "-m", "gstore", *(["--store", store] if store else []), "explore", *arguments]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*line, "--port", "0", "--no-open"], **pipes) as process:
+        try:
+            url = process.stdout.readline().strip()
+            assert url.startswith("http://"), process.stderr.read()
+            yield Running(url, process)
+        finally:
+            process.terminate()
+
+
+def fill(store):
+    flowers = store.load("flowers", ROOT / "examples/monday", author="nightly")
+    flowers.update(ROOT / "examples/tuesday", message="Retrain", author="nightly")
+    flowers.tag("tuesday")
+    with flowers.fork("serving").mutate("Smooth", author="ada") as m:
+        m.rewrite("Relu(x)", "Elu(x)")
+
+    nodes = graph_def("x Placeholder", "first Neg x", "second Neg first", "y Neg second")
+    nodes.node[1].name = nodes.node[2].input[0] = NODE
+    nodes.node[2].name = nodes.node[3].input[0] = f"{SCOPE}/second"
+    odd = store.load(GRAPH, nodes, message=MARKUP, author=MARKUP)
+    commit(odd, ("set_attr", NODE, f"_{MARKUP}", f"{MARKUP}\u202e"))

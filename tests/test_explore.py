@@ -1,0 +1,150 @@
+"""The explorer's command and server, without a browser."""
+
+import ast
+import html
+import re
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from urllib.error import HTTPError
+from urllib.parse import urljoin, urlsplit
+from urllib.request import ProxyHandler, Request, build_opener
+
+import pytest
+from explorer import fill, running
+from graphs import EXAMPLE, ROOT, commit, graph_def
+
+import gstore
+
+pytest.importorskip("flask")
+
+
+def fetch(url, **options):
+    try:
+        response = build_opener(ProxyHandler({})).open(Request(url, **options))
+    except HTTPError as error:
+        response = error
+    with response:
+        return response.status, response.read().decode(errors="replace"), response.headers
+
+
+def links(url, text):
+    return {urljoin(url, html.unescape(each)) for each in re.findall(r'href="(/[^"]*)"', text)}
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    path = tmp_path_factory.mktemp("explore") / "s.db"
+    with gstore.open(path) as store:
+        fill(store)
+        store.load("empty", gstore.proto.GraphDef(versions={"producer": 1}))
+        store.load("hub", graph_def("x Placeholder", *(f"n{i} Neg x" for i in range(1500))))
+    with running(store=path) as server:
+        yield server.url
+
+
+def test_every_link_leads_to_a_page(url):
+    """Of the links that differ only in names, two are followed."""
+    pending = [url]
+    seen = {url}
+    followed = {}
+    for page in pending:
+        status, text, _ = fetch(page)
+        assert status == 200, page
+        for link in sorted(links(page, text) - seen):
+            kind = re.sub(r"(?<![?&]g)=[^&]*", "", link.replace("&rev=", "&body="))
+            kind = (urlsplit(kind).path, *sorted(set(urlsplit(kind).query.split("&")) - {"body"}))
+            followed[kind] = followed.get(kind, 0) + 1
+            seen.add(link)
+            pending += [link] * (followed[kind] <= 2)
+    assert len({urlsplit(page).path for page in pending}) >= 12
+
+
+@pytest.mark.parametrize(
+    ("page", "status", "said"),
+    [
+        ("nowhere", 404, "There is no such page"),
+        ("graph", 400, "lacks its g="),
+        ("graph?g=flower", 404, "did you mean 'flowers'"),
+        ("graph?g=%00", 404, "There is no graph"),
+        ("graph?g=flowers&rev=9", 404, "its revisions are 1 to 2"),
+        ("graph?g=flowers&body=signature:x", 404, "no signature"),
+        ("graph?g=flowers&body=x", 400, "body="),
+        ("graph?g=flowers&layer=x", 404, "There is no layer"),
+        ("graph?g=flowers&scope=x", 404, "There is no scope"),
+        ("graph?g=hub&part=9000-9001", 404, "part"),
+        ("graph?g=hub&part=x", 400, "whole number"),
+        ("graph?g=empty", 200, "There are no nodes here"),
+        ("layers?g=empty", 200, "0 layers"),
+        ("variables?g=hub", 200, "no variables"),
+        ("variables?g=flowers&page=99", 200, "conv/kernel"),
+        ("log?g=flowers&since=soon", 200, "is not a date"),
+        ("node?g=hub&node=x&consumers=60", 200, "1,476 to 1,500"),
+        ("search?g=hub&q=N&page=2", 200, "101 to 200"),
+        ("compare?old=hub&new=hub", 200, "No difference"),
+    ],
+)
+def test_a_page_says_what_happened(url, page, status, said):
+    found, text, _ = fetch(url + page)
+    assert found == status and said in " ".join(html.unescape(text).split())
+
+
+def test_it_only_reads_and_only_for_its_own_host(url):
+    assert urlsplit(url).hostname == "127.0.0.1"
+    assert "default-src 'none'" in fetch(url)[2]["Content-Security-Policy"]
+    assert fetch(url, method="POST")[0] == 405
+    assert fetch(url, headers={"Host": "localhost:1"})[0] == 200
+    for host in ("models.example", "localhost.example", "192.0.2.1", "[", ""):
+        status, text, _ = fetch(url, headers={"Host": host})
+        assert status == 400 and "flowers" not in text
+
+
+def test_files_need_no_store(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with running(EXAMPLE) as server:
+        assert "hidden" in fetch(server.url)[1]
+    with running(ROOT / "examples/monday", ROOT / "examples/tuesday") as server:
+        assert "head/kernel" in fetch(server.url)[1]
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_what_cannot_be_served_is_refused_at_once(invoke):
+    assert "gstore load" in invoke("explore --no-open", status=1).stderr
+    invoke(f"load {EXAMPLE} --as net")
+    assert "no revision 5" in invoke("explore net@5 --no-open", status=1).stderr
+    assert "two graphs or two files" in invoke(f"explore net {EXAMPLE} --no-open", status=2).stderr
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "--port 0" in invoke(f"explore --no-open --port {taken.getsockname()[1]}", status=1).stderr
+
+
+def test_an_open_address_gets_a_warning(store, target):
+    with running("--host", "0.0.0.0", store=target) as server:
+        assert "there is no login" in server.process.stderr.readline()
+        assert "no graphs" in fetch(f"http://127.0.0.1:{urlsplit(server.url).port}/")[1]
+
+
+def test_eight_clients_browse_while_a_script_commits(store, target):
+    graph = store.load("g", ROOT / "examples/monday")
+    pages = ["", "graph?g=g", "node?g=g&node=flowers/head/MatMul", "layers?g=g", "revision?g=g", "search?g=g&q=a"]
+    with running(store=target) as server, ThreadPoolExecutor(8) as clients:
+        browsing = [clients.submit(fetch, server.url + page) for page in pages * 6]
+        while not all(each.done() for each in browsing):
+            with graph.mutate() as m:
+                m.function("@serving_default").set_device("flowers/head/MatMul", f"/cpu:{graph.head}")
+    assert {each.result()[0] for each in browsing} == {200} and graph.head > 2
+
+
+def test_a_namesake_of_a_dropped_graph_is_shown_as_itself(store, target):
+    with running(store=target) as server:
+        for name in ("first", "second"):
+            commit(store.load("g", graph_def("x")), ("rename", "x", name))
+            assert name in fetch(f"{server.url}graph?g=g&rev=2")[1]
+            store.drop("g")
+
+
+def test_the_explorer_uses_only_the_public_interface():
+    for file in (ROOT / "gstore/web").rglob("*.py"):
+        for each in ast.walk(ast.parse(file.read_text())):
+            if isinstance(each, ast.ImportFrom) and each.module.startswith("gstore"):
+                assert each.module.startswith("gstore.web"), file
+            if isinstance(each, ast.Attribute) and ast.unparse(each.value) == "gstore":
+                assert each.attr in (*gstore.__all__, "proto"), file

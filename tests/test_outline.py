@@ -1,0 +1,75 @@
+"""Outlines, and the other things that the explorer asks of the library."""
+
+import numpy as np
+import pytest
+from checkpoints import write_model
+from graphs import ROOT
+
+import gstore
+
+
+def nodes_under(view, place):
+    """Every node that can be reached by going in."""
+    drawing = view.outline(place.scope, layer=place.layer, part=place.part)
+    assert len(drawing.places) <= 260
+    for box, inner in drawing.places.items():
+        [line] = [line for line in drawing.dot.splitlines() if line.startswith(f"{box} [")]
+        if "class=outside" not in line:
+            yield from [inner.node] if inner.node is not None else nodes_under(view, inner)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        lambda i: f"n{i}",
+        lambda i: f"tower_{i % 70}/deep/er/n{i}",
+        lambda i: f"{'abc'[i % 3]}{i % 90}/é{i}",
+        lambda i: f"{chr(0x4E00 + i // 2)}/{i}",
+        lambda i: "/" * (i % 4) + f"s{i // 8}" + "/" * (i // 4 % 2),
+    ],
+)
+def test_going_in_reaches_every_node_once(quick, name):
+    names = list(map(name, range(700)))
+    view = quick(f"{names[0]} Placeholder", *(f"{names[i]} Neg {names[i // 2]}" for i in range(1, 700))).view()
+    for shown in (view, view.flatten()):
+        assert sorted(nodes_under(shown, gstore.Place())) == sorted(names)
+
+
+def test_a_dense_graph_is_summarised(quick):
+    view = quick(*(" ".join([f"n{i}", "Foo", *(f"n{j}" for j in range(i))]) for i in range(40))).view()
+    dot = view.outline().dot
+    assert dot.count(" -> ") == 500 and "280 arrows are left out" in dot
+
+
+def test_a_layer_shows_its_weights_in_their_readers_and_its_neighbours_outside(memory):
+    flat = memory.load("g", ROOT / "examples/monday").view().flatten()
+    assert [place.layer for place in flat.outline().places.values()] == [layer.name for layer in flat.layers()]
+    head = flat.outline(layer="flowers/head")
+    inside = [gstore.Place(f"flowers/head/{name}") for name in ("MatMul", "BiasAdd", "Softmax")]
+    assert list(head.places.values()) == [*inside, gstore.Place(layer="flowers/embed")]
+    assert "+ kernel [6,3]" in head.dot and "[?,6]" in head.dot
+
+
+def test_find_may_ignore_case_and_stop_early(memory):
+    view = memory.load("g", ROOT / "examples/monday").view()
+    every = view.find(op="ReadVariableOp", all_functions=True)
+    for limit in (0, 3, len(every) - 1, 1000):
+        assert view.find(op="readvariableop", all_functions=True, ignore_case=True, limit=limit) == every[:limit]
+    assert view.find(op="readvariableop") == []
+    assert view.find(attrs={"dtype": "string"}, limit=1) == view.find(attrs={"dtype": "string"})[:1] != []
+
+
+def test_a_histogram_counts_the_finite_values(memory):
+    variable = memory.load("g", ROOT / "examples/monday").view().variables["conv/kernel"]
+    counts, edges = np.histogram(np.asarray(variable, np.float64), 7)
+    assert variable.histogram(7).counts == tuple(counts) and variable.histogram(7).edges == pytest.approx(edges)
+    with pytest.raises(gstore.FormatError, match="bins"):
+        variable.histogram(0)
+
+
+@pytest.mark.parametrize(
+    ("values", "counts"), [([2.0, 2.0], (2,)), ([np.nan], ()), ([-1.7e308, 1.0, 1.7e308, np.inf], (1, 2))]
+)
+def test_a_histogram_of_odd_values(memory, tmp_path, values, counts):
+    view = memory.load("g", write_model(tmp_path / "model", w=np.array(values))).view()
+    assert view.variables["w"].histogram(2).counts == counts

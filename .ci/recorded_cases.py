@@ -1,4 +1,4 @@
-"""Run the recorded TensorFlow cases and the corpus of real files: on SQLite, on PostgreSQL, and through PgBouncer."""
+"""Run the recorded TensorFlow cases, the corpus, the SavedModel checks and the known faults, on both engines."""
 
 import subprocess
 import sys
@@ -26,12 +26,21 @@ def passes(script: Path, where: str, *arguments: str) -> bool:
 
 
 def main(shared: Path) -> bool:
-    conformance, corpus = shared / "conformance/run.py", shared / "corpus/check.py"
+    conformance, corpus, models = shared / "conformance/run.py", shared / "corpus/check.py", shared / "models/check.py"
+    faults = shared / "faults/run.py"
+    untimed = [folder.name for folder in faults.parent.iterdir() if folder.is_dir() and folder.name != "cost"]
     with Postgres() as server, PgBouncer() as pooler, ThreadPoolExecutor(2) as pool:
         pooler.front(server.create())
-        for database in ("pooled", "corpus"):
+        for database in ("pooled", "corpus", "models"):
             server.sql(f"CREATE DATABASE {database}")
+
+        def models_on_both_engines() -> bool:  # in turn, since they share the models that the first makes
+            on_sqlite = passes(models, "SQLite")
+            return passes(models, "PostgreSQL", "--store", url_of(server, database="models")) and on_sqlite
+
         runs = [
+            pool.submit(models_on_both_engines),
+            pool.submit(passes, faults, "both engines", *untimed),
             pool.submit(passes, conformance, "PgBouncer", "--store", url_of(pooler, database="pooled")),
             pool.submit(passes, conformance, "PostgreSQL", "--store", server.url),
             pool.submit(passes, corpus, "PostgreSQL", "--store", url_of(server, database="corpus")),

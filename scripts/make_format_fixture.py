@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import json
 import os
+import shutil
 import sys
 import tempfile
 import warnings
@@ -98,8 +99,32 @@ def fill(store: gstore.Store) -> None:
     weights = store.load("weights", write_model(Path("trained"), w=noise(0, 9), b=noise(1, 3)))
     weights.update(write_model(Path("retrained"), w=noise(0, 9), b=noise(2, 3)))
     set_tensor(weights, "b", noise(3, 3))
+    fill_with_a_model(store)
     net.fork("dropped")
     store.drop("dropped")
+
+
+def fill_with_a_model(store: gstore.Store) -> None:
+    """Renumbered functions, edited variables, rules, a rebase and a merge."""
+    for day in ("monday", "tuesday"):
+        shutil.copytree(TESTS.parent / "examples" / day, day)
+    nightly = store.load("nightly", "monday")
+    serving = nightly.fork("serving")
+    trial = nightly.fork("trial")
+    with serving.mutate("Serve it") as m:
+        m.rename_output("output_0", "scores")
+        m.add_output("embedding", "flowers/embed/Tanh")
+        m.set_rules(gstore.Rules(deny_ops=["*PyFunc*"], deny=["Neg(Neg(_))"]))
+    with serving.mutate("Freeze it") as m:
+        m.freeze()
+        m.fold_constants()
+        m.fold_batch_norms()
+    with trial.mutate("Try something") as m:
+        m.rewrite("Relu(x)", "Elu(x)")
+        m.set_variable("conv/kernel", np.ones((3, 3, 3, 8), np.float32))
+    nightly.update("tuesday")
+    serving.rebase(nightly)
+    nightly.merge(trial)
 
 
 def main() -> None:
@@ -109,6 +134,7 @@ def main() -> None:
     sys.path.insert(0, str(TESTS))
     warnings.simplefilter("ignore", gstore.GraphWarning)
     os.environ["GSTORE_AUTHOR"] = "fixture"
+    os.environ["GSTORE_TEST_SNAPSHOT_NODES"] = "20"  # so that the store has some
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         with gstore.open("store.db") as store:
             fill(store)

@@ -129,7 +129,9 @@ def _read_arguments(script: Script, value: Any) -> Any:
 def _carry_arguments(names: Names, value: Any) -> Any:
     if isinstance(value, list):
         return [_carry_arguments(names, each) for each in value]
-    return value if isinstance(value, dict) else carry_tensors(names, value)  # a Forward's node is yet to come
+    if isinstance(value, dict):  # a Forward, which may also name a node that is there
+        return value | {"forward": names.tensor(value["forward"])}
+    return carry_tensors(names, value)
 
 
 def _take_arguments(call: Call, given: Any) -> list[Argument]:

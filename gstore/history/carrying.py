@@ -1,5 +1,8 @@
 """What the names in an old edit mean in the graph that it is run on again."""
 
+import math
+from collections import Counter
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +17,8 @@ from gstore.merging.trails import Trail
 from gstore.pairing.meaning import stem
 from gstore.pairing.states import Pairing
 from gstore.values import Origin
+
+_NODES_ASKED = 100  # of a scope, since finding each takes several queries
 
 
 class Carrier:
@@ -93,11 +98,20 @@ class Carrier:
         return text.replace(read.src, self.node(function, read.src), 1)
 
     def scope(self, function: str, scope: str) -> str:
-        """The scope that the nodes of this one are in now."""
+        """The scope that most nodes of this one are in now. Single nodes may have left it, or gone."""
         scope = scope.rstrip("/")
-        depth = scope.count("/") + 1
-        rows = self._then.state.body(function).search(f"{scope}/", limit=1) if scope else []
-        return "/".join(self.node(function, rows[0].name).split("/")[:depth]) if rows else self.node(function, scope)
+        rows = self._then.state.body(function).search(f"{scope}/") if scope else []
+        if not rows:
+            return self.node(function, scope)
+        votes: Counter[str] = Counter()
+        stride = math.ceil(len(rows) / _NODES_ASKED)
+        for name in sorted(row.name for row in rows)[::stride]:
+            with suppress(NotFoundError):
+                votes[_moved_scope(scope, name, self.node(function, name))] += 1
+        winner = max(votes, key=lambda each: (votes[each], each == scope), default="")
+        if not winner:
+            raise NotFoundError.of("no_node", f"nothing is like the scope {scope!r} any more")
+        return winner
 
     def flat_tensor(self, signature: str | None, text: str) -> str:
         """One that is named as a signature's flat view names it."""
@@ -120,6 +134,18 @@ class Carrier:
                     raise NotFoundError.of("no_variable", f"nothing is like the variable {old.name!r} any more")
                 return new.name
         return given
+
+
+def _moved_scope(scope: str, old_name: str, new_name: str) -> str:
+    """What stands for a scope in the new name of one of its nodes.
+
+    >>> [_moved_scope("s", "s/a", name) for name in ("t/a", "outer/s/a", "s/inner/a", "a")]
+    ['t', 'outer/s', 's', '']
+    """
+    if new_name.startswith(f"{scope}/"):
+        return scope
+    levels_below = old_name.count("/") - scope.count("/")
+    return "/".join(new_name.split("/")[:-levels_below])
 
 
 class _NamesInEdit(NamedTuple):

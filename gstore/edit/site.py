@@ -13,6 +13,8 @@ from gstore.edit.workspace import Workspace
 from gstore.errors import Advice, Fault, MutationError
 from gstore.reporting import warning
 from gstore.tf import function_names
+from gstore.tf.parts import PartKind
+from gstore.tf.references import Mention
 from gstore.values import DType
 
 
@@ -82,6 +84,11 @@ class Site:
         if self.is_function and port is not None:
             read = self.ports.reading(row, port)
         return Output(row, read, port, self.ports.dtype(row, read))
+
+    def mentioned_port(self, mention: Mention) -> int | None:
+        """A signature for clients may write port 0 as a bare name. Elsewhere that means the node, and gives None."""
+        is_served = mention.part.kind is PartKind.SIGNATURE and mention.part.name in self.state.signatures.served
+        return 0 if is_served and mention.port is None else mention.port
 
     def refusal(self, problem: str, *nodes: str, advice: Advice | None = None) -> MutationError:
         """The error to raise for an edit that cannot be made."""

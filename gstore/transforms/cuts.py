@@ -12,6 +12,7 @@ from gstore.edit.site import Output, Site
 from gstore.edit.step import NewNode
 from gstore.errors import Advice
 from gstore.shapes.lookup import shapes_of
+from gstore.tf.signatures import tensors_of
 from gstore.values import DType, Shape
 
 
@@ -71,11 +72,11 @@ def list_in_signatures(site: Site, added: Collection[NewNode]) -> None:
     positions = columns.positions([node.name for node in added])
     step = site.step()
     for key, signature in signatures.items():
-        fetched = [inputs.parse(output.name).src for output in signature.outputs.values()]
+        fetched = [read.src for info in signature.outputs.values() for read in tensors_of(info)]
         upstream = Closure(columns, upstream=True)
         upstream.add(columns.positions(fetched).values())
-        fed = {each.name for each in signature.inputs.values()}
-        needed = [node for node in added if upstream.mask[positions[node.name]] and f"{node.name}:0" not in fed]
+        fed = {read.src for info in signature.inputs.values() for read in tensors_of(info)}
+        needed = [node for node in added if upstream.mask[positions[node.name]] and node.name not in fed]
         for node in needed:
             input_key = node.name
             while input_key in signature.inputs:

@@ -132,7 +132,7 @@ def _cut_down(
     step.add(added.values())
     _reconnect(step, columns, kept, has_name, reads_cut, added)
     step.rewrite_colocations(dict.fromkeys(removed))
-    _update_mentions(step, {*removed, *replaced}, added)
+    _update_mentions(site, step, {*removed, *replaced}, added)
     step.apply()
     return removed, added
 
@@ -150,11 +150,11 @@ def _reconnect(
             step.redirect({edge: Input(placeholder.name, 0)})
 
 
-def _update_mentions(step: Step, gone: Collection[str], added: Mapping[_Port, NewNode]) -> None:
+def _update_mentions(site: Site, step: Step, gone: Collection[str], added: Mapping[_Port, NewNode]) -> None:
     """A signature follows a cut tensor to its placeholder. Any other mention of a node that is gone is dropped."""
 
     def updated(mention: Mention) -> str | None:
-        placeholder = added.get(_Port(mention.name, mention.port))
+        placeholder = added.get(_Port(mention.name, site.mentioned_port(mention)))
         if placeholder and mention.part.kind is PartKind.SIGNATURE:
             return f"{placeholder.name}:0"
         return None if mention.name in gone else mention.text

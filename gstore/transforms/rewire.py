@@ -24,8 +24,8 @@ def rewire(site: Site, old: str, new: str) -> None:
     edges = [edge for edge, consumer in fanouts if consumer not in spared and _reads(site, edge, before)]
 
     def redirected(mention: Mention) -> str:
-        wants_old_value = mention.is_fetched and mention.name == before.row.name and mention.port == before.port
-        return f"{after.row.name}:{after.port}" if wants_old_value else mention.text
+        is_old_tensor = mention.name == before.row.name and site.mentioned_port(mention) == before.port
+        return f"{after.row.name}:{after.port}" if is_old_tensor and mention.is_fetched else mention.text
 
     step = site.step()
     step.redirect(dict.fromkeys(edges, after.input))

@@ -46,7 +46,11 @@ class _Channels(NamedTuple):
 
     size: int
     axis: int  # from the end
-    rank: int  # at least
+    rank: int | None
+
+    @property
+    def least_rank(self) -> int:
+        return self.rank or 2
 
     @property
     def data_format(self) -> str:
@@ -145,7 +149,7 @@ def _channels(site: Site, linear: NodeRow, weights: Array) -> tuple[_Channels, t
         return _Channels(math.prod(by_channel), -3 if attrs["data_format"].s == b"NCHW" else -1, 4), by_channel
     is_transposed = attrs["transpose_b" if linear.op == "MatMul" else "adj_y"].b
     count = weights.shape[0 if is_transposed else 1]
-    rank = 2 if linear.op == "MatMul" else shapes_of(site.state).of_node(site.name, linear)[0].rank or 2
+    rank = 2 if linear.op == "MatMul" else shapes_of(site.state).of_node(site.name, linear)[0].rank
     return _Channels(count, -1, rank), (count, 1) if is_transposed else (count,)
 
 
@@ -170,7 +174,7 @@ def _per_channel(site: Site, user: NodeRow, array: Array, channels: _Channels) -
         fits = is_alike and array.shape == (channels.size,)
     else:
         varying = {axis: size for axis, size in enumerate(array.shape, -array.ndim) if size != 1}
-        fits = array.ndim <= channels.rank and varying in ({}, {channels.axis: channels.size})
+        fits = array.ndim <= channels.least_rank and varying in ({}, {channels.axis: channels.size})
     if not fits:
         raise _Unfoldable("it does not work on the channels of the op before it")
     return np.broadcast_to(array.reshape(-1), channels.size)

@@ -143,7 +143,7 @@ def _hold_to_the_rules(workspace: Workspace) -> None:
     readers = [reader for reader in (workspace.overlay.head, workspace.overlay) if reader.digest(RULES.key)]
     if not readers:
         return
-    change = Change(workspace.head_state, workspace.state, workspace.overlay.delta, workspace.doubts.vouched)
+    change = Change(workspace.head_state, workspace.state, workspace.overlay.delta, workspace.doubts.copies())
     faults = {fault: None for rules in dict.fromkeys(map(rules_of, readers)) for fault in new_breaches(change, rules)}
     if faults:
         raise MutationError(*(replace(fault, advice=_CHANGE_THE_RULES) for fault in faults))

@@ -21,6 +21,7 @@ class Doubts:
         self._head = head
         self._state = state
         self.vouched: dict[str, set[int]] = defaultdict(set)
+        self.imported: dict[str, set[int]] = defaultdict(set)  # by body, the ids of nodes from another graph
         self._is_vouching = False
         self._lasting: dict[str, set[int]] = defaultdict(set)  # in doubt even if they are as the head has them
         self._has_annotated_additions = False
@@ -34,6 +35,10 @@ class Doubts:
             yield
         finally:
             self._is_vouching = was_vouching
+
+    def copies(self) -> dict[str, set[int]]:
+        """By body, the ids of the nodes that only do what the graph did before."""
+        return {body: ids - self.imported[body] for body, ids in self.vouched.items()}
 
     def before_laying(self, delta: Delta) -> None:
         """A node stays vouched for only while all its changes are."""

@@ -57,6 +57,10 @@ class Site:
         self.settle()
         return self._workspace.doubts.vouching()
 
+    def note_imported(self, names: Iterable[str]) -> None:
+        """Have the rules take these nodes for new ones, although they were added inside `vouching`."""
+        self._workspace.doubts.imported[self.name].update(row.id for row in self.require(names))
+
     def settle(self) -> None:
         """As `keep_annotations_true`, and signatures follow the types of their tensors too."""
         keep_types_true(self._workspace)

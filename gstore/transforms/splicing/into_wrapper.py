@@ -42,6 +42,7 @@ def splice_into_wrapper(site: Site, graft: Graft, joints: Joints) -> None:
         _Splicer(opened, opened.wrapper, joints).add(nodes)
         write_keys(opened)
         remove_placeholders(site, joints.no_longer_fed)
+    body.note_imported(node.name for node in nodes)
 
 
 class _Splicer:

@@ -127,23 +127,26 @@ def _become_heirs(site: Site, plans: list[_Plan]) -> None:
     edges = _inputs_of(site, [plan.heir for plan in plans])
     new_roots = {plan.root.name: _as_heir(site, plan) for plan in plans}
     old_roots = {plan.root.name: plan.root for plan in plans}
+    heirs = {plan.heir.name: plan.root.name for plan in plans}
     _check_types(site, old_roots, new_roots)
 
-    def respelled(read: Input) -> Input:
-        """In a function an input names an output of its source's op."""
-        port = site.ports.port(old_roots[read.src], read) if read.src in old_roots and not read.is_control else None
-        return read if port is None or not site.is_function else site.ports.reading(new_roots[read.src], port)
+    def followed(read: Input) -> Input:
+        """An heir gets its root's name. In a function, an input also names an output of the root's new op."""
+        if read.src in heirs:
+            return read._replace(src=heirs[read.src])
+        if not site.is_function or read.is_control or read.src not in old_roots:
+            return read
+        port = site.ports.port(old_roots[read.src], read)
+        return read if port is None else site.ports.reading(new_roots[read.src], port)
 
     step = site.step()
-    heirs = {plan.heir.name: plan.root.name for plan in plans}
     gone = {row.id for plan in plans for row in (plan.root, plan.heir)}
     for edge, _ in site.body.consumers([*old_roots, *heirs]):
         if edge.dst not in gone:
-            read = edge.input._replace(src=heirs[edge.src]) if edge.src in heirs else respelled(edge.input)
-            step.redirect({edge: read})
+            step.redirect({edge: followed(edge.input)})
     step.remove(row for plan in plans for row in (plan.root, plan.heir))
     for root, heir, _, made in plans:
-        step.put(new_roots[root.name], [respelled(edge.input) for edge in edges[heir.id]])
+        step.put(new_roots[root.name], [followed(edge.input) for edge in edges[heir.id]])
         step.set_device([row for row in made if row is not heir and not row.device], root.device)
     step.apply()
 

@@ -23,7 +23,8 @@ _MOST_DIGITS = 30
 _NUMBER = re.compile(r"[-+]?[0-9]+")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{1,2}(-.*)?", re.DOTALL)
 _TIME_OF_DAY = re.compile(
-    r".{10}.(?P<hours>[0-9]{2})(?P<minutes>:[0-9]{2})?(?P<seconds>:[0-9]{2})?(?P<microseconds>[.,][0-9]+)?"
+    r"[0-9]{4}-?(?:[0-9]{2}-?[0-9]{2}|W[0-9]{2}-?[0-9])."  # ISO 8601 lets the dashes and the colons be left out
+    r"(?P<hours>[0-9]{2})(?P<minutes>:?[0-9]{2})?(?P<seconds>:?[0-9]{2})?(?P<microseconds>[.,][0-9]+)?"
 )
 
 

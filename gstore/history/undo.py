@@ -1,10 +1,12 @@
 """Revert and restore. Both make a new revision, and neither rewrites history."""
 
+from collections import defaultdict
+
 from gstore.diffs.differences import differences
 from gstore.edit.conflicts import conflicts
 from gstore.edit.edit_log import Edit
 from gstore.edit.workspace import Workspace
-from gstore.errors import Advice, ConflictError, Fault, MutationError
+from gstore.errors import Advice, Conflict, ConflictError, Fault, MutationError
 from gstore.merging.three import Collision, subject_of
 from gstore.merging.three_way import three_way
 from gstore.pairing.states import Pairing
@@ -37,23 +39,38 @@ def revert(workspace: Workspace, revision: int) -> Edit:
     base, before = (workspace.branch(head.at(number)) for number in (revision, revision - 1))
     collisions, _ = three_way(workspace, base, before, prefer="ours", check=False)
     if collisions:
-        faults = dict.fromkeys(_in_the_way(head, revision, collision) for collision in collisions)
+        faults = _in_the_way(head, revision, collisions)
         raise ConflictError(*faults, conflicts=[collision.conflict for collision in collisions])
     return {"do": "revert", "revision": revision}
 
 
-def _in_the_way(head: RevisionReader, revision: int, collision: Collision) -> Fault:
-    conflict, key, problem = collision
-    nodes = () if conflict.node is None else (conflict.node,)
-    if key and conflict.node:
-        body = head.homes().new(key.home)
-        last = changes.last_touched(head.reads, head.body_id(body), revision, head.revision).get(key.id)
-        if last:
-            why = f"so revision {revision} cannot be undone"
-            [fault] = conflicts(head, body, {conflict.node: last}, why, _REVERT_THAT_FIRST)
-            return fault
+def _in_the_way(head: RevisionReader, revision: int, collisions: list[Collision]) -> list[Fault]:
+    """Say who changed each colliding node, or else what is wrong. The store is asked once for each body."""
+    homes = {key.home for _, key, _ in collisions if key}
+    bodies = {home: head.homes().new(home) for home in homes}
+    last_touched = {
+        home: changes.last_touched(head.reads, head.body_id(body), revision, head.revision)
+        for home, body in bodies.items()
+    }
+
+    changed_in: dict[str, dict[str, int]] = defaultdict(dict)  # by body and name
+    others = []
+    for conflict, key, problem in collisions:
+        if key and conflict.node and key.id in last_touched[key.home]:
+            changed_in[bodies[key.home]][conflict.node] = last_touched[key.home][key.id]
+        else:
+            others.append(_later_work(revision, conflict, problem))
+
+    faults = []
+    for body, revisions in changed_in.items():
+        faults += conflicts(head, body, revisions, f"so revision {revision} cannot be undone", _REVERT_THAT_FIRST)
+    return faults + list(dict.fromkeys(others))
+
+
+def _later_work(revision: int, conflict: Conflict, problem: str) -> Fault:
     if problem:
         message = f"later work stands in the way of undoing revision {revision}: {problem}"
     else:
         message = f"{subject_of(conflict)} changed again after revision {revision}"
+    nodes = () if conflict.node is None else (conflict.node,)
     return Fault("conflict", message, nodes, conflict.function, advice=_LATER_WORK_FIRST)

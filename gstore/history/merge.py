@@ -37,8 +37,7 @@ def merge(workspace: Workspace, theirs: RevisionReader, prefer: Side | None) -> 
     """Merge from the latest revision that both build on."""
     edit = {"do": "merge", **lineage.link_to(theirs)}
     base = _merge_base(workspace, theirs)
-    to_base = trails.trail(workspace.overlay.head.without_lock(), base, workspace.state.custom_ops)
-    branch, settled = take_changes(workspace, to_base, base, theirs, prefer)
+    branch, settled = take_changes(workspace, _trail_to(workspace, base), base, theirs, prefer)
     workspace.is_worth_a_revision = bool(settled)  # so that they do not come up again
     if settled:
         edit |= {"prefer": prefer, "conflicts": len(settled)}
@@ -65,14 +64,12 @@ def cherry_pick(workspace: Workspace, picked: RevisionReader, prefer: Side | Non
     if picked.revision == 1:
         raise NotFoundError.of("no_revision", f"revision 1 made {picked.graph.name!r}, and is no change to pick")
     base = picked.at(picked.revision - 1)
-    take_changes(
-        workspace,
-        trails.trail(workspace.overlay.head.without_lock(), base, workspace.state.custom_ops),
-        base,
-        picked,
-        prefer,
-    )
+    take_changes(workspace, _trail_to(workspace, base), base, picked, prefer)
     return {"do": "cherry_pick", **lineage.link_to(picked)}
+
+
+def _trail_to(workspace: Workspace, base: RevisionReader) -> Trail:
+    return trails.trail(workspace.overlay.head.without_lock(), base, workspace.state.custom_ops)
 
 
 def take_changes(
@@ -92,20 +89,15 @@ def take_changes(
     if collisions and prefer is None:
         raise ConflictError(*map(_fault, collisions), conflicts=conflicts)
     if unsettled:
-        faults = (
-            Fault(
-                "conflict",
-                f"with {prefer or 'ours'} preferred, {each.message}",
-                each.nodes,
-                each.function,
-                advice=_REBASE,
-            )
-            for each in unsettled
-        )
+        faults = [_unsettled_fault(fault, prefer or "ours") for fault in unsettled]
         raise ConflictError(*faults, conflicts=conflicts)
     if rules_before != workspace.overlay.digest(RULES.key):
         workspace.warnings.append(warning("rules_changed", f"this takes over the rules of {lineage.label(theirs)}"))
     return their_branch, collisions
+
+
+def _unsettled_fault(fault: Fault, prefer: Side) -> Fault:
+    return Fault("conflict", f"with {prefer} preferred, {fault.message}", fault.nodes, fault.function, advice=_REBASE)
 
 
 def _fault(collision: Collision) -> Fault:

@@ -1,6 +1,6 @@
 """The Delta that turns a graph into a file. Whatever the pairing recognises keeps its identity, and its rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -21,7 +21,6 @@ from gstore.errors import Advice, MutationError
 from gstore.formats.model import Model
 from gstore.formats.replacing import parts_replaced_by
 from gstore.history.lost_edits import lost_edit_warnings
-from gstore.pairing.bodies import PairedBody
 from gstore.pairing.states import Pairing
 from gstore.sql.reads import RevisionReader
 from gstore.tf.parts import Part, PartKind
@@ -35,9 +34,7 @@ def update(workspace: Workspace, model: Model) -> Edit:
     overlay = workspace.overlay
     overlay.blobs.update(model.blobs)
     source = State(model.reader(), workspace.state.custom_ops, Identity.apart("the file"))
-    delta = _bodies_replaced(workspace, source, Pairing(workspace.head_state, source).bodies)
-    for key in parts_replaced_by(model, overlay):
-        delta.parts.put(key, overlay.digest(key), model.parts.get(key))
+    delta = _delta_to(workspace, source, parts_replaced_by(model, overlay))
     try:
         workspace.apply(delta, source)
     except MutationError as error:
@@ -53,16 +50,22 @@ def update(workspace: Workspace, model: Model) -> Edit:
 
 def become(workspace: Workspace, source: State) -> None:
     """Make the graph equal to a state whose blobs the store or the workspace has."""
-    overlay = workspace.overlay
-    delta = _bodies_replaced(workspace, source, Pairing(workspace.head_state, source).bodies)
-    for key in {*overlay.parts(), *source.reader.parts()}:
-        if not Part.of(key).is_of_one_graph:
-            delta.parts.put(key, overlay.digest(key), source.reader.digest(key))
-    workspace.apply(delta, source)
+    keys = {*workspace.overlay.parts(), *source.reader.parts()}
+    copied = [key for key in keys if not Part.of(key).is_of_one_graph]
+    workspace.apply(_delta_to(workspace, source, copied), source)
 
 
-def _bodies_replaced(workspace: Workspace, source: State, paired: Mapping[str, PairedBody]) -> Delta:
+def _delta_to(workspace: Workspace, source: State, part_keys: Iterable[str]) -> Delta:
+    """The change that gives the head the bodies of `source`, and these of its parts."""
+    delta = _bodies_replaced(workspace, source)
+    for key in part_keys:
+        delta.parts.put(key, workspace.overlay.digest(key), source.reader.digest(key))
+    return delta
+
+
+def _bodies_replaced(workspace: Workspace, source: State) -> Delta:
     """The change that gives the head the nodes, edges and orders of `source`, and the names of its functions."""
+    paired = Pairing(workspace.head_state, source).bodies
     head = workspace.overlay.head
     homes = _new_homes(head, Renaming({pair.old_name: name for name, pair in paired.items()}))
     delta = Delta(renaming=head.homes().inverted().then(homes))

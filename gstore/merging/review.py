@@ -6,7 +6,7 @@ from functools import partial
 
 from gstore.analysis.cycles import cycles
 from gstore.checks.graph import check, findings_around
-from gstore.core.rows import MAIN
+from gstore.core.rows import MAIN, Delta
 from gstore.edit.findings import new_findings
 from gstore.edit.workspace import Workspace
 from gstore.errors import Fault
@@ -23,7 +23,7 @@ def new_faults(merged: Workspace, sides: Three[Workspace]) -> list[Fault]:
     if not merged.state.is_large:
         return new_findings(partial(check, body=MAIN, read_values=False), merged.state, *parents)
     their_changes = between(sides.ours, merged)
-    faults = new_findings(partial(_findings_around, _with_readers(merged, sides.ours)), merged.state, *parents)
+    faults = new_findings(partial(_findings_around, _with_readers(merged, their_changes)), merged.state, *parents)
     we_rewired = any(changes.edges.opened() for changes in between(sides.base, sides.ours).bodies.values())
     for body, changes in their_changes.bodies.items():
         our_body = sides.ours.state.body(their_changes.renaming.old(body))
@@ -32,9 +32,8 @@ def new_faults(merged: Workspace, sides: Three[Workspace]) -> list[Fault]:
     return faults
 
 
-def _with_readers(merged: Workspace, ours: Workspace) -> set[NodeKey]:
+def _with_readers(merged: Workspace, delta: Delta) -> set[NodeKey]:
     """The nodes that the merge changes, and the consumers of those that may now give other types."""
-    delta = between(ours, merged)
     found = touched(delta, merged)
     for body, changes in delta.bodies.items():
         retyped = [new.name for old, new in changes.nodes.values() if old and new and not old.runs_like(new)]

@@ -11,11 +11,10 @@ from gstore.edit.verbs import verb
 from gstore.errors import Advice, MutationError, listed
 from gstore.tf import saved_model
 from gstore.transforms.extract import check_outside_loops
-from gstore.transforms.signatures.opened import OpenSignature
+from gstore.transforms.signatures.opened import OpenSignature, check_signature_key
 from gstore.values import DType
 
 _PREDICT = "tensorflow/serving/predict"
-_RESERVED_START = "__saved_model"
 
 
 @verb(key=text("key"), inputs=texts("inputs"), outputs=texts("outputs"))
@@ -64,8 +63,7 @@ def _check_graph_and_key(site: Site, key: str) -> None:
             "run `gstore freeze` first, or extend one of its signatures with `gstore signature GRAPH add-output`",
         )
         raise site.refusal(problem, advice=advice)
-    if not key or key.startswith(_RESERVED_START):
-        raise site.refusal(f"a signature's key cannot be empty, or start with {_RESERVED_START!r}")
+    check_signature_key(site, key)
     if key in site.state.signatures:
         raise site.refusal(f"there is already a signature {key!r}", advice=Advice("remove or rename that one first"))
 

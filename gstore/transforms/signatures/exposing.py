@@ -10,7 +10,7 @@ from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, NodeRow
 from gstore.core.tensor import shape_to_proto
 from gstore.edit.call import Call
-from gstore.edit.parameters import Parameter
+from gstore.edit.parameters import SIGNATURE, Parameter
 from gstore.edit.site import Site
 from gstore.edit.step import NewNode
 from gstore.edit.verbs import verb
@@ -28,7 +28,7 @@ from gstore.transforms.add_signature import check_can_be_served
 from gstore.transforms.extract import check_outside_loops
 from gstore.transforms.functions import drop_dead_functions, function_def, write_functions
 from gstore.transforms.signatures import twins
-from gstore.transforms.signatures.keys import KEY, SIGNATURE, write_keys
+from gstore.transforms.signatures.keys import KEY, write_keys
 from gstore.transforms.signatures.opened import OpenSignature, open_signature
 from gstore.transforms.signatures.wrapper import Wrapper, return_tensor
 from gstore.values import Shape

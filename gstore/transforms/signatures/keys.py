@@ -1,20 +1,12 @@
 """Renaming a signature's inputs and outputs, and removing an output."""
 
-from dataclasses import replace
-
-from gstore.edit.parameters import UNLOGGED, Parameter, optional, text
+from gstore.edit.parameters import SIGNATURE, text
 from gstore.edit.site import Site
 from gstore.edit.verbs import verb
 from gstore.errors import Advice, listed
 from gstore.transforms.signatures.opened import OpenSignature, open_signature
 
 KEY = text("key")
-SIGNATURE: Parameter = replace(
-    optional(KEY),
-    take=lambda call, given: None if given is None else KEY.take(call, given),
-    log=lambda key: UNLOGGED if key is None else key,
-)
-
 # TensorFlow Serving answers these methods only if the signature has its keys.
 _FIXED_KEYS = {
     "tensorflow/serving/classify": ({"inputs"}, {"classes", "scores"}),

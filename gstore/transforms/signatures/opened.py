@@ -16,6 +16,7 @@ from gstore.tf.references import Mention, Role
 from gstore.transforms.functions import write_functions
 from gstore.transforms.signatures.wrapper import Wrapper, read_wrapper
 
+_RESERVED_START = "__saved_model"
 _READ_ONLY = "_read_only_resource_inputs"  # on a call: indexes of its inputs
 
 
@@ -132,6 +133,11 @@ def open_signature(site: Site, key: str | None) -> OpenSignature:
         raise NotFoundError.of("no_signature", "the graph has no signature", advice=advice)
     require_served(site, chosen)
     return OpenSignature(site, chosen, site.state.signatures[chosen], read_wrapper(site, chosen))
+
+
+def check_signature_key(site: Site, key: str) -> None:
+    if not key or key.startswith(_RESERVED_START):
+        raise site.refusal(f"a signature's key cannot be empty, or start with {_RESERVED_START!r}")
 
 
 def require_served(site: Site, key: str) -> None:

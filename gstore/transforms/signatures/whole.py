@@ -15,9 +15,7 @@ from gstore.tf.references import Role
 from gstore.transforms.functions import drop_dead_functions
 from gstore.transforms.needs import is_pinned
 from gstore.transforms.signatures.keys import KEY
-from gstore.transforms.signatures.opened import require_served
-
-_RESERVED_START = "__saved_model"
+from gstore.transforms.signatures.opened import check_signature_key, require_served
 
 
 @verb(old=KEY, new=KEY)
@@ -28,8 +26,7 @@ def rename_signature(site: Site, old: str, new: str) -> None:
         return
     objects = wrappers.editable_objects(state)
     links = wrappers.signature_map(objects).children
-    if not new or new.startswith(_RESERVED_START):
-        raise site.refusal(f"a signature's key cannot be empty, or start with {_RESERVED_START!r}")
+    check_signature_key(site, new)
     if new in state.signatures or any(link.local_name == new for link in links):
         raise site.refusal(f"there is already a signature {new!r}")
 

@@ -210,8 +210,10 @@ def keep_types_true(workspace: Workspace) -> None:
     state = workspace.state
     changes = workspace.overlay.delta.bodies[MAIN]
     reworked = {row.name: row for row in added_or_altered(changes)}
+    if not reworked:
+        return
     step = Step(workspace, MAIN)
-    for key in state.signatures.served if reworked else ():
+    for key in state.signatures.served:
         signature = state.signatures[key]
         for info in signatures.named_infos(signature):
             read = inputs.parse(info.name)

@@ -31,8 +31,10 @@ def refuse_new_findings(before: State, after: State) -> None:
 def new_findings(find: Find, after: State, *earlier: State) -> list[Fault]:
     """The faults that `after` has more often than any earlier state of the graph."""
     found = list(_findings(find, after))
+    if not found:
+        return []
     known: Counter[_Finding] = Counter()
-    for state in earlier if found else ():
+    for state in earlier:
         known |= Counter(finding for finding, _ in _findings(find, state))
     added: dict[Fault, None] = {}
     for finding, fault in found:

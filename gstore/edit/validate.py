@@ -30,7 +30,8 @@ def validate(state: State, delta: Delta, source: State | None) -> None:
     if not faults:  # the rest reads whole functions, which must be sound
         for name, changes in changed.items():
             faults += [replace(fault, function=name) for fault in aborts(state, name, changes, source)]
-        faults += dangling.calls(state, delta, source) if source else ()
+        if source:
+            faults += dangling.calls(state, delta, source)
     if faults:
         raise MutationError(*sorted(faults, key=lambda fault: _PRECEDENCE.index(fault.kind)))
 

@@ -31,7 +31,10 @@ def as_json(credits: Mapping[NodeField, Credit | None]) -> list[dict[str, Any]]:
     listed: list[dict[str, Any]] = []
     for credit, _ in Counter(credits.values()).most_common():
         described: dict[str, Any] = credit._asdict() if credit else {}
-        listed.append(described | {"fields": fields[credit]} if listed else described)
+        is_default = not listed
+        if not is_default:
+            described["fields"] = fields[credit]
+        listed.append(described)
     return listed
 
 

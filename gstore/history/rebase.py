@@ -37,7 +37,10 @@ def rebase(workspace: Workspace, onto: RevisionReader, skip: list[int]) -> Edit:
     workspace.warnings += dict.fromkeys(replay.warnings)
     become(workspace, replay.state)
     workspace.is_worth_a_revision = bool(skip)  # so that later rebases leave those out too
-    return edit | {"replayed": [lineage.label(each.reader) for each in own]} | ({"skip": skip} if skip else {})
+    edit["replayed"] = [lineage.label(each.reader) for each in own]
+    if skip:
+        edit["skip"] = skip
+    return edit
 
 
 @contextmanager

@@ -154,8 +154,9 @@ def _newly_called(base: Workspace, side: Workspace) -> Iterator[str]:
     read_blob = side.overlay.blob
     for changes in between(base, side).bodies.values():
         for old, new in changes.nodes.values():
-            called_before = functions_called(old.op, old.attrs, read_blob) if old else set()
-            yield from functions_called(new.op, new.attrs, read_blob) - called_before if new else ()
+            if new:
+                called_before = functions_called(old.op, old.attrs, read_blob) if old else set()
+                yield from functions_called(new.op, new.attrs, read_blob) - called_before
 
 
 def _bodies_of_the_interface(

@@ -65,9 +65,8 @@ def _side_to_keep(states: Three[State], parts: Three[Digests], prefer: Side, who
 
 
 def _layout(state: State) -> object:
-    return [(each.keys, each.nodes, each.dtype, each.shape) for each in state.variables.values()], list(
-        state.checkpoint
-    )
+    variables = [(each.keys, each.nodes, each.dtype, each.shape) for each in state.variables.values()]
+    return variables, list(state.checkpoint)
 
 
 def _changed_by(states: Three[State], side: Side) -> Iterator[Three[ModelVariable | None]]:

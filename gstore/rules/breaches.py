@@ -59,6 +59,8 @@ def breaches(state: State, outermost: str, rules: Rules) -> Iterator[Fault]:
                 yield op_breach(body, row, broken_rule(row.op) or "")
         for text, pattern in patterns.items():
             yield from (pattern_breach(text, found) for found in matches(state, body, pattern))
-    for key in rules.keep_signatures if outermost == MAIN else ():
+    if outermost != MAIN:
+        return
+    for key in rules.keep_signatures:
         if key not in state.stored.signatures:
             yield breach(f"there is no signature {key!r}, which the rules keep", MAIN, subject=f"signature {key!r}")

@@ -56,10 +56,15 @@ def _texts(field: str, given: Any) -> list[str]:
     if len(listed) > limits.RULES:
         raise limits.exceeded(f"{field} has {len(listed):,} entries, and the limit is {limits.RULES:,}")
     texts = [limits.checked_text(each, f"entry of {field}", limits.PATTERN_BYTES) for each in listed]
-    for each in texts if field.endswith("_ops") else ():
-        if not each or any(character.isspace() or character in ",;()" for character in each):
-            raise FormatError.of("bad_rules", f"no op is called {each!r:.60}; give each entry of {field} one name")
+    if field.endswith("_ops"):
+        _check_op_names(field, texts)
     return sorted(texts) if isinstance(listed, set | frozenset) else list(dict.fromkeys(texts))
+
+
+def _check_op_names(field: str, names: list[str]) -> None:
+    for name in names:
+        if not name or any(character.isspace() or character in ",;()" for character in name):
+            raise FormatError.of("bad_rules", f"no op is called {name!r:.60}; give each entry of {field} one name")
 
 
 def checked_rules(given: Any) -> Rules:

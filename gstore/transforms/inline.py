@@ -73,7 +73,9 @@ def _read_the_copy_that_both_loaders_can(wiring: Wiring) -> None:
         others = [claim.node for claim in variable.claims if claim.node and claim.key != variable.key]
         if first:
             replacements |= {Output(handles[name], 0): Output(handles[first[0]], 0) for name in others}
+    if not replacements:
+        return
     served = {row.name for key in state.signatures.served for row in function_names.signature_calls(state, key)}
-    for copy in wiring.copies if replacements else ():
+    for copy in wiring.copies:
         if copy.run.call is not None and copy.run.depth == 1 and copy.run.call.row.name in served:
             copy.inputs = [replacements.get(output, output) for output in copy.inputs]

@@ -74,8 +74,9 @@ def fold_batch_norms(site: Site) -> Report:
             for pattern in map(syntax.parse, (_FUSED, _SPELLED_OUT)):
                 found = matches(site.state, body.name, pattern)
                 plans = list(_plans(body, found, kept)) if found else []
-                folded += [match.root.name for match, _ in plans]
-                removed += _replace(body, plans) if plans else ()
+                if plans:
+                    folded += [match.root.name for match, _ in plans]
+                    removed += _replace(body, plans)
     return Report(tuple(removed), (), kept=kept, folded=tuple(folded))
 
 

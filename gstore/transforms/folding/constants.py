@@ -58,7 +58,8 @@ def _fold_once(site: Site, decided: Decided) -> bool:
     if is_flat and len(decided.folded) > before:
         inline_calls(site)
     cut_dead_branches(site, Values(site), decided)
-    decided.removed += remove_unused_above(site, decided.loosened) if decided.loosened else ()
+    if decided.loosened:
+        decided.removed += remove_unused_above(site, decided.loosened)
     decided.loosened.clear()
     return len(decided.folded) > before
 

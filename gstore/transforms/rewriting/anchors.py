@@ -25,7 +25,8 @@ class Anchors:
 
     def needed(self, reads: Iterable[Input]) -> list[Input]:
         """None is in a body that has no such loop or branch."""
-        return [read for read in reads if self._has_control_flow]
+        reads = list(reads)
+        return reads if reads and self._has_control_flow else []
 
     def holding(self, read: Input) -> str:
         """A control edge from a Switch does not tell its branches apart, so it comes from an Identity behind it."""

@@ -123,8 +123,9 @@ def _take_replacement(call: Call, given: Any) -> Replacement:
 def _carry_replacements(names: Names, logged: list[dict[str, Any]]) -> list[dict[str, Any]]:
     carried = []
     for root, matched, made, tensor in (Replacement(**each) for each in logged):
-        nodes = [list(map(names.node, each)) for each in (matched, made)]
-        carried.append(Replacement(names.node(root), nodes[0], nodes[1], names.tensor(tensor))._asdict())
+        matched_now = [names.node(name) for name in matched]
+        made_now = [names.node(name) for name in made]
+        carried.append(Replacement(names.node(root), matched_now, made_now, names.tensor(tensor))._asdict())
     return carried
 
 

@@ -187,11 +187,8 @@ def _bypass_identities(site: Site, names: list[str]) -> None:
     body = site.body
     rows = body.named(set(names) - needed_by_parts(site) - {each.name for each in body.references(names)})
     edges = _inputs_of(site, rows)
-    switches = {
-        row.name
-        for row in body.named({edge.src for each in edges.values() for edge in each})
-        if row.op in families.SWITCH
-    }
+    sources = body.named({edge.src for each in edges.values() for edge in each})
+    switches = {row.name for row in sources if row.op in families.SWITCH}
     read = {edge.src for edge, _ in body.fanouts(names, control=False)}
     awaited = {edge.src for edge, _ in body.fanouts(names, control=True)}
     plain = [row for row in rows if len(edges[row.id]) == 1 and edges[row.id][0].src not in switches]

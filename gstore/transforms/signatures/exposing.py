@@ -127,10 +127,9 @@ def _beside_the_main_graph(
     site = opened.site
     name = wrapper.function.signature.name
     row = copy.row if copy else site.require([read.src])[0]
+    wanted = Input(row.name, read.output_index)
     for key, argument in wrapper.arguments.items():
-        if key in opened.definition.inputs and _fed(opened.definition.inputs[key]) == Input(
-            row.name, read.output_index
-        ):
+        if key in opened.definition.inputs and _fed(opened.definition.inputs[key]) == wanted:
             return argument.declared.name
     expansion = Expansion(site.state, name, site.state.body(name).columns())
     twin = twins.by_call_path(expansion).get(twins.call_path(row.name))

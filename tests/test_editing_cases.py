@@ -55,10 +55,11 @@ def test_a_rebase_renames_the_scope_where_most_of_its_nodes_are_now(memory, upst
     assert set(fork.view()) == expected | {"x"}
 
 
-def test_a_rebase_refuses_to_rename_a_scope_that_was_stripped(memory):
+@pytest.mark.parametrize("into", ["", "other"])
+def test_a_rebase_refuses_to_rename_a_scope_that_was_stripped_or_poured_into_another(memory, into):
     origin, fork = forks(memory, SCOPED)
     commit(fork, ("rename_scope", "s", "mine"))
-    commit(origin, ("rename_scope", "s", ""))
+    commit(origin, ("rename_scope", "s", into))
     with refused("conflict", "the scope 's'"):
         fork.rebase(origin)
 

@@ -98,20 +98,27 @@ class Carrier:
         return text.replace(read.src, self.node(function, read.src), 1)
 
     def scope(self, function: str, scope: str) -> str:
-        """The scope that most nodes of this one are in now. Single nodes may have left it, or gone."""
+        """Refuses one that was stripped, or poured into another, since an edit to that would reach other nodes."""
         scope = scope.rstrip("/")
-        rows = self._then.state.body(function).search(f"{scope}/") if scope else []
-        if not rows:
+        found = self._scope_now(function, scope) if scope else None
+        if found is None:
             return self.node(function, scope)
+        is_shared = found != scope and self._scope_now(function, found) == found
+        if not found or is_shared:
+            raise NotFoundError.of("no_node", f"nothing is like the scope {scope!r} any more")
+        return found
+
+    def _scope_now(self, function: str, scope: str) -> str | None:
+        """Where most nodes of a scope are now, since single ones may have left it. None if it had no nodes."""
+        names = sorted(row.name for row in self._then.state.body(function).search(f"{scope}/"))
+        if not names:
+            return None
         votes: Counter[str] = Counter()
-        stride = math.ceil(len(rows) / _NODES_ASKED)
-        for name in sorted(row.name for row in rows)[::stride]:
+        stride = math.ceil(len(names) / _NODES_ASKED)
+        for name in names[::stride]:
             with suppress(NotFoundError):
                 votes[_moved_scope(scope, name, self.node(function, name))] += 1
-        winner = max(votes, key=lambda each: (votes[each], each == scope), default="")
-        if not winner:
-            raise NotFoundError.of("no_node", f"nothing is like the scope {scope!r} any more")
-        return winner
+        return max(votes, key=lambda each: (votes[each], each == scope), default="")
 
     def flat_tensor(self, signature: str | None, text: str) -> str:
         """One that is named as a signature's flat view names it."""

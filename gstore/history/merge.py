@@ -18,6 +18,10 @@ _PREFER = Advice(
     'settle it with prefer="ours" or "theirs", or edit one side first',
     "settle it with --prefer ours or theirs, or edit one side first",
 )
+_REBASE_A_MODEL = Advice(
+    "to carry edits over to a new export use rebase(); prefer= would take one side's functions whole",
+    "to carry edits over to a new export use `gstore rebase`; --prefer would take one side's functions whole",
+)
 _REBASE = Advice(
     "edit one side first, or run this graph's edits on the other with rebase()",
     "edit one side first, or run this graph's edits on the other with `gstore rebase`",
@@ -84,10 +88,11 @@ def take_changes(
     their_branch = branch_at(workspace, base_branch, their_state, their_trail)
     with_their_order(their_branch, their_state, their_trail.resorted)
 
-    collisions, unsettled = three_way(workspace, base_branch, their_branch, prefer or "ours")
+    collisions, unsettled, whole_interface = three_way(workspace, base_branch, their_branch, prefer or "ours")
     conflicts = [collision.conflict for collision in collisions]
     if collisions and prefer is None:
-        raise ConflictError(*map(_fault, collisions), conflicts=conflicts)
+        advice = _REBASE_A_MODEL if whole_interface else _PREFER
+        raise ConflictError(*(_fault(collision, advice) for collision in collisions), conflicts=conflicts)
     if unsettled:
         faults = [_unsettled_fault(fault, prefer or "ours") for fault in unsettled]
         raise ConflictError(*faults, conflicts=conflicts)
@@ -100,11 +105,11 @@ def _unsettled_fault(fault: Fault, prefer: Side) -> Fault:
     return Fault("conflict", f"with {prefer} preferred, {fault.message}", fault.nodes, fault.function, advice=_REBASE)
 
 
-def _fault(collision: Collision) -> Fault:
+def _fault(collision: Collision, advice: Advice) -> Fault:
     conflict = collision.conflict
     base, ours, theirs = (text or "absent" for text in (conflict.base, conflict.ours, conflict.theirs))
     message = f"{subject_of(conflict)}: base {base}, ours {ours}, theirs {theirs}"
     if collision.problem:
         message = f"{collision.problem} ({message})"
     nodes = () if conflict.node is None else (conflict.node,)
-    return Fault("conflict", message, nodes, conflict.function, advice=_PREFER)
+    return Fault("conflict", message, nodes, conflict.function, advice=advice)

@@ -5,20 +5,22 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from gstore.core.rows import MAIN
+from gstore.diffs.variables import content_of
 from gstore.edit import script
 from gstore.edit.annotating import annotate
 from gstore.edit.edit_log import Edit
 from gstore.edit.editor import Editor, Outcome
 from gstore.edit.site import Site
 from gstore.edit.workspace import Workspace
-from gstore.errors import Advice, ConflictError, Error, StoreError
+from gstore.errors import Advice, ConflictError, Error, Fault, StoreError
 from gstore.history.carrying import Carrier
 from gstore.history.merge import take_changes
 from gstore.history.own_edits import OwnRevision, own_revisions
 from gstore.history.update import become
 from gstore.merging import lineage, trails
-from gstore.reporting import report
+from gstore.reporting import report, warning
 from gstore.sql.reads import RevisionReader, delta_between
+from gstore.tf.state import State
 
 
 def rebase(workspace: Workspace, onto: RevisionReader, skip: list[int]) -> Edit:
@@ -76,10 +78,21 @@ def _make_again(replay: Workspace, revision: OwnRevision, chosen: set[str]) -> N
     again, as_it_was = _Run(replay, overwrites), _Run(original, overwrites)
     for position, edit in enumerate(edits, 1):
         with script.naming(f"edit {position} ({edit['do']})"):
-            again.make(carrier.carried(edit))
+            carried = carrier.carried(edit)
+            if edit["do"] == "set_variable":
+                replay.warnings += _newer_value(original.state, edit["name"], replay.state, carried["name"], revision)
+            again.make(carried)
             if position < len(edits):
                 as_it_was.make(edit)
     again.finish()
+
+
+def _newer_value(old: State, old_name: str, new: State, new_name: str, revision: OwnRevision) -> Iterator[Fault]:
+    """A value is set whole, so one that was worked out from the old weights undoes their training since."""
+    was, now = old.variables.find(old_name), new.variables.find(new_name)
+    if was and now and content_of(old, was) != content_of(new, now):
+        problem = f"{lineage.label(revision.reader)} sets all of {now.name!r}, so its newer values are not taken"
+        yield warning("value_replaced", problem, advice=Advice("to take them, skip that revision"))
 
 
 def _has_overwritten(before: RevisionReader, after: RevisionReader) -> bool:

@@ -37,7 +37,7 @@ def revert(workspace: Workspace, revision: int) -> Edit:
         raise MutationError.of("ill_formed", "revision 1 made the graph, and there is nothing before it", advice=advice)
     head = workspace.overlay.head
     base, before = (workspace.branch(head.at(number)) for number in (revision, revision - 1))
-    collisions, _ = three_way(workspace, base, before, prefer="ours", check=False)
+    collisions = three_way(workspace, base, before, prefer="ours", check=False).collisions
     if collisions:
         faults = _in_the_way(head, revision, collisions)
         raise ConflictError(*faults, conflicts=[collision.conflict for collision in collisions])

@@ -51,7 +51,7 @@ class FunctionMerge:
         everywhere = [home for home in homes if all(home in side for side in names)]
         numberings = names.map(lambda side: [side[home] for home in everywhere])
         if numberings.collides or _would_misname(sides, numberings.winner(prefer)):
-            texts = numberings.map(lambda each: f"#{_digest(repr(each).encode())}")
+            texts = names.map(lambda side: f"#{_digest(repr(sorted(side.items())).encode())}")
             self.collisions.append(Collision(Conflict("", None, "names of the functions", *texts)))
 
         self.whole_interface = interface_collides or bool(self.collisions)

@@ -3,14 +3,14 @@
 A merge, a cherry-pick and a revert are all this, with different choices of base and theirs.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from gstore.core.rows import Delta
 from gstore.edit.annotating import annotate
 from gstore.edit.commit_warnings import inlined_warnings, is_inlined
 from gstore.edit.workspace import Workspace
-from gstore.errors import Fault, MutationError
+from gstore.errors import Advice, Fault, MutationError
 from gstore.merging import nodes, settling
 from gstore.merging.branches import between
 from gstore.merging.functions import FunctionMerge, goes_with_the_interface, is_of_the_interface, relist
@@ -21,11 +21,14 @@ from gstore.merging.review import new_faults
 from gstore.merging.three import Collision, NodeKey, Pins, Side, Three
 from gstore.merging.variables import merged_variables
 from gstore.pairing.meaning import meanings_of
+from gstore.reporting import warning
+from gstore.tf.checkpoint import layout
 
 
 class Outcome(NamedTuple):
     collisions: list[Collision]  # each was settled for the preferred side
     unsettled: list[Fault]  # if there are any, the workspace is as it was
+    whole_interface: bool  # whether the signatures and the functions under them all come from the preferred side
 
 
 def three_way(workspace: Workspace, base: Workspace, theirs: Workspace, prefer: Side, check: bool = True) -> Outcome:
@@ -40,7 +43,8 @@ def three_way(workspace: Workspace, base: Workspace, theirs: Workspace, prefer: 
         merged, collisions = merge.attempt()
         faults = _apply(workspace, merged, merge.sides, check)
         if not faults:
-            return Outcome(list(dict.fromkeys(collisions + breakages)), [])
+            workspace.warnings += merge.warnings()
+            return Outcome(list(dict.fromkeys(collisions + breakages)), [], merge.whole_interface)
         # Settling one collision may break something else, which is no news.
         told_of = pins.all_nodes | {collision.node for collision in collisions}
         pinned_before = len(pins)
@@ -49,7 +53,7 @@ def three_way(workspace: Workspace, base: Workspace, theirs: Workspace, prefer: 
                 breakages.append(settling.collision_of(fault, merged, merge.sides))
             settling.pin(pins, fault, merged, merge.sides, prefer)
         if len(pins) == pinned_before:
-            return Outcome(list(dict.fromkeys(collisions + breakages)), faults)
+            return Outcome(list(dict.fromkeys(collisions + breakages)), faults, merge.whole_interface)
 
 
 def _apply(workspace: Workspace, merged: Workspace, sides: Three[Workspace], check: bool) -> list[Fault]:
@@ -93,6 +97,27 @@ class _Merge:
         self.pins = Pins(bodies=set(self._functions.whole_bodies))
         if self._functions.whole_interface:
             self.pins.parts = {part.key for part in differing_parts(branches) if goes_with_the_interface(part, sides)}
+
+    @property
+    def whole_interface(self) -> bool:
+        return self._functions.whole_interface
+
+    def warnings(self) -> Iterator[Fault]:
+        """Weights are merged even where the nodes that they were trained with are passed over."""
+        base = self.sides.base
+        other_side: Side = "theirs" if self._prefer == "ours" else "ours"
+        other = self.sides.of(other_side)
+        if not self.whole_interface:
+            return
+        changes = between(base, other)
+        loses_nodes = any(key.home in self._functions.whole_bodies for key in touched(changes, other))
+        if loses_nodes and any(map(layout.is_of_checkpoint, changes.parts)):
+            problem = (
+                f"the model's functions come whole from {self._prefer}, while new weights come from {other_side} too;"
+                " if those were trained with other layers, nobody has trained this model"
+            )
+            advice = Advice("to avoid that, revert this and use rebase()", "to avoid that, revert this and rebase")
+            yield warning("mixed_model", problem, advice=advice)
 
     def attempt(self) -> tuple[Workspace, list[Collision]]:
         """The merged graph as a branch, which is not validated."""

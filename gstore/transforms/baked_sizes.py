@@ -1,8 +1,9 @@
-"""Finding the constants that tracing made of a fixed batch size. No file marks them, so they are told by their use."""
+"""Finding the constants that tracing made of a fixed size. No file marks them, so they are told by their use."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +43,7 @@ _SIZES_INPUT = {
     "Tile": 1,
 }
 _DIVISIONS = frozenset({"Div", "DivNoNan", "FloorDiv", "RealDiv"})
+_LOOPS = frozenset({"While", "StatelessWhile"})
 _FOLDED_SHAPE = re.compile(r"(.*/)?Shape(_\d+)?")  # what tf.shape leaves of a tensor whose shape is fixed
 _FOLDED_SIZE = re.compile(r"(.*/)?Size(_\d+)?")
 _FOLDED_FILL = re.compile(r"(.*/)?(zeros|ones)(_like)?(_\d+)?")
@@ -53,15 +55,19 @@ class _Use(NamedTuple):
     is_batched: bool  # whether the reader depends on the placeholder
 
 
-def baked_constants(state: State, placeholder: str, size: int) -> list[str]:
-    """The constants that seem to hold `size` as the placeholder's first dimension, as the flat view names them."""
+_Test = Callable[[NodeRow, list[_Use]], bool]
+
+
+def baked_constants(state: State, placeholder: str, axis: int, size: int) -> list[str]:
+    """The constants that seem to hold `size` as one dimension of the placeholder, as the flat view names them."""
+    holds_it = partial(_holds_the_batch if axis == 0 else _holds_a_later_size, size=size)
     found: list[str] = []
     for key in _signatures_taking(state, placeholder):
         with suppress(InvalidGraphError):
             flat = flattened(state, MAIN, key)
-            found += _in_body(flat, MAIN, [placeholder], size)
+            found += _in_body(flat, MAIN, [placeholder], axis, holds_it)
             for function in flat.library:
-                found += _in_body(flat, function, _tensor_arguments(flat, function), size)
+                found += _in_body(flat, function, _tensor_arguments(flat, function), axis, holds_it)
     return list(dict.fromkeys(found))
 
 
@@ -79,24 +85,44 @@ def _tensor_arguments(state: State, function: str) -> list[str]:
     return [row.name for row in rows if _attr(row, "T").type != DType.RESOURCE]
 
 
-def _in_body(state: State, body: str, fed: list[str], size: int) -> Iterator[str]:
+def _in_body(state: State, body: str, fed: list[str], axis: int, holds_it: _Test) -> Iterator[str]:
     columns = state.body(body).columns()
     batched = Closure(columns, upstream=False, followed=~columns.edges.is_control)
     batched.add(columns.positions(fed).values())
     for node in np.flatnonzero(columns.is_op({"Const"})).tolist():
         constant = columns.row(node)
-        uses = [_Use(columns.ops[reader], slot, batched.mask[reader]) for reader, slot in _readers(columns, node)]
-        if _was_folded(constant, size) or any(_is_used_as_batch(constant, use, size) for use in uses):
+        readers = _readers(columns, node, is_batch=axis == 0)
+        if holds_it(constant, [_Use(columns.ops[reader], slot, batched.mask[reader]) for reader, slot in readers]):
             yield constant.name
 
 
-def _readers(columns: Columns, node: int) -> Iterator[tuple[int, int]]:
-    """Each with the number of its input. The first of some sizes that a Pack joins counts as all of them."""
+def _holds_the_batch(constant: NodeRow, uses: list[_Use], size: int) -> bool:
+    return _was_folded(constant, size) or any(_is_used_as_batch(constant, use, size) for use in uses)
+
+
+def _holds_a_later_size(constant: NodeRow, uses: list[_Use], size: int) -> bool:
+    """Such as the length of a sequence, which a recurrent layer keeps as the number of its turns."""
+    values = _values(constant).tolist()
+    is_flattened_into = len(values) == 2 and values[1] > size and values[1] % size == 0
+    for op, slot, is_batched in uses:
+        gives_sizes = _SIZES_INPUT.get(op) == slot
+        if op == "Reshape" and gives_sizes and is_batched and is_flattened_into:
+            return True
+        bounds_a_loop = op in _LOOPS or (op == "Less" and slot == 1 and _attr(constant, "dtype").type == DType.INT32)
+        divides = op in _DIVISIONS and slot == 1
+        is_about_the_input = is_batched or op not in ("Reshape", "Slice", *_DIVISIONS)
+        if size > 1 and size in values and (gives_sizes or bounds_a_loop or divides) and is_about_the_input:
+            return True
+    return size > 1 and size in values and bool(_FOLDED_SHAPE.fullmatch(constant.name))
+
+
+def _readers(columns: Columns, node: int, is_batch: bool) -> Iterator[tuple[int, int]]:
+    """Each with the number of its input. A size that a Pack joins counts as all of them, and the batch comes first."""
     edges = columns.edges.take(columns.edges_out_of(ints([node])))
     edges = edges.take(~edges.is_control)
     for reader, slot in zip(edges.dst.tolist(), edges.pos.tolist(), strict=True):
-        if columns.ops[reader] == "Pack" and slot == 0 and columns.ops[node] == "Const":
-            yield from _readers(columns, reader)
+        if columns.ops[reader] == "Pack" and (slot == 0) == is_batch and columns.ops[node] == "Const":
+            yield from _readers(columns, reader, is_batch)
         else:
             yield reader, slot
 

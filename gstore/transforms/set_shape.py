@@ -26,17 +26,19 @@ def set_shape(site: Site, node: NodeRow, shape: Shape) -> None:
     step.set_attrs([node], {"shape": proto.AttrValue(shape=shape_to_proto(shape))})
     step.apply()
     site.keep_annotations_true()
-    batch = old.dims[0] if old.dims else None
-    if batch and not site.is_function and (shape.dims or ())[:1] != (batch,):
-        _warn_of_baked_size(site, node.name, batch)
+    new_sizes = dict(enumerate(shape.dims or ()))
+    for axis, size in enumerate(old.dims or ()):
+        if size and new_sizes.get(axis) != size and not site.is_function:
+            _warn_of_baked_size(site, node.name, axis, size)
 
 
-def _warn_of_baked_size(site: Site, placeholder: str, size: int) -> None:
-    constants = baked_constants(site.state, placeholder, size)
+def _warn_of_baked_size(site: Site, placeholder: str, axis: int, size: int) -> None:
+    constants = baked_constants(site.state, placeholder, axis, size)
     if constants:
+        which = f"the size {size} of axis {axis}" if axis else f"the batch size {size}"
         problem = (
-            f"tracing seems to have baked the batch size {size} of {placeholder!r} into the constants"
+            f"tracing seems to have baked {which} of {placeholder!r} into the constants"
             f" {listed(constants, _NAMES_SHOWN)}, so another size may fail or give wrong numbers"
         )
-        advice = Advice("change those too, or export the model again with an open batch size")
+        advice = Advice("change those too, or export the model again with that size open")
         site.warn("baked_size", problem, *constants, advice=advice)

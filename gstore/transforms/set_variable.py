@@ -4,6 +4,7 @@ import base64
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gstore.core import attr_sets, tensor
@@ -82,6 +83,9 @@ def set_variable(site: Site, name: str, value: _Value) -> None:
         step.write(site.state.checkpoint.with_value(key, array))
     step.apply()
     value.logged = _logged(site, variable, array)
+    nans = np.count_nonzero(np.isnan(array)) if variable.dtype.is_floating else 0
+    if nans:
+        site.warn("nan_value", f"{nans:,} of the {array.size:,} new values of {variable.name!r} are NaN")
 
 
 def _checked_value(site: Site, variable: ModelVariable, given: Any) -> NDArray[Any]:

@@ -28,9 +28,11 @@ def splice_into_wrapper(site: Site, graft: Graft, joints: Joints) -> None:
     if opened.wrapper is None or not opened.wrapper.calls:
         problem = f"the loaders do not run one function for signature {opened.key!r}, so a splice cannot reach both"
         raise site.refusal(problem, advice=FREEZE_THE_MODEL)
-    if not joints.own and not joints.outputs:
+    if not any(end.is_grafted for end in (*joints.own.values(), *joints.outputs.values())):
         problem = f"signature {opened.key!r} would not use the source"
-        raise site.refusal(problem, advice=Advice("connect one of its inputs, or add an output"))
+        raise site.refusal(
+            problem, advice=Advice("connect one of its inputs to a tensor of the source, or add one as an output")
+        )
     nodes = needed_nodes(site, graft, joints)
     taken = sorted(names_in(opened.wrapper.function).intersection(node.name for node in nodes))
     if taken:

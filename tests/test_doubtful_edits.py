@@ -1,0 +1,64 @@
+"""Edits that can be made, but probably not as they were meant, warn or are refused."""
+
+import numpy as np
+import pytest
+from graphs import EXAMPLE, commit, refused
+from loaders import MONDAY, TUESDAY, needs_tensorflow, save_function
+from serving_models import placeholder
+
+import gstore
+
+
+def kinds_warned_by(work):
+    with pytest.warns(gstore.GraphWarning) as caught:
+        work()
+    return [each.message.fault.kind for each in caught]
+
+
+@needs_tensorflow
+def test_another_length_warns_where_a_loop_or_a_reshape_holds_the_old_one(memory, tmp_path):
+    import tensorflow as tf
+
+    def compute(_, steps, rows, free):
+        total = tf.while_loop(lambda i, _: i < 7, lambda i, so_far: (i + 1, so_far + steps[:, i]), (0, steps[:, 0]))[1]
+        return {"total": total, "flat": tf.reshape(rows, [-1, 15]), "free": tf.reduce_sum(free, 1) * 7.0}
+
+    specs = [("steps", [None, 7]), ("rows", [None, 5, 3]), ("free", [None, 11])]
+    graph = memory.load("g", save_function(tmp_path, compute, *specs))
+
+    def warned(key, shape):
+        return [each.kind for each in commit(graph, ("set_shape", placeholder(graph, key), shape)).warnings]
+
+    assert warned("steps", [None, 9]) == warned("rows", [None, 10, 3]) == ["baked_size"]
+    assert warned("free", [None, 12]) == []
+
+
+def test_a_new_value_with_nans_warns(memory):
+    graph = memory.load("g", MONDAY)
+    assert commit(graph, ("set_variable", "head/bias", [0, 1, -np.inf])).warnings == []
+    [warned] = commit(graph, ("set_variable", "head/bias", [0, 1, np.nan])).warnings
+    assert warned.kind == "nan_value" and "1 of the 3" in warned.message
+
+
+def test_a_rebase_warns_of_the_training_that_a_set_variable_undoes(memory):
+    nightly = memory.load("nightly", MONDAY)
+    fork = nightly.fork("fork")
+    commit(fork, ("set_variable", "head/bias", [0, 0, 1]), ("set_variable", "embed/bias", [0] * 6))
+    nightly.update(TUESDAY)
+    assert kinds_warned_by(lambda: fork.rebase(nightly)) == ["value_replaced"]
+
+
+def test_a_merge_of_one_sides_functions_with_the_others_weights_warns(memory):
+    nightly = memory.load("nightly", MONDAY)
+    fork = nightly.fork("fork")
+    commit(fork, ("add_output", "embedding", "flowers/embed/Tanh"))
+    nightly.update(TUESDAY)
+    with pytest.raises(gstore.ConflictError, match="use rebase") as refusal:
+        fork.merge(nightly)
+    assert all(each.ours != each.theirs for each in refusal.value.conflicts)
+    assert "mixed_model" in kinds_warned_by(lambda: fork.merge(nightly, prefer="ours"))
+
+
+def test_a_splice_that_connects_an_input_to_itself_is_refused(memory):
+    with refused("ill_formed"):
+        commit(memory.load("g", MONDAY), ("splice", EXAMPLE, "pre", {"image": "image"}))

@@ -8,7 +8,7 @@ import numpy as np
 
 from gstore import limits
 from gstore.core import attr_sets, inputs
-from gstore.core.arrays import Coded, Ints, Mask, ints, numbering
+from gstore.core.arrays import ABSENT, Coded, Ints, Mask, ints, inverse, numbering
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns, Edges
 from gstore.core.names import Names
@@ -18,8 +18,6 @@ from gstore.formats.repairs import Repair, Repairer
 from gstore.formats.scan import Fields, scan
 from gstore.reporting import report
 from gstore.system.threads import alongside
-
-_NO_NODE = -1
 
 
 class Body(NamedTuple):
@@ -60,22 +58,25 @@ def read_body(
     holders = _holders(len(codes), name_codes, kinds)
     sources = holders[source_codes]
     first_of_name = holders[name_codes]
-    for at in _shadowed_arguments(name_codes, kinds):
-        names[at] = inputs.ARGUMENT_PREFIX + names[at]
-        first_of_name[at] = at
-        sources[(source_codes == name_codes[at]) & _is_spelled_as_an_argument(reads)] = at
+    if shadowed := _shadowed_arguments(name_codes, kinds):
+        for at in shadowed:
+            names[at] = inputs.ARGUMENT_PREFIX + names[at]
+        first_of_name[shadowed] = shadowed
+        namesakes = inverse(name_codes[shadowed], len(codes))[source_codes]  # of each input, among `shadowed`
+        reads_argument = (namesakes != ABSENT) & _is_spelled_as_an_argument(reads)
+        sources[reads_argument] = ints(shadowed)[namesakes[reads_argument]]
     missing = numbering()
-    dangling = np.flatnonzero(sources == _NO_NODE)
+    dangling = np.flatnonzero(sources == ABSENT)
     sources[dangling] = [count + missing[name] for name in reads.sources.take(dangling).texts()]
     limits.check_texts([*missing, *reads.spellings.values], "input")
 
     @cache
-    def used_texts() -> set[str]:
-        return set(fields.names.plus(fields.inputs).texts())
+    def used_names() -> set[str]:
+        return set(fields.names.plus(reads.sources).texts())
 
     edges = Edges(fields.consumers, np.zeros_like(sources), sources, reads.output_indexes, reads.spellings)
     columns = Columns(np.arange(count, dtype=np.int32), Names.of(names), ops, devices, attrs, kinds, edges)
-    repairer = Repairer(function, lambda text: text in used_texts(), missing)
+    repairer = Repairer(function, lambda name: name in used_names(), missing)
     return Body(repairer.repaired(columns, first_of_name), repairer.repairs)
 
 
@@ -121,7 +122,7 @@ def _kept_apart(codes: Ints, owners: Ints) -> Ints:
 
 def _holders(text_count: int, name_codes: Ints, stand_ins: Ints) -> Ints:
     """For each text, the position of the first node of that name. A real node comes before any stand-in."""
-    holders = np.full(text_count, _NO_NODE, np.int32)
+    holders = np.full(text_count, ABSENT, np.int32)
     every_node = np.arange(len(name_codes))
     real_nodes = np.flatnonzero(stand_ins == StandIn.NO)
     for positions in (every_node, real_nodes):

@@ -10,7 +10,7 @@ from gstore.core.arrays import Ints, group_starts, ints, pick
 from gstore.core.columns import Columns, Edges
 from gstore.core.inputs import CONTROL
 from gstore.core.names import Names
-from gstore.core.rows import StandIn
+from gstore.core.rows import MAIN, StandIn
 from gstore.errors import Fault, listed
 
 MISSING_OP = "_Missing"
@@ -42,7 +42,7 @@ class Repair(NamedTuple):
 class Repairer:
     """Repairs one body.
 
-    `is_used` says whether the file has a text as a name or an input. `missing` numbers the names that inputs read
+    `is_used` says whether a node has a name, or an input reads it. `missing` numbers the names that inputs read
     and no node has, and gives any new name the next number. Their edges point that far past the last node.
     """
 
@@ -75,7 +75,7 @@ class Repairer:
         last_suffixes: dict[str, int] = {}
         for at in np.flatnonzero(first_of_name != columns.ids).tolist():
             name = columns.names[at]
-            if _content(columns, at) == _content(columns, first_of_name.item(at)):
+            if self._content(columns, at) == self._content(columns, first_of_name.item(at)):
                 copies.append(at)
                 action = "dropped the identical copy"
             else:
@@ -85,6 +85,13 @@ class Repairer:
                 action = f"renamed the later one to {columns.names[at]!r}"
             self._found("duplicate_name", f"two nodes are named {name!r}", action, name)
         return copies
+
+    def _content(self, columns: Columns, at: int) -> object:
+        """All that a node is apart from its name, for comparing. In a function, a spelling names the output."""
+        fanins = columns.edges.take(columns.edges_into(np.array([at])))
+        spellings = [] if self._function == MAIN else fanins.spelling.tolist()
+        reads = fanins.src.tolist(), fanins.output_index.tolist(), spellings
+        return columns.ops[at], columns.devices[at], columns.attrs[at], reads
 
     def _cut_self_loops(self, columns: Columns) -> Columns:
         edges = columns.edges
@@ -127,14 +134,6 @@ class Repairer:
             distinct = list(dict.fromkeys(readers[name]))
             problem = f"there is no node {name!r}, which is an input of {listed(distinct)}"
             self._found("missing_fanin", problem, "added a stand-in", *distinct, name)
-
-
-def _content(columns: Columns, at: int) -> object:
-    """All that a node is apart from its name, for comparing."""
-    fanins = slice(columns.fanin_starts[at], columns.fanin_starts[at + 1])
-    sources = columns.edges.src[fanins].tolist()
-    output_indexes = columns.edges.output_index[fanins].tolist()
-    return columns.ops[at], columns.devices[at], columns.attrs[at], sources, output_indexes
 
 
 def _with_stand_ins(columns: Columns, names: list[str]) -> Columns:

@@ -49,7 +49,8 @@ def _packed(columns: Mapping[str, Column]) -> _Packed | None:
         return packed and _Packed(packed.values, counting | packed.expressions)
     if len(others) == 1:
         [(name, column)] = others.items()
-        if isinstance(column[0], str):
+        is_text = isinstance(column[0], str)
+        if is_text and "\0" not in "".join(column):  # json_each would cut a text off there
             return _Packed(list(column), counting | {name: "value"})
     return None
 

@@ -25,9 +25,11 @@ class Names:
 
     @classmethod
     def in_buffer(cls, data: bytearray, sizes: NDArray[Any]) -> Self:
-        """From the data and the sizes that `spans` gave. Raises ValueError if they do not fit."""
+        """From the data and the sizes that `spans` gave. Raises ValueError if they do not fit, or are not text."""
         if sizes.sum(dtype=np.int64) + len(sizes) != len(data):
             raise ValueError("these are not the sizes of the names")
+        if not data.isascii():
+            data.decode()  # raises now, and not when a name is first asked for
         starts = np.zeros(len(sizes), np.int64)
         starts[1:] = sizes[:-1] + 1
         return cls(None, Spans(data, starts.cumsum(out=starts), sizes))

@@ -12,7 +12,7 @@ from gstore.core.columns import Columns, Edges
 from gstore.core.names import Names
 
 Sections = dict[str, bytes]
-UNPACKING_ERRORS = (cramjam.DecompressionError, LookupError, ValueError)
+UNPACKING_ERRORS = (cramjam.DecompressionError, LookupError, TypeError, ValueError)
 
 _MEMO_KEPT = ("order", "fed", "frame numbers", "frame enters", "frame parents")
 _END = "\0"  # which no label holds
@@ -43,6 +43,8 @@ def plain_sections(columns: Columns) -> Iterator[tuple[str, bytes]]:
 
 
 def unpack(sections: Mapping[str, bytes]) -> Columns:
+    """Raises one of UNPACKING_ERRORS unless the sections fit together. They have no checksum."""
+
     def numbers(name: str) -> Ints:
         return _from_steps(_decompressed(sections[name]))
 
@@ -58,7 +60,31 @@ def unpack(sections: Mapping[str, bytes]) -> Columns:
     edges = Edges(numbers("dst"), numbers("pos"), numbers("src"), numbers("output_index"), coded("spelling"))
     memo: dict[str, Any] = {key: numbers(key) for key in _MEMO_KEPT if key in sections}
     names = Names.in_buffer(_decompressed(sections["names"]), numbers("names sizes"))
-    return Columns(numbers("ids"), names, coded("ops"), coded("devices"), attrs, numbers("stand_ins"), edges, memo)
+    columns = Columns(numbers("ids"), names, coded("ops"), coded("devices"), attrs, numbers("stand_ins"), edges, memo)
+    _check_fit(columns)
+    return columns
+
+
+def _check_fit(columns: Columns) -> None:
+    """Raise now for what would make a later job fail: columns of unlike lengths, or positions that lead nowhere."""
+    edges = columns.edges
+    labels = (columns.ops, columns.devices, columns.attrs)
+    of_nodes = [columns.ids, columns.name_column.spans().sizes, columns.stand_ins, *(each.codes for each in labels)]
+    of_edges = [edges.dst, edges.pos, edges.src, edges.output_index, edges.spelling.codes]
+    for arrays in (of_nodes, of_edges):
+        if len(set(map(len, arrays))) > 1:
+            raise ValueError("the columns differ in length")
+    for coded in (*labels, edges.spelling):
+        _check_positions(coded.codes, len(coded.values))
+    _check_positions(edges.dst, len(columns))
+    _check_positions(edges.src, len(columns))
+    if "order" in columns.memo:
+        _check_positions(columns.memo["order"], len(columns))
+
+
+def _check_positions(positions: Ints, size: int) -> None:
+    if len(positions) and not 0 <= positions.min() <= positions.max() < size:
+        raise ValueError("a position is out of range")
 
 
 def _compressed(data: bytes) -> bytes:

@@ -1,5 +1,7 @@
 """Copying the later revisions of a graph to another store, row for row, so that their digests stay the same."""
 
+from collections import defaultdict
+
 from sqlalchemy import ClauseElement, Table, bindparam, select, union_all
 
 from gstore.reporting import report
@@ -80,18 +82,18 @@ class Transfer:
         self._close(table, own_body, [row for row in rows if row[0] <= self._after])
         for start in range(0, len(opened), _ROWS_PER_STEP):
             report(f"Copying {table.name.replace('_', ' ')}", start, len(opened))
-            columns = dict(
-                zip(("since", "until", *contents), as_columns(opened[start : start + _ROWS_PER_STEP]), strict=True)
-            )
+            step = as_columns(opened[start : start + _ROWS_PER_STEP])
+            columns = dict(zip(("since", "until", *contents), step, strict=True))
             if set_ids:
                 columns["attrs"] = [set_ids[number] for number in columns["attrs"]]
             self._target.insert(table, {name: each for name, each in columns.items() if name in table.c}, body=own_body)
 
     def _close(self, table: Table, body: int, rows: list[Row]) -> None:
-        names = ["revision", *(f"key_{key}" for key in t.KEYS[table])]
-        if rows:
-            keys = [dict(zip(names, row[1:], strict=False), key_body=body) for row in rows]
-            self._target.write_each(writes.closing(table), keys)
+        key_width = len(t.KEYS[table])
+        keys_by_revision = defaultdict(list)
+        for _, until, *content in rows:
+            keys_by_revision[until].append(tuple(content[:key_width]))
+        writes.close_rows(self._target, table, body, keys_by_revision)
 
     def _copy_log(self) -> None:
         parent = catalog.digest_of(self._target, self._received, self._after) or ""
@@ -100,10 +102,8 @@ class Transfer:
         for page in self._source.pages(_log, page_size(t.revisions), graph=self._sent.id, after=self._after):
             for _, number, time, author, message, program, digest, edits in page:
                 last += 1
-                if (
-                    digests[last].finish(parent, last, time, author, message, program, edits) != digest
-                    or number != last
-                ):
+                computed = digests[last].finish(parent, last, time, author, message, program, edits)
+                if number != last or computed != digest:
                     raise not_as_sent(f"revision {last} of {self._sent.name!r}")
                 parent = digest
             self._target.insert_rows(t.revisions, [(self._received.id, *entry) for _, *entry in page])

@@ -29,11 +29,11 @@ _ROWS_WORTH_STATEMENTS = 1000  # of their own
 
 
 @Statement
-def closing(syntax: Syntax, table: Table) -> ClauseElement:
+def _closing(syntax: Syntax, table: Table) -> ClauseElement:
     """The first column of the key may be given as a list."""
     first, *others = t.KEYS[table]
     keys = [syntax.among(table.c[first], f"key_{first}"), *(table.c[key] == bindparam(f"key_{key}") for key in others)]
-    change = update(table).where(table.c.body == bindparam("key_body"), table.c.until == const(0), *keys)
+    change = update(table).where(table.c.body == bindparam("key_body"), is_live(table), *keys)
     return change.values(until=bindparam("revision")).prefix_with("OR FAIL", dialect="sqlite")
 
 
@@ -233,19 +233,24 @@ class RevisionWriter:
             return
         keys.sort()
         self._digest.add(body, table.name, CLOSED, as_columns(keys))
-        first, *others = (f"key_{key}" for key in t.KEYS[table])
-        fixed = {"key_body": self.body_id(body), "revision": self._number}
         for start in range(0, len(keys), _ROWS_PER_STEP):
             report(f"Closing {table.name.replace('_', ' ')}", start, len(keys))
-            alone = []
-            for rest, firsts in _by_rest(keys[start : start + _ROWS_PER_STEP]).items():
-                values = dict(zip(others, rest, strict=True), **fixed)
-                if len(firsts) < _ROWS_WORTH_A_LIST:
-                    alone += [{first: each, **values} for each in firsts]
-                else:
-                    self._session.write(closing(table), **{first: firsts}, **values)
-            if alone:
-                self._session.write_each(closing(table), alone)
+            close_rows(self._session, table, self.body_id(body), {self._number: keys[start : start + _ROWS_PER_STEP]})
+
+
+def close_rows(session: Session, table: Table, body: int, keys_by_revision: Mapping[int, list[Row]]) -> None:
+    """Close live rows, each at its revision. Many whose keys differ only in the first field take one statement."""
+    first, *others = (f"key_{key}" for key in t.KEYS[table])
+    alone = []
+    for revision, keys in keys_by_revision.items():
+        for rest, firsts in _by_rest(keys).items():
+            values = dict(zip(others, rest, strict=True), key_body=body, revision=revision)
+            if len(firsts) < _ROWS_WORTH_A_LIST:
+                alone += [{first: each, **values} for each in firsts]
+            else:
+                session.write(_closing(table), **{first: firsts}, **values)
+    if alone:
+        session.write_each(_closing(table), alone)
 
 
 def _by_rest(keys: list[Row]) -> dict[Row, list[Any]]:

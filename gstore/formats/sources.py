@@ -13,6 +13,7 @@ from typing import IO, NamedTuple, cast
 from google.protobuf.message import Message
 
 from gstore import limits
+from gstore.core.blobs import CHUNK_BYTES
 from gstore.errors import Advice, Error, FormatError
 from gstore.formats import lookalikes, paths, streams
 from gstore.system import store_files
@@ -20,7 +21,6 @@ from gstore.system import store_files
 Source = str | os.PathLike[str] | bytes | IO[bytes] | Message
 HEAD_BYTES = 64 * 1024
 FETCH_AGAIN = Advice("fetch or write it again")
-_CHUNK_BYTES = 4 * 1024 * 1024
 _GZIP_MAGIC = b"\x1f\x8b"
 _BEST_GZIP_RATIO = 1032
 
@@ -110,7 +110,7 @@ def _refuse_database(path: Path) -> None:
 
 def _buffered(stream: IO[bytes]) -> IO[bytes]:
     buffer = io.BytesIO()
-    for chunk in streams.read_chunks(stream, _CHUNK_BYTES):
+    for chunk in streams.read_chunks(stream, CHUNK_BYTES):
         buffer.write(chunk)
         check_size(buffer.tell())
     return buffer
@@ -125,5 +125,5 @@ def _head(stream: IO[bytes]) -> bytes:
 
 def _check_unpacked_size(stream: IO[bytes]) -> None:
     """Unpack once without keeping anything, so that a gzip bomb costs no memory."""
-    while stream.read(_CHUNK_BYTES):
+    while stream.read(CHUNK_BYTES):
         check_size(stream.tell())

@@ -20,7 +20,8 @@ VARIABLES = (
 QUEUE_RUNNERS = "queue_runners"
 SAVERS = "savers"
 MAIN_OP = "saved_model_main_op"
-INIT_OPS = (MAIN_OP, "legacy_init_op")
+LEGACY_INIT_OP = "legacy_init_op"
+INIT_OPS = (MAIN_OP, LEGACY_INIT_OP)
 ASSET_PATHS = "asset_filepaths"  # of tensors that a loader feeds
 
 _RECORD_TYPES = dict.fromkeys(VARIABLES, "VariableDef") | {

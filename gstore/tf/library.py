@@ -1,6 +1,6 @@
 """A graph's functions: their headers, and which of them are in use."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 import numpy as np
 
@@ -99,33 +99,36 @@ class Library(Collection[str]):
     def reached_from(self, roots: Iterable[str]) -> set[str]:
         """These functions, their gradients, and all that they call."""
         gradients = self._reader.decoded(parts.LIBRARY, _gradients)
+
+        def named_by(name: str) -> Iterator[str]:
+            yield from self.named_by_nodes(self._reader.body(name).columns())
+            yield from _possible_functions(self.header(name).attr.values())
+            if name in gradients:
+                yield gradients[name]
+
+        return self._closure(roots, named_by)
+
+    def called_from(self, roots: Iterable[str]) -> set[str]:
+        """The functions among `roots`, and all that running them can run."""
+
+        def run_by(name: str) -> Iterator[str]:
+            columns = self._reader.body(name).columns()
+            yield from columns.ops.compact().values
+            for attrs in columns.attrs.compact().values:
+                yield from functions_called("", attrs, self._reader.blob)
+
+        return self._closure(roots, run_by)
+
+    def _closure(self, roots: Iterable[str], successors: Callable[[str], Iterable[str]]) -> set[str]:
+        """The functions among `roots`, their successors, and so on. Names that are no function's are passed over."""
         reached: set[str] = set()
         pending = list(roots)
         while pending:
             name = pending.pop()
-            if name in reached or name not in self:
-                continue
-            reached.add(name)
-            pending += self.named_by_nodes(self._reader.body(name).columns())
-            pending += _possible_functions(self.header(name).attr.values())
-            if name in gradients:
-                pending.append(gradients[name])
+            if name not in reached and name in self:
+                reached.add(name)
+                pending += successors(name)
         return reached
-
-    def called_from(self, roots: Iterable[str]) -> set[str]:
-        """The functions among `roots`, and all that running them can run."""
-        called: set[str] = set()
-        pending = list(roots)
-        while pending:
-            name = pending.pop()
-            if name in called or name not in self:
-                continue
-            called.add(name)
-            columns = self._reader.body(name).columns()
-            pending += columns.ops.compact().values
-            for attrs in columns.attrs.compact().values:
-                pending += functions_called("", attrs, self._reader.blob)
-        return called
 
     def _listing(self) -> proto.FunctionDefLibrary:
         return proto.FunctionDefLibrary.FromString(self._reader.part(parts.LIBRARY) or b"")

@@ -4,13 +4,12 @@ from gstore import proto
 from gstore.core import parts, wire
 from gstore.core.rows import PartWrites
 from gstore.tf.checkpoint import layout
-from gstore.tf.collections import INIT_OPS
+from gstore.tf.collections import INIT_OPS, LEGACY_INIT_OP, MAIN_OP
 from gstore.tf.signatures import INIT_OP
 from gstore.tf.state import State
 
 TABLE_INITIALIZERS = "table_initializer"  # a collection
 _SERVE = "serve"
-_MAIN_OP, _LEGACY_INIT_OP = INIT_OPS
 
 
 def envelope(state: State) -> PartWrites:
@@ -54,10 +53,10 @@ def init_op(state: State) -> str | None:
 def with_init_op(name: str) -> PartWrites:
     """Name the init op of a model without an object graph. Only as a collection does it work in every loader."""
     fragment = proto.MetaGraphDef()
-    fragment.collection_def[_MAIN_OP].node_list.value.append(name)
+    fragment.collection_def[MAIN_OP].node_list.value.append(name)
     return {
-        parts.COLLECTION + _MAIN_OP: wire.canonical(fragment),
-        parts.COLLECTION + _LEGACY_INIT_OP: None,
+        parts.COLLECTION + MAIN_OP: wire.canonical(fragment),
+        parts.COLLECTION + LEGACY_INIT_OP: None,
         parts.SIGNATURE + INIT_OP: None,
     }
 

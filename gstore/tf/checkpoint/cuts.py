@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from gstore.core.reader import GraphReader
+from gstore.tf.checkpoint.files import Files
 from gstore.tf.checkpoint.layout import Located
 from gstore.tf.checkpoint.tensors import Checkpoint
 
@@ -12,7 +13,7 @@ Cuts = dict[str, list[int]]  # for each blob, increasing offsets from 0 to its s
 
 def of_shards(reader: GraphReader) -> Cuts:
     """Empty if the index cannot be read."""
-    files = Checkpoint(reader).files
+    files = Files(reader)
     return _around(map(files.locate, files.index.stored()), reader)
 
 

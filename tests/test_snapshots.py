@@ -1,6 +1,8 @@
 """A snapshot is a cache: with it, without it, or with a damaged one, every answer is the same."""
 
 import random
+import sqlite3
+from contextlib import closing
 
 import pytest
 from graphs import commit, graph_def
@@ -151,3 +153,18 @@ def test_rows_whose_numbers_are_too_wide_to_pack_are_stored_whole(memory):
     original.node.add(name="wide", op="Foo", input=["n1:2147483647", *["n2"] * 1500])
     graph = memory.load("g", original)
     assert graph.view().to_graph_def() == original and memory.verify()
+
+
+def test_no_flipped_bit_of_a_snapshot_changes_an_answer(tmp_path):
+    path = tmp_path / "s.db"
+    with gstore.open(path) as store:
+        store.load("g", varied_graph())
+    expected = answers(path)
+    chance = random.Random(0)
+    with closing(sqlite3.connect(path, isolation_level=None)) as raw:
+        for section, data in raw.execute("SELECT section, data FROM snapshots").fetchall():
+            flipped = bytearray(data)
+            flipped[chance.randrange(len(data))] ^= 1 << chance.randrange(8)
+            raw.execute("UPDATE snapshots SET data = ? WHERE section = ?", (flipped, section))
+            assert answers(path) == expected
+            raw.execute("UPDATE snapshots SET data = ? WHERE section = ?", (data, section))

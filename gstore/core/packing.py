@@ -1,5 +1,6 @@
 """A body's columns as a few compressed sections of bytes, which unpack far faster than rows are read."""
 
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -16,7 +17,7 @@ UNPACKING_ERRORS = (cramjam.DecompressionError, LookupError, TypeError, ValueErr
 
 _MEMO_KEPT = ("order", "fed", "frame numbers", "frame enters", "frame parents")
 _END = "\0"  # which no label holds
-_SIZE_BYTES = 4
+_NUMBER_BYTES = 4
 
 
 def pack(columns: Columns) -> Sections:
@@ -43,7 +44,7 @@ def plain_sections(columns: Columns) -> Iterator[tuple[str, bytes]]:
 
 
 def unpack(sections: Mapping[str, bytes]) -> Columns:
-    """Raises one of UNPACKING_ERRORS unless the sections fit together. They have no checksum."""
+    """Raises one of UNPACKING_ERRORS unless the sections are whole, and fit together."""
 
     def numbers(name: str) -> Ints:
         return _from_steps(_decompressed(sections[name]))
@@ -88,15 +89,22 @@ def _check_positions(positions: Ints, size: int) -> None:
 
 
 def _compressed(data: bytes) -> bytes:
-    """The size comes first, so that unpacking takes its memory once. New memory is most of that cost."""
-    return len(data).to_bytes(_SIZE_BYTES, "little") + bytes(cramjam.zstd.compress(data, level=1))
+    """A checksum, the size, and the data. With the size, unpacking takes its memory once, which is most of its cost."""
+    rest = len(data).to_bytes(_NUMBER_BYTES, "little") + bytes(cramjam.zstd.compress(data, level=1))
+    return _checksum(rest) + rest
 
 
 def _decompressed(section: bytes) -> bytearray:
-    data = bytearray(int.from_bytes(section[:_SIZE_BYTES], "little"))
-    if cramjam.zstd.decompress_into(section[_SIZE_BYTES:], data) != len(data):
-        raise ValueError("the section is not of its size")
+    checksum, rest = section[:_NUMBER_BYTES], section[_NUMBER_BYTES:]
+    if checksum != _checksum(rest):
+        raise ValueError("the section does not match its checksum")
+    data = bytearray(int.from_bytes(rest[:_NUMBER_BYTES], "little"))
+    cramjam.zstd.decompress_into(rest[_NUMBER_BYTES:], data)
     return data
+
+
+def _checksum(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(_NUMBER_BYTES, "little")
 
 
 def _by_value(column: Coded[Any]) -> Coded[Any]:

@@ -165,6 +165,13 @@ class GraphReader(ABC):
         result: T = self._decoded[digest, decode]
         return result
 
+    def derived(self, digest: str, derive: Callable[[GraphReader, str], T]) -> T:
+        """As `decoded`, for what `derive` reads of a blob that may be too large to read whole."""
+        if (digest, derive) not in self._decoded:
+            self._decoded[digest, derive] = derive(self, digest)
+        result: T = self._decoded[digest, derive]
+        return result
+
     def keys_under(self, prefix: str) -> list[str]:
         """The rest of each part's key that starts with `prefix`."""
         return sorted(key.removeprefix(prefix) for key in self.parts() if key.startswith(prefix))

@@ -71,7 +71,7 @@ class Checkpoint(Mapping[str, StoredTensor]):
         """The tensors whose values are not those in the files."""
         keys = self._reader.keys_under(parts.TENSOR)
         blobs = self._reader.parts()
-        return {key: layout.read_tensor_part(self._reader, blobs[parts.TENSOR + key]) for key in keys}
+        return {key: self._reader.derived(blobs[parts.TENSOR + key], layout.read_tensor_part) for key in keys}
 
     def problems(self) -> list[Fault]:
         """What is wrong with the files, as far as can be told without reading a tensor. Having none is no problem."""

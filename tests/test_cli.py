@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import select
 import subprocess
 import sys
 from pathlib import Path
@@ -182,6 +183,29 @@ def test_a_terminal_gets_tables_and_colour_but_no_users_escape_codes(run, net):
     shown = on_a_terminal("show", "net", columns=120) + on_a_terminal("log", "net")
     assert "\x1b[36m> features -> [red]\\x1b]0;x\\x07" in shown and "\\x1b[2J[bold]" in shown and "author" in shown
     assert "\x1b]0" not in shown and "\x1b[2J" not in shown
+
+
+def test_a_job_that_announces_nothing_shows_a_bar_until_it_prints(net):
+    reader, terminal = pty.openpty()
+    line = [sys.executable, "-m", "gstore", "edit", "net", "-"]
+    streams = {"stdin": subprocess.PIPE, "stdout": terminal, "stderr": terminal}
+    with (
+        subprocess.Popen(line, env=os.environ | {"TERM": "xterm"}, **streams) as process,
+        os.fdopen(reader, "rb", buffering=0) as screen,
+    ):
+        os.close(terminal)
+        read_until(screen, b"Working")
+        process.communicate(b'{"do": "rename", "old": "features", "new": "x"}')
+        shown = read_until(screen, b"Committed net@2\r\n")
+    assert shown.endswith(b"\x1b[2KCommitted net@2\r\n")  # on the line that the bar was erased from
+
+
+def read_until(screen, text):
+    shown = b""
+    while text not in shown:
+        assert select.select([screen], [], [], 120)[0], shown
+        shown += screen.read(1 << 16)
+    return shown
 
 
 def test_a_closed_pipe_is_quiet(net):

@@ -25,7 +25,8 @@ def drop(app: App, graph: str, yes: bool, as_json: bool, **entry: Any) -> None:
     head = app.graph(graph).head
     can_ask = sys.stdin is not None and not sys.stdin.closed and sys.stdin.isatty()
     if can_ask and not yes:
-        click.confirm(f"Delete {graph!r} and its {head:,} revisions for good?", abort=True, err=True)
+        output.clear_progress()
+        click.confirm(f"Delete {graph!r} and its {output.counted(head, 'revision')} for good?", abort=True, err=True)
     app.store(write=True).drop(graph, **entry)
     output.stands(f"dropped {graph}")
     if as_json:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import click
 
 import gstore
+from gstore.cli.terminal import feedback
 from gstore.formats import paths
 
 Command = Callable[..., None]
@@ -127,6 +128,8 @@ def source(file: str) -> Any:
         return file
     if sys.stdin is None or sys.stdin.closed:
         raise gstore.FormatError.of("unreadable", "cannot read standard input: it is closed")
+    if sys.stdin.isatty():
+        feedback().clear()  # a bar would overwrite what is typed
     return sys.stdin.buffer
 
 

@@ -144,7 +144,8 @@ def export(app: App, graph: str, out: str, format: str | None, as_json: bool) ->
     is_dash = out == STANDARD_STREAM
     takes_standard_output = is_dash or streams.leads_to(out, sys.stdout)
     takes_standard_error = not is_dash and streams.leads_to(out, sys.stderr)
-    output.clear_progress()
+    if takes_standard_output or takes_standard_error:
+        output.clear_progress()
     view.export(sys.stdout.buffer if is_dash else out, format=format)
     if not takes_standard_output:
         output.stands(f"wrote {out}")

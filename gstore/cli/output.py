@@ -15,6 +15,7 @@ import click
 
 import gstore
 from gstore.cli.app import STANDARD_STREAM
+from gstore.cli.terminal import feedback
 from gstore.reporting import printable
 
 _ROWS_WORTH_A_TABLE = 2000  # rich lays out about a thousand rows a second
@@ -27,7 +28,7 @@ class Figure(str):
 
 
 def clear_progress() -> None:
-    click.get_current_context().meta["feedback"].clear()
+    feedback().clear()
 
 
 def note(text: str) -> None:

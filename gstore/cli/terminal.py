@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-import time
-from typing import TYPE_CHECKING, Any, Self
+import threading
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import click
 
@@ -12,72 +12,110 @@ import gstore
 from gstore.reporting import WAITING, printable
 
 if TYPE_CHECKING:
-    from rich.progress import Progress, TaskID
+    from rich.progress import Progress
 
-_QUIET_SECONDS = 0.4  # a quick job shows no bar
+_QUIET_SECONDS = 1.0  # a quick job shows no bar
+
+
+class _Stage(NamedTuple):
+    name: str = "Working"
+    done: int = 0
+    total: int | None = None
 
 
 class Feedback:
-    """Shows what the library announces while a command runs."""
+    """Shows what the library announces while a command runs.
+
+    A timer brings up the bar, so a job that announces nothing gets one too.
+    """
 
     def __init__(self) -> None:
-        self._started: float | None = None
         self._said_waiting = False
+        self._stage = _Stage()
+        self._lock = threading.Lock()
+        self._timer: threading.Timer | None = None  # from the start of some work until the next clear()
         self._bar: Progress | None = None
-        self._task: TaskID | None = None
-        self._stage = ""
 
     def __enter__(self) -> Self:
+        self._expect_work()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.clear()
 
     def clear(self) -> None:
-        """Take the bar off the screen, before anything else is printed."""
-        if self._bar:
-            self._bar.stop()
-        self._bar = None
-        self._task = None
+        """Take the bar off the screen before anything else is printed. It stays off until progress is announced."""
+        with self._lock:
+            if self._timer:
+                self._timer.cancel()
+            if self._bar:
+                self._bar.stop()
+            self._timer = None
+            self._bar = None
+
+    def remark(self, text: str) -> None:
+        """Print a line in the middle of the work."""
+        was_working = self._timer is not None
+        self.clear()
+        click.echo(printable(text), err=True)
+        if was_working:
+            self._expect_work()
 
     def warning(self, message: Warning | str, *details: Any, **more: Any) -> None:
         """Print a warning, in place of `warnings.showwarning`."""
         text = message.fault.text(for_command=True) if isinstance(message, gstore.GraphWarning) else str(message)
-        self.clear()
-        click.echo(f"warning: {printable(text)}", err=True)
+        self.remark(f"warning: {text}")
 
     def progress(self, stage: str, done: int, total: int | None) -> None:
-        if self._started is None:
-            self._started = time.monotonic()
-        is_slow = time.monotonic() - self._started > _QUIET_SECONDS
         if stage == WAITING:
             self._say_waiting()
-        elif is_slow and sys.stderr.isatty():
-            self._show_bar(stage, done, total)
+            return
+        with self._lock:
+            self._stage = _Stage(printable(stage), done, total)
+            if self._bar:
+                _show_stage(self._bar, self._stage)
+        self._expect_work()
 
     def _say_waiting(self) -> None:
         if not self._said_waiting:
-            self.clear()
-            click.echo(f"{WAITING}...", err=True)
+            self.remark(f"{WAITING}...")
             self._said_waiting = True
 
-    def _show_bar(self, stage: str, done: int, total: int | None) -> None:
-        if self._bar is None:
-            self._bar = _start_bar()
-        if self._task is not None and stage != self._stage:
-            self._bar.remove_task(self._task)
-            self._task = None
-        if self._task is None:
-            self._task = self._bar.add_task(printable(stage), total=total)
-            self._stage = stage
-        self._bar.update(self._task, completed=done, total=total)
+    def _expect_work(self) -> None:
+        if self._timer is None and sys.stderr.isatty():
+            self._timer = threading.Timer(_QUIET_SECONDS, self._show_bar)
+            self._timer.daemon = True
+            self._timer.start()
+
+    def _show_bar(self) -> None:
+        with self._lock:
+            was_cleared_meanwhile = self._timer is not threading.current_thread()
+            if not was_cleared_meanwhile:
+                self._bar = _new_bar()
+                _show_stage(self._bar, self._stage)
+                self._bar.start()
 
 
-def _start_bar() -> Progress:
+def feedback() -> Feedback:
+    """That of the running command."""
+    found: Feedback = click.get_current_context().meta["feedback"]
+    return found
+
+
+def _new_bar() -> Progress:
     from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
-    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False)
-    bar.start()
-    return bar
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    return Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False
+    )
+
+
+def _show_stage(bar: Progress, stage: _Stage) -> None:
+    for task in bar.tasks:
+        if task.description == stage.name:
+            bar.update(task.id, completed=stage.done, total=stage.total)
+            return
+        bar.remove_task(task.id)
+    bar.add_task(stage.name, completed=stage.done, total=stage.total)

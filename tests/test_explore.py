@@ -37,6 +37,7 @@ def url(tmp_path_factory):
     with gstore.open(path) as store:
         fill(store)
         store.load("empty", gstore.proto.GraphDef(versions={"producer": 1}))
+        store.load(" spaced ", gstore.proto.GraphDef(node=[{"name": " x ", "op": "NoOp"}]))
         store.load("hub", graph_def("x Placeholder", *(f"n{i} Neg x" for i in range(1500))))
     with running(store=path) as server:
         yield server.url
@@ -80,12 +81,35 @@ def test_every_link_leads_to_a_page(url):
         ("log?g=flowers&since=soon", 200, "is not a date"),
         ("node?g=hub&node=x&consumers=60", 200, "1,476 to 1,500"),
         ("search?g=hub&q=N&page=2", 200, "101 to 200"),
+        ("search?g=hub&q=x&by=colour", 400, "neither name, op nor pattern"),
         ("compare?old=hub&new=hub", 200, "No difference"),
+        ("compare?old=hub&new=hubb", 404, 'name="new" value="hubb"'),
+        ("compare?old=%20spaced%20&new=%20spaced%20", 200, "No difference"),
+        ("compare?old=flowers@1&new=serving", 200, "1 changed node, 2 variables"),
+        ("log?g=%20spaced%20&node=%20x%20", 200, "Load a graphdef"),
+        ("log?g=serving&node=flowers/relu/Relu&function=@serve", 200, "Smooth"),
     ],
 )
 def test_a_page_says_what_happened(url, page, status, said):
     found, text, _ = fetch(url + page)
     assert found == status and said in " ".join(html.unescape(text).split())
+
+
+def test_a_node_that_is_elsewhere_leads_to_a_search_and_not_to_options(url):
+    status, text, _ = fetch(f"{url}node?g=flowers&body=main&node=flowers/head/MatMul")
+    assert status == 404 and "there is in the function" in text and "-f @" not in text
+    [search] = [link for link in links(url, text) if "/search" in link]
+    assert f"{url}node?g=flowers&node=flowers/head/MatMul" in links(url, fetch(search)[1])
+
+
+def test_the_tabs_of_another_revision_work_though_it_numbers_its_functions_otherwise(url):
+    [stored] = [
+        link
+        for link in links(url, fetch(f"{url}node?g=flowers&node=flowers/head/MatMul")[1])
+        if "body=function:" in link
+    ]
+    [first] = [link for link in links(url, fetch(stored)[1]) if "/revision" in link and "rev=1" in link]
+    assert {fetch(link)[0] for link in links(url, fetch(first)[1])} == {200}
 
 
 def test_it_only_reads_and_only_for_its_own_host(url):

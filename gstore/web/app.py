@@ -1,6 +1,7 @@
 """The application: its pages, what guards them, and what is shown when one fails."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from http import HTTPStatus
 from urllib.parse import urlsplit
 
@@ -12,7 +13,7 @@ import gstore
 from gstore.web import wording
 from gstore.web.links import here, link
 from gstore.web.pages import download, graphs, history, node, picture, search, tables, variables
-from gstore.web.shelf import Shelf
+from gstore.web.shelf import Shelf, shelf
 
 _PAGES: dict[str, Callable[[], ResponseReturnValue]] = {
     "/": graphs.graphs,
@@ -39,13 +40,14 @@ _HEADERS = {
     "Cache-Control": "no-cache",
 }
 _ADVICE = {
-    HTTPStatus.NOT_FOUND: "It may have been renamed or removed. Go back, or start again from the list of graphs.",
+    HTTPStatus.NOT_FOUND: "It may have been renamed or removed.",
     HTTPStatus.BAD_REQUEST: "Go back and correct what was asked for.",
     HTTPStatus.METHOD_NOT_ALLOWED: "The explorer only reads. Edit with the gstore command, or in Python.",
     HTTPStatus.UNPROCESSABLE_ENTITY: "The graph's findings may say more, and its main graph can still be shown.",
     HTTPStatus.SERVICE_UNAVAILABLE: "Reload to try again. If the store was replaced, start gstore explore anew.",
     HTTPStatus.INTERNAL_SERVER_ERROR: "This is a fault in gstore. The terminal that runs it has the details.",
 }
+_WITH_A_WAY_ON = (HTTPStatus.NOT_FOUND, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
 def create_app(store: gstore.Store, is_own_host: Callable[[str], bool]) -> Flask:
@@ -97,4 +99,14 @@ def _failed(error: HTTPException) -> ResponseReturnValue:
 
 
 def _error_page(status: HTTPStatus, problem: str) -> ResponseReturnValue:
-    return render_template("error.html", status=status, problem=problem, advice=_ADVICE.get(status, "")), status
+    graph = _asked_graph() if status in _WITH_A_WAY_ON else None
+    page = render_template("error.html", status=status, problem=problem, advice=_ADVICE.get(status, ""), graph=graph)
+    return page, status
+
+
+def _asked_graph() -> str | None:
+    """The graph that the address names, if the store has it."""
+    name = request.args.get("g")
+    with suppress(gstore.Error):
+        return name if name in shelf().store else None
+    return None

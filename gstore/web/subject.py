@@ -46,8 +46,10 @@ class Subject:
         self.notice = ""
 
     def link(self, page: str, **query: object) -> str:
-        """To another page on the same subject."""
-        return link(page, **{"g": self.graph.name, "rev": self.pinned, "body": request.args.get("body"), **query})
+        """To another page on the same subject. Another revision may lack this body, so a link to one leaves it."""
+        stays_in_revision = query.get("rev", self.revision.number) == self.revision.number
+        body = request.args.get("body") if stays_in_revision else None
+        return link(page, **{"g": self.graph.name, "rev": self.pinned, "body": body, **query})
 
     def function_link(self, function: str) -> str:
         return self.link("graph", body=body_of(function))
@@ -83,7 +85,7 @@ class Subject:
         try:
             self.view_of(model)
         except (gstore.InvalidGraphError, gstore.StoreError) as error:
-            self.notice = f"The main graph is shown, since its calls cannot be inlined: {error}"
+            self.notice = f"The main graph is shown, since its calls cannot be inlined: {error.text(for_command=True)}"
             return MAIN
         return model
 

@@ -1,6 +1,7 @@
 """Values as the text that pages show."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -25,6 +26,8 @@ def visible(value: object) -> object:
 
 
 def sentence(problem: gstore.Error | gstore.Fault) -> str:
+    if isinstance(problem, gstore.NotFoundError):  # whose advice is about options, which a page does not have
+        problem = gstore.NotFoundError(*(replace(fault, advice=None) for fault in problem.faults))
     text = problem.text(for_command=True)
     return text[:1].upper() + text[1:]
 

@@ -2,9 +2,12 @@
 
 import json
 from collections import defaultdict
+from functools import partial
+from http import HTTPStatus
 from typing import Any
 
-from flask import abort, redirect, render_template, request
+from flask import redirect, render_template, request
+from flask.typing import ResponseReturnValue
 
 import gstore
 from gstore.web import pictures
@@ -13,18 +16,19 @@ from gstore.web.paging import enough_for_page, paged
 from gstore.web.shelf import Version, shelf
 from gstore.web.subject import Subject, body_of
 
-_FILTERS = ("author", "message", "node", "variable", "since", "until")
+_FILTERS = ("author", "message", "node", "function", "variable", "since", "until")
 _EDITS_PER_PAGE = 20
 _LONGEST_EDIT = 600  # characters
 
 
 def log() -> str:
     subject = Subject()
-    filters = {key: request.args.get(key, "").strip() or None for key in _FILTERS}
+    filters = {key: request.args.get(key) or None for key in _FILTERS}
+    given: dict[str, Any] = {key: value for key, value in filters.items() if value is not None}
     entries = []
     problem = None
     try:
-        entries = subject.graph.log(function=request.args.get("function", ""), limit=enough_for_page(), **filters)
+        entries = subject.graph.log(limit=enough_for_page(), **given)
     except (gstore.NotFoundError, gstore.FormatError) as error:
         problem = error
     tags = defaultdict(list)
@@ -47,15 +51,18 @@ def _edit_text(edit: dict[str, Any]) -> str:
     return text if len(text) <= _LONGEST_EDIT else f"{text[:_LONGEST_EDIT]}..."
 
 
-def compare() -> str:
-    specs = [request.args.get(side, "").strip() for side in ("old", "new")]
-    shown = {}
-    if all(specs):
+def compare() -> ResponseReturnValue:
+    specs = [request.args.get(side, "") for side in ("old", "new")]
+    page = partial(render_template, "compare.html", specs=specs, names=list(shelf().store))
+    if not all(specs):
+        return page()
+    try:
         old, new = map(_version, specs)
-        if specs != [str(old), str(new)]:  # so that the address always shows the same
-            abort(redirect(here(old=str(old), new=str(new))))
-        shown = _comparison(old, new)
-    return render_template("compare.html", specs=specs, names=list(shelf().store), **shown)
+    except gstore.NotFoundError as error:  # beside the form, where it can be corrected
+        return page(problem=error), HTTPStatus.NOT_FOUND
+    if specs != [str(old), str(new)]:  # so that the address always shows the same
+        return redirect(here(old=str(old), new=str(new)))
+    return page(**_comparison(old, new))
 
 
 def _version(spec: str) -> Version:

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from flask import render_template, request
+from flask import abort, render_template, request
 
 import gstore
 from gstore.web.paging import enough_for_page, paged
 from gstore.web.subject import Subject
 
-WAYS = ("name", "op", "pattern")
+_WAYS = ("name", "op", "pattern")
 
 
 class _Hit(NamedTuple):
@@ -20,6 +20,8 @@ def search() -> str:
     subject = Subject()
     text = request.args.get("q", "").strip()
     way = request.args.get("by", "name")
+    if way not in _WAYS:
+        abort(400, "The by= part of this address is neither name, op nor pattern.")
     found: list[gstore.Node] = []
     remark = ""
     try:
@@ -32,11 +34,11 @@ def search() -> str:
     except (gstore.FormatError, gstore.StoreError) as error:  # as a pattern is until it is typed to its end
         if error.kind not in ("bad_pattern", "limit"):
             raise
-        remark = str(error)
+        remark = error.text(for_command=True)
     nodes = paged(found, is_whole=False)
     hits = [_Hit(node, _url(subject, node)) for node in nodes.rows]
     return render_template(
-        "search.html", subject=subject, text=text, way=way, ways=WAYS, nodes=nodes, hits=hits, remark=remark
+        "search.html", subject=subject, text=text, way=way, ways=_WAYS, nodes=nodes, hits=hits, remark=remark
     )
 
 
@@ -48,6 +50,6 @@ def _find(view: gstore.View, text: str, by_op: bool) -> list[gstore.Node]:
 
 def _url(subject: Subject, node: gstore.Node) -> str:
     is_in_this_body = subject.view.get(node.name) == node
-    return (
-        subject.link("node", node=node.name) if is_in_this_body else subject.node_link(node.name, node.origin.function)
-    )
+    if is_in_this_body:
+        return subject.link("node", node=node.name)
+    return subject.node_link(node.origin.name, node.origin.function)

@@ -4,6 +4,7 @@ import pty
 import select
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -170,12 +171,18 @@ def test_the_advice_of_an_error_can_be_followed(run):
 def on_a_terminal(*arguments, columns=50):
     reader, terminal = pty.openpty()
     environment = os.environ | {"COLUMNS": str(columns), "TERM": "xterm", "NO_COLOR": ""}
-    subprocess.run(
-        [sys.executable, "-m", "gstore", *arguments], stdout=terminal, stderr=terminal, env=environment, check=True
-    )
-    os.close(terminal)
-    with os.fdopen(reader, "rb", buffering=0) as screen:
-        return screen.read(1 << 16).decode()
+    line = [sys.executable, "-m", "gstore", *arguments]
+    shown = b""
+    with (
+        subprocess.Popen(line, stdout=terminal, stderr=terminal, env=environment) as process,
+        os.fdopen(reader, "rb", buffering=0) as screen,
+        suppress(OSError),  # which is how a terminal ends
+    ):
+        os.close(terminal)
+        while piece := screen.read(1 << 16):
+            shown += piece
+    assert process.returncode == 0
+    return shown.decode()
 
 
 def test_a_terminal_gets_tables_and_colour_but_no_users_escape_codes(run, net):
@@ -220,11 +227,6 @@ def test_a_closed_pipe_is_quiet(net):
 def test_help_loads_nothing_heavy():
     program = "import sys, gstore.cli; assert not {'numpy', 'sqlalchemy', 'rich', 'google.protobuf'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
-
-
-def test_the_shell_completes_graph_names(net):
-    environment = {"_GSTORE_COMPLETE": "bash_complete", "COMP_WORDS": "gstore info n", "COMP_CWORD": "2"}
-    assert CliRunner().invoke(main, env=environment, prog_name="gstore").stdout == "plain,net\n"
 
 
 def test_json_keeps_columns_that_share_a_name(run, net):

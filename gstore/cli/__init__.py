@@ -170,5 +170,7 @@ def main(ctx: click.Context, store: str, ops: tuple[str, ...], timeout: float, t
     Wherever a graph is read, GRAPH@REV names an earlier revision by number, tag or date.
 
     Start with: gstore load model.pb --as net && gstore info net
+
+    `gstore COMMAND --help` gives a command's options and an example.
     """
     ctx.obj = App(ctx, store, ops, timeout)

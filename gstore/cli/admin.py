@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from gstore.cli import output
-from gstore.cli.app import App, graph_argument, json_option, log_options, pass_app
+from gstore.cli.app import App, FileName, graph_argument, json_option, log_options, pass_app
+from gstore.formats.paths import without_passwords
 
 
 @click.command()
@@ -20,7 +21,7 @@ from gstore.cli.app import App, graph_argument, json_option, log_options, pass_a
 def drop(app: App, graph: str, yes: bool, as_json: bool, **entry: Any) -> None:
     """Delete a graph and its history, for good.
 
-    Example: gstore drop scratch --yes
+    Example: gstore drop trial --yes
     """
     head = app.graph(graph).head
     can_ask = sys.stdin is not None and not sys.stdin.closed and sys.stdin.isatty()
@@ -50,14 +51,19 @@ def verify(app: App, expect: str | None, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("target", type=click.Path())
+@click.argument("target", metavar="STORE", type=FileName())
+@json_option
 @pass_app
-def copy(app: App, target: str) -> None:
+def copy(app: App, target: str, as_json: bool) -> None:
     """Back up the store with all its history, or move it to another engine.
 
-    TARGET is a new SQLite file, or the URL of an empty PostgreSQL database. Writers may go on meanwhile.
+    STORE is a new SQLite file, or the URL of an empty PostgreSQL database. Writers may go on meanwhile.
 
     Example: gstore copy backup.db
     """
     app.store().copy(target)
-    output.note("Copied the store")
+    output.stands("copied the store")
+    if as_json:
+        output.as_json({"store": without_passwords(target)})
+    else:
+        output.note("Copied the store")

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import click
+from click.shell_completion import CompletionItem
 
 import gstore
 from gstore.cli.terminal import feedback
@@ -33,6 +34,12 @@ class GraphSpec(NamedTuple):
     def parse(cls, text: str) -> GraphSpec:
         name, at_sign, revision = text.partition("@")
         return cls(name, revision if at_sign else None)
+
+
+def require_head(spec: str) -> None:
+    if GraphSpec.parse(spec).revision is not None:
+        paths.refuse_password(spec, "graph")
+        raise click.UsageError(f"this command works on a graph's head, so leave the @ out of {spec!r}")
 
 
 class Located(NamedTuple):
@@ -69,9 +76,7 @@ class App:
 
     def graph(self, spec: str, write: bool = True) -> gstore.Graph:
         """Find a graph for a command that works on its head."""
-        if GraphSpec.parse(spec).revision is not None:
-            paths.refuse_password(spec, "graph")
-            raise click.UsageError(f"this command works on a graph's head, so leave the @ out of {spec!r}")
+        require_head(spec)
         return self.locate(spec, write).graph
 
     def view(self, spec: str, function: str = "", signature: str | None = None) -> gstore.View:
@@ -144,6 +149,21 @@ def assignments(texts: Iterable[str]) -> dict[str, Any]:
     return found
 
 
+def pairs(
+    texts: Iterable[str], form: str, split: Callable[[str, str], tuple[str, str, str]] = str.rpartition
+) -> dict[str, str]:
+    """Read arguments of a `form` such as KEY=TENSOR, each name once. `split` says which = counts."""
+    found = {}
+    for text in texts:
+        name, _, value = split(text, "=")
+        if not name or not value:
+            raise click.UsageError(f"expected {form}, not {text!r}")
+        if name in found:
+            raise click.UsageError(f"{name!r} is given twice")
+        found[name] = value
+    return found
+
+
 def _json_or_text(text: str) -> Any:
     if text in ("True", "False"):  # as Python prints them
         return text == "True"
@@ -170,10 +190,22 @@ def options(*decorators: Decorator) -> Decorator:
 
 
 def graph_names(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
-    target = ctx.find_root().params["store"] or DEFAULT_STORE
+    return graph_names_in(ctx.find_root().params["store"] or DEFAULT_STORE, start)
+
+
+def graph_names_in(target: str, start: str) -> list[str]:
     with suppress(gstore.Error), gstore.open(target, readonly=True) as store:
         return [name for name in store if name.startswith(start)]
     return []
+
+
+def _files_and_graphs(ctx: click.Context, param: click.Parameter, start: str) -> list[CompletionItem]:
+    files = CompletionItem(start, type="file")  # first, since at this item bash forgets those before it
+    return [files, *map(CompletionItem, graph_names(ctx, param, start))]
+
+
+def file_or_graph_argument(name: str, metavar: str = "FILE|GRAPH", required: bool = True) -> Decorator:
+    return click.argument(name, metavar=metavar, required=required, type=FileName(), shell_complete=_files_and_graphs)
 
 
 graph_argument = click.argument("graph", shell_complete=graph_names)
@@ -190,6 +222,8 @@ body_options = options(
     function_option,
     click.option("-s", "--signature", metavar="KEY", help="Look at what this signature runs, with calls inlined."),
 )
-message_option = click.option("-m", "--message", help="Why, for the log.")
-author_option = click.option("--author", help="Who, for the log. By default $GSTORE_AUTHOR, or else user@host.")
-log_options = options(message_option, author_option)
+log_options = options(
+    click.option("-m", "--message", help="Why, for the log."),
+    click.option("--author", help="Who, for the log. By default $GSTORE_AUTHOR, or else user@host."),
+)
+dry_run_option = click.option("--dry-run", is_flag=True, help="Print the diff, and commit nothing.")

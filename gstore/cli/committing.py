@@ -1,8 +1,9 @@
-"""What the commands that edit share: their options, the mutation, and what is printed of it."""
+"""What the commands that commit share: their options, the transaction, and what is printed of it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -11,6 +12,7 @@ import gstore
 from gstore.cli import diffs, output
 from gstore.cli.app import (
     App,
+    dry_run_option,
     function_option,
     json_option,
     log_options,
@@ -20,16 +22,20 @@ from gstore.cli.app import (
 from gstore.errors import listed
 
 _NAMES_SHOWN = 3
+_DRY_RUN = "This was a dry run, so nothing was committed"
 
-edit_options = options(
-    function_option,
+_mutation_options = options(
     log_options,
-    click.option("--dry-run", is_flag=True, help="Print the diff, and commit nothing."),
+    dry_run_option,
     click.option("--check", is_flag=True, help="Refuse an edit that adds to what `gstore check` finds."),
     click.option("--base", metavar="REV", help="Refuse to write a node that changed after this revision."),
     json_option,
     pass_app,
 )
+edit_options = options(function_option, _mutation_options)
+# An edit of the whole model takes -f as the others do, but has no use for it.
+model_edit_options = options(click.option("-f", "--function", default="", hidden=True), _mutation_options)
+step_options = options(log_options, dry_run_option, json_option, pass_app)
 
 
 def commit(
@@ -40,12 +46,15 @@ def commit(
     *,
     function: str,
     message: str | None,
-    base: str | None,
     dry_run: bool,
     as_json: bool,
+    base: str | None = None,
     **how: Any,
 ) -> None:
-    """Do `work` in one mutation, and print how it went. `title` is the message if the user gave none."""
+    """Do `work` in one mutation, and print how it went. `title` is the message if the user gave none.
+
+    `work` may return a Report, or a dict of further keys for the JSON.
+    """
     graph = app.graph(name)
     if base is not None:
         base = base.removeprefix(f"{name}@")
@@ -56,34 +65,60 @@ def commit(
             mutation.apply()
             pending = graph.diff(None, mutation.view)
             pending_json = diffs.diff_json(pending) if as_json else None  # which reads the mutation, so not later
-    report = result if isinstance(result, gstore.Report) else None
     if as_json:
-        _print_json(name, mutation.revision, pending_json, report)
+        _print_json(name, mutation.revision, pending_json, result)
     else:
-        _print_text(name, mutation.revision, pending, report)
+        _print_text(name, mutation.revision, pending, result)
 
 
-def _print_json(name: str, revision: int | None, pending: dict[str, Any] | None, report: gstore.Report | None) -> None:
+def take_step(graph: gstore.Graph, step: Callable[[Any], Any], dry_run: bool, as_json: bool) -> None:
+    """Take a step in the history, and print how it went. `step` is given the graph, or for a dry run its preview."""
+    try:
+        result = step(graph.preview if dry_run else graph)
+    except gstore.ConflictError as error:
+        if not error.conflicts:
+            raise
+        if as_json:
+            output.committed(graph.name, None, json_wanted=True, conflicts=error.conflicts)
+        else:
+            output.lines(replace(fault, advice=None).text() for fault in error.faults)  # an error shows only a few
+        problem = f"nothing was committed, because of {output.counted(len(error.faults), 'conflict')}"
+        raise gstore.ConflictError.of("conflict", problem, advice=error.faults[0].advice) from None
+    if not dry_run:
+        output.committed(graph.name, result, as_json)
+    elif as_json:
+        output.committed(graph.name, None, json_wanted=True, diff=diffs.diff_json(result))
+    else:
+        diffs.print_significant(result, "--json")
+        output.note(_DRY_RUN)
+
+
+def _print_json(name: str, revision: int | None, pending: dict[str, Any] | None, result: object) -> None:
     details: dict[str, Any] = {}
     if pending is not None:
         details["diff"] = pending
-    if report is not None:
-        details["report"] = report
+    if isinstance(result, gstore.Report):
+        details["report"] = result
+    elif isinstance(result, dict):
+        details |= result
     output.committed(name, revision, json_wanted=True, **details)
 
 
-def _print_text(name: str, revision: int | None, pending: gstore.Diff | None, report: gstore.Report | None) -> None:
-    if report is not None:
-        _print_report(report)
+def _print_text(name: str, revision: int | None, pending: gstore.Diff | None, result: object) -> None:
+    if isinstance(result, gstore.Report):
+        _print_report(result)
     if pending is None:
         output.committed(name, revision, json_wanted=False)
     else:
         diffs.print_whole(pending)
-        output.note("This was a dry run, so nothing was committed")
+        output.note(_DRY_RUN)
 
 
 def _print_report(report: gstore.Report) -> None:
-    output.note(f"Removed {len(report.removed):,} nodes and {len(report.removed_functions):,} functions")
+    counts = {"node": len(report.removed), "function": len(report.removed_functions)}
+    removed = [output.counted(count, noun) for noun, count in counts.items() if count]
+    if removed:
+        output.note(f"Removed {' and '.join(removed)}")
     if report.folded:
         output.note(f"Folded {output.counted(len(report.folded), 'node')}")
     if report.frozen:

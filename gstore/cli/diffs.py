@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import click
 
 import gstore
 from gstore.cli import output
-from gstore.cli.app import STANDARD_STREAM, App, FileName, json_option, pass_app, source
+from gstore.cli.app import STANDARD_STREAM, App, file_or_graph_argument, json_option, pass_app, source
 
 _COLOURS = {"+": "green", "-": "red", "~": "yellow", ">": "cyan", "*": "magenta", "@": "blue"}
 
@@ -27,13 +28,20 @@ def print_whole(found: gstore.Diff) -> None:
         click.echo(click.style(line, fg=colours[mark]) if mark in colours else line)
 
 
-def print_diff(found: gstore.Diff, everything: bool = False) -> None:
-    """Unless `everything` is wanted, print the significant changes, and a line that counts the rest."""
-    print_whole(found if everything else found.significant)
-    rest = 0 if everything else _insignificant_count(found)
+def print_significant(found: gstore.Diff, option_for_all: str) -> None:
+    """Print the significant changes, and a line that counts the rest."""
+    rest = _insignificant_count(found)
+    print_whole(found.significant)
     if rest:
         count = output.counted(rest, "more change" if found.significant else "change")
-        click.echo(f"({count} in names, numbers and plumbing; `diff --all` lists everything)")
+        click.echo(f"({count} in names, numbers and plumbing; {option_for_all} lists everything)")
+
+
+def print_diff(found: gstore.Diff, everything: bool) -> None:
+    if everything:
+        print_whole(found)
+    else:
+        print_significant(found, "--all")
 
 
 def _insignificant_count(found: gstore.Diff) -> int:
@@ -52,23 +60,14 @@ def _lists(found: gstore.Diff) -> dict[str, Any]:
     return {"stat": found.stat(), "nodes": found.nodes, "other": found.other, "variables": found.variables}
 
 
-def print_dry_run(graph: str, found: gstore.Diff, as_json: bool) -> None:
-    """For a step in the history."""
-    if as_json:
-        output.committed(graph, None, json_wanted=True, diff=diff_json(found))
-    else:
-        print_diff(found)
-        output.note("This was a dry run, so nothing was committed")
-
-
 def revision_before(revision: int) -> int:
     """The revision to compare one with. A load has nothing before it, so it differs in nothing."""
     return max(revision - 1, 1)
 
 
 @click.command()
-@click.argument("old", type=FileName())
-@click.argument("new", type=FileName(), required=False)
+@file_or_graph_argument("old", "OLD")
+@file_or_graph_argument("new", "[NEW]", required=False)
 @every_change_option
 @click.option("--significant", is_flag=True, help="Let --exit-code and --stat count only the significant changes.")
 @click.option("--stat", is_flag=True, help="Print only the counts.")
@@ -99,7 +98,7 @@ def diff(
     With GRAPH@REV alone, compare that revision with the head. With GRAPH alone, show the last revision. Two files
     need no store, and of those only the significant changes are counted, unless --all is given.
 
-    Example: gstore diff net@2026-03-01 net
+    Example: gstore diff nightly@1 nightly@2
     """
     if everything and significant:
         raise click.UsageError("give --all or --significant, not both")
@@ -129,5 +128,21 @@ def _compare(app: App, sides: list[str], graphs: list[str]) -> gstore.Diff:
     stored, revision = app.locate(graphs[0])
     if len(sides) == 1:
         return stored.diff(revision_before(stored.head) if revision is None else revision)
-    before, after = (app.view(spec) if spec in graphs else Path(spec) for spec in sides)
+    before, after = (app.view(spec) if spec in graphs else _as_path(spec) for spec in sides)
     return stored.diff(before, after)
+
+
+def _as_path(file: str) -> Path:
+    """A graph is compared only with a file that has a path, so standard input is copied to one."""
+    if file != STANDARD_STREAM:
+        return Path(file)
+    import tempfile
+
+    try:
+        folder = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
+        path = Path(folder, "stdin")
+        with path.open("wb") as copy:
+            shutil.copyfileobj(source(file), copy)
+    except OSError as error:
+        raise gstore.FormatError.of("unreadable", f"cannot take a copy of standard input: {error.strerror}") from error
+    return path

@@ -14,6 +14,7 @@ from gstore.cli.app import (
     FileName,
     assignments,
     graph_argument,
+    pairs,
     source,
 )
 from gstore.cli.committing import commit, edit_options, few
@@ -30,6 +31,7 @@ def edit(app: App, graph: str, script: str, **how: Any) -> None:
     """Run a script of edits as one revision.
 
     EDITS is a JSON list, JSON Lines, or the output of `gstore show --json`. Write - for standard input.
+    One edit looks like {"do": "set_op", "node": "hidden/Relu", "op": "Elu"}.
 
     Example: gstore edit net edits.json -m 'Swap the activation'
     """
@@ -69,9 +71,9 @@ def set_fields(
     variables: tuple[str, ...],
     **how: Any,
 ) -> None:
-    """Change the op, device, attributes, inputs or shape of some nodes, or the values of variables.
+    """Change a node's op, device, attributes, inputs or shape, or a variable's values.
 
-    Example: gstore set net dense/Relu --op Elu -m 'Try ELU'
+    Example: gstore set net hidden/Relu --op Elu -m 'Try ELU'
     """
     changes: list[dict[str, Any]] = []
     if op is not None:
@@ -94,7 +96,7 @@ def set_fields(
     if replace_device:
         pattern, new_device = replace_device
         edits.append({"do": "replace_device", "pattern": pattern, "device": new_device})
-    arrays = _arrays(variables)
+    arrays = _arrays(variables) if variables else {}
 
     def work(mutation: gstore.Mutation) -> None:
         mutation.run(edits)
@@ -107,15 +109,10 @@ def set_fields(
 
 def _arrays(texts: Iterable[str]) -> dict[str, Any]:
     """Read NAME=FILE.npy arguments."""
-    arrays = {}
-    for text in texts:
-        from gstore.formats.numpy_files import read_npy  # which loads NumPy
+    from gstore.formats.numpy_files import read_npy  # which loads NumPy
 
-        name, _, file = text.partition("=")
-        if not name or not file:
-            raise click.UsageError(f"expected NAME=FILE.npy, not {text!r}")
-        arrays[name] = read_npy(source(file))
-    return arrays
+    files = pairs(texts, "NAME=FILE.npy", str.partition)  # a folder may be called rate=0.1
+    return {name: read_npy(source(file)) for name, file in files.items()}
 
 
 def _sizes(shape: str) -> list[int | None]:
@@ -140,7 +137,7 @@ def _sizes(shape: str) -> list[int | None]:
 def rename(app: App, graph: str, old: str, new: str, scope: bool, **how: Any) -> None:
     """Rename a node or a scope. Consumers and every other reference follow.
 
-    Example: gstore rename net dense_1/BiasAdd logits
+    Example: gstore rename net output/BiasAdd logits
     """
     title = f"Rename {old} to {new}"
     if scope:
@@ -157,7 +154,7 @@ def rename(app: App, graph: str, old: str, new: str, scope: bool, **how: Any) ->
 def remove(app: App, graph: str, nodes: tuple[str, ...], bypass: bool, **how: Any) -> None:
     """Remove nodes with their control edges, colocations and collection entries.
 
-    Example: gstore remove net check/Assert
+    Example: gstore remove net check/Assert/Assert
     """
     if bypass:
         commit(app, graph, f"Bypass {few(nodes)}", lambda mutation: mutation.bypass(*nodes), **how)
@@ -173,7 +170,7 @@ def remove(app: App, graph: str, nodes: tuple[str, ...], bypass: bool, **how: An
 def prune(app: App, graph: str, keep: tuple[str, ...], idle_controls: bool, **how: Any) -> None:
     """Drop what KEEP and the signatures do not need, and bypass trivial nodes.
 
-    Example: gstore prune net logits --dry-run
+    Example: gstore prune net probabilities --dry-run
     """
     title = f"Prune to {few(keep)}" if keep else "Prune to the signatures"
     commit(app, graph, title, lambda mutation: mutation.prune(keep, idle_controls=idle_controls), **how)
@@ -189,7 +186,7 @@ def prune(app: App, graph: str, keep: tuple[str, ...], idle_controls: bool, **ho
 def extract(app: App, graph: str, outputs: tuple[str, ...], inputs: tuple[str, ...], **how: Any) -> None:
     """Keep only what OUTPUTS need.
 
-    Example: gstore extract net logits -i IteratorGetNext:0
+    Example: gstore extract net probabilities -i hidden/Relu
     """
     cuts = {}
     for text in inputs:

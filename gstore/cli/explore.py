@@ -10,14 +10,14 @@ import click
 
 import gstore
 from gstore.cli import files, output
-from gstore.cli.app import STANDARD_STREAM, App, FileName, graph_names, pass_app, source
+from gstore.cli.app import STANDARD_STREAM, App, file_or_graph_argument, pass_app, source
 
 _EXTRA = ("flask", "pygraphviz", "waitress")
 
 
 @click.command()
-@click.argument("first", metavar="[GRAPH|FILE]", type=FileName(), required=False, shell_complete=graph_names)
-@click.argument("second", metavar="[GRAPH|FILE]", type=FileName(), required=False, shell_complete=graph_names)
+@file_or_graph_argument("first", "[FILE|GRAPH]", required=False)
+@file_or_graph_argument("second", "[FILE|GRAPH]", required=False)
 @click.option("--port", type=click.IntRange(0, 65535), help="0 picks a free one. By default 8642, if that is free.")
 @click.option("--host", default="127.0.0.1", help="The address to listen on. By default only this machine's own.")
 @click.option("--no-open", is_flag=True, help="Do not open a browser.")
@@ -27,7 +27,7 @@ def explore(app: App, first: str | None, second: str | None, port: int | None, h
 
     It prints its URL, and only reads. Files need no store.
 
-    Example: gstore explore net
+    Example: gstore explore nightly
     """
     if not all(map(find_spec, _EXTRA)):
         advice = gstore.Advice("run `pip install 'gstore-graphs[explore]'`")

@@ -14,19 +14,22 @@ from typing import Any
 import click
 
 import gstore
-from gstore.cli import diffs, output, streams
+from gstore.cli import output, streams
 from gstore.cli.app import (
     STANDARD_STREAM,
     App,
     FileName,
     GraphSpec,
+    file_or_graph_argument,
     graph_argument,
+    graph_names,
     json_option,
     log_options,
     options,
     pass_app,
     source,
 )
+from gstore.cli.committing import take_step
 from gstore.formats import folders, kinds
 from gstore.formats.paths import refuse_password
 
@@ -41,6 +44,9 @@ _reading_options = options(
     ),
     click.option(
         "--meta-graph", metavar="TAGS", help="Of a SavedModel, take the meta graph with these tags, such as serve,gpu."
+    ),
+    click.option(
+        "--checkpoint", type=FileName(), help="The checkpoint of a .meta file: its prefix, a file or its folder."
     ),
     click.option("--follow-links", is_flag=True, help="Let symbolic links lead out of the model's folder."),
 )
@@ -71,13 +77,12 @@ def _own_name(path: Path) -> str:
 
 @click.command()
 @click.argument("file", type=FileName())
-@click.option("--as", "name", metavar="NAME", help="The graph's name. By default the file's.")
+@click.option(
+    "--as", "name", metavar="NAME", shell_complete=graph_names, help="The graph's name. By default the file's."
+)
 @click.option("--update", is_flag=True, help="Commit the file as the next revision of a graph that exists.")
 @click.option("--dry-run", is_flag=True, help="With --update, print the diff, and commit nothing.")
 @click.option("--repair", is_flag=True, help="Load a faulty graph, and log each repair.")
-@click.option(
-    "--checkpoint", type=FileName(), help="With a .meta file, store this checkpoint: its prefix, a file or its folder."
-)
 @_reading_options
 @log_options
 @json_option
@@ -87,17 +92,15 @@ def load(app: App, file: str, name: str | None, update: bool, dry_run: bool, as_
 
     FILE may be binary or text, gzipped or not, a model's folder, or - for standard input.
 
-    Example: gstore load frozen.pb --as net
+    Example: gstore load examples/monday --as flowers
     """
     name = name or default_name(file)
     if dry_run and not update:
         raise click.UsageError("--dry-run goes with --update; to try a file alone, use `gstore check`")
     try:
-        if dry_run:
-            diffs.print_dry_run(name, app.graph(name, write=False).preview.update(source(file), **how), as_json)
-        elif update:
-            revision = app.graph(name).update(source(file), **how)
-            output.committed(name, revision, as_json)
+        if update:
+            stored = app.graph(name, write=not dry_run)
+            take_step(stored, lambda steps: steps.update(source(file), **how), dry_run, as_json)
         else:
             _load_new(app, name, file, as_json, how)
     except gstore.InvalidGraphError:
@@ -113,7 +116,7 @@ def _load_new(app: App, name: str, file: str, as_json: bool, how: dict[str, Any]
     if as_json:
         output.as_json({"graph": name, "revision": 1, "nodes": nodes})
     else:
-        output.lines([f"Loaded {name} with {nodes:,} nodes"])
+        output.lines([f"Loaded {name} with {output.counted(nodes, 'node')}"])
         if how["checkpoint"] is None:
             _note_checkpoint_beside(Path(file))
 
@@ -138,7 +141,7 @@ def export(app: App, graph: str, out: str, format: str | None, as_json: bool) ->
     A name that ends in .pb or .pbtxt gives a GraphDef, .meta gives a MetaGraphDef, and any other gives what was
     loaded. A further .gz compresses. Write - for standard output; --json then goes to standard error.
 
-    Example: gstore export net@3 out.pb
+    Example: gstore export net@1 out.pb
     """
     view = app.view(graph)
     is_dash = out == STANDARD_STREAM
@@ -157,7 +160,7 @@ def export(app: App, graph: str, out: str, format: str | None, as_json: bool) ->
 
 
 @click.command()
-@click.argument("target", metavar="FILE|GRAPH", type=FileName())
+@file_or_graph_argument("target")
 @click.option("--rules", "rules_file", type=FileName(), help="Hold it to the rules in this JSON file.")
 @click.option(
     "--deny-op", "deny_ops", multiple=True, metavar="GLOB", help="Count these ops as errors. May be repeated."
@@ -170,7 +173,7 @@ def check(app: App, target: str, rules_file: str | None, deny_ops: tuple[str, ..
 
     Exits with 1 if there is an error. Warnings alone do not count. A file is not stored.
 
-    Example: gstore check frozen.pb
+    Example: gstore check examples/classifier.pb
     """
     given = None if rules_file is None else gstore.Rules.read(source(rules_file))
 
@@ -178,7 +181,12 @@ def check(app: App, target: str, rules_file: str | None, deny_ops: tuple[str, ..
         rules = view.rules if given is None else given
         return view.check(replace(rules, deny_ops=[*rules.deny_ops, *deny_ops]))
 
-    findings = _check_file(app, target, how, findings_of) if app.is_file(target) else findings_of(app.view(target))
+    if app.is_file(target):
+        findings = _check_file(app, target, how, findings_of)
+    elif how["checkpoint"] is None:
+        findings = findings_of(app.view(target))
+    else:
+        raise click.UsageError("--checkpoint goes with a .meta file; a stored graph is checked with its own")
     if as_json:
         output.as_json([_finding_json(finding) for finding in findings])
     else:

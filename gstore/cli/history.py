@@ -18,6 +18,7 @@ from gstore.cli.app import (
     log_options,
     pass_app,
 )
+from gstore.cli.committing import step_options, take_step
 from gstore.formats.paths import refuse_password
 
 _EDITS_SHOWN = 50
@@ -62,7 +63,7 @@ def _locate(app: App, spec: str, revision: str | None, write: bool = False) -> L
 def log(app: App, graph: str, node: str | None, limit: int | None, as_json: bool, **filters: Any) -> None:
     """List revisions, newest first: all of them, or those that changed NODE.
 
-    Example: gstore log net logits --since 2026-03-01
+    Example: gstore log net probabilities --since 2026-03-01
     """
     stored, revision = app.locate(graph)
     if revision is None:
@@ -98,7 +99,7 @@ def show(app: App, graph: str, revision: str | None, everything: bool, as_json: 
 
     `gstore edit` replays what --json prints on another graph.
 
-    Example: gstore show net@3
+    Example: gstore show nightly@2
     """
     stored, revision = _locate(app, graph, revision)
     entry = stored.revision(revision)
@@ -123,7 +124,7 @@ def show(app: App, graph: str, revision: str | None, everything: bool, as_json: 
 def blame(app: App, graph: str, node: str, function: str, as_json: bool) -> None:
     """Show who last set a node's name, op, device, inputs and attributes.
 
-    Example: gstore blame net logits
+    Example: gstore blame net probabilities
     """
     stored, revision = app.locate(graph)
     rows = []
@@ -137,35 +138,33 @@ def blame(app: App, graph: str, node: str, function: str, as_json: bool) -> None
 @click.command()
 @graph_argument
 @_revision_argument
-@log_options
-@json_option
-@pass_app
-def revert(app: App, graph: str, revision: str | None, as_json: bool, **entry: Any) -> None:
+@step_options
+def revert(app: App, graph: str, revision: str | None, dry_run: bool, as_json: bool, **entry: Any) -> None:
     """Undo one revision, as a new one.
 
-    Example: gstore revert net@3
+    Example: gstore revert nightly@2
     """
-    stored, revision = _required_revision(app, "revert", graph, revision)
-    output.committed(stored.name, stored.revert(revision, **entry), as_json)
+    stored, revision = _required_revision(app, "revert", graph, revision, write=not dry_run)
+    take_step(stored, lambda steps: steps.revert(revision, **entry), dry_run, as_json)
 
 
 @click.command()
 @graph_argument
 @_revision_argument
-@log_options
-@json_option
-@pass_app
-def restore(app: App, graph: str, revision: str | None, as_json: bool, **entry: Any) -> None:
+@step_options
+def restore(app: App, graph: str, revision: str | None, dry_run: bool, as_json: bool, **entry: Any) -> None:
     """Make the head equal to an old revision, as a new one.
 
-    Example: gstore restore net@2
+    Example: gstore restore nightly@1
     """
-    stored, revision = _required_revision(app, "restore", graph, revision)
-    output.committed(stored.name, stored.restore(revision, **entry), as_json)
+    stored, revision = _required_revision(app, "restore", graph, revision, write=not dry_run)
+    take_step(stored, lambda steps: steps.restore(revision, **entry), dry_run, as_json)
 
 
-def _required_revision(app: App, command: str, spec: str, revision: str | None) -> tuple[gstore.Graph, str]:
-    stored, revision = _locate(app, spec, revision, write=True)
+def _required_revision(
+    app: App, command: str, spec: str, revision: str | None, write: bool
+) -> tuple[gstore.Graph, str]:
+    stored, revision = _locate(app, spec, revision, write)
     if revision is None:
         raise click.UsageError(f"say which revision, as in: gstore {command} {spec}@{stored.head}")
     return stored, revision
@@ -181,7 +180,7 @@ def _required_revision(app: App, command: str, spec: str, revision: str | None) 
 def tag(app: App, graph: str, name: str | None, force: bool, delete: bool, as_json: bool) -> None:
     """Name a revision. Without NAME, list the tags.
 
-    Example: gstore tag net@3 v1
+    Example: gstore tag nightly@1 monday
     """
     stored, revision = app.locate(graph, write=name is not None)
     if name is None:
@@ -207,7 +206,7 @@ def tag(app: App, graph: str, name: str | None, force: bool, delete: bool, as_js
 def fork(app: App, graph: str, name: str, as_json: bool, **entry: Any) -> None:
     """Make a new graph from a revision of another. They share their weights.
 
-    Example: gstore fork net@v1 net-serving
+    Example: gstore fork nightly@1 stable
     """
     refuse_password(name, "graph")
     stored, revision = app.locate(graph, write=True)

@@ -27,7 +27,7 @@ def layers(app: App, graph: str, function: str, signature: str | None, depth: in
 
     An unknown batch counts as 1. Work that depends on any other unknown size shows as "?".
 
-    Example: gstore layers net --depth 2
+    Example: gstore layers nightly
     """
     found = app.view(graph, function, signature).layers(depth=depth)
     parameters = sum(layer.parameters for layer in found)
@@ -51,7 +51,7 @@ def _record(layer: gstore.Layer, parameters: int, work: int) -> dict[str, Any]:
     return {
         "name": layer.name,
         "ops": layer.ops,
-        "output_shapes": [shape.dims for shape in layer.output_shapes],
+        "output_shapes": output.shapes_json(layer.output_shapes),
         "parameters": layer.parameters,
         "parameters_share": _share(layer.parameters, parameters),
         "multiply_adds": layer.multiply_adds,

@@ -69,7 +69,7 @@ def node(
 ) -> None:
     """Show one node with its shapes, attributes, inputs and consumers.
 
-    Example: gstore node net dense/MatMul
+    Example: gstore node net hidden/MatMul
     """
     view = app.view(graph, function, signature)
     found = view[name]
@@ -158,7 +158,7 @@ def find(
     In a pattern, * stands for any text and ? for one character. --attr value=0.3 finds a constant.
     In a pipe, the column of shapes comes only with --shapes.
 
-    Example: gstore find net 'dense/*' --op MatMul --attr T=float
+    Example: gstore find net 'hidden/*' --op MatMul --attr T=float
     """
     view = app.view(graph, function, signature)
     search = partial(gstore.View.find, name=pattern, op=op, device=device, attrs=assignments(attrs))
@@ -199,8 +199,8 @@ def _unlisted_remark(unlisted: list[gstore.Node], any_listed: bool, is_flat: boo
 @graph_argument
 @click.argument("name", metavar="NODE")
 @click.argument("target", required=False)
-@click.option("--down", is_flag=True, help="List what depends on NODE instead.")
-@click.option("--depth", type=click.IntRange(0), help="Go at most this many edges away.")
+@click.option("--down", is_flag=True, help="Without TARGET, list what depends on NODE instead.")
+@click.option("--depth", type=click.IntRange(0), help="Without TARGET, go at most this many edges away.")
 @click.option("--no-control", is_flag=True, help="Do not follow control edges.")
 @body_options
 @json_option
@@ -219,7 +219,7 @@ def trace(
 ) -> None:
     """List what a node depends on, or a shortest path from it to TARGET.
 
-    Example: gstore trace net logits --depth 2
+    Example: gstore trace net probabilities --depth 2
     """
     view = app.view(graph, function, signature)
     control = not no_control

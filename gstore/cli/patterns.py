@@ -10,7 +10,7 @@ import click
 import gstore
 from gstore.cli import output
 from gstore.cli.app import App, FileName, body_options, exit_code_option, graph_argument, json_option, pass_app, source
-from gstore.cli.committing import commit, edit_options
+from gstore.cli.committing import commit, edit_options, model_edit_options
 
 
 @click.command()
@@ -57,12 +57,13 @@ def rewrite(app: App, graph: str, pattern: str, replacement: str, **how: Any) ->
     Example: gstore rewrite net 'Relu(x)' 'LeakyRelu(x, alpha=0.1)'
     """
 
-    def work(mutation: gstore.Mutation) -> None:
+    def work(mutation: gstore.Mutation) -> dict[str, int]:
         count = mutation.rewrite(pattern, replacement)
         if count:
             output.note("Replaced 1 match" if count == 1 else f"Replaced {count:,} matches")
         else:
             output.note(f"Nothing matches: {mutation.view.match(pattern).nearest_miss}")
+        return {"replaced": count}
 
     commit(app, graph, f"Rewrite {pattern} to {replacement}", work, **how)
 
@@ -77,11 +78,11 @@ def rewrite(app: App, graph: str, pattern: str, replacement: str, **how: Any) ->
 @click.option(
     "--keep-signature", "keep_signatures", multiple=True, metavar="KEY", help="Keep its keys, types and shapes."
 )
-@edit_options
+@model_edit_options
 def rules(app: App, graph: str, file: str | None, clear: bool, **how: Any) -> None:
     """Show the rules that every commit is held to, or add to them.
 
-    Example: gstore rules net --deny-op '*PyFunc*' --keep-signature serving_default
+    Example: gstore rules nightly --deny-op '*PyFunc*' --keep-signature serving_default
     """
     added = {key: how.pop(key) for key in ("deny_ops", "allow_ops", "deny", "keep_signatures")}
     if file is None and not clear and not any(added.values()):
@@ -89,12 +90,13 @@ def rules(app: App, graph: str, file: str | None, clear: bool, **how: Any) -> No
         return
     given = gstore.Rules() if file is None else gstore.Rules.read(source(file))
 
-    def work(mutation: gstore.Mutation) -> None:
+    def work(mutation: gstore.Mutation) -> dict[str, gstore.Rules]:
         start = given if clear or file is not None else mutation.view.rules
         longer = {key: [*(getattr(start, key) or ()), *entries] for key, entries in added.items() if entries}
         mutation.set_rules(replace(start, **longer))
         if how["dry_run"] and not how["as_json"]:
             _print_rules(mutation.view.rules, as_json=False)
+        return {"rules": mutation.view.rules}
 
     commit(app, graph, "Set the rules", work, **how)
 

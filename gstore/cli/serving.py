@@ -9,16 +9,16 @@ import click
 
 import gstore
 from gstore.cli.app import App, graph_argument
-from gstore.cli.committing import commit, edit_options
+from gstore.cli.committing import commit, edit_options, model_edit_options
 
 
 @click.command()
 @graph_argument
-@edit_options
+@model_edit_options
 def inline(app: App, graph: str, **how: Any) -> None:
     """Replace every call of the main graph by its function's body.
 
-    Example: gstore inline net
+    Example: gstore inline nightly
     """
     commit(app, graph, "Inline the calls", lambda mutation: mutation.inline(), **how)
 
@@ -26,13 +26,13 @@ def inline(app: App, graph: str, **how: Any) -> None:
 @click.command()
 @graph_argument
 @click.option("-s", "--signature", metavar="KEY", help="The one to keep. By default serving_default, or the only one.")
-@edit_options
+@model_edit_options
 def freeze(app: App, graph: str, signature: str | None, **how: Any) -> None:
     """Keep one signature, with constants for the variables that it only reads.
 
     The result exports as a GraphDef, and as a SavedModel.
 
-    Example: gstore freeze net
+    Example: gstore freeze nightly
     """
     title = "Freeze" if signature is None else f"Freeze {signature}"
     commit(app, graph, title, lambda mutation: mutation.freeze(signature), **how)
@@ -50,8 +50,13 @@ def fold(app: App, graph: str, **how: Any) -> None:
     """
 
     def work(mutation: gstore.Mutation) -> gstore.Report:
-        first, second = mutation.fold_constants(), mutation.fold_batch_norms()
-        removed = first.removed + second.removed
-        return replace(first, removed=removed, kept=first.kept | second.kept, folded=first.folded + second.folded)
+        constants = mutation.fold_constants()
+        norms = mutation.fold_batch_norms()
+        return replace(
+            constants,
+            removed=constants.removed + norms.removed,
+            kept=constants.kept | norms.kept,
+            folded=constants.folded + norms.folded,
+        )
 
     commit(app, graph, "Fold constants and batch norms", work, **how)

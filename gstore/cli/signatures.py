@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import click
 
-from gstore.cli.app import App, graph_argument
-from gstore.cli.committing import commit, edit_options
+from gstore.cli.app import App, graph_argument, pairs
+from gstore.cli.committing import commit, model_edit_options
 
 
 class _Action(NamedTuple):
@@ -36,7 +35,7 @@ _ACTIONS = {
 @click.option("-s", "--signature", "chosen", metavar="KEY", help="By default serving_default, or the only one.")
 @click.option("-i", "--input", "inputs", multiple=True, metavar="KEY=TENSOR", help="For add. May be repeated.")
 @click.option("-o", "--output", "outputs", multiple=True, metavar="KEY=TENSOR", help="For add. May be repeated.")
-@edit_options
+@model_edit_options
 def signature(
     app: App,
     graph: str,
@@ -58,7 +57,7 @@ def signature(
     rename OLD NEW           Give a signature another key
     remove KEY               Remove a signature, with all that only it used
 
-    Example: gstore signature net rename-output output_0 scores
+    Example: gstore signature nightly rename-output output_0 scores
     """
     verb, parameters, title, is_within_one = _ACTIONS[action]
     if len(words) != len(parameters):
@@ -73,18 +72,5 @@ def signature(
     if chosen is not None:
         edit["signature"] = chosen
     if action == "add":
-        edit |= {"inputs": _tensors(inputs), "outputs": _tensors(outputs)}
+        edit |= {"inputs": pairs(inputs, "KEY=TENSOR"), "outputs": pairs(outputs, "KEY=TENSOR")}
     commit(app, graph, title.format(**named), lambda mutation: mutation.run([edit]), **how)
-
-
-def _tensors(texts: Iterable[str]) -> dict[str, str]:
-    """Read KEY=TENSOR arguments."""
-    found = {}
-    for text in texts:
-        key, equals_sign, tensor = text.rpartition("=")
-        if not equals_sign:
-            raise click.UsageError(f"expected KEY=TENSOR, not {text!r}")
-        if key in found:
-            raise click.UsageError(f"the key {key!r} is given twice")
-        found[key] = tensor
-    return found

@@ -13,12 +13,12 @@ from gstore.cli.app import (
     App,
     FileName,
     body_options,
-    function_option,
     graph_argument,
     json_option,
     log_options,
     pass_app,
 )
+from gstore.cli.committing import commit
 from gstore.cli.info import default_flat_view
 from gstore.errors import listed
 
@@ -29,7 +29,8 @@ _SCOPES_SHOWN = 2
 @click.command()
 @graph_argument
 @click.option("--ignore-cycles", is_flag=True, help="Give an order even if the graph has a cycle.")
-@click.option("--commit", is_flag=True, help="Store the order as the order of the nodes.")
+@click.option("--commit", "stores_order", is_flag=True, help="Store the order as the order of the nodes.")
+@click.option("--dry-run", is_flag=True, help="With --commit, print the diff, and commit nothing.")
 @body_options
 @log_options
 @json_option
@@ -38,40 +39,37 @@ def sort(
     app: App,
     graph: str,
     ignore_cycles: bool,
-    commit: bool,
-    function: str,
+    stores_order: bool,
     signature: str | None,
-    message: str | None,
-    author: str | None,
-    as_json: bool,
+    **how: Any,
 ) -> None:
     """Print the nodes in TensorFlow's topological order.
 
     Example: gstore sort net
     """
-    if commit and signature is not None:
+    if how["dry_run"] and not stores_order:
+        raise click.UsageError("--dry-run goes with --commit")
+    if stores_order and signature is not None:
         raise click.UsageError("a signature's flat view is not stored, so its order cannot be; leave out -s")
-    if commit:
-        with app.graph(graph).mutate(message or "Sort topologically", author=author) as mutation:
-            mutation.function(function).sort(ignore_cycles)
-        output.committed(graph, mutation.revision, as_json)
+    if stores_order:
+        commit(app, graph, "Sort topologically", lambda mutation: mutation.sort(ignore_cycles), **how)
     else:
-        order = app.view(graph, function, signature).topological_order(ignore_cycles)
-        output.names(order, as_json)
+        order = app.view(graph, how["function"], signature).topological_order(ignore_cycles)
+        output.names(order, how["as_json"])
 
 
 @click.command()
 @graph_argument
 @click.argument("node", required=False)
-@function_option
+@body_options
 @json_option
 @pass_app
-def frames(app: App, graph: str, node: str | None, function: str, as_json: bool) -> None:
+def frames(app: App, graph: str, node: str | None, function: str, signature: str | None, as_json: bool) -> None:
     """Print the tree of while loops, or the frame of one node.
 
     Example: gstore frames net
     """
-    view = app.view(graph, function)
+    view = app.view(graph, function, signature)
     found = view.frames()
     if node is not None:
         _print_frame(node, found[view[node].name], as_json)
@@ -129,7 +127,7 @@ def _loop_row(loop: gstore.Loop) -> tuple[object, ...]:
 @click.option("--attrs", is_flag=True, help="Make attributes count.")
 @click.option("--max-fanout", type=click.IntRange(0), help="Leave out nodes with more consumers than this.")
 @click.option("--budget", type=click.IntRange(1), help="Give up after this many steps.")
-@click.option("--top", type=click.IntRange(1), help="Show only this many patterns.")
+@click.option("-n", "--limit", "--top", "top", type=click.IntRange(1), help="Show only this many patterns.")
 @body_options
 @json_option
 @pass_app
@@ -148,7 +146,7 @@ def repeats(
 ) -> None:
     """Count the small patterns that a graph repeats, commonest first.
 
-    Example: gstore repeats net --size 3 --top 10
+    Example: gstore repeats net --size 3 -n 10
     """
     view = app.view(graph, function, signature)
     if scopes or match:
@@ -235,7 +233,7 @@ def draw(
 
     A whole SavedModel is drawn as the layers of its default signature.
 
-    Example: gstore draw net logits --hops 3 -o logits.svg
+    Example: gstore draw net hidden/Relu --hops 3 -o relu.svg
     """
     if nodes and (scope or depth):
         raise click.UsageError("give either NODES, or --scope and --depth")

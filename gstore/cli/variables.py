@@ -28,7 +28,7 @@ def list_variables(app: App, graph: str, names: tuple[str, ...], stats: bool, ou
 
     NAMES picks some, by name, checkpoint key or handle node.
 
-    Example: gstore vars net --stats
+    Example: gstore vars nightly --stats
     """
     variables = app.view(graph).variables
     chosen = list(dict.fromkeys(variables[name] for name in names or variables))
@@ -43,6 +43,8 @@ def list_variables(app: App, graph: str, names: tuple[str, ...], stats: bool, ou
     }
     if as_json:
         output.as_json({"variables": records, "total": total})
+    elif not chosen:
+        output.note("The graph has no variables")
     elif stats or out is None:
         columns = _COLUMNS + _STATISTICS if stats else _COLUMNS
         output.table(columns, [[_cell(column, record[column]) for column in columns] for record in records])

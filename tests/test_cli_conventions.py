@@ -104,6 +104,19 @@ def test_a_pair_needs_both_sides_and_is_given_once(run, start):
     assert "'a' is given twice" in run(f"{start} a=b {option} a=c", 2).stderr
 
 
+def test_another_stores_url_may_hold_a_password_which_is_never_printed(run, monkeypatch):
+    url = "postgresql://ada:hunter2@host/db"
+    reached = []
+    monkeypatch.setattr(gstore.Store, "copy", lambda store, target: reached.append(target))
+    monkeypatch.setattr(gstore.Graph, "push", lambda graph, target, name, **how: reached.append(target))
+    monkeypatch.setattr(
+        gstore.Store, "pull", lambda store, source, *names, **how: reached.append(source) or store["net"]
+    )
+    for line in (f"copy {url}", f"push net {url}", f"pull {url} net"):
+        assert "hunter2" not in run(line).output + run(f"{line} --json").output
+    assert reached == [url] * 6
+
+
 def completions(words):
     environment = {"_GSTORE_COMPLETE": "bash_complete", "COMP_WORDS": f"gstore {words}"}
     environment["COMP_CWORD"] = str(len(words.split()))

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from gstore.cli import output
-from gstore.cli.app import App, FileName, graph_argument, json_option, log_options, pass_app
+from gstore.cli.app import App, graph_argument, json_option, log_options, pass_app, store_argument
 from gstore.formats.paths import without_passwords
 
 
@@ -51,7 +51,7 @@ def verify(app: App, expect: str | None, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("target", metavar="STORE", type=FileName())
+@store_argument("target")
 @json_option
 @pass_app
 def copy(app: App, target: str, as_json: bool) -> None:

@@ -204,6 +204,11 @@ def _files_and_graphs(ctx: click.Context, param: click.Parameter, start: str) ->
     return [files, *map(CompletionItem, graph_names(ctx, param, start))]
 
 
+def store_argument(name: str) -> Decorator:
+    """Another store. It is no FileName, since its URL may hold a password."""
+    return click.argument(name, metavar="STORE", type=click.Path())
+
+
 def file_or_graph_argument(name: str, metavar: str = "FILE|GRAPH", required: bool = True) -> Decorator:
     return click.argument(name, metavar=metavar, required=required, type=FileName(), shell_complete=_files_and_graphs)
 

@@ -9,7 +9,6 @@ import click
 from gstore.cli import output
 from gstore.cli.app import (
     App,
-    FileName,
     GraphSpec,
     graph_argument,
     graph_names,
@@ -18,6 +17,7 @@ from gstore.cli.app import (
     options,
     pass_app,
     require_head,
+    store_argument,
 )
 from gstore.cli.committing import step_options, take_step
 
@@ -79,7 +79,7 @@ def rebase(app: App, graph: str, other: str, dry_run: bool, as_json: bool, **how
 
 @click.command()
 @graph_argument
-@click.argument("target", metavar="STORE", type=FileName())
+@store_argument("target")
 @_exchange_options
 def push(app: App, graph: str, target: str, name: str | None, as_json: bool, **how: bool) -> None:
     """Send another store the revisions and tags of GRAPH that it lacks.
@@ -98,7 +98,7 @@ def _graph_names_of_source(ctx: click.Context, param: click.Parameter, start: st
 
 
 @click.command()
-@click.argument("source", metavar="STORE", type=FileName())
+@store_argument("source")
 @click.argument("graph", shell_complete=_graph_names_of_source)
 @_exchange_options
 def pull(app: App, source: str, graph: str, name: str | None, as_json: bool, **how: bool) -> None:

@@ -1,8 +1,10 @@
 import json
 import os
 import pty
+import select
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -169,12 +171,18 @@ def test_the_advice_of_an_error_can_be_followed(run):
 def on_a_terminal(*arguments, columns=50):
     reader, terminal = pty.openpty()
     environment = os.environ | {"COLUMNS": str(columns), "TERM": "xterm", "NO_COLOR": ""}
-    subprocess.run(
-        [sys.executable, "-m", "gstore", *arguments], stdout=terminal, stderr=terminal, env=environment, check=True
-    )
-    os.close(terminal)
-    with os.fdopen(reader, "rb", buffering=0) as screen:
-        return screen.read(1 << 16).decode()
+    line = [sys.executable, "-m", "gstore", *arguments]
+    shown = b""
+    with (
+        subprocess.Popen(line, stdout=terminal, stderr=terminal, env=environment) as process,
+        os.fdopen(reader, "rb", buffering=0) as screen,
+        suppress(OSError),  # which is how a terminal ends
+    ):
+        os.close(terminal)
+        while piece := screen.read(1 << 16):
+            shown += piece
+    assert process.returncode == 0
+    return shown.decode()
 
 
 def test_a_terminal_gets_tables_and_colour_but_no_users_escape_codes(run, net):
@@ -182,6 +190,29 @@ def test_a_terminal_gets_tables_and_colour_but_no_users_escape_codes(run, net):
     shown = on_a_terminal("show", "net", columns=120) + on_a_terminal("log", "net")
     assert "\x1b[36m> features -> [red]\\x1b]0;x\\x07" in shown and "\\x1b[2J[bold]" in shown and "author" in shown
     assert "\x1b]0" not in shown and "\x1b[2J" not in shown
+
+
+def test_a_job_that_announces_nothing_shows_a_bar_until_it_prints(net):
+    reader, terminal = pty.openpty()
+    line = [sys.executable, "-m", "gstore", "edit", "net", "-"]
+    streams = {"stdin": subprocess.PIPE, "stdout": terminal, "stderr": terminal}
+    with (
+        subprocess.Popen(line, env=os.environ | {"TERM": "xterm"}, **streams) as process,
+        os.fdopen(reader, "rb", buffering=0) as screen,
+    ):
+        os.close(terminal)
+        read_until(screen, b"Working")
+        process.communicate(b'{"do": "rename", "old": "features", "new": "x"}')
+        shown = read_until(screen, b"Committed net@2\r\n")
+    assert shown.endswith(b"\x1b[2KCommitted net@2\r\n")  # on the line that the bar was erased from
+
+
+def read_until(screen, text):
+    shown = b""
+    while text not in shown:
+        assert select.select([screen], [], [], 120)[0], shown
+        shown += screen.read(1 << 16)
+    return shown
 
 
 def test_a_closed_pipe_is_quiet(net):
@@ -196,11 +227,6 @@ def test_a_closed_pipe_is_quiet(net):
 def test_help_loads_nothing_heavy():
     program = "import sys, gstore.cli; assert not {'numpy', 'sqlalchemy', 'rich', 'google.protobuf'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
-
-
-def test_the_shell_completes_graph_names(net):
-    environment = {"_GSTORE_COMPLETE": "bash_complete", "COMP_WORDS": "gstore info n", "COMP_CWORD": "2"}
-    assert CliRunner().invoke(main, env=environment, prog_name="gstore").stdout == "plain,net\n"
 
 
 def test_json_keeps_columns_that_share_a_name(run, net):

@@ -1,5 +1,7 @@
 """Outlines, and the other things that the explorer asks of the library."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from checkpoints import write_model
@@ -48,6 +50,52 @@ def test_a_layer_shows_its_weights_in_their_readers_and_its_neighbours_outside(m
     inside = [gstore.Place(f"flowers/head/{name}") for name in ("MatMul", "BiasAdd", "Softmax")]
     assert list(head.places.values()) == [*inside, gstore.Place(layer="flowers/embed")]
     assert "+ kernel [6,3]" in head.dot and "[?,6]" in head.dot
+
+
+@pytest.fixture
+def chain(quick):
+    """A hundred scopes of two nodes, each of which reads the one before, all in the scope `m`."""
+    names = [f"m/t{scope}/{node}" for scope in range(100) for node in "ab"]
+    return quick(f"{names[0]} Placeholder", *(f"{name} Neg {source}" for source, name in pairwise(names))).view()
+
+
+@pytest.mark.parametrize("scope", [None, "m"])
+def test_a_part_lies_between_the_scopes_of_its_level(chain, scope):
+    places = chain.outline(scope, part=range(20, 22)).places.values()
+    assert list(places) == [gstore.Place(scope=f"m/t{number}") for number in (20, 21, 19, 22)]
+
+
+def test_a_part_ends_with_its_level(chain):
+    assert chain.outline(part=range(98, 10**30)) == chain.outline(part=range(98, 100))
+
+
+@pytest.mark.parametrize("part", [range(0), range(5, 5), range(5, -1), range(100, 101)])
+def test_an_empty_part_is_not_found(chain, part):
+    with pytest.raises(gstore.NotFoundError, match="level of 100"):
+        chain.outline(part=part)
+
+
+@pytest.mark.parametrize("part", [range(0, 10, 2), range(-3, -1), (0, 5), 3])
+def test_a_part_is_a_plain_range(chain, part):
+    with pytest.raises(gstore.FormatError, match="part"):
+        chain.outline(part=part)
+
+
+def test_a_scope_that_is_not_text_is_not_found(quick):
+    with pytest.raises(gstore.NotFoundError, match="scope"):
+        quick(*(f"?/n{i}" for i in range(70))).view().outline("\ud800")
+
+
+def test_only_its_first_input_makes_an_identity_a_weight(quick):
+    view = quick("c Const", "y Neg odd", "odd Identity empty c", "empty Identity").view()
+    assert [place.node for place in view.outline().places.values()] == ["y", "odd", "empty"]
+
+
+def test_layers_of_one_name_keep_their_scopes(quick):
+    names = ["x", *(f"model/l{i}/n" for i in range(9)), "model/loss/n", "loss/n"]
+    flat = quick("x Placeholder", *(f"{name} Neg {source}" for source, name in pairwise(names))).view().flatten()
+    dot = flat.outline().dot
+    assert dot.count('label="loss') == 1 and dot.count('label="model/loss') == 1
 
 
 def test_find_may_ignore_case_and_stop_early(memory):

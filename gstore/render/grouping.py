@@ -1,4 +1,4 @@
-"""Which nodes an outline shows, and how they are gathered into few enough boxes."""
+"""How the nodes of an outline are gathered into few enough boxes."""
 
 import math
 import re
@@ -10,12 +10,10 @@ import numpy as np
 from gstore.analysis.order import topological_order
 from gstore.core.arrays import ABSENT, Coded, Ints, Mask, ints, inverse
 from gstore.core.columns import Columns
-from gstore.tf.ops import families
 
 MOST_GROUPS = 60
 _RUNS = 30  # that too many groups are gathered into
 _DIGITS = re.compile(r"(\d{1,18})")
-READS_A_WEIGHT = {"Identity", "ReadVariableOp"}
 
 
 class Groups(NamedTuple):
@@ -35,23 +33,22 @@ class Groups(NamedTuple):
         counts: list[int] = np.bincount(self.codes[self.codes != ABSENT], minlength=len(self.titles)).tolist()
         return counts
 
+    def last_nodes(self) -> Ints:
+        """The position of each group's last node."""
+        members = np.flatnonzero(self.codes != ABSENT)
+        last = np.zeros(len(self.titles), np.int32)
+        last[self.codes[members]] = members
+        return last
+
+    def run_of_each_node(self, runs: list[range]) -> Ints:
+        """Each node's place in `runs`, which cover the groups in order, or ABSENT."""
+        run_of_group = [number for number, run in enumerate(runs) for _ in run]
+        return ints([*run_of_group, ABSENT])[self.codes]  # as an index, ABSENT picks the last
+
     def take(self, chosen: list[int]) -> "Groups":
         """These groups in this order."""
         new_codes = inverse(ints(chosen), len(self.titles) + 1)  # the one more is for ABSENT
         return Groups([self.titles[group] for group in chosen], new_codes[self.codes], self.prefix)
-
-
-def weights(columns: Columns, is_resource: Mask) -> Mask:
-    """The constants and variables that something reads, and the nodes that only hand one on."""
-    edges = columns.edges
-    is_regular = ~edges.is_control
-    is_weight = columns.is_op(families.VARIABLE | {"Const"}) | is_resource
-    hands_on = columns.is_op(READS_A_WEIGHT)
-    into_those = edges.take(is_regular & hands_on[edges.dst])
-    for _ in READS_A_WEIGHT:  # each may follow the other
-        is_weight[into_those.dst[is_weight[into_those.src]]] = True
-    is_idle_read = columns.is_op({"ReadVariableOp"})  # a SavedModel's main graph has one for each variable
-    return is_weight & (columns.with_consumer(is_regular) | is_idle_read)
 
 
 def by_scope(columns: Columns, members: Mask, is_weight: Mask, prefix: str) -> Groups:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from gstore.core.arrays import Coded
+from gstore.core.arrays import Coded, Mask
 from gstore.core.columns import Columns
 from gstore.core.inputs import CONTROL
 from gstore.core.rows import MAIN
@@ -25,22 +25,27 @@ def draw_layers(state: FlatState) -> Drawing:
     columns = state.body(MAIN).columns()
     layering = layering_of(state)
     layers = acyclic.without_false_cycles(columns, layering.layers, draw.MOST_BOXES)
-    layers = _with_short_titles(layers)
+    layers = with_short_titles(layers)
     if len(layers.values) > draw.MOST_BOXES:
         layers = _in_runs(columns, layers)
 
-    boxes: dict[object, Box] = {}
-    for title, ops in zip(layers.values, ops_by_layer(columns, layers, layering.computes), strict=True):
-        is_input = families.PLACEHOLDER.issuperset(ops)
-        boxes[title] = Box(title, op_list(ops), "input" if is_input else "scope")
+    boxes: dict[object, Box] = {box.title: box for box in layer_boxes(columns, layers, layering.computes)}
     arrows = _arrows(inferred(state), layers)
     draw.check_size(len(boxes), len(arrows), draw.ONE_SCOPE)
     return drawing(boxes, arrows)
 
 
-def _with_short_titles(layers: Coded[str]) -> Coded[str]:
+def layer_boxes(columns: Columns, layers: Coded[str], computes: Mask) -> list[Box]:
+    boxes = []
+    for title, ops in zip(layers.values, ops_by_layer(columns, layers, computes), strict=True):
+        is_input = families.PLACEHOLDER.issuperset(ops)
+        boxes.append(Box(title, _op_list(ops), "input" if is_input else "scope"))
+    return boxes
+
+
+def with_short_titles(layers: Coded[str]) -> Coded[str]:
     """Leave out the model's own scope, unless two titles would then be the same."""
-    titles = [title.rpartition("/")[2] for title in layers.values]
+    titles = [title.rpartition("/")[2] or title for title in layers.values]
     return Coded(titles, layers.codes) if len(set(titles)) == len(titles) else layers
 
 
@@ -56,7 +61,7 @@ def _in_runs(columns: Columns, layers: Coded[str]) -> Coded[str]:
     return Coded(titles, layers.codes).compact()
 
 
-def op_list(ops: Sequence[str]) -> str:
+def _op_list(ops: Sequence[str]) -> str:
     shown = ", ".join(ops[:_OPS_SHOWN])
     return f"{shown} +{len(ops) - _OPS_SHOWN}" if len(ops) > _OPS_SHOWN else shown
 

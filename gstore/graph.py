@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+import gstore.errors  # binds `gstore`, which imports the names in annotations only when they are read
 from gstore.core.rows import MAIN
 from gstore.errors import MutationError, NotFoundError
 from gstore.history import revisions
@@ -22,10 +23,7 @@ from gstore.values import Revision
 from gstore.view import View, body_of, state_of
 
 if TYPE_CHECKING:
-    from gstore.diffs.diff import Diff
     from gstore.diffs.sides import Side
-    from gstore.history.blame import Blame
-    from gstore.mutation import Mutation
 
 
 class Graph(HistorySteps[int | None]):
@@ -81,7 +79,7 @@ class Graph(HistorySteps[int | None]):
         overwrite: bool = False,
         check: bool = False,
         dry_run: bool = False,
-    ) -> Iterator[Mutation]:
+    ) -> Iterator[gstore.Mutation]:
         """Edit the graph in one transaction, which holds its write lock.
 
         Leaving the block applies and commits. An exception rolls everything back, and so does `dry_run`.
@@ -162,7 +160,9 @@ class Graph(HistorySteps[int | None]):
         reader = self._reader(revision)
         return next(catalog.read_log(reader.reads, self._record, [reader.revision]))
 
-    def blame(self, node: str, revision: RevisionLike | None = None, *, function: str = MAIN) -> dict[str, Blame]:
+    def blame(
+        self, node: str, revision: RevisionLike | None = None, *, function: str = MAIN
+    ) -> dict[str, gstore.Blame]:
         """For "name", "op", "device", each "input 0" and "control x", and each "attr T": who last set it."""
         from gstore.history import blame
 
@@ -174,7 +174,7 @@ class Graph(HistorySteps[int | None]):
         self,
         old: RevisionLike | View | Graph | os.PathLike[str] | None = None,
         new: RevisionLike | View | Graph | os.PathLike[str] | None = None,
-    ) -> Diff:
+    ) -> gstore.Diff:
         """What differs between two revisions, views, graphs, or files given as `pathlib.Path`. None is the head."""
         from gstore.diffs import sides
 

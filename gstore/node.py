@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import gstore.errors  # binds `gstore`, which imports the names in annotations only when they are read
 from gstore import limits
 from gstore.core import inputs
 from gstore.core.rows import MAIN, NodeRow
@@ -15,8 +16,6 @@ from gstore.tf.state import Identity, State
 from gstore.values import DType, Fanin, Fanout, Origin, Shape
 
 if TYPE_CHECKING:
-    from gstore import proto
-    from gstore.core.attr_sets import ReadBlob
     from gstore.tf.ports import Ports
 
 _shape = lru_cache(maxsize=4096)(Shape)
@@ -25,7 +24,7 @@ _shape = lru_cache(maxsize=4096)(Shape)
 class Attrs(Mapping[str, Any]):
     """A node's attributes as Python values. A large one is read only when it is asked for."""
 
-    def __init__(self, data: bytes, read_blob: ReadBlob) -> None:
+    def __init__(self, data: bytes, read_blob: Callable[[str], bytes]) -> None:
         from gstore.core import attr_sets
 
         self._values = attr_sets.values_of(data)
@@ -166,7 +165,7 @@ class Node:
             return any(edge.is_control for edge in edges)
         return any(not edge.is_control and index in (None, edge.pos) for edge in edges)
 
-    def to_node_def(self) -> proto.NodeDef:
+    def to_node_def(self) -> gstore.proto.NodeDef:
         from gstore import proto
         from gstore.core import attr_sets
 

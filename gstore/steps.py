@@ -19,6 +19,7 @@ from gstore.sql.database import AnchoredReads, Database
 from gstore.sql.guard import Anchor
 from gstore.sql.reads import RevisionReader
 from gstore.system.collector import collector_paused
+from gstore.system.lazy import LazyModule
 from gstore.view import View, body_of, state_of
 
 if TYPE_CHECKING:
@@ -26,9 +27,12 @@ if TYPE_CHECKING:
     from gstore.edit import commit
     from gstore.edit.edit_log import Edit
     from gstore.edit.workspace import Workspace
-    from gstore.formats.checkpoints import CheckpointPath
-    from gstore.formats.sources import Source
-    from gstore.tf.ops.registry import CustomOps
+    from gstore.formats import checkpoints, sources
+    from gstore.tf.ops import registry
+else:
+    checkpoints = LazyModule("gstore.formats.checkpoints")
+    registry = LazyModule("gstore.tf.ops.registry")
+    sources = LazyModule("gstore.formats.sources")
 
 R = TypeVar("R")
 Other: TypeAlias = "HistorySteps[Any] | View | str"  # a graph of the same store
@@ -51,7 +55,7 @@ class HistoryStep(NamedTuple):
 class HistorySteps(ABC, Generic[R]):
     """What a Graph and its Preview share."""
 
-    def __init__(self, database: Database, record: GraphRecord, ops: CustomOps) -> None:
+    def __init__(self, database: Database, record: GraphRecord, ops: registry.CustomOps) -> None:
         self._database = database
         self._record = record
         self._ops = ops
@@ -84,7 +88,7 @@ class HistorySteps(ABC, Generic[R]):
 
     def update(
         self,
-        source: Source,
+        source: sources.Source,
         *,
         message: str | None = None,
         author: str | None = None,
@@ -92,7 +96,7 @@ class HistorySteps(ABC, Generic[R]):
         meta_graph: str | Collection[str] | None = None,
         repair: bool = False,
         follow_links: bool = False,
-        checkpoint: CheckpointPath | None = None,
+        checkpoint: checkpoints.CheckpointPath | None = None,
     ) -> R:
         """Commit a file that another tool edited as the next revision, storing only what differs.
 

@@ -16,12 +16,16 @@ from gstore.sql.connect import connect
 from gstore.sql.database import Database, Options
 from gstore.sql.location import Target
 from gstore.sql.parameters import Parameters, plain_parameters
+from gstore.system.lazy import LazyModule
 from gstore.values import Revision
 
 if TYPE_CHECKING:
-    from gstore.formats.checkpoints import CheckpointPath
-    from gstore.formats.sources import Source
-    from gstore.tf.ops.registry import CustomOps
+    from gstore.formats import checkpoints, sources
+    from gstore.tf.ops import registry
+else:
+    checkpoints = LazyModule("gstore.formats.checkpoints")
+    registry = LazyModule("gstore.tf.ops.registry")
+    sources = LazyModule("gstore.formats.sources")
 
 
 def open(
@@ -30,7 +34,7 @@ def open(
     timeout: float = 600,
     readonly: bool = False,
     create: bool = True,
-    ops: Source | list[Source] | None = None,
+    ops: sources.Source | list[sources.Source] | None = None,
     cache_bytes: int = 2**30,
 ) -> Store:
     """Open a store at a path, a SQLite or PostgreSQL URL, or ":memory:".
@@ -44,7 +48,7 @@ def open(
     return Store(connect(location.parse(target), options), custom)
 
 
-def _custom_ops(given: Source | list[Source] | None) -> CustomOps:
+def _custom_ops(given: sources.Source | list[sources.Source] | None) -> registry.CustomOps:
     if given is None or given == []:  # which spares the import
         return {}
     from gstore.formats.read import read_ops
@@ -70,7 +74,7 @@ class Rows(list[tuple[Any, ...]]):
 class Store(OpenStore, Mapping[str, Graph]):
     """A mapping of names to graphs. Threads may share it, and other processes may inherit it or be sent it."""
 
-    def __init__(self, database: Database, ops: CustomOps) -> None:
+    def __init__(self, database: Database, ops: registry.CustomOps) -> None:
         super().__init__(database)
         self._ops = ops
 
@@ -110,7 +114,7 @@ class Store(OpenStore, Mapping[str, Graph]):
     def load(
         self,
         name: str,
-        source: Source,
+        source: sources.Source,
         *,
         message: str | None = None,
         author: str | None = None,
@@ -118,7 +122,7 @@ class Store(OpenStore, Mapping[str, Graph]):
         meta_graph: str | Collection[str] | None = None,
         repair: bool = False,
         follow_links: bool = False,
-        checkpoint: CheckpointPath | None = None,
+        checkpoint: checkpoints.CheckpointPath | None = None,
     ) -> Graph:
         """Store a path, bytes, a binary file or a message as revision 1 of a new graph.
 

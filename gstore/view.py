@@ -7,6 +7,7 @@ from functools import partial
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
+import gstore.errors  # binds `gstore`, which imports the names in annotations only when they are read
 from gstore.analysis.bounds import REPEATS_BUDGET, SIGNATURE_BUDGET, bound, optional_bound, whole_number
 from gstore.core.rows import MAIN, NodeRow
 from gstore.errors import Fault, FormatError, NotFoundError
@@ -14,24 +15,16 @@ from gstore.formats.kinds import kind_holding
 from gstore.node import Node
 from gstore.siblings import Siblings
 from gstore.system.collector import collector_paused
+from gstore.system.lazy import LazyModule
 from gstore.tf.state import Identity, State
 from gstore.values import Place
 
 if TYPE_CHECKING:
     import networkx
 
-    from gstore import proto
-    from gstore.analysis.frames import Frames
-    from gstore.analysis.repeats import Repeat
-    from gstore.analysis.scopes import ScopeGroup
-    from gstore.analysis.subgraphs import SubgraphSignature
-    from gstore.analysis.summary import Summary
-    from gstore.flat.layers import Layer
-    from gstore.formats.export import Destination
-    from gstore.match import Matches
-    from gstore.render.dot import Drawing
-    from gstore.rules.rules import Rules
-    from gstore.variable import Variables
+    from gstore.formats import export as exporting
+else:
+    exporting = LazyModule("gstore.formats.export")
 
 _NODES_PER_QUERY = 2000
 
@@ -149,7 +142,7 @@ class View(Mapping[str, Node]):
                 found += view._nodes(search.find(self._state, body_of(view), query, most))  # noqa: SLF001
         return found
 
-    def match(self, pattern: str) -> Matches:
+    def match(self, pattern: str) -> gstore.Matches:
         """Where a pattern such as "Relu(BiasAdd(MatMul(x, w), _))" fits, with at most one match for each root.
 
         They come in graph order, and the main graph's are followed by those of its functions.
@@ -175,7 +168,7 @@ class View(Mapping[str, Node]):
 
         return View(flattened(self._state, self._body.name, signature))
 
-    def layers(self, signature: str | None = None, depth: int | None = None) -> list[Layer]:
+    def layers(self, signature: str | None = None, depth: int | None = None) -> list[gstore.Layer]:
         """The layers of what a signature computes, in the order in which they run.
 
         A layer is the first `depth` levels of a name, or by default the first level below the model's own scope.
@@ -222,7 +215,7 @@ class View(Mapping[str, Node]):
         columns = self._body.columns()
         return columns.name_column.at(topological_order(columns, ignore_cycles, list(extra_dependencies)))
 
-    def frames(self) -> Frames:
+    def frames(self) -> gstore.Frames:
         """Each node's control-flow frame. Raises FrameError if they contradict each other."""
         from gstore.analysis.frames import frames
 
@@ -230,7 +223,7 @@ class View(Mapping[str, Node]):
 
     def subgraph_signature(
         self, names: Iterable[str], *, attrs: bool = False, budget: int = SIGNATURE_BUDGET
-    ) -> SubgraphSignature:
+    ) -> gstore.SubgraphSignature:
         """A canonical form of these nodes and the edges among them. With `attrs`, attributes count too."""
         from gstore.analysis.subgraphs import Patterns
         from gstore.core.columns import Columns
@@ -242,7 +235,7 @@ class View(Mapping[str, Node]):
 
     def repeats(
         self, size: int, *, attrs: bool = False, max_fanout: int | None = None, budget: int = REPEATS_BUDGET
-    ) -> list[Repeat]:
+    ) -> list[gstore.Repeat]:
         """The connected subgraphs of `size` nodes, grouped by signature, commonest first.
 
         Nodes with more than `max_fanout` consumers are left out. Past `budget` steps this raises a StoreError.
@@ -255,7 +248,7 @@ class View(Mapping[str, Node]):
         with collector_paused():
             return repeats.repeats(self._body.columns(), self._state, self._body.name, size, attrs, max_fanout, budget)
 
-    def scope_groups(self, pattern: str | None = None, *, attrs: bool = False) -> list[ScopeGroup]:
+    def scope_groups(self, pattern: str | None = None, *, attrs: bool = False) -> list[gstore.ScopeGroup]:
         """Like-named scopes, or those that `pattern` matches, grouped by signature."""
         from gstore.analysis.scopes import scope_groups
         from gstore.analysis.subgraphs import Patterns
@@ -263,7 +256,7 @@ class View(Mapping[str, Node]):
         with collector_paused():
             return scope_groups(Patterns(self._body.columns(), self._state, self._body.name, attrs), pattern)
 
-    def draw(self, *names: str, hops: int = 2, scope: str | None = None, depth: int | None = None) -> Drawing:
+    def draw(self, *names: str, hops: int = 2, scope: str | None = None, depth: int | None = None) -> gstore.Drawing:
         """The neighbourhood of some nodes; or else a scope, or everything, folded to `depth` levels of names.
 
         By default a flat view is folded into its layers.
@@ -279,7 +272,9 @@ class View(Mapping[str, Node]):
             return draw_layers(self._state)
         return draw.folded(self._state, self._body, scope, optional_bound(depth, "depth"))
 
-    def outline(self, scope: str | None = None, *, layer: str | None = None, part: range | None = None) -> Drawing:
+    def outline(
+        self, scope: str | None = None, *, layer: str | None = None, part: range | None = None
+    ) -> gstore.Drawing:
         """One level: a flat view's layers, or what is in a layer or a scope. Weights are folded into their readers.
 
         It is never too large, since too many boxes are gathered into parts. Its `places` say how to go further in.
@@ -289,7 +284,7 @@ class View(Mapping[str, Node]):
         with collector_paused():
             return outline(self._state, self._body.name, Place(None, scope, layer, part))
 
-    def check(self, rules: Rules | None = None) -> list[Fault]:
+    def check(self, rules: gstore.Rules | None = None) -> list[Fault]:
         """Every finding at once, errors before warnings. The main graph's include its functions'.
 
         The breaches of `rules` come first. By default those are the graph's own.
@@ -303,13 +298,13 @@ class View(Mapping[str, Node]):
             return [*breaches(self._state, self._body.name, rules), *check(self._state, self._body.name)]
 
     @property
-    def rules(self) -> Rules:
+    def rules(self) -> gstore.Rules:
         """What every commit is held to."""
         from gstore.rules.rules import rules_of
 
         return rules_of(self._state.stored.reader)
 
-    def summary(self) -> Summary:
+    def summary(self) -> gstore.Summary:
         from gstore.analysis.summary import summarise_body
 
         return summarise_body(self._state, self._body.name)
@@ -324,17 +319,17 @@ class View(Mapping[str, Node]):
         return _Functions(self._state)
 
     @property
-    def signature_defs(self) -> dict[str, proto.SignatureDef]:
+    def signature_defs(self) -> dict[str, gstore.proto.SignatureDef]:
         return dict(self._state.signatures)
 
     @property
-    def variables(self) -> Variables:
+    def variables(self) -> gstore.Variables:
         """The model's variables by name. A checkpoint key, or the name of a handle node, finds one too."""
         from gstore.variable import Variables
 
         return Variables(self._state)
 
-    def to_graph_def(self) -> proto.GraphDef:
+    def to_graph_def(self) -> gstore.proto.GraphDef:
         """For a function's body, a GraphDef of its nodes with their inputs as the body spells them."""
         from gstore import proto
         from gstore.formats.assemble import Contents
@@ -344,20 +339,19 @@ class View(Mapping[str, Node]):
             contents = Contents.of(self._state.reader)
             return proto.GraphDef.FromString(contents.joined(contents.message(GRAPH_DEF, self._body.name)))
 
-    def export(self, path: Destination, *, format: str | None = None) -> None:
+    def export(self, path: exporting.Destination, *, format: str | None = None) -> None:
         """Write the graph to a file or folder, whole or not at all, or to a binary stream, which is left open.
 
         Unless `format` says otherwise, .pb and .pbtxt give a GraphDef, .meta gives a MetaGraphDef, and any other
         name gives what was loaded. A further .gz compresses. A SQLite database is never replaced.
         Any graph that has signatures gives a SavedModel if the name ends in a slash, or is a folder's.
         """
-        from gstore.formats.export import export
         from gstore.servable import promotion
 
         if self._body.name != MAIN:
             raise FormatError.of("bad_format", "a function is exported with its graph; export the graph's own view")
         with collector_paused():
-            export(self._state, path, format, partial(promotion, self._state))
+            exporting.export(self._state, path, format, partial(promotion, self._state))
 
     def to_networkx(self) -> networkx.MultiDiGraph[str]:
         """Nodes have `op` and `device`. Edges have `control`, and regular ones `port` and `index`."""

@@ -8,7 +8,7 @@ from gstore.errors import Advice, Fault, InvalidGraphError
 from gstore.tf.calls import Bindings
 from gstore.tf.ops import families
 
-_SEE_CHECK = Advice("view.check() lists all that is wrong", "`gstore check` lists all that is wrong")
+SEE_CHECK = Advice("view.check() lists all that is wrong", "`gstore check` lists all that is wrong")
 
 
 @dataclass(slots=True, eq=False)
@@ -61,7 +61,7 @@ class Copy:
         """Only a node behind a Switch can tell those that wait for it which branch was taken."""
         return len(self.inputs) == 1 and self.inputs[0].copy.op in families.SWITCH
 
-    def refusal(self, kind: str, problem: str, advice: Advice = _SEE_CHECK) -> InvalidGraphError:
+    def refusal(self, kind: str, problem: str, advice: Advice = SEE_CHECK) -> InvalidGraphError:
         """The error for a fault of this node that keeps calls from being expanded."""
         name = self.row.name
         message = f"the calls cannot be inlined, since {name!r} {problem}"

@@ -12,9 +12,9 @@ from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, BodyDelta
-from gstore.errors import Advice, InvalidGraphError
+from gstore.errors import InvalidGraphError
 from gstore.flat import naming
-from gstore.flat.copies import Copy, Output
+from gstore.flat.copies import SEE_CHECK, Copy, Output
 from gstore.flat.expand import Expansion
 from gstore.flat.plumbing import Plumbing, reached
 from gstore.tf import calls, signatures
@@ -103,9 +103,8 @@ def named_by_signature(state: State, key: str, columns: Columns) -> list[Input]:
     present = columns.positions({read.src for read in named})
     for read in named:
         if read.src not in present:
-            advice = Advice("view.check() lists all that is wrong", "`gstore check` lists all that is wrong")
             problem = f"signature {key!r} names {read.src!r}, which is not there"
-            raise InvalidGraphError.of("stale_reference", problem, read.src, advice=advice)
+            raise InvalidGraphError.of("stale_reference", problem, read.src, advice=SEE_CHECK)
     return named
 
 

@@ -63,7 +63,8 @@ class Variable:
 
     def histogram(self, bins: int = 40) -> Histogram:
         """Count the finite values in bins of equal width. Like `statistics`, it holds few of them at a time."""
-        if not 1 <= whole_number(bins, "bins") <= _MOST_BINS:
+        bins = whole_number(bins, "bins")
+        if not 1 <= bins <= _MOST_BINS:
             raise FormatError.of("bad_number", f"bins must be from 1 to {_MOST_BINS:,}, not {bins}")
         extremes = self.statistics()
         checkpoint = self._state.checkpoint

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gstore.core.elements import widened
+
+_SAFE_SCALE = 2**64  # no block has as many values, so a sum of those that are divided by it is finite
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ def statistics(blocks: Iterable[NDArray[Any]]) -> Statistics:
     Statistics(min=1.0, max=4.0, mean=2.5, nans=1, infinities=1)
     """
     extremes: list[float] = []
-    total = 0.0
+    total = Fraction(0)
     count = nans = infinities = 0
     for values in _numbers(blocks):
         nans += int(np.count_nonzero(np.isnan(values)))
@@ -66,9 +69,17 @@ def statistics(blocks: Iterable[NDArray[Any]]) -> Statistics:
         finite = values[np.isfinite(values)]
         if finite.size and not np.iscomplexobj(finite):
             extremes += [finite.min().item(), finite.max().item()]
-            with np.errstate(over="ignore"):
-                total += float(finite.sum(dtype=np.float64))
+            total += _sum(finite)
             count += finite.size
     if not count:
         return Statistics(None, None, None, nans, infinities)
-    return Statistics(min(extremes), max(extremes), total / count, nans, infinities)
+    return Statistics(min(extremes), max(extremes), float(total / count), nans, infinities)
+
+
+def _sum(finite: NDArray[Any]) -> Fraction:
+    """It may be too large for a float, though the mean never is."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        total = float(finite.sum(dtype=np.float64))
+    if np.isfinite(total):
+        return Fraction(total)
+    return Fraction(float((finite / float(_SAFE_SCALE)).sum())) * _SAFE_SCALE

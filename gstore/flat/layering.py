@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ _UNAUTHORED = re.compile(r"Func/|(Identity|NoOp)(_\d+)?$")
 
 
 class Layering(NamedTuple):
-    """Each field has an entry for every node of a flat body."""
+    """Each field has an entry for every node of a flat body. They are shared with later callers."""
 
     layers: Coded[str]
     is_input: Mask
@@ -51,6 +52,10 @@ def layering_of(state: FlatState, depth: int | None = None) -> Layering:
     A layer is the first `depth` levels of a name, or by default the first level below the model's own scope. What
     no input reaches, such as a weight, goes to the first layer that uses it, unless its own scope is a layer.
     """
+    return state.cached(("layering", depth), partial(_layering, state, depth))
+
+
+def _layering(state: FlatState, depth: int | None) -> Layering:
     columns = state.body(MAIN).columns()
     order = topological_order(columns, ignore_cycles=True)
     names = list(map(_without_inlined_calls, _scoped_names(state, columns)))

@@ -65,6 +65,22 @@ def test_a_part_lies_between_the_scopes_of_its_level(chain, scope):
     assert list(places) == [gstore.Place(scope=f"m/t{number}") for number in (20, 21, 19, 22)]
 
 
+def test_a_large_scope_is_not_hidden_in_a_part(quick):
+    tower = [f"tower/n{i}" for i in range(50)]
+    names = ["x", *(f"before{i}" for i in range(40)), *tower, *(f"after{i}" for i in range(300))]
+    view = quick("x Placeholder", *(f"{name} Neg {source}" for source, name in pairwise(names))).view()
+    assert gstore.Place(scope="tower") in view.outline().places.values()
+    assert gstore.Place(layer="tower") in view.flatten().outline().places.values()
+    assert sorted(nodes_under(view, gstore.Place())) == sorted(names)
+
+
+def test_a_read_that_waits_for_a_write_is_a_box(quick):
+    view = quick("w VarHandleOp", "x Placeholder", "set Foo w x", "read ReadVariableOp w ^set", "y Neg read").view()
+    drawing = view.outline()
+    assert [place.node for place in drawing.places.values()] == ["x", "set", "read", "y"]
+    assert drawing.dot.count(" -> ") == 3
+
+
 def test_a_part_ends_with_its_level(chain):
     assert chain.outline(part=range(98, 10**30)) == chain.outline(part=range(98, 100))
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from itertools import groupby
+from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,8 @@ from gstore.core.columns import Columns
 
 MOST_GROUPS = 60
 _RUNS = 30  # that too many groups are gathered into
+_FEWEST_RUNS = 5
+_SHARE_OF_A_LARGE_GROUP = 0.05  # of the nodes. Such a group is never hidden in a run
 _DIGITS = re.compile(r"(\d{1,18})")
 
 
@@ -92,17 +94,27 @@ def _is_in_families(titles: list[str]) -> bool:
     return are_scopes and len(set(map(_family, titles))) <= _RUNS
 
 
-def runs(titles: list[str], most: int) -> list[range]:
-    """Each group by itself if there are at most `most`. Otherwise neighbours go together, families apart."""
-    if len(titles) <= most:
-        return [range(at, at + 1) for at in range(len(titles))]
-    sizes = [len(list(family)) for _, family in groupby(titles, _family)]
-    if len(sizes) > _RUNS:
-        sizes = [len(titles)]
-    length = max(math.ceil(len(titles) / _RUNS), min(_RUNS, len(titles) // 5))
+def runs(groups: Groups, most: int) -> list[range]:
+    """Each group by itself if there are at most `most`. Otherwise neighbours go together, but for the large ones."""
+    count = len(groups.titles)
+    if count <= most:
+        return [range(at, at + 1) for at in range(count)]
+    length = max(math.ceil(count / _RUNS), min(_RUNS, count // _FEWEST_RUNS))
     found = []
-    start = 0
-    for size in sizes:
-        found += [range(at, min(at + length, start + size)) for at in range(start, start + size, length)]
-        start += size
+    for start, stop in pairwise(sorted({0, count, *_family_bounds(groups.titles), *_bounds_of_large(groups)})):
+        found += [range(at, min(at + length, stop)) for at in range(start, stop, length)]
     return found
+
+
+def _family_bounds(titles: list[str]) -> list[int]:
+    """Where each family ends, unless they are too many to keep apart."""
+    sizes = [len(list(family)) for _, family in groupby(titles, _family)]
+    return list(accumulate(sizes)) if len(sizes) <= _RUNS else []
+
+
+def _bounds_of_large(groups: Groups) -> list[int]:
+    """Where each group starts and ends that holds much of the level, such as a tower among its many small updates."""
+    sizes = groups.sizes()
+    least = _SHARE_OF_A_LARGE_GROUP * sum(sizes)
+    large = [group for group, size in enumerate(sizes) if size >= least]
+    return [*large, *(group + 1 for group in large)]

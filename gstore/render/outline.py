@@ -51,7 +51,7 @@ class _Outline:
     def drawn(self) -> Drawing:
         part = _existing_part(self._place.part, len(self._level.titles))
         groups = self._level.take(list(part))
-        runs = grouping.runs(groups.titles, _MOST_LAYERS if self._shows_layers else grouping.MOST_GROUPS)
+        runs = grouping.runs(groups, _MOST_LAYERS if self._shows_layers else grouping.MOST_GROUPS)
         boxes: dict[object, Box] = dict(enumerate(self._boxes(groups, runs, part.start)))
         box_of_node = groups.run_of_each_node(runs)
 
@@ -171,7 +171,7 @@ def _existing_part(part: range | None, count: int) -> range:
         raise FormatError.of("bad_number", f"part must be a range from 0 or more in steps of 1, not {part!r:.40}")
     existing = range(part.start, min(part.stop, count))
     if not existing:
-        raise NotFoundError.of("no_scope", f"there is nothing from {part.start} to {part.stop} in a level of {count:,}")
+        raise NotFoundError.of("no_scope", f"there is no part {part.start} to {part.stop} in a level of {count:,}")
     return existing
 
 

@@ -30,7 +30,8 @@ class Weights:
         edges = columns.edges
         is_regular = ~edges.is_control
         is_weight = columns.is_op(families.VARIABLE | {"Const"}) | handed_resources(self._state, columns)
-        hand_overs = edges.take(is_regular & (edges.pos == 0) & columns.is_op(_HANDS_ON)[edges.dst])
+        hands_on = columns.is_op(_HANDS_ON) & ~columns.with_input(edges.is_control)  # one that waits orders things too
+        hand_overs = edges.take((edges.pos == 0) & hands_on[edges.dst])
         for _ in range(_MOST_HAND_OVERS):
             is_weight[hand_overs.dst] = is_weight[hand_overs.src]
         is_idle_read = columns.is_op({"ReadVariableOp"})  # a SavedModel's main graph has one for each variable

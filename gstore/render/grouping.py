@@ -1,8 +1,8 @@
-"""Which nodes an outline shows, and how they are gathered into few enough boxes."""
+"""How the nodes of an outline are gathered into few enough boxes."""
 
 import math
 import re
-from itertools import groupby
+from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +10,12 @@ import numpy as np
 from gstore.analysis.order import topological_order
 from gstore.core.arrays import ABSENT, Coded, Ints, Mask, ints, inverse
 from gstore.core.columns import Columns
-from gstore.tf.ops import families
 
 MOST_GROUPS = 60
 _RUNS = 30  # that too many groups are gathered into
+_FEWEST_RUNS = 5
+_SHARE_OF_A_LARGE_GROUP = 0.05  # of the nodes. Such a group is never hidden in a run
 _DIGITS = re.compile(r"(\d{1,18})")
-READS_A_WEIGHT = {"Identity", "ReadVariableOp"}
 
 
 class Groups(NamedTuple):
@@ -35,23 +35,22 @@ class Groups(NamedTuple):
         counts: list[int] = np.bincount(self.codes[self.codes != ABSENT], minlength=len(self.titles)).tolist()
         return counts
 
+    def last_nodes(self) -> Ints:
+        """The position of each group's last node."""
+        members = np.flatnonzero(self.codes != ABSENT)
+        last = np.zeros(len(self.titles), np.int32)
+        last[self.codes[members]] = members
+        return last
+
+    def run_of_each_node(self, runs: list[range]) -> Ints:
+        """Each node's place in `runs`, which cover the groups in order, or ABSENT."""
+        run_of_group = [number for number, run in enumerate(runs) for _ in run]
+        return ints([*run_of_group, ABSENT])[self.codes]  # as an index, ABSENT picks the last
+
     def take(self, chosen: list[int]) -> "Groups":
         """These groups in this order."""
         new_codes = inverse(ints(chosen), len(self.titles) + 1)  # the one more is for ABSENT
         return Groups([self.titles[group] for group in chosen], new_codes[self.codes], self.prefix)
-
-
-def weights(columns: Columns, is_resource: Mask) -> Mask:
-    """The constants and variables that something reads, and the nodes that only hand one on."""
-    edges = columns.edges
-    is_regular = ~edges.is_control
-    is_weight = columns.is_op(families.VARIABLE | {"Const"}) | is_resource
-    hands_on = columns.is_op(READS_A_WEIGHT)
-    into_those = edges.take(is_regular & hands_on[edges.dst])
-    for _ in READS_A_WEIGHT:  # each may follow the other
-        is_weight[into_those.dst[is_weight[into_those.src]]] = True
-    is_idle_read = columns.is_op({"ReadVariableOp"})  # a SavedModel's main graph has one for each variable
-    return is_weight & (columns.with_consumer(is_regular) | is_idle_read)
 
 
 def by_scope(columns: Columns, members: Mask, is_weight: Mask, prefix: str) -> Groups:
@@ -95,17 +94,27 @@ def _is_in_families(titles: list[str]) -> bool:
     return are_scopes and len(set(map(_family, titles))) <= _RUNS
 
 
-def runs(titles: list[str], most: int) -> list[range]:
-    """Each group by itself if there are at most `most`. Otherwise neighbours go together, families apart."""
-    if len(titles) <= most:
-        return [range(at, at + 1) for at in range(len(titles))]
-    sizes = [len(list(family)) for _, family in groupby(titles, _family)]
-    if len(sizes) > _RUNS:
-        sizes = [len(titles)]
-    length = max(math.ceil(len(titles) / _RUNS), min(_RUNS, len(titles) // 5))
+def runs(groups: Groups, most: int) -> list[range]:
+    """Each group by itself if there are at most `most`. Otherwise neighbours go together, but for the large ones."""
+    count = len(groups.titles)
+    if count <= most:
+        return [range(at, at + 1) for at in range(count)]
+    length = max(math.ceil(count / _RUNS), min(_RUNS, count // _FEWEST_RUNS))
     found = []
-    start = 0
-    for size in sizes:
-        found += [range(at, min(at + length, start + size)) for at in range(start, start + size, length)]
-        start += size
+    for start, stop in pairwise(sorted({0, count, *_family_bounds(groups.titles), *_bounds_of_large(groups)})):
+        found += [range(at, min(at + length, stop)) for at in range(start, stop, length)]
     return found
+
+
+def _family_bounds(titles: list[str]) -> list[int]:
+    """Where each family ends, unless they are too many to keep apart."""
+    sizes = [len(list(family)) for _, family in groupby(titles, _family)]
+    return list(accumulate(sizes)) if len(sizes) <= _RUNS else []
+
+
+def _bounds_of_large(groups: Groups) -> list[int]:
+    """Where each group starts and ends that holds much of the level, such as a tower among its many small updates."""
+    sizes = groups.sizes()
+    least = _SHARE_OF_A_LARGE_GROUP * sum(sizes)
+    large = [group for group, size in enumerate(sizes) if size >= least]
+    return [*large, *(group + 1 for group in large)]

@@ -151,7 +151,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     import difflib
 
     spellings = {choice.casefold(): choice for choice in choices}
-    close = difflib.get_close_matches(word.casefold(), spellings, n=1)
+    in_a_scope = [choice for choice in spellings if choice.endswith(f"/{word.casefold()}")]
+    close = in_a_scope or difflib.get_close_matches(word.casefold(), spellings, n=1)
     close = close or [choice for choice in spellings if len(word) > 3 and word.casefold() in choice]
     return f"; did you mean {spellings[close[0]]!r}?" if close else ""
 

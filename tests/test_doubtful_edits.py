@@ -62,3 +62,34 @@ def test_a_merge_of_one_sides_functions_with_the_others_weights_warns(memory):
 def test_a_splice_that_connects_an_input_to_itself_is_refused(memory):
     with refused("ill_formed"):
         commit(memory.load("g", MONDAY), ("splice", EXAMPLE, "pre", {"image": "image"}))
+
+
+def test_the_hint_for_a_node_elsewhere_names_a_function_that_the_same_signature_runs(memory):
+    graph = memory.load("g", MONDAY)
+    commit(graph, ("add_output", "embedding", "flowers/embed/Tanh"))
+    runs_it = graph.view().flatten()["flowers/relu/Relu"].origin.function
+    call, _, _ = graph.view().signature_defs["serving_default"].outputs["embedding"].name.partition(":")
+    wrapper = graph.view()[call].attrs["f"].name
+    with pytest.raises(gstore.NotFoundError, match=f"there is in the function '{runs_it}'"):
+        graph.view().functions[wrapper]["flowers/relu/Relu"]
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "said"),
+    [
+        ("list --store x.db", 2, "--store goes before the command"),
+        (f"info {TUESDAY}", 1, "is a file, and no graph of the store, which has 'g'"),
+        ("node g flowers/relu/Relu -f serving_default", 1, "write '@serving_default'"),
+        ("signature g add-output e embed/Tanh", 1, "did you mean 'flowers/embed/Tanh'"),
+    ],
+)
+def test_a_common_slip_gets_the_remedy(invoke, line, status, said):
+    invoke(f"load {MONDAY} --as g")
+    assert said in invoke(line, status).stderr
+
+
+def test_a_layer_that_waits_for_many_keeps_the_arrow_of_its_input(quick):
+    layers = [f"l{i}/n Neg l{i - 1}/n" for i in range(1, 70)]
+    waiting = [f"l{at}/wait NoOp {' '.join(f'^l{i}/n' for i in range(10, 70))}" for at in (2, 3)]
+    dot = quick("l0/n Placeholder", *layers, *waiting).view().flatten().outline().dot
+    assert "n1 -> n2 [" in dot and "waits for l10 and 59 more" in dot

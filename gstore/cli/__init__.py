@@ -132,6 +132,7 @@ def _explained(ctx: click.Context, traceback: bool) -> Iterator[None]:
     try:
         yield
     except click.UsageError as error:
+        _refuse_misplaced_option(error, ctx)
         message = error.format_message()  # it may repeat an argument that click did not expect
         hidden = without_passwords(message)
         if hidden == message or isinstance(error, click.exceptions.NoArgsIsHelpError):
@@ -143,6 +144,12 @@ def _explained(ctx: click.Context, traceback: bool) -> Iterator[None]:
         ctx.exit(outcome.failed(error))
     except KeyboardInterrupt:
         ctx.exit(outcome.interrupted())
+
+
+def _refuse_misplaced_option(error: click.UsageError, root: click.Context) -> None:
+    own_options = {flag for parameter in root.command.params for flag in parameter.opts}
+    if isinstance(error, click.NoSuchOption) and error.option_name in own_options:
+        raise click.UsageError(f"{error.option_name} goes before the command's name", error.ctx) from None
 
 
 @click.group(

@@ -14,6 +14,7 @@ from click.shell_completion import CompletionItem
 
 import gstore
 from gstore.cli.terminal import feedback
+from gstore.errors import listed
 from gstore.formats import paths
 
 Command = Callable[..., None]
@@ -72,6 +73,7 @@ class App:
         store = self.store(write)
         if name not in store:
             paths.refuse_password(spec, "graph")
+            _refuse_file(store, name)
         return Located(store[name], revision)
 
     def graph(self, spec: str, write: bool = True) -> gstore.Graph:
@@ -112,6 +114,16 @@ class App:
         """Open an empty store in memory, with the same custom ops."""
         with gstore.open(":memory:", ops=self.ops) as store:
             yield store
+
+
+def _refuse_file(store: gstore.Store, name: str) -> None:
+    """For a name that is no graph's."""
+    if os.path.exists(name):  # noqa: PTH110  (Path.exists may raise)
+        graphs = f", which has {listed(store)}" if len(store) else ""
+        advice = gstore.Advice("load it as a new graph, or with --as GRAPH --update into one that exists")
+        raise gstore.NotFoundError.of(
+            "no_graph", f"{name!r} is a file, and no graph of the store{graphs}", advice=advice
+        )
 
 
 pass_app: Decorator = click.pass_obj

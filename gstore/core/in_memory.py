@@ -109,6 +109,10 @@ class BodyInMemory(BodyReader):
     def references(self, names: Collection[str]) -> list[Reference]:
         return [reference for name in set(names) for reference in self._references.get(name, ())]
 
+    def similar_names(self, name: str) -> list[str]:
+        """Also those that have it behind a scope."""
+        return super().similar_names(name) + [each for each in self._columns.names if each.endswith(f"/{name}")]
+
     def count(self) -> int:
         return len(self._columns)
 

@@ -35,9 +35,10 @@ def raise_with_place(error: NotFoundError, state: State, body: str, *, use: str 
 
 
 def _holders(state: State, body: str, name: str) -> list[str]:
-    """The bodies that have a node of this name. Those under signatures come first."""
+    """The bodies that have a node of this name. Those that `body` calls come first, and then those under signatures."""
     stored = state.stored
-    bodies = dict.fromkeys([MAIN, *_under_signatures(stored), *stored.library])
+    called = [] if body == MAIN else sorted(stored.library.called_from([body]))
+    bodies = dict.fromkeys([*called, MAIN, *_under_signatures(stored), *stored.library])
     if stored is state:
         bodies.pop(body, None)
     return [each for each in bodies if any(not row.stand_in for row in stored.body(each).named([name]))]

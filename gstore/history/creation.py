@@ -22,8 +22,8 @@ from gstore.tf.parts import Part
 from gstore.tf.state import Identity, State
 
 _NAME_IS_TAKEN = Advice(
-    "choose another name, or commit a file as its next revision with update()",
-    "choose another name, or commit a file as its next revision with `gstore load --update`",
+    "choose another name, or to give that graph a new revision use update() or merge()",
+    "choose another name, or to give that graph a new revision use `gstore load --update` or `gstore merge`",
 )
 
 

@@ -59,22 +59,25 @@ def _shapes(state: State, body: BodyReader, edges: Ints, pairs: Ints) -> dict[in
 def readable_drawing(boxes: dict[object, Box], arrows: list[Arrow]) -> Drawing:
     """Say in words what would take too many arrows. Control arrows are the first to be left out."""
     is_tangle = len(boxes) >= _BOXES_OF_A_TANGLE and len(arrows) >= _ARROWS_FOR_EACH_IN_A_TANGLE * len(boxes)
-    notes = _hub_notes(boxes, arrows) if is_tangle else {}
-    boxes = boxes | {hub: boxes[hub]._replace(notes=(*boxes[hub].notes, note)) for hub, note in notes.items()}
-    arrows = [arrow for arrow in arrows if arrow.target not in notes]
+    boxes = dict(boxes)
+    for hub, into in (_into_hubs(boxes, arrows) if is_tangle else {}).items():
+        regular = [arrow for arrow in into if not arrow.is_control]
+        only_waits_for_many = len(regular) < _ARROWS_OF_A_HUB
+        told = [arrow for arrow in into if arrow.is_control] if only_waits_for_many else into
+        first = boxes[told[0].source].title
+        note = f"{'waits for' if only_waits_for_many else 'reads'} {first:.20} and {len(told) - 1:,} more"
+        boxes[hub] = boxes[hub]._replace(notes=(*boxes[hub].notes, note))
+        arrows = [arrow for arrow in arrows if arrow.target != hub or (only_waits_for_many and not arrow.is_control)]
     if len(arrows) > _MOST_ARROWS:
         boxes["left out"] = Box(f"{len(arrows) - _MOST_ARROWS:,} arrows are left out", "", "outside")
     arrows.sort(key=lambda arrow: arrow.is_control)
     return drawing(boxes, arrows[:_MOST_ARROWS])
 
 
-def _hub_notes(boxes: dict[object, Box], arrows: list[Arrow]) -> dict[object, str]:
-    """A line for each folder that reads much of the rest, as gradients and savers do."""
+def _into_hubs(boxes: dict[object, Box], arrows: list[Arrow]) -> dict[object, list[Arrow]]:
+    """The arrows into each folder that reads much of the rest, as gradients and savers do."""
     sources = defaultdict(list)
     for arrow in arrows:
-        sources[arrow.target].append(boxes[arrow.source].title)
-    return {
-        hub: f"reads {titles[0]:.20} and {len(titles) - 1:,} more"
-        for hub, titles in sources.items()
-        if boxes[hub].style in ("scope", "outside") and len(titles) >= _ARROWS_OF_A_HUB
-    }
+        sources[arrow.target].append(arrow)
+    hubs = {key: into for key, into in sources.items() if boxes[key].style in ("scope", "outside")}
+    return {key: into for key, into in hubs.items() if len(into) >= _ARROWS_OF_A_HUB}

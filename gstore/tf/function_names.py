@@ -31,6 +31,9 @@ def resolve(state: State, given: str) -> str:
     if isinstance(given, str) and given.startswith(SIGNATURE_MARK):
         return under_signature(state, given.removeprefix(SIGNATURE_MARK))
     fitting = [name for name in state.library if unnumbered(name) == given]
+    if not fitting and given in state.signatures.served:
+        advice = Advice(f"for the function under it, write {SIGNATURE_MARK + given!r}")
+        raise NotFoundError.of("no_function", f"{given!r} is a signature, and no function", advice=advice)
     if not fitting:
         raise not_found("function", given, state.library)
     if len(fitting) > 1:

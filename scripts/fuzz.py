@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Feed gstore's readers damaged files, checkpoints, edit scripts and revision names. The tests run a short version.
+"""Feed gstore damaged files, checkpoints, edit scripts, revision names, patterns, rules and stores to pull from.
 
-    scripts/fuzz.py [--cases 100000] [--seed 0] [FILE ...]
+    scripts/fuzz.py [--cases 100000] [--seed 0] [--kind KIND] [FILE ...]
 
 Each case must end in a correct result or a gstore.Error, within a cap on time and memory. FILEs join the samples.
+The tests run a short version.
 """
 
 import argparse
@@ -15,12 +16,16 @@ import resource
 import tempfile
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from fuzz_checkpoints import try_checkpoint
+from fuzz_exchange import try_exchange
+from fuzz_patterns import try_pattern, try_rewrite, try_rules
 from google.protobuf import json_format, text_format
 
 import gstore
@@ -28,6 +33,9 @@ from gstore import proto
 
 EXAMPLE = Path(__file__).resolve().parent.parent / "examples/classifier.pb"
 SECONDS_PER_CASE, MEMORY_BYTES = 30, 4 << 30
+READING_KINDS = ("file", "file", "checkpoint", "script", "edit", "revision")
+PATTERN_KINDS = ("pattern", "rewrite", "rules")
+ALL_KINDS = (*READING_KINDS, *PATTERN_KINDS, "exchange")
 ODD_VALUES = [
     None,
     True,
@@ -71,6 +79,9 @@ EDITS = [
     {"do": "set_shape", "node": "features", "shape": [None, 6]},
     {"do": "replace_device", "pattern": "*", "device": "/cpu:0"},
     {"do": "sort", "ignore_cycles": True},
+    {"do": "rewrite", "pattern": "Relu(x)", "replacement": "LeakyRelu(x, alpha=0.1)"},
+    {"do": "fold_constants"},
+    {"do": "add_signature", "key": "serve", "inputs": {"x": "features"}, "outputs": {"y": "probabilities"}},
 ]
 REVISIONS = [
     b"1",
@@ -143,20 +154,31 @@ def try_file(store: gstore.Store, data: bytes, repair: bool, scratch: Path) -> N
         store.drop("fuzzed")
 
 
-def fuzz(store: gstore.Store, cases: int, seed: int, files: list[bytes]) -> Counter[str]:
+def fuzz(
+    store: gstore.Store, cases: int, seed: int, files: list[bytes], kinds: Sequence[str] = READING_KINDS
+) -> Counter[str]:
     """Returns how often each outcome came up."""
     chance, outcomes, originals = random.Random(seed), Counter(), samples() + files
     graph, scripts = store.load("net", EXAMPLE), [json.dumps(edit).encode() for edit in EDITS]
+    damage = partial(damaged, chance)
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.simplefilter("ignore", gstore.GraphWarning)
         for case in range(cases):
             faulthandler.dump_traceback_later(SECONDS_PER_CASE, exit=True, file=2)
-            kind = chance.choice(["file", "file", "checkpoint", "script", "edit", "revision"])
+            kind = chance.choice(kinds)
             try:
                 if kind == "file":
                     try_file(store, damaged(chance, originals), chance.random() < 0.5, Path(scratch))
                 elif kind == "checkpoint":
                     try_checkpoint(store, chance, lambda data: damaged(chance, [data]), Path(scratch))
+                elif kind == "pattern":
+                    try_pattern(graph, chance, damage)
+                elif kind == "rewrite":
+                    try_rewrite(graph, chance, damage)
+                elif kind == "rules":
+                    try_rules(graph, chance, damage, partial(with_odd_value, chance))
+                elif kind == "exchange":
+                    try_exchange(chance, damage, Path(scratch))
                 elif kind == "revision":
                     graph.view(damaged(chance, REVISIONS).decode(errors="surrogateescape"))
                 else:
@@ -182,10 +204,13 @@ def main() -> None:
     parser.add_argument("files", nargs="*", type=Path)
     parser.add_argument("--cases", type=int, default=100_000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--kind", action="append", choices=sorted(set(ALL_KINDS)), help="only this; may be repeated")
     args = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
     with gstore.open(":memory:") as store:
-        outcomes = fuzz(store, args.cases, args.seed, [file.read_bytes() for file in args.files])
+        outcomes = fuzz(
+            store, args.cases, args.seed, [file.read_bytes() for file in args.files], args.kind or ALL_KINDS
+        )
     print(", ".join(f"{count:,} {outcome}" for outcome, count in sorted(outcomes.items())))
 
 

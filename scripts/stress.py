@@ -10,6 +10,7 @@ import argparse
 import multiprocessing
 import random
 import time
+import warnings
 from collections import Counter
 from itertools import count
 from multiprocessing.connection import Connection
@@ -17,6 +18,7 @@ from multiprocessing.synchronize import Event
 from typing import Any
 
 from servers import PgBouncer, Postgres, url_of, wait_until
+from stress_models import race_and_kill
 
 import gstore
 from gstore.proto import GraphDef
@@ -189,6 +191,9 @@ def contend_and_crash(location: str, args: argparse.Namespace) -> None:
         rate, wait = contend(store, args.processes, args.commits)
         print(f"{args.processes} x {args.commits} commits, none lost: {rate:.0f} a second, longest wait {wait:.3f} s")
         print(f"{args.rounds} kills: all {crash(store, args.rounds, args.seed):,} acknowledged writes are there")
+        counts = race_and_kill(store, args.rounds, args.seed)
+        jobs = ", ".join(f"{number:,} {job}" for job, number in sorted(counts.items()))
+        print(f"{args.rounds} kills among the writers of a model, which is whole in both stores after {jobs}")
 
 
 def main() -> None:
@@ -200,6 +205,7 @@ def main() -> None:
     for option, default in (("--processes", 16), ("--commits", 200), ("--rounds", 200), ("--seed", 0)):
         parser.add_argument(option, type=int, default=default)
     args = parser.parse_args()
+    warnings.simplefilter("ignore", gstore.GraphWarning)  # the counters are attributes that their op does not have
     if args.failovers is not None:
         commits = fail_over(args.failovers, args.seed)
         print(f"{args.failovers} failovers: each of {commits:,} commits is there once, and the store verifies")

@@ -1,0 +1,335 @@
+"""Random mutations for sequences.py, each with what it must leave of the model's results."""
+
+import random
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from graphs import FLOAT, graph_def, node
+
+import gstore
+from gstore import DType, proto
+
+
+class Output(NamedTuple):
+    signature: str
+    key: str
+
+
+Results = dict[Output, np.ndarray]
+
+UNARY = ["Relu", "Elu", "Tanh", "Neg", "Sigmoid"]
+TRIVIAL = ["Identity", "StopGradient"]
+STEMS = ["Zed_", "_0", "m", "zz", "A"]  # which sort on both sides of the models' own keys
+EQUAL_REWRITES = [
+    ("Relu(x)", "Relu(Relu(x))"),
+    ("Tanh(x)", "Neg(Tanh(Neg(x)))"),
+    ("Sub(x, y)", "AddV2(x, Neg(y))"),
+    ("Mul(x, y)", "Mul(y, x)"),
+    ("BiasAdd(x, b)", "AddV2(x, b)"),
+    ("Neg(Neg(x))", "x"),
+    ("Relu(inner := Relu(_))", "inner"),
+    ("(Identity | StopGradient)(x)", "x"),
+    ("BiasAdd(MatMul(x, w), b)", "AddV2(b, MatMul(x, w))"),
+]
+OTHER_REWRITES = [("Relu(x)", "LeakyRelu(x, alpha=0.1)"), ("(Tanh | Elu)(x)", "Sigmoid(x)"), ("Neg(x)", "x")]
+RULES = [
+    gstore.Rules(),
+    gstore.Rules(deny_ops=["Elu", "Leaky*"]),
+    gstore.Rules(deny=["Neg(Tanh(_))", "Relu(Relu(_))"]),
+    gstore.Rules(keep_signatures=["other"]),
+]
+
+
+def everything(before: Results) -> Results:
+    return before
+
+
+def nothing(before: Results) -> Results:
+    return {}
+
+
+def only(is_kept: Callable[[Output], bool]) -> Callable[[Results], Results]:
+    return lambda before: {output: value for output, value in before.items() if is_kept(output)}
+
+
+def moved(move: Callable[[Output], Output]) -> Callable[[Results], Results]:
+    return lambda before: {move(output): value for output, value in before.items()}
+
+
+class Edit(NamedTuple):
+    """Calls of a Mutation, each a method's name and its arguments. `keeps` gives the results that must follow."""
+
+    calls: list[tuple[Any, ...]]
+    keeps: Callable[[Results], Results] = everything
+    function: str = ""
+    check: bool = False  # for the primitives that are allowed to break a model in silence
+
+
+class NoCandidateError(Exception):
+    """The model has nothing that this edit could apply to."""
+
+
+def negating_graph() -> proto.GraphDef:
+    """`once` is minus `given`, through a function, and `twice` is `given` again."""
+    floats = {"list": {"type": [DType.FLOAT]}}
+    graph = graph_def(
+        node("given Placeholder", dtype=FLOAT, shape={"shape": {"unknown_rank": True}}),
+        node("once PartitionedCall given", f={"func": {"name": "negate"}}, Tin=floats, Tout=floats),
+        node("twice Neg once", T=FLOAT),
+    )
+    graph.library.function.add(
+        signature={"name": "negate", "input_arg": [{"name": "x", **FLOAT}], "output_arg": [{"name": "y", **FLOAT}]},
+        node_def=[node("minus Neg x", T=FLOAT)],
+        ret={"y": "minus:y:0"},
+    )
+    return graph
+
+
+def is_rows(each: gstore.Node) -> bool:
+    dims = each.output_shapes[0].dims if each.output_types == (DType.FLOAT,) else None
+    return dims is not None and len(dims) == 2 and dims[0] in (None, 2)
+
+
+def node_name(info: proto.TensorInfo) -> str:
+    return info.name.partition(":")[0]
+
+
+class Edits:
+    """Makes up one edit of a view, around one of its signatures and in one body that this runs."""
+
+    def __init__(self, chance: random.Random, view: gstore.View, signatures: list[str]) -> None:
+        self.chance = chance
+        self.view = view
+        self.signatures = signatures
+        self.key = chance.choice(signatures)
+        self.signature = view.signature_defs[self.key]
+        self.flat = view.flatten(self.key)
+        bodies = {"", *self.flat.functions, *(each.origin.function for each in self.flat.values())}
+        self.function = chance.choice(sorted(bodies))
+        self.body = view.functions[self.function] if self.function else view
+
+    def pick(self, candidates: Any) -> Any:
+        ordered = sorted(candidates)
+        if not ordered:
+            raise NoCandidateError
+        return self.chance.choice(ordered)
+
+    def any_node(self) -> str:
+        return self.pick(each.name for each in self.body.values() if not each.stand_in)
+
+    def node_of(self, ops: list[str]) -> str:
+        return self.pick(each.name for each in self.body.values() if each.op in ops)
+
+    def rows(self) -> str:
+        return self.pick(each.name for each in self.body.values() if is_rows(each))
+
+    def new_name(self) -> str:
+        return f"{self.chance.choice(['', 'scope/'])}n{self.chance.randrange(30)}"
+
+    def new_key(self, old: str = "k") -> str:
+        """It ends as the old one does, since that letter chooses what an input is fed."""
+        return self.chance.choice(STEMS) + old[-1]
+
+    def in_body(self, *calls: tuple[Any, ...], **options: Any) -> Edit:
+        return Edit(list(calls), function=self.function, **options)
+
+    def set_op(self) -> Edit:
+        return self.in_body(("set_op", self.node_of(UNARY), self.pick(UNARY)), keeps=nothing)
+
+    def set_fanin(self) -> Edit:
+        return self.in_body(("set_fanin", self.node_of(UNARY), 0, self.rows()), keeps=nothing, check=True)
+
+    def set_device(self) -> Edit:
+        return self.in_body(("set_device", self.any_node(), "/device:CPU:0"))
+
+    def set_attr(self) -> Edit:
+        return self.in_body(("set_attr", self.any_node(), "_note", self.chance.choice([1, "x" * 600])))
+
+    def remove_attr(self) -> Edit:
+        return self.in_body(("remove_attr", self.any_node(), self.pick(["_note", "_output_shapes"])))
+
+    def add_control(self) -> Edit:
+        constant = self.node_of(["Const"])
+        return self.in_body(("add_control", self.node_of(UNARY + TRIVIAL), constant), check=True)
+
+    def remove_control(self) -> Edit:
+        waiting = self.pick(each.name for each in self.body.values() if each.controlling_fanins and is_rows(each))
+        return self.in_body(("remove_control", waiting, self.pick(self.body[waiting].controlling_fanins)))
+
+    def replace_node(self) -> Edit:
+        old = self.body[self.node_of(UNARY)]
+        return self.in_body(("remove_node", old.name), ("add_node", old.to_node_def()))
+
+    def insert(self) -> Edit:
+        op, name, tensor = self.pick(UNARY + TRIVIAL), self.new_name(), self.rows()
+        keeps = everything if op in TRIVIAL else nothing
+        return self.in_body(("build", name, op, tensor), ("rewire", tensor, name), keeps=keeps)
+
+    def build(self) -> Edit:
+        return self.in_body(("build", self.new_name(), self.pick(UNARY), self.rows()))
+
+    def rename(self) -> Edit:
+        return self.in_body(("rename", self.any_node(), self.new_name()))
+
+    def rename_scope(self) -> Edit:
+        scope = self.any_node().rpartition("/")[0]
+        return self.in_body(("rename_scope", scope, self.new_name()))
+
+    def remove(self) -> Edit:
+        unread = [each.name for each in self.body.values() if each.op in UNARY and not each.regular_fanouts]
+        return self.in_body(("remove", self.pick(unread)))
+
+    def bypass(self) -> Edit:
+        name = self.node_of(UNARY + TRIVIAL)
+        return self.in_body(("bypass", name), keeps=everything if self.body[name].op in TRIVIAL else nothing)
+
+    def prune(self) -> Edit:
+        return self.in_body(("prune", [self.any_node()] if self.function else []))
+
+    def sort(self) -> Edit:
+        return self.in_body(("sort",))
+
+    def replace_device(self) -> Edit:
+        return Edit([("replace_device", "*", self.pick(["", "/device:CPU:0"]))])
+
+    def extract(self) -> Edit:
+        key = self.pick(self.signature.outputs)
+        kept = Output(self.key, key)
+        return Edit([("extract", [self.signature.outputs[key].name])], only(lambda output: output == kept))
+
+    def cut(self) -> Edit:
+        tensors = sorted(info.name for info in self.signature.outputs.values())
+        cut = self.pick(each.name for each in self.view.values() if is_rows(each))
+        return Edit([("extract", tensors, [cut])], nothing)
+
+    def rewrite(self) -> Edit:
+        texts = self.pick(EQUAL_REWRITES + OTHER_REWRITES)
+        keeps = everything if texts in EQUAL_REWRITES else nothing
+        return Edit([("rewrite", *texts)], keeps, self.pick(["", self.function]))
+
+    def fold_constants(self) -> Edit:
+        return Edit([("fold_constants",)], function=self.pick(["", self.function]))
+
+    def fold_batch_norms(self) -> Edit:
+        return Edit([("fold_constants",), ("fold_batch_norms",)])
+
+    def set_rules(self) -> Edit:
+        return Edit([("set_rules", self.chance.choice(RULES))])
+
+    def set_variable(self) -> Edit:
+        variable = self.view.variables[self.pick(self.view.variables)]
+        value = np.random.default_rng(self.chance.randrange(100)).normal(size=variable.shape.dims)
+        return Edit([("set_variable", variable.name, value.round(1).tolist())], nothing)
+
+    def placeholder(self) -> str:
+        return node_name(self.signature.inputs[self.pick(self.signature.inputs)])
+
+    def set_shape(self) -> Edit:
+        return Edit([("set_shape", self.placeholder(), [self.chance.choice([2, None]), 3])])
+
+    def set_type(self) -> Edit:
+        return Edit([("set_attr", self.placeholder(), "dtype", self.pick(["float", "double"]))])
+
+    def rename_input(self) -> Edit:
+        old = self.pick(self.signature.inputs)
+        return Edit([("rename_input", old, self.new_key(old), self.key)])
+
+    def rename_output(self) -> Edit:
+        old = Output(self.key, self.pick(self.signature.outputs))
+        new = Output(self.key, self.new_key())
+        return Edit([("rename_output", old.key, new.key, self.key)], moved(lambda each: new if each == old else each))
+
+    def add_output(self) -> Edit:
+        tensor = self.pick(each.name for each in self.flat.values() if each.output_types == (DType.FLOAT,))
+        return Edit([("add_output", self.new_key(), tensor, self.key)])
+
+    def remove_output(self) -> Edit:
+        gone = Output(self.key, self.pick(self.signature.outputs))
+        return Edit([("remove_output", gone.key, self.key)], only(lambda output: output != gone))
+
+    def rename_signature(self) -> Edit:
+        new = self.new_key()
+
+        def move(output: Output) -> Output:
+            return Output(new, output.key) if output.signature == self.key else output
+
+        return Edit([("rename_signature", self.key, new)], moved(move))
+
+    def remove_signature(self) -> Edit:
+        gone = self.pick(set(self.signatures) - {self.key})
+        return Edit([("remove_signature", gone)], only(lambda output: output.signature != gone))
+
+    def add_signature(self) -> Edit:
+        old = Output(self.key, self.pick(self.signature.outputs))
+        new = Output(self.new_key(), "copy")
+        inputs = {key: info.name for key, info in sorted(self.signature.inputs.items())}
+        call = "add_signature", new.signature, inputs, {new.key: self.signature.outputs[old.key].name}
+        return Edit([call], lambda before: before | {new: before[old]})
+
+    def inline(self) -> Edit:
+        return Edit([("inline",)])
+
+    def freeze(self) -> Edit:
+        return Edit([("freeze", self.key)], only(lambda output: output.signature == self.key))
+
+    def splice_in_front(self) -> Edit:
+        key, prefix = self.pick(self.signature.inputs), self.new_name()
+        return Edit([("splice", negating_graph(), prefix, {key: f"{prefix}/twice", f"{prefix}/given": key}, self.key)])
+
+    def splice_behind(self) -> Edit:
+        old = Output(self.key, self.pick(self.signature.outputs))
+        new = Output(self.key, self.new_key())
+        prefix = self.new_name()
+        call = "splice", negating_graph(), prefix, {f"{prefix}/given": old.key}, self.key, {new.key: f"{prefix}/once"}
+        return Edit([call], lambda before: before | {new: -before[old]})
+
+
+WEIGHTS = {
+    Edits.set_op: 3,
+    Edits.set_fanin: 2,
+    Edits.set_device: 1,
+    Edits.set_attr: 1,
+    Edits.remove_attr: 1,
+    Edits.add_control: 2,
+    Edits.remove_control: 1,
+    Edits.replace_node: 1,
+    Edits.insert: 4,
+    Edits.build: 1,
+    Edits.rename: 3,
+    Edits.rename_scope: 2,
+    Edits.remove: 2,
+    Edits.bypass: 3,
+    Edits.prune: 3,
+    Edits.sort: 1,
+    Edits.replace_device: 1,
+    Edits.extract: 1,
+    Edits.cut: 1,
+    Edits.rewrite: 5,
+    Edits.fold_constants: 3,
+    Edits.fold_batch_norms: 2,
+    Edits.set_rules: 1,
+    Edits.set_variable: 3,
+    Edits.set_shape: 2,
+    Edits.set_type: 1,
+    Edits.rename_input: 2,
+    Edits.rename_output: 2,
+    Edits.add_output: 3,
+    Edits.remove_output: 1,
+    Edits.rename_signature: 1,
+    Edits.remove_signature: 1,
+    Edits.add_signature: 1,
+    Edits.inline: 2,
+    Edits.freeze: 2,
+    Edits.splice_in_front: 1,
+    Edits.splice_behind: 2,
+}
+
+
+def random_edit(chance: random.Random, view: gstore.View, signatures: list[str]) -> Edit:
+    while True:
+        [make_up] = chance.choices(list(WEIGHTS), list(WEIGHTS.values()))
+        try:
+            return make_up(Edits(chance, view, signatures))
+        except NoCandidateError:
+            continue

@@ -285,50 +285,60 @@ class Edits:
         return Edit([call], lambda before: before | {new: -before[old]})
 
 
-WEIGHTS = {
-    Edits.set_op: 3,
-    Edits.set_fanin: 2,
-    Edits.set_device: 1,
-    Edits.set_attr: 1,
-    Edits.remove_attr: 1,
-    Edits.add_control: 2,
-    Edits.remove_control: 1,
-    Edits.replace_node: 1,
-    Edits.insert: 4,
-    Edits.build: 1,
-    Edits.rename: 3,
-    Edits.rename_scope: 2,
-    Edits.remove: 2,
-    Edits.bypass: 3,
-    Edits.prune: 3,
-    Edits.sort: 1,
-    Edits.replace_device: 1,
-    Edits.extract: 1,
-    Edits.cut: 1,
-    Edits.rewrite: 5,
-    Edits.fold_constants: 3,
-    Edits.fold_batch_norms: 2,
-    Edits.set_rules: 1,
-    Edits.set_variable: 3,
-    Edits.set_shape: 2,
-    Edits.set_type: 1,
-    Edits.rename_input: 2,
-    Edits.rename_output: 2,
-    Edits.add_output: 3,
-    Edits.remove_output: 1,
-    Edits.rename_signature: 1,
-    Edits.remove_signature: 1,
-    Edits.add_signature: 1,
-    Edits.inline: 2,
-    Edits.freeze: 2,
-    Edits.splice_in_front: 1,
-    Edits.splice_behind: 2,
-}
+Kind = Callable[[Edits], Edit]
+
+ALWAYS_POSSIBLE = [Edits.rename, Edits.rewrite, Edits.add_output]
+OF_NODES = [
+    Edits.set_op,
+    Edits.set_fanin,
+    Edits.set_device,
+    Edits.set_attr,
+    Edits.remove_attr,
+    Edits.add_control,
+    Edits.remove_control,
+    Edits.replace_node,
+    Edits.insert,
+    Edits.build,
+    Edits.rename_scope,
+    Edits.remove,
+    Edits.bypass,
+    Edits.sort,
+    Edits.replace_device,
+    Edits.set_rules,
+    Edits.set_variable,
+]
+OF_SIGNATURES = [
+    Edits.set_shape,
+    Edits.set_type,
+    Edits.rename_input,
+    Edits.rename_output,
+    Edits.remove_output,
+    Edits.rename_signature,
+    Edits.remove_signature,
+    Edits.add_signature,
+    Edits.splice_in_front,
+    Edits.splice_behind,
+]
+OF_MODELS = [
+    Edits.prune,
+    Edits.extract,
+    Edits.cut,
+    Edits.fold_constants,
+    Edits.fold_batch_norms,
+    Edits.inline,
+    Edits.freeze,
+]
 
 
-def random_edit(chance: random.Random, view: gstore.View, signatures: list[str]) -> Edit:
+def random_kinds(chance: random.Random) -> list[Kind]:
+    """A few for one sequence. Among all kinds, two that get in each other's way would seldom meet."""
+    some = chance.sample(OF_NODES, 3) + chance.sample(OF_SIGNATURES, 4) + chance.sample(OF_MODELS, 3)
+    return [chance.choice(ALWAYS_POSSIBLE), *some]
+
+
+def random_edit(chance: random.Random, kinds: list[Kind], view: gstore.View, signatures: list[str]) -> Edit:
     while True:
-        [make_up] = chance.choices(list(WEIGHTS), list(WEIGHTS.values()))
+        make_up = chance.choice(kinds)
         try:
             return make_up(Edits(chance, view, signatures))
         except NoCandidateError:

@@ -26,14 +26,14 @@ sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))  # for th
 
 from graphs import commit
 from loaders import assert_same, run_folder
-from sequence_edits import Output, Results, everything, nothing, random_edit
+from sequence_edits import Output, Results, everything, nothing, random_edit, random_kinds
 from sequence_models import WIDTH, Family, family
 
 import gstore
 from gstore import DType, proto
 
 BATCH = 2
-MOST_GRAPHS = 3
+MOST_GRAPHS = 2
 
 
 class Step(NamedTuple):
@@ -96,6 +96,7 @@ class Sequence:
         self.remote = remote
         self.models = models
         self.chance = random.Random(seed)
+        self.kinds = random_kinds(self.chance)
         self.told: list[str] = []
         self.counts: Counter[str] = Counter()
         self.seen: dict[tuple[gstore.Graph, int], Seen] = {}
@@ -132,7 +133,7 @@ class Sequence:
 
     def mutate(self, graph: gstore.Graph) -> Step:
         view = graph.view()
-        edit = random_edit(self.chance, view, served(view))
+        edit = random_edit(self.chance, self.kinds, view, served(view))
 
         def take() -> None:
             with graph.mutate(check=edit.check) as m:
@@ -264,9 +265,9 @@ class Sequence:
 
 
 WEIGHTS = {
-    Sequence.mutate: 30,
+    Sequence.mutate: 24,
     Sequence.update: 2,
-    Sequence.revert: 3,
+    Sequence.revert: 4,
     Sequence.restore: 1,
     Sequence.fork: 1,
     Sequence.merge: 4,

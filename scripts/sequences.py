@@ -69,7 +69,8 @@ def run(view: gstore.View) -> Results:
             feeds = {key: feed(key, info) for key, info in view.signature_defs[signature].inputs.items()}
             for key, value in run_folder(Path(scratch, "model"), feeds, signature).items():
                 results[Output(signature, key)] = value
-    assert [str(fault) for fault in view.check() if fault.severity == "error"] == []
+    faults = view.check(gstore.Rules())  # a breach that is older than its rule may stay
+    assert [str(fault) for fault in faults if fault.severity == "error"] == []
     return results
 
 
@@ -133,6 +134,8 @@ class Sequence:
 
     def mutate(self, graph: gstore.Graph) -> Step:
         view = graph.view()
+        if not served(view):  # each side of a merge removed another
+            return self.restore(graph)
         edit = random_edit(self.chance, self.kinds, view, served(view))
 
         def take() -> None:

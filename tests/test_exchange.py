@@ -140,6 +140,9 @@ def test_a_tag_on_another_revision_moves_only_by_force(memory, tmp_path):
         "UPDATE nodes SET until = 9 WHERE since = 1 AND id = 0",
         "UPDATE nodes SET since = 'x' WHERE since = 3",
         "DELETE FROM attr_sets",
+        "UPDATE tags SET revision = 2",
+        "UPDATE tags SET name = x'ff'",
+        "UPDATE graphs SET origin = 'other@1'",
         "UPDATE blob_chunks SET data = zeroblob(length(data))",
         "UPDATE blob_pieces SET size = size - 1 WHERE size > 4",
     ],
@@ -148,6 +151,7 @@ def test_what_does_not_match_its_digest_leaves_the_target_as_it_was(memory, tmp_
     with gstore.open(tmp_path / "source.db") as source:
         graph = source.load("g", MONDAY)
         graph.push(memory)
+        graph.tag("first")
         graph.update(TUESDAY)
         commit(graph, ("set_attr", "NoOp", "_note", 1))
     with sqlite3.connect(tmp_path / "source.db") as raw:

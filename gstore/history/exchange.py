@@ -1,5 +1,6 @@
 """Push and pull: one graph goes to another store, with the revisions and tags that it lacks there."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,8 +18,10 @@ from gstore.sql.database import Database
 from gstore.sql.guard import lost_revision
 from gstore.sql.homes import list_homes
 from gstore.sql.reads import RevisionReader, delta_between, reader_at_head
+from gstore.sql.row_digests import UNREADABLE
 from gstore.sql.session import Session
 from gstore.sql.transfer import Transfer
+from gstore.sql.transfer_blobs import not_as_sent
 from gstore.sql.variables import list_variables
 from gstore.system.collector import collector_paused
 from gstore.tf.parts import RULES
@@ -44,6 +47,7 @@ def send(source: Database, graph: GraphRecord, target: Database, name: str, opti
         sent = reader_at_head(source, reading, graph)
         if sent.at(1).anchor != graph.first:
             raise lost_revision(graph.name, 1)
+        tags = _sealed_tags(reading, graph)
         existing = catalog.find_graph(writing, name)
         before = existing and reader_at_head(target, writing, existing)
         if before:
@@ -59,10 +63,19 @@ def send(source: Database, graph: GraphRecord, target: Database, name: str, opti
             _list_anew(writing, after, delta)
             outdated = after.body_ids if before is None or delta is None else snapshot_writes.outdated_by(delta, before)
             snapshot_writes.renew(after, outdated)
-        warnings = _copy_tags(catalog.read_tags(reading, graph), writing, received, options.force_tags)
+        warnings = _copy_tags(tags, writing, received, options.force_tags)
     for fault in warnings:
         warn(fault)
     return Received(received, sent.revision if has_news else None)
+
+
+def _sealed_tags(session: Session, graph: GraphRecord) -> dict[str, int]:
+    """No revision's digest covers them, and the receiver would seal whatever came."""
+    with suppress(*UNREADABLE):
+        tags = catalog.read_tags(session, graph)
+        if catalog.is_sealed(session, graph, tags):
+            return tags
+    raise not_as_sent(f"the name, the origin or a tag of {graph.name!r}")
 
 
 def _refuse_other_history(sent: RevisionReader, there: RevisionReader) -> None:

@@ -216,6 +216,16 @@ def seal(graph: GraphRecord, state: int, named: dict[str, int]) -> str:
     return digest.seal(graph.id, graph.name, graph.main, graph.origin, state, sorted(named.items()))
 
 
+@Statement
+def _seal(syntax: Syntax) -> sa.ClauseElement:
+    return sa.select(t.graphs.c.seal).where(_is_this_graph())
+
+
+def is_sealed(reads: Reads, graph: GraphRecord, named: dict[str, int]) -> bool:
+    """Whether a live graph's row and its tags, which are `named`, are as gstore wrote them."""
+    return reads.rows(_seal, graph=graph.id) == [(seal(graph, t.LIVE, named),)]
+
+
 def write_state(session: Session, graph: GraphRecord, state: int, named: dict[str, int]) -> None:
     """Set all that the seal covers: the graph's state and its tags."""
     session.write(_delete_tags, graph=graph.id)

@@ -50,7 +50,8 @@ class Transfer:
         self._received = received
         self._after = after
         self._shared = SharedRows(source, target)
-        self._digests = RowDigests(lambda number: self._shared.set_digests[number])
+        # A row that the target has already is only closed, so its set is not sent, and no digest to check covers it.
+        self._digests = RowDigests(lambda number: self._shared.set_digests.get(number, b""))
 
     def run(self) -> None:
         """Raises unless the rows and blobs give the digests that the log has."""
@@ -74,8 +75,8 @@ class Transfer:
         if not rows:
             return
         contents = {name: at for at, name in enumerate(t.CONTENT[table], 2)}
-        set_ids = self._shared.sets(row[contents["attrs"]] for row in rows) if "attrs" in contents else {}
         opened = [row for row in rows if row[0] > self._after]
+        set_ids = self._shared.sets(row[contents["attrs"]] for row in opened) if "attrs" in contents else {}
         if "blob" in contents:
             self._shared.blobs(row[contents["blob"]] for row in opened)
         self._digests.add(home, table, rows)

@@ -24,6 +24,7 @@ from gstore.core.inputs import CONTROL, Input
 from gstore.core.rows import MAIN, NodeRow, StandIn
 from gstore.errors import Fault, FrameError, listed
 from gstore.reporting import report, warning
+from gstore.tf.library import RESULT_PREFIX
 from gstore.tf.ops import rules
 from gstore.tf.ops.arguments import Arguments, Attrs, accepts
 from gstore.tf.ops.rules import Problem
@@ -74,6 +75,8 @@ def _body_findings(state: State, body: str) -> Iterator[Fault]:
         yield from error.faults
     if body == MAIN:
         yield from _bad_names(columns)
+    else:
+        yield from _missing_results(state, body, columns)
     yield from _node_findings(state, columns)
     yield from _InputCheck(state, body).findings(columns)
 
@@ -86,6 +89,15 @@ def _missing_fanins(columns: Columns) -> Iterator[Fault]:
         subject = "a control input" if edges.output_index[edge] == CONTROL else f"input {edges.pos[edge]}"
         message = f"there is no node {missing!r}, which is {subject} of {consumer!r}"
         yield Fault("missing_fanin", message, (consumer, missing), subject=subject)
+
+
+def _missing_results(state: State, function: str, columns: Columns) -> Iterator[Fault]:
+    signature = state.library.signature(function)
+    declared = [result.name for result in signature.output_arg] if signature else []
+    readers = set(pick(columns.names, np.unique(columns.edges.dst)))
+    for name in declared:
+        if RESULT_PREFIX + name not in readers:
+            yield Fault("missing_fanin", f"no node gives the result {name!r}", subject=f"result {name!r}")
 
 
 def _bad_names(columns: Columns) -> Iterator[Fault]:

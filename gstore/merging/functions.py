@@ -48,6 +48,8 @@ class FunctionMerge:
         self._headers = {home: Three(*map(_header, sides, (side.get(home) for side in names))) for home in homes}
         self.collisions = [self._collision(home, "header") for home, each in self._headers.items() if each.collides]
 
+        self.collisions += [self._collision(home, "arguments") for home in sorted(self._called_the_old_way())]
+
         everywhere = [home for home in homes if all(home in side for side in names)]
         numberings = names.map(lambda side: [side[home] for home in everywhere])
         if numberings.collides or _would_misname(sides, numberings.winner(prefer)):
@@ -69,6 +71,17 @@ class FunctionMerge:
             if removed := self._names.base.keys() - remover_names.keys():
                 edited = {key.home for key in touched(between(base, editor), editor)}
                 found |= removed & edited & _names_by_home(editor).keys()
+        return found
+
+    def _called_the_old_way(self) -> set[str]:
+        """The homes of the functions that have a new call on one side, and new arguments on the other."""
+        base, ours, theirs = self._sides
+        found = set()
+        callers: dict[Side, Workspace] = {"ours": theirs, "theirs": ours}
+        for changer, caller in callers.items():
+            changed = {home for home, each in self._headers.items() if _has_other_arguments(each, changer)}
+            if changed:
+                found |= changed & set(map(caller.overlay.homes().old, _newly_called(base, caller)))
         return found
 
     def _collision(self, home: str, field: str) -> Collision:
@@ -126,6 +139,15 @@ def _named(data: bytes, name: str) -> bytes:
     header = proto.FunctionDef.FromString(data)
     header.signature.name = name
     return wire.canonical(header)
+
+
+def _has_other_arguments(headers: Three[bytes | None], side: Side) -> bool:
+    """Whether that side alone has changed what the function takes or gives."""
+    changed = headers.of(side)
+    if headers.base is None or changed is None or headers.ours == headers.theirs or headers.collides:
+        return False
+    before, after = (proto.FunctionDef.FromString(data).signature for data in (headers.base, changed))
+    return before.input_arg != after.input_arg or before.output_arg != after.output_arg
 
 
 def _digest(data: bytes) -> str:

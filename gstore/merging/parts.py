@@ -69,6 +69,16 @@ def part_collision(sides: Three[State], part: Part) -> Collision:
     return Collision(Conflict("", None, part.label, *(_described(state, part) for state in sides)))
 
 
+def signatures_parted(sides: Three[State]) -> Iterator[Collision]:
+    """A signature that both sides have lost may live on under a new key, whose object and wrapper are the old ones."""
+    base, ours, theirs = (set(state.signatures.served) for state in sides)
+    new_on_one_side = (ours ^ theirs) - base
+    if new_on_one_side and sides.base.meta_graph.has_object_graph:
+        for key in sorted(base - ours - theirs):
+            conflict = part_collision(sides, Part(PartKind.SIGNATURE, key)).conflict
+            yield Collision(conflict, problem=f"each side has renamed or removed the signature {key!r} in its own way")
+
+
 def _described(state: State, part: Part) -> str | None:
     digest = state.reader.digest(part.key)
     if digest is None or part.kind is not PartKind.SIGNATURE:

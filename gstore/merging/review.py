@@ -14,12 +14,17 @@ from gstore.merging.branches import between
 from gstore.merging.cycles import may_close_a_cycle
 from gstore.merging.neutral import by_home, touched
 from gstore.merging.three import NodeKey, Three
+from gstore.servable import lost_variables
+from gstore.tf import saved_model
 from gstore.tf.state import State
 
 
 def new_faults(merged: Workspace, sides: Three[Workspace]) -> list[Fault]:
     """All that `check` finds. In a large graph, only cycles and what it finds around their changes."""
     parents = sides.ours.state, sides.theirs.state
+    one_side_is_frozen = len(set(map(saved_model.has_checkpoint, parents))) > 1
+    if one_side_is_frozen and (faults := new_findings(_lost_variables, merged.state, *parents)):
+        return faults
     if not merged.state.is_large:
         return new_findings(partial(check, body=MAIN, read_values=False), merged.state, *parents)
     their_changes = between(sides.ours, merged)
@@ -30,6 +35,11 @@ def new_faults(merged: Workspace, sides: Three[Workspace]) -> list[Fault]:
         if we_rewired and may_close_a_cycle(our_body, merged.state.body(body), changes):
             faults += new_findings(partial(_cycles, merged.overlay.homes().old(body)), merged.state, *parents)
     return faults
+
+
+def _lost_variables(state: State) -> list[Fault]:
+    fault = lost_variables(state)
+    return [fault] if fault else []
 
 
 def _with_readers(merged: Workspace, delta: Delta) -> set[NodeKey]:

@@ -16,7 +16,7 @@ from gstore.merging.branches import between
 from gstore.merging.functions import FunctionMerge, goes_with_the_interface, is_of_the_interface, relist
 from gstore.merging.neutral import body_name, by_home, neutral, rename, touched
 from gstore.merging.nodes import NodeMerge, Rules
-from gstore.merging.parts import differing_parts, merged_parts, part_collision
+from gstore.merging.parts import differing_parts, merged_parts, part_collision, signatures_parted
 from gstore.merging.review import new_faults
 from gstore.merging.three import Collision, NodeKey, Pins, Side, Three
 from gstore.merging.variables import merged_variables
@@ -88,10 +88,13 @@ class _Merge:
         self._neutral = neutral(sides)
         branches = self._neutral.branches
         self._parts, colliding = merged_parts(branches, prefer)
-        self._functions = FunctionMerge(sides, prefer, any(is_of_the_interface(part, sides) for part in colliding))
+        states = sides.map(lambda side: side.state)
+        parted = list(signatures_parted(states))
+        interface_collides = bool(parted) or any(is_of_the_interface(part, sides) for part in colliding)
+        self._functions = FunctionMerge(sides, prefer, interface_collides)
         variables = merged_variables(sides, prefer, self._functions.whole_interface)
         self._parts |= variables.parts
-        self._collisions = [part_collision(sides.map(lambda side: side.state), part) for part in colliding]
+        self._collisions = [part_collision(states, part) for part in colliding] + parted
         self._collisions += self._functions.collisions + variables.collisions
         self._their_nodes = touched(between(branches.base, branches.theirs), branches.theirs)
         self.pins = Pins(bodies=set(self._functions.whole_bodies))

@@ -12,7 +12,7 @@ import gstore
 def kinds_warned_by(work):
     with pytest.warns(gstore.GraphWarning) as caught:
         work()
-    return [each.message.fault.kind for each in caught]
+    return [each.message.fault.kind for each in caught if each.category is gstore.GraphWarning]
 
 
 @needs_tensorflow

@@ -124,7 +124,8 @@ class Coded(Generic[T]):
 
     def where(self, test: Callable[[T], object]) -> Mask:
         """The rows whose value passes a test, which runs once for each listed value."""
-        return np.array([bool(test(value)) for value in self.values], bool)[self.codes]
+        passes: Mask = np.array([bool(test(value)) for value in self.values], bool)[self.codes]
+        return passes
 
     def take(self, rows: Index) -> "Coded[T]":
         return Coded(self.values, self.codes[rows])

@@ -173,14 +173,14 @@ class Columns:
     def _fanouts(self) -> _Fanouts:
         return _Fanouts(group_starts(self.edges.src, len(self)), np.argsort(self.edges.src, kind="stable"))
 
-    def edges_into(self, nodes: Ints) -> Ints:
+    def edges_into(self, nodes: Index) -> Ints:
         """The positions of some nodes' inputs among the edges."""
         return ranges(self.fanin_starts[nodes], self.fanin_starts[nodes + 1])
 
     def inputs_of(self, node: int) -> list[Edge]:
         return self.edge_rows(self.edges_into(np.array([node])))
 
-    def edges_out_of(self, nodes: Ints) -> Ints:
+    def edges_out_of(self, nodes: Index) -> Ints:
         """The positions of the edges that read some nodes."""
         starts = self._fanouts.starts
         outgoing: Ints = self._fanouts.edges[ranges(starts[nodes], starts[nodes + 1])]
@@ -249,7 +249,7 @@ class Columns:
 
     def _relabelled(self, rows: list[NodeRow]) -> "Columns":
         """With the devices and attributes of these rows. The rest is shared, and so is the memo."""
-        positions = inverse(self.ids, self.ids.max(initial=0) + 1)[ints(row.id for row in rows)]
+        positions = inverse(self.ids, int(self.ids.max(initial=0)) + 1)[ints(row.id for row in rows)]
         devices = self.devices.replaced(positions, (row.device for row in rows))
         return replace(self, devices=devices, attrs=self.attrs.replaced(positions, (row.attrs for row in rows)))
 

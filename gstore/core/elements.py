@@ -134,7 +134,7 @@ def from_floats(numbers: Sequence[float] | NDArray[Any], dtype: DType) -> NDArra
     if dtype == DType.FLOAT4_E2M1FN:
         lost |= np.abs(given) >= _FLOAT4_OVERFLOW
     if lost.any():
-        raise _unfit(numbers[lost.argmax()], dtype)
+        raise _unfit(numbers[int(lost.argmax())], dtype)
     return rounded
 
 

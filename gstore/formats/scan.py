@@ -151,7 +151,8 @@ class _Scanner:
 
     def _bytes_at(self, cursors: NDArray[Any]) -> NDArray[Any]:
         """A cursor may stand at the end of the data."""
-        return self._bytes.take(cursors, mode="clip")
+        found: NDArray[Any] = self._bytes.take(cursors, mode="clip")
+        return found
 
     def _read_sizes(self, cursors: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """Read a varint at each cursor. Returns the numbers, and the cursors moved past them."""

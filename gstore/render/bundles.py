@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gstore.core.arrays import ABSENT, Ints
+from gstore.core.arrays import ABSENT, Index, Ints
 from gstore.core.reader import BodyReader
 from gstore.render.dot import Arrow, Box, Drawing, drawing
 from gstore.render.draw import shape_text
@@ -43,7 +43,7 @@ def bundles(state: State, body: BodyReader, sources: Ints, targets: Ints, keys: 
     return arrows
 
 
-def _shapes(state: State, body: BodyReader, edges: Ints, pairs: Ints) -> dict[int, dict[str, None]]:
+def _shapes(state: State, body: BodyReader, edges: Index, pairs: Index) -> dict[int, dict[str, None]]:
     """The distinct shapes of some edges, by the pair of boxes that they join."""
     shapes: dict[int, dict[str, None]] = defaultdict(dict)
     if state.is_large:

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -18,6 +19,23 @@ Parameters = Mapping[str, Any] | Sequence[Any]
 class QueryResult(NamedTuple):
     columns: list[str]
     rows: list[tuple[Any, ...]]
+
+
+class Positions:
+    """Which value of a list each `?`, `?1` and `:name` takes, counted from 1 as SQLite does."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[str, int] = {}
+        self.last = 0
+
+    def of(self, mark: re.Match[str]) -> int:
+        """The marks must come in the query's order. Each has the group `name` or `number`."""
+        if mark["name"]:
+            position = self._by_name.setdefault(mark["name"], self.last + 1)
+        else:
+            position = int(mark["number"] or self.last + 1)
+        self.last = max(self.last, position)
+        return position
 
 
 def bad_query(problem: str) -> StoreError:

@@ -8,7 +8,7 @@ import psycopg
 from psycopg.types.numeric import Int4
 from psycopg.types.string import StrDumper
 
-from gstore.sql.parameters import Parameters, QueryResult, bad_query
+from gstore.sql.parameters import Parameters, Positions, QueryResult, bad_query
 from gstore.sql.session import Row
 
 _TOKEN = re.compile(
@@ -54,21 +54,8 @@ def _numbered(sql: str, parameters: Parameters) -> tuple[str, list[Any]]:
     ("SELECT $1, ':b', $2, $1, NULL", [1, 2])
     """
     is_named = isinstance(parameters, Mapping)
-    positions: dict[str, int] = {}  # of each name, for values that come as a list
-    last_position = 0
+    positions = Positions()
     used: dict[str | int, Any] = {}
-
-    def key_of(token: re.Match[str]) -> str | int:
-        """The name or the position, counted as SQLite does."""
-        nonlocal last_position
-        if is_named:
-            return token["name"]
-        if token["name"]:
-            position = positions.setdefault(token["name"], last_position + 1)
-        else:
-            position = int(token["number"] or last_position + 1)
-        last_position = max(last_position, position)
-        return position
 
     def replacement(token: re.Match[str]) -> str:
         # Without a list of values, ? is an operator on JSON, and :name may be the end of an array's slice.
@@ -77,7 +64,7 @@ def _numbered(sql: str, parameters: Parameters) -> tuple[str, list[Any]]:
         is_parameter = has_name if is_named else is_mark and len(parameters) > 0
         if not is_parameter:
             return token[0]
-        key = key_of(token)
+        key = token["name"] if is_named else positions.of(token)
         value = _value(parameters, key)
         if value is None:
             return "NULL"  # as a parameter it would need a type
@@ -85,10 +72,10 @@ def _numbered(sql: str, parameters: Parameters) -> tuple[str, list[Any]]:
         return f"${list(used).index(key) + 1}"
 
     text = _TOKEN.sub(replacement, sql)
-    if not is_named and not last_position:
+    if not is_named and not positions.last:
         return sql, list(parameters)  # it has the server's own $1, or no parameters
-    if not is_named and last_position != len(parameters):
-        raise bad_query(f"the query takes {last_position} parameters, and was given {len(parameters)}")
+    if not is_named and positions.last != len(parameters):
+        raise bad_query(f"the query takes {positions.last} parameters, and was given {len(parameters)}")
     return text, list(used.values())
 
 

@@ -1,15 +1,25 @@
 """Running a user's SELECT on SQLite. A read-only connection is no guard: it can still ATTACH and VACUUM INTO."""
 
 import math
+import re
 import sqlite3
 import time
+from collections.abc import Mapping
 
 from gstore import limits
-from gstore.sql.parameters import Parameters, QueryResult, bad_query
+from gstore.sql.parameters import Parameters, Positions, QueryResult, bad_query
 from gstore.system.cleanup import always
 
 _READING_ACTIONS = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 _STEPS_BETWEEN_CHECKS = 10_000
+_TOKEN = re.compile(
+    r"""
+    '[^']*' | "[^"]*" | `[^`]*` | \[[^\]]*\] | --[^\n]* | /\*.*?\*/ | \w[\w$]*
+    | (?P<name>[:@$]\w+)
+    | \?(?P<number>[0-9]{0,5})
+    """,
+    re.DOTALL | re.VERBOSE,
+)
 
 
 class _Watch:
@@ -39,6 +49,7 @@ def run_query(connection: sqlite3.Connection, sql: str, parameters: Parameters, 
         connection.set_authorizer(None)
         connection.set_progress_handler(None, 0)
 
+    text = sql if isinstance(parameters, Mapping) or not parameters else _without_names(sql)
     watch = _Watch(timeout)
     with always(stop_watching):
         try:
@@ -46,7 +57,7 @@ def run_query(connection: sqlite3.Connection, sql: str, parameters: Parameters, 
             connection.execute("SELECT 1 FROM json_each('[]'), json_tree('[]')").fetchall()
             connection.set_authorizer(watch.authorize)
             connection.set_progress_handler(watch.should_stop, _STEPS_BETWEEN_CHECKS)
-            cursor = connection.execute(sql, parameters)
+            cursor = connection.execute(text, parameters)
             return QueryResult([name for name, *_ in cursor.description or ()], cursor.fetchall())
         except (sqlite3.Error, ValueError, OverflowError) as error:
             if watch.has_timed_out:
@@ -56,6 +67,24 @@ def run_query(connection: sqlite3.Connection, sql: str, parameters: Parameters, 
             if _came_from_a_callback(error):
                 raise KeyboardInterrupt from None
             raise bad_query(f"the query failed: {error}") from None
+
+
+def _without_names(sql: str) -> str:
+    """From Python 3.14 on, the driver gives a list's values only to parameters that have no name.
+
+    >>> _without_names("SELECT :a, ':b', ?, :c, :a")
+    "SELECT ?1, ':b', ?, ?3, ?1"
+    """
+    positions = Positions()
+
+    def replacement(token: re.Match[str]) -> str:
+        if token["name"]:
+            return f"?{positions.of(token)}"
+        if token["number"] is not None:
+            positions.of(token)
+        return token[0]
+
+    return _TOKEN.sub(replacement, sql)
 
 
 def _came_from_a_callback(error: Exception) -> bool:

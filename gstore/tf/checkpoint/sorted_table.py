@@ -3,7 +3,6 @@
 A block is stored with a trailer, which holds its compression and its checksum.
 """
 
-import os
 import struct
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -141,7 +140,7 @@ class _NewBlock:
     def add(self, record: Record) -> None:
         shared = 0
         if len(self.keys) % self._restart_interval:
-            shared = len(os.path.commonprefix([self.keys[-1], record.key]))  # noqa: RUF071  (they are not paths)
+            shared = _shared_length(self.keys[-1], record.key)
         elif self.keys:
             self._restarts.append(len(self.data))
         for number in (shared, len(record.key) - shared, len(record.value)):
@@ -174,3 +173,9 @@ def write(records: Iterable[Record]) -> bytes:
     listing_handle = listing.append_to(file)
     handles = unused_handle.encoded() + listing_handle.encoded()
     return bytes(file) + handles.ljust(_FOOTER_BYTES - len(_MAGIC), b"\0") + _MAGIC
+
+
+def _shared_length(first: bytes, second: bytes) -> int:
+    """Of the prefix that two keys have in common."""
+    shorter = min(len(first), len(second))
+    return next((at for at in range(shorter) if first[at] != second[at]), shorter)

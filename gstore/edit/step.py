@@ -128,7 +128,8 @@ class Step:
             return new_names.get(mention.name, mention.name) + mention.suffix
 
         self.rewrite_colocations(new_names)
-        self.rewrite_mentions(new_names, renamed)
+        holders = self._body.references(new_names)
+        self.write(self._workspace.state.references.rewritten(self._body.name, holders, renamed, among=new_names))
 
     def set_device(self, rows: Iterable[NodeRow], device: str) -> None:
         self._update(dict.fromkeys(rows, device), lambda row, device: row._replace(device=device))

@@ -115,8 +115,9 @@ class Workspace:
         if delta.renaming:  # a part that stays as it is may name another body afterwards
             versions = {key: (digest, digest) for key, digest in self.overlay.parts().items()} | versions
         for key, (old_digest, new_digest) in versions.items():
-            held = self.state.references.rows(key, old_digest)
-            before = {(delta.renaming.new(body), reference) for body, reference in held}
+            before = self.state.references.rows(key, old_digest)
+            if delta.renaming:
+                before = {held._replace(body=delta.renaming.new(held.body)) for held in before}
             after = self.state.references.rows(key, new_digest)
             for body, reference in before - after:
                 delta.bodies[body].references.put(reference, reference, None)

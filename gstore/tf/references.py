@@ -6,6 +6,8 @@ Checkpoint keys, shared names, frame names and signature keys only look like nod
 import re
 from collections.abc import Callable, Collection, Mapping
 from enum import Enum
+from functools import lru_cache
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +58,7 @@ class BodyReference(NamedTuple):
 
 
 Visit = Callable[[Mention], str | None]  # gives the new text, or None if the node is gone
+Names = Collection[str] | None  # None stands for all
 
 _TENSOR = re.compile(r"(?P<name>.*?)(?P<suffix>(?::\d{1,10})?)", re.DOTALL)
 _FUNCTION_TENSOR = re.compile(r"(?P<name>[^:]*)(?P<suffix>.*)", re.DOTALL)
@@ -103,17 +106,19 @@ class References:
             found += _mentions(Part.of(key), self._reader.part(key) or b"")
         return [mention for mention in found if mention.body == body]
 
-    def rewritten(self, body: str, holders: Collection[Reference], visit: Visit) -> PartWrites:
+    def rewritten(self, body: str, holders: Collection[Reference], visit: Visit, among: Names = None) -> PartWrites:
         """The parts among `holders`, with each of the body's names as `visit` gives it.
 
         A record that needs a node that is gone is dropped, and so is a part in which nothing is left.
+        If `visit` leaves all but some names alone, giving them as `among` spares it the rest of a long list.
         """
 
         def visit_ours(mention: Mention) -> str | None:
             return visit(mention) if mention.body == body else mention.text
 
         keys = sorted({holder.part for holder in holders if holder.part})
-        return {key: _Rewriter(Part.of(key), visit_ours).rewrite(self._reader.part(key) or b"") for key in keys}
+        rewriters = {key: _Rewriter(Part.of(key), visit_ours, among) for key in keys}
+        return {key: rewriter.rewrite(self._reader.part(key) or b"") for key, rewriter in rewriters.items()}
 
     def rows(self, key: str, digest: str | None) -> set[BodyReference]:
         """The rows that index one version of a part."""
@@ -147,8 +152,25 @@ def index(bodies: Mapping[str, Columns], digests: Mapping[str, str], read_blob: 
 
 def _references_in(key: str, data: bytes) -> set[BodyReference]:
     """The rows that index a part. Text that could never name a node needs none."""
+    if texts := _listed_texts(Part.of(key), data):
+        return set(filter(None, map(_row_of_listed, repeat(key), texts)))
     names = {(mention.body, mention.name) for mention in _mentions(Part.of(key), data)}
     return {BodyReference(body, Reference(name, part=key)) for body, name in names if not limits.text_problem(name)}
+
+
+def _listed_texts(part: Part, data: bytes) -> list[str]:
+    """The members of a collection that is a plain list of nodes."""
+    if part.kind is not PartKind.COLLECTION:
+        return []
+    held = proto.MetaGraphDef.FromString(data).collection_def.values()
+    return [text for collection in held for text in collection.node_list.value]
+
+
+@lru_cache(maxsize=1 << 14)  # each rename of a member indexes the whole list again
+def _row_of_listed(key: str, text: str) -> BodyReference | None:
+    tensor = _TENSOR.fullmatch(text)
+    assert tensor
+    return None if limits.text_problem(tensor["name"]) else BodyReference(MAIN, Reference(tensor["name"], part=key))
 
 
 def names_in(record: Record) -> list[str]:
@@ -176,8 +198,9 @@ def _noting(found: list[Mention]) -> Visit:
 class _Rewriter:
     """Shows `visit` each name in one part, and puts what it gives in that name's place."""
 
-    def __init__(self, part: Part, visit: Visit) -> None:
+    def __init__(self, part: Part, visit: Visit, among: Names = None) -> None:
         self._part = part
+        self._among = among
         self._visit = visit
 
     def rewrite(self, data: bytes) -> bytes | None:
@@ -214,8 +237,7 @@ class _Rewriter:
             return self.walk(value, is_fetched)
         if field.message_type is None:
             role = Role.NOTED if field.name == "values" else Role.LISTED
-            texts = [self._new_text(text, role, is_fetched) for text in value]
-            value[:] = [text for text in texts if text is not None]
+            self._rewrite_list(value, role, is_fetched)
             return True
         if field.name == "external_values":
             self._rewrite_name_map(value)
@@ -226,6 +248,14 @@ class _Rewriter:
             del value[key]
         needs_every_member = field.name == "components"
         return not (broken and needs_every_member)
+
+    def _rewrite_list(self, listed: Any, role: Role, is_fetched: bool) -> None:
+        names = self._among
+        texts = list(listed)
+        for at, text in enumerate(texts):
+            if names is None or text in names or text.rpartition(":")[0] in names:
+                texts[at] = self._new_text(text, role, is_fetched)
+        listed[:] = [text for text in texts if text is not None]
 
     def _new_text(self, text: str, role: Role, is_fetched: bool = False, body: str = MAIN) -> str | None:
         tensor = (_FUNCTION_TENSOR if body else _TENSOR).fullmatch(text)

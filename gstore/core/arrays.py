@@ -1,7 +1,7 @@
 """Small tools for columns of a million values, where a loop in Python would be too slow."""
 
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress, count, pairwise, repeat, starmap
@@ -145,6 +145,13 @@ class Coded(Generic[T]):
     def in_use(self) -> list[T]:
         """The values that some row holds."""
         return list(compress(self.values, np.bincount(self.codes).tolist()))
+
+    def counts(self) -> Counter[T]:
+        """How many rows hold each value that is in use."""
+        found: Counter[T] = Counter()
+        for value, rows in zip(self.values, np.bincount(self.codes).tolist(), strict=False):
+            found[value] += rows
+        return +found
 
     def compact(self) -> "Coded[T]":
         """List each value once, and only those in use."""

@@ -226,6 +226,9 @@ class Columns:
 
     def patched(self, delta: BodyDelta, order: Ints | None) -> "Columns":
         """The columns after `delta`, with nodes in the stored `order`."""
+        if delta.removal:
+            remaining = self.take(np.flatnonzero(~delta.removal.mask))
+            return remaining.patched(replace(delta, removal=None), order)
         if _keeps_structure(delta) and is_increasing(arrangement(self.ids, order)):
             return self._relabelled(delta.nodes.opened())
         # New rows are first appended to the old ones. Then those that are live are taken, in order.

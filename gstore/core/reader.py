@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -72,11 +71,7 @@ class BodyReader(ABC):
 
     def op_counts(self, ops: Collection[str]) -> dict[str, int]:
         """How many nodes have each of some ops. One that none has may be left out."""
-        column = self.columns().ops
-        counts = np.bincount(column.codes, minlength=len(column.values)).tolist()
-        found: Counter[str] = Counter()
-        for op, count in zip(column.values, counts, strict=True):
-            found[op] += count
+        found = self.columns().ops.counts()
         return {op: found[op] for op in ops}
 
     def node(self, name: str) -> NodeRow | None:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
-from itertools import repeat
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 from gstore.core.inputs import CONTROL, Input
@@ -14,6 +13,7 @@ from gstore.core.renaming import NO_RENAMING, Renaming
 
 if TYPE_CHECKING:
     from gstore.core.attr_sets import Stored
+    from gstore.core.removal import Removal
 
 MAIN = ""  # the name of the main graph's body; every other body is a function
 NO_NODE = -1
@@ -117,9 +117,6 @@ class Changes(dict[K, tuple[R | None, R | None]], Generic[K, R]):
         for key, (old, new) in later.items():
             self.put(key, old, new)
 
-    def remove_all(self, keys: Iterable[K], rows: Iterable[R]) -> None:
-        self.extend(Changes(zip(keys, zip(rows, repeat(None)), strict=True)))
-
     def inverted(self) -> Changes[K, R]:
         return Changes({key: (new, old) for key, (old, new) in self.items()})
 
@@ -144,20 +141,63 @@ class Changes(dict[K, tuple[R | None, R | None]], Generic[K, R]):
 
 @dataclass
 class BodyDelta:
+    """`nodes` and `edges` leave out the nodes of `removal`, and their inputs.
+
+    Those simply vanish: none is a stand-in or has a colocation, and nothing else here concerns their ids or names.
+    """
+
     nodes: Changes[int, NodeRow] = field(default_factory=Changes)
     edges: Changes[EdgeKey, Edge] = field(default_factory=Changes)
     references: Changes[Reference, Reference] = field(default_factory=Changes)
+    removal: Removal | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.nodes or self.edges or self.references)
+        return bool(self.nodes or self.edges or self.references or self.removal)
 
     def extend(self, later: BodyDelta) -> None:
+        """A later removal must be of nodes that these changes leave alone."""
+        if later.removal:
+            self.removal = self.removal | later.removal if self.removal else later.removal
+        if self.removal and later._concerns(self.removal):
+            self._remove_as_rows(self.removal)
+            self.removal = None
         self.nodes.extend(later.nodes)
         self.edges.extend(later.edges)
         self.references.extend(later.references)
 
+    def _concerns(self, removal: Removal) -> bool:
+        """Whether a row of these changes has the id or the name of one of those nodes."""
+        shares_an_id = any(node in removal for node in self.nodes.keys() | self.rewired_ids())
+        return shares_an_id or any(name in removal.names for name in self.new_names().values())
+
+    def _remove_as_rows(self, removal: Removal) -> None:
+        self.nodes.update((row.id, (row, None)) for row in removal.rows())
+        self.edges.update((edge.key, (edge, None)) for edge in removal.edge_rows())
+
+    def as_rows(self) -> BodyDelta:
+        """The same changes, all listed in `nodes` and `edges`."""
+        if not self.removal:
+            return self
+        listed = BodyDelta(Changes(self.nodes), Changes(self.edges), self.references)
+        listed._remove_as_rows(self.removal)
+        return listed
+
     def inverted(self) -> BodyDelta:
-        return BodyDelta(self.nodes.inverted(), self.edges.inverted(), self.references.inverted())
+        listed = self.as_rows()
+        return BodyDelta(listed.nodes.inverted(), listed.edges.inverted(), listed.references.inverted())
+
+    def row_count(self) -> int:
+        """How many rows of nodes and inputs it opens or closes."""
+        listed = sum(len(each.opened()) + len(each.closed()) for each in (self.nodes, self.edges))
+        return listed + (self.removal.row_count() if self.removal else 0)
+
+    def has_node(self, node: int) -> bool:
+        """Whether it replaces or removes a node's own row."""
+        return node in self.nodes or (self.removal is not None and node in self.removal)
+
+    def has_edge(self, edge: Edge) -> bool:
+        """Whether it replaces or removes what is in that edge's slot."""
+        return edge.key in self.edges or (self.removal is not None and edge.dst in self.removal)
 
     def add_edge(self, edge: Edge) -> None:
         self.edges.put(edge.key, None, edge)
@@ -167,13 +207,15 @@ class BodyDelta:
 
     def node_ids(self) -> set[int]:
         """The nodes whose own row or inputs differ."""
-        return self.nodes.keys() | self.rewired_ids()
+        ids = self.nodes.keys() | self.rewired_ids()
+        return ids.union(self.removal.ids.tolist()) if self.removal else ids
 
     def rewired_ids(self) -> set[int]:
-        """The nodes whose inputs differ."""
+        """The nodes that `edges` concerns."""
         return {node for node, _, _ in self.edges}
 
     def removed_ids(self) -> set[int]:
+        """The nodes that `nodes` removes."""
         return {node for node, (_, new) in self.nodes.items() if new is None}
 
     def new_names(self) -> dict[int, str]:
@@ -183,7 +225,9 @@ class BodyDelta:
     def lost_names(self) -> set[str]:
         """The names that a changed node had, and that none has afterwards."""
         given_up = {old.name for old, new in self.nodes.values() if old and (new is None or new.name != old.name)}
-        return given_up.difference(row.name for row in self.nodes.opened()) if given_up else given_up
+        if given_up:
+            given_up.difference_update(row.name for row in self.nodes.opened())
+        return given_up.union(self.removal.names) if self.removal else given_up
 
 
 class _Bodies(dict[str, BodyDelta]):
@@ -221,10 +265,11 @@ class Delta:
             self.bodies[body].extend(changes)
 
     def then(self, later: Delta) -> Delta:
-        """As `extend`, into a new Delta."""
+        """As `extend`, into a new Delta that lists all its rows."""
         both = Delta()
-        both.extend(self)
-        both.extend(later)
+        for each in (self, later):
+            listed = _Bodies({body: changes.as_rows() for body, changes in each.bodies.items()})
+            both.extend(Delta(listed, each.parts, each.renaming))
         return both
 
     def inverted(self) -> Delta:

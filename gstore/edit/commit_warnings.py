@@ -127,8 +127,8 @@ def is_inlined(state: State) -> bool:
 
 def inlined_warnings(state: State, delta: Delta, vouched: Mapping[str, Collection[int]]) -> Iterator[Fault]:
     """A change to a function whose body the main graph has a copy of, so that only tf.saved_model.load runs it."""
-    edited = {body for body, changes in delta.bodies.items() if changes.node_ids().difference(vouched.get(body, ()))}
-    edited.discard(MAIN)
+    functions = delta.bodies.keys() - {MAIN}
+    edited = {body for body in functions if delta.bodies[body].node_ids().difference(vouched.get(body, ()))}
     if not edited or not is_inlined(state):
         return
     run_by_sessions = state.library.called_from(state.library.named_by_nodes(state.body(MAIN).columns()))
@@ -147,7 +147,8 @@ def serving_warnings(before: State, after: State, delta: Delta) -> list[Fault]:
     """What a change makes wrong with the model's signatures, or with the files beside it."""
     kinds = {Part.of(key).kind for key in delta.parts}
     changes = delta.bodies[MAIN]
-    is_rebuilt = changes.edges or any(old and new and not old.runs_like(new) for old, new in changes.nodes.values())
+    is_altered = any(old and new and not old.runs_like(new) for old, new in changes.nodes.values())
+    is_rebuilt = is_altered or changes.edges or changes.removal
     checks = []
     if is_rebuilt or PartKind.SIGNATURE in kinds:
         checks.append(signature_findings)

@@ -137,7 +137,7 @@ class _OverlayBody(BodyReader):
         self._patched: _Patched | None = None
 
     @property
-    def _head(self) -> BodyReader:
+    def head(self) -> BodyReader:
         return self._overlay.head.body(self._name_at_head)
 
     def lay(self, changes: BodyDelta) -> None:
@@ -149,44 +149,48 @@ class _OverlayBody(BodyReader):
         for dst, is_control, pos in changes.edges:
             if is_control and pos > self._last_control.get(dst, -1):
                 self._last_control[dst] = pos
-        if changes.nodes or changes.edges:
+        if changes.nodes or changes.edges or changes.removal:
             self._patched = None
 
+    def changed_ids(self) -> set[int]:
+        return self._delta.node_ids()
+
     def _unchanged(self, rows: list[NodeRow]) -> list[NodeRow]:
-        return [row for row in rows if row.id not in self._delta.nodes]
+        return [row for row in rows if not self._delta.has_node(row.id)]
 
     def _unchanged_edges(self, edges: list[Edge]) -> list[Edge]:
-        return [edge for edge in edges if edge.key not in self._delta.edges]
+        return [edge for edge in edges if not self._delta.has_edge(edge)]
 
     def named(self, names: Collection[str]) -> list[NodeRow]:
-        stored = self._head.named(names)
-        if not self._delta.nodes:
+        stored = self.head.named(names)
+        if not self._delta:
             return stored
         return self._unchanged(stored) + self._by_name.rows(names)
 
     def numbered(self, ids: Collection[int]) -> list[NodeRow]:
-        changed = self._delta.nodes
-        unchanged = self._head.numbered([number for number in ids if number not in changed])
-        opened = (changed.after(number, None) for number in ids)
+        if not self._delta:
+            return self.head.numbered(ids)
+        unchanged = self.head.numbered([number for number in ids if not self._delta.has_node(number)])
+        opened = (self._delta.nodes.after(number, None) for number in ids)
         return unchanged + [row for row in opened if row]
 
     def search(self, prefix: str, ops: Collection[str] | None = None, limit: int | None = None) -> list[NodeRow]:
         opened = [row for row in self._delta.nodes.opened() if row.name.startswith(prefix)]
         if ops is not None:
             opened = [row for row in opened if row.op in ops]
-        return self._unchanged(self._head.search(prefix, ops, limit)) + opened[:limit]
+        return self._unchanged(self.head.search(prefix, ops, limit)) + opened[:limit]
 
     def fanins(self, ids: Collection[int], control: bool) -> list[Edge]:
         opened = self._by_dst.rows((number, control) for number in ids)
-        return self._unchanged_edges(self._head.fanins(ids, control)) + opened
+        return self._unchanged_edges(self.head.fanins(ids, control)) + opened
 
     def fanouts(self, names: Collection[str], control: bool) -> list[tuple[Edge, str]]:
-        is_much_of_the_body = len(names) > _MANY_NAMES and len(names) > self._head.next_id() // 10
+        is_much_of_the_body = len(names) > _MANY_NAMES and len(names) > self.head.next_id() // 10
         if is_much_of_the_body:
             stored = self._fanouts_from_columns(names, control)
         else:
-            stored = self._head.fanouts(names, control)
-        stored = [(edge, consumer) for edge, consumer in stored if edge.key not in self._delta.edges]
+            stored = self.head.fanouts(names, control)
+        stored = [(edge, consumer) for edge, consumer in stored if not self._delta.has_edge(edge)]
         opened = [edge for edge in self._by_src.rows(names) if edge.is_control == control]
 
         maybe_renamed = {edge.dst for edge, _ in stored if edge.dst in self._delta.nodes}
@@ -197,9 +201,11 @@ class _OverlayBody(BodyReader):
 
     def _fanouts_from_columns(self, names: Collection[str], control: bool) -> list[tuple[Edge, str]]:
         """The head's fanouts, without those into removed nodes, which after a large removal are most of them."""
-        columns = self._head.columns()
+        columns = self.head.columns()
         edges = columns.edges
         is_removed = np.isin(columns.ids, ints(self._delta.removed_ids()))
+        if self._delta.removal:
+            is_removed |= self._delta.removal.mask
         is_source = np.fromiter(map(set(names).__contains__, columns.names), bool, len(columns))
         wanted = is_source[edges.src] & (edges.is_control == control) & ~is_removed[edges.dst]
         return list(zip(columns.edge_rows(wanted), pick(columns.names, edges.dst[wanted]), strict=True))
@@ -209,27 +215,30 @@ class _OverlayBody(BodyReader):
         is_busier_source = self._by_src.size([src]) > self._by_dst.size(inputs)
         at_one_end = self._by_dst.rows(inputs) if is_busier_source else self._by_src.rows([src])
         opened = [edge for edge in at_one_end if edge.src == src and edge.dst == dst]
-        return self._unchanged_edges(self._head.between(src, dst)) + opened
+        return self._unchanged_edges(self.head.between(src, dst)) + opened
 
     def references(self, names: Collection[str]) -> list[Reference]:
-        unchanged = [each for each in self._head.references(names) if each not in self._delta.references]
+        unchanged = [each for each in self.head.references(names) if each not in self._delta.references]
         return unchanged + self._references.rows(names)
 
     def count(self) -> int:
-        return self._head.count() + len(self._delta.nodes.opened()) - len(self._delta.nodes.closed())
+        closed = len(self._delta.nodes.closed()) + len(self._delta.removal or ())
+        return self.head.count() + len(self._delta.nodes.opened()) - closed
 
     def op_counts(self, ops: Collection[str]) -> dict[str, int]:
-        counts = Counter(self._head.op_counts(ops))
+        counts = Counter(self.head.op_counts(ops))
         counts.update(row.op for row in self._delta.nodes.opened())
         counts.subtract(row.op for row in self._delta.nodes.closed())
+        if self._delta.removal:
+            counts.subtract(self._delta.removal.op_counts())
         return {op: counts[op] for op in ops}
 
     def next_id(self) -> int:
-        return max(self._head.next_id(), max(self._delta.nodes, default=-1) + 1)
+        return max(self.head.next_id(), max(self._delta.nodes, default=-1) + 1)
 
     def next_control_position(self, node: int) -> int:
         """A last position that was emptied is used again, so that removing a control and adding it cancel out."""
-        pos = max(self._head.next_control_position(node), self._last_control.get(node, -1) + 1)
+        pos = max(self.head.next_control_position(node), self._last_control.get(node, -1) + 1)
         while self._delta.edges.removes((node, True, pos - 1)):
             pos -= 1
         return pos
@@ -238,8 +247,8 @@ class _OverlayBody(BodyReader):
         """Kept here, and never in the shared cache, since the mutation may yet be rolled back."""
         order_digest = self._overlay.order_digest(self.name)
         if not self._delta and order_digest == self._overlay.head.order_digest(self._name_at_head):
-            return self._head.columns()
+            return self.head.columns()
         if self._patched is None or self._patched.order_digest != order_digest:
-            columns = self._head.columns().patched(self._delta, self._overlay.order(self.name))
+            columns = self.head.columns().patched(self._delta, self._overlay.order(self.name))
             self._patched = _Patched(columns, order_digest)
         return self._patched.columns

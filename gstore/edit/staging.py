@@ -52,7 +52,9 @@ class Staging:
     def draft(self, body: str, row: NodeRow) -> Draft:
         """The draft of an applied node, which is begun if need be."""
         drafts = self._drafts.setdefault(body, {})
-        return drafts.setdefault(row.id, Draft(old=row, row=row))
+        if row.id not in drafts:
+            drafts[row.id] = Draft(old=row, row=row)
+        return drafts[row.id]
 
     def add(self, body: str, draft: Draft) -> None:
         self._drafts.setdefault(body, {})[draft.row.id] = draft

@@ -9,13 +9,14 @@ import numpy as np
 
 from gstore import proto
 from gstore.core import attr_sets
-from gstore.core.arrays import Ints, Mask
+from gstore.core.arrays import Ints, Mask, ints
 from gstore.core.attr_sets import COLOCATION_PREFIX
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns
 from gstore.core.compare import namesakes
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.reader import with_order
+from gstore.core.removal import Removal
 from gstore.core.rows import NO_NODE, Delta, Edge, NodeRow, PartWrites, StandIn, with_attrs
 from gstore.edit.replacing import is_in_order, replace_nodes
 from gstore.edit.workspace import Workspace
@@ -94,10 +95,17 @@ class Step:
         self.disconnect(self._body.fanins(doomed, control=True))
 
     def remove_where(self, columns: Columns, doomed: Mask) -> None:
-        """As `remove`, for much of a body whose columns are at hand."""
-        self._changes.nodes.remove_all(columns.ids[doomed].tolist(), columns.rows(np.flatnonzero(doomed)))
-        edges = columns.edge_rows(doomed[columns.edges.dst])
-        self._changes.edges.remove_all((edge.key for edge in edges), edges)
+        """As `remove`, for much of a body whose columns are at hand. The step must leave their ids and names alone."""
+        is_changed = np.isin(columns.ids, ints(self._body.changed_ids()))
+        is_plain = ~is_changed & (columns.stand_ins == StandIn.NO) & ~columns.attrs.where(attr_sets.colocations)
+        as_rows = doomed & ~is_plain
+        for row in columns.rows(np.flatnonzero(as_rows)):
+            self._changes.nodes.put(row.id, row, None)
+        self.disconnect(columns.edge_rows(as_rows[columns.edges.dst]))
+        plain_ids = columns.ids[doomed & is_plain]
+        if len(plain_ids):
+            at_head = self._body.head.columns()
+            self._changes.removal = Removal(at_head, np.isin(at_head.ids, plain_ids))
 
     def replace_body(self, columns: Columns) -> None:
         """Make the body's nodes, edges and order these, where a name keeps its id. The step can do no more to it."""
@@ -128,8 +136,7 @@ class Step:
             return new_names.get(mention.name, mention.name) + mention.suffix
 
         self.rewrite_colocations(new_names)
-        holders = self._body.references(new_names)
-        self.write(self._workspace.state.references.rewritten(self._body.name, holders, renamed, among=new_names))
+        self.rewrite_mentions(new_names, renamed)
 
     def set_device(self, rows: Iterable[NodeRow], device: str) -> None:
         self._update(dict.fromkeys(rows, device), lambda row, device: row._replace(device=device))
@@ -172,9 +179,9 @@ class Step:
             self._delta.parts.put(key, overlay.digest(key), digest)
 
     def rewrite_mentions(self, names: Collection[str], visit: Visit) -> None:
-        """Show `visit` each mention in the parts that name one of these nodes, and keep what it gives."""
+        """Show `visit` the mentions of these nodes, and keep what it gives. It must leave any other name as it is."""
         holders = self._body.references(names)
-        self.write(self._workspace.state.references.rewritten(self._body.name, holders, visit))
+        self.write(self._workspace.state.references.rewritten(self._body.name, holders, visit, set(names)))
 
     def rewrite_colocations(self, names: Mapping[str, str | None]) -> None:
         """Point colocations at new names, or drop those whose new name is None."""

@@ -71,7 +71,7 @@ def _name_conflicts(body: BodyReader, new_names: dict[int, str]) -> Iterator[Fau
 def _dangling_fanouts(body: BodyReader, changes: BodyDelta, lost_names: set[str]) -> Iterator[Fault]:
     consumers_of: dict[str, dict[str, None]] = {}
     for edge, consumer in sorted(body.consumers(lost_names)):
-        if edge.key not in changes.edges:
+        if not changes.has_edge(edge):
             consumers_of.setdefault(edge.src, {})[consumer] = None
     for name, consumers in consumers_of.items():
         problem = f"{name!r} would be gone, but is an input of {listed(consumers)}"

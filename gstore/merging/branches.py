@@ -23,7 +23,7 @@ def between(start: Workspace, end: Workspace) -> Delta:
     delta = start.overlay.delta.inverted()
     if start.overlay.head is not end.overlay.head:
         delta.extend(delta_between(start.overlay.head, end.overlay.head))
-    delta.extend(end.overlay.delta)
+    delta = delta.then(end.overlay.delta)
     for changes in delta.bodies.values():
         changes.references.clear()
     return delta

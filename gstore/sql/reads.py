@@ -205,11 +205,24 @@ class _BodyReader(BodyReader):
         if limits.text_problem(prefix):
             return []
         if ops is not None and not prefix:
-            return list(starmap(NodeRow, self._rows(lookups.nodes_of_ops, ops=_storable(ops))))
+            return self._of_ops(ops)
         high = _first_text_after(prefix)
         statement = lookups.nodes_in_range(high is not None)
         rows = self._rows(statement, low=prefix, high=high, most=limit or _NO_LIMIT)
         return [row for row in starmap(NodeRow, rows) if ops is None or row.op in ops]
+
+    def _of_ops(self, ops: Collection[str]) -> list[NodeRow]:
+        """A mutation that finds many nodes will need the columns anyway, and they give rows four times as fast."""
+        if self._graph.session and self._has_snapshot_at_hand():
+            columns = self.columns()
+            return columns.rows(columns.is_op(ops).nonzero()[0])
+        return list(starmap(NodeRow, self._rows(lookups.nodes_of_ops, ops=_storable(ops))))
+
+    def _has_snapshot_at_hand(self) -> bool:
+        """Whether this is a main graph whose snapshot needs no patching."""
+        graph = self._graph
+        may_have_one = self.name == MAIN and graph.database.format == migrate.CURRENT
+        return may_have_one and snapshots.revision_of(graph.reads, self._body) == graph.revision
 
     def fanins(self, ids: Collection[int], control: bool) -> list[Edge]:
         return list(starmap(Edge, self._rows(lookups.fanins(control), ids=list(ids))))

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from gstore.core import packing
 from gstore.core.packing import Sections
 from gstore.core.reader import GraphReader
-from gstore.core.rows import BodyDelta, Delta
+from gstore.core.rows import Delta
 from gstore.sql import changes, snapshots
 from gstore.sql.reads import RevisionReader
 from gstore.system.threads import alongside
@@ -19,7 +19,7 @@ def outdated_by(delta: Delta, parent: RevisionReader) -> list[str]:
     is_time_to_look = parent.revision % _REVISIONS_BETWEEN_LOOKS == 0
     outdated = []
     for body, change in delta.bodies.items():
-        rows = _rows_of(change)
+        rows = change.row_count()
         old_name = delta.renaming.old(body)
         if rows and is_time_to_look:
             rows += _rows_since_snapshot(parent, old_name)
@@ -27,10 +27,6 @@ def outdated_by(delta: Delta, parent: RevisionReader) -> list[str]:
         if may_be_much and not snapshots.is_worth_patching(rows, parent.body(old_name).next_id()):
             outdated.append(body)
     return outdated
-
-
-def _rows_of(change: BodyDelta) -> int:
-    return sum(len(each.opened()) + len(each.closed()) for each in (change.nodes, change.edges))
 
 
 def _rows_since_snapshot(head: RevisionReader, name: str) -> int:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from sqlalchemy import ClauseElement, Table, bindparam, select, union_all
 
 from gstore.reporting import report
-from gstore.sql import catalog, writes
+from gstore.sql import catalog, closing, writes
 from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.copy import page_size
@@ -94,7 +94,7 @@ class Transfer:
         keys_by_revision = defaultdict(list)
         for _, until, *content in rows:
             keys_by_revision[until].append(tuple(content[:key_width]))
-        writes.close_rows(self._target, table, body, keys_by_revision)
+        closing.close_rows(self._target, table, body, keys_by_revision)
 
     def _copy_log(self) -> None:
         parent = catalog.digest_of(self._target, self._received, self._after) or ""

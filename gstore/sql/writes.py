@@ -1,40 +1,33 @@
 """The one writer: a load's columns or a mutation's delta become the rows of a new revision."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import ClauseElement, Table, bindparam, func, select, update
+import numpy as np
+from sqlalchemy import ClauseElement, Table, bindparam, func, select
 
 from gstore.core.blobs import Blobs
+from gstore.core.removal import Removal
 from gstore.core.renaming import Renaming
-from gstore.core.rows import MAIN, BodyDelta, Changes, Delta, Edge, EdgeKey, NodeRow, Reference
+from gstore.core.rows import MAIN, BodyDelta, Changes, Delta, Edge, NodeRow, Reference
 from gstore.reporting import report
-from gstore.sql import catalog, shared
+from gstore.sql import catalog, closing, shared
 from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord, Head, LogEntry
 from gstore.sql.digest import CLOSED, OPENED, RevisionDigest
-from gstore.sql.selects import BODY, is_live
+from gstore.sql.selects import BODY, edge_table, is_live
 from gstore.sql.session import Column, Row, Session, as_columns, as_list
 from gstore.sql.statements import Statement, Syntax, const
 from gstore.system.threads import alongside
 
 BEFORE_THE_FIRST = Head(0, 0, "")
 _ROWS_PER_STEP = 50_000
-_ROWS_WORTH_A_LIST = 20
 _ROWS_WORTH_STATEMENTS = 1000  # of their own
-
-
-@Statement
-def _closing(syntax: Syntax, table: Table) -> ClauseElement:
-    """The first column of the key may be given as a list."""
-    first, *others = t.KEYS[table]
-    keys = [syntax.among(table.c[first], f"key_{first}"), *(table.c[key] == bindparam(f"key_{key}") for key in others)]
-    change = update(table).where(table.c.body == bindparam("key_body"), is_live(table), *keys)
-    return change.values(until=bindparam("revision")).prefix_with("OR FAIL", dialect="sqlite")
 
 
 @Statement
@@ -50,10 +43,10 @@ def last_id(syntax: Syntax, table: Table) -> ClauseElement:
 
 @Statement
 def _live_ids(syntax: Syntax) -> ClauseElement:
+    """Each column comes as one text, since the driver waits for the GIL after every row."""
     node = t.nodes.c
-    return select(node.id, node.name, node.attrs).where(
-        node.body == BODY, is_live(t.nodes), syntax.among(node.id, "ids")
-    )
+    columns = map(syntax.joined_numbers, (node.id, node.name, node.attrs))
+    return select(*columns).where(node.body == BODY, is_live(t.nodes), syntax.among(node.id, "ids"))
 
 
 class _Ids(NamedTuple):
@@ -101,9 +94,11 @@ class RevisionWriter:
         used += [edge.src for edge in delta.edges.opened()]
         used += [reference.name for reference in delta.references]
         names = kept.names | self._intern(body, t.names, [name for name in used if name not in kept.names])
-        self._write_nodes(body, delta.nodes, names, kept.sets)
-        if delta.edges:
-            self._write_edges(body, delta.edges, names)
+        self._close(body, t.nodes, [(node.id,) for node in delta.nodes.closed()], delta.removal)
+        self._open_nodes(body, sorted(delta.nodes.opened()), names, kept.sets)
+        if delta.edges or delta.removal:
+            self._close_edges(body, delta)
+            self._open_edges(body, delta.edges.opened(), names)
         if delta.references:
             self._close(body, t.name_references, reference_rows(delta.references.closed(), names))
             self.open_rows(body, t.name_references, reference_rows(delta.references.opened(), names))
@@ -113,16 +108,15 @@ class RevisionWriter:
         kept = _Ids({}, {})
         changed = {node: old for node, (old, new) in changes.items() if old and new}
         if changed:
-            for node, name_id, set_id in self._session.rows(_live_ids, body=self.body_id(body), ids=list(changed)):
+            [texts] = self._session.rows(_live_ids, body=self.body_id(body), ids=list(changed))
+            for node, name_id, set_id in zip(*(json.loads(f"[{text or ''}]") for text in texts), strict=True):
                 kept.names[changed[node].name] = name_id
                 kept.sets[changed[node].attrs] = set_id
         return kept
 
-    def _write_nodes(
-        self, body: str, changes: Changes[int, NodeRow], names: Mapping[str, int], known_sets: Mapping[bytes, int]
+    def _open_nodes(
+        self, body: str, nodes: list[NodeRow], names: Mapping[str, int], known_sets: Mapping[bytes, int]
     ) -> None:
-        self._close(body, t.nodes, [(node.id,) for node in changes.closed()])
-        nodes = sorted(changes.opened())
         if not nodes:
             return
         ids, own_names, ops, devices, attrs, stand_ins = as_columns(nodes)
@@ -140,13 +134,16 @@ class RevisionWriter:
         ]
         self.open(body, t.nodes, content, hashed_as={"attrs": [digests[data] for data in attrs]})
 
-    def _write_edges(self, body: str, changes: Changes[EdgeKey, Edge], names: Mapping[str, int]) -> None:
-        closed = changes.closed()
-        self._close(body, t.regular_edges, [(edge.dst, edge.pos) for edge in closed if not edge.is_control])
-        self._close(body, t.control_edges, [(edge.dst, edge.pos) for edge in closed if edge.is_control])
+    def _close_edges(self, body: str, delta: BodyDelta) -> None:
+        closed = delta.edges.closed()
+        for control in (False, True):
+            keys = [(edge.dst, edge.pos) for edge in closed if edge.is_control == control]
+            self._close(body, edge_table(control), keys, delta.removal)
+
+    def _open_edges(self, body: str, edges: list[Edge], names: Mapping[str, int]) -> None:
         regular: list[Row] = []
         control: list[Row] = []
-        for edge in changes.opened():
+        for edge in edges:
             if edge.is_control:
                 control.append((edge.dst, edge.pos, names[edge.src]))
             else:
@@ -228,34 +225,21 @@ class RevisionWriter:
             constants = {**constants, "spelling": ""}
         self._session.insert(table, columns, **constants)
 
-    def _close(self, body: str, table: Table, keys: list[Row]) -> None:
-        if not keys:
-            return
+    def _close(self, body: str, table: Table, keys: list[Row], removal: Removal | None = None) -> None:
+        """Close the rows of these keys, and those that the nodes of a removal have in this table."""
         keys.sort()
-        self._digest.add(body, table.name, CLOSED, as_columns(keys))
-        for start in range(0, len(keys), _ROWS_PER_STEP):
-            report(f"Closing {table.name.replace('_', ' ')}", start, len(keys))
-            close_rows(self._session, table, self.body_id(body), {self._number: keys[start : start + _ROWS_PER_STEP]})
+        if removal:
+            with alongside(partial(self._digest_closed, body, table, keys, removal), len(removal)):
+                closing.close_all_of(self._session, table, self.body_id(body), self._number, removal.ids)
+        elif keys:
+            self._digest.add(body, table.name, CLOSED, as_columns(keys))
+        if keys:
+            closing.close_in_steps(self._session, table, self.body_id(body), self._number, keys)
 
-
-def close_rows(session: Session, table: Table, body: int, keys_by_revision: Mapping[int, list[Row]]) -> None:
-    """Close live rows, each at its revision. Many whose keys differ only in the first field take one statement."""
-    first, *others = (f"key_{key}" for key in t.KEYS[table])
-    alone = []
-    for revision, keys in keys_by_revision.items():
-        for rest, firsts in _by_rest(keys).items():
-            values = dict(zip(others, rest, strict=True), key_body=body, revision=revision)
-            if len(firsts) < _ROWS_WORTH_A_LIST:
-                alone += [{first: each, **values} for each in firsts]
-            else:
-                session.write(_closing(table), **{first: firsts}, **values)
-    if alone:
-        session.write_each(_closing(table), alone)
-
-
-def _by_rest(keys: list[Row]) -> dict[Row, list[Any]]:
-    """The first fields of the keys that agree in all others, such as the consumers of the edges at position 0."""
-    firsts = defaultdict(list)
-    for key in keys:
-        firsts[key[1:]].append(key[0])
-    return firsts
+    def _digest_closed(self, body: str, table: Table, keys: list[Row], removal: Removal) -> None:
+        removed = [removal.ids] if table is t.nodes else removal.slots(control=table is t.control_edges)
+        listed = np.array(keys, np.int32).reshape(-1, len(removed))
+        columns = np.concatenate((listed.T, removed), axis=1)
+        if columns.size:
+            in_key_order = np.lexsort(columns[::-1])
+            self._digest.add(body, table.name, CLOSED, columns[:, in_key_order])

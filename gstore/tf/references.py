@@ -4,7 +4,7 @@ Checkpoint keys, shared names, frame names and signature keys only look like nod
 """
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Set
 from enum import Enum
 from functools import lru_cache
 from itertools import repeat
@@ -58,7 +58,7 @@ class BodyReference(NamedTuple):
 
 
 Visit = Callable[[Mention], str | None]  # gives the new text, or None if the node is gone
-Names = Collection[str] | None  # None stands for all
+Names = Set[str] | None  # None stands for all
 
 _TENSOR = re.compile(r"(?P<name>.*?)(?P<suffix>(?::\d{1,10})?)", re.DOTALL)
 _FUNCTION_TENSOR = re.compile(r"(?P<name>[^:]*)(?P<suffix>.*)", re.DOTALL)

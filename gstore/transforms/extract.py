@@ -128,7 +128,8 @@ def _cut_down(
     removed = pick(columns.names, np.flatnonzero(~has_name))
 
     step = site.step()
-    step.remove_where(columns, ~kept)
+    step.remove_where(columns, ~has_name)
+    step.remove(columns.rows(np.flatnonzero(has_name & ~kept)))
     step.add(added.values())
     _reconnect(step, columns, kept, has_name, reads_cut, added)
     step.rewrite_colocations(dict.fromkeys(removed))

@@ -30,7 +30,7 @@ def may_change_variables(state: State, delta: Delta) -> bool:
     if any(_is_related(Part.of(key)) for key in delta.parts):
         return True
     if not restore_op(state.reader) and not state.meta_graph.has_object_graph:
-        return any(row.op in families.VARIABLE for row in _changed_rows(delta.bodies[MAIN]))
+        return not families.VARIABLE.isdisjoint(_changed_ops(delta.bodies[MAIN]))
     return any(_reaches_the_saver(state, body, changes) for body, changes in delta.bodies.items() if changes)
 
 
@@ -50,8 +50,15 @@ def _changed_rows(changes: BodyDelta) -> list[NodeRow]:
     return rows
 
 
+def _changed_ops(changes: BodyDelta) -> set[str]:
+    ops = {row.op for row in _changed_rows(changes)}
+    return ops.union(changes.removal.op_counts()) if changes.removal else ops
+
+
 def _reaches_the_saver(state: State, name: str, changes: BodyDelta) -> bool:
     """Follow the changed nodes downstream, through only the kinds of node that a saver is made of."""
+    if changes.removal:  # which has cost more than a look at the variables will
+        return True
     body = state.body(name)
     root = restore_op(state.reader) if name == MAIN else None
     level = _changed_rows(changes) + body.numbered(changes.rewired_ids())

@@ -37,7 +37,7 @@ class Frozen(NamedTuple):
 
 def write_frozen(site: Site, frozen: Frozen) -> Report:
     state = site.state
-    old_names = site.body.columns().names
+    old_names = {*site.body.columns().names, *(mention.name for mention in state.references.mentions(site.name))}
     new_names = {
         copy.row.name: name for copy, name in frozen.names.items() if copy.run.call is None and copy.is_of_its_body()
     }

@@ -96,7 +96,8 @@ class Doubts:
 
 
 def adds_annotations(changes: BodyDelta) -> bool:
-    return any(_is_annotated(new) and not _is_annotated(old) for old, new in changes.nodes.values())
+    with_new_attrs = ((old, new) for old, new in changes.nodes.values() if new and not (old and old.attrs == new.attrs))
+    return any(_is_annotated(new) and not _is_annotated(old) for old, new in with_new_attrs)
 
 
 def _is_annotated(row: NodeRow | None) -> bool:

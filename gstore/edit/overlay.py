@@ -94,22 +94,31 @@ class _Index(Generic[R]):
     def __init__(self, changes: Changes[Any, R], field: Callable[[R], Hashable]) -> None:
         self._changes = changes
         self._field = field
-        self._keys: dict[Hashable, set[Any]] = {}
+        self._entered: dict[Hashable, set[Any]] = {}
+        self._noted: list[Any] = []  # keys that are entered at the next question, which may never come
 
     def note(self, later: Changes[Any, R]) -> None:
+        self._noted += later
+
+    def _keys(self) -> dict[Hashable, set[Any]]:
         """Entries are only added. One that has gone stale is skipped when read."""
-        for key, (_, new) in later.items():
-            if new is not None:
-                self._keys.setdefault(self._field(new), set()).add(key)
+        for key in self._noted:
+            row = self._changes.after(key, None)
+            if row is not None:
+                self._entered.setdefault(self._field(row), set()).add(key)
+        self._noted.clear()
+        return self._entered
 
     def size(self, values: Iterable[Hashable]) -> int:
         """What `rows` would have to look at."""
-        return sum(len(self._keys.get(value, ())) for value in values)
+        keys = self._keys()
+        return sum(len(keys.get(value, ())) for value in values)
 
     def rows(self, values: Iterable[Hashable]) -> list[R]:
         found = []
-        for value in self._keys.keys() & values if self._keys else ():
-            for key in self._keys.get(value, ()):
+        keys = self._keys()
+        for value in keys.keys() & values if keys else ():
+            for key in keys[value]:
                 row = self._changes.after(key, None)
                 if row is not None and self._field(row) == value:
                     found.append(row)

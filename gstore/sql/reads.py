@@ -191,8 +191,9 @@ class _BodyReader(BodyReader):
         return list(starmap(NodeRow, self._rows(lookups.nodes_named, names=_storable(names))))
 
     def numbered(self, ids: Collection[int]) -> list[NodeRow]:
-        if all(number in self._searched for number in ids):
-            return [self._searched[number] for number in sorted(set(ids))]
+        wanted = set(ids)
+        if wanted <= self._searched.keys():
+            return [self._searched[number] for number in sorted(wanted)]
         return list(starmap(NodeRow, self._rows(lookups.nodes_numbered, ids=list(ids))))
 
     def search(self, prefix: str, ops: Collection[str] | None = None, limit: int | None = None) -> list[NodeRow]:

@@ -90,12 +90,13 @@ class RevisionWriter:
 
     def _write_body(self, body: str, delta: BodyDelta) -> None:
         kept = self._kept_ids(body, delta.nodes)
-        used = [row.name for row in sorted(delta.nodes.opened())]
+        nodes = sorted(delta.nodes.opened())
+        used = [row.name for row in nodes]
         used += [edge.src for edge in delta.edges.opened()]
         used += [reference.name for reference in delta.references]
         names = kept.names | self._intern(body, t.names, [name for name in used if name not in kept.names])
         self._close(body, t.nodes, [(node.id,) for node in delta.nodes.closed()], delta.removal)
-        self._open_nodes(body, sorted(delta.nodes.opened()), names, kept.sets)
+        self._open_nodes(body, nodes, names, kept.sets)
         if delta.edges or delta.removal:
             self._close_edges(body, delta)
             self._open_edges(body, delta.edges.opened(), names)

@@ -70,6 +70,7 @@ class Database:
             "listed_homes",
             "annotation_marks",
             "snapshots",
+            "blame_marks",
         ):
             self.sql(f"DROP TABLE {schema}.{table} CASCADE")
         self.sql(f"UPDATE {schema}.alembic_version SET version_num = '0001'")

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
+from gstore.core.fields import OP, Field, FieldKind, Value, field_of, fields_of
 from gstore.core.rows import Edge
 from gstore.diffs.diff import Change, NodeDiff
-from gstore.diffs.fields import OP, Field, FieldKind, Value, field_of, fields_of
 from gstore.diffs.nodes import differing_fields, field_change, kind_of
 from gstore.diffs.versions import NewName, Pair, Version
 from gstore.pairing.meaning import meanings_of, output_name, stem

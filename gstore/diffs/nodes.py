@@ -1,9 +1,9 @@
 """How two versions of a node differ, in words."""
 
 from gstore.core import attr_sets, attr_values, constants
+from gstore.core.fields import DEVICE, NAME, Field, FieldKind, Value, shown
 from gstore.core.tensor import Tensor, count_differences
 from gstore.diffs.diff import Change, Kind, NodeDiff
-from gstore.diffs.fields import DEVICE, NAME, Field, FieldKind, Value, shown
 from gstore.diffs.versions import Pair
 from gstore.errors import Error
 from gstore.pairing.meaning import meanings_of

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from gstore.core.arrays import Ints
 from gstore.core.columns import Columns
+from gstore.core.fields import Field, Value, fields_of
 from gstore.core.reader import BodyReader
 from gstore.core.rows import MAIN, Edge, NodeRow, StandIn
-from gstore.diffs.fields import Field, Value, fields_of
 
 NewName = Callable[[str], str | None]  # of an old node. None if it was removed
 

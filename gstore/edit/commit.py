@@ -23,7 +23,7 @@ from gstore.errors import Advice, Fault, MutationError
 from gstore.reporting import warn
 from gstore.rules.new_breaches import Change, new_breaches
 from gstore.rules.rules import rules_of
-from gstore.sql import annotated, catalog, pieces, snapshot_writes, snapshots
+from gstore.sql import annotated, catalog, field_ages, pieces, snapshot_writes, snapshots
 from gstore.sql.catalog import GraphRecord, Head, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.guard import Anchor
@@ -112,6 +112,7 @@ def _write(workspace: Workspace, session: Session, parent: Head, entry: LogEntry
     if workspace.doubts.annotates_main():
         annotated.write_mark(session, graph, True)
     head = writer.finish(entry)
+    field_ages.renew_marks(session, graph, head.number)
     anchor = graph.anchor(head.number, head.digest)
     for body, sections in packed().items():
         snapshots.write(session, writer.body_id(overlay.homes().old(body)), anchor, sections)

@@ -1,12 +1,11 @@
 """Who last set each field of a node."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from gstore.core.fields import EXTRAS, Field, field_of, fields_of, shown
 from gstore.core.rows import MAIN, NodeRow
-from gstore.diffs.fields import EXTRAS, Field, field_of, fields_of, shown
 from gstore.history.credits import Credit, Credits, NodeField
-from gstore.sql import catalog, changes
+from gstore.sql import catalog, changes, field_ages
 from gstore.sql.reads import RevisionReader
 from gstore.values import Revision
 
@@ -53,26 +52,7 @@ def set_in(reader: RevisionReader, function: str, rows: list[NodeRow]) -> dict[i
     """For each of some nodes, by id, the revision that last set each field."""
     body = reader.body_id(function)
     ids = [row.id for row in rows]
-    opened = changes.nodes_since(reader.reads, body, ids, reader.revision)
-    found = {}
-    for row in rows:
-        earlier = changes.versions_before(reader.reads, body, row.id, opened[row.id])
-        found[row.id] = _own_fields_set_in(row, opened[row.id], earlier)
+    found = field_ages.of_nodes(reader, body, ids)
     for edge, since in changes.inputs_since(reader.reads, body, ids, reader.revision):
         found[edge.dst][field_of(edge)] = since
     return found
-
-
-def _own_fields_set_in(row: NodeRow, since: int, earlier: Iterable[changes.Version[NodeRow]]) -> dict[Field, int]:
-    """All but the inputs. Each goes back for as long as its value stays the same."""
-    unbroken = fields_of(row)
-    numbers: dict[Field, int] = {}
-    for version in earlier:
-        if version.until != since or not unbroken:
-            break
-        its_fields = fields_of(version.row)
-        if not unbroken.items() <= its_fields.items():
-            numbers |= {field: since for field, value in unbroken.items() if its_fields.get(field) != value}
-            unbroken = {field: value for field, value in unbroken.items() if field not in numbers}
-        since = version.since
-    return numbers | dict.fromkeys(unbroken, since)

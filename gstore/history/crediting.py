@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from gstore.core.fields import Field
 from gstore.core.reader import renaming_between
 from gstore.core.rows import NodeRow
-from gstore.diffs.fields import Field
 from gstore.diffs.versions import versions_in
 from gstore.edit.workspace import Workspace
 from gstore.history.blame import entries, set_in

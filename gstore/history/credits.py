@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from gstore.diffs.fields import Field
+from gstore.core.fields import Field
 from gstore.values import Revision
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from gstore.core.fields import fields_of
 from gstore.core.rows import BodyDelta, Delta, NodeRow
-from gstore.diffs.fields import fields_of
 from gstore.edit.workspace import Workspace
 from gstore.errors import Advice, Fault, listed
 from gstore.pairing.meaning import stem

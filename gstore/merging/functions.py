@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from gstore import proto
 from gstore.core import wire
 from gstore.core.blobs import digest_of
+from gstore.core.fields import DIGITS_SHOWN
 from gstore.core.reader import renaming_between
 from gstore.core.rows import MAIN, Delta, PartWrites
-from gstore.diffs.fields import DIGITS_SHOWN
 from gstore.edit.step import Step
 from gstore.edit.workspace import Workspace
 from gstore.errors import Conflict

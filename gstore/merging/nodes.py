@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
+from gstore.core.fields import Field, FieldKind, Value, fields_of, row_with, shown_in_full
 from gstore.core.inputs import spell
 from gstore.core.reader import BodyReader
 from gstore.core.rows import MAIN, BodyDelta, Edge, NodeRow
-from gstore.diffs.fields import Field, FieldKind, Value, fields_of, row_with, shown_in_full
 from gstore.errors import Conflict
 from gstore.merging.three import Collision, NodeKey, Pins, Side, Three
 from gstore.pairing.meaning import Meanings, stem

@@ -5,7 +5,7 @@ from typing import Any
 
 from gstore import proto
 from gstore.core import wire
-from gstore.diffs.fields import DIGITS_SHOWN
+from gstore.core.fields import DIGITS_SHOWN
 from gstore.edit.workspace import Workspace
 from gstore.errors import Conflict
 from gstore.merging.messages import Unmergeable, merged_message

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gstore.diffs.fields import DIGITS_SHOWN
+from gstore.core.fields import DIGITS_SHOWN
 from gstore.diffs.variables import content_of, differing_variables, is_drawn_anew
 from gstore.edit.workspace import Workspace
 from gstore.errors import Conflict

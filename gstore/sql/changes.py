@@ -17,7 +17,7 @@ K = TypeVar("K", bound=Hashable)
 R = TypeVar("R")
 _EDGE_TABLES = (t.regular_edges, t.control_edges)
 _ALL_ROWS = 2**31 - 1
-_VERSIONS_PER_PAGE = 2000
+_VERSIONS_PER_PAGE = 200
 _AFTER: Expression = bindparam("after")
 _UPTO: Expression = bindparam("upto")
 
@@ -189,9 +189,10 @@ def _opened_in(syntax: Syntax, table: Table) -> ClauseElement:
     return at_revision(table, query, by_key=True)
 
 
-def nodes_since(reads: Reads, body: int, ids: list[int], revision: int) -> dict[int, int]:
-    """For each of some nodes, the revision that opened the row which it has in `revision`."""
-    return {node: since for since, node, *_ in reads.rows(_opened_in(t.nodes), body=body, ids=ids, revision=revision)}
+def nodes_since(reads: Reads, body: int, ids: list[int], revision: int) -> Iterator[tuple[NodeRow, int]]:
+    """The row that each of some nodes has in `revision`, with the revision that opened it."""
+    for since, *values in reads.rows(_opened_in(t.nodes), body=body, ids=ids, revision=revision):
+        yield NodeRow(*values), since
 
 
 def inputs_since(reads: Reads, body: int, ids: list[int], revision: int) -> Iterator[tuple[Edge, int]]:

@@ -29,7 +29,7 @@ def drop(database: Database, graph: GraphRecord, entry: LogEntry) -> None:
         # Its forks stay related to the graphs that it built on.
         relations = {"lineage": graph.birth, "links": links.read_links(session, graph, head.number)}
         for body in catalog.body_ids(session, graph).values():
-            for table in (*t.BODY_TABLES, t.snapshots):
+            for table in (*t.BODY_TABLES, t.snapshots, t.blame_marks):
                 session.write(_delete(table, "body"), owner=body)
         for table in (t.bodies, t.revisions, t.listed_variables, t.listed_homes, t.annotation_marks):
             session.write(_delete(table, "graph"), owner=graph.id)

@@ -135,9 +135,10 @@ listed_variables = _table(
 listed_homes = _table("listed_homes", "graph home", graph=int, home=str, name=str)  # derived too
 annotation_marks = _table("annotation_marks", "graph", graph=int, is_annotated=int)  # derived too
 snapshots = _table("snapshots", "body section", body=int, section=str, revision=int, digest=str, data=bytes)  # and this
+blame_marks = _table("blame_marks", "body node", body=int, node=int, since=int, ages=str)  # and this
 
 BODY_TABLES = (names, labels, nodes, regular_edges, control_edges, name_references, parts)
-_NOT_COPIED = (store_identity, listed_variables, listed_homes, annotation_marks, snapshots)
+_NOT_COPIED = (store_identity, listed_variables, listed_homes, annotation_marks, snapshots, blame_marks)
 COPIED_TABLES = tuple(table for table in metadata.tables.values() if table not in _NOT_COPIED)
 NUMBERED_TABLES = (graphs, bodies, attr_sets, blobs)
 _BOOKKEEPING = ("body", "since", "until")

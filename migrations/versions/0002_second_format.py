@@ -48,6 +48,7 @@ def upgrade():
     add_annotation_marks()
     add_homes()
     add_snapshots()
+    add_blame_marks()
     add_index_of_references()
     if op.get_bind().dialect.name == "sqlite":
         add_statistics()
@@ -132,6 +133,17 @@ def add_snapshots():
         sa.PrimaryKeyConstraint("body", "section"),
     )
     grant_alike("snapshots", "tags")
+
+
+def add_blame_marks():
+    op.create_table(
+        "blame_marks",
+        *(sa.Column(name, sa.Integer(), nullable=False, autoincrement=False) for name in ("body", "node", "since")),
+        sa.Column("ages", TEXT, nullable=False),
+        sa.PrimaryKeyConstraint("body", "node"),
+        sqlite_with_rowid=False,
+    )
+    grant_alike("blame_marks", "tags")
 
 
 def add_index_of_references():

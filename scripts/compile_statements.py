@@ -1,4 +1,4 @@
-"""Write gstore/sql/compiled.json: the text of each statement that a lookup may run on SQLite.
+"""Write gstore/sql/compiled.json: the text of each statement that a lookup or an everyday edit may run on SQLite.
 
 Run it after changing one of them. A test fails until then.
 """
@@ -6,19 +6,47 @@ Run it after changing one of them. A test fails until then.
 import inspect
 import json
 from collections.abc import Iterator
-from itertools import product
+from itertools import product, starmap
 
-from gstore.sql import blob_reads, catalog, guard, lookups, snapshots
+from gstore.sql import (
+    annotated,
+    blob_reads,
+    catalog,
+    changes,
+    closing,
+    field_ages,
+    guard,
+    lookups,
+    shared,
+    snapshots,
+    writes,
+)
+from gstore.sql import tables as t
 from gstore.sql.engines.sqlite import SqliteSession
 from gstore.sql.statements import SHIPPED, Statement
 
-MODULES = (blob_reads, catalog, guard, lookups, snapshots)  # whose statements have only flags for options
+MODULES = (annotated, blob_reads, catalog, changes, closing, field_ages, guard, lookups, shared, snapshots, writes)
+GRAPH_ROWS = (t.nodes, t.regular_edges, t.control_edges)
+# The values of each statement's option, unless its options are flags. With none, it is not shipped.
+OPTIONS = {
+    "_net_changes": (*GRAPH_ROWS, t.parts),
+    "_last_closed": GRAPH_ROWS,
+    "_opened_in": GRAPH_ROWS,
+    "_by_key": (*GRAPH_ROWS, t.name_references, t.parts),
+    "_by_node": (),
+    "_copy_stretch": (),
+    "_delete_stretch": (),
+    "_interned": tuple(t.TEXT),
+    "last_id": tuple(t.TEXT),
+    "_sets": ("id", "hash"),
+}
 
 
 def variants(statement: Statement) -> Iterator[Statement]:
+    if statement.build.__name__ in OPTIONS:
+        return map(statement, OPTIONS[statement.build.__name__])
     _, *flags = inspect.signature(statement.build).parameters
-    for values in product((False, True), repeat=len(flags)):
-        yield statement(*values)
+    return starmap(statement, product((False, True), repeat=len(flags)))
 
 
 def compiled() -> dict[str, str]:

@@ -45,7 +45,7 @@ def odd_cell(chance: random.Random, damage: Damage, cell: Any) -> Any:
 def damage_a_row(path: Path, chance: random.Random, damage: Damage) -> str:
     """Delete a row or change one of its cells, unless SQLite refuses that. Returns what was done."""
     table = chance.choice(COPIED_TABLES)
-    key = [column.name for column in table.primary_key]
+    key = table.primary_key
     where = " AND ".join(f'"{name}" = ?' for name in key)
     with closing(sqlite3.connect(path, isolation_level=None)) as raw:
         raw.row_factory = sqlite3.Row

@@ -47,6 +47,19 @@ def test_a_reading_command_imports_only_what_it_needs(path, command, needed):
     assert heavy_imports(path, job) <= needed
 
 
+def test_everyday_edits_and_their_history_need_no_sqlalchemy(tmp_path):
+    with gstore.open(tmp_path / "s.db") as store:
+        store.load("g", EXAMPLE)
+    job = """graph = store['g']
+for step in range(100):
+    with graph.mutate() as m:
+        m.set_attr('features', '_step', step)
+with graph.mutate() as m:
+    m.rename('features', 'x')
+assert graph.log('x') and graph.blame('x') and graph.diff(1)"""
+    assert "sqlalchemy" not in heavy_imports(tmp_path / "s.db", job)
+
+
 def test_a_rebase_knows_the_edits_without_an_earlier_mutation(path):
     assert heavy_imports(path, "assert store['f'].preview.rebase('g')") == HEAVY
 

@@ -13,8 +13,8 @@ from graphs import commit
 from make_format_fixture import contents
 
 import gstore
+from gstore.sql.metadata import metadata
 from gstore.sql.migrate import FORMATS, scripts_folder
-from gstore.sql.tables import metadata
 
 FIXTURES = Path(__file__).with_name("formats")
 

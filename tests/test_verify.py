@@ -51,7 +51,7 @@ def test_changing_adding_or_deleting_any_row_is_noticed(engine, filled, raw, tab
             assert_noticed()
             delete(other)
         insert(row)
-    last_key = columns.index(table.primary_key.columns.keys()[-1])
+    last_key = columns.index(table.primary_key[-1])
     texts = {at for at, name in enumerate(columns) if name in ("name", "label")}  # some are unique
     extra = with_changes(rows[0], {last_key, *texts})
     insert(extra)

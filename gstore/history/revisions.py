@@ -9,10 +9,10 @@ from typing import NamedTuple
 from gstore import limits
 from gstore.errors import Advice, FormatError, NotFoundError, StoreError, did_you_mean
 from gstore.sql import catalog
+from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import Database
 from gstore.sql.guard import Anchor
-from gstore.sql.lazy import t
 from gstore.sql.session import Reads
 from gstore.values import Revision
 

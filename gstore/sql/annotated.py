@@ -3,22 +3,23 @@
 The answer is derived, and no digest covers it. It may be absent, and it stays true once the annotations have gone.
 """
 
-from sqlalchemy import ClauseElement, bindparam, delete, select
+from __future__ import annotations
 
 from gstore.sql.catalog import GraphRecord
+from gstore.sql.lazy import sa
 from gstore.sql.session import Session
 from gstore.sql.statements import Statement, Syntax
 from gstore.sql.tables import annotation_marks
 
 
 @Statement
-def _read(syntax: Syntax) -> ClauseElement:
-    return select(annotation_marks.c.is_annotated).where(annotation_marks.c.graph == bindparam("graph"))
+def _read(syntax: Syntax) -> sa.ClauseElement:
+    return sa.select(annotation_marks.c.is_annotated).where(annotation_marks.c.graph == sa.bindparam("graph"))
 
 
 @Statement
-def _delete(syntax: Syntax) -> ClauseElement:
-    return delete(annotation_marks).where(annotation_marks.c.graph == bindparam("graph"))
+def _delete(syntax: Syntax) -> sa.ClauseElement:
+    return sa.delete(annotation_marks.core).where(annotation_marks.c.graph == sa.bindparam("graph"))
 
 
 def read_mark(session: Session, graph: GraphRecord) -> bool | None:

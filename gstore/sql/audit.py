@@ -6,7 +6,7 @@ from itertools import chain, groupby
 from operator import itemgetter
 from typing import NamedTuple
 
-from sqlalchemy import ClauseElement, Table, bindparam, select
+from sqlalchemy import ClauseElement, bindparam, select
 
 from gstore.errors import Fault, StoreError
 from gstore.reporting import report
@@ -19,6 +19,7 @@ from gstore.sql.digest import RevisionDigest
 from gstore.sql.row_digests import UNREADABLE, RowDigests
 from gstore.sql.session import Session
 from gstore.sql.statements import Statement, Syntax, const
+from gstore.sql.tables import Table
 
 _NO_DIGEST = bytes(32)
 _OWNER = itemgetter(0)  # of an attribute value
@@ -45,7 +46,7 @@ class _GraphRow(NamedTuple):
 
 @Statement
 def _body_rows(syntax: Syntax, table: Table) -> ClauseElement:
-    until = table.c.until if "until" in table.c else const(0)
+    until = table.c.until if "until" in table.columns else const(0)
     content = [table.c[name] for name in t.CONTENT[table]]
     return select(table.c.since, until, *content).where(table.c.body == bindparam("body"))
 
@@ -57,7 +58,7 @@ def _owners(syntax: Syntax, table: Table, column: str) -> ClauseElement:
 
 @Statement
 def _log(syntax: Syntax) -> ClauseElement:
-    return select(t.revisions).where(t.revisions.c.graph == bindparam("graph")).order_by(t.revisions.c.number)
+    return select(t.revisions.core).where(t.revisions.c.graph == bindparam("graph")).order_by(t.revisions.c.number)
 
 
 class Audit:

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from gstore.core.blobs import CHUNK_BYTES, Piece
 from gstore.errors import StoreError
+from gstore.sql import tables as t
 from gstore.sql.database import VERIFY
-from gstore.sql.lazy import sa, t
+from gstore.sql.lazy import sa
 from gstore.sql.session import Reads
 from gstore.sql.statements import Statement, StreamingStatement, Syntax, const
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import ClauseElement, FunctionFilter, Table, Text, bindparam, cast, literal_column, select
+from sqlalchemy import ClauseElement, FunctionFilter, Text, bindparam, cast, literal_column, select
 
 from gstore.core.arrays import ABSENT, Coded, Ints, ints, inverse, pick
 from gstore.core.columns import Columns, Edges, arrangement, edge_keys
@@ -23,6 +23,7 @@ from gstore.sql.database import VERIFY
 from gstore.sql.selects import BODY, at_revision
 from gstore.sql.session import Reads, Row
 from gstore.sql.statements import Expression, Statement, Syntax, const
+from gstore.sql.tables import Table
 from gstore.system.collector import collector_paused
 from gstore.system.threads import alongside
 

@@ -11,8 +11,9 @@ from gstore.core.rows import MAIN
 from gstore.errors import not_found
 from gstore.formats.paths import refuse_password
 from gstore.sql import digest
+from gstore.sql import tables as t
 from gstore.sql.guard import Anchor, dropped, lost_revision
-from gstore.sql.lazy import sa, t
+from gstore.sql.lazy import sa
 from gstore.sql.session import Reads, Session
 from gstore.sql.statements import Expression, Statement, Syntax, const
 from gstore.values import Revision
@@ -202,12 +203,12 @@ def read_tags(reads: Reads, graph: GraphRecord) -> dict[str, int]:
 
 @Statement
 def _delete_tags(syntax: Syntax) -> sa.ClauseElement:
-    return sa.delete(t.tags).where(t.tags.c.graph == sa.bindparam("graph"))
+    return sa.delete(t.tags.core).where(t.tags.c.graph == sa.bindparam("graph"))
 
 
 @Statement
 def _set_state(syntax: Syntax) -> sa.ClauseElement:
-    change = sa.update(t.graphs).where(_is_this_graph())
+    change = sa.update(t.graphs.core).where(_is_this_graph())
     return change.values(state=sa.bindparam("new_state"), seal=sa.bindparam("new_seal"))
 
 
@@ -251,7 +252,7 @@ def create_bodies(session: Session, graph: GraphRecord, homes: list[str]) -> dic
 
 @Statement
 def _set_head(syntax: Syntax) -> sa.ClauseElement:
-    return sa.update(t.graphs).where(_is_this_graph()).values(head=sa.bindparam("number"))
+    return sa.update(t.graphs.core).where(_is_this_graph()).values(head=sa.bindparam("number"))
 
 
 def set_head(session: Session, graph: GraphRecord, number: int) -> None:

@@ -1,25 +1,24 @@
 """What changed between two revisions, and what ever happened to one node. The intervals on the rows say it all."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Iterator, Mapping
 from operator import itemgetter
 from typing import Generic, NamedTuple, TypeVar
 
-from sqlalchemy import ClauseElement, Table, bindparam, func, select, union_all
-
 from gstore import limits
 from gstore.core.rows import MAIN, Changes, Delta, Edge, NodeRow
 from gstore.sql import tables as t
-from gstore.sql.selects import BODY, at_revision, edge_columns, is_closed, is_live, is_named, node_columns
+from gstore.sql.lazy import sa, selects
 from gstore.sql.session import Reads, Row
 from gstore.sql.statements import Expression, Statement, Syntax, const
+from gstore.sql.tables import Table
 
 K = TypeVar("K", bound=Hashable)
 R = TypeVar("R")
 _EDGE_TABLES = (t.regular_edges, t.control_edges)
 _ALL_ROWS = 2**31 - 1
 _VERSIONS_PER_PAGE = 200
-_AFTER: Expression = bindparam("after")
-_UPTO: Expression = bindparam("upto")
 
 
 class Version(NamedTuple, Generic[R]):
@@ -36,27 +35,27 @@ class StoredPart(NamedTuple):
 def _content(table: Table) -> list[Expression]:
     if table is t.parts:
         return [table.c.key, table.c.blob]
-    return node_columns() if table is t.nodes else edge_columns(table)
+    return selects.node_columns() if table is t.nodes else selects.edge_columns(table)
 
 
 def _opened_within(table: Table) -> list[Expression]:
     """The last test matches the partial index, which leaves out the rows of a load."""
-    return [table.c.since > _AFTER, table.c.since <= _UPTO, table.c.since != const(1)]
+    return [table.c.since > selects.AFTER, table.c.since <= selects.UPTO, table.c.since != const(1)]
 
 
 def _closed_within(table: Table) -> list[Expression]:
-    return [table.c.until > _AFTER, table.c.until <= _UPTO]
+    return [table.c.until > selects.AFTER, table.c.until <= selects.UPTO]
 
 
 @Statement
-def _net_changes(syntax: Syntax, table: Table) -> ClauseElement:
+def _net_changes(syntax: Syntax, table: Table) -> sa.ClauseElement:
     """The rows that are live at only one end of a range. The first column is 0 for the old ones, and 1 for the new."""
     in_bodies = syntax.among(table.c.body, "bodies")
-    outlives = ~table.c.until.between(const(1), _UPTO)
-    old = select(const(0), table.c.body, *_content(table))
-    new = select(const(1), table.c.body, *_content(table))
-    return union_all(
-        old.where(in_bodies, *_closed_within(table), table.c.since <= _AFTER),
+    outlives = ~table.c.until.between(const(1), selects.UPTO)
+    old = sa.select(const(0), table.c.body, *_content(table))
+    new = sa.select(const(1), table.c.body, *_content(table))
+    return sa.union_all(
+        old.where(in_bodies, *_closed_within(table), table.c.since <= selects.AFTER),
         new.where(in_bodies, *_opened_within(table), outlives),
     )
 
@@ -84,12 +83,12 @@ def between(reads: Reads, bodies: Mapping[str, int], start: int, end: int) -> De
 
 
 @Statement
-def _counts(syntax: Syntax) -> ClauseElement:
+def _counts(syntax: Syntax) -> sa.ClauseElement:
     arms = []
     for table in (t.nodes, *_EDGE_TABLES):
-        count = select(func.count()).select_from(table).where(table.c.body == BODY)
+        count = sa.select(sa.func.count()).select_from(table.core).where(table.c.body == selects.BODY)
         arms += [count.where(*_opened_within(table)), count.where(*_closed_within(table))]
-    return union_all(*arms)
+    return sa.union_all(*arms)
 
 
 def count_between(reads: Reads, body: int, start: int, end: int) -> int:
@@ -109,12 +108,12 @@ def _owner(table: Table) -> Expression:
 
 
 @Statement
-def _touched(syntax: Syntax) -> ClauseElement:
+def _touched(syntax: Syntax) -> sa.ClauseElement:
     arms = []
     for table in (t.nodes, *_EDGE_TABLES):
-        arms.append(select(_owner(table), table.c.since).where(table.c.body == BODY, *_opened_within(table)))
-        arms.append(select(_owner(table), table.c.until).where(table.c.body == BODY, *_closed_within(table)))
-    return union_all(*arms)
+        arms.append(sa.select(_owner(table), table.c.since).where(table.c.body == selects.BODY, *_opened_within(table)))
+        arms.append(sa.select(_owner(table), table.c.until).where(table.c.body == selects.BODY, *_closed_within(table)))
+    return sa.union_all(*arms)
 
 
 def last_touched(reads: Reads, body: int, after: int, upto: int) -> dict[int, int]:
@@ -123,8 +122,12 @@ def last_touched(reads: Reads, body: int, after: int, upto: int) -> dict[int, in
 
 
 @Statement
-def _holders(syntax: Syntax) -> ClauseElement:
-    return select(t.nodes.c.id).distinct().where(t.nodes.c.body == BODY, is_named(syntax, t.nodes.c.name))
+def _holders(syntax: Syntax) -> sa.ClauseElement:
+    return (
+        sa.select(t.nodes.c.id)
+        .distinct()
+        .where(t.nodes.c.body == selects.BODY, selects.is_named(syntax, t.nodes.c.name))
+    )
 
 
 def holders(reads: Reads, body: int, name: str) -> list[int]:
@@ -135,20 +138,22 @@ def holders(reads: Reads, body: int, name: str) -> list[int]:
 
 
 @Statement
-def _live_since(syntax: Syntax) -> ClauseElement:
+def _live_since(syntax: Syntax) -> sa.ClauseElement:
     arms = []
     for table in (t.nodes, *_EDGE_TABLES):
         arms.append(
-            select(table.c.since).where(table.c.body == BODY, is_live(table), _owner(table) == bindparam("node"))
+            sa.select(table.c.since).where(
+                table.c.body == selects.BODY, selects.is_live(table), _owner(table) == sa.bindparam("node")
+            )
         )
-    return union_all(*arms)
+    return sa.union_all(*arms)
 
 
 @Statement
-def _last_closed(syntax: Syntax, table: Table) -> ClauseElement:
-    closed = select(table.c.since, table.c.until).where(table.c.body == BODY, is_closed(table))
-    latest_first = closed.where(_owner(table) == bindparam("node")).order_by(table.c.until.desc())
-    return latest_first.limit(bindparam("most")).offset(const(0))
+def _last_closed(syntax: Syntax, table: Table) -> sa.ClauseElement:
+    closed = sa.select(table.c.since, table.c.until).where(table.c.body == selects.BODY, selects.is_closed(table))
+    latest_first = closed.where(_owner(table) == sa.bindparam("node")).order_by(table.c.until.desc())
+    return latest_first.limit(sa.bindparam("most")).offset(const(0))
 
 
 def revisions_of(reads: Reads, body: int, node: int, head: int, wanted: int | None) -> set[int]:
@@ -166,11 +171,13 @@ def revisions_of(reads: Reads, body: int, node: int, head: int, wanted: int | No
 
 
 @Statement
-def _earlier_nodes(syntax: Syntax) -> ClauseElement:
+def _earlier_nodes(syntax: Syntax) -> sa.ClauseElement:
     node = t.nodes.c
-    closed = select(node.since, node.until, *node_columns()).where(node.body == BODY, is_closed(t.nodes))
-    latest_first = closed.where(node.id == bindparam("node"), node.until <= _UPTO).order_by(node.until.desc())
-    return latest_first.limit(bindparam("most")).offset(const(0))
+    closed = sa.select(node.since, node.until, *selects.node_columns()).where(
+        node.body == selects.BODY, selects.is_closed(t.nodes)
+    )
+    latest_first = closed.where(node.id == sa.bindparam("node"), node.until <= selects.UPTO).order_by(node.until.desc())
+    return latest_first.limit(sa.bindparam("most")).offset(const(0))
 
 
 def versions_before(reads: Reads, body: int, node: int, revision: int) -> Iterator[Version[NodeRow]]:
@@ -184,9 +191,9 @@ def versions_before(reads: Reads, body: int, node: int, revision: int) -> Iterat
 
 
 @Statement
-def _opened_in(syntax: Syntax, table: Table) -> ClauseElement:
-    query = select(table.c.since, *_content(table)).where(syntax.among(_owner(table), "ids"))
-    return at_revision(table, query, by_key=True)
+def _opened_in(syntax: Syntax, table: Table) -> sa.ClauseElement:
+    query = sa.select(table.c.since, *_content(table)).where(syntax.among(_owner(table), "ids"))
+    return selects.at_revision(table, query, by_key=True)
 
 
 def nodes_since(reads: Reads, body: int, ids: list[int], revision: int) -> Iterator[tuple[NodeRow, int]]:
@@ -203,9 +210,9 @@ def inputs_since(reads: Reads, body: int, ids: list[int], revision: int) -> Iter
 
 
 @Statement
-def _part_versions(syntax: Syntax) -> ClauseElement:
-    query = select(t.parts.c.since, t.parts.c.until, *_content(t.parts)).where(t.parts.c.body == BODY)
-    return union_all(query.where(is_live(t.parts)), query.where(is_closed(t.parts)))
+def _part_versions(syntax: Syntax) -> sa.ClauseElement:
+    query = sa.select(t.parts.c.since, t.parts.c.until, *_content(t.parts)).where(t.parts.c.body == selects.BODY)
+    return sa.union_all(query.where(selects.is_live(t.parts)), query.where(selects.is_closed(t.parts)))
 
 
 def part_versions(reads: Reads, main: int) -> list[Version[StoredPart]]:

@@ -1,18 +1,20 @@
 """Closing rows, which moves each of them in its table and in every index, since `until` is part of the keys."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from sqlalchemy import ClauseElement, Table, bindparam, delete, insert, select, update
 
 from gstore.core.arrays import Ints
 from gstore.reporting import report
 from gstore.sql import tables as t
-from gstore.sql.selects import is_live
+from gstore.sql.lazy import sa, selects
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Expression, Statement, Syntax
+from gstore.sql.tables import Table
 
 _ROWS_PER_STEP = 50_000
 _ROWS_WORTH_A_LIST = 20
@@ -23,42 +25,46 @@ def _first_key(table: Table) -> Expression:
 
 
 def _live_in_body(table: Table) -> list[Expression]:
-    return [table.c.body == bindparam("key_body"), is_live(table)]
+    return [table.c.body == sa.bindparam("key_body"), selects.is_live(table)]
 
 
-def _close_where(table: Table, *tests: Expression) -> ClauseElement:
-    change = update(table).where(*_live_in_body(table), *tests)
-    return change.values(until=bindparam("revision")).prefix_with("OR FAIL", dialect="sqlite")
+def _close_where(table: Table, *tests: Expression) -> sa.ClauseElement:
+    change = sa.update(table.core).where(*_live_in_body(table), *tests)
+    return change.values(until=sa.bindparam("revision")).prefix_with("OR FAIL", dialect="sqlite")
 
 
 @Statement
-def _by_key(syntax: Syntax, table: Table) -> ClauseElement:
+def _by_key(syntax: Syntax, table: Table) -> sa.ClauseElement:
     """The first column of the key may be given as a list."""
     first, *others = t.KEYS[table]
-    rest = [table.c[key] == bindparam(f"key_{key}") for key in others]
+    rest = [table.c[key] == sa.bindparam(f"key_{key}") for key in others]
     return _close_where(table, syntax.among(table.c[first], f"key_{first}"), *rest)
 
 
 @Statement
-def _by_node(syntax: Syntax, table: Table) -> ClauseElement:
+def _by_node(syntax: Syntax, table: Table) -> sa.ClauseElement:
     return _close_where(table, syntax.among(_first_key(table), "nodes"))
 
 
 def _in_stretch(syntax: Syntax, table: Table) -> list[Expression]:
     node = _first_key(table)
-    return [*_live_in_body(table), node.between(bindparam("low"), bindparam("high")), ~syntax.among(node, "spared")]
+    return [
+        *_live_in_body(table),
+        node.between(sa.bindparam("low"), sa.bindparam("high")),
+        ~syntax.among(node, "spared"),
+    ]
 
 
 @Statement
-def _copy_stretch(syntax: Syntax, table: Table) -> ClauseElement:
-    closed = [bindparam("revision") if column is table.c.until else column for column in table.c]
-    rows = select(*closed).where(*_in_stretch(syntax, table))
-    return insert(table).from_select(table.c.keys(), rows).prefix_with("OR FAIL")
+def _copy_stretch(syntax: Syntax, table: Table) -> sa.ClauseElement:
+    closed = [sa.bindparam("revision") if column is table.c.until else column for column in table.c]
+    rows = sa.select(*closed).where(*_in_stretch(syntax, table))
+    return sa.insert(table.core).from_select(table.c.keys(), rows).prefix_with("OR FAIL")
 
 
 @Statement
-def _delete_stretch(syntax: Syntax, table: Table) -> ClauseElement:
-    return delete(table).where(*_in_stretch(syntax, table))
+def _delete_stretch(syntax: Syntax, table: Table) -> sa.ClauseElement:
+    return sa.delete(table.core).where(*_in_stretch(syntax, table))
 
 
 def _report(table: Table, done: int, total: int) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from sqlalchemy import ClauseElement, Table, select
+from sqlalchemy import ClauseElement, select
 
 from gstore.errors import Advice, StoreError
 from gstore.reporting import report
@@ -12,6 +12,7 @@ from gstore.sql.database import Database
 from gstore.sql.listings import list_all
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement, Syntax
+from gstore.sql.tables import Table
 
 _COPY = "@copy"  # locked in place of a graph
 _USUAL_PAGE = 50_000
@@ -20,7 +21,7 @@ _SMALLER_PAGES = {t.blob_chunks: 8, t.revisions: 1000}  # whose rows can be larg
 
 @Statement
 def all_rows(syntax: Syntax, table: Table) -> ClauseElement:
-    return select(table).order_by(*table.primary_key)
+    return select(table.core).order_by(*(table.c[name] for name in table.primary_key))
 
 
 def page_size(table: Table) -> int:

@@ -2,9 +2,8 @@
 
 import json
 from contextlib import suppress
-from typing import Any
 
-from sqlalchemy import ClauseElement, Column, SelectBase, Table, bindparam, delete, except_, select
+from sqlalchemy import ClauseElement, SelectBase, bindparam, delete, except_, select
 
 from gstore.errors import StoreError
 from gstore.sql import catalog, links
@@ -13,13 +12,14 @@ from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.digest import RevisionDigest
 from gstore.sql.statements import Statement, Syntax, const
+from gstore.sql.tables import Table
 
 _SWEEP = "@sweep"  # locked in place of a graph
 
 
 @Statement
 def _delete(syntax: Syntax, table: Table, column: str) -> ClauseElement:
-    return delete(table).where(table.c[column] == bindparam("owner"))
+    return delete(table.core).where(table.c[column] == bindparam("owner"))
 
 
 def drop(database: Database, graph: GraphRecord, entry: LogEntry) -> None:
@@ -46,20 +46,19 @@ def drop(database: Database, graph: GraphRecord, entry: LogEntry) -> None:
 _UNNAMED = except_(select(t.blobs.c.digest), select(t.parts.c.blob), select(t.attr_values.c.blob))
 _UNNAMED_BLOBS = select(t.blobs.c.id).where(t.blobs.c.digest.in_(_UNNAMED))
 
-# The keys of the shared rows that nothing uses. Sweeping in this order leaves none behind.
-_UNUSED: dict[Column[Any], SelectBase] = {
-    t.attr_sets.c.id: except_(select(t.attr_sets.c.id), select(t.nodes.c.attrs)),
-    t.attr_values.c.attr_set: except_(select(t.attr_values.c.attr_set), select(t.attr_sets.c.id)),
-    t.blob_pieces.c.blob: _UNNAMED_BLOBS,
-    t.blobs.c.id: except_(_UNNAMED_BLOBS, select(t.blob_pieces.c.holder)),
-    t.blob_chunks.c.blob: except_(select(t.blob_chunks.c.blob), select(t.blobs.c.id)),
+# The shared rows that nothing uses, by the first column of their keys. Sweeping in this order leaves none behind.
+_UNUSED: dict[Table, SelectBase] = {
+    t.attr_sets: except_(select(t.attr_sets.c.id), select(t.nodes.c.attrs)),
+    t.attr_values: except_(select(t.attr_values.c.attr_set), select(t.attr_sets.c.id)),
+    t.blob_pieces: _UNNAMED_BLOBS,
+    t.blobs: except_(_UNNAMED_BLOBS, select(t.blob_pieces.c.holder)),
+    t.blob_chunks: except_(select(t.blob_chunks.c.blob), select(t.blobs.c.id)),
 }
 
 
 @Statement
-def _delete_unused(syntax: Syntax, table: Table, key: str) -> ClauseElement:
-    column = table.c[key]
-    return delete(table).where(column.in_(_UNUSED[column]))
+def _delete_unused(syntax: Syntax, table: Table) -> ClauseElement:
+    return delete(table.core).where(table.c[table.primary_key[0]].in_(_UNUSED[table]))
 
 
 @Statement
@@ -73,7 +72,7 @@ def _sweep(database: Database) -> None:
         if not session.exclude_other_writers():  # one of them may be about to use a row that looks unused
             return
         session.prepare_for_scans()
-        for column in _UNUSED:
-            session.write(_delete_unused(column.table, column.name))
+        for table in _UNUSED:
+            session.write(_delete_unused(table))
         for row in session.rows(_unswept):
             catalog.write_state(session, GraphRecord(*row), t.SWEPT, {})

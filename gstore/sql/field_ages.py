@@ -4,12 +4,12 @@ A node that is edited often gets a mark: the answer for one recent version, wher
 derived, and no digest covers them.
 """
 
+from __future__ import annotations
+
 import json
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
-
-from sqlalchemy import ClauseElement, bindparam, delete, func, select
 
 from gstore.core.fields import Field, fields_of
 from gstore.core.rows import NodeRow
@@ -17,8 +17,8 @@ from gstore.errors import Advice, Fault
 from gstore.sql import catalog, changes, migrate
 from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord
+from gstore.sql.lazy import sa, selects
 from gstore.sql.reads import RevisionReader
-from gstore.sql.selects import BODY
 from gstore.sql.session import Reads, Session
 from gstore.sql.statements import Statement, Syntax, const
 
@@ -36,9 +36,9 @@ class _Mark(NamedTuple):
 
 
 @Statement
-def _marks(syntax: Syntax) -> ClauseElement:
+def _marks(syntax: Syntax) -> sa.ClauseElement:
     mark = t.blame_marks.c
-    return select(mark.node, mark.since, mark.ages).where(mark.body == BODY, syntax.among(mark.node, "ids"))
+    return sa.select(mark.node, mark.since, mark.ages).where(mark.body == selects.BODY, syntax.among(mark.node, "ids"))
 
 
 def _read_marks(reads: Reads, body: int, ids: list[int]) -> dict[int, _Mark]:
@@ -80,16 +80,18 @@ def _mark_for(reads: Reads, body: int, node: int, revision: int, earlier: _Mark 
 
 
 @Statement
-def _often_edited(syntax: Syntax) -> ClauseElement:
+def _often_edited(syntax: Syntax) -> sa.ClauseElement:
     node = t.nodes.c
-    closed = select(node.body, node.id).where(syntax.among(node.body, "bodies"), node.until > bindparam("after"))
-    often = closed.group_by(node.body, node.id).having(func.count() >= const(_EDITS_WORTH_A_MARK))
-    return often.order_by(func.count().desc()).limit(const(_MOST_NEW_MARKS)).offset(const(0))
+    closed = sa.select(node.body, node.id).where(syntax.among(node.body, "bodies"), node.until > sa.bindparam("after"))
+    often = closed.group_by(node.body, node.id).having(sa.func.count() >= const(_EDITS_WORTH_A_MARK))
+    return often.order_by(sa.func.count().desc()).limit(const(_MOST_NEW_MARKS)).offset(const(0))
 
 
 @Statement
-def _delete(syntax: Syntax) -> ClauseElement:
-    return delete(t.blame_marks).where(t.blame_marks.c.body == BODY, t.blame_marks.c.node == bindparam("node"))
+def _delete(syntax: Syntax) -> sa.ClauseElement:
+    return sa.delete(t.blame_marks.core).where(
+        t.blame_marks.c.body == selects.BODY, t.blame_marks.c.node == sa.bindparam("node")
+    )
 
 
 def renew_marks(session: Session, graph: GraphRecord, head: int) -> None:
@@ -105,8 +107,8 @@ def renew_marks(session: Session, graph: GraphRecord, head: int) -> None:
 
 
 @Statement
-def _all(syntax: Syntax) -> ClauseElement:
-    return select(t.blame_marks)
+def _all(syntax: Syntax) -> sa.ClauseElement:
+    return sa.select(t.blame_marks.core)
 
 
 def mark_faults(session: Session) -> Iterator[Fault]:

@@ -9,7 +9,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from gstore.errors import Advice, Error, NotFoundError, StoreError
-from gstore.sql.lazy import sa, t
+from gstore.sql import tables as t
+from gstore.sql.lazy import sa
 from gstore.sql.session import Reads
 from gstore.sql.statements import Statement, Syntax
 

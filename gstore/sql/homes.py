@@ -1,17 +1,18 @@
 """The rows that give the SQL views the names of renumbered functions. They follow each graph's head."""
 
-from sqlalchemy import ClauseElement, bindparam, delete
+from __future__ import annotations
 
 from gstore.core.renaming import Renaming
 from gstore.sql.catalog import GraphRecord
+from gstore.sql.lazy import sa
 from gstore.sql.session import Session
 from gstore.sql.statements import Statement, Syntax
 from gstore.sql.tables import listed_homes
 
 
 @Statement
-def _delete(syntax: Syntax) -> ClauseElement:
-    return delete(listed_homes).where(listed_homes.c.graph == bindparam("graph"))
+def _delete(syntax: Syntax) -> sa.ClauseElement:
+    return sa.delete(listed_homes.core).where(listed_homes.c.graph == sa.bindparam("graph"))
 
 
 def home_rows(graph: GraphRecord, homes: Renaming) -> list[tuple[int, str, str]]:

@@ -8,10 +8,8 @@ if TYPE_CHECKING:
     import sqlalchemy as sa
 
     from gstore.sql import selects
-    from gstore.sql import tables as t
 else:
     sa = LazyModule("sqlalchemy")
     selects = LazyModule("gstore.sql.selects")
-    t = LazyModule("gstore.sql.tables")
 
-__all__ = ["sa", "selects", "t"]
+__all__ = ["sa", "selects"]

@@ -1,6 +1,6 @@
 """The tables that are derived from each graph's head, for the SQL views and for speed. No digest covers them."""
 
-from sqlalchemy import ClauseElement, Table, select
+from sqlalchemy import ClauseElement, select
 
 from gstore.errors import Fault, StoreError
 from gstore.sql import catalog, snapshot_writes
@@ -9,7 +9,7 @@ from gstore.sql.homes import home_rows
 from gstore.sql.reads import RevisionReader, reader_at_head
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement, Syntax
-from gstore.sql.tables import listed_homes, listed_variables
+from gstore.sql.tables import Table, listed_homes, listed_variables
 from gstore.sql.variables import variable_rows
 
 _SHOWN_AS = {listed_variables: "the rows of v_variables", listed_homes: "the names of functions in the SQL views"}
@@ -17,7 +17,7 @@ _SHOWN_AS = {listed_variables: "the rows of v_variables", listed_homes: "the nam
 
 @Statement
 def _all(syntax: Syntax, table: Table) -> ClauseElement:
-    return select(table)
+    return select(table.core)
 
 
 def list_all(database: Database, session: Session) -> None:

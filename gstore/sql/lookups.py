@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from gstore.sql.lazy import sa, selects, t
+from gstore.sql import tables as t
+from gstore.sql.lazy import sa, selects
 from gstore.sql.statements import Expression, Statement, Syntax, const
+from gstore.sql.tables import Table
 
 FEW_EDGES = 40
 
 
 def _nodes_where(test: Expression, by_key: bool = False) -> sa.ClauseElement:
     """Texts are fetched once for both arms, since PostgreSQL pays to set up each subquery."""
-    stored = selects.at_revision(t.nodes, sa.select(t.nodes).where(test), by_key).subquery()
+    stored = selects.at_revision(t.nodes, sa.select(t.nodes.core).where(test), by_key).subquery()
     return sa.select(*selects.node_columns(stored))
 
 
@@ -44,7 +46,7 @@ def nodes_in_range(syntax: Syntax, has_high: bool) -> sa.ClauseElement:
 
 @Statement
 def fanins(syntax: Syntax, control: bool) -> sa.ClauseElement:
-    table = selects.edge_table(control)
+    table = t.edge_table(control)
     query = sa.select(*selects.edge_columns(table)).where(syntax.among(table.c.dst, "ids"))
     return selects.at_revision(table, query, by_key=True)
 
@@ -60,14 +62,14 @@ def _consumer_name(table: sa.FromClause) -> Expression:
     return selects.text_of(t.names, name, selects.BODY)
 
 
-def _with_consumer(table: sa.Table) -> sa.Select[Any]:
-    return sa.select(*selects.edge_columns(table), _consumer_name(table))
+def _with_consumer(table: Table) -> sa.Select[Any]:
+    return sa.select(*selects.edge_columns(table), _consumer_name(table.core))
 
 
 @Statement
 def fanouts(syntax: Syntax, control: bool) -> sa.ClauseElement:
     """The fields of an Edge, and then its consumer's name."""
-    table = selects.edge_table(control)
+    table = t.edge_table(control)
     return selects.at_revision(table, _with_consumer(table).where(selects.is_named(syntax, table.c.src)))
 
 
@@ -115,7 +117,7 @@ def references_to(syntax: Syntax) -> sa.ClauseElement:
 
 @Statement
 def count(syntax: Syntax) -> sa.ClauseElement:
-    return selects.at_revision(t.nodes, sa.select(sa.func.count()).select_from(t.nodes))
+    return selects.at_revision(t.nodes, sa.select(sa.func.count()).select_from(t.nodes.core))
 
 
 @Statement

@@ -3,15 +3,16 @@
 A new piece gets a blob of its own to hold it. One that a shard from format 1 has already is left where it lies.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
-from sqlalchemy import ClauseElement, select
-
 from gstore.core.blobs import Blobs, Piece, digest_of
 from gstore.core.reader import GraphReader
 from gstore.sql import blob_reads, shared
+from gstore.sql.lazy import sa
 from gstore.sql.session import Session
 from gstore.sql.statements import Statement, Syntax
 from gstore.sql.tables import blob_pieces, blobs
@@ -24,10 +25,12 @@ class _Place(NamedTuple):
 
 
 @Statement
-def _place_of(syntax: Syntax) -> ClauseElement:
+def _place_of(syntax: Syntax) -> sa.ClauseElement:
     piece = blob_pieces.c
     return (
-        select(piece.digest, piece.holder, piece.holder_start).where(syntax.among(piece.digest, "digests")).distinct()
+        sa.select(piece.digest, piece.holder, piece.holder_start)
+        .where(syntax.among(piece.digest, "digests"))
+        .distinct()
     )
 
 

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from google.protobuf.message import DecodeError
-from sqlalchemy import Table
 
 from gstore.sql import tables as t
 from gstore.sql.digest import CLOSED, OPENED, RevisionDigest
 from gstore.sql.session import Row, as_columns
+from gstore.sql.tables import Table
 
 UNREADABLE = (TypeError, ValueError, AttributeError, DecodeError, struct.error)  # what a value of the wrong type raises
 

@@ -3,21 +3,24 @@
 from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import CompoundSelect, FromClause, Select, Table, bindparam, literal_column, select, union_all
+from sqlalchemy import CompoundSelect, FromClause, Select, bindparam, literal_column, select, union_all
 
 from gstore.core.inputs import CONTROL
 from gstore.sql import tables as t
 from gstore.sql.statements import Expression, Syntax, const
+from gstore.sql.tables import Table
 
 BODY: Expression = bindparam("body")
 REVISION: Expression = bindparam("revision")
+AFTER: Expression = bindparam("after")  # a range of revisions
+UPTO: Expression = bindparam("upto")
 
 
-def is_live(table: FromClause) -> Expression:
+def is_live(table: Table) -> Expression:
     return table.c.until == const(0)
 
 
-def is_closed(table: FromClause) -> Expression:
+def is_closed(table: Table) -> Expression:
     return table.c.until != const(0)
 
 
@@ -37,7 +40,7 @@ def lasting(table: Table, query: Select[Any], by_key: bool = False) -> CompoundS
 
 def text_of(table: Table, number: Expression, body: Expression) -> Expression:
     """A name or label by its id."""
-    alias = table.alias()
+    alias = table.core.alias()
     return select(alias.c[t.TEXT[table]]).where(alias.c.body == body, alias.c.id == number).scalar_subquery()
 
 
@@ -58,7 +61,7 @@ def is_named(syntax: Syntax, column: Expression) -> Expression:
     return has_text(syntax, column, t.names, lambda name: syntax.among(name, "names"))
 
 
-def node_columns(nodes: FromClause = t.nodes) -> list[Expression]:
+def node_columns(nodes: Table | FromClause = t.nodes) -> list[Expression]:
     """As in NodeRow."""
     node = nodes.c
     name = text_of(t.names, node.name, node.body)
@@ -66,10 +69,6 @@ def node_columns(nodes: FromClause = t.nodes) -> list[Expression]:
     device = text_of(t.labels, node.device, node.body)
     attrs = select(t.attr_sets.c.data).where(t.attr_sets.c.id == node.attrs).scalar_subquery()
     return [node.id, name, op, device, attrs, node.stand_in]
-
-
-def edge_table(control: bool) -> Table:
-    return t.control_edges if control else t.regular_edges
 
 
 def stored_edge_columns(table: Table) -> list[Expression]:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
 from gstore.errors import Error
 from gstore.sql.statements import Statement, Syntax
+from gstore.sql.tables import Table
 from gstore.system.lazy import np
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-    from sqlalchemy import Table
 
 Row = tuple[Any, ...]
 Column: TypeAlias = "Sequence[Any] | NDArray[Any]"
@@ -94,7 +94,7 @@ class Session(ABC):
 
     def insert_rows(self, table: Table, rows: list[Row]) -> None:
         if rows:
-            self.insert(table, dict(zip(table.c.keys(), as_columns(rows), strict=True)))
+            self.insert(table, dict(zip(table.columns, as_columns(rows), strict=True)))
 
     def _before_writing(self, count: int) -> None:
         self.rows_written += count

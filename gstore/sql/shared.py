@@ -3,16 +3,17 @@
 A writer looks a value up and inserts it if it is absent. Two writers that race both insert it, which is harmless.
 """
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple, Self
 
-from sqlalchemy import ClauseElement, select
-
 from gstore.core import attr_sets as sets
 from gstore.core.blobs import CHUNK_BYTES, Blobs
 from gstore.core.summaries import storable, summarise
+from gstore.sql.lazy import sa
 from gstore.sql.session import Reads, Row, Session
 from gstore.sql.statements import Statement, Syntax
 from gstore.sql.tables import attr_sets, attr_values, blob_chunks, blobs
@@ -46,8 +47,8 @@ def value_rows(data: bytes) -> list[ValueRow]:
 
 
 @Statement
-def _sets(syntax: Syntax, by: str) -> ClauseElement:
-    return select(attr_sets.c.id, attr_sets.c.data).where(syntax.among(attr_sets.c[by], "keys"))
+def _sets(syntax: Syntax, by: str) -> sa.ClauseElement:
+    return sa.select(attr_sets.c.id, attr_sets.c.data).where(syntax.among(attr_sets.c[by], "keys"))
 
 
 def read_sets(reads: Reads, ids: list[int]) -> dict[int, bytes]:
@@ -95,8 +96,8 @@ class Sets:
 
 
 @Statement
-def _blobs(syntax: Syntax) -> ClauseElement:
-    return select(blobs.c.digest).where(syntax.among(blobs.c.digest, "digests"))
+def _blobs(syntax: Syntax) -> sa.ClauseElement:
+    return sa.select(blobs.c.digest).where(syntax.among(blobs.c.digest, "digests"))
 
 
 def has_blob(reads: Reads, digest: str) -> bool:

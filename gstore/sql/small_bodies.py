@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sqlalchemy import ClauseElement, Table, func, select
+from sqlalchemy import ClauseElement, func, select
 
 from gstore.core.arrays import Ints, ints, pick
 from gstore.core.columns import Columns, arrangement
@@ -13,6 +13,7 @@ from gstore.sql import tables as t
 from gstore.sql.selects import edge_columns, lasting, node_columns
 from gstore.sql.session import Reads
 from gstore.sql.statements import Statement, Syntax
+from gstore.sql.tables import Table
 
 _MOST_NODES = 200  # a larger body is quicker to read by its columns
 

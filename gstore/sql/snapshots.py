@@ -9,8 +9,9 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from gstore.sql import tables as t
 from gstore.sql.guard import Anchor
-from gstore.sql.lazy import sa, t
+from gstore.sql.lazy import sa
 from gstore.sql.session import Column, Reads, Session
 from gstore.sql.statements import Statement, Syntax
 
@@ -63,7 +64,7 @@ def revision_of(reads: Reads, body: int) -> int | None:
 
 @Statement
 def _delete(syntax: Syntax) -> sa.ClauseElement:
-    return sa.delete(t.snapshots).where(t.snapshots.c.body == sa.bindparam("body"))
+    return sa.delete(t.snapshots.core).where(t.snapshots.c.body == sa.bindparam("body"))
 
 
 def write(session: Session, body: int, anchor: Anchor, sections: Mapping[str, bytes]) -> None:

@@ -1,7 +1,7 @@
 """Statements are written in SQLAlchemy Core, compiled once for each engine, and run on the driver's connection.
 
 Building and compiling a statement takes longer than most of ours take to run, and importing SQLAlchemy far longer. So
-those that a lookup runs on SQLite are shipped compiled, by scripts/compile_statements.py.
+those that a lookup or an everyday edit runs on SQLite are shipped compiled, by scripts/compile_statements.py.
 """
 
 from __future__ import annotations

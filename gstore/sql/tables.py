@@ -4,36 +4,57 @@ A versioned row is live while `until` is 0. It is never changed, except to be cl
 Partial indexes are written with `<>`: SQLite would prepare a statement anew on each call for `>`.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sqlalchemy import (
-    BigInteger,
-    Column,
-    Index,
-    Integer,
-    LargeBinary,
-    MetaData,
-    PrimaryKeyConstraint,
-    Table,
-    Text,
-    text,
-)
-
-metadata = MetaData()
-
-_TEXT = Text().with_variant(Text(collation="C"), "postgresql")  # bytewise, so that a name scope is an index range
-_TYPES: dict[Any, Any] = {int: Integer, "big": BigInteger, str: _TEXT, bytes: LargeBinary}
+if TYPE_CHECKING:
+    import sqlalchemy as sa
 
 
-def _table(table: str, primary_key: str, /, **columns: object) -> Table:
-    declared = (Column(name, _TYPES[kind], nullable=False) for name, kind in columns.items())
-    return Table(table, metadata, *declared, PrimaryKeyConstraint(*primary_key.split()))
+class Index(NamedTuple):
+    name: str
+    columns: list[str]
+    where: str | None
+    is_unique: bool
+
+
+class Table:
+    """Only `core` and `c` import SQLAlchemy, which a process can do without while its statements are shipped."""
+
+    def __init__(self, name: str, primary_key: list[str], columns: dict[str, object]) -> None:
+        self.name = name
+        self.primary_key = primary_key
+        self.columns = columns
+        self.indexes: list[Index] = []
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def core(self) -> sa.Table:
+        """The table of SQLAlchemy Core."""
+        from gstore.sql.metadata import metadata
+
+        return metadata.tables[self.name]
+
+    @property
+    def c(self) -> sa.ColumnCollection[str, sa.Column[Any]]:
+        return self.core.c
+
+
+ALL_TABLES: list[Table] = []
+
+
+def _table(name: str, primary_key: str, /, **columns: object) -> Table:
+    table = Table(name, primary_key.split(), columns)
+    ALL_TABLES.append(table)
+    return table
 
 
 def _index(table: Table, suffix: str, columns: str, where: str | None = None, unique: bool = False) -> None:
-    partial: dict[str, Any] = {"sqlite_where": text(where), "postgresql_where": text(where)} if where else {}
-    Index(f"{table.name}_{suffix}", *(table.c[name] for name in columns.split()), unique=unique, **partial)
+    table.indexes.append(Index(f"{table.name}_{suffix}", columns.split(), where, unique))
 
 
 # One row, which is random. A copy has its own.
@@ -139,16 +160,20 @@ blame_marks = _table("blame_marks", "body node", body=int, node=int, since=int, 
 
 BODY_TABLES = (names, labels, nodes, regular_edges, control_edges, name_references, parts)
 _NOT_COPIED = (store_identity, listed_variables, listed_homes, annotation_marks, snapshots, blame_marks)
-COPIED_TABLES = tuple(table for table in metadata.tables.values() if table not in _NOT_COPIED)
+COPIED_TABLES = tuple(table for table in ALL_TABLES if table not in _NOT_COPIED)
 NUMBERED_TABLES = (graphs, bodies, attr_sets, blobs)
 _BOOKKEEPING = ("body", "since", "until")
 
 
-def _without_bookkeeping(columns: Iterable[Column[Any]]) -> list[str]:
-    return [column.name for column in columns if column.name not in _BOOKKEEPING]
+def _without_bookkeeping(columns: Iterable[str]) -> list[str]:
+    return [column for column in columns if column not in _BOOKKEEPING]
 
 
 # For each table of a body: the columns that say something of the graph, and those of them that identify a row.
-CONTENT = {table: _without_bookkeeping(table.c) for table in BODY_TABLES}
+CONTENT = {table: _without_bookkeeping(table.columns) for table in BODY_TABLES}
 KEYS = {table: _without_bookkeeping(table.primary_key) for table in BODY_TABLES}
 TEXT = {names: "name", labels: "label"}  # the column that each of these tables numbers
+
+
+def edge_table(control: bool) -> Table:
+    return control_edges if control else regular_edges

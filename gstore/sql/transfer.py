@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from sqlalchemy import ClauseElement, Table, bindparam, select, union_all
+from sqlalchemy import ClauseElement, bindparam, select, union_all
 
 from gstore.reporting import report
 from gstore.sql import catalog, closing, writes
@@ -13,6 +13,7 @@ from gstore.sql.row_digests import UNREADABLE, RowDigests
 from gstore.sql.selects import BODY
 from gstore.sql.session import Row, Session, as_columns
 from gstore.sql.statements import Expression, Statement, Syntax, const
+from gstore.sql.tables import Table
 from gstore.sql.transfer_blobs import SharedRows, not_as_sent
 
 _ROWS_PER_STEP = 200_000
@@ -36,7 +37,9 @@ def _rows(syntax: Syntax, table: Table, is_first: bool) -> ClauseElement:
 def _log(syntax: Syntax) -> ClauseElement:
     log = t.revisions.c
     return (
-        select(t.revisions).where(log.graph == bindparam("graph"), log.number > bindparam("after")).order_by(log.number)
+        select(t.revisions.core)
+        .where(log.graph == bindparam("graph"), log.number > bindparam("after"))
+        .order_by(log.number)
     )
 
 
@@ -87,7 +90,9 @@ class Transfer:
             columns = dict(zip(("since", "until", *contents), step, strict=True))
             if set_ids:
                 columns["attrs"] = [set_ids[number] for number in columns["attrs"]]
-            self._target.insert(table, {name: each for name, each in columns.items() if name in table.c}, body=own_body)
+            self._target.insert(
+                table, {name: each for name, each in columns.items() if name in table.columns}, body=own_body
+            )
 
     def _close(self, table: Table, body: int, rows: list[Row]) -> None:
         key_width = len(t.KEYS[table])

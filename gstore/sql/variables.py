@@ -1,12 +1,13 @@
 """The rows behind `v_variables`. They are derived from each graph's head, and no digest covers them."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from sqlalchemy import ClauseElement, bindparam, delete
-
 from gstore.core.summaries import storable
 from gstore.sql.catalog import GraphRecord
+from gstore.sql.lazy import sa
 from gstore.sql.session import Session
 from gstore.sql.statements import Statement, Syntax
 from gstore.sql.tables import listed_variables
@@ -28,8 +29,8 @@ class _Listed(NamedTuple):
 
 
 @Statement
-def _delete(syntax: Syntax) -> ClauseElement:
-    return delete(listed_variables).where(listed_variables.c.graph == bindparam("graph"))
+def _delete(syntax: Syntax) -> sa.ClauseElement:
+    return sa.delete(listed_variables.core).where(listed_variables.c.graph == sa.bindparam("graph"))
 
 
 def variable_rows(graph: GraphRecord, variables: Iterable[ModelVariable]) -> Iterator[_Listed]:

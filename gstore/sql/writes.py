@@ -1,5 +1,7 @@
 """The one writer: a load's columns or a mutation's delta become the rows of a new revision."""
 
+from __future__ import annotations
+
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,7 +11,6 @@ from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import ClauseElement, Table, bindparam, func, select
 
 from gstore.core.blobs import Blobs
 from gstore.core.removal import Removal
@@ -20,9 +21,10 @@ from gstore.sql import catalog, closing, shared
 from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord, Head, LogEntry
 from gstore.sql.digest import CLOSED, OPENED, RevisionDigest
-from gstore.sql.selects import BODY, edge_table, is_live
+from gstore.sql.lazy import sa, selects
 from gstore.sql.session import Column, Row, Session, as_columns, as_list
 from gstore.sql.statements import Statement, Syntax, const
+from gstore.sql.tables import Table
 from gstore.system.threads import alongside
 
 BEFORE_THE_FIRST = Head(0, 0, "")
@@ -31,22 +33,22 @@ _ROWS_WORTH_STATEMENTS = 1000  # of their own
 
 
 @Statement
-def _interned(syntax: Syntax, table: Table) -> ClauseElement:
+def _interned(syntax: Syntax, table: Table) -> sa.ClauseElement:
     text = table.c[t.TEXT[table]]
-    return select(text, table.c.id).where(table.c.body == bindparam("body"), syntax.among(text, "texts"))
+    return sa.select(text, table.c.id).where(table.c.body == sa.bindparam("body"), syntax.among(text, "texts"))
 
 
 @Statement
-def last_id(syntax: Syntax, table: Table) -> ClauseElement:
-    return select(func.coalesce(func.max(table.c.id), const(-1))).where(table.c.body == bindparam("body"))
+def last_id(syntax: Syntax, table: Table) -> sa.ClauseElement:
+    return sa.select(sa.func.coalesce(sa.func.max(table.c.id), const(-1))).where(table.c.body == sa.bindparam("body"))
 
 
 @Statement
-def _live_ids(syntax: Syntax) -> ClauseElement:
+def _live_ids(syntax: Syntax) -> sa.ClauseElement:
     """Each column comes as one text, since the driver waits for the GIL after every row."""
     node = t.nodes.c
     columns = map(syntax.joined_numbers, (node.id, node.name, node.attrs))
-    return select(*columns).where(node.body == BODY, is_live(t.nodes), syntax.among(node.id, "ids"))
+    return sa.select(*columns).where(node.body == selects.BODY, selects.is_live(t.nodes), syntax.among(node.id, "ids"))
 
 
 class _Ids(NamedTuple):
@@ -139,7 +141,7 @@ class RevisionWriter:
         closed = delta.edges.closed()
         for control in (False, True):
             keys = [(edge.dst, edge.pos) for edge in closed if edge.is_control == control]
-            self._close(body, edge_table(control), keys, delta.removal)
+            self._close(body, t.edge_table(control), keys, delta.removal)
 
     def _open_edges(self, body: str, edges: list[Edge], names: Mapping[str, int]) -> None:
         regular: list[Row] = []

@@ -254,7 +254,7 @@ class PostgresDatabase(Database):
             problem = f"{self.label!r} made the commit, but a failover may lose it ({warnings[0]})"
             raise StoreError.of("unknown_outcome", problem, advice=_READ_THE_LOG)
         if session.rows_written >= _ROWS_WORTH_ANALYZING:
-            names = ", ".join(f"{self._quoted_schema}.{name}" for name in tables.metadata.tables)
+            names = ", ".join(f"{self._quoted_schema}.{table}" for table in tables.ALL_TABLES)
             with suppress(StoreError):  # the commit stands whatever happens here
                 session.execute(f"ANALYZE (SKIP_LOCKED) {names}")
 
@@ -280,7 +280,9 @@ class PostgresDatabase(Database):
 
     def _stored_format(self, session: Session) -> str | None:
         sql = "SELECT tablename::text FROM pg_tables WHERE schemaname = %s AND tablename = ANY(%s)"
-        present = {name for (name,) in session.execute(sql, (self._schema, [*tables.metadata.tables, _VERSION_TABLE]))}
+        present = {
+            name for (name,) in session.execute(sql, (self._schema, [*map(str, tables.ALL_TABLES), _VERSION_TABLE]))
+        }
         if {_VERSION_TABLE, tables.name_references.name} <= present:
             [(version,)] = session.execute(f"SELECT max(version_num) FROM {_VERSION_TABLE}")
             return str(version)

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import psycopg
-from sqlalchemy import Dialect, Select, Table, Text, any_, bindparam, cast, func, literal_column
+from sqlalchemy import Dialect, Select, Text, any_, bindparam, cast, func, literal_column
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 
 from gstore.sql import tables
 from gstore.sql.session import Column, Row, Session, as_list
 from gstore.sql.statements import Expression, Statement, Syntax
+from gstore.sql.tables import Table
 
 # Advisory locks belong to a database, which may hold a store in each of its schemas. Release 1.0 takes the same ones.
 SCHEMA_KEY = "hashtext(current_schema())"

@@ -20,6 +20,7 @@ from gstore.sql.lazy import sa
 from gstore.sql.parameters import Parameters, QueryResult
 from gstore.sql.session import Column, Row, Session
 from gstore.sql.statements import Expression, Statement, Syntax
+from gstore.sql.tables import Table
 from gstore.system.cleanup import using
 
 C = TypeVar("C", bound=sqlite3.Connection)
@@ -90,13 +91,11 @@ class SqliteSession(Session):
     def _bind_list(self, values: list[Any]) -> str:
         return json.dumps(values)
 
-    def _insert(
-        self, table: sa.Table, columns: Mapping[str, Column], constants: dict[str, int | str], count: int
-    ) -> None:
+    def _insert(self, table: Table, columns: Mapping[str, Column], constants: dict[str, int | str], count: int) -> None:
         for insert in inserts(table.name, columns, constants, count):
             self.execute(insert.sql, insert.values)
 
-    def new_ids(self, table: sa.Table, count: int) -> Sequence[int]:
+    def new_ids(self, table: Table, count: int) -> Sequence[int]:
         [(last,)] = self.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ?", (table.name,))
         return range(last + 1, last + 1 + count)
 

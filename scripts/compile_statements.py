@@ -31,7 +31,6 @@ GRAPH_ROWS = (t.nodes, t.regular_edges, t.control_edges)
 OPTIONS = {
     "_net_changes": (*GRAPH_ROWS, t.parts),
     "_last_closed": GRAPH_ROWS,
-    "_opened_in": GRAPH_ROWS,
     "_by_key": (*GRAPH_ROWS, t.name_references, t.parts),
     "_by_node": (),
     "_copy_stretch": (),

@@ -101,7 +101,8 @@ def _write(workspace: Workspace, session: Session, parent: Head, entry: LogEntry
     delta = overlay.delta
     graph = overlay.head.graph
     new_parts = {key: new for key, (_, new) in delta.parts.items() if new}
-    pieces.write_checkpoint(session, new_parts, overlay.blobs, overlay, overlay.head)
+    if new_parts:
+        pieces.write_checkpoint(session, new_parts, overlay.blobs, overlay, overlay.head)
     writer = RevisionWriter(session, graph, parent, overlay.blobs)
     with snapshot_writes.packing_alongside(overlay.head, delta, overlay) as packed:
         writer.write_delta(delta, overlay.homes())

@@ -71,15 +71,14 @@ def renaming_warnings(state: State, delta: Delta) -> Iterator[Fault]:
 
 
 def _opaque_references(state: State, changes: BodyDelta) -> Iterator[Fault]:
-    keys = list(state.collections)
-    lost = sorted(changes.lost_names()) if keys else []
+    lost = changes.lost_names()
     if not lost:
         return
-    for key in keys:
+    for key in state.collections:
         opaque = b"\0".join(record.data for record in state.collections.records(key) if record.message is None)
         if not opaque:
             continue
-        names = [name for name in lost if _may_name(opaque, name.encode())]
+        names = sorted(name for name in lost if _may_name(opaque, name.encode()))
         if names:
             problem = f"collection {key!r} holds bytes of unknown form, which may name {listed(names, 3)}"
             yield warning("opaque_reference", problem, *names)

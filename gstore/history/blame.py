@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from gstore.core.fields import EXTRAS, Field, field_of, fields_of, shown
-from gstore.core.rows import MAIN, NodeRow
+from gstore.core.fields import EXTRAS, field_of, fields_of, shown
+from gstore.core.rows import MAIN, Edge, NodeRow
 from gstore.history.credits import Credit, Credits, NodeField
 from gstore.sql import catalog, changes, field_ages
+from gstore.sql.field_ages import Ages
 from gstore.sql.reads import RevisionReader
 from gstore.values import Revision
 
@@ -23,17 +24,18 @@ class Blame:
 
 
 def blame(reader: RevisionReader, function: str, name: str) -> dict[str, Blame]:
-    body = reader.body(function)
-    [row] = body.require([name])
-    numbers = set_in(reader, function, [row])[row.id]
+    [row] = reader.body(function).require([name])
+    inputs = dict(changes.inputs_since(reader.reads, reader.body_id(function), [row.id], reader.revision))
+    numbers = _set_in(reader, function, [row], inputs)[row.id]
     log = entries(reader, set(numbers.values()))
-    fields = fields_of(row, body.inputs([row.id]), in_function=function != MAIN)
+    fields = fields_of(row, sorted(inputs, key=lambda edge: edge.key), in_function=function != MAIN)
     fields.pop(EXTRAS, None)
     credits = {number: Credits(entry) for number, entry in log.items()}
+    home = MAIN if function == MAIN else reader.homes().old(function)
     found = {}
     for field, value in fields.items():
         entry = log[numbers[field]]
-        credit = credits[entry.number].of(NodeField(reader.homes().old(function), row.id, field))
+        credit = credits[entry.number].of(NodeField(home, row.id, field))
         found[str(field)] = _blame(shown(field, value), entry, credit)
     return found
 
@@ -48,11 +50,14 @@ def entries(reader: RevisionReader, numbers: set[int]) -> dict[int, Revision]:
     return {entry.number: entry for entry in catalog.read_log(reader.reads, reader.graph, sorted(numbers))}
 
 
-def set_in(reader: RevisionReader, function: str, rows: list[NodeRow]) -> dict[int, dict[Field, int]]:
+def set_in(reader: RevisionReader, function: str, rows: list[NodeRow]) -> dict[int, Ages]:
     """For each of some nodes, by id, the revision that last set each field."""
-    body = reader.body_id(function)
-    ids = [row.id for row in rows]
-    found = field_ages.of_nodes(reader, body, ids)
-    for edge, since in changes.inputs_since(reader.reads, body, ids, reader.revision):
+    inputs = changes.inputs_since(reader.reads, reader.body_id(function), [row.id for row in rows], reader.revision)
+    return _set_in(reader, function, rows, dict(inputs))
+
+
+def _set_in(reader: RevisionReader, function: str, rows: list[NodeRow], inputs: dict[Edge, int]) -> dict[int, Ages]:
+    found = field_ages.of_nodes(reader, reader.body_id(function), [row.id for row in rows])
+    for edge, since in inputs.items():
         found[edge.dst][field_of(edge)] = since
     return found

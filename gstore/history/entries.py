@@ -19,7 +19,7 @@ def log_entry(message: str, author: str | None, edits: list[dict[str, Any]] | No
     return LogEntry(
         limits.checked_text(author, "author"),
         limits.checked_text(message, "message", most=None),
-        printable(_program()),
+        _program(sys.argv[0] if sys.argv else ""),
         json.dumps(edits),
     )
 
@@ -33,9 +33,10 @@ def _user_and_host() -> str:
     return f"{user}@{socket.gethostname()}"
 
 
-def _program() -> str:
+@cache
+def _program(started_as: str) -> str:
     """The running program's name alone, since its arguments may hold a password."""
-    if not sys.argv or sys.argv[0] in ("", "-", "-c"):
+    if started_as in ("", "-", "-c"):
         return "python"
-    path = Path(sys.argv[0])
-    return path.parent.name if path.name == "__main__.py" else path.name
+    path = Path(started_as)
+    return printable(path.parent.name if path.name == "__main__.py" else path.name)

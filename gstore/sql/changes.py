@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
 from operator import itemgetter
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from gstore import limits
 from gstore.core.rows import MAIN, Changes, Delta, Edge, NodeRow
@@ -191,22 +191,30 @@ def versions_before(reads: Reads, body: int, node: int, revision: int) -> Iterat
 
 
 @Statement
-def _opened_in(syntax: Syntax, table: Table) -> sa.ClauseElement:
+def _nodes_since(syntax: Syntax) -> sa.ClauseElement:
+    return _opened_in(syntax, t.nodes)
+
+
+@Statement
+def _inputs_since(syntax: Syntax) -> sa.ClauseElement:
+    return sa.union_all(*(arm for table in _EDGE_TABLES for arm in _opened_in(syntax, table).selects))
+
+
+def _opened_in(syntax: Syntax, table: Table) -> sa.CompoundSelect[Any]:
     query = sa.select(table.c.since, *_content(table)).where(syntax.among(_owner(table), "ids"))
     return selects.at_revision(table, query, by_key=True)
 
 
 def nodes_since(reads: Reads, body: int, ids: list[int], revision: int) -> Iterator[tuple[NodeRow, int]]:
     """The row that each of some nodes has in `revision`, with the revision that opened it."""
-    for since, *values in reads.rows(_opened_in(t.nodes), body=body, ids=ids, revision=revision):
+    for since, *values in reads.rows(_nodes_since, body=body, ids=ids, revision=revision):
         yield NodeRow(*values), since
 
 
 def inputs_since(reads: Reads, body: int, ids: list[int], revision: int) -> Iterator[tuple[Edge, int]]:
     """The same for each of their inputs."""
-    for table in _EDGE_TABLES:
-        for since, *values in reads.rows(_opened_in(table), body=body, ids=ids, revision=revision):
-            yield Edge(*values), since
+    for since, *values in reads.rows(_inputs_since, body=body, ids=ids, revision=revision):
+        yield Edge(*values), since
 
 
 @Statement

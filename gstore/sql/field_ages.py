@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain, islice, starmap
 from typing import NamedTuple
 
 from gstore.core.fields import Field, fields_of
@@ -36,27 +37,32 @@ class _Mark(NamedTuple):
 
 
 @Statement
-def _marks(syntax: Syntax) -> sa.ClauseElement:
+def _mark(syntax: Syntax) -> sa.ClauseElement:
     mark = t.blame_marks.c
-    return sa.select(mark.node, mark.since, mark.ages).where(mark.body == selects.BODY, syntax.among(mark.node, "ids"))
+    return sa.select(mark.since, mark.ages).where(mark.body == selects.BODY, mark.node == sa.bindparam("node"))
 
 
-def _read_marks(reads: Reads, body: int, ids: list[int]) -> dict[int, _Mark]:
-    return {node: _Mark(*mark) for node, *mark in reads.rows(_marks, body=body, ids=ids)}
+def _read_mark(reads: Reads, body: int, node: int) -> _Mark | None:
+    return next(starmap(_Mark, reads.rows(_mark, body=body, node=node)), None)
 
 
 def of_nodes(reader: RevisionReader, body: int, ids: list[int]) -> dict[int, Ages]:
     """By id, for nodes that the reader's revision has."""
-    marks = _read_marks(reader.reads, body, ids) if reader.database.format == migrate.CURRENT else {}
+    has_marks = reader.database.format == migrate.CURRENT
     versions = changes.nodes_since(reader.reads, body, ids, reader.revision)
-    return {row.id: _ages(reader.reads, body, row, since, marks.get(row.id)) for row, since in versions}
+    return {row.id: _ages(reader.reads, body, row, since, use_mark=has_marks) for row, since in versions}
 
 
-def _ages(reads: Reads, body: int, row: NodeRow, since: int, mark: _Mark | None) -> Ages:
+def _ages(reads: Reads, body: int, row: NodeRow, since: int, *, use_mark: bool) -> Ages:
     """Each field goes back for as long as its value stays the same."""
+    earlier = changes.versions_before(reads, body, row.id, since)
+    recent = list(islice(earlier, _EDITS_WORTH_A_MARK))
+    may_have_mark = use_mark and len(recent) == _EDITS_WORTH_A_MARK
+    mark = _read_mark(reads, body, row.id) if may_have_mark else None
+
     unbroken = fields_of(row)
     ages: Ages = {}
-    for version in changes.versions_before(reads, body, row.id, since):
+    for version in chain(recent, earlier):
         if version.until != since or not unbroken:
             break
         its_fields = fields_of(version.row)
@@ -71,10 +77,10 @@ def _ages(reads: Reads, body: int, row: NodeRow, since: int, mark: _Mark | None)
     return ages | dict.fromkeys(unbroken, since)
 
 
-def _mark_for(reads: Reads, body: int, node: int, revision: int, earlier: _Mark | None) -> _Mark | None:
+def _mark_for(reads: Reads, body: int, node: int, revision: int, *, use_mark: bool) -> _Mark | None:
     """None if the node is not in that revision."""
     for row, since in changes.nodes_since(reads, body, [node], revision):
-        ages = _ages(reads, body, row, since, earlier)
+        ages = _ages(reads, body, row, since, use_mark=use_mark)
         return _Mark(since, json.dumps([ages[field] for field in fields_of(row)]))
     return None
 
@@ -100,7 +106,7 @@ def renew_marks(session: Session, graph: GraphRecord, head: int) -> None:
         return
     bodies = list(catalog.body_ids(session, graph).values())
     for body, node in session.rows(_often_edited, bodies=bodies, after=head - _REVISIONS_BETWEEN_MARKS):
-        mark = _mark_for(session, body, node, head, _read_marks(session, body, [node]).get(node))
+        mark = _mark_for(session, body, node, head, use_mark=True)
         if mark:
             session.write(_delete, body=body, node=node)
             session.insert_rows(t.blame_marks, [(body, node, *mark)])
@@ -113,5 +119,5 @@ def _all(syntax: Syntax) -> sa.ClauseElement:
 
 def mark_faults(session: Session) -> Iterator[Fault]:
     marks = session.rows(_all)
-    if any(_mark_for(session, body, node, since, None) != (since, ages) for body, node, since, ages in marks):
+    if any(_mark_for(session, body, node, since, use_mark=False) != (since, ages) for body, node, since, ages in marks):
         yield Fault("altered", "what `blame` has noted was changed outside gstore", advice=_DELETE_THEM)

@@ -55,9 +55,14 @@ class Session(ABC):
                 cursor.executemany(sql, parameters)
                 return []
             cursor.execute(sql, parameters)
-            return cursor.fetchall() if cursor.description else []
+            return self._fetch(cursor)
         except self.driver_error as error:
             raise self.explain(error) from error
+
+    def _fetch(self, cursor: Any) -> list[Row]:
+        """Those that a statement gave, if any."""
+        rows: list[Row] = cursor.fetchall()
+        return rows
 
     def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]:
         return self.execute(*self.bind(statement, parameters))
@@ -82,7 +87,8 @@ class Session(ABC):
 
     def write_each(self, statement: Statement, parameters: list[dict[str, Any]]) -> None:
         self._before_writing(len(parameters))
-        self.execute(statement.sql(self.single_syntax), parameters, many=True)
+        is_many = len(parameters) > 1  # for one, PostgreSQL's driver would still set up a pipeline
+        self.execute(statement.sql(self.single_syntax), parameters if is_many else parameters[0], many=is_many)
 
     def insert(self, table: Table, columns: Mapping[str, Column], **constants: int | str) -> None:
         """Insert rows that are given as columns of one length. `constants` are the columns that all rows share."""

@@ -1,7 +1,7 @@
 """When a body gets a new snapshot."""
 
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 
 from gstore.core import packing
 from gstore.core.packing import Sections
@@ -40,9 +40,12 @@ def packing_alongside(
     parent: RevisionReader, delta: Delta, result: GraphReader
 ) -> AbstractContextManager[Callable[[], dict[str, Sections]]]:
     """Pack the snapshots that a commit outdates, while the block writes its rows. A small body gets no sections."""
+    outdated = outdated_by(delta, parent)
+    if not outdated:
+        return nullcontext(dict)
     emptied: dict[str, Sections] = {}
     starts = {}
-    for name in outdated_by(delta, parent):
+    for name in outdated:
         before = parent.body(delta.renaming.old(name))
         if snapshots.is_worthwhile(result.body(name).count()):
             starts[name] = before.columns(), result.order(name)

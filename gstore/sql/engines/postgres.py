@@ -1,13 +1,14 @@
 """A store in one schema of a PostgreSQL database.
 
 Behind a pooler, each transaction may run in another session, on another server. So every lock and setting belongs to
-a transaction, and a lone read carries its settings and its guard with it.
+a transaction, and a lone read carries its settings and its guard with it. A direct connection keeps the settings.
 """
 
 import hashlib
 import time
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any, TypeVar
 
 import psycopg
@@ -28,7 +29,7 @@ from gstore.sql.guard import Anchor, Seen
 from gstore.sql.parameters import Parameters, QueryResult, bad_query
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement
-from gstore.system.cleanup import always
+from gstore.system.cleanup import always, using
 
 T = TypeVar("T")
 
@@ -39,13 +40,13 @@ _VERSION_TABLE = "alembic_version"
 
 # Our statements have one good plan whatever the values, and a planner that has not seen a new graph picks another.
 _SETTINGS = """SELECT
-    set_config('search_path', %s, true),
-    set_config('lock_timeout', %s, true),
-    set_config('plan_cache_mode', 'force_generic_plan', true),
-    set_config('enable_seqscan', 'off', true),
-    set_config('enable_bitmapscan', 'off', true),
-    set_config('jit', 'off', true),
-    set_config('max_parallel_workers_per_gather', '0', true)
+    set_config('search_path', %(search_path)s, %(is_local)s),
+    set_config('lock_timeout', %(lock_timeout)s, %(is_local)s),
+    set_config('plan_cache_mode', 'force_generic_plan', %(is_local)s),
+    set_config('enable_seqscan', 'off', %(is_local)s),
+    set_config('enable_bitmapscan', 'off', %(is_local)s),
+    set_config('jit', 'off', %(is_local)s),
+    set_config('max_parallel_workers_per_gather', '0', %(is_local)s)
 """
 _DURABLE = "CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
 _GRAPH_KEY = f"%s::bigint # {SCHEMA_KEY}"
@@ -58,6 +59,24 @@ _SCHEMAS = """
 """
 _KINDS = {"53100": "full", "25006": "read_only", "42501": "read_only", "54000": "limit"}  # by SQLSTATE
 _READ_THE_LOG = Advice("read the log before trying again")
+
+
+class _Connection(psycopg.Connection[Row]):
+    is_direct = False  # with no pooler in between, so that the server's session stays ours
+    has_settings = False
+
+
+@cache
+def _guarded_sql(sql: str, has_identity: bool) -> str:
+    """A statement that gives no row unless the probe sees what is expected.
+
+    Then it gives the rows of `sql`, in their order and each after a TRUE, or one row of NULLs if there are none.
+    """
+    probe = guard.probe(has_identity).sql(PostgresSession.single_syntax)
+    passes = "(identity::text, digest) IS NOT DISTINCT FROM (%(expected_identity)s::text, %(anchor_digest)s::text)"
+    passing = f"SELECT FROM ({probe}) AS seen (identity, digest) WHERE {passes}"
+    answer = f"SELECT TRUE, * FROM ({sql}) AS asked"
+    return f"SELECT answer.* FROM ({passing}) AS guard LEFT JOIN ({answer}) AS answer ON TRUE"
 
 
 class PostgresDatabase(Database):
@@ -96,19 +115,37 @@ class PostgresDatabase(Database):
         return StoreError.of(kind, f"the store {self.label!r} failed, and nothing was written: {detail}")
 
     def read(self, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]) -> list[Row]:
-        """The guard comes first: a standby only moves forward, so it still has the anchor when it answers."""
-        with self._session() as session:
-            statements: list[tuple[str, Any]] = [self._bind_settings(), self._bind_probe(session, anchor)]
+        """The guard is part of the statement, so both see one state of the store."""
+        while True:
             if statement:
-                statements.append(session.bind(statement, parameters))
-            _, [seen], *answers = self._start(session, lambda started: started.execute_together(*statements))
-        self._judge(Seen(*seen), anchor, self)
-        if not answers:
-            return []
-        [rows] = answers
-        if anchor and not rows:  # the graph may have been dropped just after the guard passed
-            self.check(anchor)
-        return rows
+                rows = self._read_alone(lambda session: self._bind_guarded(session, anchor, statement, parameters))
+                if rows:
+                    return [row[1:] for row in rows if row[0]]
+            [seen] = self._read_alone(lambda session: self._bind_probe(session, anchor))
+            self._judge(Seen(*seen), anchor, self)  # which passes if a standby has just caught up
+            if statement is None:
+                return []
+
+    def _bind_guarded(
+        self, session: Session, anchor: Anchor | None, statement: Statement, parameters: Mapping[str, Any]
+    ) -> tuple[str, Any]:
+        sql, bound = session.bind(statement, parameters)
+        bound |= guard.parameters(anchor)
+        bound["expected_identity"] = self.identity or None
+        return _guarded_sql(sql, bool(self.identity)), bound
+
+    def _read_alone(self, bind: Callable[[Session], tuple[str, Any]]) -> list[Row]:
+        """Run one statement outside any transaction, under our settings."""
+
+        def run(session: PostgresSession) -> list[Row]:
+            connection = session.connection
+            if connection.has_settings:
+                return session.execute(*bind(session))
+            _, rows = session.execute_together(self._bind_settings(is_local=not connection.is_direct), bind(session))
+            connection.has_settings = connection.is_direct
+            return rows
+
+        return using(self._new_session(), self._end, self._start, run)
 
     def query(self, sql: str, parameters: Parameters, timeout: float | None) -> QueryResult:
         """The connection is closed in mid-transaction, since a SELECT can take locks that would outlast that."""
@@ -151,9 +188,9 @@ class PostgresDatabase(Database):
         first_line, _, _ = str(error).strip().partition("\n")
         return self._server.without_secrets(first_line)
 
-    def _connect(self) -> psycopg.Connection[Row]:
+    def _connect(self) -> _Connection:
         try:
-            connection = psycopg.connect(**self._server.arguments, autocommit=True, prepare_threshold=None)
+            connection = _Connection.connect(**self._server.arguments, autocommit=True, prepare_threshold=None)
             if _major_version(connection) < _OLDEST_VERSION:
                 problem = f"{self.label!r} runs PostgreSQL {_major_version(connection)}"
                 connection.close()
@@ -163,7 +200,8 @@ class PostgresDatabase(Database):
         except psycopg.Error as error:
             raise self.explain(error) from None  # the driver's own message may quote a password
         # A pooler makes up a process id for its clients. Only without one does a prepared statement stay with us.
-        if server_process == connection.info.backend_pid:
+        connection.is_direct = server_process == connection.info.backend_pid
+        if connection.is_direct:
             connection.prepare_threshold = 1
         return connection
 
@@ -209,12 +247,24 @@ class PostgresDatabase(Database):
     def _end(self, session: Session) -> None:
         self._pool.take_back(session)
 
-    def _bind_settings(self) -> tuple[str, list[str]]:
-        return _SETTINGS, [f"{self._quoted_schema}, pg_temp", str(milliseconds(self.options.timeout))]
+    def _bind_settings(self, is_local: bool = True) -> tuple[str, Any]:
+        search_path = f"{self._quoted_schema}, pg_temp"
+        lock_timeout = str(milliseconds(self.options.timeout))
+        return _SETTINGS, {"search_path": search_path, "lock_timeout": lock_timeout, "is_local": is_local}
 
     def _begin_reading(self, session: Session) -> None:
-        begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", None
-        self._start(session, lambda started: started.execute_together(begin, self._bind_settings()))
+        self._begin(session, "REPEATABLE READ READ ONLY")
+
+    def _begin(self, session: Session, isolation: str, *statements: tuple[str, Any]) -> list[list[Row]]:
+        """Begin a transaction under our settings, and give the rows of its first statements."""
+
+        def run(started: PostgresSession) -> list[list[Row]]:
+            opening: list[tuple[str, Any]] = [(f"BEGIN ISOLATION LEVEL {isolation}", None)]
+            if not started.connection.has_settings:
+                opening.append(self._bind_settings())
+            return started.execute_together(*opening, *statements)[len(opening) :]
+
+        return self._start(session, run)
 
     def _begin_writing(self, session: Session, graph: str) -> None:
         self._lock_and_read(session, graph, [])
@@ -232,13 +282,7 @@ class PostgresDatabase(Database):
         Advisory locks are granted in order of arrival. Waiters for a row's lock race anew after each commit.
         """
         key = [self._lock_for(graph)]
-        statements = [
-            ("BEGIN ISOLATION LEVEL READ COMMITTED", None),
-            self._bind_settings(),
-            (_TRY_TO_LOCK, key),
-            *reads,
-        ]
-        _, _, [(*_, has_lock)], *answers = self._start(session, lambda started: started.execute_together(*statements))
+        [(*_, has_lock)], *answers = self._begin(session, "READ COMMITTED", (_TRY_TO_LOCK, key), *reads)
         if has_lock:
             return answers
         report(WAITING)

@@ -74,7 +74,11 @@ class PostgresSession(Session):
         if failures:
             self.connection.close()  # psycopg no longer knows which of these the server has prepared
             raise self.explain(failures[0]) from failures[0]
-        return [cursor.fetchall() if cursor.description else [] for cursor in cursors]
+        return list(map(self._fetch, cursors))
+
+    def _fetch(self, cursor: Any) -> list[Row]:
+        has_rows = cursor.rownumber is not None  # `description` would make an object for each column
+        return super()._fetch(cursor) if has_rows else []
 
     def _bind_list(self, values: list[Any]) -> list[Any]:
         return values

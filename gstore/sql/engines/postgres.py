@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import psycopg
 from psycopg.pq import PipelineStatus, TransactionStatus
@@ -61,11 +62,6 @@ _KINDS = {"53100": "full", "25006": "read_only", "42501": "read_only", "54000": 
 _READ_THE_LOG = Advice("read the log before trying again")
 
 
-class _Connection(psycopg.Connection[Row]):
-    is_direct = False  # with no pooler in between, so that the server's session stays ours
-    has_settings = False
-
-
 @cache
 def _guarded_sql(sql: str, has_identity: bool) -> str:
     """A statement that gives no row unless the probe sees what is expected.
@@ -84,6 +80,8 @@ class PostgresDatabase(Database):
         self._server = parse_url(url)
         super().__init__(self._server.label, options)
         self._pool = pool.Pool(self._connect, _roll_back)
+        self._direct: WeakSet[psycopg.Connection[Row]] = WeakSet()
+        self._with_settings: WeakSet[psycopg.Connection[Row]] = WeakSet()
         self._database_name = ""
         self._schema = ""
         self._quoted_schema = ""
@@ -139,10 +137,12 @@ class PostgresDatabase(Database):
 
         def run(session: PostgresSession) -> list[Row]:
             connection = session.connection
-            if connection.has_settings:
+            if connection in self._with_settings:
                 return session.execute(*bind(session))
-            _, rows = session.execute_together(self._bind_settings(is_local=not connection.is_direct), bind(session))
-            connection.has_settings = connection.is_direct
+            is_direct = connection in self._direct
+            _, rows = session.execute_together(self._bind_settings(is_local=not is_direct), bind(session))
+            if is_direct:
+                self._with_settings.add(connection)
             return rows
 
         return using(self._new_session(), self._end, self._start, run)
@@ -188,9 +188,9 @@ class PostgresDatabase(Database):
         first_line, _, _ = str(error).strip().partition("\n")
         return self._server.without_secrets(first_line)
 
-    def _connect(self) -> _Connection:
+    def _connect(self) -> psycopg.Connection[Row]:
         try:
-            connection = _Connection.connect(**self._server.arguments, autocommit=True, prepare_threshold=None)
+            connection = psycopg.connect(**self._server.arguments, autocommit=True, prepare_threshold=None)
             if _major_version(connection) < _OLDEST_VERSION:
                 problem = f"{self.label!r} runs PostgreSQL {_major_version(connection)}"
                 connection.close()
@@ -199,9 +199,9 @@ class PostgresDatabase(Database):
             [(server_process,)] = connection.execute("SELECT pg_backend_pid()")
         except psycopg.Error as error:
             raise self.explain(error) from None  # the driver's own message may quote a password
-        # A pooler makes up a process id for its clients. Only without one does a prepared statement stay with us.
-        connection.is_direct = server_process == connection.info.backend_pid
-        if connection.is_direct:
+        # A pooler makes up a process id for its clients. Only without one do settings and prepared statements last.
+        if server_process == connection.info.backend_pid:
+            self._direct.add(connection)
             connection.prepare_threshold = 1
         return connection
 
@@ -260,7 +260,7 @@ class PostgresDatabase(Database):
 
         def run(started: PostgresSession) -> list[list[Row]]:
             opening: list[tuple[str, Any]] = [(f"BEGIN ISOLATION LEVEL {isolation}", None)]
-            if not started.connection.has_settings:
+            if started.connection not in self._with_settings:
                 opening.append(self._bind_settings())
             return started.execute_together(*opening, *statements)[len(opening) :]
 

@@ -115,7 +115,8 @@ class State:
         if self.stored is not self:
             return self.stored.checkpoint
         if self._checkpoint is None or self._part_changes != self.reader.part_changes:
-            self._checkpoint = Checkpoint(self.reader)
+            files = None if self._checkpoint is None else self._checkpoint.files
+            self._checkpoint = Checkpoint(self.reader, None if files is None or files.is_outdated() else files)
             self._part_changes = self.reader.part_changes
         return self._checkpoint
 

@@ -34,13 +34,26 @@ def _read_index(file: bytes) -> _ReadIndex:
 class Files:
     def __init__(self, reader: GraphReader) -> None:
         self._reader = reader
+        self._blobs: dict[str, str | None] = {}  # by part
         self._sizes: dict[str, int] = {}
         self._piece_digests: dict[str, dict[tuple[int, int], str]] = {}
+
+    def _blob(self, part: str) -> str | None:
+        return self._blobs.setdefault(part, self._reader.digest(part))
+
+    def is_outdated(self) -> bool:
+        """Whether a mutation has changed one of the files that were looked at."""
+        return any(self._reader.digest(part) != blob for part, blob in self._blobs.items())
+
+    @cached_property
+    def spellings(self) -> dict[str, bytes]:
+        """Each tensor's key as text, and as the index spells it."""
+        return {key.decode(errors="backslashreplace"): key for key in self.index.tensor_keys()}
 
     @cached_property
     def _read(self) -> _ReadIndex:
         key = layout.file_key(layout.INDEX_SUFFIX)
-        blob = self._reader.digest(key)
+        blob = self._blob(key)
         if blob is None:
             return _ReadIndex(_NO_INDEX, "is absent")
         size = self._size(blob)
@@ -110,7 +123,7 @@ class Files:
         return layout.shard_suffix(shard, self.index.shard_count)
 
     def _shard(self, shard: int) -> str | None:
-        return self._reader.digest(layout.file_key(self._suffix(shard)))
+        return self._blob(layout.file_key(self._suffix(shard)))
 
     def _size(self, blob: str) -> int:
         if blob not in self._sizes:

@@ -44,27 +44,27 @@ class Checkpoint(Mapping[str, StoredTensor]):
     Whatever reads a tensor raises FormatError if that is damaged or its shard is absent.
     """
 
-    def __init__(self, reader: GraphReader) -> None:
+    def __init__(self, reader: GraphReader, files: Files | None = None) -> None:
         self._reader = reader
-        self.files = Files(reader)
+        self.files = files or Files(reader)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(sorted(self._in_files.keys() | self.changed.keys()))
+        return iter(sorted(self.files.spellings.keys() | self.changed.keys()))
 
     def __len__(self) -> int:
-        return len(self._in_files.keys() | self.changed.keys())
+        return len(self.files.spellings.keys() | self.changed.keys())
 
     def __getitem__(self, key: str) -> StoredTensor:
         entry, stored = self._tensor(key)
         return StoredTensor(key, entry.dtype, Shape(entry.dims), sum(each.entry.size for each in stored))
 
     def __contains__(self, key: object) -> bool:
-        return key in self.changed or key in self._in_files
+        return key in self.files.spellings or self._new_value(key) is not None
 
     @property
     def is_present(self) -> bool:
         """Whether the graph has any file of a checkpoint, sound or not."""
-        return any(map(layout.is_file, self._reader.parts()))
+        return bool(self.files.spellings) or any(map(layout.is_file, self._reader.parts()))
 
     @cached_property
     def changed(self) -> dict[str, Located]:
@@ -138,28 +138,28 @@ class Checkpoint(Mapping[str, StoredTensor]):
         """What an index of these tensors would list, and where the bytes of each entry are now."""
         entries = {key: self.files.locate(entry) for key, entry in self.files.index.entries.items()}
         for key, located in self.changed.items():
-            spelled = self._in_files.get(key, key.encode())
+            spelled = self.files.spellings.get(key, key.encode())
             old_slices = entries[spelled].entry.slices if spelled in entries else ()
             for extents in old_slices:
                 entries.pop(slices.slice_key(spelled, extents), None)
             entries[spelled] = located
         return entries
 
-    @cached_property
-    def _in_files(self) -> dict[str, bytes]:
-        """Each key as text, and as the index spells it."""
-        return {key.decode(errors="backslashreplace"): key for key in self.files.index.tensor_keys()}
+    def _new_value(self, key: object) -> Located | None:
+        """As `changed` has it, without reading the others."""
+        blob = self._reader.digest(parts.TENSOR + key) if isinstance(key, str) else None
+        return self._reader.derived(blob, layout.read_tensor_part) if blob else None
 
     def _tensor(self, key: str) -> _Tensor:
-        if key in self.changed:
-            return _Tensor(self.changed[key].entry, [self.changed[key]])
-        if key not in self._in_files:
+        if new_value := self._new_value(key):
+            return _Tensor(new_value.entry, [new_value])
+        if key not in self.files.spellings:
             raise not_found("variable", key, self)
         return self._tensor_in_files(key)
 
     def _tensor_in_files(self, key: str) -> _Tensor:
         entries = self.files.index.entries
-        spelled = self._in_files[key]
+        spelled = self.files.spellings[key]
         entry = entries[spelled]
         stored = [entries[slices.slice_key(spelled, extents)] for extents in entry.slices] or [entry]
         return _Tensor(entry, list(map(self.files.locate, stored)))
@@ -212,7 +212,7 @@ class Checkpoint(Mapping[str, StoredTensor]):
         return dtype_from_numpy(array.dtype)
 
     def _files_hold(self, key: str, entry: Entry, data: bytes) -> bool:
-        if key not in self._in_files:
+        if key not in self.files.spellings:
             return False
         tensor = self._tensor_in_files(key)
         if not tensor.entry.slices and tensor.entry.checksum != entry.checksum:

@@ -78,6 +78,15 @@ def test_a_function_has_the_shapes_that_all_its_callers_give(memory):
     assert [shown(view, "one"), shown(view, "two"), shown(view.functions["f"], "act")] == ["[1,4]", "[2,4]", "[?,4]"]
 
 
+def test_the_shapes_in_a_function_do_not_depend_on_what_was_asked_before(memory):
+    relu = function("f", "a Placeholder", "act Relu a", y="act")
+    uncalled = function("other", "b Placeholder", call("inner b", "f"), y="inner")
+    graph = memory.load("g", model([fed("p", 1, 4), call("one p", "f")], relu, uncalled))
+    view = graph.view()
+    assert shown(view.functions["other"], "inner") == "[*]"
+    assert shown(view.functions["f"], "act") == shown(graph.view().functions["f"], "act") == "[1,4]"
+
+
 def test_an_edit_rewrites_annotations_as_far_as_shapes_change(load):
     nodes = [fed("x", 200, 4), fed("w", 200, 6), fed("k", 200, 4), noted("a Relu x", 200, 4), noted("b Neg a", 200, 4)]
     graph = load(*nodes, noted("odd Mine b", 200, 9), noted("apart Mine k", 200, 9))

@@ -67,6 +67,7 @@ class Shapes:
         self._state = state
         self._is_edited = bool(edited_nodes(state))
         self.inference = Inference(state, edited_nodes(state))
+        self._from_main = Inference(state, edited_nodes(state))  # so that its passes are those of real calls alone
         self._by_id: dict[str, dict[int, Facts]] = {}
         self._main: Pass | None = None
         self._spent = 0
@@ -83,7 +84,7 @@ class Shapes:
     def of_main(self) -> Pass:
         with self._lock, collector_paused():
             if self._main is None:
-                self._main = self.inference.of_columns(MAIN, self._state.body(MAIN).columns())
+                self._main = self._from_main.of_columns(MAIN, self._state.body(MAIN).columns())
             return self._main
 
     def _infer(self, body: str, row: NodeRow, expect_many: bool) -> None:
@@ -129,7 +130,7 @@ class Shapes:
                 return self.inference.of_function(Callee(function, {}))
 
             self.of_main()
-            passes = self.inference.passes[function]
+            passes = self._from_main.passes[function]
             arguments, changed = [], []
             for index, fact in enumerate(declared):
                 is_changed = any(each.plan.arguments[index] in each.changed for each in passes)

@@ -148,6 +148,14 @@ def test_small_commits_add_up_to_a_new_snapshot(store, target, raw):
     assert store.verify()
 
 
+def test_a_body_that_grows_large_by_small_commits_gets_a_snapshot(store, raw):
+    graph = store.load("g", graph_def(*(f"n{i}" for i in range(950))))
+    for number in range(100):
+        commit(graph, ("add_node", f"new{number}", "NoOp"))
+    assert snapshot_revisions(raw) == [101]
+    assert store.verify()
+
+
 def test_rows_whose_numbers_are_too_wide_to_pack_are_stored_whole(memory):
     original = varied_graph()
     original.node.add(name="wide", op="Foo", input=["n1:2147483647", *["n2"] * 1500])

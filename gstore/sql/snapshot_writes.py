@@ -15,25 +15,29 @@ _REVISIONS_BETWEEN_LOOKS = 100  # at how much the small commits since a snapshot
 
 
 def outdated_by(delta: Delta, parent: RevisionReader) -> list[str]:
-    """The bodies whose snapshots a reader could no longer patch, once `delta` is committed on top of `parent`."""
+    """The large bodies that would have no snapshot worth patching, once `delta` is committed on top of `parent`."""
     is_time_to_look = parent.revision % _REVISIONS_BETWEEN_LOOKS == 0
     outdated = []
     for body, change in delta.bodies.items():
         rows = change.row_count()
         old_name = delta.renaming.old(body)
         if rows and is_time_to_look:
-            rows += _rows_since_snapshot(parent, old_name)
+            rows_since = _rows_since_snapshot(parent, old_name)
+            if rows_since is None and snapshots.is_worthwhile(parent.body(old_name).next_id()):
+                outdated.append(body)
+                continue
+            rows += rows_since or 0
         may_be_much = not snapshots.is_worth_patching(rows, nodes=0)  # which spares a small commit the question
         if may_be_much and not snapshots.is_worth_patching(rows, parent.body(old_name).next_id()):
             outdated.append(body)
     return outdated
 
 
-def _rows_since_snapshot(head: RevisionReader, name: str) -> int:
-    """They count twice, so that a snapshot is renewed while it can still be patched."""
+def _rows_since_snapshot(head: RevisionReader, name: str) -> int | None:
+    """They count twice, so that a snapshot is renewed while it can still be patched. None if there is none."""
     body = head.body_id(name)
     revision = snapshots.revision_of(head.reads, body)
-    return 0 if revision is None else 2 * changes.count_between(head.reads, body, revision, head.revision)
+    return None if revision is None else 2 * changes.count_between(head.reads, body, revision, head.revision)
 
 
 def packing_alongside(

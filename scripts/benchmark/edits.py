@@ -26,13 +26,13 @@ def wide(setting: Setting) -> dict[str, float]:
     hubs = gstore.open(target(setting)).load("hubs", GraphDef(node=[{"name": "source", "op": "Const"}, *leaves, sink]))
     graph = opened(setting)
     nodes = graph.view().find(op="MatMul")[:HUB]
-    committing(hubs, lambda m: (m.set_attr("source", "k", 0), m.add_control("leaf0", "leaf1")))  # compiles statements
+    committing(hubs, lambda m: (m.set_attr("source", "_k", 0), m.add_control("leaf0", "leaf1")))  # compiles statements
     return {
         f"one mutation that moves {len(nodes):,} nodes, s": committing(
             graph, lambda m: [m.set_device(n.name, "") for n in nodes]
         ),
         f"set an attribute of a node with {HUB:,} consumers, ms": 1000
-        * committing(hubs, lambda m: m.set_attr("source", "k", 1)),
+        * committing(hubs, lambda m: m.set_attr("source", "_k", 1)),
         f"add a control input to a node that has {HUB:,}, ms": 1000
         * committing(hubs, lambda m: m.add_control("sink", "source")),
         f"rename a node with {HUB:,} consumers, s": committing(hubs, lambda m: m.rename("source", "origin")),

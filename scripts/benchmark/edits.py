@@ -81,6 +81,8 @@ def history(setting: Setting) -> dict[str, float]:
         "blame of a rarely edited node": lambda graph: graph.blame(quiet),
         "read the hot node and its sources' fanouts": lambda graph: read_hot(graph, 0),
         "the same, ten revisions behind": lambda graph: read_hot(graph, 10),
+        "the last ten entries of the hot node's log": lambda graph: graph.log(f"hot{graph.head % 2}", limit=10),
+        "blame of the hot node": lambda graph: graph.blame(f"hot{graph.head % 2}"),
         "commit to the hot node": churn,
         "commit to another node": lambda graph: move(graph, setting.probe),
     }.items():

@@ -346,12 +346,16 @@ class View(Mapping[str, Node]):
         name gives what was loaded. A further .gz compresses. A SQLite database is never replaced.
         Any graph that has signatures gives a SavedModel if the name ends in a slash, or is a folder's.
         """
-        from gstore.servable import promotion
+
+        def promote() -> exporting.Promotion:
+            from gstore.servable import promotion
+
+            return promotion(self._state)
 
         if self._body.name != MAIN:
             raise FormatError.of("bad_format", "a function is exported with its graph; export the graph's own view")
         with collector_paused():
-            exporting.export(self._state, path, format, partial(promotion, self._state))
+            exporting.export(self._state, path, format, promote)
 
     def to_networkx(self) -> networkx.MultiDiGraph[str]:
         """Nodes have `op` and `device`. Edges have `control`, and regular ones `port` and `index`."""

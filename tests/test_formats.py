@@ -229,5 +229,15 @@ def test_what_protobuf_cannot_hold_is_refused_before_it_is_read_or_written(quick
         memory.load("bomb", gzip.compress(bytes(1_000_000)))
 
 
+def test_an_export_that_passes_the_limit_half_way_leaves_the_old_file(quick, tmp_path, monkeypatch):
+    view = quick(*(f"node{number} NoOp" for number in range(100))).view()
+    view.export(tmp_path / "out.pb")
+    whole = (tmp_path / "out.pb").read_bytes()
+    monkeypatch.setattr(limits, "MESSAGE_BYTES", len(whole) // 2)
+    with refused("limit", f"would take {len(whole):,} bytes"):
+        view.export(tmp_path / "out.pb")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [whole]
+
+
 def test_fuzzed_input_ends_in_a_result_or_an_error(memory):
     assert len(fuzz.fuzz(memory, cases=800, seed=0, files=[])) == 10

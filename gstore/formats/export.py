@@ -84,6 +84,21 @@ def _export_to_path(state: State, path: Path, asked: Format | None, promote: Cal
     is_promoted = format.kind == SAVED_MODEL and contents.kind != SAVED_MODEL
     promotion = promote() if is_promoted else Promotion({}, [])
     contents = contents.with_parts(promotion.writes)
+    _write(graph, contents, path, format)
+    for fault in promotion.warnings:
+        warn(fault)
+    if format.kind == GRAPH_DEF and _needs_a_checkpoint(state):
+        warn(_weights_left_out(state, repr(path.name), contents.kind))
+    elif asked is None and KINDS.index(format.kind) < KINDS.index(contents.kind):
+        problem = f"{path.name!r} names a {format.kind} file, so it holds only that much of this {contents.kind}"
+        warn(warning("partial_export", problem, advice=_TO_KEEP_EVERYTHING[contents.kind]))
+
+
+def _write(graph: GraphReader, contents: Contents, path: Path, format: Format) -> None:
+    can_be_taken_back = not targets.is_stream(path)
+    if format.kind == GRAPH_DEF and can_be_taken_back:
+        targets.write_file(path, _in_form(contents.stream(contents.graph_piecemeal()), format))
+        return
     message = contents.message(format.kind)
     data = _in_form(contents.stream(message), format)
     if format.kind == SAVED_MODEL:
@@ -93,13 +108,6 @@ def _export_to_path(state: State, path: Path, asked: Format | None, promote: Cal
         _write_with_checkpoint(graph, path, data)
     else:
         targets.write_file(path, data)
-    for fault in promotion.warnings:
-        warn(fault)
-    if format.kind == GRAPH_DEF and _needs_a_checkpoint(state):
-        warn(_weights_left_out(state, repr(path.name), contents.kind))
-    elif asked is None and KINDS.index(format.kind) < KINDS.index(contents.kind):
-        problem = f"{path.name!r} names a {format.kind} file, so it holds only that much of this {contents.kind}"
-        warn(warning("partial_export", problem, advice=_TO_KEEP_EVERYTHING[contents.kind]))
 
 
 def _needs_a_checkpoint(state: State) -> bool:

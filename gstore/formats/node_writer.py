@@ -48,7 +48,9 @@ def nodes_to_wire(columns: Columns, field: int, read_blob: ReadBlob, in_function
 def _light_attrs(columns: Columns, nodes: Ints, read_blob: ReadBlob) -> Coded[bytes] | None:
     """The nodes' serialised attributes, or None if their weights are too heavy to hold at once."""
     stored = columns.attrs.take(nodes).compact()
-    weights = (value for each in filter(attr_sets.has_large, stored.values) for value in attr_sets.large_values(each))
+    weights = [value for each in filter(attr_sets.has_large, stored.values) for value in attr_sets.large_values(each)]
+    if not weights:
+        return stored
     if sum(value.size for value in weights) > _WEIGHT_BYTES_IN_BULK:
         return None
     return Coded([attr_sets.to_wire(each, read_blob) for each in stored.values], stored.codes)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gstore.analysis.reach import Closure
 from gstore.core import attr_sets
-from gstore.core.arrays import Coded, Mask, pick
+from gstore.core.arrays import Mask, pick
 from gstore.core.columns import Columns
 from gstore.core.rows import MAIN, StandIn
 from gstore.core.summaries import summarise
@@ -70,8 +70,8 @@ def summarise_body(state: State, body: str) -> Summary:
         control_edges=control_edges,
         inputs={row.name: _type_and_shape(row.attrs) for row in columns.rows(np.flatnonzero(_is_input(columns)))},
         outputs=tuple(columns.name_column.at(np.flatnonzero(is_output))),
-        ops=_counts(columns.ops),
-        devices=_counts(columns.devices),
+        ops=_ranked(columns.ops.counts()),
+        devices=_ranked(columns.devices.counts()),
         functions={name: _real_nodes(function) for name, function in functions.items()},
         constant_bytes=sum(map(_constant_bytes, [columns, *functions.values()])),
         all_ops=_real_ops([columns, *functions.values()]),
@@ -104,7 +104,7 @@ def _likely_outputs(columns: Columns) -> Mask:
 def _real_ops(bodies: list[Columns]) -> dict[str, int]:
     counts: Counter[str] = Counter()
     for columns in bodies:
-        counts.update(_counts(columns.ops.take(columns.stand_ins == StandIn.NO)))
+        counts.update(columns.ops.take(columns.stand_ins == StandIn.NO).counts())
     return _ranked(counts)
 
 
@@ -121,11 +121,6 @@ def _loader_functions(state: State, columns: Columns) -> tuple[str, ...]:
 
 def _real_nodes(columns: Columns) -> int:
     return int(np.count_nonzero(columns.stand_ins == StandIn.NO))
-
-
-def _counts(column: Coded[str]) -> dict[str, int]:
-    column = column.compact()
-    return _ranked(dict(zip(column.values, np.bincount(column.codes).tolist(), strict=True)))
 
 
 def _ranked(counts: dict[str, int]) -> dict[str, int]:
@@ -146,6 +141,6 @@ def _type_and_shape(attrs: bytes) -> str:
 def _constant_bytes(columns: Columns) -> int:
     uses = np.bincount(columns.attrs.codes[columns.is_op({"Const"})])
     total = 0
-    for count in np.unique(uses[uses > 0]).tolist():
+    for count in set(uses.tolist()) - {0}:
         total += count * attr_sets.total_size(pick(columns.attrs.values, np.flatnonzero(uses == count)), "value")
     return total

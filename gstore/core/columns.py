@@ -189,7 +189,8 @@ class Columns:
     @cached_property
     def nbytes(self) -> int:
         """An estimate, with room for the results that `memo` gathers."""
-        texts = self.name_column.total_size() + sum(map(sys.getsizeof, self.attrs.values))
+        sets = self.attrs.values
+        texts = self.name_column.total_size() + sum(map(len, sets)) + sys.getsizeof(b"") * len(sets)
         return texts + _BYTES_PER_NODE * len(self) + _BYTES_PER_EDGE * len(self.edges)
 
     def take(self, positions: NDArray[Any]) -> "Columns":

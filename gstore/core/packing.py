@@ -2,13 +2,14 @@
 
 import zlib
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import Any
 
 import cramjam
 import numpy as np
 from numpy.typing import NDArray
 
-from gstore.core.arrays import Coded, Ints, ints, slices
+from gstore.core.arrays import Coded, Ints, ints
 from gstore.core.columns import Columns, Edges
 from gstore.core.names import Names
 
@@ -25,22 +26,26 @@ def pack(columns: Columns) -> Sections:
 
 
 def plain_sections(columns: Columns) -> Iterator[tuple[str, bytes]]:
-    """Before compression. Columns that hold the same graph give the same sections."""
+    """Before compression, and one at a time to need little memory. Columns of the same graph give the same sections."""
     edges = columns.edges
-    numbers = {"ids": columns.ids, "stand_ins": columns.stand_ins}
-    numbers |= {"dst": edges.dst, "pos": edges.pos, "src": edges.src, "output_index": edges.output_index}
-    numbers |= {key: columns.memo[key] for key in _MEMO_KEPT if key in columns.memo}
-    names = columns.name_column.spans()
-    numbers["names sizes"] = names.sizes
-    yield "names", bytes(names.data)
+    yield from _name_sections(columns.name_column)
     for name, column in (("ops", columns.ops), ("devices", columns.devices), ("spelling", edges.spelling)):
         texts = _by_value(column)
-        numbers[f"{name} codes"] = texts.codes
         yield name, _joined(texts.values)
+        yield f"{name} codes", _as_steps(texts.codes)
     attrs = _by_value(columns.attrs)
-    numbers |= {"attrs codes": attrs.codes, "attrs sizes": ints(map(len, attrs.values))}
     yield "attrs", b"".join(attrs.values)
+    numbers = {"attrs codes": attrs.codes, "attrs sizes": ints(map(len, attrs.values))}
+    numbers |= {"ids": columns.ids, "stand_ins": columns.stand_ins}
+    numbers |= {"dst": edges.dst, "pos": edges.pos, "src": edges.src, "output_index": edges.output_index}
+    numbers |= {key: columns.memo[key] for key in _MEMO_KEPT if key in columns.memo}
     yield from ((name, _as_steps(array)) for name, array in numbers.items())
+
+
+def _name_sections(names: Names) -> Iterator[tuple[str, bytes]]:
+    spans = names.spans()
+    yield "names", bytes(spans.data)
+    yield "names sizes", _as_steps(spans.sizes)
 
 
 def unpack(sections: Mapping[str, bytes]) -> Columns:
@@ -57,7 +62,7 @@ def unpack(sections: Mapping[str, bytes]) -> Columns:
 
     joined_attrs = bytes(_decompressed(sections["attrs"]))
     bounds = np.concatenate(([0], numbers("attrs sizes").cumsum(dtype=np.int64)))
-    attrs = Coded(list(map(joined_attrs.__getitem__, slices(bounds))), numbers("attrs codes"))
+    attrs = Coded([joined_attrs[start:stop] for start, stop in pairwise(bounds.tolist())], numbers("attrs codes"))
     edges = Edges(numbers("dst"), numbers("pos"), numbers("src"), numbers("output_index"), coded("spelling"))
     memo: dict[str, Any] = {key: numbers(key) for key in _MEMO_KEPT if key in sections}
     names = Names.in_buffer(_decompressed(sections["names"]), numbers("names sizes"))

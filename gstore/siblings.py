@@ -21,12 +21,16 @@ class Siblings:
         self._fanouts: dict[bool, dict[str, list[tuple[Edge, str]]]] = {}
 
     def fanins(self, row: NodeRow, control: bool) -> list[Edge]:
+        if self._around:
+            return [edge for edge in self._around.fanins if edge.is_control == control]
         if control not in self._fanins:
             self._fanins[control] = self._read_fanins(control)
         return self._fanins[control].get(row.id, [])
 
     def fanouts(self, row: NodeRow, control: bool) -> list[tuple[Edge, str]]:
         """Each edge with its consumer's name."""
+        if self._around:
+            return [(edge, consumer) for edge, consumer in self._around.fanouts if edge.is_control == control]
         if control not in self._fanouts:
             self._fanouts[control] = self._read_fanouts(control)
         return self._fanouts[control].get(row.name, [])
@@ -59,7 +63,7 @@ class Siblings:
         return {row.name: row for row in self.body.named(names)}
 
     @cached_property
-    def _all_edges(self) -> Around | None:
+    def _around(self) -> Around | None:
         """None unless getting both directions and both kinds at once is cheap."""
         return self.body.around(self.rows[0]) if len(self.rows) == 1 else None
 
@@ -76,13 +80,7 @@ class Siblings:
         return by_source
 
     def _edges_in(self, control: bool) -> list[Edge]:
-        if self._all_edges is None:
-            return self.body.fanins([row.id for row in self.rows], control)
-        edges, _ = self._all_edges
-        return [edge for edge in edges if edge.is_control == control]
+        return self.body.fanins([row.id for row in self.rows], control)
 
     def _edges_out(self, control: bool) -> list[tuple[Edge, str]]:
-        if self._all_edges is None:
-            return self.body.fanouts([row.name for row in self.rows], control)
-        _, fanouts = self._all_edges
-        return [(edge, consumer) for edge, consumer in fanouts if edge.is_control == control]
+        return self.body.fanouts([row.name for row in self.rows], control)

@@ -31,6 +31,7 @@ class _Batch(Siblings):
     """Nodes that follow one another in a body's columns, which give their edges without a query."""
 
     is_part_of_all = True
+    _around = None
 
     def __init__(self, state: State, body: BodyReader, columns: Columns, start: int, stop: int) -> None:
         self._columns = columns

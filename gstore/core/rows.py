@@ -81,7 +81,11 @@ class Edge(NamedTuple):
         return Edge(self.dst, self.pos, *read)
 
 
-Around = tuple[list[Edge], list[tuple[Edge, str]]]  # fanins, and fanouts with their consumers' names
+class Around(NamedTuple):
+    """All edges of one node, in order."""
+
+    fanins: list[Edge]
+    fanouts: list[tuple[Edge, str]]  # with their consumers' names
 
 
 class Reference(NamedTuple):

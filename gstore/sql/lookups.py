@@ -75,7 +75,7 @@ def fanouts(syntax: Syntax, control: bool) -> sa.ClauseElement:
 
 @Statement
 def around(syntax: Syntax) -> sa.ClauseElement:
-    """A node's edges, as `fanouts` gives them. An input has no consumer's name. It stops just past FEW_EDGES."""
+    """A node's edges, each with the name at its other end. It stops just past FEW_EDGES."""
     arms = []
     for table in (t.regular_edges, t.control_edges):
         stored = selects.stored_edge_columns(table)
@@ -84,9 +84,9 @@ def around(syntax: Syntax) -> sa.ClauseElement:
         arms += [*selects.at_revision(table, outward).selects, *selects.at_revision(table, inward, by_key=True).selects]
     found = sa.union_all(*arms).limit(const(FEW_EDGES + 1)).offset(const(0)).subquery()
     edge = found.c
-    consumer = sa.case((edge.is_outward == const(1), _consumer_name(found)))
     source = selects.text_of(t.names, edge.src, selects.BODY)
-    return sa.select(edge.dst, edge.pos, source, edge.port, edge.spelling, consumer)
+    other_end = sa.case((edge.is_outward == const(1), _consumer_name(found)), else_=source)
+    return sa.select(edge.dst, edge.pos, edge.port, edge.spelling, edge.is_outward, other_end)
 
 
 @Statement

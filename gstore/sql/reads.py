@@ -238,12 +238,12 @@ class _BodyReader(BodyReader):
             return None
         fanins = []
         fanouts = []
-        for *fields, consumer in rows:
-            if consumer is None:
-                fanins.append(Edge(*fields))
+        for dst, pos, output_index, spelling, is_outward, other_end in sorted(rows):
+            if is_outward:
+                fanouts.append((Edge(dst, pos, node.name, output_index, spelling), other_end))
             else:
-                fanouts.append((Edge(*fields), consumer))
-        return fanins, fanouts
+                fanins.append(Edge(dst, pos, other_end, output_index, spelling))
+        return Around(fanins, fanouts)
 
     def between(self, src: str, dst: int) -> list[Edge]:
         if limits.text_problem(src):

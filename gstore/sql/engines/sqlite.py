@@ -31,7 +31,7 @@ _PRAGMAS = """
     PRAGMA synchronous = FULL;  -- NORMAL can lose acknowledged commits when the power fails
     PRAGMA fullfsync = ON;  -- on macOS, fsync alone does not reach the disk
     PRAGMA secure_delete = OFF;  -- some builds overwrite every freed byte
-    PRAGMA cache_size = -65536;
+    PRAGMA cache_size = -32768;
     PRAGMA journal_size_limit = 67108864;  -- a load's log does not stay at its full size
 """
 _ADVICE = {

@@ -47,6 +47,7 @@ SUITES = [
     "models",
     "explore",
 ]
+REWRITING_SUITES = ("edits", "patterns", "together")  # which leave a store unlike a fresh one
 Figures = dict[str, float]
 
 
@@ -69,6 +70,12 @@ class Bench:
             samples = [self.spawn(task, folder, nodes) for _ in range(runs)]
             self.results[task, nodes] = {key: statistics.median(each[key] for each in samples) for key in samples[0]}
         return self.results[task, nodes]
+
+    def forget_loads(self) -> None:
+        """So that the next task gets a fresh store."""
+        self.results = {
+            (task, nodes): figures for (task, nodes), figures in self.results.items() if task != "ours.load"
+        }
 
     def spawn(self, task: str, folder: Path, nodes: int) -> Figures:
         command = [sys.executable, Path(__file__).parent, "--task", task, folder, str(nodes), self.postgres or ""]
@@ -190,6 +197,8 @@ def main() -> None:
             print(f"# {suite}")
             for line in getattr(bench, suite)():
                 print(line, flush=True)
+            if suite in REWRITING_SUITES:
+                bench.forget_loads()
     if args.chart:
         draw_chart(bench.ratios, args.chart)
 

@@ -112,6 +112,22 @@ def test_the_tabs_of_another_revision_work_though_it_numbers_its_functions_other
     assert {fetch(link)[0] for link in links(url, fetch(first)[1])} == {200}
 
 
+def test_slow_jobs_on_a_large_graph_wait_until_they_are_asked_for(tmp_path):
+    many = gstore.proto.GraphDef(node=[{"name": f"n{i}", "op": "NoOp"} for i in range(50_002)])
+    with gstore.open(tmp_path / "s.db") as store:
+        graph = store.load("net", many)
+        commit(graph, ("set_device", "n0", "/cpu:0"))
+        commit(graph, ("prune", ["n0"]))
+    with running(store=tmp_path / "s.db") as server:
+        assert "1 changed node" in fetch(f"{server.url}revision?g=net&rev=2")[1]
+        for page in ("findings?g=net&rev=2", "layers?g=net&rev=2", "compare?old=net@3&new=net@1"):
+            assert "Do it anyway" in fetch(server.url + page)[1]
+        question = fetch(f"{server.url}revision?g=net&rev=3")[1]
+        assert "50,001 nodes were added or removed" in question
+        (anyway,) = (link for link in links(server.url, question) if "anyway" in link)
+        assert "50,001 removed nodes" in fetch(anyway)[1]
+
+
 def test_it_only_reads_and_only_for_its_own_host(url):
     assert urlsplit(url).hostname == "127.0.0.1"
     assert "default-src 'none'" in fetch(url)[2]["Content-Security-Policy"]

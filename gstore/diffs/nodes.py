@@ -1,5 +1,7 @@
 """How two versions of a node differ, in words."""
 
+from functools import lru_cache
+
 from gstore.core import attr_sets, attr_values, constants
 from gstore.core.fields import DEVICE, NAME, Field, FieldKind, Value, shown
 from gstore.core.tensor import Tensor, count_differences
@@ -56,6 +58,7 @@ def field_change(old: State, new: State, pair: Pair, field: Field) -> Change:
     return Change(str(field), old_text, new_text, note, _small_value(was), _small_value(now))
 
 
+@lru_cache(maxsize=1024)  # the layers of a model repeat their constants
 def _small_value(value: attr_sets.Stored | None) -> str | None:
     return None if value is None else constants.small_value(value)
 

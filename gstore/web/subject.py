@@ -10,11 +10,11 @@ from gstore.web.links import here, link
 from gstore.web.shelf import shelf
 
 MAIN = "main"
+NODES_QUICK_TO_READ = 50_000
 _MODEL = "model"
 _SIGNATURE = "signature:"
 _FUNCTION = "function:"
 _FOR_LOADERS = "__saved_model_"  # starts the keys of the init op and the train op
-_NODES_QUICK_TO_READ = 50_000
 
 
 class Choice(NamedTuple):
@@ -31,6 +31,11 @@ def required(key: str) -> str:
     if key not in request.args:
         abort(400, f"This address lacks its {key}= part.")
     return request.args[key]
+
+
+def is_asked_anyway() -> bool:
+    """Whether the user has agreed to wait for a slow job."""
+    return "anyway" in request.args
 
 
 class Subject:
@@ -61,7 +66,7 @@ class Subject:
     @cached_property
     def is_large(self) -> bool:
         """Whether a job on all of it is too slow to do unasked."""
-        return len(self.stored) > _NODES_QUICK_TO_READ
+        return len(self.stored) > NODES_QUICK_TO_READ
 
     @cached_property
     def signatures(self) -> dict[str, gstore.proto.SignatureDef]:

@@ -14,7 +14,7 @@ from gstore.web import pictures
 from gstore.web.links import here, link
 from gstore.web.paging import enough_for_page, paged
 from gstore.web.shelf import Version, shelf
-from gstore.web.subject import Subject, body_of
+from gstore.web.subject import NODES_QUICK_TO_READ, Subject, body_of, is_asked_anyway
 
 _FILTERS = ("author", "message", "node", "function", "variable", "since", "until")
 _EDITS_PER_PAGE = 20
@@ -71,6 +71,9 @@ def _version(spec: str) -> Version:
 
 
 def _comparison(old: Version, new: Version) -> dict[str, Any]:
+    surplus = abs(len(shelf().view(new)) - len(shelf().view(old)))
+    if surplus > NODES_QUICK_TO_READ and not is_asked_anyway():
+        return {"old": old, "new": new, "surplus": surplus}
     whole = shelf().diff(old, new)
     shows_all = "all" in request.args
     diff = whole if shows_all else whole.significant

@@ -1,10 +1,10 @@
 """The tables of a model's layers and of what `check` finds."""
 
-from flask import render_template, request
+from flask import render_template
 
 from gstore.web.paging import paged
 from gstore.web.shelf import shelf
-from gstore.web.subject import MAIN, Subject
+from gstore.web.subject import MAIN, Subject, is_asked_anyway
 
 
 def layers() -> str:
@@ -32,4 +32,4 @@ def findings() -> str:
 
 
 def _must_be_asked(subject: Subject) -> bool:
-    return subject.is_large and "anyway" not in request.args
+    return subject.is_large and not is_asked_anyway()

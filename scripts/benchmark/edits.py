@@ -46,7 +46,12 @@ def surgery(setting: Setting) -> dict[str, float]:
         "rename_scope of one tower, s": committing(opened(setting), lambda m: m.rename_scope(towers[-1], "spare")),
         "prune one tower away, s": committing(opened(setting), lambda m: m.prune(others)),
         "prune all but one tower away, s": committing(opened(setting), lambda m: m.prune(others[:2])),
+        "the diff of that revision, s": seconds(lambda: _last_diff(opened(setting))),
     }
+
+
+def _last_diff(graph: gstore.Graph) -> gstore.Diff:
+    return graph.diff(graph.head - 1, graph.head)
 
 
 def history(setting: Setting) -> dict[str, float]:

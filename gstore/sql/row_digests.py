@@ -24,18 +24,28 @@ class RowDigests:
 
     def add(self, body: str, table: Table, rows: list[Row]) -> None:
         """Add all of a body's rows in one table. Each has its `since`, its `until`, and then its content."""
-        key_width = len(t.KEYS[table])
-        opened: dict[int, list[Row]] = defaultdict(list)
-        closed: dict[int, list[Row]] = defaultdict(list)
+        self.add_opened(body, table, rows)
+        self.add_closed(body, table, rows)
+
+    def add_opened(self, body: str, table: Table, rows: list[Row]) -> None:
+        """Count each row towards the revision of its `since`."""
+        contents: dict[int, list[Row]] = defaultdict(list)
         for row in rows:
-            since, until = row[:2]
-            content = row[2:]  # a starred name would make a list, which costs more for a million rows
-            opened[since].append(content)
-            if until != 0:
-                closed[until].append(content[:key_width])
-        for action, groups in ((OPENED, opened), (CLOSED, closed)):
-            for revision, group in groups.items():
-                columns = dict(zip(t.CONTENT[table], as_columns(sorted(group)), strict=False))  # a closed row is a key
-                for name in columns.keys() & self._hashed_as.keys():
-                    columns[name] = list(map(self._hashed_as[name], columns[name]))
-                self.by_revision[revision].add(body, table.name, action, columns.values())
+            contents[row[0]].append(row[2:])  # a starred name would make a list, which costs more for a million rows
+        self._add_groups(body, table, OPENED, contents)
+
+    def add_closed(self, body: str, table: Table, rows: list[Row]) -> None:
+        """Count the key of each row that is not live towards the revision of its `until`."""
+        key_end = 2 + len(t.KEYS[table])
+        keys: dict[int, list[Row]] = defaultdict(list)
+        for row in rows:
+            if row[1] != 0:
+                keys[row[1]].append(row[2:key_end])
+        self._add_groups(body, table, CLOSED, keys)
+
+    def _add_groups(self, body: str, table: Table, action: str, groups: dict[int, list[Row]]) -> None:
+        for revision, group in groups.items():
+            columns = dict(zip(t.CONTENT[table], as_columns(sorted(group)), strict=False))  # a closed row is a key
+            for name in columns.keys() & self._hashed_as.keys():
+                columns[name] = list(map(self._hashed_as[name], columns[name]))
+            self.by_revision[revision].add(body, table.name, action, columns.values())

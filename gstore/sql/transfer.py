@@ -9,6 +9,7 @@ from gstore.sql import catalog, closing, writes
 from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.copy import page_size
+from gstore.sql.digest import RevisionDigest
 from gstore.sql.row_digests import UNREADABLE, RowDigests
 from gstore.sql.selects import BODY
 from gstore.sql.session import Row, Session, as_columns
@@ -53,8 +54,7 @@ class Transfer:
         self._received = received
         self._after = after
         self._shared = SharedRows(source, target)
-        # A row that the target has already is only closed, so its set is not sent, and no digest to check covers it.
-        self._digests = RowDigests(lambda number: self._shared.set_digests.get(number, b""))
+        self._digests = RowDigests(lambda number: self._shared.set_digests[number])
 
     def run(self) -> None:
         """Raises unless the rows and blobs give the digests that the log has."""
@@ -82,7 +82,8 @@ class Transfer:
         set_ids = self._shared.sets(row[contents["attrs"]] for row in opened) if "attrs" in contents else {}
         if "blob" in contents:
             self._shared.blobs(row[contents["blob"]] for row in opened)
-        self._digests.add(home, table, rows)
+        self._digests.add_opened(home, table, opened)
+        self._digests.add_closed(home, table, rows)
         self._close(table, own_body, [row for row in rows if row[0] <= self._after])
         for start in range(0, len(opened), _ROWS_PER_STEP):
             report(f"Copying {table.name.replace('_', ' ')}", start, len(opened))
@@ -108,11 +109,12 @@ class Transfer:
         for page in self._source.pages(_log, page_size(t.revisions), graph=self._sent.id, after=self._after):
             for _, number, time, author, message, program, digest, edits in page:
                 last += 1
-                computed = digests[last].finish(parent, last, time, author, message, program, edits)
+                rows = digests.pop(last, RevisionDigest())
+                computed = rows.finish(parent, last, time, author, message, program, edits)
                 if number != last or computed != digest:
                     raise not_as_sent(f"revision {last} of {self._sent.name!r}")
                 parent = digest
             self._target.insert_rows(t.revisions, [(self._received.id, *entry) for _, *entry in page])
-        if max(digests, default=0) > last or min(digests, default=1) < 1:
+        if digests:  # a row begins or ends in a revision that was not sent
             raise not_as_sent(f"a row of {self._sent.name!r}")
         catalog.set_head(self._target, self._received, last)

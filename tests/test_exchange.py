@@ -145,25 +145,27 @@ def test_a_tag_on_another_revision_moves_only_by_force(memory, tmp_path):
         "DELETE FROM attr_sets",
         "UPDATE tags SET revision = 2",
         "UPDATE tags SET name = x'ff'",
+        "UPDATE graphs SET name = x'ff'",
         "UPDATE graphs SET origin = 'other@1'",
         "UPDATE blob_chunks SET data = zeroblob(length(data))",
         "UPDATE blob_pieces SET size = size - 1 WHERE size > 4",
+        "UPDATE blob_pieces SET size = 9223372036854775807 WHERE start = 0",
     ],
 )
-def test_what_does_not_match_its_digest_leaves_the_target_as_it_was(memory, tmp_path, damage):
+def test_what_does_not_match_its_digest_leaves_the_target_as_it_was(store, tmp_path, damage):
     with gstore.open(tmp_path / "source.db") as source:
         graph = source.load("g", MONDAY)
-        graph.push(memory)
+        graph.push(store)
         graph.tag("first")
         graph.update(TUESDAY)
         commit(graph, ("set_attr", "NoOp", "_note", 1))
     with sqlite3.connect(tmp_path / "source.db") as raw:
         assert raw.execute(damage).rowcount
     raw.close()
-    before = memory.verify()
+    before = store.verify()
     with pytest.raises(gstore.StoreError) as caught:
-        memory.pull(tmp_path / "source.db", "g")
-    assert caught.value.kind in ("altered", "damaged") and memory.verify() == before
+        store.pull(tmp_path / "source.db", "g")
+    assert caught.value.kind in ("altered", "damaged") and store.verify() == before
 
 
 def test_one_that_is_interrupted_leaves_the_target_as_it_was(store, other):

@@ -107,7 +107,12 @@ def span(reads: Reads, digest: str, start: int, stop: int) -> Iterator[bytes]:
 
 def pieces(reads: Reads, digest: str) -> list[Piece]:
     blob = find(reads, digest)
-    return [each.piece for each in _held_pieces(reads, blob, 0, blob.size)] if blob.is_in_pieces else []
+    if not blob.is_in_pieces:
+        return []
+    found = [each.piece for each in _held_pieces(reads, blob, 0, blob.size)]
+    if sum(piece.size for piece in found) != blob.size:
+        raise _incomplete(digest)
+    return found
 
 
 class HeldPiece(NamedTuple):

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from gstore import limits
 from gstore.core.rows import MAIN
-from gstore.errors import not_found
+from gstore.errors import StoreError, not_found
 from gstore.formats.paths import refuse_password
 from gstore.sql import digest
 from gstore.sql import tables as t
+from gstore.sql.database import VERIFY
 from gstore.sql.guard import Anchor, dropped, lost_revision
 from gstore.sql.lazy import sa
 from gstore.sql.session import Reads, Session
@@ -74,7 +75,10 @@ def _graphs(syntax: Syntax, by_name: bool) -> sa.ClauseElement:
 
 
 def all_graphs(reads: Reads) -> list[GraphRecord]:
-    return [GraphRecord(*row) for row in reads.rows(_graphs(False))]
+    graphs = [GraphRecord(*row) for row in reads.rows(_graphs(False))]
+    if not all(isinstance(graph.name, str) for graph in graphs):
+        raise StoreError.of("damaged", "the name of a graph is not text", advice=VERIFY)
+    return graphs
 
 
 def find_graph(reads: Reads, name: str) -> GraphRecord | None:

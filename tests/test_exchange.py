@@ -145,6 +145,8 @@ def test_a_tag_on_another_revision_moves_only_by_force(memory, tmp_path):
         "DELETE FROM attr_sets",
         "UPDATE tags SET revision = 2",
         "UPDATE tags SET name = x'ff'",
+        "UPDATE graphs SET head = 1",
+        "UPDATE graphs SET head = 2",
         "UPDATE graphs SET name = x'ff'",
         "UPDATE graphs SET origin = 'other@1'",
         "UPDATE blob_chunks SET data = zeroblob(length(data))",

@@ -47,6 +47,9 @@ def send(source: Database, graph: GraphRecord, target: Database, name: str, opti
         sent = reader_at_head(source, reading, graph)
         if sent.at(1).anchor != graph.first:
             raise lost_revision(graph.name, 1)
+        log_goes_past_head = catalog.digest_of(reading, graph, sent.revision + 1) is not None
+        if log_goes_past_head:
+            raise not_as_sent(f"the head of {graph.name!r}")
         tags = _sealed_tags(reading, graph)
         existing = catalog.find_graph(writing, name)
         before = existing and reader_at_head(target, writing, existing)

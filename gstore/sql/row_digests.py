@@ -31,16 +31,20 @@ class RowDigests:
         """Count each row towards the revision of its `since`."""
         contents: dict[int, list[Row]] = defaultdict(list)
         for row in rows:
-            contents[row[0]].append(row[2:])  # a starred name would make a list, which costs more for a million rows
+            since = row[0]
+            content = row[2:]  # a starred name would make a list, which costs more for a million rows
+            contents[since].append(content)
         self._add_groups(body, table, OPENED, contents)
 
     def add_closed(self, body: str, table: Table, rows: list[Row]) -> None:
         """Count the key of each row that is not live towards the revision of its `until`."""
-        key_end = 2 + len(t.KEYS[table])
+        key_width = len(t.KEYS[table])
         keys: dict[int, list[Row]] = defaultdict(list)
         for row in rows:
-            if row[1] != 0:
-                keys[row[1]].append(row[2:key_end])
+            until = row[1]
+            if until != 0:
+                content = row[2:]
+                keys[until].append(content[:key_width])
         self._add_groups(body, table, CLOSED, keys)
 
     def _add_groups(self, body: str, table: Table, action: str, groups: dict[int, list[Row]]) -> None:

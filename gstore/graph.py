@@ -12,7 +12,7 @@ from gstore.core.rows import MAIN
 from gstore.errors import MutationError, NotFoundError
 from gstore.history import revisions
 from gstore.history.revisions import RevisionLike, When
-from gstore.other_store import OpenStore, other_store
+from gstore.other_store import OpenStore, push_target
 from gstore.sql import catalog
 from gstore.sql.guard import Anchor
 from gstore.sql.location import Target
@@ -213,17 +213,24 @@ class Graph(HistorySteps[int | None]):
         return Graph(self._database, creation.fork(self._database, name, reader, entry), self._ops)
 
     def push(
-        self, target: OpenStore | Target, name: str | None = None, *, force_tags: bool = False, lift_rules: bool = False
+        self,
+        target: OpenStore | Target,
+        name: str | None = None,
+        *,
+        create: bool = False,
+        force_tags: bool = False,
+        lift_rules: bool = False,
     ) -> int | None:
-        """Send the revisions and tags that a Store, or the store at a path or URL, lacks. One that is absent is made.
+        """Send the revisions and tags that a Store, or the store at a path or URL, lacks.
 
-        Returns the new head there, or None if it lacked no revision. Raises ConflictError if the two have diverged.
-        Only with `force_tags` does a tag move that the other store has on another revision. Only with `lift_rules`
-        may the result break the rules that the graph has there.
+        Returns the new head there, or None if it lacked no revision. Only `create` makes a store that is not there.
+        Raises ConflictError, and sends nothing, if the two histories have diverged. The same goes for a tag that the
+        other store has on another revision, unless `force_tags` moves it. Only with `lift_rules` may the result break
+        the rules that the graph has there.
         """
         from gstore.history import exchange
 
-        with other_store(target, self._database, to_write=True) as database:
+        with push_target(target, self._database, create) as database:
             name = self.name if name is None else name
             options = exchange.Options(force_tags, lift_rules)
             return exchange.send(self._database, self._record, database, name, options).revision

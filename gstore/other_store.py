@@ -1,13 +1,13 @@
-"""The other store of a push or a pull, which a user gives open, or as a path or URL."""
+"""The other store of a push, a pull or a copy, which a user gives open, or as a path or URL."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
-from gstore.errors import StoreError
+from gstore.errors import Advice, NotFoundError, StoreError
 from gstore.sql import location
 from gstore.sql.connect import connect
-from gstore.sql.database import Database
+from gstore.sql.database import Database, Options
 from gstore.sql.location import Target
 
 
@@ -19,13 +19,44 @@ class OpenStore:
 
 
 @contextmanager
-def other_store(given: OpenStore | Target, own: Database, to_write: bool) -> Iterator[Database]:
-    """One that is to be written is made if it is not there."""
+def pull_source(given: OpenStore | Target, own: Database) -> Iterator[Database]:
+    """Open the store to pull from, for reading only."""
+    with _opened(given, replace(own.options, readonly=True, create=False)) as database:
+        yield database
+
+
+@contextmanager
+def push_target(given: OpenStore | Target, own: Database, create: bool) -> Iterator[Database]:
+    """Open the store to push to. With `create`, make it if it is not there."""
+    with ExitStack() as stack:
+        try:
+            database = stack.enter_context(_opened(given, _options_to_write(own, create)))
+        except NotFoundError as error:
+            if create:
+                raise
+            advice = Advice("check the location, or pass create=True", "check the location, or pass --create")
+            raise NotFoundError(*(replace(fault, advice=advice) for fault in error.faults)) from None
+        yield database
+
+
+@contextmanager
+def copy_target(given: Target, own: Database) -> Iterator[Database]:
+    """Open the place to copy to, without making its tables yet."""
+    with _opened(given, _options_to_write(own, create=True), make_current=False) as database:
+        yield database
+
+
+def _options_to_write(own: Database, create: bool) -> Options:
+    return replace(own.options, readonly=False, create=create, file_mode=own.mode_for_copies())
+
+
+@contextmanager
+def _opened(given: OpenStore | Target, options: Options, make_current: bool = True) -> Iterator[Database]:
     if isinstance(given, OpenStore):
         yield given._database  # noqa: SLF001
         return
     place = location.parse(given)
     if isinstance(place, location.InMemory):
         raise StoreError.of("in_memory", "a new store in memory is empty, and gone at once; give a file or a server")
-    with closing(connect(place, replace(own.options, readonly=not to_write, create=to_write))) as database:
+    with closing(connect(place, options, make_current=make_current)) as database:
         yield database

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from gstore import limits
 from gstore.errors import FormatError
 from gstore.graph import Graph
-from gstore.other_store import OpenStore, other_store
+from gstore.other_store import OpenStore, copy_target, pull_source
 from gstore.reporting import warn
 from gstore.sql import catalog, location
 from gstore.sql.connect import connect
@@ -162,7 +162,7 @@ class Store(OpenStore, Mapping[str, Graph]):
         """Fetch a graph from another store, as `Graph.push` would send it. By default it keeps its name."""
         from gstore.history import exchange
 
-        with other_store(source, self._database, to_write=False) as database:
+        with pull_source(source, self._database) as database:
             record = catalog.require_graph(database, graph)
             options = exchange.Options(force_tags, lift_rules)
             received = exchange.send(database, record, self._database, graph if name is None else name, options)
@@ -197,8 +197,11 @@ class Store(OpenStore, Mapping[str, Graph]):
         return verify(self._database, expect)
 
     def copy(self, target: Target) -> None:
-        """Copy the store as it is at this moment, with all its history, to a new one on either engine."""
+        """Copy the store as it is at this moment, with all its history, to a new one on either engine.
+
+        A new file is private, unless this store is a file that everybody may read.
+        """
         from gstore.sql import copy
 
-        with other_store(target, self._database, to_write=True) as database:
+        with copy_target(target, self._database) as database:
             copy.copy(self._database, database)

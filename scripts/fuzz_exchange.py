@@ -24,7 +24,7 @@ def make_stores(folder: Path) -> None:
     folder.mkdir()
     with gstore.open(folder / "whole.db") as store:
         graph = store.load("g", EXAMPLES / "monday")
-        graph.push(folder / "behind.db")
+        graph.push(folder / "behind.db", create=True)
         graph.update(EXAMPLES / "tuesday")
         with graph.mutate() as m:
             m.set_rules(gstore.Rules(deny=["Softmax(Softmax(_))"]))

@@ -67,7 +67,7 @@ def breach(graph: gstore.Graph) -> Acknowledged:
 
 def push(graph: gstore.Graph, mirror: Path) -> Acknowledged:
     head = graph.head
-    graph.push(mirror)
+    graph.push(mirror, create=True, force_tags=True)
     return Acknowledged("pushes", head)
 
 
@@ -143,6 +143,6 @@ def race_and_kill(store: gstore.Store, rounds: int, seed: int) -> Counter[str]:
         assert_whole(graph, first)
         with gstore.open(mirror) as pushed:
             assert pushed["model"].head >= max(each.revision for each in acknowledged if each.job == "pushes")
-            graph.push(pushed)
+            graph.push(pushed, create=True)
             assert pushed.verify()["model"] == store.verify()["model"]
     return Counter(each.job for each in acknowledged)

@@ -92,7 +92,7 @@ def test_store_commands(run, net):
     run("copy backup.db")
     [entry] = run("--store backup.db verify --json")
     assert run(f"verify --expect {entry['digest']}") == f"net\t{entry['digest']}\n"
-    run("drop net -m Done")
+    run("drop net --yes -m Done")
     assert run("list --dropped --json")[0]["message"] == "Done"
 
 

@@ -70,7 +70,7 @@ def test_lost_remarks_change_no_exit_code(redirection):
 
 def test_closed_input_is_an_error_only_where_it_is_needed():
     assert shell("load - --as h <&-").stderr == b"error: cannot read standard input: it is closed\n"
-    assert shell("drop g <&-").stdout == b"Dropped g\n"
+    assert shell("drop g --yes <&-").stdout == b"Dropped g\n"
 
 
 @pytest.mark.parametrize(

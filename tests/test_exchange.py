@@ -75,7 +75,7 @@ def test_a_model_arrives_with_its_variables_and_renumbered_functions(store, othe
 def test_only_the_tensors_that_it_lacks_are_sent(memory, tmp_path):
     large = np.random.default_rng(0).random(1_200_000, np.float32)  # more than a chunk
     graph = memory.load("g", first_generation(tmp_path / "first", large=large, small=np.float32([1])))
-    graph.push(tmp_path / "other.db")
+    graph.push(tmp_path / "other.db", create=True)
     size = (tmp_path / "other.db").stat().st_size
     graph.update(first_generation(tmp_path / "second", large=large, small=np.float32([2])))
     graph.push(tmp_path / "other.db")
@@ -118,18 +118,29 @@ def test_a_copy_under_another_name_in_one_store(store, memory):
         assert each.verify()["copy"] == graph.revision().digest
 
 
-def test_a_tag_on_another_revision_moves_only_by_force(memory, tmp_path):
-    graph = memory.load("g", EXAMPLE)
-    graph.tag("live")
-    graph.push(tmp_path / "other.db")
+def test_a_tag_on_another_revision_stops_the_whole_transfer_unless_it_is_forced(store, other):
+    graph = store.load("g", EXAMPLE)
+    graph.tag("prod")
+    graph.push(other)
     commit(graph, ("rename", "features", "x"))
-    graph.tag("live", force=True)
-    with gstore.open(tmp_path / "other.db") as other:
-        with pytest.warns(gstore.GraphWarning, match="'live'"):
-            graph.push(other)
-        assert other["g"].tags == {"live": 1}
-        graph.push(other, force_tags=True)
-        assert other["g"].tags == {"live": 2}
+    graph.tag("prod", force=True)
+    graph.tag("new")
+    for exchange in (lambda: graph.push(other), lambda: other.pull(store, "g")):
+        with refused("tags_differ", "'prod' is on revision 1"):
+            exchange()
+        assert (other["g"].head, other["g"].tags) == (1, {"prod": 1})
+    assert graph.push(other, force_tags=True) == 2
+    assert other["g"].tags == {"prod": 2, "new": 2}
+
+
+def test_a_push_makes_a_store_only_when_asked_to(memory, target, tmp_path):
+    graph = memory.load("g", EXAMPLE)
+    with refused("no_store", "create=True"):
+        graph.push(target)
+    assert list(tmp_path.iterdir()) == []
+    with refused("no_store"):
+        gstore.open(target, create=False)
+    assert graph.push(target, create=True) == 1
 
 
 @pytest.mark.parametrize(
@@ -204,7 +215,7 @@ def test_the_commands(invoke, tmp_path):
         return json.loads(result.stdout) if "--json" in line else result.output
 
     run(f"load {EXAMPLE} --as net")
-    assert run("push net shared.db") == "Pushed net@1\n"
+    assert run("push net shared.db --create") == "Pushed net@1\n"
     assert "no store at" in run("pull absent.db net", 1) and not (tmp_path / "absent.db").exists()
     run("--store shared.db set net hidden/Relu --op Tanh --author bob")
     run("set net hidden/Relu --op Elu")

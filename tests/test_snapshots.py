@@ -129,7 +129,7 @@ def test_verify_finds_a_snapshot_that_unpacks_to_something_else(store, raw, sect
         store.verify()
 
 
-@pytest.mark.parametrize("send", [lambda store, to: store.copy(to), lambda store, to: store["g"].push(to)])
+@pytest.mark.parametrize("send", [lambda store, to: store.copy(to), lambda store, to: store["g"].push(to, create=True)])
 def test_another_store_takes_its_own_snapshot_and_drops_it_with_the_graph(store, target, tmp_path, send):
     commit(store.load("g", varied_graph()), ("set_device", "n7", "/tpu:0"))
     send(store, tmp_path / "other.db")

@@ -12,9 +12,18 @@ from gstore.cli.app import App, graph_argument, json_option, log_options, pass_a
 from gstore.formats.paths import without_passwords
 
 
+def _confirm(action: str) -> None:
+    """Ask before an action that cannot be undone. Without a terminal to ask on, refuse it."""
+    can_ask = sys.stdin is not None and not sys.stdin.closed and sys.stdin.isatty()
+    if not can_ask:
+        raise click.UsageError(f"there is no terminal to ask on; pass --yes to {action}")
+    output.clear_progress()
+    click.confirm(f"Really {action}?", abort=True, err=True)
+
+
 @click.command()
 @graph_argument
-@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first. Without a terminal, this is required.")
 @log_options
 @json_option
 @pass_app
@@ -24,10 +33,8 @@ def drop(app: App, graph: str, yes: bool, as_json: bool, **entry: Any) -> None:
     Example: gstore drop trial --yes
     """
     head = app.graph(graph).head
-    can_ask = sys.stdin is not None and not sys.stdin.closed and sys.stdin.isatty()
-    if can_ask and not yes:
-        output.clear_progress()
-        click.confirm(f"Delete {graph!r} and its {output.counted(head, 'revision')} for good?", abort=True, err=True)
+    if not yes:
+        _confirm(f"delete {graph!r} and its {output.counted(head, 'revision')} for good")
     app.store(write=True).drop(graph, **entry)
     output.stands(f"dropped {graph}")
     if as_json:

@@ -80,6 +80,7 @@ def rebase(app: App, graph: str, other: str, dry_run: bool, as_json: bool, **how
 @click.command()
 @graph_argument
 @store_argument("target")
+@click.option("--create", is_flag=True, help="Make STORE if it is not there.")
 @_exchange_options
 def push(app: App, graph: str, target: str, name: str | None, as_json: bool, **how: bool) -> None:
     """Send another store the revisions and tags of GRAPH that it lacks.

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from gstore.core.rows import MAIN, Delta
 from gstore.edit.doubts import adds_annotations
-from gstore.errors import Advice, ConflictError, Fault, MutationError, StoreError, listed
+from gstore.errors import Advice, ConflictError, Fault, MutationError, StoreError
 from gstore.history import creation
 from gstore.merging import lineage
-from gstore.reporting import warn, warning
 from gstore.rules.new_breaches import Change, new_breaches
 from gstore.rules.rules import rules_of
 from gstore.sql import annotated, catalog, changes, snapshot_writes, tables
@@ -55,6 +54,9 @@ def send(source: Database, graph: GraphRecord, target: Database, name: str, opti
         before = existing and reader_at_head(target, writing, existing)
         if before:
             _refuse_other_history(sent, before)
+        own_tags = catalog.read_tags(writing, existing) if existing else {}
+        if not options.force_tags:
+            _refuse_moved_tags(tags, own_tags, target)
         received = existing or catalog.create_graph(writing, name, graph.origin)._replace(birth=graph.birth)
         has_news = before is None or before.revision < sent.revision
         if has_news:
@@ -66,9 +68,8 @@ def send(source: Database, graph: GraphRecord, target: Database, name: str, opti
             _list_anew(writing, after, delta)
             outdated = after.body_ids if before is None or delta is None else snapshot_writes.outdated_by(delta, before)
             snapshot_writes.renew(after, outdated)
-        warnings = _copy_tags(tags, writing, received, options.force_tags)
-    for fault in warnings:
-        warn(fault)
+        if own_tags | tags != own_tags:
+            catalog.write_state(writing, received, tables.LIVE, own_tags | tags)
     return Received(received, sent.revision if has_news else None)
 
 
@@ -119,12 +120,16 @@ def _list_anew(session: Session, after: RevisionReader, delta: Delta | None) -> 
         annotated.write_mark(session, after.graph, True)
 
 
-def _copy_tags(sent: dict[str, int], session: Session, graph: GraphRecord, force: bool) -> list[Fault]:
-    own = catalog.read_tags(session, graph)
-    merged = own | sent if force else sent | own
-    if merged != own:
-        catalog.write_state(session, graph, tables.LIVE, merged)
-    kept = [name for name, revision in sent.items() if merged[name] != revision]
-    advice = Advice("move them with force_tags=True", "move them with --force-tags")
-    problem = f"the tags {listed(kept)} are on other revisions in the receiving store, and were left there"
-    return [warning("tags_differ", problem, advice=advice)] if kept else []
+def _refuse_moved_tags(sent: dict[str, int], own: dict[str, int], target: Database) -> None:
+    """Raise if the receiver has one of the sent tags on another revision."""
+    advice = Advice(
+        "nothing was sent; move it with force_tags=True, or make the two agree first",
+        "nothing was sent; move it with --force-tags, or make the two agree first",
+    )
+    faults = []
+    for name, revision in sent.items():
+        if own.get(name, revision) != revision:
+            problem = f"the tag {name!r} is on revision {own[name]} in {target.label!r}, and is sent for {revision}"
+            faults.append(Fault("tags_differ", problem, advice=advice))
+    if faults:
+        raise ConflictError(*faults)

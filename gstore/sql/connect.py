@@ -12,7 +12,8 @@ from gstore.sql.location import InFile, InMemory, Location, OnServer
 from gstore.system.cleanup import always
 
 
-def connect(location: Location, options: Options) -> Database:
+def connect(location: Location, options: Options, *, make_current: bool = True) -> Database:
+    """Open a store. Unless `make_current` is false, create or upgrade its tables if the options allow."""
     database = _database(location, options)
     is_open = False
 
@@ -22,6 +23,8 @@ def connect(location: Location, options: Options) -> Database:
 
     with always(close_unless_open):
         database.open()
+        if make_current:
+            database.make_current()
         is_open = True
     return database
 
@@ -55,7 +58,8 @@ def _on_server(location: OnServer, options: Options) -> Database:
     from gstore.sql.engines.postgres import PostgresDatabase
 
     database = PostgresDatabase(location.url, options)
-    database.reopen = _reopen, (location, options)
+    database.reopen = _reopen, (OnServer(database.url_without_secrets), options)
+    database.reopen_in_worker = _reopen, (location, options)
     return database
 
 

@@ -14,7 +14,6 @@ from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement, Syntax
 from gstore.sql.tables import Table
 
-_COPY = "@copy"  # locked in place of a graph
 _USUAL_PAGE = 50_000
 _SMALLER_PAGES = {t.blob_chunks: 8, t.revisions: 1000}  # whose rows can be large
 
@@ -33,11 +32,13 @@ def scan(session: Session, table: Table) -> Iterator[Row]:
 
 
 def copy(source: Database, target: Database) -> None:
-    with target.transaction(_COPY) as writing, source.reading() as reading:
+    """Copy all rows. The target's tables are made in the same transaction, so a failed copy leaves no empty store."""
+    with target.upgrading() as writing, source.reading() as reading:
         if not writing.exclude_other_writers() or writing.rows(all_rows(t.graphs)):
             raise StoreError.of(
                 "exists", f"{target.label!r} already holds graphs", advice=Advice("copy to a new store")
             )
+        target.restrict_permissions(source.mode_for_copies())
         for table in t.COPIED_TABLES:
             if table is t.blob_pieces and not source.has_pieces(reading):
                 continue

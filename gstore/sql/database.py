@@ -16,11 +16,14 @@ from gstore.sql.guard import Anchor, Seen
 from gstore.sql.parameters import Parameters, QueryResult
 from gstore.sql.session import Reads, Row, Session
 from gstore.sql.statements import Statement
+from gstore.system import permissions
 from gstore.system.cleanup import always
 
 UPGRADE = "@creation"  # what a migration locks in place of a graph; no graph can have this name
 RESTORE = Advice("restore it from a copy")
 VERIFY = Advice("call the store's verify()", "run `gstore verify`")
+
+Reopen = tuple[Callable[..., "Database"], tuple[Any, ...]]  # a function that opens a store again, and its arguments
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Options:
     readonly: bool
     create: bool
     cache_bytes: int
+    file_mode: int = 0o644  # of a new file, before the umask
 
     @property
     def may_create(self) -> bool:
@@ -62,7 +66,7 @@ class Database(ABC):
         self.format: str | None = None
         self.identity = ""  # random; format 1 has none
         self.key: Hashable = None  # equal for two objects that opened the same store
-        self.reopen: tuple[Callable[..., Database], tuple[Any, ...]] | None = None
+        self.reopen: Reopen | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process makes its own connections."""
@@ -73,18 +77,27 @@ class Database(ABC):
         return function, (*arguments, self.identity)
 
     def open(self) -> None:
-        """Create or upgrade the store if need be. An older one that cannot be written is read as it is."""
+        """Find out which store is there, if any."""
         with self.reading() as session:
             self._recognise(session)
         if self.format is None and not self.options.may_create:
             raise no_store(f"{self.label!r} holds no store yet")
+
+    def make_current(self) -> None:
+        """Create or upgrade the store if need be. An older one that cannot be written is read as it is."""
         if self.format != migrate.CURRENT and not self.options.readonly:
             try:
                 self._upgrade()
             except StoreError as error:
                 if self.format is None or error.kind != "read_only":
                     raise
-        self.key = self._place(), self.identity
+
+    def mode_for_copies(self) -> int:
+        """Return the widest permissions that a file with a copy of this store's content may have."""
+        return permissions.PRIVATE
+
+    def restrict_permissions(self, mode: int) -> None:  # noqa: B027
+        """Narrow the permissions of the store's files, if it has any, to at most `mode`."""
 
     def close(self) -> None:
         self.cache.clear()
@@ -187,8 +200,15 @@ class Database(ABC):
                 raise StoreError.of("damaged", problem, advice=RESTORE)
             [(self.identity,)] = identities
         self.format = found
+        self.key = self._place(), self.identity
 
     def _upgrade(self) -> None:
+        with self.upgrading():
+            pass
+
+    @contextmanager
+    def upgrading(self) -> Iterator[Session]:
+        """Create or upgrade the tables, and commit that together with what the block writes."""
         with self.transaction(UPGRADE) as session:
             found = self._stored_format(session)  # another process may have been quicker
             if found is None and self.format is not None:
@@ -200,6 +220,7 @@ class Database(ABC):
                 from gstore.sql.listings import list_all  # which reads graphs, and so imports this module
 
                 list_all(self, session)
+            yield session
         with self.reading() as session:
             self._recognise(session)
 

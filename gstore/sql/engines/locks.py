@@ -48,7 +48,8 @@ class Turn:
         for suffix in ("-queue", "-lock"):
             file = _tracked(FileIO(f"{database}{suffix}", opener=_creating))
             self._files.append(file)
-            if not _try_to_lock(file) and not _wait_to_lock(file, deadline):
+            has_lock = _try_to_lock(file) or (timeout > 0 and _wait_to_lock(file, deadline))
+            if not has_lock:
                 raise busy(timeout)
         queue, _ = self._files
         _unlock(queue)

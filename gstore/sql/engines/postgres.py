@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from functools import cache
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, TypeVar
 from weakref import WeakSet
 
@@ -21,11 +22,11 @@ from gstore import limits
 from gstore.errors import Advice, Error, NotFoundError, StoreError
 from gstore.reporting import WAITING, report
 from gstore.sql import guard, migrate, tables
-from gstore.sql.database import Database, Options
+from gstore.sql.database import Database, Options, Reopen
 from gstore.sql.engines import locks, pool
 from gstore.sql.engines.postgres_query import run_query
 from gstore.sql.engines.postgres_session import ALL_WRITERS, SCHEMA_KEY, PostgresSession, milliseconds
-from gstore.sql.engines.postgres_url import parse_url
+from gstore.sql.engines.postgres_url import parse_url, url_without_secrets
 from gstore.sql.guard import Anchor, Seen
 from gstore.sql.parameters import Parameters, QueryResult, bad_query
 from gstore.sql.session import Row, Session
@@ -86,6 +87,8 @@ class PostgresDatabase(Database):
         self._schema = ""
         self._quoted_schema = ""
         self._encoding = ""
+        self.url_without_secrets = url_without_secrets(self._server)
+        self.reopen_in_worker: Reopen | None = None  # as `reopen`, but with the password
 
     def open(self) -> None:
         with self._session() as session:
@@ -343,6 +346,16 @@ class PostgresDatabase(Database):
             advice = Advice("use a database that was created with ENCODING 'UTF8'")
             raise StoreError.of("unsupported", problem, advice=advice)
         migrate.upgrade(session, found, "postgresql+psycopg://", use_native_hstore=False)
+
+
+def _reduce_for_worker(database: PostgresDatabase) -> tuple[Any, ...]:
+    """Pickle a store with its password. Only multiprocessing does so, since any other pickle may end up in a file."""
+    assert database.reopen_in_worker is not None
+    function, arguments = database.reopen_in_worker
+    return function, (*arguments, database.identity)
+
+
+ForkingPickler.register(PostgresDatabase, _reduce_for_worker)
 
 
 def _major_version(connection: psycopg.Connection[Row]) -> int:

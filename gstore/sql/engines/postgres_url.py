@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, quote, urlencode
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -47,6 +47,12 @@ def parse_url(url: str) -> Server:
     if "PGCONNECT_TIMEOUT" not in os.environ:
         defaults["connect_timeout"] = _CONNECT_TIMEOUT_SECONDS
     return Server(_label(given), defaults | given | {"client_encoding": "UTF8"})
+
+
+def url_without_secrets(server: Server) -> str:
+    """Return a URL that leads to the same server, but holds no password."""
+    public = {key: value for key, value in server.arguments.items() if not _SECRET_KEY.search(key)}
+    return f"postgresql://?{urlencode(public, quote_via=quote)}"
 
 
 def _sqlalchemy_forms(url: str, given: dict[str, str]) -> dict[str, str]:

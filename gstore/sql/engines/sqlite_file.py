@@ -13,14 +13,14 @@ from typing import Any
 
 from gstore.errors import Advice, Error, StoreError
 from gstore.sql.database import UPGRADE, Options, no_store
-from gstore.sql.engines import locks, store_file
+from gstore.sql.engines import locks, store_file, wal_tokens
 from gstore.sql.engines.pool import Pool
 from gstore.sql.engines.sqlite import SqliteDatabase, SqliteSession, roll_back
 from gstore.sql.engines.store_file import Access, Inode, Stamp, StoreFile
 from gstore.sql.guard import Anchor
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement, StreamingStatement
-from gstore.system import store_files
+from gstore.system import permissions, store_files
 from gstore.system.cleanup import always
 
 _PAGE_BYTES = 8192  # each page costs six system calls to write, which adds up for weights
@@ -37,6 +37,7 @@ class _Connection(sqlite3.Connection):
     access = Access.WRITE
     stamp: Stamp | None = None  # of the file, before it was opened
     log_inode: Inode | None = None  # None unless it is in WAL mode
+    changes_without_log = 0  # of the file, when it was opened
 
     def is_overtaken(self) -> bool:
         """Whether a writer has changed the file under a connection that takes it to be frozen."""
@@ -84,21 +85,45 @@ class FileDatabase(SqliteDatabase):
             if other.path == self.path:
                 other.let_go_if_replaced()  # before its log can be taken for ours
         self._file = StoreFile(self.path)
+        self._file.refuse_foreign_log()
+        self._stamp_at_last_token: Stamp | None = None
         self._pool = Pool(self._connect, roll_back, self._on_inherited)
         _open_databases.add(self)
 
     def open(self) -> None:
         super().open()
-        if not self.options.readonly:
+        if self.format is not None and not self.options.readonly:
             with suppress(StoreError), self._session() as session:  # the first write tries again, and waits
                 self._lend(session)
                 if session.connection.access is Access.WRITE:
                     self._use_log(session, patience=0)
 
     def close(self) -> None:
-        self._pool.close()
+        has_committed = self._stamp_at_last_token is not None
+        with always(self._pool.close):
+            if has_committed and not self._pool.is_closed:
+                self._checkpoint_unless_busy()
         self._unregister()
         super().close()
+
+    def mode_for_copies(self) -> int:
+        self._check_usable()
+        return permissions.mode_for_copy(self.path)
+
+    def restrict_permissions(self, mode: int) -> None:
+        try:
+            for path in filter(Path.exists, (self.path, self._file.log)):
+                permissions.restrict(path, mode)
+        except OSError as error:
+            problem = f"{self.label!r} is open to more users than the store that is copied: {error.strerror}"
+            raise StoreError.of("read_only", problem, advice=Advice("copy to a new file")) from None
+
+    def _checkpoint_unless_busy(self) -> None:
+        """Move the log's commits into the file, so that it is whole even while a reader keeps the log alive."""
+        with suppress(StoreError), self._session() as session:
+            self._take_turn(session, timeout=0)  # a writer that is at work will do this when it closes
+            session.execute("PRAGMA wal_checkpoint(PASSIVE)")
+            self._file.note_log()
 
     def let_go_if_replaced(self) -> bool:
         if self._file.is_in_place():
@@ -109,7 +134,7 @@ class FileDatabase(SqliteDatabase):
 
     def release_free_space(self) -> None:
         with suppress(StoreError, sqlite3.Error), self._session() as session:  # the pages are reused anyway
-            self._take_turn(session)
+            self._take_turn(session, self.options.timeout)
             session.connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
             self._file.note_log()
 
@@ -121,7 +146,7 @@ class FileDatabase(SqliteDatabase):
             except FileNotFoundError:
                 self._create(path)
                 return path
-        except (OSError, sqlite3.Error, UnicodeEncodeError) as error:
+        except (OSError, UnicodeEncodeError) as error:
             problem = getattr(error, "strerror", None) or error
             raise StoreError.of("unreachable", f"the store {self.label!r:.300} cannot be opened: {problem}") from None
         if stat.S_ISDIR(status.st_mode):
@@ -136,7 +161,7 @@ class FileDatabase(SqliteDatabase):
         turn = locks.Turn()
         with always(turn.release):
             turn.take(path, self.options.timeout)
-            store_file.create(path)
+            store_file.create(path, self.options.file_mode)
 
     def _place(self) -> Hashable:
         return self.path
@@ -165,6 +190,7 @@ class FileDatabase(SqliteDatabase):
         connection.file = self._file
         connection.access = access
         connection.stamp = stamp
+        connection.changes_without_log = self._file.changes_without_log
         if access is not Access.READ_FROZEN:  # a writer may shorten that file, and reading a map of it would crash
             connection.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES}")
             connection.log_inode = self._file.log_inode()
@@ -180,7 +206,9 @@ class FileDatabase(SqliteDatabase):
             self._pool.take_back(session, discard=True)
 
     def _is_outdated(self, connection: _Connection) -> bool:
-        """Permissions change, and writers come and go."""
+        """Return whether an idle connection must be made anew, since the file or the way to open it has changed."""
+        if connection.changes_without_log != self._file.changes_without_log:
+            return True
         if connection.access is Access.WRITE:
             return False
         return connection.is_overtaken() or connection.access != self._file.access(readonly=self.options.readonly)
@@ -230,7 +258,7 @@ class FileDatabase(SqliteDatabase):
         self._lend(session)
         session.execute("BEGIN")
 
-    def _take_turn(self, session: Session) -> None:
+    def _take_turn(self, session: Session, timeout: float) -> None:
         assert isinstance(session, _FileSession)
         self._check_usable()
         if self._file.access(readonly=False) is not Access.WRITE:  # before we leave lock files of our own there
@@ -238,7 +266,7 @@ class FileDatabase(SqliteDatabase):
             advice = Advice("check the permissions of the file and its folder")
             raise StoreError.of("read_only", problem, advice=advice)
         try:
-            session.turn.take(self.path, self.options.timeout)
+            session.turn.take(self.path, timeout)
         except OSError as error:
             kind = "full" if error.errno == errno.ENOSPC else "read_only"
             problem = f"the store {self.label!r} cannot be locked for writing: {error.strerror}"
@@ -248,7 +276,7 @@ class FileDatabase(SqliteDatabase):
     def _begin_writing(self, session: Session, graph: str) -> None:
         assert isinstance(session, _FileSession)
         session.is_upgrade = graph == UPGRADE
-        self._take_turn(session)
+        self._take_turn(session, self.options.timeout)
         self._use_log(session, patience=self.options.timeout)
         session.execute("BEGIN IMMEDIATE")
         if session.connection.log_inode is None:
@@ -284,7 +312,14 @@ class FileDatabase(SqliteDatabase):
         log_inode = session.connection.log_inode
         if not self._file.check_log(log_inode):
             raise self.replaced()
+        stamp = self._file.last_seen
+        may_restart_log = stamp != self._stamp_at_last_token  # only the first commit after a checkpoint can
+        writes_token = may_restart_log and (session.rows_written > 0 or session.is_upgrade)
+        if writes_token:
+            self._write_next_token(session)
         session.execute("COMMIT")
+        if writes_token:
+            self._stamp_at_last_token = stamp
         if session.is_upgrade:  # puts the identity in the file itself, where StoreFile looks for it
             session.execute("PRAGMA wal_checkpoint(PASSIVE)")
         self._file.note_log()
@@ -292,3 +327,9 @@ class FileDatabase(SqliteDatabase):
             problem = f"the store {self.label!r} was deleted, moved or replaced during the commit"
             advice = Advice("open it again, and read the log before trying again")
             raise StoreError.of("unknown_outcome", problem, advice=advice)
+
+    def _write_next_token(self, session: Session) -> None:
+        """Tie the log to the file, as `wal_tokens` explains. A new store starts from a random token."""
+        [(token,)] = session.execute("PRAGMA user_version")
+        seed = os.urandom(16).hex() if self.format is None else self.identity
+        session.execute(f"PRAGMA user_version = {wal_tokens.next_token(token, seed)}")

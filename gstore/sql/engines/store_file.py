@@ -6,12 +6,17 @@ log to whichever file takes the name, and let a reader create a log that the fil
 
 import os
 import sqlite3
+import time
 from contextlib import closing, suppress
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
+from gstore.errors import Advice, StoreError
+from gstore.reporting import warn, warning
+from gstore.sql.engines import wal_tokens
 from gstore.sql.engines.sqlite import error_code
+from gstore.sql.engines.wal_tokens import FileHeader
 
 _RESCUE_PATIENCE_MILLISECONDS = 1000
 
@@ -58,8 +63,25 @@ class StoreFile:
         self._log_name = str(self.log)
         self._fate = Fate.IN_PLACE
         self._stamp = self.stamp()
-        self._identity = self._read_identity()
+        self._header = self._read_header()
         self._log_as_left: Stamp | None = None
+        self.changes_without_log = 0  # how often the file changed with no log to tell SQLite's caches about it
+
+    def refuse_foreign_log(self) -> None:
+        """Raise if the log beside the file was written for another file, before SQLite can apply it."""
+        if self._header is None or not self._has_foreign_log(self._header):
+            return
+        problem = f"the log {self._log_name!r} was written for another file than {self._name!r}, so nothing was opened"
+        advice = Advice(
+            "if the store was replaced on purpose, stop the programs that use it and delete its -wal and -shm files;"
+            " to keep the old store's last commits, move those two beside its file and rename them to match"
+        )
+        raise StoreError.of("foreign_log", problem, advice=advice)
+
+    @property
+    def last_seen(self) -> Stamp | None:
+        """The file's stamp at the last call of `is_in_place`. Each checkpoint changes it."""
+        return self._stamp
 
     def stamp(self) -> Stamp | None:
         return stamp_of(self._name)
@@ -129,33 +151,69 @@ class StoreFile:
 
     def _look_inside(self, stamp: Stamp) -> None:
         """The file was written: by a checkpoint, or by something like `cp`."""
-        identity = self._read_identity()
-        if identity is None:
+        header = self._read_header()
+        if header is None:
             return
-        if self._identity and identity != self._identity:
-            self._fate = Fate.OVERWRITTEN
-        self._identity = identity
+        if self._header is not None and header != self._header:
+            is_another_store = self._header.identity not in ("", header.identity)
+            if is_another_store or self._has_foreign_log(header):
+                self._fate = Fate.OVERWRITTEN
+        if not _has_content(self._log_name):
+            self.changes_without_log += 1
+        self._header = header
         self._stamp = stamp
 
-    def _read_identity(self) -> str | None:
-        """The identity in the file itself, whatever its log holds. None if there is no telling just now."""
+    def _has_foreign_log(self, header: FileHeader) -> bool:
+        """Return whether the log does not belong to the file. A checkpoint meanwhile voids the comparison."""
+        return wal_tokens.is_foreign(self.log, header) and self._read_header() == header
+
+    def _read_header(self) -> FileHeader | None:
+        """Read the file itself, whatever its log holds. Return None if there is no telling just now."""
         uri = f"{self.path.as_uri()}?{Access.READ_FROZEN.value}"
         try:
             with closing(sqlite3.connect(uri, uri=True)) as connection:
-                [(identity,)] = connection.execute("SELECT max(identity) FROM store_identity")
+                [(token,)] = connection.execute("PRAGMA user_version")
+                [(schema_version,)] = connection.execute("PRAGMA schema_version")
+                return FileHeader(_identity_in(connection), token, schema_version)
         except sqlite3.Error as error:
-            has_none = error_code(error) in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_NOTADB)
-            return "" if has_none else None  # half way through a checkpoint, the file looks damaged
-        return str(identity)
+            if error_code(error) == sqlite3.SQLITE_NOTADB:
+                return FileHeader("", 0, 0)
+            return None  # half way through a checkpoint, the file looks damaged
 
 
-def create(path: Path) -> None:
+def _identity_in(connection: sqlite3.Connection) -> str:
+    """Return the identity of the store in a database, or "" if it has no table for one."""
+    try:
+        [(identity,)] = connection.execute("SELECT max(identity) FROM store_identity")
+    except sqlite3.Error as error:
+        if error_code(error) != sqlite3.SQLITE_ERROR:
+            raise
+        return ""
+    return str(identity)
+
+
+def _has_content(path: str) -> bool:
+    stamp = stamp_of(path)
+    return stamp is not None and stamp.size > 0
+
+
+def create(path: Path, mode: int) -> None:
     """Make an empty file, unless there is one. The caller holds the write lock."""
-    if path.exists():
-        return
-    for suffix in ("-wal", "-shm"):  # of an earlier store of this name, which some process may still have open
-        Path(f"{path}{suffix}").unlink(missing_ok=True)
-    sqlite3.connect(f"{path.as_uri()}?mode=rwc", uri=True).close()
+    if not path.exists():
+        _set_aside_old_log(path)
+        path.touch(mode, exist_ok=False)
+
+
+def _set_aside_old_log(path: Path) -> None:
+    """Clear the log of an earlier store of this name. Keep it if it may hold commits of a store that was moved."""
+    log = Path(f"{path}-wal")
+    if _has_content(str(log)):
+        kept = log.rename(f"{path}.{time.time_ns()}-wal")
+        problem = f"the log of an earlier store at {str(path)!r} was renamed to {kept.name!r}"
+        advice = Advice("if that store was moved, put the log beside it as NAME-wal before it is opened; or delete it")
+        warn(warning("log_set_aside", problem, advice=advice))
+    log.unlink(missing_ok=True)
+    Path(f"{path}-shm").unlink(missing_ok=True)
 
 
 def _empty_log_into_file(connection: sqlite3.Connection) -> bool:

@@ -9,26 +9,22 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "scripts"))
 
 from servers import PgBouncer, Postgres, url_of
 
-# This case expects `tf.saved_model.load` to go on serving a signature that `extract` has dropped, as in release 1.0.
-# tests/test_signatures.py holds that it is gone for both loaders.
-OUTDATED = "FAIL surgery generated/saved_model_v2: AssertionError: another number of results"
+FAULT_GROUPS = ["edits", "history", "models", "storage", "values"]  # not "cost", which is timed
+OPEN_FAULT_GROUPS = ["files"]
 
 
 def passes(script: Path, where: str, *arguments: str) -> bool:
     done = subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True)
     print(f"{script.parent.name} on {where}", done.stdout, sep="\n", end="", flush=True)
-    lines = done.stdout.splitlines()
-    fails_only_the_outdated_case = OUTDATED in lines and lines[-1].endswith(" passed, 1 failed")
-    if done.returncode == 0 or fails_only_the_outdated_case:
-        return True
-    print(done.stderr[-4000:])
-    return False
+    if done.returncode != 0:
+        print(done.stderr[-4000:])
+    return done.returncode == 0
 
 
 def main(shared: Path) -> bool:
     conformance, corpus, models = shared / "conformance/run.py", shared / "corpus/check.py", shared / "models/check.py"
     faults = shared / "faults/run.py"
-    untimed = [folder.name for folder in faults.parent.iterdir() if folder.is_dir() and folder.name != "cost"]
+    open_faults = str(shared / "faults/open")
     with Postgres() as server, PgBouncer() as pooler, ThreadPoolExecutor(2) as pool:
         pooler.front(server.create())
         for database in ("pooled", "corpus", "models"):
@@ -40,7 +36,8 @@ def main(shared: Path) -> bool:
 
         runs = [
             pool.submit(models_on_both_engines),
-            pool.submit(passes, faults, "both engines", *untimed),
+            pool.submit(passes, faults, "both engines", *FAULT_GROUPS),
+            pool.submit(passes, faults, "both engines", "--faults", open_faults, *OPEN_FAULT_GROUPS),
             pool.submit(passes, conformance, "PgBouncer", "--store", url_of(pooler, database="pooled")),
             pool.submit(passes, conformance, "PostgreSQL", "--store", server.url),
             pool.submit(passes, corpus, "PostgreSQL", "--store", url_of(server, database="corpus")),

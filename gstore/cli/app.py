@@ -90,17 +90,42 @@ class App:
         return view.functions[function] if function else view
 
     def is_file(self, spec: str) -> bool:
-        """Whether FILE|GRAPH names a file. A graph wins over a file of its name, and to name neither is an error."""
+        """Whether FILE|GRAPH names a file. To name both a file and a graph is an error, and so is to name neither."""
         if spec == STANDARD_STREAM:
             return True
-        with suppress(gstore.NotFoundError):
-            if GraphSpec.parse(spec).name in self.store():
+        if self.has_graph(spec):
+            if not os.path.lexists(spec):
                 return False
+            self._refuse_if_stored(spec)
         try:
             paths.existing_path(spec)
         except gstore.NotFoundError as no_file:
             raise gstore.NotFoundError(*self._why_no_graph(spec), *no_file.faults) from None
         return True
+
+    def has_graph(self, spec: str) -> bool:
+        """Whether there is a store, and it has the graph of GRAPH@REV."""
+        try:
+            return GraphSpec.parse(spec).name in self.store()
+        except gstore.NotFoundError:
+            return False
+
+    def _refuse_if_stored(self, file: str) -> None:
+        """Refuse the name of a file if it also names a revision, and say how to write each."""
+        graph, revision = self.locate(file)
+        try:
+            number = graph.revision(revision).number
+        except (gstore.NotFoundError, gstore.FormatError):  # what follows the @ is only part of the file's name
+            return
+        as_graph = f"{graph.name}@{number}"
+        while os.path.lexists(as_graph):
+            as_graph = as_graph.replace("@", "@0")
+        as_file = f"/.{file}" if file.startswith("/") else f"./{file}"
+        noun = "folder" if os.path.isdir(file) else "file"  # noqa: PTH112  (Path.is_dir may raise)
+        raise click.UsageError(
+            f"{file!r} is both a {noun} and a stored graph;"
+            f" write {as_file!r} for the {noun}, or {as_graph!r} for the graph"
+        )
 
     def _why_no_graph(self, spec: str) -> tuple[gstore.Fault, ...]:
         try:

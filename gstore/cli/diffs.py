@@ -103,7 +103,8 @@ def diff(
     if everything and significant:
         raise click.UsageError("give --all or --significant, not both")
     sides = [old] if new is None else [old, new]
-    graphs = [spec for spec in sides if not app.is_file(spec)]
+    is_lone_graph = new is None and app.has_graph(old)  # a file alone cannot be meant, whatever its name
+    graphs = sides if is_lone_graph else [spec for spec in sides if not app.is_file(spec)]
     found = _compare(app, sides, graphs)
     counts_everything = everything or (bool(graphs) and not significant)
     counted = found if counts_everything else found.significant

@@ -89,7 +89,7 @@ def damaged_files(chance: random.Random, damage: Damage) -> tuple[bytes, bytes]:
 
 
 def try_checkpoint(store: gstore.Store, chance: random.Random, damage: Damage, scratch: Path) -> None:
-    """Any checkpoint loads and exports as it came. Reading it gives arrays of the listed shapes, or a FormatError."""
+    """With `repair`, any checkpoint loads and exports as it came. It reads as the listed shapes, or a FormatError."""
     folder = scratch / "checkpoint"
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
@@ -98,7 +98,7 @@ def try_checkpoint(store: gstore.Store, chance: random.Random, damage: Damage, s
         (folder / f"in{suffix}").write_bytes(data)
     meta_graph = proto.MetaGraphDef(graph_def={"node": [{"name": "w", "op": "VariableV2"}]})
     try:
-        view = store.load("fuzzed", meta_graph, checkpoint=folder).view()
+        view = store.load("fuzzed", meta_graph, checkpoint=folder, repair=True).view()
         view.export(folder / "out.meta")
         view.check()
     except gstore.Error as error:

@@ -7,6 +7,7 @@ import pytest
 
 import gstore
 from gstore import proto
+from gstore.tf.checkpoint import index
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = ROOT / "examples/classifier.pb"
@@ -113,7 +114,7 @@ def saved_model(folder):
     (folder / "variables").mkdir(parents=True)
     (folder / "assets").mkdir()
     (folder / "saved_model.pb").write_bytes(message.SerializeToString())
-    (folder / "variables/variables.index").write_bytes(b"index")
+    (folder / "variables/variables.index").write_bytes(index.write([]))
     (folder / "fingerprint.pb").write_bytes(b"fingerprint")
     return message
 

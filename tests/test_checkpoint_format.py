@@ -98,10 +98,10 @@ def test_an_index_of_several_blocks_is_read_and_written(tf, memory, tmp_path):
     assert [reader.get_tensor(key) for key in keys] == [-1, *range(1, 700)]
 
 
-def loaded(store, folder, file, shard):
+def loaded(store, folder, file, shard, **options):
     (folder / "in.index").write_bytes(file)
     (folder / "in.data-00000-of-00001").write_bytes(shard)
-    return checkpoint_of(store.load("g", meta_graph(), checkpoint=folder))
+    return checkpoint_of(store.load("g", meta_graph(), checkpoint=folder, **options))
 
 
 def with_snappy(change):
@@ -133,6 +133,6 @@ def test_slices_that_leave_a_gap_are_not_read(memory, tmp_path, starts, words):
     entries = {b"w": index.Entry(DType.INT8, (4,), 0, 0, 0, 0, regions)}
     for number, region in enumerate(regions):
         entries[slices.slice_key(b"w", region)] = index.Entry(DType.INT8, (2,), 0, 2 * number, 2, 0)
-    checkpoint = loaded(memory, tmp_path, index.write(entries.items()), bytes(4))
+    checkpoint = loaded(memory, tmp_path, index.write(entries.items()), bytes(4), repair=True)
     with refused("bad_checkpoint", "'w'", words):
         checkpoint.read("w")

@@ -175,7 +175,7 @@ def test_a_damaged_checkpoint_is_kept_as_it_is_and_takes_no_new_value(memory, mo
         (model / file).write_bytes(damage((model / file).read_bytes()))
     else:
         (model / file).unlink()
-    graph = memory.load("g", model)
+    graph = memory.load("g", model, repair=True)
     [problem] = checkpoint_of(graph).problems()
     assert words in problem.message
     assert side_files(exported(graph, tmp_path / "out")) == side_files(files_in(model))
@@ -186,10 +186,10 @@ def test_a_damaged_checkpoint_is_kept_as_it_is_and_takes_no_new_value(memory, mo
 
 def test_a_damaged_tensor_stays_damaged_until_it_is_given_a_value(memory, model, tmp_path):
     (model / SHARD).write_bytes(b"rot!" + (model / SHARD).read_bytes()[4:])
-    graph = memory.load("g", model)
+    graph = memory.load("g", model, repair=True)
     set_tensor(graph, "a", noise(3))
     graph.view().export(tmp_path / "out")
-    again = checkpoint_of(memory.load("again", tmp_path / "out"))
+    again = checkpoint_of(memory.load("again", tmp_path / "out", repair=True))
     assert [fault.subject for fault in again.damaged_tensors()] == ["b"]
     with refused("bad_checkpoint", "'b'", "checksum"):
         again.read("b")

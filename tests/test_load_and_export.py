@@ -53,7 +53,8 @@ def test_a_saved_model_comes_back_with_its_files_and_other_meta_graphs(store, tm
     view.export(tmp_path / "out")
     assert len(view) == names
     assert proto.SavedModel.FromString((tmp_path / "out/saved_model.pb").read_bytes()) == message
-    assert (tmp_path / "out/variables/variables.index").read_bytes() == b"index"
+    index = "variables/variables.index"
+    assert (tmp_path / "out" / index).read_bytes() == (tmp_path / "in" / index).read_bytes()
     assert (tmp_path / "out/assets").is_dir()
 
 

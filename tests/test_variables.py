@@ -157,7 +157,7 @@ def test_a_key_that_the_saver_reads_for_no_variable_is_needed_too(memory, model)
 def test_only_a_full_check_reads_the_values(memory, model, statements):
     shard = model / "variables/variables.data-00000-of-00001"
     shard.write_bytes(shard.read_bytes()[:-1] + b"?")
-    graph = memory.load("g", model)
+    graph = memory.load("g", model, repair=True)
     assert findings(graph.view()) == [("bad_checkpoint", "KERNEL")]
     statements.clear()
     commit(graph, ("rename", "y", "z"), check=True)
@@ -168,7 +168,7 @@ def test_only_a_full_check_reads_the_values(memory, model, statements):
 
 def test_a_damaged_index_is_one_finding(memory, model):
     (model / "variables/variables.index").write_bytes(b"junk")
-    view = memory.load("g", model).view()
+    view = memory.load("g", model, repair=True).view()
     assert findings(view) == [("bad_checkpoint", "variables/variables.index")]
     with refused("bad_checkpoint"):
         view.variables["kernel"].numpy()

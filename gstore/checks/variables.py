@@ -17,7 +17,7 @@ def variable_findings(state: State, *, read_values: bool) -> list[Fault]:
     """Without `read_values` this reads the checkpoint's index and its list of objects, and no other tensor."""
     checkpoint = state.checkpoint
     if not checkpoint.is_present:
-        return list(_absent_checkpoint(state))
+        return list(absent_checkpoint(state))
     found = checkpoint.problems()
     has_no_index = bool(found) and not checkpoint
     if has_no_index:
@@ -30,8 +30,8 @@ def variable_findings(state: State, *, read_values: bool) -> list[Fault]:
     return found
 
 
-def _absent_checkpoint(state: State) -> Iterator[Fault]:
-    """Only a SavedModel has to bring its own."""
+def absent_checkpoint(state: State) -> Iterator[Fault]:
+    """The finding for a model that has no checkpoint, if it needs one. Only a SavedModel has to bring its own."""
     if not state.meta_graph.is_saved_model:
         return
     restores_a_bundle = state.meta_graph.saver.version == _BUNDLE_VERSION and saver.required_keys(state.reader)

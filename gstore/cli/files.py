@@ -30,10 +30,12 @@ from gstore.cli.app import (
     source,
 )
 from gstore.cli.committing import take_step
+from gstore.errors import listed
 from gstore.formats import folders, kinds
 from gstore.formats.paths import refuse_password
 
 _SUFFIXES = (".gz", ".txt", ".pbtxt", ".pb", ".meta", ".json")  # in the order that they are taken off
+_ABOUT_STORING = ("extra_files", "files_not_loaded")  # warnings of a load that are no findings
 
 _reading_options = options(
     click.option(
@@ -82,7 +84,7 @@ def _own_name(path: Path) -> str:
 )
 @click.option("--update", is_flag=True, help="Commit the file as the next revision of a graph that exists.")
 @click.option("--dry-run", is_flag=True, help="With --update, print the diff, and commit nothing.")
-@click.option("--repair", is_flag=True, help="Load a faulty graph, and log each repair.")
+@click.option("--repair", is_flag=True, help="Load a faulty graph or a damaged checkpoint, and log each repair.")
 @_reading_options
 @log_options
 @json_option
@@ -98,9 +100,11 @@ def load(app: App, file: str, name: str | None, update: bool, dry_run: bool, as_
     if dry_run and not update:
         raise click.UsageError("--dry-run goes with --update; to try a file alone, use `gstore check`")
     try:
-        if update:
-            stored = app.graph(name, write=not dry_run)
+        if dry_run:
+            stored = app.graph(name, write=False)
             take_step(stored, lambda steps: steps.update(source(file), **how), dry_run, as_json)
+        elif update:
+            _update(app.graph(name), file, as_json, how)
         else:
             _load_new(app, name, file, as_json, how)
     except gstore.InvalidGraphError:
@@ -113,20 +117,33 @@ def _load_new(app: App, name: str, file: str, as_json: bool, how: dict[str, Any]
     loaded = app.store(write=True, create=True).load(name, source(file), **how)
     output.stands(f"loaded {name}")
     nodes = len(loaded.view())
+    files = _logged_files(loaded, 1)
     if as_json:
-        output.as_json({"graph": name, "revision": 1, "nodes": nodes})
+        output.as_json({"graph": name, "revision": 1, "nodes": nodes, **files})
     else:
         output.lines([f"Loaded {name} with {output.counted(nodes, 'node')}"])
-        if how["checkpoint"] is None:
-            _note_checkpoint_beside(Path(file))
+    _note_left_out(files)
 
 
-def _note_checkpoint_beside(file: Path) -> None:
-    from gstore.formats import checkpoints  # which is too heavy for --help
+def _update(graph: gstore.Graph, file: str, as_json: bool, how: dict[str, Any]) -> None:
+    revision = graph.update(source(file), **how)
+    files = {}
+    if revision:
+        output.stands(f"committed {graph.name}@{revision}")
+        files = _logged_files(graph, revision)
+    output.committed(graph.name, revision, as_json, **files)
+    _note_left_out(files)
 
-    prefix = checkpoints.prefix_beside(file)
-    if prefix != file and checkpoints.has_index(prefix):
-        output.note(f"Its variables were not loaded. To add them, repeat with --update --checkpoint {str(prefix)!r}")
+
+def _logged_files(graph: gstore.Graph, revision: int) -> dict[str, list[str]]:
+    """The files that a load or an update kept though they are not TensorFlow's, and those that it left out."""
+    edit = graph.revision(revision).edits[0]
+    return {key: edit[key] for key in ("extra_files", "left_out") if key in edit}
+
+
+def _note_left_out(files: dict[str, list[str]]) -> None:
+    if "left_out" in files:
+        output.note(f"Left out {listed(files['left_out'])}")
 
 
 @click.command()
@@ -218,6 +235,7 @@ def _check_file(
         refused = _repaired_faults(graph)
         remaining = findings_of(graph.view())
     warned = [each.message.fault for each in caught if isinstance(each.message, gstore.GraphWarning)]
+    warned = [fault for fault in warned if fault.kind not in _ABOUT_STORING]
     # The load warns of each repair, and the check finds each stand-in that a repair added.
     told_already = {"repairs", "missing_fanin", *(fault.kind for fault in refused)}
     found = [fault for fault in remaining if fault.kind not in told_already]

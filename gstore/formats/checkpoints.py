@@ -35,6 +35,8 @@ def find_prefix(given: CheckpointPath, meta_file: Path | None) -> Path:
         return path
     if not os.path.lexists(path):
         nearby = _names_in(path.parent) if path.parent.is_dir() else []
+        if path.name in nearby:
+            return path
         advice = Advice(f"its folder has {listed(nearby)}") if nearby else None
         raise NotFoundError.of("no_file", f"there is no checkpoint {str(path)!r}", advice=advice)
     if path.is_dir():
@@ -42,11 +44,20 @@ def find_prefix(given: CheckpointPath, meta_file: Path | None) -> Path:
     if path.name == _STATE_FILE:
         return _prefix_in(path.parent, meta_file)
     prefix = path.with_suffix("") if SUFFIX.fullmatch(path.suffix) else prefix_beside(path)
-    if not has_index(prefix):
-        problem = f"there is no file {f'{prefix}{INDEX_SUFFIX}'!r}, which a checkpoint needs"
+    if not has_files(prefix):
         advice = Advice("one that is a single file, from before TensorFlow 1.0, must be saved again by TensorFlow")
-        raise NotFoundError.of("no_file", problem, advice=advice if prefix == path else None)
+        raise no_index(prefix, advice if prefix == path else None)
     return prefix
+
+
+def no_index(prefix: Path, advice: Advice | None) -> NotFoundError:
+    problem = f"there is no file {f'{prefix}{INDEX_SUFFIX}'!r}, which a checkpoint needs"
+    return NotFoundError.of("no_file", problem, advice=advice)
+
+
+def has_files(prefix: Path) -> bool:
+    """Whether a checkpoint has an index or any shard."""
+    return has_index(prefix) or prefix.name in _names_in(prefix.parent)
 
 
 def has_index(prefix: Path) -> bool:
@@ -54,7 +65,7 @@ def has_index(prefix: Path) -> bool:
 
 
 def _names_in(folder: Path) -> list[str]:
-    return sorted(file.stem for file in folder.iterdir() if file.suffix == INDEX_SUFFIX)
+    return sorted({file.stem for file in folder.iterdir() if SUFFIX.fullmatch(file.suffix)})
 
 
 def _prefix_in(folder: Path, meta_file: Path | None) -> Path:
@@ -76,7 +87,8 @@ def files_of(prefix: Path, follow_links: bool) -> dict[str, Path]:
     files = {}
     for file in sorted(prefix.parent.iterdir()):
         if file.stem == prefix.name and SUFFIX.fullmatch(file.suffix):
-            if not folder.inside(file.name).is_file() or store_files.is_one(file):
+            folder.check_links(file.name)
+            if not file.is_file() or store_files.is_one(file):
                 raise FormatError.of("unreadable", f"{file.name!r} is a broken link, a special file or a store")
             files[file.suffix] = file
     return files

@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import google_crc32c
+
 from gstore import limits, proto
 from gstore.core import parts, wire
 from gstore.core.blobs import Blobs
@@ -11,8 +13,8 @@ from gstore.core.columns import Columns
 from gstore.core.in_memory import GraphInMemory
 from gstore.core.reader import GraphReader
 from gstore.core.rows import MAIN, Reference
-from gstore.errors import FAULTS_SHOWN, Fault, FormatError, listed
-from gstore.formats import functions, messages
+from gstore.errors import FAULTS_SHOWN, Advice, Fault, FormatError, listed
+from gstore.formats import folders, functions, messages
 from gstore.formats.folders import Folder
 from gstore.formats.nodes import Body, read_body
 from gstore.formats.repairs import Repair
@@ -20,10 +22,11 @@ from gstore.formats.scan import take_nodes
 from gstore.proto import exact
 from gstore.reporting import printable, warning
 from gstore.tf import references
-from gstore.tf.checkpoint import layout
+from gstore.tf.checkpoint import damage, layout
 
 _SINGLE_FIELD_PARTS = {"saver_def": parts.SAVER, "asset_file_def": parts.ASSETS, "object_graph_def": parts.OBJECT_GRAPH}
 _KEYED_PARTS = {"signature_def": parts.SIGNATURE, "collection_def": parts.COLLECTION}
+_EXTRA_FILES_SHOWN = 100
 
 
 @dataclass
@@ -38,11 +41,19 @@ class Model:
     speaks_of_signatures: bool = False
     was_given_checkpoint: bool = False
     folder: Folder | None = None  # where a SavedModel's other files were looked for
+    extra_files: list[str] = field(default_factory=list)  # which are kept, though they are not TensorFlow's
+    left_out: list[str] = field(default_factory=list)  # names at the top of the folder
+    file_warnings: list[Fault] = field(default_factory=list)  # for whoever stores the model
+    may_repair: bool = False
 
     @property
     def faults(self) -> list[Fault]:
         """What was wrong with the file."""
         return [repair.fault for repair in self.repairs]
+
+    @property
+    def is_saved_model_without_folder(self) -> bool:
+        return parts.SAVED_MODEL in self.parts and self.folder is None
 
     def reader(self) -> GraphReader:
         return GraphInMemory(self.bodies, self.parts, self.blobs, lambda body: self.references().get(body, ()))
@@ -83,6 +94,10 @@ class Model:
         edit: dict[str, object] = {"do": verb, **self.origin}
         if self.repairs:
             edit["repairs"] = [repair.for_log() for repair in self.repairs]
+        if self.extra_files:
+            edit["extra_files"] = self.extra_files
+        if self.left_out:
+            edit["left_out"] = self.left_out
         return edit
 
     def repair_warnings(self) -> list[Fault]:
@@ -140,14 +155,27 @@ class Model:
 
     def add_side_files(self, folder: Folder) -> None:
         self.folder = folder
-        for relative, content in folder.side_files().items():
+        files = folder.side_files()
+        for relative, content in files.items():
             self.add_part(parts.FILE + relative, content)
+        self.extra_files = list(filter(folders.is_extra_file, files))
+        if self.extra_files:
+            self.file_warnings.append(_extra_files_warning(self.extra_files))
 
     def add_checkpoint(self, files: Mapping[str, Path]) -> None:
         """Add the files of a meta graph's checkpoint, which are given by the endings of their names."""
         self.was_given_checkpoint = True
         for suffix, file in files.items():
             self.add_part(layout.file_key(suffix), file)
+
+    def checkpoint_damage(self, prefix: str) -> list[Fault]:
+        """What is wrong with the checkpoint's files, which the user knows by this prefix."""
+
+        def crc_of(digest: str) -> int:
+            content = self.blobs[digest]
+            return google_crc32c.value(content) if isinstance(content, bytes) else content.crc
+
+        return damage.find(self.reader(), crc_of, prefix)
 
     def _add_body(self, name: str, body: Body) -> None:
         self.bodies[name] = body.columns
@@ -175,6 +203,13 @@ class Model:
         for name, body in zip(seen, functions.to_bodies(listings, self.blobs), strict=True):
             self._add_body(name, body)
         self.add_part(parts.LIBRARY, wire.canonical(library))
+
+
+def _extra_files_warning(files: list[str]) -> Fault:
+    top_first = sorted(files, key=lambda relative: relative.count("/"))  # so that a large folder crowds out no others
+    names = listed(top_first, _EXTRA_FILES_SHOWN)
+    problem = f"these files are not TensorFlow's, and go with the graph into every push and export: {names}"
+    return warning("extra_files", problem, advice=Advice("move any that are private out of the model's folder"))
 
 
 def _same_function(first: memoryview, second: memoryview) -> bool:

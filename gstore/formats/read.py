@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from google.protobuf.message import Message
 
 from gstore import proto
 from gstore.core import parts, wire
-from gstore.errors import Advice, FormatError, InvalidGraphError
+from gstore.errors import Advice, Fault, FormatError, InvalidGraphError
 from gstore.formats import checkpoints, detect, folders, kinds, lookalikes, sources, text, tfjs
 from gstore.formats.assemble import Contents
 from gstore.formats.checkpoints import CheckpointPath
@@ -18,8 +19,16 @@ from gstore.formats.hollowing import read_hollowed
 from gstore.formats.kinds import GRAPH_DEF, KINDS, META_GRAPH_DEF, SAVED_MODEL, TFJS, TFJS_MODEL, Form, Format
 from gstore.formats.messages import MESSAGES, message_name
 from gstore.formats.model import Model
+from gstore.formats.repairs import Repair
 from gstore.formats.sources import Opened, Source
+from gstore.reporting import warning
 from gstore.system.collector import collector_paused
+from gstore.tf.checkpoint import layout
+
+_FETCH_OR_REPAIR = Advice(
+    "fetch or write the checkpoint again, or to store it as it is pass repair=True",
+    "fetch or write the checkpoint again, or to store it as it is use `gstore load --repair`",
+)
 
 
 class _Request(NamedTuple):
@@ -44,13 +53,14 @@ def read_model(
     asked = _format_of_message(source) if format is None else kinds.to_read(format)
     tags = meta_graph.split(",") if isinstance(meta_graph, str) else meta_graph
     path = sources.path_of(source)
-    model = Model()
+    model = Model(may_repair=repair)
     with sources.blaming(path), collector_paused():
         file, folder = _file_and_folder(path, follow_links)
         with sources.opened(file or source) as opened:
             found = _fill(model, opened, _Request(asked, tags, file, folder))
         if found.kind == SAVED_MODEL and folder and file and folders.is_saved_model_file(file):
             model.add_side_files(folder)
+            model.left_out = list(map(_for_log, folder.left_out(file)))
     if model.faults and not repair:
         raise InvalidGraphError(*model.faults)
     _note_fingerprinted_content(model)
@@ -59,10 +69,15 @@ def read_model(
         model.origin["file"] = _for_log(path)
     if checkpoint is not None:
         _add_checkpoint(model, found.kind, checkpoint, file, follow_links)
+    elif model.folder:
+        with sources.blaming(path):
+            _check_checkpoint(model, layout.PREFIX)
+    else:
+        model.file_warnings += _files_left_behind(model, found.kind, file)
     return model
 
 
-def _for_log(path: Path) -> str:
+def _for_log(path: Path | str) -> str:
     return str(path).encode(errors="backslashreplace").decode()  # the log holds only Unicode
 
 
@@ -72,8 +87,38 @@ def _add_checkpoint(model: Model, kind: str, given: CheckpointPath, file: Path |
         raise FormatError.of("bad_format", f"a checkpoint goes with a metagraph, and this is a {kind}", advice=advice)
     with sources.blaming(None):
         prefix = checkpoints.find_prefix(given, file)
+        if not checkpoints.has_index(prefix) and not model.may_repair:
+            raise checkpoints.no_index(prefix, _FETCH_OR_REPAIR)
         model.add_checkpoint(checkpoints.files_of(prefix, follow_links))
     model.origin["checkpoint"] = _for_log(prefix)
+    _check_checkpoint(model, _for_log(prefix))
+
+
+def _check_checkpoint(model: Model, prefix: str) -> None:
+    """Refuse a damaged checkpoint, or log its damage if a repair was asked for."""
+    faults = model.checkpoint_damage(prefix)
+    if faults and not model.may_repair:
+        first, *others = faults
+        raise FormatError(replace(first, advice=_FETCH_OR_REPAIR), *others)
+    model.repairs += [Repair(fault, "kept the checkpoint's files as they are") for fault in faults]
+
+
+def _files_left_behind(model: Model, kind: str, file: Path | None) -> list[Fault]:
+    """Warn of a model that was given without the files that hold its weights."""
+    if kind == SAVED_MODEL and (parts.SAVER in model.parts or parts.ASSETS in model.parts):
+        problem = "this SavedModel came without its folder, so its variables and assets were not loaded"
+        return [warning("files_not_loaded", problem, advice=Advice("to load them, name the folder"))]
+    if kind != META_GRAPH_DEF or file is None:
+        return []
+    prefix = checkpoints.prefix_beside(file)
+    if prefix == file or not checkpoints.has_index(prefix):
+        return []
+    problem = f"the variables in the checkpoint beside {file.name!r} were not loaded"
+    advice = Advice(
+        f"to add them, call update() with checkpoint={str(prefix)!r}",
+        f"to add them, repeat with --update --checkpoint {str(prefix)!r}",
+    )
+    return [warning("files_not_loaded", problem, advice=advice)]
 
 
 def _format_of_message(source: Source) -> Format | None:

@@ -8,6 +8,7 @@ from gstore.errors import Advice, StoreError
 from gstore.formats.model import Model
 from gstore.formats.paths import refuse_password
 from gstore.history.snapshots import first_snapshots
+from gstore.reporting import warn
 from gstore.sql import annotated, catalog, first_rows, pieces, snapshots
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
@@ -84,4 +85,6 @@ def create(
                 snapshots.write(session, writer.body_id(body), graph.anchor(first.number, first.digest), sections)
             list_variables(session, graph, variables)
             annotated.write_mark(session, graph, is_annotated)
+    for fault in model.file_warnings:
+        warn(fault)
     return graph._replace(birth=first.digest)

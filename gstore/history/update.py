@@ -17,10 +17,11 @@ from gstore.edit.edit_log import Edit
 from gstore.edit.replacing import is_in_order, replace_nodes
 from gstore.edit.step import Step
 from gstore.edit.workspace import Workspace
-from gstore.errors import Advice, MutationError
+from gstore.errors import Advice, FormatError, MutationError
 from gstore.formats.model import Model
 from gstore.formats.replacing import parts_replaced_by
 from gstore.history.lost_edits import lost_edit_warnings
+from gstore.history.lost_files import GIVE_THE_FOLDER, lost_files
 from gstore.pairing.states import Pairing
 from gstore.sql.reads import RevisionReader
 from gstore.tf.parts import Part, PartKind
@@ -40,6 +41,12 @@ def update(workspace: Workspace, model: Model) -> Edit:
     except MutationError as error:
         raise MutationError(*(replace(fault, advice=_KEEP_WHAT_IS_NAMED) for fault in error.faults)) from None
 
+    losses = list(lost_files(workspace.head_state, workspace.state, model))
+    if losses and not model.may_repair:
+        raise FormatError(*(replace(loss.fault, advice=GIVE_THE_FOLDER) for loss in losses))
+    model.repairs += losses
+
+    workspace.warnings += model.file_warnings
     workspace.warnings += lost_edit_warnings(workspace)
     is_whole_export = model.speaks_of(Part(PartKind.OBJECT_GRAPH).key)
     reaches_functions = any(changes for body, changes in delta.bodies.items() if body != MAIN)

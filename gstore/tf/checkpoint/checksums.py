@@ -4,23 +4,50 @@ import google_crc32c
 
 _ROTATION = 15
 _MASK_DELTA = 0xA282EAD8
+_ALL_BITS = 2**32 - 1
+_ZEROS = bytes(64 * 1024)
 
 
 class Damage(Exception):
     """Bytes are not what a checkpoint should hold. The message is a clause that says why."""
 
 
+class Unsupported(Damage):
+    """A checkpoint may be whole, but is of a kind that gstore does not read."""
+
+
 class Checksum:
     def __init__(self) -> None:
-        self._crc = 0
+        self.crc = 0
 
     def add(self, data: bytes) -> None:
-        self._crc = google_crc32c.extend(self._crc, data)
+        self.crc = google_crc32c.extend(self.crc, data)
+
+    def add_by_checksum(self, masked: int, size: int) -> None:
+        """Add `size` bytes of which only the masked checksum is known.
+
+        A CRC is linear: that of A + B is that of A, moved past as many zeros as B has bytes, XOR that of B.
+
+        >>> running = Checksum()
+        >>> running.add(b"1234")
+        >>> running.add_by_checksum(checksum(b"56789"), 5)
+        >>> running.masked == checksum(b"123456789")
+        True
+        """
+        moved = self.crc ^ _ALL_BITS  # undoes the inversion that `extend` starts with
+        for start in range(0, size, len(_ZEROS)):
+            moved = google_crc32c.extend(moved, _ZEROS[: size - start])
+        self.crc = moved ^ _ALL_BITS ^ _unmasked(masked)
 
     @property
     def masked(self) -> int:
-        rotated = self._crc >> _ROTATION | self._crc << (32 - _ROTATION)
+        rotated = self.crc >> _ROTATION | self.crc << (32 - _ROTATION)
         return (rotated + _MASK_DELTA) % 2**32
+
+
+def _unmasked(masked: int) -> int:
+    rotated = (masked - _MASK_DELTA) % 2**32
+    return (rotated << _ROTATION | rotated >> (32 - _ROTATION)) % 2**32
 
 
 def checksum(*data: bytes) -> int:

@@ -8,7 +8,7 @@ from gstore.core.blobs import digest_of
 from gstore.core.reader import GraphReader
 from gstore.errors import Fault, StoreError, listed
 from gstore.tf.checkpoint import index, layout, sorted_table
-from gstore.tf.checkpoint.checksums import Damage
+from gstore.tf.checkpoint.checksums import Damage, Unsupported
 from gstore.tf.checkpoint.index import Entry, Index
 from gstore.tf.checkpoint.layout import Located
 
@@ -19,21 +19,30 @@ def fault(message: str, subject: str) -> Fault:
     return Fault("bad_checkpoint", message, subject=subject)
 
 
+def _lacking(shards: list[str]) -> list[Fault]:
+    return [fault(f"the checkpoint lacks its data in {listed(shards)}", shards[0])] if shards else []
+
+
 class _ReadIndex(NamedTuple):
     content: Index
     problem: str | None = None
+    is_unsupported: bool = False  # the index may be whole, but gstore does not read it
 
 
 def _read_index(file: bytes) -> _ReadIndex:
     try:
         return _ReadIndex(index.read(file))
-    except (Damage, StoreError) as error:  # no store is asked here, so the second is a limit
+    except (Unsupported, StoreError) as error:  # no store is asked here, so the second is a limit
+        return _ReadIndex(_NO_INDEX, f"cannot be read: {error}", is_unsupported=True)
+    except Damage as error:
         return _ReadIndex(_NO_INDEX, f"cannot be read: {error}")
 
 
 class Files:
-    def __init__(self, reader: GraphReader) -> None:
+    def __init__(self, reader: GraphReader, prefix: str = layout.PREFIX) -> None:
+        """`prefix` is how the files' names start in messages."""
         self._reader = reader
+        self._prefix = prefix
         self._blobs: dict[str, str | None] = {}  # by part
         self._sizes: dict[str, int] = {}
         self._piece_digests: dict[str, dict[tuple[int, int], str]] = {}
@@ -60,7 +69,7 @@ class Files:
         try:
             sorted_table.check_size(size)
         except StoreError as error:
-            return _ReadIndex(_NO_INDEX, f"cannot be read: {error}")
+            return _ReadIndex(_NO_INDEX, f"cannot be read: {error}", is_unsupported=True)
         return self._reader.decoded(key, _read_index)
 
     @property
@@ -68,25 +77,39 @@ class Files:
         """Empty if the index is absent or cannot be read."""
         return self._read.content
 
+    @property
+    def is_unsupported(self) -> bool:
+        """Whether the index is past a limit, or of a kind that gstore does not read."""
+        return self._read.is_unsupported
+
     @cached_property
     def problems(self) -> list[Fault]:
         if self._read.problem:
-            name = layout.PREFIX + layout.INDEX_SUFFIX
+            name = self._prefix + layout.INDEX_SUFFIX
             return [fault(f"the checkpoint's index {name!r} {self._read.problem}", name)]
         faults = []
         absent = []
         needed_bytes = {entry.shard: entry.stop for entry in self.index.stored()}
         for shard, needed in needed_bytes.items():
-            name = layout.PREFIX + self._suffix(shard)
+            name = self._prefix + self._suffix(shard)
             blob = self._shard(shard)
             if blob is None:
                 absent.append(name)
             elif self._size(blob) < needed:
                 problem = f"the checkpoint's shard {name!r} is cut off: it has {self._size(blob):,} of {needed:,} bytes"
                 faults.append(fault(problem, name))
-        if absent:
-            faults.append(fault(f"the checkpoint lacks its data in {listed(absent)}", absent[0]))
-        return faults
+        return faults + _lacking(absent)
+
+    def gaps_among_shards(self) -> list[Fault]:
+        """Find absent shards by the names of the others, without the index."""
+        shards = {layout.suffix_of(key) for key in self._reader.parts() if layout.is_file(key)} - {layout.INDEX_SUFFIX}
+        if not shards:
+            return [fault("the checkpoint has an index and no shard", self._prefix + layout.INDEX_SUFFIX)]
+        absent_by_count = []  # an earlier save may have left shards of another count
+        for count in sorted(set(map(layout.shard_count_in, shards))):
+            expected = (layout.shard_suffix(shard, count) for shard in range(count))
+            absent_by_count.append([self._prefix + suffix for suffix in expected if suffix not in shards])
+        return _lacking(min(absent_by_count, key=len))
 
     def locate(self, entry: Entry) -> Located:
         return Located(entry, self._shard(entry.shard))
@@ -98,7 +121,7 @@ class Files:
 
     def require(self, located: Located) -> None:
         if not self.holds(located):
-            name = layout.PREFIX + self._suffix(located.entry.shard)
+            name = self._prefix + self._suffix(located.entry.shard)
             raise Damage(f"its shard {name!r} is {'cut off' if located.blob else 'absent'}")
 
     def chunks(self, located: Located) -> Iterator[bytes]:

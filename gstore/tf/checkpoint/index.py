@@ -11,7 +11,7 @@ from gstore import proto
 from gstore.core import wire
 from gstore.core.elements import LAYOUTS
 from gstore.tf.checkpoint import slices, sorted_table
-from gstore.tf.checkpoint.checksums import Damage
+from gstore.tf.checkpoint.checksums import Damage, Unsupported
 from gstore.tf.checkpoint.slices import Region, region_in
 from gstore.tf.checkpoint.sorted_table import Record
 from gstore.values import DType
@@ -94,10 +94,10 @@ def read(file: bytes) -> Index:
         if _HEADER_KEY not in records:
             raise Damage("it has no header")
         header = proto.BundleHeaderProto.FromString(records.pop(_HEADER_KEY))
+        _check_header(header)
         index = Index(header.num_shards, {key: Entry.decode(value) for key, value in records.items()})
     except wire.PARSE_ERRORS:
         raise Damage("a record does not parse") from None
-    _check_header(header)
     for key, entry in index.entries.items():
         _check_entry(index, key, entry)
     for first, second in pairwise(index.stored()):
@@ -108,9 +108,9 @@ def read(file: bytes) -> Index:
 
 def _check_header(header: proto.BundleHeaderProto) -> None:
     if header.endianness != _LITTLE_ENDIAN:
-        raise Damage("it was written on a big-endian machine")
+        raise Unsupported("it was written on a big-endian machine")
     if header.version.min_consumer > _VERSION:
-        raise Damage(f"it needs a reader of version {header.version.min_consumer}")
+        raise Unsupported(f"it needs a reader of version {header.version.min_consumer}")
     if not 0 <= header.num_shards <= _MOST_SHARDS:
         raise Damage(f"it claims {header.num_shards:,} shards")
 

@@ -28,6 +28,11 @@ def shard_suffix(shard: int, count: int) -> str:
     return f".data-{shard:05}-of-{count:05}"
 
 
+def shard_count_in(suffix: str) -> int:
+    """How many shards the checkpoint has, according to the name of one."""
+    return int(suffix.rpartition("-")[2])
+
+
 def file_key(suffix: str) -> str:
     return f"{parts.FILE}{PREFIX}{suffix}"
 

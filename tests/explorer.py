@@ -3,7 +3,11 @@
 import subprocess
 import sys
 from contextlib import contextmanager
+from http.cookiejar import CookieJar
 from typing import NamedTuple
+from urllib.error import HTTPError
+from urllib.parse import urljoin
+from urllib.request import HTTPCookieProcessor, ProxyHandler, Request, build_opener
 
 from graphs import ROOT, commit, graph_def
 
@@ -11,22 +15,39 @@ MARKUP = "<img/src=x/onerror=alert(1)>&amp;\"'%2F#?é"
 GRAPH = f"../{MARKUP}"
 SCOPE = f"</svg><script>{MARKUP}\\N".replace("/", "|")
 NODE = f"{SCOPE}/{MARKUP}"
+COOKIES = CookieJar()
+
+
+def fetch(url, cookies=COOKIES, **options):
+    """The status, text and headers of a page. With `cookies=None`, the client has never been here."""
+    try:
+        response = build_opener(ProxyHandler({}), HTTPCookieProcessor(cookies)).open(Request(url, **options))
+    except HTTPError as error:
+        response = error
+    with response:
+        return response.status, response.read().decode(errors="replace"), response.headers
 
 
 class Running(NamedTuple):
-    url: str
+    url: str  # of the first page, without the token
+    printed_url: str
     process: subprocess.Popen
 
 
 @contextmanager
-def running(*arguments, store=None):
+def running(*arguments, store=None, opens_browser=False):
+    """Start an explorer, and put its token in COOKIES."""
     line = [sys.executable, "-m", "gstore", *(["--store", store] if store else []), "explore", *arguments]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*line, "--port", "0", "--no-open"], **pipes) as process:
+    if not opens_browser:
+        line.append("--no-open")
+    with subprocess.Popen([*line, "--port", "0"], **pipes) as process:
         try:
             url = process.stdout.readline().strip()
             assert url.startswith("http://"), process.stderr.read()
-            yield Running(url, process)
+            if "--host" not in arguments:  # it then prints the machine's name, which may not resolve
+                fetch(url)
+            yield Running(urljoin(url, "/"), url, process)
         finally:
             process.terminate()
 

@@ -5,26 +5,15 @@ import html
 import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from urllib.error import HTTPError
 from urllib.parse import urljoin, urlsplit
-from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
-from explorer import fill, running
+from explorer import fetch, fill, running
 from graphs import EXAMPLE, ROOT, commit, graph_def
 
 import gstore
 
 pytest.importorskip("flask")
-
-
-def fetch(url, **options):
-    try:
-        response = build_opener(ProxyHandler({})).open(Request(url, **options))
-    except HTTPError as error:
-        response = error
-    with response:
-        return response.status, response.read().decode(errors="replace"), response.headers
 
 
 def links(url, text):
@@ -132,7 +121,7 @@ def test_it_only_reads_and_only_for_its_own_host(url):
     assert urlsplit(url).hostname == "127.0.0.1"
     assert "default-src 'none'" in fetch(url)[2]["Content-Security-Policy"]
     assert fetch(url, method="POST")[0] == 405
-    assert fetch(url, headers={"Host": "localhost:1"})[0] == 200
+    assert "A token is needed" in fetch(url, headers={"Host": "localhost:1"})[1]  # as through a tunnel
     for host in ("models.example", "localhost.example", "192.0.2.1", "[", ""):
         status, text, _ = fetch(url, headers={"Host": host})
         assert status == 400 and "flowers" not in text
@@ -141,9 +130,9 @@ def test_it_only_reads_and_only_for_its_own_host(url):
 def test_files_need_no_store(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with running(EXAMPLE) as server:
-        assert "hidden" in fetch(server.url)[1]
+        assert "hidden" in fetch(server.printed_url)[1]
     with running(ROOT / "examples/monday", ROOT / "examples/tuesday") as server:
-        assert "head/kernel" in fetch(server.url)[1]
+        assert "head/kernel" in fetch(server.printed_url)[1]
     assert list(tmp_path.iterdir()) == []
 
 
@@ -158,8 +147,10 @@ def test_what_cannot_be_served_is_refused_at_once(invoke):
 
 def test_an_open_address_gets_a_warning(store, target):
     with running("--host", "0.0.0.0", store=target) as server:
-        assert "there is no login" in server.process.stderr.readline()
-        assert "no graphs" in fetch(f"http://127.0.0.1:{urlsplit(server.url).port}/")[1]
+        assert "not encrypted" in server.process.stderr.readline()
+        printed = urlsplit(server.printed_url)
+        assert fetch(f"http://127.0.0.1:{printed.port}/", cookies=None)[0] == 403
+        assert "no graphs" in fetch(f"http://127.0.0.1:{printed.port}/?{printed.query}")[1]
 
 
 def test_eight_clients_browse_while_a_script_commits(store, target):

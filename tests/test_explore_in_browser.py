@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import webbrowser
 import zipfile
 from pathlib import Path
+from queue import Queue
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -11,6 +13,7 @@ from explorer import GRAPH, MARKUP, NODE, SCOPE, fill, running
 from graphs import commit
 
 import gstore
+from gstore.web.browser import opened_at
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -27,9 +30,14 @@ def path(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def url(path):
-    with running(store=path) as server:
-        yield server.url
+def server(path):
+    with running(store=path) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def url(server):
+    return server.url
 
 
 @pytest.fixture(scope="module")
@@ -39,14 +47,14 @@ def browser():
 
 
 @pytest.fixture
-def page(browser, url):
+def page(browser, server, url):
     page = browser.new_page()
     trouble = []
     page.on("console", lambda message: message.type in ("error", "warning") and trouble.append(message.text))
     page.on("pageerror", trouble.append)
     page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
     page.on("request", lambda request: request.url.startswith(url) or trouble.append(request.url))
-    page.goto(url)
+    page.goto(server.printed_url)
     yield page
     page.close()
     assert trouble == []
@@ -65,6 +73,16 @@ def click_box(page, text):
 
 def asked(page, key):
     return parse_qs(urlsplit(page.url).query)[key][0]
+
+
+def test_the_opening_page_lets_the_browser_in_and_leaves_no_token_in_sight(browser, server, monkeypatch):
+    addresses = Queue()
+    monkeypatch.setattr(webbrowser, "open", addresses.put)
+    with opened_at(server.printed_url), browser.new_page() as page:
+        page.goto(addresses.get(timeout=60), wait_until="commit")
+        page.wait_for_url(server.url)
+        expect(page.get_by_role("row", name="serving")).to_be_visible()
+        assert page.evaluate("document.cookie") == ""
 
 
 def test_from_a_layer_to_a_node_and_back(page):

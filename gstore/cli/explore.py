@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-import threading
+from contextlib import nullcontext
 from importlib.util import find_spec
 
 import click
@@ -25,16 +25,14 @@ _EXTRA = ("flask", "pygraphviz", "waitress")
 def explore(app: App, first: str | None, second: str | None, port: int | None, host: str, no_open: bool) -> None:
     """Look at the store, one graph or file, or what differs between two, in a browser.
 
-    It prints its URL, and only reads. Files need no store.
+    It prints its URL, with a token that keeps other users out. It only reads, and files need no store.
 
     Example: gstore explore nightly
     """
     if not all(map(find_spec, _EXTRA)):
         advice = gstore.Advice("run `pip install 'gstore-graphs[explore]'`")
         raise gstore.FormatError.of("missing_extra", "the explorer needs the explore extra", advice=advice)
-    import webbrowser
-
-    from gstore.web import server
+    from gstore.web import browser, server
 
     store, specs = _store_and_graphs(app, [spec for spec in (first, second) if spec is not None])
     with server.listening(store, host, port) as listener:
@@ -42,11 +40,10 @@ def explore(app: App, first: str | None, second: str | None, port: int | None, h
         output.lines([url])
         sys.stdout.flush()
         if not listener.is_private:
-            output.note(f"warning: there is no login, so whoever can reach {host} can read and download every graph")
+            output.note(f"warning: traffic to {host} is not encrypted, so the network can see the token and the graphs")
         output.note("Press Ctrl-C to stop")
-        if not no_open:
-            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()  # a browser may not return
-        listener.serve()
+        with nullcontext() if no_open else browser.opened_at(url):
+            listener.serve()
 
 
 def _store_and_graphs(app: App, specs: list[str]) -> tuple[gstore.Store, list[str]]:

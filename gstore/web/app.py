@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
+from pathlib import PurePosixPath
 from urllib.parse import urlsplit
 
-from flask import Flask, Response, abort, render_template, request
+from flask import Flask, Response, abort, render_template, request, send_from_directory
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
@@ -39,6 +40,8 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
+# Flask would ask the system, and on Windows other programs often register .js as text/plain.
+_STATIC_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _ADVICE = {
     HTTPStatus.NOT_FOUND: "It may have been renamed or removed.",
     HTTPStatus.BAD_REQUEST: "Go back and correct what was asked for.",
@@ -51,13 +54,15 @@ _WITH_A_WAY_ON = (HTTPStatus.NOT_FOUND, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
 def create_app(store: gstore.Store, is_own_host: Callable[[str], bool]) -> Flask:
-    app = Flask(__name__)
+    """Make the application. It lets anyone in until `access.require_token` is applied to it."""
+    app = Flask(__name__, static_folder=None)
     app.jinja_options = {"finalize": wording.visible, "trim_blocks": True, "lstrip_blocks": True}
     app.jinja_env.globals.update(link=link, here=here)
     app.jinja_env.filters.update(wording.FILTERS)
     app.extensions["gstore"] = Shelf(store)
     for path, page in _PAGES.items():
         app.add_url_rule(path, view_func=page)
+    app.add_url_rule("/static/<name>", view_func=_static_file)
     app.register_error_handler(gstore.Error, _refused)
     app.register_error_handler(HTTPException, _failed)
 
@@ -72,6 +77,13 @@ def create_app(store: gstore.Store, is_own_host: Callable[[str], bool]) -> Flask
         return response
 
     return app
+
+
+def _static_file(name: str) -> Response:
+    content_type = _STATIC_TYPES.get(PurePosixPath(name).suffix)
+    if content_type is None:
+        abort(HTTPStatus.NOT_FOUND)
+    return send_from_directory("static", name, mimetype=content_type)
 
 
 def _host_name() -> str:

@@ -2,6 +2,7 @@
 
 import ipaddress
 import logging
+import secrets
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,11 +10,13 @@ from contextlib import contextmanager, suppress
 from waitress.server import create_server
 
 import gstore
+from gstore.web.access import require_token
 from gstore.web.app import create_app
 from gstore.web.links import link
 
 _USUAL_PORT = 8642
 _THREADS = 4
+_TOKEN_BYTES = 24
 
 
 class Listener:
@@ -23,6 +26,8 @@ class Listener:
         self._address = ipaddress.ip_address(bound)
         self._host = socket.gethostname() if self._address.is_unspecified else host
         self._app = create_app(store, self._is_own_host)
+        self._token = secrets.token_hex(_TOKEN_BYTES)
+        require_token(self._app, self._token)
 
     @property
     def is_private(self) -> bool:
@@ -30,15 +35,15 @@ class Listener:
         return self._address.is_loopback
 
     def url_of(self, specs: list[str]) -> str:
-        """The page for no graph, one GRAPH[@REV], or two."""
+        """The URL, with the token, of the page for no graph, one GRAPH[@REV], or two."""
         host = f"[{self._host}]" if ":" in self._host else self._host
         origin = f"http://{host}:{self._port}"
         if len(specs) == 2:
-            return origin + link("compare", old=specs[0], new=specs[1])
+            return origin + link("compare", old=specs[0], new=specs[1], token=self._token)
         if specs:
             name, _, revision = specs[0].partition("@")
-            return origin + link("graph", g=name, rev=revision or None)
-        return f"{origin}/"
+            return origin + link("graph", g=name, rev=revision or None, token=self._token)
+        return origin + link("", token=self._token)
 
     def _is_own_host(self, name: str) -> bool:
         """A page of another site can reach us under its own name, by having that resolve to our address."""

@@ -7,9 +7,10 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from http.cookiejar import CookieJar
 from pathlib import Path
 from urllib.parse import quote
-from urllib.request import ProxyHandler, build_opener
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import ours
 from graph import Setting, each, seconds
@@ -17,22 +18,25 @@ from graph import Setting, each, seconds
 CLIENTS = 8
 ROUNDS = 4
 SECONDS_A_ROUND = 15
+COOKIES = CookieJar()
 
 
 @contextmanager
 def explorer(setting: Setting) -> Iterator[tuple[str, int]]:
-    """Its URL and its process id."""
+    """Its URL and its process id. Its token is in COOKIES."""
     line = [sys.executable, "-m", "gstore", "--store", ours.target(setting), "explore", "--port", "0", "--no-open"]
     with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as server:
         try:
-            yield server.stdout.readline().strip(), server.pid
+            url, _, query = server.stdout.readline().strip().partition("?")
+            fetch(f"{url}static/icon.svg?{query}")  # not a page, since the first of those is measured
+            yield url, server.pid
         finally:
             server.terminate()
 
 
 def fetch(url: str) -> None:
     """Raises for any status but 200."""
-    with build_opener(ProxyHandler({})).open(url) as response:
+    with build_opener(ProxyHandler({}), HTTPCookieProcessor(COOKIES)).open(url) as response:
         response.read()
 
 

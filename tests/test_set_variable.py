@@ -188,7 +188,7 @@ def test_set_reads_only_plain_npy_files(run, tmp_path):
     np.save("whole.npy", SMALL)
     (tmp_path / "cut.npy").write_bytes((tmp_path / "whole.npy").read_bytes()[:-1])
     for file, words in [
-        ("pickled.npy", "Object arrays cannot be loaded"),
+        ("pickled.npy", "pickled Python objects"),
         ("several.npz", "not a .npy file"),
         ("cut.npy", "cannot be read"),
         ("absent.npy", "there is no file"),

@@ -24,6 +24,7 @@ FIELDS = {
     "func": "func",
 }
 _TYPE_ALIASES = {"FLOAT16": "HALF", "FLOAT32": "FLOAT", "FLOAT64": "DOUBLE"}
+_TYPE_NUMBERS = range(-(2**31), 2**31)  # what a protobuf enum holds
 
 
 def read(value: Stored, read_blob: ReadBlob) -> Any:
@@ -153,5 +154,7 @@ def to_dtype(value: Any) -> DType:
     if isinstance(value, np.dtype | type):
         return elements.dtype_from_numpy(value)
     if isinstance(value, int) and not isinstance(value, bool):
+        if int(value) not in _TYPE_NUMBERS:
+            raise ValueError("a type's number must fit in 32 bits")
         return DType(value)
     raise TypeError(f"{value!r:.60} is not a type")

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gstore import proto
 from gstore.core import elements, tensor, wire
 from gstore.core.tensor import Tensor
-from gstore.values import DType
+from gstore.values import DType, Shape
 
 _PLAIN_TYPES = {bool, int, float, complex, str, bytes}
 _MOST_DIMENSIONS = 64  # NumPy's limit, which also ends the descent into a list that holds itself
@@ -35,9 +35,25 @@ class Typed(NamedTuple):
     dtype: DType
 
 
+class Description(NamedTuple):
+    dtype: DType
+    shape: Shape
+
+
 def is_tensor(value: object) -> bool:
     """Whether `value` is an array or a tensor, of any library."""
     return hasattr(value, "__array__") or wire.is_message(value, "TensorProto")
+
+
+def describe(value: Any) -> Description | None:
+    """The type and shape that a tensor or an array claims, without reading it. None if only its elements can tell."""
+    if isinstance(value, Tensor):
+        return Description(value.dtype, value.shape)
+    if wire.is_message(value, "TensorProto"):
+        return Description(DType(value.dtype), tensor.shape_from_proto(value.tensor_shape))
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return Description(elements.dtype_from_numpy(value.dtype), Shape(value.shape))
+    return None
 
 
 def to_proto(value: Any, declared: DType | None = None) -> proto.TensorProto:

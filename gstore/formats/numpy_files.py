@@ -1,8 +1,8 @@
 """Arrays in NumPy's .npy and .npz files. Nothing is ever pickled or unpickled."""
 
 import io
+import math
 import os
-import tokenize
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -17,16 +17,40 @@ from gstore.formats import paths, sources, targets
 
 Reads = Mapping[str, Callable[[], NDArray[Any]]]  # for each array's name, a function that reads it
 
+_LARGEST_SIZE = 2**63 - 1
+
 
 def read_npy(source: sources.Source) -> NDArray[Any]:
     with sources.blaming(sources.path_of(source)), sources.opened(source) as opened:
         if not opened.head.startswith(np.lib.format.MAGIC_PREFIX):
             raise FormatError.of("bad_file", "this is not a .npy file", advice=Advice("write one with numpy.save()"))
         try:
+            _check_header(opened)
             array: NDArray[Any] = np.lib.format.read_array(opened.stream, allow_pickle=False)
-        except (ValueError, OverflowError, MemoryError, SyntaxError, tokenize.TokenError) as error:
+        except (ValueError, OverflowError, MemoryError) as error:
             raise FormatError.of("bad_file", f"the array cannot be read: {error}") from None
     return array
+
+
+def _check_header(opened: sources.Opened) -> None:
+    """Raise ValueError unless the file holds the array that its header describes. NumPy would allocate it first."""
+    head = io.BytesIO(opened.head)
+    is_version_1 = np.lib.format.read_magic(head) == (1, 0)
+    read_header = np.lib.format.read_array_header_1_0 if is_version_1 else np.lib.format.read_array_header_2_0
+    try:
+        shape, _, dtype = read_header(head)
+    except Exception:  # NumPy evaluates the header as a Python literal, and a bad one raises nearly anything
+        raise ValueError("its header is damaged") from None
+    if not all(type(size) is int and 0 <= size <= _LARGEST_SIZE for size in shape):
+        raise ValueError("its header gives a shape that no array can have")
+    if dtype.hasobject:
+        raise ValueError("it holds pickled Python objects; save an array of numbers or of strings")
+    if dtype.itemsize == 0:
+        raise ValueError("its header gives a type whose elements have no bytes")
+    held_bytes = opened.stream.seek(0, io.SEEK_END) - head.tell()
+    opened.stream.seek(0)
+    if math.prod(shape) * dtype.itemsize > held_bytes:
+        raise ValueError(f"it is cut off, since {held_bytes:,} bytes are too few for the shape {shape!s:.80}")
 
 
 def write(destination: str | os.PathLike[str], arrays: Reads) -> None:

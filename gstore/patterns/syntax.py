@@ -1,6 +1,7 @@
 """Reading a pattern. It is a Python expression, which is parsed and never evaluated."""
 
 import ast
+import sys
 import warnings
 from typing import Any
 
@@ -27,7 +28,9 @@ def parse_replacement(text: str) -> Pattern:
         raise FormatError.of("bad_pattern", "the pattern is empty")
     reader = _Reader(text)
     try:
-        pattern = reader.pattern(reader.expression())
+        expression = reader.expression()
+        reader.check_numbers(expression)
+        pattern = reader.pattern(expression)
     except (RecursionError, MemoryError):
         raise limits.exceeded("the pattern is nested too deeply") from None
     count = sum(1 for _ in parts(pattern))
@@ -54,6 +57,12 @@ class _Reader:
                 ) from None
             raise self._error_at(line, column, error.msg.partition(". ")[0]) from None
 
+    def check_numbers(self, expression: ast.expr) -> None:
+        """Refuse integers that no type can hold. In hexadecimal, one can be too long for Python to print."""
+        for node in ast.walk(expression):
+            if isinstance(node, ast.Constant) and isinstance(node.value, int) and node.value > sys.float_info.max:
+                raise self._error(node, "this number is too large for any type")
+
     def _error_at(self, line: int, column: int, problem: str) -> FormatError:
         text = self._lines[line - 1].replace("\t", " ")
         place = f"line {line}, column {column + 1}" if len(self._lines) > 1 else f"column {column + 1}"
@@ -74,10 +83,10 @@ class _Reader:
                 return Either(tuple(map(self.pattern, _alternatives(node))))
             case ast.NamedExpr(target=ast.Name(id=name), value=value):
                 return Named(name, self.pattern(value)) if name != _ANY else self.pattern(value)
-            case ast.Subscript(value=value, slice=ast.Constant(value=int(port))) if not isinstance(port, bool):
+            case ast.Subscript(value=value, slice=ast.Constant(value=int(port))) if _is_port(port):
                 return Port(port, self.pattern(value))
             case ast.Subscript():
-                raise self._error(node.slice, "a port is a number from 0")
+                raise self._error(node.slice, f"a port is a number from 0 to {limits.PORT:,}")
             case ast.Constant() | ast.UnaryOp(operand=ast.Constant()):
                 raise self._error(node, f"an input is a tensor, so write Const(value={ast.unparse(node):.40})")
             case ast.List():
@@ -121,6 +130,10 @@ class _Reader:
             case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number) | float(number))):
                 return -number
         raise self._error(node, "an attribute's value is a number, a word, quoted text, or a list of those")
+
+
+def _is_port(number: int) -> bool:
+    return not isinstance(number, bool) and number <= limits.PORT
 
 
 def _alternatives(node: ast.expr) -> list[ast.expr]:

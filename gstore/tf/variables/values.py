@@ -51,20 +51,27 @@ def new_value(variable: ModelVariable, given: Any) -> NDArray[Any]:
     """An array of the variable's type and shape. Raises ValueError or TypeError for what is no such value."""
     if variable.dtype not in elements.LAYOUTS:
         raise TypeError(f"NumPy has no type for {variable.dtype}")
+    claimed = tensor_values.describe(given)
+    if claimed is not None:  # a tensor may hold one value and claim any shape, so it is checked before it is expanded
+        _check_fit(variable, claimed.dtype, claimed.shape)
     declared = None if tensor_values.is_tensor(given) else variable.dtype
     array, dtype = tensor_values.to_typed(given, declared)
-    wrong = f"it is {variable.dtype}{variable.shape}, and the value is {dtype}{Shape(array.shape)}"
-    if not fits(Shape(array.shape), variable.shape):
-        raise ValueError(wrong)
+    _check_fit(variable, dtype, Shape(array.shape))
     if dtype == variable.dtype:
         return array
-    if dtype != _plain_type(variable.dtype):
-        raise TypeError(f"{wrong}; convert the array first, with astype()")
     with np.errstate(all="ignore"):
         narrowed = array.astype(elements.numpy_type(variable.dtype))
     if tensor.count_differences(array, narrowed):
         raise ValueError(f"{variable.dtype} cannot hold all those {dtype} values exactly; round them first")
     return narrowed
+
+
+def _check_fit(variable: ModelVariable, dtype: DType, shape: Shape) -> None:
+    wrong = f"it is {variable.dtype}{variable.shape}, and the value is {dtype}{shape}"
+    if not fits(shape, variable.shape):
+        raise ValueError(wrong)
+    if dtype not in (variable.dtype, _plain_type(variable.dtype)):
+        raise TypeError(f"{wrong}; convert the array first, with astype()")
 
 
 def _plain_type(dtype: DType) -> DType:

@@ -8,17 +8,30 @@ from gstore.formats import floats
 
 Mend = Callable[[Any, Any], Any]  # takes the value of a field that holds no message, and that field's descriptor
 
+_TO_URL_SAFE = str.maketrans("+/", "-_")
+
 
 def mended(message: Any, descriptor: Any, mend: Mend) -> Any:
     """A copy of a message's JSON, with `mend` applied throughout. What does not fit is left for protobuf to refuse."""
     if not isinstance(message, dict):
         return message
+    if descriptor.full_name == "google.protobuf.Any":
+        descriptor = _packed_type(message, descriptor)
     result = dict(message)
     for key, value in message.items():
         field = descriptor.fields_by_camelcase_name.get(key) or descriptor.fields_by_name.get(key)
         if field is not None:
             result[key] = _mended_field(value, field, mend)
     return result
+
+
+def _packed_type(message: dict[str, Any], any_descriptor: Any) -> Any:
+    """The type of the message in an Any, whose fields JSON puts beside "@type"."""
+    _, _, name = str(message.get("@type")).rpartition("/")
+    try:
+        return any_descriptor.file.pool.FindMessageTypeByName(name)
+    except KeyError:
+        return any_descriptor
 
 
 def _mended_field(value: Any, field: Any, mend: Mend) -> Any:
@@ -33,12 +46,20 @@ def _mended_field(value: Any, field: Any, mend: Mend) -> Any:
     return mended(value, inner, mend)
 
 
-def round_floats(value: Any, field: Any) -> Any:
-    if field.type != field.TYPE_FLOAT:
+def respell_scalars(value: Any, field: Any) -> Any:
+    """Spell floats and bytes so that protobuf reads them as they were meant."""
+    if field.type == field.TYPE_FLOAT:
+        respell = floats.rounded_in_json
+    elif field.type == field.TYPE_BYTES:
+        respell = _url_safe
+    else:
         return value
-    if isinstance(value, list):
-        return [floats.rounded_in_json(each) for each in value]
-    return floats.rounded_in_json(value)
+    return [respell(each) for each in value] if isinstance(value, list) else respell(value)
+
+
+def _url_safe(value: Any) -> Any:
+    """Protobuf writes standard base64 but reads it as URL-safe, where Python 3.15 warns of "+" and "/"."""
+    return value.translate(_TO_URL_SAFE) if isinstance(value, str) else value
 
 
 def encode_byte_lists(value: Any, field: Any) -> Any:

@@ -135,9 +135,9 @@ def unreadable_json(what: str, error: Exception) -> FormatError:
 def from_json(value: Any, message: AnyMessage, ignore_unknown: bool = False, *, byte_lists: bool = False) -> AnyMessage:
     """Fill a message from protobuf's JSON, or raise ValueError. With `byte_lists`, bytes may be lists of integers."""
     try:
-        value = json_fields.mended(value, message.DESCRIPTOR, json_fields.round_floats)
         if byte_lists:
             value = json_fields.mended(value, message.DESCRIPTOR, json_fields.encode_byte_lists)
+        value = json_fields.mended(value, message.DESCRIPTOR, json_fields.respell_scalars)
         return json_format.ParseDict(value, message, ignore_unknown, descriptor_pool=POOL)
     except SystemError as error:
         raise ValueError(str(error.__cause__)) from None

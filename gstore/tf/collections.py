@@ -69,7 +69,8 @@ class Collections:
         return records_in(name, fragment.collection_def[name])
 
     def with_nodes(self, name: str, nodes: list[str]) -> PartWrites:
-        fragment = proto.MetaGraphDef(collection_def={name: {"node_list": {"value": nodes}}})
+        collection = proto.CollectionDef(node_list={"value": nodes})  # protobuf 4 takes no dict as a map's value
+        fragment = proto.MetaGraphDef(collection_def={name: collection})
         return {parts.COLLECTION + name: wire.canonical(fragment)}
 
     def without_collection(self, name: str) -> PartWrites:

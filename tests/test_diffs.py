@@ -297,3 +297,17 @@ def test_real_exports_with_a_loop_and_a_table(tmp_path):
     assert "while_body" in node.function and str(node.changes[0]) == "op: AddV2 -> Mul"
     [values] = gstore.diff(first, export("entry", tf.add, 3.0)).significant.variables
     assert values.name.endswith("table-values") and values.largest_change == 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "changed"), [([1], [2], 2**40), ([1, 2], [3, 2], 1), ([], [5, 0], 1), ([1], [1, 1, 7], 2**40 - 2)]
+)
+def test_values_that_fill_a_huge_shape_are_counted_without_expanding_them(quick, old, new, changed):
+    def filling(values):
+        shape = {"dim": [{"size": 2**20}] * 2}
+        return gstore.proto.AttrValue(tensor={"dtype": gstore.DType.FLOAT, "tensor_shape": shape, "float_val": values})
+
+    graph = quick("a")
+    for values in (old, new):
+        commit(graph, ("set_attr", "a", "value", filling(values)))
+    assert f"{changed:,} of {2**40:,} values differ" in str(graph.diff(2))

@@ -91,7 +91,7 @@ def to_array(tensor: proto.TensorProto) -> NDArray[Any]:
         raise FormatError.of("bad_tensor", f"NumPy cannot hold a {described} tensor", advice=advice)
     layout = elements.LAYOUTS[dtype]
     dims = [dim.size for dim in tensor.tensor_shape.dim]
-    count = math.prod(dims)
+    count = _claimed_count(tensor)
     try:
         is_packed = count > 0 and bool(tensor.tensor_content)
         values = _packed_values(tensor, layout, count) if is_packed else _listed_values(tensor, layout)[:count]
@@ -109,6 +109,42 @@ def to_array(tensor: proto.TensorProto) -> NDArray[Any]:
         return values.reshape(dims)
     except ValueError as error:
         raise FormatError.of("bad_tensor", f"a {described} tensor cannot be read: {error}") from None
+
+
+def leading_values(tensor: proto.TensorProto, count: int) -> NDArray[Any]:
+    """Return a tensor's first `count` values, flattened, without expanding it to the size that its shape claims."""
+    claimed = shape_from_proto(tensor.tensor_shape).dims or ()
+    is_shortened = not tensor.tensor_content and None not in claimed and _claimed_count(tensor) > count
+    if not is_shortened:
+        return to_array(tensor).ravel()[:count]
+    shortened = proto.TensorProto()
+    shortened.CopyFrom(tensor)
+    shortened.tensor_shape.CopyFrom(shape_to_proto(Shape((count,))))
+    return to_array(shortened)
+
+
+def count_changed_values(one: proto.TensorProto, other: proto.TensorProto) -> tuple[int, int]:
+    """Count the values that differ between two tensors of one shape, and all the values of one.
+
+    This takes memory only for the values that the tensors write out.
+    """
+    size = _claimed_count(one)
+    compared = min(size, max(_written_count(one), _written_count(other)) + 1)
+    ours, theirs = leading_values(one, compared), leading_values(other, compared)
+    in_the_rest = (size - compared) * count_differences(ours[-1:], theirs[-1:])  # the last value fills the rest
+    return count_differences(ours, theirs) + in_the_rest, size
+
+
+def _claimed_count(tensor: proto.TensorProto) -> int:
+    return math.prod(dim.size for dim in tensor.tensor_shape.dim)
+
+
+def _written_count(tensor: proto.TensorProto) -> int:
+    """Return an upper bound on the number of values that a tensor writes out."""
+    layout = elements.LAYOUTS.get(DType(tensor.dtype))
+    if tensor.tensor_content or layout is None:
+        return _claimed_count(tensor)
+    return len(getattr(tensor, layout.field))
 
 
 def _packed_values(tensor: proto.TensorProto, layout: elements.Layout, count: int) -> NDArray[Any]:

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from gstore.core import attr_sets, attr_values, constants
 from gstore.core.fields import DEVICE, NAME, Field, FieldKind, Value, shown
-from gstore.core.tensor import Tensor, count_differences
+from gstore.core.tensor import Tensor, count_changed_values
 from gstore.diffs.diff import Change, Kind, NodeDiff
 from gstore.diffs.versions import Pair
 from gstore.errors import Error
@@ -67,7 +67,7 @@ def _tensor_note(old: object, new: object) -> str:
     if not (isinstance(old, Tensor) and isinstance(new, Tensor) and old.shape == new.shape):
         return ""
     try:
-        was, now = old.numpy(), new.numpy()
+        changed, size = count_changed_values(old.to_proto(), new.to_proto())
     except Error:  # a type that NumPy lacks, or too large to expand
         return ""
-    return f"{count_differences(was, now):,} of {was.size:,} values differ"
+    return f"{changed:,} of {size:,} values differ"

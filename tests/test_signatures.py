@@ -179,14 +179,15 @@ def test_a_cut_becomes_an_input(graph):
     assert_same(run_graph(graph, {"hidden": WANTED["Relu"], "b": FEEDS["b"]}), OUTPUTS | {"z": WANTED["Sub"]})
 
 
-def test_a_cut_that_only_a_session_sees_warns(memory):
+def test_a_cut_that_only_a_session_would_see_is_refused(memory):
     graph = memory.load("g", MONDAY)
     result = graph.view().signature_defs[DEFAULT].outputs["output_0"].name
     m = commit(graph, ("build", "negated", "Neg", result), ("rewire", result, "negated"))
     assert kinds(m) == ["top_level_only"]
     with refused("ill_formed", "outside the signature's function"):
         commit(graph, ("add_output", "again", "negated"))
-    assert "top_level_only" in kinds(commit(graph, ("extract", ["negated"], [result])))
+    with refused("ill_formed", "would still serve", "freeze"):
+        commit(graph, ("extract", ["negated"], [result]))
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ FILE = "file/"  # + path: a file beside saved_model.pb, or an empty folder if th
 FINGERPRINT = "file/fingerprint.pb"
 FINGERPRINTED = "fingerprinted"  # a digest of the content that fingerprint.pb was loaded with
 ABSENT_SHARDS = "absent_shards"  # a JSON list of the files that a TensorFlow.js model lacked; it is never exported
-TENSOR = "tensor/"  # + checkpoint key: a value that takes the place of the one in the checkpoint's files
+TENSOR = "tensor/"  # + checkpoint key: a value in place of the one in the checkpoint's files; empty if it is dropped
 
 
 def is_fragment(key: str) -> bool:

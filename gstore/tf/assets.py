@@ -22,9 +22,16 @@ def listed(state: State) -> list[proto.AssetFileDef]:
 def with_list(assets: list[proto.AssetFileDef]) -> PartWrites:
     """Make these the model's assets."""
     return {
-        parts.ASSETS: wire.canonical(proto.MetaGraphDef(asset_file_def=assets)),
+        parts.ASSETS: wire.canonical(proto.MetaGraphDef(asset_file_def=assets)) if assets else None,
         parts.COLLECTION + _COLLECTION: None,
     }
+
+
+def without_files(state: State, paths: set[str]) -> PartWrites:
+    """Remove the assets at these paths, each of which is a file or a folder."""
+    folders = tuple(f"{path}/" for path in paths)
+    files = state.reader.keys_under(parts.FILE)
+    return {parts.FILE + file: None for file in files if file in paths or file.startswith(folders)}
 
 
 def is_asset(part: Part) -> bool:

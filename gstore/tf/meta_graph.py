@@ -1,6 +1,7 @@
 """What a file says about its graph as a whole. The messages given out here are shared, and must not be changed."""
 
 import json
+from collections.abc import Collection
 
 from gstore import proto
 from gstore.core import parts, wire
@@ -8,7 +9,8 @@ from gstore.core.reader import GraphReader
 from gstore.core.rows import PartWrites
 from gstore.tf.checkpoint import layout
 
-_DESCRIBING_OBJECTS = (parts.FILE + "keras_metadata.pb", parts.FINGERPRINT, parts.FINGERPRINTED)
+_KERAS_METADATA = parts.FILE + "keras_metadata.pb"
+_DESCRIBING_OBJECTS = (_KERAS_METADATA, parts.FINGERPRINT, parts.FINGERPRINTED)
 
 
 def _listed_ops(data: bytes) -> dict[str, proto.OpDef]:
@@ -81,12 +83,24 @@ class MetaGraph:
         """Drop the checkpoint and all that needs it: the saver, the objects, and a SavedModel's other meta graphs."""
         writes: dict[str, bytes | None] = dict.fromkeys([parts.SAVER, parts.OBJECT_GRAPH, *_DESCRIBING_OBJECTS])
         writes |= dict.fromkeys(filter(layout.is_of_checkpoint, self._reader.parts()))
-        if self.function_aliases:
-            rest = proto.MetaGraphDef.FromString(self._reader.part(parts.META_GRAPH) or b"")
-            rest.meta_info_def.ClearField("function_aliases")
-            writes[parts.META_GRAPH] = wire.canonical(rest)
-        if self.other_meta_graphs:
-            saved_model = self._rest_of_saved_model()
-            saved_model.ClearField("meta_graphs")
-            writes[parts.SAVED_MODEL] = b"0\n" + wire.canonical(saved_model)
-        return writes
+        return {**writes, **self.without_aliases(self.function_aliases), **self.without_other_meta_graphs()}
+
+    def without_keras_metadata(self) -> PartWrites:
+        """Keras 2 builds its layers again from this file, which fails once some have lost their weights."""
+        return {_KERAS_METADATA: None}
+
+    def without_aliases(self, functions: Collection[str]) -> PartWrites:
+        aliased = [name for name in self.function_aliases if name in functions]
+        if not aliased:
+            return {}
+        rest = proto.MetaGraphDef.FromString(self._reader.part(parts.META_GRAPH) or b"")
+        for name in aliased:
+            del rest.meta_info_def.function_aliases[name]
+        return {parts.META_GRAPH: wire.canonical(rest)}
+
+    def without_other_meta_graphs(self) -> PartWrites:
+        if not self.other_meta_graphs:
+            return {}
+        saved_model = self._rest_of_saved_model()
+        saved_model.ClearField("meta_graphs")
+        return {parts.SAVED_MODEL: b"0\n" + wire.canonical(saved_model)}

@@ -15,6 +15,8 @@ from gstore.tf import calls
 from gstore.tf.state import State
 
 _SIGNATURES = "signatures"  # the child of the root that has a child for each
+# What is left in the place of an object that was dropped. The message is shared, and must not be changed.
+EMPTY_OBJECT = proto.SavedUserObject(identifier="_generic_user_object", version={"producer": 1, "min_consumer": 1})
 
 
 def editable_objects(state: State) -> proto.SavedObjectGraph:

@@ -23,8 +23,9 @@ from gstore.tf.parts import PartKind
 from gstore.tf.references import Mention
 from gstore.transforms import cuts
 from gstore.transforms.cuts import Cut
+from gstore.transforms.dropping.drop import Dropping, has_saved_state
 from gstore.transforms.functions import drop_dead_functions
-from gstore.transforms.needs import Needs
+from gstore.transforms.needs import Needs, idle_controls_of_calls
 from gstore.transforms.report import Report
 from gstore.transforms.signatures.following import follow_definitions
 from gstore.values import DType
@@ -67,7 +68,7 @@ def extract(site: Site, outputs: list[str], inputs: TypesByTensor | list[str]) -
 
 
 def for_both_loaders(site: Site) -> AbstractContextManager[None]:
-    """`keep_needed` takes `tf.saved_model.load` along, or warns itself. So the commit has nothing to warn of."""
+    """`keep_needed` takes `tf.saved_model.load` along, or refuses. So the commit has nothing to warn of."""
     return site.vouching() if site.state.meta_graph.has_object_graph else nullcontext()
 
 
@@ -84,12 +85,18 @@ def keep_needed(site: Site, outputs: Sequence[str], types: TypesByTensor, *, for
     ends = [_port_of(read) for read in wanted] + [_port_of(output.input) for output in fed.values()]
 
     signatures_before = dict(site.state.signatures)
+    dropping = Dropping(site) if not site.is_function and has_saved_state(site.state) else None
     removed, added = _cut_down(site, ends, planned, for_pruning)
-    dropped = sorted(signatures_before.keys() - set(site.state.signatures))
-    if dropped:
-        site.warn("signature_dropped", f"the signatures {listed(dropped)} lost all their outputs, and were dropped")
     cuts.list_in_signatures(site, added.values())
     follow_definitions(site, signatures_before, {node.name: planned[port].input for port, node in added.items()})
+    if dropping:
+        uncut = [end.node for end in ends if end not in planned]
+        roots = dropping.release(uncut, [node.name for node in added.values()], for_pruning)
+        released, _ = _cut_down(site, [_Port(name, None) for name in roots], {}, for_pruning)
+        removed += released
+        dropping.finish()
+    lost_signatures = sorted(signatures_before.keys() - set(site.state.signatures))
+    _warn_of_losses(site, lost_signatures, dropping.lost_methods if dropping else [])
     dead_functions = [] if site.is_function else drop_dead_functions(site)
 
     placeholders = {}
@@ -97,6 +104,16 @@ def keep_needed(site: Site, outputs: Sequence[str], types: TypesByTensor, *, for
         port = _port_of(output.input)
         placeholders[tensor] = added[port].name if port in added else port.node
     return Report(tuple(removed), tuple(dead_functions), placeholders)
+
+
+def _warn_of_losses(site: Site, signatures: list[str], methods: list[str]) -> None:
+    losses = []
+    if signatures:
+        losses.append(f"the signatures {listed(signatures)} lost all their outputs, and were dropped")
+    if methods:
+        losses.append(f"the model's functions {listed(methods)} needed what was cut off, and were dropped")
+    if losses:
+        site.warn("signature_dropped", "; ".join(losses))
 
 
 def _port_of(read: Input) -> _Port:
@@ -117,7 +134,10 @@ def _cut_down(
     for node, port in planned:
         reads_cut |= (edges.src == positions[node]) & (edges.output_index == port)
         waits_for_cut |= (edges.src == positions[node]) & edges.is_control
-    needs = Needs(site.state, site.name, columns, ~reads_cut & ~waits_for_cut, for_pruning)
+    followed = ~reads_cut & ~waits_for_cut
+    if not site.is_function:
+        followed &= ~idle_controls_of_calls(site.state, columns)
+    needs = Needs(site.state, site.name, columns, followed, for_pruning)
     kept = needs.of(positions[end.node] for end in ends if end not in planned)
 
     staying = {node for node, _ in planned if kept[positions[node]]}

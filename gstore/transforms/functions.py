@@ -1,15 +1,18 @@
 """Reading, writing and dropping whole functions, for the edits that change more of one than its nodes."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from gstore import proto
 from gstore.core.rows import MAIN
 from gstore.edit.site import Site
 from gstore.edit.step import Step
-from gstore.errors import MutationError
+from gstore.errors import Advice, MutationError
 from gstore.formats import functions
 from gstore.formats.assemble import Contents
+from gstore.tf.annotations import INPUT_SHAPES
 from gstore.tf.state import State
+
+FREEZE_FIRST = Advice("freeze the model first", "run `gstore freeze` on the model first")
 
 
 def function_def(state: State, name: str) -> proto.FunctionDef:
@@ -31,6 +34,25 @@ def write_functions(state: State, step: Step, definitions: Iterable[proto.Functi
         names.append(listing.name)
     if any(name not in state.library for name in names):
         step.write(state.library.listing(names))
+
+
+def remove_arguments(function: proto.FunctionDef, indexes: Collection[int]) -> None:
+    """Remove arguments that the function's nodes do not read, with all that it says of them by position."""
+    staying = [index for index in range(len(function.signature.input_arg)) if index not in indexes]
+    renumbered = proto.FunctionDef()
+    for new, old in enumerate(staying):
+        renumbered.signature.input_arg.append(function.signature.input_arg[old])
+        if old in function.arg_attr:
+            renumbered.arg_attr[new].CopyFrom(function.arg_attr[old])
+        if old in function.resource_arg_unique_id:
+            renumbered.resource_arg_unique_id[new] = function.resource_arg_unique_id[old]
+    if INPUT_SHAPES in function.attr:
+        shapes = [shape for index, shape in enumerate(function.attr[INPUT_SHAPES].list.shape) if index not in indexes]
+        function.attr[INPUT_SHAPES].CopyFrom(proto.AttrValue(list={"shape": shapes}))
+    function.ClearField("arg_attr")
+    function.ClearField("resource_arg_unique_id")
+    function.signature.ClearField("input_arg")
+    function.MergeFrom(renumbered)
 
 
 def live_functions(state: State) -> set[str]:

@@ -38,7 +38,7 @@ def first_assignments(columns: Columns) -> list[int]:
     if not assignments:
         return []
     edges = columns.edges
-    is_restored = _computed_from(columns, columns.is_op(_RESTORING_OPS))
+    is_restored = from_checkpoint(columns)
     is_fed = _computed_from(columns, columns.is_op({"Placeholder", "PlaceholderV2", "IteratorGetNext"}))
     is_grouped = columns.with_consumer(columns.is_op({"NoOp"})[edges.dst])
 
@@ -53,12 +53,17 @@ def first_assignments(columns: Columns) -> list[int]:
         value = sources[_VALUE_INPUT]
         is_first = variable not in (with_grouped if is_grouped[node] else with_first)
         is_update = is_restored[value] or (is_fed[value] and not is_grouped[node])
-        if is_first and not is_update and not _depends_on(columns, value, variable):
+        if is_first and not is_update and variable not in ancestors_of(columns, value, until=variable):
             found.append(node)
             with_first.add(variable)
             if is_grouped[node]:
                 with_grouped.add(variable)
     return found
+
+
+def from_checkpoint(columns: Columns) -> Mask:
+    """The nodes that restore tensors, and all that is computed from those."""
+    return _computed_from(columns, columns.is_op(_RESTORING_OPS))
 
 
 def _computed_from(columns: Columns, starts: Mask) -> Mask:
@@ -67,12 +72,12 @@ def _computed_from(columns: Columns, starts: Mask) -> Mask:
     return closure.mask
 
 
-def _depends_on(columns: Columns, node: int, ancestor: int) -> bool:
-    """Walks only what the node reads, which for an initial value is little."""
+def ancestors_of(columns: Columns, node: int, until: int | None = None) -> set[int]:
+    """A node and what it depends on, which for an initializer is little. The walk stops once it has met `until`."""
     seen = {node}
     pending = [node]
-    while pending and ancestor not in seen:
+    while pending and until not in seen:
         unseen = set(sources_of(columns, pending.pop())) - seen
         seen |= unseen
         pending += unseen
-    return ancestor in seen
+    return seen

@@ -26,7 +26,7 @@ _IDLE = {"Identity", "IdentityN", "NoOp", "Const"}
 
 @verb(keep=TENSORS, idle_controls=FLAG)
 def prune(site: Site, keep: list[str], idle_controls: bool) -> Report:
-    if not keep and not site.is_function and not site.state.signatures:
+    if not keep and not site.is_function and not site.state.signatures.served:
         raise site.refusal("name at least one node to keep")
     with for_both_loaders(site):
         if idle_controls:

@@ -2,18 +2,22 @@
 
 The files are parts, under the names that they have in a SavedModel. A tensor that was given a new value is a part too,
 which takes the place of the files' own: an entry's size as four bytes, the entry, and then the bytes that it describes.
+An empty part in that place says that the tensor was dropped.
 """
 
 import re
 from typing import NamedTuple
 
 from gstore.core import parts
+from gstore.core.blobs import digest_of
 from gstore.core.reader import GraphReader
 from gstore.tf.checkpoint.index import Entry
 
 PREFIX = "variables/variables"
 INDEX_SUFFIX = ".index"
 SUFFIX = re.compile(r"\.index|\.data-\d{5}-of-\d{5}")
+DROPPED = b""
+DROPPED_DIGEST = digest_of([DROPPED])
 _SIZE_BYTES = 4
 
 

@@ -1,7 +1,7 @@
 """A graph's checkpoint as a mapping of tensors. Only the index is held in memory."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -49,17 +49,18 @@ class Checkpoint(Mapping[str, StoredTensor]):
         self.files = files or Files(reader)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(sorted(self.files.spellings.keys() | self.changed.keys()))
+        return iter(sorted(self._keys()))
 
     def __len__(self) -> int:
-        return len(self.files.spellings.keys() | self.changed.keys())
+        return len(self._keys())
 
     def __getitem__(self, key: str) -> StoredTensor:
         entry, stored = self._tensor(key)
         return StoredTensor(key, entry.dtype, Shape(entry.dims), sum(each.entry.size for each in stored))
 
     def __contains__(self, key: object) -> bool:
-        return key in self.files.spellings or self._new_value(key) is not None
+        blob = self._part_digest(key)
+        return key in self.files.spellings if blob is None else blob != layout.DROPPED_DIGEST
 
     @property
     def is_present(self) -> bool:
@@ -69,9 +70,13 @@ class Checkpoint(Mapping[str, StoredTensor]):
     @cached_property
     def changed(self) -> dict[str, Located]:
         """The tensors whose values are not those in the files."""
-        keys = self._reader.keys_under(parts.TENSOR)
-        blobs = self._reader.parts()
-        return {key: self._reader.derived(blobs[parts.TENSOR + key], layout.read_tensor_part) for key in keys}
+        values = {key: self._new_value(key) for key in self._reader.keys_under(parts.TENSOR)}
+        return {key: value for key, value in values.items() if value}
+
+    @cached_property
+    def dropped(self) -> set[str]:
+        """The keys of the tensors that the files hold, and the checkpoint no longer does."""
+        return {key for key in self._reader.keys_under(parts.TENSOR) if key not in self}
 
     def problems(self) -> list[Fault]:
         """What is wrong with the files, as far as can be told without reading a tensor. Having none is no problem."""
@@ -121,6 +126,13 @@ class Checkpoint(Mapping[str, StoredTensor]):
         is_as_in_files = self._files_hold(key, entry, data)
         return {part: None if is_as_in_files else layout.tensor_part(entry, data)}
 
+    def without(self, keys: Iterable[str]) -> PartWrites:
+        """Drop tensors. The files stay as they are in the store, and an export leaves those tensors out."""
+        return {
+            limits.checked_text(parts.TENSOR + key, "key"): layout.DROPPED if key in self.files.spellings else None
+            for key in keys
+        }
+
     def object_graph(self) -> proto.TrackableObjectGraph:
         """The objects that TensorFlow 2 saved, with the keys of their values. It is empty if there are none."""
         if OBJECT_GRAPH_KEY not in self:
@@ -137,23 +149,34 @@ class Checkpoint(Mapping[str, StoredTensor]):
     def entries(self) -> dict[bytes, Located]:
         """What an index of these tensors would list, and where the bytes of each entry are now."""
         entries = {key: self.files.locate(entry) for key, entry in self.files.index.entries.items()}
-        for key, located in self.changed.items():
+        for key in self.changed.keys() | self.dropped:
             spelled = self.files.spellings.get(key, key.encode())
             old_slices = entries[spelled].entry.slices if spelled in entries else ()
             for extents in old_slices:
                 entries.pop(slices.slice_key(spelled, extents), None)
-            entries[spelled] = located
+            if key in self.changed:
+                entries[spelled] = self.changed[key]
+            else:
+                entries.pop(spelled, None)
         return entries
+
+    def _keys(self) -> set[str]:
+        return (self.files.spellings.keys() | self.changed.keys()) - self.dropped
+
+    def _part_digest(self, key: object) -> str | None:
+        return self._reader.digest(parts.TENSOR + key) if isinstance(key, str) else None
 
     def _new_value(self, key: object) -> Located | None:
         """As `changed` has it, without reading the others."""
-        blob = self._reader.digest(parts.TENSOR + key) if isinstance(key, str) else None
-        return self._reader.derived(blob, layout.read_tensor_part) if blob else None
+        blob = self._part_digest(key)
+        if blob is None or blob == layout.DROPPED_DIGEST:
+            return None
+        return self._reader.derived(blob, layout.read_tensor_part)
 
     def _tensor(self, key: str) -> _Tensor:
         if new_value := self._new_value(key):
             return _Tensor(new_value.entry, [new_value])
-        if key not in self.files.spellings:
+        if key not in self:
             raise not_found("variable", key, self)
         return self._tensor_in_files(key)
 

@@ -22,10 +22,9 @@ class ExportedFile(NamedTuple):
 
 
 def exported_files(reader: GraphReader) -> dict[str, ExportedFile]:
-    """The files by the endings of their names: those that were loaded, unless a tensor has been given a new value."""
-    checkpoint = Checkpoint(reader)
-    if checkpoint.changed:
-        return _new_files(checkpoint)
+    """The files by the endings of their names: those that were loaded, unless a tensor was changed or dropped."""
+    if has_new_values(reader):
+        return _new_files(Checkpoint(reader))
     loaded = {layout.suffix_of(key): blob for key, blob in reader.parts().items() if layout.is_file(key)}
     return {suffix: ExportedFile(reader.chunks(blob), blob) for suffix, blob in loaded.items()}
 
@@ -52,6 +51,7 @@ def _new_files(checkpoint: Checkpoint) -> dict[str, ExportedFile]:
 
 
 def has_new_values(reader: GraphReader) -> bool:
+    """Whether a tensor was given a new value, or was dropped."""
     return bool(reader.keys_under(parts.TENSOR))
 
 

@@ -76,6 +76,22 @@ def required_keys(reader: GraphReader) -> list[str]:
     return list(dict.fromkeys(key for node in restores for key in constants.texts(_source(node, _KEYS_INPUT))))
 
 
+def lists_its_keys(reader: GraphReader) -> bool:
+    """Whether `required_keys` is complete, which it is unless the saver computes a key."""
+    constants = _Constants(reader)
+    return all(constants.texts(_source(node, _KEYS_INPUT)) for node in _run_by_saver(reader, families.RESTORE))
+
+
+def keys_read_by_main_graph(reader: GraphReader) -> set[str]:
+    """The keys that any node of the main graph restores, such as those of a second saver."""
+    constants = _Constants(reader)
+    body = reader.body(MAIN)
+    restores = body.search("", families.RESTORE)
+    edges = body.fanins([row.id for row in restores], control=False)
+    run = _Run(_Nodes(body.named({edge.src for edge in edges}), edges), {}, None)
+    return {key for row in restores for key in constants.texts(_source(_Output(run, row), _KEYS_INPUT))}
+
+
 def callee(row: NodeRow) -> str:
     """The function that a call runs. For any other node this is its op, which may itself be a function."""
     if row.op not in families.CALL:

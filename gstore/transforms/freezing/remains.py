@@ -10,6 +10,7 @@ from gstore.flat import naming
 from gstore.flat.copies import Copy
 from gstore.tf import assets, collections
 from gstore.tf.references import Mention
+from gstore.transforms.dropping.files import assets_in_use, drop_asset_files
 from gstore.transforms.functions import drop_dead_functions, write_functions
 from gstore.transforms.report import Report
 
@@ -46,12 +47,14 @@ def write_frozen(site: Site, frozen: Frozen) -> Report:
     def renamed(mention: Mention) -> str | None:
         return new_names[mention.name] + mention.suffix if mention.name in new_names else None
 
+    old_assets = assets_in_use(state, site.body.columns())
     step = site.step()
     step.replace_body(naming.to_columns(frozen.nodes, frozen.names))
     step.rewrite_mentions(old_names, renamed)
     write_functions(state, step, frozen.functions)
     _rewrite_parts(site, step, frozen)
     step.apply()
+    drop_asset_files(site, old_assets)
     dead_functions = drop_dead_functions(site)
 
     signature = frozen.signature or proto.SignatureDef()

@@ -7,7 +7,7 @@ from gstore.core import inputs
 from gstore.core.inputs import Input
 from gstore.core.rows import NO_NODE, NodeRow, StandIn
 from gstore.edit.site import Site
-from gstore.errors import Advice, MutationError
+from gstore.errors import MutationError
 from gstore.flat import naming
 from gstore.flat.copies import Copy, Output
 from gstore.flat.expand import Expansion
@@ -15,6 +15,7 @@ from gstore.flat.wiring import Wiring
 from gstore.tf import wrappers
 from gstore.tf.effects import Effects
 from gstore.transforms.freezing.bodies import write_body
+from gstore.transforms.functions import FREEZE_FIRST, remove_arguments
 from gstore.transforms.signatures import twins
 from gstore.transforms.signatures.opened import OpenSignature, open_signature
 from gstore.transforms.signatures.whole import drop_objects
@@ -29,10 +30,10 @@ def follow_definitions(site: Site, before: Mapping[str, proto.SignatureDef], cut
     for key in filter(state.signatures.__contains__, keys):
         try:
             _drop_outputs(site, key, before[key])
-            _change_inputs(site, key, before[key], cuts)
+            _cut_wrapper(site, key, before[key], cuts)
         except MutationError as error:
-            problem = f"tf.saved_model.load will not see the change to signature {key!r}: {error.faults[0].message}"
-            site.warn("top_level_only", problem, advice=Advice("freeze the model first"))
+            problem = f"tf.saved_model.load would still serve all of signature {key!r}: {error.faults[0].message}"
+            raise site.refusal(problem, advice=FREEZE_FIRST) from None
 
 
 def _drop_outputs(site: Site, key: str, before: proto.SignatureDef) -> None:
@@ -45,12 +46,16 @@ def _drop_outputs(site: Site, key: str, before: proto.SignatureDef) -> None:
         opened.write()
 
 
-def _change_inputs(site: Site, key: str, before: proto.SignatureDef, cuts: Mapping[str, Input]) -> None:
+def _cut_wrapper(site: Site, key: str, before: proto.SignatureDef, cuts: Mapping[str, Input]) -> None:
+    """Give a wrapper its signature's inputs. If the main graph is inlined, the wrapper also loses what that has."""
     now = site.state.signatures[key].inputs
     lost = set(before.inputs) - set(now)
     gained = sorted(set(now) - set(before.inputs))
-    if not lost and not gained:
+    saved = wrappers.signature_objects(site.state.meta_graph.object_graph)[key]
+    is_inlined = not wrappers.top_level_calls(site.state, saved.concrete_function_name)
+    if not lost and not gained and not is_inlined:
         return
+    is_changed = bool(lost or gained) or set(before.outputs) != set(site.state.signatures[key].outputs)
     opened = open_signature(site, key)
     wrapper = opened.wrapper
     assert wrapper
@@ -66,16 +71,39 @@ def _change_inputs(site: Site, key: str, before: proto.SignatureDef, cuts: Mappi
         if twin is None or wrapper.calls:
             raise site.refusal(f"its functions have no node like {cut.src!r}")
         _feed(opened, wrapper, wiring, each, Output(twin, cut.output_index))
-    _drop_lost_effects(site, wiring, by_path)
+    if is_changed:
+        _drop_lost_effects(site, wiring, by_path)
 
     function = wrapper.function
     for field in ("node_def", "ret", "control_ret"):
         function.ClearField(field)
     write_body(function, wiring, naming.full_names)
     reads = [*function.ret.values(), *(text for node in function.node_def for text in node.input)]
-    if any(text.removeprefix("^").partition(":")[0] in unread for text in reads):
+    read = {text.removeprefix("^").partition(":")[0] for text in reads}
+    if read & unread:
         raise site.refusal("its functions still read an input that has gone")
-    opened.write()
+    has_lost_objects = is_inlined and _unbind_unread(wrapper, read)
+    if is_changed or has_lost_objects:
+        opened.write()
+
+
+def _unbind_unread(wrapper: Wrapper, read: set[str]) -> bool:
+    """Stop giving a wrapper the variables, tables and constants that it does not read. Returns whether it had any."""
+    signature = wrapper.function.signature
+    bound = wrapper.objects.concrete_functions[signature.name].bound_inputs
+    arguments = dict(enumerate(signature.input_arg[wrapper.first_bound :], wrapper.first_bound))
+    unread = {index for index, argument in arguments.items() if argument.name not in read}
+    staying = [number for index, number in zip(arguments, bound, strict=True) if index not in unread]
+    unbound = set(bound) - set(staying)
+    bound[:] = staying
+    remove_arguments(wrapper.function, unread)
+    for saved in wrapper.objects.nodes:
+        if signature.name in wrappers.functions_of(saved):
+            for links in (saved.children, saved.dependencies):
+                kept = [link for link in links if link.node_id not in unbound]
+                del links[:]
+                links.extend(kept)
+    return bool(unread)
 
 
 def _feed(opened: OpenSignature, wrapper: Wrapper, wiring: Wiring, key: str, cut: Output) -> None:

@@ -73,8 +73,7 @@ def drop_objects(site: Site, keys: Collection[str]) -> None:
     functions = set()
     for number in unlinked.intersection(range(len(objects.nodes))) - held:
         functions.update(wrappers.functions_of(objects.nodes[number]))
-        empty = proto.SavedUserObject(identifier="_generic_user_object", version={"producer": 1, "min_consumer": 1})
-        objects.nodes[number].CopyFrom(proto.SavedObject(user_object=empty))
+        objects.nodes[number].CopyFrom(proto.SavedObject(user_object=wrappers.EMPTY_OBJECT))
     offered = {name for saved in objects.nodes for name in wrappers.functions_of(saved)}
     for name in functions.intersection(objects.concrete_functions) - offered:
         del objects.concrete_functions[name]

@@ -127,9 +127,10 @@ class Store(OpenStore, Mapping[str, Graph]):
         """Store a path, bytes, a binary file or a message as revision 1 of a new graph.
 
         The format is found from the content unless `format` names it. `meta_graph` picks one of a SavedModel's by
-        its tags. `repair` loads a faulty graph and logs each repair. `follow_links` lets symbolic links lead out
-        of the model's folder. `checkpoint` gives a meta graph its variables: it is the prefix of a checkpoint's files,
-        one of them, or their folder. The file is read and checked before any lock is taken.
+        its tags. `repair` loads a faulty graph or a damaged checkpoint, and logs each repair. `follow_links` lets
+        symbolic links lead out of the model's folder, or to its hidden files. `checkpoint` gives a meta graph its
+        variables: it is the prefix of a checkpoint's files, one of them, or their folder. The file is read and checked
+        before any lock is taken.
         """
         from gstore.formats.read import read_model
         from gstore.history import creation

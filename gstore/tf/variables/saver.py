@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gstore import proto
+from gstore import limits, proto
 from gstore.core import attr_sets, inputs, tensor
 from gstore.core.reader import BodyReader, GraphReader
 from gstore.core.rows import MAIN, Edge, NodeRow, StandIn
@@ -186,7 +186,7 @@ class _Constants:
             return []
         value = proto.AttrValue.FromString(attr_sets.value_bytes(stored, self._read_blob))
         try:
-            return list(tensor.to_array(value.tensor).ravel())
+            return list(tensor.leading_values(value.tensor, limits.CHECKPOINT_ENTRIES))
         except Error as error:
             if error.kind not in ("bad_tensor", "limit"):
                 raise

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from gstore import proto
@@ -118,5 +117,6 @@ def _key(wiring: Wiring, restored: Output) -> str | None:
     stored = attr_sets.values_of(constant.attrs).get("value")
     if constant.op != "Const" or stored is None:
         return None
-    keys = tensor.to_array(proto.AttrValue.FromString(attr_sets.value_bytes(stored, wiring.blob)).tensor)
-    return bytes(np.ravel(keys)[restored.port]).decode(errors="replace")
+    value = proto.AttrValue.FromString(attr_sets.value_bytes(stored, wiring.blob))
+    keys = tensor.leading_values(value.tensor, restored.port + 1)
+    return bytes(keys[restored.port]).decode(errors="replace")

@@ -345,6 +345,8 @@ class View(Mapping[str, Node]):
         Unless `format` says otherwise, .pb and .pbtxt give a GraphDef, .meta gives a MetaGraphDef, and any other
         name gives what was loaded. A further .gz compresses. A SQLite database is never replaced.
         Any graph that has signatures gives a SavedModel if the name ends in a slash, or is a folder's.
+        The user's own files in that folder stay. An export that would drop the variables' values is refused,
+        unless `format` asks for the bare graph.
         """
 
         def promote() -> exporting.Promotion:

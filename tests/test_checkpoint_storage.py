@@ -244,7 +244,7 @@ def test_a_meta_graph_is_updated_and_exported_with_its_checkpoint(memory, run, t
     for suffix in (".index", ".data-00000-of-00001"):
         assert (tmp_path / f"out.ckpt{suffix}").read_bytes() == (run / f"net.ckpt-10{suffix}").read_bytes()
     with pytest.warns(gstore.GraphWarning, match="without its checkpoint"):
-        graph.view().export(io.BytesIO())
+        graph.view().export(io.BytesIO(), format="metagraph")
 
     (tmp_path / "blocked.index").mkdir()
     with refused("unwritable", "blocked.index"):

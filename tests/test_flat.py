@@ -67,7 +67,7 @@ def test_a_flat_view_is_a_value_that_can_be_exported_pickled_and_compared(store,
     flat = graph.view().flatten()
     assert flat == graph.view().flatten("serving_default") == flat.flatten() == pickle.loads(pickle.dumps(flat))
     assert flat not in (graph.view(), graph.view().flatten("serve"))
-    flat.export(tmp_path / "flat.pb")
+    flat.export(tmp_path / "flat.pb", format="graphdef")
     assert inputs(store.load("flat", tmp_path / "flat.pb").view()) == inputs(flat)
 
     with graph.mutate(base=flat) as m:

@@ -373,9 +373,8 @@ def test_the_command_takes_a_file_or_a_stored_graph(tmp_path):
 
 def test_a_graph_def_says_that_it_lacks_the_weights(memory, tmp_path):
     graph = memory.load("g", MONDAY)
-    for options in ({}, {"format": "graphdef"}):
-        with pytest.warns(gstore.GraphWarning, match="weights are not in it.*freeze"):
-            graph.view().export(tmp_path / "out.pb", **options)
+    with pytest.warns(gstore.GraphWarning, match="weights are not in it.*freeze"):
+        graph.view().export(tmp_path / "out.pb", format="graphdef")
     with pytest.warns(gstore.GraphWarning, match="weights are not in it.*with its checkpoint, and freeze"):
         memory.load("bare", tmp_path / "out.pb").view().export(tmp_path / "bare.pb")
     commit(graph, ("freeze",))

@@ -4,10 +4,8 @@ import gzip
 import io
 import os
 import re
-import secrets
-import shutil
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -15,11 +13,12 @@ from gstore.errors import Advice, FormatError
 from gstore.formats import streams
 from gstore.formats.folders import SAVED_MODEL_FILES
 from gstore.system import store_files
+from gstore.system.access import copy_permissions, openness
+from gstore.system.staging import staging_in
 
 _DESCRIPTOR_PATH = re.compile(r"(?:/dev|(?P<process>/proc/[0-9]+)(?:/task/[0-9]+)?)/fd/(?P<number>[0-9]{1,9})")
 _MOST_LINKS = 40  # where Linux stops following them
 _GZIP_LEVEL = 6
-_SCRATCH_STEM_LENGTH = 50  # leaves room in the longest name that a file may have
 _DATABASE = "that would overwrite a gstore database, another SQLite database, or a file that goes with one"
 
 
@@ -30,7 +29,7 @@ class _Descriptor(NamedTuple):
 
 def is_stream(path: Path) -> bool:
     """Whether the path names an open descriptor, a pipe or a device."""
-    with _explained(path):
+    with explained(path):
         if path.is_dir():
             return False
         is_special = path.exists() and not path.is_file()
@@ -39,7 +38,7 @@ def is_stream(path: Path) -> bool:
 
 def check_file(path: Path) -> None:
     """Raise unless a file may be written here."""
-    with _explained(path):
+    with explained(path):
         _check_place(path)
         if path.is_dir():
             raise OSError("it is a folder")
@@ -47,7 +46,7 @@ def check_file(path: Path) -> None:
 
 def check_folder(path: Path) -> None:
     """Raise unless a SavedModel may be written here."""
-    with _explained(path):
+    with explained(path):
         _check_place(path)
         if not path.exists():
             return
@@ -84,20 +83,35 @@ def _files_under(folder: Path) -> Iterator[Path]:
 def write_file(path: Path, data: Iterable[bytes]) -> None:
     """Write to whatever the path names. A name that ends in .gz compresses."""
     if is_stream(path):
-        with _explained(path), _opened_in_place(path) as stream:
+        with explained(path), _opened_in_place(path) as stream:
             _send(stream, _as_named(path, data))
-    else:
-        write_files({path: data})
+        return
+    check_file(path)
+    target = Path(os.path.realpath(path))
+    with explained(path), staging_in(target.parent) as staging:
+        write_new_file(staging.new / target.name, _as_named(path, data))
+        if target.exists():
+            copy_permissions(target, staging.new / target.name)
+        staging.move_file(target.name)
 
 
-def write_files(files: Mapping[Path, Iterable[bytes]]) -> None:
-    """Write regular files that belong together. None is moved into place until all are written."""
-    for path in files:
+def write_files(files: Mapping[Path, Iterable[bytes]], outdated: Collection[Path]) -> None:
+    """Write files of one folder that belong together, and remove the outdated ones.
+
+    Old and new files are never mixed, and the first file is there only while all the others are.
+    """
+    replaced = list(dict.fromkeys([*files, *outdated]))
+    for path in replaced:
         check_file(path)
-    with ExitStack() as stack:
+    first = replaced[0]
+    with explained(first), staging_in(first.parent) as staging:
+        most_private = min(filter(Path.exists, replaced), key=openness, default=None)
         for path, data in files.items():
-            scratch = stack.enter_context(replacing(path))
-            write_new_file(scratch, _as_named(path, data))
+            write_new_file(staging.new / path.name, _as_named(path, data))
+            old = path if path.exists() else most_private
+            if old:
+                copy_permissions(old, staging.new / path.name)
+        staging.move_together(path.name for path in replaced)
 
 
 def _as_named(path: Path, data: Iterable[bytes]) -> Iterable[bytes]:
@@ -106,7 +120,7 @@ def _as_named(path: Path, data: Iterable[bytes]) -> Iterable[bytes]:
 
 def write_stream(stream: IO[bytes], data: Iterable[bytes]) -> None:
     """Write and flush, and leave the stream open."""
-    with _explained(None):
+    with explained(None):
         try:
             stream.write(b"")
         except TypeError:
@@ -174,36 +188,7 @@ def _compressed(data: Iterable[bytes]) -> Iterator[bytes]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Give a scratch path beside `path`, and move what the block makes there into place."""
-    with _explained(path):
-        target = Path(os.path.realpath(path))
-        stem = f".{target.name[:_SCRATCH_STEM_LENGTH]}.{secrets.token_hex(4)}"
-        scratch = target.with_name(f"{stem}.new")
-        previous = target.with_name(f"{stem}.old")
-        try:
-            yield scratch
-            if target.exists():
-                shutil.copymode(target, scratch)
-            if target.is_dir():  # a folder cannot be replaced in one step
-                target.rename(previous)
-            scratch.replace(target)
-        finally:
-            if previous.exists() and not target.exists():
-                previous.rename(target)
-            _remove(scratch)
-            _remove(previous)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        path.unlink(missing_ok=True)
-
-
-@contextmanager
-def _explained(path: Path | None) -> Iterator[None]:
+def explained(path: Path | None) -> Iterator[None]:
     """Turn an OSError into an Error that names the path, or else the stream."""
     try:
         yield

@@ -1,0 +1,114 @@
+"""What an export would leave out: a reason to refuse it, or something to warn of."""
+
+import re
+
+import numpy as np
+
+from gstore.core import attr_sets
+from gstore.core.arrays import pick
+from gstore.core.rows import MAIN
+from gstore.errors import Advice, Fault, FormatError, listed
+from gstore.formats.kinds import GRAPH_DEF, KINDS, META_GRAPH_DEF, SAVED_MODEL, kind_holding
+from gstore.reporting import warning
+from gstore.tf import assets, saved_model, signatures
+from gstore.tf.ops import families
+from gstore.tf.state import State
+
+_TO_KEEP_EVERYTHING = {
+    META_GRAPH_DEF: Advice("to keep everything, name a file that ends in .meta"),
+    SAVED_MODEL: Advice("to keep everything, name a new folder, with no extension"),
+}
+_TO_FREEZE = Advice(
+    "to make them constants, freeze the model first", "to make them constants, run `gstore freeze` first"
+)
+_TO_LOAD_AND_FREEZE = Advice(
+    "to make them constants, load the model with its checkpoint, and freeze it",
+    "to make them constants, load the model with its checkpoint, and run `gstore freeze`",
+)
+
+
+def refuse_absent_weights(state: State) -> None:
+    """Raise if a TensorFlow.js model still has constants whose shards were absent. TensorFlow would read zeros."""
+    shards = state.stored.meta_graph.absent_shards
+    if not shards:
+        return
+    for body in (MAIN, *state.library):
+        columns = state.body(body).columns()
+        is_empty = columns.is_op({"Const"}) & columns.attrs.where(_lacks_values)
+        names = pick(columns.names, np.flatnonzero(is_empty))
+        if names:
+            problem = f"the shards {listed(shards)} were absent, so the constants {listed(names, 3)} would be zeros"
+            advice = Advice("put the shards beside model.json, and load it again")
+            raise FormatError(Fault("absent_shards", problem, tuple(names), function=body, advice=advice))
+
+
+def _lacks_values(attrs: bytes) -> bool:
+    stored = attr_sets.values_of(attrs).get("value")
+    tensor = attr_sets.peek(stored).tensor
+    has_elements = all(dim.size for dim in tensor.tensor_shape.dim)
+    fields = {field.name for field, _ in tensor.ListFields()}
+    return isinstance(stored, bytes) and has_elements and fields <= {"dtype", "tensor_shape"}
+
+
+def review_single_file(state: State, kind: str, target: str, is_asked_for: bool) -> list[Fault]:
+    """The warnings for writing a graph as one message of this kind, with no checkpoint beside it.
+
+    Raises if that drops weights which the store holds, unless the format `is_asked_for`.
+    """
+    own_kind = kind_holding(state.stored.reader.parts())
+    ways = [_TO_KEEP_EVERYTHING[own_kind]] if own_kind != GRAPH_DEF else []
+    if needs_checkpoint(state) and saved_model.has_checkpoint(state.stored):
+        problem = f"{target} is a {kind} without its checkpoint: the graph has variables, and the weights are not in it"
+        if is_asked_for:
+            return [warning("partial_export", problem, advice=_joined(_TO_FREEZE, *ways))]
+        bare = Advice(f"for the bare graph, pass format={kind!r}", f"for the bare graph, give --format {kind}")
+        problem = f"{target} would be a {kind} without its checkpoint, so the weights would be lost"
+        raise FormatError.of("bad_format", problem, advice=_joined(_TO_FREEZE, *ways, bare))
+    if kind == GRAPH_DEF and needs_checkpoint(state):
+        extent = "" if own_kind == GRAPH_DEF else f", so it holds only that much of this {own_kind}"
+        problem = f"{target} is a {kind}{extent}: the graph has variables, and the weights are not in it"
+        return [warning("partial_export", problem, advice=_joined(_TO_LOAD_AND_FREEZE, *ways))]
+    is_narrower = KINDS.index(kind) < KINDS.index(kind_holding(state.reader.parts()))
+    left_out = _left_out(state, kind) if is_narrower and not is_asked_for else []
+    if left_out:
+        problem = f"{target} is a {kind}, so it holds only that much of this {own_kind}, without {', '.join(left_out)}"
+        return [warning("partial_export", problem, advice=_joined(*ways))]
+    return []
+
+
+def needs_checkpoint(state: State) -> bool:
+    """Whether the graph has variables, or tables with saved contents, that it does not fill by itself."""
+    has_checkpoint = saved_model.has_checkpoint(state.stored)
+    ops = families.VARIABLE | families.MUTABLE_TABLE if has_checkpoint else families.VARIABLE
+    has_state = state.body(MAIN).columns().is_op(ops).any()
+    return bool(has_state) and not saved_model.sets_own_variables(state.stored)
+
+
+def _left_out(state: State, kind: str) -> list[str]:
+    """What the model has for serving that a message of this kind has no place for."""
+    has = {"its assets": bool(assets.listed(state)), "its other meta graphs": state.meta_graph.other_meta_graphs > 0}
+    if kind == GRAPH_DEF:
+        init_op = saved_model.init_op(state)
+        has["its signatures"] = not _nodes_tell_signature(state)
+        has[f"the note that {init_op!r} must run first"] = init_op is not None
+    return [what for what, is_there in has.items() if is_there]
+
+
+def _nodes_tell_signature(state: State) -> bool:
+    """Whether there is at most one signature, whose nodes are named for its keys, as after a freeze."""
+    served = [state.signatures[key] for key in state.signatures.served]
+    return len(served) <= 1 and all(
+        _letters(key) in _letters(read.src)
+        for signature in served
+        for key, info in (*signature.inputs.items(), *signature.outputs.items())
+        for read in signatures.tensors_of(info)
+    )
+
+
+def _letters(name: str) -> str:
+    """A name without the characters that a freeze may have replaced."""
+    return re.sub("[^A-Za-z0-9]", "", name)
+
+
+def _joined(*ways: Advice) -> Advice:
+    return Advice("; ".join(way.python for way in ways), "; ".join(way.command or way.python for way in ways))

@@ -1,0 +1,171 @@
+"""Replacing the model in a SavedModel's folder, and keeping whatever else the user has put there."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from gstore import proto
+from gstore.core import wire
+from gstore.errors import Error, listed
+from gstore.formats import sources, targets, text
+from gstore.formats.folders import SAVED_MODEL_BINARY, SAVED_MODEL_TEXT
+from gstore.system.access import copy_permissions, openness
+from gstore.system.staging import clear_leftovers, staging_in
+from gstore.tf import assets
+from gstore.tf.collections import records_in
+
+IsStored = Callable[[Path], bool]  # whether the store has a file's content
+
+_TENSORFLOW_FILES = re.compile(
+    r"""saved_model\.(pb|pbtxt|cpb)(\.gz)? | fingerprint\.pb | keras_metadata\.pb | tfhub_module\.pb
+    | debug/saved_model_debug_info\.pb
+    | variables/(checkpoint | variables(\.index | (\.data)?-\d{5}-of-\d{5})?)
+    | variables/variables_temp(_[0-9a-f]+)?(/part-\d{5}[^/]*)?""",
+    re.VERBOSE,
+)
+_LOADED_FOLDERS = ("variables", "assets")
+_ASSET_FOLDERS = ("assets/", "assets.extra/")
+_ASSET_COLLECTION = "saved_model_assets"
+
+
+@contextmanager
+def replacing_model(path: Path, is_stored: IsStored) -> Iterator[Path]:
+    """Give an empty folder to write a SavedModel in, and then put that in the place of `path`.
+
+    The user's files are linked into the new folder before it moves, so they are at their paths at every moment.
+    """
+    with targets.explained(path):
+        target = Path(os.path.realpath(path))
+        clear_leftovers(target)
+        targets.check_folder(path)
+        with staging_in(target.parent) as staging:
+            new = staging.new / target.name
+            new.mkdir()
+            yield new
+            if target.is_dir():
+                _OldFolder(target, is_stored).hand_over_to(new)
+            replaced = staging.move_folder(target.name)
+            if replaced:  # a file may have been added at the last moment
+                _OldFolder(replaced, is_stored).link_user_files_into(target)
+
+
+class _OldFolder:
+    """A folder that is being replaced. Its entries are its files, links and empty folders, by relative path."""
+
+    def __init__(self, root: Path, is_stored: IsStored) -> None:
+        self._root = root
+        self._is_stored = is_stored
+        self._entries = list(_entries_of(root))
+
+    def hand_over_to(self, new: Path) -> None:
+        """Give the new folder the user's files and this folder's permissions. Raises if a file would be lost."""
+        self._copy_file_permissions(new)
+        in_the_way = [entry for entry in self.link_user_files_into(new) if not self._is_in_store(entry)]
+        if in_the_way:
+            raise OSError(
+                f"the model's own files would overwrite {listed(in_the_way)}, of which the store has no copy; "
+                "move that away, or name another folder"
+            )
+        for parent, _, _ in os.walk(new, topdown=False):
+            old = self._root / Path(parent).relative_to(new)
+            if old.is_dir():
+                copy_permissions(old, Path(parent))
+
+    def link_user_files_into(self, new: Path) -> list[str]:
+        """Link each entry that is not the model's. Returns those whose place is taken."""
+        taken = []
+        for entry in self._entries:
+            if self._is_of_model(entry):
+                continue
+            try:
+                _link(self._root / entry, new / entry)
+            except (FileExistsError, NotADirectoryError):
+                taken.append(entry)
+            except FileNotFoundError:
+                pass  # it has been removed since it was listed
+            except OSError as error:
+                raise OSError(f"{entry!r} is not the model's, and cannot be kept: {error.strerror}") from error
+        return taken
+
+    def _is_of_model(self, entry: str) -> bool:
+        if entry in _LOADED_FOLDERS:  # it is empty, or a link
+            return not (self._root / entry).is_file()
+        if _TENSORFLOW_FILES.fullmatch(entry):
+            return True
+        if not entry.startswith(_ASSET_FOLDERS):
+            return False
+        path = PurePosixPath(entry)
+        if not self._listed_assets.isdisjoint(map(str, (path, *path.parents))):
+            return True
+        # An earlier export may have brought an asset that its graph does not list, such as warm-up requests.
+        return self._is_in_store(entry) and (self._root / entry).stat().st_size > 0
+
+    def _is_in_store(self, entry: str) -> bool:
+        path = self._root / entry
+        return path.is_file() and self._is_stored(path)
+
+    @cached_property
+    def _listed_assets(self) -> set[str]:
+        """The paths of the assets that the old model lists. If it cannot be read, they count as the user's."""
+        with suppress(OSError, Error, *wire.PARSE_ERRORS):
+            meta_graphs = _read_saved_model(self._root).meta_graphs
+            return {assets.path_of(asset) for each in meta_graphs for asset in _assets_of(each)} - {"assets"}
+        return set()
+
+    def _copy_file_permissions(self, new: Path) -> None:
+        """A file with a new name, such as another shard, gets those of the old model's most private file."""
+        own = [self._root / entry for entry in self._entries if _TENSORFLOW_FILES.fullmatch(entry)]
+        with suppress(FileNotFoundError):  # another export has just replaced the folder
+            most_private = min(filter(Path.is_file, own), key=openness, default=None)
+            for entry in _entries_of(new):
+                old = self._root / entry if (self._root / entry).is_file() else most_private
+                if old and (new / entry).is_file():
+                    copy_permissions(old, new / entry)
+
+
+def _read_saved_model(folder: Path) -> proto.SavedModel:
+    if (folder / SAVED_MODEL_BINARY).is_file():
+        return proto.SavedModel.FromString((folder / SAVED_MODEL_BINARY).read_bytes())
+    with sources.opened(folder / SAVED_MODEL_TEXT) as opened:
+        return proto.SavedModel.FromString(text.to_binary(opened.stream, opened.head, opened.size, proto.SavedModel))
+
+
+def _assets_of(meta_graph: proto.MetaGraphDef) -> list[proto.AssetFileDef]:
+    records = records_in(_ASSET_COLLECTION, meta_graph.collection_def[_ASSET_COLLECTION])
+    older = [record.message for record in records if isinstance(record.message, proto.AssetFileDef)]
+    return [*meta_graph.asset_file_def, *older]
+
+
+def _entries_of(root: Path) -> Iterator[str]:
+    """The relative paths of all files, links and empty folders. No link is followed."""
+    pending = [root]
+    while pending:
+        folder = pending.pop()
+        try:
+            children = sorted(folder.iterdir())
+        except FileNotFoundError:
+            continue
+        if not children and folder != root:
+            yield folder.relative_to(root).as_posix()
+        for child in children:
+            if _is_real_folder(child):
+                pending.append(child)
+            else:
+                yield child.relative_to(root).as_posix()
+
+
+def _is_real_folder(path: Path) -> bool:
+    return not path.is_symlink() and path.is_dir()
+
+
+def _link(old: Path, new: Path) -> None:
+    new.parent.mkdir(parents=True, exist_ok=True)
+    if old.is_symlink():
+        new.symlink_to(os.readlink(old))  # noqa: PTH115  (Path would tidy the link's text)
+    elif old.is_dir():
+        new.mkdir(exist_ok=True)
+    else:
+        new.hardlink_to(old)

@@ -144,7 +144,7 @@ def test_check_gives_a_files_faults_whole_whatever_its_names_hold(run):
 def test_a_warnings_advice_is_in_the_command_lines_words(run):
     run("load - --as g", stdin=meta_graph().SerializeToString())
     warned = CliRunner().invoke(main, ["export", "g", "out.pb"]).stderr
-    assert "to keep everything, give --format metagraph" in warned
+    assert "run `gstore freeze`; to keep everything, name a file that ends in .meta" in warned
     run("export g out.pb --format metagraph")
     assert run("diff g out.pb --exit-code") == ""
 

@@ -89,7 +89,7 @@ def test_copies_that_differ_are_a_warning(memory, tmp_path):
 
 
 def test_a_meta_graph_without_a_checkpoint_has_variables_without_values(memory, model):
-    memory.load("g", model).view().export(model / "out.meta")
+    memory.load("g", model).view().export(model / "out.meta", format="metagraph")
     view = memory.load("meta", (model / "out.meta").read_bytes()).view()
     assert (view.variables["kernel"].key, view.variables["kernel"].nbytes, view.check()) == ("KERNEL", 24, [])
     with refused("no_value", "there is no checkpoint", "checkpoint="):

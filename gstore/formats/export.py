@@ -42,6 +42,8 @@ def export(state: State, destination: Destination, format: str | None, promote: 
         warnings = _export_to_stream(state, cast("IO[bytes]", destination), asked)
     else:
         path = checked_path(destination)
+        if not targets.is_stream(path):
+            targets.check_place(path)
         chosen = asked or _implied_format(state, path, ends_in_slash=str(destination).endswith(("/", os.sep)))
         if chosen.kind == SAVED_MODEL:
             warnings = _export_to_folder(state, path, chosen, promote)

@@ -60,6 +60,12 @@ def check_folder(path: Path) -> None:
                 raise OSError(f"{_DATABASE}: {str(file)!r}")
 
 
+def check_place(path: Path) -> None:
+    """Raise if nothing may be written here, be it a file or a folder."""
+    with explained(path):
+        _check_place(path)
+
+
 def _check_place(path: Path) -> None:
     with suppress(FileNotFoundError, NotADirectoryError):
         path.stat()  # raises for a loop of links, a name that is too long, or a folder that cannot be searched

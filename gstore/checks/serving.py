@@ -6,13 +6,12 @@ import numpy as np
 
 from gstore import proto
 from gstore.analysis.reach import Closure
-from gstore.core import attr_sets, inputs
-from gstore.core.arrays import pick
-from gstore.core.columns import Columns
+from gstore.core import inputs
 from gstore.core.rows import MAIN, NodeRow
-from gstore.errors import Advice, Fault, listed
+from gstore.errors import Advice, Fault
 from gstore.reporting import warning
 from gstore.tf import assets, signatures
+from gstore.tf.absent_weights import absent_weight_faults
 from gstore.tf.state import State
 from gstore.values import DType
 
@@ -75,23 +74,7 @@ def _type_mismatches(state: State, key: str, signature: proto.SignatureDef) -> I
 
 def file_findings(state: State) -> Iterator[Fault]:
     yield from missing_assets(state)
-    shards = state.meta_graph.absent_shards
-    empty = _empty_constants(state.body(MAIN).columns()) if shards else []
-    if empty:
-        problem = f"the shards {listed(shards)} were absent, so the constants {listed(empty, 3)} have no values"
-        advice = Advice("put the shards beside model.json, and load it again")
-        yield Fault("absent_shards", problem, tuple(empty), advice=advice, subject="shards")
-
-
-def _empty_constants(columns: Columns) -> list[str]:
-    def lacks_values(attrs: bytes) -> bool:
-        stored = attr_sets.values_of(attrs).get("value")
-        tensor = attr_sets.peek(stored).tensor
-        has_elements = all(dim.size for dim in tensor.tensor_shape.dim)
-        fields = {field.name for field, _ in tensor.ListFields()}
-        return isinstance(stored, bytes) and has_elements and fields <= {"dtype", "tensor_shape"}
-
-    return pick(columns.names, np.flatnonzero(columns.is_op({"Const"}) & columns.attrs.where(lacks_values)))
+    yield from absent_weight_faults(state)
 
 
 def missing_assets(state: State) -> Iterator[Fault]:

@@ -158,6 +158,8 @@ def export(app: App, graph: str, out: str, format: str | None, as_json: bool) ->
     A name that ends in .pb or .pbtxt gives a GraphDef, .meta gives a MetaGraphDef, and any other gives what was
     loaded. A further .gz compresses. Write - for standard output; --json then goes to standard error.
 
+    An export that would drop the weights is refused: freeze the model first, or ask for the bare graph with --format.
+
     Example: gstore export net@1 out.pb
     """
     view = app.view(graph)

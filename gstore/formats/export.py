@@ -21,6 +21,7 @@ from gstore.reporting import warn
 from gstore.system import descriptors
 from gstore.system.staging import clear_leftovers
 from gstore.tf import saved_model
+from gstore.tf.absent_weights import refuse_absent_weights
 from gstore.tf.checkpoint import layout, writer
 from gstore.tf.state import State
 
@@ -37,7 +38,7 @@ class Promotion(NamedTuple):
 def export(state: State, destination: Destination, format: str | None, promote: Callable[[], Promotion]) -> None:
     """Write a graph to a path or a stream. `promote` is called if a SavedModel is wanted of a graph that is none."""
     asked = None if format is None else kinds.to_write(format)
-    losses.refuse_absent_weights(state)
+    refuse_absent_weights(state)
     if hasattr(destination, "write") and not isinstance(destination, os.PathLike):
         warnings = _export_to_stream(state, cast("IO[bytes]", destination), asked)
     else:

@@ -2,12 +2,8 @@
 
 import re
 
-import numpy as np
-
-from gstore.core import attr_sets
-from gstore.core.arrays import pick
 from gstore.core.rows import MAIN
-from gstore.errors import Advice, Fault, FormatError, listed
+from gstore.errors import Advice, Fault, FormatError
 from gstore.formats.kinds import GRAPH_DEF, KINDS, META_GRAPH_DEF, SAVED_MODEL, kind_holding
 from gstore.reporting import warning
 from gstore.tf import assets, saved_model, signatures
@@ -25,29 +21,6 @@ _TO_LOAD_AND_FREEZE = Advice(
     "to make them constants, load the model with its checkpoint, and freeze it",
     "to make them constants, load the model with its checkpoint, and run `gstore freeze`",
 )
-
-
-def refuse_absent_weights(state: State) -> None:
-    """Raise if a TensorFlow.js model still has constants whose shards were absent. TensorFlow would read zeros."""
-    shards = state.stored.meta_graph.absent_shards
-    if not shards:
-        return
-    for body in (MAIN, *state.library):
-        columns = state.body(body).columns()
-        is_empty = columns.is_op({"Const"}) & columns.attrs.where(_lacks_values)
-        names = pick(columns.names, np.flatnonzero(is_empty))
-        if names:
-            problem = f"the shards {listed(shards)} were absent, so the constants {listed(names, 3)} would be zeros"
-            advice = Advice("put the shards beside model.json, and load it again")
-            raise FormatError(Fault("absent_shards", problem, tuple(names), function=body, advice=advice))
-
-
-def _lacks_values(attrs: bytes) -> bool:
-    stored = attr_sets.values_of(attrs).get("value")
-    tensor = attr_sets.peek(stored).tensor
-    has_elements = all(dim.size for dim in tensor.tensor_shape.dim)
-    fields = {field.name for field, _ in tensor.ListFields()}
-    return isinstance(stored, bytes) and has_elements and fields <= {"dtype", "tensor_shape"}
 
 
 def review_single_file(state: State, kind: str, target: str, is_asked_for: bool) -> list[Fault]:

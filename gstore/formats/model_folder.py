@@ -12,7 +12,7 @@ from gstore.core import wire
 from gstore.errors import Error, listed
 from gstore.formats import sources, targets, text
 from gstore.formats.folders import SAVED_MODEL_BINARY, SAVED_MODEL_TEXT
-from gstore.system.access import copy_permissions, openness
+from gstore.system.permissions import copy_permissions, openness
 from gstore.system.staging import clear_leftovers, staging_in
 from gstore.tf import assets
 from gstore.tf.collections import records_in

@@ -13,7 +13,7 @@ from gstore.errors import Advice, FormatError
 from gstore.formats import streams
 from gstore.formats.folders import SAVED_MODEL_FILES
 from gstore.system import store_files
-from gstore.system.access import copy_permissions, openness
+from gstore.system.permissions import copy_permissions, openness
 from gstore.system.staging import staging_in
 
 _DESCRIPTOR_PATH = re.compile(r"(?:/dev|(?P<process>/proc/[0-9]+)(?:/task/[0-9]+)?)/fd/(?P<number>[0-9]{1,9})")

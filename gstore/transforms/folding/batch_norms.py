@@ -18,6 +18,7 @@ from gstore.edit.verbs import verb
 from gstore.patterns import syntax
 from gstore.patterns.search import RowMatch, matches
 from gstore.shapes.lookup import shapes_of
+from gstore.tf.absent_weights import refuse_absent_weights
 from gstore.transforms.folding.conditions import wait_for
 from gstore.transforms.folding.constants import folded_bodies
 from gstore.transforms.folding.kernels import Array
@@ -66,6 +67,7 @@ class _Folded(NamedTuple):
 
 @verb()
 def fold_batch_norms(site: Site) -> Report:
+    refuse_absent_weights(site.state)
     folded: list[str] = []
     removed: list[str] = []
     kept: dict[str, str] = {}

@@ -13,6 +13,7 @@ from gstore.edit.step import NewNode
 from gstore.edit.verbs import verb
 from gstore.patterns.search import bodies_under
 from gstore.tf import calls
+from gstore.tf.absent_weights import refuse_absent_weights
 from gstore.tf.annotations import OUTPUT_SHAPES
 from gstore.transforms.folding.conditions import Decided, call_live_branches, wait_for
 from gstore.transforms.folding.switches import cut_dead_branches
@@ -29,6 +30,7 @@ _TOO_LARGE = "its value would be much larger than the constants that it comes fr
 
 @verb()
 def fold_constants(site: Site) -> Report:
+    refuse_absent_weights(site.state)
     decided = Decided()
     used_before = _functions_in_use(site)
     with site.vouching():

@@ -17,6 +17,7 @@ from gstore.formats.messages import GRAPH_NODES
 from gstore.formats.node_writer import nodes_to_wire
 from gstore.servable import initializers_of, unfed_at_load, unfilled_tables
 from gstore.tf import assets, saved_model, signatures
+from gstore.tf.absent_weights import refuse_absent_weights
 from gstore.tf.library import CONTROL_RESULT_PREFIX, RESULT_PREFIX
 from gstore.tf.ops import families
 from gstore.tf.parts import Part, PartKind
@@ -41,6 +42,7 @@ class Graft:
 
 def graft_of(site: Site, source: State, body: str) -> Graft:
     """Take all of a body but its saver. `site` is only there to refuse what could not work in another graph."""
+    refuse_absent_weights(source)
     columns = source.body(body).columns()
     if body == MAIN:
         columns = columns.take(np.flatnonzero(~saver_only(source, columns)))

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from gstore.analysis.scopes import ScopeGroup as ScopeGroup
     from gstore.analysis.statistics import Histogram as Histogram
     from gstore.analysis.statistics import Statistics as Statistics
-    from gstore.analysis.subgraphs import Signature as Signature
     from gstore.analysis.subgraphs import SubgraphSignature as SubgraphSignature
     from gstore.analysis.summary import Summary as Summary
     from gstore.core.tensor import Tensor as Tensor
@@ -54,6 +53,7 @@ if TYPE_CHECKING:
     from gstore.store import Rows as Rows
     from gstore.store import Store as Store
     from gstore.store import open as open
+    from gstore.store import upgrade as upgrade
     from gstore.transforms.report import Report as Report
     from gstore.values import DType as DType
     from gstore.values import Fanin as Fanin
@@ -76,7 +76,7 @@ _NAMES_BY_MODULE = {
     "analysis.repeats": ["Repeat"],
     "analysis.scopes": ["ScopeGroup"],
     "analysis.statistics": ["Histogram", "Statistics"],
-    "analysis.subgraphs": ["Signature", "SubgraphSignature"],
+    "analysis.subgraphs": ["SubgraphSignature"],
     "analysis.summary": ["Summary"],
     "edit.handles": ["Handle"],
     "transforms.report": ["Report"],
@@ -108,7 +108,7 @@ _NAMES_BY_MODULE = {
     "match": ["Match", "Matches"],
     "rules.rules": ["Rules"],
     "steps": ["Preview"],
-    "store": ["Rows", "Store", "open"],
+    "store": ["Rows", "Store", "open", "upgrade"],
     "values": ["DType", "Fanin", "Fanout", "Forward", "Frame", "FunctionRef", "Origin", "Place", "Revision", "Shape"],
     "variable": ["Variable", "Variables"],
     "view": ["View"],

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gstore.errors import Advice, NotFoundError, StoreError
 from gstore.sql import location
-from gstore.sql.connect import connect
+from gstore.sql.connect import connect, connect_as_is
 from gstore.sql.database import Database, Options
 from gstore.sql.location import Target
 
@@ -42,7 +42,7 @@ def push_target(given: OpenStore | Target, own: Database, create: bool) -> Itera
 @contextmanager
 def copy_target(given: Target, own: Database) -> Iterator[Database]:
     """Open the place to copy to, without making its tables yet."""
-    with _opened(given, _options_to_write(own, create=True), make_current=False) as database:
+    with closing(connect_as_is(_lasting_location(given), _options_to_write(own, create=True))) as database:
         yield database
 
 
@@ -51,12 +51,17 @@ def _options_to_write(own: Database, create: bool) -> Options:
 
 
 @contextmanager
-def _opened(given: OpenStore | Target, options: Options, make_current: bool = True) -> Iterator[Database]:
+def _opened(given: OpenStore | Target, options: Options) -> Iterator[Database]:
     if isinstance(given, OpenStore):
         yield given._database  # noqa: SLF001
         return
-    place = location.parse(given)
+    with closing(connect(_lasting_location(given), options)) as database:
+        yield database
+
+
+def _lasting_location(target: Target) -> location.Location:
+    """Parse the location of a file or a server, and refuse that of a store in memory."""
+    place = location.parse(target)
     if isinstance(place, location.InMemory):
         raise StoreError.of("in_memory", "a new store in memory is empty, and gone at once; give a file or a server")
-    with closing(connect(place, options, make_current=make_current)) as database:
-        yield database
+    return place

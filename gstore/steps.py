@@ -210,7 +210,7 @@ class Preview(HistorySteps["Diff"]):
         workspace = Workspace(self._reader(None), self._ops)
         with collector_paused():
             step.work(workspace)
-            warnings = commit.review(workspace, step.options).warnings
+            warnings = commit.review(workspace, step.options)
         for fault in warnings:
             warn(fault)
         return sides.compare(Side(workspace.head_state), Side(workspace.state))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import closing
 from typing import TYPE_CHECKING, Any, Self
 
 from gstore import limits
@@ -11,8 +12,7 @@ from gstore.errors import FormatError
 from gstore.graph import Graph
 from gstore.other_store import OpenStore, copy_target, pull_source
 from gstore.reporting import warn
-from gstore.sql import catalog, location
-from gstore.sql.connect import connect
+from gstore.sql import catalog, connect, location, migrate
 from gstore.sql.database import Database, Options
 from gstore.sql.location import Target
 from gstore.sql.parameters import Parameters, plain_parameters
@@ -45,7 +45,20 @@ def open(
     """
     custom = _custom_ops(ops)
     options = Options(_seconds(timeout), readonly, create, cache_bytes)
-    return Store(connect(location.parse(target), options), custom)
+    return Store(connect.connect(location.parse(target), options), custom)
+
+
+def upgrade(target: Target, *, timeout: float = 600) -> bool:
+    """Bring the store at a path or URL to this release's format. Returns False if it was in that format already.
+
+    The upgrade is one transaction, and changes no digest. Older releases cannot open the store afterwards.
+    """
+    options = Options(_seconds(timeout), readonly=False, create=False, cache_bytes=0)
+    with closing(connect.connect_as_is(location.parse(target), options)) as database:
+        is_old = database.format != migrate.CURRENT
+        if is_old:
+            connect.upgrade(database)
+    return is_old
 
 
 def _custom_ops(given: sources.Source | list[sources.Source] | None) -> registry.CustomOps:

@@ -8,24 +8,13 @@ import json
 from collections.abc import Iterator
 from itertools import product, starmap
 
-from gstore.sql import (
-    annotated,
-    blob_reads,
-    catalog,
-    changes,
-    closing,
-    field_ages,
-    guard,
-    lookups,
-    shared,
-    snapshots,
-    writes,
-)
+from gstore.sql import blob_reads, catalog, changes, closing, guard, lookups, shared, snapshots, writes
 from gstore.sql import tables as t
+from gstore.sql.derived import blame_cache, head
 from gstore.sql.engines.sqlite import SqliteSession
 from gstore.sql.statements import SHIPPED, Statement
 
-MODULES = (annotated, blob_reads, catalog, changes, closing, field_ages, guard, lookups, shared, snapshots, writes)
+MODULES = (blame_cache, blob_reads, catalog, changes, closing, guard, head, lookups, shared, snapshots, writes)
 GRAPH_ROWS = (t.nodes, t.regular_edges, t.control_edges)
 # The values of each statement's option, unless its options are flags. With none, it is not shipped.
 OPTIONS = {
@@ -37,6 +26,8 @@ OPTIONS = {
     "_delete_stretch": (),
     "_interned": tuple(t.TEXT),
     "last_id": tuple(t.TEXT),
+    "_rows_of": (t.annotation_marks,),
+    "_delete_rows_of": (t.annotation_marks, t.snapshots),
     "_sets": ("id", "hash"),
 }
 

@@ -47,8 +47,3 @@ def fault_kinds():
     """Each literal that is given as a fault's kind, or is paired with a message."""
     found = {word for syntax in syntax_nodes() for word in candidates(syntax) if KIND.fullmatch(word)}
     return found - OTHER_KINDS
-
-
-def literals():
-    """Every string in the source. A kind that is among them may be raised in a way that `fault_kinds` cannot see."""
-    return set(map(text_of, syntax_nodes()))

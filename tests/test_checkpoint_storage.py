@@ -68,22 +68,24 @@ def test_a_copy_has_the_same_tensors(store, model, new_target, other_engine, tmp
         assert stored_tensors(copy) == 3
 
 
-def test_a_shard_that_format_1_stored_whole_is_read_and_shared(store, tmp_path, monkeypatch):
+def test_a_whole_shard_of_release_1_0_is_read_and_so_is_a_piece_inside_it(store, raw, tmp_path, monkeypatch):
     odd = np.int8([1, 2, 3])  # so that chunks end inside the elements of the next
     large = noise(0, 1_200_000)
     first = write_model(tmp_path / "first", odd=odd, large=large, b=noise(1))
-    with monkeypatch.context() as as_in_release_1:
-        as_in_release_1.setattr(pieces, "write_checkpoint", lambda *arguments, **options: None)
+    with monkeypatch.context() as as_in_release_1_0:
+        as_in_release_1_0.setattr(pieces, "write_checkpoint", lambda *arguments, **options: None)
         graph = store.load("g", first)
-    before = stored_tensors(store)
     assert np.array_equal(checkpoint_of(graph).read("large"), large)
+    other = store.load("other", write_model(tmp_path / "second", renamed=large, odd=odd))
 
-    second = write_model(tmp_path / "second", b=noise(2), large=large)
-    graph.update(second)
-    other = store.load("other", write_model(tmp_path / "third", renamed=large, odd=odd))
-    assert stored_tensors(store) == before + 1
-    assert checkpoint_of(graph, 1).digest("large") == checkpoint_of(other).digest("renamed")
-    assert side_files(exported(graph, tmp_path / "out")) == side_files(files_in(second))
+    # Release 1.1 pointed a new piece into such a shard, instead of storing it again.
+    shard = (first / "variables/variables.data-00000-of-00001").read_bytes()
+    [(whole,)] = store.sql(f"SELECT id FROM blobs WHERE size = {len(shard)}")
+    [(own,)] = store.sql(f"SELECT holder FROM blob_pieces WHERE size = {large.nbytes}")
+    start = shard.index(large.tobytes())
+    raw.execute(f"UPDATE blob_pieces SET holder = {whole}, holder_start = {start} WHERE holder = {own}")
+    raw.execute(f"DELETE FROM blob_chunks WHERE blob = {own}")
+    raw.execute(f"DELETE FROM blobs WHERE id = {own}")
     store.drop("g")
     store.verify()
     assert np.array_equal(checkpoint_of(other).read("renamed"), large)

@@ -43,8 +43,8 @@ def test_looking(run, net):
     assert "likely inputs\tfeatures  float[?,6]\n" in run("info net")
     assert run("info net --json")["ops"]["MatMul"] == 2
     assert run("node net checked --json")["regular_fanouts"] == [{"port": 0, "node": "hidden/MatMul", "index": 0}]
-    assert run("find net 'out*' --attr transpose_a=false") == "output/MatMul\tMatMul\t\n"
-    assert run("find net output/MatMul --shapes") == "output/MatMul\tMatMul\t\t[?,3]\n"
+    assert run("find net 'out*' --attr transpose_a=false --no-shapes") == "output/MatMul\tMatMul\t\n"
+    assert run("find net output/MatMul") == "output/MatMul\tMatMul\t\t[?,3]\n"
     assert run("trace net output/MatMul probabilities").split() == ["output/MatMul", "output/BiasAdd", "probabilities"]
     assert run("trace net features --down --depth 1 --json") == ["check/IsFinite", "checked"]
     assert run("sort net").split()[-1] == "probabilities"

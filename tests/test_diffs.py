@@ -258,15 +258,15 @@ def test_two_files_need_no_store(run, nights, tmp_path):
     assert not list(tmp_path.glob("*.db"))
 
 
-def test_a_stored_side_counts_every_change_unless_told_otherwise(run, nights):
+def test_a_stored_side_counts_only_significant_changes_unless_all_are_asked_for(run, nights):
     _, export = nights
     run(f"load {export().folder} --as g")
     again = export().folder
     assert run(f"load {again} --as g --update --dry-run --json")["diff"]["nodes"]
     assert len(run("log g --json")) == 1
     run(f"load {again} --as g --update")
-    run("diff g --exit-code", 1)
-    assert run("diff g --significant --exit-code --stat") == "0 added, 0 removed, 0 renamed, 0 changed, 0 other\n"
+    run("diff g --all --exit-code", 1)
+    assert run("diff g --exit-code --stat") == "0 added, 0 removed, 0 renamed, 0 changed, 0 other\n"
     printed = run("diff g --json")
     assert printed["nodes"] and printed["variables"] and not any(printed["significant"]["stat"].values())
     assert len(run("show g").splitlines()) < 10 < len(run("show g --all").splitlines())

@@ -129,24 +129,26 @@ def test_a_search_path_without_a_schema_is_named(database):
         gstore.open(database.with_path("absent"))
 
 
-def test_a_first_format_store_whose_version_went_to_another_schema_opens(database):
+def test_a_first_format_store_whose_version_went_to_another_schema_is_upgraded(database):
     database.sql("CREATE SCHEMA mine")
     load(database.with_path("mine"))
     database.make_format_1("mine")
     database.sql("ALTER TABLE mine.alembic_version SET SCHEMA public")
-    for _ in range(2):
-        assert graphs_in(database.with_path("mine,public")) == ["g"]
+    assert gstore.upgrade(database.with_path("mine,public"))
+    assert graphs_in(database.with_path("mine,public")) == ["g"]
     assert database.sql("SELECT * FROM public.alembic_version") == [("0001",)]
 
 
-def test_a_reading_role_reads_before_and_after_the_owner_upgrades(server, database):
+def test_a_reading_role_cannot_upgrade_and_reads_once_the_owner_has(server, database):
     load(database.url)
     database.make_format_1()
     role = f"reader_{database.name}"
     database.sql(f"REVOKE CREATE ON SCHEMA public FROM PUBLIC; CREATE ROLE {role} LOGIN")
     database.sql(f"GRANT SELECT ON ALL TABLES IN SCHEMA public TO {role}")
     as_reader = url_of(server, database=database.name, user=role)
-    assert graphs_in(as_reader) == ["g"]
+    with refused("read_only"):
+        gstore.upgrade(as_reader)
+    gstore.upgrade(database.url)
     load(database.url, "h")
     assert graphs_in(as_reader) == ["g", "h"]
     with gstore.open(as_reader) as store, refused("read_only"):
@@ -160,7 +162,7 @@ def test_a_writing_role_of_format_1_can_store_tensors_after_the_upgrade(server, 
     database.sql(f'CREATE ROLE "{role}" LOGIN')
     for objects in ("TABLES", "SEQUENCES"):
         database.sql(f'GRANT ALL ON ALL {objects} IN SCHEMA public TO "{role}"')
-    load(database.url, "h")
+    gstore.upgrade(database.url)
     with gstore.open(url_of(server, database=database.name, user=role)) as store:
         assert checkpoint_of(store.load("model", write_model(tmp_path, w=noise(0, 2)))).read("w").size == 2
         store.drop("model")

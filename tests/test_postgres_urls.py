@@ -34,8 +34,8 @@ def asked(monkeypatch):
         ),
         ("ada:s3cret%40%2F@db/models?connect_timeout=3", {"password": "s3cret@/", "connect_timeout": "3"}),
         ("db/models?sslpassword=s3cret", {"sslpassword": "s3cret"}),
-        ("/models?host=one:5433&host=two:5434", {"host": "one,two", "port": "5433,5434"}),
-        ("db/models?options=-c+search_path%3Dmine", {"options": "-c search_path=mine"}),
+        ("/models?host=one,two&port=5433,5434", {"host": "one,two", "port": "5433,5434"}),
+        ("db/models?options=-c%20search_path%3Dmine", {"options": "-c search_path=mine"}),
     ],
 )
 def test_every_part_reaches_the_driver_and_no_secret_reaches_a_message(asked, scheme, rest, expected):

@@ -32,19 +32,6 @@ def test_a_released_store_opens_verifies_and_exports_unchanged(version, tmp_path
         moved.verify(expected["digests"]["saved"])
 
 
-def test_a_released_store_is_read_as_it_is_until_it_is_opened_for_writing(tmp_path):
-    path = tmp_path / "old.db"
-    released = gzip.decompress((FIXTURES / "0001.db.gz").read_bytes())
-    path.write_bytes(released)
-    expected = json.loads((FIXTURES / "0001.json").read_text())
-    with gstore.open(path, readonly=True) as reader:
-        assert contents(reader) == expected
-        assert path.read_bytes() == released
-        with gstore.open(path) as writer:
-            assert writer.sql("SELECT version_num FROM alembic_version") == [(FORMATS[-1],)]
-        assert contents(reader) == expected
-
-
 def test_the_known_formats_are_the_migrations():
     newest_first = ScriptDirectory(str(scripts_folder())).walk_revisions()
     assert [script.revision for script in newest_first] == list(reversed(FORMATS))

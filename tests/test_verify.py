@@ -1,9 +1,9 @@
 import pytest
 from checkpoints import noise, write_checkpoint
-from graphs import commit, meta_graph, refused, with_function
+from graphs import commit, graph_def, meta_graph, refused, with_function
 
 import gstore
-from gstore.sql.tables import COPIED_TABLES
+from gstore.sql.tables import ALL_TABLES, COPIED_TABLES
 
 
 @pytest.fixture
@@ -89,3 +89,37 @@ def test_reading_rows_that_form_no_graph_advises_verifying(target, filled, raw):
     with gstore.open(target) as store, refused("damaged", "verify()") as caught:
         list(store["g"].view())
     assert caught.value.text(for_command=True).endswith("run `gstore verify`")
+
+
+ANNOTATED = """
+node { name: "x" op: "Placeholder" attr { key: "_output_shapes" value { list { shape { dim { size: 2 } } } } } }
+"""
+
+
+@pytest.mark.parametrize("road", ["load", "edit", "fork", "push", "copy"])
+def test_a_flag_that_denies_shape_annotations_is_noticed_however_the_graph_came(memory, target, raw, road):
+    source = memory.load("g", ANNOTATED.encode())
+    if road == "copy":
+        memory.copy(target)
+    with gstore.open(target) as store:
+        if road == "push":
+            source.push(store)
+        elif road == "edit":
+            commit(store.load("g", graph_def("x")), ("set_attr", "x", "_output_shapes", [gstore.Shape([2])]))
+        elif road == "fork":
+            store.load("origin", ANNOTATED.encode()).fork("g")
+            store.drop("origin")
+        elif road == "load":
+            store.load("g", ANNOTATED.encode())
+        store.verify()
+        raw.execute("UPDATE annotation_marks SET is_annotated = 0")
+        with refused("altered", "'g' has shape annotations"):
+            store.verify()
+
+
+@pytest.mark.parametrize("table", [table for table in ALL_TABLES if table.is_derived], ids=str)
+def test_a_derived_row_that_belongs_to_no_graph_is_noticed(filled, raw, table):
+    values = ["999" if kind in (int, "big") else "''" for kind in table.columns.values()]
+    raw.execute(f"INSERT INTO {table} ({', '.join(table.columns)}) VALUES ({', '.join(values)})")
+    with refused("altered"):
+        filled.verify()

@@ -41,9 +41,6 @@ class SubgraphSignature:
         return self._text
 
 
-Signature = SubgraphSignature  # its name in release 1.0
-
-
 class Label(NamedTuple):
     """What a signature sees of a node."""
 

@@ -74,7 +74,7 @@ _SECTIONS = {
         history.fork,
     ],
     "Work together": [together.merge, together.cherry_pick, together.rebase, together.push, together.pull],
-    "Store": [admin.drop, admin.verify, admin.copy],
+    "Store": [admin.drop, admin.verify, admin.copy, admin.upgrade],
 }
 _HELP_WIDTH = 100
 

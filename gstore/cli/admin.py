@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+import gstore
 from gstore.cli import output
 from gstore.cli.app import App, graph_argument, json_option, log_options, pass_app, store_argument
 from gstore.formats.paths import without_passwords
@@ -74,3 +75,22 @@ def copy(app: App, target: str, as_json: bool) -> None:
         output.as_json({"store": without_passwords(target)})
     else:
         output.note("Copied the store")
+
+
+@click.command()
+@json_option
+@pass_app
+def upgrade(app: App, as_json: bool) -> None:
+    """Bring the store to this release's format.
+
+    Older releases cannot open it afterwards. On PostgreSQL, the owner of the tables must do this.
+
+    Example: gstore upgrade
+    """
+    was_old = gstore.upgrade(app.target, timeout=app.timeout)
+    if was_old:
+        output.stands("upgraded the store")
+    if as_json:
+        output.as_json({"upgraded": was_old})
+    else:
+        output.lines(["Upgraded the store" if was_old else "The store is in this release's format already"])

@@ -53,15 +53,15 @@ class App:
 
     def __init__(self, ctx: click.Context, target: str, ops: tuple[str, ...], timeout: float) -> None:
         self._ctx = ctx
-        self._target = target
+        self.target = target
         self.ops: list[Any] = list(ops)
-        self._timeout = timeout
+        self.timeout = timeout
         self._stores: dict[bool, gstore.Store] = {}
 
     def store(self, write: bool = False, create: bool = False) -> gstore.Store:
         """Open the store. Only a command that writes may upgrade an older one, and only `load` creates one."""
         if write not in self._stores:
-            opened = gstore.open(self._target, timeout=self._timeout, readonly=not write, create=create, ops=self.ops)
+            opened = gstore.open(self.target, timeout=self.timeout, readonly=not write, create=create, ops=self.ops)
             self._stores[write] = self._ctx.with_resource(opened)
             if write:
                 self._ctx.meta["outcome"].may_write = True

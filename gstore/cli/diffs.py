@@ -69,9 +69,8 @@ def revision_before(revision: int) -> int:
 @file_or_graph_argument("old", "OLD")
 @file_or_graph_argument("new", "[NEW]", required=False)
 @every_change_option
-@click.option("--significant", is_flag=True, help="Let --exit-code and --stat count only the significant changes.")
 @click.option("--stat", is_flag=True, help="Print only the counts.")
-@click.option("--exit-code", is_flag=True, help="Exit with 1 if there is a difference, however slight.")
+@click.option("--exit-code", is_flag=True, help="Exit with 1 if there is a change to show.")
 @click.option(
     "--draw",
     "picture",
@@ -87,7 +86,6 @@ def diff(
     old: str,
     new: str | None,
     everything: bool,
-    significant: bool,
     stat: bool,
     exit_code: bool,
     picture: str | None,
@@ -96,20 +94,17 @@ def diff(
     """Compare two revisions, graphs or files, by what they compute.
 
     With GRAPH@REV alone, compare that revision with the head. With GRAPH alone, show the last revision. Two files
-    need no store, and of those only the significant changes are counted, unless --all is given.
+    need no store. Only the significant changes are shown and counted, unless --all is given.
 
     Example: gstore diff nightly@1 nightly@2
     """
-    if everything and significant:
-        raise click.UsageError("give --all or --significant, not both")
     sides = [old] if new is None else [old, new]
     is_lone_graph = new is None and app.has_graph(old)  # a file alone cannot be meant, whatever its name
     graphs = sides if is_lone_graph else [spec for spec in sides if not app.is_file(spec)]
     found = _compare(app, sides, graphs)
-    counts_everything = everything or (bool(graphs) and not significant)
-    counted = found if counts_everything else found.significant
+    counted = found if everything else found.significant
     if picture:
-        output.drawing((found if everything else found.significant).draw(), picture)
+        output.drawing(counted.draw(), picture)
     elif as_json:
         output.as_json({"stat": counted.stat()} if stat else diff_json(found))
     elif stat:

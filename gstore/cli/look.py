@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
@@ -156,7 +155,6 @@ def find(
     """Find nodes by name, op, device or attribute.
 
     In a pattern, * stands for any text and ? for one character. --attr value=0.3 finds a constant.
-    In a pipe, the column of shapes comes only with --shapes.
 
     Example: gstore find net 'hidden/*' --op MatMul --attr T=float
     """
@@ -170,8 +168,7 @@ def find(
     }
     if all_functions:
         columns["function"] = [each.origin.function for each in found]
-    is_read_by_position = not as_json and not sys.stdout.isatty()  # so a script counts on three columns
-    if shapes or (shows_shapes(view, shapes) and not is_read_by_position):
+    if shows_shapes(view, shapes):
         inferred = [each.output_shapes for each in found]
         columns["output_shapes"] = list(map(output.shapes_json if as_json else output.shapes_text, inferred))
     output.table(list(columns), list(zip(*columns.values(), strict=True)), as_json)

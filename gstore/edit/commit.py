@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from gstore.core.rows import MAIN, Delta
 from gstore.edit.annotating import annotate
@@ -23,15 +22,11 @@ from gstore.errors import Advice, Fault, MutationError
 from gstore.reporting import warn
 from gstore.rules.new_breaches import Change, new_breaches
 from gstore.rules.rules import rules_of
-from gstore.sql import annotated, catalog, field_ages, pieces, snapshot_writes, snapshots
-from gstore.sql.catalog import GraphRecord, Head, LogEntry
+from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.guard import Anchor
-from gstore.sql.homes import list_homes
 from gstore.sql.reads import RevisionReader
-from gstore.sql.session import Session
-from gstore.sql.variables import list_variables
-from gstore.sql.writes import RevisionWriter
+from gstore.sql.write.commit import PendingChange, commit, locking
 from gstore.system.collector import collector_paused
 from gstore.tf.ops.registry import CustomOps
 from gstore.tf.parts import RULES
@@ -59,11 +54,6 @@ class Options:
     warnings: Sequence[Warnings] = (node_warnings, renaming_warnings)
 
 
-class Review(NamedTuple):
-    warnings: list[Fault]
-    touches_variables: bool
-
-
 @contextmanager
 def editing(
     database: Database, graph: GraphRecord, ops: CustomOps, entry: LogEntry, options: Options
@@ -72,10 +62,8 @@ def editing(
     outcome = Outcome()
     revision = None
     must_exist = options.base or options.relies_on or graph.first
-    with database.transaction(graph.name, must_exist) as session:
-        head = catalog.head(session, graph)
-        reader = RevisionReader(database, graph, graph.anchor(head.number, head.digest), session)
-        workspace = Workspace(reader, ops, _outdated_base(reader, options.base))
+    with locking(database, graph, must_exist) as parent:
+        workspace = Workspace(parent.reader, ops, _outdated_base(parent.reader, options.base))
         overlay = workspace.overlay
         editor = Editor(workspace, options.overwrite, outcome)
         try:
@@ -83,42 +71,16 @@ def editing(
             editor.apply(explicit=False)
             editor.handles.settle()
             with collector_paused():
-                warnings, touches_variables = review(workspace, options)
+                warnings = review(workspace, options)
                 if (overlay.delta or workspace.is_worth_a_revision) and not options.dry_run:
                     logged = entry._replace(edits=editor.log.to_json(overlay))
-                    revision = _write(workspace, session, head, logged, touches_variables)
+                    revision = commit(parent, PendingChange(overlay.delta, overlay.blobs, workspace.state), logged)
         finally:
             overlay.is_open = False
     outcome.revision = revision
     outcome.warnings = warnings
     for fault in warnings:
         warn(fault)
-
-
-def _write(workspace: Workspace, session: Session, parent: Head, entry: LogEntry, touches_variables: bool) -> int:
-    """Write the rows, and all that is derived from them. Returns the new revision's number."""
-    overlay = workspace.overlay
-    delta = overlay.delta
-    graph = overlay.head.graph
-    new_parts = {key: new for key, (_, new) in delta.parts.items() if new}
-    if new_parts:
-        pieces.write_checkpoint(session, new_parts, overlay.blobs, overlay, overlay.head)
-    writer = RevisionWriter(session, graph, parent, overlay.blobs)
-    with snapshot_writes.packing_alongside(overlay.head, delta, overlay) as packed:
-        writer.write_delta(delta, overlay.homes())
-    if delta.renaming:
-        list_homes(session, graph, overlay.homes())
-    if touches_variables:
-        list_variables(session, graph, workspace.state.variables.values())
-    if workspace.doubts.annotates_main():
-        annotated.write_mark(session, graph, True)
-    head = writer.finish(entry)
-    field_ages.renew_marks(session, graph, head.number)
-    anchor = graph.anchor(head.number, head.digest)
-    for body, sections in packed().items():
-        snapshots.write(session, writer.body_id(overlay.homes().old(body)), anchor, sections)
-    overlay.head.database.committed_parts = {anchor: dict(overlay.parts())}
-    return head.number
 
 
 def _outdated_base(head: RevisionReader, base: Anchor | None) -> Base | None:
@@ -128,16 +90,15 @@ def _outdated_base(head: RevisionReader, base: Anchor | None) -> Base | None:
     return Base(head, base.revision)
 
 
-def review(workspace: Workspace, options: Options) -> Review:
-    """Bring the annotations up to date. Then refuse the mutation, or say what a commit has to know."""
+def review(workspace: Workspace, options: Options) -> list[Fault]:
+    """Bring the annotations up to date. Then refuse the mutation, or return its warnings."""
     if options.is_by_verbs:
         annotate(workspace)
     _hold_to_the_rules(workspace)
     warnings = _warnings(workspace, options)
-    touches_variables = may_change_variables(workspace.state, workspace.overlay.delta)
-    if touches_variables:
+    if may_change_variables(workspace.state, workspace.overlay.delta):
         warnings += variable_warnings(workspace.head_state, workspace.state)
-    return Review(warnings, touches_variables)
+    return warnings
 
 
 def _hold_to_the_rules(workspace: Workspace) -> None:

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 
-from gstore.core.rows import MAIN, BodyDelta, Delta, NodeRow
+from gstore.core.rows import MAIN, Delta
 from gstore.edit.overlay import Overlay
 from gstore.edit.shape_edits import may_change_shapes, reworked, shape_edits
-from gstore.sql import annotated
-from gstore.tf.annotations import has_annotation
+from gstore.sql.derived import annotation_flags
+from gstore.tf.annotations import adds_annotations
 from gstore.tf.state import State
 
 
@@ -78,27 +78,12 @@ class Doubts:
 
     def _notes_shapes(self) -> bool:
         """Whether the graph has anything that an edit could make stale."""
-        return bool(self._state.signatures or self._state.library) or self.annotates_main() or self._was_annotated
+        return bool(self._state.signatures or self._state.library) or self._annotates_main() or self._was_annotated
 
-    def annotates_main(self) -> bool:
+    def _annotates_main(self) -> bool:
         """Whether a node of the main graph has an annotation that had none."""
         return adds_annotations(self._overlay.delta.bodies[MAIN])
 
     @cached_property
     def _was_annotated(self) -> bool:
-        head = self._overlay.head
-        mark = annotated.read_mark(head.session, head.graph) if head.session else None
-        if mark is None:  # as in a preview, or in a store that was upgraded or copied
-            mark = any(map(has_annotation, head.body(MAIN).columns().attrs.compact().values))
-            if head.session:
-                annotated.write_mark(head.session, head.graph, mark)
-        return mark
-
-
-def adds_annotations(changes: BodyDelta) -> bool:
-    with_new_attrs = ((old, new) for old, new in changes.nodes.values() if new and not (old and old.attrs == new.attrs))
-    return any(_is_annotated(new) and not _is_annotated(old) for old, new in with_new_attrs)
-
-
-def _is_annotated(row: NodeRow | None) -> bool:
-    return row is not None and has_annotation(row.attrs)
+        return annotation_flags.may_be_annotated(self._overlay.head)

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from gstore.core.fields import EXTRAS, field_of, fields_of, shown
 from gstore.core.rows import MAIN, Edge, NodeRow
 from gstore.history.credits import Credit, Credits, NodeField
-from gstore.sql import catalog, changes, field_ages
-from gstore.sql.field_ages import Ages
+from gstore.sql import catalog, changes
+from gstore.sql.derived import blame_cache
+from gstore.sql.derived.blame_cache import LastChanged
 from gstore.sql.reads import RevisionReader
 from gstore.values import Revision
 
@@ -50,14 +51,14 @@ def entries(reader: RevisionReader, numbers: set[int]) -> dict[int, Revision]:
     return {entry.number: entry for entry in catalog.read_log(reader.reads, reader.graph, sorted(numbers))}
 
 
-def set_in(reader: RevisionReader, function: str, rows: list[NodeRow]) -> dict[int, Ages]:
+def set_in(reader: RevisionReader, function: str, rows: list[NodeRow]) -> dict[int, LastChanged]:
     """For each of some nodes, by id, the revision that last set each field."""
     inputs = changes.inputs_since(reader.reads, reader.body_id(function), [row.id for row in rows], reader.revision)
     return _set_in(reader, function, rows, dict(inputs))
 
 
-def _set_in(reader: RevisionReader, function: str, rows: list[NodeRow], inputs: dict[Edge, int]) -> dict[int, Ages]:
-    found = field_ages.of_nodes(reader, reader.body_id(function), [row.id for row in rows])
+def _set_in(reader: RevisionReader, function: str, rows: list[NodeRow], inputs: dict[Edge, int]) -> dict[int, LastChanged]:
+    found = blame_cache.last_changed(reader, reader.body_id(function), [row.id for row in rows])
     for edge, since in inputs.items():
         found[edge.dst][field_of(edge)] = since
     return found

@@ -4,27 +4,23 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from gstore.core.rows import MAIN, Delta
-from gstore.edit.doubts import adds_annotations
+from gstore.core.rows import Delta
 from gstore.errors import Advice, ConflictError, Fault, MutationError, StoreError
 from gstore.history import creation
 from gstore.merging import lineage
 from gstore.rules.new_breaches import Change, new_breaches
 from gstore.rules.rules import rules_of
-from gstore.sql import annotated, catalog, changes, snapshot_writes, tables
+from gstore.sql import catalog, changes, tables
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import Database
 from gstore.sql.guard import lost_revision
-from gstore.sql.homes import list_homes
-from gstore.sql.reads import RevisionReader, delta_between, reader_at_head
+from gstore.sql.reads import RevisionReader, reader_at_head
 from gstore.sql.row_digests import UNREADABLE
 from gstore.sql.session import Session
-from gstore.sql.transfer import Transfer
+from gstore.sql.transfer import copy_revisions
 from gstore.sql.transfer_blobs import not_as_sent
-from gstore.sql.variables import list_variables
 from gstore.system.collector import collector_paused
 from gstore.tf.parts import RULES
-from gstore.tf.variables.relevance import may_change_variables
 
 
 class Received(NamedTuple):
@@ -57,17 +53,12 @@ def send(source: Database, graph: GraphRecord, target: Database, name: str, opti
         own_tags = catalog.read_tags(writing, existing) if existing else {}
         if not options.force_tags:
             _refuse_moved_tags(tags, own_tags, target)
-        received = existing or catalog.create_graph(writing, name, graph.origin)._replace(birth=graph.birth)
+        received = existing or catalog.insert_graph(writing, name, graph.origin)._replace(birth=graph.birth)
         has_news = before is None or before.revision < sent.revision
         if has_news:
-            Transfer(reading, graph, writing, received, before.revision if before else 0).run()
-            after = reader_at_head(target, writing, received)
-            delta = delta_between(before, after) if before else None
+            after, delta = copy_revisions(sent, target, writing, received, before)
             if before and delta and before.digest(RULES.key) and not options.lift_rules:
                 _hold_to_the_rules(before, after, delta)
-            _list_anew(writing, after, delta)
-            outdated = after.body_ids if before is None or delta is None else snapshot_writes.outdated_by(delta, before)
-            snapshot_writes.renew(after, outdated)
         if own_tags | tags != own_tags:
             catalog.write_state(writing, received, tables.LIVE, own_tags | tags)
     return Received(received, sent.revision if has_news else None)
@@ -108,16 +99,6 @@ def _hold_to_the_rules(before: RevisionReader, after: RevisionReader, delta: Del
             "the sender has changed the rules; accept that with --lift-rules",
         )
         raise MutationError(*(replace(fault, advice=advice) for fault in faults))
-
-
-def _list_anew(session: Session, after: RevisionReader, delta: Delta | None) -> None:
-    """Bring up to date what is derived from the head. There is no `delta` for a graph that is new."""
-    state = after.state({})
-    list_homes(session, after.graph, after.homes())
-    if delta is None or may_change_variables(state, delta):
-        list_variables(session, after.graph, state.variables.values())
-    if delta and adds_annotations(delta.bodies[MAIN]):
-        annotated.write_mark(session, after.graph, True)
 
 
 def _refuse_moved_tags(sent: dict[str, int], own: dict[str, int], target: Database) -> None:

@@ -14,9 +14,9 @@ from gstore.sql import bulk, catalog, shared
 from gstore.sql import tables as t
 from gstore.sql.audit_blobs import audit_blobs
 from gstore.sql.catalog import GraphRecord
-from gstore.sql.copy import page_size, scan
 from gstore.sql.digest import RevisionDigest
 from gstore.sql.row_digests import UNREADABLE, RowDigests
+from gstore.sql.scans import orphan_faults, page_size, scan
 from gstore.sql.session import Session
 from gstore.sql.statements import Statement, Syntax, const
 from gstore.sql.tables import Table
@@ -52,11 +52,6 @@ def _body_rows(syntax: Syntax, table: Table) -> ClauseElement:
 
 
 @Statement
-def _owners(syntax: Syntax, table: Table, column: str) -> ClauseElement:
-    return select(table.c[column]).distinct()
-
-
-@Statement
 def _log(syntax: Syntax) -> ClauseElement:
     return select(t.revisions.core).where(t.revisions.c.graph == bindparam("graph")).order_by(t.revisions.c.number)
 
@@ -64,9 +59,8 @@ def _log(syntax: Syntax) -> ClauseElement:
 class Audit:
     """One pass over the store. A damaged shared row also spoils the digest of the revision that first used it."""
 
-    def __init__(self, session: Session, has_pieces: bool) -> None:
+    def __init__(self, session: Session) -> None:
         self._session = session
-        self._has_pieces = has_pieces
         self.heads: dict[str, str] = {}  # the digest of each graph's head
         self.digests: set[str] = set()  # of every revision
         self._graph_faults: list[Fault] = []
@@ -95,7 +89,7 @@ class Audit:
         self._store_faults.append(Fault("altered", problem))
 
     def _check_blobs(self) -> None:
-        blobs = audit_blobs(self._session, self._has_pieces)
+        blobs = audit_blobs(self._session)
         self._sound_blobs = blobs.sound
         self._used_blobs |= blobs.holders
         for problem in blobs.problems:
@@ -193,15 +187,10 @@ class Audit:
     def _check_owners(self, graphs: list[_GraphRow]) -> None:
         body_ids = {number for number, *_ in scan(self._session, t.bodies)}
         for table in t.BODY_TABLES:
-            self._check_owned(table, "body", body_ids)
+            self._store_faults += orphan_faults(self._session, table, "body", body_ids)
         graph_ids = {graph.id for graph in graphs}
         for table in (t.bodies, t.revisions, t.tags):
-            self._check_owned(table, "graph", graph_ids)
-
-    def _check_owned(self, table: Table, column: str, owners: set[int]) -> None:
-        named = {owner for (owner,) in self._session.rows(_owners(table, column))}
-        if not named <= owners:
-            self._altered(f"the table {table.name} has rows that belong to no {column}")
+            self._store_faults += orphan_faults(self._session, table, "graph", graph_ids)
 
     def _check_use(self, graphs: list[_GraphRow]) -> None:
         unused_sets = self._set_digests.keys() - self._used_sets

@@ -11,7 +11,7 @@ from gstore.errors import StoreError
 from gstore.sql import blob_reads
 from gstore.sql import tables as t
 from gstore.sql.blob_reads import HeldPiece
-from gstore.sql.copy import scan
+from gstore.sql.scans import scan
 from gstore.sql.session import Row, Session
 
 
@@ -30,11 +30,10 @@ class AuditedBlobs(NamedTuple):
     problems: list[str]
 
 
-def audit_blobs(session: Session, has_pieces: bool) -> AuditedBlobs:
-    """A store of format 1 has no table of pieces."""
+def audit_blobs(session: Session) -> AuditedBlobs:
     actual = {number: _of_chunks(chunks) for number, chunks in groupby(scan(session, t.blob_chunks), itemgetter(0))}
     pieces: dict[int, list[HeldPiece]] = defaultdict(list)
-    for number, *fields in scan(session, t.blob_pieces) if has_pieces else ():
+    for number, *fields in scan(session, t.blob_pieces):
         pieces[number].append(HeldPiece(*fields))
     for number, its_pieces in pieces.items():
         actual[number] = _SPOILED if number in actual else _of_pieces(session, its_pieces)

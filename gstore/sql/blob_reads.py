@@ -1,7 +1,4 @@
-"""Reading a blob, or a span of one, whether it is stored in chunks or as pieces.
-
-A blob that has chunks is read without a look at `blob_pieces`, which a store of format 1 lacks.
-"""
+"""Reading a blob, or a span of one, whether it is stored in chunks or as pieces."""
 
 from __future__ import annotations
 

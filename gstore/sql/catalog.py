@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gstore import limits
 from gstore.core.rows import MAIN
-from gstore.errors import StoreError, not_found
+from gstore.errors import Advice, StoreError, not_found
 from gstore.formats.paths import refuse_password
 from gstore.sql import digest
 from gstore.sql import tables as t
@@ -238,7 +238,18 @@ def write_state(session: Session, graph: GraphRecord, state: int, named: dict[st
     session.write(_set_state, graph=graph.id, new_state=state, new_seal=seal(graph, state, named))
 
 
-def create_graph(session: Session, name: str, origin: str) -> GraphRecord:
+def refuse_taken_name(reads: Reads, name: str) -> None:
+    """Raise if the store has a graph of this name."""
+    if find_graph(reads, name):
+        advice = Advice(
+            "choose another name, or to give that graph a new revision use update() or merge()",
+            "choose another name, or to give that graph a new revision use `gstore load --update` or `gstore merge`",
+        )
+        raise StoreError.of("exists", f"there is already a graph {name!r}", advice=advice)
+
+
+def insert_graph(session: Session, name: str, origin: str) -> GraphRecord:
+    """Insert the row of a graph that has no revision yet, and that of its main body."""
     [graph_id] = session.new_ids(t.graphs, 1)
     [main] = session.new_ids(t.bodies, 1)
     graph = GraphRecord(graph_id, name, main, origin)

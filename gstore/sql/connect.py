@@ -1,35 +1,93 @@
-"""From a path or URL to an open database."""
+"""Opening the database at a location, and creating or upgrading the store in it."""
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 
 from gstore import limits
 from gstore.errors import Advice, StoreError
+from gstore.reporting import warn, warning
+from gstore.sql import migrate
 from gstore.sql.database import Database, Options
+from gstore.sql.engines.sqlite_copy import TemporaryCopy
 from gstore.sql.engines.sqlite_file import FileDatabase
 from gstore.sql.engines.sqlite_memory import MemoryDatabase
 from gstore.sql.location import InFile, InMemory, Location, OnServer
 from gstore.system.cleanup import always
 
 
-def connect(location: Location, options: Options, *, make_current: bool = True) -> Database:
-    """Open a store. Unless `make_current` is false, create or upgrade its tables if the options allow."""
-    database = _database(location, options)
-    is_open = False
+def connect(location: Location, options: Options) -> Database:
+    """Open the store at a location, in the current format.
 
-    def close_unless_open() -> None:
-        if not is_open:
-            database.close()
+    A store that is not there is created, if the options allow it. An older SQLite file is upgraded, or is read from
+    an upgraded temporary copy if it cannot be written. An older store on a server is refused, since others share it.
+    """
+    database = connect_as_is(location, options)
+    with _closing_on_failure(database):
+        if database.format is None:
+            upgrade(database)
+        if database.format == migrate.CURRENT:
+            return database
+        if not isinstance(database, FileDatabase):
+            problem = f"the store {database.label!r} is in the format of an older release, and was left untouched"
+            advice = Advice(
+                "once all who share it have this release, its owner calls gstore.upgrade()",
+                "once all who share it have this release, its owner runs `gstore upgrade`",
+            )
+            raise StoreError.of("old_format", problem, advice=advice)
+        if not database.is_writable():
+            return _upgraded_copy(database)
+        upgrade(database)
+        return database
 
-    with always(close_unless_open):
+
+def connect_as_is(location: Location, options: Options) -> Database:
+    """Open the database at a location, without creating or upgrading any table."""
+    database = _new_database(location, options)
+    with _closing_on_failure(database):
         database.open()
-        if make_current:
-            database.make_current()
-        is_open = True
     return database
 
 
-def _database(location: Location, options: Options) -> Database:
+def upgrade(database: Database) -> None:
+    """Create the store's tables, or bring them to the current format and fill the derived ones, in one transaction."""
+    from gstore.sql.derived import upkeep
+
+    is_new = database.format is None
+    with database.migrating() as session:
+        if not is_new:
+            upkeep.rebuild_all(database, session)
+
+
+def _upgraded_copy(original: FileDatabase) -> Database:
+    """Close an older store, and return a read-only copy of it in the current format."""
+    with closing(original):
+        copy = TemporaryCopy(original)
+    with _closing_on_failure(copy):
+        copy.open()
+        upgrade(copy)
+        copy.refuse_writes()
+        problem = f"the store {copy.label!r} is in the format of an older release, and is read from a temporary copy"
+        advice = Advice("gstore.upgrade() saves making that copy", "`gstore upgrade` saves making that copy")
+        warn(warning("old_format", problem, advice=advice))
+    return copy
+
+
+@contextmanager
+def _closing_on_failure(database: Database) -> Iterator[None]:
+    has_succeeded = False
+
+    def close_unless_succeeded() -> None:
+        if not has_succeeded:
+            database.close()
+
+    with always(close_unless_succeeded):
+        yield
+        has_succeeded = True
+
+
+def _new_database(location: Location, options: Options) -> Database:
     match location:
         case InMemory():
             return MemoryDatabase(options)

@@ -64,8 +64,7 @@ class Database(ABC):
         self.cache = ColumnsCache(options.cache_bytes)
         self.committed_parts: dict[Anchor, dict[str, str]] = {}  # of the last commit, which the next one starts from
         self.format: str | None = None
-        self.identity = ""  # random; format 1 has none
-        self.key: Hashable = None  # equal for two objects that opened the same store
+        self.identity = ""  # random, and known once the store is in the current format
         self.reopen: Reopen | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -74,23 +73,22 @@ class Database(ABC):
             problem = "a store in memory cannot be sent to another process"
             raise StoreError.of("in_memory", problem, advice=Advice("use a file"))
         function, arguments = self.reopen
-        return function, (*arguments, self.identity)
+        return function, (*arguments, self._identity_to_reopen())
+
+    def _identity_to_reopen(self) -> str:
+        """Return the identity that the store must have when a pickle of it is opened, or "" for any."""
+        return self.identity
+
+    @property
+    def key(self) -> Hashable:
+        """A value that is equal for two objects that opened the same store."""
+        return self._place(), self.identity
 
     def open(self) -> None:
         """Find out which store is there, if any."""
-        with self.reading() as session:
-            self._recognise(session)
+        self._recognise()
         if self.format is None and not self.options.may_create:
             raise no_store(f"{self.label!r} holds no store yet")
-
-    def make_current(self) -> None:
-        """Create or upgrade the store if need be. An older one that cannot be written is read as it is."""
-        if self.format != migrate.CURRENT and not self.options.readonly:
-            try:
-                self._upgrade()
-            except StoreError as error:
-                if self.format is None or error.kind != "read_only":
-                    raise
 
     def mode_for_copies(self) -> int:
         """Return the widest permissions that a file with a copy of this store's content may have."""
@@ -121,8 +119,7 @@ class Database(ABC):
         """Read many statements from one state of the store. No writer waits for this."""
         with self._session() as session:
             self._begin_reading(session)
-            if self.identity:
-                self._guard(session, None)
+            self._guard(session, None)
             yield session
 
     @contextmanager
@@ -130,8 +127,6 @@ class Database(ABC):
         """Wait for the lock that covers the named graph, and commit durably if the block ends well."""
         if self.options.readonly:
             raise StoreError.of("read_only", f"the store {self.label!r} is open for reading only")
-        if self.format != migrate.CURRENT and graph != UPGRADE:  # it could not be written when it was opened
-            self._upgrade()
         holder = _Holder(os.getpid(), threading.get_ident(), self._place(), self._lock_for(graph))
         if holder in _holders:
             problem = "this thread is inside a mutation that holds the lock, and would wait for itself"
@@ -153,10 +148,6 @@ class Database(ABC):
                 raise StoreError.of("forked", "a mutation can be committed only by the process that began it")
             self._commit(session)
 
-    def has_pieces(self, session: Session) -> bool:
-        """Whether there is a table of pieces. Another process may have upgraded the store since it was opened."""
-        return self._stored_format(session) != migrate.FIRST
-
     def not_a_store(self, why: str, advice: Advice | None = None) -> StoreError:
         problem = f"{self.label!r} is not a gstore database ({why}), and was left untouched"
         return StoreError.of("not_a_store", problem, advice=advice)
@@ -177,52 +168,48 @@ class Database(ABC):
 
     def _guard(self, session: Session, anchor: Anchor | None) -> None:
         """Raise unless the session reads this very store, and that has the anchor."""
-        [row] = session.rows(guard.probe(bool(self.identity)), **guard.parameters(anchor))
+        [row] = session.rows(guard.probe, **guard.parameters(anchor))
         self._judge(Seen(*row), anchor, session)
 
     def _judge(self, seen: Seen, anchor: Anchor | None, reads: Reads) -> None:
-        if self.identity and seen.identity != self.identity:
+        if seen.identity != self.identity:
             self.cache.clear()
             raise self.replaced()
         if anchor is not None and seen.digest != anchor.digest:
             raise guard.why_absent(reads, anchor)
 
-    def _recognise(self, session: Session) -> None:
-        """Take on the format and the identity of the store that is there."""
+    def _recognise(self) -> None:
+        """Read the format of the store that is there, and its identity if that format is the current one."""
+        with self._session() as session:
+            self._begin_reading(session)
+            found = self._known_format(session)
+            if found == migrate.CURRENT:
+                identities = session.rows(guard.identities)
+                if len(identities) != 1:
+                    problem = f"the store {self.label!r} has lost its identity"
+                    raise StoreError.of("damaged", problem, advice=RESTORE)
+                [(self.identity,)] = identities
+        self.format = found
+
+    def _known_format(self, session: Session) -> str | None:
+        """Return the store's format, or None if the database is empty. Raises for the format of a later release."""
         found = self._stored_format(session)
         if found is not None and found not in migrate.FORMATS:
             problem = f"{self.label!r} has format {found!r}, which is newer than this gstore, and was left untouched"
             raise StoreError.of("newer_format", problem, advice=Advice("upgrade gstore"))
-        if found not in (None, migrate.FIRST):
-            identities = session.rows(guard.identities)
-            if len(identities) != 1:
-                problem = f"the store {self.label!r} has lost its identity"
-                raise StoreError.of("damaged", problem, advice=RESTORE)
-            [(self.identity,)] = identities
-        self.format = found
-        self.key = self._place(), self.identity
-
-    def _upgrade(self) -> None:
-        with self.upgrading():
-            pass
+        return found
 
     @contextmanager
-    def upgrading(self) -> Iterator[Session]:
-        """Create or upgrade the tables, and commit that together with what the block writes."""
+    def migrating(self) -> Iterator[Session]:
+        """Create the tables or migrate them to the current format, and commit that with what the block writes."""
         with self.transaction(UPGRADE) as session:
-            found = self._stored_format(session)  # another process may have been quicker
+            found = self._known_format(session)  # another process may have been quicker
             if found is None and self.format is not None:
                 raise self.replaced()
-            is_older = found in migrate.FORMATS and found != migrate.CURRENT
-            if found is None or is_older:
+            if found != migrate.CURRENT:
                 self._migrate(session, found)
-            if is_older:
-                from gstore.sql.listings import list_all  # which reads graphs, and so imports this module
-
-                list_all(self, session)
             yield session
-        with self.reading() as session:
-            self._recognise(session)
+        self._recognise()
 
     def release_free_space(self) -> None:  # noqa: B027
         """Give space back to the system, after many rows were deleted."""

@@ -10,6 +10,7 @@ from gstore.sql import catalog, links
 from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
+from gstore.sql.derived import upkeep
 from gstore.sql.digest import RevisionDigest
 from gstore.sql.statements import Statement, Syntax, const
 from gstore.sql.tables import Table
@@ -28,10 +29,11 @@ def drop(database: Database, graph: GraphRecord, entry: LogEntry) -> None:
         head = catalog.head(session, graph)
         # Its forks stay related to the graphs that it built on.
         relations = {"lineage": graph.birth, "links": links.read_links(session, graph, head.number)}
+        upkeep.delete(session, graph)
         for body in catalog.body_ids(session, graph).values():
-            for table in (*t.BODY_TABLES, t.snapshots, t.blame_marks):
+            for table in t.BODY_TABLES:
                 session.write(_delete(table, "body"), owner=body)
-        for table in (t.bodies, t.revisions, t.listed_variables, t.listed_homes, t.annotation_marks):
+        for table in (t.bodies, t.revisions):
             session.write(_delete(table, "graph"), owner=graph.id)
         edits = json.dumps([{"do": "drop", "graph": graph.name, "digest": head.digest, **relations}])
         parent = head._replace(digest="")  # the chain starts anew, since the revisions before are gone

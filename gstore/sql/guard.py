@@ -37,10 +37,10 @@ def identities(syntax: Syntax) -> sa.ClauseElement:
 
 
 @Statement
-def probe(syntax: Syntax, has_identity: bool) -> sa.ClauseElement:
+def probe(syntax: Syntax) -> sa.ClauseElement:
     """One row, with the fields of Seen."""
     log = t.revisions.c
-    identity = sa.select(t.store_identity.c.identity).scalar_subquery() if has_identity else sa.null()
+    identity = sa.select(t.store_identity.c.identity).scalar_subquery()
     digest = sa.select(log.digest).where(
         log.graph == sa.bindparam("anchor_graph"), log.number == sa.bindparam("anchor_number")
     )

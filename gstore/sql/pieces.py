@@ -1,17 +1,16 @@
 """Storing the blobs of a checkpoint as pieces, so that the store holds each tensor once.
 
-A new piece gets a blob of its own to hold it. One that a shard from format 1 has already is left where it lies.
+A new piece gets a blob of its own to hold it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from itertools import pairwise
 from typing import NamedTuple
 
-from gstore.core.blobs import Blobs, Piece, digest_of
+from gstore.core.blobs import Blobs, Piece
 from gstore.core.reader import GraphReader
-from gstore.sql import blob_reads, shared
+from gstore.sql import shared
 from gstore.sql.lazy import sa
 from gstore.sql.session import Session
 from gstore.sql.statements import Statement, Syntax
@@ -34,9 +33,7 @@ def _place_of(syntax: Syntax) -> sa.ClauseElement:
     )
 
 
-def write_checkpoint(
-    session: Session, changes: Mapping[str, str], pending: Blobs, graph: GraphReader, parent: GraphReader | None
-) -> None:
+def write_checkpoint(session: Session, changes: Mapping[str, str], pending: Blobs, graph: GraphReader) -> None:
     """Store the shards and tensors among `changes`, which are the digests of the parts that `graph` has anew."""
     changed = [digest for key, digest in changes.items() if layout.is_of_checkpoint(key) and digest in pending]
     absent = shared.absent_blobs(session, changed)
@@ -46,15 +43,13 @@ def write_checkpoint(
     has_new_files = any(digest not in new_values for digest in absent)
     all_cuts = new_values | (cuts.of_shards(graph) if has_new_files else {})
     cut = {digest: pending.cut(digest, all_cuts[digest]) for digest in absent if digest in all_cuts}
-    write_pieces(session, cut, parent if has_new_files else None)
+    write_pieces(session, cut)
 
 
-def write_pieces(
-    session: Session, cut: Mapping[str, Mapping[Piece, Iterable[bytes]]], parent: GraphReader | None
-) -> None:
+def write_pieces(session: Session, cut: Mapping[str, Mapping[Piece, Iterable[bytes]]]) -> None:
     """Store blobs, which are given by digest as their pieces. The bytes of one that the store has are never read."""
     contents = {piece: chunks for pieces in cut.values() for piece, chunks in pieces.items()}
-    places = _place(session, contents, parent)
+    places = _place(session, contents)
     ids = session.new_ids(blobs, len(cut))
     sizes = [sum(piece.size for piece in pieces) for pieces in cut.values()]
     session.insert(blobs, {"id": ids, "digest": list(cut), "size": sizes})
@@ -62,26 +57,10 @@ def write_pieces(
         session.insert_rows(blob_pieces, [(number, *piece, *places[piece.digest]) for piece in pieces])
 
 
-def _place(session: Session, pieces: Mapping[Piece, Iterable[bytes]], parent: GraphReader | None) -> dict[str, _Place]:
+def _place(session: Session, pieces: Mapping[Piece, Iterable[bytes]]) -> dict[str, _Place]:
     """Find where the store holds each piece, by digest, and write those that it lacks."""
     found = session.rows(_place_of, digests=list({piece.digest for piece in pieces}))
     places = {digest: _Place(holder, start) for digest, holder, start in found}
-    if parent:
-        sizes = {piece.size for piece in pieces if piece.digest not in places}
-        places |= _places_in_whole_shards(session, parent, sizes)
     lacking = {piece.digest: chunks for piece, chunks in pieces.items() if piece.digest not in places}
     holders = shared.insert_blobs(session, lacking)
     return places | {digest: _Place(holder, 0) for digest, holder in zip(lacking, holders, strict=True)}
-
-
-def _places_in_whole_shards(session: Session, graph: GraphReader, sizes: set[int]) -> dict[str, _Place]:
-    """Find the tensors of these sizes in those of a graph's shards that are not stored as pieces."""
-    places = {}
-    for digest, offsets in cuts.of_shards(graph).items():
-        shard = blob_reads.find(session, digest)
-        if shard.is_in_pieces:
-            continue
-        for start, stop in pairwise(offsets):
-            if stop - start in sizes:
-                places[digest_of(graph.span(digest, start, stop))] = _Place(shard.id, start)
-    return places

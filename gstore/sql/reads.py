@@ -15,7 +15,7 @@ from gstore.core.parts import FUNCTION
 from gstore.core.reader import BodyReader, GraphReader, renaming_between
 from gstore.core.rows import MAIN, Around, Delta, Edge, NodeRow, Reference
 from gstore.errors import StoreError
-from gstore.sql import blob_reads, catalog, lookups, migrate, snapshots
+from gstore.sql import blob_reads, catalog, lookups, snapshots
 from gstore.sql.cache import CacheKey
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import AnchoredReads, Database
@@ -222,8 +222,7 @@ class _BodyReader(BodyReader):
     def _has_snapshot_at_hand(self) -> bool:
         """Whether this is a main graph whose snapshot needs no patching."""
         graph = self._graph
-        may_have_one = self.name == MAIN and graph.database.format == migrate.CURRENT
-        return may_have_one and snapshots.revision_of(graph.reads, self._body) == graph.revision
+        return self.name == MAIN and snapshots.snapshot_revision(graph.reads, self._body) == graph.revision
 
     def fanins(self, ids: Collection[int], control: bool) -> list[Edge]:
         return list(starmap(Edge, self._rows(lookups.fanins(control), ids=list(ids))))
@@ -313,8 +312,7 @@ class _BodyReader(BodyReader):
         return read_rows(self._graph, self.name, size)
 
     def _snapshot(self, size: int) -> Snapshot | None:
-        may_have_one = self._graph.database.format == migrate.CURRENT and snapshots.is_worthwhile(size)
-        return snapshots.read(self._graph.reads, self._body) if may_have_one else None
+        return snapshots.read_snapshot(self._graph.reads, self._body) if snapshots.is_worthwhile(size) else None
 
     def _is_near(self, revision: int, digest: str, size: int) -> bool:
         """Whether a revision is of this history, and patching its columns is quicker than reading the rows."""

@@ -6,13 +6,11 @@ It is a cache of the rows. A reader patches it with what has changed since, or r
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from gstore.sql import tables as t
-from gstore.sql.guard import Anchor
 from gstore.sql.lazy import sa
-from gstore.sql.session import Column, Reads, Session
+from gstore.sql.session import Reads
 from gstore.sql.statements import Statement, Syntax
 
 if TYPE_CHECKING:
@@ -44,7 +42,7 @@ def _sections(syntax: Syntax) -> sa.ClauseElement:
     return sa.select(row.revision, row.digest, row.section, row.data).where(row.body == sa.bindparam("body"))
 
 
-def read(reads: Reads, body: int) -> Snapshot | None:
+def read_snapshot(reads: Reads, body: int) -> Snapshot | None:
     rows = reads.rows(_sections, body=body)
     if not rows:
         return None
@@ -57,18 +55,6 @@ def _revision(syntax: Syntax) -> sa.ClauseElement:
     return sa.select(sa.func.max(t.snapshots.c.revision)).where(t.snapshots.c.body == sa.bindparam("body"))
 
 
-def revision_of(reads: Reads, body: int) -> int | None:
+def snapshot_revision(reads: Reads, body: int) -> int | None:
     [(revision,)] = reads.rows(_revision, body=body)
     return None if revision is None else int(revision)
-
-
-@Statement
-def _delete(syntax: Syntax) -> sa.ClauseElement:
-    return sa.delete(t.snapshots.core).where(t.snapshots.c.body == sa.bindparam("body"))
-
-
-def write(session: Session, body: int, anchor: Anchor, sections: Mapping[str, bytes]) -> None:
-    """Replace a body's snapshot. With no sections, it then has none."""
-    session.write(_delete, body=body)
-    columns: dict[str, Column] = {"section": list(sections), "data": list(sections.values())}
-    session.insert(t.snapshots, columns, body=body, revision=anchor.revision, digest=anchor.digest)

@@ -28,6 +28,7 @@ class Table:
         self.primary_key = primary_key
         self.columns = columns
         self.indexes: list[Index] = []
+        self.is_derived = False
 
     def __str__(self) -> str:
         return self.name
@@ -50,6 +51,13 @@ ALL_TABLES: list[Table] = []
 def _table(name: str, primary_key: str, /, **columns: object) -> Table:
     table = Table(name, primary_key.split(), columns)
     ALL_TABLES.append(table)
+    return table
+
+
+def _derived_table(name: str, primary_key: str, /, **columns: object) -> Table:
+    """Declare a table that a module of `derived/` keeps. Its key starts with "graph" or "body"."""
+    table = _table(name, primary_key, **columns)
+    table.is_derived = True
     return table
 
 
@@ -140,8 +148,7 @@ blob_pieces = _table(
 )
 _index(blob_pieces, "by_digest", "digest")
 
-# Derived from each graph's head, for `v_variables`. A copy derives its own.
-listed_variables = _table(
+listed_variables = _derived_table(
     "listed_variables",
     "graph pos",
     graph=int,
@@ -153,14 +160,13 @@ listed_variables = _table(
     elements="big",
     trainable=int,
 )
-listed_homes = _table("listed_homes", "graph home", graph=int, home=str, name=str)  # derived too
-annotation_marks = _table("annotation_marks", "graph", graph=int, is_annotated=int)  # derived too
-snapshots = _table("snapshots", "body section", body=int, section=str, revision=int, digest=str, data=bytes)  # and this
-blame_marks = _table("blame_marks", "body node", body=int, node=int, since=int, ages=str)  # and this
+listed_homes = _derived_table("listed_homes", "graph home", graph=int, home=str, name=str)
+annotation_marks = _derived_table("annotation_marks", "graph", graph=int, is_annotated=int)
+snapshots = _derived_table("snapshots", "body section", body=int, section=str, revision=int, digest=str, data=bytes)
+blame_marks = _derived_table("blame_marks", "body node", body=int, node=int, since=int, ages=str)
 
 BODY_TABLES = (names, labels, nodes, regular_edges, control_edges, name_references, parts)
-_NOT_COPIED = (store_identity, listed_variables, listed_homes, annotation_marks, snapshots, blame_marks)
-COPIED_TABLES = tuple(table for table in ALL_TABLES if table not in _NOT_COPIED)
+COPIED_TABLES = tuple(table for table in ALL_TABLES if table is not store_identity and not table.is_derived)
 NUMBERED_TABLES = (graphs, bodies, attr_sets, blobs)
 _BOOKKEEPING = ("body", "since", "until")
 

@@ -1,16 +1,22 @@
 """Copying the later revisions of a graph to another store, row for row, so that their digests stay the same."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 from sqlalchemy import ClauseElement, bindparam, select, union_all
 
+from gstore.core.rows import Delta
 from gstore.reporting import report
 from gstore.sql import catalog, closing, writes
 from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord
-from gstore.sql.copy import page_size
+from gstore.sql.database import Database
+from gstore.sql.derived import upkeep
+from gstore.sql.derived.head import GraphHead
 from gstore.sql.digest import RevisionDigest
+from gstore.sql.reads import RevisionReader, delta_between, reader_at_head
 from gstore.sql.row_digests import UNREADABLE, RowDigests
+from gstore.sql.scans import page_size
 from gstore.sql.selects import BODY
 from gstore.sql.session import Row, Session, as_columns
 from gstore.sql.statements import Expression, Statement, Syntax, const
@@ -44,7 +50,29 @@ def _log(syntax: Syntax) -> ClauseElement:
     )
 
 
-class Transfer:
+class Arrival(NamedTuple):
+    """A graph's head after a transfer, and how it differs from the head before. A new graph has no delta."""
+
+    head: RevisionReader
+    delta: Delta | None
+
+
+def copy_revisions(
+    sent: RevisionReader, target: Database, session: Session, graph: GraphRecord, before: RevisionReader | None
+) -> Arrival:
+    """Copy the revisions after `before` to a graph of the target store, and bring its derived tables up to date."""
+    assert sent.session is not None
+    _Transfer(sent.session, sent.graph, session, graph, before.revision if before else 0).run()
+    after = reader_at_head(target, session, graph)
+    if before is None:
+        upkeep.build(GraphHead.of(after))
+        return Arrival(after, None)
+    delta = delta_between(before, after)
+    upkeep.update(GraphHead.of(after), before, delta)
+    return Arrival(after, delta)
+
+
+class _Transfer:
     """The target's graph must have the source's first revisions, or none."""
 
     def __init__(self, source: Session, sent: GraphRecord, target: Session, received: GraphRecord, after: int) -> None:

@@ -57,7 +57,7 @@ class SharedRows:
         contents = {
             piece: _checked(_in_chunks(source, digest, piece.start, piece.stop), piece.digest) for piece in its_pieces
         }
-        pieces.write_pieces(self._target, {digest: contents}, parent=None)
+        pieces.write_pieces(self._target, {digest: contents})
         if digest_of(blob_reads.chunks(self._target, digest)) != digest:
             raise not_as_sent(f"the blob {digest}")
 

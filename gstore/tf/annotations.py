@@ -1,6 +1,8 @@
 """Where TensorFlow notes down the shapes that it inferred. It refuses, or misreads, a graph whose notes are stale."""
 
 from gstore import proto
+from gstore.core.columns import Columns
+from gstore.core.rows import BodyDelta, NodeRow
 
 OUTPUT_SHAPES = "_output_shapes"  # on a node, or on a function's argument
 BRANCH_SHAPES = "output_shapes"  # on an If, a Case or a While
@@ -25,3 +27,21 @@ def element_shapes(argument: proto.OpDef.ArgDef) -> list[proto.TensorShapeProto]
 def has_annotation(attrs: bytes) -> bool:
     """A quick sieve: a set of attributes that has an annotation holds these bytes."""
     return BRANCH_SHAPES.encode() in attrs
+
+
+def has_annotations(columns: Columns) -> bool:
+    """Return whether any node of a body has a shape annotation."""
+    return any(map(has_annotation, columns.attrs.in_use()))
+
+
+def adds_annotations(changes: BodyDelta) -> bool:
+    """Return whether some changes give a shape annotation to a node that had none."""
+    for old, new in changes.nodes.values():
+        has_new_attrs = new is not None and (old is None or old.attrs != new.attrs)
+        if has_new_attrs and _is_annotated(new) and not _is_annotated(old):
+            return True
+    return False
+
+
+def _is_annotated(row: NodeRow | None) -> bool:
+    return row is not None and has_annotation(row.attrs)

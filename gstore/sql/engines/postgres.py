@@ -64,12 +64,12 @@ _READ_THE_LOG = Advice("read the log before trying again")
 
 
 @cache
-def _guarded_sql(sql: str, has_identity: bool) -> str:
+def _guarded_sql(sql: str) -> str:
     """A statement that gives no row unless the probe sees what is expected.
 
     Then it gives the rows of `sql`, in their order and each after a TRUE, or one row of NULLs if there are none.
     """
-    probe = guard.probe(has_identity).sql(PostgresSession.single_syntax)
+    probe = guard.probe.sql(PostgresSession.single_syntax)
     passes = "(identity::text, digest) IS NOT DISTINCT FROM (%(expected_identity)s::text, %(anchor_digest)s::text)"
     passing = f"SELECT FROM ({probe}) AS seen (identity, digest) WHERE {passes}"
     answer = f"SELECT TRUE, * FROM ({sql}) AS asked"
@@ -132,8 +132,8 @@ class PostgresDatabase(Database):
     ) -> tuple[str, Any]:
         sql, bound = session.bind(statement, parameters)
         bound |= guard.parameters(anchor)
-        bound["expected_identity"] = self.identity or None
-        return _guarded_sql(sql, bool(self.identity)), bound
+        bound["expected_identity"] = self.identity
+        return _guarded_sql(sql), bound
 
     def _read_alone(self, bind: Callable[[Session], tuple[str, Any]]) -> list[Row]:
         """Run one statement outside any transaction, under our settings."""
@@ -238,8 +238,8 @@ class PostgresDatabase(Database):
         self._quoted_schema = Identifier(self._schema).as_string(session.connection)
 
     def _place(self) -> Hashable:
-        """A primary and its standbys are one store. Format 1 has no identity to tell that by."""
-        return self._database_name, self._schema, self.identity or self.label
+        """A primary and its standbys are one store."""
+        return self._database_name, self._schema, self.identity
 
     def _lock_for(self, graph: str) -> int:
         return int.from_bytes(hashlib.sha256(graph.encode()).digest()[:8], signed=True)
@@ -277,7 +277,7 @@ class PostgresDatabase(Database):
         self._judge(Seen(*seen), anchor, session)
 
     def _bind_probe(self, session: Session, anchor: Anchor | None) -> tuple[str, Any]:
-        return session.bind(guard.probe(bool(self.identity)), guard.parameters(anchor))
+        return session.bind(guard.probe, guard.parameters(anchor))
 
     def _lock_and_read(self, session: Session, graph: str, reads: list[tuple[str, Any]]) -> list[list[Row]]:
         """Begin a transaction, and give the rows of some reads as they are under the graph's lock.

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import parse_qs, quote, urlencode
+from urllib.parse import quote, urlencode
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -14,7 +14,6 @@ from gstore.sql.location import bad_url
 _CONNECT_TIMEOUT_SECONDS = 10
 _SECRET_KEY = re.compile(r"password|secret|scram_\w+_key")
 _PORTS = re.compile(r"[0-9,]*")
-_HOST_AND_PORT = re.compile(r"(?P<host>[^/:]+):(?P<port>[0-9]+)")
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,6 @@ def parse_url(url: str) -> Server:
     except (psycopg.ProgrammingError, ValueError) as error:
         reason, *_ = str(error).partition('"')  # libpq quotes the piece at fault
         raise bad_url(f"the store's URL does not parse: {reason.strip().rstrip(':')}") from None
-    given |= _sqlalchemy_forms(url, given)
     if _has_split_password(url, given):
         raise bad_url("the store's URL does not parse", "a port is a number, and in a password @ is %40 and / is %2F")
 
@@ -53,19 +51,6 @@ def url_without_secrets(server: Server) -> str:
     """Return a URL that leads to the same server, but holds no password."""
     public = {key: value for key, value in server.arguments.items() if not _SECRET_KEY.search(key)}
     return f"postgresql://?{urlencode(public, quote_via=quote)}"
-
-
-def _sqlalchemy_forms(url: str, given: dict[str, str]) -> dict[str, str]:
-    """Two spellings that release 1.0 took, and that make no sense as libpq reads them."""
-    meant = {}
-    _, _, query = url.partition("?")
-    hosts = [_HOST_AND_PORT.fullmatch(host) for host in parse_qs(query).get("host", [])]
-    if hosts and all(hosts):  # host=a:5432&host=b:5433
-        meant["host"] = ",".join(host["host"] for host in hosts if host)
-        meant["port"] = ",".join(host["port"] for host in hosts if host)
-    if "options" in given:  # -c+search_path=models
-        meant["options"] = re.sub(r"(?<=-c)\+|\+(?=-[c-])", " ", given["options"])
-    return meant
 
 
 def _has_split_password(url: str, given: dict[str, str]) -> bool:

@@ -73,12 +73,12 @@ class _Syntax(Syntax):
 
 
 @cache
-def _guarded_sql(sql: str, has_identity: bool) -> str:
+def _guarded_sql(sql: str) -> str:
     """A statement that gives the rows of `sql`, in their order, if the probe sees what is expected, and else none.
 
     A limit is worked out once, where a WHERE would be copied into each arm of a union.
     """
-    probe = guard.probe(has_identity).sql(SqliteSession.single_syntax)
+    probe = guard.probe.sql(SqliteSession.single_syntax)
     passes = f"({probe}) IS (:expected_identity, :anchor_digest)"
     return f"SELECT * FROM ({sql}) LIMIT CASE WHEN {passes} THEN -1 ELSE 0 END"
 
@@ -179,8 +179,8 @@ class SqliteDatabase(Database):
             return []
         sql, bound = session.bind(statement, parameters)
         bound |= guard.parameters(anchor)
-        bound["expected_identity"] = self.identity or None
-        rows = session.execute(_guarded_sql(sql, bool(self.identity)), bound)
+        bound["expected_identity"] = self.identity
+        rows = session.execute(_guarded_sql(sql), bound)
         if not rows:  # a file never lags, so what it has now it also had during the read
             self._guard(session, anchor)
         return rows

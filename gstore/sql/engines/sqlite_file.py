@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gstore.errors import Advice, Error, StoreError
+from gstore.sql import migrate
 from gstore.sql.database import UPGRADE, Options, no_store
 from gstore.sql.engines import locks, store_file, wal_tokens
 from gstore.sql.engines.pool import Pool
@@ -92,7 +93,7 @@ class FileDatabase(SqliteDatabase):
 
     def open(self) -> None:
         super().open()
-        if self.format is not None and not self.options.readonly:
+        if self.format == migrate.CURRENT and not self.options.readonly:
             with suppress(StoreError), self._session() as session:  # the first write tries again, and waits
                 self._lend(session)
                 if session.connection.access is Access.WRITE:
@@ -105,6 +106,19 @@ class FileDatabase(SqliteDatabase):
                 self._checkpoint_unless_busy()
         self._unregister()
         super().close()
+
+    def is_writable(self) -> bool:
+        """Return whether the store was opened for writing, and its permissions allow that."""
+        return not self.options.readonly and self._file.access(readonly=False) is Access.WRITE
+
+    def back_up_to(self, target: sqlite3.Connection) -> None:
+        """Copy the database as it is, page for page, into another."""
+        with self._session() as session:
+            self._lend(session)
+            try:
+                session.connection.backup(target)
+            except sqlite3.Error as error:
+                raise self.explain(error) from error
 
     def mode_for_copies(self) -> int:
         self._check_usable()
@@ -314,7 +328,9 @@ class FileDatabase(SqliteDatabase):
             raise self.replaced()
         stamp = self._file.last_seen
         may_restart_log = stamp != self._stamp_at_last_token  # only the first commit after a checkpoint can
-        writes_token = may_restart_log and (session.rows_written > 0 or session.is_upgrade)
+        # A migration logs the database header anyway, with the token that it has.
+        needs_token = self.format is None if session.is_upgrade else session.rows_written > 0
+        writes_token = may_restart_log and needs_token
         if writes_token:
             self._write_next_token(session)
         session.execute("COMMIT")

@@ -39,12 +39,12 @@ class _SharedSession(SqliteSession):
 
 
 class MemoryDatabase(SqliteDatabase):
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, uri: str = ":memory:") -> None:
         super().__init__(":memory:", options)
         self._mutex = threading.RLock()
         self._write_lock = threading.RLock()
         self._token = object()
-        self._connection = self._open(":memory:", sqlite3.Connection)
+        self._connection = self._open(uri, sqlite3.Connection)
         self._close_connection = weakref.finalize(self, self._connection.close)
         self._close_connection.atexit = False  # another exit handler may still want the store
 

@@ -26,7 +26,14 @@ _UNRELATED_PARTS = {
 
 
 def may_change_variables(state: State, delta: Delta) -> bool:
-    """`state` has the change laid over it. In a graph without a saver or objects, this reads nothing."""
+    """Return whether `delta`, which led to `state`, can have changed the model's variables.
+
+    In a graph without a saver or objects, this reads nothing. A commit asks twice, so the answer is cached.
+    """
+    return state.cached(("may change variables", id(delta)), lambda: _may_change_variables(state, delta))
+
+
+def _may_change_variables(state: State, delta: Delta) -> bool:
     if any(_is_related(Part.of(key)) for key in delta.parts):
         return True
     if not restore_op(state.reader) and not state.meta_graph.has_object_graph:

@@ -1,0 +1,4 @@
+"""The derived tables: rows that follow from a graph's head, and are kept for the SQL views or for speed.
+
+No digest covers them. Each table has one module here. Start at `upkeep.py`, which lists them and keeps them current.
+"""

@@ -1,0 +1,66 @@
+"""What the module of a derived table is given, and the two statements that most of them need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from gstore.sql.catalog import GraphRecord
+from gstore.sql.lazy import sa
+from gstore.sql.reads import RevisionReader
+from gstore.sql.session import Row, Session
+from gstore.sql.statements import Statement, Syntax
+from gstore.sql.tables import Table
+from gstore.tf.state import State
+
+if TYPE_CHECKING:
+    from gstore.core.columns import Columns
+    from gstore.core.packing import Sections
+
+# Fills in the slow answers, such as the topological order, that a first snapshot stores beside a body's columns.
+Precompute = Callable[["Columns"], None]
+
+
+class GraphHead(NamedTuple):
+    """The newest revision of a graph, inside an open transaction."""
+
+    session: Session
+    reader: RevisionReader  # reads its rows through the session
+    state: State  # the same content, from memory if the writer has it there
+    packed: Mapping[str, Sections] | None = None  # by body, the snapshots that the writer has packed already
+    precompute: Precompute | None = None
+
+    @classmethod
+    def of(cls, reader: RevisionReader) -> GraphHead:
+        """Return the head that a reader inside a transaction shows."""
+        assert reader.session is not None
+        return cls(reader.session, reader, reader.state({}))
+
+    @property
+    def graph(self) -> GraphRecord:
+        return self.reader.graph
+
+
+def owner_column(table: Table) -> str:
+    """Return the column that says whose row it is: "graph" or "body". It is the first of the primary key."""
+    return table.primary_key[0]
+
+
+@Statement
+def _rows_of(syntax: Syntax, table: Table) -> sa.ClauseElement:
+    return sa.select(table.core).where(syntax.among(table.c[owner_column(table)], "owners"))
+
+
+def stored_rows(session: Session, table: Table, owners: Iterable[int]) -> list[Row]:
+    """Return the rows that some graphs, or some bodies, have in a derived table."""
+    return session.rows(_rows_of(table), owners=list(owners))
+
+
+@Statement
+def _delete_rows_of(syntax: Syntax, table: Table) -> sa.ClauseElement:
+    return sa.delete(table.core).where(syntax.among(table.c[owner_column(table)], "owners"))
+
+
+def delete_rows(session: Session, table: Table, owners: Iterable[int]) -> None:
+    """Delete the rows that some graphs, or some bodies, have in a derived table."""
+    session.write(_delete_rows_of(table), owners=list(owners))

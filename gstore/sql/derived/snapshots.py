@@ -1,0 +1,150 @@
+"""Deciding when a large body gets a new snapshot, and packing, writing and verifying it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+
+import numpy as np
+
+from gstore.core import packing
+from gstore.core.columns import Columns
+from gstore.core.packing import Sections
+from gstore.core.reader import GraphReader
+from gstore.core.rows import MAIN, Delta
+from gstore.errors import Advice, Fault
+from gstore.sql import catalog, changes, tables
+from gstore.sql.derived.head import GraphHead, Precompute, delete_rows
+from gstore.sql.reads import RevisionReader, read_rows
+from gstore.sql.session import Column
+from gstore.sql.snapshots import Snapshot, is_worth_patching, is_worthwhile, read_snapshot, snapshot_revision
+from gstore.system.threads import alongside
+
+TABLE = tables.snapshots
+
+# A context manager that packs snapshots while its block runs. It gives a function that returns them, by body.
+Packing = AbstractContextManager[Callable[[], dict[str, Sections]]]
+
+_REVISIONS_BETWEEN_LOOKS = 100  # at how much the small commits since a snapshot add up to
+
+
+def build(head: GraphHead) -> None:
+    """Write a snapshot of each large body."""
+    _write(head, _pack_stored(head.reader, head.reader.body_ids) if head.packed is None else head.packed)
+
+
+def update(head: GraphHead, parent: RevisionReader, delta: Delta) -> None:
+    """Replace the snapshots that the change has made too old to patch."""
+    _write(head, _pack_stored(head.reader, _outdated_by(delta, parent)) if head.packed is None else head.packed)
+
+
+def verify(head: GraphHead) -> Iterator[Fault]:
+    """Yield a fault for each snapshot that differs from the rows of its revision."""
+    for body in head.reader.body_ids.values():
+        snapshot = read_snapshot(head.session, body)
+        if snapshot and not _matches_rows(snapshot, head, body):
+            problem = f"a snapshot of {head.graph.name!r} was changed outside gstore"
+            advice = Advice(f"delete the rows of the table `{TABLE}`, which is only a cache")
+            yield Fault("altered", problem, advice=advice)
+
+
+def packing_new_graph(bodies: Mapping[str, Columns], precompute: Precompute) -> Packing:
+    """Pack the large bodies of a new graph on a second thread, while the block writes their rows."""
+
+    def pack() -> dict[str, Sections]:
+        packed = {}
+        for name, columns in bodies.items():
+            if is_worthwhile(len(columns)):
+                ids = np.arange(len(columns), dtype=np.int32)  # as the nodes of a new graph get them
+                written = replace(columns, ids=ids, memo=dict(columns.memo))
+                precompute(written)
+                packed[name] = packing.pack(written)
+        return packed
+
+    return alongside(pack, len(bodies[MAIN]))
+
+
+def packing_change(parent: RevisionReader, delta: Delta, result: GraphReader) -> Packing:
+    """Pack the snapshots that a change outdates on a second thread, while the block writes its rows.
+
+    A body that has become small gets no sections.
+    """
+    outdated = _outdated_by(delta, parent)
+    if not outdated:
+        return nullcontext(dict)
+    emptied: dict[str, Sections] = {}
+    starts = {}
+    for name in outdated:
+        before = parent.body(delta.renaming.old(name))
+        if is_worthwhile(result.body(name).count()):
+            starts[name] = before.columns(), result.order(name)
+        else:
+            emptied[name] = {}
+
+    def pack() -> dict[str, Sections]:
+        patched = {name: columns.patched(delta.bodies[name], order) for name, (columns, order) in starts.items()}
+        return emptied | {name: packing.pack(columns) for name, columns in patched.items()}
+
+    return alongside(pack, sum(len(columns) for columns, _ in starts.values()))
+
+
+def _pack_stored(reader: RevisionReader, bodies: Iterable[str]) -> dict[str, Sections]:
+    """Read and pack those of some bodies that are large. One that has become small gets no sections."""
+    packed = {}
+    for name in bodies:
+        if is_worthwhile(reader.body(name).next_id()):
+            columns = reader.body(name).columns()
+            packed[name] = packing.pack(columns) if is_worthwhile(len(columns)) else {}
+    return packed
+
+
+def _write(head: GraphHead, packed: Mapping[str, Sections]) -> None:
+    """Replace the snapshots of some bodies. A body with no sections is left without one."""
+    anchor = head.reader.anchor
+    for name, sections in packed.items():
+        body = head.reader.body_id(name)
+        delete_rows(head.session, TABLE, [body])
+        columns: dict[str, Column] = {"section": list(sections), "data": list(sections.values())}
+        head.session.insert(TABLE, columns, body=body, revision=anchor.revision, digest=anchor.digest)
+
+
+def _outdated_by(delta: Delta, parent: RevisionReader) -> list[str]:
+    """Return the large bodies that would have no snapshot worth patching, once `delta` is committed on `parent`."""
+    is_time_to_look = parent.revision % _REVISIONS_BETWEEN_LOOKS == 0
+    outdated = []
+    for body, change in delta.bodies.items():
+        rows = change.row_count()
+        old_name = delta.renaming.old(body)
+        if rows and is_time_to_look:
+            rows_since = _rows_since_snapshot(parent, old_name)
+            if rows_since is None and is_worthwhile(parent.body(old_name).next_id()):
+                outdated.append(body)
+                continue
+            rows += 2 * (rows_since or 0)  # counted twice, so that it is renewed while it can still be patched
+        may_be_much = not is_worth_patching(rows, nodes=0)  # which spares a small commit the next query
+        if may_be_much and not is_worth_patching(rows, parent.body(old_name).next_id()):
+            outdated.append(body)
+    return outdated
+
+
+def _rows_since_snapshot(head: RevisionReader, name: str) -> int | None:
+    """Return how many rows of a body have changed since its snapshot, or None if it has no snapshot."""
+    body = head.body_id(name)
+    revision = snapshot_revision(head.reads, body)
+    return None if revision is None else changes.count_between(head.reads, body, revision, head.revision)
+
+
+def _matches_rows(snapshot: Snapshot, head: GraphHead, body: int) -> bool:
+    """Return whether a snapshot holds exactly what the rows of its revision give."""
+    if catalog.digest_of(head.session, head.graph, snapshot.revision) != snapshot.digest:
+        return False
+    reader = head.reader.at(snapshot.revision)
+    [name] = [name for name, number in reader.body_ids.items() if number == body]
+    columns = read_rows(reader, name)
+    try:
+        unpacked = packing.unpack(snapshot.sections)
+        found = dict(packing.plain_sections(unpacked))
+    except packing.UNPACKING_ERRORS:
+        return False
+    if unpacked.memo and head.precompute:
+        head.precompute(columns)
+    return found.items() <= dict(packing.plain_sections(columns)).items()

@@ -1,0 +1,112 @@
+"""Writing one revision. Both `create_graph` and `commit` write blobs, rows, the log entry and the derived tables.
+
+The layers above decide what a revision holds. Only this module knows the order in which it is written.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+from gstore.core.blobs import Blobs
+from gstore.core.rows import Changes, Delta
+from gstore.sql import catalog, first_rows, pieces
+from gstore.sql.catalog import GraphRecord, Head, LogEntry
+from gstore.sql.database import Database
+from gstore.sql.derived import snapshots, upkeep
+from gstore.sql.derived.head import GraphHead, Precompute
+from gstore.sql.guard import Anchor
+from gstore.sql.reads import RevisionReader
+from gstore.sql.session import Session
+from gstore.sql.writes import BEFORE_THE_FIRST, RevisionWriter
+from gstore.tf import references
+from gstore.tf.state import Identity, State
+
+if TYPE_CHECKING:
+    from gstore.formats.model import Model
+
+
+class LockedHead(NamedTuple):
+    """The head of a graph whose write lock is held."""
+
+    session: Session
+    reader: RevisionReader
+    head: Head
+
+
+class PendingChange(NamedTuple):
+    """What a commit is to write."""
+
+    delta: Delta
+    blobs: Blobs  # the bytes of its new parts and large attributes
+    result: State  # the head with the delta applied
+
+
+@contextmanager
+def locking(database: Database, graph: GraphRecord, must_exist: Anchor) -> Iterator[LockedHead]:
+    """Hold a graph's write lock in one transaction, which is committed if the block ends without an error.
+
+    Raises if the revision `must_exist` is no longer in the graph's history.
+    """
+    with database.transaction(graph.name, must_exist) as session:
+        head = catalog.head(session, graph)
+        yield LockedHead(session, _reader_of(database, session, graph, head), head)
+
+
+def commit(parent: LockedHead, change: PendingChange, entry: LogEntry) -> int:
+    """Write a change as the revision after `parent`, and return its number."""
+    session, before = parent.session, parent.reader
+    delta, result = change.delta, change.result.reader
+    new_parts = {key: new for key, (_, new) in delta.parts.items() if new}
+    if new_parts:
+        pieces.write_checkpoint(session, new_parts, change.blobs, result)
+    writer = RevisionWriter(session, before.graph, parent.head, change.blobs)
+    with snapshots.packing_change(before, delta, result) as packed:
+        writer.write_delta(delta, result.homes())
+    after = _reader_of(before.database, session, before.graph, writer.finish(entry))
+    upkeep.update(GraphHead(session, after, change.result, packed()), before, delta)
+    before.database.committed_parts = {after.anchor: dict(result.parts())}
+    return after.revision
+
+
+def create_graph(
+    database: Database,
+    name: str,
+    model: Model,
+    entry: LogEntry,
+    precompute: Precompute,
+    origin: RevisionReader | None = None,
+) -> GraphRecord:
+    """Write a model as revision 1 of a new graph, in a transaction of its own.
+
+    For a fork, `origin` is the revision that the model was read from, whose blobs it shares.
+    """
+    state = origin.state({}) if origin else State(model.reader(), {}, Identity.apart(name))
+    held = references.index(model.bodies, model.parts, state.reader.blob)
+    with database.transaction(name, origin.anchor if origin else None) as session:
+        catalog.refuse_taken_name(session, name)
+        forked_from = ""
+        if origin:
+            catalog.head(session, origin.graph)  # raises if it was dropped, and its blobs with it
+            forked_from = f"{origin.graph.name}@{origin.revision}"
+        graph = catalog.insert_graph(session, name, forked_from)
+
+        pieces.write_checkpoint(session, model.parts, model.blobs, model.reader())
+        writer = RevisionWriter(session, graph, BEFORE_THE_FIRST, model.blobs)
+        writer.add_bodies(body for body, named in held.items() if named or model.bodies.get(body))
+        with writer.gathering():
+            sets = first_rows.write_names_and_sets(writer, session, model.bodies, held, model.blobs)
+            with snapshots.packing_new_graph(model.bodies, precompute) as packed:
+                for body, columns in model.bodies.items():
+                    first_rows.write_nodes_and_edges(writer, body, columns, sets)
+        writer.write_parts(Changes({key: (None, digest) for key, digest in model.parts.items()}))
+        first = writer.finish(entry)
+
+        graph = graph._replace(birth=first.digest)
+        upkeep.build(GraphHead(session, _reader_of(database, session, graph, first), state, packed()))
+    return graph
+
+
+def _reader_of(database: Database, session: Session, graph: GraphRecord, head: Head) -> RevisionReader:
+    return RevisionReader(database, graph, graph.anchor(head.number, head.digest), session)

@@ -1,0 +1,16 @@
+"""The names that `gstore` offers. A change to them belongs in CHANGELOG.md."""
+
+import gstore
+
+PUBLIC_NAMES = """
+    Advice Attrs Blame BuildError Change Conflict ConflictError DType Diff Drawing Error Fanin Fanout Fault
+    FormatError Forward Frame FrameError Frames FunctionRef Graph GraphWarning Handle Histogram InvalidGraphError
+    Layer Loop Match Matches Mutation MutationError Node NodeDiff NotFoundError Origin Place Preview Repeat Report
+    Revision Rows Rules ScopeGroup Shape SortError Statistics Store StoreError SubgraphSignature Summary Tensor
+    Variable VariableDiff Variables View diff on_progress open read_edits upgrade
+"""
+
+
+def test_the_public_names_are_these_and_each_can_be_imported():
+    assert sorted(gstore.__all__) == PUBLIC_NAMES.split()
+    assert [getattr(gstore, name).__name__ for name in PUBLIC_NAMES.split()] == PUBLIC_NAMES.split()

@@ -26,6 +26,7 @@ OPTIONS = {
     "_delete_stretch": (),
     "_interned": tuple(t.TEXT),
     "last_id": tuple(t.TEXT),
+    "_count_rows_of": (),
     "_rows_of": (t.annotation_marks,),
     "_delete_rows_of": (t.annotation_marks, t.snapshots),
     "_sets": ("id", "hash"),

@@ -57,7 +57,9 @@ def set_in(reader: RevisionReader, function: str, rows: list[NodeRow]) -> dict[i
     return _set_in(reader, function, rows, dict(inputs))
 
 
-def _set_in(reader: RevisionReader, function: str, rows: list[NodeRow], inputs: dict[Edge, int]) -> dict[int, LastChanged]:
+def _set_in(
+    reader: RevisionReader, function: str, rows: list[NodeRow], inputs: dict[Edge, int]
+) -> dict[int, LastChanged]:
     found = blame_cache.last_changed(reader, reader.body_id(function), [row.id for row in rows])
     for edge, since in inputs.items():
         found[edge.dst][field_of(edge)] = since

@@ -57,7 +57,7 @@ def upgrade(database: Database) -> None:
     is_new = database.format is None
     with database.migrating() as session:
         if not is_new:
-            upkeep.rebuild_all(database, session)
+            upkeep.fill_in(database, session)
 
 
 def _upgraded_copy(original: FileDatabase) -> Database:

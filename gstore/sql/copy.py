@@ -21,4 +21,4 @@ def copy(source: Database, target: Database) -> None:
             for page in scans.pages(reading, table):
                 writing.insert_rows(table, page)
         writing.after_copy()
-        upkeep.rebuild_all(target, writing)
+        upkeep.fill_in(target, writing)

@@ -8,7 +8,7 @@ from gstore.sql.session import Session
 from gstore.system.cleanup import on_fork
 
 # Every revision under migrations/, oldest first. Knowing them spares each open the import of Alembic.
-FORMATS = ("0001", "0002")
+FORMATS = ("0001", "0002", "0003")
 FIRST, CURRENT = FORMATS[0], FORMATS[-1]
 
 _alembic_lock = threading.RLock()  # Alembic keeps its state in module globals

@@ -1,7 +1,6 @@
 """A flag for each graph that says whether its main graph has shape annotations.
 
-An edit of a graph that has none need not look for them. The flag may stay true after the annotations have gone, and
-release 1.1 left some graphs without one.
+An edit of a graph that has none need not look for them. The flag may stay true after the annotations have gone.
 """
 
 from collections.abc import Iterator

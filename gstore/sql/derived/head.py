@@ -1,4 +1,4 @@
-"""What the module of a derived table is given, and the two statements that most of them need."""
+"""What the module of a derived table is given, and the statements that most of them need."""
 
 from __future__ import annotations
 
@@ -54,6 +54,17 @@ def _rows_of(syntax: Syntax, table: Table) -> sa.ClauseElement:
 def stored_rows(session: Session, table: Table, owners: Iterable[int]) -> list[Row]:
     """Return the rows that some graphs, or some bodies, have in a derived table."""
     return session.rows(_rows_of(table), owners=list(owners))
+
+
+@Statement
+def _count_rows_of(syntax: Syntax, table: Table) -> sa.ClauseElement:
+    return sa.select(sa.func.count()).where(syntax.among(table.c[owner_column(table)], "owners"))
+
+
+def has_rows(session: Session, table: Table, owners: Iterable[int]) -> bool:
+    """Return whether some graphs, or some bodies, have any row in a derived table."""
+    [(count,)] = session.rows(_count_rows_of(table), owners=list(owners))
+    return bool(count)
 
 
 @Statement

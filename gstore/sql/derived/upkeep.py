@@ -9,7 +9,7 @@ from gstore.sql import catalog, scans
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import Database
 from gstore.sql.derived import annotation_flags, blame_cache, function_names, snapshots, variables
-from gstore.sql.derived.head import GraphHead, Precompute, delete_rows, owner_column
+from gstore.sql.derived.head import GraphHead, Precompute, delete_rows, has_rows, owner_column
 from gstore.sql.reads import RevisionReader, reader_at_head
 from gstore.sql.session import Session
 from gstore.sql.tables import Table
@@ -58,12 +58,18 @@ def delete(session: Session, graph: GraphRecord) -> None:
         delete_rows(session, derived.TABLE, owners[owner_column(derived.TABLE)])
 
 
-def rebuild_all(database: Database, session: Session) -> None:
-    """Derive the rows of every graph anew. A damaged graph is left without any, so that it holds up no other."""
+def fill_in(database: Database, session: Session) -> None:
+    """Write the derived rows that the graphs of an upgraded or copied store lack.
+
+    A damaged graph is left without any, so that it holds up no other.
+    """
     for graph in catalog.all_graphs(session):
-        delete(session, graph)
+        owners = _owners(session, [graph])
         try:
-            build(GraphHead.of(reader_at_head(database, session, graph)))
+            head = GraphHead.of(reader_at_head(database, session, graph))
+            for derived in DERIVED_TABLES:
+                if not has_rows(session, derived.TABLE, owners[owner_column(derived.TABLE)]):
+                    derived.build(head)
         except StoreError as error:
             if error.kind != "damaged":
                 raise

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from gstore.errors import FormatError
+from gstore.core.errors import FormatError
 
 SIGNATURE_BUDGET = 30_000_000
 REPEATS_BUDGET = 10_000_000

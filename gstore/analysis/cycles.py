@@ -9,7 +9,7 @@ import numpy as np
 from gstore.analysis.depth_first import DepthFirst
 from gstore.core.arrays import Ints, Mask, adjacency
 from gstore.core.columns import Columns
-from gstore.errors import Advice, Fault
+from gstore.core.errors import Advice, Fault
 from gstore.tf.ops.families import MERGE, NEXT_ITERATION
 
 _NAMES_SHOWN = 30

@@ -11,10 +11,10 @@ import numpy as np
 from gstore.core import attr_sets
 from gstore.core.arrays import ABSENT, Ints, adjacency, compact_ints, ints
 from gstore.core.columns import Columns
-from gstore.errors import Advice, Fault, FrameError, NotFoundError, not_found
-from gstore.system.collector import collector_paused
+from gstore.core.errors import Advice, Fault, FrameError, NotFoundError, not_found
+from gstore.core.system.collector import collector_paused
 from gstore.tf.ops.families import ENTER, EXIT, LOOP_COND
-from gstore.values import Frame
+from gstore.core.values import Frame
 
 # Frames are numbered as they are found.
 _ROOT = 0

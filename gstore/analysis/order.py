@@ -8,8 +8,8 @@ from gstore.analysis.cycles import cycles_among, is_back_edge
 from gstore.analysis.depth_first import DepthFirst
 from gstore.core.arrays import Ints, adjacency, ints, pick
 from gstore.core.columns import Columns
-from gstore.errors import Fault, SortError
-from gstore.limits import PORT
+from gstore.core.errors import Fault, SortError
+from gstore.core.limits import PORT
 
 Dependency = tuple[str, str]  # the first node must come before the second
 

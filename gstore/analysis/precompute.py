@@ -6,7 +6,7 @@ from gstore.analysis.frames import frames
 from gstore.analysis.order import topological_order
 from gstore.analysis.summary import fed_nodes
 from gstore.core.columns import Columns
-from gstore.errors import FrameError, SortError
+from gstore.core.errors import FrameError, SortError
 
 
 def precompute(columns: Columns) -> None:

@@ -8,12 +8,12 @@ from itertools import chain
 
 import numpy as np
 
-from gstore import limits
+from gstore.core import limits
 from gstore.analysis.subgraphs import Link, Patterns, SubgraphSignature
 from gstore.core.columns import Columns
 from gstore.core.inputs import CONTROL
-from gstore.errors import Advice, StoreError
-from gstore.reporting import report
+from gstore.core.errors import Advice, StoreError
+from gstore.core.reporting import report
 from gstore.tf.state import State
 
 _REPORT_EVERY = 20_000

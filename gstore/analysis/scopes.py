@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from gstore.analysis.search import matcher
 from gstore.analysis.subgraphs import Ends, Label, Patterns, SubgraphSignature
-from gstore.errors import Advice, listed
-from gstore.reporting import report
+from gstore.core.errors import Advice, listed
+from gstore.core.reporting import report
 
 _NUMBER = re.compile(r"_?\d+")
 _OTHER_SCOPES = Advice("compare other scopes with pattern=", "compare other scopes with --match")

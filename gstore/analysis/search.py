@@ -15,7 +15,7 @@ from gstore.core.blobs import Blobs
 from gstore.core.columns import arrangement
 from gstore.core.rows import NodeRow, StandIn
 from gstore.core.summaries import summarise
-from gstore.errors import FormatError
+from gstore.core.errors import FormatError
 from gstore.tf.state import State
 
 _WILDCARD = re.compile(r"[*?]")

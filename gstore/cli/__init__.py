@@ -31,7 +31,7 @@ from gstore.cli import (
 from gstore.cli.app import DEFAULT_STORE, App, FileName
 from gstore.cli.outcome import Outcome
 from gstore.cli.terminal import Feedback
-from gstore.errors import did_you_mean
+from gstore.core.errors import did_you_mean
 from gstore.formats.paths import without_passwords
 
 _SECTIONS = {

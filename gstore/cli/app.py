@@ -14,7 +14,7 @@ from click.shell_completion import CompletionItem
 
 import gstore
 from gstore.cli.terminal import feedback
-from gstore.errors import listed
+from gstore.core.errors import listed
 from gstore.formats import paths
 
 Command = Callable[..., None]

@@ -19,7 +19,7 @@ from gstore.cli.app import (
     options,
     pass_app,
 )
-from gstore.errors import listed
+from gstore.core.errors import listed
 
 _NAMES_SHOWN = 3
 _DRY_RUN = "This was a dry run, so nothing was committed"

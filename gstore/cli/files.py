@@ -30,7 +30,7 @@ from gstore.cli.app import (
     source,
 )
 from gstore.cli.committing import take_step
-from gstore.errors import listed
+from gstore.core.errors import listed
 from gstore.formats import folders, kinds
 from gstore.formats.paths import refuse_password
 

@@ -22,7 +22,7 @@ from gstore.cli.app import (
     shapes_option,
     shows_shapes,
 )
-from gstore.errors import listed
+from gstore.core.errors import listed
 
 _FUNCTIONS_NAMED = 2
 

@@ -16,7 +16,7 @@ import click
 import gstore
 from gstore.cli.app import STANDARD_STREAM
 from gstore.cli.terminal import feedback
-from gstore.reporting import printable
+from gstore.core.reporting import printable
 
 _ROWS_WORTH_A_TABLE = 2000  # rich lays out about a thousand rows a second
 _ITEMS_SHOWN = 12

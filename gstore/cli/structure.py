@@ -20,7 +20,7 @@ from gstore.cli.app import (
 )
 from gstore.cli.committing import commit
 from gstore.cli.info import default_flat_view
-from gstore.errors import listed
+from gstore.core.errors import listed
 
 _LOOP_NODES_SHOWN = 3
 _SCOPES_SHOWN = 2

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import click
 
 import gstore
-from gstore.reporting import WAITING, printable
+from gstore.core.reporting import WAITING, printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress

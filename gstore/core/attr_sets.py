@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from gstore import limits, proto
+from gstore.core import limits
+from gstore import proto
 from gstore.core import wire
 from gstore.core.blobs import Blobs
 from gstore.proto import exact

@@ -10,9 +10,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from gstore.errors import FormatError
-from gstore.system import descriptors
-from gstore.system.lazy import google_crc32c, hashlib
+from gstore.core.errors import FormatError
+from gstore.core.system import descriptors
+from gstore.core.system.lazy import google_crc32c, hashlib
 
 CHUNK_BYTES = 1 << 22
 

@@ -9,8 +9,8 @@ import numpy as np
 from gstore import proto
 from gstore.core import attr_sets, elements, tensor, tensor_values
 from gstore.core.attr_sets import Large, ReadBlob, Stored
-from gstore.errors import Error
-from gstore.values import DType
+from gstore.core.errors import Error
+from gstore.core.values import DType
 
 SHOWN_ELEMENTS = 16
 _EXACT_WHOLE_NUMBERS = 1e7  # below this, a whole float is clearer in full than in its fewest digits

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gstore.values import DType
+from gstore.core.values import DType
 
 Number = bool | int | float | complex
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gstore import limits
+from gstore.core import limits
 
 CONTROL = -1  # the output index of a control edge
 ARGUMENT_PREFIX = "arg:"  # sets an argument's stand-in apart when a node of the body has the same name

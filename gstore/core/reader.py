@@ -11,8 +11,8 @@ from gstore.core import parts
 from gstore.core.blobs import Piece
 from gstore.core.renaming import Renaming
 from gstore.core.rows import Around, Edge, NodeRow, PartWrites, Reference
-from gstore.errors import NotFoundError, not_found
-from gstore.system.lazy import np
+from gstore.core.errors import NotFoundError, not_found
+from gstore.core.system.lazy import np
 
 if TYPE_CHECKING:
     from gstore.core.arrays import Ints

@@ -8,7 +8,7 @@ from gstore import proto
 from gstore.core import attr_sets, wire
 from gstore.core.attr_sets import Large, Stored
 from gstore.core.attr_values import FIELDS
-from gstore.values import DType
+from gstore.core.values import DType
 
 _LARGEST_FLOAT32 = 3.4028235e38
 _KINDS = {field: kind for kind, field in FIELDS.items()}

@@ -10,10 +10,11 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import DTypeLike, NDArray
 
-from gstore import limits, proto
+from gstore.core import limits
+from gstore import proto
 from gstore.core import elements, wire
-from gstore.errors import Advice, FormatError
-from gstore.values import DType, Shape
+from gstore.core.errors import Advice, FormatError
+from gstore.core.values import DType, Shape
 
 
 class Tensor:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gstore import proto
 from gstore.core import elements, tensor, wire
 from gstore.core.tensor import Tensor
-from gstore.values import DType, Shape
+from gstore.core.values import DType, Shape
 
 _PLAIN_TYPES = {bool, int, float, complex, str, bytes}
 _MOST_DIMENSIONS = 64  # NumPy's limit, which also ends the descent into a list that holds itself

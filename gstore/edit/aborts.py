@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gstore.core import attr_sets
 from gstore.core.rows import MAIN, BodyDelta, NodeRow
-from gstore.errors import Advice, Fault
+from gstore.core.errors import Advice, Fault
 from gstore.tf.library import functions_called
 from gstore.tf.ops import families
 from gstore.tf.state import State

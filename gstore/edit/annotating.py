@@ -8,28 +8,28 @@ from functools import reduce
 import numpy as np
 
 from gstore import proto
-from gstore.checks.shapes import misfit_fault, misfits_of, one_for_each_node
+from gstore.analysis.checks.shapes import misfit_fault, misfits_of, one_for_each_node
 from gstore.core import inputs
 from gstore.core.arrays import ints
 from gstore.core.rows import MAIN
 from gstore.core.tensor import shape_to_proto
 from gstore.edit.retyping import cast_retyped_inputs
 from gstore.edit.shape_edits import added_misfits, added_or_altered, may_change_shapes
-from gstore.edit.step import Step
+from gstore.edit.delta_builder import Step
 from gstore.edit.workspace import Workspace
-from gstore.shapes import facts
-from gstore.shapes.facts import UNKNOWN, Dims, Fact
-from gstore.shapes.functional import Misfit
-from gstore.shapes.inference import Inference
-from gstore.shapes.kinds import Facts, Kind
-from gstore.shapes.lookup import shapes_of
-from gstore.shapes.passes import Pass
+from gstore.analysis.shapes import shape_info
+from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, Fact
+from gstore.analysis.shapes.functional import Misfit
+from gstore.analysis.shapes.inference import Inference
+from gstore.analysis.shapes.kinds import Facts, Kind
+from gstore.analysis.shapes.lookup import shapes_of
+from gstore.analysis.shapes.passes import Pass
 from gstore.tf import annotations, calls, function_names, signatures, specs, wrappers
 from gstore.tf.annotations import BRANCH_SHAPES, OUTPUT_SHAPES
 from gstore.tf.calls import Callee
 from gstore.tf.ops import families
 from gstore.tf.state import State
-from gstore.values import DType, Shape
+from gstore.core.values import DType, Shape
 
 
 def annotate(workspace: Workspace) -> None:
@@ -113,7 +113,7 @@ def _add_other_callers(inference: Inference, served: set[str]) -> None:
 def _in_all(passes: Sequence[Pass], node: int) -> Facts:
     """What holds for a node in all the passes through its body."""
     by_port = zip(*(each.facts[node] or () for each in passes), strict=False)
-    return tuple(reduce(facts.either, port) for port in by_port)
+    return tuple(reduce(shape_info.either, port) for port in by_port)
 
 
 def _doubted(passes: Sequence[Pass]) -> set[int]:
@@ -141,7 +141,7 @@ def _to_proto(dims: Dims) -> proto.TensorShapeProto:
 def _note_shape(places: Sequence[proto.TensorShapeProto], dims: Dims) -> None:
     """A note that is already true keeps its bytes."""
     for place in places:
-        if facts.from_proto(place) != dims:
+        if shape_info.from_proto(place) != dims:
             place.CopyFrom(_to_proto(dims))
 
 
@@ -155,7 +155,7 @@ def _doubted_results(passes: Sequence[Pass]) -> dict[int, Fact]:
     doubted = _doubted(passes)
     results = [each.answer().results or () for each in passes]
     return {
-        index: reduce(facts.either, [each[index] for each in results])
+        index: reduce(shape_info.either, [each[index] for each in results])
         for index, node in enumerate(passes[0].plan.results)
         if node in doubted
     }

@@ -6,28 +6,21 @@ from dataclasses import dataclass, replace
 
 from gstore.core.rows import MAIN, Delta
 from gstore.edit.annotating import annotate
-from gstore.edit.commit_warnings import (
-    inlined_warnings,
-    loader_warnings,
-    node_warnings,
-    renaming_warnings,
-    serving_warnings,
-    variable_warnings,
-)
+from gstore.edit.review.commit_warnings import inlined_warnings, loader_warnings, node_warnings, renaming_warnings, serving_warnings, variable_warnings
 from gstore.edit.conflicts import Base
 from gstore.edit.editor import Editor, Outcome
-from gstore.edit.findings import refuse_new_findings
+from gstore.edit.review.findings import refuse_new_findings
 from gstore.edit.workspace import Workspace
-from gstore.errors import Advice, Fault, MutationError
-from gstore.reporting import warn
-from gstore.rules.new_breaches import Change, new_breaches
-from gstore.rules.rules import rules_of
+from gstore.core.errors import Advice, Fault, MutationError
+from gstore.core.reporting import warn
+from gstore.analysis.checks.new_violations import Change, new_breaches
+from gstore.analysis.checks.rules import rules_of
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
-from gstore.sql.guard import Anchor
-from gstore.sql.reads import RevisionReader
+from gstore.sql.identity_check import Anchor
+from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.write.commit import PendingChange, commit, locking
-from gstore.system.collector import collector_paused
+from gstore.core.system.collector import collector_paused
 from gstore.tf.ops.registry import CustomOps
 from gstore.tf.parts import RULES
 from gstore.tf.state import State

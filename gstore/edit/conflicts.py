@@ -6,9 +6,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gstore.core.rows import MAIN
-from gstore.errors import Advice, ConflictError, Fault, FormatError
-from gstore.sql import catalog, changes
-from gstore.sql.reads import RevisionReader
+from gstore.core.errors import Advice, ConflictError, Fault, FormatError
+from gstore.sql import catalog
+from gstore.sql.read import changes
+from gstore.sql.read.revision_reader import RevisionReader
 from gstore.tf.checkpoint.tensors import Checkpoint
 
 

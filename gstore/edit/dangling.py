@@ -12,7 +12,7 @@ import numpy as np
 from gstore.core.inputs import spell
 from gstore.core.reader import BodyReader
 from gstore.core.rows import MAIN, NO_NODE, BodyDelta, Delta, Edge, NodeRow, Reference
-from gstore.errors import Advice, Fault
+from gstore.core.errors import Advice, Fault
 from gstore.tf.library import functions_called
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.references import is_debug_info

@@ -13,7 +13,7 @@ from gstore.core import attr_sets, wire
 from gstore.core.attr_sets import Large, Stored
 from gstore.edit.overlay import Overlay
 from gstore.formats.text import from_json
-from gstore.values import Forward
+from gstore.core.values import Forward
 
 Edit = dict[str, Any]  # an edit's JSON form
 

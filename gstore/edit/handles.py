@@ -3,9 +3,9 @@
 from gstore.core.rows import NodeRow
 from gstore.edit.staging import Draft
 from gstore.edit.workspace import Workspace
-from gstore.node import Node
+from gstore.api.node import Node
 from gstore.tf.ops.arguments import Arguments
-from gstore.values import DType
+from gstore.core.values import DType
 
 
 class AddedNode:

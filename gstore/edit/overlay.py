@@ -12,8 +12,8 @@ from gstore.core.columns import Columns
 from gstore.core.reader import BodyReader, GraphReader
 from gstore.core.renaming import Renaming
 from gstore.core.rows import BodyDelta, Changes, Delta, Edge, NodeRow, Reference
-from gstore.errors import Advice, StoreError
-from gstore.sql.reads import RevisionReader
+from gstore.core.errors import Advice, StoreError
+from gstore.sql.read.revision_reader import RevisionReader
 
 R = TypeVar("R")
 

@@ -8,14 +8,14 @@ from gstore import proto
 from gstore.core import inputs
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, Edge, NodeRow, StandIn
-from gstore.edit.step import NewNode, Step
+from gstore.edit.delta_builder import NewNode, Step
 from gstore.edit.workspace import Workspace
-from gstore.flat.naming import unused
+from gstore.analysis.flat.naming import unused
 from gstore.tf import wrappers
 from gstore.tf.ops.arguments import Arguments
 from gstore.tf.ops.families import CALL
 from gstore.tf.state import State
-from gstore.values import DType
+from gstore.core.values import DType
 
 _NUMBERS = {
     *(DType.BOOL, DType.HALF, DType.BFLOAT16, DType.FLOAT, DType.DOUBLE),

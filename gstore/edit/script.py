@@ -9,17 +9,17 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from gstore import limits
+from gstore.core import limits
 from gstore.core.rows import MAIN
 from gstore.edit.edit_log import Edit
 from gstore.edit.editor import Editor
-from gstore.edit.parameters import Parameter, Script
-from gstore.edit.site import Site
-from gstore.edit.verbs import VERBS, Verb
-from gstore.errors import Advice, Error, Fault, FormatError, did_you_mean, not_found
+from gstore.edit.verbs.parameters import Parameter, Script
+from gstore.edit.context import Site
+from gstore.edit.verbs.declare import VERBS, Verb
+from gstore.core.errors import Advice, Error, Fault, FormatError, did_you_mean, not_found
 from gstore.formats import sources, text
-from gstore.reporting import printable
-from gstore.sql import shared
+from gstore.core.reporting import printable
+from gstore.sql.blobs import interning
 
 HISTORY_STEPS = ("load", "update", "fork", "revert", "restore", "drop", "merge", "cherry_pick", "rebase")
 _COMMON_PARAMETERS = {"do": Parameter(str, "text"), "function": Parameter(str, "text", is_required=False)}
@@ -124,7 +124,7 @@ def run(editor: Editor, site: Site, edits: Iterable[Any]) -> None:
 def begin(editor: Editor) -> Script:
     def read_blob(digest: str) -> bytes:
         overlay = editor.workspace.overlay
-        if limits.text_problem(digest) or not shared.has_blob(overlay.head.reads, digest):
+        if limits.text_problem(digest) or not interning.has_blob(overlay.head.reads, digest):
             raise not_found("blob", digest)
         return overlay.blob(digest)
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 from gstore.core import attr_sets
 from gstore.core.reader import BodyReader
 from gstore.core.rows import MAIN, BodyDelta, Delta, NodeRow
-from gstore.shapes import facts
-from gstore.shapes.facts import MOST_VALUES, Fact
-from gstore.shapes.functional import Misfit
-from gstore.shapes.inference import Inference
-from gstore.shapes.kinds import Facts, Kind
-from gstore.shapes.lookup import upstream
-from gstore.shapes.passes import Pass
+from gstore.analysis.shapes import shape_info
+from gstore.analysis.shapes.shape_info import MOST_VALUES, Fact
+from gstore.analysis.shapes.functional import Misfit
+from gstore.analysis.shapes.inference import Inference
+from gstore.analysis.shapes.kinds import Facts, Kind
+from gstore.analysis.shapes.lookup import upstream
+from gstore.analysis.shapes.passes import Pass
 from gstore.tf.annotations import has_annotation
 from gstore.tf.calls import Callee
 from gstore.tf.state import State
@@ -139,7 +139,7 @@ def _is_unchanged(old: Seen | None, new: Seen | None) -> bool:
 
 def _contradicts_its_annotation(node: Seen) -> bool:
     noted = zip(node.outputs, node.kind.annotation or (), strict=False)
-    return not all(facts.fit(fact.dims, dims) for fact, dims in noted)
+    return not all(shape_info.fit(fact.dims, dims) for fact, dims in noted)
 
 
 def _is_small_float(node: Seen) -> bool:

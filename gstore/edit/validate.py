@@ -9,7 +9,7 @@ from gstore.core.reader import BodyReader
 from gstore.core.rows import MAIN, BodyDelta, Delta, Edge, StandIn
 from gstore.edit import dangling
 from gstore.edit.aborts import aborts
-from gstore.errors import Advice, Fault, MutationError, listed
+from gstore.core.errors import Advice, Fault, MutationError, listed
 from gstore.tf.library import CONTROL_RESULT_PREFIX
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import State

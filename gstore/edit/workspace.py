@@ -7,12 +7,12 @@ from functools import partial
 from gstore.core import attr_sets
 from gstore.core.rows import BodyDelta, Delta, NodeRow, Reference
 from gstore.edit.conflicts import Base
-from gstore.edit.doubts import Doubts
+from gstore.edit.dirty_nodes import Doubts
 from gstore.edit.overlay import Overlay
 from gstore.edit.validate import validate
-from gstore.errors import Fault, NotFoundError
-from gstore.flat.elsewhere import raise_with_place
-from gstore.sql.reads import RevisionReader
+from gstore.core.errors import Fault, NotFoundError
+from gstore.analysis.flat.elsewhere import raise_with_place
+from gstore.sql.read.revision_reader import RevisionReader
 from gstore.tf.ops.registry import CustomOps
 from gstore.tf.state import State
 

@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
-from gstore.errors import Advice, FormatError, NotFoundError, listed
+from gstore.core.errors import Advice, FormatError, NotFoundError, listed
 from gstore.formats.folders import Folder
 from gstore.formats.paths import checked_path
-from gstore.system import store_files
+from gstore.core.system import store_files
 from gstore.tf.checkpoint.layout import INDEX_SUFFIX, SUFFIX
 
 CheckpointPath = str | os.PathLike[str]

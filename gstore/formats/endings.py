@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gstore.errors import Advice, FormatError
+from gstore.core.errors import Advice, FormatError
 from gstore.formats import folders
 from gstore.formats.kinds import GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL, Form, Format
 

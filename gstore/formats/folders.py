@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from gstore.errors import Advice, FormatError
-from gstore.system import store_files
+from gstore.core.errors import Advice, FormatError
+from gstore.core.system import store_files
 
 SAVED_MODEL_BINARY = "saved_model.pb"
 SAVED_MODEL_TEXT = "saved_model.pbtxt"

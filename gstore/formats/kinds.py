@@ -5,7 +5,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from gstore.core import parts
-from gstore.errors import FormatError, did_you_mean
+from gstore.core.errors import FormatError, did_you_mean
 
 GRAPH_DEF = "graphdef"
 META_GRAPH_DEF = "metagraph"

@@ -9,11 +9,11 @@ from pathlib import Path, PurePosixPath
 
 from gstore import proto
 from gstore.core import wire
-from gstore.errors import Error, listed
+from gstore.core.errors import Error, listed
 from gstore.formats import sources, targets, text
 from gstore.formats.folders import SAVED_MODEL_BINARY, SAVED_MODEL_TEXT
-from gstore.system.permissions import copy_permissions, openness
-from gstore.system.staging import clear_leftovers, staging_in
+from gstore.core.system.permissions import copy_permissions, openness
+from gstore.core.system.staging import clear_leftovers, staging_in
 from gstore.tf import assets
 from gstore.tf.collections import records_in
 

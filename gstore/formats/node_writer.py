@@ -15,8 +15,8 @@ from gstore.core.columns import Columns, Edges
 from gstore.core.rows import StandIn
 from gstore.core.spans import Spans
 from gstore.formats import messages
-from gstore.reporting import report
-from gstore.system.threads import on_both_cores
+from gstore.core.reporting import report
+from gstore.core.system.threads import on_both_cores
 
 _NODES_WORTH_BULK = 1000
 _NODES_PER_BATCH = 50_000

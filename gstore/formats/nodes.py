@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore import limits
+from gstore.core import limits
 from gstore.core import attr_sets, inputs
 from gstore.core.arrays import ABSENT, Coded, Ints, Mask, ints, inverse, numbering
 from gstore.core.blobs import Blobs
@@ -16,8 +16,8 @@ from gstore.core.rows import MAIN, StandIn
 from gstore.core.spans import Spans
 from gstore.formats.repairs import Repair, Repairer
 from gstore.formats.scan import Fields, scan
-from gstore.reporting import report
-from gstore.system.threads import alongside
+from gstore.core.reporting import report
+from gstore.core.system.threads import alongside
 
 
 class Body(NamedTuple):

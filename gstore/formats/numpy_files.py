@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gstore.core.blobs import CHUNK_BYTES
 from gstore.core.elements import widened
-from gstore.errors import Advice, FormatError
+from gstore.core.errors import Advice, FormatError
 from gstore.formats import paths, sources, targets
 
 Reads = Mapping[str, Callable[[], NDArray[Any]]]  # for each array's name, a function that reads it

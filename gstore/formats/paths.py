@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from gstore.errors import Advice, FormatError, NotFoundError
+from gstore.core.errors import Advice, FormatError, NotFoundError
 
 _PASSWORD_PATTERNS = [
     re.compile(r"(\w\w:/+[^/:\s]*:).+(?=@)", re.DOTALL),  # scheme://user:password@host; a Path keeps one slash

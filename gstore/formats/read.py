@@ -10,19 +10,19 @@ from google.protobuf.message import Message
 
 from gstore import proto
 from gstore.core import parts, wire
-from gstore.errors import Advice, Fault, FormatError, InvalidGraphError
-from gstore.formats import checkpoints, detect, folders, kinds, lookalikes, sources, text, tfjs
+from gstore.core.errors import Advice, Fault, FormatError, InvalidGraphError
+from gstore.formats import checkpoints, detect, folders, kinds, wrong_file_types, sources, text, tfjs
 from gstore.formats.assemble import Contents
 from gstore.formats.checkpoints import CheckpointPath
 from gstore.formats.folders import Folder
-from gstore.formats.hollowing import read_hollowed
+from gstore.formats.lazy_tensors import read_hollowed
 from gstore.formats.kinds import GRAPH_DEF, KINDS, META_GRAPH_DEF, SAVED_MODEL, TFJS, TFJS_MODEL, Form, Format
 from gstore.formats.messages import MESSAGES, message_name
 from gstore.formats.model import Model
 from gstore.formats.repairs import Repair
 from gstore.formats.sources import Opened, Source
-from gstore.reporting import warning
-from gstore.system.collector import collector_paused
+from gstore.core.reporting import warning
+from gstore.core.system.collector import collector_paused
 from gstore.tf.checkpoint import layout
 
 _FETCH_OR_REPAIR = Advice(
@@ -189,7 +189,7 @@ def _kind(request: _Request, opened: Opened, detected: str | None, data: bytes =
     """The kind to read a source as. The format "tfjs" takes any JSON, so it leaves the kind to the content."""
     kind = request.format.kind if request.format and request.format != TFJS_MODEL else detected
     if kind is None:
-        raise lookalikes.refusal(request.file.name if request.file else "", opened.head, data)
+        raise wrong_file_types.refusal(request.file.name if request.file else "", opened.head, data)
     if request.tags is not None and kind in (GRAPH_DEF, META_GRAPH_DEF):
         raise FormatError.of("no_meta_graph", f"only a SavedModel has meta graphs to choose from, and this is a {kind}")
     return kind

@@ -11,7 +11,7 @@ from gstore.core.columns import Columns, Edges
 from gstore.core.inputs import CONTROL
 from gstore.core.names import Names
 from gstore.core.rows import MAIN, StandIn
-from gstore.errors import Fault, listed
+from gstore.core.errors import Fault, listed
 
 MISSING_OP = "_Missing"
 

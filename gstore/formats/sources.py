@@ -12,11 +12,11 @@ from typing import IO, NamedTuple, cast
 
 from google.protobuf.message import Message
 
-from gstore import limits
+from gstore.core import limits
 from gstore.core.blobs import CHUNK_BYTES
-from gstore.errors import Advice, Error, FormatError
-from gstore.formats import lookalikes, paths, streams
-from gstore.system import store_files
+from gstore.core.errors import Advice, Error, FormatError
+from gstore.formats import wrong_file_types, paths, streams
+from gstore.core.system import store_files
 
 Source = str | os.PathLike[str] | bytes | IO[bytes] | Message
 HEAD_BYTES = 64 * 1024
@@ -105,7 +105,7 @@ def _refuse_database(path: Path) -> None:
         raise FormatError.of("not_a_graph", "this is a gstore database, not a graph file")
     if store_files.belongs_to_sqlite(path):
         problem = "this seems to be a SQLite database, or part of one"
-        raise FormatError.of("not_a_graph", problem, advice=lookalikes.STORE)
+        raise FormatError.of("not_a_graph", problem, advice=wrong_file_types.STORE)
 
 
 def _buffered(stream: IO[bytes]) -> IO[bytes]:

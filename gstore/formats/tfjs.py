@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gstore import limits, proto
+from gstore.core import limits
+from gstore import proto
 from gstore.core import elements, parts, tensor
-from gstore.errors import FormatError, listed
+from gstore.core.errors import FormatError, listed
 from gstore.formats import text
 from gstore.formats.folders import Folder
 from gstore.formats.model import Model
-from gstore.reporting import warn, warning
-from gstore.system import store_files
-from gstore.values import DType
+from gstore.core.reporting import warn, warning
+from gstore.core.system import store_files
+from gstore.core.values import DType
 
 Weights = dict[str, NDArray[Any]]
 

@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from gstore import limits
-from gstore.reporting import printable
+from gstore.core import limits
+from gstore.core.reporting import printable
 from gstore.sql.catalog import LogEntry
 
 

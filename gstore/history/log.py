@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gstore.analysis.bounds import optional_bound
 from gstore.core.renaming import NO_RENAMING, Renaming
-from gstore.errors import not_found
+from gstore.core.errors import not_found
 from gstore.history.revisions import When, period
 from gstore.sql import catalog
-from gstore.sql.reads import RevisionReader
+from gstore.sql.read.revision_reader import RevisionReader
 from gstore.tf.parts import HOMES
-from gstore.values import Revision
+from gstore.core.values import Revision
 
 if TYPE_CHECKING:
     from gstore.tf.ops.registry import CustomOps
@@ -70,7 +70,7 @@ def _numbers(head: RevisionReader, ops: CustomOps, wanted: Filter, limit: int | 
 
 def latest_name(head: RevisionReader, function: str) -> str | None:
     """What a function that had this name in any revision is called now. It may have been removed."""
-    from gstore.sql import changes
+    from gstore.sql.read import changes
 
     if function in head.body_ids:
         return function
@@ -87,7 +87,7 @@ def _revisions_of(head: RevisionReader, function: str, name: str, wanted: int | 
 
     With `wanted`, only that many of the last are sure to be there.
     """
-    from gstore.sql import changes
+    from gstore.sql.read import changes
 
     body = head.body_id(function)
     ids = changes.holders(head.reads, body, name)

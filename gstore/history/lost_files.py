@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from gstore.checks.variables import absent_checkpoint
-from gstore.errors import Advice, Fault, listed
+from gstore.analysis.checks.variables import absent_checkpoint
+from gstore.core.errors import Advice, Fault, listed
 from gstore.formats.model import Model
 from gstore.formats.repairs import Repair
 from gstore.tf import assets

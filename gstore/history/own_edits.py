@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from gstore.errors import Advice, NotFoundError
-from gstore.merging import lineage
-from gstore.merging.lineage import Ancestor
+from gstore.core.errors import Advice, NotFoundError
+from gstore.history.merge import lineage
+from gstore.history.merge.lineage import Ancestor
 from gstore.sql import catalog
-from gstore.sql.reads import RevisionReader
-from gstore.values import Revision
+from gstore.sql.read.revision_reader import RevisionReader
+from gstore.core.values import Revision
 
 
 class OwnRevision(NamedTuple):

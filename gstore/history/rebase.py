@@ -5,21 +5,21 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from gstore.core.rows import MAIN
-from gstore.diffs.variables import content_of
+from gstore.history.compare.variables import content_of
 from gstore.edit import script
 from gstore.edit.annotating import annotate
 from gstore.edit.edit_log import Edit
 from gstore.edit.editor import Editor, Outcome
-from gstore.edit.site import Site
+from gstore.edit.context import Site
 from gstore.edit.workspace import Workspace
-from gstore.errors import Advice, ConflictError, Error, Fault, StoreError
-from gstore.history.carrying import Carrier
-from gstore.history.merge import take_changes
+from gstore.core.errors import Advice, ConflictError, Error, Fault, StoreError
+from gstore.history.name_translation import Carrier
+from gstore.history.merge_graphs import take_changes
 from gstore.history.own_edits import OwnRevision, own_revisions
 from gstore.history.update import become
-from gstore.merging import lineage, trails
-from gstore.reporting import report, warning
-from gstore.sql.reads import RevisionReader, delta_between
+from gstore.history.merge import lineage, node_mapping
+from gstore.core.reporting import report, warning
+from gstore.sql.read.revision_reader import RevisionReader, delta_between
 from gstore.tf.state import State
 
 
@@ -68,12 +68,12 @@ def _make_again(replay: Workspace, revision: OwnRevision, chosen: set[str]) -> N
     before = revision.reader.at(revision.reader.revision - 1)
     edits = revision.entry.edits
     if edits[0]["do"] in script.HISTORY_STEPS:  # which has no script, so its effect is merged
-        to_base = trails.by_pairing(replay.state, before.state(replay.state.custom_ops))
+        to_base = node_mapping.by_pairing(replay.state, before.state(replay.state.custom_ops))
         take_changes(replay, to_base, before, revision.reader, prefer=None)
         return
     # The edits also run on the graph that they were made on, to know what each name meant just then.
     original = Workspace(before, replay.state.custom_ops)
-    carrier = Carrier(original, replay, trails.by_identity(before, replay.overlay.head), chosen)
+    carrier = Carrier(original, replay, node_mapping.by_identity(before, replay.overlay.head), chosen)
     overwrites = _has_overwritten(before, revision.reader)
     again, as_it_was = _Run(replay, overwrites), _Run(original, overwrites)
     for position, edit in enumerate(edits, 1):

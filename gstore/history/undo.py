@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 
-from gstore.diffs.differences import differences
+from gstore.history.compare.differences import differences
 from gstore.edit.conflicts import conflicts
 from gstore.edit.edit_log import Edit
 from gstore.edit.workspace import Workspace
-from gstore.errors import Advice, Conflict, ConflictError, Fault, MutationError
-from gstore.merging.three import Collision, subject_of
-from gstore.merging.three_way import three_way
-from gstore.pairing.states import Pairing
-from gstore.sql import changes
-from gstore.sql.reads import RevisionReader, delta_between
+from gstore.core.errors import Advice, Conflict, ConflictError, Fault, MutationError
+from gstore.history.merge.sides import Collision, subject_of
+from gstore.history.merge.three_way import three_way
+from gstore.history.compare.matching import Pairing
+from gstore.sql.read import changes
+from gstore.sql.read.revision_reader import RevisionReader, delta_between
 from gstore.tf.parts import RULES
 
 _REVERT_THAT_FIRST = Advice("revert that first")

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from gstore.diffs.variables import content_of
-from gstore.pairing.states import Pairing
-from gstore.sql import changes
-from gstore.sql.reads import RevisionReader
+from gstore.history.compare.variables import content_of
+from gstore.history.compare.matching import Pairing
+from gstore.sql.read import changes
+from gstore.sql.read.revision_reader import RevisionReader
 from gstore.tf.checkpoint import layout
 from gstore.tf.ops.registry import CustomOps
 from gstore.tf.state import State

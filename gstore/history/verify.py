@@ -1,11 +1,11 @@
 """Checking that a store holds only what gstore wrote."""
 
 from gstore.analysis.precompute import precompute
-from gstore.errors import Fault, StoreError
-from gstore.sql.audit import Audit
+from gstore.core.errors import Fault, StoreError
+from gstore.sql.audit.whole_store import Audit
 from gstore.sql.database import Database
 from gstore.sql.derived import upkeep
-from gstore.system.collector import collector_paused
+from gstore.core.system.collector import collector_paused
 
 
 def verify(database: Database, expect: str | None) -> dict[str, str]:

@@ -6,7 +6,7 @@ import threading
 from collections import OrderedDict
 from typing import TYPE_CHECKING, NamedTuple
 
-from gstore.system.cleanup import on_fork
+from gstore.core.system.cleanup import on_fork
 
 if TYPE_CHECKING:
     from gstore.core.columns import Columns

@@ -6,18 +6,18 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from gstore import limits
+from gstore.core import limits
 from gstore.core.rows import MAIN
-from gstore.errors import Advice, StoreError, not_found
+from gstore.core.errors import Advice, StoreError, not_found
 from gstore.formats.paths import refuse_password
 from gstore.sql import digest
 from gstore.sql import tables as t
 from gstore.sql.database import VERIFY
-from gstore.sql.guard import Anchor, dropped, lost_revision
+from gstore.sql.identity_check import Anchor, dropped, lost_revision
 from gstore.sql.lazy import sa
 from gstore.sql.session import Reads, Session
 from gstore.sql.statements import Expression, Statement, Syntax, const
-from gstore.values import Revision
+from gstore.core.values import Revision
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)

@@ -5,16 +5,16 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 
-from gstore import limits
-from gstore.errors import Advice, StoreError
-from gstore.reporting import warn, warning
+from gstore.core import limits
+from gstore.core.errors import Advice, StoreError
+from gstore.core.reporting import warn, warning
 from gstore.sql import migrate
 from gstore.sql.database import Database, Options
 from gstore.sql.engines.sqlite_copy import TemporaryCopy
 from gstore.sql.engines.sqlite_file import FileDatabase
 from gstore.sql.engines.sqlite_memory import MemoryDatabase
-from gstore.sql.location import InFile, InMemory, Location, OnServer
-from gstore.system.cleanup import always
+from gstore.sql.engines.location import InFile, InMemory, Location, OnServer
+from gstore.core.system.cleanup import always
 
 
 def connect(location: Location, options: Options) -> Database:

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from gstore.errors import Advice, Error, NotFoundError, StoreError
-from gstore.sql import guard, migrate
+from gstore.core.errors import Advice, Error, NotFoundError, StoreError
+from gstore.sql import identity_check, migrate
 from gstore.sql.cache import ColumnsCache
-from gstore.sql.guard import Anchor, Seen
+from gstore.sql.identity_check import Anchor, Seen
 from gstore.sql.parameters import Parameters, QueryResult
 from gstore.sql.session import Reads, Row, Session
 from gstore.sql.statements import Statement
-from gstore.system import permissions
-from gstore.system.cleanup import always
+from gstore.core.system import permissions
+from gstore.core.system.cleanup import always
 
 UPGRADE = "@creation"  # what a migration locks in place of a graph; no graph can have this name
 RESTORE = Advice("restore it from a copy")
@@ -168,7 +168,7 @@ class Database(ABC):
 
     def _guard(self, session: Session, anchor: Anchor | None) -> None:
         """Raise unless the session reads this very store, and that has the anchor."""
-        [row] = session.rows(guard.probe, **guard.parameters(anchor))
+        [row] = session.rows(identity_check.probe, **identity_check.parameters(anchor))
         self._judge(Seen(*row), anchor, session)
 
     def _judge(self, seen: Seen, anchor: Anchor | None, reads: Reads) -> None:
@@ -176,7 +176,7 @@ class Database(ABC):
             self.cache.clear()
             raise self.replaced()
         if anchor is not None and seen.digest != anchor.digest:
-            raise guard.why_absent(reads, anchor)
+            raise identity_check.why_absent(reads, anchor)
 
     def _recognise(self) -> None:
         """Read the format of the store that is there, and its identity if that format is the current one."""
@@ -184,7 +184,7 @@ class Database(ABC):
             self._begin_reading(session)
             found = self._known_format(session)
             if found == migrate.CURRENT:
-                identities = session.rows(guard.identities)
+                identities = session.rows(identity_check.identities)
                 if len(identities) != 1:
                     problem = f"the store {self.label!r} has lost its identity"
                     raise StoreError.of("damaged", problem, advice=RESTORE)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gstore.sql.session import Column
-from gstore.system.lazy import hashlib, np
+from gstore.core.system.lazy import hashlib, np
 
 OPENED = "opened"
 CLOSED = "closed"

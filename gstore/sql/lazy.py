@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from gstore.system.lazy import LazyModule
+from gstore.core.system.lazy import LazyModule
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
 
-    from gstore.sql import selects
+    from gstore.sql.read import selects
 else:
     sa = LazyModule("sqlalchemy")
     selects = LazyModule("gstore.sql.selects")

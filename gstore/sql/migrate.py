@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gstore.sql.session import Session
-from gstore.system.cleanup import on_fork
+from gstore.core.system.cleanup import on_fork
 
 # Every revision under migrations/, oldest first. Knowing them spares each open the import of Alembic.
 FORMATS = ("0001", "0002", "0003")

@@ -9,9 +9,9 @@ from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
-from gstore import limits
-from gstore.errors import StoreError
-from gstore.system.lazy import np
+from gstore.core import limits
+from gstore.core.errors import StoreError
+from gstore.core.system.lazy import np
 
 Parameters = Mapping[str, Any] | Sequence[Any]
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
-from gstore.errors import Error
+from gstore.core.errors import Error
 from gstore.sql.statements import Statement, Syntax
 from gstore.sql.tables import Table
-from gstore.system.lazy import np
+from gstore.core.system.lazy import np
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

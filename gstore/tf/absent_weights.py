@@ -7,7 +7,7 @@ import numpy as np
 from gstore.core import attr_sets
 from gstore.core.arrays import pick
 from gstore.core.rows import MAIN
-from gstore.errors import Advice, Fault, FormatError, listed
+from gstore.core.errors import Advice, Fault, FormatError, listed
 from gstore.tf.state import State
 
 

@@ -3,7 +3,7 @@
 from gstore.tf.library import functions_called
 from gstore.tf.ops import families
 from gstore.tf.state import State
-from gstore.values import DType
+from gstore.core.values import DType
 
 READ = frozenset(
     {

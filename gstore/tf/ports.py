@@ -6,9 +6,9 @@ output argument and counts within that, as in `unique:idx:0`, so the port depend
 
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, NodeRow, StandIn
-from gstore.errors import Advice, Fault, MutationError
+from gstore.core.errors import Advice, Fault, MutationError
 from gstore.tf.ops.registry import Ops
-from gstore.values import DType
+from gstore.core.values import DType
 
 
 class Ports:

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gstore import limits, proto
+from gstore.core import limits
+from gstore import proto
 from gstore.core import attr_sets, parts, wire
 from gstore.core.attr_sets import ReadBlob
 from gstore.core.columns import Columns

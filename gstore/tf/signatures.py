@@ -8,8 +8,8 @@ from gstore.core.inputs import Input
 from gstore.core.reader import GraphReader
 from gstore.core.rows import PartWrites
 from gstore.core.tensor import shape_from_proto
-from gstore.errors import Advice, NotFoundError, did_you_mean, listed
-from gstore.values import DType
+from gstore.core.errors import Advice, NotFoundError, did_you_mean, listed
+from gstore.core.values import DType
 
 INIT_OP = "__saved_model_init_op"  # not for clients: it names the op that a loader runs first
 DEFAULT = "serving_default"

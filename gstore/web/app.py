@@ -14,7 +14,7 @@ import gstore
 from gstore.web import wording
 from gstore.web.links import here, link
 from gstore.web.pages import download, graphs, history, node, picture, search, tables, variables
-from gstore.web.shelf import Shelf, shelf
+from gstore.web.view_cache import Shelf, shelf
 
 _PAGES: dict[str, Callable[[], ResponseReturnValue]] = {
     "/": graphs.graphs,

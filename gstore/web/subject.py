@@ -7,7 +7,7 @@ from flask import abort, redirect, request
 
 import gstore
 from gstore.web.links import here, link
-from gstore.web.shelf import shelf
+from gstore.web.view_cache import shelf
 
 MAIN = "main"
 NODES_QUICK_TO_READ = 50_000

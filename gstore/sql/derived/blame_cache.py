@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 from gstore.core.fields import Field, fields_of
 from gstore.core.rows import Delta, NodeRow
-from gstore.errors import Advice, Fault
-from gstore.sql import changes
+from gstore.core.errors import Advice, Fault
+from gstore.sql.read import changes
 from gstore.sql import tables as t
 from gstore.sql.derived.head import GraphHead, stored_rows
 from gstore.sql.lazy import sa, selects
-from gstore.sql.reads import RevisionReader
+from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.session import Reads
 from gstore.sql.statements import Statement, Syntax, const
 

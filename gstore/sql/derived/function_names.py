@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from gstore.core.rows import Delta
-from gstore.errors import Fault
+from gstore.core.errors import Fault
 from gstore.sql.derived.head import GraphHead, delete_rows, stored_rows
-from gstore.sql.reads import RevisionReader
+from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.session import Row
 from gstore.sql.tables import listed_homes
 from gstore.tf.parts import HOMES

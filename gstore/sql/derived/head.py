@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.lazy import sa
-from gstore.sql.reads import RevisionReader
+from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement, Syntax
 from gstore.sql.tables import Table

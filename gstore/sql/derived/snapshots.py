@@ -11,13 +11,14 @@ from gstore.core.columns import Columns
 from gstore.core.packing import Sections
 from gstore.core.reader import GraphReader
 from gstore.core.rows import MAIN, Delta
-from gstore.errors import Advice, Fault
-from gstore.sql import catalog, changes, tables
+from gstore.core.errors import Advice, Fault
+from gstore.sql import catalog, tables
+from gstore.sql.read import changes
 from gstore.sql.derived.head import GraphHead, Precompute, delete_rows
-from gstore.sql.reads import RevisionReader, read_rows
+from gstore.sql.read.revision_reader import RevisionReader, read_rows
 from gstore.sql.session import Column
-from gstore.sql.snapshots import Snapshot, is_worth_patching, is_worthwhile, read_snapshot, snapshot_revision
-from gstore.system.threads import alongside
+from gstore.sql.read.snapshots import Snapshot, is_worth_patching, is_worthwhile, read_snapshot, snapshot_revision
+from gstore.core.system.threads import alongside
 
 TABLE = tables.snapshots
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from gstore.core.rows import Delta
 from gstore.core.summaries import storable
-from gstore.errors import Fault
+from gstore.core.errors import Fault
 from gstore.sql.derived.head import GraphHead, delete_rows, stored_rows
-from gstore.sql.reads import RevisionReader
+from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.tables import listed_variables
 from gstore.tf.variables.relevance import may_change_variables
 

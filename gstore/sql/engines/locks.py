@@ -13,10 +13,10 @@ from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 
-from gstore.errors import Advice, StoreError
-from gstore.reporting import WAITING, report
-from gstore.system.cleanup import always, on_fork
-from gstore.system.threads import start_thread
+from gstore.core.errors import Advice, StoreError
+from gstore.core.reporting import WAITING, report
+from gstore.core.system.cleanup import always, on_fork
+from gstore.core.system.threads import start_thread
 
 if sys.platform != "win32":
     import fcntl

@@ -9,9 +9,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from gstore.errors import StoreError
+from gstore.core.errors import StoreError
 from gstore.sql.session import Session
-from gstore.system.cleanup import on_fork
+from gstore.core.system.cleanup import on_fork
 
 _FORK_PATIENCE_SECONDS = 5.0
 

@@ -18,20 +18,20 @@ from psycopg.pq import PipelineStatus, TransactionStatus
 from psycopg.sql import Identifier
 from psycopg.types.string import TextLoader
 
-from gstore import limits
-from gstore.errors import Advice, Error, NotFoundError, StoreError
-from gstore.reporting import WAITING, report
-from gstore.sql import guard, migrate, tables
+from gstore.core import limits
+from gstore.core.errors import Advice, Error, NotFoundError, StoreError
+from gstore.core.reporting import WAITING, report
+from gstore.sql import identity_check, migrate, tables
 from gstore.sql.database import Database, Options, Reopen
 from gstore.sql.engines import locks, pool
 from gstore.sql.engines.postgres_query import run_query
 from gstore.sql.engines.postgres_session import ALL_WRITERS, SCHEMA_KEY, PostgresSession, milliseconds
 from gstore.sql.engines.postgres_url import parse_url, url_without_secrets
-from gstore.sql.guard import Anchor, Seen
+from gstore.sql.identity_check import Anchor, Seen
 from gstore.sql.parameters import Parameters, QueryResult, bad_query
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement
-from gstore.system.cleanup import always, using
+from gstore.core.system.cleanup import always, using
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ def _guarded_sql(sql: str) -> str:
 
     Then it gives the rows of `sql`, in their order and each after a TRUE, or one row of NULLs if there are none.
     """
-    probe = guard.probe.sql(PostgresSession.single_syntax)
+    probe = identity_check.probe.sql(PostgresSession.single_syntax)
     passes = "(identity::text, digest) IS NOT DISTINCT FROM (%(expected_identity)s::text, %(anchor_digest)s::text)"
     passing = f"SELECT FROM ({probe}) AS seen (identity, digest) WHERE {passes}"
     answer = f"SELECT TRUE, * FROM ({sql}) AS asked"
@@ -131,7 +131,7 @@ class PostgresDatabase(Database):
         self, session: Session, anchor: Anchor | None, statement: Statement, parameters: Mapping[str, Any]
     ) -> tuple[str, Any]:
         sql, bound = session.bind(statement, parameters)
-        bound |= guard.parameters(anchor)
+        bound |= identity_check.parameters(anchor)
         bound["expected_identity"] = self.identity
         return _guarded_sql(sql), bound
 
@@ -277,7 +277,7 @@ class PostgresDatabase(Database):
         self._judge(Seen(*seen), anchor, session)
 
     def _bind_probe(self, session: Session, anchor: Anchor | None) -> tuple[str, Any]:
-        return session.bind(guard.probe, guard.parameters(anchor))
+        return session.bind(identity_check.probe, identity_check.parameters(anchor))
 
     def _lock_and_read(self, session: Session, graph: str, reads: list[tuple[str, Any]]) -> list[list[Row]]:
         """Begin a transaction, and give the rows of some reads as they are under the graph's lock.

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from gstore.sql.location import bad_url
+from gstore.sql.engines.location import bad_url
 
 _CONNECT_TIMEOUT_SECONDS = 10
 _SECRET_KEY = re.compile(r"password|secret|scram_\w+_key")

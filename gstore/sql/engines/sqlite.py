@@ -9,19 +9,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
-from gstore.errors import Advice, Error, StoreError
-from gstore.sql import guard, migrate
+from gstore.core.errors import Advice, Error, StoreError
+from gstore.sql import identity_check, migrate
 from gstore.sql.database import RESTORE, Database, Options
 from gstore.sql.engines import locks
 from gstore.sql.engines.sqlite_insert import inserts
 from gstore.sql.engines.sqlite_query import run_query
-from gstore.sql.guard import Anchor
+from gstore.sql.identity_check import Anchor
 from gstore.sql.lazy import sa
 from gstore.sql.parameters import Parameters, QueryResult
 from gstore.sql.session import Column, Row, Session
 from gstore.sql.statements import Expression, Statement, Syntax
 from gstore.sql.tables import Table
-from gstore.system.cleanup import using
+from gstore.core.system.cleanup import using
 
 C = TypeVar("C", bound=sqlite3.Connection)
 
@@ -78,7 +78,7 @@ def _guarded_sql(sql: str) -> str:
 
     A limit is worked out once, where a WHERE would be copied into each arm of a union.
     """
-    probe = guard.probe.sql(SqliteSession.single_syntax)
+    probe = identity_check.probe.sql(SqliteSession.single_syntax)
     passes = f"({probe}) IS (:expected_identity, :anchor_digest)"
     return f"SELECT * FROM ({sql}) LIMIT CASE WHEN {passes} THEN -1 ELSE 0 END"
 
@@ -178,7 +178,7 @@ class SqliteDatabase(Database):
             self._guard(session, anchor)
             return []
         sql, bound = session.bind(statement, parameters)
-        bound |= guard.parameters(anchor)
+        bound |= identity_check.parameters(anchor)
         bound["expected_identity"] = self.identity
         rows = session.execute(_guarded_sql(sql), bound)
         if not rows:  # a file never lags, so what it has now it also had during the read

@@ -11,18 +11,18 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from gstore.errors import Advice, Error, StoreError
+from gstore.core.errors import Advice, Error, StoreError
 from gstore.sql import migrate
 from gstore.sql.database import UPGRADE, Options, no_store
 from gstore.sql.engines import locks, store_file, wal_tokens
 from gstore.sql.engines.pool import Pool
 from gstore.sql.engines.sqlite import SqliteDatabase, SqliteSession, roll_back
 from gstore.sql.engines.store_file import Access, Inode, Stamp, StoreFile
-from gstore.sql.guard import Anchor
+from gstore.sql.identity_check import Anchor
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement, StreamingStatement
-from gstore.system import permissions, store_files
-from gstore.system.cleanup import always
+from gstore.core.system import permissions, store_files
+from gstore.core.system.cleanup import always
 
 _PAGE_BYTES = 8192  # each page costs six system calls to write, which adds up for weights
 _MAPPED_BYTES = 2_147_418_112  # for reads; it spares a copy, and the system reads ahead

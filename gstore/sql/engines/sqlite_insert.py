@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gstore.sql.session import Column, as_list
-from gstore.system.lazy import np
+from gstore.core.system.lazy import np
 
 Constants = Mapping[str, int | str]
 

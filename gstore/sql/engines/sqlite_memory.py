@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any
 
-from gstore.errors import Error
+from gstore.core.errors import Error
 from gstore.sql.database import Options
 from gstore.sql.engines import locks, pool
 from gstore.sql.engines.sqlite import SqliteDatabase, SqliteSession, roll_back

@@ -6,9 +6,9 @@ import sqlite3
 import time
 from collections.abc import Mapping
 
-from gstore import limits
+from gstore.core import limits
 from gstore.sql.parameters import Parameters, Positions, QueryResult, bad_query
-from gstore.system.cleanup import always
+from gstore.core.system.cleanup import always
 
 _READING_ACTIONS = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 _STEPS_BETWEEN_CHECKS = 10_000

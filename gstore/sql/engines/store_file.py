@@ -12,8 +12,8 @@ from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
-from gstore.errors import Advice, StoreError
-from gstore.reporting import warn, warning
+from gstore.core.errors import Advice, StoreError
+from gstore.core.reporting import warn, warning
 from gstore.sql.engines import wal_tokens
 from gstore.sql.engines.sqlite import error_code
 from gstore.sql.engines.wal_tokens import FileHeader

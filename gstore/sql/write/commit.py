@@ -11,15 +11,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gstore.core.blobs import Blobs
 from gstore.core.rows import Changes, Delta
-from gstore.sql import catalog, first_rows, pieces
+from gstore.sql import catalog
+from gstore.sql.write import first_rows
+from gstore.sql.blobs import segments
 from gstore.sql.catalog import GraphRecord, Head, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.derived import snapshots, upkeep
 from gstore.sql.derived.head import GraphHead, Precompute
-from gstore.sql.guard import Anchor
-from gstore.sql.reads import RevisionReader
+from gstore.sql.identity_check import Anchor
+from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.session import Session
-from gstore.sql.writes import BEFORE_THE_FIRST, RevisionWriter
+from gstore.sql.write.revision_writer import BEFORE_THE_FIRST, RevisionWriter
 from gstore.tf import references
 from gstore.tf.state import Identity, State
 
@@ -60,7 +62,7 @@ def commit(parent: LockedHead, change: PendingChange, entry: LogEntry) -> int:
     delta, result = change.delta, change.result.reader
     new_parts = {key: new for key, (_, new) in delta.parts.items() if new}
     if new_parts:
-        pieces.write_checkpoint(session, new_parts, change.blobs, result)
+        segments.write_checkpoint(session, new_parts, change.blobs, result)
     writer = RevisionWriter(session, before.graph, parent.head, change.blobs)
     with snapshots.packing_change(before, delta, result) as packed:
         writer.write_delta(delta, result.homes())
@@ -92,7 +94,7 @@ def create_graph(
             forked_from = f"{origin.graph.name}@{origin.revision}"
         graph = catalog.insert_graph(session, name, forked_from)
 
-        pieces.write_checkpoint(session, model.parts, model.blobs, model.reader())
+        segments.write_checkpoint(session, model.parts, model.blobs, model.reader())
         writer = RevisionWriter(session, graph, BEFORE_THE_FIRST, model.blobs)
         writer.add_bodies(body for body, named in held.items() if named or model.bodies.get(body))
         with writer.gathering():

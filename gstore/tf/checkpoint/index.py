@@ -14,7 +14,7 @@ from gstore.tf.checkpoint import slices, sorted_table
 from gstore.tf.checkpoint.checksums import Damage, Unsupported
 from gstore.tf.checkpoint.slices import Region, region_in
 from gstore.tf.checkpoint.sorted_table import Record
-from gstore.values import DType
+from gstore.core.values import DType
 
 _HEADER_KEY = b""
 _VERSION = 1

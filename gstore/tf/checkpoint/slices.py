@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore import limits, proto
+from gstore.core import limits
+from gstore import proto
 from gstore.tf.checkpoint.checksums import Damage
 
 KEY_START = b"\0"

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from gstore import limits
+from gstore.core import limits
 from gstore.core import wire
 from gstore.tf.checkpoint.checksums import Damage, checksum
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gstore.core import parts
 from gstore.core.blobs import digest_of
 from gstore.core.reader import GraphReader
-from gstore.errors import FormatError
+from gstore.core.errors import FormatError
 from gstore.tf.checkpoint import index, layout
 from gstore.tf.checkpoint.layout import Located
 from gstore.tf.checkpoint.tensors import Checkpoint

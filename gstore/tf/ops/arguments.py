@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gstore import limits, proto
-from gstore.values import DType
+from gstore.core import limits
+from gstore import proto
+from gstore.core.values import DType
 
 Attrs = Mapping[str, proto.AttrValue]
 

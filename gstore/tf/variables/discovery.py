@@ -14,7 +14,7 @@ from gstore.tf.collections import VARIABLES, Collections
 from gstore.tf.meta_graph import MetaGraph
 from gstore.tf.ops import families
 from gstore.tf.variables import objects, saver
-from gstore.values import DType, Shape
+from gstore.core.values import DType, Shape
 
 _TRAINABLE = "trainable_variables"
 

@@ -7,7 +7,7 @@ from gstore.tf.ops import families
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import State
 from gstore.tf.variables.saver import restore_op
-from gstore.values import DType
+from gstore.core.values import DType
 
 _DECIDING_OPS = families.VARIABLE | families.ASSIGN | families.RESTORE | families.CALL
 _RELAYING_OPS = families.IDENTITY | {"NoOp"}

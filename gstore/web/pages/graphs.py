@@ -6,7 +6,7 @@ from flask import render_template
 
 import gstore
 from gstore.web.paging import paged
-from gstore.web.shelf import shelf
+from gstore.web.view_cache import shelf
 
 
 class _Listed(NamedTuple):

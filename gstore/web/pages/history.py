@@ -13,7 +13,7 @@ import gstore
 from gstore.web import pictures
 from gstore.web.links import here, link
 from gstore.web.paging import enough_for_page, paged
-from gstore.web.shelf import Version, shelf
+from gstore.web.view_cache import Version, shelf
 from gstore.web.subject import NODES_QUICK_TO_READ, Subject, body_of, is_asked_anyway
 
 _FILTERS = ("author", "message", "node", "function", "variable", "since", "until")

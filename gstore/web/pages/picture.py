@@ -8,7 +8,7 @@ from flask import render_template, request
 import gstore
 from gstore.web import pictures
 from gstore.web.paging import whole_number
-from gstore.web.shelf import shelf
+from gstore.web.view_cache import shelf
 from gstore.web.subject import Subject
 
 

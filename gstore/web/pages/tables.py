@@ -3,7 +3,7 @@
 from flask import render_template
 
 from gstore.web.paging import paged
-from gstore.web.shelf import shelf
+from gstore.web.view_cache import shelf
 from gstore.web.subject import MAIN, Subject, is_asked_anyway
 
 

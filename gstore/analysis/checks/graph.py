@@ -1,0 +1,254 @@
+"""The check of a whole graph, and its findings about nodes and edges.
+
+A finding's `nodes` lead with the node that has the problem, and its `subject` says where on that node it is. Neither
+the subject nor the order of the nodes depends on names, so a finding can be recognised after an edit.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from gstore.analysis.cycles import cycles
+from gstore.analysis.frames import frames
+from gstore.analysis.checks.serving import file_findings, signature_findings
+from gstore.analysis.checks.shapes import shape_findings
+from gstore.analysis.checks.variables import variable_findings
+from gstore.core import attr_sets, inputs
+from gstore.core.arrays import Coded, Index, adjacency, pick
+from gstore.core.columns import Columns
+from gstore.core.inputs import CONTROL, Input
+from gstore.core.rows import MAIN, NodeRow, StandIn
+from gstore.core.errors import Fault, FrameError, listed
+from gstore.core.reporting import report, warning
+from gstore.tf.library import RESULT_PREFIX
+from gstore.tf.ops import rules
+from gstore.tf.ops.arguments import Arguments, Attrs, accepts
+from gstore.tf.ops.rules import Problem
+from gstore.tf.references import Role
+from gstore.tf.state import State
+
+
+def check(state: State, body: str, *, read_values: bool = True) -> list[Fault]:
+    """Every finding in a body, errors before warnings. The main graph's findings include those of its functions."""
+    found: list[Fault] = []
+    bodies = [MAIN, *state.library] if body == MAIN else [body]
+    for done, name in enumerate(bodies):
+        report("Checking", done, len(bodies))
+        found += [replace(fault, function=name) for fault in _body_findings(state, name)]
+    if body == MAIN:  # inside a function TensorFlow ignores stale names, and writes many itself
+        columns = state.body(MAIN).columns()
+        found += _stale_colocations(columns)
+        found += _stale_mentions(state, columns)
+        found += signature_findings(state)
+        found += file_findings(state.stored)
+        found += variable_findings(state.stored, read_values=read_values)
+    found += shape_findings(state, body)
+    errors = [fault for fault in found if fault.severity == "error"]
+    warnings = [fault for fault in found if fault.severity == "warning"]
+    return errors + warnings
+
+
+def findings_around(state: State, body: str, ids: Collection[int]) -> Iterator[Fault]:
+    """What can be told of some nodes from their own fields and the nodes that they read."""
+    reader = state.body(body)
+    rows = reader.numbered(ids)
+    edges = reader.inputs([row.id for row in rows])
+    names = {row.name for row in rows}
+    columns = Columns.of(rows + reader.named({edge.src for edge in edges} - names), edges)
+    for fault in (*_node_findings(state, columns), *_InputCheck(state, body).findings(columns)):
+        if fault.nodes[0] in names:
+            yield replace(fault, function=body)
+
+
+def _body_findings(state: State, body: str) -> Iterator[Fault]:
+    columns = state.body(body).columns()
+    yield from _missing_fanins(columns)
+    for cycle in cycles(columns):
+        yield replace(cycle.fault, nodes=cycle.fault.nodes + cycle.others)
+    try:
+        frames(columns)
+    except FrameError as error:
+        yield from error.faults
+    if body == MAIN:
+        yield from _bad_names(columns)
+    else:
+        yield from _missing_results(state, body, columns)
+    yield from _node_findings(state, columns)
+    yield from _InputCheck(state, body).findings(columns)
+
+
+def _missing_fanins(columns: Columns) -> Iterator[Fault]:
+    edges = columns.edges.take(columns.stand_ins[columns.edges.src] == StandIn.MISSING)
+    for edge in range(len(edges)):
+        consumer = columns.names[edges.dst[edge]]
+        missing = columns.names[edges.src[edge]]
+        subject = "a control input" if edges.output_index[edge] == CONTROL else f"input {edges.pos[edge]}"
+        message = f"there is no node {missing!r}, which is {subject} of {consumer!r}"
+        yield Fault("missing_fanin", message, (consumer, missing), subject=subject)
+
+
+def _missing_results(state: State, function: str, columns: Columns) -> Iterator[Fault]:
+    signature = state.library.signature(function)
+    declared = [result.name for result in signature.output_arg] if signature else []
+    readers = set(pick(columns.names, np.unique(columns.edges.dst)))
+    for name in declared:
+        if RESULT_PREFIX + name not in readers:
+            yield Fault("missing_fanin", f"no node gives the result {name!r}", subject=f"result {name!r}")
+
+
+def _bad_names(columns: Columns) -> Iterator[Fault]:
+    for name in pick(columns.names, np.flatnonzero(columns.stand_ins == StandIn.NO)):
+        for fault in rules.name_warnings(name, MAIN):
+            yield replace(fault, subject="name")
+
+
+def _combined(*features: Index) -> Coded[tuple[int, ...]]:
+    """One column for several, so that rows have the same code when they agree in every feature."""
+    values = [feature.tolist() for feature in features]
+    return Coded.of(zip(*values, strict=True))
+
+
+def _alike(rows: Index, *features: Index) -> Iterator[Sequence[int]]:
+    """Split some rows into groups that agree in every feature. A large graph has few, and each is checked once."""
+    combined = _combined(*(feature[rows] for feature in features))
+    starts, members = adjacency(len(combined.values), combined.codes, rows)
+    for group in range(len(combined.values)):
+        yield members[starts[group] : starts[group + 1]]
+
+
+def _node_findings(state: State, columns: Columns) -> Iterator[Fault]:
+    """An error for each problem of each node, and one warning for all the nodes that share its cause."""
+    input_counts = np.bincount(columns.edges.dst[~columns.edges.is_control], minlength=len(columns))
+    real = np.flatnonzero(columns.stand_ins == StandIn.NO)
+    producer = state.meta_graph.producer
+    warned: dict[Problem, list[int]] = defaultdict(list)
+    for members in _alike(real, columns.ops.codes, columns.devices.codes, columns.attrs.codes, input_counts):
+        sample = columns.row(members[0])
+        for problem in rules.node_warnings(state.ops, sample.op, sample.device, sample.attrs):
+            warned[problem] += members
+        for problem in _node_problems(state, sample, input_counts.item(members[0]), producer):
+            for node in members:
+                name = columns.names[node]
+                message = f"{sample.op} {name!r}: {problem.message}"
+                yield Fault(problem.kind, message, (name,), advice=problem.advice, subject=problem.subject)
+    for problem, nodes in warned.items():
+        names = [columns.names[node] for node in sorted(nodes, key=columns.ids.item)]
+        message = f"{listed(names, 3)}: {problem.message}"
+        yield warning(problem.kind, message, *names, advice=problem.advice, subject=problem.subject)
+
+
+def _node_problems(state: State, row: NodeRow, input_count: int, producer: int) -> Iterator[Problem]:
+    definition = state.ops.get(row.op)
+    if definition is None:
+        return
+    attrs = state.ops.attrs(row.op, row.attrs)
+    yield from rules.attr_problems(definition, attrs)
+    yield from rules.constant_problems(row.op, row.attrs)
+    yield from rules.deprecation_problems(definition, producer)
+    wanted = Arguments.of(definition.input_arg, attrs)
+    if wanted is not None and wanted.count != input_count:
+        message = f"it has {input_count} regular inputs, and takes {wanted.count}"
+        yield Problem("wrong_input_count", message, subject="inputs")
+    yield from _missing_functions(state, attrs)
+
+
+def _missing_functions(state: State, attrs: Attrs) -> Iterator[Problem]:
+    for key, value in attrs.items():
+        for call in (value.func, *value.list.func):
+            if call.name and state.ops.get(call.name) is None:
+                message = f"it calls {call.name!r}, which is not in the library"
+                yield Problem("missing_function", message, subject=f"{call.name!r} in attribute {key!r}")
+
+
+class _Reading(NamedTuple):
+    """A regular edge, with the nodes at both its ends."""
+
+    source: NodeRow
+    read: Input
+    consumer: NodeRow
+    position: int
+
+    @classmethod
+    def of(cls, columns: Columns, edge: int) -> "_Reading":
+        edges = columns.edges
+        source = columns.row(edges.src.item(edge))
+        read = Input(source.name, edges.output_index.item(edge), edges.spelling[edge])
+        return cls(source, read, columns.row(edges.dst.item(edge)), edges.pos.item(edge))
+
+
+class _InputCheck:
+    """Finds the regular inputs of one body that read no output, or one of the wrong type."""
+
+    def __init__(self, state: State, body: str) -> None:
+        self._in_function = body != MAIN
+        self._ports = state.ports(body)
+        self._outputs_of = state.ops.outputs
+        self._inputs_of = cache(state.ops.inputs)
+
+    def findings(self, columns: Columns) -> Iterator[Fault]:
+        """The findings in the order of the edges."""
+        edges = columns.edges
+        node_codes = _combined(columns.ops.codes, columns.attrs.codes, columns.stand_ins).codes
+        features = (node_codes[edges.src], node_codes[edges.dst], edges.pos, edges.output_index, edges.spelling.codes)
+        problems: dict[int, Problem] = {}
+        for members in _alike(np.flatnonzero(~edges.is_control), *features):
+            problem = self._problem(_Reading.of(columns, members[0]))
+            if problem is not None:
+                problems.update(dict.fromkeys(members, problem))
+        for edge, problem in sorted(problems.items()):
+            source, read, consumer, position = _Reading.of(columns, edge)
+            subject = f"input {position}"
+            spelled = inputs.spell(read.src, read.output_index, read.spelling, self._in_function)
+            message = f"{subject} of {consumer.name!r} reads {spelled!r}, {problem.message}"
+            yield Fault(problem.kind, message, (consumer.name, source.name), subject=subject)
+
+    def _problem(self, reading: _Reading) -> Problem | None:
+        source, read, consumer, position = reading
+        outputs = self._outputs_of(source.op, source.attrs)
+        if outputs is None or source.stand_in == StandIn.MISSING:
+            return None
+        is_real = source.stand_in == StandIn.NO
+        if self._in_function and is_real and not read.names_an_output:
+            return Problem("bad_output_index", "but inside a function a node's output is spelled node:output:index")
+        port = self._ports.port(source, read)
+        if port is None or (is_real and port >= outputs.count):
+            return Problem("bad_output_index", f"but that {source.op} has no such output")
+        arguments = self._inputs_of(consumer.op, consumer.attrs)
+        if arguments is None:
+            return None
+        wanted = arguments.dtype(position)
+        given = outputs.dtype(port)
+        if not accepts(wanted, given):
+            return Problem("type_mismatch", f"which is {given} where {consumer.op} takes {wanted}")
+        return None
+
+
+def _stale_colocations(columns: Columns) -> Iterator[Fault]:
+    holders = columns.rows(np.flatnonzero(columns.attrs.where(attr_sets.colocations)))
+    targets = {row.name: attr_sets.colocations(row.attrs) for row in holders}
+    present = columns.positions(set().union(*targets.values()))
+    for holder, names in targets.items():
+        for name in sorted(names):
+            if name not in present:
+                message = f"{holder!r} is colocated with {name!r}, which is not there"
+                yield Fault("stale_reference", message, (holder, name), subject="colocation")
+
+
+def _stale_mentions(state: State, columns: Columns) -> Iterator[Fault]:
+    """A finding for each absent name in each part. It is a warning if the part only notes the name."""
+    mentions = state.references.mentions(MAIN)
+    present = columns.positions({mention.name for mention in mentions})
+    roles = defaultdict(set)
+    for mention in mentions:
+        if mention.name not in present:
+            roles[mention.part, mention.name].add(mention.role)
+    for part, name in roles:
+        message = f"{part} names {name!r}, which is not there"
+        if roles[part, name] == {Role.NOTED}:
+            yield warning("stale_reference", message, name, subject=part.label)
+        else:
+            yield Fault("stale_reference", message, (name,), subject=part.label)

@@ -1,0 +1,88 @@
+"""What rules say, and their JSON form."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from gstore.core import limits
+from gstore.core.reader import GraphReader
+from gstore.core.rows import PartWrites
+from gstore.core.errors import FormatError, did_you_mean
+from gstore.formats import sources, text
+from gstore.analysis.patterns import syntax
+from gstore.tf.parts import RULES
+
+
+@dataclass(frozen=True)
+class Rules:
+    """False if there are none. In `deny_ops` and `allow_ops`, `*` stands for any text and `?` for one character."""
+
+    deny_ops: Sequence[str] = ()
+    allow_ops: Sequence[str] | None = None  # None allows every op
+    deny: Sequence[str] = ()  # patterns
+    keep_signatures: Sequence[str] = ()  # whose keys, types and shapes must stay
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            given = getattr(self, field.name)
+            if given is not None or field.name != "allow_ops":
+                object.__setattr__(self, field.name, _texts(field.name, given))
+        for pattern in self.deny:
+            syntax.parse(pattern)
+
+    def __bool__(self) -> bool:
+        return self != Rules()
+
+    def __hash__(self) -> int:
+        return hash(json.dumps(asdict(self)))
+
+    @classmethod
+    def read(cls, source: sources.Source) -> "Rules":
+        """Read a JSON object with any of the four fields, from a path, bytes or a binary file."""
+        with sources.blaming(sources.path_of(source)), sources.opened(source) as opened:
+            try:
+                return checked_rules(json.loads(opened.read(), object_pairs_hook=text.without_repeated_keys))
+            except json.JSONDecodeError as error:
+                raise text.not_json("bad_rules", error) from None
+            except (ValueError, RecursionError) as error:
+                raise FormatError.of("bad_rules", f"the rules cannot be read: {error}") from None
+
+
+def _texts(field: str, given: Any) -> list[str]:
+    listed = [given] if isinstance(given, str) else given
+    if not isinstance(listed, list | tuple | set | frozenset) or not all(isinstance(each, str) for each in listed):
+        raise FormatError.of("bad_rules", f"{field} must be a list of texts, not {given!r:.60}")
+    if len(listed) > limits.RULES:
+        raise limits.exceeded(f"{field} has {len(listed):,} entries, and the limit is {limits.RULES:,}")
+    texts = [limits.checked_text(each, f"entry of {field}", limits.PATTERN_BYTES) for each in listed]
+    if field.endswith("_ops"):
+        _check_op_names(field, texts)
+    return sorted(texts) if isinstance(listed, set | frozenset) else list(dict.fromkeys(texts))
+
+
+def _check_op_names(field: str, names: list[str]) -> None:
+    for name in names:
+        if not name or any(character.isspace() or character in ",;()" for character in name):
+            raise FormatError.of("bad_rules", f"no op is called {name!r:.60}; give each entry of {field} one name")
+
+
+def checked_rules(given: Any) -> Rules:
+    """From Rules, or from their JSON form."""
+    if isinstance(given, Rules):
+        return Rules(**asdict(given))
+    names = [field.name for field in fields(Rules)]
+    if not isinstance(given, Mapping):
+        raise FormatError.of("bad_rules", f"expected rules with any of {', '.join(names)}, not {given!r:.60}")
+    for key in given:
+        if key not in names:
+            raise FormatError.of("bad_rules", f"there is no rule {key!r:.60}{did_you_mean(str(key), names)}")
+    return Rules(**given)
+
+
+def rules_of(reader: GraphReader) -> Rules:
+    return Rules(**json.loads(reader.part(RULES.key) or "{}"))
+
+
+def with_rules(rules: Rules) -> PartWrites:
+    return {RULES.key: json.dumps(asdict(rules)).encode() if rules else None}

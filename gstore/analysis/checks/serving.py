@@ -1,0 +1,90 @@
+"""What stops a model from loading or serving though its graph is sound: its signatures, and the files beside it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gstore import proto
+from gstore.analysis.reach import Closure
+from gstore.core import inputs
+from gstore.core.rows import MAIN, NodeRow
+from gstore.core.errors import Advice, Fault
+from gstore.core.reporting import warning
+from gstore.tf import assets, signatures
+from gstore.tf.absent_weights import absent_weight_faults
+from gstore.tf.state import State
+from gstore.core.values import DType
+
+_NEEDS_FEEDING = frozenset({"Placeholder", "PlaceholderV2"})
+_LIST_OR_CUT = Advice("make it an input of the signature, or give the graph a value for it")
+
+
+def signature_findings(state: State) -> Iterator[Fault]:
+    for key in state.signatures.served:
+        signature = state.signatures[key]
+        yield from _unfed_placeholders(state, key, signature)
+        yield from _type_mismatches(state, key, signature)
+
+
+def _unfed_placeholders(state: State, key: str, signature: proto.SignatureDef) -> Iterator[Fault]:
+    for row in unfed_placeholders(state, signature):
+        problem = f"signature {key!r} needs the placeholder {row.name!r}, which is not among its inputs"
+        yield Fault("unfed_placeholder", problem, (row.name,), advice=_LIST_OR_CUT, subject=f"signature {key!r}")
+
+
+def unfed_placeholders(state: State, signature: proto.SignatureDef) -> list[NodeRow]:
+    """Those that a signature's outputs need, and that neither a client nor a loader feeds."""
+    columns = state.body(MAIN).columns()
+    fed = [read for info in signature.inputs.values() for read in signatures.tensors_of(info)]
+    fetched = [read for info in signature.outputs.values() for read in signatures.tensors_of(info)]
+    fed += [inputs.parse(asset.tensor_info.name) for asset in assets.listed(state.stored)]  # loaders feed these
+    positions = columns.positions({read.src for read in fed + fetched})
+
+    is_fed = np.zeros(len(columns.edges), bool)
+    for read in fed:
+        if read.src in positions:
+            is_fed |= (columns.edges.src == positions[read.src]) & (columns.edges.output_index == read.output_index)
+    needed = Closure(columns, upstream=True, followed=~is_fed)
+    needed.add(positions[read.src] for read in fetched if read.src in positions)
+    fed_names = {read.src for read in fed}
+    placeholders = columns.rows(np.flatnonzero(needed.mask & columns.is_op(_NEEDS_FEEDING)))
+    return [row for row in placeholders if row.name not in fed_names]
+
+
+def _type_mismatches(state: State, key: str, signature: proto.SignatureDef) -> Iterator[Fault]:
+    """The inputs and outputs of a signature that name a tensor of another type, or no tensor."""
+    ports = state.ports(MAIN)
+    for side, infos in (("input", signature.inputs), ("output", signature.outputs)):
+        for name in sorted(infos):
+            subject = f"{side} {name!r} of signature {key!r}"
+            for info in signatures.dense_infos(infos[name]):
+                read = inputs.parse(info.name)
+                row = state.body(MAIN).node(read.src)
+                if row is None or not info.dtype:  # then it names a node, and not a tensor
+                    continue
+                actual = ports.dtype(row, read)
+                declared = DType(info.dtype)
+                if not ports.exists(row, read):
+                    problem = f"{subject} is {info.name!r}, but that {row.op} has no such output"
+                    yield Fault("bad_output_index", problem, (row.name,), subject=subject)
+                elif actual is not None and actual.base != declared.base:
+                    problem = f"{subject} is declared as {declared}, but {info.name!r} is {actual}"
+                    yield Fault("type_mismatch", problem, (row.name,), subject=subject)
+
+
+def file_findings(state: State) -> Iterator[Fault]:
+    yield from missing_assets(state)
+    yield from absent_weight_faults(state)
+
+
+def missing_assets(state: State) -> Iterator[Fault]:
+    for asset in assets.missing(state):
+        node = inputs.parse(asset.tensor_info.name).src
+        path = assets.path_of(asset)
+        is_read = bool(state.body(MAIN).fanouts([node], control=False))
+        problem = f"the model's asset {path!r} is absent"
+        subject = f"asset {path!r}"
+        if is_read:
+            yield Fault("missing_asset", problem, (node,), subject=subject)
+        else:
+            yield warning("missing_asset", f"{problem}, though nothing reads it", node, subject=subject)

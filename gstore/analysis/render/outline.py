@@ -1,0 +1,179 @@
+"""One level of a graph as a drawing whose boxes lead further in. What is too much is summarised, never refused."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gstore.core.arrays import ABSENT, Coded, Ints, Mask
+from gstore.core.columns import Columns
+from gstore.core.rows import MAIN, StandIn
+from gstore.core.errors import FormatError, NotFoundError, not_found
+from gstore.analysis.flat.layering import Layering, layering_of
+from gstore.analysis.flat.state import FlatState
+from gstore.analysis.render import draw, grouping
+from gstore.analysis.render.bundles import bundles, readable_drawing
+from gstore.analysis.render.dot import Arrow, Box, Drawing
+from gstore.analysis.render.grouping import Groups
+from gstore.analysis.render.layers import layer_boxes, with_short_titles
+from gstore.analysis.render.weights import Weights
+from gstore.tf.state import State
+from gstore.core.values import Place
+
+_MOST_LAYERS = 250
+_NEIGHBOURS_SHOWN = 5
+
+
+class _Outside(NamedTuple):
+    """The key of a box for what feeds the outline, or reads from it. One with no `place` counts the rest."""
+
+    place: Place | None
+    upstream: bool
+
+
+def outline(state: State, body: str, place: Place) -> Drawing:
+    return _Outline(state, body, place).drawn()
+
+
+class _Outline:
+    def __init__(self, state: State, body: str, place: Place) -> None:
+        self._state = state
+        self._body = state.body(body)
+        self._columns = self._body.columns()
+        self._place = place
+        self._layering = layering_of(state) if isinstance(state, FlatState) and body == MAIN else None
+        self._shows_layers = self._layering is not None and place.layer is None and place.scope is None
+        self._weights = Weights(state, self._body)
+        self._is_wiring = _wiring(self._columns)
+        self._level = self._groups()  # with those outside the part that is shown
+
+    def drawn(self) -> Drawing:
+        part = _existing_part(self._place.part, len(self._level.titles))
+        groups = self._level.take(list(part))
+        runs = grouping.runs(groups, _MOST_LAYERS if self._shows_layers else grouping.MOST_GROUPS)
+        boxes: dict[object, Box] = dict(enumerate(self._boxes(groups, runs, part.start)))
+        box_of_node = groups.run_of_each_node(runs)
+
+        arrows = bundles(self._state, self._body, box_of_node, box_of_node, list(boxes))
+        for upstream in (True, False):
+            arrows += self._to_the_outside(box_of_node, boxes, upstream)
+        return readable_drawing(boxes, arrows)
+
+    def _groups(self) -> Groups:
+        if self._layering and self._shows_layers:
+            return Groups(self._layering.layers.values, self._layering.layers.codes)
+        members = ~self._is_wiring
+        layer, scope = self._place.layer, self._place.scope
+        if layer is not None:
+            members &= _in_layer(self._layering, layer)
+        prefix = "" if scope is None else f"{scope}/"
+        if prefix:
+            members &= self._columns.name_column.spans().starting_with(prefix.encode(errors="surrogatepass"))
+            if not members.any():
+                raise not_found("scope", scope)
+        groups = grouping.by_scope(self._columns, members, self._weights.mask, prefix)
+        return grouping.in_order(self._columns, groups) if len(groups.titles) > grouping.MOST_GROUPS else groups
+
+    def _boxes(self, groups: Groups, runs: list[range], offset: int) -> Iterator[Box]:
+        """One for each run. `offset` is the place of the first group in the whole level."""
+        sizes = groups.sizes()
+        last_nodes = groups.last_nodes()
+        of_layers = self._layer_boxes()
+        for run in runs:
+            title = groups.titles[run.start].removesuffix("/")
+            size = sum(sizes[run.start : run.stop])
+            if len(run) > 1:
+                place = self._place._replace(part=range(offset + run.start, offset + run.stop))
+                last = groups.titles[run[-1]].removesuffix("/")
+                yield Box(title, f"to {last}", "scope", place=place, notes=(f"{size:,} nodes in all",))
+            elif self._shows_layers:
+                yield of_layers[offset + run.start]
+            elif size == 1:
+                yield self._node_box(last_nodes.item(run.start))
+            else:
+                place = Place(scope=groups.prefix + title, layer=self._place.layer)
+                yield Box(title, f"{size:,} nodes", "scope", place=place)
+
+    def _layer_boxes(self) -> list[Box]:
+        if not (self._layering and self._shows_layers):
+            return []
+        layers = self._layering.layers
+        boxes = layer_boxes(self._columns, with_short_titles(layers), self._layering.computes)
+        return [box._replace(place=Place(layer=layer)) for box, layer in zip(boxes, layers.values, strict=True)]
+
+    def _node_box(self, node: int) -> Box:
+        layer_prefix = f"{self._place.layer}/" if self._place.layer else ""
+        box = draw.node_box(self._columns.row(node), prefix=self._level.prefix or layer_prefix)
+        return box._replace(notes=self._weights.notes(node))
+
+    def _to_the_outside(self, box_of_node: Ints, boxes: dict[object, Box], upstream: bool) -> list[Arrow]:
+        """Add boxes for the nearest things on one side that are not shown, and give the arrows."""
+        is_outside = (box_of_node == ABSENT) & ~self._weights.mask & ~self._is_wiring
+        if not is_outside.any():
+            return []
+        edges = self._columns.edges
+        far, near = (edges.src, edges.dst) if upstream else (edges.dst, edges.src)
+        nodes = np.unique(far[is_outside[far] & (box_of_node[near] != ABSENT)])
+        if not len(nodes):
+            return []
+        places = self._places_outside(nodes)
+        shown = {place for place, _ in Counter(places).most_common(_NEIGHBOURS_SHOWN)}
+        outer = Coded.of(_Outside(place if place in shown else None, upstream) for place in places)
+        far_boxes = np.full(len(box_of_node), ABSENT, np.int32)
+        far_boxes[nodes] = outer.codes + len(boxes)
+        for key in outer.values:
+            title = _title(key.place) if key.place else f"{len(set(places)) - len(shown):,} more"
+            boxes[key] = Box(title, "", "outside", place=key.place)
+        sources, targets = (far_boxes, box_of_node) if upstream else (box_of_node, far_boxes)
+        return bundles(self._state, self._body, sources, targets, list(boxes))
+
+    def _places_outside(self, nodes: Ints) -> list[Place]:
+        """Each node's layer if that is another, or else its scope, or else itself."""
+        layers = self._layering.layers.take(nodes).tolist() if self._layering else [None] * len(nodes)
+        prefix = self._level.prefix
+        depth_in_other_parts = prefix.count("/") + 1
+        depth_in_other_scopes = (self._place.scope or "").count("/") + 1
+        places = []
+        for name, layer in zip(self._columns.name_column.at(nodes), layers, strict=True):
+            depth = depth_in_other_parts if name.startswith(prefix) else depth_in_other_scopes
+            levels = name.split("/", depth)
+            if layer != self._place.layer:
+                places.append(Place(layer=layer))
+            elif len(levels) > depth:
+                places.append(Place(scope="/".join(levels[:depth]), layer=layer))
+            else:
+                places.append(Place(node=name))
+        return places
+
+
+def _wiring(columns: Columns) -> Mask:
+    """The results of a function that give no value."""
+    results = np.flatnonzero(columns.stand_ins == StandIn.RESULT)
+    is_wiring = np.zeros(len(columns), bool)
+    is_wiring[results] = list(map(draw.is_wiring, columns.rows(results)))
+    return is_wiring
+
+
+def _in_layer(layering: Layering | None, layer: str) -> Mask:
+    names = layering.layers.values if layering else []
+    if layering is None or layer not in names:
+        raise not_found("layer", layer, names)
+    is_in_layer: Mask = layering.layers.codes == names.index(layer)
+    return is_in_layer
+
+
+def _existing_part(part: range | None, count: int) -> range:
+    """What a level of `count` boxes has of a part. None stands for all of it."""
+    if part is None:
+        return range(count)
+    if not isinstance(part, range) or part.step != 1 or part.start < 0:
+        raise FormatError.of("bad_number", f"part must be a range from 0 or more in steps of 1, not {part!r:.40}")
+    existing = range(part.start, min(part.stop, count))
+    if not existing:
+        raise NotFoundError.of("no_scope", f"there is no part {part.start} to {part.stop} in a level of {count:,}")
+    return existing
+
+
+def _title(place: Place) -> str:
+    return place.node or place.scope or place.layer or ""

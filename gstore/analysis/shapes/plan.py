@@ -1,0 +1,74 @@
+"""A body laid out for inference, which may go through it many times."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gstore.analysis.cycles import is_back_edge
+from gstore.analysis.order import topological_order
+from gstore.core.arrays import Coded, Ints, compact_ints, group_starts
+from gstore.core.columns import Columns, Edges
+from gstore.core.inputs import Input
+from gstore.core.rows import MAIN, StandIn
+from gstore.analysis.shapes.kinds import MOST_OUTPUTS, Kind
+
+NO_PORT = MOST_OUTPUTS  # which no node has a fact for
+
+
+class Plan(NamedTuple):
+    """Node `i` reads the ports `ports[starts[i] : starts[i + 1]]` of the nodes at the same places in `sources`."""
+
+    body: str
+    columns: Columns
+    kinds: list[Kind]  # by position
+    order: Sequence[int]
+    starts: Sequence[int]
+    sources: Sequence[int]
+    ports: Sequence[int]
+    arguments: list[int]
+    results: list[int]
+    has_loops: bool
+
+
+def plan(body: str, columns: Columns, kind_of: Callable[[str, bytes], Kind]) -> Plan:
+    pairs = columns.ops.codes.astype(np.int64) * len(columns.attrs.values) + columns.attrs.codes
+    _, firsts, codes = np.unique(pairs, return_index=True, return_inverse=True)
+    distinct = [kind_of(columns.ops[node], columns.attrs[node]) for node in firsts.tolist()]
+    kinds = Coded(distinct, codes.astype(np.int32)).tolist()
+
+    edges = columns.edges.take(~columns.edges.is_control)
+    is_back = is_back_edge(columns, edges.src, edges.dst)
+    is_sorted = bool(np.all((edges.src < edges.dst) | is_back))
+    order = np.arange(len(columns)) if is_sorted else topological_order(columns, ignore_cycles=True)
+    is_result = (columns.stand_ins == StandIn.RESULT) & columns.is_op({"_Retval"})
+    return Plan(
+        body,
+        columns,
+        kinds,
+        order=compact_ints(order),
+        starts=compact_ints(group_starts(edges.dst, len(columns))),
+        sources=compact_ints(edges.src),
+        ports=compact_ints(edges.output_index if body == MAIN else _ports_in_function(columns, edges, kinds)),
+        arguments=_by_index(np.flatnonzero(columns.stand_ins == StandIn.ARGUMENT).tolist(), kinds),
+        results=_by_index(np.flatnonzero(is_result).tolist(), kinds),
+        has_loops=bool(is_back.any()),
+    )
+
+
+def _by_index(stand_ins: list[int], kinds: list[Kind]) -> list[int]:
+    """Sorting a body moves its arguments and results too."""
+    indexed = [node for node in stand_ins if "index" in kinds[node].attrs]
+    return sorted(indexed, key=lambda node: kinds[node].attrs["index"].i)
+
+
+def _ports_in_function(columns: Columns, edges: Edges, kinds: list[Kind]) -> Ints:
+    ports = edges.output_index.copy()
+    for edge, (source, spelling) in enumerate(zip(edges.src.tolist(), edges.spelling.tolist(), strict=True)):
+        read = Input("", ports.item(edge), spelling)
+        if read.names_an_output and not columns.stand_ins[source]:
+            outputs = kinds[source].outputs
+            output, _, _ = spelling[1:].partition(":")
+            port = outputs.port(output, read.output_index) if outputs else None
+            ports[edge] = NO_PORT if port is None else min(port, NO_PORT)
+    return ports

@@ -1,0 +1,38 @@
+"""Reading tensors from a checkpoint."""
+
+import re
+from collections.abc import Iterable
+
+from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, Fact
+from gstore.analysis.shapes.operation import Operation, rule
+
+# The sizes of the whole, and then for each axis "START,LENGTH", or "-" for all of it.
+_SLICE = re.compile(rb"(\d{1,18} )+(-|\d+,\d{1,18})(:(-|\d+,\d{1,18}))*")
+
+
+def slice_shapes(texts: Iterable[bytes]) -> tuple[Dims, ...] | None:
+    """The shape of the slice that each text names, or None if none names one.
+
+    >>> slice_shapes([b"10 4 5,3:-", b""])
+    ((3, 4), None)
+    """
+    shapes = tuple(map(_slice_shape, texts))
+    return shapes if any(shapes) else None
+
+
+def _slice_shape(text: bytes) -> Dims:
+    if not _SLICE.fullmatch(text):
+        return None
+    *wholes, rest = text.split()
+    extents = rest.split(b":")
+    if len(extents) != len(wholes):
+        return None
+    pairs = zip(wholes, extents, strict=True)
+    return tuple(int(whole if extent == b"-" else extent.split(b",")[1]) for whole, extent in pairs)
+
+
+@rule("RestoreV2")
+def restore(node: Operation) -> Fact | list[Fact]:
+    """The shape of a tensor that is read whole is only in the checkpoint."""
+    slices = node.inputs[2].slices
+    return UNKNOWN if slices is None else list(map(Fact, slices))

@@ -1,0 +1,76 @@
+"""Variables, tables, queues, iterators, and other state that outlives a run."""
+
+from gstore.analysis.shapes import shape_info
+from gstore.analysis.shapes.shape_info import SCALAR, UNKNOWN, Fact
+from gstore.analysis.shapes.operation import Operation, rule
+
+
+@rule("VarHandleOp")
+def variable_handle(node: Operation) -> Fact:
+    return Fact((), element=node.shape("shape"))
+
+
+@rule("ReadVariableOp")
+def read_variable(node: Operation) -> Fact:
+    return Fact(node.inputs[0].element)
+
+
+@rule("Variable", "VariableV2")
+def variable(node: Operation) -> Fact:
+    dims = node.shape("shape")
+    means_any = dims == () and node.op == "Variable"  # it is older than unknown ranks
+    return UNKNOWN if means_any else Fact(dims)
+
+
+@rule("Assign")
+def assign(node: Operation) -> Fact:
+    target, value = node.inputs
+    return Fact(shape_info.merged(target.dims, value.dims) if node.flag("validate_shape") else value.dims)
+
+
+@rule("AssignAdd", "AssignSub")
+def assign_change(node: Operation) -> Fact:
+    target, change = node.inputs
+    return Fact(shape_info.merged(target.dims, change.dims))
+
+
+@rule("DestroyTemporaryVariable")
+def last_value(node: Operation) -> Fact:
+    return Fact(node.inputs[0].dims)
+
+
+@rule("VarIsInitializedOp", "IsVariableInitialized", "CountUpTo", "ResourceCountUpTo", "MutexV2", "MutexLock")
+@rule("HashTableV2", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2")
+@rule("AnonymousHashTable", "LookupTableSize", "LookupTableSizeV2")
+@rule("FIFOQueueV2", "PaddingFIFOQueueV2", "RandomShuffleQueueV2", "PriorityQueueV2")
+@rule("QueueSize", "QueueSizeV2", "QueueIsClosed", "QueueIsClosedV2")
+@rule("TFRecordReaderV2", "TextLineReaderV2", "WholeFileReaderV2", "FixedLengthRecordReaderV2", "IdentityReaderV2")
+@rule("ReaderRead", "ReaderReadV2", "StatelessRandomGetAlg", "Timestamp")
+@rule("Iterator", "IteratorV2", "OneShotIterator", "AnonymousIterator", "AnonymousIteratorV2", "AnonymousIteratorV3")
+@rule("IteratorToStringHandle", "IteratorFromStringHandle", "IteratorFromStringHandleV2", "IteratorGetNextAsOptional")
+@rule("OptionalFromValue", "OptionalNone", "OptionalHasValue")
+@rule("TensorDataset", "TensorSliceDataset", "RangeDataset", "TFRecordDataset", "TextLineDataset", "ZipDataset")
+@rule("MapDataset", "ParallelMapDataset", "ParallelMapDatasetV2", "FlatMapDataset", "FilterDataset")
+@rule("BatchDataset", "BatchDatasetV2", "PaddedBatchDataset", "PaddedBatchDatasetV2", "PrefetchDataset")
+@rule("RepeatDataset", "ShuffleDataset", "ShuffleDatasetV3", "TakeDataset", "SkipDataset", "CacheDataset")
+@rule("OptimizeDataset", "ModelDataset", "OptionsDataset", "InterleaveDataset", "ShardDataset")
+def scalar(node: Operation) -> Fact:
+    return SCALAR
+
+
+@rule("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
+@rule("FIFOQueue", "PaddingFIFOQueue", "RandomShuffleQueue", "PriorityQueue")
+@rule("TFRecordReader", "TextLineReader", "WholeFileReader", "FixedLengthRecordReader", "IdentityReader")
+def named_resource(node: Operation) -> Fact:
+    """Before there were handles, a resource was a container and a name."""
+    return Fact((2,))
+
+
+@rule("ReaderReadUpTo", "ReaderReadUpToV2", "MatchingFiles", "ComputeAccidentalHits")
+def vectors(node: Operation) -> Fact:
+    return Fact((None,))
+
+
+@rule("IteratorGetNext", "IteratorGetNextSync", "OptionalGetValue")
+def declared_outputs(node: Operation) -> list[Fact]:
+    return list(map(Fact, node.shapes("output_shapes")))

@@ -1,0 +1,66 @@
+"""Constants, placeholders, and ops that hand a tensor on as it is."""
+
+from gstore.core import attr_sets, elements, tensor
+from gstore.core.errors import Error
+from gstore.analysis.shapes import shape_info
+from gstore.analysis.shapes.shape_info import MOST_VALUES, SCALAR, UNKNOWN, Fact
+from gstore.analysis.shapes.operation import Operation, rule
+from gstore.analysis.shapes.rules import checkpoints
+from gstore.core.values import DType
+
+_LAST_PRODUCER_WITHOUT_UNKNOWN_RANK = 21  # up to here, a placeholder's empty shape meant any shape
+
+
+@rule("Const", "HostConst")
+def constant(node: Operation) -> Fact:
+    value = node.tensor("value")
+    fact = Fact(shape_info.from_proto(value.tensor_shape))
+    layout = elements.LAYOUTS.get(DType(value.dtype))
+    is_whole = layout is not None and layout.kind in ("int", "uint", "bool")
+    is_small = fact.elements is not None and fact.elements <= MOST_VALUES
+    if layout is None or isinstance(node.stored.get("value"), attr_sets.Large):
+        return fact
+    if value.dtype == DType.STRING and len(value.string_val) == fact.elements:
+        return fact._replace(slices=checkpoints.slice_shapes(value.string_val))
+    has_values = bool(value.tensor_content or getattr(value, layout.field))
+    is_absent = node.lacks_weights and not has_values  # otherwise no values mean zeros
+    if not (is_whole and is_small) or is_absent:
+        return fact
+    try:
+        return shape_info.with_values(fact.dims, map(int, tensor.to_array(value).flat))
+    except Error:  # a damaged constant, which `check` reports
+        return fact
+
+
+@rule("Placeholder")
+def placeholder(node: Operation) -> Fact:
+    dims = node.shape("shape")
+    means_any = dims == () and node.producer <= _LAST_PRODUCER_WITHOUT_UNKNOWN_RANK
+    return UNKNOWN if means_any else Fact(dims)
+
+
+@rule("_Arg")
+def argument(node: Operation) -> Fact:
+    """A function's body that TensorFlow dumped as a graph notes what each of its handles holds."""
+    return Fact(element=next(iter(node.shapes("_handle_shapes")), None))
+
+
+@rule("PlaceholderV2", "PlaceholderWithDefault")
+def fed(node: Operation) -> Fact:
+    return Fact(node.shape("shape"))
+
+
+@rule("Identity", "RefIdentity", "StopGradient", "PreventGradient", "Snapshot")
+@rule("Enter", "RefEnter", "Exit", "RefExit", "NextIteration", "RefNextIteration", "Switch", "RefSwitch")
+def unchanged(node: Operation) -> Fact:
+    return node.inputs[0]
+
+
+@rule("LoopCond")
+def loop_condition(node: Operation) -> Fact:
+    return SCALAR
+
+
+@rule("IdentityN")
+def each_unchanged(node: Operation) -> tuple[Fact, ...]:
+    return node.inputs

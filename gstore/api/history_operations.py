@@ -1,0 +1,216 @@
+"""The changes that are taken from a revision, a file or another graph. Each can be committed, or only previewed."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+from gstore.core.rows import MAIN
+from gstore.core.errors import Advice, NotFoundError
+from gstore.history import revisions
+from gstore.history.revisions import RevisionLike
+from gstore.core.reporting import warn
+from gstore.sql import catalog
+from gstore.sql.catalog import GraphRecord
+from gstore.sql.database import AnchoredReads, Database
+from gstore.sql.identity_check import Anchor
+from gstore.sql.read.revision_reader import RevisionReader
+from gstore.core.system.collector import collector_paused
+from gstore.core.system.lazy import LazyModule
+from gstore.api.view import View, body_of, state_of
+
+if TYPE_CHECKING:
+    from gstore.history.compare.diff import Diff
+    from gstore.edit import commit
+    from gstore.edit.edit_log import Edit
+    from gstore.edit.workspace import Workspace
+    from gstore.formats import checkpoints, sources
+    from gstore.tf.ops import registry
+else:
+    checkpoints = LazyModule("gstore.formats.checkpoints")
+    registry = LazyModule("gstore.tf.ops.registry")
+    sources = LazyModule("gstore.formats.sources")
+
+R = TypeVar("R")
+Other: TypeAlias = "HistorySteps[Any] | View | str"  # a graph of the same store
+
+
+class HistoryStep(NamedTuple):
+    work: Callable[[Workspace], Edit]  # which returns its entry for the log
+    message: str
+    author: str | None
+    relies_on: Anchor | None = None
+
+    @property
+    def options(self) -> commit.Options:
+        from gstore.edit import commit
+        from gstore.edit.review.commit_warnings import node_warnings
+
+        return commit.Options(relies_on=self.relies_on, is_by_verbs=False, warnings=[node_warnings])
+
+
+class HistorySteps(ABC, Generic[R]):
+    """What a Graph and its Preview share."""
+
+    def __init__(self, database: Database, record: GraphRecord, ops: registry.CustomOps) -> None:
+        self._database = database
+        self._record = record
+        self._ops = ops
+        self._reads = AnchoredReads(database, record.first)
+
+    def _resolve(self, revision: RevisionLike | None) -> Anchor:
+        return revisions.resolve(self._reads, self._record, revision)
+
+    def _reader(self, revision: RevisionLike | None) -> RevisionReader:
+        return RevisionReader(self._database, self._record, self._resolve(revision))
+
+    @abstractmethod
+    def _take(self, step: HistoryStep) -> R: ...
+
+    def revert(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> R:
+        """Undo one revision as a new one. Raises ConflictError where later work stands in the way."""
+        from gstore.history import undo
+
+        anchor = self._resolve(revision)
+        work = partial(undo.revert, revision=anchor.revision)
+        return self._take(HistoryStep(work, message or f"Revert revision {anchor.revision}", author, anchor))
+
+    def restore(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> R:
+        """Make the head equal to an old revision, as a new one."""
+        from gstore.history import undo
+
+        anchor = self._resolve(revision)
+        work = partial(undo.restore, revision=anchor.revision)
+        return self._take(HistoryStep(work, message or f"Restore revision {anchor.revision}", author, anchor))
+
+    def update(
+        self,
+        source: sources.Source,
+        *,
+        message: str | None = None,
+        author: str | None = None,
+        format: str | None = None,
+        meta_graph: str | Collection[str] | None = None,
+        repair: bool = False,
+        follow_links: bool = False,
+        checkpoint: checkpoints.CheckpointPath | None = None,
+    ) -> R:
+        """Commit a file that another tool edited as the next revision, storing only what differs.
+
+        The options are those of `Store.load`.
+        """
+        from gstore.formats.read import read_model
+        from gstore.history import update
+
+        model = read_model(
+            source,
+            format=format,
+            meta_graph=meta_graph,
+            repair=repair,
+            follow_links=follow_links,
+            checkpoint=checkpoint,
+        )
+        work = partial(update.update, model=model)
+        message = message or model.title("Update from")
+        result = self._take(HistoryStep(work, message, author))
+        for repaired in model.repair_warnings():
+            warn(repaired)
+        return result
+
+    def merge(
+        self, other: Other, prefer: str | None = None, *, message: str | None = None, author: str | None = None
+    ) -> R:
+        """Bring in all that a related graph has changed since the latest revision that both build on.
+
+        Where both changed one thing, it raises ConflictError, unless `prefer` is "ours" or "theirs".
+        """
+        from gstore.history import merge_graphs
+        from gstore.history.merge import lineage
+
+        theirs = self._other(other)
+        work = partial(merge_graphs.merge, theirs=theirs, prefer=merge_graphs.checked_side(prefer))
+        return self._take(HistoryStep(work, message or f"Merge {lineage.label(theirs)}", author))
+
+    def cherry_pick(
+        self,
+        other: Other,
+        revision: RevisionLike | None = None,
+        prefer: str | None = None,
+        *,
+        message: str | None = None,
+        author: str | None = None,
+    ) -> R:
+        """Merge one revision of any graph. It keeps its message and its author, and its edit names who picked it."""
+        from gstore.history import merge_graphs as merge
+        from gstore.history.entries import log_entry
+
+        picked = self._other(other, revision)
+        [first] = catalog.read_log(picked.reads, picked.graph, [picked.revision])
+        names = {"author": first.author, "picked_by": log_entry("", author).author}
+        side = merge_graphs.checked_side(prefer)
+
+        def work(workspace: Workspace) -> Edit:
+            return merge_graphs.cherry_pick(workspace, picked, side) | names
+
+        return self._take(HistoryStep(work, message or first.message, first.author))
+
+    def rebase(
+        self, other: Other, *, skip: Iterable[RevisionLike] = (), message: str | None = None, author: str | None = None
+    ) -> R:
+        """Start from another graph's head and make this one's own edits again, as one new revision.
+
+        Raises ConflictError for an edit that no longer applies. The revisions in `skip` are left out from now on.
+        """
+        from gstore.edit.verbs.parameters import several
+        from gstore.history import rebase
+        from gstore.history.merge import lineage
+
+        import_module("gstore.mutation")  # which declares the edits
+        onto = self._other(other)
+        left_out = sorted({self._resolve(revision).revision for revision in several(skip)})
+        work = partial(rebase.rebase, onto=onto, skip=left_out)
+        return self._take(HistoryStep(work, message or f"Rebase onto {lineage.label(onto)}", author))
+
+    def _other(self, given: Other, revision: RevisionLike | None = None) -> RevisionReader:
+        """A revision of a graph in this store: the one that is named, or else a graph's head or a view's own."""
+        if isinstance(given, str):
+            name, at_sign, named = given.partition("@")
+            record = catalog.require_graph(self._database, name)
+            revision = named if at_sign and revision is None else revision
+        else:
+            reader = given._reader(None) if isinstance(given, HistorySteps) else _committed(given)  # noqa: SLF001
+            if reader.database.key != self._database.key:
+                advice = Advice("pull() it into this one first")
+                raise NotFoundError.of("no_graph", f"{reader.graph.name!r} is in another store", advice=advice)
+            record = reader.graph
+            revision = reader.revision if revision is None else revision
+        anchor = revisions.resolve(AnchoredReads(self._database, record.first), record, revision)
+        return RevisionReader(self._database, record, anchor)
+
+
+def _committed(view: object) -> RevisionReader:
+    reader = state_of(view).reader if isinstance(view, View) and body_of(view) == MAIN else None
+    if not isinstance(reader, RevisionReader):
+        raise NotFoundError.of("no_graph", f"expected a graph, its name, or a committed view of one, not {view!r:.80}")
+    return reader
+
+
+class Preview(HistorySteps["Diff"]):
+    """Each method gives the Diff that a Graph's would commit, and raises and warns alike. It takes no lock."""
+
+    def _take(self, step: HistoryStep) -> Diff:
+        from gstore.history.compare import sides
+        from gstore.history.compare.sides import Side
+        from gstore.edit import commit
+        from gstore.edit.workspace import Workspace
+
+        workspace = Workspace(self._reader(None), self._ops)
+        with collector_paused():
+            step.work(workspace)
+            warnings = commit.review(workspace, step.options)
+        for fault in warnings:
+            warn(fault)
+        return sides.compare(Side(workspace.head_state), Side(workspace.state))

@@ -1,0 +1,113 @@
+"""A model's variables, as users read them."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from gstore.analysis.bounds import whole_number
+from gstore.analysis.statistics import Histogram, Statistics, histogram, statistics
+from gstore.core import elements
+from gstore.core.errors import FormatError
+from gstore.formats import numpy_files
+from gstore.tf.state import State
+from gstore.tf.variables.discovery import ModelVariable
+from gstore.tf.variables.values import stored_key
+from gstore.core.values import DType
+
+_MOST_BINS = 10_000
+
+
+class Variable:
+    """One variable. Its fields cost nothing; `numpy.asarray(variable)` reads this tensor and no other.
+
+    `key` is its key in the checkpoint, and `nodes` names its handles in the main graph. Values come as a Tensor's do.
+    """
+
+    def __init__(self, state: State, variable: ModelVariable) -> None:
+        self._state = state
+        self._variable = variable
+        self.name = variable.name
+        self.key = variable.key
+        self.dtype = variable.dtype
+        self.shape = variable.shape
+        self.trainable = variable.trainable
+        self.nodes = variable.nodes
+        self.size = variable.elements
+
+    @property
+    def nbytes(self) -> int | None:
+        """The bytes that one copy takes in a checkpoint. None if that is not known."""
+        if self.key and self.key in self._state.checkpoint:
+            return self._state.checkpoint[self.key].size
+        has_fixed_width = self.dtype in elements.LAYOUTS and self.dtype != DType.STRING
+        if self.size is None or not has_fixed_width:
+            return None
+        return self.size * np.dtype(elements.LAYOUTS[self.dtype].stored).itemsize
+
+    def numpy(self) -> NDArray[Any]:
+        """Like `numpy.asarray`, but bfloat16 stays bfloat16."""
+        checkpoint = self._state.checkpoint
+        return checkpoint.read(stored_key(checkpoint, self._variable))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        values = self.numpy()
+        return np.asarray(elements.widened(values) if self.dtype == DType.BFLOAT16 else values, dtype)
+
+    def statistics(self) -> Statistics:
+        """Summarise the values, with a few megabytes of them in memory at a time."""
+        checkpoint = self._state.checkpoint
+        return statistics(checkpoint.blocks(stored_key(checkpoint, self._variable)))
+
+    def histogram(self, bins: int = 40) -> Histogram:
+        """Count the finite values in bins of equal width. Like `statistics`, it holds few of them at a time."""
+        bins = whole_number(bins, "bins")
+        if not 1 <= bins <= _MOST_BINS:
+            raise FormatError.of("bad_number", f"bins must be from 1 to {_MOST_BINS:,}, not {bins}")
+        extremes = self.statistics()
+        checkpoint = self._state.checkpoint
+        return histogram(checkpoint.blocks(stored_key(checkpoint, self._variable)), extremes.min, extremes.max, bins)
+
+    @property
+    def _identity(self) -> tuple[object, str]:
+        return self._state.identity, self.name
+
+    def __eq__(self, other: object) -> bool:
+        return self._identity == other._identity if isinstance(other, Variable) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __repr__(self) -> str:
+        return f"<Variable {self.name!r} {self.dtype}{self.shape}>"
+
+
+class Variables(Mapping[str, Variable]):
+    """A model's variables by name. A checkpoint key, or the name of a handle node, finds one too."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    def __getitem__(self, name: str) -> Variable:
+        return Variable(self._state, self._state.variables.require(name))
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self._state.variables.find(name) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._state.variables)
+
+    def __len__(self) -> int:
+        return len(self._state.variables)
+
+    def __repr__(self) -> str:
+        return f"<Variables {list(self)}>"
+
+    def export(self, path: str | os.PathLike[str], names: Iterable[str] | None = None) -> None:
+        """Write some or all variables to a .npz file, or one to a .npy file. It is written whole or not at all."""
+        if isinstance(names, str):
+            names = [names]
+        chosen = [self[name] for name in (self if names is None else names)]
+        numpy_files.write(path, {variable.name: variable.numpy for variable in chosen})

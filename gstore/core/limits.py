@@ -1,0 +1,61 @@
+"""The bounds on what a store accepts. They are the same on every engine, and docs/formats.md lists them."""
+
+from gstore.core.errors import Advice, StoreError
+
+NAME_BYTES = 2000  # PostgreSQL cannot index much more
+WAIT_SECONDS = 2_000_000  # the engines count milliseconds in 32 bits, so a longer time limit is cut to this
+PORT = 2**31 - 1
+OUTPUTS = 10_000_000  # that are listed for one node
+MESSAGE_BYTES = 2**31 - 1  # where protobuf's C++ readers stop
+ATTRIBUTE_DEPTH = 20  # function references inside function references; protobuf gives up at about 30
+EXPANDED_TENSOR_BYTES = 2**31  # a tensor may store one value and claim any shape
+EXPANDED_NODES = 1_000_000  # that calls may add to a flat view
+EXPANDED_CONTROL_EDGES = 20_000_000  # that are handed on through calls
+EXPANDED_NAME_CHARACTERS = 200_000_000  # in all the call paths of a flat view
+CALL_DEPTH = 10_000
+CHECKPOINT_INDEX_BYTES = 2**27  # both as a file and unpacked
+CHECKPOINT_ENTRIES = 500_000  # tensors and slices
+TENSOR_SLICES = 10_000
+RULES = 10_000  # of each kind
+PATTERN_BYTES = 10_000
+PATTERN_PARTS = 150
+PATTERN_STEPS = 100_000  # at one node
+
+_MOST_BYTES_PER_CHARACTER = 4  # in UTF-8
+
+
+def exceeded(message: str, *nodes: str, advice: Advice | None = None) -> StoreError:
+    """The error for input that is past a limit."""
+    return StoreError.of("limit", message, *nodes, advice=advice)
+
+
+def text_problem(text: object, most: int | None = NAME_BYTES) -> str | None:
+    """Why some engine could not store `text` in `most` bytes, or None if all can."""
+    if not isinstance(text, str):
+        return f"is {type(text).__name__}, not text"
+    if "\0" in text:
+        return "holds a NUL character"
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        return "is not valid Unicode"
+    if most is not None and size > most:
+        return f"is {size:,} bytes long, and the limit is {most:,}"
+    return None
+
+
+def checked_text(text: str, what: str, most: int | None = NAME_BYTES) -> str:
+    """Return `text`, or raise if it cannot be stored. `what` names it in the message."""
+    problem = text_problem(text, most)
+    if problem:
+        raise exceeded(f"the {what} {text!r:.80} {problem}")
+    return text
+
+
+def check_texts(texts: list[str], what: str) -> None:
+    """Raise if any of the texts is too long or holds a NUL. A million good names pass with no loop in Python."""
+    longest = max(map(len, texts), default=0)
+    may_be_too_long = longest * _MOST_BYTES_PER_CHARACTER > NAME_BYTES
+    if may_be_too_long or "\0" in "".join(texts):
+        for text in texts:
+            checked_text(text, what)

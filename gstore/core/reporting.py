@@ -1,0 +1,71 @@
+"""Progress and warnings, which the library announces and never prints."""
+
+import inspect
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from types import FrameType
+
+from gstore.core.errors import Advice, Fault, GraphWarning
+
+Listener = Callable[[str, int, int | None], None]
+WAITING = "Waiting for another writer"
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_PACKAGE = str(Path(__file__).parent) + os.sep
+
+
+@contextmanager
+def on_progress(listener: Listener) -> Iterator[None]:
+    """Inside the block, long jobs call `listener(stage, done, total)`. `total` is None when unknown."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def report(stage: str, done: int = 0, total: int | None = None) -> None:
+    """Tell the listener, if there is one, how far a job has come."""
+    listener = _listener.get()
+    if listener is not None:
+        listener(stage, done, total)
+
+
+def warning(
+    kind: str, message: str, *nodes: str, function: str = "", advice: Advice | None = None, subject: str = ""
+) -> Fault:
+    return Fault(kind, message, nodes, function, severity="warning", advice=advice, subject=subject)
+
+
+def warn(fault: Fault) -> None:
+    """Issue a GraphWarning that points at the caller's line, not at ours."""
+    frame = inspect.currentframe()
+    level = 1
+    while frame and frame.f_back and _is_ours(frame):
+        frame = frame.f_back
+        level += 1
+    warnings.warn(GraphWarning(fault), stacklevel=level)
+
+
+def _is_ours(frame: FrameType) -> bool:
+    """Whether a frame is gstore's, or that of contextlib running one of our `with` blocks."""
+    return frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__") == "contextlib"
+
+
+def printable(text: str) -> str:
+    r"""Escape the characters that could garble a terminal.
+
+    >>> print(printable("a\x1b[2Jb\n"))
+    a\x1b[2Jb\n
+    """
+    if text.isprintable():
+        return text
+    return "".join(map(_escaped, text))
+
+
+def _escaped(character: str) -> str:
+    return character if character.isprintable() else character.encode("unicode_escape").decode()

@@ -1,0 +1,40 @@
+"""Keeping Python's garbage collector from rescanning millions of rows that hold no cycles."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gstore.core.system.cleanup import always, on_fork
+
+_pauses: set[object] = set()
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Turn the collector off for the block.
+
+    Only whoever finds it on turns it off, and always turns it on again. So no race can leave it off.
+    """
+    if not gc.isenabled():
+        yield
+        return
+    pause = object()
+
+    def resume() -> None:
+        gc.enable()
+        _pauses.discard(pause)
+
+    with always(resume):
+        _pauses.add(pause)
+        gc.disable()
+        yield
+
+
+def _resume_in_child() -> None:
+    """The thread that would have ended the pause is not in the child."""
+    if _pauses:
+        _pauses.clear()
+        gc.enable()
+
+
+on_fork(after_in_child=_resume_in_child)

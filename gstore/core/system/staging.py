@@ -1,0 +1,172 @@
+"""Replacing files and folders so that a writer may be killed at any moment.
+
+Output is made in a private, hidden folder beside its target, which its writer keeps locked. The next writer clears
+each such folder whose lock is free, and first completes or undoes a replacement that was cut short.
+"""
+
+import errno
+import os
+import re
+import secrets
+import shutil
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from io import FileIO
+from pathlib import Path
+
+from gstore.core.system.cleanup import always
+
+if sys.platform != "win32":
+    import fcntl
+
+_PREFIX = ".gstore-export-"
+_NAME = re.compile(re.escape(_PREFIX) + "[0-9a-f]{16}")
+_PRIVATE = 0o777 if sys.platform == "win32" else 0o700  # on Windows, the output would inherit the restriction
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
+_CANNOT_EXCHANGE = (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM)  # a sandbox gives the last
+
+
+class Staging:
+    """A hidden folder. What is made in `new` goes to the same name in the folder around it."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.new = root / "new"
+        self._old = root / "old"  # what has been moved out of the way
+        self._ready = root / "ready"  # what `new` is called once nothing is in its way
+        self._lock: FileIO | None = None
+
+    def move_file(self, name: str) -> None:
+        """Move one file into place, in one step."""
+        (self.new / name).replace(self.root.with_name(name))
+
+    def move_folder(self, name: str) -> Path | None:
+        """Move one folder into place, in one step if the system can. Returns where the replaced folder is now."""
+        target = self.root.with_name(name)
+        try:
+            (self.new / name).rename(target)
+        except OSError:
+            if not target.is_dir():
+                raise
+        else:
+            return None
+        if _exchange(self.new / name, target):
+            return self.new / name
+        self.move_together([name])
+        return self._old / name
+
+    def move_together(self, replaced: Iterable[str]) -> None:
+        """Move out what has these names, and then move in all that is new. The first name goes first and comes last."""
+        self._old.mkdir()
+        names = list(replaced)
+        for name in names:
+            with suppress(FileNotFoundError):
+                self.root.with_name(name).rename(self._old / name)
+        self.new.rename(self._ready)
+        for path in sorted(self._ready.iterdir(), key=lambda path: path.name == names[0]):
+            path.rename(self.root.with_name(path.name))
+
+    def claim(self) -> bool:
+        """Take the lock. Returns False if another has it, and raises OSError where there are no locks."""
+        path = self.root / "lock"
+        try:
+            self._lock = FileIO(path, "a")
+            if sys.platform == "win32":
+                raise OSError("there is no flock")
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return os.path.samestat(os.fstat(self._lock.fileno()), path.stat())
+        except (BlockingIOError, FileNotFoundError):
+            return False
+
+    def release(self) -> None:
+        if self._lock:
+            self._lock.close()
+
+    def clear(self) -> None:
+        """Finish or undo `move_together`, and remove the rest. What cannot be done is left to a later writer."""
+        with suppress(OSError), always(self.release):
+            self._recover()
+            # In this order, a kill never leaves something that would be taken for a move to undo.
+            for folder in (self._old, self._ready, self.new):
+                _remove_folder(folder)
+            if sys.platform == "win32":  # it cannot remove a file that is open
+                self.release()
+            (self.root / "lock").unlink(missing_ok=True)
+            self.release()
+            self.root.rmdir()
+
+    def _recover(self) -> None:
+        source = self._ready if self._ready.exists() else self._old
+        waiting = list(source.iterdir()) if source.exists() else []
+        is_overtaken = any(self.root.with_name(path.name).is_file() for path in waiting if not path.is_dir())
+        if is_overtaken:  # someone has written these files since
+            return
+        for path in waiting:
+            path.rename(self.root.with_name(path.name))
+
+
+@contextmanager
+def staging_in(folder: Path) -> Iterator[Staging]:
+    """Clear what dead writers left in a folder, and give a place for new output until the block ends."""
+    clear_leftovers(folder)
+    while True:
+        staging = Staging(folder / f"{_PREFIX}{secrets.token_hex(8)}")
+        with always(staging.clear):
+            staging.root.mkdir(_PRIVATE)
+            try:
+                is_ours = staging.claim()  # another writer may have found it before it was locked
+            except OSError:
+                is_ours = True  # without locks, no other writer clears it
+            if is_ours:
+                staging.new.mkdir()
+                yield staging
+                return
+
+
+def clear_leftovers(folder: Path) -> None:
+    """Clear the staging folders of this user's writers that have died."""
+    if sys.platform == "win32":
+        return
+    with suppress(OSError):
+        for path in folder.iterdir():
+            if _NAME.fullmatch(path.name):
+                _clear_if_dead(path)
+
+
+def _clear_if_dead(path: Path) -> None:
+    staging = Staging(path)
+    with suppress(OSError), always(staging.release):
+        status = path.lstat()
+        is_own_folder = stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()
+        if is_own_folder and staging.claim():
+            staging.clear()
+
+
+def _remove_folder(folder: Path) -> None:
+    """Remove a tree, read-only folders included. No file's mode is changed, since it may have other links."""
+    if not folder.exists():
+        return
+    for parent, names, _ in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            if not path.is_symlink() and not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+                path.chmod(stat.S_IRWXU)
+    shutil.rmtree(folder)
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two paths in one step. Returns False if the system or the file system cannot."""
+    import ctypes
+
+    library = ctypes.CDLL(None, use_errno=True) if sys.platform == "linux" else None
+    renameat2 = getattr(library, "renameat2", None)
+    if renameat2 is None:
+        return False
+    if renameat2(_AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second), _RENAME_EXCHANGE) == 0:
+        return True
+    code = ctypes.get_errno()
+    if code in _CANNOT_EXCHANGE:
+        return False
+    raise OSError(code, os.strerror(code))

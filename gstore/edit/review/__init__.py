@@ -1,0 +1,1 @@
+"""The checks that a mutation passes before it is committed. Start at `before_commit.py`."""

@@ -1,0 +1,191 @@
+"""Forwarding the fanins of some nodes to their fanouts, and removing them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+
+from gstore.core.inputs import Input
+from gstore.core.rows import Edge, NodeRow
+from gstore.edit.verbs.parameters import NODES
+from gstore.edit.context import Site
+from gstore.edit.verbs.declare import verb
+from gstore.core.errors import Advice, listed
+from gstore.tf.ops import families
+from gstore.tf.ops.arguments import accepts
+from gstore.edit.transforms.control_results import hand_over, is_control_result
+
+_PASSING_ON_SEVERAL_INPUTS = {"IdentityN", "Print"}  # port k of these is input k
+_FEW = 12  # lookups of one edge, beyond which it is quicker to read all of a node's inputs
+_REWIRE_FIRST = Advice(
+    "use rewire() and then remove()",
+    "give its consumers another input with `gstore set --input`, and then remove it",
+)
+
+Waits = dict[str, bool]  # nodes to wait for, each with whether it was read through a regular edge
+
+
+@dataclass
+class _Substitute:
+    """What takes the place of a doomed node, in terms of nodes that stay."""
+
+    data: list[Input] = field(default_factory=list)  # for each regular input
+    for_readers: Waits = field(default_factory=dict)  # what a regular consumer has to wait for
+    for_waiters: Waits = field(default_factory=dict)  # what a control consumer has to wait for
+
+
+@verb(nodes=NODES)
+def bypass(site: Site, nodes: list[NodeRow]) -> None:
+    bypass_nodes(site, nodes)
+
+
+def bypass_nodes(site: Site, nodes: list[NodeRow]) -> None:
+    """Bypass nodes as a part of another verb, with no entry of its own in the log."""
+    _Bypass(site, nodes).run()
+
+
+class _Bypass:
+    def __init__(self, site: Site, nodes: list[NodeRow]) -> None:
+        self._site = site
+        self._step = site.step()
+        self._doomed = {row.name: row for row in nodes}
+        self._inputs = {row.name: edges for row, edges in self._inputs_of(nodes).items()}
+        source_names = {edge.src for edges in self._inputs.values() for edge in edges}
+        self._sources = {row.name: row for row in site.body.named(source_names)}
+        self._substitutes: dict[str, _Substitute] = {}
+
+    def run(self) -> None:
+        for name in self._producers_first():  # so that chains collapse
+            self._substitutes[name] = self._substitute_for(name)
+
+        body = self._site.body
+        consumers = {edge.dst for edge, name in body.consumers(self._doomed) if name not in self._doomed}
+        spent_results = []
+        for consumer, edges in self._inputs_to_forward(body.numbered(consumers)).items():
+            if is_control_result(consumer) and not self._leaves_one_node_to_wait_for(edges):
+                spent_results.append(consumer)
+            else:
+                self._forward(consumer, edges)
+        hand_over(self._site, self._step, spent_results, self._doomed)
+
+        self._step.remove(self._doomed.values())
+        self._step.drop_notes(self._doomed)
+        self._step.apply()
+
+    def _inputs_of(self, rows: list[NodeRow]) -> dict[NodeRow, list[Edge]]:
+        by_id = self._site.body.inputs_by_node([row.id for row in rows])
+        return {row: by_id[row.id] for row in sorted(rows)}
+
+    def _inputs_to_forward(self, consumers: list[NodeRow]) -> dict[NodeRow, list[Edge]]:
+        """All that a consumer has, or in a small bypass those that it can affect, since a consumer may be a hub."""
+        names = self._doomed.keys() | self._sources.keys()
+        if len(consumers) * len(names) > _FEW:
+            return self._inputs_of(consumers)
+        return {row: self._inputs_near(row, names) for row in sorted(consumers)}
+
+    def _inputs_near(self, consumer: NodeRow, names: set[str]) -> list[Edge]:
+        """Its inputs from these nodes, and from any node that it both reads and waits for."""
+        body = self._site.body
+        has_few_controls = body.next_control_position(consumer.id) <= _FEW
+        names = names | {edge.src for edge in body.fanins([consumer.id], control=has_few_controls)}
+        if len(names) > _FEW or consumer.op in families.MERGE:
+            return body.inputs([consumer.id])
+        return sorted((edge for name in names for edge in body.between(name, consumer.id)), key=lambda edge: edge.key)
+
+    def _producers_first(self) -> list[str]:
+        for name, row in self._doomed.items():
+            if row.op in families.CONTROL_FLOW:
+                raise self._site.refusal(f"bypassing the {row.op} {name!r} would break its loop or branch", name)
+        sorter: TopologicalSorter[str] = TopologicalSorter()
+        for name, edges in self._inputs.items():
+            sorter.add(name, *(edge.src for edge in edges if edge.src in self._doomed))
+        try:
+            return list(sorter.static_order())
+        except CycleError as error:
+            _, cycle = error.args
+            raise self._site.refusal("these nodes form a cycle, so there is nothing to forward", *cycle[1:]) from None
+
+    def _substitute_for(self, name: str) -> _Substitute:
+        substitute = _Substitute()
+        for edge in self._inputs[name]:
+            inner = self._substitutes.get(edge.src)
+            waits = inner.for_waiters if inner else {edge.src: not edge.is_control}
+            substitute.for_waiters |= waits
+            if edge.is_control:
+                substitute.for_readers |= waits
+            elif inner:
+                substitute.data.append(self._read_instead(edge))
+                substitute.for_readers |= inner.for_readers
+            else:
+                substitute.data.append(edge.input)
+        return substitute
+
+    def _read_instead(self, edge: Edge) -> Input:
+        """What a reader of a doomed node's output reads in its place."""
+        ports = self._site.ports
+        row = self._doomed[edge.src]
+        data = self._substitutes[edge.src].data
+        port = ports.port(row, edge.input) or edge.output_index
+        is_ambiguous = len(data) > 1 and row.op not in _PASSING_ON_SEVERAL_INPUTS
+        if port >= len(data) or is_ambiguous:
+            problem = f"the {row.op} {row.name!r} has {len(data)} regular inputs, so none stands for its output {port}"
+            raise self._site.refusal(problem, row.name, advice=_REWIRE_FIRST)
+        read = data[port]
+        gives = ports.dtype(row, edge.input)
+        gets = ports.dtype(self._sources[read.src], read)
+        if gives and not accepts(gives.base, gets):
+            raise self._site.refusal(f"{row.name!r} turns {gets} into {gives}, so its consumers need it", row.name)
+        return read
+
+    def _leaves_one_node_to_wait_for(self, result_inputs: list[Edge]) -> bool:
+        """Only then can a control result wait for that node in the doomed one's place."""
+        [edge] = result_inputs
+        waits = self._substitutes[edge.src].for_waiters
+        return len(waits) == 1 and not any(self._sources[name].stand_in for name in waits)
+
+    def _forward(self, consumer: NodeRow, edges: list[Edge]) -> None:
+        """Give a consumer, whose inputs are `edges`, the substitutes of the doomed nodes among them."""
+        reads: dict[Edge, Input] = {}
+        gained: Waits = {}
+        for edge in edges:
+            substitute = self._substitutes.get(edge.src)
+            if not edge.is_control:
+                reads[edge] = self._read_instead(edge) if substitute else edge.input
+            if substitute:
+                waits = substitute.for_waiters if edge.is_control else substitute.for_readers
+                self._check_branches(consumer, edge, waits)
+                gained |= waits
+
+        implied = {read.src for read in reads.values()}  # a node waits for what it reads anyway
+        controls = {edge.src: edge for edge in edges if edge.is_control}
+        if consumer.op in families.MERGE and len(implied) > 1:
+            self._warn_of_lost_waits(consumer, sorted(implied & {*controls, *gained}))
+        self._step.redirect(reads)
+        self._step.disconnect(edge for name, edge in controls.items() if name in self._doomed or name in implied)
+        new_controls = [name for name in gained if name not in implied and name not in controls]
+        self._step.add_controls({consumer.id: new_controls})
+
+    def _warn_of_lost_waits(self, merge: NodeRow, names: list[str]) -> None:
+        """A Merge runs as soon as it has one input. TensorFlow's pruner drops these control edges all the same."""
+        if names:
+            problem = f"the Merge {merge.name!r} no longer waits for {listed(names)} when it has another input first"
+            advice = Advice("add the control input again if that order matters")
+            self._site.warn("lost_wait", problem, merge.name, *names, advice=advice)
+
+    def _check_branches(self, consumer: NodeRow, edge: Edge, waits: Waits) -> None:
+        """Refuse control edges that would not tell the branches of a condition apart as the doomed node did."""
+        if not edge.is_control and consumer.op in families.MERGE and self._has_pivot(waits):
+            problem = f"the control inputs of {edge.src!r} decide when it feeds the Merge {consumer.name!r}"
+            raise self._site.refusal(f"{problem}, and on the Merge itself they would not", edge.src)
+        for name, was_read in waits.items():
+            if was_read and self._sources[name].op in families.SWITCH:
+                problem = f"{edge.src!r} tells {consumer.name!r} which branch of the Switch {name!r} was taken"
+                raise self._site.refusal(
+                    f"{problem}, and a control edge from the Switch itself would not", edge.src, name
+                )
+
+    def _has_pivot(self, names: Iterable[str]) -> bool:
+        """A pivot is the Identity behind a Switch. Its control edges hold other nodes in its branch."""
+        body = self._site.body
+        identities = [self._sources[name].id for name in names if self._sources[name].op == "Identity"]
+        their_sources = body.named({edge.src for edge in body.fanins(identities, control=False)})
+        return any(row.op in families.SWITCH for row in their_sources)

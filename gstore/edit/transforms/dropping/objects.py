@@ -1,0 +1,205 @@
+"""Dropping the objects of a TensorFlow 2 model that its signatures no longer need.
+
+Objects are known by position, in the model and in its checkpoint. So one that goes is left as an empty one.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from gstore import proto
+from gstore.core import attr_sets, inputs
+from gstore.edit.context import Site
+from gstore.core.errors import listed
+from gstore.tf import assets, wrappers
+from gstore.tf.state import State
+from gstore.tf.variables.objects import variable_keys
+from gstore.edit.transforms.functions import FREEZE_FIRST
+from gstore.core.values import DType
+
+_HOLDING_VALUES = ("variable", "resource", "constant", "asset", "captured_tensor")  # kinds of object
+_SEQUENCES = ("trackable_list_wrapper", "trackable_tuple_wrapper")
+
+
+def nodes_of_objects(state: State) -> dict[int, tuple[str, ...]]:
+    """For each variable, constant and asset, the nodes of the main graph that stand for it."""
+    objects = state.meta_graph.object_graph
+    saved = state.checkpoint.object_graph()
+    nodes = {}
+    for number, key in variable_keys(objects, saved if saved.nodes else None).items():
+        variable = state.variables.of_key(key)
+        nodes[number] = variable.nodes if variable else ()
+    files = assets.listed(state)
+    for number, each in enumerate(objects.nodes):
+        if each.HasField("constant"):
+            nodes[number] = (each.constant.operation,)
+        elif each.HasField("asset") and each.asset.asset_file_def_index < len(files):
+            nodes[number] = (inputs.parse(files[each.asset.asset_file_def_index].tensor_info.name).src,)
+    return nodes
+
+
+def needed_objects(objects: proto.SavedObjectGraph, others: Iterable[int] = ()) -> set[int]:
+    """The signatures and `others`, with all that `tf.saved_model.load` needs to make and run them."""
+    needed: set[int] = set()
+    pending = [*others, *(link.node_id for link in wrappers.signature_map(objects).children)]
+    while pending:
+        number = pending.pop()
+        if number in needed or not 0 <= number < len(objects.nodes):
+            continue
+        needed.add(number)
+        each = objects.nodes[number]
+        pending += _bound_to(objects, each)
+        pending += [link.node_id for link in each.dependencies]
+        if each.HasField("resource"):
+            pending += _methods(objects, each)
+    return needed
+
+
+def functions_run(state: State, objects: proto.SavedObjectGraph, numbers: Iterable[int]) -> set[str]:
+    return state.library.called_from(name for each in numbers for name in wrappers.functions_of(objects.nodes[each]))
+
+
+def may_hold_weights(state: State, function: str) -> bool:
+    """Whether a function has a constant other than a scalar, or the int32 in which sizes and axes are written."""
+    constants = state.body(function).search("", ["Const"])
+    values = (attr_sets.peek(attr_sets.values_of(row.attrs).get("value")).tensor for row in constants)
+    return any(value.tensor_shape.dim and value.dtype != DType.INT32 for value in values)
+
+
+def _bound_to(objects: proto.SavedObjectGraph, each: proto.SavedObject) -> Iterator[int]:
+    for name in wrappers.functions_of(each):
+        if name in objects.concrete_functions:
+            yield from objects.concrete_functions[name].bound_inputs
+
+
+def _methods(objects: proto.SavedObjectGraph, resource: proto.SavedObject) -> Iterator[int]:
+    """The functions that create, fill, save and restore a resource such as a table."""
+    for link in resource.children:
+        if 0 <= link.node_id < len(objects.nodes) and wrappers.functions_of(objects.nodes[link.node_id]):
+            yield link.node_id
+    for saveable in resource.saveable_objects.values():
+        yield from (saveable.save_function, saveable.restore_function)
+
+
+class Dropped:
+    """The objects and functions that go.
+
+    A function goes if it is bound to an object that goes, or runs one of `cut_off`, whose constants may be weights.
+    """
+
+    def __init__(self, site: Site, needed: Collection[int], cut_off: set[str]) -> None:
+        self._site = site
+        self._needed = needed
+        self._objects = objects = site.state.meta_graph.object_graph
+        unneeded = {number: each for number, each in enumerate(objects.nodes) if number not in needed}
+        holders = {number for number, each in unneeded.items() if each.WhichOneof("kind") in _HOLDING_VALUES}
+        resources = [unneeded[number] for number in holders if unneeded[number].HasField("resource")]
+        methods = {number for each in resources for number in _methods(objects, each) if number in unneeded}
+
+        self.functions = {name for number in methods for name in wrappers.functions_of(unneeded[number])}
+        for name, function in objects.concrete_functions.items():
+            runs_cut_off = bool(cut_off) and not cut_off.isdisjoint(site.state.library.called_from([name]))
+            if runs_cut_off or not holders.isdisjoint(function.bound_inputs):
+                self.functions.add(name)
+        self.functions -= {name for number in needed for name in wrappers.functions_of(objects.nodes[number])}
+        offered = {number: set(wrappers.functions_of(each)) for number, each in unneeded.items()}
+        self.numbers = holders | {number for number, names in offered.items() if names and names <= self.functions}
+        self._unlinked = self.numbers - self._only_ways_to_needed()
+
+    def __bool__(self) -> bool:
+        return bool(self.numbers or self.functions)
+
+    def methods_of_model(self) -> list[str]:
+        """The names of the model's own functions that go, such as `train`."""
+        links = self._objects.nodes[0].children if self.numbers else ()
+        lost = [link for link in links if link.node_id in self.numbers]
+        return [link.local_name for link in lost if wrappers.functions_of(self._objects.nodes[link.node_id])]
+
+    def trimmed_model(self) -> proto.SavedObjectGraph:
+        self._check_restorable()
+        objects = wrappers.editable_objects(self._site.state)
+        for name in self.functions.intersection(objects.concrete_functions):
+            del objects.concrete_functions[name]
+        for number, each in enumerate(objects.nodes):
+            if number in self.numbers:
+                children = [] if number in self._unlinked else list(each.children)
+                each.CopyFrom(proto.SavedObject(user_object=wrappers.EMPTY_OBJECT, children=children))
+            elif each.HasField("function"):
+                traces = each.function.concrete_functions
+                traces[:] = [name for name in traces if name not in self.functions]
+            for name in self._lost_saveables(each):
+                del each.saveable_objects[name]
+            self._unlink(number, each)
+            dependencies = [link for link in each.dependencies if link.node_id not in self.numbers]
+            del each.dependencies[:]
+            each.dependencies.extend(dependencies)
+        return objects
+
+    def trimmed_checkpoint(self, saved: proto.TrackableObjectGraph) -> proto.TrackableObjectGraph:
+        """A copy of the checkpoint's own record of the objects, changed in the same way."""
+        trimmed = proto.TrackableObjectGraph()
+        trimmed.CopyFrom(saved)
+        for number, (each, of_model) in enumerate(zip(trimmed.nodes, self._objects.nodes, strict=False)):
+            if number in self._unlinked:
+                each.Clear()
+            elif number in self.numbers:
+                each.ClearField("attributes")
+            for name in self._lost_saveables(of_model):
+                for at in reversed(range(len(each.attributes))):
+                    if each.attributes[at].name == name:
+                        del each.attributes[at]
+            self._unlink(number, each)
+        return trimmed
+
+    def _unlink(self, number: int, each: "proto.SavedObject | proto.TrackableObjectGraph.TrackableObject") -> None:
+        """Remove an object's links to those that go. A list closes its gaps."""
+        children = [link for link in each.children if link.node_id not in self._unlinked]
+        if len(children) < len(each.children):
+            del each.children[:]
+            each.children.extend(children)
+            if self._objects.nodes[number].user_object.identifier in _SEQUENCES:
+                elements = [link for link in each.children if link.local_name.isdecimal()]
+                for index, link in enumerate(elements):
+                    link.local_name = str(index)
+        for at in reversed(range(len(each.slot_variables))):
+            if each.slot_variables[at].slot_variable_node_id in self.numbers:
+                del each.slot_variables[at]
+
+    def _only_ways_to_needed(self) -> set[int]:
+        """The resources that go and own a variable or table that stays, which is restored by its path."""
+        nodes = self._objects.nodes
+        found = set()
+        for number in (number for number in self.numbers if nodes[number].HasField("resource")):
+            below: set[int] = set()
+            pending = [number]
+            while pending:
+                unseen = {link.node_id for link in nodes[pending.pop()].children} - below
+                below |= unseen
+                pending += [each for each in unseen if 0 <= each < len(nodes) and each not in self.numbers]
+            if any(nodes[each].WhichOneof("kind") in ("variable", "resource") for each in below & set(self._needed)):
+                found.add(number)
+        return found
+
+    def _lost_saveables(self, each: proto.SavedObject) -> list[str]:
+        """What an object saves with functions of its own, if those go."""
+        saveables = each.saveable_objects.items()
+        return [name for name, one in saveables if self.numbers & {one.save_function, one.restore_function}]
+
+    def _check_restorable(self) -> None:
+        """Refuse if something that stays is restored together with something that goes."""
+        nodes = self._objects.nodes
+        savers = sorted({each.registered_saver for each in nodes if each.registered_saver})
+        if savers:
+            problem = f"the weights that are cut off cannot be taken out of the registered saver {listed(savers)}"
+            raise self._site.refusal(problem, advice=FREEZE_FIRST)
+        for each in nodes:
+            entangled = [
+                slot.slot_variable_node_id
+                for slot in each.slot_variables
+                if slot.original_variable_node_id in self.numbers
+            ]
+            for name in self._lost_saveables(each):
+                entangled += _bound_to(self._objects, nodes[each.saveable_objects[name].restore_function])
+            staying = [nodes[number] for number in entangled if number in self._needed]
+            names = [one.variable.name for one in staying if one.HasField("variable")]
+            if names:
+                problem = f"the variables {listed(names, 3)} are restored together with weights that are cut off"
+                raise self._site.refusal(problem, advice=FREEZE_FIRST)

@@ -1,0 +1,217 @@
+"""Keeping only what some outputs need, with placeholders where the graph is cut."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gstore.analysis.frames import frames
+from gstore.core import inputs
+from gstore.core.arrays import Mask, pick
+from gstore.core.columns import Columns
+from gstore.core.inputs import Input
+from gstore.core.rows import StandIn
+from gstore.edit.verbs.call import Call
+from gstore.edit.verbs.parameters import TENSORS, Parameter, Script, optional, take_dtype, take_tensors
+from gstore.edit.context import Site
+from gstore.edit.delta_builder import NewNode, Step
+from gstore.edit.verbs.declare import verb
+from gstore.core.errors import Advice, FrameError, listed
+from gstore.tf.ops import families
+from gstore.tf.parts import PartKind
+from gstore.tf.references import Mention
+from gstore.edit.transforms import cuts
+from gstore.edit.transforms.cuts import Cut
+from gstore.edit.transforms.dropping.drop import Dropping, has_saved_state
+from gstore.edit.transforms.functions import drop_dead_functions
+from gstore.edit.transforms.needs import Needs, idle_controls_of_calls
+from gstore.edit.transforms.report import Report
+from gstore.edit.transforms.signatures.following import follow_definitions
+from gstore.core.values import DType
+
+TypesByTensor = dict[str, DType | None]
+
+
+class _Port(NamedTuple):
+    """A tensor, whichever way it was spelled."""
+
+    node: str
+    port: int | None
+
+
+def _take_cuts(call: Call, given: Any) -> TypesByTensor | list[str]:
+    if isinstance(given, Mapping) and given:
+        return {call.tensor(tensor): take_dtype(dtype) for tensor, dtype in given.items()}
+    return take_tensors(call, given)
+
+
+def _read_cuts(script: Script, value: Any) -> Any:
+    return value if isinstance(value, dict) else TENSORS.read(script, value)
+
+
+_CUTS = Parameter(list | dict, "a list", take=_take_cuts, read=_read_cuts, carry=TENSORS.carry)
+
+
+@verb(outputs=TENSORS, inputs=optional(_CUTS, ()))
+def extract(site: Site, outputs: list[str], inputs: TypesByTensor | list[str]) -> Report:
+    if not outputs and not site.is_function:
+        raise site.refusal("name at least one node to keep")
+    if inputs and site.is_function:
+        raise site.refusal("a function's arguments cannot change, so its body cannot be cut")
+    types = inputs if isinstance(inputs, dict) else dict.fromkeys(inputs)
+    with for_both_loaders(site):
+        report = keep_needed(site, outputs, types)
+    if site.is_function:
+        _warn_of_results(site, outputs)
+    return report
+
+
+def for_both_loaders(site: Site) -> AbstractContextManager[None]:
+    """`keep_needed` takes `tf.saved_model.load` along, or refuses. So the commit has nothing to warn of."""
+    return site.vouching() if site.state.meta_graph.has_object_graph else nullcontext()
+
+
+def keep_needed(site: Site, outputs: Sequence[str], types: TypesByTensor, *, for_pruning: bool = False) -> Report:
+    """Remove what `outputs` do not need, once the tensors in `types` are fed."""
+    wanted = [inputs.parse(tensor, site.is_function) for tensor in outputs]
+    site.require(read.src for read in wanted)
+    fed = {tensor: site.output(tensor) for tensor in types}
+    planned = {
+        _port_of(output.input): cuts.plan_cut(site, tensor, output, types[tensor])
+        for tensor, output in fed.items()
+        if output.row.op != "Placeholder"
+    }
+    ends = [_port_of(read) for read in wanted] + [_port_of(output.input) for output in fed.values()]
+
+    signatures_before = dict(site.state.signatures)
+    dropping = Dropping(site) if not site.is_function and has_saved_state(site.state) else None
+    removed, added = _cut_down(site, ends, planned, for_pruning)
+    cuts.list_in_signatures(site, added.values())
+    follow_definitions(site, signatures_before, {node.name: planned[port].input for port, node in added.items()})
+    if dropping:
+        uncut = [end.node for end in ends if end not in planned]
+        roots = dropping.release(uncut, [node.name for node in added.values()], for_pruning)
+        released, _ = _cut_down(site, [_Port(name, None) for name in roots], {}, for_pruning)
+        removed += released
+        dropping.finish()
+    lost_signatures = sorted(signatures_before.keys() - set(site.state.signatures))
+    _warn_of_losses(site, lost_signatures, dropping.lost_methods if dropping else [])
+    dead_functions = [] if site.is_function else drop_dead_functions(site)
+
+    placeholders = {}
+    for tensor, output in fed.items():
+        port = _port_of(output.input)
+        placeholders[tensor] = added[port].name if port in added else port.node
+    return Report(tuple(removed), tuple(dead_functions), placeholders)
+
+
+def _warn_of_losses(site: Site, signatures: list[str], methods: list[str]) -> None:
+    losses = []
+    if signatures:
+        losses.append(f"the signatures {listed(signatures)} lost all their outputs, and were dropped")
+    if methods:
+        losses.append(f"the model's functions {listed(methods)} needed what was cut off, and were dropped")
+    if losses:
+        site.warn("signature_dropped", "; ".join(losses))
+
+
+def _port_of(read: Input) -> _Port:
+    return _Port(read.src, read.output_index)
+
+
+def _cut_down(
+    site: Site, ends: list[_Port], planned: dict[_Port, Cut], for_pruning: bool
+) -> tuple[list[str], dict[_Port, NewNode]]:
+    """Keep what the `ends` need, short of the planned cuts. Returns the names that are gone, and the placeholders."""
+    columns = site.body.columns()
+    edges = columns.edges
+    positions = columns.positions([end.node for end in ends])
+    check_outside_loops(site, columns, positions)
+
+    reads_cut = np.zeros(len(edges), bool)
+    waits_for_cut = np.zeros(len(edges), bool)
+    for node, port in planned:
+        reads_cut |= (edges.src == positions[node]) & (edges.output_index == port)
+        waits_for_cut |= (edges.src == positions[node]) & edges.is_control
+    followed = ~reads_cut & ~waits_for_cut
+    if not site.is_function:
+        followed &= ~idle_controls_of_calls(site.state, columns)
+    needs = Needs(site.state, site.name, columns, followed, for_pruning)
+    kept = needs.of(positions[end.node] for end in ends if end not in planned)
+
+    staying = {node for node, _ in planned if kept[positions[node]]}
+    added = dict(zip(planned, cuts.placeholders(site, planned.values(), staying), strict=True))
+    replaced = {node.name for port, node in added.items() if node.name == port.node}
+    has_name = kept.copy()  # afterwards, be it as the node or as its placeholder
+    has_name[[positions[name] for name in replaced]] = True
+    removed = pick(columns.names, np.flatnonzero(~has_name))
+
+    step = site.step()
+    step.remove_where(columns, ~has_name)
+    step.remove(columns.rows(np.flatnonzero(has_name & ~kept)))
+    step.add(added.values())
+    _reconnect(step, columns, kept, has_name, reads_cut, added)
+    step.rewrite_colocations(dict.fromkeys(removed))
+    _update_mentions(site, step, {*removed, *replaced}, added)
+    step.apply()
+    return removed, added
+
+
+def _reconnect(
+    step: Step, columns: Columns, kept: Mask, has_name: Mask, reads_cut: Mask, added: Mapping[_Port, NewNode]
+) -> None:
+    """Point the inputs of kept nodes at the placeholders, and drop those whose source is gone."""
+    edges = columns.edges
+    is_of_kept_node = kept[edges.dst]
+    step.disconnect(columns.edge_rows(is_of_kept_node & ~has_name[edges.src] & ~reads_cut))
+    for edge in columns.edge_rows(is_of_kept_node & reads_cut):
+        placeholder = added[_port_of(edge.input)]
+        if placeholder.name != edge.src:
+            step.redirect({edge: Input(placeholder.name, 0)})
+
+
+def _update_mentions(site: Site, step: Step, gone: Collection[str], added: Mapping[_Port, NewNode]) -> None:
+    """A signature follows a cut tensor to its placeholder. Any other mention of a node that is gone is dropped."""
+
+    def updated(mention: Mention) -> str | None:
+        placeholder = added.get(_Port(mention.name, site.mentioned_port(mention)))
+        if placeholder and mention.part.kind is PartKind.SIGNATURE:
+            return f"{placeholder.name}:0"
+        return None if mention.name in gone else mention.text
+
+    step.rewrite_mentions({*gone, *(port.node for port in added)}, updated)
+
+
+def check_outside_loops(site: Site, columns: Columns, positions: Mapping[str, int]) -> None:
+    """Refuse an end inside a loop. TensorFlow would import such a graph, and fail only when it runs."""
+    if not columns.is_op(families.ENTER).any():
+        return
+    try:
+        found = frames(columns)
+    except FrameError:  # there is no telling, and no harm left to do
+        return
+    for name, at in positions.items():
+        frame = found.get(name)
+        if frame and columns.ops[at] in families.EXIT:
+            frame = frame.parent
+        if frame and frame.name:
+            advice = Advice("cut before its Enters or after its Exits")
+            raise site.refusal(f"{name!r} is inside the loop {frame.name!r}", name, advice=advice)
+
+
+def _warn_of_results(site: Site, outputs: Sequence[str]) -> None:
+    """A function keeps its results, so more may stay than was asked for."""
+    asked_for = {inputs.parse(tensor, in_function=True).src for tensor in outputs}
+    columns = site.body.columns()
+    results = columns.rows(np.flatnonzero(columns.stand_ins == StandIn.RESULT))
+    names = {row.id: row.name for row in results}
+    returning_others = {names[edge.dst] for edge in site.body.fanins(names, control=False) if edge.src not in asked_for}
+    others = sorted(returning_others - asked_for)
+    if others:
+        advice = Advice(
+            "to cut the function short, first give a result another input with set_fanin()",
+            "to cut the function short, first give a result another input with `gstore set --input`",
+        )
+        problem = f"a function keeps its results, so all that {listed(others, 3)} needs has stayed too"
+        site.warn("results_kept", problem, *others, advice=advice)

@@ -1,0 +1,172 @@
+"""The values that some tensors of one body have in every run."""
+
+import math
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gstore import proto
+from gstore.analysis.reach import Closure
+from gstore.core import attr_sets, elements, tensor
+from gstore.core.arrays import Coded, Mask
+from gstore.core.inputs import Input
+from gstore.core.rows import NodeRow
+from gstore.edit.context import Site
+from gstore.core.errors import Error
+from gstore.analysis.shapes.lookup import shapes_of
+from gstore.tf.effects import Effects
+from gstore.tf.ops import families
+from gstore.tf.parts import PartKind
+from gstore.tf.references import Mention, Role
+from gstore.edit.transforms.folding.kernels import COMPUTING, MEASURING, MOVING, Array, Context, TooLarge, has_subnormals
+from gstore.core.values import DType
+
+_BYTES_ALWAYS_FOLDED = 16_384
+_MOST_GROWTH = 2  # against the stored bytes of the constants that a value comes from
+_SMALL_BYTES = 64  # constants up to this size are not counted
+_ARITHMETIC = {DType.FLOAT, DType.DOUBLE, DType.BOOL, DType.INT8, DType.INT16, DType.INT32, DType.INT64, DType.UINT8}
+_NUMBERS = _ARITHMETIC | {DType.HALF, DType.BFLOAT16, DType.UINT16, DType.UINT32, DType.UINT64}
+FOLDED_OPS = frozenset({*MOVING, *COMPUTING, *MEASURING})
+
+
+class Known(NamedTuple):
+    array: Array
+    dtype: DType
+    waits: tuple[Input, ...]  # the control inputs on the way, and the tensors that were measured and must still run
+    origins: frozenset[tuple[int, int]]  # each constant that it comes from, with its stored size
+
+    def as_attrs(self) -> dict[str, proto.AttrValue]:
+        return {"dtype": proto.AttrValue(type=self.dtype), "value": tensor.as_attr(self.array, self.dtype)}
+
+
+class Values:
+    """Nodes are positions in `columns`. `too_large` has those that only their size kept from being worked out."""
+
+    def __init__(self, site: Site) -> None:
+        self.columns = site.body.columns()
+        self.too_large: set[int] = set()
+        self._site = site
+        self._known: dict[int, Known | None] = {}
+        mentions = site.state.references.mentions(site.name)
+        self._fed = {each.name for each in mentions if each.role is not Role.NOTED and is_fed(each)}
+
+    def of_tensor(self, read: Input) -> Known | None:
+        return self.of(self._positions[read.src])
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: node for node, name in enumerate(self.columns.names)}
+
+    def operands(self, node: int) -> list[int]:
+        edges = self.columns.edges
+        within = slice(self.columns.fanin_starts[node], self.columns.fanin_starts[node + 1])
+        sources: list[int] = edges.src[within][edges.output_index[within] >= 0].tolist()
+        return sources
+
+    def of(self, node: int) -> Known | None:
+        """None unless it is a constant, or a foldable op of constants."""
+        pending = [node]
+        entered = set()
+        while pending:
+            current = pending[-1]
+            is_computed = self.columns.ops[current] in MOVING or self.columns.ops[current] in COMPUTING
+            if current not in self._known and current not in entered and is_computed:
+                entered.add(current)
+                pending += [each for each in self.operands(current) if each not in entered]
+            elif pending.pop() not in self._known:
+                self._known[current] = self._work_out(current)
+        return self._known[node]
+
+    def _work_out(self, node: int) -> Known | None:
+        op = self.columns.ops[node]
+        operands = [] if op in MEASURING else [self._known.get(each) for each in self.operands(node)]
+        if (op != "Const" and op not in FOLDED_OPS) or any(each is None for each in operands):
+            return None
+        row = self.columns.row(node)
+        outputs = self._site.state.ops.outputs(row.op, row.attrs)
+        dtype = outputs.dtype(0) if outputs else None
+        if dtype is None or dtype not in _NUMBERS or row.name in self._fed or row.stand_in:
+            return None
+        try:
+            known = self._evaluate(node, row, dtype, [each for each in operands if each])
+        except TooLarge:
+            self.too_large.add(node)
+            return None
+        except (ValueError, TypeError, IndexError, OverflowError, Error):  # TensorFlow would fail too
+            return None
+        controls = [edge.input for edge in self.columns.inputs_of(node) if edge.is_control]
+        return known._replace(waits=tuple(dict.fromkeys([*known.waits, *controls])))
+
+    def _evaluate(self, node: int, row: NodeRow, dtype: DType, operands: list[Known]) -> Known:
+        if row.op == "Const":
+            return self._constant(node, row, dtype)
+        if row.op in MEASURING:
+            return self._measured(node, row, dtype)
+        self._check_types(row, dtype, operands)
+        origins = frozenset[tuple[int, int]]().union(*(each.origins for each in operands))
+        numpy_type = np.dtype(elements.numpy_type(dtype))
+        context = Context(
+            self._site.state.ops.attrs(row.op, row.attrs), numpy_type, _room(origins) // numpy_type.itemsize
+        )
+        arrays = [each.array for each in operands]
+        with np.errstate(all="ignore"):
+            result = np.asarray((MOVING.get(row.op) or COMPUTING[row.op])(context, *arrays))
+        context.make_room(result.shape)
+        if result.dtype != numpy_type or (row.op in COMPUTING and any(map(has_subnormals, [*arrays, result]))):
+            raise ValueError
+        return Known(result, dtype, tuple(wait for each in operands for wait in each.waits), origins)
+
+    def _check_types(self, row: NodeRow, dtype: DType, operands: list[Known]) -> None:
+        declared = self._site.state.ops.inputs(row.op, row.attrs)
+        given = tuple(each.dtype for each in operands)
+        rounds_otherwise = row.op in COMPUTING and row.op != "Cast" and not _ARITHMETIC.issuperset([dtype, *given])
+        if declared is None or declared.dtypes() != given or rounds_otherwise:
+            raise ValueError
+
+    def _constant(self, node: int, row: NodeRow, dtype: DType) -> Known:
+        stored = attr_sets.values_of(row.attrs).get("value", b"")
+        size = attr_sets.size_of(stored)
+        origins = frozenset({(node, size)} if size > _SMALL_BYTES else ())
+        held = attr_sets.peek(stored).tensor
+        if held.dtype != dtype:
+            raise ValueError
+        # One that stores a single value may claim any shape. Listed integers take a byte or more each.
+        if math.prod(dim.size for dim in held.tensor_shape.dim) > _room(origins):
+            raise TooLarge
+        value = proto.AttrValue.FromString(attr_sets.value_bytes(stored, self._site.state.reader.blob))
+        return Known(tensor.to_array(value.tensor), dtype, (), origins)
+
+    def _measured(self, node: int, row: NodeRow, dtype: DType) -> Known:
+        [source] = self.operands(node)
+        [edge] = [each for each in self.columns.inputs_of(node) if not each.is_control]
+        source_row = self.columns.row(source)
+        port = self._site.ports.port(source_row, edge.input)
+        facts = shapes_of(self._site.state).of_node(self._site.name, source_row, expect_many=True)
+        dims = facts[port].dims if facts and port is not None else None
+        sizes = tuple(size or 0 for size in dims or ())
+        if dims is None or (None in dims and row.op != "Rank"):
+            raise ValueError
+        array = np.array(MEASURING[row.op](sizes), elements.numpy_type(dtype))
+        return Known(array, dtype, (edge.input,) if self._must_run[source] else (), frozenset())
+
+    @cached_property
+    def _must_run(self) -> Mask:
+        """The nodes that lie in a loop or branch, or behind an effect."""
+        columns = self.columns
+        effects = Effects(self._site.state)
+        kinds = Coded.of(zip(columns.ops.tolist(), columns.attrs.tolist(), strict=True))
+        starts = kinds.where(lambda kind: effects.of(*kind)) | columns.is_op(families.CONTROL_FLOW)
+        closure = Closure(columns, upstream=False)
+        closure.add(np.flatnonzero(starts).tolist())
+        return closure.mask
+
+
+def is_fed(mention: Mention) -> bool:
+    """Whether a client or a loader may give the node another value."""
+    return mention.part.kind in (PartKind.SIGNATURE, PartKind.SAVER, PartKind.ASSETS) and not mention.is_fetched
+
+
+def _room(origins: Iterable[tuple[int, int]]) -> int:
+    return max(_BYTES_ALWAYS_FOLDED, _MOST_GROWTH * sum(size for _, size in origins))

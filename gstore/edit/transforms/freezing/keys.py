@@ -1,0 +1,115 @@
+"""Giving a frozen signature's inputs and outputs nodes that are named for their keys."""
+
+import re
+from typing import NamedTuple
+
+from gstore import proto
+from gstore.core import inputs
+from gstore.core.inputs import Input
+from gstore.analysis.flat import naming
+from gstore.analysis.flat.inlined import Copy, Output
+from gstore.analysis.flat.wiring import Wiring
+from gstore.tf import signatures
+from gstore.tf.annotations import OUTPUT_SHAPES
+from gstore.tf.ops import families
+from gstore.core.values import DType
+
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_./-]")
+
+
+class Keyed(NamedTuple):
+    """`fed` and `fetched` have a node for each tensor that the signature names, and `names` has its name."""
+
+    fed: dict[Input, Copy]
+    fetched: dict[tuple[str, Input], Copy]
+    names: dict[Copy, str]
+
+
+def add_keyed_nodes(wiring: Wiring, signature: proto.SignatureDef) -> Keyed:
+    """Cut the graph at each input that is no placeholder, and end it in an Identity for each output."""
+    keyed = Keyed({}, {}, {})
+    taken: set[str] = set()
+
+    def name(copy: Copy, key: str) -> None:
+        if copy not in keyed.names:
+            keyed.names[copy] = naming.unused(_node_name(key), taken)
+            taken.add(keyed.names[copy])
+
+    for key in sorted(signature.inputs):
+        for read in signatures.tensors_of(signature.inputs[key]):
+            if read not in keyed.fed:
+                keyed.fed[read] = _placeholder(wiring, read, signature.inputs[key])
+                name(keyed.fed[read], key)
+    for key in sorted(signature.outputs):
+        for read in signatures.tensors_of(signature.outputs[key]):
+            keyed.fetched[key, read] = _last_node(wiring, read, key, keyed)
+            name(keyed.fetched[key, read], key)
+    return keyed
+
+
+def _node_name(key: str) -> str:
+    """
+    >>> _node_name("class ids:0"), _node_name("_private")
+    ('class_ids_0', 'x_private')
+    """
+    name = _NOT_IN_A_NAME.sub("_", key)
+    return name if name[:1].isalnum() else f"x{name}"
+
+
+def _dtype(wiring: Wiring, output: Output) -> DType | None:
+    outputs = wiring.state.ops.outputs(output.copy.op, output.copy.attrs)
+    dtype = outputs.dtype(output.port) if outputs else None
+    return dtype.base if dtype else None
+
+
+def _placeholder(wiring: Wiring, read: Input, info: proto.TensorInfo) -> Copy:
+    cut = Output(wiring.root.copies[read.src], read.output_index)
+    if cut.copy.op in families.PLACEHOLDER:
+        return cut.copy
+    shape = info.tensor_shape if info.name and info.HasField("tensor_shape") else {"unknown_rank": True}
+    attrs = {"dtype": proto.AttrValue(type=_dtype(wiring, cut) or info.dtype), "shape": proto.AttrValue(shape=shape)}
+    placeholder = wiring.new(wiring.root, read.src, "Placeholder", attrs)
+    for copy in wiring.copies:
+        copy.inputs = [Output(placeholder, 0) if output == cut else output for output in copy.inputs]
+    wiring.copies.insert(0, placeholder)
+    return placeholder
+
+
+def _last_node(wiring: Wiring, read: Input, key: str, keyed: Keyed) -> Copy:
+    source = (
+        Output(keyed.fed[read], 0) if read in keyed.fed else Output(wiring.root.copies[read.src], read.output_index)
+    )
+    has_its_name = read == Input(key, 0) and source.copy.op not in families.VARIABLE
+    if has_its_name and source.copy not in keyed.names and source.copy.op not in families.CALL:
+        return source.copy
+    dtype = _dtype(wiring, source)
+    if dtype is None:
+        raise source.copy.refusal(
+            "unknown_op", f"has no output {read.output_index} of a known type, for the key {key!r}"
+        )
+    attrs = {"T": proto.AttrValue(type=dtype)}
+    noted = wiring.attr(source.copy, OUTPUT_SHAPES).list.shape[source.port : source.port + 1]
+    if noted:
+        attrs[OUTPUT_SHAPES] = proto.AttrValue(list={"shape": noted})
+    identity = wiring.new(wiring.root, key, "Identity", attrs, [source])
+    wiring.copies.append(identity)
+    return identity
+
+
+def renamed(signature: proto.SignatureDef, keyed: Keyed) -> proto.SignatureDef:
+    """The signature with the tensors of its keyed nodes."""
+    result = proto.SignatureDef()
+    result.CopyFrom(signature)
+    for info in result.inputs.values():
+        _rename(info, {read: keyed.names[copy] for read, copy in keyed.fed.items()})
+    for key, info in result.outputs.items():
+        _rename(info, {read: keyed.names[copy] for (its_key, read), copy in keyed.fetched.items() if its_key == key})
+    return result
+
+
+def _rename(info: proto.TensorInfo, names: dict[Input, str]) -> None:
+    for each in signatures.dense_infos(info):
+        fields = [(each, "name"), *((each.coo_sparse, field.name) for field, _ in each.coo_sparse.ListFields())]
+        for message, field in fields:
+            if getattr(message, field):
+                setattr(message, field, names[inputs.normalised(getattr(message, field))] + ":0")

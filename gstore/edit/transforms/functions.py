@@ -1,0 +1,82 @@
+"""Reading, writing and dropping whole functions, for the edits that change more of one than its nodes."""
+
+from collections.abc import Collection, Iterable
+
+from gstore import proto
+from gstore.core.rows import MAIN
+from gstore.edit.context import Site
+from gstore.edit.delta_builder import Step
+from gstore.core.errors import Advice, MutationError
+from gstore.formats import functions
+from gstore.formats.assemble import Contents
+from gstore.tf.annotations import INPUT_SHAPES
+from gstore.tf.state import State
+
+FREEZE_FIRST = Advice("freeze the model first", "run `gstore freeze` on the model first")
+
+
+def function_def(state: State, name: str) -> proto.FunctionDef:
+    """A copy of a function, to change and give to `write_functions`."""
+    with_floats_as_bits = Contents.of(state.reader).function_def(name)
+    return proto.FunctionDef.FromString(with_floats_as_bits.SerializeToString())
+
+
+def write_functions(state: State, step: Step, definitions: Iterable[proto.FunctionDef]) -> None:
+    """Add functions, or replace those of the same names. Give all of one step's in one call."""
+    names = []
+    for definition in definitions:
+        listing = functions.split(definition.SerializeToString())
+        columns, repairs = functions.to_body(listing, step.blobs)
+        if repairs:
+            raise MutationError(*(repair.fault for repair in repairs))
+        step.within(listing.name).replace_body(columns)
+        step.write(state.library.with_header(listing.header))
+        names.append(listing.name)
+    if any(name not in state.library for name in names):
+        step.write(state.library.listing(names))
+
+
+def remove_arguments(function: proto.FunctionDef, indexes: Collection[int]) -> None:
+    """Remove arguments that the function's nodes do not read, with all that it says of them by position."""
+    staying = [index for index in range(len(function.signature.input_arg)) if index not in indexes]
+    renumbered = proto.FunctionDef()
+    for new, old in enumerate(staying):
+        renumbered.signature.input_arg.append(function.signature.input_arg[old])
+        if old in function.arg_attr:
+            renumbered.arg_attr[new].CopyFrom(function.arg_attr[old])
+        if old in function.resource_arg_unique_id:
+            renumbered.resource_arg_unique_id[new] = function.resource_arg_unique_id[old]
+    if INPUT_SHAPES in function.attr:
+        shapes = [shape for index, shape in enumerate(function.attr[INPUT_SHAPES].list.shape) if index not in indexes]
+        function.attr[INPUT_SHAPES].CopyFrom(proto.AttrValue(list={"shape": shapes}))
+    function.ClearField("arg_attr")
+    function.ClearField("resource_arg_unique_id")
+    function.signature.ClearField("input_arg")
+    function.MergeFrom(renumbered)
+
+
+def live_functions(state: State) -> set[str]:
+    """Those that the main graph or a loader can reach."""
+    library = state.library
+    return library.reached_from(library.named_by_nodes(state.body(MAIN).columns()) | library.named_by_parts())
+
+
+def drop_dead_functions(site: Site) -> list[str]:
+    """Returns their names."""
+    library = site.state.library
+    return drop_functions(site, set(library) - live_functions(site.state)) if library else []
+
+
+def drop_functions(site: Site, names: set[str]) -> list[str]:
+    """Drop those of some functions that no other one calls, and return their names."""
+    library = site.state.library
+    dead = sorted(names.intersection(library) - library.reached_from(set(library) - names))
+    if not dead:
+        return []
+    step = site.step()
+    step.write(library.unlisting(dead))
+    for name in dead:
+        step.within(name).remove(site.state.body(name).search(""))
+        step.write(library.without_header(name))
+    step.apply()
+    return dead

@@ -1,0 +1,274 @@
+"""What must stay for some nodes to run. That is more than their ancestors: state has to be set up first."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gstore.analysis.reach import Closure
+from gstore.core import attr_sets
+from gstore.core.arrays import Mask
+from gstore.core.columns import Columns
+from gstore.core.rows import MAIN, StandIn
+from gstore.tf import collections, references, signatures
+from gstore.tf.effects import Effects
+from gstore.tf.ops import families
+from gstore.tf.parts import Part, PartKind
+from gstore.tf.references import Role
+from gstore.tf.state import State
+from gstore.edit.transforms.initializers import INITIALIZING_OPS, ancestors_of, first_assignments, from_checkpoint, initialized_by, sources_of
+
+PIN = "_grappler_do_not_remove"
+INIT_OP_PARTS = {
+    Part(PartKind.SIGNATURE, signatures.INIT_OP),
+    *(Part(PartKind.COLLECTION, name) for name in collections.INIT_OPS),
+}
+_SAVER_PARTS = {Part(PartKind.SAVER), Part(PartKind.COLLECTION, collections.SAVERS)}
+_FOUND_BY_POSITION = {PartKind.OBJECT_GRAPH, PartKind.SAVER, PartKind.ASSETS}  # by tf.saved_model.load
+
+
+def is_pinned(attrs: bytes) -> bool:
+    return PIN.encode() in attrs and attr_sets.peek(attr_sets.values_of(attrs).get(PIN)).b
+
+
+def holds_state(state: State, columns: Columns) -> Mask:
+    """The variables, the tables, and the other nodes that make a resource, such as iterators."""
+    is_source = ~columns.with_input(~columns.edges.is_control) & (columns.stand_ins == StandIn.NO)
+    is_stateful = columns.ops.where(state.ops.may_have_effect) & ~columns.is_op(families.CALL | set(state.library))
+    found: Mask = columns.is_op(families.VARIABLE | families.TABLE) | (is_source & is_stateful)
+    return found
+
+
+def has_effect(state: State, columns: Columns) -> Mask:
+    """The nodes that may change or check something when they run."""
+    effects = Effects(state)
+    return np.array([effects.of(columns.ops[at], columns.attrs[at]) for at in range(len(columns))], bool)
+
+
+def idle_controls_of_calls(state: State, columns: Columns) -> Mask:
+    """The control edges of a TensorFlow 2 model's main graph that have no effect before them and none after.
+
+    An inlined call waits for each read of a variable, and so would keep the variables that were cut off.
+    """
+    edges = columns.edges
+    if not state.meta_graph.has_object_graph or columns.is_op(families.CONTROL_FLOW).any():
+        return np.zeros(len(edges), bool)
+    effects = _where(has_effect(state, columns))
+    after_effect = Closure(columns, upstream=False)
+    after_effect.add(effects)
+    before_effect = Closure(columns, upstream=True)
+    before_effect.add(effects)
+    idle: Mask = edges.is_control & ~after_effect.mask[edges.src] & ~before_effect.mask[edges.dst]
+    return idle
+
+
+class _Tie(NamedTuple):
+    """Nodes that stay if their owner does. With no owner they stay in any case."""
+
+    owner: int | None
+    nodes: list[int]
+
+
+class _InitOp(NamedTuple):
+    """A SavedModel's init op: a tree of NoOps, and the nodes that those wait for."""
+
+    groups: list[int]
+    leaves: list[int]
+
+
+class Needs:
+    """Works out what stays in one body. Nodes are positions in `columns`.
+
+    `followed` marks the edges that make their source stay. Pruning also keeps signatures and colocation targets.
+    """
+
+    def __init__(self, state: State, body: str, columns: Columns, followed: Mask, for_pruning: bool) -> None:
+        self._state = state
+        self._body = body
+        self._columns = columns
+        self._followed = followed
+        self._for_pruning = for_pruning
+        self._mentions = state.references.mentions(body)
+        holders = _where(columns.attrs.where(attr_sets.colocations))
+        self._colocations = {at: attr_sets.colocations(columns.attrs[at]) for at in holders}
+        mentioned = {mention.name for mention in self._mentions}
+        self._positions = columns.positions(mentioned.union(*self._colocations.values()))
+
+    def of(self, roots: Iterable[int]) -> Mask:
+        """The nodes that stay for these."""
+        roots = list(roots)
+        if self._state.meta_graph.has_object_graph:
+            roots += self._needed_by(lambda part: part.kind in _FOUND_BY_POSITION)
+        ties = [*self._ties_of_saver(), *self._ties_of_initial_values(), *self._ties()]
+        kept = self._closure(roots, ties, self._followed)
+
+        # Groups are kept without their inputs, so that they wait only for the initializers that stay.
+        kept[self._init_op().groups] = True
+        self._keep_groups_of_initializers(kept, [node for tie in ties for node in tie.nodes])
+        return kept
+
+    def without_saver(self, roots: Iterable[int]) -> Mask:
+        """The nodes that would stay if there were no saver and no object graph."""
+        return self._closure(roots, [*self._ties_of_initial_values(), *self._ties()], self._followed)
+
+    def computed_with(self, roots: Iterable[int]) -> Mask:
+        """As `without_saver`, less what is there only for the initial value of a saved variable.
+
+        In a TensorFlow 2 model, it also leaves out the nodes without an effect that are only waited for.
+        """
+        roots = list(roots)
+        columns = self._columns
+        initial_values = [tie for tie in self._ties_of_initial_values() if not self._is_saved(tie.owner)]
+        ties = [*initial_values, *self._ties()]
+        running = self._closure(roots, ties, self._followed)
+        if not self._state.meta_graph.has_object_graph:
+            return running
+        effects = _where(running & has_effect(self._state, columns))
+        return self._closure([*roots, *effects], ties, self._followed & ~columns.edges.is_control)
+
+    def of_savers(self) -> Mask:
+        """The nodes that saving and restoring run."""
+        closure = Closure(self._columns, upstream=True)
+        closure.add(self._needed_by(lambda part: part in _SAVER_PARTS))
+        return closure.mask
+
+    def _closure(self, roots: Iterable[int], ties: list[_Tie], followed: Mask) -> Mask:
+        closure = Closure(self._columns, upstream=True, followed=followed)
+        closure.add([*roots, *self._always_kept()])
+        has_grown = True
+        while has_grown:
+            pulled = [tie for tie in ties if tie.owner is None or closure.mask[tie.owner]]
+            has_grown = closure.add(node for tie in pulled for node in tie.nodes)
+        return closure.mask
+
+    def _is_saved(self, node: int | None) -> bool:
+        variable = None if node is None else self._state.variables.of_handle(self._columns.names[node])
+        return variable is not None and bool(variable.keys)
+
+    def _present(self, names: Iterable[str]) -> list[int]:
+        return [self._positions[name] for name in names if name in self._positions]
+
+    def _needed_by(self, is_wanted: Callable[[Part], bool]) -> list[int]:
+        """The nodes that some parts name, other than in notes."""
+        return self._present(each.name for each in self._mentions if is_wanted(each.part) and each.role != Role.NOTED)
+
+    def _always_kept(self) -> Iterator[int]:
+        columns = self._columns
+        yield from _where(columns.attrs.where(is_pinned))
+        if self._body != MAIN:
+            yield from _where(np.isin(columns.stand_ins, (StandIn.ARGUMENT, StandIn.RESULT)))
+            yield from _where(columns.ops.where(self._state.ops.may_have_effect))
+        if self._for_pruning:
+            yield from self._needed_by(lambda part: part.kind is PartKind.SIGNATURE and part not in INIT_OP_PARTS)
+
+    def _ties_of_saver(self) -> Iterator[_Tie]:
+        """The saver stays if any variable does, or anything else that it restores."""
+        columns = self._columns
+        saver = self._needed_by(lambda part: part in _SAVER_PARTS)
+        if saver:
+            is_saved = holds_state(self._state, columns) & self.of_savers()
+            for owner in _where(columns.is_op(families.VARIABLE) | is_saved):
+                yield _Tie(owner, saver)
+
+    def _ties_of_initial_values(self) -> Iterator[_Tie]:
+        columns = self._columns
+        fills = columns.is_op(INITIALIZING_OPS - families.ASSIGN)
+        if self._state.meta_graph.saver.restore_op_name:  # then restoring a table is left to that saver
+            fills = fills & ~from_checkpoint(columns)
+        for node in _where(fills) + first_assignments(columns):
+            yield _Tie(initialized_by(columns, node), [node])
+        if self._body == MAIN:
+            yield from self._ties_of_records()
+
+    def _ties(self) -> Iterator[_Tie]:
+        yield from self._ties_of_init_op()
+        yield from self._ties_of_shared_names()
+        yield from self._ties_of_receivers()
+        if self._for_pruning:
+            for holder, names in self._colocations.items():
+                yield _Tie(holder, self._present(names))
+
+    def _ties_of_init_op(self) -> Iterator[_Tie]:
+        """What the init op runs stays with what it sets up. TensorFlow 2 fills a table in a call."""
+        columns = self._columns
+        is_table = np.zeros(len(columns), bool)
+        if self._state.meta_graph.has_object_graph:
+            is_table = holds_state(self._state, columns) & ~columns.is_op(families.VARIABLE)
+        for leaf in self._init_op().leaves:
+            owner = initialized_by(columns, leaf)
+            may_fill_tables = owner is None and is_table.any()
+            tables = [node for node in ancestors_of(columns, leaf) if is_table[node]] if may_fill_tables else []
+            if tables:
+                yield from (_Tie(table, [leaf]) for table in tables)
+            else:
+                yield _Tie(owner, [leaf])
+
+    def _ties_of_shared_names(self) -> Iterator[_Tie]:
+        """Handles with one shared name are one variable or table, which any of them may set up or save."""
+        columns = self._columns
+        sharing: dict[tuple[bytes, bytes], list[int]] = {}
+        for node in _where(columns.is_op(families.VARIABLE | families.TABLE)):
+            attrs = attr_sets.values_of(columns.attrs[node])
+            container, name = (attr_sets.peek(attrs.get(key)).s for key in ("container", "shared_name"))
+            if name:
+                sharing.setdefault((container, name), []).append(node)
+        for handles in sharing.values():
+            yield from (_Tie(handle, handles) for handle in handles if len(handles) > 1)
+
+    def _ties_of_records(self) -> Iterator[_Tie]:
+        """A variable or a queue keeps all that its record names."""
+        for collection in (*collections.VARIABLES, collections.QUEUE_RUNNERS):
+            for record in self._state.collections.records(collection):
+                names = references.names_in(record)
+                if names and names[0] in self._positions:
+                    yield _Tie(self._positions[names[0]], self._present(names))
+
+    def _ties_of_receivers(self) -> Iterator[_Tie]:
+        """A receiver keeps the senders of its tensor, to which no edge leads."""
+        columns = self._columns
+
+        def tensor_name(node: int) -> attr_sets.Stored | None:
+            return attr_sets.values_of(columns.attrs[node]).get("tensor_name")
+
+        senders: dict[attr_sets.Stored | None, list[int]] = {}
+        for node in _where(columns.is_op({"_Send", "_HostSend"})):
+            senders.setdefault(tensor_name(node), []).append(node)
+        for node in _where(columns.is_op({"_Recv", "_HostRecv"})):
+            yield _Tie(node, senders.get(tensor_name(node), []))
+
+    def _init_op(self) -> _InitOp:
+        found = _InitOp([], [])
+        pending = self._needed_by(lambda part: part in INIT_OP_PARTS)
+        seen = set()
+        while pending:
+            node = pending.pop()
+            if node in seen:
+                continue
+            seen.add(node)
+            if self._columns.ops[node] == "NoOp":
+                found.groups.append(node)
+                pending += sources_of(self._columns, node)
+            else:
+                found.leaves.append(node)
+        return found
+
+    def _keep_groups_of_initializers(self, kept: Mask, tied: list[int]) -> None:
+        """Keep NoOps such as `init` and `init_all_tables`, which users run by name, if they wait for a kept node."""
+        columns = self._columns
+        edges = columns.edges
+        initializes = np.zeros(len(columns), bool)
+        initializes[tied] = True
+        initializes &= columns.is_op(INITIALIZING_OPS)
+        is_waiting_no_op = columns.is_op({"NoOp"}) & columns.with_input(edges.is_control)
+        while True:
+            has_other_input = columns.with_input(~initializes[edges.src] | ~edges.is_control)
+            groups = is_waiting_no_op & ~initializes & ~has_other_input
+            if not groups.any():
+                return
+            kept |= groups & columns.with_input(kept[edges.src])
+            initializes |= groups
+
+
+def _where(mask: Mask) -> list[int]:
+    positions: list[int] = np.flatnonzero(mask).tolist()
+    return positions

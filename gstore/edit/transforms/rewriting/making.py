@@ -1,0 +1,70 @@
+"""New nodes for a rewrite. Each is built and checked by the builder, and all are added in one step."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from gstore.core import attr_sets
+from gstore.core.inputs import CONTROL, Input, spell
+from gstore.core.rows import NodeRow
+from gstore.edit.node_builder import Argument, Builder
+from gstore.edit.context import Site
+from gstore.edit.delta_builder import NewNode
+from gstore.tf.ops.arguments import is_list
+
+
+class Maker:
+    """It knows the nodes that `sources` name. Reading any other takes a query."""
+
+    def __init__(self, site: Site, sources: Collection[str]) -> None:
+        self._site = site
+        self._rows = {row.name: row for row in site.body.named(sources)}
+        self._nodes: list[NewNode] = []
+
+    def build(
+        self, scope: str, op: str, reads: Sequence[Input], attrs: Mapping[str, Any], waits: Collection[str] = ()
+    ) -> Input:
+        """Make a node that is named for its op within `scope`, and return its first output."""
+        name = self.free_name(scope, op)
+        tensors = [spell(*read) for read in reads]
+        built = Builder(self._site, name, op, self._row).build(self._grouped(op, tensors), attrs)
+        blobs = self._site.step().blobs
+        stored = {key: attr_sets.store(key, value, blobs) for key, value in built.attrs.items()}
+        self._rows[name] = NodeRow(0, name, op, "", attr_sets.encode(stored))
+        self._nodes.append(NewNode(name, op, [*reads, *(Input(each, CONTROL) for each in waits)], built.attrs))
+        return self.output(name, 0) if self._has_outputs(name) else Input(name, 0)
+
+    def output(self, name: str, port: int) -> Input:
+        row = self._row(name)
+        assert row
+        return self._site.ports.reading(row, port)
+
+    def add_all(self) -> None:
+        step = self._site.step()
+        step.add(self._nodes)
+        step.apply()
+
+    def _has_outputs(self, name: str) -> bool:
+        outputs = self._site.state.ops.outputs(self._rows[name].op, self._rows[name].attrs)
+        return bool(outputs and outputs.count)
+
+    def _row(self, name: str) -> NodeRow | None:
+        return self._rows.get(name) or self._site.body.node(name)
+
+    def free_name(self, scope: str, op: str) -> str:
+        name = f"{scope}/{op}"
+        number = 0
+        while self._row(name):
+            number += 1
+            name = f"{scope}/{op}_{number}"
+        return name
+
+    def _grouped(self, op: str, tensors: list[str]) -> Sequence[Argument]:
+        """A pattern lists all tensors in a row. Those beyond one for each argument go to the op's lists, evenly."""
+        definition = self._site.state.ops.get(op)
+        declared = list(definition.input_arg) if definition else []
+        lists = sum(map(is_list, declared))
+        length, rest = divmod(len(tensors) - len(declared) + lists, lists or 1)
+        if not lists or length < 0 or rest:
+            return tensors
+        remaining = iter(tensors)
+        return [[next(remaining) for _ in range(length)] if is_list(each) else next(remaining) for each in declared]

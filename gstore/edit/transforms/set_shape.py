@@ -1,0 +1,44 @@
+"""Changing a placeholder's shape."""
+
+from gstore import proto
+from gstore.core.rows import NodeRow
+from gstore.core.tensor import shape_from_proto, shape_to_proto
+from gstore.edit.verbs.parameters import NODE, SHAPE
+from gstore.edit.context import Site
+from gstore.edit.verbs.declare import verb
+from gstore.core.errors import Advice, listed
+from gstore.tf.ops import families
+from gstore.edit.transforms.baked_sizes import baked_constants
+from gstore.core.values import Shape
+
+_NAMES_SHOWN = 20
+
+
+@verb(node=NODE, shape=SHAPE)
+def set_shape(site: Site, node: NodeRow, shape: Shape) -> None:
+    if node.op not in families.PLACEHOLDER:
+        raise site.refusal(f"{node.name!r} is a {node.op}, and only a placeholder has a shape to set", node.name)
+    attrs = site.state.ops.attrs(node.op, node.attrs)
+    old = shape_from_proto(attrs.get("shape", proto.AttrValue()).shape)
+    if shape == old:
+        return
+    step = site.step()
+    step.set_attrs([node], {"shape": proto.AttrValue(shape=shape_to_proto(shape))})
+    step.apply()
+    site.keep_annotations_true()
+    new_sizes = dict(enumerate(shape.dims or ()))
+    for axis, size in enumerate(old.dims or ()):
+        if size and new_sizes.get(axis) != size and not site.is_function:
+            _warn_of_baked_size(site, node.name, axis, size)
+
+
+def _warn_of_baked_size(site: Site, placeholder: str, axis: int, size: int) -> None:
+    constants = baked_constants(site.state, placeholder, axis, size)
+    if constants:
+        which = f"the size {size} of axis {axis}" if axis else f"the batch size {size}"
+        problem = (
+            f"tracing seems to have baked {which} of {placeholder!r} into the constants"
+            f" {listed(constants, _NAMES_SHOWN)}, so another size may fail or give wrong numbers"
+        )
+        advice = Advice("change those too, or export the model again with that size open")
+        site.warn("baked_size", problem, *constants, advice=advice)

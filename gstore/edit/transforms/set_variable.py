@@ -1,0 +1,115 @@
+"""Giving a variable a new value, in every copy that the checkpoint holds."""
+
+import base64
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gstore.core import attr_sets, tensor
+from gstore.core.blobs import Blobs
+from gstore.core.in_memory import GraphInMemory
+from gstore.edit.edit_log import LoggedAttr, LoggedTensor
+from gstore.edit.verbs.parameters import Parameter, Script, read_attr, text
+from gstore.edit.context import Site
+from gstore.edit.verbs.declare import verb
+from gstore.core.errors import FormatError, NotFoundError
+from gstore.tf.checkpoint.checksums import Damage
+from gstore.tf.checkpoint.tensors import OBJECT_GRAPH_KEY, Checkpoint
+from gstore.tf.parts import Part, PartKind
+from gstore.tf.variables.discovery import ModelVariable
+from gstore.tf.variables.values import new_value, saved_keys
+
+
+class _AsLoaded(NamedTuple):
+    """The value that the checkpoint's files hold, if it has this digest. It is in no blob of its own."""
+
+    digest: str
+
+
+@dataclass
+class _Value:
+    """How a value is logged depends on how it came to be stored, so the verb fills that in."""
+
+    given: Any
+    logged: object = None
+
+
+def _read_value(script: Script, value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if "loaded" in value:
+        return _AsLoaded(str(value["loaded"]))
+    if "blob" in value:
+        return _unpacked(script.read_blob(str(value["blob"])))
+    if "packed" in value:
+        return _unpacked(base64.b64decode(value["packed"], validate=True))
+    return read_attr(script, value).tensor
+
+
+def _unpacked(part: bytes) -> NDArray[Any]:
+    blobs = Blobs()
+    reader = GraphInMemory({}, {_part_key("value"): blobs.add(part)}, blobs)
+    try:
+        return Checkpoint(reader).read("value")
+    except (Damage, FormatError, MemoryError):
+        raise ValueError("those bytes are not the value of a variable") from None
+
+
+def _part_key(key: str) -> str:
+    return Part(PartKind.TENSOR, key).key
+
+
+_VALUE = Parameter(
+    object, "a value", take=lambda call, given: _Value(given), log=lambda value: value.logged, read=_read_value
+)
+
+
+@verb(name=replace(text("variable name"), carry=lambda names, name: names.variable(name)), value=_VALUE)
+def set_variable(site: Site, name: str, value: _Value) -> None:
+    variable = site.state.variables.require(name)
+    keys = saved_keys(site.state.checkpoint, variable)
+    if OBJECT_GRAPH_KEY in keys:
+        raise site.refusal(f"{name!r} lists the model's objects, and is not a variable")
+    site.check_values(variable.name, keys)
+    if isinstance(value.given, _AsLoaded):
+        array = _loaded_value(site, variable, value.given.digest)
+    else:
+        array = _checked_value(site, variable, value.given)
+
+    step = site.step()
+    for key in keys:
+        step.write(site.state.checkpoint.with_value(key, array))
+    step.apply()
+    value.logged = _logged(site, variable, array)
+    nans = np.count_nonzero(np.isnan(array)) if variable.dtype.is_floating else 0
+    if nans:
+        site.warn("nan_value", f"{nans:,} of the {array.size:,} new values of {variable.name!r} are NaN")
+
+
+def _checked_value(site: Site, variable: ModelVariable, given: Any) -> NDArray[Any]:
+    try:
+        return new_value(variable, given)
+    except (ValueError, TypeError) as error:
+        raise site.refusal(f"the variable {variable.name!r} cannot be set: {error}") from None
+
+
+def _loaded_value(site: Site, variable: ModelVariable, digest: str) -> NDArray[Any]:
+    key = variable.keys[0]
+    step = site.step()
+    step.write({_part_key(key): None})
+    step.apply()
+    checkpoint = site.state.checkpoint
+    if key not in checkpoint or checkpoint.digest(key) != digest:
+        problem = f"the edit gives {variable.name!r} the value that it was loaded with, and this graph had another"
+        raise NotFoundError.of("no_blob", problem)
+    return checkpoint.read(key)
+
+
+def _logged(site: Site, variable: ModelVariable, array: NDArray[Any]) -> object:
+    key = variable.keys[0]
+    if site.state.checkpoint[key].size <= attr_sets.LARGE_BYTES:
+        return LoggedAttr(tensor.as_attr(array, variable.dtype).SerializeToString())
+    blob = site.state.reader.digest(_part_key(key))
+    return LoggedTensor(blob) if blob else {"loaded": site.state.checkpoint.digest(key)}

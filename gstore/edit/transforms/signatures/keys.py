@@ -1,0 +1,56 @@
+"""Renaming a signature's inputs and outputs, and removing an output."""
+
+from gstore.edit.verbs.parameters import SIGNATURE, text
+from gstore.edit.context import Site
+from gstore.edit.verbs.declare import verb
+from gstore.core.errors import Advice, listed
+from gstore.edit.transforms.signatures.opened import OpenSignature, open_signature
+
+KEY = text("key")
+# TensorFlow Serving answers these methods only if the signature has its keys.
+_FIXED_KEYS = {
+    "tensorflow/serving/classify": ({"inputs"}, {"classes", "scores"}),
+    "tensorflow/serving/regress": ({"inputs"}, {"outputs"}),
+}
+
+
+@verb(old=KEY, new=KEY, signature=SIGNATURE)
+def rename_input(site: Site, old: str, new: str, signature: str | None) -> None:
+    opened = open_signature(site, signature)
+    if old != new or old not in opened.definition.inputs:
+        opened.rename_input(old, new)
+        write_keys(opened)
+
+
+@verb(old=KEY, new=KEY, signature=SIGNATURE)
+def rename_output(site: Site, old: str, new: str, signature: str | None) -> None:
+    opened = open_signature(site, signature)
+    if old != new or old not in opened.definition.outputs:
+        opened.rename_output(old, new)
+        write_keys(opened)
+
+
+@verb(key=KEY, signature=SIGNATURE)
+def remove_output(site: Site, key: str, signature: str | None) -> None:
+    opened = open_signature(site, signature)
+    opened.remove_output(key)
+    if not opened.definition.outputs:
+        advice = Advice("add another first, or remove the signature")
+        raise site.refusal(f"{key!r} is the only output of signature {opened.key!r}", advice=advice)
+    write_keys(opened)
+
+
+def write_keys(opened: OpenSignature) -> None:
+    """Store a signature, and warn if its method no longer goes with its keys."""
+    opened.write()
+    definition = opened.definition
+    if definition.method_name not in _FIXED_KEYS:
+        return
+    inputs, outputs = _FIXED_KEYS[definition.method_name]
+    others = sorted((set(definition.inputs) - inputs) | (set(definition.outputs) - outputs))
+    if others:
+        problem = (
+            f"signature {opened.key!r} is for the method {definition.method_name!r},"
+            f" in which TensorFlow Serving does not expect {listed(others)}"
+        )
+        opened.site.warn("signature_changed", problem)

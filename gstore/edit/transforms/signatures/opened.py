@@ -1,0 +1,211 @@
+"""A signature as both loaders see it, open for a change to its inputs and outputs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gstore import proto
+from gstore.core.inputs import Input
+from gstore.core.rows import MAIN, NodeRow
+from gstore.edit.context import Site
+from gstore.edit.delta_builder import Step
+from gstore.core.errors import Advice, NotFoundError, did_you_mean, listed
+from gstore.tf import wrappers
+from gstore.tf.annotations import OUTPUT_SHAPES
+from gstore.tf.ops.families import CALL
+from gstore.tf.references import Mention, Role
+from gstore.edit.transforms.functions import write_functions
+from gstore.edit.transforms.signatures.wrapper import Wrapper, read_wrapper
+
+_RESERVED_START = "__saved_model"
+_READ_ONLY = "_read_only_resource_inputs"  # on a call: indexes of its inputs
+
+
+@dataclass
+class OpenSignature:
+    """Nothing is stored until `write`. Till then `definition` names the call's ports as they were.
+
+    A model without an object graph has no `wrapper`. In one whose main graph is inlined, the wrapper has no calls.
+    """
+
+    site: Site
+    key: str
+    definition: proto.SignatureDef
+    wrapper: Wrapper | None
+
+    def rename_input(self, old: str, new: str) -> None:
+        self._require("input", old)
+        self.check_new_input(new, in_place_of=old)
+        self.definition.inputs[new].CopyFrom(self.definition.inputs[old])
+        del self.definition.inputs[old]
+        if old in self.definition.defaults:
+            self.definition.defaults[new].CopyFrom(self.definition.defaults[old])
+            del self.definition.defaults[old]
+        if self.wrapper:
+            self.wrapper.arguments[new] = self.wrapper.arguments.pop(old)
+
+    def rename_output(self, old: str, new: str) -> None:
+        self._require("output", old)
+        self.check_new_output(new)
+        self.definition.outputs[new].CopyFrom(self.definition.outputs[old])
+        del self.definition.outputs[old]
+        if self.wrapper:
+            result = self.wrapper.results[new] = self.wrapper.results.pop(old)
+            if result.spec.tensor_spec_value.name:
+                result.spec.tensor_spec_value.name = new
+
+    def add_input(self, key: str, info: proto.TensorInfo, fed: Input) -> str | None:
+        """`info` names the placeholder `fed`. Returns the name of the wrapper's new argument, if there is a wrapper."""
+        self.check_new_input(key)
+        self.definition.inputs[key].CopyFrom(info)
+        return self.wrapper.add_argument(key, info, fed) if self.wrapper else None
+
+    def add_output(self, key: str, info: proto.TensorInfo, in_wrapper: str = "") -> None:
+        """`in_wrapper` is the tensor as the wrapper's nodes would read it. If that is called, `info` needs no name."""
+        self.check_new_output(key)
+        self.definition.outputs[key].CopyFrom(info)
+        if self.wrapper:
+            port = self.wrapper.add_result(key, info, in_wrapper)
+            if not info.name:
+                self.definition.outputs[key].name = f"{self.wrapper.calls[0].name}:{port}"
+
+    def remove_input(self, key: str) -> None:
+        """The wrapper's nodes must no longer read it. Its placeholder stays."""
+        self._require("input", key)
+        del self.definition.inputs[key]
+        if key in self.definition.defaults:
+            del self.definition.defaults[key]
+        if self.wrapper:
+            del self.wrapper.arguments[key]
+
+    def remove_output(self, key: str) -> None:
+        self._require("output", key)
+        del self.definition.outputs[key]
+        if self.wrapper:
+            del self.wrapper.results[key]
+
+    def check_new_input(self, key: str, in_place_of: str | None = None) -> None:
+        self._check_new("input", key, self.definition.inputs)
+        self.check_parameter(key, in_place_of)
+
+    def check_parameter(self, key: str, in_place_of: str | None) -> None:
+        if not wrappers.can_be_parameter(key):
+            raise self.site.refusal(f"tf.saved_model.load makes each input a Python parameter, which {key!r} cannot be")
+        for other in sorted(set(self.definition.inputs) - {in_place_of}):
+            if wrappers.sanitized(other) == wrappers.sanitized(key):
+                problem = f"tf.saved_model.load would take both {other!r} and {key!r} for {wrappers.sanitized(key)!r}"
+                raise self.site.refusal(problem)
+
+    def check_new_output(self, key: str) -> None:
+        self._check_new("output", key, self.definition.outputs)
+
+    def write(self) -> None:
+        """Store the signature, with the wrapper's arguments and results in the order that their keys now give."""
+        state = self.site.state
+        with self.site.vouching():
+            step = self.site.step()
+            step.write(state.signatures.with_signature(self.key, self.definition))
+            step.apply()
+            if self.wrapper:
+                _write_wrapper(self.site, self.wrapper)
+
+    def _check_new(self, side: str, key: str, taken: Mapping[str, proto.TensorInfo]) -> None:
+        if not key:
+            raise self.site.refusal(f"an {side}'s key cannot be empty")
+        if key in taken:
+            raise self.site.refusal(f"signature {self.key!r} already has an {side} {key!r}")
+
+    def _require(self, side: str, key: str) -> None:
+        keys = sorted(self.definition.inputs if side == "input" else self.definition.outputs)
+        if key not in keys:
+            hint = did_you_mean(key, keys) or f"; it has {listed(keys) or 'none'}"
+            raise NotFoundError.of("no_key", f"signature {self.key!r} has no {side} {key!r}{hint}")
+        if self.wrapper and key not in (self.wrapper.arguments if side == "input" else self.wrapper.results):
+            raise self.site.refusal(f"tf.saved_model.load does not see the {side} {key!r} of signature {self.key!r}")
+
+
+def open_signature(site: Site, key: str | None) -> OpenSignature:
+    """The signature that a user means by `key`."""
+    site = site.within(MAIN)
+    site.settle()
+    chosen = site.state.signatures.choose(key)
+    if chosen is None:
+        advice = Advice("give it one with add_signature()", "give it one with `gstore signature GRAPH add`")
+        raise NotFoundError.of("no_signature", "the graph has no signature", advice=advice)
+    require_served(site, chosen)
+    return OpenSignature(site, chosen, site.state.signatures[chosen], read_wrapper(site, chosen))
+
+
+def check_signature_key(site: Site, key: str) -> None:
+    if not key or key.startswith(_RESERVED_START):
+        raise site.refusal(f"a signature's key cannot be empty, or start with {_RESERVED_START!r}")
+
+
+def require_served(site: Site, key: str) -> None:
+    site.state.signatures.require(key)
+    if key not in site.state.signatures.served:
+        raise site.refusal(f"{key!r} is not a signature for clients; TensorFlow's loaders need it as it is")
+
+
+def _write_wrapper(site: Site, wrapper: Wrapper) -> None:
+    wrapper.put_in_order()
+    step = site.step()
+    write_functions(site.state, step, [wrapper.function])
+    step.write(site.state.meta_graph.with_object_graph(wrapper.objects))
+    for call in wrapper.calls:
+        _order_inputs(site, step, wrapper, call)
+        _retype(site, step, wrapper, call)
+    _renumber_ports(site, step, wrapper)
+    step.apply()
+
+
+def _order_inputs(site: Site, step: Step, wrapper: Wrapper, call: NodeRow) -> None:
+    had = [edge.input for edge in sorted(site.body.fanins([call.id], control=False))]
+    if len(had) < wrapper.first_bound:
+        raise site.refusal(f"{call.name!r} has {len(had)} inputs, which do not fit its function", call.name)
+    reads = [each.fed if each.position is None else had[each.position] for each in wrapper.sorted_arguments().values()]
+    step.set_inputs(call, [*filter(None, reads), *had[wrapper.first_bound :]])
+
+
+def _retype(site: Site, step: Step, wrapper: Wrapper, call: NodeRow) -> None:
+    """Bring the call's lists of types and shapes in line with its function."""
+    attrs = site.state.ops.attrs(call.op, call.attrs)
+    signature = wrapper.function.signature
+    changes = {}
+    if call.op in CALL:
+        changes["Tin"] = proto.AttrValue(list={"type": [each.type for each in signature.input_arg]})
+        changes["Tout"] = proto.AttrValue(list={"type": [each.type for each in signature.output_arg]})
+    if _READ_ONLY in attrs:
+        shift = len(wrapper.arguments) - wrapper.first_bound
+        changes[_READ_ONLY] = proto.AttrValue(list={"i": [index + shift for index in attrs[_READ_ONLY].list.i]})
+    if OUTPUT_SHAPES in attrs:
+        shapes = dict(enumerate(attrs[OUTPUT_SHAPES].list.shape))
+        for result in wrapper.results.values():
+            if result.spec.HasField("tensor_spec_value"):
+                shapes.setdefault(result.ports[0], result.spec.tensor_spec_value.shape)
+        unknown = proto.TensorShapeProto(unknown_rank=True)
+        ordered = [shapes.get(port, unknown) for port in wrapper.sorted_ports()]
+        changes[OUTPUT_SHAPES] = proto.AttrValue(list={"shape": ordered})
+    step.set_attrs([call], changes)
+
+
+def _renumber_ports(site: Site, step: Step, wrapper: Wrapper) -> None:
+    """Every node and part that reads a call follows its ports."""
+    new_ports = {old: new for new, old in enumerate(wrapper.sorted_ports())}
+    names = {call.name for call in wrapper.calls}
+
+    def moved(call: str, port: int, reader: str) -> int:
+        if port not in new_ports:
+            raise site.refusal(f"'{call}:{port}' cannot go, since {reader} reads it", call)
+        return new_ports[port]
+
+    def renumbered(mention: Mention) -> str:
+        if mention.name not in names or mention.role is Role.NOTED:
+            return mention.text
+        port = moved(mention.name, mention.port or 0, str(mention.part))
+        return mention.text if port == (mention.port or 0) else f"{mention.name}:{port}"
+
+    for edge, consumer in site.body.fanouts(names, control=False):
+        port = moved(edge.src, edge.output_index, repr(consumer))
+        if port != edge.output_index:
+            step.redirect({edge: Input(edge.src, port)})
+    step.rewrite_mentions(names, renumbered)

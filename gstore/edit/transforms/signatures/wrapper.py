@@ -1,0 +1,192 @@
+"""A signature's wrapper with its arguments and results by key, and the order in which TensorFlow binds those."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gstore import proto
+from gstore.core.inputs import Input
+from gstore.core.rows import NodeRow
+from gstore.edit.context import Site
+from gstore.analysis.flat.naming import unused
+from gstore.tf import signatures, wrappers
+from gstore.tf.annotations import INPUT_SHAPES, OUTPUT_SHAPES
+from gstore.edit.transforms.functions import function_def
+
+_KEY_NOTE = "_user_specified_name"  # on an argument
+
+
+class Argument(NamedTuple):
+    """One input. Either it had a `position` among the arguments, or it is new and `fed` from the main graph."""
+
+    declared: proto.OpDef.ArgDef
+    spec: proto.StructuredValue
+    attrs: proto.FunctionDef.ArgAttrs
+    position: int | None = None
+    fed: Input | None = None
+
+
+class Result(NamedTuple):
+    """One output. It has several ports if it is sparse or ragged. They count as before the arguments are sorted."""
+
+    spec: proto.StructuredValue
+    ports: range
+
+
+@dataclass
+class Wrapper:
+    """Change the nodes of `function`, and add, drop or move the keys of `arguments` and `results`.
+
+    `function` keeps its old arguments and results, with new results at the end, until `put_in_order`.
+    """
+
+    key: str
+    function: proto.FunctionDef
+    objects: proto.SavedObjectGraph
+    calls: list[NodeRow]
+    arguments: dict[str, Argument]
+    results: dict[str, Result]
+    first_bound: int  # the index of the first argument that is no input, such as a variable
+
+    def add_argument(self, key: str, info: proto.TensorInfo, fed: Input) -> str:
+        """Returns the name by which the function's nodes read it."""
+        taken = names_in(self.function) | {each.declared.name for each in self.arguments.values()}
+        declared = proto.OpDef.ArgDef(name=unused("input", taken), type=info.dtype)
+        attrs = proto.FunctionDef.ArgAttrs()
+        attrs.attr[OUTPUT_SHAPES].list.shape.append(info.tensor_shape)
+        self.arguments[key] = Argument(declared, _spec(key, info), attrs, fed=fed)
+        return declared.name
+
+    def add_result(self, key: str, info: proto.TensorInfo, tensor: str) -> int:
+        """Return a tensor of the function, such as `relu:activations:0`. Gives its port."""
+        port = len(self.function.signature.output_arg)
+        return_tensor(self.function, tensor, info)
+        self.results[key] = Result(_spec(key, info), range(port, port + 1))
+        return port
+
+    def sorted_arguments(self) -> dict[str, Argument]:
+        return {key: self.arguments[key] for key in sorted(self.arguments, key=wrappers.sanitized)}
+
+    def sorted_ports(self) -> list[int]:
+        """The ports that stay, in their new order."""
+        return [port for key in sorted(self.results) for port in self.results[key].ports]
+
+    def put_in_order(self) -> None:
+        """Make `function` and `objects` say what `arguments` and `results` do."""
+        saved = wrappers.signature_objects(self.objects)[self.key]
+        specs = self.objects.concrete_functions[saved.concrete_function_name]
+        had = {key: index for index, key in enumerate(saved.argument_keywords)}
+        if had != {key: argument.position for key, argument in self.arguments.items()}:
+            self._order_arguments(had)
+            wrappers.set_keywords(saved, list(self.sorted_arguments()))
+            by_parameter = {wrappers.sanitized(key): argument.spec for key, argument in self.arguments.items()}
+            wrappers.keyword_specs(specs).CopyFrom(proto.DictValue(fields=by_parameter))
+        self._order_results()
+        by_key = {key: result.spec for key, result in self.results.items()}
+        specs.output_signature.dict_value.CopyFrom(proto.DictValue(fields=by_key))
+
+    def _order_arguments(self, had: dict[str, int]) -> None:
+        function = self.function
+        arguments = self.sorted_arguments()
+        for key, argument in arguments.items():
+            if had.get(key, -1) != argument.position:
+                argument.spec.tensor_spec_value.name = key
+                argument.attrs.attr[_KEY_NOTE].s = key.encode()
+
+        shift = len(arguments) - self.first_bound
+        attrs = {index: argument.attrs for index, argument in enumerate(arguments.values())}
+        attrs |= {index + shift: each for index, each in function.arg_attr.items() if index >= self.first_bound}
+        ids = {index + shift: each for index, each in function.resource_arg_unique_id.items()}
+        renumbered = proto.FunctionDef(arg_attr=attrs, resource_arg_unique_id=ids)
+        renumbered.signature.input_arg.extend(argument.declared for argument in arguments.values())
+        renumbered.signature.input_arg.extend(function.signature.input_arg[self.first_bound :])
+        function.ClearField("arg_attr")
+        function.ClearField("resource_arg_unique_id")
+        function.signature.ClearField("input_arg")
+        function.MergeFrom(renumbered)
+
+        if INPUT_SHAPES in function.attr:
+            shapes = [argument.spec.tensor_spec_value.shape for argument in arguments.values()]
+            shapes += function.attr[INPUT_SHAPES].list.shape[self.first_bound :]
+            function.attr[INPUT_SHAPES].CopyFrom(proto.AttrValue(list={"shape": shapes}))
+
+    def _order_results(self) -> None:
+        signature = self.function.signature
+        ordered = proto.OpDef(output_arg=[signature.output_arg[port] for port in self.sorted_ports()])
+        for name in set(self.function.ret) - {result.name for result in ordered.output_arg}:
+            del self.function.ret[name]
+        signature.ClearField("output_arg")
+        signature.MergeFrom(ordered)
+
+
+def read_wrapper(site: Site, key: str) -> Wrapper | None:
+    """None if `tf.saved_model.load` has no object for the signature. Refuses one that cannot be edited safely."""
+    state = site.state
+    if key not in wrappers.signature_objects(state.meta_graph.object_graph):
+        return None
+    stored = state.meta_graph.object_graph
+    saved = wrappers.signature_objects(stored)[key]
+    name = saved.concrete_function_name
+    if name not in state.library:
+        raise site.refusal(f"signature {key!r} runs the function {name!r}, which is not in the library")
+    if _is_shared(site, name):
+        raise site.refusal(f"signature {key!r} shares its outermost function {name!r}, so it cannot change alone")
+
+    function = function_def(state, name)
+    specs = proto.SavedConcreteFunction()
+    specs.CopyFrom(stored.concrete_functions[name])
+    by_key = wrappers.input_specs(wrappers.editable_objects(state), key)
+    results = _results(specs, state.signatures[key])
+    first_bound = len(function.signature.input_arg) - len(specs.bound_inputs)
+    inputs_fit = len(by_key) == first_bound and all(spec.HasField("tensor_spec_value") for spec in by_key.values())
+    outputs_fit = sum(len(result.ports) for result in results.values()) == len(function.signature.output_arg)
+    if not (inputs_fit and outputs_fit):
+        raise site.refusal(f"what the object graph says of signature {key!r} does not fit its function {name!r}")
+
+    header = state.library.header(name)
+    arguments = {
+        input_key: Argument(header.signature.input_arg[index], spec, header.arg_attr[index], index)
+        for index, (input_key, spec) in enumerate(by_key.items())
+    }
+    calls = wrappers.top_level_calls(state, name)
+    return Wrapper(key, function, wrappers.editable_objects(state), calls, arguments, results, first_bound)
+
+
+def _is_shared(site: Site, function: str) -> bool:
+    objects = site.state.meta_graph.object_graph
+    offering = [number for number, saved in enumerate(objects.nodes) if function in wrappers.functions_of(saved)]
+    links = [link for link in wrappers.signature_map(objects).children if link.node_id in offering]
+    return len(offering) > 1 or len(links) > 1
+
+
+def _results(specs: proto.SavedConcreteFunction, definition: proto.SignatureDef) -> dict[str, Result]:
+    results = {}
+    port = 0
+    fields = specs.output_signature.dict_value.fields
+    for key in sorted(fields):
+        # Older exporters do not count a composite tensor's components.
+        listed = signatures.tensors_of(definition.outputs[key]) if key in definition.outputs else []
+        count = fields[key].type_spec_value.num_flat_components or len(listed) or 1
+        results[key] = Result(fields[key], range(port, port + count))
+        port += count
+    return results
+
+
+def _spec(key: str, info: proto.TensorInfo) -> proto.StructuredValue:
+    return proto.StructuredValue(tensor_spec_value={"name": key, "shape": info.tensor_shape, "dtype": info.dtype})
+
+
+def names_in(function: proto.FunctionDef) -> set[str]:
+    """The names that a new node, argument or result cannot have."""
+    named: list[proto.NodeDef | proto.OpDef.ArgDef]
+    named = [*function.node_def, *function.signature.input_arg, *function.signature.output_arg]
+    return {each.name for each in named} | set(function.control_ret)
+
+
+def return_tensor(function: proto.FunctionDef, tensor: str, info: proto.TensorInfo) -> str:
+    """Give a function one more result, and return its name. TensorFlow wants a node of its own for each."""
+    node = function.node_def.add(name=unused("Output", names_in(function)), op="Identity", input=[tensor])
+    node.attr["T"].type = info.dtype
+    node.attr[OUTPUT_SHAPES].list.shape.append(info.tensor_shape)
+    result = function.signature.output_arg.add(name=unused("output", names_in(function)), type=info.dtype)
+    function.ret[result.name] = f"{node.name}:output:0"
+    return result.name

@@ -1,0 +1,156 @@
+"""Splicing into a TensorFlow 2 model. Its signature's wrapper gets the nodes, since both loaders run that."""
+
+from gstore import proto
+from gstore.core import inputs
+from gstore.core.inputs import Input
+from gstore.core.rows import MAIN
+from gstore.core.tensor import shape_to_proto
+from gstore.edit.context import Site
+from gstore.edit.delta_builder import NewNode
+from gstore.core.errors import Advice, listed
+from gstore.analysis.flat.naming import unused
+from gstore.analysis.shapes import shape_info
+from gstore.tf import signatures
+from gstore.tf.state import State
+from gstore.edit.transforms.signatures.keys import write_keys
+from gstore.edit.transforms.signatures.opened import OpenSignature, open_signature
+from gstore.edit.transforms.signatures.wrapper import Wrapper, names_in
+from gstore.edit.transforms.splicing.imported_graph import Graft
+from gstore.edit.transforms.splicing.connections import End, Joints, refusing_cycles, remove_placeholders
+from gstore.edit.transforms.splicing.pruning import FREEZE_THE_MODEL, needed_nodes
+from gstore.core.values import Shape
+
+_FED = ("Placeholder", "PlaceholderV2")
+
+
+def splice_into_wrapper(site: Site, graft: Graft, joints: Joints) -> None:
+    opened = open_signature(site, joints.signature)
+    if opened.wrapper is None or not opened.wrapper.calls:
+        problem = f"the loaders do not run one function for signature {opened.key!r}, so a splice cannot reach both"
+        raise site.refusal(problem, advice=FREEZE_THE_MODEL)
+    if not any(end.is_grafted for end in (*joints.own.values(), *joints.outputs.values())):
+        problem = f"signature {opened.key!r} would not use the source"
+        raise site.refusal(
+            problem, advice=Advice("connect one of its inputs to a tensor of the source, or add one as an output")
+        )
+    nodes = needed_nodes(site, graft, joints)
+    taken = sorted(names_in(opened.wrapper.function).intersection(node.name for node in nodes))
+    if taken:
+        problem = f"signature {opened.key!r} has {listed(taken, 3)} already"
+        raise site.refusal(problem, *taken, advice=Advice("choose another prefix"))
+
+    body = site.within(opened.wrapper.function.signature.name)
+    with site.vouching(), refusing_cycles(body):
+        _Splicer(opened, opened.wrapper, joints).add(nodes)
+        write_keys(opened)
+        remove_placeholders(site, joints.no_longer_fed)
+    body.note_imported(node.name for node in nodes)
+
+
+class _Splicer:
+    """In the wrapper, each placeholder of either side is a node that passes on what replaces it."""
+
+    def __init__(self, opened: OpenSignature, wrapper: Wrapper, joints: Joints) -> None:
+        self._site = opened.site
+        self._opened = opened
+        self._wrapper = wrapper
+        self._function = wrapper.function
+        self._joints = joints
+        self._ports = joints.source.ports(wrapper.function.signature.name)
+        self._input_keys = {_tensor_of(info): key for key, info in opened.definition.inputs.items()}
+        self._arguments = {read: wrapper.arguments[key].declared.name for read, key in self._input_keys.items()}
+
+    def add(self, nodes: list[proto.NodeDef]) -> None:
+        taken = names_in(self._function) | {node.name for node in nodes}
+        passing = {}
+        for number, name in enumerate(self._joints.own):
+            passing[name] = unused(f"{self._joints.prefix}/connected_{number}", taken)
+            self._replace_input(name, passing[name])
+        for name, tensor in self._joints.own.items():
+            self._pass_on(passing[name], self._placeholder(name, self._site.state), tensor)
+        self._function.node_def.extend(self._respelled(node) for node in nodes if not self._is_placeholder(node))
+        for node in filter(self._is_placeholder, nodes):
+            self._add_placeholder(self._placeholder(node.name, self._joints.source))
+        for key, tensor in self._joints.outputs.items():
+            self._opened.add_output(key, _info(tensor), self._spelled(tensor))
+        if any(self._site.state.ops.may_have_effect(node.op) for node in nodes):
+            self._function.signature.is_stateful = True
+
+    def _is_placeholder(self, node: proto.NodeDef) -> bool:
+        return node.op in _FED or node.name in self._joints.grafted
+
+    def _placeholder(self, name: str, side: State) -> End:
+        [row] = side.body(MAIN).require([name])
+        return End.of(name, side, row, 0, is_grafted=side is self._joints.source)
+
+    def _replace_input(self, placeholder: str, node: str) -> None:
+        """Make what reads an argument read a node instead."""
+        read = Input(placeholder, 0)
+        if read not in self._arguments:
+            raise self._site.refusal(f"{placeholder!r} is not an input of signature {self._opened.key!r}", placeholder)
+        argument = self._arguments[read]
+        new_texts = {argument: f"{node}:output:0", f"^{argument}": f"^{node}"}
+        for each in self._function.node_def:
+            each.input[:] = [new_texts.get(text, text) for text in each.input]
+        for result, text in list(self._function.ret.items()):
+            self._function.ret[result] = new_texts.get(text, text)
+        if placeholder in self._joints.no_longer_fed:
+            self._opened.remove_input(self._input_keys[read])
+
+    def _add_placeholder(self, placeholder: End) -> None:
+        """One of the graft's. Unless it is connected, it becomes an input of the signature."""
+        name = placeholder.row.name
+        if name in self._joints.grafted:
+            self._pass_on(name, placeholder, self._joints.grafted[name])
+            return
+        info = _info(placeholder)
+        fed = unused(name, set(self._site.body.columns().names))
+        info.name = f"{fed}:0"
+        argument = self._opened.add_input(self._joints.input_key(name), info, Input(fed, 0))
+        assert argument is not None
+        dtype = proto.AttrValue(type=info.dtype)
+        self._function.node_def.add(name=name, op="Identity", input=[argument], attr={"T": dtype})
+        attrs = {"dtype": dtype, "shape": proto.AttrValue(shape=info.tensor_shape)}
+        step = self._site.step()
+        step.add([NewNode(fed, "Placeholder", attrs=attrs)])
+        step.apply()
+
+    def _pass_on(self, name: str, placeholder: End, tensor: End) -> None:
+        """What follows was traced for the placeholder's shape, so a tensor that may have another is checked."""
+        info = _info(placeholder)
+        node = self._function.node_def.add(name=name, op="Identity", input=[self._spelled(tensor)])
+        node.attr["T"].type = info.dtype
+        if shape_info.merged(tensor.dims, placeholder.dims) != tensor.dims:
+            node.op = "EnsureShape"
+            node.attr["shape"].shape.CopyFrom(info.tensor_shape)
+
+    def _respelled(self, node: proto.NodeDef) -> proto.NodeDef:
+        for index, text in enumerate(node.input):
+            read = inputs.parse(text)
+            if not read.is_control:
+                node.input[index] = self._grafted_tensor(read)
+        return node
+
+    def _grafted_tensor(self, read: Input) -> str:
+        [row] = self._joints.source.body(MAIN).require([read.src])
+        return inputs.spell(*self._ports.reading(row, read.output_index), in_function=True)
+
+    def _spelled(self, tensor: End) -> str:
+        """As the wrapper's nodes read it."""
+        if tensor.is_grafted:
+            return self._grafted_tensor(tensor.read)
+        if tensor.read in self._arguments:
+            return self._arguments[tensor.read]
+        if tensor.row in self._wrapper.calls:
+            return self._function.ret[self._function.signature.output_arg[tensor.port].name]
+        problem = f"{tensor.name!r} is neither an input nor an output of signature {self._opened.key!r}"
+        advice = Advice("make it an output first, or freeze the model")
+        raise self._site.refusal(problem, tensor.row.name, advice=advice)
+
+
+def _tensor_of(info: proto.TensorInfo) -> Input:
+    return signatures.tensors_of(info)[0]
+
+
+def _info(tensor: End) -> proto.TensorInfo:
+    return proto.TensorInfo(dtype=tensor.dtype and tensor.dtype.base, tensor_shape=shape_to_proto(Shape(tensor.dims)))

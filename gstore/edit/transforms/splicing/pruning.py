@@ -1,0 +1,58 @@
+"""The part of a graft that goes into a function. That can hold no idle placeholder, and has no init op."""
+
+from collections.abc import Iterable
+
+from gstore import proto
+from gstore.core import inputs
+from gstore.core.attr_sets import colocated_name
+from gstore.edit.context import Site
+from gstore.core.errors import Advice, listed
+from gstore.tf.ops import families
+from gstore.edit.transforms.splicing.imported_graph import Graft
+from gstore.edit.transforms.splicing.connections import Joints
+
+FREEZE_THE_MODEL = Advice("freeze this model first", "run `gstore freeze` on this model first")
+
+
+def needed_nodes(site: Site, graft: Graft, joints: Joints) -> list[proto.NodeDef]:
+    """The nodes that the signature will run. Those that use a table wait for it to be filled."""
+    nodes = {node.name: node for node in joints.graph.node}
+    used = [end.row.name for end in [*joints.own.values(), *joints.outputs.values()] if end.is_grafted]
+    needed = _upstream(nodes, joints, used)
+    tables = {name for name in needed if nodes[name].op in families.TABLE}
+    if tables:
+        initializers = [f"{joints.prefix}/{name}" for name in graft.initializers]
+        filling = _upstream(nodes, joints, initializers)
+        for name in needed - filling:
+            if tables.intersection(nodes[name].input):
+                nodes[name].input.extend(f"^{each}" for each in initializers if f"^{each}" not in nodes[name].input)
+        needed |= filling
+
+    kept = [node for node in nodes.values() if node.name in needed]
+    assets = {f"{joints.prefix}/{inputs.parse(tensor).src}" for tensor in graft.assets}
+    set_up_once = [node.name for node in kept if node.name in assets or node.op in families.MUTABLE_TABLE]
+    if set_up_once:
+        problem = f"a TensorFlow 2 model cannot be given assets or mutable tables, such as {listed(set_up_once, 3)}"
+        raise site.refusal(problem, advice=FREEZE_THE_MODEL)
+    for node in kept:
+        if "_class" in node.attr:
+            entries = node.attr["_class"].list.s
+            entries[:] = [entry for entry in entries if colocated_name(entry) in needed]
+    return kept
+
+
+def _upstream(nodes: dict[str, proto.NodeDef], joints: Joints, names: Iterable[str]) -> set[str]:
+    """These nodes and all in the graft that they will depend on once it is connected."""
+    found: set[str] = set()
+    pending = list(names)
+    while pending:
+        name = pending.pop()
+        if name in found:
+            continue
+        found.add(name)
+        replacement = joints.grafted.get(name)
+        if replacement is None:
+            pending += [inputs.parse(text).src for text in nodes[name].input]
+        elif replacement.is_grafted:
+            pending.append(replacement.row.name)
+    return found

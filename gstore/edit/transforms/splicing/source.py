@@ -1,0 +1,97 @@
+"""A splice's source as a parameter: from a user or a script, and into the log.
+
+The log holds the graph compressed and without its large values. It names those by the blobs that the store keeps.
+"""
+
+import base64
+import gzip
+from typing import Any
+
+from gstore import proto
+from gstore.core import attr_sets, wire
+from gstore.core.blobs import Blobs, digest_of
+from gstore.core.rows import MAIN
+from gstore.edit.verbs.call import Call
+from gstore.edit.edit_log import LoggedAttr, LoggedTensor
+from gstore.edit.verbs.parameters import Parameter, Script, read_attr
+from gstore.edit.context import Site
+from gstore.formats import sources
+from gstore.formats.read import read_model
+from gstore.formats.sources import Source
+from gstore.tf.state import Identity, State
+from gstore.edit.transforms.splicing.imported_graph import Graft, graft_of
+from gstore.api.view import View, body_of, state_of
+
+
+def read_state(site: Site, source: Source) -> State:
+    """A file or a message, read with the custom ops that the mutation knows."""
+    return State(read_model(source).reader(), site.state.custom_ops, Identity.apart("source"))
+
+
+def all_nodes(graph: proto.GraphDef) -> list[proto.NodeDef]:
+    return [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+
+
+def _take(call: Call, given: Any) -> Graft:
+    if isinstance(given, Graft):
+        graft = given
+    elif isinstance(given, View):
+        graft = graft_of(call.site, state_of(given), body_of(given))
+    else:
+        graft = graft_of(call.site, read_state(call.site, given), MAIN)
+    blobs = call.editor.workspace.overlay.blobs
+    for content in graft.files.values():
+        blobs.add(content)
+    for node in all_nodes(graft.graph):
+        for key in node.attr:
+            attr_sets.store(key, node.attr[key], blobs)  # the log needs even those that the splice leaves out
+    return graft
+
+
+def _log(graft: Graft) -> dict[str, Any]:
+    graph = proto.GraphDef()
+    graph.CopyFrom(graft.graph)
+    values = []
+    for position, node in enumerate(all_nodes(graph)):
+        for key in sorted(node.attr):
+            stored = attr_sets.store(key, node.attr[key], Blobs())
+            if isinstance(stored, attr_sets.Large):
+                values.append({"node": position, "key": key, "value": LoggedAttr(stored)})
+                del node.attr[key]
+    logged = {
+        "graph": base64.b64encode(gzip.compress(wire.canonical(graph), mtime=0)).decode(),
+        "values": values,
+        "initializers": graft.initializers,
+        "assets": graft.assets,
+        "files": {name: LoggedTensor(digest_of([content])) for name, content in graft.files.items()},
+        "keys": graft.keys,
+    }
+    return {name: value for name, value in logged.items() if value}
+
+
+def _read(script: Script, logged: dict[str, Any]) -> Graft:
+    try:
+        with sources.opened(base64.b64decode(logged["graph"], validate=True)) as opened:
+            graph = proto.GraphDef.FromString(opened.read())
+        nodes = all_nodes(graph)
+        for each in logged.get("values", []):
+            nodes[each["node"]].attr[each["key"]].CopyFrom(read_attr(script, each["value"]))
+        files = {name: _read_file(script, value) for name, value in logged.get("files", {}).items()}
+        assets = _texts(logged.get("assets", {}))
+        files = {name: files[name] for name in assets.values()}
+    except LookupError as error:
+        raise ValueError(f"this is not a source as the log gives it: {error} is missing") from None
+    return Graft(graph, list(map(str, logged.get("initializers", []))), assets, files, _texts(logged.get("keys", {})))
+
+
+def _read_file(script: Script, value: dict[str, Any]) -> bytes:
+    if "blob" in value:
+        return script.read_blob(str(value["blob"]))
+    return base64.b64decode(value["packed"], validate=True)
+
+
+def _texts(mapping: dict[str, Any]) -> dict[str, str]:
+    return {key: str(value) for key, value in mapping.items()}
+
+
+SOURCE = Parameter(dict, "an object", take=_take, log=_log, read=_read)

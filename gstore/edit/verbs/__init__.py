@@ -1,0 +1,1 @@
+"""Declaring an edit, and the primitive edits that stage a change to one node. Start at `declare.py`."""

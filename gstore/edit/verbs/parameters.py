@@ -1,0 +1,168 @@
+"""The kinds of parameter that verbs have. Each says how a value comes from a script or a user, and how it is logged."""
+
+import base64
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from types import UnionType
+from typing import Any, NamedTuple, Protocol
+
+from gstore.core import limits
+from gstore import proto
+from gstore.core import attr_values
+from gstore.core.attr_sets import ReadBlob
+from gstore.core.rows import NodeRow
+from gstore.core.tensor import to_shape
+from gstore.edit.verbs.call import Call
+from gstore.formats.text import from_json
+from gstore.core.values import DType
+
+UNLOGGED = object()  # from `log`, leaves the parameter out of the log
+
+
+class Script(NamedTuple):
+    """What it takes to read the values in one script."""
+
+    first_number: int  # that the mutation gives the first node which the script adds
+    read_blob: ReadBlob
+
+
+class Names(Protocol):
+    """What the names in one logged edit mean in another graph."""
+
+    def node(self, name: str) -> str: ...
+    def new_name(self, name: str) -> str: ...
+    def tensor(self, text: str) -> str: ...
+    def flat_tensor(self, text: str) -> str: ...
+    def scope(self, scope: str) -> str: ...
+    def variable(self, name: str) -> str: ...
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """`read` turns JSON into what a user could give, `take` that into what the verb gets, and `log` that into JSON.
+
+    `read` and `take` may raise ValueError or TypeError, which the user sees as a refusal. `carry` gives the logged
+    JSON the names of another graph, for a rebase.
+    """
+
+    json_type: type | UnionType
+    described: str  # the JSON type, in a message
+    take: Callable[[Call, Any], Any] = lambda call, given: given
+    log: Callable[[Any], Any] = lambda taken: taken
+    read: Callable[[Script, Any], Any] = lambda script, value: value
+    carry: Callable[[Names, Any], Any] = lambda names, value: value
+    is_required: bool = True
+    default: Any = None
+    unless: str | None = None  # another parameter, which makes this one optional
+
+
+def optional(parameter: Parameter, default: Any = None) -> Parameter:
+    return replace(parameter, is_required=False, default=default)
+
+
+def text(what: str, most: int | None = limits.NAME_BYTES) -> Parameter:
+    """Text that a store can hold. `what` names it in a message."""
+    return Parameter(str, "text", take=lambda call, given: limits.checked_text(given, what, most))
+
+
+def texts(what: str) -> Parameter:
+    """A mapping of text to text, which may be left out. A node stands for its output 0."""
+
+    def take(call: Call, given: Any) -> dict[str, str]:
+        if not isinstance(given, Mapping | None):
+            raise TypeError(f"{what} must be a mapping, not {given!r:.60}")
+        pairs = (given or {}).items()
+        return {limits.checked_text(key, f"key of {what}", limits.NAME_BYTES): call.tensor(each) for key, each in pairs}
+
+    def read(script: Script, values: dict[str, Any]) -> dict[str, Any]:
+        return {key: read_node(script, value) for key, value in values.items()}
+
+    def carry(names: Names, values: dict[str, Any]) -> dict[str, Any]:
+        return {key: carry_tensors(names, value) for key, value in values.items()}
+
+    return optional(Parameter(dict, "an object", take=take, read=read, carry=carry))
+
+
+def carry_tensors(names: Names, value: Any) -> Any:
+    """Every text in a value, and the keys of a mapping. A number stands for a node that the script adds."""
+    if isinstance(value, list):
+        return [carry_tensors(names, each) for each in value]
+    if isinstance(value, dict):
+        return {names.tensor(key): each for key, each in value.items()}
+    return names.tensor(value) if isinstance(value, str) else value
+
+
+def _carry_nodes(names: Names, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_carry_nodes(names, each) for each in value]
+    return names.node(value) if isinstance(value, str) else value
+
+
+def read_node(script: Script, value: Any) -> Any:
+    """A script numbers its added nodes from 0, whatever the mutation added before it."""
+    is_number = type(value) is int and value >= 0
+    return script.first_number + value if is_number else value
+
+
+def _read_nodes(script: Script, values: list[Any]) -> list[Any]:
+    return [read_node(script, value) for value in values]
+
+
+def read_attr(script: Script, value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if "blob" in value:
+        return proto.AttrValue.FromString(script.read_blob(str(value["blob"])))
+    if "bytes" in value:
+        return proto.AttrValue.FromString(base64.b64decode(value["bytes"], validate=True))
+    return from_json(value, proto.AttrValue())
+
+
+def read_attrs(script: Script, values: dict[str, Any]) -> dict[str, Any]:
+    return {key: read_attr(script, value) for key, value in values.items()}
+
+
+def several(given: Any) -> list[Any]:
+    """One name or node counts as a list of one."""
+    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+
+
+def _take_node(call: Call, given: Any) -> NodeRow:
+    [row] = call.rows([given])
+    return row
+
+
+def take_tensors(call: Call, given: Any) -> list[str]:
+    return [call.tensor(each) for each in several(given)]
+
+
+def _take_index(call: Call, given: Any) -> int:
+    if not hasattr(given, "__index__") or not 0 <= given <= limits.PORT:
+        raise ValueError(f"an input's index counts from 0, so it cannot be {given!r:.40}")
+    return int(given)
+
+
+def take_dtype(given: Any) -> DType | None:
+    return None if given is None else attr_values.to_dtype(given)
+
+
+_A_NODE = "a name or the number of an added node"
+
+NODE = Parameter(str | int, _A_NODE, take=_take_node, log=lambda row: row.name, read=read_node, carry=_carry_nodes)
+NODES = Parameter(
+    list, "a list", take=Call.rows, log=lambda rows: [row.name for row in rows], read=_read_nodes, carry=_carry_nodes
+)
+DRAFT = Parameter(str | int, _A_NODE, read=read_node, carry=_carry_nodes)  # a node that a primitive stages a change to
+NEW_NAME = replace(text("node name"), carry=lambda names, name: names.new_name(name))
+TENSOR = Parameter(str | int, _A_NODE, take=Call.tensor, read=read_node, carry=carry_tensors)
+TENSORS = Parameter(list, "a list", take=take_tensors, read=_read_nodes, carry=carry_tensors)
+CONTROL = Parameter(str | int, _A_NODE, take=Call.control, read=read_node, carry=_carry_nodes)
+CONTROLS = replace(TENSORS, take=lambda call, given: [call.control(each) for each in several(given)])
+INDEX = Parameter(int, "a number", take=_take_index)
+ATTR = Parameter(object, "a value", read=read_attr)
+ATTRS = Parameter(dict, "an object", take=lambda call, given: given or {}, read=read_attrs)
+SHAPE = Parameter(
+    list | None, "a list of sizes, or null", take=lambda call, given: to_shape(given), log=lambda shape: shape.dims
+)
+FLAG = optional(Parameter(bool, "true or false", log=lambda is_set: True if is_set else UNLOGGED), default=False)
+SIGNATURE = optional(Parameter(str | None, "text", log=lambda key: UNLOGGED if key is None else key))

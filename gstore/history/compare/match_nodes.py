@@ -1,0 +1,106 @@
+"""Pairing the nodes of two bodies. Names are trusted, unless the structure explains the same with fewer changes."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
+
+import numpy as np
+
+from gstore.core.arrays import ABSENT, Ints, Mask, pick
+from gstore.core.columns import Columns
+from gstore.core.compare import are_alike
+from gstore.core.inputs import CONTROL
+from gstore.history.compare.match_by_structure import Pair, complete
+from gstore.history.compare.canonical_nodes import output_name, stem
+from gstore.history.compare.fingerprints import Traits
+
+_ALL_NAMES_IN_DOUBT = 50_000  # nodes. In a larger body, only names that may have shifted are.
+_DOUBTS_PER_CHANGE = 100  # and no more of them than the changes at stake are worth
+
+
+class PairedNodes(NamedTuple):
+    """Nodes are given by their positions."""
+
+    partners: Ints  # for each new node, the old one or ABSENT
+    changed: list[int]  # the new nodes that mean something else than their partners
+    removed: Ints
+    added: Ints
+
+    def pairs(self) -> list[Pair]:
+        paired = np.flatnonzero(self.partners != ABSENT)
+        return list(zip(self.partners[paired].tolist(), paired.tolist(), strict=True))
+
+
+def pair_nodes(
+    old: Traits,
+    new: Traits,
+    by_name: Ints,
+    known: Mapping[int, int] = MappingProxyType({}),
+    outputs: Sequence[Pair] = (),
+) -> PairedNodes:
+    """`by_name` has the partners that names or ids suggest, and `known` the old partner of some new nodes."""
+    trusting = _judged(old, new, complete(old, new, _with_known(by_name, known), outputs))
+    at_stake = _cost(old, new, trusting) if trusting.changed else 0
+    if at_stake < 2:
+        return trusting
+    in_doubt = _in_doubt(old.columns, new.columns, by_name) & (by_name != ABSENT)
+    if not 0 < np.count_nonzero(in_doubt) <= max(_ALL_NAMES_IN_DOUBT, _DOUBTS_PER_CHANGE * at_stake):
+        return trusting
+    seeds = _with_known(np.where(in_doubt, ABSENT, by_name), known)
+    doubting = _judged(old, new, complete(old, new, seeds, outputs))
+    return min(trusting, doubting, key=lambda paired: _cost(old, new, paired))
+
+
+def _with_known(partners: Ints, known: Mapping[int, int]) -> Ints:
+    settled = np.where(np.isin(partners, list(known.values())), ABSENT, partners).astype(np.int32)
+    settled[list(known)] = list(known.values())
+    return settled
+
+
+def _in_doubt(old: Columns, new: Columns, by_name: Ints) -> Mask:
+    """An inserted layer shifts the numbers of its kind, so one name with that stem is new."""
+    if len(new) <= _ALL_NAMES_IN_DOUBT:
+        return np.ones(len(new), bool)
+    lone = pick(old.names, _unpaired(by_name, len(old))) + pick(new.names, np.flatnonzero(by_name == ABSENT))
+    stems = set(map(stem, lone))
+    if not stems:
+        return np.zeros(len(new), bool)
+    return np.fromiter((stem(name) in stems for name in new.names), bool, len(new))
+
+
+def _unpaired(partners: Ints, old_count: int) -> Ints:
+    is_unpaired = np.ones(old_count, bool)
+    is_unpaired[partners[partners != ABSENT]] = False
+    return np.flatnonzero(is_unpaired).astype(np.int32)
+
+
+def _judged(old: Traits, new: Traits, partners: Ints) -> PairedNodes:
+    may_differ = ~are_alike(old.columns, new.columns, partners)
+    may_differ[list(new.values)] = True
+    candidates = np.flatnonzero(may_differ & (partners != ABSENT)).tolist()
+    changed = [node for node in candidates if _differs(old, new, partners, node)]
+    added = np.flatnonzero(partners == ABSENT).astype(np.int32)
+    return PairedNodes(partners, changed, _unpaired(partners, len(old.columns)), added)
+
+
+def _differs(old: Traits, new: Traits, partners: Ints, node: int) -> bool:
+    partner = partners.item(node)
+    if old.content(partner) != new.content(node):
+        return True
+    reads = {link._replace(node=partners.item(link.node)) for link in new.inputs(node)}
+    return reads != set(old.inputs(partner)) or _output_names(old, partner) != _output_names(new, node)
+
+
+def _output_names(traits: Traits, node: int) -> list[str]:
+    columns = traits.columns
+    edges = range(columns.fanin_starts[node], columns.fanin_starts[node + 1])
+    spellings = [columns.edges.spelling[edge] for edge in edges if columns.edges.output_index[edge] != CONTROL]
+    return list(map(output_name, spellings))
+
+
+def _cost(old: Traits, new: Traits, paired: PairedNodes) -> int:
+    """How many nodes a reader would be shown. Another number in a name is no news, but another name is."""
+    nodes = np.flatnonzero(paired.partners != ABSENT)
+    names = zip(pick(old.columns.names, paired.partners[nodes]), pick(new.columns.names, nodes), strict=True)
+    renamed_count = sum(before != after and stem(before) != stem(after) for before, after in names)
+    return len(paired.changed) + len(paired.removed) + len(paired.added) + renamed_count

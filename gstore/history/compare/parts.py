@@ -1,0 +1,48 @@
+"""How two states differ in all that is no node and no variable, in words."""
+
+from collections.abc import Iterator
+
+from gstore.history.compare.diff import Change
+from gstore.history.compare.differences import Differences
+from gstore.tf.parts import FINGERPRINT, Part, PartKind
+from gstore.tf.signatures import describe_tensor
+from gstore.tf.state import State
+
+
+def other_changes(old: State, new: State, found: Differences) -> list[Change]:
+    """New values for tensors are left to the variables."""
+    renamed = {name: now for name, now in found.renaming.moves.items() if name in old.library and now in new.library}
+    changes = [Change("function", name, renamed[name], "renamed") for name in sorted(renamed)]
+    headers_told_of = {Part(PartKind.FUNCTION, name) for name in (*renamed, *renamed.values())}
+    for part in found.parts:
+        if part.kind is not PartKind.TENSOR and part not in headers_told_of:
+            changes += _signature_changes(old, new, part) or [part_change(old, new, part)]
+    for body in found.reordered:
+        changes.append(Change(f"node order of function {body!r}" if body else "node order", None, None, "changed"))
+    return changes
+
+
+def part_change(old: State, new: State, part: Part) -> Change:
+    note = "changed"
+    if part != FINGERPRINT and not old.reader.digest(part.key):
+        note = "added"
+    elif part != FINGERPRINT and not new.reader.digest(part.key):
+        note = "removed"
+    label = "versions and other fields" if part.kind is PartKind.GRAPH else part.label
+    return Change(label, None, None, note)
+
+
+def _signature_changes(old: State, new: State, part: Part) -> list[Change]:
+    if part.kind is not PartKind.SIGNATURE:
+        return []
+    before = dict(_signature_tensors(old, part.name))
+    after = dict(_signature_tensors(new, part.name))
+    differing = [field for field in before | after if before.get(field) != after.get(field)]
+    return [Change(f"{part.label} {field}", before.get(field), after.get(field)) for field in differing]
+
+
+def _signature_tensors(state: State, key: str) -> Iterator[tuple[str, str]]:
+    if key in state.signatures:
+        signature = state.signatures[key]
+        for role, infos in (("input", signature.inputs), ("output", signature.outputs)):
+            yield from ((f"{role} {name!r}", describe_tensor(infos[name])) for name in sorted(infos))

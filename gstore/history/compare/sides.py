@@ -1,0 +1,63 @@
+"""One side of a comparison: a state of a graph, one of its functions, or a file."""
+
+from os import PathLike
+from typing import NamedTuple
+
+from gstore.core.rows import MAIN
+from gstore.history.compare import describe
+from gstore.history.compare.diff import Change, Diff
+from gstore.history.compare.differences import shared_delta
+from gstore.core.errors import Advice, NotFoundError
+from gstore.formats.read import read_model, read_ops
+from gstore.formats.sources import Source
+from gstore.history.compare.match_bodies import Bodies
+from gstore.history.compare.matching import Pairing
+from gstore.core.system.collector import collector_paused
+from gstore.tf.ops.registry import CustomOps
+from gstore.tf.state import Identity, State
+
+
+class Side(NamedTuple):
+    """A faulty file is compared as it would be repaired, and `faults` says what that hides."""
+
+    state: State
+    body: str = MAIN
+    faults: tuple[str, ...] = ()
+
+
+def diff(old: Source, new: Source, *, ops: Source | list[Source] | None = None) -> Diff:
+    """What differs between two models, each given as to `Store.load`. `ops` is as in `open`."""
+    custom = read_ops(ops)
+    return compare(file_side(old, custom), file_side(new, custom))
+
+
+def file_side(source: Source, ops: CustomOps) -> Side:
+    model = read_model(source, repair=True)
+    # A missing node gets a stand-in, which changes nothing that is exported.
+    faults = [str(fault) for fault in model.faults if fault.kind != "missing_fanin"]
+    name = str(source) if isinstance(source, str | PathLike) else "the file"
+    return Side(State(model.reader(), ops, Identity.apart(name)), faults=tuple(faults))
+
+
+def compare(old: Side, new: Side) -> Diff:
+    """A function is compared with the other side's function, or if that is a whole graph, with its own self there."""
+    with collector_paused():
+        if old.body == new.body == MAIN:
+            mended = [Change("fault in the file", fault, None) for fault in old.faults if fault not in new.faults]
+            made = [Change("fault in the file", None, fault) for fault in new.faults if fault not in old.faults]
+            return describe.diff(old.state, new.state, mended + made)
+        functions = Bodies(old.body or _counterpart(new, old.state), new.body or _counterpart(old, new.state))
+        return describe.function_diff(old.state, new.state, functions)
+
+
+def _counterpart(function: Side, other: State) -> str:
+    delta = shared_delta(function.state, other)
+    if delta is None:
+        names = {pair.old_name: name for name, pair in Pairing(function.state, other).bodies.items()}
+        name = names.get(function.body)
+    else:
+        name = delta.renaming.new(function.body)
+    if name is None or name not in other.library:
+        advice = Advice("give two functions' views, or two whole graphs")
+        raise NotFoundError.of("no_function", f"the other side has no function like {function.body!r}", advice=advice)
+    return name

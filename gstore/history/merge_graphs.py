@@ -1,0 +1,115 @@
+"""Merging another graph's work, or one revision of it."""
+
+from gstore.edit.edit_log import Edit
+from gstore.edit.workspace import Workspace
+from gstore.core.errors import Advice, ConflictError, Fault, FormatError, NotFoundError
+from gstore.history import attribution
+from gstore.history.find_authors import credits_for
+from gstore.history.merge import lineage, node_mapping
+from gstore.history.merge.branches import branch_at, with_their_order
+from gstore.history.merge.sides import Collision, Side, subject_of
+from gstore.history.merge.three_way import three_way
+from gstore.history.merge.node_mapping import Trail
+from gstore.core.reporting import warning
+from gstore.sql.read.revision_reader import RevisionReader
+from gstore.tf.parts import RULES
+
+_PREFER = Advice(
+    'settle it with prefer="ours" or "theirs", or edit one side first',
+    "settle it with --prefer ours or theirs, or edit one side first",
+)
+_REBASE_A_MODEL = Advice(
+    "to carry edits over to a new export use rebase(); prefer= would take one side's functions whole",
+    "to carry edits over to a new export use `gstore rebase`; --prefer would take one side's functions whole",
+)
+_REBASE = Advice(
+    "edit one side first, or run this graph's edits on the other with rebase()",
+    "edit one side first, or run this graph's edits on the other with `gstore rebase`",
+)
+_PICK_OR_REBASE = Advice("cherry_pick() and rebase() need none", "`gstore cherry-pick` and `gstore rebase` need none")
+
+
+def checked_side(prefer: str | None) -> Side | None:
+    if prefer is None:
+        return None
+    if prefer not in ("ours", "theirs"):
+        raise FormatError.of("bad_choice", f'prefer must be "ours" or "theirs", not {prefer!r:.40}')
+    return "ours" if prefer == "ours" else "theirs"
+
+
+def merge(workspace: Workspace, theirs: RevisionReader, prefer: Side | None) -> Edit:
+    """Merge from the latest revision that both build on."""
+    edit = {"do": "merge", **lineage.link_to(theirs)}
+    base = _merge_base(workspace, theirs)
+    branch, settled = take_changes(workspace, _trail_to(workspace, base), base, theirs, prefer)
+    workspace.is_worth_a_revision = bool(settled)  # so that they do not come up again
+    if settled:
+        edit |= {"prefer": prefer, "conflicts": len(settled)}
+    return edit | {"credits": attribution.as_json(credits_for(workspace, branch, theirs))}
+
+
+def _merge_base(workspace: Workspace, theirs: RevisionReader) -> RevisionReader:
+    ours = workspace.overlay.head.without_lock()
+    bases = lineage.merge_bases(ours, theirs)
+    if not bases:
+        problem = f"{ours.graph.name!r} and {theirs.graph.name!r} have no history in common"
+        raise NotFoundError.of("unrelated", problem, advice=_PICK_OR_REBASE)
+    base, *others = bases
+    if others:
+        problem = (
+            f"each side has merged the other, so a change that was undone since {lineage.label(others[0])} may return"
+        )
+        workspace.warnings.append(warning("crossed_merges", problem, advice=Advice("look at the diff of this merge")))
+    return base
+
+
+def cherry_pick(workspace: Workspace, picked: RevisionReader, prefer: Side | None) -> Edit:
+    """Merge one revision, with the one before it as the base."""
+    if picked.revision == 1:
+        raise NotFoundError.of("no_revision", f"revision 1 made {picked.graph.name!r}, and is no change to pick")
+    base = picked.at(picked.revision - 1)
+    take_changes(workspace, _trail_to(workspace, base), base, picked, prefer)
+    return {"do": "cherry_pick", **lineage.link_to(picked)}
+
+
+def _trail_to(workspace: Workspace, base: RevisionReader) -> Trail:
+    return node_mapping.trail(workspace.overlay.head.without_lock(), base, workspace.state.custom_ops)
+
+
+def take_changes(
+    workspace: Workspace, to_base: Trail, base: RevisionReader, theirs: RevisionReader, prefer: Side | None
+) -> tuple[Workspace, list[Collision]]:
+    """Merge what differs from `base` to `theirs`. Returns the latter as a branch, and what `prefer` has settled."""
+    ops = workspace.state.custom_ops
+    rules_before = workspace.overlay.digest(RULES.key)
+    their_trail = node_mapping.trail(base, theirs, ops)
+    base_branch = branch_at(workspace, workspace, base.state(ops), to_base)
+    their_state = theirs.state(ops)
+    their_branch = branch_at(workspace, base_branch, their_state, their_trail)
+    with_their_order(their_branch, their_state, their_trail.resorted)
+
+    collisions, unsettled, whole_interface = three_way(workspace, base_branch, their_branch, prefer or "ours")
+    conflicts = [collision.conflict for collision in collisions]
+    if collisions and prefer is None:
+        advice = _REBASE_A_MODEL if whole_interface else _PREFER
+        raise ConflictError(*(_fault(collision, advice) for collision in collisions), conflicts=conflicts)
+    if unsettled:
+        faults = [_unsettled_fault(fault, prefer or "ours") for fault in unsettled]
+        raise ConflictError(*faults, conflicts=conflicts)
+    if rules_before != workspace.overlay.digest(RULES.key):
+        workspace.warnings.append(warning("rules_changed", f"this takes over the rules of {lineage.label(theirs)}"))
+    return their_branch, collisions
+
+
+def _unsettled_fault(fault: Fault, prefer: Side) -> Fault:
+    return Fault("conflict", f"with {prefer} preferred, {fault.message}", fault.nodes, fault.function, advice=_REBASE)
+
+
+def _fault(collision: Collision, advice: Advice) -> Fault:
+    conflict = collision.conflict
+    base, ours, theirs = (text or "absent" for text in (conflict.base, conflict.ours, conflict.theirs))
+    message = f"{subject_of(conflict)}: base {base}, ours {ours}, theirs {theirs}"
+    if collision.problem:
+        message = f"{collision.problem} ({message})"
+    nodes = () if conflict.node is None else (conflict.node,)
+    return Fault("conflict", message, nodes, conflict.function, advice=advice)

@@ -1,0 +1,117 @@
+"""Push and pull: one graph goes to another store, with the revisions and tags that it lacks there."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from gstore.core.rows import Delta
+from gstore.core.errors import Advice, ConflictError, Fault, MutationError, StoreError
+from gstore.history import creation
+from gstore.history.merge import lineage
+from gstore.analysis.checks.new_violations import Change, new_breaches
+from gstore.analysis.checks.rules import rules_of
+from gstore.sql import catalog, tables
+from gstore.sql.read import changes
+from gstore.sql.catalog import GraphRecord
+from gstore.sql.database import Database
+from gstore.sql.identity_check import lost_revision
+from gstore.sql.read.revision_reader import RevisionReader, reader_at_head
+from gstore.sql.audit.row_digests import UNREADABLE
+from gstore.sql.session import Session
+from gstore.sql.transfer.revisions import copy_revisions
+from gstore.sql.transfer.shared_rows import not_as_sent
+from gstore.core.system.collector import collector_paused
+from gstore.tf.parts import RULES
+
+
+class Received(NamedTuple):
+    graph: GraphRecord
+    revision: int | None  # its new head, if it got any revision
+
+
+class Options(NamedTuple):
+    """`Graph.push` explains them."""
+
+    force_tags: bool
+    lift_rules: bool
+
+
+def send(source: Database, graph: GraphRecord, target: Database, name: str, options: Options) -> Received:
+    """It is one transaction of the target, which reads one state of the source."""
+    creation.check_name(name)
+    with collector_paused(), target.transaction(name) as writing, source.reading() as reading:
+        sent = reader_at_head(source, reading, graph)
+        if sent.at(1).anchor != graph.first:
+            raise lost_revision(graph.name, 1)
+        log_goes_past_head = catalog.digest_of(reading, graph, sent.revision + 1) is not None
+        if log_goes_past_head:
+            raise not_as_sent(f"the head of {graph.name!r}")
+        tags = _sealed_tags(reading, graph)
+        existing = catalog.find_graph(writing, name)
+        before = existing and reader_at_head(target, writing, existing)
+        if before:
+            _refuse_other_history(sent, before)
+        own_tags = catalog.read_tags(writing, existing) if existing else {}
+        if not options.force_tags:
+            _refuse_moved_tags(tags, own_tags, target)
+        received = existing or catalog.insert_graph(writing, name, graph.origin)._replace(birth=graph.birth)
+        has_news = before is None or before.revision < sent.revision
+        if has_news:
+            after, delta = copy_revisions(sent, target, writing, received, before)
+            if before and delta and before.digest(RULES.key) and not options.lift_rules:
+                _hold_to_the_rules(before, after, delta)
+        if own_tags | tags != own_tags:
+            catalog.write_state(writing, received, tables.LIVE, own_tags | tags)
+    return Received(received, sent.revision if has_news else None)
+
+
+def _sealed_tags(session: Session, graph: GraphRecord) -> dict[str, int]:
+    """No revision's digest covers them, and the receiver would seal whatever came."""
+    with suppress(*UNREADABLE):
+        tags = catalog.read_tags(session, graph)
+        if catalog.is_sealed(session, graph, tags):
+            return tags
+    raise not_as_sent(f"the name, the origin or a tag of {graph.name!r}")
+
+
+def _refuse_other_history(sent: RevisionReader, there: RevisionReader) -> None:
+    shared = lineage.shared_revisions(sent, there)
+    name, store = there.graph.name, there.database.label
+    if shared == 0:
+        problem = f"the graph {name!r} in {store!r} is another one, with a history of its own"
+        raise StoreError.of("exists", problem, advice=Advice("give another name=", "give another name with --as"))
+    if shared < min(sent.revision, there.revision):
+        problem = f"{name!r} has other revisions after {shared} in {store!r} than in {sent.database.label!r}"
+        advice = Advice(
+            "pull() the other store's graph under another name, merge() yours into that, and push() that back",
+            "pull the other store's graph with --as and another name, merge yours into that, and push that back",
+        )
+        raise ConflictError.of("diverged", problem, advice=advice)
+
+
+def _hold_to_the_rules(before: RevisionReader, after: RevisionReader, delta: Delta) -> None:
+    """Each revision was held to the rules of its time, so only a change of rules can have let a breach in."""
+    versions = changes.part_versions(after.reads, after.graph.main)
+    rules_changed = any(each.row.key == RULES.key and each.until > before.revision for each in versions)
+    change = Change(before.state({}), after.state({}), delta, copies={})
+    if rules_changed and (faults := new_breaches(change, rules_of(before))):
+        advice = Advice(
+            "the sender has changed the rules; accept that with lift_rules=True",
+            "the sender has changed the rules; accept that with --lift-rules",
+        )
+        raise MutationError(*(replace(fault, advice=advice) for fault in faults))
+
+
+def _refuse_moved_tags(sent: dict[str, int], own: dict[str, int], target: Database) -> None:
+    """Raise if the receiver has one of the sent tags on another revision."""
+    advice = Advice(
+        "nothing was sent; move it with force_tags=True, or make the two agree first",
+        "nothing was sent; move it with --force-tags, or make the two agree first",
+    )
+    faults = []
+    for name, revision in sent.items():
+        if own.get(name, revision) != revision:
+            problem = f"the tag {name!r} is on revision {own[name]} in {target.label!r}, and is sent for {revision}"
+            faults.append(Fault("tags_differ", problem, advice=advice))
+    if faults:
+        raise ConflictError(*faults)

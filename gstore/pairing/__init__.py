@@ -1,1 +1,0 @@
-"""Which function, node and variable of one state is which of another."""

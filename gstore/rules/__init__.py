@@ -1,1 +1,0 @@
-"""Rules that a graph is held to, as a database is to its constraints."""

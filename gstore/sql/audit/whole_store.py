@@ -1,0 +1,202 @@
+"""Recomputing every hash in a store from its rows, to find those that gstore did not write."""
+
+import hashlib
+from dataclasses import replace
+from itertools import chain, groupby
+from operator import itemgetter
+from typing import NamedTuple
+
+from sqlalchemy import ClauseElement, bindparam, select
+
+from gstore.core.errors import Fault, StoreError
+from gstore.core.reporting import report
+from gstore.sql.read import bulk
+from gstore.sql import catalog
+from gstore.sql.blobs import interning
+from gstore.sql import tables as t
+from gstore.sql.audit.blobs import audit_blobs
+from gstore.sql.catalog import GraphRecord
+from gstore.sql.digest import RevisionDigest
+from gstore.sql.audit.row_digests import UNREADABLE, RowDigests
+from gstore.sql.read.scans import orphan_faults, page_size, scan
+from gstore.sql.session import Session
+from gstore.sql.statements import Statement, Syntax, const
+from gstore.sql.tables import Table
+
+_NO_DIGEST = bytes(32)
+_OWNER = itemgetter(0)  # of an attribute value
+
+
+class _Chain(NamedTuple):
+    altered: set[int]  # revisions
+    head_digest: str
+
+
+class _GraphRow(NamedTuple):
+    id: int
+    name: str
+    main: int
+    head: int
+    origin: str
+    state: int
+    seal: str
+
+    @property
+    def record(self) -> GraphRecord:
+        return GraphRecord(self.id, self.name, self.main, self.origin)
+
+
+@Statement
+def _body_rows(syntax: Syntax, table: Table) -> ClauseElement:
+    until = table.c.until if "until" in table.columns else const(0)
+    content = [table.c[name] for name in t.CONTENT[table]]
+    return select(table.c.since, until, *content).where(table.c.body == bindparam("body"))
+
+
+@Statement
+def _log(syntax: Syntax) -> ClauseElement:
+    return select(t.revisions.core).where(t.revisions.c.graph == bindparam("graph")).order_by(t.revisions.c.number)
+
+
+class Audit:
+    """One pass over the store. A damaged shared row also spoils the digest of the revision that first used it."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.heads: dict[str, str] = {}  # the digest of each graph's head
+        self.digests: set[str] = set()  # of every revision
+        self._graph_faults: list[Fault] = []
+        self._store_faults: list[Fault] = []
+        self._sound_blobs: set[str] = set()
+        self._set_digests: dict[int, bytes] = {}
+        self._used_sets: set[int] = set()
+        self._used_blobs: set[str] = set()
+
+    def run(self) -> list[Fault]:
+        self._check_blobs()
+        self._check_sets()
+        graphs = [_GraphRow(*row) for row in scan(self._session, t.graphs)]
+        for graph in graphs:
+            report(f"Verifying {graph.name}")
+            try:
+                self._check_graph(graph)
+            except UNREADABLE:
+                problem = f"a row of graph {graph.name!r} holds a value of the wrong type"
+                self._graph_faults.append(Fault("altered", problem))
+        self._check_owners(graphs)
+        self._check_use(graphs)
+        return self._graph_faults + self._store_faults
+
+    def _altered(self, problem: str) -> None:
+        self._store_faults.append(Fault("altered", problem))
+
+    def _check_blobs(self) -> None:
+        blobs = audit_blobs(self._session)
+        self._sound_blobs = blobs.sound
+        self._used_blobs |= blobs.holders
+        for problem in blobs.problems:
+            self._altered(problem)
+
+    def _check_sets(self) -> None:
+        values = {}
+        for number, rows in groupby(scan(self._session, t.attr_values), _OWNER):
+            values[number] = [interning.ValueRow(*fields) for _, *fields in rows]
+        for number, lookup, data in scan(self._session, t.attr_sets):
+            self._check_set(number, lookup, data, values.pop(number, []))
+        if values:
+            self._altered("there are attribute values that belong to no set")
+
+    def _check_set(self, number: int, lookup: int, data: bytes, values: list[interning.ValueRow]) -> None:
+        blobs = {value.blob for value in values} - {""}
+        self._used_blobs |= blobs
+        self._set_digests[number] = _NO_DIGEST
+        try:
+            digest = hashlib.sha256(data).digest()
+            is_sound = lookup == interning.lookup_hash(digest) and values == interning.value_rows(data)
+        except UNREADABLE:
+            is_sound = False
+        if not is_sound:
+            self._altered(f"attribute set {number} does not match its hash or its listed values")
+        elif blobs <= self._sound_blobs:
+            self._set_digests[number] = digest
+
+    def _check_graph(self, graph: _GraphRow) -> None:
+        digests = RowDigests(self._set_digest, self._blob_digest)
+        for body, body_id in catalog.body_ids(self._session, graph.record).items():
+            counts = [self._add_rows(digests, body, body_id, table) for table in t.BODY_TABLES]
+            if not any(counts):
+                self._altered(f"graph {graph.name!r} lists a body {body!r} that has no rows")
+
+        altered, head_digest = self._follow_log(graph, digests.by_revision)
+        if altered:
+            problem = (
+                f"revision {min(altered)} of graph {graph.name!r} is the first that does not match its digest:"
+                " its rows or its log entry were changed outside gstore"
+            )
+            self._graph_faults.append(Fault("altered", problem))
+        elif graph.state == t.LIVE:
+            self.heads[graph.name] = head_digest
+            self._check_structure(graph.record, graph.head)
+        tags = catalog.read_tags(self._session, graph.record)
+        if graph.seal != catalog.seal(graph.record, graph.state, tags):
+            self._altered(f"the name, origin or tags of graph {graph.name!r} were changed outside gstore")
+
+    def _follow_log(self, graph: _GraphRow, digests: dict[int, RevisionDigest]) -> _Chain:
+        """Compare each entry of the log with the rows of its revision, which are taken out of `digests`."""
+        altered = set()
+        parent = ""
+        expected = 1 if graph.state == t.LIVE else graph.head  # a dropped graph keeps only its last entry
+        entries = chain.from_iterable(self._session.pages(_log, page_size(t.revisions), graph=graph.id))
+        for _, number, time, author, message, program, digest, edits in entries:
+            rows = digests.pop(number, RevisionDigest())
+            computed = rows.finish(parent, number, time, author, message, program, edits)
+            if number != expected or computed != digest:
+                altered.add(min(number, expected))
+            parent = digest
+            expected = number + 1
+            self.digests.add(digest)
+        altered.update(digests)  # revisions that have rows and no entry
+        if expected != graph.head + 1:
+            altered.add(min(expected, graph.head + 1))
+        return _Chain(altered, parent)
+
+    def _check_structure(self, graph: GraphRecord, head: int) -> None:
+        """Names are unique, and every edge joins two different nodes that exist."""
+        for body in catalog.body_ids(self._session, graph).values():
+            try:
+                edges = bulk.read_columns(self._session, graph, body, head, None).edges
+            except StoreError as error:
+                self._graph_faults += [replace(fault, advice=None) for fault in error.faults]  # which is to verify
+                return
+            if (edges.src == edges.dst).any():
+                self._graph_faults.append(Fault("damaged", f"a node of graph {graph.name!r} is its own input"))
+
+    def _add_rows(self, digests: RowDigests, body: str, body_id: int, table: Table) -> int:
+        """Returns how many a body has in one table."""
+        rows = self._session.rows(_body_rows(table), body=body_id)
+        digests.add(body, table, rows)
+        return len(rows)
+
+    def _set_digest(self, number: int) -> bytes:
+        """An unsound set or blob is left blank, which spoils the digest of its revision."""
+        self._used_sets.add(number)
+        return self._set_digests.get(number, _NO_DIGEST)
+
+    def _blob_digest(self, digest: str) -> str:
+        self._used_blobs.add(digest)
+        return digest if digest in self._sound_blobs else ""
+
+    def _check_owners(self, graphs: list[_GraphRow]) -> None:
+        body_ids = {number for number, *_ in scan(self._session, t.bodies)}
+        for table in t.BODY_TABLES:
+            self._store_faults += orphan_faults(self._session, table, "body", body_ids)
+        graph_ids = {graph.id for graph in graphs}
+        for table in (t.bodies, t.revisions, t.tags):
+            self._store_faults += orphan_faults(self._session, table, "graph", graph_ids)
+
+    def _check_use(self, graphs: list[_GraphRow]) -> None:
+        unused_sets = self._set_digests.keys() - self._used_sets
+        unused_blobs = self._sound_blobs - self._used_blobs
+        awaits_sweep = any(graph.state == t.DROPPED for graph in graphs)  # a drop that could not sweep leaves such rows
+        if (unused_sets or unused_blobs) and not awaits_sweep:
+            self._altered("there are attribute sets or blobs that no revision uses")

@@ -1,0 +1,1 @@
+"""Attribute sets and blobs, which all graphs share by content. Start at `interning.py`."""

@@ -1,0 +1,1 @@
+"""Reading committed revisions. Start at `revision_reader.py`."""

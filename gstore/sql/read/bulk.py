@@ -1,0 +1,198 @@
+"""Reading a whole body into columns. Each column comes back as one text, since a million Python rows are slow."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import ClauseElement, FunctionFilter, Text, bindparam, cast, literal_column, select
+
+from gstore.core.arrays import ABSENT, Coded, Ints, ints, inverse, pick
+from gstore.core.columns import Columns, Edges, arrangement, edge_keys
+from gstore.core.inputs import CONTROL
+from gstore.core.names import Names
+from gstore.core.rows import StandIn
+from gstore.core.errors import StoreError
+from gstore.sql import catalog
+from gstore.sql.blobs import interning
+from gstore.sql import tables as t
+from gstore.sql.catalog import GraphRecord
+from gstore.sql.database import VERIFY
+from gstore.sql.read.selects import BODY, at_revision
+from gstore.sql.session import Reads, Row
+from gstore.sql.statements import Expression, Statement, Syntax, const
+from gstore.sql.tables import Table
+from gstore.core.system.collector import collector_paused
+from gstore.core.system.threads import alongside
+
+_TEXTS_PER_STATEMENT = 250_000
+
+# The aggregates are most of the cost. So two small numbers share one, as `first * step + second`, and a number that
+# is usually close to another goes as the difference.
+_OP_STEP = len(StandIn)
+_OUTPUT_STEP = 2**31
+
+
+class _Nodes(NamedTuple):
+    """Nodes as they are stored, with ids in place of their names, labels and attribute sets."""
+
+    ids: Ints
+    names: Ints
+    ops: Ints
+    devices: Ints
+    attrs: Ints
+    stand_ins: Ints
+
+
+@Statement
+def _nodes(syntax: Syntax) -> ClauseElement:
+    node = t.nodes.c
+    numbers = [node.id, node.name - node.id, node.op * const(_OP_STEP) + node.stand_in, node.device, node.attrs]
+    return at_revision(t.nodes, select(*map(syntax.joined_numbers, numbers)))
+
+
+@Statement
+def _regular_edges(syntax: Syntax) -> ClauseElement:
+    """The last column lists the edges that have a spelling, each as "dst pos spelling"."""
+    edge = t.regular_edges.c
+    numbers = [edge.dst, edge.src - edge.dst, edge.port * const(_OUTPUT_STEP) + edge.pos]
+    space = literal_column("' '", Text)
+    entries = syntax.json_list(cast(edge.dst, Text) + space + cast(edge.pos, Text) + space + edge.spelling)
+    spelled: Expression = FunctionFilter(entries, edge.spelling != literal_column("''"))  # type: ignore[arg-type]
+    return at_revision(t.regular_edges, select(*map(syntax.joined_numbers, numbers), spelled))
+
+
+@Statement
+def _control_edges(syntax: Syntax) -> ClauseElement:
+    edge = t.control_edges.c
+    numbers = [edge.dst, edge.src - edge.dst, edge.pos]
+    return at_revision(t.control_edges, select(*map(syntax.joined_numbers, numbers)))
+
+
+@Statement
+def _texts(syntax: Syntax, table: Table) -> ClauseElement:
+    text = t.TEXT[table]
+    in_range = table.c.id.between(bindparam("low"), bindparam("high"))
+    page = select(table.c[text]).where(table.c.body == BODY, in_range).order_by(table.c.id).subquery()
+    return select(syntax.json_list(page.c[text]))
+
+
+def read_columns(
+    reads: Reads, graph: GraphRecord, body: int, revision: int, order: Ints | None, size: int = 0
+) -> Columns:
+    """Read a body. A large `size`, which is about its number of nodes, spreads the work over threads.
+
+    Each of those needs a connection of its own.
+    """
+    with collector_paused(), alongside(partial(_read_edges, reads, body, revision), size) as edges:
+        nodes = _read_nodes(reads, body, revision, order)
+        with alongside(partial(_read_attrs, reads, nodes.attrs), size) as attrs:
+            names = _read_texts(reads, t.names, body)
+            labels = _read_texts(reads, t.labels, body)
+    catalog.head(reads, graph)  # all of the above is whole only if the graph is still there
+
+    try:
+        placed = _between_positions(edges(), nodes, len(names))
+        if None in attrs().values:
+            raise LookupError("an attribute set is missing")
+        return Columns(
+            nodes.ids,
+            Names.of(pick(names, nodes.names)),
+            Coded(labels, nodes.ops),
+            Coded(labels, nodes.devices),
+            attrs(),
+            nodes.stand_ins,
+            placed if order is None else placed.sorted(),
+        )
+    except LookupError:
+        problem = f"the rows of {graph.name!r} at revision {revision} do not form a graph"
+        raise StoreError.of("damaged", problem, advice=VERIFY) from None
+
+
+def _between_positions(edges: Edges, nodes: _Nodes, name_count: int) -> Edges:
+    """Put the nodes' positions in place of ids. Raises LookupError if the rows do not fit together."""
+    by_id = inverse(nodes.ids, int(nodes.ids.max(initial=0)) + 1)
+    by_name = inverse(nodes.names, name_count)
+    if np.count_nonzero(by_name != ABSENT) < len(nodes.ids):
+        raise LookupError("two nodes have one name")
+    dst = by_id[edges.dst]
+    src = by_name[edges.src]
+    if ABSENT in dst or ABSENT in src:
+        raise LookupError("an edge has a loose end")
+    return replace(edges, dst=dst, src=src)
+
+
+def _by_column(arms: Sequence[Row]) -> Iterator[Sequence[str | None]]:
+    """A statement gives one row for the live rows and one for the closed. Pair up their texts."""
+    return zip(*arms, strict=True)
+
+
+def _numbers(texts: Sequence[str | None], dtype: type[np.integer[Any]] = np.int32) -> NDArray[Any]:
+    return np.fromstring(",".join(filter(None, texts)), dtype, sep=",")
+
+
+def _read_nodes(reads: Reads, body: int, revision: int, order: Ints | None) -> _Nodes:
+    arms = reads.rows(_nodes, body=body, revision=revision)
+    ids, name_offsets, ops_and_stand_ins, devices, set_ids = map(_numbers, _by_column(arms))
+    ops, stand_ins = np.divmod(ops_and_stand_ins, _OP_STEP)
+    unordered = _Nodes(ids, ids + name_offsets, ops, devices, set_ids, stand_ins)
+    in_order = arrangement(ids, order)
+    return _Nodes(*(column[in_order] for column in unordered))
+
+
+def _read_attrs(reads: Reads, set_ids: Ints) -> Coded[Any]:
+    """The attribute sets with these ids. One that is not there comes as None."""
+    distinct, codes = np.unique(set_ids, return_inverse=True)
+    wanted = distinct.tolist()
+    found = interning.read_sets(reads, wanted)
+    return Coded(list(map(found.get, wanted)), codes.astype(np.int32))
+
+
+def _read_texts(reads: Reads, table: Table, body: int) -> list[str]:
+    """All the names or labels of a body. Their ids have no gaps, so each is at the index of its id."""
+    texts: list[str] = []
+    while True:
+        low = len(texts)
+        [(page,)] = reads.rows(_texts(table), body=body, low=low, high=low + _TEXTS_PER_STATEMENT - 1)
+        texts += json.loads(page or "[]")
+        if len(texts) < low + _TEXTS_PER_STATEMENT:
+            return texts
+
+
+def _read_edges(reads: Reads, body: int, revision: int) -> Edges:
+    """Sorted edges whose `dst` is still a node's id, and whose `src` is a name's."""
+    arms = reads.rows(_regular_edges, body=body, revision=revision)
+    dst_texts, offset_texts, slot_texts, spelling_texts = _by_column(arms)
+    dst = _numbers(dst_texts)
+    src = dst + _numbers(offset_texts)
+    output_index, pos = np.divmod(_numbers(slot_texts, np.int64), _OUTPUT_STEP)
+
+    arms = reads.rows(_control_edges, body=body, revision=revision)
+    control_dst, control_offsets, control_pos = map(_numbers, _by_column(arms))
+
+    edges = Edges(
+        np.concatenate((dst, control_dst)),
+        np.concatenate((pos.astype(np.int32), control_pos)),
+        np.concatenate((src, control_dst + control_offsets)),
+        np.concatenate((output_index.astype(np.int32), np.full(len(control_dst), CONTROL, np.int32))),
+        Coded([""], np.zeros(len(dst) + len(control_dst), np.int32)),
+    )
+    spelled = [entry for text in spelling_texts for entry in json.loads(text or "[]")]
+    return _with_spellings(edges.sorted(), spelled)
+
+
+def _with_spellings(edges: Edges, entries: list[str]) -> Edges:
+    """Give sorted edges their spellings, from entries of the form "dst pos spelling"."""
+    if not entries:
+        return edges
+    dst, pos, texts = zip(*(entry.split(" ", 2) for entry in entries), strict=True)
+    is_control = np.zeros(len(entries), bool)
+    spelled_keys = edge_keys(ints(map(int, dst)), is_control, ints(map(int, pos)))
+    places = np.searchsorted(edge_keys(edges.dst, edges.is_control, edges.pos), spelled_keys)
+    spellings = Coded.of(texts)
+    codes = np.zeros(len(edges), np.int32)
+    codes[places] = spellings.codes + 1  # code 0 is for no spelling
+    return replace(edges, spelling=Coded(["", *spellings.values], codes))

@@ -1,0 +1,60 @@
+"""Reading many small functions at once. One by one, each takes ten statements, whatever its size."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from sqlalchemy import ClauseElement, func, select
+
+from gstore.core.arrays import Ints, ints, pick
+from gstore.core.columns import Columns, arrangement
+from gstore.core.rows import Edge, NodeRow
+from gstore.sql import tables as t
+from gstore.sql.read.selects import edge_columns, lasting, node_columns
+from gstore.sql.session import Reads
+from gstore.sql.statements import Statement, Syntax
+from gstore.sql.tables import Table
+
+_MOST_NODES = 200  # a larger body is quicker to read by its columns
+
+
+@Statement
+def _counts(syntax: Syntax) -> ClauseElement:
+    node = t.nodes.c
+    columns: list[Any] = [node.body, func.count()]
+    return lasting(t.nodes, select(*columns).where(syntax.among(node.body, "bodies")).group_by(node.body))
+
+
+@Statement
+def _rows(syntax: Syntax, table: Table) -> ClauseElement:
+    content = node_columns() if table is t.nodes else edge_columns(table)
+    return lasting(table, select(table.c.body, *content).where(syntax.among(table.c.body, "bodies")))
+
+
+def read(
+    reads: Reads, bodies: list[int], revision: int, order_of: Callable[[int], Ints | None]
+) -> Iterator[tuple[int, Columns]]:
+    """Those of the bodies that are small. One that is damaged is left out, for the usual reader to report."""
+    sizes: Counter[int] = Counter()
+    for body, count in reads.rows(_counts, bodies=bodies, revision=revision):
+        sizes[body] += count
+    small = [body for body, size in sizes.items() if size <= _MOST_NODES]
+    if not small:
+        return
+    nodes = defaultdict(list)
+    edges = defaultdict(list)
+    for body, *fields in reads.rows(_rows(t.nodes), bodies=small, revision=revision):
+        nodes[body].append(NodeRow(*fields))
+    for table in (t.regular_edges, t.control_edges):
+        for body, *fields in reads.rows(_rows(table), bodies=small, revision=revision):
+            edges[body].append(Edge(*fields))
+    for body, rows in nodes.items():
+        if any(None in row for row in rows):
+            continue
+        rows.sort()
+        if (order := order_of(body)) is not None:
+            rows = pick(rows, arrangement(ints(row.id for row in rows), order))
+        columns = Columns.of(rows, edges[body])
+        is_whole = len(columns.edges) == len(edges[body]) and len(set(columns.names)) == len(rows)
+        if is_whole:
+            yield body, columns

@@ -1,0 +1,1 @@
+"""Copying a graph, or a whole store, to another store. Start at `revisions.py`."""

@@ -1,0 +1,24 @@
+"""Copying a live store, row for row, to an empty one on either engine."""
+
+from gstore.core.errors import Advice, StoreError
+from gstore.core.reporting import report
+from gstore.sql.read import scans
+from gstore.sql import tables as t
+from gstore.sql.database import Database
+from gstore.sql.derived import upkeep
+
+
+def copy(source: Database, target: Database) -> None:
+    """Copy all rows. The target's tables are made in the same transaction, so a failed copy leaves no empty store."""
+    with target.migrating() as writing, source.reading() as reading:
+        is_empty = writing.exclude_other_writers() and not list(scans.scan(writing, t.graphs))
+        if not is_empty:
+            problem = f"{target.label!r} already holds graphs"
+            raise StoreError.of("exists", problem, advice=Advice("copy to a new store"))
+        target.restrict_permissions(source.mode_for_copies())
+        for table in t.COPIED_TABLES:
+            report(f"Copying {table.name.replace('_', ' ')}")
+            for page in scans.pages(reading, table):
+                writing.insert_rows(table, page)
+        writing.after_copy()
+        upkeep.fill_in(target, writing)

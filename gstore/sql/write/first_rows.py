@@ -1,0 +1,87 @@
+"""The rows of a graph's first revision, from whole columns. A node and its name get the id of its position."""
+
+from collections.abc import Mapping
+from itertools import repeat
+from typing import NamedTuple, TypeVar
+
+from gstore.core.arrays import ABSENT, Coded, Ints, ints, numbering, pick
+from gstore.core.blobs import Blobs
+from gstore.core.columns import Columns, Edges
+from gstore.core.in_memory import NO_COLUMNS
+from gstore.core.rows import Reference
+from gstore.sql.blobs import interning
+from gstore.sql import tables as t
+from gstore.sql.session import Column, Session
+from gstore.sql.write.revision_writer import RevisionWriter, reference_rows
+from gstore.core.system.threads import alongside
+
+T = TypeVar("T")
+
+
+class StoredSets(NamedTuple):
+    """The attribute sets of all bodies. `places` says where in the other two each set is."""
+
+    places: dict[bytes, int]
+    ids: Ints
+    digests: list[bytes]
+
+
+def write_names_and_sets(
+    writer: RevisionWriter,
+    session: Session,
+    bodies: Mapping[str, Columns],
+    references: Mapping[str, list[Reference]],
+    blobs: Blobs,
+) -> StoredSets:
+    """`references` may be to a body that has no nodes."""
+    with alongside(lambda: _sets_of(bodies), sum(map(len, bodies.values()))) as prepared:
+        for body, held in references.items():
+            _write_names(writer, body, bodies.get(body, NO_COLUMNS), held)
+    places, sets = prepared()
+    return StoredSets(places, ints(sets.intern(session, blobs)), sets.digests)
+
+
+def _sets_of(bodies: Mapping[str, Columns]) -> tuple[dict[bytes, int], interning.Sets]:
+    distinct = list(dict.fromkeys(data for columns in bodies.values() for data in columns.attrs.in_use()))
+    return {data: place for place, data in enumerate(distinct)}, interning.Sets(distinct).prepared()
+
+
+def _write_names(writer: RevisionWriter, body: str, columns: Columns, references: list[Reference]) -> None:
+    """Write the nodes' names, then those that only references hold, and the references."""
+    referred = {reference.name for reference in references}
+    name_ids = columns.positions(referred)
+    stale = sorted(referred - name_ids.keys())
+    name_ids |= {name: number for number, name in enumerate(stale, len(columns))}
+    names = columns.names + stale
+    writer.open(body, t.names, [range(len(names)), names])
+    writer.open_rows(body, t.name_references, reference_rows(references, name_ids))
+
+
+def write_nodes_and_edges(writer: RevisionWriter, body: str, columns: Columns, sets: StoredSets) -> None:
+    labels = numbering()
+    ops = _numbered(columns.ops, labels)
+    devices = _numbered(columns.devices, labels)
+    writer.open(body, t.labels, [range(len(labels)), list(labels)])
+
+    places = _numbered(columns.attrs, sets.places)
+    ids = range(len(columns))
+    content: list[Column] = [ids, ids, ops, devices, sets.ids[places], columns.stand_ins]
+    writer.open(body, t.nodes, content, hashed_as={"attrs": pick(sets.digests, places)})
+    _write_edges(writer, body, columns.edges)
+
+
+def _numbered(column: Coded[T], numbers: dict[T, int]) -> Ints:
+    """The number of each row's value. Only values that are in use are looked up, since `numbers` may grow by them."""
+    in_use = {value: numbers[value] for value in column.in_use()}
+    by_code: Ints = ints(map(in_use.get, column.values, repeat(ABSENT)))
+    return by_code.take(column.codes)
+
+
+def _write_edges(writer: RevisionWriter, body: str, edges: Edges) -> None:
+    is_control = edges.is_control
+    regular = edges.take(~is_control)
+    spellings = regular.spelling.tolist()
+    writer.open(body, t.regular_edges, [regular.dst, regular.pos, regular.src, regular.output_index, spellings])
+    if len(regular) < len(edges):
+        control = edges.take(is_control)
+        writer.open(body, t.control_edges, [control.dst, control.pos, control.src])

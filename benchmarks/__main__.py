@@ -1,6 +1,6 @@
 """Measure gstore, and what one would use in its place. Every task runs in a fresh process.
 
-    python scripts/benchmark [--nodes 1000000] [--postgres URL] [--chart FILE] [SUITE ...]
+    python benchmarks [--nodes 1000000] [--postgres URL] [--chart FILE] [SUITE ...]
 
 It needs the `bench` extra, and `models` needs tensorflow-cpu. Without a SUITE, all but `scale` run.
 """

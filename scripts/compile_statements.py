@@ -8,16 +8,28 @@ import json
 from collections.abc import Iterator
 from itertools import product, starmap
 
-from gstore.sql.blobs import blob_reads, interning
 from gstore.sql import catalog, identity_check
-from gstore.sql.read import changes, lookups, snapshots
-from gstore.sql.write import closing, revision_writer
 from gstore.sql import tables as t
+from gstore.sql.blobs import blob_reads, interning
 from gstore.sql.derived import blame_cache, head
 from gstore.sql.engines.sqlite import SqliteSession
+from gstore.sql.read import changes, lookups, snapshots
 from gstore.sql.statements import SHIPPED, Statement
+from gstore.sql.write import closing, revision_writer
 
-MODULES = (blame_cache, blob_reads, catalog, changes, closing, identity_check, head, lookups, interning, snapshots, revision_writer)
+MODULES = (
+    blame_cache,
+    blob_reads,
+    catalog,
+    changes,
+    closing,
+    identity_check,
+    head,
+    lookups,
+    interning,
+    snapshots,
+    revision_writer,
+)
 GRAPH_ROWS = (t.nodes, t.regular_edges, t.control_edges)
 # The values of each statement's option, unless its options are flags. With none, it is not shipped.
 OPTIONS = {

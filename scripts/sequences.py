@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))  # for the judges
+sys.path.append(str(Path(__file__).resolve().parent.parent / "tests/support"))  # for the judges
 
 from graphs import commit
 from loaders import assert_same, run_folder

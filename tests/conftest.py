@@ -1,6 +1,7 @@
 """Every test that takes `store` or `target` runs on a real SQLite file, and on PostgreSQL when there is a server."""
 
 import itertools
+import json
 import os
 import shlex
 import uuid
@@ -115,3 +116,16 @@ def invoke(tmp_path, monkeypatch):
         return result
 
     return invoked
+
+
+@pytest.fixture
+def run(invoke):
+    """As `invoke`, but gives the output: parsed if it is JSON, and the error if the command printed nothing else."""
+
+    def printed(line, status=0, stdin=None):
+        result = invoke(line, status, stdin)
+        if status and not result.stdout:
+            return result.stderr
+        return json.loads(result.stdout) if "--json" in line else result.stdout
+
+    return printed

@@ -13,8 +13,8 @@ from gstore.core.arrays import ABSENT, Ints, adjacency, compact_ints, ints
 from gstore.core.columns import Columns
 from gstore.core.errors import Advice, Fault, FrameError, NotFoundError, not_found
 from gstore.core.system.collector import collector_paused
-from gstore.tf.ops.families import ENTER, EXIT, LOOP_COND
 from gstore.core.values import Frame
+from gstore.tf.ops.families import ENTER, EXIT, LOOP_COND
 
 # Frames are numbered as they are found.
 _ROOT = 0

@@ -8,11 +8,11 @@ from itertools import chain
 
 import numpy as np
 
-from gstore.core import limits
 from gstore.analysis.subgraphs import Link, Patterns, SubgraphSignature
+from gstore.core import limits
 from gstore.core.columns import Columns
-from gstore.core.inputs import CONTROL
 from gstore.core.errors import Advice, StoreError
+from gstore.core.inputs import CONTROL
 from gstore.core.reporting import report
 from gstore.tf.state import State
 

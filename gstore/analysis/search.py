@@ -13,9 +13,9 @@ from gstore.core import attr_sets, attr_values, constants
 from gstore.core.arrays import ints, pick
 from gstore.core.blobs import Blobs
 from gstore.core.columns import arrangement
+from gstore.core.errors import FormatError
 from gstore.core.rows import NodeRow, StandIn
 from gstore.core.summaries import summarise
-from gstore.core.errors import FormatError
 from gstore.tf.state import State
 
 _WILDCARD = re.compile(r"[*?]")

@@ -8,19 +8,18 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, NamedTuple
 
-from gstore.core import limits
 from gstore.analysis.bounds import SIGNATURE_BUDGET
 from gstore.analysis.canonical import Links, OverBudget, canonical_order
-from gstore.core import attr_sets
+from gstore.core import attr_sets, limits
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns
+from gstore.core.errors import Advice
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.rows import MAIN
-from gstore.core.errors import Advice
+from gstore.core.values import DType
 from gstore.tf.ops.arguments import is_list
 from gstore.tf.ops.registry import Ops
 from gstore.tf.state import State
-from gstore.core.values import DType
 
 _RAISE_THE_BUDGET = Advice("raise budget=")
 

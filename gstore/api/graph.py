@@ -5,25 +5,22 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
-import gstore.core.errors  # binds `gstore`, which imports the names in annotations only when they are read
-from gstore.core.rows import MAIN
-from gstore.core.errors import MutationError, NotFoundError
-from gstore.history import revisions
-from gstore.history.revisions import RevisionLike, When
-from gstore.api.other_store import OpenStore, push_target
-from gstore.sql import catalog
-from gstore.sql.identity_check import Anchor
-from gstore.sql.engines.location import Target
-from gstore.sql.read.revision_reader import RevisionReader, graph_key
+import gstore
+from gstore import analysis, api, edit, history, tf
 from gstore.api.history_operations import HistoryStep, HistorySteps, Preview
+from gstore.api.other_store import OpenStore, push_target
+from gstore.api.view import View, body_of, state_of
+from gstore.core.errors import MutationError, NotFoundError
+from gstore.core.rows import MAIN
 from gstore.core.system.collector import collector_paused
 from gstore.core.values import Revision
-from gstore.api.view import View, body_of, state_of
-
-if TYPE_CHECKING:
-    from gstore.history.compare.sides import Side
+from gstore.history import revisions
+from gstore.history.revisions import RevisionLike, When
+from gstore.sql import catalog
+from gstore.sql.engines.location import Target
+from gstore.sql.identity_check import Anchor
+from gstore.sql.read.revision_reader import RevisionReader, graph_key
 
 
 class Graph(HistorySteps[int | None]):
@@ -86,14 +83,13 @@ class Graph(HistorySteps[int | None]):
         With `base`, writing a node that changed after that view is a ConflictError. With `overwrite`, taking an
         untouched node's name replaces that node. With `check`, a commit that adds to `View.check()` is refused.
         """
-        from gstore.edit import commit
-        from gstore.edit.context import Site
-        from gstore.history.entries import log_entry
-        from gstore.api.mutation import Mutation
-
-        options = commit.Options(self._base_anchor(base), overwrite, check, dry_run)
-        with commit.editing(self._database, self._record, self._ops, log_entry(message, author), options) as editor:
-            yield Mutation(editor, Site(editor.workspace, MAIN))
+        options = edit.commit.Options(
+            self._base_anchor(base), overwrite, dry_run, edit.review.before_commit.ReviewOptions(check)
+        )
+        with edit.commit.editing(
+            self._database, self._record, self._ops, history.entries.log_entry(message, author), options
+        ) as editor:
+            yield api.mutation.Mutation(editor, edit.context.Site(editor.workspace, MAIN))
 
     def _base_anchor(self, base: View | RevisionLike | None) -> Anchor | None:
         if not isinstance(base, View):
@@ -109,11 +105,11 @@ class Graph(HistorySteps[int | None]):
         return Preview(self._database, self._record, self._ops)
 
     def _take(self, step: HistoryStep) -> int | None:
-        from gstore.edit import commit
-        from gstore.history.entries import log_entry
-
-        entry = log_entry(step.message, step.author)
-        with commit.editing(self._database, self._record, self._ops, entry, step.options) as editor, collector_paused():
+        entry = history.entries.log_entry(step.message, step.author)
+        with (
+            edit.commit.editing(self._database, self._record, self._ops, entry, step.options) as editor,
+            collector_paused(),
+        ):
             editor.log.add_whole(step.work(editor.workspace))
         return editor.outcome.revision
 
@@ -133,27 +129,22 @@ class Graph(HistorySteps[int | None]):
 
         `author` and `message` match any part of the text, in either case.
         """
-        from gstore.history import log
-
         head = self._reader(None)
         with self._finding_in(head, function, may_be_gone=True) as body:
-            return log.log(head, self._ops, log.Filter(node, body, variable, author, message, since, until), limit)
+            return history.log.log(
+                head, self._ops, history.log.Filter(node, body, variable, author, message, since, until), limit
+            )
 
     @contextmanager
     def _finding_in(self, reader: RevisionReader, function: str, may_be_gone: bool = False) -> Iterator[str]:
         """Give the body that a user means. If the block misses a node there, say which body has it."""
-        from gstore.history import log
-        from gstore.tf import function_names
-
         state = reader.state(self._ops)
-        latest_name = log.latest_name(reader, function) if may_be_gone and function != MAIN else None
-        body = latest_name or function_names.resolve_body(state, function)
+        latest_name = history.log.latest_name(reader, function) if may_be_gone and function != MAIN else None
+        body = latest_name or tf.function_names.resolve_body(state, function)
         try:
             yield body
         except NotFoundError as error:
-            from gstore.analysis.flat.elsewhere import raise_with_place
-
-            raise_with_place(error, state, body, use="function={!r}")
+            analysis.flat.elsewhere.raise_with_place(error, state, body, use="function={!r}")
 
     def revision(self, revision: RevisionLike | None = None) -> Revision:
         """One entry of the log."""
@@ -164,11 +155,9 @@ class Graph(HistorySteps[int | None]):
         self, node: str, revision: RevisionLike | None = None, *, function: str = MAIN
     ) -> dict[str, gstore.Blame]:
         """For "name", "op", "device", each "input 0" and "control x", and each "attr T": who last set it."""
-        from gstore.history import blame
-
         reader = self._reader(revision)
         with self._finding_in(reader, function) as body:
-            return blame.blame(reader, body, node)
+            return history.blame.blame(reader, body, node)
 
     def diff(
         self,
@@ -176,20 +165,15 @@ class Graph(HistorySteps[int | None]):
         new: RevisionLike | View | Graph | os.PathLike[str] | None = None,
     ) -> gstore.Diff:
         """What differs between two revisions, views, graphs, or files given as `pathlib.Path`. None is the head."""
-        from gstore.history.compare import sides
+        return history.compare.sides.compare(self._side(old), self._side(new))
 
-        return sides.compare(self._side(old), self._side(new))
-
-    def _side(self, given: RevisionLike | View | Graph | os.PathLike[str] | None) -> Side:
-        from gstore.history.compare import sides
-        from gstore.history.compare.sides import Side
-
+    def _side(self, given: RevisionLike | View | Graph | os.PathLike[str] | None) -> history.compare.sides.Side:
         if isinstance(given, os.PathLike):
-            return sides.file_side(given, self._ops)
+            return history.compare.sides.file_side(given, self._ops)
         if isinstance(given, View):
-            return Side(state_of(given), body_of(given))
+            return history.compare.sides.Side(state_of(given), body_of(given))
         view = given.view() if isinstance(given, Graph) else self.view(given)
-        return Side(state_of(view))
+        return history.compare.sides.Side(state_of(view))
 
     def tag(self, name: str, revision: RevisionLike | None = None, *, force: bool = False) -> None:
         """Name a revision, by default the head. Only `force` moves a tag that exists."""
@@ -202,15 +186,11 @@ class Graph(HistorySteps[int | None]):
         self, name: str, revision: RevisionLike | None = None, *, message: str | None = None, author: str | None = None
     ) -> Graph:
         """Make a new graph whose revision 1 is a revision of this one. Attributes, tensors and files are shared."""
-        from gstore.history import creation
-        from gstore.history.entries import log_entry
-        from gstore.history.merge import lineage
-
-        creation.check_new_name(self._database, name)
+        history.creation.check_new_name(self._database, name)
         reader = self._reader(revision)
-        edit = {"do": "fork", **lineage.link_to(reader)}
-        entry = log_entry(message or f"Fork {self.name}@{reader.revision}", author, [edit])
-        return Graph(self._database, creation.fork(self._database, name, reader, entry), self._ops)
+        logged = {"do": "fork", **history.merge.lineage.link_to(reader)}
+        entry = history.entries.log_entry(message or f"Fork {self.name}@{reader.revision}", author, [logged])
+        return Graph(self._database, history.creation.fork(self._database, name, reader, entry), self._ops)
 
     def push(
         self,
@@ -228,9 +208,7 @@ class Graph(HistorySteps[int | None]):
         other store has on another revision, unless `force_tags` moves it. Only with `lift_rules` may the result break
         the rules that the graph has there.
         """
-        from gstore.history import push
-
         with push_target(target, self._database, create) as database:
             name = self.name if name is None else name
-            options = push.Options(force_tags, lift_rules)
-            return push.send(self._database, self._record, database, name, options).revision
+            options = history.push.Options(force_tags, lift_rules)
+            return history.push.send(self._database, self._record, database, name, options).revision

@@ -5,57 +5,43 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
-from gstore.core.rows import MAIN
+from gstore import edit, formats, history, tf
+from gstore.api.view import View, body_of, state_of
 from gstore.core.errors import Advice, NotFoundError
+from gstore.core.reporting import warn
+from gstore.core.rows import MAIN
+from gstore.core.system.collector import collector_paused
 from gstore.history import revisions
 from gstore.history.revisions import RevisionLike
-from gstore.core.reporting import warn
 from gstore.sql import catalog
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import AnchoredReads, Database
 from gstore.sql.identity_check import Anchor
 from gstore.sql.read.revision_reader import RevisionReader
-from gstore.core.system.collector import collector_paused
-from gstore.core.system.lazy import LazyModule
-from gstore.api.view import View, body_of, state_of
-
-if TYPE_CHECKING:
-    from gstore.history.compare.diff import Diff
-    from gstore.edit import commit
-    from gstore.edit.edit_log import Edit
-    from gstore.edit.workspace import Workspace
-    from gstore.formats import checkpoints, sources
-    from gstore.tf.ops import registry
-else:
-    checkpoints = LazyModule("gstore.formats.checkpoints")
-    registry = LazyModule("gstore.tf.ops.registry")
-    sources = LazyModule("gstore.formats.sources")
 
 R = TypeVar("R")
 Other: TypeAlias = "HistorySteps[Any] | View | str"  # a graph of the same store
 
 
 class HistoryStep(NamedTuple):
-    work: Callable[[Workspace], Edit]  # which returns its entry for the log
+    work: Callable[[edit.workspace.Workspace], edit.edit_log.Edit]  # which returns its entry for the log
     message: str
     author: str | None
     relies_on: Anchor | None = None
 
     @property
-    def options(self) -> commit.Options:
-        from gstore.edit import commit
-        from gstore.edit.review.commit_warnings import node_warnings
-
-        return commit.Options(relies_on=self.relies_on, is_by_verbs=False, warnings=[node_warnings])
+    def options(self) -> edit.commit.Options:
+        return edit.commit.Options(
+            relies_on=self.relies_on, review=edit.review.before_commit.ReviewOptions(is_by_verbs=False)
+        )
 
 
 class HistorySteps(ABC, Generic[R]):
     """What a Graph and its Preview share."""
 
-    def __init__(self, database: Database, record: GraphRecord, ops: registry.CustomOps) -> None:
+    def __init__(self, database: Database, record: GraphRecord, ops: tf.ops.registry.CustomOps) -> None:
         self._database = database
         self._record = record
         self._ops = ops
@@ -72,23 +58,19 @@ class HistorySteps(ABC, Generic[R]):
 
     def revert(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> R:
         """Undo one revision as a new one. Raises ConflictError where later work stands in the way."""
-        from gstore.history import undo
-
         anchor = self._resolve(revision)
-        work = partial(undo.revert, revision=anchor.revision)
+        work = partial(history.undo.revert, revision=anchor.revision)
         return self._take(HistoryStep(work, message or f"Revert revision {anchor.revision}", author, anchor))
 
     def restore(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> R:
         """Make the head equal to an old revision, as a new one."""
-        from gstore.history import undo
-
         anchor = self._resolve(revision)
-        work = partial(undo.restore, revision=anchor.revision)
+        work = partial(history.undo.restore, revision=anchor.revision)
         return self._take(HistoryStep(work, message or f"Restore revision {anchor.revision}", author, anchor))
 
     def update(
         self,
-        source: sources.Source,
+        source: formats.sources.Source,
         *,
         message: str | None = None,
         author: str | None = None,
@@ -96,16 +78,13 @@ class HistorySteps(ABC, Generic[R]):
         meta_graph: str | Collection[str] | None = None,
         repair: bool = False,
         follow_links: bool = False,
-        checkpoint: checkpoints.CheckpointPath | None = None,
+        checkpoint: formats.checkpoints.CheckpointPath | None = None,
     ) -> R:
         """Commit a file that another tool edited as the next revision, storing only what differs.
 
         The options are those of `Store.load`.
         """
-        from gstore.formats.read import read_model
-        from gstore.history import update
-
-        model = read_model(
+        model = formats.read.read_model(
             source,
             format=format,
             meta_graph=meta_graph,
@@ -113,7 +92,7 @@ class HistorySteps(ABC, Generic[R]):
             follow_links=follow_links,
             checkpoint=checkpoint,
         )
-        work = partial(update.update, model=model)
+        work = partial(history.update.update, model=model)
         message = message or model.title("Update from")
         result = self._take(HistoryStep(work, message, author))
         for repaired in model.repair_warnings():
@@ -127,12 +106,9 @@ class HistorySteps(ABC, Generic[R]):
 
         Where both changed one thing, it raises ConflictError, unless `prefer` is "ours" or "theirs".
         """
-        from gstore.history import merge_graphs
-        from gstore.history.merge import lineage
-
         theirs = self._other(other)
-        work = partial(merge_graphs.merge, theirs=theirs, prefer=merge_graphs.checked_side(prefer))
-        return self._take(HistoryStep(work, message or f"Merge {lineage.label(theirs)}", author))
+        work = partial(history.merge_graphs.merge, theirs=theirs, prefer=history.merge_graphs.checked_side(prefer))
+        return self._take(HistoryStep(work, message or f"Merge {history.merge.lineage.label(theirs)}", author))
 
     def cherry_pick(
         self,
@@ -144,16 +120,13 @@ class HistorySteps(ABC, Generic[R]):
         author: str | None = None,
     ) -> R:
         """Merge one revision of any graph. It keeps its message and its author, and its edit names who picked it."""
-        from gstore.history import merge_graphs as merge
-        from gstore.history.entries import log_entry
-
         picked = self._other(other, revision)
         [first] = catalog.read_log(picked.reads, picked.graph, [picked.revision])
-        names = {"author": first.author, "picked_by": log_entry("", author).author}
-        side = merge_graphs.checked_side(prefer)
+        names = {"author": first.author, "picked_by": history.entries.log_entry("", author).author}
+        side = history.merge_graphs.checked_side(prefer)
 
-        def work(workspace: Workspace) -> Edit:
-            return merge_graphs.cherry_pick(workspace, picked, side) | names
+        def work(workspace: edit.workspace.Workspace) -> edit.edit_log.Edit:
+            return history.merge_graphs.cherry_pick(workspace, picked, side) | names
 
         return self._take(HistoryStep(work, message or first.message, first.author))
 
@@ -164,15 +137,10 @@ class HistorySteps(ABC, Generic[R]):
 
         Raises ConflictError for an edit that no longer applies. The revisions in `skip` are left out from now on.
         """
-        from gstore.edit.verbs.parameters import several
-        from gstore.history import rebase
-        from gstore.history.merge import lineage
-
-        import_module("gstore.mutation")  # which declares the edits
         onto = self._other(other)
-        left_out = sorted({self._resolve(revision).revision for revision in several(skip)})
-        work = partial(rebase.rebase, onto=onto, skip=left_out)
-        return self._take(HistoryStep(work, message or f"Rebase onto {lineage.label(onto)}", author))
+        left_out = sorted({self._resolve(revision).revision for revision in edit.verbs.parameters.several(skip)})
+        work = partial(history.rebase.rebase, onto=onto, skip=left_out)
+        return self._take(HistoryStep(work, message or f"Rebase onto {history.merge.lineage.label(onto)}", author))
 
     def _other(self, given: Other, revision: RevisionLike | None = None) -> RevisionReader:
         """A revision of a graph in this store: the one that is named, or else a graph's head or a view's own."""
@@ -201,16 +169,13 @@ def _committed(view: object) -> RevisionReader:
 class Preview(HistorySteps["Diff"]):
     """Each method gives the Diff that a Graph's would commit, and raises and warns alike. It takes no lock."""
 
-    def _take(self, step: HistoryStep) -> Diff:
-        from gstore.history.compare import sides
-        from gstore.history.compare.sides import Side
-        from gstore.edit import commit
-        from gstore.edit.workspace import Workspace
-
-        workspace = Workspace(self._reader(None), self._ops)
+    def _take(self, step: HistoryStep) -> history.compare.diff.Diff:
+        workspace = edit.workspace.Workspace(self._reader(None), self._ops)
         with collector_paused():
             step.work(workspace)
-            warnings = commit.review(workspace, step.options)
+            warnings = edit.review.before_commit.review(workspace, step.options.review)
         for fault in warnings:
             warn(fault)
-        return sides.compare(Side(workspace.head_state), Side(workspace.state))
+        return history.compare.sides.compare(
+            history.compare.sides.Side(workspace.head_state), history.compare.sides.Side(workspace.state)
+        )

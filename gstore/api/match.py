@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 
+from gstore.analysis.patterns.search import RowMatch
+from gstore.api.node import Node
+from gstore.api.node_batch import Siblings
+from gstore.core.errors import NotFoundError, listed
 from gstore.core.inputs import spell
 from gstore.core.rows import MAIN
-from gstore.core.errors import NotFoundError, listed
-from gstore.api.node import Node
-from gstore.analysis.patterns.search import RowMatch
-from gstore.api.node_batch import Siblings
 from gstore.tf.state import State
 
 _MATCHES_PER_QUERY = 500

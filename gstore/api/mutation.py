@@ -1,22 +1,37 @@
 """The edits that a user can make. Each method gives a verb its Python signature and its documentation."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
-from gstore.edit.verbs import adding, primitives
+from gstore.analysis.checks.rules import Rules
+from gstore.analysis.patterns.search import RowMatch
+from gstore.api.match import Match, with_nodes
+from gstore.api.view import View, body_of, state_of
+from gstore.core.errors import Fault
+from gstore.core.values import Forward
 from gstore.edit import script
+from gstore.edit.context import Site
 from gstore.edit.edit_log import Edit
 from gstore.edit.editor import Editor
 from gstore.edit.handles import Handle, NodeLike
-from gstore.edit.context import Site
-from gstore.edit.verbs.declare import Verb
-from gstore.core.errors import Fault
-from gstore.formats.sources import Source
-from gstore.api.match import Match
-from gstore.analysis.checks.rules import Rules
-from gstore.edit.transforms import add_signature, bypass, devices, extract, inline, prune, remove, rename, rewire, set_rules, set_shape, set_variable, sort
+from gstore.edit.transforms import (
+    add_signature,
+    bypass,
+    devices,
+    extract,
+    inline,
+    prune,
+    remove,
+    rename,
+    rewire,
+    set_rules,
+    set_shape,
+    set_variable,
+    sort,
+)
 from gstore.edit.transforms.folding import batch_norms, constants
 from gstore.edit.transforms.freezing import freeze
 from gstore.edit.transforms.report import Report
@@ -24,8 +39,10 @@ from gstore.edit.transforms.rewriting import rewrite
 from gstore.edit.transforms.rewriting.by_function import rewrite_by_function
 from gstore.edit.transforms.signatures import exposing, keys, whole
 from gstore.edit.transforms.splicing import splice
-from gstore.core.values import Forward
-from gstore.api.view import View
+from gstore.edit.verbs import adding, primitives
+from gstore.edit.verbs.declare import Verb
+from gstore.formats.sources import Source
+from gstore.tf.node_refs import BodyRef
 
 R = TypeVar("R")
 
@@ -180,10 +197,12 @@ class Mutation:
         if not callable(replacement):
             return self._do(rewrite.rewrite, pattern=pattern, replacement=replacement)
 
-        def build(site: Site, match: Match) -> NodeLike | None:
-            return replacement(Mutation(self._editor, site), match)
+        def builders(site: Site, found: list[RowMatch]) -> Iterator[Callable[[], NodeLike | None]]:
+            in_body = Mutation(self._editor, site)
+            for match in with_nodes(site.state, site.name, found):
+                yield partial(replacement, in_body, match)
 
-        return rewrite_by_function(self._editor, self._site, pattern, build)
+        return rewrite_by_function(self._editor, self._site, pattern, builders)
 
     def fold_constants(self) -> Report:
         """Replace what is the same in every run by constants, and keep only the live branch of a constant condition."""
@@ -259,7 +278,8 @@ class Mutation:
         `connect` maps a placeholder on either side to the tensor that replaces it. This side's names may be the
         signature's keys. `outputs` gives the signature more outputs.
         """
-        self._do(splice.splice, source=source, prefix=prefix, connect=connect, signature=signature, outputs=outputs)
+        given = BodyRef(state_of(source), body_of(source)) if isinstance(source, View) else source
+        self._do(splice.splice, source=given, prefix=prefix, connect=connect, signature=signature, outputs=outputs)
 
     def replace_device(self, pattern: str, device: str) -> int:
         """Move every node whose device matches, in function bodies too. Returns how many moved."""

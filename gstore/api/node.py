@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
-import gstore.core.errors  # binds `gstore`, which imports the names in annotations only when they are read
-from gstore.core import limits
-from gstore.core import inputs
-from gstore.core.rows import MAIN, NodeRow
-from gstore.core.errors import not_found
+import gstore
+from gstore import analysis, core, tf
 from gstore.api.node_batch import Siblings
-from gstore.tf.state import Identity, State
+from gstore.core import inputs, limits
+from gstore.core.errors import not_found
+from gstore.core.rows import MAIN, NodeRow
 from gstore.core.values import DType, Fanin, Fanout, Origin, Shape
-
-if TYPE_CHECKING:
-    from gstore.tf.ports import Ports
+from gstore.tf.node_refs import NodeBase, NodeRef
+from gstore.tf.state import Identity
 
 _shape = lru_cache(maxsize=4096)(Shape)
 
@@ -25,17 +23,13 @@ class Attrs(Mapping[str, Any]):
     """A node's attributes as Python values. A large one is read only when it is asked for."""
 
     def __init__(self, data: bytes, read_blob: Callable[[str], bytes]) -> None:
-        from gstore.core import attr_sets
-
-        self._values = attr_sets.values_of(data)
+        self._values = core.attr_sets.values_of(data)
         self._read_blob = read_blob
 
     def __getitem__(self, key: str) -> Any:
-        from gstore.core import attr_values
-
         if key not in self._values:
             raise not_found("attribute", key, self._values)
-        return attr_values.read(self._values[key], self._read_blob)
+        return core.attr_values.read(self._values[key], self._read_blob)
 
     def __contains__(self, key: object) -> bool:
         return key in self._values
@@ -51,19 +45,15 @@ class Attrs(Mapping[str, Any]):
 
     def summary(self) -> dict[str, str]:
         """Each value as one line of text. A tensor shows only its type and shape."""
-        from gstore.core.summaries import summarise
-
-        return {key: summarise(value).text for key, value in self._values.items()}
+        return {key: core.summaries.summarise(value).text for key, value in self._values.items()}
 
     def small_values(self) -> dict[str, str]:
         """The value of each tensor of up to 16 elements and 512 bytes as text, such as `0.3` or `[1, 2]`."""
-        from gstore.core import constants
-
-        texts = {key: constants.small_value(value) for key, value in self._values.items()}
+        texts = {key: core.constants.small_value(value) for key, value in self._values.items()}
         return {key: text for key, text in texts.items() if text is not None}
 
 
-class Node:
+class Node(NodeBase):
     """A node as it is in one view. Its edges are read on first use, so they need the store open."""
 
     __slots__ = ("_row", "_siblings")
@@ -92,7 +82,7 @@ class Node:
     @property
     def origin(self) -> Origin:
         """Where the node is stored, and so where to edit it. Only in a flat view can that be under another name."""
-        _, body, row = locate(self)
+        _, body, row = self._ref()
         return Origin(body, row.name)
 
     @property
@@ -108,10 +98,10 @@ class Node:
     @property
     def output_shapes(self) -> tuple[Shape, ...]:
         """One for each port, as far as it can be inferred. An unknown op has as many as are annotated or read."""
-        from gstore.analysis.shapes.lookup import shapes_of
-
         siblings = self._siblings
-        known = shapes_of(siblings.state).of_node(siblings.body.name, self._row, siblings.is_part_of_all)
+        known = analysis.shapes.lookup.shapes_of(siblings.state).of_node(
+            siblings.body.name, self._row, siblings.is_part_of_all
+        )
         shapes = tuple([_shape(fact.dims) for fact in known])
         if shapes:
             return shapes
@@ -166,22 +156,25 @@ class Node:
         return any(not edge.is_control and index in (None, edge.pos) for edge in edges)
 
     def to_node_def(self) -> gstore.proto.NodeDef:
-        from gstore import proto
-        from gstore.core import attr_sets
-
-        node = proto.NodeDef.FromString(attr_sets.to_wire(self._row.attrs, self._siblings.state.reader.blob))
+        node = gstore.proto.NodeDef.FromString(
+            core.attr_sets.to_wire(self._row.attrs, self._siblings.state.reader.blob)
+        )
         node.name = self.name
         node.op = self.op
         node.device = self.device
         node.input.extend(self.inputs)
         return node
 
+    def _ref(self) -> NodeRef:
+        state = self._siblings.state
+        return NodeRef(state.stored, *state.origin(self._siblings.body.name, self._row))
+
     @property
     def _in_function(self) -> bool:
         return self._siblings.body.name != MAIN
 
     @property
-    def _ports(self) -> Ports:
+    def _ports(self) -> tf.ports.Ports:
         return self._siblings.state.ports(self._siblings.body.name)
 
     @property
@@ -197,15 +190,3 @@ class Node:
     def __repr__(self) -> str:
         placement = f" on {self.device!r}" if self.device else ""
         return f"<Node {self.name!r}: {self.op!r}{placement}>"
-
-
-class Located(NamedTuple):
-    state: State
-    body: str
-    row: NodeRow
-
-
-def locate(node: Node) -> Located:
-    """The stored node that a node shows, for the rest of gstore."""
-    siblings, row = node._siblings, node._row  # noqa: SLF001  (a Node has no public name for these)
-    return Located(siblings.state.stored, *siblings.state.origin(siblings.body.name, row))

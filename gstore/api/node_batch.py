@@ -4,8 +4,8 @@ from functools import cached_property
 
 from gstore.core.reader import BodyReader
 from gstore.core.rows import MAIN, Around, Edge, NodeRow
-from gstore.tf.state import State
 from gstore.core.values import Fanin, Fanout
+from gstore.tf.state import State
 
 
 class Siblings:

@@ -5,9 +5,9 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
 from gstore.core.errors import Advice, NotFoundError, StoreError
-from gstore.sql.engines import location
 from gstore.sql.connect import connect, connect_as_is
 from gstore.sql.database import Database, Options
+from gstore.sql.engines import location
 from gstore.sql.engines.location import Target
 
 

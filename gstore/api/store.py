@@ -5,28 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from gstore.core import limits
-from gstore.core.errors import FormatError
+from gstore import formats, history, sql, tf
 from gstore.api.graph import Graph
 from gstore.api.other_store import OpenStore, copy_target, pull_source
+from gstore.core import limits
+from gstore.core.errors import FormatError
 from gstore.core.reporting import warn
+from gstore.core.values import Revision
 from gstore.sql import catalog, connect, migrate
-from gstore.sql.engines import location
 from gstore.sql.database import Database, Options
+from gstore.sql.engines import location
 from gstore.sql.engines.location import Target
 from gstore.sql.parameters import Parameters, plain_parameters
-from gstore.core.system.lazy import LazyModule
-from gstore.core.values import Revision
-
-if TYPE_CHECKING:
-    from gstore.formats import checkpoints, sources
-    from gstore.tf.ops import registry
-else:
-    checkpoints = LazyModule("gstore.formats.checkpoints")
-    registry = LazyModule("gstore.tf.ops.registry")
-    sources = LazyModule("gstore.formats.sources")
 
 
 def open(
@@ -35,7 +27,7 @@ def open(
     timeout: float = 600,
     readonly: bool = False,
     create: bool = True,
-    ops: sources.Source | list[sources.Source] | None = None,
+    ops: formats.sources.Source | list[formats.sources.Source] | None = None,
     cache_bytes: int = 2**30,
 ) -> Store:
     """Open a store at a path, a SQLite or PostgreSQL URL, or ":memory:".
@@ -62,12 +54,10 @@ def upgrade(target: Target, *, timeout: float = 600) -> bool:
     return is_old
 
 
-def _custom_ops(given: sources.Source | list[sources.Source] | None) -> registry.CustomOps:
+def _custom_ops(given: formats.sources.Source | list[formats.sources.Source] | None) -> tf.ops.registry.CustomOps:
     if given is None or given == []:  # which spares the import
         return {}
-    from gstore.formats.read import read_ops
-
-    return read_ops(given)
+    return formats.read.read_ops(given)
 
 
 def _seconds(timeout: float) -> float:
@@ -88,7 +78,7 @@ class Rows(list[tuple[Any, ...]]):
 class Store(OpenStore, Mapping[str, Graph]):
     """A mapping of names to graphs. Threads may share it, and other processes may inherit it or be sent it."""
 
-    def __init__(self, database: Database, ops: registry.CustomOps) -> None:
+    def __init__(self, database: Database, ops: tf.ops.registry.CustomOps) -> None:
         super().__init__(database)
         self._ops = ops
 
@@ -128,7 +118,7 @@ class Store(OpenStore, Mapping[str, Graph]):
     def load(
         self,
         name: str,
-        source: sources.Source,
+        source: formats.sources.Source,
         *,
         message: str | None = None,
         author: str | None = None,
@@ -136,7 +126,7 @@ class Store(OpenStore, Mapping[str, Graph]):
         meta_graph: str | Collection[str] | None = None,
         repair: bool = False,
         follow_links: bool = False,
-        checkpoint: checkpoints.CheckpointPath | None = None,
+        checkpoint: formats.checkpoints.CheckpointPath | None = None,
     ) -> Graph:
         """Store a path, bytes, a binary file or a message as revision 1 of a new graph.
 
@@ -146,12 +136,8 @@ class Store(OpenStore, Mapping[str, Graph]):
         variables: it is the prefix of a checkpoint's files, one of them, or their folder. The file is read and checked
         before any lock is taken.
         """
-        from gstore.formats.read import read_model
-        from gstore.history import creation
-        from gstore.history.entries import log_entry
-
-        creation.check_new_name(self._database, name)
-        model = read_model(
+        history.creation.check_new_name(self._database, name)
+        model = formats.read.read_model(
             source,
             format=format,
             meta_graph=meta_graph,
@@ -159,8 +145,8 @@ class Store(OpenStore, Mapping[str, Graph]):
             follow_links=follow_links,
             checkpoint=checkpoint,
         )
-        entry = log_entry(message or model.title("Load"), author, [model.log_edit("load")])
-        graph = Graph(self._database, creation.create(self._database, name, model, entry), self._ops)
+        entry = history.entries.log_entry(message or model.title("Load"), author, [model.log_edit("load")])
+        graph = Graph(self._database, history.creation.create(self._database, name, model, entry), self._ops)
         for repaired in model.repair_warnings():
             warn(repaired)
         return graph
@@ -175,21 +161,18 @@ class Store(OpenStore, Mapping[str, Graph]):
         lift_rules: bool = False,
     ) -> Graph:
         """Fetch a graph from another store, as `Graph.push` would send it. By default it keeps its name."""
-        from gstore.history import push
-
         with pull_source(source, self._database) as database:
             record = catalog.require_graph(database, graph)
-            options = push.Options(force_tags, lift_rules)
-            received = push.send(database, record, self._database, graph if name is None else name, options)
+            options = history.push.Options(force_tags, lift_rules)
+            received = history.push.send(database, record, self._database, graph if name is None else name, options)
         return Graph(self._database, received.graph, self._ops)
 
     def drop(self, name: str, *, message: str | None = None, author: str | None = None) -> None:
         """Delete a graph with its history, for good. `dropped` keeps who did it."""
-        from gstore.history.entries import log_entry
-        from gstore.sql.write import drop
-
-        drop.drop(
-            self._database, catalog.require_graph(self._database, name), log_entry(message or f"Drop {name}", author)
+        sql.write.drop.drop(
+            self._database,
+            catalog.require_graph(self._database, name),
+            history.entries.log_entry(message or f"Drop {name}", author),
         )
 
     def dropped(self) -> list[tuple[str, Revision]]:
@@ -207,16 +190,12 @@ class Store(OpenStore, Mapping[str, Graph]):
 
         `expect` is a digest kept elsewhere, which some revision must still have.
         """
-        from gstore.history.verify import verify
-
-        return verify(self._database, expect)
+        return history.verify.verify(self._database, expect)
 
     def copy(self, target: Target) -> None:
         """Copy the store as it is at this moment, with all its history, to a new one on either engine.
 
         A new file is private, unless this store is a file that everybody may read.
         """
-        from gstore.sql.transfer import copy
-
         with copy_target(target, self._database) as database:
-            copy.copy(self._database, database)
+            sql.transfer.copy.copy(self._database, database)

@@ -11,11 +11,11 @@ from gstore.analysis.bounds import whole_number
 from gstore.analysis.statistics import Histogram, Statistics, histogram, statistics
 from gstore.core import elements
 from gstore.core.errors import FormatError
+from gstore.core.values import DType
 from gstore.formats import numpy_files
 from gstore.tf.state import State
 from gstore.tf.variables.discovery import ModelVariable
 from gstore.tf.variables.values import stored_key
-from gstore.core.values import DType
 
 _MOST_BINS = 10_000
 

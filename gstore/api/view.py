@@ -7,24 +7,21 @@ from functools import partial
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
-import gstore.core.errors  # binds `gstore`, which imports the names in annotations only when they are read
+import gstore
+from gstore import analysis, api, core, formats, tf
 from gstore.analysis.bounds import REPEATS_BUDGET, SIGNATURE_BUDGET, bound, optional_bound, whole_number
-from gstore.core.rows import MAIN, NodeRow
-from gstore.core.errors import Fault, FormatError, NotFoundError
-from gstore.formats.kinds import kind_holding
 from gstore.api.node import Node
 from gstore.api.node_batch import Siblings
+from gstore.core.errors import Fault, FormatError, NotFoundError
+from gstore.core.rows import MAIN, NodeRow
 from gstore.core.system.collector import collector_paused
-from gstore.core.system.lazy import LazyModule
-from gstore.tf.state import Identity, State
 from gstore.core.values import Place
+from gstore.formats.kinds import kind_holding
+from gstore.tf.state import Identity, State
 
 if TYPE_CHECKING:
     import networkx
 
-    from gstore.formats import export as exporting
-else:
-    exporting = LazyModule("gstore.formats.export")
 
 _NODES_PER_QUERY = 2000
 
@@ -88,10 +85,8 @@ class View(Mapping[str, Node]):
         return View, (self._state, self._body.name)
 
     def __repr__(self) -> str:
-        from gstore.analysis.flat.state import FlatState
-
         function = f" function {self._body.name!r} of" if self._body.name else ""
-        kind = "Flat view" if isinstance(self._state, FlatState) else "View"
+        kind = "Flat view" if isinstance(self._state, analysis.flat.state.FlatState) else "View"
         when = f"at revision {self.revision}" if self.revision else "in a mutation"
         return f"<{kind} of{function} {self._state.identity.graph_name!r} {when}>"
 
@@ -99,9 +94,7 @@ class View(Mapping[str, Node]):
         try:
             return self._body.require(names)
         except NotFoundError as error:
-            from gstore.analysis.flat.elsewhere import raise_with_place
-
-            raise_with_place(error, self._state, self._body.name)
+            analysis.flat.elsewhere.raise_with_place(error, self._state, self._body.name)
 
     def _nodes(self, rows: list[NodeRow]) -> Iterator[Node]:
         for start in range(0, len(rows), _NODES_PER_QUERY):
@@ -109,9 +102,7 @@ class View(Mapping[str, Node]):
             yield from (Node(siblings, row) for row in siblings.rows)
 
     def _all_nodes(self) -> Iterator[Node]:
-        from gstore.api.visits import batches
-
-        for siblings in batches(self._state, self._body):
+        for siblings in api.visits.batches(self._state, self._body):
             yield from map(Node, repeat(siblings), siblings.rows)
 
     def find(
@@ -131,15 +122,13 @@ class View(Mapping[str, Node]):
         leaves out counts as its op's default. With `all_functions`, the nodes of every function follow, without
         their stand-ins, and `Node.origin` says where each is. With `limit`, only the first are returned.
         """
-        from gstore.analysis import search
-
-        query = search.Query(name, op, device, attrs or {}, ignore_case, with_stand_ins=not all_functions)
+        query = analysis.search.Query(name, op, device, attrs or {}, ignore_case, with_stand_ins=not all_functions)
         limit = optional_bound(limit, "limit")
         found: list[Node] = []
         with collector_paused():
             for view in dict.fromkeys([self, *(self.functions.values() if all_functions else ())]):
                 most = None if limit is None else max(limit - len(found), 0)
-                found += view._nodes(search.find(self._state, body_of(view), query, most))  # noqa: SLF001
+                found += view._nodes(analysis.search.find(self._state, body_of(view), query, most))  # noqa: SLF001
         return found
 
     def match(self, pattern: str) -> gstore.Matches:
@@ -147,16 +136,15 @@ class View(Mapping[str, Node]):
 
         They come in graph order, and the main graph's are followed by those of its functions.
         """
-        from gstore.api.match import Matches, with_nodes
-        from gstore.analysis.patterns import syntax
-        from gstore.analysis.patterns.search import bodies_under, matches, nearest_miss
-
-        parsed = syntax.parse(pattern)
+        parsed = analysis.patterns.syntax.parse(pattern)
         state, outermost = self._state, self._body.name
         with collector_paused():
-            found = {body: matches(state, body, parsed) for body in bodies_under(state, outermost)}
-            listed = (match for body, in_body in found.items() for match in with_nodes(state, body, in_body))
-            return Matches(listed, partial(nearest_miss, state, outermost, parsed))
+            found = {
+                body: analysis.patterns.search.matches(state, body, parsed)
+                for body in analysis.patterns.search.bodies_under(state, outermost)
+            }
+            listed = (match for body, in_body in found.items() for match in api.match.with_nodes(state, body, in_body))
+            return api.match.Matches(listed, partial(analysis.patterns.search.nearest_miss, state, outermost, parsed))
 
     def flatten(self, signature: str | None = None) -> View:
         """What a signature computes, with calls inlined and their plumbing left out. Nothing is stored.
@@ -164,44 +152,37 @@ class View(Mapping[str, Node]):
         By default that is `serving_default`, or else the only signature, or else the whole graph but for its saver.
         If, Case and While stay single nodes. The flat view of a mutation shows it as it is now.
         """
-        from gstore.analysis.flat.state import flattened
-
-        return View(flattened(self._state, self._body.name, signature))
+        return View(analysis.flat.state.flattened(self._state, self._body.name, signature))
 
     def layers(self, signature: str | None = None, depth: int | None = None) -> list[gstore.Layer]:
         """The layers of what a signature computes, in the order in which they run.
 
         A layer is the first `depth` levels of a name, or by default the first level below the model's own scope.
         """
-        from gstore.analysis.flat.layers import layers
-        from gstore.analysis.flat.state import flattened
-
         depth = optional_bound(depth, "depth")
         if depth is not None and depth < 1:
             raise FormatError.of("bad_number", f"depth must be 1 or more, not {depth}")
         with collector_paused():
-            return layers(flattened(self._state, self._body.name, signature), depth)
+            return analysis.flat.layers.layers(
+                analysis.flat.state.flattened(self._state, self._body.name, signature), depth
+            )
 
     def ancestors(self, *names: str, depth: int | None = None, control: bool = True) -> list[str]:
         """What the named nodes depend on, nearest first, without themselves."""
-        from gstore.analysis import reach
-
         depth = optional_bound(depth, "depth")
-        return list(reach.walk(self._body, self._existing(names), upstream=True, control=control, depth=depth))
+        return list(analysis.reach.walk(self._body, self._existing(names), upstream=True, control=control, depth=depth))
 
     def descendants(self, *names: str, depth: int | None = None, control: bool = True) -> list[str]:
         """What depends on the named nodes, nearest first, without themselves."""
-        from gstore.analysis import reach
-
         depth = optional_bound(depth, "depth")
-        return list(reach.walk(self._body, self._existing(names), upstream=False, control=control, depth=depth))
+        return list(
+            analysis.reach.walk(self._body, self._existing(names), upstream=False, control=control, depth=depth)
+        )
 
     def path(self, source: str, target: str, *, control: bool = True) -> list[str]:
         """A shortest path with both its ends, or an empty list if there is none."""
-        from gstore.analysis import reach
-
         self._existing([source, target])
-        return reach.path(self._body, source, target, control)
+        return analysis.reach.path(self._body, source, target, control)
 
     def _existing(self, names: Iterable[str]) -> list[str]:
         return [row.name for row in self._require(names)]
@@ -210,28 +191,25 @@ class View(Mapping[str, Node]):
         self, ignore_cycles: bool = False, extra_dependencies: Iterable[tuple[str, str]] = ()
     ) -> list[str]:
         """The order that TensorFlow gives the exported graph. Raises SortError for a cycle that is not a loop."""
-        from gstore.analysis.order import topological_order
-
         columns = self._body.columns()
-        return columns.name_column.at(topological_order(columns, ignore_cycles, list(extra_dependencies)))
+        return columns.name_column.at(
+            analysis.order.topological_order(columns, ignore_cycles, list(extra_dependencies))
+        )
 
     def frames(self) -> gstore.Frames:
         """Each node's control-flow frame. Raises FrameError if they contradict each other."""
-        from gstore.analysis.frames import frames
-
-        return frames(self._body.columns())
+        return analysis.frames.frames(self._body.columns())
 
     def subgraph_signature(
         self, names: Iterable[str], *, attrs: bool = False, budget: int = SIGNATURE_BUDGET
     ) -> gstore.SubgraphSignature:
         """A canonical form of these nodes and the edges among them. With `attrs`, attributes count too."""
-        from gstore.analysis.subgraphs import Patterns
-        from gstore.core.columns import Columns
-
         budget = bound(budget, "budget")
         rows = self._require([names] if isinstance(names, str) else names)
-        columns = Columns.of(rows, self._body.inputs([row.id for row in rows]))
-        return Patterns(columns, self._state, self._body.name, attrs, budget).signature(range(len(rows)))
+        columns = core.columns.Columns.of(rows, self._body.inputs([row.id for row in rows]))
+        return analysis.subgraphs.Patterns(columns, self._state, self._body.name, attrs, budget).signature(
+            range(len(rows))
+        )
 
     def repeats(
         self, size: int, *, attrs: bool = False, max_fanout: int | None = None, budget: int = REPEATS_BUDGET
@@ -240,37 +218,34 @@ class View(Mapping[str, Node]):
 
         Nodes with more than `max_fanout` consumers are left out. Past `budget` steps this raises a StoreError.
         """
-        from gstore.analysis import repeats
-
         size = whole_number(size, "size")
         max_fanout = optional_bound(max_fanout, "max_fanout")
         budget = bound(budget, "budget")
         with collector_paused():
-            return repeats.repeats(self._body.columns(), self._state, self._body.name, size, attrs, max_fanout, budget)
+            return analysis.repeats.repeats(
+                self._body.columns(), self._state, self._body.name, size, attrs, max_fanout, budget
+            )
 
     def scope_groups(self, pattern: str | None = None, *, attrs: bool = False) -> list[gstore.ScopeGroup]:
         """Like-named scopes, or those that `pattern` matches, grouped by signature."""
-        from gstore.analysis.scopes import scope_groups
-        from gstore.analysis.subgraphs import Patterns
-
         with collector_paused():
-            return scope_groups(Patterns(self._body.columns(), self._state, self._body.name, attrs), pattern)
+            return analysis.scopes.scope_groups(
+                analysis.subgraphs.Patterns(self._body.columns(), self._state, self._body.name, attrs), pattern
+            )
 
     def draw(self, *names: str, hops: int = 2, scope: str | None = None, depth: int | None = None) -> gstore.Drawing:
         """The neighbourhood of some nodes; or else a scope, or everything, folded to `depth` levels of names.
 
         By default a flat view is folded into its layers.
         """
-        from gstore.analysis.flat.state import FlatState
-        from gstore.analysis.render import draw
-        from gstore.analysis.render.layers import draw_layers
-
         if names:
-            return draw.neighbourhood(self._state, self._body, self._existing(names), bound(hops, "hops"))
+            return analysis.render.draw.neighbourhood(
+                self._state, self._body, self._existing(names), bound(hops, "hops")
+            )
         is_whole = self._body.name == MAIN and not scope and depth is None
-        if is_whole and isinstance(self._state, FlatState):
-            return draw_layers(self._state)
-        return draw.folded(self._state, self._body, scope, optional_bound(depth, "depth"))
+        if is_whole and isinstance(self._state, analysis.flat.state.FlatState):
+            return analysis.render.layers.draw_layers(self._state)
+        return analysis.render.draw.folded(self._state, self._body, scope, optional_bound(depth, "depth"))
 
     def outline(
         self, scope: str | None = None, *, layer: str | None = None, part: range | None = None
@@ -279,35 +254,28 @@ class View(Mapping[str, Node]):
 
         It is never too large, since too many boxes are gathered into parts. Its `places` say how to go further in.
         """
-        from gstore.analysis.render.outline import outline
-
         with collector_paused():
-            return outline(self._state, self._body.name, Place(None, scope, layer, part))
+            return analysis.render.outline.outline(self._state, self._body.name, Place(None, scope, layer, part))
 
     def check(self, rules: gstore.Rules | None = None) -> list[Fault]:
         """Every finding at once, errors before warnings. The main graph's include its functions'.
 
         The breaches of `rules` come first. By default those are the graph's own.
         """
-        from gstore.analysis.checks.graph import check
-        from gstore.analysis.checks.violations import breaches
-        from gstore.analysis.checks.rules import checked_rules
-
-        rules = self.rules if rules is None else checked_rules(rules)
+        rules = self.rules if rules is None else analysis.checks.rules.checked_rules(rules)
         with collector_paused():
-            return [*breaches(self._state, self._body.name, rules), *check(self._state, self._body.name)]
+            return [
+                *analysis.checks.violations.breaches(self._state, self._body.name, rules),
+                *analysis.checks.graph.check(self._state, self._body.name),
+            ]
 
     @property
     def rules(self) -> gstore.Rules:
         """What every commit is held to."""
-        from gstore.analysis.checks.rules import rules_of
-
-        return rules_of(self._state.stored.reader)
+        return analysis.checks.rules.rules_of(self._state.stored.reader)
 
     def summary(self) -> gstore.Summary:
-        from gstore.analysis.summary import summarise_body
-
-        return summarise_body(self._state, self._body.name)
+        return analysis.summary.summarise_body(self._state, self._body.name)
 
     @property
     def functions(self) -> Mapping[str, View]:
@@ -325,21 +293,17 @@ class View(Mapping[str, Node]):
     @property
     def variables(self) -> gstore.Variables:
         """The model's variables by name. A checkpoint key, or the name of a handle node, finds one too."""
-        from gstore.api.variable import Variables
-
-        return Variables(self._state)
+        return api.variable.Variables(self._state)
 
     def to_graph_def(self) -> gstore.proto.GraphDef:
         """For a function's body, a GraphDef of its nodes with their inputs as the body spells them."""
-        from gstore import proto
-        from gstore.formats.assemble import Contents
-        from gstore.formats.kinds import GRAPH_DEF
-
         with collector_paused():
-            contents = Contents.of(self._state.reader)
-            return proto.GraphDef.FromString(contents.joined(contents.message(GRAPH_DEF, self._body.name)))
+            contents = formats.assemble.Contents.of(self._state.reader)
+            return gstore.proto.GraphDef.FromString(
+                contents.joined(contents.message(formats.kinds.GRAPH_DEF, self._body.name))
+            )
 
-    def export(self, path: exporting.Destination, *, format: str | None = None) -> None:
+    def export(self, path: formats.export.Destination, *, format: str | None = None) -> None:
         """Write the graph to a file or folder, whole or not at all, or to a binary stream, which is left open.
 
         Unless `format` says otherwise, .pb and .pbtxt give a GraphDef, .meta gives a MetaGraphDef, and any other
@@ -349,20 +313,18 @@ class View(Mapping[str, Node]):
         unless `format` asks for the bare graph.
         """
 
-        def promote() -> exporting.Promotion:
-            from gstore.analysis.checks.servable import promotion
-
-            return promotion(self._state)
+        def promote() -> formats.export.Promotion:
+            return analysis.checks.servable.promotion(self._state)
 
         if self._body.name != MAIN:
             raise FormatError.of("bad_format", "a function is exported with its graph; export the graph's own view")
         with collector_paused():
-            exporting.export(self._state, path, format, promote)
+            formats.export.export(self._state, path, format, promote)
 
     def to_networkx(self) -> networkx.MultiDiGraph[str]:
         """Nodes have `op` and `device`. Edges have `control`, and regular ones `port` and `index`."""
         try:
-            import networkx
+            import networkx  # noqa: PLC0415  (optional)
         except ImportError:
             raise FormatError.of("missing_extra", "this needs `pip install 'gstore-graphs[networkx]'`") from None
         graph: networkx.MultiDiGraph[str] = networkx.MultiDiGraph()
@@ -409,9 +371,7 @@ class _Functions(Mapping[str, View]):
         self._state = state
 
     def __getitem__(self, name: str) -> View:
-        from gstore.tf import function_names
-
-        return View(self._state, function_names.resolve(self._state, name))
+        return View(self._state, tf.function_names.resolve(self._state, name))
 
     def __contains__(self, name: object) -> bool:
         return name in self._state.library

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from gstore.api.node_batch import Siblings
 from gstore.core.arrays import pick, records
 from gstore.core.columns import Columns
 from gstore.core.reader import BodyReader
 from gstore.core.rows import MAIN, Edge, NodeRow
-from gstore.api.node_batch import Siblings
-from gstore.tf.state import State
 from gstore.core.values import Fanin, Fanout
+from gstore.tf.state import State
 
 T = TypeVar("T")
 

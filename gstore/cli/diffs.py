@@ -132,7 +132,7 @@ def _as_path(file: str) -> Path:
     """A graph is compared only with a file that has a path, so standard input is copied to one."""
     if file != STANDARD_STREAM:
         return Path(file)
-    import tempfile
+    import tempfile  # noqa: PLC0415  (slow, and seldom needed)
 
     try:
         folder = click.get_current_context().with_resource(tempfile.TemporaryDirectory())

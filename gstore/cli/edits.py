@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import gstore
+from gstore import formats
 from gstore.cli import output
 from gstore.cli.app import (
     App,
@@ -109,10 +110,10 @@ def set_fields(
 
 def _arrays(texts: Iterable[str]) -> dict[str, Any]:
     """Read NAME=FILE.npy arguments."""
-    from gstore.formats.numpy_files import read_npy  # which loads NumPy
+    # which loads NumPy
 
     files = pairs(texts, "NAME=FILE.npy", str.partition)  # a folder may be called rate=0.1
-    return {name: read_npy(source(file)) for name, file in files.items()}
+    return {name: formats.numpy_files.read_npy(source(file)) for name, file in files.items()}
 
 
 def _sizes(shape: str) -> list[int | None]:

@@ -32,7 +32,7 @@ def explore(app: App, first: str | None, second: str | None, port: int | None, h
     if not all(map(find_spec, _EXTRA)):
         advice = gstore.Advice("run `pip install 'gstore-graphs[explore]'`")
         raise gstore.FormatError.of("missing_extra", "the explorer needs the explore extra", advice=advice)
-    from gstore.web import browser, server
+    from gstore.web import browser, server  # noqa: PLC0415  (needs the extra `explore`)
 
     store, specs = _store_and_graphs(app, [spec for spec in (first, second) if spec is not None])
     with server.listening(store, host, port) as listener:

@@ -7,8 +7,8 @@ import click
 
 import gstore
 from gstore.cli.streams import Guarded, OutputLost
-from gstore.formats.paths import without_passwords
 from gstore.core.reporting import printable
+from gstore.formats.paths import without_passwords
 
 
 @dataclass

@@ -101,9 +101,9 @@ def table(
 
 
 def _terminal_table(columns: Sequence[str], rows: Sequence[Sequence[Any]], header: bool) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    from rich.console import Console  # noqa: PLC0415  (slow, and only a terminal needs it)
+    from rich.table import Table  # noqa: PLC0415  (slow, and only a terminal needs it)
+    from rich.text import Text  # noqa: PLC0415  (slow, and only a terminal needs it)
 
     shown = Table(box=None, pad_edge=False, show_header=header)
     for at, name in enumerate(columns):

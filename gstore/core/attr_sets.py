@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from gstore.core import limits
 from gstore import proto
-from gstore.core import wire
+from gstore.core import limits, wire
 from gstore.core.blobs import Blobs
+from gstore.core.rows import NodeRow
 from gstore.proto import exact
 
 LARGE_BYTES = 512
@@ -214,3 +214,10 @@ def colocated_name(entry: bytes) -> str | None:
         return None
     name = entry.removeprefix(COLOCATION_PREFIX).decode(errors="surrogateescape")
     return None if limits.text_problem(name) else name
+
+
+def with_attrs(row: NodeRow, changes: Mapping[str, Stored | None]) -> NodeRow:
+    """A row with some attributes set, or for None removed."""
+    values, extras = decode(row.attrs)
+    merged = {key: value for key, value in {**values, **changes}.items() if value is not None}
+    return row._replace(attrs=encode(merged, extras))

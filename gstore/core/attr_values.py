@@ -8,8 +8,8 @@ import numpy as np
 from gstore import proto
 from gstore.core import attr_sets, elements, tensor, tensor_values, wire
 from gstore.core.attr_sets import Large, ReadBlob, Stored
-from gstore.core.tensor import Tensor
 from gstore.core.errors import did_you_mean
+from gstore.core.tensor import Tensor
 from gstore.core.values import DType, FunctionRef
 
 # An op definition's name for each kind of value, and the AttrValue field that holds it.

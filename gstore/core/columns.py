@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from gstore.core import attr_sets
 from gstore.core.arrays import (
     ABSENT,
     Coded,
@@ -19,14 +18,13 @@ from gstore.core.arrays import (
     group_starts,
     ints,
     inverse,
-    is_increasing,
     ranges,
     records,
     slices,
 )
 from gstore.core.inputs import CONTROL
 from gstore.core.names import Names
-from gstore.core.rows import BodyDelta, Edge, NodeRow
+from gstore.core.rows import Edge, NodeRow
 
 _BYTES_PER_NODE = 200
 _BYTES_PER_EDGE = 40
@@ -224,75 +222,6 @@ class Columns:
             yield Columns(
                 ids[nodes], Names.of(self.names[nodes]), ops, devices, attrs, self.stand_ins[nodes], own_edges
             )
-
-    def patched(self, delta: BodyDelta, order: Ints | None) -> "Columns":
-        """The columns after `delta`, with nodes in the stored `order`."""
-        if delta.removal:
-            remaining = self.take(np.flatnonzero(~delta.removal.mask))
-            return remaining.patched(replace(delta, removal=None), order)
-        if _keeps_structure(delta) and is_increasing(arrangement(self.ids, order)):
-            return self._relabelled(delta.nodes.opened())
-        # New rows are first appended to the old ones. Then those that are live are taken, in order.
-        opened = delta.nodes.opened()
-        ids = np.concatenate((self.ids, ints(row.id for row in opened)))
-        is_replaced = np.isin(self.ids, ints(delta.nodes))
-        live = np.concatenate((np.flatnonzero(~is_replaced), np.arange(len(self), len(ids))))
-        live = live[arrangement(ids[live], order)]
-        by_id = np.full(ids.max(initial=0) + 1, ABSENT, np.int32)
-        by_id[ids[live]] = live
-        appended = Columns(
-            ids,
-            Names.of(self.names + [row.name for row in opened]),
-            self.ops.plus(row.op for row in opened),
-            self.devices.plus(row.device for row in opened),
-            self.attrs.plus(row.attrs for row in opened),
-            np.concatenate((self.stand_ins, ints(row.stand_in for row in opened))),
-            self._patched_edges(delta, by_id, is_replaced),
-        )
-        return appended.take(live)
-
-    def _relabelled(self, rows: list[NodeRow]) -> "Columns":
-        """With the devices and attributes of these rows. The rest is shared, and so is the memo."""
-        positions = inverse(self.ids, int(self.ids.max(initial=0)) + 1)[ints(row.id for row in rows)]
-        devices = self.devices.replaced(positions, (row.device for row in rows))
-        return replace(self, devices=devices, attrs=self.attrs.replaced(positions, (row.attrs for row in rows)))
-
-    def _patched_edges(self, delta: BodyDelta, by_id: Ints, is_replaced: Mask) -> Edges:
-        """The edges after `delta`, between positions in the old rows followed by the new ones.
-
-        An edge follows its consumer's id and its source's name, to a new row if those have one.
-        """
-        opened = delta.edges.opened()
-        by_name = self.positions({edge.src for edge in opened})
-        by_name |= {row.name: at for at, row in enumerate(delta.nodes.opened(), len(self))}
-        heirs = np.arange(len(self), dtype=np.int32)  # for each old row, the row that has its name now
-        for at in np.flatnonzero(is_replaced).tolist():
-            heirs[at] = by_name.get(self.names[at], ABSENT)
-
-        dst, is_control, pos = np.array(list(delta.edges), np.int64).reshape(-1, 3).T
-        old_keys = edge_keys(self.ids[self.edges.dst], self.edges.is_control, self.edges.pos)
-        kept = self.edges.take(~np.isin(old_keys, edge_keys(dst, is_control, pos), assume_unique=True))
-        return Edges(
-            by_id[np.concatenate((self.ids[kept.dst], ints(edge.dst for edge in opened)))],
-            np.concatenate((kept.pos, ints(edge.pos for edge in opened))),
-            np.concatenate((heirs[kept.src], ints(by_name[edge.src] for edge in opened))),
-            np.concatenate((kept.output_index, ints(edge.output_index for edge in opened))),
-            kept.spelling.plus(edge.spelling for edge in opened),
-        )
-
-
-def _keeps_structure(delta: BodyDelta) -> bool:
-    """Whether it leaves all that `Columns.memo` may depend on, apart from the order."""
-    return not delta.edges and all(old and new and _is_same_place(old, new) for old, new in delta.nodes.values())
-
-
-def _is_same_place(old: NodeRow, new: NodeRow) -> bool:
-    is_same_node = old.name == new.name and old.op == new.op and old.stand_in == new.stand_in
-    return is_same_node and (old.attrs == new.attrs or _frame_name(old) == _frame_name(new))
-
-
-def _frame_name(row: NodeRow) -> attr_sets.Stored | None:
-    return attr_sets.values_of(row.attrs).get("frame_name")
 
 
 def arrangement(ids: Ints, order: Ints | None) -> NDArray[Any]:

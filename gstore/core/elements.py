@@ -74,7 +74,7 @@ _FLOAT4_OVERFLOW = 7.0  # half a step past its largest value, to which it would 
 def numpy_type(dtype: DType) -> np.dtype[Any]:
     """The NumPy type that holds `dtype`. That of a quantized type is its integer."""
     if dtype in _EXTENDED:
-        import ml_dtypes
+        import ml_dtypes  # noqa: PLC0415  (slow, and seldom needed)
 
         extended: np.dtype[Any] = np.dtype(getattr(ml_dtypes, str(dtype)))
         return extended

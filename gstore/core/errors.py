@@ -148,7 +148,7 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     >>> did_you_mean("RELLU", ["Relu", "MatMul"])
     "; did you mean 'Relu'?"
     """
-    import difflib
+    import difflib  # noqa: PLC0415  (only an error needs it)
 
     spellings = {choice.casefold(): choice for choice in choices}
     in_a_scope = [choice for choice in spellings if choice.endswith(f"/{word.casefold()}")]

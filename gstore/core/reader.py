@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from gstore.core import parts
 from gstore.core.blobs import Piece
-from gstore.core.renaming import Renaming
-from gstore.core.rows import Around, Edge, NodeRow, PartWrites, Reference
+from gstore.core.delta import PartWrites
 from gstore.core.errors import NotFoundError, not_found
+from gstore.core.renaming import Renaming
+from gstore.core.rows import Around, Edge, NodeRow, Reference
 from gstore.core.system.lazy import np
 
 if TYPE_CHECKING:

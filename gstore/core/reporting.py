@@ -15,7 +15,7 @@ Listener = Callable[[str, int, int | None], None]
 WAITING = "Waiting for another writer"
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
-_PACKAGE = str(Path(__file__).parent) + os.sep
+_PACKAGE = str(Path(__file__).parent.parent) + os.sep
 
 
 @contextmanager

@@ -1,19 +1,11 @@
-"""A graph as rows, and the difference between two states of it. Every edit ends up as a Delta."""
+"""A graph as rows: its nodes, its edges, and the names that it holds outside inputs."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from gstore.core.inputs import CONTROL, Input
-from gstore.core.parts import ORDER
-from gstore.core.renaming import NO_RENAMING, Renaming
-
-if TYPE_CHECKING:
-    from gstore.core.attr_sets import Stored
-    from gstore.core.removal import Removal
 
 MAIN = ""  # the name of the main graph's body; every other body is a function
 NO_NODE = -1
@@ -39,15 +31,6 @@ class NodeRow(NamedTuple):
     def runs_like(self, other: NodeRow) -> bool:
         """Whether both have the same op and attributes."""
         return self.op == other.op and self.attrs == other.attrs
-
-
-def with_attrs(row: NodeRow, changes: Mapping[str, Stored | None]) -> NodeRow:
-    """A row with some attributes set, or for None removed."""
-    from gstore.core import attr_sets
-
-    values, extras = attr_sets.decode(row.attrs)
-    merged = {key: value for key, value in {**values, **changes}.items() if value is not None}
-    return row._replace(attrs=attr_sets.encode(merged, extras))
 
 
 # A consumer's id, whether the input is a control, and its position. It is a plain tuple since edits make millions.
@@ -94,188 +77,3 @@ class Reference(NamedTuple):
     name: str
     holder: int = NO_NODE
     part: str = ""
-
-
-PartWrites = Mapping[str, bytes | None]  # the new bytes of some parts, by key. None removes one.
-
-K = TypeVar("K", bound=Hashable)
-R = TypeVar("R")
-
-
-class Changes(dict[K, tuple[R | None, R | None]], Generic[K, R]):
-    """The old and new row under each key that differs. None is an absent row."""
-
-    def put(self, key: K, old: R | None, new: R | None) -> None:
-        """Record a further change. One that leads back to the start leaves no trace."""
-        if key in self:
-            old, _ = self[key]
-        if old == new:
-            self.pop(key, None)
-        else:
-            self[key] = old, new
-
-    def extend(self, later: Changes[K, R]) -> None:
-        if self.keys().isdisjoint(later.keys()):
-            self.update(later)
-            return
-        for key, (old, new) in later.items():
-            self.put(key, old, new)
-
-    def inverted(self) -> Changes[K, R]:
-        return Changes({key: (new, old) for key, (old, new) in self.items()})
-
-    def after(self, key: K, unchanged: R | None) -> R | None:
-        """The new row under a key, or `unchanged` if these changes leave it alone."""
-        if key not in self:
-            return unchanged
-        _, new = self[key]
-        return new
-
-    def removes(self, key: K) -> bool:
-        return key in self and self.after(key, None) is None
-
-    def closed(self) -> list[R]:
-        """The old rows, of what is removed or changed."""
-        return [old for old, _ in self.values() if old is not None]
-
-    def opened(self) -> list[R]:
-        """The new rows, of what is added or changed."""
-        return [new for _, new in self.values() if new is not None]
-
-
-@dataclass
-class BodyDelta:
-    """`nodes` and `edges` leave out the nodes of `removal`, and their inputs.
-
-    Those simply vanish: none is a stand-in or has a colocation, and nothing else here concerns their ids or names.
-    """
-
-    nodes: Changes[int, NodeRow] = field(default_factory=Changes)
-    edges: Changes[EdgeKey, Edge] = field(default_factory=Changes)
-    references: Changes[Reference, Reference] = field(default_factory=Changes)
-    removal: Removal | None = None
-
-    def __bool__(self) -> bool:
-        return bool(self.nodes or self.edges or self.references or self.removal)
-
-    def extend(self, later: BodyDelta) -> None:
-        """A later removal must be of nodes that these changes leave alone."""
-        if later.removal:
-            self.removal = self.removal | later.removal if self.removal else later.removal
-        if self.removal and later._concerns(self.removal):
-            self._remove_as_rows(self.removal)
-            self.removal = None
-        self.nodes.extend(later.nodes)
-        self.edges.extend(later.edges)
-        self.references.extend(later.references)
-
-    def _concerns(self, removal: Removal) -> bool:
-        """Whether a row of these changes has the id or the name of one of those nodes."""
-        shares_an_id = any(node in removal for node in self.nodes.keys() | self.rewired_ids())
-        return shares_an_id or any(name in removal.names for name in self.new_names().values())
-
-    def _remove_as_rows(self, removal: Removal) -> None:
-        self.nodes.update((row.id, (row, None)) for row in removal.rows())
-        self.edges.update((edge.key, (edge, None)) for edge in removal.edge_rows())
-
-    def as_rows(self) -> BodyDelta:
-        """The same changes, all listed in `nodes` and `edges`."""
-        if not self.removal:
-            return self
-        listed = BodyDelta(Changes(self.nodes), Changes(self.edges), self.references)
-        listed._remove_as_rows(self.removal)
-        return listed
-
-    def inverted(self) -> BodyDelta:
-        listed = self.as_rows()
-        return BodyDelta(listed.nodes.inverted(), listed.edges.inverted(), listed.references.inverted())
-
-    def row_count(self) -> int:
-        """How many rows of nodes and inputs it opens or closes."""
-        listed = sum(len(each.opened()) + len(each.closed()) for each in (self.nodes, self.edges))
-        return listed + (self.removal.row_count() if self.removal else 0)
-
-    def has_node(self, node: int) -> bool:
-        """Whether it replaces or removes a node's own row."""
-        return node in self.nodes or (self.removal is not None and node in self.removal)
-
-    def has_edge(self, edge: Edge) -> bool:
-        """Whether it replaces or removes what is in that edge's slot."""
-        return edge.key in self.edges or (self.removal is not None and edge.dst in self.removal)
-
-    def add_edge(self, edge: Edge) -> None:
-        self.edges.put(edge.key, None, edge)
-
-    def remove_edge(self, edge: Edge) -> None:
-        self.edges.put(edge.key, edge, None)
-
-    def node_ids(self) -> set[int]:
-        """The nodes whose own row or inputs differ."""
-        ids = self.nodes.keys() | self.rewired_ids()
-        return ids.union(self.removal.ids.tolist()) if self.removal else ids
-
-    def rewired_ids(self) -> set[int]:
-        """The nodes that `edges` concerns."""
-        return {node for node, _, _ in self.edges}
-
-    def removed_ids(self) -> set[int]:
-        """The nodes that `nodes` removes."""
-        return {node for node, (_, new) in self.nodes.items() if new is None}
-
-    def new_names(self) -> dict[int, str]:
-        """The name of each node that is added or renamed, by id."""
-        return {new.id: new.name for old, new in self.nodes.values() if new and (old is None or old.name != new.name)}
-
-    def lost_names(self) -> set[str]:
-        """The names that a changed node had, and that none has afterwards."""
-        given_up = {old.name for old, new in self.nodes.values() if old and (new is None or new.name != old.name)}
-        if given_up:
-            given_up.difference_update(row.name for row in self.nodes.opened())
-        return given_up.union(self.removal.names) if self.removal else given_up
-
-
-class _Bodies(dict[str, BodyDelta]):
-    def __missing__(self, body: str) -> BodyDelta:
-        return self.setdefault(body, BodyDelta())
-
-
-@dataclass
-class Delta:
-    """A change to a whole graph. `parts` maps a part's key to the digests of its old and new bytes.
-
-    `bodies` goes by the names that hold after `renaming`. Looking up a body that it lacks adds an empty entry.
-    """
-
-    bodies: dict[str, BodyDelta] = field(default_factory=_Bodies)
-    parts: Changes[str, str] = field(default_factory=Changes)
-    renaming: Renaming = NO_RENAMING  # of functions; it follows from the change to their homes, which is a part
-
-    def __bool__(self) -> bool:
-        return bool(self.parts) or any(self.bodies.values())
-
-    def resorted_bodies(self) -> set[str]:
-        """The bodies whose stored order differs."""
-        return {key.removeprefix(ORDER) for key in self.parts if key.startswith(ORDER)}
-
-    def rename(self, renaming: Renaming) -> None:
-        if renaming:
-            self.bodies = _Bodies({renaming.new(body): changes for body, changes in self.bodies.items()})
-            self.renaming = self.renaming.then(renaming)
-
-    def extend(self, later: Delta) -> None:
-        self.rename(later.renaming)
-        self.parts.extend(later.parts)
-        for body, changes in later.bodies.items():
-            self.bodies[body].extend(changes)
-
-    def then(self, later: Delta) -> Delta:
-        """As `extend`, into a new Delta that lists all its rows."""
-        both = Delta()
-        for each in (self, later):
-            listed = _Bodies({body: changes.as_rows() for body, changes in each.bodies.items()})
-            both.extend(Delta(listed, each.parts, each.renaming))
-        return both
-
-    def inverted(self) -> Delta:
-        bodies = _Bodies({self.renaming.old(body): changes.inverted() for body, changes in self.bodies.items()})
-        return Delta(bodies, self.parts.inverted(), self.renaming.inverted())

@@ -10,9 +10,8 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import DTypeLike, NDArray
 
-from gstore.core import limits
 from gstore import proto
-from gstore.core import elements, wire
+from gstore.core import elements, limits, wire
 from gstore.core.errors import Advice, FormatError
 from gstore.core.values import DType, Shape
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from gstore.core import attr_sets
-from gstore.core.rows import MAIN, BodyDelta, NodeRow
+from gstore.core.delta import BodyDelta
 from gstore.core.errors import Advice, Fault
+from gstore.core.rows import MAIN, NodeRow
 from gstore.tf.library import functions_called
 from gstore.tf.ops import families
 from gstore.tf.state import State

@@ -9,27 +9,27 @@ import numpy as np
 
 from gstore import proto
 from gstore.analysis.checks.shapes import misfit_fault, misfits_of, one_for_each_node
-from gstore.core import inputs
-from gstore.core.arrays import ints
-from gstore.core.rows import MAIN
-from gstore.core.tensor import shape_to_proto
-from gstore.edit.retyping import cast_retyped_inputs
-from gstore.edit.shape_edits import added_misfits, added_or_altered, may_change_shapes
-from gstore.edit.delta_builder import Step
-from gstore.edit.workspace import Workspace
 from gstore.analysis.shapes import shape_info
-from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, Fact
 from gstore.analysis.shapes.functional import Misfit
 from gstore.analysis.shapes.inference import Inference
 from gstore.analysis.shapes.kinds import Facts, Kind
 from gstore.analysis.shapes.lookup import shapes_of
 from gstore.analysis.shapes.passes import Pass
+from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, Fact
+from gstore.core import inputs
+from gstore.core.arrays import ints
+from gstore.core.rows import MAIN
+from gstore.core.tensor import shape_to_proto
+from gstore.core.values import DType, Shape
+from gstore.edit.delta_builder import Step
+from gstore.edit.retyping import cast_retyped_inputs
+from gstore.edit.shape_edits import added_misfits, added_or_altered, may_change_shapes
+from gstore.edit.workspace import Workspace
 from gstore.tf import annotations, calls, function_names, signatures, specs, wrappers
 from gstore.tf.annotations import BRANCH_SHAPES, OUTPUT_SHAPES
 from gstore.tf.calls import Callee
 from gstore.tf.ops import families
 from gstore.tf.state import State
-from gstore.core.values import DType, Shape
 
 
 def annotate(workspace: Workspace) -> None:

@@ -2,18 +2,17 @@
 
 from typing import Any, NamedTuple
 
-from gstore.core import limits
 from gstore import proto
-from gstore.core import attr_sets, attr_values, elements, tensor_values, wire
+from gstore.core import attr_sets, attr_values, elements, limits, tensor_values, wire
 from gstore.core.attr_sets import Large, Stored
 from gstore.core.blobs import Blobs
-from gstore.core.rows import NodeRow
-from gstore.edit.verbs.constants import constant, is_constant_value
-from gstore.edit.edit_log import EditLog
-from gstore.edit.context import Site
-from gstore.edit.workspace import Workspace
 from gstore.core.errors import MutationError
+from gstore.core.rows import NodeRow
 from gstore.core.values import DType
+from gstore.edit.constants import constant, is_constant_value
+from gstore.edit.context import Site
+from gstore.edit.edit_log import EditLog
+from gstore.edit.workspace import Workspace
 
 _UNFIT = (ValueError, TypeError, OverflowError, RecursionError)
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from gstore.core.rows import MAIN
 from gstore.core.errors import Advice, ConflictError, Fault, FormatError
+from gstore.core.rows import MAIN
 from gstore.sql import catalog
 from gstore.sql.read import changes
 from gstore.sql.read.revision_reader import RevisionReader

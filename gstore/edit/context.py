@@ -5,17 +5,17 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from gstore.core import inputs
+from gstore.core.errors import Advice, Fault, MutationError
 from gstore.core.inputs import Input
+from gstore.core.reporting import warning
 from gstore.core.rows import MAIN, NodeRow
+from gstore.core.values import DType
 from gstore.edit.annotating import keep_annotations_true, keep_types_true
 from gstore.edit.delta_builder import Step
 from gstore.edit.workspace import Workspace
-from gstore.core.errors import Advice, Fault, MutationError
-from gstore.core.reporting import warning
 from gstore.tf import function_names
 from gstore.tf.parts import PartKind
 from gstore.tf.references import Mention
-from gstore.core.values import DType
 
 
 class Output(NamedTuple):

@@ -10,14 +10,15 @@ import numpy as np
 from gstore import proto
 from gstore.core import attr_sets
 from gstore.core.arrays import Ints, Mask, ints
-from gstore.core.attr_sets import COLOCATION_PREFIX
+from gstore.core.attr_sets import COLOCATION_PREFIX, with_attrs
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns
 from gstore.core.compare import namesakes
+from gstore.core.delta import Delta, PartWrites
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.reader import with_order
 from gstore.core.removal import Removal
-from gstore.core.rows import NO_NODE, Delta, Edge, NodeRow, PartWrites, StandIn, with_attrs
+from gstore.core.rows import NO_NODE, Edge, NodeRow, StandIn
 from gstore.edit.replacing import is_in_order, replace_nodes
 from gstore.edit.workspace import Workspace
 from gstore.tf.parts import PartKind

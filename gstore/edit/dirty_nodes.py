@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 
-from gstore.core.rows import MAIN, Delta
+from gstore.core.delta import Delta
+from gstore.core.rows import MAIN
 from gstore.edit.overlay import Overlay
 from gstore.edit.shape_edits import may_change_shapes, reworked, shape_edits
 from gstore.sql.derived import annotation_flags

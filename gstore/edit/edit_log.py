@@ -11,9 +11,9 @@ from google.protobuf import json_format
 from gstore import proto
 from gstore.core import attr_sets, wire
 from gstore.core.attr_sets import Large, Stored
+from gstore.core.values import Forward
 from gstore.edit.overlay import Overlay
 from gstore.formats.text import from_json
-from gstore.core.values import Forward
 
 Edit = dict[str, Any]  # an edit's JSON form
 

@@ -5,16 +5,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gstore.edit.attributes import Attributes
-from gstore.edit.node_builder import check_forward
-from gstore.edit.edit_log import EditLog
-from gstore.edit.handles import Handles
-from gstore.edit.staging import Staging
-from gstore.edit.workspace import Workspace
 from gstore.core.errors import Fault
 from gstore.core.system.collector import collector_paused
-from gstore.tf.state import Identity
 from gstore.core.values import Forward
+from gstore.edit.attributes import Attributes
+from gstore.edit.edit_log import EditLog
+from gstore.edit.handles import Handles
+from gstore.edit.node_builder import check_forward
+from gstore.edit.staging import Staging
+from gstore.edit.workspace import Workspace
+from gstore.tf.state import Identity
 
 
 class Promise(NamedTuple):

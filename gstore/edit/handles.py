@@ -1,11 +1,11 @@
 """The nodes that a mutation adds, as its user holds them."""
 
 from gstore.core.rows import NodeRow
+from gstore.core.values import DType
 from gstore.edit.staging import Draft
 from gstore.edit.workspace import Workspace
-from gstore.api.node import Node
+from gstore.tf.node_refs import NodeBase
 from gstore.tf.ops.arguments import Arguments
-from gstore.core.values import DType
 
 
 class AddedNode:
@@ -57,7 +57,7 @@ class Handle:
         return f"<Handle {self.name!r}>"
 
 
-NodeLike = str | int | Node | Handle  # a number counts the nodes that the mutation added
+NodeLike = str | int | NodeBase | Handle  # a number counts the nodes that the mutation added
 
 
 class Handles:

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection
 
+from gstore.core.delta import BodyDelta
 from gstore.core.inputs import ARGUMENT_PREFIX
 from gstore.core.reader import BodyReader
-from gstore.core.rows import BodyDelta, NodeRow
+from gstore.core.rows import NodeRow
 from gstore.tf.state import State
 
 

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 from gstore import proto
 from gstore.core import attr_values, inputs
+from gstore.core.errors import Advice, BuildError, Fault
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, NodeRow
 from gstore.core.summaries import summarise
-from gstore.edit.verbs.constants import with_constant_type
+from gstore.core.values import DType, Forward
+from gstore.edit.constants import with_constant_type
 from gstore.edit.context import Site
-from gstore.core.errors import Advice, BuildError, Fault
 from gstore.tf.ops import rules
 from gstore.tf.ops.arguments import is_list
 from gstore.tf.state import State
-from gstore.core.values import DType, Forward
 
 Operand = str | Forward  # a tensor's name, or a tensor that is still to be built
 Argument = Operand | list[Operand]  # what is given for one of an op's input arguments

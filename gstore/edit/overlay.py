@@ -9,10 +9,12 @@ import numpy as np
 from gstore.core.arrays import ints, pick
 from gstore.core.blobs import Blobs, Piece
 from gstore.core.columns import Columns
+from gstore.core.delta import BodyDelta, Changes, Delta
+from gstore.core.errors import Advice, StoreError
+from gstore.core.patching import patched
 from gstore.core.reader import BodyReader, GraphReader
 from gstore.core.renaming import Renaming
-from gstore.core.rows import BodyDelta, Changes, Delta, Edge, NodeRow, Reference
-from gstore.core.errors import Advice, StoreError
+from gstore.core.rows import Edge, NodeRow, Reference
 from gstore.sql.read.revision_reader import RevisionReader
 
 R = TypeVar("R")
@@ -258,6 +260,6 @@ class _OverlayBody(BodyReader):
         if not self._delta and order_digest == self._overlay.head.order_digest(self._name_at_head):
             return self.head.columns()
         if self._patched is None or self._patched.order_digest != order_digest:
-            columns = self.head.columns().patched(self._delta, self._overlay.order(self.name))
+            columns = patched(self.head.columns(), self._delta, self._overlay.order(self.name))
             self._patched = _Patched(columns, order_digest)
         return self._patched.columns

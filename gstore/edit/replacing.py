@@ -8,7 +8,8 @@ import numpy as np
 from gstore.core.arrays import ABSENT, Ints
 from gstore.core.columns import Columns, arrangement
 from gstore.core.compare import differing_as_stored
-from gstore.core.rows import BodyDelta, Edge, StandIn
+from gstore.core.delta import BodyDelta
+from gstore.core.rows import Edge, StandIn
 
 
 def replace_nodes(changes: BodyDelta, old: Columns, new: Columns, partners: Ints, new_id: Callable[[], int]) -> Columns:

@@ -5,17 +5,17 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from gstore import proto
+from gstore.analysis.flat.naming import unused
 from gstore.core import inputs
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, Edge, NodeRow, StandIn
+from gstore.core.values import DType
 from gstore.edit.delta_builder import NewNode, Step
 from gstore.edit.workspace import Workspace
-from gstore.analysis.flat.naming import unused
 from gstore.tf import wrappers
 from gstore.tf.ops.arguments import Arguments
 from gstore.tf.ops.families import CALL
 from gstore.tf.state import State
-from gstore.core.values import DType
 
 _NUMBERS = {
     *(DType.BOOL, DType.HALF, DType.BFLOAT16, DType.FLOAT, DType.DOUBLE),

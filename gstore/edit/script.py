@@ -10,15 +10,16 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from gstore.core import limits
+from gstore.core.errors import Advice, Error, Fault, FormatError, did_you_mean, not_found
+from gstore.core.reporting import printable
 from gstore.core.rows import MAIN
+from gstore.edit.all_verbs import VERBS
+from gstore.edit.context import Site
 from gstore.edit.edit_log import Edit
 from gstore.edit.editor import Editor
+from gstore.edit.verbs.declare import Verb
 from gstore.edit.verbs.parameters import Parameter, Script
-from gstore.edit.context import Site
-from gstore.edit.verbs.declare import VERBS, Verb
-from gstore.core.errors import Advice, Error, Fault, FormatError, did_you_mean, not_found
 from gstore.formats import sources, text
-from gstore.core.reporting import printable
 from gstore.sql.blobs import interning
 
 HISTORY_STEPS = ("load", "update", "fork", "revert", "restore", "drop", "merge", "cherry_pick", "rebase")

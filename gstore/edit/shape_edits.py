@@ -3,16 +3,17 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from gstore.core import attr_sets
-from gstore.core.reader import BodyReader
-from gstore.core.rows import MAIN, BodyDelta, Delta, NodeRow
 from gstore.analysis.shapes import shape_info
-from gstore.analysis.shapes.shape_info import MOST_VALUES, Fact
 from gstore.analysis.shapes.functional import Misfit
 from gstore.analysis.shapes.inference import Inference
 from gstore.analysis.shapes.kinds import Facts, Kind
 from gstore.analysis.shapes.lookup import upstream
 from gstore.analysis.shapes.passes import Pass
+from gstore.analysis.shapes.shape_info import MOST_VALUES, Fact
+from gstore.core import attr_sets
+from gstore.core.delta import BodyDelta, Delta
+from gstore.core.reader import BodyReader
+from gstore.core.rows import MAIN, NodeRow
 from gstore.tf.annotations import has_annotation
 from gstore.tf.calls import Callee
 from gstore.tf.state import State

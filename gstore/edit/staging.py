@@ -5,11 +5,12 @@ A draft records only what was asked of it, so that editing a hub does not read i
 
 from dataclasses import dataclass, field
 
+from gstore.core.delta import BodyDelta, Delta
 from gstore.core.inputs import Input
 from gstore.core.reader import BodyReader
-from gstore.core.rows import MAIN, BodyDelta, Delta, Edge, NodeRow, StandIn
-from gstore.edit.input_suffixes import respell
+from gstore.core.rows import MAIN, Edge, NodeRow, StandIn
 from gstore.edit.delta_builder import Step
+from gstore.edit.input_suffixes import respell
 from gstore.edit.workspace import Workspace
 
 _FEW_CONTROLS = 20  # up to this many are looked up one by one, since the node may be a hub

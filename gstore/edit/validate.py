@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from gstore.core import inputs
+from gstore.core.delta import BodyDelta, Delta
+from gstore.core.errors import Advice, Fault, MutationError, listed
 from gstore.core.reader import BodyReader
-from gstore.core.rows import MAIN, BodyDelta, Delta, Edge, StandIn
+from gstore.core.rows import MAIN, Edge, StandIn
 from gstore.edit import dangling
 from gstore.edit.aborts import aborts
-from gstore.core.errors import Advice, Fault, MutationError, listed
 from gstore.tf.library import CONTROL_RESULT_PREFIX
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import State

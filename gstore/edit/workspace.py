@@ -4,14 +4,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from gstore.analysis.flat.elsewhere import raise_with_place
 from gstore.core import attr_sets
-from gstore.core.rows import BodyDelta, Delta, NodeRow, Reference
+from gstore.core.delta import BodyDelta, Delta
+from gstore.core.errors import Fault, NotFoundError
+from gstore.core.rows import NodeRow, Reference
 from gstore.edit.conflicts import Base
 from gstore.edit.dirty_nodes import Doubts
 from gstore.edit.overlay import Overlay
 from gstore.edit.validate import validate
-from gstore.core.errors import Fault, NotFoundError
-from gstore.analysis.flat.elsewhere import raise_with_place
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.tf.ops.registry import CustomOps
 from gstore.tf.state import State

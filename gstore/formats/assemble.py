@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore.core import limits
 from gstore import proto
-from gstore.core import attr_sets, parts, wire
+from gstore.core import attr_sets, limits, parts, wire
 from gstore.core.attr_sets import Large, Stored
 from gstore.core.blobs import digest_of
 from gstore.core.columns import Columns
-from gstore.core.reader import GraphReader
-from gstore.core.rows import MAIN, PartWrites
+from gstore.core.delta import PartWrites
 from gstore.core.errors import Advice, StoreError
+from gstore.core.reader import GraphReader
+from gstore.core.rows import MAIN
 from gstore.formats import functions, messages
 from gstore.formats.kinds import GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL, kind_holding
 from gstore.formats.model import Model

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from gstore.core.errors import Advice, FormatError, NotFoundError, listed
+from gstore.core.system import store_files
 from gstore.formats.folders import Folder
 from gstore.formats.paths import checked_path
-from gstore.core.system import store_files
 from gstore.tf.checkpoint.layout import INDEX_SUFFIX, SUFFIX
 
 CheckpointPath = str | os.PathLike[str]

@@ -8,18 +8,18 @@ from typing import IO, NamedTuple, cast
 
 from gstore.core import parts
 from gstore.core.blobs import CHUNK_BYTES, digest_of
-from gstore.core.reader import GraphReader
-from gstore.core.rows import PartWrites
+from gstore.core.delta import PartWrites
 from gstore.core.errors import Advice, Error, Fault, FormatError, listed
+from gstore.core.reader import GraphReader
+from gstore.core.reporting import warn
+from gstore.core.system import descriptors
+from gstore.core.system.staging import clear_leftovers
 from gstore.formats import checkpoints, endings, folders, kinds, losses, targets, text
 from gstore.formats.assemble import Contents
 from gstore.formats.kinds import GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL, Form, Format
 from gstore.formats.messages import MESSAGES
 from gstore.formats.model_folder import replacing_model
 from gstore.formats.paths import checked_path
-from gstore.core.reporting import warn
-from gstore.core.system import descriptors
-from gstore.core.system.staging import clear_leftovers
 from gstore.tf import saved_model
 from gstore.tf.absent_weights import refuse_absent_weights
 from gstore.tf.checkpoint import layout, writer

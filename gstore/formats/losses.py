@@ -2,10 +2,10 @@
 
 import re
 
-from gstore.core.rows import MAIN
 from gstore.core.errors import Advice, Fault, FormatError
-from gstore.formats.kinds import GRAPH_DEF, KINDS, META_GRAPH_DEF, SAVED_MODEL, kind_holding
 from gstore.core.reporting import warning
+from gstore.core.rows import MAIN
+from gstore.formats.kinds import GRAPH_DEF, KINDS, META_GRAPH_DEF, SAVED_MODEL, kind_holding
 from gstore.tf import assets, saved_model, signatures
 from gstore.tf.ops import families
 from gstore.tf.state import State

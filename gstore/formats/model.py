@@ -6,22 +6,21 @@ from pathlib import Path
 
 import google_crc32c
 
-from gstore.core import limits
 from gstore import proto
-from gstore.core import parts, wire
+from gstore.core import limits, parts, wire
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns
+from gstore.core.errors import FAULTS_SHOWN, Advice, Fault, FormatError, listed
 from gstore.core.in_memory import GraphInMemory
 from gstore.core.reader import GraphReader
+from gstore.core.reporting import printable, warning
 from gstore.core.rows import MAIN, Reference
-from gstore.core.errors import FAULTS_SHOWN, Advice, Fault, FormatError, listed
 from gstore.formats import folders, functions, messages
 from gstore.formats.folders import Folder
 from gstore.formats.nodes import Body, read_body
 from gstore.formats.repairs import Repair
 from gstore.formats.scan import take_nodes
 from gstore.proto import exact
-from gstore.core.reporting import printable, warning
 from gstore.tf import references
 from gstore.tf.checkpoint import damage, layout
 

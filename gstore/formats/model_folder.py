@@ -10,10 +10,10 @@ from pathlib import Path, PurePosixPath
 from gstore import proto
 from gstore.core import wire
 from gstore.core.errors import Error, listed
-from gstore.formats import sources, targets, text
-from gstore.formats.folders import SAVED_MODEL_BINARY, SAVED_MODEL_TEXT
 from gstore.core.system.permissions import copy_permissions, openness
 from gstore.core.system.staging import clear_leftovers, staging_in
+from gstore.formats import sources, targets, text
+from gstore.formats.folders import SAVED_MODEL_BINARY, SAVED_MODEL_TEXT
 from gstore.tf import assets
 from gstore.tf.collections import records_in
 

@@ -12,11 +12,11 @@ from gstore.core import attr_sets, inputs, wire
 from gstore.core.arrays import Coded, Ints
 from gstore.core.attr_sets import ReadBlob, Stored
 from gstore.core.columns import Columns, Edges
+from gstore.core.reporting import report
 from gstore.core.rows import StandIn
 from gstore.core.spans import Spans
-from gstore.formats import messages
-from gstore.core.reporting import report
 from gstore.core.system.threads import on_both_cores
+from gstore.formats import messages
 
 _NODES_WORTH_BULK = 1000
 _NODES_PER_BATCH = 50_000

@@ -6,18 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore.core import limits
-from gstore.core import attr_sets, inputs
+from gstore.core import attr_sets, inputs, limits
 from gstore.core.arrays import ABSENT, Coded, Ints, Mask, ints, inverse, numbering
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns, Edges
 from gstore.core.names import Names
+from gstore.core.reporting import report
 from gstore.core.rows import MAIN, StandIn
 from gstore.core.spans import Spans
+from gstore.core.system.threads import alongside
 from gstore.formats.repairs import Repair, Repairer
 from gstore.formats.scan import Fields, scan
-from gstore.core.reporting import report
-from gstore.core.system.threads import alongside
 
 
 class Body(NamedTuple):

@@ -11,18 +11,18 @@ from google.protobuf.message import Message
 from gstore import proto
 from gstore.core import parts, wire
 from gstore.core.errors import Advice, Fault, FormatError, InvalidGraphError
-from gstore.formats import checkpoints, detect, folders, kinds, wrong_file_types, sources, text, tfjs
+from gstore.core.reporting import warning
+from gstore.core.system.collector import collector_paused
+from gstore.formats import checkpoints, detect, folders, kinds, sources, text, tfjs, wrong_file_types
 from gstore.formats.assemble import Contents
 from gstore.formats.checkpoints import CheckpointPath
 from gstore.formats.folders import Folder
-from gstore.formats.lazy_tensors import read_hollowed
 from gstore.formats.kinds import GRAPH_DEF, KINDS, META_GRAPH_DEF, SAVED_MODEL, TFJS, TFJS_MODEL, Form, Format
+from gstore.formats.lazy_tensors import read_hollowed
 from gstore.formats.messages import MESSAGES, message_name
 from gstore.formats.model import Model
 from gstore.formats.repairs import Repair
 from gstore.formats.sources import Opened, Source
-from gstore.core.reporting import warning
-from gstore.core.system.collector import collector_paused
 from gstore.tf.checkpoint import layout
 
 _FETCH_OR_REPAIR = Advice(

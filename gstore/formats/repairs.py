@@ -8,10 +8,10 @@ import numpy as np
 
 from gstore.core.arrays import Ints, group_starts, ints, pick
 from gstore.core.columns import Columns, Edges
+from gstore.core.errors import Fault, listed
 from gstore.core.inputs import CONTROL
 from gstore.core.names import Names
 from gstore.core.rows import MAIN, StandIn
-from gstore.core.errors import Fault, listed
 
 MISSING_OP = "_Missing"
 

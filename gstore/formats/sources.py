@@ -15,8 +15,8 @@ from google.protobuf.message import Message
 from gstore.core import limits
 from gstore.core.blobs import CHUNK_BYTES
 from gstore.core.errors import Advice, Error, FormatError
-from gstore.formats import wrong_file_types, paths, streams
 from gstore.core.system import store_files
+from gstore.formats import paths, streams, wrong_file_types
 
 Source = str | os.PathLike[str] | bytes | IO[bytes] | Message
 HEAD_BYTES = 64 * 1024

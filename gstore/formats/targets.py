@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from gstore.core.errors import Advice, FormatError
-from gstore.formats import streams
-from gstore.formats.folders import SAVED_MODEL_FILES
 from gstore.core.system import store_files
 from gstore.core.system.permissions import copy_permissions, openness
 from gstore.core.system.staging import staging_in
+from gstore.formats import streams
+from gstore.formats.folders import SAVED_MODEL_FILES
 
 _DESCRIPTOR_PATH = re.compile(r"(?:/dev|(?P<process>/proc/[0-9]+)(?:/task/[0-9]+)?)/fd/(?P<number>[0-9]{1,9})")
 _MOST_LINKS = 40  # where Linux stops following them

@@ -12,12 +12,12 @@ from typing import IO, Any, TypeVar
 from google.protobuf import json_format, text_format
 from google.protobuf.message import Message
 
-from gstore.core import limits
 from gstore import proto
+from gstore.core import limits
 from gstore.core.errors import Advice, FormatError
+from gstore.core.reporting import printable, report
 from gstore.formats import floats, json_fields
 from gstore.formats.messages import POOL
-from gstore.core.reporting import printable, report
 
 AnyMessage = TypeVar("AnyMessage", bound=Message)
 

@@ -10,16 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gstore.core import limits
 from gstore import proto
-from gstore.core import elements, parts, tensor
+from gstore.core import elements, limits, parts, tensor
 from gstore.core.errors import FormatError, listed
-from gstore.formats import text
-from gstore.formats.folders import Folder
-from gstore.formats.model import Model
 from gstore.core.reporting import warn, warning
 from gstore.core.system import store_files
 from gstore.core.values import DType
+from gstore.formats import text
+from gstore.formats.folders import Folder
+from gstore.formats.model import Model
 
 Weights = dict[str, NDArray[Any]]
 

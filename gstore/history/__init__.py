@@ -1,1 +1,5 @@
 """Who changed what, when and why, and how to undo it."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 from gstore.core.fields import EXTRAS, field_of, fields_of, shown
 from gstore.core.rows import MAIN, Edge, NodeRow
+from gstore.core.values import Revision
 from gstore.history.attribution import Credit, Credits, NodeField
 from gstore.sql import catalog
-from gstore.sql.read import changes
 from gstore.sql.derived import blame_cache
 from gstore.sql.derived.blame_cache import LastChanged
+from gstore.sql.read import changes
 from gstore.sql.read.revision_reader import RevisionReader
-from gstore.core.values import Revision
 
 
 @dataclass(frozen=True)

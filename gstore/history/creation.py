@@ -1,18 +1,18 @@
 """Revision 1 of a new graph, which is written whole from columns and passes through no mutation."""
 
-from gstore.core import limits
 from gstore.analysis.precompute import precompute
-from gstore.core.rows import MAIN
+from gstore.core import limits
 from gstore.core.errors import StoreError
+from gstore.core.reporting import warn
+from gstore.core.rows import MAIN
+from gstore.core.system.collector import collector_paused
 from gstore.formats.model import Model
 from gstore.formats.paths import refuse_password
-from gstore.core.reporting import warn
 from gstore.sql import catalog
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.write import commit
-from gstore.core.system.collector import collector_paused
 from gstore.tf.parts import Part
 
 

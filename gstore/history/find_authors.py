@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from gstore.core.fields import Field
 from gstore.core.reader import renaming_between
 from gstore.core.rows import NodeRow
-from gstore.history.compare.versions import versions_in
 from gstore.edit.workspace import Workspace
-from gstore.history.blame import entries, set_in
 from gstore.history.attribution import Credit, Credits, NodeField
+from gstore.history.blame import entries, set_in
+from gstore.history.compare.versions import versions_in
 from gstore.history.merge import lineage
 from gstore.sql.read.revision_reader import RevisionReader
 

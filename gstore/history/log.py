@@ -5,14 +5,15 @@ from __future__ import annotations
 from itertools import islice, takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
+from gstore import history, sql
 from gstore.analysis.bounds import optional_bound
-from gstore.core.renaming import NO_RENAMING, Renaming
 from gstore.core.errors import not_found
+from gstore.core.renaming import NO_RENAMING, Renaming
+from gstore.core.values import Revision
 from gstore.history.revisions import When, period
 from gstore.sql import catalog
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.tf.parts import HOMES
-from gstore.core.values import Revision
 
 if TYPE_CHECKING:
     from gstore.tf.ops.registry import CustomOps
@@ -61,20 +62,20 @@ def _numbers(head: RevisionReader, ops: CustomOps, wanted: Filter, limit: int | 
         of_node = _revisions_of(head, wanted.function, wanted.node, enough)
         numbers = sorted((number for number in of_node if number in numbers), reverse=True)
     if wanted.variable is not None:
-        from gstore.history.variable_log import revisions_of_variable
-
-        of_variable = takewhile(lambda number: number >= first, revisions_of_variable(head, ops, wanted.variable))
+        of_variable = takewhile(
+            lambda number: number >= first, history.variable_log.revisions_of_variable(head, ops, wanted.variable)
+        )
         numbers = [number for number in of_variable if number in numbers]
     return numbers
 
 
 def latest_name(head: RevisionReader, function: str) -> str | None:
     """What a function that had this name in any revision is called now. It may have been removed."""
-    from gstore.sql.read import changes
-
     if function in head.body_ids:
         return function
-    versions = [each for each in changes.part_versions(head.reads, head.graph.main) if each.row.key == HOMES.key]
+    versions = [
+        each for each in sql.read.changes.part_versions(head.reads, head.graph.main) if each.row.key == HOMES.key
+    ]
     for homes in [*(Renaming.decode(head.blob(version.row.blob)) for version in versions), NO_RENAMING]:
         name = head.homes().new(homes.old(function))
         if name in head.body_ids:
@@ -87,10 +88,12 @@ def _revisions_of(head: RevisionReader, function: str, name: str, wanted: int | 
 
     With `wanted`, only that many of the last are sure to be there.
     """
-    from gstore.sql.read import changes
-
     body = head.body_id(function)
-    ids = changes.holders(head.reads, body, name)
+    ids = sql.read.changes.holders(head.reads, body, name)
     if not ids:
         raise not_found("node", name, head.body(function).similar_names(name))
-    return {number for node in ids for number in changes.revisions_of(head.reads, body, node, head.revision, wanted)}
+    return {
+        number
+        for node in ids
+        for number in sql.read.changes.revisions_of(head.reads, body, node, head.revision, wanted)
+    }

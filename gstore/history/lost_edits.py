@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from gstore.core.fields import fields_of
-from gstore.core.rows import BodyDelta, Delta, NodeRow
-from gstore.edit.workspace import Workspace
+from gstore.core.delta import BodyDelta, Delta
 from gstore.core.errors import Advice, Fault, listed
+from gstore.core.fields import fields_of
+from gstore.core.reporting import warning
+from gstore.core.rows import NodeRow
+from gstore.edit.workspace import Workspace
 from gstore.history.compare.canonical_nodes import stem
 from gstore.history.compare.checkpoint_digests import tensor_digest
-from gstore.core.reporting import warning
 from gstore.sql import catalog
 from gstore.sql.read.revision_reader import RevisionReader, delta_between
 from gstore.tf.parts import Part, PartKind

@@ -1,16 +1,16 @@
 """Merging another graph's work, or one revision of it."""
 
+from gstore.core.errors import Advice, ConflictError, Fault, FormatError, NotFoundError
+from gstore.core.reporting import warning
 from gstore.edit.edit_log import Edit
 from gstore.edit.workspace import Workspace
-from gstore.core.errors import Advice, ConflictError, Fault, FormatError, NotFoundError
 from gstore.history import attribution
 from gstore.history.find_authors import credits_for
 from gstore.history.merge import lineage, node_mapping
 from gstore.history.merge.branches import branch_at, with_their_order
+from gstore.history.merge.node_mapping import Trail
 from gstore.history.merge.sides import Collision, Side, subject_of
 from gstore.history.merge.three_way import three_way
-from gstore.history.merge.node_mapping import Trail
-from gstore.core.reporting import warning
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.tf.parts import RULES
 

@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore.core import inputs
-from gstore.core.rows import MAIN
-from gstore.edit.edit_log import Edit
-from gstore.edit.verbs.declare import VERBS
-from gstore.edit.workspace import Workspace
 from gstore.core.errors import NotFoundError
-from gstore.history.merge.node_mapping import Trail
+from gstore.core.rows import MAIN
+from gstore.core.values import Origin
+from gstore.edit.all_verbs import VERBS
+from gstore.edit.edit_log import Edit
+from gstore.edit.workspace import Workspace
 from gstore.history.compare.canonical_nodes import stem
 from gstore.history.compare.matching import Pairing
-from gstore.core.values import Origin
+from gstore.history.merge.node_mapping import Trail
 
 _NODES_ASKED = 100  # of a scope, since finding each takes several queries
 

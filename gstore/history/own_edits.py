@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from gstore.core.errors import Advice, NotFoundError
+from gstore.core.values import Revision
 from gstore.history.merge import lineage
 from gstore.history.merge.lineage import Ancestor
 from gstore.sql import catalog
 from gstore.sql.read.revision_reader import RevisionReader
-from gstore.core.values import Revision
 
 
 class OwnRevision(NamedTuple):

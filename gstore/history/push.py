@@ -4,23 +4,23 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from gstore.core.rows import Delta
-from gstore.core.errors import Advice, ConflictError, Fault, MutationError, StoreError
-from gstore.history import creation
-from gstore.history.merge import lineage
 from gstore.analysis.checks.new_violations import Change, new_breaches
 from gstore.analysis.checks.rules import rules_of
+from gstore.core.delta import Delta
+from gstore.core.errors import Advice, ConflictError, Fault, MutationError, StoreError
+from gstore.core.system.collector import collector_paused
+from gstore.history import creation
+from gstore.history.merge import lineage
 from gstore.sql import catalog, tables
-from gstore.sql.read import changes
+from gstore.sql.audit.row_digests import UNREADABLE
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import Database
 from gstore.sql.identity_check import lost_revision
+from gstore.sql.read import changes
 from gstore.sql.read.revision_reader import RevisionReader, reader_at_head
-from gstore.sql.audit.row_digests import UNREADABLE
 from gstore.sql.session import Session
 from gstore.sql.transfer.revisions import copy_revisions
 from gstore.sql.transfer.shared_rows import not_as_sent
-from gstore.core.system.collector import collector_paused
 from gstore.tf.parts import RULES
 
 

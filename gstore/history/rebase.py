@@ -4,21 +4,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from gstore.core.errors import Advice, ConflictError, Error, Fault, StoreError
+from gstore.core.reporting import report, warning
 from gstore.core.rows import MAIN
-from gstore.history.compare.variables import content_of
 from gstore.edit import script
 from gstore.edit.annotating import annotate
+from gstore.edit.context import Site
 from gstore.edit.edit_log import Edit
 from gstore.edit.editor import Editor, Outcome
-from gstore.edit.context import Site
 from gstore.edit.workspace import Workspace
-from gstore.core.errors import Advice, ConflictError, Error, Fault, StoreError
-from gstore.history.name_translation import Carrier
+from gstore.history.compare.variables import content_of
+from gstore.history.merge import lineage, node_mapping
 from gstore.history.merge_graphs import take_changes
+from gstore.history.name_translation import Carrier
 from gstore.history.own_edits import OwnRevision, own_revisions
 from gstore.history.update import become
-from gstore.history.merge import lineage, node_mapping
-from gstore.core.reporting import report, warning
 from gstore.sql.read.revision_reader import RevisionReader, delta_between
 from gstore.tf.state import State
 

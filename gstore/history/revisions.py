@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from gstore.core import limits
 from gstore.core.errors import Advice, FormatError, NotFoundError, StoreError, did_you_mean
+from gstore.core.values import Revision
 from gstore.sql import catalog
 from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import Database
 from gstore.sql.identity_check import Anchor
 from gstore.sql.session import Reads
-from gstore.core.values import Revision
 
 When = str | date
 RevisionLike = int | When | Revision

@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 
-from gstore.history.compare.differences import differences
+from gstore.core.errors import Advice, Conflict, ConflictError, Fault, MutationError
 from gstore.edit.conflicts import conflicts
 from gstore.edit.edit_log import Edit
 from gstore.edit.workspace import Workspace
-from gstore.core.errors import Advice, Conflict, ConflictError, Fault, MutationError
+from gstore.history.compare.differences import differences
+from gstore.history.compare.matching import Pairing
 from gstore.history.merge.sides import Collision, subject_of
 from gstore.history.merge.three_way import three_way
-from gstore.history.compare.matching import Pairing
 from gstore.sql.read import changes
 from gstore.sql.read.revision_reader import RevisionReader, delta_between
 from gstore.tf.parts import RULES

@@ -8,21 +8,22 @@ import numpy as np
 
 from gstore.core.arrays import ABSENT, Ints
 from gstore.core.columns import Columns
+from gstore.core.delta import BodyDelta, Delta, PartWrites
+from gstore.core.errors import Advice, FormatError, MutationError
 from gstore.core.in_memory import NO_COLUMNS
 from gstore.core.reader import with_homes, with_order
 from gstore.core.renaming import Renaming
-from gstore.core.rows import MAIN, BodyDelta, Delta, PartWrites
-from gstore.edit.review.commit_warnings import loader_warnings
+from gstore.core.rows import MAIN
+from gstore.edit.delta_builder import Step
 from gstore.edit.edit_log import Edit
 from gstore.edit.replacing import is_in_order, replace_nodes
-from gstore.edit.delta_builder import Step
+from gstore.edit.review.commit_warnings import loader_warnings
 from gstore.edit.workspace import Workspace
-from gstore.core.errors import Advice, FormatError, MutationError
 from gstore.formats.model import Model
 from gstore.formats.replacing import parts_replaced_by
+from gstore.history.compare.matching import Pairing
 from gstore.history.lost_edits import lost_edit_warnings
 from gstore.history.lost_files import GIVE_THE_FOLDER, lost_files
-from gstore.history.compare.matching import Pairing
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import Identity, State

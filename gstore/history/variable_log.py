@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from gstore.history.compare.variables import content_of
 from gstore.history.compare.matching import Pairing
+from gstore.history.compare.variables import content_of
 from gstore.sql.read import changes
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.tf.checkpoint import layout

@@ -2,10 +2,10 @@
 
 from gstore.analysis.precompute import precompute
 from gstore.core.errors import Fault, StoreError
+from gstore.core.system.collector import collector_paused
 from gstore.sql.audit.whole_store import Audit
 from gstore.sql.database import Database
 from gstore.sql.derived import upkeep
-from gstore.core.system.collector import collector_paused
 
 
 def verify(database: Database, expect: str | None) -> dict[str, str]:

@@ -7,8 +7,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from gstore.core import limits
-from gstore.core.rows import MAIN
 from gstore.core.errors import Advice, StoreError, not_found
+from gstore.core.rows import MAIN
+from gstore.core.values import Revision
 from gstore.formats.paths import refuse_password
 from gstore.sql import digest
 from gstore.sql import tables as t
@@ -17,7 +18,6 @@ from gstore.sql.identity_check import Anchor, dropped, lost_revision
 from gstore.sql.lazy import sa
 from gstore.sql.session import Reads, Session
 from gstore.sql.statements import Expression, Statement, Syntax, const
-from gstore.core.values import Revision
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)

@@ -5,16 +5,17 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 
+from gstore import sql
 from gstore.core import limits
 from gstore.core.errors import Advice, StoreError
 from gstore.core.reporting import warn, warning
+from gstore.core.system.cleanup import always
 from gstore.sql import migrate
 from gstore.sql.database import Database, Options
+from gstore.sql.engines.location import InFile, InMemory, Location, OnServer
 from gstore.sql.engines.sqlite_copy import TemporaryCopy
 from gstore.sql.engines.sqlite_file import FileDatabase
 from gstore.sql.engines.sqlite_memory import MemoryDatabase
-from gstore.sql.engines.location import InFile, InMemory, Location, OnServer
-from gstore.core.system.cleanup import always
 
 
 def connect(location: Location, options: Options) -> Database:
@@ -52,12 +53,10 @@ def connect_as_is(location: Location, options: Options) -> Database:
 
 def upgrade(database: Database) -> None:
     """Create the store's tables, or bring them to the current format and fill the derived ones, in one transaction."""
-    from gstore.sql.derived import upkeep
-
     is_new = database.format is None
     with database.migrating() as session:
         if not is_new:
-            upkeep.fill_in(database, session)
+            sql.derived.upkeep.fill_in(database, session)
 
 
 def _upgraded_copy(original: FileDatabase) -> Database:
@@ -113,7 +112,7 @@ def _on_server(location: OnServer, options: Options) -> Database:
     if not find_spec("psycopg"):
         advice = Advice("run `pip install 'gstore-graphs[postgres]'`")
         raise StoreError.of("missing_extra", "PostgreSQL needs psycopg, which is not installed", advice=advice)
-    from gstore.sql.engines.postgres import PostgresDatabase
+    from gstore.sql.engines.postgres import PostgresDatabase  # noqa: PLC0415  (needs the extra `postgres`)
 
     database = PostgresDatabase(location.url, options)
     database.reopen = _reopen, (OnServer(database.url_without_secrets), options)

@@ -10,14 +10,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from gstore.core.errors import Advice, Error, NotFoundError, StoreError
+from gstore.core.system import permissions
+from gstore.core.system.cleanup import always
 from gstore.sql import identity_check, migrate
 from gstore.sql.cache import ColumnsCache
 from gstore.sql.identity_check import Anchor, Seen
 from gstore.sql.parameters import Parameters, QueryResult
 from gstore.sql.session import Reads, Row, Session
 from gstore.sql.statements import Statement
-from gstore.core.system import permissions
-from gstore.core.system.cleanup import always
 
 UPGRADE = "@creation"  # what a migration locks in place of a graph; no graph can have this name
 RESTORE = Advice("restore it from a copy")

@@ -5,8 +5,8 @@ import struct
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gstore.sql.session import Column
 from gstore.core.system.lazy import hashlib, np
+from gstore.sql.session import Column
 
 OPENED = "opened"
 CLOSED = "closed"

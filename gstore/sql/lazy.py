@@ -1,4 +1,4 @@
-"""What it takes to build a statement, for the modules whose statements are shipped compiled."""
+"""SQLAlchemy, imported on first use. A process whose statements are all shipped compiled never needs it."""
 
 from typing import TYPE_CHECKING
 
@@ -6,10 +6,7 @@ from gstore.core.system.lazy import LazyModule
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
-
-    from gstore.sql.read import selects
 else:
     sa = LazyModule("sqlalchemy")
-    selects = LazyModule("gstore.sql.selects")
 
-__all__ = ["sa", "selects"]
+__all__ = ["sa"]

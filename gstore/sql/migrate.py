@@ -4,8 +4,9 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from gstore.sql.session import Session
 from gstore.core.system.cleanup import on_fork
+from gstore.sql.lazy import sa
+from gstore.sql.session import Session
 
 # Every revision under migrations/, oldest first. Knowing them spares each open the import of Alembic.
 FORMATS = ("0001", "0002", "0003")
@@ -43,23 +44,20 @@ class _Borrowed:
 
 def upgrade(session: Session, found: str | None, dialect_url: str, **engine_options: Any) -> None:
     """Run the migrations after the format `found`, inside the session's transaction."""
-    from sqlalchemy import StaticPool, create_engine
-    from sqlalchemy.exc import DBAPIError
-
     with _alembic_lock:
-        from alembic import command
-        from alembic.config import Config
+        from alembic import command  # noqa: PLC0415  (slow, and only a migration needs it)
+        from alembic.config import Config  # noqa: PLC0415  (slow, and only a migration needs it)
 
         config = Config()
         config.set_main_option("script_location", str(scripts_folder()).replace("%", "%%"))
         borrowed = _Borrowed(session.connection)
-        engine = create_engine(dialect_url, creator=lambda: borrowed, poolclass=StaticPool, **engine_options)
+        engine = sa.create_engine(dialect_url, creator=lambda: borrowed, poolclass=sa.StaticPool, **engine_options)
         try:
             with engine.begin() as connection:
                 config.attributes["connection"] = connection
                 if found:  # release 1.0 could leave a store's version in another schema's table
                     command.stamp(config, found)
                 command.upgrade(config, "head")
-        except DBAPIError as error:
+        except sa.exc.DBAPIError as error:
             cause = error.orig if isinstance(error.orig, Exception) else error
             raise session.explain(cause) from error

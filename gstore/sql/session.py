@@ -8,9 +8,9 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
 from gstore.core.errors import Error
+from gstore.core.system.lazy import np
 from gstore.sql.statements import Statement, Syntax
 from gstore.sql.tables import Table
-from gstore.core.system.lazy import np
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

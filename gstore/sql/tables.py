@@ -7,10 +7,9 @@ Partial indexes are written with `<>`: SQLite would prepare a statement anew on 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    import sqlalchemy as sa
+from gstore.sql.lazy import sa
 
 
 class Index(NamedTuple):
@@ -36,9 +35,7 @@ class Table:
     @property
     def core(self) -> sa.Table:
         """The table of SQLAlchemy Core."""
-        from gstore.sql.metadata import metadata
-
-        return metadata.tables[self.name]
+        return metadata().tables[self.name]
 
     @property
     def c(self) -> sa.ColumnCollection[str, sa.Column[Any]]:
@@ -46,6 +43,7 @@ class Table:
 
 
 ALL_TABLES: list[Table] = []
+_built: dict[str, sa.MetaData] = {}
 
 
 def _table(name: str, primary_key: str, /, **columns: object) -> Table:
@@ -183,3 +181,22 @@ TEXT = {names: "name", labels: "label"}  # the column that each of these tables 
 
 def edge_table(control: bool) -> Table:
     return control_edges if control else regular_edges
+
+
+def metadata() -> sa.MetaData:
+    """Return all the tables as SQLAlchemy's objects. Only building a statement needs them."""
+    return _built.get("metadata") or _built.setdefault("metadata", _build_metadata())  # threads must agree on one
+
+
+def _build_metadata() -> sa.MetaData:
+    text = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")  # bytewise, so a name scope is an index range
+    types: dict[Any, Any] = {int: sa.Integer, "big": sa.BigInteger, str: text, bytes: sa.LargeBinary}
+    declared = sa.MetaData()
+    for table in ALL_TABLES:
+        columns = (sa.Column(name, types[kind], nullable=False) for name, kind in table.columns.items())
+        core = sa.Table(table.name, declared, *columns, sa.PrimaryKeyConstraint(*table.primary_key))
+        for index in table.indexes:
+            where = sa.text(index.where) if index.where else None
+            indexed = (core.c[column] for column in index.columns)
+            sa.Index(index.name, *indexed, unique=index.is_unique, sqlite_where=where, postgresql_where=where)
+    return declared

@@ -6,8 +6,8 @@ import numpy as np
 
 from gstore.core import attr_sets
 from gstore.core.arrays import pick
-from gstore.core.rows import MAIN
 from gstore.core.errors import Advice, Fault, FormatError, listed
+from gstore.core.rows import MAIN
 from gstore.tf.state import State
 
 

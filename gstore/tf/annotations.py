@@ -2,7 +2,8 @@
 
 from gstore import proto
 from gstore.core.columns import Columns
-from gstore.core.rows import BodyDelta, NodeRow
+from gstore.core.delta import BodyDelta
+from gstore.core.rows import NodeRow
 
 OUTPUT_SHAPES = "_output_shapes"  # on a node, or on a function's argument
 BRANCH_SHAPES = "output_shapes"  # on an If, a Case or a While

@@ -4,7 +4,7 @@ import posixpath
 
 from gstore import proto
 from gstore.core import parts, wire
-from gstore.core.rows import PartWrites
+from gstore.core.delta import PartWrites
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import State
 

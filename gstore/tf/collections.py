@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from gstore import proto
 from gstore.core import parts, wire
+from gstore.core.delta import PartWrites
 from gstore.core.reader import GraphReader
-from gstore.core.rows import PartWrites
 
 VARIABLES = (
     "variables",

@@ -1,9 +1,9 @@
 """Which nodes matter even if nothing reads their outputs. TensorFlow's mark `is_stateful` covers far more."""
 
+from gstore.core.values import DType
 from gstore.tf.library import functions_called
 from gstore.tf.ops import families
 from gstore.tf.state import State
-from gstore.core.values import DType
 
 READ = frozenset(
     {

@@ -9,8 +9,8 @@ from gstore.core import attr_sets, parts, wire
 from gstore.core.arrays import Mask
 from gstore.core.attr_sets import ReadBlob
 from gstore.core.columns import Columns
+from gstore.core.delta import PartWrites
 from gstore.core.reader import GraphReader
-from gstore.core.rows import PartWrites
 from gstore.tf.meta_graph import MetaGraph
 
 # A body has a stand-in for each result, named by one of these and the result's name.

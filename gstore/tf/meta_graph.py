@@ -5,8 +5,8 @@ from collections.abc import Collection
 
 from gstore import proto
 from gstore.core import parts, wire
+from gstore.core.delta import PartWrites
 from gstore.core.reader import GraphReader
-from gstore.core.rows import PartWrites
 from gstore.tf.checkpoint import layout
 
 _KERAS_METADATA = parts.FILE + "keras_metadata.pb"

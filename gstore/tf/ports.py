@@ -4,11 +4,11 @@ A port counts through all of a node's outputs. The main graph writes it, as in `
 output argument and counts within that, as in `unique:idx:0`, so the port depends on the op's definition.
 """
 
+from gstore.core.errors import Advice, Fault, MutationError
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, NodeRow, StandIn
-from gstore.core.errors import Advice, Fault, MutationError
-from gstore.tf.ops.registry import Ops
 from gstore.core.values import DType
+from gstore.tf.ops.registry import Ops
 
 
 class Ports:

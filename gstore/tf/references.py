@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gstore.core import limits
 from gstore import proto
-from gstore.core import attr_sets, parts, wire
+from gstore.core import attr_sets, limits, parts, wire
 from gstore.core.attr_sets import ReadBlob
 from gstore.core.columns import Columns
+from gstore.core.delta import PartWrites
 from gstore.core.reader import GraphReader
-from gstore.core.rows import MAIN, PartWrites, Reference
+from gstore.core.rows import MAIN, Reference
 from gstore.tf import collections
 from gstore.tf.collections import Record
 from gstore.tf.parts import Part, PartKind

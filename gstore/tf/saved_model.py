@@ -2,7 +2,7 @@
 
 from gstore import proto
 from gstore.core import parts, wire
-from gstore.core.rows import PartWrites
+from gstore.core.delta import PartWrites
 from gstore.tf.checkpoint import layout
 from gstore.tf.collections import INIT_OPS, LEGACY_INIT_OP, MAIN_OP
 from gstore.tf.signatures import INIT_OP

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 
 from gstore import proto
 from gstore.core import inputs, parts, wire
+from gstore.core.delta import PartWrites
+from gstore.core.errors import Advice, NotFoundError, did_you_mean, listed
 from gstore.core.inputs import Input
 from gstore.core.reader import GraphReader
-from gstore.core.rows import PartWrites
 from gstore.core.tensor import shape_from_proto
-from gstore.core.errors import Advice, NotFoundError, did_you_mean, listed
 from gstore.core.values import DType
 
 INIT_OP = "__saved_model_init_op"  # not for clients: it names the op that a loader runs first

@@ -4,21 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from gstore import tf
 from gstore.core.reader import BodyReader, GraphReader
 from gstore.core.rows import MAIN, NodeRow
-
-if TYPE_CHECKING:
-    from gstore.tf.checkpoint.tensors import Checkpoint
-    from gstore.tf.collections import Collections
-    from gstore.tf.library import Library
-    from gstore.tf.meta_graph import MetaGraph
-    from gstore.tf.ops.registry import CustomOps, Ops
-    from gstore.tf.ports import Ports
-    from gstore.tf.references import References
-    from gstore.tf.signatures import Signatures
-    from gstore.tf.variables.lookup import ModelVariables
 
 T = TypeVar("T")
 
@@ -53,7 +43,11 @@ class State:
     """
 
     def __init__(
-        self, reader: GraphReader, custom_ops: CustomOps, identity: Identity, stored: State | None = None
+        self,
+        reader: GraphReader,
+        custom_ops: tf.ops.registry.CustomOps,
+        identity: Identity,
+        stored: State | None = None,
     ) -> None:
         self.reader = reader
         self.custom_ops = custom_ops
@@ -63,60 +57,50 @@ class State:
         self.shape_edits: Callable[[], Mapping[str, set[int]]] = dict
         self._cache: dict[Hashable, Any] = {}
         self._cached_generation = reader.generation
-        self._checkpoint: Checkpoint | None = None
+        self._checkpoint: tf.checkpoint.tensors.Checkpoint | None = None
         self._part_changes = reader.part_changes
 
     @cached_property
-    def ops(self) -> Ops:
-        from gstore.tf.ops.registry import Ops
-
-        return Ops(self.reader, self.custom_ops)
+    def ops(self) -> tf.ops.registry.Ops:
+        return tf.ops.registry.Ops(self.reader, self.custom_ops)
 
     @cached_property
-    def library(self) -> Library:
-        from gstore.tf.library import Library
-
-        return Library(self.reader)
+    def library(self) -> tf.library.Library:
+        return tf.library.Library(self.reader)
 
     @cached_property
-    def signatures(self) -> Signatures:
-        from gstore.tf.signatures import Signatures
-
-        return Signatures(self.reader)
+    def signatures(self) -> tf.signatures.Signatures:
+        return tf.signatures.Signatures(self.reader)
 
     @cached_property
-    def collections(self) -> Collections:
-        from gstore.tf.collections import Collections
-
-        return Collections(self.reader)
+    def collections(self) -> tf.collections.Collections:
+        return tf.collections.Collections(self.reader)
 
     @cached_property
-    def references(self) -> References:
-        from gstore.tf.references import References
-
-        return References(self.reader)
+    def references(self) -> tf.references.References:
+        return tf.references.References(self.reader)
 
     @cached_property
-    def meta_graph(self) -> MetaGraph:
-        from gstore.tf.meta_graph import MetaGraph
-
-        return MetaGraph(self.reader)
+    def meta_graph(self) -> tf.meta_graph.MetaGraph:
+        return tf.meta_graph.MetaGraph(self.reader)
 
     @cached_property
-    def variables(self) -> ModelVariables:
-        from gstore.tf.variables.lookup import ModelVariables
-
-        return ModelVariables(self.reader, lambda: self.checkpoint) if self.stored is self else self.stored.variables
+    def variables(self) -> tf.variables.lookup.ModelVariables:
+        return (
+            tf.variables.lookup.ModelVariables(self.reader, lambda: self.checkpoint)
+            if self.stored is self
+            else self.stored.variables
+        )
 
     @property
-    def checkpoint(self) -> Checkpoint:
-        from gstore.tf.checkpoint.tensors import Checkpoint
-
+    def checkpoint(self) -> tf.checkpoint.tensors.Checkpoint:
         if self.stored is not self:
             return self.stored.checkpoint
         if self._checkpoint is None or self._part_changes != self.reader.part_changes:
             files = None if self._checkpoint is None else self._checkpoint.files
-            self._checkpoint = Checkpoint(self.reader, None if files is None or files.is_outdated() else files)
+            self._checkpoint = tf.checkpoint.tensors.Checkpoint(
+                self.reader, None if files is None or files.is_outdated() else files
+            )
             self._part_changes = self.reader.part_changes
         return self._checkpoint
 
@@ -131,10 +115,8 @@ class State:
     def body(self, name: str) -> BodyReader:
         return self.reader.body(name)
 
-    def ports(self, body: str) -> Ports:
-        from gstore.tf.ports import Ports
-
-        return Ports(self.ops, body)
+    def ports(self, body: str) -> tf.ports.Ports:
+        return tf.ports.Ports(self.ops, body)
 
     def origin(self, body: str, row: NodeRow) -> StoredNode:
         """Where `stored` has a node of this state."""

@@ -6,43 +6,12 @@ import re
 from itertools import pairwise
 
 import pytest
-from bodies import function_def, typed
-from graphs import FLOAT, INT, ROOT, commit, floats, graph_def, inputs, loop, meta_graph, node, refused
+from calls import RELU, call, chain, function, model
+from graphs import FLOAT, INT, ROOT, commit, floats, inputs, loop, meta_graph, node, refused
 
 from gstore import Origin, proto
 
 MONDAY = ROOT / "examples/monday"
-
-
-def call(spec, function, results=1, **bindings):
-    """`spec` is "name input ..."."""
-    name, *reads = spec.split()
-    count = sum(not each.startswith("^") for each in reads)
-    types = {"Tin": {"list": {"type": [1] * count}}, "Tout": {"list": {"type": [1] * results}}}
-    callee = {"func": {"name": function, "attr": bindings}}
-    return node(f"{name} StatefulPartitionedCall {' '.join(reads)}", f=callee, **types)
-
-
-def function(name, *nodes, runs=(), **results):
-    made = function_def(name, [typed(each) if isinstance(each, str) else each for each in nodes], results)
-    for each in runs:
-        made.signature.control_output.append(each)
-        made.control_ret[each] = each
-    return made
-
-
-def model(nodes, *functions, **signatures):
-    """Each signature has the input x, and is given as its one output."""
-    graph = graph_def(*floats("x Placeholder"), *nodes)
-    graph.library.function.extend(functions)
-    definitions = {
-        key: {"inputs": {"x": {"name": "x:0"}}, "outputs": {"y": {"name": output}}}
-        for key, output in signatures.items()
-    }
-    return proto.MetaGraphDef(graph_def=graph, signature_def=definitions)
-
-
-RELU = function("relu_7", "a Placeholder", "act Relu a", "Identity Identity act", y="Identity")
 
 
 def test_a_keras_export_shows_its_layers_and_no_plumbing(store):
@@ -211,15 +180,6 @@ def test_a_function_can_be_flattened_too(memory):
     assert inputs(body.flatten()) == {"a": "", "act": "a", "return:y": "act"}
     with refused("no_signature"):
         body.flatten("serve")
-
-
-def chain(length, calls_each):
-    functions = [function("f0", "a Placeholder", "n Neg a", y="n")]
-    for level in range(1, length):
-        sources = ["a", *(f"c{each}" for each in range(calls_each))]
-        calls = [call(f"c{each} {sources[each]}", f"f{level - 1}") for each in range(calls_each)]
-        functions.append(function(f"f{level}", "a Placeholder", *calls, y=sources[-1]))
-    return model([call("c x", f"f{length - 1}")], *functions, serve="c:0")
 
 
 def test_calls_may_nest_deeper_than_python_recurses(memory):

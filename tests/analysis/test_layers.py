@@ -11,7 +11,7 @@ import gstore
 from gstore import Layer, Shape
 from gstore.cli import main
 
-MONDAY = Path(__file__).parents[1] / "examples" / "monday"
+MONDAY = Path(__file__).parents[2] / "examples" / "monday"
 
 
 @pytest.fixture(scope="module")

@@ -9,10 +9,10 @@ import pytest
 from shape_cases import CASES, WORKED, Draw
 
 from gstore import DType, Shape, proto
-from gstore.core import attr_values
-from gstore.analysis.shapes import shape_info, rules  # noqa: F401  (importing the rules fills their table)
-from gstore.analysis.shapes.shape_info import Fact, Mismatch
+from gstore.analysis.shapes import rules, shape_info  # noqa: F401  (importing the rules fills their table)
 from gstore.analysis.shapes.operation import RULES, Operation, Unknowable
+from gstore.analysis.shapes.shape_info import Fact, Mismatch
+from gstore.core import attr_values
 from gstore.tf.ops import registry
 from gstore.tf.ops.arguments import Arguments
 

@@ -6,8 +6,8 @@ import pytest
 from shape_cases import WORKED
 
 from gstore import DType, Shape, proto
-from gstore.core import attr_values
 from gstore.analysis.shapes import shape_info
+from gstore.core import attr_values
 from gstore.tf.ops import registry
 
 DRAWS = 6

@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 import pytest
+from calls import call, chain, function, model
 from google.protobuf.json_format import MessageToDict
 from graphs import FLOAT, INT, commit, floats, graph_def, loop, node, refused
 from loaders import IMAGES, MONDAY, assert_same, needs_tensorflow, run_folder, run_graph, save_function
-from test_flat import call, chain, function, model
 
 from gstore import GraphWarning, Shape
 

@@ -7,14 +7,12 @@ import subprocess
 import sys
 from collections import defaultdict
 from contextlib import closing
-from pathlib import Path
 
 import pytest
-from graphs import EXAMPLE, commit
+from graphs import EXAMPLE, ROOT, commit
 
 import gstore
 
-ROOT = Path(__file__).parent.parent
 HEAVY = {"numpy", "sqlalchemy", "google.protobuf"}
 
 

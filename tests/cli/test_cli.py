@@ -17,17 +17,6 @@ from gstore.cli import main
 
 
 @pytest.fixture
-def run(invoke):
-    def printed(line, status=0, stdin=None):
-        result = invoke(line, status, stdin)
-        if status and not result.stdout:
-            return result.stderr
-        return json.loads(result.stdout) if "--json" in line else result.stdout
-
-    return printed
-
-
-@pytest.fixture
 def net(run):
     assert run(f"load {EXAMPLE} --as net") == "Loaded net with 21 nodes\n"
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from calls import RELU, call, function, model
 from graphs import commit, floats, inputs, refused
 from loaders import IMAGES, MONDAY, assert_same, needs_tensorflow, run_folder, run_graph, save_function
 from released import exported_bytes
-from test_flat import RELU, call, function, model
 
 from gstore import proto
 

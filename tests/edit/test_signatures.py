@@ -4,12 +4,11 @@ import json
 
 import numpy as np
 import pytest
+from calls import RELU, call, model
 from graphs import EXAMPLE, commit, refused
 from loaders import DEFAULT, IMAGES, MONDAY, assert_same, run_folder, run_graph, save_function
 from released import exported_bytes
 from serving_models import FEEDS, expected, flat_name, placeholder, save_version_1, save_version_2
-from test_cli import run  # noqa: F401  (a fixture)
-from test_flat import RELU, call, model
 
 import gstore
 
@@ -261,7 +260,7 @@ def test_a_keras_model_without_its_head_freezes_to_the_embedding(tf, memory):
     assert [name for name in graph.view() if "head" in name] == []
 
 
-def test_the_command(tf, run):  # noqa: F811
+def test_the_command(tf, run):
     run(f"load {MONDAY} --as net")
     assert "scores" in run("signature net rename-output output_0 scores --dry-run")
     for action in (

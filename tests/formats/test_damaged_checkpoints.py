@@ -11,8 +11,8 @@ from checkpoints import INDEX, SHARD, files_in, noise, write_checkpoint
 from graphs import meta_graph, refused
 from variable_models import first_generation
 
-from gstore.core import limits
 from gstore import proto
+from gstore.core import limits
 from gstore.core.system import descriptors
 from gstore.tf.checkpoint import sorted_table
 

@@ -11,8 +11,8 @@ import pytest
 from graphs import EXAMPLE, commit, inputs, node, refused, saved_model
 
 import gstore
-from gstore.core import limits
 from gstore import proto
+from gstore.core import limits
 
 TEXT = '# caf\xe9\nnode { name: "a" op: "Const" }\nnode: <name: "b", op: "Add", input: ["a", "a"]>\n'
 

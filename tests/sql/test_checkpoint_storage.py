@@ -3,7 +3,6 @@
 import gzip
 import io
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,6 +19,7 @@ from checkpoints import (
     write_model,
 )
 from graphs import EXAMPLE, meta_graph, refused
+from released import FIXTURES
 
 import gstore
 from gstore.sql.blobs import segments
@@ -93,7 +93,7 @@ def test_a_whole_shard_of_release_1_0_is_read_and_so_is_a_piece_inside_it(store,
 
 def test_a_format_1_store_is_copied_without_an_upgrade(tmp_path, target):
     old = tmp_path / "old.db"
-    old.write_bytes(gzip.decompress(Path(__file__).with_name("formats").joinpath("0001.db.gz").read_bytes()))
+    old.write_bytes(gzip.decompress((FIXTURES / "0001.db.gz").read_bytes()))
     with gstore.open(old, readonly=True) as store:
         store.copy(target)
         with gstore.open(target) as copy:

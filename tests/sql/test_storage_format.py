@@ -2,7 +2,6 @@
 
 import gzip
 import json
-from pathlib import Path
 
 import pytest
 import sqlalchemy
@@ -11,12 +10,11 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from graphs import commit
 from make_format_fixture import contents
+from released import FIXTURES
 
 import gstore
-from gstore.sql.metadata import metadata
 from gstore.sql.migrate import FORMATS, scripts_folder
-
-FIXTURES = Path(__file__).with_name("formats")
+from gstore.sql.tables import metadata
 
 
 @pytest.mark.parametrize("version", sorted(path.stem for path in FIXTURES.glob("*.json")))
@@ -40,9 +38,9 @@ def test_the_known_formats_are_the_migrations():
 def test_the_migrations_give_the_schema_that_the_statements_expect(engine, store, target):
     url = f"sqlite:///{target}" if engine == "sqlite" else target.replace("postgresql:", "postgresql+psycopg:")
     with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection), metadata()) == []
         inspector = sqlalchemy.inspect(connection)
-        for name, table in metadata.tables.items():  # Alembic compares neither keys nor partial indexes
+        for name, table in metadata().tables.items():  # Alembic compares neither keys nor partial indexes
             assert inspector.get_pk_constraint(name)["constrained_columns"] == table.primary_key.columns.keys()
             made = {}
             for index in inspector.get_indexes(name):

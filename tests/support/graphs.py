@@ -9,7 +9,7 @@ import gstore
 from gstore import proto
 from gstore.tf.checkpoint import index
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/classifier.pb"
 FLOAT, INT = {"type": 1}, {"type": 3}
 

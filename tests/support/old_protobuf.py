@@ -10,7 +10,7 @@ from pathlib import Path
 from gstore import proto
 from gstore.proto import descriptors
 
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 
 
 def as_message(value, descriptor):
@@ -42,7 +42,7 @@ def accept_dicts_from_tests(message_class):
 
     def __init__(self, **fields):
         caller = Path(sys._getframe(1).f_code.co_filename)
-        is_from_a_test = caller.parent == TESTS
+        is_from_a_test = caller.is_relative_to(TESTS)
         original(self, **(with_messages(fields, message_class.DESCRIPTOR) if is_from_a_test else fields))
 
     message_class.__init__ = __init__

@@ -12,7 +12,7 @@ from variable_models import KERAS
 
 import gstore
 
-FIXTURES = Path(__file__).with_name("formats")
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 _fork_numbers = itertools.count()
 
 

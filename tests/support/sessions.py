@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from gstore.sql.engines import location
 from gstore.sql.connect import connect
 from gstore.sql.database import Options
+from gstore.sql.engines import location
 from gstore.sql.session import Session
 
 

@@ -12,18 +12,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore.analysis.cycles import cycles
-from gstore.analysis.frames import frames
 from gstore.analysis.checks.serving import file_findings, signature_findings
 from gstore.analysis.checks.shapes import shape_findings
 from gstore.analysis.checks.variables import variable_findings
+from gstore.analysis.cycles import cycles
+from gstore.analysis.frames import frames
 from gstore.core import attr_sets, inputs
 from gstore.core.arrays import Coded, Index, adjacency, pick
 from gstore.core.columns import Columns
-from gstore.core.inputs import CONTROL, Input
-from gstore.core.rows import MAIN, NodeRow, StandIn
 from gstore.core.errors import Fault, FrameError, listed
+from gstore.core.inputs import CONTROL, Input
 from gstore.core.reporting import report, warning
+from gstore.core.rows import MAIN, NodeRow, StandIn
 from gstore.tf.library import RESULT_PREFIX
 from gstore.tf.ops import rules
 from gstore.tf.ops.arguments import Arguments, Attrs, accepts

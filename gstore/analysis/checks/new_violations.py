@@ -5,19 +5,20 @@ from functools import cache
 from typing import NamedTuple
 
 from gstore import proto
-from gstore.core.rows import MAIN, BodyDelta, Delta, NodeRow
-from gstore.core.tensor import shape_from_proto
-from gstore.core.errors import Fault
+from gstore.analysis.checks.rules import Rules
+from gstore.analysis.checks.violations import breach, op_breach, op_judge, pattern_breach
 from gstore.analysis.patterns import syntax, tree
 from gstore.analysis.patterns.search import bodies_under, matches, matches_at, readers
 from gstore.analysis.patterns.tree import Pattern
-from gstore.analysis.checks.violations import breach, op_breach, op_judge, pattern_breach
-from gstore.analysis.checks.rules import Rules
+from gstore.core.delta import BodyDelta, Delta
+from gstore.core.errors import Fault
+from gstore.core.rows import MAIN, NodeRow
+from gstore.core.tensor import shape_from_proto
+from gstore.core.values import DType
 from gstore.tf import signatures
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import State
 from gstore.tf.variables.values import fits
-from gstore.core.values import DType
 
 
 class Change(NamedTuple):

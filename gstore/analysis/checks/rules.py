@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from gstore.core import limits
-from gstore.core.reader import GraphReader
-from gstore.core.rows import PartWrites
-from gstore.core.errors import FormatError, did_you_mean
-from gstore.formats import sources, text
 from gstore.analysis.patterns import syntax
+from gstore.core import limits
+from gstore.core.delta import PartWrites
+from gstore.core.errors import FormatError, did_you_mean
+from gstore.core.reader import GraphReader
+from gstore.formats import sources, text
 from gstore.tf.parts import RULES
 
 

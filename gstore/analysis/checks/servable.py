@@ -8,19 +8,20 @@ import numpy as np
 from gstore import proto
 from gstore.analysis.checks.graph import check
 from gstore.analysis.checks.serving import unfed_placeholders
+from gstore.analysis.flat.flatten import upstream_columns
+from gstore.analysis.shapes.lookup import shapes_of
 from gstore.core import inputs
 from gstore.core.arrays import pick
-from gstore.core.rows import MAIN, PartWrites
-from gstore.core.tensor import shape_to_proto
+from gstore.core.delta import PartWrites
 from gstore.core.errors import Advice, Fault, FormatError, listed
-from gstore.analysis.flat.flatten import upstream_columns
-from gstore.formats.export import Promotion
 from gstore.core.reporting import warning
-from gstore.analysis.shapes.lookup import shapes_of
+from gstore.core.rows import MAIN
+from gstore.core.tensor import shape_to_proto
+from gstore.core.values import Shape
+from gstore.formats.export import Promotion
 from gstore.tf import saved_model, signatures
 from gstore.tf.ops import families
 from gstore.tf.state import State
-from gstore.core.values import Shape
 
 _INIT_NAME = "init_all_tables"
 _FUSED_OPS = frozenset({"_FusedMatMul", "_FusedConv2D"})

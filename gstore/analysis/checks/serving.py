@@ -7,13 +7,13 @@ import numpy as np
 from gstore import proto
 from gstore.analysis.reach import Closure
 from gstore.core import inputs
-from gstore.core.rows import MAIN, NodeRow
 from gstore.core.errors import Advice, Fault
 from gstore.core.reporting import warning
+from gstore.core.rows import MAIN, NodeRow
+from gstore.core.values import DType
 from gstore.tf import assets, signatures
 from gstore.tf.absent_weights import absent_weight_faults
 from gstore.tf.state import State
-from gstore.core.values import DType
 
 _NEEDS_FEEDING = frozenset({"Placeholder", "PlaceholderV2"})
 _LIST_OR_CUT = Advice("make it an input of the signature, or give the graph a value for it")

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from gstore.analysis.reach import Closure
-from gstore.core.rows import MAIN
-from gstore.core.errors import Advice, Fault
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.functional import Misfit
 from gstore.analysis.shapes.lookup import shapes_of
 from gstore.analysis.shapes.passes import Pass
+from gstore.core.errors import Advice, Fault
+from gstore.core.rows import MAIN
 from gstore.tf.annotations import OUTPUT_SHAPES
 from gstore.tf.ops import families
 from gstore.tf.state import State
@@ -70,5 +70,7 @@ def _stale_annotations(done: Pass) -> Iterator[Fault]:
         for port, (fact, noted) in enumerate(zip(done.facts[node] or (), kind.annotation, strict=False)):
             if not shape_info.fit(fact.dims, noted):
                 name = plan.columns.names[node]
-                message = f"{kind.op} {name!r} gives {fact} at port {port}, but is annotated with {shape_info.text(noted)}"
+                message = (
+                    f"{kind.op} {name!r} gives {fact} at port {port}, but is annotated with {shape_info.text(noted)}"
+                )
                 yield Fault("stale_shape", message, (name,), plan.body, advice=_REMOVE_IT, subject=f"port {port}")

@@ -5,12 +5,12 @@ from functools import cache
 
 import numpy as np
 
-from gstore.analysis.search import matcher
-from gstore.core.rows import MAIN, NodeRow
-from gstore.core.errors import Fault
+from gstore.analysis.checks.rules import Rules
 from gstore.analysis.patterns import syntax
 from gstore.analysis.patterns.search import RowMatch, bodies_under, matches
-from gstore.analysis.checks.rules import Rules
+from gstore.analysis.search import matcher
+from gstore.core.errors import Fault
+from gstore.core.rows import MAIN, NodeRow
 from gstore.tf.ops.registry import builtin_ops
 from gstore.tf.state import State
 

@@ -4,9 +4,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NoReturn
 
-from gstore.core.rows import MAIN
-from gstore.core.errors import Advice, Error, NotFoundError
 from gstore.analysis.flat.state import FlatState, flattened
+from gstore.core.errors import Advice, Error, NotFoundError
+from gstore.core.rows import MAIN
 from gstore.tf import function_names, signatures
 from gstore.tf.state import State
 

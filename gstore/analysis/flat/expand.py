@@ -4,16 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gstore.core import limits
 from gstore import proto
-from gstore.core import attr_sets
+from gstore.analysis.flat import size
+from gstore.analysis.flat.inlined import Copy, Output, Run
+from gstore.core import attr_sets, limits
 from gstore.core.arrays import pick
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns
-from gstore.core.rows import MAIN, Edge, StandIn
 from gstore.core.errors import Advice
-from gstore.analysis.flat import size
-from gstore.analysis.flat.inlined import Copy, Output, Run
+from gstore.core.rows import MAIN, Edge, StandIn
 from gstore.tf import calls
 from gstore.tf.calls import Callee
 from gstore.tf.library import CONTROL_RESULT_PREFIX, RESULT_PREFIX

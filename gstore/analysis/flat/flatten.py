@@ -5,18 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gstore.analysis.flat import naming
+from gstore.analysis.flat.expand import Expansion
+from gstore.analysis.flat.inlined import SEE_CHECK, Copy, Output
+from gstore.analysis.flat.pass_through import Plumbing, reached
 from gstore.analysis.reach import Closure
 from gstore.core import attr_sets
 from gstore.core.arrays import Mask
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns
-from gstore.core.inputs import Input
-from gstore.core.rows import MAIN, BodyDelta
+from gstore.core.delta import BodyDelta
 from gstore.core.errors import InvalidGraphError
-from gstore.analysis.flat import naming
-from gstore.analysis.flat.inlined import SEE_CHECK, Copy, Output
-from gstore.analysis.flat.expand import Expansion
-from gstore.analysis.flat.pass_through import Plumbing, reached
+from gstore.core.inputs import Input
+from gstore.core.patching import patched
+from gstore.core.rows import MAIN
 from gstore.tf import calls, signatures
 from gstore.tf.effects import Effects
 from gstore.tf.ops import families
@@ -139,4 +141,4 @@ def _without_outer_colocations(columns: Columns) -> Columns:
         targets = attr_sets.colocations(row.attrs)
         if not targets <= present.keys():
             changes.nodes.put(row.id, row, naming.colocated_with(row, sorted(targets & present.keys())))
-    return columns.patched(changes, columns.ids) if changes else columns
+    return patched(columns, changes, columns.ids) if changes else columns

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gstore.core.rows import NodeRow
 from gstore.core.errors import Advice, Fault, InvalidGraphError
+from gstore.core.rows import NodeRow
 from gstore.tf.calls import Bindings
 from gstore.tf.ops import families
 

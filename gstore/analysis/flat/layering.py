@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore.analysis.order import topological_order
-from gstore.analysis.reach import Closure
-from gstore.core.arrays import ABSENT, Coded, Ints, Mask, adjacency, inverse
-from gstore.core.columns import Columns
-from gstore.core.rows import MAIN, StandIn
 from gstore.analysis.flat.inlined import Copy
 from gstore.analysis.flat.naming import Paths, own_name
 from gstore.analysis.flat.state import FlatState
+from gstore.analysis.order import topological_order
+from gstore.analysis.reach import Closure
 from gstore.analysis.shapes.products import COUNTERS
+from gstore.core.arrays import ABSENT, Coded, Ints, Mask, adjacency, inverse
+from gstore.core.columns import Columns
+from gstore.core.rows import MAIN, StandIn
+from gstore.core.values import DType
 from gstore.tf.ops import families
 from gstore.tf.state import State
-from gstore.core.values import DType
 
 _DOMINANT_SHARE = 0.8  # of the computing nodes, above which a scope is taken for the model and not for a layer
 _SETUP = "(setup)"

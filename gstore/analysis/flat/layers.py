@@ -6,19 +6,19 @@ from functools import cache
 
 import numpy as np
 
-from gstore.analysis.reach import Closure
-from gstore.core.rows import MAIN
 from gstore.analysis.flat.layering import Layering, layering_of
 from gstore.analysis.flat.parameters import parameters
 from gstore.analysis.flat.purpose import ops_by_layer
 from gstore.analysis.flat.state import FlatState
+from gstore.analysis.reach import Closure
 from gstore.analysis.shapes import cost, products, small
-from gstore.analysis.shapes.shape_info import UNKNOWN, Fact
 from gstore.analysis.shapes.kinds import Facts
 from gstore.analysis.shapes.lookup import shapes_of
 from gstore.analysis.shapes.passes import Pass
-from gstore.tf import signatures
+from gstore.analysis.shapes.shape_info import UNKNOWN, Fact
+from gstore.core.rows import MAIN
 from gstore.core.values import Shape
+from gstore.tf import signatures
 
 _LIST_MAKERS = {"EmptyTensorList", "TensorArrayV3", "TensorListFromTensor", "TensorListReserve"}
 

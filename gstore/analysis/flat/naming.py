@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Mapping
 from types import MappingProxyType
 
-from gstore.core import limits
 from gstore import proto
-from gstore.core import attr_sets
-from gstore.core.columns import Columns
-from gstore.core.inputs import ARGUMENT_PREFIX, CONTROL
-from gstore.core.rows import Edge, NodeRow, StandIn, with_attrs
 from gstore.analysis.flat import size
 from gstore.analysis.flat.inlined import Copy, Run
+from gstore.core import attr_sets, limits
+from gstore.core.attr_sets import with_attrs
+from gstore.core.columns import Columns
+from gstore.core.inputs import ARGUMENT_PREFIX, CONTROL
+from gstore.core.rows import Edge, NodeRow, StandIn
 
 
 class Paths:

@@ -4,18 +4,18 @@ import re
 
 import numpy as np
 
+from gstore.analysis.flat.layering import Layering, handed_resources
+from gstore.analysis.flat.state import FlatState
 from gstore.analysis.reach import Closure
+from gstore.analysis.shapes import shape_info
+from gstore.analysis.shapes.passes import Pass
+from gstore.analysis.shapes.products import COUNTERS
+from gstore.analysis.shapes.shape_info import Fact
 from gstore.core.arrays import Mask
 from gstore.core.columns import Columns
 from gstore.core.rows import MAIN
-from gstore.analysis.flat.layering import Layering, handed_resources
-from gstore.analysis.flat.state import FlatState
-from gstore.analysis.shapes import shape_info
-from gstore.analysis.shapes.shape_info import Fact
-from gstore.analysis.shapes.passes import Pass
-from gstore.analysis.shapes.products import COUNTERS
-from gstore.tf.ops import families
 from gstore.core.values import DType
+from gstore.tf.ops import families
 
 _QUANTIZED = (DType.QINT8, DType.QUINT8, DType.QINT16, DType.QUINT16, DType.QINT32)
 _TAKES_WEIGHTS = {*COUNTERS, "BiasAdd", "BiasAddV1", "FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"}

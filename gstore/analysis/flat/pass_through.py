@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-from gstore.core import limits
 from gstore.analysis.flat import size
 from gstore.analysis.flat.inlined import Copy, Output
+from gstore.core import limits
 from gstore.tf import effects
 from gstore.tf.effects import Effects
 from gstore.tf.ops import families

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
+from gstore.analysis.shapes.products import COUNTERS
 from gstore.core.arrays import Coded, Mask
 from gstore.core.columns import Columns
-from gstore.analysis.shapes.products import COUNTERS
 from gstore.tf.ops import families
 
 _LEADING = re.compile(r"While|^(Stateless)?(If|Case)$|^LoopCond$|Pool|BatchNorm|^Resize|^ResourceGather$|Apply")

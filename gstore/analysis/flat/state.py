@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any
 
-from gstore.core import inputs
-from gstore.core.in_memory import GraphInMemory
-from gstore.core.rows import MAIN, NodeRow, PartWrites, Reference
-from gstore.core.errors import NotFoundError
-from gstore.analysis.flat.inlined import Copy
 from gstore.analysis.flat.flatten import FlatBody, flat_body
+from gstore.analysis.flat.inlined import Copy
+from gstore.core import inputs
+from gstore.core.delta import PartWrites
+from gstore.core.errors import NotFoundError
+from gstore.core.in_memory import GraphInMemory
+from gstore.core.rows import MAIN, NodeRow, Reference
 from gstore.core.system.collector import collector_paused
 from gstore.tf import references
 from gstore.tf.parts import Part, PartKind

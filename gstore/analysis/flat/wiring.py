@@ -5,16 +5,17 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from gstore import proto
-from gstore.core import attr_sets
-from gstore.core.blobs import Blobs
-from gstore.core.rows import NO_NODE, NodeRow, with_attrs
-from gstore.analysis.flat.inlined import Copy, Output, Run
 from gstore.analysis.flat.expand import Expansion
+from gstore.analysis.flat.inlined import Copy, Output, Run
 from gstore.analysis.flat.pass_through import reached
+from gstore.core import attr_sets
+from gstore.core.attr_sets import with_attrs
+from gstore.core.blobs import Blobs
+from gstore.core.rows import NO_NODE, NodeRow
+from gstore.core.values import DType
 from gstore.tf.annotations import OUTPUT_SHAPES
 from gstore.tf.effects import Effects
 from gstore.tf.state import State
-from gstore.core.values import DType
 
 AttrChanges = Mapping[str, proto.AttrValue | None]  # None removes an attribute
 

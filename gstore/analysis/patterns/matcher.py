@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore.core import limits
+from gstore.analysis.patterns.tree import Anything, Either, Named, Op, Pattern, Port, parts
 from gstore.analysis.search import AttrTest
+from gstore.core import limits
 from gstore.core.arrays import ABSENT, group_starts
 from gstore.core.columns import Columns
-from gstore.core.rows import MAIN, StandIn
 from gstore.core.errors import Advice
-from gstore.analysis.patterns.tree import Anything, Either, Named, Op, Pattern, Port, parts
-from gstore.tf.state import State
+from gstore.core.rows import MAIN, StandIn
 from gstore.core.values import DType
+from gstore.tf.state import State
 
 LOOKED_THROUGH = "Identity"
 _COMMUTES_UNMARKED = {"Add", "Maximum", "Minimum"}  # Add is not marked, because it also joins strings

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore.core.arrays import ABSENT, ints, pick
-from gstore.core.columns import Columns, arrangement
-from gstore.core.inputs import Input
-from gstore.core.reader import BodyReader
-from gstore.core.rows import MAIN, Edge, NodeRow, StandIn
-from gstore.core.errors import did_you_mean
 from gstore.analysis.patterns import tree
 from gstore.analysis.patterns.matcher import LOOKED_THROUGH, Found, Matcher
 from gstore.analysis.patterns.tree import Either, Op, Pattern
+from gstore.core.arrays import ABSENT, ints, pick
+from gstore.core.columns import Columns, arrangement
+from gstore.core.errors import did_you_mean
+from gstore.core.inputs import Input
+from gstore.core.reader import BodyReader
+from gstore.core.rows import MAIN, Edge, NodeRow, StandIn
 from gstore.tf.ops.registry import builtin_ops
 from gstore.tf.state import State
 

@@ -5,9 +5,9 @@ import sys
 import warnings
 from typing import Any
 
+from gstore.analysis.patterns.tree import Anything, Either, Named, Op, Pattern, Port, parts, roots
 from gstore.core import limits
 from gstore.core.errors import FormatError
-from gstore.analysis.patterns.tree import Anything, Either, Named, Op, Pattern, Port, parts, roots
 from gstore.tf.ops.registry import builtin_ops
 
 _ANY = "_"

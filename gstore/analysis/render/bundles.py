@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gstore.core.arrays import ABSENT, Index, Ints
-from gstore.core.reader import BodyReader
 from gstore.analysis.render.dot import Arrow, Box, Drawing, drawing
 from gstore.analysis.render.draw import shape_text
 from gstore.analysis.render.layers import shape_list
+from gstore.core.arrays import ABSENT, Index, Ints
+from gstore.core.reader import BodyReader
 from gstore.tf.state import State
 
 _MOST_ARROWS = 500

@@ -10,10 +10,10 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from gstore.core.errors import Advice, FormatError
-from gstore.formats.paths import checked_path
-from gstore.formats.targets import write_file
 from gstore.core.reporting import printable
 from gstore.core.values import Frame, Place
+from gstore.formats.paths import checked_path
+from gstore.formats.targets import write_file
 
 _LABEL_WIDTH = 48
 _DEEPEST_CLUSTER = 12  # Graphviz recurses into clusters
@@ -108,7 +108,7 @@ class Drawing:
         if not find_spec("pygraphviz"):
             advice = Advice("run `pip install 'gstore-graphs[draw]'`, or write a .dot file")
             raise FormatError.of("missing_extra", "SVG and PNG need the draw extra", advice=advice)
-        import pygraphviz
+        import pygraphviz  # noqa: PLC0415  (optional)
 
         with _graphviz_lock, closing(pygraphviz.AGraph(string=self.dot)) as graph:
             picture: bytes = graph.draw(format=format, prog="dot")

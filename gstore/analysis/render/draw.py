@@ -7,23 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore.core import limits
 from gstore.analysis.frames import frames
-from gstore.core import attr_sets
-from gstore.core.arrays import Coded
-from gstore.core.columns import Columns, Edges
-from gstore.core.reader import BodyReader
-from gstore.core.rows import Edge, NodeRow, StandIn
-from gstore.core.errors import Advice, FrameError, not_found
 from gstore.analysis.render.acyclic import without_false_cycles
 from gstore.analysis.render.dot import Arrow, Box, Drawing, drawing
 from gstore.analysis.shapes import shape_info
-from gstore.analysis.shapes.shape_info import UNKNOWN
 from gstore.analysis.shapes.lookup import shapes_of
+from gstore.analysis.shapes.shape_info import UNKNOWN
+from gstore.core import attr_sets, limits
+from gstore.core.arrays import Coded
+from gstore.core.columns import Columns, Edges
+from gstore.core.errors import Advice, FrameError, not_found
+from gstore.core.reader import BodyReader
+from gstore.core.rows import Edge, NodeRow, StandIn
+from gstore.core.values import DType, Frame, Place
 from gstore.tf.library import CONTROL_RESULT_PREFIX
 from gstore.tf.ops.families import CONTROL_FLOW, PLACEHOLDER
 from gstore.tf.state import State
-from gstore.core.values import DType, Frame, Place
 
 MOST_BOXES = 300
 MOST_ARROWS = 1200

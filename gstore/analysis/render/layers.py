@@ -3,10 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from gstore.core.arrays import Coded, Mask
-from gstore.core.columns import Columns
-from gstore.core.inputs import CONTROL
-from gstore.core.rows import MAIN
 from gstore.analysis.flat.layering import layering_of
 from gstore.analysis.flat.layers import inferred
 from gstore.analysis.flat.purpose import ops_by_layer
@@ -14,6 +10,10 @@ from gstore.analysis.flat.state import FlatState
 from gstore.analysis.render import acyclic, draw
 from gstore.analysis.render.dot import Arrow, Box, Drawing, drawing
 from gstore.analysis.shapes.passes import Pass
+from gstore.core.arrays import Coded, Mask
+from gstore.core.columns import Columns
+from gstore.core.inputs import CONTROL
+from gstore.core.rows import MAIN
 from gstore.tf.ops import families
 
 _OPS_SHOWN = 3

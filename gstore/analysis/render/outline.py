@@ -6,10 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore.core.arrays import ABSENT, Coded, Ints, Mask
-from gstore.core.columns import Columns
-from gstore.core.rows import MAIN, StandIn
-from gstore.core.errors import FormatError, NotFoundError, not_found
 from gstore.analysis.flat.layering import Layering, layering_of
 from gstore.analysis.flat.state import FlatState
 from gstore.analysis.render import draw, grouping
@@ -18,8 +14,12 @@ from gstore.analysis.render.dot import Arrow, Box, Drawing
 from gstore.analysis.render.grouping import Groups
 from gstore.analysis.render.layers import layer_boxes, with_short_titles
 from gstore.analysis.render.weights import Weights
-from gstore.tf.state import State
+from gstore.core.arrays import ABSENT, Coded, Ints, Mask
+from gstore.core.columns import Columns
+from gstore.core.errors import FormatError, NotFoundError, not_found
+from gstore.core.rows import MAIN, StandIn
 from gstore.core.values import Place
+from gstore.tf.state import State
 
 _MOST_LAYERS = 250
 _NEIGHBOURS_SHOWN = 5

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from gstore.analysis.flat.layering import handed_resources
+from gstore.analysis.render.draw import shape_text
 from gstore.core import attr_sets, constants
 from gstore.core.arrays import Mask, ints
 from gstore.core.reader import BodyReader
-from gstore.analysis.flat.layering import handed_resources
-from gstore.analysis.render.draw import shape_text
 from gstore.tf.ops import families
 from gstore.tf.state import State
 

@@ -1,1 +1,5 @@
 """Shape inference: what is known of each tensor without running the graph."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

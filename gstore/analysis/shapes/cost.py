@@ -5,11 +5,11 @@ from collections.abc import Container, Generator
 import numpy as np
 
 from gstore.analysis.frames import frames
-from gstore.core.errors import FrameError
-from gstore.analysis.shapes import shape_info, functional, products, small, iterations
-from gstore.analysis.shapes.shape_info import Fact, Size
+from gstore.analysis.shapes import functional, iterations, products, shape_info, small
 from gstore.analysis.shapes.inference import Inference
 from gstore.analysis.shapes.passes import Pass
+from gstore.analysis.shapes.shape_info import Fact, Size
+from gstore.core.errors import FrameError
 from gstore.tf import calls
 from gstore.tf.ops import families
 

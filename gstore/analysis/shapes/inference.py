@@ -5,14 +5,14 @@ from collections.abc import Container, Hashable, Mapping
 from functools import cache, partial
 from typing import NamedTuple
 
-from gstore.core.blobs import Blobs
-from gstore.core.columns import Columns
 from gstore.analysis.shapes import shape_info
-from gstore.analysis.shapes.shape_info import UNKNOWN, Fact
 from gstore.analysis.shapes.functional import Answer, Question
 from gstore.analysis.shapes.kinds import Facts, Kind
 from gstore.analysis.shapes.passes import Pass, Steps
 from gstore.analysis.shapes.plan import Plan, plan
+from gstore.analysis.shapes.shape_info import UNKNOWN, Fact
+from gstore.core.blobs import Blobs
+from gstore.core.columns import Columns
 from gstore.tf import annotations, calls
 from gstore.tf.calls import Callee
 from gstore.tf.state import State

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gstore.analysis.shapes.shape_info import Size
 from gstore.analysis.shapes.kinds import Facts
 from gstore.analysis.shapes.passes import Pass
+from gstore.analysis.shapes.shape_info import Size
 from gstore.tf.ops import families
 
 _HANDS_ON = families.NEXT_ITERATION | {"Identity", "Switch", "LoopCond", "_Retval"}

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gstore.core import attr_sets
-from gstore.analysis.shapes import shape_info, rules  # noqa: F401  (importing the rules fills their table)
-from gstore.analysis.shapes.shape_info import LARGEST_SIZE, MOST_DIMENSIONS, MOST_VALUES, UNKNOWN, Dims, Fact, Mismatch
+from gstore.analysis.shapes import rules, shape_info  # noqa: F401  (importing the rules fills their table)
 from gstore.analysis.shapes.operation import RULES, WITHOUT_DEFINITION, Operation, Unknowable
+from gstore.analysis.shapes.shape_info import LARGEST_SIZE, MOST_DIMENSIONS, MOST_VALUES, UNKNOWN, Dims, Fact, Mismatch
+from gstore.core import attr_sets
 from gstore.tf.annotations import BRANCH_SHAPES, OUTPUT_SHAPES
 from gstore.tf.ops import families
 from gstore.tf.ops.arguments import Arguments

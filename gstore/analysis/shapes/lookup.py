@@ -5,18 +5,18 @@ from collections.abc import Callable, Collection, Container
 from functools import partial, reduce
 from typing import NamedTuple
 
-from gstore.core.columns import Columns
-from gstore.core.reader import BodyReader
-from gstore.core.rows import MAIN, Edge, NodeRow
 from gstore.analysis.shapes import shape_info
-from gstore.analysis.shapes.shape_info import Fact
 from gstore.analysis.shapes.inference import Edited, Inference
 from gstore.analysis.shapes.kinds import Facts
 from gstore.analysis.shapes.passes import Pass
+from gstore.analysis.shapes.shape_info import Fact
+from gstore.core.columns import Columns
+from gstore.core.reader import BodyReader
+from gstore.core.rows import MAIN, Edge, NodeRow
 from gstore.core.system.collector import collector_paused
+from gstore.core.values import DType
 from gstore.tf.calls import Callee
 from gstore.tf.state import State
-from gstore.core.values import DType
 
 # What a walk through the indexes costs, in units of the time that inferring one node of a whole body takes.
 _COST_PER_STEP = 40

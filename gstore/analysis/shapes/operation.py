@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from gstore import proto
-from gstore.core.attr_sets import Stored
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.shape_info import Dims, Fact
-from gstore.tf.ops.arguments import Attrs
+from gstore.core.attr_sets import Stored
 from gstore.core.values import DType
+from gstore.tf.ops.arguments import Attrs
 
 
 class Unknowable(Exception):

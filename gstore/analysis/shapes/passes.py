@@ -6,12 +6,12 @@ from functools import reduce
 
 import numpy as np
 
-from gstore.core.arrays import adjacency, inverse
-from gstore.analysis.shapes import shape_info, functional, kinds
-from gstore.analysis.shapes.shape_info import SCALAR, UNKNOWN, Fact
+from gstore.analysis.shapes import functional, kinds, shape_info
 from gstore.analysis.shapes.functional import Answer, Misfit, Question
 from gstore.analysis.shapes.kinds import Facts, Kind, Outcome
 from gstore.analysis.shapes.plan import Plan
+from gstore.analysis.shapes.shape_info import SCALAR, UNKNOWN, Fact
+from gstore.core.arrays import adjacency, inverse
 from gstore.tf.ops import families
 from gstore.tf.state import State
 

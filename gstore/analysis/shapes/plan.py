@@ -7,11 +7,11 @@ import numpy as np
 
 from gstore.analysis.cycles import is_back_edge
 from gstore.analysis.order import topological_order
+from gstore.analysis.shapes.kinds import MOST_OUTPUTS, Kind
 from gstore.core.arrays import Coded, Ints, compact_ints, group_starts
 from gstore.core.columns import Columns, Edges
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, StandIn
-from gstore.analysis.shapes.kinds import MOST_OUTPUTS, Kind
 
 NO_PORT = MOST_OUTPUTS  # which no node has a fact for
 

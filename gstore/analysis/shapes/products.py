@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from gstore.analysis.shapes import shape_info, small
 from gstore.analysis.shapes.demands import of_rank
-from gstore.analysis.shapes.shape_info import Fact, Mismatch, Size
 from gstore.analysis.shapes.operation import Operation, Unknowable
 from gstore.analysis.shapes.rules import convolutions, einsum, matrices
+from gstore.analysis.shapes.shape_info import Fact, Mismatch, Size
 
 
 def _matrix_product(node: Operation, result: Fact) -> Size:

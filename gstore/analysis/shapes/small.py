@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gstore.analysis.shapes import shape_info
-from gstore.analysis.shapes.shape_info import MOST_DIMENSIONS, MOST_VALUES, Dims, Fact, Mismatch, Size
 from gstore.analysis.shapes.operation import Unknowable
+from gstore.analysis.shapes.shape_info import MOST_DIMENSIONS, MOST_VALUES, Dims, Fact, Mismatch, Size
 
 _MOST_AXES = 8  # NumPy has a limit too
 

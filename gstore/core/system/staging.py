@@ -158,7 +158,7 @@ def _remove_folder(folder: Path) -> None:
 
 def _exchange(first: Path, second: Path) -> bool:
     """Swap two paths in one step. Returns False if the system or the file system cannot."""
-    import ctypes
+    import ctypes  # noqa: PLC0415  (only the export of a folder needs it)
 
     library = ctypes.CDLL(None, use_errno=True) if sys.platform == "linux" else None
     renameat2 = getattr(library, "renameat2", None)

@@ -46,7 +46,7 @@ def alongside(work: Callable[[], T], rows: int) -> Iterator[Callable[[], T]]:
 
 
 def _started(work: Callable[[], T]) -> "Future[T] | None":
-    from concurrent.futures import Future  # which imports logging
+    from concurrent.futures import Future  # noqa: PLC0415  (it imports logging, which is slow)
 
     future: Future[T] = Future()
 

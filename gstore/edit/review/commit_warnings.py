@@ -10,9 +10,10 @@ from typing import NamedTuple
 from gstore.analysis.checks.serving import missing_assets, signature_findings
 from gstore.analysis.checks.variables import variable_findings
 from gstore.core import attr_sets
-from gstore.core.rows import MAIN, BodyDelta, Delta, NodeRow
+from gstore.core.delta import BodyDelta, Delta
 from gstore.core.errors import Advice, Fault, listed
 from gstore.core.reporting import warning
+from gstore.core.rows import MAIN, NodeRow
 from gstore.tf import function_names, wrappers
 from gstore.tf.annotations import OUTPUT_SHAPES
 from gstore.tf.ops import families, rules

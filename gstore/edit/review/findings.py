@@ -6,8 +6,8 @@ from functools import partial
 from typing import NamedTuple
 
 from gstore.analysis.checks.graph import check
-from gstore.core.rows import MAIN
 from gstore.core.errors import Fault, MutationError
+from gstore.core.rows import MAIN
 from gstore.tf.state import State
 
 

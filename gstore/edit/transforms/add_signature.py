@@ -3,17 +3,16 @@
 from gstore import proto
 from gstore.analysis.checks import servable
 from gstore.analysis.checks.serving import unfed_placeholders
+from gstore.core.errors import Advice, MutationError, listed
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.rows import MAIN
-from gstore.edit.verbs.parameters import text, texts
 from gstore.edit.context import Site
 from gstore.edit.delta_builder import NewNode
-from gstore.edit.verbs.declare import verb
-from gstore.core.errors import Advice, MutationError, listed
-from gstore.tf import saved_model
-from gstore.edit.transforms.extract import check_outside_loops
+from gstore.edit.transforms.endpoints import check_can_be_served, check_outside_loops
 from gstore.edit.transforms.signatures.opened import OpenSignature, check_signature_key
-from gstore.core.values import DType
+from gstore.edit.verbs.declare import verb
+from gstore.edit.verbs.parameters import text, texts
+from gstore.tf import saved_model
 
 _PREDICT = "tensorflow/serving/predict"
 
@@ -35,14 +34,6 @@ def add_signature(site: Site, key: str, inputs: dict[str, str], outputs: dict[st
     opened.write()
     if not site.state.meta_graph.is_saved_model:
         _make_saved_model(site)
-
-
-def check_can_be_served(site: Site, tensor: str, dtype: DType | None) -> None:
-    if dtype is None:
-        advice = Advice("open the store with the op's definition in ops=", "give the op's definition with --ops")
-        raise site.refusal(f"a signature needs the type of {tensor!r}, which is not known", advice=advice)
-    if dtype.base in (DType.RESOURCE, DType.VARIANT):
-        raise site.refusal(f"{tensor!r} is a {dtype.base}, which no client can feed or fetch")
 
 
 def run_at_load(site: Site, nodes: list[str]) -> None:

@@ -10,18 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gstore import proto
+from gstore.analysis.flat.state import flattened
 from gstore.analysis.reach import Closure
+from gstore.analysis.shapes.shape_info import MOST_VALUES
 from gstore.core import attr_sets
 from gstore.core.arrays import ints
 from gstore.core.columns import Columns
+from gstore.core.errors import InvalidGraphError
 from gstore.core.rows import MAIN, NodeRow, StandIn
 from gstore.core.tensor import shape_from_proto, to_array
-from gstore.core.errors import InvalidGraphError
-from gstore.analysis.flat.state import flattened
-from gstore.analysis.shapes.shape_info import MOST_VALUES
+from gstore.core.values import DType
 from gstore.tf import signatures
 from gstore.tf.state import State
-from gstore.core.values import DType
 
 # For each op, the input that holds the sizes of its result.
 _SIZES_INPUT = {

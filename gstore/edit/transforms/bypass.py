@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
+from gstore.core.errors import Advice, listed
 from gstore.core.inputs import Input
 from gstore.core.rows import Edge, NodeRow
-from gstore.edit.verbs.parameters import NODES
 from gstore.edit.context import Site
+from gstore.edit.transforms.control_results import hand_over, is_control_result
 from gstore.edit.verbs.declare import verb
-from gstore.core.errors import Advice, listed
+from gstore.edit.verbs.parameters import NODES
 from gstore.tf.ops import families
 from gstore.tf.ops.arguments import accepts
-from gstore.edit.transforms.control_results import hand_over, is_control_result
 
 _PASSING_ON_SEVERAL_INPUTS = {"IdentityN", "Print"}  # port k of these is input k
 _FEW = 12  # lookups of one edge, beyond which it is quicker to read all of a node's inputs

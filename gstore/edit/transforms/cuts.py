@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 from gstore import proto
 from gstore.analysis.reach import Closure
+from gstore.analysis.shapes.lookup import shapes_of
 from gstore.core import inputs
+from gstore.core.errors import Advice
 from gstore.core.rows import NodeRow
 from gstore.core.tensor import shape_to_proto
+from gstore.core.values import DType, Shape
 from gstore.edit.context import Output, Site
 from gstore.edit.delta_builder import NewNode
-from gstore.core.errors import Advice
-from gstore.analysis.shapes.lookup import shapes_of
 from gstore.tf.signatures import tensors_of
-from gstore.core.values import DType, Shape
 
 
 class Cut(NamedTuple):

@@ -2,9 +2,9 @@
 
 from gstore.analysis import search
 from gstore.core.rows import MAIN
-from gstore.edit.verbs.parameters import text
 from gstore.edit.context import Site
 from gstore.edit.verbs.declare import verb
+from gstore.edit.verbs.parameters import text
 
 
 @verb(pattern=text("pattern"), device=text("device"))

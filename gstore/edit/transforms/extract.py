@@ -6,29 +6,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gstore.analysis.frames import frames
 from gstore.core import inputs
 from gstore.core.arrays import Mask, pick
 from gstore.core.columns import Columns
+from gstore.core.errors import Advice, listed
 from gstore.core.inputs import Input
 from gstore.core.rows import StandIn
-from gstore.edit.verbs.call import Call
-from gstore.edit.verbs.parameters import TENSORS, Parameter, Script, optional, take_dtype, take_tensors
+from gstore.core.values import DType
 from gstore.edit.context import Site
 from gstore.edit.delta_builder import NewNode, Step
-from gstore.edit.verbs.declare import verb
-from gstore.core.errors import Advice, FrameError, listed
-from gstore.tf.ops import families
-from gstore.tf.parts import PartKind
-from gstore.tf.references import Mention
 from gstore.edit.transforms import cuts
 from gstore.edit.transforms.cuts import Cut
 from gstore.edit.transforms.dropping.drop import Dropping, has_saved_state
+from gstore.edit.transforms.endpoints import check_outside_loops
 from gstore.edit.transforms.functions import drop_dead_functions
 from gstore.edit.transforms.needs import Needs, idle_controls_of_calls
 from gstore.edit.transforms.report import Report
 from gstore.edit.transforms.signatures.following import follow_definitions
-from gstore.core.values import DType
+from gstore.edit.verbs.call import Call
+from gstore.edit.verbs.declare import verb
+from gstore.edit.verbs.parameters import TENSORS, Parameter, Script, optional, take_dtype, take_tensors
+from gstore.tf.parts import PartKind
+from gstore.tf.references import Mention
 
 TypesByTensor = dict[str, DType | None]
 
@@ -181,23 +180,6 @@ def _update_mentions(site: Site, step: Step, gone: Collection[str], added: Mappi
         return None if mention.name in gone else mention.text
 
     step.rewrite_mentions({*gone, *(port.node for port in added)}, updated)
-
-
-def check_outside_loops(site: Site, columns: Columns, positions: Mapping[str, int]) -> None:
-    """Refuse an end inside a loop. TensorFlow would import such a graph, and fail only when it runs."""
-    if not columns.is_op(families.ENTER).any():
-        return
-    try:
-        found = frames(columns)
-    except FrameError:  # there is no telling, and no harm left to do
-        return
-    for name, at in positions.items():
-        frame = found.get(name)
-        if frame and columns.ops[at] in families.EXIT:
-            frame = frame.parent
-        if frame and frame.name:
-            advice = Advice("cut before its Enters or after its Exits")
-            raise site.refusal(f"{name!r} is inside the loop {frame.name!r}", name, advice=advice)
 
 
 def _warn_of_results(site: Site, outputs: Sequence[str]) -> None:

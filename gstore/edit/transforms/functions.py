@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable
 
 from gstore import proto
+from gstore.core.errors import Advice, MutationError
 from gstore.core.rows import MAIN
 from gstore.edit.context import Site
 from gstore.edit.delta_builder import Step
-from gstore.core.errors import Advice, MutationError
 from gstore.formats import functions
 from gstore.formats.assemble import Contents
 from gstore.tf.annotations import INPUT_SHAPES

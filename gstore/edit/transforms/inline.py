@@ -1,18 +1,18 @@
 """Replacing every call of the main graph by its function's body."""
 
-from gstore.core.columns import Columns
-from gstore.core.rows import MAIN, StandIn
-from gstore.edit.context import Site
-from gstore.edit.verbs.declare import verb
-from gstore.core.errors import Advice, listed
 from gstore.analysis.flat import naming
-from gstore.analysis.flat.inlined import Output
 from gstore.analysis.flat.expand import Expansion
+from gstore.analysis.flat.inlined import Output
 from gstore.analysis.flat.pass_through import Plumbing
 from gstore.analysis.flat.wiring import Wiring
+from gstore.core.columns import Columns
+from gstore.core.errors import Advice, listed
+from gstore.core.rows import MAIN, StandIn
+from gstore.edit.context import Site
+from gstore.edit.transforms.functions import drop_dead_functions
+from gstore.edit.verbs.declare import verb
 from gstore.tf import calls, function_names
 from gstore.tf.effects import Effects
-from gstore.edit.transforms.functions import drop_dead_functions
 
 _COMPILED = "_XlaMustCompile"
 

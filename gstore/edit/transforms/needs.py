@@ -10,13 +10,20 @@ from gstore.core import attr_sets
 from gstore.core.arrays import Mask
 from gstore.core.columns import Columns
 from gstore.core.rows import MAIN, StandIn
+from gstore.edit.transforms.initializers import (
+    INITIALIZING_OPS,
+    ancestors_of,
+    first_assignments,
+    from_checkpoint,
+    initialized_by,
+    sources_of,
+)
 from gstore.tf import collections, references, signatures
 from gstore.tf.effects import Effects
 from gstore.tf.ops import families
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.references import Role
 from gstore.tf.state import State
-from gstore.edit.transforms.initializers import INITIALIZING_OPS, ancestors_of, first_assignments, from_checkpoint, initialized_by, sources_of
 
 PIN = "_grappler_do_not_remove"
 INIT_OP_PARTS = {

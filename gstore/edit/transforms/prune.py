@@ -9,17 +9,17 @@ from gstore.analysis.reach import Closure
 from gstore.core import attr_sets, inputs
 from gstore.core.arrays import pick
 from gstore.core.rows import Edge, EdgeKey, NodeRow, StandIn
-from gstore.edit.verbs.parameters import FLAG, TENSORS
 from gstore.edit.context import Site
 from gstore.edit.delta_builder import Step
-from gstore.edit.verbs.declare import verb
-from gstore.tf.ops import families
-from gstore.tf.references import Role
 from gstore.edit.transforms.bypass import bypass_nodes
 from gstore.edit.transforms.extract import for_both_loaders, keep_needed
 from gstore.edit.transforms.needs import PIN, is_pinned
 from gstore.edit.transforms.report import Report
 from gstore.edit.transforms.trivial import choose_trivial
+from gstore.edit.verbs.declare import verb
+from gstore.edit.verbs.parameters import FLAG, TENSORS
+from gstore.tf.ops import families
+from gstore.tf.references import Role
 
 _IDLE = {"Identity", "IdentityN", "NoOp", "Const"}
 

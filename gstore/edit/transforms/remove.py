@@ -3,13 +3,13 @@
 from collections.abc import Collection
 
 from gstore.analysis import reach
-from gstore.core.rows import NodeRow
-from gstore.edit.verbs.parameters import NODES
-from gstore.edit.context import Site
-from gstore.edit.verbs.declare import verb
 from gstore.core.errors import Advice, listed
-from gstore.tf.ops import families
+from gstore.core.rows import NodeRow
+from gstore.edit.context import Site
 from gstore.edit.transforms.control_results import hand_over, is_control_result
+from gstore.edit.verbs.declare import verb
+from gstore.edit.verbs.parameters import NODES
+from gstore.tf.ops import families
 
 
 @verb(nodes=NODES)

@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gstore.core import limits
-from gstore.core import inputs
+from gstore.core import inputs, limits
+from gstore.core.errors import not_found
 from gstore.core.rows import NodeRow
-from gstore.edit.verbs.parameters import NEW_NAME, NODE, text
 from gstore.edit.context import Site
 from gstore.edit.verbs.declare import verb
-from gstore.core.errors import not_found
+from gstore.edit.verbs.parameters import NEW_NAME, NODE, text
 
 
 @verb(old=NODE, new=NEW_NAME)

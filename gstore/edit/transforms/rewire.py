@@ -1,11 +1,11 @@
 """Making the consumers of one tensor read another."""
 
 from gstore.analysis import reach
+from gstore.core.errors import Advice
 from gstore.core.rows import Edge
-from gstore.edit.verbs.parameters import TENSOR
 from gstore.edit.context import Output, Site
 from gstore.edit.verbs.declare import verb
-from gstore.core.errors import Advice
+from gstore.edit.verbs.parameters import TENSOR
 from gstore.tf.ops import families
 from gstore.tf.ops.arguments import accepts
 from gstore.tf.references import Mention

@@ -2,11 +2,11 @@
 
 from dataclasses import asdict
 
-from gstore.edit.verbs.parameters import Parameter
+from gstore.analysis.checks.rules import Rules, checked_rules, rules_of, with_rules
+from gstore.core.errors import did_you_mean
 from gstore.edit.context import Site
 from gstore.edit.verbs.declare import verb
-from gstore.core.errors import did_you_mean
-from gstore.analysis.checks.rules import Rules, checked_rules, rules_of, with_rules
+from gstore.edit.verbs.parameters import Parameter
 from gstore.tf.ops.registry import builtin_ops
 
 

@@ -1,15 +1,15 @@
 """Changing a placeholder's shape."""
 
 from gstore import proto
+from gstore.core.errors import Advice, listed
 from gstore.core.rows import NodeRow
 from gstore.core.tensor import shape_from_proto, shape_to_proto
-from gstore.edit.verbs.parameters import NODE, SHAPE
-from gstore.edit.context import Site
-from gstore.edit.verbs.declare import verb
-from gstore.core.errors import Advice, listed
-from gstore.tf.ops import families
-from gstore.edit.transforms.baked_sizes import baked_constants
 from gstore.core.values import Shape
+from gstore.edit.context import Site
+from gstore.edit.transforms.baked_sizes import baked_constants
+from gstore.edit.verbs.declare import verb
+from gstore.edit.verbs.parameters import NODE, SHAPE
+from gstore.tf.ops import families
 
 _NAMES_SHOWN = 20
 

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from gstore.core import attr_sets, tensor
 from gstore.core.blobs import Blobs
-from gstore.core.in_memory import GraphInMemory
-from gstore.edit.edit_log import LoggedAttr, LoggedTensor
-from gstore.edit.verbs.parameters import Parameter, Script, read_attr, text
-from gstore.edit.context import Site
-from gstore.edit.verbs.declare import verb
 from gstore.core.errors import FormatError, NotFoundError
+from gstore.core.in_memory import GraphInMemory
+from gstore.edit.context import Site
+from gstore.edit.edit_log import LoggedAttr, LoggedTensor
+from gstore.edit.verbs.declare import verb
+from gstore.edit.verbs.parameters import Parameter, Script, read_attr, text
 from gstore.tf.checkpoint.checksums import Damage
 from gstore.tf.checkpoint.tensors import OBJECT_GRAPH_KEY, Checkpoint
 from gstore.tf.parts import Part, PartKind

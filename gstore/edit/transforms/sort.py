@@ -4,9 +4,9 @@ import numpy as np
 
 from gstore.analysis.order import topological_order
 from gstore.core.rows import StandIn
-from gstore.edit.verbs.parameters import FLAG
 from gstore.edit.context import Site
 from gstore.edit.verbs.declare import verb
+from gstore.edit.verbs.parameters import FLAG
 
 
 @verb(ignore_cycles=FLAG)

@@ -7,23 +7,36 @@ from typing import Any, NamedTuple
 
 from google.protobuf import json_format
 
-from gstore.core import limits
 from gstore import proto
-from gstore.core import attr_sets, attr_values, inputs, wire
+from gstore.core import attr_sets, attr_values, inputs, limits, wire
+from gstore.core.attr_sets import with_attrs
 from gstore.core.inputs import CONTROL, Input
-from gstore.core.rows import NodeRow, with_attrs
+from gstore.core.rows import NodeRow
+from gstore.core.values import Forward
 from gstore.edit.attributes import cannot_set
-from gstore.edit.node_builder import Argument, Builder, operands
-from gstore.edit.verbs.call import Call
-from gstore.edit.verbs.constants import with_constant_type
+from gstore.edit.constants import with_constant_type
 from gstore.edit.edit_log import LoggedAttr
 from gstore.edit.editor import Promise
 from gstore.edit.handles import Handle
-from gstore.edit.verbs.parameters import ATTRS, CONTROLS, NEW_NAME, TENSORS, Names, Parameter, Script, carry_tensors, optional, read_attrs, read_node, text
+from gstore.edit.node_builder import Argument, Builder, operands
 from gstore.edit.staging import Draft
+from gstore.edit.verbs.call import Call
 from gstore.edit.verbs.declare import primitive
+from gstore.edit.verbs.parameters import (
+    ATTRS,
+    CONTROLS,
+    NEW_NAME,
+    TENSORS,
+    Names,
+    Parameter,
+    Script,
+    carry_tensors,
+    optional,
+    read_attrs,
+    read_node,
+    text,
+)
 from gstore.formats.text import from_json
-from gstore.core.values import Forward
 
 
 class _Node(NamedTuple):

@@ -3,17 +3,16 @@
 from collections.abc import Iterable
 from typing import Any
 
-from gstore.core import limits
-from gstore.core import inputs
+from gstore.core import inputs, limits
+from gstore.core.errors import Advice, NotFoundError
 from gstore.core.inputs import ARGUMENT_PREFIX
 from gstore.core.rows import NodeRow
+from gstore.edit.context import Site
 from gstore.edit.edit_log import Edit
 from gstore.edit.editor import Editor
 from gstore.edit.handles import Handle, NodeLike
-from gstore.edit.context import Site
 from gstore.edit.staging import Draft
-from gstore.core.errors import Advice, NotFoundError
-from gstore.api.node import Node, locate
+from gstore.tf.node_refs import NodeBase, ref_of
 from gstore.tf.state import State
 
 
@@ -99,8 +98,8 @@ class Call:
                 return added.id
             if isinstance(given, int) and not added:
                 raise NotFoundError.of("no_node", "that number is not one of an added node; they count from 0")
-        if isinstance(given, Node):
-            state, body, row = locate(given)
+        if isinstance(given, NodeBase):
+            state, body, row = ref_of(given)
             if body == self.site.name and self._shares_ids(state):
                 return row.id
         raise self.site.refusal(f"{given!r:.80} is not a name, nor a node or handle of this graph and body")

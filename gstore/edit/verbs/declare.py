@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from gstore.edit.verbs.call import Call
-from gstore.edit.editor import Editor
-from gstore.edit.verbs.parameters import UNLOGGED, Parameter
-from gstore.edit.context import Site
 from gstore.core.system.collector import collector_paused
+from gstore.edit.context import Site
+from gstore.edit.editor import Editor
+from gstore.edit.verbs.call import Call
+from gstore.edit.verbs.parameters import UNLOGGED, Parameter
 
 R = TypeVar("R")
 
@@ -27,9 +27,6 @@ class Verb(Generic[R]):
         return self.perform(Call(editor, site, self.name), arguments)
 
 
-VERBS: dict[str, Verb[Any]] = {}
-
-
 def verb(**parameters: Parameter) -> Callable[[Callable[..., R]], Verb[R]]:
     """Declare a transformation: a function of a Site and these parameters, which happens whole or not at all."""
 
@@ -44,7 +41,7 @@ def verb(**parameters: Parameter) -> Callable[[Callable[..., R]], Verb[R]]:
             call.editor.log.add_whole(call.edit(**fields))
             return result
 
-        return _register(Verb(transform.__name__, parameters, perform))
+        return Verb(transform.__name__, parameters, perform)
 
     return declare
 
@@ -56,14 +53,9 @@ def primitive(**parameters: Parameter) -> Callable[[Callable[..., R]], Verb[R]]:
         def perform(call: Call, given: Mapping[str, Any]) -> R:
             return stage(call, **_take(call, parameters, given))
 
-        return _register(Verb(stage.__name__, parameters, perform))
+        return Verb(stage.__name__, parameters, perform)
 
     return declare
-
-
-def _register(declared: Verb[R]) -> Verb[R]:
-    VERBS[declared.name] = declared
-    return declared
 
 
 def _take(call: Call, parameters: Mapping[str, Parameter], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,15 +6,14 @@ from dataclasses import dataclass, replace
 from types import UnionType
 from typing import Any, NamedTuple, Protocol
 
-from gstore.core import limits
 from gstore import proto
-from gstore.core import attr_values
+from gstore.core import attr_values, limits
 from gstore.core.attr_sets import ReadBlob
 from gstore.core.rows import NodeRow
 from gstore.core.tensor import to_shape
+from gstore.core.values import DType
 from gstore.edit.verbs.call import Call
 from gstore.formats.text import from_json
-from gstore.core.values import DType
 
 UNLOGGED = object()  # from `log`, leaves the parameter out of the log
 

@@ -3,14 +3,14 @@
 from typing import Any
 
 from gstore.core import inputs
-from gstore.core.rows import with_attrs
-from gstore.edit.verbs.call import Call
+from gstore.core.attr_sets import with_attrs
+from gstore.core.errors import Advice
 from gstore.edit.edit_log import LoggedAttr
 from gstore.edit.handles import NodeLike
-from gstore.edit.verbs.parameters import ATTR, CONTROL, DRAFT, INDEX, NEW_NAME, TENSOR, text
 from gstore.edit.staging import Draft
+from gstore.edit.verbs.call import Call
 from gstore.edit.verbs.declare import primitive
-from gstore.core.errors import Advice
+from gstore.edit.verbs.parameters import ATTR, CONTROL, DRAFT, INDEX, NEW_NAME, TENSOR, text
 
 _KEY = text("attribute key", most=None)
 

@@ -8,15 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore import proto
-from gstore.core import inputs
-from gstore.core.columns import Columns
-from gstore.core.inputs import Input
-from gstore.core.rows import MAIN, BodyDelta, NodeRow, with_attrs
-from gstore.core.errors import FormatError, InvalidGraphError, StoreError
 from gstore.analysis.flat.flatten import flat_part, stored_part
 from gstore.analysis.flat.state import FlatState, flattened
-from gstore.history.compare.fingerprints import Traits
+from gstore.core import inputs
+from gstore.core.attr_sets import with_attrs
+from gstore.core.columns import Columns
+from gstore.core.delta import BodyDelta
+from gstore.core.errors import FormatError, InvalidGraphError, StoreError
+from gstore.core.inputs import Input
+from gstore.core.patching import patched
+from gstore.core.rows import MAIN, NodeRow
 from gstore.history.compare.checkpoint_digests import values_of
+from gstore.history.compare.fingerprints import Traits
 from gstore.tf import assets, signatures
 from gstore.tf.collections import INIT_OPS
 from gstore.tf.ops import families
@@ -143,4 +146,4 @@ class Computation:
             row: NodeRow = columns.row(node)
             file = proto.AttrValue(s=files[name].encode()).SerializeToString()
             changes.nodes.put(row.id, row, with_attrs(row, {"value": None, "asset": file}))
-        return replace(columns.patched(changes, columns.ids), memo={})
+        return replace(patched(columns, changes, columns.ids), memo={})

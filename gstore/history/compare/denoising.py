@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from gstore.core.fields import OP, Field, FieldKind, Value, field_of, fields_of
 from gstore.core.rows import Edge
+from gstore.history.compare.canonical_nodes import meanings_of, output_name, stem
 from gstore.history.compare.diff import Change, NodeDiff
 from gstore.history.compare.nodes import differing_fields, field_change, kind_of
 from gstore.history.compare.versions import NewName, Pair, Version
-from gstore.history.compare.canonical_nodes import meanings_of, output_name, stem
 from gstore.tf.state import State
 
 

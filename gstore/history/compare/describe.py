@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from gstore.core.errors import Advice, StoreError
+from gstore.core.system.collector import collector_paused
 from gstore.history.compare.diff import Change, Diff, VariableDiff
 from gstore.history.compare.differences import Differences, body_differences, differences
 from gstore.history.compare.draw import draw_nodes
+from gstore.history.compare.match_bodies import Bodies
+from gstore.history.compare.matching import Pairing
 from gstore.history.compare.nodes import node_diff
 from gstore.history.compare.parts import other_changes
 from gstore.history.compare.significant import significant
 from gstore.history.compare.variables import differing_variables, variable_diff
-from gstore.core.errors import Advice, StoreError
-from gstore.history.compare.match_bodies import Bodies
-from gstore.history.compare.matching import Pairing
-from gstore.core.system.collector import collector_paused
 from gstore.tf.parts import PartKind
 from gstore.tf.state import State
 

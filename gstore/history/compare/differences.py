@@ -6,14 +6,15 @@ import numpy as np
 
 from gstore.core.arrays import ABSENT, Ints, pick
 from gstore.core.compare import differing_as_stored
+from gstore.core.delta import BodyDelta, Delta
 from gstore.core.reader import BodyReader, GraphReader
 from gstore.core.renaming import NO_RENAMING, Renaming
-from gstore.core.rows import MAIN, BodyDelta, Delta, StandIn
-from gstore.history.compare.versions import NewName, Pair, paired_by_id, paired_by_position, versions_at, versions_in
+from gstore.core.rows import MAIN, StandIn
 from gstore.edit.overlay import Overlay
 from gstore.formats.assemble import Contents
 from gstore.history.compare.match_bodies import Bodies, pair_body
 from gstore.history.compare.matching import Pairing
+from gstore.history.compare.versions import NewName, Pair, paired_by_id, paired_by_position, versions_at, versions_in
 from gstore.sql.read.revision_reader import RevisionReader, delta_between
 from gstore.tf.checkpoint import layout, writer
 from gstore.tf.parts import FINGERPRINT, Part, PartKind

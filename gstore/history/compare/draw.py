@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Collection
 
+from gstore.analysis.render import draw
+from gstore.analysis.render.dot import Drawing, drawing
 from gstore.core.reader import BodyReader
 from gstore.history.compare.diff import Diff, NodeDiff
 from gstore.history.compare.differences import Differences
 from gstore.history.compare.draw_layers import Picture, draw_layers, style_of, with_styles
-from gstore.history.compare.versions import NewName
 from gstore.history.compare.matching import Pairing
-from gstore.analysis.render import draw
-from gstore.analysis.render.dot import Drawing, drawing
+from gstore.history.compare.versions import NewName
 
 
 def draw_nodes(pairing: Pairing, found: Differences, diff: Diff) -> Drawing:

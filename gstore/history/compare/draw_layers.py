@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gstore.analysis.render import draw
+from gstore.analysis.render.dot import Arrow, Box, Drawing, drawing
 from gstore.core.arrays import ABSENT, Coded, Ints
 from gstore.core.columns import Columns
 from gstore.history.compare.diff import Diff, Kind
@@ -14,8 +16,6 @@ from gstore.history.compare.flat import Spot, flat_diffs, handles
 from gstore.history.compare.layers import JoinedLayers, joined_layers
 from gstore.history.compare.match_computations import PairedRun
 from gstore.history.compare.matching import Pairing
-from gstore.analysis.render import draw
-from gstore.analysis.render.dot import Arrow, Box, Drawing, drawing
 
 _OTHERS_SHOWN = 10
 

@@ -9,15 +9,15 @@ import numpy as np
 
 from gstore.core.arrays import ABSENT, Ints, ints, pick
 from gstore.core.rows import MAIN
+from gstore.core.values import Origin
+from gstore.history.compare.canonical_nodes import stem
+from gstore.history.compare.computations import Computation
 from gstore.history.compare.denoising import Counterparts, real_changes, real_diff
 from gstore.history.compare.diff import Change, NodeDiff, VariableDiff
-from gstore.history.compare.versions import NewName, Pair, Version, versions_at
-from gstore.history.compare.computations import Computation
-from gstore.history.compare.canonical_nodes import stem
 from gstore.history.compare.match_computations import PairedRun, calling_pairs
 from gstore.history.compare.matching import Pairing
+from gstore.history.compare.versions import NewName, Pair, Version, versions_at
 from gstore.tf.state import State
-from gstore.core.values import Origin
 
 
 class Spot(NamedTuple):

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore.core.arrays import ABSENT, Ints
 from gstore.analysis.flat.layering import layering_of
+from gstore.core.arrays import ABSENT, Ints
 from gstore.history.compare.match_computations import PairedRun
 
 

@@ -12,9 +12,9 @@ from gstore.core.columns import Columns
 from gstore.core.compare import are_alike, namesakes
 from gstore.core.rows import MAIN
 from gstore.history.compare.canonical_nodes import stem
-from gstore.history.compare.match_nodes import pair_nodes
-from gstore.history.compare.match_computations import PairedRun
 from gstore.history.compare.fingerprints import Traits
+from gstore.history.compare.match_computations import PairedRun
+from gstore.history.compare.match_nodes import pair_nodes
 from gstore.history.compare.match_variables import PairedVariable
 from gstore.tf.state import State
 

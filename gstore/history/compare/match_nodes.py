@@ -10,9 +10,9 @@ from gstore.core.arrays import ABSENT, Ints, Mask, pick
 from gstore.core.columns import Columns
 from gstore.core.compare import are_alike
 from gstore.core.inputs import CONTROL
-from gstore.history.compare.match_by_structure import Pair, complete
 from gstore.history.compare.canonical_nodes import output_name, stem
 from gstore.history.compare.fingerprints import Traits
+from gstore.history.compare.match_by_structure import Pair, complete
 
 _ALL_NAMES_IN_DOUBT = 50_000  # nodes. In a larger body, only names that may have shifted are.
 _DOUBTS_PER_CHANGE = 100  # and no more of them than the changes at stake are worth

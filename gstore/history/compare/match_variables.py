@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from gstore.core.rows import MAIN
 from gstore.history.compare.canonical_nodes import stem
-from gstore.history.compare.match_computations import PairedRun
 from gstore.history.compare.checkpoint_digests import values_of
+from gstore.history.compare.match_computations import PairedRun
 from gstore.tf.state import State
 from gstore.tf.variables.discovery import ModelVariable
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from gstore.history.compare.match_bodies import Bodies, PairedBody, hints_from, pair_bodies
 from gstore.history.compare.computations import Entry
+from gstore.history.compare.match_bodies import Bodies, PairedBody, hints_from, pair_bodies
 from gstore.history.compare.match_computations import PairedRun, entries, pair_runs
 from gstore.history.compare.match_variables import Names, PairedVariable, by_identity, by_readers, pair_variables
 from gstore.tf.state import State

@@ -3,12 +3,12 @@
 from functools import lru_cache
 
 from gstore.core import attr_sets, attr_values, constants
+from gstore.core.errors import Error
 from gstore.core.fields import DEVICE, NAME, Field, FieldKind, Value, shown
 from gstore.core.tensor import Tensor, count_changed_values
+from gstore.history.compare.canonical_nodes import meanings_of
 from gstore.history.compare.diff import Change, Kind, NodeDiff
 from gstore.history.compare.versions import Pair
-from gstore.core.errors import Error
-from gstore.history.compare.canonical_nodes import meanings_of
 from gstore.tf.state import State
 
 

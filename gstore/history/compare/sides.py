@@ -3,16 +3,16 @@
 from os import PathLike
 from typing import NamedTuple
 
+from gstore.core.errors import Advice, NotFoundError
 from gstore.core.rows import MAIN
+from gstore.core.system.collector import collector_paused
+from gstore.formats.read import read_model, read_ops
+from gstore.formats.sources import Source
 from gstore.history.compare import describe
 from gstore.history.compare.diff import Change, Diff
 from gstore.history.compare.differences import shared_delta
-from gstore.core.errors import Advice, NotFoundError
-from gstore.formats.read import read_model, read_ops
-from gstore.formats.sources import Source
 from gstore.history.compare.match_bodies import Bodies
 from gstore.history.compare.matching import Pairing
-from gstore.core.system.collector import collector_paused
 from gstore.tf.ops.registry import CustomOps
 from gstore.tf.state import Identity, State
 

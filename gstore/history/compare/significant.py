@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache, partial
 
 from gstore.core.rows import MAIN
+from gstore.core.values import Origin
 from gstore.history.compare.denoising import Counterparts, real_changes, real_diff
 from gstore.history.compare.diff import Change, Diff, VariableDiff
 from gstore.history.compare.differences import Differences
@@ -13,11 +14,10 @@ from gstore.history.compare.draw_layers import draw_layers
 from gstore.history.compare.flat import Spot, flat_diffs, handles, new_names
 from gstore.history.compare.interface import PairedSignature, interface_changes
 from gstore.history.compare.layers import joined_layers
-from gstore.history.compare.variables import differing_variables, is_drawn_anew, variable_diff
 from gstore.history.compare.match_computations import paired_signatures
-from gstore.history.compare.matching import Pairing
 from gstore.history.compare.match_variables import PairedVariable
-from gstore.core.values import Origin
+from gstore.history.compare.matching import Pairing
+from gstore.history.compare.variables import differing_variables, is_drawn_anew, variable_diff
 
 
 def significant(pairing: Pairing, found: Differences, faults: Sequence[Change]) -> Diff:

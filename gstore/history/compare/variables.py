@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gstore.core import elements
-from gstore.core.tensor import count_differences
-from gstore.history.compare.diff import VariableDiff
 from gstore.core.errors import FormatError
+from gstore.core.tensor import count_differences
 from gstore.history.compare.checkpoint_digests import is_seed, stored_values, tensor_digest
+from gstore.history.compare.diff import VariableDiff
 from gstore.history.compare.match_variables import PairedVariable
 from gstore.tf.checkpoint.tensors import OBJECT_GRAPH_KEY
 from gstore.tf.state import State

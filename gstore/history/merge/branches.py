@@ -6,11 +6,12 @@ from collections.abc import Collection
 import numpy as np
 
 from gstore.core.arrays import ints, pick
+from gstore.core.delta import BodyDelta, Delta
 from gstore.core.reader import BodyReader, renaming_between, with_homes, with_order
 from gstore.core.renaming import Renaming
-from gstore.core.rows import MAIN, BodyDelta, Delta, NodeRow, StandIn
-from gstore.edit.replacing import replace_inputs
+from gstore.core.rows import MAIN, NodeRow, StandIn
 from gstore.edit.delta_builder import Step
+from gstore.edit.replacing import replace_inputs
 from gstore.edit.workspace import Workspace
 from gstore.history.merge.node_mapping import Move, Trail
 from gstore.sql.read.revision_reader import delta_between

@@ -10,9 +10,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gstore.core.rows import Delta
-from gstore.edit.overlay import Overlay
+from gstore.core.delta import Delta
 from gstore.edit.delta_builder import Step
+from gstore.edit.overlay import Overlay
 from gstore.edit.workspace import Workspace
 from gstore.history.merge.branches import between
 from gstore.history.merge.sides import NodeKey, Three

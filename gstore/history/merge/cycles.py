@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 
+from gstore.core.delta import BodyDelta
 from gstore.core.reader import BodyReader
-from gstore.core.rows import BodyDelta, Edge
+from gstore.core.rows import Edge
 
 _LEVELS_OF_A_SHORTCUT = 4
 _LEVELS_WORTH_WALKING = 5000  # about as long as it takes to read a million nodes

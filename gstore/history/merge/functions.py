@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from gstore import proto
 from gstore.core import wire
 from gstore.core.blobs import digest_of
+from gstore.core.delta import Delta, PartWrites
+from gstore.core.errors import Conflict
 from gstore.core.fields import DIGITS_SHOWN
 from gstore.core.reader import renaming_between
-from gstore.core.rows import MAIN, Delta, PartWrites
+from gstore.core.rows import MAIN
 from gstore.edit.delta_builder import Step
 from gstore.edit.workspace import Workspace
-from gstore.core.errors import Conflict
 from gstore.history.merge.branches import between
 from gstore.history.merge.canonical_names import touched
 from gstore.history.merge.parts import Digests

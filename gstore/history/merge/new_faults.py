@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from gstore.analysis.cycles import cycles
 from gstore.analysis.checks.graph import check, findings_around
-from gstore.core.rows import MAIN, Delta
+from gstore.analysis.checks.servable import lost_variables
+from gstore.analysis.cycles import cycles
+from gstore.core.delta import Delta
+from gstore.core.errors import Fault
+from gstore.core.rows import MAIN
 from gstore.edit.review.findings import new_findings
 from gstore.edit.workspace import Workspace
-from gstore.core.errors import Fault
 from gstore.history.merge.branches import between
-from gstore.history.merge.cycles import may_close_a_cycle
 from gstore.history.merge.canonical_names import by_home, touched
+from gstore.history.merge.cycles import may_close_a_cycle
 from gstore.history.merge.sides import NodeKey, Three
-from gstore.analysis.checks.servable import lost_variables
 from gstore.tf import saved_model
 from gstore.tf.state import State
 

@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from gstore.core.reader import GraphReader
 from gstore.core.renaming import NO_RENAMING, Renaming
+from gstore.core.values import Origin
 from gstore.history.compare.differences import differences
+from gstore.history.compare.matching import Pairing
 from gstore.history.compare.versions import Version
 from gstore.history.merge import lineage
-from gstore.history.compare.matching import Pairing
 from gstore.sql.read.revision_reader import RevisionReader, delta_between
 from gstore.tf.ops.registry import CustomOps
 from gstore.tf.state import State
-from gstore.core.values import Origin
 
 
 class Move(NamedTuple):

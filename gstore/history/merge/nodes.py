@@ -3,13 +3,14 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
+from gstore.core.delta import BodyDelta
+from gstore.core.errors import Conflict
 from gstore.core.fields import Field, FieldKind, Value, fields_of, row_with, shown_in_full
 from gstore.core.inputs import spell
 from gstore.core.reader import BodyReader
-from gstore.core.rows import MAIN, BodyDelta, Edge, NodeRow
-from gstore.core.errors import Conflict
-from gstore.history.merge.sides import Collision, NodeKey, Pins, Side, Three
+from gstore.core.rows import MAIN, Edge, NodeRow
 from gstore.history.compare.canonical_nodes import Meanings, stem
+from gstore.history.merge.sides import Collision, NodeKey, Pins, Side, Three
 from gstore.tf.annotations import OUTPUT_SHAPES
 
 _DERIVED = (Field(FieldKind.ATTR, OUTPUT_SHAPES),)  # the commit works it out again

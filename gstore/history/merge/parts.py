@@ -5,12 +5,12 @@ from typing import Any
 
 from gstore import proto
 from gstore.core import wire
+from gstore.core.errors import Conflict
 from gstore.core.fields import DIGITS_SHOWN
 from gstore.edit.workspace import Workspace
-from gstore.core.errors import Conflict
+from gstore.history.compare.checkpoint_digests import tensor_digest
 from gstore.history.merge.messages import Unmergeable, merged_message
 from gstore.history.merge.sides import Collision, Side, Three
-from gstore.history.compare.checkpoint_digests import tensor_digest
 from gstore.tf import signatures
 from gstore.tf.checkpoint import layout
 from gstore.tf.checkpoint.tensors import OBJECT_GRAPH_KEY

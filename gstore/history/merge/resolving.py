@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from gstore.core.errors import Conflict, Fault
 from gstore.core.inputs import spell
 from gstore.core.rows import MAIN
 from gstore.edit.workspace import Workspace
-from gstore.core.errors import Conflict, Fault
 from gstore.history.merge.canonical_names import body_name, by_home
 from gstore.history.merge.nodes import described
 from gstore.history.merge.sides import Collision, NodeKey, Pins, Side, Three

@@ -6,22 +6,22 @@ A merge, a cherry-pick and a revert are all this, with different choices of base
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from gstore.core.rows import Delta
+from gstore.core.delta import Delta
+from gstore.core.errors import Advice, Fault, MutationError
+from gstore.core.reporting import warning
 from gstore.edit.annotating import annotate
 from gstore.edit.review.commit_warnings import inlined_warnings, is_inlined
 from gstore.edit.workspace import Workspace
-from gstore.core.errors import Advice, Fault, MutationError
+from gstore.history.compare.canonical_nodes import meanings_of
 from gstore.history.merge import nodes, resolving
 from gstore.history.merge.branches import between
-from gstore.history.merge.functions import FunctionMerge, goes_with_the_interface, is_of_the_interface, relist
 from gstore.history.merge.canonical_names import body_name, by_home, neutral, rename, touched
+from gstore.history.merge.functions import FunctionMerge, goes_with_the_interface, is_of_the_interface, relist
+from gstore.history.merge.new_faults import new_faults
 from gstore.history.merge.nodes import NodeMerge, Rules
 from gstore.history.merge.parts import differing_parts, merged_parts, part_collision, signatures_parted
-from gstore.history.merge.new_faults import new_faults
 from gstore.history.merge.sides import Collision, NodeKey, Pins, Side, Three
 from gstore.history.merge.variables import merged_variables
-from gstore.history.compare.canonical_nodes import meanings_of
-from gstore.core.reporting import warning
 from gstore.tf.checkpoint import layout
 
 

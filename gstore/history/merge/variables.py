@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gstore.core.fields import DIGITS_SHOWN
-from gstore.history.compare.variables import content_of, differing_variables, is_drawn_anew
-from gstore.edit.workspace import Workspace
 from gstore.core.errors import Conflict
+from gstore.core.fields import DIGITS_SHOWN
+from gstore.edit.workspace import Workspace
+from gstore.history.compare.checkpoint_digests import stored_values
+from gstore.history.compare.matching import Pairing
+from gstore.history.compare.variables import content_of, differing_variables, is_drawn_anew
 from gstore.history.merge.parts import Digests
 from gstore.history.merge.sides import Collision, Side, Three
-from gstore.history.compare.matching import Pairing
-from gstore.history.compare.checkpoint_digests import stored_values
 from gstore.tf.checkpoint import layout
 from gstore.tf.state import State
 from gstore.tf.variables.discovery import ModelVariable

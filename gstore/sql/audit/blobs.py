@@ -8,8 +8,8 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from gstore.core.errors import StoreError
-from gstore.sql.blobs import blob_reads
 from gstore.sql import tables as t
+from gstore.sql.blobs import blob_reads
 from gstore.sql.blobs.blob_reads import HeldPiece
 from gstore.sql.read.scans import scan
 from gstore.sql.session import Row, Session

@@ -10,14 +10,14 @@ from sqlalchemy import ClauseElement, bindparam, select
 
 from gstore.core.errors import Fault, StoreError
 from gstore.core.reporting import report
-from gstore.sql.read import bulk
 from gstore.sql import catalog
-from gstore.sql.blobs import interning
 from gstore.sql import tables as t
 from gstore.sql.audit.blobs import audit_blobs
+from gstore.sql.audit.row_digests import UNREADABLE, RowDigests
+from gstore.sql.blobs import interning
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.digest import RevisionDigest
-from gstore.sql.audit.row_digests import UNREADABLE, RowDigests
+from gstore.sql.read import bulk
 from gstore.sql.read.scans import orphan_faults, page_size, scan
 from gstore.sql.session import Session
 from gstore.sql.statements import Statement, Syntax, const

@@ -15,7 +15,7 @@ from gstore.sql.lazy import sa
 from gstore.sql.session import Session
 from gstore.sql.statements import Statement, Syntax
 from gstore.sql.tables import blob_pieces, blobs
-from gstore.tf.checkpoint import segment_boundaries, layout
+from gstore.tf.checkpoint import layout, segment_boundaries
 
 
 class _Place(NamedTuple):

@@ -2,3 +2,7 @@
 
 No digest covers them. Each table has one module here. Start at `upkeep.py`, which lists them and keeps them current.
 """
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -5,8 +5,9 @@ An edit of a graph that has none need not look for them. The flag may stay true 
 
 from collections.abc import Iterator
 
-from gstore.core.rows import MAIN, Delta
+from gstore.core.delta import Delta
 from gstore.core.errors import Advice, Fault
+from gstore.core.rows import MAIN
 from gstore.sql.derived.head import GraphHead, delete_rows, stored_rows
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.tables import annotation_marks

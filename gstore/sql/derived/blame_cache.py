@@ -12,13 +12,14 @@ from contextlib import suppress
 from itertools import chain, islice, starmap
 from typing import NamedTuple
 
-from gstore.core.fields import Field, fields_of
-from gstore.core.rows import Delta, NodeRow
+from gstore.core.delta import Delta
 from gstore.core.errors import Advice, Fault
-from gstore.sql.read import changes
+from gstore.core.fields import Field, fields_of
+from gstore.core.rows import NodeRow
 from gstore.sql import tables as t
 from gstore.sql.derived.head import GraphHead, stored_rows
-from gstore.sql.lazy import sa, selects
+from gstore.sql.lazy import sa
+from gstore.sql.read import changes
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.session import Reads
 from gstore.sql.statements import Statement, Syntax, const
@@ -67,7 +68,9 @@ def verify(head: GraphHead) -> Iterator[Fault]:
 @Statement
 def _entry(syntax: Syntax) -> sa.ClauseElement:
     entry = TABLE.c
-    return sa.select(entry.since, entry.ages).where(entry.body == selects.BODY, entry.node == sa.bindparam("node"))
+    return sa.select(entry.since, entry.ages).where(
+        entry.body == sa.bindparam("body"), entry.node == sa.bindparam("node")
+    )
 
 
 def _read_entry(reads: Reads, body: int, node: int) -> _CacheEntry | None:
@@ -116,7 +119,7 @@ def _often_edited(syntax: Syntax) -> sa.ClauseElement:
 
 @Statement
 def _delete_entry(syntax: Syntax) -> sa.ClauseElement:
-    return sa.delete(TABLE.core).where(TABLE.c.body == selects.BODY, TABLE.c.node == sa.bindparam("node"))
+    return sa.delete(TABLE.core).where(TABLE.c.body == sa.bindparam("body"), TABLE.c.node == sa.bindparam("node"))
 
 
 def _renew(head: GraphHead) -> None:

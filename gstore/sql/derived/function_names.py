@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gstore.core.rows import Delta
+from gstore.core.delta import Delta
 from gstore.core.errors import Fault
 from gstore.sql.derived.head import GraphHead, delete_rows, stored_rows
 from gstore.sql.read.revision_reader import RevisionReader

@@ -8,17 +8,19 @@ import numpy as np
 
 from gstore.core import packing
 from gstore.core.columns import Columns
-from gstore.core.packing import Sections
-from gstore.core.reader import GraphReader
-from gstore.core.rows import MAIN, Delta
+from gstore.core.delta import Delta
 from gstore.core.errors import Advice, Fault
-from gstore.sql import catalog, tables
-from gstore.sql.read import changes
-from gstore.sql.derived.head import GraphHead, Precompute, delete_rows
-from gstore.sql.read.revision_reader import RevisionReader, read_rows
-from gstore.sql.session import Column
-from gstore.sql.read.snapshots import Snapshot, is_worth_patching, is_worthwhile, read_snapshot, snapshot_revision
+from gstore.core.packing import Sections
+from gstore.core.patching import patched
+from gstore.core.reader import GraphReader
+from gstore.core.rows import MAIN
 from gstore.core.system.threads import alongside
+from gstore.sql import catalog, tables
+from gstore.sql.derived.head import GraphHead, Precompute, delete_rows
+from gstore.sql.read import changes
+from gstore.sql.read.revision_reader import RevisionReader, read_rows
+from gstore.sql.read.snapshots import Snapshot, is_worth_patching, is_worthwhile, read_snapshot, snapshot_revision
+from gstore.sql.session import Column
 
 TABLE = tables.snapshots
 
@@ -82,8 +84,8 @@ def packing_change(parent: RevisionReader, delta: Delta, result: GraphReader) ->
             emptied[name] = {}
 
     def pack() -> dict[str, Sections]:
-        patched = {name: columns.patched(delta.bodies[name], order) for name, (columns, order) in starts.items()}
-        return emptied | {name: packing.pack(columns) for name, columns in patched.items()}
+        after = {name: patched(columns, delta.bodies[name], order) for name, (columns, order) in starts.items()}
+        return emptied | {name: packing.pack(columns) for name, columns in after.items()}
 
     return alongside(pack, sum(len(columns) for columns, _ in starts.values()))
 

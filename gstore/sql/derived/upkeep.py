@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import Protocol
 
-from gstore.core.rows import Delta
+from gstore.core.delta import Delta
 from gstore.core.errors import Fault, StoreError
 from gstore.sql import catalog
-from gstore.sql.read import scans
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import Database
 from gstore.sql.derived import annotation_flags, blame_cache, function_names, snapshots, variables
 from gstore.sql.derived.head import GraphHead, Precompute, delete_rows, has_rows, owner_column
+from gstore.sql.read import scans
 from gstore.sql.read.revision_reader import RevisionReader, reader_at_head
 from gstore.sql.session import Session
 from gstore.sql.tables import Table

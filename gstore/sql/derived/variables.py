@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gstore.core.rows import Delta
-from gstore.core.summaries import storable
+from gstore.core.delta import Delta
 from gstore.core.errors import Fault
+from gstore.core.summaries import storable
 from gstore.sql.derived.head import GraphHead, delete_rows, stored_rows
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.tables import listed_variables

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 from gstore.core.errors import Advice, StoreError
+from gstore.sql.lazy import sa
 
 Target = str | os.PathLike[str]
 
@@ -86,17 +87,14 @@ def parse(target: Target) -> Location:
 
 def _sqlite_url(rest: str) -> Location:
     """`rest` is what follows sqlite://."""
-    from sqlalchemy import make_url
-    from sqlalchemy.exc import ArgumentError
-
     address, _, query = rest.partition("?")
     if address in ("", f"/{_MEMORY}") and not query:
         return InMemory()
     if not address.startswith("/"):
         raise bad_url("a SQLite URL has no host", "write sqlite:///relative.db or sqlite:////absolute.db")
     try:
-        name = make_url(f"sqlite://{address}").database or ""
-    except (ArgumentError, ValueError):
+        name = sa.make_url(f"sqlite://{address}").database or ""
+    except (sa.exc.ArgumentError, ValueError):
         raise bad_url("the SQLite URL does not parse") from None
     if name.startswith("file:"):
         return _with_query(_file_uri(address.removeprefix("/")), query)
@@ -105,7 +103,7 @@ def _sqlite_url(rest: str) -> Location:
 
 def _file_uri(address: str) -> str:
     """The path in one of SQLite's own URIs, which comes without its query."""
-    from urllib.request import url2pathname
+    from urllib.request import url2pathname  # noqa: PLC0415  (slow, and seldom needed)
 
     try:
         uri = urlsplit(address)

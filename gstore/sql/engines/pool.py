@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from gstore.core.errors import StoreError
-from gstore.sql.session import Session
 from gstore.core.system.cleanup import on_fork
+from gstore.sql.session import Session
 
 _FORK_PATIENCE_SECONDS = 5.0
 

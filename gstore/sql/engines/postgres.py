@@ -21,6 +21,7 @@ from psycopg.types.string import TextLoader
 from gstore.core import limits
 from gstore.core.errors import Advice, Error, NotFoundError, StoreError
 from gstore.core.reporting import WAITING, report
+from gstore.core.system.cleanup import always, using
 from gstore.sql import identity_check, migrate, tables
 from gstore.sql.database import Database, Options, Reopen
 from gstore.sql.engines import locks, pool
@@ -31,7 +32,6 @@ from gstore.sql.identity_check import Anchor, Seen
 from gstore.sql.parameters import Parameters, QueryResult, bad_query
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement
-from gstore.core.system.cleanup import always, using
 
 T = TypeVar("T")
 

@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from gstore.core.errors import Advice, Error, StoreError
+from gstore.core.system.cleanup import using
 from gstore.sql import identity_check, migrate
 from gstore.sql.database import RESTORE, Database, Options
 from gstore.sql.engines import locks
@@ -21,7 +22,6 @@ from gstore.sql.parameters import Parameters, QueryResult
 from gstore.sql.session import Column, Row, Session
 from gstore.sql.statements import Expression, Statement, Syntax
 from gstore.sql.tables import Table
-from gstore.core.system.cleanup import using
 
 C = TypeVar("C", bound=sqlite3.Connection)
 
@@ -55,7 +55,7 @@ class _Syntax(Syntax):
     engine = "sqlite"
 
     def dialect(self) -> sa.Dialect:
-        from sqlalchemy.dialects import sqlite
+        from sqlalchemy.dialects import sqlite  # noqa: PLC0415  (slow, and most statements are shipped compiled)
 
         return sqlite.dialect(paramstyle="named")
 

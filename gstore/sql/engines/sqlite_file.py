@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from gstore.core.errors import Advice, Error, StoreError
+from gstore.core.system import permissions, store_files
+from gstore.core.system.cleanup import always
 from gstore.sql import migrate
 from gstore.sql.database import UPGRADE, Options, no_store
 from gstore.sql.engines import locks, store_file, wal_tokens
@@ -21,8 +23,6 @@ from gstore.sql.engines.store_file import Access, Inode, Stamp, StoreFile
 from gstore.sql.identity_check import Anchor
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement, StreamingStatement
-from gstore.core.system import permissions, store_files
-from gstore.core.system.cleanup import always
 
 _PAGE_BYTES = 8192  # each page costs six system calls to write, which adds up for weights
 _MAPPED_BYTES = 2_147_418_112  # for reads; it spares a copy, and the system reads ahead
@@ -189,7 +189,7 @@ class FileDatabase(SqliteDatabase):
             raise self.replaced()
 
     def _on_inherited(self, connections: list[Any]) -> None:
-        import ctypes
+        import ctypes  # noqa: PLC0415  (only a forked child needs it)
 
         _unsafe_after_fork.add(self.path)
         for connection in connections:  # even closing one, as Python would on exit, harms the parent's transaction

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from gstore.sql.session import Column, as_list
 from gstore.core.system.lazy import np
+from gstore.sql.session import Column, as_list
 
 Constants = Mapping[str, int | str]
 

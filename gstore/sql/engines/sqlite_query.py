@@ -7,8 +7,8 @@ import time
 from collections.abc import Mapping
 
 from gstore.core import limits
-from gstore.sql.parameters import Parameters, Positions, QueryResult, bad_query
 from gstore.core.system.cleanup import always
+from gstore.sql.parameters import Parameters, Positions, QueryResult, bad_query
 
 _READING_ACTIONS = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
 _STEPS_BETWEEN_CHECKS = 10_000

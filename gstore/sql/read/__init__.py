@@ -1,1 +1,5 @@
 """Reading committed revisions. Start at `revision_reader.py`."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -12,21 +12,21 @@ from sqlalchemy import ClauseElement, FunctionFilter, Text, bindparam, cast, lit
 
 from gstore.core.arrays import ABSENT, Coded, Ints, ints, inverse, pick
 from gstore.core.columns import Columns, Edges, arrangement, edge_keys
+from gstore.core.errors import StoreError
 from gstore.core.inputs import CONTROL
 from gstore.core.names import Names
 from gstore.core.rows import StandIn
-from gstore.core.errors import StoreError
+from gstore.core.system.collector import collector_paused
+from gstore.core.system.threads import alongside
 from gstore.sql import catalog
-from gstore.sql.blobs import interning
 from gstore.sql import tables as t
+from gstore.sql.blobs import interning
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import VERIFY
-from gstore.sql.read.selects import BODY, at_revision
+from gstore.sql.read.selects import at_revision
 from gstore.sql.session import Reads, Row
 from gstore.sql.statements import Expression, Statement, Syntax, const
 from gstore.sql.tables import Table
-from gstore.core.system.collector import collector_paused
-from gstore.core.system.threads import alongside
 
 _TEXTS_PER_STATEMENT = 250_000
 
@@ -76,7 +76,7 @@ def _control_edges(syntax: Syntax) -> ClauseElement:
 def _texts(syntax: Syntax, table: Table) -> ClauseElement:
     text = t.TEXT[table]
     in_range = table.c.id.between(bindparam("low"), bindparam("high"))
-    page = select(table.c[text]).where(table.c.body == BODY, in_range).order_by(table.c.id).subquery()
+    page = select(table.c[text]).where(table.c.body == bindparam("body"), in_range).order_by(table.c.id).subquery()
     return select(syntax.json_list(page.c[text]))
 
 

@@ -7,9 +7,11 @@ from operator import itemgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from gstore.core import limits
-from gstore.core.rows import MAIN, Changes, Delta, Edge, NodeRow
+from gstore.core.delta import Changes, Delta
+from gstore.core.rows import MAIN, Edge, NodeRow
 from gstore.sql import tables as t
-from gstore.sql.lazy import sa, selects
+from gstore.sql.lazy import sa
+from gstore.sql.read import selects
 from gstore.sql.session import Reads, Row
 from gstore.sql.statements import Expression, Statement, Syntax, const
 from gstore.sql.tables import Table
@@ -40,22 +42,22 @@ def _content(table: Table) -> list[Expression]:
 
 def _opened_within(table: Table) -> list[Expression]:
     """The last test matches the partial index, which leaves out the rows of a load."""
-    return [table.c.since > selects.AFTER, table.c.since <= selects.UPTO, table.c.since != const(1)]
+    return [table.c.since > sa.bindparam("after"), table.c.since <= sa.bindparam("upto"), table.c.since != const(1)]
 
 
 def _closed_within(table: Table) -> list[Expression]:
-    return [table.c.until > selects.AFTER, table.c.until <= selects.UPTO]
+    return [table.c.until > sa.bindparam("after"), table.c.until <= sa.bindparam("upto")]
 
 
 @Statement
 def _net_changes(syntax: Syntax, table: Table) -> sa.ClauseElement:
     """The rows that are live at only one end of a range. The first column is 0 for the old ones, and 1 for the new."""
     in_bodies = syntax.among(table.c.body, "bodies")
-    outlives = ~table.c.until.between(const(1), selects.UPTO)
+    outlives = ~table.c.until.between(const(1), sa.bindparam("upto"))
     old = sa.select(const(0), table.c.body, *_content(table))
     new = sa.select(const(1), table.c.body, *_content(table))
     return sa.union_all(
-        old.where(in_bodies, *_closed_within(table), table.c.since <= selects.AFTER),
+        old.where(in_bodies, *_closed_within(table), table.c.since <= sa.bindparam("after")),
         new.where(in_bodies, *_opened_within(table), outlives),
     )
 
@@ -86,7 +88,7 @@ def between(reads: Reads, bodies: Mapping[str, int], start: int, end: int) -> De
 def _counts(syntax: Syntax) -> sa.ClauseElement:
     arms = []
     for table in (t.nodes, *_EDGE_TABLES):
-        count = sa.select(sa.func.count()).select_from(table.core).where(table.c.body == selects.BODY)
+        count = sa.select(sa.func.count()).select_from(table.core).where(table.c.body == sa.bindparam("body"))
         arms += [count.where(*_opened_within(table)), count.where(*_closed_within(table))]
     return sa.union_all(*arms)
 
@@ -111,8 +113,12 @@ def _owner(table: Table) -> Expression:
 def _touched(syntax: Syntax) -> sa.ClauseElement:
     arms = []
     for table in (t.nodes, *_EDGE_TABLES):
-        arms.append(sa.select(_owner(table), table.c.since).where(table.c.body == selects.BODY, *_opened_within(table)))
-        arms.append(sa.select(_owner(table), table.c.until).where(table.c.body == selects.BODY, *_closed_within(table)))
+        arms.append(
+            sa.select(_owner(table), table.c.since).where(table.c.body == sa.bindparam("body"), *_opened_within(table))
+        )
+        arms.append(
+            sa.select(_owner(table), table.c.until).where(table.c.body == sa.bindparam("body"), *_closed_within(table))
+        )
     return sa.union_all(*arms)
 
 
@@ -126,7 +132,7 @@ def _holders(syntax: Syntax) -> sa.ClauseElement:
     return (
         sa.select(t.nodes.c.id)
         .distinct()
-        .where(t.nodes.c.body == selects.BODY, selects.is_named(syntax, t.nodes.c.name))
+        .where(t.nodes.c.body == sa.bindparam("body"), selects.is_named(syntax, t.nodes.c.name))
     )
 
 
@@ -143,7 +149,7 @@ def _live_since(syntax: Syntax) -> sa.ClauseElement:
     for table in (t.nodes, *_EDGE_TABLES):
         arms.append(
             sa.select(table.c.since).where(
-                table.c.body == selects.BODY, selects.is_live(table), _owner(table) == sa.bindparam("node")
+                table.c.body == sa.bindparam("body"), selects.is_live(table), _owner(table) == sa.bindparam("node")
             )
         )
     return sa.union_all(*arms)
@@ -151,7 +157,9 @@ def _live_since(syntax: Syntax) -> sa.ClauseElement:
 
 @Statement
 def _last_closed(syntax: Syntax, table: Table) -> sa.ClauseElement:
-    closed = sa.select(table.c.since, table.c.until).where(table.c.body == selects.BODY, selects.is_closed(table))
+    closed = sa.select(table.c.since, table.c.until).where(
+        table.c.body == sa.bindparam("body"), selects.is_closed(table)
+    )
     latest_first = closed.where(_owner(table) == sa.bindparam("node")).order_by(table.c.until.desc())
     return latest_first.limit(sa.bindparam("most")).offset(const(0))
 
@@ -174,9 +182,11 @@ def revisions_of(reads: Reads, body: int, node: int, head: int, wanted: int | No
 def _earlier_nodes(syntax: Syntax) -> sa.ClauseElement:
     node = t.nodes.c
     closed = sa.select(node.since, node.until, *selects.node_columns()).where(
-        node.body == selects.BODY, selects.is_closed(t.nodes)
+        node.body == sa.bindparam("body"), selects.is_closed(t.nodes)
     )
-    latest_first = closed.where(node.id == sa.bindparam("node"), node.until <= selects.UPTO).order_by(node.until.desc())
+    latest_first = closed.where(node.id == sa.bindparam("node"), node.until <= sa.bindparam("upto")).order_by(
+        node.until.desc()
+    )
     return latest_first.limit(sa.bindparam("most")).offset(const(0))
 
 
@@ -219,7 +229,9 @@ def inputs_since(reads: Reads, body: int, ids: list[int], revision: int) -> Iter
 
 @Statement
 def _part_versions(syntax: Syntax) -> sa.ClauseElement:
-    query = sa.select(t.parts.c.since, t.parts.c.until, *_content(t.parts)).where(t.parts.c.body == selects.BODY)
+    query = sa.select(t.parts.c.since, t.parts.c.until, *_content(t.parts)).where(
+        t.parts.c.body == sa.bindparam("body")
+    )
     return sa.union_all(query.where(selects.is_live(t.parts)), query.where(selects.is_closed(t.parts)))
 
 

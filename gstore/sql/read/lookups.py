@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from gstore.sql import tables as t
-from gstore.sql.lazy import sa, selects
+from gstore.sql.lazy import sa
+from gstore.sql.read import selects
 from gstore.sql.statements import Expression, Statement, Syntax, const
 from gstore.sql.tables import Table
 
@@ -37,7 +38,7 @@ def nodes_of_ops(syntax: Syntax) -> sa.ClauseElement:
 def nodes_in_range(syntax: Syntax, has_high: bool) -> sa.ClauseElement:
     """The nodes that have one of the first `most` names from `low`, and before `high`."""
     name = t.names.c.name
-    scope = sa.select(t.names.c.id).where(t.names.c.body == selects.BODY, name >= sa.bindparam("low"))
+    scope = sa.select(t.names.c.id).where(t.names.c.body == sa.bindparam("body"), name >= sa.bindparam("low"))
     if has_high:
         scope = scope.where(name < sa.bindparam("high"))
     scope = scope.order_by(name).limit(sa.bindparam("most")).offset(const(0))
@@ -53,13 +54,13 @@ def fanins(syntax: Syntax, control: bool) -> sa.ClauseElement:
 
 def _consumer_name(table: sa.FromClause) -> Expression:
     node = t.nodes.c
-    version = sa.select(node.name).where(node.body == selects.BODY, node.id == table.c.dst).correlate(table)
+    version = sa.select(node.name).where(node.body == sa.bindparam("body"), node.id == table.c.dst).correlate(table)
     # An edge's consumer exists at the revision, so it is the live version or else the first one closed after it.
-    live = version.where(selects.is_live(t.nodes), node.since <= selects.REVISION)
-    closed = version.where(node.until > selects.REVISION, selects.is_closed(t.nodes))
+    live = version.where(selects.is_live(t.nodes), node.since <= sa.bindparam("revision"))
+    closed = version.where(node.until > sa.bindparam("revision"), selects.is_closed(t.nodes))
     first_closed = closed.order_by(node.until).limit(const(1)).offset(const(0))
     name = sa.func.coalesce(live.scalar_subquery(), first_closed.scalar_subquery())
-    return selects.text_of(t.names, name, selects.BODY)
+    return selects.text_of(t.names, name, sa.bindparam("body"))
 
 
 def _with_consumer(table: Table) -> sa.Select[Any]:
@@ -84,7 +85,7 @@ def around(syntax: Syntax) -> sa.ClauseElement:
         arms += [*selects.at_revision(table, outward).selects, *selects.at_revision(table, inward, by_key=True).selects]
     found = sa.union_all(*arms).limit(const(FEW_EDGES + 1)).offset(const(0)).subquery()
     edge = found.c
-    source = selects.text_of(t.names, edge.src, selects.BODY)
+    source = selects.text_of(t.names, edge.src, sa.bindparam("body"))
     other_end = sa.case((edge.is_outward == const(1), _consumer_name(found)), else_=source)
     return sa.select(edge.dst, edge.pos, edge.port, edge.spelling, edge.is_outward, other_end)
 
@@ -124,14 +125,14 @@ def count(syntax: Syntax) -> sa.ClauseElement:
 def op_counts(syntax: Syntax) -> sa.ClauseElement:
     node = t.nodes.c
     is_wanted = selects.has_text(syntax, node.op, t.labels, lambda label: syntax.among(label, "ops"))
-    columns: list[Any] = [selects.text_of(t.labels, node.op, selects.BODY), sa.func.count()]
+    columns: list[Any] = [selects.text_of(t.labels, node.op, sa.bindparam("body")), sa.func.count()]
     counts = sa.select(*columns).where(is_wanted).group_by(node.op)
     return selects.at_revision(t.nodes, counts)
 
 
 @Statement
 def last_ids(syntax: Syntax) -> sa.ClauseElement:
-    last = sa.select(sa.func.max(t.nodes.c.id)).where(t.nodes.c.body == selects.BODY)
+    last = sa.select(sa.func.max(t.nodes.c.id)).where(t.nodes.c.body == sa.bindparam("body"))
     return sa.union_all(last.where(selects.is_live(t.nodes)), last.where(selects.is_closed(t.nodes)))
 
 
@@ -139,7 +140,9 @@ def last_ids(syntax: Syntax) -> sa.ClauseElement:
 def last_control(syntax: Syntax) -> sa.ClauseElement:
     edge = t.control_edges.c
     last = sa.select(sa.func.max(edge.pos))
-    return last.where(edge.body == selects.BODY, selects.is_live(t.control_edges), edge.dst == sa.bindparam("dst"))
+    return last.where(
+        edge.body == sa.bindparam("body"), selects.is_live(t.control_edges), edge.dst == sa.bindparam("dst")
+    )
 
 
 @Statement

@@ -9,22 +9,24 @@ from functools import cached_property
 from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
+from gstore import core, sql
 from gstore.core import limits
 from gstore.core.blobs import Piece
+from gstore.core.delta import Delta
+from gstore.core.errors import StoreError
 from gstore.core.parts import FUNCTION
 from gstore.core.reader import BodyReader, GraphReader, renaming_between
-from gstore.core.rows import MAIN, Around, Delta, Edge, NodeRow, Reference
-from gstore.core.errors import StoreError
-from gstore.sql.blobs import blob_reads
+from gstore.core.rows import MAIN, Around, Edge, NodeRow, Reference
 from gstore.sql import catalog
-from gstore.sql.read import lookups, snapshots
+from gstore.sql.blobs import blob_reads
 from gstore.sql.cache import CacheKey
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import AnchoredReads, Database
 from gstore.sql.identity_check import Anchor
+from gstore.sql.read import lookups, snapshots
 from gstore.sql.read.read_ahead import ReadAhead
-from gstore.sql.session import Reads, Row, Session
 from gstore.sql.read.snapshots import Snapshot
+from gstore.sql.session import Reads, Row, Session
 from gstore.sql.statements import Statement
 from gstore.tf.parts import HOMES
 from gstore.tf.state import Identity, State
@@ -123,10 +125,10 @@ class RevisionReader(GraphReader):
         return self._bodies_ahead.take(body, len(self.body_ids), self._small_functions)
 
     def _small_functions(self) -> dict[int, Columns]:
-        from gstore.sql.read import small_bodies
-
         names = {number: name for name, number in self.body_ids.items() if name != MAIN}
-        found = dict(small_bodies.read(self.reads, list(names), self.revision, lambda body: self.order(names[body])))
+        found = dict(
+            sql.read.small_bodies.read(self.reads, list(names), self.revision, lambda body: self.order(names[body]))
+        )
         self.check_alive()  # what was read is whole only if the graph is still there
         return found
 
@@ -304,11 +306,9 @@ class _BodyReader(BodyReader):
             return self._patched(cached, key.revision, key.digest)
         snapshot = self._snapshot(size)
         if snapshot and self._is_near(snapshot.revision, snapshot.digest, size):
-            from gstore.core import packing
-
             try:
-                columns = packing.unpack(snapshot.sections)
-            except packing.UNPACKING_ERRORS:  # which `verify` reports
+                columns = core.packing.unpack(snapshot.sections)
+            except core.packing.UNPACKING_ERRORS:  # which `verify` reports
                 return read_rows(self._graph, self.name, size)
             return self._patched(columns, snapshot.revision, snapshot.digest)
         return read_rows(self._graph, self.name, size)
@@ -321,10 +321,8 @@ class _BodyReader(BodyReader):
         graph = self._graph
         if revision == graph.revision:
             return digest == graph.anchor.digest
-        from gstore.sql.read import changes
-
         is_of_this_history = catalog.digest_of(graph.reads, graph.graph, revision) == digest
-        changed_rows = changes.count_between(graph.reads, self._body, revision, graph.revision)
+        changed_rows = sql.read.changes.count_between(graph.reads, self._body, revision, graph.revision)
         return is_of_this_history and snapshots.is_worth_patching(changed_rows, size)
 
     def _patched(self, columns: Columns, revision: int, digest: str) -> Columns:
@@ -333,24 +331,20 @@ class _BodyReader(BodyReader):
             return columns
         nearby = RevisionReader(graph.database, graph.graph, graph.graph.anchor(revision, digest), graph.session)
         delta = delta_between(nearby, graph, {self.name: self._body})
-        return columns.patched(delta.bodies[self.name], graph.order(self.name))
+        return core.patching.patched(columns, delta.bodies[self.name], graph.order(self.name))
 
 
 def read_rows(reader: RevisionReader, body: str, size: int = 0) -> Columns:
     """A body's columns from its rows alone. `size` is about its number of nodes."""
-    from gstore.sql.read import bulk
-
     size = 0 if reader.session else size  # a transaction has one connection, so no threads
     number = reader.body_id(body)
-    return bulk.read_columns(reader.reads, reader.graph, number, reader.revision, reader.order(body), size)
+    return sql.read.bulk.read_columns(reader.reads, reader.graph, number, reader.revision, reader.order(body), size)
 
 
 def delta_between(start: RevisionReader, end: RevisionReader, bodies: Mapping[str, int] | None = None) -> Delta:
     """What turns one revision of a graph into another, in some bodies or in all. Either may be the later."""
-    from gstore.sql.read import changes
-
     earlier, later = sorted((start, end), key=lambda reader: reader.revision)
-    delta = changes.between(later.reads, bodies or end.body_ids, start.revision, end.revision)
+    delta = sql.read.changes.between(later.reads, bodies or end.body_ids, start.revision, end.revision)
     if HOMES.key in delta.parts:
         delta.renaming = renaming_between(start, end)
     earlier.check_alive()  # it may be of a history that was lost, or the graph may have been dropped meanwhile

@@ -1,1 +1,5 @@
 """Copying a graph, or a whole store, to another store. Start at `revisions.py`."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -2,10 +2,10 @@
 
 from gstore.core.errors import Advice, StoreError
 from gstore.core.reporting import report
-from gstore.sql.read import scans
 from gstore.sql import tables as t
 from gstore.sql.database import Database
 from gstore.sql.derived import upkeep
+from gstore.sql.read import scans
 
 
 def copy(source: Database, target: Database) -> None:

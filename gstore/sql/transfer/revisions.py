@@ -5,24 +5,23 @@ from typing import NamedTuple
 
 from sqlalchemy import ClauseElement, bindparam, select, union_all
 
-from gstore.core.rows import Delta
+from gstore.core.delta import Delta
 from gstore.core.reporting import report
 from gstore.sql import catalog
-from gstore.sql.write import closing, revision_writer
 from gstore.sql import tables as t
+from gstore.sql.audit.row_digests import UNREADABLE, RowDigests
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import Database
 from gstore.sql.derived import upkeep
 from gstore.sql.derived.head import GraphHead
 from gstore.sql.digest import RevisionDigest
 from gstore.sql.read.revision_reader import RevisionReader, delta_between, reader_at_head
-from gstore.sql.audit.row_digests import UNREADABLE, RowDigests
 from gstore.sql.read.scans import page_size
-from gstore.sql.read.selects import BODY
 from gstore.sql.session import Row, Session, as_columns
 from gstore.sql.statements import Expression, Statement, Syntax, const
 from gstore.sql.tables import Table
 from gstore.sql.transfer.shared_rows import SharedRows, not_as_sent
+from gstore.sql.write import closing, revision_writer
 
 _ROWS_PER_STEP = 200_000
 
@@ -32,8 +31,10 @@ def _rows(syntax: Syntax, table: Table, is_first: bool) -> ClauseElement:
     """Those that were opened or closed after a revision. Names and labels are numbered in the order of their coming."""
     content = [table.c[name] for name in t.CONTENT[table]]
     if table in t.TEXT:
-        return select(table.c.since, const(0), *content).where(table.c.body == BODY, table.c.id > bindparam("last_id"))
-    rows = select(table.c.since, table.c.until, *content).where(table.c.body == BODY)
+        return select(table.c.since, const(0), *content).where(
+            table.c.body == bindparam("body"), table.c.id > bindparam("last_id")
+        )
+    rows = select(table.c.since, table.c.until, *content).where(table.c.body == bindparam("body"))
     if is_first:
         return rows
     after: Expression = bindparam("after")

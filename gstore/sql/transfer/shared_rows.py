@@ -7,7 +7,7 @@ from gstore.core import attr_sets
 from gstore.core.blobs import CHUNK_BYTES, Blobs, digest_of
 from gstore.core.errors import Advice, StoreError
 from gstore.core.reporting import report
-from gstore.sql.blobs import blob_reads, segments, interning
+from gstore.sql.blobs import blob_reads, interning, segments
 from gstore.sql.session import Session
 
 _VERIFY = Advice("verify the store that it came from")

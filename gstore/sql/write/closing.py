@@ -11,7 +11,8 @@ import numpy as np
 from gstore.core.arrays import Ints
 from gstore.core.reporting import report
 from gstore.sql import tables as t
-from gstore.sql.lazy import sa, selects
+from gstore.sql.lazy import sa
+from gstore.sql.read import selects
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Expression, Statement, Syntax
 from gstore.sql.tables import Table

@@ -10,9 +10,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 from gstore.core.blobs import Blobs
-from gstore.core.rows import Changes, Delta
+from gstore.core.delta import Changes, Delta
 from gstore.sql import catalog
-from gstore.sql.write import first_rows
 from gstore.sql.blobs import segments
 from gstore.sql.catalog import GraphRecord, Head, LogEntry
 from gstore.sql.database import Database
@@ -21,6 +20,7 @@ from gstore.sql.derived.head import GraphHead, Precompute
 from gstore.sql.identity_check import Anchor
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.session import Session
+from gstore.sql.write import first_rows
 from gstore.sql.write.revision_writer import BEFORE_THE_FIRST, RevisionWriter
 from gstore.tf import references
 from gstore.tf.state import Identity, State

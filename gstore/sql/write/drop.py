@@ -7,12 +7,12 @@ from sqlalchemy import ClauseElement, SelectBase, bindparam, delete, except_, se
 
 from gstore.core.errors import StoreError
 from gstore.sql import catalog
-from gstore.sql.read import links
 from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.derived import upkeep
 from gstore.sql.digest import RevisionDigest
+from gstore.sql.read import links
 from gstore.sql.statements import Statement, Syntax, const
 from gstore.sql.tables import Table
 

@@ -9,11 +9,11 @@ from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns, Edges
 from gstore.core.in_memory import NO_COLUMNS
 from gstore.core.rows import Reference
-from gstore.sql.blobs import interning
+from gstore.core.system.threads import alongside
 from gstore.sql import tables as t
+from gstore.sql.blobs import interning
 from gstore.sql.session import Column, Session
 from gstore.sql.write.revision_writer import RevisionWriter, reference_rows
-from gstore.core.system.threads import alongside
 
 T = TypeVar("T")
 

@@ -13,21 +13,23 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore.core.blobs import Blobs
+from gstore.core.delta import BodyDelta, Changes, Delta
 from gstore.core.removal import Removal
 from gstore.core.renaming import Renaming
-from gstore.core.rows import MAIN, BodyDelta, Changes, Delta, Edge, NodeRow, Reference
 from gstore.core.reporting import report
+from gstore.core.rows import MAIN, Edge, NodeRow, Reference
+from gstore.core.system.threads import alongside
 from gstore.sql import catalog
-from gstore.sql.write import closing
-from gstore.sql.blobs import interning
 from gstore.sql import tables as t
+from gstore.sql.blobs import interning
 from gstore.sql.catalog import GraphRecord, Head, LogEntry
 from gstore.sql.digest import CLOSED, OPENED, RevisionDigest
-from gstore.sql.lazy import sa, selects
+from gstore.sql.lazy import sa
+from gstore.sql.read import selects
 from gstore.sql.session import Column, Row, Session, as_columns, as_list
 from gstore.sql.statements import Statement, Syntax, const
 from gstore.sql.tables import Table
-from gstore.core.system.threads import alongside
+from gstore.sql.write import closing
 
 BEFORE_THE_FIRST = Head(0, 0, "")
 _ROWS_PER_STEP = 50_000
@@ -50,7 +52,9 @@ def _live_ids(syntax: Syntax) -> sa.ClauseElement:
     """Each column comes as one text, since the driver waits for the GIL after every row."""
     node = t.nodes.c
     columns = map(syntax.joined_numbers, (node.id, node.name, node.attrs))
-    return sa.select(*columns).where(node.body == selects.BODY, selects.is_live(t.nodes), syntax.among(node.id, "ids"))
+    return sa.select(*columns).where(
+        node.body == sa.bindparam("body"), selects.is_live(t.nodes), syntax.among(node.id, "ids")
+    )
 
 
 class _Ids(NamedTuple):

@@ -2,3 +2,7 @@
 
 `tensors.py` is the way in.
 """
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

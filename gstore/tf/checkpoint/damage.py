@@ -7,15 +7,14 @@ recognised without reading its numbers again. Only one whose CRC is not the expe
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
-from gstore.core import limits
-from gstore.core import wire
-from gstore.core.reader import GraphReader
+from gstore.core import limits, wire
 from gstore.core.errors import Fault
+from gstore.core.reader import GraphReader
+from gstore.core.values import DType
 from gstore.tf.checkpoint import layout, slices
 from gstore.tf.checkpoint.checksums import Checksum, Damage
 from gstore.tf.checkpoint.files import Files, fault
 from gstore.tf.checkpoint.index import Entry
-from gstore.core.values import DType
 
 _CHECKSUM_BYTES = 4
 _LONGEST_VARINT = 10

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from gstore.core import wire
 from gstore.core.elements import numpy_type
+from gstore.core.values import DType
 from gstore.tf.checkpoint.checksums import Checksum, Damage, checksum
 from gstore.tf.checkpoint.index import Entry
-from gstore.core.values import DType
 
 _CHECKSUM_BYTES = 4
 _MISMATCH = "it does not match its checksum"

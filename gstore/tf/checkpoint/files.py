@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gstore.core.blobs import digest_of
-from gstore.core.reader import GraphReader
 from gstore.core.errors import Fault, StoreError, listed
+from gstore.core.reader import GraphReader
 from gstore.tf.checkpoint import index, layout, sorted_table
 from gstore.tf.checkpoint.checksums import Damage, Unsupported
 from gstore.tf.checkpoint.index import Entry, Index

@@ -10,11 +10,11 @@ import numpy as np
 from gstore import proto
 from gstore.core import wire
 from gstore.core.elements import LAYOUTS
+from gstore.core.values import DType
 from gstore.tf.checkpoint import slices, sorted_table
 from gstore.tf.checkpoint.checksums import Damage, Unsupported
 from gstore.tf.checkpoint.slices import Region, region_in
 from gstore.tf.checkpoint.sorted_table import Record
-from gstore.core.values import DType
 
 _HEADER_KEY = b""
 _VERSION = 1

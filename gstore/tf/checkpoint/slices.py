@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore.core import limits
 from gstore import proto
+from gstore.core import limits
 from gstore.tf.checkpoint.checksums import Damage
 
 KEY_START = b"\0"

@@ -7,8 +7,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from gstore.core import limits
-from gstore.core import wire
+from gstore.core import limits, wire
 from gstore.tf.checkpoint.checksums import Damage, checksum
 
 _MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
@@ -112,7 +111,7 @@ class _Blocks:
         raise Damage(f"a block has the unknown compression {ord(compression)}")
 
     def _decompress(self, stored: bytes) -> bytes:
-        import cramjam
+        import cramjam  # noqa: PLC0415  (seldom needed)
 
         self._count_bytes(wire.read_varint(stored).value)  # Snappy starts with the size that it unpacks to
         try:

@@ -9,20 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gstore.core import limits
 from gstore import proto
-from gstore.core import parts, wire
+from gstore.core import limits, parts, wire
 from gstore.core.blobs import digest_of
+from gstore.core.delta import PartWrites
 from gstore.core.elements import LAYOUTS, dtype_from_numpy, numpy_type
-from gstore.core.reader import GraphReader
-from gstore.core.rows import PartWrites
 from gstore.core.errors import Fault, FormatError, not_found
+from gstore.core.reader import GraphReader
+from gstore.core.values import DType, Shape
 from gstore.tf.checkpoint import elements, layout, slices
 from gstore.tf.checkpoint.checksums import Damage
 from gstore.tf.checkpoint.files import Files, fault
 from gstore.tf.checkpoint.index import Entry
 from gstore.tf.checkpoint.layout import Located
-from gstore.core.values import DType, Shape
 
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from gstore.core import parts
 from gstore.core.blobs import digest_of
-from gstore.core.reader import GraphReader
 from gstore.core.errors import FormatError
+from gstore.core.reader import GraphReader
 from gstore.tf.checkpoint import index, layout
 from gstore.tf.checkpoint.layout import Located
 from gstore.tf.checkpoint.tensors import Checkpoint

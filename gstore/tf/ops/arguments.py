@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gstore.core import limits
 from gstore import proto
+from gstore.core import limits
 from gstore.core.values import DType
 
 Attrs = Mapping[str, proto.AttrValue]

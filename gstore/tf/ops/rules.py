@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from gstore import proto
 from gstore.core import attr_sets
 from gstore.core.attr_values import FIELDS
-from gstore.core.summaries import summarise
 from gstore.core.errors import Advice, Fault, did_you_mean
 from gstore.core.reporting import warning
+from gstore.core.summaries import summarise
+from gstore.core.values import DType
 from gstore.tf.ops.arguments import Attrs
 from gstore.tf.ops.registry import Ops, builtin_ops, cpu_kernels
-from gstore.core.values import DType
 
 _DEVICE = re.compile(
     r"/?|(/job:([a-zA-Z]\w*|\*)|/(replica|task):(\d+|\*)|/(cpu|gpu|CPU|GPU):(\d+|\*)|/device:([a-zA-Z]\w*|\*)(:(\d+|\*))?)+",

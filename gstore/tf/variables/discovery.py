@@ -10,11 +10,11 @@ from gstore.core import attr_sets
 from gstore.core.reader import GraphReader
 from gstore.core.rows import MAIN, NodeRow
 from gstore.core.tensor import shape_from_proto
+from gstore.core.values import DType, Shape
 from gstore.tf.collections import VARIABLES, Collections
 from gstore.tf.meta_graph import MetaGraph
 from gstore.tf.ops import families
 from gstore.tf.variables import objects, saver
-from gstore.core.values import DType, Shape
 
 _TRAINABLE = "trainable_variables"
 

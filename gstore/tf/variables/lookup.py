@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from gstore import proto
 from gstore.core import parts
-from gstore.core.reader import GraphReader
 from gstore.core.errors import FormatError, not_found
+from gstore.core.reader import GraphReader
 from gstore.tf.checkpoint import layout
 from gstore.tf.checkpoint.tensors import Checkpoint
 from gstore.tf.collections import VARIABLES

@@ -1,13 +1,14 @@
 """Whether a change can affect a model's variables, told from the change and the few nodes around it."""
 
 from gstore.core import attr_sets
-from gstore.core.rows import MAIN, BodyDelta, Delta, NodeRow
+from gstore.core.delta import BodyDelta, Delta
+from gstore.core.rows import MAIN, NodeRow
+from gstore.core.values import DType
 from gstore.tf.collections import VARIABLES
 from gstore.tf.ops import families
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import State
 from gstore.tf.variables.saver import restore_op
-from gstore.core.values import DType
 
 _DECIDING_OPS = families.VARIABLE | families.ASSIGN | families.RESTORE | families.CALL
 _RELAYING_OPS = families.IDENTITY | {"NoOp"}

@@ -3,16 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gstore.core import limits
 from gstore import proto
-from gstore.core import attr_sets, inputs, tensor
+from gstore.core import attr_sets, inputs, limits, tensor
+from gstore.core.errors import Error
 from gstore.core.reader import BodyReader, GraphReader
 from gstore.core.rows import MAIN, Edge, NodeRow, StandIn
-from gstore.core.errors import Error
+from gstore.core.values import DType, Shape
 from gstore.tf.library import Library
 from gstore.tf.meta_graph import MetaGraph
 from gstore.tf.ops import families
-from gstore.core.values import DType, Shape
 
 _KEYS_INPUT = 1  # of a restoring op
 _SLICES_INPUT = 2

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from gstore.core import elements, tensor, tensor_values
 from gstore.core.errors import Advice, FormatError, NotFoundError
+from gstore.core.values import DType, Shape
 from gstore.tf.checkpoint.tensors import Checkpoint
 from gstore.tf.variables.discovery import ModelVariable
-from gstore.core.values import DType, Shape
 
 _GIVE_THE_CHECKPOINT = Advice(
     "load a SavedModel's whole folder, or a .meta file with checkpoint=",

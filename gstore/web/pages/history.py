@@ -13,8 +13,8 @@ import gstore
 from gstore.web import pictures
 from gstore.web.links import here, link
 from gstore.web.paging import enough_for_page, paged
-from gstore.web.view_cache import Version, shelf
 from gstore.web.subject import NODES_QUICK_TO_READ, Subject, body_of, is_asked_anyway
+from gstore.web.view_cache import Version, shelf
 
 _FILTERS = ("author", "message", "node", "function", "variable", "since", "until")
 _EDITS_PER_PAGE = 20

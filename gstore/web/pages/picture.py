@@ -8,8 +8,8 @@ from flask import render_template, request
 import gstore
 from gstore.web import pictures
 from gstore.web.paging import whole_number
-from gstore.web.view_cache import shelf
 from gstore.web.subject import Subject
+from gstore.web.view_cache import shelf
 
 
 class Crumb(NamedTuple):

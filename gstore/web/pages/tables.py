@@ -3,8 +3,8 @@
 from flask import render_template
 
 from gstore.web.paging import paged
-from gstore.web.view_cache import shelf
 from gstore.web.subject import MAIN, Subject, is_asked_anyway
+from gstore.web.view_cache import shelf
 
 
 def layers() -> str:

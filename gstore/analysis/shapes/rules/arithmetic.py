@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gstore.core.elements import LAYOUTS
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.shape_info import MOST_VALUES, Dims, Fact
+from gstore.core.elements import LAYOUTS
 from gstore.core.values import DType
 
 Element = int | None

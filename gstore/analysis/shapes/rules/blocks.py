@@ -1,8 +1,8 @@
 """Ops that move blocks of an image between its spatial axes and its batch or its channels."""
 
 from gstore.analysis.shapes import shape_info, small
-from gstore.analysis.shapes.shape_info import UNKNOWN, Fact, Mismatch, Size
 from gstore.analysis.shapes.operation import Operation, rule
+from gstore.analysis.shapes.shape_info import UNKNOWN, Fact, Mismatch, Size
 
 
 def _image(given: Fact) -> tuple[Size, ...]:
@@ -44,5 +44,8 @@ def space_and_batch(node: Operation) -> Fact:
         sizes = [small.quotient(small.total(size, margin), block, given) for size, block, margin in spatial]
     else:
         batch = small.quotient(dims[0], shape_info.product(blocks), given)
-        sizes = [small.total(shape_info.product([size, block]), shape_info.product([-1, cut])) for size, block, cut in spatial]
+        sizes = [
+            small.total(shape_info.product([size, block]), shape_info.product([-1, cut]))
+            for size, block, cut in spatial
+        ]
     return Fact((batch, *sizes, *dims[1 + len(blocks) :]))

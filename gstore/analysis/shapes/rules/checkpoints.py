@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, Fact
 from gstore.analysis.shapes.operation import Operation, rule
+from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, Fact
 
 # The sizes of the whole, and then for each axis "START,LENGTH", or "-" for all of it.
 _SLICE = re.compile(rb"(\d{1,18} )+(-|\d+,\d{1,18})(:(-|\d+,\d{1,18}))*")

@@ -2,9 +2,9 @@
 
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.demands import listed_sizes, of_rank, same_size
-from gstore.analysis.shapes.shape_info import UNKNOWN, Fact, Mismatch
 from gstore.analysis.shapes.operation import Operation, rule
 from gstore.analysis.shapes.rules.windows import Image, Layout, has_channels_first, slid
+from gstore.analysis.shapes.shape_info import UNKNOWN, Fact, Mismatch
 
 DENSE = ("Conv2D", "Conv3D", "_FusedConv2D", "_FusedConv3D")
 DEPTHWISE = ("DepthwiseConv2dNative", "_FusedDepthwiseConv2dNative", "FusedDepthwiseConv2dNative")

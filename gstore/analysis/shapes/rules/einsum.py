@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from gstore.analysis.shapes import small
 from gstore.analysis.shapes.demands import Sizes, broadcast, of_rank, same_size
-from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, Fact, Size
 from gstore.analysis.shapes.operation import Operation, Unknowable, rule
+from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, Fact, Size
 
 _TERM = re.compile(r"([a-zA-Z]{0,254})(\.\.\.)?([a-zA-Z]{0,254})")
 

@@ -4,9 +4,9 @@ from functools import reduce
 
 from gstore.analysis.shapes import shape_info, small
 from gstore.analysis.shapes.demands import broadcast, same_size
-from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, Fact
 from gstore.analysis.shapes.operation import Operation, rule
 from gstore.analysis.shapes.rules import arithmetic
+from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, Fact
 from gstore.core.values import DType
 
 

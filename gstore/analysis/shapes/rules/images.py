@@ -2,8 +2,8 @@
 
 from gstore.analysis.shapes import small
 from gstore.analysis.shapes.demands import listed_sizes, of_rank, same_size
-from gstore.analysis.shapes.shape_info import SCALAR, UNKNOWN, Fact
 from gstore.analysis.shapes.operation import Operation, rule
+from gstore.analysis.shapes.shape_info import SCALAR, UNKNOWN, Fact
 
 _VECTOR = Fact((None,))
 

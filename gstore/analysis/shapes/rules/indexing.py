@@ -1,8 +1,8 @@
 """Ops that read or write the elements at given indices, or find indices."""
 
 from gstore.analysis.shapes import shape_info, small
-from gstore.analysis.shapes.shape_info import UNKNOWN, Fact, Mismatch
 from gstore.analysis.shapes.operation import Operation, rule
+from gstore.analysis.shapes.shape_info import UNKNOWN, Fact, Mismatch
 
 
 def _gathered(given: Fact, indices: Fact, axis: int | None, batch_axes: int = 0) -> Fact:

@@ -7,8 +7,8 @@ from operator import itemgetter
 import numpy as np
 
 from gstore.analysis.shapes import shape_info, small
-from gstore.analysis.shapes.shape_info import UNKNOWN, Fact, Mismatch, Size
 from gstore.analysis.shapes.operation import Operation, rule
+from gstore.analysis.shapes.shape_info import UNKNOWN, Fact, Mismatch, Size
 
 
 @rule("Pack")
@@ -106,7 +106,9 @@ def split_by_sizes(node: Operation) -> Fact | list[Fact]:
 def partition(node: Operation) -> Fact:
     given, partitions = map(small.ranked, node.inputs)
     if not shape_info.fit(given[: len(partitions)], partitions):
-        raise Mismatch(f"{shape_info.text(given)} must begin with the shape of its partitions, {shape_info.text(partitions)}")
+        raise Mismatch(
+            f"{shape_info.text(given)} must begin with the shape of its partitions, {shape_info.text(partitions)}"
+        )
     return Fact((None, *given[len(partitions) :]))
 
 

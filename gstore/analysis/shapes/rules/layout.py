@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from gstore.core import elements
 from gstore.analysis.shapes import shape_info, small
 from gstore.analysis.shapes.demands import same_size
-from gstore.analysis.shapes.shape_info import UNKNOWN, Fact, Mismatch, Size
 from gstore.analysis.shapes.operation import Operation, rule
+from gstore.analysis.shapes.shape_info import UNKNOWN, Fact, Mismatch, Size
+from gstore.core import elements
 from gstore.core.values import DType
 
 

@@ -5,8 +5,8 @@ of the members so far say nothing of those to come.
 """
 
 from gstore.analysis.shapes import shape_info, small
-from gstore.analysis.shapes.shape_info import SCALAR, Dims, Fact
 from gstore.analysis.shapes.operation import Operation, rule
+from gstore.analysis.shapes.shape_info import SCALAR, Dims, Fact
 
 _ELEMENT_SHAPE_INPUT = {
     "EmptyTensorList": 0,

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from gstore.analysis.shapes import shape_info, small
 from gstore.analysis.shapes.demands import Sizes, broadcast, listed_sizes, of_rank, same_size
-from gstore.analysis.shapes.shape_info import UNKNOWN, Fact, Size
 from gstore.analysis.shapes.operation import Operation, rule
+from gstore.analysis.shapes.shape_info import UNKNOWN, Fact, Size
 
 PLAIN_PRODUCTS = ("MatMul", "SparseMatMul", "_FusedMatMul")
 BATCH_PRODUCTS = ("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")

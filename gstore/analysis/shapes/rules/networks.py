@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from gstore.analysis.shapes import shape_info, small
 from gstore.analysis.shapes.demands import broadcast, of_rank, same_size
-from gstore.analysis.shapes.shape_info import UNKNOWN, Fact, Mismatch, Size
 from gstore.analysis.shapes.operation import Operation, rule
 from gstore.analysis.shapes.rules.windows import has_channels_first
+from gstore.analysis.shapes.shape_info import UNKNOWN, Fact, Mismatch, Size
 
 
 def _channel_axis(node: Operation) -> int:

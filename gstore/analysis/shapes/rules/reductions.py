@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 from gstore.analysis.shapes import shape_info, small
 from gstore.analysis.shapes.demands import Sizes, of_rank, same_size
-from gstore.analysis.shapes.shape_info import SCALAR, UNKNOWN, Fact, Mismatch
 from gstore.analysis.shapes.operation import Operation, rule
 from gstore.analysis.shapes.rules.arithmetic import wrapped
+from gstore.analysis.shapes.shape_info import SCALAR, UNKNOWN, Fact, Mismatch
 from gstore.core.values import DType
 
 _TOTALS: dict[str, Callable[[Sequence[int]], int | None]] = {

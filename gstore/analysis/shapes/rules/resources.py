@@ -1,8 +1,8 @@
 """Variables, tables, queues, iterators, and other state that outlives a run."""
 
 from gstore.analysis.shapes import shape_info
-from gstore.analysis.shapes.shape_info import SCALAR, UNKNOWN, Fact
 from gstore.analysis.shapes.operation import Operation, rule
+from gstore.analysis.shapes.shape_info import SCALAR, UNKNOWN, Fact
 
 
 @rule("VarHandleOp")

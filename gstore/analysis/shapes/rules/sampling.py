@@ -1,8 +1,8 @@
 """Random ops."""
 
 from gstore.analysis.shapes import small
-from gstore.analysis.shapes.shape_info import SCALAR, Fact
 from gstore.analysis.shapes.operation import Operation, rule
+from gstore.analysis.shapes.shape_info import SCALAR, Fact
 
 
 @rule("RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal", "ParameterizedTruncatedNormal")

@@ -5,8 +5,8 @@ from itertools import repeat
 
 from gstore.analysis.shapes import shape_info, small
 from gstore.analysis.shapes.demands import broadcast
-from gstore.analysis.shapes.shape_info import MOST_VALUES, SCALAR, Dims, Fact, Mismatch, Size
 from gstore.analysis.shapes.operation import Operation, rule
+from gstore.analysis.shapes.shape_info import MOST_VALUES, SCALAR, Dims, Fact, Mismatch, Size
 from gstore.core.values import DType
 
 _LARGEST_INT32 = 2**31 - 1

@@ -4,8 +4,8 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from gstore.analysis.shapes import shape_info, small
-from gstore.analysis.shapes.shape_info import UNKNOWN, Fact, Mismatch, Size
 from gstore.analysis.shapes.operation import Operation, rule
+from gstore.analysis.shapes.shape_info import UNKNOWN, Fact, Mismatch, Size
 
 _MASK_BITS = 32
 

@@ -1,11 +1,11 @@
 """Constants, placeholders, and ops that hand a tensor on as it is."""
 
-from gstore.core import attr_sets, elements, tensor
-from gstore.core.errors import Error
 from gstore.analysis.shapes import shape_info
-from gstore.analysis.shapes.shape_info import MOST_VALUES, SCALAR, UNKNOWN, Fact
 from gstore.analysis.shapes.operation import Operation, rule
 from gstore.analysis.shapes.rules import checkpoints
+from gstore.analysis.shapes.shape_info import MOST_VALUES, SCALAR, UNKNOWN, Fact
+from gstore.core import attr_sets, elements, tensor
+from gstore.core.errors import Error
 from gstore.core.values import DType
 
 _LAST_PRODUCER_WITHOUT_UNKNOWN_RANK = 21  # up to here, a placeholder's empty shape meant any shape

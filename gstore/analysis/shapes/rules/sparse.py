@@ -1,8 +1,8 @@
 """Sparse tensors, which are indices, values and a dense shape, and ragged ones, which are splits and values."""
 
 from gstore.analysis.shapes import shape_info, small
-from gstore.analysis.shapes.shape_info import Fact, Size
 from gstore.analysis.shapes.operation import Operation, rule
+from gstore.analysis.shapes.shape_info import Fact, Size
 
 _VECTOR = Fact((None,))
 

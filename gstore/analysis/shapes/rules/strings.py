@@ -4,9 +4,9 @@ from functools import reduce
 
 from gstore.analysis.shapes import shape_info, small
 from gstore.analysis.shapes.demands import broadcast
-from gstore.analysis.shapes.shape_info import SCALAR, Dims, Fact
 from gstore.analysis.shapes.operation import Operation, rule
 from gstore.analysis.shapes.rules.layout import byte_size
+from gstore.analysis.shapes.shape_info import SCALAR, Dims, Fact
 
 _VECTOR = Fact((None,))
 

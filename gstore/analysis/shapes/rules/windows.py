@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 from gstore.analysis.shapes.demands import Sizes, of_rank
-from gstore.analysis.shapes.shape_info import Fact, Mismatch, Size, text
 from gstore.analysis.shapes.operation import Operation, Unknowable
+from gstore.analysis.shapes.shape_info import Fact, Mismatch, Size, text
 
 T = TypeVar("T")
 

@@ -8,19 +8,19 @@ from numpy.typing import NDArray
 from gstore import proto
 from gstore.core import attr_sets, tensor, wire
 from gstore.core.arrays import pick
+from gstore.core.errors import Advice, listed
 from gstore.core.rows import NodeRow
+from gstore.core.values import DType
 from gstore.edit.context import Site
 from gstore.edit.delta_builder import Step
-from gstore.core.errors import Advice, listed
-from gstore.tf import assets
-from gstore.tf.checkpoint.tensors import OBJECT_GRAPH_KEY
-from gstore.tf.state import State
-from gstore.tf.variables.objects import bound_objects
 from gstore.edit.transforms.dropping import files, objects
 from gstore.edit.transforms.dropping.saver import trim_savers
 from gstore.edit.transforms.functions import FREEZE_FIRST
 from gstore.edit.transforms.needs import Needs, holds_state, idle_controls_of_calls
-from gstore.core.values import DType
+from gstore.tf import assets
+from gstore.tf.checkpoint.tensors import OBJECT_GRAPH_KEY
+from gstore.tf.state import State
+from gstore.tf.variables.objects import bound_objects
 
 _NAME_IT_OR_FREEZE = Advice(
     "name it among the nodes to keep, or freeze the model first",

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from gstore import proto
 from gstore.core import inputs
 from gstore.core.columns import Columns
-from gstore.edit.context import Site
 from gstore.core.errors import Advice
+from gstore.edit.context import Site
+from gstore.edit.transforms.functions import FREEZE_FIRST
 from gstore.tf import assets
 from gstore.tf.checkpoint import layout
 from gstore.tf.checkpoint.tensors import OBJECT_GRAPH_KEY
 from gstore.tf.state import State
 from gstore.tf.variables import saver
-from gstore.edit.transforms.functions import FREEZE_FIRST
 
 _ATTRIBUTES = ".ATTRIBUTES/"  # in a key, between an object's path and the name of one of its values
 

@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterable, Iterator
 
 from gstore import proto
 from gstore.core import attr_sets, inputs
-from gstore.edit.context import Site
 from gstore.core.errors import listed
+from gstore.core.values import DType
+from gstore.edit.context import Site
+from gstore.edit.transforms.functions import FREEZE_FIRST
 from gstore.tf import assets, wrappers
 from gstore.tf.state import State
 from gstore.tf.variables.objects import variable_keys
-from gstore.edit.transforms.functions import FREEZE_FIRST
-from gstore.core.values import DType
 
 _HOLDING_VALUES = ("variable", "resource", "constant", "asset", "captured_tensor")  # kinds of object
 _SEQUENCES = ("trackable_list_wrapper", "trackable_tuple_wrapper")

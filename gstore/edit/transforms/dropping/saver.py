@@ -10,12 +10,12 @@ from gstore import proto
 from gstore.core import attr_sets, inputs, tensor
 from gstore.core.arrays import Mask
 from gstore.core.columns import Columns
+from gstore.core.errors import MutationError
 from gstore.edit.context import Site
 from gstore.edit.delta_builder import NewNode
-from gstore.core.errors import MutationError
+from gstore.edit.transforms.functions import FREEZE_FIRST, function_def, remove_arguments, write_functions
 from gstore.tf.annotations import OUTPUT_SHAPES
 from gstore.tf.ops import families
-from gstore.edit.transforms.functions import FREEZE_FIRST, function_def, remove_arguments, write_functions
 
 # For each op that saves, the index of its first tensor. The inputs between the file's name and that one are lists.
 _FIRST_TENSOR = {"Save": 2, "SaveSlices": 3, "SaveV2": 3}

@@ -11,14 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore.core.inputs import Input, spell
-from gstore.core.rows import NodeRow
-from gstore.edit.context import Site
-from gstore.edit.verbs.declare import verb
 from gstore.analysis.patterns import syntax
 from gstore.analysis.patterns.search import RowMatch, matches
 from gstore.analysis.shapes.lookup import shapes_of
-from gstore.tf.absent_weights import refuse_absent_weights
+from gstore.core.inputs import Input, spell
+from gstore.core.rows import NodeRow
+from gstore.core.values import DType
+from gstore.edit.context import Site
 from gstore.edit.transforms.folding.conditions import wait_for
 from gstore.edit.transforms.folding.constants import folded_bodies
 from gstore.edit.transforms.folding.kernels import Array
@@ -29,7 +28,8 @@ from gstore.edit.transforms.rewriting.making import Maker
 from gstore.edit.transforms.rewriting.rewrite import Taken, replacement_of
 from gstore.edit.transforms.rewriting.taking_over import take_over
 from gstore.edit.transforms.rewriting.unused import needed_by_parts, remove_unused_above
-from gstore.core.values import DType
+from gstore.edit.verbs.declare import verb
+from gstore.tf.absent_weights import refuse_absent_weights
 
 _LINEAR = "(linear := (Conv2D | DepthwiseConv2dNative | MatMul | BatchMatMulV2)(x, w))"
 _BIASED = f"(biased := (BiasAdd | AddV2 | Add)({_LINEAR}, bias)) | {_LINEAR}"

@@ -10,10 +10,10 @@ from gstore.core.inputs import CONTROL, Input
 from gstore.core.rows import NodeRow
 from gstore.edit.context import Site
 from gstore.edit.delta_builder import NewNode
-from gstore.tf.ops import families
-from gstore.tf.ops.arguments import Attrs
 from gstore.edit.transforms.folding.values import Known, Values
 from gstore.edit.transforms.rewriting.control_dependencies import Anchors
+from gstore.tf.ops import families
+from gstore.tf.ops.arguments import Attrs
 
 
 class Decided:

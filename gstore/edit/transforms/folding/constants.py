@@ -4,17 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gstore.analysis.patterns.search import bodies_under
 from gstore.core.arrays import pick
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN
-from gstore.edit.review.commit_warnings import is_inlined
 from gstore.edit.context import Site
 from gstore.edit.delta_builder import NewNode
-from gstore.edit.verbs.declare import verb
-from gstore.analysis.patterns.search import bodies_under
-from gstore.tf import calls
-from gstore.tf.absent_weights import refuse_absent_weights
-from gstore.tf.annotations import OUTPUT_SHAPES
+from gstore.edit.review.commit_warnings import is_inlined
 from gstore.edit.transforms.folding.conditions import Decided, call_live_branches, wait_for
 from gstore.edit.transforms.folding.switches import cut_dead_branches
 from gstore.edit.transforms.folding.values import FOLDED_OPS, Values
@@ -24,6 +20,10 @@ from gstore.edit.transforms.needs import is_pinned
 from gstore.edit.transforms.report import Report
 from gstore.edit.transforms.rewriting.control_dependencies import Anchors
 from gstore.edit.transforms.rewriting.unused import remove_unused_above
+from gstore.edit.verbs.declare import verb
+from gstore.tf import calls
+from gstore.tf.absent_weights import refuse_absent_weights
+from gstore.tf.annotations import OUTPUT_SHAPES
 
 _TOO_LARGE = "its value would be much larger than the constants that it comes from"
 

@@ -8,19 +8,19 @@ from gstore import proto
 from gstore.analysis.cycles import is_back_edge
 from gstore.core.arrays import Mask, pick
 from gstore.core.columns import Columns
+from gstore.core.errors import listed
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.rows import Edge, NodeRow
+from gstore.core.values import DType
 from gstore.edit.context import Site
 from gstore.edit.delta_builder import NewNode
-from gstore.core.errors import listed
-from gstore.tf.ops import families
-from gstore.tf.parts import PartKind
-from gstore.tf.references import Role
 from gstore.edit.transforms.folding.conditions import Decided, constant_conditions, wait_for
 from gstore.edit.transforms.folding.values import Known, Values
 from gstore.edit.transforms.rewriting.control_dependencies import Anchors
 from gstore.edit.transforms.rewriting.making import Maker
-from gstore.core.values import DType
+from gstore.tf.ops import families
+from gstore.tf.parts import PartKind
+from gstore.tf.references import Role
 
 _SWITCHES = frozenset({"Switch", "RefSwitch"})
 

@@ -9,19 +9,27 @@ import numpy as np
 
 from gstore import proto
 from gstore.analysis.reach import Closure
+from gstore.analysis.shapes.lookup import shapes_of
 from gstore.core import attr_sets, elements, tensor
 from gstore.core.arrays import Coded, Mask
+from gstore.core.errors import Error
 from gstore.core.inputs import Input
 from gstore.core.rows import NodeRow
+from gstore.core.values import DType
 from gstore.edit.context import Site
-from gstore.core.errors import Error
-from gstore.analysis.shapes.lookup import shapes_of
+from gstore.edit.transforms.folding.kernels import (
+    COMPUTING,
+    MEASURING,
+    MOVING,
+    Array,
+    Context,
+    TooLarge,
+    has_subnormals,
+)
 from gstore.tf.effects import Effects
 from gstore.tf.ops import families
 from gstore.tf.parts import PartKind
 from gstore.tf.references import Mention, Role
-from gstore.edit.transforms.folding.kernels import COMPUTING, MEASURING, MOVING, Array, Context, TooLarge, has_subnormals
-from gstore.core.values import DType
 
 _BYTES_ALWAYS_FOLDED = 16_384
 _MOST_GROWTH = 2  # against the stored bytes of the constants that a value comes from

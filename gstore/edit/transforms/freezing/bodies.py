@@ -4,21 +4,21 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from gstore import proto
-from gstore.core import attr_sets, inputs
-from gstore.core.blobs import Blobs
-from gstore.core.rows import StandIn
-from gstore.core.errors import InvalidGraphError
 from gstore.analysis.flat import naming
-from gstore.analysis.flat.inlined import Copy, Output
 from gstore.analysis.flat.expand import Expansion
+from gstore.analysis.flat.inlined import Copy, Output
 from gstore.analysis.flat.pass_through import Plumbing, reached
 from gstore.analysis.flat.wiring import Use, Wiring
+from gstore.core import attr_sets, inputs
+from gstore.core.blobs import Blobs
+from gstore.core.errors import InvalidGraphError
+from gstore.core.rows import StandIn
+from gstore.edit.transforms.freezing.handles import Uses, Weight
 from gstore.tf.annotations import INPUT_SHAPES
 from gstore.tf.effects import Effects
 from gstore.tf.library import RESULT_PREFIX
 from gstore.tf.ops import families
 from gstore.tf.state import State
-from gstore.edit.transforms.freezing.handles import Uses, Weight
 
 _FUNCTION_ATTRS = ("then_branch", "else_branch", "branches", "cond", "body")
 _OF_THE_GRADIENT = ("backward_function_name", "forward_function_name")

@@ -5,18 +5,18 @@ from typing import Any
 from numpy.typing import NDArray
 
 from gstore import proto
-from gstore.core import attr_sets, tensor
-from gstore.core.rows import MAIN
-from gstore.edit.context import Site
-from gstore.analysis.flat.inlined import Copy, Output
 from gstore.analysis.flat.expand import Expansion
 from gstore.analysis.flat.flatten import upstream_columns
+from gstore.analysis.flat.inlined import Copy, Output
 from gstore.analysis.flat.wiring import Wiring
+from gstore.core import attr_sets, tensor
+from gstore.core.rows import MAIN
+from gstore.core.values import DType, Shape
+from gstore.edit.context import Site
+from gstore.edit.transforms.freezing.handles import constant_attrs
 from gstore.tf.ops import families
 from gstore.tf.variables import saver
 from gstore.tf.variables.values import fits, stored_key
-from gstore.edit.transforms.freezing.handles import constant_attrs
-from gstore.core.values import DType, Shape
 
 _IMPORTS = frozenset({"LookupTableImport", "LookupTableImportV2"})
 

@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gstore.analysis.flat.flatten import named_by_signature, saver_only
 from gstore.analysis.reach import Closure
 from gstore.core.arrays import Mask, pick
 from gstore.core.columns import Columns
 from gstore.core.rows import MAIN
-from gstore.analysis.flat.flatten import named_by_signature, saver_only
-from gstore.tf.ops import families
-from gstore.tf.state import State
 from gstore.edit.transforms.initializers import first_assignments, initialized_by
 from gstore.edit.transforms.needs import INIT_OP_PARTS
+from gstore.tf.ops import families
+from gstore.tf.state import State
 
 _SAVING = frozenset({"Save", "SaveV2", "SaveSlices"})
 _ONLY_ABOUT_A_VARIABLE = families.VARIABLE | {"ReadVariableOp", "VarIsInitializedOp", "IsVariableInitialized"}

@@ -1,18 +1,15 @@
 """The verb, which works on the expanded graph in memory and then writes it down."""
 
-from gstore.core import limits
 from gstore import proto
-from gstore.edit.verbs.parameters import SIGNATURE
-from gstore.edit.context import Site
-from gstore.edit.verbs.declare import verb
-from gstore.core.errors import Advice, listed
 from gstore.analysis.flat import naming
-from gstore.analysis.flat.inlined import Copy
 from gstore.analysis.flat.flatten import upstream_columns
+from gstore.analysis.flat.inlined import Copy
 from gstore.analysis.flat.pass_through import Plumbing, reached
 from gstore.analysis.flat.wiring import Wiring
-from gstore.tf.effects import Effects
-from gstore.tf.ops import families
+from gstore.core import limits
+from gstore.core.errors import Advice, listed
+from gstore.core.values import DType, Shape
+from gstore.edit.context import Site
 from gstore.edit.transforms.freezing import contents, init_op, keys
 from gstore.edit.transforms.freezing.bodies import Bodies
 from gstore.edit.transforms.freezing.ends import find_ends
@@ -20,7 +17,10 @@ from gstore.edit.transforms.freezing.handles import Uses, Weight, constant_attrs
 from gstore.edit.transforms.freezing.remains import Frozen, write_frozen
 from gstore.edit.transforms.inline import expanded
 from gstore.edit.transforms.report import Report
-from gstore.core.values import DType, Shape
+from gstore.edit.verbs.declare import verb
+from gstore.edit.verbs.parameters import SIGNATURE
+from gstore.tf.effects import Effects
+from gstore.tf.ops import families
 
 
 @verb(signature=SIGNATURE)

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore import proto
-from gstore.core import tensor
-from gstore.core.rows import StandIn
 from gstore.analysis.flat.inlined import Copy, Output
 from gstore.analysis.flat.wiring import Use, Wiring
+from gstore.core import tensor
+from gstore.core.rows import StandIn
+from gstore.core.values import DType, Shape
 from gstore.tf.annotations import BRANCH_SHAPES, OUTPUT_SHAPES
 from gstore.tf.ops import families
-from gstore.core.values import DType, Shape
 
 _READING = frozenset({"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape"})
 _ASKING = frozenset({"VarIsInitializedOp", "IsVariableInitialized"})

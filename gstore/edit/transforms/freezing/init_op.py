@@ -3,9 +3,9 @@
 from gstore.analysis.flat.inlined import Copy
 from gstore.analysis.flat.pass_through import reached
 from gstore.analysis.flat.wiring import Wiring
+from gstore.edit.transforms.initializers import INITIALIZING_OPS
 from gstore.tf import effects
 from gstore.tf.ops import families
-from gstore.edit.transforms.initializers import INITIALIZING_OPS
 
 INIT_OP_NAME = "init"
 

@@ -4,15 +4,15 @@ import re
 from typing import NamedTuple
 
 from gstore import proto
-from gstore.core import inputs
-from gstore.core.inputs import Input
 from gstore.analysis.flat import naming
 from gstore.analysis.flat.inlined import Copy, Output
 from gstore.analysis.flat.wiring import Wiring
+from gstore.core import inputs
+from gstore.core.inputs import Input
+from gstore.core.values import DType
 from gstore.tf import signatures
 from gstore.tf.annotations import OUTPUT_SHAPES
 from gstore.tf.ops import families
-from gstore.core.values import DType
 
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_./-]")
 

@@ -3,16 +3,16 @@
 from typing import NamedTuple
 
 from gstore import proto
+from gstore.analysis.flat import naming
+from gstore.analysis.flat.inlined import Copy
 from gstore.core import inputs
 from gstore.edit.context import Site
 from gstore.edit.delta_builder import Step
-from gstore.analysis.flat import naming
-from gstore.analysis.flat.inlined import Copy
-from gstore.tf import assets, collections
-from gstore.tf.references import Mention
 from gstore.edit.transforms.dropping.files import assets_in_use, drop_asset_files
 from gstore.edit.transforms.functions import drop_dead_functions, write_functions
 from gstore.edit.transforms.report import Report
+from gstore.tf import assets, collections
+from gstore.tf.references import Mention
 
 _OUTDATED_COLLECTIONS = (
     *collections.VARIABLES,

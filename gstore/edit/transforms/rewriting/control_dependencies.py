@@ -5,8 +5,8 @@ from functools import cached_property
 
 from gstore.core.inputs import Input
 from gstore.edit.context import Site
-from gstore.tf.ops import families
 from gstore.edit.transforms.rewriting.making import Maker
+from gstore.tf.ops import families
 
 
 class Anchors:

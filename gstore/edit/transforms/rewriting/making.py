@@ -6,9 +6,9 @@ from typing import Any
 from gstore.core import attr_sets
 from gstore.core.inputs import CONTROL, Input, spell
 from gstore.core.rows import NodeRow
-from gstore.edit.node_builder import Argument, Builder
 from gstore.edit.context import Site
 from gstore.edit.delta_builder import NewNode
+from gstore.edit.node_builder import Argument, Builder
 from gstore.tf.ops.arguments import is_list
 
 

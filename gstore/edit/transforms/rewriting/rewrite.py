@@ -3,18 +3,18 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gstore.core import limits
-from gstore.core.inputs import Input, spell
-from gstore.edit.verbs.call import Call
-from gstore.edit.verbs.parameters import Names, Parameter, text
-from gstore.edit.context import Site
-from gstore.edit.verbs.declare import verb
-from gstore.core.errors import FormatError, did_you_mean
 from gstore.analysis.patterns import syntax, tree
 from gstore.analysis.patterns.search import RowMatch, bodies_under, matches
 from gstore.analysis.patterns.tree import Anything, Either, Named, Op, Pattern, Port
+from gstore.core import limits
+from gstore.core.errors import FormatError, did_you_mean
+from gstore.core.inputs import Input, spell
+from gstore.edit.context import Site
 from gstore.edit.transforms.rewriting.making import Maker
 from gstore.edit.transforms.rewriting.taking_over import Replacement, take_over
+from gstore.edit.verbs.call import Call
+from gstore.edit.verbs.declare import verb
+from gstore.edit.verbs.parameters import Names, Parameter, text
 
 
 @verb(pattern=text("pattern", limits.PATTERN_BYTES), replacement=text("replacement", limits.PATTERN_BYTES))

@@ -8,17 +8,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gstore.core import attr_sets, inputs
+from gstore.core.errors import BuildError, Fault
 from gstore.core.inputs import Input, spell
 from gstore.core.rows import Edge, NodeRow
 from gstore.edit.context import Site
-from gstore.core.errors import BuildError, Fault
-from gstore.tf.annotations import OUTPUT_SHAPES
-from gstore.tf.ops import families
-from gstore.tf.ops.arguments import accepts
 from gstore.edit.transforms.bypass import bypass_nodes
 from gstore.edit.transforms.rewriting.control_dependencies import Anchors
 from gstore.edit.transforms.rewriting.making import Maker
 from gstore.edit.transforms.rewriting.unused import needed_by_parts, remove_unused
+from gstore.tf.annotations import OUTPUT_SHAPES
+from gstore.tf.ops import families
+from gstore.tf.ops.arguments import accepts
 
 _KEPT_ATTRS = ("_class", OUTPUT_SHAPES)
 

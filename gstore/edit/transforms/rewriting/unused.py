@@ -8,10 +8,10 @@ import numpy as np
 from gstore.analysis.reach import Closure
 from gstore.core.rows import NO_NODE, NodeRow
 from gstore.edit.context import Site
+from gstore.edit.transforms.needs import is_pinned
 from gstore.tf.effects import Effects
 from gstore.tf.ops import families
 from gstore.tf.references import Role
-from gstore.edit.transforms.needs import is_pinned
 
 _STAY_UNREAD = families.PLACEHOLDER | families.VARIABLE | families.TABLE
 

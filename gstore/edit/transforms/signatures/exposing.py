@@ -5,33 +5,32 @@ import re
 from typing import Any
 
 from gstore import proto
+from gstore.analysis.flat.expand import Expansion
+from gstore.analysis.flat.inlined import Copy, Output
+from gstore.analysis.flat.naming import unused
+from gstore.analysis.flat.state import FlatState, flattened
+from gstore.analysis.shapes.lookup import shapes_of
 from gstore.core import inputs
+from gstore.core.errors import Advice, NotFoundError
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, NodeRow
 from gstore.core.tensor import shape_to_proto
-from gstore.edit.verbs.call import Call
-from gstore.edit.verbs.parameters import SIGNATURE, Parameter
+from gstore.core.values import Shape
 from gstore.edit.context import Site
 from gstore.edit.delta_builder import NewNode
-from gstore.edit.verbs.declare import verb
-from gstore.core.errors import Advice, NotFoundError
-from gstore.analysis.flat.inlined import Copy, Output
-from gstore.analysis.flat.expand import Expansion
-from gstore.analysis.flat.naming import unused
-from gstore.analysis.flat.state import FlatState, flattened
-from gstore.api.node import Node
-from gstore.analysis.shapes.lookup import shapes_of
-from gstore.tf.annotations import OUTPUT_SHAPES
-from gstore.tf.ops.families import CALL
-from gstore.tf.state import State
-from gstore.edit.transforms.add_signature import check_can_be_served
-from gstore.edit.transforms.extract import check_outside_loops
+from gstore.edit.transforms.endpoints import check_can_be_served, check_outside_loops
 from gstore.edit.transforms.functions import drop_dead_functions, function_def, write_functions
 from gstore.edit.transforms.signatures import twins
 from gstore.edit.transforms.signatures.keys import KEY, write_keys
 from gstore.edit.transforms.signatures.opened import OpenSignature, open_signature
 from gstore.edit.transforms.signatures.wrapper import Wrapper, return_tensor
-from gstore.core.values import Shape
+from gstore.edit.verbs.call import Call
+from gstore.edit.verbs.declare import verb
+from gstore.edit.verbs.parameters import SIGNATURE, Parameter
+from gstore.tf.annotations import OUTPUT_SHAPES
+from gstore.tf.node_refs import NodeBase
+from gstore.tf.ops.families import CALL
+from gstore.tf.state import State
 
 # They pair a function with another that has the same results, or let TensorFlow run another in its place.
 _OF_THE_OLD_RESULTS = (
@@ -46,7 +45,7 @@ _CLONE_MARK = re.compile(r"^exposing\d+_")
 
 def _take_flat_tensor(call: Call, given: Any) -> str:
     """A node of a flat view is none of the graph's own, so only its name counts."""
-    return call.tensor(given.name if isinstance(given, Node) else given)
+    return call.tensor(given.name if isinstance(given, NodeBase) else given)
 
 
 _FLAT_TENSOR = Parameter(str, "text", take=_take_flat_tensor, carry=lambda names, text: names.flat_tensor(text))

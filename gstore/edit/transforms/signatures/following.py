@@ -3,23 +3,23 @@
 from collections.abc import Mapping
 
 from gstore import proto
+from gstore.analysis.flat import naming
+from gstore.analysis.flat.expand import Expansion
+from gstore.analysis.flat.inlined import Copy, Output
+from gstore.analysis.flat.wiring import Wiring
 from gstore.core import inputs
+from gstore.core.errors import MutationError
 from gstore.core.inputs import Input
 from gstore.core.rows import NO_NODE, NodeRow, StandIn
 from gstore.edit.context import Site
-from gstore.core.errors import MutationError
-from gstore.analysis.flat import naming
-from gstore.analysis.flat.inlined import Copy, Output
-from gstore.analysis.flat.expand import Expansion
-from gstore.analysis.flat.wiring import Wiring
-from gstore.tf import wrappers
-from gstore.tf.effects import Effects
 from gstore.edit.transforms.freezing.bodies import write_body
 from gstore.edit.transforms.functions import FREEZE_FIRST, remove_arguments
 from gstore.edit.transforms.signatures import twins
 from gstore.edit.transforms.signatures.opened import OpenSignature, open_signature
 from gstore.edit.transforms.signatures.whole import drop_objects
 from gstore.edit.transforms.signatures.wrapper import Wrapper
+from gstore.tf import wrappers
+from gstore.tf.effects import Effects
 
 
 def follow_definitions(site: Site, before: Mapping[str, proto.SignatureDef], cuts: Mapping[str, Input]) -> None:

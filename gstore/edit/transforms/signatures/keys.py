@@ -1,10 +1,10 @@
 """Renaming a signature's inputs and outputs, and removing an output."""
 
-from gstore.edit.verbs.parameters import SIGNATURE, text
-from gstore.edit.context import Site
-from gstore.edit.verbs.declare import verb
 from gstore.core.errors import Advice, listed
+from gstore.edit.context import Site
 from gstore.edit.transforms.signatures.opened import OpenSignature, open_signature
+from gstore.edit.verbs.declare import verb
+from gstore.edit.verbs.parameters import SIGNATURE, text
 
 KEY = text("key")
 # TensorFlow Serving answers these methods only if the signature has its keys.

@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gstore import proto
+from gstore.core.errors import Advice, NotFoundError, did_you_mean, listed
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, NodeRow
 from gstore.edit.context import Site
 from gstore.edit.delta_builder import Step
-from gstore.core.errors import Advice, NotFoundError, did_you_mean, listed
+from gstore.edit.transforms.functions import write_functions
+from gstore.edit.transforms.signatures.wrapper import Wrapper, read_wrapper
 from gstore.tf import wrappers
 from gstore.tf.annotations import OUTPUT_SHAPES
 from gstore.tf.ops.families import CALL
 from gstore.tf.references import Mention, Role
-from gstore.edit.transforms.functions import write_functions
-from gstore.edit.transforms.signatures.wrapper import Wrapper, read_wrapper
 
 _RESERVED_START = "__saved_model"
 _READ_ONLY = "_read_only_resource_inputs"  # on a call: indexes of its inputs

@@ -1,7 +1,7 @@
 """Once the main graph is inlined, each node of a signature is there twice: in it, and in the wrapper's functions."""
 
-from gstore.analysis.flat.inlined import Copy
 from gstore.analysis.flat.expand import Expansion
+from gstore.analysis.flat.inlined import Copy
 from gstore.analysis.flat.naming import Paths
 
 

@@ -9,13 +9,13 @@ from gstore.analysis.reach import Closure
 from gstore.core.arrays import pick
 from gstore.core.rows import MAIN
 from gstore.edit.context import Site
-from gstore.edit.verbs.declare import verb
-from gstore.tf import signatures, wrappers
-from gstore.tf.references import Role
 from gstore.edit.transforms.functions import drop_dead_functions
 from gstore.edit.transforms.needs import is_pinned
 from gstore.edit.transforms.signatures.keys import KEY
 from gstore.edit.transforms.signatures.opened import check_signature_key, require_served
+from gstore.edit.verbs.declare import verb
+from gstore.tf import signatures, wrappers
+from gstore.tf.references import Role
 
 
 @verb(old=KEY, new=KEY)

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gstore import proto
+from gstore.analysis.flat.naming import unused
 from gstore.core.inputs import Input
 from gstore.core.rows import NodeRow
 from gstore.edit.context import Site
-from gstore.analysis.flat.naming import unused
+from gstore.edit.transforms.functions import function_def
 from gstore.tf import signatures, wrappers
 from gstore.tf.annotations import INPUT_SHAPES, OUTPUT_SHAPES
-from gstore.edit.transforms.functions import function_def
 
 _KEY_NOTE = "_user_specified_name"  # on an argument
 

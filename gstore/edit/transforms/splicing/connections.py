@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 from gstore import proto
 from gstore.analysis.cycles import cycles
+from gstore.analysis.shapes import shape_info
+from gstore.analysis.shapes.lookup import shapes_of
+from gstore.analysis.shapes.shape_info import Dims
 from gstore.core import inputs
+from gstore.core.errors import Advice, NotFoundError, did_you_mean, listed
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, NodeRow
+from gstore.core.values import DType
 from gstore.edit.context import Site
-from gstore.core.errors import Advice, NotFoundError, did_you_mean, listed
-from gstore.analysis.shapes import shape_info
-from gstore.analysis.shapes.shape_info import Dims
-from gstore.analysis.shapes.lookup import shapes_of
+from gstore.edit.transforms.endpoints import check_outside_loops
 from gstore.tf.ops import families
 from gstore.tf.state import State
-from gstore.edit.transforms.extract import check_outside_loops
-from gstore.core.values import DType
 
 
 class End(NamedTuple):
@@ -151,7 +151,9 @@ def _check_fit(site: Site, placeholder: End, tensor: End) -> None:
         raise site.refusal(problem, placeholder.row.name, advice=Advice("put a Cast in the source"))
     if not shape_info.fit(placeholder.dims, tensor.dims):
         wanted = shape_info.text(placeholder.dims)
-        problem = f"{placeholder.name!r} takes the shape {wanted}, but {tensor.name!r} has {shape_info.text(tensor.dims)}"
+        problem = (
+            f"{placeholder.name!r} takes the shape {wanted}, but {tensor.name!r} has {shape_info.text(tensor.dims)}"
+        )
         raise site.refusal(problem, placeholder.row.name)
     has_fixed_batch = placeholder.dims and placeholder.dims[0] is not None
     if has_fixed_batch and not (tensor.dims and tensor.dims[0] is not None):

@@ -5,25 +5,25 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gstore import proto
+from gstore.analysis.checks.servable import initializers_of, unfed_at_load, unfilled_tables
+from gstore.analysis.flat.flatten import saver_only
+from gstore.analysis.flat.naming import unused
 from gstore.core import inputs
 from gstore.core.attr_sets import value_bytes
 from gstore.core.columns import Columns
-from gstore.core.rows import MAIN, StandIn
-from gstore.edit.context import Site
 from gstore.core.errors import Advice, listed
-from gstore.analysis.flat.flatten import saver_only
-from gstore.analysis.flat.naming import unused
+from gstore.core.rows import MAIN, StandIn
+from gstore.core.values import DType
+from gstore.edit.context import Site
+from gstore.edit.transforms.functions import function_def
 from gstore.formats.messages import GRAPH_NODES
 from gstore.formats.node_writer import nodes_to_wire
-from gstore.analysis.checks.servable import initializers_of, unfed_at_load, unfilled_tables
 from gstore.tf import assets, saved_model, signatures
 from gstore.tf.absent_weights import refuse_absent_weights
 from gstore.tf.library import CONTROL_RESULT_PREFIX, RESULT_PREFIX
 from gstore.tf.ops import families
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import State
-from gstore.edit.transforms.functions import function_def
-from gstore.core.values import DType
 
 _FREEZE_IT = Advice("freeze it first, with freeze()", "freeze it first, with `gstore freeze`")
 _FIRST_WITH_SCALAR_PLACEHOLDERS = 22  # a GraphDef's version. In earlier ones an empty shape means an unknown one.

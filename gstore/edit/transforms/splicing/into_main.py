@@ -4,22 +4,22 @@ from collections.abc import Collection
 from pathlib import PurePosixPath
 
 from gstore import proto
+from gstore.analysis.checks.servable import completed, initializers_of
 from gstore.analysis.checks.serving import unfed_placeholders
+from gstore.analysis.flat.naming import unused
 from gstore.core import inputs
+from gstore.core.errors import Advice, listed
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN
 from gstore.edit.context import Site
 from gstore.edit.delta_builder import NewNode, Step
-from gstore.core.errors import Advice, listed
-from gstore.analysis.flat.naming import unused
-from gstore.analysis.checks.servable import completed, initializers_of
-from gstore.tf import assets, saved_model, signatures
-from gstore.tf.parts import Part, PartKind
 from gstore.edit.transforms.add_signature import run_at_load
 from gstore.edit.transforms.signatures.keys import write_keys
 from gstore.edit.transforms.signatures.opened import OpenSignature, open_signature
-from gstore.edit.transforms.splicing.imported_graph import Graft
 from gstore.edit.transforms.splicing.connections import End, Joints, refusing_cycles, remove_placeholders
+from gstore.edit.transforms.splicing.imported_graph import Graft
+from gstore.tf import assets, saved_model, signatures
+from gstore.tf.parts import Part, PartKind
 
 
 def splice_into_main(site: Site, graft: Graft, joints: Joints) -> None:

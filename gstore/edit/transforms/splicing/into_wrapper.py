@@ -1,24 +1,24 @@
 """Splicing into a TensorFlow 2 model. Its signature's wrapper gets the nodes, since both loaders run that."""
 
 from gstore import proto
+from gstore.analysis.flat.naming import unused
+from gstore.analysis.shapes import shape_info
 from gstore.core import inputs
+from gstore.core.errors import Advice, listed
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN
 from gstore.core.tensor import shape_to_proto
+from gstore.core.values import Shape
 from gstore.edit.context import Site
 from gstore.edit.delta_builder import NewNode
-from gstore.core.errors import Advice, listed
-from gstore.analysis.flat.naming import unused
-from gstore.analysis.shapes import shape_info
-from gstore.tf import signatures
-from gstore.tf.state import State
 from gstore.edit.transforms.signatures.keys import write_keys
 from gstore.edit.transforms.signatures.opened import OpenSignature, open_signature
 from gstore.edit.transforms.signatures.wrapper import Wrapper, names_in
-from gstore.edit.transforms.splicing.imported_graph import Graft
 from gstore.edit.transforms.splicing.connections import End, Joints, refusing_cycles, remove_placeholders
+from gstore.edit.transforms.splicing.imported_graph import Graft
 from gstore.edit.transforms.splicing.pruning import FREEZE_THE_MODEL, needed_nodes
-from gstore.core.values import Shape
+from gstore.tf import signatures
+from gstore.tf.state import State
 
 _FED = ("Placeholder", "PlaceholderV2")
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator
 
 from gstore import proto
+from gstore.analysis.flat.naming import unused
 from gstore.core import attr_sets
 from gstore.core.attr_sets import COLOCATION_PREFIX
 from gstore.core.rows import MAIN
-from gstore.analysis.flat.naming import unused
-from gstore.tf.state import State
 from gstore.edit.transforms.splicing.source import all_nodes
+from gstore.tf.state import State
 
 _SHARED_NAME = "shared_name"
 _BY_NODE_NAME = "use_node_name_sharing"

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from gstore import proto
 from gstore.core import inputs
 from gstore.core.attr_sets import colocated_name
-from gstore.edit.context import Site
 from gstore.core.errors import Advice, listed
-from gstore.tf.ops import families
-from gstore.edit.transforms.splicing.imported_graph import Graft
+from gstore.edit.context import Site
 from gstore.edit.transforms.splicing.connections import Joints
+from gstore.edit.transforms.splicing.imported_graph import Graft
+from gstore.tf.ops import families
 
 FREEZE_THE_MODEL = Advice("freeze this model first", "run `gstore freeze` on this model first")
 

@@ -11,16 +11,16 @@ from gstore import proto
 from gstore.core import attr_sets, wire
 from gstore.core.blobs import Blobs, digest_of
 from gstore.core.rows import MAIN
-from gstore.edit.verbs.call import Call
-from gstore.edit.edit_log import LoggedAttr, LoggedTensor
-from gstore.edit.verbs.parameters import Parameter, Script, read_attr
 from gstore.edit.context import Site
+from gstore.edit.edit_log import LoggedAttr, LoggedTensor
+from gstore.edit.transforms.splicing.imported_graph import Graft, graft_of
+from gstore.edit.verbs.call import Call
+from gstore.edit.verbs.parameters import Parameter, Script, read_attr
 from gstore.formats import sources
 from gstore.formats.read import read_model
 from gstore.formats.sources import Source
+from gstore.tf.node_refs import BodyRef
 from gstore.tf.state import Identity, State
-from gstore.edit.transforms.splicing.imported_graph import Graft, graft_of
-from gstore.api.view import View, body_of, state_of
 
 
 def read_state(site: Site, source: Source) -> State:
@@ -35,8 +35,8 @@ def all_nodes(graph: proto.GraphDef) -> list[proto.NodeDef]:
 def _take(call: Call, given: Any) -> Graft:
     if isinstance(given, Graft):
         graft = given
-    elif isinstance(given, View):
-        graft = graft_of(call.site, state_of(given), body_of(given))
+    elif isinstance(given, BodyRef):
+        graft = graft_of(call.site, given.state, given.body)
     else:
         graft = graft_of(call.site, read_state(call.site, given), MAIN)
     blobs = call.editor.workspace.overlay.blobs

@@ -2,19 +2,19 @@
 
 from dataclasses import replace
 
-from gstore.edit.verbs.parameters import SIGNATURE, Names, text, texts
-from gstore.edit.context import Site
-from gstore.edit.verbs.declare import verb
 from gstore.core.errors import Advice, listed
-from gstore.tf.ops import rules
-from gstore.edit.transforms.add_signature import check_can_be_served
+from gstore.edit.context import Site
+from gstore.edit.transforms.endpoints import check_can_be_served
 from gstore.edit.transforms.functions import write_functions
+from gstore.edit.transforms.splicing.connections import Ends, Joints, final, replacements
 from gstore.edit.transforms.splicing.imported_graph import Graft
 from gstore.edit.transforms.splicing.into_main import splice_into_main
 from gstore.edit.transforms.splicing.into_wrapper import splice_into_wrapper
-from gstore.edit.transforms.splicing.connections import Ends, Joints, final, replacements
 from gstore.edit.transforms.splicing.placing import placed
 from gstore.edit.transforms.splicing.source import SOURCE, read_state
+from gstore.edit.verbs.declare import verb
+from gstore.edit.verbs.parameters import SIGNATURE, Names, text, texts
+from gstore.tf.ops import rules
 
 
 def _carry_ends(names: Names, ends: dict[str, str]) -> dict[str, str]:

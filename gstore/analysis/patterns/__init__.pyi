@@ -1,0 +1,3 @@
+# These modules are imported when they are first used as attributes of the package.
+from . import search as search
+from . import syntax as syntax

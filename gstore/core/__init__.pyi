@@ -1,0 +1,8 @@
+# These modules are imported when they are first used as attributes of the package.
+from . import attr_sets as attr_sets
+from . import attr_values as attr_values
+from . import columns as columns
+from . import constants as constants
+from . import packing as packing
+from . import patching as patching
+from . import summaries as summaries

@@ -1,0 +1,14 @@
+# These modules are imported when they are first used as attributes of the package.
+from . import blame as blame
+from . import compare as compare
+from . import creation as creation
+from . import entries as entries
+from . import log as log
+from . import merge as merge
+from . import merge_graphs as merge_graphs
+from . import push as push
+from . import rebase as rebase
+from . import undo as undo
+from . import update as update
+from . import variable_log as variable_log
+from . import verify as verify

@@ -1,0 +1,5 @@
+# These modules are imported when they are first used as attributes of the package.
+from . import derived as derived
+from . import read as read
+from . import transfer as transfer
+from . import write as write

@@ -37,7 +37,7 @@ def write_model(folder: Path, bias_seed: int) -> None:
                 shard.write(row)
                 checksum.add(row)
             size = shard.tell() - offset
-            entries[key] = index.Entry(DType.FLOAT, (count, ROW_LENGTH), 0, offset, size, checksum.masked)
+            entries[key] = index.CheckpointEntry(DType.FLOAT, (count, ROW_LENGTH), 0, offset, size, checksum.masked)
     (folder / "variables/variables.index").write_bytes(index.write(entries.items()))
     graph = proto.GraphDef(node=[{"name": key.decode(), "op": "VariableV2"} for key in entries])
     meta_graph = proto.MetaGraphDef(meta_info_def={"tags": ["serve"]}, graph_def=graph)

@@ -15,8 +15,8 @@ from gstore import DType, proto
 from gstore.core import wire
 from gstore.tf.checkpoint import elements, index, slices, sorted_table
 from gstore.tf.checkpoint.checksums import checksum
-from gstore.tf.checkpoint.slices import Extent
-from gstore.tf.checkpoint.sorted_table import Record
+from gstore.tf.checkpoint.slices import SliceExtent
+from gstore.tf.checkpoint.sorted_table import TableRecord
 
 Damage = Callable[[bytes], bytes]
 
@@ -26,9 +26,9 @@ FOOTER_BYTES = 48
 TRAILER_BYTES = 5
 
 
-def sample() -> tuple[list[Record], bytes]:
+def sample() -> tuple[list[TableRecord], bytes]:
     """The records of an index, and their shard."""
-    halves = ((Extent(0, 2), Extent(0, -1)), (Extent(2, 1), Extent(0, -1)))
+    halves = ((SliceExtent(0, 2), SliceExtent(0, -1)), (SliceExtent(2, 1), SliceExtent(0, -1)))
     objects = proto.TrackableObjectGraph(nodes=[{"attributes": [{"name": "VARIABLE_VALUE", "checkpoint_key": "w"}]}])
     tensors = {
         b"_CHECKPOINTABLE_OBJECT_GRAPH": (np.array(objects.SerializeToString(), object), DType.STRING),
@@ -38,7 +38,7 @@ def sample() -> tuple[list[Record], bytes]:
         slices.slice_key(b"cut", halves[0]): (np.ones((2, 2)), DType.INT16),
         slices.slice_key(b"cut", halves[1]): (np.ones((1, 2)), DType.INT16),
     }
-    entries = {b"cut": index.Entry(DType.INT16, (3, 2), 0, 0, 0, 0, halves)}
+    entries = {b"cut": index.CheckpointEntry(DType.INT16, (3, 2), 0, 0, 0, 0, halves)}
     shard = b""
     for key, (array, dtype) in tensors.items():
         entry, data = elements.encode(array, dtype)
@@ -47,7 +47,7 @@ def sample() -> tuple[list[Record], bytes]:
     return list(sorted_table.read(index.write(entries.items()))), shard
 
 
-def with_odd_field(chance: random.Random, record: Record) -> Record:
+def with_odd_field(chance: random.Random, record: TableRecord) -> TableRecord:
     if not record.key:
         header = proto.BundleHeaderProto(num_shards=chance.choice(ODD_NUMBERS), endianness=chance.randrange(2))
         return record._replace(value=header.SerializeToString())

@@ -184,10 +184,10 @@ def _usual_labels(links: Links, colours: Colours, cells: _Cells, colour: int) ->
     counts = Counter((colours[neighbour], label) for neighbour, label in links[sample].items())
     usual = {}
     for (other_colour, label), count in counts.items():
-        partners = len(cells[other_colour])
+        counterparts = len(cells[other_colour])
         if other_colour == colour:
-            partners -= 1
-        if 2 * count > partners:
+            counterparts -= 1
+        if 2 * count > counterparts:
             usual[other_colour] = label
     return usual
 

@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from gstore.analysis.subgraphs import Link, Patterns, SubgraphSignature
+from gstore.analysis.subgraphs import Patterns, SubgraphLink, SubgraphSignature
 from gstore.core import limits
 from gstore.core.columns import Columns
 from gstore.core.errors import Advice, StoreError
@@ -56,7 +56,7 @@ def repeats(
     return sorted(found, key=lambda repeat: (-repeat.count, str(repeat.signature)))
 
 
-def _producer_groups(links: list[Link], all_or_none: bool) -> Iterable[frozenset[int]]:
+def _producer_groups(links: list[SubgraphLink], all_or_none: bool) -> Iterable[frozenset[int]]:
     """A node's producers, in groups of which a subgraph holds all or none: those that feed one input port."""
     by_port: dict[int, set[int]] = defaultdict(set)
     for link in links:

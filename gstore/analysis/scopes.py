@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gstore.analysis.search import matcher
-from gstore.analysis.subgraphs import Ends, Label, Patterns, SubgraphSignature
+from gstore.analysis.subgraphs import EdgePorts, Label, Patterns, SubgraphSignature
 from gstore.core.errors import Advice, listed
 from gstore.core.reporting import report
 
@@ -32,7 +32,7 @@ class _InnerNode(NamedTuple):
     """A node as seen from inside its scope: inputs from outside are left out, and names lack the scope."""
 
     label: Label
-    inputs: list[tuple[Ends, str]]  # with each producer's name
+    inputs: list[tuple[EdgePorts, str]]  # with each producer's name
 
 
 _Contents = dict[str, _InnerNode]  # by name within the scope

@@ -47,7 +47,7 @@ class Label(NamedTuple):
     attrs_digest: str  # empty unless attributes count
 
 
-class Ends(NamedTuple):
+class EdgePorts(NamedTuple):
     """What a signature sees of an edge. All the regular inputs of a commutative op count as port 0."""
 
     input_port: int
@@ -55,13 +55,13 @@ class Ends(NamedTuple):
     spelled_output: str = ""  # in place of the output port, for an unknown op inside a function
 
 
-_CONTROL_ENDS = Ends(CONTROL, CONTROL)
+_CONTROL_ENDS = EdgePorts(CONTROL, CONTROL)
 
 
-class Link(NamedTuple):
+class SubgraphLink(NamedTuple):
     """An edge, seen from its consumer."""
 
-    ends: Ends
+    ends: EdgePorts
     producer: int
 
 
@@ -75,7 +75,7 @@ class _Subgraph(NamedTuple):
     """Some nodes, numbered from 0, and the edges among them."""
 
     labels: tuple[Label, ...]
-    edges: tuple[tuple[int, Ends, int], ...]  # consumer, ends and producer; plain tuples are quicker to make
+    edges: tuple[tuple[int, EdgePorts, int], ...]  # consumer, ends and producer; plain tuples are quicker to make
 
 
 class _Canonical(NamedTuple):
@@ -150,21 +150,21 @@ def _attrs_digest(ops: Ops, op: str, attrs: bytes) -> str:
     return hashlib.sha256(attr_sets.encode(counted)).hexdigest()
 
 
-def _links(columns: Columns, state: State, body: str, commutes: list[bool]) -> list[list[Link]]:
+def _links(columns: Columns, state: State, body: str, commutes: list[bool]) -> list[list[SubgraphLink]]:
     """The inputs of each node."""
     edges = columns.edges
     ports = state.ports(body)
-    shared_ends = cache(Ends)  # a million edges have a few dozen between them
+    shared_ends = cache(EdgePorts)  # a million edges have a few dozen between them
 
-    def ends_in_function(edge: int, input_port: int) -> Ends:
+    def ends_in_function(edge: int, input_port: int) -> EdgePorts:
         source = columns.row(edges.src.item(edge))
-        read = Input(source.name, edges.output_index.item(edge), edges.spelling[edge])
+        read = Input(source.name, edges.output_index.item(edge), edges.suffix[edge])
         output_port = ports.port(source, read)
         if output_port is None:
-            return Ends(input_port, 0, spelled_output=read.spelling[1:])  # without its colon
-        return Ends(input_port, output_port)
+            return EdgePorts(input_port, 0, spelled_output=read.suffix[1:])  # without its colon
+        return EdgePorts(input_port, output_port)
 
-    links: list[list[Link]] = [[] for _ in columns.names]
+    links: list[list[SubgraphLink]] = [[] for _ in columns.names]
     rows = zip(edges.dst.tolist(), edges.pos.tolist(), edges.src.tolist(), edges.output_index.tolist(), strict=True)
     for edge, (consumer, position, producer, output_index) in enumerate(rows):
         input_port = 0 if commutes[consumer] else position
@@ -174,7 +174,7 @@ def _links(columns: Columns, state: State, body: str, commutes: list[bool]) -> l
             ends = shared_ends(input_port, output_index)
         else:
             ends = ends_in_function(edge, input_port)
-        links[consumer].append(Link(ends, producer))
+        links[consumer].append(SubgraphLink(ends, producer))
     return links
 
 
@@ -184,9 +184,9 @@ def _canonical(subgraph: _Subgraph, budget: int) -> _Canonical:
     order = canonical_order(_neighbours(subgraph), colours, budget)
 
     places = {node: place for place, node in enumerate(order)}
-    inputs: list[list[Link]] = [[] for _ in order]
+    inputs: list[list[SubgraphLink]] = [[] for _ in order]
     for consumer, ends, producer in subgraph.edges:
-        inputs[places[consumer]].append(Link(ends, places[producer]))
+        inputs[places[consumer]].append(SubgraphLink(ends, places[producer]))
 
     form = []  # users keep digests, so its layout cannot change
     texts = []
@@ -201,7 +201,9 @@ def _canonical(subgraph: _Subgraph, budget: int) -> _Canonical:
 
 def _neighbours(subgraph: _Subgraph) -> Links:
     """For each node and neighbour, one number that stands for all the edges between them, in both directions."""
-    between: dict[tuple[int, int], list[tuple[bool, Ends]]] = defaultdict(list)  # True where the first node consumes
+    between: dict[tuple[int, int], list[tuple[bool, EdgePorts]]] = defaultdict(
+        list
+    )  # True where the first node consumes
     for consumer, ends, producer in subgraph.edges:
         between[consumer, producer].append((True, ends))
         between[producer, consumer].append((False, ends))
@@ -218,7 +220,7 @@ def _ranks(values: Iterable[Any]) -> dict[Any, int]:
     return {value: rank for rank, value in enumerate(sorted(set(values)))}
 
 
-def _printed(link: Link) -> str:
+def _printed(link: SubgraphLink) -> str:
     ends = link.ends
     if ends == _CONTROL_ENDS:
         return f"[iC:oC:{link.producer}]"

@@ -110,7 +110,7 @@ def _real_ops(bodies: list[Columns]) -> dict[str, int]:
 
 def _loader_functions(state: State, columns: Columns) -> tuple[str, ...]:
     for_loaders = (Part(PartKind.SAVER), Part(PartKind.SIGNATURE, INIT_OP))
-    named = [mention.name for mention in state.references.mentions(MAIN) if mention.part in for_loaders]
+    named = [occurrence.name for occurrence in state.references.occurrences(MAIN) if occurrence.part in for_loaders]
     loading = Closure(columns, upstream=True)
     loading.add(columns.positions(named).values())
     library = state.library

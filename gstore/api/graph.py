@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import gstore
 from gstore import analysis, api, edit, history, tf
-from gstore.api.history_operations import HistoryStep, HistorySteps, Preview
+from gstore.api.history_operations import HistoryOperation, HistoryOperations, Preview
 from gstore.api.other_store import OpenStore, push_target
 from gstore.api.view import View, body_of, state_of
 from gstore.core.errors import MutationError, NotFoundError
@@ -19,11 +19,11 @@ from gstore.history import revisions
 from gstore.history.revisions import RevisionLike, When
 from gstore.sql import catalog
 from gstore.sql.engines.location import Target
-from gstore.sql.identity_check import Anchor
+from gstore.sql.identity_check import RevisionRef
 from gstore.sql.read.revision_reader import RevisionReader, graph_key
 
 
-class Graph(HistorySteps[int | None]):
+class Graph(HistoryOperations[int | None]):
     """A named graph. Wherever a revision is asked for, a number, a tag or a date will do.
 
     The methods that commit return the new revision's number, or None if nothing changed.
@@ -83,34 +83,34 @@ class Graph(HistorySteps[int | None]):
         With `base`, writing a node that changed after that view is a ConflictError. With `overwrite`, taking an
         untouched node's name replaces that node. With `check`, a commit that adds to `View.check()` is refused.
         """
-        options = edit.commit.Options(
-            self._base_anchor(base), overwrite, dry_run, edit.review.before_commit.ReviewOptions(check)
+        options = edit.commit.CommitOptions(
+            self._base_revision_ref(base), overwrite, dry_run, edit.review.before_commit.ReviewOptions(check)
         )
         with edit.commit.editing(
             self._database, self._record, self._ops, history.entries.log_entry(message, author), options
         ) as editor:
-            yield api.mutation.Mutation(editor, edit.context.Site(editor.workspace, MAIN))
+            yield api.mutation.Mutation(editor, edit.context.EditContext(editor.workspace, MAIN))
 
-    def _base_anchor(self, base: View | RevisionLike | None) -> Anchor | None:
+    def _base_revision_ref(self, base: View | RevisionLike | None) -> RevisionRef | None:
         if not isinstance(base, View):
             return None if base is None else self._resolve(base)
         state = state_of(base).stored
         if state.identity.graph != self._identity or not isinstance(state.reader, RevisionReader):
             raise MutationError.of("ill_formed", f"base must be a committed view of the graph {self.name!r}")
-        return state.reader.anchor
+        return state.reader.revision_ref
 
     @property
     def preview(self) -> Preview:
         """For a dry run of a step in the history, as in `graph.preview.update(path)`, which returns a Diff."""
         return Preview(self._database, self._record, self._ops)
 
-    def _take(self, step: HistoryStep) -> int | None:
-        entry = history.entries.log_entry(step.message, step.author)
+    def _take(self, operation: HistoryOperation) -> int | None:
+        entry = history.entries.log_entry(operation.message, operation.author)
         with (
-            edit.commit.editing(self._database, self._record, self._ops, entry, step.options) as editor,
+            edit.commit.editing(self._database, self._record, self._ops, entry, operation.options) as editor,
             collector_paused(),
         ):
-            editor.log.add_whole(step.work(editor.workspace))
+            editor.log.add_whole(operation.work(editor.workspace))
         return editor.outcome.revision
 
     def log(
@@ -210,5 +210,5 @@ class Graph(HistorySteps[int | None]):
         """
         with push_target(target, self._database, create) as database:
             name = self.name if name is None else name
-            options = history.push.Options(force_tags, lift_rules)
+            options = history.push.PushOptions(force_tags, lift_rules)
             return history.push.send(self._database, self._record, database, name, options).revision

@@ -17,56 +17,60 @@ from gstore.history import revisions
 from gstore.history.revisions import RevisionLike
 from gstore.sql import catalog
 from gstore.sql.catalog import GraphRecord
-from gstore.sql.database import AnchoredReads, Database
-from gstore.sql.identity_check import Anchor
+from gstore.sql.database import CheckedReads, Database
+from gstore.sql.identity_check import RevisionRef
 from gstore.sql.read.revision_reader import RevisionReader
 
 R = TypeVar("R")
-Other: TypeAlias = "HistorySteps[Any] | View | str"  # a graph of the same store
+Other: TypeAlias = "HistoryOperations[Any] | View | str"  # a graph of the same store
 
 
-class HistoryStep(NamedTuple):
+class HistoryOperation(NamedTuple):
     work: Callable[[edit.workspace.Workspace], edit.edit_log.Edit]  # which returns its entry for the log
     message: str
     author: str | None
-    relies_on: Anchor | None = None
+    relies_on: RevisionRef | None = None
 
     @property
-    def options(self) -> edit.commit.Options:
-        return edit.commit.Options(
+    def options(self) -> edit.commit.CommitOptions:
+        return edit.commit.CommitOptions(
             relies_on=self.relies_on, review=edit.review.before_commit.ReviewOptions(is_by_verbs=False)
         )
 
 
-class HistorySteps(ABC, Generic[R]):
+class HistoryOperations(ABC, Generic[R]):
     """What a Graph and its Preview share."""
 
     def __init__(self, database: Database, record: GraphRecord, ops: tf.ops.registry.CustomOps) -> None:
         self._database = database
         self._record = record
         self._ops = ops
-        self._reads = AnchoredReads(database, record.first)
+        self._reads = CheckedReads(database, record.first)
 
-    def _resolve(self, revision: RevisionLike | None) -> Anchor:
+    def _resolve(self, revision: RevisionLike | None) -> RevisionRef:
         return revisions.resolve(self._reads, self._record, revision)
 
     def _reader(self, revision: RevisionLike | None) -> RevisionReader:
         return RevisionReader(self._database, self._record, self._resolve(revision))
 
     @abstractmethod
-    def _take(self, step: HistoryStep) -> R: ...
+    def _take(self, operation: HistoryOperation) -> R: ...
 
     def revert(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> R:
         """Undo one revision as a new one. Raises ConflictError where later work stands in the way."""
-        anchor = self._resolve(revision)
-        work = partial(history.undo.revert, revision=anchor.revision)
-        return self._take(HistoryStep(work, message or f"Revert revision {anchor.revision}", author, anchor))
+        revision_ref = self._resolve(revision)
+        work = partial(history.undo.revert, revision=revision_ref.revision)
+        return self._take(
+            HistoryOperation(work, message or f"Revert revision {revision_ref.revision}", author, revision_ref)
+        )
 
     def restore(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> R:
         """Make the head equal to an old revision, as a new one."""
-        anchor = self._resolve(revision)
-        work = partial(history.undo.restore, revision=anchor.revision)
-        return self._take(HistoryStep(work, message or f"Restore revision {anchor.revision}", author, anchor))
+        revision_ref = self._resolve(revision)
+        work = partial(history.undo.restore, revision=revision_ref.revision)
+        return self._take(
+            HistoryOperation(work, message or f"Restore revision {revision_ref.revision}", author, revision_ref)
+        )
 
     def update(
         self,
@@ -94,7 +98,7 @@ class HistorySteps(ABC, Generic[R]):
         )
         work = partial(history.update.update, model=model)
         message = message or model.title("Update from")
-        result = self._take(HistoryStep(work, message, author))
+        result = self._take(HistoryOperation(work, message, author))
         for repaired in model.repair_warnings():
             warn(repaired)
         return result
@@ -108,7 +112,7 @@ class HistorySteps(ABC, Generic[R]):
         """
         theirs = self._other(other)
         work = partial(history.merge_graphs.merge, theirs=theirs, prefer=history.merge_graphs.checked_side(prefer))
-        return self._take(HistoryStep(work, message or f"Merge {history.merge.lineage.label(theirs)}", author))
+        return self._take(HistoryOperation(work, message or f"Merge {history.merge.lineage.label(theirs)}", author))
 
     def cherry_pick(
         self,
@@ -128,7 +132,7 @@ class HistorySteps(ABC, Generic[R]):
         def work(workspace: edit.workspace.Workspace) -> edit.edit_log.Edit:
             return history.merge_graphs.cherry_pick(workspace, picked, side) | names
 
-        return self._take(HistoryStep(work, message or first.message, first.author))
+        return self._take(HistoryOperation(work, message or first.message, first.author))
 
     def rebase(
         self, other: Other, *, skip: Iterable[RevisionLike] = (), message: str | None = None, author: str | None = None
@@ -140,7 +144,7 @@ class HistorySteps(ABC, Generic[R]):
         onto = self._other(other)
         left_out = sorted({self._resolve(revision).revision for revision in edit.verbs.parameters.several(skip)})
         work = partial(history.rebase.rebase, onto=onto, skip=left_out)
-        return self._take(HistoryStep(work, message or f"Rebase onto {history.merge.lineage.label(onto)}", author))
+        return self._take(HistoryOperation(work, message or f"Rebase onto {history.merge.lineage.label(onto)}", author))
 
     def _other(self, given: Other, revision: RevisionLike | None = None) -> RevisionReader:
         """A revision of a graph in this store: the one that is named, or else a graph's head or a view's own."""
@@ -149,14 +153,14 @@ class HistorySteps(ABC, Generic[R]):
             record = catalog.require_graph(self._database, name)
             revision = named if at_sign and revision is None else revision
         else:
-            reader = given._reader(None) if isinstance(given, HistorySteps) else _committed(given)  # noqa: SLF001
+            reader = given._reader(None) if isinstance(given, HistoryOperations) else _committed(given)  # noqa: SLF001
             if reader.database.key != self._database.key:
                 advice = Advice("pull() it into this one first")
                 raise NotFoundError.of("no_graph", f"{reader.graph.name!r} is in another store", advice=advice)
             record = reader.graph
             revision = reader.revision if revision is None else revision
-        anchor = revisions.resolve(AnchoredReads(self._database, record.first), record, revision)
-        return RevisionReader(self._database, record, anchor)
+        revision_ref = revisions.resolve(CheckedReads(self._database, record.first), record, revision)
+        return RevisionReader(self._database, record, revision_ref)
 
 
 def _committed(view: object) -> RevisionReader:
@@ -166,14 +170,14 @@ def _committed(view: object) -> RevisionReader:
     return reader
 
 
-class Preview(HistorySteps["Diff"]):
+class Preview(HistoryOperations["history.compare.diff.Diff"]):
     """Each method gives the Diff that a Graph's would commit, and raises and warns alike. It takes no lock."""
 
-    def _take(self, step: HistoryStep) -> history.compare.diff.Diff:
+    def _take(self, operation: HistoryOperation) -> history.compare.diff.Diff:
         workspace = edit.workspace.Workspace(self._reader(None), self._ops)
         with collector_paused():
-            step.work(workspace)
-            warnings = edit.review.before_commit.review(workspace, step.options.review)
+            operation.work(workspace)
+            warnings = edit.review.before_commit.review(workspace, operation.options.review)
         for fault in warnings:
             warn(fault)
         return history.compare.sides.compare(

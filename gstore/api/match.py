@@ -5,7 +5,7 @@ from functools import cached_property
 
 from gstore.analysis.patterns.search import RowMatch
 from gstore.api.node import Node
-from gstore.api.node_batch import Siblings
+from gstore.api.node_batch import NodeBatch
 from gstore.core.errors import NotFoundError, listed
 from gstore.core.inputs import spell
 from gstore.core.rows import MAIN
@@ -17,18 +17,18 @@ _MATCHES_PER_QUERY = 500
 class Match(Mapping[str, str]):
     """Each name in the pattern gives its tensor, as `Node.inputs` would spell it."""
 
-    def __init__(self, found: RowMatch, siblings: Siblings) -> None:
+    def __init__(self, found: RowMatch, batch: NodeBatch) -> None:
         self._found = found
-        self._siblings = siblings
+        self._batch = batch
 
     @property
     def root(self) -> Node:
-        return Node(self._siblings, self._found.root)
+        return Node(self._batch, self._found.root)
 
     @property
     def nodes(self) -> tuple[Node, ...]:
         """Those that the pattern's ops matched, the root first."""
-        return tuple(Node(self._siblings, row) for row in self._found.nodes)
+        return tuple(Node(self._batch, row) for row in self._found.nodes)
 
     @property
     def function(self) -> str:
@@ -74,7 +74,7 @@ class Matches(list[Match]):
 
 def with_nodes(state: State, body: str, found: list[RowMatch]) -> Iterator[Match]:
     for start in range(0, len(found), _MATCHES_PER_QUERY):
-        batch = found[start : start + _MATCHES_PER_QUERY]
-        rows = list({row.id: row for each in batch for row in each.nodes}.values())
-        siblings = Siblings(state, state.body(body), rows)
-        yield from (Match(each, siblings) for each in batch)
+        matches = found[start : start + _MATCHES_PER_QUERY]
+        rows = list({row.id: row for each in matches for row in each.nodes}.values())
+        batch = NodeBatch(state, state.body(body), rows)
+        yield from (Match(each, batch) for each in matches)

@@ -13,7 +13,7 @@ from gstore.api.view import View, body_of, state_of
 from gstore.core.errors import Fault
 from gstore.core.values import Forward
 from gstore.edit import script
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.edit_log import Edit
 from gstore.edit.editor import Editor
 from gstore.edit.handles import Handle, NodeLike
@@ -63,14 +63,14 @@ class Mutation:
     nothing follows a node that is renamed. Each later edit applies what is staged, and then itself.
     """
 
-    def __init__(self, editor: Editor, site: Site) -> None:
+    def __init__(self, editor: Editor, context: EditContext) -> None:
         self._editor = editor
-        self._site = site
+        self._context = context
 
     @property
     def view(self) -> View:
         """Sees what this mutation has applied. It is invalid after the block."""
-        return View(self._site.state, self._site.name)
+        return View(self._context.state, self._context.name)
 
     @property
     def revision(self) -> int | None:
@@ -84,7 +84,7 @@ class Mutation:
 
     def function(self, name: str) -> "Mutation":
         """The same edits for a function's body. They reach every caller of that function."""
-        return Mutation(self._editor, self._site.function(name))
+        return Mutation(self._editor, self._context.function(name))
 
     def add_node(
         self,
@@ -197,12 +197,12 @@ class Mutation:
         if not callable(replacement):
             return self._do(rewrite.rewrite, pattern=pattern, replacement=replacement)
 
-        def builders(site: Site, found: list[RowMatch]) -> Iterator[Callable[[], NodeLike | None]]:
-            in_body = Mutation(self._editor, site)
-            for match in with_nodes(site.state, site.name, found):
+        def builders(context: EditContext, found: list[RowMatch]) -> Iterator[Callable[[], NodeLike | None]]:
+            in_body = Mutation(self._editor, context)
+            for match in with_nodes(context.state, context.name, found):
                 yield partial(replacement, in_body, match)
 
-        return rewrite_by_function(self._editor, self._site, pattern, builders)
+        return rewrite_by_function(self._editor, self._context, pattern, builders)
 
     def fold_constants(self) -> Report:
         """Replace what is the same in every run by constants, and keep only the live branch of a constant condition."""
@@ -291,7 +291,7 @@ class Mutation:
 
     def run(self, edits: Iterable[Mapping[str, Any]]) -> None:
         """Make edits given in their JSON form, as `Revision.edits` and `gstore.read_edits` give them."""
-        script.run(self._editor, self._site, edits)
+        script.run(self._editor, self._context, edits)
 
     def _do(self, verb: Verb[R], /, **arguments: Any) -> R:
-        return verb(self._editor, self._site, **arguments)
+        return verb(self._editor, self._context, **arguments)

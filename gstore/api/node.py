@@ -8,7 +8,7 @@ from typing import Any
 
 import gstore
 from gstore import analysis, core, tf
-from gstore.api.node_batch import Siblings
+from gstore.api.node_batch import NodeBatch
 from gstore.core import inputs, limits
 from gstore.core.errors import not_found
 from gstore.core.rows import MAIN, NodeRow
@@ -56,10 +56,10 @@ class Attrs(Mapping[str, Any]):
 class Node(NodeBase):
     """A node as it is in one view. Its edges are read on first use, so they need the store open."""
 
-    __slots__ = ("_row", "_siblings")
+    __slots__ = ("_batch", "_row")
 
-    def __init__(self, siblings: Siblings, row: NodeRow) -> None:
-        self._siblings = siblings
+    def __init__(self, batch: NodeBatch, row: NodeRow) -> None:
+        self._batch = batch
         self._row = row
 
     @property
@@ -87,21 +87,19 @@ class Node(NodeBase):
 
     @property
     def attrs(self) -> Attrs:
-        return Attrs(self._row.attrs, self._siblings.state.reader.blob)
+        return Attrs(self._row.attrs, self._batch.state.reader.blob)
 
     @property
     def output_types(self) -> tuple[DType | None, ...] | None:
         """One for each port, or None if the op is unknown."""
-        outputs = self._siblings.state.ops.outputs(self.op, self._row.attrs)
+        outputs = self._batch.state.ops.outputs(self.op, self._row.attrs)
         return outputs.dtypes() if outputs else None
 
     @property
     def output_shapes(self) -> tuple[Shape, ...]:
         """One for each port, as far as it can be inferred. An unknown op has as many as are annotated or read."""
-        siblings = self._siblings
-        known = analysis.shapes.lookup.shapes_of(siblings.state).of_node(
-            siblings.body.name, self._row, siblings.is_part_of_all
-        )
+        batch = self._batch
+        known = analysis.shapes.lookup.shapes_of(batch.state).of_node(batch.body.name, self._row, batch.is_part_of_all)
         shapes = tuple([_shape(fact.dims) for fact in known])
         if shapes:
             return shapes
@@ -114,30 +112,30 @@ class Node(NodeBase):
     @property
     def inputs(self) -> tuple[str, ...]:
         """The inputs as a NodeDef spells them."""
-        edges = self._siblings.fanins(self._row, control=False) + self._siblings.fanins(self._row, control=True)
+        edges = self._batch.fanins(self._row, control=False) + self._batch.fanins(self._row, control=True)
         return tuple(inputs.spell(*edge.input, self._in_function) for edge in edges)
 
     @property
     def regular_fanins(self) -> tuple[Fanin, ...]:
         """By input index."""
-        return self._siblings.regular_fanins(self._row)
+        return self._batch.regular_fanins(self._row)
 
     @property
     def controlling_fanins(self) -> tuple[str, ...]:
-        return tuple([edge.src for edge in self._siblings.fanins(self._row, control=True)])
+        return tuple([edge.src for edge in self._batch.fanins(self._row, control=True)])
 
     @property
     def regular_fanouts(self) -> tuple[Fanout, ...]:
         """By output port."""
-        return self._siblings.regular_fanouts(self._row)
+        return self._batch.regular_fanouts(self._row)
 
     @property
     def controlled_fanouts(self) -> tuple[str, ...]:
-        return tuple([consumer for _, consumer in self._siblings.fanouts(self._row, control=True)])
+        return tuple([consumer for _, consumer in self._batch.fanouts(self._row, control=True)])
 
     def has_fanin(self, tensor: str) -> bool:
         """Whether this node reads "x" or "x:1", or waits for "^x"."""
-        body = self._siblings.body
+        body = self._batch.body
         wanted = inputs.parse(tensor, self._in_function)
         reads = [edge.input for edge in body.between(wanted.src, self._row.id) if edge.is_control == wanted.is_control]
         if wanted.is_control or wanted in reads or not reads:
@@ -148,7 +146,7 @@ class Node(NodeBase):
 
     def has_fanout(self, consumer: str, index: int | None = None) -> bool:
         """Whether "y" reads this node, as its input `index` if given, or whether "^y" waits for it."""
-        body = self._siblings.body
+        body = self._batch.body
         row = body.node(consumer.removeprefix("^"))
         edges = body.between(self.name, row.id) if row else []
         if consumer.startswith("^"):
@@ -156,9 +154,7 @@ class Node(NodeBase):
         return any(not edge.is_control and index in (None, edge.pos) for edge in edges)
 
     def to_node_def(self) -> gstore.proto.NodeDef:
-        node = gstore.proto.NodeDef.FromString(
-            core.attr_sets.to_wire(self._row.attrs, self._siblings.state.reader.blob)
-        )
+        node = gstore.proto.NodeDef.FromString(core.attr_sets.to_wire(self._row.attrs, self._batch.state.reader.blob))
         node.name = self.name
         node.op = self.op
         node.device = self.device
@@ -166,20 +162,20 @@ class Node(NodeBase):
         return node
 
     def _ref(self) -> NodeRef:
-        state = self._siblings.state
-        return NodeRef(state.stored, *state.origin(self._siblings.body.name, self._row))
+        state = self._batch.state
+        return NodeRef(state.stored, *state.origin(self._batch.body.name, self._row))
 
     @property
     def _in_function(self) -> bool:
-        return self._siblings.body.name != MAIN
+        return self._batch.body.name != MAIN
 
     @property
     def _ports(self) -> tf.ports.Ports:
-        return self._siblings.state.ports(self._siblings.body.name)
+        return self._batch.state.ports(self._batch.body.name)
 
     @property
     def _key(self) -> tuple[Identity, str, NodeRow]:
-        return self._siblings.state.identity, self._siblings.body.name, self._row
+        return self._batch.state.identity, self._batch.body.name, self._row
 
     def __eq__(self, other: object) -> bool:
         return self._key == other._key if isinstance(other, Node) else NotImplemented

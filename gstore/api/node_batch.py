@@ -8,7 +8,7 @@ from gstore.core.values import Fanin, Fanout
 from gstore.tf.state import State
 
 
-class Siblings:
+class NodeBatch:
     """Any nodes of one body. Each kind of edge takes one query."""
 
     is_part_of_all = False  # as when a whole view is visited
@@ -41,7 +41,7 @@ class Siblings:
             return tuple([Fanin(edge.src, edge.output_index) for edge in edges])
         sources, ports = self._sources, self.state.ports(self.body.name)
         return tuple(
-            Fanin(edge.src, ports.port(sources[edge.src], edge.input), edge.spelling.removeprefix(":") or None)
+            Fanin(edge.src, ports.port(sources[edge.src], edge.input), edge.suffix.removeprefix(":") or None)
             for edge in edges
         )
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gstore.core.errors import Advice, NotFoundError, StoreError
 from gstore.sql.connect import connect, connect_as_is
-from gstore.sql.database import Database, Options
+from gstore.sql.database import Database, OpenOptions
 from gstore.sql.engines import location
 from gstore.sql.engines.location import Target
 
@@ -46,12 +46,12 @@ def copy_target(given: Target, own: Database) -> Iterator[Database]:
         yield database
 
 
-def _options_to_write(own: Database, create: bool) -> Options:
+def _options_to_write(own: Database, create: bool) -> OpenOptions:
     return replace(own.options, readonly=False, create=create, file_mode=own.mode_for_copies())
 
 
 @contextmanager
-def _opened(given: OpenStore | Target, options: Options) -> Iterator[Database]:
+def _opened(given: OpenStore | Target, options: OpenOptions) -> Iterator[Database]:
     if isinstance(given, OpenStore):
         yield given._database  # noqa: SLF001
         return

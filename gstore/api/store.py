@@ -15,7 +15,7 @@ from gstore.core.errors import FormatError
 from gstore.core.reporting import warn
 from gstore.core.values import Revision
 from gstore.sql import catalog, connect, migrate
-from gstore.sql.database import Database, Options
+from gstore.sql.database import Database, OpenOptions
 from gstore.sql.engines import location
 from gstore.sql.engines.location import Target
 from gstore.sql.parameters import Parameters, plain_parameters
@@ -37,7 +37,7 @@ def open(
     memory for whole-graph questions.
     """
     custom = _custom_ops(ops)
-    options = Options(_seconds(timeout), readonly, create, cache_bytes)
+    options = OpenOptions(_seconds(timeout), readonly, create, cache_bytes)
     return Store(connect.connect(location.parse(target), options), custom)
 
 
@@ -46,7 +46,7 @@ def upgrade(target: Target, *, timeout: float = 600) -> bool:
 
     The upgrade is one transaction, and changes no digest. Older releases cannot open the store afterwards.
     """
-    options = Options(_seconds(timeout), readonly=False, create=False, cache_bytes=0)
+    options = OpenOptions(_seconds(timeout), readonly=False, create=False, cache_bytes=0)
     with closing(connect.connect_as_is(location.parse(target), options)) as database:
         is_old = database.format != migrate.CURRENT
         if is_old:
@@ -163,7 +163,7 @@ class Store(OpenStore, Mapping[str, Graph]):
         """Fetch a graph from another store, as `Graph.push` would send it. By default it keeps its name."""
         with pull_source(source, self._database) as database:
             record = catalog.require_graph(database, graph)
-            options = history.push.Options(force_tags, lift_rules)
+            options = history.push.PushOptions(force_tags, lift_rules)
             received = history.push.send(database, record, self._database, graph if name is None else name, options)
         return Graph(self._database, received.graph, self._ops)
 

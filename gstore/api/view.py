@@ -11,7 +11,7 @@ import gstore
 from gstore import analysis, api, core, formats, tf
 from gstore.analysis.bounds import REPEATS_BUDGET, SIGNATURE_BUDGET, bound, optional_bound, whole_number
 from gstore.api.node import Node
-from gstore.api.node_batch import Siblings
+from gstore.api.node_batch import NodeBatch
 from gstore.core.errors import Fault, FormatError, NotFoundError
 from gstore.core.rows import MAIN, NodeRow
 from gstore.core.system.collector import collector_paused
@@ -48,7 +48,7 @@ class View(Mapping[str, Node]):
 
     def __getitem__(self, name: str) -> Node:
         [row] = self._body.named([name]) or self._require([name])
-        return Node(Siblings(self._state, self._body, [row]), row)
+        return Node(NodeBatch(self._state, self._body, [row]), row)
 
     def get(self, name: str, default: Any = None) -> Any:
         return next(self._nodes(self._body.named([name])), default)
@@ -98,12 +98,12 @@ class View(Mapping[str, Node]):
 
     def _nodes(self, rows: list[NodeRow]) -> Iterator[Node]:
         for start in range(0, len(rows), _NODES_PER_QUERY):
-            siblings = Siblings(self._state, self._body, rows[start : start + _NODES_PER_QUERY])
-            yield from (Node(siblings, row) for row in siblings.rows)
+            batch = NodeBatch(self._state, self._body, rows[start : start + _NODES_PER_QUERY])
+            yield from (Node(batch, row) for row in batch.rows)
 
     def _all_nodes(self) -> Iterator[Node]:
-        for siblings in api.visits.batches(self._state, self._body):
-            yield from map(Node, repeat(siblings), siblings.rows)
+        for batch in api.visits.batches(self._state, self._body):
+            yield from map(Node, repeat(batch), batch.rows)
 
     def find(
         self,
@@ -265,7 +265,7 @@ class View(Mapping[str, Node]):
         rules = self.rules if rules is None else analysis.checks.rules.checked_rules(rules)
         with collector_paused():
             return [
-                *analysis.checks.violations.breaches(self._state, self._body.name, rules),
+                *analysis.checks.violations.violations(self._state, self._body.name, rules),
                 *analysis.checks.graph.check(self._state, self._body.name),
             ]
 

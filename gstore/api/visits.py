@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from gstore.api.node_batch import Siblings
+from gstore.api.node_batch import NodeBatch
 from gstore.core.arrays import pick, records
 from gstore.core.columns import Columns
 from gstore.core.reader import BodyReader
@@ -21,13 +21,13 @@ T = TypeVar("T")
 _NODES_PER_BATCH = 2000
 
 
-def batches(state: State, body: BodyReader) -> Iterator[Siblings]:
+def batches(state: State, body: BodyReader) -> Iterator[NodeBatch]:
     columns = body.columns()
     for start in range(0, len(columns), _NODES_PER_BATCH):
         yield _Batch(state, body, columns, start, min(start + _NODES_PER_BATCH, len(columns)))
 
 
-class _Batch(Siblings):
+class _Batch(NodeBatch):
     """Nodes that follow one another in a body's columns, which give their edges without a query."""
 
     is_part_of_all = True

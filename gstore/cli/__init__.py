@@ -29,7 +29,7 @@ from gstore.cli import (
     variables,
 )
 from gstore.cli.app import DEFAULT_STORE, App, FileName
-from gstore.cli.outcome import Outcome
+from gstore.cli.outcome import ExitReport
 from gstore.cli.terminal import Feedback
 from gstore.core.errors import did_you_mean
 from gstore.formats.paths import without_passwords
@@ -96,7 +96,7 @@ class _Gstore(click.Group):
         """Run with guarded streams, which --help and --version need too."""
         options["windows_expand_args"] = False  # or click would match a pattern for nodes against file names
         with streams.guarded() as remarks:
-            outcome = Outcome(remarks)
+            outcome = ExitReport(remarks)
             try:
                 return super().main(*args, obj=outcome, **options)
             except streams.OutputLost as error:
@@ -128,7 +128,7 @@ class _Gstore(click.Group):
 @contextmanager
 def _explained(ctx: click.Context, traceback: bool) -> Iterator[None]:
     """Turn an Error into a message and an exit code. No other place does."""
-    outcome: Outcome = ctx.obj
+    outcome: ExitReport = ctx.obj
     try:
         yield
     except click.UsageError as error:

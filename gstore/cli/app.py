@@ -43,7 +43,7 @@ def require_head(spec: str) -> None:
         raise click.UsageError(f"this command works on a graph's head, so leave the @ out of {spec!r}")
 
 
-class Located(NamedTuple):
+class GraphAtRevision(NamedTuple):
     graph: gstore.Graph
     revision: str | None  # None for the head
 
@@ -67,14 +67,14 @@ class App:
                 self._ctx.meta["outcome"].may_write = True
         return self._stores[write]
 
-    def locate(self, spec: str, write: bool = False) -> Located:
+    def locate(self, spec: str, write: bool = False) -> GraphAtRevision:
         """Find the graph of GRAPH@REV."""
         name, revision = GraphSpec.parse(spec)
         store = self.store(write)
         if name not in store:
             paths.refuse_password(spec, "graph")
             _refuse_file(store, name)
-        return Located(store[name], revision)
+        return GraphAtRevision(store[name], revision)
 
     def graph(self, spec: str, write: bool = True) -> gstore.Graph:
         """Find a graph for a command that works on its head."""

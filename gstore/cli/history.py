@@ -11,7 +11,7 @@ import gstore
 from gstore.cli import diffs, output
 from gstore.cli.app import (
     App,
-    Located,
+    GraphAtRevision,
     function_option,
     graph_argument,
     json_option,
@@ -38,14 +38,14 @@ def _entry_json(entry: gstore.Revision) -> dict[str, Any]:
     }
 
 
-def _locate(app: App, spec: str, revision: str | None, write: bool = False) -> Located:
+def _locate(app: App, spec: str, revision: str | None, write: bool = False) -> GraphAtRevision:
     """Find a graph and a revision, given as GRAPH@REV or as GRAPH REV."""
     located = app.locate(spec, write)
     if revision is None:
         return located
     if located.revision is not None:
         raise click.UsageError("give the revision once: as GRAPH@REV or as GRAPH REV")
-    return Located(located.graph, revision)
+    return GraphAtRevision(located.graph, revision)
 
 
 @click.command()

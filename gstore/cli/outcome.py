@@ -12,7 +12,7 @@ from gstore.formats.paths import without_passwords
 
 
 @dataclass
-class Outcome:
+class ExitReport:
     remarks: Guarded  # standard error
     may_write: bool = False
     change: str | None = None  # what the command has done for good

@@ -104,7 +104,7 @@ def adjacency(size: int, origins: Ints, targets: Ints, keys: NDArray[Any] | None
 
 
 @dataclass(frozen=True)
-class Coded(Generic[T]):
+class DictionaryColumn(Generic[T]):
     """A column of few distinct values: row `i` holds `values[codes[i]]`."""
 
     values: list[T]
@@ -127,20 +127,20 @@ class Coded(Generic[T]):
         passes: Mask = np.array([bool(test(value)) for value in self.values], bool)[self.codes]
         return passes
 
-    def take(self, rows: Index) -> "Coded[T]":
-        return Coded(self.values, self.codes[rows])
+    def take(self, rows: Index) -> "DictionaryColumn[T]":
+        return DictionaryColumn(self.values, self.codes[rows])
 
-    def plus(self, column: Iterable[T]) -> "Coded[T]":
+    def plus(self, column: Iterable[T]) -> "DictionaryColumn[T]":
         """Append rows. A value may then be listed twice."""
-        more = Coded.of(column)
-        return Coded(self.values + more.values, np.concatenate((self.codes, more.codes + len(self.values))))
+        more = DictionaryColumn.of(column)
+        return DictionaryColumn(self.values + more.values, np.concatenate((self.codes, more.codes + len(self.values))))
 
-    def replaced(self, rows: Index, column: Iterable[T]) -> "Coded[T]":
+    def replaced(self, rows: Index, column: Iterable[T]) -> "DictionaryColumn[T]":
         """Give some rows other values. A value may then be listed twice."""
-        more = Coded.of(column)
+        more = DictionaryColumn.of(column)
         codes = self.codes.copy()
         codes[rows] = more.codes + len(self.values)
-        return Coded(self.values + more.values, codes)
+        return DictionaryColumn(self.values + more.values, codes)
 
     def in_use(self) -> list[T]:
         """The values that some row holds."""
@@ -153,10 +153,10 @@ class Coded(Generic[T]):
             found[value] += rows
         return +found
 
-    def compact(self) -> "Coded[T]":
+    def compact(self) -> "DictionaryColumn[T]":
         """List each value once, and only those in use."""
         used = np.flatnonzero(np.bincount(self.codes, minlength=len(self.values)))
-        distinct = Coded.of(pick(self.values, used))
+        distinct = DictionaryColumn.of(pick(self.values, used))
         new_codes = np.zeros(len(self.values), np.int32)
         new_codes[used] = distinct.codes
-        return Coded(distinct.values, new_codes[self.codes])
+        return DictionaryColumn(distinct.values, new_codes[self.codes])

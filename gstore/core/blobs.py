@@ -17,7 +17,7 @@ from gstore.core.system.lazy import google_crc32c, hashlib
 CHUNK_BYTES = 1 << 22
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     """A stretch of a blob that is stored by its own content, so that other blobs can share it."""
 
     start: int
@@ -115,7 +115,7 @@ class Blobs(dict[str, bytes | _File]):
             return self.span(digest, 0, len(content))
         return _unchanged(content.path, content.stretch.read(), content.crc)
 
-    def cut(self, digest: str, offsets: list[int]) -> dict[Piece, Iterator[bytes]]:
+    def cut(self, digest: str, offsets: list[int]) -> dict[Segment, Iterator[bytes]]:
         """The pieces between offsets that run from 0 to a value's size. Each comes with a lazy reader of its bytes."""
         content = self[digest]
         pieces = {}
@@ -126,7 +126,7 @@ class Blobs(dict[str, bytes | _File]):
                 hashes.add(chunk)
                 whole_crc = google_crc32c.extend(whole_crc, chunk)
             chunks = self.span(digest, start, stop)
-            piece = Piece(start, stop - start, hashes.sha256.hexdigest())
+            piece = Segment(start, stop - start, hashes.sha256.hexdigest())
             pieces[piece] = chunks if isinstance(content, bytes) else _unchanged(content.path, chunks, hashes.crc)
         if isinstance(content, _File) and whole_crc != content.crc:
             raise _changed(content.path)

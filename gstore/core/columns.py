@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gstore.core.arrays import (
     ABSENT,
-    Coded,
+    DictionaryColumn,
     Index,
     Ints,
     Mask,
@@ -23,7 +23,7 @@ from gstore.core.arrays import (
     slices,
 )
 from gstore.core.inputs import CONTROL
-from gstore.core.names import Names
+from gstore.core.names import NodeNames
 from gstore.core.rows import Edge, NodeRow
 
 _BYTES_PER_NODE = 200
@@ -38,7 +38,7 @@ class Edges:
     pos: Ints
     src: Ints
     output_index: Ints
-    spelling: Coded[str]
+    suffix: DictionaryColumn[str]
 
     def __len__(self) -> int:
         return len(self.dst)
@@ -49,7 +49,7 @@ class Edges:
         return is_control
 
     def take(self, rows: Index) -> "Edges":
-        return Edges(self.dst[rows], self.pos[rows], self.src[rows], self.output_index[rows], self.spelling.take(rows))
+        return Edges(self.dst[rows], self.pos[rows], self.src[rows], self.output_index[rows], self.suffix.take(rows))
 
     def sorted(self) -> "Edges":
         """As NodeDefs list them: by consumer, regular inputs first."""
@@ -81,10 +81,10 @@ class Columns:
     """
 
     ids: Ints
-    name_column: Names
-    ops: Coded[str]
-    devices: Coded[str]
-    attrs: Coded[bytes]
+    name_column: NodeNames
+    ops: DictionaryColumn[str]
+    devices: DictionaryColumn[str]
+    attrs: DictionaryColumn[bytes]
     stand_ins: Ints
     edges: Edges
     memo: dict[str, Any] = field(default_factory=dict)
@@ -97,17 +97,17 @@ class Columns:
         inner = [edge for edge in edges if edge.dst in by_id and edge.src in by_name]
         return cls(
             ints(row.id for row in rows),
-            Names.of([row.name for row in rows]),
-            Coded.of(row.op for row in rows),
-            Coded.of(row.device for row in rows),
-            Coded.of(row.attrs for row in rows),
+            NodeNames.of([row.name for row in rows]),
+            DictionaryColumn.of(row.op for row in rows),
+            DictionaryColumn.of(row.device for row in rows),
+            DictionaryColumn.of(row.attrs for row in rows),
             ints(row.stand_in for row in rows),
             Edges(
                 ints(by_id[edge.dst] for edge in inner),
                 ints(edge.pos for edge in inner),
                 ints(by_name[edge.src] for edge in inner),
                 ints(edge.output_index for edge in inner),
-                Coded.of(edge.spelling for edge in inner),
+                DictionaryColumn.of(edge.suffix for edge in inner),
             ).sorted(),
         )
 
@@ -141,7 +141,7 @@ class Columns:
         edges = self.edges.take(which)
         dst = self.ids[edges.dst].tolist()
         src = self.name_column.at(edges.src)
-        return records(Edge, dst, edges.pos.tolist(), src, edges.output_index.tolist(), edges.spelling.tolist())
+        return records(Edge, dst, edges.pos.tolist(), src, edges.output_index.tolist(), edges.suffix.tolist())
 
     def positions(self, names: Collection[str]) -> dict[str, int]:
         """Where some names are. One pass is cheaper than keeping a dict of a million names."""
@@ -197,7 +197,7 @@ class Columns:
         edges = replace(self.edges, dst=moved[self.edges.dst], src=moved[self.edges.src])
         return Columns(
             self.ids[positions],
-            Names.of(self.name_column.at(positions)),
+            NodeNames.of(self.name_column.at(positions)),
             self.ops.take(positions),
             self.devices.take(positions),
             self.attrs.take(positions),
@@ -213,14 +213,14 @@ class Columns:
         ids = np.arange(len(self), dtype=np.int32) - shifts
         dst, src = ids[edges.dst], ids[edges.src]
         labels: list[list[Any]] = [column.tolist() for column in (self.ops, self.devices, self.attrs)]
-        spellings = edges.spelling.tolist()
+        spellings = edges.suffix.tolist()
         stretches = zip(slices(bounds), slices(self.fanin_starts[bounds]), strict=True)
         for nodes, inputs in stretches:
-            ops, devices, attrs = (Coded.of(column[nodes]) for column in labels)
-            spelling = Coded.of(spellings[inputs])
+            ops, devices, attrs = (DictionaryColumn.of(column[nodes]) for column in labels)
+            spelling = DictionaryColumn.of(spellings[inputs])
             own_edges = Edges(dst[inputs], edges.pos[inputs], src[inputs], edges.output_index[inputs], spelling)
             yield Columns(
-                ids[nodes], Names.of(self.names[nodes]), ops, devices, attrs, self.stand_ins[nodes], own_edges
+                ids[nodes], NodeNames.of(self.names[nodes]), ops, devices, attrs, self.stand_ins[nodes], own_edges
             )
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gstore.core.arrays import ABSENT, Coded, Ints, Mask, ints
+from gstore.core.arrays import ABSENT, DictionaryColumn, Ints, Mask, ints
 from gstore.core.columns import Columns
 
 
@@ -24,29 +24,29 @@ def namesakes(old: Sequence[Hashable], new: Sequence[Hashable]) -> Ints:
     return ints(positions.get(name, ABSENT) for name in new)
 
 
-def differing_as_stored(old: Columns, new: Columns, partners: Ints) -> Differing:
+def differing_as_stored(old: Columns, new: Columns, counterparts: Ints) -> Differing:
     """The nodes whose rows would differ. Names count, those of inputs too."""
     by_name = namesakes(old.names, new.names)
-    return _differing(old, partners, are_alike(old, new, by_name) & (partners == by_name))
+    return _differing(old, counterparts, are_alike(old, new, by_name) & (counterparts == by_name))
 
 
-def are_alike(old: Columns, new: Columns, partners: Ints) -> Mask:
+def are_alike(old: Columns, new: Columns, counterparts: Ints) -> Mask:
     """The new nodes that have their partner's own fields, and read the partners of what that reads."""
-    is_alike = _have_same_fields(old, new, partners)
-    is_alike[_with_other_inputs(old, new, partners, is_alike)] = False
+    is_alike = _have_same_fields(old, new, counterparts)
+    is_alike[_with_other_inputs(old, new, counterparts, is_alike)] = False
     return is_alike
 
 
-def _differing(old: Columns, partners: Ints, is_same: Mask) -> Differing:
+def _differing(old: Columns, counterparts: Ints, is_same: Mask) -> Differing:
     old_differs = np.ones(len(old), bool)
-    old_differs[partners[is_same]] = False
+    old_differs[counterparts[is_same]] = False
     return Differing(old_differs, ~is_same)
 
 
-def _have_same_fields(old: Columns, new: Columns, partners: Ints) -> Mask:
+def _have_same_fields(old: Columns, new: Columns, counterparts: Ints) -> Mask:
     """The new nodes whose partner has the same op, device, attributes and number of inputs."""
-    in_new = np.flatnonzero(partners != ABSENT)
-    in_old = partners[in_new]
+    in_new = np.flatnonzero(counterparts != ABSENT)
+    in_old = counterparts[in_new]
     agree = np.diff(old.fanin_starts)[in_old] == np.diff(new.fanin_starts)[in_new]
     agree &= old.stand_ins[in_old] == new.stand_ins[in_new]
     agree &= _equal(old.ops.take(in_old), new.ops.take(in_new))
@@ -57,21 +57,21 @@ def _have_same_fields(old: Columns, new: Columns, partners: Ints) -> Mask:
     return is_same
 
 
-def _with_other_inputs(old: Columns, new: Columns, partners: Ints, candidates: Mask) -> Ints:
+def _with_other_inputs(old: Columns, new: Columns, counterparts: Ints, candidates: Mask) -> Ints:
     """The candidates that read something else than their partners, which have as many inputs."""
     in_new = np.flatnonzero(candidates[new.edges.dst])
     after = new.edges.take(in_new)
     place_among_inputs = in_new - new.fanin_starts[after.dst]
-    before = old.edges.take(old.fanin_starts[partners[after.dst]] + place_among_inputs)
-    agree = partners[after.src] == before.src
+    before = old.edges.take(old.fanin_starts[counterparts[after.dst]] + place_among_inputs)
+    agree = counterparts[after.src] == before.src
     agree &= after.output_index == before.output_index
-    agree &= _equal(before.spelling, after.spelling)
+    agree &= _equal(before.suffix, after.suffix)
     consumers: Ints = after.dst[~agree]
     return consumers
 
 
-def _equal(one: Coded[Any], other: Coded[Any]) -> Mask:
+def _equal(one: DictionaryColumn[Any], other: DictionaryColumn[Any]) -> Mask:
     """Compare two columns row by row, through one numbering of the values of both."""
-    common_codes = Coded.of(one.values + other.values).codes
+    common_codes = DictionaryColumn.of(one.values + other.values).codes
     equal: Mask = common_codes[one.codes] == common_codes[len(one.values) + other.codes]
     return equal

@@ -12,7 +12,7 @@ from gstore.core.values import DType
 Number = bool | int | float | complex
 
 
-class Layout(NamedTuple):
+class ElementLayout(NamedTuple):
     kind: Literal["float", "int", "uint", "bool", "complex", "string"]
     bits: int
     stored: str  # the NumPy type of one element in tensor_content; for a type that NumPy lacks, of its bits
@@ -20,21 +20,21 @@ class Layout(NamedTuple):
 
 
 _NATIVE = {
-    DType.HALF: Layout("float", 16, "<f2", "half_val"),
-    DType.FLOAT: Layout("float", 32, "<f4", "float_val"),
-    DType.DOUBLE: Layout("float", 64, "<f8", "double_val"),
-    DType.INT8: Layout("int", 8, "i1", "int_val"),
-    DType.INT16: Layout("int", 16, "<i2", "int_val"),
-    DType.INT32: Layout("int", 32, "<i4", "int_val"),
-    DType.INT64: Layout("int", 64, "<i8", "int64_val"),
-    DType.UINT8: Layout("uint", 8, "u1", "int_val"),
-    DType.UINT16: Layout("uint", 16, "<u2", "int_val"),
-    DType.UINT32: Layout("uint", 32, "<u4", "uint32_val"),
-    DType.UINT64: Layout("uint", 64, "<u8", "uint64_val"),
-    DType.BOOL: Layout("bool", 1, "?", "bool_val"),
-    DType.COMPLEX64: Layout("complex", 64, "<c8", "scomplex_val"),
-    DType.COMPLEX128: Layout("complex", 128, "<c16", "dcomplex_val"),
-    DType.STRING: Layout("string", 0, "O", "string_val"),
+    DType.HALF: ElementLayout("float", 16, "<f2", "half_val"),
+    DType.FLOAT: ElementLayout("float", 32, "<f4", "float_val"),
+    DType.DOUBLE: ElementLayout("float", 64, "<f8", "double_val"),
+    DType.INT8: ElementLayout("int", 8, "i1", "int_val"),
+    DType.INT16: ElementLayout("int", 16, "<i2", "int_val"),
+    DType.INT32: ElementLayout("int", 32, "<i4", "int_val"),
+    DType.INT64: ElementLayout("int", 64, "<i8", "int64_val"),
+    DType.UINT8: ElementLayout("uint", 8, "u1", "int_val"),
+    DType.UINT16: ElementLayout("uint", 16, "<u2", "int_val"),
+    DType.UINT32: ElementLayout("uint", 32, "<u4", "uint32_val"),
+    DType.UINT64: ElementLayout("uint", 64, "<u8", "uint64_val"),
+    DType.BOOL: ElementLayout("bool", 1, "?", "bool_val"),
+    DType.COMPLEX64: ElementLayout("complex", 64, "<c8", "scomplex_val"),
+    DType.COMPLEX128: ElementLayout("complex", 128, "<c16", "dcomplex_val"),
+    DType.STRING: ElementLayout("string", 0, "O", "string_val"),
 }
 _QUANTIZED = {
     DType.QINT8: _NATIVE[DType.INT8],
@@ -43,20 +43,20 @@ _QUANTIZED = {
     DType.QUINT8: _NATIVE[DType.UINT8],
     DType.QUINT16: _NATIVE[DType.UINT16],
 }
-_FLOAT8 = Layout("float", 8, "u1", "float8_val")
+_FLOAT8 = ElementLayout("float", 8, "u1", "float8_val")
 # ml_dtypes has these, under the same names. Those of under eight bits still take a byte each.
 _EXTENDED = {
-    DType.BFLOAT16: Layout("float", 16, "<u2", "half_val"),
+    DType.BFLOAT16: ElementLayout("float", 16, "<u2", "half_val"),
     DType.FLOAT8_E5M2: _FLOAT8,
     DType.FLOAT8_E4M3FN: _FLOAT8,
     DType.FLOAT8_E4M3FNUZ: _FLOAT8,
     DType.FLOAT8_E4M3B11FNUZ: _FLOAT8,
     DType.FLOAT8_E5M2FNUZ: _FLOAT8,
-    DType.FLOAT4_E2M1FN: Layout("float", 4, "u1", "float8_val"),
-    DType.INT4: Layout("int", 4, "u1", "int_val"),
-    DType.UINT4: Layout("uint", 4, "u1", "int_val"),
-    DType.INT2: Layout("int", 2, "u1", "int_val"),
-    DType.UINT2: Layout("uint", 2, "u1", "int_val"),
+    DType.FLOAT4_E2M1FN: ElementLayout("float", 4, "u1", "float8_val"),
+    DType.INT4: ElementLayout("int", 4, "u1", "int_val"),
+    DType.UINT4: ElementLayout("uint", 4, "u1", "int_val"),
+    DType.INT2: ElementLayout("int", 2, "u1", "int_val"),
+    DType.UINT2: ElementLayout("uint", 2, "u1", "int_val"),
 }
 LAYOUTS = _NATIVE | _QUANTIZED | _EXTENDED
 

@@ -23,7 +23,7 @@ class FieldKind(Enum):
     EXTRAS = "debug info and full type"
 
 
-class Field(NamedTuple):
+class NodeField(NamedTuple):
     """`str()` gives it as users read it, such as "input 0" or "attr T"."""
 
     kind: FieldKind
@@ -34,26 +34,26 @@ class Field(NamedTuple):
 
 
 Value = str | Stored
-NAME = Field(FieldKind.NAME)
-OP = Field(FieldKind.OP)
-DEVICE = Field(FieldKind.DEVICE)
-EXTRAS = Field(FieldKind.EXTRAS)
+NAME = NodeField(FieldKind.NAME)
+OP = NodeField(FieldKind.OP)
+DEVICE = NodeField(FieldKind.DEVICE)
+EXTRAS = NodeField(FieldKind.EXTRAS)
 
 
-def fields_of(row: NodeRow, inputs: Iterable[Edge] = (), in_function: bool = False) -> dict[Field, Value]:
+def fields_of(row: NodeRow, inputs: Iterable[Edge] = (), in_function: bool = False) -> dict[NodeField, Value]:
     """In the order of a NodeDef. That of the control inputs shows in an export."""
-    fields: dict[Field, Value] = {NAME: row.name, OP: row.op, DEVICE: row.device}
+    fields: dict[NodeField, Value] = {NAME: row.name, OP: row.op, DEVICE: row.device}
     for edge in inputs:
         fields[field_of(edge)] = spell(*edge.input, in_function)
     values, extras = attr_sets.decode(row.attrs)
     for key, value in values.items():
-        fields[Field(FieldKind.ATTR, key)] = value
+        fields[NodeField(FieldKind.ATTR, key)] = value
     if extras:
         fields[EXTRAS] = extras
     return fields
 
 
-def row_with(row: NodeRow, fields: dict[Field, Value]) -> NodeRow:
+def row_with(row: NodeRow, fields: dict[NodeField, Value]) -> NodeRow:
     """The inverse of `fields_of`, for a node without its inputs."""
     attrs = {}
     for field, value in fields.items():
@@ -65,11 +65,11 @@ def row_with(row: NodeRow, fields: dict[Field, Value]) -> NodeRow:
     return row._replace(name=name, op=op, device=device, attrs=attr_sets.encode(attrs, extras))
 
 
-def field_of(edge: Edge) -> Field:
-    return Field(FieldKind.CONTROL, edge.src) if edge.is_control else Field(FieldKind.INPUT, edge.pos)
+def field_of(edge: Edge) -> NodeField:
+    return NodeField(FieldKind.CONTROL, edge.src) if edge.is_control else NodeField(FieldKind.INPUT, edge.pos)
 
 
-def shown(field: Field, value: Value) -> str:
+def shown(field: NodeField, value: Value) -> str:
     """A value as one line of text."""
     if isinstance(value, str):
         return value
@@ -78,7 +78,7 @@ def shown(field: Field, value: Value) -> str:
     return summarise(value).text
 
 
-def shown_in_full(field: Field, value: Value) -> str:
+def shown_in_full(field: NodeField, value: Value) -> str:
     """As `shown`, with what tells two tensors of one shape apart: a small one's values, and a large one's digest."""
     text = shown(field, value)
     if isinstance(value, attr_sets.Large):

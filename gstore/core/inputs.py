@@ -16,7 +16,7 @@ class Input(NamedTuple):
 
     src: str
     output_index: int
-    spelling: str = ""
+    suffix: str = ""
 
     @property
     def is_control(self) -> bool:
@@ -25,7 +25,7 @@ class Input(NamedTuple):
     @property
     def names_an_output(self) -> bool:
         """Whether it is spelled as a function body spells a node's output: `unique:idx:0`."""
-        first_after_colon = self.spelling[1:2]
+        first_after_colon = self.suffix[1:2]
         return first_after_colon.isidentifier()
 
 
@@ -73,7 +73,7 @@ def is_plain(name: str, in_function: bool = False) -> bool:
 def normalised(text: str, in_function: bool = False) -> Input:
     """Parse an input of an edit, where output 0 is written `x` whatever the edit says."""
     parsed = parse(text, in_function)
-    if in_function or not parsed.spelling:
+    if in_function or not parsed.suffix:
         return parsed
     needs_its_zero = parsed.output_index == 0 and not is_plain(parsed.src)  # such as a node that is named "a:1"
     return parsed if needs_its_zero else Input(parsed.src, parsed.output_index)

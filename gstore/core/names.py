@@ -12,7 +12,7 @@ _END = "\0"  # which follows each name in the buffer, and which no name holds
 _SHARE_WORTH_LISTING = 0.2
 
 
-class Names:
+class NodeNames:
     """Either form is made from the other when it is first needed."""
 
     def __init__(self, listed: list[str] | None, spans: Spans | None) -> None:

@@ -9,9 +9,9 @@ import cramjam
 import numpy as np
 from numpy.typing import NDArray
 
-from gstore.core.arrays import Coded, Ints, ints
+from gstore.core.arrays import DictionaryColumn, Ints, ints
 from gstore.core.columns import Columns, Edges
-from gstore.core.names import Names
+from gstore.core.names import NodeNames
 
 Sections = dict[str, bytes]
 UNPACKING_ERRORS = (cramjam.DecompressionError, LookupError, TypeError, ValueError)
@@ -29,7 +29,7 @@ def plain_sections(columns: Columns) -> Iterator[tuple[str, bytes]]:
     """Before compression, and one at a time to need little memory. Columns of the same graph give the same sections."""
     edges = columns.edges
     yield from _name_sections(columns.name_column)
-    for name, column in (("ops", columns.ops), ("devices", columns.devices), ("spelling", edges.spelling)):
+    for name, column in (("ops", columns.ops), ("devices", columns.devices), ("spelling", edges.suffix)):
         texts = _by_value(column)
         yield name, _joined(texts.values)
         yield f"{name} codes", _as_steps(texts.codes)
@@ -42,7 +42,7 @@ def plain_sections(columns: Columns) -> Iterator[tuple[str, bytes]]:
     yield from ((name, _as_steps(array)) for name, array in numbers.items())
 
 
-def _name_sections(names: Names) -> Iterator[tuple[str, bytes]]:
+def _name_sections(names: NodeNames) -> Iterator[tuple[str, bytes]]:
     spans = names.spans()
     yield "names", bytes(spans.data)
     yield "names sizes", _as_steps(spans.sizes)
@@ -57,15 +57,17 @@ def unpack(sections: Mapping[str, bytes]) -> Columns:
     def texts(name: str) -> list[str]:
         return _split(_decompressed(sections[name]))
 
-    def coded(name: str) -> Coded[str]:
-        return Coded(texts(name), numbers(f"{name} codes"))
+    def coded(name: str) -> DictionaryColumn[str]:
+        return DictionaryColumn(texts(name), numbers(f"{name} codes"))
 
     joined_attrs = bytes(_decompressed(sections["attrs"]))
     bounds = np.concatenate(([0], numbers("attrs sizes").cumsum(dtype=np.int64)))
-    attrs = Coded([joined_attrs[start:stop] for start, stop in pairwise(bounds.tolist())], numbers("attrs codes"))
+    attrs = DictionaryColumn(
+        [joined_attrs[start:stop] for start, stop in pairwise(bounds.tolist())], numbers("attrs codes")
+    )
     edges = Edges(numbers("dst"), numbers("pos"), numbers("src"), numbers("output_index"), coded("spelling"))
     memo: dict[str, Any] = {key: numbers(key) for key in _MEMO_KEPT if key in sections}
-    names = Names.in_buffer(_decompressed(sections["names"]), numbers("names sizes"))
+    names = NodeNames.in_buffer(_decompressed(sections["names"]), numbers("names sizes"))
     columns = Columns(numbers("ids"), names, coded("ops"), coded("devices"), attrs, numbers("stand_ins"), edges, memo)
     _check_fit(columns)
     return columns
@@ -76,11 +78,11 @@ def _check_fit(columns: Columns) -> None:
     edges = columns.edges
     labels = (columns.ops, columns.devices, columns.attrs)
     of_nodes = [columns.ids, columns.name_column.spans().sizes, columns.stand_ins, *(each.codes for each in labels)]
-    of_edges = [edges.dst, edges.pos, edges.src, edges.output_index, edges.spelling.codes]
+    of_edges = [edges.dst, edges.pos, edges.src, edges.output_index, edges.suffix.codes]
     for arrays in (of_nodes, of_edges):
         if len(set(map(len, arrays))) > 1:
             raise ValueError("the columns differ in length")
-    for coded in (*labels, edges.spelling):
+    for coded in (*labels, edges.suffix):
         _check_positions(coded.codes, len(coded.values))
     _check_positions(edges.dst, len(columns))
     _check_positions(edges.src, len(columns))
@@ -112,11 +114,11 @@ def _checksum(data: bytes) -> bytes:
     return zlib.crc32(data).to_bytes(_NUMBER_BYTES, "little")
 
 
-def _by_value(column: Coded[Any]) -> Coded[Any]:
+def _by_value(column: DictionaryColumn[Any]) -> DictionaryColumn[Any]:
     """The same column, with the values that are in use listed once and in order."""
     column = column.compact()
     order = sorted(range(len(column.values)), key=column.values.__getitem__)
-    return Coded([column.values[at] for at in order], np.argsort(order).astype(np.int32)[column.codes])
+    return DictionaryColumn([column.values[at] for at in order], np.argsort(order).astype(np.int32)[column.codes])
 
 
 def _joined(texts: list[str]) -> bytes:

@@ -8,7 +8,7 @@ from gstore.core import attr_sets
 from gstore.core.arrays import ABSENT, Ints, Mask, ints, inverse, is_increasing
 from gstore.core.columns import Columns, Edges, arrangement, edge_keys
 from gstore.core.delta import BodyDelta
-from gstore.core.names import Names
+from gstore.core.names import NodeNames
 from gstore.core.rows import NodeRow
 
 
@@ -29,7 +29,7 @@ def patched(columns: Columns, delta: BodyDelta, order: Ints | None) -> Columns:
     by_id[ids[live]] = live
     appended = Columns(
         ids,
-        Names.of(columns.names + [row.name for row in opened]),
+        NodeNames.of(columns.names + [row.name for row in opened]),
         columns.ops.plus(row.op for row in opened),
         columns.devices.plus(row.device for row in opened),
         columns.attrs.plus(row.attrs for row in opened),
@@ -66,7 +66,7 @@ def _patched_edges(columns: Columns, delta: BodyDelta, by_id: Ints, is_replaced:
         np.concatenate((kept.pos, ints(edge.pos for edge in opened))),
         np.concatenate((heirs[kept.src], ints(by_name[edge.src] for edge in opened))),
         np.concatenate((kept.output_index, ints(edge.output_index for edge in opened))),
-        kept.spelling.plus(edge.spelling for edge in opened),
+        kept.suffix.plus(edge.suffix for edge in opened),
     )
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from gstore.core import parts
-from gstore.core.blobs import Piece
+from gstore.core.blobs import Segment
 from gstore.core.delta import PartWrites
 from gstore.core.errors import NotFoundError, not_found
 from gstore.core.renaming import Renaming
@@ -139,7 +139,7 @@ class GraphReader(ABC):
     def span(self, digest: str, start: int, stop: int) -> Iterator[bytes]:
         """The bytes of a blob between two offsets that lie within it, a chunk at a time."""
 
-    def pieces(self, digest: str) -> list[Piece]:
+    def segments(self, digest: str) -> list[Segment]:
         """The pieces that a blob is stored as, in order. Most blobs have none."""
         return []
 
@@ -175,7 +175,7 @@ class GraphReader(ABC):
     def functions(self) -> list[str]:
         return self.keys_under(parts.FUNCTION)
 
-    def homes(self) -> Renaming:
+    def storage_names(self) -> Renaming:
         """From the name that a function's rows are stored under, which never changes, to the name that it has."""
         return self.decoded(parts.HOMES, Renaming.decode)
 
@@ -187,13 +187,13 @@ class GraphReader(ABC):
         return self.digest(parts.ORDER + body)
 
 
-def with_homes(homes: Renaming) -> PartWrites:
-    return {parts.HOMES: homes.encode() if homes else None}
+def with_storage_names(storage_names: Renaming) -> PartWrites:
+    return {parts.HOMES: storage_names.encode() if storage_names else None}
 
 
 def renaming_between(start: GraphReader, end: GraphReader) -> Renaming:
     """How the functions' names differ between two states of one graph."""
-    return start.homes().inverted().then(end.homes())
+    return start.storage_names().inverted().then(end.storage_names())
 
 
 def with_order(body: str, ids: Ints) -> PartWrites:

@@ -44,7 +44,7 @@ class Edge(NamedTuple):
     pos: int
     src: str
     output_index: int
-    spelling: str = ""
+    suffix: str = ""
 
     @property
     def is_control(self) -> bool:
@@ -57,7 +57,7 @@ class Edge(NamedTuple):
 
     @property
     def input(self) -> Input:
-        return Input(self.src, self.output_index, self.spelling)
+        return Input(self.src, self.output_index, self.suffix)
 
     def reading(self, read: Input) -> Edge:
         """The same slot, with another input."""
@@ -75,5 +75,5 @@ class Reference(NamedTuple):
     """A name held outside any input: by the colocation of node `holder`, or else by a part."""
 
     name: str
-    holder: int = NO_NODE
+    referrer: int = NO_NODE
     part: str = ""

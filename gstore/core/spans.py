@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gstore.core.arrays import Coded, Ints, Mask, ints
+from gstore.core.arrays import DictionaryColumn, Ints, Mask, ints
 
 _WORD = 8  # bytes
 _BYTES_PER_SEARCH = 2**20
@@ -84,12 +84,12 @@ class Spans(NamedTuple):
             stops[some] = np.minimum(places[places.searchsorted(starts[some])] + 1, stops[some])
         return Spans(self.data, starts, stops - starts)
 
-    def coded(self) -> Coded[bytes]:
+    def coded(self) -> DictionaryColumn[bytes]:
         """With the distinct pieces in the order in which they first come."""
         firsts = self.first_equals()
         is_first = firsts == np.arange(len(firsts))
         codes = is_first.cumsum(dtype=np.int32) - 1
-        return Coded(self.take(is_first).pieces(), codes[firsts])
+        return DictionaryColumn(self.take(is_first).pieces(), codes[firsts])
 
     def first_equals(self) -> Ints:
         """For each span, the position of the first one that has the same bytes.

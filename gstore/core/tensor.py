@@ -147,13 +147,13 @@ def _written_count(tensor: proto.TensorProto) -> int:
     return len(getattr(tensor, layout.field))
 
 
-def _packed_values(tensor: proto.TensorProto, layout: elements.Layout, count: int) -> NDArray[Any]:
+def _packed_values(tensor: proto.TensorProto, layout: elements.ElementLayout, count: int) -> NDArray[Any]:
     if layout.kind == "string":
         return _unpack_strings(tensor.tensor_content, count)
     return np.frombuffer(tensor.tensor_content, layout.stored).copy()
 
 
-def _listed_values(tensor: proto.TensorProto, layout: elements.Layout) -> NDArray[Any]:
+def _listed_values(tensor: proto.TensorProto, layout: elements.ElementLayout) -> NDArray[Any]:
     listed = getattr(tensor, layout.field)[:]  # NumPy reads a list faster than protobuf's container
     stored = np.dtype(layout.stored)
     if layout.field == "float8_val":

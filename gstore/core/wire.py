@@ -29,13 +29,13 @@ LONGEST_HEADER = 2 * _LONGEST_VARINT
 PARSE_ERRORS = (DecodeError, UnicodeDecodeError, RecursionError)
 
 
-class Field(NamedTuple):
+class WireField(NamedTuple):
     number: int
     payload: memoryview | None  # None unless the field is length-delimited
     whole: memoryview
 
 
-class Extent(NamedTuple):
+class WireExtent(NamedTuple):
     """Where a field's payload starts and ends. Only a length-delimited field has one."""
 
     number: int
@@ -49,7 +49,7 @@ class Varint(NamedTuple):
     end: int  # the offset after its last byte
 
 
-class Taken(NamedTuple):
+class TakenFields(NamedTuple):
     payloads: list[memoryview]
     rest: bytes
 
@@ -97,7 +97,7 @@ def delimited(number: int, payload: Buffer) -> bytes:
     return header(number, len(payload)) + payload
 
 
-def extent(data: Buffer, start: int = 0) -> Extent:
+def extent(data: Buffer, start: int = 0) -> WireExtent:
     """Of the field at an offset. Only its first LONGEST_HEADER bytes are needed."""
     tag, at = read_varint(data, start)
     number = tag >> _TYPE_BITS
@@ -106,17 +106,17 @@ def extent(data: Buffer, start: int = 0) -> Extent:
         raise DecodeError("there is no field 0")
     if wire_type == _DELIMITED:
         size, at = read_varint(data, at)
-        return Extent(number, at, at + size, is_delimited=True)
+        return WireExtent(number, at, at + size, is_delimited=True)
     if wire_type == _VARINT:
         end = read_varint(data, at).end
     elif wire_type in _FIXED_SIZES:
         end = at + _FIXED_SIZES[wire_type]
     else:
         raise DecodeError(f"there is no wire type {wire_type}")
-    return Extent(number, end, end, is_delimited=False)
+    return WireExtent(number, end, end, is_delimited=False)
 
 
-def fields(message: Buffer, *, cut_off_ok: bool = False) -> Iterator[Field]:
+def fields(message: Buffer, *, cut_off_ok: bool = False) -> Iterator[WireField]:
     """The top-level fields of a message, without copying them."""
     data = memoryview(message)
     start = 0
@@ -124,11 +124,11 @@ def fields(message: Buffer, *, cut_off_ok: bool = False) -> Iterator[Field]:
         number, payload, end, is_delimited = extent(data, start)
         if end > len(data) and not cut_off_ok:
             raise DecodeError("the data ends inside a field")
-        yield Field(number, data[payload:end] if is_delimited else None, data[start:end])
+        yield WireField(number, data[payload:end] if is_delimited else None, data[start:end])
         start = end
 
 
-def take(message: Buffer, number: int) -> Taken:
+def take(message: Buffer, number: int) -> TakenFields:
     """Split a message into the payloads of one field and everything else."""
     payloads = []
     rest = []
@@ -137,7 +137,7 @@ def take(message: Buffer, number: int) -> Taken:
             payloads.append(field.payload)
         else:
             rest.append(field.whole)
-    return Taken(payloads, b"".join(rest))
+    return TakenFields(payloads, b"".join(rest))
 
 
 def canonical(message: Message) -> bytes:

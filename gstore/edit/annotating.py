@@ -15,13 +15,13 @@ from gstore.analysis.shapes.inference import Inference
 from gstore.analysis.shapes.kinds import Facts, Kind
 from gstore.analysis.shapes.lookup import shapes_of
 from gstore.analysis.shapes.passes import Pass
-from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, Fact
+from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, ShapeInfo
 from gstore.core import inputs
 from gstore.core.arrays import ints
 from gstore.core.rows import MAIN
 from gstore.core.tensor import shape_to_proto
 from gstore.core.values import DType, Shape
-from gstore.edit.delta_builder import Step
+from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.retyping import cast_retyped_inputs
 from gstore.edit.shape_edits import added_misfits, added_or_altered, may_change_shapes
 from gstore.edit.workspace import Workspace
@@ -38,7 +38,7 @@ def annotate(workspace: Workspace) -> None:
         return
     keep_types_true(workspace)
     misfits = keep_annotations_true(workspace)
-    misfits += added_misfits(workspace.state, workspace.overlay.delta, workspace.doubts.vouched)
+    misfits += added_misfits(workspace.state, workspace.overlay.delta, workspace.dirty_nodes.trusted)
     faults = map(misfit_fault, one_for_each_node(misfits))
     workspace.warnings += [replace(fault, severity="warning") for fault in faults]
 
@@ -49,27 +49,27 @@ def keep_annotations_true(workspace: Workspace) -> list[Misfit]:
     edited = state.shape_edits()
     if not edited:
         return []
-    workspace.doubts.keep(edited)
+    workspace.dirty_nodes.keep(edited)
     inference = Inference(state, edited)
     main = inference.of_columns(MAIN, state.body(MAIN).columns())
     served = _called_wrappers(state) | _infer_inlined_wrappers(inference, main)
     _add_other_callers(inference, served)
 
-    step = Step(workspace, MAIN)
+    builder = DeltaBuilder(workspace, MAIN)
     objects = proto.SavedObjectGraph()
     objects.CopyFrom(state.meta_graph.object_graph)
-    _annotate_nodes(step, [main])
-    _annotate_signatures(step, state, main)
+    _annotate_nodes(builder, [main])
+    _annotate_signatures(builder, state, main)
     for function, passes in inference.passes.items():
         if any(each.doubted for each in passes):
-            _annotate_nodes(step.within(function), passes)
-            _annotate_header(step, state, function, passes)
+            _annotate_nodes(builder.within(function), passes)
+            _annotate_header(builder, state, function, passes)
             if function in objects.concrete_functions:
                 _annotate_specs(objects.concrete_functions[function], passes, function in served)
     if objects != state.meta_graph.object_graph:
-        step.write(state.meta_graph.with_object_graph(objects))
-    with workspace.doubts.vouching():
-        step.apply()
+        builder.write(state.meta_graph.with_object_graph(objects))
+    with workspace.dirty_nodes.trusted_edit():
+        builder.apply()
     return _new_misfits(misfits_of(main), workspace.head_state)
 
 
@@ -92,7 +92,7 @@ def _infer_inlined_wrappers(inference: Inference, main: Pass) -> set[str]:
             continue
         given = [node for node in nodes if node is not None]
         bound = len(inference.declared(function)) - len(given)
-        arguments = [Fact((main.facts[node] or (UNKNOWN,))[0].dims) for node in given] + [UNKNOWN] * bound
+        arguments = [ShapeInfo((main.facts[node] or (UNKNOWN,))[0].dims) for node in given] + [UNKNOWN] * bound
         changed = [node in main.changed for node in given] + [False] * bound
         inference.of_function(Callee(function, {}), tuple(arguments), tuple(changed))
         found.add(function)
@@ -120,7 +120,7 @@ def _doubted(passes: Sequence[Pass]) -> set[int]:
     return set().union(*(each.doubted for each in passes))
 
 
-def _annotate_nodes(step: Step, passes: Sequence[Pass]) -> None:
+def _annotate_nodes(builder: DeltaBuilder, passes: Sequence[Pass]) -> None:
     plan = passes[0].plan
     alike: dict[tuple[Kind, tuple[Dims, ...]], list[int]] = defaultdict(list)
     for node in sorted(_doubted(passes)):
@@ -131,7 +131,7 @@ def _annotate_nodes(step: Step, passes: Sequence[Pass]) -> None:
         value = proto.AttrValue(list={"shape": map(_to_proto, shapes)})
         keys = [OUTPUT_SHAPES, BRANCH_SHAPES] if kind.op in families.FUNCTIONAL else [OUTPUT_SHAPES]
         noted = {key: value for key in keys if key in kind.attrs and kind.attrs[key].list.shape}
-        step.set_attrs(plan.columns.rows(ints(nodes)), noted)
+        builder.set_attrs(plan.columns.rows(ints(nodes)), noted)
 
 
 def _to_proto(dims: Dims) -> proto.TensorShapeProto:
@@ -145,13 +145,13 @@ def _note_shape(places: Sequence[proto.TensorShapeProto], dims: Dims) -> None:
             place.CopyFrom(_to_proto(dims))
 
 
-def _doubted_arguments(passes: Sequence[Pass]) -> dict[int, Fact]:
+def _doubted_arguments(passes: Sequence[Pass]) -> dict[int, ShapeInfo]:
     """By index."""
     doubted = _doubted(passes)
     return {index: _in_all(passes, node)[0] for index, node in enumerate(passes[0].plan.arguments) if node in doubted}
 
 
-def _doubted_results(passes: Sequence[Pass]) -> dict[int, Fact]:
+def _doubted_results(passes: Sequence[Pass]) -> dict[int, ShapeInfo]:
     doubted = _doubted(passes)
     results = [each.answer().results or () for each in passes]
     return {
@@ -161,7 +161,7 @@ def _doubted_results(passes: Sequence[Pass]) -> dict[int, Fact]:
     }
 
 
-def _annotate_header(step: Step, state: State, function: str, passes: Sequence[Pass]) -> None:
+def _annotate_header(builder: DeltaBuilder, state: State, function: str, passes: Sequence[Pass]) -> None:
     header = state.library.header(function)
     for index, fact in _doubted_arguments(passes).items():
         argument = header.signature.input_arg[index]
@@ -171,7 +171,7 @@ def _annotate_header(step: Step, state: State, function: str, passes: Sequence[P
     for index, fact in _doubted_results(passes).items():
         _note_shape(annotations.element_shapes(header.signature.output_arg[index]), fact.element)
     if header != state.library.header(function):
-        step.write(state.library.with_header(header))
+        builder.write(state.library.with_header(header))
 
 
 def _annotate_specs(saved: proto.SavedConcreteFunction, passes: Sequence[Pass], is_wrapper: bool) -> None:
@@ -184,7 +184,7 @@ def _annotate_specs(saved: proto.SavedConcreteFunction, passes: Sequence[Pass], 
                 _note_shape([spec.shape], doubted[index].dims)
 
 
-def _annotate_signatures(step: Step, state: State, main: Pass) -> None:
+def _annotate_signatures(builder: DeltaBuilder, state: State, main: Pass) -> None:
     columns = main.plan.columns
     doubted = np.fromiter(main.doubted, np.int64)
     positions = {row.name: node for row, node in zip(columns.rows(doubted), doubted.tolist(), strict=True)}
@@ -196,7 +196,7 @@ def _annotate_signatures(step: Step, state: State, main: Pass) -> None:
                 outputs = dict(enumerate(main.facts[positions[read.src]] or ()))
                 _note_shape([info.tensor_shape], outputs.get(read.output_index, UNKNOWN).dims)
         if signature != state.signatures[key]:
-            step.write(state.signatures.with_signature(key, signature))
+            builder.write(state.signatures.with_signature(key, signature))
 
 
 def _new_misfits(misfits: list[Misfit], head: State) -> list[Misfit]:
@@ -212,7 +212,7 @@ def keep_types_true(workspace: Workspace) -> None:
     reworked = {row.name: row for row in added_or_altered(changes)}
     if not reworked:
         return
-    step = Step(workspace, MAIN)
+    builder = DeltaBuilder(workspace, MAIN)
     for key in state.signatures.served:
         signature = state.signatures[key]
         for info in signatures.named_infos(signature):
@@ -221,6 +221,6 @@ def keep_types_true(workspace: Workspace) -> None:
             if dtype is not None and info.dtype and dtype.base != DType(info.dtype).base:
                 info.dtype = dtype.base
         if signature != state.signatures[key]:
-            step.write(state.signatures.with_signature(key, signature))
-    if step:
-        step.apply()
+            builder.write(state.signatures.with_signature(key, signature))
+    if builder:
+        builder.apply()

@@ -10,7 +10,7 @@ from gstore.core.errors import MutationError
 from gstore.core.rows import NodeRow
 from gstore.core.values import DType
 from gstore.edit.constants import constant, is_constant_value
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.edit_log import EditLog
 from gstore.edit.workspace import Workspace
 
@@ -32,28 +32,28 @@ class Attributes:
         self._log = log
         self._narrowed: dict[tuple[str, int], _Narrowed] = {}  # by body and id
 
-    def stored(self, site: Site, row: NodeRow, key: str, value: Any) -> Stored:
+    def stored(self, context: EditContext, row: NodeRow, key: str, value: Any) -> Stored:
         """The stored form of a value. If the node holds that value already, it keeps the form that it has."""
         limits.checked_text(key, "attribute key", most=None)
         current = attr_sets.values_of(row.attrs).get(key)
         if is_constant_value(row.op, key, value) and not _is_held_as_other_kind(current, value):
             try:
-                value = self._constant(site, row, value)
+                value = self._constant(context, row, value)
             except (ValueError, TypeError) as error:
-                raise cannot_set(site, row.name, key, error) from None
+                raise cannot_set(context, row.name, key, error) from None
 
-        readings, problems = self._readings(site, row.op, key, value)
+        readings, problems = self._readings(context, row.op, key, value)
         if current is not None and current in readings:
-            self._note_stored_blob(site, row, key, current)
+            self._note_stored_blob(context, row, key, current)
             return current
         is_typo = problems and isinstance(value, str)  # text that is not the type or shape that it should name
         if is_typo or not readings:
-            raise cannot_set(site, row.name, key, problems[0])
+            raise cannot_set(context, row.name, key, problems[0])
         return readings[0]
 
-    def _readings(self, site: Site, op: str, key: str, value: Any) -> tuple[list[Stored], list[Exception]]:
+    def _readings(self, context: EditContext, op: str, key: str, value: Any) -> tuple[list[Stored], list[Exception]]:
         """Read a value as the kind that the op declares, and then as its own. Gives what fitted, and what did not."""
-        declared_kind = None if wire.is_message(value, "AttrValue") else site.state.ops.declared_kind(op, key)
+        declared_kind = None if wire.is_message(value, "AttrValue") else context.state.ops.declared_kind(op, key)
         kinds = [None] if declared_kind is None else [declared_kind, None]
         readings = []
         problems: list[Exception] = []
@@ -64,14 +64,14 @@ class Attributes:
                 problems.append(error)
         return readings, problems
 
-    def value_for_new_type(self, site: Site, row: NodeRow) -> proto.AttrValue | None:
+    def value_for_new_type(self, context: EditContext, row: NodeRow) -> proto.AttrValue | None:
         """The array that a Const was given in this mutation, if it was narrowed and the Const now has its type."""
-        narrowed = self._narrowed.get((site.name, row.id))
+        narrowed = self._narrowed.get((context.name, row.id))
         if narrowed is None or narrowed.stored != attr_sets.values_of(row.attrs).get("value"):
             return None
         return narrowed.given if narrowed.given.tensor.dtype == _constant_type(row) else None
 
-    def _constant(self, site: Site, row: NodeRow, value: Any) -> proto.AttrValue:
+    def _constant(self, context: EditContext, row: NodeRow, value: Any) -> proto.AttrValue:
         """A value as a tensor of the Const's type. An array that this narrows is noted for `value_for_new_type`."""
         declared = _constant_type(row)
         try:
@@ -80,20 +80,20 @@ class Attributes:
             return constant(value, None)  # its dtype may be set next, and the commit warns if it is not
         if declared in elements.READ_AS and typed.tensor.dtype == declared and tensor_values.is_tensor(value):
             stored = attr_sets.store("value", typed, Blobs())
-            self._narrowed[site.name, row.id] = _Narrowed(constant(value, None), stored)
+            self._narrowed[context.name, row.id] = _Narrowed(constant(value, None), stored)
         return typed
 
-    def _note_stored_blob(self, site: Site, row: NodeRow, key: str, value: Stored) -> None:
+    def _note_stored_blob(self, context: EditContext, row: NodeRow, key: str, value: Stored) -> None:
         """The log can name a large value by its digest if the head has it."""
         if not isinstance(value, Large):
             return
-        for committed in self._overlay.head.body(site.name).numbered([row.id]):
+        for committed in self._overlay.head.body(context.name).numbered([row.id]):
             if attr_sets.values_of(committed.attrs).get(key) == value:
                 self._log.stored_blobs.add(value.digest)
 
 
-def cannot_set(site: Site, node: str, key: str, cause: Exception) -> MutationError:
-    return site.refusal(f"attribute {key!r} of {node!r} cannot be set: {cause}", node)
+def cannot_set(context: EditContext, node: str, key: str, cause: Exception) -> MutationError:
+    return context.refusal(f"attribute {key!r} of {node!r} cannot be set: {cause}", node)
 
 
 def _constant_type(row: NodeRow) -> DType:

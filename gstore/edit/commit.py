@@ -7,33 +7,33 @@ from typing import NamedTuple
 from gstore.core.reporting import warn
 from gstore.core.system.collector import collector_paused
 from gstore.edit.conflicts import Base
-from gstore.edit.editor import Editor, Outcome
+from gstore.edit.editor import CommitResult, Editor
 from gstore.edit.review.before_commit import ReviewOptions, review
 from gstore.edit.workspace import Workspace
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
-from gstore.sql.identity_check import Anchor
+from gstore.sql.identity_check import RevisionRef
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.write.commit import PendingChange, commit, locking
 from gstore.tf.ops.registry import CustomOps
 
 
-class Options(NamedTuple):
+class CommitOptions(NamedTuple):
     """How to commit a mutation. `Graph.mutate` explains `base`, `overwrite` and `dry_run`."""
 
-    base: Anchor | None = None
+    base: RevisionRef | None = None
     overwrite: bool = False
     dry_run: bool = False
     review: ReviewOptions = ReviewOptions()
-    relies_on: Anchor | None = None  # a revision that must still be in the history once the lock is held
+    relies_on: RevisionRef | None = None  # a revision that must still be in the history once the lock is held
 
 
 @contextmanager
 def editing(
-    database: Database, graph: GraphRecord, ops: CustomOps, entry: LogEntry, options: Options
+    database: Database, graph: GraphRecord, ops: CustomOps, entry: LogEntry, options: CommitOptions
 ) -> Iterator[Editor]:
     """Hold the graph's write lock. If the block ends well, apply what is staged and commit what changed."""
-    outcome = Outcome()
+    outcome = CommitResult()
     revision = None
     must_exist = options.base or options.relies_on or graph.first
     with locking(database, graph, must_exist) as parent:
@@ -57,7 +57,7 @@ def editing(
         warn(fault)
 
 
-def _outdated_base(head: RevisionReader, base: Anchor | None) -> Base | None:
+def _outdated_base(head: RevisionReader, base: RevisionRef | None) -> Base | None:
     """None if nothing was committed after the base, since then nothing can conflict."""
     if base is None or base.revision == head.revision:
         return None

@@ -11,14 +11,14 @@ from gstore.core.reporting import warning
 from gstore.core.rows import MAIN, NodeRow
 from gstore.core.values import DType
 from gstore.edit.annotating import keep_annotations_true, keep_types_true
-from gstore.edit.delta_builder import Step
+from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.workspace import Workspace
 from gstore.tf import function_names
 from gstore.tf.parts import PartKind
-from gstore.tf.references import Mention
+from gstore.tf.references import NameOccurrence
 
 
-class Output(NamedTuple):
+class BodyOutput(NamedTuple):
     """One tensor that a node gives. Where its op is unknown the type is None, and in a function so is the port."""
 
     row: NodeRow
@@ -27,7 +27,7 @@ class Output(NamedTuple):
     dtype: DType | None
 
 
-class Site:
+class EditContext:
     """One body of an open mutation. `state`, `body` and `ports` read it as of the last step that was applied."""
 
     def __init__(self, workspace: Workspace, name: str) -> None:
@@ -38,30 +38,30 @@ class Site:
         self.body = workspace.state.body(name)
         self.ports = workspace.state.ports(name)
 
-    def within(self, body: str) -> "Site":
+    def within(self, body: str) -> "EditContext":
         """Another body of the same mutation."""
-        return Site(self._workspace, body)
+        return EditContext(self._workspace, body)
 
-    def function(self, name: str) -> "Site":
+    def function(self, name: str) -> "EditContext":
         """As `within`, for a name that a user gave."""
         return self.within(function_names.resolve_body(self.state, name))
 
-    def step(self) -> Step:
+    def new_delta(self) -> DeltaBuilder:
         """Begin a change to this body."""
-        return Step(self._workspace, self.name)
+        return DeltaBuilder(self._workspace, self.name)
 
-    def vouching(self) -> AbstractContextManager[None]:
+    def trusted_edit(self) -> AbstractContextManager[None]:
         """Steps applied inside are known to reach both loaders and to leave annotations true, so the commit does not
         look into them. What the mutation did before is settled first.
         """
-        self.settle()
-        return self._workspace.doubts.vouching()
+        self.refresh_types_and_annotations()
+        return self._workspace.dirty_nodes.trusted_edit()
 
     def note_imported(self, names: Iterable[str]) -> None:
-        """Have the rules take these nodes for new ones, although they were added inside `vouching`."""
-        self._workspace.doubts.imported[self.name].update(row.id for row in self.require(names))
+        """Have the rules take these nodes for new ones, although they were added inside `trusted_edit`."""
+        self._workspace.dirty_nodes.imported[self.name].update(row.id for row in self.require(names))
 
-    def settle(self) -> None:
+    def refresh_types_and_annotations(self) -> None:
         """As `keep_annotations_true`, and signatures follow the types of their tensors too."""
         keep_types_true(self._workspace)
         self.keep_annotations_true()
@@ -78,7 +78,7 @@ class Site:
         """Raise ConflictError if one of a variable's tensors changed after the view that the edit is based on."""
         self._workspace.check_base_values(variable, keys)
 
-    def output(self, tensor: str) -> Output:
+    def output(self, tensor: str) -> BodyOutput:
         """Look up a tensor by a name such as `x` or `x:1`."""
         read = inputs.normalised(tensor, self.is_function)
         [row] = self.require([read.src])
@@ -87,12 +87,12 @@ class Site:
         port = self.ports.port(row, read)
         if self.is_function and port is not None:
             read = self.ports.reading(row, port)
-        return Output(row, read, port, self.ports.dtype(row, read))
+        return BodyOutput(row, read, port, self.ports.dtype(row, read))
 
-    def mentioned_port(self, mention: Mention) -> int | None:
+    def port_named_by(self, occurrence: NameOccurrence) -> int | None:
         """A signature for clients may write port 0 as a bare name. Elsewhere that means the node, and gives None."""
-        is_served = mention.part.kind is PartKind.SIGNATURE and mention.part.name in self.state.signatures.served
-        return 0 if is_served and mention.port is None else mention.port
+        is_served = occurrence.part.kind is PartKind.SIGNATURE and occurrence.part.name in self.state.signatures.served
+        return 0 if is_served and occurrence.port is None else occurrence.port
 
     def refusal(self, problem: str, *nodes: str, advice: Advice | None = None) -> MutationError:
         """The error to raise for an edit that cannot be made."""

@@ -52,7 +52,7 @@ def references(body: BodyReader, changes: BodyDelta, lost_names: set[str], sourc
     holders = _holder_names(body, found)
     excused = _dangling_in(source.body(body.name), {each.name for each in found}) if source else set()
     for reference in sorted(found):
-        holder = holders.get(reference.holder)
+        holder = holders.get(reference.referrer)
         if _NamedReference(reference.name, holder, reference.part) in excused:
             continue
         if holder is None:
@@ -76,13 +76,13 @@ def _to_absent_nodes(body: BodyReader, candidates: Collection[Reference]) -> set
 
 
 def _holder_names(body: BodyReader, held: Collection[Reference]) -> dict[int, str]:
-    return {row.id: row.name for row in body.numbered({each.holder for each in held} - {NO_NODE})}
+    return {row.id: row.name for row in body.numbered({each.referrer for each in held} - {NO_NODE})}
 
 
 def _dangling_in(body: BodyReader, names: Collection[str]) -> set[_NamedReference]:
     found = _to_absent_nodes(body, body.references(names))
     holders = _holder_names(body, found)
-    return {_NamedReference(each.name, holders.get(each.holder), each.part) for each in found}
+    return {_NamedReference(each.name, holders.get(each.referrer), each.part) for each in found}
 
 
 def ports(state: State, body: BodyReader, changes: BodyDelta, source: State) -> Iterator[Fault]:

@@ -22,7 +22,7 @@ from gstore.core.rows import NO_NODE, Edge, NodeRow, StandIn
 from gstore.edit.replacing import is_in_order, replace_nodes
 from gstore.edit.workspace import Workspace
 from gstore.tf.parts import PartKind
-from gstore.tf.references import Mention, Role, Visit
+from gstore.tf.references import NameOccurrence, Role, Visit
 
 T = TypeVar("T")
 AttrChanges = Mapping[str, proto.AttrValue | None]  # None removes an attribute
@@ -40,7 +40,7 @@ class NewNode(NamedTuple):
     in_place_of: NodeRow | None = None
 
 
-class Step:
+class DeltaBuilder:
     """Changes to one body, which are validated together. Take a new step after `apply`.
 
     The rows and edges that it is given, and all that it looks up, are as the graph has them before the step. Changes to
@@ -57,9 +57,9 @@ class Step:
         """Whether it changes anything."""
         return bool(self._delta)
 
-    def within(self, body: str) -> "Step":
+    def within(self, body: str) -> "DeltaBuilder":
         """The same step, for changes to another body."""
-        return Step(self._workspace, body, self._delta)
+        return DeltaBuilder(self._workspace, body, self._delta)
 
     def apply(self) -> None:
         """Validate the step and show it, or raise MutationError."""
@@ -112,8 +112,8 @@ class Step:
         """Make the body's nodes, edges and order these, where a name keeps its id. The step can do no more to it."""
         name = self._body.name
         old = self._body.columns()
-        partners = namesakes(old.names, columns.names)
-        placed = replace_nodes(self._changes, old, columns, partners, partial(self._workspace.new_id, name))
+        counterparts = namesakes(old.names, columns.names)
+        placed = replace_nodes(self._changes, old, columns, counterparts, partial(self._workspace.new_id, name))
         is_emptied = len(placed) == 0  # then the empty order removes the stored one
         if is_emptied or not is_in_order(placed, self._workspace.overlay.order(name)):
             self.set_order(placed.ids)
@@ -133,11 +133,11 @@ class Step:
         for edge, _ in self._body.consumers(new_names):
             self._changes.edges.put(edge.key, edge, edge._replace(src=new_names[edge.src]))
 
-        def renamed(mention: Mention) -> str:
-            return new_names.get(mention.name, mention.name) + mention.suffix
+        def renamed(occurrence: NameOccurrence) -> str:
+            return new_names.get(occurrence.name, occurrence.name) + occurrence.suffix
 
         self.rewrite_colocations(new_names)
-        self.rewrite_mentions(new_names, renamed)
+        self.rewrite_occurrences(new_names, renamed)
 
     def set_device(self, rows: Iterable[NodeRow], device: str) -> None:
         self._update(dict.fromkeys(rows, device), lambda row, device: row._replace(device=device))
@@ -179,14 +179,14 @@ class Step:
             digest = None if data is None else overlay.blobs.add(data)
             self._delta.parts.put(key, overlay.digest(key), digest)
 
-    def rewrite_mentions(self, names: Collection[str], visit: Visit) -> None:
+    def rewrite_occurrences(self, names: Collection[str], visit: Visit) -> None:
         """Show `visit` the mentions of these nodes, and keep what it gives. It must leave any other name as it is."""
         holders = self._body.references(names)
         self.write(self._workspace.state.references.rewritten(self._body.name, holders, visit, set(names)))
 
     def rewrite_colocations(self, names: Mapping[str, str | None]) -> None:
         """Point colocations at new names, or drop those whose new name is None."""
-        holders = {reference.holder for reference in self._body.references(names)} - {NO_NODE}
+        holders = {reference.referrer for reference in self._body.references(names)} - {NO_NODE}
         for row in self._body.numbered(holders):
             current = self._changes.nodes.after(row.id, row)
             if current:
@@ -199,14 +199,14 @@ class Step:
         """
         gone = dict.fromkeys(names)
 
-        def dropped(mention: Mention) -> str | None:
-            is_listed = and_lists and mention.part.kind is PartKind.COLLECTION
-            can_go = mention.role is Role.NOTED or is_listed
-            return None if can_go and mention.name in gone else mention.text
+        def dropped(occurrence: NameOccurrence) -> str | None:
+            is_listed = and_lists and occurrence.part.kind is PartKind.COLLECTION
+            can_go = occurrence.role is Role.NOTED or is_listed
+            return None if can_go and occurrence.name in gone else occurrence.text
 
         if and_lists:
             self.rewrite_colocations(gone)
-        self.rewrite_mentions(gone, dropped)
+        self.rewrite_occurrences(gone, dropped)
 
     def _update(self, values: Mapping[NodeRow, T], change: Callable[[NodeRow, T], NodeRow]) -> None:
         """Change rows on top of what the step has done to them already."""

@@ -14,45 +14,45 @@ from gstore.tf.annotations import adds_annotations
 from gstore.tf.state import State
 
 
-class Doubts:
-    """`vouched` has, by body, the ids of the nodes that were changed only inside `vouching` blocks."""
+class DirtyNodes:
+    """`trusted` has, by body, the ids of the nodes that were changed only inside `trusted_edit` blocks."""
 
     def __init__(self, overlay: Overlay, head: State, state: State) -> None:
         self._overlay = overlay
         self._head = head
         self._state = state
-        self.vouched: dict[str, set[int]] = defaultdict(set)
+        self.trusted: dict[str, set[int]] = defaultdict(set)
         self.imported: dict[str, set[int]] = defaultdict(set)  # by body, the ids of nodes from another graph
-        self._is_vouching = False
+        self._is_trusted = False
         self._lasting: dict[str, set[int]] = defaultdict(set)  # in doubt even if they are as the head has them
         self._has_annotated_additions = False
 
     @contextmanager
-    def vouching(self) -> Iterator[None]:
+    def trusted_edit(self) -> Iterator[None]:
         """For changes that are known to reach both loaders, and to leave annotations true."""
-        was_vouching = self._is_vouching
-        self._is_vouching = True
+        was_trusted = self._is_trusted
+        self._is_trusted = True
         try:
             yield
         finally:
-            self._is_vouching = was_vouching
+            self._is_trusted = was_trusted
 
     def copies(self) -> dict[str, set[int]]:
         """By body, the ids of the nodes that only do what the graph did before."""
-        return {body: ids - self.imported[body] for body, ids in self.vouched.items()}
+        return {body: ids - self.imported[body] for body, ids in self.trusted.items()}
 
-    def before_laying(self, delta: Delta) -> None:
+    def before_applying(self, delta: Delta) -> None:
         """A node stays vouched for only while all its changes are."""
         for body, changes in delta.bodies.items():
-            if self._is_vouching:
-                self.vouched[body] |= changes.node_ids() - self._overlay.delta.bodies[body].node_ids()
-            elif self.vouched.get(body):
-                self.vouched[body] -= changes.node_ids()
+            if self._is_trusted:
+                self.trusted[body] |= changes.node_ids() - self._overlay.delta.bodies[body].node_ids()
+            elif self.trusted.get(body):
+                self.trusted[body] -= changes.node_ids()
 
-    def after_laying(self, delta: Delta) -> None:
+    def after_applying(self, delta: Delta) -> None:
         """A node that the mutation has added, and now changes, has no state in the head to be compared with."""
         self._has_annotated_additions |= any(map(adds_annotations, delta.bodies.values()))
-        if self._is_vouching or not self._has_annotated_additions:
+        if self._is_trusted or not self._has_annotated_additions:
             return
         for body, changes in delta.bodies.items():
             so_far = self._overlay.delta.bodies[body].nodes
@@ -73,7 +73,7 @@ class Doubts:
         found = {body: set(ids) for body, ids in self._lasting.items()}
         delta = self._overlay.delta
         if may_change_shapes(delta) and self._notes_shapes():
-            for body, ids in shape_edits(self._head, self._state, delta, self.vouched).items():
+            for body, ids in shape_edits(self._head, self._state, delta, self.trusted).items():
                 found.setdefault(body, set()).update(ids)
         return found
 

@@ -26,7 +26,7 @@ class Promise(NamedTuple):
 
 
 @dataclass
-class Outcome:
+class CommitResult:
     """Filled in when the mutation has ended."""
 
     revision: int | None = None
@@ -36,7 +36,7 @@ class Outcome:
 class Editor:
     """Holds the staged edits, which `apply` moves into the workspace and the log together."""
 
-    def __init__(self, workspace: Workspace, overwrite: bool, outcome: Outcome) -> None:
+    def __init__(self, workspace: Workspace, overwrite: bool, outcome: CommitResult) -> None:
         self.workspace = workspace
         self.outcome = outcome
         self.staging = Staging(workspace, overwrite)

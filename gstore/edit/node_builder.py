@@ -11,7 +11,7 @@ from gstore.core.rows import MAIN, NodeRow
 from gstore.core.summaries import summarise
 from gstore.core.values import DType, Forward
 from gstore.edit.constants import with_constant_type
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.tf.ops import rules
 from gstore.tf.ops.arguments import is_list
 from gstore.tf.state import State
@@ -38,9 +38,9 @@ def operands(argument: Argument) -> list[Operand]:
 class Builder:
     """Collects every problem of one node. `holder` finds the node that an input's name will mean."""
 
-    def __init__(self, site: Site, name: str, op: str, holder: Callable[[str], NodeRow | None]) -> None:
-        self._site = site
-        self._ops = site.state.ops
+    def __init__(self, context: EditContext, name: str, op: str, holder: Callable[[str], NodeRow | None]) -> None:
+        self._context = context
+        self._ops = context.state.ops
         self._name = name
         self._op = op
         self._holder = holder
@@ -57,7 +57,7 @@ class Builder:
         else:
             self._take_arguments(definition, arguments)
             self._take_attrs(definition, attrs)
-            for withdrawn in rules.deprecation_problems(definition, self._site.state.meta_graph.producer):
+            for withdrawn in rules.deprecation_problems(definition, self._context.state.meta_graph.producer):
                 self._fault("deprecated_op", withdrawn.message)
         if self._faults:
             raise BuildError(*sorted(self._faults, key=lambda fault: _PRECEDENCE.index(fault.kind)))
@@ -65,7 +65,7 @@ class Builder:
 
     def _fault(self, kind: str, problem: str, advice: Advice | None = None) -> None:
         message = f"cannot build {self._name!r}: {problem}"
-        self._faults.append(Fault(kind, message, (self._name,), self._site.name, advice=advice))
+        self._faults.append(Fault(kind, message, (self._name,), self._context.name, advice=advice))
 
     def _take_arguments(self, definition: proto.OpDef, arguments: Sequence[Argument]) -> None:
         if len(arguments) != len(definition.input_arg):
@@ -98,7 +98,7 @@ class Builder:
 
     def _take_operand(self, declared: proto.OpDef.ArgDef, operand: Operand) -> DType | None:
         tensor = operand.name if isinstance(operand, Forward) else operand
-        read = inputs.normalised(tensor, self._site.is_function)
+        read = inputs.normalised(tensor, self._context.is_function)
         self._inputs.append(read)
         dtype = operand.dtype if isinstance(operand, Forward) else self._type_of(tensor, read)
         if dtype is None:
@@ -125,7 +125,7 @@ class Builder:
         outputs = self._ops.outputs(source.op, source.attrs)
         if outputs is None:
             return None
-        port = self._site.ports.port(source, read)
+        port = self._context.ports.port(source, read)
         if port is None or port >= outputs.count:
             self._fault("bad_output_index", f"there is no {tensor!r}: that {source.op} has {outputs.count} outputs")
             return None

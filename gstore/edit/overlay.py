@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 import numpy as np
 
 from gstore.core.arrays import ints, pick
-from gstore.core.blobs import Blobs, Piece
+from gstore.core.blobs import Blobs, Segment
 from gstore.core.columns import Columns
 from gstore.core.delta import BodyDelta, Changes, Delta
 from gstore.core.errors import Advice, StoreError
@@ -47,14 +47,14 @@ class Overlay(GraphReader):
     def __reduce__(self) -> NoReturn:
         raise StoreError.of("forked", "an open mutation cannot be sent to another process")
 
-    def lay(self, delta: Delta) -> None:
+    def apply_unchecked(self, delta: Delta) -> None:
         """Show a further change."""
         if delta.renaming:
             self._rename(delta.renaming)
         self.delta.parts.extend(delta.parts)
         self.part_changes += bool(delta.parts)
         for name, changes in delta.bodies.items():
-            self.body(name).lay(changes)
+            self.body(name).apply_unchecked(changes)
             self.node_changes += bool(changes)
 
     def _rename(self, renaming: Renaming) -> None:
@@ -86,8 +86,8 @@ class Overlay(GraphReader):
         holder = self.blobs if digest in self.blobs else self.head
         return holder.span(digest, start, stop)
 
-    def pieces(self, digest: str) -> list[Piece]:
-        return [] if digest in self.blobs else self.head.pieces(digest)
+    def segments(self, digest: str) -> list[Segment]:
+        return [] if digest in self.blobs else self.head.segments(digest)
 
 
 class _Index(Generic[R]):
@@ -151,7 +151,7 @@ class _OverlayBody(BodyReader):
     def head(self) -> BodyReader:
         return self._overlay.head.body(self._name_at_head)
 
-    def lay(self, changes: BodyDelta) -> None:
+    def apply_unchecked(self, changes: BodyDelta) -> None:
         self._delta.extend(changes)
         self._by_name.note(changes.nodes)
         self._by_src.note(changes.edges)

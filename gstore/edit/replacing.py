@@ -12,15 +12,17 @@ from gstore.core.delta import BodyDelta
 from gstore.core.rows import Edge, StandIn
 
 
-def replace_nodes(changes: BodyDelta, old: Columns, new: Columns, partners: Ints, new_id: Callable[[], int]) -> Columns:
+def replace_nodes(
+    changes: BodyDelta, old: Columns, new: Columns, counterparts: Ints, new_id: Callable[[], int]
+) -> Columns:
     """Add the difference to `changes`. Returns the new columns with the ids that their nodes get.
 
-    `partners` has, for each new node, the position of the old one whose identity it takes, or ABSENT.
+    `counterparts` has, for each new node, the position of the old one whose identity it takes, or ABSENT.
     """
-    old_differs, new_differs = differing_as_stored(old, new, partners)
-    is_added = partners == ABSENT
+    old_differs, new_differs = differing_as_stored(old, new, counterparts)
+    is_added = counterparts == ABSENT
     ids = np.zeros_like(new.ids)
-    ids[~is_added] = old.ids[partners[~is_added]]
+    ids[~is_added] = old.ids[counterparts[~is_added]]
     ids[is_added] = [new_id() for _ in range(np.count_nonzero(is_added))]
     new = replace(new, ids=ids)
 

@@ -10,7 +10,7 @@ from gstore.core import inputs
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, Edge, NodeRow, StandIn
 from gstore.core.values import DType
-from gstore.edit.delta_builder import NewNode, Step
+from gstore.edit.delta_builder import DeltaBuilder, NewNode
 from gstore.edit.workspace import Workspace
 from gstore.tf import wrappers
 from gstore.tf.ops.arguments import Arguments
@@ -45,13 +45,13 @@ def cast_retyped_inputs(workspace: Workspace) -> None:
     for name in sorted(touched.keys() & declared.keys()):
         old, new = declared[name], state.ports(MAIN).dtype(touched[name], Input(name, 0))
         if new != old and old in _NUMBERS and new in _NUMBERS:
-            with workspace.doubts.vouching():
+            with workspace.dirty_nodes.trusted_edit():
                 _retype(workspace, touched[name], old, new)
 
 
 def _retype(workspace: Workspace, placeholder: NodeRow, old: DType, new: DType) -> None:
     state = workspace.state
-    step = Step(workspace, MAIN)
+    builder = DeltaBuilder(workspace, MAIN)
     objects = wrappers.editable_objects(state)
     readers = {edge for edge, _ in state.body(MAIN).fanouts([placeholder.name], control=False)}
     for parameter in _parameters(state, objects, placeholder.name):
@@ -59,12 +59,12 @@ def _retype(workspace: Workspace, placeholder: NodeRow, old: DType, new: DType) 
         slots = {(call.id, parameter.position) for call in calls}
         into_calls = {edge for edge in readers if (edge.dst, edge.pos) in slots}
         if len(into_calls) == len(calls):  # otherwise other nodes lie in between, and the commit warns of those
-            _retype_wrapper(step, state, parameter, calls, new)
+            _retype_wrapper(builder, state, parameter, calls, new)
             readers -= into_calls
     if objects != state.meta_graph.object_graph:
-        step.write(state.meta_graph.with_object_graph(objects))
-    _cast(step, state, MAIN, placeholder, [edge for edge in readers if _expected(state, edge) == old], old, new)
-    step.apply()
+        builder.write(state.meta_graph.with_object_graph(objects))
+    _cast(builder, state, MAIN, placeholder, [edge for edge in readers if _expected(state, edge) == old], old, new)
+    builder.apply()
 
 
 def _parameters(state: State, objects: proto.SavedObjectGraph, placeholder: str) -> list[_Parameter]:
@@ -77,22 +77,24 @@ def _parameters(state: State, objects: proto.SavedObjectGraph, placeholder: str)
     return found
 
 
-def _retype_wrapper(step: Step, state: State, parameter: _Parameter, calls: list[NodeRow], new: DType) -> None:
+def _retype_wrapper(
+    builder: DeltaBuilder, state: State, parameter: _Parameter, calls: list[NodeRow], new: DType
+) -> None:
     function, position, spec = parameter
     header = state.library.header(function)
     old = DType(header.signature.input_arg[position].type)
     header.signature.input_arg[position].type = new
-    step.write(state.library.with_header(header))
+    builder.write(state.library.with_header(header))
     spec.dtype = new
     types = proto.AttrValue(list={"type": [each.type for each in header.signature.input_arg]})
-    step.set_attrs([call for call in calls if call.op in CALL], {"Tin": types})
+    builder.set_attrs([call for call in calls if call.op in CALL], {"Tin": types})
 
     body = state.body(function)
     arguments = [row for row in body.search("", ["_Arg"]) if row.stand_in == StandIn.ARGUMENT]
     [argument] = [row for row in arguments if state.ops.attrs(row.op, row.attrs)["index"].i == position]
-    step.within(function).set_attrs([argument], {"T": proto.AttrValue(type=new)})
+    builder.within(function).set_attrs([argument], {"T": proto.AttrValue(type=new)})
     readers = [edge for edge, _ in body.fanouts([argument.name], control=False)]
-    _cast(step, state, function, argument, readers, old, new)
+    _cast(builder, state, function, argument, readers, old, new)
 
 
 def _expected(state: State, edge: Edge) -> DType | None:
@@ -104,17 +106,17 @@ def _expected(state: State, edge: Edge) -> DType | None:
 
 
 def _cast(
-    step: Step, state: State, body: str, source: NodeRow, readers: Collection[Edge], old: DType, new: DType
+    builder: DeltaBuilder, state: State, body: str, source: NodeRow, readers: Collection[Edge], old: DType, new: DType
 ) -> None:
     """An earlier Cast takes the new type directly, since a detour through the type before could lose digits."""
-    step = step.within(body)
+    builder = builder.within(body)
     consumers = state.body(body).numbered({edge.dst for edge in readers})
     earlier = [row for row in consumers if row.op == "Cast" and _EARLIER_CAST.fullmatch(row.name)]
-    step.set_attrs(earlier, {"SrcT": proto.AttrValue(type=new)})
+    builder.set_attrs(earlier, {"SrcT": proto.AttrValue(type=new)})
     others = sorted(edge for edge in readers if edge.dst not in {row.id for row in earlier})
     if not others:
         return
     name = unused(f"{source.name.removeprefix(inputs.ARGUMENT_PREFIX)}/retyped", set(state.body(body).columns().names))
     attrs = {"SrcT": proto.AttrValue(type=new), "DstT": proto.AttrValue(type=old), "Truncate": proto.AttrValue(b=False)}
-    step.add([NewNode(name, "Cast", [others[0].input], attrs)])
-    step.redirect(dict.fromkeys(others, Input(name, 0, "" if body == MAIN else ":y:0")))
+    builder.add([NewNode(name, "Cast", [others[0].input], attrs)])
+    builder.redirect(dict.fromkeys(others, Input(name, 0, "" if body == MAIN else ":y:0")))

@@ -14,7 +14,7 @@ from gstore.core.errors import Advice, Error, Fault, FormatError, did_you_mean, 
 from gstore.core.reporting import printable
 from gstore.core.rows import MAIN
 from gstore.edit.all_verbs import VERBS
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.edit_log import Edit
 from gstore.edit.editor import Editor
 from gstore.edit.verbs.declare import Verb
@@ -114,12 +114,12 @@ def _has_type(value: Any, parameter: Parameter) -> bool:
     return isinstance(value, parameter.json_type)
 
 
-def run(editor: Editor, site: Site, edits: Iterable[Any]) -> None:
-    """Check some edits and make them, each in `site` unless it names a function."""
+def run(editor: Editor, context: EditContext, edits: Iterable[Any]) -> None:
+    """Check some edits and make them, each in `context` unless it names a function."""
     script = begin(editor)
     for position, edit in enumerate(checked(edits), 1):
         with naming(f"edit {position} ({edit['do']})"):
-            run_one(editor, site, script, edit)
+            run_one(editor, context, script, edit)
 
 
 def begin(editor: Editor) -> Script:
@@ -132,10 +132,10 @@ def begin(editor: Editor) -> Script:
     return Script(len(editor.handles), read_blob)
 
 
-def run_one(editor: Editor, site: Site, script: Script, edit: Edit) -> None:
+def run_one(editor: Editor, context: EditContext, script: Script, edit: Edit) -> None:
     verb = VERBS[edit["do"]]
     function = edit.get("function", MAIN)
-    verb(editor, site.function(function) if function else site, **_arguments(script, verb, edit))
+    verb(editor, context.function(function) if function else context, **_arguments(script, verb, edit))
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from gstore.analysis.shapes.inference import Inference
 from gstore.analysis.shapes.kinds import Facts, Kind
 from gstore.analysis.shapes.lookup import upstream
 from gstore.analysis.shapes.passes import Pass
-from gstore.analysis.shapes.shape_info import MOST_VALUES, Fact
+from gstore.analysis.shapes.shape_info import MOST_VALUES, ShapeInfo
 from gstore.core import attr_sets
 from gstore.core.delta import BodyDelta, Delta
 from gstore.core.reader import BodyReader
@@ -22,7 +22,7 @@ _LEAST_BUDGET = 2000  # for `upstream`; some dozens of steps
 _MAKES_SIZES = frozenset({"Cast", "Range", "LinSpace", "_Retval"})
 
 
-class Seen(NamedTuple):
+class LocalShapes(NamedTuple):
     """What is known of one node from close by, whatever its own annotation says."""
 
     kind: Kind
@@ -31,20 +31,20 @@ class Seen(NamedTuple):
     misfits: Collection[Misfit]
 
 
-def shape_edits(before: State, after: State, delta: Delta, vouched: Mapping[str, set[int]]) -> dict[str, set[int]]:
+def shape_edits(before: State, after: State, delta: Delta, trusted: Mapping[str, set[int]]) -> dict[str, set[int]]:
     """By body, the ids of the nodes that may have another shape. What is downstream of them is not listed."""
     found = {}
     for body, changes in list(delta.bodies.items()):
         if changes and (body == MAIN or body in after.library):
-            found[body] = _in_body(before, after, body, delta, vouched.get(body, set()))
+            found[body] = _in_body(before, after, body, delta, trusted.get(body, set()))
     return {body: ids for body, ids in found.items() if ids}
 
 
-def _in_body(before: State, after: State, body: str, delta: Delta, vouched: set[int]) -> set[int]:
+def _in_body(before: State, after: State, body: str, delta: Delta, trusted: set[int]) -> set[int]:
     changes = delta.bodies[body]
     old_name = delta.renaming.old(body)
-    changed = reworked(after.body(body), changes) - vouched
-    added = [row for row in _added(changes, vouched) if has_annotation(row.attrs)]
+    changed = reworked(after.body(body), changes) - trusted
+    added = [row for row in _added(changes, trusted) if has_annotation(row.attrs)]
     budget = max(after.body(body).next_id(), _LEAST_BUDGET)
     was = seen_from_close_by(before, old_name, before.body(old_name).numbered(changed), budget)
     now = seen_from_close_by(after, body, after.body(body).numbered(changed) + added, budget)
@@ -72,8 +72,8 @@ def added_or_altered(changes: BodyDelta) -> Iterator[NodeRow]:
             yield new
 
 
-def _added(changes: BodyDelta, vouched: set[int]) -> list[NodeRow]:
-    return [new for old, new in changes.nodes.values() if new and not old and new.id not in vouched]
+def _added(changes: BodyDelta, trusted: set[int]) -> list[NodeRow]:
+    return [new for old, new in changes.nodes.values() if new and not old and new.id not in trusted]
 
 
 def reworked(body: BodyReader, changes: BodyDelta) -> set[int]:
@@ -97,7 +97,7 @@ def _public_attrs(row: NodeRow) -> dict[str, attr_sets.Stored]:
     return {key: value for key, value in attr_sets.values_of(row.attrs).items() if not key.startswith("_")}
 
 
-def seen_from_close_by(state: State, body: str, rows: list[NodeRow], budget: int) -> dict[int, Seen]:
+def seen_from_close_by(state: State, body: str, rows: list[NodeRow], budget: int) -> dict[int, LocalShapes]:
     """By id. The search upstream ends at annotations that tell all, and what lies beyond the budget is unknown."""
     if not rows:
         return {}
@@ -109,7 +109,9 @@ def seen_from_close_by(state: State, body: str, rows: list[NodeRow], budget: int
     if done is None:
         return {}
     return {
-        number: Seen(done.plan.kinds[node], done.inputs(node), done.facts[node] or (), done.misfits.get(node, ()))
+        number: LocalShapes(
+            done.plan.kinds[node], done.inputs(node), done.facts[node] or (), done.misfits.get(node, ())
+        )
         for node, number in enumerate(done.plan.columns.ids.tolist())
         if number in ids
     }
@@ -124,7 +126,7 @@ def _near(inference: Inference, rows: list[NodeRow], budget: int) -> Pass:
     return inference.of_columns(MAIN, part.columns, {node: kind.refined(kind.unknown) for node, kind in ends.items()})
 
 
-def _is_unchanged(old: Seen | None, new: Seen | None) -> bool:
+def _is_unchanged(old: LocalShapes | None, new: LocalShapes | None) -> bool:
     if old is None or new is None:
         return False
     no_longer_fits = new.misfits and not old.misfits
@@ -138,14 +140,14 @@ def _is_unchanged(old: Seen | None, new: Seen | None) -> bool:
     return new.kind.has_rule and is_told and new.kind.refined(new.outputs) == new.outputs
 
 
-def _contradicts_its_annotation(node: Seen) -> bool:
+def _contradicts_its_annotation(node: LocalShapes) -> bool:
     noted = zip(node.outputs, node.kind.annotation or (), strict=False)
     return not all(shape_info.fit(fact.dims, dims) for fact, dims in noted)
 
 
-def _is_small_float(node: Seen) -> bool:
+def _is_small_float(node: LocalShapes) -> bool:
     """The values of such a constant are not followed, though TensorFlow may have worked a size out of them."""
-    value: Fact = node.outputs[0] if node.kind.op == "Const" and node.outputs else Fact()
+    value: ShapeInfo = node.outputs[0] if node.kind.op == "Const" and node.outputs else ShapeInfo()
     return value.values is None and value.elements is not None and value.elements <= MOST_VALUES
 
 
@@ -163,11 +165,11 @@ def _may_become_a_size(state: State, body: str, constant: NodeRow) -> bool:
     return bool(level)
 
 
-def added_misfits(state: State, delta: Delta, vouched: Mapping[str, set[int]]) -> list[Misfit]:
+def added_misfits(state: State, delta: Delta, trusted: Mapping[str, set[int]]) -> list[Misfit]:
     """The added nodes whose inputs are seen from close by not to fit."""
     found: list[Misfit] = []
     for body, changes in list(delta.bodies.items()):
-        added = _added(changes, vouched.get(body, set()))
+        added = _added(changes, trusted.get(body, set()))
         if len(added) <= _LEAST_BUDGET and (body == MAIN or body in state.library):
             for node in seen_from_close_by(state, body, added, _LEAST_BUDGET + 10 * len(added)).values():
                 found += node.misfits

@@ -9,7 +9,7 @@ from gstore.core.delta import BodyDelta, Delta
 from gstore.core.inputs import Input
 from gstore.core.reader import BodyReader
 from gstore.core.rows import MAIN, Edge, NodeRow, StandIn
-from gstore.edit.delta_builder import Step
+from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.input_suffixes import respell
 from gstore.edit.workspace import Workspace
 
@@ -85,9 +85,9 @@ class Staging:
             # A draft that changes nothing is checked too, since another writer may have made it so.
             self._workspace.check_base(name, drafts)
             body = self._workspace.overlay.body(name)
-            step = Step(self._workspace, name, delta)
-            _stage(body, step, delta.bodies[name], list(drafts.values()))
-            step.remove(self._overwritten(body, delta.bodies[name]))
+            builder = DeltaBuilder(self._workspace, name, delta)
+            _stage(body, builder, delta.bodies[name], list(drafts.values()))
+            builder.remove(self._overwritten(body, delta.bodies[name]))
             if name != MAIN:
                 respell(self._workspace.state, name, delta.bodies[name])
         self._workspace.apply(delta)
@@ -102,8 +102,8 @@ class Staging:
         return [row for row in holders if self._overwrite or row.stand_in == StandIn.MISSING]
 
 
-def _stage(body: BodyReader, step: Step, changes: BodyDelta, drafts: list[Draft]) -> None:
-    step.remove(draft.old for draft in drafts if draft.removed and draft.old)
+def _stage(body: BodyReader, builder: DeltaBuilder, changes: BodyDelta, drafts: list[Draft]) -> None:
+    builder.remove(draft.old for draft in drafts if draft.removed and draft.old)
     drafts = [draft for draft in drafts if not draft.removed]
     rewired = [draft.row.id for draft in drafts if draft.slots and draft.old]
     old_edges = {edge.key: edge for edge in body.fanins(rewired, control=False)} if rewired else {}
@@ -118,7 +118,7 @@ def _stage(body: BodyReader, step: Step, changes: BodyDelta, drafts: list[Draft]
             elif old is None or not _reads_the_same(body, old, read):
                 changes.edges.put(key, old, Edge(node, pos, *read))
         if draft.controls:
-            _stage_controls(body, step, draft)
+            _stage_controls(body, builder, draft)
 
 
 def _reads_the_same(body: BodyReader, old: Edge, read: Input) -> bool:
@@ -128,7 +128,7 @@ def _reads_the_same(body: BodyReader, old: Edge, read: Input) -> bool:
     return old.src == read.src and old.output_index == read.output_index
 
 
-def _stage_controls(body: BodyReader, step: Step, draft: Draft) -> None:
+def _stage_controls(body: BodyReader, builder: DeltaBuilder, draft: Draft) -> None:
     node = draft.row.id
     if draft.old is None:
         edges = []
@@ -139,5 +139,5 @@ def _stage_controls(body: BodyReader, step: Step, draft: Draft) -> None:
     present = {edge.src: edge for edge in edges}
     unwanted = [present[source] for source, wanted in draft.controls.items() if source in present and not wanted]
     absent = [source for source, wanted in draft.controls.items() if wanted and source not in present]
-    step.disconnect(unwanted)
-    step.add_controls({node: absent})
+    builder.disconnect(unwanted)
+    builder.add_controls({node: absent})

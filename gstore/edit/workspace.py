@@ -10,7 +10,7 @@ from gstore.core.delta import BodyDelta, Delta
 from gstore.core.errors import Fault, NotFoundError
 from gstore.core.rows import NodeRow, Reference
 from gstore.edit.conflicts import Base
-from gstore.edit.dirty_nodes import Doubts
+from gstore.edit.dirty_nodes import DirtyNodes
 from gstore.edit.overlay import Overlay
 from gstore.edit.validate import validate
 from gstore.sql.read.revision_reader import RevisionReader
@@ -27,8 +27,8 @@ class Workspace:
         identity = self.head_state.identity._replace(revision=None, token=object())
         self.state = State(self.overlay, custom_ops, identity)
         self.warnings: list[Fault] = []
-        self.doubts = Doubts(self.overlay, self.head_state, self.state)
-        self.state.shape_edits = partial(self.state.cached, "shape edits", self.doubts.shape_edits)
+        self.dirty_nodes = DirtyNodes(self.overlay, self.head_state, self.state)
+        self.state.shape_edits = partial(self.state.cached, "shape edits", self.dirty_nodes.shape_edits)
         self.is_worth_a_revision = False  # even if nothing changes
         self._base = base
         self._next_ids: dict[str, int] = {}
@@ -40,13 +40,13 @@ class Workspace:
         other = Workspace(head or self.overlay.head, self.state.custom_ops)
         other.overlay.blobs = self.overlay.blobs
         if head is None:
-            other.overlay.lay(Delta().then(self.overlay.delta))
+            other.overlay.apply_unchecked(Delta().then(self.overlay.delta))
         return other
 
-    def lay(self, delta: Delta) -> None:
+    def apply_unchecked(self, delta: Delta) -> None:
         """Show a change without validating it. This is for a branch, which is never committed."""
         self._index_references(delta)
-        self.overlay.lay(delta)
+        self.overlay.apply_unchecked(delta)
 
     def new_id(self, body: str) -> int:
         if body not in self._next_ids:
@@ -83,7 +83,7 @@ class Workspace:
             yield
         except BaseException:
             while len(self._undoable) > applied_before:
-                self.overlay.lay(self._undoable.pop().inverted())
+                self.overlay.apply_unchecked(self._undoable.pop().inverted())
             del self.warnings[warned_before:]
             raise
         finally:
@@ -103,10 +103,10 @@ class Workspace:
         self._next_ids = {delta.renaming.new(body): number for body, number in self._next_ids.items()}
         with self.atomic():
             self._undoable.append(delta)
-            self.doubts.before_laying(delta)
-            self.overlay.lay(delta)
+            self.dirty_nodes.before_applying(delta)
+            self.overlay.apply_unchecked(delta)
             validate(self.state, delta, source)
-            self.doubts.after_laying(delta)
+            self.dirty_nodes.after_applying(delta)
 
     def _index_references(self, delta: Delta) -> None:
         """Add the references that follow from a change's attributes and parts, so that no edit has to."""

@@ -92,7 +92,7 @@ def results_to_wire(columns: Columns) -> bytes:
     results = columns.edges.dst[returned].tolist()
     for result, edge in zip(results, columns.edge_rows(returned), strict=True):
         name = columns.names[result]
-        text = inputs.spell(edge.src, edge.output_index, edge.spelling, in_function=True)
+        text = inputs.spell(edge.src, edge.output_index, edge.suffix, in_function=True)
         if name.startswith(CONTROL_RESULT_PREFIX):
             function.control_ret[name.removeprefix(CONTROL_RESULT_PREFIX)] = text.removeprefix("^")
         else:

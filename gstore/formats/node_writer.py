@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gstore.core import attr_sets, inputs, wire
-from gstore.core.arrays import Coded, Ints
+from gstore.core.arrays import DictionaryColumn, Ints
 from gstore.core.attr_sets import ReadBlob, Stored
 from gstore.core.columns import Columns, Edges
 from gstore.core.reporting import report
@@ -45,7 +45,7 @@ def nodes_to_wire(columns: Columns, field: int, read_blob: ReadBlob, in_function
         yield from pieces
 
 
-def _light_attrs(columns: Columns, nodes: Ints, read_blob: ReadBlob) -> Coded[bytes] | None:
+def _light_attrs(columns: Columns, nodes: Ints, read_blob: ReadBlob) -> DictionaryColumn[bytes] | None:
     """The nodes' serialised attributes, or None if their weights are too heavy to hold at once."""
     stored = columns.attrs.take(nodes).compact()
     weights = [value for each in filter(attr_sets.has_large, stored.values) for value in attr_sets.large_values(each)]
@@ -53,7 +53,7 @@ def _light_attrs(columns: Columns, nodes: Ints, read_blob: ReadBlob) -> Coded[by
         return stored
     if sum(value.size for value in weights) > _WEIGHT_BYTES_IN_BULK:
         return None
-    return Coded([attr_sets.to_wire(each, read_blob) for each in stored.values], stored.codes)
+    return DictionaryColumn([attr_sets.to_wire(each, read_blob) for each in stored.values], stored.codes)
 
 
 def _text_field(field: int, text: str) -> bytes:
@@ -82,7 +82,7 @@ def _input_bounds(columns: Columns, nodes: Ints) -> NDArray[Any]:
     return np.concatenate(([0], np.cumsum(counts)))
 
 
-def _in_bulk(columns: Columns, names: Spans, nodes: Ints, attrs: Coded[bytes], field: int) -> bytes:
+def _in_bulk(columns: Columns, names: Spans, nodes: Ints, attrs: DictionaryColumn[bytes], field: int) -> bytes:
     """Work out where every piece of every node goes, and then copy each kind of piece at once."""
     own_names = names.take(nodes)
     before = [_headers(messages.NODE_NAME, own_names.sizes), own_names, _labels(messages.NODE_OP, columns.ops, nodes)]
@@ -107,13 +107,13 @@ def _headers(field: int, sizes: NDArray[Any]) -> Spans:
     return Spans.for_each(sizes, partial(wire.header, field))
 
 
-def _labels(field: int, column: Coded[str], nodes: Ints) -> Spans:
+def _labels(field: int, column: DictionaryColumn[str], nodes: Ints) -> Spans:
     return Spans.for_each(column.codes[nodes], lambda code: _text_field(field, column.values[code]))
 
 
 def _reads(names: Spans, edges: Edges) -> list[Spans]:
     """The pieces of each input: its header with the ^ of a control input, the name, and what follows that."""
-    spellings = edges.spelling.values
+    spellings = edges.suffix.values
 
     def ending(key: int) -> bytes:
         output_index, code = divmod(key, len(spellings))
@@ -124,7 +124,7 @@ def _reads(names: Spans, edges: Edges) -> list[Spans]:
         return wire.header(messages.NODE_INPUTS, size + is_control) + b"^" * is_control
 
     output_indexes = np.maximum(edges.output_index, 0).astype(np.int64)  # a control input ends as output 0 does
-    text = [names.take(edges.src), Spans.for_each(output_indexes * len(spellings) + edges.spelling.codes, ending)]
+    text = [names.take(edges.src), Spans.for_each(output_indexes * len(spellings) + edges.suffix.codes, ending)]
     return [Spans.for_each(_sizes(text) * 2 + edges.is_control, opening), *text]
 
 

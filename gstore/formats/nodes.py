@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore.core import attr_sets, inputs, limits
-from gstore.core.arrays import ABSENT, Coded, Ints, Mask, ints, inverse, numbering
+from gstore.core.arrays import ABSENT, DictionaryColumn, Ints, Mask, ints, inverse, numbering
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns, Edges
-from gstore.core.names import Names
+from gstore.core.names import NodeNames
 from gstore.core.reporting import report
 from gstore.core.rows import MAIN, StandIn
 from gstore.core.spans import Spans
@@ -31,7 +31,7 @@ class _Reads(NamedTuple):
 
     sources: Spans  # the names that they read
     output_indexes: Ints
-    spellings: Coded[str]
+    spellings: DictionaryColumn[str]
 
 
 def read_body(
@@ -74,23 +74,30 @@ def read_body(
         return set(fields.names.plus(reads.sources).texts())
 
     edges = Edges(fields.consumers, np.zeros_like(sources), sources, reads.output_indexes, reads.spellings)
-    columns = Columns(np.arange(count, dtype=np.int32), Names.of(names), ops, devices, attrs, kinds, edges)
+    columns = Columns(np.arange(count, dtype=np.int32), NodeNames.of(names), ops, devices, attrs, kinds, edges)
     repairer = Repairer(function, lambda name: name in used_names(), missing)
     return Body(repairer.repaired(columns, first_of_name), repairer.repairs)
 
 
-def _describe(fields: Fields, blobs: Blobs) -> tuple[list[str], Coded[str], Coded[str], Coded[bytes]]:
+def _describe(
+    fields: Fields, blobs: Blobs
+) -> tuple[list[str], DictionaryColumn[str], DictionaryColumn[str], DictionaryColumn[bytes]]:
     """The nodes' names, ops, devices and attribute sets."""
     names = fields.names.texts()
     encoded_ops = fields.ops.coded()
-    ops = Coded([op.decode() for op in encoded_ops.values], encoded_ops.codes)
+    ops = DictionaryColumn([op.decode() for op in encoded_ops.values], encoded_ops.codes)
     tails = fields.tails
-    devices = Coded.of(tail.device.decode() for tail in tails.values).take(tails.codes)
+    devices = DictionaryColumn.of(tail.device.decode() for tail in tails.values).take(tails.codes)
     limits.check_texts(names, "node name")
     limits.check_texts(ops.values, "op")
     limits.check_texts(devices.values, "device")
-    rests = Coded.of(tail.rest for tail in tails.values).take(tails.codes)
-    return names, ops, devices, Coded([attr_sets.from_wire(rest, blobs) for rest in rests.values], rests.codes)
+    rests = DictionaryColumn.of(tail.rest for tail in tails.values).take(tails.codes)
+    return (
+        names,
+        ops,
+        devices,
+        DictionaryColumn([attr_sets.from_wire(rest, blobs) for rest in rests.values], rests.codes),
+    )
 
 
 def _parse(texts: Spans, in_function: bool) -> _Reads:
@@ -102,15 +109,15 @@ def _parse(texts: Spans, in_function: bool) -> _Reads:
     spelling_codes = np.zeros(len(sizes), np.int32)
 
     with_colon = np.flatnonzero(texts.holding(b":"))
-    distinct = Coded.of(texts.take(with_colon).texts())
+    distinct = DictionaryColumn.of(texts.take(with_colon).texts())
     reads = [inputs.parse(text, in_function) for text in distinct.values]
-    spellings = Coded.of(["", *(read.spelling for read in reads)])
+    spellings = DictionaryColumn.of(["", *(read.suffix for read in reads)])
     output_indexes[with_colon] = ints(read.output_index for read in reads)[distinct.codes]
     sizes[with_colon] = ints(len(read.src.encode()) for read in reads)[distinct.codes]
     spelling_codes[with_colon] = spellings.codes[1:][distinct.codes]
 
     starts = texts.starts + (output_indexes == inputs.CONTROL)
-    return _Reads(Spans(texts.data, starts, sizes), output_indexes, Coded(spellings.values, spelling_codes))
+    return _Reads(Spans(texts.data, starts, sizes), output_indexes, DictionaryColumn(spellings.values, spelling_codes))
 
 
 def _kept_apart(codes: Ints, owners: Ints) -> Ints:

@@ -10,7 +10,7 @@ from gstore.core.arrays import Ints, group_starts, ints, pick
 from gstore.core.columns import Columns, Edges
 from gstore.core.errors import Fault, listed
 from gstore.core.inputs import CONTROL
-from gstore.core.names import Names
+from gstore.core.names import NodeNames
 from gstore.core.rows import MAIN, StandIn
 
 MISSING_OP = "_Missing"
@@ -89,7 +89,7 @@ class Repairer:
     def _content(self, columns: Columns, at: int) -> object:
         """All that a node is apart from its name, for comparing. In a function, a spelling names the output."""
         fanins = columns.edges.take(columns.edges_into(np.array([at])))
-        spellings = [] if self._function == MAIN else fanins.spelling.tolist()
+        spellings = [] if self._function == MAIN else fanins.suffix.tolist()
         reads = fanins.src.tolist(), fanins.output_index.tolist(), spellings
         return columns.ops[at], columns.devices[at], columns.attrs[at], reads
 
@@ -139,7 +139,7 @@ class Repairer:
 def _with_stand_ins(columns: Columns, names: list[str]) -> Columns:
     return Columns(
         np.arange(len(columns) + len(names), dtype=np.int32),
-        Names.of(columns.names + names),
+        NodeNames.of(columns.names + names),
         columns.ops.plus(MISSING_OP for _ in names),
         columns.devices.plus("" for _ in names),
         columns.attrs.plus(b"" for _ in names),

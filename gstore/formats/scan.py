@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from gstore.core import wire
-from gstore.core.arrays import Coded, Ints
+from gstore.core.arrays import DictionaryColumn, Ints
 from gstore.core.spans import Spans
 from gstore.formats import messages
 
@@ -39,7 +39,7 @@ class Fields(NamedTuple):
     ops: Spans
     inputs: Spans
     consumers: Ints  # for each input, the position of its node
-    tails: Coded[Tail]
+    tails: DictionaryColumn[Tail]
 
 
 class _Found(NamedTuple):
@@ -101,7 +101,7 @@ def scan(nodes: Spans) -> Fields:
         device = node.device
         node.ClearField("device")
         tails.append(Tail(device, node.SerializeToString()))
-    return Fields(names, ops, inputs, consumers, Coded(tails, rests.codes))
+    return Fields(names, ops, inputs, consumers, DictionaryColumn(tails, rests.codes))
 
 
 class _Scanner:

@@ -8,26 +8,26 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from gstore.core.fields import Field
+from gstore.core.fields import NodeField
 from gstore.core.values import Revision
 
 
-class Credit(NamedTuple):
+class Attribution(NamedTuple):
     source: str  # GRAPH@REV
     author: str
     message: str
 
 
-class NodeField(NamedTuple):
-    home: str
+class AttributedField(NamedTuple):
+    storage_name: str
     id: int
-    field: Field
+    field: NodeField
 
 
-def as_json(credits: Mapping[NodeField, Credit | None]) -> list[dict[str, Any]]:
-    fields: dict[Credit | None, dict[str, dict[str, list[str]]]] = defaultdict(dict)
-    for (home, node, field), credit in credits.items():
-        fields[credit].setdefault(home, {}).setdefault(str(node), []).append(str(field))
+def as_json(credits: Mapping[AttributedField, Attribution | None]) -> list[dict[str, Any]]:
+    fields: dict[Attribution | None, dict[str, dict[str, list[str]]]] = defaultdict(dict)
+    for (storage_name, node, field), credit in credits.items():
+        fields[credit].setdefault(storage_name, {}).setdefault(str(node), []).append(str(field))
     listed: list[dict[str, Any]] = []
     for credit, _ in Counter(credits.values()).most_common():
         described: dict[str, Any] = credit._asdict() if credit else {}
@@ -38,16 +38,16 @@ def as_json(credits: Mapping[NodeField, Credit | None]) -> list[dict[str, Any]]:
     return listed
 
 
-class Credits:
+class Attributions:
     """Those of one entry of the log."""
 
     def __init__(self, entry: Revision) -> None:
         self._listed = entry.edits[0].get("credits", []) if entry.merged else []
 
-    def of(self, wanted: NodeField) -> Credit | None:
+    def of(self, wanted: AttributedField) -> Attribution | None:
         """None unless the entry is a merge that brought this field in."""
         for each in reversed(self._listed):
             is_default = "fields" not in each
-            if is_default or str(wanted.field) in each["fields"].get(wanted.home, {}).get(str(wanted.id), ()):
-                return Credit(each["source"], each["author"], each["message"]) if "author" in each else None
+            if is_default or str(wanted.field) in each["fields"].get(wanted.storage_name, {}).get(str(wanted.id), ()):
+                return Attribution(each["source"], each["author"], each["message"]) if "author" in each else None
         return None

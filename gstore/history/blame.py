@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from gstore.core.fields import EXTRAS, field_of, fields_of, shown
 from gstore.core.rows import MAIN, Edge, NodeRow
 from gstore.core.values import Revision
-from gstore.history.attribution import Credit, Credits, NodeField
+from gstore.history.attribution import AttributedField, Attribution, Attributions
 from gstore.sql import catalog
 from gstore.sql.derived import blame_cache
 from gstore.sql.derived.blame_cache import LastChanged
@@ -32,17 +32,17 @@ def blame(reader: RevisionReader, function: str, name: str) -> dict[str, Blame]:
     log = entries(reader, set(numbers.values()))
     fields = fields_of(row, sorted(inputs, key=lambda edge: edge.key), in_function=function != MAIN)
     fields.pop(EXTRAS, None)
-    credits = {number: Credits(entry) for number, entry in log.items()}
-    home = MAIN if function == MAIN else reader.homes().old(function)
+    credits = {number: Attributions(entry) for number, entry in log.items()}
+    storage_name = MAIN if function == MAIN else reader.storage_names().old(function)
     found = {}
     for field, value in fields.items():
         entry = log[numbers[field]]
-        credit = credits[entry.number].of(NodeField(home, row.id, field))
+        credit = credits[entry.number].of(AttributedField(storage_name, row.id, field))
         found[str(field)] = _blame(shown(field, value), entry, credit)
     return found
 
 
-def _blame(value: str, entry: Revision, credit: Credit | None) -> Blame:
+def _blame(value: str, entry: Revision, credit: Attribution | None) -> Blame:
     if credit is None:
         return Blame(value, entry)
     return Blame(value, replace(entry, author=credit.author, message=credit.message), credit.source)

@@ -13,7 +13,7 @@ from gstore.core.values import Revision
 from gstore.history.revisions import When, period
 from gstore.sql import catalog
 from gstore.sql.read.revision_reader import RevisionReader
-from gstore.tf.parts import HOMES
+from gstore.tf.parts import STORAGE_NAMES
 
 if TYPE_CHECKING:
     from gstore.tf.ops.registry import CustomOps
@@ -74,10 +74,12 @@ def latest_name(head: RevisionReader, function: str) -> str | None:
     if function in head.body_ids:
         return function
     versions = [
-        each for each in sql.read.changes.part_versions(head.reads, head.graph.main) if each.row.key == HOMES.key
+        each
+        for each in sql.read.changes.part_versions(head.reads, head.graph.main)
+        if each.row.key == STORAGE_NAMES.key
     ]
-    for homes in [*(Renaming.decode(head.blob(version.row.blob)) for version in versions), NO_RENAMING]:
-        name = head.homes().new(homes.old(function))
+    for storage_names in [*(Renaming.decode(head.blob(version.row.blob)) for version in versions), NO_RENAMING]:
+        name = head.storage_names().new(storage_names.old(function))
         if name in head.body_ids:
             return name
     return None

@@ -8,8 +8,8 @@ from gstore.history import attribution
 from gstore.history.find_authors import credits_for
 from gstore.history.merge import lineage, node_mapping
 from gstore.history.merge.branches import branch_at, with_their_order
-from gstore.history.merge.node_mapping import Trail
-from gstore.history.merge.sides import Collision, Side, subject_of
+from gstore.history.merge.node_mapping import NodeMapping
+from gstore.history.merge.sides import MergeConflict, Side, subject_of
 from gstore.history.merge.three_way import three_way
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.tf.parts import RULES
@@ -72,13 +72,13 @@ def cherry_pick(workspace: Workspace, picked: RevisionReader, prefer: Side | Non
     return {"do": "cherry_pick", **lineage.link_to(picked)}
 
 
-def _trail_to(workspace: Workspace, base: RevisionReader) -> Trail:
+def _trail_to(workspace: Workspace, base: RevisionReader) -> NodeMapping:
     return node_mapping.trail(workspace.overlay.head.without_lock(), base, workspace.state.custom_ops)
 
 
 def take_changes(
-    workspace: Workspace, to_base: Trail, base: RevisionReader, theirs: RevisionReader, prefer: Side | None
-) -> tuple[Workspace, list[Collision]]:
+    workspace: Workspace, to_base: NodeMapping, base: RevisionReader, theirs: RevisionReader, prefer: Side | None
+) -> tuple[Workspace, list[MergeConflict]]:
     """Merge what differs from `base` to `theirs`. Returns the latter as a branch, and what `prefer` has settled."""
     ops = workspace.state.custom_ops
     rules_before = workspace.overlay.digest(RULES.key)
@@ -88,28 +88,28 @@ def take_changes(
     their_branch = branch_at(workspace, base_branch, their_state, their_trail)
     with_their_order(their_branch, their_state, their_trail.resorted)
 
-    collisions, unsettled, whole_interface = three_way(workspace, base_branch, their_branch, prefer or "ours")
-    conflicts = [collision.conflict for collision in collisions]
-    if collisions and prefer is None:
+    found, unsettled, whole_interface = three_way(workspace, base_branch, their_branch, prefer or "ours")
+    conflicts = [each.conflict for each in found]
+    if conflicts and prefer is None:
         advice = _REBASE_A_MODEL if whole_interface else _PREFER
-        raise ConflictError(*(_fault(collision, advice) for collision in collisions), conflicts=conflicts)
+        raise ConflictError(*(_fault(each, advice) for each in found), conflicts=conflicts)
     if unsettled:
         faults = [_unsettled_fault(fault, prefer or "ours") for fault in unsettled]
         raise ConflictError(*faults, conflicts=conflicts)
     if rules_before != workspace.overlay.digest(RULES.key):
         workspace.warnings.append(warning("rules_changed", f"this takes over the rules of {lineage.label(theirs)}"))
-    return their_branch, collisions
+    return their_branch, conflicts
 
 
 def _unsettled_fault(fault: Fault, prefer: Side) -> Fault:
     return Fault("conflict", f"with {prefer} preferred, {fault.message}", fault.nodes, fault.function, advice=_REBASE)
 
 
-def _fault(collision: Collision, advice: Advice) -> Fault:
-    conflict = collision.conflict
+def _fault(found: MergeConflict, advice: Advice) -> Fault:
+    conflict = found.conflict
     base, ours, theirs = (text or "absent" for text in (conflict.base, conflict.ours, conflict.theirs))
     message = f"{subject_of(conflict)}: base {base}, ours {ours}, theirs {theirs}"
-    if collision.problem:
-        message = f"{collision.problem} ({message})"
+    if conflict.problem:
+        message = f"{conflict.problem} ({message})"
     nodes = () if conflict.node is None else (conflict.node,)
     return Fault("conflict", message, nodes, conflict.function, advice=advice)

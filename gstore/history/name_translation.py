@@ -15,38 +15,38 @@ from gstore.edit.all_verbs import VERBS
 from gstore.edit.edit_log import Edit
 from gstore.edit.workspace import Workspace
 from gstore.history.compare.canonical_nodes import stem
-from gstore.history.compare.matching import Pairing
-from gstore.history.merge.node_mapping import Trail
+from gstore.history.compare.matching import Matching
+from gstore.history.merge.node_mapping import NodeMapping
 
 _NODES_ASKED = 100  # of a scope, since finding each takes several queries
 
 
-class Carrier:
+class NameTranslator:
     """`then` is the graph as it was when the edit was made, and `now` the one that it is run on.
 
     `trail` leads from the head of the one to the head of the other, if their nodes' identities are known. A node that
     an edit has made, as a freeze does, has no identity in both, and is found by the pairing.
     """
 
-    def __init__(self, then: Workspace, now: Workspace, trail: Trail | None, chosen: set[str]) -> None:
+    def __init__(self, then: Workspace, now: Workspace, trail: NodeMapping | None, chosen: set[str]) -> None:
         self.chosen = chosen  # the names that the edits so far have given to nodes
         self._then = then
         self._now = now
         self._trail = trail
         self._moved = {old: new for old, new in (trail.moves if trail else ()) if old}
-        self._last: tuple[object, Pairing] | None = None
+        self._last: tuple[object, Matching] | None = None
 
     def carried(self, edit: Edit) -> Edit:
         names = _NamesInEdit(self, edit.get("function", MAIN), edit.get("signature"))
         parameters = VERBS[edit["do"]].parameters
-        carried = {key: parameters[key].carry(names, value) for key, value in edit.items() if key in parameters}
+        carried = {key: parameters[key].translate(names, value) for key, value in edit.items() if key in parameters}
         return edit | carried | {"function": self.function(names.function)}
 
     @property
-    def _pairing(self) -> Pairing:
+    def _pairing(self) -> Matching:
         generations = self._then.overlay.generation, self._now.overlay.generation
         if self._last is None or self._last[0] != generations:
-            self._last = generations, Pairing(self._then.state, self._now.state)
+            self._last = generations, Matching(self._then.state, self._now.state)
         return self._last[1]
 
     def function(self, name: str) -> str:
@@ -88,7 +88,7 @@ class Carrier:
             return None
         old, new = self._then.state.body(function).columns(), self._now.state.body(body).columns()
         node = old.positions([name])[name]
-        for partner in np.flatnonzero(pair.partners == node).tolist():
+        for partner in np.flatnonzero(pair.counterparts == node).tolist():
             if new.ops[partner] == old.ops[node] or stem(new.names[partner]) == stem(name):
                 return new.names[partner]
         return None
@@ -128,7 +128,7 @@ class Carrier:
             node = run.old.columns.positions([name]).get(name) if run.old.entry.signature == key else None
             if node is None:
                 continue
-            for partner in np.flatnonzero(run.nodes.partners == node).tolist():
+            for partner in np.flatnonzero(run.nodes.counterparts == node).tolist():
                 return text.replace(name, run.new.columns.names[partner], 1)
             raise NotFoundError.of("no_node", f"nothing is like the tensor {text!r} any more", name)
         return self.tensor(MAIN, text)
@@ -156,7 +156,7 @@ def _moved_scope(scope: str, old_name: str, new_name: str) -> str:
 
 
 class _NamesInEdit(NamedTuple):
-    carrier: Carrier
+    carrier: NameTranslator
     function: str
     signature: str | None
 

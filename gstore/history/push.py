@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from gstore.analysis.checks.new_violations import Change, new_breaches
+from gstore.analysis.checks.new_violations import StateChange, new_violations
 from gstore.analysis.checks.rules import rules_of
 from gstore.core.delta import Delta
 from gstore.core.errors import Advice, ConflictError, Fault, MutationError, StoreError
@@ -29,19 +29,19 @@ class Received(NamedTuple):
     revision: int | None  # its new head, if it got any revision
 
 
-class Options(NamedTuple):
+class PushOptions(NamedTuple):
     """`Graph.push` explains them."""
 
     force_tags: bool
     lift_rules: bool
 
 
-def send(source: Database, graph: GraphRecord, target: Database, name: str, options: Options) -> Received:
+def send(source: Database, graph: GraphRecord, target: Database, name: str, options: PushOptions) -> Received:
     """It is one transaction of the target, which reads one state of the source."""
     creation.check_name(name)
     with collector_paused(), target.transaction(name) as writing, source.reading() as reading:
         sent = reader_at_head(source, reading, graph)
-        if sent.at(1).anchor != graph.first:
+        if sent.at(1).revision_ref != graph.first:
             raise lost_revision(graph.name, 1)
         log_goes_past_head = catalog.digest_of(reading, graph, sent.revision + 1) is not None
         if log_goes_past_head:
@@ -54,7 +54,7 @@ def send(source: Database, graph: GraphRecord, target: Database, name: str, opti
         own_tags = catalog.read_tags(writing, existing) if existing else {}
         if not options.force_tags:
             _refuse_moved_tags(tags, own_tags, target)
-        received = existing or catalog.insert_graph(writing, name, graph.origin)._replace(birth=graph.birth)
+        received = existing or catalog.insert_graph(writing, name, graph.origin)._replace(root_digest=graph.root_digest)
         has_news = before is None or before.revision < sent.revision
         if has_news:
             after, delta = copy_revisions(sent, target, writing, received, before)
@@ -69,7 +69,7 @@ def _sealed_tags(session: Session, graph: GraphRecord) -> dict[str, int]:
     """No revision's digest covers them, and the receiver would seal whatever came."""
     with suppress(*UNREADABLE):
         tags = catalog.read_tags(session, graph)
-        if catalog.is_sealed(session, graph, tags):
+        if catalog.matches_checksum(session, graph, tags):
             return tags
     raise not_as_sent(f"the name, the origin or a tag of {graph.name!r}")
 
@@ -93,8 +93,8 @@ def _hold_to_the_rules(before: RevisionReader, after: RevisionReader, delta: Del
     """Each revision was held to the rules of its time, so only a change of rules can have let a breach in."""
     versions = changes.part_versions(after.reads, after.graph.main)
     rules_changed = any(each.row.key == RULES.key and each.until > before.revision for each in versions)
-    change = Change(before.state({}), after.state({}), delta, copies={})
-    if rules_changed and (faults := new_breaches(change, rules_of(before))):
+    change = StateChange(before.state({}), after.state({}), delta, copies={})
+    if rules_changed and (faults := new_violations(change, rules_of(before))):
         advice = Advice(
             "the sender has changed the rules; accept that with lift_rules=True",
             "the sender has changed the rules; accept that with --lift-rules",

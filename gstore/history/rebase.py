@@ -9,14 +9,14 @@ from gstore.core.reporting import report, warning
 from gstore.core.rows import MAIN
 from gstore.edit import script
 from gstore.edit.annotating import annotate
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.edit_log import Edit
-from gstore.edit.editor import Editor, Outcome
+from gstore.edit.editor import CommitResult, Editor
 from gstore.edit.workspace import Workspace
 from gstore.history.compare.variables import content_of
 from gstore.history.merge import lineage, node_mapping
 from gstore.history.merge_graphs import take_changes
-from gstore.history.name_translation import Carrier
+from gstore.history.name_translation import NameTranslator
 from gstore.history.own_edits import OwnRevision, own_revisions
 from gstore.history.update import become
 from gstore.sql.read.revision_reader import RevisionReader, delta_between
@@ -73,7 +73,7 @@ def _make_again(replay: Workspace, revision: OwnRevision, chosen: set[str]) -> N
         return
     # The edits also run on the graph that they were made on, to know what each name meant just then.
     original = Workspace(before, replay.state.custom_ops)
-    carrier = Carrier(original, replay, node_mapping.by_identity(before, replay.overlay.head), chosen)
+    carrier = NameTranslator(original, replay, node_mapping.by_identity(before, replay.overlay.head), chosen)
     overwrites = _has_overwritten(before, revision.reader)
     again, as_it_was = _Run(replay, overwrites), _Run(original, overwrites)
     for position, edit in enumerate(edits, 1):
@@ -108,11 +108,11 @@ class _Run:
     """The edits of one revision, as a mutation makes them."""
 
     def __init__(self, workspace: Workspace, overwrite: bool) -> None:
-        self._editor = Editor(workspace, overwrite, Outcome())
+        self._editor = Editor(workspace, overwrite, CommitResult())
         self._script = script.begin(self._editor)
 
     def make(self, edit: Edit) -> None:
-        script.run_one(self._editor, Site(self._editor.workspace, MAIN), self._script, edit)
+        script.run_one(self._editor, EditContext(self._editor.workspace, MAIN), self._script, edit)
 
     def finish(self) -> None:
         self._editor.apply(explicit=False)

@@ -13,7 +13,7 @@ from gstore.sql import catalog
 from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import Database
-from gstore.sql.identity_check import Anchor
+from gstore.sql.identity_check import RevisionRef
 from gstore.sql.session import Reads
 
 When = str | date
@@ -54,11 +54,11 @@ def period(when: When) -> Period:
     return Period(first, first + length - 1)
 
 
-def resolve(reads: Reads, graph: GraphRecord, revision: RevisionLike | None) -> Anchor:
+def resolve(reads: Reads, graph: GraphRecord, revision: RevisionLike | None) -> RevisionRef:
     """Find the revision that a number, a tag or a date names. None is the head."""
     if revision is None:
         head = catalog.head(reads, graph)
-        return graph.anchor(head.number, head.digest)
+        return graph.revision_ref(head.number, head.digest)
     if isinstance(revision, Revision):
         revision = revision.number
     if isinstance(revision, date) or (isinstance(revision, str) and _DATE.fullmatch(revision)):
@@ -77,7 +77,11 @@ def resolve(reads: Reads, graph: GraphRecord, revision: RevisionLike | None) -> 
             which = number or "of that number"
             problem = f"has no revision {which}; its revisions are 1 to {head.number}"
         raise NotFoundError.of("no_revision", f"the graph {graph.name!r} {problem}")
-    return graph.anchor(number, head.digest) if number == head.number else catalog.anchor_at(reads, graph, number)
+    return (
+        graph.revision_ref(number, head.digest)
+        if number == head.number
+        else catalog.revision_ref_at(reads, graph, number)
+    )
 
 
 def _number(given: object) -> int:
@@ -89,13 +93,13 @@ def _number(given: object) -> int:
     return int(text) if len(text) <= _MOST_DIGITS and _NUMBER.fullmatch(text) else 0
 
 
-def set_tag(database: Database, graph: GraphRecord, name: str, anchor: Anchor, force: bool) -> None:
-    with _changing_tags(database, graph, name, anchor) as tags:
-        would_move = name in tags and tags[name] != anchor.revision
+def set_tag(database: Database, graph: GraphRecord, name: str, revision_ref: RevisionRef, force: bool) -> None:
+    with _changing_tags(database, graph, name, revision_ref) as tags:
+        would_move = name in tags and tags[name] != revision_ref.revision
         if would_move and not force:
             advice = Advice("move it with force=True", "move it with --force")
             raise StoreError.of("exists", f"the tag {name!r} is on revision {tags[name]}", advice=advice)
-        tags[name] = anchor.revision
+        tags[name] = revision_ref.revision
 
 
 def delete_tag(database: Database, graph: GraphRecord, name: str) -> None:
@@ -107,14 +111,16 @@ def delete_tag(database: Database, graph: GraphRecord, name: str) -> None:
 
 
 @contextmanager
-def _changing_tags(database: Database, graph: GraphRecord, name: str, anchor: Anchor) -> Iterator[dict[str, int]]:
+def _changing_tags(
+    database: Database, graph: GraphRecord, name: str, revision_ref: RevisionRef
+) -> Iterator[dict[str, int]]:
     """Gives a graph's tags under its lock, and stores them as the block leaves them."""
     problem = limits.text_problem(name)
     if not problem and (not name or "@" in name or _NUMBER.fullmatch(name) or _DATE.fullmatch(name)):
         problem = "is empty, holds an @, or looks like a number or a date"
     if problem:
         raise StoreError.of("bad_name", f"the tag {name!r:.80} {problem}")
-    with database.transaction(graph.name, anchor) as session:
+    with database.transaction(graph.name, revision_ref) as session:
         catalog.head(session, graph)  # raises if it was dropped
         tags = catalog.read_tags(session, graph)
         yield tags

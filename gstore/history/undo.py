@@ -7,8 +7,8 @@ from gstore.edit.conflicts import conflicts
 from gstore.edit.edit_log import Edit
 from gstore.edit.workspace import Workspace
 from gstore.history.compare.differences import differences
-from gstore.history.compare.matching import Pairing
-from gstore.history.merge.sides import Collision, subject_of
+from gstore.history.compare.matching import Matching
+from gstore.history.merge.sides import MergeConflict, subject_of
 from gstore.history.merge.three_way import three_way
 from gstore.sql.read import changes
 from gstore.sql.read.revision_reader import RevisionReader, delta_between
@@ -23,7 +23,7 @@ def restore(workspace: Workspace, revision: int) -> Edit:
     head = workspace.overlay.head
     then = head.at(revision)
     target = then.state(workspace.state.custom_ops)
-    if differences(Pairing(workspace.head_state, target)):  # ids may differ where the exports do not
+    if differences(Matching(workspace.head_state, target)):  # ids may differ where the exports do not
         delta = delta_between(head, then)
         delta.parts.pop(RULES.key, None)  # going back must not lift them in passing
         workspace.apply(delta, source=target)
@@ -37,27 +37,27 @@ def revert(workspace: Workspace, revision: int) -> Edit:
         raise MutationError.of("ill_formed", "revision 1 made the graph, and there is nothing before it", advice=advice)
     head = workspace.overlay.head
     base, before = (workspace.branch(head.at(number)) for number in (revision, revision - 1))
-    collisions = three_way(workspace, base, before, prefer="ours", check=False).collisions
-    if collisions:
-        faults = _in_the_way(head, revision, collisions)
-        raise ConflictError(*faults, conflicts=[collision.conflict for collision in collisions])
+    conflicts = three_way(workspace, base, before, prefer="ours", check=False).conflicts
+    if conflicts:
+        faults = _in_the_way(head, revision, conflicts)
+        raise ConflictError(*faults, conflicts=[each.conflict for each in conflicts])
     return {"do": "revert", "revision": revision}
 
 
-def _in_the_way(head: RevisionReader, revision: int, collisions: list[Collision]) -> list[Fault]:
+def _in_the_way(head: RevisionReader, revision: int, found: list[MergeConflict]) -> list[Fault]:
     """Say who changed each colliding node, or else what is wrong. The store is asked once for each body."""
-    homes = {key.home for _, key, _ in collisions if key}
-    bodies = {home: head.homes().new(home) for home in homes}
+    storage_names = {key.storage_name for _, key, _ in found if key}
+    bodies = {storage_name: head.storage_names().new(storage_name) for storage_name in storage_names}
     last_touched = {
-        home: changes.last_touched(head.reads, head.body_id(body), revision, head.revision)
-        for home, body in bodies.items()
+        storage_name: changes.last_touched(head.reads, head.body_id(body), revision, head.revision)
+        for storage_name, body in bodies.items()
     }
 
     changed_in: dict[str, dict[str, int]] = defaultdict(dict)  # by body and name
     others = []
-    for conflict, key, problem in collisions:
-        if key and conflict.node and key.id in last_touched[key.home]:
-            changed_in[bodies[key.home]][conflict.node] = last_touched[key.home][key.id]
+    for conflict, key, problem in found:
+        if key and conflict.node and key.id in last_touched[key.storage_name]:
+            changed_in[bodies[key.storage_name]][conflict.node] = last_touched[key.storage_name][key.id]
         else:
             others.append(_later_work(revision, conflict, problem))
 

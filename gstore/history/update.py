@@ -11,17 +11,17 @@ from gstore.core.columns import Columns
 from gstore.core.delta import BodyDelta, Delta, PartWrites
 from gstore.core.errors import Advice, FormatError, MutationError
 from gstore.core.in_memory import NO_COLUMNS
-from gstore.core.reader import with_homes, with_order
+from gstore.core.reader import with_order, with_storage_names
 from gstore.core.renaming import Renaming
 from gstore.core.rows import MAIN
-from gstore.edit.delta_builder import Step
+from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.edit_log import Edit
 from gstore.edit.replacing import is_in_order, replace_nodes
 from gstore.edit.review.commit_warnings import loader_warnings
 from gstore.edit.workspace import Workspace
 from gstore.formats.model import Model
 from gstore.formats.replacing import parts_replaced_by
-from gstore.history.compare.matching import Pairing
+from gstore.history.compare.matching import Matching
 from gstore.history.lost_edits import lost_edit_warnings
 from gstore.history.lost_files import GIVE_THE_FOLDER, lost_files
 from gstore.sql.read.revision_reader import RevisionReader
@@ -73,12 +73,12 @@ def _delta_to(workspace: Workspace, source: State, part_keys: Iterable[str]) -> 
 
 def _bodies_replaced(workspace: Workspace, source: State) -> Delta:
     """The change that gives the head the nodes, edges and orders of `source`, and the names of its functions."""
-    paired = Pairing(workspace.head_state, source).bodies
+    paired = Matching(workspace.head_state, source).bodies
     head = workspace.overlay.head
-    homes = _new_homes(head, Renaming({pair.old_name: name for name, pair in paired.items()}))
-    delta = Delta(renaming=head.homes().inverted().then(homes))
+    storage_names = _new_homes(head, Renaming({pair.old_name: name for name, pair in paired.items()}))
+    delta = Delta(renaming=head.storage_names().inverted().then(storage_names))
     old_names = [MAIN, *head.functions()]
-    writes = dict(with_homes(homes)) if delta.renaming else {}
+    writes = dict(with_storage_names(storage_names)) if delta.renaming else {}
     for old_name in old_names:
         writes |= with_order(old_name, NO_COLUMNS.ids)
 
@@ -86,21 +86,21 @@ def _bodies_replaced(workspace: Workspace, source: State) -> Delta:
         old_name = delta.renaming.old(name)
         columns = source.body(name).columns()
         is_paired = name in paired and paired[name].old_name == old_name
-        partners = paired[name].partners if is_paired else np.full(len(columns), ABSENT, np.int32)
-        placed = _replace(workspace, old_name, delta.bodies[name], columns, partners)
+        counterparts = paired[name].counterparts if is_paired else np.full(len(columns), ABSENT, np.int32)
+        placed = _replace(workspace, old_name, delta.bodies[name], columns, counterparts)
         writes |= _order(name, placed, head.order(old_name))
-    Step(workspace, MAIN, delta).write(writes)
+    DeltaBuilder(workspace, MAIN, delta).write(writes)
     return delta
 
 
 def _new_homes(head: RevisionReader, renaming: Renaming) -> Renaming:
     """Only the bodies that have rows are listed, so the part does not grow from night to night."""
-    return Renaming({head.homes().old(name): renaming.new(name) for name in head.body_ids})
+    return Renaming({head.storage_names().old(name): renaming.new(name) for name in head.body_ids})
 
 
-def _replace(workspace: Workspace, old_name: str, changes: BodyDelta, columns: Columns, partners: Ints) -> Columns:
+def _replace(workspace: Workspace, old_name: str, changes: BodyDelta, columns: Columns, counterparts: Ints) -> Columns:
     old = workspace.overlay.head.body(old_name).columns()
-    return replace_nodes(changes, old, columns, partners, partial(workspace.new_id, old_name))
+    return replace_nodes(changes, old, columns, counterparts, partial(workspace.new_id, old_name))
 
 
 def _order(body: str, placed: Columns, stored: Ints | None) -> PartWrites:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gstore.history.compare.matching import Pairing
+from gstore.history.compare.matching import Matching
 from gstore.history.compare.variables import content_of
 from gstore.sql.read import changes
 from gstore.sql.read.revision_reader import RevisionReader
@@ -40,4 +40,4 @@ def _checkpoint_revisions(head: RevisionReader) -> list[int]:
 def _earlier(old: State, new: State, variable: ModelVariable) -> ModelVariable | None:
     if variable.name not in new.variables:
         return old.variables.mere_tensor(variable.name)
-    return next(was for was, now in Pairing(old, new).variables if now and now.name == variable.name)
+    return next(was for was, now in Matching(old, new).variables if now and now.name == variable.name)

@@ -14,7 +14,7 @@ from gstore.formats.paths import refuse_password
 from gstore.sql import digest
 from gstore.sql import tables as t
 from gstore.sql.database import VERIFY
-from gstore.sql.identity_check import Anchor, dropped, lost_revision
+from gstore.sql.identity_check import RevisionRef, dropped, lost_revision
 from gstore.sql.lazy import sa
 from gstore.sql.session import Reads, Session
 from gstore.sql.statements import Expression, Statement, Syntax, const
@@ -29,14 +29,14 @@ class GraphRecord(NamedTuple):
     name: str
     main: int  # the id of its main body
     origin: str  # "name@revision" if it is a fork
-    birth: str = ""  # the digest of revision 1, which tells it from a graph that has its id in another history
+    root_digest: str = ""  # the digest of revision 1, which tells it from a graph that has its id in another history
 
-    def anchor(self, revision: int, digest: str) -> Anchor:
-        return Anchor(self.id, self.name, revision, digest)
+    def revision_ref(self, revision: int, digest: str) -> RevisionRef:
+        return RevisionRef(self.id, self.name, revision, digest)
 
     @property
-    def first(self) -> Anchor:
-        return self.anchor(1, self.birth)
+    def first(self) -> RevisionRef:
+        return self.revision_ref(1, self.root_digest)
 
 
 class Head(NamedTuple):
@@ -69,8 +69,8 @@ def _is_this_graph() -> Expression:
 @Statement
 def _graphs(syntax: Syntax, by_name: bool) -> sa.ClauseElement:
     graph, log = t.graphs.c, t.revisions.c
-    birth = sa.select(log.digest).where(log.graph == graph.id, log.number == const(1))
-    query = sa.select(graph.id, graph.name, graph.main, graph.origin, birth.scalar_subquery()).where(_is_live())
+    root_digest = sa.select(log.digest).where(log.graph == graph.id, log.number == const(1))
+    query = sa.select(graph.id, graph.name, graph.main, graph.origin, root_digest.scalar_subquery()).where(_is_live())
     return query.where(graph.name == sa.bindparam("name")) if by_name else query.order_by(graph.name)
 
 
@@ -125,12 +125,12 @@ def digest_of(reads: Reads, graph: GraphRecord, number: int) -> str | None:
     return str(found)
 
 
-def anchor_at(reads: Reads, graph: GraphRecord, number: int) -> Anchor:
+def revision_ref_at(reads: Reads, graph: GraphRecord, number: int) -> RevisionRef:
     """The anchor of a revision that was seen to exist. Raises if it does no longer."""
     found = digest_of(reads, graph, number)
     if found is None:
         raise lost_revision(graph.name, number)
-    return graph.anchor(number, found)
+    return graph.revision_ref(number, found)
 
 
 @Statement
@@ -216,7 +216,7 @@ def _set_state(syntax: Syntax) -> sa.ClauseElement:
     return change.values(state=sa.bindparam("new_state"), seal=sa.bindparam("new_seal"))
 
 
-def seal(graph: GraphRecord, state: int, named: dict[str, int]) -> str:
+def row_checksum(graph: GraphRecord, state: int, named: dict[str, int]) -> str:
     """A hash of what no revision covers: the graph's own row, and its tags, which are `named`."""
     return digest.seal(graph.id, graph.name, graph.main, graph.origin, state, sorted(named.items()))
 
@@ -226,16 +226,16 @@ def _seal(syntax: Syntax) -> sa.ClauseElement:
     return sa.select(t.graphs.c.seal).where(_is_this_graph())
 
 
-def is_sealed(reads: Reads, graph: GraphRecord, named: dict[str, int]) -> bool:
+def matches_checksum(reads: Reads, graph: GraphRecord, named: dict[str, int]) -> bool:
     """Whether a live graph's row and its tags, which are `named`, are as gstore wrote them."""
-    return reads.rows(_seal, graph=graph.id) == [(seal(graph, t.LIVE, named),)]
+    return reads.rows(_seal, graph=graph.id) == [(row_checksum(graph, t.LIVE, named),)]
 
 
 def write_state(session: Session, graph: GraphRecord, state: int, named: dict[str, int]) -> None:
     """Set all that the seal covers: the graph's state and its tags."""
     session.write(_delete_tags, graph=graph.id)
     session.insert(t.tags, {"name": list(named), "revision": list(named.values())}, graph=graph.id)
-    session.write(_set_state, graph=graph.id, new_state=state, new_seal=seal(graph, state, named))
+    session.write(_set_state, graph=graph.id, new_state=state, new_seal=row_checksum(graph, state, named))
 
 
 def refuse_taken_name(reads: Reads, name: str) -> None:
@@ -253,16 +253,16 @@ def insert_graph(session: Session, name: str, origin: str) -> GraphRecord:
     [graph_id] = session.new_ids(t.graphs, 1)
     [main] = session.new_ids(t.bodies, 1)
     graph = GraphRecord(graph_id, name, main, origin)
-    texts = {"name": [name], "origin": [origin], "seal": [seal(graph, t.LIVE, {})]}
+    texts = {"name": [name], "origin": [origin], "seal": [row_checksum(graph, t.LIVE, {})]}
     session.insert(t.graphs, texts, id=graph.id, main=graph.main, head=0, state=t.LIVE)
     session.insert(t.bodies, {"name": [MAIN]}, id=graph.main, graph=graph.id)
     return graph
 
 
-def create_bodies(session: Session, graph: GraphRecord, homes: list[str]) -> dict[str, int]:
-    ids = session.new_ids(t.bodies, len(homes)) if homes else []
-    session.insert(t.bodies, {"id": ids, "name": homes}, graph=graph.id)
-    return dict(zip(homes, ids, strict=True))
+def create_bodies(session: Session, graph: GraphRecord, storage_names: list[str]) -> dict[str, int]:
+    ids = session.new_ids(t.bodies, len(storage_names)) if storage_names else []
+    session.insert(t.bodies, {"id": ids, "name": storage_names}, graph=graph.id)
+    return dict(zip(storage_names, ids, strict=True))
 
 
 @Statement

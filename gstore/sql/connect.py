@@ -11,14 +11,14 @@ from gstore.core.errors import Advice, StoreError
 from gstore.core.reporting import warn, warning
 from gstore.core.system.cleanup import always
 from gstore.sql import migrate
-from gstore.sql.database import Database, Options
+from gstore.sql.database import Database, OpenOptions
 from gstore.sql.engines.location import InFile, InMemory, Location, OnServer
 from gstore.sql.engines.sqlite_copy import TemporaryCopy
 from gstore.sql.engines.sqlite_file import FileDatabase
 from gstore.sql.engines.sqlite_memory import MemoryDatabase
 
 
-def connect(location: Location, options: Options) -> Database:
+def connect(location: Location, options: OpenOptions) -> Database:
     """Open the store at a location, in the current format.
 
     A store that is not there is created, if the options allow it. An older SQLite file is upgraded, or is read from
@@ -43,7 +43,7 @@ def connect(location: Location, options: Options) -> Database:
         return database
 
 
-def connect_as_is(location: Location, options: Options) -> Database:
+def connect_as_is(location: Location, options: OpenOptions) -> Database:
     """Open the database at a location, without creating or upgrading any table."""
     database = _new_database(location, options)
     with _closing_on_failure(database):
@@ -86,7 +86,7 @@ def _closing_on_failure(database: Database) -> Iterator[None]:
         has_succeeded = True
 
 
-def _new_database(location: Location, options: Options) -> Database:
+def _new_database(location: Location, options: OpenOptions) -> Database:
     match location:
         case InMemory():
             return MemoryDatabase(options)
@@ -96,7 +96,7 @@ def _new_database(location: Location, options: Options) -> Database:
             return _on_server(location, options)
 
 
-def _in_file(location: InFile, options: Options) -> Database:
+def _in_file(location: InFile, options: OpenOptions) -> Database:
     options = replace(
         options,
         readonly=options.readonly or location.readonly,
@@ -108,7 +108,7 @@ def _in_file(location: InFile, options: Options) -> Database:
     return database
 
 
-def _on_server(location: OnServer, options: Options) -> Database:
+def _on_server(location: OnServer, options: OpenOptions) -> Database:
     if not find_spec("psycopg"):
         advice = Advice("run `pip install 'gstore-graphs[postgres]'`")
         raise StoreError.of("missing_extra", "PostgreSQL needs psycopg, which is not installed", advice=advice)
@@ -120,7 +120,7 @@ def _on_server(location: OnServer, options: Options) -> Database:
     return database
 
 
-def _reopen(location: Location, options: Options, identity: str) -> Database:
+def _reopen(location: Location, options: OpenOptions, identity: str) -> Database:
     """Open in this process the very store that another one pickled."""
     database = connect(location, replace(options, create=False))
     if identity and database.identity != identity:

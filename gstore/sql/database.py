@@ -14,7 +14,7 @@ from gstore.core.system import permissions
 from gstore.core.system.cleanup import always
 from gstore.sql import identity_check, migrate
 from gstore.sql.cache import ColumnsCache
-from gstore.sql.identity_check import Anchor, Seen
+from gstore.sql.identity_check import RevisionRef, SeenIdentity
 from gstore.sql.parameters import Parameters, QueryResult
 from gstore.sql.session import Reads, Row, Session
 from gstore.sql.statements import Statement
@@ -27,7 +27,7 @@ Reopen = tuple[Callable[..., "Database"], tuple[Any, ...]]  # a function that op
 
 
 @dataclass(frozen=True)
-class Options:
+class OpenOptions:
     timeout: float
     readonly: bool
     create: bool
@@ -57,12 +57,14 @@ def no_store(problem: str) -> NotFoundError:
 
 
 class Database(ABC):
-    def __init__(self, label: str, options: Options) -> None:
+    def __init__(self, label: str, options: OpenOptions) -> None:
         """`label` says where the store is, and is safe to show."""
         self.label = label
         self.options = options
         self.cache = ColumnsCache(options.cache_bytes)
-        self.committed_parts: dict[Anchor, dict[str, str]] = {}  # of the last commit, which the next one starts from
+        self.committed_parts: dict[
+            RevisionRef, dict[str, str]
+        ] = {}  # of the last commit, which the next one starts from
         self.format: str | None = None
         self.identity = ""  # random, and known once the store is in the current format
         self.reopen: Reopen | None = None
@@ -104,15 +106,17 @@ class Database(ABC):
         return self.read(None, statement, parameters)
 
     @abstractmethod
-    def read(self, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]) -> list[Row]:
+    def read(
+        self, revision_ref: RevisionRef | None, statement: Statement | None, parameters: Mapping[str, Any]
+    ) -> list[Row]:
         """Run one statement by itself, or none. Raises unless this is still the same store, and it has the anchor.
 
         An empty answer is never that of a graph that was dropped meanwhile.
         """
 
-    def check(self, anchor: Anchor) -> None:
+    def check(self, revision_ref: RevisionRef) -> None:
         """Raise unless the store still has this revision."""
-        self.read(anchor, None, {})
+        self.read(revision_ref, None, {})
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
@@ -123,7 +127,7 @@ class Database(ABC):
             yield session
 
     @contextmanager
-    def transaction(self, graph: str, anchor: Anchor | None = None) -> Iterator[Session]:
+    def transaction(self, graph: str, revision_ref: RevisionRef | None = None) -> Iterator[Session]:
         """Wait for the lock that covers the named graph, and commit durably if the block ends well."""
         if self.options.readonly:
             raise StoreError.of("read_only", f"the store {self.label!r} is open for reading only")
@@ -142,7 +146,7 @@ class Database(ABC):
             if graph == UPGRADE:
                 self._begin_writing(session, graph)
             else:
-                self._begin_guarded(session, graph, anchor)
+                self._begin_guarded(session, graph, revision_ref)
             yield session
             if os.getpid() != holder.process:
                 raise StoreError.of("forked", "a mutation can be committed only by the process that began it")
@@ -162,21 +166,21 @@ class Database(ABC):
         with always(partial(self._end, session)):
             yield session
 
-    def _begin_guarded(self, session: Session, graph: str, anchor: Anchor | None) -> None:
+    def _begin_guarded(self, session: Session, graph: str, revision_ref: RevisionRef | None) -> None:
         self._begin_writing(session, graph)
-        self._guard(session, anchor)
+        self._guard(session, revision_ref)
 
-    def _guard(self, session: Session, anchor: Anchor | None) -> None:
+    def _guard(self, session: Session, revision_ref: RevisionRef | None) -> None:
         """Raise unless the session reads this very store, and that has the anchor."""
-        [row] = session.rows(identity_check.probe, **identity_check.parameters(anchor))
-        self._judge(Seen(*row), anchor, session)
+        [row] = session.rows(identity_check.probe, **identity_check.parameters(revision_ref))
+        self._judge(SeenIdentity(*row), revision_ref, session)
 
-    def _judge(self, seen: Seen, anchor: Anchor | None, reads: Reads) -> None:
+    def _judge(self, seen: SeenIdentity, revision_ref: RevisionRef | None, reads: Reads) -> None:
         if seen.identity != self.identity:
             self.cache.clear()
             raise self.replaced()
-        if anchor is not None and seen.digest != anchor.digest:
-            raise identity_check.why_absent(reads, anchor)
+        if revision_ref is not None and seen.digest != revision_ref.digest:
+            raise identity_check.why_absent(reads, revision_ref)
 
     def _recognise(self) -> None:
         """Read the format of the store that is there, and its identity if that format is the current one."""
@@ -255,11 +259,11 @@ class Database(ABC):
     def _migrate(self, session: Session, found: str | None) -> None: ...
 
 
-class AnchoredReads(NamedTuple):
+class CheckedReads(NamedTuple):
     """Statements that each stand alone, and raise unless the store that answers has the anchor."""
 
     database: Database
-    anchor: Anchor
+    revision_ref: RevisionRef
 
     def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]:
-        return self.database.read(self.anchor, statement, parameters)
+        return self.database.read(self.revision_ref, statement, parameters)

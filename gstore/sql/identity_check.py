@@ -15,7 +15,7 @@ from gstore.sql.session import Reads
 from gstore.sql.statements import Statement, Syntax
 
 
-class Anchor(NamedTuple):
+class RevisionRef(NamedTuple):
     """A revision that a reader relies on. Its digest stands for the graph's whole history up to it."""
 
     graph_id: int
@@ -24,7 +24,7 @@ class Anchor(NamedTuple):
     digest: str
 
 
-class Seen(NamedTuple):
+class SeenIdentity(NamedTuple):
     """What the probe found: the store's identity, and the digest of the anchor's revision."""
 
     identity: str | None
@@ -47,11 +47,15 @@ def probe(syntax: Syntax) -> sa.ClauseElement:
     return sa.select(identity, digest.scalar_subquery())
 
 
-def parameters(anchor: Anchor | None) -> dict[str, Any]:
+def parameters(revision_ref: RevisionRef | None) -> dict[str, Any]:
     """The probe's parameters, and the digest that it should find. With no anchor they name no revision."""
-    if anchor is None:
+    if revision_ref is None:
         return {"anchor_graph": 0, "anchor_number": 0, "anchor_digest": None}
-    return {"anchor_graph": anchor.graph_id, "anchor_number": anchor.revision, "anchor_digest": anchor.digest}
+    return {
+        "anchor_graph": revision_ref.graph_id,
+        "anchor_number": revision_ref.revision,
+        "anchor_digest": revision_ref.digest,
+    }
 
 
 @Statement
@@ -59,12 +63,12 @@ def _graph_state(syntax: Syntax) -> sa.ClauseElement:
     return sa.select(t.graphs.c.state).where(t.graphs.c.id == sa.bindparam("graph"))
 
 
-def why_absent(reads: Reads, anchor: Anchor) -> Error:
+def why_absent(reads: Reads, revision_ref: RevisionRef) -> Error:
     """The error for an anchor that the probe did not find."""
-    states = reads.rows(_graph_state, graph=anchor.graph_id)
+    states = reads.rows(_graph_state, graph=revision_ref.graph_id)
     if any(state != t.LIVE for (state,) in states):
-        return dropped(anchor.graph_name)
-    return lost_revision(anchor.graph_name, anchor.revision)
+        return dropped(revision_ref.graph_name)
+    return lost_revision(revision_ref.graph_name, revision_ref.revision)
 
 
 def dropped(name: str) -> NotFoundError:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from gstore.sql.lazy import sa
 
 
-class Index(NamedTuple):
+class TableIndex(NamedTuple):
     name: str
     columns: list[str]
     where: str | None
@@ -26,7 +26,7 @@ class Table:
         self.name = name
         self.primary_key = primary_key
         self.columns = columns
-        self.indexes: list[Index] = []
+        self.indexes: list[TableIndex] = []
         self.is_derived = False
 
     def __str__(self) -> str:
@@ -60,7 +60,7 @@ def _derived_table(name: str, primary_key: str, /, **columns: object) -> Table:
 
 
 def _index(table: Table, suffix: str, columns: str, where: str | None = None, unique: bool = False) -> None:
-    table.indexes.append(Index(f"{table.name}_{suffix}", columns.split(), where, unique))
+    table.indexes.append(TableIndex(f"{table.name}_{suffix}", columns.split(), where, unique))
 
 
 # One row, which is random. A copy has its own.

@@ -32,14 +32,14 @@ _RECORD_TYPES = dict.fromkeys(VARIABLES, "VariableDef") | {
 }
 
 
-class Record(NamedTuple):
+class CollectionRecord(NamedTuple):
     """An entry of a collection of bytes. `message` is None unless we know what they mean."""
 
     data: bytes
     message: Any
 
 
-def records_in(name: str, collection: proto.CollectionDef) -> list[Record]:
+def records_in(name: str, collection: proto.CollectionDef) -> list[CollectionRecord]:
     records = [_record(data, _RECORD_TYPES.get(name)) for data in collection.bytes_list.value]
     for packed in collection.any_list.value:
         is_asset = packed.type_url.rpartition("/")[2] == "tensorflow.AssetFileDef"
@@ -47,13 +47,13 @@ def records_in(name: str, collection: proto.CollectionDef) -> list[Record]:
     return records
 
 
-def _record(data: bytes, type_name: str | None) -> Record:
+def _record(data: bytes, type_name: str | None) -> CollectionRecord:
     if type_name is None:
-        return Record(data, None)
+        return CollectionRecord(data, None)
     try:
-        return Record(data, getattr(proto, type_name).FromString(data))
+        return CollectionRecord(data, getattr(proto, type_name).FromString(data))
     except wire.PARSE_ERRORS:
-        return Record(data, None)
+        return CollectionRecord(data, None)
 
 
 class Collections:
@@ -63,7 +63,7 @@ class Collections:
     def __iter__(self) -> Iterator[str]:
         return iter(self._reader.keys_under(parts.COLLECTION))
 
-    def records(self, name: str) -> list[Record]:
+    def records(self, name: str) -> list[CollectionRecord]:
         """Empty for a collection that is absent, or that lists nodes or numbers."""
         fragment = proto.MetaGraphDef.FromString(self._reader.part(parts.COLLECTION + name) or b"")
         return records_in(name, fragment.collection_def[name])

@@ -14,7 +14,7 @@ class PartKind(Enum):
     DEBUG_INFO = parts.DEBUG_INFO
     FUNCTION = parts.FUNCTION
     ORDER = parts.ORDER
-    HOMES = parts.HOMES
+    STORAGE_NAMES = parts.HOMES
     RULES = parts.RULES
     META_GRAPH = parts.META_GRAPH
     SIGNATURE = parts.SIGNATURE
@@ -57,7 +57,7 @@ class Part(NamedTuple):
     @property
     def is_of_one_graph(self) -> bool:
         """Whether it holds a graph's ids, or the names that its rows are stored under, and so cannot be copied."""
-        return self.kind in (PartKind.ORDER, PartKind.HOMES)
+        return self.kind in (PartKind.ORDER, PartKind.STORAGE_NAMES)
 
     @property
     def _has_name(self) -> bool:
@@ -68,5 +68,5 @@ class Part(NamedTuple):
 
 
 FINGERPRINT = Part.of(parts.FINGERPRINT)
-HOMES = Part.of(parts.HOMES)
+STORAGE_NAMES = Part.of(parts.HOMES)
 RULES = Part.of(parts.RULES)

@@ -22,7 +22,7 @@ class Ports:
         """None if the op is unknown, or has no output of that name."""
         if self._body == MAIN or source.stand_in == StandIn.ARGUMENT:
             return read.output_index
-        output, _, _ = read.spelling[1:].partition(":")
+        output, _, _ = read.suffix[1:].partition(":")
         if not output or output.isdigit():
             return read.output_index
         outputs = self._ops.outputs(source.op, source.attrs)

@@ -20,7 +20,7 @@ from gstore.core.delta import PartWrites
 from gstore.core.reader import GraphReader
 from gstore.core.rows import MAIN, Reference
 from gstore.tf import collections
-from gstore.tf.collections import Record
+from gstore.tf.collections import CollectionRecord
 from gstore.tf.parts import Part, PartKind
 
 
@@ -32,7 +32,7 @@ class Role(Enum):
     NOTED = "nothing is lost"
 
 
-class Mention(NamedTuple):
+class NameOccurrence(NamedTuple):
     """One place where a part names a node or a tensor."""
 
     part: Part
@@ -58,7 +58,7 @@ class BodyReference(NamedTuple):
     reference: Reference
 
 
-Visit = Callable[[Mention], str | None]  # gives the new text, or None if the node is gone
+Visit = Callable[[NameOccurrence], str | None]  # gives the new text, or None if the node is gone
 Names = Set[str] | None  # None stands for all
 
 _TENSOR = re.compile(r"(?P<name>.*?)(?P<suffix>(?::\d{1,10})?)", re.DOTALL)
@@ -100,12 +100,12 @@ class References:
         self._reader = reader
         self._rows: dict[tuple[str, str], set[BodyReference]] = {}  # by a part's key and digest
 
-    def mentions(self, body: str) -> list[Mention]:
+    def occurrences(self, body: str) -> list[NameOccurrence]:
         """Every name of one body that a part holds, debug info aside."""
         found = []
         for key in sorted(filter(parts.is_fragment, self._reader.parts())):
             found += _mentions(Part.of(key), self._reader.part(key) or b"")
-        return [mention for mention in found if mention.body == body]
+        return [occurrence for occurrence in found if occurrence.body == body]
 
     def rewritten(self, body: str, holders: Collection[Reference], visit: Visit, among: Names = None) -> PartWrites:
         """The parts among `holders`, with each of the body's names as `visit` gives it.
@@ -114,8 +114,8 @@ class References:
         If `visit` leaves all but some names alone, giving them as `among` spares it the rest of a long list.
         """
 
-        def visit_ours(mention: Mention) -> str | None:
-            return visit(mention) if mention.body == body else mention.text
+        def visit_ours(occurrence: NameOccurrence) -> str | None:
+            return visit(occurrence) if occurrence.body == body else occurrence.text
 
         keys = sorted({holder.part for holder in holders if holder.part})
         rewriters = {key: _Rewriter(Part.of(key), visit_ours, among) for key in keys}
@@ -155,7 +155,7 @@ def _references_in(key: str, data: bytes) -> set[BodyReference]:
     """The rows that index a part. Text that could never name a node needs none."""
     if texts := _listed_texts(Part.of(key), data):
         return set(filter(None, map(_row_of_listed, repeat(key), texts)))
-    names = {(mention.body, mention.name) for mention in _mentions(Part.of(key), data)}
+    names = {(occurrence.body, occurrence.name) for occurrence in _mentions(Part.of(key), data)}
     return {BodyReference(body, Reference(name, part=key)) for body, name in names if not limits.text_problem(name)}
 
 
@@ -174,24 +174,24 @@ def _row_of_listed(key: str, text: str) -> BodyReference | None:
     return None if limits.text_problem(tensor["name"]) else BodyReference(MAIN, Reference(tensor["name"], part=key))
 
 
-def names_in(record: Record) -> list[str]:
+def names_in(record: CollectionRecord) -> list[str]:
     """The nodes that a record of a collection names. A variable or a queue comes first in its own."""
-    found: list[Mention] = []
+    found: list[NameOccurrence] = []
     if record.message is not None:
         _Rewriter(Part(PartKind.COLLECTION), _noting(found)).walk(record.message)
-    return [mention.name for mention in found]
+    return [occurrence.name for occurrence in found]
 
 
-def _mentions(part: Part, data: bytes) -> list[Mention]:
-    found: list[Mention] = []
+def _mentions(part: Part, data: bytes) -> list[NameOccurrence]:
+    found: list[NameOccurrence] = []
     _Rewriter(part, _noting(found)).rewrite(data)
     return found
 
 
-def _noting(found: list[Mention]) -> Visit:
-    def note(mention: Mention) -> str:
-        found.append(mention)
-        return mention.text
+def _noting(found: list[NameOccurrence]) -> Visit:
+    def note(occurrence: NameOccurrence) -> str:
+        found.append(occurrence)
+        return occurrence.text
 
     return note
 
@@ -261,7 +261,7 @@ class _Rewriter:
     def _new_text(self, text: str, role: Role, is_fetched: bool = False, body: str = MAIN) -> str | None:
         tensor = (_FUNCTION_TENSOR if body else _TENSOR).fullmatch(text)
         assert tensor
-        return self._visit(Mention(self._part, body, tensor["name"], tensor["suffix"], role, is_fetched))
+        return self._visit(NameOccurrence(self._part, body, tensor["name"], tensor["suffix"], role, is_fetched))
 
     def _rewrite_name_map(self, names: Any) -> None:
         pairs = [(self._new_text(key, Role.NOTED), self._new_text(text, Role.NOTED)) for key, text in names.items()]
@@ -308,7 +308,7 @@ class _Rewriter:
         found = {}
         for key, trace in traces.items():
             name, at, function = key.partition("@")
-            new = self._visit(Mention(self._part, function, name, "", Role.NOTED, is_fetched=False))
+            new = self._visit(NameOccurrence(self._part, function, name, "", Role.NOTED, is_fetched=False))
             if new is not None:
                 found[new + at + function] = trace
         return found

@@ -14,7 +14,7 @@ import gstore
 from gstore.web import wording
 from gstore.web.links import here, link
 from gstore.web.pages import download, graphs, history, node, picture, search, tables, variables
-from gstore.web.view_cache import Shelf, shelf
+from gstore.web.view_cache import ViewCache, shelf
 
 _PAGES: dict[str, Callable[[], ResponseReturnValue]] = {
     "/": graphs.graphs,
@@ -59,7 +59,7 @@ def create_app(store: gstore.Store, is_own_host: Callable[[str], bool]) -> Flask
     app.jinja_options = {"finalize": wording.visible, "trim_blocks": True, "lstrip_blocks": True}
     app.jinja_env.globals.update(link=link, here=here)
     app.jinja_env.filters.update(wording.FILTERS)
-    app.extensions["gstore"] = Shelf(store)
+    app.extensions["gstore"] = ViewCache(store)
     for path, page in _PAGES.items():
         app.add_url_rule(path, view_func=page)
     app.add_url_rule("/static/<name>", view_func=_static_file)

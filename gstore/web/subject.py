@@ -17,7 +17,7 @@ _FUNCTION = "function:"
 _FOR_LOADERS = "__saved_model_"  # starts the keys of the init op and the train op
 
 
-class Choice(NamedTuple):
+class BodyChoice(NamedTuple):
     body: str
     label: str
 
@@ -74,10 +74,12 @@ class Subject:
         return dict(sorted(served.items(), key=lambda item: (item[0] != "serving_default", item[0])))
 
     @cached_property
-    def choices(self) -> list[Choice]:
-        models = [Choice(_SIGNATURE + key, f"Signature {key}") for key in self.signatures] or [Choice(_MODEL, "Model")]
-        functions = [Choice(body_of(name), f"Function {name}") for name in self.stored.functions]
-        return [*models, Choice(MAIN, "Main graph, as stored"), *functions]
+    def choices(self) -> list[BodyChoice]:
+        models = [BodyChoice(_SIGNATURE + key, f"Signature {key}") for key in self.signatures] or [
+            BodyChoice(_MODEL, "Model")
+        ]
+        functions = [BodyChoice(body_of(name), f"Function {name}") for name in self.stored.functions]
+        return [*models, BodyChoice(MAIN, "Main graph, as stored"), *functions]
 
     @cached_property
     def body(self) -> str:

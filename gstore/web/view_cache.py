@@ -11,7 +11,7 @@ _VIEWS_KEPT = 6
 _DIFFS_KEPT = 2
 
 
-class Version(NamedTuple):
+class GraphRevision(NamedTuple):
     """A graph at one revision. Its digest tells it from a namesake that was loaded after a drop."""
 
     graph: gstore.Graph
@@ -21,7 +21,7 @@ class Version(NamedTuple):
         return f"{self.graph.name}@{self.revision.number}"
 
 
-class Shelf:
+class ViewCache:
     def __init__(self, store: gstore.Store) -> None:
         self.store = store
         self.view = lru_cache(_VIEWS_KEPT)(_view)
@@ -29,19 +29,19 @@ class Shelf:
         self.layers = lru_cache(_DIFFS_KEPT)(gstore.View.layers)
         self.diff = lru_cache(_DIFFS_KEPT)(_diff)
 
-    def version(self, name: str, revision: str | int | None) -> Version:
+    def version(self, name: str, revision: str | int | None) -> GraphRevision:
         graph = self.store[name]
-        return Version(graph, graph.revision(revision))
+        return GraphRevision(graph, graph.revision(revision))
 
 
-def _view(version: Version) -> gstore.View:
+def _view(version: GraphRevision) -> gstore.View:
     return version.graph.view(version.revision.number)
 
 
-def _diff(old: Version, new: Version) -> gstore.Diff:
+def _diff(old: GraphRevision, new: GraphRevision) -> gstore.Diff:
     return new.graph.diff(_view(old), _view(new))
 
 
-def shelf() -> Shelf:
-    found: Shelf = current_app.extensions["gstore"]
+def shelf() -> ViewCache:
+    found: ViewCache = current_app.extensions["gstore"]
     return found

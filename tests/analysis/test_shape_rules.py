@@ -11,7 +11,7 @@ from shape_cases import CASES, WORKED, Draw
 from gstore import DType, Shape, proto
 from gstore.analysis.shapes import rules, shape_info  # noqa: F401  (importing the rules fills their table)
 from gstore.analysis.shapes.operation import RULES, Operation, Unknowable
-from gstore.analysis.shapes.shape_info import Fact, Mismatch
+from gstore.analysis.shapes.shape_info import Mismatch, ShapeInfo
 from gstore.core import attr_values
 from gstore.tf.ops import registry
 from gstore.tf.ops.arguments import Arguments
@@ -109,7 +109,7 @@ def odd_dims(draw):
 
 def odd_fact(draw):
     if draw.random() < 0.6:
-        return Fact(odd_dims(draw), element=odd_dims(draw))
+        return ShapeInfo(odd_dims(draw), element=odd_dims(draw))
     dims = draw.choice([(), (), (0,), (1,), (2,), (3,), (4,), (1, 2), (2, 2), (4, 2), (0, 2), (0, 2**40)])
     return shape_info.with_values(dims, draw.choices([None, *ODD_NUMBERS], k=shape_info.product(dims)))
 
@@ -159,7 +159,7 @@ def test_no_rule_fails_on_odd_attributes_and_inputs():
             except Exception as error:
                 failures[op] = error, node.inputs
                 continue
-            for fact in [result] if isinstance(result, Fact) else result:
+            for fact in [result] if isinstance(result, ShapeInfo) else result:
                 assert all(size is None or type(size) is int for size in fact.dims or ()), (op, fact)
                 assert fact.values is None or len(fact.values) == fact.elements, (op, fact)
     assert failures == {}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gstore.core import spans, wire
-from gstore.core.names import Names
+from gstore.core.names import NodeNames
 from gstore.core.spans import Spans
 from gstore.formats.scan import take_nodes
 
@@ -50,8 +50,8 @@ def test_nodes_of_every_size_are_taken_from_among_other_fields():
 
 def test_names_in_a_buffer_answer_as_a_list_does():
     listed = ["ab", "b", "é", "", "a", *(f"n{i}" for i in range(100))]
-    packed = Names.of(listed).spans()
-    names = Names.in_buffer(bytearray(packed.data), packed.sizes)
+    packed = NodeNames.of(listed).spans()
+    names = NodeNames.in_buffer(bytearray(packed.data), packed.sizes)
     assert [names.index(name) for name in listed] == list(range(len(listed)))
     assert names.at(np.array([2, 0])) == ["é", "ab"]
     for absent in ("n", "ab\0b", "\ud800"):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from gstore.sql.connect import connect
-from gstore.sql.database import Options
+from gstore.sql.database import OpenOptions
 from gstore.sql.engines import location
 from gstore.sql.session import Session
 
@@ -76,7 +76,7 @@ def postgres_plan(target):
     """Runs a query with the settings of gstore's own connections, and gives its plan as JSON text."""
 
     def plan_of(sql, parameters):
-        options = Options(timeout=0, readonly=True, create=False, cache_bytes=0)
+        options = OpenOptions(timeout=0, readonly=True, create=False, cache_bytes=0)
         with closing(connect(location.parse(target), options)) as database, database.reading() as session:
             [(plan,)] = session.execute(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}", parameters)
         return plan

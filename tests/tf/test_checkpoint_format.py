@@ -12,7 +12,7 @@ from gstore import DType
 from gstore.core import limits
 from gstore.core.elements import LAYOUTS, numpy_type
 from gstore.tf.checkpoint import index, slices, sorted_table
-from gstore.tf.checkpoint.slices import Extent
+from gstore.tf.checkpoint.slices import SliceExtent
 
 needs_tensorflow = pytest.mark.skipif(not find_spec("tensorflow"), reason="TensorFlow is not installed")
 GRID = np.arange(130 * 70, dtype=np.float32).reshape(130, 70)
@@ -130,10 +130,10 @@ def test_an_index_of_too_many_entries_is_not_read(memory, tmp_path, monkeypatch)
 
 @pytest.mark.parametrize(("starts", "words"), [((0,), "do not add up"), ((0, 1), "overlap")])
 def test_slices_that_leave_a_gap_are_not_read(memory, tmp_path, starts, words):
-    regions = tuple((Extent(start, 2),) for start in starts)
-    entries = {b"w": index.Entry(DType.INT8, (4,), 0, 0, 0, 0, regions)}
+    regions = tuple((SliceExtent(start, 2),) for start in starts)
+    entries = {b"w": index.CheckpointEntry(DType.INT8, (4,), 0, 0, 0, 0, regions)}
     for number, region in enumerate(regions):
-        entries[slices.slice_key(b"w", region)] = index.Entry(DType.INT8, (2,), 0, 2 * number, 2, 0)
+        entries[slices.slice_key(b"w", region)] = index.CheckpointEntry(DType.INT8, (2,), 0, 2 * number, 2, 0)
     checkpoint = loaded(memory, tmp_path, index.write(entries.items()), bytes(4), repair=True)
     with refused("bad_checkpoint", "'w'", words):
         checkpoint.read("w")

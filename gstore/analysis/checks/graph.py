@@ -18,7 +18,7 @@ from gstore.analysis.checks.variables import variable_findings
 from gstore.analysis.cycles import cycles
 from gstore.analysis.frames import frames
 from gstore.core import attr_sets, inputs
-from gstore.core.arrays import Coded, Index, adjacency, pick
+from gstore.core.arrays import DictionaryColumn, Index, adjacency, pick
 from gstore.core.columns import Columns
 from gstore.core.errors import Fault, FrameError, listed
 from gstore.core.inputs import CONTROL, Input
@@ -106,10 +106,10 @@ def _bad_names(columns: Columns) -> Iterator[Fault]:
             yield replace(fault, subject="name")
 
 
-def _combined(*features: Index) -> Coded[tuple[int, ...]]:
+def _combined(*features: Index) -> DictionaryColumn[tuple[int, ...]]:
     """One column for several, so that rows have the same code when they agree in every feature."""
     values = [feature.tolist() for feature in features]
-    return Coded.of(zip(*values, strict=True))
+    return DictionaryColumn.of(zip(*values, strict=True))
 
 
 def _alike(rows: Index, *features: Index) -> Iterator[Sequence[int]]:
@@ -176,7 +176,7 @@ class _Reading(NamedTuple):
     def of(cls, columns: Columns, edge: int) -> "_Reading":
         edges = columns.edges
         source = columns.row(edges.src.item(edge))
-        read = Input(source.name, edges.output_index.item(edge), edges.spelling[edge])
+        read = Input(source.name, edges.output_index.item(edge), edges.suffix[edge])
         return cls(source, read, columns.row(edges.dst.item(edge)), edges.pos.item(edge))
 
 
@@ -193,7 +193,7 @@ class _InputCheck:
         """The findings in the order of the edges."""
         edges = columns.edges
         node_codes = _combined(columns.ops.codes, columns.attrs.codes, columns.stand_ins).codes
-        features = (node_codes[edges.src], node_codes[edges.dst], edges.pos, edges.output_index, edges.spelling.codes)
+        features = (node_codes[edges.src], node_codes[edges.dst], edges.pos, edges.output_index, edges.suffix.codes)
         problems: dict[int, Problem] = {}
         for members in _alike(np.flatnonzero(~edges.is_control), *features):
             problem = self._problem(_Reading.of(columns, members[0]))
@@ -202,7 +202,7 @@ class _InputCheck:
         for edge, problem in sorted(problems.items()):
             source, read, consumer, position = _Reading.of(columns, edge)
             subject = f"input {position}"
-            spelled = inputs.spell(read.src, read.output_index, read.spelling, self._in_function)
+            spelled = inputs.spell(read.src, read.output_index, read.suffix, self._in_function)
             message = f"{subject} of {consumer.name!r} reads {spelled!r}, {problem.message}"
             yield Fault(problem.kind, message, (consumer.name, source.name), subject=subject)
 
@@ -240,12 +240,12 @@ def _stale_colocations(columns: Columns) -> Iterator[Fault]:
 
 def _stale_mentions(state: State, columns: Columns) -> Iterator[Fault]:
     """A finding for each absent name in each part. It is a warning if the part only notes the name."""
-    mentions = state.references.mentions(MAIN)
-    present = columns.positions({mention.name for mention in mentions})
+    occurrences = state.references.occurrences(MAIN)
+    present = columns.positions({occurrence.name for occurrence in occurrences})
     roles = defaultdict(set)
-    for mention in mentions:
-        if mention.name not in present:
-            roles[mention.part, mention.name].add(mention.role)
+    for occurrence in occurrences:
+        if occurrence.name not in present:
+            roles[occurrence.part, occurrence.name].add(occurrence.role)
     for part, name in roles:
         message = f"{part} names {name!r}, which is not there"
         if roles[part, name] == {Role.NOTED}:

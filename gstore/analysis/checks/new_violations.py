@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gstore import proto
 from gstore.analysis.checks.rules import Rules
-from gstore.analysis.checks.violations import breach, op_breach, op_judge, pattern_breach
+from gstore.analysis.checks.violations import breach, op_judge, op_violation, pattern_violation
 from gstore.analysis.patterns import syntax, tree
 from gstore.analysis.patterns.search import bodies_under, matches, matches_at, readers
 from gstore.analysis.patterns.tree import Pattern
@@ -21,7 +21,7 @@ from gstore.tf.state import State
 from gstore.tf.variables.values import fits
 
 
-class Change(NamedTuple):
+class StateChange(NamedTuple):
     """`copies` has, by body, the ids of the nodes that an edit such as `inline` has only moved or copied."""
 
     before: State
@@ -30,14 +30,14 @@ class Change(NamedTuple):
     copies: Mapping[str, Collection[int]]
 
 
-def new_breaches(change: Change, rules: Rules) -> list[Fault]:
+def new_violations(change: StateChange, rules: Rules) -> list[Fault]:
     found = list(_denied_ops(change, rules))
     found += (fault for text in rules.deny for fault in _denied_matches(change, text))
     found += (fault for key in rules.keep_signatures for fault in _signature_changes(change, key))
     return found
 
 
-def _denied_ops(change: Change, rules: Rules) -> Iterator[Fault]:
+def _denied_ops(change: StateChange, rules: Rules) -> Iterator[Fault]:
     broken_rule = op_judge(change.after, rules)
 
     @cache
@@ -50,10 +50,10 @@ def _denied_ops(change: Change, rules: Rules) -> Iterator[Fault]:
             if new and has_new_op and (why := broken_rule(new.op)):
                 is_a_copy = new.id in change.copies.get(body, ()) and was_there(new.op)
                 if not is_a_copy:
-                    yield op_breach(body, new, why)
+                    yield op_violation(body, new, why)
 
 
-def _denied_matches(change: Change, text: str) -> Iterator[Fault]:
+def _denied_matches(change: StateChange, text: str) -> Iterator[Fault]:
     before, after, delta, copies = change
     pattern = syntax.parse(text)
     was_there = cache(lambda: any(matches(before, body, pattern) for body in bodies_under(before, MAIN)))
@@ -65,7 +65,7 @@ def _denied_matches(change: Change, text: str) -> Iterator[Fault]:
         for each in found:
             is_a_copy = all(row.id in copies.get(body, ()) for row in each.nodes) and was_there()
             if each.root.id not in known and not is_a_copy:
-                yield pattern_breach(text, each)
+                yield pattern_violation(text, each)
 
 
 def _below(state: State, body: str, changes: BodyDelta, pattern: Pattern) -> list[NodeRow]:
@@ -82,7 +82,7 @@ def _below(state: State, body: str, changes: BodyDelta, pattern: Pattern) -> lis
     return list(found.values())
 
 
-def _signature_changes(change: Change, key: str) -> Iterator[Fault]:
+def _signature_changes(change: StateChange, key: str) -> Iterator[Fault]:
     if Part(PartKind.SIGNATURE, key).key not in change.delta.parts or key not in change.before.signatures:
         return
     label = f"signature {key!r}"

@@ -38,16 +38,16 @@ def breach(problem: str, body: str, *nodes: str, subject: str) -> Fault:
     return Fault("rule_broken", problem, nodes, body, subject=subject)
 
 
-def op_breach(body: str, row: NodeRow, why: str) -> Fault:
+def op_violation(body: str, row: NodeRow, why: str) -> Fault:
     return breach(f"{row.name!r} has the op {row.op}, {why}", body, row.name, subject="op")
 
 
-def pattern_breach(pattern: str, found: RowMatch) -> Fault:
+def pattern_violation(pattern: str, found: RowMatch) -> Fault:
     problem = f"{found.root.name!r} matches the denied pattern {pattern!r:.200}"
     return breach(problem, found.body, *(row.name for row in found.nodes), subject=pattern)
 
 
-def breaches(state: State, outermost: str, rules: Rules) -> Iterator[Fault]:
+def violations(state: State, outermost: str, rules: Rules) -> Iterator[Fault]:
     if not rules:
         return
     broken_rule = op_judge(state, rules)
@@ -56,9 +56,9 @@ def breaches(state: State, outermost: str, rules: Rules) -> Iterator[Fault]:
         columns = state.body(body).columns()
         for row in columns.rows(np.flatnonzero(columns.ops.where(broken_rule))):
             if not row.stand_in:
-                yield op_breach(body, row, broken_rule(row.op) or "")
+                yield op_violation(body, row, broken_rule(row.op) or "")
         for text, pattern in patterns.items():
-            yield from (pattern_breach(text, found) for found in matches(state, body, pattern))
+            yield from (pattern_violation(text, found) for found in matches(state, body, pattern))
     if outermost != MAIN:
         return
     for key in rules.keep_signatures:

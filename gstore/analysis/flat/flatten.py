@@ -7,7 +7,7 @@ import numpy as np
 
 from gstore.analysis.flat import naming
 from gstore.analysis.flat.expand import Expansion
-from gstore.analysis.flat.inlined import SEE_CHECK, Copy, Output
+from gstore.analysis.flat.inlined import SEE_CHECK, InlinedNode, InlinedOutput
 from gstore.analysis.flat.pass_through import Plumbing, reached
 from gstore.analysis.reach import Closure
 from gstore.core import attr_sets
@@ -30,7 +30,7 @@ class FlatBody(NamedTuple):
     """`copies` lists where each node came from, by its id. It is None if there was no call, and nodes are as stored."""
 
     columns: Columns
-    copies: list[Copy] | None
+    copies: list[InlinedNode] | None
     tensor: Callable[[Input], Input | None]  # the flat name of a tensor that the signature names, if it has one
     blobs: Blobs
 
@@ -62,16 +62,16 @@ def flat_part(state: State, body: str, named: list[Input] | None) -> FlatBody:
 
     expansion = Expansion(state, body, columns)
     plumbing = Plumbing(expansion.copies, Effects(state))
-    outermost = expansion.root.copies
+    outermost = expansion.root.nodes
     if named is not None:
         wanted = [_output(outermost[read.src], read) for read in named]
     else:
-        wanted = [Output(copy, port) for copy in outermost.values() for port in _ports_to_keep(copy)]
-    real = [copy for copy in expansion.copies if not copy.is_plumbing]
+        wanted = [InlinedOutput(copy, port) for copy in outermost.values() for port in _ports_to_keep(copy)]
+    real = [copy for copy in expansion.copies if not copy.is_pass_through]
     for copy in real:
         plumbing.bypass(copy)
-    roots = [plumbing.passed(output).output.copy for output in wanted if _gives(output)]
-    needed = reached(roots + plumbing.effects, Copy.sources)
+    roots = [plumbing.passed(output).output.node for output in wanted if _gives(output)]
+    needed = reached(roots + plumbing.effects, InlinedNode.sources)
     copies = [copy for copy in real if copy in needed]
     names = naming.short_names(copies)
 
@@ -85,17 +85,17 @@ def flat_part(state: State, body: str, named: list[Input] | None) -> FlatBody:
     return FlatBody(naming.to_columns(copies, names), copies, tensor, expansion.blobs)
 
 
-def _output(copy: Copy, read: Input) -> Output:
-    return Output(copy, max(read.output_index, 0))
+def _output(copy: InlinedNode, read: Input) -> InlinedOutput:
+    return InlinedOutput(copy, max(read.output_index, 0))
 
 
-def _gives(output: Output) -> bool:
+def _gives(output: InlinedOutput) -> bool:
     """False for a call without results, which a signature may name so as to have it run."""
-    return not output.copy.is_plumbing or bool(output.copy.inputs)
+    return not output.node.is_pass_through or bool(output.node.inputs)
 
 
-def _ports_to_keep(copy: Copy) -> range:
-    return range(len(copy.inputs) if copy.is_plumbing else 1)
+def _ports_to_keep(copy: InlinedNode) -> range:
+    return range(len(copy.inputs) if copy.is_pass_through else 1)
 
 
 def named_by_signature(state: State, key: str, columns: Columns) -> list[Input]:
@@ -123,7 +123,9 @@ def upstream_columns(columns: Columns, names: list[str]) -> Columns:
 
 def saver_only(state: State, columns: Columns) -> Mask:
     """The nodes of the main graph that only its saver needs. Variables and tables are the model's."""
-    named = [mention.name for mention in state.references.mentions(MAIN) if mention.part.kind is PartKind.SAVER]
+    named = [
+        occurrence.name for occurrence in state.references.occurrences(MAIN) if occurrence.part.kind is PartKind.SAVER
+    ]
     if not named:
         return np.zeros(len(columns), bool)
     is_others = ~_upstream(columns, named) | columns.is_op(families.VARIABLE | families.TABLE)

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore.analysis.flat.inlined import Copy
+from gstore.analysis.flat.inlined import InlinedNode
 from gstore.analysis.flat.naming import Paths, own_name
 from gstore.analysis.flat.state import FlatState
 from gstore.analysis.order import topological_order
 from gstore.analysis.reach import Closure
 from gstore.analysis.shapes.products import COUNTERS
-from gstore.core.arrays import ABSENT, Coded, Ints, Mask, adjacency, inverse
+from gstore.core.arrays import ABSENT, DictionaryColumn, Ints, Mask, adjacency, inverse
 from gstore.core.columns import Columns
 from gstore.core.rows import MAIN, StandIn
 from gstore.core.values import DType
@@ -40,7 +40,7 @@ _UNAUTHORED = re.compile(r"Func/|(Identity|NoOp)(_\d+)?$")
 class Layering(NamedTuple):
     """Each field has an entry for every node of a flat body. They are shared with later callers."""
 
-    layers: Coded[str]
+    layers: DictionaryColumn[str]
     is_input: Mask
     computes: Mask  # whether it is an input or depends on the value of one
     is_used: Mask  # whether it computes, or its value reaches a node that does
@@ -70,13 +70,13 @@ def _layering(state: FlatState, depth: int | None) -> Layering:
         working = [names[node] for node in np.flatnonzero(computes & ~is_input & ~is_unauthored).tolist()]
         # TensorFlow 2 puts a model in one scope. Version 1 code often nests several.
         models = _model_scopes(working, just_one=state.stored.meta_graph.has_object_graph)
-        scopes = Coded.of(_scope_below(name, models) for name in names)
+        scopes = DictionaryColumn.of(_scope_below(name, models) for name in names)
     else:
-        scopes = Coded.of("/".join(name.split("/", depth)[:depth]) for name in names)
+        scopes = DictionaryColumn.of("/".join(name.split("/", depth)[:depth]) for name in names)
     codes = _with_sources_followed(columns, order, scopes.codes, is_unauthored & computes)
     codes, is_used = _with_weights_moved(columns, order, codes, computes, is_variable)
     codes = _with_sources_followed(columns, order, codes, is_unauthored & ~is_used)
-    layers = Coded(scopes.values, codes)
+    layers = DictionaryColumn(scopes.values, codes)
     if depth is None and state.signature is None:
         layers = _with_setup_joined(layers, is_used | is_variable | columns.is_op(COUNTERS))
     layers = _in_running_order(layers, columns, order, computes)
@@ -92,12 +92,12 @@ def handed_resources(state: State, columns: Columns) -> Mask:
     return is_resource
 
 
-def _with_setup_joined(scopes: Coded[str], is_of_model: Mask) -> Coded[str]:
+def _with_setup_joined(scopes: DictionaryColumn[str], is_of_model: Mask) -> DictionaryColumn[str]:
     """Initializers and the like can have hundreds of scopes, which no author would call layers."""
     is_layer = np.zeros(len(scopes.values), bool)
     is_layer[scopes.codes[is_of_model]] = True
     codes = np.where(is_layer[scopes.codes], scopes.codes, len(scopes.values)).astype(np.int32)
-    return Coded([*scopes.values, _SETUP], codes)
+    return DictionaryColumn([*scopes.values, _SETUP], codes)
 
 
 def _without_inlined_calls(name: str) -> str:
@@ -127,16 +127,16 @@ def _with_sources_followed(columns: Columns, order: Ints, codes: Ints, follows: 
 
 def _scoped_names(state: FlatState, columns: Columns) -> list[str]:
     """Each node's name with the calls that lead to it, except the outer ones that only wrap the model."""
-    if state.copies is None:
+    if state.inlined_nodes is None:
         return columns.names
     paths = Paths()
-    wrappers = _wrappers(state.copies)
-    return [paths.of(copy.run).removeprefix(wrappers) + own_name(copy) for copy in state.copies]
+    wrappers = _wrappers(state.inlined_nodes)
+    return [paths.of(copy.instance).removeprefix(wrappers) + own_name(copy) for copy in state.inlined_nodes]
 
 
-def _wrappers(copies: list[Copy]) -> str:
+def _wrappers(copies: list[InlinedNode]) -> str:
     """The call path that all inlined nodes share, as far as those calls are in no scope themselves."""
-    runs = {copy.run for copy in copies if copy.run.call is not None}
+    runs = {copy.instance for copy in copies if copy.instance.call is not None}
     shared = []
     for calls in zip(*(run.callers() for run in runs), strict=False):
         if len(set(calls)) > 1 or "/" in calls[0].row.name:
@@ -205,12 +205,14 @@ def _first_to_use(consumers: Sequence[int], first_use: list[int]) -> int | None:
     return min(using, key=first_use.__getitem__, default=None)
 
 
-def _in_running_order(layers: Coded[str], columns: Columns, order: Ints, computes: Mask) -> Coded[str]:
+def _in_running_order(
+    layers: DictionaryColumn[str], columns: Columns, order: Ints, computes: Mask
+) -> DictionaryColumn[str]:
     """List the layers by their first computing node. The stored order is the author's, if it is nearly topological."""
     forward_count = np.count_nonzero(columns.edges.src < columns.edges.dst)
     is_sorted = forward_count >= _SORTED_SHARE * len(columns.edges)
     nodes = np.arange(len(columns), dtype=np.int32) if is_sorted else order
     computing_first = np.concatenate((nodes[computes[nodes]], nodes[~computes[nodes]]))
-    listed = Coded.of(layers.codes[computing_first].tolist()).values
+    listed = DictionaryColumn.of(layers.codes[computing_first].tolist()).values
     new_codes = inverse(np.array(listed, np.int32), len(layers.values))
-    return Coded([layers.values[code] for code in listed], new_codes[layers.codes])
+    return DictionaryColumn([layers.values[code] for code in listed], new_codes[layers.codes])

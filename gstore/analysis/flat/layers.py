@@ -15,7 +15,7 @@ from gstore.analysis.shapes import cost, products, small
 from gstore.analysis.shapes.kinds import Facts
 from gstore.analysis.shapes.lookup import shapes_of
 from gstore.analysis.shapes.passes import Pass
-from gstore.analysis.shapes.shape_info import UNKNOWN, Fact
+from gstore.analysis.shapes.shape_info import UNKNOWN, ShapeInfo
 from gstore.core.rows import MAIN
 from gstore.core.values import Shape
 from gstore.tf import signatures
@@ -89,7 +89,7 @@ def _lists_of_batches(done: Pass) -> dict[int, Facts]:
     given: dict[int, Facts] = {}
     for node in np.flatnonzero(done.plan.columns.is_op(_LIST_MAKERS)).tolist():
         handle, *others = done.facts[node] or (UNKNOWN,)
-        member = cost.with_batch_of_one(Fact(handle.element))
+        member = cost.with_batch_of_one(ShapeInfo(handle.element))
         if member.elements is not None:
             given[node] = (handle._replace(element=member.dims), *others)
     return given

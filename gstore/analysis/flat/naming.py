@@ -6,7 +6,7 @@ from types import MappingProxyType
 
 from gstore import proto
 from gstore.analysis.flat import size
-from gstore.analysis.flat.inlined import Copy, Run
+from gstore.analysis.flat.inlined import CallInstance, InlinedNode
 from gstore.core import attr_sets, limits
 from gstore.core.attr_sets import with_attrs
 from gstore.core.columns import Columns
@@ -18,14 +18,14 @@ class Paths:
     """The call path of each run, such as "outer/inner/", within the limit on their total length."""
 
     def __init__(self) -> None:
-        self._paths: dict[Run, str] = {}
+        self._paths: dict[CallInstance, str] = {}
         self._characters = 0
 
-    def name(self, copy: Copy) -> str:
+    def name(self, copy: InlinedNode) -> str:
         """A copy's own name with its call path in front."""
-        return self._counted(self.of(copy.run) + own_name(copy))
+        return self._counted(self.of(copy.instance) + own_name(copy))
 
-    def of(self, run: Run) -> str:
+    def of(self, run: CallInstance) -> str:
         if run not in self._paths:
             self._paths[run] = self._counted("".join(f"{call.row.name}/" for call in run.callers()))
         return self._paths[run]
@@ -37,23 +37,27 @@ class Paths:
         return text
 
 
-def own_name(copy: Copy) -> str:
-    is_inlined_argument = copy.row.stand_in == StandIn.ARGUMENT and copy.run.call is not None
+def own_name(copy: InlinedNode) -> str:
+    is_inlined_argument = copy.row.stand_in == StandIn.ARGUMENT and copy.instance.call is not None
     return copy.row.name.removeprefix(ARGUMENT_PREFIX) if is_inlined_argument else copy.row.name
 
 
-def short_names(copies: list[Copy], given: Mapping[Copy, str] = MappingProxyType({})) -> dict[Copy, str]:
+def short_names(
+    copies: list[InlinedNode], given: Mapping[InlinedNode, str] = MappingProxyType({})
+) -> dict[InlinedNode, str]:
     """A copy keeps its own name if no other has it, or if no call led to it. The others get their call path."""
     counts = Counter(map(own_name, copies))
-    return _names(copies, given, [copy for copy in copies if copy.run.call is None or counts[own_name(copy)] == 1])
+    return _names(copies, given, [copy for copy in copies if copy.instance.call is None or counts[own_name(copy)] == 1])
 
 
-def full_names(copies: list[Copy]) -> dict[Copy, str]:
+def full_names(copies: list[InlinedNode]) -> dict[InlinedNode, str]:
     """Each copy that a call led to gets its call path."""
-    return _names(copies, {}, [copy for copy in copies if copy.run.call is None])
+    return _names(copies, {}, [copy for copy in copies if copy.instance.call is None])
 
 
-def _names(copies: list[Copy], given: Mapping[Copy, str], keeping: list[Copy]) -> dict[Copy, str]:
+def _names(
+    copies: list[InlinedNode], given: Mapping[InlinedNode, str], keeping: list[InlinedNode]
+) -> dict[InlinedNode, str]:
     """Those that are `keeping` their own names have them, unless one is given to another."""
     names = dict(given)
     taken = set(names.values())
@@ -79,7 +83,7 @@ def unused(wanted: str, taken: set[str]) -> str:
     return name
 
 
-def to_columns(copies: list[Copy], names: Mapping[Copy, str]) -> Columns:
+def to_columns(copies: list[InlinedNode], names: Mapping[InlinedNode, str]) -> Columns:
     """The copies as a main graph, in which a node's id is its position."""
     rows = []
     edges = []
@@ -90,10 +94,10 @@ def to_columns(copies: list[Copy], names: Mapping[Copy, str]) -> Columns:
     return Columns.of(rows, edges)
 
 
-def to_row(number: int, copy: Copy, names: Mapping[Copy, str]) -> NodeRow:
+def to_row(number: int, copy: InlinedNode, names: Mapping[InlinedNode, str]) -> NodeRow:
     stand_in = copy.row.stand_in if copy.op == copy.row.op else StandIn.NO
     row = NodeRow(number, names[copy], copy.op, copy.row.device, copy.attrs, stand_in)
-    targets = [copy.run.copies.get(name) for name in sorted(attr_sets.colocations(row.attrs))]
+    targets = [copy.instance.nodes.get(name) for name in sorted(attr_sets.colocations(row.attrs))]
     if not targets:
         return row
     return colocated_with(row, [names[target] for target in targets if target and target in names])

@@ -10,7 +10,7 @@ from gstore.analysis.reach import Closure
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.passes import Pass
 from gstore.analysis.shapes.products import COUNTERS
-from gstore.analysis.shapes.shape_info import Fact
+from gstore.analysis.shapes.shape_info import ShapeInfo
 from gstore.core.arrays import Mask
 from gstore.core.columns import Columns
 from gstore.core.rows import MAIN
@@ -38,7 +38,7 @@ def _variables(state: FlatState, done: Pass) -> dict[int, int]:
         attrs = done.plan.kinds[node].attrs
         if "dtype" not in attrs or not DType(attrs["dtype"].type).base.is_floating:
             continue
-        own = Fact(shape_info.from_proto(attrs["shape"].shape)).elements if "shape" in attrs else None
+        own = ShapeInfo(shape_info.from_proto(attrs["shape"].shape)).elements if "shape" in attrs else None
         body, row = state.origin(MAIN, columns.row(node))
         variable = state.stored.variables.of_handle(row.name) if body == MAIN else None
         is_slice = variable is not None and len(variable.nodes) > 1 and own not in (None, variable.elements)
@@ -56,7 +56,7 @@ def _handed_variables(state: FlatState, done: Pass) -> dict[int, int]:
     for node in np.flatnonzero(handed_resources(state, done.plan.columns)).tolist():
         readers = [each for each in _consumers(done, node) if "dtype" in done.plan.kinds[each].attrs]
         types = [done.plan.kinds[each].attrs["dtype"].type for each in readers] + _declared_types(state, done, node)
-        values = [Fact(fact.element) for fact in done.facts[node] or ()]
+        values = [ShapeInfo(fact.element) for fact in done.facts[node] or ()]
         for reader in readers:
             if done.plan.kinds[reader].op == "ReadVariableOp":
                 values += done.facts[reader] or ()

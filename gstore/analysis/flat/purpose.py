@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from gstore.analysis.shapes.products import COUNTERS
-from gstore.core.arrays import Coded, Mask
+from gstore.core.arrays import DictionaryColumn, Mask
 from gstore.core.columns import Columns
 from gstore.tf.ops import families
 
@@ -29,7 +29,7 @@ def _rank(op: str, computes: bool) -> int:
     return next((len(tests) - index for index, holds in enumerate(tests) if holds), 0)
 
 
-def ops_by_layer(columns: Columns, layers: Coded[str], computes: Mask) -> list[tuple[str, ...]]:
+def ops_by_layer(columns: Columns, layers: DictionaryColumn[str], computes: Mask) -> list[tuple[str, ...]]:
     """Each layer's distinct ops. Those that tell as much as each other stay in graph order.
 
     Constants, variables and other plumbing are listed only where a layer has nothing else.

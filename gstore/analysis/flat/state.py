@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 from gstore.analysis.flat.flatten import FlatBody, flat_body
-from gstore.analysis.flat.inlined import Copy
+from gstore.analysis.flat.inlined import InlinedNode
 from gstore.core import inputs
 from gstore.core.delta import PartWrites
 from gstore.core.errors import NotFoundError
@@ -14,7 +14,7 @@ from gstore.core.rows import MAIN, NodeRow, Reference
 from gstore.core.system.collector import collector_paused
 from gstore.tf import references
 from gstore.tf.parts import Part, PartKind
-from gstore.tf.references import Mention
+from gstore.tf.references import NameOccurrence
 from gstore.tf.state import Identity, State, StoredNode
 
 _ABOUT_THE_WHOLE = (PartKind.GRAPH, PartKind.LIBRARY, PartKind.META_GRAPH)
@@ -30,7 +30,7 @@ class FlatState(State):
         super().__init__(_FlatReader(stored, source, flat, signature), stored.custom_ops, identity, stored)
         self.source = source  # the body that was flattened
         self.signature = signature
-        self.copies: list[Copy] | None = flat.copies
+        self.inlined_nodes: list[InlinedNode] | None = flat.copies
 
     def __reduce__(self) -> tuple[Any, ...]:
         return flattened, (self.stored, self.source, self.signature)
@@ -38,10 +38,10 @@ class FlatState(State):
     def origin(self, body: str, row: NodeRow) -> StoredNode:
         if body != MAIN:
             return StoredNode(body, row)
-        if self.copies is None:
+        if self.inlined_nodes is None:
             return StoredNode(self.source, row)
-        copy = self.copies[row.id]
-        return StoredNode(copy.run.function, copy.row)
+        copy = self.inlined_nodes[row.id]
+        return StoredNode(copy.instance.function, copy.row)
 
 
 def flattened(state: State, body: str, signature: str | None) -> FlatState:
@@ -83,10 +83,10 @@ class _FlatReader(GraphInMemory):
 
 
 def _flat_signature(stored: State, flat: FlatBody, key: str) -> PartWrites:
-    def renamed(mention: Mention) -> str | None:
-        if flat.copies is None or not mention.text:
-            return mention.text
-        read = flat.tensor(inputs.parse(mention.text))
+    def renamed(occurrence: NameOccurrence) -> str | None:
+        if flat.copies is None or not occurrence.text:
+            return occurrence.text
+        read = flat.tensor(inputs.parse(occurrence.text))
         return None if read is None else f"{read.src}:{read.output_index}"
 
     holder = Reference("", part=Part(PartKind.SIGNATURE, key).key)

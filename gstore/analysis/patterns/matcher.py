@@ -21,7 +21,7 @@ LOOKED_THROUGH = "Identity"
 _COMMUTES_UNMARKED = {"Add", "Maximum", "Minimum"}  # Add is not marked, because it also joins strings
 
 
-class Tensor(NamedTuple):
+class MatchedOutput(NamedTuple):
     node: int
     port: int
     edge: int  # that reads it, or ABSENT for the root
@@ -32,7 +32,7 @@ class Found(NamedTuple):
 
     nodes: tuple[int, ...]  # that ops matched, the root first
     passed: tuple[int, ...]  # the identities in between
-    tensors: Mapping[str, Tensor]
+    tensors: Mapping[str, MatchedOutput]
 
 
 class Miss(NamedTuple):
@@ -66,9 +66,9 @@ class Matcher:
         """The first match, where inputs are tried in their own order first."""
         self._root = root
         self._steps = 0
-        return next(self._matches(self._pattern, Tensor(root, 0, ABSENT), Found((), (), {}), None), None)
+        return next(self._matches(self._pattern, MatchedOutput(root, 0, ABSENT), Found((), (), {}), None), None)
 
-    def _matches(self, pattern: Pattern, tensor: Tensor, found: Found, port: int | None) -> Iterator[Found]:
+    def _matches(self, pattern: Pattern, tensor: MatchedOutput, found: Found, port: int | None) -> Iterator[Found]:
         """`port` is the one that an enclosing part has picked."""
         self._count_a_step()
         match pattern:
@@ -100,7 +100,7 @@ class Matcher:
                 problem, advice=Advice("give it fewer alternatives, or fewer inputs that may be reordered")
             )
 
-    def _op_matches(self, op: Op, tensor: Tensor, found: Found, port: int) -> Iterator[Found]:
+    def _op_matches(self, op: Op, tensor: MatchedOutput, found: Found, port: int) -> Iterator[Found]:
         node = tensor.node
         problem = self._problem(op, tensor, port)
         if problem:
@@ -112,7 +112,7 @@ class Matcher:
         for order in permutations(inputs, len(op.inputs)) if may_reorder else [inputs]:
             yield from self._all_match(op.inputs, order, found)
 
-    def _problem(self, op: Op, tensor: Tensor, port: int) -> str | None:
+    def _problem(self, op: Op, tensor: MatchedOutput, port: int) -> str | None:
         """What rules a node out, apart from its inputs."""
         node = tensor.node
         its_op = self.columns.ops[node]
@@ -128,14 +128,16 @@ class Matcher:
                 return f"{{}} does not have {key}={op.attrs[key]!r:.60}"
         return None
 
-    def _all_match(self, patterns: Sequence[Pattern], tensors: Sequence[Tensor], found: Found) -> Iterator[Found]:
+    def _all_match(
+        self, patterns: Sequence[Pattern], tensors: Sequence[MatchedOutput], found: Found
+    ) -> Iterator[Found]:
         if not patterns:
             yield found
             return
         for each in self._matches(patterns[0], tensors[0], found, None):
             yield from self._all_match(patterns[1:], tensors[1:], each)
 
-    def _bound(self, name: str | None, tensor: Tensor, found: Found) -> Iterator[Found]:
+    def _bound(self, name: str | None, tensor: MatchedOutput, found: Found) -> Iterator[Found]:
         if name is None:
             yield found
         elif name not in found.tensors:
@@ -145,7 +147,7 @@ class Matcher:
         else:
             self._missed(found, tensor.node, f"{{}} is not the tensor that {name} stands for")
 
-    def _matched(self, tensor: Tensor, before: Found, after: Found) -> Tensor:
+    def _matched(self, tensor: MatchedOutput, before: Found, after: Found) -> MatchedOutput:
         """The output of the first node that a part has matched, which may lie behind identities."""
         first = after.nodes[len(before.nodes) :][:1]
         return next((source for source, _ in self._sources(tensor) if (source.node,) == first), tensor)
@@ -157,9 +159,9 @@ class Matcher:
         if best is None or len(found.nodes) > best.matched or is_behind_best:
             self.nearest_miss = Miss(len(found.nodes), self._root, node, problem)
 
-    def inputs(self, node: int) -> list[Tensor]:
+    def inputs(self, node: int) -> list[MatchedOutput]:
         edges = self._regular[self._starts.item(node) : self._starts.item(node + 1)].tolist()
-        return [Tensor(self.columns.edges.src.item(edge), self._port(edge), edge) for edge in edges]
+        return [MatchedOutput(self.columns.edges.src.item(edge), self._port(edge), edge) for edge in edges]
 
     def _port(self, edge: int) -> int:
         index: int = self.columns.edges.output_index.item(edge)
@@ -169,7 +171,7 @@ class Matcher:
         port = self._state.ports(self._body).port(self.columns.row(self.columns.edges.src.item(edge)), read.input)
         return index if port is None else port
 
-    def _sources(self, tensor: Tensor) -> Iterator[tuple[Tensor, tuple[int, ...]]]:
+    def _sources(self, tensor: MatchedOutput) -> Iterator[tuple[MatchedOutput, tuple[int, ...]]]:
         """A tensor, and then those that identities pass on as it, each with the identities in between."""
         passed: tuple[int, ...] = ()
         yield tensor, passed
@@ -182,7 +184,7 @@ class Matcher:
             tensor = inputs[0]
             yield tensor, passed
 
-    def _resolved(self, tensor: Tensor) -> Tensor:
+    def _resolved(self, tensor: MatchedOutput) -> MatchedOutput:
         *_, (source, _) = self._sources(tensor)
         return source
 

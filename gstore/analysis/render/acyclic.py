@@ -11,7 +11,7 @@ import numpy as np
 
 from gstore.analysis.cycles import cyclic_components, is_back_edge
 from gstore.analysis.order import topological_order
-from gstore.core.arrays import ABSENT, Coded, Ints, adjacency, inverse
+from gstore.core.arrays import ABSENT, DictionaryColumn, Ints, adjacency, inverse
 from gstore.core.columns import Columns
 from gstore.core.errors import listed
 
@@ -26,7 +26,7 @@ class _Forward(NamedTuple):
     dst: Ints
 
 
-def without_false_cycles(columns: Columns, groups: Coded[str], most_groups: int) -> Coded[str]:
+def without_false_cycles(columns: Columns, groups: DictionaryColumn[str], most_groups: int) -> DictionaryColumn[str]:
     """Split the groups that lie on a false cycle. If that would give more than `most_groups`, join them."""
     forward = _forward(columns)
     tangles = _tangles(groups, forward)
@@ -44,7 +44,7 @@ def _forward(columns: Columns) -> _Forward:
     return _Forward(order, src[is_forward], dst[is_forward])
 
 
-def _tangles(groups: Coded[str], forward: _Forward) -> list[set[int]]:
+def _tangles(groups: DictionaryColumn[str], forward: _Forward) -> list[set[int]]:
     """The sets of groups that all reach each other."""
     count = len(groups.values)
     pairs = np.unique(groups.codes[forward.src].astype(np.int64) * count + groups.codes[forward.dst])
@@ -53,7 +53,7 @@ def _tangles(groups: Coded[str], forward: _Forward) -> list[set[int]]:
     return list(cyclic_components(*adjacency(count, src, dst), src, dst))
 
 
-def _stages(groups: Coded[str], forward: _Forward, tangles: list[set[int]]) -> list[int]:
+def _stages(groups: DictionaryColumn[str], forward: _Forward, tangles: list[set[int]]) -> list[int]:
     """A stage for each node. Within a tangle, no edge leads to an earlier stage, and one between groups to a later."""
     tangle_of_group = np.full(len(groups.values), ABSENT)
     for number, members in enumerate(tangles):
@@ -78,8 +78,8 @@ def _stages(groups: Coded[str], forward: _Forward, tangles: list[set[int]]) -> l
     return stages
 
 
-def _staged(groups: Coded[str], stages: list[int]) -> Coded[str]:
-    parts = Coded.of(zip(groups.codes.tolist(), stages, strict=True))
+def _staged(groups: DictionaryColumn[str], stages: list[int]) -> DictionaryColumn[str]:
+    parts = DictionaryColumn.of(zip(groups.codes.tolist(), stages, strict=True))
     totals = Counter(group for group, _ in parts.values)
     counted: Counter[int] = Counter()
     titles = {}
@@ -87,19 +87,19 @@ def _staged(groups: Coded[str], stages: list[int]) -> Coded[str]:
         counted[group] += 1
         suffix = f" ({counted[group]} of {totals[group]})" if totals[group] > 1 else ""
         titles[group, stage] = groups.values[group] + suffix
-    return Coded([titles[part] for part in parts.values], parts.codes).compact()
+    return DictionaryColumn([titles[part] for part in parts.values], parts.codes).compact()
 
 
-def _joined(groups: Coded[str], tangles: list[set[int]]) -> Coded[str]:
+def _joined(groups: DictionaryColumn[str], tangles: list[set[int]]) -> DictionaryColumn[str]:
     titles = list(groups.values)
     for members in tangles:
         title = listed(sorted(groups.values[group] for group in members), _NAMES_IN_A_TITLE)
         for group in members:
             titles[group] = title
-    return Coded(titles, groups.codes).compact()
+    return DictionaryColumn(titles, groups.codes).compact()
 
 
-def group_order(columns: Columns, groups: Coded[str]) -> list[int]:
+def group_order(columns: Columns, groups: DictionaryColumn[str]) -> list[int]:
     """The groups, which must have no false cycle, so that each comes after those that it reads."""
     forward = _forward(columns)
     sources: dict[int, set[int]] = {group: set() for group in range(len(groups.values))}

@@ -14,7 +14,7 @@ from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.lookup import shapes_of
 from gstore.analysis.shapes.shape_info import UNKNOWN
 from gstore.core import attr_sets, limits
-from gstore.core.arrays import Coded
+from gstore.core.arrays import DictionaryColumn
 from gstore.core.columns import Columns, Edges
 from gstore.core.errors import Advice, FrameError, not_found
 from gstore.core.reader import BodyReader
@@ -60,7 +60,7 @@ def node_box(row: NodeRow, frame: Frame | None = None, prefix: str = "") -> Box:
 
 def edge_arrow(edge: Edge, consumer: str) -> Arrow:
     """The arrow of one edge, labelled with what the input spells after the node's name."""
-    label = edge.spelling
+    label = edge.suffix
     if not label and edge.output_index > 0:
         label = f":{edge.output_index}"
     return Arrow(edge.src, consumer, edge.is_control, label)
@@ -217,7 +217,7 @@ def _scope_columns(body: BodyReader, scope: str, prefix: str) -> Columns:
     return Columns.of(rows, body.inputs([row.id for row in rows]))
 
 
-def _bundles(edges: Edges, groups: Coded[str]) -> list[Arrow]:
+def _bundles(edges: Edges, groups: DictionaryColumn[str]) -> list[Arrow]:
     """One arrow for all the regular edges from one group to another, and one for all the control edges."""
     sources = groups.take(edges.src).tolist()
     targets = groups.take(edges.dst).tolist()
@@ -229,16 +229,16 @@ def _bundles(edges: Edges, groups: Coded[str]) -> list[Arrow]:
     return arrows
 
 
-def _fold(names: list[str], prefix: str, depth: int) -> Coded[str]:
+def _fold(names: list[str], prefix: str, depth: int) -> DictionaryColumn[str]:
     """Each node's group: the first `depth` levels of its name after `prefix`."""
     levels = (name.removeprefix(prefix).split("/", depth) for name in names)
-    return Coded.of("/".join(each[:depth]) for each in levels)
+    return DictionaryColumn.of("/".join(each[:depth]) for each in levels)
 
 
-def _comfortable_fold(names: list[str], prefix: str) -> Coded[str]:
+def _comfortable_fold(names: list[str], prefix: str) -> DictionaryColumn[str]:
     """The deepest fold that is easy to read. If even the first is not, scopes that differ only in numbers merge."""
     if len(names) <= COMFORTABLE_BOXES:
-        return Coded.of(name.removeprefix(prefix) for name in names)
+        return DictionaryColumn.of(name.removeprefix(prefix) for name in names)
     depth = 1
     best = _fold(names, prefix, depth)
     while len(best.values) <= COMFORTABLE_BOXES:
@@ -249,4 +249,4 @@ def _comfortable_fold(names: list[str], prefix: str) -> Coded[str]:
             return best
         best = deeper
     without_numbers = [_DIGITS.sub("*", group) for group in best.values]
-    return Coded(without_numbers, best.codes).compact()
+    return DictionaryColumn(without_numbers, best.codes).compact()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore.analysis.order import topological_order
-from gstore.core.arrays import ABSENT, Coded, Ints, Mask, ints, inverse
+from gstore.core.arrays import ABSENT, DictionaryColumn, Ints, Mask, ints, inverse
 from gstore.core.columns import Columns
 
 MOST_GROUPS = 60
@@ -26,7 +26,7 @@ class Groups(NamedTuple):
     prefix: str = ""
 
     @classmethod
-    def of(cls, members: Mask, titles: Coded[str], prefix: str = "") -> "Groups":
+    def of(cls, members: Mask, titles: DictionaryColumn[str], prefix: str = "") -> "Groups":
         codes = np.full(len(members), ABSENT, np.int32)
         codes[members] = titles.codes
         return cls(titles.values, codes, prefix)
@@ -60,11 +60,11 @@ def by_scope(columns: Columns, members: Mask, is_weight: Mask, prefix: str) -> G
         working = members
     if np.count_nonzero(working) <= MOST_GROUPS:
         names = columns.name_column.at(np.flatnonzero(working))
-        return Groups.of(working, Coded.of(name.removeprefix(prefix) for name in names), prefix)
+        return Groups.of(working, DictionaryColumn.of(name.removeprefix(prefix) for name in names), prefix)
     spans = columns.name_column.spans()
     while True:
         levels = spans.take(members).through(b"/", len(prefix.encode())).coded()
-        groups = Groups.of(members, Coded([level.decode() for level in levels.values], levels.codes), prefix)
+        groups = Groups.of(members, DictionaryColumn([level.decode() for level in levels.values], levels.codes), prefix)
         groups = groups.take(np.flatnonzero(np.bincount(groups.codes[working])).tolist())
         if len(groups.titles) > 1:
             return groups

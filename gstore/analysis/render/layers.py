@@ -10,7 +10,7 @@ from gstore.analysis.flat.state import FlatState
 from gstore.analysis.render import acyclic, draw
 from gstore.analysis.render.dot import Arrow, Box, Drawing, drawing
 from gstore.analysis.shapes.passes import Pass
-from gstore.core.arrays import Coded, Mask
+from gstore.core.arrays import DictionaryColumn, Mask
 from gstore.core.columns import Columns
 from gstore.core.inputs import CONTROL
 from gstore.core.rows import MAIN
@@ -35,7 +35,7 @@ def draw_layers(state: FlatState) -> Drawing:
     return drawing(boxes, arrows)
 
 
-def layer_boxes(columns: Columns, layers: Coded[str], computes: Mask) -> list[Box]:
+def layer_boxes(columns: Columns, layers: DictionaryColumn[str], computes: Mask) -> list[Box]:
     boxes = []
     for title, ops in zip(layers.values, ops_by_layer(columns, layers, computes), strict=True):
         is_input = families.PLACEHOLDER.issuperset(ops)
@@ -43,13 +43,13 @@ def layer_boxes(columns: Columns, layers: Coded[str], computes: Mask) -> list[Bo
     return boxes
 
 
-def with_short_titles(layers: Coded[str]) -> Coded[str]:
+def with_short_titles(layers: DictionaryColumn[str]) -> DictionaryColumn[str]:
     """Leave out the model's own scope, unless two titles would then be the same."""
     titles = [title.rpartition("/")[2] or title for title in layers.values]
-    return Coded(titles, layers.codes) if len(set(titles)) == len(titles) else layers
+    return DictionaryColumn(titles, layers.codes) if len(set(titles)) == len(titles) else layers
 
 
-def _in_runs(columns: Columns, layers: Coded[str]) -> Coded[str]:
+def _in_runs(columns: Columns, layers: DictionaryColumn[str]) -> DictionaryColumn[str]:
     order = acyclic.group_order(columns, layers)
     length = math.ceil(len(order) / draw.COMFORTABLE_BOXES)
     titles = list(layers.values)
@@ -58,7 +58,7 @@ def _in_runs(columns: Columns, layers: Coded[str]) -> Coded[str]:
         title = f"{layers.values[run[0]]} and {len(run) - 1:,} more" if len(run) > 1 else layers.values[run[0]]
         for layer in run:
             titles[layer] = title
-    return Coded(titles, layers.codes).compact()
+    return DictionaryColumn(titles, layers.codes).compact()
 
 
 def _op_list(ops: Sequence[str]) -> str:
@@ -66,7 +66,7 @@ def _op_list(ops: Sequence[str]) -> str:
     return f"{shown} +{len(ops) - _OPS_SHOWN}" if len(ops) > _OPS_SHOWN else shown
 
 
-def _arrows(done: Pass, layers: Coded[str]) -> list[Arrow]:
+def _arrows(done: Pass, layers: DictionaryColumn[str]) -> list[Arrow]:
     """One arrow for each two layers that are joined. It is a control arrow if no data flows along it."""
     edges = done.plan.columns.edges
     edges = edges.take(layers.codes[edges.src] != layers.codes[edges.dst])

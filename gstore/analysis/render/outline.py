@@ -14,7 +14,7 @@ from gstore.analysis.render.dot import Arrow, Box, Drawing
 from gstore.analysis.render.grouping import Groups
 from gstore.analysis.render.layers import layer_boxes, with_short_titles
 from gstore.analysis.render.weights import Weights
-from gstore.core.arrays import ABSENT, Coded, Ints, Mask
+from gstore.core.arrays import ABSENT, DictionaryColumn, Ints, Mask
 from gstore.core.columns import Columns
 from gstore.core.errors import FormatError, NotFoundError, not_found
 from gstore.core.rows import MAIN, StandIn
@@ -119,7 +119,7 @@ class _Outline:
             return []
         places = self._places_outside(nodes)
         shown = {place for place, _ in Counter(places).most_common(_NEIGHBOURS_SHOWN)}
-        outer = Coded.of(_Outside(place if place in shown else None, upstream) for place in places)
+        outer = DictionaryColumn.of(_Outside(place if place in shown else None, upstream) for place in places)
         far_boxes = np.full(len(box_of_node), ABSENT, np.int32)
         far_boxes[nodes] = outer.codes + len(boxes)
         for key in outer.values:

@@ -8,7 +8,7 @@ from gstore.analysis.frames import frames
 from gstore.analysis.shapes import functional, iterations, products, shape_info, small
 from gstore.analysis.shapes.inference import Inference
 from gstore.analysis.shapes.passes import Pass
-from gstore.analysis.shapes.shape_info import Fact, Size
+from gstore.analysis.shapes.shape_info import ShapeInfo, Size
 from gstore.core.errors import FrameError
 from gstore.tf import calls
 from gstore.tf.ops import families
@@ -16,8 +16,8 @@ from gstore.tf.ops import families
 Costs = dict[int, Size]  # by position, without the nodes that cost nothing
 
 
-def with_batch_of_one(fact: Fact) -> Fact:
-    return Fact((1, *fact.dims[1:])) if fact.dims and fact.dims[0] is None else fact
+def with_batch_of_one(fact: ShapeInfo) -> ShapeInfo:
+    return ShapeInfo((1, *fact.dims[1:])) if fact.dims and fact.dims[0] is None else fact
 
 
 def costs(inference: Inference, outermost: Pass, batched: Container[int]) -> Costs:

@@ -2,12 +2,12 @@
 
 from itertools import zip_longest
 
-from gstore.analysis.shapes.shape_info import Dims, Fact, Mismatch, Size, text
+from gstore.analysis.shapes.shape_info import Dims, Mismatch, ShapeInfo, Size, text
 
 Sizes = tuple[Size, ...]
 
 
-def of_rank(fact: Fact, rank: int) -> Sizes:
+def of_rank(fact: ShapeInfo, rank: int) -> Sizes:
     if fact.dims is None:
         return (None,) * rank
     if len(fact.dims) != rank:
@@ -21,7 +21,7 @@ def same_size(one: Size, other: Size, problem: str) -> Size:
     return other if one is None else one
 
 
-def listed_sizes(vector: Fact, length: int) -> Sizes:
+def listed_sizes(vector: ShapeInfo, length: int) -> Sizes:
     """The sizes that a vector of this length holds."""
     if vector.values is None or len(vector.values) != length:
         return (None,) * length

@@ -10,7 +10,7 @@ from gstore.analysis.shapes.functional import Answer, Question
 from gstore.analysis.shapes.kinds import Facts, Kind
 from gstore.analysis.shapes.passes import Pass, Steps
 from gstore.analysis.shapes.plan import Plan, plan
-from gstore.analysis.shapes.shape_info import UNKNOWN, Fact
+from gstore.analysis.shapes.shape_info import UNKNOWN, ShapeInfo
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns
 from gstore.tf import annotations, calls
@@ -122,14 +122,14 @@ class Inference:
             self._plans[key] = plan(callee.name, self.state.body(callee.name).columns(), bound_kind)
         return self._plans[key]
 
-    def _declared(self, function: str) -> list[Fact]:
+    def _declared(self, function: str) -> list[ShapeInfo]:
         """What a function's header notes of its arguments."""
         header = self.state.library.header(function)
         declared = []
         for index, argument in enumerate(header.signature.input_arg):
             dims = next(map(shape_info.from_proto, annotations.argument_shapes(header, index)), None)
             element = next(map(shape_info.from_proto, annotations.element_shapes(argument)), None)
-            declared.append(Fact(dims, element=element))
+            declared.append(ShapeInfo(dims, element=element))
         return declared
 
 

@@ -5,19 +5,27 @@ from typing import NamedTuple
 
 from gstore.analysis.shapes import rules, shape_info  # noqa: F401  (importing the rules fills their table)
 from gstore.analysis.shapes.operation import RULES, WITHOUT_DEFINITION, Operation, Unknowable
-from gstore.analysis.shapes.shape_info import LARGEST_SIZE, MOST_DIMENSIONS, MOST_VALUES, UNKNOWN, Dims, Fact, Mismatch
+from gstore.analysis.shapes.shape_info import (
+    LARGEST_SIZE,
+    MOST_DIMENSIONS,
+    MOST_VALUES,
+    UNKNOWN,
+    Dims,
+    Mismatch,
+    ShapeInfo,
+)
 from gstore.core import attr_sets
 from gstore.tf.annotations import BRANCH_SHAPES, OUTPUT_SHAPES
 from gstore.tf.ops import families
 from gstore.tf.ops.arguments import Arguments
 from gstore.tf.state import State
 
-Facts = tuple[Fact, ...]
+Facts = tuple[ShapeInfo, ...]
 
 MOST_OUTPUTS = 10_000  # nothing is inferred for a node that has more
 
 
-class Outcome(NamedTuple):
+class InferredOutputs(NamedTuple):
     """A node's facts by port, and why they are unknown if its inputs cannot fit."""
 
     facts: Facts
@@ -43,7 +51,7 @@ class Kind:
         self._lacks_weights = op == "Const" and state.cached(
             "lacks_weights", lambda: bool(state.meta_graph.absent_shards)
         )
-        self._outcomes: dict[Facts, Outcome] = {}
+        self._outcomes: dict[Facts, InferredOutputs] = {}
         self._refined: dict[Facts, Facts] = {}
 
     def _count_outputs(self) -> int:
@@ -70,34 +78,36 @@ class Kind:
             return len(inputs) >= WITHOUT_DEFINITION[self.op]
         return self.inputs is not None and self.inputs.count == len(inputs)
 
-    def by_rule(self, inputs: Facts) -> Outcome:
+    def by_rule(self, inputs: Facts) -> InferredOutputs:
         """What follows from the inputs alone."""
         outcome = self._outcomes.get(inputs)
         if outcome is None:
             outcome = self._outcomes[inputs] = self._apply_rule(inputs)
         return outcome
 
-    def _apply_rule(self, inputs: Facts) -> Outcome:
+    def _apply_rule(self, inputs: Facts) -> InferredOutputs:
         has_its_outputs = self.op in WITHOUT_DEFINITION or (self.outputs and self.outputs.count == self.count)
         if self.op not in RULES or not self.takes(inputs) or not has_its_outputs:
-            return Outcome(self.unknown)
+            return InferredOutputs(self.unknown)
         try:
             result = RULES[self.op](self.operation(inputs))
         except Unknowable:
-            return Outcome(self.unknown)
+            return InferredOutputs(self.unknown)
         except Mismatch as mismatch:
-            return Outcome(self.unknown, str(mismatch))
-        return self.checked([result] * self.count if isinstance(result, Fact) else result)
+            return InferredOutputs(self.unknown, str(mismatch))
+        return self.checked([result] * self.count if isinstance(result, ShapeInfo) else result)
 
-    def checked(self, result: Sequence[Fact]) -> Outcome:
+    def checked(self, result: Sequence[ShapeInfo]) -> InferredOutputs:
         """Odd attributes can lead a rule to shapes that no tensor has."""
         if len(result) != self.count:
-            return Outcome(self.unknown)
+            return InferredOutputs(self.unknown)
         for fact in result:
             dims = fact.dims or ()
             if len(dims) > MOST_DIMENSIONS or any(size is not None and not 0 <= size <= LARGEST_SIZE for size in dims):
-                return Outcome(self.unknown, f"no tensor has the shape {shape_info.text(dims):.200} that it would give")
-        return Outcome(tuple(result))
+                return InferredOutputs(
+                    self.unknown, f"no tensor has the shape {shape_info.text(dims):.200} that it would give"
+                )
+        return InferredOutputs(tuple(result))
 
     def refined(self, inferred: Facts) -> Facts:
         """The inferred facts, with what the annotation adds where it does not contradict them."""
@@ -116,12 +126,12 @@ class Kind:
             return False
         for port, dims in enumerate(self.annotation):
             dtype = self.outputs.dtype(port)
-            count = Fact(dims).elements
+            count = ShapeInfo(dims).elements
             is_small = count is not None and count <= MOST_VALUES
             if dtype is None or not dtype.is_floating or is_small:
                 return False
         return True
 
 
-def refined(fact: Fact, noted: Dims) -> Fact:
+def refined(fact: ShapeInfo, noted: Dims) -> ShapeInfo:
     return fact._replace(dims=shape_info.merged(fact.dims, noted)) if shape_info.fit(fact.dims, noted) else fact

@@ -9,7 +9,7 @@ from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.inference import Edited, Inference
 from gstore.analysis.shapes.kinds import Facts
 from gstore.analysis.shapes.passes import Pass
-from gstore.analysis.shapes.shape_info import Fact
+from gstore.analysis.shapes.shape_info import ShapeInfo
 from gstore.core.columns import Columns
 from gstore.core.reader import BodyReader
 from gstore.core.rows import MAIN, Edge, NodeRow
@@ -140,12 +140,12 @@ class Shapes:
             return self.inference.of_function(Callee(function, {}), tuple(arguments), tuple(changed))
 
 
-def _tells_all(declared: Fact, dtype: int) -> bool:
+def _tells_all(declared: ShapeInfo, dtype: int) -> bool:
     is_handle = dtype in (DType.RESOURCE, DType.VARIANT)
     return (declared.element if is_handle else declared.dims) is not None
 
 
-def given_by_callers(passes: list[Pass], index: int) -> Fact:
+def given_by_callers(passes: list[Pass], index: int) -> ShapeInfo:
     """What holds for an argument in all these passes."""
     return reduce(shape_info.either, [fact for each in passes for fact in each.facts[each.plan.arguments[index]] or ()])
 

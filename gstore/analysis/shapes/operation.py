@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from gstore import proto
 from gstore.analysis.shapes import shape_info
-from gstore.analysis.shapes.shape_info import Dims, Fact
+from gstore.analysis.shapes.shape_info import Dims, ShapeInfo
 from gstore.core.attr_sets import Stored
 from gstore.core.values import DType
 from gstore.tf.ops.arguments import Attrs
@@ -24,7 +24,7 @@ class Operation:
     """
 
     op: str
-    inputs: tuple[Fact, ...]
+    inputs: tuple[ShapeInfo, ...]
     attrs: Attrs  # a large tensor comes without its values, and `stored` tells which those are
     stored: Mapping[str, Stored]
     output_count: int
@@ -63,7 +63,7 @@ class Operation:
 
 # A rule gives a fact for each output, or one fact that holds for all. It raises Mismatch if TensorFlow could not run
 # the node on any tensors that fit the inputs. It never guesses: what it cannot know, it gives as None.
-Rule = Callable[[Operation], Fact | Sequence[Fact]]
+Rule = Callable[[Operation], ShapeInfo | Sequence[ShapeInfo]]
 R = TypeVar("R", bound=Rule)
 
 RULES: dict[str, Rule] = {}

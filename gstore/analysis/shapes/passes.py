@@ -8,9 +8,9 @@ import numpy as np
 
 from gstore.analysis.shapes import functional, kinds, shape_info
 from gstore.analysis.shapes.functional import Answer, Misfit, Question
-from gstore.analysis.shapes.kinds import Facts, Kind, Outcome
+from gstore.analysis.shapes.kinds import Facts, InferredOutputs, Kind
 from gstore.analysis.shapes.plan import Plan
-from gstore.analysis.shapes.shape_info import SCALAR, UNKNOWN, Fact
+from gstore.analysis.shapes.shape_info import SCALAR, UNKNOWN, ShapeInfo
 from gstore.core.arrays import adjacency, inverse
 from gstore.tf.ops import families
 from gstore.tf.state import State
@@ -37,7 +37,7 @@ class Pass:
         self._unsure: set[int] = set()  # the nodes that put in doubt their consumers with a rule
         self.misfits: dict[int, Collection[Misfit]] = {}
 
-    def give(self, arguments: Facts, changed: Sequence[bool], declared: Sequence[Fact]) -> None:
+    def give(self, arguments: Facts, changed: Sequence[bool], declared: Sequence[ShapeInfo]) -> None:
         """Set a function's arguments. What its header declares of them counts as their annotation."""
         for node, fact, is_changed, noted in zip(self.plan.arguments, arguments, changed, declared, strict=True):
             if is_changed:
@@ -45,7 +45,7 @@ class Pass:
                 self.changed.add(node)
             else:
                 fact = kinds.refined(fact, noted.dims)
-                fact = fact._replace(element=kinds.refined(Fact(fact.element), noted.element).dims)
+                fact = fact._replace(element=kinds.refined(ShapeInfo(fact.element), noted.element).dims)
             self.facts[node] = (fact,)
 
     def inputs(self, node: int) -> Facts:
@@ -110,7 +110,7 @@ class Pass:
         elif not is_as_noted or any(fact.elements is None for fact in inferred):
             self._unsure.add(node)
 
-    def _merge(self, node: int, kind: Kind) -> Outcome:
+    def _merge(self, node: int, kind: Kind) -> InferredOutputs:
         """A Merge gives any of its inputs. In a loop, it also keeps what it gave on earlier turns."""
         inputs = zip(self._sources(node), self.inputs(node), strict=True)
         known = [fact for source, fact in inputs if self.facts[source] is not None or not self._closes_loop(source)]

@@ -8,7 +8,7 @@ import numpy as np
 from gstore.analysis.cycles import is_back_edge
 from gstore.analysis.order import topological_order
 from gstore.analysis.shapes.kinds import MOST_OUTPUTS, Kind
-from gstore.core.arrays import Coded, Ints, compact_ints, group_starts
+from gstore.core.arrays import DictionaryColumn, Ints, compact_ints, group_starts
 from gstore.core.columns import Columns, Edges
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, StandIn
@@ -35,7 +35,7 @@ def plan(body: str, columns: Columns, kind_of: Callable[[str, bytes], Kind]) -> 
     pairs = columns.ops.codes.astype(np.int64) * len(columns.attrs.values) + columns.attrs.codes
     _, firsts, codes = np.unique(pairs, return_index=True, return_inverse=True)
     distinct = [kind_of(columns.ops[node], columns.attrs[node]) for node in firsts.tolist()]
-    kinds = Coded(distinct, codes.astype(np.int32)).tolist()
+    kinds = DictionaryColumn(distinct, codes.astype(np.int32)).tolist()
 
     edges = columns.edges.take(~columns.edges.is_control)
     is_back = is_back_edge(columns, edges.src, edges.dst)
@@ -64,7 +64,7 @@ def _by_index(stand_ins: list[int], kinds: list[Kind]) -> list[int]:
 
 def _ports_in_function(columns: Columns, edges: Edges, kinds: list[Kind]) -> Ints:
     ports = edges.output_index.copy()
-    for edge, (source, spelling) in enumerate(zip(edges.src.tolist(), edges.spelling.tolist(), strict=True)):
+    for edge, (source, spelling) in enumerate(zip(edges.src.tolist(), edges.suffix.tolist(), strict=True)):
         read = Input("", ports.item(edge), spelling)
         if read.names_an_output and not columns.stand_ins[source]:
             outputs = kinds[source].outputs

@@ -6,28 +6,28 @@ from gstore.analysis.shapes import shape_info, small
 from gstore.analysis.shapes.demands import of_rank
 from gstore.analysis.shapes.operation import Operation, Unknowable
 from gstore.analysis.shapes.rules import convolutions, einsum, matrices
-from gstore.analysis.shapes.shape_info import Fact, Mismatch, Size
+from gstore.analysis.shapes.shape_info import Mismatch, ShapeInfo, Size
 
 
-def _matrix_product(node: Operation, result: Fact) -> Size:
+def _matrix_product(node: Operation, result: ShapeInfo) -> Size:
     _, inner, _ = matrices.product_sizes(node)
     return shape_info.product([result.elements, inner])
 
 
-def _per_element(kernel: Fact, axes: int) -> Size:
+def _per_element(kernel: ShapeInfo, axes: int) -> Size:
     """The size of a filter without its last few axes."""
     return None if kernel.dims is None else shape_info.product(kernel.dims[:-axes])
 
 
-def _convolution(node: Operation, result: Fact) -> Size:
+def _convolution(node: Operation, result: ShapeInfo) -> Size:
     return shape_info.product([result.elements, _per_element(node.inputs[1], _channel_axes(node))])
 
 
-def _transposed_convolution(node: Operation, result: Fact) -> Size:
+def _transposed_convolution(node: Operation, result: ShapeInfo) -> Size:
     return shape_info.product([node.inputs[2].elements, _per_element(node.inputs[1], _channel_axes(node))])
 
 
-def _filter_gradient(node: Operation, result: Fact) -> Size:
+def _filter_gradient(node: Operation, result: ShapeInfo) -> Size:
     return shape_info.product([node.inputs[2].elements, _per_element(result, _channel_axes(node))])
 
 
@@ -36,7 +36,7 @@ def _channel_axes(node: Operation) -> int:
     return 2 if "Depthwise" in node.op else 1
 
 
-def _einsum(node: Operation, result: Fact) -> Size:
+def _einsum(node: Operation, result: ShapeInfo) -> Size:
     """An axis that only one operand has, and the result lacks, is summed before anything is multiplied."""
     operands, output, sizes, _ = einsum.equation(node)
     if len(operands) != 2:
@@ -46,7 +46,7 @@ def _einsum(node: Operation, result: Fact) -> Size:
     return shape_info.product([result.elements, *(sizes[letter] for letter in contracted)])
 
 
-def _block_cell(node: Operation, result: Fact) -> Size:
+def _block_cell(node: Operation, result: ShapeInfo) -> Size:
     """Each row of the result is multiplied by the weights of all gates."""
     rows = None if result.dims is None else shape_info.product(result.dims[:-1])
     weights = [node.inputs[index] for index in _WEIGHT_INPUTS[node.op]]
@@ -54,7 +54,7 @@ def _block_cell(node: Operation, result: Fact) -> Size:
     return shape_info.product([rows, small.total(*sizes)])
 
 
-def _not_known(node: Operation, result: Fact) -> Size:
+def _not_known(node: Operation, result: ShapeInfo) -> Size:
     return None
 
 
@@ -68,7 +68,7 @@ _UNCOUNTED = (
     *("XlaConv", "XlaConvV2", "XlaDot", "XlaDotV2"),
 )
 
-COUNTERS: dict[str, Callable[[Operation, Fact], Size]] = {
+COUNTERS: dict[str, Callable[[Operation, ShapeInfo], Size]] = {
     **dict.fromkeys((*matrices.PLAIN_PRODUCTS, *matrices.BATCH_PRODUCTS), _matrix_product),
     **dict.fromkeys((*convolutions.DENSE, *convolutions.DEPTHWISE, "Conv"), _convolution),
     **dict.fromkeys(_TRANSPOSED, _transposed_convolution),
@@ -79,7 +79,7 @@ COUNTERS: dict[str, Callable[[Operation, Fact], Size]] = {
 }
 
 
-def multiply_adds(node: Operation, result: Fact) -> Size:
+def multiply_adds(node: Operation, result: ShapeInfo) -> Size:
     """`result` is the fact of the node's first output."""
     try:
         return COUNTERS[node.op](node, result)

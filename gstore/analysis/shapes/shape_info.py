@@ -19,7 +19,7 @@ class Mismatch(Exception):
     """Shapes that cannot fit. The text says how, and names the shapes: "cannot multiply [?,3] by [4,2]"."""
 
 
-class Fact(NamedTuple):
+class ShapeInfo(NamedTuple):
     """A tensor's shape, and for some tensors more.
 
     `values` lists the elements of a small integer or boolean tensor of known shape, in row-major order.
@@ -56,22 +56,22 @@ class Fact(NamedTuple):
         return text(self.dims)
 
 
-UNKNOWN = Fact()
-SCALAR = Fact(())
+UNKNOWN = ShapeInfo()
+SCALAR = ShapeInfo(())
 
 
 def text(dims: Sequence[Size] | None) -> str:
     return str(Shape(dims))
 
 
-def with_values(dims: Dims, values: Iterable[int | None] | None) -> Fact:
+def with_values(dims: Dims, values: Iterable[int | None] | None) -> ShapeInfo:
     """A fact with these values, unless they are too many or say nothing."""
     count = None if dims is None else product(dims)
     if values is None or count is None or count > MOST_VALUES:
-        return Fact(dims)
+        return ShapeInfo(dims)
     listed = tuple(values)
     says_something = not listed or any(value is not None for value in listed)
-    return Fact(dims, listed if says_something and len(listed) == count else None)
+    return ShapeInfo(dims, listed if says_something and len(listed) == count else None)
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -115,7 +115,7 @@ def common(one: Dims, other: Dims) -> Dims:
     return tuple(a if a == b else None for a, b in zip(one, other, strict=True))
 
 
-def either(one: Fact, other: Fact) -> Fact:
+def either(one: ShapeInfo, other: ShapeInfo) -> ShapeInfo:
     """What is known of a tensor that is one of two, such as the result of a branch."""
     if one == other:
         return one

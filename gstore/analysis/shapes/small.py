@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.operation import Unknowable
-from gstore.analysis.shapes.shape_info import MOST_DIMENSIONS, MOST_VALUES, Dims, Fact, Mismatch, Size
+from gstore.analysis.shapes.shape_info import MOST_DIMENSIONS, MOST_VALUES, Dims, Mismatch, ShapeInfo, Size
 
 _MOST_AXES = 8  # NumPy has a limit too
 
 
-def vector(fact: Fact) -> tuple[int | None, ...] | None:
+def vector(fact: ShapeInfo) -> tuple[int | None, ...] | None:
     """The elements of a vector that has one for each axis of something, or None if their number is not known."""
     if fact.dims is None or len(fact.dims) != 1:
         return None
@@ -23,7 +23,7 @@ def vector(fact: Fact) -> tuple[int | None, ...] | None:
     return fact.values or (None,) * length
 
 
-def pairs(fact: Fact, count: int) -> list[tuple[int | None, int | None]]:
+def pairs(fact: ShapeInfo, count: int) -> list[tuple[int | None, int | None]]:
     """The rows of a matrix that says what to add or cut before and after each of `count` axes."""
     if not shape_info.fit(fact.dims, (count, 2)):
         raise Mismatch(f"the amounts for {count} axes must have the shape [{count},2], not {fact}")
@@ -31,13 +31,13 @@ def pairs(fact: Fact, count: int) -> list[tuple[int | None, int | None]]:
     return list(zip(values[::2], values[1::2], strict=True))
 
 
-def partial_shape(fact: Fact) -> Dims:
+def partial_shape(fact: ShapeInfo) -> Dims:
     """The shape that a tensor spells, with -1 for an unknown size, or a scalar for an unknown rank."""
     sizes = vector(fact)
     return None if sizes is None else tuple(None if size is None or size < 0 else size for size in sizes)
 
 
-def ranked(fact: Fact, least: int = 0) -> tuple[Size, ...]:
+def ranked(fact: ShapeInfo, least: int = 0) -> tuple[Size, ...]:
     """The sizes of an input without whose rank a rule can tell nothing."""
     if fact.dims is None:
         raise Unknowable("rank")
@@ -46,7 +46,7 @@ def ranked(fact: Fact, least: int = 0) -> tuple[Size, ...]:
     return fact.dims
 
 
-def size_at(fact: Fact, axis: int) -> Size:
+def size_at(fact: ShapeInfo, axis: int) -> Size:
     """The size of one axis, or None if it is not known that there is one."""
     return fact.dims[axis] if fact.dims is not None and -len(fact.dims) <= axis < len(fact.dims) else None
 
@@ -74,7 +74,7 @@ def total(*sizes: Size) -> Size:
     return None if None in sizes else sum(size or 0 for size in sizes)
 
 
-def quotient(size: Size, parts: Size, whole: Fact) -> Size:
+def quotient(size: Size, parts: Size, whole: ShapeInfo) -> Size:
     """The size of each of some equal parts of an axis of `whole`."""
     if size is None or parts is None:
         return None
@@ -83,11 +83,11 @@ def quotient(size: Size, parts: Size, whole: Fact) -> Size:
     return size // parts
 
 
-def rearranged(dims: Dims, move: Callable[..., Any], *inputs: Fact) -> Fact:
+def rearranged(dims: Dims, move: Callable[..., Any], *inputs: ShapeInfo) -> ShapeInfo:
     """A fact of this shape, with the values that a NumPy function makes of the inputs' values."""
     has_values = any(each.values is not None for each in inputs)
     if not has_values or not _is_small(dims) or not all(_is_small(each.dims) for each in inputs):
-        return Fact(dims)
+        return ShapeInfo(dims)
     return shape_info.with_values(dims, np.asarray(move(*map(_array, inputs)), object).flat)
 
 
@@ -98,6 +98,6 @@ def _is_small(dims: Dims) -> bool:
     return has_small_sizes and (shape_info.product(dims) or 0) <= MOST_VALUES
 
 
-def _array(fact: Fact) -> NDArray[np.object_]:
+def _array(fact: ShapeInfo) -> NDArray[np.object_]:
     shape = [size or 0 for size in fact.dims or ()]
     return np.full(shape, None) if fact.values is None else np.array(fact.values, object).reshape(shape)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from gstore.analysis.checks.new_violations import Change, new_breaches
+from gstore.analysis.checks.new_violations import StateChange, new_violations
 from gstore.analysis.checks.rules import rules_of
 from gstore.core.errors import Advice, Fault, MutationError
 from gstore.core.rows import MAIN
@@ -50,8 +50,8 @@ def _hold_to_the_rules(workspace: Workspace) -> None:
     readers = [reader for reader in (workspace.overlay.head, workspace.overlay) if reader.digest(RULES.key)]
     if not readers:
         return
-    change = Change(workspace.head_state, workspace.state, workspace.overlay.delta, workspace.doubts.copies())
-    faults = {fault: None for rules in dict.fromkeys(map(rules_of, readers)) for fault in new_breaches(change, rules)}
+    change = StateChange(workspace.head_state, workspace.state, workspace.overlay.delta, workspace.dirty_nodes.copies())
+    faults = {fault: None for rules in dict.fromkeys(map(rules_of, readers)) for fault in new_violations(change, rules)}
     if faults:
         raise MutationError(*(replace(fault, advice=_CHANGE_THE_RULES) for fault in faults))
 
@@ -66,6 +66,6 @@ def _warnings(workspace: Workspace, options: ReviewOptions) -> list[Fault]:
     warnings += node_warnings(workspace.state, delta)
     if options.is_by_verbs:
         warnings += renaming_warnings(workspace.state, delta)
-        warnings += loader_warnings(workspace.state, delta, workspace.doubts.vouched[MAIN])
-        warnings += inlined_warnings(workspace.state, delta, workspace.doubts.vouched)
+        warnings += loader_warnings(workspace.state, delta, workspace.dirty_nodes.trusted[MAIN])
+        warnings += inlined_warnings(workspace.state, delta, workspace.dirty_nodes.trusted)
     return warnings + serving_warnings(workspace.head_state, workspace.state, delta)

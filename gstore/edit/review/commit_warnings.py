@@ -100,13 +100,13 @@ def _may_name(data: bytes, name: bytes) -> bool:
     return False
 
 
-def loader_warnings(state: State, delta: Delta, vouched: Collection[int] = ()) -> Iterator[Fault]:
+def loader_warnings(state: State, delta: Delta, trusted: Collection[int] = ()) -> Iterator[Fault]:
     """A change to top-level nodes of a TensorFlow 2 model, which only one of its two loaders runs."""
     if not state.meta_graph.has_object_graph:
         return
     changes = delta.bodies[MAIN]
     changed = _computing_differently(state, changes) | _reading_differently(changes)
-    names = sorted(row.name for row in state.body(MAIN).numbered(changed.difference(vouched)))
+    names = sorted(row.name for row in state.body(MAIN).numbered(changed.difference(trusted)))
     if names:
         problem = (
             "tf.saved_model.load runs this model's functions, not its top-level nodes,"
@@ -125,10 +125,10 @@ def is_inlined(state: State) -> bool:
     return not all(function_names.signature_calls(state, key) for key in keys)
 
 
-def inlined_warnings(state: State, delta: Delta, vouched: Mapping[str, Collection[int]]) -> Iterator[Fault]:
+def inlined_warnings(state: State, delta: Delta, trusted: Mapping[str, Collection[int]]) -> Iterator[Fault]:
     """A change to a function whose body the main graph has a copy of, so that only tf.saved_model.load runs it."""
     functions = delta.bodies.keys() - {MAIN}
-    edited = {body for body in functions if delta.bodies[body].node_ids().difference(vouched.get(body, ()))}
+    edited = {body for body in functions if delta.bodies[body].node_ids().difference(trusted.get(body, ()))}
     if not edited or not is_inlined(state):
         return
     run_by_sessions = state.library.called_from(state.library.named_by_nodes(state.body(MAIN).columns()))

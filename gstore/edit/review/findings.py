@@ -15,7 +15,7 @@ class _Finding(NamedTuple):
     """What a fault says of one of its nodes. It goes by the node's id, so that a rename does not make it new."""
 
     kind: str
-    home: str  # of its function
+    storage_name: str  # of its function
     subject: str
     node: int | str | None  # a name stands for a node that is not there
 
@@ -49,4 +49,4 @@ def _findings(find: Find, state: State) -> Iterator[tuple[_Finding, Fault]]:
         ids = {row.name: row.id for row in state.body(fault.function).named(fault.nodes)}
         nodes: list[int | str | None] = [ids.get(name, name) for name in fault.nodes]
         for node in nodes or [None]:
-            yield _Finding(fault.kind, state.reader.homes().old(fault.function), fault.subject, node), fault
+            yield _Finding(fault.kind, state.reader.storage_names().old(fault.function), fault.subject, node), fault

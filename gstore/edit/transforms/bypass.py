@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from gstore.core.errors import Advice, listed
 from gstore.core.inputs import Input
 from gstore.core.rows import Edge, NodeRow
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.transforms.control_results import hand_over, is_control_result
 from gstore.edit.verbs.declare import verb
 from gstore.edit.verbs.parameters import NODES
@@ -34,30 +34,30 @@ class _Substitute:
 
 
 @verb(nodes=NODES)
-def bypass(site: Site, nodes: list[NodeRow]) -> None:
-    bypass_nodes(site, nodes)
+def bypass(context: EditContext, nodes: list[NodeRow]) -> None:
+    bypass_nodes(context, nodes)
 
 
-def bypass_nodes(site: Site, nodes: list[NodeRow]) -> None:
+def bypass_nodes(context: EditContext, nodes: list[NodeRow]) -> None:
     """Bypass nodes as a part of another verb, with no entry of its own in the log."""
-    _Bypass(site, nodes).run()
+    _Bypass(context, nodes).run()
 
 
 class _Bypass:
-    def __init__(self, site: Site, nodes: list[NodeRow]) -> None:
-        self._site = site
-        self._step = site.step()
+    def __init__(self, context: EditContext, nodes: list[NodeRow]) -> None:
+        self._context = context
+        self._step = context.new_delta()
         self._doomed = {row.name: row for row in nodes}
         self._inputs = {row.name: edges for row, edges in self._inputs_of(nodes).items()}
         source_names = {edge.src for edges in self._inputs.values() for edge in edges}
-        self._sources = {row.name: row for row in site.body.named(source_names)}
+        self._sources = {row.name: row for row in context.body.named(source_names)}
         self._substitutes: dict[str, _Substitute] = {}
 
     def run(self) -> None:
         for name in self._producers_first():  # so that chains collapse
             self._substitutes[name] = self._substitute_for(name)
 
-        body = self._site.body
+        body = self._context.body
         consumers = {edge.dst for edge, name in body.consumers(self._doomed) if name not in self._doomed}
         spent_results = []
         for consumer, edges in self._inputs_to_forward(body.numbered(consumers)).items():
@@ -65,14 +65,14 @@ class _Bypass:
                 spent_results.append(consumer)
             else:
                 self._forward(consumer, edges)
-        hand_over(self._site, self._step, spent_results, self._doomed)
+        hand_over(self._context, self._step, spent_results, self._doomed)
 
         self._step.remove(self._doomed.values())
         self._step.drop_notes(self._doomed)
         self._step.apply()
 
     def _inputs_of(self, rows: list[NodeRow]) -> dict[NodeRow, list[Edge]]:
-        by_id = self._site.body.inputs_by_node([row.id for row in rows])
+        by_id = self._context.body.inputs_by_node([row.id for row in rows])
         return {row: by_id[row.id] for row in sorted(rows)}
 
     def _inputs_to_forward(self, consumers: list[NodeRow]) -> dict[NodeRow, list[Edge]]:
@@ -84,7 +84,7 @@ class _Bypass:
 
     def _inputs_near(self, consumer: NodeRow, names: set[str]) -> list[Edge]:
         """Its inputs from these nodes, and from any node that it both reads and waits for."""
-        body = self._site.body
+        body = self._context.body
         has_few_controls = body.next_control_position(consumer.id) <= _FEW
         names = names | {edge.src for edge in body.fanins([consumer.id], control=has_few_controls)}
         if len(names) > _FEW or consumer.op in families.MERGE:
@@ -94,7 +94,7 @@ class _Bypass:
     def _producers_first(self) -> list[str]:
         for name, row in self._doomed.items():
             if row.op in families.CONTROL_FLOW:
-                raise self._site.refusal(f"bypassing the {row.op} {name!r} would break its loop or branch", name)
+                raise self._context.refusal(f"bypassing the {row.op} {name!r} would break its loop or branch", name)
         sorter: TopologicalSorter[str] = TopologicalSorter()
         for name, edges in self._inputs.items():
             sorter.add(name, *(edge.src for edge in edges if edge.src in self._doomed))
@@ -102,7 +102,9 @@ class _Bypass:
             return list(sorter.static_order())
         except CycleError as error:
             _, cycle = error.args
-            raise self._site.refusal("these nodes form a cycle, so there is nothing to forward", *cycle[1:]) from None
+            raise self._context.refusal(
+                "these nodes form a cycle, so there is nothing to forward", *cycle[1:]
+            ) from None
 
     def _substitute_for(self, name: str) -> _Substitute:
         substitute = _Substitute()
@@ -121,19 +123,19 @@ class _Bypass:
 
     def _read_instead(self, edge: Edge) -> Input:
         """What a reader of a doomed node's output reads in its place."""
-        ports = self._site.ports
+        ports = self._context.ports
         row = self._doomed[edge.src]
         data = self._substitutes[edge.src].data
         port = ports.port(row, edge.input) or edge.output_index
         is_ambiguous = len(data) > 1 and row.op not in _PASSING_ON_SEVERAL_INPUTS
         if port >= len(data) or is_ambiguous:
             problem = f"the {row.op} {row.name!r} has {len(data)} regular inputs, so none stands for its output {port}"
-            raise self._site.refusal(problem, row.name, advice=_REWIRE_FIRST)
+            raise self._context.refusal(problem, row.name, advice=_REWIRE_FIRST)
         read = data[port]
         gives = ports.dtype(row, edge.input)
         gets = ports.dtype(self._sources[read.src], read)
         if gives and not accepts(gives.base, gets):
-            raise self._site.refusal(f"{row.name!r} turns {gets} into {gives}, so its consumers need it", row.name)
+            raise self._context.refusal(f"{row.name!r} turns {gets} into {gives}, so its consumers need it", row.name)
         return read
 
     def _leaves_one_node_to_wait_for(self, result_inputs: list[Edge]) -> bool:
@@ -169,23 +171,23 @@ class _Bypass:
         if names:
             problem = f"the Merge {merge.name!r} no longer waits for {listed(names)} when it has another input first"
             advice = Advice("add the control input again if that order matters")
-            self._site.warn("lost_wait", problem, merge.name, *names, advice=advice)
+            self._context.warn("lost_wait", problem, merge.name, *names, advice=advice)
 
     def _check_branches(self, consumer: NodeRow, edge: Edge, waits: Waits) -> None:
         """Refuse control edges that would not tell the branches of a condition apart as the doomed node did."""
         if not edge.is_control and consumer.op in families.MERGE and self._has_pivot(waits):
             problem = f"the control inputs of {edge.src!r} decide when it feeds the Merge {consumer.name!r}"
-            raise self._site.refusal(f"{problem}, and on the Merge itself they would not", edge.src)
+            raise self._context.refusal(f"{problem}, and on the Merge itself they would not", edge.src)
         for name, was_read in waits.items():
             if was_read and self._sources[name].op in families.SWITCH:
                 problem = f"{edge.src!r} tells {consumer.name!r} which branch of the Switch {name!r} was taken"
-                raise self._site.refusal(
+                raise self._context.refusal(
                     f"{problem}, and a control edge from the Switch itself would not", edge.src, name
                 )
 
     def _has_pivot(self, names: Iterable[str]) -> bool:
         """A pivot is the Identity behind a Switch. Its control edges hold other nodes in its branch."""
-        body = self._site.body
+        body = self._context.body
         identities = [self._sources[name].id for name in names if self._sources[name].op == "Identity"]
         their_sources = body.named({edge.src for edge in body.fanins(identities, control=False)})
         return any(row.op in families.SWITCH for row in their_sources)

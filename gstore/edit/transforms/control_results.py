@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.rows import NodeRow, StandIn
-from gstore.edit.context import Site
-from gstore.edit.delta_builder import NewNode, Step
+from gstore.edit.context import EditContext
+from gstore.edit.delta_builder import DeltaBuilder, NewNode
 from gstore.tf.library import CONTROL_RESULT_PREFIX
 from gstore.tf.ops import families
 
@@ -14,40 +14,42 @@ def is_control_result(row: NodeRow) -> bool:
     return row.stand_in == StandIn.RESULT and row.name.startswith(CONTROL_RESULT_PREFIX)
 
 
-def hand_over(site: Site, step: Step, results: Collection[NodeRow], doomed: Collection[str]) -> None:
+def hand_over(
+    context: EditContext, builder: DeltaBuilder, results: Collection[NodeRow], doomed: Collection[str]
+) -> None:
     """Remove the control results of doomed nodes, and give one to each node that ran for them and must still run.
 
     TensorFlow may list only the last of a chain of stateful ops, so the others would otherwise stop running.
     """
     if not results:
         return
-    header = site.state.library.header(site.name)
+    header = context.state.library.header(context.name)
     outputs = header.signature.control_output
     for result in results:
         name = result.name.removeprefix(CONTROL_RESULT_PREFIX)
         if name in outputs:
             outputs.remove(name)
-    step.remove(results)
+    builder.remove(results)
 
     taken = {*outputs, *(result.name.removeprefix(CONTROL_RESULT_PREFIX) for result in results)}
-    for heir in _without_control_result(site, _heirs(site, results, doomed)):
+    for heir in _without_control_result(context, _heirs(context, results, doomed)):
         name = heir.name
         while name in taken:
             name += "_"
         taken.add(name)
         outputs.append(name)
         waits = [Input(heir.name, CONTROL)]
-        step.add([NewNode(CONTROL_RESULT_PREFIX + name, "NoOp", waits, stand_in=StandIn.RESULT)])
-    step.write(site.state.library.with_header(header))
+        builder.add([NewNode(CONTROL_RESULT_PREFIX + name, "NoOp", waits, stand_in=StandIn.RESULT)])
+    builder.write(context.state.library.with_header(header))
 
 
-def _heirs(site: Site, results: Collection[NodeRow], doomed: Collection[str]) -> set[str]:
+def _heirs(context: EditContext, results: Collection[NodeRow], doomed: Collection[str]) -> set[str]:
     """Walks upstream, as far as the nodes that a doomed one waits for and those that may have an effect."""
     heirs = set()
     seen: set[str] = set()
     frontier = list(results)
     while frontier:
-        edges = site.body.inputs([row.id for row in frontier])
+        edges = context.body.inputs([row.id for row in frontier])
         doomed_ids = {row.id for row in frontier if row.name in doomed}
         waited_for = {edge.src for edge in edges if edge.is_control and edge.dst in doomed_ids}
         heirs |= waited_for.difference(doomed)
@@ -55,9 +57,9 @@ def _heirs(site: Site, results: Collection[NodeRow], doomed: Collection[str]) ->
         unseen = {edge.src for edge in edges} - seen - heirs
         seen |= unseen
         frontier = []
-        for row in site.body.named(unseen):
+        for row in context.body.named(unseen):
             # What lies beyond a control-flow op may be in a branch that is not taken.
-            ends_the_walk = site.state.ops.may_have_effect(row.op) or row.op in families.CONTROL_FLOW
+            ends_the_walk = context.state.ops.may_have_effect(row.op) or row.op in families.CONTROL_FLOW
             if ends_the_walk and row.name not in doomed:
                 heirs.add(row.name)
             else:
@@ -65,7 +67,7 @@ def _heirs(site: Site, results: Collection[NodeRow], doomed: Collection[str]) ->
     return heirs
 
 
-def _without_control_result(site: Site, names: set[str]) -> list[NodeRow]:
-    waiting = site.body.fanouts(names, control=True)
+def _without_control_result(context: EditContext, names: set[str]) -> list[NodeRow]:
+    waiting = context.body.fanouts(names, control=True)
     listed = {edge.src for edge, consumer in waiting if consumer.startswith(CONTROL_RESULT_PREFIX)}
-    return sorted(row for row in site.body.named(names - listed) if not row.stand_in)
+    return sorted(row for row in context.body.named(names - listed) if not row.stand_in)

@@ -11,7 +11,7 @@ from gstore.core.errors import Advice
 from gstore.core.rows import NodeRow
 from gstore.core.tensor import shape_to_proto
 from gstore.core.values import DType, Shape
-from gstore.edit.context import Output, Site
+from gstore.edit.context import BodyOutput, EditContext
 from gstore.edit.delta_builder import NewNode
 from gstore.tf.signatures import tensors_of
 
@@ -31,25 +31,25 @@ class Cut(NamedTuple):
         return NewNode(name, "Placeholder", attrs=attrs, in_place_of=in_place_of)
 
 
-def plan_cut(site: Site, tensor: str, output: Output, given_type: DType | None) -> Cut:
+def plan_cut(context: EditContext, tensor: str, output: BodyOutput, given_type: DType | None) -> Cut:
     """Settle the type and shape of the placeholder for a tensor. Refuses a type that is wrong or unknown."""
     node = output.row.name
     if output.dtype and given_type and output.dtype.base != given_type.base:
-        raise site.refusal(f"{tensor!r} is {output.dtype}, so its consumers cannot be fed a {given_type}", node)
+        raise context.refusal(f"{tensor!r} is {output.dtype}, so its consumers cannot be fed a {given_type}", node)
     dtype = given_type or output.dtype
     if dtype is None:
         advice = Advice(f"give it, as in inputs={{{tensor!r}: 'float'}}", f"give it, as in --input {tensor}=float")
-        raise site.refusal(f"the type of {tensor!r} is not known", node, advice=advice)
+        raise context.refusal(f"the type of {tensor!r} is not known", node, advice=advice)
     port = output.input.output_index
-    return Cut(output.row, port, dtype.base, _shape(site, output.row, output.port or port))
+    return Cut(output.row, port, dtype.base, _shape(context, output.row, output.port or port))
 
 
-def _shape(site: Site, row: NodeRow, port: int) -> proto.TensorShapeProto:
-    outputs = shapes_of(site.state).of_node(site.name, row)
+def _shape(context: EditContext, row: NodeRow, port: int) -> proto.TensorShapeProto:
+    outputs = shapes_of(context.state).of_node(context.name, row)
     return shape_to_proto(Shape(outputs[port].dims if port < len(outputs) else None))
 
 
-def placeholders(site: Site, cuts: Collection[Cut], staying: Collection[str]) -> Iterator[NewNode]:
+def placeholders(context: EditContext, cuts: Collection[Cut], staying: Collection[str]) -> Iterator[NewNode]:
     """A placeholder for each cut. At port 0 of a node that is not `staying`, it takes the node's place."""
     taken: set[str] = set()
     for cut in cuts:
@@ -57,20 +57,20 @@ def placeholders(site: Site, cuts: Collection[Cut], staying: Collection[str]) ->
             yield cut.placeholder(cut.row.name, in_place_of=None if cut.row.stand_in else cut.row)
             continue
         name = f"{cut.row.name}_{cut.port}"
-        while name in taken or site.body.node(name):
+        while name in taken or context.body.node(name):
             name += "_"
         taken.add(name)
         yield cut.placeholder(name)
 
 
-def list_in_signatures(site: Site, added: Collection[NewNode]) -> None:
+def list_in_signatures(context: EditContext, added: Collection[NewNode]) -> None:
     """Make each new placeholder an input of the signatures whose outputs depend on it."""
-    signatures = site.state.signatures
+    signatures = context.state.signatures
     if not added or not signatures:
         return
-    columns = site.body.columns()
+    columns = context.body.columns()
     positions = columns.positions([node.name for node in added])
-    step = site.step()
+    builder = context.new_delta()
     for key, signature in signatures.items():
         fetched = [read.src for info in signature.outputs.values() for read in tensors_of(info)]
         upstream = Closure(columns, upstream=True)
@@ -84,9 +84,9 @@ def list_in_signatures(site: Site, added: Collection[NewNode]) -> None:
             signature.inputs[input_key].CopyFrom(_tensor_info(node))
         if needed:
             problem = f"the signature {key!r} now takes {sorted(signature.inputs)}, which its clients must send"
-            site.warn("signature_changed", problem, *(node.name for node in needed))
-            step.write(signatures.with_signature(key, signature))
-    step.apply()
+            context.warn("signature_changed", problem, *(node.name for node in needed))
+            builder.write(signatures.with_signature(key, signature))
+    builder.apply()
 
 
 def _tensor_info(placeholder: NewNode) -> proto.TensorInfo:

@@ -2,20 +2,20 @@
 
 from gstore.analysis import search
 from gstore.core.rows import MAIN
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.verbs.declare import verb
 from gstore.edit.verbs.parameters import text
 
 
 @verb(pattern=text("pattern"), device=text("device"))
-def replace_device(site: Site, pattern: str, device: str) -> int:
-    bodies = [site.name] if site.is_function else [MAIN, *site.state.library]
-    step = site.step()
+def replace_device(context: EditContext, pattern: str, device: str) -> int:
+    bodies = [context.name] if context.is_function else [MAIN, *context.state.library]
+    builder = context.new_delta()
     moved = 0
     for body in bodies:
-        found = search.find(site.state, body, search.Query(device=pattern))
+        found = search.find(context.state, body, search.Query(device=pattern))
         rows = [row for row in found if not row.stand_in and row.device != device]
-        step.within(body).set_device(rows, device)
+        builder.within(body).set_device(rows, device)
         moved += len(rows)
-    step.apply()
+    builder.apply()
     return moved

@@ -6,19 +6,19 @@ from gstore.analysis.frames import frames
 from gstore.core.columns import Columns
 from gstore.core.errors import Advice, FrameError
 from gstore.core.values import DType
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.tf.ops import families
 
 
-def check_can_be_served(site: Site, tensor: str, dtype: DType | None) -> None:
+def check_can_be_served(context: EditContext, tensor: str, dtype: DType | None) -> None:
     if dtype is None:
         advice = Advice("open the store with the op's definition in ops=", "give the op's definition with --ops")
-        raise site.refusal(f"a signature needs the type of {tensor!r}, which is not known", advice=advice)
+        raise context.refusal(f"a signature needs the type of {tensor!r}, which is not known", advice=advice)
     if dtype.base in (DType.RESOURCE, DType.VARIANT):
-        raise site.refusal(f"{tensor!r} is a {dtype.base}, which no client can feed or fetch")
+        raise context.refusal(f"{tensor!r} is a {dtype.base}, which no client can feed or fetch")
 
 
-def check_outside_loops(site: Site, columns: Columns, positions: Mapping[str, int]) -> None:
+def check_outside_loops(context: EditContext, columns: Columns, positions: Mapping[str, int]) -> None:
     """Refuse an end inside a loop. TensorFlow would import such a graph, and fail only when it runs."""
     if not columns.is_op(families.ENTER).any():
         return
@@ -32,4 +32,4 @@ def check_outside_loops(site: Site, columns: Columns, positions: Mapping[str, in
             frame = frame.parent
         if frame and frame.name:
             advice = Advice("cut before its Enters or after its Exits")
-            raise site.refusal(f"{name!r} is inside the loop {frame.name!r}", name, advice=advice)
+            raise context.refusal(f"{name!r} is inside the loop {frame.name!r}", name, advice=advice)

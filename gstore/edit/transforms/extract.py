@@ -13,8 +13,8 @@ from gstore.core.errors import Advice, listed
 from gstore.core.inputs import Input
 from gstore.core.rows import StandIn
 from gstore.core.values import DType
-from gstore.edit.context import Site
-from gstore.edit.delta_builder import NewNode, Step
+from gstore.edit.context import EditContext
+from gstore.edit.delta_builder import DeltaBuilder, NewNode
 from gstore.edit.transforms import cuts
 from gstore.edit.transforms.cuts import Cut
 from gstore.edit.transforms.dropping.drop import Dropping, has_saved_state
@@ -27,7 +27,7 @@ from gstore.edit.verbs.call import Call
 from gstore.edit.verbs.declare import verb
 from gstore.edit.verbs.parameters import TENSORS, Parameter, Script, optional, take_dtype, take_tensors
 from gstore.tf.parts import PartKind
-from gstore.tf.references import Mention
+from gstore.tf.references import NameOccurrence
 
 TypesByTensor = dict[str, DType | None]
 
@@ -49,54 +49,56 @@ def _read_cuts(script: Script, value: Any) -> Any:
     return value if isinstance(value, dict) else TENSORS.read(script, value)
 
 
-_CUTS = Parameter(list | dict, "a list", take=_take_cuts, read=_read_cuts, carry=TENSORS.carry)
+_CUTS = Parameter(list | dict, "a list", take=_take_cuts, read=_read_cuts, translate=TENSORS.translate)
 
 
 @verb(outputs=TENSORS, inputs=optional(_CUTS, ()))
-def extract(site: Site, outputs: list[str], inputs: TypesByTensor | list[str]) -> Report:
-    if not outputs and not site.is_function:
-        raise site.refusal("name at least one node to keep")
-    if inputs and site.is_function:
-        raise site.refusal("a function's arguments cannot change, so its body cannot be cut")
+def extract(context: EditContext, outputs: list[str], inputs: TypesByTensor | list[str]) -> Report:
+    if not outputs and not context.is_function:
+        raise context.refusal("name at least one node to keep")
+    if inputs and context.is_function:
+        raise context.refusal("a function's arguments cannot change, so its body cannot be cut")
     types = inputs if isinstance(inputs, dict) else dict.fromkeys(inputs)
-    with for_both_loaders(site):
-        report = keep_needed(site, outputs, types)
-    if site.is_function:
-        _warn_of_results(site, outputs)
+    with for_both_loaders(context):
+        report = keep_needed(context, outputs, types)
+    if context.is_function:
+        _warn_of_results(context, outputs)
     return report
 
 
-def for_both_loaders(site: Site) -> AbstractContextManager[None]:
+def for_both_loaders(context: EditContext) -> AbstractContextManager[None]:
     """`keep_needed` takes `tf.saved_model.load` along, or refuses. So the commit has nothing to warn of."""
-    return site.vouching() if site.state.meta_graph.has_object_graph else nullcontext()
+    return context.trusted_edit() if context.state.meta_graph.has_object_graph else nullcontext()
 
 
-def keep_needed(site: Site, outputs: Sequence[str], types: TypesByTensor, *, for_pruning: bool = False) -> Report:
+def keep_needed(
+    context: EditContext, outputs: Sequence[str], types: TypesByTensor, *, for_pruning: bool = False
+) -> Report:
     """Remove what `outputs` do not need, once the tensors in `types` are fed."""
-    wanted = [inputs.parse(tensor, site.is_function) for tensor in outputs]
-    site.require(read.src for read in wanted)
-    fed = {tensor: site.output(tensor) for tensor in types}
+    wanted = [inputs.parse(tensor, context.is_function) for tensor in outputs]
+    context.require(read.src for read in wanted)
+    fed = {tensor: context.output(tensor) for tensor in types}
     planned = {
-        _port_of(output.input): cuts.plan_cut(site, tensor, output, types[tensor])
+        _port_of(output.input): cuts.plan_cut(context, tensor, output, types[tensor])
         for tensor, output in fed.items()
         if output.row.op != "Placeholder"
     }
     ends = [_port_of(read) for read in wanted] + [_port_of(output.input) for output in fed.values()]
 
-    signatures_before = dict(site.state.signatures)
-    dropping = Dropping(site) if not site.is_function and has_saved_state(site.state) else None
-    removed, added = _cut_down(site, ends, planned, for_pruning)
-    cuts.list_in_signatures(site, added.values())
-    follow_definitions(site, signatures_before, {node.name: planned[port].input for port, node in added.items()})
+    signatures_before = dict(context.state.signatures)
+    dropping = Dropping(context) if not context.is_function and has_saved_state(context.state) else None
+    removed, added = _cut_down(context, ends, planned, for_pruning)
+    cuts.list_in_signatures(context, added.values())
+    follow_definitions(context, signatures_before, {node.name: planned[port].input for port, node in added.items()})
     if dropping:
         uncut = [end.node for end in ends if end not in planned]
         roots = dropping.release(uncut, [node.name for node in added.values()], for_pruning)
-        released, _ = _cut_down(site, [_Port(name, None) for name in roots], {}, for_pruning)
+        released, _ = _cut_down(context, [_Port(name, None) for name in roots], {}, for_pruning)
         removed += released
         dropping.finish()
-    lost_signatures = sorted(signatures_before.keys() - set(site.state.signatures))
-    _warn_of_losses(site, lost_signatures, dropping.lost_methods if dropping else [])
-    dead_functions = [] if site.is_function else drop_dead_functions(site)
+    lost_signatures = sorted(signatures_before.keys() - set(context.state.signatures))
+    _warn_of_losses(context, lost_signatures, dropping.lost_methods if dropping else [])
+    dead_functions = [] if context.is_function else drop_dead_functions(context)
 
     placeholders = {}
     for tensor, output in fed.items():
@@ -105,14 +107,14 @@ def keep_needed(site: Site, outputs: Sequence[str], types: TypesByTensor, *, for
     return Report(tuple(removed), tuple(dead_functions), placeholders)
 
 
-def _warn_of_losses(site: Site, signatures: list[str], methods: list[str]) -> None:
+def _warn_of_losses(context: EditContext, signatures: list[str], methods: list[str]) -> None:
     losses = []
     if signatures:
         losses.append(f"the signatures {listed(signatures)} lost all their outputs, and were dropped")
     if methods:
         losses.append(f"the model's functions {listed(methods)} needed what was cut off, and were dropped")
     if losses:
-        site.warn("signature_dropped", "; ".join(losses))
+        context.warn("signature_dropped", "; ".join(losses))
 
 
 def _port_of(read: Input) -> _Port:
@@ -120,13 +122,13 @@ def _port_of(read: Input) -> _Port:
 
 
 def _cut_down(
-    site: Site, ends: list[_Port], planned: dict[_Port, Cut], for_pruning: bool
+    context: EditContext, ends: list[_Port], planned: dict[_Port, Cut], for_pruning: bool
 ) -> tuple[list[str], dict[_Port, NewNode]]:
     """Keep what the `ends` need, short of the planned cuts. Returns the names that are gone, and the placeholders."""
-    columns = site.body.columns()
+    columns = context.body.columns()
     edges = columns.edges
     positions = columns.positions([end.node for end in ends])
-    check_outside_loops(site, columns, positions)
+    check_outside_loops(context, columns, positions)
 
     reads_cut = np.zeros(len(edges), bool)
     waits_for_cut = np.zeros(len(edges), bool)
@@ -134,61 +136,65 @@ def _cut_down(
         reads_cut |= (edges.src == positions[node]) & (edges.output_index == port)
         waits_for_cut |= (edges.src == positions[node]) & edges.is_control
     followed = ~reads_cut & ~waits_for_cut
-    if not site.is_function:
-        followed &= ~idle_controls_of_calls(site.state, columns)
-    needs = Needs(site.state, site.name, columns, followed, for_pruning)
+    if not context.is_function:
+        followed &= ~idle_controls_of_calls(context.state, columns)
+    needs = Needs(context.state, context.name, columns, followed, for_pruning)
     kept = needs.of(positions[end.node] for end in ends if end not in planned)
 
     staying = {node for node, _ in planned if kept[positions[node]]}
-    added = dict(zip(planned, cuts.placeholders(site, planned.values(), staying), strict=True))
+    added = dict(zip(planned, cuts.placeholders(context, planned.values(), staying), strict=True))
     replaced = {node.name for port, node in added.items() if node.name == port.node}
     has_name = kept.copy()  # afterwards, be it as the node or as its placeholder
     has_name[[positions[name] for name in replaced]] = True
     removed = pick(columns.names, np.flatnonzero(~has_name))
 
-    step = site.step()
-    step.remove_where(columns, ~has_name)
-    step.remove(columns.rows(np.flatnonzero(has_name & ~kept)))
-    step.add(added.values())
-    _reconnect(step, columns, kept, has_name, reads_cut, added)
-    step.rewrite_colocations(dict.fromkeys(removed))
-    _update_mentions(site, step, {*removed, *replaced}, added)
-    step.apply()
+    builder = context.new_delta()
+    builder.remove_where(columns, ~has_name)
+    builder.remove(columns.rows(np.flatnonzero(has_name & ~kept)))
+    builder.add(added.values())
+    _reconnect(builder, columns, kept, has_name, reads_cut, added)
+    builder.rewrite_colocations(dict.fromkeys(removed))
+    _update_mentions(context, builder, {*removed, *replaced}, added)
+    builder.apply()
     return removed, added
 
 
 def _reconnect(
-    step: Step, columns: Columns, kept: Mask, has_name: Mask, reads_cut: Mask, added: Mapping[_Port, NewNode]
+    builder: DeltaBuilder, columns: Columns, kept: Mask, has_name: Mask, reads_cut: Mask, added: Mapping[_Port, NewNode]
 ) -> None:
     """Point the inputs of kept nodes at the placeholders, and drop those whose source is gone."""
     edges = columns.edges
     is_of_kept_node = kept[edges.dst]
-    step.disconnect(columns.edge_rows(is_of_kept_node & ~has_name[edges.src] & ~reads_cut))
+    builder.disconnect(columns.edge_rows(is_of_kept_node & ~has_name[edges.src] & ~reads_cut))
     for edge in columns.edge_rows(is_of_kept_node & reads_cut):
         placeholder = added[_port_of(edge.input)]
         if placeholder.name != edge.src:
-            step.redirect({edge: Input(placeholder.name, 0)})
+            builder.redirect({edge: Input(placeholder.name, 0)})
 
 
-def _update_mentions(site: Site, step: Step, gone: Collection[str], added: Mapping[_Port, NewNode]) -> None:
+def _update_mentions(
+    context: EditContext, builder: DeltaBuilder, gone: Collection[str], added: Mapping[_Port, NewNode]
+) -> None:
     """A signature follows a cut tensor to its placeholder. Any other mention of a node that is gone is dropped."""
 
-    def updated(mention: Mention) -> str | None:
-        placeholder = added.get(_Port(mention.name, site.mentioned_port(mention)))
-        if placeholder and mention.part.kind is PartKind.SIGNATURE:
+    def updated(occurrence: NameOccurrence) -> str | None:
+        placeholder = added.get(_Port(occurrence.name, context.port_named_by(occurrence)))
+        if placeholder and occurrence.part.kind is PartKind.SIGNATURE:
             return f"{placeholder.name}:0"
-        return None if mention.name in gone else mention.text
+        return None if occurrence.name in gone else occurrence.text
 
-    step.rewrite_mentions({*gone, *(port.node for port in added)}, updated)
+    builder.rewrite_occurrences({*gone, *(port.node for port in added)}, updated)
 
 
-def _warn_of_results(site: Site, outputs: Sequence[str]) -> None:
+def _warn_of_results(context: EditContext, outputs: Sequence[str]) -> None:
     """A function keeps its results, so more may stay than was asked for."""
     asked_for = {inputs.parse(tensor, in_function=True).src for tensor in outputs}
-    columns = site.body.columns()
+    columns = context.body.columns()
     results = columns.rows(np.flatnonzero(columns.stand_ins == StandIn.RESULT))
     names = {row.id: row.name for row in results}
-    returning_others = {names[edge.dst] for edge in site.body.fanins(names, control=False) if edge.src not in asked_for}
+    returning_others = {
+        names[edge.dst] for edge in context.body.fanins(names, control=False) if edge.src not in asked_for
+    }
     others = sorted(returning_others - asked_for)
     if others:
         advice = Advice(
@@ -196,4 +202,4 @@ def _warn_of_results(site: Site, outputs: Sequence[str]) -> None:
             "to cut the function short, first give a result another input with `gstore set --input`",
         )
         problem = f"a function keeps its results, so all that {listed(others, 3)} needs has stayed too"
-        site.warn("results_kept", problem, *others, advice=advice)
+        context.warn("results_kept", problem, *others, advice=advice)

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 from gstore import proto
 from gstore.core.errors import Advice, MutationError
 from gstore.core.rows import MAIN
-from gstore.edit.context import Site
-from gstore.edit.delta_builder import Step
+from gstore.edit.context import EditContext
+from gstore.edit.delta_builder import DeltaBuilder
 from gstore.formats import functions
 from gstore.formats.assemble import Contents
 from gstore.tf.annotations import INPUT_SHAPES
@@ -21,19 +21,19 @@ def function_def(state: State, name: str) -> proto.FunctionDef:
     return proto.FunctionDef.FromString(with_floats_as_bits.SerializeToString())
 
 
-def write_functions(state: State, step: Step, definitions: Iterable[proto.FunctionDef]) -> None:
+def write_functions(state: State, builder: DeltaBuilder, definitions: Iterable[proto.FunctionDef]) -> None:
     """Add functions, or replace those of the same names. Give all of one step's in one call."""
     names = []
     for definition in definitions:
         listing = functions.split(definition.SerializeToString())
-        columns, repairs = functions.to_body(listing, step.blobs)
+        columns, repairs = functions.to_body(listing, builder.blobs)
         if repairs:
             raise MutationError(*(repair.fault for repair in repairs))
-        step.within(listing.name).replace_body(columns)
-        step.write(state.library.with_header(listing.header))
+        builder.within(listing.name).replace_body(columns)
+        builder.write(state.library.with_header(listing.header))
         names.append(listing.name)
     if any(name not in state.library for name in names):
-        step.write(state.library.listing(names))
+        builder.write(state.library.listing(names))
 
 
 def remove_arguments(function: proto.FunctionDef, indexes: Collection[int]) -> None:
@@ -61,22 +61,22 @@ def live_functions(state: State) -> set[str]:
     return library.reached_from(library.named_by_nodes(state.body(MAIN).columns()) | library.named_by_parts())
 
 
-def drop_dead_functions(site: Site) -> list[str]:
+def drop_dead_functions(context: EditContext) -> list[str]:
     """Returns their names."""
-    library = site.state.library
-    return drop_functions(site, set(library) - live_functions(site.state)) if library else []
+    library = context.state.library
+    return drop_functions(context, set(library) - live_functions(context.state)) if library else []
 
 
-def drop_functions(site: Site, names: set[str]) -> list[str]:
+def drop_functions(context: EditContext, names: set[str]) -> list[str]:
     """Drop those of some functions that no other one calls, and return their names."""
-    library = site.state.library
+    library = context.state.library
     dead = sorted(names.intersection(library) - library.reached_from(set(library) - names))
     if not dead:
         return []
-    step = site.step()
-    step.write(library.unlisting(dead))
+    builder = context.new_delta()
+    builder.write(library.unlisting(dead))
     for name in dead:
-        step.within(name).remove(site.state.body(name).search(""))
-        step.write(library.without_header(name))
-    step.apply()
+        builder.within(name).remove(context.state.body(name).search(""))
+        builder.write(library.without_header(name))
+    builder.apply()
     return dead

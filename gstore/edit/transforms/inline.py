@@ -2,13 +2,13 @@
 
 from gstore.analysis.flat import naming
 from gstore.analysis.flat.expand import Expansion
-from gstore.analysis.flat.inlined import Output
+from gstore.analysis.flat.inlined import InlinedOutput
 from gstore.analysis.flat.pass_through import Plumbing
 from gstore.analysis.flat.wiring import Wiring
 from gstore.core.columns import Columns
 from gstore.core.errors import Advice, listed
 from gstore.core.rows import MAIN, StandIn
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.transforms.functions import drop_dead_functions
 from gstore.edit.verbs.declare import verb
 from gstore.tf import calls, function_names
@@ -18,43 +18,43 @@ _COMPILED = "_XlaMustCompile"
 
 
 @verb()
-def inline(site: Site) -> None:
-    if site.is_function:
-        raise site.refusal("only the main graph's calls can be inlined")
-    if calls.may_be_call(site.state, site.body.columns()).any():
-        inline_calls(site)
+def inline(context: EditContext) -> None:
+    if context.is_function:
+        raise context.refusal("only the main graph's calls can be inlined")
+    if calls.may_be_call(context.state, context.body.columns()).any():
+        inline_calls(context)
 
 
-def inline_calls(site: Site) -> None:
+def inline_calls(context: EditContext) -> None:
     """Inline as a part of another verb, with no entry of its own in the log."""
-    with site.vouching():
-        step = site.step()
-        wiring = expanded(site, site.body.columns())
+    with context.trusted_edit():
+        builder = context.new_delta()
+        wiring = expanded(context, context.body.columns())
         _read_the_copy_that_both_loaders_can(wiring)
         for copy in wiring.copies:
-            if copy.is_plumbing and copy.is_of_its_body() and copy.row.stand_in == StandIn.NO:
+            if copy.is_pass_through and copy.is_of_its_body() and copy.row.stand_in == StandIn.NO:
                 wiring.keep_as_node(copy)
-        plumbing = Plumbing(wiring.copies, Effects(site.state), keeps_every_wait=True)
-        nodes = [copy for copy in wiring.copies if not copy.is_plumbing]
+        plumbing = Plumbing(wiring.copies, Effects(context.state), keeps_every_wait=True)
+        nodes = [copy for copy in wiring.copies if not copy.is_pass_through]
         for copy in nodes:
             plumbing.bypass(copy)
-        step.replace_body(naming.to_columns(nodes, naming.full_names(nodes)))
-        step.apply()
-        drop_dead_functions(site)
+        builder.replace_body(naming.to_columns(nodes, naming.full_names(nodes)))
+        builder.apply()
+        drop_dead_functions(context)
 
 
-def expanded(site: Site, columns: Columns) -> Wiring:
+def expanded(context: EditContext, columns: Columns) -> Wiring:
     """Some nodes of the main graph with their calls expanded. Warns of what that changes about how they run."""
-    wiring = Wiring(site.state, Expansion(site.state, MAIN, columns), site.step().blobs)
+    wiring = Wiring(context.state, Expansion(context.state, MAIN, columns), context.new_delta().blobs)
     wiring.inherit_devices()
     strays = [copy.row.name for copy in wiring.adopt_stray_effects()]
     if strays:
         problem = f"nothing waited for {listed(strays, 3)}, which a session runs and tf.saved_model.load skips"
-        site.warn("stray_effect", f"{problem}; the inlined graph runs them")
-    compiled = [copy.row.name for copy in wiring.copies if copy.is_plumbing and wiring.attr(copy, _COMPILED).b]
+        context.warn("stray_effect", f"{problem}; the inlined graph runs them")
+    compiled = [copy.row.name for copy in wiring.copies if copy.is_pass_through and wiring.attr(copy, _COMPILED).b]
     if compiled:
         advice = Advice("ops that only XLA has will not run")
-        site.warn(
+        context.warn(
             "not_compiled", f"the calls {listed(compiled, 3)} were compiled with XLA, and no longer are", advice=advice
         )
     return wiring
@@ -66,16 +66,16 @@ def _read_the_copy_that_both_loaders_can(wiring: Wiring) -> None:
     Once that call has gone, `set_variable` finds just the copy that tf.saved_model.load reads. So serve from that one.
     """
     state = wiring.state
-    handles = wiring.root.copies
-    replacements: dict[Output, Output] = {}
+    handles = wiring.root.nodes
+    replacements: dict[InlinedOutput, InlinedOutput] = {}
     for variable in state.variables.values():
         first = [claim.node for claim in variable.claims if claim.node and claim.key == variable.key]
         others = [claim.node for claim in variable.claims if claim.node and claim.key != variable.key]
         if first:
-            replacements |= {Output(handles[name], 0): Output(handles[first[0]], 0) for name in others}
+            replacements |= {InlinedOutput(handles[name], 0): InlinedOutput(handles[first[0]], 0) for name in others}
     if not replacements:
         return
     served = {row.name for key in state.signatures.served for row in function_names.signature_calls(state, key)}
     for copy in wiring.copies:
-        if copy.run.call is not None and copy.run.depth == 1 and copy.run.call.row.name in served:
+        if copy.instance.call is not None and copy.instance.depth == 1 and copy.instance.call.row.name in served:
             copy.inputs = [replacements.get(output, output) for output in copy.inputs]

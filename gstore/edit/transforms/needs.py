@@ -95,10 +95,10 @@ class Needs:
         self._columns = columns
         self._followed = followed
         self._for_pruning = for_pruning
-        self._mentions = state.references.mentions(body)
+        self._mentions = state.references.occurrences(body)
         holders = _where(columns.attrs.where(attr_sets.colocations))
         self._colocations = {at: attr_sets.colocations(columns.attrs[at]) for at in holders}
-        mentioned = {mention.name for mention in self._mentions}
+        mentioned = {occurrence.name for occurrence in self._mentions}
         self._positions = columns.positions(mentioned.union(*self._colocations.values()))
 
     def of(self, roots: Iterable[int]) -> Mask:

@@ -4,21 +4,21 @@ from dataclasses import asdict
 
 from gstore.analysis.checks.rules import Rules, checked_rules, rules_of, with_rules
 from gstore.core.errors import did_you_mean
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.verbs.declare import verb
 from gstore.edit.verbs.parameters import Parameter
 from gstore.tf.ops.registry import builtin_ops
 
 
 @verb(rules=Parameter(dict, "an object", take=lambda call, given: checked_rules(given), log=asdict))
-def set_rules(site: Site, rules: Rules) -> None:
+def set_rules(context: EditContext, rules: Rules) -> None:
     for key in rules.keep_signatures:
-        site.state.signatures.require(key)
-    known = rules_of(site.state.reader).deny_ops
+        context.state.signatures.require(key)
+    known = rules_of(context.state.reader).deny_ops
     for op in rules.deny_ops:
         is_a_name = "*" not in op and "?" not in op
-        if is_a_name and op not in known and site.state.ops.get(op) is None:
-            site.warn("unknown_op", f"the rules deny {op!r}, which is no known op{did_you_mean(op, builtin_ops())}")
-    step = site.step()
-    step.write(with_rules(rules))
-    step.apply()
+        if is_a_name and op not in known and context.state.ops.get(op) is None:
+            context.warn("unknown_op", f"the rules deny {op!r}, which is no known op{did_you_mean(op, builtin_ops())}")
+    builder = context.new_delta()
+    builder.write(with_rules(rules))
+    builder.apply()

@@ -5,7 +5,7 @@ from gstore.core.errors import Advice, listed
 from gstore.core.rows import NodeRow
 from gstore.core.tensor import shape_from_proto, shape_to_proto
 from gstore.core.values import Shape
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.transforms.baked_sizes import baked_constants
 from gstore.edit.verbs.declare import verb
 from gstore.edit.verbs.parameters import NODE, SHAPE
@@ -15,25 +15,25 @@ _NAMES_SHOWN = 20
 
 
 @verb(node=NODE, shape=SHAPE)
-def set_shape(site: Site, node: NodeRow, shape: Shape) -> None:
+def set_shape(context: EditContext, node: NodeRow, shape: Shape) -> None:
     if node.op not in families.PLACEHOLDER:
-        raise site.refusal(f"{node.name!r} is a {node.op}, and only a placeholder has a shape to set", node.name)
-    attrs = site.state.ops.attrs(node.op, node.attrs)
+        raise context.refusal(f"{node.name!r} is a {node.op}, and only a placeholder has a shape to set", node.name)
+    attrs = context.state.ops.attrs(node.op, node.attrs)
     old = shape_from_proto(attrs.get("shape", proto.AttrValue()).shape)
     if shape == old:
         return
-    step = site.step()
-    step.set_attrs([node], {"shape": proto.AttrValue(shape=shape_to_proto(shape))})
-    step.apply()
-    site.keep_annotations_true()
+    builder = context.new_delta()
+    builder.set_attrs([node], {"shape": proto.AttrValue(shape=shape_to_proto(shape))})
+    builder.apply()
+    context.keep_annotations_true()
     new_sizes = dict(enumerate(shape.dims or ()))
     for axis, size in enumerate(old.dims or ()):
-        if size and new_sizes.get(axis) != size and not site.is_function:
-            _warn_of_baked_size(site, node.name, axis, size)
+        if size and new_sizes.get(axis) != size and not context.is_function:
+            _warn_of_baked_size(context, node.name, axis, size)
 
 
-def _warn_of_baked_size(site: Site, placeholder: str, axis: int, size: int) -> None:
-    constants = baked_constants(site.state, placeholder, axis, size)
+def _warn_of_baked_size(context: EditContext, placeholder: str, axis: int, size: int) -> None:
+    constants = baked_constants(context.state, placeholder, axis, size)
     if constants:
         which = f"the size {size} of axis {axis}" if axis else f"the batch size {size}"
         problem = (
@@ -41,4 +41,4 @@ def _warn_of_baked_size(site: Site, placeholder: str, axis: int, size: int) -> N
             f" {listed(constants, _NAMES_SHOWN)}, so another size may fail or give wrong numbers"
         )
         advice = Advice("change those too, or export the model again with that size open")
-        site.warn("baked_size", problem, *constants, advice=advice)
+        context.warn("baked_size", problem, *constants, advice=advice)

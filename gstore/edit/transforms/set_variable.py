@@ -11,7 +11,7 @@ from gstore.core import attr_sets, tensor
 from gstore.core.blobs import Blobs
 from gstore.core.errors import FormatError, NotFoundError
 from gstore.core.in_memory import GraphInMemory
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.edit_log import LoggedAttr, LoggedTensor
 from gstore.edit.verbs.declare import verb
 from gstore.edit.verbs.parameters import Parameter, Script, read_attr, text
@@ -66,50 +66,50 @@ _VALUE = Parameter(
 )
 
 
-@verb(name=replace(text("variable name"), carry=lambda names, name: names.variable(name)), value=_VALUE)
-def set_variable(site: Site, name: str, value: _Value) -> None:
-    variable = site.state.variables.require(name)
-    keys = saved_keys(site.state.checkpoint, variable)
+@verb(name=replace(text("variable name"), translate=lambda names, name: names.variable(name)), value=_VALUE)
+def set_variable(context: EditContext, name: str, value: _Value) -> None:
+    variable = context.state.variables.require(name)
+    keys = saved_keys(context.state.checkpoint, variable)
     if OBJECT_GRAPH_KEY in keys:
-        raise site.refusal(f"{name!r} lists the model's objects, and is not a variable")
-    site.check_values(variable.name, keys)
+        raise context.refusal(f"{name!r} lists the model's objects, and is not a variable")
+    context.check_values(variable.name, keys)
     if isinstance(value.given, _AsLoaded):
-        array = _loaded_value(site, variable, value.given.digest)
+        array = _loaded_value(context, variable, value.given.digest)
     else:
-        array = _checked_value(site, variable, value.given)
+        array = _checked_value(context, variable, value.given)
 
-    step = site.step()
+    builder = context.new_delta()
     for key in keys:
-        step.write(site.state.checkpoint.with_value(key, array))
-    step.apply()
-    value.logged = _logged(site, variable, array)
+        builder.write(context.state.checkpoint.with_value(key, array))
+    builder.apply()
+    value.logged = _logged(context, variable, array)
     nans = np.count_nonzero(np.isnan(array)) if variable.dtype.is_floating else 0
     if nans:
-        site.warn("nan_value", f"{nans:,} of the {array.size:,} new values of {variable.name!r} are NaN")
+        context.warn("nan_value", f"{nans:,} of the {array.size:,} new values of {variable.name!r} are NaN")
 
 
-def _checked_value(site: Site, variable: ModelVariable, given: Any) -> NDArray[Any]:
+def _checked_value(context: EditContext, variable: ModelVariable, given: Any) -> NDArray[Any]:
     try:
         return new_value(variable, given)
     except (ValueError, TypeError) as error:
-        raise site.refusal(f"the variable {variable.name!r} cannot be set: {error}") from None
+        raise context.refusal(f"the variable {variable.name!r} cannot be set: {error}") from None
 
 
-def _loaded_value(site: Site, variable: ModelVariable, digest: str) -> NDArray[Any]:
+def _loaded_value(context: EditContext, variable: ModelVariable, digest: str) -> NDArray[Any]:
     key = variable.keys[0]
-    step = site.step()
-    step.write({_part_key(key): None})
-    step.apply()
-    checkpoint = site.state.checkpoint
+    builder = context.new_delta()
+    builder.write({_part_key(key): None})
+    builder.apply()
+    checkpoint = context.state.checkpoint
     if key not in checkpoint or checkpoint.digest(key) != digest:
         problem = f"the edit gives {variable.name!r} the value that it was loaded with, and this graph had another"
         raise NotFoundError.of("no_blob", problem)
     return checkpoint.read(key)
 
 
-def _logged(site: Site, variable: ModelVariable, array: NDArray[Any]) -> object:
+def _logged(context: EditContext, variable: ModelVariable, array: NDArray[Any]) -> object:
     key = variable.keys[0]
-    if site.state.checkpoint[key].size <= attr_sets.LARGE_BYTES:
+    if context.state.checkpoint[key].size <= attr_sets.LARGE_BYTES:
         return LoggedAttr(tensor.as_attr(array, variable.dtype).SerializeToString())
-    blob = site.state.reader.digest(_part_key(key))
-    return LoggedTensor(blob) if blob else {"loaded": site.state.checkpoint.digest(key)}
+    blob = context.state.reader.digest(_part_key(key))
+    return LoggedTensor(blob) if blob else {"loaded": context.state.checkpoint.digest(key)}

@@ -4,18 +4,18 @@ import numpy as np
 
 from gstore.analysis.order import topological_order
 from gstore.core.rows import StandIn
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.verbs.declare import verb
 from gstore.edit.verbs.parameters import FLAG
 
 
 @verb(ignore_cycles=FLAG)
-def sort(site: Site, ignore_cycles: bool) -> None:
-    columns = site.body.columns()
+def sort(context: EditContext, ignore_cycles: bool) -> None:
+    columns = context.body.columns()
     order = np.asarray(topological_order(columns, ignore_cycles), np.int32)
     exported_order = order[columns.stand_ins[order] == StandIn.NO]
     is_sorted_already = np.all(exported_order[1:] > exported_order[:-1])
     if not is_sorted_already:
-        step = site.step()
-        step.set_order(columns.ids[order])
-        step.apply()
+        builder = context.new_delta()
+        builder.set_order(columns.ids[order])
+        builder.apply()

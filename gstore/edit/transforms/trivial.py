@@ -9,21 +9,21 @@ from gstore.analysis.reach import Closure
 from gstore.core.arrays import Mask, pick
 from gstore.core.columns import Columns
 from gstore.core.rows import NodeRow, StandIn
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.tf.ops import families
 
 _IDENTITIES = {"Identity", "RefIdentity", "IdentityN"}
 _OTHER_FORWARDERS = {"StopGradient", "PreventGradient", "AddN"}  # given one input
 
 
-class Choice(NamedTuple):
+class BypassChoice(NamedTuple):
     going: list[NodeRow]
     staying: dict[str, str]  # why each of the other trivial nodes stays
 
 
-def choose_trivial(site: Site, protected: Mapping[str, str]) -> Choice:
+def choose_trivial(context: EditContext, protected: Mapping[str, str]) -> BypassChoice:
     """All is decided before anything is rewired. `protected` gives nodes that must stay, with the reasons."""
-    columns = site.body.columns()
+    columns = context.body.columns()
     edges = columns.edges
     with_input, with_consumer = columns.with_input, columns.with_consumer
 
@@ -41,7 +41,7 @@ def choose_trivial(site: Site, protected: Mapping[str, str]) -> Choice:
     is_identity = columns.is_op(_IDENTITIES) & has_one_input
     is_forwarder = is_identity | (columns.is_op(_OTHER_FORWARDERS) & has_one_input)
     is_idle = columns.is_op({"NoOp", "Const"}) & (fanin_count == 0) & ~with_consumer(regular)
-    is_call = columns.is_op(set(site.state.library))
+    is_call = columns.is_op(set(context.state.library))
     is_pivot = columns.is_op({"Identity"}) & with_input(from_switch)
 
     chosen = is_forwarder | (is_idle & (columns.stand_ins == StandIn.NO))
@@ -69,24 +69,24 @@ def choose_trivial(site: Site, protected: Mapping[str, str]) -> Choice:
     spare(with_input(regular & is_call[edges.src]), "it borders a function call")
     spare(with_consumer(regular & is_call[edges.dst]), "it borders a function call")
     spare(with_consumer(control & into_result), "the function returns it")
-    spare(with_input(_carrying_references(site, columns, regular & chosen[edges.dst])), "it reads a variable")
+    spare(with_input(_carrying_references(context, columns, regular & chosen[edges.dst])), "it reads a variable")
     spare(behind(from_switch) & with_consumer(control), "it passes a Switch's branch to a control edge")
     spare(behind(control) & with_consumer(into_result), "a function's result cannot wait for controls")
     spare(behind(control & is_pivot[edges.src]) & with_consumer(regular & into_merge), "it passes a branch to a Merge")
-    return Choice(columns.rows(np.flatnonzero(chosen)), reasons)
+    return BypassChoice(columns.rows(np.flatnonzero(chosen)), reasons)
 
 
-def _carrying_references(site: Site, columns: Columns, among: Mask) -> Mask:
+def _carrying_references(context: EditContext, columns: Columns, among: Mask) -> Mask:
     """The edges among some that may carry a reference to a variable, and not its value."""
 
     def gives_reference(op: str) -> bool:
-        definition = site.state.ops.get(op)
+        definition = context.state.ops.get(op)
         return definition is not None and any(output.is_ref for output in definition.output_arg)
 
     found = among & columns.ops.where(gives_reference)[columns.edges.src]
     suspects = np.flatnonzero(found)
     sources = columns.rows(columns.edges.src[suspects])
     for at, source, edge in zip(suspects.tolist(), sources, columns.edge_rows(suspects), strict=True):
-        dtype = site.ports.dtype(source, edge.input)
+        dtype = context.ports.dtype(source, edge.input)
         found[at] = dtype is None or dtype.is_ref
     return found

@@ -27,7 +27,7 @@ from gstore.edit.verbs.parameters import (
     CONTROLS,
     NEW_NAME,
     TENSORS,
-    Names,
+    NameTranslation,
     Parameter,
     Script,
     carry_tensors,
@@ -61,7 +61,7 @@ def _read_definition(script: Script, value: dict[str, Any]) -> _Definition:
     return _Definition(from_json(fields, proto.NodeDef()), read_attrs(script, value.get("attr", {})))
 
 
-def _carry_definition(names: Names, value: dict[str, Any]) -> dict[str, Any]:
+def _carry_definition(names: NameTranslation, value: dict[str, Any]) -> dict[str, Any]:
     return value | {
         "name": names.new_name(value.get("name", "")),
         "input": carry_tensors(names, value.get("input", [])),
@@ -78,7 +78,7 @@ _DEVICE = optional(text("device"), "")
     inputs=optional(TENSORS, ()),
     device=_DEVICE,
     attrs=optional(ATTRS),
-    **{"def": optional(Parameter(dict, "a NodeDef", read=_read_definition, carry=_carry_definition))},
+    **{"def": optional(Parameter(dict, "a NodeDef", read=_read_definition, translate=_carry_definition))},
 )
 def add_node(
     call: Call, name: Any, op: str | None, inputs: list[str], device: str, attrs: Mapping[str, Any], **scripted: Any
@@ -90,7 +90,7 @@ def add_node(
     if wire.is_message(name, "NodeDef"):
         return _add_node_def(call, proto.NodeDef.FromString(name.SerializeToString()), attrs)
     if not isinstance(name, str) or op is None:
-        raise call.site.refusal("add_node takes a name and an op, or a NodeDef")
+        raise call.context.refusal("add_node takes a name and an op, or a NodeDef")
     return _add_as_given(call, _Node(name, op, device, attrs), inputs)
 
 
@@ -104,11 +104,11 @@ def _add_node_def(call: Call, given: proto.NodeDef, more_attrs: Mapping[str, Any
 
 
 def _add_as_given(call: Call, node: _Node, tensors: list[str]) -> Handle:
-    reads = [inputs.normalised(tensor, call.site.is_function) for tensor in tensors]
+    reads = [inputs.normalised(tensor, call.context.is_function) for tensor in tensors]
     try:
         attrs = with_constant_type(node.op, node.attrs)
     except (ValueError, TypeError) as error:
-        raise cannot_set(call.site, node.name, "value", error) from None
+        raise cannot_set(call.context, node.name, "value", error) from None
     draft = _new_draft(call, node._replace(attrs=attrs), reads)
 
     logged_attrs = _logged_attrs(draft.row)
@@ -127,7 +127,7 @@ def _read_arguments(script: Script, value: Any) -> Any:
     return read_node(script, value)
 
 
-def _carry_arguments(names: Names, value: Any) -> Any:
+def _carry_arguments(names: NameTranslation, value: Any) -> Any:
     if isinstance(value, list):
         return [_carry_arguments(names, each) for each in value]
     if isinstance(value, dict):  # a Forward, which may also name a node that is there
@@ -147,7 +147,7 @@ def _take_arguments(call: Call, given: Any) -> list[Argument]:
 @primitive(
     name=NEW_NAME,
     op=text("op"),
-    inputs=optional(replace(TENSORS, take=_take_arguments, read=_read_arguments, carry=_carry_arguments), ()),
+    inputs=optional(replace(TENSORS, take=_take_arguments, read=_read_arguments, translate=_carry_arguments), ()),
     controls=optional(CONTROLS, ()),
     device=_DEVICE,
     attrs=optional(ATTRS),
@@ -155,12 +155,12 @@ def _take_arguments(call: Call, given: Any) -> list[Argument]:
 def build(
     call: Call, name: str, op: str, inputs: list[Argument], controls: list[str], device: str, attrs: Mapping[str, Any]
 ) -> Handle:
-    site = call.site
-    built = Builder(site, name, op, partial(call.editor.staging.holder, site.name)).build(inputs, attrs)
+    context = call.context
+    built = Builder(context, name, op, partial(call.editor.staging.holder, context.name)).build(inputs, attrs)
     reads = built.inputs + [Input(source, CONTROL) for source in controls]
     draft = _new_draft(call, _Node(name, op, device, built.attrs), reads)
     forwards = [each for argument in inputs for each in operands(argument) if isinstance(each, Forward)]
-    call.editor.promises += [Promise(site.name, name, forward) for forward in forwards]
+    call.editor.promises += [Promise(context.name, name, forward) for forward in forwards]
 
     # A replay infers again what was not given, except a Const's dtype, since the logged value is an AttrValue.
     logged_keys = {*attrs, "dtype"} if op == "Const" else attrs
@@ -174,21 +174,21 @@ def _new_draft(call: Call, node: _Node, reads: list[Input]) -> Draft:
     regular = [read for read in reads if not read.is_control]
     controls = [read for read in reads if read.is_control]
     if any(read.src == node.name for read in reads):
-        raise call.site.refusal(f"{node.name!r} would be its own input", node.name)
+        raise call.context.refusal(f"{node.name!r} would be its own input", node.name)
     if reads != regular + controls:
-        raise call.site.refusal(f"{node.name!r} has a regular input after a control input", node.name)
+        raise call.context.refusal(f"{node.name!r} has a regular input after a control input", node.name)
     limits.checked_text(node.name, "node name")
     limits.checked_text(node.op, "op")
     limits.checked_text(node.device, "device")
 
-    row = NodeRow(call.editor.workspace.new_id(call.site.name), node.name, node.op, node.device, node.rest)
-    stored = {key: call.editor.attributes.stored(call.site, row, key, value) for key, value in node.attrs.items()}
+    row = NodeRow(call.editor.workspace.new_id(call.context.name), node.name, node.op, node.device, node.rest)
+    stored = {key: call.editor.attributes.stored(call.context, row, key, value) for key, value in node.attrs.items()}
     return Draft(None, with_attrs(row, stored), dict(enumerate(regular)), {read.src: True for read in controls})
 
 
 def _stage(call: Call, draft: Draft) -> Handle:
-    call.editor.staging.add(call.site.name, draft)
-    return call.editor.handles.add(call.site.name, draft)
+    call.editor.staging.add(call.context.name, draft)
+    return call.editor.handles.add(call.context.name, draft)
 
 
 def _logged_attrs(row: NodeRow) -> dict[str, LoggedAttr]:

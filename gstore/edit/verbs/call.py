@@ -7,7 +7,7 @@ from gstore.core import inputs, limits
 from gstore.core.errors import Advice, NotFoundError
 from gstore.core.inputs import ARGUMENT_PREFIX
 from gstore.core.rows import NodeRow
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.edit_log import Edit
 from gstore.edit.editor import Editor
 from gstore.edit.handles import Handle, NodeLike
@@ -19,16 +19,16 @@ from gstore.tf.state import State
 class Call:
     """What a primitive and a parameter's `take` are given."""
 
-    def __init__(self, editor: Editor, site: Site, verb: str) -> None:
+    def __init__(self, editor: Editor, context: EditContext, verb: str) -> None:
         self.editor = editor
-        self.site = site
+        self.context = context
         self._verb = verb
 
     def edit(self, **fields: Any) -> Edit:
         """This call as the log has it."""
         edit = {"do": self._verb, **fields}
-        if self.site.is_function:
-            edit["function"] = self.site.name
+        if self.context.is_function:
+            edit["function"] = self.context.name
         return edit
 
     def log_staged(self, **fields: Any) -> None:
@@ -38,21 +38,23 @@ class Call:
         """The draft of a node, which is begun if need be."""
         staging = self.editor.staging
         if isinstance(node, str):
-            draft = staging.draft(self.site.name, self.site.body.node(node) or self.rows([node])[0])
+            draft = staging.draft(self.context.name, self.context.body.node(node) or self.rows([node])[0])
         else:
             number = self._id_of(node)
-            draft = staging.get(self.site.name, number) or staging.draft(self.site.name, self._applied(number, node))
-        self.editor.handles.follow(self.site.name, draft)
+            draft = staging.get(self.context.name, number) or staging.draft(
+                self.context.name, self._applied(number, node)
+            )
+        self.editor.handles.follow(self.context.name, draft)
         return draft
 
     def logged(self, draft: Draft) -> str | int:
         """How the log refers to a node: by its name as of the last apply, or else by its number."""
-        return draft.old.name if draft.old else self.editor.handles.number(self.site.name, draft.row.id)
+        return draft.old.name if draft.old else self.editor.handles.number(self.context.name, draft.row.id)
 
     def rows(self, nodes: Iterable[NodeLike]) -> list[NodeRow]:
         """Applied nodes, each once."""
         nodes = list(nodes)
-        named = self.site.require([node for node in nodes if isinstance(node, str)])
+        named = self.context.require([node for node in nodes if isinstance(node, str)])
         others = [self._applied(self._id_of(node), node) for node in nodes if not isinstance(node, str)]
         return list(dict.fromkeys(named + others))
 
@@ -67,26 +69,26 @@ class Call:
         if isinstance(given, str):
             return limits.checked_text(given, "input", most=2 * limits.NAME_BYTES)
         row = self._plainly_named(given)
-        shares_name_with_argument = self.site.is_function and self.site.body.node(ARGUMENT_PREFIX + row.name)
+        shares_name_with_argument = self.context.is_function and self.context.body.node(ARGUMENT_PREFIX + row.name)
         if shares_name_with_argument:
-            return inputs.spell(*self.site.ports.reading(row, 0), in_function=True)
+            return inputs.spell(*self.context.ports.reading(row, 0), in_function=True)
         return row.name
 
     def _plainly_named(self, given: object) -> NodeRow:
         """A node as it is staged, provided that its name can stand as an input."""
         number = self._id_of(given)
-        draft = self.editor.staging.get(self.site.name, number)
+        draft = self.editor.staging.get(self.context.name, number)
         row = draft.row if draft else self._applied(number, given)
-        if not inputs.is_plain(row.name, self.site.is_function):
+        if not inputs.is_plain(row.name, self.context.is_function):
             problem = f"as an input, the name {row.name!r} would mean something else"
             advice = None if row.stand_in else Advice("give the node another name")
-            raise self.site.refusal(problem, row.name, advice=advice)
+            raise self.context.refusal(problem, row.name, advice=advice)
         return row
 
     def _applied(self, number: int, given: object) -> NodeRow:
-        rows = self.site.body.numbered([number])
+        rows = self.context.body.numbered([number])
         if not rows:
-            self.editor.workspace.check_base(self.site.name, [number])
+            self.editor.workspace.check_base(self.context.name, [number])
             raise NotFoundError.of("no_node", f"the node of {given!r} is not in the graph any more")
         return rows[0]
 
@@ -94,26 +96,26 @@ class Call:
         """The id of a node that is given as a Handle, as the number of one, or as a Node."""
         if isinstance(given, Handle | int) and not isinstance(given, bool):
             added = self.editor.handles.find(given)
-            if added and added.body == self.site.name:
+            if added and added.body == self.context.name:
                 return added.id
             if isinstance(given, int) and not added:
                 raise NotFoundError.of("no_node", "that number is not one of an added node; they count from 0")
         if isinstance(given, NodeBase):
             state, body, row = ref_of(given)
-            if body == self.site.name and self._shares_ids(state):
+            if body == self.context.name and self._shares_ids(state):
                 return row.id
-        raise self.site.refusal(f"{given!r:.80} is not a name, nor a node or handle of this graph and body")
+        raise self.context.refusal(f"{given!r:.80} is not a name, nor a node or handle of this graph and body")
 
     def _shares_ids(self, theirs: State) -> bool:
         """Whether a view's nodes are this graph's. Those of a revision that a failover has lost are not."""
-        ours = self.site.state.identity
+        ours = self.context.state.identity
         if theirs.identity == ours or theirs.identity in self.editor.trusted_views:
             return True
         if theirs.identity.graph != ours.graph or theirs.identity.revision is None:
             return False
         head = self.editor.workspace.overlay.head
         revision = theirs.identity.revision
-        if revision > head.revision or head.at(revision).anchor.digest != theirs.identity.token:
+        if revision > head.revision or head.at(revision).revision_ref.digest != theirs.identity.token:
             return False
         self.editor.trusted_views.add(theirs.identity)
         return True

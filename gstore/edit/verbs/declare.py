@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from gstore.core.system.collector import collector_paused
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.editor import Editor
 from gstore.edit.verbs.call import Call
 from gstore.edit.verbs.parameters import UNLOGGED, Parameter
@@ -21,10 +21,10 @@ class Verb(Generic[R]):
     parameters: Mapping[str, Parameter]
     perform: Callable[[Call, Mapping[str, Any]], R]
 
-    def __call__(self, editor: Editor, site: Site, /, **arguments: Any) -> R:
+    def __call__(self, editor: Editor, context: EditContext, /, **arguments: Any) -> R:
         """Make the edit, with arguments as a user gives them."""
         editor.workspace.overlay.require_open()
-        return self.perform(Call(editor, site, self.name), arguments)
+        return self.perform(Call(editor, context, self.name), arguments)
 
 
 def verb(**parameters: Parameter) -> Callable[[Callable[..., R]], Verb[R]]:
@@ -35,7 +35,7 @@ def verb(**parameters: Parameter) -> Callable[[Callable[..., R]], Verb[R]]:
             call.editor.apply(explicit=True)
             with collector_paused(), call.editor.workspace.atomic():
                 taken = _take(call, parameters, given)
-                result = transform(call.site, **taken)
+                result = transform(call.context, **taken)
             logged = {key: parameters[key].log(value) for key, value in taken.items()}
             fields = {key: value for key, value in logged.items() if value is not UNLOGGED}
             call.editor.log.add_whole(call.edit(**fields))
@@ -63,4 +63,4 @@ def _take(call: Call, parameters: Mapping[str, Parameter], given: Mapping[str, A
     try:
         return {key: each.take(call, given.get(key, each.default)) for key, each in parameters.items()}
     except (ValueError, TypeError) as error:
-        raise call.site.refusal(str(error)) from None
+        raise call.context.refusal(str(error)) from None

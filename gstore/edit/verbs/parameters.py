@@ -25,7 +25,7 @@ class Script(NamedTuple):
     read_blob: ReadBlob
 
 
-class Names(Protocol):
+class NameTranslation(Protocol):
     """What the names in one logged edit mean in another graph."""
 
     def node(self, name: str) -> str: ...
@@ -40,7 +40,7 @@ class Names(Protocol):
 class Parameter:
     """`read` turns JSON into what a user could give, `take` that into what the verb gets, and `log` that into JSON.
 
-    `read` and `take` may raise ValueError or TypeError, which the user sees as a refusal. `carry` gives the logged
+    `read` and `take` may raise ValueError or TypeError, which the user sees as a refusal. `translate` gives the logged
     JSON the names of another graph, for a rebase.
     """
 
@@ -49,7 +49,7 @@ class Parameter:
     take: Callable[[Call, Any], Any] = lambda call, given: given
     log: Callable[[Any], Any] = lambda taken: taken
     read: Callable[[Script, Any], Any] = lambda script, value: value
-    carry: Callable[[Names, Any], Any] = lambda names, value: value
+    translate: Callable[[NameTranslation, Any], Any] = lambda names, value: value
     is_required: bool = True
     default: Any = None
     unless: str | None = None  # another parameter, which makes this one optional
@@ -76,13 +76,13 @@ def texts(what: str) -> Parameter:
     def read(script: Script, values: dict[str, Any]) -> dict[str, Any]:
         return {key: read_node(script, value) for key, value in values.items()}
 
-    def carry(names: Names, values: dict[str, Any]) -> dict[str, Any]:
+    def translate(names: NameTranslation, values: dict[str, Any]) -> dict[str, Any]:
         return {key: carry_tensors(names, value) for key, value in values.items()}
 
-    return optional(Parameter(dict, "an object", take=take, read=read, carry=carry))
+    return optional(Parameter(dict, "an object", take=take, read=read, translate=translate))
 
 
-def carry_tensors(names: Names, value: Any) -> Any:
+def carry_tensors(names: NameTranslation, value: Any) -> Any:
     """Every text in a value, and the keys of a mapping. A number stands for a node that the script adds."""
     if isinstance(value, list):
         return [carry_tensors(names, each) for each in value]
@@ -91,7 +91,7 @@ def carry_tensors(names: Names, value: Any) -> Any:
     return names.tensor(value) if isinstance(value, str) else value
 
 
-def _carry_nodes(names: Names, value: Any) -> Any:
+def _carry_nodes(names: NameTranslation, value: Any) -> Any:
     if isinstance(value, list):
         return [_carry_nodes(names, each) for each in value]
     return names.node(value) if isinstance(value, str) else value
@@ -147,15 +147,22 @@ def take_dtype(given: Any) -> DType | None:
 
 _A_NODE = "a name or the number of an added node"
 
-NODE = Parameter(str | int, _A_NODE, take=_take_node, log=lambda row: row.name, read=read_node, carry=_carry_nodes)
+NODE = Parameter(str | int, _A_NODE, take=_take_node, log=lambda row: row.name, read=read_node, translate=_carry_nodes)
 NODES = Parameter(
-    list, "a list", take=Call.rows, log=lambda rows: [row.name for row in rows], read=_read_nodes, carry=_carry_nodes
+    list,
+    "a list",
+    take=Call.rows,
+    log=lambda rows: [row.name for row in rows],
+    read=_read_nodes,
+    translate=_carry_nodes,
 )
-DRAFT = Parameter(str | int, _A_NODE, read=read_node, carry=_carry_nodes)  # a node that a primitive stages a change to
-NEW_NAME = replace(text("node name"), carry=lambda names, name: names.new_name(name))
-TENSOR = Parameter(str | int, _A_NODE, take=Call.tensor, read=read_node, carry=carry_tensors)
-TENSORS = Parameter(list, "a list", take=take_tensors, read=_read_nodes, carry=carry_tensors)
-CONTROL = Parameter(str | int, _A_NODE, take=Call.control, read=read_node, carry=_carry_nodes)
+DRAFT = Parameter(
+    str | int, _A_NODE, read=read_node, translate=_carry_nodes
+)  # a node that a primitive stages a change to
+NEW_NAME = replace(text("node name"), translate=lambda names, name: names.new_name(name))
+TENSOR = Parameter(str | int, _A_NODE, take=Call.tensor, read=read_node, translate=carry_tensors)
+TENSORS = Parameter(list, "a list", take=take_tensors, read=_read_nodes, translate=carry_tensors)
+CONTROL = Parameter(str | int, _A_NODE, take=Call.control, read=read_node, translate=_carry_nodes)
 CONTROLS = replace(TENSORS, take=lambda call, given: [call.control(each) for each in several(given)])
 INDEX = Parameter(int, "a number", take=_take_index)
 ATTR = Parameter(object, "a value", read=read_attr)

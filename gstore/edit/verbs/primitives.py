@@ -29,7 +29,7 @@ def remove_node(call: Call, node: NodeLike) -> None:
 @primitive(node=DRAFT, name=NEW_NAME)
 def set_name(call: Call, node: NodeLike, name: str) -> None:
     draft = _logged_draft(call, node, name=name)
-    call.editor.staging.rename(call.site.name, draft, name)
+    call.editor.staging.rename(call.context.name, draft, name)
 
 
 @primitive(node=DRAFT, op=text("op"))
@@ -46,10 +46,10 @@ def set_device(call: Call, node: NodeLike, device: str) -> None:
 
 @primitive(node=DRAFT, index=INDEX, input=TENSOR)
 def set_fanin(call: Call, node: NodeLike, index: int, input: str) -> None:
-    read = inputs.normalised(input, call.site.is_function)
+    read = inputs.normalised(input, call.context.is_function)
     if read.is_control:
         advice = Advice("use add_control()", "use --add-control, or in a script add_control")
-        raise call.site.refusal(f"{input!r} is a control input", advice=advice)
+        raise call.context.refusal(f"{input!r} is a control input", advice=advice)
     _logged_draft(call, node, index=index, input=input).slots[index] = read
 
 
@@ -73,13 +73,13 @@ def set_attr(call: Call, node: NodeLike, key: str, value: Any) -> None:
     draft = call.draft(node)
     _stage_attr(call, draft, key, value)
     if key == "dtype":
-        retyped = call.editor.attributes.value_for_new_type(call.site, draft.row)
+        retyped = call.editor.attributes.value_for_new_type(call.context, draft.row)
         if retyped:
             _stage_attr(call, draft, "value", retyped)
 
 
 def _stage_attr(call: Call, draft: Draft, key: str, value: Any) -> None:
-    stored = call.editor.attributes.stored(call.site, draft.row, key, value)
+    stored = call.editor.attributes.stored(call.context, draft.row, key, value)
     draft.row = with_attrs(draft.row, {key: stored})
     call.log_staged(node=call.logged(draft), key=key, value=LoggedAttr(stored))
 

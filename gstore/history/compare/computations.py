@@ -19,7 +19,7 @@ from gstore.core.inputs import Input
 from gstore.core.patching import patched
 from gstore.core.rows import MAIN, NodeRow
 from gstore.history.compare.checkpoint_digests import values_of
-from gstore.history.compare.fingerprints import Traits
+from gstore.history.compare.fingerprints import Fingerprints
 from gstore.tf import assets, signatures
 from gstore.tf.collections import INIT_OPS
 from gstore.tf.ops import families
@@ -28,7 +28,7 @@ from gstore.tf.state import State, StoredNode
 from gstore.tf.variables.discovery import ModelVariable
 
 
-class Entry(NamedTuple):
+class EntryPoint(NamedTuple):
     """Where a computation starts: at a signature, at some nodes of the main graph, or else at a whole body."""
 
     body: str = MAIN
@@ -36,22 +36,22 @@ class Entry(NamedTuple):
     roots: tuple[str, ...] = ()
 
 
-class Tensor(NamedTuple):
+class NodeOutput(NamedTuple):
     node: int  # its position
     port: int
 
 
-def init_entry(state: State) -> Entry | None:
+def init_entry(state: State) -> EntryPoint | None:
     """What a loader runs before it serves."""
     if signatures.INIT_OP in state.signatures:
-        return Entry(signature=signatures.INIT_OP)
-    mentions = state.references.mentions(MAIN)
-    roots = [each.name for each in mentions if each.part.kind is PartKind.COLLECTION and each.part.name in INIT_OPS]
+        return EntryPoint(signature=signatures.INIT_OP)
+    occurrences = state.references.occurrences(MAIN)
+    roots = [each.name for each in occurrences if each.part.kind is PartKind.COLLECTION and each.part.name in INIT_OPS]
     present = state.body(MAIN).named(roots)
-    return Entry(roots=tuple(sorted(row.name for row in present))) if present else None
+    return EntryPoint(roots=tuple(sorted(row.name for row in present))) if present else None
 
 
-def inlined(state: State, entry: Entry) -> FlatState | None:
+def inlined(state: State, entry: EntryPoint) -> FlatState | None:
     """None if the calls cannot be inlined, as when they are recursive or too many, or an op is unknown."""
     try:
         if entry.roots:
@@ -67,11 +67,11 @@ def inlined(state: State, entry: Entry) -> FlatState | None:
         return None
 
 
-def as_stored(state: State, entry: Entry) -> FlatState:
+def as_stored(state: State, entry: EntryPoint) -> FlatState:
     return FlatState(state.stored, entry.body, entry.signature, stored_part(state, entry.body, _named(state, entry)))
 
 
-def _named(state: State, entry: Entry) -> list[Input] | None:
+def _named(state: State, entry: EntryPoint) -> list[Input] | None:
     if entry.signature is None:
         return [Input(name, 0) for name in entry.roots] or None
     signature = state.signatures[entry.signature]
@@ -82,7 +82,7 @@ def _named(state: State, entry: Entry) -> list[Input] | None:
 class Computation:
     """One flat body. Nodes are given by their positions in `columns`."""
 
-    def __init__(self, flat: FlatState, entry: Entry) -> None:
+    def __init__(self, flat: FlatState, entry: EntryPoint) -> None:
         self.flat = flat
         self.entry = entry
         self.signature = flat.signatures[entry.signature] if entry.signature else proto.SignatureDef()
@@ -95,9 +95,9 @@ class Computation:
 
     def call_path(self, node: int) -> list[StoredNode]:
         """The calls that lead to a node, outermost first, and then the node."""
-        if self.flat.copies is None:
+        if self.flat.inlined_nodes is None:
             return [self.origin(node)]
-        copy = self.flat.copies[self.columns.ids[node]]
+        copy = self.flat.inlined_nodes[self.columns.ids[node]]
         return [StoredNode(each.run.function, each.row) for each in (*copy.run.callers(), copy)]
 
     @cached_property
@@ -118,7 +118,7 @@ class Computation:
         return next((claim.offsets for claim in self.variables[handle].claims if claim.node == name), ())
 
     @cached_property
-    def traits(self) -> Traits:
+    def traits(self) -> Fingerprints:
         stored = self.flat.stored
         values: dict[int, Hashable] = {}
         for node, variable in self.variables.items():
@@ -126,13 +126,13 @@ class Computation:
         roles: dict[int, Hashable] = {}
         for key, tensors in self.inputs.items():
             roles |= {tensor.node: (key, number) for number, tensor in enumerate(tensors)}
-        return Traits(self.flat, self.columns, values, roles)
+        return Fingerprints(self.flat, self.columns, values, roles)
 
-    def _tensors(self, infos: Iterable[tuple[str, proto.TensorInfo]]) -> dict[str, list[Tensor]]:
+    def _tensors(self, infos: Iterable[tuple[str, proto.TensorInfo]]) -> dict[str, list[NodeOutput]]:
         reads = {key: signatures.tensors_of(info) for key, info in infos}
         positions = self.columns.positions({read.src for each in reads.values() for read in each})
         return {
-            key: [Tensor(positions[read.src], read.output_index) for read in reads[key] if read.src in positions]
+            key: [NodeOutput(positions[read.src], read.output_index) for read in reads[key] if read.src in positions]
             for key in sorted(reads)
         }
 

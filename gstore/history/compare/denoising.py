@@ -3,12 +3,12 @@
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
-from gstore.core.fields import OP, Field, FieldKind, Value, field_of, fields_of
+from gstore.core.fields import OP, FieldKind, NodeField, Value, field_of, fields_of
 from gstore.core.rows import Edge
 from gstore.history.compare.canonical_nodes import meanings_of, output_name, stem
 from gstore.history.compare.diff import Change, NodeDiff
 from gstore.history.compare.nodes import differing_fields, field_change, kind_of
-from gstore.history.compare.versions import NewName, Pair, Version
+from gstore.history.compare.versions import NewName, NodeState, Pair
 from gstore.tf.state import State
 
 
@@ -39,11 +39,11 @@ def real_changes(sides: Counterparts, pair: Pair) -> tuple[Change, ...]:
     return tuple(field_change(sides.old, sides.new, pair, field) for field in as_in_a_node)
 
 
-def _plain_fields(state: State, version: Version | None) -> dict[Field, Value]:
+def _plain_fields(state: State, version: NodeState | None) -> dict[NodeField, Value]:
     return fields_of(meanings_of(state).plain_row(version.row)) if version else {}
 
 
-def _rewired(sides: Counterparts, pair: Pair) -> Iterator[Field]:
+def _rewired(sides: Counterparts, pair: Pair) -> Iterator[NodeField]:
     before = [(_reading(edge, sides.new_name(edge.src)), edge) for edge in (pair.old.inputs if pair.old else ())]
     after = [(_reading(edge, edge.src), edge) for edge in (pair.new.inputs if pair.new else ())]
     kept = dict(before).keys() & dict(after).keys()
@@ -52,14 +52,14 @@ def _rewired(sides: Counterparts, pair: Pair) -> Iterator[Field]:
 
 def _reading(edge: Edge, source: str | None) -> Hashable:
     """Control inputs have no order."""
-    return (source,) if edge.is_control else (source, edge.pos, edge.output_index, output_name(edge.spelling))
+    return (source,) if edge.is_control else (source, edge.pos, edge.output_index, output_name(edge.suffix))
 
 
-def _with_other_functions(sides: Counterparts, pair: Pair) -> Iterator[Field]:
+def _with_other_functions(sides: Counterparts, pair: Pair) -> Iterator[NodeField]:
     if pair.old is None or pair.new is None:
         return
     before = meanings_of(sides.old).of(pair.old.row.op, pair.old.row.attrs).functions
     after = meanings_of(sides.new).of(pair.new.row.op, pair.new.row.attrs).functions
     for place, function in after.items():
         if place in before and not sides.is_same_function(before[place], function):
-            yield Field(FieldKind.ATTR, place[0]) if place else OP
+            yield NodeField(FieldKind.ATTR, place[0]) if place else OP

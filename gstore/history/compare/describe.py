@@ -8,8 +8,8 @@ from gstore.core.system.collector import collector_paused
 from gstore.history.compare.diff import Change, Diff, VariableDiff
 from gstore.history.compare.differences import Differences, body_differences, differences
 from gstore.history.compare.draw import draw_nodes
-from gstore.history.compare.match_bodies import Bodies
-from gstore.history.compare.matching import Pairing
+from gstore.history.compare.match_bodies import BodyNames
+from gstore.history.compare.matching import Matching
 from gstore.history.compare.nodes import node_diff
 from gstore.history.compare.parts import other_changes
 from gstore.history.compare.significant import significant
@@ -20,7 +20,7 @@ from gstore.tf.state import State
 
 def diff(old: State, new: State, faults: Sequence[Change] = ()) -> Diff:
     """Compare two states. The `faults` of files are listed last."""
-    pairing = Pairing(old, new)
+    pairing = Matching(old, new)
     found = differences(pairing)
     variables = _variable_diffs(pairing) if found.reaches_variables else ()
     other = other_changes(old, new, found)
@@ -31,21 +31,21 @@ def diff(old: State, new: State, faults: Sequence[Change] = ()) -> Diff:
     return Diff(nodes, (*other, *faults), draw, variables, _significant=_for_later(pairing, found, faults))
 
 
-def function_diff(old: State, new: State, functions: Bodies) -> Diff:
+def function_diff(old: State, new: State, functions: BodyNames) -> Diff:
     """Compare two bodies alone."""
-    pairing = Pairing(old, new, functions)
+    pairing = Matching(old, new, functions)
     found = body_differences(old, new, functions)
     nodes = tuple(node_diff(old, new, pair) for pair in found.nodes)
     other = (Change("node order", None, None, "changed"),) if found.reordered else ()
     return Diff(nodes, other, partial(draw_nodes, pairing, found), _significant=_for_later(pairing, found, ()))
 
 
-def _variable_diffs(pairing: Pairing) -> tuple[VariableDiff, ...]:
+def _variable_diffs(pairing: Matching) -> tuple[VariableDiff, ...]:
     differing = differing_variables(pairing.old, pairing.new, pairing.variables)
     return tuple(variable_diff(pairing.old, pairing.new, pair) for pair in differing)
 
 
-def _for_later(pairing: Pairing, found: Differences, faults: Sequence[Change]) -> Callable[[], Diff]:
+def _for_later(pairing: Matching, found: Differences, faults: Sequence[Change]) -> Callable[[], Diff]:
     """The significant diff is worked out on demand, and by then an open mutation may have moved on."""
     readers = pairing.old.reader, pairing.new.reader
     generations = [reader.generation for reader in readers]

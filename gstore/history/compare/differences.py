@@ -12,8 +12,8 @@ from gstore.core.renaming import NO_RENAMING, Renaming
 from gstore.core.rows import MAIN, StandIn
 from gstore.edit.overlay import Overlay
 from gstore.formats.assemble import Contents
-from gstore.history.compare.match_bodies import Bodies, pair_body
-from gstore.history.compare.matching import Pairing
+from gstore.history.compare.match_bodies import BodyNames, pair_body
+from gstore.history.compare.matching import Matching
 from gstore.history.compare.versions import NewName, Pair, paired_by_id, paired_by_position, versions_at, versions_in
 from gstore.sql.read.revision_reader import RevisionReader, delta_between
 from gstore.tf.checkpoint import layout, writer
@@ -21,7 +21,13 @@ from gstore.tf.parts import FINGERPRINT, Part, PartKind
 from gstore.tf.state import State
 from gstore.tf.variables.relevance import may_change_variables
 
-_ABOUT_STORAGE = (PartKind.ORDER, PartKind.HOMES, PartKind.RULES, PartKind.FINGERPRINTED, PartKind.ABSENT_SHARDS)
+_ABOUT_STORAGE = (
+    PartKind.ORDER,
+    PartKind.STORAGE_NAMES,
+    PartKind.RULES,
+    PartKind.FINGERPRINTED,
+    PartKind.ABSENT_SHARDS,
+)
 
 
 @dataclass
@@ -42,9 +48,9 @@ class Differences:
     def add_body(self, old: BodyReader, new: BodyReader, pairs: list[Pair], may_be_resorted: bool) -> None:
         self.nodes += [pair for pair in pairs if pair.differs]
         self._new_names[new.name] = {was.row.name: now and now.row.name for was, now in pairs if was}
-        partners = {pair.old.row: pair.new.row for pair in pairs if pair.old and pair.new}
-        may_have_moved = may_be_resorted or any(before.id != after.id for before, after in partners.items())
-        new_names = {before.name: after.name for before, after in partners.items()}
+        counterparts = {pair.old.row: pair.new.row for pair in pairs if pair.old and pair.new}
+        may_have_moved = may_be_resorted or any(before.id != after.id for before, after in counterparts.items())
+        new_names = {before.name: after.name for before, after in counterparts.items()}
         if may_have_moved and _order_differs(old, new, new_names):
             self.reordered.append(new.name)
 
@@ -64,7 +70,7 @@ def shared_delta(old: State, new: State) -> Delta | None:
     return delta_between(start, end) if isinstance(end, RevisionReader) else None
 
 
-def differences(pairing: Pairing, by_identity: bool = True) -> Differences:
+def differences(pairing: Matching, by_identity: bool = True) -> Differences:
     old, new = pairing.old, pairing.new
     delta = shared_delta(old, new) if by_identity else None
     if delta is None or _renames_hide_equality(old, new, delta.renaming):
@@ -83,7 +89,7 @@ def differences(pairing: Pairing, by_identity: bool = True) -> Differences:
     return found
 
 
-def body_differences(old: State, new: State, bodies: Bodies) -> Differences:
+def body_differences(old: State, new: State, bodies: BodyNames) -> Differences:
     """Those of two bodies alone."""
     before, after = old.body(bodies.old), new.body(bodies.new)
     found = Differences(Renaming({bodies.old: bodies.new}))
@@ -117,22 +123,22 @@ def _renames_hide_equality(old: State, new: State, renaming: Renaming) -> bool:
     return any(name in old.library and name in new.library for name in renaming.moves)
 
 
-def _as_paired(pairing: Pairing) -> Differences:
+def _as_paired(pairing: Matching) -> Differences:
     old, new, paired = pairing.old, pairing.new, pairing.bodies
     found = Differences(renaming=Renaming({pair.old_name: name for name, pair in paired.items()}))
     for body in sorted({MAIN, *map(found.renaming.new, old.library), *new.library}):
         before, after = old.body(found.renaming.old(body)), new.body(body)
-        partners = paired[body].partners if body in paired else np.full(after.count(), ABSENT, np.int32)
-        found.add_body(before, after, _by_partners(before, after, partners), may_be_resorted=True)
+        counterparts = paired[body].counterparts if body in paired else np.full(after.count(), ABSENT, np.int32)
+        found.add_body(before, after, _by_partners(before, after, counterparts), may_be_resorted=True)
     return found
 
 
-def _by_partners(old: BodyReader, new: BodyReader, partners: Ints) -> list[Pair]:
+def _by_partners(old: BodyReader, new: BodyReader, counterparts: Ints) -> list[Pair]:
     """The nodes that may differ."""
-    old_differs, new_differs = differing_as_stored(old.columns(), new.columns(), partners)
+    old_differs, new_differs = differing_as_stored(old.columns(), new.columns(), counterparts)
     before = versions_at(old.name, old.columns(), np.flatnonzero(old_differs))
     after = versions_at(new.name, new.columns(), np.flatnonzero(new_differs))
-    return paired_by_position(before, after, partners)
+    return paired_by_position(before, after, counterparts)
 
 
 def _differing_parts(old: GraphReader, new: GraphReader) -> list[Part]:

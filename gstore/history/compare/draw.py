@@ -8,11 +8,11 @@ from gstore.core.reader import BodyReader
 from gstore.history.compare.diff import Diff, NodeDiff
 from gstore.history.compare.differences import Differences
 from gstore.history.compare.draw_layers import Picture, draw_layers, style_of, with_styles
-from gstore.history.compare.matching import Pairing
+from gstore.history.compare.matching import Matching
 from gstore.history.compare.versions import NewName
 
 
-def draw_nodes(pairing: Pairing, found: Differences, diff: Diff) -> Drawing:
+def draw_nodes(pairing: Matching, found: Differences, diff: Diff) -> Drawing:
     """For a diff whose nodes have their stored names. If they are too many to read, it draws the layers."""
     if len(diff.nodes) > draw.MOST_BOXES or (diff.variables and not diff.nodes):
         return draw_layers(pairing, diff)

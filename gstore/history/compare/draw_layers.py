@@ -9,13 +9,13 @@ import numpy as np
 
 from gstore.analysis.render import draw
 from gstore.analysis.render.dot import Arrow, Box, Drawing, drawing
-from gstore.core.arrays import ABSENT, Coded, Ints
+from gstore.core.arrays import ABSENT, DictionaryColumn, Ints
 from gstore.core.columns import Columns
 from gstore.history.compare.diff import Diff, Kind
 from gstore.history.compare.flat import Spot, flat_diffs, handles
 from gstore.history.compare.layers import JoinedLayers, joined_layers
-from gstore.history.compare.match_computations import PairedRun
-from gstore.history.compare.matching import Pairing
+from gstore.history.compare.match_computations import MatchedComputation
+from gstore.history.compare.matching import Matching
 
 _OTHERS_SHOWN = 10
 
@@ -46,7 +46,7 @@ def with_styles(before: list[Arrow], after: list[Arrow]) -> list[Arrow]:
     return arrows + [arrow if arrow in common else arrow._replace(style="added") for arrow in after]
 
 
-def draw_layers(pairing: Pairing, diff: Diff) -> Drawing:
+def draw_layers(pairing: Matching, diff: Diff) -> Drawing:
     """Draw each signature in which something differs, or else the first."""
     marks_by_run = _marks(pairing, diff) or {0: {}}
     shown = sorted(marks_by_run)[: draw.COMFORTABLE_BOXES // 4]
@@ -60,7 +60,7 @@ def draw_layers(pairing: Pairing, diff: Diff) -> Drawing:
     return drawing(whole.boxes, whole.arrows[: draw.MOST_ARROWS])
 
 
-def _marks(pairing: Pairing, diff: Diff) -> dict[int, Marks]:
+def _marks(pairing: Matching, diff: Diff) -> dict[int, Marks]:
     marks: dict[int, Marks] = defaultdict(dict)
     handle_of = handles(pairing)
     for variable in diff.significant.variables:
@@ -77,7 +77,7 @@ def _once(spot: Spot) -> Spot:
     return spot if spot.new == ABSENT else spot._replace(old=ABSENT)
 
 
-def _run_picture(number: int, run: PairedRun, marks: Marks, room: int) -> Picture:
+def _run_picture(number: int, run: MatchedComputation, marks: Marks, room: int) -> Picture:
     layers = joined_layers(run)
     kinds_in: dict[int, Counter[Kind]] = defaultdict(Counter)
     for spot, kind in marks.items():
@@ -97,15 +97,15 @@ def _run_picture(number: int, run: PairedRun, marks: Marks, room: int) -> Pictur
         groups[node] = groups[node]._replace(node=node)
         boxes[groups[node]] = _node_box(number, run, node, marks)
 
-    coded = Coded.of(groups)
+    coded = DictionaryColumn.of(groups)
     before = _arrows(run.old.columns, coded, _old_nodes_counted(run))
     after = _arrows(run.new.columns, coded, np.arange(len(run.new.columns), dtype=np.int32))
     return Picture({key: box for key, box in boxes.items() if key in coded.values}, with_styles(before, after))
 
 
-def _old_nodes_counted(run: PairedRun) -> Ints:
+def _old_nodes_counted(run: MatchedComputation) -> Ints:
     """A paired node is counted as its partner."""
-    old_nodes = np.concatenate([run.nodes.partners, run.nodes.removed])
+    old_nodes = np.concatenate([run.nodes.counterparts, run.nodes.removed])
     counted = np.empty(len(run.old.columns), np.int32)
     counted[old_nodes[old_nodes != ABSENT]] = np.flatnonzero(old_nodes != ABSENT)
     return counted
@@ -133,7 +133,7 @@ def _stretch_box(layers: JoinedLayers, stretch: list[int], kinds_in: dict[int, C
     return Box(title, ", ".join(f"{count:,} {kind}" for kind, count in sorted(kinds.items())), style)
 
 
-def _node_box(number: int, run: PairedRun, node: int, marks: Marks) -> Box:
+def _node_box(number: int, run: MatchedComputation, node: int, marks: Marks) -> Box:
     if node < len(run.new.columns):
         row, spot = run.new.columns.row(node), Spot(number, ABSENT, node)
     else:
@@ -144,7 +144,7 @@ def _node_box(number: int, run: PairedRun, node: int, marks: Marks) -> Box:
     return Box(row.name, f"{row.op} ({marks[spot]})", style_of(marks[spot]))
 
 
-def _arrows(columns: Columns, groups: Coded[_Group], counted_as: Ints) -> list[Arrow]:
+def _arrows(columns: Columns, groups: DictionaryColumn[_Group], counted_as: Ints) -> list[Arrow]:
     edges = columns.edges
     ends = groups.codes[counted_as[edges.src]], groups.codes[counted_as[edges.dst]], edges.is_control
     distinct = np.unique(np.column_stack(ends), axis=0).tolist()

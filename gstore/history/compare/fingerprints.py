@@ -16,7 +16,7 @@ from gstore.tf.state import State
 _NOTHING: Mapping[int, Hashable] = MappingProxyType({})
 
 
-class Link(NamedTuple):
+class FingerprintLink(NamedTuple):
     """An edge, as seen from one of its ends."""
 
     node: int  # the position of the other end
@@ -24,7 +24,7 @@ class Link(NamedTuple):
     output_index: int
 
 
-class Traits:
+class Fingerprints:
     """Nodes are given by position. `values` has what variables hold, and `roles` the keys of a signature's inputs."""
 
     def __init__(
@@ -62,21 +62,21 @@ class Traits:
         """All that the node means, apart from its inputs and the functions that it runs."""
         return self.op(node), self.meaning(node).attrs, self.columns.devices[node], self.values.get(node)
 
-    def inputs(self, node: int) -> list[Link]:
+    def inputs(self, node: int) -> list[FingerprintLink]:
         starts = self.columns.fanin_starts
         return [self._link(edge, self.columns.edges.src.item(edge)) for edge in range(starts[node], starts[node + 1])]
 
-    def operands(self, node: int) -> list[Link]:
+    def operands(self, node: int) -> list[FingerprintLink]:
         return [link for link in self.inputs(node) if link.slot != CONTROL]
 
-    def consumers(self, node: int) -> list[Link]:
+    def consumers(self, node: int) -> list[FingerprintLink]:
         starts, edges = self._outgoing
         return [self._link(edge, self.columns.edges.dst.item(edge)) for edge in edges[starts[node] : starts[node + 1]]]
 
-    def _link(self, edge: int, other_end: int) -> Link:
+    def _link(self, edge: int, other_end: int) -> FingerprintLink:
         edges = self.columns.edges
         output_index = edges.output_index.item(edge)
-        return Link(other_end, CONTROL if output_index == CONTROL else edges.pos.item(edge), output_index)
+        return FingerprintLink(other_end, CONTROL if output_index == CONTROL else edges.pos.item(edge), output_index)
 
     @cached_property
     def _outgoing(self) -> Adjacency:

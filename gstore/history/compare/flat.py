@@ -14,9 +14,9 @@ from gstore.history.compare.canonical_nodes import stem
 from gstore.history.compare.computations import Computation
 from gstore.history.compare.denoising import Counterparts, real_changes, real_diff
 from gstore.history.compare.diff import Change, NodeDiff, VariableDiff
-from gstore.history.compare.match_computations import PairedRun, calling_pairs
-from gstore.history.compare.matching import Pairing
-from gstore.history.compare.versions import NewName, Pair, Version, versions_at
+from gstore.history.compare.match_computations import MatchedComputation, calling_pairs
+from gstore.history.compare.matching import Matching
+from gstore.history.compare.versions import NewName, NodeState, Pair, versions_at
 from gstore.tf.state import State
 
 
@@ -33,7 +33,7 @@ class FlatDiff(NamedTuple):
     spot: Spot  # for a node of a branch or a loop, that of the caller
 
 
-def flat_diffs(pairing: Pairing) -> list[FlatDiff]:
+def flat_diffs(pairing: Matching) -> list[FlatDiff]:
     found = []
     listed_for: dict[Hashable, int] = {}  # the outermost run that listed a difference first
     for number, run in enumerate(pairing.runs):
@@ -65,7 +65,7 @@ def _in_any_signature(change: Change, input_keys: dict[str | None, str]) -> str:
     return str(replace(change, old=old, new=new))
 
 
-def handles(pairing: Pairing) -> Callable[[VariableDiff], Spot | None]:
+def handles(pairing: Matching) -> Callable[[VariableDiff], Spot | None]:
     """A lookup of the first place where a variable is read."""
     before: dict[str, Spot] = {}
     after: dict[str, Spot] = {}
@@ -77,24 +77,24 @@ def handles(pairing: Pairing) -> Callable[[VariableDiff], Spot | None]:
     return lambda diff: (before if diff.kind == "removed" else after).get(diff.name)
 
 
-def new_names(run: PairedRun) -> NewName:
-    paired = np.flatnonzero(run.nodes.partners != ABSENT)
-    old_names = pick(run.old.columns.names, run.nodes.partners[paired])
+def new_names(run: MatchedComputation) -> NewName:
+    paired = np.flatnonzero(run.nodes.counterparts != ABSENT)
+    old_names = pick(run.old.columns.names, run.nodes.counterparts[paired])
     return dict(zip(old_names, pick(run.new.columns.names, paired), strict=True)).get
 
 
-def _run_diffs(pairing: Pairing, run: PairedRun) -> Iterator[tuple[NodeDiff, int, int]]:
+def _run_diffs(pairing: Matching, run: MatchedComputation) -> Iterator[tuple[NodeDiff, int, int]]:
     """Each with its old and its new position."""
     sides = Counterparts(
         run.old.flat, run.new.flat, new_names(run), partial(_is_same_function, pairing.old, pairing.new)
     )
     names_matter = run.new.entry.body == MAIN and not (pairing.old.signatures or pairing.new.signatures)
     candidates = _candidates(run, names_matter)
-    partners = run.nodes.partners[candidates]
-    before = _versions(run.old, np.concatenate([run.nodes.removed, partners[partners != ABSENT]]))
+    counterparts = run.nodes.counterparts[candidates]
+    before = _versions(run.old, np.concatenate([run.nodes.removed, counterparts[counterparts != ABSENT]]))
     after = _versions(run.new, candidates)
     positions = [(old, ABSENT) for old in run.nodes.removed.tolist()]
-    positions += zip(partners.tolist(), candidates.tolist(), strict=True)
+    positions += zip(counterparts.tolist(), candidates.tolist(), strict=True)
     for old, new in positions:
         pair = Pair(before.get(old), after.get(new))
         if pair.old or pair.new:
@@ -103,7 +103,7 @@ def _run_diffs(pairing: Pairing, run: PairedRun) -> Iterator[tuple[NodeDiff, int
                 yield replace(diff, function=run.new.entry.body), old, new
 
 
-def _candidates(run: PairedRun, names_matter: bool) -> Ints:
+def _candidates(run: MatchedComputation, names_matter: bool) -> Ints:
     """The new nodes that may differ. The pairing has not looked at their names, nor at which functions they run."""
     if names_matter:
         old_names, names = run.old.columns.names, run.new.columns.names
@@ -114,8 +114,8 @@ def _candidates(run: PairedRun, names_matter: bool) -> Ints:
     return ints(sorted({*run.nodes.changed, *run.nodes.added.tolist(), *renamed, *calling, *run.new.variables}))
 
 
-def _versions(computation: Computation, positions: Ints) -> dict[int, Version]:
-    is_function_as_stored = computation.flat.copies is None and computation.entry.body != MAIN
+def _versions(computation: Computation, positions: Ints) -> dict[int, NodeState]:
+    is_function_as_stored = computation.flat.inlined_nodes is None and computation.entry.body != MAIN
     return versions_at(computation.entry.body if is_function_as_stored else MAIN, computation.columns, positions)
 
 
@@ -126,7 +126,7 @@ def _is_same_function(old: State, new: State, before: str, after: str) -> bool:
     return stem(before) == stem(after)
 
 
-def _variable_changes(pairing: Pairing, run: PairedRun, old: int, new: int) -> Iterator[Change]:
+def _variable_changes(pairing: Matching, run: MatchedComputation, old: int, new: int) -> Iterator[Change]:
     """New values are told of the variable. This is for a handle that now stands for another one, or another slice."""
     before, after = run.old.variables.get(old), run.new.variables.get(new)
     if ABSENT in (old, new) or not (before or after):

@@ -16,7 +16,7 @@ from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import State
 
 
-class PairedSignature(NamedTuple):
+class MatchedSignature(NamedTuple):
     """Both name their tensors as `new_name` knows them."""
 
     old: proto.SignatureDef
@@ -24,7 +24,9 @@ class PairedSignature(NamedTuple):
     new_name: NewName
 
 
-def interface_changes(old: State, new: State, paired: Mapping[str, PairedSignature], parts: list[Part]) -> list[Change]:
+def interface_changes(
+    old: State, new: State, paired: Mapping[str, MatchedSignature], parts: list[Part]
+) -> list[Change]:
     """`paired` has an entry for the new key of each signature that both have. `parts` are those that differ."""
     old_keys = paired_signatures(old, new)
     gone = [key for key in old.signatures.served if key not in old_keys.values()]
@@ -40,7 +42,7 @@ def interface_changes(old: State, new: State, paired: Mapping[str, PairedSignatu
     return changes + [part_change(old, new, part) for part in parts if _may_change_results(old, new, part)]
 
 
-def _signature_changes(label: str, pair: PairedSignature) -> Iterator[Change]:
+def _signature_changes(label: str, pair: MatchedSignature) -> Iterator[Change]:
     yield from _key_changes(f"{label} input", pair.old.inputs, pair.new.inputs, pair.new_name)
     yield from _key_changes(f"{label} output", pair.old.outputs, pair.new.outputs, pair.new_name)
     if pair.old.method_name != pair.new.method_name:

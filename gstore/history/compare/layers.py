@@ -6,7 +6,7 @@ import numpy as np
 
 from gstore.analysis.flat.layering import layering_of
 from gstore.core.arrays import ABSENT, Ints
-from gstore.history.compare.match_computations import PairedRun
+from gstore.history.compare.match_computations import MatchedComputation
 
 
 class JoinedLayers(NamedTuple):
@@ -21,12 +21,12 @@ class JoinedLayers(NamedTuple):
         return self.old.item(old) if new == ABSENT else self.new.item(new)
 
 
-def joined_layers(run: PairedRun) -> JoinedLayers:
+def joined_layers(run: MatchedComputation) -> JoinedLayers:
     """An old layer goes by the name of the new one that has its nodes."""
     before, after = layering_of(run.old.flat).layers, layering_of(run.new.flat).layers
-    paired = np.flatnonzero(run.nodes.partners != ABSENT)
+    paired = np.flatnonzero(run.nodes.counterparts != ABSENT)
     heirs = np.full(len(before.values), ABSENT, np.int32)
-    heirs[before.codes[run.nodes.partners[paired]]] = after.codes[paired]
+    heirs[before.codes[run.nodes.counterparts[paired]]] = after.codes[paired]
 
     names = list(after.values)
     places = list(range(len(names)))

@@ -12,29 +12,29 @@ from gstore.core.columns import Columns
 from gstore.core.compare import are_alike, namesakes
 from gstore.core.rows import MAIN
 from gstore.history.compare.canonical_nodes import stem
-from gstore.history.compare.fingerprints import Traits
-from gstore.history.compare.match_computations import PairedRun
+from gstore.history.compare.fingerprints import Fingerprints
+from gstore.history.compare.match_computations import MatchedComputation
 from gstore.history.compare.match_nodes import pair_nodes
-from gstore.history.compare.match_variables import PairedVariable
+from gstore.history.compare.match_variables import MatchedVariable
 from gstore.tf.state import State
 
 _LAST_NUMBER = re.compile(r"[0-9]*$")
 
 
-class Bodies(NamedTuple):
+class BodyNames(NamedTuple):
     old: str
     new: str
 
 
-class PairedBody(NamedTuple):
+class MatchedBody(NamedTuple):
     old_name: str
-    partners: Ints  # for each new node, the position of the old one or ABSENT
+    counterparts: Ints  # for each new node, the position of the old one or ABSENT
 
 
-Hints = dict[Bodies, dict[str, str]]  # the old name of some new nodes
+Hints = dict[BodyNames, dict[str, str]]  # the old name of some new nodes
 
 
-def hints_from(runs: Iterable[PairedRun], variables: Iterable[PairedVariable]) -> Hints:
+def hints_from(runs: Iterable[MatchedComputation], variables: Iterable[MatchedVariable]) -> Hints:
     """What flat pairs say of stored nodes. They know the weights, which a function's own body does not."""
     hints: Hints = defaultdict(dict)
     for run in runs:
@@ -42,8 +42,8 @@ def hints_from(runs: Iterable[PairedRun], variables: Iterable[PairedVariable]) -
             old_path, new_path = run.old.call_path(old_node), run.new.call_path(new_node)
             if len(old_path) == len(new_path):
                 for before, after in zip(old_path, new_path, strict=True):
-                    hints[Bodies(before.body, after.body)].setdefault(after.row.name, before.row.name)
-    in_main = hints[Bodies(MAIN, MAIN)]
+                    hints[BodyNames(before.body, after.body)].setdefault(after.row.name, before.row.name)
+    in_main = hints[BodyNames(MAIN, MAIN)]
     for old, new in variables:
         if old and new:
             for old_name, new_name in zip(old.nodes, new.nodes, strict=False):
@@ -51,12 +51,12 @@ def hints_from(runs: Iterable[PairedRun], variables: Iterable[PairedVariable]) -
     return hints
 
 
-def pair_bodies(old: State, new: State, hints: Hints) -> dict[str, PairedBody]:
+def pair_bodies(old: State, new: State, hints: Hints) -> dict[str, MatchedBody]:
     """By the new name, each body that the old state has too."""
     return _BodyPairing(old, new, hints).run()
 
 
-def pair_body(old: State, new: State, bodies: Bodies, hints: dict[str, str]) -> Ints:
+def pair_body(old: State, new: State, bodies: BodyNames, hints: dict[str, str]) -> Ints:
     """The partners of one body's nodes."""
     before, after = old.body(bodies.old).columns(), new.body(bodies.new).columns()
     by_name = namesakes(before.names, after.names)
@@ -67,7 +67,7 @@ def pair_body(old: State, new: State, bodies: Bodies, hints: dict[str, str]) -> 
     new_positions = after.positions(hints)
     new_of = {old_positions[hints[name]]: node for name, node in new_positions.items() if hints[name] in old_positions}
     known = {node: partner for partner, node in new_of.items()}
-    return pair_nodes(Traits(old, before), Traits(new, after), by_name, known).partners
+    return pair_nodes(Fingerprints(old, before), Fingerprints(new, after), by_name, known).counterparts
 
 
 def _are_equal(old: Columns, new: Columns, by_name: Ints) -> bool:
@@ -81,14 +81,14 @@ class _BodyPairing:
         self._hints = hints
         self._open_old = set(old.library)
         self._open_new = set(new.library)
-        self._pending = [Bodies(MAIN, MAIN)]
-        self._paired: dict[str, PairedBody] = {}
+        self._pending = [BodyNames(MAIN, MAIN)]
+        self._paired: dict[str, MatchedBody] = {}
 
-    def run(self) -> dict[str, PairedBody]:
+    def run(self) -> dict[str, MatchedBody]:
         for name in sorted(self._open_old & self._open_new):
             before, after = self._old.body(name).columns(), self._new.body(name).columns()
             if _are_equal(before, after, namesakes(before.names, after.names)):
-                self._claim(Bodies(name, name))
+                self._claim(BodyNames(name, name))
         for bodies in sorted(self._hints, key=lambda bodies: -len(self._hints[bodies])):
             self._claim(bodies)
         self._descend()
@@ -97,7 +97,7 @@ class _BodyPairing:
             self._claim_alike(key)
         return self._paired
 
-    def _claim(self, bodies: Bodies) -> None:
+    def _claim(self, bodies: BodyNames) -> None:
         is_open = bodies.old in self._open_old and bodies.new in self._open_new
         # A call that was pointed at another function has renamed neither.
         one_stays = bodies.old in self._new.library or bodies.new in self._old.library
@@ -109,14 +109,14 @@ class _BodyPairing:
     def _descend(self) -> None:
         """Pair the nodes of the claimed bodies, and claim the functions that paired nodes name in one place."""
         for bodies in self._pending:
-            partners = pair_body(self._old, self._new, bodies, self._hints.get(bodies, {}))
-            self._paired[bodies.new] = PairedBody(bodies.old, partners)
+            counterparts = pair_body(self._old, self._new, bodies, self._hints.get(bodies, {}))
+            self._paired[bodies.new] = MatchedBody(bodies.old, counterparts)
             if not (self._open_old and self._open_new):
                 continue
             before, after = _traits(self._old, bodies.old), _traits(self._new, bodies.new)
-            for node in np.flatnonzero(partners != ABSENT).tolist():
+            for node in np.flatnonzero(counterparts != ABSENT).tolist():
                 for place, name in after.meaning(node).functions.items():
-                    self._claim(Bodies(before.meaning(partners.item(node)).functions.get(place, MAIN), name))
+                    self._claim(BodyNames(before.meaning(counterparts.item(node)).functions.get(place, MAIN), name))
         self._pending.clear()
 
     def _claim_alike(self, key: Callable[[State, str], Hashable]) -> None:
@@ -129,12 +129,12 @@ class _BodyPairing:
         for name in sorted(self._open_new, key=_traced, reverse=True):
             group = groups[key(self._new, name)]
             while group and name in self._open_new:
-                self._claim(Bodies(group.pop(), name))
+                self._claim(BodyNames(group.pop(), name))
             self._descend()
 
 
-def _traits(state: State, body: str) -> Traits:
-    return Traits(state, state.body(body).columns())
+def _traits(state: State, body: str) -> Fingerprints:
+    return Fingerprints(state, state.body(body).columns())
 
 
 def _traced(name: str) -> tuple[int, str, str]:

@@ -12,28 +12,28 @@ import numpy as np
 
 from gstore.analysis.order import topological_order
 from gstore.core.arrays import ABSENT, Ints, numbering
-from gstore.history.compare.fingerprints import Link, Traits
+from gstore.history.compare.fingerprints import FingerprintLink, Fingerprints
 from gstore.tf.ops import families
 
 Pair = tuple[int, int]  # the positions of an old and a new node
-Key = Callable[[Traits, int], Hashable]
+Key = Callable[[Fingerprints, int], Hashable]
 
 _FED = families.PLACEHOLDER | {"_Arg"}
 _HOLD_WEIGHTS = families.VARIABLE | {"Const"}
 
 
-def _name_and_content(traits: Traits, node: int) -> Hashable:
+def _name_and_content(traits: Fingerprints, node: int) -> Hashable:
     return traits.stem(node), traits.content(node)
 
 
-def _name_and_op(traits: Traits, node: int) -> Hashable:
+def _name_and_op(traits: Fingerprints, node: int) -> Hashable:
     return traits.stem(node), traits.op(node)
 
 
 class _Move(NamedTuple):
     """From a pair to those of its neighbours that have the same key, and are joined to it in the same way."""
 
-    neighbours: Callable[[Traits, int], list[Link]]
+    neighbours: Callable[[Fingerprints, int], list[FingerprintLink]]
     key: Key
     from_weights: bool = False  # only from what no input reaches
     takes_twins: bool = False  # several neighbours with one key pair in their order
@@ -41,22 +41,22 @@ class _Move(NamedTuple):
 
 # Weights lead, since after an inserted layer the data comes from elsewhere and the weights do not.
 _SURE_MOVES = (
-    _Move(Traits.consumers, Traits.op, from_weights=True),
-    _Move(Traits.consumers, _name_and_content),
-    _Move(Traits.inputs, _name_and_content),
-    _Move(Traits.consumers, Traits.outline),
-    _Move(Traits.inputs, Traits.op),
-    _Move(Traits.consumers, Traits.op),
+    _Move(Fingerprints.consumers, Fingerprints.op, from_weights=True),
+    _Move(Fingerprints.consumers, _name_and_content),
+    _Move(Fingerprints.inputs, _name_and_content),
+    _Move(Fingerprints.consumers, Fingerprints.outline),
+    _Move(Fingerprints.inputs, Fingerprints.op),
+    _Move(Fingerprints.consumers, Fingerprints.op),
 )
 _GUESSES = (
-    _Move(Traits.consumers, _name_and_content, takes_twins=True),
-    _Move(Traits.consumers, Traits.content, takes_twins=True),
-    _Move(Traits.inputs, Traits.content, takes_twins=True),
+    _Move(Fingerprints.consumers, _name_and_content, takes_twins=True),
+    _Move(Fingerprints.consumers, Fingerprints.content, takes_twins=True),
+    _Move(Fingerprints.inputs, Fingerprints.content, takes_twins=True),
 )
 
 
 class _Side:
-    def __init__(self, traits: Traits, paired: Ints) -> None:
+    def __init__(self, traits: Fingerprints, paired: Ints) -> None:
         self.traits = traits
         is_open = np.ones(len(traits.columns), bool)
         is_open[paired] = False
@@ -92,23 +92,23 @@ class _Side:
         return groups
 
 
-def complete(old: Traits, new: Traits, partners: Ints, outputs: Sequence[Pair] = ()) -> Ints:
-    """`partners` has an old position, or ABSENT, for each new node. `outputs` are likely pairs."""
-    paired_count = np.count_nonzero(partners != ABSENT)
+def complete(old: Fingerprints, new: Fingerprints, counterparts: Ints, outputs: Sequence[Pair] = ()) -> Ints:
+    """`counterparts` has an old position, or ABSENT, for each new node. `outputs` are likely pairs."""
+    paired_count = np.count_nonzero(counterparts != ABSENT)
     if paired_count in (len(old.columns), len(new.columns)):
-        return partners
-    return _Matching(old, new, partners).run(outputs)
+        return counterparts
+    return _Matching(old, new, counterparts).run(outputs)
 
 
 class _Matching:
-    def __init__(self, old: Traits, new: Traits, partners: Ints) -> None:
-        self._partners = partners.copy()
-        self._old = _Side(old, partners[partners != ABSENT])
-        self._new = _Side(new, np.flatnonzero(partners != ABSENT).astype(np.int32))
+    def __init__(self, old: Fingerprints, new: Fingerprints, counterparts: Ints) -> None:
+        self._partners = counterparts.copy()
+        self._old = _Side(old, counterparts[counterparts != ABSENT])
+        self._new = _Side(new, np.flatnonzero(counterparts != ABSENT).astype(np.int32))
         self._pending: dict[_Move, deque[Pair]] = {move: deque() for move in (*_SURE_MOVES, *_GUESSES)}
         links = (link for node in self._new.order for link in (*new.inputs(node), *new.consumers(node)))
         for node in dict.fromkeys(link.node for link in links if link.node not in self._new.open):
-            self._visit((partners.item(node), node))
+            self._visit((counterparts.item(node), node))
 
     def run(self, outputs: Sequence[Pair]) -> Ints:
         self._pair_groups(*self._by_all_upstream())
@@ -125,7 +125,7 @@ class _Matching:
         self._spread((*_SURE_MOVES, *_GUESSES))
         self._pair_by(_name_and_content, takes_twins=True)
         self._spread((*_SURE_MOVES, *_GUESSES))
-        self._pair_by(Traits.name)
+        self._pair_by(Fingerprints.name)
         self._spread((*_SURE_MOVES, *_GUESSES))
         self._pair_other_ops(outputs)
         return self._partners
@@ -192,7 +192,7 @@ class _Matching:
             if before and after and self._partners[after[0].node] == before[0].node:
                 self._pair(old, new)
 
-    def _old_operand(self, consumer: Link) -> list[int]:
+    def _old_operand(self, consumer: FingerprintLink) -> list[int]:
         """What a consumer's partner has in the same slot, if there is such a thing."""
         partner = self._partners.item(consumer.node)
         if partner == ABSENT or consumer.slot < 0:
@@ -203,9 +203,9 @@ class _Matching:
         return [columns.edges.src.item(edge)] if is_there else []
 
 
-def _content_of_source(traits: Traits, node: int) -> Hashable:
+def _content_of_source(traits: Fingerprints, node: int) -> Hashable:
     return None if traits.operands(node) else traits.content(node)
 
 
-def _outline_of_variable(traits: Traits, node: int) -> Hashable:
+def _outline_of_variable(traits: Fingerprints, node: int) -> Hashable:
     return traits.outline(node) if traits.columns.ops[node] in families.VARIABLE else None

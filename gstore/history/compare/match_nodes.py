@@ -11,33 +11,33 @@ from gstore.core.columns import Columns
 from gstore.core.compare import are_alike
 from gstore.core.inputs import CONTROL
 from gstore.history.compare.canonical_nodes import output_name, stem
-from gstore.history.compare.fingerprints import Traits
+from gstore.history.compare.fingerprints import Fingerprints
 from gstore.history.compare.match_by_structure import Pair, complete
 
 _ALL_NAMES_IN_DOUBT = 50_000  # nodes. In a larger body, only names that may have shifted are.
 _DOUBTS_PER_CHANGE = 100  # and no more of them than the changes at stake are worth
 
 
-class PairedNodes(NamedTuple):
+class MatchedNodes(NamedTuple):
     """Nodes are given by their positions."""
 
-    partners: Ints  # for each new node, the old one or ABSENT
+    counterparts: Ints  # for each new node, the old one or ABSENT
     changed: list[int]  # the new nodes that mean something else than their partners
     removed: Ints
     added: Ints
 
     def pairs(self) -> list[Pair]:
-        paired = np.flatnonzero(self.partners != ABSENT)
-        return list(zip(self.partners[paired].tolist(), paired.tolist(), strict=True))
+        paired = np.flatnonzero(self.counterparts != ABSENT)
+        return list(zip(self.counterparts[paired].tolist(), paired.tolist(), strict=True))
 
 
 def pair_nodes(
-    old: Traits,
-    new: Traits,
+    old: Fingerprints,
+    new: Fingerprints,
     by_name: Ints,
     known: Mapping[int, int] = MappingProxyType({}),
     outputs: Sequence[Pair] = (),
-) -> PairedNodes:
+) -> MatchedNodes:
     """`by_name` has the partners that names or ids suggest, and `known` the old partner of some new nodes."""
     trusting = _judged(old, new, complete(old, new, _with_known(by_name, known), outputs))
     at_stake = _cost(old, new, trusting) if trusting.changed else 0
@@ -51,8 +51,8 @@ def pair_nodes(
     return min(trusting, doubting, key=lambda paired: _cost(old, new, paired))
 
 
-def _with_known(partners: Ints, known: Mapping[int, int]) -> Ints:
-    settled = np.where(np.isin(partners, list(known.values())), ABSENT, partners).astype(np.int32)
+def _with_known(counterparts: Ints, known: Mapping[int, int]) -> Ints:
+    settled = np.where(np.isin(counterparts, list(known.values())), ABSENT, counterparts).astype(np.int32)
     settled[list(known)] = list(known.values())
     return settled
 
@@ -68,39 +68,39 @@ def _in_doubt(old: Columns, new: Columns, by_name: Ints) -> Mask:
     return np.fromiter((stem(name) in stems for name in new.names), bool, len(new))
 
 
-def _unpaired(partners: Ints, old_count: int) -> Ints:
+def _unpaired(counterparts: Ints, old_count: int) -> Ints:
     is_unpaired = np.ones(old_count, bool)
-    is_unpaired[partners[partners != ABSENT]] = False
+    is_unpaired[counterparts[counterparts != ABSENT]] = False
     return np.flatnonzero(is_unpaired).astype(np.int32)
 
 
-def _judged(old: Traits, new: Traits, partners: Ints) -> PairedNodes:
-    may_differ = ~are_alike(old.columns, new.columns, partners)
+def _judged(old: Fingerprints, new: Fingerprints, counterparts: Ints) -> MatchedNodes:
+    may_differ = ~are_alike(old.columns, new.columns, counterparts)
     may_differ[list(new.values)] = True
-    candidates = np.flatnonzero(may_differ & (partners != ABSENT)).tolist()
-    changed = [node for node in candidates if _differs(old, new, partners, node)]
-    added = np.flatnonzero(partners == ABSENT).astype(np.int32)
-    return PairedNodes(partners, changed, _unpaired(partners, len(old.columns)), added)
+    candidates = np.flatnonzero(may_differ & (counterparts != ABSENT)).tolist()
+    changed = [node for node in candidates if _differs(old, new, counterparts, node)]
+    added = np.flatnonzero(counterparts == ABSENT).astype(np.int32)
+    return MatchedNodes(counterparts, changed, _unpaired(counterparts, len(old.columns)), added)
 
 
-def _differs(old: Traits, new: Traits, partners: Ints, node: int) -> bool:
-    partner = partners.item(node)
+def _differs(old: Fingerprints, new: Fingerprints, counterparts: Ints, node: int) -> bool:
+    partner = counterparts.item(node)
     if old.content(partner) != new.content(node):
         return True
-    reads = {link._replace(node=partners.item(link.node)) for link in new.inputs(node)}
+    reads = {link._replace(node=counterparts.item(link.node)) for link in new.inputs(node)}
     return reads != set(old.inputs(partner)) or _output_names(old, partner) != _output_names(new, node)
 
 
-def _output_names(traits: Traits, node: int) -> list[str]:
+def _output_names(traits: Fingerprints, node: int) -> list[str]:
     columns = traits.columns
     edges = range(columns.fanin_starts[node], columns.fanin_starts[node + 1])
-    spellings = [columns.edges.spelling[edge] for edge in edges if columns.edges.output_index[edge] != CONTROL]
+    spellings = [columns.edges.suffix[edge] for edge in edges if columns.edges.output_index[edge] != CONTROL]
     return list(map(output_name, spellings))
 
 
-def _cost(old: Traits, new: Traits, paired: PairedNodes) -> int:
+def _cost(old: Fingerprints, new: Fingerprints, paired: MatchedNodes) -> int:
     """How many nodes a reader would be shown. Another number in a name is no news, but another name is."""
-    nodes = np.flatnonzero(paired.partners != ABSENT)
-    names = zip(pick(old.columns.names, paired.partners[nodes]), pick(new.columns.names, nodes), strict=True)
+    nodes = np.flatnonzero(paired.counterparts != ABSENT)
+    names = zip(pick(old.columns.names, paired.counterparts[nodes]), pick(new.columns.names, nodes), strict=True)
     renamed_count = sum(before != after and stem(before) != stem(after) for before, after in names)
     return len(paired.changed) + len(paired.removed) + len(paired.added) + renamed_count

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gstore.core.rows import MAIN
 from gstore.history.compare.canonical_nodes import stem
 from gstore.history.compare.checkpoint_digests import values_of
-from gstore.history.compare.match_computations import PairedRun
+from gstore.history.compare.match_computations import MatchedComputation
 from gstore.tf.state import State
 from gstore.tf.variables.discovery import ModelVariable
 
@@ -27,7 +27,7 @@ _KEYS: tuple[_Key, ...] = (
 )
 
 
-class PairedVariable(NamedTuple):
+class MatchedVariable(NamedTuple):
     """A side is None where the variable is absent."""
 
     old: ModelVariable | None
@@ -40,11 +40,11 @@ class PairedVariable(NamedTuple):
         return first.name
 
 
-def by_readers(runs: Iterable[PairedRun]) -> Iterator[Names]:
+def by_readers(runs: Iterable[MatchedComputation]) -> Iterator[Names]:
     """The variables that are read in the same place."""
     for run in runs:
         for node, variable in run.new.variables.items():
-            before = run.old.variables.get(run.nodes.partners.item(node))
+            before = run.old.variables.get(run.nodes.counterparts.item(node))
             if before:
                 yield before.name, variable.name
 
@@ -64,25 +64,25 @@ def _by_handle_id(state: State) -> dict[int, str]:
     return {row.id: names[row.name] for row in sorted(state.body(MAIN).named(names))}
 
 
-def pair_variables(old: State, new: State, *evidence: _Evidence) -> list[PairedVariable]:
+def pair_variables(old: State, new: State, *evidence: _Evidence) -> list[MatchedVariable]:
     """The removed ones, then the new model's in its order. Evidence is taken in turn, while it can add a pair."""
     unpaired = dict(old.variables)
-    partners: dict[str, ModelVariable] = {}
+    counterparts: dict[str, ModelVariable] = {}
 
     def alike(key: _Key) -> Iterator[Names]:
         groups = defaultdict(list)
         for variable in reversed(unpaired.values()):
             groups[key(old, variable)].append(variable.name)
         for variable in new.variables.values():
-            if variable.name not in partners and (group := groups[key(new, variable)]):
+            if variable.name not in counterparts and (group := groups[key(new, variable)]):
                 yield group.pop(), variable.name
 
     by_keys: list[_Evidence] = [partial(alike, key) for key in _KEYS]
     for find in [*evidence, *by_keys]:
-        if not unpaired or len(partners) == len(new.variables):
+        if not unpaired or len(counterparts) == len(new.variables):
             break
         for old_name, new_name in find():
-            if old_name in unpaired and new_name not in partners:
-                partners[new_name] = unpaired.pop(old_name)
-    removed = [PairedVariable(variable, None) for variable in unpaired.values()]
-    return removed + [PairedVariable(partners.get(name), variable) for name, variable in new.variables.items()]
+            if old_name in unpaired and new_name not in counterparts:
+                counterparts[new_name] = unpaired.pop(old_name)
+    removed = [MatchedVariable(variable, None) for variable in unpaired.values()]
+    return removed + [MatchedVariable(counterparts.get(name), variable) for name, variable in new.variables.items()]

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from gstore.core import attr_sets, attr_values, constants
 from gstore.core.errors import Error
-from gstore.core.fields import DEVICE, NAME, Field, FieldKind, Value, shown
+from gstore.core.fields import DEVICE, NAME, FieldKind, NodeField, Value, shown
 from gstore.core.tensor import Tensor, count_changed_values
 from gstore.history.compare.canonical_nodes import meanings_of
 from gstore.history.compare.diff import Change, Kind, NodeDiff
@@ -24,7 +24,7 @@ def node_diff(old: State, new: State, pair: Pair) -> NodeDiff:
     return NodeDiff(kind_of(pair), pair.latest.row.name, pair.old_name, pair.latest.body, tuple(changes))
 
 
-def differing_fields(before: dict[Field, Value], after: dict[Field, Value]) -> list[Field]:
+def differing_fields(before: dict[NodeField, Value], after: dict[NodeField, Value]) -> list[NodeField]:
     """Apart from the name, and the device of a node that is added or removed without one."""
     is_unplaced = not before.get(DEVICE) and not after.get(DEVICE)
     unspoken = (NAME, DEVICE) if is_unplaced else (NAME,)
@@ -39,7 +39,7 @@ def kind_of(pair: Pair) -> Kind:
     return "changed" if pair.old.row.name == pair.new.row.name else "renamed"
 
 
-def field_change(old: State, new: State, pair: Pair, field: Field) -> Change:
+def field_change(old: State, new: State, pair: Pair, field: NodeField) -> Change:
     was = pair.old.fields.get(field) if pair.old else None
     now = pair.new.fields.get(field) if pair.new else None
     old_text = None if was is None else shown(field, was)

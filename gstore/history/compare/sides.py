@@ -11,8 +11,8 @@ from gstore.formats.sources import Source
 from gstore.history.compare import describe
 from gstore.history.compare.diff import Change, Diff
 from gstore.history.compare.differences import shared_delta
-from gstore.history.compare.match_bodies import Bodies
-from gstore.history.compare.matching import Pairing
+from gstore.history.compare.match_bodies import BodyNames
+from gstore.history.compare.matching import Matching
 from gstore.tf.ops.registry import CustomOps
 from gstore.tf.state import Identity, State
 
@@ -46,14 +46,14 @@ def compare(old: Side, new: Side) -> Diff:
             mended = [Change("fault in the file", fault, None) for fault in old.faults if fault not in new.faults]
             made = [Change("fault in the file", None, fault) for fault in new.faults if fault not in old.faults]
             return describe.diff(old.state, new.state, mended + made)
-        functions = Bodies(old.body or _counterpart(new, old.state), new.body or _counterpart(old, new.state))
+        functions = BodyNames(old.body or _counterpart(new, old.state), new.body or _counterpart(old, new.state))
         return describe.function_diff(old.state, new.state, functions)
 
 
 def _counterpart(function: Side, other: State) -> str:
     delta = shared_delta(function.state, other)
     if delta is None:
-        names = {pair.old_name: name for name, pair in Pairing(function.state, other).bodies.items()}
+        names = {pair.old_name: name for name, pair in Matching(function.state, other).bodies.items()}
         name = names.get(function.body)
     else:
         name = delta.renaming.new(function.body)

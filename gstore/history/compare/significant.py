@@ -12,15 +12,15 @@ from gstore.history.compare.differences import Differences
 from gstore.history.compare.draw import draw_nodes
 from gstore.history.compare.draw_layers import draw_layers
 from gstore.history.compare.flat import Spot, flat_diffs, handles, new_names
-from gstore.history.compare.interface import PairedSignature, interface_changes
+from gstore.history.compare.interface import MatchedSignature, interface_changes
 from gstore.history.compare.layers import joined_layers
 from gstore.history.compare.match_computations import paired_signatures
-from gstore.history.compare.match_variables import PairedVariable
-from gstore.history.compare.matching import Pairing
+from gstore.history.compare.match_variables import MatchedVariable
+from gstore.history.compare.matching import Matching
 from gstore.history.compare.variables import differing_variables, is_drawn_anew, variable_diff
 
 
-def significant(pairing: Pairing, found: Differences, faults: Sequence[Change]) -> Diff:
+def significant(pairing: Matching, found: Differences, faults: Sequence[Change]) -> Diff:
     """`found` is what differs as stored, and `faults` are those that only one of two files has."""
     states = pairing.old, pairing.new
     is_plain = not any(state.signatures or state.library for state in states)
@@ -31,13 +31,13 @@ def significant(pairing: Pairing, found: Differences, faults: Sequence[Change]) 
     return replace(diff, other=(*diff.other, *faults))
 
 
-def _variable_diffs(pairing: Pairing, paired: list[PairedVariable]) -> Iterator[VariableDiff]:
+def _variable_diffs(pairing: Matching, paired: list[MatchedVariable]) -> Iterator[VariableDiff]:
     for pair in differing_variables(pairing.old, pairing.new, paired):
         if not is_drawn_anew(pair):
             yield variable_diff(pairing.old, pairing.new, pair)
 
 
-def _as_stored(pairing: Pairing, found: Differences) -> Diff:
+def _as_stored(pairing: Matching, found: Differences) -> Diff:
     """Take the noise out of the stored differences. A node counts even if no signature runs it."""
     old, new = pairing.old, pairing.new
     names_matter = not (old.signatures or new.signatures)
@@ -48,7 +48,7 @@ def _as_stored(pairing: Pairing, found: Differences) -> Diff:
         if diff := real_diff(pair, real_changes(sides, pair), names_matter and body == MAIN):
             nodes.append(replace(diff, origin=Origin(diff.function, diff.name)))
     signatures = {
-        key: PairedSignature(old.signatures[old_key], new.signatures[key], found.new_name(MAIN))
+        key: MatchedSignature(old.signatures[old_key], new.signatures[key], found.new_name(MAIN))
         for key, old_key in paired_signatures(old, new).items()
     }
     other = interface_changes(old, new, signatures, found.parts) if found else []
@@ -56,7 +56,7 @@ def _as_stored(pairing: Pairing, found: Differences) -> Diff:
     return Diff(tuple(nodes), tuple(other), partial(draw_nodes, pairing, found), tuple(variables))
 
 
-def _as_run(pairing: Pairing, found: Differences) -> Diff:
+def _as_run(pairing: Matching, found: Differences) -> Diff:
     runs = pairing.runs
     layers_of = cache(lambda run: joined_layers(runs[run]))
     places: dict[str, tuple[int, int]] = {}  # the run and the rank of each layer that differs
@@ -83,9 +83,9 @@ def _as_run(pairing: Pairing, found: Differences) -> Diff:
     return Diff(tuple(nodes), tuple(other), partial(draw_layers, pairing), tuple(variables), tuple(layers))
 
 
-def _flat_signatures(pairing: Pairing) -> dict[str, PairedSignature]:
+def _flat_signatures(pairing: Matching) -> dict[str, MatchedSignature]:
     return {
-        run.new.entry.signature: PairedSignature(run.old.signature, run.new.signature, new_names(run))
+        run.new.entry.signature: MatchedSignature(run.old.signature, run.new.signature, new_names(run))
         for run in pairing.runs
         if run.new.entry.signature
     }

@@ -12,7 +12,7 @@ from gstore.core.errors import FormatError
 from gstore.core.tensor import count_differences
 from gstore.history.compare.checkpoint_digests import is_seed, stored_values, tensor_digest
 from gstore.history.compare.diff import VariableDiff
-from gstore.history.compare.match_variables import PairedVariable
+from gstore.history.compare.match_variables import MatchedVariable
 from gstore.tf.checkpoint.tensors import OBJECT_GRAPH_KEY
 from gstore.tf.state import State
 from gstore.tf.variables.discovery import ModelVariable
@@ -20,13 +20,13 @@ from gstore.tf.variables.discovery import ModelVariable
 _LAYER_CONFIG = "OBJECT_CONFIG_JSON"  # how early Keras described a layer, numbered name and all
 
 
-def differing_variables(old: State, new: State, paired: Iterable[PairedVariable]) -> list[PairedVariable]:
+def differing_variables(old: State, new: State, paired: Iterable[MatchedVariable]) -> list[MatchedVariable]:
     """Those that did more than change their names, and then such tensors as the contents of a mutable table."""
     pairs = (*paired, *_mere_tensors(old, new))
     return [pair for pair in pairs if content_of(old, pair.old) != content_of(new, pair.new)]
 
 
-def is_drawn_anew(pair: PairedVariable) -> bool:
+def is_drawn_anew(pair: MatchedVariable) -> bool:
     """Whether it is a seed, which differs in every export."""
     return all(variable and is_seed(variable) for variable in pair)
 
@@ -35,12 +35,12 @@ def content_of(state: State, variable: ModelVariable | None) -> object:
     return variable and (_type_and_shape(variable), stored_values(state, variable))
 
 
-def _mere_tensors(old: State, new: State) -> Iterator[PairedVariable]:
+def _mere_tensors(old: State, new: State) -> Iterator[MatchedVariable]:
     before, after = _unowned(old), _unowned(new)
     for key in before | after:
         changed_hands = (key in old.checkpoint and key not in before) or (key in new.checkpoint and key not in after)
         if not changed_hands or tensor_digest(old, key) != tensor_digest(new, key):
-            yield PairedVariable(before.get(key), after.get(key))
+            yield MatchedVariable(before.get(key), after.get(key))
 
 
 def _unowned(state: State) -> dict[str, ModelVariable | None]:
@@ -48,7 +48,7 @@ def _unowned(state: State) -> dict[str, ModelVariable | None]:
     return {key: state.variables.mere_tensor(key) for key in keys if not state.variables.of_key(key)}
 
 
-def variable_diff(old: State, new: State, pair: PairedVariable) -> VariableDiff:
+def variable_diff(old: State, new: State, pair: MatchedVariable) -> VariableDiff:
     before, after = pair
     if before is None:
         assert after

@@ -8,33 +8,33 @@ from numpy.typing import NDArray
 
 from gstore.core.arrays import Ints
 from gstore.core.columns import Columns
-from gstore.core.fields import Field, Value, fields_of
+from gstore.core.fields import NodeField, Value, fields_of
 from gstore.core.reader import BodyReader
 from gstore.core.rows import MAIN, Edge, NodeRow, StandIn
 
 NewName = Callable[[str], str | None]  # of an old node. None if it was removed
 
 
-class Version(NamedTuple):
+class NodeState(NamedTuple):
     """A node as one state has it."""
 
     body: str
     row: NodeRow
     inputs: list[Edge]
-    fields: dict[Field, Value]
+    fields: dict[NodeField, Value]
 
-    def exports_as(self, other: "Version") -> bool:
+    def exports_as(self, other: "NodeState") -> bool:
         return list(self.fields.items()) == list(other.fields.items())
 
 
 class Pair(NamedTuple):
     """One node in both states. A side is None where the node is absent."""
 
-    old: Version | None
-    new: Version | None
+    old: NodeState | None
+    new: NodeState | None
 
     @property
-    def latest(self) -> Version:
+    def latest(self) -> NodeState:
         latest = self.new or self.old
         assert latest
         return latest
@@ -48,35 +48,35 @@ class Pair(NamedTuple):
         return self.old is None or self.new is None or not self.old.exports_as(self.new)
 
 
-def versions_in(body: BodyReader, rows: list[NodeRow], with_inputs: Container[int] | None = None) -> list[Version]:
+def versions_in(body: BodyReader, rows: list[NodeRow], with_inputs: Container[int] | None = None) -> list[NodeState]:
     """A node that only stands in for a missing one has none. `with_inputs` limits whose inputs are read, by id."""
     rows = [row for row in rows if row.stand_in != StandIn.MISSING]
     ids = [row.id for row in rows if with_inputs is None or row.id in with_inputs]
     return _versions(body.name, rows, body.inputs(ids))
 
 
-def versions_at(body: str, columns: Columns, positions: NDArray[Any]) -> dict[int, Version]:
+def versions_at(body: str, columns: Columns, positions: NDArray[Any]) -> dict[int, NodeState]:
     """As `versions_in`, by position among a body's columns."""
     positions = positions[np.flatnonzero(columns.stand_ins[positions] != StandIn.MISSING)]
     versions = _versions(body, columns.rows(positions), columns.edge_rows(columns.edges_into(positions)))
     return dict(zip(positions.tolist(), versions, strict=True))
 
 
-def _versions(body: str, rows: list[NodeRow], edges: list[Edge]) -> list[Version]:
+def _versions(body: str, rows: list[NodeRow], edges: list[Edge]) -> list[NodeState]:
     inputs: dict[int, list[Edge]] = {row.id: [] for row in rows}
     for edge in edges:
         inputs[edge.dst].append(edge)
-    return [Version(body, row, inputs[row.id], fields_of(row, inputs[row.id], body != MAIN)) for row in rows]
+    return [NodeState(body, row, inputs[row.id], fields_of(row, inputs[row.id], body != MAIN)) for row in rows]
 
 
-def paired_by_position(before: dict[int, Version], after: dict[int, Version], partners: Ints) -> list[Pair]:
-    """The removed nodes, and then the others in their new order. `partners` is as the pairing gives it."""
+def paired_by_position(before: dict[int, NodeState], after: dict[int, NodeState], counterparts: Ints) -> list[Pair]:
+    """The removed nodes, and then the others in their new order. `counterparts` is as the pairing gives it."""
     unpaired = dict(before)
-    pairs = [Pair(unpaired.pop(partners.item(node), None), version) for node, version in after.items()]
+    pairs = [Pair(unpaired.pop(counterparts.item(node), None), version) for node, version in after.items()]
     return [Pair(version, None) for version in unpaired.values()] + pairs
 
 
-def paired_by_id(before: list[Version], after: list[Version]) -> list[Pair]:
+def paired_by_id(before: list[NodeState], after: list[NodeState]) -> list[Pair]:
     """Equal namesakes pair first, since an export would show no difference. But not where names have shifted along.
 
     There it would leave the first name removed and the last one added, though every node is still there.
@@ -87,13 +87,13 @@ def paired_by_id(before: list[Version], after: list[Version]) -> list[Pair]:
     return pairs
 
 
-def _paired(before: list[Version], after: list[Version], equal_namesakes_first: bool) -> list[Pair]:
+def _paired(before: list[NodeState], after: list[NodeState], equal_namesakes_first: bool) -> list[Pair]:
     unpaired = {version.row.name: version for version in before}
-    partners: dict[str, Version] = {}  # by the new name
+    counterparts: dict[str, NodeState] = {}  # by the new name
 
-    def take(version: Version, old_name: str | None) -> None:
-        if version.row.name not in partners and old_name in unpaired:
-            partners[version.row.name] = unpaired.pop(old_name)
+    def take(version: NodeState, old_name: str | None) -> None:
+        if version.row.name not in counterparts and old_name in unpaired:
+            counterparts[version.row.name] = unpaired.pop(old_name)
 
     old_names = {version.row.id: version.row.name for version in before}
     for version in after if equal_namesakes_first else ():
@@ -106,4 +106,4 @@ def _paired(before: list[Version], after: list[Version], equal_namesakes_first: 
         take(version, version.row.name)
 
     removed = [Pair(version, None) for version in unpaired.values()]
-    return removed + [Pair(partners.get(version.row.name), version) for version in after]
+    return removed + [Pair(counterparts.get(version.row.name), version) for version in after]

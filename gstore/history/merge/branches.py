@@ -7,13 +7,13 @@ import numpy as np
 
 from gstore.core.arrays import ints, pick
 from gstore.core.delta import BodyDelta, Delta
-from gstore.core.reader import BodyReader, renaming_between, with_homes, with_order
+from gstore.core.reader import BodyReader, renaming_between, with_order, with_storage_names
 from gstore.core.renaming import Renaming
 from gstore.core.rows import MAIN, NodeRow, StandIn
-from gstore.edit.delta_builder import Step
+from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.replacing import replace_inputs
 from gstore.edit.workspace import Workspace
-from gstore.history.merge.node_mapping import Move, Trail
+from gstore.history.merge.node_mapping import Move, NodeMapping
 from gstore.sql.read.revision_reader import delta_between
 from gstore.tf.parts import Part
 from gstore.tf.state import State
@@ -30,10 +30,10 @@ def between(start: Workspace, end: Workspace) -> Delta:
     return delta
 
 
-def branch_at(workspace: Workspace, start: Workspace, target: State, trail: Trail) -> Workspace:
+def branch_at(workspace: Workspace, start: Workspace, target: State, trail: NodeMapping) -> Workspace:
     """A branch that equals `target`. `trail` leads there from `start`, which is the workspace or a branch of it."""
     branch = start.branch()
-    branch.lay(_renaming(branch, trail.renaming))
+    branch.apply_unchecked(_renaming(branch, trail.renaming))
     moves_in: dict[str, list[Move]] = defaultdict(list)
     for move in trail.moves:
         if move.new:
@@ -49,7 +49,7 @@ def branch_at(workspace: Workspace, start: Workspace, target: State, trail: Trai
     for key in branch.overlay.parts().keys() | target.reader.parts().keys():
         if not Part.of(key).is_of_one_graph:
             delta.parts.put(key, branch.overlay.digest(key), target.reader.digest(key))
-    branch.lay(delta)
+    branch.apply_unchecked(delta)
     return branch
 
 
@@ -60,8 +60,8 @@ def with_their_order(branch: Workspace, target: State, bodies: Collection[str]) 
             own, wanted = branch.state.body(body).columns(), target.body(body).columns()
             ids = dict(zip(own.names, own.ids.tolist(), strict=True))
             exported = pick(wanted.names, np.flatnonzero(wanted.stand_ins != StandIn.MISSING))
-            Step(branch, body, delta).set_order(ints(ids[name] for name in exported))
-    branch.lay(delta)
+            DeltaBuilder(branch, body, delta).set_order(ints(ids[name] for name in exported))
+    branch.apply_unchecked(delta)
 
 
 def _renaming(branch: Workspace, renaming: Renaming) -> Delta:
@@ -69,11 +69,11 @@ def _renaming(branch: Workspace, renaming: Renaming) -> Delta:
     delta = Delta(renaming=renaming)
     if renaming:
         overlay = branch.overlay
-        writes = dict(with_homes(overlay.homes().then(renaming)))
+        writes = dict(with_storage_names(overlay.storage_names().then(renaming)))
         for name, new_name in renaming.moves.items():
             order = overlay.order(name)
             writes |= with_order(new_name, ints(()) if order is None else order)
-        Step(branch, MAIN, delta).write(writes)
+        DeltaBuilder(branch, MAIN, delta).write(writes)
     return delta
 
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gstore.core.delta import Delta
-from gstore.edit.delta_builder import Step
+from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.overlay import Overlay
 from gstore.edit.workspace import Workspace
 from gstore.history.merge.branches import between
@@ -20,58 +20,62 @@ from gstore.history.merge.sides import NodeKey, Three
 Names = dict[str, dict[str, str]]  # by a body's home
 
 
-class Neutral(NamedTuple):
+class CanonicalNames(NamedTuple):
     branches: Three[Workspace]
     names: dict[NodeKey, str]  # of the renamed nodes
     real_names: Three[Names]  # by the neutral ones
 
 
-def body_name(overlay: Overlay, home: str) -> str:
-    return overlay.homes().new(home)
+def body_name(overlay: Overlay, storage_name: str) -> str:
+    return overlay.storage_names().new(storage_name)
 
 
 def touched(delta: Delta, end: Workspace) -> set[NodeKey]:
-    homes = end.overlay.homes()
-    return {NodeKey(homes.old(body), node) for body, changes in delta.bodies.items() for node in changes.node_ids()}
+    storage_names = end.overlay.storage_names()
+    return {
+        NodeKey(storage_names.old(body), node) for body, changes in delta.bodies.items() for node in changes.node_ids()
+    }
 
 
-def by_home(keys: set[NodeKey] | Mapping[NodeKey, object]) -> dict[str, list[int]]:
+def by_storage_name(keys: set[NodeKey] | Mapping[NodeKey, object]) -> dict[str, list[int]]:
     ids = defaultdict(list)
-    for home, node in sorted(keys):
-        ids[home].append(node)
+    for storage_name, node in sorted(keys):
+        ids[storage_name].append(node)
     return ids
 
 
-def neutral(sides: Three[Workspace]) -> Neutral:
+def neutral(sides: Three[Workspace]) -> CanonicalNames:
     scope = uuid.uuid4().hex
     renamed = _renamed(sides.base, sides.ours) | _renamed(sides.base, sides.theirs)
     names = {key: f"{scope}/{key.id}" for key in renamed}
     branches = sides.map(Workspace.branch)
-    return Neutral(branches, names, branches.map(lambda branch: _neutralise(branch, names)))
+    return CanonicalNames(branches, names, branches.map(lambda branch: _neutralise(branch, names)))
 
 
 def _renamed(start: Workspace, end: Workspace) -> set[NodeKey]:
     found = set()
     for body, changes in between(start, end).bodies.items():
-        home = end.overlay.homes().old(body)
-        found |= {NodeKey(home, old.id) for old, new in changes.nodes.values() if old and new and old.name != new.name}
+        storage_name = end.overlay.storage_names().old(body)
+        found |= {
+            NodeKey(storage_name, old.id) for old, new in changes.nodes.values() if old and new and old.name != new.name
+        }
     return found
 
 
 def _neutralise(branch: Workspace, names: dict[NodeKey, str]) -> Names:
     real_names: Names = defaultdict(dict)
-    for home, ids in by_home(names).items():
-        rows = branch.overlay.body(body_name(branch.overlay, home)).numbered(ids)
-        real_names[home] = {names[NodeKey(home, row.id)]: row.name for row in rows}
-        rename(branch, home, {real: neutral for neutral, real in real_names[home].items()})
+    for storage_name, ids in by_storage_name(names).items():
+        rows = branch.overlay.body(body_name(branch.overlay, storage_name)).numbered(ids)
+        real_names[storage_name] = {names[NodeKey(storage_name, row.id)]: row.name for row in rows}
+        rename(branch, storage_name, {real: neutral for neutral, real in real_names[storage_name].items()})
     return real_names
 
 
-def rename(branch: Workspace, home: str, new_names: Mapping[str, str]) -> None:
+def rename(branch: Workspace, storage_name: str, new_names: Mapping[str, str]) -> None:
     """What holds one of these names follows, even if no node has it any more."""
-    body = branch.overlay.body(body_name(branch.overlay, home))
+    body = branch.overlay.body(body_name(branch.overlay, storage_name))
     delta = Delta()
     for row in body.named(new_names):
         delta.bodies[body.name].nodes.put(row.id, row, row._replace(name=new_names[row.name]))
-    Step(branch, body.name, delta).follow(new_names)
-    branch.lay(delta)
+    DeltaBuilder(branch, body.name, delta).follow(new_names)
+    branch.apply_unchecked(delta)

@@ -14,15 +14,15 @@ from gstore.core.errors import Conflict
 from gstore.core.fields import DIGITS_SHOWN
 from gstore.core.reader import renaming_between
 from gstore.core.rows import MAIN
-from gstore.edit.delta_builder import Step
+from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.workspace import Workspace
 from gstore.history.merge.branches import between
 from gstore.history.merge.canonical_names import touched
 from gstore.history.merge.parts import Digests
-from gstore.history.merge.sides import Collision, Side, Three
+from gstore.history.merge.sides import MergeConflict, Side, Three
 from gstore.tf import wrappers
 from gstore.tf.library import functions_called
-from gstore.tf.parts import HOMES, Part, PartKind
+from gstore.tf.parts import STORAGE_NAMES, Part, PartKind
 from gstore.tf.references import can_hold_names
 
 _OF_THE_INTERFACE = (PartKind.SIGNATURE, PartKind.OBJECT_GRAPH)
@@ -45,23 +45,30 @@ class FunctionMerge:
         self._sides = sides
         self._prefer = prefer
         self._names = names = sides.map(_names_by_home)
-        homes = sorted({*names.base, *names.ours, *names.theirs})
-        self._headers = {home: Three(*map(_header, sides, (side.get(home) for side in names))) for home in homes}
-        self.collisions = [self._collision(home, "header") for home, each in self._headers.items() if each.collides]
+        storage_names = sorted({*names.base, *names.ours, *names.theirs})
+        self._headers = {
+            storage_name: Three(*map(_header, sides, (side.get(storage_name) for side in names)))
+            for storage_name in storage_names
+        }
+        self.conflicts = [
+            self._collision(storage_name, "header") for storage_name, each in self._headers.items() if each.collides
+        ]
 
-        self.collisions += [self._collision(home, "arguments") for home in sorted(self._called_the_old_way())]
+        self.conflicts += [
+            self._collision(storage_name, "arguments") for storage_name in sorted(self._called_the_old_way())
+        ]
 
-        everywhere = [home for home in homes if all(home in side for side in names)]
-        numberings = names.map(lambda side: [side[home] for home in everywhere])
+        everywhere = [storage_name for storage_name in storage_names if all(storage_name in side for side in names)]
+        numberings = names.map(lambda side: [side[storage_name] for storage_name in everywhere])
         if numberings.collides or _would_misname(sides, numberings.winner(prefer)):
             texts = names.map(lambda side: f"#{_digest(repr(sorted(side.items())).encode())}")
-            self.collisions.append(Collision(Conflict("", None, "names of the functions", *texts)))
+            self.conflicts.append(MergeConflict(Conflict("", None, "names of the functions", *texts)))
 
-        self.whole_interface = interface_collides or bool(self.collisions)
+        self.whole_interface = interface_collides or bool(self.conflicts)
         self.whole_bodies = _bodies_of_the_interface(sides, names, self._headers) if self.whole_interface else set()
-        for home in sorted(self._removed_and_edited() - self.whole_bodies):
-            self.collisions.append(self._collision(home, "function"))
-            self.whole_bodies.add(home)
+        for storage_name in sorted(self._removed_and_edited() - self.whole_bodies):
+            self.conflicts.append(self._collision(storage_name, "function"))
+            self.whole_bodies.add(storage_name)
         self._naming = sides.of(prefer if self.whole_interface else numberings.winner(prefer)).overlay
         self.renaming = renaming_between(sides.ours.overlay, self._naming)  # from our names
 
@@ -70,7 +77,7 @@ class FunctionMerge:
         found = set()
         for editor, remover_names in ((ours, self._names.theirs), (theirs, self._names.ours)):
             if removed := self._names.base.keys() - remover_names.keys():
-                edited = {key.home for key in touched(between(base, editor), editor)}
+                edited = {key.storage_name for key in touched(between(base, editor), editor)}
                 found |= removed & edited & _names_by_home(editor).keys()
         return found
 
@@ -80,32 +87,36 @@ class FunctionMerge:
         found = set()
         callers: dict[Side, Workspace] = {"ours": theirs, "theirs": ours}
         for changer, caller in callers.items():
-            changed = {home for home, each in self._headers.items() if _has_other_arguments(each, changer)}
+            changed = {
+                storage_name for storage_name, each in self._headers.items() if _has_other_arguments(each, changer)
+            }
             if changed:
-                found |= changed & set(map(caller.overlay.homes().old, _newly_called(base, caller)))
+                found |= changed & set(map(caller.overlay.storage_names().old, _newly_called(base, caller)))
         return found
 
-    def _collision(self, home: str, field: str) -> Collision:
-        name = self._names.ours.get(home) or self._names.theirs[home]
-        return Collision(Conflict(name, None, field, *self._headers[home].map(_described)))
+    def _collision(self, storage_name: str, field: str) -> MergeConflict:
+        name = self._names.ours.get(storage_name) or self._names.theirs[storage_name]
+        return MergeConflict(Conflict(name, None, field, *self._headers[storage_name].map(_described)))
 
     def parts(self, pinned: set[str]) -> Digests:
         """The headers, orders and homes. `pinned` has the homes of the bodies that come from the preferred side."""
-        parts: Digests = {HOMES.key: self._naming.digest(HOMES.key)}
+        parts: Digests = {STORAGE_NAMES.key: self._naming.digest(STORAGE_NAMES.key)}
         for name in self._names.ours.values():
             parts[Part(PartKind.FUNCTION, name).key] = parts[Part(PartKind.ORDER, name).key] = None
         parts[Part(PartKind.ORDER, MAIN).key] = self._order(MAIN)
-        for home, headers in self._headers.items():
-            header = headers.of(self._prefer) if home in pinned else headers.merged(self._prefer)
+        for storage_name, headers in self._headers.items():
+            header = headers.of(self._prefer) if storage_name in pinned else headers.merged(self._prefer)
             if header is not None:
-                name = self._naming.homes().new(home)
+                name = self._naming.storage_names().new(storage_name)
                 parts[Part(PartKind.FUNCTION, name).key] = self._naming.blobs.add(_named(header, name))
-                parts[Part(PartKind.ORDER, name).key] = self._order(home)
+                parts[Part(PartKind.ORDER, name).key] = self._order(storage_name)
         return parts
 
-    def _order(self, home: str) -> str | None:
+    def _order(self, storage_name: str) -> str | None:
         """It changes no result, so it never collides."""
-        digests = self._sides.map(lambda side: side.overlay.order_digest(side.overlay.homes().new(home)))
+        digests = self._sides.map(
+            lambda side: side.overlay.order_digest(side.overlay.storage_names().new(storage_name))
+        )
         return digests.merged(self._prefer)
 
 
@@ -121,13 +132,13 @@ def relist(merged: Workspace) -> None:
 
 def _write(branch: Workspace, writes: PartWrites) -> None:
     delta = Delta()
-    Step(branch, MAIN, delta).write(writes)
-    branch.lay(delta)
+    DeltaBuilder(branch, MAIN, delta).write(writes)
+    branch.apply_unchecked(delta)
 
 
 def _names_by_home(side: Workspace) -> dict[str, str]:
-    homes = side.overlay.homes()
-    return {homes.old(name): name for name in side.state.library}
+    storage_names = side.overlay.storage_names()
+    return {storage_names.old(name): name for name in side.state.library}
 
 
 def _header(side: Workspace, name: str | None) -> bytes | None:
@@ -185,10 +196,12 @@ def _newly_called(base: Workspace, side: Workspace) -> Iterator[str]:
 def _bodies_of_the_interface(
     sides: Three[Workspace], names: Three[dict[str, str]], headers: dict[str, Three[bytes | None]]
 ) -> set[str]:
-    differing = {home for home, each in headers.items() if each.ours != each.theirs}
-    found = differing | {home for home in headers if names.ours.get(home) != names.theirs.get(home)}
+    differing = {storage_name for storage_name, each in headers.items() if each.ours != each.theirs}
+    found = differing | {
+        storage_name for storage_name in headers if names.ours.get(storage_name) != names.theirs.get(storage_name)
+    }
     for side in (sides.ours, sides.theirs):
         if side.state.meta_graph.has_object_graph:
             objects = wrappers.signature_objects(side.state.meta_graph.object_graph).values()
-            found |= {MAIN, *(side.overlay.homes().old(each.concrete_function_name) for each in objects)}
+            found |= {MAIN, *(side.overlay.storage_names().old(each.concrete_function_name) for each in objects)}
     return found

@@ -30,7 +30,12 @@ class Ancestor(NamedTuple):
 def link_to(reader: RevisionReader) -> dict[str, Any]:
     """How an edit names another graph's revision."""
     graph = reader.graph
-    return {"graph": graph.name, "revision": reader.revision, "digest": reader.anchor.digest, "lineage": graph.birth}
+    return {
+        "graph": graph.name,
+        "revision": reader.revision,
+        "digest": reader.revision_ref.digest,
+        "lineage": graph.root_digest,
+    }
 
 
 def label(reader: RevisionReader) -> str:
@@ -53,11 +58,11 @@ def linked(near: RevisionReader, link: dict[str, Any], copy: RevisionReader | No
     holder = links.holder_of(near.reads, number, digest)
     if holder is None:
         return Ancestor(link.get("lineage", ""), number, digest, None, copy)
-    return _itself(RevisionReader(near.database, holder, holder.anchor(number, digest)))
+    return _itself(RevisionReader(near.database, holder, holder.revision_ref(number, digest)))
 
 
 def _itself(reader: RevisionReader) -> Ancestor:
-    return Ancestor(reader.graph.birth, reader.revision, reader.anchor.digest, reader)
+    return Ancestor(reader.graph.root_digest, reader.revision, reader.revision_ref.digest, reader)
 
 
 def ancestors(reader: RevisionReader) -> list[Ancestor]:

@@ -13,7 +13,7 @@ from gstore.core.rows import MAIN
 from gstore.edit.review.findings import new_findings
 from gstore.edit.workspace import Workspace
 from gstore.history.merge.branches import between
-from gstore.history.merge.canonical_names import by_home, touched
+from gstore.history.merge.canonical_names import by_storage_name, touched
 from gstore.history.merge.cycles import may_close_a_cycle
 from gstore.history.merge.sides import NodeKey, Three
 from gstore.tf import saved_model
@@ -34,7 +34,7 @@ def new_faults(merged: Workspace, sides: Three[Workspace]) -> list[Fault]:
     for body, changes in their_changes.bodies.items():
         our_body = sides.ours.state.body(their_changes.renaming.old(body))
         if we_rewired and may_close_a_cycle(our_body, merged.state.body(body), changes):
-            faults += new_findings(partial(_cycles, merged.overlay.homes().old(body)), merged.state, *parents)
+            faults += new_findings(partial(_cycles, merged.overlay.storage_names().old(body)), merged.state, *parents)
     return faults
 
 
@@ -48,16 +48,18 @@ def _with_readers(merged: Workspace, delta: Delta) -> set[NodeKey]:
     found = touched(delta, merged)
     for body, changes in delta.bodies.items():
         retyped = [new.name for old, new in changes.nodes.values() if old and new and not old.runs_like(new)]
-        home = merged.overlay.homes().old(body)
-        found |= {NodeKey(home, edge.dst) for edge, _ in merged.state.body(body).fanouts(retyped, control=False)}
+        storage_name = merged.overlay.storage_names().old(body)
+        found |= {
+            NodeKey(storage_name, edge.dst) for edge, _ in merged.state.body(body).fanouts(retyped, control=False)
+        }
     return found
 
 
 def _findings_around(nodes: set[NodeKey], state: State) -> Iterator[Fault]:
-    for home, ids in by_home(nodes).items():
-        yield from findings_around(state, state.reader.homes().new(home), ids)
+    for storage_name, ids in by_storage_name(nodes).items():
+        yield from findings_around(state, state.reader.storage_names().new(storage_name), ids)
 
 
-def _cycles(home: str, state: State) -> list[Fault]:
-    body = state.reader.homes().new(home)
+def _cycles(storage_name: str, state: State) -> list[Fault]:
+    body = state.reader.storage_names().new(storage_name)
     return [replace(cycle.fault, function=body) for cycle in cycles(state.body(body).columns())]

@@ -10,7 +10,7 @@ from gstore.core.fields import DIGITS_SHOWN
 from gstore.edit.workspace import Workspace
 from gstore.history.compare.checkpoint_digests import tensor_digest
 from gstore.history.merge.messages import Unmergeable, merged_message
-from gstore.history.merge.sides import Collision, Side, Three
+from gstore.history.merge.sides import MergeConflict, Side, Three
 from gstore.tf import signatures
 from gstore.tf.checkpoint import layout
 from gstore.tf.checkpoint.tensors import OBJECT_GRAPH_KEY
@@ -20,7 +20,7 @@ from gstore.tf.state import State
 
 Digests = dict[str, str | None]  # of the merged parts, by key
 
-_OF_FUNCTIONS = (PartKind.FUNCTION, PartKind.ORDER, PartKind.HOMES)
+_OF_FUNCTIONS = (PartKind.FUNCTION, PartKind.ORDER, PartKind.STORAGE_NAMES)
 _LISTS: dict[PartKind, Any] = {
     PartKind.LIBRARY: proto.FunctionDefLibrary,
     PartKind.META_GRAPH: proto.MetaGraphDef,
@@ -65,18 +65,20 @@ def _merged_list(sides: Three[Workspace], part: Part) -> bytes:
     return wire.canonical(merged_message(Three(*(_LISTS[part.kind].FromString(data or b"") for data in contents))))
 
 
-def part_collision(sides: Three[State], part: Part) -> Collision:
-    return Collision(Conflict("", None, part.label, *(_described(state, part) for state in sides)))
+def part_collision(sides: Three[State], part: Part) -> MergeConflict:
+    return MergeConflict(Conflict("", None, part.label, *(_described(state, part) for state in sides)))
 
 
-def signatures_parted(sides: Three[State]) -> Iterator[Collision]:
+def signatures_parted(sides: Three[State]) -> Iterator[MergeConflict]:
     """A signature that both sides have lost may live on under a new key, whose object and wrapper are the old ones."""
     base, ours, theirs = (set(state.signatures.served) for state in sides)
     new_on_one_side = (ours ^ theirs) - base
     if new_on_one_side and sides.base.meta_graph.has_object_graph:
         for key in sorted(base - ours - theirs):
             conflict = part_collision(sides, Part(PartKind.SIGNATURE, key)).conflict
-            yield Collision(conflict, problem=f"each side has renamed or removed the signature {key!r} in its own way")
+            yield MergeConflict(
+                conflict, problem=f"each side has renamed or removed the signature {key!r} in its own way"
+            )
 
 
 def _described(state: State, part: Part) -> str | None:

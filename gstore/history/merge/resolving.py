@@ -6,9 +6,9 @@ from gstore.core.errors import Conflict, Fault
 from gstore.core.inputs import spell
 from gstore.core.rows import MAIN
 from gstore.edit.workspace import Workspace
-from gstore.history.merge.canonical_names import body_name, by_home
+from gstore.history.merge.canonical_names import body_name, by_storage_name
 from gstore.history.merge.nodes import described
-from gstore.history.merge.sides import Collision, NodeKey, Pins, Side, Three
+from gstore.history.merge.sides import MergeConflict, NodeKey, Pins, Side, Three
 from gstore.tf.library import functions_called
 
 _FIELDS = {"name_conflict": "name", "dangling_fanout": "node", "dangling_reference": "node", "ill_formed": "node"}
@@ -16,28 +16,28 @@ _FIELDS = {"name_conflict": "name", "dangling_fanout": "node", "dangling_referen
 
 def nodes_of(fault: Fault, merged: Workspace, sides: Three[Workspace]) -> set[NodeKey]:
     """A node that the merged graph lacks is looked for on both sides."""
-    home = merged.overlay.homes().old(fault.function)
+    storage_name = merged.overlay.storage_names().old(fault.function)
     rows = merged.state.body(fault.function).named(fault.nodes)
     absent = set(fault.nodes) - {row.name for row in rows}
     for side in (sides.ours, sides.theirs):
-        rows += side.state.body(body_name(side.overlay, home)).named(absent)
-    return {NodeKey(home, row.id) for row in rows}
+        rows += side.state.body(body_name(side.overlay, storage_name)).named(absent)
+    return {NodeKey(storage_name, row.id) for row in rows}
 
 
-def collision_of(fault: Fault, merged: Workspace, sides: Three[Workspace]) -> Collision:
+def collision_of(fault: Fault, merged: Workspace, sides: Three[Workspace]) -> MergeConflict:
     """It is told of the first of the fault's nodes in which the sides differ."""
-    home = merged.overlay.homes().old(fault.function)
+    storage_name = merged.overlay.storage_names().old(fault.function)
     field = _FIELDS.get(fault.kind, fault.kind.replace("_", " "))
     conflict = Conflict(fault.function, None, field, None, None, None)
     for name in reversed(fault.nodes):
-        texts = Three(*(_described(side, home, name) for side in sides))
+        texts = Three(*(_described(side, storage_name, name) for side in sides))
         if texts.ours != texts.theirs or conflict.node is None:
             conflict = Conflict(fault.function, name, field, *texts)
-    return Collision(conflict, problem=fault.message)
+    return MergeConflict(conflict, problem=fault.message)
 
 
-def _described(side: Workspace, home: str, name: str) -> str | None:
-    body = side.state.body(body_name(side.overlay, home))
+def _described(side: Workspace, storage_name: str, name: str) -> str | None:
+    body = side.state.body(body_name(side.overlay, storage_name))
     row = body.node(name)
     return row and described(row, [spell(*edge.input, body.name != MAIN) for edge in body.inputs([row.id])])
 
@@ -66,11 +66,15 @@ def _functions_gone(nodes: set[NodeKey], merged: Workspace, preferred: Workspace
     """The homes of those that these nodes run on the preferred side, and that the merged graph lacks."""
     state = preferred.state
     called: set[str] = set()
-    for home, ids in by_home(nodes).items():
-        for row in state.body(body_name(preferred.overlay, home)).numbered(ids):
+    for storage_name, ids in by_storage_name(nodes).items():
+        for row in state.body(body_name(preferred.overlay, storage_name)).numbered(ids):
             called |= state.library.called_from(functions_called(row.op, row.attrs, state.reader.blob))
-    homes = map(preferred.overlay.homes().old, called)
-    return {home for home in homes if body_name(merged.overlay, home) not in merged.state.library}
+    storage_names = map(preferred.overlay.storage_names().old, called)
+    return {
+        storage_name
+        for storage_name in storage_names
+        if body_name(merged.overlay, storage_name) not in merged.state.library
+    }
 
 
 def _left_dangling(nodes: set[NodeKey], sides: Three[Workspace], prefer: Side) -> set[NodeKey]:
@@ -88,18 +92,23 @@ def _left_dangling(nodes: set[NodeKey], sides: Three[Workspace], prefer: Side) -
 
 def _absent_from(side: Workspace, nodes: set[NodeKey]) -> set[NodeKey]:
     present: set[NodeKey] = set()
-    for home, ids in by_home(nodes).items():
-        present |= {NodeKey(home, row.id) for row in side.state.body(body_name(side.overlay, home)).numbered(ids)}
+    for storage_name, ids in by_storage_name(nodes).items():
+        present |= {
+            NodeKey(storage_name, row.id)
+            for row in side.state.body(body_name(side.overlay, storage_name)).numbered(ids)
+        }
     return nodes - present
 
 
 def _sources(nodes: set[NodeKey], side: Workspace) -> Iterator[NodeKey]:
-    for home, ids in by_home(nodes).items():
-        body = side.state.body(body_name(side.overlay, home))
-        yield from (NodeKey(home, row.id) for row in body.named({edge.src for edge in body.inputs(ids)}))
+    for storage_name, ids in by_storage_name(nodes).items():
+        body = side.state.body(body_name(side.overlay, storage_name))
+        yield from (NodeKey(storage_name, row.id) for row in body.named({edge.src for edge in body.inputs(ids)}))
 
 
 def _consumers(nodes: set[NodeKey], side: Workspace) -> Iterator[NodeKey]:
-    for home, ids in by_home(nodes).items():
-        body = side.state.body(body_name(side.overlay, home))
-        yield from (NodeKey(home, edge.dst) for edge, _ in body.consumers([row.name for row in body.numbered(ids)]))
+    for storage_name, ids in by_storage_name(nodes).items():
+        body = side.state.body(body_name(side.overlay, storage_name))
+        yield from (
+            NodeKey(storage_name, edge.dst) for edge, _ in body.consumers([row.name for row in body.numbered(ids)])
+        )

@@ -39,11 +39,11 @@ class Three(NamedTuple, Generic[T]):
 class NodeKey(NamedTuple):
     """A node in any state of one graph."""
 
-    home: str
+    storage_name: str
     id: int
 
 
-class Collision(NamedTuple):
+class MergeConflict(NamedTuple):
     conflict: Conflict
     node: NodeKey | None = None  # where both sides changed one node
     problem: str = ""  # where two changes are sound apart, and not together

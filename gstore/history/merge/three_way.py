@@ -15,45 +15,47 @@ from gstore.edit.workspace import Workspace
 from gstore.history.compare.canonical_nodes import meanings_of
 from gstore.history.merge import nodes, resolving
 from gstore.history.merge.branches import between
-from gstore.history.merge.canonical_names import body_name, by_home, neutral, rename, touched
+from gstore.history.merge.canonical_names import body_name, by_storage_name, neutral, rename, touched
 from gstore.history.merge.functions import FunctionMerge, goes_with_the_interface, is_of_the_interface, relist
 from gstore.history.merge.new_faults import new_faults
-from gstore.history.merge.nodes import NodeMerge, Rules
+from gstore.history.merge.nodes import MergePolicy, NodeMerge
 from gstore.history.merge.parts import differing_parts, merged_parts, part_collision, signatures_parted
-from gstore.history.merge.sides import Collision, NodeKey, Pins, Side, Three
+from gstore.history.merge.sides import MergeConflict, NodeKey, Pins, Side, Three
 from gstore.history.merge.variables import merged_variables
 from gstore.tf.checkpoint import layout
 
 
-class Outcome(NamedTuple):
-    collisions: list[Collision]  # each was settled for the preferred side
+class MergeResult(NamedTuple):
+    conflicts: list[MergeConflict]  # each was settled for the preferred side
     unsettled: list[Fault]  # if there are any, the workspace is as it was
     whole_interface: bool  # whether the signatures and the functions under them all come from the preferred side
 
 
-def three_way(workspace: Workspace, base: Workspace, theirs: Workspace, prefer: Side, check: bool = True) -> Outcome:
+def three_way(
+    workspace: Workspace, base: Workspace, theirs: Workspace, prefer: Side, check: bool = True
+) -> MergeResult:
     """Merge into the workspace, of which `base` and `theirs` are branches.
 
     The result is validated. With `check`, a finding that neither side has is a collision too.
     """
     merge = _Merge(Three(base, workspace.branch(), theirs), prefer)
     pins = merge.pins
-    breakages: list[Collision] = []
+    breakages: list[MergeConflict] = []
     while True:
-        merged, collisions = merge.attempt()
+        merged, conflicts = merge.attempt()
         faults = _apply(workspace, merged, merge.sides, check)
         if not faults:
             workspace.warnings += merge.warnings()
-            return Outcome(list(dict.fromkeys(collisions + breakages)), [], merge.whole_interface)
+            return MergeResult(list(dict.fromkeys(conflicts + breakages)), [], merge.whole_interface)
         # Settling one collision may break something else, which is no news.
-        told_of = pins.all_nodes | {collision.node for collision in collisions}
+        told_of = pins.all_nodes | {conflict.node for conflict in conflicts}
         pinned_before = len(pins)
         for fault in faults:
             if told_of.isdisjoint(resolving.nodes_of(fault, merged, merge.sides)):
                 breakages.append(resolving.collision_of(fault, merged, merge.sides))
             resolving.pin(pins, fault, merged, merge.sides, prefer)
         if len(pins) == pinned_before:
-            return Outcome(list(dict.fromkeys(collisions + breakages)), faults, merge.whole_interface)
+            return MergeResult(list(dict.fromkeys(conflicts + breakages)), faults, merge.whole_interface)
 
 
 def _apply(workspace: Workspace, merged: Workspace, sides: Three[Workspace], check: bool) -> list[Fault]:
@@ -71,7 +73,7 @@ def _apply(workspace: Workspace, merged: Workspace, sides: Three[Workspace], che
         return list(error.faults)
     if check and _is_inlined_on_one_side(sides):
         for changes in (our_changes, between(sides.base, sides.theirs)):
-            workspace.warnings += inlined_warnings(workspace.state, changes, vouched={})
+            workspace.warnings += inlined_warnings(workspace.state, changes, trusted={})
     return []
 
 
@@ -95,7 +97,7 @@ class _Merge:
         variables = merged_variables(sides, prefer, self._functions.whole_interface)
         self._parts |= variables.parts
         self._collisions = [part_collision(states, part) for part in colliding] + parted
-        self._collisions += self._functions.collisions + variables.collisions
+        self._collisions += self._functions.conflicts + variables.conflicts
         self._their_nodes = touched(between(branches.base, branches.theirs), branches.theirs)
         self.pins = Pins(bodies=set(self._functions.whole_bodies))
         if self._functions.whole_interface:
@@ -113,7 +115,7 @@ class _Merge:
         if not self.whole_interface:
             return
         changes = between(base, other)
-        loses_nodes = any(key.home in self._functions.whole_bodies for key in touched(changes, other))
+        loses_nodes = any(key.storage_name in self._functions.whole_bodies for key in touched(changes, other))
         if loses_nodes and any(map(layout.is_of_checkpoint, changes.parts)):
             problem = (
                 f"the model's functions come whole from {self._prefer}, while new weights come from {other_side} too;"
@@ -122,44 +124,53 @@ class _Merge:
             advice = Advice("to avoid that, revert this and use rebase()", "to avoid that, revert this and rebase")
             yield warning("mixed_model", problem, advice=advice)
 
-    def attempt(self) -> tuple[Workspace, list[Collision]]:
+    def attempt(self) -> tuple[Workspace, list[MergeConflict]]:
         """The merged graph as a branch, which is not validated."""
         branches = self._neutral.branches
         pins = self.pins
         keys = self._their_nodes | self._neutral.names.keys() | pins.all_nodes
         if pins.bodies:
             keys |= {
-                key for key in touched(between(branches.base, branches.ours), branches.ours) if key.home in pins.bodies
+                key
+                for key in touched(between(branches.base, branches.ours), branches.ours)
+                if key.storage_name in pins.bodies
             }
         delta = Delta(renaming=self._functions.renaming)
-        collisions = list(self._collisions)
-        final_names = {home: self._merge_body(delta, collisions, home, ids) for home, ids in by_home(keys).items()}
+        conflicts = list(self._collisions)
+        final_names = {
+            storage_name: self._merge_body(delta, conflicts, storage_name, ids)
+            for storage_name, ids in by_storage_name(keys).items()
+        }
         pinned_parts = {key: branches.of(self._prefer).overlay.digest(key) for key in pins.parts}
         for key, digest in (self._parts | self._functions.parts(pins.bodies) | pinned_parts).items():
             delta.parts.put(key, branches.ours.overlay.digest(key), digest)
 
         merged = branches.ours.branch()
-        merged.lay(delta)
-        for home, names in final_names.items():
-            rename(merged, home, names)
+        merged.apply_unchecked(delta)
+        for storage_name, names in final_names.items():
+            rename(merged, storage_name, names)
         relist(merged)
-        return merged, collisions
+        return merged, conflicts
 
-    def _merge_body(self, delta: Delta, collisions: list[Collision], home: str, ids: list[int]) -> dict[str, str]:
+    def _merge_body(
+        self, delta: Delta, conflicts: list[MergeConflict], storage_name: str, ids: list[int]
+    ) -> dict[str, str]:
         """Returns the final name for each neutral one, even that of a removed node, which may still be read."""
-        real_names = Three[Mapping[str, str]](*(names[home] for names in self._neutral.real_names))
-        bodies = self._neutral.branches.map(lambda branch: branch.overlay.body(body_name(branch.overlay, home)))
+        real_names = Three[Mapping[str, str]](*(names[storage_name] for names in self._neutral.real_names))
+        bodies = self._neutral.branches.map(lambda branch: branch.overlay.body(body_name(branch.overlay, storage_name)))
         versions = Three(*map(nodes.versions, bodies, [ids] * 3, real_names))
         base = self.sides.base.state
         merge = NodeMerge(
-            bodies.ours.name, real_names, Rules(self._prefer, self.pins, meanings_of(base) if base.library else None)
+            bodies.ours.name,
+            real_names,
+            MergePolicy(self._prefer, self.pins, meanings_of(base) if base.library else None),
         )
         final_names = {**real_names.base, **real_names.ours, **real_names.theirs}
         changes = delta.bodies[delta.renaming.new(bodies.ours.name)]
         for node in ids:
-            merged = merge.merged(NodeKey(home, node), Three(*(side.get(node) for side in versions)))
+            merged = merge.merged(NodeKey(storage_name, node), Three(*(side.get(node) for side in versions)))
             nodes.put(changes, node, versions.ours.get(node), merged)
             if merged and merged.row.name in final_names:
                 final_names[merged.row.name] = merged.name
-        collisions += merge.collisions
+        conflicts += merge.conflicts
         return final_names

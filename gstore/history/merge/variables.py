@@ -7,10 +7,10 @@ from gstore.core.errors import Conflict
 from gstore.core.fields import DIGITS_SHOWN
 from gstore.edit.workspace import Workspace
 from gstore.history.compare.checkpoint_digests import stored_values
-from gstore.history.compare.matching import Pairing
+from gstore.history.compare.matching import Matching
 from gstore.history.compare.variables import content_of, differing_variables, is_drawn_anew
 from gstore.history.merge.parts import Digests
-from gstore.history.merge.sides import Collision, Side, Three
+from gstore.history.merge.sides import MergeConflict, Side, Three
 from gstore.tf.checkpoint import layout
 from gstore.tf.state import State
 from gstore.tf.variables.discovery import ModelVariable
@@ -20,7 +20,7 @@ _OTHER: dict[Side, Side] = {"ours": "theirs", "theirs": "ours"}
 
 class MergedVariables(NamedTuple):
     parts: Digests
-    collisions: list[Collision]
+    conflicts: list[MergeConflict]
 
 
 def merged_variables(sides: Three[Workspace], prefer: Side, whole_interface: bool) -> MergedVariables:
@@ -40,7 +40,7 @@ def merged_variables(sides: Three[Workspace], prefer: Side, whole_interface: boo
         fits = bool(own and new and (own.dtype, own.shape) == (new.dtype, new.shape))
         if contents.collides or (contents.ours != contents.theirs and not fits):
             name = next(variable.name for variable in (versions.ours, versions.theirs, versions.base) if variable)
-            merged.collisions.append(Collision(Conflict("", name, "value", *map(_described, states, versions))))
+            merged.conflicts.append(MergeConflict(Conflict("", name, "value", *map(_described, states, versions))))
         if own and new and fits and contents.winner(prefer) != kept and contents.ours != contents.theirs:
             array = other.checkpoint.read(new.keys[0])
             for key in own.keys:
@@ -72,8 +72,8 @@ def _layout(state: State) -> object:
 def _changed_by(states: Three[State], side: Side) -> Iterator[Three[ModelVariable | None]]:
     """The variables that one side has added, removed or changed, as each of the three has them."""
     changer, keeper = states.of(side), states.of(_OTHER[side])
-    heirs = {old.name: new for old, new in Pairing(states.base, keeper).variables if old}
-    for pair in differing_variables(states.base, changer, Pairing(states.base, changer).variables):
+    heirs = {old.name: new for old, new in Matching(states.base, keeper).variables if old}
+    for pair in differing_variables(states.base, changer, Matching(states.base, changer).variables):
         if is_drawn_anew(pair):
             continue
         name = pair.first_name

@@ -138,7 +138,7 @@ class Audit:
             self.heads[graph.name] = head_digest
             self._check_structure(graph.record, graph.head)
         tags = catalog.read_tags(self._session, graph.record)
-        if graph.seal != catalog.seal(graph.record, graph.state, tags):
+        if graph.seal != catalog.row_checksum(graph.record, graph.state, tags):
             self._altered(f"the name, origin or tags of graph {graph.name!r} were changed outside gstore")
 
     def _follow_log(self, graph: _GraphRow, digests: dict[int, RevisionDigest]) -> _Chain:

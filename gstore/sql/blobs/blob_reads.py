@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import starmap
 from typing import NamedTuple
 
-from gstore.core.blobs import CHUNK_BYTES, Piece
+from gstore.core.blobs import CHUNK_BYTES, Segment
 from gstore.core.errors import StoreError
 from gstore.sql import tables as t
 from gstore.sql.database import VERIFY
@@ -102,7 +102,7 @@ def span(reads: Reads, digest: str, start: int, stop: int) -> Iterator[bytes]:
     return _span(reads, find(reads, digest), start, stop)
 
 
-def pieces(reads: Reads, digest: str) -> list[Piece]:
+def pieces(reads: Reads, digest: str) -> list[Segment]:
     blob = find(reads, digest)
     if not blob.is_in_pieces:
         return []
@@ -122,8 +122,8 @@ class HeldPiece(NamedTuple):
     holder_start: int
 
     @property
-    def piece(self) -> Piece:
-        return Piece(self.start, self.size, self.digest)
+    def piece(self) -> Segment:
+        return Segment(self.start, self.size, self.digest)
 
 
 def _held_pieces(reads: Reads, blob: StoredBlob, start: int, stop: int) -> list[HeldPiece]:

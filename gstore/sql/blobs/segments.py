@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from gstore.core.blobs import Blobs, Piece
+from gstore.core.blobs import Blobs, Segment
 from gstore.core.reader import GraphReader
 from gstore.sql.blobs import interning
 from gstore.sql.lazy import sa
@@ -46,7 +46,7 @@ def write_checkpoint(session: Session, changes: Mapping[str, str], pending: Blob
     write_pieces(session, cut)
 
 
-def write_pieces(session: Session, cut: Mapping[str, Mapping[Piece, Iterable[bytes]]]) -> None:
+def write_pieces(session: Session, cut: Mapping[str, Mapping[Segment, Iterable[bytes]]]) -> None:
     """Store blobs, which are given by digest as their pieces. The bytes of one that the store has are never read."""
     contents = {piece: chunks for pieces in cut.values() for piece, chunks in pieces.items()}
     places = _place(session, contents)
@@ -57,7 +57,7 @@ def write_pieces(session: Session, cut: Mapping[str, Mapping[Piece, Iterable[byt
         session.insert_rows(blob_pieces, [(number, *piece, *places[piece.digest]) for piece in pieces])
 
 
-def _place(session: Session, pieces: Mapping[Piece, Iterable[bytes]]) -> dict[str, _Place]:
+def _place(session: Session, pieces: Mapping[Segment, Iterable[bytes]]) -> dict[str, _Place]:
     """Find where the store holds each piece, by digest, and write those that it lacks."""
     found = session.rows(_place_of, digests=list({piece.digest for piece in pieces}))
     places = {digest: _Place(holder, start) for digest, holder, start in found}

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from gstore.core.delta import Delta
 from gstore.core.errors import Advice, Fault
-from gstore.core.fields import Field, fields_of
+from gstore.core.fields import NodeField, fields_of
 from gstore.core.rows import NodeRow
 from gstore.sql import tables as t
 from gstore.sql.derived.head import GraphHead, stored_rows
@@ -26,7 +26,7 @@ from gstore.sql.statements import Statement, Syntax, const
 
 TABLE = t.blame_marks
 
-LastChanged = dict[Field, int]  # for each field of a node, the revision that last set it
+LastChanged = dict[NodeField, int]  # for each field of a node, the revision that last set it
 
 _REVISIONS_BETWEEN_RENEWALS = 100
 _EDITS_WORTH_AN_ENTRY = 10  # among those revisions

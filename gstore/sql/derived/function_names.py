@@ -8,7 +8,7 @@ from gstore.sql.derived.head import GraphHead, delete_rows, stored_rows
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.session import Row
 from gstore.sql.tables import listed_homes
-from gstore.tf.parts import HOMES
+from gstore.tf.parts import STORAGE_NAMES
 
 TABLE = listed_homes
 
@@ -20,7 +20,7 @@ def build(head: GraphHead) -> None:
 
 def update(head: GraphHead, parent: RevisionReader, delta: Delta) -> None:
     """Write the rows anew if the change renames a function."""
-    if HOMES.key in delta.parts:
+    if STORAGE_NAMES.key in delta.parts:
         delete_rows(head.session, TABLE, [head.graph.id])
         build(head)
 
@@ -32,4 +32,4 @@ def verify(head: GraphHead) -> Iterator[Fault]:
 
 
 def _rows(head: GraphHead) -> list[Row]:
-    return [(head.graph.id, home, name) for home, name in head.reader.homes().moves.items()]
+    return [(head.graph.id, storage_name, name) for storage_name, name in head.reader.storage_names().moves.items()]

@@ -102,12 +102,12 @@ def _pack_stored(reader: RevisionReader, bodies: Iterable[str]) -> dict[str, Sec
 
 def _write(head: GraphHead, packed: Mapping[str, Sections]) -> None:
     """Replace the snapshots of some bodies. A body with no sections is left without one."""
-    anchor = head.reader.anchor
+    revision_ref = head.reader.revision_ref
     for name, sections in packed.items():
         body = head.reader.body_id(name)
         delete_rows(head.session, TABLE, [body])
         columns: dict[str, Column] = {"section": list(sections), "data": list(sections.values())}
-        head.session.insert(TABLE, columns, body=body, revision=anchor.revision, digest=anchor.digest)
+        head.session.insert(TABLE, columns, body=body, revision=revision_ref.revision, digest=revision_ref.digest)
 
 
 def _outdated_by(delta: Delta, parent: RevisionReader) -> list[str]:

@@ -23,12 +23,12 @@ from gstore.core.errors import Advice, Error, NotFoundError, StoreError
 from gstore.core.reporting import WAITING, report
 from gstore.core.system.cleanup import always, using
 from gstore.sql import identity_check, migrate, tables
-from gstore.sql.database import Database, Options, Reopen
+from gstore.sql.database import Database, OpenOptions, Reopen
 from gstore.sql.engines import locks, pool
 from gstore.sql.engines.postgres_query import run_query
 from gstore.sql.engines.postgres_session import ALL_WRITERS, SCHEMA_KEY, PostgresSession, milliseconds
 from gstore.sql.engines.postgres_url import parse_url, url_without_secrets
-from gstore.sql.identity_check import Anchor, Seen
+from gstore.sql.identity_check import RevisionRef, SeenIdentity
 from gstore.sql.parameters import Parameters, QueryResult, bad_query
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement
@@ -77,7 +77,7 @@ def _guarded_sql(sql: str) -> str:
 
 
 class PostgresDatabase(Database):
-    def __init__(self, url: str, options: Options) -> None:
+    def __init__(self, url: str, options: OpenOptions) -> None:
         self._server = parse_url(url)
         super().__init__(self._server.label, options)
         self._pool = pool.Pool(self._connect, _roll_back)
@@ -115,23 +115,27 @@ class PostgresDatabase(Database):
         kind = _KINDS.get(code, "database")
         return StoreError.of(kind, f"the store {self.label!r} failed, and nothing was written: {detail}")
 
-    def read(self, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]) -> list[Row]:
+    def read(
+        self, revision_ref: RevisionRef | None, statement: Statement | None, parameters: Mapping[str, Any]
+    ) -> list[Row]:
         """The guard is part of the statement, so both see one state of the store."""
         while True:
             if statement:
-                rows = self._read_alone(lambda session: self._bind_guarded(session, anchor, statement, parameters))
+                rows = self._read_alone(
+                    lambda session: self._bind_guarded(session, revision_ref, statement, parameters)
+                )
                 if rows:
                     return [row[1:] for row in rows if row[0]]
-            [seen] = self._read_alone(lambda session: self._bind_probe(session, anchor))
-            self._judge(Seen(*seen), anchor, self)  # which passes if a standby has just caught up
+            [seen] = self._read_alone(lambda session: self._bind_probe(session, revision_ref))
+            self._judge(SeenIdentity(*seen), revision_ref, self)  # which passes if a standby has just caught up
             if statement is None:
                 return []
 
     def _bind_guarded(
-        self, session: Session, anchor: Anchor | None, statement: Statement, parameters: Mapping[str, Any]
+        self, session: Session, revision_ref: RevisionRef | None, statement: Statement, parameters: Mapping[str, Any]
     ) -> tuple[str, Any]:
         sql, bound = session.bind(statement, parameters)
-        bound |= identity_check.parameters(anchor)
+        bound |= identity_check.parameters(revision_ref)
         bound["expected_identity"] = self.identity
         return _guarded_sql(sql), bound
 
@@ -272,12 +276,12 @@ class PostgresDatabase(Database):
     def _begin_writing(self, session: Session, graph: str) -> None:
         self._lock_and_read(session, graph, [])
 
-    def _begin_guarded(self, session: Session, graph: str, anchor: Anchor | None) -> None:
-        [[seen]] = self._lock_and_read(session, graph, [self._bind_probe(session, anchor)])
-        self._judge(Seen(*seen), anchor, session)
+    def _begin_guarded(self, session: Session, graph: str, revision_ref: RevisionRef | None) -> None:
+        [[seen]] = self._lock_and_read(session, graph, [self._bind_probe(session, revision_ref)])
+        self._judge(SeenIdentity(*seen), revision_ref, session)
 
-    def _bind_probe(self, session: Session, anchor: Anchor | None) -> tuple[str, Any]:
-        return session.bind(identity_check.probe, identity_check.parameters(anchor))
+    def _bind_probe(self, session: Session, revision_ref: RevisionRef | None) -> tuple[str, Any]:
+        return session.bind(identity_check.probe, identity_check.parameters(revision_ref))
 
     def _lock_and_read(self, session: Session, graph: str, reads: list[tuple[str, Any]]) -> list[list[Row]]:
         """Begin a transaction, and give the rows of some reads as they are under the graph's lock.

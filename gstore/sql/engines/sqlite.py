@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 from gstore.core.errors import Advice, Error, StoreError
 from gstore.core.system.cleanup import using
 from gstore.sql import identity_check, migrate
-from gstore.sql.database import RESTORE, Database, Options
+from gstore.sql.database import RESTORE, Database, OpenOptions
 from gstore.sql.engines import locks
 from gstore.sql.engines.sqlite_insert import inserts
 from gstore.sql.engines.sqlite_query import run_query
-from gstore.sql.identity_check import Anchor
+from gstore.sql.identity_check import RevisionRef
 from gstore.sql.lazy import sa
 from gstore.sql.parameters import Parameters, QueryResult
 from gstore.sql.session import Column, Row, Session
@@ -122,7 +122,7 @@ def roll_back(connection: sqlite3.Connection) -> bool:
 
 
 class SqliteDatabase(Database):
-    def __init__(self, label: str, options: Options) -> None:
+    def __init__(self, label: str, options: OpenOptions) -> None:
         if sqlite3.sqlite_version_info < _OLDEST_VERSION:
             found = ".".join(map(str, sqlite3.sqlite_version_info))
             oldest = ".".join(map(str, _OLDEST_VERSION))
@@ -140,8 +140,10 @@ class SqliteDatabase(Database):
         kind, problem = _EXPLANATIONS.get(code, ("database", "failed"))
         return StoreError.of(kind, f"the store {self.label!r} {problem} ({error})", advice=_ADVICE.get(kind))
 
-    def read(self, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]) -> list[Row]:
-        return using(self._new_session(), self._end, self._read_on, anchor, statement, parameters)
+    def read(
+        self, revision_ref: RevisionRef | None, statement: Statement | None, parameters: Mapping[str, Any]
+    ) -> list[Row]:
+        return using(self._new_session(), self._end, self._read_on, revision_ref, statement, parameters)
 
     def query(self, sql: str, parameters: Parameters, timeout: float | None) -> QueryResult:
         with self.reading() as session:
@@ -170,19 +172,23 @@ class SqliteDatabase(Database):
         """SQLite has one writer at a time."""
 
     def _read_on(
-        self, session: Session, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]
+        self,
+        session: Session,
+        revision_ref: RevisionRef | None,
+        statement: Statement | None,
+        parameters: Mapping[str, Any],
     ) -> list[Row]:
         """The guard is part of the statement, since a second statement would add half to the cost of a lookup."""
         self._lend(session)
         if statement is None:
-            self._guard(session, anchor)
+            self._guard(session, revision_ref)
             return []
         sql, bound = session.bind(statement, parameters)
-        bound |= identity_check.parameters(anchor)
+        bound |= identity_check.parameters(revision_ref)
         bound["expected_identity"] = self.identity
         rows = session.execute(_guarded_sql(sql), bound)
         if not rows:  # a file never lags, so what it has now it also had during the read
-            self._guard(session, anchor)
+            self._guard(session, revision_ref)
         return rows
 
     def _stored_format(self, session: Session) -> str | None:

@@ -15,12 +15,12 @@ from gstore.core.errors import Advice, Error, StoreError
 from gstore.core.system import permissions, store_files
 from gstore.core.system.cleanup import always
 from gstore.sql import migrate
-from gstore.sql.database import UPGRADE, Options, no_store
+from gstore.sql.database import UPGRADE, OpenOptions, no_store
 from gstore.sql.engines import locks, store_file, wal_tokens
 from gstore.sql.engines.pool import Pool
 from gstore.sql.engines.sqlite import SqliteDatabase, SqliteSession, roll_back
 from gstore.sql.engines.store_file import Access, Inode, Stamp, StoreFile
-from gstore.sql.identity_check import Anchor
+from gstore.sql.identity_check import RevisionRef
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement, StreamingStatement
 
@@ -78,7 +78,7 @@ def _is_overtaken(session: Session) -> bool:
 
 
 class FileDatabase(SqliteDatabase):
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Path, options: OpenOptions) -> None:
         super().__init__(str(path), options)
         self.path = self._find_or_create(path)
         self._unregister = store_files.register(self.path, self)
@@ -253,12 +253,16 @@ class FileDatabase(SqliteDatabase):
         return StoreError.of("busy", problem, advice=Advice("try again"))
 
     def _read_on(
-        self, session: Session, anchor: Anchor | None, statement: Statement | None, parameters: Mapping[str, Any]
+        self,
+        session: Session,
+        revision_ref: RevisionRef | None,
+        statement: Statement | None,
+        parameters: Mapping[str, Any],
     ) -> list[Row]:
         """A read of a frozen file, whatever came of it, is repeated if a writer overtook it."""
         for _ in range(_READ_ATTEMPTS):
             try:
-                rows = super()._read_on(session, anchor, statement, parameters)
+                rows = super()._read_on(session, revision_ref, statement, parameters)
                 _unmap_after(statement, session)
                 if not _is_overtaken(session):
                     return rows

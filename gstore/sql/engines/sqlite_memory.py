@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from gstore.core.errors import Error
-from gstore.sql.database import Options
+from gstore.sql.database import OpenOptions
 from gstore.sql.engines import locks, pool
 from gstore.sql.engines.sqlite import SqliteDatabase, SqliteSession, roll_back
 from gstore.sql.session import Row, Session
@@ -39,7 +39,7 @@ class _SharedSession(SqliteSession):
 
 
 class MemoryDatabase(SqliteDatabase):
-    def __init__(self, options: Options, uri: str = ":memory:") -> None:
+    def __init__(self, options: OpenOptions, uri: str = ":memory:") -> None:
         super().__init__(":memory:", options)
         self._mutex = threading.RLock()
         self._write_lock = threading.RLock()

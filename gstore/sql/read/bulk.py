@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import ClauseElement, FunctionFilter, Text, bindparam, cast, literal_column, select
 
-from gstore.core.arrays import ABSENT, Coded, Ints, ints, inverse, pick
+from gstore.core.arrays import ABSENT, DictionaryColumn, Ints, ints, inverse, pick
 from gstore.core.columns import Columns, Edges, arrangement, edge_keys
 from gstore.core.errors import StoreError
 from gstore.core.inputs import CONTROL
-from gstore.core.names import Names
+from gstore.core.names import NodeNames
 from gstore.core.rows import StandIn
 from gstore.core.system.collector import collector_paused
 from gstore.core.system.threads import alongside
@@ -100,9 +100,9 @@ def read_columns(
             raise LookupError("an attribute set is missing")
         return Columns(
             nodes.ids,
-            Names.of(pick(names, nodes.names)),
-            Coded(labels, nodes.ops),
-            Coded(labels, nodes.devices),
+            NodeNames.of(pick(names, nodes.names)),
+            DictionaryColumn(labels, nodes.ops),
+            DictionaryColumn(labels, nodes.devices),
             attrs(),
             nodes.stand_ins,
             placed if order is None else placed.sorted(),
@@ -143,12 +143,12 @@ def _read_nodes(reads: Reads, body: int, revision: int, order: Ints | None) -> _
     return _Nodes(*(column[in_order] for column in unordered))
 
 
-def _read_attrs(reads: Reads, set_ids: Ints) -> Coded[Any]:
+def _read_attrs(reads: Reads, set_ids: Ints) -> DictionaryColumn[Any]:
     """The attribute sets with these ids. One that is not there comes as None."""
     distinct, codes = np.unique(set_ids, return_inverse=True)
     wanted = distinct.tolist()
     found = interning.read_sets(reads, wanted)
-    return Coded(list(map(found.get, wanted)), codes.astype(np.int32))
+    return DictionaryColumn(list(map(found.get, wanted)), codes.astype(np.int32))
 
 
 def _read_texts(reads: Reads, table: Table, body: int) -> list[str]:
@@ -178,7 +178,7 @@ def _read_edges(reads: Reads, body: int, revision: int) -> Edges:
         np.concatenate((pos.astype(np.int32), control_pos)),
         np.concatenate((src, control_dst + control_offsets)),
         np.concatenate((output_index.astype(np.int32), np.full(len(control_dst), CONTROL, np.int32))),
-        Coded([""], np.zeros(len(dst) + len(control_dst), np.int32)),
+        DictionaryColumn([""], np.zeros(len(dst) + len(control_dst), np.int32)),
     )
     spelled = [entry for text in spelling_texts for entry in json.loads(text or "[]")]
     return _with_spellings(edges.sorted(), spelled)
@@ -192,7 +192,7 @@ def _with_spellings(edges: Edges, entries: list[str]) -> Edges:
     is_control = np.zeros(len(entries), bool)
     spelled_keys = edge_keys(ints(map(int, dst)), is_control, ints(map(int, pos)))
     places = np.searchsorted(edge_keys(edges.dst, edges.is_control, edges.pos), spelled_keys)
-    spellings = Coded.of(texts)
+    spellings = DictionaryColumn.of(texts)
     codes = np.zeros(len(edges), np.int32)
     codes[places] = spellings.codes + 1  # code 0 is for no spelling
-    return replace(edges, spelling=Coded(["", *spellings.values], codes))
+    return replace(edges, suffix=DictionaryColumn(["", *spellings.values], codes))

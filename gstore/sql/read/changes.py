@@ -23,7 +23,7 @@ _ALL_ROWS = 2**31 - 1
 _VERSIONS_PER_PAGE = 200
 
 
-class Version(NamedTuple, Generic[R]):
+class RowVersion(NamedTuple, Generic[R]):
     since: int
     until: int  # 0 while it is live
     row: R
@@ -190,11 +190,11 @@ def _earlier_nodes(syntax: Syntax) -> sa.ClauseElement:
     return latest_first.limit(sa.bindparam("most")).offset(const(0))
 
 
-def versions_before(reads: Reads, body: int, node: int, revision: int) -> Iterator[Version[NodeRow]]:
+def versions_before(reads: Reads, body: int, node: int, revision: int) -> Iterator[RowVersion[NodeRow]]:
     """Those of a node that were closed by a revision or earlier, latest first. They are read as they are asked for."""
     while revision > 1:
         rows = reads.rows(_earlier_nodes, body=body, node=node, upto=revision, most=_VERSIONS_PER_PAGE)
-        yield from (Version(since, until, NodeRow(*values)) for since, until, *values in rows)
+        yield from (RowVersion(since, until, NodeRow(*values)) for since, until, *values in rows)
         if len(rows) < _VERSIONS_PER_PAGE:
             return
         revision, *_ = rows[-1]
@@ -235,7 +235,7 @@ def _part_versions(syntax: Syntax) -> sa.ClauseElement:
     return sa.union_all(query.where(selects.is_live(t.parts)), query.where(selects.is_closed(t.parts)))
 
 
-def part_versions(reads: Reads, main: int) -> list[Version[StoredPart]]:
+def part_versions(reads: Reads, main: int) -> list[RowVersion[StoredPart]]:
     """Every version of every part of a graph, newest first."""
     rows = sorted(reads.rows(_part_versions, body=main), reverse=True)
-    return [Version(since, until, StoredPart(*values)) for since, until, *values in rows]
+    return [RowVersion(since, until, StoredPart(*values)) for since, until, *values in rows]

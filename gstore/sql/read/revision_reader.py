@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from gstore import core, sql
 from gstore.core import limits
-from gstore.core.blobs import Piece
+from gstore.core.blobs import Segment
 from gstore.core.delta import Delta
 from gstore.core.errors import StoreError
 from gstore.core.parts import FUNCTION
@@ -21,14 +21,14 @@ from gstore.sql import catalog
 from gstore.sql.blobs import blob_reads
 from gstore.sql.cache import CacheKey
 from gstore.sql.catalog import GraphRecord
-from gstore.sql.database import AnchoredReads, Database
-from gstore.sql.identity_check import Anchor
+from gstore.sql.database import CheckedReads, Database
+from gstore.sql.identity_check import RevisionRef
 from gstore.sql.read import lookups, snapshots
 from gstore.sql.read.read_ahead import ReadAhead
 from gstore.sql.read.snapshots import Snapshot
 from gstore.sql.session import Reads, Row, Session
 from gstore.sql.statements import Statement
-from gstore.tf.parts import HOMES
+from gstore.tf.parts import STORAGE_NAMES
 from gstore.tf.state import Identity, State
 
 if TYPE_CHECKING:
@@ -44,47 +44,54 @@ _NAMES_WORTH_A_SCAN = 50_000
 
 def graph_key(database: Database, graph: GraphRecord) -> Hashable:
     """Equal for two handles of one graph."""
-    return database.key, graph.id, graph.birth
+    return database.key, graph.id, graph.root_digest
 
 
 class RevisionReader(GraphReader):
-    def __init__(self, database: Database, graph: GraphRecord, anchor: Anchor, session: Session | None = None) -> None:
+    def __init__(
+        self, database: Database, graph: GraphRecord, revision_ref: RevisionRef, session: Session | None = None
+    ) -> None:
         """With the `session` of an open transaction, that is used in place of a borrowed connection."""
         super().__init__()
         self.database = database
         self.graph = graph
-        self.anchor = anchor
-        self.revision = anchor.revision
+        self.revision_ref = revision_ref
+        self.revision = revision_ref.revision
         self.session = session
-        self.reads: Reads = session or AnchoredReads(database, anchor)
+        self.reads: Reads = session or CheckedReads(database, revision_ref)
         self._readers: dict[str, _BodyReader] = {}
         self._headers_ahead: ReadAhead[str, bytes] = ReadAhead()
         self._bodies_ahead: ReadAhead[int, Columns] = ReadAhead()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RevisionReader, (self.database, self.graph, self.anchor)
+        return RevisionReader, (self.database, self.graph, self.revision_ref)
 
     def at(self, revision: int) -> RevisionReader:
-        anchor = catalog.anchor_at(self.reads, self.graph, revision)
-        return RevisionReader(self.database, self.graph, anchor, self.session)
+        revision_ref = catalog.revision_ref_at(self.reads, self.graph, revision)
+        return RevisionReader(self.database, self.graph, revision_ref, self.session)
 
     def without_lock(self) -> RevisionReader:
         """The same revision, outside any transaction. Other graphs that are reached from it are then guarded too."""
-        return RevisionReader(self.database, self.graph, self.anchor)
+        return RevisionReader(self.database, self.graph, self.revision_ref)
 
     def state(self, custom_ops: CustomOps) -> State:
-        identity = Identity(graph_key(self.database, self.graph), self.graph.name, self.revision, self.anchor.digest)
+        identity = Identity(
+            graph_key(self.database, self.graph), self.graph.name, self.revision, self.revision_ref.digest
+        )
         return State(self, custom_ops, identity)
 
     def check_alive(self) -> None:
         """Raise if the store no longer has this revision. Under a transaction's lock, it cannot go."""
         if self.session is None:
-            self.database.check(self.anchor)
+            self.database.check(self.revision_ref)
 
     @cached_property
     def body_ids(self) -> dict[str, int]:
         """Every body that ever had a row, by the name that it has in this revision."""
-        return {self.homes().new(home): number for home, number in catalog.body_ids(self.reads, self.graph).items()}
+        return {
+            self.storage_names().new(storage_name): number
+            for storage_name, number in catalog.body_ids(self.reads, self.graph).items()
+        }
 
     def body_id(self, name: str) -> int:
         return self.graph.main if name == MAIN else self.body_ids.get(name, _NO_BODY)
@@ -96,7 +103,7 @@ class RevisionReader(GraphReader):
 
     @cached_property
     def _parts(self) -> dict[str, str]:
-        known = self.database.committed_parts.get(self.anchor) if self.session else None
+        known = self.database.committed_parts.get(self.revision_ref) if self.session else None
         return known or dict(self.reads.rows(lookups.parts, body=self.graph.main, revision=self.revision))
 
     def parts(self) -> Mapping[str, str]:
@@ -140,7 +147,7 @@ class RevisionReader(GraphReader):
         with self._reading_blobs():
             yield from blob_reads.span(self.reads, digest, start, stop)
 
-    def pieces(self, digest: str) -> list[Piece]:
+    def segments(self, digest: str) -> list[Segment]:
         with self._reading_blobs():
             return blob_reads.pieces(self.reads, digest)
 
@@ -156,7 +163,7 @@ class RevisionReader(GraphReader):
 
 def reader_at_head(database: Database, session: Session, graph: GraphRecord) -> RevisionReader:
     head = catalog.head(session, graph)
-    return RevisionReader(database, graph, graph.anchor(head.number, head.digest), session)
+    return RevisionReader(database, graph, graph.revision_ref(head.number, head.digest), session)
 
 
 def _storable(names: Collection[str]) -> list[str]:
@@ -283,7 +290,7 @@ class _BodyReader(BodyReader):
 
     def columns(self) -> Columns:
         graph = self._graph
-        key = CacheKey(self._body, graph.revision, graph.anchor.digest)
+        key = CacheKey(self._body, graph.revision, graph.revision_ref.digest)
         columns = graph.database.cache.get(key)
         if columns is None:
             columns = self._find_columns(key)
@@ -320,7 +327,7 @@ class _BodyReader(BodyReader):
         """Whether a revision is of this history, and patching its columns is quicker than reading the rows."""
         graph = self._graph
         if revision == graph.revision:
-            return digest == graph.anchor.digest
+            return digest == graph.revision_ref.digest
         is_of_this_history = catalog.digest_of(graph.reads, graph.graph, revision) == digest
         changed_rows = sql.read.changes.count_between(graph.reads, self._body, revision, graph.revision)
         return is_of_this_history and snapshots.is_worth_patching(changed_rows, size)
@@ -329,7 +336,7 @@ class _BodyReader(BodyReader):
         graph = self._graph
         if revision == graph.revision:
             return columns
-        nearby = RevisionReader(graph.database, graph.graph, graph.graph.anchor(revision, digest), graph.session)
+        nearby = RevisionReader(graph.database, graph.graph, graph.graph.revision_ref(revision, digest), graph.session)
         delta = delta_between(nearby, graph, {self.name: self._body})
         return core.patching.patched(columns, delta.bodies[self.name], graph.order(self.name))
 
@@ -345,7 +352,7 @@ def delta_between(start: RevisionReader, end: RevisionReader, bodies: Mapping[st
     """What turns one revision of a graph into another, in some bodies or in all. Either may be the later."""
     earlier, later = sorted((start, end), key=lambda reader: reader.revision)
     delta = sql.read.changes.between(later.reads, bodies or end.body_ids, start.revision, end.revision)
-    if HOMES.key in delta.parts:
+    if STORAGE_NAMES.key in delta.parts:
         delta.renaming = renaming_between(start, end)
     earlier.check_alive()  # it may be of a history that was lost, or the graph may have been dropped meanwhile
     return delta

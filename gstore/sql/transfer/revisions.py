@@ -97,12 +97,14 @@ class _Transfer:
     def _copy_bodies(self) -> None:
         known = catalog.body_ids(self._target, self._received)
         sent = catalog.body_ids(self._source, self._sent)
-        known |= catalog.create_bodies(self._target, self._received, [home for home in sent if home not in known])
-        for home, body in sent.items():
+        known |= catalog.create_bodies(
+            self._target, self._received, [storage_name for storage_name in sent if storage_name not in known]
+        )
+        for storage_name, body in sent.items():
             for table in t.BODY_TABLES:
-                self._copy_table(home, table, body, known[home])
+                self._copy_table(storage_name, table, body, known[storage_name])
 
-    def _copy_table(self, home: str, table: Table, body: int, own_body: int) -> None:
+    def _copy_table(self, storage_name: str, table: Table, body: int, own_body: int) -> None:
         [(last_id,)] = self._target.rows(revision_writer.last_id(table), body=own_body) if table in t.TEXT else [(0,)]
         rows = self._source.rows(_rows(table, self._after == 0), body=body, after=self._after, last_id=last_id)
         if not rows:
@@ -112,8 +114,8 @@ class _Transfer:
         set_ids = self._shared.sets(row[contents["attrs"]] for row in opened) if "attrs" in contents else {}
         if "blob" in contents:
             self._shared.blobs(row[contents["blob"]] for row in opened)
-        self._digests.add_opened(home, table, opened)
-        self._digests.add_closed(home, table, rows)
+        self._digests.add_opened(storage_name, table, opened)
+        self._digests.add_closed(storage_name, table, rows)
         self._close(table, own_body, [row for row in rows if row[0] <= self._after])
         for start in range(0, len(opened), _ROWS_PER_STEP):
             report(f"Copying {table.name.replace('_', ' ')}", start, len(opened))

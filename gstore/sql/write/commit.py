@@ -17,7 +17,7 @@ from gstore.sql.catalog import GraphRecord, Head, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.derived import snapshots, upkeep
 from gstore.sql.derived.head import GraphHead, Precompute
-from gstore.sql.identity_check import Anchor
+from gstore.sql.identity_check import RevisionRef
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.session import Session
 from gstore.sql.write import first_rows
@@ -46,7 +46,7 @@ class PendingChange(NamedTuple):
 
 
 @contextmanager
-def locking(database: Database, graph: GraphRecord, must_exist: Anchor) -> Iterator[LockedHead]:
+def locking(database: Database, graph: GraphRecord, must_exist: RevisionRef) -> Iterator[LockedHead]:
     """Hold a graph's write lock in one transaction, which is committed if the block ends without an error.
 
     Raises if the revision `must_exist` is no longer in the graph's history.
@@ -65,10 +65,10 @@ def commit(parent: LockedHead, change: PendingChange, entry: LogEntry) -> int:
         segments.write_checkpoint(session, new_parts, change.blobs, result)
     writer = RevisionWriter(session, before.graph, parent.head, change.blobs)
     with snapshots.packing_change(before, delta, result) as packed:
-        writer.write_delta(delta, result.homes())
+        writer.write_delta(delta, result.storage_names())
     after = _reader_of(before.database, session, before.graph, writer.finish(entry))
     upkeep.update(GraphHead(session, after, change.result, packed()), before, delta)
-    before.database.committed_parts = {after.anchor: dict(result.parts())}
+    before.database.committed_parts = {after.revision_ref: dict(result.parts())}
     return after.revision
 
 
@@ -86,7 +86,7 @@ def create_graph(
     """
     state = origin.state({}) if origin else State(model.reader(), {}, Identity.apart(name))
     held = references.index(model.bodies, model.parts, state.reader.blob)
-    with database.transaction(name, origin.anchor if origin else None) as session:
+    with database.transaction(name, origin.revision_ref if origin else None) as session:
         catalog.refuse_taken_name(session, name)
         forked_from = ""
         if origin:
@@ -105,10 +105,10 @@ def create_graph(
         writer.write_parts(Changes({key: (None, digest) for key, digest in model.parts.items()}))
         first = writer.finish(entry)
 
-        graph = graph._replace(birth=first.digest)
+        graph = graph._replace(root_digest=first.digest)
         upkeep.build(GraphHead(session, _reader_of(database, session, graph, first), state, packed()))
     return graph
 
 
 def _reader_of(database: Database, session: Session, graph: GraphRecord, head: Head) -> RevisionReader:
-    return RevisionReader(database, graph, graph.anchor(head.number, head.digest), session)
+    return RevisionReader(database, graph, graph.revision_ref(head.number, head.digest), session)

@@ -29,7 +29,7 @@ def drop(database: Database, graph: GraphRecord, entry: LogEntry) -> None:
     with database.transaction(graph.name, graph.first) as session:
         head = catalog.head(session, graph)
         # Its forks stay related to the graphs that it built on.
-        relations = {"lineage": graph.birth, "links": links.read_links(session, graph, head.number)}
+        relations = {"lineage": graph.root_digest, "links": links.read_links(session, graph, head.number)}
         upkeep.delete(session, graph)
         for body in catalog.body_ids(session, graph).values():
             for table in t.BODY_TABLES:

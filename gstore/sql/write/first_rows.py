@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import repeat
 from typing import NamedTuple, TypeVar
 
-from gstore.core.arrays import ABSENT, Coded, Ints, ints, numbering, pick
+from gstore.core.arrays import ABSENT, DictionaryColumn, Ints, ints, numbering, pick
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns, Edges
 from gstore.core.in_memory import NO_COLUMNS
@@ -70,7 +70,7 @@ def write_nodes_and_edges(writer: RevisionWriter, body: str, columns: Columns, s
     _write_edges(writer, body, columns.edges)
 
 
-def _numbered(column: Coded[T], numbers: dict[T, int]) -> Ints:
+def _numbered(column: DictionaryColumn[T], numbers: dict[T, int]) -> Ints:
     """The number of each row's value. Only values that are in use are looked up, since `numbers` may grow by them."""
     in_use = {value: numbers[value] for value in column.in_use()}
     by_code: Ints = ints(map(in_use.get, column.values, repeat(ABSENT)))
@@ -80,7 +80,7 @@ def _numbered(column: Coded[T], numbers: dict[T, int]) -> Ints:
 def _write_edges(writer: RevisionWriter, body: str, edges: Edges) -> None:
     is_control = edges.is_control
     regular = edges.take(~is_control)
-    spellings = regular.spelling.tolist()
+    spellings = regular.suffix.tolist()
     writer.open(body, t.regular_edges, [regular.dst, regular.pos, regular.src, regular.output_index, spellings])
     if len(regular) < len(edges):
         control = edges.take(is_control)

@@ -63,7 +63,7 @@ class _Ids(NamedTuple):
 
 
 def reference_rows(references: Iterable[Reference], names: Mapping[str, int]) -> list[Row]:
-    return [(names[reference.name], reference.holder, reference.part) for reference in references]
+    return [(names[reference.name], reference.referrer, reference.part) for reference in references]
 
 
 class RevisionWriter:
@@ -88,11 +88,11 @@ class RevisionWriter:
         self._close(MAIN, t.parts, [(key,) for key, (old, _) in changes.items() if old])
         self.open_rows(MAIN, t.parts, [(key, new) for key, (_, new) in changes.items() if new])
 
-    def write_delta(self, delta: Delta, homes: Renaming) -> None:
-        """`homes` are those after the change. Rows and digests know a body only by its home."""
+    def write_delta(self, delta: Delta, storage_names: Renaming) -> None:
+        """`storage_names` are those after the change. Rows and digests know a body only by its home."""
         for body, changes in delta.bodies.items():
             if changes:
-                self._write_body(homes.old(body), changes)
+                self._write_body(storage_names.old(body), changes)
         if delta.parts:
             self.write_parts(delta.parts)
 
@@ -156,7 +156,7 @@ class RevisionWriter:
             if edge.is_control:
                 control.append((edge.dst, edge.pos, names[edge.src]))
             else:
-                regular.append((edge.dst, edge.pos, names[edge.src], edge.output_index, edge.spelling))
+                regular.append((edge.dst, edge.pos, names[edge.src], edge.output_index, edge.suffix))
         self.open_rows(body, t.regular_edges, regular)
         self.open_rows(body, t.control_edges, control)
 

@@ -14,7 +14,7 @@ from gstore.core.values import DType
 from gstore.tf.checkpoint import layout, slices
 from gstore.tf.checkpoint.checksums import Checksum, Damage
 from gstore.tf.checkpoint.files import Files, fault
-from gstore.tf.checkpoint.index import Entry
+from gstore.tf.checkpoint.index import CheckpointEntry
 
 _CHECKSUM_BYTES = 4
 _LONGEST_VARINT = 10
@@ -50,7 +50,7 @@ def find(reader: GraphReader, crc_of: Callable[[str], int], prefix: str) -> list
     return faults
 
 
-def _is_sound(reader: GraphReader, blob: str, crc: int, entries: list[Entry]) -> bool:
+def _is_sound(reader: GraphReader, blob: str, crc: int, entries: list[CheckpointEntry]) -> bool:
     """Whether a shard has the CRC that its entries add up to. They are in the order of their bytes."""
     expected = Checksum()
 
@@ -84,11 +84,11 @@ def _check_tensor(files: Files, key: bytes, suspect_shards: set[int]) -> None:
             raise Damage("it does not match its checksum")
 
 
-def _is_stored_plainly(entry: Entry) -> bool:
+def _is_stored_plainly(entry: CheckpointEntry) -> bool:
     return entry.dtype not in (DType.STRING, DType.VARIANT)
 
 
-def _matches_checksum(entry: Entry, chunks: Iterable[bytes]) -> bool:
+def _matches_checksum(entry: CheckpointEntry, chunks: Iterable[bytes]) -> bool:
     running = Checksum()
     try:
         for data in _checksummed_bytes(entry, _Cursor(chunks)):
@@ -98,7 +98,7 @@ def _matches_checksum(entry: Entry, chunks: Iterable[bytes]) -> bool:
     return running.masked == entry.checksum
 
 
-def _checksummed_bytes(entry: Entry, cursor: "_Cursor") -> Iterator[bytes]:
+def _checksummed_bytes(entry: CheckpointEntry, cursor: "_Cursor") -> Iterator[bytes]:
     """What an entry's checksum covers: its bytes, but with each length at a fixed width in place of a varint."""
     if entry.dtype == DType.STRING:
         for _ in range(entry.element_count):

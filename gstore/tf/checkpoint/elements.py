@@ -15,13 +15,13 @@ from gstore.core import wire
 from gstore.core.elements import numpy_type
 from gstore.core.values import DType
 from gstore.tf.checkpoint.checksums import Checksum, Damage, checksum
-from gstore.tf.checkpoint.index import Entry
+from gstore.tf.checkpoint.index import CheckpointEntry
 
 _CHECKSUM_BYTES = 4
 _MISMATCH = "it does not match its checksum"
 
 
-def encode(array: NDArray[Any], dtype: DType) -> tuple[Entry, bytes]:
+def encode(array: NDArray[Any], dtype: DType) -> tuple[CheckpointEntry, bytes]:
     """An entry at the start of a shard, and its bytes."""
     if dtype == DType.STRING:
         strings = [_as_bytes(each) for each in array.ravel().tolist()]
@@ -33,7 +33,7 @@ def encode(array: NDArray[Any], dtype: DType) -> tuple[Entry, bytes]:
     else:
         data = array.astype(numpy_type(dtype), copy=False).tobytes()
         masked = checksum(data)
-    return Entry(dtype, array.shape, shard=0, offset=0, size=len(data), checksum=masked), data
+    return CheckpointEntry(dtype, array.shape, shard=0, offset=0, size=len(data), checksum=masked), data
 
 
 def _as_bytes(element: object) -> bytes:
@@ -48,7 +48,7 @@ def _fixed_width(lengths: list[int]) -> bytes:
     return np.array(lengths, np.uint64).astype("<u4").tobytes()
 
 
-def decode(entry: Entry, chunks: Iterable[bytes]) -> Iterator[NDArray[Any]]:
+def decode(entry: CheckpointEntry, chunks: Iterable[bytes]) -> Iterator[NDArray[Any]]:
     """An entry's elements as flat arrays. Raises Damage, at the latest in place of ending."""
     if entry.dtype == DType.STRING:
         yield _strings(entry, b"".join(chunks))
@@ -56,7 +56,7 @@ def decode(entry: Entry, chunks: Iterable[bytes]) -> Iterator[NDArray[Any]]:
         yield from _numbers(entry, chunks)
 
 
-def _numbers(entry: Entry, chunks: Iterable[bytes]) -> Iterator[NDArray[Any]]:
+def _numbers(entry: CheckpointEntry, chunks: Iterable[bytes]) -> Iterator[NDArray[Any]]:
     dtype = numpy_type(entry.dtype)
     running = Checksum()
     left_over = b""  # a chunk may end inside an element
@@ -71,7 +71,7 @@ def _numbers(entry: Entry, chunks: Iterable[bytes]) -> Iterator[NDArray[Any]]:
         raise Damage(_MISMATCH)
 
 
-def _strings(entry: Entry, data: bytes) -> NDArray[Any]:
+def _strings(entry: CheckpointEntry, data: bytes) -> NDArray[Any]:
     lengths = []
     at = 0
     try:

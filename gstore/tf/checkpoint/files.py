@@ -9,10 +9,10 @@ from gstore.core.errors import Fault, StoreError, listed
 from gstore.core.reader import GraphReader
 from gstore.tf.checkpoint import index, layout, sorted_table
 from gstore.tf.checkpoint.checksums import Damage, Unsupported
-from gstore.tf.checkpoint.index import Entry, Index
-from gstore.tf.checkpoint.layout import Located
+from gstore.tf.checkpoint.index import CheckpointEntry, CheckpointIndex
+from gstore.tf.checkpoint.layout import StoredEntry
 
-_NO_INDEX = Index(shard_count=0, entries={})
+_NO_INDEX = CheckpointIndex(shard_count=0, entries={})
 
 
 def fault(message: str, subject: str) -> Fault:
@@ -24,7 +24,7 @@ def _lacking(shards: list[str]) -> list[Fault]:
 
 
 class _ReadIndex(NamedTuple):
-    content: Index
+    content: CheckpointIndex
     problem: str | None = None
     is_unsupported: bool = False  # the index may be whole, but gstore does not read it
 
@@ -73,7 +73,7 @@ class Files:
         return self._reader.decoded(key, _read_index)
 
     @property
-    def index(self) -> Index:
+    def index(self) -> CheckpointIndex:
         """Empty if the index is absent or cannot be read."""
         return self._read.content
 
@@ -111,26 +111,26 @@ class Files:
             absent_by_count.append([self._prefix + suffix for suffix in expected if suffix not in shards])
         return _lacking(min(absent_by_count, key=len))
 
-    def locate(self, entry: Entry) -> Located:
-        return Located(entry, self._shard(entry.shard))
+    def locate(self, entry: CheckpointEntry) -> StoredEntry:
+        return StoredEntry(entry, self._shard(entry.shard))
 
-    def holds(self, located: Located) -> bool:
+    def holds(self, located: StoredEntry) -> bool:
         """Whether all of an entry's bytes are there."""
         entry, blob = located
         return entry.size == 0 or (blob is not None and entry.stop <= self._size(blob))
 
-    def require(self, located: Located) -> None:
+    def require(self, located: StoredEntry) -> None:
         if not self.holds(located):
             name = self._prefix + self._suffix(located.entry.shard)
             raise Damage(f"its shard {name!r} is {'cut off' if located.blob else 'absent'}")
 
-    def chunks(self, located: Located) -> Iterator[bytes]:
+    def chunks(self, located: StoredEntry) -> Iterator[bytes]:
         self.require(located)
         entry, blob = located
         if blob and entry.size:
             yield from self._reader.span(blob, entry.offset, entry.stop)
 
-    def digest(self, located: Located) -> str:
+    def digest(self, located: StoredEntry) -> str:
         """The SHA-256 of an entry's bytes. They are read only if the store does not keep them as one piece."""
         entry, blob = located
         known = self._pieces(blob).get((entry.offset, entry.size)) if blob else None
@@ -138,7 +138,7 @@ class Files:
 
     def _pieces(self, blob: str) -> dict[tuple[int, int], str]:
         if blob not in self._piece_digests:
-            pieces = self._reader.pieces(blob)
+            pieces = self._reader.segments(blob)
             self._piece_digests[blob] = {(piece.start, piece.size): piece.digest for piece in pieces}
         return self._piece_digests[blob]
 

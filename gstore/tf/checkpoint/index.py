@@ -14,7 +14,7 @@ from gstore.core.values import DType
 from gstore.tf.checkpoint import slices, sorted_table
 from gstore.tf.checkpoint.checksums import Damage, Unsupported
 from gstore.tf.checkpoint.slices import Region, region_in
-from gstore.tf.checkpoint.sorted_table import Record
+from gstore.tf.checkpoint.sorted_table import TableRecord
 
 _HEADER_KEY = b""
 _VERSION = 1
@@ -23,7 +23,7 @@ _MOST_SHARDS = 99_999  # a file's name has five digits for them
 _MOST_AXES = 254  # as in TensorFlow
 
 
-class Entry(NamedTuple):
+class CheckpointEntry(NamedTuple):
     """A tensor or one slice. A tensor that has `slices` has no bytes of its own."""
 
     dtype: DType
@@ -35,7 +35,7 @@ class Entry(NamedTuple):
     slices: tuple[Region, ...] = ()
 
     @classmethod
-    def decode(cls, data: bytes) -> "Entry":
+    def decode(cls, data: bytes) -> "CheckpointEntry":
         message = proto.BundleEntryProto.FromString(data)
         dims = tuple(dim.size for dim in message.shape.dim)
         if min((message.dtype, message.shard_id, message.offset, message.size, *dims)) < 0:
@@ -74,20 +74,20 @@ class Entry(NamedTuple):
         return self.dtype in LAYOUTS and self.dtype != DType.STRING
 
 
-class Index(NamedTuple):
+class CheckpointIndex(NamedTuple):
     shard_count: int
-    entries: dict[bytes, Entry]  # of tensors and of slices
+    entries: dict[bytes, CheckpointEntry]  # of tensors and of slices
 
     def tensor_keys(self) -> list[bytes]:
         return [key for key in self.entries if not key.startswith(slices.KEY_START)]
 
-    def stored(self) -> list[Entry]:
+    def stored(self) -> list[CheckpointEntry]:
         """The entries that have bytes, in the order of those."""
         with_bytes = (entry for entry in self.entries.values() if entry.size and not entry.slices)
         return sorted(with_bytes, key=lambda entry: (entry.shard, entry.offset))
 
 
-def read(file: bytes) -> Index:
+def read(file: bytes) -> CheckpointIndex:
     """Raises Damage, or the error for a limit."""
     try:
         records = dict(sorted_table.read(file))
@@ -95,7 +95,9 @@ def read(file: bytes) -> Index:
             raise Damage("it has no header")
         header = proto.BundleHeaderProto.FromString(records.pop(_HEADER_KEY))
         _check_header(header)
-        index = Index(header.num_shards, {key: Entry.decode(value) for key, value in records.items()})
+        index = CheckpointIndex(
+            header.num_shards, {key: CheckpointEntry.decode(value) for key, value in records.items()}
+        )
     except wire.PARSE_ERRORS:
         raise Damage("a record does not parse") from None
     for key, entry in index.entries.items():
@@ -115,7 +117,7 @@ def _check_header(header: proto.BundleHeaderProto) -> None:
         raise Damage(f"it claims {header.num_shards:,} shards")
 
 
-def _check_entry(index: Index, key: bytes, entry: Entry) -> None:
+def _check_entry(index: CheckpointIndex, key: bytes, entry: CheckpointEntry) -> None:
     for extents in entry.slices:
         dims = tuple(extent.length for extent in region_in(entry.dims, extents))
         found = index.entries.get(slices.slice_key(key, extents))
@@ -132,8 +134,8 @@ def _check_entry(index: Index, key: bytes, entry: Entry) -> None:
         raise Damage("an entry is too small for its strings")
 
 
-def write(entries: Iterable[tuple[bytes, Entry]]) -> bytes:
+def write(entries: Iterable[tuple[bytes, CheckpointEntry]]) -> bytes:
     """The index of a checkpoint that has one shard."""
     header = proto.BundleHeaderProto(num_shards=1, version={"producer": _VERSION})
-    records = [Record(key, entry.encode()) for key, entry in entries]
-    return sorted_table.write([Record(_HEADER_KEY, header.SerializeToString()), *records])
+    records = [TableRecord(key, entry.encode()) for key, entry in entries]
+    return sorted_table.write([TableRecord(_HEADER_KEY, header.SerializeToString()), *records])

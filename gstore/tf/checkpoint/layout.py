@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gstore.core import parts
 from gstore.core.blobs import digest_of
 from gstore.core.reader import GraphReader
-from gstore.tf.checkpoint.index import Entry
+from gstore.tf.checkpoint.index import CheckpointEntry
 
 PREFIX = "variables/variables"
 INDEX_SUFFIX = ".index"
@@ -21,10 +21,10 @@ DROPPED_DIGEST = digest_of([DROPPED])
 _SIZE_BYTES = 4
 
 
-class Located(NamedTuple):
+class StoredEntry(NamedTuple):
     """An entry, with the blob in which its offset counts."""
 
-    entry: Entry
+    entry: CheckpointEntry
     blob: str | None  # None if the shard is absent
 
 
@@ -55,13 +55,13 @@ def is_of_checkpoint(key: str) -> bool:
     return is_file(key) or key.startswith(parts.TENSOR)
 
 
-def tensor_part(entry: Entry, data: bytes) -> bytes:
+def tensor_part(entry: CheckpointEntry, data: bytes) -> bytes:
     encoded = entry.encode()
     return len(encoded).to_bytes(_SIZE_BYTES, "little") + encoded + data
 
 
-def read_tensor_part(reader: GraphReader, blob: str) -> Located:
+def read_tensor_part(reader: GraphReader, blob: str) -> StoredEntry:
     size = int.from_bytes(b"".join(reader.span(blob, 0, _SIZE_BYTES)), "little")
     data_start = _SIZE_BYTES + size
-    entry = Entry.decode(b"".join(reader.span(blob, _SIZE_BYTES, data_start)))
-    return Located(entry._replace(offset=data_start), blob)
+    entry = CheckpointEntry.decode(b"".join(reader.span(blob, _SIZE_BYTES, data_start)))
+    return StoredEntry(entry._replace(offset=data_start), blob)

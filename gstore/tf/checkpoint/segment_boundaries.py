@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from gstore.core.reader import GraphReader
 from gstore.tf.checkpoint.files import Files
-from gstore.tf.checkpoint.layout import Located
+from gstore.tf.checkpoint.layout import StoredEntry
 from gstore.tf.checkpoint.tensors import Checkpoint
 
 Cuts = dict[str, list[int]]  # for each blob, increasing offsets from 0 to its size
@@ -21,7 +21,7 @@ def of_new_values(reader: GraphReader) -> Cuts:
     return _around(Checkpoint(reader).changed.values(), reader)
 
 
-def _around(stored: Iterable[Located], reader: GraphReader) -> Cuts:
+def _around(stored: Iterable[StoredEntry], reader: GraphReader) -> Cuts:
     offsets: dict[str, set[int]] = defaultdict(set)
     for entry, blob in stored:
         if blob:

@@ -13,18 +13,20 @@ KEY_START = b"\0"
 _WHOLE_AXIS = -1
 
 
-class Extent(NamedTuple):
+class SliceExtent(NamedTuple):
     """What a slice takes of one axis."""
 
     start: int
     length: int
 
 
-Region = tuple[Extent, ...]
+Region = tuple[SliceExtent, ...]
 
 
 def extents_of(message: proto.TensorSliceProto) -> Region:
-    return tuple(Extent(axis.start, axis.length if axis.HasField("length") else _WHOLE_AXIS) for axis in message.extent)
+    return tuple(
+        SliceExtent(axis.start, axis.length if axis.HasField("length") else _WHOLE_AXIS) for axis in message.extent
+    )
 
 
 def to_message(extents: Region) -> proto.TensorSliceProto:
@@ -37,7 +39,7 @@ def to_message(extents: Region) -> proto.TensorSliceProto:
 def slice_key(tensor_key: bytes, extents: Region) -> bytes:
     """The key of a slice's entry.
 
-    >>> slice_key(b"w", (Extent(64, 8192), Extent(0, -1))).hex(" ")
+    >>> slice_key(b"w", (SliceExtent(64, 8192), SliceExtent(0, -1))).hex(" ")
     '00 77 00 01 01 02 c0 40 e0 20 00 80 7f'
     """
     escaped = b"\xff\0".join(run.replace(b"\0", b"\0\xff") for run in tensor_key.split(b"\xff"))
@@ -64,7 +66,7 @@ def region_in(dims: tuple[int, ...], extents: Region) -> Region:
         length = size if extent.length == _WHOLE_AXIS else extent.length
         if not 0 <= extent.start <= extent.start + length <= size:
             raise Damage("a slice lies outside its tensor")
-        region.append(Extent(extent.start, length))
+        region.append(SliceExtent(extent.start, length))
     return tuple(region)
 
 

@@ -22,7 +22,7 @@ _BLOCK_BYTES = 256 * 1024
 _RESTART_INTERVAL = 16
 
 
-class Record(NamedTuple):
+class TableRecord(NamedTuple):
     key: bytes
     value: bytes
 
@@ -42,7 +42,7 @@ def check_size(size: int) -> None:
         raise limits.exceeded(f"it unpacks to more than {limits.CHECKPOINT_INDEX_BYTES:,} bytes")
 
 
-def read(file: bytes) -> Iterator[Record]:
+def read(file: bytes) -> Iterator[TableRecord]:
     """The records in order. Raises Damage, DecodeError, or the error for a limit."""
     if len(file) < _FOOTER_BYTES or not file.endswith(_MAGIC):
         raise Damage("it is cut off, or is not the index of a checkpoint")
@@ -75,7 +75,7 @@ class _Blocks:
         self._unpacked_bytes = 0
         self._record_count = 0
 
-    def records(self, handle: _Handle) -> Iterator[Record]:
+    def records(self, handle: _Handle) -> Iterator[TableRecord]:
         block = self._unpack(handle)
         restart_count = int.from_bytes(block[-_UINT32.size :], "little")
         end = len(block) - _UINT32.size * (restart_count + 1)
@@ -92,7 +92,7 @@ class _Blocks:
             self._count_bytes(shared)
             self._count_record()
             key = key[:shared] + block[key_start:value_start]
-            yield Record(key, block[value_start:at])
+            yield TableRecord(key, block[value_start:at])
 
     def _unpack(self, handle: _Handle) -> bytes:
         end = handle.offset + handle.size
@@ -136,7 +136,7 @@ class _NewBlock:
         self.data = bytearray()
         self.keys: list[bytes] = []
 
-    def add(self, record: Record) -> None:
+    def add(self, record: TableRecord) -> None:
         shared = 0
         if len(self.keys) % self._restart_interval:
             shared = _shared_length(self.keys[-1], record.key)
@@ -155,7 +155,7 @@ class _NewBlock:
         return handle
 
 
-def write(records: Iterable[Record]) -> bytes:
+def write(records: Iterable[TableRecord]) -> bytes:
     """An uncompressed file of one or more records."""
     blocks = [_NewBlock(_RESTART_INTERVAL)]
     for record in sorted(records):
@@ -167,7 +167,7 @@ def write(records: Iterable[Record]) -> bytes:
     listing = _NewBlock(restart_interval=1)
     for block in blocks:
         handle = block.append_to(file)
-        listing.add(Record(block.keys[-1], handle.encoded()))
+        listing.add(TableRecord(block.keys[-1], handle.encoded()))
     unused_handle = _NewBlock(restart_interval=1).append_to(file)  # where LevelDB lists its filters
     listing_handle = listing.append_to(file)
     handles = unused_handle.encoded() + listing_handle.encoded()

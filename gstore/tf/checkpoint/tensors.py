@@ -20,8 +20,8 @@ from gstore.core.values import DType, Shape
 from gstore.tf.checkpoint import elements, layout, slices
 from gstore.tf.checkpoint.checksums import Damage
 from gstore.tf.checkpoint.files import Files, fault
-from gstore.tf.checkpoint.index import Entry
-from gstore.tf.checkpoint.layout import Located
+from gstore.tf.checkpoint.index import CheckpointEntry
+from gstore.tf.checkpoint.layout import StoredEntry
 
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
@@ -34,8 +34,8 @@ class StoredTensor(NamedTuple):
 
 
 class _Tensor(NamedTuple):
-    entry: Entry
-    stored: list[Located]  # its slices in the entry's order, or else just itself
+    entry: CheckpointEntry
+    stored: list[StoredEntry]  # its slices in the entry's order, or else just itself
 
 
 class Checkpoint(Mapping[str, StoredTensor]):
@@ -68,7 +68,7 @@ class Checkpoint(Mapping[str, StoredTensor]):
         return bool(self.files.spellings) or any(map(layout.is_file, self._reader.parts()))
 
     @cached_property
-    def changed(self) -> dict[str, Located]:
+    def changed(self) -> dict[str, StoredEntry]:
         """The tensors whose values are not those in the files."""
         values = {key: self._new_value(key) for key in self._reader.keys_under(parts.TENSOR)}
         return {key: value for key, value in values.items() if value}
@@ -146,7 +146,7 @@ class Checkpoint(Mapping[str, StoredTensor]):
             except wire.PARSE_ERRORS:
                 raise Damage("it does not parse") from None
 
-    def entries(self) -> dict[bytes, Located]:
+    def entries(self) -> dict[bytes, StoredEntry]:
         """What an index of these tensors would list, and where the bytes of each entry are now."""
         entries = {key: self.files.locate(entry) for key, entry in self.files.index.entries.items()}
         for key in self.changed.keys() | self.dropped:
@@ -166,7 +166,7 @@ class Checkpoint(Mapping[str, StoredTensor]):
     def _part_digest(self, key: object) -> str | None:
         return self._reader.digest(parts.TENSOR + key) if isinstance(key, str) else None
 
-    def _new_value(self, key: object) -> Located | None:
+    def _new_value(self, key: object) -> StoredEntry | None:
         """As `changed` has it, without reading the others."""
         blob = self._part_digest(key)
         if blob is None or blob == layout.DROPPED_DIGEST:
@@ -195,7 +195,7 @@ class Checkpoint(Mapping[str, StoredTensor]):
         if tensor.entry.slices:
             slices.check_cover(tensor.entry.dims, tensor.entry.regions())
 
-    def _decode(self, located: Located) -> Iterator[NDArray[Any]]:
+    def _decode(self, located: StoredEntry) -> Iterator[NDArray[Any]]:
         return elements.decode(located.entry, self.files.chunks(located))
 
     def _read(self, key: str, tensor: _Tensor) -> NDArray[Any]:
@@ -209,7 +209,7 @@ class Checkpoint(Mapping[str, StoredTensor]):
                 whole[place] = self._array(located)
             return whole
 
-    def _array(self, located: Located) -> NDArray[Any]:
+    def _array(self, located: StoredEntry) -> NDArray[Any]:
         array = _empty(located.entry)
         flat = array.reshape(-1)
         filled = 0
@@ -234,7 +234,7 @@ class Checkpoint(Mapping[str, StoredTensor]):
                 return current
         return dtype_from_numpy(array.dtype)
 
-    def _files_hold(self, key: str, entry: Entry, data: bytes) -> bool:
+    def _files_hold(self, key: str, entry: CheckpointEntry, data: bytes) -> bool:
         if key not in self.files.spellings:
             return False
         tensor = self._tensor_in_files(key)
@@ -246,11 +246,11 @@ class Checkpoint(Mapping[str, StoredTensor]):
             return False
 
 
-def _tensor_digest(entry: Entry, digest_of_bytes: str) -> str:
+def _tensor_digest(entry: CheckpointEntry, digest_of_bytes: str) -> str:
     return hashlib.sha256(f"{int(entry.dtype)} {list(entry.dims)} {digest_of_bytes}".encode()).hexdigest()
 
 
-def _empty(entry: Entry) -> NDArray[Any]:
+def _empty(entry: CheckpointEntry) -> NDArray[Any]:
     try:
         return np.empty(entry.dims, numpy_type(entry.dtype))
     except ValueError:

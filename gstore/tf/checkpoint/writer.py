@@ -9,7 +9,7 @@ from gstore.core.blobs import digest_of
 from gstore.core.errors import FormatError
 from gstore.core.reader import GraphReader
 from gstore.tf.checkpoint import index, layout
-from gstore.tf.checkpoint.layout import Located
+from gstore.tf.checkpoint.layout import StoredEntry
 from gstore.tf.checkpoint.tensors import Checkpoint
 
 
@@ -34,7 +34,7 @@ def _new_files(checkpoint: Checkpoint) -> dict[str, ExportedFile]:
     if checkpoint.files.problems:
         raise FormatError(*checkpoint.files.problems)
     entries = {}
-    stored: list[Located] = []
+    stored: list[StoredEntry] = []
     offset = 0
     for key, located in sorted(checkpoint.entries().items()):
         entry = located.entry

@@ -18,7 +18,7 @@ class _Argument(NamedTuple):
     types: tuple[DType | None, ...]  # one for each tensor, or one for all; None is not known
 
 
-class Place(NamedTuple):
+class ArgumentSlot(NamedTuple):
     """A port as a function body spells it: an argument's name, and a position within that argument."""
 
     argument: str
@@ -77,12 +77,12 @@ class Arguments:
                 return range(argument.first_port, argument.first_port + argument.length)
         return None
 
-    def locate(self, port: int) -> Place | None:
+    def locate(self, port: int) -> ArgumentSlot | None:
         """The inverse of `port`."""
         argument = self._holding(port)
         if argument is None:
             return None
-        return Place(argument.name, port - argument.first_port)
+        return ArgumentSlot(argument.name, port - argument.first_port)
 
     def _holding(self, port: int) -> _Argument | None:
         for argument in self.arguments:

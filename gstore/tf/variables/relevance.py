@@ -17,7 +17,7 @@ _UNRELATED_PARTS = {
     PartKind.LIBRARY,
     PartKind.DEBUG_INFO,
     PartKind.ORDER,
-    PartKind.HOMES,
+    PartKind.STORAGE_NAMES,
     PartKind.RULES,
     PartKind.META_GRAPH,
     PartKind.SIGNATURE,

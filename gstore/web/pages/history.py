@@ -14,7 +14,7 @@ from gstore.web import pictures
 from gstore.web.links import here, link
 from gstore.web.paging import enough_for_page, paged
 from gstore.web.subject import NODES_QUICK_TO_READ, Subject, body_of, is_asked_anyway
-from gstore.web.view_cache import Version, shelf
+from gstore.web.view_cache import GraphRevision, shelf
 
 _FILTERS = ("author", "message", "node", "function", "variable", "since", "until")
 _EDITS_PER_PAGE = 20
@@ -65,12 +65,12 @@ def compare() -> ResponseReturnValue:
     return page(**_comparison(old, new))
 
 
-def _version(spec: str) -> Version:
+def _version(spec: str) -> GraphRevision:
     name, _, revision = spec.partition("@")
     return shelf().version(name, revision or None)
 
 
-def _comparison(old: Version, new: Version) -> dict[str, Any]:
+def _comparison(old: GraphRevision, new: GraphRevision) -> dict[str, Any]:
     surplus = abs(len(shelf().view(new)) - len(shelf().view(old)))
     if surplus > NODES_QUICK_TO_READ and not is_asked_anyway():
         return {"old": old, "new": new, "surplus": surplus}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from gstore.analysis.shapes import shape_info
-from gstore.analysis.shapes.shape_info import MOST_VALUES, Dims, Fact
+from gstore.analysis.shapes.shape_info import MOST_VALUES, Dims, ShapeInfo
 from gstore.core.elements import LAYOUTS
 from gstore.core.values import DType
 
@@ -80,9 +80,9 @@ def wrapped(value: Element, dtype: DType) -> Element:
     return (value - lowest) % span + lowest
 
 
-def spread(fact: Fact, dims: Dims) -> list[Element] | None:
+def spread(fact: ShapeInfo, dims: Dims) -> list[Element] | None:
     """A tensor's elements when it is broadcast to a shape, if those are few."""
-    count = Fact(dims).elements
+    count = ShapeInfo(dims).elements
     if dims is None or not count or count > MOST_VALUES:
         return None
     if fact.values is None or fact.dims is None:
@@ -94,9 +94,9 @@ def spread(fact: Fact, dims: Dims) -> list[Element] | None:
     return list(np.broadcast_to(array, [dims[axis] or 0 for axis in axes]).flat)
 
 
-def computed(function: Callable[..., Element], operands: Sequence[Fact], dims: Dims, dtype: DType) -> Fact:
+def computed(function: Callable[..., Element], operands: Sequence[ShapeInfo], dims: Dims, dtype: DType) -> ShapeInfo:
     """The result of a function on each element. It is unknown where any operand is."""
     if any(operand.values is None for operand in operands):
-        return Fact(dims)
+        return ShapeInfo(dims)
     rows = zip(*(spread(operand, dims) or () for operand in operands), strict=True)
     return shape_info.with_values(dims, [None if None in row else wrapped(function(*row), dtype) for row in rows])

@@ -2,17 +2,17 @@
 
 from gstore.analysis.shapes import shape_info, small
 from gstore.analysis.shapes.operation import Operation, rule
-from gstore.analysis.shapes.shape_info import UNKNOWN, Fact, Mismatch, Size
+from gstore.analysis.shapes.shape_info import UNKNOWN, Mismatch, ShapeInfo, Size
 
 
-def _image(given: Fact) -> tuple[Size, ...]:
+def _image(given: ShapeInfo) -> tuple[Size, ...]:
     if given.rank not in (4, None):
         raise Mismatch(f"needs a rank of 4, not {given}")
     return given.dims or (None,) * 4
 
 
 @rule("SpaceToDepth", "DepthToSpace")
-def space_and_depth(node: Operation) -> Fact:
+def space_and_depth(node: Operation) -> ShapeInfo:
     given = node.inputs[0]
     layout = node.text("data_format")
     if layout not in ("NHWC", "NCHW"):
@@ -23,11 +23,11 @@ def space_and_depth(node: Operation) -> Fact:
     for axis, factor in {"H": block, "W": block, "C": block * block}.items():
         size = sizes[axis]
         sizes[axis] = small.quotient(size, factor, given) if axis in shrinking else shape_info.product([size, factor])
-    return Fact(tuple(sizes.values()))
+    return ShapeInfo(tuple(sizes.values()))
 
 
 @rule("SpaceToBatch", "SpaceToBatchND", "BatchToSpace", "BatchToSpaceND")
-def space_and_batch(node: Operation) -> Fact:
+def space_and_batch(node: Operation) -> ShapeInfo:
     given = node.inputs[0]
     if node.op.endswith("ND"):
         blocks = small.vector(node.inputs[1])
@@ -36,7 +36,7 @@ def space_and_batch(node: Operation) -> Fact:
         blocks = (node.number("block_size"),) * 2
         dims = _image(given)
     if blocks is None:
-        return Fact((None,) * len(dims))
+        return ShapeInfo((None,) * len(dims))
     margins = [small.total(*pair) for pair in small.pairs(node.inputs[-1], len(blocks))]
     spatial = zip(dims[1:], blocks, margins, strict=False)
     if node.op.startswith("Space"):
@@ -48,4 +48,4 @@ def space_and_batch(node: Operation) -> Fact:
             small.total(shape_info.product([size, block]), shape_info.product([-1, cut]))
             for size, block, cut in spatial
         ]
-    return Fact((batch, *sizes, *dims[1 + len(blocks) :]))
+    return ShapeInfo((batch, *sizes, *dims[1 + len(blocks) :]))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from gstore.analysis.shapes.operation import Operation, rule
-from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, Fact
+from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, ShapeInfo
 
 # The sizes of the whole, and then for each axis "START,LENGTH", or "-" for all of it.
 _SLICE = re.compile(rb"(\d{1,18} )+(-|\d+,\d{1,18})(:(-|\d+,\d{1,18}))*")
@@ -32,7 +32,7 @@ def _slice_shape(text: bytes) -> Dims:
 
 
 @rule("RestoreV2")
-def restore(node: Operation) -> Fact | list[Fact]:
+def restore(node: Operation) -> ShapeInfo | list[ShapeInfo]:
     """The shape of a tensor that is read whole is only in the checkpoint."""
     slices = node.inputs[2].slices
-    return UNKNOWN if slices is None else list(map(Fact, slices))
+    return UNKNOWN if slices is None else list(map(ShapeInfo, slices))

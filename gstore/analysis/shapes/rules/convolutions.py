@@ -3,8 +3,8 @@
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.demands import listed_sizes, of_rank, same_size
 from gstore.analysis.shapes.operation import Operation, rule
-from gstore.analysis.shapes.rules.windows import Image, Layout, has_channels_first, slid
-from gstore.analysis.shapes.shape_info import UNKNOWN, Fact, Mismatch
+from gstore.analysis.shapes.rules.windows import Image, ImageLayout, has_channels_first, slid
+from gstore.analysis.shapes.shape_info import UNKNOWN, Mismatch, ShapeInfo
 
 DENSE = ("Conv2D", "Conv3D", "_FusedConv2D", "_FusedConv3D")
 DEPTHWISE = ("DepthwiseConv2dNative", "_FusedDepthwiseConv2dNative", "FusedDepthwiseConv2dNative")
@@ -14,7 +14,7 @@ def _dilations(node: Operation) -> list[int]:
     return node.numbers("dilations") if "dilations" in node.attrs else []
 
 
-def _convolved(node: Operation, layout: Layout) -> Fact:
+def _convolved(node: Operation, layout: ImageLayout) -> ShapeInfo:
     data, kernel = node.inputs[:2]
     image = layout.image(data)
     *window, depth, filters = of_rank(kernel, layout.rank)
@@ -32,43 +32,43 @@ def _convolved(node: Operation, layout: Layout) -> Fact:
 
 
 @rule(*DENSE, *DEPTHWISE)
-def convolution(node: Operation) -> Fact:
+def convolution(node: Operation) -> ShapeInfo:
     """Conv2D takes several batch axes, though only with XLA."""
     has_more_batch_axes = node.op == "Conv2D" and (node.inputs[0].rank or 0) > 4
-    return UNKNOWN if has_more_batch_axes else _convolved(node, Layout.of(node))
+    return UNKNOWN if has_more_batch_axes else _convolved(node, ImageLayout.of(node))
 
 
 @rule("Conv")
-def convolution_of_any_rank(node: Operation) -> Fact:
+def convolution_of_any_rank(node: Operation) -> ShapeInfo:
     data, kernel = node.inputs
     rank = data.rank or kernel.rank
     if rank not in (4, 5) or node.number("batch_dims") != 1:
         return UNKNOWN
-    return _convolved(node, Layout(rank, has_channels_first(node)))
+    return _convolved(node, ImageLayout(rank, has_channels_first(node)))
 
 
 @rule("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput")
-def transposed_convolution(node: Operation) -> Fact:
+def transposed_convolution(node: Operation) -> ShapeInfo:
     sizes, _, gradient = node.inputs
-    layout = Layout.of(node)
+    layout = ImageLayout.of(node)
     batch = layout.image(gradient).batch
     if node.op == "Conv2DBackpropInput" and sizes.elements == 2:  # only the height and the width
         return layout.fact(Image(batch, listed_sizes(sizes, 2), None))
-    wanted = Fact(listed_sizes(sizes, layout.rank))
+    wanted = ShapeInfo(listed_sizes(sizes, layout.rank))
     image = layout.image(wanted)
     batch = same_size(image.batch, batch, f"{gradient} and the result {wanted} differ in their batch")
     return layout.fact(image._replace(batch=batch))
 
 
 @rule("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter")
-def filter_gradient(node: Operation) -> Fact:
-    return Fact(listed_sizes(node.inputs[1], Layout.of(node).rank))
+def filter_gradient(node: Operation) -> ShapeInfo:
+    return ShapeInfo(listed_sizes(node.inputs[1], ImageLayout.of(node).rank))
 
 
 @rule("Dilation2D")
-def dilation(node: Operation) -> Fact:
+def dilation(node: Operation) -> ShapeInfo:
     data, kernel = node.inputs
-    layout = Layout.of(node)
+    layout = ImageLayout.of(node)
     image = layout.image(data)
     height, width, depth = of_rank(kernel, 3)
     channels = same_size(image.channels, depth, f"the channels of {data} do not fit the filter {kernel}")
@@ -77,9 +77,9 @@ def dilation(node: Operation) -> Fact:
 
 
 @rule("ExtractImagePatches", "ExtractVolumePatches")
-def patches(node: Operation) -> Fact:
+def patches(node: Operation) -> ShapeInfo:
     is_flat = node.op == "ExtractImagePatches"
-    layout = Layout(4 if is_flat else 5, channels_first=False)
+    layout = ImageLayout(4 if is_flat else 5, channels_first=False)
     image = layout.image(node.inputs[0])
     window = layout.spatial(node.numbers("ksizes"))
     rates = node.numbers("rates") if is_flat else []
@@ -88,8 +88,8 @@ def patches(node: Operation) -> Fact:
 
 
 @rule("AvgPool", "AvgPool3D", "MaxPool", "MaxPool3D", "MaxPoolV2", "MaxPoolWithArgmax")
-def pool(node: Operation) -> Fact:
-    layout = Layout.of(node)
+def pool(node: Operation) -> ShapeInfo:
+    layout = ImageLayout.of(node)
     image = layout.image(node.inputs[0])
     if node.op == "MaxPoolV2":
         window, strides = (listed_sizes(fact, layout.rank) for fact in node.inputs[1:])
@@ -103,21 +103,21 @@ def pool(node: Operation) -> Fact:
 
 
 @rule("FractionalAvgPool", "FractionalMaxPool")
-def fractional_pool(node: Operation) -> list[Fact]:
-    return [Fact((None,) * 4), Fact((None,)), Fact((None,))]
+def fractional_pool(node: Operation) -> list[ShapeInfo]:
+    return [ShapeInfo((None,) * 4), ShapeInfo((None,)), ShapeInfo((None,))]
 
 
 @rule("AvgPoolGrad", "AvgPool3DGrad", "FractionalAvgPoolGrad")
-def gradient_of_given_shape(node: Operation) -> Fact:
-    return Fact(listed_sizes(node.inputs[0], Layout.of(node).rank))
+def gradient_of_given_shape(node: Operation) -> ShapeInfo:
+    return ShapeInfo(listed_sizes(node.inputs[0], ImageLayout.of(node).rank))
 
 
 @rule("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad", "MaxPoolGradWithArgmax", "FractionalMaxPoolGrad")
 @rule("Conv3DBackpropInput", "Dilation2DBackpropInput", "LRN", "LRNGrad")
-def image_like_first(node: Operation) -> Fact:
-    return Fact(of_rank(node.inputs[0], Layout.of(node).rank))
+def image_like_first(node: Operation) -> ShapeInfo:
+    return ShapeInfo(of_rank(node.inputs[0], ImageLayout.of(node).rank))
 
 
 @rule("MaxPoolGradGrad", "MaxPoolGradGradV2", "MaxPool3DGradGrad", "Conv3DBackpropFilter", "Dilation2DBackpropFilter")
-def like_second(node: Operation) -> Fact:
-    return Fact(node.inputs[1].dims)
+def like_second(node: Operation) -> ShapeInfo:
+    return ShapeInfo(node.inputs[1].dims)

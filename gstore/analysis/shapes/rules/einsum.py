@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gstore.analysis.shapes import small
 from gstore.analysis.shapes.demands import Sizes, broadcast, of_rank, same_size
 from gstore.analysis.shapes.operation import Operation, Unknowable, rule
-from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, Fact, Size
+from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, ShapeInfo, Size
 
 _TERM = re.compile(r"([a-zA-Z]{0,254})(\.\.\.)?([a-zA-Z]{0,254})")
 
@@ -53,7 +53,7 @@ def equation(node: Operation) -> Equation:
     return Equation(operands, Term.of(right), sizes, batch)
 
 
-def _split(term: Term, fact: Fact) -> tuple[Sizes, Dims]:
+def _split(term: Term, fact: ShapeInfo) -> tuple[Sizes, Dims]:
     """The sizes that the letters name, and those under the ellipsis."""
     if not term.has_ellipsis:
         return of_rank(fact, len(term.letters)), ()
@@ -66,9 +66,9 @@ def _split(term: Term, fact: Fact) -> tuple[Sizes, Dims]:
 
 
 @rule("Einsum", "XlaEinsum")
-def einsum(node: Operation) -> Fact:
+def einsum(node: Operation) -> ShapeInfo:
     _, result, sizes, batch = equation(node)
     middle = batch if result.has_ellipsis else ()
     if middle is None:
         return UNKNOWN
-    return Fact((*map(sizes.get, result.before), *middle, *map(sizes.get, result.after)))
+    return ShapeInfo((*map(sizes.get, result.before), *middle, *map(sizes.get, result.after)))

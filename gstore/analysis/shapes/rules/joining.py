@@ -8,11 +8,11 @@ import numpy as np
 
 from gstore.analysis.shapes import shape_info, small
 from gstore.analysis.shapes.operation import Operation, rule
-from gstore.analysis.shapes.shape_info import UNKNOWN, Fact, Mismatch, Size
+from gstore.analysis.shapes.shape_info import UNKNOWN, Mismatch, ShapeInfo, Size
 
 
 @rule("Pack")
-def pack(node: Operation) -> Fact:
+def pack(node: Operation) -> ShapeInfo:
     dims = reduce(shape_info.merged, (each.dims for each in node.inputs), None)
     if dims is None:
         return UNKNOWN
@@ -23,7 +23,7 @@ def pack(node: Operation) -> Fact:
 
 
 @rule("Unpack")
-def unpack(node: Operation) -> Fact | list[Fact]:
+def unpack(node: Operation) -> ShapeInfo | list[ShapeInfo]:
     given = node.inputs[0]
     dims = small.ranked(given)
     axis = small.position(node.number("axis"), dims)
@@ -33,12 +33,12 @@ def unpack(node: Operation) -> Fact | list[Fact]:
     return [_part(given, result, axis, index) for index in range(node.output_count)]
 
 
-def _part(whole: Fact, dims: tuple[Size, ...], axis: int, index: int | slice) -> Fact:
+def _part(whole: ShapeInfo, dims: tuple[Size, ...], axis: int, index: int | slice) -> ShapeInfo:
     return small.rearranged(dims, itemgetter((*[slice(None)] * axis, index)), whole)
 
 
 @rule("Concat", "ConcatV2")
-def concat(node: Operation) -> Fact:
+def concat(node: Operation) -> ShapeInfo:
     axis, parts = (node.inputs[0], node.inputs[1:]) if node.op == "Concat" else (node.inputs[-1], node.inputs[:-1])
     shapes = [each.dims for each in parts if each.dims is not None]
     if not shapes or () in shapes:  # old graphs join scalars
@@ -48,7 +48,7 @@ def concat(node: Operation) -> Fact:
         if len(other) != len(first):
             raise Mismatch(f"cannot concatenate {shape_info.text(first)} and {shape_info.text(other)}")
     if axis.scalar is None:
-        return Fact((None,) * len(first))
+        return ShapeInfo((None,) * len(first))
     at = small.position(axis.scalar, first)
     rest = small.replaced(first, at, None)
     for other in shapes:
@@ -60,10 +60,10 @@ def concat(node: Operation) -> Fact:
     return small.rearranged(dims, lambda *arrays: np.concatenate(arrays, at), *parts)
 
 
-def _pieces(given: Fact, axis: int, sizes: Sequence[Size]) -> list[Fact]:
+def _pieces(given: ShapeInfo, axis: int, sizes: Sequence[Size]) -> list[ShapeInfo]:
     shapes = [small.replaced(small.ranked(given), axis, size) for size in sizes]
     if given.values is None or None in sizes:
-        return list(map(Fact, shapes))
+        return list(map(ShapeInfo, shapes))
     pieces = []
     start = 0
     for dims in shapes:
@@ -74,21 +74,21 @@ def _pieces(given: Fact, axis: int, sizes: Sequence[Size]) -> list[Fact]:
 
 
 @rule("Split")
-def split(node: Operation) -> Fact | list[Fact]:
+def split(node: Operation) -> ShapeInfo | list[ShapeInfo]:
     axis, given = node.inputs
     dims = small.ranked(given, 1)
     if axis.scalar is None:
-        return Fact((None,) * len(dims))
+        return ShapeInfo((None,) * len(dims))
     at = small.position(axis.scalar, dims)
     return _pieces(given, at, [small.quotient(dims[at], node.output_count, given)] * node.output_count)
 
 
 @rule("SplitV")
-def split_by_sizes(node: Operation) -> Fact | list[Fact]:
+def split_by_sizes(node: Operation) -> ShapeInfo | list[ShapeInfo]:
     given, wanted, axis = node.inputs
     dims = small.ranked(given, 1)
     if axis.scalar is None:
-        return Fact((None,) * len(dims))
+        return ShapeInfo((None,) * len(dims))
     at = small.position(axis.scalar, dims)
     sizes = [None if size == -1 else size for size in wanted.values or (None,) * node.output_count]
     known = [size for size in sizes if size is not None]
@@ -103,23 +103,23 @@ def split_by_sizes(node: Operation) -> Fact | list[Fact]:
 
 
 @rule("DynamicPartition")
-def partition(node: Operation) -> Fact:
+def partition(node: Operation) -> ShapeInfo:
     given, partitions = map(small.ranked, node.inputs)
     if not shape_info.fit(given[: len(partitions)], partitions):
         raise Mismatch(
             f"{shape_info.text(given)} must begin with the shape of its partitions, {shape_info.text(partitions)}"
         )
-    return Fact((None, *given[len(partitions) :]))
+    return ShapeInfo((None, *given[len(partitions) :]))
 
 
 @rule("DynamicStitch", "ParallelDynamicStitch")
-def stitch(node: Operation) -> Fact:
+def stitch(node: Operation) -> ShapeInfo:
     count = len(node.inputs) // 2
     parts = list(zip(node.inputs[:count], node.inputs[count:], strict=True))
     rows = [data.dims[indices.rank :] for indices, data in parts if data.dims is not None and indices.rank is not None]
     row = reduce(shape_info.merged, rows, None)
     if any(indices.known_values is None for indices, _ in parts):
-        return Fact(small.joined((None,), row))
+        return ShapeInfo(small.joined((None,), row))
     placed: dict[int, int | None] = {}
     for indices, data in parts:
         places = indices.known_values or ()

@@ -2,41 +2,41 @@
 
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.operation import Operation, rule
-from gstore.analysis.shapes.shape_info import SCALAR, UNKNOWN, Fact
+from gstore.analysis.shapes.shape_info import SCALAR, UNKNOWN, ShapeInfo
 
 
 @rule("VarHandleOp")
-def variable_handle(node: Operation) -> Fact:
-    return Fact((), element=node.shape("shape"))
+def variable_handle(node: Operation) -> ShapeInfo:
+    return ShapeInfo((), element=node.shape("shape"))
 
 
 @rule("ReadVariableOp")
-def read_variable(node: Operation) -> Fact:
-    return Fact(node.inputs[0].element)
+def read_variable(node: Operation) -> ShapeInfo:
+    return ShapeInfo(node.inputs[0].element)
 
 
 @rule("Variable", "VariableV2")
-def variable(node: Operation) -> Fact:
+def variable(node: Operation) -> ShapeInfo:
     dims = node.shape("shape")
     means_any = dims == () and node.op == "Variable"  # it is older than unknown ranks
-    return UNKNOWN if means_any else Fact(dims)
+    return UNKNOWN if means_any else ShapeInfo(dims)
 
 
 @rule("Assign")
-def assign(node: Operation) -> Fact:
+def assign(node: Operation) -> ShapeInfo:
     target, value = node.inputs
-    return Fact(shape_info.merged(target.dims, value.dims) if node.flag("validate_shape") else value.dims)
+    return ShapeInfo(shape_info.merged(target.dims, value.dims) if node.flag("validate_shape") else value.dims)
 
 
 @rule("AssignAdd", "AssignSub")
-def assign_change(node: Operation) -> Fact:
+def assign_change(node: Operation) -> ShapeInfo:
     target, change = node.inputs
-    return Fact(shape_info.merged(target.dims, change.dims))
+    return ShapeInfo(shape_info.merged(target.dims, change.dims))
 
 
 @rule("DestroyTemporaryVariable")
-def last_value(node: Operation) -> Fact:
-    return Fact(node.inputs[0].dims)
+def last_value(node: Operation) -> ShapeInfo:
+    return ShapeInfo(node.inputs[0].dims)
 
 
 @rule("VarIsInitializedOp", "IsVariableInitialized", "CountUpTo", "ResourceCountUpTo", "MutexV2", "MutexLock")
@@ -54,23 +54,23 @@ def last_value(node: Operation) -> Fact:
 @rule("BatchDataset", "BatchDatasetV2", "PaddedBatchDataset", "PaddedBatchDatasetV2", "PrefetchDataset")
 @rule("RepeatDataset", "ShuffleDataset", "ShuffleDatasetV3", "TakeDataset", "SkipDataset", "CacheDataset")
 @rule("OptimizeDataset", "ModelDataset", "OptionsDataset", "InterleaveDataset", "ShardDataset")
-def scalar(node: Operation) -> Fact:
+def scalar(node: Operation) -> ShapeInfo:
     return SCALAR
 
 
 @rule("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
 @rule("FIFOQueue", "PaddingFIFOQueue", "RandomShuffleQueue", "PriorityQueue")
 @rule("TFRecordReader", "TextLineReader", "WholeFileReader", "FixedLengthRecordReader", "IdentityReader")
-def named_resource(node: Operation) -> Fact:
+def named_resource(node: Operation) -> ShapeInfo:
     """Before there were handles, a resource was a container and a name."""
-    return Fact((2,))
+    return ShapeInfo((2,))
 
 
 @rule("ReaderReadUpTo", "ReaderReadUpToV2", "MatchingFiles", "ComputeAccidentalHits")
-def vectors(node: Operation) -> Fact:
-    return Fact((None,))
+def vectors(node: Operation) -> ShapeInfo:
+    return ShapeInfo((None,))
 
 
 @rule("IteratorGetNext", "IteratorGetNextSync", "OptionalGetValue")
-def declared_outputs(node: Operation) -> list[Fact]:
-    return list(map(Fact, node.shapes("output_shapes")))
+def declared_outputs(node: Operation) -> list[ShapeInfo]:
+    return list(map(ShapeInfo, node.shapes("output_shapes")))

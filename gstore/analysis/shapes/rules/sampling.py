@@ -2,7 +2,7 @@
 
 from gstore.analysis.shapes import small
 from gstore.analysis.shapes.operation import Operation, rule
-from gstore.analysis.shapes.shape_info import SCALAR, Fact
+from gstore.analysis.shapes.shape_info import SCALAR, ShapeInfo
 
 
 @rule("RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal", "ParameterizedTruncatedNormal")
@@ -11,39 +11,39 @@ from gstore.analysis.shapes.shape_info import SCALAR, Fact
 @rule("StatelessRandomNormal", "StatelessRandomNormalV2", "StatelessTruncatedNormal", "StatelessTruncatedNormalV2")
 @rule("StatelessParameterizedTruncatedNormal", "StatelessRandomBinomial", "StatelessRandomPoisson")
 @rule("StatelessRandomGammaV2", "StatelessRandomGammaV3", "NonDeterministicInts")
-def sample(node: Operation) -> Fact:
-    return Fact(small.vector(node.inputs[0]))
+def sample(node: Operation) -> ShapeInfo:
+    return ShapeInfo(small.vector(node.inputs[0]))
 
 
 @rule("StatefulUniform", "StatefulUniformInt", "StatefulUniformFullInt", "StatefulStandardNormalV2")
 @rule("StatefulTruncatedNormal", "StatefulRandomBinomial")
-def sample_from_generator(node: Operation) -> Fact:
-    return Fact(small.vector(node.inputs[2]))
+def sample_from_generator(node: Operation) -> ShapeInfo:
+    return ShapeInfo(small.vector(node.inputs[2]))
 
 
 @rule("RandomGamma", "RandomPoissonV2")
-def sample_for_each_parameter(node: Operation) -> Fact:
+def sample_for_each_parameter(node: Operation) -> ShapeInfo:
     sizes, parameters = node.inputs
-    return Fact(small.joined(small.vector(sizes), parameters.dims))
+    return ShapeInfo(small.joined(small.vector(sizes), parameters.dims))
 
 
 @rule("Multinomial", "StatelessMultinomial")
-def multinomial(node: Operation) -> Fact:
-    return Fact((small.size_at(node.inputs[0], 0), node.inputs[1].scalar))
+def multinomial(node: Operation) -> ShapeInfo:
+    return ShapeInfo((small.size_at(node.inputs[0], 0), node.inputs[1].scalar))
 
 
 @rule("StatelessRandomGetKeyCounter", "StatelessRandomGetKeyCounterAlg")
-def key_and_counter(node: Operation) -> list[Fact]:
-    return [Fact((1,)), Fact((2,)), SCALAR][: node.output_count]
+def key_and_counter(node: Operation) -> list[ShapeInfo]:
+    return [ShapeInfo((1,)), ShapeInfo((2,)), SCALAR][: node.output_count]
 
 
 @rule("RngReadAndSkip")
-def generator_state(node: Operation) -> Fact:
-    return Fact((3,))
+def generator_state(node: Operation) -> ShapeInfo:
+    return ShapeInfo((3,))
 
 
 @rule("UniformCandidateSampler", "LogUniformCandidateSampler", "LearnedUnigramCandidateSampler")
 @rule("ThreadUnsafeUnigramCandidateSampler", "FixedUnigramCandidateSampler", "AllCandidateSampler")
-def candidates(node: Operation) -> list[Fact]:
-    sampled = Fact((node.number("num_sampled"),))
-    return [sampled, Fact((small.size_at(node.inputs[0], 0), node.number("num_true"))), sampled]
+def candidates(node: Operation) -> list[ShapeInfo]:
+    sampled = ShapeInfo((node.number("num_sampled"),))
+    return [sampled, ShapeInfo((small.size_at(node.inputs[0], 0), node.number("num_true"))), sampled]

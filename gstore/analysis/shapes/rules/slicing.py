@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from gstore.analysis.shapes import shape_info, small
 from gstore.analysis.shapes.operation import Operation, rule
-from gstore.analysis.shapes.shape_info import UNKNOWN, Fact, Mismatch, Size
+from gstore.analysis.shapes.shape_info import UNKNOWN, Mismatch, ShapeInfo, Size
 
 _MASK_BITS = 32
 
 
 @rule("Slice")
-def slice_(node: Operation) -> Fact:
+def slice_(node: Operation) -> ShapeInfo:
     given = node.inputs[0]
     begins, lengths = map(small.vector, node.inputs[1:])
     ranks = {len(each) for each in (given.dims, begins, lengths) if each is not None}
@@ -27,7 +27,7 @@ def slice_(node: Operation) -> Fact:
         sizes.append(small.total(whole, shape_info.product([-1, begin])) if length == -1 else length)
     starts = node.inputs[1].known_values
     if starts is None or len(starts) != len(sizes):
-        return Fact(tuple(sizes))
+        return ShapeInfo(tuple(sizes))
     index = tuple(slice(start, start + (size or 0)) for start, size in zip(starts, sizes, strict=True))
     return small.rearranged(tuple(sizes), itemgetter(index), given)
 
@@ -82,7 +82,7 @@ def _entries(node: Operation, rank: int) -> list[_Entry] | None:
 
 
 @rule("StridedSlice")
-def strided_slice(node: Operation) -> Fact:
+def strided_slice(node: Operation) -> ShapeInfo:
     given = node.inputs[0]
     dims = small.ranked(given)
     entries = _entries(node, len(dims))
@@ -99,9 +99,9 @@ def strided_slice(node: Operation) -> Fact:
         elif whole is not None and isinstance(index, int) and not -whole <= index < whole:
             raise Mismatch(f"index {index} is out of range for {given}")
     indices = tuple(entry.subscript for entry in entries if entry.kind != "new")
-    return Fact(tuple(sizes)) if None in indices else small.rearranged(tuple(sizes), itemgetter(indices), given)
+    return ShapeInfo(tuple(sizes)) if None in indices else small.rearranged(tuple(sizes), itemgetter(indices), given)
 
 
 @rule("StridedSliceGrad", "Empty")
-def of_given_shape(node: Operation) -> Fact:
-    return Fact(small.vector(node.inputs[0]))
+def of_given_shape(node: Operation) -> ShapeInfo:
+    return ShapeInfo(small.vector(node.inputs[0]))

@@ -3,7 +3,7 @@
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.operation import Operation, rule
 from gstore.analysis.shapes.rules import checkpoints
-from gstore.analysis.shapes.shape_info import MOST_VALUES, SCALAR, UNKNOWN, Fact
+from gstore.analysis.shapes.shape_info import MOST_VALUES, SCALAR, UNKNOWN, ShapeInfo
 from gstore.core import attr_sets, elements, tensor
 from gstore.core.errors import Error
 from gstore.core.values import DType
@@ -12,9 +12,9 @@ _LAST_PRODUCER_WITHOUT_UNKNOWN_RANK = 21  # up to here, a placeholder's empty sh
 
 
 @rule("Const", "HostConst")
-def constant(node: Operation) -> Fact:
+def constant(node: Operation) -> ShapeInfo:
     value = node.tensor("value")
-    fact = Fact(shape_info.from_proto(value.tensor_shape))
+    fact = ShapeInfo(shape_info.from_proto(value.tensor_shape))
     layout = elements.LAYOUTS.get(DType(value.dtype))
     is_whole = layout is not None and layout.kind in ("int", "uint", "bool")
     is_small = fact.elements is not None and fact.elements <= MOST_VALUES
@@ -33,34 +33,34 @@ def constant(node: Operation) -> Fact:
 
 
 @rule("Placeholder")
-def placeholder(node: Operation) -> Fact:
+def placeholder(node: Operation) -> ShapeInfo:
     dims = node.shape("shape")
     means_any = dims == () and node.producer <= _LAST_PRODUCER_WITHOUT_UNKNOWN_RANK
-    return UNKNOWN if means_any else Fact(dims)
+    return UNKNOWN if means_any else ShapeInfo(dims)
 
 
 @rule("_Arg")
-def argument(node: Operation) -> Fact:
+def argument(node: Operation) -> ShapeInfo:
     """A function's body that TensorFlow dumped as a graph notes what each of its handles holds."""
-    return Fact(element=next(iter(node.shapes("_handle_shapes")), None))
+    return ShapeInfo(element=next(iter(node.shapes("_handle_shapes")), None))
 
 
 @rule("PlaceholderV2", "PlaceholderWithDefault")
-def fed(node: Operation) -> Fact:
-    return Fact(node.shape("shape"))
+def fed(node: Operation) -> ShapeInfo:
+    return ShapeInfo(node.shape("shape"))
 
 
 @rule("Identity", "RefIdentity", "StopGradient", "PreventGradient", "Snapshot")
 @rule("Enter", "RefEnter", "Exit", "RefExit", "NextIteration", "RefNextIteration", "Switch", "RefSwitch")
-def unchanged(node: Operation) -> Fact:
+def unchanged(node: Operation) -> ShapeInfo:
     return node.inputs[0]
 
 
 @rule("LoopCond")
-def loop_condition(node: Operation) -> Fact:
+def loop_condition(node: Operation) -> ShapeInfo:
     return SCALAR
 
 
 @rule("IdentityN")
-def each_unchanged(node: Operation) -> tuple[Fact, ...]:
+def each_unchanged(node: Operation) -> tuple[ShapeInfo, ...]:
     return node.inputs

@@ -6,97 +6,97 @@ from gstore.analysis.shapes import shape_info, small
 from gstore.analysis.shapes.demands import broadcast
 from gstore.analysis.shapes.operation import Operation, rule
 from gstore.analysis.shapes.rules.layout import byte_size
-from gstore.analysis.shapes.shape_info import SCALAR, Dims, Fact
+from gstore.analysis.shapes.shape_info import SCALAR, Dims, ShapeInfo
 
-_VECTOR = Fact((None,))
+_VECTOR = ShapeInfo((None,))
 
 
 @rule("AsString", "StringToNumber", "StringLength", "StringLower", "StringUpper", "StringStrip")
 @rule("StringToHashBucket", "StringToHashBucketFast", "StringToHashBucketStrong", "EncodeBase64", "DecodeBase64")
 @rule("RegexFullMatch", "StaticRegexFullMatch", "RegexReplace", "StaticRegexReplace")
 @rule("DecodeCompressed", "DecodeJSONExample", "UnicodeScript", "UnicodeTranscode")
-def each_string(node: Operation) -> Fact:
-    return Fact(node.inputs[0].dims)
+def each_string(node: Operation) -> ShapeInfo:
+    return ShapeInfo(node.inputs[0].dims)
 
 
 @rule("ShardedFilename", "ShardedFilespec", "ReadFile", "StringFormat", "SerializeTensor", "SummaryWriter")
 @rule("ScalarSummary", "HistogramSummary", "ImageSummary", "AudioSummaryV2", "MergeSummary")
 @rule("TensorSummary", "TensorSummaryV2")
-def one_string(node: Operation) -> Fact:
+def one_string(node: Operation) -> ShapeInfo:
     return SCALAR
 
 
 @rule("StringJoin")
-def join(node: Operation) -> Fact:
+def join(node: Operation) -> ShapeInfo:
     """Scalars go with any shape."""
     shapes = [each.dims for each in node.inputs if each.dims != ()]
-    return Fact(reduce(shape_info.merged, shapes)) if shapes else SCALAR
+    return ShapeInfo(reduce(shape_info.merged, shapes)) if shapes else SCALAR
 
 
 @rule("Substr")
-def substring(node: Operation) -> Fact:
+def substring(node: Operation) -> ShapeInfo:
     strings, positions, _ = node.inputs
-    return Fact(broadcast(strings.dims, positions.dims))
+    return ShapeInfo(broadcast(strings.dims, positions.dims))
 
 
 @rule("StringSplit", "StringSplitV2")
-def split(node: Operation) -> list[Fact]:
-    return [Fact((None, 2)), _VECTOR, Fact((2,))]
+def split(node: Operation) -> list[ShapeInfo]:
+    return [ShapeInfo((None, 2)), _VECTOR, ShapeInfo((2,))]
 
 
 @rule("StringNGrams")
-def ngrams(node: Operation) -> list[Fact]:
-    return [_VECTOR, Fact((node.inputs[1].elements,))]
+def ngrams(node: Operation) -> list[ShapeInfo]:
+    return [_VECTOR, ShapeInfo((node.inputs[1].elements,))]
 
 
 @rule("UnicodeDecode", "UnicodeDecodeWithOffsets")
-def code_points(node: Operation) -> list[Fact]:
-    return [Fact((small.total(node.inputs[0].elements, 1),)), _VECTOR, _VECTOR][: node.output_count]
+def code_points(node: Operation) -> list[ShapeInfo]:
+    return [ShapeInfo((small.total(node.inputs[0].elements, 1),)), _VECTOR, _VECTOR][: node.output_count]
 
 
 @rule("UnicodeEncode")
-def from_code_points(node: Operation) -> Fact:
-    return Fact((small.total(node.inputs[1].elements, -1),))
+def from_code_points(node: Operation) -> ShapeInfo:
+    return ShapeInfo((small.total(node.inputs[1].elements, -1),))
 
 
 @rule("DecodeRaw")
-def decode_raw(node: Operation) -> Fact:
-    return Fact(small.joined(node.inputs[0].dims, (None,)))
+def decode_raw(node: Operation) -> ShapeInfo:
+    return ShapeInfo(small.joined(node.inputs[0].dims, (None,)))
 
 
 @rule("DecodePaddedRaw")
-def decode_padded(node: Operation) -> Fact:
+def decode_padded(node: Operation) -> ShapeInfo:
     strings, length = node.inputs
     count = small.quotient(length.scalar, byte_size(node.dtype("out_type")), strings)
-    return Fact(small.joined(strings.dims, (count,)))
+    return ShapeInfo(small.joined(strings.dims, (count,)))
 
 
 @rule("DecodeCSV")
-def decode_csv(node: Operation) -> Fact:
-    return Fact(node.inputs[0].dims)
+def decode_csv(node: Operation) -> ShapeInfo:
+    return ShapeInfo(node.inputs[0].dims)
 
 
-def _features(batch: Dims, sparse_count: int, dense: list[Dims]) -> list[Fact]:
+def _features(batch: Dims, sparse_count: int, dense: list[Dims]) -> list[ShapeInfo]:
     """The indices, values and shapes of the sparse features, and then the dense features."""
     rank = None if batch is None else len(batch) + 1
-    sparse = [fact for fact in (Fact((None, rank)), _VECTOR, Fact((rank,))) for _ in range(sparse_count)]
-    return sparse + [Fact(small.joined(batch, dims)) for dims in dense]
+    sparse = [fact for fact in (ShapeInfo((None, rank)), _VECTOR, ShapeInfo((rank,))) for _ in range(sparse_count)]
+    return sparse + [ShapeInfo(small.joined(batch, dims)) for dims in dense]
 
 
 @rule("ParseExample")
-def parse_batch(node: Operation) -> list[Fact]:
+def parse_batch(node: Operation) -> list[ShapeInfo]:
     return _features((small.size_at(node.inputs[0], 0),), node.number("Nsparse"), node.shapes("dense_shapes"))
 
 
 @rule("ParseSingleExample")
-def parse_one(node: Operation) -> list[Fact]:
+def parse_one(node: Operation) -> list[ShapeInfo]:
     return _features((), node.number("num_sparse"), node.shapes("dense_shapes"))
 
 
 @rule("ParseExampleV2")
-def parse(node: Operation) -> list[Fact]:
+def parse(node: Operation) -> list[ShapeInfo]:
     batch = node.inputs[0].dims
     features = _features(batch, node.number("num_sparse"), node.shapes("dense_shapes"))
     ragged_count = (node.output_count - len(features)) // 2
-    splits = Fact((small.total(small.size_at(node.inputs[0], 0), 1),))
+    splits = ShapeInfo((small.total(small.size_at(node.inputs[0], 0), 1),))
     return features + [_VECTOR] * ragged_count + [splits] * ragged_count

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 from gstore.analysis.shapes.demands import Sizes, of_rank
 from gstore.analysis.shapes.operation import Operation, Unknowable
-from gstore.analysis.shapes.shape_info import Fact, Mismatch, Size, text
+from gstore.analysis.shapes.shape_info import Mismatch, ShapeInfo, Size, text
 
 T = TypeVar("T")
 
@@ -26,14 +26,14 @@ class Image(NamedTuple):
     channels: Size
 
 
-class Layout(NamedTuple):
+class ImageLayout(NamedTuple):
     """The order of the axes of a node's images."""
 
     rank: int
     channels_first: bool
 
     @classmethod
-    def of(cls, node: Operation) -> "Layout":
+    def of(cls, node: Operation) -> "ImageLayout":
         return cls(5 if "3D" in node.op else 4, has_channels_first(node))
 
     def spatial(self, by_axis: Sequence[T]) -> tuple[T, ...]:
@@ -44,17 +44,17 @@ class Layout(NamedTuple):
     def channel(self, by_axis: Sequence[T]) -> T:
         return by_axis[1 if self.channels_first else -1]
 
-    def image(self, fact: Fact) -> Image:
+    def image(self, fact: ShapeInfo) -> Image:
         dims = of_rank(fact, self.rank)
         return Image(dims[0], self.spatial(dims), self.channel(dims))
 
-    def fact(self, image: Image) -> Fact:
+    def fact(self, image: Image) -> ShapeInfo:
         if self.channels_first:
-            return Fact((image.batch, image.channels, *image.extents))
-        return Fact((image.batch, *image.extents, image.channels))
+            return ShapeInfo((image.batch, image.channels, *image.extents))
+        return ShapeInfo((image.batch, *image.extents, image.channels))
 
 
-def slid(node: Operation, layout: Layout, window: Sizes, strides: Sizes, dilations: Sequence[int] = ()) -> Sizes:
+def slid(node: Operation, layout: ImageLayout, window: Sizes, strides: Sizes, dilations: Sequence[int] = ()) -> Sizes:
     """How many places a window has along each spatial axis of the node's first input."""
     extents = layout.image(node.inputs[0]).extents
     rates = layout.spatial(dilations or [1] * layout.rank)
@@ -82,7 +82,7 @@ def _places_when_padded(extent: Size, stride: Size) -> Size:
     return None if extent is None or stride is None else (extent + stride - 1) // stride
 
 
-def _padding(node: Operation, layout: Layout) -> tuple[int, ...]:
+def _padding(node: Operation, layout: ImageLayout) -> tuple[int, ...]:
     """What is added to each spatial axis, on both sides together."""
     if node.text("padding") == "VALID":
         return layout.spatial([0] * layout.rank)

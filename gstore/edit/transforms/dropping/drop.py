@@ -11,8 +11,8 @@ from gstore.core.arrays import pick
 from gstore.core.errors import Advice, listed
 from gstore.core.rows import NodeRow
 from gstore.core.values import DType
-from gstore.edit.context import Site
-from gstore.edit.delta_builder import Step
+from gstore.edit.context import EditContext
+from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.transforms.dropping import files, objects
 from gstore.edit.transforms.dropping.saver import trim_savers
 from gstore.edit.transforms.functions import FREEZE_FIRST
@@ -40,10 +40,10 @@ class Dropping:
     `lost_methods` names the functions that the loaded model no longer has afterwards.
     """
 
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        state = site.state
-        columns = site.body.columns()
+    def __init__(self, context: EditContext) -> None:
+        self._context = context
+        state = context.state
+        columns = context.body.columns()
         self._state_nodes = set(pick(columns.names, np.flatnonzero(holds_state(state, columns))))
         self._variables = list(state.variables.values())
         self._assets = files.assets_in_use(state, columns)
@@ -55,9 +55,11 @@ class Dropping:
 
     def release(self, ends: Collection[str], placeholders: Collection[str], for_pruning: bool) -> list[str]:
         """Have the saver and the objects let go of what `ends` do not need. Returns the nodes to keep."""
-        site = self._site
-        columns = site.body.columns()
-        needs = Needs(site.state, site.name, columns, ~idle_controls_of_calls(site.state, columns), for_pruning)
+        context = self._context
+        columns = context.body.columns()
+        needs = Needs(
+            context.state, context.name, columns, ~idle_controls_of_calls(context.state, columns), for_pruning
+        )
         roots = [*ends, *placeholders]
         used = needs.without_saver(columns.positions(roots).values())
         needed_objects = self._needed_objects(set(pick(columns.names, np.flatnonzero(used))))
@@ -66,42 +68,46 @@ class Dropping:
         positions = columns.positions(roots).values()
         used = needs.without_saver(positions)
 
-        staying = set(pick(columns.names, np.flatnonzero(used & holds_state(site.state, columns))))
+        staying = set(pick(columns.names, np.flatnonzero(used & holds_state(context.state, columns))))
         self._cut_off = self._state_nodes - staying
         self._check_whole_variables(staying)
         self._check_computed_with(set(pick(columns.names, np.flatnonzero(needs.computed_with(positions)))), staying)
         of_savers = needs.of_savers() & ~used
         if self._cut_off:
-            trim_savers(site, columns, of_savers, self._cut_off | set(placeholders))
-        if site.state.meta_graph.has_object_graph:
+            trim_savers(context, columns, of_savers, self._cut_off | set(placeholders))
+        if context.state.meta_graph.has_object_graph:
             self._drop_objects(needed_objects, columns.rows(np.flatnonzero(of_savers & columns.is_op({"Const"}))))
         return roots
 
     def finish(self) -> None:
         """Drop the tensors and files of what has gone."""
-        site = self._site
-        columns = site.body.columns()
-        left = sorted(self._cut_off.intersection(pick(columns.names, np.flatnonzero(holds_state(site.state, columns)))))
+        context = self._context
+        columns = context.body.columns()
+        left = sorted(
+            self._cut_off.intersection(pick(columns.names, np.flatnonzero(holds_state(context.state, columns))))
+        )
         if left:
             problem = f"{listed(left, 3)} cannot be dropped, because the saver would still need it"
-            raise site.refusal(problem, *left, advice=FREEZE_FIRST)
-        has_other_readers = site.state.meta_graph.other_meta_graphs > 0
-        lost_assets = files.drop_asset_files(site, self._assets)
+            raise context.refusal(problem, *left, advice=FREEZE_FIRST)
+        has_other_readers = context.state.meta_graph.other_meta_graphs > 0
+        lost_assets = files.drop_asset_files(context, self._assets)
         if has_other_readers and not self._cut_off and not lost_assets:
             return
-        files.drop_unread_tensors(site)
+        files.drop_unread_tensors(context)
         if self._cut_off:
-            files.check_checkpoint(site)
+            files.check_checkpoint(context)
             self._check_tensors_gone()
         if has_other_readers:
-            site.warn("meta_graphs_dropped", "the file's other meta graphs needed what was cut off, and were dropped")
-            step = site.step()
-            step.write(site.state.meta_graph.without_other_meta_graphs())
-            step.apply()
+            context.warn(
+                "meta_graphs_dropped", "the file's other meta graphs needed what was cut off, and were dropped"
+            )
+            builder = context.new_delta()
+            builder.write(context.state.meta_graph.without_other_meta_graphs())
+            builder.apply()
 
     def _needed_objects(self, used: set[str]) -> set[int]:
         """Those that either loader needs, with each copy of a variable. An asset that no function ever read stays."""
-        graph = self._site.state.meta_graph.object_graph
+        graph = self._context.state.meta_graph.object_graph
         bound = bound_objects(self._objects)
         attached = [number for number, each in enumerate(graph.nodes) if each.HasField("asset") and number not in bound]
         needed = objects.needed_objects(graph, attached)
@@ -113,57 +119,57 @@ class Dropping:
         for variable in self._variables:
             slices = {claim.node for claim in variable.claims if claim.offsets}
             lost = sorted(slices - staying)
-            if lost and slices & staying and variable.key in self._site.state.checkpoint:
+            if lost and slices & staying and variable.key in self._context.state.checkpoint:
                 problem = f"{listed(lost, 3)} is cut off, and cannot be dropped from the variable {variable.name!r}"
-                raise self._site.refusal(problem, *lost, advice=_NAME_IT_OR_FREEZE)
+                raise self._context.refusal(problem, *lost, advice=_NAME_IT_OR_FREEZE)
 
     def _check_computed_with(self, computed_with: set[str], staying: set[str]) -> None:
         """Refuse to keep saved weights that no result depends on, such as those behind a moving average."""
         for variable in self._variables:
             is_idle = not staying.isdisjoint(variable.nodes) and computed_with.isdisjoint(variable.nodes)
-            if is_idle and variable.key in self._site.state.checkpoint:
+            if is_idle and variable.key in self._context.state.checkpoint:
                 problem = (
                     f"the weights of {variable.nodes[0]!r} are cut off, but would stay,"
                     " because another variable's initial value or a control input needs the node"
                 )
-                raise self._site.refusal(problem, *variable.nodes, advice=_NAME_IT_OR_FREEZE)
+                raise self._context.refusal(problem, *variable.nodes, advice=_NAME_IT_OR_FREEZE)
 
     def _check_tensors_gone(self) -> None:
         for variable in self._variables:
             is_cut_off = bool(variable.nodes) and self._cut_off.issuperset(variable.nodes)
-            if is_cut_off and any(key in self._site.state.checkpoint for key in variable.keys):
+            if is_cut_off and any(key in self._context.state.checkpoint for key in variable.keys):
                 problem = f"the weights of {variable.name!r} are cut off, but a node that stays restores them"
-                raise self._site.refusal(problem, advice=FREEZE_FIRST)
+                raise self._context.refusal(problem, advice=FREEZE_FIRST)
 
     def _drop_objects(self, needed: set[int], constants_of_saver: list[NodeRow]) -> None:
-        site = self._site
-        state = site.state
+        context = self._context
+        state = context.state
         still_served = objects.functions_run(state, state.meta_graph.object_graph, needed)
         unserved = set(state.library) - still_served
         cut_off = {name for name in unserved if name in self._served or objects.may_hold_weights(state, name)}
-        dropped = objects.Dropped(site, needed, cut_off)
+        dropped = objects.Dropped(context, needed, cut_off)
         if not dropped:
             return
         self.lost_methods = dropped.methods_of_model()
         trimmed = dropped.trimmed_model()
-        step = site.step()
-        _drop_asset_records(state, step, trimmed)
-        step.write(state.meta_graph.with_object_graph(trimmed))
-        step.write(state.meta_graph.without_keras_metadata())
-        step.write(state.meta_graph.without_aliases(dropped.functions))
+        builder = context.new_delta()
+        _drop_asset_records(state, builder, trimmed)
+        builder.write(state.meta_graph.with_object_graph(trimmed))
+        builder.write(state.meta_graph.without_keras_metadata())
+        builder.write(state.meta_graph.without_aliases(dropped.functions))
 
         saved = state.checkpoint.object_graph()
         if saved.nodes:
-            files.check_checkpoint(site)
-            step.write(state.checkpoint.with_value(OBJECT_GRAPH_KEY, _as_scalar(dropped.trimmed_checkpoint(saved))))
+            files.check_checkpoint(context)
+            builder.write(state.checkpoint.with_value(OBJECT_GRAPH_KEY, _as_scalar(dropped.trimmed_checkpoint(saved))))
         for row in constants_of_saver:  # the saver has a copy, which it writes into new checkpoints
             copy = _objects_in(state, row)
             if copy.nodes:
-                step.set_attrs([row], {"value": tensor.as_attr(_as_scalar(dropped.trimmed_checkpoint(copy)))})
-        step.apply()
+                builder.set_attrs([row], {"value": tensor.as_attr(_as_scalar(dropped.trimmed_checkpoint(copy)))})
+        builder.apply()
 
 
-def _drop_asset_records(state: State, step: Step, graph: proto.SavedObjectGraph) -> None:
+def _drop_asset_records(state: State, builder: DeltaBuilder, graph: proto.SavedObjectGraph) -> None:
     """List only the assets that have an object, and renumber the objects' references to them."""
     records = assets.listed(state)
     references = [each.asset for each in graph.nodes if each.HasField("asset")]
@@ -173,7 +179,7 @@ def _drop_asset_records(state: State, step: Step, graph: proto.SavedObjectGraph)
     new_indexes = {old: new for new, old in enumerate(staying)}
     for each in references:
         each.asset_file_def_index = new_indexes.get(each.asset_file_def_index, each.asset_file_def_index)
-    step.write(assets.with_list([records[index] for index in staying]))
+    builder.write(assets.with_list([records[index] for index in staying]))
 
 
 def _as_scalar(saved: proto.TrackableObjectGraph) -> NDArray[np.object_]:

@@ -6,7 +6,7 @@ from gstore import proto
 from gstore.core import inputs
 from gstore.core.columns import Columns
 from gstore.core.errors import Advice
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.transforms.functions import FREEZE_FIRST
 from gstore.tf import assets
 from gstore.tf.checkpoint import layout
@@ -17,33 +17,35 @@ from gstore.tf.variables import saver
 _ATTRIBUTES = ".ATTRIBUTES/"  # in a key, between an object's path and the name of one of its values
 
 
-def drop_unread_tensors(site: Site) -> None:
+def drop_unread_tensors(context: EditContext) -> None:
     """Drop the tensors that no loader reads. The checkpoint goes whole if nothing is restored from it."""
-    state = site.state
+    state = context.state
     checkpoint = state.checkpoint
     if not checkpoint.is_present:
         return
-    step = site.step()
+    builder = context.new_delta()
     if not (saver.restore_op(state.reader) or state.meta_graph.has_object_graph or state.variables):
-        step.write(dict.fromkeys(filter(layout.is_of_checkpoint, state.reader.parts())))
+        builder.write(dict.fromkeys(filter(layout.is_of_checkpoint, state.reader.parts())))
     elif unread := _unread_keys(state):
-        check_checkpoint(site)
-        step.write(checkpoint.without(unread))
-    step.apply()
+        check_checkpoint(context)
+        builder.write(checkpoint.without(unread))
+    builder.apply()
 
 
-def check_checkpoint(site: Site) -> None:
+def check_checkpoint(context: EditContext) -> None:
     """Refuse a checkpoint from which single tensors cannot be dropped."""
-    state = site.state
+    state = context.state
     cannot = "the weights that are cut off cannot be dropped"
     if problems := state.checkpoint.problems():
-        raise site.refusal(f"{cannot}: {problems[0].message}", advice=Advice("load the model with a whole checkpoint"))
+        raise context.refusal(
+            f"{cannot}: {problems[0].message}", advice=Advice("load the model with a whole checkpoint")
+        )
     has_other_files = any(key.startswith(layout.file_key("")) for key in state.reader.parts())
     if has_other_files and not state.checkpoint.is_present:
         advice = Advice("save the model again with TensorFlow 1.0 or later")
-        raise site.refusal(f"{cannot}: the checkpoint is in a format that gstore does not read", advice=advice)
+        raise context.refusal(f"{cannot}: the checkpoint is in a format that gstore does not read", advice=advice)
     if state.checkpoint.is_present and not saver.lists_its_keys(state.reader):
-        raise site.refusal(f"{cannot}: the saver computes the keys that it restores", advice=FREEZE_FIRST)
+        raise context.refusal(f"{cannot}: the saver computes the keys that it restores", advice=FREEZE_FIRST)
 
 
 def _unread_keys(state: State) -> list[str]:
@@ -75,11 +77,11 @@ def assets_in_use(state: State, columns: Columns) -> list[proto.AssetFileDef]:
     return [asset for asset, node in pairs if node in positions and is_read[positions[node]]]
 
 
-def drop_asset_files(site: Site, candidates: Iterable[proto.AssetFileDef]) -> bool:
+def drop_asset_files(context: EditContext, candidates: Iterable[proto.AssetFileDef]) -> bool:
     """Drop the files of those assets that the model no longer lists. Returns whether there were any."""
-    paths = set(map(assets.path_of, candidates)) - set(map(assets.path_of, assets.listed(site.state)))
-    step = site.step()
-    step.write(assets.without_files(site.state, paths))
-    has_files = bool(step)
-    step.apply()
+    paths = set(map(assets.path_of, candidates)) - set(map(assets.path_of, assets.listed(context.state)))
+    builder = context.new_delta()
+    builder.write(assets.without_files(context.state, paths))
+    has_files = bool(builder)
+    builder.apply()
     return has_files

@@ -9,7 +9,7 @@ from gstore import proto
 from gstore.core import attr_sets, inputs
 from gstore.core.errors import listed
 from gstore.core.values import DType
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.transforms.functions import FREEZE_FIRST
 from gstore.tf import assets, wrappers
 from gstore.tf.state import State
@@ -85,10 +85,10 @@ class Dropped:
     A function goes if it is bound to an object that goes, or runs one of `cut_off`, whose constants may be weights.
     """
 
-    def __init__(self, site: Site, needed: Collection[int], cut_off: set[str]) -> None:
-        self._site = site
+    def __init__(self, context: EditContext, needed: Collection[int], cut_off: set[str]) -> None:
+        self._context = context
         self._needed = needed
-        self._objects = objects = site.state.meta_graph.object_graph
+        self._objects = objects = context.state.meta_graph.object_graph
         unneeded = {number: each for number, each in enumerate(objects.nodes) if number not in needed}
         holders = {number for number, each in unneeded.items() if each.WhichOneof("kind") in _HOLDING_VALUES}
         resources = [unneeded[number] for number in holders if unneeded[number].HasField("resource")]
@@ -96,7 +96,7 @@ class Dropped:
 
         self.functions = {name for number in methods for name in wrappers.functions_of(unneeded[number])}
         for name, function in objects.concrete_functions.items():
-            runs_cut_off = bool(cut_off) and not cut_off.isdisjoint(site.state.library.called_from([name]))
+            runs_cut_off = bool(cut_off) and not cut_off.isdisjoint(context.state.library.called_from([name]))
             if runs_cut_off or not holders.isdisjoint(function.bound_inputs):
                 self.functions.add(name)
         self.functions -= {name for number in needed for name in wrappers.functions_of(objects.nodes[number])}
@@ -115,7 +115,7 @@ class Dropped:
 
     def trimmed_model(self) -> proto.SavedObjectGraph:
         self._check_restorable()
-        objects = wrappers.editable_objects(self._site.state)
+        objects = wrappers.editable_objects(self._context.state)
         for name in self.functions.intersection(objects.concrete_functions):
             del objects.concrete_functions[name]
         for number, each in enumerate(objects.nodes):
@@ -189,7 +189,7 @@ class Dropped:
         savers = sorted({each.registered_saver for each in nodes if each.registered_saver})
         if savers:
             problem = f"the weights that are cut off cannot be taken out of the registered saver {listed(savers)}"
-            raise self._site.refusal(problem, advice=FREEZE_FIRST)
+            raise self._context.refusal(problem, advice=FREEZE_FIRST)
         for each in nodes:
             entangled = [
                 slot.slot_variable_node_id
@@ -202,4 +202,4 @@ class Dropped:
             names = [one.variable.name for one in staying if one.HasField("variable")]
             if names:
                 problem = f"the variables {listed(names, 3)} are restored together with weights that are cut off"
-                raise self._site.refusal(problem, advice=FREEZE_FIRST)
+                raise self._context.refusal(problem, advice=FREEZE_FIRST)

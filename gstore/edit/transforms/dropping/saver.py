@@ -11,7 +11,7 @@ from gstore.core import attr_sets, inputs, tensor
 from gstore.core.arrays import Mask
 from gstore.core.columns import Columns
 from gstore.core.errors import MutationError
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
 from gstore.edit.transforms.functions import FREEZE_FIRST, function_def, remove_arguments, write_functions
 from gstore.tf.annotations import OUTPUT_SHAPES
@@ -23,31 +23,31 @@ _RESTORED_LISTS = slice(1, 3)  # the inputs of a RestoreV2 that hold its keys an
 _READ_ONLY = "_read_only_resource_inputs"
 
 
-def trim_savers(site: Site, columns: Columns, of_savers: Mask, dropped: Collection[str]) -> None:
+def trim_savers(context: EditContext, columns: Columns, of_savers: Mask, dropped: Collection[str]) -> None:
     """Make the savers independent of the `dropped` nodes. `of_savers` marks the nodes that only a saver needs.
 
     The nodes of the main graph that this leaves unused are still there afterwards.
     """
     positions = np.flatnonzero(of_savers).tolist()
-    nodes = [_node_def(site, columns, at) for at in positions]
+    nodes = [_node_def(context, columns, at) for at in positions]
     originals = [node.SerializeToString(deterministic=True) for node in nodes]
     functions: dict[str, proto.FunctionDef] = {}
-    _Trimmer(site, nodes, functions, in_function=False).trim(dropped)
+    _Trimmer(context, nodes, functions, in_function=False).trim(dropped)
 
-    step = site.step()
-    step.add(
+    builder = context.new_delta()
+    builder.add(
         NewNode(node.name, node.op, list(map(inputs.parse, node.input)), node.attr, node.device, in_place_of=row)
         for row, node, original in zip(columns.rows(np.array(positions, int)), nodes, originals, strict=True)
         if node.SerializeToString(deterministic=True) != original
     )
-    write_functions(site.state, step, functions.values())
-    step.apply()
+    write_functions(context.state, builder, functions.values())
+    builder.apply()
 
 
-def _node_def(site: Site, columns: Columns, at: int) -> proto.NodeDef:
+def _node_def(context: EditContext, columns: Columns, at: int) -> proto.NodeDef:
     row = columns.row(at)
     node = proto.NodeDef(name=row.name, op=row.op, device=row.device)
-    node.MergeFromString(attr_sets.to_wire(row.attrs, site.state.reader.blob))
+    node.MergeFromString(attr_sets.to_wire(row.attrs, context.state.reader.blob))
     node.input.extend(inputs.spell(*edge.input) for edge in columns.inputs_of(at))
     return node
 
@@ -56,9 +56,13 @@ class _Trimmer:
     """Changes the nodes of one body in place. The functions that it changes for them are put into `functions`."""
 
     def __init__(
-        self, site: Site, nodes: Sequence[proto.NodeDef], functions: dict[str, proto.FunctionDef], in_function: bool
+        self,
+        context: EditContext,
+        nodes: Sequence[proto.NodeDef],
+        functions: dict[str, proto.FunctionDef],
+        in_function: bool,
     ) -> None:
-        self._site = site
+        self._context = context
         self._nodes = {node.name: node for node in nodes}
         self._functions = functions
         self._in_function = in_function
@@ -112,7 +116,7 @@ class _Trimmer:
         return node.op in _FIRST_TENSOR
 
     def _saves_or_restores(self, function: str) -> bool:
-        state = self._site.state
+        state = self._context.state
         bodies = (state.body(name).columns() for name in state.library.called_from([function]))
         return any(body.is_op({*_FIRST_TENSOR, *families.RESTORE}).any() for body in bodies)
 
@@ -200,13 +204,13 @@ class _Trimmer:
         if not lost:
             return
         name = call.attr["f"].func.name
-        function = function_def(self._site.state, name)
+        function = function_def(self._context.state, name)
         arguments = [argument.name for argument in function.signature.input_arg]
         if name in self._functions or len(arguments) != len(self._reads(call)):
             raise self._refusal(call)
         self._functions[name] = function
 
-        trimmer = _Trimmer(self._site, function.node_def, self._functions, in_function=True)
+        trimmer = _Trimmer(self._context, function.node_def, self._functions, in_function=True)
         gone = trimmer.trim(arguments[index] for index in lost)
         if any(inputs.parse(text, in_function=True).src in gone for text in function.ret.values()):
             raise self._refusal(call)
@@ -222,7 +226,7 @@ class _Trimmer:
 
     def _refusal(self, node: proto.NodeDef) -> MutationError:
         problem = f"the weights that are cut off cannot be taken out of the saver's {node.op} {node.name!r}"
-        return self._site.refusal(problem, advice=FREEZE_FIRST)
+        return self._context.refusal(problem, advice=FREEZE_FIRST)
 
 
 def _remove_nodes(function: proto.FunctionDef, names: Collection[str]) -> None:

@@ -17,7 +17,7 @@ from gstore.analysis.shapes.lookup import shapes_of
 from gstore.core.inputs import Input, spell
 from gstore.core.rows import NodeRow
 from gstore.core.values import DType
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.transforms.folding.conditions import wait_for
 from gstore.edit.transforms.folding.constants import folded_bodies
 from gstore.edit.transforms.folding.kernels import Array
@@ -25,7 +25,7 @@ from gstore.edit.transforms.folding.values import Known, Values
 from gstore.edit.transforms.report import Report
 from gstore.edit.transforms.rewriting.control_dependencies import Anchors
 from gstore.edit.transforms.rewriting.making import Maker
-from gstore.edit.transforms.rewriting.rewrite import Taken, replacement_of
+from gstore.edit.transforms.rewriting.rewrite import TakenMatches, replacement_of
 from gstore.edit.transforms.rewriting.taking_over import take_over
 from gstore.edit.transforms.rewriting.unused import needed_by_parts, remove_unused_above
 from gstore.edit.verbs.declare import verb
@@ -66,15 +66,15 @@ class _Folded(NamedTuple):
 
 
 @verb()
-def fold_batch_norms(site: Site) -> Report:
-    refuse_absent_weights(site.state)
+def fold_batch_norms(context: EditContext) -> Report:
+    refuse_absent_weights(context.state)
     folded: list[str] = []
     removed: list[str] = []
     kept: dict[str, str] = {}
-    with site.vouching():
-        for body in folded_bodies(site):
+    with context.trusted_edit():
+        for body in folded_bodies(context):
             for pattern in map(syntax.parse, (_FUSED, _SPELLED_OUT)):
-                found = matches(site.state, body.name, pattern)
+                found = matches(context.state, body.name, pattern)
                 plans = list(_plans(body, found, kept)) if found else []
                 if plans:
                     folded += [match.root.name for match, _ in plans]
@@ -82,16 +82,16 @@ def fold_batch_norms(site: Site) -> Report:
     return Report(tuple(removed), (), kept=kept, folded=tuple(folded))
 
 
-def _plans(site: Site, found: list[RowMatch], kept: dict[str, str]) -> Iterator[tuple[RowMatch, _Folded]]:
-    values = Values(site)
-    needed = needed_by_parts(site)
-    taken = Taken()
+def _plans(context: EditContext, found: list[RowMatch], kept: dict[str, str]) -> Iterator[tuple[RowMatch, _Folded]]:
+    values = Values(context)
+    needed = needed_by_parts(context)
+    taken = TakenMatches()
     for match in found:
         try:
             if taken.overlaps(match):
                 continue
-            plan = _folded(site, values, match)
-            _check_unshared(site, match, needed)
+            plan = _folded(context, values, match)
+            _check_unshared(context, match, needed)
         except _Unfoldable as reason:
             kept[match.root.name] = str(reason)
         else:
@@ -99,22 +99,22 @@ def _plans(site: Site, found: list[RowMatch], kept: dict[str, str]) -> Iterator[
             yield match, plan
 
 
-def _check_unshared(site: Site, match: RowMatch, needed: set[str]) -> None:
+def _check_unshared(context: EditContext, match: RowMatch, needed: set[str]) -> None:
     inner = [row.name for row in (*match.nodes[1:], *match.passed)]
-    if needed.intersection(inner) or len(site.body.fanouts(inner, control=False)) > len(inner):
+    if needed.intersection(inner) or len(context.body.fanouts(inner, control=False)) > len(inner):
         raise _Unfoldable("something else reads the values before it")
     root = match.root
-    ports = {site.ports.port(root, edge.input) for edge, _ in site.body.fanouts([root.name], control=False)}
+    ports = {context.ports.port(root, edge.input) for edge, _ in context.body.fanouts([root.name], control=False)}
     ports |= {
         each.port or 0
-        for each in site.state.references.mentions(site.name)
+        for each in context.state.references.occurrences(context.name)
         if each.name == root.name and each.is_fetched
     }
     if ports - {0}:
         raise _Unfoldable("its statistics are read")
 
 
-def _folded(site: Site, values: Values, match: RowMatch) -> _Folded:
+def _folded(context: EditContext, values: Values, match: RowMatch) -> _Folded:
     rows = {row.name: row for row in match.nodes}
     linear = rows[match.tensors["linear"].src]
     operands = {}
@@ -124,13 +124,13 @@ def _folded(site: Site, values: Values, match: RowMatch) -> _Folded:
             raise _Unfoldable("its weights or statistics are not floating-point constants, as before a freeze")
         operands[name] = known
     arrays = {name: known.array.astype(np.float64) for name, known in operands.items()}
-    channels, by_channel = _channels(site, linear, arrays["w"])
+    channels, by_channel = _channels(context, linear, arrays["w"])
 
     bias = np.zeros(channels.size)
     if "biased" in match.tensors:
-        bias = _per_channel(site, rows[match.tensors["biased"].src], arrays["bias"], channels)
+        bias = _per_channel(context, rows[match.tensors["biased"].src], arrays["bias"], channels)
     with np.errstate(all="ignore"):
-        scale, offset = _scale_and_offset(site, match.root, arrays, channels)
+        scale, offset = _scale_and_offset(context, match.root, arrays, channels)
         numpy_type = operands["w"].array.dtype
         new_weights = (arrays["w"] * scale.reshape(by_channel)).astype(numpy_type)
         new_bias = (bias * scale + offset).astype(numpy_type)
@@ -141,9 +141,9 @@ def _folded(site: Site, values: Values, match: RowMatch) -> _Folded:
     return _Folded(linear, weights._replace(array=new_weights), weights._replace(array=new_bias, waits=waits), channels)
 
 
-def _channels(site: Site, linear: NodeRow, weights: Array) -> tuple[_Channels, tuple[int, ...]]:
+def _channels(context: EditContext, linear: NodeRow, weights: Array) -> tuple[_Channels, tuple[int, ...]]:
     """Also gives the shape in which a vector of channels lines up with the weights."""
-    attrs = site.state.ops.attrs(linear.op, linear.attrs)
+    attrs = context.state.ops.attrs(linear.op, linear.attrs)
     is_convolution = "data_format" in attrs
     if weights.ndim != (4 if is_convolution else 2):
         raise _Unfoldable(f"the weights of its {linear.op} have {weights.ndim} dimensions")
@@ -152,26 +152,30 @@ def _channels(site: Site, linear: NodeRow, weights: Array) -> tuple[_Channels, t
         return _Channels(math.prod(by_channel), -3 if attrs["data_format"].s == b"NCHW" else -1, 4), by_channel
     is_transposed = attrs["transpose_b" if linear.op == "MatMul" else "adj_y"].b
     count = weights.shape[0 if is_transposed else 1]
-    rank = 2 if linear.op == "MatMul" else shapes_of(site.state).of_node(site.name, linear)[0].rank
+    rank = 2 if linear.op == "MatMul" else shapes_of(context.state).of_node(context.name, linear)[0].rank
     return _Channels(count, -1, rank), (count, 1) if is_transposed else (count,)
 
 
-def _scale_and_offset(site: Site, root: NodeRow, arrays: dict[str, Array], channels: _Channels) -> tuple[Array, Array]:
+def _scale_and_offset(
+    context: EditContext, root: NodeRow, arrays: dict[str, Array], channels: _Channels
+) -> tuple[Array, Array]:
     if "scale" in arrays:
-        return _per_channel(site, root, arrays["scale"], channels), _per_channel(site, root, arrays["offset"], channels)
-    attrs = site.state.ops.attrs(root.op, root.attrs)
+        return _per_channel(context, root, arrays["scale"], channels), _per_channel(
+            context, root, arrays["offset"], channels
+        )
+    attrs = context.state.ops.attrs(root.op, root.attrs)
     if attrs["is_training"].b:
         raise _Unfoldable("it is in training mode")
     gamma, beta, mean, variance = (
-        _per_channel(site, root, arrays[name], channels) for name in ("gamma", "beta", "mean", "variance")
+        _per_channel(context, root, arrays[name], channels) for name in ("gamma", "beta", "mean", "variance")
     )
     scale = gamma / np.sqrt(variance + attrs["epsilon"].f)
     return scale, beta - mean * scale
 
 
-def _per_channel(site: Site, user: NodeRow, array: Array, channels: _Channels) -> Array:
+def _per_channel(context: EditContext, user: NodeRow, array: Array, channels: _Channels) -> Array:
     """An operand of `user` as a vector. An op with a data format takes one, and any other broadcasts."""
-    attrs = site.state.ops.attrs(user.op, user.attrs)
+    attrs = context.state.ops.attrs(user.op, user.attrs)
     if "data_format" in attrs:
         is_alike = attrs["data_format"].s.decode() == channels.data_format or channels.rank == 2
         fits = is_alike and array.shape == (channels.size,)
@@ -183,10 +187,10 @@ def _per_channel(site: Site, user: NodeRow, array: Array, channels: _Channels) -
     return np.broadcast_to(array.reshape(-1), channels.size)
 
 
-def _replace(site: Site, plans: list[tuple[RowMatch, _Folded]]) -> list[str]:
+def _replace(context: EditContext, plans: list[tuple[RowMatch, _Folded]]) -> list[str]:
     """The linear op gets new weights, and the batch norm becomes a BiasAdd. Returns the nodes that went."""
-    maker = Maker(site, [plan.linear.name for _, plan in plans])
-    anchors = Anchors(site)
+    maker = Maker(context, [plan.linear.name for _, plan in plans])
+    anchors = Anchors(context)
 
     def constant(scope: str, known: Known) -> Input:
         return maker.build(scope, "Const", [], known.as_attrs(), [wait.src for wait in wait_for(anchors, known)])
@@ -202,10 +206,10 @@ def _replace(site: Site, plans: list[tuple[RowMatch, _Folded]]) -> list[str]:
         replacements.append(replacement_of(match, [bias.src, result.src], spell(*result)))
     anchors.add_all()
     maker.add_all()
-    step = site.step()
-    step.redirect(
-        {edge: new_weights[edge.dst] for edge in site.body.fanins(new_weights, control=False) if edge.pos == 1}
+    builder = context.new_delta()
+    builder.redirect(
+        {edge: new_weights[edge.dst] for edge in context.body.fanins(new_weights, control=False) if edge.pos == 1}
     )
-    step.apply()
-    removed = take_over(site, replacements)
-    return removed + remove_unused_above(site, {read.src for match, _ in plans for read in match.tensors.values()})
+    builder.apply()
+    removed = take_over(context, replacements)
+    return removed + remove_unused_above(context, {read.src for match, _ in plans for read in match.tensors.values()})

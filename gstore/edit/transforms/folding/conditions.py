@@ -8,7 +8,7 @@ import numpy as np
 from gstore import proto
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.rows import NodeRow
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
 from gstore.edit.transforms.folding.values import Known, Values
 from gstore.edit.transforms.rewriting.control_dependencies import Anchors
@@ -40,13 +40,13 @@ def constant_conditions(values: Values, ops: frozenset[str], index: int) -> Iter
                 yield node, known
 
 
-def call_live_branches(site: Site, values: Values, decided: Decided) -> None:
+def call_live_branches(context: EditContext, values: Values, decided: Decided) -> None:
     """Turn each If and Case on a constant into a call."""
-    anchors = Anchors(site)
+    anchors = Anchors(context)
     calls = []
     for node, known in constant_conditions(values, families.IF | families.CASE, 0):
         row = values.columns.row(node)
-        attrs = site.state.ops.attrs(row.op, row.attrs)
+        attrs = context.state.ops.attrs(row.op, row.attrs)
         condition, *others = values.columns.inputs_of(node)
         branch = _live_branch(row, attrs, known)
         if branch is None:
@@ -55,14 +55,14 @@ def call_live_branches(site: Site, values: Values, decided: Decided) -> None:
         kept = {key: attrs[key] for key in ("Tin", "Tout", "_class", "_output_shapes") if key in attrs}
         reads = dict.fromkeys([*(edge.input for edge in others if edge.is_control), *wait_for(anchors, known)])
         reads_in_order = [*(edge.input for edge in others if not edge.is_control), *reads]
-        new_attrs = site.state.ops.defaults(op) | kept | {"f": proto.AttrValue(func=branch)}
+        new_attrs = context.state.ops.defaults(op) | kept | {"f": proto.AttrValue(func=branch)}
         calls.append(NewNode(row.name, op, reads_in_order, new_attrs, row.device, in_place_of=row))
         decided.folded.append(row.name)
         decided.loosened.add(condition.src)
     anchors.add_all()
-    step = site.step()
-    step.add(calls)
-    step.apply()
+    builder = context.new_delta()
+    builder.add(calls)
+    builder.apply()
 
 
 def _live_branch(row: NodeRow, attrs: Attrs, known: Known) -> Any:

@@ -8,7 +8,7 @@ from gstore.analysis.patterns.search import bodies_under
 from gstore.core.arrays import pick
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
 from gstore.edit.review.commit_warnings import is_inlined
 from gstore.edit.transforms.folding.conditions import Decided, call_live_branches, wait_for
@@ -29,44 +29,48 @@ _TOO_LARGE = "its value would be much larger than the constants that it comes fr
 
 
 @verb()
-def fold_constants(site: Site) -> Report:
-    refuse_absent_weights(site.state)
+def fold_constants(context: EditContext) -> Report:
+    refuse_absent_weights(context.state)
     decided = Decided()
-    used_before = _functions_in_use(site)
-    with site.vouching():
-        for body in folded_bodies(site):
+    used_before = _functions_in_use(context)
+    with context.trusted_edit():
+        for body in folded_bodies(context):
             while _fold_once(body, decided):
                 pass
-        dead = drop_functions(site, used_before - _functions_in_use(site))
+        dead = drop_functions(context, used_before - _functions_in_use(context))
     return Report(tuple(decided.removed), tuple(dead), kept=decided.kept, folded=tuple(decided.folded))
 
 
-def folded_bodies(site: Site) -> Iterator[Site]:
+def folded_bodies(context: EditContext) -> Iterator[EditContext]:
     """The main graph of a TensorFlow 2 model is only plumbing, until it is inlined."""
-    is_plumbing = site.state.meta_graph.has_object_graph and not is_inlined(site.state)
-    return (site.within(body) for body in bodies_under(site.state, site.name) if body != MAIN or not is_plumbing)
+    is_pass_through = context.state.meta_graph.has_object_graph and not is_inlined(context.state)
+    return (
+        context.within(body)
+        for body in bodies_under(context.state, context.name)
+        if body != MAIN or not is_pass_through
+    )
 
 
-def _functions_in_use(site: Site) -> set[str]:
-    return live_functions(site.state) if site.state.library else set()
+def _functions_in_use(context: EditContext) -> set[str]:
+    return live_functions(context.state) if context.state.library else set()
 
 
-def _fold_once(site: Site, decided: Decided) -> bool:
+def _fold_once(context: EditContext, decided: Decided) -> bool:
     """Returns whether a branch was decided, which may have made more constant."""
-    _replace_by_constants(site, Values(site), decided)
+    _replace_by_constants(context, Values(context), decided)
     before = len(decided.folded)
-    is_flat = site.name == MAIN and not calls.may_be_call(site.state, site.body.columns()).any()
-    call_live_branches(site, Values(site), decided)
+    is_flat = context.name == MAIN and not calls.may_be_call(context.state, context.body.columns()).any()
+    call_live_branches(context, Values(context), decided)
     if is_flat and len(decided.folded) > before:
-        inline_calls(site)
-    cut_dead_branches(site, Values(site), decided)
+        inline_calls(context)
+    cut_dead_branches(context, Values(context), decided)
     if decided.loosened:
-        decided.removed += remove_unused_above(site, decided.loosened)
+        decided.removed += remove_unused_above(context, decided.loosened)
     decided.loosened.clear()
     return len(decided.folded) > before
 
 
-def _replace_by_constants(site: Site, values: Values, decided: Decided) -> None:
+def _replace_by_constants(context: EditContext, values: Values, decided: Decided) -> None:
     """Only a node that something else still needs becomes a Const. The others go."""
     columns = values.columns
     edges = columns.edges
@@ -76,25 +80,25 @@ def _replace_by_constants(site: Site, values: Values, decided: Decided) -> None:
         is_folded[node] = values.of(node) is not None
     is_needed = columns.with_consumer(edges.is_control | ~is_folded[edges.dst])
     is_needed |= ~columns.with_consumer(np.ones(len(edges), bool))
-    held = {each.name for each in site.body.references(pick(columns.names, np.flatnonzero(is_folded)))}
+    held = {each.name for each in context.body.references(pick(columns.names, np.flatnonzero(is_folded)))}
     is_needed[list(columns.positions(held).values())] = True
 
-    anchors = Anchors(site)
+    anchors = Anchors(context)
     constants = []
     for node in np.flatnonzero(is_folded & is_needed).tolist():
         row, known = columns.row(node), values.of(node)
         assert known
-        kept = {key: value for key, value in site.state.ops.attrs(row.op, row.attrs).items() if key == OUTPUT_SHAPES}
+        kept = {key: value for key, value in context.state.ops.attrs(row.op, row.attrs).items() if key == OUTPUT_SHAPES}
         attrs = known.as_attrs() | kept
         constants.append(NewNode(row.name, "Const", wait_for(anchors, known), attrs, row.device, in_place_of=row))
     anchors.add_all()
-    step = site.step()
-    if site.is_function:  # where an input names the output of its source's op
-        readers = site.body.fanouts([each.name for each in constants], control=False)
+    builder = context.new_delta()
+    if context.is_function:  # where an input names the output of its source's op
+        readers = context.body.fanouts([each.name for each in constants], control=False)
         replaced = {each.in_place_of.id for each in constants if each.in_place_of}
-        step.redirect({edge: Input(edge.src, 0, ":output:0") for edge, _ in readers if edge.dst not in replaced})
-    step.add(constants)
-    step.apply()
+        builder.redirect({edge: Input(edge.src, 0, ":output:0") for edge, _ in readers if edge.dst not in replaced})
+    builder.add(constants)
+    builder.apply()
     decided.folded += [each.name for each in constants]
     decided.loosened |= set(pick(columns.names, edges.src[is_folded[edges.dst]]))
     decided.kept |= {columns.names[node]: _TOO_LARGE for node in values.too_large if columns.ops[node] != "Const"}

@@ -12,7 +12,7 @@ from gstore.core.errors import listed
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.rows import Edge, NodeRow
 from gstore.core.values import DType
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
 from gstore.edit.transforms.folding.conditions import Decided, constant_conditions, wait_for
 from gstore.edit.transforms.folding.values import Known, Values
@@ -25,11 +25,11 @@ from gstore.tf.references import Role
 _SWITCHES = frozenset({"Switch", "RefSwitch"})
 
 
-def cut_dead_branches(site: Site, values: Values, decided: Decided) -> None:
+def cut_dead_branches(context: EditContext, values: Values, decided: Decided) -> None:
     """Turn each Switch on a constant into an Identity, and remove what can then never run."""
     columns = values.columns
     switches = {node: known for node, known in constant_conditions(values, _SWITCHES, 1) if known.array.ndim == 0}
-    if not switches or site.is_function:
+    if not switches or context.is_function:
         return
     live_port = np.full(len(columns), -1)
     live_port[list(switches)] = [int(bool(known.array)) for known in switches.values()]
@@ -38,15 +38,15 @@ def cut_dead_branches(site: Site, values: Values, decided: Decided) -> None:
     is_dead = _dead_nodes(columns, is_dead_output)
     is_dead_edge = is_dead_output | is_dead[edges.src]
     merges = np.unique(edges.dst[is_dead_edge & ~is_dead[edges.dst]]).tolist()
-    if reason := _obstacle(site, columns, is_dead, switches, merges, is_dead_edge):
+    if reason := _obstacle(context, columns, is_dead, switches, merges, is_dead_edge):
         decided.kept |= dict.fromkeys((columns.names[node] for node in switches), reason)
         return
 
-    anchors = Anchors(site)
+    anchors = Anchors(context)
     live = {node: known for node, known in switches.items() if not is_dead[node]}
-    identities = [_identity(site, columns, node, wait_for(anchors, known)) for node, known in live.items()]
+    identities = [_identity(context, columns, node, wait_for(anchors, known)) for node, known in live.items()]
     anchors.add_all()
-    step = site.step()
+    builder = context.new_delta()
     is_live_output = ~edges.is_control & (live_port[edges.src] >= 0) & ~is_dead_edge & ~is_dead[edges.dst]
 
     def renumbered(read: Input) -> Input:
@@ -54,14 +54,16 @@ def cut_dead_branches(site: Site, values: Values, decided: Decided) -> None:
         return Input(read.src, 0) if is_of_switch else read
 
     switch_names = {columns.names[node] for node in live}
-    new_nodes = identities + [each for node in merges for each in _merge(site, columns, node, is_dead_edge)]
+    new_nodes = identities + [each for node in merges for each in _merge(context, columns, node, is_dead_edge)]
     replaced = {node.in_place_of.id for node in new_nodes if node.in_place_of}
-    step.redirect({edge: Input(edge.src, 0) for edge in columns.edge_rows(is_live_output) if edge.dst not in replaced})
-    step.remove_where(columns, is_dead)
-    step.add(node._replace(inputs=list(map(renumbered, node.inputs))) for node in new_nodes)
+    builder.redirect(
+        {edge: Input(edge.src, 0) for edge in columns.edge_rows(is_live_output) if edge.dst not in replaced}
+    )
+    builder.remove_where(columns, is_dead)
+    builder.add(node._replace(inputs=list(map(renumbered, node.inputs))) for node in new_nodes)
     dead_names = pick(columns.names, np.flatnonzero(is_dead))
-    step.drop_notes(dead_names, and_lists=True)
-    step.apply()
+    builder.drop_notes(dead_names, and_lists=True)
+    builder.apply()
     decided.folded += [node.name for node in new_nodes if node.in_place_of]
     decided.removed += dead_names
     decided.loosened |= set(pick(columns.names, edges.src[is_dead[edges.dst] | (live_port[edges.dst] >= 0)]))
@@ -87,11 +89,16 @@ def _dead_nodes(columns: Columns, is_dead_output: Mask) -> Mask:
 
 
 def _obstacle(
-    site: Site, columns: Columns, is_dead: Mask, switches: Collection[int], merges: list[int], is_dead_edge: Mask
+    context: EditContext,
+    columns: Columns,
+    is_dead: Mask,
+    switches: Collection[int],
+    merges: list[int],
+    is_dead_edge: Mask,
 ) -> str | None:
-    mentions = site.state.references.mentions(site.name)
+    occurrences = context.state.references.occurrences(context.name)
     fetched = {
-        each.name for each in mentions if each.part.kind is not PartKind.COLLECTION and each.role is not Role.NOTED
+        each.name for each in occurrences if each.part.kind is not PartKind.COLLECTION and each.role is not Role.NOTED
     }
     needed = [name for name, node in columns.positions(fetched).items() if is_dead[node] or node in switches]
     if needed:
@@ -115,33 +122,38 @@ def _live_data(columns: Columns, node: int, is_dead_edge: Mask) -> list[Edge]:
     return [edge for edge in _live_inputs(columns, node, is_dead_edge) if not edge.is_control]
 
 
-def _kept_attrs(site: Site, row: NodeRow) -> dict[str, proto.AttrValue]:
-    attrs = site.state.ops.attrs(row.op, row.attrs)
+def _kept_attrs(context: EditContext, row: NodeRow) -> dict[str, proto.AttrValue]:
+    attrs = context.state.ops.attrs(row.op, row.attrs)
     return {key: attrs[key] for key in ("T", "_class") if key in attrs}
 
 
-def _identity(site: Site, columns: Columns, switch: int, waits: list[Input]) -> NewNode:
+def _identity(context: EditContext, columns: Columns, switch: int, waits: list[Input]) -> NewNode:
     row = columns.row(switch)
     data, _, *controls = (edge.input for edge in columns.inputs_of(switch))
     op = "RefIdentity" if row.op == "RefSwitch" else "Identity"
     return NewNode(
-        row.name, op, [data, *dict.fromkeys([*controls, *waits])], _kept_attrs(site, row), row.device, in_place_of=row
+        row.name,
+        op,
+        [data, *dict.fromkeys([*controls, *waits])],
+        _kept_attrs(context, row),
+        row.device,
+        in_place_of=row,
     )
 
 
-def _merge(site: Site, columns: Columns, merge: int, is_dead_edge: Mask) -> list[NewNode]:
+def _merge(context: EditContext, columns: Columns, merge: int, is_dead_edge: Mask) -> list[NewNode]:
     """A Merge without its dead inputs. With one left it passes that on, and if need be the index that it had."""
     row = columns.row(merge)
     reads = [edge.input for edge in _live_inputs(columns, merge, is_dead_edge)]
     data = _live_data(columns, merge, is_dead_edge)
-    attrs = _kept_attrs(site, row)
+    attrs = _kept_attrs(context, row)
     node = NewNode(row.name, row.op, reads, attrs | {"N": proto.AttrValue(i=len(data))}, row.device, in_place_of=row)
     if len(data) > 1:
         return [node]
     if not _reads_index(columns, merge):
         return [node._replace(op="RefIdentity" if row.op == "RefMerge" else "Identity", attrs=attrs)]
     index = Known(np.array(data[0].pos, np.int32), DType.INT32, (), frozenset())
-    name = Maker(site, ()).free_name(row.name, "index")
+    name = Maker(context, ()).free_name(row.name, "index")
     constant = NewNode(name, "Const", [Input(data[0].src, CONTROL)], index.as_attrs(), row.device)
     types = proto.AttrValue(list={"type": [attrs["T"].type, DType.INT32]})
     return [constant, node._replace(op="IdentityN", inputs=[*reads, Input(name, 0)], attrs=attrs | {"T": types})]

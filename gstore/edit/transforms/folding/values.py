@@ -11,12 +11,12 @@ from gstore import proto
 from gstore.analysis.reach import Closure
 from gstore.analysis.shapes.lookup import shapes_of
 from gstore.core import attr_sets, elements, tensor
-from gstore.core.arrays import Coded, Mask
+from gstore.core.arrays import DictionaryColumn, Mask
 from gstore.core.errors import Error
 from gstore.core.inputs import Input
 from gstore.core.rows import NodeRow
 from gstore.core.values import DType
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.transforms.folding.kernels import (
     COMPUTING,
     MEASURING,
@@ -29,7 +29,7 @@ from gstore.edit.transforms.folding.kernels import (
 from gstore.tf.effects import Effects
 from gstore.tf.ops import families
 from gstore.tf.parts import PartKind
-from gstore.tf.references import Mention, Role
+from gstore.tf.references import NameOccurrence, Role
 
 _BYTES_ALWAYS_FOLDED = 16_384
 _MOST_GROWTH = 2  # against the stored bytes of the constants that a value comes from
@@ -52,13 +52,13 @@ class Known(NamedTuple):
 class Values:
     """Nodes are positions in `columns`. `too_large` has those that only their size kept from being worked out."""
 
-    def __init__(self, site: Site) -> None:
-        self.columns = site.body.columns()
+    def __init__(self, context: EditContext) -> None:
+        self.columns = context.body.columns()
         self.too_large: set[int] = set()
-        self._site = site
+        self._context = context
         self._known: dict[int, Known | None] = {}
-        mentions = site.state.references.mentions(site.name)
-        self._fed = {each.name for each in mentions if each.role is not Role.NOTED and is_fed(each)}
+        occurrences = context.state.references.occurrences(context.name)
+        self._fed = {each.name for each in occurrences if each.role is not Role.NOTED and is_fed(each)}
 
     def of_tensor(self, read: Input) -> Known | None:
         return self.of(self._positions[read.src])
@@ -93,7 +93,7 @@ class Values:
         if (op != "Const" and op not in FOLDED_OPS) or any(each is None for each in operands):
             return None
         row = self.columns.row(node)
-        outputs = self._site.state.ops.outputs(row.op, row.attrs)
+        outputs = self._context.state.ops.outputs(row.op, row.attrs)
         dtype = outputs.dtype(0) if outputs else None
         if dtype is None or dtype not in _NUMBERS or row.name in self._fed or row.stand_in:
             return None
@@ -116,7 +116,7 @@ class Values:
         origins = frozenset[tuple[int, int]]().union(*(each.origins for each in operands))
         numpy_type = np.dtype(elements.numpy_type(dtype))
         context = Context(
-            self._site.state.ops.attrs(row.op, row.attrs), numpy_type, _room(origins) // numpy_type.itemsize
+            self._context.state.ops.attrs(row.op, row.attrs), numpy_type, _room(origins) // numpy_type.itemsize
         )
         arrays = [each.array for each in operands]
         with np.errstate(all="ignore"):
@@ -127,7 +127,7 @@ class Values:
         return Known(result, dtype, tuple(wait for each in operands for wait in each.waits), origins)
 
     def _check_types(self, row: NodeRow, dtype: DType, operands: list[Known]) -> None:
-        declared = self._site.state.ops.inputs(row.op, row.attrs)
+        declared = self._context.state.ops.inputs(row.op, row.attrs)
         given = tuple(each.dtype for each in operands)
         rounds_otherwise = row.op in COMPUTING and row.op != "Cast" and not _ARITHMETIC.issuperset([dtype, *given])
         if declared is None or declared.dtypes() != given or rounds_otherwise:
@@ -143,15 +143,15 @@ class Values:
         # One that stores a single value may claim any shape. Listed integers take a byte or more each.
         if math.prod(dim.size for dim in held.tensor_shape.dim) > _room(origins):
             raise TooLarge
-        value = proto.AttrValue.FromString(attr_sets.value_bytes(stored, self._site.state.reader.blob))
+        value = proto.AttrValue.FromString(attr_sets.value_bytes(stored, self._context.state.reader.blob))
         return Known(tensor.to_array(value.tensor), dtype, (), origins)
 
     def _measured(self, node: int, row: NodeRow, dtype: DType) -> Known:
         [source] = self.operands(node)
         [edge] = [each for each in self.columns.inputs_of(node) if not each.is_control]
         source_row = self.columns.row(source)
-        port = self._site.ports.port(source_row, edge.input)
-        facts = shapes_of(self._site.state).of_node(self._site.name, source_row, expect_many=True)
+        port = self._context.ports.port(source_row, edge.input)
+        facts = shapes_of(self._context.state).of_node(self._context.name, source_row, expect_many=True)
         dims = facts[port].dims if facts and port is not None else None
         sizes = tuple(size or 0 for size in dims or ())
         if dims is None or (None in dims and row.op != "Rank"):
@@ -163,17 +163,17 @@ class Values:
     def _must_run(self) -> Mask:
         """The nodes that lie in a loop or branch, or behind an effect."""
         columns = self.columns
-        effects = Effects(self._site.state)
-        kinds = Coded.of(zip(columns.ops.tolist(), columns.attrs.tolist(), strict=True))
+        effects = Effects(self._context.state)
+        kinds = DictionaryColumn.of(zip(columns.ops.tolist(), columns.attrs.tolist(), strict=True))
         starts = kinds.where(lambda kind: effects.of(*kind)) | columns.is_op(families.CONTROL_FLOW)
         closure = Closure(columns, upstream=False)
         closure.add(np.flatnonzero(starts).tolist())
         return closure.mask
 
 
-def is_fed(mention: Mention) -> bool:
+def is_fed(occurrence: NameOccurrence) -> bool:
     """Whether a client or a loader may give the node another value."""
-    return mention.part.kind in (PartKind.SIGNATURE, PartKind.SAVER, PartKind.ASSETS) and not mention.is_fetched
+    return occurrence.part.kind in (PartKind.SIGNATURE, PartKind.SAVER, PartKind.ASSETS) and not occurrence.is_fetched
 
 
 def _room(origins: Iterable[tuple[int, int]]) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gstore import proto
 from gstore.analysis.flat import naming
 from gstore.analysis.flat.expand import Expansion
-from gstore.analysis.flat.inlined import Copy, Output
+from gstore.analysis.flat.inlined import InlinedNode, InlinedOutput
 from gstore.analysis.flat.pass_through import Plumbing, reached
 from gstore.analysis.flat.wiring import Use, Wiring
 from gstore.core import attr_sets, inputs
@@ -38,7 +38,7 @@ class _Variant(NamedTuple):
     is_loop_body: bool
 
 
-class Bodies:
+class FrozenBodies:
     def __init__(self, state: State, blobs: Blobs) -> None:
         self._state = state
         self._blobs = blobs
@@ -46,14 +46,14 @@ class Bodies:
         self._names: dict[_Variant, str] = {}
         self._unwritten: list[_Variant] = []
 
-    def why_it_must_stay(self, uses: Uses, handle: Copy, is_reference: bool) -> str | None:
+    def why_it_must_stay(self, uses: Uses, handle: InlinedNode, is_reference: bool) -> str | None:
         """None if the variable is only read, here and in every function that it is given to."""
         seen: set[_Entry] = set()
-        pending: list[tuple[Uses, Copy, _Entry | None]] = [(uses, handle, None)]
+        pending: list[tuple[Uses, InlinedNode, _Entry | None]] = [(uses, handle, None)]
         while pending:
             uses, start, entry = pending.pop()
             returned = []
-            for use in uses.of(Output(start, 0), is_reference):
+            for use in uses.of(InlinedOutput(start, 0), is_reference):
                 if use.consumer.row.stand_in == StandIn.RESULT:
                     returned.append(uses.wiring.attr(use.consumer, "index").i)
                 elif not uses.can_take_a_value(use, is_reference):
@@ -85,16 +85,16 @@ class Bodies:
         expansion = Expansion(self._state, function, self._state.body(function).columns())
         return Wiring(self._state, expansion, self._blobs)
 
-    def _argument(self, wiring: Wiring, index: int) -> Copy | None:
-        arguments = (copy for copy in wiring.root.copies.values() if copy.row.stand_in == StandIn.ARGUMENT)
+    def _argument(self, wiring: Wiring, index: int) -> InlinedNode | None:
+        arguments = (copy for copy in wiring.root.nodes.values() if copy.row.stand_in == StandIn.ARGUMENT)
         return next((copy for copy in arguments if wiring.attr(copy, "index").i == index), None)
 
-    def give_values(self, wiring: Wiring, weights: dict[Copy, Weight]) -> None:
+    def give_values(self, wiring: Wiring, weights: dict[InlinedNode, Weight]) -> None:
         """Make all that uses these handles take values. The functions that this calls for come from `definitions`."""
         uses = Uses(wiring)
-        given: dict[Copy, dict[int, Weight]] = {}
+        given: dict[InlinedNode, dict[int, Weight]] = {}
         for handle, weight in weights.items():
-            for copy, slot in uses.give_value(Output(handle, 0), weight):
+            for copy, slot in uses.give_value(InlinedOutput(handle, 0), weight):
                 given.setdefault(copy, {})[_argument_index(copy, slot)] = weight
         for copy, by_argument in given.items():
             for key, value in _function_attrs(wiring, copy).items():
@@ -136,16 +136,16 @@ class Bodies:
         return function
 
 
-def _does(state: State, consumer: Copy) -> str:
+def _does(state: State, consumer: InlinedNode) -> str:
     may_write = state.ops.get(consumer.op) is not None and Effects(state).of(consumer.op, consumer.attrs)
     return "writes to it" if may_write else "needs its handle"
 
 
-def _function_attrs(wiring: Wiring, copy: Copy) -> dict[str, proto.AttrValue]:
+def _function_attrs(wiring: Wiring, copy: InlinedNode) -> dict[str, proto.AttrValue]:
     return {key: wiring.attr(copy, key) for key in _FUNCTION_ATTRS if key in attr_sets.values_of(copy.attrs)}
 
 
-def _argument_index(copy: Copy, slot: int) -> int:
+def _argument_index(copy: InlinedNode, slot: int) -> int:
     """The first input of an If or a Case chooses the branch, and is no argument."""
     return slot if copy.op in families.WHILE else slot - 1
 
@@ -162,22 +162,24 @@ def _retype(argument: proto.OpDef.ArgDef, weight: Weight) -> None:
     argument.ClearField("experimental_full_type")
 
 
-def write_body(function: proto.FunctionDef, wiring: Wiring, name_all: Callable[[list[Copy]], dict[Copy, str]]) -> None:
+def write_body(
+    function: proto.FunctionDef, wiring: Wiring, name_all: Callable[[list[InlinedNode]], dict[InlinedNode, str]]
+) -> None:
     """Give a header its nodes and results. Each effect becomes a control result, and no NoOp has to gather them."""
     copies = wiring.all_copies()
     for copy in copies:
-        copy.is_plumbing |= copy.op == "NoOp" and not copy.row.stand_in
+        copy.is_pass_through |= copy.op == "NoOp" and not copy.row.stand_in
     plumbing = Plumbing(copies, Effects(wiring.state))
-    real = [copy for copy in copies if not copy.is_plumbing]
+    real = [copy for copy in copies if not copy.is_pass_through]
     for copy in real:
         plumbing.bypass(copy)
-    results = {each.name: wiring.root.copies[RESULT_PREFIX + each.name] for each in function.signature.output_arg}
-    needed = reached([*results.values(), *plumbing.effects], Copy.sources)
+    results = {each.name: wiring.root.nodes[RESULT_PREFIX + each.name] for each in function.signature.output_arg}
+    needed = reached([*results.values(), *plumbing.effects], InlinedNode.sources)
     kept = [copy for copy in real if copy in needed or copy.row.stand_in == StandIn.ARGUMENT]
     names = name_all(kept)
 
-    def spelled(output: Output) -> str:
-        row = naming.to_row(0, output.copy, names)
+    def spelled(output: InlinedOutput) -> str:
+        row = naming.to_row(0, output.node, names)
         read = wiring.state.ports(wiring.root.function).reading(row, output.port)
         return inputs.spell(*read, in_function=True)
 

@@ -18,18 +18,18 @@ _SAVING = frozenset({"Save", "SaveV2", "SaveSlices"})
 _ONLY_ABOUT_A_VARIABLE = families.VARIABLE | {"ReadVariableOp", "VarIsInitializedOp", "IsVariableInitialized"}
 
 
-class Ends(NamedTuple):
+class FreezeBounds(NamedTuple):
     serving: list[str]  # what a signature names, or else the nodes that nothing reads
     initializing: list[str]
 
 
-def find_ends(state: State, columns: Columns, key: str | None) -> Ends:
+def find_ends(state: State, columns: Columns, key: str | None) -> FreezeBounds:
     if key is None:
         serving = pick(columns.names, np.flatnonzero(_last_nodes(state, columns)))
     else:
         serving = [read.src for read in named_by_signature(state, key, columns)]
-    listed = [mention.name for mention in state.references.mentions(MAIN) if mention.part in INIT_OP_PARTS]
-    return Ends(serving, list(columns.positions(listed)) or _initializers(state, columns))
+    listed = [occurrence.name for occurrence in state.references.occurrences(MAIN) if occurrence.part in INIT_OP_PARTS]
+    return FreezeBounds(serving, list(columns.positions(listed)) or _initializers(state, columns))
 
 
 def _initializers(state: State, columns: Columns) -> list[str]:

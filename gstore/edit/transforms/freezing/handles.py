@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore import proto
-from gstore.analysis.flat.inlined import Copy, Output
+from gstore.analysis.flat.inlined import InlinedNode, InlinedOutput
 from gstore.analysis.flat.wiring import Use, Wiring
 from gstore.core import tensor
 from gstore.core.rows import StandIn
@@ -36,7 +36,7 @@ class Uses:
         self.wiring = wiring
         self._by_output = wiring.uses()
 
-    def of(self, handle: Output, is_reference: bool) -> Iterator[Use]:
+    def of(self, handle: InlinedOutput, is_reference: bool) -> Iterator[Use]:
         """Each use of a handle, those that pass it on too."""
         seen = {handle}
         pending = [handle]
@@ -58,7 +58,7 @@ class Uses:
         dtype = wanted.dtype(slot) if wanted else None
         return dtype is not None and not dtype.is_ref
 
-    def give_value(self, handle: Output, weight: Weight) -> list[Use]:
+    def give_value(self, handle: InlinedOutput, weight: Weight) -> list[Use]:
         """Make every use take the value. Returns those by If, Case and While, whose functions must follow."""
         uses = list(self.of(handle, weight.is_reference))
         for use in uses:
@@ -85,12 +85,12 @@ class Uses:
             wiring.set_attrs(copy, {"T": dtype, OUTPUT_SHAPES: None})
             self._drop_if_only_a_read(copy)
 
-    def _turn_into_true(self, copy: Copy) -> None:
+    def _turn_into_true(self, copy: InlinedNode) -> None:
         self.wiring.turn_into(copy, "Const", constant_attrs(np.array(True)))
-        copy.controls += [output.copy for output in copy.inputs]  # which keeps it in its branch or loop
+        copy.controls += [output.node for output in copy.inputs]  # which keeps it in its branch or loop
         copy.inputs = []
 
-    def _turn_read_into_op(self, copy: Copy, dtype: proto.AttrValue) -> None:
+    def _turn_read_into_op(self, copy: InlinedNode, dtype: proto.AttrValue) -> None:
         wiring = self.wiring
         shapes = [OUTPUT_SHAPES]
         if copy.op == "ReadVariableOp":
@@ -102,28 +102,30 @@ class Uses:
             wiring.turn_into(copy, "GatherNd", {"Tparams": dtype}, keep=["Tindices", *shapes])
         else:
             axis = np.array(wiring.attr(copy, "batch_dims").i, np.int32)
-            constant = wiring.new(copy.run, f"{copy.row.name}/axis", "Const", constant_attrs(axis))
-            if copy.run.is_under_control_flow:
+            constant = wiring.new(copy.instance, f"{copy.row.name}/axis", "Const", constant_attrs(axis))
+            if copy.instance.is_under_control_flow:
                 constant.controls.append(self._anchor(copy))
             wiring.add_ahead_of(copy, constant)
-            copy.inputs.append(Output(constant, 0))
+            copy.inputs.append(InlinedOutput(constant, 0))
             types = {"Tparams": dtype, "Taxis": proto.AttrValue(type=DType.INT32)}
             wiring.turn_into(copy, "GatherV2", types, keep=["Tindices", "batch_dims", *shapes])
-        for use in self._by_output.get(Output(copy, 0), ()):
+        for use in self._by_output.get(InlinedOutput(copy, 0), ()):
             self._drop_if_only_a_read(use.consumer)
 
-    def _anchor(self, gather: Copy) -> Copy:
+    def _anchor(self, gather: InlinedNode) -> InlinedNode:
         """A node in the gather's own branch or loop, for its axis to wait for."""
         dtype = self.wiring.attr(gather, "Tindices")
-        anchor = self.wiring.new(gather.run, f"{gather.row.name}/indices", "Identity", {"T": dtype}, gather.inputs[1:2])
+        anchor = self.wiring.new(
+            gather.instance, f"{gather.row.name}/indices", "Identity", {"T": dtype}, gather.inputs[1:2]
+        )
         self.wiring.add_ahead_of(gather, anchor)
         return anchor
 
-    def _drop_if_only_a_read(self, copy: Copy) -> None:
+    def _drop_if_only_a_read(self, copy: InlinedNode) -> None:
         if copy.op == "Identity" and not copy.marks_a_branch():
-            copy.is_plumbing = True
+            copy.is_pass_through = True
 
-    def _retype_functional(self, copy: Copy, slot: int, weight: Weight) -> None:
+    def _retype_functional(self, copy: InlinedNode, slot: int, weight: Weight) -> None:
         if copy.op in families.WHILE:
             for key in ("T", BRANCH_SHAPES, OUTPUT_SHAPES):
                 self._set_listed(copy, key, slot, weight)
@@ -134,7 +136,7 @@ class Uses:
             read_only.list.i.remove(slot)
             self.wiring.set_attrs(copy, {_READ_ONLY_INPUTS: read_only})
 
-    def _set_listed(self, copy: Copy, key: str, index: int, weight: Weight) -> None:
+    def _set_listed(self, copy: InlinedNode, key: str, index: int, weight: Weight) -> None:
         """Put the weight's type or shape into an attribute that lists those, if the node has it."""
         value = self.wiring.attr(copy, key)
         if index < len(value.list.type):
@@ -146,15 +148,15 @@ class Uses:
         self.wiring.set_attrs(copy, {key: value})
 
 
-def _passed_on(use: Use, is_reference: bool) -> list[Output]:
+def _passed_on(use: Use, is_reference: bool) -> list[InlinedOutput]:
     """The outputs through which a node hands the handle on."""
     copy, slot = use
     op = _WITHOUT_REFERENCE.get(copy.op) if is_reference else copy.op
-    is_call = copy.is_plumbing and (copy.row.stand_in == StandIn.ARGUMENT or copy.op not in _PASSING)
+    is_call = copy.is_pass_through and (copy.row.stand_in == StandIn.ARGUMENT or copy.op not in _PASSING)
     if is_call or op == "IdentityN" or op in families.WHILE:
-        return [Output(copy, slot)]
+        return [InlinedOutput(copy, slot)]
     if op in _PASSING and slot == 0:
-        return [Output(copy, 0), Output(copy, 1)] if op == "Switch" else [Output(copy, 0)]
+        return [InlinedOutput(copy, 0), InlinedOutput(copy, 1)] if op == "Switch" else [InlinedOutput(copy, 0)]
     return []
 
 

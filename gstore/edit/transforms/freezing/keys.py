@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gstore import proto
 from gstore.analysis.flat import naming
-from gstore.analysis.flat.inlined import Copy, Output
+from gstore.analysis.flat.inlined import InlinedNode, InlinedOutput
 from gstore.analysis.flat.wiring import Wiring
 from gstore.core import inputs
 from gstore.core.inputs import Input
@@ -20,9 +20,9 @@ _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_./-]")
 class Keyed(NamedTuple):
     """`fed` and `fetched` have a node for each tensor that the signature names, and `names` has its name."""
 
-    fed: dict[Input, Copy]
-    fetched: dict[tuple[str, Input], Copy]
-    names: dict[Copy, str]
+    fed: dict[Input, InlinedNode]
+    fetched: dict[tuple[str, Input], InlinedNode]
+    names: dict[InlinedNode, str]
 
 
 def add_keyed_nodes(wiring: Wiring, signature: proto.SignatureDef) -> Keyed:
@@ -30,7 +30,7 @@ def add_keyed_nodes(wiring: Wiring, signature: proto.SignatureDef) -> Keyed:
     keyed = Keyed({}, {}, {})
     taken: set[str] = set()
 
-    def name(copy: Copy, key: str) -> None:
+    def name(copy: InlinedNode, key: str) -> None:
         if copy not in keyed.names:
             keyed.names[copy] = naming.unused(_node_name(key), taken)
             taken.add(keyed.names[copy])
@@ -56,39 +56,41 @@ def _node_name(key: str) -> str:
     return name if name[:1].isalnum() else f"x{name}"
 
 
-def _dtype(wiring: Wiring, output: Output) -> DType | None:
-    outputs = wiring.state.ops.outputs(output.copy.op, output.copy.attrs)
+def _dtype(wiring: Wiring, output: InlinedOutput) -> DType | None:
+    outputs = wiring.state.ops.outputs(output.node.op, output.node.attrs)
     dtype = outputs.dtype(output.port) if outputs else None
     return dtype.base if dtype else None
 
 
-def _placeholder(wiring: Wiring, read: Input, info: proto.TensorInfo) -> Copy:
-    cut = Output(wiring.root.copies[read.src], read.output_index)
-    if cut.copy.op in families.PLACEHOLDER:
-        return cut.copy
+def _placeholder(wiring: Wiring, read: Input, info: proto.TensorInfo) -> InlinedNode:
+    cut = InlinedOutput(wiring.root.nodes[read.src], read.output_index)
+    if cut.node.op in families.PLACEHOLDER:
+        return cut.node
     shape = info.tensor_shape if info.name and info.HasField("tensor_shape") else {"unknown_rank": True}
     attrs = {"dtype": proto.AttrValue(type=_dtype(wiring, cut) or info.dtype), "shape": proto.AttrValue(shape=shape)}
     placeholder = wiring.new(wiring.root, read.src, "Placeholder", attrs)
     for copy in wiring.copies:
-        copy.inputs = [Output(placeholder, 0) if output == cut else output for output in copy.inputs]
+        copy.inputs = [InlinedOutput(placeholder, 0) if output == cut else output for output in copy.inputs]
     wiring.copies.insert(0, placeholder)
     return placeholder
 
 
-def _last_node(wiring: Wiring, read: Input, key: str, keyed: Keyed) -> Copy:
+def _last_node(wiring: Wiring, read: Input, key: str, keyed: Keyed) -> InlinedNode:
     source = (
-        Output(keyed.fed[read], 0) if read in keyed.fed else Output(wiring.root.copies[read.src], read.output_index)
+        InlinedOutput(keyed.fed[read], 0)
+        if read in keyed.fed
+        else InlinedOutput(wiring.root.nodes[read.src], read.output_index)
     )
-    has_its_name = read == Input(key, 0) and source.copy.op not in families.VARIABLE
-    if has_its_name and source.copy not in keyed.names and source.copy.op not in families.CALL:
-        return source.copy
+    has_its_name = read == Input(key, 0) and source.node.op not in families.VARIABLE
+    if has_its_name and source.node not in keyed.names and source.node.op not in families.CALL:
+        return source.node
     dtype = _dtype(wiring, source)
     if dtype is None:
-        raise source.copy.refusal(
+        raise source.node.refusal(
             "unknown_op", f"has no output {read.output_index} of a known type, for the key {key!r}"
         )
     attrs = {"T": proto.AttrValue(type=dtype)}
-    noted = wiring.attr(source.copy, OUTPUT_SHAPES).list.shape[source.port : source.port + 1]
+    noted = wiring.attr(source.node, OUTPUT_SHAPES).list.shape[source.port : source.port + 1]
     if noted:
         attrs[OUTPUT_SHAPES] = proto.AttrValue(list={"shape": noted})
     identity = wiring.new(wiring.root, key, "Identity", attrs, [source])

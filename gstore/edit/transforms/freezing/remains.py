@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 from gstore import proto
 from gstore.analysis.flat import naming
-from gstore.analysis.flat.inlined import Copy
+from gstore.analysis.flat.inlined import InlinedNode
 from gstore.core import inputs
-from gstore.edit.context import Site
-from gstore.edit.delta_builder import Step
+from gstore.edit.context import EditContext
+from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.transforms.dropping.files import assets_in_use, drop_asset_files
 from gstore.edit.transforms.functions import drop_dead_functions, write_functions
 from gstore.edit.transforms.report import Report
 from gstore.tf import assets, collections
-from gstore.tf.references import Mention
+from gstore.tf.references import NameOccurrence
 
 _OUTDATED_COLLECTIONS = (
     *collections.VARIABLES,
@@ -26,36 +26,41 @@ _OUTDATED_COLLECTIONS = (
 
 
 class Frozen(NamedTuple):
-    nodes: list[Copy]
-    names: dict[Copy, str]
+    nodes: list[InlinedNode]
+    names: dict[InlinedNode, str]
     functions: list[proto.FunctionDef]
     key: str | None
     signature: proto.SignatureDef | None
-    init_op: Copy | None
-    constants: list[Copy]  # that were variables
-    staying: dict[Copy, str]  # the variables that still are, with the reason
+    init_op: InlinedNode | None
+    constants: list[InlinedNode]  # that were variables
+    staying: dict[InlinedNode, str]  # the variables that still are, with the reason
 
 
-def write_frozen(site: Site, frozen: Frozen) -> Report:
-    state = site.state
-    old_names = {*site.body.columns().names, *(mention.name for mention in state.references.mentions(site.name))}
+def write_frozen(context: EditContext, frozen: Frozen) -> Report:
+    state = context.state
+    old_names = {
+        *context.body.columns().names,
+        *(occurrence.name for occurrence in state.references.occurrences(context.name)),
+    }
     new_names = {
-        copy.row.name: name for copy, name in frozen.names.items() if copy.run.call is None and copy.is_of_its_body()
+        copy.row.name: name
+        for copy, name in frozen.names.items()
+        if copy.instance.call is None and copy.is_of_its_body()
     }
     other_signatures = [key for key in state.signatures.served if key != frozen.key]
 
-    def renamed(mention: Mention) -> str | None:
-        return new_names[mention.name] + mention.suffix if mention.name in new_names else None
+    def renamed(occurrence: NameOccurrence) -> str | None:
+        return new_names[occurrence.name] + occurrence.suffix if occurrence.name in new_names else None
 
-    old_assets = assets_in_use(state, site.body.columns())
-    step = site.step()
-    step.replace_body(naming.to_columns(frozen.nodes, frozen.names))
-    step.rewrite_mentions(old_names, renamed)
-    write_functions(state, step, frozen.functions)
-    _rewrite_parts(site, step, frozen)
-    step.apply()
-    drop_asset_files(site, old_assets)
-    dead_functions = drop_dead_functions(site)
+    old_assets = assets_in_use(state, context.body.columns())
+    builder = context.new_delta()
+    builder.replace_body(naming.to_columns(frozen.nodes, frozen.names))
+    builder.rewrite_occurrences(old_names, renamed)
+    write_functions(state, builder, frozen.functions)
+    _rewrite_parts(context, builder, frozen)
+    builder.apply()
+    drop_asset_files(context, old_assets)
+    dead_functions = drop_dead_functions(context)
 
     signature = frozen.signature or proto.SignatureDef()
     return Report(
@@ -71,16 +76,18 @@ def write_frozen(site: Site, frozen: Frozen) -> Report:
     )
 
 
-def _rewrite_parts(site: Site, step: Step, frozen: Frozen) -> None:
-    state = site.state
+def _rewrite_parts(context: EditContext, builder: DeltaBuilder, frozen: Frozen) -> None:
+    state = context.state
     for key in state.signatures:
-        step.write(state.signatures.without_signature(key))
+        builder.write(state.signatures.without_signature(key))
     if frozen.key is not None and frozen.signature is not None:
-        step.write(state.signatures.with_signature(frozen.key, frozen.signature))
+        builder.write(state.signatures.with_signature(frozen.key, frozen.signature))
     for name in _OUTDATED_COLLECTIONS:
-        step.write(state.collections.without_collection(name))
+        builder.write(state.collections.without_collection(name))
     if frozen.init_op and (state.meta_graph.is_present or frozen.signature):
-        step.write(state.collections.with_nodes(collections.MAIN_OP, [frozen.names[frozen.init_op]]))
+        builder.write(state.collections.with_nodes(collections.MAIN_OP, [frozen.names[frozen.init_op]]))
     if state.meta_graph.other_meta_graphs:
-        site.warn("meta_graphs_dropped", "the file's other meta graphs needed the checkpoint, and were dropped with it")
-    step.write(state.meta_graph.without_saved_state())
+        context.warn(
+            "meta_graphs_dropped", "the file's other meta graphs needed the checkpoint, and were dropped with it"
+        )
+    builder.write(state.meta_graph.without_saved_state())

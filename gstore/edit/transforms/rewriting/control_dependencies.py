@@ -4,20 +4,20 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from gstore.core.inputs import Input
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.transforms.rewriting.making import Maker
 from gstore.tf.ops import families
 
 
 class Anchors:
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._maker = Maker(site, ())
+    def __init__(self, context: EditContext) -> None:
+        self._context = context
+        self._maker = Maker(context, ())
         self._pivots: dict[Input, str] = {}
 
     @cached_property
     def _has_control_flow(self) -> bool:
-        return any(self._site.body.op_counts(families.SWITCH | families.ENTER).values())
+        return any(self._context.body.op_counts(families.SWITCH | families.ENTER).values())
 
     def of(self, reads: Iterable[Input]) -> list[str]:
         """The nodes to wait for, so as to run only where and when these tensors exist."""
@@ -30,7 +30,7 @@ class Anchors:
 
     def holding(self, read: Input) -> str:
         """A control edge from a Switch does not tell its branches apart, so it comes from an Identity behind it."""
-        [source] = self._site.require([read.src])
+        [source] = self._context.require([read.src])
         if source.op not in families.SWITCH:
             return source.name
         if read not in self._pivots:

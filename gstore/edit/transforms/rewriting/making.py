@@ -6,7 +6,7 @@ from typing import Any
 from gstore.core import attr_sets
 from gstore.core.inputs import CONTROL, Input, spell
 from gstore.core.rows import NodeRow
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
 from gstore.edit.node_builder import Argument, Builder
 from gstore.tf.ops.arguments import is_list
@@ -15,9 +15,9 @@ from gstore.tf.ops.arguments import is_list
 class Maker:
     """It knows the nodes that `sources` name. Reading any other takes a query."""
 
-    def __init__(self, site: Site, sources: Collection[str]) -> None:
-        self._site = site
-        self._rows = {row.name: row for row in site.body.named(sources)}
+    def __init__(self, context: EditContext, sources: Collection[str]) -> None:
+        self._context = context
+        self._rows = {row.name: row for row in context.body.named(sources)}
         self._nodes: list[NewNode] = []
 
     def build(
@@ -26,8 +26,8 @@ class Maker:
         """Make a node that is named for its op within `scope`, and return its first output."""
         name = self.free_name(scope, op)
         tensors = [spell(*read) for read in reads]
-        built = Builder(self._site, name, op, self._row).build(self._grouped(op, tensors), attrs)
-        blobs = self._site.step().blobs
+        built = Builder(self._context, name, op, self._row).build(self._grouped(op, tensors), attrs)
+        blobs = self._context.new_delta().blobs
         stored = {key: attr_sets.store(key, value, blobs) for key, value in built.attrs.items()}
         self._rows[name] = NodeRow(0, name, op, "", attr_sets.encode(stored))
         self._nodes.append(NewNode(name, op, [*reads, *(Input(each, CONTROL) for each in waits)], built.attrs))
@@ -36,19 +36,19 @@ class Maker:
     def output(self, name: str, port: int) -> Input:
         row = self._row(name)
         assert row
-        return self._site.ports.reading(row, port)
+        return self._context.ports.reading(row, port)
 
     def add_all(self) -> None:
-        step = self._site.step()
-        step.add(self._nodes)
-        step.apply()
+        builder = self._context.new_delta()
+        builder.add(self._nodes)
+        builder.apply()
 
     def _has_outputs(self, name: str) -> bool:
-        outputs = self._site.state.ops.outputs(self._rows[name].op, self._rows[name].attrs)
+        outputs = self._context.state.ops.outputs(self._rows[name].op, self._rows[name].attrs)
         return bool(outputs and outputs.count)
 
     def _row(self, name: str) -> NodeRow | None:
-        return self._rows.get(name) or self._site.body.node(name)
+        return self._rows.get(name) or self._context.body.node(name)
 
     def free_name(self, scope: str, op: str) -> str:
         name = f"{scope}/{op}"
@@ -60,7 +60,7 @@ class Maker:
 
     def _grouped(self, op: str, tensors: list[str]) -> Sequence[Argument]:
         """A pattern lists all tensors in a row. Those beyond one for each argument go to the op's lists, evenly."""
-        definition = self._site.state.ops.get(op)
+        definition = self._context.state.ops.get(op)
         declared = list(definition.input_arg) if definition else []
         lists = sum(map(is_list, declared))
         length, rest = divmod(len(tensors) - len(declared) + lists, lists or 1)

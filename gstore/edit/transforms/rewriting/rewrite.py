@@ -9,24 +9,24 @@ from gstore.analysis.patterns.tree import Anything, Either, Named, Op, Pattern, 
 from gstore.core import limits
 from gstore.core.errors import FormatError, did_you_mean
 from gstore.core.inputs import Input, spell
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.transforms.rewriting.making import Maker
 from gstore.edit.transforms.rewriting.taking_over import Replacement, take_over
 from gstore.edit.verbs.call import Call
 from gstore.edit.verbs.declare import verb
-from gstore.edit.verbs.parameters import Names, Parameter, text
+from gstore.edit.verbs.parameters import NameTranslation, Parameter, text
 
 
 @verb(pattern=text("pattern", limits.PATTERN_BYTES), replacement=text("replacement", limits.PATTERN_BYTES))
-def rewrite(site: Site, pattern: str, replacement: str) -> int:
+def rewrite(context: EditContext, pattern: str, replacement: str) -> int:
     sought = parse_to_replace(pattern)
     wanted = syntax.parse_replacement(replacement)
     _check_replacement(wanted, tree.always_bound(sought))
     count = 0
-    for body in bodies_under(site.state, site.name):
-        found = list(apart(matches(site.state, body, sought)))
+    for body in bodies_under(context.state, context.name):
+        found = list(apart(matches(context.state, body, sought)))
         if found:
-            _replace_all(site.within(body), found, wanted)
+            _replace_all(context.within(body), found, wanted)
         count += len(found)
     return count
 
@@ -44,14 +44,14 @@ def parse_to_replace(pattern: str) -> Pattern:
 
 def apart(found: Iterable[RowMatch]) -> Iterator[RowMatch]:
     """Leave out each match that overlaps an earlier one. Two may share nodes, as long as neither's root is one."""
-    taken = Taken()
+    taken = TakenMatches()
     for match in found:
         if not taken.overlaps(match):
             taken.add(match)
             yield match
 
 
-class Taken:
+class TakenMatches:
     """The matches of one body that are being replaced."""
 
     def __init__(self) -> None:
@@ -83,15 +83,15 @@ def _check_replacement(wanted: Pattern, bound: set[str]) -> None:
             raise FormatError.of("bad_pattern", "a replacement says exactly what to build, so it has no _, *_ or |")
 
 
-def _replace_all(site: Site, found: list[RowMatch], wanted: Pattern) -> None:
-    maker = Maker(site, {read.src for match in found for read in match.tensors.values()})
+def _replace_all(context: EditContext, found: list[RowMatch], wanted: Pattern) -> None:
+    maker = Maker(context, {read.src for match in found for read in match.tensors.values()})
     replacements = []
     for match in found:
         made: list[str] = []
         read = _built(maker, wanted, match.root.name, dict(match.tensors), made)
         replacements.append(replacement_of(match, made, spell(*read)))
     maker.add_all()
-    take_over(site, replacements)
+    take_over(context, replacements)
 
 
 def _built(maker: Maker, wanted: Pattern, scope: str, tensors: dict[str, Input], made: list[str]) -> Input:
@@ -120,7 +120,7 @@ def _take_replacement(call: Call, given: Any) -> Replacement:
     return Replacement(root, list(map(str, each.matched)), list(map(str, each.made)), tensor)
 
 
-def _carry_replacements(names: Names, logged: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _carry_replacements(names: NameTranslation, logged: list[dict[str, Any]]) -> list[dict[str, Any]]:
     carried = []
     for root, matched, made, tensor in (Replacement(**each) for each in logged):
         matched_now = [names.node(name) for name in matched]
@@ -134,11 +134,11 @@ _REPLACEMENTS = Parameter(
     "a list",
     take=_take_replacements,
     log=lambda taken: [each._asdict() for each in taken],
-    carry=_carry_replacements,
+    translate=_carry_replacements,
 )
 
 
 @verb(replacements=_REPLACEMENTS)
-def replace_matches(site: Site, replacements: list[Replacement]) -> None:
+def replace_matches(context: EditContext, replacements: list[Replacement]) -> None:
     """The last step of a rewrite by function, whose new nodes the edits before it have added."""
-    take_over(site, replacements)
+    take_over(context, replacements)

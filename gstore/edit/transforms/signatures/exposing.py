@@ -6,7 +6,7 @@ from typing import Any
 
 from gstore import proto
 from gstore.analysis.flat.expand import Expansion
-from gstore.analysis.flat.inlined import Copy, Output
+from gstore.analysis.flat.inlined import InlinedNode, InlinedOutput
 from gstore.analysis.flat.naming import unused
 from gstore.analysis.flat.state import FlatState, flattened
 from gstore.analysis.shapes.lookup import shapes_of
@@ -16,7 +16,7 @@ from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, NodeRow
 from gstore.core.tensor import shape_to_proto
 from gstore.core.values import Shape
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
 from gstore.edit.transforms.endpoints import check_can_be_served, check_outside_loops
 from gstore.edit.transforms.functions import drop_dead_functions, function_def, write_functions
@@ -48,33 +48,33 @@ def _take_flat_tensor(call: Call, given: Any) -> str:
     return call.tensor(given.name if isinstance(given, NodeBase) else given)
 
 
-_FLAT_TENSOR = Parameter(str, "text", take=_take_flat_tensor, carry=lambda names, text: names.flat_tensor(text))
+_FLAT_TENSOR = Parameter(str, "text", take=_take_flat_tensor, translate=lambda names, text: names.flat_tensor(text))
 
 
 @verb(key=KEY, tensor=_FLAT_TENSOR, signature=SIGNATURE)
-def add_output(site: Site, key: str, tensor: str, signature: str | None) -> None:
-    opened = open_signature(site, signature)
-    site = opened.site
+def add_output(context: EditContext, key: str, tensor: str, signature: str | None) -> None:
+    opened = open_signature(context, signature)
+    context = opened.context
     opened.check_new_output(key)
     read = inputs.normalised(tensor)
-    flat = flattened(site.state, MAIN, opened.key)
-    is_off_the_way = not flat.body(MAIN).node(read.src) and not opened.wrapper and site.body.node(read.src)
-    state = site.state if is_off_the_way else flat
+    flat = flattened(context.state, MAIN, opened.key)
+    is_off_the_way = not flat.body(MAIN).node(read.src) and not opened.wrapper and context.body.node(read.src)
+    state = context.state if is_off_the_way else flat
     row = _require(state, read.src)
-    info = _describe(site, state, row, read, tensor)
-    copy = flat.copies[row.id] if flat.copies and not is_off_the_way else None
+    info = _describe(context, state, row, read, tensor)
+    copy = flat.inlined_nodes[row.id] if flat.inlined_nodes and not is_off_the_way else None
 
-    functions = set(site.state.library)
-    with site.vouching():
+    functions = set(context.state.library)
+    with context.trusted_edit():
         if opened.wrapper and opened.wrapper.calls:
-            in_wrapper = _through_the_call(site, opened.wrapper, copy, read, info)
+            in_wrapper = _through_the_call(context, opened.wrapper, copy, read, info)
         else:
             in_wrapper = _beside_the_main_graph(opened, opened.wrapper, copy, read, info) if opened.wrapper else ""
             info.name = _in_main_graph(opened, copy, read, info)
         opened.add_output(key, info, in_wrapper)
         write_keys(opened)
-        if set(site.state.library) != functions:
-            drop_dead_functions(site)
+        if set(context.state.library) != functions:
+            drop_dead_functions(context)
 
 
 def _require(state: State, name: str) -> NodeRow:
@@ -91,113 +91,123 @@ def _require(state: State, name: str) -> NodeRow:
     return row
 
 
-def _describe(site: Site, state: State, row: NodeRow, read: Input, tensor: str) -> proto.TensorInfo:
+def _describe(context: EditContext, state: State, row: NodeRow, read: Input, tensor: str) -> proto.TensorInfo:
     """A tensor's type and shape. Refuses one that no client could fetch."""
     ports = state.ports(MAIN)
     if read.is_control or not ports.exists(row, read):
-        raise site.refusal(f"{tensor!r} is not an output of the {row.op} {row.name!r}", row.name)
+        raise context.refusal(f"{tensor!r} is not an output of the {row.op} {row.name!r}", row.name)
     dtype = ports.dtype(row, read)
-    check_can_be_served(site, tensor, dtype)
+    check_can_be_served(context, tensor, dtype)
     assert dtype is not None
     columns = state.body(MAIN).columns()
-    check_outside_loops(site, columns, columns.positions([row.name]))
+    check_outside_loops(context, columns, columns.positions([row.name]))
     facts = shapes_of(state).of_node(MAIN, row)
     dims = facts[read.output_index].dims if read.output_index < len(facts) else None
     return proto.TensorInfo(dtype=dtype.base, tensor_shape=shape_to_proto(Shape(dims)))
 
 
-def _through_the_call(site: Site, wrapper: Wrapper, copy: Copy | None, read: Input, info: proto.TensorInfo) -> str:
+def _through_the_call(
+    context: EditContext, wrapper: Wrapper, copy: InlinedNode | None, read: Input, info: proto.TensorInfo
+) -> str:
     """The tensor as the wrapper reads it, where both loaders run the wrapper."""
     assert copy is not None
-    callers = copy.run.callers()
+    callers = copy.instance.callers()
     if callers and callers[0].row in wrapper.calls:
-        return _hand_up(site, wrapper.function, callers[1:], Output(copy, read.output_index), info)
-    given = [edge.input for edge in sorted(site.body.fanins([wrapper.calls[0].id], control=False))]
+        return _hand_up(context, wrapper.function, callers[1:], InlinedOutput(copy, read.output_index), info)
+    given = [edge.input for edge in sorted(context.body.fanins([wrapper.calls[0].id], control=False))]
     top_level = Input(copy.row.name, read.output_index)
     if callers or top_level not in given:
-        raise site.refusal(f"{read.src!r} is outside the signature's function, so tf.saved_model.load does not run it")
+        raise context.refusal(
+            f"{read.src!r} is outside the signature's function, so tf.saved_model.load does not run it"
+        )
     return wrapper.function.signature.input_arg[given.index(top_level)].name
 
 
 def _beside_the_main_graph(
-    opened: OpenSignature, wrapper: Wrapper, copy: Copy | None, read: Input, info: proto.TensorInfo
+    opened: OpenSignature, wrapper: Wrapper, copy: InlinedNode | None, read: Input, info: proto.TensorInfo
 ) -> str:
     """The tensor as the wrapper reads it, where a session runs an inlined copy of the wrapper."""
-    site = opened.site
+    context = opened.context
     name = wrapper.function.signature.name
-    row = copy.row if copy else site.require([read.src])[0]
+    row = copy.row if copy else context.require([read.src])[0]
     wanted = Input(row.name, read.output_index)
     for key, argument in wrapper.arguments.items():
         if key in opened.definition.inputs and _fed(opened.definition.inputs[key]) == wanted:
             return argument.declared.name
-    expansion = Expansion(site.state, name, site.state.body(name).columns())
+    expansion = Expansion(context.state, name, context.state.body(name).columns())
     twin = twins.by_call_path(expansion).get(twins.call_path(row.name))
-    if twin is None or not (twin.op == row.op or twin.is_plumbing):
+    if twin is None or not (twin.op == row.op or twin.is_pass_through):
         problem = f"the functions that tf.saved_model.load runs have no node like the inlined {read.src!r}"
-        raise site.refusal(problem, read.src, advice=Advice("freeze the model first"))
-    return _hand_up(site, wrapper.function, twin.run.callers(), Output(twin, read.output_index), info)
+        raise context.refusal(problem, read.src, advice=Advice("freeze the model first"))
+    return _hand_up(context, wrapper.function, twin.instance.callers(), InlinedOutput(twin, read.output_index), info)
 
 
 def _fed(info: proto.TensorInfo) -> Input | None:
     return inputs.normalised(info.name) if info.name else None
 
 
-def _in_main_graph(opened: OpenSignature, copy: Copy | None, read: Input, info: proto.TensorInfo) -> str:
+def _in_main_graph(opened: OpenSignature, copy: InlinedNode | None, read: Input, info: proto.TensorInfo) -> str:
     """The name by which a session fetches the tensor."""
-    site = opened.site
-    if copy and copy.run.call:
-        return _from_a_top_level_call(site, Output(copy, read.output_index), info)
+    context = opened.context
+    if copy and copy.instance.call:
+        return _from_a_top_level_call(context, InlinedOutput(copy, read.output_index), info)
     read = Input(copy.row.name if copy else read.src, read.output_index)
     if read not in map(_fed, opened.definition.inputs.values()):
         return f"{read.src}:{read.output_index}"
     # TensorFlow Serving refuses to fetch a tensor that is fed.
-    name = unused(f"{read.src}/Output", set(site.body.columns().names))
-    step = site.step()
-    step.add([NewNode(name, "Identity", [read], {"T": proto.AttrValue(type=info.dtype)})])
-    step.apply()
+    name = unused(f"{read.src}/Output", set(context.body.columns().names))
+    builder = context.new_delta()
+    builder.add([NewNode(name, "Identity", [read], {"T": proto.AttrValue(type=info.dtype)})])
+    builder.apply()
     return f"{name}:0"
 
 
-def _from_a_top_level_call(site: Site, output: Output, info: proto.TensorInfo) -> str:
-    callers = output.copy.run.callers()
+def _from_a_top_level_call(context: EditContext, output: InlinedOutput, info: proto.TensorInfo) -> str:
+    callers = output.node.instance.callers()
     row = callers[0].row
-    call = proto.NodeDef(name=row.name, op=row.op, attr=site.state.ops.attrs(row.op, row.attrs))
-    function = _extend(site, call, callers, output, info)
-    reads = [edge.input for edge in sorted(site.body.inputs([row.id]))]
-    step = site.step()
-    step.add([NewNode(row.name, call.op, reads, dict(call.attr), row.device, in_place_of=row)])
-    step.apply()
+    call = proto.NodeDef(name=row.name, op=row.op, attr=context.state.ops.attrs(row.op, row.attrs))
+    function = _extend(context, call, callers, output, info)
+    reads = [edge.input for edge in sorted(context.body.inputs([row.id]))]
+    builder = context.new_delta()
+    builder.add([NewNode(row.name, call.op, reads, dict(call.attr), row.device, in_place_of=row)])
+    builder.apply()
     return f"{row.name}:{len(function.output_arg) - 1}"
 
 
-def _hand_up(site: Site, holder: proto.FunctionDef, callers: list[Copy], output: Output, info: proto.TensorInfo) -> str:
+def _hand_up(
+    context: EditContext,
+    holder: proto.FunctionDef,
+    callers: list[InlinedNode],
+    output: InlinedOutput,
+    info: proto.TensorInfo,
+) -> str:
     """Have `callers` return a tensor, and give its name in `holder`, where the first of them is."""
     if not callers:
         copy, port = output
-        read = site.state.ports(copy.run.function).reading(copy.row._replace(attrs=copy.attrs), port)
+        read = context.state.ports(copy.instance.function).reading(copy.row._replace(attrs=copy.attrs), port)
         return inputs.spell(*read, in_function=True)
     [call] = [node for node in holder.node_def if node.name == callers[0].row.name]
-    results = _extend(site, call, callers, output, info).output_arg
+    results = _extend(context, call, callers, output, info).output_arg
     return f"{call.name}:output:{len(results) - 1}" if call.op in CALL else f"{call.name}:{results[-1].name}:0"
 
 
 def _extend(
-    site: Site, call: proto.NodeDef, callers: list[Copy], output: Output, info: proto.TensorInfo
+    context: EditContext, call: proto.NodeDef, callers: list[InlinedNode], output: InlinedOutput, info: proto.TensorInfo
 ) -> proto.OpDef:
     """Store a function that returns the tensor last, and make `call`, the first of `callers`, run it.
 
     It is a clone, since other calls and objects may run the function too. Returns its signature.
     """
-    inner = callers[1] if len(callers) > 1 else output.copy
-    name = inner.run.function
-    function = function_def(site.state, name)
-    return_tensor(function, _hand_up(site, function, callers[1:], output, info), info)
+    inner = callers[1] if len(callers) > 1 else output.node
+    name = inner.instance.function
+    function = function_def(context.state, name)
+    return_tensor(function, _hand_up(context, function, callers[1:], output, info), info)
     for key in _OF_THE_OLD_RESULTS:
         function.attr.pop(key, None)
-    function.signature.name = _clone_name(site.state, name)
-    step = site.step()
-    write_functions(site.state, step, [function])
-    step.apply()
+    function.signature.name = _clone_name(context.state, name)
+    builder = context.new_delta()
+    write_functions(context.state, builder, [function])
+    builder.apply()
 
     if call.op in CALL:
         call.attr["f"].func.name = function.signature.name

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from gstore import proto
 from gstore.analysis.flat import naming
 from gstore.analysis.flat.expand import Expansion
-from gstore.analysis.flat.inlined import Copy, Output
+from gstore.analysis.flat.inlined import InlinedNode, InlinedOutput
 from gstore.analysis.flat.wiring import Wiring
 from gstore.core import inputs
 from gstore.core.errors import MutationError
 from gstore.core.inputs import Input
 from gstore.core.rows import NO_NODE, NodeRow, StandIn
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.transforms.freezing.bodies import write_body
 from gstore.edit.transforms.functions import FREEZE_FIRST, remove_arguments
 from gstore.edit.transforms.signatures import twins
@@ -22,57 +22,59 @@ from gstore.tf import wrappers
 from gstore.tf.effects import Effects
 
 
-def follow_definitions(site: Site, before: Mapping[str, proto.SignatureDef], cuts: Mapping[str, Input]) -> None:
+def follow_definitions(
+    context: EditContext, before: Mapping[str, proto.SignatureDef], cuts: Mapping[str, Input]
+) -> None:
     """`before` has the definitions as they were, and `cuts` the tensor that each new placeholder stands for."""
-    state = site.state
+    state = context.state
     keys = sorted(before.keys() & wrappers.signature_objects(state.meta_graph.object_graph).keys())
-    drop_objects(site, [key for key in keys if key not in state.signatures])
+    drop_objects(context, [key for key in keys if key not in state.signatures])
     for key in filter(state.signatures.__contains__, keys):
         try:
-            _drop_outputs(site, key, before[key])
-            _cut_wrapper(site, key, before[key], cuts)
+            _drop_outputs(context, key, before[key])
+            _cut_wrapper(context, key, before[key], cuts)
         except MutationError as error:
             problem = f"tf.saved_model.load would still serve all of signature {key!r}: {error.faults[0].message}"
-            raise site.refusal(problem, advice=FREEZE_FIRST) from None
+            raise context.refusal(problem, advice=FREEZE_FIRST) from None
 
 
-def _drop_outputs(site: Site, key: str, before: proto.SignatureDef) -> None:
-    lost = set(before.outputs) - set(site.state.signatures[key].outputs)
+def _drop_outputs(context: EditContext, key: str, before: proto.SignatureDef) -> None:
+    lost = set(before.outputs) - set(context.state.signatures[key].outputs)
     if lost:
-        opened = open_signature(site, key)
+        opened = open_signature(context, key)
         assert opened.wrapper
         for output in lost:
             opened.wrapper.results.pop(output, None)
         opened.write()
 
 
-def _cut_wrapper(site: Site, key: str, before: proto.SignatureDef, cuts: Mapping[str, Input]) -> None:
+def _cut_wrapper(context: EditContext, key: str, before: proto.SignatureDef, cuts: Mapping[str, Input]) -> None:
     """Give a wrapper its signature's inputs. If the main graph is inlined, the wrapper also loses what that has."""
-    now = site.state.signatures[key].inputs
+    now = context.state.signatures[key].inputs
     lost = set(before.inputs) - set(now)
     gained = sorted(set(now) - set(before.inputs))
-    saved = wrappers.signature_objects(site.state.meta_graph.object_graph)[key]
-    is_inlined = not wrappers.top_level_calls(site.state, saved.concrete_function_name)
+    saved = wrappers.signature_objects(context.state.meta_graph.object_graph)[key]
+    is_inlined = not wrappers.top_level_calls(context.state, saved.concrete_function_name)
     if not lost and not gained and not is_inlined:
         return
-    is_changed = bool(lost or gained) or set(before.outputs) != set(site.state.signatures[key].outputs)
-    opened = open_signature(site, key)
+    is_changed = bool(lost or gained) or set(before.outputs) != set(context.state.signatures[key].outputs)
+    opened = open_signature(context, key)
     wrapper = opened.wrapper
     assert wrapper
     name = wrapper.function.signature.name
-    expansion = Expansion(site.state, name, site.state.body(name).columns())
+    expansion = Expansion(context.state, name, context.state.body(name).columns())
     by_path = twins.by_call_path(expansion)
-    wiring = Wiring(site.state, expansion, site.step().blobs)
+    wiring = Wiring(context.state, expansion, context.new_delta().blobs)
     wiring.inherit_devices()
     unread = {wrapper.arguments.pop(each).declared.name for each in lost & wrapper.arguments.keys()}
     for each in gained:
         cut = cuts[inputs.parse(now[each].name).src]
         twin = by_path.get(twins.call_path(cut.src))
         if twin is None or wrapper.calls:
-            raise site.refusal(f"its functions have no node like {cut.src!r}")
-        _feed(opened, wrapper, wiring, each, Output(twin, cut.output_index))
+            raise context.refusal(f"its functions have no node like {cut.src!r}")
+        _feed(opened, wrapper, wiring, each, InlinedOutput(twin, cut.output_index))
     if is_changed:
-        _drop_lost_effects(site, wiring, by_path)
+        _drop_lost_effects(context, wiring, by_path)
 
     function = wrapper.function
     for field in ("node_def", "ret", "control_ret"):
@@ -81,7 +83,7 @@ def _cut_wrapper(site: Site, key: str, before: proto.SignatureDef, cuts: Mapping
     reads = [*function.ret.values(), *(text for node in function.node_def for text in node.input)]
     read = {text.removeprefix("^").partition(":")[0] for text in reads}
     if read & unread:
-        raise site.refusal("its functions still read an input that has gone")
+        raise context.refusal("its functions still read an input that has gone")
     has_lost_objects = is_inlined and _unbind_unread(wrapper, read)
     if is_changed or has_lost_objects:
         opened.write()
@@ -106,26 +108,26 @@ def _unbind_unread(wrapper: Wrapper, read: set[str]) -> bool:
     return bool(unread)
 
 
-def _feed(opened: OpenSignature, wrapper: Wrapper, wiring: Wiring, key: str, cut: Output) -> None:
+def _feed(opened: OpenSignature, wrapper: Wrapper, wiring: Wiring, key: str, cut: InlinedOutput) -> None:
     """Give the wrapper an argument, which its nodes read in place of a tensor."""
     info = opened.definition.inputs[key]
     opened.check_parameter(key, in_place_of=key)
     name = wrapper.add_argument(key, info, inputs.parse(info.name))
-    argument = Copy(wiring.root, NodeRow(NO_NODE, name, "_Arg", "", b"", StandIn.ARGUMENT), "_Arg", b"")
+    argument = InlinedNode(wiring.root, NodeRow(NO_NODE, name, "_Arg", "", b"", StandIn.ARGUMENT), "_Arg", b"")
     for copy in wiring.copies:
-        copy.inputs = [Output(argument, 0) if output == cut else output for output in copy.inputs]
-        copy.controls = [control for control in copy.controls if control is not cut.copy]
+        copy.inputs = [InlinedOutput(argument, 0) if output == cut else output for output in copy.inputs]
+        copy.controls = [control for control in copy.controls if control is not cut.node]
     wiring.copies.insert(0, argument)
 
 
-def _drop_lost_effects(site: Site, wiring: Wiring, by_path: Mapping[str, Copy]) -> None:
+def _drop_lost_effects(context: EditContext, wiring: Wiring, by_path: Mapping[str, InlinedNode]) -> None:
     """A write or a check that has gone from the main graph must not run in the wrapper either."""
-    judge = Effects(site.state)
-    left = set(map(twins.call_path, site.body.columns().names))
-    absent = [copy for path, copy in by_path.items() if path not in left and not copy.is_plumbing]
+    judge = Effects(context.state)
+    left = set(map(twins.call_path, context.body.columns().names))
+    absent = [copy for path, copy in by_path.items() if path not in left and not copy.is_pass_through]
     lost = {copy for copy in absent if judge.of(copy.op, copy.attrs)}
-    if any(output.copy in lost for path in left & by_path.keys() for output in by_path[path].inputs):
-        raise site.refusal("its functions differ from the inlined nodes")
+    if any(output.node in lost for path in left & by_path.keys() for output in by_path[path].inputs):
+        raise context.refusal("its functions differ from the inlined nodes")
     wiring.copies = [copy for copy in wiring.copies if copy not in lost]
     for copy in wiring.copies:
         copy.controls = [control for control in copy.controls if control not in lost]

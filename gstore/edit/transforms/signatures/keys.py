@@ -1,7 +1,7 @@
 """Renaming a signature's inputs and outputs, and removing an output."""
 
 from gstore.core.errors import Advice, listed
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.transforms.signatures.opened import OpenSignature, open_signature
 from gstore.edit.verbs.declare import verb
 from gstore.edit.verbs.parameters import SIGNATURE, text
@@ -15,28 +15,28 @@ _FIXED_KEYS = {
 
 
 @verb(old=KEY, new=KEY, signature=SIGNATURE)
-def rename_input(site: Site, old: str, new: str, signature: str | None) -> None:
-    opened = open_signature(site, signature)
+def rename_input(context: EditContext, old: str, new: str, signature: str | None) -> None:
+    opened = open_signature(context, signature)
     if old != new or old not in opened.definition.inputs:
         opened.rename_input(old, new)
         write_keys(opened)
 
 
 @verb(old=KEY, new=KEY, signature=SIGNATURE)
-def rename_output(site: Site, old: str, new: str, signature: str | None) -> None:
-    opened = open_signature(site, signature)
+def rename_output(context: EditContext, old: str, new: str, signature: str | None) -> None:
+    opened = open_signature(context, signature)
     if old != new or old not in opened.definition.outputs:
         opened.rename_output(old, new)
         write_keys(opened)
 
 
 @verb(key=KEY, signature=SIGNATURE)
-def remove_output(site: Site, key: str, signature: str | None) -> None:
-    opened = open_signature(site, signature)
+def remove_output(context: EditContext, key: str, signature: str | None) -> None:
+    opened = open_signature(context, signature)
     opened.remove_output(key)
     if not opened.definition.outputs:
         advice = Advice("add another first, or remove the signature")
-        raise site.refusal(f"{key!r} is the only output of signature {opened.key!r}", advice=advice)
+        raise context.refusal(f"{key!r} is the only output of signature {opened.key!r}", advice=advice)
     write_keys(opened)
 
 
@@ -53,4 +53,4 @@ def write_keys(opened: OpenSignature) -> None:
             f"signature {opened.key!r} is for the method {definition.method_name!r},"
             f" in which TensorFlow Serving does not expect {listed(others)}"
         )
-        opened.site.warn("signature_changed", problem)
+        opened.context.warn("signature_changed", problem)

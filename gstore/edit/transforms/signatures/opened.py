@@ -7,14 +7,14 @@ from gstore import proto
 from gstore.core.errors import Advice, NotFoundError, did_you_mean, listed
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, NodeRow
-from gstore.edit.context import Site
-from gstore.edit.delta_builder import Step
+from gstore.edit.context import EditContext
+from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.transforms.functions import write_functions
 from gstore.edit.transforms.signatures.wrapper import Wrapper, read_wrapper
 from gstore.tf import wrappers
 from gstore.tf.annotations import OUTPUT_SHAPES
 from gstore.tf.ops.families import CALL
-from gstore.tf.references import Mention, Role
+from gstore.tf.references import NameOccurrence, Role
 
 _RESERVED_START = "__saved_model"
 _READ_ONLY = "_read_only_resource_inputs"  # on a call: indexes of its inputs
@@ -27,7 +27,7 @@ class OpenSignature:
     A model without an object graph has no `wrapper`. In one whose main graph is inlined, the wrapper has no calls.
     """
 
-    site: Site
+    context: EditContext
     key: str
     definition: proto.SignatureDef
     wrapper: Wrapper | None
@@ -89,30 +89,32 @@ class OpenSignature:
 
     def check_parameter(self, key: str, in_place_of: str | None) -> None:
         if not wrappers.can_be_parameter(key):
-            raise self.site.refusal(f"tf.saved_model.load makes each input a Python parameter, which {key!r} cannot be")
+            raise self.context.refusal(
+                f"tf.saved_model.load makes each input a Python parameter, which {key!r} cannot be"
+            )
         for other in sorted(set(self.definition.inputs) - {in_place_of}):
             if wrappers.sanitized(other) == wrappers.sanitized(key):
                 problem = f"tf.saved_model.load would take both {other!r} and {key!r} for {wrappers.sanitized(key)!r}"
-                raise self.site.refusal(problem)
+                raise self.context.refusal(problem)
 
     def check_new_output(self, key: str) -> None:
         self._check_new("output", key, self.definition.outputs)
 
     def write(self) -> None:
         """Store the signature, with the wrapper's arguments and results in the order that their keys now give."""
-        state = self.site.state
-        with self.site.vouching():
-            step = self.site.step()
-            step.write(state.signatures.with_signature(self.key, self.definition))
-            step.apply()
+        state = self.context.state
+        with self.context.trusted_edit():
+            builder = self.context.new_delta()
+            builder.write(state.signatures.with_signature(self.key, self.definition))
+            builder.apply()
             if self.wrapper:
-                _write_wrapper(self.site, self.wrapper)
+                _write_wrapper(self.context, self.wrapper)
 
     def _check_new(self, side: str, key: str, taken: Mapping[str, proto.TensorInfo]) -> None:
         if not key:
-            raise self.site.refusal(f"an {side}'s key cannot be empty")
+            raise self.context.refusal(f"an {side}'s key cannot be empty")
         if key in taken:
-            raise self.site.refusal(f"signature {self.key!r} already has an {side} {key!r}")
+            raise self.context.refusal(f"signature {self.key!r} already has an {side} {key!r}")
 
     def _require(self, side: str, key: str) -> None:
         keys = sorted(self.definition.inputs if side == "input" else self.definition.outputs)
@@ -120,55 +122,55 @@ class OpenSignature:
             hint = did_you_mean(key, keys) or f"; it has {listed(keys) or 'none'}"
             raise NotFoundError.of("no_key", f"signature {self.key!r} has no {side} {key!r}{hint}")
         if self.wrapper and key not in (self.wrapper.arguments if side == "input" else self.wrapper.results):
-            raise self.site.refusal(f"tf.saved_model.load does not see the {side} {key!r} of signature {self.key!r}")
+            raise self.context.refusal(f"tf.saved_model.load does not see the {side} {key!r} of signature {self.key!r}")
 
 
-def open_signature(site: Site, key: str | None) -> OpenSignature:
+def open_signature(context: EditContext, key: str | None) -> OpenSignature:
     """The signature that a user means by `key`."""
-    site = site.within(MAIN)
-    site.settle()
-    chosen = site.state.signatures.choose(key)
+    context = context.within(MAIN)
+    context.refresh_types_and_annotations()
+    chosen = context.state.signatures.choose(key)
     if chosen is None:
         advice = Advice("give it one with add_signature()", "give it one with `gstore signature GRAPH add`")
         raise NotFoundError.of("no_signature", "the graph has no signature", advice=advice)
-    require_served(site, chosen)
-    return OpenSignature(site, chosen, site.state.signatures[chosen], read_wrapper(site, chosen))
+    require_served(context, chosen)
+    return OpenSignature(context, chosen, context.state.signatures[chosen], read_wrapper(context, chosen))
 
 
-def check_signature_key(site: Site, key: str) -> None:
+def check_signature_key(context: EditContext, key: str) -> None:
     if not key or key.startswith(_RESERVED_START):
-        raise site.refusal(f"a signature's key cannot be empty, or start with {_RESERVED_START!r}")
+        raise context.refusal(f"a signature's key cannot be empty, or start with {_RESERVED_START!r}")
 
 
-def require_served(site: Site, key: str) -> None:
-    site.state.signatures.require(key)
-    if key not in site.state.signatures.served:
-        raise site.refusal(f"{key!r} is not a signature for clients; TensorFlow's loaders need it as it is")
+def require_served(context: EditContext, key: str) -> None:
+    context.state.signatures.require(key)
+    if key not in context.state.signatures.served:
+        raise context.refusal(f"{key!r} is not a signature for clients; TensorFlow's loaders need it as it is")
 
 
-def _write_wrapper(site: Site, wrapper: Wrapper) -> None:
+def _write_wrapper(context: EditContext, wrapper: Wrapper) -> None:
     wrapper.put_in_order()
-    step = site.step()
-    write_functions(site.state, step, [wrapper.function])
-    step.write(site.state.meta_graph.with_object_graph(wrapper.objects))
+    builder = context.new_delta()
+    write_functions(context.state, builder, [wrapper.function])
+    builder.write(context.state.meta_graph.with_object_graph(wrapper.objects))
     for call in wrapper.calls:
-        _order_inputs(site, step, wrapper, call)
-        _retype(site, step, wrapper, call)
-    _renumber_ports(site, step, wrapper)
-    step.apply()
+        _order_inputs(context, builder, wrapper, call)
+        _retype(context, builder, wrapper, call)
+    _renumber_ports(context, builder, wrapper)
+    builder.apply()
 
 
-def _order_inputs(site: Site, step: Step, wrapper: Wrapper, call: NodeRow) -> None:
-    had = [edge.input for edge in sorted(site.body.fanins([call.id], control=False))]
+def _order_inputs(context: EditContext, builder: DeltaBuilder, wrapper: Wrapper, call: NodeRow) -> None:
+    had = [edge.input for edge in sorted(context.body.fanins([call.id], control=False))]
     if len(had) < wrapper.first_bound:
-        raise site.refusal(f"{call.name!r} has {len(had)} inputs, which do not fit its function", call.name)
+        raise context.refusal(f"{call.name!r} has {len(had)} inputs, which do not fit its function", call.name)
     reads = [each.fed if each.position is None else had[each.position] for each in wrapper.sorted_arguments().values()]
-    step.set_inputs(call, [*filter(None, reads), *had[wrapper.first_bound :]])
+    builder.set_inputs(call, [*filter(None, reads), *had[wrapper.first_bound :]])
 
 
-def _retype(site: Site, step: Step, wrapper: Wrapper, call: NodeRow) -> None:
+def _retype(context: EditContext, builder: DeltaBuilder, wrapper: Wrapper, call: NodeRow) -> None:
     """Bring the call's lists of types and shapes in line with its function."""
-    attrs = site.state.ops.attrs(call.op, call.attrs)
+    attrs = context.state.ops.attrs(call.op, call.attrs)
     signature = wrapper.function.signature
     changes = {}
     if call.op in CALL:
@@ -185,27 +187,27 @@ def _retype(site: Site, step: Step, wrapper: Wrapper, call: NodeRow) -> None:
         unknown = proto.TensorShapeProto(unknown_rank=True)
         ordered = [shapes.get(port, unknown) for port in wrapper.sorted_ports()]
         changes[OUTPUT_SHAPES] = proto.AttrValue(list={"shape": ordered})
-    step.set_attrs([call], changes)
+    builder.set_attrs([call], changes)
 
 
-def _renumber_ports(site: Site, step: Step, wrapper: Wrapper) -> None:
+def _renumber_ports(context: EditContext, builder: DeltaBuilder, wrapper: Wrapper) -> None:
     """Every node and part that reads a call follows its ports."""
     new_ports = {old: new for new, old in enumerate(wrapper.sorted_ports())}
     names = {call.name for call in wrapper.calls}
 
     def moved(call: str, port: int, reader: str) -> int:
         if port not in new_ports:
-            raise site.refusal(f"'{call}:{port}' cannot go, since {reader} reads it", call)
+            raise context.refusal(f"'{call}:{port}' cannot go, since {reader} reads it", call)
         return new_ports[port]
 
-    def renumbered(mention: Mention) -> str:
-        if mention.name not in names or mention.role is Role.NOTED:
-            return mention.text
-        port = moved(mention.name, mention.port or 0, str(mention.part))
-        return mention.text if port == (mention.port or 0) else f"{mention.name}:{port}"
+    def renumbered(occurrence: NameOccurrence) -> str:
+        if occurrence.name not in names or occurrence.role is Role.NOTED:
+            return occurrence.text
+        port = moved(occurrence.name, occurrence.port or 0, str(occurrence.part))
+        return occurrence.text if port == (occurrence.port or 0) else f"{occurrence.name}:{port}"
 
-    for edge, consumer in site.body.fanouts(names, control=False):
+    for edge, consumer in context.body.fanouts(names, control=False):
         port = moved(edge.src, edge.output_index, repr(consumer))
         if port != edge.output_index:
-            step.redirect({edge: Input(edge.src, port)})
-    step.rewrite_mentions(names, renumbered)
+            builder.redirect({edge: Input(edge.src, port)})
+    builder.rewrite_occurrences(names, renumbered)

@@ -1,7 +1,7 @@
 """Once the main graph is inlined, each node of a signature is there twice: in it, and in the wrapper's functions."""
 
 from gstore.analysis.flat.expand import Expansion
-from gstore.analysis.flat.inlined import Copy
+from gstore.analysis.flat.inlined import InlinedNode
 from gstore.analysis.flat.naming import Paths
 
 
@@ -14,7 +14,7 @@ def call_path(inlined_name: str) -> str:
     return inlined_name.partition("/")[2]
 
 
-def by_call_path(wrapper: Expansion) -> dict[str, Copy]:
+def by_call_path(wrapper: Expansion) -> dict[str, InlinedNode]:
     """The nodes that a wrapper runs."""
     paths = Paths()
     return {paths.name(copy): copy for copy in wrapper.copies if copy.is_of_its_body() and not copy.row.stand_in}

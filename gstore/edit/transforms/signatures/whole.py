@@ -8,7 +8,7 @@ from gstore import proto
 from gstore.analysis.reach import Closure
 from gstore.core.arrays import pick
 from gstore.core.rows import MAIN
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.transforms.functions import drop_dead_functions
 from gstore.edit.transforms.needs import is_pinned
 from gstore.edit.transforms.signatures.keys import KEY
@@ -19,48 +19,48 @@ from gstore.tf.references import Role
 
 
 @verb(old=KEY, new=KEY)
-def rename_signature(site: Site, old: str, new: str) -> None:
-    state = site.state
-    require_served(site, old)
+def rename_signature(context: EditContext, old: str, new: str) -> None:
+    state = context.state
+    require_served(context, old)
     if old == new:
         return
     objects = wrappers.editable_objects(state)
     links = wrappers.signature_map(objects).children
-    check_signature_key(site, new)
+    check_signature_key(context, new)
     if new in state.signatures or any(link.local_name == new for link in links):
-        raise site.refusal(f"there is already a signature {new!r}")
+        raise context.refusal(f"there is already a signature {new!r}")
 
-    step = site.step()
-    step.write(state.signatures.with_signature(new, state.signatures[old]))
-    step.write(state.signatures.without_signature(old))
+    builder = context.new_delta()
+    builder.write(state.signatures.with_signature(new, state.signatures[old]))
+    builder.write(state.signatures.without_signature(old))
     for link in links:
         if link.local_name == old:
             link.local_name = new
-            step.write(state.meta_graph.with_object_graph(objects))
-    step.apply()
+            builder.write(state.meta_graph.with_object_graph(objects))
+    builder.apply()
 
 
 @verb(key=KEY)
-def remove_signature(site: Site, key: str) -> None:
-    site = site.within(MAIN)
-    state = site.state
-    require_served(site, key)
+def remove_signature(context: EditContext, key: str) -> None:
+    context = context.within(MAIN)
+    state = context.state
+    require_served(context, key)
     definition = state.signatures[key]
     infos = [*definition.inputs.values(), *definition.outputs.values()]
-    with site.vouching():
-        step = site.step()
-        step.write(state.signatures.without_signature(key))
-        step.apply()
-        drop_objects(site, [key])
+    with context.trusted_edit():
+        builder = context.new_delta()
+        builder.write(state.signatures.without_signature(key))
+        builder.apply()
+        drop_objects(context, [key])
         # With no signature left, the main graph itself is the model.
         if state.signatures.served or state.meta_graph.has_object_graph:
-            _sweep(site, {read.src for info in infos for read in signatures.tensors_of(info)})
-            drop_dead_functions(site)
+            _sweep(context, {read.src for info in infos for read in signatures.tensors_of(info)})
+            drop_dead_functions(context)
 
 
-def drop_objects(site: Site, keys: Collection[str]) -> None:
+def drop_objects(context: EditContext, keys: Collection[str]) -> None:
     """Objects are known by position, here and in the checkpoint, so one that goes is left as an empty one."""
-    objects = wrappers.editable_objects(site.state)
+    objects = wrappers.editable_objects(context.state)
     links = wrappers.signature_map(objects).children
     unlinked = {link.node_id for link in links if link.local_name in keys}
     if not unlinked:
@@ -78,24 +78,28 @@ def drop_objects(site: Site, keys: Collection[str]) -> None:
     for name in functions.intersection(objects.concrete_functions) - offered:
         del objects.concrete_functions[name]
 
-    step = site.step()
-    step.write(site.state.meta_graph.with_object_graph(objects))
-    step.apply()
+    builder = context.new_delta()
+    builder.write(context.state.meta_graph.with_object_graph(objects))
+    builder.apply()
 
 
-def _sweep(site: Site, names: Collection[str]) -> None:
+def _sweep(context: EditContext, names: Collection[str]) -> None:
     """Remove these nodes and their ancestors, but for those that any other node or part needs."""
-    columns = site.body.columns()
+    columns = context.body.columns()
     used = Closure(columns, upstream=True)
     used.add(columns.positions(names).values())
 
     needed = Closure(columns, upstream=True)
     needed.add(np.flatnonzero(~used.mask | columns.attrs.where(is_pinned)).tolist())
-    named = {mention.name for mention in site.state.references.mentions(MAIN) if mention.role is not Role.NOTED}
+    named = {
+        occurrence.name
+        for occurrence in context.state.references.occurrences(MAIN)
+        if occurrence.role is not Role.NOTED
+    }
     needed.add(columns.positions(named).values())
 
     removed = pick(columns.names, np.flatnonzero(~needed.mask))
-    step = site.step()
-    step.remove_where(columns, ~needed.mask)
-    step.drop_notes(removed, and_lists=True)
-    step.apply()
+    builder = context.new_delta()
+    builder.remove_where(columns, ~needed.mask)
+    builder.drop_notes(removed, and_lists=True)
+    builder.apply()

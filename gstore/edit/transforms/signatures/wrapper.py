@@ -7,7 +7,7 @@ from gstore import proto
 from gstore.analysis.flat.naming import unused
 from gstore.core.inputs import Input
 from gstore.core.rows import NodeRow
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.transforms.functions import function_def
 from gstore.tf import signatures, wrappers
 from gstore.tf.annotations import INPUT_SHAPES, OUTPUT_SHAPES
@@ -118,18 +118,18 @@ class Wrapper:
         signature.MergeFrom(ordered)
 
 
-def read_wrapper(site: Site, key: str) -> Wrapper | None:
+def read_wrapper(context: EditContext, key: str) -> Wrapper | None:
     """None if `tf.saved_model.load` has no object for the signature. Refuses one that cannot be edited safely."""
-    state = site.state
+    state = context.state
     if key not in wrappers.signature_objects(state.meta_graph.object_graph):
         return None
     stored = state.meta_graph.object_graph
     saved = wrappers.signature_objects(stored)[key]
     name = saved.concrete_function_name
     if name not in state.library:
-        raise site.refusal(f"signature {key!r} runs the function {name!r}, which is not in the library")
-    if _is_shared(site, name):
-        raise site.refusal(f"signature {key!r} shares its outermost function {name!r}, so it cannot change alone")
+        raise context.refusal(f"signature {key!r} runs the function {name!r}, which is not in the library")
+    if _is_shared(context, name):
+        raise context.refusal(f"signature {key!r} shares its outermost function {name!r}, so it cannot change alone")
 
     function = function_def(state, name)
     specs = proto.SavedConcreteFunction()
@@ -140,7 +140,7 @@ def read_wrapper(site: Site, key: str) -> Wrapper | None:
     inputs_fit = len(by_key) == first_bound and all(spec.HasField("tensor_spec_value") for spec in by_key.values())
     outputs_fit = sum(len(result.ports) for result in results.values()) == len(function.signature.output_arg)
     if not (inputs_fit and outputs_fit):
-        raise site.refusal(f"what the object graph says of signature {key!r} does not fit its function {name!r}")
+        raise context.refusal(f"what the object graph says of signature {key!r} does not fit its function {name!r}")
 
     header = state.library.header(name)
     arguments = {
@@ -151,8 +151,8 @@ def read_wrapper(site: Site, key: str) -> Wrapper | None:
     return Wrapper(key, function, wrappers.editable_objects(state), calls, arguments, results, first_bound)
 
 
-def _is_shared(site: Site, function: str) -> bool:
-    objects = site.state.meta_graph.object_graph
+def _is_shared(context: EditContext, function: str) -> bool:
+    objects = context.state.meta_graph.object_graph
     offering = [number for number, saved in enumerate(objects.nodes) if function in wrappers.functions_of(saved)]
     links = [link for link in wrappers.signature_map(objects).children if link.node_id in offering]
     return len(offering) > 1 or len(links) > 1

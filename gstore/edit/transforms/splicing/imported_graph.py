@@ -14,7 +14,7 @@ from gstore.core.columns import Columns
 from gstore.core.errors import Advice, listed
 from gstore.core.rows import MAIN, StandIn
 from gstore.core.values import DType
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.transforms.functions import function_def
 from gstore.formats.messages import GRAPH_NODES
 from gstore.formats.node_writer import nodes_to_wire
@@ -30,7 +30,7 @@ _FIRST_WITH_SCALAR_PLACEHOLDERS = 22  # a GraphDef's version. In earlier ones an
 
 
 @dataclass
-class Graft:
+class ImportedGraph:
     """Some nodes with the functions that they run. All names are the source's own."""
 
     graph: proto.GraphDef
@@ -40,36 +40,36 @@ class Graft:
     keys: dict[str, str] = field(default_factory=dict)  # the tensors of its default signature
 
 
-def graft_of(site: Site, source: State, body: str) -> Graft:
-    """Take all of a body but its saver. `site` is only there to refuse what could not work in another graph."""
+def import_graph(context: EditContext, source: State, body: str) -> ImportedGraph:
+    """Take all of a body but its saver. `context` is only there to refuse what could not work in another graph."""
     refuse_absent_weights(source)
     columns = source.body(body).columns()
     if body == MAIN:
         columns = columns.take(np.flatnonzero(~saver_only(source, columns)))
     functions = sorted(source.library.reached_from(source.library.named_by_nodes(columns)))
-    _refuse_variables(site, source, [columns, *(source.body(name).columns() for name in functions)])
-    graft = Graft(_as_graph(site, source, body, columns))
-    graft.graph.library.function.extend(function_def(source, name) for name in functions)
+    _refuse_variables(context, source, [columns, *(source.body(name).columns() for name in functions)])
+    imported = ImportedGraph(_as_graph(context, source, body, columns))
+    imported.graph.library.function.extend(function_def(source, name) for name in functions)
     if source.meta_graph.producer < _FIRST_WITH_SCALAR_PLACEHOLDERS:
-        _open_empty_shapes(graft.graph)
-    graft.graph.versions.producer = max(source.meta_graph.producer, _FIRST_WITH_SCALAR_PLACEHOLDERS)
+        _open_empty_shapes(imported.graph)
+    imported.graph.versions.producer = max(source.meta_graph.producer, _FIRST_WITH_SCALAR_PLACEHOLDERS)
     if body == MAIN:
-        _take_initializers(site, source, graft)
-        _take_assets(site, source, graft)
-        graft.keys = _keys(source)
-    return graft
+        _take_initializers(context, source, imported)
+        _take_assets(context, source, imported)
+        imported.keys = _keys(source)
+    return imported
 
 
-def _refuse_variables(site: Site, source: State, bodies: list[Columns]) -> None:
+def _refuse_variables(context: EditContext, source: State, bodies: list[Columns]) -> None:
     names = [row.name for each in bodies for row in each.rows(np.flatnonzero(each.is_op(families.VARIABLE)))]
     if names and saved_model.sets_own_variables(source.stored):
-        raise site.refusal(f"the source writes the variables {listed(names, 3)}, which a splice does not carry over")
+        raise context.refusal(f"the source writes the variables {listed(names, 3)}, which a splice does not carry over")
     if names:
         problem = f"the source has the variables {listed(names, 3)}, and their values cannot come along"
-        raise site.refusal(problem, advice=_FREEZE_IT)
+        raise context.refusal(problem, advice=_FREEZE_IT)
 
 
-def _as_graph(site: Site, source: State, body: str, columns: Columns) -> proto.GraphDef:
+def _as_graph(context: EditContext, source: State, body: str, columns: Columns) -> proto.GraphDef:
     """The nodes as a main graph spells them. A function's arguments become placeholders, and its results nodes."""
     stored = nodes_to_wire(columns, GRAPH_NODES, source.reader.blob, in_function=body != MAIN)
     pieces = [value_bytes(piece, source.reader.blob) for piece in stored]
@@ -81,12 +81,12 @@ def _as_graph(site: Site, source: State, body: str, columns: Columns) -> proto.G
     taken = set(nodes)
     for row in rows.values():
         if row.stand_in == StandIn.MISSING:
-            raise site.refusal(f"the source reads {row.name!r}, and has no such node")
+            raise context.refusal(f"the source reads {row.name!r}, and has no such node")
         if row.stand_in:
             name = unused(_own_name(row.name), taken)
             taken.add(name)
             nodes[row.name] = graph.node.add(name=name)
-            _stand_for(site, nodes[row.name], row.op, source.ops.attrs(row.op, row.attrs).get("T"))
+            _stand_for(context, nodes[row.name], row.op, source.ops.attrs(row.op, row.attrs).get("T"))
 
     by_id = {row.id: nodes[row.name] for row in rows.values()}
     for node in by_id.values():
@@ -94,7 +94,7 @@ def _as_graph(site: Site, source: State, body: str, columns: Columns) -> proto.G
     for edge in columns.edge_rows(np.arange(len(columns.edges))):
         port = inputs.CONTROL if edge.is_control else source.ports(body).port(rows[edge.src], edge.input)
         if port is None:
-            raise site.refusal(f"the outputs of the source's op {rows[edge.src].op!r} are not known")
+            raise context.refusal(f"the outputs of the source's op {rows[edge.src].op!r} are not known")
         by_id[edge.dst].input.append(inputs.spell(nodes[edge.src].name, port))
     effects = [f"^{nodes[name].name}" for name in rows if name.startswith(CONTROL_RESULT_PREFIX)]
     for row in rows.values():
@@ -107,13 +107,13 @@ def _own_name(stand_in: str) -> str:
     return stand_in.removeprefix(inputs.ARGUMENT_PREFIX).removeprefix(CONTROL_RESULT_PREFIX).removeprefix(RESULT_PREFIX)
 
 
-def _stand_for(site: Site, node: proto.NodeDef, op: str, dtype: proto.AttrValue | None) -> None:
+def _stand_for(context: EditContext, node: proto.NodeDef, op: str, dtype: proto.AttrValue | None) -> None:
     if op == "NoOp":
         node.op = op
     elif dtype is None:
-        raise site.refusal(f"the type of the source's {node.name!r} depends on the function's caller")
+        raise context.refusal(f"the type of the source's {node.name!r} depends on the function's caller")
     elif dtype.type == DType.RESOURCE:
-        raise site.refusal(f"the source's {node.name!r} is a variable or a table of its caller", advice=_FREEZE_IT)
+        raise context.refusal(f"the source's {node.name!r} is a variable or a table of its caller", advice=_FREEZE_IT)
     elif op == "_Arg":
         node.op = "Placeholder"
         node.attr["dtype"].CopyFrom(dtype)
@@ -129,29 +129,29 @@ def _open_empty_shapes(graph: proto.GraphDef) -> None:
             node.attr["shape"].shape.unknown_rank = True
 
 
-def _take_initializers(site: Site, source: State, graft: Graft) -> None:
+def _take_initializers(context: EditContext, source: State, imported: ImportedGraph) -> None:
     columns = source.body(MAIN).columns()
     mutable = [row.name for row in columns.rows(np.flatnonzero(columns.is_op(families.MUTABLE_TABLE)))]
     if mutable and saved_model.has_checkpoint(source.stored):
         problem = f"the contents of the source's tables {listed(mutable, 3)} are in its checkpoint"
-        raise site.refusal(problem, advice=_FREEZE_IT)
+        raise context.refusal(problem, advice=_FREEZE_IT)
     if not columns.is_op(families.TABLE).any():
         return
-    graft.initializers = initializers_of(source)
+    imported.initializers = initializers_of(source)
     unfed = unfed_at_load(source)
     if unfed:
         problem = f"filling the source's tables needs the placeholders {listed(unfed, 3)}, which no loader feeds"
-        raise site.refusal(problem, advice=Advice("splice the SavedModel that has its assets"))
-    unfilled = unfilled_tables(source, graft.initializers)
+        raise context.refusal(problem, advice=Advice("splice the SavedModel that has its assets"))
+    unfilled = unfilled_tables(source, imported.initializers)
     if source.stored is not source:  # a flat view, which leaves initializers out
         unfilled += mutable
     if unfilled:
         advice = Advice("splice the whole model that they are in, with its initializers")
-        raise site.refusal(f"nothing in the source fills the tables {listed(unfilled, 3)}", advice=advice)
+        raise context.refusal(f"nothing in the source fills the tables {listed(unfilled, 3)}", advice=advice)
 
 
-def _take_assets(site: Site, source: State, graft: Graft) -> None:
-    present = {node.name for node in graft.graph.node}
+def _take_assets(context: EditContext, source: State, imported: ImportedGraph) -> None:
+    present = {node.name for node in imported.graph.node}
     lacking = assets.missing(source.stored)
     for asset in assets.listed(source.stored):
         if inputs.parse(asset.tensor_info.name).src not in present:
@@ -160,9 +160,9 @@ def _take_assets(site: Site, source: State, graft: Graft) -> None:
         if content is None:
             is_folder = source.meta_graph.is_saved_model and asset not in lacking
             cause = "is a folder, which a splice does not copy" if is_folder else "is absent"
-            raise site.refusal(f"the source's asset {assets.path_of(asset)!r} {cause}")
-        graft.assets[asset.tensor_info.name] = asset.filename
-        graft.files[asset.filename] = content
+            raise context.refusal(f"the source's asset {assets.path_of(asset)!r} {cause}")
+        imported.assets[asset.tensor_info.name] = asset.filename
+        imported.files[asset.filename] = content
 
 
 def _keys(source: State) -> dict[str, str]:

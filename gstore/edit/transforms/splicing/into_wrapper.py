@@ -9,13 +9,13 @@ from gstore.core.inputs import Input
 from gstore.core.rows import MAIN
 from gstore.core.tensor import shape_to_proto
 from gstore.core.values import Shape
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
 from gstore.edit.transforms.signatures.keys import write_keys
 from gstore.edit.transforms.signatures.opened import OpenSignature, open_signature
 from gstore.edit.transforms.signatures.wrapper import Wrapper, names_in
-from gstore.edit.transforms.splicing.connections import End, Joints, refusing_cycles, remove_placeholders
-from gstore.edit.transforms.splicing.imported_graph import Graft
+from gstore.edit.transforms.splicing.connections import Connections, End, refusing_cycles, remove_placeholders
+from gstore.edit.transforms.splicing.imported_graph import ImportedGraph
 from gstore.edit.transforms.splicing.pruning import FREEZE_THE_MODEL, needed_nodes
 from gstore.tf import signatures
 from gstore.tf.state import State
@@ -23,40 +23,40 @@ from gstore.tf.state import State
 _FED = ("Placeholder", "PlaceholderV2")
 
 
-def splice_into_wrapper(site: Site, graft: Graft, joints: Joints) -> None:
-    opened = open_signature(site, joints.signature)
+def splice_into_wrapper(context: EditContext, imported: ImportedGraph, connections: Connections) -> None:
+    opened = open_signature(context, connections.signature)
     if opened.wrapper is None or not opened.wrapper.calls:
         problem = f"the loaders do not run one function for signature {opened.key!r}, so a splice cannot reach both"
-        raise site.refusal(problem, advice=FREEZE_THE_MODEL)
-    if not any(end.is_grafted for end in (*joints.own.values(), *joints.outputs.values())):
+        raise context.refusal(problem, advice=FREEZE_THE_MODEL)
+    if not any(end.is_grafted for end in (*connections.own.values(), *connections.outputs.values())):
         problem = f"signature {opened.key!r} would not use the source"
-        raise site.refusal(
+        raise context.refusal(
             problem, advice=Advice("connect one of its inputs to a tensor of the source, or add one as an output")
         )
-    nodes = needed_nodes(site, graft, joints)
+    nodes = needed_nodes(context, imported, connections)
     taken = sorted(names_in(opened.wrapper.function).intersection(node.name for node in nodes))
     if taken:
         problem = f"signature {opened.key!r} has {listed(taken, 3)} already"
-        raise site.refusal(problem, *taken, advice=Advice("choose another prefix"))
+        raise context.refusal(problem, *taken, advice=Advice("choose another prefix"))
 
-    body = site.within(opened.wrapper.function.signature.name)
-    with site.vouching(), refusing_cycles(body):
-        _Splicer(opened, opened.wrapper, joints).add(nodes)
+    body = context.within(opened.wrapper.function.signature.name)
+    with context.trusted_edit(), refusing_cycles(body):
+        _Splicer(opened, opened.wrapper, connections).add(nodes)
         write_keys(opened)
-        remove_placeholders(site, joints.no_longer_fed)
+        remove_placeholders(context, connections.no_longer_fed)
     body.note_imported(node.name for node in nodes)
 
 
 class _Splicer:
     """In the wrapper, each placeholder of either side is a node that passes on what replaces it."""
 
-    def __init__(self, opened: OpenSignature, wrapper: Wrapper, joints: Joints) -> None:
-        self._site = opened.site
+    def __init__(self, opened: OpenSignature, wrapper: Wrapper, connections: Connections) -> None:
+        self._context = opened.context
         self._opened = opened
         self._wrapper = wrapper
         self._function = wrapper.function
-        self._joints = joints
-        self._ports = joints.source.ports(wrapper.function.signature.name)
+        self._joints = connections
+        self._ports = connections.source.ports(wrapper.function.signature.name)
         self._input_keys = {_tensor_of(info): key for key, info in opened.definition.inputs.items()}
         self._arguments = {read: wrapper.arguments[key].declared.name for read, key in self._input_keys.items()}
 
@@ -67,13 +67,13 @@ class _Splicer:
             passing[name] = unused(f"{self._joints.prefix}/connected_{number}", taken)
             self._replace_input(name, passing[name])
         for name, tensor in self._joints.own.items():
-            self._pass_on(passing[name], self._placeholder(name, self._site.state), tensor)
+            self._pass_on(passing[name], self._placeholder(name, self._context.state), tensor)
         self._function.node_def.extend(self._respelled(node) for node in nodes if not self._is_placeholder(node))
         for node in filter(self._is_placeholder, nodes):
             self._add_placeholder(self._placeholder(node.name, self._joints.source))
         for key, tensor in self._joints.outputs.items():
             self._opened.add_output(key, _info(tensor), self._spelled(tensor))
-        if any(self._site.state.ops.may_have_effect(node.op) for node in nodes):
+        if any(self._context.state.ops.may_have_effect(node.op) for node in nodes):
             self._function.signature.is_stateful = True
 
     def _is_placeholder(self, node: proto.NodeDef) -> bool:
@@ -87,7 +87,9 @@ class _Splicer:
         """Make what reads an argument read a node instead."""
         read = Input(placeholder, 0)
         if read not in self._arguments:
-            raise self._site.refusal(f"{placeholder!r} is not an input of signature {self._opened.key!r}", placeholder)
+            raise self._context.refusal(
+                f"{placeholder!r} is not an input of signature {self._opened.key!r}", placeholder
+            )
         argument = self._arguments[read]
         new_texts = {argument: f"{node}:output:0", f"^{argument}": f"^{node}"}
         for each in self._function.node_def:
@@ -104,16 +106,16 @@ class _Splicer:
             self._pass_on(name, placeholder, self._joints.grafted[name])
             return
         info = _info(placeholder)
-        fed = unused(name, set(self._site.body.columns().names))
+        fed = unused(name, set(self._context.body.columns().names))
         info.name = f"{fed}:0"
         argument = self._opened.add_input(self._joints.input_key(name), info, Input(fed, 0))
         assert argument is not None
         dtype = proto.AttrValue(type=info.dtype)
         self._function.node_def.add(name=name, op="Identity", input=[argument], attr={"T": dtype})
         attrs = {"dtype": dtype, "shape": proto.AttrValue(shape=info.tensor_shape)}
-        step = self._site.step()
-        step.add([NewNode(fed, "Placeholder", attrs=attrs)])
-        step.apply()
+        builder = self._context.new_delta()
+        builder.add([NewNode(fed, "Placeholder", attrs=attrs)])
+        builder.apply()
 
     def _pass_on(self, name: str, placeholder: End, tensor: End) -> None:
         """What follows was traced for the placeholder's shape, so a tensor that may have another is checked."""
@@ -145,7 +147,7 @@ class _Splicer:
             return self._function.ret[self._function.signature.output_arg[tensor.port].name]
         problem = f"{tensor.name!r} is neither an input nor an output of signature {self._opened.key!r}"
         advice = Advice("make it an output first, or freeze the model")
-        raise self._site.refusal(problem, tensor.row.name, advice=advice)
+        raise self._context.refusal(problem, tensor.row.name, advice=advice)
 
 
 def _tensor_of(info: proto.TensorInfo) -> Input:

@@ -6,34 +6,34 @@ from gstore import proto
 from gstore.core import inputs
 from gstore.core.attr_sets import colocated_name
 from gstore.core.errors import Advice, listed
-from gstore.edit.context import Site
-from gstore.edit.transforms.splicing.connections import Joints
-from gstore.edit.transforms.splicing.imported_graph import Graft
+from gstore.edit.context import EditContext
+from gstore.edit.transforms.splicing.connections import Connections
+from gstore.edit.transforms.splicing.imported_graph import ImportedGraph
 from gstore.tf.ops import families
 
 FREEZE_THE_MODEL = Advice("freeze this model first", "run `gstore freeze` on this model first")
 
 
-def needed_nodes(site: Site, graft: Graft, joints: Joints) -> list[proto.NodeDef]:
+def needed_nodes(context: EditContext, imported: ImportedGraph, connections: Connections) -> list[proto.NodeDef]:
     """The nodes that the signature will run. Those that use a table wait for it to be filled."""
-    nodes = {node.name: node for node in joints.graph.node}
-    used = [end.row.name for end in [*joints.own.values(), *joints.outputs.values()] if end.is_grafted]
-    needed = _upstream(nodes, joints, used)
+    nodes = {node.name: node for node in connections.graph.node}
+    used = [end.row.name for end in [*connections.own.values(), *connections.outputs.values()] if end.is_grafted]
+    needed = _upstream(nodes, connections, used)
     tables = {name for name in needed if nodes[name].op in families.TABLE}
     if tables:
-        initializers = [f"{joints.prefix}/{name}" for name in graft.initializers]
-        filling = _upstream(nodes, joints, initializers)
+        initializers = [f"{connections.prefix}/{name}" for name in imported.initializers]
+        filling = _upstream(nodes, connections, initializers)
         for name in needed - filling:
             if tables.intersection(nodes[name].input):
                 nodes[name].input.extend(f"^{each}" for each in initializers if f"^{each}" not in nodes[name].input)
         needed |= filling
 
     kept = [node for node in nodes.values() if node.name in needed]
-    assets = {f"{joints.prefix}/{inputs.parse(tensor).src}" for tensor in graft.assets}
+    assets = {f"{connections.prefix}/{inputs.parse(tensor).src}" for tensor in imported.assets}
     set_up_once = [node.name for node in kept if node.name in assets or node.op in families.MUTABLE_TABLE]
     if set_up_once:
         problem = f"a TensorFlow 2 model cannot be given assets or mutable tables, such as {listed(set_up_once, 3)}"
-        raise site.refusal(problem, advice=FREEZE_THE_MODEL)
+        raise context.refusal(problem, advice=FREEZE_THE_MODEL)
     for node in kept:
         if "_class" in node.attr:
             entries = node.attr["_class"].list.s
@@ -41,7 +41,7 @@ def needed_nodes(site: Site, graft: Graft, joints: Joints) -> list[proto.NodeDef
     return kept
 
 
-def _upstream(nodes: dict[str, proto.NodeDef], joints: Joints, names: Iterable[str]) -> set[str]:
+def _upstream(nodes: dict[str, proto.NodeDef], connections: Connections, names: Iterable[str]) -> set[str]:
     """These nodes and all in the graft that they will depend on once it is connected."""
     found: set[str] = set()
     pending = list(names)
@@ -50,7 +50,7 @@ def _upstream(nodes: dict[str, proto.NodeDef], joints: Joints, names: Iterable[s
         if name in found:
             continue
         found.add(name)
-        replacement = joints.grafted.get(name)
+        replacement = connections.grafted.get(name)
         if replacement is None:
             pending += [inputs.parse(text).src for text in nodes[name].input]
         elif replacement.is_grafted:

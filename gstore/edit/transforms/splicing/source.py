@@ -11,9 +11,9 @@ from gstore import proto
 from gstore.core import attr_sets, wire
 from gstore.core.blobs import Blobs, digest_of
 from gstore.core.rows import MAIN
-from gstore.edit.context import Site
+from gstore.edit.context import EditContext
 from gstore.edit.edit_log import LoggedAttr, LoggedTensor
-from gstore.edit.transforms.splicing.imported_graph import Graft, graft_of
+from gstore.edit.transforms.splicing.imported_graph import ImportedGraph, import_graph
 from gstore.edit.verbs.call import Call
 from gstore.edit.verbs.parameters import Parameter, Script, read_attr
 from gstore.formats import sources
@@ -23,34 +23,34 @@ from gstore.tf.node_refs import BodyRef
 from gstore.tf.state import Identity, State
 
 
-def read_state(site: Site, source: Source) -> State:
+def read_state(context: EditContext, source: Source) -> State:
     """A file or a message, read with the custom ops that the mutation knows."""
-    return State(read_model(source).reader(), site.state.custom_ops, Identity.apart("source"))
+    return State(read_model(source).reader(), context.state.custom_ops, Identity.apart("source"))
 
 
 def all_nodes(graph: proto.GraphDef) -> list[proto.NodeDef]:
     return [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
 
 
-def _take(call: Call, given: Any) -> Graft:
-    if isinstance(given, Graft):
-        graft = given
+def _take(call: Call, given: Any) -> ImportedGraph:
+    if isinstance(given, ImportedGraph):
+        imported = given
     elif isinstance(given, BodyRef):
-        graft = graft_of(call.site, given.state, given.body)
+        imported = import_graph(call.context, given.state, given.body)
     else:
-        graft = graft_of(call.site, read_state(call.site, given), MAIN)
+        imported = import_graph(call.context, read_state(call.context, given), MAIN)
     blobs = call.editor.workspace.overlay.blobs
-    for content in graft.files.values():
+    for content in imported.files.values():
         blobs.add(content)
-    for node in all_nodes(graft.graph):
+    for node in all_nodes(imported.graph):
         for key in node.attr:
             attr_sets.store(key, node.attr[key], blobs)  # the log needs even those that the splice leaves out
-    return graft
+    return imported
 
 
-def _log(graft: Graft) -> dict[str, Any]:
+def _log(imported: ImportedGraph) -> dict[str, Any]:
     graph = proto.GraphDef()
-    graph.CopyFrom(graft.graph)
+    graph.CopyFrom(imported.graph)
     values = []
     for position, node in enumerate(all_nodes(graph)):
         for key in sorted(node.attr):
@@ -61,15 +61,15 @@ def _log(graft: Graft) -> dict[str, Any]:
     logged = {
         "graph": base64.b64encode(gzip.compress(wire.canonical(graph), mtime=0)).decode(),
         "values": values,
-        "initializers": graft.initializers,
-        "assets": graft.assets,
-        "files": {name: LoggedTensor(digest_of([content])) for name, content in graft.files.items()},
-        "keys": graft.keys,
+        "initializers": imported.initializers,
+        "assets": imported.assets,
+        "files": {name: LoggedTensor(digest_of([content])) for name, content in imported.files.items()},
+        "keys": imported.keys,
     }
     return {name: value for name, value in logged.items() if value}
 
 
-def _read(script: Script, logged: dict[str, Any]) -> Graft:
+def _read(script: Script, logged: dict[str, Any]) -> ImportedGraph:
     try:
         with sources.opened(base64.b64decode(logged["graph"], validate=True)) as opened:
             graph = proto.GraphDef.FromString(opened.read())
@@ -81,7 +81,9 @@ def _read(script: Script, logged: dict[str, Any]) -> Graft:
         files = {name: files[name] for name in assets.values()}
     except LookupError as error:
         raise ValueError(f"this is not a source as the log gives it: {error} is missing") from None
-    return Graft(graph, list(map(str, logged.get("initializers", []))), assets, files, _texts(logged.get("keys", {})))
+    return ImportedGraph(
+        graph, list(map(str, logged.get("initializers", []))), assets, files, _texts(logged.get("keys", {}))
+    )
 
 
 def _read_file(script: Script, value: dict[str, Any]) -> bytes:

@@ -167,3 +167,13 @@ class Closure:
                 is_member[node] = True
                 pending += neighbours[bounds[node] : bounds[node + 1]]
         return grew
+
+
+def reached_mask(columns: Columns, starts: Iterable[int], *, upstream: bool, followed: Mask | None = None) -> Mask:
+    """Mark the nodes at the positions `starts`, and all that are upstream or downstream of them.
+
+    `followed` marks the edges that count. By default all do.
+    """
+    closure = Closure(columns, upstream, followed)
+    closure.add(starts)
+    return closure.mask

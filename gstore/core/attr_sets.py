@@ -221,3 +221,8 @@ def with_attrs(row: NodeRow, changes: Mapping[str, Stored | None]) -> NodeRow:
     values, extras = decode(row.attrs)
     merged = {key: value for key, value in {**values, **changes}.items() if value is not None}
     return row._replace(attrs=encode(merged, extras))
+
+
+def named_functions(value: proto.AttrValue) -> list[proto.NameAttrList]:
+    """Return the function references that an attribute holds directly: its own, or those in its list."""
+    return [value.func] if value.HasField("func") else list(value.list.func)

@@ -98,7 +98,7 @@ def take_changes(
         raise ConflictError(*faults, conflicts=conflicts)
     if rules_before != workspace.overlay.digest(RULES.key):
         workspace.warnings.append(warning("rules_changed", f"this takes over the rules of {lineage.label(theirs)}"))
-    return their_branch, conflicts
+    return their_branch, found
 
 
 def _unsettled_fault(fault: Fault, prefer: Side) -> Fault:
@@ -109,7 +109,7 @@ def _fault(found: MergeConflict, advice: Advice) -> Fault:
     conflict = found.conflict
     base, ours, theirs = (text or "absent" for text in (conflict.base, conflict.ours, conflict.theirs))
     message = f"{subject_of(conflict)}: base {base}, ours {ours}, theirs {theirs}"
-    if conflict.problem:
-        message = f"{conflict.problem} ({message})"
+    if found.problem:
+        message = f"{found.problem} ({message})"
     nodes = () if conflict.node is None else (conflict.node,)
     return Fault("conflict", message, nodes, conflict.function, advice=advice)

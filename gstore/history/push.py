@@ -1,14 +1,14 @@
 """Push and pull: one graph goes to another store, with the revisions and tags that it lacks there."""
 
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple
 
-from gstore.analysis.checks.new_violations import StateChange, new_violations
+from gstore.analysis.checks.new_violations import StateChange
 from gstore.analysis.checks.rules import rules_of
 from gstore.core.delta import Delta
-from gstore.core.errors import Advice, ConflictError, Fault, MutationError, StoreError
+from gstore.core.errors import Advice, ConflictError, Fault, StoreError
 from gstore.core.system.collector import collector_paused
+from gstore.edit.review.rule_checks import refuse_new_violations
 from gstore.history import creation
 from gstore.history.merge import lineage
 from gstore.sql import catalog, tables
@@ -94,12 +94,12 @@ def _hold_to_the_rules(before: RevisionReader, after: RevisionReader, delta: Del
     versions = changes.part_versions(after.reads, after.graph.main)
     rules_changed = any(each.row.key == RULES.key and each.until > before.revision for each in versions)
     change = StateChange(before.state({}), after.state({}), delta, copies={})
-    if rules_changed and (faults := new_violations(change, rules_of(before))):
+    if rules_changed:
         advice = Advice(
             "the sender has changed the rules; accept that with lift_rules=True",
             "the sender has changed the rules; accept that with --lift-rules",
         )
-        raise MutationError(*(replace(fault, advice=advice) for fault in faults))
+        refuse_new_violations(change, [rules_of(before)], advice)
 
 
 def _refuse_moved_tags(sent: dict[str, int], own: dict[str, int], target: Database) -> None:

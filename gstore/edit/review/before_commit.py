@@ -1,11 +1,10 @@
 """The last look at a mutation: what refuses it, and what it warns of."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
-from gstore.analysis.checks.new_violations import StateChange, new_violations
+from gstore.analysis.checks.new_violations import StateChange
 from gstore.analysis.checks.rules import rules_of
-from gstore.core.errors import Advice, Fault, MutationError
+from gstore.core.errors import Advice, Fault
 from gstore.core.rows import MAIN
 from gstore.edit.annotating import annotate
 from gstore.edit.review.commit_warnings import (
@@ -17,6 +16,7 @@ from gstore.edit.review.commit_warnings import (
     variable_warnings,
 )
 from gstore.edit.review.findings import refuse_new_findings
+from gstore.edit.review.rule_checks import refuse_new_violations
 from gstore.edit.workspace import Workspace
 from gstore.tf.parts import RULES
 from gstore.tf.variables.relevance import may_change_variables
@@ -51,9 +51,7 @@ def _hold_to_the_rules(workspace: Workspace) -> None:
     if not readers:
         return
     change = StateChange(workspace.head_state, workspace.state, workspace.overlay.delta, workspace.dirty_nodes.copies())
-    faults = {fault: None for rules in dict.fromkeys(map(rules_of, readers)) for fault in new_violations(change, rules)}
-    if faults:
-        raise MutationError(*(replace(fault, advice=_CHANGE_THE_RULES) for fault in faults))
+    refuse_new_violations(change, map(rules_of, readers), _CHANGE_THE_RULES)
 
 
 def _warnings(workspace: Workspace, options: ReviewOptions) -> list[Fault]:

@@ -1,4 +1,8 @@
-"""Everything that would stop TensorFlow from loading or running a model, found without TensorFlow."""
+"""Finding, without TensorFlow, what would stop it from loading or running a model, and what breaks a graph's rules.
+
+Start at `check` in `graph.py`, which gathers the findings about nodes, shapes, signatures and variables. For rules,
+start at `rules.py`.
+"""
 
 import lazy_loader
 

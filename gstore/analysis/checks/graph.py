@@ -33,7 +33,7 @@ from gstore.tf.state import State
 
 
 def check(state: State, body: str, *, read_values: bool = True) -> list[Fault]:
-    """Every finding in a body, errors before warnings. The main graph's findings include those of its functions."""
+    """Return every finding in a body, errors before warnings. The main graph's include those of its functions."""
     found: list[Fault] = []
     bodies = [MAIN, *state.library] if body == MAIN else [body]
     for done, name in enumerate(bodies):
@@ -42,7 +42,7 @@ def check(state: State, body: str, *, read_values: bool = True) -> list[Fault]:
     if body == MAIN:  # inside a function TensorFlow ignores stale names, and writes many itself
         columns = state.body(MAIN).columns()
         found += _stale_colocations(columns)
-        found += _stale_mentions(state, columns)
+        found += _stale_occurrences(state, columns)
         found += signature_findings(state)
         found += file_findings(state.stored)
         found += variable_findings(state.stored, read_values=read_values)
@@ -53,18 +53,20 @@ def check(state: State, body: str, *, read_values: bool = True) -> list[Fault]:
 
 
 def findings_around(state: State, body: str, ids: Collection[int]) -> Iterator[Fault]:
-    """What can be told of some nodes from their own fields and the nodes that they read."""
+    """Yield the findings about these nodes that need only their own fields and the nodes that they read."""
     reader = state.body(body)
     rows = reader.numbered(ids)
     edges = reader.inputs([row.id for row in rows])
     names = {row.name for row in rows}
-    columns = Columns.of(rows + reader.named({edge.src for edge in edges} - names), edges)
+    sources = reader.named({edge.src for edge in edges} - names)
+    columns = Columns.of(rows + sources, edges)
     for fault in (*_node_findings(state, columns), *_InputCheck(state, body).findings(columns)):
         if fault.nodes[0] in names:
             yield replace(fault, function=body)
 
 
 def _body_findings(state: State, body: str) -> Iterator[Fault]:
+    """Yield the findings about one body's edges, cycles, frames, names and nodes."""
     columns = state.body(body).columns()
     yield from _missing_fanins(columns)
     for cycle in cycles(columns):
@@ -82,6 +84,7 @@ def _body_findings(state: State, body: str) -> Iterator[Fault]:
 
 
 def _missing_fanins(columns: Columns) -> Iterator[Fault]:
+    """Yield a finding for each input that names an absent node."""
     edges = columns.edges.take(columns.stand_ins[columns.edges.src] == StandIn.MISSING)
     for edge in range(len(edges)):
         consumer = columns.names[edges.dst[edge]]
@@ -92,41 +95,45 @@ def _missing_fanins(columns: Columns) -> Iterator[Fault]:
 
 
 def _missing_results(state: State, function: str, columns: Columns) -> Iterator[Fault]:
+    """Yield a finding for each result that a function declares and no node gives."""
     signature = state.library.signature(function)
     declared = [result.name for result in signature.output_arg] if signature else []
-    readers = set(pick(columns.names, np.unique(columns.edges.dst)))
+    with_inputs = set(pick(columns.names, np.unique(columns.edges.dst)))
     for name in declared:
-        if RESULT_PREFIX + name not in readers:
+        if RESULT_PREFIX + name not in with_inputs:
             yield Fault("missing_fanin", f"no node gives the result {name!r}", subject=f"result {name!r}")
 
 
 def _bad_names(columns: Columns) -> Iterator[Fault]:
+    """Yield a finding for each node of the main graph whose name TensorFlow would object to."""
     for name in pick(columns.names, np.flatnonzero(columns.stand_ins == StandIn.NO)):
         for fault in rules.name_warnings(name, MAIN):
             yield replace(fault, subject="name")
 
 
-def _combined(*features: Index) -> DictionaryColumn[tuple[int, ...]]:
-    """One column for several, so that rows have the same code when they agree in every feature."""
+def _combine_features(*features: Index) -> DictionaryColumn[tuple[int, ...]]:
+    """Combine several columns into one, in which rows have the same code when they agree in every feature."""
     values = [feature.tolist() for feature in features]
     return DictionaryColumn.of(zip(*values, strict=True))
 
 
-def _alike(rows: Index, *features: Index) -> Iterator[Sequence[int]]:
-    """Split some rows into groups that agree in every feature. A large graph has few, and each is checked once."""
-    combined = _combined(*(feature[rows] for feature in features))
+def _group_by_features(rows: Index, *features: Index) -> Iterator[Sequence[int]]:
+    """Yield the groups of rows that agree in every feature. A large graph has few, and each is checked once."""
+    combined = _combine_features(*(feature[rows] for feature in features))
     starts, members = adjacency(len(combined.values), combined.codes, rows)
     for group in range(len(combined.values)):
         yield members[starts[group] : starts[group + 1]]
 
 
 def _node_findings(state: State, columns: Columns) -> Iterator[Fault]:
-    """An error for each problem of each node, and one warning for all the nodes that share its cause."""
+    """Yield an error for each problem of each node, and one warning for all the nodes that share its cause."""
     input_counts = np.bincount(columns.edges.dst[~columns.edges.is_control], minlength=len(columns))
     real = np.flatnonzero(columns.stand_ins == StandIn.NO)
     producer = state.meta_graph.producer
     warned: dict[Problem, list[int]] = defaultdict(list)
-    for members in _alike(real, columns.ops.codes, columns.devices.codes, columns.attrs.codes, input_counts):
+    for members in _group_by_features(
+        real, columns.ops.codes, columns.devices.codes, columns.attrs.codes, input_counts
+    ):
         sample = columns.row(members[0])
         for problem in rules.node_warnings(state.ops, sample.op, sample.device, sample.attrs):
             warned[problem] += members
@@ -142,6 +149,7 @@ def _node_findings(state: State, columns: Columns) -> Iterator[Fault]:
 
 
 def _node_problems(state: State, row: NodeRow, input_count: int, producer: int) -> Iterator[Problem]:
+    """Yield the ways in which a node disagrees with its op's definition. An unknown op gives none."""
     definition = state.ops.get(row.op)
     if definition is None:
         return
@@ -157,14 +165,15 @@ def _node_problems(state: State, row: NodeRow, input_count: int, producer: int) 
 
 
 def _missing_functions(state: State, attrs: Attrs) -> Iterator[Problem]:
+    """Yield a problem for each function that the attributes name and the library lacks."""
     for key, value in attrs.items():
-        for call in (value.func, *value.list.func):
+        for call in attr_sets.named_functions(value):
             if call.name and state.ops.get(call.name) is None:
                 message = f"it calls {call.name!r}, which is not in the library"
                 yield Problem("missing_function", message, subject=f"{call.name!r} in attribute {key!r}")
 
 
-class _Reading(NamedTuple):
+class _InputEdge(NamedTuple):
     """A regular edge, with the nodes at both its ends."""
 
     source: NodeRow
@@ -173,7 +182,8 @@ class _Reading(NamedTuple):
     position: int
 
     @classmethod
-    def of(cls, columns: Columns, edge: int) -> "_Reading":
+    def of(cls, columns: Columns, edge: int) -> "_InputEdge":
+        """Return the edge at this index of the columns."""
         edges = columns.edges
         source = columns.row(edges.src.item(edge))
         read = Input(source.name, edges.output_index.item(edge), edges.suffix[edge])
@@ -181,7 +191,7 @@ class _Reading(NamedTuple):
 
 
 class _InputCheck:
-    """Finds the regular inputs of one body that read no output, or one of the wrong type."""
+    """The search for regular inputs of one body that read no output, or an output of the wrong type."""
 
     def __init__(self, state: State, body: str) -> None:
         self._in_function = body != MAIN
@@ -190,24 +200,25 @@ class _InputCheck:
         self._inputs_of = cache(state.ops.inputs)
 
     def findings(self, columns: Columns) -> Iterator[Fault]:
-        """The findings in the order of the edges."""
+        """Yield a finding for each bad input, in the order of the edges."""
         edges = columns.edges
-        node_codes = _combined(columns.ops.codes, columns.attrs.codes, columns.stand_ins).codes
+        node_codes = _combine_features(columns.ops.codes, columns.attrs.codes, columns.stand_ins).codes
         features = (node_codes[edges.src], node_codes[edges.dst], edges.pos, edges.output_index, edges.suffix.codes)
         problems: dict[int, Problem] = {}
-        for members in _alike(np.flatnonzero(~edges.is_control), *features):
-            problem = self._problem(_Reading.of(columns, members[0]))
+        for members in _group_by_features(np.flatnonzero(~edges.is_control), *features):
+            problem = self._problem(_InputEdge.of(columns, members[0]))
             if problem is not None:
                 problems.update(dict.fromkeys(members, problem))
         for edge, problem in sorted(problems.items()):
-            source, read, consumer, position = _Reading.of(columns, edge)
+            source, read, consumer, position = _InputEdge.of(columns, edge)
             subject = f"input {position}"
-            spelled = inputs.spell(read.src, read.output_index, read.suffix, self._in_function)
-            message = f"{subject} of {consumer.name!r} reads {spelled!r}, {problem.message}"
+            input_text = inputs.spell(read.src, read.output_index, read.suffix, self._in_function)
+            message = f"{subject} of {consumer.name!r} reads {input_text!r}, {problem.message}"
             yield Fault(problem.kind, message, (consumer.name, source.name), subject=subject)
 
-    def _problem(self, reading: _Reading) -> Problem | None:
-        source, read, consumer, position = reading
+    def _problem(self, edge: _InputEdge) -> Problem | None:
+        """Return what is wrong with the output that an edge reads, or None if nothing is known to be."""
+        source, read, consumer, position = edge
         outputs = self._outputs_of(source.op, source.attrs)
         if outputs is None or source.stand_in == StandIn.MISSING:
             return None
@@ -228,18 +239,19 @@ class _InputCheck:
 
 
 def _stale_colocations(columns: Columns) -> Iterator[Fault]:
-    holders = columns.rows(np.flatnonzero(columns.attrs.where(attr_sets.colocations)))
-    targets = {row.name: attr_sets.colocations(row.attrs) for row in holders}
+    """Yield a finding for each colocation with an absent node."""
+    referrers = columns.rows(np.flatnonzero(columns.attrs.where(attr_sets.colocations)))
+    targets = {row.name: attr_sets.colocations(row.attrs) for row in referrers}
     present = columns.positions(set().union(*targets.values()))
-    for holder, names in targets.items():
+    for referrer, names in targets.items():
         for name in sorted(names):
             if name not in present:
-                message = f"{holder!r} is colocated with {name!r}, which is not there"
-                yield Fault("stale_reference", message, (holder, name), subject="colocation")
+                message = f"{referrer!r} is colocated with {name!r}, which is not there"
+                yield Fault("stale_reference", message, (referrer, name), subject="colocation")
 
 
-def _stale_mentions(state: State, columns: Columns) -> Iterator[Fault]:
-    """A finding for each absent name in each part. It is a warning if the part only notes the name."""
+def _stale_occurrences(state: State, columns: Columns) -> Iterator[Fault]:
+    """Yield a finding for each absent node that a part names. It is a warning if the part only notes the name."""
     occurrences = state.references.occurrences(MAIN)
     present = columns.positions({occurrence.name for occurrence in occurrences})
     roles = defaultdict(set)

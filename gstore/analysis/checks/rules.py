@@ -1,4 +1,4 @@
-"""What rules say, and their JSON form."""
+"""The rules that a graph's commits are held to, and their JSON form."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,10 @@ from gstore.tf.parts import RULES
 
 @dataclass(frozen=True)
 class Rules:
-    """False if there are none. In `deny_ops` and `allow_ops`, `*` stands for any text and `?` for one character."""
+    """The rules that a graph's commits are held to. The object is false if there are none.
+
+    In `deny_ops` and `allow_ops`, `*` stands for any text and `?` for one character.
+    """
 
     deny_ops: Sequence[str] = ()
     allow_ops: Sequence[str] | None = None  # None allows every op
@@ -26,8 +29,9 @@ class Rules:
     def __post_init__(self) -> None:
         for field in fields(self):
             given = getattr(self, field.name)
-            if given is not None or field.name != "allow_ops":
-                object.__setattr__(self, field.name, _texts(field.name, given))
+            allows_every_op = field.name == "allow_ops" and given is None
+            if not allows_every_op:
+                object.__setattr__(self, field.name, _checked_texts(field.name, given))
         for pattern in self.deny:
             syntax.parse(pattern)
 
@@ -49,9 +53,11 @@ class Rules:
                 raise FormatError.of("bad_rules", f"the rules cannot be read: {error}") from None
 
 
-def _texts(field: str, given: Any) -> list[str]:
+def _checked_texts(field: str, given: Any) -> list[str]:
+    """Return a field's entries as a list without repeats. Raises if they are not texts within the limits."""
     listed = [given] if isinstance(given, str) else given
-    if not isinstance(listed, list | tuple | set | frozenset) or not all(isinstance(each, str) for each in listed):
+    is_collection = isinstance(listed, list | tuple | set | frozenset)
+    if not is_collection or not all(isinstance(each, str) for each in listed):
         raise FormatError.of("bad_rules", f"{field} must be a list of texts, not {given!r:.60}")
     if len(listed) > limits.RULES:
         raise limits.exceeded(f"{field} has {len(listed):,} entries, and the limit is {limits.RULES:,}")
@@ -62,13 +68,14 @@ def _texts(field: str, given: Any) -> list[str]:
 
 
 def _check_op_names(field: str, names: list[str]) -> None:
+    """Raise FormatError if an entry cannot be the name of one op."""
     for name in names:
         if not name or any(character.isspace() or character in ",;()" for character in name):
             raise FormatError.of("bad_rules", f"no op is called {name!r:.60}; give each entry of {field} one name")
 
 
 def checked_rules(given: Any) -> Rules:
-    """From Rules, or from their JSON form."""
+    """Return validated Rules, made from other Rules or from their JSON form."""
     if isinstance(given, Rules):
         return Rules(**asdict(given))
     names = [field.name for field in fields(Rules)]
@@ -81,8 +88,10 @@ def checked_rules(given: Any) -> Rules:
 
 
 def rules_of(reader: GraphReader) -> Rules:
+    """Return the rules that a graph has stored, which may be empty."""
     return Rules(**json.loads(reader.part(RULES.key) or "{}"))
 
 
 def with_rules(rules: Rules) -> PartWrites:
+    """Return the part writes that store these rules, or that remove the part if they are empty."""
     return {RULES.key: json.dumps(asdict(rules)).encode() if rules else None}

@@ -1,4 +1,4 @@
-"""What a graph that came as no SavedModel needs to be served as one."""
+"""Turning a GraphDef or MetaGraph into a SavedModel, and finding what would stop it from being served."""
 
 from collections.abc import Iterator
 from itertools import count
@@ -25,11 +25,14 @@ from gstore.tf.state import State
 
 _INIT_NAME = "init_all_tables"
 _FUSED_OPS = frozenset({"_FusedMatMul", "_FusedConv2D"})
-_ONLY_IN_JAVASCRIPT = frozenset({b"Prelu"})  # among the steps of a fused op
+_ONLY_IN_JAVASCRIPT = frozenset({b"Prelu"})  # as an entry of the attribute fused_ops
 
 
 def promotion(state: State) -> Promotion:
-    """What an export lays over the graph to make it a SavedModel. Raises FormatError if no loader could serve that."""
+    """Return the parts that an export adds to make the graph a SavedModel, with warnings about it.
+
+    Raises FormatError if no loader could serve the result.
+    """
     if not state.signatures.served:
         advice = Advice("give it one with add_signature", "give it one with `gstore signature GRAPH add`")
         raise FormatError.of("bad_format", "a SavedModel needs a signature, and this graph has none", advice=advice)
@@ -47,7 +50,7 @@ def promotion(state: State) -> Promotion:
 
 
 def as_saved_model(state: State) -> PartWrites:
-    """The parts that make a graph a SavedModel, but for its init op."""
+    """Return the part writes that make a graph a SavedModel, except for its init op."""
     writes = dict(saved_model.envelope(state))
     if not saved_model.has_checkpoint(state):
         writes |= saved_model.without_saver()
@@ -57,11 +60,12 @@ def as_saved_model(state: State) -> PartWrites:
 
 
 def has_variables(state: State) -> bool:
+    """Return whether the main graph has a variable node."""
     return bool(state.body(MAIN).columns().is_op(families.VARIABLE).any())
 
 
 def lost_variables(state: State) -> Fault | None:
-    """Why a loader could not restore the variables, if it could not."""
+    """Return a fault if a loader could not restore the graph's variables, and otherwise None."""
     has_checkpoint = saved_model.has_checkpoint(state)
     is_restored = has_checkpoint and state.meta_graph.saver.restore_op_name
     if not has_variables(state) or is_restored or saved_model.sets_own_variables(state):
@@ -86,14 +90,14 @@ def completed(state: State, signature: proto.SignatureDef) -> proto.SignatureDef
         if not info.dtype and dtype is not None:
             info.dtype = dtype.base
         if not info.HasField("tensor_shape"):
-            facts = shapes_of(state).of_node(MAIN, row)
-            dims = facts[read.output_index].dims if read.output_index < len(facts) else None
+            outputs = shapes_of(state).of_node(MAIN, row)
+            dims = outputs[read.output_index].dims if read.output_index < len(outputs) else None
             info.tensor_shape.CopyFrom(shape_to_proto(Shape(dims)))
     return signature
 
 
 def table_initializers(state: State) -> list[str]:
-    """The nodes that fill the graph's tables: those that its collection lists, and any that can only be for that."""
+    """Return the nodes that fill the graph's tables: those in its collection, and any that fill a static table."""
     columns = state.body(MAIN).columns()
     edges = columns.edges
     reads_static_table = (edges.pos == 0) & ~edges.is_control
@@ -105,7 +109,7 @@ def table_initializers(state: State) -> list[str]:
 
 
 def unfilled_tables(state: State, initializers: list[str]) -> list[str]:
-    """The static tables that these nodes do not touch."""
+    """Return the static tables that are not upstream of any of these initializers."""
     columns = state.body(MAIN).columns()
     static = pick(columns.names, np.flatnonzero(columns.is_op(families.TABLE - families.MUTABLE_TABLE)))
     touched = upstream_columns(columns, initializers).positions(static)
@@ -113,24 +117,25 @@ def unfilled_tables(state: State, initializers: list[str]) -> list[str]:
 
 
 def initializers_of(state: State) -> list[str]:
-    """What a loader runs first, or will once the graph is a SavedModel."""
+    """Return the nodes that a loader runs first, or will once the graph is a SavedModel."""
     init_op = saved_model.init_op(state)
     return [init_op] if init_op else table_initializers(state)
 
 
 def unfed_at_load(state: State) -> list[str]:
-    """The placeholders that the initializers need, and that stand for no asset."""
+    """Return the placeholders that the initializers need, and that stand for no asset."""
     loading = proto.SignatureDef(outputs={name: proto.TensorInfo(name=name) for name in initializers_of(state)})
     return [row.name for row in unfed_placeholders(state, loading)]
 
 
 def unused_init_name(state: State) -> str:
+    """Return a name for a new init op that no node of the main graph has."""
     names = (f"{_INIT_NAME}_{number}" if number else _INIT_NAME for number in count())
     return next(name for name in names if state.body(MAIN).node(name) is None)
 
 
 def obstacles(state: State) -> Iterator[Fault]:
-    """Warnings of all that is known to stop TensorFlow from running the model."""
+    """Yield a warning for everything that is known to stop TensorFlow from running the model."""
     for fault in check(state, MAIN, read_values=False):
         if fault.severity == "error" or fault.kind == "unknown_op":
             problem = f"TensorFlow may not run this SavedModel: {fault.message}"
@@ -139,14 +144,15 @@ def obstacles(state: State) -> Iterator[Fault]:
     for body in (MAIN, *state.library):
         columns = state.body(body).columns()
         fused = columns.rows(np.flatnonzero(columns.is_op(_FUSED_OPS)))
-        steps = {row.name: state.ops.attrs(row.op, row.attrs).get("fused_ops", proto.AttrValue()) for row in fused}
-        names = [name for name, value in steps.items() if _ONLY_IN_JAVASCRIPT.intersection(value.list.s)]
+        fused_ops = {row.name: state.ops.attrs(row.op, row.attrs).get("fused_ops", proto.AttrValue()) for row in fused}
+        names = [name for name, value in fused_ops.items() if _ONLY_IN_JAVASCRIPT.intersection(value.list.s)]
         if names:
             problem = f"TensorFlow cannot run {listed(names, 3)}: only TensorFlow.js fuses a Prelu"
             yield warning("not_servable", problem, *names, function=body)
 
 
 def _table_obstacles(state: State) -> Iterator[Fault]:
+    """Yield warnings for tables that nothing fills, and for placeholders that filling them would need."""
     unfilled = unfilled_tables(state, initializers_of(state))
     if unfilled:
         yield warning("not_servable", f"no initializer is known for the tables {listed(unfilled, 3)}", *unfilled)

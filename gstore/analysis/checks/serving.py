@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gstore import proto
-from gstore.analysis.reach import Closure
+from gstore.analysis.reach import reached_mask
 from gstore.core import inputs
 from gstore.core.errors import Advice, Fault
 from gstore.core.reporting import warning
@@ -16,24 +16,28 @@ from gstore.tf.absent_weights import absent_weight_faults
 from gstore.tf.state import State
 
 _NEEDS_FEEDING = frozenset({"Placeholder", "PlaceholderV2"})
-_LIST_OR_CUT = Advice("make it an input of the signature, or give the graph a value for it")
+_FEED_OR_GIVE_A_VALUE = Advice("make it an input of the signature, or give the graph a value for it")
 
 
 def signature_findings(state: State) -> Iterator[Fault]:
+    """Yield the findings about each served signature: unfed placeholders, absent outputs and wrong types."""
     for key in state.signatures.served:
         signature = state.signatures[key]
-        yield from _unfed_placeholders(state, key, signature)
+        yield from _unfed_placeholder_findings(state, key, signature)
         yield from _type_mismatches(state, key, signature)
 
 
-def _unfed_placeholders(state: State, key: str, signature: proto.SignatureDef) -> Iterator[Fault]:
+def _unfed_placeholder_findings(state: State, key: str, signature: proto.SignatureDef) -> Iterator[Fault]:
+    """Yield a finding for each placeholder that a signature needs and does not feed."""
     for row in unfed_placeholders(state, signature):
         problem = f"signature {key!r} needs the placeholder {row.name!r}, which is not among its inputs"
-        yield Fault("unfed_placeholder", problem, (row.name,), advice=_LIST_OR_CUT, subject=f"signature {key!r}")
+        yield Fault(
+            "unfed_placeholder", problem, (row.name,), advice=_FEED_OR_GIVE_A_VALUE, subject=f"signature {key!r}"
+        )
 
 
 def unfed_placeholders(state: State, signature: proto.SignatureDef) -> list[NodeRow]:
-    """Those that a signature's outputs need, and that neither a client nor a loader feeds."""
+    """Return the placeholders that a signature's outputs need, and that neither a client nor a loader feeds."""
     columns = state.body(MAIN).columns()
     fed = [read for info in signature.inputs.values() for read in signatures.tensors_of(info)]
     fetched = [read for info in signature.outputs.values() for read in signatures.tensors_of(info)]
@@ -44,15 +48,15 @@ def unfed_placeholders(state: State, signature: proto.SignatureDef) -> list[Node
     for read in fed:
         if read.src in positions:
             is_fed |= (columns.edges.src == positions[read.src]) & (columns.edges.output_index == read.output_index)
-    needed = Closure(columns, upstream=True, followed=~is_fed)
-    needed.add(positions[read.src] for read in fetched if read.src in positions)
+    outputs = [positions[read.src] for read in fetched if read.src in positions]
+    is_needed = reached_mask(columns, outputs, upstream=True, followed=~is_fed)
     fed_names = {read.src for read in fed}
-    placeholders = columns.rows(np.flatnonzero(needed.mask & columns.is_op(_NEEDS_FEEDING)))
+    placeholders = columns.rows(np.flatnonzero(is_needed & columns.is_op(_NEEDS_FEEDING)))
     return [row for row in placeholders if row.name not in fed_names]
 
 
 def _type_mismatches(state: State, key: str, signature: proto.SignatureDef) -> Iterator[Fault]:
-    """The inputs and outputs of a signature that name a tensor of another type, or no tensor."""
+    """Yield a finding for each input or output of a signature that names a tensor of another type, or none."""
     ports = state.ports(MAIN)
     for side, infos in (("input", signature.inputs), ("output", signature.outputs)):
         for name in sorted(infos):
@@ -73,11 +77,13 @@ def _type_mismatches(state: State, key: str, signature: proto.SignatureDef) -> I
 
 
 def file_findings(state: State) -> Iterator[Fault]:
+    """Yield the findings about absent assets and absent weight files."""
     yield from missing_assets(state)
     yield from absent_weight_faults(state)
 
 
 def missing_assets(state: State) -> Iterator[Fault]:
+    """Yield a finding for each asset whose file is absent. It is only a warning if no node reads the asset."""
     for asset in assets.missing(state):
         node = inputs.parse(asset.tensor_info.name).src
         path = assets.path_of(asset)

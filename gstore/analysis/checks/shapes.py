@@ -1,10 +1,10 @@
-"""Shapes that cannot fit, and annotations that contradict the graph."""
+"""Findings about shapes that cannot fit together, and about annotations that contradict the graph."""
 
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from gstore.analysis.reach import Closure
+from gstore.analysis.reach import reached_mask
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.functional import Misfit
 from gstore.analysis.shapes.lookup import shapes_of
@@ -19,58 +19,67 @@ _REMOVE_IT = Advice(f"remove its attribute {OUTPUT_SHAPES}, or correct it")
 
 
 def shape_findings(state: State, body: str) -> Iterator[Fault]:
-    """Those of a function, or of the main graph with all that it runs."""
+    """Yield the shape mismatches and stale annotations of a function, or of the main graph and its functions."""
     shapes = shapes_of(state)
     outermost = shapes.of_main() if body == MAIN else shapes.of_function(body)
     if outermost is None:
         return
     yield from map(misfit_fault, misfits_of(outermost))
     yield from _stale_annotations(outermost)
-    for function in state.library if body == MAIN else ():
-        its_pass = shapes.of_function(function)
-        if its_pass is not None:
-            yield from _stale_annotations(its_pass)
+    if body != MAIN:
+        return
+    for function in state.library:
+        function_pass = shapes.of_function(function)
+        if function_pass is not None:
+            yield from _stale_annotations(function_pass)
 
 
-def misfits_of(done: Pass) -> list[Misfit]:
-    """One for each node. A version 1 branch is told by its Switch."""
-    if not done.misfits:
+def misfits_of(inference: Pass) -> list[Misfit]:
+    """Return the shape mismatches that a pass found, one for each node.
+
+    A node downstream of a Switch counts as being in a branch, as in TensorFlow 1's conditionals.
+    """
+    if not inference.misfits:
         return []
-    columns = done.plan.columns
-    branching = Closure(columns, upstream=False)
-    branching.add(np.flatnonzero(columns.is_op(families.SWITCH)).tolist())
-    found = [
-        misfit._replace(is_in_branch=True) if branching.mask[node] else misfit
-        for node, misfits in done.misfits.items()
-        for misfit in misfits
-    ]
+    columns = inference.plan.columns
+    switches = np.flatnonzero(columns.is_op(families.SWITCH)).tolist()
+    is_in_branch = reached_mask(columns, switches, upstream=False)
+    found = []
+    for node, mismatches in inference.misfits.items():
+        for mismatch in mismatches:
+            found.append(mismatch._replace(is_in_branch=True) if is_in_branch[node] else mismatch)
     return one_for_each_node(found)
 
 
-def one_for_each_node(misfits: Iterable[Misfit]) -> list[Misfit]:
+def one_for_each_node(mismatches: Iterable[Misfit]) -> list[Misfit]:
+    """Keep one mismatch for each node, and prefer one that is not in a branch."""
     by_node: dict[tuple[str, str], Misfit] = {}
-    for misfit in sorted(misfits, key=lambda misfit: (misfit.is_in_branch, misfit)):
-        by_node.setdefault((misfit.body, misfit.node), misfit)
+    for mismatch in sorted(mismatches, key=lambda mismatch: (mismatch.is_in_branch, mismatch)):
+        by_node.setdefault((mismatch.body, mismatch.node), mismatch)
     return list(by_node.values())
 
 
-def misfit_fault(misfit: Misfit) -> Fault:
-    message = f"{misfit.op} {misfit.node!r}: {misfit.problem}"
-    if misfit.is_in_branch:
-        return Fault("shape_mismatch", f"{message}, if its branch runs", (misfit.node,), misfit.body, "warning")
-    return Fault("shape_mismatch", message, (misfit.node,), misfit.body)
+def misfit_fault(mismatch: Misfit) -> Fault:
+    """Turn a shape mismatch into a fault. It is only a warning in a branch, which may never run."""
+    message = f"{mismatch.op} {mismatch.node!r}: {mismatch.problem}"
+    if mismatch.is_in_branch:
+        return Fault("shape_mismatch", f"{message}, if its branch runs", (mismatch.node,), mismatch.body, "warning")
+    return Fault("shape_mismatch", message, (mismatch.node,), mismatch.body)
 
 
-def _stale_annotations(done: Pass) -> Iterator[Fault]:
-    """In an open mutation, those that are in doubt are about to be mended."""
-    plan = done.plan
+def _stale_annotations(inference: Pass) -> Iterator[Fault]:
+    """Yield a finding for each output whose inferred shape contradicts its annotation.
+
+    The dirty nodes of an open mutation are skipped, since their annotations are about to be refreshed.
+    """
+    plan = inference.plan
     for node, kind in enumerate(plan.kinds):
-        if kind.annotation is None or node in done.doubted:
+        if kind.annotation is None or node in inference.doubted:
             continue
-        for port, (fact, noted) in enumerate(zip(done.facts[node] or (), kind.annotation, strict=False)):
-            if not shape_info.fit(fact.dims, noted):
+        outputs = inference.facts[node] or ()
+        for port, (info, annotated) in enumerate(zip(outputs, kind.annotation, strict=False)):
+            if not shape_info.fit(info.dims, annotated):
                 name = plan.columns.names[node]
-                message = (
-                    f"{kind.op} {name!r} gives {fact} at port {port}, but is annotated with {shape_info.text(noted)}"
-                )
+                annotation = shape_info.text(annotated)
+                message = f"{kind.op} {name!r} gives {info} at port {port}, but is annotated with {annotation}"
                 yield Fault("stale_shape", message, (name,), plan.body, advice=_REMOVE_IT, subject=f"port {port}")

@@ -14,7 +14,10 @@ _BUNDLE_VERSION = 2  # of a saver. The older ones write files that gstore does n
 
 
 def variable_findings(state: State, *, read_values: bool) -> list[Fault]:
-    """Without `read_values` this reads the checkpoint's index and its list of objects, and no other tensor."""
+    """Return the findings about a model's checkpoint.
+
+    Without `read_values` this reads the checkpoint's index and its list of objects, and no other tensor.
+    """
     checkpoint = state.checkpoint
     if not checkpoint.is_present:
         return list(absent_checkpoint(state))
@@ -23,15 +26,16 @@ def variable_findings(state: State, *, read_values: bool) -> list[Fault]:
     if has_no_index:
         return found
     if saver.restore_op(state.reader) or state.meta_graph.has_object_graph:
-        found += _unmet_needs(state)
+        found += _restore_findings(state)
     if read_values:
         found += checkpoint.damaged_tensors()
-        found += (fault for variable in state.variables.values() for fault in _unequal_copies(checkpoint, variable))
+        for variable in state.variables.values():
+            found += _unequal_copies(checkpoint, variable)
     return found
 
 
 def absent_checkpoint(state: State) -> Iterator[Fault]:
-    """The finding for a model that has no checkpoint, if it needs one. Only a SavedModel has to bring its own."""
+    """Yield a finding if a model that has no checkpoint needs one. Only a SavedModel has to bring its own."""
     if not state.meta_graph.is_saved_model:
         return
     restores_a_bundle = state.meta_graph.saver.version == _BUNDLE_VERSION and saver.required_keys(state.reader)
@@ -40,11 +44,12 @@ def absent_checkpoint(state: State) -> Iterator[Fault]:
         yield Fault("missing_checkpoint", problem, advice=Advice("load its whole folder, with variables/ in it"))
 
 
-def _unmet_needs(state: State) -> Iterator[Fault]:
+def _restore_findings(state: State) -> Iterator[Fault]:
+    """Yield a finding for each key that a loader reads, and that the checkpoint lacks or holds in another form."""
     checkpoint = state.checkpoint
     for variable in state.variables.values():
         for key in variable.keys:
-            yield from _unmet_claims(checkpoint, variable, key)
+            yield from _key_findings(checkpoint, variable, key)
     needed = saver.required_keys(state.reader)
     if state.meta_graph.has_object_graph:
         needed.append(OBJECT_GRAPH_KEY)
@@ -53,27 +58,29 @@ def _unmet_needs(state: State) -> Iterator[Fault]:
             yield Fault("missing_variable", f"the checkpoint lacks the key {key!r}, which a loader reads", subject=key)
 
 
-def _unmet_claims(checkpoint: Checkpoint, variable: ModelVariable, key: str) -> Iterator[Fault]:
+def _key_findings(checkpoint: Checkpoint, variable: ModelVariable, key: str) -> Iterator[Fault]:
+    """Yield a finding if the checkpoint lacks one key of a variable, or has another type or shape under it."""
     claims = [claim for claim in variable.claims if claim.key == key]
     if key not in checkpoint:
         problem = f"the checkpoint lacks the variable {variable.name!r}, whose key is {key!r}"
         yield Fault("missing_variable", problem, tuple(claim.node for claim in claims if claim.node), subject=key)
         return
     stored = checkpoint[key]
-    unmet = [claim for claim in claims if claim.dtype != stored.dtype or not fits(stored.shape, claim.shape)]
-    if unmet:
+    mismatched = [claim for claim in claims if claim.dtype != stored.dtype or not fits(stored.shape, claim.shape)]
+    if mismatched:
         problem = (
-            f"the variable {variable.name!r} is {unmet[0].dtype}{unmet[0].shape} in the graph,"
+            f"the variable {variable.name!r} is {mismatched[0].dtype}{mismatched[0].shape} in the graph,"
             f" and {stored.dtype}{stored.shape} in the checkpoint"
         )
-        yield Fault("variable_mismatch", problem, tuple(claim.node for claim in unmet if claim.node), subject=key)
+        yield Fault("variable_mismatch", problem, tuple(claim.node for claim in mismatched if claim.node), subject=key)
 
 
 def _unequal_copies(checkpoint: Checkpoint, variable: ModelVariable) -> Iterator[Fault]:
+    """Yield a warning if a variable is stored under several keys with different values."""
     copies = [key for key in variable.keys if key in checkpoint]
     try:
         differ = len(copies) > 1 and len(set(map(checkpoint.digest, copies))) > 1
-    except FormatError:  # which is a finding of its own
+    except FormatError:  # a damaged tensor is a finding of its own
         return
     if differ:
         problem = f"the copies of the variable {variable.name!r} differ, and each of TensorFlow's loaders reads another"

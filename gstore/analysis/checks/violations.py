@@ -1,4 +1,4 @@
-"""Where a whole graph breaks some rules."""
+"""Finding every place where a graph breaks its rules."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -15,42 +15,52 @@ from gstore.tf.ops.registry import builtin_ops
 from gstore.tf.state import State
 
 
-def op_judge(state: State, rules: Rules) -> Callable[[str], str | None]:
-    """A test that says which rule an op breaks. A call by a function's own name is judged by that one's body."""
+def op_checker(state: State, rules: Rules) -> Callable[[str], str | None]:
+    """Return a function that says which rule an op breaks, if any.
+
+    An op that is a function's name breaks none, since that function's body is checked instead.
+    """
     denied = {glob: matcher(glob) for glob in rules.deny_ops}
     allowed = None if rules.allow_ops is None else list(map(matcher, rules.allow_ops))
 
     @cache
     def broken_rule(op: str) -> str | None:
+        """Return a clause that names the rule that forbids an op, or None if the op is allowed."""
         glob = next((glob for glob, fits in denied.items() if fits(op)), None)
         is_allowed = allowed is None or any(fits(op) for fits in allowed)
-        if (glob is None and is_allowed) or is_function(op):
+        keeps_the_rules = glob is None and is_allowed
+        if keeps_the_rules or is_function(op):
             return None
         return "which allow_ops does not list" if glob is None else f"which deny_ops forbids with {glob!r}"
 
     def is_function(op: str) -> bool:
-        return op in state.library and op not in builtin_ops()  # an op of that name would win
+        """Return whether an op is a call of a library function by its name."""
+        return op in state.library and op not in builtin_ops()  # a built-in op hides a function of the same name
 
     return broken_rule
 
 
-def breach(problem: str, body: str, *nodes: str, subject: str) -> Fault:
+def violation(problem: str, body: str, *nodes: str, subject: str) -> Fault:
+    """Return the fault for a broken rule."""
     return Fault("rule_broken", problem, nodes, body, subject=subject)
 
 
-def op_violation(body: str, row: NodeRow, why: str) -> Fault:
-    return breach(f"{row.name!r} has the op {row.op}, {why}", body, row.name, subject="op")
+def op_violation(body: str, row: NodeRow, reason: str) -> Fault:
+    """Return the fault for a node whose op is forbidden. `reason` is the clause that `op_checker` gives."""
+    return violation(f"{row.name!r} has the op {row.op}, {reason}", body, row.name, subject="op")
 
 
 def pattern_violation(pattern: str, found: RowMatch) -> Fault:
+    """Return the fault for a match of a denied pattern."""
     problem = f"{found.root.name!r} matches the denied pattern {pattern!r:.200}"
-    return breach(problem, found.body, *(row.name for row in found.nodes), subject=pattern)
+    return violation(problem, found.body, *(row.name for row in found.nodes), subject=pattern)
 
 
 def violations(state: State, outermost: str, rules: Rules) -> Iterator[Fault]:
+    """Yield every violation of the rules in a function, or in the main graph with its functions and signatures."""
     if not rules:
         return
-    broken_rule = op_judge(state, rules)
+    broken_rule = op_checker(state, rules)
     patterns = {text: syntax.parse(text) for text in rules.deny}
     for body in bodies_under(state, outermost):
         columns = state.body(body).columns()
@@ -63,4 +73,4 @@ def violations(state: State, outermost: str, rules: Rules) -> Iterator[Fault]:
         return
     for key in rules.keep_signatures:
         if key not in state.stored.signatures:
-            yield breach(f"there is no signature {key!r}, which the rules keep", MAIN, subject=f"signature {key!r}")
+            yield violation(f"there is no signature {key!r}, which the rules keep", MAIN, subject=f"signature {key!r}")

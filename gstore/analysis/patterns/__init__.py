@@ -1,4 +1,8 @@
-"""Patterns of nodes: reading them, and finding where a graph has them."""
+"""Patterns of nodes, such as `Relu(BiasAdd(x, _))`: parsing them, and finding where a graph has them.
+
+Start at `tree.py`, which defines a pattern. `syntax.py` parses one, `matcher.py` tries it at one node, and `search.py`
+finds all its matches.
+"""
 
 import lazy_loader
 

@@ -14,7 +14,7 @@ _ANY = "_"
 
 
 def parse(text: str) -> Pattern:
-    """Raises FormatError, which points at the place."""
+    """Parse a pattern to search for. Raises a FormatError that points at the mistake."""
     pattern = parse_replacement(text)
     if any(isinstance(root, Anything) for root in roots(pattern)):
         raise FormatError.of("bad_pattern", f"{text!r:.80} would match every tensor; start with an op, as in Relu(x)")
@@ -22,15 +22,15 @@ def parse(text: str) -> Pattern:
 
 
 def parse_replacement(text: str) -> Pattern:
-    """As `parse`, where a bare name will do."""
+    """Parse a pattern as `parse` does, but also accept a bare name, as a replacement may be."""
     limits.checked_text(text, "pattern", limits.PATTERN_BYTES)
     if not text.strip():
         raise FormatError.of("bad_pattern", "the pattern is empty")
-    reader = _Reader(text)
+    parser = _Parser(text)
     try:
-        expression = reader.expression()
-        reader.check_numbers(expression)
-        pattern = reader.pattern(expression)
+        expression = parser.expression()
+        parser.check_numbers(expression)
+        pattern = parser.pattern(expression)
     except (RecursionError, MemoryError):
         raise limits.exceeded("the pattern is nested too deeply") from None
     count = sum(1 for _ in parts(pattern))
@@ -39,22 +39,27 @@ def parse_replacement(text: str) -> Pattern:
     return pattern
 
 
-class _Reader:
+class _Parser:
+    """Turns the text of one pattern into a tree, by way of Python's syntax tree."""
+
     def __init__(self, text: str) -> None:
         self._lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
 
     def expression(self) -> ast.expr:
-        """In brackets, it may start with a name and `:=`, and run over several lines."""
+        """Parse the text as a Python expression.
+
+        It is put in brackets first, so that it may start with a name and `:=`, and run over several lines.
+        """
         try:
             with warnings.catch_warnings(action="ignore"):
                 return ast.parse("\n".join(["(", *self._lines, ")"]), mode="eval").body
         except SyntaxError as error:
-            line, column = (error.lineno or 1) - 1, (error.offset or 1) - 1
+            line = (error.lineno or 1) - 1  # the opening bracket has a line of its own
+            column = (error.offset or 1) - 1
             is_at_our_bracket = not 1 <= line <= len(self._lines)
             if is_at_our_bracket:
-                raise self._error_at(
-                    len(self._lines), len(self._lines[-1]), "its brackets do not close, or it ends too soon"
-                ) from None
+                problem = "its brackets do not close, or it ends too soon"
+                raise self._error_at(len(self._lines), len(self._lines[-1]), problem) from None
             raise self._error_at(line, column, error.msg.partition(". ")[0]) from None
 
     def check_numbers(self, expression: ast.expr) -> None:
@@ -64,16 +69,19 @@ class _Reader:
                 raise self._error(node, "this number is too large for any type")
 
     def _error_at(self, line: int, column: int, problem: str) -> FormatError:
+        """Return an error that shows a line of the pattern, with a caret under the column."""
         text = self._lines[line - 1].replace("\t", " ")
         place = f"line {line}, column {column + 1}" if len(self._lines) > 1 else f"column {column + 1}"
         return FormatError.of("bad_pattern", f"at {place} of the pattern: {problem}\n  {text}\n  {' ' * column}^")
 
     def _error(self, node: ast.expr | ast.keyword, problem: str) -> FormatError:
+        """Return an error that points at a node of the syntax tree."""
         line = min(max(node.lineno - 1, 1), len(self._lines))
-        before = self._lines[line - 1].encode()[: node.col_offset]  # which counts bytes
+        before = self._lines[line - 1].encode()[: node.col_offset]  # the offset counts bytes
         return self._error_at(line, len(before.decode(errors="ignore")), problem)
 
     def pattern(self, node: ast.expr) -> Pattern:
+        """Turn an expression into a pattern."""
         match node:
             case ast.Name(id=name):
                 return Anything(self._tensor_name(node, name))
@@ -96,11 +104,13 @@ class _Reader:
         raise self._error(node, "expected Op(inputs), a name, _, A | B, name := pattern, or pattern[port]")
 
     def _tensor_name(self, node: ast.expr, name: str) -> str | None:
+        """Return the name that a bare word binds, or None for `_`. The name of an op is refused."""
         if name in builtin_ops():
             raise self._error(node, f"a bare name stands for any tensor, so for the op write {name}(*_)")
         return None if name == _ANY else name
 
     def _op(self, call: ast.Call) -> Op:
+        """Turn a call, such as `MatMul(x, w, transpose_a=true)`, into an `Op`."""
         ops = []
         for each in _alternatives(call.func):
             if not isinstance(each, ast.Name):
@@ -116,10 +126,12 @@ class _Reader:
             if keyword.arg is None or keyword.arg in attrs:
                 raise self._error(keyword, "each attribute is given once, as key=value")
             attrs[keyword.arg] = self._value(keyword.value)
-        return Op(() if _ANY in ops else tuple(ops), tuple(map(self.pattern, fixed)), takes_more, attrs)
+        allowed_ops = () if _ANY in ops else tuple(ops)
+        inputs = tuple(map(self.pattern, fixed))
+        return Op(allowed_ops, inputs, takes_more, attrs)
 
     def _value(self, node: ast.expr) -> Any:
-        """A bare word is text, as in `T=float` or `padding=SAME`."""
+        """Turn an expression into an attribute's value. A bare word is text, as in `T=float` or `padding=SAME`."""
         match node:
             case ast.Name(id=word) if word != _ANY:
                 return {"true": True, "false": False}.get(word, word)
@@ -133,10 +145,12 @@ class _Reader:
 
 
 def _is_port(number: int) -> bool:
+    """Return whether an integer literal can be an output port."""
     return not isinstance(number, bool) and number <= limits.PORT
 
 
 def _alternatives(node: ast.expr) -> list[ast.expr]:
+    """Split `a | b | c` into its operands. Any other expression is its own only alternative."""
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
         return _alternatives(node.left) + _alternatives(node.right)
     return [node]

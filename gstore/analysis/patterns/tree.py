@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True, eq=False)
 class Anything:
-    """`_`, or a bare name, which stands for one tensor wherever it is written."""
+    """Any tensor, written as `_` or as a bare name. A name stands for the same tensor wherever it is written."""
 
     name: str | None
 
@@ -24,17 +24,23 @@ class Op:
 
 @dataclass(frozen=True, eq=False)
 class Either:
+    """A tensor that matches any of the options, written `A | B`."""
+
     options: tuple["Pattern", ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Named:
+    """A pattern whose tensor gets a name, written `name := pattern`."""
+
     name: str
     pattern: "Pattern"
 
 
 @dataclass(frozen=True, eq=False)
 class Port:
+    """One output port of the node that a pattern matches, written `pattern[port]`."""
+
     port: int
     pattern: "Pattern"
 
@@ -43,6 +49,7 @@ Pattern = Anything | Op | Either | Named | Port
 
 
 def children(pattern: Pattern) -> tuple[Pattern, ...]:
+    """Return the patterns directly inside a pattern."""
     match pattern:
         case Op(inputs=inner) | Either(options=inner):
             return inner
@@ -52,18 +59,20 @@ def children(pattern: Pattern) -> tuple[Pattern, ...]:
 
 
 def parts(pattern: Pattern) -> Iterator[Pattern]:
+    """Yield a pattern and every pattern inside it, parents first."""
     yield pattern
     for child in children(pattern):
         yield from parts(child)
 
 
 def depth(pattern: Pattern) -> int:
-    """The most nodes on one path."""
-    return isinstance(pattern, Op) + max(map(depth, children(pattern)), default=0)
+    """Return the largest number of ops on one path from the pattern's root."""
+    deepest_child = max(map(depth, children(pattern)), default=0)
+    return deepest_child + 1 if isinstance(pattern, Op) else deepest_child
 
 
 def roots(pattern: Pattern) -> Iterator[Op | Anything]:
-    """What the root may be."""
+    """Yield the parts that may match the root, one for each alternative."""
     if isinstance(pattern, Op | Anything):
         yield pattern
     else:
@@ -72,7 +81,7 @@ def roots(pattern: Pattern) -> Iterator[Op | Anything]:
 
 
 def always_bound(pattern: Pattern) -> set[str]:
-    """The names that every match has."""
+    """Return the names that every match binds, whichever alternatives it takes."""
     of_children = [always_bound(child) for child in children(pattern)]
     if isinstance(pattern, Either):
         return set.intersection(*of_children)

@@ -13,27 +13,27 @@ from gstore.core.reader import BodyReader
 from gstore.tf.state import State
 
 _MOST_ARROWS = 500
-_EDGES_WORTH_SHAPES = 8  # in one arrow
-_BOXES_OF_A_TANGLE = 12
-_ARROWS_FOR_EACH_IN_A_TANGLE = 1.5
+_EDGES_WORTH_SHAPES = 8  # an arrow for more edges shows their count instead
+_CROWDED_BOXES = 12
+_CROWDED_ARROWS_PER_BOX = 1.5
 _ARROWS_OF_A_HUB = 5
 
 
 def bundles(state: State, body: BodyReader, sources: Ints, targets: Ints, keys: Sequence[object]) -> list[Arrow]:
-    """One arrow for each two boxes that are joined.
+    """Return one arrow for each pair of boxes that edges join.
 
-    `sources` has each node's box as a place in `keys`, or ABSENT, for the edges that leave the node. `targets` has it
-    for those that arrive.
+    `sources` gives, for each node, the box that its outgoing edges start at, as a place in `keys` or ABSENT. `targets`
+    gives the box that its incoming edges end at.
     """
     edges = body.columns().edges
     starts, ends = sources[edges.src], targets[edges.dst]
-    joins = np.flatnonzero((starts != ends) & (starts != ABSENT) & (ends != ABSENT))
-    pairs = starts[joins] * len(keys) + ends[joins]
-    is_regular = ~edges.is_control[joins]
+    between_boxes = np.flatnonzero((starts != ends) & (starts != ABSENT) & (ends != ABSENT))
+    pairs = starts[between_boxes] * len(keys) + ends[between_boxes]  # one number for each pair of boxes
+    is_regular = ~edges.is_control[between_boxes]
     totals = np.bincount(pairs)
     regular_counts = np.bincount(pairs[is_regular], minlength=len(totals))
-    is_thin = is_regular & (regular_counts[pairs] <= _EDGES_WORTH_SHAPES)
-    shapes = _shapes(state, body, joins[is_thin], pairs[is_thin])
+    shows_shape = is_regular & (regular_counts[pairs] <= _EDGES_WORTH_SHAPES)
+    shapes = _shapes_by_pair(state, body, between_boxes[shows_shape], pairs[shows_shape])
     arrows = []
     for pair in np.flatnonzero(totals).tolist():
         source, target = divmod(pair, len(keys))
@@ -43,8 +43,8 @@ def bundles(state: State, body: BodyReader, sources: Ints, targets: Ints, keys: 
     return arrows
 
 
-def _shapes(state: State, body: BodyReader, edges: Index, pairs: Index) -> dict[int, dict[str, None]]:
-    """The distinct shapes of some edges, by the pair of boxes that they join."""
+def _shapes_by_pair(state: State, body: BodyReader, edges: Index, pairs: Index) -> dict[int, dict[str, None]]:
+    """Return the distinct shapes along these edges, by the pair of boxes that they join. A large graph gets none."""
     shapes: dict[int, dict[str, None]] = defaultdict(dict)
     if state.is_large:
         return shapes
@@ -57,27 +57,37 @@ def _shapes(state: State, body: BodyReader, edges: Index, pairs: Index) -> dict[
 
 
 def readable_drawing(boxes: dict[object, Box], arrows: list[Arrow]) -> Drawing:
-    """Say in words what would take too many arrows. Control arrows are the first to be left out."""
-    is_tangle = len(boxes) >= _BOXES_OF_A_TANGLE and len(arrows) >= _ARROWS_FOR_EACH_IN_A_TANGLE * len(boxes)
+    """Return a drawing with few enough arrows to read.
+
+    In a crowded drawing, a note replaces the arrows into each hub. If there are still too many, control arrows are the
+    first to be left out.
+    """
+    is_crowded = len(boxes) >= _CROWDED_BOXES and len(arrows) >= _CROWDED_ARROWS_PER_BOX * len(boxes)
+    hubs = _arrows_into_hubs(boxes, arrows) if is_crowded else {}
     boxes = dict(boxes)
-    for hub, into in (_into_hubs(boxes, arrows) if is_tangle else {}).items():
-        regular = [arrow for arrow in into if not arrow.is_control]
-        only_waits_for_many = len(regular) < _ARROWS_OF_A_HUB
-        told = [arrow for arrow in into if arrow.is_control] if only_waits_for_many else into
-        first = boxes[told[0].source].title
-        note = f"{'waits for' if only_waits_for_many else 'reads'} {first:.20} and {len(told) - 1:,} more"
+    for hub, incoming in hubs.items():
+        regular = [arrow for arrow in incoming if not arrow.is_control]
+        keeps_regular = len(regular) < _ARROWS_OF_A_HUB  # then only its control arrows make it a hub
+        replaced = [arrow for arrow in incoming if arrow.is_control] if keeps_regular else incoming
+        verb = "waits for" if keeps_regular else "reads"
+        first = boxes[replaced[0].source].title
+        note = f"{verb} {first:.20} and {len(replaced) - 1:,} more"
         boxes[hub] = boxes[hub]._replace(notes=(*boxes[hub].notes, note))
-        arrows = [arrow for arrow in arrows if arrow.target != hub or (only_waits_for_many and not arrow.is_control)]
+        arrows = [arrow for arrow in arrows if arrow.target != hub or (keeps_regular and not arrow.is_control)]
     if len(arrows) > _MOST_ARROWS:
         boxes["left out"] = Box(f"{len(arrows) - _MOST_ARROWS:,} arrows are left out", "", "outside")
     arrows.sort(key=lambda arrow: arrow.is_control)
     return drawing(boxes, arrows[:_MOST_ARROWS])
 
 
-def _into_hubs(boxes: dict[object, Box], arrows: list[Arrow]) -> dict[object, list[Arrow]]:
-    """The arrows into each folder that reads much of the rest, as gradients and savers do."""
-    sources = defaultdict(list)
+def _arrows_into_hubs(boxes: dict[object, Box], arrows: list[Arrow]) -> dict[object, list[Arrow]]:
+    """Return the arrows into each group's box that reads many other boxes, as gradients and savers do."""
+    by_target = defaultdict(list)
     for arrow in arrows:
-        sources[arrow.target].append(arrow)
-    hubs = {key: into for key, into in sources.items() if boxes[key].style in ("scope", "outside")}
-    return {key: into for key, into in hubs.items() if len(into) >= _ARROWS_OF_A_HUB}
+        by_target[arrow.target].append(arrow)
+    hubs = {}
+    for key, incoming in by_target.items():
+        is_group = boxes[key].style in ("scope", "outside")
+        if is_group and len(incoming) >= _ARROWS_OF_A_HUB:
+            hubs[key] = incoming
+    return hubs

@@ -30,6 +30,8 @@ _graphviz_lock = threading.Lock()  # Graphviz keeps its state in globals
 
 
 class _Colours(NamedTuple):
+    """The colours of one style of box or arrow."""
+
     fill: str
     line: str
 
@@ -86,9 +88,11 @@ class Drawing:
         return f"<Drawing of {len(_BOX_LINE.findall(self.dot))} boxes>"
 
     def svg(self) -> str:
+        """Return the picture as SVG. This needs the `draw` extra."""
         return self._render("svg").decode()
 
     def png(self) -> bytes:
+        """Return the picture as PNG. This needs the `draw` extra."""
         return self._render("png")
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -105,6 +109,7 @@ class Drawing:
         write_file(path, [content])
 
     def _render(self, format: str) -> bytes:
+        """Lay the picture out with Graphviz, and return it in this file format."""
         if not find_spec("pygraphviz"):
             advice = Advice("run `pip install 'gstore-graphs[draw]'`, or write a .dot file")
             raise FormatError.of("missing_extra", "SVG and PNG need the draw extra", advice=advice)
@@ -115,6 +120,7 @@ class Drawing:
         return picture
 
     def _repr_svg_(self) -> str | None:
+        """Return the SVG for Jupyter, or None if the `draw` extra is not installed."""
         return self.svg() if find_spec("pygraphviz") else None
 
 
@@ -129,7 +135,7 @@ def drawing(boxes: Mapping[object, Box], arrows: Iterable[Arrow]) -> Drawing:
 
 
 def _clustered(boxes: Mapping[str, Box]) -> Iterator[str]:
-    """Declare the boxes, each inside the clusters of its loops."""
+    """Yield the DOT lines that declare the boxes, each inside the clusters of its loops."""
     loops_of = {box_id: _loops_around(box.frame) for box_id, box in boxes.items()}
     opened: list[str] = []
     for box_id in sorted(boxes, key=loops_of.__getitem__):
@@ -147,7 +153,7 @@ def _clustered(boxes: Mapping[str, Box]) -> Iterator[str]:
 
 
 def _loops_around(frame: Frame | None) -> list[str]:
-    """The names of a frame and of the loops that hold it, outermost first."""
+    """Return the names of a frame and of the loops that hold it, outermost first."""
     names = []
     while frame is not None and frame.parent is not None:
         names.append(frame.name)
@@ -157,6 +163,7 @@ def _loops_around(frame: Frame | None) -> list[str]:
 
 
 def _box_settings(box: Box) -> str:
+    """Return the DOT attributes of a box."""
     colours = _STYLES[box.style]
     tooltip = printable(box.title.replace("\\", "/"))  # a tooltip's escapes are expanded twice
     settings = [
@@ -174,6 +181,7 @@ def _box_settings(box: Box) -> str:
 
 
 def _arrow_settings(arrow: Arrow) -> str:
+    """Return the DOT attributes of an arrow."""
     settings = [f'color="{_STYLES[arrow.style].line}"', f"class={arrow.style}"]
     if arrow.is_control:
         settings.append("style=dashed")
@@ -183,7 +191,7 @@ def _arrow_settings(arrow: Arrow) -> str:
 
 
 def _label(*lines: str) -> str:
-    """The lines that are not empty, as one quoted label."""
+    """Join the lines that are not empty into one quoted label."""
     shown = [_shortened(printable(line)) for line in lines if line]
     text = "\\n".join(map(_escaped, shown))
     return f'"{text}"'
@@ -198,5 +206,5 @@ def _shortened(line: str) -> str:
 
 
 def _escaped(text: str) -> str:
-    """Make text stay text: Graphviz reads backslashes and character entities even inside quotes."""
+    """Escape text for DOT. Graphviz reads backslashes and character entities even inside quotes."""
     return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")

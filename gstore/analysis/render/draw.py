@@ -48,7 +48,7 @@ def check_size(boxes: int, arrows: int, advice: Advice) -> None:
 
 
 def node_box(row: NodeRow, frame: Frame | None = None, prefix: str = "") -> Box:
-    """The box of one node, whose title leaves out `prefix`."""
+    """Return the box of one node, whose title leaves out `prefix`."""
     if row.op in PLACEHOLDER or row.stand_in:
         style = "input"
     elif row.op == "Const":
@@ -59,7 +59,7 @@ def node_box(row: NodeRow, frame: Frame | None = None, prefix: str = "") -> Box:
 
 
 def edge_arrow(edge: Edge, consumer: str) -> Arrow:
-    """The arrow of one edge, labelled with what the input spells after the node's name."""
+    """Return the arrow of one edge, labelled with the input's suffix, such as `:1`."""
     label = edge.suffix
     if not label and edge.output_index > 0:
         label = f":{edge.output_index}"
@@ -67,7 +67,10 @@ def edge_arrow(edge: Edge, consumer: str) -> Arrow:
 
 
 def _arrows_with_shapes(state: State, body: BodyReader, edges: list[Edge], consumers: list[str]) -> list[Arrow]:
-    """The shapes may take the whole body, so a large one goes without."""
+    """Return an arrow for each edge, labelled with its tensor's shape.
+
+    Inferring shapes may read the whole body, so the arrows of a large body have none.
+    """
     arrows = list(map(edge_arrow, edges, consumers))
     if body.next_id() > _WHOLE_BODY_IS_CHEAP:
         return arrows
@@ -81,15 +84,21 @@ def _arrows_with_shapes(state: State, body: BodyReader, edges: list[Edge], consu
 
 
 def shape_text(state: State, body: BodyReader, row: NodeRow, port: int | None) -> str:
-    """Of one output, or of what it is a handle to. It is empty for a scalar, which is not worth a label."""
+    """Return the shape of one output as a label. A handle gives the shape of its value.
+
+    The label is empty for an unknown rank, and for a scalar, which is not worth a label.
+    """
     outputs = shapes_of(state).of_node(body.name, row)
-    fact = outputs[port] if port is not None and 0 <= port < len(outputs) else UNKNOWN
-    dims = fact.dims if fact.element is None else fact.element
+    info = outputs[port] if port is not None and 0 <= port < len(outputs) else UNKNOWN
+    dims = info.dims if info.element is None else info.element
     return shape_info.text(dims) if dims else ""
 
 
 def _frames_for(body: BodyReader, rows: list[NodeRow]) -> Mapping[str, Frame]:
-    """The frames to draw, if any. They take the whole body, so a large one pays only to show control flow."""
+    """Return the frames to draw around these nodes, or none if the body's frames contradict each other.
+
+    Finding frames reads the whole body, so a large body gets them only if the nodes include control flow.
+    """
     is_large = body.next_id() > _WHOLE_BODY_IS_CHEAP
     shows_control_flow = any(row.op in CONTROL_FLOW for row in rows)
     if is_large and not shows_control_flow:
@@ -109,21 +118,7 @@ class _Side(NamedTuple):
 
 def neighbourhood(state: State, body: BodyReader, names: list[str], hops: int) -> Drawing:
     """Draw what is within `hops` edges up- or downstream. A hub shows a few of its neighbours and counts the rest."""
-    rows = {row.name: row for row in body.require(names)}
-    neighbours: dict[_Side, set[str]] = {}
-    for upstream in (True, False):
-        frontier = list(names)
-        reached = set(names)
-        for _ in range(min(hops, MOST_BOXES)):
-            shown: set[str] = set()
-            for name, found in _neighbours(body, [rows[name] for name in frontier], upstream).items():
-                neighbours[_Side(name, upstream)] = found
-                shown.update(sorted(found)[:_NEIGHBOURS_SHOWN])
-            frontier = sorted(shown - reached)
-            reached.update(frontier)
-            check_size(len(rows.keys() | reached), 0, _FEWER_HOPS)
-            rows |= {row.name: row for row in body.require(frontier)}
-
+    rows, neighbours = _nodes_around(body, names, hops)
     frame_of = _frames_for(body, list(rows.values()))
     boxes: dict[object, Box] = {name: node_box(row, frame_of.get(name)) for name, row in rows.items()}
     for name in names:
@@ -145,8 +140,27 @@ def neighbourhood(state: State, body: BodyReader, names: list[str], hops: int) -
     return drawing(boxes, arrows)
 
 
+def _nodes_around(body: BodyReader, names: list[str], hops: int) -> tuple[dict[str, NodeRow], dict[_Side, set[str]]]:
+    """Return the nodes to show around `names`, and all the neighbours of each side that was followed."""
+    rows = {row.name: row for row in body.require(names)}
+    neighbours: dict[_Side, set[str]] = {}
+    for upstream in (True, False):
+        frontier = list(names)
+        reached = set(names)
+        for _ in range(min(hops, MOST_BOXES)):
+            shown: set[str] = set()
+            for name, found in _neighbours(body, [rows[name] for name in frontier], upstream).items():
+                neighbours[_Side(name, upstream)] = found
+                shown.update(sorted(found)[:_NEIGHBOURS_SHOWN])
+            frontier = sorted(shown - reached)
+            reached.update(frontier)
+            check_size(len(rows.keys() | reached), 0, _FEWER_HOPS)
+            rows |= {row.name: row for row in body.require(frontier)}
+    return rows, neighbours
+
+
 def _neighbours(body: BodyReader, rows: list[NodeRow], upstream: bool) -> dict[str, set[str]]:
-    """For each of these nodes, those that it reads if `upstream`, and otherwise those that read it."""
+    """Map each of these nodes to the nodes that it reads if `upstream`, and otherwise to its consumers."""
     found: dict[str, set[str]] = {row.name: set() for row in rows}
     if upstream:
         name_of = {row.id: row.name for row in rows}
@@ -165,7 +179,7 @@ def folded(state: State, body: BodyReader, scope: str | None, depth: int | None)
         columns = _scope_columns(body, scope, prefix)
     else:
         prefix = ""
-        columns = _without_wiring(body.columns())
+        columns = _without_hidden_stand_ins(body.columns())
     groups = _fold(columns.names, prefix, depth) if depth else _comfortable_fold(columns.names, prefix)
     groups = without_false_cycles(columns, groups, max(len(groups.values), COMFORTABLE_BOXES * 2))
     sizes = np.bincount(groups.codes, minlength=len(groups.values))
@@ -174,7 +188,7 @@ def folded(state: State, body: BodyReader, scope: str | None, depth: int | None)
     edges = columns.edges
     joins_lone_nodes = is_alone[edges.src] & is_alone[edges.dst]
     joins_two_groups = groups.codes[edges.src] != groups.codes[edges.dst]
-    arrows = _bundles(edges.take(joins_two_groups & ~joins_lone_nodes), groups)
+    arrows = _bundled_arrows(edges.take(joins_two_groups & ~joins_lone_nodes), groups)
     arrow_count = len(arrows) + int(np.count_nonzero(joins_lone_nodes))
     check_size(len(sizes), arrow_count, _NO_DEPTH_OR_ONE_SCOPE if depth else ONE_SCOPE)
 
@@ -193,20 +207,22 @@ def folded(state: State, body: BodyReader, scope: str | None, depth: int | None)
     return drawing(boxes, arrows)
 
 
-def _without_wiring(columns: Columns) -> Columns:
-    """Leave out the stand-ins for a function's variables and control results. There is one of each for every weight."""
+def _without_hidden_stand_ins(columns: Columns) -> Columns:
+    """Leave out the stand-ins for a function's variables and control results. Every weight has one of each."""
     stand_ins = columns.rows(np.flatnonzero(columns.stand_ins != StandIn.NO))
-    hidden = [row.id for row in stand_ins if is_wiring(row)]
+    hidden = [row.id for row in stand_ins if is_hidden_stand_in(row)]
     return columns.take(np.flatnonzero(~np.isin(columns.ids, hidden))) if hidden else columns
 
 
-def is_wiring(stand_in: NodeRow) -> bool:
+def is_hidden_stand_in(stand_in: NodeRow) -> bool:
+    """Return whether drawings leave a stand-in out, since it is for a resource or a control result."""
     dtype = attr_sets.peek(attr_sets.values_of(stand_in.attrs).get("T")).type
     is_control_result = stand_in.stand_in == StandIn.RESULT and stand_in.name.startswith(CONTROL_RESULT_PREFIX)
     return dtype == DType.RESOURCE or is_control_result
 
 
 def _scope_columns(body: BodyReader, scope: str, prefix: str) -> Columns:
+    """Return the columns of the nodes in a scope, or raise NotFoundError if it has none."""
     rows = sorted(body.search(prefix))
     if not rows:
         similar_scopes = set()
@@ -217,8 +233,8 @@ def _scope_columns(body: BodyReader, scope: str, prefix: str) -> Columns:
     return Columns.of(rows, body.inputs([row.id for row in rows]))
 
 
-def _bundles(edges: Edges, groups: DictionaryColumn[str]) -> list[Arrow]:
-    """One arrow for all the regular edges from one group to another, and one for all the control edges."""
+def _bundled_arrows(edges: Edges, groups: DictionaryColumn[str]) -> list[Arrow]:
+    """Return one arrow for all the regular edges from one group to another, and one for all the control edges."""
     sources = groups.take(edges.src).tolist()
     targets = groups.take(edges.dst).tolist()
     counts = Counter(zip(sources, targets, edges.is_control.tolist(), strict=True))
@@ -230,13 +246,16 @@ def _bundles(edges: Edges, groups: DictionaryColumn[str]) -> list[Arrow]:
 
 
 def _fold(names: list[str], prefix: str, depth: int) -> DictionaryColumn[str]:
-    """Each node's group: the first `depth` levels of its name after `prefix`."""
+    """Return each node's group, which is the first `depth` levels of its name after `prefix`."""
     levels = (name.removeprefix(prefix).split("/", depth) for name in names)
     return DictionaryColumn.of("/".join(each[:depth]) for each in levels)
 
 
 def _comfortable_fold(names: list[str], prefix: str) -> DictionaryColumn[str]:
-    """The deepest fold that is easy to read. If even the first is not, scopes that differ only in numbers merge."""
+    """Group the nodes at the deepest level of names that is still easy to read.
+
+    If even the first level has too many groups, scopes that differ only in numbers are merged.
+    """
     if len(names) <= COMFORTABLE_BOXES:
         return DictionaryColumn.of(name.removeprefix(prefix) for name in names)
     depth = 1

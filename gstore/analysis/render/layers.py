@@ -21,13 +21,13 @@ _SHAPES_SHOWN = 2
 
 
 def draw_layers(state: FlatState) -> Drawing:
-    """One box for each layer, with its first ops. If they are too many, each box holds a run of layers."""
+    """Draw a box for each layer, with its first ops. If the layers are too many, each box holds several in a row."""
     columns = state.body(MAIN).columns()
     layering = layering_of(state)
     layers = acyclic.without_false_cycles(columns, layering.layers, draw.MOST_BOXES)
     layers = with_short_titles(layers)
     if len(layers.values) > draw.MOST_BOXES:
-        layers = _in_runs(columns, layers)
+        layers = _in_batches(columns, layers)
 
     boxes: dict[object, Box] = {box.title: box for box in layer_boxes(columns, layers, layering.computes)}
     arrows = _arrows(inferred(state), layers)
@@ -36,6 +36,7 @@ def draw_layers(state: FlatState) -> Drawing:
 
 
 def layer_boxes(columns: Columns, layers: DictionaryColumn[str], computes: Mask) -> list[Box]:
+    """Return a box for each layer, which lists the first ops among the nodes that `computes` marks."""
     boxes = []
     for title, ops in zip(layers.values, ops_by_layer(columns, layers, computes), strict=True):
         is_input = families.PLACEHOLDER.issuperset(ops)
@@ -49,38 +50,46 @@ def with_short_titles(layers: DictionaryColumn[str]) -> DictionaryColumn[str]:
     return DictionaryColumn(titles, layers.codes) if len(set(titles)) == len(titles) else layers
 
 
-def _in_runs(columns: Columns, layers: DictionaryColumn[str]) -> DictionaryColumn[str]:
+def _in_batches(columns: Columns, layers: DictionaryColumn[str]) -> DictionaryColumn[str]:
+    """Join consecutive layers into batches, so that there are few enough boxes to read."""
     order = acyclic.group_order(columns, layers)
     length = math.ceil(len(order) / draw.COMFORTABLE_BOXES)
     titles = list(layers.values)
     for start in range(0, len(order), length):
-        run = order[start : start + length]
-        title = f"{layers.values[run[0]]} and {len(run) - 1:,} more" if len(run) > 1 else layers.values[run[0]]
-        for layer in run:
+        batch = order[start : start + length]
+        title = f"{layers.values[batch[0]]} and {len(batch) - 1:,} more" if len(batch) > 1 else layers.values[batch[0]]
+        for layer in batch:
             titles[layer] = title
     return DictionaryColumn(titles, layers.codes).compact()
 
 
 def _op_list(ops: Sequence[str]) -> str:
+    """Return the first few ops as a label, with a count of the rest."""
     shown = ", ".join(ops[:_OPS_SHOWN])
     return f"{shown} +{len(ops) - _OPS_SHOWN}" if len(ops) > _OPS_SHOWN else shown
 
 
-def _arrows(done: Pass, layers: DictionaryColumn[str]) -> list[Arrow]:
-    """One arrow for each two layers that are joined. It is a control arrow if no data flows along it."""
-    edges = done.plan.columns.edges
+def _arrows(inference: Pass, layers: DictionaryColumn[str]) -> list[Arrow]:
+    """Return an arrow for each pair of layers that edges join. It is a control arrow if no data flows along it."""
+    edges = inference.plan.columns.edges
     edges = edges.take(layers.codes[edges.src] != layers.codes[edges.dst])
     pairs = zip(layers.take(edges.src).tolist(), layers.take(edges.dst).tolist(), strict=True)
-    carried: dict[tuple[str, str], dict[str, None]] = {}
+    shapes_by_pair: dict[tuple[str, str], dict[str, None]] = {}  # the inner dicts serve as ordered sets
     for pair, node, port in zip(pairs, edges.src.tolist(), edges.output_index.tolist(), strict=True):
-        shapes = carried.setdefault(pair, {})
+        shapes = shapes_by_pair.setdefault(pair, {})
         if port != CONTROL:
-            known = done.facts[node] or ()
-            shapes[str(known[port]) if port < len(known) and known[port].dims is not None else ""] = None
-    return [Arrow(source, target, not shapes, shape_list(shapes)) for (source, target), shapes in carried.items()]
+            outputs = inference.facts[node] or ()
+            is_known = port < len(outputs) and outputs[port].dims is not None
+            text = str(outputs[port]) if is_known else ""
+            shapes[text] = None
+    return [
+        Arrow(source, target, is_control=not shapes, label=shape_list(shapes))
+        for (source, target), shapes in shapes_by_pair.items()
+    ]
 
 
 def shape_list(shapes: Iterable[str]) -> str:
+    """Return the first few known shapes as a label, with a count of the rest."""
     known = [shape for shape in shapes if shape]
     shown = " ".join(known[:_SHAPES_SHOWN])
     return f"{shown} +{len(known) - _SHAPES_SHOWN}" if len(known) > _SHAPES_SHOWN else shown

@@ -33,10 +33,13 @@ class _Outside(NamedTuple):
 
 
 def outline(state: State, body: str, place: Place) -> Drawing:
-    return _Outline(state, body, place).drawn()
+    """Draw one level of a body: its top, or the layer, scope or part that `place` names."""
+    return _Outline(state, body, place).draw_level()
 
 
 class _Outline:
+    """The making of one outline: its groups of nodes, their boxes, and the boxes for their neighbours outside."""
+
     def __init__(self, state: State, body: str, place: Place) -> None:
         self._state = state
         self._body = state.body(body)
@@ -45,25 +48,28 @@ class _Outline:
         self._layering = layering_of(state) if isinstance(state, FlatState) and body == MAIN else None
         self._shows_layers = self._layering is not None and place.layer is None and place.scope is None
         self._weights = Weights(state, self._body)
-        self._is_wiring = _wiring(self._columns)
-        self._level = self._groups()  # with those outside the part that is shown
+        self._is_hidden = _hidden_results(self._columns)
+        self._level = self._groups()  # all the groups, even if only a part of them is shown
 
-    def drawn(self) -> Drawing:
+    def draw_level(self) -> Drawing:
+        """Return the drawing of the level, or of the part of it that was asked for."""
         part = _existing_part(self._place.part, len(self._level.titles))
         groups = self._level.take(list(part))
-        runs = grouping.runs(groups, _MOST_LAYERS if self._shows_layers else grouping.MOST_GROUPS)
-        boxes: dict[object, Box] = dict(enumerate(self._boxes(groups, runs, part.start)))
-        box_of_node = groups.run_of_each_node(runs)
+        most_boxes = _MOST_LAYERS if self._shows_layers else grouping.MOST_GROUPS
+        batches = grouping.batches(groups, most_boxes)
+        boxes: dict[object, Box] = dict(enumerate(self._boxes(groups, batches, part.start)))
+        box_of_node = groups.batch_of_each_node(batches)
 
         arrows = bundles(self._state, self._body, box_of_node, box_of_node, list(boxes))
         for upstream in (True, False):
-            arrows += self._to_the_outside(box_of_node, boxes, upstream)
+            arrows += self._add_outside_boxes(box_of_node, boxes, upstream)
         return readable_drawing(boxes, arrows)
 
     def _groups(self) -> Groups:
+        """Return the level's groups: the layers at the top of a flat view, and otherwise scopes or single nodes."""
         if self._layering and self._shows_layers:
             return Groups(self._layering.layers.values, self._layering.layers.codes)
-        members = ~self._is_wiring
+        members = ~self._is_hidden
         layer, scope = self._place.layer, self._place.scope
         if layer is not None:
             members &= _in_layer(self._layering, layer)
@@ -75,27 +81,28 @@ class _Outline:
         groups = grouping.by_scope(self._columns, members, self._weights.mask, prefix)
         return grouping.in_order(self._columns, groups) if len(groups.titles) > grouping.MOST_GROUPS else groups
 
-    def _boxes(self, groups: Groups, runs: list[range], offset: int) -> Iterator[Box]:
-        """One for each run. `offset` is the place of the first group in the whole level."""
+    def _boxes(self, groups: Groups, batches: list[range], offset: int) -> Iterator[Box]:
+        """Yield a box for each batch of groups. `offset` is the place of the first group in the whole level."""
         sizes = groups.sizes()
         last_nodes = groups.last_nodes()
         of_layers = self._layer_boxes()
-        for run in runs:
-            title = groups.titles[run.start].removesuffix("/")
-            size = sum(sizes[run.start : run.stop])
-            if len(run) > 1:
-                place = self._place._replace(part=range(offset + run.start, offset + run.stop))
-                last = groups.titles[run[-1]].removesuffix("/")
+        for batch in batches:
+            title = groups.titles[batch.start].removesuffix("/")
+            size = sum(sizes[batch.start : batch.stop])
+            if len(batch) > 1:
+                place = self._place._replace(part=range(offset + batch.start, offset + batch.stop))
+                last = groups.titles[batch[-1]].removesuffix("/")
                 yield Box(title, f"to {last}", "scope", place=place, notes=(f"{size:,} nodes in all",))
             elif self._shows_layers:
-                yield of_layers[offset + run.start]
+                yield of_layers[offset + batch.start]
             elif size == 1:
-                yield self._node_box(last_nodes.item(run.start))
+                yield self._node_box(last_nodes.item(batch.start))
             else:
                 place = Place(scope=groups.prefix + title, layer=self._place.layer)
                 yield Box(title, f"{size:,} nodes", "scope", place=place)
 
     def _layer_boxes(self) -> list[Box]:
+        """Return a box that leads into each layer, or no boxes if this level does not show layers."""
         if not (self._layering and self._shows_layers):
             return []
         layers = self._layering.layers
@@ -103,13 +110,14 @@ class _Outline:
         return [box._replace(place=Place(layer=layer)) for box, layer in zip(boxes, layers.values, strict=True)]
 
     def _node_box(self, node: int) -> Box:
+        """Return the box of a single node, with a note for each weight that it reads."""
         layer_prefix = f"{self._place.layer}/" if self._place.layer else ""
         box = draw.node_box(self._columns.row(node), prefix=self._level.prefix or layer_prefix)
         return box._replace(notes=self._weights.notes(node))
 
-    def _to_the_outside(self, box_of_node: Ints, boxes: dict[object, Box], upstream: bool) -> list[Arrow]:
-        """Add boxes for the nearest things on one side that are not shown, and give the arrows."""
-        is_outside = (box_of_node == ABSENT) & ~self._weights.mask & ~self._is_wiring
+    def _add_outside_boxes(self, box_of_node: Ints, boxes: dict[object, Box], upstream: bool) -> list[Arrow]:
+        """Add to `boxes` the neighbours on one side that are outside the outline, and return their arrows."""
+        is_outside = (box_of_node == ABSENT) & ~self._weights.mask & ~self._is_hidden
         if not is_outside.any():
             return []
         edges = self._columns.edges
@@ -129,7 +137,7 @@ class _Outline:
         return bundles(self._state, self._body, sources, targets, list(boxes))
 
     def _places_outside(self, nodes: Ints) -> list[Place]:
-        """Each node's layer if that is another, or else its scope, or else itself."""
+        """Return the place to show for each outside node: its layer if that is another, else its scope, else itself."""
         layers = self._layering.layers.take(nodes).tolist() if self._layering else [None] * len(nodes)
         prefix = self._level.prefix
         depth_in_other_parts = prefix.count("/") + 1
@@ -147,15 +155,16 @@ class _Outline:
         return places
 
 
-def _wiring(columns: Columns) -> Mask:
-    """The results of a function that give no value."""
+def _hidden_results(columns: Columns) -> Mask:
+    """Mark the results of a function that give no value, and so are not drawn."""
     results = np.flatnonzero(columns.stand_ins == StandIn.RESULT)
-    is_wiring = np.zeros(len(columns), bool)
-    is_wiring[results] = list(map(draw.is_wiring, columns.rows(results)))
-    return is_wiring
+    is_hidden = np.zeros(len(columns), bool)
+    is_hidden[results] = list(map(draw.is_hidden_stand_in, columns.rows(results)))
+    return is_hidden
 
 
 def _in_layer(layering: Layering | None, layer: str) -> Mask:
+    """Mark the nodes of a layer, or raise NotFoundError if there is no such layer."""
     names = layering.layers.values if layering else []
     if layering is None or layer not in names:
         raise not_found("layer", layer, names)
@@ -164,7 +173,7 @@ def _in_layer(layering: Layering | None, layer: str) -> Mask:
 
 
 def _existing_part(part: range | None, count: int) -> range:
-    """What a level of `count` boxes has of a part. None stands for all of it."""
+    """Clip a part to a level of `count` groups, and raise if it is malformed or empty. None means the whole level."""
     if part is None:
         return range(count)
     if not isinstance(part, range) or part.step != 1 or part.start < 0:
@@ -176,4 +185,5 @@ def _existing_part(part: range | None, count: int) -> range:
 
 
 def _title(place: Place) -> str:
+    """Return the name of the node, scope or layer that a place stands for."""
     return place.node or place.scope or place.layer or ""

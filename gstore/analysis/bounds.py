@@ -1,4 +1,4 @@
-"""The numbers with which a caller bounds a question: depths, limits and budgets."""
+"""Checking the depths, limits and budgets that a caller passes."""
 
 import sys
 from typing import Any
@@ -23,12 +23,12 @@ def bound(value: Any, name: str) -> int:
 
 
 def optional_bound(value: Any, name: str) -> int | None:
-    """Like `bound`, where None means no bound."""
+    """Round and clamp a number as `bound` does, but let None through, which means no bound."""
     return None if value is None else bound(value, name)
 
 
 def whole_number(value: Any, name: str) -> int:
-    """Like `bound`, for a number that is meant exactly, and so cannot be rounded down."""
+    """Clamp a number as `bound` does, but raise FormatError if it has a fraction."""
     number = bound(value, name)
     was_clamped = abs(number) == sys.maxsize
     if number != value and not was_clamped:

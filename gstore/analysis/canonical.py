@@ -1,9 +1,9 @@
 """A canonical order for the nodes of a labelled graph: isomorphic graphs, so ordered, are identical.
 
 Colours are refined until all nodes of one colour, a cell, see the same colours around them. Links that the colours
-already imply are set aside, which splits most symmetric graphs into pieces that are ordered one by one. Where a piece
-is still ambiguous, each candidate for the first place is tried and the least result wins. Two tries with one result
-reveal a symmetry, which rules out further candidates.
+already imply are set aside, which splits most symmetric graphs into components that are ordered one by one. Where a
+component is still ambiguous, each candidate for the first place is tried and the least result wins. Two tries with one
+result reveal a symmetry, which rules out further candidates.
 """
 
 from collections import Counter, defaultdict, deque
@@ -13,7 +13,7 @@ Links = dict[int, dict[int, int]]  # for each node, the label of the pair that i
 Colours = dict[int, int]  # by node
 Order = list[int]
 _Cells = dict[int, set[int]]  # the nodes of each colour
-_Orbits = dict[int, set[int]]  # for each node, those that a known symmetry maps it to
+_Orbits = dict[int, set[int]]  # for each node, the nodes that a known symmetry maps it to
 _Certificate = tuple[object, ...]
 _Task = Generator["_Task", Order, Order]  # yields subtasks and is sent their results, in place of recursion
 
@@ -23,7 +23,7 @@ class OverBudget(Exception):
 
 
 def canonical_order(links: Links, colours: Colours, budget: int) -> Order:
-    """The nodes in canonical order. Raises OverBudget after about `budget` steps.
+    """Return the nodes in canonical order, or raise OverBudget after about `budget` steps.
 
     `links[a][b]` and `links[b][a]` must determine each other.
 
@@ -31,11 +31,11 @@ def canonical_order(links: Links, colours: Colours, budget: int) -> Order:
     [9, 8, 7]
     """
     every_colour = sorted(set(colours.values()))
-    return _run(_Solver(budget).solve(links, dict(colours), unsettled=every_colour))
+    return _run_task(_Solver(budget).solve(links, dict(colours), splitters=every_colour))
 
 
-def _run(task: _Task) -> Order:
-    """Run a task and its subtasks on a stack of our own."""
+def _run_task(task: _Task) -> Order:
+    """Run a task and its subtasks on an explicit stack, and return the task's result."""
     stack = [task]
     result: Order | None = None  # of the subtask that has just ended
     while True:
@@ -53,35 +53,39 @@ def _run(task: _Task) -> Order:
 
 
 class _Solver:
+    """The search for a canonical order, with the number of steps that it may still take."""
+
     def __init__(self, budget: int) -> None:
         self._steps_left = budget
 
     def _spend(self, steps: int) -> None:
+        """Take steps from the budget, and raise OverBudget if it runs out."""
         self._steps_left -= steps
         if self._steps_left < 0:
             raise OverBudget
 
-    def solve(self, links: Links, colours: Colours, unsettled: list[int]) -> _Task:
-        """Order a graph, changing `colours`. The `unsettled` colours are those that may yet split others."""
+    def solve(self, links: Links, colours: Colours, splitters: list[int]) -> _Task:
+        """Order a graph, changing `colours`. The `splitters` are the colours that may yet split other cells."""
         self._spend(len(links) + sum(map(len, links.values())))
-        cells = self._refine(links, colours, unsettled)
+        cells = self._refine(links, colours, splitters)
         if len(cells) == len(colours):
             return sorted(colours, key=colours.__getitem__)
-        links = _without_implied(links, colours, cells)
-        pieces = _components(links)
-        if len(pieces) == 1:
-            return (yield from self._try_each(links, colours, cells))
-        return (yield from self._solve_apart(links, colours, pieces))
+        links = _without_implied_links(links, colours, cells)
+        components = _connected_components(links)
+        if len(components) == 1:
+            return (yield from self._try_candidates(links, colours, cells))
+        return (yield from self._solve_components(links, colours, components))
 
-    def _solve_apart(self, links: Links, colours: Colours, pieces: list[list[int]]) -> _Task:
+    def _solve_components(self, links: Links, colours: Colours, components: list[list[int]]) -> _Task:
+        """Order each connected component by itself, and join the results in the order of their certificates."""
         orders = []
-        for piece in pieces:
-            if len(piece) == 1:
-                order = piece
+        for component in components:
+            if len(component) == 1:
+                order = component
             else:
-                piece_links = {node: links[node] for node in piece}
-                piece_colours = {node: colours[node] for node in piece}
-                order = yield self.solve(piece_links, piece_colours, unsettled=[])
+                component_links = {node: links[node] for node in component}
+                component_colours = {node: colours[node] for node in component}
+                order = yield self.solve(component_links, component_colours, splitters=[])
             orders.append(order)
         orders.sort(key=lambda order: _certificate(order, links, colours))
         whole = []
@@ -89,11 +93,11 @@ class _Solver:
             whole += order
         return whole
 
-    def _try_each(self, links: Links, colours: Colours, cells: _Cells) -> _Task:
+    def _try_candidates(self, links: Links, colours: Colours, cells: _Cells) -> _Task:
         """Give each node of the smallest ambiguous cell a colour of its own in turn, and keep the least result."""
         ambiguous = [colour for colour, cell in cells.items() if len(cell) > 1]
         smallest = min(ambiguous, key=lambda colour: (len(cells[colour]), colour))
-        fresh = max(cells) + 1
+        new_colour = max(cells) + 1
         orbits = {node: {node} for node in cells[smallest]}
         results: dict[_Certificate, Order] = {}
         tried: set[int] = set()
@@ -101,33 +105,36 @@ class _Solver:
             if not tried.isdisjoint(orbits[candidate]):
                 continue
             tried.add(candidate)
-            order = yield self.solve(links, colours | {candidate: fresh}, unsettled=[fresh])
-            twin = results.setdefault(_certificate(order, links, colours), order)
-            _join_orbits(orbits, order, twin)
+            order = yield self.solve(links, colours | {candidate: new_colour}, splitters=[new_colour])
+            equivalent_order = results.setdefault(_certificate(order, links, colours), order)
+            _join_orbits(orbits, order, equivalent_order)
         return results[min(results)]
 
-    def _refine(self, links: Links, colours: Colours, unsettled: list[int]) -> _Cells:
-        """Split colours in place. New colours are numbered in an order that no node's identity affects."""
+    def _refine(self, links: Links, colours: Colours, splitters: list[int]) -> _Cells:
+        """Split colours in place until no cell can be split, and return the cells.
+
+        New colours are numbered in an order that no node's identity affects.
+        """
         cells: _Cells = defaultdict(set)
         for node, colour in colours.items():
             cells[colour].add(node)
-        queue = deque(unsettled)
-        queued = set(unsettled)
-        fresh = max(cells, default=0) + 1
+        queue = deque(splitters)
+        queued = set(splitters)
+        new_colour = max(cells, default=0) + 1
         while queue and len(cells) < len(colours):
             splitter = queue.popleft()
             queued.remove(splitter)
             for colour, groups in self._neighbour_groups(links, colours, cells[splitter]):
                 covers_the_cell = sum(map(len, groups)) == len(cells[colour])
                 if covers_the_cell:
-                    del groups[0]  # some must keep the old colour
+                    del groups[0]  # one group must keep the old colour
                 fragments = [colour]
                 for group in groups:
                     cells[colour].difference_update(group)
-                    cells[fresh] = set(group)
-                    colours.update(dict.fromkeys(group, fresh))
-                    fragments.append(fresh)
-                    fresh += 1
+                    cells[new_colour] = set(group)
+                    colours.update(dict.fromkeys(group, new_colour))
+                    fragments.append(new_colour)
+                    new_colour += 1
                 if colour in queued:
                     fragments.remove(colour)
                 else:  # what one fragment would tell follows from the others, so skip the largest, as Hopcroft does
@@ -137,7 +144,7 @@ class _Solver:
         return cells
 
     def _neighbour_groups(self, links: Links, colours: Colours, cell: set[int]) -> list[tuple[int, list[list[int]]]]:
-        """Each colour among a cell's neighbours, with those neighbours grouped by their links to the cell."""
+        """Return each colour among a cell's neighbours, with those neighbours grouped by their links to the cell."""
         labels_by_neighbour: dict[int, list[int]] = defaultdict(list)
         for member in cell:
             self._spend(len(links[member]))
@@ -154,17 +161,17 @@ class _Solver:
         return found
 
 
-def _join_orbits(orbits: _Orbits, order: Order, twin: Order) -> None:
+def _join_orbits(orbits: _Orbits, order: Order, equivalent_order: Order) -> None:
     """Record the symmetry that maps each node of one order to the node in the same place of the other."""
-    for one, other in zip(order, twin, strict=True):
+    for one, other in zip(order, equivalent_order, strict=True):
         if one in orbits and orbits[one] is not orbits[other]:
             small, large = sorted((orbits[one], orbits[other]), key=len)
             large.update(small)
             orbits.update(dict.fromkeys(small, large))
 
 
-def _without_implied(links: Links, colours: Colours, cells: _Cells) -> Links:
-    """Thin out the links: where most pairs between two colours have one label, swap that label and no link."""
+def _without_implied_links(links: Links, colours: Colours, cells: _Cells) -> Links:
+    """Return sparser links: where most pairs between two colours have one label, swap that label and no link."""
     sparse: Links = {}
     for colour, cell in cells.items():
         usual = _usual_labels(links, colours, cells, colour)
@@ -179,37 +186,38 @@ def _without_implied(links: Links, colours: Colours, cells: _Cells) -> Links:
 
 
 def _usual_labels(links: Links, colours: Colours, cells: _Cells, colour: int) -> dict[int, int]:
-    """For each colour, the label that joins a node of `colour` to most of its nodes, where there is one."""
-    sample = next(iter(cells[colour]))  # after refining, all nodes of a cell see the same
+    """Map each colour to the label that joins a node of `colour` to most nodes of that colour, if any does."""
+    sample = next(iter(cells[colour]))  # after refining, all nodes of a cell have alike neighbours
     counts = Counter((colours[neighbour], label) for neighbour, label in links[sample].items())
     usual = {}
     for (other_colour, label), count in counts.items():
-        counterparts = len(cells[other_colour])
+        possible_neighbours = len(cells[other_colour])
         if other_colour == colour:
-            counterparts -= 1
-        if 2 * count > counterparts:
+            possible_neighbours -= 1
+        if 2 * count > possible_neighbours:
             usual[other_colour] = label
     return usual
 
 
-def _components(links: Links) -> list[list[int]]:
-    pieces = []
+def _connected_components(links: Links) -> list[list[int]]:
+    """Return the nodes of each connected component."""
+    components = []
     seen: set[int] = set()
     for start in links:
         if start in seen:
             continue
         seen.add(start)
-        piece = [start]
-        for node in piece:  # which grows meanwhile
+        component = [start]
+        for node in component:  # the list grows during the loop
             unseen = [neighbour for neighbour in links[node] if neighbour not in seen]
             seen.update(unseen)
-            piece += unseen
-        pieces.append(piece)
-    return pieces
+            component += unseen
+        components.append(component)
+    return components
 
 
 def _certificate(order: Order, links: Links, colours: Colours) -> _Certificate:
-    """The graph with each node replaced by its place in `order`, in a form that can be compared."""
+    """Return the graph in a form that can be compared, with each node replaced by its place in `order`."""
     places = {node: place for place, node in enumerate(order)}
     rows = []
     for node in order:

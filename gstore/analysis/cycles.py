@@ -16,20 +16,26 @@ _NAMES_SHOWN = 30
 
 
 class Cycle(NamedTuple):
-    """`fault` spells out one cycle and lists its nodes. `others` are the rest of its strongly connected component."""
+    """A cycle that was found in a body.
+
+    `fault` describes the cycle and lists its nodes. `others` are the rest of its strongly connected component.
+    """
 
     fault: Fault
     others: tuple[str, ...] = ()
 
 
 def is_back_edge(columns: Columns, src: Ints, dst: Ints) -> Mask:
-    """Which edges lead from a NextIteration to a Merge. These close a while loop, and put no node before another."""
+    """Mark the edges that lead from a NextIteration to a Merge.
+
+    These close a while loop, and put no node before another.
+    """
     is_back: Mask = columns.is_op(NEXT_ITERATION)[src] & columns.is_op(MERGE)[dst]
     return is_back
 
 
 def cycles(columns: Columns) -> list[Cycle]:
-    """The cycles among the body's own edges. The list is shared with later callers."""
+    """Return the cycles among the body's own edges. The list is cached, so callers must not change it."""
     if "cycles" not in columns.memo:
         columns.memo["cycles"] = list(cycles_among(columns, columns.edges.src, columns.edges.dst))
     found: list[Cycle] = columns.memo["cycles"]
@@ -37,28 +43,28 @@ def cycles(columns: Columns) -> list[Cycle]:
 
 
 def cycles_among(columns: Columns, src: Ints, dst: Ints) -> Iterator[Cycle]:
-    """One cycle for each strongly connected component, then each other Merge that is fed only by NextIteration.
+    """Yield a cycle for each strongly connected component, then each other Merge that only NextIteration feeds.
 
     Ties are broken by id, so that neither a rename nor a sort changes which nodes are listed, or in what order.
     """
     is_back = is_back_edge(columns, src, dst)
-    is_starved = np.diff(columns.fanin_starts) > 0  # it has inputs, and only back edges among them
-    is_starved[dst[~is_back]] = False
-    counted = ~is_back | is_starved[dst]  # a loop that nothing enters is a cycle like any other
+    is_unentered = np.diff(columns.fanin_starts) > 0  # it has inputs, and only back edges among them
+    is_unentered[dst[~is_back]] = False
+    counted = ~is_back | is_unentered[dst]  # a loop that nothing enters is a cycle like any other
     src = src[counted]
     dst = dst[counted]
 
     starts, successors = adjacency(len(columns), src, dst, columns.ids[dst])
     components = [sorted(each, key=columns.ids.item) for each in cyclic_components(starts, successors, src, dst)]
     components.sort(key=lambda members: columns.ids.item(members[0]))
-    unreported = set(np.flatnonzero(is_starved).tolist())
+    unreported = set(np.flatnonzero(is_unentered).tolist())
     for members in components:
-        starved = [node for node in members if node in unreported]
-        unreported.difference_update(starved)
-        first = starved[0] if starved else members[0]
+        unentered = [node for node in members if node in unreported]
+        unreported.difference_update(unentered)
+        first = unentered[0] if unentered else members[0]
         path = _shortest_cycle(starts, successors, first, set(members))
         on_path = set(path)
-        fault = _cycle_fault([columns.names[node] for node in path], is_starved=bool(starved))
+        fault = _cycle_fault([columns.names[node] for node in path], is_unentered=bool(unentered))
         yield Cycle(fault, others=tuple(columns.names[node] for node in members if node not in on_path))
     for node in sorted(unreported):
         name = columns.names[node]
@@ -67,11 +73,11 @@ def cycles_among(columns: Columns, src: Ints, dst: Ints) -> Iterator[Cycle]:
 
 
 def cyclic_components(starts: Sequence[int], successors: Sequence[int], src: Ints, dst: Ints) -> Iterator[set[int]]:
-    """The strongly connected components of more than one node.
+    """Yield the strongly connected components of more than one node.
 
-    This is Kosaraju's algorithm, with a second pass that skips the nodes on no cycle. A component's last node to
-    finish is the target of a closing edge. Whatever else leads into the component either finished later still, or
-    belongs to a component that was found before.
+    This is Kosaraju's algorithm, with a second pass that skips the nodes on no cycle. A component's last node to finish
+    is the target of a closing edge. Whatever else leads into the component either finished later still, or belongs to a
+    component that was found before.
     """
     size = len(starts) - 1
     search = DepthFirst(starts, successors)
@@ -99,7 +105,7 @@ def cyclic_components(starts: Sequence[int], successors: Sequence[int], src: Int
 
 
 def _shortest_cycle(starts: Sequence[int], successors: Sequence[int], first: int, component: set[int]) -> list[int]:
-    """The nodes of a shortest cycle through `first`, starting there."""
+    """Return the nodes of a shortest cycle through `first`, starting there."""
     previous: dict[int, int] = {}
     queue = deque([first])
     while first not in previous:
@@ -114,13 +120,14 @@ def _shortest_cycle(starts: Sequence[int], successors: Sequence[int], first: int
     return backwards[::-1]
 
 
-def _cycle_fault(names: list[str], is_starved: bool) -> Fault:
+def _cycle_fault(names: list[str], is_unentered: bool) -> Fault:
+    """Return the fault that describes a cycle. `is_unentered` says that it is a while loop with no Enter."""
     shown = [repr(name) for name in names[:_NAMES_SHOWN]]
     if len(names) > _NAMES_SHOWN:
         shown.append(f"({len(names) - _NAMES_SHOWN:,} more)")
     shown.append(repr(names[0]))
     message = f"the graph has a cycle: {' -> '.join(shown)}"
-    if is_starved:
+    if is_unentered:
         advice = Advice(f"nothing enters this loop, so give {names[0]!r} an Enter")
         return Fault("cycle", message, tuple(names), advice=advice, subject="entry")
     return Fault("cycle", message, tuple(names), advice=Advice("remove one of its edges"), subject="edges")

@@ -11,19 +11,19 @@ _VISITED = -1
 
 
 class DepthFirst:
-    """Tries each node's successors last to first, and records the order in which nodes are finished.
+    """A search that tries each node's successors last to first, and records the order in which nodes finish.
 
-    One tape holds a stretch for each node: a mark, and then the node's successors. The search reads a stretch
-    backwards, and finishes the node on reaching its mark. So the stack needs only a place on the tape for each node.
-    A node's mark is `~node`, which is negative even for node 0, and `~mark` gives the node back.
+    One array, the tape, holds a segment for each node: a sentinel, and then the node's successors. The search reads a
+    segment backwards, and finishes the node on reaching its sentinel. So the stack needs only one index for each node.
+    A node's sentinel is `~node`, which is negative even for node 0, and `~sentinel` gives the node back.
     """
 
     def __init__(self, starts: Sequence[int], successors: Sequence[int]) -> None:
-        """Takes what `adjacency` gives."""
+        """Prepare a search over the adjacency lists that `adjacency` returns."""
         bounds = np.asarray(starts)
         nodes = np.arange(len(starts) - 1)
         self._tape = compact_ints(np.insert(np.asarray(successors), bounds[:-1], ~nodes))
-        self._ends = compact_ints(bounds[1:] + nodes)  # the last place in each node's stretch, or _VISITED
+        self._ends = compact_ints(bounds[1:] + nodes)  # the last index of each node's segment, or _VISITED
         self._finished = array("i")
 
     def run(self, roots: Iterable[int]) -> None:
@@ -33,22 +33,22 @@ class DepthFirst:
         finished = self._finished
         stack: list[int] = []
         for root in roots:
-            place = ends[root]
-            if place == _VISITED:
+            cursor = ends[root]
+            if cursor == _VISITED:
                 continue
             ends[root] = _VISITED
             while True:
-                entry = tape[place]
-                if entry < 0:  # a mark
+                entry = tape[cursor]
+                if entry < 0:  # a sentinel
                     finished.append(~entry)
                     if not stack:
                         break
-                    place = stack.pop()
+                    cursor = stack.pop()
                 elif ends[entry] == _VISITED:
-                    place -= 1
+                    cursor -= 1
                 else:
-                    stack.append(place - 1)
-                    place = ends[entry]
+                    stack.append(cursor - 1)
+                    cursor = ends[entry]
                     ends[entry] = _VISITED
 
     @property
@@ -57,16 +57,17 @@ class DepthFirst:
         return len(self._finished) == len(self._ends)
 
     def finish_order(self) -> Ints:
+        """Return the visited nodes in the order in which they finished."""
         return np.array(self._finished, np.int32)
 
     def finish_times(self) -> Ints:
-        """Each node's place in the finish order. Nodes that were not visited tie for last."""
+        """Return each node's place in the finish order. Nodes that were not visited tie for last."""
         times = np.full(len(self._ends), len(self._ends), np.int32)
         times[self.finish_order()] = np.arange(len(self._finished))
         return times
 
     def closes_cycle(self, src: Ints, dst: Ints) -> Mask:
-        """Which edges led back to a node on the search's path. Only these end at a node that finished later."""
+        """Mark the edges that led back to a node on the search's path. Only these end at a node that finished later."""
         times = self.finish_times()
         closes: Mask = times[dst] > times[src]
         return closes

@@ -19,12 +19,12 @@ from gstore.tf.ops.families import ENTER, EXIT, LOOP_COND
 # Frames are numbered as they are found.
 _ROOT = 0
 _UNREACHED = -1
-_FEW_LOOKUPS = 5  # scanning the names is quicker than making a dict of them for these
+_FEW_LOOKUPS = 5  # for so few lookups, scanning the names is quicker than making a dict of them
 
 
 @dataclass(frozen=True)
 class Loop:
-    """A frame and what is directly in it. `size` leaves out the nodes of inner loops."""
+    """A frame and the nodes that are directly in it. `size` leaves out the nodes of inner loops."""
 
     frame: Frame
     depth: int
@@ -38,7 +38,7 @@ class Frames(Mapping[str, Frame]):
     """The frame of each node that some input-less node leads to, in graph order."""
 
     def __init__(self, columns: Columns, numbers: Ints, frames: list[Frame]) -> None:
-        """`numbers` gives each node's place in `frames`."""
+        """Wrap the result of the analysis. `numbers` gives each node's place in `frames`."""
         self._names = columns.name_column
         self._ops = columns.ops
         self._numbers = numbers
@@ -47,6 +47,7 @@ class Frames(Mapping[str, Frame]):
 
     @cached_property
     def _positions(self) -> dict[str, int]:
+        """The position of each node, by name."""
         return {name: at for at, name in enumerate(self._names.listed())}
 
     def __getitem__(self, name: str) -> Frame:
@@ -75,12 +76,12 @@ class Frames(Mapping[str, Frame]):
         return tuple(self._names.at(np.flatnonzero(self._numbers == _UNREACHED)))
 
     def loops(self) -> list[Loop]:
-        """The tree of frames, each before its children, starting with the root frame."""
+        """Return the tree of frames, each before its children, starting with the root frame."""
         sizes = np.bincount(self._numbers[self._numbers != _UNREACHED], minlength=len(self._frames))
-        enters = self._members(ENTER)
-        exits = self._members(EXIT)
-        loop_conds = self._members(LOOP_COND)
-        children = self._children()
+        enters = self._members_by_frame(ENTER)
+        exits = self._members_by_frame(EXIT)
+        loop_conds = self._members_by_frame(LOOP_COND)
+        children = self._children_by_frame()
         loops = []
         pending = [(_ROOT, 0)]
         while pending:
@@ -90,8 +91,8 @@ class Frames(Mapping[str, Frame]):
             pending += [(child, depth + 1) for child in reversed(children[frame.name])]
         return loops
 
-    def _members(self, ops: Collection[str]) -> list[tuple[str, ...]]:
-        """For each frame, its nodes that have one of these ops."""
+    def _members_by_frame(self, ops: Collection[str]) -> list[tuple[str, ...]]:
+        """Return, for each frame, the names of its nodes that have one of these ops."""
         members: list[list[str]] = [[] for _ in self._frames]
         is_member = self._ops.where(ops.__contains__) & (self._numbers != _UNREACHED)
         nodes = np.flatnonzero(is_member)
@@ -99,8 +100,8 @@ class Frames(Mapping[str, Frame]):
             members[number].append(name)
         return list(map(tuple, members))
 
-    def _children(self) -> defaultdict[str, list[int]]:
-        """For each frame's name, the numbers of the frames directly inside it, sorted by name."""
+    def _children_by_frame(self) -> defaultdict[str, list[int]]:
+        """Map each frame's name to the numbers of the frames directly inside it, sorted by name."""
         children = defaultdict(list)
         for number in sorted(range(len(self._frames)), key=lambda number: self._frames[number].name):
             parent = self._frames[number].parent
@@ -110,12 +111,12 @@ class Frames(Mapping[str, Frame]):
 
 
 def frames(columns: Columns) -> Frames:
-    """Each node's frame, in time linear in the body. Raises a FrameError that lists every contradiction."""
+    """Return each node's frame, in time linear in the body. Raises a FrameError that lists every contradiction."""
     memo = columns.memo
     if "frames" not in memo:
         with collector_paused():
             if "frame numbers" not in memo:
-                memo |= _Walk(columns).run()
+                memo |= _FrameAssigner(columns).run()
             found = [Frame("")]
             for enter, parent in zip(memo["frame enters"].tolist(), memo["frame parents"].tolist(), strict=True):
                 found.append(Frame(_frame_name(columns, enter), found[parent]))
@@ -125,21 +126,24 @@ def frames(columns: Columns) -> Frames:
 
 
 def _frame_name(columns: Columns, enter: int) -> str:
+    """Return the attribute `frame_name` of an Enter, or "" if it has none."""
     attrs = attr_sets.values_of(columns.attrs[enter])
     return attr_sets.peek(attrs.get("frame_name")).s.decode(errors="backslashreplace")
 
 
 class _FoundFrame(NamedTuple):
+    """A frame, with its parent's number and the position of the first Enter that named it."""
+
     name: str
     parent: int
     first_enter: int
 
 
-class _Walk:
-    """Goes breadth first from the nodes with no inputs. Each node passes a frame to its consumers.
+class _FrameAssigner:
+    """A breadth-first walk from the nodes with no inputs, in which each node passes a frame to its consumers.
 
-    An Enter is in the frame that it names, and passes that on. An Exit is in the frame that arrives, and passes on
-    its parent. Any other node is in the frame that arrives, and passes it on.
+    An Enter is in the frame that it names, and passes that on. An Exit is in the frame that arrives, and passes on its
+    parent. Any other node is in the frame that arrives, and passes it on.
     """
 
     def __init__(self, columns: Columns) -> None:
@@ -152,14 +156,18 @@ class _Walk:
         self._faults: list[Fault] = []
 
     def run(self) -> dict[str, Ints]:
-        """The number of each node's frame, and for each frame but the root, an Enter and its parent's number."""
+        """Return the memo's entries for the frames, or raise FrameError if they contradict each other.
+
+        The entries give the number of each node's frame, and for each frame but the root, an Enter and its parent's
+        number.
+        """
         numbers = self._arriving_frames()
         numbers[list(self._entered)] = list(self._entered.values())
         passed = numbers.copy()
         passed[list(self._exited)] = list(self._exited.values())
         for node in sorted(self._mixed):
-            self._faults += self._mixed_frames(node, passed)
-        self._faults += self._extra_loop_conds(numbers)
+            self._faults += self._mixed_frame_faults(node, passed)
+        self._faults += self._loop_cond_faults(numbers)
         if self._faults:
             raise FrameError(*self._faults)
         loops = self._found[1:]
@@ -170,17 +178,17 @@ class _Walk:
         }
 
     def _arriving_frames(self) -> Ints:
-        """The frame that arrives first at each node."""
+        """Walk the body, and return the frame that arrives first at each node."""
         columns = self._columns
         starts, consumers = adjacency(len(columns), columns.edges.src, columns.edges.dst)
-        is_border = columns.is_op(ENTER | EXIT).tobytes()  # bytes are quicker to index than an array
+        is_enter_or_exit = columns.is_op(ENTER | EXIT).tobytes()  # bytes are quicker to index than an array
         is_root = np.diff(columns.fanin_starts) == 0
         arriving = compact_ints(np.where(is_root, _ROOT, _UNREACHED))
         queue: list[int] = np.flatnonzero(is_root).tolist()
         for node in queue:
             frame = arriving[node]
-            if is_border[node]:
-                frame = self._cross(node, frame)
+            if is_enter_or_exit[node]:
+                frame = self._pass_enter_or_exit(node, frame)
             edge = starts[node]
             end = starts[node + 1]
             while edge < end:  # quicker than a slice
@@ -193,16 +201,19 @@ class _Walk:
                     self._mixed.add(consumer)
         return np.array(arriving, np.int32)
 
-    def _cross(self, node: int, arriving: int) -> int:
-        """The frame that an Enter or an Exit passes on."""
+    def _pass_enter_or_exit(self, node: int, arriving: int) -> int:
+        """Record and return the frame that an Enter or an Exit passes on."""
         if self._columns.ops[node] in ENTER:
-            self._entered[node] = self._enter(node, arriving)
+            self._entered[node] = self._enter_frame(node, arriving)
             return self._entered[node]
         self._exited[node] = self._found[arriving].parent
         return self._exited[node]
 
-    def _enter(self, node: int, outer: int) -> int:
-        """The frame that an Enter names. One that names none stays in the outer frame, so that the walk goes on."""
+    def _enter_frame(self, node: int, outer: int) -> int:
+        """Return the number of the frame that an Enter names, and record a fault if the Enter is wrong.
+
+        An Enter that names no frame stays in the outer frame, so that the walk goes on.
+        """
         name = self._columns.names[node]
         frame_name = _frame_name(self._columns, node)
         if not frame_name:
@@ -215,32 +226,34 @@ class _Walk:
             self._found.append(_FoundFrame(frame_name, parent=outer, first_enter=node))
         number = self._number_of[frame_name]
         if self._found[number].parent != outer:
-            self._faults.append(self._mismatched_parent(name, number, outer))
+            self._faults.append(self._mismatched_parent_fault(name, number, outer))
         return number
 
-    def _shown(self, number: int) -> str:
+    def _describe(self, number: int) -> str:
+        """Return the words for a frame in a message."""
         return "the root frame" if number == _ROOT else f"frame {self._found[number].name!r}"
 
-    def _mismatched_parent(self, enter: str, number: int, outer: int) -> Fault:
+    def _mismatched_parent_fault(self, enter: str, number: int, outer: int) -> Fault:
+        """Return the fault for a frame that is entered from two different frames."""
         found = self._found[number]
         first_enter = self._columns.names[found.first_enter]
-        frame = self._shown(number)
+        frame = self._describe(number)
         message = (
-            f"{enter!r} enters {frame} from {self._shown(outer)},"
-            f" but {first_enter!r} enters it from {self._shown(found.parent)}"
+            f"{enter!r} enters {frame} from {self._describe(outer)},"
+            f" but {first_enter!r} enters it from {self._describe(found.parent)}"
         )
         advice = Advice("give each loop its own frame_name")
         return Fault("mismatched_parent", message, (enter, first_enter), advice=advice, subject=frame)
 
-    def _mixed_frames(self, node: int, passed: Ints) -> Iterator[Fault]:
-        """A fault for each frame that arrives at a node, other than that of its first input."""
+    def _mixed_frame_faults(self, node: int, passed: Ints) -> Iterator[Fault]:
+        """Yield a fault for each frame that arrives at a node, other than that of its first input."""
         columns = self._columns
         name = columns.names[node]
         inputs = slice(columns.fanin_starts[node], columns.fanin_starts[node + 1])
         source_by_frame: dict[str, str] = {}
         for source in columns.edges.src[inputs].tolist():
             if passed[source] != _UNREACHED:
-                source_by_frame.setdefault(self._shown(passed.item(source)), columns.names[source])
+                source_by_frame.setdefault(self._describe(passed.item(source)), columns.names[source])
         (first_frame, first), *others = source_by_frame.items()
         for other_frame, other in others:
             yield Fault(
@@ -251,8 +264,8 @@ class _Walk:
                 subject=" and ".join(sorted((first_frame, other_frame))),
             )
 
-    def _extra_loop_conds(self, numbers: Ints) -> Iterator[Fault]:
-        """A fault for each LoopCond but the oldest of its frame."""
+    def _loop_cond_faults(self, numbers: Ints) -> Iterator[Fault]:
+        """Yield a fault for each LoopCond but the oldest of its frame."""
         columns = self._columns
         loop_conds = np.flatnonzero(columns.is_op(LOOP_COND) & (numbers != _UNREACHED)).tolist()
         oldest_by_frame: dict[int, str] = {}
@@ -263,6 +276,6 @@ class _Walk:
             number = numbers.item(node)
             oldest = oldest_by_frame.setdefault(number, name)
             if oldest != name:
-                frame = self._shown(number)
+                frame = self._describe(number)
                 message = f"{frame} has two LoopCond nodes, {oldest!r} and {name!r}"
                 yield Fault("multiple_loop_conds", message, (name, oldest), advice=Advice("keep one"), subject=frame)

@@ -19,7 +19,10 @@ _EXTRA_RANK = PORT + 2
 
 
 def topological_order(columns: Columns, ignore_cycles: bool = False, extra: Sequence[Dependency] = ()) -> Ints:
-    """The positions of the nodes in order, in time linear in the body. Edges that close a while loop do not count."""
+    """Return the positions of the nodes in topological order, in time linear in the body.
+
+    Edges that close a while loop do not count. Any other cycle raises SortError, unless `ignore_cycles` is set.
+    """
     if extra:
         return _sort(columns, ignore_cycles, extra)
     may_have_cycles = "order" not in columns.memo
@@ -31,6 +34,7 @@ def topological_order(columns: Columns, ignore_cycles: bool = False, extra: Sequ
 
 
 def _sort(columns: Columns, ignore_cycles: bool, extra: Sequence[Dependency]) -> Ints:
+    """Compute the topological order, without the memo."""
     edges = columns.edges
     extra_src, extra_dst = _extra_edges(columns, extra)
     src = np.concatenate((edges.src, extra_src))
@@ -54,7 +58,10 @@ def _sort(columns: Columns, ignore_cycles: bool, extra: Sequence[Dependency]) ->
 
 
 def _extra_edges(columns: Columns, extra: Sequence[Dependency]) -> tuple[Ints, Ints]:
-    """The positions of the dependencies' first nodes, and those of their second nodes."""
+    """Return the positions of the dependencies' first nodes and of their second nodes.
+
+    Raises SortError if a dependency names an absent node, or one node twice.
+    """
     positions = columns.positions(set().union(*extra))
     faults = []
     for first, second in extra:
@@ -71,4 +78,5 @@ def _extra_edges(columns: Columns, extra: Sequence[Dependency]) -> tuple[Ints, I
 
 
 def _invalid_dependency(first: str, second: str, problem: str) -> Fault:
+    """Return the fault for an extra dependency that cannot be used."""
     return Fault("invalid_dependency", f"in the dependency {first!r} -> {second!r}, {problem}", (first, second))

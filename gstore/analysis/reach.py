@@ -1,4 +1,4 @@
-"""What leads to a node, and what it leads to."""
+"""Reachability: the nodes upstream or downstream of given nodes, and the paths between them."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import count
@@ -11,12 +11,12 @@ from gstore.core.columns import Columns, Edges
 from gstore.core.reader import BodyReader
 
 Key = TypeVar("Key")  # what a walk knows a node by: its name, or its position in the columns
-Expand = Callable[[list[Key]], Iterable[tuple[Key, Key]]]  # pairs each of some nodes with each of its neighbours
+Expand = Callable[[list[Key]], Iterable[tuple[Key, Key]]]  # pairs each given node with each of its neighbours
 
 # What a walk through the indexes costs, in units of the time that reading one node in bulk takes.
 _COST_PER_STEP = 50
 _COST_PER_NODE = 4
-_COST_ALWAYS_FINE = 5000
+_MIN_BUDGET = 5000
 
 
 class Stop(NamedTuple):
@@ -42,21 +42,21 @@ def walk(
     goal: str | None = None,
     stop: Stop = NO_STOP,
 ) -> dict[str, str]:
-    """Each node reached, and the node it was reached from. Nearest first, and by name within a distance.
+    """Map each node that is reached from `starts` to the node that it was reached from.
 
-    The walk follows the indexes, so that a small answer is cheap in any graph. Once it has cost as much as
-    reading the whole body would, it does that instead.
+    The nearest come first, and those at one distance by name. The walk follows the indexes, so that a small answer is
+    cheap in any graph. Once it has cost as much as reading the whole body would, it does that instead.
     """
     starts = sorted(starts)
     try:
-        return _breadth_first(starts, _through_indexes(body, upstream, control, stop), str, depth, goal)
+        return _breadth_first(starts, _expander_by_indexes(body, upstream, control, stop), str, depth, goal)
     except _TooLong:
         columns = body.columns()
     names = columns.names
     positions = columns.positions(starts if goal is None else [*starts, goal])
     found = _breadth_first(
         starts=[positions[name] for name in starts],
-        expand=_through_columns(columns, upstream, control, stop),
+        expand=_expander_by_columns(columns, upstream, control, stop),
         name_of=names.__getitem__,
         depth=depth,
         goal=None if goal is None else positions[goal],
@@ -64,10 +64,12 @@ def walk(
     return {names[node]: names[previous] for node, previous in found.items()}
 
 
-def _through_indexes(body: BodyReader, upstream: bool, control: bool, stop: Stop) -> Expand[str]:
-    budget = max(body.next_id(), _COST_ALWAYS_FINE)
+def _expander_by_indexes(body: BodyReader, upstream: bool, control: bool, stop: Stop) -> Expand[str]:
+    """Return a function that looks up a frontier's neighbours in the indexes, until it raises _TooLong."""
+    budget = max(body.next_id(), _MIN_BUDGET)
 
     def sources(frontier: list[str]) -> list[tuple[str, str]]:
+        """Pair each node of the frontier with each node that it reads, unless the walk stops there."""
         passed = [row for row in body.named(frontier) if row.name not in stop.names and row.op not in stop.ops]
         names = {row.id: row.name for row in passed}
         edges = body.fanins(names, control=False)
@@ -76,10 +78,12 @@ def _through_indexes(body: BodyReader, upstream: bool, control: bool, stop: Stop
         return [(names[edge.dst], edge.src) for edge in edges]
 
     def consumers(frontier: list[str]) -> list[tuple[str, str]]:
+        """Pair each node of the frontier with each of its consumers."""
         fanouts = body.consumers(frontier) if control else body.fanouts(frontier, control=False)
         return [(edge.src, consumer) for edge, consumer in fanouts]
 
     def expand(frontier: list[str]) -> list[tuple[str, str]]:
+        """Charge the budget for one level, and pair the frontier's nodes with their neighbours."""
         nonlocal budget
         budget -= _COST_PER_STEP + _COST_PER_NODE * len(frontier)
         if budget < 0:
@@ -89,15 +93,17 @@ def _through_indexes(body: BodyReader, upstream: bool, control: bool, stop: Stop
     return expand
 
 
-def _through_columns(columns: Columns, upstream: bool, control: bool, stop: Stop) -> Expand[int]:
+def _expander_by_columns(columns: Columns, upstream: bool, control: bool, stop: Stop) -> Expand[int]:
+    """Return a function that finds a frontier's neighbours in the columns of the whole body."""
     edges = columns.edges if control else columns.edges.take(~columns.edges.is_control)
     if stop != NO_STOP:
         is_stop = columns.is_op(stop.ops)
         is_stop[list(columns.positions(stop.names).values())] = True
         edges = edges.take(~is_stop[edges.dst])
-    bounds, neighbours = _directed(len(columns), edges, upstream)
+    bounds, neighbours = _directed_adjacency(len(columns), edges, upstream)
 
     def expand(frontier: list[int]) -> Iterable[tuple[int, int]]:
+        """Pair each node of the frontier with each of its neighbours."""
         for node in frontier:
             for neighbour in neighbours[bounds[node] : bounds[node + 1]]:
                 yield node, neighbour
@@ -105,8 +111,8 @@ def _through_columns(columns: Columns, upstream: bool, control: bool, stop: Stop
     return expand
 
 
-def _directed(size: int, edges: Edges, upstream: bool) -> tuple[Sequence[int], Sequence[int]]:
-    """The `adjacency` that leads against the edges if `upstream`, and otherwise along them."""
+def _directed_adjacency(size: int, edges: Edges, upstream: bool) -> tuple[Sequence[int], Sequence[int]]:
+    """Return the `adjacency` that leads against the edges if `upstream`, and otherwise along them."""
     if upstream:
         return adjacency(size, edges.dst, edges.src)
     return adjacency(size, edges.src, edges.dst)
@@ -115,6 +121,7 @@ def _directed(size: int, edges: Edges, upstream: bool) -> tuple[Sequence[int], S
 def _breadth_first(
     starts: list[Key], expand: Expand[Key], name_of: Callable[[Key], str], depth: int | None, goal: Key | None
 ) -> dict[Key, Key]:
+    """Map each node reached to the node before it, going at most `depth` levels and no further than `goal`."""
     found = {node: node for node in starts}
     frontier = starts
     steps = count() if depth is None else range(depth)
@@ -134,7 +141,7 @@ def _breadth_first(
 
 
 def path(body: BodyReader, source: str, target: str, control: bool) -> list[str]:
-    """A shortest path, both ends included, or an empty list. It is sought backwards, where hubs are rarer."""
+    """Return a shortest path, both ends included, or an empty list. It is sought backwards, where hubs are rarer."""
     following = walk(body, [target], upstream=True, control=control, goal=source)
     if source != target and source not in following:
         return []
@@ -148,14 +155,14 @@ class Closure:
     """A growing set of a body's nodes that always holds everything its members reach. `mask` marks the members."""
 
     def __init__(self, columns: Columns, upstream: bool, followed: Mask | None = None) -> None:
-        """`followed` marks the edges that count. By default all do."""
+        """Start with no members. `followed` marks the edges that count, and by default all do."""
         edges = columns.edges if followed is None else columns.edges.take(followed)
-        self._bounds, self._neighbours = _directed(len(columns), edges, upstream)
+        self._bounds, self._neighbours = _directed_adjacency(len(columns), edges, upstream)
         self._is_member = bytearray(len(columns))  # quicker to index than the array, which shares its memory
         self.mask: Mask = np.frombuffer(self._is_member, bool)
 
     def add(self, nodes: Iterable[int]) -> bool:
-        """Add these nodes and all that they reach. Returns whether the set grew."""
+        """Add these nodes and all that they reach, and return whether the set grew."""
         bounds = self._bounds
         neighbours = self._neighbours
         is_member = self._is_member

@@ -43,35 +43,41 @@ class Repeat:
 def repeats(
     columns: Columns, state: State, body: str, size: int, attrs: bool, max_fanout: int | None, budget: int
 ) -> list[Repeat]:
-    """The connected subgraphs of `size` nodes, grouped by signature, commonest first."""
+    """Return the connected subgraphs of `size` nodes, grouped by signature, commonest first."""
     if not 1 <= size <= len(columns):
         return []
     fanouts = np.bincount(columns.edges.src, minlength=len(columns)).tolist()
-    patterns = Patterns(columns, state, body, attrs)
+    labelled = Patterns(columns, state, body, attrs)
     groups: dict[SubgraphSignature, list[tuple[str, ...]]] = defaultdict(list)
-    for members in _Growth(patterns, size, fanouts, max_fanout, budget).run():
-        signature = patterns.signature(members, _SMALLER_SIZE)
+    for members in _SubgraphEnumerator(labelled, size, fanouts, max_fanout, budget).run():
+        signature = labelled.signature(members, _SMALLER_SIZE)
         groups[signature].append(signature.nodes)
     found = [Repeat(signature, len(instances), tuple(instances)) for signature, instances in groups.items()]
     return sorted(found, key=lambda repeat: (-repeat.count, str(repeat.signature)))
 
 
 def _producer_groups(links: list[SubgraphLink], all_or_none: bool) -> Iterable[frozenset[int]]:
-    """A node's producers, in groups of which a subgraph holds all or none: those that feed one input port."""
+    """Return a node's producers in groups, of which a subgraph must hold all or none.
+
+    A group is the producers that feed one input port. With `all_or_none`, all regular inputs count as one port.
+    """
     by_port: dict[int, set[int]] = defaultdict(set)
     for link in links:
-        port = link.ends.input_port
+        port = link.ports.input_port
         if all_or_none and port != CONTROL:
             port = 0
         by_port[port].add(link.producer)
     return dict.fromkeys(map(frozenset, by_port.values()))
 
 
-class _Growth:
-    """Grows sets from single nodes, a step at a time. A step is a node together with one group of its producers."""
+class _SubgraphEnumerator:
+    """Lists the connected sets of nodes of one size, by growing them from single nodes a step at a time.
 
-    def __init__(self, patterns: Patterns, size: int, fanouts: list[int], max_fanout: int | None, budget: int) -> None:
-        self._names = patterns.names
+    A step adds a node together with one group of its producers.
+    """
+
+    def __init__(self, labelled: Patterns, size: int, fanouts: list[int], max_fanout: int | None, budget: int) -> None:
+        self._names = labelled.names
         self._size = size
         self._fanouts = fanouts
         self._budget = budget
@@ -79,9 +85,9 @@ class _Growth:
         if max_fanout is not None:
             self._left_out = {node for node, fanout in enumerate(fanouts) if fanout > max_fanout}
         self._large_groups: list[list[frozenset[int]]] = []  # for each node, its groups of several producers
-        self._steps: list[list[frozenset[int]]] = [[] for _ in patterns.links]  # for each node, those that hold it
-        for consumer, links in enumerate(patterns.links):
-            groups = _producer_groups(links, patterns.all_or_none[consumer])
+        self._steps: list[list[frozenset[int]]] = [[] for _ in labelled.links]  # for each node, the steps that hold it
+        for consumer, links in enumerate(labelled.links):
+            groups = _producer_groups(links, labelled.all_or_none[consumer])
             self._large_groups.append([group for group in groups if len(group) > 1])
             for group in groups:
                 step = group | {consumer}
@@ -90,17 +96,17 @@ class _Growth:
                         self._steps[node].append(step)
 
     def run(self) -> Iterator[_Members]:
-        """Each set of the wanted size."""
+        """Yield each connected set of the wanted size that splits no group of producers."""
         self._refuse_obvious_hub()
         grown = self._grow()
         for done, members in enumerate(grown):
             if done % _REPORT_EVERY == 0:
                 report("Grouping subgraphs", done, len(grown))
-            if len(members) == self._size and self._is_whole(members):
+            if len(members) == self._size and self._has_whole_groups(members):
                 yield members
 
     def _grow(self) -> list[_Members]:
-        """Each set up to the wanted size."""
+        """Return each connected set up to the wanted size, or raise if that exceeds the budget."""
         size = self._size
         steps = self._steps
         spent = 0
@@ -114,7 +120,7 @@ class _Growth:
             for node in members:
                 spent += len(steps[node])
                 if spent > self._budget:
-                    raise self._too_many(_commonest_node(queue[-_SETS_SAMPLED:]))
+                    raise self._over_budget_error(_commonest_node(queue[-_SETS_SAMPLED:]))
                 for step in steps[node]:
                     union = step.union(members)
                     if len(members) < len(union) <= size:
@@ -124,8 +130,11 @@ class _Growth:
                             queue.append(grown)
         return queue
 
-    def _is_whole(self, members: _Members) -> bool:
-        """Whether a set holds all or none of each group. A producer can come in by another route, without the rest."""
+    def _has_whole_groups(self, members: _Members) -> bool:
+        """Return whether a set holds all or none of each group of its nodes' producers.
+
+        A producer can come in by another route, without the rest of its group.
+        """
         for node in members:
             for group in self._large_groups[node]:
                 if not group.isdisjoint(members) and not group.issubset(members):
@@ -134,12 +143,13 @@ class _Growth:
 
     def _refuse_obvious_hub(self) -> None:
         """Raise at once if the ways to choose among one node's neighbours are enough to exceed the budget."""
-        neighbours = [_pairs_among(steps) for steps in self._steps]
+        neighbours = [_count_pairs(steps) for steps in self._steps]
         most = max(neighbours)
         if math.comb(most, self._size - 1) > self._budget:
-            raise self._too_many(neighbours.index(most))
+            raise self._over_budget_error(neighbours.index(most))
 
-    def _too_many(self, hub: int) -> StoreError:
+    def _over_budget_error(self, hub: int) -> StoreError:
+        """Return the error for too many subgraphs, which names the hub that is to blame."""
         name = self._names[hub]
         links = len(self._steps[hub])
         message = (
@@ -151,10 +161,12 @@ class _Growth:
         return limits.exceeded(message, name, advice=advice)
 
 
-def _pairs_among(steps: list[frozenset[int]]) -> int:
+def _count_pairs(steps: list[frozenset[int]]) -> int:
+    """Count the steps that join exactly two nodes."""
     return len([step for step in steps if len(step) == 2])
 
 
 def _commonest_node(sets: list[_Members]) -> int:
+    """Return the node that is in the most of these sets."""
     [(node, _)] = Counter(chain.from_iterable(sets)).most_common(1)
     return node

@@ -38,22 +38,22 @@ class _InnerNode(NamedTuple):
 _Contents = dict[str, _InnerNode]  # by name within the scope
 
 
-def scope_groups(patterns: Patterns, pattern: str | None) -> list[ScopeGroup]:
+def scope_groups(labelled: Patterns, pattern: str | None) -> list[ScopeGroup]:
     """Group the scopes of each family by signature, commonest first.
 
     A family is the scopes that `pattern` matches, or else those whose names differ only in numbers.
     """
-    members = _members_by_scope(patterns.names)
+    members = _members_by_scope(labelled.names)
     families = _numbered_families(members) if pattern is None else _matching_family(members, pattern)
     found: list[ScopeGroup] = []
     for done, family in enumerate(families):
         report("Comparing scopes", done, len(families))
-        found += _groups(patterns, members, family)
+        found += _groups_of_family(labelled, members, family)
     return found
 
 
 def _members_by_scope(names: list[str]) -> dict[str, list[int]]:
-    """The nodes at any depth below each scope, by name."""
+    """Map each scope to the positions of the nodes at any depth below it, sorted by name."""
     members = defaultdict(list)
     for node in sorted(range(len(names)), key=names.__getitem__):
         scope, _, _ = names[node].rpartition("/")
@@ -64,13 +64,16 @@ def _members_by_scope(names: list[str]) -> dict[str, list[int]]:
 
 
 class _Family(NamedTuple):
+    """Scopes that are compared with each other, under a name such as `layer*`."""
+
     name: str
     scopes: list[str]
 
 
 def _numbered_families(scopes: Collection[str]) -> list[_Family]:
-    stems = _with_numbers_as("", scopes)
-    starred = _with_numbers_as("*", scopes)
+    """Return the families of two or more scopes whose names differ only in numbers."""
+    stems = _replace_numbers("", scopes)
+    starred = _replace_numbers("*", scopes)
     by_stem = defaultdict(list)
     for scope in scopes:
         by_stem[stems[scope]].append(scope)
@@ -82,30 +85,38 @@ def _numbered_families(scopes: Collection[str]) -> list[_Family]:
     return families
 
 
-def _with_numbers_as(mark: str, scopes: Collection[str]) -> dict[str, str]:
-    """Each scope with `mark` in place of its numbers. It builds on its parent's, since names can be very deep."""
-    marked = {"": ""}
+def _replace_numbers(replacement: str, scopes: Collection[str]) -> dict[str, str]:
+    """Map each scope to its name with `replacement` in place of every number.
+
+    Each result builds on that of the parent scope, since names can be very deep.
+    """
+    replaced = {"": ""}
     for scope in sorted(scopes, key=len):
         parent, slash, last = scope.rpartition("/")
-        marked[scope] = marked[parent] + slash + _NUMBER.sub(mark, last)
-    return marked
+        replaced[scope] = replaced[parent] + slash + _NUMBER.sub(replacement, last)
+    return replaced
 
 
 def _matching_family(scopes: Iterable[str], pattern: str) -> list[_Family]:
-    """One family or none. Scopes below the pattern's own level are left out, though a star would match them."""
+    """Return the family of the scopes that match a pattern, in a list that is empty if none does.
+
+    Scopes below the pattern's own level are left out, though a star would match them.
+    """
     fits = matcher(pattern)
     matching = [scope for scope in scopes if fits(scope) and scope.count("/") == pattern.count("/")]
     return [_Family(pattern, matching)] if matching else []
 
 
-def _groups(patterns: Patterns, members: dict[str, list[int]], family: _Family) -> Iterator[ScopeGroup]:
+def _groups_of_family(labelled: Patterns, members: dict[str, list[int]], family: _Family) -> Iterator[ScopeGroup]:
+    """Yield a group for each signature among a family's scopes, commonest first."""
     alike: dict[SubgraphSignature, list[str]] = defaultdict(list)
     for scope in sorted(family.scopes, key=lambda scope: (len(scope), scope)):  # so that 9 comes before 10
-        alike[patterns.signature(members[scope], _OTHER_SCOPES)].append(scope)
+        alike[labelled.signature(members[scope], _OTHER_SCOPES)].append(scope)
 
     def contents(signature: SubgraphSignature) -> _Contents:
+        """Return the nodes of the first scope that has this signature."""
         scope = alike[signature][0]
-        return _contents(patterns, scope, members[scope])
+        return _contents(labelled, scope, members[scope])
 
     commonest, *rarer = sorted(alike, key=lambda signature: len(alike[signature]), reverse=True)
     yield ScopeGroup(family.name, commonest, tuple(alike[commonest]), differences=())
@@ -114,16 +125,18 @@ def _groups(patterns: Patterns, members: dict[str, list[int]], family: _Family) 
         yield ScopeGroup(family.name, signature, tuple(alike[signature]), tuple(differences))
 
 
-def _contents(patterns: Patterns, scope: str, members: list[int]) -> _Contents:
-    names = {node: patterns.names[node].removeprefix(f"{scope}/") for node in members}
+def _contents(labelled: Patterns, scope: str, members: list[int]) -> _Contents:
+    """Return a scope's nodes as seen from inside it, by their names within the scope."""
+    names = {node: labelled.names[node].removeprefix(f"{scope}/") for node in members}
     contents = {}
     for node, name in names.items():
-        inputs = [(link.ends, names[link.producer]) for link in patterns.links[node] if link.producer in names]
-        contents[name] = _InnerNode(patterns.labels[node], sorted(inputs))
+        inputs = [(link.ports, names[link.producer]) for link in labelled.links[node] if link.producer in names]
+        contents[name] = _InnerNode(labelled.labels[node], sorted(inputs))
     return contents
 
 
 def _differences(usual: _Contents, odd: _Contents) -> Iterator[str]:
+    """Yield phrases that say how the odd scope differs from the usual one."""
     shared = [name for name in odd if name in usual]
     names_line_up = 2 * len(shared) >= min(len(usual), len(odd))
     if not names_line_up:
@@ -152,7 +165,7 @@ def _differences(usual: _Contents, odd: _Contents) -> Iterator[str]:
 
 
 def _op_differences(usual: _Contents, odd: _Contents) -> str:
-    """How many more or fewer nodes of each op the odd scope has."""
+    """Say how many more or fewer nodes of each op the odd scope has."""
     surplus = Counter(node.label.op for node in odd.values())
     surplus.subtract(node.label.op for node in usual.values())
     changes = [f"{count:+} {op}" for op, count in sorted(surplus.items()) if count != 0]

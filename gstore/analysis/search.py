@@ -33,7 +33,7 @@ class Query(NamedTuple):
 
 
 def matcher(pattern: str | None, ignore_case: bool = False) -> Callable[[str], object]:
-    """A test of whether a text fits a pattern. None fits everything.
+    """Return a test of whether a text fits a wildcard pattern. Every text fits None.
 
     `*` stands for any text, slashes included, and `?` for one character.
 
@@ -47,7 +47,7 @@ def matcher(pattern: str | None, ignore_case: bool = False) -> Callable[[str], o
 
 
 def find(state: State, body: str, query: Query, most: int | None = None) -> list[NodeRow]:
-    """The first nodes that pass every test, in graph order.
+    """Return the nodes that fit a query, in graph order, and no more than `most`.
 
     A name's fixed start uses an index, and an exact op a scan in the engine. Any other search reads the whole body.
     """
@@ -60,7 +60,8 @@ def find(state: State, body: str, query: Query, most: int | None = None) -> list
     device_fits = cache(matcher(device, ignore_case))
     attr_tests = [AttrTest(state, key, value) for key, value in attrs.items()]
 
-    if (prefix or exact_ops) and not ignore_case:
+    engine_can_narrow = bool(prefix or exact_ops) and not ignore_case
+    if engine_can_narrow:
         rows = reader.named([prefix]) if prefix == name else reader.search(prefix, exact_ops)
         rows = [row for row in rows if name_fits(row.name) and op_fits(row.op) and device_fits(row.device)]
         rows = [row for row in rows if with_stand_ins or not row.stand_in]
@@ -77,7 +78,8 @@ def find(state: State, body: str, query: Query, most: int | None = None) -> list
         for test in attr_tests:
             if not any(map(test.default_passes, columns.ops.values)):
                 wanted &= columns.attrs.where(test.may_have_key)
-        rows = columns.rows(np.flatnonzero(wanted)[: None if attr_tests else most])
+        limit = None if attr_tests else most  # the attribute tests may yet drop rows
+        rows = columns.rows(np.flatnonzero(wanted)[:limit])
 
     for test in attr_tests:
         passes = cache(test.passes)
@@ -86,7 +88,7 @@ def find(state: State, body: str, query: Query, most: int | None = None) -> list
 
 
 class AttrTest:
-    """Tests whether one attribute has the wanted value.
+    """A test of whether one attribute has the wanted value.
 
     An absent attribute counts as its default. Text also matches a value as `gstore node` shows it.
     """
@@ -100,22 +102,25 @@ class AttrTest:
         self._forms_by_op: dict[str, list[attr_sets.Stored]] = {}
 
     def may_have_key(self, attrs: bytes) -> bool:
-        """A quick sieve that decodes nothing: a set of attributes that has the key holds its bytes."""
+        """Return whether the key's bytes occur in encoded attributes. This is a quick filter that decodes nothing."""
         return self._encoded_key in attrs
 
     def default_passes(self, op: str) -> bool:
+        """Return whether the op has a default for the attribute, and that is the wanted value."""
         default = self._ops.defaults(op).get(self._key)
         if default is None:
             return False
         return self._is_wanted(op, attr_sets.store(self._key, default, Blobs()))
 
     def passes(self, op: str, attrs: bytes) -> bool:
+        """Return whether a node with this op and these attributes has the wanted value."""
         value = attr_sets.values_of(attrs).get(self._key)
         if value is None:
             return self.default_passes(op)
         return self._is_wanted(op, value)
 
     def _is_wanted(self, op: str, value: attr_sets.Stored) -> bool:
+        """Return whether a stored value is the wanted one: as it is stored, as a tensor's content, or as text."""
         if op not in self._forms_by_op:
             self._forms_by_op[op] = self._stored_forms(op)
         if value in self._forms_by_op[op] or self._sought.is_in(value):
@@ -126,7 +131,7 @@ class AttrTest:
         return self._wanted in (shown, constants.small_value(value))
 
     def _stored_forms(self, op: str) -> list[attr_sets.Stored]:
-        """The wanted value as it would be stored: as the kind that it looks like, and as the kind the op declares."""
+        """Return the wanted value as it would be stored: as the kind that it looks like, and as the op declares."""
         forms = []
         problem = None
         for kind in {None, self._ops.declared_kind(op, self._key)}:

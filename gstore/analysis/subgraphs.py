@@ -1,4 +1,4 @@
-"""When two subgraphs are the same pattern, by the rules of TensorFlow's graph analyzer."""
+"""Subgraph signatures, which tell when two subgraphs are equivalent by the rules of TensorFlow's graph analyzer."""
 
 import hashlib
 import json
@@ -41,73 +41,79 @@ class SubgraphSignature:
 
 
 class Label(NamedTuple):
-    """What a signature sees of a node."""
+    """The part of a node that counts in a signature."""
 
     op: str
     attrs_digest: str  # empty unless attributes count
 
 
 class EdgePorts(NamedTuple):
-    """What a signature sees of an edge. All the regular inputs of a commutative op count as port 0."""
+    """The part of an edge that counts in a signature. All the regular inputs of a commutative op count as port 0."""
 
     input_port: int
     output_port: int
-    spelled_output: str = ""  # in place of the output port, for an unknown op inside a function
+    output_name: str = ""  # in place of the output port, for an unknown op inside a function
 
 
-_CONTROL_ENDS = EdgePorts(CONTROL, CONTROL)
+_CONTROL_PORTS = EdgePorts(CONTROL, CONTROL)
 
 
 class SubgraphLink(NamedTuple):
     """An edge, seen from its consumer."""
 
-    ends: EdgePorts
+    ports: EdgePorts
     producer: int
 
 
-class _Traits(NamedTuple):
+class _NodeProperties(NamedTuple):
+    """A node's label, and how its op treats its inputs."""
+
     label: Label
     commutes: bool
     all_or_none: bool  # a repeat must hold all of the node's regular producers, or none
 
 
 class _Subgraph(NamedTuple):
-    """Some nodes, numbered from 0, and the edges among them."""
+    """A set of nodes, renumbered from 0, and the edges among them."""
 
     labels: tuple[Label, ...]
-    edges: tuple[tuple[int, EdgePorts, int], ...]  # consumer, ends and producer; plain tuples are quicker to make
+    edges: tuple[tuple[int, EdgePorts, int], ...]  # consumer, ports and producer; plain tuples are quicker to make
 
 
 class _Canonical(NamedTuple):
+    """The canonical order of a subgraph's nodes, and the signature that follows from it."""
+
     order: list[int]
     signature: SubgraphSignature  # without nodes
 
 
 class Patterns:
-    """A body reduced to what signatures look at. Each list has an entry for each node."""
+    """A body reduced to the labels and links that count in signatures. Each list has an entry for each node."""
 
     def __init__(
         self, columns: Columns, state: State, body: str, attrs: bool = False, budget: int = SIGNATURE_BUDGET
     ) -> None:
         @cache
-        def traits_of(op: str, node_attrs: bytes) -> _Traits:
-            return _traits(state.ops, op, node_attrs, attrs_count=attrs)
+        def properties_of(op: str, node_attrs: bytes) -> _NodeProperties:
+            """Return the properties of a node with this op and these attributes."""
+            return _node_properties(state.ops, op, node_attrs, attrs_count=attrs)
 
-        traits = list(map(traits_of, columns.ops.tolist(), columns.attrs.tolist()))
+        properties = list(map(properties_of, columns.ops.tolist(), columns.attrs.tolist()))
         self.names = columns.names
-        self.labels = [each.label for each in traits]
-        self.all_or_none = [each.all_or_none for each in traits]
-        self.links = _links(columns, state, body, commutes=[each.commutes for each in traits])
+        self.labels = [each.label for each in properties]
+        self.all_or_none = [each.all_or_none for each in properties]
+        self.links = _links_by_consumer(columns, state, body, commutes=[each.commutes for each in properties])
         self._budget = budget
-        self._known: dict[_Subgraph, _Canonical] = {}  # most repeats are alike as they stand, and are ordered once
+        # Most repeats are equal even before they are put in canonical order, so that work is done once.
+        self._known: dict[_Subgraph, _Canonical] = {}
 
     def signature(self, members: Sequence[int], advice: Advice = _RAISE_THE_BUDGET) -> SubgraphSignature:
-        """The signature of these nodes. `advice` is what to do if they cannot be ordered within the budget."""
+        """Return the signature of these nodes. `advice` says what to do if ordering them exceeds the budget."""
         subgraph = self._subgraph(members)
         canonical = self._known.get(subgraph)
         if canonical is None:
             try:
-                canonical = _canonical(subgraph, self._budget)
+                canonical = _canonical_form(subgraph, self._budget)
             except OverBudget:
                 name = self.names[members[0]]
                 problem = f"the subgraph that holds {name!r} is too regular to order in {self._budget:,} steps"
@@ -117,21 +123,23 @@ class Patterns:
         return replace(canonical.signature, nodes=tuple(names))
 
     def _subgraph(self, members: Sequence[int]) -> _Subgraph:
+        """Return the subgraph of these nodes, numbered in the order given."""
         numbers = {node: number for number, node in enumerate(members)}
         edges = []
         for node, number in numbers.items():
-            for ends, producer in self.links[node]:
+            for ports, producer in self.links[node]:
                 if producer in numbers:
-                    edges.append((number, ends, numbers[producer]))
+                    edges.append((number, ports, numbers[producer]))
         labels = [self.labels[node] for node in members]
         return _Subgraph(tuple(labels), tuple(edges))
 
 
-def _traits(ops: Ops, op: str, attrs: bytes, attrs_count: bool) -> _Traits:
+def _node_properties(ops: Ops, op: str, attrs: bytes, attrs_count: bool) -> _NodeProperties:
+    """Work out a node's label, and whether its inputs commute or must be kept together."""
     label = Label(op, _attrs_digest(ops, op, attrs) if attrs_count else "")
     definition = ops.get(op)
     if definition is None:
-        return _Traits(label, commutes=False, all_or_none=False)
+        return _NodeProperties(label, commutes=False, all_or_none=False)
     commutes = definition.is_commutative
     if op == "Add":  # on strings it concatenates
         dtype = attr_sets.peek(attr_sets.values_of(attrs).get("T")).type
@@ -139,29 +147,30 @@ def _traits(ops: Ops, op: str, attrs: bytes, attrs_count: bool) -> _Traits:
     takes_a_list = any(map(is_list, definition.input_arg))
     if takes_a_list and len(definition.input_arg) > 1:
         commutes = False
-    return _Traits(label, commutes, all_or_none=takes_a_list and not commutes)
+    return _NodeProperties(label, commutes, all_or_none=takes_a_list and not commutes)
 
 
 def _attrs_digest(ops: Ops, op: str, attrs: bytes) -> str:
-    """A digest of a node's attributes, without colocations, which hold names, and without those at their default."""
+    """Return a digest of a node's attributes, without colocations, which hold names, and without defaults."""
     defaults = {key: attr_sets.store(key, value, Blobs()) for key, value in ops.defaults(op).items()}
     given = attr_sets.values_of(attrs)
     counted = {key: value for key, value in given.items() if key != "_class" and value != defaults.get(key)}
     return hashlib.sha256(attr_sets.encode(counted)).hexdigest()
 
 
-def _links(columns: Columns, state: State, body: str, commutes: list[bool]) -> list[list[SubgraphLink]]:
-    """The inputs of each node."""
+def _links_by_consumer(columns: Columns, state: State, body: str, commutes: list[bool]) -> list[list[SubgraphLink]]:
+    """Return the links to each node's inputs."""
     edges = columns.edges
-    ports = state.ports(body)
-    shared_ends = cache(EdgePorts)  # a million edges have a few dozen between them
+    body_ports = state.ports(body)
+    shared_ports = cache(EdgePorts)  # a million edges have only a few dozen distinct values
 
-    def ends_in_function(edge: int, input_port: int) -> EdgePorts:
+    def ports_in_function(edge: int, input_port: int) -> EdgePorts:
+        """Return the ports of an edge in a function body, where an input gives the output's name."""
         source = columns.row(edges.src.item(edge))
         read = Input(source.name, edges.output_index.item(edge), edges.suffix[edge])
-        output_port = ports.port(source, read)
+        output_port = body_ports.port(source, read)
         if output_port is None:
-            return EdgePorts(input_port, 0, spelled_output=read.suffix[1:])  # without its colon
+            return EdgePorts(input_port, 0, output_name=read.suffix[1:])  # without its colon
         return EdgePorts(input_port, output_port)
 
     links: list[list[SubgraphLink]] = [[] for _ in columns.names]
@@ -169,44 +178,44 @@ def _links(columns: Columns, state: State, body: str, commutes: list[bool]) -> l
     for edge, (consumer, position, producer, output_index) in enumerate(rows):
         input_port = 0 if commutes[consumer] else position
         if output_index == CONTROL:
-            ends = _CONTROL_ENDS
+            ports = _CONTROL_PORTS
         elif body == MAIN:
-            ends = shared_ends(input_port, output_index)
+            ports = shared_ports(input_port, output_index)
         else:
-            ends = ends_in_function(edge, input_port)
-        links[consumer].append(SubgraphLink(ends, producer))
+            ports = ports_in_function(edge, input_port)
+        links[consumer].append(SubgraphLink(ports, producer))
     return links
 
 
-def _canonical(subgraph: _Subgraph, budget: int) -> _Canonical:
+def _canonical_form(subgraph: _Subgraph, budget: int) -> _Canonical:
+    """Put a subgraph in canonical order, and compute its digest and printed form."""
     label_ranks = _ranks(subgraph.labels)
     colours = {node: label_ranks[label] for node, label in enumerate(subgraph.labels)}
     order = canonical_order(_neighbours(subgraph), colours, budget)
 
     places = {node: place for place, node in enumerate(order)}
     inputs: list[list[SubgraphLink]] = [[] for _ in order]
-    for consumer, ends, producer in subgraph.edges:
-        inputs[places[consumer]].append(SubgraphLink(ends, places[producer]))
+    for consumer, ports, producer in subgraph.edges:
+        inputs[places[consumer]].append(SubgraphLink(ports, places[producer]))
 
     form = []  # users keep digests, so its layout cannot change
     texts = []
     for place, node in enumerate(order):
         label = subgraph.labels[node]
         links = sorted(inputs[place])
-        form.append((label, [(*link.ends, link.producer) for link in links]))
-        texts.append(f"{place}:{label.op}{''.join(map(_printed, links))},")
+        form.append((label, [(*link.ports, link.producer) for link in links]))
+        texts.append(f"{place}:{label.op}{''.join(map(_link_text, links))},")
     digest = hashlib.sha256(json.dumps(form).encode()).hexdigest()
     return _Canonical(order, SubgraphSignature(digest, (), "".join(texts)))
 
 
 def _neighbours(subgraph: _Subgraph) -> Links:
-    """For each node and neighbour, one number that stands for all the edges between them, in both directions."""
-    between: dict[tuple[int, int], list[tuple[bool, EdgePorts]]] = defaultdict(
-        list
-    )  # True where the first node consumes
-    for consumer, ends, producer in subgraph.edges:
-        between[consumer, producer].append((True, ends))
-        between[producer, consumer].append((False, ends))
+    """Return, for each node and neighbour, one number that stands for all edges between them in both directions."""
+    # Each edge comes with a flag that is true if the pair's first node is the consumer.
+    between: dict[tuple[int, int], list[tuple[bool, EdgePorts]]] = defaultdict(list)
+    for consumer, ports, producer in subgraph.edges:
+        between[consumer, producer].append((True, ports))
+        between[producer, consumer].append((False, ports))
     bundles = {pair: tuple(sorted(edges)) for pair, edges in between.items()}
     bundle_ranks = _ranks(bundles.values())
     neighbours: Links = {node: {} for node in range(len(subgraph.labels))}
@@ -220,8 +229,9 @@ def _ranks(values: Iterable[Any]) -> dict[Any, int]:
     return {value: rank for rank, value in enumerate(sorted(set(values)))}
 
 
-def _printed(link: SubgraphLink) -> str:
-    ends = link.ends
-    if ends == _CONTROL_ENDS:
+def _link_text(link: SubgraphLink) -> str:
+    """Return a link as TensorFlow prints it in a signature, such as `[i0:o1:2]`."""
+    ports = link.ports
+    if ports == _CONTROL_PORTS:
         return f"[iC:oC:{link.producer}]"
-    return f"[i{ends.input_port}:o{ends.spelled_output or ends.output_port}:{link.producer}]"
+    return f"[i{ports.input_port}:o{ports.output_name or ports.output_port}:{link.producer}]"

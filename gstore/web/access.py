@@ -14,10 +14,12 @@ def require_token(app: Flask, token: str) -> None:
     """Refuse every request that has the token neither in its address nor in its cookie."""
 
     def is_token(given: str) -> bool:
+        """Return whether a text is the token, in time that does not give the token away."""
         return secrets.compare_digest(given.encode(), token.encode())
 
     @app.before_request
     def check_token() -> ResponseReturnValue | None:
+        """Refuse a request without the token, and move a token in the address into the cookie."""
         in_address = request.args.get("token", "")
         in_cookie = request.cookies.get(_cookie_name(), "")
         if not is_token(in_address) and not is_token(in_cookie):

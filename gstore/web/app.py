@@ -1,4 +1,4 @@
-"""The application: its pages, what guards them, and what is shown when one fails."""
+"""The Flask application: its pages, its security headers, and its error pages."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,7 +14,7 @@ import gstore
 from gstore.web import wording
 from gstore.web.links import here, link
 from gstore.web.pages import download, graphs, history, node, picture, search, tables, variables
-from gstore.web.view_cache import ViewCache, shelf
+from gstore.web.view_cache import ViewCache, view_cache
 
 _PAGES: dict[str, Callable[[], ResponseReturnValue]] = {
     "/": graphs.graphs,
@@ -50,7 +50,7 @@ _ADVICE = {
     HTTPStatus.SERVICE_UNAVAILABLE: "Reload to try again. If the store was replaced, start gstore explore anew.",
     HTTPStatus.INTERNAL_SERVER_ERROR: "This is a fault in gstore. The terminal that runs it has the details.",
 }
-_WITH_A_WAY_ON = (HTTPStatus.NOT_FOUND, HTTPStatus.UNPROCESSABLE_ENTITY)
+_STATUSES_WITH_GRAPH_LINKS = (HTTPStatus.NOT_FOUND, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
 def create_app(store: gstore.Store, is_own_host: Callable[[str], bool]) -> Flask:
@@ -63,16 +63,18 @@ def create_app(store: gstore.Store, is_own_host: Callable[[str], bool]) -> Flask
     for path, page in _PAGES.items():
         app.add_url_rule(path, view_func=page)
     app.add_url_rule("/static/<name>", view_func=_static_file)
-    app.register_error_handler(gstore.Error, _refused)
-    app.register_error_handler(HTTPException, _failed)
+    app.register_error_handler(gstore.Error, _gstore_error_page)
+    app.register_error_handler(HTTPException, _http_error_page)
 
     @app.before_request
     def refuse_foreign_hosts() -> None:
+        """Refuse a request whose Host header is not one of the explorer's own names."""
         if not is_own_host(_host_name()):
             abort(400, "The explorer answers only under the address that it printed when it started.")
 
     @app.after_request
     def add_headers(response: Response) -> Response:
+        """Add the security and caching headers to a response."""
         response.headers.update(_HEADERS)
         return response
 
@@ -80,6 +82,7 @@ def create_app(store: gstore.Store, is_own_host: Callable[[str], bool]) -> Flask
 
 
 def _static_file(name: str) -> Response:
+    """Serve a style sheet, script or icon with its fixed content type."""
     content_type = _STATIC_TYPES.get(PurePosixPath(name).suffix)
     if content_type is None:
         abort(HTTPStatus.NOT_FOUND)
@@ -87,13 +90,15 @@ def _static_file(name: str) -> Response:
 
 
 def _host_name() -> str:
+    """Return the host name in the request's Host header, or "" if it is malformed."""
     try:
         return urlsplit(f"//{request.headers.get('Host', '')}").hostname or ""
     except ValueError:
         return ""
 
 
-def _refused(error: gstore.Error) -> ResponseReturnValue:
+def _gstore_error_page(error: gstore.Error) -> ResponseReturnValue:
+    """Return the error page for an error of the library, with the HTTP status that fits its class."""
     if isinstance(error, gstore.NotFoundError):
         status = HTTPStatus.NOT_FOUND
     elif isinstance(error, gstore.FormatError):
@@ -105,20 +110,24 @@ def _refused(error: gstore.Error) -> ResponseReturnValue:
     return _error_page(status, wording.sentence(error))
 
 
-def _failed(error: HTTPException) -> ResponseReturnValue:
+def _http_error_page(error: HTTPException) -> ResponseReturnValue:
+    """Return the error page for an HTTP error that Flask or a page has raised."""
     status = HTTPStatus(error.code or HTTPStatus.INTERNAL_SERVER_ERROR)
-    return _error_page(status, "There is no such page." if status == HTTPStatus.NOT_FOUND else error.description or "")
+    if status == HTTPStatus.NOT_FOUND:
+        return _error_page(status, "There is no such page.")
+    return _error_page(status, error.description or "")
 
 
 def _error_page(status: HTTPStatus, problem: str) -> ResponseReturnValue:
-    graph = _asked_graph() if status in _WITH_A_WAY_ON else None
+    """Render an error page, with advice and with links to the graph where those may help."""
+    graph = _asked_graph() if status in _STATUSES_WITH_GRAPH_LINKS else None
     page = render_template("error.html", status=status, problem=problem, advice=_ADVICE.get(status, ""), graph=graph)
     return page, status
 
 
 def _asked_graph() -> str | None:
-    """The graph that the address names, if the store has it."""
+    """Return the name of the graph in the address, or None if the store lacks it."""
     name = request.args.get("g")
     with suppress(gstore.Error):
-        return name if name in shelf().store else None
+        return name if name in view_cache().store else None
     return None

@@ -6,7 +6,7 @@ from flask import request
 
 
 def link(page: str, /, **query: object) -> str:
-    """What is None is left out.
+    """Return the URL of a page with this query. Values that are None are left out.
 
     >>> link("node", g="a#b", node="x/50%", rev=None)
     '/node?g=a%23b&node=x/50%25'
@@ -16,5 +16,5 @@ def link(page: str, /, **query: object) -> str:
 
 
 def here(**changes: object) -> str:
-    """The page that was asked for, with some of its query changed."""
+    """Return the URL of the current page, with these changes to its query."""
     return link(request.path.removeprefix("/"), **{**request.args.to_dict(), **changes})

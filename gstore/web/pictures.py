@@ -12,7 +12,7 @@ _SVG = "{http://www.w3.org/2000/svg}"
 _TOOLTIP = "{http://www.w3.org/1999/xlink}title"
 
 
-def offer(drawing: gstore.Drawing) -> None:
+def send_if_asked(drawing: gstore.Drawing) -> None:
     """End the request with the picture as a file, if that is what was asked for."""
     if request.args.get("as") == "svg":
         headers = {"Content-Disposition": "attachment; filename=picture.svg"}
@@ -22,7 +22,10 @@ def offer(drawing: gstore.Drawing) -> None:
 def inline(
     drawing: gstore.Drawing, link: Callable[[gstore.Place], str] | None = None, selected: str | None = None
 ) -> Markup:
-    """The SVG is parsed and written anew, so names stay text whatever Graphviz made of them."""
+    """Return a drawing as SVG markup, with each box linked by `link` and the `selected` node highlighted.
+
+    The SVG is parsed and written anew, so names stay text whatever Graphviz made of them.
+    """
     root = ElementTree.fromstring(drawing.svg())
     for element in root.iter():
         element.tag = element.tag.removeprefix(_SVG)

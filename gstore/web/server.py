@@ -20,6 +20,8 @@ _TOKEN_BYTES = 24
 
 
 class Listener:
+    """The explorer on a bound socket, with its own access token."""
+
     def __init__(self, store: gstore.Store, host: str, listening: socket.socket) -> None:
         self._socket = listening
         bound, self._port, *_ = listening.getsockname()
@@ -35,7 +37,7 @@ class Listener:
         return self._address.is_loopback
 
     def url_of(self, specs: list[str]) -> str:
-        """The URL, with the token, of the page for no graph, one GRAPH[@REV], or two."""
+        """Return the URL, with the token, of the page for no graph, one GRAPH[@REV], or two."""
         host = f"[{self._host}]" if ":" in self._host else self._host
         origin = f"http://{host}:{self._port}"
         if len(specs) == 2:
@@ -46,7 +48,10 @@ class Listener:
         return origin + link("", token=self._token)
 
     def _is_own_host(self, name: str) -> bool:
-        """A page of another site can reach us under its own name, by having that resolve to our address."""
+        """Return whether a host name is one that the explorer answers under.
+
+        This stops DNS rebinding, in which another site makes its own name resolve to our address.
+        """
         if name in ("localhost", self._host.lower()):
             return True
         with suppress(ValueError):
@@ -55,25 +60,27 @@ class Listener:
         return False
 
     def serve(self) -> None:
-        """Until Ctrl-C."""
+        """Answer requests until Ctrl-C."""
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns of every request that has to wait
         create_server(self._app, sockets=[self._socket], threads=_THREADS, ident="gstore").run()
 
 
 @contextmanager
 def listening(store: gstore.Store, host: str, port: int | None) -> Iterator[Listener]:
-    with _bound(host, port) as bound:
+    """Bind a socket, and yield a Listener on it for as long as the block lasts."""
+    with _bind_socket(host, port) as bound:
         yield Listener(store, host, bound)
 
 
-def _bound(host: str, port: int | None) -> socket.socket:
+def _bind_socket(host: str, port: int | None) -> socket.socket:
+    """Return a listening socket, or raise StoreError. With no port, try the usual one and then any free one."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         if port is None:
             with suppress(OSError):
                 return socket.create_server((host, _USUAL_PORT), family=family)
         return socket.create_server((host, port or 0), family=family)
-    except (OSError, TypeError) as error:  # the second is for a host that cannot be encoded
+    except (OSError, TypeError) as error:  # a host that cannot be encoded raises TypeError
         problem = f"cannot listen on port {port or 0} of {host!r}: {getattr(error, 'strerror', None) or error}"
         advice = gstore.Advice("give another --host, or --port 0")
         raise gstore.StoreError.of("unreachable", problem, advice=advice) from None

@@ -26,23 +26,27 @@ def visible(value: object) -> object:
 
 
 def sentence(problem: gstore.Error | gstore.Fault) -> str:
-    if isinstance(problem, gstore.NotFoundError):  # whose advice is about options, which a page does not have
+    """Return the text of an error or a fault, starting with a capital."""
+    if isinstance(problem, gstore.NotFoundError):  # its advice is about options, which a page lacks
         problem = gstore.NotFoundError(*(replace(fault, advice=None) for fault in problem.faults))
     text = problem.text(for_command=True)
     return text[:1].upper() + text[1:]
 
 
 def _number(value: float | None) -> str:
+    """Format an integer with thousands separators, a float with five digits, and None as nothing."""
     if value is None:
         return ""
     return f"{value:,}" if isinstance(value, int) else f"{value:.5g}"
 
 
 def _counted(count: int, noun: str) -> str:
+    """Return a count with its noun, as in "1 node" or "2 nodes"."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def _size(count: float | None) -> str:
+    """Format a number of bytes with three digits and a decimal unit, and None as nothing."""
     if count is None:
         return ""
     unit = 0
@@ -53,11 +57,12 @@ def _size(count: float | None) -> str:
 
 
 def _time(time: datetime) -> str:
+    """Format a time in UTC to the minute."""
     return f"{time:%Y-%m-%d %H:%M} UTC"
 
 
 def _tensor(info: Any) -> str:
-    """The type and shape of a signature's tensor."""
+    """Format the type and shape of a signature's tensor."""
     shape = info.tensor_shape
     dims = None if shape.unknown_rank else [dim.size for dim in shape.dim]
     return f"{gstore.DType(info.dtype)}{gstore.Shape(dims)}" if info.name else "composite"

@@ -16,6 +16,7 @@ _LONGEST_STEM = 60
 
 
 def download() -> Response:
+    """Send a revision in its own format, as one file or as a zip archive."""
     subject = Subject()
     stem = re.sub(r"[^A-Za-z0-9_-]+", "_", subject.graph.name)[:_LONGEST_STEM] + f"-{subject.revision.number}"
     file = tempfile.TemporaryFile()  # noqa: SIM115  (the response closes it)
@@ -27,12 +28,13 @@ def download() -> Response:
             with exported.open("rb") as source:
                 shutil.copyfileobj(source, file)
         else:
-            _archive(Path(folder), file)
+            _write_zip(Path(folder), file)
     file.seek(0)
     return send_file(file, as_attachment=True, download_name=exported.name if is_one_file else f"{stem}.zip")
 
 
-def _archive(folder: Path, file: IO[bytes]) -> None:
+def _write_zip(folder: Path, file: IO[bytes]) -> None:
+    """Write a folder's contents to a file as an uncompressed zip archive."""
     with zipfile.ZipFile(file, "w") as archive:  # weights hardly compress
         for path in sorted(folder.rglob("*")):
             archive.write(path, path.relative_to(folder))

@@ -9,22 +9,26 @@ import gstore
 from gstore.web import pictures
 from gstore.web.paging import whole_number
 from gstore.web.subject import Subject
-from gstore.web.view_cache import shelf
+from gstore.web.view_cache import view_cache
 
 
 class Crumb(NamedTuple):
+    """One link in the breadcrumbs above a picture."""
+
     title: str
     url: str
 
 
 def graph() -> str:
+    """Render the outline of the place that the query names, beside facts about the graph."""
     subject = Subject()
     shown = outline(subject, asked_place())
-    findings = None if subject.is_large else shelf().findings(subject.stored)
+    findings = None if subject.is_large else view_cache().findings(subject.stored)
     return render_template("graph.html", subject=subject, findings=findings, **shown)
 
 
 def asked_place() -> gstore.Place:
+    """Return the layer, scope and part that the query names."""
     part = None
     if "part" in request.args:
         start, _, stop = request.args["part"].partition("-")
@@ -33,11 +37,12 @@ def asked_place() -> gstore.Place:
 
 
 def outline(subject: Subject, place: gstore.Place, selected: str | None = None) -> dict[str, Any]:
-    """The picture of a place, and the way back from it. A click on a node keeps the picture."""
+    """Return the template's values for the picture of a place, with its breadcrumbs."""
     drawing = subject.view.outline(place.scope, layer=place.layer, part=place.part)
-    pictures.offer(drawing)
+    pictures.send_if_asked(drawing)
 
     def link(box: gstore.Place) -> str:
+        """Return the URL that a box leads to. A node opens beside this same picture."""
         if box.node is None:
             return subject.link("graph", **_query(box))
         return subject.link("node", node=box.node, beside="outline", **_query(place))
@@ -47,11 +52,13 @@ def outline(subject: Subject, place: gstore.Place, selected: str | None = None) 
 
 
 def _query(place: gstore.Place) -> dict[str, str | None]:
+    """Return the query parameters that name a place."""
     part = None if place.part is None else f"{place.part.start}-{place.part.stop}"
     return {"layer": place.layer, "scope": place.scope, "part": part}
 
 
 def crumbs(subject: Subject, place: gstore.Place) -> Iterator[Crumb]:
+    """Yield the breadcrumbs from the top of the graph down to a place."""
     yield Crumb("All layers" if subject.is_flat else "All nodes", subject.link("graph"))
     if place.layer is not None:
         yield Crumb(place.layer, subject.link("graph", layer=place.layer))

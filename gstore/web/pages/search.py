@@ -12,11 +12,14 @@ _WAYS = ("name", "op", "pattern")
 
 
 class _Hit(NamedTuple):
+    """A node that was found, with the URL of its page."""
+
     node: gstore.Node
     url: str
 
 
 def search() -> str:
+    """Render the search form, and the nodes that its query finds."""
     subject = Subject()
     text = request.args.get("q", "").strip()
     way = request.args.get("by", "name")
@@ -31,7 +34,7 @@ def search() -> str:
             remark = matches.nearest_miss or ""
         elif text:
             found = _find(subject.view, text, by_op=way == "op")
-    except (gstore.FormatError, gstore.StoreError) as error:  # as a pattern is until it is typed to its end
+    except (gstore.FormatError, gstore.StoreError) as error:  # a half-typed pattern is no failure
         if error.kind not in ("bad_pattern", "limit"):
             raise
         remark = error.text(for_command=True)
@@ -43,12 +46,14 @@ def search() -> str:
 
 
 def _find(view: gstore.View, text: str, by_op: bool) -> list[gstore.Node]:
+    """Find nodes by name or op in all bodies, ignoring case. Text without a `*` may be anywhere in the value."""
     pattern = text if "*" in text else f"*{text}*"
     name, op = (None, pattern) if by_op else (pattern, None)
     return view.find(name, op=op, all_functions=True, ignore_case=True, limit=enough_for_page())
 
 
 def _url(subject: Subject, node: gstore.Node) -> str:
+    """Return the URL of a found node, in the current body if it is there and otherwise where it is stored."""
     is_in_this_body = subject.view.get(node.name) == node
     if is_in_this_body:
         return subject.link("node", node=node.name)

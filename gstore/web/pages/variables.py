@@ -17,16 +17,19 @@ _SORT_KEYS: dict[str, Callable[[gstore.Variable], Any]] = {
     "size": lambda variable: variable.nbytes or 0,
     "trainable": lambda variable: bool(variable.trainable),
 }
-_HAND_ON = {"Identity", "ReadVariableOp"}
+_PASS_THROUGH_OPS = {"Identity", "ReadVariableOp"}
 
 
 class _Values(NamedTuple):
+    """The statistics and histogram of a variable, or the reason why its values cannot be read."""
+
     statistics: gstore.Statistics | None = None
     histogram: gstore.Histogram | None = None
     problem: str = ""
 
 
 def variables() -> str:
+    """Render the table of variables, in the order that the query asks for."""
     subject = Subject()
     order = request.args.get("sort", "name")
     key = _SORT_KEYS.get(order.removeprefix("-"), _SORT_KEYS["name"])
@@ -42,6 +45,7 @@ def variables() -> str:
 
 
 def variable() -> str:
+    """Render the page of one variable."""
     subject = Subject()
     found = subject.stored.variables[required("name")]
     return render_template(
@@ -55,6 +59,7 @@ def variable() -> str:
 
 
 def _values(found: gstore.Variable) -> _Values:
+    """Summarise a variable's values, or say why they cannot be read."""
     try:
         return _Values(found.statistics(), found.histogram())
     except (gstore.NotFoundError, gstore.FormatError) as error:
@@ -62,20 +67,24 @@ def _values(found: gstore.Variable) -> _Values:
 
 
 def _readers(view: gstore.View, found: gstore.Variable) -> list[gstore.Node]:
-    """The nodes that use the variable, behind those that only hand it on."""
+    """Return the nodes that use a variable, looking through its reads and Identity nodes."""
     pending = [node for node in map(view.get, found.nodes) if node is not None]
     seen = {node.name for node in pending}
     readers: list[gstore.Node] = []
-    for node in pending:  # which grows as we go
+    for node in pending:  # the list grows during the loop
         for name in dict.fromkeys(each.node for each in node.regular_fanouts if each.node not in seen):
             seen.add(name)
             consumer = view[name]
-            hands_on = consumer.op in _HAND_ON and consumer.regular_fanouts
-            (pending if hands_on else readers).append(consumer)
+            passes_through = consumer.op in _PASS_THROUGH_OPS and consumer.regular_fanouts
+            if passes_through:
+                pending.append(consumer)
+            else:
+                readers.append(consumer)
     return readers
 
 
 def _changes(subject: Subject, found: gstore.Variable) -> list[gstore.Revision]:
+    """Return the revisions that changed a variable, up to the one that is shown."""
     try:
         entries = subject.graph.log(variable=found.name)
     except gstore.NotFoundError:  # a later export has renamed it

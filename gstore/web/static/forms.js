@@ -2,7 +2,7 @@
 
 const PAUSE_MILLISECONDS = 150;
 
-// Fetch the page that the form leads to, and take its results over.
+// As the user types, fetch the page that the form leads to, and show its results in place of the present ones.
 function answerWhileTyping(form) {
   const results = document.getElementById(form.dataset.live);
   let timer;

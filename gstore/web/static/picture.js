@@ -32,7 +32,7 @@ class Camera {
     this.show();
   }
 
-  // Start at the node in question, or else at the topmost one.
+  // Zoom in on the selected or changed node, or else on the topmost one.
   comeCloser() {
     this.scale = Math.max(COMFORTABLE_SCALE, Math.min(this.frame.clientWidth / this.whole.width, NATURAL_SCALE));
     this.show();
@@ -41,7 +41,7 @@ class Camera {
     this.centre(this.svg.querySelector(".focus, .node:is(.changed, .added, .removed)") ?? topmost);
   }
 
-  // As near to the middle as leaves no side of the frame empty.
+  // Move an element as near to the middle as is possible without leaving a side of the frame empty.
   centre(element) {
     const box = element.getBoundingClientRect();
     const frame = this.frame.getBoundingClientRect();
@@ -60,7 +60,7 @@ class Camera {
     this.show();
   }
 
-  // The point at this offset from the middle of the frame stays where it is.
+  // Zoom around the point at this offset from the middle of the frame.
   zoom(factor, right = 0, down = 0) {
     this.pan(right, down);
     this.scale = Math.min(Math.max(this.scale * factor, this.fittingScale / 2), 4 * NATURAL_SCALE);

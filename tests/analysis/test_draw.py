@@ -1,3 +1,5 @@
+"""Drawings of neighbourhoods, folded graphs and diffs."""
+
 from xml.etree import ElementTree
 
 import pytest

@@ -95,7 +95,7 @@ def test_a_finding_keeps_its_advice_apart_from_its_message(quick):
     assert unknown_op.text(for_command=True).endswith("with --ops")
 
 
-def test_each_tangle_of_cycles_is_one_finding_with_all_its_nodes(quick):
+def test_overlapping_cycles_are_one_finding_with_all_their_nodes(quick):
     tangle = ["x", "a Op x b d", "b Op a", "c Op b", "d Op c"]
     view = quick(*tangle, "between Op d", "e Op between f", "f Op e", *loop("sound", "x")).view()
     first, second = of_kind(view, "cycle")

@@ -140,7 +140,7 @@ def test_the_nearest_miss_says_what_failed(memory, pattern, reason):
         (" ", ["empty"]),
     ],
 )
-def test_a_bad_pattern_is_pointed_at(quick, pattern, words):
+def test_the_error_for_a_bad_pattern_points_at_the_mistake(quick, pattern, words):
     with refused("bad_pattern", *words):
         quick("a").view().match(pattern)
 

@@ -1,3 +1,5 @@
+"""Topological order, frames and reachability, and the caching of their results."""
+
 import pickle
 
 import pytest
@@ -32,7 +34,7 @@ def test_a_loops_back_edge_is_no_cycle(quick):
         (["x", "m Merge n", "n NextIteration x"], [], "fed only by NextIteration"),
     ],
 )
-def test_a_cycle_is_spelled_out(quick, nodes, edges, words):
+def test_the_error_for_a_cycle_lists_its_nodes(quick, nodes, edges, words):
     view = quick(*nodes).view()
     with refused("cycle", words) as caught:
         view.topological_order()
@@ -56,7 +58,7 @@ def test_a_stored_sort_rewrites_no_node(load):
     assert {line.revision.number for line in graph.blame("c").values()} == {1}
 
 
-def test_frames_of_nested_loops(load):
+def test_each_node_of_nested_loops_is_in_its_innermost_frame(load):
     nodes = ["x", *loop("outer", "x", body="inner/exit"), *loop("inner", "outer/body"), "y Neg outer/exit"]
     frames = load(*nodes, "lost Neg found", "found Neg lost").view().frames()
     assert [frames[name].name for name in ("x", "outer/enter", "inner/exit", "outer/next", "y")] == [
@@ -88,13 +90,13 @@ def test_frames_of_nested_loops(load):
         ("multiple_loop_conds", ["a LoopCond x", "b LoopCond x", "LoopCounter LoopCond x"], ["'a' and 'b'"]),
     ],
 )
-def test_contradicting_frames(quick, kind, nodes, words):
+def test_contradicting_frames_are_refused_with_one_fault(quick, kind, nodes, words):
     with refused(kind, *words) as caught:
         quick("x", *nodes).view().frames()
     assert len(caught.value.faults) == 1
 
 
-def test_reachability(load):
+def test_ancestors_descendants_and_paths_follow_the_edges(load):
     view = load("a", "b Neg a", "c Neg b ^side", "side", "d Add c a").view()
     assert view.ancestors("d") == ["a", "c", "b", "side"]
     assert view.ancestors("d", depth=1) == ["a", "c"]

@@ -30,7 +30,7 @@ def nodes_under(view, place):
         lambda i: "/" * (i % 4) + f"s{i // 8}" + "/" * (i // 4 % 2),
     ],
 )
-def test_going_in_reaches_every_node_once(quick, name):
+def test_opening_every_box_reaches_every_node_once(quick, name):
     names = list(map(name, range(700)))
     view = quick(f"{names[0]} Placeholder", *(f"{names[i]} Neg {names[i // 2]}" for i in range(1, 700))).view()
     for shown in (view, view.flatten()):
@@ -92,7 +92,7 @@ def test_an_empty_part_is_not_found(chain, part):
 
 
 @pytest.mark.parametrize("part", [range(0, 10, 2), range(-3, -1), (0, 5), 3])
-def test_a_part_is_a_plain_range(chain, part):
+def test_a_part_that_is_not_a_plain_range_is_refused(chain, part):
     with pytest.raises(gstore.FormatError, match="part"):
         chain.outline(part=part)
 
@@ -134,6 +134,6 @@ def test_a_histogram_counts_the_finite_values(memory):
 @pytest.mark.parametrize(
     ("values", "counts"), [([2.0, 2.0], (2,)), ([np.nan], ()), ([-1.7e308, 1.0, 1.7e308, np.inf], (1, 2))]
 )
-def test_a_histogram_of_odd_values(memory, tmp_path, values, counts):
+def test_a_histogram_copes_with_unusual_values(memory, tmp_path, values, counts):
     view = memory.load("g", write_model(tmp_path / "model", w=np.array(values))).view()
     assert view.variables["w"].histogram(2).counts == counts

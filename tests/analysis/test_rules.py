@@ -37,7 +37,7 @@ def test_rules_are_logged_inherited_and_reverted_and_never_exported(load):
         {"deny": ["Tanh(Elu(_))"]},
     ],
 )
-def test_every_kind_of_commit_is_held_to_them(memory, rules):
+def test_every_kind_of_commit_is_held_to_the_rules(memory, rules):
     with_elu = graph_def(*CHAIN[:3], *floats("b Elu same"), CHAIN[4])
     graph = memory.load("g", with_elu)
     upstream = graph.fork("upstream")
@@ -88,7 +88,7 @@ def test_a_restore_keeps_the_rules_and_a_merge_that_changes_them_says_so(quick):
         graph.merge(fork)
 
 
-def test_a_breach_that_was_there_blocks_nothing(quick):
+def test_an_old_violation_blocks_no_commit(quick):
     graph = ruled(quick(*CHAIN), deny_ops=["Tanh"], deny=["Relu(Neg(_))"])
     commit(graph, ("rename", "c", "out"), ("rename", "a", "inner"), ("set_attr", "b", "_note", 1))
     assert [fault.nodes[0] for fault in graph.view().check() if fault.kind == "rule_broken"] == ["out", "b"]
@@ -98,13 +98,13 @@ def test_a_breach_that_was_there_blocks_nothing(quick):
             commit(graph, edit)
 
 
-def test_a_change_far_up_in_a_match_is_seen(quick):
+def test_a_change_far_upstream_of_a_denied_patterns_root_is_seen(quick):
     graph = ruled(quick(*CHAIN), deny=["Tanh(Relu(Abs(_)))"])
     with refused("rule_broken", "'c' matches"):
         commit(graph, ("set_op", "a", "Abs"))
 
 
-def test_function_bodies_are_held_to_them_and_an_old_breach_may_be_frozen(memory):
+def test_rules_cover_function_bodies_and_an_old_violation_may_be_frozen(memory):
     graph = ruled(
         memory.load("g", MONDAY), deny_ops=["Tanh", "Elu"], deny=["Tanh(_)"], keep_signatures=["serving_default"]
     )
@@ -123,7 +123,7 @@ def test_function_bodies_are_held_to_them_and_an_old_breach_may_be_frozen(memory
         (("remove_signature", "serving_default"), "would be gone"),
     ],
 )
-def test_a_kept_signature_stays(memory, edit, words):
+def test_a_kept_signature_cannot_be_changed(memory, edit, words):
     graph = ruled(memory.load("g", MONDAY), keep_signatures=["serving_default"])
     with refused("rule_broken", words):
         commit(graph, edit)
@@ -146,7 +146,7 @@ def test_bad_rules_are_refused_and_a_misspelled_op_warns(quick):
         ruled(quick("a"), deny_ops=["Pyfunc"])
 
 
-def test_the_commands(invoke, tmp_path):
+def test_the_commands_set_show_and_check_rules(invoke, tmp_path):
     def run(line, status=0):
         result = invoke(line, status)
         return result.stdout if "--json" in line else result.output

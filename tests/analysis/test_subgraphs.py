@@ -22,12 +22,12 @@ C = [*B[:2], "p IdentityN c1 c2 ^c3 ^c4 ^c5", *B[3:6], "q IdentityN c3 c4 c5 c5"
         (["m0 Const", *(f"m{i} Mul m{i - 1} m{i - 1}" for i in range(1, 5))], [[4, 1], [3, 1], [2, 1], [1, 1], [1]]),
     ],
 )
-def test_the_counts_of_tensorflows_test_graphs(quick, nodes, counts):
+def test_repeats_have_the_counts_that_tensorflows_tests_expect(quick, nodes, counts):
     view = quick(*nodes).view()
     assert [[repeat.count for repeat in view.repeats(size)] for size in range(6)] == [[], *counts]
 
 
-def test_what_counts_in_a_signature(quick):
+def test_a_signature_depends_on_ports_but_not_on_the_order_of_commutative_inputs(quick):
     view = quick(
         *("c Const", "p Placeholder", "sub1 Sub p c", "sub2 Sub c p", "mul1 Mul p c", "mul2 Mul c p", "port Mul c:1 p"),
         *(node("add1 Add p c", T=FLOAT), node("add2 Add c p", T=FLOAT, k={"i": 1}), "text1 Add p c", "text2 Add c p"),

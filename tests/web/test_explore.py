@@ -117,7 +117,7 @@ def test_slow_jobs_on_a_large_graph_wait_until_they_are_asked_for(tmp_path):
         assert "50,001 removed nodes" in fetch(anyway)[1]
 
 
-def test_it_only_reads_and_only_for_its_own_host(url):
+def test_the_explorer_only_reads_and_answers_only_under_its_own_host(url):
     assert urlsplit(url).hostname == "127.0.0.1"
     assert "default-src 'none'" in fetch(url)[2]["Content-Security-Policy"]
     assert fetch(url, method="POST")[0] == 405
@@ -164,7 +164,7 @@ def test_eight_clients_browse_while_a_script_commits(store, target):
     assert {each.result()[0] for each in browsing} == {200} and graph.head > 2
 
 
-def test_a_namesake_of_a_dropped_graph_is_shown_as_itself(store, target):
+def test_a_new_graph_with_a_dropped_graphs_name_is_not_shown_from_the_cache(store, target):
     with running(store=target) as server:
         for name in ("first", "second"):
             commit(store.load("g", graph_def("x")), ("rename", "x", name))

@@ -85,7 +85,7 @@ def test_the_opening_page_lets_the_browser_in_and_leaves_no_token_in_sight(brows
         assert page.evaluate("document.cookie") == ""
 
 
-def test_from_a_layer_to_a_node_and_back(page):
+def test_clicks_lead_from_a_layer_to_a_node_and_back(page):
     expect(page.get_by_role("row", name="serving")).to_contain_text("a fork of flowers@2")
     follow(page, "serving")
     expect(page.locator(".panel")).to_contain_text("float[?,16,16,3]")
@@ -157,7 +157,7 @@ def test_search_answers_while_typing(page):
     expect(page.locator(".panel")).to_contain_text("float[?,6]")
 
 
-def test_layers_variables_and_findings(page):
+def test_the_tabs_show_layers_variables_and_findings(page):
     follow(page, "flowers", "Layers")
     expect(page.get_by_role("row", name="flowers/conv")).to_contain_text("216")
     follow(page, "Findings")
@@ -170,7 +170,7 @@ def test_layers_variables_and_findings(page):
     expect(page.locator("main")).to_contain_text("Retrain")
 
 
-def test_history_and_comparison(page):
+def test_the_history_can_be_filtered_and_two_revisions_compared(page):
     follow(page, "flowers", "History")
     page.get_by_label("Message").fill("retr")
     page.get_by_role("button", name="Filter").click()
@@ -213,7 +213,7 @@ def test_markup_stays_text_in_every_view(page):
     assert asked(page, "g") == GRAPH
 
 
-def test_downloads(page, path, tmp_path):
+def test_a_picture_and_a_model_can_be_downloaded(page, path, tmp_path):
     follow(page, "flowers")
     with page.expect_download() as picture:
         follow(page, "SVG")

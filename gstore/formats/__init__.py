@@ -1,4 +1,9 @@
-"""Files to tables and parts, and back."""
+"""Reading graph files into bodies and parts, and writing those back as files.
+
+For loading, start at `read.py`, which turns any source into the `Model` of `model.py`. For writing, start at
+`export.py`, which has `assemble.py` serialise the graph and `targets.py` put the bytes in place. `kinds.py` names the
+formats.
+"""
 
 import lazy_loader
 

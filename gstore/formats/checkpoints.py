@@ -1,4 +1,4 @@
-"""The checkpoint that goes with a TensorFlow 1 meta graph. Its files share a prefix, such as `model.ckpt-100`."""
+"""Finding the checkpoint of a TensorFlow 1 meta graph. Its files share a prefix, such as `model.ckpt-100`."""
 
 import os
 from pathlib import Path
@@ -16,7 +16,7 @@ _META_SUFFIX = ".meta"
 
 
 def prefix_beside(meta_file: Path) -> Path:
-    """The prefix that TensorFlow pairs with a meta graph's file.
+    """Return the checkpoint prefix that TensorFlow pairs with a meta graph's file.
 
     >>> [prefix_beside(Path(name)).name for name in ("net.ckpt-7.meta", "net.meta.txt.gz", "net")]
     ['net.ckpt-7', 'net', 'net']
@@ -29,12 +29,12 @@ def prefix_beside(meta_file: Path) -> Path:
 
 
 def find_prefix(given: CheckpointPath, meta_file: Path | None) -> Path:
-    """The prefix of a checkpoint that is named by that, by any of its files, or by its folder."""
+    """Return the prefix of a checkpoint, given that prefix, any of the checkpoint's files, or its folder."""
     path = checked_path(given)
     if has_index(path):
         return path
     if not os.path.lexists(path):
-        nearby = _names_in(path.parent) if path.parent.is_dir() else []
+        nearby = _checkpoint_names_in(path.parent) if path.parent.is_dir() else []
         if path.name in nearby:
             return path
         advice = Advice(f"its folder has {listed(nearby)}") if nearby else None
@@ -46,31 +46,34 @@ def find_prefix(given: CheckpointPath, meta_file: Path | None) -> Path:
     prefix = path.with_suffix("") if SUFFIX.fullmatch(path.suffix) else prefix_beside(path)
     if not has_files(prefix):
         advice = Advice("one that is a single file, from before TensorFlow 1.0, must be saved again by TensorFlow")
-        raise no_index(prefix, advice if prefix == path else None)
+        raise missing_index_error(prefix, advice if prefix == path else None)
     return prefix
 
 
-def no_index(prefix: Path, advice: Advice | None) -> NotFoundError:
+def missing_index_error(prefix: Path, advice: Advice | None) -> NotFoundError:
+    """Return the error for a checkpoint that lacks its .index file."""
     problem = f"there is no file {f'{prefix}{INDEX_SUFFIX}'!r}, which a checkpoint needs"
     return NotFoundError.of("no_file", problem, advice=advice)
 
 
 def has_files(prefix: Path) -> bool:
-    """Whether a checkpoint has an index or any shard."""
-    return has_index(prefix) or prefix.name in _names_in(prefix.parent)
+    """Return whether a checkpoint has an index or any shard."""
+    return has_index(prefix) or prefix.name in _checkpoint_names_in(prefix.parent)
 
 
 def has_index(prefix: Path) -> bool:
+    """Return whether a checkpoint has its .index file. A broken link counts."""
     return os.path.lexists(f"{prefix}{INDEX_SUFFIX}")
 
 
-def _names_in(folder: Path) -> list[str]:
+def _checkpoint_names_in(folder: Path) -> list[str]:
+    """Return the sorted names of the checkpoints that have an index or a shard in a folder."""
     return sorted({file.stem for file in folder.iterdir() if SUFFIX.fullmatch(file.suffix)})
 
 
 def _prefix_in(folder: Path, meta_file: Path | None) -> Path:
-    """The folder's only checkpoint, or else the one that is named as the meta graph is."""
-    names = _names_in(folder)
+    """Return the prefix of a folder's only checkpoint, or else of the one that is named after the meta graph."""
+    names = _checkpoint_names_in(folder)
     if not names:
         raise NotFoundError.of("no_file", f"the folder {str(folder)!r} holds no checkpoint: it has no .index file")
     if len(names) == 1:
@@ -82,8 +85,8 @@ def _prefix_in(folder: Path, meta_file: Path | None) -> Path:
 
 
 def files_of(prefix: Path, follow_links: bool) -> dict[str, Path]:
-    """The index and the shards, by the endings of their names."""
-    folder = Folder(prefix.parent, follow_links, whole=False)
+    """Return a checkpoint's index and shards, keyed by the endings of their names."""
+    folder = Folder(prefix.parent, follow_links, was_named=False)
     files = {}
     for file in sorted(prefix.parent.iterdir()):
         if file.stem == prefix.name and SUFFIX.fullmatch(file.suffix):

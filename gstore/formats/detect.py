@@ -14,7 +14,7 @@ from gstore.formats.kinds import GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL, TFJS, F
 from gstore.formats.messages import MESSAGES
 
 _FIELDS_SAMPLED = 200
-_OP = re.compile(rb"[A-Za-z_][ -~]*")
+_OP_NAME = re.compile(rb"[A-Za-z_][ -~]*")
 _FIRST_FIELD = re.compile(r"(?:\s|#[^\r\n]*)*+(?P<name>\w+)\s*[:{<\[]")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _MAIN_JSON_KEYS = {
@@ -27,7 +27,7 @@ _MAIN_JSON_KEYS = {
 
 
 def as_text(head: bytes) -> str | None:
-    """The start of a file as text, or None if it is binary."""
+    """Return the start of a file as text, or None if the file is binary."""
     decoded = head.decode(text.encoding_of(head), errors="ignore")
     if not decoded or _CONTROL_CHARACTER.search(decoded):
         return None
@@ -37,6 +37,7 @@ def as_text(head: bytes) -> str | None:
 
 
 def form_of(head: bytes) -> Form:
+    """Return whether a file is binary, text or JSON, judging by its start."""
     start = as_text(head)
     if start is None:
         return Form.BINARY
@@ -44,7 +45,10 @@ def form_of(head: bytes) -> Form:
 
 
 def text_kind(head: bytes) -> str | None:
-    """The three messages share no field name, so the first one decides."""
+    """Return the kind of message that a text file holds, or None.
+
+    The three messages share no field name, so the first field decides.
+    """
     first = _FIRST_FIELD.match(as_text(head) or "")
     for kind, message_type in MESSAGES.items():
         if first and first["name"] in message_type.DESCRIPTOR.fields_by_name:
@@ -53,7 +57,10 @@ def text_kind(head: bytes) -> str | None:
 
 
 def json_kind(document: Any) -> str | None:
-    """An object is a message if it has that message's main field, or nothing but its other fields."""
+    """Return the kind of message or model that a JSON document holds, or None.
+
+    An object is a message if it has that message's main field, or nothing but its other fields.
+    """
     if not isinstance(document, dict) or not document:
         return None
     topology = document.get("modelTopology")
@@ -64,13 +71,17 @@ def json_kind(document: Any) -> str | None:
             return kind
     for kind, message_type in MESSAGES.items():
         descriptor = message_type.DESCRIPTOR
-        if document.keys() <= {*descriptor.fields_by_name, *descriptor.fields_by_camelcase_name}:
+        field_names = {*descriptor.fields_by_name, *descriptor.fields_by_camelcase_name}
+        if document.keys() <= field_names:
             return kind
     return None
 
 
 def binary_kind(data: bytes) -> str | None:
-    """The message that these bytes are, or are the start of, so that an error can say that it is cut off."""
+    """Return the kind of message that these bytes hold, or None.
+
+    The start of a message is enough, so that an error can say that the file is cut off.
+    """
     if _has_nodes(data):
         return GRAPH_DEF
     if _is_meta_graph(data):
@@ -83,6 +94,7 @@ def binary_kind(data: bytes) -> str | None:
 
 
 def _payloads(message: wire.Buffer, number: int) -> Iterator[memoryview]:
+    """Yield the payloads of one field among a message's first fields, stopping quietly at any damage."""
     try:
         for field in islice(wire.fields(message, cut_off_ok=True), _FIELDS_SAMPLED):
             if field.number == number and field.payload is not None:
@@ -92,21 +104,27 @@ def _payloads(message: wire.Buffer, number: int) -> Iterator[memoryview]:
 
 
 def _is_node(data: wire.Buffer) -> bool:
+    """Return whether the bytes look like a NodeDef: they have a name and a plausible op."""
     name = next(_payloads(data, messages.NODE_NAME), None)
-    return bool(name) and any(map(_OP.fullmatch, _payloads(data, messages.NODE_OP)))
+    return bool(name) and any(map(_OP_NAME.fullmatch, _payloads(data, messages.NODE_OP)))
 
 
 def _has_nodes(graph: wire.Buffer) -> bool:
+    """Return whether the bytes look like a GraphDef that has a node."""
     return any(map(_is_node, _payloads(graph, messages.GRAPH_NODES)))
 
 
 def _is_meta_graph(data: wire.Buffer) -> bool:
+    """Return whether the bytes look like a MetaGraphDef that has a graph."""
     graphs = _payloads(data, messages.META_GRAPH_GRAPH)
     return any(_has_nodes(graph) or _is_graph_without_nodes(graph) for graph in graphs)
 
 
 def _is_graph_without_nodes(data: wire.Buffer) -> bool:
-    """With no nodes to go by, every field must be a known one, and there must be a version or a function."""
+    """Return whether the bytes are a GraphDef that has no nodes.
+
+    With no nodes to go by, every field must be a known one, and there must be a version or a function.
+    """
     if next(_payloads(data, messages.GRAPH_NODES), None) is not None:
         return False
     try:

@@ -27,10 +27,11 @@ _JSON_NUMERAL = re.compile(r"[+-]?[\d.]+([eE][+-]?\d+)?")
 
 
 def rounded_in_text(lines: Iterable[str]) -> Iterator[str]:
-    """The lines of a text message, with such numbers rounded where they are the value of a float field."""
+    """Yield the lines of a text message, with float fields just past the largest float32 rounded to it."""
     field = ""
 
     def rounded(token: re.Match[str]) -> str:
+        """Return a token's text, rounded if it is such a number, and remember the last field name."""
         nonlocal field
         word = token["word"]
         if word and word.lower() not in _NUMBER_WORDS:
@@ -51,7 +52,10 @@ def rounded_in_text(lines: Iterable[str]) -> Iterator[str]:
 
 
 def rounded_in_json(value: Any) -> Any:
-    """The value of a float field, rounded if it must be. Raises ValueError for a number that is really too large."""
+    """Return the value of a float field, rounded if it is just past the largest float32.
+
+    Raises ValueError for a number that is really too large.
+    """
     is_numeral = isinstance(value, str) and _JSON_NUMERAL.fullmatch(value)
     is_number = is_numeral or isinstance(value, int | float)
     if is_number and abs(float(value)) > _LARGEST:

@@ -37,29 +37,35 @@ _FOLLOW_LINKS = Advice(
 
 
 def is_main_file(path: Path) -> bool:
-    """Whether a file has one of the names that make its folder a model."""
+    """Return whether a file has one of the names that make its folder a model."""
     return path.name.removesuffix(".gz") in _MAIN_FILES
 
 
 def is_saved_model_file(path: Path) -> bool:
+    """Return whether a file is named saved_model.pb or saved_model.pbtxt, with or without .gz."""
     return path.name.removesuffix(".gz") in SAVED_MODEL_FILES
 
 
 def is_extra_file(relative: str) -> bool:
-    """Whether a path in a SavedModel's folder is that of a file which TensorFlow does not write."""
+    """Return whether a path in a SavedModel's folder is that of a file which TensorFlow does not write."""
     return not relative.endswith("/") and not _TENSORFLOW_FILE.fullmatch(relative)
 
 
-def _starts_hidden(relative: PurePath) -> bool:
+def _is_hidden_at_top(relative: PurePath) -> bool:
+    """Return whether the first name in a relative path starts with a dot."""
     return any(name.startswith(".") for name in relative.parts[:1])
 
 
 def _is_side_entry(entry: Path) -> bool:
-    """Whether a load takes this from the top of a folder. Hidden files, such as .env and .git, may hold secrets."""
+    """Return whether an entry at the top of a folder is loaded along with saved_model.pb.
+
+    Hidden entries, such as .env and .git, are not, since they may hold secrets.
+    """
     return not entry.name.startswith(".") and not is_saved_model_file(entry)
 
 
 def leads_out(relative: PurePath) -> bool:
+    """Return whether a path could leave its folder, by being absolute or by containing ".."."""
     return bool(relative.anchor) or ".." in relative.parts
 
 
@@ -67,35 +73,40 @@ def leads_out(relative: PurePath) -> bool:
 class Folder:
     """The folder that a model's file is in.
 
-    It is `whole` if the user named the folder itself. If they named the file, it may be someone's downloads.
+    `was_named` is true if the user named the folder itself. If they named only the file, the folder may hold unrelated
+    files, as a downloads folder does.
     """
 
     root: Path
     follow_links: bool
-    whole: bool
+    was_named: bool
 
     def main_file(self) -> Path:
+        """Return the folder's saved_model.pb or model.json. Raises if there is none, and suggests a nearby model."""
         for name in _MAIN_FILES:
             for candidate in (name, f"{name}.gz"):
                 if (self.root / candidate).is_file():
-                    return self.inside(candidate)
+                    return self.checked_path(candidate)
         nearby = self._nearby_models()
         advice = Advice(f"try {str(max(nearby))!r}") if nearby else None
         raise FormatError.of("not_a_graph", "the folder holds no saved_model.pb or model.json", advice=advice)
 
     def _nearby_models(self) -> list[Path]:
-        """The models one folder down, or else the files here that may be graphs."""
+        """Return the models one folder down, or else the files here that may be graphs."""
         models = [file.parent for file in self.root.glob("*/*") if is_main_file(file)]
         if models:
             return models
         files = [file for pattern in _GRAPH_PATTERNS for file in self.root.glob(pattern)]
         return [file for file in files if file.name not in _STANDARD_ENTRIES]
 
-    def inside(self, relative: str) -> Path:
-        """Resolve a path that the model names. It may neither lead out of the folder nor be hidden at its top."""
+    def checked_path(self, relative: str) -> Path:
+        """Return the full path of a file that the model names.
+
+        Raises if the path leads out of the folder or is hidden at its top.
+        """
         if "\0" in relative or leads_out(Path(relative)):
             raise FormatError.of("outside_path", f"the path {relative!r} leads out of the model's folder")
-        if _starts_hidden(Path(relative)):
+        if _is_hidden_at_top(Path(relative)):
             raise FormatError.of("outside_path", f"the path {relative!r} is hidden, so it is no part of the model")
         self.check_links(relative)
         return self.root / relative
@@ -110,29 +121,32 @@ class Folder:
             problem = f"{relative!r} links to a place outside the model's folder"
             raise FormatError.of("outside_path", problem, advice=_FOLLOW_LINKS)
         target = real_path.relative_to(root)
-        if target != Path(relative) and _starts_hidden(target):
+        if target != Path(relative) and _is_hidden_at_top(target):
             problem = f"{relative!r} links to the hidden {target.as_posix()!r}, which is no part of the model"
             raise FormatError.of("outside_path", problem, advice=_FOLLOW_LINKS)
 
     def covers(self, relative: str) -> bool:
-        """Whether a load decides if the graph has this file: any in a whole folder, or else TensorFlow's own."""
+        """Return whether a load looks for this file: any if the folder was named, or else only TensorFlow's own."""
         entry, _, _ = relative.partition("/")
-        return self.whole or entry in _STANDARD_ENTRIES
+        return self.was_named or entry in _STANDARD_ENTRIES
 
     def left_out(self, main_file: Path) -> list[str]:
-        """The names at the top that a load passes over: the hidden ones, and any second saved_model file."""
+        """Return the names at the top that a load skips: the hidden ones, and any second saved_model file."""
         others = [entry for entry in self.root.iterdir() if entry.name != main_file.name and self.covers(entry.name)]
         return sorted(entry.name for entry in others if not _is_side_entry(entry))
 
     def side_files(self) -> dict[str, bytes | Path]:
-        """The model's files beside saved_model.pb, by relative path. An empty folder's path ends in a slash."""
+        """Return the model's files beside saved_model.pb, by relative path.
+
+        An empty folder's path ends in a slash.
+        """
         found: dict[str, bytes | Path] = {}
         entries = [entry.name for entry in self.root.iterdir() if _is_side_entry(entry)]
         pending = list(filter(self.covers, entries))
         while pending:
             relative = pending.pop()
-            path = self.inside(relative)
-            self._refuse_link_to_neighbour(relative)
+            path = self.checked_path(relative)
+            self._refuse_link_to_uncovered_file(relative)
             if path.is_dir():
                 self._refuse_loop(relative)
                 entries = [f"{relative}/{entry.name}" for entry in path.iterdir()]
@@ -145,9 +159,9 @@ class Folder:
                 found[relative] = path
         return dict(sorted(found.items()))
 
-    def _refuse_link_to_neighbour(self, relative: str) -> None:
-        """If only saved_model.pb was named, the other files around it are not the model's, even through a link."""
-        if self.whole or self.follow_links:
+    def _refuse_link_to_uncovered_file(self, relative: str) -> None:
+        """Raise if only saved_model.pb was named, and this path links to a file near it that is not TensorFlow's."""
+        if self.was_named or self.follow_links:
             return
         target = Path(os.path.realpath(self.root / relative)).relative_to(self.root.resolve()).as_posix()
         if not self.covers(target):
@@ -155,6 +169,7 @@ class Folder:
             raise FormatError.of("outside_path", problem, advice=_FOLLOW_LINKS)
 
     def _refuse_loop(self, relative: str) -> None:
+        """Raise if a subfolder links back to a folder that holds it."""
         real_path = (self.root / relative).resolve()
         for parent in Path(relative).parents:
             if real_path == (self.root / parent).resolve():

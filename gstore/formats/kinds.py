@@ -15,7 +15,7 @@ TFJS = "tfjs"  # no message of its own: a GraphDef in JSON, with a signature and
 
 
 class Form(Enum):
-    """How a message is spelled. Each value ends a format's name."""
+    """The encoding of a message: binary, text or JSON. Each value is the ending of a format's name."""
 
     BINARY = ""
     TEXT = "_text"
@@ -23,13 +23,14 @@ class Form(Enum):
 
 
 class Format(NamedTuple):
-    """Only the parser or printer looks at `form`. All else goes by `kind`."""
+    """A kind of message and its encoding. Only the parser and the printer look at `form`; all else goes by `kind`."""
 
     kind: str
     form: Form
 
     @property
     def name(self) -> str:
+        """The name by which users ask for the format, such as "graphdef_text"."""
         return TFJS if self.kind == TFJS else f"{self.kind}{self.form.value}"
 
 
@@ -40,19 +41,21 @@ WRITTEN = {each.name: each for each in _FORMATS if each.form is not Form.JSON}
 
 
 def to_read(name: str) -> Format:
+    """Return the format with this name. Raises unless gstore can read it."""
     if name not in READ:
         raise FormatError.of("bad_format", f"gstore does not read {name!r}{did_you_mean(name, READ)}")
     return READ[name]
 
 
 def to_write(name: str) -> Format:
+    """Return the format with this name. Raises unless gstore can write it."""
     if name not in WRITTEN:
         raise FormatError.of("bad_format", f"gstore does not write {name!r}{did_you_mean(name, WRITTEN)}")
     return WRITTEN[name]
 
 
 def kind_holding(keys: Container[str]) -> str:
-    """The message that it takes to hold a graph whose parts have these keys."""
+    """Return the smallest kind of message that can hold a graph whose parts have these keys."""
     if parts.SAVED_MODEL in keys:
         return SAVED_MODEL
     return META_GRAPH_DEF if parts.META_GRAPH in keys else GRAPH_DEF

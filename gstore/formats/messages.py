@@ -12,6 +12,7 @@ MESSAGES: dict[str, Any] = {
 }
 POOL: Any = proto.GraphDef.DESCRIPTOR.file.pool  # so that an Any reads the same with or without TensorFlow imported
 
+# Field numbers, each named for its message and its field.
 SAVED_MODEL_META_GRAPHS = 2
 META_GRAPH_INFO = 1
 META_GRAPH_GRAPH = 2
@@ -32,5 +33,6 @@ TENSOR_CONTENT = 4
 
 
 def message_name(kind: str) -> str:
+    """Return protobuf's name for a kind of message, such as "GraphDef"."""
     name: str = MESSAGES[kind].DESCRIPTOR.name
     return name

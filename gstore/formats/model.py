@@ -31,44 +31,46 @@ _EXTRA_FILES_SHOWN = 100
 
 @dataclass
 class Model:
-    """What a file holds. The bodies are already repaired, and `repairs` says how."""
+    """The bodies, parts and blobs that a file holds. The bodies are already repaired, and `repairs` says how."""
 
     bodies: dict[str, Columns] = field(default_factory=dict)
-    parts: dict[str, str] = field(default_factory=dict)
+    parts: dict[str, str] = field(default_factory=dict)  # each part's digest, by key
     blobs: Blobs = field(default_factory=Blobs)
     repairs: list[Repair] = field(default_factory=list)
-    origin: dict[str, str] = field(default_factory=dict)  # only for the log
-    speaks_of_signatures: bool = False
+    origin: dict[str, str] = field(default_factory=dict)  # the format and the paths that were read, for the log
+    covers_signatures: bool = False
     was_given_checkpoint: bool = False
     folder: Folder | None = None  # where a SavedModel's other files were looked for
-    extra_files: list[str] = field(default_factory=list)  # which are kept, though they are not TensorFlow's
-    left_out: list[str] = field(default_factory=list)  # names at the top of the folder
-    file_warnings: list[Fault] = field(default_factory=list)  # for whoever stores the model
+    extra_files: list[str] = field(default_factory=list)  # files that are kept, though they are not TensorFlow's
+    left_out: list[str] = field(default_factory=list)  # names at the top of the folder that were not loaded
+    file_warnings: list[Fault] = field(default_factory=list)  # to be issued once the model is stored
     may_repair: bool = False
 
     @property
     def faults(self) -> list[Fault]:
-        """What was wrong with the file."""
+        """The faults that the file had before its repairs."""
         return [repair.fault for repair in self.repairs]
 
     @property
     def is_saved_model_without_folder(self) -> bool:
+        """Whether this is a SavedModel that was read without its variables, assets and other files."""
         return parts.SAVED_MODEL in self.parts and self.folder is None
 
     def reader(self) -> GraphReader:
+        """Return a reader of the model, which is not yet in any store."""
         return GraphInMemory(self.bodies, self.parts, self.blobs, lambda body: self.references().get(body, ()))
 
     def references(self) -> dict[str, list[Reference]]:
-        """The node names that colocations and parts hold, for each body."""
+        """Return, for each body, the node names that colocations and parts refer to."""
         return references.index(self.bodies, self.parts, self.blobs.read)
 
     def speaks_of(self, key: str) -> bool:
-        """Whether the source could have held this part. If it could not, it says nothing by lacking it.
+        """Return whether the source could have held this part, so that its absence means that there is none.
 
         A GraphDef has no place for signatures, and a SavedModel that came without its folder has none for variables.
         """
         if key.startswith(parts.SIGNATURE):
-            return self.speaks_of_signatures
+            return self.covers_signatures
         if key == parts.META_GRAPH or parts.is_fragment(key):
             return parts.META_GRAPH in self.parts
         if key == parts.SAVED_MODEL:
@@ -84,13 +86,14 @@ class Model:
         return key != parts.RULES
 
     def title(self, verb: str) -> str:
-        """A default message for the log."""
+        """Return the default log message: the verb, and the file's name or else the format."""
         if "file" not in self.origin:
             return f"{verb} a {self.origin['format']}"
         name = Path(self.origin["file"]).absolute().name
         return f"{verb} {printable(name)}"
 
     def log_edit(self, verb: str) -> dict[str, object]:
+        """Return the edit that records this load or update in the log, with its origin, repairs and files."""
         edit: dict[str, object] = {"do": verb, **self.origin}
         if self.repairs:
             edit["repairs"] = [repair.for_log() for repair in self.repairs]
@@ -101,32 +104,39 @@ class Model:
         return edit
 
     def repair_warnings(self) -> list[Fault]:
+        """Return a warning for each of the first repairs, and one that counts the rest."""
         warnings = [repair.as_warning() for repair in self.repairs[:FAULTS_SHOWN]]
-        left_out = len(self.repairs) - len(warnings)
-        if left_out:
-            warnings.append(warning("repairs", f"the log lists {left_out:,} more repairs"))
+        not_shown = len(self.repairs) - len(warnings)
+        if not_shown:
+            warnings.append(warning("repairs", f"the log lists {not_shown:,} more repairs"))
         return warnings
 
     def part(self, key: str) -> bytes | None:
+        """Return a part's content, or None if the model lacks the part."""
         return self.blobs.read(self.parts[key]) if key in self.parts else None
 
     def add_part(self, key: str, content: bytes | Path) -> None:
+        """Add a part whose content is these bytes or this file."""
         self.parts[limits.checked_text(key, "key")] = self.blobs.add(content)
 
     def add_saved_model(self, data: wire.Buffer, tags: Collection[str] | None) -> None:
-        """Take apart the meta graph that has these tags, or else the first. The others are kept whole."""
+        """Add a serialised SavedModel, taking apart the meta graph that has these tags, or else the first.
+
+        The other meta graphs are kept whole.
+        """
         meta_graphs, rest = wire.take(data, messages.SAVED_MODEL_META_GRAPHS)
         index = _index_with_tags(meta_graphs, tags)
         chosen = meta_graphs.pop(index)
         proto.SavedModel.FromString(rest)  # raises if it is damaged
-        pieces = [b"%d\n" % index, rest]
+        segments = [b"%d\n" % index, rest]
         for other in meta_graphs:
             canonical = wire.canonical(_parse_meta_graph(bytes(other)))
-            pieces.append(wire.delimited(messages.SAVED_MODEL_META_GRAPHS, canonical))
-        self.add_part(parts.SAVED_MODEL, b"".join(pieces))
+            segments.append(wire.delimited(messages.SAVED_MODEL_META_GRAPHS, canonical))
+        self.add_part(parts.SAVED_MODEL, b"".join(segments))
         self.add_meta_graph(chosen)
 
     def add_meta_graph(self, data: wire.Buffer) -> None:
+        """Add a serialised MetaGraphDef: its graph, its fields that can name nodes, and the rest as one part."""
         graphs, rest = wire.take(data, messages.META_GRAPH_GRAPH)
         self.add_graph(b"".join(graphs))
         meta_graph = _parse_meta_graph(rest)
@@ -137,11 +147,12 @@ class Model:
 
     def add_fragments(self, meta_graph: proto.MetaGraphDef) -> None:
         """Add the signatures and the other fields that can name nodes."""
-        self.speaks_of_signatures = True
-        for key, fragment in fragments(meta_graph):
+        self.covers_signatures = True
+        for key, fragment in _fragments(meta_graph):
             self.add_part(key, wire.canonical(fragment))
 
     def add_graph(self, data: bytes) -> None:
+        """Add a serialised GraphDef: its nodes and functions as bodies, and its other fields as parts."""
         nodes, rest = take_nodes(data, messages.GRAPH_NODES)
         libraries, rest = wire.take(rest, messages.GRAPH_LIBRARY)
         self._add_body(MAIN, read_body(MAIN, nodes, self.blobs))
@@ -154,6 +165,7 @@ class Model:
         self.add_part(parts.GRAPH, wire.canonical(remainder))
 
     def add_side_files(self, folder: Folder) -> None:
+        """Add the files beside saved_model.pb as parts, with a warning of any that are not TensorFlow's."""
         self.folder = folder
         files = folder.side_files()
         for relative, content in files.items():
@@ -169,43 +181,47 @@ class Model:
             self.add_part(layout.file_key(suffix), file)
 
     def checkpoint_damage(self, prefix: str) -> list[Fault]:
-        """What is wrong with the checkpoint's files, which the user knows by this prefix."""
+        """Return the faults of the checkpoint's files. The messages name the files by `prefix`."""
 
         def crc_of(digest: str) -> int:
+            """Return the CRC-32C of a blob. That of a file was computed when the file was added."""
             content = self.blobs[digest]
             return google_crc32c.value(content) if isinstance(content, bytes) else content.crc
 
         return damage.find(self.reader(), crc_of, prefix)
 
     def _add_body(self, name: str, body: Body) -> None:
+        """Add a body, and the repairs that it needed."""
         self.bodies[name] = body.columns
         self.repairs += body.repairs
 
     def _add_library(self, data: bytes) -> None:
+        """Add each function of a serialised library as a body and a part. Of two with one name, the first is kept."""
         definitions, rest = wire.take(data, messages.LIBRARY_FUNCTIONS)
         library = proto.FunctionDefLibrary.FromString(rest)
         seen: dict[str, memoryview] = {}
-        listings = []
+        split_functions = []
         for definition in definitions:
-            listing = functions.split(definition)
-            name = listing.name
+            split_function = functions.split(definition)
+            name = split_function.name
             if not name:
                 raise FormatError.of("bad_file", "a function in the library has no name")
             if name not in seen:
                 seen[name] = definition
-                listings.append(listing)
-                self.add_part(parts.FUNCTION + name, wire.canonical(listing.header))
+                split_functions.append(split_function)
+                self.add_part(parts.FUNCTION + name, wire.canonical(split_function.header))
             elif not _same_function(seen[name], definition):
                 fault = Fault("duplicate_name", f"two different functions are named {name!r}", (name,))
                 self.repairs.append(Repair(fault, "kept the first"))
                 continue
             library.function.add().signature.name = name
-        for name, body in zip(seen, functions.to_bodies(listings, self.blobs), strict=True):
+        for name, body in zip(seen, functions.to_bodies(split_functions, self.blobs), strict=True):
             self._add_body(name, body)
         self.add_part(parts.LIBRARY, wire.canonical(library))
 
 
 def _extra_files_warning(files: list[str]) -> Fault:
+    """Return the warning that files which are not TensorFlow's were stored with the graph."""
     top_first = sorted(files, key=lambda relative: relative.count("/"))  # so that a large folder crowds out no others
     names = listed(top_first, _EXTRA_FILES_SHOWN)
     problem = f"these files are not TensorFlow's, and go with the graph into every push and export: {names}"
@@ -213,16 +229,21 @@ def _extra_files_warning(files: list[str]) -> Fault:
 
 
 def _same_function(first: memoryview, second: memoryview) -> bool:
+    """Return whether two serialised FunctionDefs are equal as messages."""
     return proto.FunctionDef.FromString(bytes(first)) == proto.FunctionDef.FromString(bytes(second))
 
 
 def _parse_meta_graph(data: bytes) -> proto.MetaGraphDef:
+    """Parse a MetaGraphDef so that serialising it again keeps every bit of its floats."""
     message: proto.MetaGraphDef = exact.message_type("MetaGraphDef").FromString(data)
     return message
 
 
-def fragments(meta_graph: proto.MetaGraphDef) -> Iterator[tuple[str, proto.MetaGraphDef]]:
-    """Each piece that can name nodes, with its key. It is a part of its own, so that a rename rewrites little."""
+def _fragments(meta_graph: proto.MetaGraphDef) -> Iterator[tuple[str, proto.MetaGraphDef]]:
+    """Yield the part key and a MetaGraphDef of its own for each field or map entry that can name nodes.
+
+    Each is stored as a separate part, so that a rename rewrites little.
+    """
     message_type = type(meta_graph)
     for descriptor, value in meta_graph.ListFields():
         name = descriptor.name
@@ -235,6 +256,7 @@ def fragments(meta_graph: proto.MetaGraphDef) -> Iterator[tuple[str, proto.MetaG
 
 
 def _index_with_tags(meta_graphs: list[memoryview], tags: Collection[str] | None) -> int:
+    """Return the position of the meta graph that has exactly these tags, or 0 if no tags are given."""
     if not meta_graphs:
         raise FormatError.of("not_a_graph", "the SavedModel holds no meta graph")
     if tags is None:
@@ -247,5 +269,6 @@ def _index_with_tags(meta_graphs: list[memoryview], tags: Collection[str] | None
 
 
 def _tags_of(meta_graph: memoryview) -> set[str]:
+    """Return a serialised meta graph's tags, without parsing its graph."""
     infos, _ = wire.take(meta_graph, messages.META_GRAPH_INFO)
     return set(proto.MetaGraphDef.MetaInfoDef.FromString(b"".join(infos)).tags)

@@ -33,11 +33,11 @@ _ASSET_COLLECTION = "saved_model_assets"
 
 @contextmanager
 def replacing_model(path: Path, is_stored: IsStored) -> Iterator[Path]:
-    """Give an empty folder to write a SavedModel in, and then put that in the place of `path`.
+    """Yield an empty folder to write a SavedModel in, and then put that folder in the place of `path`.
 
     The user's files are linked into the new folder before it moves, so they are at their paths at every moment.
     """
-    with targets.explained(path):
+    with targets.reporting_write_errors(path):
         target = Path(os.path.realpath(path))
         clear_leftovers(target)
         targets.check_folder(path)
@@ -46,7 +46,7 @@ def replacing_model(path: Path, is_stored: IsStored) -> Iterator[Path]:
             new.mkdir()
             yield new
             if target.is_dir():
-                _OldFolder(target, is_stored).hand_over_to(new)
+                _OldFolder(target, is_stored).carry_over_to(new)
             replaced = staging.move_folder(target.name)
             if replaced:  # a file may have been added at the last moment
                 _OldFolder(replaced, is_stored).link_user_files_into(target)
@@ -60,13 +60,14 @@ class _OldFolder:
         self._is_stored = is_stored
         self._entries = list(_entries_of(root))
 
-    def hand_over_to(self, new: Path) -> None:
+    def carry_over_to(self, new: Path) -> None:
         """Give the new folder the user's files and this folder's permissions. Raises if a file would be lost."""
         self._copy_file_permissions(new)
-        in_the_way = [entry for entry in self.link_user_files_into(new) if not self._is_in_store(entry)]
-        if in_the_way:
+        blocked = self.link_user_files_into(new)
+        would_be_lost = [entry for entry in blocked if not self._is_in_store(entry)]
+        if would_be_lost:
             raise OSError(
-                f"the model's own files would overwrite {listed(in_the_way)}, of which the store has no copy; "
+                f"the model's own files would overwrite {listed(would_be_lost)}, of which the store has no copy; "
                 "move that away, or name another folder"
             )
         for parent, _, _ in os.walk(new, topdown=False):
@@ -75,22 +76,23 @@ class _OldFolder:
                 copy_permissions(old, Path(parent))
 
     def link_user_files_into(self, new: Path) -> list[str]:
-        """Link each entry that is not the model's. Returns those whose place is taken."""
-        taken = []
+        """Link each entry that is not the model's into the new folder, and return the entries whose path is taken."""
+        blocked = []
         for entry in self._entries:
-            if self._is_of_model(entry):
+            if self._belongs_to_model(entry):
                 continue
             try:
                 _link(self._root / entry, new / entry)
             except (FileExistsError, NotADirectoryError):
-                taken.append(entry)
+                blocked.append(entry)
             except FileNotFoundError:
                 pass  # it has been removed since it was listed
             except OSError as error:
                 raise OSError(f"{entry!r} is not the model's, and cannot be kept: {error.strerror}") from error
-        return taken
+        return blocked
 
-    def _is_of_model(self, entry: str) -> bool:
+    def _belongs_to_model(self, entry: str) -> bool:
+        """Return whether an entry is part of the old model, and so is replaced and not kept."""
         if entry in _LOADED_FOLDERS:  # it is empty, or a link
             return not (self._root / entry).is_file()
         if _TENSORFLOW_FILES.fullmatch(entry):
@@ -98,12 +100,14 @@ class _OldFolder:
         if not entry.startswith(_ASSET_FOLDERS):
             return False
         path = PurePosixPath(entry)
-        if not self._listed_assets.isdisjoint(map(str, (path, *path.parents))):
+        is_in_listed_asset = not self._listed_assets.isdisjoint(map(str, (path, *path.parents)))
+        if is_in_listed_asset:
             return True
         # An earlier export may have brought an asset that its graph does not list, such as warm-up requests.
         return self._is_in_store(entry) and (self._root / entry).stat().st_size > 0
 
     def _is_in_store(self, entry: str) -> bool:
+        """Return whether an entry is a file whose content the store has."""
         path = self._root / entry
         return path.is_file() and self._is_stored(path)
 
@@ -112,14 +116,18 @@ class _OldFolder:
         """The paths of the assets that the old model lists. If it cannot be read, they count as the user's."""
         with suppress(OSError, Error, *wire.PARSE_ERRORS):
             meta_graphs = _read_saved_model(self._root).meta_graphs
-            return {assets.path_of(asset) for each in meta_graphs for asset in _assets_of(each)} - {"assets"}
+            paths = {assets.path_of(asset) for meta_graph in meta_graphs for asset in _assets_of(meta_graph)}
+            return paths - {"assets"}
         return set()
 
     def _copy_file_permissions(self, new: Path) -> None:
-        """A file with a new name, such as another shard, gets those of the old model's most private file."""
-        own = [self._root / entry for entry in self._entries if _TENSORFLOW_FILES.fullmatch(entry)]
+        """Give each file in the new folder the permissions of the file that it replaces.
+
+        A file with a new name, such as another shard, gets those of the old model's most private file.
+        """
+        model_files = [self._root / entry for entry in self._entries if _TENSORFLOW_FILES.fullmatch(entry)]
         with suppress(FileNotFoundError):  # another export has just replaced the folder
-            most_private = min(filter(Path.is_file, own), key=openness, default=None)
+            most_private = min(filter(Path.is_file, model_files), key=openness, default=None)
             for entry in _entries_of(new):
                 old = self._root / entry if (self._root / entry).is_file() else most_private
                 if old and (new / entry).is_file():
@@ -127,20 +135,23 @@ class _OldFolder:
 
 
 def _read_saved_model(folder: Path) -> proto.SavedModel:
+    """Parse a folder's saved_model.pb, or else its saved_model.pbtxt."""
     if (folder / SAVED_MODEL_BINARY).is_file():
         return proto.SavedModel.FromString((folder / SAVED_MODEL_BINARY).read_bytes())
     with sources.opened(folder / SAVED_MODEL_TEXT) as opened:
-        return proto.SavedModel.FromString(text.to_binary(opened.stream, opened.head, opened.size, proto.SavedModel))
+        data = text.to_binary(opened.stream, opened.head, opened.size, proto.SavedModel)
+        return proto.SavedModel.FromString(data)
 
 
 def _assets_of(meta_graph: proto.MetaGraphDef) -> list[proto.AssetFileDef]:
+    """Return the assets that a meta graph lists, in its own field or in the collection that older models use."""
     records = records_in(_ASSET_COLLECTION, meta_graph.collection_def[_ASSET_COLLECTION])
-    older = [record.message for record in records if isinstance(record.message, proto.AssetFileDef)]
-    return [*meta_graph.asset_file_def, *older]
+    in_collection = [record.message for record in records if isinstance(record.message, proto.AssetFileDef)]
+    return [*meta_graph.asset_file_def, *in_collection]
 
 
 def _entries_of(root: Path) -> Iterator[str]:
-    """The relative paths of all files, links and empty folders. No link is followed."""
+    """Yield the relative paths of all files, links and empty folders under a folder. No link is followed."""
     pending = [root]
     while pending:
         folder = pending.pop()
@@ -158,10 +169,12 @@ def _entries_of(root: Path) -> Iterator[str]:
 
 
 def _is_real_folder(path: Path) -> bool:
+    """Return whether a path is a folder, and not a link to one."""
     return not path.is_symlink() and path.is_dir()
 
 
 def _link(old: Path, new: Path) -> None:
+    """Recreate an entry at a new path: a symbolic link or an empty folder as such, and a file as a hard link."""
     new.parent.mkdir(parents=True, exist_ok=True)
     if old.is_symlink():
         new.symlink_to(os.readlink(old))  # noqa: PTH115  (Path would tidy the link's text)

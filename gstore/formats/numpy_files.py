@@ -15,12 +15,13 @@ from gstore.core.elements import widened
 from gstore.core.errors import Advice, FormatError
 from gstore.formats import paths, sources, targets
 
-Reads = Mapping[str, Callable[[], NDArray[Any]]]  # for each array's name, a function that reads it
+ArrayReaders = Mapping[str, Callable[[], NDArray[Any]]]  # for each array's name, a function that reads it
 
 _LARGEST_SIZE = 2**63 - 1
 
 
 def read_npy(source: sources.Source) -> NDArray[Any]:
+    """Read the array in a .npy file, refusing pickled objects and a damaged header."""
     with sources.blaming(sources.path_of(source)), sources.opened(source) as opened:
         if not opened.head.startswith(np.lib.format.MAGIC_PREFIX):
             raise FormatError.of("bad_file", "this is not a .npy file", advice=Advice("write one with numpy.save()"))
@@ -53,8 +54,11 @@ def _check_header(opened: sources.Opened) -> None:
         raise ValueError(f"it is cut off, since {held_bytes:,} bytes are too few for the shape {shape!s:.80}")
 
 
-def write(destination: str | os.PathLike[str], arrays: Reads) -> None:
-    """Write whole or not at all, with one array in memory at a time."""
+def write(destination: str | os.PathLike[str], arrays: ArrayReaders) -> None:
+    """Write arrays to a .npz file, or one array to a .npy file.
+
+    The file is written whole or not at all, with one array in memory at a time.
+    """
     path = paths.checked_path(destination)
     if path.suffix == ".npz":
         targets.write_file(path, _npz(arrays))
@@ -70,6 +74,7 @@ def write(destination: str | os.PathLike[str], arrays: Reads) -> None:
 
 
 def _npy(name: str, array: NDArray[Any]) -> Iterator[bytes]:
+    """Yield the chunks of a .npy file that holds the array. `name` is only for errors."""
     plain = _fixed_width(name, array) if array.dtype == object else widened(array)
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(plain))
@@ -80,6 +85,7 @@ def _npy(name: str, array: NDArray[Any]) -> Iterator[bytes]:
 
 
 def _fixed_width(name: str, strings: NDArray[Any]) -> NDArray[Any]:
+    """Convert an array of bytes objects to fixed-width strings. Raises if one would lose a trailing NUL."""
     if any(string.endswith(b"\0") for string in strings.flat):
         problem = f"a string of {name!r} ends in a NUL, which NumPy's files would drop"
         raise FormatError.of("bad_tensor", problem, advice=Advice("read it with numpy.asarray(variable)"))
@@ -87,26 +93,32 @@ def _fixed_width(name: str, strings: NDArray[Any]) -> NDArray[Any]:
 
 
 class _Sink(io.RawIOBase):
-    """Collects what an archive writes. It cannot seek, so the archive never goes back to what was taken."""
+    """A stream that collects what an archive writes.
+
+    It cannot seek, so the archive never goes back to what was taken.
+    """
 
     def __init__(self) -> None:
-        self._pieces: list[bytes] = []
+        self._chunks: list[bytes] = []
 
     def write(self, data: Any) -> int:
-        self._pieces.append(bytes(data))
+        """Collect a copy of the data."""
+        self._chunks.append(bytes(data))
         return len(data)
 
     def take(self) -> list[bytes]:
-        taken, self._pieces = self._pieces, []
+        """Return the chunks written since the last call, and forget them."""
+        taken, self._chunks = self._chunks, []
         return taken
 
 
-def _npz(arrays: Reads) -> Iterator[bytes]:
+def _npz(arrays: ArrayReaders) -> Iterator[bytes]:
+    """Yield the chunks of a .npz archive, reading each array only when it is reached."""
     sink = _Sink()
     with zipfile.ZipFile(sink, "w") as archive:
         for name, read in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                for piece in _npy(name, read()):
-                    member.write(piece)
+                for chunk in _npy(name, read()):
+                    member.write(chunk)
                     yield from sink.take()
     yield from sink.take()

@@ -1,4 +1,4 @@
-"""What may be taken for a file's name."""
+"""Checking the file names that users give, and keeping passwords out of the messages about them."""
 
 import os
 import re
@@ -34,7 +34,7 @@ def refuse_password(text: str, what: str) -> None:
 
 
 def checked_path(given: str | os.PathLike[str]) -> Path:
-    """A path that the system can be asked about, and that a message may repeat."""
+    """Return the name as a Path. Raises unless the system can be asked about it and a message may repeat it."""
     if not isinstance(given, str | os.PathLike):
         raise FormatError.of("bad_name", f"expected the name of a file, not {type(given).__name__}")
     name = os.fsdecode(given)
@@ -42,15 +42,15 @@ def checked_path(given: str | os.PathLike[str]) -> Path:
         refuse_password(name, "file")
     if not name:
         raise FormatError.of("bad_name", "the file's name is empty")
-    if not _is_spellable(name):
+    if not _is_valid_file_name(name):
         raise FormatError.of("bad_name", f"{name!r:.300} holds a character that no file's name can")
     return Path(name)
 
 
 def existing_path(given: str | os.PathLike[str]) -> Path:
-    """The path of a file or folder that is there. Raises NotFoundError with the cause if it is not."""
+    """Return the path of a file or folder that exists. Raises NotFoundError with the cause if it does not."""
     name = os.fsdecode(given)
-    if not _is_spellable(name):
+    if not _is_valid_file_name(name):
         refuse_password(name, "file")
         raise _no_file(name, "; no file's name can hold such characters")
     path = checked_path(name)
@@ -64,16 +64,18 @@ def existing_path(given: str | os.PathLike[str]) -> Path:
 
 
 def _checkpoint_advice(path: Path) -> Advice | None:
-    """TensorFlow names a checkpoint by the common start of its files' names."""
+    """Return advice to load the .meta file, if the missing path is a checkpoint's prefix."""
     meta_file = f"{path}.meta"
     return Advice(f"this checkpoint's graph is in {meta_file!r}") if os.path.lexists(meta_file) else None
 
 
 def _no_file(name: str, detail: str = "", advice: Advice | None = None) -> NotFoundError:
+    """Return the error for a file that does not exist."""
     return NotFoundError.of("no_file", f"there is no file {name[:_LONGEST_SHOWN]!r}{detail}", advice=advice)
 
 
-def _is_spellable(name: str) -> bool:
+def _is_valid_file_name(name: str) -> bool:
+    """Return whether the system can encode a name, and the name holds no NUL."""
     try:
         return b"\0" not in os.fsencode(name)
     except UnicodeEncodeError:

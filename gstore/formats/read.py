@@ -1,4 +1,4 @@
-"""From a path, bytes, a stream or a message to a Model."""
+"""Reading a path, bytes, a stream or a message into a Model, and reading op definitions."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -18,7 +18,7 @@ from gstore.formats.assemble import Contents
 from gstore.formats.checkpoints import CheckpointPath
 from gstore.formats.folders import Folder
 from gstore.formats.kinds import GRAPH_DEF, KINDS, META_GRAPH_DEF, SAVED_MODEL, TFJS, TFJS_MODEL, Form, Format
-from gstore.formats.lazy_tensors import read_hollowed
+from gstore.formats.lazy_tensors import read_with_stubs
 from gstore.formats.messages import MESSAGES, message_name
 from gstore.formats.model import Model
 from gstore.formats.repairs import Repair
@@ -49,7 +49,7 @@ def read_model(
     follow_links: bool = False,
     checkpoint: CheckpointPath | None = None,
 ) -> Model:
-    """Take a source apart. The options are those of `Store.load`."""
+    """Read a source into a Model. The options are those of `Store.load`."""
     asked = _format_of_message(source) if format is None else kinds.to_read(format)
     tags = meta_graph.split(",") if isinstance(meta_graph, str) else meta_graph
     path = sources.path_of(source)
@@ -57,13 +57,13 @@ def read_model(
     with sources.blaming(path), collector_paused():
         file, folder = _file_and_folder(path, follow_links)
         with sources.opened(file or source) as opened:
-            found = _fill(model, opened, _Request(asked, tags, file, folder))
+            found = _fill_model(model, opened, _Request(asked, tags, file, folder))
         if found.kind == SAVED_MODEL and folder and file and folders.is_saved_model_file(file):
             model.add_side_files(folder)
             model.left_out = list(map(_for_log, folder.left_out(file)))
     if model.faults and not repair:
         raise InvalidGraphError(*model.faults)
-    _note_fingerprinted_content(model)
+    _record_fingerprinted_content(model)
     model.origin = {"format": found.name}
     if path:
         model.origin["file"] = _for_log(path)
@@ -73,22 +73,24 @@ def read_model(
         with sources.blaming(path):
             _check_checkpoint(model, layout.PREFIX)
     else:
-        model.file_warnings += _files_left_behind(model, found.kind, file)
+        model.file_warnings += _unloaded_file_warnings(model, found.kind, file)
     return model
 
 
 def _for_log(path: Path | str) -> str:
+    """Return a path as text that the log can hold, with undecodable bytes escaped."""
     return str(path).encode(errors="backslashreplace").decode()  # the log holds only Unicode
 
 
 def _add_checkpoint(model: Model, kind: str, given: CheckpointPath, file: Path | None, follow_links: bool) -> None:
+    """Add the checkpoint that the user named to a meta graph's model, and check it for damage."""
     if kind != META_GRAPH_DEF:
         advice = Advice("load the checkpoint's .meta file, or a SavedModel's folder, which brings its own")
         raise FormatError.of("bad_format", f"a checkpoint goes with a metagraph, and this is a {kind}", advice=advice)
     with sources.blaming(None):
         prefix = checkpoints.find_prefix(given, file)
         if not checkpoints.has_index(prefix) and not model.may_repair:
-            raise checkpoints.no_index(prefix, _FETCH_OR_REPAIR)
+            raise checkpoints.missing_index_error(prefix, _FETCH_OR_REPAIR)
         model.add_checkpoint(checkpoints.files_of(prefix, follow_links))
     model.origin["checkpoint"] = _for_log(prefix)
     _check_checkpoint(model, _for_log(prefix))
@@ -103,8 +105,8 @@ def _check_checkpoint(model: Model, prefix: str) -> None:
     model.repairs += [Repair(fault, "kept the checkpoint's files as they are") for fault in faults]
 
 
-def _files_left_behind(model: Model, kind: str, file: Path | None) -> list[Fault]:
-    """Warn of a model that was given without the files that hold its weights."""
+def _unloaded_file_warnings(model: Model, kind: str, file: Path | None) -> list[Fault]:
+    """Return a warning if the model was given without the files that hold its weights."""
     if kind == SAVED_MODEL and (parts.SAVER in model.parts or parts.ASSETS in model.parts):
         problem = "this SavedModel came without its folder, so its variables and assets were not loaded"
         return [warning("files_not_loaded", problem, advice=Advice("to load them, name the folder"))]
@@ -122,6 +124,7 @@ def _files_left_behind(model: Model, kind: str, file: Path | None) -> list[Fault
 
 
 def _format_of_message(source: Source) -> Format | None:
+    """Return the format of a source that is a protobuf message, or None for any other source."""
     if not isinstance(source, Message):
         return None
     name = source.DESCRIPTOR.name
@@ -132,36 +135,41 @@ def _format_of_message(source: Source) -> Format | None:
 
 
 def _file_and_folder(path: Path | None, follow_links: bool) -> tuple[Path | None, Folder | None]:
+    """Return the file to read and the folder that holds it, for a path that names either."""
     if path is None:
         return None, None
     if not path.is_dir():
-        return path, Folder(path.parent, follow_links, whole=False)
-    folder = Folder(path, follow_links, whole=True)
+        return path, Folder(path.parent, follow_links, was_named=False)
+    folder = Folder(path, follow_links, was_named=True)
     return folder.main_file(), folder
 
 
-def _note_fingerprinted_content(model: Model) -> None:
-    """Record what fingerprint.pb describes, unless a repair has changed that. A stand-in is never exported."""
+def _record_fingerprinted_content(model: Model) -> None:
+    """Record the digest of the content that fingerprint.pb describes, unless a repair has changed that content.
+
+    Adding a stand-in changes nothing, since a stand-in is never exported.
+    """
     exports_as_loaded = all(fault.kind == "missing_fanin" for fault in model.faults)
     if parts.FINGERPRINT in model.parts and exports_as_loaded:
         contents = Contents.of(model)
-        model.add_part(parts.FINGERPRINTED, contents.content_digest(contents.message(SAVED_MODEL)))
+        digest = contents.content_digest(contents.message(SAVED_MODEL))
+        model.add_part(parts.FINGERPRINTED, digest)
 
 
-def _fill(model: Model, opened: Opened, request: _Request) -> Format:
-    """Fill `model`, and return the format that the source turned out to have.
+def _fill_model(model: Model, opened: Opened, request: _Request) -> Format:
+    """Read the source into `model`, and return the format that the source turned out to have.
 
-    Text and JSON are made binary first, so that nothing later can depend on how a message was spelled.
+    Text and JSON are made binary first, so that nothing later can depend on how a message was encoded.
     """
     form = request.format.form if request.format else detect.form_of(opened.head)
     if form is Form.BINARY:
         data, kind = _read_binary(model, opened, request)
     elif form is Form.TEXT:
-        kind = _kind(request, opened, detect.text_kind(opened.head))
+        kind = _checked_kind(request, opened, detect.text_kind(opened.head))
         data = text.to_binary(opened.stream, opened.head, opened.size, MESSAGES[kind])
     else:
         document = text.parse_json(opened.read())
-        kind = _kind(request, opened, detect.json_kind(document))
+        kind = _checked_kind(request, opened, detect.json_kind(document))
         if kind == TFJS:
             tfjs.add_to(model, document, request.folder)
             return TFJS_MODEL
@@ -173,29 +181,37 @@ def _fill(model: Model, opened: Opened, request: _Request) -> Format:
 
 
 def _read_binary(model: Model, opened: Opened, request: _Request) -> tuple[bytes, str]:
-    """The message and its kind. Heavy tensors stay in a plain file, if its start says what kind that is."""
+    """Return a binary source's message and its kind.
+
+    Heavy tensors stay on disk if the source is an uncompressed file whose kind is given or clear from its start.
+    """
     likely = request.format.kind if request.format else detect.binary_kind(opened.head)
     if likely and opened.size is not None and request.file and request.file.is_file():
         sources.check_size(opened.size)
-        data = read_hollowed(opened.stream, request.file, opened.size, likely, model.blobs)
+        data = read_with_stubs(opened.stream, request.file, opened.size, likely, model.blobs)
         if request.format or detect.binary_kind(data) == likely:
-            return data, _kind(request, opened, likely, data)
+            return data, _checked_kind(request, opened, likely, data)
         opened.stream.seek(0)
     data = opened.read()
-    return data, _kind(request, opened, detect.binary_kind(data), data)
+    return data, _checked_kind(request, opened, detect.binary_kind(data), data)
 
 
-def _kind(request: _Request, opened: Opened, detected: str | None, data: bytes = b"") -> str:
-    """The kind to read a source as. The format "tfjs" takes any JSON, so it leaves the kind to the content."""
+def _checked_kind(request: _Request, opened: Opened, detected: str | None, data: bytes = b"") -> str:
+    """Return the kind to read a source as: the requested one, or else the detected one.
+
+    The format "tfjs" takes any JSON, so it leaves the kind to the content. Raises if the source is no graph, or if tags
+    were given for a kind that has no meta graphs to choose from.
+    """
     kind = request.format.kind if request.format and request.format != TFJS_MODEL else detected
     if kind is None:
-        raise wrong_file_types.refusal(request.file.name if request.file else "", opened.head, data)
+        raise wrong_file_types.not_a_graph_error(request.file.name if request.file else "", opened.head, data)
     if request.tags is not None and kind in (GRAPH_DEF, META_GRAPH_DEF):
         raise FormatError.of("no_meta_graph", f"only a SavedModel has meta graphs to choose from, and this is a {kind}")
     return kind
 
 
 def _json_to_binary(document: Any, kind: str) -> bytes:
+    """Convert a JSON document to a serialised message of this kind."""
     try:
         message: Message = text.from_json(document, MESSAGES[kind](), byte_lists=True)
     except ValueError as error:
@@ -204,6 +220,7 @@ def _json_to_binary(document: Any, kind: str) -> bytes:
 
 
 def _add_message(model: Model, data: bytes, format: Format, tags: Collection[str] | None) -> None:
+    """Add a serialised message to the model, turning a parse error into a FormatError that gives the cause."""
     try:
         if format.kind == GRAPH_DEF:
             model.add_graph(data)
@@ -220,7 +237,7 @@ def _add_message(model: Model, data: bytes, format: Format, tags: Collection[str
 
 
 def read_ops(given: Source | list[Source] | None) -> dict[str, bytes]:
-    """Read op definitions from one OpList or several, in any form."""
+    """Read one OpList or several, in any form, and return each serialised OpDef by its name."""
     if given is None:
         return {}
     ops = {}
@@ -231,6 +248,7 @@ def read_ops(given: Source | list[Source] | None) -> dict[str, bytes]:
 
 
 def _read_op_list(source: Source) -> proto.OpList:
+    """Read one OpList. Raises if the source is empty or holds anything else."""
     with sources.blaming(sources.path_of(source)), sources.opened(source) as opened:
         if not opened.head:
             raise FormatError.of("bad_file", "this is not an OpList: the file is empty")
@@ -245,12 +263,14 @@ def _read_op_list(source: Source) -> proto.OpList:
 
 
 def _op_list_as_binary(opened: Opened) -> bytes:
+    """Return an OpList's file in binary form, converting it from text or JSON if need be."""
     form = detect.form_of(opened.head)
     if form is Form.BINARY:
         return opened.read()
     if form is Form.TEXT:
         return text.to_binary(opened.stream, opened.head, opened.size, proto.OpList)
     try:
-        return text.from_json(text.parse_json(opened.read()), proto.OpList()).SerializeToString()
+        document = text.parse_json(opened.read())
+        return text.from_json(document, proto.OpList()).SerializeToString()
     except ValueError as error:
         raise text.unreadable_json("OpList", error) from None

@@ -24,12 +24,15 @@ class Repair(NamedTuple):
 
     @property
     def message(self) -> str:
+        """The fault and the action, in one sentence."""
         return f"{self.fault.message}; {self.action}"
 
     def as_warning(self) -> Fault:
+        """Return the fault as a warning that also says what was done."""
         return replace(self.fault, message=self.message, severity="warning")
 
     def for_log(self) -> dict[str, object]:
+        """Return the repair as the JSON object that the log keeps."""
         return {
             "kind": self.fault.kind,
             "nodes": self.fault.nodes,
@@ -40,10 +43,11 @@ class Repair(NamedTuple):
 
 
 class Repairer:
-    """Repairs one body.
+    """The repairer of one body, which lists what it did in `repairs`.
 
-    `is_used` says whether a node has a name, or an input reads it. `missing` numbers the names that inputs read
-    and no node has, and gives any new name the next number. Their edges point that far past the last node.
+    `is_used` says whether a node has a name, or an input reads it. `missing` numbers the names that inputs read and no
+    node has, and gives any new name the next number. The source of an edge from such a name is that number plus the
+    number of nodes.
     """
 
     def __init__(self, function: str, is_used: Callable[[str], bool], missing: dict[str, int]) -> None:
@@ -53,30 +57,34 @@ class Repairer:
         self._missing = missing
 
     def repaired(self, columns: Columns, first_of_name: Ints) -> Columns:
-        """A well-formed body. `first_of_name` has, for each node, the position of the first node with its name."""
-        absent = list(self._missing)  # before self-loops add theirs
-        copies = self._settle_duplicates(columns, first_of_name)
-        columns = self._cut_self_loops(columns)
-        self._note_input_order(columns)
-        self._note_absent(columns, absent)
+        """Return the body with all its faults repaired.
+
+        `first_of_name` has, for each node, the position of the first node with its name.
+        """
+        absent = list(self._missing)  # before the stand-ins for self-loops are added
+        identical = self._resolve_duplicates(columns, first_of_name)
+        columns = self._break_self_loops(columns)
+        self._record_input_order_faults(columns)
+        self._record_missing_inputs(columns, absent)
         if self._missing:
             columns = _with_stand_ins(columns, list(self._missing))
-        columns = replace(columns, edges=_numbered(columns.edges))
-        if copies:
-            columns = columns.take(np.delete(columns.ids, copies))
+        columns = replace(columns, edges=_with_input_positions(columns.edges))
+        if identical:
+            columns = columns.take(np.delete(columns.ids, identical))
         return replace(columns, ids=np.arange(len(columns), dtype=np.int32))
 
     def _found(self, kind: str, problem: str, action: str, *nodes: str) -> None:
+        """Record a fault of these nodes, and the action that repairs it."""
         self.repairs.append(Repair(Fault(kind, problem, nodes, self._function), action))
 
-    def _settle_duplicates(self, columns: Columns, first_of_name: Ints) -> list[int]:
-        """Rename the later nodes of a name, and return the positions of those that merely repeat the first."""
-        copies = []
+    def _resolve_duplicates(self, columns: Columns, first_of_name: Ints) -> list[int]:
+        """Rename each node that differs from an earlier one of its name, and return the positions of identical ones."""
+        identical = []
         last_suffixes: dict[str, int] = {}
         for at in np.flatnonzero(first_of_name != columns.ids).tolist():
             name = columns.names[at]
             if self._content(columns, at) == self._content(columns, first_of_name.item(at)):
-                copies.append(at)
+                identical.append(at)
                 action = "dropped the identical copy"
             else:
                 while self._is_used(columns.names[at]):
@@ -84,16 +92,20 @@ class Repairer:
                     columns.names[at] = f"{name}_{last_suffixes[name]}"
                 action = f"renamed the later one to {columns.names[at]!r}"
             self._found("duplicate_name", f"two nodes are named {name!r}", action, name)
-        return copies
+        return identical
 
     def _content(self, columns: Columns, at: int) -> object:
-        """All that a node is apart from its name, for comparing. In a function, a spelling names the output."""
-        fanins = columns.edges.take(columns.edges_into(np.array([at])))
-        spellings = [] if self._function == MAIN else fanins.suffix.tolist()
-        reads = fanins.src.tolist(), fanins.output_index.tolist(), spellings
-        return columns.ops[at], columns.devices[at], columns.attrs[at], reads
+        """Return a node's op, device, attributes and inputs, for comparing.
 
-    def _cut_self_loops(self, columns: Columns) -> Columns:
+        In a function the input suffixes count too, since they name the outputs.
+        """
+        fanins = columns.edges.take(columns.edges_into(np.array([at])))
+        suffixes = [] if self._function == MAIN else fanins.suffix.tolist()
+        inputs = fanins.src.tolist(), fanins.output_index.tolist(), suffixes
+        return columns.ops[at], columns.devices[at], columns.attrs[at], inputs
+
+    def _break_self_loops(self, columns: Columns) -> Columns:
+        """Drop each node's control input from itself, and point each regular input from itself at a new stand-in."""
         edges = columns.edges
         is_loop = edges.src == edges.dst
         to_drop = is_loop & edges.is_control
@@ -102,18 +114,20 @@ class Repairer:
             if edges.output_index[at] == CONTROL:
                 action = "dropped that control input"
             else:  # to drop a regular input would shift the others
-                stand_in = self._unused(f"{name}/self")
+                stand_in = self._unused_name(f"{name}/self")
                 edges.src[at] = len(columns) + self._missing[stand_in]
                 action = f"it now reads the stand-in {stand_in!r}"
             self._found("self_loop", f"node {name!r} is its own input", action, name)
         return replace(columns, edges=edges.take(~to_drop)) if to_drop.any() else columns
 
-    def _unused(self, name: str) -> str:
+    def _unused_name(self, name: str) -> str:
+        """Return the name with as many underscores appended as make it unused."""
         while self._is_used(name):
             name += "_"
         return name
 
-    def _note_input_order(self, columns: Columns) -> None:
+    def _record_input_order_faults(self, columns: Columns) -> None:
+        """Record a repair for each node that lists a regular input after a control input."""
         consumers = columns.edges.dst
         is_control = columns.edges.is_control
         same_node_as_previous = consumers[1:] == consumers[:-1]
@@ -123,20 +137,22 @@ class Repairer:
             problem = f"node {name!r} has a regular input after a control input"
             self._found("regular_after_control", problem, "moved its control inputs last", name)
 
-    def _note_absent(self, columns: Columns, absent: list[str]) -> None:
+    def _record_missing_inputs(self, columns: Columns, absent: list[str]) -> None:
+        """Record a repair for each name that inputs read and no node has, with the nodes that read it."""
         numbers = columns.edges.src - len(columns)
         is_dangling = (numbers >= 0) & (numbers < len(absent))
         consumers = pick(columns.names, columns.edges.dst[is_dangling])
-        readers: dict[str, list[str]] = {name: [] for name in absent}
+        consumers_of: dict[str, list[str]] = {name: [] for name in absent}
         for number, consumer in zip(numbers[is_dangling].tolist(), consumers, strict=True):
-            readers[absent[number]].append(consumer)
+            consumers_of[absent[number]].append(consumer)
         for name in absent:
-            distinct = list(dict.fromkeys(readers[name]))
+            distinct = list(dict.fromkeys(consumers_of[name]))
             problem = f"there is no node {name!r}, which is an input of {listed(distinct)}"
             self._found("missing_fanin", problem, "added a stand-in", *distinct, name)
 
 
 def _with_stand_ins(columns: Columns, names: list[str]) -> Columns:
+    """Return the body with a stand-in appended for each missing node's name."""
     return Columns(
         np.arange(len(columns) + len(names), dtype=np.int32),
         NodeNames.of(columns.names + names),
@@ -148,8 +164,8 @@ def _with_stand_ins(columns: Columns, names: list[str]) -> Columns:
     )
 
 
-def _numbered(edges: Edges) -> Edges:
-    """Put control inputs last, list each once, and number the positions."""
+def _with_input_positions(edges: Edges) -> Edges:
+    """Put each node's control inputs last, list each of them once, and number the inputs' positions."""
     edges = _without_repeated_controls(edges).sorted()
     # A node has two groups, which are numbered apart: its regular inputs, then its control inputs.
     groups = 2 * edges.dst + edges.is_control.astype(np.int32)
@@ -158,6 +174,7 @@ def _numbered(edges: Edges) -> Edges:
 
 
 def _without_repeated_controls(edges: Edges) -> Edges:
+    """Return the edges with only the first control edge between any two nodes."""
     controls = np.flatnonzero(edges.is_control)
     both_ends = edges.dst[controls].astype(np.int64) << 32 | edges.src[controls]  # two int32s as one key
     _, first_of_each = np.unique(both_ends, return_index=True)

@@ -1,4 +1,4 @@
-"""Which of a graph's parts a file replaces, when it is committed as the next revision."""
+"""Choosing which of a graph's parts a file replaces, when the file is committed as the next revision."""
 
 from gstore.core import parts
 from gstore.core.reader import GraphReader
@@ -9,26 +9,34 @@ from gstore.tf.checkpoint import layout, writer
 
 
 def parts_replaced_by(model: Model, graph: GraphReader) -> list[str]:
-    """The keys to take from the file, or to remove if it lacks them. Orders and homes are left to the pairing.
+    """Return the keys of the parts to take from the file, or to remove if the file lacks them.
 
-    A GraphDef says nothing of the signatures and variables around it, so those stay.
+    A GraphDef says nothing of the signatures and variables around it, so those stay. Node orders and the functions'
+    storage names are left to the matching.
     """
-    keys = {key for key in (*graph.parts(), *model.parts) if model.speaks_of(key) and not key.startswith(parts.ORDER)}
+    all_keys = (*graph.parts(), *model.parts)
+    keys = {key for key in all_keys if model.speaks_of(key) and not key.startswith(parts.ORDER)}
     keys.discard(parts.HOMES)
     if _is_own_export(model, graph):
         keys = {key for key in keys if not layout.is_of_checkpoint(key)}
-    if _fingerprint_was_hidden(model, graph):
+    if _export_omitted_fingerprint(model, graph):
         keys -= {parts.FINGERPRINT, parts.FINGERPRINTED}
     return sorted(keys)
 
 
 def _is_own_export(model: Model, graph: GraphReader) -> bool:
-    """A checkpoint with new values is exported as new files, and those change nothing when they come back."""
+    """Return whether the model's checkpoint is what the graph, with its edited variables, exports.
+
+    A checkpoint with new values is exported as new files, and those change nothing when they come back.
+    """
     return writer.has_new_values(graph) and writer.export_alike(graph, model.reader())
 
 
-def _fingerprint_was_hidden(model: Model, graph: GraphReader) -> bool:
-    """An export leaves out a stale fingerprint, so the file that comes back without it has not removed it."""
+def _export_omitted_fingerprint(model: Model, graph: GraphReader) -> bool:
+    """Return whether the model lacks the graph's fingerprint, and that fingerprint is stale for the model.
+
+    An export leaves out a stale fingerprint, so the file that comes back without it has not removed it.
+    """
     lacks_fingerprint = parts.SAVED_MODEL in model.parts and parts.FINGERPRINT not in model.parts
     if not lacks_fingerprint or not graph.digest(parts.FINGERPRINT):
         return False

@@ -1,4 +1,4 @@
-"""Cutting many serialised NodeDefs into their fields at once. NumPy steps through all of them side by side."""
+"""Splitting many serialised NodeDefs into their fields at once. NumPy steps through all of them side by side."""
 
 from array import array
 from typing import Any, NamedTuple
@@ -28,12 +28,17 @@ _LONGEST_SIZE = 5  # bytes of a varint
 
 
 class Tail(NamedTuple):
+    """The fields that follow a node's inputs."""
+
     device: bytes
     rest: bytes  # attributes, debug info and unknown fields
 
 
 class Fields(NamedTuple):
-    """`tails` holds all that follows each node's inputs. Most repeat, and only distinct ones are worth taking apart."""
+    """The fields of many nodes, as columns.
+
+    `tails` holds all that follows each node's inputs. Most tails repeat, so only the distinct ones are taken apart.
+    """
 
     names: Spans
     ops: Spans
@@ -42,8 +47,8 @@ class Fields(NamedTuple):
     tails: DictionaryColumn[Tail]
 
 
-class _Found(NamedTuple):
-    """Where some nodes have the payload of a field."""
+class _Payloads(NamedTuple):
+    """The nodes that have a field, and where each of them has its payload."""
 
     nodes: NDArray[Any]
     starts: NDArray[Any]
@@ -51,7 +56,10 @@ class _Found(NamedTuple):
 
 
 def take_nodes(message: bytes, field: int) -> tuple[Spans, bytes]:
-    """As `wire.take`, for a field that comes a million times. Protobuf would copy each."""
+    """Split a message into the payloads of its repeated node field and everything else.
+
+    This is `wire.take` for a field that comes a million times, where protobuf would copy each payload.
+    """
     tag, _ = wire.header(field, 0)
     starts = array("i")
     sizes = array("i")
@@ -83,7 +91,7 @@ def take_nodes(message: bytes, field: int) -> tuple[Spans, bytes]:
 
 
 def scan(nodes: Spans) -> Fields:
-    """Cut nodes into their fields.
+    """Split serialised nodes into their fields.
 
     Writers put fields in the order of their numbers. Where one did not, protobuf puts them in order first.
     """
@@ -97,7 +105,8 @@ def scan(nodes: Spans) -> Fields:
         node = _Node.FromString(rest)
         is_out_of_order = node.name or node.op or node.input
         if is_out_of_order:
-            return scan(Spans.of([_Node.FromString(each).SerializeToString() for each in nodes.pieces()]))
+            reordered = [_Node.FromString(each).SerializeToString() for each in nodes.pieces()]
+            return scan(Spans.of(reordered))
         device = node.device
         node.ClearField("device")
         tails.append(Tail(device, node.SerializeToString()))
@@ -105,7 +114,7 @@ def scan(nodes: Spans) -> Fields:
 
 
 class _Scanner:
-    """Keeps a cursor in each node."""
+    """A cursor in each of many serialised nodes, which all advance together, one field at a time."""
 
     def __init__(self, nodes: Spans) -> None:
         self._data = nodes.data
@@ -123,7 +132,10 @@ class _Scanner:
         return Spans(self._data, starts, sizes)
 
     def repeated(self, field: int) -> tuple[Spans, Ints]:
-        """Read every node's first value, then every second one, and so on. Gives them by node, with that node."""
+        """Read a repeated field of every node. Return the values in the order of their nodes, and each value's node.
+
+        One round reads every node's first value, the next every second value, and so on.
+        """
         found = self._step_over(field, self._all_nodes)
         rounds = [found]
         while len(found.nodes):
@@ -134,10 +146,11 @@ class _Scanner:
         return Spans(self._data, starts[by_node], sizes[by_node]), nodes[by_node]
 
     def rests(self) -> Spans:
+        """Return the unread bytes of each node."""
         return Spans(self._data, self._cursors, self._ends - self._cursors)
 
-    def _step_over(self, field: int, nodes: NDArray[Any]) -> _Found:
-        """Move past a field in those of `nodes` that have it next."""
+    def _step_over(self, field: int, nodes: NDArray[Any]) -> _Payloads:
+        """Move past a field in each of `nodes` that has it next, and return where its payloads are."""
         tag, _ = wire.header(field, 0)
         cursors = self._cursors[nodes]
         has_field = (cursors < self._ends[nodes]) & (self._bytes_at(cursors) == tag)
@@ -147,15 +160,15 @@ class _Scanner:
         if (ends > self._ends[nodes]).any():
             raise DecodeError("a field runs past the end of its node")
         self._cursors[nodes] = ends
-        return _Found(nodes, starts, sizes.astype(np.int32))
+        return _Payloads(nodes, starts, sizes.astype(np.int32))
 
     def _bytes_at(self, cursors: NDArray[Any]) -> NDArray[Any]:
-        """A cursor may stand at the end of the data."""
+        """Return the byte at each cursor. A cursor at the end of the data gets the last byte."""
         found: NDArray[Any] = self._bytes.take(cursors, mode="clip")
         return found
 
     def _read_sizes(self, cursors: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Read a varint at each cursor. Returns the numbers, and the cursors moved past them."""
+        """Read a varint at each cursor. Return the numbers, and the cursors moved past them."""
         sizes = self._bytes_at(cursors).astype(np.int64)
         cursors += 1
         unfinished = np.flatnonzero(sizes > _VARINT_VALUE)

@@ -1,4 +1,4 @@
-"""Opening whatever a user hands us as a stream of unpacked bytes."""
+"""Opening a path, bytes, a stream or a message as a seekable stream of uncompressed bytes."""
 
 import gzip
 import io
@@ -26,23 +26,27 @@ _BEST_GZIP_RATIO = 1032
 
 
 class Opened(NamedTuple):
+    """An open source, with its first bytes and its size."""
+
     stream: IO[bytes]
     head: bytes  # the first HEAD_BYTES
     size: int | None  # None if it is gzipped
 
     def read(self) -> bytes:
+        """Return the rest of the source. Raises first if it is larger than protobuf allows."""
         if self.size is not None:
             check_size(self.size)
         return self.stream.read()
 
 
 def check_size(size: int) -> None:
+    """Raise if a source of this many bytes is larger than protobuf allows."""
     if size > limits.MESSAGE_BYTES:
         raise limits.exceeded(f"it holds more than {limits.MESSAGE_BYTES:,} bytes, which is where protobuf stops")
 
 
 def path_of(source: Source) -> Path | None:
-    """The path that a source names, which must exist, or None for a source that is no path."""
+    """Return the path that a source names, which must exist, or None for a source that is no path."""
     return paths.existing_path(source) if isinstance(source, str | os.PathLike) else None
 
 
@@ -75,13 +79,14 @@ def opened(source: Source) -> Iterator[Opened]:
             yield Opened(stream, head, size)
             return
         unpacked = cast("IO[bytes]", stack.enter_context(gzip.GzipFile(fileobj=stream, mode="rb")))
-        if size * _BEST_GZIP_RATIO > limits.MESSAGE_BYTES:
+        may_be_too_large = size * _BEST_GZIP_RATIO > limits.MESSAGE_BYTES
+        if may_be_too_large:
             _check_unpacked_size(unpacked)
         yield Opened(unpacked, _head(unpacked), size=None)
 
 
 def _seekable(source: Source, stack: ExitStack) -> IO[bytes]:
-    """A source as a stream that can be read twice. `stack` closes any file that this opens."""
+    """Return a source as a stream that can be read twice. `stack` closes any file that this opens."""
     if isinstance(source, str | os.PathLike):
         path = Path(os.fsdecode(source))
         _refuse_database(path)
@@ -109,6 +114,7 @@ def _refuse_database(path: Path) -> None:
 
 
 def _buffered(stream: IO[bytes]) -> IO[bytes]:
+    """Copy a stream into memory, raising as soon as it passes protobuf's limit."""
     buffer = io.BytesIO()
     for chunk in streams.read_chunks(stream, CHUNK_BYTES):
         buffer.write(chunk)
@@ -117,6 +123,7 @@ def _buffered(stream: IO[bytes]) -> IO[bytes]:
 
 
 def _head(stream: IO[bytes]) -> bytes:
+    """Return the first HEAD_BYTES of a stream, and rewind it."""
     stream.seek(0)
     head = stream.read(HEAD_BYTES)
     stream.seek(0)
@@ -124,6 +131,6 @@ def _head(stream: IO[bytes]) -> bytes:
 
 
 def _check_unpacked_size(stream: IO[bytes]) -> None:
-    """Unpack once without keeping anything, so that a gzip bomb costs no memory."""
+    """Raise if a gzip stream unpacks to more than protobuf allows. Nothing is kept, so a gzip bomb costs no memory."""
     while stream.read(CHUNK_BYTES):
         check_size(stream.tell())

@@ -1,4 +1,4 @@
-"""Moving every byte through a stream, though it may take a few at a time or be non-blocking."""
+"""Reading and writing every byte of a stream, though it may take only a few at a time or be non-blocking."""
 
 import errno
 import io
@@ -8,6 +8,7 @@ from typing import IO, Any
 
 
 def write_all(stream: IO[bytes], data: bytes | memoryview) -> None:
+    """Write all of the data, waiting whenever the stream is full."""
     rest = data
     while rest:
         written = _write_some(stream, rest)
@@ -30,6 +31,7 @@ def _write_some(stream: IO[bytes], data: Any) -> int:
 
 
 def flush(stream: IO[bytes]) -> None:
+    """Flush a stream if it can be flushed, waiting whenever it is full."""
     if not hasattr(stream, "flush"):
         return
     while True:
@@ -41,7 +43,7 @@ def flush(stream: IO[bytes]) -> None:
 
 
 def read_chunks(stream: IO[bytes], size: int) -> Iterator[bytes]:
-    """Read to the true end. A non-blocking stream gives None while its writer is behind."""
+    """Yield a stream's chunks up to its true end. A non-blocking stream is waited for while its writer is behind."""
     while True:
         chunk: bytes | None = stream.read(size)
         if chunk is None:
@@ -53,6 +55,7 @@ def read_chunks(stream: IO[bytes], size: int) -> Iterator[bytes]:
 
 
 def descriptor_of(stream: IO[bytes]) -> int | None:
+    """Return a stream's file descriptor, or None if it has none."""
     try:
         return stream.fileno()
     except (AttributeError, OSError, ValueError):
@@ -60,6 +63,7 @@ def descriptor_of(stream: IO[bytes]) -> int | None:
 
 
 def _wait_for(stream: IO[bytes], event: int) -> None:
+    """Block until a stream is ready for reading or writing, as `event` says."""
     descriptor = descriptor_of(stream)
     if descriptor is None:
         raise OSError(errno.EAGAIN, "the stream is not ready, and cannot be waited for")

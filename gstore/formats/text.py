@@ -1,4 +1,4 @@
-"""Protobuf's text and JSON forms."""
+"""Parsing and printing protobuf's text and JSON forms."""
 
 import io
 import json
@@ -34,38 +34,41 @@ _JSON_ERRORS = (json_format.Error, TypeError, LookupError, AttributeError, Overf
 
 
 def encoding_of(head: bytes) -> str:
-    """Which of UTF-8, UTF-16 and UTF-32 a text is in."""
+    """Return which of UTF-8, UTF-16 and UTF-32 a text is in, judging by its start."""
     return json.detect_encoding(head)
 
 
 def to_binary(stream: IO[bytes], head: bytes, size: int | None, message_type: Any) -> bytes:
-    """Parse a text file as it streams by.
+    """Parse a message in text format as it streams by, and return it serialised.
 
     A GraphDef is parsed a batch of nodes at a time, since messages take five times the memory of their bytes.
     """
     lines = io.TextIOWrapper(stream, encoding_of(head), errors="surrogateescape", newline=None)
     numbered = _with_batch_starts(lines, size, may_split=message_type is proto.GraphDef)
-    pieces = []
+    batches = []
     lines_before = 0
     try:
         for lines_before, batch in groupby(numbered, key=itemgetter(0)):  # noqa: B007  (errors are placed by it)
             message = message_type()
             rounded = floats.rounded_in_text(line for _, line in batch)
             text_format.ParseLines(rounded, message, descriptor_pool=POOL)  # type: ignore[attr-defined]
-            pieces.append(message.SerializeToString())
+            batches.append(message.SerializeToString())
     except text_format.ParseError as error:
-        raise _not_text_format(error, lines_before) from None
+        raise _parse_error(error, lines_before) from None
     except RecursionError:
         raise limits.exceeded("the text nests messages far deeper than protobuf can store") from None
     except (ValueError, TypeError) as error:
         raise FormatError.of("bad_text", f"the text cannot be read after line {lines_before + 1}: {error}") from None
     finally:
         lines.detach()
-    return b"".join(pieces)
+    return b"".join(batches)
 
 
 def _with_batch_starts(lines: Iterable[str], size: int | None, may_split: bool) -> Iterator[tuple[int, str]]:
-    """Pair each line with the number of lines before its batch. No string spans lines, so `node {` is a safe cut."""
+    """Yield each line with the number of lines before its batch, and report progress.
+
+    No string spans lines, so a batch can safely start at `node {`.
+    """
     batch_start = 0
     characters_read = 0
     for number, line in enumerate(lines):
@@ -79,12 +82,16 @@ def _with_batch_starts(lines: Iterable[str], size: int | None, may_split: bool) 
 
 
 def _octal_escape(undecoded: re.Match[str]) -> str:
-    """As in TensorFlow's parser, a byte that is not UTF-8 means itself inside a string, and nothing in a comment."""
+    """Return the octal escape for a byte that is not UTF-8.
+
+    As in TensorFlow's parser, such a byte then means itself inside a string, and nothing in a comment.
+    """
     [byte] = undecoded.group().encode(errors="surrogateescape")
     return f"\\{byte:o}"
 
 
-def _not_text_format(error: text_format.ParseError, lines_before: int) -> FormatError:
+def _parse_error(error: text_format.ParseError, lines_before: int) -> FormatError:
+    """Turn protobuf's error for one batch into a FormatError with the line number in the whole file."""
     cause = _PLACE_AND_QUOTED_LINE.sub("", str(error))
     problem = printable(cause[:_LONGEST_PROBLEM]).removesuffix(".")
     line = error.GetLine()
@@ -94,6 +101,7 @@ def _not_text_format(error: text_format.ParseError, lines_before: int) -> Format
 
 
 def to_text(message: Message) -> str:
+    """Print a message in text format. Raises if it has unknown fields, which text cannot hold."""
     size = len(message.SerializeToString())  # in pure Python, ByteSize() does not notice the discarding
     message.DiscardUnknownFields()
     if len(message.SerializeToString()) != size:
@@ -103,6 +111,7 @@ def to_text(message: Message) -> str:
 
 
 def parse_json(data: bytes) -> Any:
+    """Parse JSON, raising a FormatError if it is malformed or an object repeats a key."""
     try:
         return json.loads(data, object_pairs_hook=without_repeated_keys)
     except json.JSONDecodeError as error:
@@ -112,7 +121,10 @@ def parse_json(data: bytes) -> Any:
 
 
 def without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Python would keep the last, and so lose an input or a list of nodes."""
+    """Return a JSON object's pairs as a dict, or raise ValueError if a key repeats.
+
+    Python would keep the last value, and so lose an input or a list of nodes.
+    """
     found = dict(pairs)
     if len(found) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
@@ -121,11 +133,12 @@ def without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def not_json(kind: str, error: json.JSONDecodeError) -> FormatError:
+    """Return an error of this kind that says where a text stops being JSON."""
     return FormatError.of(kind, f"line {error.lineno}, column {error.colno} is not JSON: {error.msg}")
 
 
 def unreadable_json(what: str, error: Exception) -> FormatError:
-    """The error for JSON that is well formed, but is not the message or model that it should be."""
+    """Return the error for JSON that is well formed, but is not the message or model that it should be."""
     first_line, _, _ = str(error).partition("\n")
     cause = first_line.rstrip(".")
     if len(cause) > _LONGEST_PROBLEM:  # protobuf names every field around the value first, and the cause last
@@ -137,8 +150,8 @@ def from_json(value: Any, message: AnyMessage, ignore_unknown: bool = False, *, 
     """Fill a message from protobuf's JSON, or raise ValueError. With `byte_lists`, bytes may be lists of integers."""
     try:
         if byte_lists:
-            value = json_fields.mended(value, message.DESCRIPTOR, json_fields.encode_byte_lists)
-        value = json_fields.mended(value, message.DESCRIPTOR, json_fields.respell_scalars)
+            value = json_fields.converted(value, message.DESCRIPTOR, json_fields.encode_byte_lists)
+        value = json_fields.converted(value, message.DESCRIPTOR, json_fields.normalise_scalars)
         return json_format.ParseDict(value, message, ignore_unknown, descriptor_pool=POOL)
     except SystemError as error:
         raise ValueError(str(error.__cause__)) from None

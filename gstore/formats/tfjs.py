@@ -1,4 +1,4 @@
-"""TensorFlow.js graph models: a GraphDef in JSON, with the values of its constants in shard files."""
+"""Reading TensorFlow.js graph models: a GraphDef in JSON, with the values of its constants in shard files."""
 
 import io
 import json
@@ -22,7 +22,7 @@ from gstore.formats.model import Model
 
 Weights = dict[str, NDArray[Any]]
 
-_LAYOUTS = {
+_NUMPY_DTYPES = {
     "float32": "<f4",
     "int32": "<i4",
     "bool": "?",
@@ -35,7 +35,7 @@ _STRING_LENGTH_BYTES = 4
 
 
 def add_to(model: Model, document: dict[str, Any], folder: Folder | None) -> None:
-    """Add the graph of a model.json with its weights and its signature."""
+    """Add the graph of a model.json to `model`, with its weights and its signature."""
     try:
         graph = text.from_json(document["modelTopology"], proto.GraphDef(), byte_lists=True)
         weights, absent = _read_weights(document.get("weightsManifest") or [], folder)
@@ -57,6 +57,7 @@ def add_to(model: Model, document: dict[str, Any], folder: Folder | None) -> Non
 
 
 def _signatures(document: dict[str, Any]) -> dict[str, proto.SignatureDef]:
+    """Return the document's signature under the key "serving_default", or an empty dict if it has none."""
     signature = document.get("signature")
     if not signature:
         metadata = document.get("userDefinedMetadata") or {}  # where older converters put it
@@ -67,7 +68,7 @@ def _signatures(document: dict[str, Any]) -> dict[str, proto.SignatureDef]:
 
 
 def _read_weights(manifest: list[dict[str, Any]], folder: Folder | None) -> tuple[Weights, list[str]]:
-    """Read each group of weights whose shards are all there. Returns the weights, and the shards that are absent."""
+    """Read each group of weights whose shards are all there. Return the weights, and the names of absent shards."""
     weights: Weights = {}
     absent: list[str] = []
     size = 0
@@ -91,20 +92,25 @@ def _read_weights(manifest: list[dict[str, Any]], folder: Folder | None) -> tupl
 
 
 def _present_shards(names: list[str], folder: Folder | None) -> dict[str, Path]:
+    """Return the path of each named shard that is a file in the folder, and not a store."""
     if folder is None:
         return {}
-    paths = {name: folder.inside(name) for name in names}
+    paths = {name: folder.checked_path(name) for name in names}
     return {name: path for name, path in paths.items() if path.is_file() and not store_files.is_one(path)}
 
 
 def _read_weight(data: io.BytesIO, entry: dict[str, Any]) -> NDArray[Any]:
+    """Read the next weight from the shards as its manifest entry describes it, undoing any quantization."""
+
     def take(size: int) -> bytes:
-        piece = data.read(size)
-        if len(piece) != size:
+        """Read exactly this many bytes, or raise ValueError."""
+        content = data.read(size)
+        if len(content) != size:
             raise ValueError(f"the shards end inside weight {entry['name']!r}")
-        return piece
+        return content
 
     def take_string() -> bytes:
+        """Read one string, which follows its length."""
         return take(int.from_bytes(take(_STRING_LENGTH_BYTES), "little"))
 
     dtype = entry["dtype"]
@@ -114,23 +120,27 @@ def _read_weight(data: io.BytesIO, entry: dict[str, Any]) -> NDArray[Any]:
         return np.array([take_string() for _ in range(count)], object).reshape(shape)
 
     quantization = entry.get("quantization")
-    stored = np.dtype(_LAYOUTS[quantization["dtype"] if quantization else dtype])
+    stored = np.dtype(_NUMPY_DTYPES[quantization["dtype"] if quantization else dtype])
     values: NDArray[Any] = np.frombuffer(take(count * stored.itemsize), stored).reshape(shape)
     if quantization and np.issubdtype(stored, np.unsignedinteger):
         values = values * float(quantization["scale"]) + float(quantization["min"])
         if dtype == "int32":
             values = np.round(values)
-    return np.asarray(values).astype(_LAYOUTS[dtype])
+    return np.asarray(values).astype(_NUMPY_DTYPES[dtype])
 
 
 def _fill_constants(graph: proto.GraphDef, weights: Weights) -> None:
+    """Give the constants of the graph and of its functions their values from the weights."""
     _fill_body(graph.node, weights, prefix="")
     for function in graph.library.function:
         _fill_body(function.node_def, weights, prefix=f"{function.signature.name}/")
 
 
 def _fill_body(nodes: Iterable[proto.NodeDef], weights: Weights, prefix: str) -> None:
-    """Converters name a function's weights with the function's name as a prefix, or without."""
+    """Give each Const among the nodes the weight of its name, looking for that name with `prefix` first.
+
+    Converters name a function's weights with the function's name as a prefix, or without.
+    """
     for node in nodes:
         values = weights.get(prefix + node.name, weights.get(node.name))
         if node.op != "Const" or values is None:

@@ -57,7 +57,7 @@ def damaged(request, model, tmp_path):
     return folder, words
 
 
-def test_a_load_and_an_update_are_refused(store, model, damaged):
+def test_a_damaged_checkpoint_is_refused_by_a_load_and_an_update(store, model, damaged):
     folder, words = damaged
     graph = store.load("g", model)
     for source in (folder, folder / "saved_model.pb"):

@@ -122,7 +122,7 @@ def test_no_database_is_replaced_under_any_name(view, tmp_path):
     assert len(list(tmp_path.iterdir())) == 4
 
 
-def test_a_name_like_a_companions_is_free_if_there_is_no_database(view, tmp_path):
+def test_a_name_like_a_sqlite_side_files_is_free_if_there_is_no_database(view, tmp_path):
     for name in ("net", "net-lock", "net-lock"):
         view.export(tmp_path / name)
     assert parsed((tmp_path / "net-lock").read_bytes()) == GRAPH

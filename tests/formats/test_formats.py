@@ -1,3 +1,5 @@
+"""Reading text, JSON and TensorFlow.js files, and refusing wrong, damaged or oversized ones with a clear error."""
+
 import gzip
 import io
 import json
@@ -19,7 +21,7 @@ TEXT = '# caf\xe9\nnode { name: "a" op: "Const" }\nnode: <name: "b", op: "Add", 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "latin-1"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-def test_text_as_people_save_it(memory, encoding, newline):
+def test_text_loads_the_same_however_people_save_it(memory, encoding, newline):
     assert inputs(memory.load("g", TEXT.replace("\n", newline).encode(encoding)).view()) == {"a": "", "b": "a a"}
 
 
@@ -67,7 +69,7 @@ def archive(kind):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_lookalike_is_named(memory, words, data):
+def test_a_known_wrong_file_type_is_named(memory, words, data):
     with pytest.raises(gstore.FormatError, match=words):
         memory.load("g", data)
 

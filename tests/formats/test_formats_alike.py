@@ -1,4 +1,4 @@
-"""A message behaves the same however it is spelled, and however it is delivered."""
+"""A message behaves the same however it is encoded, and however it is delivered."""
 
 import gzip
 import io
@@ -24,15 +24,15 @@ ODD_MESSAGES = {
     "empty first field": proto.MetaGraphDef(meta_info_def={}, graph_def=graph_def()),
 }
 SIGNATURE, SAVER, VARIABLES, NOTES = "signature/serve", "saver", "file/variables/variables.index", "file/notes.txt"
-SPOKEN_OF = {
+COVERED_PARTS = {
     "graphdef": {"graph"},
     "metagraph": {"graph", SIGNATURE, SAVER},
     "savedmodel": {"graph", SIGNATURE, SAVER, "saved_model"},
 }
 
 
-def spellings(message):
-    """Each with the ending of its format's name."""
+def encodings(message):
+    """Yield the message in each encoding, with the ending of that format's name."""
     yield "", message.SerializeToString()
     yield "_text", text_format.MessageToString(message, descriptor_pool=POOL).encode()
     for snake_case in (False, True):
@@ -42,7 +42,7 @@ def spellings(message):
 
 def sources(message, folder):
     yield "", message
-    for ending, data in spellings(message):
+    for ending, data in encodings(message):
         for packed in (data, gzip.compress(data)):
             (folder / "file").write_bytes(packed)
             for source in (packed, io.BytesIO(packed), folder / "file"):
@@ -54,7 +54,7 @@ def exported(graph, path):
     return (path / "saved_model.pb" if path.is_dir() else path).read_bytes()
 
 
-def spoken_of(source):
+def covered_parts(source):
     model = read_model(source)
     return set(filter(model.speaks_of, ["graph", SIGNATURE, SAVER, "saved_model", VARIABLES, NOTES, "fingerprinted"]))
 
@@ -76,7 +76,7 @@ def test_the_format_is_found_from_the_content(memory, tmp_path, kind):
 
 @pytest.mark.parametrize("kind", MESSAGES)
 def test_each_format_can_be_named(memory, kind):
-    for number, (ending, data) in enumerate(spellings(MESSAGES[kind])):
+    for number, (ending, data) in enumerate(encodings(MESSAGES[kind])):
         assert len(memory.load(f"g{number}", data, format=kind + ending).view()) == 8
 
 
@@ -85,16 +85,16 @@ def test_the_format_tfjs_takes_a_graph_def_in_json(memory):
 
 
 @pytest.mark.parametrize("kind", MESSAGES)
-def test_every_source_speaks_of_the_same_parts(tmp_path, kind):
+def test_every_source_covers_the_same_parts(tmp_path, kind):
     for _, source in sources(MESSAGES[kind], tmp_path):
-        assert spoken_of(source) == SPOKEN_OF[kind]
+        assert covered_parts(source) == COVERED_PARTS[kind]
 
 
-def test_a_saved_model_speaks_only_of_the_files_that_were_looked_for(tmp_path):
+def test_a_saved_model_covers_only_the_files_that_were_looked_for(tmp_path):
     saved_model(tmp_path)
-    own_files = SPOKEN_OF["savedmodel"] | {VARIABLES, "fingerprinted"}
-    assert spoken_of(tmp_path / "saved_model.pb") == own_files
-    assert spoken_of(tmp_path) == own_files | {NOTES}
+    own_files = COVERED_PARTS["savedmodel"] | {VARIABLES, "fingerprinted"}
+    assert covered_parts(tmp_path / "saved_model.pb") == own_files
+    assert covered_parts(tmp_path) == own_files | {NOTES}
 
 
 @pytest.mark.parametrize("kind", ["graphdef", "metagraph"])

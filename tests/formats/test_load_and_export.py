@@ -1,3 +1,5 @@
+"""A loaded graph exports as it was, a faulty one is refused or repaired, and a name chooses the export's format."""
+
 import gzip
 import pickle
 
@@ -143,7 +145,7 @@ def test_a_failed_export_leaves_what_was_there(memory, tmp_path):
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("out.pbtxt", "precious")]
 
 
-def test_export_does_not_overwrite_a_strangers_folder_or_a_store(tmp_path):
+def test_export_does_not_overwrite_an_unrelated_folder_or_a_store(tmp_path):
     saved_model(tmp_path / "in")
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/notes").touch()

@@ -83,7 +83,7 @@ def test_a_link_to_a_hidden_file_is_followed_only_on_request(memory, model, tmp_
     assert any(name.startswith(link) for name in files)
 
 
-def test_saved_model_pb_brings_no_neighbour_through_a_link(memory, model):
+def test_saved_model_pb_brings_no_unrelated_file_through_a_link(memory, model):
     add(model, "taxes.pdf", "assets/other")
     (model / "assets/words").symlink_to("../taxes.pdf")
     with refused("outside_path", "taxes.pdf"):

@@ -1,4 +1,8 @@
-"""The `gstore` command. Each subcommand parses its arguments, calls the public library, and prints."""
+"""The `gstore` command. Each subcommand parses its arguments, calls the public library, and prints.
+
+Start in this file, where `_SECTIONS` lists every command with its module, and errors become messages and exit codes.
+The commands share `app.py` (the store), `options.py`, `arguments.py`, `committing.py` and `output.py`.
+"""
 
 import sys
 import warnings
@@ -11,6 +15,7 @@ import click
 import gstore
 from gstore.cli import (
     admin,
+    collaboration,
     diffs,
     edits,
     explore,
@@ -18,18 +23,19 @@ from gstore.cli import (
     history,
     info,
     layers,
-    look,
+    lookups,
     patterns,
     serving,
     signatures,
     splicing,
     streams,
     structure,
-    together,
     variables,
 )
-from gstore.cli.app import DEFAULT_STORE, App, FileName
-from gstore.cli.outcome import ExitReport
+from gstore.cli.app import App
+from gstore.cli.arguments import FileName
+from gstore.cli.exit_report import ExitReport
+from gstore.cli.options import DEFAULT_STORE
 from gstore.cli.terminal import Feedback
 from gstore.core.errors import did_you_mean
 from gstore.formats.paths import without_passwords
@@ -37,20 +43,20 @@ from gstore.formats.paths import without_passwords
 _SECTIONS = {
     "Files": [files.load, files.export, files.check],
     "Look": [
-        look.list_graphs,
+        lookups.list_graphs,
         info.info,
         layers.layers,
         variables.list_variables,
-        look.node,
-        look.find,
+        lookups.node,
+        lookups.find,
         patterns.match,
-        look.trace,
+        lookups.trace,
         structure.sort,
         structure.frames,
         structure.repeats,
         structure.draw,
         explore.explore,
-        look.sql,
+        lookups.sql,
     ],
     "Edit": [
         edits.edit,
@@ -73,19 +79,29 @@ _SECTIONS = {
         history.tag,
         history.fork,
     ],
-    "Work together": [together.merge, together.cherry_pick, together.rebase, together.push, together.pull],
+    "Work together": [
+        collaboration.merge,
+        collaboration.cherry_pick,
+        collaboration.rebase,
+        collaboration.push,
+        collaboration.pull,
+    ],
     "Store": [admin.drop, admin.verify, admin.copy, admin.upgrade],
 }
 _HELP_WIDTH = 100
 
 
 class _Gstore(click.Group):
+    """The group of all commands, which lists them in sections and handles their errors, warnings and progress."""
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the commands in the help, under the titles of their sections."""
         for title, commands in _SECTIONS.items():
             with formatter.section(title):
                 formatter.write_dl([(f"{each.name:11}", each.get_short_help_str(_HELP_WIDTH)) for each in commands])
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        """Find the command that the first argument names, suggesting a similar name if there is none."""
         name = args[0]
         is_unknown = name not in self.commands and not name.startswith("-")
         if is_unknown and not ctx.resilient_parsing:
@@ -93,24 +109,26 @@ class _Gstore(click.Group):
         return super().resolve_command(ctx, args)
 
     def main(self, *args: Any, **options: Any) -> Any:
-        """Run with guarded streams, which --help and --version need too."""
+        """Run the program with guarded standard streams, which --help and --version need too."""
         options["windows_expand_args"] = False  # or click would match a pattern for nodes against file names
-        with streams.guarded() as remarks:
-            outcome = ExitReport(remarks)
+        with streams.guarded() as stderr:
+            exit_report = ExitReport(stderr)
             try:
-                return super().main(*args, obj=outcome, **options)
+                return super().main(*args, obj=exit_report, **options)
             except streams.OutputLost as error:
-                sys.exit(outcome.failed(error))
+                sys.exit(exit_report.failed(error))
             except KeyboardInterrupt:
-                sys.exit(outcome.interrupted())
+                sys.exit(exit_report.interrupted())
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        with _explained(ctx, traceback=False):
+        """Parse the global options, reporting errors as a command does."""
+        with _reporting_errors(ctx, traceback=False):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> None:
+        """Run the chosen command, with its progress, warnings and errors shown on standard error."""
         with (
-            _explained(ctx, ctx.params["traceback"]),
+            _reporting_errors(ctx, ctx.params["traceback"]),
             Feedback() as feedback,
             gstore.on_progress(feedback.progress),
             warnings.catch_warnings(),
@@ -118,7 +136,7 @@ class _Gstore(click.Group):
             warnings.simplefilter("always", gstore.GraphWarning)
             warnings.showwarning = feedback.warning
             ctx.meta["feedback"] = feedback
-            ctx.meta["outcome"] = ctx.obj
+            ctx.meta["exit_report"] = ctx.obj
             try:
                 super().invoke(ctx)
             finally:
@@ -126,9 +144,12 @@ class _Gstore(click.Group):
 
 
 @contextmanager
-def _explained(ctx: click.Context, traceback: bool) -> Iterator[None]:
-    """Turn an Error into a message and an exit code. No other place does."""
-    outcome: ExitReport = ctx.obj
+def _reporting_errors(ctx: click.Context, traceback: bool) -> Iterator[None]:
+    """Turn an Error or a Ctrl-C into a message and an exit code, and hide passwords in usage errors.
+
+    No other place turns an Error into an exit code.
+    """
+    exit_report: ExitReport = ctx.obj
     try:
         yield
     except click.UsageError as error:
@@ -141,14 +162,15 @@ def _explained(ctx: click.Context, traceback: bool) -> Iterator[None]:
     except gstore.Error as error:
         if traceback:
             raise
-        ctx.exit(outcome.failed(error))
+        ctx.exit(exit_report.failed(error))
     except KeyboardInterrupt:
-        ctx.exit(outcome.interrupted())
+        ctx.exit(exit_report.interrupted())
 
 
 def _refuse_misplaced_option(error: click.UsageError, root: click.Context) -> None:
-    own_options = {flag for parameter in root.command.params for flag in parameter.opts}
-    if isinstance(error, click.NoSuchOption) and error.option_name in own_options:
+    """Raise a clearer usage error if a global option was given after the command's name."""
+    global_options = {flag for parameter in root.command.params for flag in parameter.opts}
+    if isinstance(error, click.NoSuchOption) and error.option_name in global_options:
         raise click.UsageError(f"{error.option_name} goes before the command's name", error.ctx) from None
 
 

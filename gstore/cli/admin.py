@@ -9,7 +9,8 @@ import click
 
 import gstore
 from gstore.cli import output
-from gstore.cli.app import App, graph_argument, json_option, log_options, pass_app, store_argument
+from gstore.cli.app import App
+from gstore.cli.options import graph_argument, json_option, log_options, pass_app, store_argument
 from gstore.formats.paths import without_passwords
 
 
@@ -28,7 +29,7 @@ def _confirm(action: str) -> None:
 @log_options
 @json_option
 @pass_app
-def drop(app: App, graph: str, yes: bool, as_json: bool, **entry: Any) -> None:
+def drop(app: App, graph: str, yes: bool, as_json: bool, **log_fields: Any) -> None:
     """Delete a graph and its history, for good.
 
     Example: gstore drop trial --yes
@@ -36,8 +37,8 @@ def drop(app: App, graph: str, yes: bool, as_json: bool, **entry: Any) -> None:
     head = app.graph(graph).head
     if not yes:
         _confirm(f"delete {graph!r} and its {output.counted(head, 'revision')} for good")
-    app.store(write=True).drop(graph, **entry)
-    output.stands(f"dropped {graph}")
+    app.store(write=True).drop(graph, **log_fields)
+    output.record_change(f"dropped {graph}")
     if as_json:
         output.as_json({"graph": graph, "revisions": head})
     else:
@@ -70,7 +71,7 @@ def copy(app: App, target: str, as_json: bool) -> None:
     Example: gstore copy backup.db
     """
     app.store().copy(target)
-    output.stands("copied the store")
+    output.record_change("copied the store")
     if as_json:
         output.as_json({"store": without_passwords(target)})
     else:
@@ -89,7 +90,7 @@ def upgrade(app: App, as_json: bool) -> None:
     """
     was_old = gstore.upgrade(app.target, timeout=app.timeout)
     if was_old:
-        output.stands("upgraded the store")
+        output.record_change("upgraded the store")
     if as_json:
         output.as_json({"upgraded": was_old})
     else:

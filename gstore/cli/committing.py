@@ -10,21 +10,14 @@ import click
 
 import gstore
 from gstore.cli import diffs, output
-from gstore.cli.app import (
-    App,
-    dry_run_option,
-    function_option,
-    json_option,
-    log_options,
-    options,
-    pass_app,
-)
+from gstore.cli.app import App
+from gstore.cli.options import combine_options, dry_run_option, function_option, json_option, log_options, pass_app
 from gstore.core.errors import listed
 
 _NAMES_SHOWN = 3
 _DRY_RUN = "This was a dry run, so nothing was committed"
 
-_mutation_options = options(
+_mutation_options = combine_options(
     log_options,
     dry_run_option,
     click.option("--check", is_flag=True, help="Refuse an edit that adds to what `gstore check` finds."),
@@ -32,56 +25,61 @@ _mutation_options = options(
     json_option,
     pass_app,
 )
-edit_options = options(function_option, _mutation_options)
+edit_options = combine_options(function_option, _mutation_options)
 # An edit of the whole model takes -f as the others do, but has no use for it.
-model_edit_options = options(click.option("-f", "--function", default="", hidden=True), _mutation_options)
-step_options = options(log_options, dry_run_option, json_option, pass_app)
+model_edit_options = combine_options(click.option("-f", "--function", default="", hidden=True), _mutation_options)
+history_options = combine_options(log_options, dry_run_option, json_option, pass_app)
 
 
 def commit(
     app: App,
     name: str,
     title: str,
-    work: Callable[[gstore.Mutation], object],
+    make_edits: Callable[[gstore.Mutation], object],
     *,
     function: str,
     message: str | None,
     dry_run: bool,
     as_json: bool,
     base: str | None = None,
-    **how: Any,
+    **options: Any,
 ) -> None:
-    """Do `work` in one mutation, and print how it went. `title` is the message if the user gave none.
+    """Call `make_edits` in one mutation of the named graph, and print the new revision or the dry run's diff.
 
-    `work` may return a Report, or a dict of further keys for the JSON.
+    `title` is the log message if the user gave none. `make_edits` may return a Report, or a dict of further keys for
+    the JSON.
     """
     graph = app.graph(name)
     if base is not None:
         base = base.removeprefix(f"{name}@")
-    pending = pending_json = None
-    with graph.mutate(message or title, base=base, dry_run=dry_run, **how) as mutation:
-        result = work(mutation.function(function))
+    preview = preview_json = None
+    with graph.mutate(message or title, base=base, dry_run=dry_run, **options) as mutation:
+        result = make_edits(mutation.function(function))
         if dry_run:
             mutation.apply()
-            pending = graph.diff(None, mutation.view)
-            pending_json = diffs.diff_json(pending) if as_json else None  # which reads the mutation, so not later
+            preview = graph.diff(None, mutation.view)
+            preview_json = diffs.diff_json(preview) if as_json else None  # now, while the mutation can be read
     if as_json:
-        _print_json(name, mutation.revision, pending_json, result)
+        _print_json(name, mutation.revision, preview_json, result)
     else:
-        _print_text(name, mutation.revision, pending, result)
+        _print_text(name, mutation.revision, preview, result)
 
 
-def take_step(graph: gstore.Graph, step: Callable[[Any], Any], dry_run: bool, as_json: bool) -> None:
-    """Take a step in the history, and print how it went. `step` is given the graph, or for a dry run its preview."""
+def run_history_operation(graph: gstore.Graph, operation: Callable[[Any], Any], dry_run: bool, as_json: bool) -> None:
+    """Run an operation such as a merge or a revert, and print its revision, its diff or its conflicts.
+
+    `operation` is given the graph, or for a dry run the graph's preview.
+    """
     try:
-        result = step(graph.preview if dry_run else graph)
+        result = operation(graph.preview if dry_run else graph)
     except gstore.ConflictError as error:
         if not error.conflicts:
             raise
         if as_json:
             output.committed(graph.name, None, json_wanted=True, conflicts=error.conflicts)
         else:
-            output.lines(replace(fault, advice=None).text() for fault in error.faults)  # an error shows only a few
+            # Every conflict is printed here, since an error's message shows only a few.
+            output.lines(replace(fault, advice=None).text() for fault in error.faults)
         problem = f"nothing was committed, because of {output.counted(len(error.faults), 'conflict')}"
         raise gstore.ConflictError.of("conflict", problem, advice=error.faults[0].advice) from None
     if not dry_run:
@@ -93,10 +91,11 @@ def take_step(graph: gstore.Graph, step: Callable[[Any], Any], dry_run: bool, as
         output.note(_DRY_RUN)
 
 
-def _print_json(name: str, revision: int | None, pending: dict[str, Any] | None, result: object) -> None:
+def _print_json(name: str, revision: int | None, preview: dict[str, Any] | None, result: object) -> None:
+    """Print a mutation's revision as JSON, with a dry run's diff and whatever the edits returned."""
     details: dict[str, Any] = {}
-    if pending is not None:
-        details["diff"] = pending
+    if preview is not None:
+        details["diff"] = preview
     if isinstance(result, gstore.Report):
         details["report"] = result
     elif isinstance(result, dict):
@@ -104,17 +103,19 @@ def _print_json(name: str, revision: int | None, pending: dict[str, Any] | None,
     output.committed(name, revision, json_wanted=True, **details)
 
 
-def _print_text(name: str, revision: int | None, pending: gstore.Diff | None, result: object) -> None:
+def _print_text(name: str, revision: int | None, preview: gstore.Diff | None, result: object) -> None:
+    """Print a mutation's report, if it has one, and then its revision or a dry run's diff."""
     if isinstance(result, gstore.Report):
         _print_report(result)
-    if pending is None:
+    if preview is None:
         output.committed(name, revision, json_wanted=False)
     else:
-        diffs.print_whole(pending)
+        diffs.print_all_changes(preview)
         output.note(_DRY_RUN)
 
 
 def _print_report(report: gstore.Report) -> None:
+    """Print notes on what a transformation removed, folded, froze and kept."""
     counts = {"node": len(report.removed), "function": len(report.removed_functions)}
     removed = [output.counted(count, noun) for noun, count in counts.items() if count]
     if removed:
@@ -124,7 +125,7 @@ def _print_report(report: gstore.Report) -> None:
     if report.frozen:
         output.note(f"Turned {output.counted(len(report.frozen), 'variable')} into constants")
     if report.removed_signatures:
-        output.note(f"Dropped the signatures {few(report.removed_signatures)}")
+        output.note(f"Dropped the signatures {first_names(report.removed_signatures)}")
     if report.outputs:
         output.note(f"Feed {listed(report.inputs.values()) or 'nothing'}, and fetch {listed(report.outputs.values())}")
     if report.init_op:
@@ -134,13 +135,14 @@ def _print_report(report: gstore.Report) -> None:
         in_place_of = "" if name == tensor else f" in place of {tensor}"
         output.note(f"{name} is a placeholder{in_place_of}")
     if report.bypassed:
-        output.note(f"Bypassed {few(report.bypassed)}")
-    kept_for: dict[str, list[str]] = {}
+        output.note(f"Bypassed {first_names(report.bypassed)}")
+    kept_by_reason: dict[str, list[str]] = {}
     for name, reason in report.kept.items():
-        kept_for.setdefault(reason, []).append(name)
-    for reason in sorted(kept_for, key=lambda reason: len(kept_for[reason]), reverse=True):
-        output.note(f"Kept {few(kept_for[reason])}: {reason}")
+        kept_by_reason.setdefault(reason, []).append(name)
+    for reason in sorted(kept_by_reason, key=lambda reason: len(kept_by_reason[reason]), reverse=True):
+        output.note(f"Kept {first_names(kept_by_reason[reason])}: {reason}")
 
 
-def few(names: Iterable[str]) -> str:
+def first_names(names: Iterable[str]) -> str:
+    """Return the first few names and a count of the rest, for a log message or a note."""
     return listed(names, _NAMES_SHOWN)

@@ -11,7 +11,9 @@ import click
 
 import gstore
 from gstore.cli import output
-from gstore.cli.app import STANDARD_STREAM, App, file_or_graph_argument, json_option, pass_app, source
+from gstore.cli.app import App
+from gstore.cli.arguments import STANDARD_STREAM, file_source
+from gstore.cli.options import file_or_graph_argument, json_option, pass_app
 
 _COLOURS = {"+": "green", "-": "red", "~": "yellow", ">": "cyan", "*": "magenta", "@": "blue"}
 
@@ -20,48 +22,56 @@ every_change_option = click.option(
 )
 
 
-def print_whole(found: gstore.Diff) -> None:
+def print_all_changes(found: gstore.Diff) -> None:
+    """Print every change in a diff, coloured by the first character of its line."""
     output.clear_progress()
     colours = {} if os.environ.get("NO_COLOR") else _COLOURS
     for line in str(found).splitlines():
-        mark = line[:1]
-        click.echo(click.style(line, fg=colours[mark]) if mark in colours else line)
+        sign = line[:1]
+        click.echo(click.style(line, fg=colours[sign]) if sign in colours else line)
 
 
 def print_significant(found: gstore.Diff, option_for_all: str) -> None:
     """Print the significant changes, and a line that counts the rest."""
-    rest = _insignificant_count(found)
-    print_whole(found.significant)
-    if rest:
-        count = output.counted(rest, "more change" if found.significant else "change")
+    hidden_count = _insignificant_count(found)
+    print_all_changes(found.significant)
+    if hidden_count:
+        count = output.counted(hidden_count, "more change" if found.significant else "change")
         click.echo(f"({count} in names, numbers and plumbing; {option_for_all} lists everything)")
 
 
 def print_diff(found: gstore.Diff, everything: bool) -> None:
+    """Print every change if `everything` is set, or else only the significant changes."""
     if everything:
-        print_whole(found)
+        print_all_changes(found)
     else:
         print_significant(found, "--all")
 
 
 def _insignificant_count(found: gstore.Diff) -> int:
+    """Return how many changes the significant diff leaves out."""
     shown = found.significant
     origins = {node.origin for node in shown.nodes}
     nodes = [node for node in found.nodes if gstore.Origin(node.function, node.name) not in origins]
     variables = {each.name for each in found.variables} - {each.name for each in shown.variables}
-    return len(nodes) + len(variables) + max(len(found.other) - len(shown.other), 0)
+    other_count = max(len(found.other) - len(shown.other), 0)
+    return len(nodes) + len(variables) + other_count
 
 
 def diff_json(found: gstore.Diff) -> dict[str, Any]:
-    return _lists(found) | {"significant": _lists(found.significant) | {"layers": found.significant.layers}}
+    """Return a diff as JSON, with its significant changes under a key of their own."""
+    everything = _changes_json(found)
+    significant = _changes_json(found.significant) | {"layers": found.significant.layers}
+    return everything | {"significant": significant}
 
 
-def _lists(found: gstore.Diff) -> dict[str, Any]:
+def _changes_json(found: gstore.Diff) -> dict[str, Any]:
+    """Return a diff's counts and its lists of changes, for JSON."""
     return {"stat": found.stat(), "nodes": found.nodes, "other": found.other, "variables": found.variables}
 
 
 def revision_before(revision: int) -> int:
-    """The revision to compare one with. A load has nothing before it, so it differs in nothing."""
+    """Return the revision to compare a revision with. The first is compared with itself, so it shows no change."""
     return max(revision - 1, 1)
 
 
@@ -102,25 +112,28 @@ def diff(
     is_lone_graph = new is None and app.has_graph(old)  # a file alone cannot be meant, whatever its name
     graphs = sides if is_lone_graph else [spec for spec in sides if not app.is_file(spec)]
     found = _compare(app, sides, graphs)
-    counted = found if everything else found.significant
+    shown = found if everything else found.significant
     if picture:
-        output.drawing(counted.draw(), picture)
+        output.drawing(shown.draw(), picture)
     elif as_json:
-        output.as_json({"stat": counted.stat()} if stat else diff_json(found))
+        output.as_json({"stat": shown.stat()} if stat else diff_json(found))
     elif stat:
-        output.lines([", ".join(f"{count:,} {kind}" for kind, count in counted.stat().items())])
+        output.lines([", ".join(f"{count:,} {kind}" for kind, count in shown.stat().items())])
     else:
         print_diff(found, everything)
-    if exit_code and counted:
+    if exit_code and shown:
         raise click.exceptions.Exit(1)
 
 
 def _compare(app: App, sides: list[str], graphs: list[str]) -> gstore.Diff:
-    """The `graphs` are those of the one or two `sides` that are no files."""
+    """Return the diff of two sides, or of one graph with its own history.
+
+    `graphs` holds the sides that are stored graphs. The others are files.
+    """
     if not graphs:
         if len(sides) == 1:
             raise click.UsageError("give a second file, or a graph, to compare this file with")
-        return gstore.diff(*map(source, sides), ops=app.ops)
+        return gstore.diff(*map(file_source, sides), ops=app.ops)
     stored, revision = app.locate(graphs[0])
     if len(sides) == 1:
         return stored.diff(revision_before(stored.head) if revision is None else revision)
@@ -129,7 +142,10 @@ def _compare(app: App, sides: list[str], graphs: list[str]) -> gstore.Diff:
 
 
 def _as_path(file: str) -> Path:
-    """A graph is compared only with a file that has a path, so standard input is copied to one."""
+    """Return a FILE argument as a path, copying standard input to a temporary file.
+
+    A graph can be compared only with a file that has a path.
+    """
     if file != STANDARD_STREAM:
         return Path(file)
     import tempfile  # noqa: PLC0415  (slow, and seldom needed)
@@ -137,8 +153,8 @@ def _as_path(file: str) -> Path:
     try:
         folder = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
         path = Path(folder, "stdin")
-        with path.open("wb") as copy:
-            shutil.copyfileobj(source(file), copy)
+        with path.open("wb") as temporary:
+            shutil.copyfileobj(file_source(file), temporary)
     except OSError as error:
         raise gstore.FormatError.of("unreadable", f"cannot take a copy of standard input: {error.strerror}") from error
     return path

@@ -10,15 +10,10 @@ import click
 import gstore
 from gstore import formats
 from gstore.cli import output
-from gstore.cli.app import (
-    App,
-    FileName,
-    assignments,
-    graph_argument,
-    pairs,
-    source,
-)
-from gstore.cli.committing import commit, edit_options, few
+from gstore.cli.app import App
+from gstore.cli.arguments import FileName, file_source, parse_assignments, parse_pairs
+from gstore.cli.committing import commit, edit_options, first_names
+from gstore.cli.options import graph_argument
 
 _UNKNOWN_SIZES = ("?", "None", "null", "-1")
 
@@ -28,7 +23,7 @@ _UNKNOWN_SIZES = ("?", "None", "null", "-1")
 @click.argument("script", metavar="EDITS", type=FileName())
 @click.option("--overwrite", is_flag=True, help="Let a node take the name of an untouched one, and so replace it.")
 @edit_options
-def edit(app: App, graph: str, script: str, **how: Any) -> None:
+def edit(app: App, graph: str, script: str, **options: Any) -> None:
     """Run a script of edits as one revision.
 
     EDITS is a JSON list, JSON Lines, or the output of `gstore show --json`. Write - for standard input.
@@ -36,8 +31,8 @@ def edit(app: App, graph: str, script: str, **how: Any) -> None:
 
     Example: gstore edit net edits.json -m 'Swap the activation'
     """
-    edits = gstore.read_edits(source(script))
-    commit(app, graph, f"Run {output.counted(len(edits), 'edit')}", lambda mutation: mutation.run(edits), **how)
+    edits = gstore.read_edits(file_source(script))
+    commit(app, graph, f"Run {output.counted(len(edits), 'edit')}", lambda mutation: mutation.run(edits), **options)
 
 
 @click.command("set")
@@ -70,7 +65,7 @@ def set_fields(
     shape: str | None,
     replace_device: tuple[str, str] | None,
     variables: tuple[str, ...],
-    **how: Any,
+    **options: Any,
 ) -> None:
     """Change a node's op, device, attributes, inputs or shape, or a variable's values.
 
@@ -81,13 +76,13 @@ def set_fields(
         changes.append({"do": "set_op", "op": op})
     if device is not None:
         changes.append({"do": "set_device", "device": device})
-    changes += [{"do": "set_attr", "key": key, "value": value} for key, value in assignments(attrs).items()]
+    changes += [{"do": "set_attr", "key": key, "value": value} for key, value in parse_assignments(attrs).items()]
     changes += [{"do": "remove_attr", "key": key} for key in unset]
     changes += [{"do": "set_fanin", "index": index, "input": tensor} for index, tensor in inputs]
     changes += [{"do": "add_control", "input": name} for name in add_control]
     changes += [{"do": "remove_control", "input": name} for name in remove_control]
     if shape is not None:
-        changes.append({"do": "set_shape", "shape": _sizes(shape)})
+        changes.append({"do": "set_shape", "shape": _parse_shape(shape)})
 
     changes_nodes = nodes and changes
     needs_no_nodes = (replace_device or variables) and not nodes and not changes
@@ -97,29 +92,28 @@ def set_fields(
     if replace_device:
         pattern, new_device = replace_device
         edits.append({"do": "replace_device", "pattern": pattern, "device": new_device})
-    arrays = _arrays(variables) if variables else {}
+    arrays = _read_arrays(variables) if variables else {}
 
-    def work(mutation: gstore.Mutation) -> None:
+    def make_edits(mutation: gstore.Mutation) -> None:
+        """Run the edits of nodes and devices, and then set the variables."""
         mutation.run(edits)
         for name, array in arrays.items():
             mutation.set_variable(name, array)
 
-    title = f"Change {few([*nodes, *arrays])}" if nodes or arrays else "Change devices"
-    commit(app, graph, title, work, **how)
+    title = f"Change {first_names([*nodes, *arrays])}" if nodes or arrays else "Change devices"
+    commit(app, graph, title, make_edits, **options)
 
 
-def _arrays(texts: Iterable[str]) -> dict[str, Any]:
-    """Read NAME=FILE.npy arguments."""
-    # which loads NumPy
-
-    files = pairs(texts, "NAME=FILE.npy", str.partition)  # a folder may be called rate=0.1
-    return {name: formats.numpy_files.read_npy(source(file)) for name, file in files.items()}
+def _read_arrays(texts: Iterable[str]) -> dict[str, Any]:
+    """Read the array of each NAME=FILE.npy argument, and return the arrays by name."""
+    files = parse_pairs(texts, "NAME=FILE.npy", str.partition)  # a folder may be called rate=0.1
+    return {name: formats.numpy_files.read_npy(file_source(file)) for name, file in files.items()}
 
 
-def _sizes(shape: str) -> list[int | None]:
-    """Read a shape, with or without brackets.
+def _parse_shape(shape: str) -> list[int | None]:
+    """Parse a shape, with or without brackets. An unknown size becomes None.
 
-    >>> _sizes("?,224"), _sizes("(None, 3,)"), _sizes("[]")
+    >>> _parse_shape("?,224"), _parse_shape("(None, 3,)"), _parse_shape("[]")
     ([None, 224], [None, 3], [])
     """
     words = [word.strip() for word in shape.strip("[]() ").split(",")]
@@ -135,16 +129,16 @@ def _sizes(shape: str) -> list[int | None]:
 @click.argument("new")
 @click.option("--scope", is_flag=True, help="Rename a whole name scope.")
 @edit_options
-def rename(app: App, graph: str, old: str, new: str, scope: bool, **how: Any) -> None:
+def rename(app: App, graph: str, old: str, new: str, scope: bool, **options: Any) -> None:
     """Rename a node or a scope. Consumers and every other reference follow.
 
     Example: gstore rename net output/BiasAdd logits
     """
     title = f"Rename {old} to {new}"
     if scope:
-        commit(app, graph, title, lambda mutation: mutation.rename_scope(old, new), **how)
+        commit(app, graph, title, lambda mutation: mutation.rename_scope(old, new), **options)
     else:
-        commit(app, graph, title, lambda mutation: mutation.rename(old, new), **how)
+        commit(app, graph, title, lambda mutation: mutation.rename(old, new), **options)
 
 
 @click.command()
@@ -152,15 +146,15 @@ def rename(app: App, graph: str, old: str, new: str, scope: bool, **how: Any) ->
 @click.argument("nodes", nargs=-1, required=True)
 @click.option("--bypass", is_flag=True, help="Connect their consumers to their inputs.")
 @edit_options
-def remove(app: App, graph: str, nodes: tuple[str, ...], bypass: bool, **how: Any) -> None:
+def remove(app: App, graph: str, nodes: tuple[str, ...], bypass: bool, **options: Any) -> None:
     """Remove nodes with their control edges, colocations and collection entries.
 
     Example: gstore remove net check/Assert/Assert
     """
     if bypass:
-        commit(app, graph, f"Bypass {few(nodes)}", lambda mutation: mutation.bypass(*nodes), **how)
+        commit(app, graph, f"Bypass {first_names(nodes)}", lambda mutation: mutation.bypass(*nodes), **options)
     else:
-        commit(app, graph, f"Remove {few(nodes)}", lambda mutation: mutation.remove(*nodes), **how)
+        commit(app, graph, f"Remove {first_names(nodes)}", lambda mutation: mutation.remove(*nodes), **options)
 
 
 @click.command()
@@ -168,13 +162,13 @@ def remove(app: App, graph: str, nodes: tuple[str, ...], bypass: bool, **how: An
 @click.argument("keep", nargs=-1)
 @click.option("--idle-controls", is_flag=True, help="Also drop control edges that wait for nothing stateful.")
 @edit_options
-def prune(app: App, graph: str, keep: tuple[str, ...], idle_controls: bool, **how: Any) -> None:
+def prune(app: App, graph: str, keep: tuple[str, ...], idle_controls: bool, **options: Any) -> None:
     """Drop what KEEP and the signatures do not need, and bypass trivial nodes.
 
     Example: gstore prune net probabilities --dry-run
     """
-    title = f"Prune to {few(keep)}" if keep else "Prune to the signatures"
-    commit(app, graph, title, lambda mutation: mutation.prune(keep, idle_controls=idle_controls), **how)
+    title = f"Prune to {first_names(keep)}" if keep else "Prune to the signatures"
+    commit(app, graph, title, lambda mutation: mutation.prune(keep, idle_controls=idle_controls), **options)
 
 
 @click.command()
@@ -184,13 +178,19 @@ def prune(app: App, graph: str, keep: tuple[str, ...], idle_controls: bool, **ho
     "-i", "--input", "inputs", multiple=True, metavar="TENSOR[=TYPE]", help="Cut here, and feed a placeholder."
 )
 @edit_options
-def extract(app: App, graph: str, outputs: tuple[str, ...], inputs: tuple[str, ...], **how: Any) -> None:
+def extract(app: App, graph: str, outputs: tuple[str, ...], inputs: tuple[str, ...], **options: Any) -> None:
     """Keep only what OUTPUTS need.
 
     Example: gstore extract net probabilities -i hidden/Relu
     """
-    cuts = {}
+    input_types = {}
     for text in inputs:
         tensor, _, dtype = text.partition("=")
-        cuts[tensor] = dtype or None
-    commit(app, graph, f"Extract {few(outputs)}", lambda mutation: mutation.extract(outputs, cuts), **how)
+        input_types[tensor] = dtype or None
+    commit(
+        app,
+        graph,
+        f"Extract {first_names(outputs)}",
+        lambda mutation: mutation.extract(outputs, input_types),
+        **options,
+    )

@@ -10,9 +10,11 @@ import click
 
 import gstore
 from gstore.cli import files, output
-from gstore.cli.app import STANDARD_STREAM, App, file_or_graph_argument, pass_app, source
+from gstore.cli.app import App
+from gstore.cli.arguments import STANDARD_STREAM, file_source
+from gstore.cli.options import file_or_graph_argument, pass_app
 
-_EXTRA = ("flask", "pygraphviz", "waitress")
+_REQUIRED_PACKAGES = ("flask", "pygraphviz", "waitress")
 
 
 @click.command()
@@ -29,7 +31,7 @@ def explore(app: App, first: str | None, second: str | None, port: int | None, h
 
     Example: gstore explore nightly
     """
-    if not all(map(find_spec, _EXTRA)):
+    if not all(map(find_spec, _REQUIRED_PACKAGES)):
         advice = gstore.Advice("run `pip install 'gstore-graphs[explore]'`")
         raise gstore.FormatError.of("missing_extra", "the explorer needs the explore extra", advice=advice)
     from gstore.web import browser, server  # noqa: PLC0415  (needs the extra `explore`)
@@ -47,18 +49,18 @@ def explore(app: App, first: str | None, second: str | None, port: int | None, h
 
 
 def _store_and_graphs(app: App, specs: list[str]) -> tuple[gstore.Store, list[str]]:
-    """Files are loaded into a store in memory."""
-    kinds = set(map(app.is_file, specs))
-    if len(kinds) > 1:
+    """Return the store to serve and the graphs to open in it. Files are loaded into a store in memory."""
+    are_files = [app.is_file(spec) for spec in specs]
+    if any(are_files) and not all(are_files):
         raise click.UsageError("give two graphs or two files; to compare a file with a graph, load it first")
-    if True not in kinds:
+    if not any(are_files):
         for spec in specs:
-            app.view(spec)  # which raises for a revision that is not there
+            app.view(spec)  # raises if the revision does not exist
         return app.store(), specs
-    store = click.get_current_context().with_resource(app.scratch())
+    store = click.get_current_context().with_resource(app.scratch_store())
     names = ["stdin" if spec == STANDARD_STREAM else files.default_name(spec) for spec in specs]
     if len(set(names)) < len(names):
         names = [f"{names[0]} (old)", f"{names[1]} (new)"]
     for name, spec in zip(names, specs, strict=True):
-        store.load(name, source(spec), repair=True)
+        store.load(name, file_source(spec), repair=True)
     return store, names

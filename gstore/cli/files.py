@@ -15,29 +15,26 @@ import click
 
 import gstore
 from gstore.cli import output, streams
-from gstore.cli.app import (
-    STANDARD_STREAM,
-    App,
-    FileName,
-    GraphSpec,
+from gstore.cli.app import App, GraphSpec
+from gstore.cli.arguments import STANDARD_STREAM, FileName, file_source
+from gstore.cli.committing import run_history_operation
+from gstore.cli.options import (
+    combine_options,
+    complete_graph_names,
     file_or_graph_argument,
     graph_argument,
-    graph_names,
     json_option,
     log_options,
-    options,
     pass_app,
-    source,
 )
-from gstore.cli.committing import take_step
 from gstore.core.errors import listed
 from gstore.formats import folders, kinds
 from gstore.formats.paths import refuse_password
 
 _SUFFIXES = (".gz", ".txt", ".pbtxt", ".pb", ".meta", ".json")  # in the order that they are taken off
-_ABOUT_STORING = ("extra_files", "files_not_loaded")  # warnings of a load that are no findings
+_LOAD_ONLY_WARNINGS = ("extra_files", "files_not_loaded")  # about storing a file, so `check` ignores them
 
-_reading_options = options(
+_reading_options = combine_options(
     click.option(
         "--format",
         type=click.Choice(list(kinds.READ)),
@@ -61,14 +58,14 @@ def default_name(file: str) -> str:
     path = Path(file)
     if folders.is_main_file(path) and not os.path.isdir(path):  # noqa: PTH112  (Path.is_dir may raise)
         path = path.parent
-    name = _own_name(path)
+    name = _last_name(path)
     for suffix in _SUFFIXES:
         name = name.removesuffix(suffix) or name
     return name.replace("@", "_")
 
 
-def _own_name(path: Path) -> str:
-    """The last name in a path, where . and .. stand for their folders' names."""
+def _last_name(path: Path) -> str:
+    """Return the last name in a path, where . and .. stand for their folders' names."""
     if path.name not in ("", ".."):
         return path.name
     try:
@@ -80,7 +77,7 @@ def _own_name(path: Path) -> str:
 @click.command()
 @click.argument("file", type=FileName())
 @click.option(
-    "--as", "name", metavar="NAME", shell_complete=graph_names, help="The graph's name. By default the file's."
+    "--as", "name", metavar="NAME", shell_complete=complete_graph_names, help="The graph's name. By default the file's."
 )
 @click.option("--update", is_flag=True, help="Commit the file as the next revision of a graph that exists.")
 @click.option("--dry-run", is_flag=True, help="With --update, print the diff, and commit nothing.")
@@ -89,7 +86,7 @@ def _own_name(path: Path) -> str:
 @log_options
 @json_option
 @pass_app
-def load(app: App, file: str, name: str | None, update: bool, dry_run: bool, as_json: bool, **how: Any) -> None:
+def load(app: App, file: str, name: str | None, update: bool, dry_run: bool, as_json: bool, **options: Any) -> None:
     """Store a GraphDef, MetaGraphDef, SavedModel or TensorFlow.js model.
 
     FILE may be binary or text, gzipped or not, a model's folder, or - for standard input.
@@ -102,20 +99,23 @@ def load(app: App, file: str, name: str | None, update: bool, dry_run: bool, as_
     try:
         if dry_run:
             stored = app.graph(name, write=False)
-            take_step(stored, lambda steps: steps.update(source(file), **how), dry_run, as_json)
+            run_history_operation(
+                stored, lambda graph_or_preview: graph_or_preview.update(file_source(file), **options), dry_run, as_json
+            )
         elif update:
-            _update(app.graph(name), file, as_json, how)
+            _update(app.graph(name), file, as_json, options)
         else:
-            _load_new(app, name, file, as_json, how)
+            _load_new(app, name, file, as_json, options)
     except gstore.InvalidGraphError:
         output.note("The graph has faults, so nothing was loaded. With --repair it loads, and each repair is logged.")
         raise
 
 
-def _load_new(app: App, name: str, file: str, as_json: bool, how: dict[str, Any]) -> None:
+def _load_new(app: App, name: str, file: str, as_json: bool, options: dict[str, Any]) -> None:
+    """Load a file as a new graph, creating the store if need be, and print the result."""
     refuse_password(name, "graph")
-    loaded = app.store(write=True, create=True).load(name, source(file), **how)
-    output.stands(f"loaded {name}")
+    loaded = app.store(write=True, create=True).load(name, file_source(file), **options)
+    output.record_change(f"loaded {name}")
     nodes = len(loaded.view())
     files = _logged_files(loaded, 1)
     if as_json:
@@ -125,23 +125,25 @@ def _load_new(app: App, name: str, file: str, as_json: bool, how: dict[str, Any]
     _note_left_out(files)
 
 
-def _update(graph: gstore.Graph, file: str, as_json: bool, how: dict[str, Any]) -> None:
-    revision = graph.update(source(file), **how)
+def _update(graph: gstore.Graph, file: str, as_json: bool, options: dict[str, Any]) -> None:
+    """Commit a file as a graph's next revision, and print the result."""
+    revision = graph.update(file_source(file), **options)
     files = {}
     if revision:
-        output.stands(f"committed {graph.name}@{revision}")
+        output.record_change(f"committed {graph.name}@{revision}")
         files = _logged_files(graph, revision)
     output.committed(graph.name, revision, as_json, **files)
     _note_left_out(files)
 
 
 def _logged_files(graph: gstore.Graph, revision: int) -> dict[str, list[str]]:
-    """The files that a load or an update kept though they are not TensorFlow's, and those that it left out."""
+    """Return the files that a load or an update kept though they are not TensorFlow's, and those it left out."""
     edit = graph.revision(revision).edits[0]
     return {key: edit[key] for key in ("extra_files", "left_out") if key in edit}
 
 
 def _note_left_out(files: dict[str, list[str]]) -> None:
+    """Print a note of the files that a load or an update left out, if there are any."""
     if "left_out" in files:
         output.note(f"Left out {listed(files['left_out'])}")
 
@@ -170,7 +172,7 @@ def export(app: App, graph: str, out: str, format: str | None, as_json: bool) ->
         output.clear_progress()
     view.export(sys.stdout.buffer if is_dash else out, format=format)
     if not takes_standard_output:
-        output.stands(f"wrote {out}")
+        output.record_change(f"wrote {out}")
     if as_json:
         written = {"graph": GraphSpec.parse(graph).name, "revision": view.revision, "path": out}
         output.as_json(written, err=takes_standard_output)
@@ -187,22 +189,25 @@ def export(app: App, graph: str, out: str, format: str | None, as_json: bool) ->
 @_reading_options
 @json_option
 @pass_app
-def check(app: App, target: str, rules_file: str | None, deny_ops: tuple[str, ...], as_json: bool, **how: Any) -> None:
+def check(
+    app: App, target: str, rules_file: str | None, deny_ops: tuple[str, ...], as_json: bool, **options: Any
+) -> None:
     """List all that would stop TensorFlow from running a graph.
 
     Exits with 1 if there is an error. Warnings alone do not count. A file is not stored.
 
     Example: gstore check examples/classifier.pb
     """
-    given = None if rules_file is None else gstore.Rules.read(source(rules_file))
+    given = None if rules_file is None else gstore.Rules.read(file_source(rules_file))
 
     def findings_of(view: gstore.View) -> list[gstore.Fault]:
+        """Check a view against the given rules or its own, and against --deny-op."""
         rules = view.rules if given is None else given
         return view.check(replace(rules, deny_ops=[*rules.deny_ops, *deny_ops]))
 
     if app.is_file(target):
-        findings = _check_file(app, target, how, findings_of)
-    elif how["checkpoint"] is None:
+        findings = _check_file(app, target, options, findings_of)
+    elif options["checkpoint"] is None:
         findings = findings_of(app.view(target))
     else:
         raise click.UsageError("--checkpoint goes with a .meta file; a stored graph is checked with its own")
@@ -218,6 +223,7 @@ def check(app: App, target: str, rules_file: str | None, deny_ops: tuple[str, ..
 
 
 def _finding_json(finding: gstore.Fault) -> dict[str, Any]:
+    """Return one finding of a check as JSON."""
     without_place = replace(finding, function="")  # the function has a key of its own
     return {
         "severity": finding.severity,
@@ -229,23 +235,24 @@ def _finding_json(finding: gstore.Fault) -> dict[str, Any]:
 
 
 def _check_file(
-    app: App, file: str, how: dict[str, Any], findings_of: Callable[[gstore.View], list[gstore.Fault]]
+    app: App, file: str, options: dict[str, Any], findings_of: Callable[[gstore.View], list[gstore.Fault]]
 ) -> list[gstore.Fault]:
-    """Find what a load would refuse, then what is wrong with the graph once that is repaired."""
-    with app.scratch() as store, warnings.catch_warnings(record=True) as caught:
-        graph = store.load("checked", source(file), repair=True, **how)
+    """Return a file's findings: what a load would refuse, then what is wrong once that is repaired."""
+    with app.scratch_store() as store, warnings.catch_warnings(record=True) as caught:
+        graph = store.load("checked", file_source(file), repair=True, **options)
         refused = _repaired_faults(graph)
         remaining = findings_of(graph.view())
     warned = [each.message.fault for each in caught if isinstance(each.message, gstore.GraphWarning)]
-    warned = [fault for fault in warned if fault.kind not in _ABOUT_STORING]
+    warned = [fault for fault in warned if fault.kind not in _LOAD_ONLY_WARNINGS]
     # The load warns of each repair, and the check finds each stand-in that a repair added.
-    told_already = {"repairs", "missing_fanin", *(fault.kind for fault in refused)}
-    found = [fault for fault in remaining if fault.kind not in told_already]
-    told_already |= {fault.kind for fault in found}
-    return refused + found + [fault for fault in warned if fault.kind not in told_already]
+    reported_kinds = {"repairs", "missing_fanin", *(fault.kind for fault in refused)}
+    found = [fault for fault in remaining if fault.kind not in reported_kinds]
+    reported_kinds |= {fault.kind for fault in found}
+    return refused + found + [fault for fault in warned if fault.kind not in reported_kinds]
 
 
 def _repaired_faults(graph: gstore.Graph) -> list[gstore.Fault]:
+    """Return the faults that were repaired when a graph was loaded, as its log records them."""
     [load_edit] = graph.revision().edits
     return [
         gstore.Fault(repair["kind"], repair["problem"], tuple(repair["nodes"]), repair["function"])

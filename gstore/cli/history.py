@@ -9,16 +9,9 @@ import click
 
 import gstore
 from gstore.cli import diffs, output
-from gstore.cli.app import (
-    App,
-    GraphAtRevision,
-    function_option,
-    graph_argument,
-    json_option,
-    log_options,
-    pass_app,
-)
-from gstore.cli.committing import step_options, take_step
+from gstore.cli.app import App, GraphAtRevision
+from gstore.cli.committing import history_options, run_history_operation
+from gstore.cli.options import function_option, graph_argument, json_option, log_options, pass_app
 from gstore.formats.paths import refuse_password
 
 _EDITS_SHOWN = 50
@@ -27,6 +20,7 @@ _revision_argument = click.argument("revision", metavar="[REV]", required=False)
 
 
 def _entry_json(entry: gstore.Revision) -> dict[str, Any]:
+    """Return a revision's log entry as JSON, without its edits."""
     return {
         "revision": entry.number,
         "time": entry.time,
@@ -108,8 +102,8 @@ def show(app: App, graph: str, revision: str | None, everything: bool, as_json: 
         output.as_json(_entry_json(entry) | {"edits": entry.edits, "diff": diffs.diff_json(found)})
         return
     edits = output.shortened(map(json.dumps, entry.edits), _EDITS_SHOWN)
-    facts = [(label, value) for label, value in _entry_json(entry).items() if value is not None]
-    output.fields([*facts, ("edits", edits)])
+    header = [(label, value) for label, value in _entry_json(entry).items() if value is not None]
+    output.fields([*header, ("edits", edits)])
     if found:
         output.lines([""])
         diffs.print_diff(found, everything)
@@ -138,32 +132,37 @@ def blame(app: App, graph: str, node: str, function: str, as_json: bool) -> None
 @click.command()
 @graph_argument
 @_revision_argument
-@step_options
-def revert(app: App, graph: str, revision: str | None, dry_run: bool, as_json: bool, **entry: Any) -> None:
+@history_options
+def revert(app: App, graph: str, revision: str | None, dry_run: bool, as_json: bool, **log_fields: Any) -> None:
     """Undo one revision, as a new one.
 
     Example: gstore revert nightly@2
     """
     stored, revision = _required_revision(app, "revert", graph, revision, write=not dry_run)
-    take_step(stored, lambda steps: steps.revert(revision, **entry), dry_run, as_json)
+    run_history_operation(
+        stored, lambda graph_or_preview: graph_or_preview.revert(revision, **log_fields), dry_run, as_json
+    )
 
 
 @click.command()
 @graph_argument
 @_revision_argument
-@step_options
-def restore(app: App, graph: str, revision: str | None, dry_run: bool, as_json: bool, **entry: Any) -> None:
+@history_options
+def restore(app: App, graph: str, revision: str | None, dry_run: bool, as_json: bool, **log_fields: Any) -> None:
     """Make the head equal to an old revision, as a new one.
 
     Example: gstore restore nightly@1
     """
     stored, revision = _required_revision(app, "restore", graph, revision, write=not dry_run)
-    take_step(stored, lambda steps: steps.restore(revision, **entry), dry_run, as_json)
+    run_history_operation(
+        stored, lambda graph_or_preview: graph_or_preview.restore(revision, **log_fields), dry_run, as_json
+    )
 
 
 def _required_revision(
     app: App, command: str, spec: str, revision: str | None, write: bool
 ) -> tuple[gstore.Graph, str]:
+    """Find a graph and a revision, raising a usage error if no revision is given."""
     stored, revision = _locate(app, spec, revision, write)
     if revision is None:
         raise click.UsageError(f"say which revision, as in: gstore {command} {spec}@{stored.head}")
@@ -188,11 +187,11 @@ def tag(app: App, graph: str, name: str | None, force: bool, delete: bool, as_js
             raise click.UsageError("say which tag")
     elif delete:
         stored.untag(name)
-        output.stands(f"deleted the tag {name}")
+        output.record_change(f"deleted the tag {name}")
     else:
         refuse_password(name, "tag")
         stored.tag(name, revision, force=force)
-        output.stands(f"set the tag {name}")
+        output.record_change(f"set the tag {name}")
     rows = [(each, number) for each, number in stored.tags.items() if name is None or each == name]
     output.table(("tag", "revision"), rows, as_json)
 
@@ -203,12 +202,12 @@ def tag(app: App, graph: str, name: str | None, force: bool, delete: bool, as_js
 @log_options
 @json_option
 @pass_app
-def fork(app: App, graph: str, name: str, as_json: bool, **entry: Any) -> None:
+def fork(app: App, graph: str, name: str, as_json: bool, **log_fields: Any) -> None:
     """Make a new graph from a revision of another. They share their weights.
 
     Example: gstore fork nightly@1 stable
     """
     refuse_password(name, "graph")
     stored, revision = app.locate(graph, write=True)
-    forked = stored.fork(name, revision, **entry)
+    forked = stored.fork(name, revision, **log_fields)
     output.committed(name, 1, as_json, forked_from=forked.forked_from)

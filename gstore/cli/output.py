@@ -1,4 +1,4 @@
-"""Results, which go to standard output: tables on a terminal, plain lines in a pipe, or JSON."""
+"""Printing results to standard output: tables on a terminal, plain lines in a pipe, or JSON."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 import gstore
-from gstore.cli.app import STANDARD_STREAM
+from gstore.cli.arguments import STANDARD_STREAM
 from gstore.cli.terminal import feedback
 from gstore.core.reporting import printable
 
@@ -23,31 +23,34 @@ _ITEMS_SHOWN = 12
 _SHAPES_SHOWN = 3
 
 
-class Figure(str):
-    """A number that is already text, and still stands at the right of its column."""
+class NumericText(str):
+    """A number that is already formatted as text, and is still aligned to the right in a table."""
 
 
 def clear_progress() -> None:
+    """Take the progress bar off the screen, so that something else can be printed."""
     feedback().clear()
 
 
 def note(text: str) -> None:
-    """Print a remark that is not a result."""
+    """Print a line that is not a result to standard error."""
     clear_progress()
     click.echo(printable(text), err=True)
 
 
-def stands(change: str) -> None:
+def record_change(change: str) -> None:
     """Record a change as soon as it is made, so that a later failure does not hide it."""
-    click.get_current_context().meta["outcome"].change = change
+    click.get_current_context().meta["exit_report"].change = change
 
 
 def lines(texts: Iterable[str]) -> None:
+    """Print each text on a line of its own, with control characters escaped."""
     clear_progress()
     sys.stdout.writelines(f"{printable(text)}\n" for text in texts)
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, as in "1 node" or "1,200 nodes"."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
@@ -73,11 +76,13 @@ def plain(value: Any) -> Any:
 
 
 def as_json(value: Any, err: bool = False) -> None:
+    """Print a value as indented JSON, to standard error if `err` is set."""
     clear_progress()
     click.echo(json.dumps(plain(value), indent=2), err=err)
 
 
 def cell(value: Any) -> str:
+    """Return a value as the printable text of a table's cell."""
     if isinstance(value, datetime):
         return f"{value:%Y-%m-%d %H:%M:%S}" if sys.stdout.isatty() else f"{value:%Y-%m-%dT%H:%M:%SZ}"
     if isinstance(value, list | tuple):
@@ -88,9 +93,9 @@ def cell(value: Any) -> str:
 def table(
     columns: Sequence[str], rows: Sequence[Sequence[Any]], json_wanted: bool = False, header: bool = True
 ) -> None:
-    """Print rows. In a pipe, they have tabs between their cells and no header."""
+    """Print rows as a table or as JSON. In a pipe, they have tabs between their cells and no header."""
     if json_wanted:
-        keys = _distinct(columns)
+        keys = _distinct_keys(columns)
         as_json([dict(zip(keys, row, strict=True)) for row in rows])
         return
     clear_progress()
@@ -101,13 +106,14 @@ def table(
 
 
 def _terminal_table(columns: Sequence[str], rows: Sequence[Sequence[Any]], header: bool) -> None:
+    """Print rows in aligned columns, with numbers to the right."""
     from rich.console import Console  # noqa: PLC0415  (slow, and only a terminal needs it)
     from rich.table import Table  # noqa: PLC0415  (slow, and only a terminal needs it)
     from rich.text import Text  # noqa: PLC0415  (slow, and only a terminal needs it)
 
     shown = Table(box=None, pad_edge=False, show_header=header)
     for at, name in enumerate(columns):
-        holds_numbers = all(isinstance(row[at], int | float | Figure) for row in rows)
+        holds_numbers = all(isinstance(row[at], int | float | NumericText) for row in rows)
         holds_labels = at == 0 and not header
         shown.add_column(
             Text(printable(name)),
@@ -120,10 +126,10 @@ def _terminal_table(columns: Sequence[str], rows: Sequence[Sequence[Any]], heade
     Console().print(shown)
 
 
-def _distinct(columns: Sequence[str]) -> list[str]:
-    """A JSON key for each column. A name that comes again gets a number.
+def _distinct_keys(columns: Sequence[str]) -> list[str]:
+    """Return a JSON key for each column. A name that comes again gets a number.
 
-    >>> _distinct(["name", "name", "name:1"])
+    >>> _distinct_keys(["name", "name", "name:1"])
     ['name', 'name:2', 'name:1']
     """
     keys: list[str] = []
@@ -148,14 +154,15 @@ def fields(pairs: Iterable[tuple[str, Any]]) -> None:
     table(("field", "value"), rows, header=False)
 
 
-def details(facts: Mapping[str, object], lists: Mapping[str, Iterable[str]], everything: bool) -> None:
-    """Print labelled facts, and then labelled lists, which are shortened unless `everything` is wanted."""
+def details(values: Mapping[str, object], lists: Mapping[str, Iterable[str]], everything: bool) -> None:
+    """Print labelled values, and then labelled lists, which are shortened unless `everything` is set."""
     most = None if everything else _ITEMS_SHOWN
-    fields([*facts.items(), *((label, shortened(items, most)) for label, items in lists.items())])
+    short_lists = [(label, shortened(items, most)) for label, items in lists.items()]
+    fields([*values.items(), *short_lists])
 
 
 def shortened(items: Iterable[str], most: int | None) -> list[str]:
-    """The first few items and a count of the rest, or all of them if `most` is None."""
+    """Return the first few items and a count of the rest, or all the items if `most` is None."""
     items = list(items)
     if most is None or len(items) <= most:
         return items
@@ -163,16 +170,17 @@ def shortened(items: Iterable[str], most: int | None) -> list[str]:
 
 
 def shapes_json(shapes: Iterable[gstore.Shape] | None) -> list[tuple[int | None, ...] | None] | None:
-    """Each shape as its sizes, with null for what is unknown."""
+    """Return each shape as its sizes, with None for what is unknown."""
     return None if shapes is None else [shape.dims for shape in shapes]
 
 
 def shapes_text(shapes: Iterable[gstore.Shape]) -> str:
+    """Return the first few shapes on one line."""
     return " ".join(shortened(map(str, shapes), _SHAPES_SHOWN))
 
 
 def typed_shapes(node: gstore.Node) -> list[str]:
-    """Each output of a node, as "float[?,4]"."""
+    """Return the type and shape of each output of a node, as in "float[?,4]"."""
     shapes = node.output_shapes
     types = node.output_types or (None,) * len(shapes)
     return [f"{dtype or ''}{shape}" for dtype, shape in zip(types, shapes, strict=False)]
@@ -187,9 +195,9 @@ def names(texts: Sequence[str], json_wanted: bool) -> None:
 
 
 def committed(graph: str, revision: int | None, json_wanted: bool, **more: Any) -> None:
-    """Print the revision that a command made, which is None if it changed nothing."""
+    """Record and print the revision that a command made, which is None if it changed nothing."""
     if revision:
-        stands(f"committed {graph}@{revision}")
+        record_change(f"committed {graph}@{revision}")
     if json_wanted:
         as_json({"graph": graph, "revision": revision, **more})
     elif revision:
@@ -199,6 +207,7 @@ def committed(graph: str, revision: int | None, json_wanted: bool, **more: Any) 
 
 
 def drawing(picture: gstore.Drawing, path: str) -> None:
+    """Save a drawing to a file, or print its DOT if the path is "-"."""
     if path == STANDARD_STREAM:
         clear_progress()
         click.echo(picture.dot, nl=False)

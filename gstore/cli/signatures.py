@@ -6,15 +6,19 @@ from typing import Any, NamedTuple
 
 import click
 
-from gstore.cli.app import App, graph_argument, pairs
+from gstore.cli.app import App
+from gstore.cli.arguments import parse_pairs
 from gstore.cli.committing import commit, model_edit_options
+from gstore.cli.options import graph_argument
 
 
 class _Action(NamedTuple):
+    """An action of the `signature` command: the verb that it runs, and the parameters that its words fill."""
+
     verb: str
     parameters: tuple[str, ...]
-    title: str  # of the revision
-    is_within_one: bool = True  # a change to the signature that -s chooses
+    title: str  # the default log message
+    takes_signature: bool = True  # whether it changes the signature that -s chooses
 
 
 _ACTIONS = {
@@ -22,9 +26,9 @@ _ACTIONS = {
     "rename-output": _Action("rename_output", ("old", "new"), "Rename the output {old} to {new}"),
     "add-output": _Action("add_output", ("key", "tensor"), "Add the output {key}"),
     "remove-output": _Action("remove_output", ("key",), "Remove the output {key}"),
-    "add": _Action("add_signature", ("key",), "Add the signature {key}", is_within_one=False),
-    "rename": _Action("rename_signature", ("old", "new"), "Rename the signature {old} to {new}", is_within_one=False),
-    "remove": _Action("remove_signature", ("key",), "Remove the signature {key}", is_within_one=False),
+    "add": _Action("add_signature", ("key",), "Add the signature {key}", takes_signature=False),
+    "rename": _Action("rename_signature", ("old", "new"), "Rename the signature {old} to {new}", takes_signature=False),
+    "remove": _Action("remove_signature", ("key",), "Remove the signature {key}", takes_signature=False),
 }
 
 
@@ -44,7 +48,7 @@ def signature(
     chosen: str | None,
     inputs: tuple[str, ...],
     outputs: tuple[str, ...],
-    **how: Any,
+    **options: Any,
 ) -> None:
     """Change a model's signatures, for both of TensorFlow's loaders.
 
@@ -59,10 +63,10 @@ def signature(
 
     Example: gstore signature nightly rename-output output_0 scores
     """
-    verb, parameters, title, is_within_one = _ACTIONS[action]
+    verb, parameters, title, takes_signature = _ACTIONS[action]
     if len(words) != len(parameters):
         raise click.UsageError(f"{action} takes {' '.join(parameters).upper()}")
-    if chosen is not None and not is_within_one:
+    if chosen is not None and not takes_signature:
         raise click.UsageError(f"{action} names its signature itself, and takes no -s")
     if (inputs or outputs) and action != "add":
         raise click.UsageError("only add takes -i and -o")
@@ -72,5 +76,5 @@ def signature(
     if chosen is not None:
         edit["signature"] = chosen
     if action == "add":
-        edit |= {"inputs": pairs(inputs, "KEY=TENSOR"), "outputs": pairs(outputs, "KEY=TENSOR")}
-    commit(app, graph, title.format(**named), lambda mutation: mutation.run([edit]), **how)
+        edit |= {"inputs": parse_pairs(inputs, "KEY=TENSOR"), "outputs": parse_pairs(outputs, "KEY=TENSOR")}
+    commit(app, graph, title.format(**named), lambda mutation: mutation.run([edit]), **options)

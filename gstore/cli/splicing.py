@@ -7,8 +7,10 @@ from typing import Any
 import click
 
 import gstore
-from gstore.cli.app import App, file_or_graph_argument, graph_argument, pairs, source
+from gstore.cli.app import App
+from gstore.cli.arguments import file_source, parse_pairs
 from gstore.cli.committing import commit, edit_options
+from gstore.cli.options import file_or_graph_argument, graph_argument
 
 
 @click.command()
@@ -27,7 +29,7 @@ def splice(
     connect: tuple[str, ...],
     outputs: tuple[str, ...],
     signature: str | None,
-    **how: Any,
+    **options: Any,
 ) -> None:
     """Copy in a graph that has no variables, under PREFIX, and connect it.
 
@@ -35,12 +37,13 @@ def splice(
 
     Example: gstore splice net examples/classifier.pb twin -c twin/features=features
     """
-    replaced = pairs(connect, "PLACEHOLDER=TENSOR")
-    added = pairs(outputs, "KEY=TENSOR")
+    replaced = parse_pairs(connect, "PLACEHOLDER=TENSOR")
+    added = parse_pairs(outputs, "KEY=TENSOR")
     app.graph(graph)  # a missing graph is named before a missing source
-    copied = source(other) if app.is_file(other) else app.view(other)
+    copied = file_source(other) if app.is_file(other) else app.view(other)
 
-    def work(mutation: gstore.Mutation) -> None:
+    def make_edits(mutation: gstore.Mutation) -> None:
+        """Splice the other graph in."""
         mutation.splice(copied, prefix, replaced, signature, added)
 
-    commit(app, graph, f"Splice in {prefix}", work, **how)
+    commit(app, graph, f"Splice in {prefix}", make_edits, **options)

@@ -1,4 +1,4 @@
-"""Commands about the shape of a whole graph."""
+"""Commands about the structure of a whole graph: its order, loops, repeated patterns and drawing."""
 
 from __future__ import annotations
 
@@ -8,18 +8,11 @@ import click
 
 import gstore
 from gstore.cli import output
-from gstore.cli.app import (
-    STANDARD_STREAM,
-    App,
-    FileName,
-    body_options,
-    graph_argument,
-    json_option,
-    log_options,
-    pass_app,
-)
+from gstore.cli.app import App
+from gstore.cli.arguments import STANDARD_STREAM, FileName
 from gstore.cli.committing import commit
 from gstore.cli.info import default_flat_view
+from gstore.cli.options import body_options, graph_argument, json_option, log_options, pass_app
 from gstore.core.errors import listed
 
 _LOOP_NODES_SHOWN = 3
@@ -41,21 +34,21 @@ def sort(
     ignore_cycles: bool,
     stores_order: bool,
     signature: str | None,
-    **how: Any,
+    **options: Any,
 ) -> None:
     """Print the nodes in TensorFlow's topological order.
 
     Example: gstore sort net
     """
-    if how["dry_run"] and not stores_order:
+    if options["dry_run"] and not stores_order:
         raise click.UsageError("--dry-run goes with --commit")
     if stores_order and signature is not None:
         raise click.UsageError("a signature's flat view is not stored, so its order cannot be; leave out -s")
     if stores_order:
-        commit(app, graph, "Sort topologically", lambda mutation: mutation.sort(ignore_cycles), **how)
+        commit(app, graph, "Sort topologically", lambda mutation: mutation.sort(ignore_cycles), **options)
     else:
-        order = app.view(graph, how["function"], signature).topological_order(ignore_cycles)
-        output.names(order, how["as_json"])
+        order = app.view(graph, options["function"], signature).topological_order(ignore_cycles)
+        output.names(order, options["as_json"])
 
 
 @click.command()
@@ -83,6 +76,7 @@ def frames(app: App, graph: str, node: str | None, function: str, signature: str
 
 
 def _print_frame(node: str, frame: gstore.Frame, as_json: bool) -> None:
+    """Print the frame that one node is in."""
     if as_json:
         output.as_json({"node": node, **_frame_json(frame)})
     else:
@@ -90,14 +84,17 @@ def _print_frame(node: str, frame: gstore.Frame, as_json: bool) -> None:
 
 
 def _frame_text(frame: gstore.Frame) -> str:
+    """Return a frame's name, or "(root)" for the root frame."""
     return frame.name or "(root)"
 
 
 def _frame_json(frame: gstore.Frame) -> dict[str, Any]:
+    """Return a frame's name and its parent's, as JSON."""
     return {"frame": frame.name, "parent": frame.parent.name if frame.parent else None}
 
 
 def _loop_json(loop: gstore.Loop) -> dict[str, Any]:
+    """Return a while loop as JSON."""
     return {
         **_frame_json(loop.frame),
         "depth": loop.depth,
@@ -109,6 +106,7 @@ def _loop_json(loop: gstore.Loop) -> dict[str, Any]:
 
 
 def _loop_row(loop: gstore.Loop) -> tuple[object, ...]:
+    """Return a while loop's row in the table, indented by its depth."""
     indent = "  " * loop.depth
     return (
         indent + _frame_text(loop.frame),
@@ -161,6 +159,7 @@ def repeats(
 
 
 def _print_repeats(found: list[gstore.Repeat], as_json: bool) -> None:
+    """Print repeated patterns as JSON, or as a table with one example of each."""
     if as_json:
         output.as_json([_repeat_json(repeat) for repeat in found])
     else:
@@ -169,6 +168,7 @@ def _print_repeats(found: list[gstore.Repeat], as_json: bool) -> None:
 
 
 def _repeat_json(repeat: gstore.Repeat) -> dict[str, Any]:
+    """Return a repeated pattern as JSON, with all its instances."""
     return {
         "count": repeat.count,
         "pattern": str(repeat.signature),
@@ -178,6 +178,7 @@ def _repeat_json(repeat: gstore.Repeat) -> dict[str, Any]:
 
 
 def _print_scopes(groups: list[gstore.ScopeGroup], as_json: bool) -> None:
+    """Print groups of like-named scopes as JSON or as a table."""
     if as_json:
         output.as_json([_scope_group_json(group) for group in groups])
     else:
@@ -186,6 +187,7 @@ def _print_scopes(groups: list[gstore.ScopeGroup], as_json: bool) -> None:
 
 
 def _scope_group_json(group: gstore.ScopeGroup) -> dict[str, Any]:
+    """Return a group of scopes as JSON."""
     return {
         "family": group.family,
         "digest": group.signature.digest,
@@ -196,6 +198,7 @@ def _scope_group_json(group: gstore.ScopeGroup) -> dict[str, Any]:
 
 
 def _scope_group_row(group: gstore.ScopeGroup) -> tuple[object, ...]:
+    """Return the table's row for a group of scopes."""
     scopes = output.shortened(group.scopes, _SCOPES_SHOWN)
     return group.family, len(group.scopes), len(group.signature.nodes), scopes, "; ".join(group.differences)
 
@@ -240,7 +243,7 @@ def draw(
     if main and (function or signature is not None):
         raise click.UsageError("give either --main, or -f and -s")
     view = app.view(graph, function, signature)
-    is_whole = not (nodes or scope or main or function or signature is not None)
-    if is_whole and view.format == "savedmodel":
+    chose_what_to_draw = nodes or scope or main or function or signature is not None
+    if not chose_what_to_draw and view.format == "savedmodel":
         view = default_flat_view(view) or view
     output.drawing(view.draw(*nodes, hops=hops, scope=scope, depth=depth), out)

@@ -1,4 +1,4 @@
-"""Progress and warnings, which go to standard error."""
+"""Showing progress and warnings on standard error."""
 
 from __future__ import annotations
 
@@ -18,15 +18,17 @@ _QUIET_SECONDS = 1.0  # a quick job shows no bar
 
 
 class _Stage(NamedTuple):
+    """The stage of work that was last announced, and how far it has got."""
+
     name: str = "Working"
     done: int = 0
     total: int | None = None
 
 
 class Feedback:
-    """Shows what the library announces while a command runs.
+    """The display of the progress and warnings that the library announces while a command runs.
 
-    A timer brings up the bar, so a job that announces nothing gets one too.
+    A timer brings up the progress bar, so a job that announces nothing gets one too.
     """
 
     def __init__(self) -> None:
@@ -37,7 +39,7 @@ class Feedback:
         self._bar: Progress | None = None
 
     def __enter__(self) -> Self:
-        self._expect_work()
+        self._schedule_bar()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -53,20 +55,21 @@ class Feedback:
             self._timer = None
             self._bar = None
 
-    def remark(self, text: str) -> None:
-        """Print a line in the middle of the work."""
+    def _print_line(self, text: str) -> None:
+        """Print a line to standard error in the middle of the work, after which the bar may come back."""
         was_working = self._timer is not None
         self.clear()
         click.echo(printable(text), err=True)
         if was_working:
-            self._expect_work()
+            self._schedule_bar()
 
     def warning(self, message: Warning | str, *details: Any, **more: Any) -> None:
         """Print a warning, in place of `warnings.showwarning`."""
         text = message.fault.text(for_command=True) if isinstance(message, gstore.GraphWarning) else str(message)
-        self.remark(f"warning: {text}")
+        self._print_line(f"warning: {text}")
 
     def progress(self, stage: str, done: int, total: int | None) -> None:
+        """Show a stage's progress in the bar, or say that the command is waiting for another writer."""
         if stage == WAITING:
             self._say_waiting()
             return
@@ -74,20 +77,23 @@ class Feedback:
             self._stage = _Stage(printable(stage), done, total)
             if self._bar:
                 _show_stage(self._bar, self._stage)
-        self._expect_work()
+        self._schedule_bar()
 
     def _say_waiting(self) -> None:
+        """Say that the command is waiting for another writer, but only the first time."""
         if not self._said_waiting:
-            self.remark(f"{WAITING}...")
+            self._print_line(f"{WAITING}...")
             self._said_waiting = True
 
-    def _expect_work(self) -> None:
+    def _schedule_bar(self) -> None:
+        """Start the timer that brings up the bar, if standard error is a terminal and there is no timer yet."""
         if self._timer is None and sys.stderr.isatty():
             self._timer = threading.Timer(_QUIET_SECONDS, self._show_bar)
             self._timer.daemon = True
             self._timer.start()
 
     def _show_bar(self) -> None:
+        """Bring up the bar from the timer's thread, unless `clear` was called meanwhile."""
         with self._lock:
             was_cleared_meanwhile = self._timer is not threading.current_thread()
             if not was_cleared_meanwhile:
@@ -97,12 +103,13 @@ class Feedback:
 
 
 def feedback() -> Feedback:
-    """That of the running command."""
+    """Return the Feedback of the running command."""
     found: Feedback = click.get_current_context().meta["feedback"]
     return found
 
 
 def _new_bar() -> Progress:
+    """Return a progress bar on standard error, which disappears when it stops."""
     from rich.console import Console  # noqa: PLC0415  (slow, and only a terminal needs it)
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn  # noqa: PLC0415  (slow, and only a terminal needs it)
 
@@ -113,6 +120,7 @@ def _new_bar() -> Progress:
 
 
 def _show_stage(bar: Progress, stage: _Stage) -> None:
+    """Update the bar's task for this stage, replacing the task of any earlier stage."""
     for task in bar.tasks:
         if task.description == stage.name:
             bar.update(task.id, completed=stage.done, total=stage.total)

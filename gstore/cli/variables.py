@@ -8,7 +8,9 @@ import click
 
 import gstore
 from gstore.cli import output
-from gstore.cli.app import App, FileName, graph_argument, json_option, pass_app
+from gstore.cli.app import App
+from gstore.cli.arguments import FileName
+from gstore.cli.options import graph_argument, json_option, pass_app
 
 _COLUMNS = ("name", "dtype", "shape", "size", "bytes", "trainable")
 _STATISTICS = ("min", "max", "mean", "nans", "infinities")
@@ -32,10 +34,10 @@ def list_variables(app: App, graph: str, names: tuple[str, ...], stats: bool, ou
     """
     variables = app.view(graph).variables
     chosen = list(dict.fromkeys(variables[name] for name in names or variables))
-    records = [_record(variable, stats) for variable in chosen]
+    records = [_variable_json(variable, stats) for variable in chosen]
     if out is not None:
         variables.export(out, names or None)
-        output.stands(f"wrote {out}")
+        output.record_change(f"wrote {out}")
     total = {
         "variables": len(chosen),
         "size": sum(record["size"] or 0 for record in records),
@@ -54,7 +56,8 @@ def list_variables(app: App, graph: str, names: tuple[str, ...], stats: bool, ou
         output.note(f"Wrote {out}")
 
 
-def _record(variable: gstore.Variable, stats: bool) -> dict[str, Any]:
+def _variable_json(variable: gstore.Variable, stats: bool) -> dict[str, Any]:
+    """Return a variable's description as JSON, with the statistics of its values if `stats` is set."""
     record: dict[str, Any] = {
         "name": variable.name,
         "key": variable.key,
@@ -71,6 +74,7 @@ def _record(variable: gstore.Variable, stats: bool) -> dict[str, Any]:
 
 
 def _cell(column: str, value: Any) -> Any:
+    """Format one value of a variable's description for the table."""
     if column == "shape":
         return str(gstore.Shape(value))
     if column == "trainable":

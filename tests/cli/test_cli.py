@@ -1,3 +1,5 @@
+"""The `gstore` command from end to end: its results, errors and exit codes, in a pipe and on a terminal."""
+
 import json
 import os
 import pty
@@ -27,7 +29,7 @@ def test_no_reading_command_creates_a_store(run, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_looking(run, net):
+def test_lookup_commands_print_a_graphs_nodes_paths_and_order(run, net):
     assert run("list").startswith("net\t1\t21\t")
     assert "likely inputs\tfeatures  float[?,6]\n" in run("info net")
     assert run("info net --json")["ops"]["MatMul"] == 2
@@ -42,14 +44,14 @@ def test_looking(run, net):
     assert run("sql 'SELECT name FROM v_nodes WHERE op = :op' -p op=Relu --json") == [{"name": "hidden/Relu"}]
 
 
-def test_frames_and_scopes(run):
+def test_frames_and_repeats_list_loops_and_similar_scopes(run):
     run("load - --as g", stdin=graph_def("x", *loop("l1", "x"), *loop("l2", "x")).SerializeToString())
     assert run("frames g").splitlines()[1] == "  l1\t7\tl1/enter\tl1/exit\tl1/cond"
     assert run("frames g l2/body --json") == {"node": "l2/body", "frame": "l2", "parent": ""}
     assert run("repeats g --scopes --json")[0]["scopes"] == ["l1", "l2"]
 
 
-def test_editing_and_undoing(run, net):
+def test_edits_are_committed_logged_and_can_be_undone(run, net):
     assert "- check/Assert/Assert" in run("remove net check/Assert/Assert --dry-run")
     assert run("remove net check/Assert/Assert -m 'No checks' --author ada") == "Committed net@2\n"
     assert run("prune net probabilities --json")["report"]["bypassed"][0] == "checked"
@@ -77,7 +79,7 @@ def test_show_replays_on_another_graph(run, net):
     assert run("diff net copy") == "" != run("diff copy")
 
 
-def test_store_commands(run, net):
+def test_a_store_can_be_copied_and_verified_and_a_graph_dropped(run, net):
     run("copy backup.db")
     [entry] = run("--store backup.db verify --json")
     assert run(f"verify --expect {entry['digest']}") == f"net\t{entry['digest']}\n"
@@ -115,7 +117,7 @@ def test_a_graph_is_named_after_its_file_or_its_models_folder(run, file, name):
 
 
 @pytest.mark.parametrize("name", ["nett", "net.t", "net/t"])
-def test_what_is_neither_a_graph_nor_a_file_is_told_as_both(run, net, name):
+def test_a_name_that_is_neither_a_graph_nor_a_file_gets_both_errors(run, net, name):
     for line in (f"check {name}", f"diff net {name}"):
         said = run(line, 1)
         assert f"no graph {name!r}; did you mean 'net'" in said
@@ -249,7 +251,7 @@ def test_commands_that_only_read_open_the_store_read_only(run, net, monkeypatch)
     assert modes == [True] * len(lines)
 
 
-def test_a_saved_model_leads_with_its_model(run):
+def test_a_saved_model_is_shown_as_what_its_signature_runs(run):
     run(f"load {ROOT / 'examples/monday'} --as net")
     shown = run("info net")
     assert "parameters\t323 in 9 variables" in shown

@@ -79,13 +79,13 @@ def test_commands_that_commit_take_the_same_options_and_print_the_same_keys(run,
     assert shown["diff"]["stat"] == tried["diff"]["stat"]
 
 
-def test_json_says_what_the_remarks_say(run):
+def test_json_holds_what_the_notes_on_standard_error_say(run):
     assert json.loads(run("rewrite net 'MatMul(x, w)' 'MatMul(w, x)' --dry-run --json").stdout)["replaced"] == 2
     assert json.loads(run("rules net --deny-op Print --dry-run --json").stdout)["rules"]["deny_ops"] == ["Print"]
     assert json.loads(run("copy backup.db --json").stdout) == {"store": "backup.db"}
 
 
-def test_a_revert_tells_of_its_conflicts_as_a_merge_does(run):
+def test_a_revert_reports_its_conflicts_as_a_merge_does(run):
     run("set trial hidden/Relu --op Selu")
     [conflict] = json.loads(run("revert trial@2 --json", 1).stdout)["conflicts"]
     assert (conflict["node"], conflict["field"]) == ("hidden/Relu", "op")

@@ -62,7 +62,7 @@ def test_lost_output_is_one_line_of_error(line, redirection):
 
 
 @pytest.mark.parametrize("redirection", ["2> /dev/full", "2>&-"])
-def test_lost_remarks_change_no_exit_code(redirection):
+def test_a_failure_of_standard_error_changes_no_exit_code(redirection):
     for line, code in (("export g out.pb", 0), ("info nothing", 1), ("nonsense", 2)):
         result = shell(f"{line} {redirection}")
         assert (result.returncode, result.stdout) == (code, b"")
@@ -77,7 +77,7 @@ def test_closed_input_is_an_error_only_where_it_is_needed():
     ("line", "change"),
     [("rename g a b", "committed g@2"), ("tag g v1", "set the tag v1"), ("drop g -y --json", "dropped g")],
 )
-def test_a_failure_after_a_change_says_that_it_stands(line, change):
+def test_a_failure_after_a_change_says_that_the_change_was_made(line, change):
     assert shell(f"{line} > /dev/full").stderr.decode().endswith(f"The change stands: {change}\n")
 
 

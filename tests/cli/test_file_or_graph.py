@@ -25,7 +25,7 @@ def test_an_ambiguous_name_is_refused_with_the_way_to_write_each(invoke, both, l
     assert "'net@1' for the graph" in refusal
 
 
-def test_each_spelling_reaches_its_own(invoke, both):
+def test_the_suggested_names_reach_the_file_and_the_graph(invoke, both):
     invoke("check ./net", status=1)
     invoke("check net@1")
 

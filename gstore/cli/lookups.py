@@ -10,17 +10,17 @@ import click
 
 import gstore
 from gstore.cli import output
-from gstore.cli.app import (
-    App,
+from gstore.cli.app import App
+from gstore.cli.arguments import parse_assignments
+from gstore.cli.options import (
     all_option,
-    assignments,
     body_options,
     exit_code_option,
     graph_argument,
     json_option,
     pass_app,
     shapes_option,
-    shows_shapes,
+    should_infer_shapes,
 )
 from gstore.core.errors import listed
 
@@ -72,11 +72,11 @@ def node(
     """
     view = app.view(graph, function, signature)
     found = view[name]
-    inferred = found.output_shapes if shows_shapes(view, shapes) else None
+    inferred = found.output_shapes if should_infer_shapes(view, shapes) else None
     if as_json:
         output.as_json(_node_json(found) | {"output_shapes": output.shapes_json(inferred)})
         return
-    facts = {
+    header = {
         "name": found.name,
         "op": f"{found.op} (a stand-in)" if found.stand_in else found.op,
         "device": [found.device] if found.device else [],
@@ -89,10 +89,11 @@ def node(
         "consumers": map(_consumer_text, found.regular_fanouts),
         "controls": found.controlled_fanouts,
     }
-    output.details(facts, lists, everything)
+    output.details(header, lists, everything)
 
 
 def _node_json(found: gstore.Node) -> dict[str, Any]:
+    """Return a node's fields, edges and attributes as JSON."""
     return {
         "name": found.name,
         "op": found.op,
@@ -109,10 +110,12 @@ def _node_json(found: gstore.Node) -> dict[str, Any]:
 
 
 def _origin_text(origin: gstore.Origin) -> str:
+    """Describe where a node of a flat view is stored."""
     return f"{origin.name} in {origin.function or 'the main graph'}"
 
 
 def _attribute_lines(attrs: gstore.Attrs) -> list[str]:
+    """Return a line for each attribute, followed by its values if it is a small tensor."""
     values = attrs.small_values()
     lines = []
     for key, summary in attrs.summary().items():
@@ -122,6 +125,7 @@ def _attribute_lines(attrs: gstore.Attrs) -> list[str]:
 
 
 def _consumer_text(fanout: gstore.Fanout) -> str:
+    """Describe a consumer, with the output that it reads and the input that reads it."""
     port = "?" if fanout.port is None else fanout.port
     return f"{fanout.node} (output {port} as its input {fanout.index})"
 
@@ -159,7 +163,7 @@ def find(
     Example: gstore find net 'hidden/*' --op MatMul --attr T=float
     """
     view = app.view(graph, function, signature)
-    search = partial(gstore.View.find, name=pattern, op=op, device=device, attrs=assignments(attrs))
+    search = partial(gstore.View.find, name=pattern, op=op, device=device, attrs=parse_assignments(attrs))
     found = search(view, all_functions=all_functions)
     columns: dict[str, list[Any]] = {
         "name": [each.name for each in found],
@@ -168,7 +172,7 @@ def find(
     }
     if all_functions:
         columns["function"] = [each.origin.function for each in found]
-    if shows_shapes(view, shapes):
+    if should_infer_shapes(view, shapes):
         inferred = [each.output_shapes for each in found]
         columns["output_shapes"] = list(map(output.shapes_json if as_json else output.shapes_text, inferred))
     output.table(list(columns), list(zip(*columns.values(), strict=True)), as_json)
@@ -176,15 +180,18 @@ def find(
     functions = {} if all_functions or function else view.functions
     unlisted = [each for body in functions.values() for each in search(body) if not each.stand_in]
     if unlisted:
-        output.note(_unlisted_remark(unlisted, any_listed=bool(found), is_flat=signature is not None))
+        output.note(_unlisted_note(unlisted, any_listed=bool(found), is_flat=signature is not None))
     elif not found:
         output.note("No node matches")
     if exit_code and (found or unlisted):
         raise click.exceptions.Exit(1)
 
 
-def _unlisted_remark(unlisted: list[gstore.Node], any_listed: bool, is_flat: bool) -> str:
-    """So that an answer about the main graph is not taken for one about the model."""
+def _unlisted_note(unlisted: list[gstore.Node], any_listed: bool, is_flat: bool) -> str:
+    """Return a note that functions hold matches which were not listed, and how to see them.
+
+    Without it, an answer about the main graph could be taken for one about the whole model.
+    """
     functions = listed(dict.fromkeys(each.origin.function for each in unlisted), _FUNCTIONS_NAMED)
     place = "outside the bodies of If, Case and While" if is_flat else "in the main graph"
     start = "There are more matches" if any_listed else f"No node {place} matches, but there are matches"
@@ -250,7 +257,7 @@ def sql(
 
     Example: gstore sql 'SELECT op, count(*) FROM v_nodes WHERE graph = :g GROUP BY op' -p g=net
     """
-    rows = app.store().sql(query, assignments(parameters), timeout=time_limit)
+    rows = app.store().sql(query, parse_assignments(parameters), timeout=time_limit)
     output.table(rows.columns, rows, as_json)
     if exit_code and rows:
         raise click.exceptions.Exit(1)

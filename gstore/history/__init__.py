@@ -1,4 +1,16 @@
-"""Who changed what, when and why, and how to undo it."""
+"""A graph's history: who changed what, when and why, and the operations that work on whole revisions.
+
+Start at `undo.py`, the shortest example of an operation: it changes a workspace, and returns the edit to log.
+
+- Reading history: `revisions` (numbers, tags and dates), `log`, `variable_log`, `blame` and `verify`.
+- Making a graph: `creation` (load and fork) and `push`. `entries` makes the log entry of a new revision.
+- Undoing: `undo` (revert and restore).
+- Updating from a file: `update`, for which `lost_edits` and `lost_files` find what would be lost.
+- Merging: `merge_graphs` (merge and cherry-pick). `find_authors` and `attribution` keep the authors for blame.
+- Rebasing: `rebase`, for which `own_edits` chooses the revisions and `name_translation` adapts their edits.
+
+The operations share two packages: `compare` matches and diffs two states, and `merge` is the three-way merge.
+"""
 
 import lazy_loader
 

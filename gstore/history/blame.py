@@ -26,41 +26,45 @@ class Blame:
 
 
 def blame(reader: RevisionReader, function: str, name: str) -> dict[str, Blame]:
+    """Return who last set each field of a node, by the field's name."""
     [row] = reader.body(function).require([name])
     inputs = dict(changes.inputs_since(reader.reads, reader.body_id(function), [row.id], reader.revision))
-    numbers = _set_in(reader, function, [row], inputs)[row.id]
-    log = entries(reader, set(numbers.values()))
+    numbers = _last_changed(reader, function, [row], inputs)[row.id]
+    log = entries_by_number(reader, set(numbers.values()))
     fields = fields_of(row, sorted(inputs, key=lambda edge: edge.key), in_function=function != MAIN)
     fields.pop(EXTRAS, None)
-    credits = {number: Attributions(entry) for number, entry in log.items()}
+    attributions = {number: Attributions(entry) for number, entry in log.items()}
     storage_name = MAIN if function == MAIN else reader.storage_names().old(function)
     found = {}
     for field, value in fields.items():
         entry = log[numbers[field]]
-        credit = credits[entry.number].of(AttributedField(storage_name, row.id, field))
-        found[str(field)] = _blame(shown(field, value), entry, credit)
+        attribution = attributions[entry.number].of(AttributedField(storage_name, row.id, field))
+        found[str(field)] = _blame(shown(field, value), entry, attribution)
     return found
 
 
-def _blame(value: str, entry: Revision, credit: Attribution | None) -> Blame:
-    if credit is None:
+def _blame(value: str, entry: Revision, attribution: Attribution | None) -> Blame:
+    """Return the blame for one field, with the original author and message if a merge brought it in."""
+    if attribution is None:
         return Blame(value, entry)
-    return Blame(value, replace(entry, author=credit.author, message=credit.message), credit.source)
+    return Blame(value, replace(entry, author=attribution.author, message=attribution.message), attribution.source)
 
 
-def entries(reader: RevisionReader, numbers: set[int]) -> dict[int, Revision]:
+def entries_by_number(reader: RevisionReader, numbers: set[int]) -> dict[int, Revision]:
+    """Read the log entries of the given revisions."""
     return {entry.number: entry for entry in catalog.read_log(reader.reads, reader.graph, sorted(numbers))}
 
 
-def set_in(reader: RevisionReader, function: str, rows: list[NodeRow]) -> dict[int, LastChanged]:
-    """For each of some nodes, by id, the revision that last set each field."""
+def last_changed(reader: RevisionReader, function: str, rows: list[NodeRow]) -> dict[int, LastChanged]:
+    """Return, for each of the nodes by id, the revision that last set each of its fields."""
     inputs = changes.inputs_since(reader.reads, reader.body_id(function), [row.id for row in rows], reader.revision)
-    return _set_in(reader, function, rows, dict(inputs))
+    return _last_changed(reader, function, rows, dict(inputs))
 
 
-def _set_in(
+def _last_changed(
     reader: RevisionReader, function: str, rows: list[NodeRow], inputs: dict[Edge, int]
 ) -> dict[int, LastChanged]:
+    """Return what `last_changed` does, given the revision that set each input of the nodes."""
     found = blame_cache.last_changed(reader, reader.body_id(function), [row.id for row in rows])
     for edge, since in inputs.items():
         found[edge.dst][field_of(edge)] = since

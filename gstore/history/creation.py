@@ -1,4 +1,4 @@
-"""Revision 1 of a new graph, which is written whole from columns and passes through no mutation."""
+"""Making a new graph by a load or a fork. Revision 1 is written whole from columns, without a mutation."""
 
 from gstore.analysis.precompute import precompute
 from gstore.core import limits
@@ -17,6 +17,7 @@ from gstore.tf.parts import Part
 
 
 def check_name(name: str) -> None:
+    """Raise if a name is not allowed for a graph."""
     refuse_password(str(name), "graph")
     problem = limits.text_problem(name)
     if not problem and (not name or "@" in name):
@@ -26,12 +27,16 @@ def check_name(name: str) -> None:
 
 
 def check_new_name(database: Database, name: str) -> None:
+    """Raise if a name is not allowed for a graph, or the store has a graph of that name."""
     check_name(name)
     catalog.refuse_taken_name(database, name)
 
 
 def fork(database: Database, name: str, origin: RevisionReader, entry: LogEntry) -> GraphRecord:
-    """Store a revision as a new graph. That numbers its nodes in their order, and needs no homes."""
+    """Store a revision as a new graph.
+
+    Its nodes get new ids in their order, and its functions need no storage names.
+    """
     bodies = {body: origin.body(body).columns() for body in (MAIN, *origin.functions())}
     parts = {key: digest for key, digest in origin.parts().items() if not Part.of(key).is_of_one_graph}
     return create(database, name, Model(bodies, parts), entry, origin)

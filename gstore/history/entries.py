@@ -1,4 +1,4 @@
-"""Who makes a revision, and with what program."""
+"""Making the log entry of a new revision: who makes it, why, and with what program."""
 
 import getpass
 import json
@@ -15,6 +15,7 @@ from gstore.sql.catalog import LogEntry
 
 
 def log_entry(message: str, author: str | None, edits: list[dict[str, Any]] | None = None) -> LogEntry:
+    """Return the log entry for a new revision. The author defaults to GSTORE_AUTHOR, and then to user@host."""
     author = author or os.environ.get("GSTORE_AUTHOR") or _user_and_host()
     return LogEntry(
         limits.checked_text(author, "author"),
@@ -26,6 +27,7 @@ def log_entry(message: str, author: str | None, edits: list[dict[str, Any]] | No
 
 @cache
 def _user_and_host() -> str:
+    """Return "user@host" for this process."""
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # a container may run under an id that has no name
@@ -35,7 +37,7 @@ def _user_and_host() -> str:
 
 @cache
 def _program(started_as: str) -> str:
-    """The running program's name alone, since its arguments may hold a password."""
+    """Return the running program's name without its arguments, since those may hold a password."""
     if started_as in ("", "-", "-c"):
         return "python"
     path = Path(started_as)

@@ -24,7 +24,10 @@ _FORK_AND_REBASE = Advice(
 
 
 def lost_edit_warnings(workspace: Workspace) -> Iterator[Fault]:
-    """The workspace holds the update. An edit is lost if the update changes the same field or part again."""
+    """Yield a warning if the update in the workspace undoes edits that were made since the last load or update.
+
+    An edit is undone if the update changes the same field or part again.
+    """
     head = workspace.overlay.head
     last_file = head.at(_last_from_a_file(head))
     edits = delta_between(last_file, head)
@@ -37,13 +40,16 @@ def lost_edit_warnings(workspace: Workspace) -> Iterator[Fault]:
 
 
 def _last_from_a_file(head: RevisionReader) -> int:
+    """Return the number of the latest load or update, or 1 if there is none."""
     for entry in catalog.read_log(head.reads, head.graph, range(head.revision, 1, -1)):
-        if any(edit["do"] in _FROM_A_FILE for edit in entry.edits[:1]):
+        edits = entry.edits
+        if edits and edits[0]["do"] in _FROM_A_FILE:
             return entry.number
     return 1
 
 
 def _lost_in_nodes(head: RevisionReader, edits: Delta, update: Delta) -> list[str]:
+    """Return the names of the nodes whose edits the update undoes."""
     names = []
     for body, edited in edits.bodies.items():
         updated = update.bodies.get(update.renaming.new(body), BodyDelta())
@@ -53,6 +59,7 @@ def _lost_in_nodes(head: RevisionReader, edits: Delta, update: Delta) -> list[st
 
 
 def _changed_again(edited: BodyDelta, updated: BodyDelta) -> set[int]:
+    """Return the ids of the nodes in which the edits and the update change the same field or input."""
     found = {node for node, _, _ in edited.edges.keys() & updated.edges.keys()}
     for node in edited.nodes.keys() & updated.nodes.keys():
         before, edited_row = edited.nodes[node]
@@ -62,21 +69,26 @@ def _changed_again(edited: BodyDelta, updated: BodyDelta) -> set[int]:
 
 
 def _differing_fields(old: NodeRow | None, new: NodeRow | None) -> set[object]:
+    """Return the fields in which two rows differ. An absent row has no fields."""
     before = fields_of(old) if old else {}
     after = fields_of(new) if new else {}
     return {field for field in before | after if before.get(field) != after.get(field)}
 
 
 def _brought_back(edited: BodyDelta, updated: BodyDelta) -> list[str]:
+    """Return the names of the nodes that the edits removed and the update adds again, perhaps renumbered."""
     added = {stem(new.name) for old, new in updated.nodes.values() if new and not old}
     return [old.name for old, new in edited.nodes.values() if old and not new and stem(old.name) in added]
 
 
 def _lost_in_parts(workspace: Workspace, edits: Delta) -> list[str]:
+    """Return a label for each signature, collection and variable whose edit the update undoes."""
     before, after = workspace.head_state, workspace.state
-    changed_again = map(Part.of, sorted(edits.parts.keys() & workspace.overlay.delta.parts.keys()))
+    changed_again = sorted(edits.parts.keys() & workspace.overlay.delta.parts.keys())
     lost = []
-    for part in (part for part in changed_again if part.kind in _EDITED_PARTS):
+    for part in map(Part.of, changed_again):
+        if part.kind not in _EDITED_PARTS:
+            continue
         if part.kind is not PartKind.TENSOR:
             lost.append(str(part))
         elif tensor_digest(before, part.name) != tensor_digest(after, part.name):

@@ -17,7 +17,7 @@ GIVE_THE_FOLDER = Advice(
 
 
 def lost_files(before: State, after: State, model: Model) -> Iterator[Repair]:
-    """List the files that the graph had and still needs, and that the model does not bring."""
+    """Yield a repair for each kind of file that the graph had and still needs, and that the model does not bring."""
     if before.checkpoint.is_present and model.is_saved_model_without_folder:
         problem = "this SavedModel came without its folder, so it would run on the weights that the graph had before"
         yield Repair(Fault("missing_checkpoint", problem), "kept those weights")
@@ -39,6 +39,6 @@ def lost_files(before: State, after: State, model: Model) -> Iterator[Repair]:
 
 
 def _has_asset(state: State, path: str) -> bool:
-    """An asset may be a folder."""
+    """Return whether a state has an asset file at `path`, or a folder of them."""
     files = [part.name for part in map(Part.of, state.reader.parts()) if assets.is_asset(part)]
     return any(file == path or file.startswith(f"{path}/") for file in files)

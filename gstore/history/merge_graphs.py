@@ -1,13 +1,13 @@
-"""Merging another graph's work, or one revision of it."""
+"""Merge and cherry-pick: bringing in another graph's work, or one revision of it."""
 
 from gstore.core.errors import Advice, ConflictError, Fault, FormatError, NotFoundError
 from gstore.core.reporting import warning
 from gstore.edit.edit_log import Edit
 from gstore.edit.workspace import Workspace
 from gstore.history import attribution
-from gstore.history.find_authors import credits_for
+from gstore.history.find_authors import attributions_for
 from gstore.history.merge import lineage, node_mapping
-from gstore.history.merge.branches import branch_at, with_their_order
+from gstore.history.merge.branches import branch_at, copy_node_order
 from gstore.history.merge.node_mapping import NodeMapping
 from gstore.history.merge.sides import MergeConflict, Side, subject_of
 from gstore.history.merge.three_way import three_way
@@ -30,6 +30,7 @@ _PICK_OR_REBASE = Advice("cherry_pick() and rebase() need none", "`gstore cherry
 
 
 def checked_side(prefer: str | None) -> Side | None:
+    """Return the `prefer` argument as a side, or raise FormatError unless it is "ours", "theirs" or None."""
     if prefer is None:
         return None
     if prefer not in ("ours", "theirs"):
@@ -38,17 +39,18 @@ def checked_side(prefer: str | None) -> Side | None:
 
 
 def merge(workspace: Workspace, theirs: RevisionReader, prefer: Side | None) -> Edit:
-    """Merge from the latest revision that both build on."""
+    """Merge what `theirs` has changed since the merge base into the workspace, and return the edit to log."""
     edit = {"do": "merge", **lineage.link_to(theirs)}
     base = _merge_base(workspace, theirs)
-    branch, settled = take_changes(workspace, _trail_to(workspace, base), base, theirs, prefer)
-    workspace.is_worth_a_revision = bool(settled)  # so that they do not come up again
-    if settled:
-        edit |= {"prefer": prefer, "conflicts": len(settled)}
-    return edit | {"credits": attribution.as_json(credits_for(workspace, branch, theirs))}
+    branch, resolved = merge_changes(workspace, _mapping_to(workspace, base), base, theirs, prefer)
+    workspace.is_worth_a_revision = bool(resolved)  # records the resolved conflicts, so that they do not come up again
+    if resolved:
+        edit |= {"prefer": prefer, "conflicts": len(resolved)}
+    return edit | {"credits": attribution.as_json(attributions_for(workspace, branch, theirs))}
 
 
 def _merge_base(workspace: Workspace, theirs: RevisionReader) -> RevisionReader:
+    """Return the latest revision that both graphs build on. Raise if there is none, and warn if there are several."""
     ours = workspace.overlay.head.without_lock()
     bases = lineage.merge_bases(ours, theirs)
     if not bases:
@@ -68,44 +70,50 @@ def cherry_pick(workspace: Workspace, picked: RevisionReader, prefer: Side | Non
     if picked.revision == 1:
         raise NotFoundError.of("no_revision", f"revision 1 made {picked.graph.name!r}, and is no change to pick")
     base = picked.at(picked.revision - 1)
-    take_changes(workspace, _trail_to(workspace, base), base, picked, prefer)
+    merge_changes(workspace, _mapping_to(workspace, base), base, picked, prefer)
     return {"do": "cherry_pick", **lineage.link_to(picked)}
 
 
-def _trail_to(workspace: Workspace, base: RevisionReader) -> NodeMapping:
-    return node_mapping.trail(workspace.overlay.head.without_lock(), base, workspace.state.custom_ops)
+def _mapping_to(workspace: Workspace, base: RevisionReader) -> NodeMapping:
+    """Return the node mapping from the workspace's head to `base`."""
+    return node_mapping.map_nodes(workspace.overlay.head.without_lock(), base, workspace.state.custom_ops)
 
 
-def take_changes(
+def merge_changes(
     workspace: Workspace, to_base: NodeMapping, base: RevisionReader, theirs: RevisionReader, prefer: Side | None
 ) -> tuple[Workspace, list[MergeConflict]]:
-    """Merge what differs from `base` to `theirs`. Returns the latter as a branch, and what `prefer` has settled."""
+    """Merge the changes from `base` to `theirs` into the workspace, or raise ConflictError.
+
+    Return `theirs` as a branch of the workspace, and the conflicts that `prefer` has resolved.
+    """
     ops = workspace.state.custom_ops
     rules_before = workspace.overlay.digest(RULES.key)
-    their_trail = node_mapping.trail(base, theirs, ops)
+    to_theirs = node_mapping.map_nodes(base, theirs, ops)
     base_branch = branch_at(workspace, workspace, base.state(ops), to_base)
     their_state = theirs.state(ops)
-    their_branch = branch_at(workspace, base_branch, their_state, their_trail)
-    with_their_order(their_branch, their_state, their_trail.resorted)
+    their_branch = branch_at(workspace, base_branch, their_state, to_theirs)
+    copy_node_order(their_branch, their_state, to_theirs.resorted)
 
-    found, unsettled, whole_interface = three_way(workspace, base_branch, their_branch, prefer or "ours")
+    found, unresolved, whole_interface = three_way(workspace, base_branch, their_branch, prefer or "ours")
     conflicts = [each.conflict for each in found]
     if conflicts and prefer is None:
         advice = _REBASE_A_MODEL if whole_interface else _PREFER
-        raise ConflictError(*(_fault(each, advice) for each in found), conflicts=conflicts)
-    if unsettled:
-        faults = [_unsettled_fault(fault, prefer or "ours") for fault in unsettled]
+        raise ConflictError(*(_conflict_fault(each, advice) for each in found), conflicts=conflicts)
+    if unresolved:
+        faults = [_unresolved_fault(fault, prefer or "ours") for fault in unresolved]
         raise ConflictError(*faults, conflicts=conflicts)
     if rules_before != workspace.overlay.digest(RULES.key):
         workspace.warnings.append(warning("rules_changed", f"this takes over the rules of {lineage.label(theirs)}"))
     return their_branch, found
 
 
-def _unsettled_fault(fault: Fault, prefer: Side) -> Fault:
+def _unresolved_fault(fault: Fault, prefer: Side) -> Fault:
+    """Return a fault that remains although one side was preferred, worded as a conflict."""
     return Fault("conflict", f"with {prefer} preferred, {fault.message}", fault.nodes, fault.function, advice=_REBASE)
 
 
-def _fault(found: MergeConflict, advice: Advice) -> Fault:
+def _conflict_fault(found: MergeConflict, advice: Advice) -> Fault:
+    """Return the fault that reports a conflict, with its value on each of the three sides."""
     conflict = found.conflict
     base, ours, theirs = (text or "absent" for text in (conflict.base, conflict.ours, conflict.theirs))
     message = f"{subject_of(conflict)}: base {base}, ours {ours}, theirs {theirs}"

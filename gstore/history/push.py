@@ -1,4 +1,4 @@
-"""Push and pull: one graph goes to another store, with the revisions and tags that it lacks there."""
+"""Push and pull: sending another store the revisions and tags of a graph that it lacks."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -25,19 +25,24 @@ from gstore.tf.parts import RULES
 
 
 class Received(NamedTuple):
+    """The result of a push: the graph in the target store, and its new head."""
+
     graph: GraphRecord
     revision: int | None  # its new head, if it got any revision
 
 
 class PushOptions(NamedTuple):
-    """`Graph.push` explains them."""
+    """The options of a push or pull, which `Graph.push` explains."""
 
     force_tags: bool
     lift_rules: bool
 
 
 def send(source: Database, graph: GraphRecord, target: Database, name: str, options: PushOptions) -> Received:
-    """It is one transaction of the target, which reads one state of the source."""
+    """Copy the revisions and tags of a graph that `target` lacks, to the graph called `name` there.
+
+    This is one transaction of the target, which reads one state of the source.
+    """
     creation.check_name(name)
     with collector_paused(), target.transaction(name) as writing, source.reading() as reading:
         sent = reader_at_head(source, reading, graph)
@@ -46,7 +51,7 @@ def send(source: Database, graph: GraphRecord, target: Database, name: str, opti
         log_goes_past_head = catalog.digest_of(reading, graph, sent.revision + 1) is not None
         if log_goes_past_head:
             raise not_as_sent(f"the head of {graph.name!r}")
-        tags = _sealed_tags(reading, graph)
+        tags = _verified_tags(reading, graph)
         existing = catalog.find_graph(writing, name)
         before = existing and reader_at_head(target, writing, existing)
         if before:
@@ -54,19 +59,25 @@ def send(source: Database, graph: GraphRecord, target: Database, name: str, opti
         own_tags = catalog.read_tags(writing, existing) if existing else {}
         if not options.force_tags:
             _refuse_moved_tags(tags, own_tags, target)
-        received = existing or catalog.insert_graph(writing, name, graph.origin)._replace(root_digest=graph.root_digest)
-        has_news = before is None or before.revision < sent.revision
-        if has_news:
+        received = existing
+        if received is None:
+            received = catalog.insert_graph(writing, name, graph.origin)._replace(root_digest=graph.root_digest)
+        has_new_revisions = before is None or before.revision < sent.revision
+        if has_new_revisions:
             after, delta = copy_revisions(sent, target, writing, received, before)
             if before and delta and before.digest(RULES.key) and not options.lift_rules:
-                _hold_to_the_rules(before, after, delta)
-        if own_tags | tags != own_tags:
-            catalog.write_state(writing, received, tables.LIVE, own_tags | tags)
-    return Received(received, sent.revision if has_news else None)
+                _refuse_rule_violations(before, after, delta)
+        all_tags = own_tags | tags
+        if all_tags != own_tags:
+            catalog.write_state(writing, received, tables.LIVE, all_tags)
+    return Received(received, sent.revision if has_new_revisions else None)
 
 
-def _sealed_tags(session: Session, graph: GraphRecord) -> dict[str, int]:
-    """No revision's digest covers them, and the receiver would seal whatever came."""
+def _verified_tags(session: Session, graph: GraphRecord) -> dict[str, int]:
+    """Return a graph's tags, or raise if they or the graph's row do not match their checksum.
+
+    No revision's digest covers them, and the receiver would write a valid checksum for whatever came.
+    """
     with suppress(*UNREADABLE):
         tags = catalog.read_tags(session, graph)
         if catalog.matches_checksum(session, graph, tags):
@@ -75,6 +86,7 @@ def _sealed_tags(session: Session, graph: GraphRecord) -> dict[str, int]:
 
 
 def _refuse_other_history(sent: RevisionReader, there: RevisionReader) -> None:
+    """Raise unless one of the two histories is the beginning of the other."""
     shared = lineage.shared_revisions(sent, there)
     name, store = there.graph.name, there.database.label
     if shared == 0:
@@ -89,8 +101,11 @@ def _refuse_other_history(sent: RevisionReader, there: RevisionReader) -> None:
         raise ConflictError.of("diverged", problem, advice=advice)
 
 
-def _hold_to_the_rules(before: RevisionReader, after: RevisionReader, delta: Delta) -> None:
-    """Each revision was held to the rules of its time, so only a change of rules can have let a breach in."""
+def _refuse_rule_violations(before: RevisionReader, after: RevisionReader, delta: Delta) -> None:
+    """Raise if the received revisions change the rules, and add a violation of the receiver's rules.
+
+    Each revision was checked against the rules of its time, so only a change of rules can have let a violation in.
+    """
     versions = changes.part_versions(after.reads, after.graph.main)
     rules_changed = any(each.row.key == RULES.key and each.until > before.revision for each in versions)
     change = StateChange(before.state({}), after.state({}), delta, copies={})

@@ -1,4 +1,4 @@
-"""Starting from another graph's head, and making this one's own edits again."""
+"""Rebase: starting from another graph's head, and replaying this graph's own edits on it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,15 +15,16 @@ from gstore.edit.editor import CommitResult, Editor
 from gstore.edit.workspace import Workspace
 from gstore.history.compare.variables import content_of
 from gstore.history.merge import lineage, node_mapping
-from gstore.history.merge_graphs import take_changes
+from gstore.history.merge_graphs import merge_changes
 from gstore.history.name_translation import NameTranslator
 from gstore.history.own_edits import OwnRevision, own_revisions
-from gstore.history.update import become
+from gstore.history.update import replace_content
 from gstore.sql.read.revision_reader import RevisionReader, delta_between
 from gstore.tf.state import State
 
 
 def rebase(workspace: Workspace, onto: RevisionReader, skip: list[int]) -> Edit:
+    """Make the workspace equal to `onto` with the graph's own revisions replayed, and return the edit to log."""
     head = workspace.overlay.head.without_lock()
     edit: Edit = {"do": "rebase", **lineage.link_to(onto)}
     if lineage.is_among(lineage.ancestors(head), onto) and not skip:
@@ -33,12 +34,12 @@ def rebase(workspace: Workspace, onto: RevisionReader, skip: list[int]) -> Edit:
     chosen: set[str] = set()
     for done, revision in enumerate(own):
         report("Making the edits again", done, len(own))
-        with _blaming(head, revision):
-            _make_again(replay, revision, chosen)
+        with _as_conflicts_of(head, revision):
+            _replay_revision(replay, revision, chosen)
     workspace.overlay.blobs.update(replay.overlay.blobs)
     workspace.warnings += dict.fromkeys(replay.warnings)
-    become(workspace, replay.state)
-    workspace.is_worth_a_revision = bool(skip)  # so that later rebases leave those out too
+    replace_content(workspace, replay.state)
+    workspace.is_worth_a_revision = bool(skip)  # records the skipped revisions, so that later rebases skip them too
     edit["replayed"] = [lineage.label(each.reader) for each in own]
     if skip:
         edit["skip"] = skip
@@ -46,7 +47,11 @@ def rebase(workspace: Workspace, onto: RevisionReader, skip: list[int]) -> Edit:
 
 
 @contextmanager
-def _blaming(head: RevisionReader, revision: OwnRevision) -> Iterator[None]:
+def _as_conflicts_of(head: RevisionReader, revision: OwnRevision) -> Iterator[None]:
+    """Turn an error in the block into a ConflictError that names the replayed revision.
+
+    A StoreError passes as it is.
+    """
     number = revision.entry.number
     if revision.reader.graph == head.graph:
         advice = Advice(f"leave it out with skip=[{number}]", f"leave it out with --skip {number}")
@@ -64,31 +69,44 @@ def _blaming(head: RevisionReader, revision: OwnRevision) -> Iterator[None]:
         raise ConflictError(*faults, conflicts=getattr(error, "conflicts", ())) from None
 
 
-def _make_again(replay: Workspace, revision: OwnRevision, chosen: set[str]) -> None:
+def _replay_revision(replay: Workspace, revision: OwnRevision, chosen: set[str]) -> None:
+    """Make one revision's edits again in `replay`, with their names translated.
+
+    `chosen` collects the names that the replayed edits give to nodes.
+    """
     before = revision.reader.at(revision.reader.revision - 1)
     edits = revision.entry.edits
-    if edits[0]["do"] in script.HISTORY_STEPS:  # which has no script, so its effect is merged
-        to_base = node_mapping.by_pairing(replay.state, before.state(replay.state.custom_ops))
-        take_changes(replay, to_base, before, revision.reader, prefer=None)
+    if edits[0]["do"] in script.HISTORY_STEPS:  # a history operation has no script, so its effect is merged
+        to_base = node_mapping.by_matching(replay.state, before.state(replay.state.custom_ops))
+        merge_changes(replay, to_base, before, revision.reader, prefer=None)
         return
     # The edits also run on the graph that they were made on, to know what each name meant just then.
     original = Workspace(before, replay.state.custom_ops)
-    carrier = NameTranslator(original, replay, node_mapping.by_identity(before, replay.overlay.head), chosen)
+    mapping = node_mapping.by_identity(before, replay.overlay.head)
+    translator = NameTranslator(original, replay, mapping, chosen)
     overwrites = _has_overwritten(before, revision.reader)
-    again, as_it_was = _Run(replay, overwrites), _Run(original, overwrites)
+    on_new_graph = _EditRunner(replay, overwrites)
+    on_old_graph = _EditRunner(original, overwrites)
     for position, edit in enumerate(edits, 1):
         with script.naming(f"edit {position} ({edit['do']})"):
-            carried = carrier.carried(edit)
+            translated = translator.translated(edit)
             if edit["do"] == "set_variable":
-                replay.warnings += _newer_value(original.state, edit["name"], replay.state, carried["name"], revision)
-            again.make(carried)
+                replay.warnings += _replaced_value_warnings(
+                    original.state, edit["name"], replay.state, translated["name"], revision
+                )
+            on_new_graph.run(translated)
             if position < len(edits):
-                as_it_was.make(edit)
-    again.finish()
+                on_old_graph.run(edit)
+    on_new_graph.finish()
 
 
-def _newer_value(old: State, old_name: str, new: State, new_name: str, revision: OwnRevision) -> Iterator[Fault]:
-    """A value is set whole, so one that was worked out from the old weights undoes their training since."""
+def _replaced_value_warnings(
+    old: State, old_name: str, new: State, new_name: str, revision: OwnRevision
+) -> Iterator[Fault]:
+    """Yield a warning if a replayed `set_variable` overwrites values that have changed since the edit was made.
+
+    A variable is set whole, so a value that was computed from the old weights undoes their later training.
+    """
     was, now = old.variables.find(old_name), new.variables.find(new_name)
     if was and now and content_of(old, was) != content_of(new, now):
         problem = f"{lineage.label(revision.reader)} sets all of {now.name!r}, so its newer values are not taken"
@@ -96,7 +114,7 @@ def _newer_value(old: State, old_name: str, new: State, new_name: str, revision:
 
 
 def _has_overwritten(before: RevisionReader, after: RevisionReader) -> bool:
-    """Whether a node took the name of one that went. The log does not say if that was by `overwrite`."""
+    """Return whether a node took the name of a removed one. The log does not record the `overwrite` option."""
     for changes in delta_between(before, after).bodies.values():
         gone = {old.name for old, new in changes.nodes.values() if old and not new}
         if not gone.isdisjoint(changes.new_names().values()):
@@ -104,16 +122,18 @@ def _has_overwritten(before: RevisionReader, after: RevisionReader) -> bool:
     return False
 
 
-class _Run:
-    """The edits of one revision, as a mutation makes them."""
+class _EditRunner:
+    """A runner of one revision's logged edits, which applies them as a mutation does."""
 
     def __init__(self, workspace: Workspace, overwrite: bool) -> None:
         self._editor = Editor(workspace, overwrite, CommitResult())
         self._script = script.begin(self._editor)
 
-    def make(self, edit: Edit) -> None:
+    def run(self, edit: Edit) -> None:
+        """Run one edit on the workspace."""
         script.run_one(self._editor, EditContext(self._editor.workspace, MAIN), self._script, edit)
 
     def finish(self) -> None:
+        """Apply the edits that are still staged, and update the shape annotations."""
         self._editor.apply(explicit=False)
         annotate(self._editor.workspace)

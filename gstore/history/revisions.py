@@ -1,4 +1,4 @@
-"""Naming a revision by number, tag or date."""
+"""Finding a revision by number, tag or date, and setting and deleting tags."""
 
 import re
 from collections.abc import Iterator
@@ -29,14 +29,14 @@ _TIME_OF_DAY = re.compile(
 
 
 class Period(NamedTuple):
-    """Its first and last microsecond."""
+    """A span of time, given by its first and last microsecond."""
 
     first: int
     last: int
 
 
 def period(when: When) -> Period:
-    """The time that a date stands for: "2026-03-01" is that whole day.
+    """Return the span of time that a date stands for: "2026-03-01" is that whole day.
 
     Text without a time zone is UTC, as the log prints it. A naive datetime is local time, as everywhere in Python.
     """
@@ -69,7 +69,7 @@ def resolve(reads: Reads, graph: GraphRecord, revision: RevisionLike | None) -> 
         number = tags.get(revision, 0)
         problem = f"has no tag {revision!r:.80}{did_you_mean(revision, tags)}"
     else:
-        number = _number(revision)
+        number = _revision_number(revision)
         problem = ""
     head = catalog.head(reads, graph)
     if not 1 <= number <= head.number:
@@ -77,15 +77,13 @@ def resolve(reads: Reads, graph: GraphRecord, revision: RevisionLike | None) -> 
             which = number or "of that number"
             problem = f"has no revision {which}; its revisions are 1 to {head.number}"
         raise NotFoundError.of("no_revision", f"the graph {graph.name!r} {problem}")
-    return (
-        graph.revision_ref(number, head.digest)
-        if number == head.number
-        else catalog.revision_ref_at(reads, graph, number)
-    )
+    if number == head.number:
+        return graph.revision_ref(number, head.digest)
+    return catalog.revision_ref_at(reads, graph, number)
 
 
-def _number(given: object) -> int:
-    """An integer or its text as a number, or 0 for what no revision's number could be."""
+def _revision_number(given: object) -> int:
+    """Return an integer or its text as a number, or 0 if it cannot be a revision's number."""
     try:
         text = str(given)
     except ValueError:  # an integer of thousands of digits
@@ -94,6 +92,7 @@ def _number(given: object) -> int:
 
 
 def set_tag(database: Database, graph: GraphRecord, name: str, revision_ref: RevisionRef, force: bool) -> None:
+    """Put a tag on a revision. A tag that is on another revision is moved only with `force`."""
     with _changing_tags(database, graph, name, revision_ref) as tags:
         would_move = name in tags and tags[name] != revision_ref.revision
         if would_move and not force:
@@ -103,6 +102,7 @@ def set_tag(database: Database, graph: GraphRecord, name: str, revision_ref: Rev
 
 
 def delete_tag(database: Database, graph: GraphRecord, name: str) -> None:
+    """Remove a tag from a graph, or raise NotFoundError if the graph has no such tag."""
     with _changing_tags(database, graph, name, graph.first) as tags:
         if name not in tags:
             problem = f"the graph {graph.name!r} has no tag {name!r}{did_you_mean(name, tags)}"
@@ -114,7 +114,7 @@ def delete_tag(database: Database, graph: GraphRecord, name: str) -> None:
 def _changing_tags(
     database: Database, graph: GraphRecord, name: str, revision_ref: RevisionRef
 ) -> Iterator[dict[str, int]]:
-    """Gives a graph's tags under its lock, and stores them as the block leaves them."""
+    """Check a tag's name, yield the graph's tags under its lock, and store them as the block leaves them."""
     problem = limits.text_problem(name)
     if not problem and (not name or "@" in name or _NUMBER.fullmatch(name) or _DATE.fullmatch(name)):
         problem = "is empty, holds an @, or looks like a number or a date"

@@ -23,9 +23,9 @@ def restore(workspace: Workspace, revision: int) -> Edit:
     head = workspace.overlay.head
     then = head.at(revision)
     target = then.state(workspace.state.custom_ops)
-    if differences(Matching(workspace.head_state, target)):  # ids may differ where the exports do not
+    if differences(Matching(workspace.head_state, target)):  # a delta alone may hold only other ids
         delta = delta_between(head, then)
-        delta.parts.pop(RULES.key, None)  # going back must not lift them in passing
+        delta.parts.pop(RULES.key, None)  # a restore keeps the head's rules
         workspace.apply(delta, source=target)
     return {"do": "restore", "revision": revision}
 
@@ -37,15 +37,18 @@ def revert(workspace: Workspace, revision: int) -> Edit:
         raise MutationError.of("ill_formed", "revision 1 made the graph, and there is nothing before it", advice=advice)
     head = workspace.overlay.head
     base, before = (workspace.branch(head.at(number)) for number in (revision, revision - 1))
-    conflicts = three_way(workspace, base, before, prefer="ours", check=False).conflicts
-    if conflicts:
-        faults = _in_the_way(head, revision, conflicts)
-        raise ConflictError(*faults, conflicts=[each.conflict for each in conflicts])
+    found = three_way(workspace, base, before, prefer="ours", check=False).conflicts
+    if found:
+        faults = _revert_faults(head, revision, found)
+        raise ConflictError(*faults, conflicts=[each.conflict for each in found])
     return {"do": "revert", "revision": revision}
 
 
-def _in_the_way(head: RevisionReader, revision: int, found: list[MergeConflict]) -> list[Fault]:
-    """Say who changed each colliding node, or else what is wrong. The store is asked once for each body."""
+def _revert_faults(head: RevisionReader, revision: int, found: list[MergeConflict]) -> list[Fault]:
+    """Return the faults that explain why a revision cannot be reverted.
+
+    Each says who changed a conflicting node since, or else what is wrong. The store is asked once for each body.
+    """
     storage_names = {key.storage_name for _, key, _ in found if key}
     bodies = {storage_name: head.storage_names().new(storage_name) for storage_name in storage_names}
     last_touched = {
@@ -59,7 +62,7 @@ def _in_the_way(head: RevisionReader, revision: int, found: list[MergeConflict])
         if key and conflict.node and key.id in last_touched[key.storage_name]:
             changed_in[bodies[key.storage_name]][conflict.node] = last_touched[key.storage_name][key.id]
         else:
-            others.append(_later_work(revision, conflict, problem))
+            others.append(_later_work_fault(revision, conflict, problem))
 
     faults = []
     for body, revisions in changed_in.items():
@@ -67,7 +70,8 @@ def _in_the_way(head: RevisionReader, revision: int, found: list[MergeConflict])
     return faults + list(dict.fromkeys(others))
 
 
-def _later_work(revision: int, conflict: Conflict, problem: str) -> Fault:
+def _later_work_fault(revision: int, conflict: Conflict, problem: str) -> Fault:
+    """Return the fault for a revert's conflict that cannot be traced to a later change of one node."""
     if problem:
         message = f"later work stands in the way of undoing revision {revision}: {problem}"
     else:

@@ -1,4 +1,4 @@
-"""The Delta that turns a graph into a file. Whatever the pairing recognises keeps its identity, and its rows."""
+"""Update: making a graph equal to a file. Nodes and functions that are matched keep their identity and rows."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -56,7 +56,7 @@ def update(workspace: Workspace, model: Model) -> Edit:
     return model.log_edit("update")
 
 
-def become(workspace: Workspace, source: State) -> None:
+def replace_content(workspace: Workspace, source: State) -> None:
     """Make the graph equal to a state whose blobs the store or the workspace has."""
     keys = {*workspace.overlay.parts(), *source.reader.parts()}
     copied = [key for key in keys if not Part.of(key).is_of_one_graph]
@@ -64,7 +64,7 @@ def become(workspace: Workspace, source: State) -> None:
 
 
 def _delta_to(workspace: Workspace, source: State, part_keys: Iterable[str]) -> Delta:
-    """The change that gives the head the bodies of `source`, and these of its parts."""
+    """Return the delta that gives the head the bodies of `source`, and its parts with the given keys."""
     delta = _bodies_replaced(workspace, source)
     for key in part_keys:
         delta.parts.put(key, workspace.overlay.digest(key), source.reader.digest(key))
@@ -72,10 +72,11 @@ def _delta_to(workspace: Workspace, source: State, part_keys: Iterable[str]) -> 
 
 
 def _bodies_replaced(workspace: Workspace, source: State) -> Delta:
-    """The change that gives the head the nodes, edges and orders of `source`, and the names of its functions."""
+    """Return the delta that gives the head the nodes, edges, node orders and function names of `source`."""
     paired = Matching(workspace.head_state, source).bodies
     head = workspace.overlay.head
-    storage_names = _new_homes(head, Renaming({pair.old_name: name for name, pair in paired.items()}))
+    renaming = Renaming({pair.old_name: name for name, pair in paired.items()})
+    storage_names = _new_storage_names(head, renaming)
     delta = Delta(renaming=head.storage_names().inverted().then(storage_names))
     old_names = [MAIN, *head.functions()]
     writes = dict(with_storage_names(storage_names)) if delta.renaming else {}
@@ -87,24 +88,30 @@ def _bodies_replaced(workspace: Workspace, source: State) -> Delta:
         columns = source.body(name).columns()
         is_paired = name in paired and paired[name].old_name == old_name
         counterparts = paired[name].counterparts if is_paired else np.full(len(columns), ABSENT, np.int32)
-        placed = _replace(workspace, old_name, delta.bodies[name], columns, counterparts)
-        writes |= _order(name, placed, head.order(old_name))
+        placed = _replace_body(workspace, old_name, delta.bodies[name], columns, counterparts)
+        writes |= _order_writes(name, placed, head.order(old_name))
     DeltaBuilder(workspace, MAIN, delta).write(writes)
     return delta
 
 
-def _new_homes(head: RevisionReader, renaming: Renaming) -> Renaming:
-    """Only the bodies that have rows are listed, so the part does not grow from night to night."""
+def _new_storage_names(head: RevisionReader, renaming: Renaming) -> Renaming:
+    """Return the map from storage names to function names after a renaming.
+
+    Only the bodies that have rows are listed, so the part does not grow with each update.
+    """
     return Renaming({head.storage_names().old(name): renaming.new(name) for name in head.body_ids})
 
 
-def _replace(workspace: Workspace, old_name: str, changes: BodyDelta, columns: Columns, counterparts: Ints) -> Columns:
+def _replace_body(
+    workspace: Workspace, old_name: str, changes: BodyDelta, columns: Columns, counterparts: Ints
+) -> Columns:
+    """Add to `changes` what turns one of the head's bodies into `columns`, and return those with their stored ids."""
     old = workspace.overlay.head.body(old_name).columns()
     return replace_nodes(changes, old, columns, counterparts, partial(workspace.new_id, old_name))
 
 
-def _order(body: str, placed: Columns, stored: Ints | None) -> PartWrites:
-    """The stored order stays for as long as it is right."""
+def _order_writes(body: str, placed: Columns, stored: Ints | None) -> PartWrites:
+    """Return the part writes for a body's node order. The stored order is kept for as long as it is right."""
     if len(placed) and is_in_order(placed, stored):
         return with_order(body, NO_COLUMNS.ids if stored is None else stored)
     return with_order(body, placed.ids)

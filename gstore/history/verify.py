@@ -9,6 +9,10 @@ from gstore.sql.derived import upkeep
 
 
 def verify(database: Database, expect: str | None) -> dict[str, str]:
+    """Audit the whole store, and return the digest of each graph's head by the graph's name.
+
+    Raise StoreError with all faults found. `expect` is a digest noted earlier, which some revision must still have.
+    """
     with collector_paused(), database.reading() as session:
         session.prepare_for_scans()
         audit = Audit(session)

@@ -57,7 +57,7 @@ def test_log_and_blame_see_through_renumbering(store, nights):
     store.verify()
 
 
-def test_every_night_can_be_restored_reverted_and_forked(store, nights):
+def test_every_nightly_export_can_be_restored_reverted_and_forked(store, nights):
     recipe, export = nights
     graph = store.load("g", export().folder)
     for night in range(3):
@@ -111,7 +111,7 @@ def test_renames_are_found_between_two_files():
         (np.float32([1, 2]), np.float32([1, 2, 3]), (None, None, None, None)),
     ],
 )
-def test_by_how_much_a_variable_changed(tmp_path, old, new, figures):
+def test_a_diff_says_by_how_much_a_variable_changed(tmp_path, old, new, figures):
     [found] = gstore.diff(first_generation(tmp_path / "a", w=old), first_generation(tmp_path / "b", w=new)).variables
     assert (found.values_changed, found.share_changed, found.largest_change, found.new_nans) == figures
 
@@ -149,7 +149,7 @@ def test_the_log_of_a_variable_follows_it_through_shifted_names(store, nights):
         graph.log(variable="dense/kernal")
 
 
-def test_the_log_of_a_removed_variable(memory, tmp_path):
+def test_a_removed_variable_still_has_a_log(memory, tmp_path):
     one = np.float32([1])
     graph = memory.load("g", first_generation(tmp_path / "a", kept=one, gone=one))
     graph.update(first_generation(tmp_path / "b", kept=one + 1, gone=one))
@@ -235,7 +235,7 @@ def test_an_update_that_undoes_edits_says_so(memory):
         graph.update(MONDAY)
 
 
-def test_a_preview_is_the_diff_that_the_step_would_commit(store, target):
+def test_a_preview_is_the_diff_that_the_operation_would_commit(store, target):
     graph = store.load("g", MONDAY)
     with gstore.open(target, readonly=True) as reader:
         previewed = reader["g"].preview.update(TUESDAY)
@@ -274,7 +274,7 @@ def test_a_stored_side_counts_only_significant_changes_unless_all_are_asked_for(
 
 
 @needs_tensorflow
-def test_real_exports_with_a_loop_and_a_table(tmp_path):
+def test_real_exports_show_changes_inside_a_loop_and_a_table(tmp_path):
     import tensorflow as tf
 
     def export(name, step, entry):

@@ -1,3 +1,5 @@
+"""The log, tags, diffs, blame, revert, update, fork and drop, on small graphs."""
+
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -22,7 +24,7 @@ def numbers(entries):
     return [entry.number for entry in entries]
 
 
-def test_the_log_filters(graph):
+def test_the_log_filters_by_node_author_message_and_time(graph):
     second = graph.revision(2).time
     assert numbers(graph.log()) == [4, 3, 2, 1]
     assert numbers(graph.log("x")) == numbers(graph.log("b")) == [4, 3, 2, 1]
@@ -35,7 +37,7 @@ def test_the_log_filters(graph):
         graph.log("never")
 
 
-def test_time_travel(graph):
+def test_a_revision_is_found_by_number_tag_or_date(graph):
     graph.tag("v1", 2)
     second = graph.revision(2).time
     assert graph.view("v1") == graph.view("2") == graph.view(second) == graph.view(second.isoformat()) == graph.view(2)
@@ -58,7 +60,7 @@ def test_times_never_run_backwards(graph, monkeypatch):
     assert graph.revision(5).time == graph.revision(4).time
 
 
-def test_tags(graph):
+def test_a_tag_needs_a_valid_name_and_moves_only_when_forced(graph):
     graph.tag("v1")
     for name in ("7", "2026-03-01", "a@b", ""):
         with refused("bad_name"):
@@ -107,7 +109,7 @@ def test_diff_summarises_tensors_and_covers_what_is_not_a_node(memory):
     assert [(each.function, each.name) for each in calling.diff(1).nodes] == [("f", "relu")]
 
 
-def test_blame(graph):
+def test_blame_gives_the_revision_that_last_set_each_field(graph):
     commit(graph, ("rename", "a", "source"))
     assert {field: (line.value, line.revision.number) for field, line in graph.blame("x").items()} == {
         "name": ("x", 3),

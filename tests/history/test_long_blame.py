@@ -1,4 +1,4 @@
-"""Blame of a node with a long history stops at a mark, and gives what the whole history gives."""
+"""Blame of a node with a long history stops at a blame cache entry, and gives what the whole history gives."""
 
 import random
 
@@ -40,12 +40,12 @@ def test_every_revision_is_blamed_as_its_history_says(store, raw, expected):
     assert raw.execute("SELECT * FROM blame_marks").fetchall() == []
 
 
-def test_the_versions_before_the_mark_are_not_needed(store, raw, expected):
+def test_the_versions_before_the_cache_entry_are_not_needed(store, raw, expected):
     raw.execute("DELETE FROM nodes WHERE until BETWEEN 1 AND 200")
     assert blamed(store["g"]) == expected[EDITS + 1]
 
 
-def test_verify_finds_a_changed_mark_and_blame_passes_over_a_broken_one(store, raw, expected):
+def test_verify_finds_a_changed_cache_entry_and_blame_passes_over_a_broken_one(store, raw, expected):
     for ages in ("[2, 2, 2, 2, 2]", "[1"):
         raw.execute(f"UPDATE blame_marks SET ages = '{ages}'")
         with pytest.raises(gstore.StoreError, match="what `blame` has noted was changed"):

@@ -61,7 +61,7 @@ def test_changes_to_other_fields_of_one_node_combine(store, forks):
     store.verify()
 
 
-def test_blame_credits_each_author_even_after_a_drop_and_a_second_merge(memory, pair):
+def test_blame_names_each_author_even_after_a_drop_and_a_second_merge(memory, pair):
     ours, theirs = pair()
     third = theirs.fork("third")
     commit(theirs, ("set_op", "b", "Tanh"), author="bob", message="Softer")
@@ -140,7 +140,7 @@ CLASHES = {
 
 @pytest.mark.parametrize("is_swapped", [False, True])
 @pytest.mark.parametrize("clash", CLASHES)
-def test_changes_that_are_sound_only_apart_conflict_and_prefer_settles_them(pair, clash, is_swapped):
+def test_changes_that_are_valid_only_apart_conflict_and_prefer_resolves_them(pair, clash, is_swapped):
     *edits, field = CLASHES[clash]
     for prefer in ("ours", "theirs"):
         ours, theirs = pair()
@@ -166,7 +166,7 @@ def test_a_large_graph_is_checked_around_the_changes(pair):
     assert sorted(conflict.field for conflict in conflicts(ours, theirs)) == ["cycle", "type mismatch"]
 
 
-def test_a_settled_conflict_does_not_come_up_again(pair):
+def test_a_resolved_conflict_does_not_come_up_again(pair):
     ours, theirs = pair()
     commit(ours, ("set_op", "b", "Elu"))
     commit(theirs, ("set_op", "b", "Tanh"))
@@ -188,7 +188,7 @@ def test_a_merged_node_keeps_its_identity_through_later_renames(pair):
     assert ours.view()["mine"].op == "Tanh" and "d" not in ours.view()
 
 
-def test_their_order_comes_along(pair):
+def test_a_merge_takes_their_node_order(pair):
     ours, theirs = pair("b Relu a", "a Neg x", "x Placeholder")
     commit(theirs, ("sort",))
     commit(ours, add("d", "Neg", "b"))
@@ -365,7 +365,7 @@ def test_a_cherry_pick_does_not_overwrite_our_own_edit(pair):
         ours.cherry_pick(theirs, 2)
 
 
-def test_a_cherry_pick_from_an_unrelated_graph_goes_by_the_pairing(memory):
+def test_a_cherry_pick_from_an_unrelated_graph_finds_its_nodes_by_matching(memory):
     ours = memory.load("ours", graph_def(*map(typed, ["x Placeholder", "dense_4 Relu x"])))
     theirs = memory.load("theirs", graph_def(*map(typed, ["x Placeholder", "dense Relu x"])))
     commit(theirs, add("d", "Neg", "dense"))

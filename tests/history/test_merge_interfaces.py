@@ -33,7 +33,7 @@ def test_a_call_does_not_come_back_to_a_function_whose_arguments_have_moved(memo
 
 @pytest.mark.parametrize("prefer", ["ours", "theirs"])
 @pytest.mark.parametrize("their_edit", [("rename_signature", "other", "q"), ("remove_signature", "other")])
-def test_a_signature_that_went_two_ways_comes_from_the_preferred_side(memory, version_2, their_edit, prefer):
+def test_a_signature_that_diverged_comes_from_the_preferred_side(memory, version_2, their_edit, prefer):
     ours = memory.load("ours", version_2)
     theirs = ours.fork("theirs")
     commit(ours, ("rename_input", "a", "x", "other"), ("rename_signature", "other", "p"))

@@ -50,7 +50,7 @@ def test_the_histories_commit_every_rewrite_in_both_kinds_of_body(histories):
     assert {step.verb for step in steps if step.function} >= rewrites
 
 
-def test_no_later_step_changes_what_a_revision_exports(history):
+def test_no_later_operation_changes_what_a_revision_exports(history):
     for (graph, revision), exported in history.exports.items():
         assert exported_bytes(graph.view(revision)) == exported
     history.store.verify()

@@ -47,7 +47,7 @@ def test_a_graph_arrives_with_its_history_and_tags_and_goes_on(store, other):
 
 @pytest.mark.filterwarnings("ignore::gstore.GraphWarning")
 @pytest.mark.parametrize("seed", range(3))
-def test_a_random_history_pushed_in_steps(memory, seed):
+def test_a_random_history_pushed_bit_by_bit_arrives_whole(memory, seed):
     history = History(memory, seed, 0, check=False)
     with gstore.open(":memory:") as other:
         for length in (1, 5, 6, 14):
@@ -111,7 +111,7 @@ def test_a_fork_and_its_origin_know_each_other_wherever_they_meet(memory):
         assert "x" in other["trunk"].view()
 
 
-def test_a_copy_under_another_name_in_one_store(store, memory):
+def test_a_push_under_another_name_copies_a_graph_within_one_store(store, memory):
     for each in (store, memory):
         graph = each.load("g", EXAMPLE)
         assert graph.push(each, "copy") == 1 and graph.push(each) is None
@@ -181,7 +181,7 @@ def test_what_does_not_match_its_digest_leaves_the_target_as_it_was(store, tmp_p
     assert caught.value.kind in ("altered", "damaged") and store.verify() == before
 
 
-def test_one_that_is_interrupted_leaves_the_target_as_it_was(store, other):
+def test_an_interrupted_transfer_leaves_the_target_as_it_was(store, other):
     graph = store.load("g", MONDAY)
     graph.push(other)
     graph.update(TUESDAY)
@@ -209,7 +209,7 @@ def test_a_store_of_release_1_0_is_pulled_from_as_it_is(store, tmp_path):
     assert (tmp_path / "released.db").read_bytes() == before
 
 
-def test_the_commands(invoke, tmp_path):
+def test_the_commands_push_pull_and_merge_between_two_stores(invoke, tmp_path):
     def run(line, status=0):
         result = invoke(line, status)
         return json.loads(result.stdout) if "--json" in line else result.output

@@ -1,4 +1,4 @@
-"""Carrying a fork's own edits to a later state of its origin."""
+"""Rebase: replaying a fork's own edits on a later state of its origin."""
 
 import random
 import shlex
@@ -60,7 +60,7 @@ def test_an_edit_that_no_longer_applies_is_named_and_can_be_skipped(forks):
     assert ops(fork) == {"x": "Placeholder", "s/a": "Elu", "s/b": "Selu"}
 
 
-def test_what_was_reverted_or_merged_already_is_not_made_again(forks):
+def test_what_was_reverted_or_merged_already_is_not_replayed(forks):
     origin, fork = forks
     commit(fork, ("add_node", "landed", "NoOp"))
     origin.merge(fork)
@@ -75,7 +75,7 @@ def test_what_was_reverted_or_merged_already_is_not_made_again(forks):
     assert set(fork.view()) - set(origin.view()) == {"kept"}
 
 
-def test_a_step_without_a_script_is_merged_and_a_fork_of_a_fork_brings_both_parts(forks):
+def test_an_update_is_merged_and_a_fork_of_a_fork_replays_the_work_of_both(forks):
     origin, fork = forks
     fork.update(graph_def(*map(typed, ["x Placeholder", "s/a Elu x", "s/b Relu s/a", "c Neg x"])))
     second = fork.fork("second")
@@ -87,7 +87,7 @@ def test_a_step_without_a_script_is_merged_and_a_fork_of_a_fork_brings_both_part
 
 @pytest.mark.filterwarnings("ignore::gstore.GraphWarning")
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_every_verb_is_made_again(tmp_path, name):
+def test_every_verb_is_replayed(tmp_path, name):
     with open_released_store(tmp_path) as store:
         edited = EXAMPLES[name].commit(store)
         upstream = edited.fork("upstream", edited.head - 1)
@@ -98,7 +98,7 @@ def test_every_verb_is_made_again(tmp_path, name):
         assert exported_bytes(edited.view()) == exported_bytes(wanted.view())
 
 
-def test_names_are_carried_past_an_inserted_layer_even_after_a_freeze(memory, tmp_path):
+def test_names_are_translated_past_an_inserted_layer_even_after_a_freeze(memory, tmp_path):
     chance = random.Random(3)
     recipe = random_recipe(chance)
     recipe.signatures = ["serving_default"]
@@ -131,7 +131,7 @@ def test_names_are_carried_past_an_inserted_layer_even_after_a_freeze(memory, tm
 
 
 @needs_tensorflow
-def test_three_nights_of_training_and_serving(tmp_path, monkeypatch):
+def test_a_serving_fork_is_rebased_onto_three_nightly_exports(tmp_path, monkeypatch):
     import tensorflow as tf
 
     monkeypatch.chdir(tmp_path)

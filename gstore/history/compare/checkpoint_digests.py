@@ -9,9 +9,10 @@ _SEED = "seed_generator_state"
 
 
 def tensor_digest(state: State, key: str) -> str:
-    """Empty for a tensor that is absent or damaged."""
+    """Return the digest of a checkpoint's tensor, or "" if the tensor is absent or damaged."""
 
     def digest() -> str:
+        """Compute the digest that the state then caches."""
         try:
             return state.checkpoint.digest(key) if key in state.checkpoint else ""
         except FormatError:
@@ -21,16 +22,16 @@ def tensor_digest(state: State, key: str) -> str:
 
 
 def stored_values(state: State, variable: ModelVariable) -> frozenset[str]:
-    """One digest, unless the variable has copies that differ."""
+    """Return the digests of a variable's tensors. There is one, unless the checkpoint has copies that differ."""
     return frozenset(tensor_digest(state, key) for key in variable.keys)
 
 
-def values_of(state: State, variable: ModelVariable) -> frozenset[str]:
-    """As `stored_values`, without what is drawn anew for each export."""
+def significant_values(state: State, variable: ModelVariable) -> frozenset[str]:
+    """Return a variable's `stored_values`, or no digests for a random seed, which differs in every export."""
     return frozenset() if is_seed(variable) else stored_values(state, variable)
 
 
 def is_seed(variable: ModelVariable) -> bool:
-    """Whether it is the state of a Keras layer's random numbers."""
+    """Return whether a variable is the state of a Keras layer's random numbers."""
     _, _, own_name = variable.name.rpartition("/")
     return stem(own_name) == _SEED and not variable.is_weight

@@ -1,4 +1,4 @@
-"""What a model runs, as flat bodies that can be paired: its signatures, its init op, and their branches and loops."""
+"""What a model computes, as flat bodies that can be matched: its signatures, init op, branches and loops."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
@@ -18,7 +18,7 @@ from gstore.core.errors import FormatError, InvalidGraphError, StoreError
 from gstore.core.inputs import Input
 from gstore.core.patching import patched
 from gstore.core.rows import MAIN, NodeRow
-from gstore.history.compare.checkpoint_digests import values_of
+from gstore.history.compare.checkpoint_digests import significant_values
 from gstore.history.compare.fingerprints import Fingerprints
 from gstore.tf import assets, signatures
 from gstore.tf.collections import INIT_OPS
@@ -37,25 +37,31 @@ class EntryPoint(NamedTuple):
 
 
 class NodeOutput(NamedTuple):
+    """One output of a node in a computation."""
+
     node: int  # its position
     port: int
 
 
 def init_entry(state: State) -> EntryPoint | None:
-    """What a loader runs before it serves."""
+    """Return the entry point of what a loader runs before it serves, or None if there is nothing."""
     if signatures.INIT_OP in state.signatures:
         return EntryPoint(signature=signatures.INIT_OP)
     occurrences = state.references.occurrences(MAIN)
-    roots = [each.name for each in occurrences if each.part.kind is PartKind.COLLECTION and each.part.name in INIT_OPS]
+    in_collections = (each for each in occurrences if each.part.kind is PartKind.COLLECTION)
+    roots = [each.name for each in in_collections if each.part.name in INIT_OPS]
     present = state.body(MAIN).named(roots)
     return EntryPoint(roots=tuple(sorted(row.name for row in present))) if present else None
 
 
 def inlined(state: State, entry: EntryPoint) -> FlatState | None:
-    """None if the calls cannot be inlined, as when they are recursive or too many, or an op is unknown."""
+    """Return the flat state of an entry point, with its calls inlined.
+
+    Return None if they cannot be inlined, as when they are recursive or too many, or an op is unknown.
+    """
     try:
         if entry.roots:
-            return FlatState(state.stored, MAIN, None, flat_part(state, MAIN, _named(state, entry)))
+            return FlatState(state.stored, MAIN, None, flat_part(state, MAIN, _entry_tensors(state, entry)))
         if entry.body == MAIN and entry.signature is None and state.signatures.served:
             return FlatState(state.stored, MAIN, None)
         return flattened(state, entry.body, entry.signature)
@@ -68,10 +74,13 @@ def inlined(state: State, entry: EntryPoint) -> FlatState | None:
 
 
 def as_stored(state: State, entry: EntryPoint) -> FlatState:
-    return FlatState(state.stored, entry.body, entry.signature, stored_part(state, entry.body, _named(state, entry)))
+    """Return the nodes that an entry point needs as a flat state, with their calls left as they are."""
+    part = stored_part(state, entry.body, _entry_tensors(state, entry))
+    return FlatState(state.stored, entry.body, entry.signature, part)
 
 
-def _named(state: State, entry: EntryPoint) -> list[Input] | None:
+def _entry_tensors(state: State, entry: EntryPoint) -> list[Input] | None:
+    """Return the tensors that an entry point names, or None if it stands for a whole body."""
     if entry.signature is None:
         return [Input(name, 0) for name in entry.roots] or None
     signature = state.signatures[entry.signature]
@@ -80,7 +89,7 @@ def _named(state: State, entry: EntryPoint) -> list[Input] | None:
 
 
 class Computation:
-    """One flat body. Nodes are given by their positions in `columns`."""
+    """The flat body that runs from one entry point. Nodes are given by their positions in `columns`."""
 
     def __init__(self, flat: FlatState, entry: EntryPoint) -> None:
         self.flat = flat
@@ -91,44 +100,48 @@ class Computation:
         self.outputs = self._tensors(self.signature.outputs.items())
 
     def origin(self, node: int) -> StoredNode:
+        """Return the stored node that a flat node comes from."""
         return self.flat.origin(MAIN, self.columns.row(node))
 
     def call_path(self, node: int) -> list[StoredNode]:
-        """The calls that lead to a node, outermost first, and then the node."""
+        """Return the calls that lead to a node, outermost first, and then the stored node itself."""
         if self.flat.inlined_nodes is None:
             return [self.origin(node)]
-        copy = self.flat.inlined_nodes[self.columns.ids[node]]
-        return [StoredNode(each.run.function, each.row) for each in (*copy.run.callers(), copy)]
+        inlined_node = self.flat.inlined_nodes[self.columns.ids.item(node)]
+        path = (*inlined_node.instance.callers(), inlined_node)
+        return [StoredNode(each.instance.function, each.row) for each in path]
 
     @cached_property
     def resources(self) -> dict[str, int]:
-        """The variables and tables of the main graph, which all signatures share, by their stored names."""
+        """The positions of the main graph's variables and tables, which all signatures share, by their stored names."""
         nodes = np.flatnonzero(self.columns.is_op(families.VARIABLE | families.TABLE)).tolist()
         return {self.origin(node).row.name: node for node in nodes if self.origin(node).body == MAIN}
 
     @cached_property
     def variables(self) -> dict[int, ModelVariable]:
-        """The saved variable of each handle."""
+        """The saved variable of each handle, by the handle's position."""
         found = {node: self.flat.variables.of_handle(name) for name, node in self.resources.items()}
         return {node: variable for node, variable in found.items() if variable and variable.keys}
 
     def slice_start(self, handle: int) -> tuple[int, ...]:
-        """Which part of a partitioned variable a handle has."""
+        """Return the offsets at which a handle's slice of a partitioned variable starts."""
         name = self.origin(handle).row.name
         return next((claim.offsets for claim in self.variables[handle].claims if claim.node == name), ())
 
     @cached_property
-    def traits(self) -> Fingerprints:
+    def fingerprints(self) -> Fingerprints:
+        """The fingerprints of the nodes, with the variables' values and the keys of the signature's inputs."""
         stored = self.flat.stored
         values: dict[int, Hashable] = {}
         for node, variable in self.variables.items():
-            values[node] = values_of(stored, variable), self.slice_start(node)
+            values[node] = significant_values(stored, variable), self.slice_start(node)
         roles: dict[int, Hashable] = {}
         for key, tensors in self.inputs.items():
             roles |= {tensor.node: (key, number) for number, tensor in enumerate(tensors)}
         return Fingerprints(self.flat, self.columns, values, roles)
 
     def _tensors(self, infos: Iterable[tuple[str, proto.TensorInfo]]) -> dict[str, list[NodeOutput]]:
+        """Return the node outputs that each of a signature's keys stands for, sorted by key."""
         reads = {key: signatures.tensors_of(info) for key, info in infos}
         positions = self.columns.positions({read.src for each in reads.values() for read in each})
         return {
@@ -137,7 +150,10 @@ class Computation:
         }
 
     def _with_asset_names(self, columns: Columns) -> Columns:
-        """A loader feeds an asset's path. So the node means the file, and not the path that it was exported with."""
+        """Return the columns with each asset node's value replaced by the name of its file.
+
+        A loader feeds an asset's path, so the path that the node was exported with means nothing.
+        """
         files = {inputs.parse(each.tensor_info.name).src: each.filename for each in assets.listed(self.flat.stored)}
         if not files or self.entry.body != MAIN:
             return columns

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 from gstore.core.fields import OP, FieldKind, NodeField, Value, field_of, fields_of
 from gstore.core.rows import Edge
-from gstore.history.compare.canonical_nodes import meanings_of, output_name, stem
+from gstore.history.compare.canonical_nodes import canonical_nodes_of, output_name, stem
 from gstore.history.compare.diff import Change, NodeDiff
 from gstore.history.compare.nodes import differing_fields, field_change, kind_of
-from gstore.history.compare.versions import NewName, NodeState, Pair
+from gstore.history.compare.versions import NewName, NodePair, NodeState
 from gstore.tf.state import State
 
 
-class Counterparts(NamedTuple):
-    """What is what in two bodies."""
+class BodyCorrespondence(NamedTuple):
+    """Two states, with lookups that say which nodes and functions of a body correspond."""
 
     old: State
     new: State
@@ -21,8 +21,11 @@ class Counterparts(NamedTuple):
     is_same_function: Callable[[str, str], bool]
 
 
-def real_diff(pair: Pair, changes: tuple[Change, ...], names_matter: bool) -> NodeDiff | None:
-    """None if there is only noise. Names matter in a graph without signatures, whose clients fetch by them."""
+def significant_node_diff(pair: NodePair, changes: tuple[Change, ...], names_matter: bool) -> NodeDiff | None:
+    """Return the diff of a node with the given changes, or None if it differs only by noise.
+
+    A rename counts only if `names_matter`, as in a graph without signatures, whose clients fetch nodes by name.
+    """
     kind = kind_of(pair)
     name = pair.latest.row.name
     if kind == "renamed" and (not names_matter or stem(name) == stem(pair.old_name or "")):
@@ -32,34 +35,40 @@ def real_diff(pair: Pair, changes: tuple[Change, ...], names_matter: bool) -> No
     return NodeDiff(kind, name, pair.old_name, pair.latest.body, changes)
 
 
-def real_changes(sides: Counterparts, pair: Pair) -> tuple[Change, ...]:
-    own = differing_fields(_plain_fields(sides.old, pair.old), _plain_fields(sides.new, pair.new))
+def significant_changes(sides: BodyCorrespondence, pair: NodePair) -> tuple[Change, ...]:
+    """Return the changes to a node's fields, inputs and functions that are not noise, in field order."""
+    own = differing_fields(_canonical_fields(sides.old, pair.old), _canonical_fields(sides.new, pair.new))
     fields = dict.fromkeys([*own, *_rewired(sides, pair), *_with_other_functions(sides, pair)])
     as_in_a_node = sorted(fields, key=lambda field: list(FieldKind).index(field.kind))
     return tuple(field_change(sides.old, sides.new, pair, field) for field in as_in_a_node)
 
 
-def _plain_fields(state: State, version: NodeState | None) -> dict[NodeField, Value]:
-    return fields_of(meanings_of(state).plain_row(version.row)) if version else {}
+def _canonical_fields(state: State, version: NodeState | None) -> dict[NodeField, Value]:
+    """Return the fields of a node's canonical row, without its inputs. An absent node has none."""
+    return fields_of(canonical_nodes_of(state).canonical_row(version.row)) if version else {}
 
 
-def _rewired(sides: Counterparts, pair: Pair) -> Iterator[NodeField]:
-    before = [(_reading(edge, sides.new_name(edge.src)), edge) for edge in (pair.old.inputs if pair.old else ())]
-    after = [(_reading(edge, edge.src), edge) for edge in (pair.new.inputs if pair.new else ())]
+def _rewired(sides: BodyCorrespondence, pair: NodePair) -> Iterator[NodeField]:
+    """Yield the input fields that only one version of a node has, once renames are allowed for."""
+    old_inputs = pair.old.inputs if pair.old else []
+    new_inputs = pair.new.inputs if pair.new else []
+    before = [(_input_key(edge, sides.new_name(edge.src)), edge) for edge in old_inputs]
+    after = [(_input_key(edge, edge.src), edge) for edge in new_inputs]
     kept = dict(before).keys() & dict(after).keys()
-    return (field_of(edge) for reading, edge in (*before, *after) if reading not in kept)
+    return (field_of(edge) for key, edge in (*before, *after) if key not in kept)
 
 
-def _reading(edge: Edge, source: str | None) -> Hashable:
-    """Control inputs have no order."""
+def _input_key(edge: Edge, source: str | None) -> Hashable:
+    """Return a key that is equal for equivalent inputs. The position of a control input does not count."""
     return (source,) if edge.is_control else (source, edge.pos, edge.output_index, output_name(edge.suffix))
 
 
-def _with_other_functions(sides: Counterparts, pair: Pair) -> Iterator[NodeField]:
+def _with_other_functions(sides: BodyCorrespondence, pair: NodePair) -> Iterator[NodeField]:
+    """Yield the fields in which a node names another function than before."""
     if pair.old is None or pair.new is None:
         return
-    before = meanings_of(sides.old).of(pair.old.row.op, pair.old.row.attrs).functions
-    after = meanings_of(sides.new).of(pair.new.row.op, pair.new.row.attrs).functions
-    for place, function in after.items():
-        if place in before and not sides.is_same_function(before[place], function):
-            yield NodeField(FieldKind.ATTR, place[0]) if place else OP
+    before = canonical_nodes_of(sides.old).of(pair.old.row.op, pair.old.row.attrs).functions
+    after = canonical_nodes_of(sides.new).of(pair.new.row.op, pair.new.row.attrs).functions
+    for slot, function in after.items():
+        if slot in before and not sides.is_same_function(before[slot], function):
+            yield NodeField(FieldKind.ATTR, slot[0]) if slot else OP

@@ -1,4 +1,4 @@
-"""Putting Differences into words, as a Diff."""
+"""Building the `Diff` that users read from the `Differences` of two states."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -20,41 +20,47 @@ from gstore.tf.state import State
 
 def diff(old: State, new: State, faults: Sequence[Change] = ()) -> Diff:
     """Compare two states. The `faults` of files are listed last."""
-    pairing = Matching(old, new)
-    found = differences(pairing)
-    variables = _variable_diffs(pairing) if found.reaches_variables else ()
+    matching = Matching(old, new)
+    found = differences(matching)
+    variables = _variable_diffs(matching) if found.reaches_variables else ()
     other = other_changes(old, new, found)
     if not variables and any(part.kind is PartKind.TENSOR for part in found.parts):
         other.append(Change("checkpoint", None, None, "changed"))
     nodes = tuple(node_diff(old, new, pair) for pair in found.nodes)
-    draw = partial(draw_nodes, pairing, found)
-    return Diff(nodes, (*other, *faults), draw, variables, _significant=_for_later(pairing, found, faults))
+    draw = partial(draw_nodes, matching, found)
+    return Diff(nodes, (*other, *faults), draw, variables, _significant=_deferred_significant(matching, found, faults))
 
 
 def function_diff(old: State, new: State, functions: BodyNames) -> Diff:
     """Compare two bodies alone."""
-    pairing = Matching(old, new, functions)
+    matching = Matching(old, new, functions)
     found = body_differences(old, new, functions)
     nodes = tuple(node_diff(old, new, pair) for pair in found.nodes)
     other = (Change("node order", None, None, "changed"),) if found.reordered else ()
-    return Diff(nodes, other, partial(draw_nodes, pairing, found), _significant=_for_later(pairing, found, ()))
+    draw = partial(draw_nodes, matching, found)
+    return Diff(nodes, other, draw, _significant=_deferred_significant(matching, found, ()))
 
 
-def _variable_diffs(pairing: Matching) -> tuple[VariableDiff, ...]:
-    differing = differing_variables(pairing.old, pairing.new, pairing.variables)
-    return tuple(variable_diff(pairing.old, pairing.new, pair) for pair in differing)
+def _variable_diffs(matching: Matching) -> tuple[VariableDiff, ...]:
+    """Return the diff of each variable that differs."""
+    differing = differing_variables(matching.old, matching.new, matching.variables)
+    return tuple(variable_diff(matching.old, matching.new, pair) for pair in differing)
 
 
-def _for_later(pairing: Matching, found: Differences, faults: Sequence[Change]) -> Callable[[], Diff]:
-    """The significant diff is worked out on demand, and by then an open mutation may have moved on."""
-    readers = pairing.old.reader, pairing.new.reader
+def _deferred_significant(matching: Matching, found: Differences, faults: Sequence[Change]) -> Callable[[], Diff]:
+    """Return a function that computes the significant diff on demand.
+
+    It raises StoreError if a side is an open mutation that has changed in the meantime.
+    """
+    readers = matching.old.reader, matching.new.reader
     generations = [reader.generation for reader in readers]
 
     def work_out() -> Diff:
+        """Compute the significant diff, unless a side has changed."""
         if generations != [reader.generation for reader in readers]:
             advice = Advice("take the diff again")
             raise StoreError.of("closed", "the mutation has changed since this diff was taken", advice=advice)
         with collector_paused():
-            return significant(pairing, found, faults)
+            return significant(matching, found, faults)
 
     return work_out

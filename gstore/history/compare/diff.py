@@ -12,7 +12,7 @@ from gstore.core.reporting import printable
 from gstore.core.values import Origin
 
 Kind = Literal["added", "removed", "renamed", "changed"]
-_MARKS: dict[Kind, str] = {"added": "+", "removed": "-", "renamed": ">", "changed": "~"}
+_SYMBOLS: dict[Kind, str] = {"added": "+", "removed": "-", "renamed": ">", "changed": "~"}
 
 
 @dataclass(frozen=True)
@@ -33,26 +33,30 @@ class Change:
         old = _with_value(self.old, self.old_value)
         new = _with_value(self.new, self.new_value)
         if old == new:
-            said = [text for text in (old, self.note) if text]
-            return printable(f"{self.field}: {', '.join(said)}")
+            texts = [text for text in (old, self.note) if text]
+            return printable(f"{self.field}: {', '.join(texts)}")
         values_say_it_all = self.old_value is not None and self.new_value is not None
         note = f" ({self.note})" if self.note and not values_say_it_all else ""
         return printable(f"{self.field}: {_visible(old)} -> {_visible(new)}{note}")
 
 
 def _visible(text: str | None) -> str:
+    """Return a value's text, with an absent or empty one spelled out."""
     if text is None:
         return "(none)"
     return text or '""'
 
 
 def _with_value(summary: str | None, value: str | None) -> str | None:
+    """Return a tensor's type and shape, followed by its value if that is given."""
     return summary if value is None else f"{summary} {value}"
 
 
 @dataclass(frozen=True)
 class NodeDiff:
-    """`name` is the node's new name, if it has one. An added or removed node lists all its fields as changes.
+    """A node that was added, removed, renamed or changed.
+
+    `name` is the node's new name, if it has one. An added or removed node lists all its fields as changes.
 
     In a significant diff the names are those of the flat view of `signature`, and `origin` is where the node is stored.
     """
@@ -67,9 +71,10 @@ class NodeDiff:
     origin: Origin | None = field(default=None, compare=False)
 
     def lines(self) -> Iterator[str]:
+        """Yield the lines that a diff prints for this node: its name, and then one for each change."""
         name = f"{self.old_name} -> {self.name}" if self.kind == "renamed" else self.name
         place = f"  (in function {self.function})" if self.function else ""
-        yield printable(f"{_MARKS[self.kind]} {name}{place}")
+        yield printable(f"{_SYMBOLS[self.kind]} {name}{place}")
         for change in self.changes:
             if self.kind == "added":
                 yield printable(f"    {change.field}: {_with_value(change.new, change.new_value)}")
@@ -100,22 +105,23 @@ class VariableDiff:
 
     def __str__(self) -> str:
         is_retyped = self.kind == "changed" and self.old != self.new
-        said = [f"{self.old} -> {self.new}" if is_retyped else f"{self.new or self.old}"]
+        texts = [f"{self.old} -> {self.new}" if is_retyped else f"{self.new or self.old}"]
         if self.values_changed is not None and self.share_changed is not None:
             values = "1 value" if self.values_changed == 1 else f"{self.values_changed:,} values"
-            said.append(f"{values} changed ({100 * self.share_changed:.3g}%)")
+            texts.append(f"{values} changed ({100 * self.share_changed:.3g}%)")
         if self.largest_change:
-            said.append(f"by at most {self.largest_change:.3g}")
+            texts.append(f"by at most {self.largest_change:.3g}")
         if self.new_nans:
-            said.append("1 new NaN" if self.new_nans == 1 else f"{self.new_nans:,} new NaNs")
-        return printable(f"{_MARKS[self.kind]} variable {self.name}: {', '.join(said)}")
+            texts.append("1 new NaN" if self.new_nans == 1 else f"{self.new_nans:,} new NaNs")
+        return printable(f"{_SYMBOLS[self.kind]} variable {self.name}: {', '.join(texts)}")
 
 
 @dataclass(frozen=True, repr=False)
 class Diff:
-    """False exactly when the two states export the same. `other` is what is not a node: signatures, order, files.
+    """What differs between two states. It is false exactly when they export the same.
 
-    A significant diff also lists the `layers` in which something differs, in the order in which they run.
+    `other` has the changes to what is not a node: signatures, order, files. A significant diff also lists the `layers`
+    in which something differs, in the order in which they run.
     """
 
     nodes: tuple[NodeDiff, ...]
@@ -130,20 +136,25 @@ class Diff:
 
     @cached_property
     def significant(self) -> "Diff":
-        """What differs in what the signatures compute. It is false for two exports of one model."""
+        """The diff of what the signatures compute. It is false for two exports of one model."""
         return self._significant() if self._significant else self
 
     def stat(self) -> dict[str, int]:
-        """How many nodes were added, removed, renamed and otherwise changed, and how many other changes there are.
+        """Count the nodes that were added, removed, renamed and otherwise changed, and the other changes.
 
         If any variables differ, they are counted too.
         """
         kinds = Counter(node.kind for node in self.nodes)
-        counts = {kind: kinds[kind] for kind in _MARKS} | {"other": len(self.other)}
-        return counts | {"variables": len(self.variables)} if self.variables else counts
+        counts = {kind: kinds[kind] for kind in _SYMBOLS} | {"other": len(self.other)}
+        if self.variables:
+            counts["variables"] = len(self.variables)
+        return counts
 
     def draw(self) -> Drawing:
-        """What differs, in colour, with its inputs. Much of it, or a model, is folded into scopes or layers."""
+        """Draw what differs, in colour, with its inputs.
+
+        A large diff, or a model's, is folded into scopes or layers.
+        """
         return self._draw(self)
 
     def __str__(self) -> str:

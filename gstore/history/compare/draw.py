@@ -12,30 +12,37 @@ from gstore.history.compare.matching import Matching
 from gstore.history.compare.versions import NewName
 
 
-def draw_nodes(pairing: Matching, found: Differences, diff: Diff) -> Drawing:
-    """For a diff whose nodes have their stored names. If they are too many to read, it draws the layers."""
+def draw_nodes(matching: Matching, found: Differences, diff: Diff) -> Drawing:
+    """Draw a diff whose nodes have their stored names.
+
+    Draw its layers instead if it is too large or has only variables.
+    """
     if len(diff.nodes) > draw.MOST_BOXES or (diff.variables and not diff.nodes):
-        return draw_layers(pairing, diff)
+        return draw_layers(matching, diff)
     by_body: dict[str, list[NodeDiff]] = {}
     for node in diff.nodes:
         body = found.renaming.new(node.function) if node.kind == "removed" else node.function
         by_body.setdefault(body, []).append(node)
     whole = Picture({}, [])
     for body, nodes in by_body.items():
-        old = pairing.old.body(found.renaming.old(body))
-        picture = _both_sides(old, pairing.new.body(body), nodes, found.new_name(body))
+        old = matching.old.body(found.renaming.old(body))
+        picture = _both_sides(old, matching.new.body(body), nodes, found.new_name(body))
         whole.boxes.update(picture.boxes)
         whole.arrows.extend(picture.arrows)
     if len(whole.boxes) > draw.MOST_BOXES or len(whole.arrows) > draw.MOST_ARROWS:
-        return draw_layers(pairing, diff)
+        return draw_layers(matching, diff)
     return drawing(whole.boxes, whole.arrows)
 
 
 def _both_sides(old: BodyReader, new: BodyReader, nodes: list[NodeDiff], new_name: NewName) -> Picture:
+    """Return the picture of one body's differing nodes, with the old and the new side laid over each other."""
+
     def key_of_new(name: str) -> object:
+        """Return the key of a new node's box."""
         return new.name, name
 
     def key_of_old(name: str) -> object:
+        """Return the key of an old node's box, which it shares with its counterpart."""
         return new.name, new_name(name) or ("removed", name)
 
     before = _one_side(old, [node.old_name for node in nodes if node.old_name], key_of_old)
@@ -48,6 +55,7 @@ def _both_sides(old: BodyReader, new: BodyReader, nodes: list[NodeDiff], new_nam
 
 
 def _one_side(body: BodyReader, names: Collection[str], key: Callable[[str], object]) -> Picture:
+    """Return the uncoloured picture of the named nodes and their inputs."""
     rows = {row.id: row for row in body.named(names)}
     edges = body.inputs(rows)
     sources = body.named({edge.src for edge in edges})

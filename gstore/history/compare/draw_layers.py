@@ -12,47 +12,51 @@ from gstore.analysis.render.dot import Arrow, Box, Drawing, drawing
 from gstore.core.arrays import ABSENT, DictionaryColumn, Ints
 from gstore.core.columns import Columns
 from gstore.history.compare.diff import Diff, Kind
-from gstore.history.compare.flat import Spot, flat_diffs, handles
+from gstore.history.compare.flat import NodeLocation, flat_diffs, variable_locator
 from gstore.history.compare.layers import JoinedLayers, joined_layers
 from gstore.history.compare.match_computations import MatchedComputation
 from gstore.history.compare.matching import Matching
 
 _OTHERS_SHOWN = 10
 
-Marks = dict[Spot, Kind]
+ChangeKinds = dict[NodeLocation, Kind]
 
 
-class _Group(NamedTuple):
+class _BoxKey(NamedTuple):
     """The key of a box: a stretch of layers, or one node of a layer that is shown in full."""
 
-    run: int
+    computation: int
     first_layer: int
-    node: int = ABSENT  # the new nodes are counted first, and then the removed ones
+    node: int = ABSENT  # the new nodes are numbered first, and then the removed ones
 
 
 class Picture(NamedTuple):
+    """The boxes, by key, and the arrows of a drawing that is being built."""
+
     boxes: dict[object, Box]
     arrows: list[Arrow]
 
 
 def style_of(kind: Kind) -> str:
+    """Return the drawing style for a kind of change."""
     return "changed" if kind == "renamed" else kind
 
 
 def with_styles(before: list[Arrow], after: list[Arrow]) -> list[Arrow]:
-    """The arrows of both sides. Those that only one has are coloured."""
+    """Return the arrows of both sides, with those that only one side has coloured."""
     common = set(before) & set(after)
     arrows = [arrow._replace(style="removed") for arrow in before if arrow not in common]
     return arrows + [arrow if arrow in common else arrow._replace(style="added") for arrow in after]
 
 
-def draw_layers(pairing: Matching, diff: Diff) -> Drawing:
+def draw_layers(matching: Matching, diff: Diff) -> Drawing:
     """Draw each signature in which something differs, or else the first."""
-    marks_by_run = _marks(pairing, diff) or {0: {}}
-    shown = sorted(marks_by_run)[: draw.COMFORTABLE_BOXES // 4]
+    kinds_by_computation = _kinds_by_computation(matching, diff) or {0: {}}
+    shown = sorted(kinds_by_computation)[: draw.COMFORTABLE_BOXES // 4]
     whole = Picture({}, [])
     for number in shown:
-        picture = _run_picture(number, pairing.runs[number], marks_by_run[number], draw.COMFORTABLE_BOXES // len(shown))
+        room = draw.COMFORTABLE_BOXES // len(shown)
+        picture = _computation_picture(number, matching.computations[number], kinds_by_computation[number], room)
         whole.boxes.update(picture.boxes)
         whole.arrows.extend(picture.arrows)
     for change in diff.significant.other[:_OTHERS_SHOWN]:
@@ -60,63 +64,73 @@ def draw_layers(pairing: Matching, diff: Diff) -> Drawing:
     return drawing(whole.boxes, whole.arrows[: draw.MOST_ARROWS])
 
 
-def _marks(pairing: Matching, diff: Diff) -> dict[int, Marks]:
-    marks: dict[int, Marks] = defaultdict(dict)
-    handle_of = handles(pairing)
+def _kinds_by_computation(matching: Matching, diff: Diff) -> dict[int, ChangeKinds]:
+    """Return the kind of change at each node that differs, by the index of its outermost computation."""
+    kinds_at: dict[int, ChangeKinds] = defaultdict(dict)
+    locate = variable_locator(matching)
     for variable in diff.significant.variables:
-        if spot := handle_of(variable):
-            marks[spot.run][_once(spot)] = variable.kind
-    for node, spot in flat_diffs(pairing):
-        is_in_a_body = node.function != pairing.runs[spot.run].new.entry.body
-        marks[spot.run][_once(spot)] = "changed" if is_in_a_body else node.kind
-    return marks
+        if location := locate(variable):
+            kinds_at[location.computation][_normalized(location)] = variable.kind
+    for node, location in flat_diffs(matching):
+        is_in_a_body = node.function != matching.computations[location.computation].new.entry.body
+        kinds_at[location.computation][_normalized(location)] = "changed" if is_in_a_body else node.kind
+    return kinds_at
 
 
-def _once(spot: Spot) -> Spot:
-    """One way to write each node."""
-    return spot if spot.new == ABSENT else spot._replace(old=ABSENT)
+def _normalized(location: NodeLocation) -> NodeLocation:
+    """Return a location without its old position if it has a new one, so that each node has one key."""
+    return location if location.new == ABSENT else location._replace(old=ABSENT)
 
 
-def _run_picture(number: int, run: MatchedComputation, marks: Marks, room: int) -> Picture:
-    layers = joined_layers(run)
+def _computation_picture(number: int, matched: MatchedComputation, kinds_at: ChangeKinds, room: int) -> Picture:
+    """Return the picture of one matched computation in about `room` boxes.
+
+    Changed layers are shown node by node if they fit, and all else is folded.
+    """
+    layers = joined_layers(matched)
     kinds_in: dict[int, Counter[Kind]] = defaultdict(Counter)
-    for spot, kind in marks.items():
-        kinds_in[layers.of(spot.old, spot.new)][kind] += 1
-    # Nodes are counted as in `_Group`.
-    node_layers = np.concatenate([layers.new, layers.old[run.nodes.removed]])
-    is_in_marked_layer = np.isin(node_layers, list(kinds_in))
-    unfolded = np.flatnonzero(is_in_marked_layer).tolist() if np.count_nonzero(is_in_marked_layer) <= room else []
+    for location, kind in kinds_at.items():
+        kinds_in[layers.of(location.old, location.new)][kind] += 1
+    # Nodes are numbered as in `_BoxKey`.
+    node_layers = np.concatenate([layers.new, layers.old[matched.nodes.removed]])
+    is_in_changed_layer = np.isin(node_layers, list(kinds_in))
+    has_room_to_unfold = np.count_nonzero(is_in_changed_layer) <= room
+    unfolded = np.flatnonzero(is_in_changed_layer).tolist() if has_room_to_unfold else []
 
     boxes: dict[object, Box] = {}
     layer_groups = []
     for stretch in _stretches(len(layers.names), set(kinds_in), room):
-        boxes[_Group(number, stretch[0])] = _stretch_box(layers, stretch, kinds_in)
-        layer_groups += [_Group(number, stretch[0])] * len(stretch)
+        boxes[_BoxKey(number, stretch[0])] = _stretch_box(layers, stretch, kinds_in)
+        layer_groups += [_BoxKey(number, stretch[0])] * len(stretch)
     groups = [layer_groups[layer] for layer in node_layers.tolist()]
     for node in unfolded:
         groups[node] = groups[node]._replace(node=node)
-        boxes[groups[node]] = _node_box(number, run, node, marks)
+        boxes[groups[node]] = _node_box(number, matched, node, kinds_at)
 
-    coded = DictionaryColumn.of(groups)
-    before = _arrows(run.old.columns, coded, _old_nodes_counted(run))
-    after = _arrows(run.new.columns, coded, np.arange(len(run.new.columns), dtype=np.int32))
-    return Picture({key: box for key, box in boxes.items() if key in coded.values}, with_styles(before, after))
-
-
-def _old_nodes_counted(run: MatchedComputation) -> Ints:
-    """A paired node is counted as its partner."""
-    old_nodes = np.concatenate([run.nodes.counterparts, run.nodes.removed])
-    counted = np.empty(len(run.old.columns), np.int32)
-    counted[old_nodes[old_nodes != ABSENT]] = np.flatnonzero(old_nodes != ABSENT)
-    return counted
+    box_of_node = DictionaryColumn.of(groups)
+    before = _arrows(matched.old.columns, box_of_node, _old_node_numbers(matched))
+    after = _arrows(matched.new.columns, box_of_node, np.arange(len(matched.new.columns), dtype=np.int32))
+    boxes_with_nodes = {key: box for key, box in boxes.items() if key in box_of_node.values}
+    return Picture(boxes_with_nodes, with_styles(before, after))
 
 
-def _stretches(count: int, marked: set[int], room: int) -> list[list[int]]:
-    """Each marked layer, and each stretch between two. If that is too much, the layers in equal shares."""
+def _old_node_numbers(matched: MatchedComputation) -> Ints:
+    """Return each old node's number, as `_BoxKey` counts. A matched node has the number of its counterpart."""
+    old_nodes = np.concatenate([matched.nodes.counterparts, matched.nodes.removed])
+    numbers = np.empty(len(matched.old.columns), np.int32)
+    numbers[old_nodes[old_nodes != ABSENT]] = np.flatnonzero(old_nodes != ABSENT)
+    return numbers
+
+
+def _stretches(count: int, changed: set[int], room: int) -> list[list[int]]:
+    """Split the layers into boxes: one for each changed layer, and one for each stretch between two.
+
+    If that gives more than `room` boxes, the layers are split into equal shares.
+    """
     found = []
-    for is_marked, stretch in groupby(range(count), marked.__contains__):
+    for is_changed, stretch in groupby(range(count), changed.__contains__):
         layers = list(stretch)
-        found += [[layer] for layer in layers] if is_marked else [layers]
+        found += [[layer] for layer in layers] if is_changed else [layers]
     if len(found) <= room:
         return found
     length = math.ceil(count / room)
@@ -124,6 +138,7 @@ def _stretches(count: int, marked: set[int], room: int) -> list[list[int]]:
 
 
 def _stretch_box(layers: JoinedLayers, stretch: list[int], kinds_in: dict[int, Counter[Kind]]) -> Box:
+    """Return the box for a stretch of layers, which counts the changes in them."""
     first = layers.names[stretch[0]]
     title = first if len(stretch) == 1 else f"{first} and {len(stretch) - 1:,} more"
     kinds = sum((kinds_in.get(layer, Counter()) for layer in stretch), Counter[Kind]())
@@ -133,20 +148,22 @@ def _stretch_box(layers: JoinedLayers, stretch: list[int], kinds_in: dict[int, C
     return Box(title, ", ".join(f"{count:,} {kind}" for kind, count in sorted(kinds.items())), style)
 
 
-def _node_box(number: int, run: MatchedComputation, node: int, marks: Marks) -> Box:
-    if node < len(run.new.columns):
-        row, spot = run.new.columns.row(node), Spot(number, ABSENT, node)
+def _node_box(number: int, matched: MatchedComputation, node: int, kinds_at: ChangeKinds) -> Box:
+    """Return the box for one node, which is numbered as in `_BoxKey`."""
+    if node < len(matched.new.columns):
+        row, location = matched.new.columns.row(node), NodeLocation(number, ABSENT, node)
     else:
-        old = run.nodes.removed.item(node - len(run.new.columns))
-        row, spot = run.old.columns.row(old), Spot(number, old, ABSENT)
-    if spot not in marks:
+        old = matched.nodes.removed.item(node - len(matched.new.columns))
+        row, location = matched.old.columns.row(old), NodeLocation(number, old, ABSENT)
+    if location not in kinds_at:
         return Box(row.name, row.op, "constant")
-    return Box(row.name, f"{row.op} ({marks[spot]})", style_of(marks[spot]))
+    return Box(row.name, f"{row.op} ({kinds_at[location]})", style_of(kinds_at[location]))
 
 
-def _arrows(columns: Columns, groups: DictionaryColumn[_Group], counted_as: Ints) -> list[Arrow]:
+def _arrows(columns: Columns, groups: DictionaryColumn[_BoxKey], node_numbers: Ints) -> list[Arrow]:
+    """Return the distinct arrows that one side's edges make between different boxes."""
     edges = columns.edges
-    ends = groups.codes[counted_as[edges.src]], groups.codes[counted_as[edges.dst]], edges.is_control
+    ends = groups.codes[node_numbers[edges.src]], groups.codes[node_numbers[edges.dst]], edges.is_control
     distinct = np.unique(np.column_stack(ends), axis=0).tolist()
     return [
         Arrow(groups.values[source], groups.values[target], bool(is_control))

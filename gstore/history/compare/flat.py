@@ -1,4 +1,4 @@
-"""The nodes that really differ between paired runs. Each is listed once, however many signatures run it."""
+"""The nodes that differ significantly between matched computations, and where in the flat views they are."""
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
@@ -12,127 +12,149 @@ from gstore.core.rows import MAIN
 from gstore.core.values import Origin
 from gstore.history.compare.canonical_nodes import stem
 from gstore.history.compare.computations import Computation
-from gstore.history.compare.denoising import Counterparts, real_changes, real_diff
+from gstore.history.compare.denoising import BodyCorrespondence, significant_changes, significant_node_diff
 from gstore.history.compare.diff import Change, NodeDiff, VariableDiff
 from gstore.history.compare.match_computations import MatchedComputation, calling_pairs
 from gstore.history.compare.matching import Matching
-from gstore.history.compare.versions import NewName, NodeState, Pair, versions_at
+from gstore.history.compare.versions import NewName, NodePair, NodeState, versions_at
 from gstore.tf.state import State
 
 
-class Spot(NamedTuple):
-    """A node of an outermost run."""
+class NodeLocation(NamedTuple):
+    """Where a node is: an outermost computation, and the node's position on each side of it."""
 
-    run: int
+    computation: int  # an index into `Matching.computations`
     old: int  # a position, or ABSENT
     new: int
 
 
 class FlatDiff(NamedTuple):
+    """The diff of a flat node, with its location."""
+
     diff: NodeDiff
-    spot: Spot  # for a node of a branch or a loop, that of the caller
+    location: NodeLocation  # for a node of a branch or a loop, the location of its caller
 
 
-def flat_diffs(pairing: Matching) -> list[FlatDiff]:
+def flat_diffs(matching: Matching) -> list[FlatDiff]:
+    """Return the significant diff of each flat node, listed once however many signatures run the node."""
     found = []
-    listed_for: dict[Hashable, int] = {}  # the outermost run that listed a difference first
-    for number, run in enumerate(pairing.runs):
-        outermost = run.caller.run if run.caller else number
-        signature = pairing.runs[outermost].new.entry.signature
-        input_keys = _input_keys(run.old) | _input_keys(run.new)
-        for diff, old, new in _run_diffs(pairing, run):
-            old_origin, new_origin = _origin(run.old, old), _origin(run.new, new)
-            changes = tuple(_in_any_signature(change, input_keys) for change in diff.changes)
+    listed_for: dict[Hashable, int] = {}  # the outermost computation that listed a difference first
+    for number, matched in enumerate(matching.computations):
+        outermost = matched.caller.computation if matched.caller else number
+        signature = matching.computations[outermost].new.entry.signature
+        input_keys = _input_keys(matched.old) | _input_keys(matched.new)
+        for diff, old, new in _node_diffs(matching, matched):
+            old_origin, new_origin = _origin(matched.old, old), _origin(matched.new, new)
+            changes = tuple(_with_input_keys(change, input_keys) for change in diff.changes)
             as_stored = old_origin, new_origin, changes
             as_traced = diff.kind, diff.name, stem(diff.function), changes  # each signature may have its own trace
-            if as_stored in listed_for or listed_for.setdefault(as_traced, outermost) != outermost:
+            if as_stored in listed_for:
+                continue
+            first_listed_for = listed_for.setdefault(as_traced, outermost)
+            if first_listed_for != outermost:
                 continue
             listed_for[as_stored] = outermost
             placed = replace(diff, signature=signature, origin=new_origin or old_origin)
-            spot = Spot(outermost, ABSENT, run.caller.node) if run.caller else Spot(outermost, old, new)
-            found.append(FlatDiff(placed, spot))
+            if matched.caller:
+                location = NodeLocation(outermost, ABSENT, matched.caller.node)
+            else:
+                location = NodeLocation(outermost, old, new)
+            found.append(FlatDiff(placed, location))
     return found
 
 
 def _input_keys(computation: Computation) -> dict[str | None, str]:
-    """By the name of each placeholder, which has its signature's key in front."""
+    """Return each input's key by its placeholder's name, which has the signature's key in front."""
     names = computation.columns.names
     return {names[tensor.node]: key for key, tensors in computation.inputs.items() for tensor in tensors}
 
 
-def _in_any_signature(change: Change, input_keys: dict[str | None, str]) -> str:
+def _with_input_keys(change: Change, input_keys: dict[str | None, str]) -> str:
+    """Return a change as text that is the same in any signature, with placeholders named by their input keys."""
     old, new = (input_keys.get(text, text) for text in (change.old, change.new))
     return str(replace(change, old=old, new=new))
 
 
-def handles(pairing: Matching) -> Callable[[VariableDiff], Spot | None]:
-    """A lookup of the first place where a variable is read."""
-    before: dict[str, Spot] = {}
-    after: dict[str, Spot] = {}
-    for number, run in enumerate(pairing.runs):
-        for node, variable in run.old.variables.items():
-            before.setdefault(variable.name, Spot(number, node, ABSENT))
-        for node, variable in run.new.variables.items():
-            after.setdefault(variable.name, Spot(number, ABSENT, node))
+def variable_locator(matching: Matching) -> Callable[[VariableDiff], NodeLocation | None]:
+    """Return a lookup from a variable's diff to the first place where the variable is read."""
+    before: dict[str, NodeLocation] = {}
+    after: dict[str, NodeLocation] = {}
+    for number, matched in enumerate(matching.computations):
+        for node, variable in matched.old.variables.items():
+            before.setdefault(variable.name, NodeLocation(number, node, ABSENT))
+        for node, variable in matched.new.variables.items():
+            after.setdefault(variable.name, NodeLocation(number, ABSENT, node))
     return lambda diff: (before if diff.kind == "removed" else after).get(diff.name)
 
 
-def new_names(run: MatchedComputation) -> NewName:
-    paired = np.flatnonzero(run.nodes.counterparts != ABSENT)
-    old_names = pick(run.old.columns.names, run.nodes.counterparts[paired])
-    return dict(zip(old_names, pick(run.new.columns.names, paired), strict=True)).get
+def new_names(matched: MatchedComputation) -> NewName:
+    """Return a lookup from old to new node names in a matched computation."""
+    paired = np.flatnonzero(matched.nodes.counterparts != ABSENT)
+    old_names = pick(matched.old.columns.names, matched.nodes.counterparts[paired])
+    return dict(zip(old_names, pick(matched.new.columns.names, paired), strict=True)).get
 
 
-def _run_diffs(pairing: Matching, run: MatchedComputation) -> Iterator[tuple[NodeDiff, int, int]]:
-    """Each with its old and its new position."""
-    sides = Counterparts(
-        run.old.flat, run.new.flat, new_names(run), partial(_is_same_function, pairing.old, pairing.new)
-    )
-    names_matter = run.new.entry.body == MAIN and not (pairing.old.signatures or pairing.new.signatures)
-    candidates = _candidates(run, names_matter)
-    counterparts = run.nodes.counterparts[candidates]
-    before = _versions(run.old, np.concatenate([run.nodes.removed, counterparts[counterparts != ABSENT]]))
-    after = _versions(run.new, candidates)
-    positions = [(old, ABSENT) for old in run.nodes.removed.tolist()]
+def _node_diffs(matching: Matching, matched: MatchedComputation) -> Iterator[tuple[NodeDiff, int, int]]:
+    """Yield the significant diff of each node of a matched computation, with its old and its new position."""
+    is_same_function = partial(_is_same_function, matching.old, matching.new)
+    sides = BodyCorrespondence(matched.old.flat, matched.new.flat, new_names(matched), is_same_function)
+    names_matter = matched.new.entry.body == MAIN and not (matching.old.signatures or matching.new.signatures)
+    candidates = _candidates(matched, names_matter)
+    counterparts = matched.nodes.counterparts[candidates]
+    before = _versions(matched.old, np.concatenate([matched.nodes.removed, counterparts[counterparts != ABSENT]]))
+    after = _versions(matched.new, candidates)
+    positions = [(old, ABSENT) for old in matched.nodes.removed.tolist()]
     positions += zip(counterparts.tolist(), candidates.tolist(), strict=True)
     for old, new in positions:
-        pair = Pair(before.get(old), after.get(new))
+        pair = NodePair(before.get(old), after.get(new))
         if pair.old or pair.new:
-            changes = (*real_changes(sides, pair), *_variable_changes(pairing, run, old, new))
-            if diff := real_diff(pair, changes, names_matter):
-                yield replace(diff, function=run.new.entry.body), old, new
+            changes = (*significant_changes(sides, pair), *_variable_changes(matching, matched, old, new))
+            if diff := significant_node_diff(pair, changes, names_matter):
+                yield replace(diff, function=matched.new.entry.body), old, new
 
 
-def _candidates(run: MatchedComputation, names_matter: bool) -> Ints:
-    """The new nodes that may differ. The pairing has not looked at their names, nor at which functions they run."""
+def _candidates(matched: MatchedComputation, names_matter: bool) -> Ints:
+    """Return the positions of the new nodes that may differ.
+
+    The matching's `changed` is not enough, since it ignores names, variables and the functions that nodes run.
+    """
     if names_matter:
-        old_names, names = run.old.columns.names, run.new.columns.names
-        renamed = [new for old, new in run.nodes.pairs() if old_names[old] != names[new]]
+        old_names, names = matched.old.columns.names, matched.new.columns.names
+        renamed = [new for old, new in matched.nodes.pairs() if old_names[old] != names[new]]
     else:
         renamed = []
-    calling = [new for _, new in calling_pairs(run)]
-    return ints(sorted({*run.nodes.changed, *run.nodes.added.tolist(), *renamed, *calling, *run.new.variables}))
+    calling = [new for _, new in calling_pairs(matched)]
+    candidates = {*matched.nodes.changed, *matched.nodes.added.tolist(), *renamed, *calling, *matched.new.variables}
+    return ints(sorted(candidates))
 
 
 def _versions(computation: Computation, positions: Ints) -> dict[int, NodeState]:
+    """Return the nodes of a computation at the given positions, by position."""
     is_function_as_stored = computation.flat.inlined_nodes is None and computation.entry.body != MAIN
     return versions_at(computation.entry.body if is_function_as_stored else MAIN, computation.columns, positions)
 
 
 def _is_same_function(old: State, new: State, before: str, after: str) -> bool:
-    """Two functions that are there have a run of their own, which tells how they differ."""
+    """Return whether a node that named the function `before` and now names `after` is unchanged.
+
+    It is if both are in their libraries, since a computation of their own then reports how they differ. Two that are
+    both missing are compared by name stem.
+    """
     if before in old.library or after in new.library:
         return before in old.library and after in new.library
     return stem(before) == stem(after)
 
 
-def _variable_changes(pairing: Matching, run: MatchedComputation, old: int, new: int) -> Iterator[Change]:
-    """New values are told of the variable. This is for a handle that now stands for another one, or another slice."""
-    before, after = run.old.variables.get(old), run.new.variables.get(new)
+def _variable_changes(matching: Matching, matched: MatchedComputation, old: int, new: int) -> Iterator[Change]:
+    """Yield a change if a handle now stands for another variable or another slice.
+
+    New values are reported for the variable, and not here.
+    """
+    before, after = matched.old.variables.get(old), matched.new.variables.get(new)
     if ABSENT in (old, new) or not (before or after):
         return
-    if before and after and pairing.old_variable_names.get(after.name) == before.name:
-        was, now = run.old.slice_start(old), run.new.slice_start(new)
+    if before and after and matching.old_variable_names.get(after.name) == before.name:
+        was, now = matched.old.slice_start(old), matched.new.slice_start(new)
         if was != now:
             yield Change("start of its slice", str(list(was)), str(list(now)))
     else:
@@ -140,6 +162,7 @@ def _variable_changes(pairing: Matching, run: MatchedComputation, old: int, new:
 
 
 def _origin(computation: Computation, node: int) -> Origin | None:
+    """Return where a flat node is stored, or None if its position is ABSENT."""
     if node == ABSENT:
         return None
     stored = computation.origin(node)

@@ -1,41 +1,46 @@
-"""Pairing what two models run: signature with signature, and then the branches and loops of paired nodes."""
+"""Matching what two models compute: signature with signature, and then the branches and loops of matched nodes."""
 
 from collections.abc import Hashable
 from typing import NamedTuple
 
 from gstore.core.compare import namesakes
 from gstore.history.compare.computations import Computation, EntryPoint, as_stored, init_entry, inlined
-from gstore.history.compare.match_by_structure import Pair
-from gstore.history.compare.match_nodes import MatchedNodes, pair_nodes
+from gstore.history.compare.match_by_structure import PositionPair
+from gstore.history.compare.match_nodes import MatchedNodes, match_nodes
 from gstore.tf.signatures import DEFAULT
 from gstore.tf.state import State
 
-Start = tuple[EntryPoint, EntryPoint]  # in the old state and in the new
+EntryPoints = tuple[EntryPoint, EntryPoint]  # in the old state and in the new
 
 
 class MatchedComputation(NamedTuple):
+    """An old and a new computation, with the matching of their nodes."""
+
     old: Computation
     new: Computation
     nodes: MatchedNodes
-    caller: "Caller | None"  # of a branch or a loop's body
+    caller: "Caller | None"  # set for a branch or a loop's body
 
 
 class Caller(NamedTuple):
-    """The node of an outermost run under which a body runs."""
+    """The node of an outermost computation under which a branch or a loop's body runs."""
 
-    run: int  # its place among the runs
+    computation: int  # its index among the matched computations
     node: int  # in the new computation
 
 
 class Callees(NamedTuple):
-    """The functions that two paired nodes have in one place."""
+    """The functions that two matched nodes name in the same slot."""
 
     old: str
     new: str
 
 
-def paired_signatures(old: State, new: State) -> dict[str, str]:
-    """The old key of each new signature that has one. A renamed signature is known by its inputs and outputs."""
+def matched_signatures(old: State, new: State) -> dict[str, str]:
+    """Return the old key of each new signature that has a counterpart, by its new key.
+
+    A renamed signature is recognised by the keys of its inputs and outputs.
+    """
     keys = {key: key for key in _default_first(new) if key in old.signatures}
     gone = [key for key in _default_first(old) if key not in new.signatures]
     for key in [key for key in _default_first(new) if key not in keys]:
@@ -47,70 +52,83 @@ def paired_signatures(old: State, new: State) -> dict[str, str]:
 
 
 def _default_first(state: State) -> list[str]:
+    """Return the keys of the served signatures, with the default one first."""
     return sorted(state.signatures.served, key=lambda key: key != DEFAULT)
 
 
 def _interface(state: State, key: str) -> Hashable:
+    """Return the keys of a signature's inputs and outputs."""
     signature = state.signatures[key]
     return frozenset(signature.inputs), frozenset(signature.outputs)
 
 
-def entries(old: State, new: State) -> list[Start]:
-    """Where the two models are to be compared. If they share no signature, that is at the first of each."""
-    found = [
-        (EntryPoint(signature=before), EntryPoint(signature=key)) for key, before in paired_signatures(old, new).items()
-    ]
+def entry_points(old: State, new: State) -> list[EntryPoints]:
+    """Return where to compare two models: at their matched signatures, and at their init ops.
+
+    If no signatures match, the first of each model is taken.
+    """
+    old_keys = matched_signatures(old, new)
+    found = [(EntryPoint(signature=old_key), EntryPoint(signature=key)) for key, old_key in old_keys.items()]
     if not found:
-        before, after = (EntryPoint(signature=next(iter(_default_first(state)), None)) for state in (old, new))
-        found.append((before, after))
+        found.append((_first_entry(old), _first_entry(new)))
     old_init, new_init = init_entry(old), init_entry(new)
     if old_init and new_init:
         found.append((old_init, new_init))
     return found
 
 
-def pair_runs(old: State, new: State, starts: list[Start]) -> list[MatchedComputation]:
-    runs: list[MatchedComputation] = []
-    resources: dict[str, str] = {}  # the old name of each shared node, as the first run that has it finds
+def _first_entry(state: State) -> EntryPoint:
+    """Return the entry point of a model's first signature, or of its whole main graph if it serves none."""
+    keys = _default_first(state)
+    return EntryPoint(signature=keys[0] if keys else None)
+
+
+def match_computations(old: State, new: State, starts: list[EntryPoints]) -> list[MatchedComputation]:
+    """Match the computations at each pair of entry points, and then the branches and loops that they run."""
+    computations: list[MatchedComputation] = []
+    resources: dict[str, str] = {}  # the old name of each variable and table, as it was first matched
     pending = list(starts)
-    callers: dict[Start, Caller | None] = dict.fromkeys(starts)
-    for number, (old_entry, new_entry) in enumerate(pending):
+    callers: dict[EntryPoints, Caller | None] = dict.fromkeys(starts)
+    for number, (old_entry, new_entry) in enumerate(pending):  # grows as branches and loops are found
         before, after = _computations(old, old_entry, new, new_entry)
-        run = MatchedComputation(before, after, _pair(before, after, resources), callers[old_entry, new_entry])
-        runs.append(run)
-        _note_resources(run, resources)
-        for old_node, new_node in calling_pairs(run):
-            for old_name, new_name in callees(run, old_node, new_node):
+        nodes = _match_nodes_of(before, after, resources)
+        matched = MatchedComputation(before, after, nodes, callers[old_entry, new_entry])
+        computations.append(matched)
+        _note_resources(matched, resources)
+        for old_node, new_node in calling_pairs(matched):
+            for old_name, new_name in callees(matched, old_node, new_node):
                 inner = EntryPoint(old_name), EntryPoint(new_name)
                 if old_name in old.library and new_name in new.library and inner not in callers:
-                    callers[inner] = run.caller or Caller(number, new_node)
+                    callers[inner] = matched.caller or Caller(number, new_node)
                     pending.append(inner)
-    return runs
+    return computations
 
 
 def _computations(
     old: State, old_entry: EntryPoint, new: State, new_entry: EntryPoint
 ) -> tuple[Computation, Computation]:
+    """Return the old and the new computation, with their calls inlined if that is possible in both."""
     before, after = inlined(old, old_entry), inlined(new, new_entry)
     if before is None or after is None:  # calls are then compared as branches are
         before, after = as_stored(old, old_entry), as_stored(new, new_entry)
     return Computation(before, old_entry), Computation(after, new_entry)
 
 
-def _pair(old: Computation, new: Computation, resources: dict[str, str]) -> MatchedNodes:
+def _match_nodes_of(old: Computation, new: Computation, resources: dict[str, str]) -> MatchedNodes:
+    """Match the nodes of two computations, starting from ids or names, known resources and the signature's outputs."""
     is_one_graph = old.flat.stored.identity.graph == new.flat.stored.identity.graph
     old_keys, new_keys = (_identities(each) if is_one_graph else each.columns.names for each in (old, new))
     shared = [name for name in new.resources if resources.get(name) in old.resources]
     known = {new.resources[name]: old.resources[resources[name]] for name in shared}
-    outputs: list[Pair] = []
+    outputs: list[PositionPair] = []
     for key in new.outputs.keys() & old.outputs.keys():
         tensors = zip(old.outputs[key], new.outputs[key], strict=False)
         outputs += [(before.node, after.node) for before, after in tensors]
-    return pair_nodes(old.traits, new.traits, namesakes(old_keys, new_keys), known, sorted(outputs))
+    return match_nodes(old.fingerprints, new.fingerprints, namesakes(old_keys, new_keys), known, sorted(outputs))
 
 
 def _identities(computation: Computation) -> list[Hashable]:
-    """What each node is known by in every revision of its graph."""
+    """Return a key for each node that is the same in every revision of its graph."""
     storage_names = computation.flat.stored.reader.storage_names()
     if computation.flat.inlined_nodes is None:
         storage_name = storage_names.old(computation.entry.body)
@@ -119,23 +137,25 @@ def _identities(computation: Computation) -> list[Hashable]:
     return [tuple((storage_names.old(body), row.id) for body, row in path) for path in paths]
 
 
-def _note_resources(run: MatchedComputation, resources: dict[str, str]) -> None:
+def _note_resources(matched: MatchedComputation, resources: dict[str, str]) -> None:
+    """Add to `resources` the old name of each variable and table that this computation is the first to match."""
     taken = set(resources.values())
-    old_names = {node: name for name, node in run.old.resources.items() if name not in taken}
-    for name, node in run.new.resources.items():
-        partner = run.nodes.counterparts.item(node)
-        if partner in old_names:
-            resources.setdefault(name, old_names[partner])
+    old_names = {node: name for name, node in matched.old.resources.items() if name not in taken}
+    for name, node in matched.new.resources.items():
+        counterpart = matched.nodes.counterparts.item(node)
+        if counterpart in old_names:
+            resources.setdefault(name, old_names[counterpart])
 
 
-def calling_pairs(run: MatchedComputation) -> list[Pair]:
-    """The pairs whose new node names a function."""
-    if not run.new.flat.stored.library:
+def calling_pairs(matched: MatchedComputation) -> list[PositionPair]:
+    """Return the matched nodes whose new node names a function."""
+    if not matched.new.flat.stored.library:
         return []
-    return [(old, new) for old, new in run.nodes.pairs() if run.new.traits.meaning(new).functions]
+    return [(old, new) for old, new in matched.nodes.pairs() if matched.new.fingerprints.canonical(new).functions]
 
 
-def callees(run: MatchedComputation, old_node: int, new_node: int) -> list[Callees]:
-    before = run.old.traits.meaning(old_node).functions
-    after = run.new.traits.meaning(new_node).functions
-    return [Callees(before[place], name) for place, name in after.items() if place in before]
+def callees(matched: MatchedComputation, old_node: int, new_node: int) -> list[Callees]:
+    """Return the functions that two matched nodes name, for each slot that both have."""
+    before = matched.old.fingerprints.canonical(old_node).functions
+    after = matched.new.fingerprints.canonical(new_node).functions
+    return [Callees(before[slot], name) for slot, name in after.items() if slot in before]

@@ -1,17 +1,20 @@
-"""The one pairing of two states. Each part of it is worked out when it is first needed."""
+"""The matching of two states: which computation, variable, body and node of one is which of the other."""
 
 from collections.abc import Iterable
 from functools import cached_property
 
 from gstore.history.compare.computations import EntryPoint
-from gstore.history.compare.match_bodies import BodyNames, MatchedBody, hints_from, pair_bodies
-from gstore.history.compare.match_computations import MatchedComputation, entries, pair_runs
-from gstore.history.compare.match_variables import MatchedVariable, Names, by_identity, by_readers, pair_variables
+from gstore.history.compare.match_bodies import BodyNames, MatchedBody, hints_from, match_bodies
+from gstore.history.compare.match_computations import MatchedComputation, entry_points, match_computations
+from gstore.history.compare.match_variables import MatchedVariable, Names, by_identity, by_readers, match_variables
 from gstore.tf.state import State
 
 
 class Matching:
-    """With `functions`, the runs start from those and not from the signatures."""
+    """The matching of an old and a new state. Each of its results is computed when it is first needed.
+
+    With `functions`, the computations start from those two functions instead of the signatures.
+    """
 
     def __init__(self, old: State, new: State, functions: BodyNames | None = None) -> None:
         self.old = old
@@ -19,36 +22,39 @@ class Matching:
         self.functions = functions
 
     @cached_property
-    def runs(self) -> list[MatchedComputation]:
-        """What the two models compute, as flat bodies."""
+    def computations(self) -> list[MatchedComputation]:
+        """What the two models compute, as matched flat bodies."""
         if self.functions:
-            return pair_runs(self.old, self.new, [(EntryPoint(self.functions.old), EntryPoint(self.functions.new))])
-        return pair_runs(self.old, self.new, entries(self.old, self.new))
+            start = EntryPoint(self.functions.old), EntryPoint(self.functions.new)
+            return match_computations(self.old, self.new, [start])
+        return match_computations(self.old, self.new, entry_points(self.old, self.new))
 
     @cached_property
     def variables(self) -> list[MatchedVariable]:
-        """Within one graph this rests on identity, and seldom needs the runs."""
-        return pair_variables(self.old, self.new, self._by_identity, self._by_readers)
+        """The variables, matched by identity first. Within one graph this seldom needs `computations`."""
+        return match_variables(self.old, self.new, self._by_identity, self._by_readers)
 
     @cached_property
     def variables_as_read(self) -> list[MatchedVariable]:
-        """The pairs that go with `runs`."""
-        return pair_variables(self.old, self.new, self._by_readers, self._by_identity)
+        """The variables, matched first by where they are read, so that they agree with `computations`."""
+        return match_variables(self.old, self.new, self._by_readers, self._by_identity)
 
     @cached_property
     def old_variable_names(self) -> dict[str, str]:
-        """Those pairs, by their new names."""
+        """The old name of each variable that `variables_as_read` matches, by its new name."""
         return {new.name: old.name for old, new in self.variables_as_read if old and new}
 
     @cached_property
     def bodies(self) -> dict[str, MatchedBody]:
-        """By the new name, each body that both states have. This uses no ids."""
+        """Each body that both states have, by its new name. No node ids are used to match them."""
         is_a_model = all(state.library or state.checkpoint.is_present for state in (self.old, self.new))
-        hints = hints_from(self.runs, self.variables_as_read) if is_a_model else {}
-        return pair_bodies(self.old, self.new, hints)
+        hints = hints_from(self.computations, self.variables_as_read) if is_a_model else {}
+        return match_bodies(self.old, self.new, hints)
 
     def _by_identity(self) -> Iterable[Names]:
+        """Return the names of the variables whose handle is the same node."""
         return by_identity(self.old, self.new)
 
     def _by_readers(self) -> Iterable[Names]:
-        return by_readers(self.runs)
+        """Return the names of the variables that are read in the same place."""
+        return by_readers(self.computations)

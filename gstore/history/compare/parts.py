@@ -1,4 +1,4 @@
-"""How two states differ in all that is no node and no variable, in words."""
+"""Describing the changes to what is neither a node nor a variable: parts, function names and node orders."""
 
 from collections.abc import Iterator
 
@@ -10,12 +10,12 @@ from gstore.tf.state import State
 
 
 def other_changes(old: State, new: State, found: Differences) -> list[Change]:
-    """New values for tensors are left to the variables."""
+    """Return the changes to function names, parts and node orders. New tensor values are left to the variables."""
     renamed = {name: now for name, now in found.renaming.moves.items() if name in old.library and now in new.library}
     changes = [Change("function", name, renamed[name], "renamed") for name in sorted(renamed)]
-    headers_told_of = {Part(PartKind.FUNCTION, name) for name in (*renamed, *renamed.values())}
+    renamed_headers = {Part(PartKind.FUNCTION, name) for name in (*renamed, *renamed.values())}
     for part in found.parts:
-        if part.kind is not PartKind.TENSOR and part not in headers_told_of:
+        if part.kind is not PartKind.TENSOR and part not in renamed_headers:
             changes += _signature_changes(old, new, part) or [part_change(old, new, part)]
     for body in found.reordered:
         changes.append(Change(f"node order of function {body!r}" if body else "node order", None, None, "changed"))
@@ -23,6 +23,7 @@ def other_changes(old: State, new: State, found: Differences) -> list[Change]:
 
 
 def part_change(old: State, new: State, part: Part) -> Change:
+    """Return the change that says whether a part was added, removed or changed."""
     note = "changed"
     if part != FINGERPRINT and not old.reader.digest(part.key):
         note = "added"
@@ -33,6 +34,7 @@ def part_change(old: State, new: State, part: Part) -> Change:
 
 
 def _signature_changes(old: State, new: State, part: Part) -> list[Change]:
+    """Return a change for each input and output of a signature that differs, and none for any other part."""
     if part.kind is not PartKind.SIGNATURE:
         return []
     before = dict(_signature_tensors(old, part.name))
@@ -42,6 +44,7 @@ def _signature_changes(old: State, new: State, part: Part) -> list[Change]:
 
 
 def _signature_tensors(state: State, key: str) -> Iterator[tuple[str, str]]:
+    """Yield a label and a description for each input and output of a signature, if the state has it."""
     if key in state.signatures:
         signature = state.signatures[key]
         for role, infos in (("input", signature.inputs), ("output", signature.outputs)):

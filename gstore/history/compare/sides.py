@@ -1,4 +1,4 @@
-"""One side of a comparison: a state of a graph, one of its functions, or a file."""
+"""Where a diff starts: choosing what to compare, given two sides that are graphs, functions or files."""
 
 from os import PathLike
 from typing import NamedTuple
@@ -18,7 +18,10 @@ from gstore.tf.state import Identity, State
 
 
 class Side(NamedTuple):
-    """A faulty file is compared as it would be repaired, and `faults` says what that hides."""
+    """One side of a comparison: a state, or one of its functions.
+
+    A faulty file is compared as it would be repaired, and `faults` says what the repair hides.
+    """
 
     state: State
     body: str = MAIN
@@ -26,12 +29,13 @@ class Side(NamedTuple):
 
 
 def diff(old: Source, new: Source, *, ops: Source | list[Source] | None = None) -> Diff:
-    """What differs between two models, each given as to `Store.load`. `ops` is as in `open`."""
+    """Return what differs between two models, each given as to `Store.load`. `ops` is as in `open`."""
     custom = read_ops(ops)
     return compare(file_side(old, custom), file_side(new, custom))
 
 
 def file_side(source: Source, ops: CustomOps) -> Side:
+    """Read a model as one side of a comparison, repairing its faults."""
     model = read_model(source, repair=True)
     # A missing node gets a stand-in, which changes nothing that is exported.
     faults = [str(fault) for fault in model.faults if fault.kind != "missing_fanin"]
@@ -40,17 +44,22 @@ def file_side(source: Source, ops: CustomOps) -> Side:
 
 
 def compare(old: Side, new: Side) -> Diff:
-    """A function is compared with the other side's function, or if that is a whole graph, with its own self there."""
+    """Return the diff of two sides.
+
+    A function is compared with the other side's function, or if that side is a whole graph, with its counterpart there.
+    """
     with collector_paused():
         if old.body == new.body == MAIN:
             mended = [Change("fault in the file", fault, None) for fault in old.faults if fault not in new.faults]
             made = [Change("fault in the file", None, fault) for fault in new.faults if fault not in old.faults]
             return describe.diff(old.state, new.state, mended + made)
-        functions = BodyNames(old.body or _counterpart(new, old.state), new.body or _counterpart(old, new.state))
-        return describe.function_diff(old.state, new.state, functions)
+        old_function = old.body or _counterpart(new, old.state)
+        new_function = new.body or _counterpart(old, new.state)
+        return describe.function_diff(old.state, new.state, BodyNames(old_function, new_function))
 
 
 def _counterpart(function: Side, other: State) -> str:
+    """Return the name that a function has in another state, or raise NotFoundError if it has no counterpart."""
     delta = shared_delta(function.state, other)
     if delta is None:
         names = {pair.old_name: name for name, pair in Matching(function.state, other).bodies.items()}

@@ -1,4 +1,4 @@
-"""What differs in what two models compute."""
+"""The significant diff: what differs in what two models compute, without the noise of an export."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,86 +6,94 @@ from functools import cache, partial
 
 from gstore.core.rows import MAIN
 from gstore.core.values import Origin
-from gstore.history.compare.denoising import Counterparts, real_changes, real_diff
+from gstore.history.compare.denoising import BodyCorrespondence, significant_changes, significant_node_diff
 from gstore.history.compare.diff import Change, Diff, VariableDiff
 from gstore.history.compare.differences import Differences
 from gstore.history.compare.draw import draw_nodes
 from gstore.history.compare.draw_layers import draw_layers
-from gstore.history.compare.flat import Spot, flat_diffs, handles, new_names
+from gstore.history.compare.flat import NodeLocation, flat_diffs, new_names, variable_locator
 from gstore.history.compare.interface import MatchedSignature, interface_changes
 from gstore.history.compare.layers import joined_layers
-from gstore.history.compare.match_computations import paired_signatures
+from gstore.history.compare.match_computations import matched_signatures
 from gstore.history.compare.match_variables import MatchedVariable
 from gstore.history.compare.matching import Matching
-from gstore.history.compare.variables import differing_variables, is_drawn_anew, variable_diff
+from gstore.history.compare.variables import differing_variables, is_seed_pair, variable_diff
 
 
-def significant(pairing: Matching, found: Differences, faults: Sequence[Change]) -> Diff:
-    """`found` is what differs as stored, and `faults` are those that only one of two files has."""
-    states = pairing.old, pairing.new
+def significant(matching: Matching, found: Differences, faults: Sequence[Change]) -> Diff:
+    """Return the significant diff of two matched states.
+
+    `found` is what differs as stored, and `faults` are the faults that only one of two files has.
+    """
+    states = matching.old, matching.new
     is_plain = not any(state.signatures or state.library for state in states)
-    is_large = not pairing.functions and any(state.is_large for state in states)
+    is_large = not matching.functions and any(state.is_large for state in states)
     # Two functions that are equal may call others that are not.
-    is_equal = not (found or found.reaches_variables or pairing.functions)
-    diff = _as_stored(pairing, found) if is_plain or is_large or is_equal else _as_run(pairing, found)
+    is_equal = not (found or found.reaches_variables or matching.functions)
+    needs_no_flat_view = is_plain or is_large or is_equal
+    diff = _diff_of_stored_nodes(matching, found) if needs_no_flat_view else _diff_of_computations(matching, found)
     return replace(diff, other=(*diff.other, *faults))
 
 
-def _variable_diffs(pairing: Matching, paired: list[MatchedVariable]) -> Iterator[VariableDiff]:
-    for pair in differing_variables(pairing.old, pairing.new, paired):
-        if not is_drawn_anew(pair):
-            yield variable_diff(pairing.old, pairing.new, pair)
+def _variable_diffs(matching: Matching, paired: list[MatchedVariable]) -> Iterator[VariableDiff]:
+    """Yield the diff of each variable that differs, apart from random seeds."""
+    for pair in differing_variables(matching.old, matching.new, paired):
+        if not is_seed_pair(pair):
+            yield variable_diff(matching.old, matching.new, pair)
 
 
-def _as_stored(pairing: Matching, found: Differences) -> Diff:
-    """Take the noise out of the stored differences. A node counts even if no signature runs it."""
-    old, new = pairing.old, pairing.new
+def _diff_of_stored_nodes(matching: Matching, found: Differences) -> Diff:
+    """Return the stored differences without their noise. A node counts even if no signature runs it."""
+    old, new = matching.old, matching.new
     names_matter = not (old.signatures or new.signatures)
     nodes = []
     for pair in found.nodes:
         body = pair.new.body if pair.new else found.renaming.new(pair.latest.body)
-        sides = Counterparts(old, new, found.new_name(body), lambda was, now: found.renaming.new(was) == now)
-        if diff := real_diff(pair, real_changes(sides, pair), names_matter and body == MAIN):
+        sides = BodyCorrespondence(old, new, found.new_name(body), lambda was, now: found.renaming.new(was) == now)
+        if diff := significant_node_diff(pair, significant_changes(sides, pair), names_matter and body == MAIN):
             nodes.append(replace(diff, origin=Origin(diff.function, diff.name)))
     signatures = {
         key: MatchedSignature(old.signatures[old_key], new.signatures[key], found.new_name(MAIN))
-        for key, old_key in paired_signatures(old, new).items()
+        for key, old_key in matched_signatures(old, new).items()
     }
     other = interface_changes(old, new, signatures, found.parts) if found else []
-    variables = _variable_diffs(pairing, pairing.variables) if found.reaches_variables else ()
-    return Diff(tuple(nodes), tuple(other), partial(draw_nodes, pairing, found), tuple(variables))
+    variables = _variable_diffs(matching, matching.variables) if found.reaches_variables else ()
+    return Diff(tuple(nodes), tuple(other), partial(draw_nodes, matching, found), tuple(variables))
 
 
-def _as_run(pairing: Matching, found: Differences) -> Diff:
-    runs = pairing.runs
-    layers_of = cache(lambda run: joined_layers(runs[run]))
-    places: dict[str, tuple[int, int]] = {}  # the run and the rank of each layer that differs
+def _diff_of_computations(matching: Matching, found: Differences) -> Diff:
+    """Return the differences between the flat views of the matched computations, with the layer of each."""
+    computations = matching.computations
+    layers_of = cache(lambda number: joined_layers(computations[number]))
+    sort_keys: dict[str, tuple[int, int]] = {}  # the computation and the rank of each layer that differs
 
-    def layer(spot: Spot) -> str | None:
-        run, old, new = spot
-        if runs[run].new.entry.signature not in pairing.new.signatures.served:
+    def layer(location: NodeLocation) -> str | None:
+        """Return the name of a node's layer and note that it differs. Return None outside the served signatures."""
+        number, old, new = location
+        if computations[number].new.entry.signature not in matching.new.signatures.served:
             return None
-        rank = layers_of(run).of(old, new)
-        name: str = layers_of(run).names[rank]
-        places.setdefault(name, (run, rank))
+        rank = layers_of(number).of(old, new)
+        name: str = layers_of(number).names[rank]
+        sort_keys.setdefault(name, (number, rank))
         return name
 
-    nodes = [replace(diff, layer=layer(spot)) for diff, spot in flat_diffs(pairing)]
+    nodes = [replace(diff, layer=layer(location)) for diff, location in flat_diffs(matching)]
     variables: list[VariableDiff] = []
     other: list[Change] = []
-    if not pairing.functions:
-        handle_of = handles(pairing)
-        for diff in _variable_diffs(pairing, pairing.variables_as_read):
-            handle = handle_of(diff)
+    if not matching.functions:
+        locate = variable_locator(matching)
+        for diff in _variable_diffs(matching, matching.variables_as_read):
+            handle = locate(diff)
             variables.append(replace(diff, layer=layer(handle)) if handle else diff)
-        other = interface_changes(pairing.old, pairing.new, _flat_signatures(pairing), found.parts)
-    layers = sorted(places, key=places.__getitem__)
-    return Diff(tuple(nodes), tuple(other), partial(draw_layers, pairing), tuple(variables), tuple(layers))
+        other = interface_changes(matching.old, matching.new, _flat_signatures(matching), found.parts)
+    layers = sorted(sort_keys, key=sort_keys.__getitem__)
+    return Diff(tuple(nodes), tuple(other), partial(draw_layers, matching), tuple(variables), tuple(layers))
 
 
-def _flat_signatures(pairing: Matching) -> dict[str, MatchedSignature]:
+def _flat_signatures(matching: Matching) -> dict[str, MatchedSignature]:
+    """Return the matched signatures as their flat views have them, by their new keys."""
     return {
-        run.new.entry.signature: MatchedSignature(run.old.signature, run.new.signature, new_names(run))
-        for run in pairing.runs
-        if run.new.entry.signature
+        matched.new.entry.signature: MatchedSignature(matched.old.signature, matched.new.signature, new_names(matched))
+        for matched in matching.computations
+        if matched.new.entry.signature
     }

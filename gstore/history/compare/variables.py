@@ -17,38 +17,49 @@ from gstore.tf.checkpoint.tensors import OBJECT_GRAPH_KEY
 from gstore.tf.state import State
 from gstore.tf.variables.discovery import ModelVariable
 
-_LAYER_CONFIG = "OBJECT_CONFIG_JSON"  # how early Keras described a layer, numbered name and all
+_LAYER_CONFIG = "OBJECT_CONFIG_JSON"  # early Keras saved a layer's config, which holds its numbered name
 
 
 def differing_variables(old: State, new: State, paired: Iterable[MatchedVariable]) -> list[MatchedVariable]:
-    """Those that did more than change their names, and then such tensors as the contents of a mutable table."""
-    pairs = (*paired, *_mere_tensors(old, new))
+    """Return the variables that differ in more than their names, and then the checkpoint's other tensors that differ.
+
+    The contents of a mutable table are such tensors.
+    """
+    pairs = (*paired, *_tensors_without_variable(old, new))
     return [pair for pair in pairs if content_of(old, pair.old) != content_of(new, pair.new)]
 
 
-def is_drawn_anew(pair: MatchedVariable) -> bool:
-    """Whether it is a seed, which differs in every export."""
+def is_seed_pair(pair: MatchedVariable) -> bool:
+    """Return whether a variable is a random seed on both sides, and so differs in every export."""
     return all(variable and is_seed(variable) for variable in pair)
 
 
 def content_of(state: State, variable: ModelVariable | None) -> object:
+    """Return a key for a variable's type, shape and values, or None for an absent variable."""
     return variable and (_type_and_shape(variable), stored_values(state, variable))
 
 
-def _mere_tensors(old: State, new: State) -> Iterator[MatchedVariable]:
+def _tensors_without_variable(old: State, new: State) -> Iterator[MatchedVariable]:
+    """Yield the checkpoint tensors that belong to no variable on some side, paired by key.
+
+    A tensor that has only gained or lost its variable is left out.
+    """
     before, after = _unowned(old), _unowned(new)
     for key in before | after:
-        changed_hands = (key in old.checkpoint and key not in before) or (key in new.checkpoint and key not in after)
-        if not changed_hands or tensor_digest(old, key) != tensor_digest(new, key):
+        had_a_variable = key in old.checkpoint and key not in before
+        has_a_variable = key in new.checkpoint and key not in after
+        if not (had_a_variable or has_a_variable) or tensor_digest(old, key) != tensor_digest(new, key):
             yield MatchedVariable(before.get(key), after.get(key))
 
 
 def _unowned(state: State) -> dict[str, ModelVariable | None]:
+    """Return a checkpoint's tensors that belong to no variable, by key, without the object graph and layer configs."""
     keys = [key for key in state.checkpoint if key != OBJECT_GRAPH_KEY and not key.endswith(_LAYER_CONFIG)]
     return {key: state.variables.mere_tensor(key) for key in keys if not state.variables.of_key(key)}
 
 
 def variable_diff(old: State, new: State, pair: MatchedVariable) -> VariableDiff:
+    """Return the diff of a variable, with figures on its values if both sides can be compared."""
     before, after = pair
     if before is None:
         assert after
@@ -56,18 +67,23 @@ def variable_diff(old: State, new: State, pair: MatchedVariable) -> VariableDiff
     if after is None:
         return VariableDiff("removed", before.name, before.name, _type_and_shape(before), None)
     found = VariableDiff("changed", after.name, before.name, _type_and_shape(before), _type_and_shape(after))
-    was, now = _values(old, before, unlike=stored_values(new, after)), _values(new, after, stored_values(old, before))
+    was = _values(old, before, unlike=stored_values(new, after))
+    now = _values(new, after, unlike=stored_values(old, before))
     if was is None or now is None or was.shape != now.shape or found.old != found.new:
         return found
     return _with_figures(found, elements.widened(was), elements.widened(now))
 
 
 def _type_and_shape(variable: ModelVariable) -> str:
+    """Return a variable's type and shape as text."""
     return f"{variable.dtype}{variable.shape}"
 
 
 def _values(state: State, variable: ModelVariable, unlike: frozenset[str]) -> NDArray[Any] | None:
-    """Of a variable's copies, one that the other side lacks. None if it is absent or damaged."""
+    """Read a variable's values, or return None if they are absent or damaged.
+
+    Of several copies in the checkpoint, one whose digest is not in `unlike` is preferred.
+    """
     key = min(variable.keys, key=lambda key: tensor_digest(state, key) in unlike)
     try:
         return state.checkpoint.read(key) if key in state.checkpoint else None
@@ -76,6 +92,7 @@ def _values(state: State, variable: ModelVariable, unlike: frozenset[str]) -> ND
 
 
 def _with_figures(found: VariableDiff, was: NDArray[Any], now: NDArray[Any]) -> VariableDiff:
+    """Return a diff with the number of changed values, the largest change and the number of new NaNs filled in."""
     count = count_differences(was, now)
     found = replace(found, values_changed=count, share_changed=count / max(was.size, 1), new_nans=0)
     if was.dtype == object:
@@ -85,7 +102,10 @@ def _with_figures(found: VariableDiff, was: NDArray[Any], now: NDArray[Any]) -> 
 
 
 def _largest_change(was: NDArray[Any], now: NDArray[Any]) -> float:
-    """Integers are subtracted exactly, and floats without overflow."""
+    """Return the largest absolute difference, ignoring NaNs.
+
+    Integers are subtracted exactly, and floats widened first.
+    """
     differs = was != now
     was, now = was[differs], now[differs]
     if was.dtype.kind in "biu":

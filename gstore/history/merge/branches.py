@@ -1,4 +1,4 @@
-"""Another graph's state as a branch of this one's workspace. Then both share ids, and differ by a Delta."""
+"""Copying another graph's state into a branch of the workspace, so that both share ids and differ by a Delta."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -19,8 +19,8 @@ from gstore.tf.parts import Part
 from gstore.tf.state import State
 
 
-def between(start: Workspace, end: Workspace) -> Delta:
-    """What turns one branch into another. References are left out, since they follow."""
+def branch_delta(start: Workspace, end: Workspace) -> Delta:
+    """Return the delta that turns one branch into another. References are left out, since they follow from the rest."""
     delta = start.overlay.delta.inverted()
     if start.overlay.head is not end.overlay.head:
         delta.extend(delta_between(start.overlay.head, end.overlay.head))
@@ -30,21 +30,21 @@ def between(start: Workspace, end: Workspace) -> Delta:
     return delta
 
 
-def branch_at(workspace: Workspace, start: Workspace, target: State, trail: NodeMapping) -> Workspace:
-    """A branch that equals `target`. `trail` leads there from `start`, which is the workspace or a branch of it."""
+def branch_at(workspace: Workspace, start: Workspace, target: State, mapping: NodeMapping) -> Workspace:
+    """Return a branch that equals `target`. `mapping` leads there from `start`, the workspace or a branch of it."""
     branch = start.branch()
-    branch.apply_unchecked(_renaming(branch, trail.renaming))
+    branch.apply_unchecked(_renaming_delta(branch, mapping.renaming))
     moves_in: dict[str, list[Move]] = defaultdict(list)
-    for move in trail.moves:
+    for move in mapping.moves:
         if move.new:
             moves_in[move.new.function].append(move)
         elif move.old:
-            moves_in[trail.renaming.new(move.old.function)].append(move)
+            moves_in[mapping.renaming.new(move.old.function)].append(move)
 
     delta = Delta()
     our_names = renaming_between(branch.overlay, workspace.overlay)
     for body, moves in moves_in.items():
-        ids = _Ids(workspace, our_names.new(body), branch.overlay.body(body))
+        ids = _IdAllocator(workspace, our_names.new(body), branch.overlay.body(body))
         _copy_nodes(delta.bodies[body], branch.overlay.body(body), target.body(body), moves, ids)
     for key in branch.overlay.parts().keys() | target.reader.parts().keys():
         if not Part.of(key).is_of_one_graph:
@@ -53,7 +53,8 @@ def branch_at(workspace: Workspace, start: Workspace, target: State, trail: Node
     return branch
 
 
-def with_their_order(branch: Workspace, target: State, bodies: Collection[str]) -> None:
+def copy_node_order(branch: Workspace, target: State, bodies: Collection[str]) -> None:
+    """Give the named bodies of a branch the node order that they have in `target`."""
     delta = Delta()
     for body in bodies:
         if body == MAIN or body in target.library:
@@ -64,8 +65,8 @@ def with_their_order(branch: Workspace, target: State, bodies: Collection[str]) 
     branch.apply_unchecked(delta)
 
 
-def _renaming(branch: Workspace, renaming: Renaming) -> Delta:
-    """Give functions other names. Their headers still have the old ones."""
+def _renaming_delta(branch: Workspace, renaming: Renaming) -> Delta:
+    """Return the delta that gives a branch's functions other names. Their headers keep the old ones."""
     delta = Delta(renaming=renaming)
     if renaming:
         overlay = branch.overlay
@@ -77,8 +78,8 @@ def _renaming(branch: Workspace, renaming: Renaming) -> Delta:
     return delta
 
 
-class _Ids:
-    """For nodes that a branch gains. If the workspace has added a node of that name too, they are taken for one."""
+class _IdAllocator:
+    """A source of ids for the nodes that a branch gains in one body."""
 
     def __init__(self, workspace: Workspace, our_name: str, branch_body: BodyReader) -> None:
         self._workspace = workspace
@@ -86,13 +87,17 @@ class _Ids:
         self._branch_body = branch_body
 
     def of(self, names: list[str]) -> dict[str, int]:
+        """Return an id for each name. If the workspace has added a node of that name too, both get the same id."""
         namesakes = {row.name: row.id for row in self._ours.named(names)}
         taken = {row.id for row in self._branch_body.numbered(namesakes.values())}
         free = {name: number for name, number in namesakes.items() if number not in taken}
         return {name: free[name] if name in free else self._workspace.new_id(self._ours.name) for name in names}
 
 
-def _copy_nodes(changes: BodyDelta, own: BodyReader, target: BodyReader, moves: list[Move], new_ids: _Ids) -> None:
+def _copy_nodes(
+    changes: BodyDelta, own: BodyReader, target: BodyReader, moves: list[Move], new_ids: _IdAllocator
+) -> None:
+    """Record in `changes` what gives the moved nodes of `own` the rows and inputs that they have in `target`."""
     before = {row.name: row for row in own.named([old.name for old, _ in moves if old])}
     after: list[NodeRow] = sorted(target.named([new.name for _, new in moves if new]))
     ids = {new.name: before[old.name].id for old, new in moves if old and new}

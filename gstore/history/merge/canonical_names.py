@@ -1,8 +1,8 @@
 """Taking renames out of a merge.
 
-Inputs, colocations and signatures hold names, so a rename changes all of them, and would collide with whatever the
-other side does to those. Each node that either side renamed therefore gets one neutral name on all three sides. What is
-left to merge is then what was really changed, and the merged names are put back last.
+Inputs, colocations and signatures hold names, so a rename changes all of them, and would conflict with whatever the
+other side does to those. Each node that either side renamed therefore gets one canonical name on all three sides. What
+is left to merge is then what was really changed, and the merged names are put back last.
 """
 
 import uuid
@@ -14,23 +14,27 @@ from gstore.core.delta import Delta
 from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.overlay import Overlay
 from gstore.edit.workspace import Workspace
-from gstore.history.merge.branches import between
+from gstore.history.merge.branches import branch_delta
 from gstore.history.merge.sides import NodeKey, Three
 
-Names = dict[str, dict[str, str]]  # by a body's home
+Names = dict[str, dict[str, str]]  # by a body's storage name, the real name for each canonical one
 
 
 class CanonicalNames(NamedTuple):
+    """Branches of the three sides in which the renamed nodes have canonical names, and the names that those replace."""
+
     branches: Three[Workspace]
-    names: dict[NodeKey, str]  # of the renamed nodes
-    real_names: Three[Names]  # by the neutral ones
+    names: dict[NodeKey, str]  # the canonical name of each renamed node
+    real_names: Three[Names]
 
 
 def body_name(overlay: Overlay, storage_name: str) -> str:
+    """Return the name that a body has in an overlay, given its storage name."""
     return overlay.storage_names().new(storage_name)
 
 
-def touched(delta: Delta, end: Workspace) -> set[NodeKey]:
+def changed_nodes(delta: Delta, end: Workspace) -> set[NodeKey]:
+    """Return the nodes that a delta changes. `end` is the workspace that the delta leads to."""
     storage_names = end.overlay.storage_names()
     return {
         NodeKey(storage_names.old(body), node) for body, changes in delta.bodies.items() for node in changes.node_ids()
@@ -38,41 +42,48 @@ def touched(delta: Delta, end: Workspace) -> set[NodeKey]:
 
 
 def by_storage_name(keys: set[NodeKey] | Mapping[NodeKey, object]) -> dict[str, list[int]]:
+    """Return the sorted ids of the given nodes, grouped by their body's storage name."""
     ids = defaultdict(list)
     for storage_name, node in sorted(keys):
         ids[storage_name].append(node)
     return ids
 
 
-def neutral(sides: Three[Workspace]) -> CanonicalNames:
+def with_canonical_names(sides: Three[Workspace]) -> CanonicalNames:
+    """Branch the three sides, and give each node that a side has renamed the same unique name in all of them."""
     scope = uuid.uuid4().hex
     renamed = _renamed(sides.base, sides.ours) | _renamed(sides.base, sides.theirs)
     names = {key: f"{scope}/{key.id}" for key in renamed}
     branches = sides.map(Workspace.branch)
-    return CanonicalNames(branches, names, branches.map(lambda branch: _neutralise(branch, names)))
+    return CanonicalNames(branches, names, branches.map(lambda branch: _give_canonical_names(branch, names)))
 
 
 def _renamed(start: Workspace, end: Workspace) -> set[NodeKey]:
+    """Return the nodes that have another name in `end` than in `start`."""
     found = set()
-    for body, changes in between(start, end).bodies.items():
+    for body, changes in branch_delta(start, end).bodies.items():
         storage_name = end.overlay.storage_names().old(body)
-        found |= {
-            NodeKey(storage_name, old.id) for old, new in changes.nodes.values() if old and new and old.name != new.name
-        }
+        for old, new in changes.nodes.values():
+            if old and new and old.name != new.name:
+                found.add(NodeKey(storage_name, old.id))
     return found
 
 
-def _neutralise(branch: Workspace, names: dict[NodeKey, str]) -> Names:
+def _give_canonical_names(branch: Workspace, names: dict[NodeKey, str]) -> Names:
+    """Rename a branch's nodes to their canonical names, and return the real names that they had."""
     real_names: Names = defaultdict(dict)
     for storage_name, ids in by_storage_name(names).items():
         rows = branch.overlay.body(body_name(branch.overlay, storage_name)).numbered(ids)
         real_names[storage_name] = {names[NodeKey(storage_name, row.id)]: row.name for row in rows}
-        rename(branch, storage_name, {real: neutral for neutral, real in real_names[storage_name].items()})
+        rename(branch, storage_name, {real: canonical for canonical, real in real_names[storage_name].items()})
     return real_names
 
 
 def rename(branch: Workspace, storage_name: str, new_names: Mapping[str, str]) -> None:
-    """What holds one of these names follows, even if no node has it any more."""
+    """Rename nodes of one body without validation.
+
+    What refers to an old name follows, even if no node has that name.
+    """
     body = branch.overlay.body(body_name(branch.overlay, storage_name))
     delta = Delta()
     for row in body.named(new_names):

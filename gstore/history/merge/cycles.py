@@ -12,14 +12,20 @@ _NODES_WORTH_WALKING = 100_000
 
 
 def may_close_a_cycle(before: BodyReader, after: BodyReader, changes: BodyDelta) -> bool:
-    """False is certain, but for a cycle that lies wholly among the added nodes."""
+    """Return whether the edges that `changes` adds may close a cycle.
+
+    False is certain, except for a cycle that lies wholly among the added nodes.
+    """
     added = {node for node, (old, _) in changes.nodes.items() if old is None}
     into_old_nodes = [edge for edge in changes.edges.opened() if edge.dst not in added]
     return _walks_meet(after, [edge for edge in into_old_nodes if not _is_implied(before, after, edge, added)])
 
 
 def _is_implied(before: BodyReader, after: BodyReader, edge: Edge, added: set[int]) -> bool:
-    """Whether the consumer depended on the same old nodes already, as when a node is inserted, bypassed or renamed."""
+    """Return whether a new edge's consumer already depended on the old nodes that the edge leads from.
+
+    That is so when a node is inserted, bypassed or renamed. Only the nearest levels are searched.
+    """
     sources = {row.id for row in after.named([edge.src])}
     passed: set[int] = set()
     while new_sources := (sources & added) - passed:
@@ -34,15 +40,20 @@ def _is_implied(before: BodyReader, after: BodyReader, edge: Edge, added: set[in
 
 
 def _upstream(body: BodyReader, ids: Collection[int]) -> set[int]:
+    """Return the ids of the nodes that the given nodes read directly."""
     return {row.id for row in body.named({edge.src for edge in body.inputs(ids)})}
 
 
 def _downstream(body: BodyReader, ids: Collection[int]) -> set[int]:
+    """Return the ids of the nodes that read the given nodes directly."""
     return {edge.dst for edge, _ in body.consumers([row.name for row in body.numbered(ids)])}
 
 
 def _walks_meet(body: BodyReader, edges: list[Edge]) -> bool:
-    """From each edge, walk downstream and upstream in turn. There is no cycle if either walk ends."""
+    """Return whether the walks upstream and downstream from any of the edges meet, or get too long to finish.
+
+    The two walks advance in turn. An edge is on no cycle if either ends first.
+    """
     levels = nodes = 0
     for edge in edges:
         below, above = {edge.dst}, {row.id for row in body.named([edge.src])}

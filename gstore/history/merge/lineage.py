@@ -20,15 +20,16 @@ class Ancestor(NamedTuple):
     number: int
     digest: str
     reader: RevisionReader | None  # None if no graph of the store has it any more
-    copy: RevisionReader | None = None  # then revision 1 of a fork may still have its content
+    first_of_fork: RevisionReader | None = None  # revision 1 of a fork of it, which has the same content
 
     @property
     def content(self) -> RevisionReader | None:
-        return self.reader or self.copy
+        """A reader with the revision's content, or None if the store has lost that."""
+        return self.reader or self.first_of_fork
 
 
 def link_to(reader: RevisionReader) -> dict[str, Any]:
-    """How an edit names another graph's revision."""
+    """Return the keys by which an edit names another graph's revision."""
     graph = reader.graph
     return {
         "graph": graph.name,
@@ -39,36 +40,39 @@ def link_to(reader: RevisionReader) -> dict[str, Any]:
 
 
 def label(reader: RevisionReader) -> str:
+    """Return a revision's name as GRAPH@REV."""
     return f"{reader.graph.name}@{reader.revision}"
 
 
 def links_of(reader: RevisionReader) -> dict[int, dict[str, Any]]:
-    """By revision, up to the reader's, the edits that name another graph's."""
+    """Return the edits that name another graph's revision, by their own revision, up to the reader's."""
     return links.read_links(reader.reads, reader.graph, reader.revision)
 
 
 def origin_of(reader: RevisionReader) -> Ancestor | None:
-    """The revision that a graph was forked from."""
+    """Return the revision that a graph was forked from, or None if it is no fork."""
     [edit] = next(catalog.read_log(reader.reads, reader.graph, [1])).edits
-    return linked(reader, edit, copy=reader.at(1)) if edit["do"] == "fork" else None
+    return linked(reader, edit, first_of_fork=reader.at(1)) if edit["do"] == "fork" else None
 
 
-def linked(near: RevisionReader, link: dict[str, Any], copy: RevisionReader | None = None) -> Ancestor:
+def linked(near: RevisionReader, link: dict[str, Any], first_of_fork: RevisionReader | None = None) -> Ancestor:
+    """Return the revision that an edit's link names, looked up by its digest in the store of `near`."""
     number, digest = link["revision"], link["digest"]
-    holder = links.holder_of(near.reads, number, digest)
-    if holder is None:
-        return Ancestor(link.get("lineage", ""), number, digest, None, copy)
-    return _itself(RevisionReader(near.database, holder, holder.revision_ref(number, digest)))
+    graph = links.holder_of(near.reads, number, digest)
+    if graph is None:
+        return Ancestor(link.get("lineage", ""), number, digest, None, first_of_fork)
+    return _as_ancestor(RevisionReader(near.database, graph, graph.revision_ref(number, digest)))
 
 
-def _itself(reader: RevisionReader) -> Ancestor:
+def _as_ancestor(reader: RevisionReader) -> Ancestor:
+    """Return a reader's own revision as an Ancestor."""
     return Ancestor(reader.graph.root_digest, reader.revision, reader.revision_ref.digest, reader)
 
 
 def ancestors(reader: RevisionReader) -> list[Ancestor]:
-    """The revision itself, and the latest one of each graph that its work builds on."""
+    """Return the revision itself, and the latest revision of each graph that its work builds on."""
     found: list[Ancestor] = []
-    pending = [_itself(reader)]
+    pending = [_as_ancestor(reader)]
     for ancestor in pending:
         is_known = covers(found, ancestor) if ancestor.reader else ancestor in found
         if not is_known:
@@ -78,19 +82,23 @@ def ancestors(reader: RevisionReader) -> list[Ancestor]:
 
 
 def _parents(near: RevisionReader, ancestor: Ancestor) -> Iterator[Ancestor]:
-    """The latest first. A dropped graph has left its links in its last entry."""
+    """Yield the revisions that an ancestor's graph has links to, the latest link first.
+
+    A dropped graph has left its links in its last entry.
+    """
     reader = ancestor.reader
     edits = links_of(reader) if reader else links.links_of_dropped(near.reads, ancestor.lineage, ancestor.number)
     for number in sorted(edits, reverse=True):
-        yield linked(near, edits[number], copy=reader.at(1) if reader and number == 1 else None)
+        yield linked(near, edits[number], first_of_fork=reader.at(1) if reader and number == 1 else None)
 
 
 def covers(known: list[Ancestor], wanted: Ancestor) -> bool:
-    """Whether a revision is among some ancestors, or comes before one."""
-    return any(_leads_to(wanted, each) for each in known)
+    """Return whether a revision is one of the `known` ancestors, or comes before one in its graph."""
+    return any(_is_at_or_before(wanted, each) for each in known)
 
 
-def _leads_to(earlier: Ancestor, later: Ancestor) -> bool:
+def _is_at_or_before(earlier: Ancestor, later: Ancestor) -> bool:
+    """Return whether `earlier` is `later` itself, or a revision before it in the same history."""
     if earlier.digest == later.digest:
         return True
     if not earlier.lineage or earlier.lineage != later.lineage or earlier.number >= later.number:
@@ -100,24 +108,32 @@ def _leads_to(earlier: Ancestor, later: Ancestor) -> bool:
 
 
 def is_among(known: list[Ancestor], reader: RevisionReader) -> bool:
-    return covers(known, _itself(reader))
+    """Return whether the `known` ancestors cover a reader's revision."""
+    return covers(known, _as_ancestor(reader))
 
 
 def shared_revisions(one: RevisionReader, other: RevisionReader) -> int:
-    """How many revisions two graphs have in common, up to those of the readers. They may be in different stores."""
+    """Return how many revisions two graphs have in common, up to the readers'. They may be in different stores."""
 
     def differs(number: int) -> bool:
+        """Return whether the two graphs have different digests at a revision."""
         digests = {catalog.digest_of(each.reads, each.graph, number) for each in (one, other)}
         return len(digests) > 1
 
     most = min(one.revision, other.revision)
-    return bisect_left(range(1, most + 1), True, key=differs) if differs(most) else most
+    if not differs(most):
+        return most
+    # A digest covers all earlier revisions, so the index of the first that differs is the number of shared ones.
+    return bisect_left(range(1, most + 1), True, key=differs)
 
 
 def merge_bases(ours: RevisionReader, theirs: RevisionReader) -> list[RevisionReader]:
-    """The content of each latest revision that both build on. There are several only after merges that crossed."""
+    """Return a reader for each latest revision that both sides build on.
+
+    There are several only after crossed merges.
+    """
     their_ancestors = ancestors(theirs)
-    common = (_in_common(one, other) for one in ancestors(ours) for other in their_ancestors)
+    common = (_common_ancestor(one, other) for one in ancestors(ours) for other in their_ancestors)
     candidates = {each.digest: each for each in common if each and each.content}
     histories = {digest: ancestors(each.content) for digest, each in candidates.items() if each.content}
     bases = []
@@ -128,10 +144,13 @@ def merge_bases(ours: RevisionReader, theirs: RevisionReader) -> list[RevisionRe
     return bases
 
 
-def _in_common(one: Ancestor, other: Ancestor) -> Ancestor | None:
+def _common_ancestor(one: Ancestor, other: Ancestor) -> Ancestor | None:
+    """Return the latest revision in the history of both ancestors, or None if they are of different lineages."""
     if one.reader and other.reader:
-        is_one_line = one.lineage == other.lineage
-        return _itself(one.reader.at(shared_revisions(one.reader, other.reader))) if is_one_line else None
+        if one.lineage != other.lineage:
+            return None
+        last_shared = shared_revisions(one.reader, other.reader)
+        return _as_ancestor(one.reader.at(last_shared))
     with_content_first = sorted((one, other), key=lambda each: (each.number, each.content is None))
     earlier, later = with_content_first
-    return earlier if _leads_to(earlier, later) else None
+    return earlier if _is_at_or_before(earlier, later) else None

@@ -15,7 +15,7 @@ _KEYS: dict[str, Callable[[Any], Hashable]] = {
     "OpDef": lambda op: op.name,
     "ObjectReference": lambda child: child.local_name,
 }
-# The fields of these hold together, so two changes to one collide.
+# The fields of these messages depend on each other, so two changes to one message conflict.
 _WHOLE = {"FunctionDef", "GradientDef", "OpDef", "SavedBareConcreteFunction", "SavedConcreteFunction"}
 
 
@@ -24,8 +24,8 @@ class Unmergeable(Exception):
 
 
 def merged_message(sides: Three[Any]) -> Any:
-    """Any of the three may be None, or no message at all."""
-    if not sides.collides:
+    """Merge three messages field by field, or raise Unmergeable. Any of them may also be None or a plain value."""
+    if not sides.is_conflict:
         return sides.merged("ours")
     if not all(isinstance(each, Message) for each in sides) or sides.ours.DESCRIPTOR.name in _WHOLE:
         raise Unmergeable
@@ -39,10 +39,12 @@ def merged_message(sides: Three[Any]) -> Any:
 
 
 def _is_map(field: FieldDescriptor) -> bool:
+    """Return whether a field is a protobuf map."""
     return field.message_type is not None and bool(field.message_type.GetOptions().map_entry)
 
 
 def _value(message: Message, field: FieldDescriptor) -> Any:
+    """Return a field's value, with a map as a dict, a repeated field as a list, and an unset field as None."""
     if field.has_presence and not message.HasField(field.name):
         return None
     value = getattr(message, field.name)
@@ -52,25 +54,31 @@ def _value(message: Message, field: FieldDescriptor) -> Any:
 
 
 def _merged_field(field: FieldDescriptor, values: Three[Any]) -> Any:
+    """Merge one field's values: a map by key, and a list by its members' names or else by position."""
     if _is_map(field):
         return _merged_by_key(values)
-    if not values.collides or not isinstance(values.ours, list):
+    if not values.is_conflict or not isinstance(values.ours, list):
         return merged_message(values)
     if key := _KEYS.get(field.message_type.name if field.message_type else ""):
-        return list(_merged_by_key(values.map(lambda members: {key(each): each for each in members})).values())
+        by_name = values.map(lambda members: {key(each): each for each in members})
+        return list(_merged_by_key(by_name).values())
     if field.message_type is None or len(set(values.map(len))) > 1:
         raise Unmergeable
     return [merged_message(Three(*members)) for members in zip(*values, strict=True)]
 
 
 def _merged_by_key(sides: Three[dict[Hashable, Any]]) -> dict[Hashable, Any]:
-    merged = {
-        key: merged_message(Three(*(side.get(key) for side in sides))) for key in sides.ours | sides.theirs | sides.base
-    }
-    return {key: value for key, value in merged.items() if value is not None}
+    """Merge three dicts key by key, leaving out the keys that were removed."""
+    merged = {}
+    for key in sides.ours | sides.theirs | sides.base:
+        value = merged_message(Three(*(side.get(key) for side in sides)))
+        if value is not None:
+            merged[key] = value
+    return merged
 
 
 def _set(message: Message, field: FieldDescriptor, value: Any) -> None:
+    """Replace a field's value, or clear the field if the value is None."""
     message.ClearField(field.name)
     if value is not None:
         message.MergeFrom(type(message)(**{field.name: value}))

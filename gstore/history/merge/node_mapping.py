@@ -1,4 +1,4 @@
-"""Which nodes may differ between two states, and what became of each. Between relatives, only those are read.
+"""Mapping the nodes that may differ between two states. Between related graphs, only those nodes are read.
 
 A fork has ids of its own, but at its revision 1 each node has the name that it had in the origin. So a node is followed
 by its id within a graph, and by its name across a fork.
@@ -30,18 +30,21 @@ class Move(NamedTuple):
 
 @dataclass
 class NodeMapping:
-    """A node that is not among `moves` is the same in both states."""
+    """What became of each node between two states. A node that is not among `moves` is the same in both."""
 
     renaming: Renaming = NO_RENAMING  # of functions
     moves: list[Move] = field(default_factory=list)
     resorted: set[str] = field(default_factory=set)  # bodies, by their new names
 
     def then(self, later: "NodeMapping") -> "NodeMapping":
+        """Return the mapping that this one and a later one give together."""
         starts = {new: old for old, new in self.moves if new}
         moves = [move for move in self.moves if move.new is None]
         for middle, end in later.moves:
-            unmoved = middle and Origin(self.renaming.old(middle.function), middle.name)
-            start = starts.pop(middle, unmoved) if middle else None
+            start = None
+            if middle:
+                unmoved = Origin(self.renaming.old(middle.function), middle.name)
+                start = starts.pop(middle, unmoved)
             if start or end:
                 moves.append(Move(start, end))
         moves += [Move(old, Origin(later.renaming.new(new.function), new.name)) for new, old in starts.items()]
@@ -49,17 +52,23 @@ class NodeMapping:
         return NodeMapping(self.renaming.then(later.renaming), moves, resorted)
 
     def inverted(self) -> "NodeMapping":
+        """Return the mapping from the new state back to the old."""
         moves = [Move(new, old) for old, new in self.moves]
         return NodeMapping(self.renaming.inverted(), moves, set(map(self.renaming.old, self.resorted)))
 
     def rejoined(self, start: GraphReader, end: GraphReader) -> "NodeMapping":
-        """Take a node that went and one that came for the same, if they have one name. That is how a merge copies."""
-        kept = set(end.functions()) if self.renaming else set()
-        names = {name: self.renaming.new(name) for name in (start.functions() if self.renaming else ())}
-        renaming = Renaming({old: new for old, new in names.items() if new in kept})
+        """Return the mapping with a removed and an added node taken for one, wherever they have the same name.
+
+        A node that a merge copied from another graph looks like that.
+        """
+        names = {}
+        if self.renaming:
+            kept = set(end.functions())
+            names = {name: self.renaming.new(name) for name in start.functions() if self.renaming.new(name) in kept}
+        renaming = Renaming(names)
         moves = []
         gone = {}  # by the place where each would be now
-        come = []
+        added = []
         for old, new in self.moves:
             if old and new and renaming.new(old.function) == new.function:
                 moves.append(Move(old, new))
@@ -67,35 +76,39 @@ class NodeMapping:
             if old:
                 gone[Origin(renaming.new(old.function), old.name)] = old
             if new:
-                come.append(new)
-        moves += [Move(gone.pop(new, None), new) for new in come]
+                added.append(new)
+        moves += [Move(gone.pop(new, None), new) for new in added]
         return NodeMapping(renaming, moves + [Move(old, None) for old in gone.values()], self.resorted)
 
 
-def trail(start: RevisionReader, end: RevisionReader, ops: CustomOps) -> NodeMapping:
-    """By identity where the store has all the graphs between the two, and otherwise by the pairing."""
+def map_nodes(start: RevisionReader, end: RevisionReader, ops: CustomOps) -> NodeMapping:
+    """Map the nodes of two revisions: by identity if the store has all graphs between them, or else by matching."""
     found = by_identity(start, end)
-    return by_pairing(start.state(ops), end.state(ops)) if found is None else found
+    return by_matching(start.state(ops), end.state(ops)) if found is None else found
 
 
 def by_identity(start: RevisionReader, end: RevisionReader) -> NodeMapping | None:
-    if taking_in := _revision_that_took_in(start, end):
-        found = _through_forks(taking_in, end)
-        return found and _along(start, taking_in).then(found).rejoined(start, end)
-    if taking_in := _revision_that_took_in(end, start):
-        found = _through_forks(start, taking_in)
-        return found and found.then(_along(taking_in, end)).rejoined(start, end)
+    """Return the mapping that follows nodes through forks and merges, or None if no such path is in the store."""
+    if linking := _revision_linking_to(start, end):
+        found = _through_forks(linking, end)
+        return found and _within_graph(start, linking).then(found).rejoined(start, end)
+    if linking := _revision_linking_to(end, start):
+        found = _through_forks(start, linking)
+        return found and found.then(_within_graph(linking, end)).rejoined(start, end)
     return _through_forks(start, end)
 
 
-def _revision_that_took_in(line: RevisionReader, other: RevisionReader) -> RevisionReader | None:
-    """There the nodes that were copied from `other` still have its names."""
+def _revision_linking_to(line: RevisionReader, other: RevisionReader) -> RevisionReader | None:
+    """Return the latest revision of `line` whose edit names `other`, as a merge or rebase does, or None.
+
+    In that revision, the nodes that were copied from `other` still have its names.
+    """
     numbers = [number for number, link in lineage.links_of(line).items() if link["digest"] == other.revision_ref.digest]
     return line.at(max(numbers)) if numbers else None
 
 
 def _through_forks(start: RevisionReader, end: RevisionReader) -> NodeMapping | None:
-    """Go back from both ends to a graph that both descend from, or to two forks of one revision."""
+    """Return the mapping by way of a graph that both ends descend from, or of two forks of one revision, or None."""
     start_line, end_line = list(_origins(start)), list(_origins(end))
     for (up, one), (down, other) in product(enumerate(start_line), enumerate(end_line)):
         if one.graph.root_digest == other.graph.root_digest:
@@ -110,6 +123,7 @@ def _through_forks(start: RevisionReader, end: RevisionReader) -> NodeMapping | 
 
 
 def _origins(reader: RevisionReader | None) -> Iterator[RevisionReader]:
+    """Yield a revision, the one that its graph was forked from, and so on for as long as the store has them."""
     while reader:
         yield reader
         origin = lineage.origin_of(reader)
@@ -117,27 +131,27 @@ def _origins(reader: RevisionReader | None) -> Iterator[RevisionReader]:
 
 
 def _are_forks_of_one_revision(one: RevisionReader, other: RevisionReader) -> bool:
+    """Return whether two graphs were forked from the same revision."""
     origins = lineage.origin_of(one), lineage.origin_of(other)
     return all(origins) and len({origin.digest for origin in origins if origin}) == 1
 
 
 def _back_to(line: list[RevisionReader], revision: int) -> NodeMapping:
-    """From the first of a line of origins to a revision of the last."""
+    """Return the mapping from the first of a line of origins back to a revision of the last."""
     found = NodeMapping()
     for reader in line:
-        found = found.then(_along(reader, reader.at(revision if reader is line[-1] else 1)))
+        target = reader.at(revision if reader is line[-1] else 1)
+        found = found.then(_within_graph(reader, target))
     return found
 
 
-def _along(start: RevisionReader, end: RevisionReader) -> NodeMapping:
-    """Within one graph."""
+def _within_graph(start: RevisionReader, end: RevisionReader) -> NodeMapping:
+    """Return the mapping between two revisions of one graph."""
     if start.revision == end.revision:
         return NodeMapping()
     delta = delta_between(start, end)
-    resorted = delta.resorted_bodies()
-    found = NodeMapping(
-        delta.renaming, resorted={name for name in resorted if _is_resorted(start, end, delta.renaming, name)}
-    )
+    resorted = {name for name in delta.resorted_bodies() if _is_resorted(start, end, delta.renaming, name)}
+    found = NodeMapping(delta.renaming, resorted=resorted)
     for body, changes in delta.bodies.items():
         ids = changes.node_ids()
         before, after = _places(start, delta.renaming.old(body), ids), _places(end, body, ids)
@@ -146,18 +160,22 @@ def _along(start: RevisionReader, end: RevisionReader) -> NodeMapping:
 
 
 def _is_resorted(start: GraphReader, end: GraphReader, renaming: Renaming, body: str) -> bool:
+    """Return whether a body's stored node order differs between two states."""
     return start.order_digest(renaming.old(body)) != end.order_digest(body)
 
 
 def _places(reader: GraphReader, body: str, ids: set[int]) -> dict[int, Origin]:
+    """Return the body and name of each of the given nodes that a state has, by id."""
     return {row.id: Origin(body, row.name) for row in reader.body(body).numbered(ids)}
 
 
-def by_pairing(start: State, end: State) -> NodeMapping:
+def by_matching(start: State, end: State) -> NodeMapping:
+    """Return the mapping that matching two states gives, without the use of ids."""
     found = differences(Matching(start, end), by_identity=False)
     moves = [Move(_place(old), _place(new)) for old, new in found.nodes]
     return NodeMapping(found.renaming, moves, set(found.reordered))
 
 
 def _place(version: NodeState | None) -> Origin | None:
+    """Return the body and name of a node's version, or None for an absent node."""
     return version and Origin(version.body, version.row.name)

@@ -1,4 +1,4 @@
-"""Merging what is no node and no variable. Each signature, collection and file is one thing."""
+"""Merging what is neither a node nor a variable. Each signature, collection and file is merged as a whole."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -29,7 +29,7 @@ _LISTS: dict[PartKind, Any] = {
 
 
 def differing_parts(sides: Three[Workspace]) -> list[Part]:
-    """Those that differ between ours and theirs, apart from the checkpoint's and those that go with one function."""
+    """Return the parts that differ between ours and theirs, apart from the checkpoint's and the functions' own."""
     ours, theirs = sides.ours.overlay.parts(), sides.theirs.overlay.parts()
     keys = sorted(key for key in {*ours, *theirs} if ours.get(key) != theirs.get(key))
     parts = [Part.of(key) for key in keys if not layout.is_of_checkpoint(key)]
@@ -37,51 +37,58 @@ def differing_parts(sides: Three[Workspace]) -> list[Part]:
 
 
 def merged_parts(sides: Three[Workspace], prefer: Side) -> tuple[Digests, list[Part]]:
-    """The result, and the parts in which `prefer` decided."""
+    """Return the digests of the merged parts, and the parts in conflict, for which `prefer` decided."""
     merged: Digests = {}
-    colliding = []
+    conflicting = []
     for part in differing_parts(sides):
         digests = Three(*(side.overlay.digest(part.key) for side in sides))
         merged[part.key] = digests.merged(prefer)
-        if digests.collides and not _decides_nothing(part):
+        if digests.is_conflict and not _never_conflicts(part):
             try:
                 merged[part.key] = sides.ours.overlay.blobs.add(_merged_list(sides, part))
             except Unmergeable:
-                colliding.append(part)
-    return merged, colliding
+                conflicting.append(part)
+    return merged, conflicting
 
 
-def _decides_nothing(part: Part) -> bool:
+def _never_conflicts(part: Part) -> bool:
+    """Return whether a part is only debug information or a fingerprint, so that either side's will do."""
     return is_debug_info(part) or part == FINGERPRINT or part.kind is PartKind.FINGERPRINTED
 
 
 def _merged_list(sides: Three[Workspace], part: Part) -> bytes:
-    contents = [side.overlay.part(part.key) for side in sides]
-    if part.kind not in _LISTS or None in contents[1:]:
+    """Merge a part that lists separate things, such as the library, member by member, or raise Unmergeable."""
+    contents = sides.map(lambda side: side.overlay.part(part.key))
+    if part.kind not in _LISTS or contents.ours is None or contents.theirs is None:
         raise Unmergeable
     numberings = {tensor_digest(side.state, OBJECT_GRAPH_KEY) for side in sides}
     if part.kind is PartKind.OBJECT_GRAPH and len(numberings) > 1:  # an export has given the objects other places
         raise Unmergeable
-    return wire.canonical(merged_message(Three(*(_LISTS[part.kind].FromString(data or b"") for data in contents))))
+    messages = contents.map(lambda data: _LISTS[part.kind].FromString(data or b""))
+    return wire.canonical(merged_message(messages))
 
 
-def part_collision(sides: Three[State], part: Part) -> MergeConflict:
+def part_conflict(sides: Three[State], part: Part) -> MergeConflict:
+    """Return the conflict for a part that both sides have changed."""
     return MergeConflict(Conflict("", None, part.label, *(_described(state, part) for state in sides)))
 
 
-def signatures_parted(sides: Three[State]) -> Iterator[MergeConflict]:
-    """A signature that both sides have lost may live on under a new key, whose object and wrapper are the old ones."""
+def diverged_signatures(sides: Three[State]) -> Iterator[MergeConflict]:
+    """Yield a conflict for each signature that both sides have lost, if only one side has some new signature.
+
+    The lost one may live on under the new key, whose object and wrapper are then the old ones.
+    """
     base, ours, theirs = (set(state.signatures.served) for state in sides)
     new_on_one_side = (ours ^ theirs) - base
     if new_on_one_side and sides.base.meta_graph.has_object_graph:
         for key in sorted(base - ours - theirs):
-            conflict = part_collision(sides, Part(PartKind.SIGNATURE, key)).conflict
-            yield MergeConflict(
-                conflict, problem=f"each side has renamed or removed the signature {key!r} in its own way"
-            )
+            conflict = part_conflict(sides, Part(PartKind.SIGNATURE, key)).conflict
+            problem = f"each side has renamed or removed the signature {key!r} in its own way"
+            yield MergeConflict(conflict, problem=problem)
 
 
 def _described(state: State, part: Part) -> str | None:
+    """Return a part's text for a conflict: a signature's inputs and outputs, or else a short digest. None if absent."""
     digest = state.reader.digest(part.key)
     if digest is None or part.kind is not PartKind.SIGNATURE:
         return digest and f"#{digest[:DIGITS_SHOWN]}"
@@ -90,4 +97,5 @@ def _described(state: State, part: Part) -> str | None:
 
 
 def _keys(infos: Any) -> Iterator[str]:
+    """Yield "key=tensor" for each of a signature's inputs, or outputs, sorted by key."""
     return (f"{key}={signatures.describe_tensor(infos[key])}" for key in sorted(infos))

@@ -1,4 +1,4 @@
-"""Two changes that are sound apart and not together: naming the conflict, and pinning its nodes to one side."""
+"""Resolving changes that are valid apart and not together: reporting the conflict, and pinning nodes to one side."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ _FIELDS = {"name_conflict": "name", "dangling_fanout": "node", "dangling_referen
 
 
 def nodes_of(fault: Fault, merged: Workspace, sides: Three[Workspace]) -> set[NodeKey]:
-    """A node that the merged graph lacks is looked for on both sides."""
+    """Return the nodes that a fault names. A node that the merged graph lacks is looked for on both sides."""
     storage_name = merged.overlay.storage_names().old(fault.function)
     rows = merged.state.body(fault.function).named(fault.nodes)
     absent = set(fault.nodes) - {row.name for row in rows}
@@ -24,8 +24,8 @@ def nodes_of(fault: Fault, merged: Workspace, sides: Three[Workspace]) -> set[No
     return {NodeKey(storage_name, row.id) for row in rows}
 
 
-def collision_of(fault: Fault, merged: Workspace, sides: Three[Workspace]) -> MergeConflict:
-    """It is told of the first of the fault's nodes in which the sides differ."""
+def conflict_of(fault: Fault, merged: Workspace, sides: Three[Workspace]) -> MergeConflict:
+    """Turn a fault into a merge conflict. Report it on the first of its nodes that differs between ours and theirs."""
     storage_name = merged.overlay.storage_names().old(fault.function)
     field = _FIELDS.get(fault.kind, fault.kind.replace("_", " "))
     conflict = Conflict(fault.function, None, field, None, None, None)
@@ -37,48 +37,54 @@ def collision_of(fault: Fault, merged: Workspace, sides: Three[Workspace]) -> Me
 
 
 def _described(side: Workspace, storage_name: str, name: str) -> str | None:
+    """Return the named node of one side as text for a conflict, or None if it is absent."""
     body = side.state.body(body_name(side.overlay, storage_name))
     row = body.node(name)
-    return row and described(row, [spell(*edge.input, body.name != MAIN) for edge in body.inputs([row.id])])
+    if row is None:
+        return None
+    inputs = [spell(*edge.input, body.name != MAIN) for edge in body.inputs([row.id])]
+    return described(row, inputs)
 
 
 def pin(pins: Pins, fault: Fault, merged: Workspace, sides: Three[Workspace], prefer: Side) -> None:
-    """Pin as little as may mend a fault. One that comes back gets more: whole nodes, the parts that name them, and
-    last the nodes that they read.
+    """Add to `pins` as little as may mend a fault.
+
+    At first that is the names or inputs of the fault's nodes. A fault that comes back gets more: the whole nodes, the
+    parts that name them, and last the nodes that they read.
     """
     nodes = nodes_of(fault, merged, sides)
-    least = pins.names if fault.kind == "name_conflict" else pins.inputs
-    holders = {each.part for each in merged.state.body(fault.function).references(fault.nodes) if each.part}
+    smallest_pins = pins.names if fault.kind == "name_conflict" else pins.inputs
+    references = merged.state.body(fault.function).references(fault.nodes)
+    referring_parts = {each.part for each in references if each.part}
     pins.bodies |= _functions_gone(nodes, merged, sides.of(prefer))
-    if not nodes <= least:
-        least |= nodes
+    if not nodes <= smallest_pins:
+        smallest_pins |= nodes
         pins.inputs |= _left_dangling(nodes, sides, prefer)
-    elif fault.kind == "dangling_reference" and not holders <= pins.parts:
-        pins.parts |= holders
+    elif fault.kind == "dangling_reference" and not referring_parts <= pins.parts:
+        pins.parts |= referring_parts
     elif not nodes <= pins.nodes:
         pins.nodes |= nodes
     else:
-        pins.parts |= holders
+        pins.parts |= referring_parts
         pins.nodes |= set(_sources(nodes, sides.of(prefer)))
 
 
 def _functions_gone(nodes: set[NodeKey], merged: Workspace, preferred: Workspace) -> set[str]:
-    """The homes of those that these nodes run on the preferred side, and that the merged graph lacks."""
+    """Return the storage names of the functions that the nodes run on the preferred side and `merged` lacks."""
     state = preferred.state
     called: set[str] = set()
     for storage_name, ids in by_storage_name(nodes).items():
         for row in state.body(body_name(preferred.overlay, storage_name)).numbered(ids):
             called |= state.library.called_from(functions_called(row.op, row.attrs, state.reader.blob))
     storage_names = map(preferred.overlay.storage_names().old, called)
-    return {
-        storage_name
-        for storage_name in storage_names
-        if body_name(merged.overlay, storage_name) not in merged.state.library
-    }
+    return {name for name in storage_names if body_name(merged.overlay, name) not in merged.state.library}
 
 
 def _left_dangling(nodes: set[NodeKey], sides: Three[Workspace], prefer: Side) -> set[NodeKey]:
-    """A node that comes back needs what it reads, and one that goes takes its new consumers along."""
+    """Return the further nodes to pin so that pinning `nodes` leaves no input dangling.
+
+    A node that comes back needs what it reads, and one that goes takes its new consumers along.
+    """
     preferred, other = (sides.ours, sides.theirs) if prefer == "ours" else (sides.theirs, sides.ours)
     found: set[NodeKey] = set()
     level = nodes
@@ -91,24 +97,27 @@ def _left_dangling(nodes: set[NodeKey], sides: Three[Workspace], prefer: Side) -
 
 
 def _absent_from(side: Workspace, nodes: set[NodeKey]) -> set[NodeKey]:
+    """Return those of the nodes that a side does not have."""
     present: set[NodeKey] = set()
     for storage_name, ids in by_storage_name(nodes).items():
-        present |= {
-            NodeKey(storage_name, row.id)
-            for row in side.state.body(body_name(side.overlay, storage_name)).numbered(ids)
-        }
+        body = side.state.body(body_name(side.overlay, storage_name))
+        present |= {NodeKey(storage_name, row.id) for row in body.numbered(ids)}
     return nodes - present
 
 
 def _sources(nodes: set[NodeKey], side: Workspace) -> Iterator[NodeKey]:
+    """Yield the nodes that the given nodes read on one side."""
     for storage_name, ids in by_storage_name(nodes).items():
         body = side.state.body(body_name(side.overlay, storage_name))
-        yield from (NodeKey(storage_name, row.id) for row in body.named({edge.src for edge in body.inputs(ids)}))
+        names = {edge.src for edge in body.inputs(ids)}
+        for row in body.named(names):
+            yield NodeKey(storage_name, row.id)
 
 
 def _consumers(nodes: set[NodeKey], side: Workspace) -> Iterator[NodeKey]:
+    """Yield the nodes that read the given nodes on one side."""
     for storage_name, ids in by_storage_name(nodes).items():
         body = side.state.body(body_name(side.overlay, storage_name))
-        yield from (
-            NodeKey(storage_name, edge.dst) for edge, _ in body.consumers([row.name for row in body.numbered(ids)])
-        )
+        names = [row.name for row in body.numbered(ids)]
+        for edge, _ in body.consumers(names):
+            yield NodeKey(storage_name, edge.dst)

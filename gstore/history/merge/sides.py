@@ -1,4 +1,4 @@
-"""One thing as the three sides of a merge have it, and the collisions that come of that."""
+"""The types that all of a merge shares: a value on its three sides, conflicts and pins."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,45 +12,53 @@ Side = Literal["ours", "theirs"]
 
 
 class Three(NamedTuple, Generic[T]):
+    """One value as the base, our side and their side have it."""
+
     base: T
     ours: T
     theirs: T
 
     @property
-    def collides(self) -> bool:
-        """Whether each side changed it, in its own way."""
+    def is_conflict(self) -> bool:
+        """Whether both sides changed the value, each in its own way."""
         return self.ours != self.theirs and self.base not in (self.ours, self.theirs)
 
     def merged(self, prefer: Side) -> T:
+        """Return the merged value, which in a conflict is the preferred side's."""
         return self.of(self.winner(prefer))
 
     def winner(self, prefer: Side) -> Side:
-        if self.collides:
+        """Return the side whose value is taken: the one that changed it, `prefer` in a conflict, and otherwise ours."""
+        if self.is_conflict:
             return prefer
         return "ours" if self.theirs in (self.base, self.ours) else "theirs"
 
     def of(self, side: Side) -> T:
+        """Return one side's value."""
         return self.ours if side == "ours" else self.theirs
 
     def map(self, change: Callable[[T], U]) -> "Three[U]":
+        """Return the results of a function for each of the three values."""
         return Three(change(self.base), change(self.ours), change(self.theirs))
 
 
 class NodeKey(NamedTuple):
-    """A node in any state of one graph."""
+    """The identity of a node, which is the same in every state of one graph."""
 
     storage_name: str
     id: int
 
 
 class MergeConflict(NamedTuple):
+    """A conflict as users see it, with what is needed to explain it."""
+
     conflict: Conflict
-    node: NodeKey | None = None  # where both sides changed one node
-    problem: str = ""  # where two changes are sound apart, and not together
+    node: NodeKey | None = None  # set if both sides changed one node
+    problem: str = ""  # set if two changes are valid apart, and not together
 
 
 def subject_of(conflict: Conflict) -> str:
-    """What a conflict is about, in a message."""
+    """Return the words for what a conflict is about, such as "the op of 'x'"."""
     if conflict.node is None:
         return f"the {conflict.field}"
     return repr(conflict.node) if conflict.field == "node" else f"the {conflict.field} of {conflict.node!r}"
@@ -61,13 +69,14 @@ class Pins:
     """What is taken from the preferred side without merging, because merging it gave a broken graph."""
 
     inputs: set[NodeKey] = field(default_factory=set)  # whether these nodes are there, and what they read
-    names: set[NodeKey] = field(default_factory=set)  # whether they are there, and what they are called
-    nodes: set[NodeKey] = field(default_factory=set)  # all of each
-    parts: set[str] = field(default_factory=set)
-    bodies: set[str] = field(default_factory=set)  # by their homes; all of each, with a function's header
+    names: set[NodeKey] = field(default_factory=set)  # whether these nodes are there, and what they are called
+    nodes: set[NodeKey] = field(default_factory=set)  # whole nodes
+    parts: set[str] = field(default_factory=set)  # whole parts, by key
+    bodies: set[str] = field(default_factory=set)  # whole bodies with their headers, by storage name
 
     @property
     def all_nodes(self) -> set[NodeKey]:
+        """The nodes of which anything is pinned."""
         return self.inputs | self.names | self.nodes
 
     def __len__(self) -> int:

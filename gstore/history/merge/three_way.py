@@ -12,58 +12,66 @@ from gstore.core.reporting import warning
 from gstore.edit.annotating import annotate
 from gstore.edit.review.commit_warnings import inlined_warnings, is_inlined
 from gstore.edit.workspace import Workspace
-from gstore.history.compare.canonical_nodes import meanings_of
+from gstore.history.compare.canonical_nodes import canonical_nodes_of
 from gstore.history.merge import nodes, resolving
-from gstore.history.merge.branches import between
-from gstore.history.merge.canonical_names import body_name, by_storage_name, neutral, rename, touched
-from gstore.history.merge.functions import FunctionMerge, goes_with_the_interface, is_of_the_interface, relist
+from gstore.history.merge.branches import branch_delta
+from gstore.history.merge.canonical_names import body_name, by_storage_name, changed_nodes, rename, with_canonical_names
+from gstore.history.merge.functions import (
+    FunctionMerge,
+    goes_with_the_interface,
+    is_of_the_interface,
+    update_library_listing,
+)
 from gstore.history.merge.new_faults import new_faults
 from gstore.history.merge.nodes import MergePolicy, NodeMerge
-from gstore.history.merge.parts import differing_parts, merged_parts, part_collision, signatures_parted
+from gstore.history.merge.parts import differing_parts, diverged_signatures, merged_parts, part_conflict
 from gstore.history.merge.sides import MergeConflict, NodeKey, Pins, Side, Three
 from gstore.history.merge.variables import merged_variables
 from gstore.tf.checkpoint import layout
 
 
 class MergeResult(NamedTuple):
-    conflicts: list[MergeConflict]  # each was settled for the preferred side
-    unsettled: list[Fault]  # if there are any, the workspace is as it was
+    """The conflicts of a three-way merge, and the faults that kept it from being applied."""
+
+    conflicts: list[MergeConflict]  # each was resolved for the preferred side
+    unresolved: list[Fault]  # faults that no pin mends. If there are any, the workspace is unchanged
     whole_interface: bool  # whether the signatures and the functions under them all come from the preferred side
 
 
 def three_way(
     workspace: Workspace, base: Workspace, theirs: Workspace, prefer: Side, check: bool = True
 ) -> MergeResult:
-    """Merge into the workspace, of which `base` and `theirs` are branches.
+    """Merge the changes from `base` to `theirs` into the workspace, of which both are branches.
 
-    The result is validated. With `check`, a finding that neither side has is a collision too.
+    Conflicts are resolved for `prefer`. The result is validated, and with `check` a finding that neither side has is a
+    conflict too. While the result has faults, more is pinned to the preferred side and the merge is tried again.
     """
     merge = _Merge(Three(base, workspace.branch(), theirs), prefer)
     pins = merge.pins
-    breakages: list[MergeConflict] = []
+    fault_conflicts: list[MergeConflict] = []
     while True:
         merged, conflicts = merge.attempt()
         faults = _apply(workspace, merged, merge.sides, check)
         if not faults:
             workspace.warnings += merge.warnings()
-            return MergeResult(list(dict.fromkeys(conflicts + breakages)), [], merge.whole_interface)
-        # Settling one collision may break something else, which is no news.
-        told_of = pins.all_nodes | {conflict.node for conflict in conflicts}
+            return MergeResult(list(dict.fromkeys(conflicts + fault_conflicts)), [], merge.whole_interface)
+        # Resolving one conflict may break something else at the same nodes, which is not reported again.
+        reported = pins.all_nodes | {conflict.node for conflict in conflicts}
         pinned_before = len(pins)
         for fault in faults:
-            if told_of.isdisjoint(resolving.nodes_of(fault, merged, merge.sides)):
-                breakages.append(resolving.collision_of(fault, merged, merge.sides))
+            if reported.isdisjoint(resolving.nodes_of(fault, merged, merge.sides)):
+                fault_conflicts.append(resolving.conflict_of(fault, merged, merge.sides))
             resolving.pin(pins, fault, merged, merge.sides, prefer)
         if len(pins) == pinned_before:
-            return MergeResult(list(dict.fromkeys(conflicts + breakages)), faults, merge.whole_interface)
+            return MergeResult(list(dict.fromkeys(conflicts + fault_conflicts)), faults, merge.whole_interface)
 
 
 def _apply(workspace: Workspace, merged: Workspace, sides: Three[Workspace], check: bool) -> list[Fault]:
-    """Make the workspace equal to `merged`, or leave it and say why not."""
-    our_changes = between(sides.base, sides.ours)
+    """Make the workspace equal to `merged`, or leave it unchanged and return the faults that prevent it."""
+    our_changes = branch_delta(sides.base, sides.ours)
     try:
         with workspace.atomic():
-            workspace.apply(between(sides.ours, merged), source=sides.theirs.state)
+            workspace.apply(branch_delta(sides.ours, merged), source=sides.theirs.state)
             if not our_changes:  # then the result is just theirs
                 return []
             annotate(workspace)
@@ -72,50 +80,57 @@ def _apply(workspace: Workspace, merged: Workspace, sides: Three[Workspace], che
     except MutationError as error:
         return list(error.faults)
     if check and _is_inlined_on_one_side(sides):
-        for changes in (our_changes, between(sides.base, sides.theirs)):
+        for changes in (our_changes, branch_delta(sides.base, sides.theirs)):
             workspace.warnings += inlined_warnings(workspace.state, changes, trusted={})
     return []
 
 
 def _is_inlined_on_one_side(sides: Three[Workspace]) -> bool:
+    """Return whether some of the three sides have had their calls inlined, and some have not."""
     return len({is_inlined(side.state) for side in sides}) > 1
 
 
 class _Merge:
-    """`pins` starts with what the collisions of functions and signatures have pinned."""
+    """One three-way merge, which can be attempted again with more pins.
+
+    Parts, functions and variables are merged once, at the start. `pins` begins with what their conflicts have pinned.
+    """
 
     def __init__(self, sides: Three[Workspace], prefer: Side) -> None:
         self.sides = sides
         self._prefer = prefer
-        self._neutral = neutral(sides)
-        branches = self._neutral.branches
-        self._parts, colliding = merged_parts(branches, prefer)
+        self._canonical = with_canonical_names(sides)
+        branches = self._canonical.branches
+        self._parts, conflicting = merged_parts(branches, prefer)
         states = sides.map(lambda side: side.state)
-        parted = list(signatures_parted(states))
-        interface_collides = bool(parted) or any(is_of_the_interface(part, sides) for part in colliding)
-        self._functions = FunctionMerge(sides, prefer, interface_collides)
+        diverged = list(diverged_signatures(states))
+        interface_conflicts = bool(diverged) or any(is_of_the_interface(part, sides) for part in conflicting)
+        self._functions = FunctionMerge(sides, prefer, interface_conflicts)
         variables = merged_variables(sides, prefer, self._functions.whole_interface)
         self._parts |= variables.parts
-        self._collisions = [part_collision(states, part) for part in colliding] + parted
-        self._collisions += self._functions.conflicts + variables.conflicts
-        self._their_nodes = touched(between(branches.base, branches.theirs), branches.theirs)
+        self._conflicts = [part_conflict(states, part) for part in conflicting] + diverged
+        self._conflicts += self._functions.conflicts + variables.conflicts
+        self._their_nodes = changed_nodes(branch_delta(branches.base, branches.theirs), branches.theirs)
         self.pins = Pins(bodies=set(self._functions.whole_bodies))
         if self._functions.whole_interface:
             self.pins.parts = {part.key for part in differing_parts(branches) if goes_with_the_interface(part, sides)}
 
     @property
     def whole_interface(self) -> bool:
+        """Whether the signatures and the functions under them all come from the preferred side."""
         return self._functions.whole_interface
 
     def warnings(self) -> Iterator[Fault]:
-        """Weights are merged even where the nodes that they were trained with are passed over."""
+        """Yield a warning if the other side's weights are merged while its changes to the model's nodes are passed
+        over.
+        """
         base = self.sides.base
         other_side: Side = "theirs" if self._prefer == "ours" else "ours"
         other = self.sides.of(other_side)
         if not self.whole_interface:
             return
-        changes = between(base, other)
-        loses_nodes = any(key.storage_name in self._functions.whole_bodies for key in touched(changes, other))
+        changes = branch_delta(base, other)
+        loses_nodes = any(key.storage_name in self._functions.whole_bodies for key in changed_nodes(changes, other))
         if loses_nodes and any(map(layout.is_of_checkpoint, changes.parts)):
             problem = (
                 f"the model's functions come whole from {self._prefer}, while new weights come from {other_side} too;"
@@ -125,46 +140,45 @@ class _Merge:
             yield warning("mixed_model", problem, advice=advice)
 
     def attempt(self) -> tuple[Workspace, list[MergeConflict]]:
-        """The merged graph as a branch, which is not validated."""
-        branches = self._neutral.branches
+        """Merge under the present pins. Return the result as a branch that is not yet validated, and the conflicts."""
+        branches = self._canonical.branches
         pins = self.pins
-        keys = self._their_nodes | self._neutral.names.keys() | pins.all_nodes
+        keys = self._their_nodes | self._canonical.names.keys() | pins.all_nodes
         if pins.bodies:
-            keys |= {
-                key
-                for key in touched(between(branches.base, branches.ours), branches.ours)
-                if key.storage_name in pins.bodies
-            }
+            our_nodes = changed_nodes(branch_delta(branches.base, branches.ours), branches.ours)
+            keys |= {key for key in our_nodes if key.storage_name in pins.bodies}
         delta = Delta(renaming=self._functions.renaming)
-        conflicts = list(self._collisions)
+        conflicts = list(self._conflicts)
         final_names = {
             storage_name: self._merge_body(delta, conflicts, storage_name, ids)
             for storage_name, ids in by_storage_name(keys).items()
         }
         pinned_parts = {key: branches.of(self._prefer).overlay.digest(key) for key in pins.parts}
-        for key, digest in (self._parts | self._functions.parts(pins.bodies) | pinned_parts).items():
+        parts = self._parts | self._functions.parts(pins.bodies) | pinned_parts
+        for key, digest in parts.items():
             delta.parts.put(key, branches.ours.overlay.digest(key), digest)
 
         merged = branches.ours.branch()
         merged.apply_unchecked(delta)
         for storage_name, names in final_names.items():
             rename(merged, storage_name, names)
-        relist(merged)
+        update_library_listing(merged)
         return merged, conflicts
 
     def _merge_body(
         self, delta: Delta, conflicts: list[MergeConflict], storage_name: str, ids: list[int]
     ) -> dict[str, str]:
-        """Returns the final name for each neutral one, even that of a removed node, which may still be read."""
-        real_names = Three[Mapping[str, str]](*(names[storage_name] for names in self._neutral.real_names))
-        bodies = self._neutral.branches.map(lambda branch: branch.overlay.body(body_name(branch.overlay, storage_name)))
-        versions = Three(*map(nodes.versions, bodies, [ids] * 3, real_names))
+        """Merge the given nodes of one body into `delta`, and add their conflicts to `conflicts`.
+
+        Return the final name for each canonical one, even for a removed node, which may still be read.
+        """
+        real_names: Three[Mapping[str, str]] = self._canonical.real_names.map(lambda names: names[storage_name])
+        overlays = self._canonical.branches.map(lambda branch: branch.overlay)
+        bodies = overlays.map(lambda overlay: overlay.body(body_name(overlay, storage_name)))
+        versions = Three(*(nodes.versions(body, ids, names) for body, names in zip(bodies, real_names, strict=True)))
         base = self.sides.base.state
-        merge = NodeMerge(
-            bodies.ours.name,
-            real_names,
-            MergePolicy(self._prefer, self.pins, meanings_of(base) if base.library else None),
-        )
+        policy = MergePolicy(self._prefer, self.pins, canonical_nodes_of(base) if base.library else None)
+        merge = NodeMerge(bodies.ours.name, real_names, policy)
         final_names = {**real_names.base, **real_names.ours, **real_names.theirs}
         changes = delta.bodies[delta.renaming.new(bodies.ours.name)]
         for node in ids:

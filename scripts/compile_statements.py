@@ -31,15 +31,15 @@ MODULES = (
     revision_writer,
 )
 GRAPH_ROWS = (t.nodes, t.regular_edges, t.control_edges)
-# The values of each statement's option, unless its options are flags. With none, it is not shipped.
+# The values to ship each statement for, unless its options are flags. A statement with no values is not shipped.
 OPTIONS = {
     "_net_changes": (*GRAPH_ROWS, t.parts),
     "_last_closed": GRAPH_ROWS,
-    "_by_key": (*GRAPH_ROWS, t.name_references, t.parts),
-    "_by_node": (),
-    "_copy_stretch": (),
-    "_delete_stretch": (),
-    "_interned": tuple(t.TEXT),
+    "_close_by_key": (*GRAPH_ROWS, t.name_references, t.parts),
+    "_close_by_node": (),
+    "_copy_range_closed": (),
+    "_delete_range": (),
+    "_interned_ids": tuple(t.TEXT),
     "last_id": tuple(t.TEXT),
     "_count_rows_of": (),
     "_rows_of": (t.annotation_marks,),
@@ -49,6 +49,7 @@ OPTIONS = {
 
 
 def variants(statement: Statement) -> Iterator[Statement]:
+    """Yield the variants to ship: one for each value in `OPTIONS`, or for each combination of flags."""
     if statement.build.__name__ in OPTIONS:
         return map(statement, OPTIONS[statement.build.__name__])
     _, *flags = inspect.signature(statement.build).parameters
@@ -56,7 +57,8 @@ def variants(statement: Statement) -> Iterator[Statement]:
 
 
 def compiled() -> dict[str, str]:
-    declared = [each for module in MODULES for each in vars(module).values() if isinstance(each, Statement)]
+    """Return the SQLite text of every statement to ship, by its key."""
+    declared = [value for module in MODULES for value in vars(module).values() if isinstance(value, Statement)]
     return {
         variant.key(syntax): variant.compile(syntax)
         for statement in declared

@@ -1,4 +1,8 @@
-"""Tables, connections, locks, reads and writes. Outside this package, only the migrations hold SQL."""
+"""The storage layer: tables, connections, locks, reads and writes.
+
+Start at `tables.py` for the schema and `database.py` for an open store, then at `read/` and `write/`. Outside this
+package, only the migrations hold SQL.
+"""
 
 import lazy_loader
 

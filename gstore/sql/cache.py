@@ -1,4 +1,4 @@
-"""The columns of bodies that were read whole. An entry is known by its revision's digest, so it is never stale."""
+"""An in-memory cache of the bodies that were read whole. A key holds its revision's digest, so no entry goes stale."""
 
 from __future__ import annotations
 
@@ -18,13 +18,15 @@ on_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_loc
 
 
 class CacheKey(NamedTuple):
+    """A body at one revision, with that revision's digest."""
+
     body: int
     revision: int
     digest: str
 
 
 class ColumnsCache:
-    """The least recently used entries go first."""
+    """A cache of bodies' columns, bounded in bytes and entries, that evicts the least recently used."""
 
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes = most_bytes
@@ -32,18 +34,23 @@ class ColumnsCache:
         self._bytes = 0
 
     def get(self, key: CacheKey) -> Columns | None:
+        """Return the cached columns for a key, or None, and mark them as recently used."""
         with _lock:
             if key in self._entries:
                 self._entries.move_to_end(key)
             return self._entries.get(key)
 
     def nearest(self, wanted: CacheKey) -> CacheKey | None:
-        """The cached revision of the same body that is closest in number. It may be of a history that was lost."""
+        """Return the key of the same body whose revision is closest in number, or None.
+
+        That revision may belong to a history that was lost.
+        """
         with _lock:
             same_body = [key for key in self._entries if key.body == wanted.body]
         return min(same_body, key=lambda key: abs(key.revision - wanted.revision), default=None)
 
     def put(self, key: CacheKey, columns: Columns) -> None:
+        """Cache a body's columns unless they exceed the whole cache, and evict old entries to make room."""
         if columns.nbytes > self._most_bytes:
             return
         with _lock:
@@ -56,6 +63,7 @@ class ColumnsCache:
                 self._bytes -= oldest.nbytes
 
     def clear(self) -> None:
+        """Remove all entries."""
         with _lock:
             self._entries.clear()
             self._bytes = 0

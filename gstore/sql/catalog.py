@@ -1,4 +1,4 @@
-"""Graphs, their logs and their tags."""
+"""Reading and writing the catalog: graphs, their bodies, their logs and their tags."""
 
 from __future__ import annotations
 
@@ -25,28 +25,34 @@ _LOG_PAGE = 200
 
 
 class GraphRecord(NamedTuple):
+    """The fields of a stored graph that no commit changes."""
+
     id: int
     name: str
     main: int  # the id of its main body
     origin: str  # "name@revision" if it is a fork
-    root_digest: str = ""  # the digest of revision 1, which tells it from a graph that has its id in another history
+    root_digest: str = ""  # the digest of revision 1, to tell the graph from one with its id in another history
 
     def revision_ref(self, revision: int, digest: str) -> RevisionRef:
+        """Return a reference to the revision of this graph that has this number and digest."""
         return RevisionRef(self.id, self.name, revision, digest)
 
     @property
     def first(self) -> RevisionRef:
+        """A reference to the graph's first revision."""
         return self.revision_ref(1, self.root_digest)
 
 
 class Head(NamedTuple):
+    """The number, time and digest of a graph's newest revision."""
+
     number: int
     time: int
     digest: str
 
 
 class LogEntry(NamedTuple):
-    """What a writer says of a revision."""
+    """The fields of a revision's log entry that its writer supplies. `edits` is JSON."""
 
     author: str
     message: str
@@ -55,19 +61,23 @@ class LogEntry(NamedTuple):
 
 
 def microseconds(time: datetime) -> int:
+    """Return a time as it is stored: in microseconds since 1970."""
     return (time - EPOCH) // _MICROSECOND
 
 
 def _is_live() -> Expression:
+    """Return the condition that a graph has not been dropped."""
     return t.graphs.c.state == const(t.LIVE)
 
 
 def _is_this_graph() -> Expression:
+    """Return the condition that a graph's id is the parameter `graph`."""
     return t.graphs.c.id == sa.bindparam("graph")
 
 
 @Statement
 def _graphs(syntax: Syntax, by_name: bool) -> sa.ClauseElement:
+    """Select the fields of `GraphRecord` for all live graphs in name order, or for the one called `name`."""
     graph, log = t.graphs.c, t.revisions.c
     root_digest = sa.select(log.digest).where(log.graph == graph.id, log.number == const(1))
     query = sa.select(graph.id, graph.name, graph.main, graph.origin, root_digest.scalar_subquery()).where(_is_live())
@@ -75,6 +85,7 @@ def _graphs(syntax: Syntax, by_name: bool) -> sa.ClauseElement:
 
 
 def all_graphs(reads: Reads) -> list[GraphRecord]:
+    """Return the live graphs, sorted by name."""
     graphs = [GraphRecord(*row) for row in reads.rows(_graphs(False))]
     if not all(isinstance(graph.name, str) for graph in graphs):
         raise StoreError.of("damaged", "the name of a graph is not text", advice=VERIFY)
@@ -82,6 +93,7 @@ def all_graphs(reads: Reads) -> list[GraphRecord]:
 
 
 def find_graph(reads: Reads, name: str) -> GraphRecord | None:
+    """Return the live graph with this name, or None."""
     if limits.text_problem(name):
         return None
     rows = reads.rows(_graphs(True), name=name)
@@ -89,22 +101,24 @@ def find_graph(reads: Reads, name: str) -> GraphRecord | None:
 
 
 def require_graph(reads: Reads, name: str) -> GraphRecord:
+    """Return the live graph with this name, or raise an error that suggests similar names."""
     record = find_graph(reads, name)
     if record is None:
         refuse_password(str(name), "graph")
-        raise not_found("graph", name, (each.name for each in all_graphs(reads)))
+        raise not_found("graph", name, (graph.name for graph in all_graphs(reads)))
     return record
 
 
 @Statement
 def _head(syntax: Syntax) -> sa.ClauseElement:
+    """Select the number, time and digest of a live graph's newest revision."""
     number = sa.select(t.graphs.c.head).where(_is_this_graph(), _is_live()).scalar_subquery()
     query = sa.select(t.revisions.c.number, t.revisions.c.time, t.revisions.c.digest)
     return query.where(t.revisions.c.graph == sa.bindparam("graph"), t.revisions.c.number == number)
 
 
 def head(reads: Reads, graph: GraphRecord) -> Head:
-    """The newest revision. Raises if the graph was dropped."""
+    """Return a graph's newest revision. Raise if the graph was dropped."""
     rows = reads.rows(_head, graph=graph.id)
     if not rows:
         raise dropped(graph.name)
@@ -113,11 +127,13 @@ def head(reads: Reads, graph: GraphRecord) -> Head:
 
 @Statement
 def _digest(syntax: Syntax) -> sa.ClauseElement:
+    """Select the digest of one revision of a graph."""
     query = sa.select(t.revisions.c.digest)
     return query.where(t.revisions.c.graph == sa.bindparam("graph"), t.revisions.c.number == sa.bindparam("number"))
 
 
 def digest_of(reads: Reads, graph: GraphRecord, number: int) -> str | None:
+    """Return the digest of a revision, or None if the graph has no such revision."""
     rows = reads.rows(_digest, graph=graph.id, number=number)
     if not rows:
         return None
@@ -126,7 +142,7 @@ def digest_of(reads: Reads, graph: GraphRecord, number: int) -> str | None:
 
 
 def revision_ref_at(reads: Reads, graph: GraphRecord, number: int) -> RevisionRef:
-    """The anchor of a revision that was seen to exist. Raises if it does no longer."""
+    """Return a reference to a revision that was seen to exist. Raise if it no longer does."""
     found = digest_of(reads, graph, number)
     if found is None:
         raise lost_revision(graph.name, number)
@@ -135,32 +151,36 @@ def revision_ref_at(reads: Reads, graph: GraphRecord, number: int) -> RevisionRe
 
 @Statement
 def _bodies(syntax: Syntax) -> sa.ClauseElement:
+    """Select the storage name and id of each body of a graph."""
     return sa.select(t.bodies.c.name, t.bodies.c.id).where(t.bodies.c.graph == sa.bindparam("graph"))
 
 
 def body_ids(reads: Reads, graph: GraphRecord) -> dict[str, int]:
-    """Every body that ever had a row, by its home: the name that it is stored under."""
+    """Return the id of every body that ever had a row, by its storage name."""
     return dict(reads.rows(_bodies, graph=graph.id))
 
 
 def _log_query() -> sa.Select[Any]:
+    """Return a query for all log entries of the graph in the parameter `graph`."""
     log = t.revisions.c
     query = sa.select(log.number, log.time, log.author, log.message, log.program, log.digest, log.edits)
     return query.where(log.graph == sa.bindparam("graph"))
 
 
 def _revision(row: Sequence[Any]) -> Revision:
+    """Turn a row of `_log_query` into a `Revision`."""
     number, time, *texts = row
     return Revision(number, EPOCH + time * _MICROSECOND, *texts)
 
 
 @Statement
 def _numbered_revisions(syntax: Syntax) -> sa.ClauseElement:
+    """Select the log entries whose numbers are in `numbers`, newest first."""
     return _log_query().where(syntax.among(t.revisions.c.number, "numbers")).order_by(t.revisions.c.number.desc())
 
 
 def read_log(reads: Reads, graph: GraphRecord, numbers: list[int] | range, page: int = _LOG_PAGE) -> Iterator[Revision]:
-    """The revisions with these numbers, which come newest first. They are read a page at a time."""
+    """Yield the revisions with these numbers, which must come newest first. They are read a page at a time."""
     page = min(page, _LOG_PAGE)
     for start in range(0, len(numbers), page):
         rows = reads.rows(_numbered_revisions, graph=graph.id, numbers=list(numbers[start : start + page]))
@@ -170,24 +190,27 @@ def read_log(reads: Reads, graph: GraphRecord, numbers: list[int] | range, page:
 
 
 @Statement
-def _tombstones(syntax: Syntax) -> sa.ClauseElement:
+def _dropped_graphs(syntax: Syntax) -> sa.ClauseElement:
+    """Select the name and the one remaining log entry of each dropped graph, latest drop first."""
     query = sa.select(t.graphs.c.name, *_log_query().selected_columns)
     return query.where(~_is_live(), t.revisions.c.graph == t.graphs.c.id).order_by(t.revisions.c.time.desc())
 
 
 def dropped_graphs(reads: Reads) -> list[tuple[str, Revision]]:
-    return [(name, _revision(entry)) for name, *entry in reads.rows(_tombstones)]
+    """Return the name of each dropped graph with the revision that dropped it, latest first."""
+    return [(name, _revision(entry)) for name, *entry in reads.rows(_dropped_graphs)]
 
 
 @Statement
 def _revision_at(syntax: Syntax) -> sa.ClauseElement:
+    """Select the number of a graph's last revision at or before `time`."""
     log = t.revisions.c
     query = sa.select(log.number).where(log.graph == sa.bindparam("graph"), log.time <= sa.bindparam("time"))
     return query.order_by(log.time.desc(), log.number.desc()).limit(const(1)).offset(const(0))
 
 
 def revision_at(reads: Reads, graph: GraphRecord, time: int) -> int:
-    """The revision that was the head at a time, or 0 if there was none yet."""
+    """Return the number of the revision that was the head at a time, or 0 if there was none yet."""
     rows = reads.rows(_revision_at, graph=graph.id, time=time)
     if not rows:
         return 0
@@ -197,45 +220,50 @@ def revision_at(reads: Reads, graph: GraphRecord, time: int) -> int:
 
 @Statement
 def _tags(syntax: Syntax) -> sa.ClauseElement:
+    """Select the name and revision of each tag of a graph, in name order."""
     tag = t.tags.c
     return sa.select(tag.name, tag.revision).where(tag.graph == sa.bindparam("graph")).order_by(tag.name)
 
 
 def read_tags(reads: Reads, graph: GraphRecord) -> dict[str, int]:
+    """Return the revision of each of a graph's tags, by tag name."""
     return dict(reads.rows(_tags, graph=graph.id))
 
 
 @Statement
 def _delete_tags(syntax: Syntax) -> sa.ClauseElement:
+    """Delete all tags of a graph."""
     return sa.delete(t.tags.core).where(t.tags.c.graph == sa.bindparam("graph"))
 
 
 @Statement
 def _set_state(syntax: Syntax) -> sa.ClauseElement:
+    """Update a graph's state and its checksum."""
     change = sa.update(t.graphs.core).where(_is_this_graph())
     return change.values(state=sa.bindparam("new_state"), seal=sa.bindparam("new_seal"))
 
 
-def row_checksum(graph: GraphRecord, state: int, named: dict[str, int]) -> str:
-    """A hash of what no revision covers: the graph's own row, and its tags, which are `named`."""
-    return digest.seal(graph.id, graph.name, graph.main, graph.origin, state, sorted(named.items()))
+def row_checksum(graph: GraphRecord, state: int, tags: dict[str, int]) -> str:
+    """Return the checksum of what no revision's digest covers: the graph's own row and its tags."""
+    return digest.hash_values(graph.id, graph.name, graph.main, graph.origin, state, sorted(tags.items()))
 
 
 @Statement
-def _seal(syntax: Syntax) -> sa.ClauseElement:
+def _stored_checksum(syntax: Syntax) -> sa.ClauseElement:
+    """Select the checksum that is stored in a graph's row."""
     return sa.select(t.graphs.c.seal).where(_is_this_graph())
 
 
-def matches_checksum(reads: Reads, graph: GraphRecord, named: dict[str, int]) -> bool:
-    """Whether a live graph's row and its tags, which are `named`, are as gstore wrote them."""
-    return reads.rows(_seal, graph=graph.id) == [(row_checksum(graph, t.LIVE, named),)]
+def matches_checksum(reads: Reads, graph: GraphRecord, tags: dict[str, int]) -> bool:
+    """Return whether a live graph's row and these tags are as gstore wrote them."""
+    return reads.rows(_stored_checksum, graph=graph.id) == [(row_checksum(graph, t.LIVE, tags),)]
 
 
-def write_state(session: Session, graph: GraphRecord, state: int, named: dict[str, int]) -> None:
-    """Set all that the seal covers: the graph's state and its tags."""
+def write_state(session: Session, graph: GraphRecord, state: int, tags: dict[str, int]) -> None:
+    """Write a graph's state, replace its tags, and update the checksum that covers both."""
     session.write(_delete_tags, graph=graph.id)
-    session.insert(t.tags, {"name": list(named), "revision": list(named.values())}, graph=graph.id)
-    session.write(_set_state, graph=graph.id, new_state=state, new_seal=row_checksum(graph, state, named))
+    session.insert(t.tags, {"name": list(tags), "revision": list(tags.values())}, graph=graph.id)
+    session.write(_set_state, graph=graph.id, new_state=state, new_seal=row_checksum(graph, state, tags))
 
 
 def refuse_taken_name(reads: Reads, name: str) -> None:
@@ -249,7 +277,7 @@ def refuse_taken_name(reads: Reads, name: str) -> None:
 
 
 def insert_graph(session: Session, name: str, origin: str) -> GraphRecord:
-    """Insert the row of a graph that has no revision yet, and that of its main body."""
+    """Insert the rows of a new graph and of its main body. The graph has no revision yet."""
     [graph_id] = session.new_ids(t.graphs, 1)
     [main] = session.new_ids(t.bodies, 1)
     graph = GraphRecord(graph_id, name, main, origin)
@@ -260,6 +288,7 @@ def insert_graph(session: Session, name: str, origin: str) -> GraphRecord:
 
 
 def create_bodies(session: Session, graph: GraphRecord, storage_names: list[str]) -> dict[str, int]:
+    """Insert bodies of a graph, and return their ids by storage name."""
     ids = session.new_ids(t.bodies, len(storage_names)) if storage_names else []
     session.insert(t.bodies, {"id": ids, "name": storage_names}, graph=graph.id)
     return dict(zip(storage_names, ids, strict=True))
@@ -267,19 +296,22 @@ def create_bodies(session: Session, graph: GraphRecord, storage_names: list[str]
 
 @Statement
 def _set_head(syntax: Syntax) -> sa.ClauseElement:
+    """Update the number of a graph's newest revision."""
     return sa.update(t.graphs.core).where(_is_this_graph()).values(head=sa.bindparam("number"))
 
 
 def set_head(session: Session, graph: GraphRecord, number: int) -> None:
+    """Make a revision the head of its graph."""
     session.write(_set_head, graph=graph.id, number=number)
 
 
 def append_revision(
-    session: Session, graph: GraphRecord, parent: Head, entry: LogEntry, rows: digest.RevisionDigest
+    session: Session, graph: GraphRecord, parent: Head, entry: LogEntry, rows_digest: digest.RevisionDigest
 ) -> Head:
+    """Add the revision after `parent` to a graph's log, make it the head, and return it."""
     number = parent.number + 1
     time = max(microseconds(datetime.now(UTC)), parent.time)  # clocks differ between machines, and get set back
-    head_digest = rows.finish(parent.digest, number, time, *entry)
+    head_digest = rows_digest.finish(parent.digest, number, time, *entry)
     texts = {key: [value] for key, value in entry._asdict().items()}
     texts["digest"] = [head_digest]
     session.insert(t.revisions, texts, graph=graph.id, number=number, time=time)

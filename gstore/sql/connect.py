@@ -75,9 +75,11 @@ def _upgraded_copy(original: FileDatabase) -> Database:
 
 @contextmanager
 def _closing_on_failure(database: Database) -> Iterator[None]:
+    """Close the database if the block raises, and leave it open otherwise."""
     has_succeeded = False
 
     def close_unless_succeeded() -> None:
+        """Close the database unless the block ran to its end."""
         if not has_succeeded:
             database.close()
 
@@ -87,16 +89,18 @@ def _closing_on_failure(database: Database) -> Iterator[None]:
 
 
 def _new_database(location: Location, options: OpenOptions) -> Database:
+    """Return the database of the right engine for a location, before its `open` is called."""
     match location:
         case InMemory():
             return MemoryDatabase(options)
         case InFile():
-            return _in_file(location, options)
+            return _file_database(location, options)
         case OnServer():
-            return _on_server(location, options)
+            return _server_database(location, options)
 
 
-def _in_file(location: InFile, options: OpenOptions) -> Database:
+def _file_database(location: InFile, options: OpenOptions) -> Database:
+    """Return the database for a SQLite file, with the options of its URL applied."""
     options = replace(
         options,
         readonly=options.readonly or location.readonly,
@@ -108,7 +112,8 @@ def _in_file(location: InFile, options: OpenOptions) -> Database:
     return database
 
 
-def _on_server(location: OnServer, options: OpenOptions) -> Database:
+def _server_database(location: OnServer, options: OpenOptions) -> Database:
+    """Return the database for a PostgreSQL URL. Raise if psycopg is not installed."""
     if not find_spec("psycopg"):
         advice = Advice("run `pip install 'gstore-graphs[postgres]'`")
         raise StoreError.of("missing_extra", "PostgreSQL needs psycopg, which is not installed", advice=advice)
@@ -121,7 +126,7 @@ def _on_server(location: OnServer, options: OpenOptions) -> Database:
 
 
 def _reopen(location: Location, options: OpenOptions, identity: str) -> Database:
-    """Open in this process the very store that another one pickled."""
+    """Open the store that another process pickled. Raise if another store has taken its place."""
     database = connect(location, replace(options, create=False))
     if identity and database.identity != identity:
         database.close()

@@ -1,4 +1,4 @@
-"""An open store, on whichever engine: its reads and its transactions, each of which passes the guard."""
+"""An open store on either engine, with its reads and transactions. Each of them passes the identity check."""
 
 import os
 import threading
@@ -28,6 +28,8 @@ Reopen = tuple[Callable[..., "Database"], tuple[Any, ...]]  # a function that op
 
 @dataclass(frozen=True)
 class OpenOptions:
+    """The settings with which a store is opened."""
+
     timeout: float
     readonly: bool
     create: bool
@@ -36,10 +38,11 @@ class OpenOptions:
 
     @property
     def may_create(self) -> bool:
+        """Whether a store that is not there may be created."""
         return self.create and not self.readonly
 
 
-class _Holder(NamedTuple):
+class _LockOwner(NamedTuple):
     """A thread that holds a write lock."""
 
     process: int
@@ -48,29 +51,31 @@ class _Holder(NamedTuple):
     lock: Hashable
 
 
-_holders: set[_Holder] = set()
+_lock_owners: set[_LockOwner] = set()
 
 
 def no_store(problem: str) -> NotFoundError:
+    """Return the error for a location that holds no store."""
     advice = Advice("open it with create=True and readonly=False to make one", "`gstore load` creates one")
     return NotFoundError.of("no_store", problem, advice=advice)
 
 
 class Database(ABC):
+    """An open store. This class holds what all engines share, and a subclass supplies connections and locks."""
+
     def __init__(self, label: str, options: OpenOptions) -> None:
-        """`label` says where the store is, and is safe to show."""
+        """Set up a store that `open` has yet to read. `label` says where the store is, and is safe to show."""
         self.label = label
         self.options = options
         self.cache = ColumnsCache(options.cache_bytes)
-        self.committed_parts: dict[
-            RevisionRef, dict[str, str]
-        ] = {}  # of the last commit, which the next one starts from
+        # The parts of the last commit, which the next commit starts from.
+        self.committed_parts: dict[RevisionRef, dict[str, str]] = {}
         self.format: str | None = None
         self.identity = ""  # random, and known once the store is in the current format
         self.reopen: Reopen | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process makes its own connections."""
+        """Pickle the way to open the store again, since another process needs connections of its own."""
         if self.reopen is None:
             problem = "a store in memory cannot be sent to another process"
             raise StoreError.of("in_memory", problem, advice=Advice("use a file"))
@@ -84,11 +89,11 @@ class Database(ABC):
     @property
     def key(self) -> Hashable:
         """A value that is equal for two objects that opened the same store."""
-        return self._place(), self.identity
+        return self._location_key(), self.identity
 
     def open(self) -> None:
-        """Find out which store is there, if any."""
-        self._recognise()
+        """Read the store's format and identity. Raise if there is no store and none may be created."""
+        self._read_format_and_identity()
         if self.format is None and not self.options.may_create:
             raise no_store(f"{self.label!r} holds no store yet")
 
@@ -100,18 +105,21 @@ class Database(ABC):
         """Narrow the permissions of the store's files, if it has any, to at most `mode`."""
 
     def close(self) -> None:
+        """Release the store's connections and its cache."""
         self.cache.clear()
 
     def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]:
+        """Run one statement in a transaction of its own, and return its rows."""
         return self.read(None, statement, parameters)
 
     @abstractmethod
     def read(
         self, revision_ref: RevisionRef | None, statement: Statement | None, parameters: Mapping[str, Any]
     ) -> list[Row]:
-        """Run one statement by itself, or none. Raises unless this is still the same store, and it has the anchor.
+        """Run one statement in a transaction of its own, and return its rows. With no statement, only check.
 
-        An empty answer is never that of a graph that was dropped meanwhile.
+        Raise unless this is still the same store, and it has the revision `revision_ref`. So an empty answer never
+        comes from a graph that was dropped meanwhile.
         """
 
     def check(self, revision_ref: RevisionRef) -> None:
@@ -120,69 +128,78 @@ class Database(ABC):
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
-        """Read many statements from one state of the store. No writer waits for this."""
+        """Give a session whose statements all read one state of the store. No writer waits for it."""
         with self._session() as session:
             self._begin_reading(session)
-            self._guard(session, None)
+            self._check_identity(session, None)
             yield session
 
     @contextmanager
     def transaction(self, graph: str, revision_ref: RevisionRef | None = None) -> Iterator[Session]:
-        """Wait for the lock that covers the named graph, and commit durably if the block ends well."""
+        """Give a session that holds the named graph's write lock, and commit durably if the block raises nothing.
+
+        Raise if the store does not have the revision `revision_ref`.
+        """
         if self.options.readonly:
             raise StoreError.of("read_only", f"the store {self.label!r} is open for reading only")
-        holder = _Holder(os.getpid(), threading.get_ident(), self._place(), self._lock_for(graph))
-        if holder in _holders:
+        owner = _LockOwner(os.getpid(), threading.get_ident(), self._location_key(), self._lock_key(graph))
+        if owner in _lock_owners:
             problem = "this thread is inside a mutation that holds the lock, and would wait for itself"
             raise StoreError.of("nested_mutation", problem, advice=Advice("finish that mutation first"))
         session = self._new_session()
 
         def end() -> None:
+            """End the session, and record that this thread no longer holds the lock."""
             self._end(session)
-            _holders.discard(holder)
+            _lock_owners.discard(owner)
 
         with always(end):
-            _holders.add(holder)
+            _lock_owners.add(owner)
             if graph == UPGRADE:
                 self._begin_writing(session, graph)
             else:
-                self._begin_guarded(session, graph, revision_ref)
+                self._begin_checked_writing(session, graph, revision_ref)
             yield session
-            if os.getpid() != holder.process:
+            if os.getpid() != owner.process:
                 raise StoreError.of("forked", "a mutation can be committed only by the process that began it")
             self._commit(session)
 
     def not_a_store(self, why: str, advice: Advice | None = None) -> StoreError:
+        """Return the error for a database that gstore did not make."""
         problem = f"{self.label!r} is not a gstore database ({why}), and was left untouched"
         return StoreError.of("not_a_store", problem, advice=advice)
 
     def replaced(self) -> StoreError:
+        """Return the error for a store that was deleted, moved or replaced while it was open."""
         problem = f"the store {self.label!r} was deleted, moved or replaced while it was open"
         return StoreError.of("replaced", problem, advice=Advice("open it again"))
 
     @contextmanager
     def _session(self) -> Iterator[Session]:
+        """Give a session that has no connection yet, and end it after the block."""
         session = self._new_session()
         with always(partial(self._end, session)):
             yield session
 
-    def _begin_guarded(self, session: Session, graph: str, revision_ref: RevisionRef | None) -> None:
+    def _begin_checked_writing(self, session: Session, graph: str, revision_ref: RevisionRef | None) -> None:
+        """Begin a transaction under a graph's write lock, and run the identity check in it."""
         self._begin_writing(session, graph)
-        self._guard(session, revision_ref)
+        self._check_identity(session, revision_ref)
 
-    def _guard(self, session: Session, revision_ref: RevisionRef | None) -> None:
-        """Raise unless the session reads this very store, and that has the anchor."""
-        [row] = session.rows(identity_check.probe, **identity_check.parameters(revision_ref))
-        self._judge(SeenIdentity(*row), revision_ref, session)
+    def _check_identity(self, session: Session, revision_ref: RevisionRef | None) -> None:
+        """Raise unless the session reads this very store, and the store has the revision `revision_ref`."""
+        [row] = session.rows(identity_check.identity_and_digest, **identity_check.parameters(revision_ref))
+        self._require_expected(SeenIdentity(*row), revision_ref, session)
 
-    def _judge(self, seen: SeenIdentity, revision_ref: RevisionRef | None, reads: Reads) -> None:
+    def _require_expected(self, seen: SeenIdentity, revision_ref: RevisionRef | None, reads: Reads) -> None:
+        """Raise unless the identity check saw this store's identity and the digest of `revision_ref`."""
         if seen.identity != self.identity:
             self.cache.clear()
             raise self.replaced()
         if revision_ref is not None and seen.digest != revision_ref.digest:
-            raise identity_check.why_absent(reads, revision_ref)
+            raise identity_check.missing_revision_error(reads, revision_ref)
 
-    def _recognise(self) -> None:
+    def _read_format_and_identity(self) -> None:
         """Read the format of the store that is there, and its identity if that format is the current one."""
         with self._session() as session:
             self._begin_reading(session)
@@ -196,7 +213,7 @@ class Database(ABC):
         self.format = found
 
     def _known_format(self, session: Session) -> str | None:
-        """Return the store's format, or None if the database is empty. Raises for the format of a later release."""
+        """Return the store's format, or None if the database is empty. Raise for the format of a later release."""
         found = self._stored_format(session)
         if found is not None and found not in migrate.FORMATS:
             problem = f"{self.label!r} has format {found!r}, which is newer than this gstore, and was left untouched"
@@ -213,57 +230,62 @@ class Database(ABC):
             if found != migrate.CURRENT:
                 self._migrate(session, found)
             yield session
-        self._recognise()
+        self._read_format_and_identity()
 
     def release_free_space(self) -> None:  # noqa: B027
         """Give space back to the system, after many rows were deleted."""
 
     @abstractmethod
     def explain(self, error: Exception) -> Error:
-        """A driver's error in the user's terms."""
+        """Return a driver's error in the user's terms."""
 
     @abstractmethod
     def query(self, sql: str, parameters: Parameters, timeout: float | None) -> QueryResult:
         """Run a user's SELECT in such a way that it cannot write."""
 
     @abstractmethod
-    def _place(self) -> Hashable:
-        """Where the store is, however its location was spelled."""
+    def _location_key(self) -> Hashable:
+        """Return a key for where the store is, however its location was written."""
 
     @abstractmethod
-    def _lock_for(self, graph: str) -> Hashable:
-        """Equal for graphs that share a write lock."""
+    def _lock_key(self, graph: str) -> Hashable:
+        """Return the key of a graph's write lock, which is equal for graphs that share a lock."""
 
     @abstractmethod
     def _new_session(self) -> Session:
-        """A session that has no connection yet."""
+        """Return a session that has no connection yet."""
 
     @abstractmethod
-    def _begin_reading(self, session: Session) -> None: ...
+    def _begin_reading(self, session: Session) -> None:
+        """Connect a session, and begin a transaction that reads one state of the store."""
 
     @abstractmethod
-    def _begin_writing(self, session: Session, graph: str) -> None: ...
+    def _begin_writing(self, session: Session, graph: str) -> None:
+        """Connect a session, wait for a graph's write lock, and begin a transaction."""
 
     @abstractmethod
-    def _commit(self, session: Session) -> None: ...
+    def _commit(self, session: Session) -> None:
+        """Commit a session's transaction durably."""
 
     @abstractmethod
     def _end(self, session: Session) -> None:
-        """Roll back what was not committed, and let go of the connection and the lock. It may be called twice."""
+        """Roll back what was not committed, and release the connection and the lock. It may be called twice."""
 
     @abstractmethod
     def _stored_format(self, session: Session) -> str | None:
-        """None if the database is empty. Raises if it is someone else's."""
+        """Return the format that the database records, or None if it is empty. Raise if it is another program's."""
 
     @abstractmethod
-    def _migrate(self, session: Session, found: str | None) -> None: ...
+    def _migrate(self, session: Session, found: str | None) -> None:
+        """Run the migrations after the format `found`, or all of them for an empty database."""
 
 
 class CheckedReads(NamedTuple):
-    """Statements that each stand alone, and raise unless the store that answers has the anchor."""
+    """A way to run single statements that raise unless the store still has a given revision."""
 
     database: Database
     revision_ref: RevisionRef
 
     def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]:
+        """Run one statement together with the identity check, and return its rows."""
         return self.database.read(self.revision_ref, statement, parameters)

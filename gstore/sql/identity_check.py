@@ -1,4 +1,4 @@
-"""The guard, by which every read and transaction proves that it has the history that it expects.
+"""The identity check, by which every read and transaction proves that it sees the store and history that it expects.
 
 Ids and revision numbers mean something only within one history. A file can be replaced, a backup restored, and a
 standby can lag or be promoted.
@@ -16,7 +16,7 @@ from gstore.sql.statements import Statement, Syntax
 
 
 class RevisionRef(NamedTuple):
-    """A revision that a reader relies on. Its digest stands for the graph's whole history up to it."""
+    """A reference to a revision that a reader relies on. Its digest stands for the graph's whole history up to it."""
 
     graph_id: int
     graph_name: str
@@ -25,7 +25,7 @@ class RevisionRef(NamedTuple):
 
 
 class SeenIdentity(NamedTuple):
-    """What the probe found: the store's identity, and the digest of the anchor's revision."""
+    """What the identity check found: the store's identity, and the digest of the referenced revision."""
 
     identity: str | None
     digest: str | None
@@ -33,38 +33,43 @@ class SeenIdentity(NamedTuple):
 
 @Statement
 def identities(syntax: Syntax) -> sa.ClauseElement:
+    """Select every row of the store's identity. A sound store has exactly one."""
     return sa.select(t.store_identity.c.identity)
 
 
 @Statement
-def probe(syntax: Syntax) -> sa.ClauseElement:
-    """One row, with the fields of Seen."""
+def identity_and_digest(syntax: Syntax) -> sa.ClauseElement:
+    """Select one row with the fields of `SeenIdentity`."""
     log = t.revisions.c
     identity = sa.select(t.store_identity.c.identity).scalar_subquery()
     digest = sa.select(log.digest).where(
-        log.graph == sa.bindparam("anchor_graph"), log.number == sa.bindparam("anchor_number")
+        log.graph == sa.bindparam("expected_graph"), log.number == sa.bindparam("expected_number")
     )
     return sa.select(identity, digest.scalar_subquery())
 
 
 def parameters(revision_ref: RevisionRef | None) -> dict[str, Any]:
-    """The probe's parameters, and the digest that it should find. With no anchor they name no revision."""
+    """Return the parameters of `identity_and_digest`, and the digest that it should find.
+
+    Without a reference, they name no revision.
+    """
     if revision_ref is None:
-        return {"anchor_graph": 0, "anchor_number": 0, "anchor_digest": None}
+        return {"expected_graph": 0, "expected_number": 0, "expected_digest": None}
     return {
-        "anchor_graph": revision_ref.graph_id,
-        "anchor_number": revision_ref.revision,
-        "anchor_digest": revision_ref.digest,
+        "expected_graph": revision_ref.graph_id,
+        "expected_number": revision_ref.revision,
+        "expected_digest": revision_ref.digest,
     }
 
 
 @Statement
 def _graph_state(syntax: Syntax) -> sa.ClauseElement:
+    """Select whether a graph is live, dropped or collected."""
     return sa.select(t.graphs.c.state).where(t.graphs.c.id == sa.bindparam("graph"))
 
 
-def why_absent(reads: Reads, revision_ref: RevisionRef) -> Error:
-    """The error for an anchor that the probe did not find."""
+def missing_revision_error(reads: Reads, revision_ref: RevisionRef) -> Error:
+    """Return the error for a revision that the check did not find: its graph was dropped, or it was lost."""
     states = reads.rows(_graph_state, graph=revision_ref.graph_id)
     if any(state != t.LIVE for (state,) in states):
         return dropped(revision_ref.graph_name)
@@ -72,10 +77,12 @@ def why_absent(reads: Reads, revision_ref: RevisionRef) -> Error:
 
 
 def dropped(name: str) -> NotFoundError:
+    """Return the error for a graph that was dropped."""
     return NotFoundError.of("dropped", f"the graph {name!r} was dropped")
 
 
 def lost_revision(name: str, revision: int) -> StoreError:
+    """Return the error for a revision that was read once, and that the store does not have now."""
     problem = f"the store does not have revision {revision} of {name!r} as it was when it was first read"
     advice = Advice(
         "a standby that lags will have it soon, but after a failover or a restore it is lost,"

@@ -8,7 +8,7 @@ from gstore.core.system.cleanup import on_fork
 from gstore.sql.lazy import sa
 from gstore.sql.session import Session
 
-# Every revision under migrations/, oldest first. Knowing them spares each open the import of Alembic.
+# Every revision under migrations/, oldest first. With this list, opening a store need not import Alembic.
 FORMATS = ("0001", "0002", "0003")
 FIRST, CURRENT = FORMATS[0], FORMATS[-1]
 
@@ -16,6 +16,7 @@ _alembic_lock = threading.RLock()  # Alembic keeps its state in module globals
 
 
 def _new_lock_in_child() -> None:
+    """Replace the lock in a forked child, where the thread that may have held it does not exist."""
     global _alembic_lock
     _alembic_lock = threading.RLock()
 
@@ -24,14 +25,14 @@ on_fork(after_in_child=_new_lock_in_child)
 
 
 def scripts_folder() -> Path:
-    """Inside the package once installed, and beside it in a checkout."""
+    """Return the folder of the migrations: inside the package once installed, and beside it in a checkout."""
     package = Path(__file__).parent.parent
     installed = package / "_migrations"
     return installed if (installed / "env.py").exists() else package.parent / "migrations"
 
 
-class _Borrowed:
-    """Lends Alembic our connection, while the transaction and its lock stay ours."""
+class _BorrowedConnection:
+    """A connection lent to Alembic. It ignores commit, rollback and close, so the transaction stays ours."""
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
@@ -50,7 +51,7 @@ def upgrade(session: Session, found: str | None, dialect_url: str, **engine_opti
 
         config = Config()
         config.set_main_option("script_location", str(scripts_folder()).replace("%", "%%"))
-        borrowed = _Borrowed(session.connection)
+        borrowed = _BorrowedConnection(session.connection)
         engine = sa.create_engine(dialect_url, creator=lambda: borrowed, poolclass=sa.StaticPool, **engine_options)
         try:
             with engine.begin() as connection:

@@ -1,4 +1,7 @@
-"""A user's query: its parameters, as plain values that mean the same to every driver, and its result."""
+"""The parameters and the result of a user's query.
+
+Parameters become plain values that mean the same to every driver.
+"""
 
 import math
 import operator
@@ -17,33 +20,39 @@ Parameters = Mapping[str, Any] | Sequence[Any]
 
 
 class QueryResult(NamedTuple):
+    """The column names and the rows that a user's query gave."""
+
     columns: list[str]
     rows: list[tuple[Any, ...]]
 
 
 class Positions:
-    """Which value of a list each `?`, `?1` and `:name` takes, counted from 1 as SQLite does."""
+    """A counter that says which value of a list each `?`, `?1` and `:name` takes, from 1 as SQLite does."""
 
     def __init__(self) -> None:
         self._by_name: dict[str, int] = {}
         self.last = 0
 
-    def of(self, mark: re.Match[str]) -> int:
-        """The marks must come in the query's order. Each has the group `name` or `number`."""
-        if mark["name"]:
-            position = self._by_name.setdefault(mark["name"], self.last + 1)
+    def of(self, placeholder: re.Match[str]) -> int:
+        """Return the position of a placeholder's value. Call it for each placeholder, in the query's order.
+
+        The match must have the groups `name` and `number`.
+        """
+        if placeholder["name"]:
+            position = self._by_name.setdefault(placeholder["name"], self.last + 1)
         else:
-            position = int(mark["number"] or self.last + 1)
+            position = int(placeholder["number"] or self.last + 1)
         self.last = max(self.last, position)
         return position
 
 
 def bad_query(problem: str) -> StoreError:
+    """Return the error for a user's query that cannot run."""
     return StoreError.of("bad_query", problem)
 
 
 def plain_parameters(given: Parameters) -> dict[str, Any] | list[Any]:
-    """Turn each value into one of Python's own. Left alone, SQLite would bind a NumPy integer as its bytes.
+    """Return the parameters as values of Python's own types. SQLite would bind a NumPy integer as its bytes.
 
     >>> plain_parameters([np.int64(2), np.float32("nan"), date(2026, 3, 1)])
     [2, None, '2026-03-01']
@@ -56,6 +65,7 @@ def plain_parameters(given: Parameters) -> dict[str, Any] | list[Any]:
 
 
 def _plain(value: Any) -> Any:
+    """Convert one parameter to a value that both engines read alike, or raise if it cannot be bound."""
     if isinstance(value, np.datetime64):
         if np.isnat(value):
             return None
@@ -78,7 +88,7 @@ def _plain(value: Any) -> Any:
                 raise bad_query(f"a text parameter {problem}")
             return value
         case datetime():
-            return f"{value.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"  # as v_revisions spells a time
+            return f"{value.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"  # as v_revisions writes a time
         case date():
             return value.isoformat()
         case list():

@@ -20,35 +20,41 @@ Column: TypeAlias = "Sequence[Any] | NDArray[Any]"
 
 
 class Reads(Protocol):
-    """A Database, where each statement stands alone, or a Session inside a transaction."""
+    """Anything that can run a reading statement: a `Database`, or a `Session` inside a transaction."""
 
-    def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]: ...
+    def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]:
+        """Run a statement, and return its rows. On a `Database`, each statement is its own transaction."""
 
 
 def as_columns(rows: Sequence[Row]) -> list[Column]:
-    """Transpose one or more rows."""
+    """Transpose one or more rows into columns."""
     width = len(rows[0])
-    return [list(map(itemgetter(at), rows)) for at in range(width)]
+    return [list(map(itemgetter(index), rows)) for index in range(width)]
 
 
 def as_list(column: Column) -> Sequence[Any]:
+    """Return a column as a sequence of Python values, converting it if it is a NumPy array."""
     return column.tolist() if isinstance(column, np.ndarray) else column
 
 
 class Session(ABC):
-    """A statement may have one parameter that is a list, for `Syntax.among`."""
+    """A borrowed connection that runs statements, and translates the driver's errors.
+
+    A statement may have one parameter that is a list, for `Syntax.among`.
+    """
 
     driver_error: ClassVar[type[Exception]]
     list_syntax: ClassVar[Syntax]
     single_syntax: ClassVar[Syntax]  # for a list of one value
 
     def __init__(self, explain: Callable[[Exception], Error]) -> None:
-        """`explain` puts a driver's error in the user's terms."""
+        """Make a session with no connection yet. `explain` puts a driver's error in the user's terms."""
         self.explain = explain
         self.connection: Any = None  # the pool fills this in, and takes it away again
         self.rows_written = 0
 
     def execute(self, sql: str, parameters: Any = (), *, many: bool = False) -> list[Row]:
+        """Run SQL text, and return its rows. With `many`, run it once for each set of parameters."""
         try:
             cursor = self.connection.cursor()
             if many:
@@ -60,15 +66,16 @@ class Session(ABC):
             raise self.explain(error) from error
 
     def _fetch(self, cursor: Any) -> list[Row]:
-        """Those that a statement gave, if any."""
+        """Return the rows that the cursor's statement gave, if any."""
         rows: list[Row] = cursor.fetchall()
         return rows
 
     def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]:
+        """Run a statement, and return its rows."""
         return self.execute(*self.bind(statement, parameters))
 
     def bind(self, statement: Statement, parameters: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-        """A statement's text, and its parameters as the driver takes them."""
+        """Return a statement's text, and its parameters as the driver takes them."""
         syntax = self.single_syntax
         bound = dict(parameters)
         for key, value in parameters.items():
@@ -82,10 +89,12 @@ class Session(ABC):
         return statement.sql(syntax), bound
 
     def write(self, statement: Statement, /, **parameters: Any) -> None:
+        """Run a statement that changes rows."""
         self._before_writing(1)
         self.rows(statement, **parameters)
 
     def write_each(self, statement: Statement, parameters: list[dict[str, Any]]) -> None:
+        """Run a statement that changes rows, once for each of one or more sets of parameters."""
         self._before_writing(len(parameters))
         is_many = len(parameters) > 1  # for one, PostgreSQL's driver would still set up a pipeline
         self.execute(statement.sql(self.single_syntax), parameters if is_many else parameters[0], many=is_many)
@@ -99,34 +108,36 @@ class Session(ABC):
             self._insert(table, columns, constants, count)
 
     def insert_rows(self, table: Table, rows: list[Row]) -> None:
+        """Insert rows that have all of the table's columns, in their declared order."""
         if rows:
             self.insert(table, dict(zip(table.columns, as_columns(rows), strict=True)))
 
     def _before_writing(self, count: int) -> None:
+        """Count the rows that are about to be written. An update or a delete counts as one."""
         self.rows_written += count
 
     @abstractmethod
-    def _bind_list(self, values: list[Any]) -> Any: ...
+    def _bind_list(self, values: list[Any]) -> Any:
+        """Return a list parameter as the driver takes it."""
 
     @abstractmethod
-    def _insert(
-        self, table: Table, columns: Mapping[str, Column], constants: dict[str, int | str], count: int
-    ) -> None: ...
+    def _insert(self, table: Table, columns: Mapping[str, Column], constants: dict[str, int | str], count: int) -> None:
+        """Insert `count` rows, in the way that is quickest on this engine."""
 
     @abstractmethod
     def new_ids(self, table: Table, count: int) -> Sequence[int]:
-        """Ids for rows that are about to be inserted. No committed row ever had one of them."""
+        """Return ids for rows that are about to be inserted. No committed row ever had one of them."""
 
     @abstractmethod
     def pages(self, statement: Statement, size: int, /, **parameters: Any) -> Iterator[list[Row]]:
-        """Read a result that is too large to hold, a page at a time. Only inside a transaction."""
+        """Yield a large result in pages of `size` rows. Call it only inside a transaction."""
 
     def prepare_for_scans(self) -> None:  # noqa: B027
         """Tell the planner that this transaction works on whole tables."""
 
     def after_copy(self) -> None:  # noqa: B027
-        """Take note of rows that were inserted with ids that `new_ids` did not give."""
+        """Make `new_ids` continue after the rows that a copy inserted with their own ids."""
 
     def exclude_other_writers(self) -> bool:
-        """Try to be the only writer in the whole store, without holding anyone up."""
+        """Try to become the only writer in the whole store, without holding anyone up. Return whether that worked."""
         return True

@@ -21,42 +21,56 @@ SHIPPED = Path(__file__).with_name("compiled.json")
 
 
 def const(number: int) -> Expression:
-    """A number in the statement's text. A planner can match a partial index to that, but not to a parameter."""
+    """Return a number to write into a statement's text.
+
+    A planner can match a partial index to that, but not to a parameter.
+    """
     return sa.literal_column(str(number))
 
 
 @dataclass(frozen=True, eq=False)
 class Syntax(ABC):
-    """What differs between engines. With `single`, the list parameter holds one value and is bound as that value."""
+    """The SQL constructs that differ between engines.
+
+    With `single`, the list parameter holds one value and is bound as that value.
+    """
 
     engine: ClassVar[str]
     single: bool
 
     @abstractmethod
-    def dialect(self) -> sa.Dialect: ...
+    def dialect(self) -> sa.Dialect:
+        """Return the SQLAlchemy dialect that compiles statements for this engine."""
 
     def among(self, column: Expression, parameter: str) -> Expression:
-        """`column` is in a list parameter of any length."""
+        """Return the condition that `column` is in a list parameter of any length."""
         return column == sa.bindparam(parameter) if self.single else self._among(column, parameter)
 
     @abstractmethod
-    def _among(self, column: Expression, parameter: str) -> Expression: ...
+    def _among(self, column: Expression, parameter: str) -> Expression:
+        """Return the condition that `column` is in a parameter that is bound as a list."""
 
     @abstractmethod
     def within(self, column: Expression, query: sa.Select[Any]) -> Expression:
-        """`column` is in the result of `query`, which runs first."""
+        """Return the condition that `column` is in the result of `query`, which runs first."""
 
     @abstractmethod
     def joined_numbers(self, column: Expression) -> Expression:
-        """An aggregate: the numbers as one text with commas, which NumPy reads far faster than Python reads rows."""
+        """Return an aggregate that joins numbers with commas.
+
+        NumPy reads that text far faster than Python reads rows.
+        """
 
     @abstractmethod
     def json_list(self, column: Expression) -> Expression:
-        """An aggregate: the texts as one JSON array."""
+        """Return an aggregate that gathers texts into one JSON array."""
 
 
 class Statement:
-    """Decorates a function that builds a statement from a Syntax and any number of hashable options."""
+    """A SQL statement that is compiled on first use, once for each syntax.
+
+    Use it to decorate a function that builds the statement from a `Syntax` and any number of hashable options.
+    """
 
     def __init__(self, build: Callable[..., sa.ClauseElement], *options: Any) -> None:
         self.build = build
@@ -65,29 +79,32 @@ class Statement:
 
     @cache  # noqa: B019  (statements live as long as the process)
     def __call__(self, *options: Any) -> Statement:
-        """The variant for these options."""
+        """Return the variant of the statement for these options."""
         return type(self)(self.build, *options)
 
     def sql(self, syntax: Syntax) -> str:
+        """Return the statement's text, which is compiled only if it is neither remembered nor shipped."""
         if syntax not in self._compiled:
             self._compiled[syntax] = _shipped().get(self.key(syntax)) or self.compile(syntax)
         return self._compiled[syntax]
 
     def compile(self, syntax: Syntax) -> str:
+        """Build the statement with SQLAlchemy, and return its text."""
         return str(self.build(syntax, *self._options).compile(dialect=syntax.dialect()))
 
     def key(self, syntax: Syntax) -> str:
-        """What its text is shipped under."""
+        """Return the key of the statement's text in `compiled.json`."""
         options = ", ".join(map(str, self._options))
         parameter = "one value" if syntax.single else "a list"
         return f"{self.build.__module__}.{self.build.__name__}({options}) on {syntax.engine} for {parameter}"
 
 
 class StreamingStatement(Statement):
-    """One that is run again and again to pass through more bytes than should stay in memory."""
+    """A statement that is run repeatedly, to stream more bytes than should stay in memory."""
 
 
 @cache
 def _shipped() -> dict[str, str]:
+    """Return the text of each statement in `compiled.json`, by its key."""
     texts: dict[str, str] = json.loads(SHIPPED.read_bytes())
     return texts

@@ -1,7 +1,8 @@
-"""The tables, as statements see them. Only migrations create them, and a test holds the two together.
+"""The store's tables, as statements see them. Only migrations create them, and a test checks that the two agree.
 
-A versioned row is live while `until` is 0. It is never changed, except to be closed by setting `until`.
-Partial indexes are written with `<>`: SQLite would prepare a statement anew on each call for `>`.
+A versioned row is opened by the revision `since`, and is live while `until` is 0. It is never changed, except to be
+closed by setting `until`. Partial indexes are written with `<>`: SQLite would prepare a statement anew on each call for
+`>`.
 """
 
 from __future__ import annotations
@@ -13,6 +14,8 @@ from gstore.sql.lazy import sa
 
 
 class TableIndex(NamedTuple):
+    """The declaration of an index, which is partial if it has a `where`."""
+
     name: str
     columns: list[str]
     where: str | None
@@ -20,7 +23,10 @@ class TableIndex(NamedTuple):
 
 
 class Table:
-    """Only `core` and `c` import SQLAlchemy, which a process can do without while its statements are shipped."""
+    """The declaration of a table.
+
+    Only `core` and `c` import SQLAlchemy, which a process does not need while its statements are shipped compiled.
+    """
 
     def __init__(self, name: str, primary_key: list[str], columns: dict[str, object]) -> None:
         self.name = name
@@ -34,11 +40,12 @@ class Table:
 
     @property
     def core(self) -> sa.Table:
-        """The table of SQLAlchemy Core."""
+        """The table as an object of SQLAlchemy Core."""
         return metadata().tables[self.name]
 
     @property
     def c(self) -> sa.ColumnCollection[str, sa.Column[Any]]:
+        """The table's columns, as objects of SQLAlchemy Core."""
         return self.core.c
 
 
@@ -47,6 +54,7 @@ _built: dict[str, sa.MetaData] = {}
 
 
 def _table(name: str, primary_key: str, /, **columns: object) -> Table:
+    """Declare a table. `primary_key` lists its key columns, separated by spaces."""
     table = Table(name, primary_key.split(), columns)
     ALL_TABLES.append(table)
     return table
@@ -60,16 +68,31 @@ def _derived_table(name: str, primary_key: str, /, **columns: object) -> Table:
 
 
 def _index(table: Table, suffix: str, columns: str, where: str | None = None, unique: bool = False) -> None:
+    """Declare an index on `columns`, which are separated by spaces."""
     table.indexes.append(TableIndex(f"{table.name}_{suffix}", columns.split(), where, unique))
 
 
-# One row, which is random. A copy has its own.
+# Stored names never change, so some differ from the words that the code uses:
+#
+#   graphs.seal                       the checksum of a graph's own row and its tags
+#   regular_edges.port                an edge's output index
+#   regular_edges.spelling            an edge's input suffix
+#   name_references.holder            a reference's referrer
+#   blob_pieces, and a piece          a segment of a blob
+#   blob_pieces.holder, holder_start  the container blob of a segment, and the segment's offset in it
+#   listed_variables                  the derived table of variables
+#   listed_homes, and its home        the derived table of function names, and a function's storage name
+#   annotation_marks                  the annotation flags
+#   blame_marks, and its ages         the blame cache, and an entry's last-changed revisions
+
+# The store's random identity, in one row. A copy of a store has its own.
 store_identity = _table("store_identity", "identity", identity=str)
 
-# `main` is the main graph's body. `seal` is a hash of the row and the graph's tags, which no revision covers.
+# `main` is the id of the main graph's body. The checksum `seal` covers the row and the tags, as no revision does.
 graphs = _table("graphs", "id", id=int, name=str, main=int, head=int, origin=str, state=int, seal=str)
 _index(graphs, "by_name", "name", where="state = 0", unique=True)
-LIVE, DROPPED, SWEPT = range(3)
+# The values of `state`. A dropped graph becomes COLLECTED once garbage collection has swept away its shared rows.
+LIVE, DROPPED, COLLECTED = range(3)
 
 bodies = _table("bodies", "id", id=int, graph=int, name=str)
 _index(bodies, "by_name", "graph name", unique=True)
@@ -133,14 +156,15 @@ parts = _table("parts", "body until key", body=int, until=int, key=str, since=in
 for _versioned in (nodes, regular_edges, control_edges, name_references, parts):
     _index(_versioned, "opened", "body since", where="since <> 1")
 
-# The rest is shared by all graphs. Hashes are not unique, so that writers of different graphs never wait on each other.
+# All graphs share the attribute sets and blobs.
+# Their hashes have no unique index, so that writers of different graphs never wait on each other.
 attr_sets = _table("attr_sets", "id", id=int, hash="big", data=bytes)
 _index(attr_sets, "by_hash", "hash")
 attr_values = _table("attr_values", "attr_set pos", attr_set=int, pos=int, key=str, kind=str, value=str, blob=str)
 blobs = _table("blobs", "id", id=int, digest=str, size="big")
 _index(blobs, "by_digest", "digest")
 blob_chunks = _table("blob_chunks", "blob pos", blob=int, pos=int, data=bytes)
-# A blob has chunks or pieces. A piece's bytes lie at `holder_start` in the chunks of the blob `holder`.
+# A blob has chunks or segments. A segment's bytes lie at `holder_start` in the chunks of the container blob `holder`.
 blob_pieces = _table(
     "blob_pieces", "blob start", blob=int, start="big", size="big", digest=str, holder=int, holder_start="big"
 )
@@ -170,25 +194,30 @@ _BOOKKEEPING = ("body", "since", "until")
 
 
 def _without_bookkeeping(columns: Iterable[str]) -> list[str]:
+    """Return the columns other than `body`, `since` and `until`."""
     return [column for column in columns if column not in _BOOKKEEPING]
 
 
-# For each table of a body: the columns that say something of the graph, and those of them that identify a row.
+# For each table of a body: the columns that describe the graph, and the ones among them that identify a row.
 CONTENT = {table: _without_bookkeeping(table.columns) for table in BODY_TABLES}
 KEYS = {table: _without_bookkeeping(table.primary_key) for table in BODY_TABLES}
 TEXT = {names: "name", labels: "label"}  # the column that each of these tables numbers
 
 
 def edge_table(control: bool) -> Table:
+    """Return the table of control edges, or that of regular edges."""
     return control_edges if control else regular_edges
 
 
 def metadata() -> sa.MetaData:
     """Return all the tables as SQLAlchemy's objects. Only building a statement needs them."""
-    return _built.get("metadata") or _built.setdefault("metadata", _build_metadata())  # threads must agree on one
+    if "metadata" not in _built:
+        _built.setdefault("metadata", _build_metadata())  # of two threads that both build it, the first wins
+    return _built["metadata"]
 
 
 def _build_metadata() -> sa.MetaData:
+    """Turn the declarations of all tables and indexes into SQLAlchemy's objects."""
     text = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")  # bytewise, so a name scope is an index range
     types: dict[Any, Any] = {int: sa.Integer, "big": sa.BigInteger, str: text, bytes: sa.LargeBinary}
     declared = sa.MetaData()

@@ -16,7 +16,10 @@ UNREADABLE = (TypeError, ValueError, AttributeError, DecodeError, struct.error) 
 
 
 class RowDigests:
-    """`set_digest` gives the hash of an attribute set by its id, and `blob_digest` what a part's blob counts as."""
+    """The digests of a graph's revisions, built up from its stored rows.
+
+    `set_digest` gives the hash of an attribute set by its id, and `blob_digest` the text to hash for a part's blob.
+    """
 
     def __init__(self, set_digest: Callable[[int], bytes], blob_digest: Callable[[str], str] = str) -> None:
         self.by_revision: dict[int, RevisionDigest] = defaultdict(RevisionDigest)
@@ -48,8 +51,10 @@ class RowDigests:
         self._add_groups(body, table, CLOSED, keys)
 
     def _add_groups(self, body: str, table: Table, action: str, groups: dict[int, list[Row]]) -> None:
+        """Hash each revision's rows or keys in key order, and add them to that revision's digest."""
         for revision, group in groups.items():
-            columns = dict(zip(t.CONTENT[table], as_columns(sorted(group)), strict=False))  # a closed row is a key
+            # Not strict, since a closed row has only the columns of its key.
+            columns = dict(zip(t.CONTENT[table], as_columns(sorted(group)), strict=False))
             for name in columns.keys() & self._hashed_as.keys():
                 columns[name] = list(map(self._hashed_as[name], columns[name]))
             self.by_revision[revision].add(body, table.name, action, columns.values())

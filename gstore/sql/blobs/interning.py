@@ -33,11 +33,12 @@ class ValueRow(NamedTuple):
 
 
 def lookup_hash(digest: bytes) -> int:
-    """Eight bytes of a SHA-256 as a number, which keeps the index small. A lookup compares the sets too."""
+    """Return eight bytes of a SHA-256 as a number, which keeps the index small. A lookup compares the sets too."""
     return int.from_bytes(digest[:8], "little", signed=True)
 
 
 def value_rows(data: bytes) -> list[ValueRow]:
+    """Return a row of `attr_values` for each attribute of an encoded set."""
     rows = []
     for pos, (key, value) in enumerate(sets.decode(data).values.items()):
         kind, text = _summarise(value)
@@ -48,15 +49,17 @@ def value_rows(data: bytes) -> list[ValueRow]:
 
 @Statement
 def _sets(syntax: Syntax, by: str) -> sa.ClauseElement:
+    """Select the id and data of the attribute sets whose column `by`, "id" or "hash", is in `keys`."""
     return sa.select(attr_sets.c.id, attr_sets.c.data).where(syntax.among(attr_sets.c[by], "keys"))
 
 
 def read_sets(reads: Reads, ids: list[int]) -> dict[int, bytes]:
+    """Return the encoded attribute sets that have these ids, by id."""
     return dict(reads.rows(_sets("id"), keys=ids))
 
 
 class Sets:
-    """Distinct attribute sets on their way into the store."""
+    """Distinct attribute sets that are to be stored, with their hashes."""
 
     def __init__(self, distinct: list[bytes]) -> None:
         self.distinct = distinct
@@ -65,16 +68,22 @@ class Sets:
         self._value_rows: dict[bytes, list[ValueRow]] = {}
 
     def prepared(self) -> Self:
-        """Do ahead of time what `intern` would do for new sets. It needs no connection, so any thread may."""
+        """Compute the sets' value rows ahead of `intern`, and return self.
+
+        It needs no connection, so any thread may.
+        """
         self._value_rows = {data: value_rows(data) for data in self.distinct}
         return self
 
     def intern(self, session: Session, pending: Blobs, known: Mapping[bytes, int] = {}) -> list[int]:
-        """The id of each set, which may be `known`. New ones are inserted, with their large values."""
+        """Return the id of each set, after inserting the new sets and their large values.
+
+        `known` has ids that need no lookup, and `pending` has the bytes of the large values.
+        """
         ids = dict(known)
         unknown = {data: lookup for data, lookup in zip(self.distinct, self._hashes, strict=True) if data not in ids}
         if unknown:
-            ids |= {data: number for number, data in session.rows(_sets("hash"), keys=list(unknown.values()))}
+            ids |= {data: set_id for set_id, data in session.rows(_sets("hash"), keys=list(unknown.values()))}
         new = {data: lookup for data, lookup in unknown.items() if data not in ids}
         if new:
             new_ids = session.new_ids(attr_sets, len(new))
@@ -84,11 +93,12 @@ class Sets:
         return [ids[data] for data in self.distinct]
 
     def _insert_values(self, session: Session, new: Iterable[tuple[int, bytes]], pending: Blobs) -> None:
+        """Insert the value rows of new sets, and the blobs of their large values."""
         rows: list[Row] = []
         large = []
-        for number, data in new:
+        for set_id, data in new:
             for row in self._value_rows.get(data) or value_rows(data):
-                rows.append((number, *row))
+                rows.append((set_id, *row))
                 if row.blob:
                     large.append(row.blob)
         session.insert_rows(attr_values, rows)
@@ -96,24 +106,27 @@ class Sets:
 
 
 @Statement
-def _blobs(syntax: Syntax) -> sa.ClauseElement:
+def _stored_digests(syntax: Syntax) -> sa.ClauseElement:
+    """Select those of `digests` that the store has a blob for."""
     return sa.select(blobs.c.digest).where(syntax.among(blobs.c.digest, "digests"))
 
 
 def has_blob(reads: Reads, digest: str) -> bool:
-    return bool(reads.rows(_blobs, digests=[digest]))
+    """Return whether the store has a blob with this digest."""
+    return bool(reads.rows(_stored_digests, digests=[digest]))
 
 
 def absent_blobs(reads: Reads, digests: Iterable[str]) -> list[str]:
+    """Return the digests that the store has no blob for, each once and in the given order."""
     wanted = dict.fromkeys(digests)
     if wanted:
-        for (digest,) in reads.rows(_blobs, digests=list(wanted)):
+        for (digest,) in reads.rows(_stored_digests, digests=list(wanted)):
             wanted.pop(digest, None)
     return list(wanted)
 
 
 def write_blobs(session: Session, digests: Iterable[str], pending: Blobs) -> None:
-    """Make sure that the store has these blobs."""
+    """Insert each of these blobs that the store lacks, with its bytes from `pending`."""
     insert_blobs(session, {digest: pending.stream(digest) for digest in absent_blobs(session, digests)})
 
 
@@ -126,10 +139,10 @@ def insert_blobs(session: Session, contents: Mapping[str, Iterable[bytes]]) -> S
     batch: list[Row] = []
     batch_bytes = 0
 
-    for number, chunks in zip(ids, contents.values(), strict=True):
+    for blob_id, chunks in zip(ids, contents.values(), strict=True):
         size = 0
         for pos, chunk in enumerate(chunks):
-            batch.append((number, pos, chunk))
+            batch.append((blob_id, pos, chunk))
             size += len(chunk)
             batch_bytes += len(chunk)
             if batch_bytes >= _CHUNK_BYTES_PER_INSERT:

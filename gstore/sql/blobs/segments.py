@@ -1,6 +1,6 @@
-"""Storing the blobs of a checkpoint as pieces, so that the store holds each tensor once.
+"""Storing the blobs of a checkpoint as segments, so that the store holds each tensor once.
 
-A new piece gets a blob of its own to hold it.
+A new segment gets a container blob of its own.
 """
 
 from __future__ import annotations
@@ -18,49 +18,56 @@ from gstore.sql.tables import blob_pieces, blobs
 from gstore.tf.checkpoint import layout, segment_boundaries
 
 
-class _Place(NamedTuple):
-    holder: int
+class _Location(NamedTuple):
+    """Where a segment's bytes are stored: a container blob, and an offset in it."""
+
+    container: int  # the id of the blob whose chunks hold the bytes
     start: int
 
 
 @Statement
-def _place_of(syntax: Syntax) -> sa.ClauseElement:
-    piece = blob_pieces.c
-    return (
-        sa.select(piece.digest, piece.holder, piece.holder_start)
-        .where(syntax.among(piece.digest, "digests"))
-        .distinct()
-    )
+def _locations(syntax: Syntax) -> sa.ClauseElement:
+    """Select the digest, container and offset of each stored segment whose digest is in `digests`."""
+    segment = blob_pieces.c
+    query = sa.select(segment.digest, segment.holder, segment.holder_start)
+    return query.where(syntax.among(segment.digest, "digests")).distinct()
 
 
 def write_checkpoint(session: Session, changes: Mapping[str, str], pending: Blobs, graph: GraphReader) -> None:
-    """Store the shards and tensors among `changes`, which are the digests of the parts that `graph` has anew."""
+    """Store the new shards and tensors of a checkpoint as segments.
+
+    `changes` has the digest of each part that is new in `graph`, by key.
+    """
     changed = [digest for key, digest in changes.items() if layout.is_of_checkpoint(key) and digest in pending]
     absent = interning.absent_blobs(session, changed)
     if not absent:
         return
     new_values = segment_boundaries.of_new_values(graph)
     has_new_files = any(digest not in new_values for digest in absent)
-    all_cuts = new_values | (segment_boundaries.of_shards(graph) if has_new_files else {})
-    cut = {digest: pending.cut(digest, all_cuts[digest]) for digest in absent if digest in all_cuts}
-    write_pieces(session, cut)
+    shards = segment_boundaries.of_shards(graph) if has_new_files else {}
+    boundaries = new_values | shards
+    segmented = {digest: pending.cut(digest, boundaries[digest]) for digest in absent if digest in boundaries}
+    write_segmented(session, segmented)
 
 
-def write_pieces(session: Session, cut: Mapping[str, Mapping[Segment, Iterable[bytes]]]) -> None:
-    """Store blobs, which are given by digest as their pieces. The bytes of one that the store has are never read."""
-    contents = {piece: chunks for pieces in cut.values() for piece, chunks in pieces.items()}
-    places = _place(session, contents)
-    ids = session.new_ids(blobs, len(cut))
-    sizes = [sum(piece.size for piece in pieces) for pieces in cut.values()]
-    session.insert(blobs, {"id": ids, "digest": list(cut), "size": sizes})
-    for number, pieces in zip(ids, cut.values(), strict=True):
-        session.insert_rows(blob_pieces, [(number, *piece, *places[piece.digest]) for piece in pieces])
+def write_segmented(session: Session, segmented: Mapping[str, Mapping[Segment, Iterable[bytes]]]) -> None:
+    """Store blobs that are given by digest, each as its segments with their bytes.
+
+    The bytes of a segment that the store already has are never read.
+    """
+    contents = {segment: chunks for segments in segmented.values() for segment, chunks in segments.items()}
+    locations = _locate_or_insert(session, contents)
+    ids = session.new_ids(blobs, len(segmented))
+    sizes = [sum(segment.size for segment in segments) for segments in segmented.values()]
+    session.insert(blobs, {"id": ids, "digest": list(segmented), "size": sizes})
+    for blob_id, segments in zip(ids, segmented.values(), strict=True):
+        session.insert_rows(blob_pieces, [(blob_id, *segment, *locations[segment.digest]) for segment in segments])
 
 
-def _place(session: Session, pieces: Mapping[Segment, Iterable[bytes]]) -> dict[str, _Place]:
-    """Find where the store holds each piece, by digest, and write those that it lacks."""
-    found = session.rows(_place_of, digests=list({piece.digest for piece in pieces}))
-    places = {digest: _Place(holder, start) for digest, holder, start in found}
-    lacking = {piece.digest: chunks for piece, chunks in pieces.items() if piece.digest not in places}
-    holders = interning.insert_blobs(session, lacking)
-    return places | {digest: _Place(holder, 0) for digest, holder in zip(lacking, holders, strict=True)}
+def _locate_or_insert(session: Session, contents: Mapping[Segment, Iterable[bytes]]) -> dict[str, _Location]:
+    """Return the location of each segment by digest, after inserting a container for each that the store lacks."""
+    found = session.rows(_locations, digests=list({segment.digest for segment in contents}))
+    locations = {digest: _Location(container, start) for digest, container, start in found}
+    absent = {segment.digest: chunks for segment, chunks in contents.items() if segment.digest not in locations}
+    containers = interning.insert_blobs(session, absent)
+    return locations | {digest: _Location(container, 0) for digest, container in zip(absent, containers, strict=True)}

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice, starmap
+from itertools import chain, islice
 from typing import NamedTuple
 
 from gstore.core.delta import Delta
@@ -34,6 +34,8 @@ _MOST_NEW_ENTRIES = 20  # which bounds what one commit has to do
 
 
 class _CacheEntry(NamedTuple):
+    """The last-changed revision of each field of one version of a node."""
+
     since: int  # the revision that opened the node's version
     revisions: str  # a JSON list, in the order of that version's fields
 
@@ -67,14 +69,16 @@ def verify(head: GraphHead) -> Iterator[Fault]:
 
 @Statement
 def _entry(syntax: Syntax) -> sa.ClauseElement:
+    """Select the cache entry of one node."""
     entry = TABLE.c
-    return sa.select(entry.since, entry.ages).where(
-        entry.body == sa.bindparam("body"), entry.node == sa.bindparam("node")
-    )
+    is_of_node = [entry.body == sa.bindparam("body"), entry.node == sa.bindparam("node")]
+    return sa.select(entry.since, entry.ages).where(*is_of_node)
 
 
 def _read_entry(reads: Reads, body: int, node: int) -> _CacheEntry | None:
-    return next(starmap(_CacheEntry, reads.rows(_entry, body=body, node=node)), None)
+    """Return a node's cache entry, or None."""
+    rows = reads.rows(_entry, body=body, node=node)
+    return _CacheEntry(*rows[0]) if rows else None
 
 
 def _search_back(reads: Reads, body: int, row: NodeRow, since: int, *, use_cache: bool) -> LastChanged:
@@ -89,14 +93,14 @@ def _search_back(reads: Reads, body: int, row: NodeRow, since: int, *, use_cache
     for version in chain(recent, earlier):
         if version.until != since or not unchanged:
             break
-        its_fields = fields_of(version.row)
-        if not unchanged.items() <= its_fields.items():
-            found |= {field: since for field, value in unchanged.items() if its_fields.get(field) != value}
+        earlier_fields = fields_of(version.row)
+        if not unchanged.items() <= earlier_fields.items():
+            found |= {field: since for field, value in unchanged.items() if earlier_fields.get(field) != value}
             unchanged = {field: value for field, value in unchanged.items() if field not in found}
         since = version.since
         if entry and entry.since == since:
             with suppress(ValueError, TypeError):  # a damaged entry is passed over, and `verify` reports it
-                cached = dict(zip(its_fields, json.loads(entry.revisions), strict=True))
+                cached = dict(zip(earlier_fields, json.loads(entry.revisions), strict=True))
                 return found | {field: cached[field] for field in unchanged}
     return found | dict.fromkeys(unchanged, since)
 
@@ -111,6 +115,7 @@ def _new_entry(reads: Reads, body: int, node: int, revision: int, *, use_cache: 
 
 @Statement
 def _often_edited(syntax: Syntax) -> sa.ClauseElement:
+    """Select the body and id of the nodes that were edited most often after the revision `after`."""
     node = t.nodes.c
     closed = sa.select(node.body, node.id).where(syntax.among(node.body, "bodies"), node.until > sa.bindparam("after"))
     often = closed.group_by(node.body, node.id).having(sa.func.count() >= const(_EDITS_WORTH_AN_ENTRY))
@@ -119,6 +124,7 @@ def _often_edited(syntax: Syntax) -> sa.ClauseElement:
 
 @Statement
 def _delete_entry(syntax: Syntax) -> sa.ClauseElement:
+    """Delete the cache entry of one node."""
     return sa.delete(TABLE.core).where(TABLE.c.body == sa.bindparam("body"), TABLE.c.node == sa.bindparam("node"))
 
 

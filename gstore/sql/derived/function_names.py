@@ -32,4 +32,6 @@ def verify(head: GraphHead) -> Iterator[Fault]:
 
 
 def _rows(head: GraphHead) -> list[Row]:
-    return [(head.graph.id, storage_name, name) for storage_name, name in head.reader.storage_names().moves.items()]
+    """Return the graph's id, the storage name and the present name of each renamed function."""
+    renamed = head.reader.storage_names().moves
+    return [(head.graph.id, storage_name, name) for storage_name, name in renamed.items()]

@@ -1,4 +1,4 @@
-"""What the module of a derived table is given, and the statements that most of them need."""
+"""The head that each derived table is computed from, and the statements that most derived tables need."""
 
 from __future__ import annotations
 
@@ -38,6 +38,7 @@ class GraphHead(NamedTuple):
 
     @property
     def graph(self) -> GraphRecord:
+        """The graph whose head this is."""
         return self.reader.graph
 
 
@@ -48,6 +49,7 @@ def owner_column(table: Table) -> str:
 
 @Statement
 def _rows_of(syntax: Syntax, table: Table) -> sa.ClauseElement:
+    """Select a derived table's rows for the graphs or bodies in `owners`."""
     return sa.select(table.core).where(syntax.among(table.c[owner_column(table)], "owners"))
 
 
@@ -58,6 +60,7 @@ def stored_rows(session: Session, table: Table, owners: Iterable[int]) -> list[R
 
 @Statement
 def _count_rows_of(syntax: Syntax, table: Table) -> sa.ClauseElement:
+    """Count a derived table's rows for the graphs or bodies in `owners`."""
     return sa.select(sa.func.count()).where(syntax.among(table.c[owner_column(table)], "owners"))
 
 
@@ -69,6 +72,7 @@ def has_rows(session: Session, table: Table, owners: Iterable[int]) -> bool:
 
 @Statement
 def _delete_rows_of(syntax: Syntax, table: Table) -> sa.ClauseElement:
+    """Delete a derived table's rows for the graphs or bodies in `owners`."""
     return sa.delete(table.core).where(syntax.among(table.c[owner_column(table)], "owners"))
 
 

@@ -27,17 +27,23 @@ TABLE = tables.snapshots
 # A context manager that packs snapshots while its block runs. It gives a function that returns them, by body.
 Packing = AbstractContextManager[Callable[[], dict[str, Sections]]]
 
-_REVISIONS_BETWEEN_LOOKS = 100  # at how much the small commits since a snapshot add up to
+_REVISIONS_BETWEEN_COUNTS = 100  # how often to count the rows that small commits have changed since a snapshot
 
 
 def build(head: GraphHead) -> None:
     """Write a snapshot of each large body."""
-    _write(head, _pack_stored(head.reader, head.reader.body_ids) if head.packed is None else head.packed)
+    packed = head.packed
+    if packed is None:
+        packed = _pack_stored(head.reader, head.reader.body_ids)
+    _write(head, packed)
 
 
 def update(head: GraphHead, parent: RevisionReader, delta: Delta) -> None:
     """Replace the snapshots that the change has made too old to patch."""
-    _write(head, _pack_stored(head.reader, _outdated_by(delta, parent)) if head.packed is None else head.packed)
+    packed = head.packed
+    if packed is None:
+        packed = _pack_stored(head.reader, _outdated_by(delta, parent))
+    _write(head, packed)
 
 
 def verify(head: GraphHead) -> Iterator[Fault]:
@@ -54,6 +60,7 @@ def packing_new_graph(bodies: Mapping[str, Columns], precompute: Precompute) -> 
     """Pack the large bodies of a new graph on a second thread, while the block writes their rows."""
 
     def pack() -> dict[str, Sections]:
+        """Return the packed sections of each large body, with its precomputed answers."""
         packed = {}
         for name, columns in bodies.items():
             if is_worthwhile(len(columns)):
@@ -84,6 +91,7 @@ def packing_change(parent: RevisionReader, delta: Delta, result: GraphReader) ->
             emptied[name] = {}
 
     def pack() -> dict[str, Sections]:
+        """Apply the delta to each outdated body's columns, and return the packed sections by body."""
         after = {name: patched(columns, delta.bodies[name], order) for name, (columns, order) in starts.items()}
         return emptied | {name: packing.pack(columns) for name, columns in after.items()}
 
@@ -91,7 +99,7 @@ def packing_change(parent: RevisionReader, delta: Delta, result: GraphReader) ->
 
 
 def _pack_stored(reader: RevisionReader, bodies: Iterable[str]) -> dict[str, Sections]:
-    """Read and pack those of some bodies that are large. One that has become small gets no sections."""
+    """Read and pack each of these bodies that is large. A body that has become small gets no sections."""
     packed = {}
     for name in bodies:
         if is_worthwhile(reader.body(name).next_id()):
@@ -112,19 +120,19 @@ def _write(head: GraphHead, packed: Mapping[str, Sections]) -> None:
 
 def _outdated_by(delta: Delta, parent: RevisionReader) -> list[str]:
     """Return the large bodies that would have no snapshot worth patching, once `delta` is committed on `parent`."""
-    is_time_to_look = parent.revision % _REVISIONS_BETWEEN_LOOKS == 0
+    is_time_to_count = parent.revision % _REVISIONS_BETWEEN_COUNTS == 0
     outdated = []
     for body, change in delta.bodies.items():
         rows = change.row_count()
         old_name = delta.renaming.old(body)
-        if rows and is_time_to_look:
+        if rows and is_time_to_count:
             rows_since = _rows_since_snapshot(parent, old_name)
             if rows_since is None and is_worthwhile(parent.body(old_name).next_id()):
                 outdated.append(body)
                 continue
             rows += 2 * (rows_since or 0)  # counted twice, so that it is renewed while it can still be patched
-        may_be_much = not is_worth_patching(rows, nodes=0)  # which spares a small commit the next query
-        if may_be_much and not is_worth_patching(rows, parent.body(old_name).next_id()):
+        may_be_large = not is_worth_patching(rows, nodes=0)  # saves a small commit the query of `next_id`
+        if may_be_large and not is_worth_patching(rows, parent.body(old_name).next_id()):
             outdated.append(body)
     return outdated
 

@@ -18,6 +18,8 @@ _LARGEST_NUMBER = 2**63 - 1
 
 
 class _VariableRow(NamedTuple):
+    """A row of the derived table of variables."""
+
     graph: int
     pos: int
     name: str
@@ -47,6 +49,7 @@ def verify(head: GraphHead) -> Iterator[Fault]:
 
 
 def _rows(head: GraphHead) -> Iterator[_VariableRow]:
+    """Yield a row for each variable of the head, in name order."""
     variables = sorted(head.state.variables.values(), key=lambda variable: variable.name)
     for pos, variable in enumerate(variables):
         elements = variable.elements

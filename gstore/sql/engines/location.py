@@ -1,4 +1,4 @@
-"""Reading where a store is. Every part of a location takes effect, or the location is refused.
+"""Parsing a store's location. Every part of a location takes effect, or the location is refused.
 
 No message here quotes a URL, since it may hold a password.
 """
@@ -30,11 +30,11 @@ _CONNECTION_STRING = re.compile(
 
 
 class InMemory(NamedTuple):
-    pass
+    """The location of a store in this process's memory."""
 
 
 class InFile(NamedTuple):
-    """The fields after `path` are what a URL's query asks for."""
+    """The location of a store in a SQLite file. The fields after `path` are what a URL's query asks for."""
 
     path: Path
     readonly: bool = False
@@ -43,6 +43,8 @@ class InFile(NamedTuple):
 
 
 class OnServer(NamedTuple):
+    """The location of a store on a PostgreSQL server."""
+
     url: str  # as libpq reads it
 
 
@@ -50,12 +52,12 @@ Location = InMemory | InFile | OnServer
 
 
 def bad_url(problem: str, advice: str | None = None) -> StoreError:
-    """A location is written the same way in Python and in a command, so one advice serves both."""
+    """Return the error for a location that is refused. One advice serves both Python and the command line."""
     return StoreError.of("bad_url", problem, advice=Advice(advice) if advice else None)
 
 
 def parse(target: Target) -> Location:
-    """Tell a path, a URL and ":memory:" apart.
+    """Return the location that a path, a URL or ":memory:" names.
 
     >>> parse("sqlite:///models.db?mode=ro").readonly, parse("postgres://db/models")
     (True, OnServer(url='postgresql://db/models'))
@@ -86,7 +88,7 @@ def parse(target: Target) -> Location:
 
 
 def _sqlite_url(rest: str) -> Location:
-    """`rest` is what follows sqlite://."""
+    """Return the location in a SQLite URL, given the text after sqlite://."""
     address, _, query = rest.partition("?")
     if address in ("", f"/{_MEMORY}") and not query:
         return InMemory()
@@ -102,7 +104,7 @@ def _sqlite_url(rest: str) -> Location:
 
 
 def _file_uri(address: str) -> str:
-    """The path in one of SQLite's own URIs, which comes without its query."""
+    """Return the path in one of SQLite's own file: URIs, which comes without its query."""
     from urllib.request import url2pathname  # noqa: PLC0415  (slow, and seldom needed)
 
     try:
@@ -117,6 +119,7 @@ def _file_uri(address: str) -> str:
 
 
 def _with_query(name: str, query: str) -> InFile:
+    """Return the location of a file with the options in a URL's query. Raise for an option that cannot be honoured."""
     if name == _MEMORY:
         raise bad_url(f"a store in memory is written {_MEMORY}, with no options")
     location = InFile(_path(name))
@@ -142,6 +145,7 @@ def _with_query(name: str, query: str) -> InFile:
 
 
 def _path(name: str) -> Path:
+    """Return a file's name as a path, with ~ expanded. Raise if it can name no file."""
     if not name.strip():
         raise bad_url("the store's location names no file", f"for a store in memory, write {_MEMORY}")
     if "\0" in name:

@@ -29,42 +29,48 @@ _open_files: "weakref.WeakSet[FileIO]" = weakref.WeakSet()
 
 
 def busy(timeout: float) -> StoreError:
+    """Return the error for a write lock that was not free in time."""
     problem = f"another writer still holds the lock after {timeout:g} s, and nothing was written"
     advice = Advice("try again, or raise timeout=", "try again, or raise --timeout")
     return StoreError.of("busy", problem, advice=advice)
 
 
-class Turn:
-    """One writer's turn. Whoever is next holds a second lock, so that the last writer cannot cut back in."""
+class WriteLock:
+    """One writer's hold on the write lock of a SQLite file.
+
+    The next writer in line holds a second lock while it waits, so that the last writer cannot cut back in.
+    """
 
     def __init__(self) -> None:
         self._files: list[FileIO] = []
 
-    def take(self, database: Path, timeout: float) -> None:
-        """Call `release` afterwards, whether or not this succeeds."""
+    def acquire(self, database: Path, timeout: float) -> None:
+        """Wait for the write lock, or raise after `timeout` seconds. Call `release` afterwards, even if this raises."""
         if not _HAS_FLOCK:
             return
         deadline = time.monotonic() + timeout
         for suffix in ("-queue", "-lock"):
-            file = _tracked(FileIO(f"{database}{suffix}", opener=_creating))
+            file = _tracked(FileIO(f"{database}{suffix}", opener=_open_or_create))
             self._files.append(file)
             has_lock = _try_to_lock(file) or (timeout > 0 and _wait_to_lock(file, deadline))
             if not has_lock:
                 raise busy(timeout)
-        queue, _ = self._files
-        _unlock(queue)
+        queue_file, _ = self._files
+        _unlock(queue_file)
 
     def release(self) -> None:
+        """Unlock and close the lock files. It may be called twice."""
         for file in self._files:
             _unlock(file)
 
 
 @contextmanager
-def holding(path: Path, *, shared: bool) -> Iterator[None]:
-    """Lock a file for a moment, if it is there."""
+def locking_file(path: Path, *, shared: bool) -> Iterator[None]:
+    """Hold a shared or exclusive lock on a file during a short block, if the file is there."""
     files: list[FileIO] = []
 
     def release() -> None:
+        """Unlock and close the file, if it was opened."""
         for file in files:
             _unlock(file)
 
@@ -76,16 +82,19 @@ def holding(path: Path, *, shared: bool) -> Iterator[None]:
         yield
 
 
-def _creating(path: str, flags: int) -> int:
+def _open_or_create(path: str, flags: int) -> int:
+    """Open a file, creating it if need be, and return its descriptor."""
     return os.open(path, flags | os.O_CREAT, 0o666)
 
 
 def _tracked(file: FileIO) -> FileIO:
+    """Register a file for a forked child to close, and return it."""
     _open_files.add(file)
     return file
 
 
 def _try_to_lock(file: FileIO) -> bool:
+    """Lock a file exclusively without waiting, and return whether that worked."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -94,24 +103,26 @@ def _try_to_lock(file: FileIO) -> bool:
 
 
 def _wait_to_lock(file: FileIO, deadline: float) -> bool:
-    """flock has no timeout, so a thread waits, on a twin of the descriptor.
+    """Wait until the deadline to lock a file exclusively, and return whether that worked.
 
-    The lock belongs to both. If we have given up and closed ours, it goes when the thread closes the twin.
+    flock has no timeout, so a thread waits, on a duplicate of the descriptor. The lock belongs to both descriptors. If
+    we have given up and closed ours, it is released when the thread closes the duplicate.
     """
-    twin = _tracked(FileIO(os.dup(file.fileno())))
+    duplicate = _tracked(FileIO(os.dup(file.fileno())))
     waiting = threading.Lock()
     waiting.acquire()
 
     def wait() -> None:
-        with twin:
-            fcntl.flock(twin, fcntl.LOCK_EX)
+        """Block until the file is locked, and then wake the caller."""
+        with duplicate:
+            fcntl.flock(duplicate, fcntl.LOCK_EX)
         waiting.release()
 
     has_thread = start_thread(wait)
     report(WAITING)
     if has_thread:
         return waiting.acquire(timeout=max(deadline - time.monotonic(), 0))
-    twin.close()
+    duplicate.close()
     while not _try_to_lock(file):
         if time.monotonic() > deadline:
             return False
@@ -120,13 +131,14 @@ def _wait_to_lock(file: FileIO, deadline: float) -> bool:
 
 
 def _unlock(file: FileIO) -> None:
+    """Unlock and close a file, unless it is closed already."""
     if not file.closed:
         fcntl.flock(file, fcntl.LOCK_UN)
         file.close()
 
 
 def _forget_in_child() -> None:
-    """A child's copy of a descriptor would keep the lock held after its parent died."""
+    """Close the lock files in a forked child, whose descriptors would keep a lock held after its parent died."""
     for file in list(_open_files):
         file.close()
 

@@ -1,7 +1,7 @@
-"""Idle connections, and what becomes of all connections when the process forks.
+"""The pool of idle connections, and what becomes of all connections when the process forks.
 
-A SQLite connection that crosses a fork can lose commits, even if the child never uses it. So a fork first waits
-for other threads to hand theirs back, and closes them all.
+A SQLite connection that crosses a fork can lose commits, even if the child never uses it. So a fork first waits for
+other threads to hand theirs back, and closes them all.
 """
 
 import threading
@@ -13,7 +13,7 @@ from gstore.core.errors import StoreError
 from gstore.core.system.cleanup import on_fork
 from gstore.sql.session import Session
 
-_FORK_PATIENCE_SECONDS = 5.0
+_FORK_WAIT_SECONDS = 5.0
 
 _lock = threading.RLock()
 _changed = threading.Condition(_lock)
@@ -22,17 +22,20 @@ _forks_waiting = 0
 
 
 def closed() -> StoreError:
+    """Return the error for using a store that is closed."""
     return StoreError.of("closed", "the store is closed; graphs, views and nodes need it open")
 
 
 class Pool:
+    """The connections of one store, which sessions borrow and hand back."""
+
     def __init__(
         self,
         connect: Callable[[], Any],
         reset: Callable[[Any], bool],
         on_inherited: Callable[[list[Any]], None] = lambda connections: None,
     ) -> None:
-        """`reset` ends a connection's transaction, and says whether it can be used again.
+        """Make an empty pool. `reset` ends a connection's transaction, and returns whether it can be used again.
 
         `on_inherited` is called in a forked child with the connections that were in use.
         """
@@ -40,14 +43,14 @@ class Pool:
         self._reset = reset
         self._on_inherited = on_inherited
         self._idle: list[Any] = []
-        self._borrowers: dict[Session, int] = {}  # the thread of each
+        self._borrowers: dict[Session, int] = {}  # the thread of each session that holds a connection
         self.is_closed = False
         weakref.finalize(self, _close_all, self._idle)
         with _lock:
             _pools.add(self)
 
     def lend(self, session: Session) -> bool:
-        """Give a session a connection. Returns whether that had been idle, in which case it may have gone stale."""
+        """Give a session a connection. Return whether that had been idle, in which case it may have gone stale."""
         thread = threading.get_ident()
         with _lock:
             if _forks_waiting and thread not in _borrowing_threads():
@@ -62,7 +65,10 @@ class Pool:
         return False
 
     def take_back(self, session: Session, *, discard: bool = False) -> None:
-        """This does nothing for a session that holds no connection, or that a child inherited from its parent."""
+        """Take a session's connection back, and keep it for reuse unless it is broken or to be discarded.
+
+        This does nothing for a session that holds no connection, or that a child inherited from its parent.
+        """
         if session not in self._borrowers:
             return
         connection = session.connection
@@ -79,43 +85,49 @@ class Pool:
                 _changed.notify_all()
 
     def close_idle(self) -> None:
+        """Close the connections that no session is using."""
         with _lock:
             _close_all(self._idle)
 
     def close(self) -> None:
+        """Close the idle connections and lend no more. Borrowed connections are closed when they come back."""
         self.is_closed = True
         self.close_idle()
 
     def threads(self) -> set[int]:
-        """The threads that hold a connection."""
+        """Return the ids of the threads that hold a connection."""
         return set(self._borrowers.values())
 
     def forget_borrowers(self) -> None:
-        """In a forked child, leave the connections that were in use to the parent."""
+        """Leave the connections that were in use to the parent process. Call it in a forked child."""
         if self._borrowers:
             self._on_inherited([session.connection for session in self._borrowers])
             self._borrowers.clear()
 
 
 def _close_all(connections: list[Any]) -> None:
+    """Close the connections, and empty their list."""
     while connections:
         connections.pop().close()
 
 
 def _borrowing_threads() -> set[int]:
+    """Return the ids of the threads that hold a connection of any pool."""
     return {thread for pool in _pools for thread in pool.threads()}
 
 
 def _before_fork() -> None:
+    """Stop lending, wait a while for other threads to hand their connections back, and close the idle ones."""
     global _forks_waiting
     _lock.acquire()
     _forks_waiting += 1
-    _changed.wait_for(lambda: _borrowing_threads() <= {threading.get_ident()}, _FORK_PATIENCE_SECONDS)
+    _changed.wait_for(lambda: _borrowing_threads() <= {threading.get_ident()}, _FORK_WAIT_SECONDS)
     for pool in _pools:
         pool.close_idle()
 
 
 def _after_fork_in_parent() -> None:
+    """Let the threads that waited for the fork borrow connections again."""
     global _forks_waiting
     _forks_waiting -= 1
     _changed.notify_all()
@@ -123,6 +135,7 @@ def _after_fork_in_parent() -> None:
 
 
 def _after_fork_in_child() -> None:
+    """Start afresh in a forked child, with new locks and no borrowed connections."""
     global _forks_waiting, _lock, _changed
     _forks_waiting = 0
     _lock = threading.RLock()

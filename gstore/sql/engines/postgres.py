@@ -1,20 +1,20 @@
 """A store in one schema of a PostgreSQL database.
 
-Behind a pooler, each transaction may run in another session, on another server. So every lock and setting belongs to
-a transaction, and a lone read carries its settings and its guard with it. A direct connection keeps the settings.
+Behind a pooler, each transaction may run in another session, on another server. So every lock and setting belongs to a
+transaction, and a single read carries its settings and its identity check with it. A direct connection keeps the
+settings.
 """
 
 import hashlib
 import time
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
-from functools import cache
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, TypeVar
 from weakref import WeakSet
 
 import psycopg
-from psycopg.pq import PipelineStatus, TransactionStatus
+from psycopg.pq import TransactionStatus
 from psycopg.sql import Identifier
 from psycopg.types.string import TextLoader
 
@@ -24,9 +24,9 @@ from gstore.core.reporting import WAITING, report
 from gstore.core.system.cleanup import always, using
 from gstore.sql import identity_check, migrate, tables
 from gstore.sql.database import Database, OpenOptions, Reopen
-from gstore.sql.engines import locks, pool
+from gstore.sql.engines import locks, pool, postgres_sql
 from gstore.sql.engines.postgres_query import run_query
-from gstore.sql.engines.postgres_session import ALL_WRITERS, SCHEMA_KEY, PostgresSession, milliseconds
+from gstore.sql.engines.postgres_session import PostgresSession, milliseconds, roll_back
 from gstore.sql.engines.postgres_url import parse_url, url_without_secrets
 from gstore.sql.identity_check import RevisionRef, SeenIdentity
 from gstore.sql.parameters import Parameters, QueryResult, bad_query
@@ -40,47 +40,17 @@ _READING_ROLE_VERSION = 14  # the first with pg_read_all_data
 _ROWS_WORTH_ANALYZING = 2000
 _VERSION_TABLE = "alembic_version"
 
-# Our statements have one good plan whatever the values, and a planner that has not seen a new graph picks another.
-_SETTINGS = """SELECT
-    set_config('search_path', %(search_path)s, %(is_local)s),
-    set_config('lock_timeout', %(lock_timeout)s, %(is_local)s),
-    set_config('plan_cache_mode', 'force_generic_plan', %(is_local)s),
-    set_config('enable_seqscan', 'off', %(is_local)s),
-    set_config('enable_bitmapscan', 'off', %(is_local)s),
-    set_config('jit', 'off', %(is_local)s),
-    set_config('max_parallel_workers_per_gather', '0', %(is_local)s)
-"""
-_DURABLE = "CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
-_GRAPH_KEY = f"%s::bigint # {SCHEMA_KEY}"
-_TRY_TO_LOCK = (
-    f"SELECT {_DURABLE}, pg_advisory_xact_lock_shared({ALL_WRITERS}), pg_try_advisory_xact_lock({_GRAPH_KEY})"
-)
-_SCHEMAS = """
-    SELECT current_database()::text, current_schemas(false)::text[], current_setting('search_path'),
-        ARRAY(SELECT schemaname::text FROM pg_tables WHERE tablename = 'name_references')
-"""
 _KINDS = {"53100": "full", "25006": "read_only", "42501": "read_only", "54000": "limit"}  # by SQLSTATE
 _READ_THE_LOG = Advice("read the log before trying again")
 
 
-@cache
-def _guarded_sql(sql: str) -> str:
-    """A statement that gives no row unless the probe sees what is expected.
-
-    Then it gives the rows of `sql`, in their order and each after a TRUE, or one row of NULLs if there are none.
-    """
-    probe = identity_check.probe.sql(PostgresSession.single_syntax)
-    passes = "(identity::text, digest) IS NOT DISTINCT FROM (%(expected_identity)s::text, %(anchor_digest)s::text)"
-    passing = f"SELECT FROM ({probe}) AS seen (identity, digest) WHERE {passes}"
-    answer = f"SELECT TRUE, * FROM ({sql}) AS asked"
-    return f"SELECT answer.* FROM ({passing}) AS guard LEFT JOIN ({answer}) AS answer ON TRUE"
-
-
 class PostgresDatabase(Database):
+    """An open store on a PostgreSQL server, where each graph has a write lock of its own."""
+
     def __init__(self, url: str, options: OpenOptions) -> None:
         self._server = parse_url(url)
         super().__init__(self._server.label, options)
-        self._pool = pool.Pool(self._connect, _roll_back)
+        self._pool = pool.Pool(self._connect, roll_back)
         self._direct: WeakSet[psycopg.Connection[Row]] = WeakSet()
         self._with_settings: WeakSet[psycopg.Connection[Row]] = WeakSet()
         self._database_name = ""
@@ -88,25 +58,28 @@ class PostgresDatabase(Database):
         self._quoted_schema = ""
         self._encoding = ""
         self.url_without_secrets = url_without_secrets(self._server)
-        self.reopen_in_worker: Reopen | None = None  # as `reopen`, but with the password
+        self.reopen_in_worker: Reopen | None = None  # like `reopen`, but with the password
 
     def open(self) -> None:
+        """Find the store's schema, and then read its format and identity."""
         with self._session() as session:
             self._find_schema(session)
         super().open()
 
     def close(self) -> None:
+        """Close the pool of connections, and clear the cache."""
         self._pool.close()
         super().close()
 
     def explain(self, error: Exception) -> Error:
+        """Return a psycopg error in the user's terms, by its SQLSTATE."""
         code = getattr(error, "sqlstate", None) or ""
         detail = self._first_line(error)
-        if code == "55P03":
+        if code == "55P03":  # lock_not_available
             return locks.busy(self.options.timeout)
-        if code == "40P01":
+        if code == "40P01":  # deadlock_detected
             return StoreError.of("busy", "two mutations each wait for the other's graph; nothing was written")
-        if code in ("57014", "40001"):  # the second is a standby's conflict with its recovery
+        if code in ("57014", "40001"):  # query_canceled, and a standby's conflict with its recovery
             return StoreError.of("cancelled", f"the server cancelled a statement, and nothing was written: {detail}")
         if _is_connection_error(error):
             return StoreError.of("connection", f"no connection to {self.label!r}, and nothing was written: {detail}")
@@ -118,31 +91,33 @@ class PostgresDatabase(Database):
     def read(
         self, revision_ref: RevisionRef | None, statement: Statement | None, parameters: Mapping[str, Any]
     ) -> list[Row]:
-        """The guard is part of the statement, so both see one state of the store."""
+        """Run one statement with the identity check inside it, so that both see one state of the store."""
         while True:
             if statement:
                 rows = self._read_alone(
-                    lambda session: self._bind_guarded(session, revision_ref, statement, parameters)
+                    lambda session: self._bind_checked(session, revision_ref, statement, parameters)
                 )
                 if rows:
-                    return [row[1:] for row in rows if row[0]]
-            [seen] = self._read_alone(lambda session: self._bind_probe(session, revision_ref))
-            self._judge(SeenIdentity(*seen), revision_ref, self)  # which passes if a standby has just caught up
+                    return [row[1:] for row in rows if row[0]]  # the first column tells a real row from one of NULLs
+            [seen] = self._read_alone(lambda session: self._bind_identity_check(session, revision_ref))
+            self._require_expected(SeenIdentity(*seen), revision_ref, self)  # passes if a standby has just caught up
             if statement is None:
                 return []
 
-    def _bind_guarded(
+    def _bind_checked(
         self, session: Session, revision_ref: RevisionRef | None, statement: Statement, parameters: Mapping[str, Any]
     ) -> tuple[str, Any]:
+        """Return the text and parameters of a statement that is wrapped in the identity check."""
         sql, bound = session.bind(statement, parameters)
         bound |= identity_check.parameters(revision_ref)
         bound["expected_identity"] = self.identity
-        return _guarded_sql(sql), bound
+        return postgres_sql.with_identity_check(sql), bound
 
     def _read_alone(self, bind: Callable[[Session], tuple[str, Any]]) -> list[Row]:
         """Run one statement outside any transaction, under our settings."""
 
         def run(session: PostgresSession) -> list[Row]:
+            """Run the statement, and send the settings with it unless the connection has kept them."""
             connection = session.connection
             if connection in self._with_settings:
                 return session.execute(*bind(session))
@@ -152,10 +127,13 @@ class PostgresDatabase(Database):
                 self._with_settings.add(connection)
             return rows
 
-        return using(self._new_session(), self._end, self._start, run)
+        return using(self._new_session(), self._end, self._connect_and_run, run)
 
     def query(self, sql: str, parameters: Parameters, timeout: float | None) -> QueryResult:
-        """The connection is closed in mid-transaction, since a SELECT can take locks that would outlast that."""
+        """Run a user's SELECT in a read-only transaction, on a connection of its own.
+
+        The connection is closed in mid-transaction, since a SELECT can take locks that would outlast the transaction.
+        """
         if self._pool.is_closed:
             raise pool.closed()
         session = self._new_session()
@@ -168,20 +146,23 @@ class PostgresDatabase(Database):
                 return run_query(session.connection, sql, parameters)
             except psycopg.Error as error:
                 explained = self.explain(error)
-                if explained.kind == "cancelled" and timeout and time.monotonic() - started >= timeout - 0.001:
+                is_out_of_time = timeout and time.monotonic() - started >= timeout - 0.001
+                if explained.kind == "cancelled" and is_out_of_time:
                     raise limits.exceeded(f"the query was stopped after {timeout:g} s") from None
                 if explained.kind in ("cancelled", "connection"):
                     raise explained from None
-                raise bad_query(
-                    f"the query failed, and only one SELECT is allowed: {self._first_line(error)}"
-                ) from None
+                problem = f"the query failed, and only one SELECT is allowed: {self._first_line(error)}"
+                raise bad_query(problem) from None
 
     def _begin_query(self, session: Session, timeout: float | None) -> None:
-        """A user's query gets the server's own planner settings, and finds our views before any others."""
+        """Begin the read-only transaction of a user's query, with its time limit and without a superuser's rights.
+
+        The query gets the server's own planner settings, and finds our views before any others.
+        """
         session.execute("BEGIN READ ONLY")
         search_path = "concat_ws(', ', %s::text, nullif(current_setting('search_path'), ''))"
         session.execute(f"SELECT set_config('search_path', {search_path}, true)", [self._quoted_schema])
-        self._guard(session, None)
+        self._check_identity(session, None)
         [(is_superuser,)] = session.execute("SELECT current_setting('is_superuser') = 'on'")
         if is_superuser:  # its functions can write files
             if _major_version(session.connection) < _READING_ROLE_VERSION:
@@ -192,10 +173,12 @@ class PostgresDatabase(Database):
             session.execute(f"SET LOCAL statement_timeout = {milliseconds(timeout)}")
 
     def _first_line(self, error: Exception) -> str:
+        """Return the first line of an error's message, without any password."""
         first_line, _, _ = str(error).strip().partition("\n")
         return self._server.without_secrets(first_line)
 
     def _connect(self) -> psycopg.Connection[Row]:
+        """Open a connection, and note whether it is direct or through a pooler. Raise if the server is too old."""
         try:
             connection = psycopg.connect(**self._server.arguments, autocommit=True, prepare_threshold=None)
             if _major_version(connection) < _OLDEST_VERSION:
@@ -212,16 +195,16 @@ class PostgresDatabase(Database):
             connection.prepare_threshold = 1
         return connection
 
-    def _start(self, session: Session, first_step: Callable[[PostgresSession], T]) -> T:
-        """Connect a session, and run a step that does no harm if it runs again.
+    def _connect_and_run(self, session: Session, first_action: Callable[[PostgresSession], T]) -> T:
+        """Connect a session, and return the result of its first action, which must be safe to repeat.
 
-        The server may have closed an idle connection, and then probably all of them.
+        The action is repeated on a new connection if the server has closed an idle one, and then probably all of them.
         """
         assert isinstance(session, PostgresSession)
         while True:
             was_idle = self._pool.lend(session)
             try:
-                return first_step(session)
+                return first_action(session)
             except StoreError as error:
                 if error.kind != "connection" or not was_idle:
                     raise
@@ -229,7 +212,9 @@ class PostgresDatabase(Database):
             self._pool.close_idle()
 
     def _find_schema(self, session: Session) -> None:
-        [(self._database_name, schemas, search_path, with_stores)] = self._start(session, lambda s: s.execute(_SCHEMAS))
+        """Choose the store's schema from the search path, and read the database's name and encoding."""
+        [row] = self._connect_and_run(session, lambda started: started.execute(postgres_sql.SCHEMAS))
+        self._database_name, schemas, search_path, with_stores = row
         self._encoding = session.connection.info.parameter_status("server_encoding")
         if not schemas:
             problem = (
@@ -241,62 +226,74 @@ class PostgresDatabase(Database):
             self._schema = next((schema for schema in schemas if schema in with_stores), self._schema)
         self._quoted_schema = Identifier(self._schema).as_string(session.connection)
 
-    def _place(self) -> Hashable:
-        """A primary and its standbys are one store."""
+    def _location_key(self) -> Hashable:
+        """Return a key that leaves out the host, since a primary and its standbys are one store."""
         return self._database_name, self._schema, self.identity
 
-    def _lock_for(self, graph: str) -> int:
+    def _lock_key(self, graph: str) -> int:
+        """Return the number of a graph's advisory lock, which is a hash of its name."""
         return int.from_bytes(hashlib.sha256(graph.encode()).digest()[:8], signed=True)
 
     def _new_session(self) -> Session:
+        """Return a PostgreSQL session that has no connection yet."""
         return PostgresSession(self.explain)
 
     def _end(self, session: Session) -> None:
+        """Hand the connection back to the pool, whose rollback also releases the locks."""
         self._pool.take_back(session)
 
     def _bind_settings(self, is_local: bool = True) -> tuple[str, Any]:
+        """Return the statement that applies our settings: to the transaction if `is_local`, or to the connection."""
         search_path = f"{self._quoted_schema}, pg_temp"
         lock_timeout = str(milliseconds(self.options.timeout))
-        return _SETTINGS, {"search_path": search_path, "lock_timeout": lock_timeout, "is_local": is_local}
+        return postgres_sql.SETTINGS, {"search_path": search_path, "lock_timeout": lock_timeout, "is_local": is_local}
 
     def _begin_reading(self, session: Session) -> None:
+        """Begin a read-only transaction that sees one state of the store."""
         self._begin(session, "REPEATABLE READ READ ONLY")
 
     def _begin(self, session: Session, isolation: str, *statements: tuple[str, Any]) -> list[list[Row]]:
-        """Begin a transaction under our settings, and give the rows of its first statements."""
+        """Begin a transaction under our settings, and return the rows of its first statements."""
 
         def run(started: PostgresSession) -> list[list[Row]]:
+            """Send BEGIN, any settings and the statements in one round trip, and return the statements' rows."""
             opening: list[tuple[str, Any]] = [(f"BEGIN ISOLATION LEVEL {isolation}", None)]
             if started.connection not in self._with_settings:
                 opening.append(self._bind_settings())
             return started.execute_together(*opening, *statements)[len(opening) :]
 
-        return self._start(session, run)
+        return self._connect_and_run(session, run)
 
     def _begin_writing(self, session: Session, graph: str) -> None:
+        """Begin a transaction, and wait for the graph's lock."""
         self._lock_and_read(session, graph, [])
 
-    def _begin_guarded(self, session: Session, graph: str, revision_ref: RevisionRef | None) -> None:
-        [[seen]] = self._lock_and_read(session, graph, [self._bind_probe(session, revision_ref)])
-        self._judge(SeenIdentity(*seen), revision_ref, session)
+    def _begin_checked_writing(self, session: Session, graph: str, revision_ref: RevisionRef | None) -> None:
+        """Begin a transaction, lock the graph and check the identity, in one round trip if the lock is free."""
+        [[seen]] = self._lock_and_read(session, graph, [self._bind_identity_check(session, revision_ref)])
+        self._require_expected(SeenIdentity(*seen), revision_ref, session)
 
-    def _bind_probe(self, session: Session, revision_ref: RevisionRef | None) -> tuple[str, Any]:
-        return session.bind(identity_check.probe, identity_check.parameters(revision_ref))
+    def _bind_identity_check(self, session: Session, revision_ref: RevisionRef | None) -> tuple[str, Any]:
+        """Return the text and parameters of the identity check, to run by itself."""
+        return session.bind(identity_check.identity_and_digest, identity_check.parameters(revision_ref))
 
     def _lock_and_read(self, session: Session, graph: str, reads: list[tuple[str, Any]]) -> list[list[Row]]:
-        """Begin a transaction, and give the rows of some reads as they are under the graph's lock.
+        """Begin a transaction, lock a graph, and return the rows that `reads` give under that lock.
 
-        Advisory locks are granted in order of arrival. Waiters for a row's lock race anew after each commit.
+        The lock is advisory, as those are granted in order of arrival. Waiters for a row's lock race anew after each
+        commit.
         """
-        key = [self._lock_for(graph)]
-        [(*_, has_lock)], *answers = self._begin(session, "READ COMMITTED", (_TRY_TO_LOCK, key), *reads)
+        key = [self._lock_key(graph)]
+        lock_rows, *answers = self._begin(session, "READ COMMITTED", (postgres_sql.TRY_TO_LOCK, key), *reads)
+        [(*_, has_lock)] = lock_rows
         if has_lock:
             return answers
         report(WAITING)
-        session.execute(f"SELECT pg_advisory_xact_lock({_GRAPH_KEY})", key)
+        session.execute(postgres_sql.WAIT_FOR_LOCK, key)
         return [session.execute(*read) for read in reads]
 
     def _commit(self, session: Session) -> None:
+        """Commit, and refresh the planner's statistics after a large write. Raise if the commit may not last."""
         connection = session.connection
         if connection.pgconn.transaction_status == TransactionStatus.INERROR:  # COMMIT would quietly roll back
             raise StoreError.of("database", "a statement of this mutation failed, so nothing was written")
@@ -310,10 +307,11 @@ class PostgresDatabase(Database):
                 session.execute(f"ANALYZE (SKIP_LOCKED) {names}")
 
     def _send_commit(self, session: Session) -> list[str]:
-        """Returns the server's warnings."""
+        """Send COMMIT, and return the server's warnings. Raise if a lost connection leaves the outcome unknown."""
         warnings: list[str] = []
 
         def note(notice: psycopg.errors.Diagnostic) -> None:
+            """Keep the message of a notice that is a warning."""
             if notice.severity_nonlocalized == "WARNING":
                 warnings.append(notice.message_primary or "")
 
@@ -330,10 +328,10 @@ class PostgresDatabase(Database):
         return warnings
 
     def _stored_format(self, session: Session) -> str | None:
+        """Return the format of the store in the schema, or None. Raise if another program uses our table names."""
         sql = "SELECT tablename::text FROM pg_tables WHERE schemaname = %s AND tablename = ANY(%s)"
-        present = {
-            name for (name,) in session.execute(sql, (self._schema, [*map(str, tables.ALL_TABLES), _VERSION_TABLE]))
-        }
+        wanted = [*map(str, tables.ALL_TABLES), _VERSION_TABLE]
+        present = {name for (name,) in session.execute(sql, (self._schema, wanted))}
         if {_VERSION_TABLE, tables.name_references.name} <= present:
             [(version,)] = session.execute(f"SELECT max(version_num) FROM {_VERSION_TABLE}")
             return str(version)
@@ -345,6 +343,7 @@ class PostgresDatabase(Database):
         return None
 
     def _migrate(self, session: Session, found: str | None) -> None:
+        """Run the migrations. Refuse to create a store in a database whose encoding is not UTF-8."""
         if found is None and self._encoding != "UTF8":
             problem = f"{self.label!r} has the encoding {self._encoding}, which cannot hold every name"
             advice = Advice("use a database that was created with ENCODING 'UTF8'")
@@ -363,22 +362,13 @@ ForkingPickler.register(PostgresDatabase, _reduce_for_worker)
 
 
 def _major_version(connection: psycopg.Connection[Row]) -> int:
+    """Return the server's major version, such as 16."""
     return connection.info.server_version // 10_000
 
 
 def _is_connection_error(error: Exception) -> bool:
+    """Return whether an error means that the connection failed, or that the server ended it."""
     code = getattr(error, "sqlstate", None)
     if code is None:
         return isinstance(error, psycopg.OperationalError)
     return bool(code.startswith(("08", "57P", "25P03", "25P04")))  # the last two end a transaction that took too long
-
-
-def _roll_back(connection: psycopg.Connection[Row]) -> bool:
-    """Returns whether the connection can be used again."""
-    link = connection.pgconn
-    if connection.closed or link.pipeline_status != PipelineStatus.OFF:
-        return False
-    if link.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
-        with suppress(psycopg.Error):
-            link.exec_(b"ROLLBACK")  # psycopg's own rollback would forget every prepared statement
-    return link.transaction_status == TransactionStatus.IDLE

@@ -23,12 +23,12 @@ _WRONG_TYPE = (psycopg.errors.IndeterminateDatatype, psycopg.errors.DatatypeMism
 
 
 def run_query(connection: psycopg.Connection[Row], sql: str, parameters: Parameters) -> QueryResult:
-    """The connection is inside a read-only transaction, and is not used again.
+    """Run a user's query on a connection that is inside a read-only transaction, and is not used again.
 
-    SQLite's values fit wherever they are put. Here text first takes its type from where it stands, and a boolean is
-    0 or 1, as in the views. If the server finds that ill-typed, they are given as text and as booleans.
+    SQLite's values fit wherever they are put. Here text first takes its type from where it stands, and a boolean is 0
+    or 1, as in the views. If the server finds that ill-typed, they are given as text and as booleans.
     """
-    text, values = _numbered(sql, parameters)
+    text, values = _with_numbered_parameters(sql, parameters)
     connection.execute("SAVEPOINT untyped")
     try:
         return _fetch(connection, text, [int(value) if isinstance(value, bool) else value for value in values])
@@ -39,7 +39,10 @@ def run_query(connection: psycopg.Connection[Row], sql: str, parameters: Paramet
 
 
 def _fetch(connection: psycopg.Connection[Row], text: str, values: list[Any]) -> QueryResult:
-    """A cursor takes nothing but a query. `binary` selects the protocol that takes nothing but one statement."""
+    """Run a query through a server-side cursor, and return its result.
+
+    A cursor takes nothing but a query. `binary` selects the protocol that takes nothing but one statement.
+    """
     # psycopg would send a small number as a smallint, whose products overflow.
     widened = [Int4(value) if type(value) is int and abs(value) < 2**31 else value for value in values]
     psycopg.RawCursor(connection).execute(f"DECLARE result NO SCROLL CURSOR FOR\n{text}", widened, binary=True)
@@ -47,10 +50,12 @@ def _fetch(connection: psycopg.Connection[Row], text: str, values: list[Any]) ->
     return QueryResult([column.name for column in cursor.description or ()], cursor.fetchall())
 
 
-def _numbered(sql: str, parameters: Parameters) -> tuple[str, list[Any]]:
-    """Turn `:name`, `?` and `?1` into `$1`. A parameter that is used twice keeps its number.
+def _with_numbered_parameters(sql: str, parameters: Parameters) -> tuple[str, list[Any]]:
+    """Return the query with `$1` in place of `:name`, `?` and `?1`, and the values in that order.
 
-    >>> _numbered("SELECT :a, ':b', :c, :a, :none", {"a": 1, "c": 2, "none": None})
+    A parameter that is used twice keeps its number.
+
+    >>> _with_numbered_parameters("SELECT :a, ':b', :c, :a, :none", {"a": 1, "c": 2, "none": None})
     ("SELECT $1, ':b', $2, $1, NULL", [1, 2])
     """
     is_named = isinstance(parameters, Mapping)
@@ -58,10 +63,11 @@ def _numbered(sql: str, parameters: Parameters) -> tuple[str, list[Any]]:
     used: dict[str | int, Any] = {}
 
     def replacement(token: re.Match[str]) -> str:
+        """Return `$n` or NULL for a parameter, and any other token unchanged."""
         # Without a list of values, ? is an operator on JSON, and :name may be the end of an array's slice.
         has_name = token["name"] is not None
-        is_mark = has_name or token["number"] is not None
-        is_parameter = has_name if is_named else is_mark and len(parameters) > 0
+        is_placeholder = has_name or token["number"] is not None
+        is_parameter = has_name if is_named else (is_placeholder and len(parameters) > 0)
         if not is_parameter:
             return token[0]
         key = token["name"] if is_named else positions.of(token)
@@ -80,6 +86,7 @@ def _numbered(sql: str, parameters: Parameters) -> tuple[str, list[Any]]:
 
 
 def _value(parameters: Parameters, key: str | int) -> Any:
+    """Return a parameter's value by its name, or by its position from 1. Raise if it has none."""
     if isinstance(parameters, Mapping):
         if key in parameters:
             return parameters[str(key)]

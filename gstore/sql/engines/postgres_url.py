@@ -1,4 +1,4 @@
-"""A PostgreSQL URL as libpq reads it. No message quotes one, since it may hold a password."""
+"""Parsing a PostgreSQL URL as libpq reads it. No message quotes a URL, since it may hold a password."""
 
 import os
 import re
@@ -18,10 +18,13 @@ _PORTS = re.compile(r"[0-9,]*")
 
 @dataclass(frozen=True)
 class Server:
+    """The arguments that connect to a server, and a label for it in messages."""
+
     label: str  # safe to show
     arguments: dict[str, Any] = field(repr=False)  # for psycopg.connect
 
     def without_secrets(self, text: str) -> str:
+        """Return a text with this server's passwords and keys replaced by ***."""
         for key, value in self.arguments.items():
             if value and _SECRET_KEY.search(key):
                 text = text.replace(value, "***")
@@ -29,6 +32,7 @@ class Server:
 
 
 def parse_url(url: str) -> Server:
+    """Return the server that a URL names, with gstore's defaults. Raise if libpq would refuse or misread the URL."""
     try:
         if "\0" in url:
             raise ValueError("it holds a NUL character")
@@ -36,7 +40,7 @@ def parse_url(url: str) -> Server:
     except UnicodeError:
         raise bad_url("the store's URL is not valid Unicode") from None
     except (psycopg.ProgrammingError, ValueError) as error:
-        reason, *_ = str(error).partition('"')  # libpq quotes the piece at fault
+        reason, *_ = str(error).partition('"')  # libpq quotes the text at fault
         raise bad_url(f"the store's URL does not parse: {reason.strip().rstrip(':')}") from None
     if _has_split_password(url, given):
         raise bad_url("the store's URL does not parse", "a port is a number, and in a password @ is %40 and / is %2F")
@@ -54,19 +58,19 @@ def url_without_secrets(server: Server) -> str:
 
 
 def _has_split_password(url: str, given: dict[str, str]) -> bool:
-    """Whether libpq took a piece of a password for a host, port or name, which messages and DNS would then see."""
+    """Return whether libpq took part of a password for a host, port or name, which messages and DNS would see."""
     hosts = given.get("host", "").split(",")
     address, _, _ = url.removeprefix("postgresql://").partition("?")
     authority, _, path = address.partition("/")
-    return (
-        any("@" in host[1:] and not host.startswith("/") for host in hosts)
-        or not _PORTS.fullmatch(given.get("port", ""))
-        or ("@" in path and ":" in authority)
-        or "password=" in given.get("user", "")
-    )
+    is_in_host = any("@" in host[1:] and not host.startswith("/") for host in hosts)
+    is_in_port = not _PORTS.fullmatch(given.get("port", ""))
+    is_in_path = "@" in path and ":" in authority
+    is_in_user = "password=" in given.get("user", "")
+    return is_in_host or is_in_port or is_in_path or is_in_user
 
 
 def _label(given: dict[str, str]) -> str:
+    """Return a URL to show in messages, with only the user, host, port and database."""
     user = f"{given['user']}@" if "user" in given else ""
     port = f":{given['port']}" if given.get("port", "").strip(",") else ""
     return f"postgresql://{user}{given.get('host', '')}{port}/{given.get('dbname', '')}"

@@ -52,54 +52,68 @@ _EXPLANATIONS = {
 
 
 class _Syntax(Syntax):
+    """SQLite's syntax, in which a list parameter is a JSON array."""
+
     engine = "sqlite"
 
     def dialect(self) -> sa.Dialect:
+        """Return the dialect of SQLite, with named parameters."""
         from sqlalchemy.dialects import sqlite  # noqa: PLC0415  (slow, and most statements are shipped compiled)
 
         return sqlite.dialect(paramstyle="named")
 
     def _among(self, column: Expression, parameter: str) -> Expression:
-        return column.in_(sa.select(sa.literal_column("value")).select_from(sa.func.json_each(sa.bindparam(parameter))))
+        """Look `column` up among the items of a JSON parameter."""
+        items = sa.func.json_each(sa.bindparam(parameter))
+        return column.in_(sa.select(sa.literal_column("value")).select_from(items))
 
     def within(self, column: Expression, query: sa.Select[Any]) -> Expression:
+        """Look `column` up in the query's result, with IN."""
         return column.in_(query)
 
     def joined_numbers(self, column: Expression) -> Expression:
+        """Join the numbers with `group_concat`."""
         return sa.func.group_concat(column)
 
     def json_list(self, column: Expression) -> Expression:
+        """Gather the texts with `json_group_array`."""
         return sa.func.json_group_array(column)
 
 
 @cache
-def _guarded_sql(sql: str) -> str:
-    """A statement that gives the rows of `sql`, in their order, if the probe sees what is expected, and else none.
+def _with_identity_check(sql: str) -> str:
+    """Wrap a statement so that it gives its rows, in their order, only if the identity check passes.
 
-    A limit is worked out once, where a WHERE would be copied into each arm of a union.
+    The check is in a LIMIT, which is worked out once. A WHERE would be copied into each arm of a union.
     """
-    probe = identity_check.probe.sql(SqliteSession.single_syntax)
-    passes = f"({probe}) IS (:expected_identity, :anchor_digest)"
+    seen = identity_check.identity_and_digest.sql(SqliteSession.single_syntax)
+    passes = f"({seen}) IS (:expected_identity, :expected_digest)"
     return f"SELECT * FROM ({sql}) LIMIT CASE WHEN {passes} THEN -1 ELSE 0 END"
 
 
 class SqliteSession(Session):
+    """A session on a sqlite3 connection."""
+
     driver_error = sqlite3.Error
     list_syntax = _Syntax(single=False)
     single_syntax = _Syntax(single=True)
 
     def _bind_list(self, values: list[Any]) -> str:
+        """Return a list as JSON text."""
         return json.dumps(values)
 
     def _insert(self, table: Table, columns: Mapping[str, Column], constants: dict[str, int | str], count: int) -> None:
+        """Insert rows with statements that each take many of them."""
         for insert in inserts(table.name, columns, constants, count):
             self.execute(insert.sql, insert.values)
 
     def new_ids(self, table: Table, count: int) -> Sequence[int]:
+        """Return the ids after the highest that the table ever had. SQLite has one writer, so no other takes them."""
         [(last,)] = self.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ?", (table.name,))
         return range(last + 1, last + 1 + count)
 
     def pages(self, statement: Statement, size: int, /, **parameters: Any) -> Iterator[list[Row]]:
+        """Yield a result in pages, from one open cursor."""
         try:
             cursor = self.connection.execute(*self.bind(statement, parameters))
             yield from iter(lambda: cursor.fetchmany(size), [])
@@ -108,12 +122,15 @@ class SqliteSession(Session):
 
 
 def error_code(error: Exception) -> int:
-    """The primary result code, such as SQLITE_IOERR for SQLITE_IOERR_WRITE."""
+    """Return an error's primary result code, such as SQLITE_IOERR for SQLITE_IOERR_WRITE."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 def roll_back(connection: sqlite3.Connection) -> bool:
-    """Returns whether the connection can be used again. Closing one that cannot ends its transaction too."""
+    """Roll back any open transaction, and return whether the connection can be used again.
+
+    If it cannot, closing it ends its transaction too.
+    """
     try:
         connection.rollback()
     except sqlite3.Error:
@@ -122,6 +139,8 @@ def roll_back(connection: sqlite3.Connection) -> bool:
 
 
 class SqliteDatabase(Database):
+    """An open store on SQLite. Its subclasses keep it in a file or in memory."""
+
     def __init__(self, label: str, options: OpenOptions) -> None:
         if sqlite3.sqlite_version_info < _OLDEST_VERSION:
             found = ".".join(map(str, sqlite3.sqlite_version_info))
@@ -132,6 +151,7 @@ class SqliteDatabase(Database):
         super().__init__(label, options)
 
     def explain(self, error: Exception) -> Error:
+        """Return a sqlite3 error in the user's terms, by its result code."""
         code = error_code(error)
         if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
             return locks.busy(self.options.timeout)
@@ -143,13 +163,16 @@ class SqliteDatabase(Database):
     def read(
         self, revision_ref: RevisionRef | None, statement: Statement | None, parameters: Mapping[str, Any]
     ) -> list[Row]:
-        return using(self._new_session(), self._end, self._read_on, revision_ref, statement, parameters)
+        """Run one statement with the identity check, on a connection that is borrowed for it."""
+        return using(self._new_session(), self._end, self._read_in_session, revision_ref, statement, parameters)
 
     def query(self, sql: str, parameters: Parameters, timeout: float | None) -> QueryResult:
+        """Run a user's SELECT in a reading transaction, under an authorizer that allows no write."""
         with self.reading() as session:
             return run_query(session.connection, sql, parameters, timeout)
 
     def _open(self, uri: str, factory: type[C]) -> C:
+        """Open a connection of the class `factory`, with gstore's pragmas."""
         connection = None
         try:
             connection = sqlite3.connect(
@@ -168,30 +191,34 @@ class SqliteDatabase(Database):
             raise self.explain(error) from error
         return connection
 
-    def _lock_for(self, graph: str) -> None:
-        """SQLite has one writer at a time."""
+    def _lock_key(self, graph: str) -> None:
+        """Return one key for all graphs, since SQLite has one writer at a time."""
 
-    def _read_on(
+    def _read_in_session(
         self,
         session: Session,
         revision_ref: RevisionRef | None,
         statement: Statement | None,
         parameters: Mapping[str, Any],
     ) -> list[Row]:
-        """The guard is part of the statement, since a second statement would add half to the cost of a lookup."""
+        """Connect a session, and run one statement with the identity check, or the check alone.
+
+        The check is part of the statement, since a second statement would add half to the cost of a lookup.
+        """
         self._lend(session)
         if statement is None:
-            self._guard(session, revision_ref)
+            self._check_identity(session, revision_ref)
             return []
         sql, bound = session.bind(statement, parameters)
         bound |= identity_check.parameters(revision_ref)
         bound["expected_identity"] = self.identity
-        rows = session.execute(_guarded_sql(sql), bound)
+        rows = session.execute(_with_identity_check(sql), bound)
         if not rows:  # a file never lags, so what it has now it also had during the read
-            self._guard(session, revision_ref)
+            self._check_identity(session, revision_ref)
         return rows
 
     def _stored_format(self, session: Session) -> str | None:
+        """Return the store's format, or None for an empty database. Raise if it lacks gstore's application id."""
         [(application_id, objects)] = session.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id"
         )
@@ -203,6 +230,7 @@ class SqliteDatabase(Database):
         return None
 
     def _migrate(self, session: Session, found: str | None) -> None:
+        """Run the migrations, and give the database gstore's application id."""
         migrate.upgrade(session, found, "sqlite://")
         session.execute(f"PRAGMA application_id = {APPLICATION_ID}")
 

@@ -22,9 +22,11 @@ class TemporaryCopy(MemoryDatabase):
 
     @property
     def key(self) -> Hashable:
+        """The key of the original store."""
         return self._original_key
 
     def mode_for_copies(self) -> int:
+        """Return the permissions that a copy of the original may have."""
         return self._original_mode
 
     def refuse_writes(self) -> None:

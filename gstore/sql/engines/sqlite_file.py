@@ -1,4 +1,4 @@
-"""A store in a SQLite file."""
+"""A store in a SQLite file. "The log" here is SQLite's write-ahead log (WAL)."""
 
 import errno
 import os
@@ -25,7 +25,7 @@ from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement, StreamingStatement
 
 _PAGE_BYTES = 8192  # each page costs six system calls to write, which adds up for weights
-_MAPPED_BYTES = 2_147_418_112  # for reads; it spares a copy, and the system reads ahead
+_MAPPED_BYTES = 2_147_418_112  # reading through a memory map saves a copy, and the system reads ahead
 _READ_ATTEMPTS = 20
 _POLL_SECONDS = 0.01
 
@@ -34,57 +34,69 @@ _unsafe_after_fork: set[Path] = set()
 
 
 class _Connection(sqlite3.Connection):
+    """A connection that remembers how it opened the store's file, and the state that the file was in."""
+
     file: StoreFile | None = None
     access = Access.WRITE
     stamp: Stamp | None = None  # of the file, before it was opened
     log_inode: Inode | None = None  # None unless it is in WAL mode
     changes_without_log = 0  # of the file, when it was opened
 
-    def is_overtaken(self) -> bool:
-        """Whether a writer has changed the file under a connection that takes it to be frozen."""
+    def is_stale(self) -> bool:
+        """Return whether a writer has changed the file under a connection that takes it to be frozen."""
         return self.access is Access.READ_FROZEN and self.file is not None and self.file.stamp() != self.stamp
 
     def close(self) -> None:
+        """Close the connection, after detaching its log if the file was moved or replaced."""
         if self.file is None or self.access is not Access.WRITE:
             super().close()
             return
         if not self.file.is_in_place():
-            self.file.part_with_log(self, self.log_inode)
-        with locks.holding(self.file.log, shared=False):  # the last to close deletes the log; see _connect
+            self.file.detach_log(self, self.log_inode)
+        with locks.locking_file(self.file.log, shared=False):  # the last to close deletes the log; see _connect
             super().close()
 
 
 class _FileSession(SqliteSession):
+    """A session on a SQLite file, which can hold the file's write lock."""
+
     def __init__(self, explain: Callable[[Exception], Error]) -> None:
         super().__init__(explain)
-        self.turn = locks.Turn()
+        self.write_lock = locks.WriteLock()
         self.is_upgrade = False
 
     def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]:
+        """Run a statement and return its rows, and free the mapped pages if it streams."""
         rows = super().rows(statement, **parameters)
         _unmap_after(statement, self)
         return rows
 
 
 def _unmap_after(statement: Statement | None, session: Session) -> None:
-    """Each page that was read through the map counts as the process's memory, until the map is made anew."""
+    """Renew the connection's memory map after a streaming statement.
+
+    Each page that was read through the map counts as the process's memory, until the map is made anew.
+    """
     if isinstance(statement, StreamingStatement) and session.connection.access is not Access.READ_FROZEN:
         session.execute("PRAGMA mmap_size = 0")
         session.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES}")
 
 
-def _is_overtaken(session: Session) -> bool:
-    return session.connection is not None and session.connection.is_overtaken()
+def _is_stale(session: Session) -> bool:
+    """Return whether the session reads a file as frozen that has been written since it was opened."""
+    return session.connection is not None and session.connection.is_stale()
 
 
 class FileDatabase(SqliteDatabase):
+    """An open store in a SQLite file, which other processes may share."""
+
     def __init__(self, path: Path, options: OpenOptions) -> None:
         super().__init__(str(path), options)
         self.path = self._find_or_create(path)
         self._unregister = store_files.register(self.path, self)
         for other in list(_open_databases):
             if other.path == self.path:
-                other.let_go_if_replaced()  # before its log can be taken for ours
+                other.release_if_replaced()  # before its log can be taken for ours
         self._file = StoreFile(self.path)
         self._file.refuse_foreign_log()
         self._stamp_at_last_token: Stamp | None = None
@@ -92,14 +104,16 @@ class FileDatabase(SqliteDatabase):
         _open_databases.add(self)
 
     def open(self) -> None:
+        """Read the store's format and identity, and put a writable store in WAL mode if that needs no waiting."""
         super().open()
         if self.format == migrate.CURRENT and not self.options.readonly:
             with suppress(StoreError), self._session() as session:  # the first write tries again, and waits
                 self._lend(session)
                 if session.connection.access is Access.WRITE:
-                    self._use_log(session, patience=0)
+                    self._enable_wal(session, timeout=0)
 
     def close(self) -> None:
+        """Move this store's commits from the log into the file if it can, and close the connections."""
         has_committed = self._stamp_at_last_token is not None
         with always(self._pool.close):
             if has_committed and not self._pool.is_closed:
@@ -121,10 +135,12 @@ class FileDatabase(SqliteDatabase):
                 raise self.explain(error) from error
 
     def mode_for_copies(self) -> int:
+        """Return the permissions for a copy, which is open to no more users than the store's file."""
         self._check_usable()
         return permissions.mode_for_copy(self.path)
 
     def restrict_permissions(self, mode: int) -> None:
+        """Narrow the permissions of the file and its log to at most `mode`."""
         try:
             for path in filter(Path.exists, (self.path, self._file.log)):
                 permissions.restrict(path, mode)
@@ -135,11 +151,12 @@ class FileDatabase(SqliteDatabase):
     def _checkpoint_unless_busy(self) -> None:
         """Move the log's commits into the file, so that it is whole even while a reader keeps the log alive."""
         with suppress(StoreError), self._session() as session:
-            self._take_turn(session, timeout=0)  # a writer that is at work will do this when it closes
+            self._lock_for_writing(session, timeout=0)  # a writer that is at work will do this when it closes
             session.execute("PRAGMA wal_checkpoint(PASSIVE)")
-            self._file.note_log()
+            self._file.remember_log()
 
-    def let_go_if_replaced(self) -> bool:
+    def release_if_replaced(self) -> bool:
+        """Close the idle connections and clear the cache if the file was moved or replaced. Return whether it was."""
         if self._file.is_in_place():
             return False
         self._pool.close_idle()
@@ -147,12 +164,14 @@ class FileDatabase(SqliteDatabase):
         return True
 
     def release_free_space(self) -> None:
+        """Shrink the file by its free pages, and ignore any failure to do so."""
         with suppress(StoreError, sqlite3.Error), self._session() as session:  # the pages are reused anyway
-            self._take_turn(session, self.options.timeout)
+            self._lock_for_writing(session, self.options.timeout)
             session.connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
-            self._file.note_log()
+            self._file.remember_log()
 
     def _find_or_create(self, given: Path) -> Path:
+        """Return the file's real path, after creating the file if it is missing. Raise if it cannot be a database."""
         try:
             path = Path(os.path.realpath(given))
             try:
@@ -170,25 +189,29 @@ class FileDatabase(SqliteDatabase):
         return path
 
     def _create(self, path: Path) -> None:
+        """Create an empty file under the write lock, or raise if the options forbid that."""
         if not self.options.may_create:
             raise no_store(f"there is no store at {self.label!r}")
-        turn = locks.Turn()
-        with always(turn.release):
-            turn.take(path, self.options.timeout)
+        write_lock = locks.WriteLock()
+        with always(write_lock.release):
+            write_lock.acquire(path, self.options.timeout)
             store_file.create(path, self.options.file_mode)
 
-    def _place(self) -> Hashable:
+    def _location_key(self) -> Hashable:
+        """Return the file's real path."""
         return self.path
 
     def _check_usable(self) -> None:
+        """Raise if a fork has made the file unsafe in this process, or if the file was moved or replaced."""
         if _unsafe_after_fork and self.path in _unsafe_after_fork:  # hashing a path would slow every read
             problem = "this process was forked during a mutation or a long read, and SQLite could lose its commits"
             advice = Advice("start workers outside such blocks, or with the 'spawn' method")
             raise StoreError.of("forked", problem, advice=advice)
-        if not self._pool.is_closed and self.let_go_if_replaced():
+        if not self._pool.is_closed and self.release_if_replaced():
             raise self.replaced()
 
     def _on_inherited(self, connections: list[Any]) -> None:
+        """Mark the file as unsafe in a forked child, and keep the parent's connections from ever being closed there."""
         import ctypes  # noqa: PLC0415  (only a forked child needs it)
 
         _unsafe_after_fork.add(self.path)
@@ -196,8 +219,9 @@ class FileDatabase(SqliteDatabase):
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))
 
     def _connect(self) -> _Connection:
+        """Open a connection with the best access that the file's permissions allow."""
         # While we hold the log, no writer can delete it. If one did, SQLite would make another that belongs to us.
-        with locks.holding(self._file.log, shared=True):
+        with locks.locking_file(self._file.log, shared=True):
             stamp = self._file.stamp()
             access = self._file.access(readonly=self.options.readonly)
             connection = self._open(f"{self.path.as_uri()}?{access.value}", _Connection)
@@ -208,13 +232,15 @@ class FileDatabase(SqliteDatabase):
         if access is not Access.READ_FROZEN:  # a writer may shorten that file, and reading a map of it would crash
             connection.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES}")
             connection.log_inode = self._file.log_inode()
-            self._file.note_log()
+            self._file.remember_log()
         return connection
 
     def _new_session(self) -> Session:
+        """Return a session that has no connection and no lock yet."""
         return _FileSession(self.explain)
 
     def _lend(self, session: Session) -> None:
+        """Give a session a connection from the pool, and discard idle ones that are outdated."""
         self._check_usable()
         while self._pool.lend(session) and self._is_outdated(session.connection):
             self._pool.take_back(session, discard=True)
@@ -225,58 +251,65 @@ class FileDatabase(SqliteDatabase):
             return True
         if connection.access is Access.WRITE:
             return False
-        return connection.is_overtaken() or connection.access != self._file.access(readonly=self.options.readonly)
+        return connection.is_stale() or connection.access != self._file.access(readonly=self.options.readonly)
 
     def _end(self, session: Session) -> None:
+        """Hand the connection back to the pool, and release the write lock."""
         assert isinstance(session, _FileSession)
         self._pool.take_back(session)
-        session.turn.release()
+        session.write_lock.release()
 
     @contextmanager
     def _session(self) -> Iterator[Session]:
-        """Whatever came of reading a frozen file counts only if the file did stay as it was."""
+        """Give a session, and raise after the block if it read a file as frozen that was written meanwhile.
+
+        Neither a result nor an error of such a read can be trusted.
+        """
         session = self._new_session()
         with always(lambda: self._end(session)):
             try:
                 yield session
             except Error:
-                if not _is_overtaken(session):
+                if not _is_stale(session):
                     raise
-            if _is_overtaken(session):
-                raise self._overtaken()
+            if _is_stale(session):
+                raise self._written_during_read()
 
-    def _overtaken(self) -> StoreError:
+    def _written_during_read(self) -> StoreError:
+        """Return the error for a file that was written while it was read as frozen."""
         problem = (
             f"the store {self.label!r} was written during this read,"
             " and without permission to write to it there is no holding on to one state"
         )
         return StoreError.of("busy", problem, advice=Advice("try again"))
 
-    def _read_on(
+    def _read_in_session(
         self,
         session: Session,
         revision_ref: RevisionRef | None,
         statement: Statement | None,
         parameters: Mapping[str, Any],
     ) -> list[Row]:
-        """A read of a frozen file, whatever came of it, is repeated if a writer overtook it."""
+        """Run one statement, and repeat it, whatever came of it, if a file that was read as frozen has been written."""
         for _ in range(_READ_ATTEMPTS):
             try:
-                rows = super()._read_on(session, revision_ref, statement, parameters)
+                rows = super()._read_in_session(session, revision_ref, statement, parameters)
                 _unmap_after(statement, session)
-                if not _is_overtaken(session):
+                if not _is_stale(session):
                     return rows
             except Error:
-                if not _is_overtaken(session):
+                if not _is_stale(session):
                     raise
             self._pool.take_back(session, discard=True)
-        raise self._overtaken()
+        raise self._written_during_read()
 
     def _begin_reading(self, session: Session) -> None:
+        """Connect a session, and begin a transaction that takes no write lock."""
         self._lend(session)
         session.execute("BEGIN")
 
-    def _take_turn(self, session: Session, timeout: float) -> None:
+    def _lock_for_writing(self, session: Session, timeout: float) -> None:
+        """Wait for the file's write lock, and then connect the session. Raise if the file cannot be written."""
         assert isinstance(session, _FileSession)
         self._check_usable()
         if self._file.access(readonly=False) is not Access.WRITE:  # before we leave lock files of our own there
@@ -284,7 +317,7 @@ class FileDatabase(SqliteDatabase):
             advice = Advice("check the permissions of the file and its folder")
             raise StoreError.of("read_only", problem, advice=advice)
         try:
-            session.turn.take(self.path, timeout)
+            session.write_lock.acquire(self.path, timeout)
         except OSError as error:
             kind = "full" if error.errno == errno.ENOSPC else "read_only"
             problem = f"the store {self.label!r} cannot be locked for writing: {error.strerror}"
@@ -292,30 +325,35 @@ class FileDatabase(SqliteDatabase):
         self._lend(session)
 
     def _begin_writing(self, session: Session, graph: str) -> None:
+        """Take the write lock, make sure of WAL mode, and begin a writing transaction."""
         assert isinstance(session, _FileSession)
         session.is_upgrade = graph == UPGRADE
-        self._take_turn(session, self.options.timeout)
-        self._use_log(session, patience=self.options.timeout)
+        self._lock_for_writing(session, self.options.timeout)
+        self._enable_wal(session, timeout=self.options.timeout)
         session.execute("BEGIN IMMEDIATE")
         if session.connection.log_inode is None:
             session.connection.log_inode = self._file.log_inode()
 
-    def _use_log(self, session: Session, patience: float) -> None:
-        """WAL lets readers run beside a writer. A new file is not in that mode, nor is a copy by VACUUM INTO."""
+    def _enable_wal(self, session: Session, timeout: float) -> None:
+        """Put the file in WAL mode, in which readers run beside a writer. Raise if it stays busy for `timeout` seconds.
+
+        A new file is not in that mode, nor is a copy by VACUUM INTO.
+        """
         if session.connection.log_inode is not None:
             return
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         [(busy_timeout,)] = session.execute("PRAGMA busy_timeout")
         with always(lambda: session.execute(f"PRAGMA busy_timeout = {busy_timeout}")):
-            session.execute("PRAGMA busy_timeout = 0")  # the switch heeds it only at times, so we do the waiting
-            while not self._try_to_use_log(session):
+            session.execute("PRAGMA busy_timeout = 0")  # the switch to WAL does not always obey it, so wait here
+            while not self._try_to_enable_wal(session):
                 if time.monotonic() >= deadline:
                     raise locks.busy(self.options.timeout)
                 time.sleep(_POLL_SECONDS)
 
-    def _try_to_use_log(self, session: Session) -> bool:
+    def _try_to_enable_wal(self, session: Session) -> bool:
+        """Try once to put the file in WAL mode, and return False if it is busy."""
         try:
-            if self.format is None:  # only an empty file can take these up
+            if self.format is None:  # these settings take effect only in an empty file
                 session.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
                 session.execute("PRAGMA auto_vacuum = INCREMENTAL")
             session.execute("PRAGMA journal_mode = WAL")
@@ -326,6 +364,7 @@ class FileDatabase(SqliteDatabase):
         return True
 
     def _commit(self, session: Session) -> None:
+        """Commit, with a new token for the log if one is due. Raise if the file or its log was replaced."""
         assert isinstance(session, _FileSession)
         log_inode = session.connection.log_inode
         if not self._file.check_log(log_inode):
@@ -342,7 +381,7 @@ class FileDatabase(SqliteDatabase):
             self._stamp_at_last_token = stamp
         if session.is_upgrade:  # puts the identity in the file itself, where StoreFile looks for it
             session.execute("PRAGMA wal_checkpoint(PASSIVE)")
-        self._file.note_log()
+        self._file.remember_log()
         if not self._file.check_log(log_inode):
             problem = f"the store {self.label!r} was deleted, moved or replaced during the commit"
             advice = Advice("open it again, and read the log before trying again")

@@ -15,7 +15,7 @@ from gstore.sql.session import Row, Session
 
 
 class _SharedSession(SqliteSession):
-    """All threads share the one connection to a database in memory, so they take turns with it."""
+    """A session on a database in memory. All threads share its one connection, so a mutex keeps them apart."""
 
     def __init__(self, explain: Callable[[Exception], Error], mutex: threading.RLock) -> None:
         super().__init__(explain)
@@ -24,6 +24,7 @@ class _SharedSession(SqliteSession):
         self.keeps_connection = False
 
     def execute(self, sql: str, parameters: Any = (), *, many: bool = False) -> list[Row]:
+        """Run SQL text while holding the mutex, and return its rows."""
         with self._mutex:
             return super().execute(sql, parameters, many=many)
 
@@ -34,42 +35,51 @@ class _SharedSession(SqliteSession):
             self._mutex.acquire()
 
     def _before_writing(self, count: int) -> None:
+        """Shut other threads out before the first write, and count the rows."""
         self.keep_connection()  # or other threads would see half of a revision
         super()._before_writing(count)
 
 
 class MemoryDatabase(SqliteDatabase):
+    """An open store in memory, which is gone once it is closed."""
+
     def __init__(self, options: OpenOptions, uri: str = ":memory:") -> None:
         super().__init__(":memory:", options)
         self._mutex = threading.RLock()
         self._write_lock = threading.RLock()
-        self._token = object()
+        self._unique_key = object()
         self._connection = self._open(uri, sqlite3.Connection)
         self._close_connection = weakref.finalize(self, self._connection.close)
         self._close_connection.atexit = False  # another exit handler may still want the store
 
     def close(self) -> None:
+        """Close the one connection, which discards the store."""
         super().close()
         with self._mutex:
             self._close_connection()
 
-    def _place(self) -> Hashable:
-        return self._token
+    def _location_key(self) -> Hashable:
+        """Return a key that no other store has."""
+        return self._unique_key
 
     def _new_session(self) -> Session:
+        """Return a session that shares this store's mutex."""
         return _SharedSession(self.explain, self._mutex)
 
     def _lend(self, session: Session) -> None:
+        """Give a session the one connection, or raise if the store is closed."""
         if not self._close_connection.alive:
             raise pool.closed()
         session.connection = self._connection
 
     def _begin_reading(self, session: Session) -> None:
+        """Keep the connection for this session, so that no write comes between its statements."""
         assert isinstance(session, _SharedSession)
         self._lend(session)
         session.keep_connection()
 
     def _begin_writing(self, session: Session, graph: str) -> None:
+        """Wait for the store's write lock, and begin a transaction."""
         assert isinstance(session, _SharedSession)
         session.is_writer = True
         if not self._write_lock.acquire(timeout=self.options.timeout):
@@ -78,9 +88,11 @@ class MemoryDatabase(SqliteDatabase):
         session.execute("BEGIN IMMEDIATE")
 
     def _commit(self, session: Session) -> None:
+        """Commit the session's transaction."""
         session.execute("COMMIT")
 
     def _end(self, session: Session) -> None:
+        """Roll back a writer's open transaction, and release the session's locks."""
         assert isinstance(session, _SharedSession)
         if session.is_writer and session.connection:
             with self._mutex:
@@ -93,6 +105,6 @@ class MemoryDatabase(SqliteDatabase):
 
 
 def _release(lock: threading.RLock) -> None:
-    """Ctrl-C may have come just before the lock was acquired, or just after it was released."""
+    """Release a lock if this thread holds it. Ctrl-C may have come just before acquiring, or just after releasing."""
     with suppress(RuntimeError):
         lock.release()

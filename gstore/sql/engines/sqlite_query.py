@@ -1,4 +1,4 @@
-"""Running a user's SELECT on SQLite. A read-only connection is no guard: it can still ATTACH and VACUUM INTO."""
+"""Running a user's SELECT on SQLite. A read-only connection is not enough: it can still ATTACH and VACUUM INTO."""
 
 import math
 import re
@@ -22,8 +22,8 @@ _TOKEN = re.compile(
 )
 
 
-class _Watch:
-    """The callbacks that stop a query, and whether they meant to.
+class _Callbacks:
+    """The callbacks that stop a query, with a record of whether they meant to.
 
     Python's driver swallows a Ctrl-C that lands in a callback, and stops the query as if the callback had asked.
     """
@@ -34,35 +34,41 @@ class _Watch:
         self.has_timed_out = False
 
     def authorize(self, action: int, *details: str | None) -> int:
+        """Allow an action that only reads, and deny any other."""
         if action in _READING_ACTIONS:
             return sqlite3.SQLITE_OK
         self.has_denied = True
         return sqlite3.SQLITE_DENY
 
     def should_stop(self) -> bool:
+        """Return whether the query has passed its deadline."""
         self.has_timed_out = time.monotonic() > self._deadline
         return self.has_timed_out
 
 
 def run_query(connection: sqlite3.Connection, sql: str, parameters: Parameters, timeout: float | None) -> QueryResult:
-    def stop_watching() -> None:
+    """Run a user's query, and return its result. Raise if it does more than read, or outlasts `timeout`."""
+
+    def remove_callbacks() -> None:
+        """Remove the authorizer and the progress handler, since the connection is used again."""
         connection.set_authorizer(None)
         connection.set_progress_handler(None, 0)
 
-    text = sql if isinstance(parameters, Mapping) or not parameters else _without_names(sql)
-    watch = _Watch(timeout)
-    with always(stop_watching):
+    has_list_of_values = not isinstance(parameters, Mapping) and bool(parameters)
+    text = _without_names(sql) if has_list_of_values else sql
+    callbacks = _Callbacks(timeout)
+    with always(remove_callbacks):
         try:
             # The first use of a table-valued function looks like a write to the authorizer.
             connection.execute("SELECT 1 FROM json_each('[]'), json_tree('[]')").fetchall()
-            connection.set_authorizer(watch.authorize)
-            connection.set_progress_handler(watch.should_stop, _STEPS_BETWEEN_CHECKS)
+            connection.set_authorizer(callbacks.authorize)
+            connection.set_progress_handler(callbacks.should_stop, _STEPS_BETWEEN_CHECKS)
             cursor = connection.execute(text, parameters)
             return QueryResult([name for name, *_ in cursor.description or ()], cursor.fetchall())
         except (sqlite3.Error, ValueError, OverflowError) as error:
-            if watch.has_timed_out:
+            if callbacks.has_timed_out:
                 raise limits.exceeded(f"the query was stopped after {timeout:g} s") from None
-            if watch.has_denied:
+            if callbacks.has_denied:
                 raise bad_query(f"the query failed: {error}; only one SELECT is allowed") from None
             if _came_from_a_callback(error):
                 raise KeyboardInterrupt from None
@@ -70,7 +76,9 @@ def run_query(connection: sqlite3.Connection, sql: str, parameters: Parameters, 
 
 
 def _without_names(sql: str) -> str:
-    """From Python 3.14 on, the driver gives a list's values only to parameters that have no name.
+    """Return the query with `?1` in place of each named parameter.
+
+    From Python 3.14 on, the driver gives a list's values only to parameters that have no name.
 
     >>> _without_names("SELECT :a, ':b', ?, :c, :a")
     "SELECT ?1, ':b', ?, ?3, ?1"
@@ -78,6 +86,7 @@ def _without_names(sql: str) -> str:
     positions = Positions()
 
     def replacement(token: re.Match[str]) -> str:
+        """Return `?n` for a named parameter, and any other token unchanged."""
         if token["name"]:
             return f"?{positions.of(token)}"
         if token["number"] is not None:
@@ -88,6 +97,7 @@ def _without_names(sql: str) -> str:
 
 
 def _came_from_a_callback(error: Exception) -> bool:
+    """Return whether the authorizer or the progress handler stopped the query."""
     is_stopped = getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_AUTH, sqlite3.SQLITE_INTERRUPT)
     is_function_denied = str(error).startswith("not authorized")  # SQLite gives this no code of its own
     return is_stopped or is_function_denied

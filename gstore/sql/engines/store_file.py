@@ -18,13 +18,13 @@ from gstore.sql.engines import wal_tokens
 from gstore.sql.engines.sqlite import error_code
 from gstore.sql.engines.wal_tokens import FileHeader
 
-_RESCUE_PATIENCE_MILLISECONDS = 1000
+_CHECKPOINT_WAIT_MILLISECONDS = 1000
 
 Inode = tuple[int, int]  # a device, and a file's number on it
 
 
 class Stamp(NamedTuple):
-    """Differs once a file has been written or replaced."""
+    """A file's inode, size and modification time, which differ once it has been written or replaced."""
 
     inode: Inode
     size: int
@@ -32,6 +32,7 @@ class Stamp(NamedTuple):
 
 
 def stamp_of(path: str) -> Stamp | None:
+    """Return a file's stamp, or None if the file cannot be reached."""
     try:
         status = os.stat(path)  # noqa: PTH116  (this runs before every read, and pathlib doubles its cost)
     except OSError:
@@ -47,7 +48,9 @@ class Access(Enum):
     READ_FROZEN = "mode=ro&immutable=1"  # creates no log and takes no lock, so it holds only while nobody writes
 
 
-class Fate(Enum):
+class FileStatus(Enum):
+    """What has become of a store's file since it was opened."""
+
     IN_PLACE = "in place"
     MOVED = "moved, deleted, or replaced by another file"
     OVERWRITTEN = "filled with other contents"
@@ -55,13 +58,15 @@ class Fate(Enum):
 
 
 class StoreFile:
+    """A watch on a store's file and its log, which notices when either is moved, replaced or deleted."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.log = Path(f"{path}-wal")
         self._log_index = Path(f"{path}-shm")
         self._name = str(path)
         self._log_name = str(self.log)
-        self._fate = Fate.IN_PLACE
+        self._status = FileStatus.IN_PLACE
         self._stamp = self.stamp()
         self._header = self._read_header()
         self._log_as_left: Stamp | None = None
@@ -84,20 +89,22 @@ class StoreFile:
         return self._stamp
 
     def stamp(self) -> Stamp | None:
+        """Return the file's present stamp, or None if it is gone."""
         return stamp_of(self._name)
 
     def log_inode(self) -> Inode | None:
+        """Return the inode of the log, or None if there is no log."""
         stamp = stamp_of(self._log_name)
         return stamp.inode if stamp else None
 
-    def note_log(self) -> None:
+    def remember_log(self) -> None:
         """Remember the log as this process leaves it, to tell later whether anyone else has written there."""
         self._log_as_left = stamp_of(self._log_name)
 
     def access(self, *, readonly: bool) -> Access:
-        """The best way in that leaves nothing behind which could stop the file's owner from writing."""
+        """Return the best way to open the file that leaves nothing behind which could stop its owner from writing."""
         is_writable = os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
-        if is_writable and (self._is_ours() or not readonly):
+        if is_writable and (self._creates_log_as_owner() or not readonly):
             return Access.WRITE
         log = stamp_of(self._log_name)
         has_log = log is not None and (log.size > 0 or self._log_index.exists())
@@ -106,33 +113,36 @@ class StoreFile:
         return Access.READ_FROZEN
 
     def is_in_place(self) -> bool:
-        """Whether the path still leads to the store that was opened. Once it has not, it never does again."""
-        if self._fate is not Fate.IN_PLACE:
+        """Return whether the path still leads to the store that was opened. Once it has not, it never does again."""
+        if self._status is not FileStatus.IN_PLACE:
             return False
         stamp = stamp_of(self._name)
         if stamp is not None and stamp == self._stamp:  # as it is before nearly every read
             return True
         if stamp is None or self._stamp is None or stamp.inode != self._stamp.inode:
-            self._fate = Fate.MOVED
+            self._status = FileStatus.MOVED
         else:
-            self._look_inside(stamp)
-        return self._fate is Fate.IN_PLACE
+            self._inspect_written_file(stamp)
+        return self._status is FileStatus.IN_PLACE
 
     def check_log(self, log_inode: Inode | None) -> bool:
-        """Whether the log that a connection writes to is still the one that every other process finds."""
+        """Return whether the file is in place, and a connection's log is still the one that other processes find."""
         if self.is_in_place() and log_inode not in (None, self.log_inode()):
-            self._fate = Fate.LOST_LOG
-        return self._fate is Fate.IN_PLACE
+            self._status = FileStatus.LOST_LOG
+        return self._status is FileStatus.IN_PLACE
 
-    def part_with_log(self, connection: sqlite3.Connection, log_inode: Inode | None) -> None:
-        """Before a connection to a file that is gone closes: save the log's commits, and keep them from a successor."""
+    def detach_log(self, connection: sqlite3.Connection, log_inode: Inode | None) -> None:
+        """Save the log's commits into a file that was moved, and keep them from the file that takes its name.
+
+        Call it before closing a connection to a file that is no longer in place.
+        """
         log = stamp_of(self._log_name)
         is_ours = log is not None and log.inode == log_inode
         successor_may_use_it = is_ours and log != self._log_as_left and self.path.exists()
-        if self._fate not in (Fate.MOVED, Fate.OVERWRITTEN) or successor_may_use_it:
+        if self._status not in (FileStatus.MOVED, FileStatus.OVERWRITTEN) or successor_may_use_it:
             return
         with suppress(OSError, sqlite3.Error):
-            if self._fate is Fate.MOVED:
+            if self._status is FileStatus.MOVED:
                 if not _empty_log_into_file(connection):
                     return
             elif is_ours:
@@ -141,23 +151,23 @@ class StoreFile:
                 self.log.unlink()
                 self._log_index.unlink()
 
-    def _is_ours(self) -> bool:
-        """Whether a log that we create belongs to the file's owner. SQLite sees to that for root."""
+    def _creates_log_as_owner(self) -> bool:
+        """Return whether a log that this process creates belongs to the file's owner. SQLite sees to that for root."""
         if not hasattr(os, "geteuid"):
             return True
         with suppress(OSError):
             return os.geteuid() in (0, self.path.stat().st_uid)
         return False
 
-    def _look_inside(self, stamp: Stamp) -> None:
-        """The file was written: by a checkpoint, or by something like `cp`."""
+    def _inspect_written_file(self, stamp: Stamp) -> None:
+        """Find out whether the file was written by a checkpoint, or overwritten by something like `cp`."""
         header = self._read_header()
         if header is None:
             return
         if self._header is not None and header != self._header:
             is_another_store = self._header.identity not in ("", header.identity)
             if is_another_store or self._has_foreign_log(header):
-                self._fate = Fate.OVERWRITTEN
+                self._status = FileStatus.OVERWRITTEN
         if not _has_content(self._log_name):
             self.changes_without_log += 1
         self._header = header
@@ -193,6 +203,7 @@ def _identity_in(connection: sqlite3.Connection) -> str:
 
 
 def _has_content(path: str) -> bool:
+    """Return whether a file exists and is not empty."""
     stamp = stamp_of(path)
     return stamp is not None and stamp.size > 0
 
@@ -217,8 +228,11 @@ def _set_aside_old_log(path: Path) -> None:
 
 
 def _empty_log_into_file(connection: sqlite3.Connection) -> bool:
-    """This works through the descriptors that the connection holds, wherever the file is by now."""
+    """Move all of the log's commits into the file, and return whether that worked.
+
+    This goes through the descriptors that the connection holds, wherever the file is by now.
+    """
     connection.rollback()
-    connection.execute(f"PRAGMA busy_timeout = {_RESCUE_PATIENCE_MILLISECONDS}")
+    connection.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_WAIT_MILLISECONDS}")
     [(is_blocked, *_)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     return not is_blocked

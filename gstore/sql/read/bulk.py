@@ -30,10 +30,10 @@ from gstore.sql.tables import Table
 
 _TEXTS_PER_STATEMENT = 250_000
 
-# The aggregates are most of the cost. So two small numbers share one, as `first * step + second`, and a number that
+# The aggregates are most of the cost. So two small numbers share one, as `first * factor + second`, and a number that
 # is usually close to another goes as the difference.
-_OP_STEP = len(StandIn)
-_OUTPUT_STEP = 2**31
+_OP_FACTOR = len(StandIn)
+_OUTPUT_FACTOR = 2**31
 
 
 class _Nodes(NamedTuple):
@@ -49,24 +49,29 @@ class _Nodes(NamedTuple):
 
 @Statement
 def _nodes(syntax: Syntax) -> ClauseElement:
+    """Select a body's nodes at a revision, with each column of numbers joined into one text."""
     node = t.nodes.c
-    numbers = [node.id, node.name - node.id, node.op * const(_OP_STEP) + node.stand_in, node.device, node.attrs]
+    numbers = [node.id, node.name - node.id, node.op * const(_OP_FACTOR) + node.stand_in, node.device, node.attrs]
     return at_revision(t.nodes, select(*map(syntax.joined_numbers, numbers)))
 
 
 @Statement
 def _regular_edges(syntax: Syntax) -> ClauseElement:
-    """The last column lists the edges that have a spelling, each as "dst pos spelling"."""
+    """Select a body's regular edges at a revision, with each column of numbers joined into one text.
+
+    The last column lists the edges that have an input suffix, each as "dst pos suffix".
+    """
     edge = t.regular_edges.c
-    numbers = [edge.dst, edge.src - edge.dst, edge.port * const(_OUTPUT_STEP) + edge.pos]
+    numbers = [edge.dst, edge.src - edge.dst, edge.port * const(_OUTPUT_FACTOR) + edge.pos]
     space = literal_column("' '", Text)
     entries = syntax.json_list(cast(edge.dst, Text) + space + cast(edge.pos, Text) + space + edge.spelling)
-    spelled: Expression = FunctionFilter(entries, edge.spelling != literal_column("''"))  # type: ignore[arg-type]
-    return at_revision(t.regular_edges, select(*map(syntax.joined_numbers, numbers), spelled))
+    with_suffix: Expression = FunctionFilter(entries, edge.spelling != literal_column("''"))  # type: ignore[arg-type]
+    return at_revision(t.regular_edges, select(*map(syntax.joined_numbers, numbers), with_suffix))
 
 
 @Statement
 def _control_edges(syntax: Syntax) -> ClauseElement:
+    """Select a body's control edges at a revision, with each column of numbers joined into one text."""
     edge = t.control_edges.c
     numbers = [edge.dst, edge.src - edge.dst, edge.pos]
     return at_revision(t.control_edges, select(*map(syntax.joined_numbers, numbers)))
@@ -74,6 +79,7 @@ def _control_edges(syntax: Syntax) -> ClauseElement:
 
 @Statement
 def _texts(syntax: Syntax, table: Table) -> ClauseElement:
+    """Select a body's names or labels with ids from `low` to `high`, as one JSON array."""
     text = t.TEXT[table]
     in_range = table.c.id.between(bindparam("low"), bindparam("high"))
     page = select(table.c[text]).where(table.c.body == bindparam("body"), in_range).order_by(table.c.id).subquery()
@@ -83,19 +89,20 @@ def _texts(syntax: Syntax, table: Table) -> ClauseElement:
 def read_columns(
     reads: Reads, graph: GraphRecord, body: int, revision: int, order: Ints | None, size: int = 0
 ) -> Columns:
-    """Read a body. A large `size`, which is about its number of nodes, spreads the work over threads.
+    """Read a whole body at a revision from its rows. Raise if they do not form a graph.
 
-    Each of those needs a connection of its own.
+    A large `size`, which is about the number of nodes, spreads the work over threads. Each thread needs a connection of
+    its own.
     """
     with collector_paused(), alongside(partial(_read_edges, reads, body, revision), size) as edges:
         nodes = _read_nodes(reads, body, revision, order)
         with alongside(partial(_read_attrs, reads, nodes.attrs), size) as attrs:
             names = _read_texts(reads, t.names, body)
             labels = _read_texts(reads, t.labels, body)
-    catalog.head(reads, graph)  # all of the above is whole only if the graph is still there
+    catalog.head(reads, graph)  # raises if the graph was dropped meanwhile, which leaves the rows incomplete
 
     try:
-        placed = _between_positions(edges(), nodes, len(names))
+        positioned = _with_node_positions(edges(), nodes, len(names))
         if None in attrs().values:
             raise LookupError("an attribute set is missing")
         return Columns(
@@ -105,15 +112,15 @@ def read_columns(
             DictionaryColumn(labels, nodes.devices),
             attrs(),
             nodes.stand_ins,
-            placed if order is None else placed.sorted(),
+            positioned if order is None else positioned.sorted(),
         )
     except LookupError:
         problem = f"the rows of {graph.name!r} at revision {revision} do not form a graph"
         raise StoreError.of("damaged", problem, advice=VERIFY) from None
 
 
-def _between_positions(edges: Edges, nodes: _Nodes, name_count: int) -> Edges:
-    """Put the nodes' positions in place of ids. Raises LookupError if the rows do not fit together."""
+def _with_node_positions(edges: Edges, nodes: _Nodes, name_count: int) -> Edges:
+    """Return the edges with node positions in place of ids. Raise LookupError if the rows do not fit together."""
     by_id = inverse(nodes.ids, int(nodes.ids.max(initial=0)) + 1)
     by_name = inverse(nodes.names, name_count)
     if np.count_nonzero(by_name != ABSENT) < len(nodes.ids):
@@ -125,26 +132,28 @@ def _between_positions(edges: Edges, nodes: _Nodes, name_count: int) -> Edges:
     return replace(edges, dst=dst, src=src)
 
 
-def _by_column(arms: Sequence[Row]) -> Iterator[Sequence[str | None]]:
-    """A statement gives one row for the live rows and one for the closed. Pair up their texts."""
-    return zip(*arms, strict=True)
+def _by_column(rows: Sequence[Row]) -> Iterator[Sequence[str | None]]:
+    """Yield each column's two texts. A statement gives one row for the live rows, and one for the closed."""
+    return zip(*rows, strict=True)
 
 
-def _numbers(texts: Sequence[str | None], dtype: type[np.integer[Any]] = np.int32) -> NDArray[Any]:
+def _parse_numbers(texts: Sequence[str | None], dtype: type[np.integer[Any]] = np.int32) -> NDArray[Any]:
+    """Parse texts of comma-separated numbers into one array."""
     return np.fromstring(",".join(filter(None, texts)), dtype, sep=",")
 
 
 def _read_nodes(reads: Reads, body: int, revision: int, order: Ints | None) -> _Nodes:
-    arms = reads.rows(_nodes, body=body, revision=revision)
-    ids, name_offsets, ops_and_stand_ins, devices, set_ids = map(_numbers, _by_column(arms))
-    ops, stand_ins = np.divmod(ops_and_stand_ins, _OP_STEP)
+    """Read a body's nodes as stored ids, in the given order or else by node id."""
+    rows = reads.rows(_nodes, body=body, revision=revision)
+    ids, name_offsets, ops_and_stand_ins, devices, set_ids = map(_parse_numbers, _by_column(rows))
+    ops, stand_ins = np.divmod(ops_and_stand_ins, _OP_FACTOR)
     unordered = _Nodes(ids, ids + name_offsets, ops, devices, set_ids, stand_ins)
     in_order = arrangement(ids, order)
     return _Nodes(*(column[in_order] for column in unordered))
 
 
 def _read_attrs(reads: Reads, set_ids: Ints) -> DictionaryColumn[Any]:
-    """The attribute sets with these ids. One that is not there comes as None."""
+    """Read the attribute set of each node, given the sets' ids. A set that the store lacks comes as None."""
     distinct, codes = np.unique(set_ids, return_inverse=True)
     wanted = distinct.tolist()
     found = interning.read_sets(reads, wanted)
@@ -152,7 +161,7 @@ def _read_attrs(reads: Reads, set_ids: Ints) -> DictionaryColumn[Any]:
 
 
 def _read_texts(reads: Reads, table: Table, body: int) -> list[str]:
-    """All the names or labels of a body. Their ids have no gaps, so each is at the index of its id."""
+    """Read all the names or labels of a body. Their ids have no gaps, so each is at the index of its id."""
     texts: list[str] = []
     while True:
         low = len(texts)
@@ -163,15 +172,15 @@ def _read_texts(reads: Reads, table: Table, body: int) -> list[str]:
 
 
 def _read_edges(reads: Reads, body: int, revision: int) -> Edges:
-    """Sorted edges whose `dst` is still a node's id, and whose `src` is a name's."""
-    arms = reads.rows(_regular_edges, body=body, revision=revision)
-    dst_texts, offset_texts, slot_texts, spelling_texts = _by_column(arms)
-    dst = _numbers(dst_texts)
-    src = dst + _numbers(offset_texts)
-    output_index, pos = np.divmod(_numbers(slot_texts, np.int64), _OUTPUT_STEP)
+    """Read a body's edges, sorted. Their `dst` is still a node's id, and their `src` a name's id."""
+    rows = reads.rows(_regular_edges, body=body, revision=revision)
+    dst_texts, offset_texts, slot_texts, suffix_texts = _by_column(rows)
+    dst = _parse_numbers(dst_texts)
+    src = dst + _parse_numbers(offset_texts)
+    output_index, pos = np.divmod(_parse_numbers(slot_texts, np.int64), _OUTPUT_FACTOR)
 
-    arms = reads.rows(_control_edges, body=body, revision=revision)
-    control_dst, control_offsets, control_pos = map(_numbers, _by_column(arms))
+    rows = reads.rows(_control_edges, body=body, revision=revision)
+    control_dst, control_offsets, control_pos = map(_parse_numbers, _by_column(rows))
 
     edges = Edges(
         np.concatenate((dst, control_dst)),
@@ -180,19 +189,19 @@ def _read_edges(reads: Reads, body: int, revision: int) -> Edges:
         np.concatenate((output_index.astype(np.int32), np.full(len(control_dst), CONTROL, np.int32))),
         DictionaryColumn([""], np.zeros(len(dst) + len(control_dst), np.int32)),
     )
-    spelled = [entry for text in spelling_texts for entry in json.loads(text or "[]")]
-    return _with_spellings(edges.sorted(), spelled)
+    with_suffix = [entry for text in suffix_texts for entry in json.loads(text or "[]")]
+    return _with_suffixes(edges.sorted(), with_suffix)
 
 
-def _with_spellings(edges: Edges, entries: list[str]) -> Edges:
-    """Give sorted edges their spellings, from entries of the form "dst pos spelling"."""
+def _with_suffixes(edges: Edges, entries: list[str]) -> Edges:
+    """Return sorted edges with their input suffixes, which come as entries of the form "dst pos suffix"."""
     if not entries:
         return edges
     dst, pos, texts = zip(*(entry.split(" ", 2) for entry in entries), strict=True)
     is_control = np.zeros(len(entries), bool)
-    spelled_keys = edge_keys(ints(map(int, dst)), is_control, ints(map(int, pos)))
-    places = np.searchsorted(edge_keys(edges.dst, edges.is_control, edges.pos), spelled_keys)
-    spellings = DictionaryColumn.of(texts)
+    suffixed_keys = edge_keys(ints(map(int, dst)), is_control, ints(map(int, pos)))
+    positions = np.searchsorted(edge_keys(edges.dst, edges.is_control, edges.pos), suffixed_keys)
+    suffixes = DictionaryColumn.of(texts)
     codes = np.zeros(len(edges), np.int32)
-    codes[places] = spellings.codes + 1  # code 0 is for no spelling
-    return replace(edges, suffix=DictionaryColumn(["", *spellings.values], codes))
+    codes[positions] = suffixes.codes + 1  # code 0 is for no suffix
+    return replace(edges, suffix=DictionaryColumn(["", *suffixes.values], codes))

@@ -1,4 +1,4 @@
-"""The entries of a log that name a revision of another graph: a fork, a merge and a rebase."""
+"""Reading links: the log entries of a fork, a merge or a rebase, which name a revision of another graph."""
 
 import json
 from typing import Any
@@ -11,29 +11,34 @@ from gstore.sql.session import Reads
 from gstore.sql.statements import Statement, Syntax, const
 from gstore.sql.tables import LIVE, graphs, revisions
 
-Links = dict[int, dict[str, Any]]  # each one's edit, by revision
+Links = dict[int, dict[str, Any]]  # the edit that names the other graph, by revision
 
-_LINKING = ("fork", "merge", "rebase")
+_LINKING_EDITS = ("fork", "merge", "rebase")
 _LINK_FIELDS = ("do", "graph", "revision", "digest", "lineage")
-_STARTS = {"merge": '[{"do":"merge"%', "rebase": '[{"do":"rebase"%'}
+_EDIT_PATTERNS = {"merge": '[{"do":"merge"%', "rebase": '[{"do":"rebase"%'}
 
 
 @Statement
 def _links(syntax: Syntax) -> ClauseElement:
+    """Select the number and edits of the revisions up to `upto` that may be links: the first, merges and rebases."""
     log = revisions.c
-    may_link = or_(log.number == const(1), *(log.edits.like(bindparam(name)) for name in _STARTS))
-    return select(log.number, log.edits).where(
-        log.graph == bindparam("graph"), log.number <= bindparam("upto"), may_link
-    )
+    may_link = or_(log.number == const(1), *(log.edits.like(bindparam(name)) for name in _EDIT_PATTERNS))
+    entries = select(log.number, log.edits).where(log.graph == bindparam("graph"), log.number <= bindparam("upto"))
+    return entries.where(may_link)
 
 
 def read_links(reads: Reads, graph: GraphRecord, upto: int) -> Links:
-    edits = {number: json.loads(text)[0] for number, text in reads.rows(_links, graph=graph.id, upto=upto, **_STARTS)}
-    linking = {number: edit for number, edit in edits.items() if edit["do"] in _LINKING}
-    return {number: {key: edit[key] for key in _LINK_FIELDS if key in edit} for number, edit in linking.items()}
+    """Return a graph's links up to a revision."""
+    links: Links = {}
+    for number, edits in reads.rows(_links, graph=graph.id, upto=upto, **_EDIT_PATTERNS):
+        first_edit = json.loads(edits)[0]
+        if first_edit["do"] in _LINKING_EDITS:
+            links[number] = {key: first_edit[key] for key in _LINK_FIELDS if key in first_edit}
+    return links
 
 
 def links_of_dropped(reads: Reads, lineage: str, upto: int) -> Links:
+    """Return the links, up to a revision, that were saved when the graph with the root digest `lineage` was dropped."""
     for _, entry in catalog.dropped_graphs(reads):
         [drop] = entry.edits
         if lineage and drop.get("lineage") == lineage:
@@ -42,14 +47,15 @@ def links_of_dropped(reads: Reads, lineage: str, upto: int) -> Links:
 
 
 @Statement
-def _holder(syntax: Syntax) -> ClauseElement:
+def _graphs_with_revision(syntax: Syntax) -> ClauseElement:
+    """Select the names of the live graphs whose revision `number` has the digest `digest`, oldest graph first."""
     log = revisions.c
     digest = select(log.digest).where(log.graph == graphs.c.id, log.number == bindparam("number")).scalar_subquery()
-    holders = select(graphs.c.name).where(graphs.c.state == const(LIVE), digest == bindparam("digest"))
-    return holders.order_by(graphs.c.id)
+    names = select(graphs.c.name).where(graphs.c.state == const(LIVE), digest == bindparam("digest"))
+    return names.order_by(graphs.c.id)
 
 
 def holder_of(reads: Reads, number: int, digest: str) -> GraphRecord | None:
-    """A graph that has this revision, whatever it is called now."""
-    rows = reads.rows(_holder, number=number, digest=digest)
+    """Return the oldest live graph that has a revision with this number and digest, or None."""
+    rows = reads.rows(_graphs_with_revision, number=number, digest=digest)
     return catalog.find_graph(reads, rows[0][0]) if rows else None

@@ -36,22 +36,22 @@ if TYPE_CHECKING:
     from gstore.tf.ops.registry import CustomOps
 
 _NO_BODY = -1  # the id of a function that has no rows yet
-_LAST_CHARACTER = chr(0x10FFFF)
-_SURROGATES = range(0xD800, 0xE000)
 _NO_LIMIT = 2**31 - 1
 _NAMES_WORTH_A_SCAN = 50_000
 
 
 def graph_key(database: Database, graph: GraphRecord) -> Hashable:
-    """Equal for two handles of one graph."""
+    """Return a key that is equal for two handles of one graph."""
     return database.key, graph.id, graph.root_digest
 
 
 class RevisionReader(GraphReader):
+    """A reader of one committed revision of a graph."""
+
     def __init__(
         self, database: Database, graph: GraphRecord, revision_ref: RevisionRef, session: Session | None = None
     ) -> None:
-        """With the `session` of an open transaction, that is used in place of a borrowed connection."""
+        """Read through `session` if a transaction is open, and otherwise borrow a connection for each statement."""
         super().__init__()
         self.database = database
         self.graph = graph
@@ -67,17 +67,21 @@ class RevisionReader(GraphReader):
         return RevisionReader, (self.database, self.graph, self.revision_ref)
 
     def at(self, revision: int) -> RevisionReader:
+        """Return a reader of another revision of the same graph, in the same transaction if there is one."""
         revision_ref = catalog.revision_ref_at(self.reads, self.graph, revision)
         return RevisionReader(self.database, self.graph, revision_ref, self.session)
 
     def without_lock(self) -> RevisionReader:
-        """The same revision, outside any transaction. Other graphs that are reached from it are then guarded too."""
+        """Return a reader of the same revision outside any transaction.
+
+        Reads of other graphs that are reached from it then pass the identity check too.
+        """
         return RevisionReader(self.database, self.graph, self.revision_ref)
 
     def state(self, custom_ops: CustomOps) -> State:
-        identity = Identity(
-            graph_key(self.database, self.graph), self.graph.name, self.revision, self.revision_ref.digest
-        )
+        """Return the revision as a `State`, for analysis."""
+        key = graph_key(self.database, self.graph)
+        identity = Identity(key, self.graph.name, self.revision, self.revision_ref.digest)
         return State(self, custom_ops, identity)
 
     def check_alive(self) -> None:
@@ -87,30 +91,33 @@ class RevisionReader(GraphReader):
 
     @cached_property
     def body_ids(self) -> dict[str, int]:
-        """Every body that ever had a row, by the name that it has in this revision."""
-        return {
-            self.storage_names().new(storage_name): number
-            for storage_name, number in catalog.body_ids(self.reads, self.graph).items()
-        }
+        """The id of every body that ever had a row, by the name that it has in this revision."""
+        stored = catalog.body_ids(self.reads, self.graph)
+        return {self.storage_names().new(storage_name): body for storage_name, body in stored.items()}
 
     def body_id(self, name: str) -> int:
+        """Return a body's id, or an id that matches no row if the body was never stored."""
         return self.graph.main if name == MAIN else self.body_ids.get(name, _NO_BODY)
 
     def body(self, name: str) -> BodyReader:
+        """Return the reader of the main graph or of a function."""
         if name not in self._readers:
             self._readers[name] = _BodyReader(self, name, self.body_id(name))
         return self._readers[name]
 
     @cached_property
     def _parts(self) -> dict[str, str]:
+        """The digest of each part by key. A transaction reuses those of this store's last commit, if it can."""
         known = self.database.committed_parts.get(self.revision_ref) if self.session else None
         return known or dict(self.reads.rows(lookups.parts, body=self.graph.main, revision=self.revision))
 
     def parts(self) -> Mapping[str, str]:
+        """Return the digest of each part, by key."""
         return self._parts
 
     def chunks(self, digest: str) -> Iterator[bytes]:
-        header = self._header_ahead(digest)
+        """Yield the bytes of a blob, in chunks."""
+        header = self._header_read_ahead(digest)
         if header is not None:
             yield header
             return
@@ -119,41 +126,50 @@ class RevisionReader(GraphReader):
 
     @cached_property
     def _header_digests(self) -> set[str]:
+        """The digests of the parts that hold function headers."""
         return {digest for key, digest in self._parts.items() if key.startswith(FUNCTION)}
 
-    def _header_ahead(self, digest: str) -> bytes | None:
+    def _header_read_ahead(self, digest: str) -> bytes | None:
+        """Return a blob's bytes if it is a function header that was read together with the others, or else None."""
         digests = self._header_digests
         if digest not in digests:
             return None
-        return self._headers_ahead.take(digest, len(digests), lambda: blob_reads.small_blobs(self.reads, list(digests)))
+        return self._headers_ahead.take(digest, len(digests), self._small_headers)
 
-    def function_ahead(self, body: int) -> Columns | None:
-        """A function's columns, if they were read together with those of others."""
+    def _small_headers(self) -> dict[str, bytes]:
+        """Read all small function headers at once, by digest."""
+        return blob_reads.small_blobs(self.reads, list(self._header_digests))
+
+    def function_read_ahead(self, body: int) -> Columns | None:
+        """Return a function's columns if they were read together with those of the others, or else None."""
         return self._bodies_ahead.take(body, len(self.body_ids), self._small_functions)
 
     def _small_functions(self) -> dict[int, Columns]:
+        """Read the columns of all small functions at once, by body id."""
         names = {number: name for name, number in self.body_ids.items() if name != MAIN}
-        found = dict(
-            sql.read.small_bodies.read(self.reads, list(names), self.revision, lambda body: self.order(names[body]))
-        )
-        self.check_alive()  # what was read is whole only if the graph is still there
+        small = sql.read.small_bodies.read(self.reads, list(names), self.revision, lambda body: self.order(names[body]))
+        found = dict(small)
+        self.check_alive()  # the rows are incomplete if the graph was dropped meanwhile
         return found
 
     def size(self, digest: str) -> int:
+        """Return the size of a blob in bytes."""
         with self._reading_blobs():
             return blob_reads.find(self.reads, digest).size
 
     def span(self, digest: str, start: int, stop: int) -> Iterator[bytes]:
+        """Yield a blob's bytes from `start` to `stop`, in chunks."""
         with self._reading_blobs():
             yield from blob_reads.span(self.reads, digest, start, stop)
 
     def segments(self, digest: str) -> list[Segment]:
+        """Return the segments that a blob is stored as, if any."""
         with self._reading_blobs():
-            return blob_reads.pieces(self.reads, digest)
+            return blob_reads.segments(self.reads, digest)
 
     @contextmanager
     def _reading_blobs(self) -> Iterator[None]:
-        """A blob that is gone is no damage if its graph was dropped."""
+        """Report a missing blob as a dropped graph, rather than as damage, if the graph was dropped."""
         try:
             yield
         except StoreError:
@@ -162,29 +178,14 @@ class RevisionReader(GraphReader):
 
 
 def reader_at_head(database: Database, session: Session, graph: GraphRecord) -> RevisionReader:
+    """Return a reader of a graph's newest revision that reads through an open transaction."""
     head = catalog.head(session, graph)
     return RevisionReader(database, graph, graph.revision_ref(head.number, head.digest), session)
 
 
-def _storable(names: Collection[str]) -> list[str]:
-    """Leave out text that no engine can store. It names no node, and must not reach a driver."""
-    return [name for name in names if not limits.text_problem(name)]
-
-
-def _first_text_after(prefix: str) -> str | None:
-    """The least text that sorts after all that start with `prefix`, if there is one.
-
-    >>> _first_text_after("scope/"), _first_text_after("")
-    ('scope0', None)
-    """
-    stem = prefix.rstrip(_LAST_CHARACTER)
-    if not stem:
-        return None
-    successor = ord(stem[-1]) + 1
-    return stem[:-1] + chr(_SURROGATES.stop if successor in _SURROGATES else successor)
-
-
 class _BodyReader(BodyReader):
+    """A reader of one body of a committed revision."""
+
     def __init__(self, graph: RevisionReader, name: str, body: int) -> None:
         self.name = name
         self._graph = graph
@@ -193,74 +194,88 @@ class _BodyReader(BodyReader):
         self._searched: dict[int, NodeRow] = {}  # by id. A mutation often goes on to edit each node that it found
 
     def _rows(self, statement: Statement, **parameters: Any) -> list[Row]:
+        """Run a statement on this body and revision. An empty list parameter gives no rows, without a query."""
         asks_for_nothing = [] in parameters.values()
         if asks_for_nothing:
             return []
         return self._graph.reads.rows(statement, body=self._body, revision=self._graph.revision, **parameters)
 
     def named(self, names: Collection[str]) -> list[NodeRow]:
-        return list(starmap(NodeRow, self._rows(lookups.nodes_named, names=_storable(names))))
+        """Return the nodes that have these names."""
+        return list(starmap(NodeRow, self._rows(lookups.nodes_named, names=lookups.storable_texts(names))))
 
     def numbered(self, ids: Collection[int]) -> list[NodeRow]:
+        """Return the nodes that have these ids, without a query if searches have found them all."""
         wanted = set(ids)
         if wanted <= self._searched.keys():
             return [self._searched[number] for number in sorted(wanted)]
         return list(starmap(NodeRow, self._rows(lookups.nodes_numbered, ids=list(ids))))
 
     def search(self, prefix: str, ops: Collection[str] | None = None, limit: int | None = None) -> list[NodeRow]:
+        """Return the nodes with a name prefix and one of `ops`, and remember them if a transaction is open."""
         rows = self._search(prefix, ops, limit)
         if self._graph.session:
             self._searched |= {row.id: row for row in rows}
         return rows
 
     def _search(self, prefix: str, ops: Collection[str] | None, limit: int | None) -> list[NodeRow]:
+        """Find the nodes by their range of names, or by op if there is no prefix."""
         if limits.text_problem(prefix):
             return []
         if ops is not None and not prefix:
             return self._of_ops(ops)
-        high = _first_text_after(prefix)
+        high = lookups.first_text_after(prefix)
         statement = lookups.nodes_in_range(high is not None)
         rows = self._rows(statement, low=prefix, high=high, most=limit or _NO_LIMIT)
         return [row for row in starmap(NodeRow, rows) if ops is None or row.op in ops]
 
     def _of_ops(self, ops: Collection[str]) -> list[NodeRow]:
-        """A mutation that finds many nodes will need the columns anyway, and they give rows four times as fast."""
-        if self._graph.session and self._has_snapshot_at_hand():
+        """Return the nodes that have one of these ops.
+
+        A mutation takes them from a current snapshot: it will need the columns anyway if it finds many nodes, and
+        columns give rows four times as fast.
+        """
+        if self._graph.session and self._has_current_snapshot():
             columns = self.columns()
             return columns.rows(columns.is_op(ops).nonzero()[0])
-        return list(starmap(NodeRow, self._rows(lookups.nodes_of_ops, ops=_storable(ops))))
+        return list(starmap(NodeRow, self._rows(lookups.nodes_of_ops, ops=lookups.storable_texts(ops))))
 
-    def _has_snapshot_at_hand(self) -> bool:
-        """Whether this is a main graph whose snapshot needs no patching."""
+    def _has_current_snapshot(self) -> bool:
+        """Return whether this is a main graph whose snapshot needs no patching."""
         graph = self._graph
         return self.name == MAIN and snapshots.snapshot_revision(graph.reads, self._body) == graph.revision
 
     def fanins(self, ids: Collection[int], control: bool) -> list[Edge]:
+        """Return the regular or control edges into these nodes."""
         return list(starmap(Edge, self._rows(lookups.fanins(control), ids=list(ids))))
 
     def fanouts(self, names: Collection[str], control: bool) -> list[tuple[Edge, str]]:
+        """Return the regular or control edges out of these nodes, each with its consumer's name."""
         rows = self._rows(lookups.fanouts(control), names=list(names))
         return [(Edge(*fields), consumer) for *fields, consumer in rows]
 
     def around(self, node: NodeRow) -> Around | None:
+        """Return all edges of a node with one statement, or None if it has too many."""
         rows = self._rows(lookups.around, node=node.id, name=node.name)
         if len(rows) > lookups.FEW_EDGES:
             return None
         fanins = []
         fanouts = []
-        for dst, pos, output_index, spelling, is_outward, other_end in sorted(rows):
+        for dst, pos, output_index, suffix, is_outward, other_end in sorted(rows):
             if is_outward:
-                fanouts.append((Edge(dst, pos, node.name, output_index, spelling), other_end))
+                fanouts.append((Edge(dst, pos, node.name, output_index, suffix), other_end))
             else:
-                fanins.append(Edge(dst, pos, other_end, output_index, spelling))
+                fanins.append(Edge(dst, pos, other_end, output_index, suffix))
         return Around(fanins, fanouts)
 
     def between(self, src: str, dst: int) -> list[Edge]:
+        """Return the edges from the node named `src` to the node with the id `dst`."""
         if limits.text_problem(src):
             return []
         return list(starmap(Edge, self._rows(lookups.between, src=src, dst=dst)))
 
     def references(self, names: Collection[str]) -> list[Reference]:
+        """Return the references to these names. For very many names, scan all references instead of looking each up."""
         if len(names) <= _NAMES_WORTH_A_SCAN:
             return list(starmap(Reference, self._rows(lookups.references_to, names=list(names))))
         wanted = set(names)
@@ -268,6 +283,7 @@ class _BodyReader(BodyReader):
         return [reference for reference in references if reference.name in wanted]
 
     def count(self) -> int:
+        """Return the number of nodes, which is counted only once."""
         count = self._count
         if count is None:
             count = sum(number for (number,) in self._rows(lookups.count))
@@ -276,19 +292,23 @@ class _BodyReader(BodyReader):
         return count
 
     def op_counts(self, ops: Collection[str]) -> dict[str, int]:
+        """Return how many nodes have each of these ops."""
         counts: Counter[str] = Counter()
-        for op, count in self._rows(lookups.op_counts, ops=_storable(ops)):
+        for op, count in self._rows(lookups.op_counts, ops=lookups.storable_texts(ops)):
             counts[op] += count
         return counts
 
     def next_id(self) -> int:
+        """Return an id above that of every node that the body ever had."""
         return max((last + 1 for (last,) in self._rows(lookups.last_ids) if last is not None), default=0)
 
     def next_control_position(self, node: int) -> int:
+        """Return the position after a node's last live control input."""
         [(last,)] = self._rows(lookups.last_control, dst=node)
         return 0 if last is None else int(last) + 1
 
     def columns(self) -> Columns:
+        """Return the whole body as columns, from the store's cache if they are there."""
         graph = self._graph
         key = CacheKey(self._body, graph.revision, graph.revision_ref.digest)
         columns = graph.database.cache.get(key)
@@ -301,30 +321,31 @@ class _BodyReader(BodyReader):
         return columns
 
     def _find_columns(self, wanted: CacheKey) -> Columns:
-        """From those of another revision that is cached, or else from the snapshot, or else from the rows."""
-        ahead = None if self.name == MAIN else self._graph.function_ahead(self._body)
+        """Get the columns in the cheapest way: read ahead, patched from the cache or the snapshot, or from the rows."""
+        ahead = None if self.name == MAIN else self._graph.function_read_ahead(self._body)
         if ahead is not None:
             return ahead
         cache = self._graph.database.cache
         size = self.next_id()
         key = cache.nearest(wanted)
         cached = key and cache.get(key)
-        if key and cached is not None and self._is_near(key.revision, key.digest, size):
+        if key and cached is not None and self._is_worth_patching_from(key.revision, key.digest, size):
             return self._patched(cached, key.revision, key.digest)
         snapshot = self._snapshot(size)
-        if snapshot and self._is_near(snapshot.revision, snapshot.digest, size):
+        if snapshot and self._is_worth_patching_from(snapshot.revision, snapshot.digest, size):
             try:
                 columns = core.packing.unpack(snapshot.sections)
-            except core.packing.UNPACKING_ERRORS:  # which `verify` reports
+            except core.packing.UNPACKING_ERRORS:  # `verify` reports the damaged snapshot
                 return read_rows(self._graph, self.name, size)
             return self._patched(columns, snapshot.revision, snapshot.digest)
         return read_rows(self._graph, self.name, size)
 
     def _snapshot(self, size: int) -> Snapshot | None:
+        """Read the body's snapshot, or return None if it has none or is too small to have one."""
         return snapshots.read_snapshot(self._graph.reads, self._body) if snapshots.is_worthwhile(size) else None
 
-    def _is_near(self, revision: int, digest: str, size: int) -> bool:
-        """Whether a revision is of this history, and patching its columns is quicker than reading the rows."""
+    def _is_worth_patching_from(self, revision: int, digest: str, size: int) -> bool:
+        """Return whether a revision is of this history, and patching its columns is quicker than reading the rows."""
         graph = self._graph
         if revision == graph.revision:
             return digest == graph.revision_ref.digest
@@ -333,6 +354,7 @@ class _BodyReader(BodyReader):
         return is_of_this_history and snapshots.is_worth_patching(changed_rows, size)
 
     def _patched(self, columns: Columns, revision: int, digest: str) -> Columns:
+        """Turn the columns of another revision into those of this one, by applying the delta between the two."""
         graph = self._graph
         if revision == graph.revision:
             return columns
@@ -342,14 +364,17 @@ class _BodyReader(BodyReader):
 
 
 def read_rows(reader: RevisionReader, body: str, size: int = 0) -> Columns:
-    """A body's columns from its rows alone. `size` is about its number of nodes."""
+    """Read a body's columns from its rows alone, with no cache or snapshot. `size` is about its number of nodes."""
     size = 0 if reader.session else size  # a transaction has one connection, so no threads
     number = reader.body_id(body)
     return sql.read.bulk.read_columns(reader.reads, reader.graph, number, reader.revision, reader.order(body), size)
 
 
 def delta_between(start: RevisionReader, end: RevisionReader, bodies: Mapping[str, int] | None = None) -> Delta:
-    """What turns one revision of a graph into another, in some bodies or in all. Either may be the later."""
+    """Return the delta that turns one revision of a graph into another, in the given bodies or in all.
+
+    Either revision may be the later.
+    """
     earlier, later = sorted((start, end), key=lambda reader: reader.revision)
     delta = sql.read.changes.between(later.reads, bodies or end.body_ids, start.revision, end.revision)
     if STORAGE_NAMES.key in delta.parts:

@@ -23,6 +23,7 @@ def page_size(table: Table) -> int:
 
 @Statement
 def _all_rows(syntax: Syntax, table: Table) -> sa.ClauseElement:
+    """Select all rows of a table, in key order."""
     return sa.select(table.core).order_by(*(table.c[name] for name in table.primary_key))
 
 
@@ -38,6 +39,7 @@ def scan(session: Session, table: Table) -> Iterator[Row]:
 
 @Statement
 def _distinct(syntax: Syntax, table: Table, column: str) -> sa.ClauseElement:
+    """Select the distinct values of one column."""
     return sa.select(table.c[column]).distinct()
 
 

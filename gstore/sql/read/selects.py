@@ -1,4 +1,7 @@
-"""Pieces that the reading statements share. Names are fetched by scalar subqueries, which leave a planner no choice."""
+"""Conditions and columns that the reading statements share.
+
+Names are fetched by scalar subqueries, which leave a planner no choice.
+"""
 
 from __future__ import annotations
 
@@ -13,58 +16,68 @@ from gstore.sql.tables import Table
 
 
 def is_live(table: Table) -> Expression:
+    """Return the condition that a row has not been closed."""
     return table.c.until == const(0)
 
 
 def is_closed(table: Table) -> Expression:
+    """Return the condition that a row has been closed, written as the partial indexes have it."""
     return table.c.until != const(0)
 
 
+def in_body(table: Table) -> Expression:
+    """Return the condition that a row belongs to the body in the parameter `body`."""
+    return table.c.body == sa.bindparam("body")
+
+
 def at_revision(table: Table, query: sa.Select[Any], by_key: bool = False) -> sa.CompoundSelect[Any]:
-    return lasting(table, query.where(table.c.body == sa.bindparam("body")), by_key)
+    """Restrict a query to the rows that the body `body` has at the revision `revision`.
+
+    See `at_revision_in_any_body` for `by_key`.
+    """
+    return at_revision_in_any_body(table, query.where(in_body(table)), by_key)
 
 
-def lasting(table: Table, query: sa.Select[Any], by_key: bool = False) -> sa.CompoundSelect[Any]:
-    """The rows that are still live, and those closed since. One statement, as a commit moves rows between the two.
+def at_revision_in_any_body(table: Table, query: sa.Select[Any], by_key: bool = False) -> sa.CompoundSelect[Any]:
+    """Restrict a query to the rows of the revision `revision`: those still live, and those closed since.
 
-    Only a query `by_key` may use the index of closed rows. PostgreSQL takes that to be empty, and would scan it.
+    The two form one statement, as a commit moves rows between them. Only a query `by_key` may use the index of closed
+    rows. PostgreSQL takes that index to be empty, and would scan it.
     """
     query = query.where(table.c.since <= sa.bindparam("revision"))
     closed = query.where(table.c.until > sa.bindparam("revision"))
-    return sa.union_all(query.where(is_live(table)), closed.where(is_closed(table)) if by_key else closed)
+    if by_key:
+        closed = closed.where(is_closed(table))
+    return sa.union_all(query.where(is_live(table)), closed)
 
 
 def text_of(table: Table, number: Expression, body: Expression) -> Expression:
-    """A name or label by its id."""
+    """Return a subquery for the name or label that has the id `number` in a body."""
     alias = table.core.alias()
     return sa.select(alias.c[t.TEXT[table]]).where(alias.c.body == body, alias.c.id == number).scalar_subquery()
 
 
 def has_text(syntax: Syntax, column: Expression, table: Table, test: Callable[[Expression], Expression]) -> Expression:
-    """`column` holds the id of a name or label that passes `test`."""
-    return syntax.within(
-        column, sa.select(table.c.id).where(table.c.body == sa.bindparam("body"), test(table.c[t.TEXT[table]]))
-    )
+    """Return the condition that `column` holds the id of a name or label that passes `test`."""
+    text = table.c[t.TEXT[table]]
+    return syntax.within(column, sa.select(table.c.id).where(in_body(table), test(text)))
 
 
 def name_id(parameter: str) -> Expression:
+    """Return a subquery for the id of the name in a parameter."""
     names = t.names.c
-    return (
-        sa.select(names.id)
-        .where(names.body == sa.bindparam("body"), names.name == sa.bindparam(parameter))
-        .scalar_subquery()
-    )
+    return sa.select(names.id).where(in_body(t.names), names.name == sa.bindparam(parameter)).scalar_subquery()
 
 
 def is_named(syntax: Syntax, column: Expression) -> Expression:
-    """`column` holds the id of one of the parameter `names`."""
+    """Return the condition that `column` holds the id of a name in the parameter `names`."""
     if syntax.single:
         return column == name_id("names")
     return has_text(syntax, column, t.names, lambda name: syntax.among(name, "names"))
 
 
 def node_columns(nodes: Table | sa.FromClause = t.nodes) -> list[Expression]:
-    """As in NodeRow."""
+    """Return the columns for the fields of `NodeRow`, with texts and attributes in place of their ids."""
     node = nodes.c
     name = text_of(t.names, node.name, node.body)
     op = text_of(t.labels, node.op, node.body)
@@ -74,7 +87,7 @@ def node_columns(nodes: Table | sa.FromClause = t.nodes) -> list[Expression]:
 
 
 def stored_edge_columns(table: Table) -> list[Expression]:
-    """As in Edge, but with the id of the source's name. The column `port` holds the output index."""
+    """Return the columns for the fields of `Edge`, but with the id of the source's name in place of that name."""
     edge = table.c
     if table is t.control_edges:
         return [edge.dst, edge.pos, edge.src, const(CONTROL), sa.literal_column("''")]
@@ -82,6 +95,6 @@ def stored_edge_columns(table: Table) -> list[Expression]:
 
 
 def edge_columns(table: Table) -> list[Expression]:
-    """As in Edge."""
+    """Return the columns for the fields of `Edge`."""
     dst, pos, src, *others = stored_edge_columns(table)
     return [dst, pos, text_of(t.names, src, table.c.body), *others]

@@ -10,7 +10,7 @@ from gstore.core.arrays import Ints, ints, pick
 from gstore.core.columns import Columns, arrangement
 from gstore.core.rows import Edge, NodeRow
 from gstore.sql import tables as t
-from gstore.sql.read.selects import edge_columns, lasting, node_columns
+from gstore.sql.read.selects import at_revision_in_any_body, edge_columns, node_columns
 from gstore.sql.session import Reads
 from gstore.sql.statements import Statement, Syntax
 from gstore.sql.tables import Table
@@ -20,21 +20,28 @@ _MOST_NODES = 200  # a larger body is quicker to read by its columns
 
 @Statement
 def _counts(syntax: Syntax) -> ClauseElement:
+    """Count the nodes of each body in `bodies` at a revision. A body may have two rows, to be summed."""
     node = t.nodes.c
     columns: list[Any] = [node.body, func.count()]
-    return lasting(t.nodes, select(*columns).where(syntax.among(node.body, "bodies")).group_by(node.body))
+    counts = select(*columns).where(syntax.among(node.body, "bodies")).group_by(node.body)
+    return at_revision_in_any_body(t.nodes, counts)
 
 
 @Statement
 def _rows(syntax: Syntax, table: Table) -> ClauseElement:
+    """Select the nodes or edges of the bodies in `bodies` at a revision, each after its body's id."""
     content = node_columns() if table is t.nodes else edge_columns(table)
-    return lasting(table, select(table.c.body, *content).where(syntax.among(table.c.body, "bodies")))
+    rows = select(table.c.body, *content).where(syntax.among(table.c.body, "bodies"))
+    return at_revision_in_any_body(table, rows)
 
 
 def read(
     reads: Reads, bodies: list[int], revision: int, order_of: Callable[[int], Ints | None]
 ) -> Iterator[tuple[int, Columns]]:
-    """Those of the bodies that are small. One that is damaged is left out, for the usual reader to report."""
+    """Yield the id and columns of each of these bodies that is small.
+
+    A damaged body is left out, for the usual reader to report.
+    """
     sizes: Counter[int] = Counter()
     for body, count in reads.rows(_counts, bodies=bodies, revision=revision):
         sizes[body] += count
@@ -49,10 +56,12 @@ def read(
         for body, *fields in reads.rows(_rows(table), bodies=small, revision=revision):
             edges[body].append(Edge(*fields))
     for body, rows in nodes.items():
-        if any(None in row for row in rows):
+        has_missing_field = any(None in row for row in rows)
+        if has_missing_field:
             continue
         rows.sort()
-        if (order := order_of(body)) is not None:
+        order = order_of(body)
+        if order is not None:
             rows = pick(rows, arrangement(ints(row.id for row in rows), order))
         columns = Columns.of(rows, edges[body])
         is_whole = len(columns.edges) == len(edges[body]) and len(set(columns.names)) == len(rows)

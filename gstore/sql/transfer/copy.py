@@ -9,7 +9,10 @@ from gstore.sql.read import scans
 
 
 def copy(source: Database, target: Database) -> None:
-    """Copy all rows. The target's tables are made in the same transaction, so a failed copy leaves no empty store."""
+    """Copy all rows of one store to an empty one, and build its derived tables.
+
+    The target's tables are made in the same transaction, so a failed copy leaves no empty store.
+    """
     with target.migrating() as writing, source.reading() as reading:
         is_empty = writing.exclude_other_writers() and not list(scans.scan(writing, t.graphs))
         if not is_empty:

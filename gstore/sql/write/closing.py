@@ -1,4 +1,4 @@
-"""Closing rows, which moves each of them in its table and in every index, since `until` is part of the keys."""
+"""Closing versioned rows. That moves each row in its table and in every index, since `until` is part of the keys."""
 
 from __future__ import annotations
 
@@ -17,106 +17,121 @@ from gstore.sql.session import Row, Session
 from gstore.sql.statements import Expression, Statement, Syntax
 from gstore.sql.tables import Table
 
-_ROWS_PER_STEP = 50_000
+_ROWS_PER_BATCH = 50_000
 _ROWS_WORTH_A_LIST = 20
 
 
 def _first_key(table: Table) -> Expression:
+    """Return the first column of a table's key within a body. For nodes and edges it holds a node's id."""
     return table.c[t.KEYS[table][0]]
 
 
 def _live_in_body(table: Table) -> list[Expression]:
+    """Return the conditions that a row is live, and in the body `key_body`."""
     return [table.c.body == sa.bindparam("key_body"), selects.is_live(table)]
 
 
-def _close_where(table: Table, *tests: Expression) -> sa.ClauseElement:
-    change = sa.update(table.core).where(*_live_in_body(table), *tests)
+def _close_where(table: Table, *conditions: Expression) -> sa.ClauseElement:
+    """Return an update that closes, at `revision`, the live rows of a body that meet the conditions."""
+    change = sa.update(table.core).where(*_live_in_body(table), *conditions)
     return change.values(until=sa.bindparam("revision")).prefix_with("OR FAIL", dialect="sqlite")
 
 
 @Statement
-def _by_key(syntax: Syntax, table: Table) -> sa.ClauseElement:
-    """The first column of the key may be given as a list."""
+def _close_by_key(syntax: Syntax, table: Table) -> sa.ClauseElement:
+    """Close the live row with a given key. The first column of the key may be given as a list."""
     first, *others = t.KEYS[table]
-    rest = [table.c[key] == sa.bindparam(f"key_{key}") for key in others]
-    return _close_where(table, syntax.among(table.c[first], f"key_{first}"), *rest)
+    others_match = [table.c[key] == sa.bindparam(f"key_{key}") for key in others]
+    return _close_where(table, syntax.among(table.c[first], f"key_{first}"), *others_match)
 
 
 @Statement
-def _by_node(syntax: Syntax, table: Table) -> sa.ClauseElement:
+def _close_by_node(syntax: Syntax, table: Table) -> sa.ClauseElement:
+    """Close all live rows of the nodes whose ids are in `nodes`."""
     return _close_where(table, syntax.among(_first_key(table), "nodes"))
 
 
-def _in_stretch(syntax: Syntax, table: Table) -> list[Expression]:
+def _in_range(syntax: Syntax, table: Table) -> list[Expression]:
+    """Return the conditions that a row is live, and of a node from `low` to `high` that is not in `kept`."""
     node = _first_key(table)
     return [
         *_live_in_body(table),
         node.between(sa.bindparam("low"), sa.bindparam("high")),
-        ~syntax.among(node, "spared"),
+        ~syntax.among(node, "kept"),
     ]
 
 
 @Statement
-def _copy_stretch(syntax: Syntax, table: Table) -> sa.ClauseElement:
+def _copy_range_closed(syntax: Syntax, table: Table) -> sa.ClauseElement:
+    """Insert a closed copy of each live row of a range of nodes."""
     closed = [sa.bindparam("revision") if column is table.c.until else column for column in table.c]
-    rows = sa.select(*closed).where(*_in_stretch(syntax, table))
+    rows = sa.select(*closed).where(*_in_range(syntax, table))
     return sa.insert(table.core).from_select(table.c.keys(), rows).prefix_with("OR FAIL")
 
 
 @Statement
-def _delete_stretch(syntax: Syntax, table: Table) -> sa.ClauseElement:
-    return sa.delete(table.core).where(*_in_stretch(syntax, table))
+def _delete_range(syntax: Syntax, table: Table) -> sa.ClauseElement:
+    """Delete the live rows of a range of nodes."""
+    return sa.delete(table.core).where(*_in_range(syntax, table))
 
 
-def _report(table: Table, done: int, total: int) -> None:
+def _report_progress(table: Table, done: int, total: int) -> None:
+    """Report how far the closing of a table's rows has come."""
     report(f"Closing {table.name.replace('_', ' ')}", done, total)
 
 
-def close_all_of(session: Session, table: Table, body: int, revision: int, nodes: Ints) -> None:
-    """Close all that some nodes have in the table of nodes, or in one of edges. Their ids come in rising order."""
-    for start in range(0, len(nodes), _ROWS_PER_STEP):
-        _report(table, start, len(nodes))
-        step = nodes[start : start + _ROWS_PER_STEP]
-        fills_its_stretch = 2 * len(step) > step[-1] - step[0]
-        if fills_its_stretch and session.list_syntax.engine == "sqlite":
-            _close_stretch(session, table, body, revision, step)
+def close_rows_of_nodes(session: Session, table: Table, body: int, revision: int, nodes: Ints) -> None:
+    """Close all live rows that these nodes have in the table of nodes, or in one of edges. The ids must be sorted."""
+    for start in range(0, len(nodes), _ROWS_PER_BATCH):
+        _report_progress(table, start, len(nodes))
+        batch = nodes[start : start + _ROWS_PER_BATCH]
+        is_dense = 2 * len(batch) > batch[-1] - batch[0]  # it has most of the ids in its range
+        if is_dense and session.list_syntax.engine == "sqlite":
+            _close_range(session, table, body, revision, batch)
         else:
-            session.write(_by_node(table), key_body=body, revision=revision, nodes=step.tolist())
+            session.write(_close_by_node(table), key_body=body, revision=revision, nodes=batch.tolist())
 
 
-def _close_stretch(session: Session, table: Table, body: int, revision: int, nodes: Ints) -> None:
-    """SQLite copies and deletes a range of keys in two thirds of the time that it takes to update them."""
-    low, high = nodes.item(0), nodes.item(-1)
-    spared = np.setdiff1d(np.arange(low, high), nodes, assume_unique=True).tolist()
-    session.write(_copy_stretch(table), key_body=body, low=low, high=high, spared=spared, revision=revision)
-    session.write(_delete_stretch(table), key_body=body, low=low, high=high, spared=spared)
+def _close_range(session: Session, table: Table, body: int, revision: int, nodes: Ints) -> None:
+    """Close the rows of nodes with nearly consecutive ids, by inserting closed copies and deleting the live rows.
+
+    SQLite does that in two thirds of the time that it takes to update them.
+    """
+    low = nodes.item(0)
+    high = nodes.item(-1)
+    kept = np.setdiff1d(np.arange(low, high), nodes, assume_unique=True).tolist()
+    session.write(_copy_range_closed(table), key_body=body, low=low, high=high, kept=kept, revision=revision)
+    session.write(_delete_range(table), key_body=body, low=low, high=high, kept=kept)
 
 
-def close_in_steps(session: Session, table: Table, body: int, revision: int, keys: list[Row]) -> None:
-    """As `close_rows`, for one revision and with reports of progress."""
-    for start in range(0, len(keys), _ROWS_PER_STEP):
-        _report(table, start, len(keys))
-        close_rows(session, table, body, {revision: keys[start : start + _ROWS_PER_STEP]})
+def close_in_batches(session: Session, table: Table, body: int, revision: int, keys: list[Row]) -> None:
+    """Close the rows with these keys at one revision, in batches, and report progress."""
+    for start in range(0, len(keys), _ROWS_PER_BATCH):
+        _report_progress(table, start, len(keys))
+        close_rows(session, table, body, {revision: keys[start : start + _ROWS_PER_BATCH]})
 
 
 def close_rows(session: Session, table: Table, body: int, keys_by_revision: Mapping[int, list[Row]]) -> None:
-    """Close live rows, each at its revision. Many whose keys differ only in the first field take one statement."""
+    """Close live rows by key, each at its revision.
+
+    Many keys that differ only in the first field take one statement.
+    """
     first, *others = (f"key_{key}" for key in t.KEYS[table])
-    alone = []
+    single_keys = []
     for revision, keys in keys_by_revision.items():
-        for rest, firsts in _by_rest(keys).items():
-            values = dict(zip(others, rest, strict=True), key_body=body, revision=revision)
-            if len(firsts) < _ROWS_WORTH_A_LIST:
-                alone += [{first: each, **values} for each in firsts]
+        for other_fields, first_fields in _group_by_other_fields(keys).items():
+            values = dict(zip(others, other_fields, strict=True), key_body=body, revision=revision)
+            if len(first_fields) < _ROWS_WORTH_A_LIST:
+                single_keys += [{first: field, **values} for field in first_fields]
             else:
-                session.write(_by_key(table), **{first: firsts}, **values)
-    if alone:
-        session.write_each(_by_key(table), alone)
+                session.write(_close_by_key(table), **{first: first_fields}, **values)
+    if single_keys:
+        session.write_each(_close_by_key(table), single_keys)
 
 
-def _by_rest(keys: list[Row]) -> dict[Row, list[Any]]:
-    """The first fields of the keys that agree in all others, such as the consumers of the edges at position 0."""
-    firsts = defaultdict(list)
+def _group_by_other_fields(keys: list[Row]) -> dict[Row, list[Any]]:
+    """Group the first fields of keys by their other fields, such as the consumers of all edges at position 0."""
+    first_fields = defaultdict(list)
     for key in keys:
-        firsts[key[1:]].append(key[0])
-    return firsts
+        first_fields[key[1:]].append(key[0])
+    return first_fields

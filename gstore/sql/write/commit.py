@@ -21,7 +21,7 @@ from gstore.sql.identity_check import RevisionRef
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.session import Session
 from gstore.sql.write import first_rows
-from gstore.sql.write.revision_writer import BEFORE_THE_FIRST, RevisionWriter
+from gstore.sql.write.revision_writer import NO_PARENT, RevisionWriter
 from gstore.tf import references
 from gstore.tf.state import Identity, State
 
@@ -58,15 +58,18 @@ def locking(database: Database, graph: GraphRecord, must_exist: RevisionRef) -> 
 
 def commit(parent: LockedHead, change: PendingChange, entry: LogEntry) -> int:
     """Write a change as the revision after `parent`, and return its number."""
-    session, before = parent.session, parent.reader
-    delta, result = change.delta, change.result.reader
+    session = parent.session
+    before = parent.reader
+    delta = change.delta
+    result = change.result.reader
     new_parts = {key: new for key, (_, new) in delta.parts.items() if new}
     if new_parts:
         segments.write_checkpoint(session, new_parts, change.blobs, result)
     writer = RevisionWriter(session, before.graph, parent.head, change.blobs)
     with snapshots.packing_change(before, delta, result) as packed:
         writer.write_delta(delta, result.storage_names())
-    after = _reader_of(before.database, session, before.graph, writer.finish(entry))
+    new_head = writer.finish(entry)
+    after = _reader_of(before.database, session, before.graph, new_head)
     upkeep.update(GraphHead(session, after, change.result, packed()), before, delta)
     before.database.committed_parts = {after.revision_ref: dict(result.parts())}
     return after.revision
@@ -85,7 +88,7 @@ def create_graph(
     For a fork, `origin` is the revision that the model was read from, whose blobs it shares.
     """
     state = origin.state({}) if origin else State(model.reader(), {}, Identity.apart(name))
-    held = references.index(model.bodies, model.parts, state.reader.blob)
+    references_by_body = references.index(model.bodies, model.parts, state.reader.blob)
     with database.transaction(name, origin.revision_ref if origin else None) as session:
         catalog.refuse_taken_name(session, name)
         forked_from = ""
@@ -95,10 +98,10 @@ def create_graph(
         graph = catalog.insert_graph(session, name, forked_from)
 
         segments.write_checkpoint(session, model.parts, model.blobs, model.reader())
-        writer = RevisionWriter(session, graph, BEFORE_THE_FIRST, model.blobs)
-        writer.add_bodies(body for body, named in held.items() if named or model.bodies.get(body))
-        with writer.gathering():
-            sets = first_rows.write_names_and_sets(writer, session, model.bodies, held, model.blobs)
+        writer = RevisionWriter(session, graph, NO_PARENT, model.blobs)
+        writer.add_bodies(body for body, found in references_by_body.items() if found or model.bodies.get(body))
+        with writer.deferring_small_inserts():
+            sets = first_rows.write_names_and_sets(writer, session, model.bodies, references_by_body, model.blobs)
             with snapshots.packing_new_graph(model.bodies, precompute) as packed:
                 for body, columns in model.bodies.items():
                     first_rows.write_nodes_and_edges(writer, body, columns, sets)
@@ -111,4 +114,5 @@ def create_graph(
 
 
 def _reader_of(database: Database, session: Session, graph: GraphRecord, head: Head) -> RevisionReader:
+    """Return a reader of a graph's head that reads through the open transaction."""
     return RevisionReader(database, graph, graph.revision_ref(head.number, head.digest), session)

@@ -68,7 +68,7 @@ def test_a_copy_has_the_same_tensors(store, model, new_target, other_engine, tmp
         assert stored_tensors(copy) == 3
 
 
-def test_a_whole_shard_of_release_1_0_is_read_and_so_is_a_piece_inside_it(store, raw, tmp_path, monkeypatch):
+def test_a_whole_shard_of_release_1_0_is_read_and_so_is_a_segment_inside_it(store, raw, tmp_path, monkeypatch):
     odd = np.int8([1, 2, 3])  # so that chunks end inside the elements of the next
     large = noise(0, 1_200_000)
     first = write_model(tmp_path / "first", odd=odd, large=large, b=noise(1))
@@ -78,7 +78,7 @@ def test_a_whole_shard_of_release_1_0_is_read_and_so_is_a_piece_inside_it(store,
     assert np.array_equal(checkpoint_of(graph).read("large"), large)
     other = store.load("other", write_model(tmp_path / "second", renamed=large, odd=odd))
 
-    # Release 1.1 pointed a new piece into such a shard, instead of storing it again.
+    # Release 1.1 pointed a new segment into such a shard, instead of storing it again.
     shard = (first / "variables/variables.data-00000-of-00001").read_bytes()
     [(whole,)] = store.sql(f"SELECT id FROM blobs WHERE size = {len(shard)}")
     [(own,)] = store.sql(f"SELECT holder FROM blob_pieces WHERE size = {large.nbytes}")
@@ -220,7 +220,7 @@ def test_a_checkpoint_is_named_by_its_prefix_a_file_or_its_folder(memory, run, t
     assert graph.revision().edits[0]["checkpoint"] == str(run / "net.ckpt-1")
 
 
-def test_a_checkpoint_that_cannot_be_meant_is_refused(memory, run, tmp_path):
+def test_a_checkpoint_that_cannot_be_the_intended_one_is_refused(memory, run, tmp_path):
     with refused("bad_checkpoint", "'net.ckpt-1', 'net.ckpt-10'"):
         memory.load("g", meta_graph(), checkpoint=run)
     with refused("no_file", "holds no checkpoint"):

@@ -1,3 +1,5 @@
+"""Threads and processes share a store: writers wait their turn, readers go on, and no commit is lost."""
+
 import multiprocessing.pool
 import os
 import threading
@@ -111,7 +113,7 @@ def test_a_writer_waits_and_gives_up_while_readers_go_on(target, load):
 
 @pytest.mark.parametrize("engine", ["postgres"])
 @pytest.mark.skipif("GSTORE_TEST_POSTGRES" not in os.environ, reason="no PostgreSQL server")
-def test_on_postgres_other_graphs_do_not_wait_and_a_sweep_spares_what_is_in_use(store, load):
+def test_on_postgres_other_graphs_do_not_wait_and_garbage_collection_keeps_what_is_in_use(store, load):
     first, second = load("a"), load("a")
     with held_by_another_thread(first):
         assert commit(second, ("set_attr", "a", "k", bytes(999))).revision == 2
@@ -167,7 +169,7 @@ def create_and_load(target, name):
 
 
 @pytest.mark.parametrize("pool", [stress.FORK.Pool, multiprocessing.pool.ThreadPool])
-def test_many_may_create_one_store_at_once(target, pool):
+def test_many_writers_may_create_one_store_at_once(target, pool):
     with pool(5) as workers:
         workers.starmap(create_and_load, [(target, name) for name in "abcde"], chunksize=1)
     with gstore.open(target) as store:

@@ -1,3 +1,5 @@
+"""A killed writer, a failed statement or a full disk loses no acknowledged commit and leaves no partial one."""
+
 import itertools
 import os
 import resource

@@ -81,7 +81,7 @@ def assert_indexed(engine, raw, statements, postgres_plan, least):
             assert most_rows_in(postgres_plan(sql, values)) < 200, sql
 
 
-def test_a_lookup_on_sqlite_is_one_statement_with_its_guard(tmp_path, before_statement):
+def test_a_lookup_on_sqlite_is_one_statement_with_its_identity_check(tmp_path, before_statement):
     ran = []
     with gstore.open(tmp_path / "s.db") as store:
         view = store.load("g", chain(5)).view()

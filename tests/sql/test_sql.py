@@ -1,3 +1,5 @@
+"""The SQL views, users' queries and their parameters, and copying a store, on both engines."""
+
 from datetime import UTC, datetime, timedelta, timezone
 
 import numpy as np
@@ -7,7 +9,7 @@ from graphs import EXAMPLE, FLOAT, commit, node, refused, with_function
 import gstore
 
 
-def test_the_views_spell_out_the_head(store, load):
+def test_the_sql_views_show_the_head(store, load):
     graph = load("a Split", node("b Neg a:1 ^a", "/cpu:0", T=FLOAT))
     commit(graph, ("rename", "b", "it's"), message="Why", author="ada")
     graph.tag("v1")

@@ -41,13 +41,13 @@ def test_a_self_loop_does_not_come_to_read_a_missing_node(memory, read):
     assert graph.view().to_graph_def() == graph_def("a Foo a/self_", f"b Foo {read}")
 
 
-def test_namesakes_that_read_different_outputs_are_both_kept(memory):
+def test_nodes_of_one_name_that_read_different_outputs_are_both_kept(memory):
     given = function("f", ["x"], "u Unique x", "a Neg u:y:0", "a Neg u:idx:0", "a Neg u:y:0")
     expected = function("f", ["x"], "u Unique x", "a Neg u:y:0", "a_1 Neg u:idx:0")
     assert repaired(memory, with_functions(given)).view().to_graph_def() == with_functions(expected)
 
 
-def test_namesakes_that_spell_one_output_in_two_ways_are_copies(memory):
+def test_nodes_of_one_name_that_write_one_input_in_two_ways_are_duplicates(memory):
     graph = repaired(memory, graph_def("x Foo", "a Neg x", "a Neg x:0"))
     assert graph.view().to_graph_def() == graph_def("x Foo", "a Neg x")
 

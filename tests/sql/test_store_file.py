@@ -52,7 +52,7 @@ def other(tmp_path):
 
 
 @pytest.mark.parametrize("way", WAYS_TO_GO)
-def test_every_handle_of_a_store_that_went_raises(path, other, way):
+def test_every_handle_raises_once_the_stores_file_is_gone(path, other, way):
     with gstore.open(path) as store:
         graph = store["g"]
         commit(graph, ("set_op", "old", "X"))
@@ -74,7 +74,7 @@ def test_every_handle_of_a_store_that_went_raises(path, other, way):
 
 
 @pytest.mark.parametrize("way", WAYS_TO_GO)
-def test_a_commit_to_a_store_that_goes_meanwhile_is_not_acknowledged(path, other, way):
+def test_a_commit_to_a_store_whose_file_disappears_meanwhile_is_not_acknowledged(path, other, way):
     with gstore.open(path) as store, refused("replaced"), store["g"].mutate() as m:
         m.set_op("old", "X")
         WAYS_TO_GO[way](path, other)
@@ -115,7 +115,7 @@ def test_the_old_log_stays_out_of_the_file_that_takes_the_name(path, other, way,
         new.verify()
 
 
-def test_closing_a_replaced_store_spares_what_its_successor_has_written(path, other):
+def test_closing_a_replaced_store_keeps_what_its_successor_has_written(path, other):
     program = "import gstore, os, sys; gstore.open(sys.argv[1])['g'].tag('kept'); os._exit(0)"
     with gstore.open(path):
         other.replace(path)
@@ -261,7 +261,7 @@ def test_a_store_that_was_read_only_when_opened_can_be_written_later(shared):
 
 
 @needs_root
-def test_a_stranger_reads_whole_revisions_while_the_owner_comes_and_goes(shared):
+def test_another_user_reads_whole_revisions_while_the_owner_comes_and_goes(shared):
     last = 60
 
     def follow():

@@ -1,3 +1,5 @@
+"""`verify` notices any row that was changed, added or deleted outside gstore."""
+
 import pytest
 from checkpoints import noise, write_checkpoint
 from graphs import commit, graph_def, meta_graph, refused, with_function

@@ -1,4 +1,4 @@
-"""One graph in a store, with its history."""
+"""`Graph`: one graph in a store, with its history."""
 
 from __future__ import annotations
 
@@ -24,13 +24,16 @@ from gstore.sql.read.revision_reader import RevisionReader, graph_key
 
 
 class Graph(HistoryOperations[int | None]):
-    """A named graph. Wherever a revision is asked for, a number, a tag or a date will do.
+    """A named graph in a store, with all its revisions. Get one from `store[name]` or `Store.load`.
 
-    The methods that commit return the new revision's number, or None if nothing changed.
+    Wherever a method takes a revision, it accepts a number, a tag or a date, and None means the head. The methods that
+    commit a change from the history, such as `revert` and `merge`, return the new revision's number, or None if nothing
+    changed.
     """
 
     @property
     def name(self) -> str:
+        """The graph's name in its store."""
         return self._record.name
 
     @property
@@ -40,11 +43,12 @@ class Graph(HistoryOperations[int | None]):
 
     @property
     def forked_from(self) -> str | None:
-        """Where a fork came from, as "name@revision"."""
+        """The revision that this graph was forked from, as "name@revision", or None if it is not a fork."""
         return self._record.origin or None
 
     @property
     def tags(self) -> dict[str, int]:
+        """The graph's tags, as a dict from each tag's name to its revision number."""
         tags = catalog.read_tags(self._reads, self._record)
         catalog.head(self._reads, self._record)  # raises if it was dropped
         return tags
@@ -60,10 +64,14 @@ class Graph(HistoryOperations[int | None]):
 
     @property
     def _identity(self) -> object:
+        """The key that identifies this graph and its store, for equality and hashing."""
         return graph_key(self._database, self._record)
 
     def view(self, revision: RevisionLike | None = None) -> View:
-        """The graph as it is now, or was at a revision. It stays that way whatever is committed later."""
+        """Return a view of the graph at a revision, by default the head.
+
+        The view stays the same whatever is committed later.
+        """
         return View(self._reader(revision).state(self._ops))
 
     @contextmanager
@@ -77,23 +85,30 @@ class Graph(HistoryOperations[int | None]):
         check: bool = False,
         dry_run: bool = False,
     ) -> Iterator[gstore.Mutation]:
-        """Edit the graph in one transaction, which holds its write lock.
+        """Open a `Mutation`, to edit the graph in one transaction that holds its write lock.
 
-        Leaving the block applies and commits. An exception rolls everything back, and so does `dry_run`.
-        With `base`, writing a node that changed after that view is a ConflictError. With `overwrite`, taking an
-        untouched node's name replaces that node. With `check`, a commit that adds to `View.check()` is refused.
+        Use it in a `with` block. Leaving the block applies what is staged and commits one revision, which is logged
+        with `message` and `author`. If nothing changed, no revision is made. An exception rolls everything back, and so
+        does `dry_run`.
+
+        With `base`, writing a node that changed after that view or revision raises ConflictError. With `overwrite`, a
+        node that takes the name of an untouched node replaces that node. With `check`, a commit that adds a finding to
+        `View.check()` is refused.
         """
-        options = edit.commit.CommitOptions(
-            self._base_revision_ref(base), overwrite, dry_run, edit.review.before_commit.ReviewOptions(check)
-        )
-        with edit.commit.editing(
-            self._database, self._record, self._ops, history.entries.log_entry(message, author), options
-        ) as editor:
-            yield api.mutation.Mutation(editor, edit.context.EditContext(editor.workspace, MAIN))
+        base_ref = self._base_revision_ref(base)
+        review = edit.review.before_commit.ReviewOptions(check=check)
+        options = edit.commit.CommitOptions(base=base_ref, overwrite=overwrite, dry_run=dry_run, review=review)
+        entry = history.entries.log_entry(message, author)
+        with edit.commit.editing(self._database, self._record, self._ops, entry, options) as editor:
+            context = edit.context.EditContext(editor.workspace, MAIN)
+            yield api.mutation.Mutation(editor, context)
 
     def _base_revision_ref(self, base: View | RevisionLike | None) -> RevisionRef | None:
+        """Resolve the `base` of a mutation. Raise if it is a view of anything but a revision of this graph."""
+        if base is None:
+            return None
         if not isinstance(base, View):
-            return None if base is None else self._resolve(base)
+            return self._resolve(base)
         state = state_of(base).stored
         if state.identity.graph != self._identity or not isinstance(state.reader, RevisionReader):
             raise MutationError.of("ill_formed", f"base must be a committed view of the graph {self.name!r}")
@@ -101,16 +116,19 @@ class Graph(HistoryOperations[int | None]):
 
     @property
     def preview(self) -> Preview:
-        """For a dry run of a step in the history, as in `graph.preview.update(path)`, which returns a Diff."""
+        """A `Preview` of this graph, for dry runs of history operations.
+
+        For example, `graph.preview.update(path)` returns the Diff that `graph.update(path)` would commit.
+        """
         return Preview(self._database, self._record, self._ops)
 
-    def _take(self, operation: HistoryOperation) -> int | None:
+    def _perform(self, operation: HistoryOperation) -> int | None:
+        """Commit a history operation. Return the new revision's number, or None if nothing changed."""
         entry = history.entries.log_entry(operation.message, operation.author)
-        with (
-            edit.commit.editing(self._database, self._record, self._ops, entry, operation.options) as editor,
-            collector_paused(),
-        ):
-            editor.log.add_whole(operation.work(editor.workspace))
+        editing = edit.commit.editing(self._database, self._record, self._ops, entry, operation.options)
+        with editing as editor, collector_paused():
+            logged = operation.make_change(editor.workspace)
+            editor.log.add_applied(logged)
         return editor.outcome.revision
 
     def log(
@@ -125,19 +143,26 @@ class Graph(HistoryOperations[int | None]):
         until: When | None = None,
         limit: int | None = None,
     ) -> list[Revision]:
-        """Revisions, newest first. `node` and `variable` are followed through renames, and may have been removed.
+        """Return the graph's revisions, newest first, or only those that pass the given filters.
 
-        `author` and `message` match any part of the text, in either case.
+        `node` and `variable` select the revisions that changed that node or variable. Both are followed through
+        renames, and may have been removed since. `function` names the function that holds `node`.
+
+        `author` and `message` match any part of the text, ignoring case. `since` and `until` bound the time of the
+        commit, and `limit` bounds the number of revisions returned.
         """
         head = self._reader(None)
-        with self._finding_in(head, function, may_be_gone=True) as body:
-            return history.log.log(
-                head, self._ops, history.log.Filter(node, body, variable, author, message, since, until), limit
-            )
+        with self._resolved_body(head, function, may_be_gone=True) as body:
+            wanted = history.log.Filter(node, body, variable, author, message, since, until)
+            return history.log.log(head, self._ops, wanted, limit)
 
     @contextmanager
-    def _finding_in(self, reader: RevisionReader, function: str, may_be_gone: bool = False) -> Iterator[str]:
-        """Give the body that a user means. If the block misses a node there, say which body has it."""
+    def _resolved_body(self, reader: RevisionReader, function: str, may_be_gone: bool = False) -> Iterator[str]:
+        """Yield the full name of the body that a user calls `function`.
+
+        If the block fails to find a node there, the error says which body has it. With `may_be_gone`, the function may
+        have been renamed or removed since.
+        """
         state = reader.state(self._ops)
         latest_name = history.log.latest_name(reader, function) if may_be_gone and function != MAIN else None
         body = latest_name or tf.function_names.resolve_body(state, function)
@@ -147,16 +172,20 @@ class Graph(HistoryOperations[int | None]):
             analysis.flat.elsewhere.raise_with_place(error, state, body, use="function={!r}")
 
     def revision(self, revision: RevisionLike | None = None) -> Revision:
-        """One entry of the log."""
+        """Return the log entry of one revision, by default the head."""
         reader = self._reader(revision)
         return next(catalog.read_log(reader.reads, self._record, [reader.revision]))
 
     def blame(
         self, node: str, revision: RevisionLike | None = None, *, function: str = MAIN
     ) -> dict[str, gstore.Blame]:
-        """For "name", "op", "device", each "input 0" and "control x", and each "attr T": who last set it."""
+        """Return the revision that last set each field of a node, as of `revision`.
+
+        The keys are "name", "op" and "device", and one such as "input 0", "control x" or "attr T" for each input and
+        attribute. `function` names the function that holds the node.
+        """
         reader = self._reader(revision)
-        with self._finding_in(reader, function) as body:
+        with self._resolved_body(reader, function) as body:
             return history.blame.blame(reader, body, node)
 
     def diff(
@@ -164,33 +193,50 @@ class Graph(HistoryOperations[int | None]):
         old: RevisionLike | View | Graph | os.PathLike[str] | None = None,
         new: RevisionLike | View | Graph | os.PathLike[str] | None = None,
     ) -> gstore.Diff:
-        """What differs between two revisions, views, graphs, or files given as `pathlib.Path`. None is the head."""
-        return history.compare.sides.compare(self._side(old), self._side(new))
+        """Return what differs between `old` and `new`.
 
-    def _side(self, given: RevisionLike | View | Graph | os.PathLike[str] | None) -> history.compare.sides.Side:
+        Each side is a revision of this graph, a view, another graph, or a file given as a `pathlib.Path`. None means
+        this graph's head.
+        """
+        old_side = self._diff_side(old)
+        new_side = self._diff_side(new)
+        return history.compare.sides.compare(old_side, new_side)
+
+    def _diff_side(self, given: RevisionLike | View | Graph | os.PathLike[str] | None) -> history.compare.sides.Side:
+        """Turn an argument of `diff` into one side of the comparison."""
+        sides = history.compare.sides
         if isinstance(given, os.PathLike):
-            return history.compare.sides.file_side(given, self._ops)
+            return sides.file_side(given, self._ops)
         if isinstance(given, View):
-            return history.compare.sides.Side(state_of(given), body_of(given))
+            return sides.Side(state_of(given), body_of(given))
         view = given.view() if isinstance(given, Graph) else self.view(given)
-        return history.compare.sides.Side(state_of(view))
+        return sides.Side(state_of(view))
 
     def tag(self, name: str, revision: RevisionLike | None = None, *, force: bool = False) -> None:
-        """Name a revision, by default the head. Only `force` moves a tag that exists."""
+        """Give a name to a revision, by default the head.
+
+        A tag that is already on another revision is moved only with `force`; otherwise this raises StoreError.
+        """
         revisions.set_tag(self._database, self._record, name, self._resolve(revision), force)
 
     def untag(self, name: str) -> None:
+        """Remove a tag. Raises NotFoundError if the graph has no such tag."""
         revisions.delete_tag(self._database, self._record, name)
 
     def fork(
         self, name: str, revision: RevisionLike | None = None, *, message: str | None = None, author: str | None = None
     ) -> Graph:
-        """Make a new graph whose revision 1 is a revision of this one. Attributes, tensors and files are shared."""
+        """Create and return a new graph whose revision 1 equals a revision of this one, by default the head.
+
+        The two graphs share the stored attributes, tensors and files.
+        """
         history.creation.check_new_name(self._database, name)
         reader = self._reader(revision)
         logged = {"do": "fork", **history.merge.lineage.link_to(reader)}
-        entry = history.entries.log_entry(message or f"Fork {self.name}@{reader.revision}", author, [logged])
-        return Graph(self._database, history.creation.fork(self._database, name, reader, entry), self._ops)
+        message = message or f"Fork {self.name}@{reader.revision}"
+        entry = history.entries.log_entry(message, author, [logged])
+        record = history.creation.fork(self._database, name, reader, entry)
+        return Graph(self._database, record, self._ops)
 
     def push(
         self,
@@ -201,9 +247,12 @@ class Graph(HistoryOperations[int | None]):
         force_tags: bool = False,
         lift_rules: bool = False,
     ) -> int | None:
-        """Send the revisions and tags that a Store, or the store at a path or URL, lacks.
+        """Send another store the revisions and tags of this graph that it lacks.
 
-        Returns the new head there, or None if it lacked no revision. Only `create` makes a store that is not there.
+        `target` is a Store, or the path or URL of one. A store that is not there is made only with `create`. `name` is
+        the graph's name there, by default the same as here. Returns the new head there, or None if it lacked no
+        revision.
+
         Raises ConflictError, and sends nothing, if the two histories have diverged. The same goes for a tag that the
         other store has on another revision, unless `force_tags` moves it. Only with `lift_rules` may the result break
         the rules that the graph has there.
@@ -211,4 +260,5 @@ class Graph(HistoryOperations[int | None]):
         with push_target(target, self._database, create) as database:
             name = self.name if name is None else name
             options = history.push.PushOptions(force_tags, lift_rules)
-            return history.push.send(self._database, self._record, database, name, options).revision
+            sent = history.push.send(self._database, self._record, database, name, options)
+            return sent.revision

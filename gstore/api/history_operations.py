@@ -1,4 +1,4 @@
-"""The changes that are taken from a revision, a file or another graph. Each can be committed, or only previewed."""
+"""History operations: changes taken from a revision, a file or another graph, which can be committed or previewed."""
 
 from __future__ import annotations
 
@@ -26,20 +26,22 @@ Other: TypeAlias = "HistoryOperations[Any] | View | str"  # a graph of the same 
 
 
 class HistoryOperation(NamedTuple):
-    work: Callable[[edit.workspace.Workspace], edit.edit_log.Edit]  # which returns its entry for the log
+    """A revert, update, merge or similar change that is ready to be made in a workspace."""
+
+    make_change: Callable[[edit.workspace.Workspace], edit.edit_log.Edit]  # returns the edit to log
     message: str
     author: str | None
-    relies_on: RevisionRef | None = None
+    relies_on: RevisionRef | None = None  # a revision that must still be in the history once the lock is held
 
     @property
     def options(self) -> edit.commit.CommitOptions:
-        return edit.commit.CommitOptions(
-            relies_on=self.relies_on, review=edit.review.before_commit.ReviewOptions(is_by_verbs=False)
-        )
+        """The options to commit the operation with."""
+        review = edit.review.before_commit.ReviewOptions(is_by_verbs=False)
+        return edit.commit.CommitOptions(relies_on=self.relies_on, review=review)
 
 
 class HistoryOperations(ABC, Generic[R]):
-    """What a Graph and its Preview share."""
+    """The history operations that `Graph` commits and `Preview` only shows. Each returns an `R`."""
 
     def __init__(self, database: Database, record: GraphRecord, ops: tf.ops.registry.CustomOps) -> None:
         self._database = database
@@ -48,29 +50,33 @@ class HistoryOperations(ABC, Generic[R]):
         self._reads = CheckedReads(database, record.first)
 
     def _resolve(self, revision: RevisionLike | None) -> RevisionRef:
+        """Find the revision that a number, a tag or a date names. None means the head."""
         return revisions.resolve(self._reads, self._record, revision)
 
     def _reader(self, revision: RevisionLike | None) -> RevisionReader:
+        """Return a reader of one revision of this graph."""
         return RevisionReader(self._database, self._record, self._resolve(revision))
 
     @abstractmethod
-    def _take(self, operation: HistoryOperation) -> R: ...
+    def _perform(self, operation: HistoryOperation) -> R:
+        """Commit or preview an operation."""
 
     def revert(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> R:
-        """Undo one revision as a new one. Raises ConflictError where later work stands in the way."""
+        """Undo the changes of one revision, in a new revision.
+
+        Raises ConflictError if a later revision has changed the same things.
+        """
         revision_ref = self._resolve(revision)
-        work = partial(history.undo.revert, revision=revision_ref.revision)
-        return self._take(
-            HistoryOperation(work, message or f"Revert revision {revision_ref.revision}", author, revision_ref)
-        )
+        make_change = partial(history.undo.revert, revision=revision_ref.revision)
+        message = message or f"Revert revision {revision_ref.revision}"
+        return self._perform(HistoryOperation(make_change, message, author, relies_on=revision_ref))
 
     def restore(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> R:
-        """Make the head equal to an old revision, as a new one."""
+        """Make the graph equal to an old revision, in a new revision. The revisions in between stay in the log."""
         revision_ref = self._resolve(revision)
-        work = partial(history.undo.restore, revision=revision_ref.revision)
-        return self._take(
-            HistoryOperation(work, message or f"Restore revision {revision_ref.revision}", author, revision_ref)
-        )
+        make_change = partial(history.undo.restore, revision=revision_ref.revision)
+        message = message or f"Restore revision {revision_ref.revision}"
+        return self._perform(HistoryOperation(make_change, message, author, relies_on=revision_ref))
 
     def update(
         self,
@@ -86,7 +92,7 @@ class HistoryOperations(ABC, Generic[R]):
     ) -> R:
         """Commit a file that another tool edited as the next revision, storing only what differs.
 
-        The options are those of `Store.load`.
+        `source` and the options are those of `Store.load`.
         """
         model = formats.read.read_model(
             source,
@@ -96,9 +102,9 @@ class HistoryOperations(ABC, Generic[R]):
             follow_links=follow_links,
             checkpoint=checkpoint,
         )
-        work = partial(history.update.update, model=model)
+        make_change = partial(history.update.update, model=model)
         message = message or model.title("Update from")
-        result = self._take(HistoryOperation(work, message, author))
+        result = self._perform(HistoryOperation(make_change, message, author))
         for repaired in model.repair_warnings():
             warn(repaired)
         return result
@@ -108,11 +114,14 @@ class HistoryOperations(ABC, Generic[R]):
     ) -> R:
         """Bring in all that a related graph has changed since the latest revision that both build on.
 
-        Where both changed one thing, it raises ConflictError, unless `prefer` is "ours" or "theirs".
+        `other` is a graph of the same store: a Graph, a committed view, a name, or "name@revision". Where both sides
+        changed the same thing, this raises ConflictError, unless `prefer` is "ours" or "theirs".
         """
-        theirs = self._other(other)
-        work = partial(history.merge_graphs.merge, theirs=theirs, prefer=history.merge_graphs.checked_side(prefer))
-        return self._take(HistoryOperation(work, message or f"Merge {history.merge.lineage.label(theirs)}", author))
+        theirs = self._reader_of(other)
+        side = history.merge_graphs.checked_side(prefer)
+        make_change = partial(history.merge_graphs.merge, theirs=theirs, prefer=side)
+        message = message or f"Merge {history.merge.lineage.label(theirs)}"
+        return self._perform(HistoryOperation(make_change, message, author))
 
     def cherry_pick(
         self,
@@ -123,47 +132,64 @@ class HistoryOperations(ABC, Generic[R]):
         message: str | None = None,
         author: str | None = None,
     ) -> R:
-        """Merge one revision of any graph. It keeps its message and its author, and its edit names who picked it."""
-        picked = self._other(other, revision)
-        [first] = catalog.read_log(picked.reads, picked.graph, [picked.revision])
-        names = {"author": first.author, "picked_by": history.entries.log_entry("", author).author}
+        """Merge the changes of a single revision of any graph in the same store.
+
+        `other` and `prefer` are as in `merge`. `revision` is by default the one that `other` names, or else its head.
+        The new revision keeps the original's author, and its message unless `message` is given. `author` is logged as
+        the person who picked it.
+        """
+        picked = self._reader_of(other, revision)
+        [original] = catalog.read_log(picked.reads, picked.graph, [picked.revision])
+        picked_by = history.entries.log_entry("", author).author
+        authors = {"author": original.author, "picked_by": picked_by}
         side = history.merge_graphs.checked_side(prefer)
 
-        def work(workspace: edit.workspace.Workspace) -> edit.edit_log.Edit:
-            return history.merge_graphs.cherry_pick(workspace, picked, side) | names
+        def make_change(workspace: edit.workspace.Workspace) -> edit.edit_log.Edit:
+            """Merge the picked revision, and return an edit for the log that names both authors."""
+            return history.merge_graphs.cherry_pick(workspace, picked, side) | authors
 
-        return self._take(HistoryOperation(work, message or first.message, first.author))
+        return self._perform(HistoryOperation(make_change, message or original.message, original.author))
 
     def rebase(
         self, other: Other, *, skip: Iterable[RevisionLike] = (), message: str | None = None, author: str | None = None
     ) -> R:
-        """Start from another graph's head and make this one's own edits again, as one new revision.
+        """Start from another graph's head and make this graph's own edits again, as one new revision.
 
-        Raises ConflictError for an edit that no longer applies. The revisions in `skip` are left out from now on.
+        `other` is as in `merge`. Raises ConflictError for an edit that no longer applies. The revisions in `skip` are
+        left out, in later rebases too.
         """
-        onto = self._other(other)
-        left_out = sorted({self._resolve(revision).revision for revision in edit.verbs.parameters.several(skip)})
-        work = partial(history.rebase.rebase, onto=onto, skip=left_out)
-        return self._take(HistoryOperation(work, message or f"Rebase onto {history.merge.lineage.label(onto)}", author))
+        onto = self._reader_of(other)
+        skip = edit.verbs.parameters.several(skip)
+        skipped_numbers = sorted({self._resolve(revision).revision for revision in skip})
+        make_change = partial(history.rebase.rebase, onto=onto, skip=skipped_numbers)
+        message = message or f"Rebase onto {history.merge.lineage.label(onto)}"
+        return self._perform(HistoryOperation(make_change, message, author))
 
-    def _other(self, given: Other, revision: RevisionLike | None = None) -> RevisionReader:
-        """A revision of a graph in this store: the one that is named, or else a graph's head or a view's own."""
+    def _reader_of(self, given: Other, revision: RevisionLike | None = None) -> RevisionReader:
+        """Return a reader of a revision of any graph in this store.
+
+        Without `revision`, it reads the revision after the "@" in a name, a view's own revision, or else the head.
+        """
         if isinstance(given, str):
-            name, at_sign, named = given.partition("@")
+            name, at_sign, named_revision = given.partition("@")
             record = catalog.require_graph(self._database, name)
-            revision = named if at_sign and revision is None else revision
+            if at_sign and revision is None:
+                revision = named_revision
         else:
-            reader = given._reader(None) if isinstance(given, HistoryOperations) else _committed(given)  # noqa: SLF001
+            reader = given._reader(None) if isinstance(given, HistoryOperations) else _view_reader(given)  # noqa: SLF001
             if reader.database.key != self._database.key:
                 advice = Advice("pull() it into this one first")
                 raise NotFoundError.of("no_graph", f"{reader.graph.name!r} is in another store", advice=advice)
             record = reader.graph
-            revision = reader.revision if revision is None else revision
-        revision_ref = revisions.resolve(CheckedReads(self._database, record.first), record, revision)
+            if revision is None:
+                revision = reader.revision
+        reads = CheckedReads(self._database, record.first)
+        revision_ref = revisions.resolve(reads, record, revision)
         return RevisionReader(self._database, record, revision_ref)
 
 
-def _committed(view: object) -> RevisionReader:
+def _view_reader(view: object) -> RevisionReader:
+    """Return the reader behind a committed view of a main graph. Raise NotFoundError for anything else."""
     reader = state_of(view).reader if isinstance(view, View) and body_of(view) == MAIN else None
     if not isinstance(reader, RevisionReader):
         raise NotFoundError.of("no_graph", f"expected a graph, its name, or a committed view of one, not {view!r:.80}")
@@ -171,15 +197,20 @@ def _committed(view: object) -> RevisionReader:
 
 
 class Preview(HistoryOperations["history.compare.diff.Diff"]):
-    """Each method gives the Diff that a Graph's would commit, and raises and warns alike. It takes no lock."""
+    """Dry runs of a graph's history operations. Get one from `Graph.preview`.
 
-    def _take(self, operation: HistoryOperation) -> history.compare.diff.Diff:
+    Each method returns the Diff that the Graph's method of that name would commit, and raises and warns in the same
+    way. It takes no lock and writes nothing.
+    """
+
+    def _perform(self, operation: HistoryOperation) -> history.compare.diff.Diff:
+        """Make and review the change in memory, and return how the result differs from the head."""
         workspace = edit.workspace.Workspace(self._reader(None), self._ops)
         with collector_paused():
-            operation.work(workspace)
+            operation.make_change(workspace)
             warnings = edit.review.before_commit.review(workspace, operation.options.review)
         for fault in warnings:
             warn(fault)
-        return history.compare.sides.compare(
-            history.compare.sides.Side(workspace.head_state), history.compare.sides.Side(workspace.state)
-        )
+        before = history.compare.sides.Side(workspace.head_state)
+        after = history.compare.sides.Side(workspace.state)
+        return history.compare.sides.compare(before, after)

@@ -1,4 +1,4 @@
-"""What `View.match` finds."""
+"""`Match` and `Matches`: the results of `View.match`."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
@@ -15,7 +15,10 @@ _MATCHES_PER_QUERY = 500
 
 
 class Match(Mapping[str, str]):
-    """Each name in the pattern gives its tensor, as `Node.inputs` would spell it."""
+    """One place where a pattern fits, as a mapping from each name in the pattern to its tensor.
+
+    Tensors are written as in `Node.inputs`.
+    """
 
     def __init__(self, found: RowMatch, batch: NodeBatch) -> None:
         self._found = found
@@ -23,16 +26,17 @@ class Match(Mapping[str, str]):
 
     @property
     def root(self) -> Node:
+        """The node that the pattern's outermost op matched."""
         return Node(self._batch, self._found.root)
 
     @property
     def nodes(self) -> tuple[Node, ...]:
-        """Those that the pattern's ops matched, the root first."""
+        """The nodes that the pattern's ops matched, with the root first."""
         return tuple(Node(self._batch, row) for row in self._found.nodes)
 
     @property
     def function(self) -> str:
-        """The body that it is in, which is "" for the main graph."""
+        """The name of the function that holds the match, or "" for the main graph."""
         return self._found.body
 
     def __getitem__(self, name: str) -> str:
@@ -50,7 +54,9 @@ class Match(Mapping[str, str]):
         return True
 
     def __eq__(self, other: object) -> bool:
-        return (self.nodes, dict(self)) == (other.nodes, dict(other)) if isinstance(other, Match) else NotImplemented
+        if not isinstance(other, Match):
+            return NotImplemented
+        return self.nodes == other.nodes and dict(self) == dict(other)
 
     def __hash__(self) -> int:
         return hash(self.nodes)
@@ -60,7 +66,7 @@ class Match(Mapping[str, str]):
 
 
 class Matches(list[Match]):
-    """A list of matches, which can say why it is empty."""
+    """The list of matches that `View.match` returns. If it is empty, `nearest_miss` says why."""
 
     def __init__(self, matches: Iterable[Match], explain: Callable[[], str]) -> None:
         super().__init__(matches)
@@ -68,13 +74,14 @@ class Matches(list[Match]):
 
     @cached_property
     def nearest_miss(self) -> str | None:
-        """If nothing matches, where the most of the pattern did, and what failed there."""
+        """A sentence on where the most of the pattern matched and what failed there, or None if there are matches."""
         return None if self else self._explain()
 
 
-def with_nodes(state: State, body: str, found: list[RowMatch]) -> Iterator[Match]:
+def wrap_matches(state: State, body: str, found: list[RowMatch]) -> Iterator[Match]:
+    """Yield a `Match` for each result of a search in one body. Their nodes read their edges in batches."""
     for start in range(0, len(found), _MATCHES_PER_QUERY):
         matches = found[start : start + _MATCHES_PER_QUERY]
-        rows = list({row.id: row for each in matches for row in each.nodes}.values())
-        batch = NodeBatch(state, state.body(body), rows)
+        rows_by_id = {row.id: row for each in matches for row in each.nodes}
+        batch = NodeBatch(state, state.body(body), list(rows_by_id.values()))
         yield from (Match(each, batch) for each in matches)

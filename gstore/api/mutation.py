@@ -1,4 +1,4 @@
-"""The edits that a user can make. Each method gives a verb its Python signature and its documentation."""
+"""`Mutation`: the edits that a user can make. Each method gives a verb its Python signature and documentation."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 
 from gstore.analysis.checks.rules import Rules
 from gstore.analysis.patterns.search import RowMatch
-from gstore.api.match import Match, with_nodes
+from gstore.api.match import Match, wrap_matches
 from gstore.api.view import View, body_of, state_of
 from gstore.core.errors import Fault
 from gstore.core.values import Forward
@@ -48,9 +48,10 @@ R = TypeVar("R")
 
 
 def read_edits(source: Source) -> list[Edit]:
-    """Read an edit script from a path, bytes or a binary file, and check its form.
+    """Read an edit script from a path, bytes or a binary file, and return its edits for `Mutation.run`.
 
-    It may be a JSON list, JSON Lines, or what `gstore show --json` prints.
+    The script may be a JSON list, JSON Lines, or what `gstore show --json` prints. Raises FormatError if an edit does
+    not have the right form.
     """
     return script.read(source)
 
@@ -59,8 +60,10 @@ class Mutation:
     """Edits to a graph, or to one function's body, inside the transaction that `Graph.mutate` opened.
 
     A node is given by its name as of the last apply, as a Node, or as the Handle that added it.
-    The primitives, up to `remove_attr`, only stage, and have TensorFlow's semantics: inputs refer to names, and
-    nothing follows a node that is renamed. Each later edit applies what is staged, and then itself.
+
+    The primitives are the methods from `add_node` to `remove_attr`. They only stage a change until the next `apply`,
+    and have TensorFlow's semantics: inputs refer to names, and nothing follows a node that is renamed. Every other edit
+    first applies what is staged, and then does its whole job or none of it.
     """
 
     def __init__(self, editor: Editor, context: EditContext) -> None:
@@ -69,21 +72,30 @@ class Mutation:
 
     @property
     def view(self) -> View:
-        """Sees what this mutation has applied. It is invalid after the block."""
+        """A live view of the body, with all that this mutation has applied so far.
+
+        It does not show what is only staged, and cannot be used after the `with` block.
+        """
         return View(self._context.state, self._context.name)
 
     @property
     def revision(self) -> int | None:
-        """After the block, the revision that it made, or None if nothing changed."""
+        """The number of the revision that the mutation committed, once the `with` block has ended.
+
+        It is None until then, and also if nothing was committed.
+        """
         return self._editor.outcome.revision
 
     @property
     def warnings(self) -> list[Fault]:
-        """After the block, what it also issued as GraphWarnings."""
+        """The faults that the mutation issued as GraphWarnings when its `with` block ended."""
         return list(self._editor.outcome.warnings)
 
     def function(self, name: str) -> "Mutation":
-        """The same edits for a function's body. They reach every caller of that function."""
+        """Return a Mutation that edits a function's body in the same transaction.
+
+        Its edits reach every caller of the function. `name` may be shortened as in `View.functions`.
+        """
         return Mutation(self._editor, self._context.function(name))
 
     def add_node(
@@ -94,7 +106,11 @@ class Mutation:
         device: str = "",
         attrs: Mapping[str, Any] | None = None,
     ) -> Handle:
-        """Add a node as given, or a NodeDef, without asking whether it suits its op."""
+        """Stage a new node exactly as given, without checking it against its op, and return its Handle.
+
+        Give either a name and an op, or a NodeDef as `name`. To have the node checked and its attributes filled in, use
+        `build`.
+        """
         return self._do(adding.add_node, name=name, op=op, inputs=inputs, device=device, attrs=attrs)
 
     def build(
@@ -106,52 +122,80 @@ class Mutation:
         device: str = "",
         attrs: Mapping[str, Any] | None = None,
     ) -> Handle:
-        """Add a node that is checked against its op, with inferred and default attributes filled in.
+        """Stage a new node that is checked against its op, and return its Handle.
 
-        Give one input for each of the op's arguments, and a list where it takes a list. Raises BuildError.
+        Give one input for each of the op's arguments, and a list where it takes a list. A `Forward` names a tensor that
+        is built later. `controls` are the nodes to wait for. Inferred and default attributes are filled in. Raises
+        BuildError with all of the node's problems.
         """
         return self._do(adding.build, name=name, op=op, inputs=inputs, controls=controls, device=device, attrs=attrs)
 
     def remove_node(self, node: NodeLike) -> None:
+        """Stage the removal of a node.
+
+        Its consumers keep their inputs, so the apply fails unless those change too or another node takes the name. To
+        drop control edges and references along with a node, use `remove`.
+        """
         self._do(primitives.remove_node, node=node)
 
     def set_name(self, node: NodeLike, name: str) -> None:
-        """Its consumers keep reading the old name. `rename` is the edit that takes them along."""
+        """Stage a new name for a node.
+
+        Its consumers keep reading the old name. To have them follow, use `rename`.
+        """
         self._do(primitives.set_name, node=node, name=name)
 
     def set_op(self, node: NodeLike, op: str) -> None:
+        """Stage a new op for a node. Its inputs and attributes stay as they are."""
         self._do(primitives.set_op, node=node, op=op)
 
     def set_device(self, node: NodeLike, device: str) -> None:
+        """Stage a new device for a node. An empty string clears the device."""
         self._do(primitives.set_device, node=node, device=device)
 
     def set_fanin(self, node: NodeLike, index: int, input: NodeLike) -> None:
-        """Fill or replace one regular input. It may lie past the end, if no gap is left at the apply."""
+        """Stage `input` as a node's regular input number `index`, which counts from 0.
+
+        The index may lie past the last input, provided that no gap is left at the apply.
+        """
         self._do(primitives.set_fanin, node=node, index=index, input=input)
 
     def remove_fanin(self, node: NodeLike, index: int) -> None:
-        """Empty one slot. Later inputs do not shift down."""
+        """Stage the removal of a node's regular input number `index`.
+
+        Later inputs do not shift down, and the apply fails if a gap is left.
+        """
         self._do(primitives.remove_fanin, node=node, index=index)
 
     def add_control(self, node: NodeLike, input: NodeLike) -> None:
+        """Stage a control input that makes `node` wait for `input`. Nothing changes if it has that one already."""
         self._do(primitives.add_control, node=node, input=input)
 
     def remove_control(self, node: NodeLike, input: NodeLike) -> None:
+        """Stage the removal of the control input of `node` from `input`, if it has one."""
         self._do(primitives.remove_control, node=node, input=input)
 
     def set_attr(self, node: NodeLike, key: str, value: Any) -> None:
-        """Takes what `Node.attrs` gives, text, arrays, AttrValues, and TensorFlow's tensors, shapes and types."""
+        """Stage a new value for one attribute of a node.
+
+        The value may be anything that `Node.attrs` gives, text, an array, an AttrValue, or one of TensorFlow's tensors,
+        shapes and types.
+        """
         self._do(primitives.set_attr, node=node, key=key, value=value)
 
     def remove_attr(self, node: NodeLike, key: str) -> None:
+        """Stage the removal of one attribute of a node, if it has that attribute."""
         self._do(primitives.remove_attr, node=node, key=key)
 
     def reset(self) -> None:
-        """Forget what is staged, in every body."""
+        """Discard all that is staged, in every body. What was applied stays."""
         self._do(primitives.reset)
 
     def apply(self) -> None:
-        """Validate what is staged and show it in `view`. A failure discards it, and keeps what was applied before."""
+        """Validate what is staged, and show it in `view`.
+
+        If it is not valid, this discards it and raises. What was applied before stays.
+        """
         self._do(primitives.apply)
 
     def rename(self, old: NodeLike, new: str) -> None:
@@ -163,57 +207,73 @@ class Mutation:
         self._do(rename.rename_scope, old=old, new=new)
 
     def rewire(self, old: NodeLike, new: NodeLike) -> None:
-        """Make every consumer of one tensor read another, except the nodes that the new one is computed from."""
+        """Make the consumers of the tensor `old` read the tensor `new` instead.
+
+        The nodes that `new` is computed from keep reading `old`. The edit is refused if the two types differ.
+        """
         self._do(rewire.rewire, old=old, new=new)
 
     def remove(self, *nodes: NodeLike) -> None:
-        """Remove nodes with their control edges, colocations and collection entries."""
+        """Remove nodes, with their control edges, colocations and collection entries.
+
+        The edit is refused if a regular consumer, a signature or the saver needs one of the nodes.
+        """
         self._do(remove.remove, nodes=nodes)
 
     def bypass(self, *nodes: NodeLike) -> None:
-        """Forward the nodes' regular and control fanins to their fanouts, then remove them."""
+        """Remove nodes, and connect their regular and control inputs to their consumers."""
         self._do(bypass.bypass, nodes=nodes)
 
     def extract(self, outputs: Iterable[NodeLike], inputs: Iterable[NodeLike] | Mapping[str, Any] = ()) -> Report:
-        """Keep only what the outputs need. The tensors in `inputs` become placeholders.
+        """Keep only the nodes that `outputs` need, and return a Report of the result.
 
-        To cut behind an unknown op, make `inputs` a mapping of tensors to their types.
+        The tensors in `inputs` become placeholders. To cut behind an unknown op, make `inputs` a mapping of tensors to
+        their types.
         """
         return self._do(extract.extract, outputs=outputs, inputs=inputs)
 
     def prune(self, keep: Iterable[NodeLike], *, idle_controls: bool = False) -> Report:
-        """Keep only what these nodes and the signatures need, then bypass every trivial node that can go safely.
+        """Keep only what the nodes in `keep` and the signatures need, then bypass each trivial node that can go safely.
 
-        With `idle_controls`, control edges that wait for nothing stateful go first, as TensorFlow's freezing leaves.
+        With `idle_controls`, the control edges that wait for nothing stateful are removed first. TensorFlow's freezing
+        leaves such edges behind. Returns a Report, whose `kept` says why trivial nodes stayed.
         """
         return self._do(prune.prune, keep=keep, idle_controls=idle_controls)
 
     def rewrite(self, pattern: str, replacement: "str | Callable[[Mutation, Match], NodeLike | None]") -> int:
-        """Replace each match of a pattern, in function bodies too. Returns how many were replaced.
+        """Replace each match of a pattern, in function bodies too, and return how many were replaced.
 
-        A replacement such as "Tanh(x)" uses the pattern's names. A function is given the Mutation of the match's body,
-        and returns the tensor that it has built, or None to leave that match.
+        `replacement` is either text such as "Tanh(x)", which uses the pattern's names, or a function. A function is
+        called with the Mutation of the match's body and the Match. It returns the tensor that it has built, or None to
+        leave that match alone.
         """
         if not callable(replacement):
             return self._do(rewrite.rewrite, pattern=pattern, replacement=replacement)
 
         def builders(context: EditContext, found: list[RowMatch]) -> Iterator[Callable[[], NodeLike | None]]:
+            """Yield, for each match in one body, a call of the user's function on that match."""
             in_body = Mutation(self._editor, context)
-            for match in with_nodes(context.state, context.name, found):
+            for match in wrap_matches(context.state, context.name, found):
                 yield partial(replacement, in_body, match)
 
         return rewrite_by_function(self._editor, self._context, pattern, builders)
 
     def fold_constants(self) -> Report:
-        """Replace what is the same in every run by constants, and keep only the live branch of a constant condition."""
+        """Replace the tensors that are the same in every run by constants, and return a Report.
+
+        Of a condition that is constant, only the live branch is kept.
+        """
         return self._do(constants.fold_constants)
 
     def fold_batch_norms(self) -> Report:
-        """Fold each batch norm into the constant weights of the convolution or matrix product before it."""
+        """Fold each batch norm into the constant weights of the convolution or matrix product before it.
+
+        Returns a Report of the result.
+        """
         return self._do(batch_norms.fold_batch_norms)
 
     def set_rules(self, rules: Rules) -> None:
-        """Hold every commit from this one on to these rules, in place of the earlier ones."""
+        """Replace the graph's rules, which this commit and every later one must keep."""
         self._do(set_rules.set_rules, rules=rules)
 
     def set_shape(self, node: NodeLike, shape: Any) -> None:
@@ -225,20 +285,36 @@ class Mutation:
         self._do(set_variable.set_variable, name=name, value=value)
 
     def rename_input(self, old: str, new: str, signature: str | None = None) -> None:
-        """Give an input of a signature another key. By default the signature is `serving_default`, or the only one."""
+        """Change the key of a signature's input from `old` to `new`.
+
+        By default the signature is `serving_default`, or else the only one.
+        """
         self._do(keys.rename_input, old=old, new=new, signature=signature)
 
     def rename_output(self, old: str, new: str, signature: str | None = None) -> None:
+        """Change the key of a signature's output from `old` to `new`.
+
+        By default the signature is `serving_default`, or else the only one.
+        """
         self._do(keys.rename_output, old=old, new=new, signature=signature)
 
     def add_output(self, key: str, tensor: NodeLike, signature: str | None = None) -> None:
-        """Have a signature also return a tensor, which is named as its flat view names it."""
+        """Make a signature also return `tensor`, under `key`.
+
+        Name the tensor as the signature's flat view does. By default the signature is `serving_default`, or else the
+        only one.
+        """
         self._do(exposing.add_output, key=key, tensor=tensor, signature=signature)
 
     def remove_output(self, key: str, signature: str | None = None) -> None:
+        """Remove the output `key` from a signature, which must have another output.
+
+        By default the signature is `serving_default`, or else the only one.
+        """
         self._do(keys.remove_output, key=key, signature=signature)
 
     def rename_signature(self, old: str, new: str) -> None:
+        """Change the key of a signature from `old` to `new`."""
         self._do(whole.rename_signature, old=old, new=new)
 
     def remove_signature(self, key: str) -> None:
@@ -248,9 +324,9 @@ class Mutation:
     def add_signature(
         self, key: str, inputs: Mapping[str, NodeLike] | None = None, outputs: Mapping[str, NodeLike] | None = None
     ) -> None:
-        """Give keys to tensors of the main graph. A GraphDef or a meta graph becomes a SavedModel.
+        """Add a signature named `key`, whose `inputs` and `outputs` map keys to tensors of the main graph.
 
-        A TensorFlow 2 model must be frozen first.
+        A GraphDef or a meta graph becomes a SavedModel. A TensorFlow 2 model must be frozen first.
         """
         self._do(add_signature.add_signature, key=key, inputs=inputs, outputs=outputs)
 
@@ -261,7 +337,8 @@ class Mutation:
     def freeze(self, signature: str | None = None) -> Report:
         """Keep one signature, with its calls inlined and with constants for the variables that it only reads.
 
-        Inputs and outputs become nodes that are named for their keys. The checkpoint and the objects go.
+        Its inputs and outputs become nodes that are named for their keys. The checkpoint and the object graph are
+        removed. Returns a Report of the result.
         """
         return self._do(freeze.freeze, signature=signature)
 
@@ -273,20 +350,29 @@ class Mutation:
         signature: str | None = None,
         outputs: Mapping[str, NodeLike] | None = None,
     ) -> None:
-        """Copy in a file, a message or a view that has no variables, with `prefix/` before its nodes' names.
+        """Copy in another graph, with `prefix/` before the names of its nodes.
 
-        `connect` maps a placeholder on either side to the tensor that replaces it. This side's names may be the
-        signature's keys. `outputs` gives the signature more outputs.
+        `source` is a file, a message or a view, and must have no variables. `connect` maps a placeholder on either side
+        to the tensor that replaces it. On this graph's side, the keys of `signature` may be used as names. `outputs`
+        gives that signature more outputs.
         """
         given = BodyRef(state_of(source), body_of(source)) if isinstance(source, View) else source
         self._do(splice.splice, source=given, prefix=prefix, connect=connect, signature=signature, outputs=outputs)
 
     def replace_device(self, pattern: str, device: str) -> int:
-        """Move every node whose device matches, in function bodies too. Returns how many moved."""
+        """Move every node whose device matches `pattern` to `device`, and return how many moved.
+
+        In the pattern, `*` stands for any text and `?` for one character. An edit of the main graph covers the function
+        bodies too.
+        """
         return self._do(devices.replace_device, pattern=pattern, device=device)
 
     def sort(self, ignore_cycles: bool = False) -> None:
-        """Store the topological order as the order of the nodes. As in TensorFlow, a second sort may differ."""
+        """Store the topological order as the order of the nodes.
+
+        As in TensorFlow, a second sort may give another order. A cycle that is not a loop raises SortError, unless
+        `ignore_cycles` is set.
+        """
         self._do(sort.sort, ignore_cycles=ignore_cycles)
 
     def run(self, edits: Iterable[Mapping[str, Any]]) -> None:
@@ -294,4 +380,5 @@ class Mutation:
         script.run(self._editor, self._context, edits)
 
     def _do(self, verb: Verb[R], /, **arguments: Any) -> R:
+        """Run a verb on this mutation's body."""
         return verb(self._editor, self._context, **arguments)

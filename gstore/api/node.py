@@ -1,4 +1,4 @@
-"""One node of a view."""
+"""`Node` and `Attrs`: one node of a view, and its attributes."""
 
 from __future__ import annotations
 
@@ -20,7 +20,11 @@ _shape = lru_cache(maxsize=4096)(Shape)
 
 
 class Attrs(Mapping[str, Any]):
-    """A node's attributes as Python values. A large one is read only when it is asked for."""
+    """A node's attributes, as a read-only mapping of names to Python values.
+
+    It holds only what the node itself sets, without its op's defaults. A large value is read from the store only when
+    it is asked for.
+    """
 
     def __init__(self, data: bytes, read_blob: Callable[[str], bytes]) -> None:
         self._values = core.attr_sets.values_of(data)
@@ -44,17 +48,23 @@ class Attrs(Mapping[str, Any]):
         return repr(dict(self))
 
     def summary(self) -> dict[str, str]:
-        """Each value as one line of text. A tensor shows only its type and shape."""
+        """Return each attribute's value as one line of text. A tensor shows only its type and shape."""
         return {key: core.summaries.summarise(value).text for key, value in self._values.items()}
 
     def small_values(self) -> dict[str, str]:
-        """The value of each tensor of up to 16 elements and 512 bytes as text, such as `0.3` or `[1, 2]`."""
+        """Return the values of the small tensors as text, such as `0.3` or `[1, 2]`, by attribute name.
+
+        A tensor is small if it has up to 16 elements and 512 bytes.
+        """
         texts = {key: core.constants.small_value(value) for key, value in self._values.items()}
         return {key: text for key, text in texts.items() if text is not None}
 
 
 class Node(NodeBase):
-    """A node as it is in one view. Its edges are read on first use, so they need the store open."""
+    """A node as it is in one view. Get one from `view[name]` or `View.find`.
+
+    Its edges are read on first use, so the store must still be open then.
+    """
 
     __slots__ = ("_batch", "_row")
 
@@ -64,88 +74,113 @@ class Node(NodeBase):
 
     @property
     def name(self) -> str:
+        """The node's name, which is unique within its graph or function body."""
         return self._row.name
 
     @property
     def op(self) -> str:
+        """The name of the node's op, such as "MatMul"."""
         return self._row.op
 
     @property
     def device(self) -> str:
+        """The device that the node is placed on, or "" if it has none."""
         return self._row.device
 
     @property
     def stand_in(self) -> bool:
-        """True for a function's arguments and results, and for what `repair=True` put in place of a missing node."""
+        """Whether the node is a stand-in, which exports leave out.
+
+        Stand-ins are a function's arguments and results, and the nodes that `repair=True` put in place of missing ones.
+        """
         return bool(self._row.stand_in)
 
     @property
     def origin(self) -> Origin:
-        """Where the node is stored, and so where to edit it. Only in a flat view can that be under another name."""
+        """The function and the name under which the node is stored, and so where to edit it.
+
+        Only in a flat view can these differ from the view's body and the node's `name`.
+        """
         _, body, row = self._ref()
         return Origin(body, row.name)
 
     @property
     def attrs(self) -> Attrs:
+        """The node's attributes, as a mapping of names to Python values."""
         return Attrs(self._row.attrs, self._batch.state.reader.blob)
 
     @property
     def output_types(self) -> tuple[DType | None, ...] | None:
-        """One for each port, or None if the op is unknown."""
+        """The type of each output port, or None if the op is unknown. A type that cannot be told is None."""
         outputs = self._batch.state.ops.outputs(self.op, self._row.attrs)
         return outputs.dtypes() if outputs else None
 
     @property
     def output_shapes(self) -> tuple[Shape, ...]:
-        """One for each port, as far as it can be inferred. An unknown op has as many as are annotated or read."""
+        """The shape of each output port, as far as it can be inferred.
+
+        A node of an unknown op has as many shapes as it has annotated or consumed ports.
+        """
         batch = self._batch
-        known = analysis.shapes.lookup.shapes_of(batch.state).of_node(batch.body.name, self._row, batch.is_part_of_all)
-        shapes = tuple([_shape(fact.dims) for fact in known])
+        lookup = analysis.shapes.lookup.shapes_of(batch.state)
+        infos = lookup.of_node(batch.body.name, self._row, batch.is_full_scan)
+        shapes = tuple([_shape(info.dims) for info in infos])
         if shapes:
             return shapes
         types = self.output_types
-        count = (
-            len(types) if types is not None else 1 + max((each.port or 0 for each in self.regular_fanouts), default=0)
-        )
+        if types is not None:
+            count = len(types)
+        else:
+            last_port_read = max((fanout.port or 0 for fanout in self.regular_fanouts), default=0)
+            count = last_port_read + 1
         return (Shape(None),) * min(count, limits.OUTPUTS)
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        """The inputs as a NodeDef spells them."""
+        """The node's inputs as a NodeDef writes them, such as "x", "x:1" and "^y". Control inputs come last."""
         edges = self._batch.fanins(self._row, control=False) + self._batch.fanins(self._row, control=True)
         return tuple(inputs.spell(*edge.input, self._in_function) for edge in edges)
 
     @property
     def regular_fanins(self) -> tuple[Fanin, ...]:
-        """By input index."""
+        """The node's regular inputs, in order of input index."""
         return self._batch.regular_fanins(self._row)
 
     @property
     def controlling_fanins(self) -> tuple[str, ...]:
+        """The names of the nodes that this node waits for through control inputs."""
         return tuple([edge.src for edge in self._batch.fanins(self._row, control=True)])
 
     @property
     def regular_fanouts(self) -> tuple[Fanout, ...]:
-        """By output port."""
+        """The regular inputs of other nodes that read this node, in order of output port."""
         return self._batch.regular_fanouts(self._row)
 
     @property
     def controlled_fanouts(self) -> tuple[str, ...]:
+        """The names of the nodes that wait for this node through control inputs."""
         return tuple([consumer for _, consumer in self._batch.fanouts(self._row, control=True)])
 
     def has_fanin(self, tensor: str) -> bool:
-        """Whether this node reads "x" or "x:1", or waits for "^x"."""
+        """Return whether this node has an input, given as "x" or "x:1", or as "^x" for a control input."""
         body = self._batch.body
         wanted = inputs.parse(tensor, self._in_function)
-        reads = [edge.input for edge in body.between(wanted.src, self._row.id) if edge.is_control == wanted.is_control]
-        if wanted.is_control or wanted in reads or not reads:
-            return bool(reads)
+        edges = body.between(wanted.src, self._row.id)
+        reads = [edge.input for edge in edges if edge.is_control == wanted.is_control]
+        if not reads:
+            return False
+        if wanted.is_control or wanted in reads:
+            return True
+        # One port can be written in several ways, such as "x" and "x:0".
         [source] = body.require([wanted.src])
         port = self._ports.port(source, wanted)
         return port is not None and any(self._ports.port(source, read) == port for read in reads)
 
     def has_fanout(self, consumer: str, index: int | None = None) -> bool:
-        """Whether "y" reads this node, as its input `index` if given, or whether "^y" waits for it."""
+        """Return whether the node `consumer` reads this node, as its input number `index` if that is given.
+
+        Write "^y" to ask whether the node "y" has a control input from this node.
+        """
         body = self._batch.body
         row = body.node(consumer.removeprefix("^"))
         edges = body.between(self.name, row.id) if row else []
@@ -154,7 +189,10 @@ class Node(NodeBase):
         return any(not edge.is_control and index in (None, edge.pos) for edge in edges)
 
     def to_node_def(self) -> gstore.proto.NodeDef:
-        node = gstore.proto.NodeDef.FromString(core.attr_sets.to_wire(self._row.attrs, self._batch.state.reader.blob))
+        """Return the node as a new NodeDef, with its inputs and all its attributes."""
+        read_blob = self._batch.state.reader.blob
+        serialized = core.attr_sets.to_wire(self._row.attrs, read_blob)
+        node = gstore.proto.NodeDef.FromString(serialized)
         node.name = self.name
         node.op = self.op
         node.device = self.device
@@ -162,19 +200,24 @@ class Node(NodeBase):
         return node
 
     def _ref(self) -> NodeRef:
+        """Return the stored state, body and row behind this node, which may belong to a flat view."""
         state = self._batch.state
-        return NodeRef(state.stored, *state.origin(self._batch.body.name, self._row))
+        body, row = state.origin(self._batch.body.name, self._row)
+        return NodeRef(state.stored, body, row)
 
     @property
     def _in_function(self) -> bool:
+        """Whether the node is in a function's body."""
         return self._batch.body.name != MAIN
 
     @property
     def _ports(self) -> tf.ports.Ports:
+        """The lookup of output ports for the node's body."""
         return self._batch.state.ports(self._batch.body.name)
 
     @property
     def _key(self) -> tuple[Identity, str, NodeRow]:
+        """The key that identifies this node and its view, for equality and hashing."""
         return self._batch.state.identity, self._batch.body.name, self._row
 
     def __eq__(self, other: object) -> bool:

@@ -1,4 +1,4 @@
-"""The other store of a push, a pull or a copy, which a user gives open, or as a path or URL."""
+"""Opening the other store of a push, a pull or a copy, which a user gives as a Store, a path or a URL."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -12,7 +12,7 @@ from gstore.sql.engines.location import Target
 
 
 class OpenStore:
-    """What a Store is to the layers below it."""
+    """The base class of `Store`, which lets the modules that `store.py` imports recognise one."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -42,24 +42,26 @@ def push_target(given: OpenStore | Target, own: Database, create: bool) -> Itera
 @contextmanager
 def copy_target(given: Target, own: Database) -> Iterator[Database]:
     """Open the place to copy to, without making its tables yet."""
-    with closing(connect_as_is(_lasting_location(given), _options_to_write(own, create=True))) as database:
+    with closing(connect_as_is(_persistent_location(given), _options_to_write(own, create=True))) as database:
         yield database
 
 
 def _options_to_write(own: Database, create: bool) -> OpenOptions:
+    """Return the options for writing to another store, based on those that `own` was opened with."""
     return replace(own.options, readonly=False, create=create, file_mode=own.mode_for_copies())
 
 
 @contextmanager
 def _opened(given: OpenStore | Target, options: OpenOptions) -> Iterator[Database]:
+    """Yield the database of an open store, or connect to a path or URL for the length of the block."""
     if isinstance(given, OpenStore):
         yield given._database  # noqa: SLF001
         return
-    with closing(connect(_lasting_location(given), options)) as database:
+    with closing(connect(_persistent_location(given), options)) as database:
         yield database
 
 
-def _lasting_location(target: Target) -> location.Location:
+def _persistent_location(target: Target) -> location.Location:
     """Parse the location of a file or a server, and refuse that of a store in memory."""
     place = location.parse(target)
     if isinstance(place, location.InMemory):

@@ -1,4 +1,4 @@
-"""The way in."""
+"""`open`, `upgrade` and `Store`: the entry points of the library."""
 
 from __future__ import annotations
 
@@ -30,14 +30,14 @@ def open(
     ops: formats.sources.Source | list[formats.sources.Source] | None = None,
     cache_bytes: int = 2**30,
 ) -> Store:
-    """Open a store at a path, a SQLite or PostgreSQL URL, or ":memory:".
+    """Open the store at a path, a SQLite or PostgreSQL URL, or ":memory:", and return it.
 
-    `timeout` is how many seconds a writer waits for its turn. A store that is not there is made, unless it is
-    `readonly` or `create` is false. `ops` adds custom ops from OpList files. `cache_bytes` bounds what is kept in
-    memory for whole-graph questions.
+    A store that is not there is made, unless `readonly` is true or `create` is false. With `readonly`, every write is
+    refused. `timeout` is how many seconds a writer waits for the lock. `ops` adds custom ops from OpList files or
+    messages. `cache_bytes` bounds the memory that is kept for questions about whole graphs.
     """
-    custom = _custom_ops(ops)
-    options = OpenOptions(_seconds(timeout), readonly, create, cache_bytes)
+    custom = _read_custom_ops(ops)
+    options = OpenOptions(_checked_timeout(timeout), readonly, create, cache_bytes)
     return Store(connect.connect(location.parse(target), options), custom)
 
 
@@ -46,7 +46,7 @@ def upgrade(target: Target, *, timeout: float = 600) -> bool:
 
     The upgrade is one transaction, and changes no digest. Older releases cannot open the store afterwards.
     """
-    options = OpenOptions(_seconds(timeout), readonly=False, create=False, cache_bytes=0)
+    options = OpenOptions(_checked_timeout(timeout), readonly=False, create=False, cache_bytes=0)
     with closing(connect.connect_as_is(location.parse(target), options)) as database:
         is_old = database.format != migrate.CURRENT
         if is_old:
@@ -54,13 +54,15 @@ def upgrade(target: Target, *, timeout: float = 600) -> bool:
     return is_old
 
 
-def _custom_ops(given: formats.sources.Source | list[formats.sources.Source] | None) -> tf.ops.registry.CustomOps:
-    if given is None or given == []:  # which spares the import
+def _read_custom_ops(given: formats.sources.Source | list[formats.sources.Source] | None) -> tf.ops.registry.CustomOps:
+    """Read the op definitions that `open` was given as `ops`."""
+    if given is None or given == []:  # return early, so that the file readers are not imported
         return {}
     return formats.read.read_ops(given)
 
 
-def _seconds(timeout: float) -> float:
+def _checked_timeout(timeout: float) -> float:
+    """Return a timeout in seconds, clamped to the supported range. Raise FormatError if it is NaN."""
     seconds = float(min(max(timeout, 0), limits.WAIT_SECONDS))
     if math.isnan(seconds):
         raise FormatError.of("bad_number", "timeout must be a number of seconds, not nan")
@@ -68,7 +70,7 @@ def _seconds(timeout: float) -> float:
 
 
 class Rows(list[tuple[Any, ...]]):
-    """The result of a query: a list of tuples, whose `columns` are named."""
+    """The result of `Store.sql`: a list with a tuple for each row. `columns` holds the names of the columns."""
 
     def __init__(self, columns: Iterable[str], rows: Iterable[tuple[Any, ...]]) -> None:
         super().__init__(rows)
@@ -76,13 +78,18 @@ class Rows(list[tuple[Any, ...]]):
 
 
 class Store(OpenStore, Mapping[str, Graph]):
-    """A mapping of names to graphs. Threads may share it, and other processes may inherit it or be sent it."""
+    """A database of graphs, as a mapping of names to `Graph` objects. Get one from `gstore.open`.
+
+    It is a context manager, which closes the store at the end of the block. Threads may share it, and other processes
+    may inherit it or be sent it.
+    """
 
     def __init__(self, database: Database, ops: tf.ops.registry.CustomOps) -> None:
         super().__init__(database)
         self._ops = ops
 
     def close(self) -> None:
+        """Close the store's connections. Its graphs, views and nodes can no longer read from it afterwards."""
         self._database.close()
 
     def __enter__(self) -> Self:
@@ -128,13 +135,15 @@ class Store(OpenStore, Mapping[str, Graph]):
         follow_links: bool = False,
         checkpoint: formats.checkpoints.CheckpointPath | None = None,
     ) -> Graph:
-        """Store a path, bytes, a binary file or a message as revision 1 of a new graph.
+        """Store a model as revision 1 of a new graph called `name`, and return that graph.
 
-        The format is found from the content unless `format` names it. `meta_graph` picks one of a SavedModel's by
-        its tags. `repair` loads a faulty graph or a damaged checkpoint, and logs each repair. `follow_links` lets
-        symbolic links lead out of the model's folder, or to its hidden files. `checkpoint` gives a meta graph its
-        variables: it is the prefix of a checkpoint's files, one of them, or their folder. The file is read and checked
-        before any lock is taken.
+        `source` is a path, bytes, a binary file or a message. It is read and checked before any lock is taken. Its
+        format is found from the content, unless `format` names it. `message` and `author` go into the log.
+
+        `meta_graph` picks one of a SavedModel's meta graphs by its tags. `repair` loads a faulty graph or a damaged
+        checkpoint, and logs each repair. `follow_links` lets symbolic links lead out of the model's folder, or to its
+        hidden files. `checkpoint` gives a meta graph its variables: it is the prefix of a checkpoint's files, one of
+        those files, or their folder.
         """
         history.creation.check_new_name(self._database, name)
         model = formats.read.read_model(
@@ -145,8 +154,10 @@ class Store(OpenStore, Mapping[str, Graph]):
             follow_links=follow_links,
             checkpoint=checkpoint,
         )
-        entry = history.entries.log_entry(message or model.title("Load"), author, [model.log_edit("load")])
-        graph = Graph(self._database, history.creation.create(self._database, name, model, entry), self._ops)
+        message = message or model.title("Load")
+        entry = history.entries.log_entry(message, author, [model.log_edit("load")])
+        record = history.creation.create(self._database, name, model, entry)
+        graph = Graph(self._database, record, self._ops)
         for repaired in model.repair_warnings():
             warn(repaired)
         return graph
@@ -160,42 +171,52 @@ class Store(OpenStore, Mapping[str, Graph]):
         force_tags: bool = False,
         lift_rules: bool = False,
     ) -> Graph:
-        """Fetch a graph from another store, as `Graph.push` would send it. By default it keeps its name."""
+        """Fetch the revisions and tags of `graph` that this store lacks from another store, and return the graph here.
+
+        `source` is a Store, or the path or URL of one. `name` is the graph's name here, by default the same as there.
+        The other options and the errors are those of `Graph.push`.
+        """
         with pull_source(source, self._database) as database:
             record = catalog.require_graph(database, graph)
             options = history.push.PushOptions(force_tags, lift_rules)
-            received = history.push.send(database, record, self._database, graph if name is None else name, options)
+            name = graph if name is None else name
+            received = history.push.send(database, record, self._database, name, options)
         return Graph(self._database, received.graph, self._ops)
 
     def drop(self, name: str, *, message: str | None = None, author: str | None = None) -> None:
-        """Delete a graph with its history, for good. `dropped` keeps who did it."""
-        sql.write.drop.drop(
-            self._database,
-            catalog.require_graph(self._database, name),
-            history.entries.log_entry(message or f"Drop {name}", author),
-        )
+        """Delete a graph with all its history, for good. `dropped` keeps a record of who did it."""
+        record = catalog.require_graph(self._database, name)
+        entry = history.entries.log_entry(message or f"Drop {name}", author)
+        sql.write.drop.drop(self._database, record, entry)
 
     def dropped(self) -> list[tuple[str, Revision]]:
-        """The name of each graph that was dropped, and who dropped it when. Newest first."""
+        """Return the name of each dropped graph with the log entry of its drop, newest first."""
         return catalog.dropped_graphs(self._database)
 
     def sql(self, query: str, parameters: Parameters = (), *, timeout: float | None = None) -> Rows:
-        """Run one SELECT, with `?` or `:name` parameters. It cannot write. The `v_` views are the stable interface."""
+        """Run one SELECT statement, with `?` or `:name` parameters, and return its rows.
+
+        The query cannot write. `timeout` bounds how many seconds it may run. Query the views whose names start with
+        `v_`, which are the stable interface.
+        """
         text = limits.checked_text(query, "query", most=None)
-        seconds = None if timeout is None else _seconds(timeout)
-        return Rows(*self._database.query(text, plain_parameters(parameters), seconds))
+        seconds = None if timeout is None else _checked_timeout(timeout)
+        columns, rows = self._database.query(text, plain_parameters(parameters), seconds)
+        return Rows(columns, rows)
 
     def verify(self, expect: str | None = None) -> dict[str, str]:
-        """Recompute every hash, and return each graph's head digest. Raises StoreError if anything was altered.
+        """Recompute every hash in the store, and return the digest of each graph's head, by the graph's name.
 
-        `expect` is a digest kept elsewhere, which some revision must still have.
+        Raises StoreError if anything was altered. `expect` is a digest kept elsewhere, which some revision must still
+        have.
         """
         return history.verify.verify(self._database, expect)
 
     def copy(self, target: Target) -> None:
-        """Copy the store as it is at this moment, with all its history, to a new one on either engine.
+        """Copy the store as it is now, with all its history, to a new store at a path or URL.
 
-        A new file is private, unless this store is a file that everybody may read.
+        The copy may use either database engine. A new file is private, unless this store is a file that everybody may
+        read.
         """
         with copy_target(target, self._database) as database:
             sql.transfer.copy.copy(self._database, database)

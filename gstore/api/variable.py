@@ -1,4 +1,4 @@
-"""A model's variables, as users read them."""
+"""`Variable` and `Variables`: reading a model's variables."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,9 +21,14 @@ _MOST_BINS = 10_000
 
 
 class Variable:
-    """One variable. Its fields cost nothing; `numpy.asarray(variable)` reads this tensor and no other.
+    """One variable of a model. Get one from `View.variables`.
 
-    `key` is its key in the checkpoint, and `nodes` names its handles in the main graph. Values come as a Tensor's do.
+    `name`, `dtype` and `shape` describe it. `size` is its number of elements, or None if the shape is not fully known.
+    `trainable` is None if the file does not say. `key` is its key in the checkpoint, and `nodes` names its handles in
+    the main graph.
+
+    These fields read no values. `numpy.asarray(variable)` reads this variable's values and no others, and converts them
+    as it does those of a `Tensor`.
     """
 
     def __init__(self, state: State, variable: ModelVariable) -> None:
@@ -39,7 +44,7 @@ class Variable:
 
     @property
     def nbytes(self) -> int | None:
-        """The bytes that one copy takes in a checkpoint. None if that is not known."""
+        """The number of bytes that the values take when stored once in a checkpoint, or None if that is not known."""
         if self.key and self.key in self._state.checkpoint:
             return self._state.checkpoint[self.key].size
         has_fixed_width = self.dtype in elements.LAYOUTS and self.dtype != DType.STRING
@@ -48,7 +53,7 @@ class Variable:
         return self.size * np.dtype(elements.LAYOUTS[self.dtype].stored).itemsize
 
     def numpy(self) -> NDArray[Any]:
-        """Like `numpy.asarray`, but bfloat16 stays bfloat16."""
+        """Read the variable's values as an array. Unlike `numpy.asarray`, this keeps bfloat16 as bfloat16."""
         checkpoint = self._state.checkpoint
         return checkpoint.read(stored_key(checkpoint, self._variable))
 
@@ -57,21 +62,29 @@ class Variable:
         return np.asarray(elements.widened(values) if self.dtype == DType.BFLOAT16 else values, dtype)
 
     def statistics(self) -> Statistics:
-        """Summarise the values, with a few megabytes of them in memory at a time."""
+        """Return statistics of the values, such as their range and mean.
+
+        Only a few megabytes of values are in memory at a time.
+        """
         checkpoint = self._state.checkpoint
         return statistics(checkpoint.blocks(stored_key(checkpoint, self._variable)))
 
     def histogram(self, bins: int = 40) -> Histogram:
-        """Count the finite values in bins of equal width. Like `statistics`, it holds few of them at a time."""
+        """Count the finite values in `bins` bins of equal width, and return the Histogram.
+
+        There may be from 1 to 10,000 bins. Only a few megabytes of values are in memory at a time.
+        """
         bins = whole_number(bins, "bins")
         if not 1 <= bins <= _MOST_BINS:
             raise FormatError.of("bad_number", f"bins must be from 1 to {_MOST_BINS:,}, not {bins}")
         extremes = self.statistics()
         checkpoint = self._state.checkpoint
-        return histogram(checkpoint.blocks(stored_key(checkpoint, self._variable)), extremes.min, extremes.max, bins)
+        blocks = checkpoint.blocks(stored_key(checkpoint, self._variable))
+        return histogram(blocks, extremes.min, extremes.max, bins)
 
     @property
     def _identity(self) -> tuple[object, str]:
+        """The key that identifies this variable and its revision, for equality and hashing."""
         return self._state.identity, self.name
 
     def __eq__(self, other: object) -> bool:
@@ -85,7 +98,10 @@ class Variable:
 
 
 class Variables(Mapping[str, Variable]):
-    """A model's variables by name. A checkpoint key, or the name of a handle node, finds one too."""
+    """A model's variables, as a mapping of names to `Variable` objects.
+
+    A lookup also accepts a checkpoint key, or the name of a handle node.
+    """
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -106,8 +122,13 @@ class Variables(Mapping[str, Variable]):
         return f"<Variables {list(self)}>"
 
     def export(self, path: str | os.PathLike[str], names: Iterable[str] | None = None) -> None:
-        """Write some or all variables to a .npz file, or one to a .npy file. It is written whole or not at all."""
-        if isinstance(names, str):
+        """Write the values of variables to a .npz file, or of one variable to a .npy file.
+
+        `names` selects the variables, by default all. The file is written whole or not at all.
+        """
+        if names is None:
+            names = self
+        elif isinstance(names, str):
             names = [names]
-        chosen = [self[name] for name in (self if names is None else names)]
+        chosen = [self[name] for name in names]
         numpy_files.write(path, {variable.name: variable.numpy for variable in chosen})

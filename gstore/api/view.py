@@ -1,4 +1,4 @@
-"""Reading one body of a graph at one revision."""
+"""`View`: reading the main graph or a function's body at one revision."""
 
 from __future__ import annotations
 
@@ -27,9 +27,10 @@ _NODES_PER_QUERY = 2000
 
 
 class View(Mapping[str, Node]):
-    """A graph or function body at one revision, as a mapping of names to nodes in graph order.
+    """A graph or a function's body at one revision, as a mapping of names to `Node` objects in graph order.
 
-    A view holds no lock, and never changes whatever is committed later. Only `Mutation.view` is live.
+    Get one from `Graph.view`. A view holds no lock, and never changes whatever is committed later. Only `Mutation.view`
+    is live.
     """
 
     def __init__(self, state: State, body: str = MAIN) -> None:
@@ -38,12 +39,12 @@ class View(Mapping[str, Node]):
 
     @property
     def revision(self) -> int | None:
-        """None for the view of an open mutation."""
+        """The number of the revision that the view shows, or None for the view of an open mutation."""
         return self._state.identity.revision
 
     @property
     def format(self) -> str:
-        """What it takes to hold the whole graph: "graphdef", "metagraph" or "savedmodel"."""
+        """The simplest format that holds the whole graph: "graphdef", "metagraph" or "savedmodel"."""
         return kind_holding(self._state.reader.parts())
 
     def __getitem__(self, name: str) -> Node:
@@ -51,6 +52,7 @@ class View(Mapping[str, Node]):
         return Node(NodeBatch(self._state, self._body, [row]), row)
 
     def get(self, name: str, default: Any = None) -> Any:
+        """Return the node called `name`, or `default` if there is none."""
         return next(self._nodes(self._body.named([name])), default)
 
     def __contains__(self, name: object) -> bool:
@@ -63,9 +65,11 @@ class View(Mapping[str, Node]):
         return self._body.count()
 
     def values(self) -> ValuesView[Node]:
+        """Return all the nodes, in graph order. They are read in bulk, which is far quicker than one lookup each."""
         return _Values(self, self._all_nodes)
 
     def items(self) -> ItemsView[str, Node]:
+        """Return a (name, node) pair for each node, in graph order. The nodes are read in bulk."""
         return _Items(self, self._all_nodes)
 
     def __bool__(self) -> bool:
@@ -73,6 +77,7 @@ class View(Mapping[str, Node]):
 
     @property
     def _key(self) -> tuple[Identity, str]:
+        """The key that identifies the graph, revision and body, for equality and hashing."""
         return self._state.identity, self._body.name
 
     def __eq__(self, other: object) -> bool:
@@ -91,17 +96,20 @@ class View(Mapping[str, Node]):
         return f"<{kind} of{function} {self._state.identity.graph_name!r} {when}>"
 
     def _require(self, names: Iterable[str]) -> list[NodeRow]:
+        """Return the rows of the named nodes. If one is missing, raise NotFoundError and say which body has it."""
         try:
             return self._body.require(names)
         except NotFoundError as error:
             analysis.flat.elsewhere.raise_with_place(error, self._state, self._body.name)
 
     def _nodes(self, rows: list[NodeRow]) -> Iterator[Node]:
+        """Yield a Node for each row. The nodes read their edges in batches."""
         for start in range(0, len(rows), _NODES_PER_QUERY):
             batch = NodeBatch(self._state, self._body, rows[start : start + _NODES_PER_QUERY])
             yield from (Node(batch, row) for row in batch.rows)
 
     def _all_nodes(self) -> Iterator[Node]:
+        """Yield every node of the body, in graph order."""
         for batch in api.visits.batches(self._state, self._body):
             yield from map(Node, repeat(batch), batch.rows)
 
@@ -116,204 +124,249 @@ class View(Mapping[str, Node]):
         ignore_case: bool = False,
         limit: int | None = None,
     ) -> list[Node]:
-        """The nodes that pass every test, in graph order.
+        """Return the nodes that match all of the given filters, in graph order.
 
-        In `name`, `op` and `device`, `*` stands for any text and `?` for one character. An attribute that a node
-        leaves out counts as its op's default. With `all_functions`, the nodes of every function follow, without
-        their stand-ins, and `Node.origin` says where each is. With `limit`, only the first are returned.
+        In `name`, `op` and `device`, `*` stands for any text and `?` for one character. `ignore_case` makes capital and
+        small letters match each other. `attrs` gives the values that attributes must have, where an attribute that a
+        node leaves out counts as its op's default.
+
+        With `all_functions`, the nodes of every function follow, without their stand-ins, and `Node.origin` says where
+        each is. `limit` bounds the number of nodes returned.
         """
         query = analysis.search.Query(name, op, device, attrs or {}, ignore_case, with_stand_ins=not all_functions)
         limit = optional_bound(limit, "limit")
         found: list[Node] = []
         with collector_paused():
-            for view in dict.fromkeys([self, *(self.functions.values() if all_functions else ())]):
-                most = None if limit is None else max(limit - len(found), 0)
-                found += view._nodes(analysis.search.find(self._state, body_of(view), query, most))  # noqa: SLF001
+            functions = self.functions.values() if all_functions else ()
+            for view in dict.fromkeys([self, *functions]):  # this view may be one of the functions
+                remaining = None if limit is None else max(limit - len(found), 0)
+                rows = analysis.search.find(self._state, body_of(view), query, remaining)
+                found += view._nodes(rows)  # noqa: SLF001
         return found
 
     def match(self, pattern: str) -> gstore.Matches:
-        """Where a pattern such as "Relu(BiasAdd(MatMul(x, w), _))" fits, with at most one match for each root.
+        """Return the places where a pattern such as "Relu(BiasAdd(MatMul(x, w), _))" fits.
 
-        They come in graph order, and the main graph's are followed by those of its functions.
+        There is at most one match for each root node. Matches come in graph order, and those in the main graph are
+        followed by those in its functions.
         """
         parsed = analysis.patterns.syntax.parse(pattern)
-        state, outermost = self._state, self._body.name
+        search = analysis.patterns.search
+        state = self._state
+        outermost = self._body.name
         with collector_paused():
-            found = {
-                body: analysis.patterns.search.matches(state, body, parsed)
-                for body in analysis.patterns.search.bodies_under(state, outermost)
-            }
-            listed = (match for body, in_body in found.items() for match in api.match.with_nodes(state, body, in_body))
-            return api.match.Matches(listed, partial(analysis.patterns.search.nearest_miss, state, outermost, parsed))
+            bodies = search.bodies_under(state, outermost)
+            found = {body: search.matches(state, body, parsed) for body in bodies}
+            matches: list[gstore.Match] = []
+            for body, in_body in found.items():
+                matches += api.match.wrap_matches(state, body, in_body)
+            explain = partial(search.nearest_miss, state, outermost, parsed)
+            return api.match.Matches(matches, explain)
 
     def flatten(self, signature: str | None = None) -> View:
-        """What a signature computes, with calls inlined and their plumbing left out. Nothing is stored.
+        """Return a flat view of what a signature computes, with calls inlined and pass-through nodes left out.
 
-        By default that is `serving_default`, or else the only signature, or else the whole graph but for its saver.
-        If, Case and While stay single nodes. The flat view of a mutation shows it as it is now.
+        By default the signature is `serving_default`, or else the only one. A graph without signatures is shown whole,
+        apart from its saver. If, Case and While stay single nodes.
+
+        Nothing is stored. The flat view of a mutation shows the mutation as it is at this moment.
         """
-        return View(analysis.flat.state.flattened(self._state, self._body.name, signature))
+        flat = analysis.flat.state.flattened(self._state, self._body.name, signature)
+        return View(flat)
 
     def layers(self, signature: str | None = None, depth: int | None = None) -> list[gstore.Layer]:
-        """The layers of what a signature computes, in the order in which they run.
+        """Return the layers of what a signature computes, in the order in which they run.
 
-        A layer is the first `depth` levels of a name, or by default the first level below the model's own scope.
+        The signature is chosen as in `flatten`. A layer is the nodes that share the first `depth` levels of their
+        names, or by default the first level below the model's own scope.
         """
         depth = optional_bound(depth, "depth")
         if depth is not None and depth < 1:
             raise FormatError.of("bad_number", f"depth must be 1 or more, not {depth}")
         with collector_paused():
-            return analysis.flat.layers.layers(
-                analysis.flat.state.flattened(self._state, self._body.name, signature), depth
-            )
+            flat = analysis.flat.state.flattened(self._state, self._body.name, signature)
+            return analysis.flat.layers.layers(flat, depth)
 
     def ancestors(self, *names: str, depth: int | None = None, control: bool = True) -> list[str]:
-        """What the named nodes depend on, nearest first, without themselves."""
+        """Return the names of the nodes that the named nodes depend on, nearest first.
+
+        The named nodes themselves are left out. `depth` bounds the distance in edges. Control edges are followed unless
+        `control` is false.
+        """
         depth = optional_bound(depth, "depth")
-        return list(analysis.reach.walk(self._body, self._existing(names), upstream=True, control=control, depth=depth))
+        starts = self._require_names(names)
+        return list(analysis.reach.walk(self._body, starts, upstream=True, control=control, depth=depth))
 
     def descendants(self, *names: str, depth: int | None = None, control: bool = True) -> list[str]:
-        """What depends on the named nodes, nearest first, without themselves."""
+        """Return the names of the nodes that depend on the named nodes, nearest first.
+
+        The named nodes themselves are left out. `depth` bounds the distance in edges. Control edges are followed unless
+        `control` is false.
+        """
         depth = optional_bound(depth, "depth")
-        return list(
-            analysis.reach.walk(self._body, self._existing(names), upstream=False, control=control, depth=depth)
-        )
+        starts = self._require_names(names)
+        return list(analysis.reach.walk(self._body, starts, upstream=False, control=control, depth=depth))
 
     def path(self, source: str, target: str, *, control: bool = True) -> list[str]:
-        """A shortest path with both its ends, or an empty list if there is none."""
-        self._existing([source, target])
+        """Return the names along a shortest path from `source` to `target`, both included.
+
+        The list is empty if there is no path. Control edges are followed unless `control` is false.
+        """
+        self._require_names([source, target])
         return analysis.reach.path(self._body, source, target, control)
 
-    def _existing(self, names: Iterable[str]) -> list[str]:
+    def _require_names(self, names: Iterable[str]) -> list[str]:
+        """Return the names without repeats. Raise NotFoundError if a node is missing."""
         return [row.name for row in self._require(names)]
 
     def topological_order(
         self, ignore_cycles: bool = False, extra_dependencies: Iterable[tuple[str, str]] = ()
     ) -> list[str]:
-        """The order that TensorFlow gives the exported graph. Raises SortError for a cycle that is not a loop."""
+        """Return the names of the nodes in the topological order that TensorFlow gives the exported graph.
+
+        A cycle that is not a loop raises SortError, unless `ignore_cycles` is set. Each pair of names in
+        `extra_dependencies` counts as a further edge, from the first node to the second.
+        """
         columns = self._body.columns()
-        return columns.name_column.at(
-            analysis.order.topological_order(columns, ignore_cycles, list(extra_dependencies))
-        )
+        positions = analysis.order.topological_order(columns, ignore_cycles, list(extra_dependencies))
+        return columns.name_column.at(positions)
 
     def frames(self) -> gstore.Frames:
-        """Each node's control-flow frame. Raises FrameError if they contradict each other."""
+        """Return the control-flow frame of each node. Raises FrameError if the frames contradict each other."""
         return analysis.frames.frames(self._body.columns())
 
     def subgraph_signature(
         self, names: Iterable[str], *, attrs: bool = False, budget: int = SIGNATURE_BUDGET
     ) -> gstore.SubgraphSignature:
-        """A canonical form of these nodes and the edges among them. With `attrs`, attributes count too."""
+        """Return a canonical form of the named nodes and the edges among them.
+
+        Two subgraphs have equal signatures if their ops and edges match, whatever their names. With `attrs`, attributes
+        must match too. `budget` bounds the steps of the search.
+        """
         budget = bound(budget, "budget")
         rows = self._require([names] if isinstance(names, str) else names)
-        columns = core.columns.Columns.of(rows, self._body.inputs([row.id for row in rows]))
-        return analysis.subgraphs.Patterns(columns, self._state, self._body.name, attrs, budget).signature(
-            range(len(rows))
-        )
+        edges = self._body.inputs([row.id for row in rows])
+        columns = core.columns.Columns.of(rows, edges)
+        patterns = analysis.subgraphs.Patterns(columns, self._state, self._body.name, attrs, budget)
+        return patterns.signature(range(len(rows)))
 
     def repeats(
         self, size: int, *, attrs: bool = False, max_fanout: int | None = None, budget: int = REPEATS_BUDGET
     ) -> list[gstore.Repeat]:
-        """The connected subgraphs of `size` nodes, grouped by signature, commonest first.
+        """Return the connected subgraphs of `size` nodes, grouped by subgraph signature, commonest first.
 
-        Nodes with more than `max_fanout` consumers are left out. Past `budget` steps this raises a StoreError.
+        With `attrs`, attributes must match too. Nodes with more than `max_fanout` consumers are left out. Raises
+        StoreError if the search takes more than `budget` steps.
         """
         size = whole_number(size, "size")
         max_fanout = optional_bound(max_fanout, "max_fanout")
         budget = bound(budget, "budget")
         with collector_paused():
-            return analysis.repeats.repeats(
-                self._body.columns(), self._state, self._body.name, size, attrs, max_fanout, budget
-            )
+            columns = self._body.columns()
+            return analysis.repeats.repeats(columns, self._state, self._body.name, size, attrs, max_fanout, budget)
 
     def scope_groups(self, pattern: str | None = None, *, attrs: bool = False) -> list[gstore.ScopeGroup]:
-        """Like-named scopes, or those that `pattern` matches, grouped by signature."""
+        """Return the name scopes that repeat, grouped by subgraph signature, commonest first.
+
+        It compares the scopes that `pattern` matches, or by default those whose names differ only in numbers. With
+        `attrs`, attributes must match too.
+        """
         with collector_paused():
-            return analysis.scopes.scope_groups(
-                analysis.subgraphs.Patterns(self._body.columns(), self._state, self._body.name, attrs), pattern
-            )
+            patterns = analysis.subgraphs.Patterns(self._body.columns(), self._state, self._body.name, attrs)
+            return analysis.scopes.scope_groups(patterns, pattern)
 
     def draw(self, *names: str, hops: int = 2, scope: str | None = None, depth: int | None = None) -> gstore.Drawing:
-        """The neighbourhood of some nodes; or else a scope, or everything, folded to `depth` levels of names.
+        """Return a drawing of some nodes' surroundings, of a scope, or of the whole body.
 
-        By default a flat view is folded into its layers.
+        With `names`, it shows what lies within `hops` edges of those nodes. Otherwise it shows `scope`, or everything,
+        with the names below `depth` levels folded into boxes. By default a flat view is folded into its layers.
         """
         if names:
-            return analysis.render.draw.neighbourhood(
-                self._state, self._body, self._existing(names), bound(hops, "hops")
-            )
+            centres = self._require_names(names)
+            hops = bound(hops, "hops")
+            return analysis.render.draw.neighbourhood(self._state, self._body, centres, hops)
         is_whole = self._body.name == MAIN and not scope and depth is None
         if is_whole and isinstance(self._state, analysis.flat.state.FlatState):
             return analysis.render.layers.draw_layers(self._state)
-        return analysis.render.draw.folded(self._state, self._body, scope, optional_bound(depth, "depth"))
+        depth = optional_bound(depth, "depth")
+        return analysis.render.draw.folded(self._state, self._body, scope, depth)
 
     def outline(
         self, scope: str | None = None, *, layer: str | None = None, part: range | None = None
     ) -> gstore.Drawing:
-        """One level: a flat view's layers, or what is in a layer or a scope. Weights are folded into their readers.
+        """Return a drawing of one level of the graph: a flat view's layers, or what is in a `layer` or a `scope`.
 
-        It is never too large, since too many boxes are gathered into parts. Its `places` say how to go further in.
+        Weights are folded into the nodes that read them. The drawing is never too large: if there are too many boxes,
+        they are gathered into parts, and `part` opens one of those. The drawing's `places` give the arguments that open
+        each box.
         """
         with collector_paused():
-            return analysis.render.outline.outline(self._state, self._body.name, Place(None, scope, layer, part))
+            place = Place(None, scope, layer, part)
+            return analysis.render.outline.outline(self._state, self._body.name, place)
 
     def check(self, rules: gstore.Rules | None = None) -> list[Fault]:
-        """Every finding at once, errors before warnings. The main graph's include its functions'.
+        """Check the graph, and return all findings at once, with errors before warnings.
 
-        The breaches of `rules` come first. By default those are the graph's own.
+        The violations of `rules` come first. By default the rules are the graph's own. A check of the main graph covers
+        its functions too.
         """
         rules = self.rules if rules is None else analysis.checks.rules.checked_rules(rules)
         with collector_paused():
-            return [
-                *analysis.checks.violations.violations(self._state, self._body.name, rules),
-                *analysis.checks.graph.check(self._state, self._body.name),
-            ]
+            violations = list(analysis.checks.violations.violations(self._state, self._body.name, rules))
+            findings = analysis.checks.graph.check(self._state, self._body.name)
+            return [*violations, *findings]
 
     @property
     def rules(self) -> gstore.Rules:
-        """What every commit is held to."""
+        """The graph's rules at this revision, which every commit must keep."""
         return analysis.checks.rules.rules_of(self._state.stored.reader)
 
     def summary(self) -> gstore.Summary:
+        """Return the body's size and makeup, as `gstore info` prints them."""
         return analysis.summary.summarise_body(self._state, self._body.name)
 
     @property
     def functions(self) -> Mapping[str, View]:
-        """A view of the body of each function in the graph's library.
+        """A mapping from the name of each function in the graph's library to a view of its body.
 
-        A lookup also takes a name without its trailing number, if only one function fits, and "@KEY" for the first
-        function under that signature which does more than call another.
+        A lookup also takes a name without its trailing number, if only one function fits. "@KEY" finds the first
+        function under the signature KEY that does more than call another.
         """
         return _Functions(self._state)
 
     @property
     def signature_defs(self) -> dict[str, gstore.proto.SignatureDef]:
+        """The model's signatures, as a dict of SignatureDef messages by key."""
         return dict(self._state.signatures)
 
     @property
     def variables(self) -> gstore.Variables:
-        """The model's variables by name. A checkpoint key, or the name of a handle node, finds one too."""
+        """The model's variables, by name. A lookup also accepts a checkpoint key, or the name of a handle node."""
         return api.variable.Variables(self._state)
 
     def to_graph_def(self) -> gstore.proto.GraphDef:
-        """For a function's body, a GraphDef of its nodes with their inputs as the body spells them."""
+        """Return the graph as a new GraphDef message.
+
+        The view of a function gives a GraphDef of the body's nodes, with their inputs written as in the body.
+        """
         with collector_paused():
             contents = formats.assemble.Contents.of(self._state.reader)
-            return gstore.proto.GraphDef.FromString(
-                contents.joined(contents.message(formats.kinds.GRAPH_DEF, self._body.name))
-            )
+            message = contents.message(formats.kinds.GRAPH_DEF, self._body.name)
+            return gstore.proto.GraphDef.FromString(contents.joined(message))
 
     def export(self, path: formats.export.Destination, *, format: str | None = None) -> None:
         """Write the graph to a file or folder, whole or not at all, or to a binary stream, which is left open.
 
-        Unless `format` says otherwise, .pb and .pbtxt give a GraphDef, .meta gives a MetaGraphDef, and any other
-        name gives what was loaded. A further .gz compresses. A SQLite database is never replaced.
-        Any graph that has signatures gives a SavedModel if the name ends in a slash, or is a folder's.
-        The user's own files in that folder stay. An export that would drop the variables' values is refused,
-        unless `format` asks for the bare graph.
+        Unless `format` says otherwise, .pb and .pbtxt give a GraphDef, .meta gives a MetaGraphDef, and any other name
+        gives the format that was loaded. A further .gz compresses the file. A SQLite database is never replaced.
+
+        Any graph that has signatures gives a SavedModel if the name ends in a slash, or is that of a folder. The user's
+        own files in that folder stay. An export that would drop the variables' values is refused, unless `format` asks
+        for the bare graph.
         """
 
         def promote() -> formats.export.Promotion:
+            """Work out how the graph becomes a SavedModel. The export calls this only if it has to."""
             return analysis.checks.servable.promotion(self._state)
 
         if self._body.name != MAIN:
@@ -322,7 +375,11 @@ class View(Mapping[str, Node]):
             formats.export.export(self._state, path, format, promote)
 
     def to_networkx(self) -> networkx.MultiDiGraph[str]:
-        """Nodes have `op` and `device`. Edges have `control`, and regular ones `port` and `index`."""
+        """Return the body as a NetworkX `MultiDiGraph`, whose nodes are the names. It needs the `networkx` extra.
+
+        Each node has the attributes `op` and `device`. Each edge has `control`, and a regular edge also has the
+        source's `port` and the consumer's input `index`.
+        """
         try:
             import networkx  # noqa: PLC0415  (optional)
         except ImportError:
@@ -337,17 +394,17 @@ class View(Mapping[str, Node]):
 
 
 def state_of(view: View) -> State:
-    """What a view shows, for the rest of gstore."""
+    """Return the state that a view shows. This is for gstore's own use."""
     return view._state  # noqa: SLF001  (a View has no public name for it)
 
 
 def body_of(view: View) -> str:
-    """The name of the body that a view shows."""
+    """Return the name of the body that a view shows. This is for gstore's own use."""
     return view._body.name  # noqa: SLF001
 
 
 class _Values(ValuesView[Node]):
-    """Mapping's own would run a query for each node."""
+    """A view's nodes, read in bulk. Mapping's own `values` would run a query for each node."""
 
     def __init__(self, view: View, all_nodes: Callable[[], Iterator[Node]]) -> None:
         super().__init__(view)
@@ -358,6 +415,8 @@ class _Values(ValuesView[Node]):
 
 
 class _Items(ItemsView[str, Node]):
+    """A view's (name, node) pairs, read in bulk."""
+
     def __init__(self, view: View, all_nodes: Callable[[], Iterator[Node]]) -> None:
         super().__init__(view)
         self._all_nodes = all_nodes
@@ -367,6 +426,8 @@ class _Items(ItemsView[str, Node]):
 
 
 class _Functions(Mapping[str, View]):
+    """The mapping behind `View.functions`, from the names of functions to views of their bodies."""
+
     def __init__(self, state: State) -> None:
         self._state = state
 

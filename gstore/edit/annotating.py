@@ -1,4 +1,7 @@
-"""Keeping every noted shape true after an edit: on nodes, in functions' headers, and in what both loaders advertise."""
+"""Updating shape annotations and signature types after an edit.
+
+Shapes are annotated on nodes, in function headers, in signatures and in the object graph.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -23,7 +26,7 @@ from gstore.core.tensor import shape_to_proto
 from gstore.core.values import DType, Shape
 from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.retyping import cast_retyped_inputs
-from gstore.edit.shape_edits import added_misfits, added_or_altered, may_change_shapes
+from gstore.edit.shape_edits import added_or_altered, may_change_shapes, mismatches_of_added_nodes
 from gstore.edit.workspace import Workspace
 from gstore.tf import annotations, calls, function_names, signatures, specs, wrappers
 from gstore.tf.annotations import BRANCH_SHAPES, OUTPUT_SHAPES
@@ -33,27 +36,27 @@ from gstore.tf.state import State
 
 
 def annotate(workspace: Workspace) -> None:
-    """Bring all that is noted of shapes and types up to date, and warn of the shapes that no longer fit."""
+    """Update all shape annotations and signature types, and warn of the shapes that no longer fit."""
     if not may_change_shapes(workspace.overlay.delta):
         return
-    keep_types_true(workspace)
-    misfits = keep_annotations_true(workspace)
-    misfits += added_misfits(workspace.state, workspace.overlay.delta, workspace.dirty_nodes.trusted)
-    faults = map(misfit_fault, one_for_each_node(misfits))
+    update_signature_types(workspace)
+    mismatches = update_annotations(workspace)
+    mismatches += mismatches_of_added_nodes(workspace.state, workspace.overlay.delta, workspace.dirty_nodes.trusted)
+    faults = map(misfit_fault, one_for_each_node(mismatches))
     workspace.warnings += [replace(fault, severity="warning") for fault in faults]
 
 
-def keep_annotations_true(workspace: Workspace) -> list[Misfit]:
-    """Rewrite the notes that the mutation has put in doubt so far. Returns the misfits that it has caused."""
+def update_annotations(workspace: Workspace) -> list[Misfit]:
+    """Rewrite the shape annotations that the mutation may have made stale, and return its new shape mismatches."""
     state = workspace.state
     edited = state.shape_edits()
     if not edited:
         return []
-    workspace.dirty_nodes.keep(edited)
+    workspace.dirty_nodes.keep_dirty(edited)
     inference = Inference(state, edited)
     main = inference.of_columns(MAIN, state.body(MAIN).columns())
-    served = _called_wrappers(state) | _infer_inlined_wrappers(inference, main)
-    _add_other_callers(inference, served)
+    wrapper_names = _called_wrappers(state) | _infer_inlined_wrappers(inference, main)
+    _infer_as_declared(inference, wrapper_names)
 
     builder = DeltaBuilder(workspace, MAIN)
     objects = proto.SavedObjectGraph()
@@ -65,22 +68,26 @@ def keep_annotations_true(workspace: Workspace) -> list[Misfit]:
             _annotate_nodes(builder.within(function), passes)
             _annotate_header(builder, state, function, passes)
             if function in objects.concrete_functions:
-                _annotate_specs(objects.concrete_functions[function], passes, function in served)
+                _annotate_specs(objects.concrete_functions[function], passes, function in wrapper_names)
     if objects != state.meta_graph.object_graph:
         builder.write(state.meta_graph.with_object_graph(objects))
     with workspace.dirty_nodes.trusted_edit():
         builder.apply()
-    return _new_misfits(misfits_of(main), workspace.head_state)
+    return _new_mismatches(misfits_of(main), workspace.head_state)
 
 
 def _called_wrappers(state: State) -> set[str]:
-    """The functions that signatures call. `tf.saved_model.load` serves them in the signatures' place."""
+    """Return the functions that signatures call. `tf.saved_model.load` serves them in the signatures' place."""
     rows = [row for key in state.signatures.served for row in function_names.signature_calls(state, key)]
-    return {callee.name for row in rows if (callee := calls.callee(state, row.op, row.attrs))}
+    callees = [calls.callee(state, row.op, row.attrs) for row in rows]
+    return {callee.name for callee in callees if callee}
 
 
 def _infer_inlined_wrappers(inference: Inference, main: Pass) -> set[str]:
-    """Give the wrappers that the main graph no longer calls what their signatures are fed. Returns their names."""
+    """Infer shapes in the wrapper functions that the main graph no longer calls, and return their names.
+
+    Each wrapper's arguments get the shapes of the nodes that its signature feeds.
+    """
     state = inference.state
     found = set()
     for key, saved in wrappers.signature_objects(state.meta_graph.object_graph).items():
@@ -91,18 +98,22 @@ def _infer_inlined_wrappers(inference: Inference, main: Pass) -> set[str]:
         if function not in state.library or inference.passes[function] or None in nodes:
             continue
         given = [node for node in nodes if node is not None]
-        bound = len(inference.declared(function)) - len(given)
-        arguments = [ShapeInfo((main.facts[node] or (UNKNOWN,))[0].dims) for node in given] + [UNKNOWN] * bound
-        changed = [node in main.changed for node in given] + [False] * bound
+        captured_count = len(inference.declared(function)) - len(given)
+        fed_infos = [(main.facts[node] or (UNKNOWN,))[0] for node in given]
+        arguments = [ShapeInfo(info.dims) for info in fed_infos] + [UNKNOWN] * captured_count
+        changed = [node in main.changed for node in given] + [False] * captured_count
         inference.of_function(Callee(function, {}), tuple(arguments), tuple(changed))
         found.add(function)
     return found
 
 
-def _add_other_callers(inference: Inference, served: set[str]) -> None:
-    """A function that a loader offers, or that no node calls, must go on taking the arguments that it declares."""
+def _infer_as_declared(inference: Inference, wrapper_names: set[str]) -> None:
+    """Infer shapes, from their declared arguments, in the functions that a loader offers or that no node calls.
+
+    Such a function must go on accepting all that it declares.
+    """
     state = inference.state
-    for function in sorted(state.library.named_by_parts() - served):
+    for function in sorted(state.library.named_by_parts() - wrapper_names):
         if function in state.library:
             inference.of_function(Callee(function, {}))
     for function in state.library:
@@ -110,116 +121,129 @@ def _add_other_callers(inference: Inference, served: set[str]) -> None:
             inference.of_function(Callee(function, {}))
 
 
-def _in_all(passes: Sequence[Pass], node: int) -> Facts:
-    """What holds for a node in all the passes through its body."""
+def _common_outputs(passes: Sequence[Pass], node: int) -> Facts:
+    """Return what is known of a node's outputs in all the passes through its body."""
     by_port = zip(*(each.facts[node] or () for each in passes), strict=False)
     return tuple(reduce(shape_info.either, port) for port in by_port)
 
 
-def _doubted(passes: Sequence[Pass]) -> set[int]:
+def _dirty_positions(passes: Sequence[Pass]) -> set[int]:
+    """Return the positions of the nodes whose annotations may be stale in any of the passes."""
     return set().union(*(each.doubted for each in passes))
 
 
 def _annotate_nodes(builder: DeltaBuilder, passes: Sequence[Pass]) -> None:
+    """Write the inferred shapes into the existing annotations of one body's dirty nodes."""
     plan = passes[0].plan
     alike: dict[tuple[Kind, tuple[Dims, ...]], list[int]] = defaultdict(list)
-    for node in sorted(_doubted(passes)):
+    for node in sorted(_dirty_positions(passes)):
         kind = plan.kinds[node]
         if OUTPUT_SHAPES in kind.attrs or kind.annotation:
-            alike[kind, tuple(fact.dims for fact in _in_all(passes, node))].append(node)
+            shapes = tuple(info.dims for info in _common_outputs(passes, node))
+            alike[kind, shapes].append(node)
     for (kind, shapes), nodes in alike.items():
         value = proto.AttrValue(list={"shape": map(_to_proto, shapes)})
         keys = [OUTPUT_SHAPES, BRANCH_SHAPES] if kind.op in families.FUNCTIONAL else [OUTPUT_SHAPES]
-        noted = {key: value for key in keys if key in kind.attrs and kind.attrs[key].list.shape}
-        builder.set_attrs(plan.columns.rows(ints(nodes)), noted)
+        updates = {key: value for key in keys if key in kind.attrs and kind.attrs[key].list.shape}
+        builder.set_attrs(plan.columns.rows(ints(nodes)), updates)
 
 
 def _to_proto(dims: Dims) -> proto.TensorShapeProto:
+    """Return dimensions as a TensorShapeProto."""
     return shape_to_proto(Shape(dims))
 
 
-def _note_shape(places: Sequence[proto.TensorShapeProto], dims: Dims) -> None:
-    """A note that is already true keeps its bytes."""
-    for place in places:
-        if shape_info.from_proto(place) != dims:
-            place.CopyFrom(_to_proto(dims))
+def _write_shape(messages: Sequence[proto.TensorShapeProto], dims: Dims) -> None:
+    """Set shape messages to `dims`. A message that is already right keeps its bytes."""
+    for message in messages:
+        if shape_info.from_proto(message) != dims:
+            message.CopyFrom(_to_proto(dims))
 
 
-def _doubted_arguments(passes: Sequence[Pass]) -> dict[int, ShapeInfo]:
-    """By index."""
-    doubted = _doubted(passes)
-    return {index: _in_all(passes, node)[0] for index, node in enumerate(passes[0].plan.arguments) if node in doubted}
+def _dirty_arguments(passes: Sequence[Pass]) -> dict[int, ShapeInfo]:
+    """Return the inferred shape of each dirty argument of a function, by index."""
+    dirty = _dirty_positions(passes)
+    arguments = passes[0].plan.arguments
+    return {index: _common_outputs(passes, node)[0] for index, node in enumerate(arguments) if node in dirty}
 
 
-def _doubted_results(passes: Sequence[Pass]) -> dict[int, ShapeInfo]:
-    doubted = _doubted(passes)
+def _dirty_results(passes: Sequence[Pass]) -> dict[int, ShapeInfo]:
+    """Return the inferred shape of each dirty result of a function, by index."""
+    dirty = _dirty_positions(passes)
     results = [each.answer().results or () for each in passes]
     return {
         index: reduce(shape_info.either, [each[index] for each in results])
         for index, node in enumerate(passes[0].plan.results)
-        if node in doubted
+        if node in dirty
     }
 
 
 def _annotate_header(builder: DeltaBuilder, state: State, function: str, passes: Sequence[Pass]) -> None:
+    """Update the shapes that a function's header declares for its dirty arguments and results."""
     header = state.library.header(function)
-    for index, fact in _doubted_arguments(passes).items():
+    for index, info in _dirty_arguments(passes).items():
         argument = header.signature.input_arg[index]
-        _note_shape(annotations.element_shapes(argument), fact.element)
+        _write_shape(annotations.element_shapes(argument), info.element)
         if argument.type != DType.RESOURCE:
-            _note_shape(annotations.argument_shapes(header, index), fact.dims)
-    for index, fact in _doubted_results(passes).items():
-        _note_shape(annotations.element_shapes(header.signature.output_arg[index]), fact.element)
+            _write_shape(annotations.argument_shapes(header, index), info.dims)
+    for index, info in _dirty_results(passes).items():
+        _write_shape(annotations.element_shapes(header.signature.output_arg[index]), info.element)
     if header != state.library.header(function):
         builder.write(state.library.with_header(header))
 
 
 def _annotate_specs(saved: proto.SavedConcreteFunction, passes: Sequence[Pass], is_wrapper: bool) -> None:
-    sides = [(saved.output_signature, _doubted_results(passes))]
+    """Update a function's tensor specs in the object graph: its results, and for a wrapper also its arguments."""
+    sides = [(saved.output_signature, _dirty_results(passes))]
     if is_wrapper:
-        sides.append((saved.canonicalized_input_signature, _doubted_arguments(passes)))
-    for structure, doubted in sides:
+        sides.append((saved.canonicalized_input_signature, _dirty_arguments(passes)))
+    for structure, dirty in sides:
         for index, spec in enumerate(specs.tensor_specs(structure) or ()):
-            if index in doubted:
-                _note_shape([spec.shape], doubted[index].dims)
+            if index in dirty:
+                _write_shape([spec.shape], dirty[index].dims)
 
 
 def _annotate_signatures(builder: DeltaBuilder, state: State, main: Pass) -> None:
+    """Update the shape of each signature input and output whose node is dirty."""
     columns = main.plan.columns
-    doubted = np.fromiter(main.doubted, np.int64)
-    positions = {row.name: node for row, node in zip(columns.rows(doubted), doubted.tolist(), strict=True)}
+    dirty = np.fromiter(main.doubted, np.int64)
+    positions = {row.name: node for row, node in zip(columns.rows(dirty), dirty.tolist(), strict=True)}
     for key in state.signatures.served:
         signature = state.signatures[key]
-        for info in signatures.named_infos(signature):
-            read = inputs.parse(info.name)
+        for tensor_info in signatures.named_infos(signature):
+            read = inputs.parse(tensor_info.name)
             if read.src in positions:
                 outputs = dict(enumerate(main.facts[positions[read.src]] or ()))
-                _note_shape([info.tensor_shape], outputs.get(read.output_index, UNKNOWN).dims)
+                _write_shape([tensor_info.tensor_shape], outputs.get(read.output_index, UNKNOWN).dims)
         if signature != state.signatures[key]:
             builder.write(state.signatures.with_signature(key, signature))
 
 
-def _new_misfits(misfits: list[Misfit], head: State) -> list[Misfit]:
-    known = {(each.body, each.node) for each in misfits_of(shapes_of(head).of_main())} if misfits else set()
-    return [misfit for misfit in misfits if (misfit.body, misfit.node) not in known]
+def _new_mismatches(mismatches: list[Misfit], head: State) -> list[Misfit]:
+    """Return the shape mismatches at nodes that had none in the head."""
+    if not mismatches:
+        return []
+    at_head = misfits_of(shapes_of(head).of_main())
+    known = {(each.body, each.node) for each in at_head}
+    return [mismatch for mismatch in mismatches if (mismatch.body, mismatch.node) not in known]
 
 
-def keep_types_true(workspace: Workspace) -> None:
+def update_signature_types(workspace: Workspace) -> None:
     """Give each input and output of a signature the type of its tensor, if the mutation has changed that."""
     cast_retyped_inputs(workspace)
     state = workspace.state
     changes = workspace.overlay.delta.bodies[MAIN]
-    reworked = {row.name: row for row in added_or_altered(changes)}
-    if not reworked:
+    altered = {row.name: row for row in added_or_altered(changes)}
+    if not altered:
         return
     builder = DeltaBuilder(workspace, MAIN)
     for key in state.signatures.served:
         signature = state.signatures[key]
-        for info in signatures.named_infos(signature):
-            read = inputs.parse(info.name)
-            dtype = state.ports(MAIN).dtype(reworked[read.src], read) if read.src in reworked else None
-            if dtype is not None and info.dtype and dtype.base != DType(info.dtype).base:
-                info.dtype = dtype.base
+        for tensor_info in signatures.named_infos(signature):
+            read = inputs.parse(tensor_info.name)
+            dtype = state.ports(MAIN).dtype(altered[read.src], read) if read.src in altered else None
+            if dtype is not None and tensor_info.dtype and dtype.base != DType(tensor_info.dtype).base:
+                tensor_info.dtype = dtype.base
         if signature != state.signatures[key]:
             builder.write(state.signatures.with_signature(key, signature))
     if builder:

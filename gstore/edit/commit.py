@@ -1,4 +1,4 @@
-"""From the lock to the log entry: how a mutation becomes a revision."""
+"""The life of a mutation: taking the lock, editing, reviewing and committing."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,7 +32,10 @@ class CommitOptions(NamedTuple):
 def editing(
     database: Database, graph: GraphRecord, ops: CustomOps, entry: LogEntry, options: CommitOptions
 ) -> Iterator[Editor]:
-    """Hold the graph's write lock. If the block ends well, apply what is staged and commit what changed."""
+    """Yield an Editor while holding the graph's write lock.
+
+    If the block ends without an exception, apply what is staged, review the mutation and commit what changed.
+    """
     outcome = CommitResult()
     revision = None
     must_exist = options.base or options.relies_on or graph.first
@@ -43,12 +46,14 @@ def editing(
         try:
             yield editor
             editor.apply(explicit=False)
-            editor.handles.settle()
+            editor.handles.cache_outputs()
             with collector_paused():
                 warnings = review(workspace, options.review)
-                if (overlay.delta or workspace.is_worth_a_revision) and not options.dry_run:
+                needs_revision = overlay.delta or workspace.is_worth_a_revision
+                if needs_revision and not options.dry_run:
                     logged = entry._replace(edits=editor.log.to_json(overlay))
-                    revision = commit(parent, PendingChange(overlay.delta, overlay.blobs, workspace.state), logged)
+                    change = PendingChange(overlay.delta, overlay.blobs, workspace.state)
+                    revision = commit(parent, change, logged)
         finally:
             overlay.is_open = False
     outcome.revision = revision
@@ -58,7 +63,7 @@ def editing(
 
 
 def _outdated_base(head: RevisionReader, base: RevisionRef | None) -> Base | None:
-    """None if nothing was committed after the base, since then nothing can conflict."""
+    """Return the Base to check edits against, or None if there is no base or nothing was committed after it."""
     if base is None or base.revision == head.revision:
         return None
     return Base(head, base.revision)

@@ -1,4 +1,4 @@
-"""Refusing to write over what others committed after the view that an edit was worked out on."""
+"""Refusing to write over what others committed after the revision that an edit is based on."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
@@ -21,7 +21,7 @@ class _Touched(NamedTuple):
 
 
 class Base:
-    """The revision that an edit was worked out on."""
+    """The revision that an edit is based on, which finds the edit's conflicts with later commits."""
 
     def __init__(self, head: RevisionReader, revision: int) -> None:
         self._head = head
@@ -30,7 +30,7 @@ class Base:
         self._checkpoints: dict[int, Checkpoint] = {}
 
     def check(self, body: str, ids: Iterable[int], names: Iterable[str]) -> None:
-        """Raise if one of these nodes, or a holder of one of these names, changed after the base."""
+        """Raise ConflictError if a node with one of these ids or names changed after the base."""
         touched = self._touched_in(body)
         clashing = touched.last_revisions.keys() & ids
         clashing |= {touched.ids[name] for name in names if name in touched.ids}
@@ -41,16 +41,16 @@ class Base:
         raise self._conflict(body, revisions)
 
     def check_values(self, variable: str, keys: list[str]) -> None:
-        """Raise if the checkpoint has other values under these keys than it had at the base."""
-        at_base = self._values(self._revision, keys)
-        if self._values(self._head.revision, keys) == at_base:
+        """Raise ConflictError if the checkpoint has other values under these keys than it had at the base."""
+        at_base = self._digests(self._revision, keys)
+        if self._digests(self._head.revision, keys) == at_base:
             return
         later = range(self._revision + 1, self._head.revision + 1)
-        changing = bisect_left(later, True, key=lambda revision: self._values(revision, keys) != at_base)
-        raise self._conflict(MAIN, {variable: later[changing]})
+        first_changed = bisect_left(later, True, key=lambda revision: self._digests(revision, keys) != at_base)
+        raise self._conflict(MAIN, {variable: later[first_changed]})
 
-    def _values(self, revision: int, keys: list[str]) -> list[str | None]:
-        """The digest of each tensor, or None for one that is absent or damaged."""
+    def _digests(self, revision: int, keys: list[str]) -> list[str | None]:
+        """Return the digest of each key's tensor at a revision, or None for a tensor that is absent or damaged."""
         if revision not in self._checkpoints:
             self._checkpoints[revision] = Checkpoint(self._head.at(revision))
         digests: dict[str, str | None] = dict.fromkeys(keys)
@@ -61,11 +61,13 @@ class Base:
         return list(digests.values())
 
     def _conflict(self, body: str, revisions: Mapping[str, int]) -> ConflictError:
+        """Return the error for nodes or variables that changed after the base, in the given revisions."""
         why = f"after revision {self._revision}, on which this edit is based"
         advice = Advice("take a new view and try again", "look at that change, and give a later --base")
         return ConflictError(*conflicts(self._head, body, revisions, why, advice))
 
     def _touched_in(self, body: str) -> _Touched:
+        """Return the nodes of a body that changed after the base. The answer is cached."""
         if body not in self._touched:
             head = self._head
             last_revisions = changes.last_touched(head.reads, head.body_id(body), self._revision, head.revision)
@@ -76,7 +78,10 @@ class Base:
 
 
 def conflicts(head: RevisionReader, body: str, revisions: Mapping[str, int], why: str, advice: Advice) -> list[Fault]:
-    """Say who changed some nodes. `revisions` gives, by a node's name, the revision that last changed it."""
+    """Return a conflict fault for each node, which says who changed it.
+
+    `revisions` gives, by a node's name, the revision that last changed it. `why` ends each message.
+    """
     entries = catalog.read_log(head.reads, head.graph, sorted(set(revisions.values())))
     log = {entry.number: entry for entry in entries}
     faults = []

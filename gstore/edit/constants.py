@@ -1,4 +1,4 @@
-"""A Const's value, which takes its type from the node or gives the node its own."""
+"""Converting a Const's value, which either takes its type from the node or gives the node its own type."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,18 +9,19 @@ from gstore.core.values import DType
 
 
 def is_constant_value(op: str, key: str, value: object) -> bool:
-    """Whether `value` is still to be made into a Const's tensor."""
+    """Return whether `value` is a Const's value that has yet to be converted to a tensor."""
     return (op, key) == ("Const", "value") and not wire.is_message(value, "AttrValue")
 
 
 def constant(value: Any, dtype: DType | None) -> proto.AttrValue:
+    """Return a value as a tensor attribute of type `dtype`, or of its own type if that is None."""
     return proto.AttrValue(tensor=tensor_values.to_proto(value, dtype))
 
 
 def with_constant_type(op: str, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A Const needs only its value, and plain numbers take on its `dtype` if that is given.
+    """Return a node's attributes, with a Const's value converted to a tensor and its `dtype` filled in.
 
-    Raises ValueError or TypeError for a value that does not fit.
+    Plain numbers take on the `dtype` if one is given. Raises ValueError or TypeError for a value that does not fit.
     """
     if "value" not in attrs or not is_constant_value(op, "value", attrs["value"]):
         return attrs
@@ -29,6 +30,7 @@ def with_constant_type(op: str, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _declared_type(attrs: Mapping[str, Any]) -> DType | None:
+    """Return the type that the `dtype` attribute gives, or None if it is absent or invalid."""
     try:
         return DType(attr_values.from_python(attrs.get("dtype"), "type").type).base
     except (ValueError, TypeError):

@@ -1,4 +1,4 @@
-"""What a transformation is given."""
+"""`EditContext`: what a transformation uses to read and change one body."""
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
@@ -10,7 +10,7 @@ from gstore.core.inputs import Input
 from gstore.core.reporting import warning
 from gstore.core.rows import MAIN, NodeRow
 from gstore.core.values import DType
-from gstore.edit.annotating import keep_annotations_true, keep_types_true
+from gstore.edit.annotating import update_annotations, update_signature_types
 from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.workspace import Workspace
 from gstore.tf import function_names
@@ -19,16 +19,16 @@ from gstore.tf.references import NameOccurrence
 
 
 class BodyOutput(NamedTuple):
-    """One tensor that a node gives. Where its op is unknown the type is None, and in a function so is the port."""
+    """One output tensor of a node. If the op is unknown, `dtype` is None, and in a function so is `port`."""
 
     row: NodeRow
-    input: Input  # that reads it
+    input: Input  # the input that reads this tensor
     port: int | None
     dtype: DType | None
 
 
 class EditContext:
-    """One body of an open mutation. `state`, `body` and `ports` read it as of the last step that was applied."""
+    """One body of an open mutation. `state`, `body` and `ports` read it with all that has been applied."""
 
     def __init__(self, workspace: Workspace, name: str) -> None:
         self._workspace = workspace
@@ -39,11 +39,11 @@ class EditContext:
         self.ports = workspace.state.ports(name)
 
     def within(self, body: str) -> "EditContext":
-        """Another body of the same mutation."""
+        """Return the context of another body in the same mutation."""
         return EditContext(self._workspace, body)
 
     def function(self, name: str) -> "EditContext":
-        """As `within`, for a name that a user gave."""
+        """Return the context of the function that a user names, perhaps by a shortened name."""
         return self.within(function_names.resolve_body(self.state, name))
 
     def new_delta(self) -> DeltaBuilder:
@@ -51,27 +51,29 @@ class EditContext:
         return DeltaBuilder(self._workspace, self.name)
 
     def trusted_edit(self) -> AbstractContextManager[None]:
-        """Steps applied inside are known to reach both loaders and to leave annotations true, so the commit does not
-        look into them. What the mutation did before is settled first.
+        """Return a block for changes that are known to reach both loaders and to leave annotations right.
+
+        The commit does not check those changes for either. Types and annotations are first refreshed for what the
+        mutation did before.
         """
         self.refresh_types_and_annotations()
         return self._workspace.dirty_nodes.trusted_edit()
 
     def note_imported(self, names: Iterable[str]) -> None:
-        """Have the rules take these nodes for new ones, although they were added inside `trusted_edit`."""
+        """Make the graph's rules treat these nodes as new, although they were added inside `trusted_edit`."""
         self._workspace.dirty_nodes.imported[self.name].update(row.id for row in self.require(names))
 
     def refresh_types_and_annotations(self) -> None:
-        """As `keep_annotations_true`, and signatures follow the types of their tensors too."""
-        keep_types_true(self._workspace)
+        """Update signature types and shape annotations now, instead of at the commit."""
+        update_signature_types(self._workspace)
         self.keep_annotations_true()
 
     def keep_annotations_true(self) -> None:
-        """Do now what the commit would, for an edit whose result or whose user goes on to read shapes."""
-        keep_annotations_true(self._workspace)
+        """Update shape annotations now instead of at the commit, because the edit or its user will read shapes."""
+        update_annotations(self._workspace)
 
     def require(self, names: Iterable[str]) -> list[NodeRow]:
-        """The nodes of these names, each once. Raises if one is not there."""
+        """Return the nodes with these names, each once. Raise if one is missing."""
         return self._workspace.require(self.name, names)
 
     def check_values(self, variable: str, keys: Iterable[str]) -> None:
@@ -90,14 +92,17 @@ class EditContext:
         return BodyOutput(row, read, port, self.ports.dtype(row, read))
 
     def port_named_by(self, occurrence: NameOccurrence) -> int | None:
-        """A signature for clients may write port 0 as a bare name. Elsewhere that means the node, and gives None."""
+        """Return the port that a name occurrence means, or None if it means the whole node.
+
+        A bare name means port 0 in a served signature, and the node anywhere else.
+        """
         is_served = occurrence.part.kind is PartKind.SIGNATURE and occurrence.part.name in self.state.signatures.served
         return 0 if is_served and occurrence.port is None else occurrence.port
 
     def refusal(self, problem: str, *nodes: str, advice: Advice | None = None) -> MutationError:
-        """The error to raise for an edit that cannot be made."""
+        """Return the error to raise for an edit that cannot be made."""
         return MutationError(Fault("ill_formed", problem, nodes, self.name, advice=advice))
 
     def warn(self, kind: str, problem: str, *nodes: str, advice: Advice | None = None) -> None:
-        """Have the mutation warn when it ends, unless this edit fails."""
+        """Add a warning that the mutation issues when it ends, unless this edit fails."""
         self._workspace.warnings.append(warning(kind, problem, *nodes, function=self.name, advice=advice))

@@ -1,4 +1,4 @@
-"""One change in the making. Each method takes many nodes, and nothing shows until `apply`."""
+"""Building one delta from operations on many nodes at a time. Nothing shows until it is applied."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
@@ -41,10 +41,10 @@ class NewNode(NamedTuple):
 
 
 class DeltaBuilder:
-    """Changes to one body, which are validated together. Take a new step after `apply`.
+    """Collects changes to one body, which are validated and applied together. Take a new builder after `apply`.
 
-    The rows and edges that it is given, and all that it looks up, are as the graph has them before the step. Changes to
-    a node's fields add up. Of two changes to one input, or to one part, the later replaces the earlier.
+    The rows and edges that it is given, and all that it looks up, are as the graph has them before the delta. Changes
+    to a node's fields add up. Of two changes to one input, or to one part, the later replaces the earlier.
     """
 
     def __init__(self, workspace: Workspace, body: str, delta: Delta | None = None) -> None:
@@ -54,19 +54,19 @@ class DeltaBuilder:
         self._changes = self._delta.bodies[body]
 
     def __bool__(self) -> bool:
-        """Whether it changes anything."""
+        """Return whether the delta changes anything."""
         return bool(self._delta)
 
     def within(self, body: str) -> "DeltaBuilder":
-        """The same step, for changes to another body."""
+        """Return a builder that adds changes of another body to the same delta."""
         return DeltaBuilder(self._workspace, body, self._delta)
 
     def apply(self) -> None:
-        """Validate the step and show it, or raise MutationError."""
+        """Validate the delta and apply it to the workspace, or raise MutationError."""
         self._workspace.apply(self._delta)
 
     def add(self, nodes: Iterable[NewNode]) -> None:
-        """Add nodes. One that they replace loses its inputs, and keeps its consumers if the name stays."""
+        """Add nodes. A node that one of them replaces loses its inputs, and keeps its consumers if the name stays."""
         nodes = list(nodes)
         self.remove(node.in_place_of for node in nodes if node.in_place_of)
         for node in nodes:
@@ -75,10 +75,11 @@ class DeltaBuilder:
             self.put(with_attrs(row, self._stored(node.attrs)), node.inputs)
 
     def add_copy(self, row: NodeRow, name: str, reads: Sequence[Input]) -> None:
+        """Add a copy of a node, with a new id and the given name and inputs."""
         self.put(row._replace(id=self._workspace.new_id(self._body.name), name=name), reads)
 
     def put(self, row: NodeRow, reads: Sequence[Input]) -> None:
-        """Add a row with its inputs. Its id is new, or that of a node which this step has removed."""
+        """Add a row with its inputs. Its id is new, or that of a node which this delta has removed."""
         self._changes.nodes.put(row.id, None, row)
         regular = [read for read in reads if not read.is_control]
         controls = [read for read in reads if read.is_control]
@@ -87,40 +88,49 @@ class DeltaBuilder:
 
     def remove(self, rows: Iterable[NodeRow]) -> None:
         """Remove nodes with their inputs."""
-        doomed = {row.id: row for row in rows}
-        if not doomed:
+        removed = {row.id: row for row in rows}
+        if not removed:
             return
-        for row in doomed.values():
+        for row in removed.values():
             self._changes.nodes.put(row.id, row, None)
-        self.disconnect(self._body.fanins(doomed, control=False))
-        self.disconnect(self._body.fanins(doomed, control=True))
+        self.disconnect(self._body.fanins(removed, control=False))
+        self.disconnect(self._body.fanins(removed, control=True))
 
-    def remove_where(self, columns: Columns, doomed: Mask) -> None:
-        """As `remove`, for much of a body whose columns are at hand. The step must leave their ids and names alone."""
+    def remove_where(self, columns: Columns, removed: Mask) -> None:
+        """Remove the nodes that a mask selects in the body's columns, with their inputs.
+
+        This is quicker than `remove` for a large share of a body. The rest of the delta must not use the ids or names
+        of these nodes.
+        """
         is_changed = np.isin(columns.ids, ints(self._body.changed_ids()))
+        # A plain node goes through the removal mask, which is far quicker than a row of its own in the delta.
         is_plain = ~is_changed & (columns.stand_ins == StandIn.NO) & ~columns.attrs.where(attr_sets.colocations)
-        as_rows = doomed & ~is_plain
+        as_rows = removed & ~is_plain
         for row in columns.rows(np.flatnonzero(as_rows)):
             self._changes.nodes.put(row.id, row, None)
         self.disconnect(columns.edge_rows(as_rows[columns.edges.dst]))
-        plain_ids = columns.ids[doomed & is_plain]
+        plain_ids = columns.ids[removed & is_plain]
         if len(plain_ids):
             at_head = self._body.head.columns()
             self._changes.removal = Removal(at_head, np.isin(at_head.ids, plain_ids))
 
     def replace_body(self, columns: Columns) -> None:
-        """Make the body's nodes, edges and order these, where a name keeps its id. The step can do no more to it."""
+        """Replace the body's nodes, edges and order by those of `columns`. A node whose name stays keeps its id.
+
+        The delta must make no other change to this body.
+        """
         name = self._body.name
         old = self._body.columns()
         counterparts = namesakes(old.names, columns.names)
-        placed = replace_nodes(self._changes, old, columns, counterparts, partial(self._workspace.new_id, name))
+        new_id = partial(self._workspace.new_id, name)
+        placed = replace_nodes(self._changes, old, columns, counterparts, new_id)
         is_emptied = len(placed) == 0  # then the empty order removes the stored one
         if is_emptied or not is_in_order(placed, self._workspace.overlay.order(name)):
             self.set_order(placed.ids)
 
     @property
     def blobs(self) -> Blobs:
-        """Where the large attributes of rows that are made elsewhere must be put."""
+        """The mutation's new blobs. Code that makes rows itself must put their large attributes here."""
         return self._workspace.overlay.blobs
 
     def rename(self, names: Mapping[NodeRow, str]) -> None:
@@ -129,24 +139,27 @@ class DeltaBuilder:
         self.follow({row.name: name for row, name in names.items()})
 
     def follow(self, new_names: Mapping[str, str]) -> None:
-        """Point the inputs and references that hold these names at the new ones."""
+        """Point the inputs and references that use the old names at the new names."""
         for edge, _ in self._body.consumers(new_names):
             self._changes.edges.put(edge.key, edge, edge._replace(src=new_names[edge.src]))
 
         def renamed(occurrence: NameOccurrence) -> str:
+            """Return the text of a name occurrence with its new name."""
             return new_names.get(occurrence.name, occurrence.name) + occurrence.suffix
 
         self.rewrite_colocations(new_names)
         self.rewrite_occurrences(new_names, renamed)
 
     def set_device(self, rows: Iterable[NodeRow], device: str) -> None:
+        """Place nodes on a device."""
         self._update(dict.fromkeys(rows, device), lambda row, device: row._replace(device=device))
 
     def set_attrs(self, rows: Iterable[NodeRow], values: AttrChanges) -> None:
+        """Set the same attributes on each of the nodes. A value of None removes the attribute."""
         self._update(dict.fromkeys(rows, self._stored(values)), with_attrs)
 
     def redirect(self, reads: Mapping[Edge, Input]) -> None:
-        """Make each of these inputs read something else."""
+        """Make each edge read the input that `reads` maps it to."""
         for edge, read in reads.items():
             self._changes.edges.put(edge.key, edge, edge.reading(read))
 
@@ -162,7 +175,10 @@ class DeltaBuilder:
             self._changes.remove_edge(edge)
 
     def add_controls(self, sources: Mapping[int, Collection[str]]) -> None:
-        """Give nodes, by id, control inputs that they do not have yet. A node gets all of its own in one call."""
+        """Add control inputs, given as the names of their sources by the consumer's id.
+
+        The consumer must not have them yet, and must get all its new ones in a single call.
+        """
         for node, names in sources.items():
             if names:
                 for pos, name in enumerate(names, self._body.next_control_position(node)):
@@ -180,48 +196,55 @@ class DeltaBuilder:
             self._delta.parts.put(key, overlay.digest(key), digest)
 
     def rewrite_occurrences(self, names: Collection[str], visit: Visit) -> None:
-        """Show `visit` the mentions of these nodes, and keep what it gives. It must leave any other name as it is."""
-        holders = self._body.references(names)
-        self.write(self._workspace.state.references.rewritten(self._body.name, holders, visit, set(names)))
+        """Replace each occurrence of these node names in the graph's parts by what `visit` returns for it.
+
+        `visit` may be shown other names too, and must leave those as they are.
+        """
+        references = self._body.references(names)
+        parts = self._workspace.state.references.rewritten(self._body.name, references, visit, set(names))
+        self.write(parts)
 
     def rewrite_colocations(self, names: Mapping[str, str | None]) -> None:
         """Point colocations at new names, or drop those whose new name is None."""
-        holders = {reference.referrer for reference in self._body.references(names)} - {NO_NODE}
-        for row in self._body.numbered(holders):
+        referrers = {reference.referrer for reference in self._body.references(names)} - {NO_NODE}
+        for row in self._body.numbered(referrers):
             current = self._changes.nodes.after(row.id, row)
             if current:
                 self.set_attrs([row], {"_class": _colocations(current, names)})
 
     def drop_notes(self, names: Collection[str], *, and_lists: bool = False) -> None:
-        """Drop the mentions of removed nodes that nothing needs, such as debug info. The validator refuses the rest.
+        """Drop the references to removed nodes that nothing needs, such as those in debug info.
 
-        With `and_lists`, colocations and the entries of collections go too.
+        With `and_lists`, colocations and the entries of collections go too. The validator refuses any reference that is
+        left.
         """
-        gone = dict.fromkeys(names)
+        removed = dict.fromkeys(names)
 
         def dropped(occurrence: NameOccurrence) -> str | None:
+            """Return None for an occurrence to drop, and otherwise its unchanged text."""
             is_listed = and_lists and occurrence.part.kind is PartKind.COLLECTION
             can_go = occurrence.role is Role.NOTED or is_listed
-            return None if can_go and occurrence.name in gone else occurrence.text
+            return None if can_go and occurrence.name in removed else occurrence.text
 
         if and_lists:
-            self.rewrite_colocations(gone)
-        self.rewrite_occurrences(gone, dropped)
+            self.rewrite_colocations(removed)
+        self.rewrite_occurrences(removed, dropped)
 
     def _update(self, values: Mapping[NodeRow, T], change: Callable[[NodeRow, T], NodeRow]) -> None:
-        """Change rows on top of what the step has done to them already."""
+        """Replace each row by `change(row, value)`, on top of the delta's earlier changes. Skip removed rows."""
         for row, value in values.items():
             current = self._changes.nodes.after(row.id, row)
             if current:
                 self._changes.nodes.put(row.id, row, change(current, value))
 
     def _stored(self, values: AttrChanges) -> dict[str, attr_sets.Stored | None]:
+        """Convert attribute values to their stored form, putting large ones among the mutation's blobs."""
         blobs = self._workspace.overlay.blobs
         return {key: None if value is None else attr_sets.store(key, value, blobs) for key, value in values.items()}
 
 
 def _colocations(row: NodeRow, names: Mapping[str, str | None]) -> proto.AttrValue | None:
-    """A node's `_class` with new names, or None if nothing is left of it."""
+    """Return a node's `_class` attribute with the new names, or None if no entry is left."""
     value = attr_sets.peek(attr_sets.values_of(row.attrs).get("_class"))
     entries = []
     for entry in value.list.s:

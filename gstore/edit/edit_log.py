@@ -22,49 +22,53 @@ _APPLY: Edit = {"do": "apply"}
 
 @dataclass(frozen=True)
 class LoggedAttr:
-    """An attribute's value, which is put into JSON only at the commit."""
+    """An attribute's value in a logged edit, which is converted to JSON only at the commit."""
 
     value: Stored
 
 
 @dataclass(frozen=True)
 class LoggedTensor:
-    """A variable's large value, as the digest of the part that it was given."""
+    """A variable's large value in a logged edit, as the digest of the part that holds it."""
 
     digest: str
 
 
 class EditLog:
-    """An edit is `staged` until it is applied. Only applied ones are written."""
+    """The edits of one mutation. An edit is `staged` until it is applied, and only applied edits are written."""
 
     def __init__(self) -> None:
         self.staged: list[Edit] = []
-        self.stored_blobs: set[str] = set()  # that the graph was seen to hold already
+        self.stored_blobs: set[str] = set()  # the digests of blobs that the graph is known to hold already
         self._applied: list[Edit] = []
 
     def apply_staged(self, *, explicit: bool) -> None:
+        """Move the staged edits to the applied ones. With `explicit`, also log an "apply" after them."""
         self._applied += self.staged
         self.staged = []
         if explicit:
             self._applied.append(_APPLY)
 
-    def add_whole(self, edit: Edit) -> None:
-        """Log an edit that applies what is staged, and then itself. An apply just before it goes without saying."""
+    def add_applied(self, edit: Edit) -> None:
+        """Log an edit that applies what is staged and then itself, and drop a redundant "apply" just before it."""
         if self._applied and self._applied[-1] == _APPLY:
             self._applied.pop()
         self._applied.append(edit)
 
     def checkpoint(self) -> list[Edit]:
+        """Return a copy of the applied edits, for `roll_back`."""
         return list(self._applied)
 
     def roll_back(self, checkpoint: list[Edit]) -> None:
+        """Forget the edits that were applied after a checkpoint."""
         self._applied = checkpoint
 
     def to_json(self, overlay: Overlay) -> str:
-        """The applied edits. A large value is named by its blob's digest if the store keeps that blob."""
+        """Return the applied edits as JSON. A large value is named by its digest if the store keeps that blob."""
         kept = self.stored_blobs | _new_blobs_in_use(overlay)
 
         def encode(item: Forward | LoggedAttr | LoggedTensor) -> dict[str, Any]:
+            """Return the JSON form of a value that the `json` module cannot write itself."""
             if isinstance(item, LoggedTensor):
                 return {"blob": item.digest} if item.digest in kept else _packed_json(overlay.blob(item.digest))
             if isinstance(item, Forward):
@@ -79,6 +83,7 @@ class EditLog:
 
 
 def _new_blobs_in_use(overlay: Overlay) -> set[str]:
+    """Return the digests that the changed nodes and the parts refer to, or none if there are no new blobs."""
     if not overlay.blobs:
         return set()
     rows = [row for changes in overlay.delta.bodies.values() for row in changes.nodes.opened()]
@@ -87,11 +92,12 @@ def _new_blobs_in_use(overlay: Overlay) -> set[str]:
 
 
 def _packed_json(part: bytes) -> dict[str, Any]:
+    """Return the JSON form of a variable's value whose blob the store does not keep."""
     return {"packed": base64.b64encode(part).decode()}
 
 
 def _attr_json(data: bytes) -> dict[str, Any]:
-    """Protobuf's JSON where that loses nothing, and else the bytes."""
+    """Return a serialized AttrValue in protobuf's JSON if that loses nothing, and otherwise as base64."""
     try:
         described = json_format.MessageToDict(proto.AttrValue.FromString(data))
         if wire.canonical(from_json(described, proto.AttrValue())) == data:

@@ -1,4 +1,4 @@
-"""What the Mutation objects of one transaction share: what is staged, and the log of what was asked for."""
+"""`Editor`: the staged edits, handles and log that all Mutation objects of one transaction share."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,8 +17,8 @@ from gstore.edit.workspace import Workspace
 from gstore.tf.state import Identity
 
 
-class Promise(NamedTuple):
-    """A staged node that was built for a tensor which did not exist yet."""
+class ForwardUse(NamedTuple):
+    """A staged node's use of a tensor that did not exist yet. The tensor's type is checked at the apply."""
 
     body: str
     consumer: str
@@ -27,7 +27,7 @@ class Promise(NamedTuple):
 
 @dataclass
 class CommitResult:
-    """Filled in when the mutation has ended."""
+    """The revision and the warnings of a mutation, which are filled in when it has ended."""
 
     revision: int | None = None
     warnings: list[Fault] = field(default_factory=list)
@@ -43,20 +43,21 @@ class Editor:
         self.log = EditLog()
         self.handles = Handles(workspace)
         self.attributes = Attributes(workspace, self.log)
-        self.promises: list[Promise] = []
-        self.trusted_views: set[Identity] = set()  # whose revisions are known to be in this graph's history
+        self.forward_uses: list[ForwardUse] = []
+        self.trusted_views: set[Identity] = set()  # views that are known to show revisions of this graph
 
     def reset(self) -> None:
         """Forget what is staged."""
         self.staging.clear()
         self.handles.forget_staged()
-        self.promises.clear()
+        self.forward_uses.clear()
         self.log.staged.clear()
 
     @contextmanager
     def whole(self) -> Iterator[None]:
-        """For several edits that happen together or not at all. Nothing may be staged when it begins."""
-        handle_count, logged = len(self.handles), self.log.checkpoint()
+        """Make the edits in the block happen together or not at all. Nothing may be staged when it begins."""
+        handle_count = len(self.handles)
+        logged = self.log.checkpoint()
         try:
             with self.workspace.atomic():
                 yield
@@ -67,7 +68,7 @@ class Editor:
             raise
 
     def apply(self, *, explicit: bool) -> None:
-        """Apply what is staged, or discard it and raise. The log shows an `explicit` apply."""
+        """Apply what is staged, or discard it and raise. An `explicit` apply is logged as an edit of its own."""
         self.workspace.overlay.require_open()
         if not self.log.staged:
             self.reset()  # a refused primitive may have begun a draft, which the next change would outdate
@@ -75,8 +76,8 @@ class Editor:
         try:
             with collector_paused(), self.workspace.atomic():
                 self.staging.apply()
-                for promise in self.promises:
-                    check_forward(self.workspace.state, promise.body, promise.consumer, promise.forward)
+                for use in self.forward_uses:
+                    check_forward(self.workspace.state, use.body, use.consumer, use.forward)
             self.log.apply_staged(explicit=explicit)
             self.handles.keep_staged()
         finally:

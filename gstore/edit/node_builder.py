@@ -26,30 +26,36 @@ _BUILT_LATER = Advice(
 )
 
 
-class Built(NamedTuple):
+class BuiltNode(NamedTuple):
+    """The regular inputs and the complete attributes of a built node."""
+
     inputs: list[Input]
     attrs: dict[str, proto.AttrValue]
 
 
 def operands(argument: Argument) -> list[Operand]:
+    """Return the tensors that are given for one input argument, as a list."""
     return argument if isinstance(argument, list) else [argument]
 
 
 class Builder:
-    """Collects every problem of one node. `holder` finds the node that an input's name will mean."""
+    """Checks one new node against its op, infers its attributes, and collects all its problems.
 
-    def __init__(self, context: EditContext, name: str, op: str, holder: Callable[[str], NodeRow | None]) -> None:
+    `find_node` returns the node that a name will mean once the staged edits are applied.
+    """
+
+    def __init__(self, context: EditContext, name: str, op: str, find_node: Callable[[str], NodeRow | None]) -> None:
         self._context = context
         self._ops = context.state.ops
         self._name = name
         self._op = op
-        self._holder = holder
+        self._find_node = find_node
         self._faults: list[Fault] = []
         self._inputs: list[Input] = []
         self._attrs: dict[str, proto.AttrValue] = {}
 
-    def build(self, arguments: Sequence[Argument], attrs: Mapping[str, Any]) -> Built:
-        """Raises BuildError."""
+    def build(self, arguments: Sequence[Argument], attrs: Mapping[str, Any]) -> BuiltNode:
+        """Return the node's inputs and attributes, or raise BuildError with all its problems."""
         definition = self._ops.get(self._op)
         if definition is None:
             unknown = rules.unknown_op(self._op)
@@ -57,17 +63,19 @@ class Builder:
         else:
             self._take_arguments(definition, arguments)
             self._take_attrs(definition, attrs)
-            for withdrawn in rules.deprecation_problems(definition, self._context.state.meta_graph.producer):
-                self._fault("deprecated_op", withdrawn.message)
+            for deprecation in rules.deprecation_problems(definition, self._context.state.meta_graph.producer):
+                self._fault("deprecated_op", deprecation.message)
         if self._faults:
             raise BuildError(*sorted(self._faults, key=lambda fault: _PRECEDENCE.index(fault.kind)))
-        return Built(self._inputs, self._attrs)
+        return BuiltNode(self._inputs, self._attrs)
 
     def _fault(self, kind: str, problem: str, advice: Advice | None = None) -> None:
+        """Record one problem of the node."""
         message = f"cannot build {self._name!r}: {problem}"
         self._faults.append(Fault(kind, message, (self._name,), self._context.name, advice=advice))
 
     def _take_arguments(self, definition: proto.OpDef, arguments: Sequence[Argument]) -> None:
+        """Check and record the inputs that are given for each of the op's arguments."""
         if len(arguments) != len(definition.input_arg):
             wanted = ", ".join(f"[{each.name}...]" if is_list(each) else each.name for each in definition.input_arg)
             self._fault("wrong_input_count", f"{self._op} takes ({wanted}), and was given {len(arguments)} inputs")
@@ -81,10 +89,11 @@ class Builder:
                 self._fault("wrong_input_count", f"input {declared.name!r} takes {wanted}")
 
     def _infer(self, key: str, value: proto.AttrValue) -> proto.AttrValue:
-        """The first input to tell of an attribute decides it."""
+        """Set an attribute unless it is set already, and return the value that it then has."""
         return self._attrs.setdefault(key, value)
 
     def _infer_list_attrs(self, declared: proto.OpDef.ArgDef, types: list[DType | None]) -> None:
+        """Infer the length or the types of a list argument, and check them against earlier lists."""
         if declared.number_attr:
             length = self._infer(declared.number_attr, proto.AttrValue(i=len(types))).i
             if length != len(types):
@@ -97,6 +106,7 @@ class Builder:
                 self._fault("type_mismatch", f"input {declared.name!r} must have the types of an earlier list")
 
     def _take_operand(self, declared: proto.OpDef.ArgDef, operand: Operand) -> DType | None:
+        """Record one input tensor and check its type against the argument. Return the type, or None if unknown."""
         tensor = operand.name if isinstance(operand, Forward) else operand
         read = inputs.normalised(tensor, self._context.is_function)
         self._inputs.append(read)
@@ -114,11 +124,12 @@ class Builder:
         return dtype
 
     def _type_of(self, tensor: str, read: Input) -> DType | None:
+        """Return the type of an input, or None if it is unknown. Record a fault if there is no such tensor."""
         if read.is_control:
             advice = Advice("give it in controls=", 'give it in "controls"')
             self._fault("bad_output_index", f"{tensor!r} is a control input", advice)
             return None
-        source = self._holder(read.src)
+        source = self._find_node(read.src)
         if source is None:
             self._fault("bad_output_index", f"there is no node {read.src!r}", _BUILT_LATER)
             return None
@@ -132,6 +143,7 @@ class Builder:
         return outputs.dtype(port)
 
     def _take_attrs(self, definition: proto.OpDef, given: Mapping[str, Any]) -> None:
+        """Add the given attributes and the op's defaults to the inferred ones, and check them all."""
         # An attribute that a bad input or a bad value would have set is not reported as missing too.
         excused = _inferable_attrs(definition) if self._faults else set()
         try:
@@ -150,6 +162,7 @@ class Builder:
             self._fault("bad_attr", problem.message)
 
     def _take_attr(self, key: str, given: proto.AttrValue) -> None:
+        """Set a given attribute, and record a fault if the inputs imply another value."""
         inferred = self._infer(key, given)
         if inferred != given:
             problem = f"attribute {key!r} is given as {_text(given)}, but the inputs make it {_text(inferred)}"
@@ -157,18 +170,20 @@ class Builder:
 
 
 def _text(value: proto.AttrValue) -> str:
+    """Return an attribute's value as one line of text, for a message."""
     return summarise(value.SerializeToString()).text
 
 
 def _inferable_attrs(definition: proto.OpDef) -> set[str]:
+    """Return the names of the attributes that an op's inputs determine."""
     return {key for each in definition.input_arg for key in (each.type_attr, each.number_attr, each.type_list_attr)}
 
 
-def check_forward(state: State, body: str, consumer: str, promised: Forward) -> None:
-    """Once its node exists, see that a forward reference has the type that was promised."""
-    read = inputs.normalised(promised.name, body != MAIN)
+def check_forward(state: State, body: str, consumer: str, forward: Forward) -> None:
+    """Raise BuildError if the tensor of a forward reference exists with another type than was declared."""
+    read = inputs.normalised(forward.name, body != MAIN)
     source = state.body(body).node(read.src)
     actual = state.ports(body).dtype(source, read) if source else None
-    if actual is not None and actual.base != promised.dtype.base:
-        problem = f"{consumer!r} was built for a {promised.dtype} from {promised.name!r}, which turned out {actual}"
+    if actual is not None and actual.base != forward.dtype.base:
+        problem = f"{consumer!r} was built for a {forward.dtype} from {forward.name!r}, which turned out {actual}"
         raise BuildError(Fault("type_mismatch", problem, (consumer, read.src), body))

@@ -19,11 +19,11 @@ from gstore.sql.read.revision_reader import RevisionReader
 
 R = TypeVar("R")
 
-_MANY_NAMES = 5000  # beyond this, and a tenth of the body, its columns are quicker than its index
+_MANY_NAMES = 5000  # beyond this, and a tenth of a body, scanning its columns is quicker than index lookups
 
 
 class Overlay(GraphReader):
-    """`delta` and `blobs` are what a commit would write."""
+    """A reader of the head revision with a mutation's changes on top. A commit writes `delta` and `blobs`."""
 
     def __init__(self, head: RevisionReader) -> None:
         super().__init__()
@@ -34,13 +34,14 @@ class Overlay(GraphReader):
         self._bodies: dict[str, _OverlayBody] = {}
 
     def require_open(self) -> None:
+        """Raise StoreError if the mutation has ended."""
         if not self.is_open:
             advice = Advice("take a view of the graph, or begin another")
             raise StoreError.of("closed", "this mutation has ended", advice=advice)
 
     @property
     def head(self) -> RevisionReader:
-        """The revision underneath."""
+        """The committed revision under the changes."""
         self.require_open()
         return self._head
 
@@ -48,7 +49,7 @@ class Overlay(GraphReader):
         raise StoreError.of("forked", "an open mutation cannot be sent to another process")
 
     def apply_unchecked(self, delta: Delta) -> None:
-        """Show a further change."""
+        """Add a further delta to the changes, without validating it."""
         if delta.renaming:
             self._rename(delta.renaming)
         self.delta.parts.extend(delta.parts)
@@ -58,6 +59,7 @@ class Overlay(GraphReader):
             self.node_changes += bool(changes)
 
     def _rename(self, renaming: Renaming) -> None:
+        """Rename functions, in the delta and in the readers of their bodies."""
         self.delta.rename(renaming)
         for body in self._bodies.values():
             body.name = renaming.new(body.name)
@@ -65,61 +67,75 @@ class Overlay(GraphReader):
         self.node_changes += 1
 
     def body(self, name: str) -> "_OverlayBody":
+        """Return the reader of one body, which is made on first use."""
         if name not in self._bodies:
             self._bodies[name] = _OverlayBody(self, name)
         return self._bodies[name]
 
     def parts(self) -> Mapping[str, str]:
+        """Return the digest of each part by key, with the changes applied."""
         changed = {key: new for key, (_, new) in self.delta.parts.items()}
         return {key: digest for key, digest in {**self.head.parts(), **changed}.items() if digest}
 
     def digest(self, key: str) -> str | None:
+        """Return the digest of one part, or None if there is no such part."""
         return self.delta.parts.after(key, self.head.digest(key))
 
     def chunks(self, digest: str) -> Iterator[bytes]:
+        """Return the chunks of a new or committed blob."""
         return self.blobs.stream(digest) if digest in self.blobs else self.head.chunks(digest)
 
     def size(self, digest: str) -> int:
+        """Return the size in bytes of a new or committed blob."""
         return self.blobs.size(digest) if digest in self.blobs else self.head.size(digest)
 
     def span(self, digest: str, start: int, stop: int) -> Iterator[bytes]:
-        holder = self.blobs if digest in self.blobs else self.head
-        return holder.span(digest, start, stop)
+        """Return the bytes of a new or committed blob between two offsets, in chunks."""
+        source = self.blobs if digest in self.blobs else self.head
+        return source.span(digest, start, stop)
 
     def segments(self, digest: str) -> list[Segment]:
+        """Return the segments that a committed blob is stored as. A new blob has none."""
         return [] if digest in self.blobs else self.head.segments(digest)
 
 
 class _Index(Generic[R]):
-    """The opened rows of a Changes, by one of their fields."""
+    """An index of the new rows in a Changes, by one of their fields."""
 
     def __init__(self, changes: Changes[Any, R], field: Callable[[R], Hashable]) -> None:
         self._changes = changes
         self._field = field
-        self._entered: dict[Hashable, set[Any]] = {}
-        self._noted: list[Any] = []  # keys that are entered at the next question, which may never come
+        self._keys_by_value: dict[Hashable, set[Any]] = {}
+        self._pending: list[Any] = []  # keys to index at the next lookup, which may never come
 
-    def note(self, later: Changes[Any, R]) -> None:
-        self._noted += later
+    def add_lazily(self, later: Changes[Any, R]) -> None:
+        """Queue the keys of further changes, to be indexed at the next lookup."""
+        self._pending += later
 
-    def _keys(self) -> dict[Hashable, set[Any]]:
-        """Entries are only added. One that has gone stale is skipped when read."""
-        for key in self._noted:
+    def _updated_keys(self) -> dict[Hashable, set[Any]]:
+        """Index the queued keys, and return all keys by the value of the field.
+
+        Entries are only ever added, so readers must skip those that have gone stale.
+        """
+        for key in self._pending:
             row = self._changes.after(key, None)
             if row is not None:
-                self._entered.setdefault(self._field(row), set()).add(key)
-        self._noted.clear()
-        return self._entered
+                self._keys_by_value.setdefault(self._field(row), set()).add(key)
+        self._pending.clear()
+        return self._keys_by_value
 
     def size(self, values: Iterable[Hashable]) -> int:
-        """What `rows` would have to look at."""
-        keys = self._keys()
+        """Return how many entries `rows` would have to look at for these values."""
+        keys = self._updated_keys()
         return sum(len(keys.get(value, ())) for value in values)
 
     def rows(self, values: Iterable[Hashable]) -> list[R]:
+        """Return the new rows whose field has one of these values."""
         found = []
-        keys = self._keys()
-        for value in keys.keys() & values if keys else ():
+        keys = self._updated_keys()
+        if not keys:
+            return []
+        for value in keys.keys() & values:
             for key in keys[value]:
                 row = self._changes.after(key, None)
                 if row is not None and self._field(row) == value:
@@ -135,6 +151,8 @@ class _Patched(NamedTuple):
 
 
 class _OverlayBody(BodyReader):
+    """A reader of one body, which combines the head's answers with the mutation's changes."""
+
     def __init__(self, overlay: Overlay, name: str) -> None:
         self.name = name
         self._name_at_head = overlay.delta.renaming.old(name)
@@ -149,14 +167,16 @@ class _OverlayBody(BodyReader):
 
     @property
     def head(self) -> BodyReader:
+        """The body in the committed revision, where it may have another name."""
         return self._overlay.head.body(self._name_at_head)
 
     def apply_unchecked(self, changes: BodyDelta) -> None:
+        """Add further changes to the body and its indexes, without validating them."""
         self._delta.extend(changes)
-        self._by_name.note(changes.nodes)
-        self._by_src.note(changes.edges)
-        self._by_dst.note(changes.edges)
-        self._references.note(changes.references)
+        self._by_name.add_lazily(changes.nodes)
+        self._by_src.add_lazily(changes.edges)
+        self._by_dst.add_lazily(changes.edges)
+        self._references.add_lazily(changes.references)
         for dst, is_control, pos in changes.edges:
             if is_control and pos > self._last_control.get(dst, -1):
                 self._last_control[dst] = pos
@@ -164,21 +184,26 @@ class _OverlayBody(BodyReader):
             self._patched = None
 
     def changed_ids(self) -> set[int]:
+        """Return the ids of the nodes that the mutation has changed."""
         return self._delta.node_ids()
 
     def _unchanged(self, rows: list[NodeRow]) -> list[NodeRow]:
+        """Return the head's rows that the mutation has neither changed nor removed."""
         return [row for row in rows if not self._delta.has_node(row.id)]
 
     def _unchanged_edges(self, edges: list[Edge]) -> list[Edge]:
+        """Return the head's edges that the mutation has neither changed nor removed."""
         return [edge for edge in edges if not self._delta.has_edge(edge)]
 
     def named(self, names: Collection[str]) -> list[NodeRow]:
+        """Return the nodes that have these names."""
         stored = self.head.named(names)
         if not self._delta:
             return stored
         return self._unchanged(stored) + self._by_name.rows(names)
 
     def numbered(self, ids: Collection[int]) -> list[NodeRow]:
+        """Return the nodes that have these ids."""
         if not self._delta:
             return self.head.numbered(ids)
         unchanged = self.head.numbered([number for number in ids if not self._delta.has_node(number)])
@@ -186,16 +211,19 @@ class _OverlayBody(BodyReader):
         return unchanged + [row for row in opened if row]
 
     def search(self, prefix: str, ops: Collection[str] | None = None, limit: int | None = None) -> list[NodeRow]:
+        """Return the nodes whose name starts with `prefix` and whose op is among `ops`. `limit` is a hint."""
         opened = [row for row in self._delta.nodes.opened() if row.name.startswith(prefix)]
         if ops is not None:
             opened = [row for row in opened if row.op in ops]
         return self._unchanged(self.head.search(prefix, ops, limit)) + opened[:limit]
 
     def fanins(self, ids: Collection[int], control: bool) -> list[Edge]:
+        """Return the control or regular edges into the nodes with these ids."""
         opened = self._by_dst.rows((number, control) for number in ids)
         return self._unchanged_edges(self.head.fanins(ids, control)) + opened
 
     def fanouts(self, names: Collection[str], control: bool) -> list[tuple[Edge, str]]:
+        """Return the control or regular edges out of the named nodes, each with its consumer's current name."""
         is_much_of_the_body = len(names) > _MANY_NAMES and len(names) > self.head.next_id() // 10
         if is_much_of_the_body:
             stored = self._fanouts_from_columns(names, control)
@@ -211,7 +239,10 @@ class _OverlayBody(BodyReader):
         return found + [(edge, current_names[edge.dst]) for edge in opened]
 
     def _fanouts_from_columns(self, names: Collection[str], control: bool) -> list[tuple[Edge, str]]:
-        """The head's fanouts, without those into removed nodes, which after a large removal are most of them."""
+        """Return the head's fanouts of the named nodes, found by a scan of its columns.
+
+        Edges into removed nodes are left out, since after a large removal they are most of the edges.
+        """
         columns = self.head.columns()
         edges = columns.edges
         is_removed = np.isin(columns.ids, ints(self._delta.removed_ids()))
@@ -222,6 +253,7 @@ class _OverlayBody(BodyReader):
         return list(zip(columns.edge_rows(wanted), pick(columns.names, edges.dst[wanted]), strict=True))
 
     def between(self, src: str, dst: int) -> list[Edge]:
+        """Return the edges from the node named `src` to the node with the id `dst`."""
         inputs = [(dst, False), (dst, True)]
         is_busier_source = self._by_src.size([src]) > self._by_dst.size(inputs)
         at_one_end = self._by_dst.rows(inputs) if is_busier_source else self._by_src.rows([src])
@@ -229,14 +261,17 @@ class _OverlayBody(BodyReader):
         return self._unchanged_edges(self.head.between(src, dst)) + opened
 
     def references(self, names: Collection[str]) -> list[Reference]:
+        """Return the references that colocations and parts make to these names."""
         unchanged = [each for each in self.head.references(names) if each not in self._delta.references]
         return unchanged + self._references.rows(names)
 
     def count(self) -> int:
+        """Return the number of nodes."""
         closed = len(self._delta.nodes.closed()) + len(self._delta.removal or ())
         return self.head.count() + len(self._delta.nodes.opened()) - closed
 
     def op_counts(self, ops: Collection[str]) -> dict[str, int]:
+        """Return how many nodes have each of these ops."""
         counts = Counter(self.head.op_counts(ops))
         counts.update(row.op for row in self._delta.nodes.opened())
         counts.subtract(row.op for row in self._delta.nodes.closed())
@@ -245,17 +280,24 @@ class _OverlayBody(BodyReader):
         return {op: counts[op] for op in ops}
 
     def next_id(self) -> int:
+        """Return an id above all that the head or the changes use."""
         return max(self.head.next_id(), max(self._delta.nodes, default=-1) + 1)
 
     def next_control_position(self, node: int) -> int:
-        """A last position that was emptied is used again, so that removing a control and adding it cancel out."""
+        """Return the position for a node's next control input.
+
+        A last position that was emptied is used again, so that removing a control and adding it cancel out.
+        """
         pos = max(self.head.next_control_position(node), self._last_control.get(node, -1) + 1)
         while self._delta.edges.removes((node, True, pos - 1)):
             pos -= 1
         return pos
 
     def columns(self) -> Columns:
-        """Kept here, and never in the shared cache, since the mutation may yet be rolled back."""
+        """Return the body's columns with the changes applied.
+
+        They are cached here and never in the shared cache, since the mutation may yet be rolled back.
+        """
         order_digest = self._overlay.order_digest(self.name)
         if not self._delta and order_digest == self._overlay.head.order_digest(self._name_at_head):
             return self.head.columns()

@@ -1,4 +1,4 @@
-"""The changes that turn one body into another."""
+"""Working out the changes that turn one body into another."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,9 +15,9 @@ from gstore.core.rows import Edge, StandIn
 def replace_nodes(
     changes: BodyDelta, old: Columns, new: Columns, counterparts: Ints, new_id: Callable[[], int]
 ) -> Columns:
-    """Add the difference to `changes`. Returns the new columns with the ids that their nodes get.
+    """Add to `changes` what turns the `old` nodes into the `new`. Return `new` with the ids that its nodes get.
 
-    `counterparts` has, for each new node, the position of the old one whose identity it takes, or ABSENT.
+    `counterparts` has, for each new node, the position of the old node whose id it takes, or ABSENT.
     """
     old_differs, new_differs = differing_as_stored(old, new, counterparts)
     is_added = counterparts == ABSENT
@@ -30,18 +30,26 @@ def replace_nodes(
         changes.nodes.put(row.id, row, None)
     for row in new.rows(np.flatnonzero(new_differs)):
         changes.nodes.put(row.id, None, row)
-    replace_inputs(changes, old.edge_rows(old_differs[old.edges.dst]), new.edge_rows(new_differs[new.edges.dst]))
+    old_inputs = old.edge_rows(old_differs[old.edges.dst])
+    new_inputs = new.edge_rows(new_differs[new.edges.dst])
+    replace_inputs(changes, old_inputs, new_inputs)
     return new
 
 
 def is_in_order(columns: Columns, stored_order: Ints | None) -> bool:
-    """Where stand-ins come does not show in an export, so it is no reason to store an order."""
+    """Return whether the stored order already puts the nodes in the order of `columns`.
+
+    Stand-ins are ignored: their place does not show in an export, so it is no reason to store an order.
+    """
     ids = columns.ids[columns.stand_ins == StandIn.NO]
     return np.array_equal(ids, ids[arrangement(ids, stored_order)])
 
 
 def replace_inputs(changes: BodyDelta, old: list[Edge], new: list[Edge]) -> None:
-    """A control input keeps its position for as long as that gives the right order."""
+    """Add to `changes` what replaces the `old` edges by the `new`.
+
+    A control input keeps its old position for as long as that gives the right order.
+    """
     old_positions = {(edge.dst, edge.src): edge.pos for edge in old if edge.is_control}
     next_positions: dict[int, int] = {}
     for edge in old:

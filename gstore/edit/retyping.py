@@ -1,4 +1,4 @@
-"""When a signature's input gets another type of number, what still expects the old type reads it through a Cast."""
+"""Changing the numeric type of a signature's input. Nodes that still expect the old type read it through a Cast."""
 
 import re
 from collections.abc import Collection
@@ -17,7 +17,7 @@ from gstore.tf.ops.arguments import Arguments
 from gstore.tf.ops.families import CALL
 from gstore.tf.state import State
 
-_NUMBERS = {
+_NUMERIC_TYPES = {
     *(DType.BOOL, DType.HALF, DType.BFLOAT16, DType.FLOAT, DType.DOUBLE),
     *(DType.INT8, DType.INT16, DType.INT32, DType.INT64),
     *(DType.UINT8, DType.UINT16, DType.UINT32, DType.UINT64),
@@ -25,8 +25,8 @@ _NUMBERS = {
 _EARLIER_CAST = re.compile(r".*/retyped(_\d+)?")
 
 
-class _Parameter(NamedTuple):
-    """An input as a wrapper takes it."""
+class _WrapperParameter(NamedTuple):
+    """The argument of a wrapper function that receives one of its signature's inputs."""
 
     function: str
     position: int
@@ -34,27 +34,29 @@ class _Parameter(NamedTuple):
 
 
 def cast_retyped_inputs(workspace: Workspace) -> None:
-    """For each placeholder whose signatures still give the type that it had."""
+    """Add Casts after each placeholder whose numeric type is no longer the one that its signatures declare."""
     state = workspace.state
     changes = workspace.overlay.delta.bodies[MAIN]
     touched = {new.name: new for _, new in changes.nodes.values() if new and new.op == "Placeholder"}
     if not touched:
         return
-    infos = [info for key in state.signatures.served for info in state.signatures[key].inputs.values()]
-    declared = {inputs.parse(info.name).src: DType(info.dtype) for info in infos if info.name}
+    signature_inputs = [each for key in state.signatures.served for each in state.signatures[key].inputs.values()]
+    declared = {inputs.parse(each.name).src: DType(each.dtype) for each in signature_inputs if each.name}
     for name in sorted(touched.keys() & declared.keys()):
-        old, new = declared[name], state.ports(MAIN).dtype(touched[name], Input(name, 0))
-        if new != old and old in _NUMBERS and new in _NUMBERS:
+        old = declared[name]
+        new = state.ports(MAIN).dtype(touched[name], Input(name, 0))
+        if new != old and old in _NUMERIC_TYPES and new in _NUMERIC_TYPES:
             with workspace.dirty_nodes.trusted_edit():
                 _retype(workspace, touched[name], old, new)
 
 
 def _retype(workspace: Workspace, placeholder: NodeRow, old: DType, new: DType) -> None:
+    """Pass a placeholder's new type on to its wrappers, and cast it back for the nodes that expect the old type."""
     state = workspace.state
     builder = DeltaBuilder(workspace, MAIN)
     objects = wrappers.editable_objects(state)
     readers = {edge for edge, _ in state.body(MAIN).fanouts([placeholder.name], control=False)}
-    for parameter in _parameters(state, objects, placeholder.name):
+    for parameter in _wrapper_parameters(state, objects, placeholder.name):
         calls = wrappers.top_level_calls(state, parameter.function)
         slots = {(call.id, parameter.position) for call in calls}
         into_calls = {edge for edge in readers if (edge.dst, edge.pos) in slots}
@@ -63,23 +65,26 @@ def _retype(workspace: Workspace, placeholder: NodeRow, old: DType, new: DType) 
             readers -= into_calls
     if objects != state.meta_graph.object_graph:
         builder.write(state.meta_graph.with_object_graph(objects))
-    _cast(builder, state, MAIN, placeholder, [edge for edge in readers if _expected(state, edge) == old], old, new)
+    expecting_old_type = [edge for edge in readers if _expected_type(state, edge) == old]
+    _insert_cast(builder, state, MAIN, placeholder, expecting_old_type, old, new)
     builder.apply()
 
 
-def _parameters(state: State, objects: proto.SavedObjectGraph, placeholder: str) -> list[_Parameter]:
+def _wrapper_parameters(state: State, objects: proto.SavedObjectGraph, placeholder: str) -> list[_WrapperParameter]:
+    """Return the arguments of wrapper functions that a placeholder feeds."""
     found = []
     for key, saved in wrappers.signature_objects(objects).items():
         fed = wrappers.fed_nodes(state, key)
         for position, (name, spec) in enumerate(wrappers.input_specs(objects, key).items()):
             if fed.get(name) == placeholder and saved.concrete_function_name in state.library:
-                found.append(_Parameter(saved.concrete_function_name, position, spec.tensor_spec_value))
+                found.append(_WrapperParameter(saved.concrete_function_name, position, spec.tensor_spec_value))
     return found
 
 
 def _retype_wrapper(
-    builder: DeltaBuilder, state: State, parameter: _Parameter, calls: list[NodeRow], new: DType
+    builder: DeltaBuilder, state: State, parameter: _WrapperParameter, calls: list[NodeRow], new: DType
 ) -> None:
+    """Change the type of a wrapper's argument in its header, spec and calls, and cast it back in its body."""
     function, position, spec = parameter
     header = state.library.header(function)
     old = DType(header.signature.input_arg[position].type)
@@ -94,29 +99,35 @@ def _retype_wrapper(
     [argument] = [row for row in arguments if state.ops.attrs(row.op, row.attrs)["index"].i == position]
     builder.within(function).set_attrs([argument], {"T": proto.AttrValue(type=new)})
     readers = [edge for edge, _ in body.fanouts([argument.name], control=False)]
-    _cast(builder, state, function, argument, readers, old, new)
+    _insert_cast(builder, state, function, argument, readers, old, new)
 
 
-def _expected(state: State, edge: Edge) -> DType | None:
-    """The type that a node of the main graph declares for one of its inputs."""
+def _expected_type(state: State, edge: Edge) -> DType | None:
+    """Return the type that a node of the main graph declares for one of its inputs, or None if unknown."""
     [row] = state.body(MAIN).numbered([edge.dst])
     definition = state.ops.get(row.op)
     declared = definition and Arguments.of(definition.input_arg, state.ops.attrs(row.op, row.attrs))
     return declared.dtype(edge.pos) if declared else None
 
 
-def _cast(
+def _insert_cast(
     builder: DeltaBuilder, state: State, body: str, source: NodeRow, readers: Collection[Edge], old: DType, new: DType
 ) -> None:
-    """An earlier Cast takes the new type directly, since a detour through the type before could lose digits."""
+    """Make the `readers` of `source` read it through a Cast from the new type to the old.
+
+    A Cast left by an earlier change of type reads the new type directly, since a detour could lose digits.
+    """
     builder = builder.within(body)
     consumers = state.body(body).numbered({edge.dst for edge in readers})
-    earlier = [row for row in consumers if row.op == "Cast" and _EARLIER_CAST.fullmatch(row.name)]
-    builder.set_attrs(earlier, {"SrcT": proto.AttrValue(type=new)})
-    others = sorted(edge for edge in readers if edge.dst not in {row.id for row in earlier})
+    earlier_casts = [row for row in consumers if row.op == "Cast" and _EARLIER_CAST.fullmatch(row.name)]
+    builder.set_attrs(earlier_casts, {"SrcT": proto.AttrValue(type=new)})
+    others = sorted(edge for edge in readers if edge.dst not in {row.id for row in earlier_casts})
     if not others:
         return
-    name = unused(f"{source.name.removeprefix(inputs.ARGUMENT_PREFIX)}/retyped", set(state.body(body).columns().names))
+    scope = source.name.removeprefix(inputs.ARGUMENT_PREFIX)
+    taken_names = set(state.body(body).columns().names)
+    name = unused(f"{scope}/retyped", taken_names)
     attrs = {"SrcT": proto.AttrValue(type=new), "DstT": proto.AttrValue(type=old), "Truncate": proto.AttrValue(b=False)}
     builder.add([NewNode(name, "Cast", [others[0].input], attrs)])
-    builder.redirect(dict.fromkeys(others, Input(name, 0, "" if body == MAIN else ":y:0")))
+    suffix = "" if body == MAIN else ":y:0"
+    builder.redirect(dict.fromkeys(others, Input(name, 0, suffix)))

@@ -29,6 +29,7 @@ _LONGEST_CAUSE = 300
 
 
 def read(source: sources.Source) -> list[Edit]:
+    """Read an edit script from a path, bytes or a binary file, and return its checked edits."""
     with sources.blaming(sources.path_of(source)):
         with sources.opened(source) as opened:
             documents = _documents(opened.read(), opened.head)
@@ -36,7 +37,10 @@ def read(source: sources.Source) -> list[Edit]:
 
 
 def _edits_in(documents: list[Any]) -> list[Any]:
-    """A script is an edit to a line, or one list of them, which may be the "edits" of a revision."""
+    """Return the edits in a script's JSON documents.
+
+    A script is a series of edits, or one list of edits, or a revision that holds such a list as "edits".
+    """
     if len(documents) > 1:
         return documents
     [only] = documents
@@ -47,6 +51,7 @@ def _edits_in(documents: list[Any]) -> list[Any]:
 
 
 def _documents(data: bytes, head: bytes) -> list[Any]:
+    """Decode and parse a script's JSON documents. Raise FormatError if it is unreadable or empty."""
     try:
         documents = list(_json_documents(data.decode(text.encoding_of(head))))
     except json.JSONDecodeError as error:
@@ -59,7 +64,7 @@ def _documents(data: bytes, head: bytes) -> list[Any]:
 
 
 def _json_documents(script: str) -> Iterator[Any]:
-    """JSON values, with white space or commas between them."""
+    """Yield the JSON values in a text, which are separated by white space or commas."""
     decoder = json.JSONDecoder(object_pairs_hook=text.without_repeated_keys)
     end = 0
     while True:
@@ -71,7 +76,7 @@ def _json_documents(script: str) -> Iterator[Any]:
 
 
 def checked(edits: Iterable[Any]) -> list[Edit]:
-    """The edits as a list. Raises FormatError with all that is wrong with their form."""
+    """Return the edits as a list, or raise FormatError with all that is wrong with their form."""
     if isinstance(edits, str | bytes | Mapping):
         advice = Advice("gstore.read_edits() reads one from a file")
         raise FormatError.of("bad_edit", "expected a list of edits", advice=advice)
@@ -85,6 +90,7 @@ def checked(edits: Iterable[Any]) -> list[Edit]:
 
 
 def _problems(edit: Any) -> Iterator[str]:
+    """Yield a message for each thing that is wrong with the form of one edit."""
     if not isinstance(edit, dict) or not isinstance(edit.get("do"), str):
         yield f'an edit is an object such as {{"do": "rename", "old": "a", "new": "b"}}, unlike {edit!r:.60}'
     elif edit["do"] in HISTORY_STEPS:
@@ -96,6 +102,7 @@ def _problems(edit: Any) -> Iterator[str]:
 
 
 def _parameter_problems(verb: Verb[Any], edit: Edit) -> Iterator[str]:
+    """Yield a message for each parameter of an edit that is unknown, of the wrong type or missing."""
     parameters = {**verb.parameters, **_COMMON_PARAMETERS}
     for key, value in edit.items():
         if key not in parameters:
@@ -109,7 +116,8 @@ def _parameter_problems(verb: Verb[Any], edit: Edit) -> Iterator[str]:
 
 
 def _has_type(value: Any, parameter: Parameter) -> bool:
-    if isinstance(value, bool):  # which Python takes for a number
+    """Return whether a value has the JSON type that a parameter takes."""
+    if isinstance(value, bool):  # Python takes a bool for an int
         return parameter.json_type in (bool, object)
     return isinstance(value, parameter.json_type)
 
@@ -123,7 +131,10 @@ def run(editor: Editor, context: EditContext, edits: Iterable[Any]) -> None:
 
 
 def begin(editor: Editor) -> Script:
+    """Return the Script with which to read the values of edits that start at this point of the mutation."""
+
     def read_blob(digest: str) -> bytes:
+        """Return the stored blob that a script names by its digest, or raise NotFoundError."""
         overlay = editor.workspace.overlay
         if limits.text_problem(digest) or not interning.has_blob(overlay.head.reads, digest):
             raise not_found("blob", digest)
@@ -133,14 +144,17 @@ def begin(editor: Editor) -> Script:
 
 
 def run_one(editor: Editor, context: EditContext, script: Script, edit: Edit) -> None:
+    """Make one checked edit, in `context` unless it names a function."""
     verb = VERBS[edit["do"]]
     function = edit.get("function", MAIN)
-    verb(editor, context.function(function) if function else context, **_arguments(script, verb, edit))
+    if function:
+        context = context.function(function)
+    verb(editor, context, **_arguments(script, verb, edit))
 
 
 @contextmanager
 def naming(place: str) -> Iterator[None]:
-    """Say where in a script an error arose."""
+    """Put `place` before the message of any error that the block raises, to say where in a script it arose."""
     try:
         yield
     except Error as error:
@@ -150,6 +164,7 @@ def naming(place: str) -> Iterator[None]:
 
 
 def _arguments(script: Script, verb: Verb[Any], edit: Edit) -> dict[str, Any]:
+    """Convert an edit's JSON values to its verb's arguments. Raise FormatError if one cannot be read."""
     try:
         return {key: parameter.read(script, edit[key]) for key, parameter in verb.parameters.items() if key in edit}
     except (DecodeError, ValueError, TypeError, AttributeError, RecursionError) as error:

@@ -1,4 +1,7 @@
-"""Which nodes a mutation may have given another shape. Most edits change none, and that is told from close by."""
+"""Finding the nodes whose shapes a mutation may have changed.
+
+Most edits change no shape, and inference over the nearby nodes is enough to show that.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
@@ -18,66 +21,69 @@ from gstore.tf.annotations import has_annotation
 from gstore.tf.calls import Callee
 from gstore.tf.state import State
 
-_LEAST_BUDGET = 2000  # for `upstream`; some dozens of steps
+_LEAST_BUDGET = 2000  # the smallest budget for `upstream`, which lasts for some dozens of steps
 _MAKES_SIZES = frozenset({"Cast", "Range", "LinSpace", "_Retval"})
 
 
 class LocalShapes(NamedTuple):
-    """What is known of one node from close by, whatever its own annotation says."""
+    """One node's shapes as inferred from the nodes near it. Its annotation is set aside if its op has a shape rule."""
 
     kind: Kind
     inputs: Facts
     outputs: Facts
-    misfits: Collection[Misfit]
+    mismatches: Collection[Misfit]
 
 
 def shape_edits(before: State, after: State, delta: Delta, trusted: Mapping[str, set[int]]) -> dict[str, set[int]]:
-    """By body, the ids of the nodes that may have another shape. What is downstream of them is not listed."""
+    """Return, by body, the ids of the nodes that may have another shape. Nodes downstream are not listed."""
     found = {}
     for body, changes in list(delta.bodies.items()):
         if changes and (body == MAIN or body in after.library):
-            found[body] = _in_body(before, after, body, delta, trusted.get(body, set()))
+            found[body] = _shape_edits_in(before, after, body, delta, trusted.get(body, set()))
     return {body: ids for body, ids in found.items() if ids}
 
 
-def _in_body(before: State, after: State, body: str, delta: Delta, trusted: set[int]) -> set[int]:
+def _shape_edits_in(before: State, after: State, body: str, delta: Delta, trusted: set[int]) -> set[int]:
+    """Return the ids of the nodes in one body that may have another shape."""
     changes = delta.bodies[body]
     old_name = delta.renaming.old(body)
-    changed = reworked(after.body(body), changes) - trusted
-    added = [row for row in _added(changes, trusted) if has_annotation(row.attrs)]
+    changed = altered_ids(after.body(body), changes) - trusted
+    added = [row for row in _untrusted_additions(changes, trusted) if has_annotation(row.attrs)]
     budget = max(after.body(body).next_id(), _LEAST_BUDGET)
-    was = seen_from_close_by(before, old_name, before.body(old_name).numbered(changed), budget)
-    now = seen_from_close_by(after, body, after.body(body).numbered(changed) + added, budget)
+    old_shapes = _infer_locally(before, old_name, before.body(old_name).numbered(changed), budget)
+    new_shapes = _infer_locally(after, body, after.body(body).numbered(changed) + added, budget)
 
-    edited = {node for node in changed if not _is_unchanged(was.get(node), now.get(node))}
-    edited |= {row.id for row in added if row.id in now and _contradicts_its_annotation(now[row.id])}
-    constants = after.body(body).numbered([node for node in changed - edited if _is_small_float(now[node])])
+    edited = {node for node in changed if not _is_unchanged(old_shapes.get(node), new_shapes.get(node))}
+    edited |= {row.id for row in added if row.id in new_shapes and _contradicts_its_annotation(new_shapes[row.id])}
+    constants = after.body(body).numbered([node for node in changed - edited if _is_small_float(new_shapes[node])])
     return edited | {row.id for row in constants if _may_become_a_size(after, body, row)}
 
 
 def may_change_shapes(delta: Delta) -> bool:
-    """False for a change to devices, control edges or parts alone."""
+    """Return whether a delta may change a shape. One that changes only devices, control edges or parts cannot."""
     return any(_touches_data(changes) for changes in delta.bodies.values())
 
 
 def _touches_data(changes: BodyDelta) -> bool:
+    """Return whether the changes touch a regular input, add a node, or change how a node runs."""
     rewires = any(not is_control for _, is_control, _ in changes.edges)
     return rewires or any(added_or_altered(changes))
 
 
 def added_or_altered(changes: BodyDelta) -> Iterator[NodeRow]:
-    """The nodes that are new, or no longer run as they did."""
+    """Yield the nodes that are new, or no longer run as they did."""
     for old, new in changes.nodes.values():
         if new is not None and (old is None or not old.runs_like(new)):
             yield new
 
 
-def _added(changes: BodyDelta, trusted: set[int]) -> list[NodeRow]:
+def _untrusted_additions(changes: BodyDelta, trusted: set[int]) -> list[NodeRow]:
+    """Return the nodes that the changes add, apart from the trusted ones."""
     return [new for old, new in changes.nodes.values() if new and not old and new.id not in trusted]
 
 
-def reworked(body: BodyReader, changes: BodyDelta) -> set[int]:
-    """The nodes that were there before, and now compute something else or read other tensors."""
+def altered_ids(body: BodyReader, changes: BodyDelta) -> set[int]:
+    """Return the ids of the nodes that were there before, and now compute something else or read other tensors."""
     pairs = [(old, new) for old, new in changes.nodes.values() if old and new]
     found = {new.id for old, new in pairs if old.op != new.op or _public_attrs(old) != _public_attrs(new)}
     renamed = {old.name: new.name for old, new in pairs}
@@ -86,72 +92,95 @@ def reworked(body: BodyReader, changes: BodyDelta) -> set[int]:
         if not is_control and followed != new_edge:
             found.add(node)
 
-    holders = {row.name: row.id for row in changes.nodes.closed()}
-    taken_over = [row.name for row in changes.nodes.opened() if holders.get(row.name, row.id) != row.id]
+    # The consumers of a name that has passed to another node read another tensor too.
+    old_ids = {row.name: row.id for row in changes.nodes.closed()}
+    taken_over = [row.name for row in changes.nodes.opened() if old_ids.get(row.name, row.id) != row.id]
     found |= {edge.dst for edge, _ in body.fanouts(taken_over, control=False)}
     added_or_removed = {node for node, (old, new) in changes.nodes.items() if old is None or new is None}
     return found - added_or_removed
 
 
 def _public_attrs(row: NodeRow) -> dict[str, attr_sets.Stored]:
+    """Return a node's attributes, without those whose names start with an underscore."""
     return {key: value for key, value in attr_sets.values_of(row.attrs).items() if not key.startswith("_")}
 
 
-def seen_from_close_by(state: State, body: str, rows: list[NodeRow], budget: int) -> dict[int, LocalShapes]:
-    """By id. The search upstream ends at annotations that tell all, and what lies beyond the budget is unknown."""
+def _infer_locally(state: State, body: str, rows: list[NodeRow], budget: int) -> dict[int, LocalShapes]:
+    """Infer the shapes of some nodes from the nodes upstream, and return them by id.
+
+    In the main graph the search stops at fully annotated nodes, and what lies beyond the budget is unknown. A
+    function's body is inferred whole.
+    """
     if not rows:
         return {}
     ids = {row.id for row in rows}
-    doubted: set[int] = set()
-    inference = Inference(state, {body: doubted})
-    doubted.update(row.id for row in rows if inference.kind(row.op, row.attrs).has_rule)
-    done = _near(inference, rows, budget) if body == MAIN else inference.of_function(Callee(body, {}))
-    if done is None:
+    dirty: set[int] = set()
+    inference = Inference(state, {body: dirty})
+    dirty.update(row.id for row in rows if inference.kind(row.op, row.attrs).has_rule)
+    inferred = _infer_upstream(inference, rows, budget) if body == MAIN else inference.of_function(Callee(body, {}))
+    if inferred is None:
         return {}
-    return {
-        number: LocalShapes(
-            done.plan.kinds[node], done.inputs(node), done.facts[node] or (), done.misfits.get(node, ())
-        )
-        for node, number in enumerate(done.plan.columns.ids.tolist())
-        if number in ids
-    }
+    found = {}
+    for position, node_id in enumerate(inferred.plan.columns.ids.tolist()):
+        if node_id in ids:
+            found[node_id] = LocalShapes(
+                kind=inferred.plan.kinds[position],
+                inputs=inferred.inputs(position),
+                outputs=inferred.facts[position] or (),
+                mismatches=inferred.misfits.get(position, ()),
+            )
+    return found
 
 
-def _near(inference: Inference, rows: list[NodeRow], budget: int) -> Pass:
-    def tells_all(row: NodeRow) -> bool:
+def _infer_upstream(inference: Inference, rows: list[NodeRow], budget: int) -> Pass:
+    """Run inference on the part of the main graph that is upstream of `rows` and within the budget."""
+
+    def is_fully_annotated(row: NodeRow) -> bool:
+        """Return whether a node's annotation says all that matters to the shapes downstream."""
         return inference.kind(row.op, row.attrs).is_all_in_annotation()
 
-    part = upstream(inference.state.body(MAIN), rows, tells_all, budget)
-    ends = {node: inference.kind(part.columns.ops[node], part.columns.attrs[node]) for node in part.ends}
-    return inference.of_columns(MAIN, part.columns, {node: kind.refined(kind.unknown) for node, kind in ends.items()})
+    region = upstream(inference.state.body(MAIN), rows, is_fully_annotated, budget)
+    ends = {node: inference.kind(region.columns.ops[node], region.columns.attrs[node]) for node in region.ends}
+    annotated_outputs = {node: kind.refined(kind.unknown) for node, kind in ends.items()}
+    return inference.of_columns(MAIN, region.columns, annotated_outputs)
 
 
 def _is_unchanged(old: LocalShapes | None, new: LocalShapes | None) -> bool:
+    """Return whether an altered node is sure to have kept its output shapes."""
     if old is None or new is None:
         return False
-    no_longer_fits = new.misfits and not old.misfits
+    no_longer_fits = new.mismatches and not old.mismatches
     if old.outputs != new.outputs or no_longer_fits:
         return False
     is_only_rewired = old.kind.op == new.kind.op and old.kind.attr_set == new.kind.attr_set
     if is_only_rewired and old.inputs == new.inputs:
         return True
-    # Otherwise it takes a rule to vouch for the shapes, and for all that the annotation says of them.
-    is_told = all(fact.dims is not None for fact in new.outputs) or not old.kind.annotation
-    return new.kind.has_rule and is_told and new.kind.refined(new.outputs) == new.outputs
+    # Otherwise a shape rule must confirm the shapes, and all that the annotation says of them.
+    has_known_ranks = all(info.dims is not None for info in new.outputs)
+    can_confirm = new.kind.has_rule and (has_known_ranks or not old.kind.annotation)
+    return can_confirm and new.kind.refined(new.outputs) == new.outputs
 
 
 def _contradicts_its_annotation(node: LocalShapes) -> bool:
-    noted = zip(node.outputs, node.kind.annotation or (), strict=False)
-    return not all(shape_info.fit(fact.dims, dims) for fact, dims in noted)
+    """Return whether a node's inferred shapes contradict its annotated ones."""
+    pairs = zip(node.outputs, node.kind.annotation or (), strict=False)
+    return not all(shape_info.fit(info.dims, dims) for info, dims in pairs)
 
 
 def _is_small_float(node: LocalShapes) -> bool:
-    """The values of such a constant are not followed, though TensorFlow may have worked a size out of them."""
+    """Return whether a node is a small constant whose values inference does not follow, such as a float.
+
+    TensorFlow may still have worked a size out of those values.
+    """
     value: ShapeInfo = node.outputs[0] if node.kind.op == "Const" and node.outputs else ShapeInfo()
     return value.values is None and value.elements is not None and value.elements <= MOST_VALUES
 
 
 def _may_become_a_size(state: State, body: str, constant: NodeRow) -> bool:
+    """Return whether a constant's values may reach an op that can turn them into a size.
+
+    If the search runs out of budget, the answer is True.
+    """
     reader = state.body(body)
     seen = {constant.id}
     level = [constant.name]
@@ -165,12 +194,13 @@ def _may_become_a_size(state: State, body: str, constant: NodeRow) -> bool:
     return bool(level)
 
 
-def added_misfits(state: State, delta: Delta, trusted: Mapping[str, set[int]]) -> list[Misfit]:
-    """The added nodes whose inputs are seen from close by not to fit."""
+def mismatches_of_added_nodes(state: State, delta: Delta, trusted: Mapping[str, set[int]]) -> list[Misfit]:
+    """Return the shape mismatches that local inference finds at the added nodes."""
     found: list[Misfit] = []
     for body, changes in list(delta.bodies.items()):
-        added = _added(changes, trusted.get(body, set()))
+        added = _untrusted_additions(changes, trusted.get(body, set()))
         if len(added) <= _LEAST_BUDGET and (body == MAIN or body in state.library):
-            for node in seen_from_close_by(state, body, added, _LEAST_BUDGET + 10 * len(added)).values():
-                found += node.misfits
+            budget = _LEAST_BUDGET + 10 * len(added)
+            for node in _infer_locally(state, body, added, budget).values():
+                found += node.mismatches
     return found

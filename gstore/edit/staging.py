@@ -10,7 +10,7 @@ from gstore.core.inputs import Input
 from gstore.core.reader import BodyReader
 from gstore.core.rows import MAIN, Edge, NodeRow, StandIn
 from gstore.edit.delta_builder import DeltaBuilder
-from gstore.edit.input_suffixes import respell
+from gstore.edit.input_suffixes import update_suffixes
 from gstore.edit.workspace import Workspace
 
 _FEW_CONTROLS = 20  # up to this many are looked up one by one, since the node may be a hub
@@ -18,21 +18,22 @@ _FEW_CONTROLS = 20  # up to this many are looked up one by one, since the node m
 
 @dataclass(slots=True)
 class Draft:
-    """What is asked of one node."""
+    """The staged changes to one node."""
 
     old: NodeRow | None  # None for a node that is being added
     row: NodeRow
     slots: dict[int, Input | None] = field(default_factory=dict)  # None empties a slot
-    controls: dict[str, bool] = field(default_factory=dict)  # whether each is wanted
+    controls: dict[str, bool] = field(default_factory=dict)  # by source: True adds the control input, False removes it
     removed: bool = False
     is_staged: bool = True
 
     def will_be_named(self, name: str) -> bool:
+        """Return whether the node will exist under this name after the apply."""
         return not self.removed and self.row.name == name
 
 
 class Staging:
-    """The drafts since the last apply. With `overwrite`, one may take the name of an unchanged node."""
+    """The drafts since the last apply. With `overwrite`, a draft may take the name of an unchanged node."""
 
     def __init__(self, workspace: Workspace, overwrite: bool) -> None:
         self._workspace = workspace
@@ -41,6 +42,7 @@ class Staging:
         self._claims: dict[tuple[str, str], Draft] = {}  # by body and name: the last draft to take that name
 
     def clear(self) -> None:
+        """Discard all drafts."""
         for drafts in self._drafts.values():
             for draft in drafts.values():
                 draft.is_staged = False
@@ -48,25 +50,28 @@ class Staging:
         self._claims = {}
 
     def get(self, body: str, node: int) -> Draft | None:
+        """Return the draft of the node with this id, or None if it has none."""
         return self._drafts.get(body, {}).get(node)
 
     def draft(self, body: str, row: NodeRow) -> Draft:
-        """The draft of an applied node, which is begun if need be."""
+        """Return the draft of an applied node, and begin one if it has none."""
         drafts = self._drafts.setdefault(body, {})
         if row.id not in drafts:
             drafts[row.id] = Draft(old=row, row=row)
         return drafts[row.id]
 
     def add(self, body: str, draft: Draft) -> None:
+        """Stage the draft of a new node."""
         self._drafts.setdefault(body, {})[draft.row.id] = draft
         self._claims[body, draft.row.name] = draft
 
     def rename(self, body: str, draft: Draft, name: str) -> None:
+        """Give a draft another name."""
         draft.row = draft.row._replace(name=name)
         self._claims[body, name] = draft
 
     def holder(self, body: str, name: str) -> NodeRow | None:
-        """The node that will have a name once what is staged is applied."""
+        """Return the node that will have a name once the drafts are applied, or None if no node will."""
         claimant = self._claims.get((body, name))
         if claimant and claimant.will_be_named(name):
             return claimant.row
@@ -89,20 +94,24 @@ class Staging:
             _stage(body, builder, delta.bodies[name], list(drafts.values()))
             builder.remove(self._overwritten(body, delta.bodies[name]))
             if name != MAIN:
-                respell(self._workspace.state, name, delta.bodies[name])
+                update_suffixes(self._workspace.state, name, delta.bodies[name])
         self._workspace.apply(delta)
 
     def _overwritten(self, body: BodyReader, changes: BodyDelta) -> list[NodeRow]:
-        """The unchanged nodes that make way for a namesake. Any other stays, and the validator objects."""
+        """Return the unchanged nodes to remove because a draft takes their name.
+
+        Without `overwrite`, those are only stand-ins for missing nodes. Any other stays, and the validator reports it.
+        """
         claimed = set(changes.new_names().values())
         if not claimed:
             return []
         changed = changes.node_ids()
-        holders = [row for row in body.named(claimed) if row.id not in changed]
-        return [row for row in holders if self._overwrite or row.stand_in == StandIn.MISSING]
+        unchanged = [row for row in body.named(claimed) if row.id not in changed]
+        return [row for row in unchanged if self._overwrite or row.stand_in == StandIn.MISSING]
 
 
 def _stage(body: BodyReader, builder: DeltaBuilder, changes: BodyDelta, drafts: list[Draft]) -> None:
+    """Add the drafts of one body to the delta."""
     builder.remove(draft.old for draft in drafts if draft.removed and draft.old)
     drafts = [draft for draft in drafts if not draft.removed]
     rewired = [draft.row.id for draft in drafts if draft.slots and draft.old]
@@ -122,13 +131,17 @@ def _stage(body: BodyReader, builder: DeltaBuilder, changes: BodyDelta, drafts: 
 
 
 def _reads_the_same(body: BodyReader, old: Edge, read: Input) -> bool:
-    """In the main graph `x` and `x:0` are one input, which keeps the spelling that it has."""
+    """Return whether an edge already reads an input.
+
+    In the main graph `x` and `x:0` are the same input, so the edge keeps the suffix that it has.
+    """
     if body.name != MAIN:
         return old.input == read
     return old.src == read.src and old.output_index == read.output_index
 
 
 def _stage_controls(body: BodyReader, builder: DeltaBuilder, draft: Draft) -> None:
+    """Add to the delta the control inputs that a draft adds or removes."""
     node = draft.row.id
     if draft.old is None:
         edges = []

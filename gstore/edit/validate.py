@@ -1,4 +1,4 @@
-"""The one validator. It looks at the graph with a change laid over it, and only around what the change touches."""
+"""The validator that every delta passes. It sees the graph with the delta applied, and looks only near the changes."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -18,17 +18,22 @@ from gstore.tf.state import State
 _PRECEDENCE = ["name_conflict", "dangling_fanout", "ill_formed", "dangling_reference"]
 _FEW_RENAMES = 20  # up to this many are looked up one by one
 _OTHER_NAME = Advice("choose another name, or rename or remove the other node")
-_TAKE_CONSUMERS_ALONG = Advice(
+_UPDATE_CONSUMERS = Advice(
     "change those inputs too, or use rename(), rewire() or bypass(), which do",
     "change those inputs too, or use `gstore rename` or `gstore remove --bypass`, which do",
 )
 
 
 def validate(state: State, delta: Delta, source: State | None) -> None:
-    """Raise MutationError with all that is wrong. `source` is the file or revision that the change copies from."""
+    """Raise MutationError with all that is wrong with a delta, which `state` already shows.
+
+    `source` is the file or revision that the delta copies from, if any.
+    """
     changed = {name: changes for name, changes in delta.bodies.items() if changes}
-    faults = [replace(fault, function=name) for name in changed for fault in _body_faults(state, name, delta, source)]
-    if not faults:  # the rest reads whole functions, which must be sound
+    faults = []
+    for name in changed:
+        faults += [replace(fault, function=name) for fault in _body_faults(state, name, delta, source)]
+    if not faults:  # the remaining checks read whole functions, which must be well formed
         for name, changes in changed.items():
             faults += [replace(fault, function=name) for fault in aborts(state, name, changes, source)]
         if source:
@@ -38,6 +43,7 @@ def validate(state: State, delta: Delta, source: State | None) -> None:
 
 
 def _body_faults(state: State, name: str, delta: Delta, source: State | None) -> Iterator[Fault]:
+    """Yield the faults in the names, inputs and references of one changed body."""
     body = state.body(name)
     changes = delta.bodies[name]
     new_names = changes.new_names()
@@ -59,39 +65,44 @@ def _body_faults(state: State, name: str, delta: Delta, source: State | None) ->
 
 
 def _ill_formed(name: str, problem: str, *others: str, advice: Advice | None = None) -> Fault:
+    """Return an "ill_formed" fault, whose message is the node's name followed by the problem."""
     return Fault("ill_formed", f"{name!r} {problem}", (name, *others), advice=advice)
 
 
 def _name_conflicts(body: BodyReader, new_names: dict[int, str]) -> Iterator[Fault]:
-    holders = body.named(set(new_names.values()))
-    for name, count in Counter(row.name for row in holders).items():
+    """Yield a fault for each new name that several nodes would have."""
+    rows = body.named(set(new_names.values()))
+    for name, count in Counter(row.name for row in rows).items():
         if count > 1:
             yield Fault("name_conflict", f"{count} nodes would be named {name!r}", (name,), advice=_OTHER_NAME)
 
 
 def _dangling_fanouts(body: BodyReader, changes: BodyDelta, lost_names: set[str]) -> Iterator[Fault]:
+    """Yield a fault for each name that would be gone while unchanged inputs still read it."""
     consumers_of: dict[str, dict[str, None]] = {}
     for edge, consumer in sorted(body.consumers(lost_names)):
         if not changes.has_edge(edge):
             consumers_of.setdefault(edge.src, {})[consumer] = None
     for name, consumers in consumers_of.items():
         problem = f"{name!r} would be gone, but is an input of {listed(consumers)}"
-        yield Fault("dangling_fanout", problem, (name, *consumers), advice=_TAKE_CONSUMERS_ALONG)
+        yield Fault("dangling_fanout", problem, (name, *consumers), advice=_UPDATE_CONSUMERS)
 
 
 def _bad_inputs(body: BodyReader, changes: BodyDelta, new_names: dict[int, str]) -> Iterator[Fault]:
+    """Yield a fault for each input that cannot be read, each node that reads itself, and each gap in inputs."""
     rewired = changes.rewired_ids() - changes.removed_ids()
     names = {row.id: row.name for row in body.numbered(rewired)} | new_names
     opened = changes.edges.opened()
     yield from _unreadable_sources(body, opened, names)
 
-    suspects = opened + _inputs_by_new_name(body, _inherited_names(changes, new_names))
-    for node in sorted({edge.dst for edge in suspects if edge.src == names[edge.dst]}):
+    possible_self_loops = opened + _inputs_by_new_name(body, _inherited_names(changes, new_names))
+    for node in sorted({edge.dst for edge in possible_self_loops if edge.src == names[edge.dst]}):
         yield _ill_formed(names[node], "would be its own input")
-    yield from _gaps(body, _resized(changes) & rewired, names)
+    yield from _gaps(body, _with_added_or_removed_inputs(changes) & rewired, names)
 
 
 def _unreadable_sources(body: BodyReader, edges: list[Edge], names: dict[int, str]) -> Iterator[Fault]:
+    """Yield a fault for each edge from a missing node, and each control edge from a name that looks like a port."""
     present = {row.name for row in body.named({edge.src for edge in edges})}
     for edge in edges:
         if edge.src not in present:
@@ -101,21 +112,21 @@ def _unreadable_sources(body: BodyReader, edges: list[Edge], names: dict[int, st
 
 
 def _inherited_names(changes: BodyDelta, new_names: dict[int, str]) -> dict[int, str]:
-    """The new names that another node gave up. An unchanged input can read no other new name."""
+    """Return, by id, the new names that another node gave up. An unchanged input can read no other new name."""
     given_up = {row.name for row in changes.nodes.closed()} if new_names else set()
     return {node: name for node, name in new_names.items() if name in given_up}
 
 
 def _inputs_by_new_name(body: BodyReader, new_names: dict[int, str]) -> list[Edge]:
-    """At least those inputs of renamed nodes that read the node's own new name."""
+    """Return the inputs by which renamed nodes read their own new names, and perhaps other inputs of theirs."""
     if len(new_names) > _FEW_RENAMES:
         return body.inputs(new_names)
     # One of a few may be a hub, so their other inputs are not read.
     return [edge for node, name in new_names.items() for edge in body.between(name, node)]
 
 
-def _resized(changes: BodyDelta) -> set[int]:
-    """The nodes that gained or lost a regular input."""
+def _with_added_or_removed_inputs(changes: BodyDelta) -> set[int]:
+    """Return the ids of the nodes that gained or lost a regular input."""
     return {
         node
         for (node, is_control, _), (old, new) in changes.edges.items()
@@ -124,7 +135,7 @@ def _resized(changes: BodyDelta) -> set[int]:
 
 
 def _gaps(body: BodyReader, nodes: Iterable[int], names: dict[int, str]) -> Iterator[Fault]:
-    """Nodes with an empty slot before their last regular input."""
+    """Yield a fault for each node with an empty slot before its last regular input."""
     filled: dict[int, set[int]] = {}
     for edge in body.fanins(list(nodes), control=False):
         filled.setdefault(edge.dst, set()).add(edge.pos)
@@ -136,6 +147,7 @@ def _gaps(body: BodyReader, nodes: Iterable[int], names: dict[int, str]) -> Iter
 
 
 def _bad_names(body: BodyReader, changes: BodyDelta, new_names: dict[int, str]) -> Iterator[Fault]:
+    """Yield a fault for each new name that is empty, or that holds a colon inside a function."""
     for row in changes.nodes.opened():
         if row.id not in new_names:
             continue
@@ -146,7 +158,7 @@ def _bad_names(body: BodyReader, changes: BodyDelta, new_names: dict[int, str]) 
 
 
 def _bad_stand_in_inputs(body: BodyReader, changes: BodyDelta) -> Iterator[Fault]:
-    """Inputs that an export could not express."""
+    """Yield a fault for each stand-in with inputs that an export could not express."""
     rewired = body.numbered(changes.rewired_ids()) if changes.edges else []
     for row in rewired:
         if row.stand_in == StandIn.RESULT:
@@ -159,7 +171,11 @@ def _bad_stand_in_inputs(body: BodyReader, changes: BodyDelta) -> Iterator[Fault
 
 
 def _changed_stand_ins(changes: BodyDelta, header_changed: bool) -> Iterator[Fault]:
-    """An argument or a result changes only with its function's header. A missing node can only be renamed or go."""
+    """Yield a fault for each stand-in that changes in a way that it may not.
+
+    An argument or a result may change only with its function's header. The stand-in for a missing node may only be
+    renamed or removed.
+    """
     for old, new in changes.nodes.values():
         if old is None or not old.stand_in:
             continue

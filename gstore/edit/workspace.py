@@ -1,4 +1,4 @@
-"""The state of one open mutation, and the single road by which a change enters it."""
+"""`Workspace`: the state of one open mutation, through which every change is validated and applied."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -19,7 +19,10 @@ from gstore.tf.state import State
 
 
 class Workspace:
-    """`state` is the head with all that has been applied. `warnings` are issued when the mutation ends."""
+    """The graph as an open mutation has it.
+
+    `state` is the head with all that has been applied. `warnings` are issued when the mutation ends.
+    """
 
     def __init__(self, head: RevisionReader, custom_ops: CustomOps, base: Base | None = None) -> None:
         self.overlay = Overlay(head)
@@ -29,14 +32,14 @@ class Workspace:
         self.warnings: list[Fault] = []
         self.dirty_nodes = DirtyNodes(self.overlay, self.head_state, self.state)
         self.state.shape_edits = partial(self.state.cached, "shape edits", self.dirty_nodes.shape_edits)
-        self.is_worth_a_revision = False  # even if nothing changes
+        self.is_worth_a_revision = False  # if set, a revision is committed even if nothing changes
         self._base = base
         self._next_ids: dict[str, int] = {}
         self._undoable: list[Delta] = []  # what the open atomic blocks have applied
         self._atomic_depth = 0
 
     def branch(self, head: RevisionReader | None = None) -> "Workspace":
-        """Room for trying things out, which starts as this one stands, or at another revision of the graph."""
+        """Return a scratch workspace that starts as this one stands now, or at the revision `head`."""
         other = Workspace(head or self.overlay.head, self.state.custom_ops)
         other.overlay.blobs = self.overlay.blobs
         if head is None:
@@ -44,11 +47,12 @@ class Workspace:
         return other
 
     def apply_unchecked(self, delta: Delta) -> None:
-        """Show a change without validating it. This is for a branch, which is never committed."""
+        """Apply a delta without validating it. This is for a branch, which is never committed."""
         self._index_references(delta)
         self.overlay.apply_unchecked(delta)
 
     def new_id(self, body: str) -> int:
+        """Reserve and return an id for a new node of a body."""
         if body not in self._next_ids:
             self._next_ids[body] = self.overlay.body(body).next_id()
         number = self._next_ids[body]
@@ -61,12 +65,15 @@ class Workspace:
             self._base.check(body, ids, names)
 
     def check_base_values(self, variable: str, keys: Iterable[str]) -> None:
-        """As `check_base`, for the checkpoint's tensors that hold a variable."""
+        """Raise ConflictError if a variable's tensors changed after the view that the edit is based on."""
         if self._base:
             self._base.check_values(variable, list(keys))
 
     def require(self, body: str, names: Iterable[str]) -> list[NodeRow]:
-        """Look up nodes to edit. One that was there at the base, and has gone since, is a conflict."""
+        """Return the nodes with these names, or raise NotFoundError.
+
+        A node that was there at the base, and has gone since, raises ConflictError instead.
+        """
         try:
             return self.overlay.body(body).require(names)
         except NotFoundError as error:
@@ -75,7 +82,7 @@ class Workspace:
 
     @contextmanager
     def atomic(self) -> Iterator[None]:
-        """If the block fails, all that it applied is undone."""
+        """Undo the deltas and warnings of the block if it raises. Such blocks may be nested."""
         applied_before = len(self._undoable)
         warned_before = len(self.warnings)
         self._atomic_depth += 1
@@ -92,9 +99,9 @@ class Workspace:
                 self._undoable.clear()
 
     def apply(self, delta: Delta, source: State | None = None) -> None:
-        """Validate a change and show it in `state`, or raise and leave no trace.
+        """Validate a delta and show it in `state`, or raise and leave no trace.
 
-        `source` is the file or revision that the change copies from. What is wrong there too is no refusal.
+        `source` is the file or revision that the delta copies from. A fault that the source has too is allowed.
         """
         if self._base:
             for body, changes in delta.bodies.items():
@@ -118,7 +125,7 @@ class Workspace:
         for key, (old_digest, new_digest) in versions.items():
             before = self.state.references.rows(key, old_digest)
             if delta.renaming:
-                before = {held._replace(body=delta.renaming.new(held.body)) for held in before}
+                before = {row._replace(body=delta.renaming.new(row.body)) for row in before}
             after = self.state.references.rows(key, new_digest)
             for body, reference in before - after:
                 delta.bodies[body].references.put(reference, reference, None)
@@ -127,14 +134,15 @@ class Workspace:
 
 
 def _index_colocations(changes: BodyDelta) -> None:
-    for holder, (old, new) in changes.nodes.items():
+    """Add to `changes` the references that the changed nodes' colocations gain and lose."""
+    for referrer, (old, new) in changes.nodes.items():
         if old and new and old.attrs == new.attrs:
             continue
         before = attr_sets.colocations(old.attrs) if old else set()
         after = attr_sets.colocations(new.attrs) if new else set()
         for name in before - after:
-            reference = Reference(name, holder)
+            reference = Reference(name, referrer)
             changes.references.put(reference, reference, None)
         for name in after - before:
-            reference = Reference(name, holder)
+            reference = Reference(name, referrer)
             changes.references.put(reference, None, reference)

@@ -1,4 +1,4 @@
-"""The last look at a mutation: what refuses it, and what it warns of."""
+"""The review of a mutation before its commit, which either refuses it or gathers its warnings."""
 
 from typing import NamedTuple
 
@@ -31,30 +31,35 @@ class ReviewOptions(NamedTuple):
     """How closely to look at a change."""
 
     check: bool = False  # refuse it if it adds to what `check` finds
-    is_by_verbs: bool = True  # and not a change that is to give exactly a file or an earlier revision
+    is_by_verbs: bool = True  # False for a history operation, whose result must be stored exactly as it is
 
 
 def review(workspace: Workspace, options: ReviewOptions) -> list[Fault]:
     """Bring the annotations up to date. Then refuse the mutation, or return its warnings."""
     if options.is_by_verbs:
         annotate(workspace)
-    _hold_to_the_rules(workspace)
+    _enforce_rules(workspace)
     warnings = _warnings(workspace, options)
     if may_change_variables(workspace.state, workspace.overlay.delta):
         warnings += variable_warnings(workspace.head_state, workspace.state)
     return warnings
 
 
-def _hold_to_the_rules(workspace: Workspace) -> None:
-    """A mutation that also sets the rules is held to the old ones and to the new."""
+def _enforce_rules(workspace: Workspace) -> None:
+    """Raise MutationError if the mutation adds a violation of the graph's rules.
+
+    A mutation that also sets the rules must keep both the old and the new ones.
+    """
     readers = [reader for reader in (workspace.overlay.head, workspace.overlay) if reader.digest(RULES.key)]
     if not readers:
         return
-    change = StateChange(workspace.head_state, workspace.state, workspace.overlay.delta, workspace.dirty_nodes.copies())
+    equivalent = workspace.dirty_nodes.equivalent_nodes()
+    change = StateChange(workspace.head_state, workspace.state, workspace.overlay.delta, equivalent)
     refuse_new_violations(change, map(rules_of, readers), _CHANGE_THE_RULES)
 
 
 def _warnings(workspace: Workspace, options: ReviewOptions) -> list[Fault]:
+    """Return the mutation's warnings, apart from those on variables. With `check`, first refuse new findings."""
     delta = workspace.overlay.delta
     warnings = list(workspace.warnings)
     if not delta:

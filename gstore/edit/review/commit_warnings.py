@@ -24,8 +24,8 @@ _NAME_BYTE = re.compile(rb"[A-Za-z0-9_./>-]")
 _LONGEST_PORT = len(":999")
 
 
-class _Alike(NamedTuple):
-    """Nodes that agree in these are checked once."""
+class _NodeGroup(NamedTuple):
+    """The fields that decide a node's warnings. Nodes that agree in them are checked only once."""
 
     op: str
     device: str
@@ -34,27 +34,28 @@ class _Alike(NamedTuple):
 
 
 def node_warnings(state: State, delta: Delta) -> Iterator[Fault]:
-    """What is suspicious about the nodes that a change leaves, however they came to be."""
+    """Yield warnings about the names, ops, devices and attributes of the added and changed nodes."""
     for body, changes in delta.bodies.items():
-        groups: dict[_Alike, list[str]] = {}
+        groups: dict[_NodeGroup, list[str]] = {}
         for old, new in changes.nodes.values():
             if new is None or new.stand_in:
                 continue
             has_new_op = old is None or old.op != new.op
-            groups.setdefault(_Alike(new.op, new.device, new.attrs, has_new_op), []).append(new.name)
+            groups.setdefault(_NodeGroup(new.op, new.device, new.attrs, has_new_op), []).append(new.name)
             if body == MAIN and (old is None or old.name != new.name):
                 yield from rules.name_warnings(new.name, body)
 
         names_by_problem: dict[rules.Problem, list[str]] = {}
-        for alike, names in groups.items():
-            for problem in _problems(state, alike):
+        for group, names in groups.items():
+            for problem in _problems(state, group):
                 names_by_problem.setdefault(problem, []).extend(names)
         for problem, names in names_by_problem.items():
             message = f"{listed(names, 3)}: {problem.message}"
             yield warning(problem.kind, message, *names, function=body, advice=problem.advice, subject=problem.subject)
 
 
-def _problems(state: State, node: _Alike) -> Iterator[rules.Problem]:
+def _problems(state: State, node: _NodeGroup) -> Iterator[rules.Problem]:
+    """Yield the problems that all nodes of one group have."""
     yield from rules.node_warnings(state.ops, node.op, node.device, node.attrs)
     yield from rules.constant_problems(node.op, node.attrs)
     if node.has_new_op and state.ops.is_given(node.op) and not state.ops.is_stock(node.op):
@@ -62,7 +63,7 @@ def _problems(state: State, node: _Alike) -> Iterator[rules.Problem]:
 
 
 def renaming_warnings(state: State, delta: Delta) -> Iterator[Fault]:
-    """Places where an old name may live on, which an edit cannot update."""
+    """Yield warnings about the places where an old name may live on, which an edit cannot update."""
     changes = delta.bodies[MAIN]
     variables = [row.name for row in _renamed(changes).values() if row.op in families.VARIABLE]
     if variables:
@@ -72,6 +73,7 @@ def renaming_warnings(state: State, delta: Delta) -> Iterator[Fault]:
 
 
 def _opaque_references(state: State, changes: BodyDelta) -> Iterator[Fault]:
+    """Yield a warning for each collection of unknown form that may hold a name which has gone."""
     lost = changes.lost_names()
     if not lost:
         return
@@ -86,7 +88,7 @@ def _opaque_references(state: State, changes: BodyDelta) -> Iterator[Fault]:
 
 
 def _may_name(data: bytes, name: bytes) -> bool:
-    """Whether a name stands whole in some bytes: apart from other names, or behind its length as in a protobuf."""
+    """Return whether a whole name occurs in some bytes: apart from other names, or behind a protobuf length."""
     start = data.find(name)
     while start >= 0:
         before = data[max(start - 1, 0) : start]
@@ -101,7 +103,7 @@ def _may_name(data: bytes, name: bytes) -> bool:
 
 
 def loader_warnings(state: State, delta: Delta, trusted: Collection[int] = ()) -> Iterator[Fault]:
-    """A change to top-level nodes of a TensorFlow 2 model, which only one of its two loaders runs."""
+    """Yield a warning if top-level nodes of a TensorFlow 2 model changed, which `tf.saved_model.load` ignores."""
     if not state.meta_graph.has_object_graph:
         return
     changes = delta.bodies[MAIN]
@@ -120,18 +122,19 @@ def loader_warnings(state: State, delta: Delta, trusted: Collection[int] = ()) -
 
 
 def is_inlined(state: State) -> bool:
-    """Whether a TensorFlow 2 model has a signature whose main graph calls no function."""
+    """Return whether a TensorFlow 2 model has a signature for which the main graph calls no function."""
     keys = state.signatures.served if state.meta_graph.has_object_graph else []
     return not all(function_names.signature_calls(state, key) for key in keys)
 
 
 def inlined_warnings(state: State, delta: Delta, trusted: Mapping[str, Collection[int]]) -> Iterator[Fault]:
-    """A change to a function whose body the main graph has a copy of, so that only tf.saved_model.load runs it."""
+    """Yield a warning if functions changed after they were inlined, so that only `tf.saved_model.load` runs them."""
     functions = delta.bodies.keys() - {MAIN}
     edited = {body for body in functions if delta.bodies[body].node_ids().difference(trusted.get(body, ()))}
     if not edited or not is_inlined(state):
         return
-    run_by_sessions = state.library.called_from(state.library.named_by_nodes(state.body(MAIN).columns()))
+    called_by_main = state.library.named_by_nodes(state.body(MAIN).columns())
+    run_by_sessions = state.library.called_from(called_by_main)
     missed = sorted(body for body in edited - run_by_sessions if body in state.library)
     if missed:
         problem = f"the main graph was inlined, so only tf.saved_model.load will see the edit to {listed(missed, 3)}"
@@ -139,12 +142,12 @@ def inlined_warnings(state: State, delta: Delta, trusted: Mapping[str, Collectio
 
 
 def variable_warnings(before: State, after: State) -> list[Fault]:
-    """What a change makes wrong between the model and its checkpoint."""
-    return _caused(partial(variable_findings, read_values=False), before, after)
+    """Return warnings for the new disagreements between the model and its checkpoint."""
+    return _new_warnings(partial(variable_findings, read_values=False), before, after)
 
 
 def serving_warnings(before: State, after: State, delta: Delta) -> list[Fault]:
-    """What a change makes wrong with the model's signatures, or with the files beside it."""
+    """Return warnings for the new problems with the model's signatures and asset files."""
     kinds = {Part.of(key).kind for key in delta.parts}
     changes = delta.bodies[MAIN]
     is_altered = any(old and new and not old.runs_like(new) for old, new in changes.nodes.values())
@@ -154,11 +157,11 @@ def serving_warnings(before: State, after: State, delta: Delta) -> list[Fault]:
         checks.append(signature_findings)
     if kinds & {PartKind.FILE, PartKind.ASSETS}:
         checks.append(missing_assets)
-    return [fault for find in checks for fault in _caused(find, before, after)]
+    return [fault for find in checks for fault in _new_warnings(find, before, after)]
 
 
-def _caused(find: Callable[[State], Iterable[Fault]], before: State, after: State) -> list[Fault]:
-    """The findings of a kind and subject that the change leaves more of, as warnings."""
+def _new_warnings(find: Callable[[State], Iterable[Fault]], before: State, after: State) -> list[Fault]:
+    """Return, as warnings, the findings of each kind and subject that `after` has more of than `before`."""
     found = list(find(after))
     if not found:
         return []
@@ -168,13 +171,13 @@ def _caused(find: Callable[[State], Iterable[Fault]], before: State, after: Stat
 
 
 def _renamed(changes: BodyDelta) -> dict[str, NodeRow]:
-    """The new rows, by their old names."""
+    """Return the new rows of the renamed nodes, by their old names."""
     return {old.name: new for old, new in changes.nodes.values() if old and new and old.name != new.name}
 
 
 def _computing_differently(state: State, changes: BodyDelta) -> set[int]:
-    """The nodes whose op or attributes changed in a way that tf.saved_model.load will miss."""
-    # It does read the value of each Const that a function has captured.
+    """Return the ids of the nodes whose op or attributes changed in a way that `tf.saved_model.load` will miss."""
+    # That loader does read the value of each Const that a function has captured.
     captured = {saved.constant.operation for saved in state.meta_graph.object_graph.nodes}
     mirrored = wrappers.mirrored_placeholders(state)
     found = set()
@@ -190,11 +193,12 @@ def _computing_differently(state: State, changes: BodyDelta) -> set[int]:
 
 
 def _attrs_that_compute(row: NodeRow) -> dict[str, attr_sets.Stored]:
+    """Return a node's attributes, without its colocations and its shape annotation."""
     return {key: value for key, value in attr_sets.values_of(row.attrs).items() if key not in ("_class", OUTPUT_SHAPES)}
 
 
 def _reading_differently(changes: BodyDelta) -> set[int]:
-    """The nodes whose inputs changed by more than following a rename."""
+    """Return the ids of the nodes whose inputs changed by more than following a rename."""
     renamed = _renamed(changes)
     found = set()
     for (node, _, _), (before, after) in changes.edges.items():

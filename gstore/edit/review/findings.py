@@ -12,7 +12,7 @@ from gstore.tf.state import State
 
 
 class _Finding(NamedTuple):
-    """What a fault says of one of its nodes. It goes by the node's id, so that a rename does not make it new."""
+    """The identity of a fault at one of its nodes. It uses the node's id, so that a rename does not make it new."""
 
     kind: str
     storage_name: str  # of its function
@@ -24,12 +24,15 @@ Find = Callable[[State], Iterable[Fault]]
 
 
 def refuse_new_findings(before: State, after: State) -> None:
-    if added := new_findings(partial(check, body=MAIN, read_values=False), after, before):
+    """Raise MutationError if `check` finds faults in `after` that it does not find in `before`."""
+    find = partial(check, body=MAIN, read_values=False)
+    added = new_findings(find, after, before)
+    if added:
         raise MutationError(*added)
 
 
 def new_findings(find: Find, after: State, *earlier: State) -> list[Fault]:
-    """The faults that `after` has more often than any earlier state of the graph."""
+    """Return the faults that `find` reports more often in `after` than in any earlier state of the graph."""
     found = list(_findings(find, after))
     if not found:
         return []
@@ -45,8 +48,10 @@ def new_findings(find: Find, after: State, *earlier: State) -> list[Fault]:
 
 
 def _findings(find: Find, state: State) -> Iterator[tuple[_Finding, Fault]]:
+    """Yield each fault that `find` reports with its identity, once for each of the fault's nodes."""
     for fault in find(state):
         ids = {row.name: row.id for row in state.body(fault.function).named(fault.nodes)}
         nodes: list[int | str | None] = [ids.get(name, name) for name in fault.nodes]
+        storage_name = state.reader.storage_names().old(fault.function)
         for node in nodes or [None]:
-            yield _Finding(fault.kind, state.reader.storage_names().old(fault.function), fault.subject, node), fault
+            yield _Finding(fault.kind, storage_name, fault.subject, node), fault

@@ -17,7 +17,10 @@ from gstore.tf.state import State
 
 
 class Call:
-    """What a primitive and a parameter's `take` are given."""
+    """One use of a verb, which resolves the nodes that the user gave and logs the edit.
+
+    A primitive gets one as its first argument, and so does each parameter's `take`.
+    """
 
     def __init__(self, editor: Editor, context: EditContext, verb: str) -> None:
         self.editor = editor
@@ -25,67 +28,69 @@ class Call:
         self._verb = verb
 
     def edit(self, **fields: Any) -> Edit:
-        """This call as the log has it."""
+        """Return the JSON form of this call, with the given fields."""
         edit = {"do": self._verb, **fields}
         if self.context.is_function:
             edit["function"] = self.context.name
         return edit
 
     def log_staged(self, **fields: Any) -> None:
+        """Log this call, with the given fields, as a staged edit."""
         self.editor.log.staged.append(self.edit(**fields))
 
     def draft(self, node: NodeLike) -> Draft:
-        """The draft of a node, which is begun if need be."""
+        """Return the draft of a node, and begin one if it has none."""
         staging = self.editor.staging
+        body = self.context.name
         if isinstance(node, str):
-            draft = staging.draft(self.context.name, self.context.body.node(node) or self.rows([node])[0])
+            row = self.context.body.node(node) or self.rows([node])[0]  # `rows` raises the error for a missing node
+            draft = staging.draft(body, row)
         else:
             number = self._id_of(node)
-            draft = staging.get(self.context.name, number) or staging.draft(
-                self.context.name, self._applied(number, node)
-            )
-        self.editor.handles.follow(self.context.name, draft)
+            draft = staging.get(body, number) or staging.draft(body, self._applied_row(number, node))
+        self.editor.handles.track_draft(body, draft)
         return draft
 
     def logged(self, draft: Draft) -> str | int:
-        """How the log refers to a node: by its name as of the last apply, or else by its number."""
+        """Return how the log refers to a node: by its name as of the last apply, or else by its handle's number."""
         return draft.old.name if draft.old else self.editor.handles.number(self.context.name, draft.row.id)
 
     def rows(self, nodes: Iterable[NodeLike]) -> list[NodeRow]:
-        """Applied nodes, each once."""
+        """Return the applied rows of some nodes, each once. Raise if one is missing."""
         nodes = list(nodes)
         named = self.context.require([node for node in nodes if isinstance(node, str)])
-        others = [self._applied(self._id_of(node), node) for node in nodes if not isinstance(node, str)]
+        others = [self._applied_row(self._id_of(node), node) for node in nodes if not isinstance(node, str)]
         return list(dict.fromkeys(named + others))
 
     def control(self, given: object) -> str:
-        """The name of a node to wait for."""
+        """Return the name of a node to wait for, without a leading "^"."""
         if isinstance(given, str):
             return self.tensor(given).removeprefix("^")
-        return self._plainly_named(given).name
+        return self._row_for_input(given).name
 
     def tensor(self, given: object) -> str:
-        """The text of an input. A node stands for its output 0."""
+        """Return the text of an input. A node or a handle stands for its output 0."""
         if isinstance(given, str):
             return limits.checked_text(given, "input", most=2 * limits.NAME_BYTES)
-        row = self._plainly_named(given)
+        row = self._row_for_input(given)
         shares_name_with_argument = self.context.is_function and self.context.body.node(ARGUMENT_PREFIX + row.name)
         if shares_name_with_argument:
             return inputs.spell(*self.context.ports.reading(row, 0), in_function=True)
         return row.name
 
-    def _plainly_named(self, given: object) -> NodeRow:
-        """A node as it is staged, provided that its name can stand as an input."""
+    def _row_for_input(self, given: object) -> NodeRow:
+        """Return a node's row as it is staged. Raise if its name would mean something else as an input."""
         number = self._id_of(given)
         draft = self.editor.staging.get(self.context.name, number)
-        row = draft.row if draft else self._applied(number, given)
+        row = draft.row if draft else self._applied_row(number, given)
         if not inputs.is_plain(row.name, self.context.is_function):
             problem = f"as an input, the name {row.name!r} would mean something else"
             advice = None if row.stand_in else Advice("give the node another name")
             raise self.context.refusal(problem, row.name, advice=advice)
         return row
 
-    def _applied(self, number: int, given: object) -> NodeRow:
+    def _applied_row(self, number: int, given: object) -> NodeRow:
+        """Return the applied node with the id `number`, or raise if it is gone. `given` names it in the error."""
         rows = self.context.body.numbered([number])
         if not rows:
             self.editor.workspace.check_base(self.context.name, [number])
@@ -93,7 +98,7 @@ class Call:
         return rows[0]
 
     def _id_of(self, given: object) -> int:
-        """The id of a node that is given as a Handle, as the number of one, or as a Node."""
+        """Return the id of a node that is given as a Handle, as a handle's number, or as a Node."""
         if isinstance(given, Handle | int) and not isinstance(given, bool):
             added = self.editor.handles.find(given)
             if added and added.body == self.context.name:
@@ -107,7 +112,7 @@ class Call:
         raise self.context.refusal(f"{given!r:.80} is not a name, nor a node or handle of this graph and body")
 
     def _shares_ids(self, theirs: State) -> bool:
-        """Whether a view's nodes are this graph's. Those of a revision that a failover has lost are not."""
+        """Return whether a view's node ids are this graph's. Those of a revision that a failover has lost are not."""
         ours = self.context.state.identity
         if theirs.identity == ours or theirs.identity in self.editor.trusted_views:
             return True

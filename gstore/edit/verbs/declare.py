@@ -28,17 +28,23 @@ class Verb(Generic[R]):
 
 
 def verb(**parameters: Parameter) -> Callable[[Callable[..., R]], Verb[R]]:
-    """Declare a transformation: a function of a Site and these parameters, which happens whole or not at all."""
+    """Return a decorator that declares a transformation, which happens whole or not at all.
+
+    The decorated function takes an EditContext and these parameters.
+    """
 
     def declare(transform: Callable[..., R]) -> Verb[R]:
+        """Wrap a transformation's function as a Verb."""
+
         def perform(call: Call, given: Mapping[str, Any]) -> R:
+            """Apply what is staged, run the transformation atomically, and log it."""
             call.editor.apply(explicit=True)
             with collector_paused(), call.editor.workspace.atomic():
-                taken = _take(call, parameters, given)
+                taken = _take_arguments(call, parameters, given)
                 result = transform(call.context, **taken)
             logged = {key: parameters[key].log(value) for key, value in taken.items()}
             fields = {key: value for key, value in logged.items() if value is not UNLOGGED}
-            call.editor.log.add_whole(call.edit(**fields))
+            call.editor.log.add_applied(call.edit(**fields))
             return result
 
         return Verb(transform.__name__, parameters, perform)
@@ -47,19 +53,25 @@ def verb(**parameters: Parameter) -> Callable[[Callable[..., R]], Verb[R]]:
 
 
 def primitive(**parameters: Parameter) -> Callable[[Callable[..., R]], Verb[R]]:
-    """Declare an edit that only stages: a function of a Call and these parameters, which logs what it staged."""
+    """Return a decorator that declares a primitive, which only stages a change.
+
+    The decorated function takes a Call and these parameters, and logs what it stages itself.
+    """
 
     def declare(stage: Callable[..., R]) -> Verb[R]:
+        """Wrap a primitive's function as a Verb."""
+
         def perform(call: Call, given: Mapping[str, Any]) -> R:
-            return stage(call, **_take(call, parameters, given))
+            """Convert the arguments and run the primitive."""
+            return stage(call, **_take_arguments(call, parameters, given))
 
         return Verb(stage.__name__, parameters, perform)
 
     return declare
 
 
-def _take(call: Call, parameters: Mapping[str, Parameter], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments as the verb's function gets them."""
+def _take_arguments(call: Call, parameters: Mapping[str, Parameter], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert a user's arguments to those of the verb's function. Raise MutationError for a bad one."""
     try:
         return {key: each.take(call, given.get(key, each.default)) for key, each in parameters.items()}
     except (ValueError, TypeError) as error:

@@ -15,37 +15,49 @@ from gstore.core.values import DType
 from gstore.edit.verbs.call import Call
 from gstore.formats.text import from_json
 
-UNLOGGED = object()  # from `log`, leaves the parameter out of the log
+UNLOGGED = object()  # a parameter whose `log` returns this is left out of the log
 
 
 class Script(NamedTuple):
-    """What it takes to read the values in one script."""
+    """The context for reading the values in one edit script."""
 
-    first_number: int  # that the mutation gives the first node which the script adds
+    first_number: int  # the number that the mutation gives the first node that the script adds
     read_blob: ReadBlob
 
 
 class NameTranslation(Protocol):
-    """What the names in one logged edit mean in another graph."""
+    """Translates the names in one logged edit to those of another graph, for a rebase."""
 
-    def node(self, name: str) -> str: ...
-    def new_name(self, name: str) -> str: ...
-    def tensor(self, text: str) -> str: ...
-    def flat_tensor(self, text: str) -> str: ...
-    def scope(self, scope: str) -> str: ...
-    def variable(self, name: str) -> str: ...
+    def node(self, name: str) -> str:
+        """Translate the name of an existing node."""
+
+    def new_name(self, name: str) -> str:
+        """Translate a name that the edit gives to a node."""
+
+    def tensor(self, text: str) -> str:
+        """Translate an input, such as "x:1"."""
+
+    def flat_tensor(self, text: str) -> str:
+        """Translate the name of a tensor in a flat view."""
+
+    def scope(self, scope: str) -> str:
+        """Translate a name scope."""
+
+    def variable(self, name: str) -> str:
+        """Translate the name of a variable."""
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """`read` turns JSON into what a user could give, `take` that into what the verb gets, and `log` that into JSON.
+    """One parameter of a verb, with the functions that convert its value.
 
-    `read` and `take` may raise ValueError or TypeError, which the user sees as a refusal. `translate` gives the logged
-    JSON the names of another graph, for a rebase.
+    `read` turns JSON into what a user could give, `take` turns that into what the verb gets, and `log` turns that into
+    JSON. `translate` gives the logged JSON the names of another graph, for a rebase. `read` and `take` may raise
+    ValueError or TypeError, which the user sees as a refusal.
     """
 
     json_type: type | UnionType
-    described: str  # the JSON type, in a message
+    described: str  # how messages describe the JSON type
     take: Callable[[Call, Any], Any] = lambda call, given: given
     log: Callable[[Any], Any] = lambda taken: taken
     read: Callable[[Script, Any], Any] = lambda script, value: value
@@ -56,58 +68,75 @@ class Parameter:
 
 
 def optional(parameter: Parameter, default: Any = None) -> Parameter:
+    """Return a variant of a parameter that may be left out, and then has the value `default`."""
     return replace(parameter, is_required=False, default=default)
 
 
 def text(what: str, most: int | None = limits.NAME_BYTES) -> Parameter:
-    """Text that a store can hold. `what` names it in a message."""
+    """Return a parameter for text that a store can hold, of at most `most` bytes. `what` names it in messages."""
     return Parameter(str, "text", take=lambda call, given: limits.checked_text(given, what, most))
 
 
 def texts(what: str) -> Parameter:
-    """A mapping of text to text, which may be left out. A node stands for its output 0."""
+    """Return an optional parameter that maps text keys to tensors. A node stands for its output 0."""
 
     def take(call: Call, given: Any) -> dict[str, str]:
+        """Check the keys, and convert each value to the text of an input."""
         if not isinstance(given, Mapping | None):
             raise TypeError(f"{what} must be a mapping, not {given!r:.60}")
         pairs = (given or {}).items()
         return {limits.checked_text(key, f"key of {what}", limits.NAME_BYTES): call.tensor(each) for key, each in pairs}
 
     def read(script: Script, values: dict[str, Any]) -> dict[str, Any]:
+        """Read each value of a script's mapping as a node."""
         return {key: read_node(script, value) for key, value in values.items()}
 
     def translate(names: NameTranslation, values: dict[str, Any]) -> dict[str, Any]:
-        return {key: carry_tensors(names, value) for key, value in values.items()}
+        """Translate the tensors among the values, and keep the keys."""
+        return {key: translate_tensors(names, value) for key, value in values.items()}
 
     return optional(Parameter(dict, "an object", take=take, read=read, translate=translate))
 
 
-def carry_tensors(names: NameTranslation, value: Any) -> Any:
-    """Every text in a value, and the keys of a mapping. A number stands for a node that the script adds."""
+def translate_tensors(names: NameTranslation, value: Any) -> Any:
+    """Translate a tensor's name, a list of them, or the keys of a mapping.
+
+    A number stays as it is, since it stands for a node that the script adds.
+    """
     if isinstance(value, list):
-        return [carry_tensors(names, each) for each in value]
+        return [translate_tensors(names, each) for each in value]
     if isinstance(value, dict):
         return {names.tensor(key): each for key, each in value.items()}
     return names.tensor(value) if isinstance(value, str) else value
 
 
-def _carry_nodes(names: NameTranslation, value: Any) -> Any:
+def _translate_nodes(names: NameTranslation, value: Any) -> Any:
+    """Translate a node's name, or a list of them. A number stays as it is."""
     if isinstance(value, list):
-        return [_carry_nodes(names, each) for each in value]
+        return [_translate_nodes(names, each) for each in value]
     return names.node(value) if isinstance(value, str) else value
 
 
 def read_node(script: Script, value: Any) -> Any:
-    """A script numbers its added nodes from 0, whatever the mutation added before it."""
+    """Read a node from a script, turning the script's number for an added node into the mutation's.
+
+    A script numbers its added nodes from 0, whatever the mutation added before it.
+    """
     is_number = type(value) is int and value >= 0
     return script.first_number + value if is_number else value
 
 
 def _read_nodes(script: Script, values: list[Any]) -> list[Any]:
+    """Read a list of nodes from a script."""
     return [read_node(script, value) for value in values]
 
 
 def read_attr(script: Script, value: Any) -> Any:
+    """Read an attribute's value from a script.
+
+    An object is a blob's digest, base64 bytes or protobuf's JSON, and becomes an AttrValue. Other values stay as they
+    are.
+    """
     if not isinstance(value, dict):
         return value
     if "blob" in value:
@@ -118,51 +147,57 @@ def read_attr(script: Script, value: Any) -> Any:
 
 
 def read_attrs(script: Script, values: dict[str, Any]) -> dict[str, Any]:
+    """Read a mapping of attribute values from a script."""
     return {key: read_attr(script, value) for key, value in values.items()}
 
 
 def several(given: Any) -> list[Any]:
-    """One name or node counts as a list of one."""
+    """Return the given items as a list. A single name or node becomes a list of one."""
     return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
 
 
 def _take_node(call: Call, given: Any) -> NodeRow:
+    """Return the applied row of one node."""
     [row] = call.rows([given])
     return row
 
 
 def take_tensors(call: Call, given: Any) -> list[str]:
+    """Return the text of each input that is given, alone or in a list."""
     return [call.tensor(each) for each in several(given)]
 
 
 def _take_index(call: Call, given: Any) -> int:
+    """Return an input's index as an int. Raise ValueError unless it is a whole number within the limit."""
     if not hasattr(given, "__index__") or not 0 <= given <= limits.PORT:
         raise ValueError(f"an input's index counts from 0, so it cannot be {given!r:.40}")
     return int(given)
 
 
 def take_dtype(given: Any) -> DType | None:
+    """Convert a type as a user gives it to a DType. None stays None."""
     return None if given is None else attr_values.to_dtype(given)
 
 
 _A_NODE = "a name or the number of an added node"
 
-NODE = Parameter(str | int, _A_NODE, take=_take_node, log=lambda row: row.name, read=read_node, translate=_carry_nodes)
+NODE = Parameter(
+    str | int, _A_NODE, take=_take_node, log=lambda row: row.name, read=read_node, translate=_translate_nodes
+)
 NODES = Parameter(
     list,
     "a list",
     take=Call.rows,
     log=lambda rows: [row.name for row in rows],
     read=_read_nodes,
-    translate=_carry_nodes,
+    translate=_translate_nodes,
 )
-DRAFT = Parameter(
-    str | int, _A_NODE, read=read_node, translate=_carry_nodes
-)  # a node that a primitive stages a change to
+# A node that a primitive stages a change to.
+DRAFT = Parameter(str | int, _A_NODE, read=read_node, translate=_translate_nodes)
 NEW_NAME = replace(text("node name"), translate=lambda names, name: names.new_name(name))
-TENSOR = Parameter(str | int, _A_NODE, take=Call.tensor, read=read_node, translate=carry_tensors)
-TENSORS = Parameter(list, "a list", take=take_tensors, read=_read_nodes, translate=carry_tensors)
-CONTROL = Parameter(str | int, _A_NODE, take=Call.control, read=read_node, translate=_carry_nodes)
+TENSOR = Parameter(str | int, _A_NODE, take=Call.tensor, read=read_node, translate=translate_tensors)
+TENSORS = Parameter(list, "a list", take=take_tensors, read=_read_nodes, translate=translate_tensors)
+CONTROL = Parameter(str | int, _A_NODE, take=Call.control, read=read_node, translate=_translate_nodes)
 CONTROLS = replace(TENSORS, take=lambda call, given: [call.control(each) for each in several(given)])
 INDEX = Parameter(int, "a number", take=_take_index)
 ATTR = Parameter(object, "a value", read=read_attr)

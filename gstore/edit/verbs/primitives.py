@@ -15,7 +15,8 @@ from gstore.edit.verbs.parameters import ATTR, CONTROL, DRAFT, INDEX, NEW_NAME, 
 _KEY = text("attribute key", most=None)
 
 
-def _logged_draft(call: Call, node: NodeLike, **fields: Any) -> Draft:
+def _draft_and_log(call: Call, node: NodeLike, **fields: Any) -> Draft:
+    """Log a staged edit of a node with these fields, and return the node's draft for the caller to change."""
     draft = call.draft(node)
     call.log_staged(node=call.logged(draft), **fields)
     return draft
@@ -23,53 +24,62 @@ def _logged_draft(call: Call, node: NodeLike, **fields: Any) -> Draft:
 
 @primitive(node=DRAFT)
 def remove_node(call: Call, node: NodeLike) -> None:
-    _logged_draft(call, node).removed = True
+    """Stage the removal of a node."""
+    _draft_and_log(call, node).removed = True
 
 
 @primitive(node=DRAFT, name=NEW_NAME)
 def set_name(call: Call, node: NodeLike, name: str) -> None:
-    draft = _logged_draft(call, node, name=name)
+    """Stage a new name for a node. Its consumers keep reading the old name."""
+    draft = _draft_and_log(call, node, name=name)
     call.editor.staging.rename(call.context.name, draft, name)
 
 
 @primitive(node=DRAFT, op=text("op"))
 def set_op(call: Call, node: NodeLike, op: str) -> None:
-    draft = _logged_draft(call, node, op=op)
+    """Stage a new op for a node."""
+    draft = _draft_and_log(call, node, op=op)
     draft.row = draft.row._replace(op=op)
 
 
 @primitive(node=DRAFT, device=text("device"))
 def set_device(call: Call, node: NodeLike, device: str) -> None:
-    draft = _logged_draft(call, node, device=device)
+    """Stage a new device for a node."""
+    draft = _draft_and_log(call, node, device=device)
     draft.row = draft.row._replace(device=device)
 
 
 @primitive(node=DRAFT, index=INDEX, input=TENSOR)
 def set_fanin(call: Call, node: NodeLike, index: int, input: str) -> None:
+    """Stage a regular input in one slot of a node."""
     read = inputs.normalised(input, call.context.is_function)
     if read.is_control:
         advice = Advice("use add_control()", "use --add-control, or in a script add_control")
         raise call.context.refusal(f"{input!r} is a control input", advice=advice)
-    _logged_draft(call, node, index=index, input=input).slots[index] = read
+    _draft_and_log(call, node, index=index, input=input).slots[index] = read
 
 
 @primitive(node=DRAFT, index=INDEX)
 def remove_fanin(call: Call, node: NodeLike, index: int) -> None:
-    _logged_draft(call, node, index=index).slots[index] = None
+    """Stage the removal of one regular input. Later inputs do not shift down."""
+    _draft_and_log(call, node, index=index).slots[index] = None
 
 
 @primitive(node=DRAFT, input=CONTROL)
 def add_control(call: Call, node: NodeLike, input: str) -> None:
-    _logged_draft(call, node, input=input).controls[input] = True
+    """Stage a new control input."""
+    _draft_and_log(call, node, input=input).controls[input] = True
 
 
 @primitive(node=DRAFT, input=CONTROL)
 def remove_control(call: Call, node: NodeLike, input: str) -> None:
-    _logged_draft(call, node, input=input).controls[input] = False
+    """Stage the removal of a control input."""
+    _draft_and_log(call, node, input=input).controls[input] = False
 
 
 @primitive(node=DRAFT, key=_KEY, value=ATTR)
 def set_attr(call: Call, node: NodeLike, key: str, value: Any) -> None:
+    """Stage a value for an attribute. A Const's new `dtype` may also restore a value that the old type narrowed."""
     draft = call.draft(node)
     _stage_attr(call, draft, key, value)
     if key == "dtype":
@@ -79,6 +89,7 @@ def set_attr(call: Call, node: NodeLike, key: str, value: Any) -> None:
 
 
 def _stage_attr(call: Call, draft: Draft, key: str, value: Any) -> None:
+    """Set an attribute in a draft, and log its stored value."""
     stored = call.editor.attributes.stored(call.context, draft.row, key, value)
     draft.row = with_attrs(draft.row, {key: stored})
     call.log_staged(node=call.logged(draft), key=key, value=LoggedAttr(stored))
@@ -86,15 +97,18 @@ def _stage_attr(call: Call, draft: Draft, key: str, value: Any) -> None:
 
 @primitive(node=DRAFT, key=_KEY)
 def remove_attr(call: Call, node: NodeLike, key: str) -> None:
-    draft = _logged_draft(call, node, key=key)
+    """Stage the removal of an attribute."""
+    draft = _draft_and_log(call, node, key=key)
     draft.row = with_attrs(draft.row, {key: None})
 
 
 @primitive()
 def reset(call: Call) -> None:
+    """Discard all that is staged."""
     call.editor.reset()
 
 
 @primitive()
 def apply(call: Call) -> None:
+    """Validate and apply all that is staged."""
     call.editor.apply(explicit=True)

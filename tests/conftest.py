@@ -1,4 +1,7 @@
-"""Every test that takes `store` or `target` runs on a real SQLite file, and on PostgreSQL when there is a server."""
+"""Fixtures for all tests.
+
+Every test that takes `store` or `target` runs on a real SQLite file, and on PostgreSQL when there is a server.
+"""
 
 import itertools
 import json
@@ -20,7 +23,7 @@ ENGINES = ["sqlite", pytest.param("postgres", marks=pytest.mark.skipif(not SERVE
 
 @pytest.fixture(scope="session")
 def postgres_database():
-    """A server in the C locale would hide collation bugs."""
+    """Yield the URL of a new database with an English locale, since the C locale would hide collation bugs."""
     import psycopg
 
     name = f"test_{uuid.uuid4().hex}"
@@ -32,7 +35,10 @@ def postgres_database():
 
 @pytest.fixture
 def new_target(request, tmp_path):
+    """Return a function that gives the path or URL for a new store on an engine."""
+
     def make(engine):
+        """Return a new file name for SQLite, or the URL of a new schema for PostgreSQL."""
         name = f"store_{uuid.uuid4().hex}"
         if engine == "sqlite":
             return str(tmp_path / f"{name}.db")
@@ -48,50 +54,57 @@ def new_target(request, tmp_path):
 
 @pytest.fixture(params=ENGINES)
 def engine(request):
+    """Run the test once on each database engine."""
     return request.param
 
 
 @pytest.fixture(params=ENGINES)
 def other_engine(request):
+    """Run the test once for each engine of a second store."""
     return request.param
 
 
 @pytest.fixture
 def target(engine, new_target):
+    """Return the path or URL for a new store, on each engine."""
     return new_target(engine)
 
 
 @pytest.fixture
 def store(target):
+    """Yield an open, empty store, on each engine."""
     with gstore.open(target) as opened:
         yield opened
 
 
 @pytest.fixture
 def memory():
-    """For what no engine can affect."""
+    """Yield a store in memory, for tests that no engine can affect."""
     with gstore.open(":memory:") as opened:
         yield opened
 
 
 def loader(store):
+    """Return a function that loads its arguments, as nodes, into a new graph of the store."""
     numbers = itertools.count()
     return lambda *nodes, **options: store.load(f"g{next(numbers)}", graph_def(*nodes), **options)
 
 
 @pytest.fixture
 def load(store):
+    """Return a function that loads nodes as a new graph, on each engine."""
     return loader(store)
 
 
 @pytest.fixture
 def quick(memory):
+    """Return a function that loads nodes as a new graph in memory."""
     return loader(memory)
 
 
 @pytest.fixture
 def raw(target):
-    """A connection behind gstore's back."""
+    """Yield a direct connection to the store's database, which bypasses gstore."""
     if target.endswith(".db"):
         import sqlite3
 
@@ -106,11 +119,12 @@ def raw(target):
 
 @pytest.fixture
 def invoke(tmp_path, monkeypatch):
-    """Runs a command line in an empty folder, and requires its exit status."""
+    """Return a function that runs a command line in an empty folder, and asserts its exit status."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("GSTORE", raising=False)
 
     def invoked(line, status=0, stdin=None):
+        """Run a command line, assert its exit status, and return click's result."""
         result = CliRunner().invoke(main, shlex.split(line), input=stdin, catch_exceptions=False)
         assert result.exit_code == status, result.output
         return result
@@ -120,9 +134,10 @@ def invoke(tmp_path, monkeypatch):
 
 @pytest.fixture
 def run(invoke):
-    """As `invoke`, but gives the output: parsed if it is JSON, and the error if the command printed nothing else."""
+    """Return a function that runs a command line like `invoke`, and returns its output."""
 
     def printed(line, status=0, stdin=None):
+        """Return a command's output, parsed if it is JSON, or its error if it failed and printed nothing else."""
         result = invoke(line, status, stdin)
         if status and not result.stdout:
             return result.stderr

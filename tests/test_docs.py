@@ -39,7 +39,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             names = example.globs
 
 
-def test_links_lead_somewhere():
+def test_every_link_leads_to_a_file():
     for page in PAGES:
         for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
@@ -58,10 +58,8 @@ def test_every_kind_of_fault_is_listed_under_errors():
 
 
 def test_the_command_reference_is_the_help():
-    page, root = (
-        ROOT / "docs/commands.md",
-        click.Context(main, info_name="gstore", **main.context_settings, terminal_width=100),
-    )
+    page = ROOT / "docs/commands.md"
+    root = click.Context(main, info_name="gstore", **main.context_settings, terminal_width=100)
     contexts = [root, *(click.Context(command, root, name) for name, command in main.commands.items())]
     assert all("Example: gstore" in context.get_help() for context in contexts[1:])
     introduction = page.read_text().partition("-->\n")[0] + "-->\n"

@@ -42,7 +42,7 @@ def test_the_stubs_list_exactly_the_modules_that_are_reached_lazily(lazy):
     assert listed == set().union(*lazy.values())
 
 
-def test_lazy_imports_hide_no_circle(lazy):
+def test_lazy_imports_hide_no_import_cycle(lazy):
     needs = {}
     for name, tree in TREES.items():
         imported = {full if full in TREES else full.rpartition(".")[0] for full in imported_names(tree).values()}

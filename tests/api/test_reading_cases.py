@@ -1,4 +1,4 @@
-"""Corners of the reading interface."""
+"""Edge cases of the reading interface: its type annotations, and the statistics of variables."""
 
 import inspect
 import typing
@@ -52,5 +52,5 @@ def test_the_mean_of_finite_values_is_finite(variable, values, mean):
     assert variable(values).statistics().mean == pytest.approx(mean)
 
 
-def test_a_whole_float_counts_bins(variable):
+def test_a_whole_float_is_accepted_as_a_number_of_bins(variable):
     assert variable([0.0, 1.0, 4.0]).histogram(2.0).counts == (2, 1)

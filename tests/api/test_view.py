@@ -1,3 +1,5 @@
+"""Reading a graph through views and nodes: edges, searches, attributes, function bodies and summaries."""
+
 import pickle
 
 import numpy as np
@@ -8,7 +10,7 @@ import gstore
 from gstore import DType, Fanin, Fanout, Shape, proto
 
 
-def test_fanins_and_fanouts(load):
+def test_a_node_lists_its_regular_and_control_edges(load):
     view = load("c Mul a:1 a a:1 ^b ^a", "a Split", "b").view()
     a, c = view["a"], view["c"]
     assert list(view) == ["c", "a", "b"]
@@ -55,7 +57,7 @@ def test_views_are_frozen_values(store, load):
         first["a"]
 
 
-def test_find(load):
+def test_find_filters_by_name_op_device_and_attributes(load):
     view = load(
         node("a/x MatMul", "/gpu:0", T=FLOAT, transpose_a={"b": True}),
         node("a/y/z MatMul", "/gpu:1", T=INT),
@@ -158,14 +160,14 @@ def test_a_function_body_has_stand_ins_and_flat_ports(store):
     assert body.ancestors("return:y") == ["same", "unique", "relu", "a"]
 
 
-def test_summary(memory):
+def test_the_summary_gives_a_graph_s_size_and_makeup(memory):
     summary = memory.load("g", EXAMPLE).view().summary()
     assert (summary.inputs, summary.outputs) == ({"features": "float[?,6]"}, ("probabilities",))
     assert (summary.nodes, summary.control_edges, summary.ops["MatMul"]) == (21, 1, 2)
     assert 1292 < summary.constant_bytes < 1500  # 323 weights, and their headers
 
 
-def test_to_networkx(quick):
+def test_to_networkx_keeps_ports_and_control_edges(quick):
     graph = quick(*floats("a Split", "b Mul a:1 a ^a")).view().to_networkx()
     assert graph.nodes["b"]["op"] == "Mul"
     assert list(graph["a"]["b"].values()) == [

@@ -6,7 +6,8 @@ from released import exported_bytes
 from gstore import proto
 
 FUNCTION = "f"
-# How a body spells each flat port, where that is not `output:PORT`. Every SparseSplit here splits in two.
+# The input suffix of each flat port in a function body, where that is not `output:PORT`.
+# Every SparseSplit here splits in two.
 SPELLINGS = {
     "Relu": ["activations:0"],
     "Neg": ["y:0"],
@@ -23,7 +24,7 @@ SPELLINGS = {
 
 
 def typed(spec, device="", **attrs):
-    """A node with the attributes that its op needs for floats, unless `attrs` says otherwise."""
+    """Return a node with the attributes that its op needs for floats, unless `attrs` says otherwise."""
     op, *inputs = spec.split()[1:]
     regular_count = sum(text[0] != "^" for text in inputs)
     needed = {
@@ -39,7 +40,7 @@ def typed(spec, device="", **attrs):
 
 
 def spelled(text, ops):
-    """A flat input as a body spells it. `ops` has each node's op, and lacks the arguments."""
+    """Return a flat input as a function body writes it. `ops` has each node's op, and lacks the arguments."""
     name, _, port = text.partition(":")
     if name not in ops:
         return text
@@ -48,7 +49,10 @@ def spelled(text, ops):
 
 
 def function_def(name, nodes, results):
-    """Placeholders become arguments. `results` maps each result, a float, to the tensor that it returns."""
+    """Return a FunctionDef of the nodes, in which placeholders become arguments.
+
+    `results` maps each result, a float, to the tensor that it returns.
+    """
     function = proto.FunctionDef(signature={"name": name})
     ops = {each.name: each.op for each in nodes if each.op != "Placeholder"}
     for each in nodes:
@@ -64,11 +68,12 @@ def function_def(name, nodes, results):
 
 
 def with_port(text):
+    """Return a tensor's name with an explicit port."""
     return text if ":" in text else f"{text}:0"
 
 
 class MainBody:
-    """Its placeholders and results are the inputs and outputs of a signature."""
+    """Nodes loaded as a main graph. Its placeholders and results are the inputs and outputs of a signature."""
 
     def __init__(self, store, nodes, results):
         outputs = {key: {"name": with_port(text)} for key, text in results.items()}
@@ -78,39 +83,50 @@ class MainBody:
         self.graph = store.load("g", message)
 
     def edit(self, verb, *arguments):
+        """Commit one edit, given by its method's name, and return its result."""
         with self.graph.mutate() as m:
             return getattr(m, verb)(*arguments)
 
     def nodes(self):
+        """Return the exported nodes, without the placeholders."""
         return [each for each in self.graph.view().to_graph_def().node if each.op != "Placeholder"]
 
     def results(self):
+        """Return the tensor of each of the signature's outputs, by key."""
         message = proto.MetaGraphDef.FromString(exported_bytes(self.graph.view()))
         return {key: info.name.removesuffix(":0") for key, info in message.signature_def["serve"].outputs.items()}
 
     def spell(self, text):
+        """Return a flat input as this body writes it, which is unchanged."""
         return text
 
 
 class FunctionBody:
+    """Nodes loaded as a function's body, with the same methods as `MainBody`."""
+
     def __init__(self, store, nodes, results):
         message = graph_def()
         message.library.function.append(function_def(FUNCTION, nodes, results))
         self.graph = store.load("g", message)
 
     def edit(self, verb, *arguments):
+        """Commit one edit of the function, given by its method's name, and return its result."""
         with self.graph.mutate() as m:
             return getattr(m.function(FUNCTION), verb)(*arguments)
 
     def nodes(self):
+        """Return the function's exported nodes."""
         return list(self._exported().node_def)
 
     def results(self):
+        """Return the tensor of each of the function's results, by name."""
         return dict(self._exported().ret)
 
     def spell(self, text):
+        """Return a flat input as this body writes it."""
         return spelled(text, {each.name: each.op for each in self.nodes()})
 
     def _exported(self):
+        """Return the function as it is exported now."""
         [function] = self.graph.view().to_graph_def().library.function
         return function

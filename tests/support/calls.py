@@ -7,7 +7,7 @@ from gstore import proto
 
 
 def call(spec, function, results=1, **bindings):
-    """`spec` is "name input ..."."""
+    """Return a node that calls a function on floats. `spec` is "name input ..."."""
     name, *reads = spec.split()
     count = sum(not each.startswith("^") for each in reads)
     types = {"Tin": {"list": {"type": [1] * count}}, "Tout": {"list": {"type": [1] * results}}}
@@ -16,6 +16,7 @@ def call(spec, function, results=1, **bindings):
 
 
 def function(name, *nodes, runs=(), **results):
+    """Return a FunctionDef of the nodes. `runs` names its control results, and `results` its regular ones."""
     made = function_def(name, [typed(each) if isinstance(each, str) else each for each in nodes], results)
     for each in runs:
         made.signature.control_output.append(each)
@@ -24,7 +25,7 @@ def function(name, *nodes, runs=(), **results):
 
 
 def model(nodes, *functions, **signatures):
-    """Each signature has the input x, and is given as its one output."""
+    """Return a meta graph of the nodes and functions. Each signature has the input x, and is given as its output."""
     graph = graph_def(*floats("x Placeholder"), *nodes)
     graph.library.function.extend(functions)
     definitions = {
@@ -38,6 +39,7 @@ RELU = function("relu_7", "a Placeholder", "act Relu a", "Identity Identity act"
 
 
 def chain(length, calls_each):
+    """Return a model of `length` functions, each of which calls the one before it `calls_each` times."""
     functions = [function("f0", "a Placeholder", "n Neg a", y="n")]
     for level in range(1, length):
         sources = ["a", *(f"c{each}" for each in range(calls_each))]

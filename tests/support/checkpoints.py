@@ -1,4 +1,4 @@
-"""Checkpoints for tests, and the way to a graph's own, which is not public: people reach it through variables."""
+"""Writing checkpoints for tests, and reaching a stored graph's checkpoint, which the public interface hides."""
 
 from pathlib import Path
 
@@ -14,11 +14,12 @@ INDEX = "variables/variables.index"
 
 
 def noise(seed, count=50_000):
+    """Return `count` seeded random floats."""
     return np.random.default_rng(seed).random(count, np.float32)
 
 
 def write_checkpoint(prefix, **tensors):
-    """The shard holds the tensors in the order given."""
+    """Write a checkpoint with one shard, which holds the tensors in the order given."""
     entries = {}
     shard = b""
     for key, array in tensors.items():
@@ -30,6 +31,7 @@ def write_checkpoint(prefix, **tensors):
 
 
 def write_model(folder, **tensors):
+    """Write a SavedModel whose checkpoint holds the tensors, and return its folder."""
     (folder / "variables").mkdir(parents=True)
     message = proto.SavedModel(saved_model_schema_version=1, meta_graphs=[meta_graph()])
     (folder / "saved_model.pb").write_bytes(message.SerializeToString())
@@ -39,25 +41,29 @@ def write_model(folder, **tensors):
 
 
 def checkpoint_of(graph, revision=None):
+    """Return the checkpoint of a stored graph."""
     return graph.view(revision)._state.checkpoint
 
 
 def set_tensor(graph, key, array):
+    """Commit a new value for one key of the checkpoint, whether or not a variable has that key."""
     with graph.mutate() as m:
-        step = m._site.step()
-        step.write(m.view._state.checkpoint.with_value(key, array))
-        step.apply()
+        builder = m._context.new_delta()
+        builder.write(m.view._state.checkpoint.with_value(key, array))
+        builder.apply()
 
 
 def files_in(folder):
+    """Return the bytes of every file under a folder, by relative path."""
     return {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
 def exported(graph, folder, revision=None):
+    """Export a graph to a folder, and return the bytes of its files by relative path."""
     graph.view(revision).export(folder)
     return files_in(folder)
 
 
 def side_files(files):
-    """saved_model.pb comes out as an equal message, in other bytes."""
+    """Return the files apart from saved_model.pb, which is exported as an equal message in other bytes."""
     return {name: data for name, data in files.items() if name != "saved_model.pb"}

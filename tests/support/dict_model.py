@@ -8,6 +8,7 @@ NAMES = "abcdefgh"
 
 
 def random_graph(chance):
+    """Return a GraphDef of two to six nodes with random inputs, which may form cycles."""
     names = chance.sample(NAMES, chance.randint(2, 6))
     return graph_def(
         *(node(" ".join([name, random_op(chance), *random_inputs(chance, set(names) - {name})])) for name in names)
@@ -15,16 +16,19 @@ def random_graph(chance):
 
 
 def random_op(chance):
+    """Return the name of a random op."""
     return chance.choice(["Neg", "Mul", "Custom", "Merge", "NextIteration", "Exit"])
 
 
 def random_inputs(chance, names):
+    """Return up to two regular and two control inputs from the named nodes."""
     names = sorted(names)
     regular = [chance.choice(names) + chance.choice(["", ":1"]) for _ in range(chance.randint(0, 2))]
     return regular + [f"^{name}" for name in chance.sample(names, min(len(names), chance.randint(0, 2)))]
 
 
 def random_edits(chance, names):
+    """Return one to three random primitive edits in their JSON form. They may well be invalid."""
     edits = []
     for _ in range(chance.randint(1, 3)):
         name, other = chance.choice(NAMES), chance.choice([*names, chance.choice(NAMES)])
@@ -49,6 +53,7 @@ def random_edits(chance, names):
 
 
 def entry(name, op, inputs, device="", attrs=()):
+    """Return the dict that models one node."""
     regular = [text for text in inputs if text[0] != "^"]
     controls = {text[1:] for text in inputs if text[0] == "^"}
     return {
@@ -62,11 +67,12 @@ def entry(name, op, inputs, device="", attrs=()):
 
 
 def state_of(view):
+    """Return the dict that models a view, with an entry for each node's name."""
     return {name: entry(name, each.op, each.inputs, each.device, each.attrs) for name, each in view.items()}
 
 
 def applied(state, edits, overwrite):
-    """The next state, or the kind of the error."""
+    """Return the state after the edits, or the kind of error that applying them must raise."""
     drafts, removed = copy.deepcopy(state), set()
     for edit in edits:
         draft = drafts.get(edit.get("node"))
@@ -79,24 +85,27 @@ def applied(state, edits, overwrite):
                 draft["slots"][edit["index"]] = edit["input"]
             case ["remove", "fanin"]:
                 draft["slots"].pop(edit["index"], None)
-            case [verb, "control"]:
-                (draft["controls"].add if verb == "add" else draft["controls"].discard)(edit["input"])
+            case ["add", "control"]:
+                draft["controls"].add(edit["input"])
+            case ["remove", "control"]:
+                draft["controls"].discard(edit["input"])
             case ["set", "attr"]:
-                draft["attrs"][edit["key"]] = (
-                    edit["value"].encode() if isinstance(edit["value"], str) else edit["value"]
-                )
+                value = edit["value"]
+                draft["attrs"][edit["key"]] = value.encode() if isinstance(value, str) else value
             case ["remove", "attr"]:
                 draft["attrs"].pop(edit["key"], None)
             case ["set", field]:
                 draft[field] = edit[field]
     drafts = {key: draft for key, draft in drafts.items() if key not in removed}
     claimed = {draft["name"] for key, draft in drafts.items() if draft != state.get(key)}
-    drafts = {key: d for key, d in drafts.items() if not (overwrite and d == state.get(key) and key in claimed)}
+    overwritten = {key for key in claimed if overwrite and key in drafts and drafts[key] == state.get(key)}
+    drafts = {key: draft for key, draft in drafts.items() if key not in overwritten}
     result = {draft["name"]: draft for draft in drafts.values()}
     if len(result) < len(drafts):
         return "name_conflict"
 
     def reads(draft):
+        """Return a node's inputs as (slot, text) pairs, in which a control input has the slot None."""
         return {*draft["slots"].items(), *((None, name) for name in draft["controls"])}
 
     inherited = (read for key, draft in drafts.items() if key in state for read in reads(draft) & reads(state[key]))

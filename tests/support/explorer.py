@@ -19,7 +19,7 @@ COOKIES = CookieJar()
 
 
 def fetch(url, cookies=COOKIES, **options):
-    """The status, text and headers of a page. With `cookies=None`, the client has never been here."""
+    """Return the status, text and headers of a page. With `cookies=None`, fetch it as a new visitor."""
     try:
         response = build_opener(ProxyHandler({}), HTTPCookieProcessor(cookies)).open(Request(url, **options))
     except HTTPError as error:
@@ -29,6 +29,8 @@ def fetch(url, cookies=COOKIES, **options):
 
 
 class Running(NamedTuple):
+    """An explorer's process and its addresses."""
+
     url: str  # of the first page, without the token
     printed_url: str
     process: subprocess.Popen
@@ -53,6 +55,7 @@ def running(*arguments, store=None, opens_browser=False):
 
 
 def fill(store):
+    """Load a model with some history and a fork, and a graph whose names and texts are full of markup."""
     flowers = store.load("flowers", ROOT / "examples/monday", author="nightly")
     flowers.update(ROOT / "examples/tuesday", message="Retrain", author="nightly")
     flowers.tag("tuesday")

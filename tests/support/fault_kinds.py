@@ -1,4 +1,4 @@
-"""The kinds of fault that gstore's source spells out, wherever its modules live."""
+"""Finding every kind of fault that gstore's source names."""
 
 import ast
 import re
@@ -14,23 +14,26 @@ OTHER_KINDS = {"stable", "added", "removed", "renamed", "changed"}
 
 @cache
 def syntax_nodes():
+    """Return every node of the syntax trees of gstore's modules."""
     trees = [ast.parse(file.read_text()) for file in (ROOT / "gstore").rglob("*.py")]
     return [each for tree in trees for each in ast.walk(tree)]
 
 
 def text_of(syntax):
-    """The value of a string literal, and nothing for any other expression."""
+    """Return the value of a string literal, or "" for any other expression."""
     is_text = isinstance(syntax, ast.Constant) and isinstance(syntax.value, str)
     return syntax.value if is_text else ""
 
 
 def is_sentence(syntax):
-    pieces = syntax.values if isinstance(syntax, ast.JoinedStr) else [syntax]
-    words = "".join(map(text_of, pieces)).split()
+    """Return whether an expression is a string or f-string of at least four words."""
+    parts = syntax.values if isinstance(syntax, ast.JoinedStr) else [syntax]
+    words = "".join(map(text_of, parts)).split()
     return len(words) >= 4
 
 
 def candidates(syntax):
+    """Yield the texts that an expression may use as a fault's kind."""
     match syntax:
         case ast.Call(func=ast.Name(id=called) | ast.Attribute(attr=called), args=[first, *_]):
             if called in TAKE_A_KIND_FIRST:
@@ -44,6 +47,6 @@ def candidates(syntax):
 
 
 def fault_kinds():
-    """Each literal that is given as a fault's kind, or is paired with a message."""
+    """Return each literal that is given as a fault's kind, or is paired with a message."""
     found = {word for syntax in syntax_nodes() for word in candidates(syntax) if KIND.fullmatch(word)}
     return found - OTHER_KINDS

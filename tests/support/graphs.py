@@ -15,28 +15,30 @@ FLOAT, INT = {"type": 1}, {"type": 3}
 
 
 def node(spec, device="", **attrs):
-    """`spec` is "name Op input ...", and the op defaults to NoOp."""
+    """Return a NodeDef. `spec` is "name Op input ...", and the op defaults to NoOp."""
     name, op, *inputs = spec.split() if " " in spec else (spec, "NoOp")
     return proto.NodeDef(name=name, op=op, input=inputs, device=device, attr=attrs)
 
 
 def graph_def(*nodes):
+    """Return a GraphDef of the nodes, each of which is a NodeDef or a spec for `node`."""
     return proto.GraphDef(
         node=[node(each) if isinstance(each, str) else each for each in nodes], versions={"producer": 1987}
     )
 
 
 def floats(*specs):
-    """Nodes with the attribute that makes them float."""
+    """Return a node for each spec, with the attribute that makes it float."""
     return [node(spec, **{"dtype" if spec.split()[1] in ("Placeholder", "Const") else "T": FLOAT}) for spec in specs]
 
 
 def located(spec, target):
+    """Return a float node that is colocated with `target`."""
     return node(spec, T=FLOAT, _class={"list": {"s": [f"loc:@{target}".encode()]}})
 
 
 def loop(scope, source, body=None):
-    """A while loop that ends at `scope`/exit. `body` is what feeds its NextIteration."""
+    """Return the nodes of a while loop that ends at `scope`/exit. `body` is what feeds its NextIteration."""
     return [
         node(f"{scope}/enter Enter {source}", T=FLOAT, frame_name={"s": scope.encode()}),
         node(f"{scope}/merge Merge {scope}/enter {scope}/next", T=FLOAT, N={"i": 2}),
@@ -47,6 +49,7 @@ def loop(scope, source, body=None):
 
 
 def with_function():
+    """Return a GraphDef that calls `f`, a function with two results and a control result, and has an unused one."""
     graph = graph_def(*floats("x Placeholder"), "call f x")
     arguments = {"input_arg": [{"name": "a", **FLOAT}], "output_arg": [{"name": "y", **FLOAT}, {"name": "ids", **INT}]}
     graph.library.function.add(
@@ -63,7 +66,7 @@ def with_function():
 
 
 def meta_graph():
-    """A variable `w` and an output `y`, named in every place where a file can hold a name."""
+    """Return a meta graph whose variable `w` and output `y` are named in every place where a file holds names."""
     variable = proto.VariableDef(variable_name="w:0", initializer_name="w/Assign", snapshot_name="w/read:0")
     context = proto.CondContextDef(
         context_name="y",
@@ -109,6 +112,7 @@ def meta_graph():
 
 
 def saved_model(folder):
+    """Write a SavedModel with two meta graphs and an empty checkpoint, and return its message."""
     other = proto.MetaGraphDef(meta_info_def={"tags": ["train", "gpu"]}, graph_def=graph_def("only"))
     message = proto.SavedModel(saved_model_schema_version=1, meta_graphs=[meta_graph(), other])
     (folder / "variables").mkdir(parents=True)
@@ -120,11 +124,12 @@ def saved_model(folder):
 
 
 def inputs(view):
+    """Return each node's inputs as one string, by the node's name."""
     return {name: " ".join(each.inputs) for name, each in view.items()}
 
 
 def commit(graph, *edits, **options):
-    """Each edit is a method's name and its arguments."""
+    """Commit edits in one mutation, and return it. Each edit is a method's name and its arguments."""
     with graph.mutate(options.pop("message", ""), **options) as m:
         for verb, *arguments in edits:
             getattr(m, verb)(*arguments)
@@ -133,7 +138,7 @@ def commit(graph, *edits, **options):
 
 @contextmanager
 def refused(kind, *words):
-    """The block raises an Error of this kind, whose message has all the words."""
+    """Assert that the block raises an Error of this kind, whose message has all the words."""
     with pytest.raises(gstore.Error) as caught:
         yield caught
     assert caught.value.kind == kind, caught.value

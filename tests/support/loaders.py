@@ -1,4 +1,4 @@
-"""Both of TensorFlow's loaders as judges of a SavedModel, and small models for them to judge."""
+"""Running a SavedModel with both of TensorFlow's loaders, and saving small models to run."""
 
 import tempfile
 from importlib.util import find_spec
@@ -17,6 +17,7 @@ DEFAULT = "serving_default"
 
 
 def assert_same(got, wanted):
+    """Assert that two dicts of arrays have the same keys, shapes and values. Floats need only be close."""
     assert sorted(got) == sorted(wanted)
     for key, value in wanted.items():
         assert np.shape(got[key]) == np.shape(value), key
@@ -27,7 +28,10 @@ def assert_same(got, wanted):
 
 
 def run_folder(folder, feeds, key=DEFAULT):
-    """A signature's outputs. The loaders must agree on them, and each must advertise shapes that fit."""
+    """Run a SavedModel's signature with both loaders, and return its outputs.
+
+    The loaders must agree on the outputs, and each must declare shapes that fit them.
+    """
     import tensorflow as tf
 
     model = tf.saved_model.load(str(folder))
@@ -48,7 +52,7 @@ def run_folder(folder, feeds, key=DEFAULT):
 
 
 def run_graph(graph, feeds, key=DEFAULT):
-    """As `run_folder`, for a stored graph, in which `check` must find no error."""
+    """Export a stored graph and run it like `run_folder`. `check` must find no error in it."""
     assert [str(fault) for fault in graph.view().check() if fault.severity == "error"] == []
     with tempfile.TemporaryDirectory() as scratch:
         graph.view().export(Path(scratch, "model"))
@@ -56,7 +60,10 @@ def run_graph(graph, feeds, key=DEFAULT):
 
 
 def save_function(folder, compute, *specs, **members):
-    """A model whose signature is `compute(module, *inputs)`. Each spec is a name, a shape and perhaps a type."""
+    """Save a model whose signature is `compute(module, *inputs)`, and return its folder.
+
+    Each spec is a name, a shape and perhaps a type.
+    """
     import tensorflow as tf
 
     module = tf.Module()

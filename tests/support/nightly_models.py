@@ -20,7 +20,10 @@ STRING = {"type": DType.STRING}
 
 @dataclass(eq=False)
 class Layer:
-    """A "dense" one has variables, "scale" a constant, "mix" a second input, and "gate" two branches."""
+    """One layer of a model.
+
+    A "dense" layer has variables, a "scale" a constant, a "mix" a second input, and a "gate" two branches.
+    """
 
     kind: str
     activation: str
@@ -33,6 +36,8 @@ class Layer:
 
 @dataclass
 class Recipe:
+    """What a model computes and offers, apart from the names and numbers that each export picks."""
+
     layers: list[Layer]
     input_key: str = "x"
     output_key: str = "y"
@@ -41,7 +46,7 @@ class Recipe:
 
 
 def random_layer(chance, kind, earlier):
-    """All have one shape, and as before training, many biases are equal."""
+    """Return a random layer of one kind. All have the same shape, and as before training, many biases are equal."""
     numbers = np.random.default_rng(chance.getrandbits(32))
     kernel = numbers.normal(size=(WIDTH, WIDTH)).astype(np.float32)
     bias = np.full(WIDTH, chance.choice([0, 0, chance.random()]), np.float32)
@@ -49,6 +54,7 @@ def random_layer(chance, kind, earlier):
 
 
 def random_recipe(chance):
+    """Return a recipe of ten random layers, with at least one of each kind."""
     kinds = ["dense", "scale", "mix", "gate", *chance.choices(["dense", "dense", "scale", "mix", "gate"], k=5)]
     layers = []
     for kind in ["dense", *chance.sample(kinds, len(kinds))]:
@@ -57,19 +63,25 @@ def random_recipe(chance):
 
 
 def types(*dtypes):
+    """Return an attribute that lists the given types."""
     return {"list": {"type": [each["type"] for each in dtypes]}}
 
 
 def call(spec, function, argument_types):
+    """Return a node that calls a function with one float result."""
     return node(spec, f={"func": {"name": function}}, Tin=types(*argument_types), Tout=types(FLOAT))
 
 
 def constant(name, array):
+    """Return a float Const that holds an array."""
     return node(f"{name} Const", dtype=FLOAT, value={"tensor": tensor.from_array(array)})
 
 
 class Export:
-    """`scopes` has the name that each layer got. A `steady` export numbers from the start, as a new process does."""
+    """One export of a recipe to a folder. `scopes` has the name that each layer got.
+
+    A `steady` export numbers its layers and functions from the start, as a new process does.
+    """
 
     def __init__(self, recipe, folder, chance, steady=False):
         self.chance = chance
@@ -85,6 +97,7 @@ class Export:
         self.folder = self.write(recipe, folder)
 
     def function(self, stem, nodes, result):
+        """Add a function of the nodes in shuffled order, and return its numbered name."""
         arguments = [each for each in nodes if each.op == "Placeholder"]
         others = [each for each in nodes if each.op != "Placeholder"]
         name = f"{stem}_{next(self.function_numbers)}"
@@ -94,9 +107,11 @@ class Export:
         return name
 
     def argument(self, variable):
+        """Return the name of the function argument that passes a variable."""
         return f"{self.model}_{variable}_resource".replace("/", "_")
 
     def layer_nodes(self, layer, source, other):
+        """Return the nodes of one layer, which reads `source`, and for a mix also `other`."""
         own = self.scopes[layer]
         scope = f"{self.model}/{own}"
         if layer.kind == "gate":
@@ -121,7 +136,7 @@ class Export:
         return [*nodes, typed(f"{scope}/{layer.activation} {layer.activation} {nodes[-1].name}")]
 
     def traced(self, recipe):
-        """The wrapper of one signature. Each has a trace of its own."""
+        """Add the functions of one signature, and return its wrapper's name. Each signature has its own trace."""
         arguments = [typed("inputs Placeholder")]
         arguments += [node(f"{self.argument(name)} Placeholder", dtype=RESOURCE) for name in self.weights]
         nodes = list(arguments)
@@ -136,6 +151,7 @@ class Export:
         return self.function("__inference_signature_wrapper", [*arguments, inner], inner.name)
 
     def write(self, recipe, folder):
+        """Write the SavedModel with its checkpoint and its asset, and return the folder."""
         seed = np.array([self.chance.getrandbits(31), 0], np.int64)
         variables = self.weights | {"seed_generator/seed_generator_state": seed}
         keys = {name: f"variables/{at}" for at, name in enumerate(self.chance.sample(list(variables), len(variables)))}

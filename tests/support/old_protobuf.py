@@ -14,6 +14,7 @@ TESTS = Path(__file__).parents[1]
 
 
 def as_message(value, descriptor):
+    """Convert a dict to a message of the descriptor's type. Return any other value as it is."""
     if not isinstance(value, dict):
         return value
     message_class = proto._message_class(descriptor)
@@ -21,7 +22,7 @@ def as_message(value, descriptor):
 
 
 def with_messages(fields, descriptor):
-    """The fields of a message, with each dict that stands for a message made into one."""
+    """Return the fields of a message, with each dict that stands for a message converted to one."""
     converted = dict(fields)
     for name, value in fields.items():
         inner = descriptor.fields_by_name[name].message_type
@@ -38,6 +39,7 @@ def with_messages(fields, descriptor):
 
 
 def accept_dicts_from_tests(message_class):
+    """Patch a message class, so that its constructor converts nested dicts when a test calls it."""
     original = message_class.__init__
 
     def __init__(self, **fields):
@@ -49,6 +51,7 @@ def accept_dicts_from_tests(message_class):
 
 
 def pytest_configure():
+    """Patch all of TensorFlow's message classes when pytest starts."""
     for file in descriptors.files():
         if file.package == "tensorflow":
             for message in file.message_type:

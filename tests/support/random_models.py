@@ -19,10 +19,12 @@ REFUSALS = (gstore.MutationError, gstore.BuildError, gstore.ConflictError, gstor
 
 
 def float_tensors(nodes):
+    """Return the names of all float outputs of the nodes."""
     return [f"{each.name}:{port}" if port else each.name for each in nodes for port in FLOAT_PORTS.get(each.op, [0])]
 
 
 def random_node(chance, name, earlier, callee):
+    """Return a random node that reads the `earlier` nodes, and may call `callee`."""
     first, second = chance.choices(float_tensors(earlier), k=2)
     options = [
         typed(f"{name} {chance.choice(['Neg', 'Relu', 'Unique'])} {first}"),
@@ -49,7 +51,7 @@ def random_node(chance, name, earlier, callee):
 
 
 def random_body(chance, callee):
-    """Shuffled nodes, and two results."""
+    """Return the shuffled nodes of a random body, and its two results."""
     nodes = [typed("x Placeholder"), typed("axis Const"), typed("effect NoOp")]
     for name in chance.sample(NAMES, 8):
         nodes.append(random_node(chance, name, nodes, callee))
@@ -59,7 +61,7 @@ def random_body(chance, callee):
 
 
 def random_model(chance):
-    """A sound model, whose main graph may call `f`, which may call `g`."""
+    """Return a valid meta graph, whose main graph may call `f`, which may call `g`."""
     nodes, results = random_body(chance, "f")
     outputs = {key: {"name": with_port(text), "dtype": FLOAT["type"]} for key, text in results.items()}
     model = proto.MetaGraphDef(
@@ -76,7 +78,7 @@ def random_model(chance):
 
 
 def random_edit(chance, body):
-    """A method's name and its arguments, for the view of a body. It may well be refused."""
+    """Return a method's name and its arguments, for a random edit of a body's view. It may well be refused."""
     nodes = [each for each in body.values() if not each.name.startswith("return:")]
     name, other = (each.name for each in chance.choices(nodes, k=2))
     tensor, other_tensor = chance.choices(float_tensors(nodes) or [name], k=2)
@@ -118,6 +120,7 @@ class Step(NamedTuple):
 
     @property
     def verb(self):
+        """The name of the method that was called."""
         return self.call[0]
 
 
@@ -135,20 +138,24 @@ class History:
         self.extend(length)
 
     def extend(self, length):
+        """Make random calls until `length` of them have succeeded in all."""
         while len(self.steps) < length:
             with suppress(*REFUSALS):
                 self._step()
             self._note_head()
 
     def export(self, graph, revision):
+        """Return the bytes that a revision exported as while it was the head."""
         return self.exports[graph, revision]
 
     def _note_head(self):
+        """Export the head and keep the bytes, unless that was done already."""
         key = self.graph, self.graph.head
         if key not in self.exports:
             self.exports[key] = exported_bytes(self.graph.view())
 
     def _step(self):
+        """Make one random mutation, revert, restore, update or fork, and record it."""
         graph, chance = self.graph, self.chance
         before = graph.head
         revision = chance.randint(1, before)
@@ -167,6 +174,7 @@ class History:
         self.steps.append(Step(graph, function, call, before, graph.head))
 
     def _mutate(self):
+        """Commit one random edit, and return the name of its function and its call."""
         with self.graph.mutate(check=self.check) as m:
             function = self.chance.choice(["", "", *m.view.functions])
             body = m.function(function) if function else m

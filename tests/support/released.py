@@ -17,17 +17,19 @@ _fork_numbers = itertools.count()
 
 
 def open_released_store(folder, **options):
+    """Unpack the store of release 1.0 into a folder, and open it."""
     path = folder / "released.db"
     path.write_bytes(gzip.decompress((FIXTURES / "0001.db.gz").read_bytes()))
     return gstore.open(path, **options)
 
 
 def scratch_fork(graph, revision):
+    """Fork a revision under a name that no other fork has."""
     return graph.fork(f"scratch{next(_fork_numbers)}", revision)
 
 
 def exported_bytes(view):
-    """The graph with its functions, signatures and collections."""
+    """Return a view as a serialized meta graph, with its functions, signatures and collections."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "out.meta")
         view.export(path, format="metagraph")
@@ -35,6 +37,7 @@ def exported_bytes(view):
 
 
 def adding(m):
+    """Add nodes from their fields and from a NodeDef."""
     first = m.add_node("first", "Custom", ["hidden/Relu:1", "^features"], "/cpu:0", {"_k": [1, 2]})
     m.set_device(first, "/gpu:0")
     annotated = node("annotated Neg first", T=FLOAT)
@@ -43,12 +46,14 @@ def adding(m):
 
 
 def building(m):
+    """Build nodes, with a control input and a forward reference."""
     one = m.build("one", "Const", attrs={"value": 1.0}, device="/cpu:0", controls=["features"])
     merge = m.build("merge", "Merge", [one, gstore.Forward("next", gstore.DType.FLOAT)])
     m.build("next", "NextIteration", merge.output(0))
 
 
 def changing_fields(m):
+    """Set a name, an op and a device, and remove a node."""
     m.set_name("probabilities", "scores")
     m.set_op("hidden/Relu", "Relu6")
     m.set_device("hidden/Relu", "/cpu:0")
@@ -57,6 +62,7 @@ def changing_fields(m):
 
 
 def changing_inputs(m):
+    """Set and remove regular and control inputs."""
     m.set_fanin("hidden/MatMul", 0, "features")
     m.remove_fanin("output/BiasAdd", 1)
     m.add_control("probabilities", "features")
@@ -64,6 +70,7 @@ def changing_inputs(m):
 
 
 def changing_attrs(m):
+    """Set an attribute of every kind, and remove one."""
     values = {
         "_int": 2**40,
         "_float": 0.1,
@@ -82,44 +89,53 @@ def changing_attrs(m):
 
 
 def renaming(m):
+    """Rename a node and a scope."""
     m.rename("y", "z")
     m.rename_scope("w", "weights")
 
 
 def rewiring(m):
+    """Rewire a tensor, and remove a node."""
     m.rewire("y:0", m.build("twice", "AddV2", "y", "y"))
     m.remove("loss")
 
 
 def bypassing(m):
+    """Bypass two nodes."""
     m.bypass("checked", "hidden/Relu")
 
 
 def extracting(m):
+    """Extract twice, with the inputs as a list and as a mapping."""
     m.extract(["output/BiasAdd"], ["checked"])
     m.extract(["output/MatMul"], {"hidden/Relu": "float32"})
 
 
 def pruning(m):
+    """Prune to one output."""
     m.prune(["probabilities"])
 
 
 def shaping(m):
+    """Set a placeholder's shape to an unknown and to a partly known one."""
     m.set_shape("x", None)
     m.set_shape("x", [None, 4])
 
 
 def moving(m):
+    """Set a device, and replace it by a pattern."""
     m.set_device("w", "/device:GPU:0")
     m.replace_device("*GPU*", "/cpu:0")
 
 
 def sorting(m):
+    """Sort with and without `ignore_cycles`."""
     m.sort()
     m.sort(ignore_cycles=True)
 
 
 def inside_a_function(m):
+    """Make several kinds of edit in a function's body."""
     body = m.function("f")
     split = body.build("again", "Unique", "relu")
     body.set_fanin("return:ids", 0, split.output(1))
@@ -132,20 +148,24 @@ def inside_a_function(m):
 
 
 def setting_variables(m):
+    """Set a small and a large variable."""
     m.set_variable("head/bias", [0, 0, 0.5])
     m.set_variable("conv/kernel", np.ones((3, 3, 3, 8), np.float32))
 
 
 def freezing(m):
+    """Inline and freeze."""
     m.inline()
     m.freeze("serve")
 
 
 def adding_a_signature(m):
+    """Give a GraphDef a signature."""
     m.add_signature("classify", inputs={"x": "features"}, outputs={"scores": "probabilities"})
 
 
 def changing_signatures(m):
+    """Rename, add and remove signatures' keys."""
     m.rename_input("image", "pixels")
     m.rename_output("output_0", "scores", "serve")
     m.add_output("embedding", "flowers/embed/Tanh")
@@ -155,12 +175,14 @@ def changing_signatures(m):
 
 
 def splicing(m):
+    """Splice a graph into itself, without and with a signature."""
     m.splice(m.view, "again", connect={"again/features": "features"})
     m.add_signature("both", inputs={"x": "features"}, outputs={"first": "probabilities"})
     m.splice(m.view, "more", {"more/features": "x"}, "both", outputs={"second": "more/again/probabilities"})
 
 
 def rewriting(m):
+    """Rewrite by a text and by a function."""
     m.rewrite("Relu(x)", "LeakyRelu(x, alpha=0.1)")
     m.rewrite(
         "Softmax(x)",
@@ -169,6 +191,7 @@ def rewriting(m):
 
 
 def folding(m):
+    """Freeze, fold constants and batch norms, and prune."""
     m.freeze()
     m.fold_constants()
     m.fold_batch_norms()
@@ -176,10 +199,13 @@ def folding(m):
 
 
 def ruling(m):
+    """Set rules."""
     m.set_rules(gstore.Rules(deny_ops=["*PyFunc*"], deny=["Neg(Neg(_))"]))
 
 
 class Example(NamedTuple):
+    """A function that makes some edits, and the name of the graph to make them on."""
+
     graph: str
     edit: object
 

@@ -1,4 +1,4 @@
-"""One small model with two inputs, two outputs and two signatures, in both versions, and its numbers by NumPy."""
+"""A small model with two inputs and two outputs, saved by TensorFlow 1 or 2, and its results as NumPy computes them."""
 
 import numpy as np
 from loaders import DEFAULT
@@ -10,19 +10,20 @@ SECOND = _random.normal(size=(4, 3)).astype(np.float32)
 
 
 def expected(a, b):
-    """The outputs by key, and the inner tensors by the op that only they have."""
+    """Return the model's outputs by key, and its inner tensors by the op that only they have."""
     hidden = np.maximum(a @ FIRST, 0)
     difference = hidden @ SECOND - b
     return {"Relu": hidden, "Sub": difference, "scores": np.tanh(difference), "total": difference.sum(1)}
 
 
 def _head(tf, hidden, second, b):
+    """Build the model's two outputs from its hidden layer."""
     difference = tf.matmul(hidden, second) - b
     return {"scores": tf.tanh(difference), "total": tf.reduce_sum(difference, 1)}
 
 
 def save_version_2(folder):
-    """Its signatures share a function, which calls another."""
+    """Save the model as TensorFlow 2 does. Its two signatures share a function, which calls another."""
     import tensorflow as tf
 
     module = tf.Module()
@@ -35,6 +36,7 @@ def save_version_2(folder):
 
 
 def save_version_1(folder):
+    """Save the model as TensorFlow 1 does, with one signature."""
     import tensorflow as tf
 
     v1 = tf.compat.v1
@@ -51,9 +53,11 @@ def save_version_1(folder):
 
 
 def placeholder(graph, key, signature=DEFAULT):
+    """Return the name of the node behind a signature's input."""
     return graph.view().signature_defs[signature].inputs[key].name.partition(":")[0]
 
 
 def flat_name(graph, op, signature=DEFAULT):
+    """Return the name of the only node with this op in a signature's flat view."""
     [node] = graph.view().flatten(signature).find(op=op)
     return node.name

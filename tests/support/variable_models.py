@@ -13,32 +13,37 @@ VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 
 def write_checkpoint(folder, arrays):
+    """Write arrays, sorted by key, as the checkpoint of the SavedModel in a folder."""
     (folder / "variables").mkdir(parents=True, exist_ok=True)
     checkpoints.write_checkpoint(folder / "variables/variables", **dict(sorted(arrays.items())))
 
 
 def write_model(folder, meta_graph, arrays):
+    """Write a SavedModel of a meta graph and its arrays, and return the folder."""
     write_checkpoint(folder, arrays)
     (folder / "saved_model.pb").write_bytes(proto.SavedModel(meta_graphs=[meta_graph]).SerializeToString())
     return folder
 
 
 def described(array):
+    """Return an array's type and shape as the fields of a message."""
     return {"dtype": elements.dtype_from_numpy(array.dtype), "shape": {"dim": [{"size": n} for n in array.shape]}}
 
 
 def handle(name, array):
+    """Return a VarHandleOp with an array's type and shape."""
     kind = described(array)
     return node(f"{name} VarHandleOp", dtype={"type": kind["dtype"]}, shape={"shape": kind["shape"]})
 
 
 def strings(name, texts):
+    """Return a Const that holds a vector of strings."""
     value = tensor.from_array(np.array([text.encode() for text in texts], object))
     return node(f"{name} Const", dtype={"type": DType.STRING}, value={"tensor": value})
 
 
 def saver(handles, arrays, slices=None):
-    """The nodes that restore each handle from its key. `handles` maps names to keys."""
+    """Return the nodes that restore each handle from its key. `handles` maps names to keys."""
     types = [described(arrays[key])["dtype"] for key in handles.values()]
     nodes = [
         node("save/file Placeholder", dtype={"type": DType.STRING}),
@@ -53,6 +58,7 @@ def saver(handles, arrays, slices=None):
 
 
 def meta_graph_of(*nodes, **fields):
+    """Return a meta graph of the nodes, tagged "serve", whose saver restores with `save/all`."""
     saver_def = {"restore_op_name": "save/all", "version": 2}
     return proto.MetaGraphDef(
         meta_info_def={"tags": ["serve"]}, graph_def=graph_def(*nodes), saver_def=saver_def, **fields
@@ -60,7 +66,7 @@ def meta_graph_of(*nodes, **fields):
 
 
 def first_generation(folder, **arrays):
-    """A TensorFlow 1 model with a variable for each array, whose key is its name in capitals."""
+    """Write a TensorFlow 1 model with a variable for each array, whose key is its name in capitals."""
     by_key = {name.upper(): array for name, array in arrays.items()}
     handles = [handle(name, array) for name, array in arrays.items()]
     others = [node("x Placeholder", dtype=FLOAT), node("y Identity x", T=FLOAT)]
@@ -69,9 +75,10 @@ def first_generation(folder, **arrays):
 
 
 def stored_twice(folder, kernel, bias, second_bias=None):
-    """As Keras before 3.16 exports: a function is bound to one copy of each weight, and its call passes the other.
+    """Write a model that stores each weight twice, as Keras did before 3.16.
 
-    Every object has the same name, and the second copies come in another order.
+    A function is bound to one copy of each weight, and its call passes the other. Every object has the same name, and
+    the second copies come in another order.
     """
     paths = ["variables/0", "variables/1", "_all_variables/0", "_all_variables/1"]
     copies = [kernel, bias, bias if second_bias is None else second_bias, kernel]

@@ -1,6 +1,9 @@
-"""How a graph is held in memory: rows, columns, attributes and tensors, and the interface for reading one.
+"""How a graph is held in memory: rows, columns, deltas, attributes and tensors, and the errors of all packages.
 
-Nothing here knows of SQL or of a model's file formats. Only `blobs` reads files, whose bytes it does not look into.
+Start at `rows.py`, which defines nodes and edges. Then read `reader.py`, the interface for reading a graph, and
+`delta.py`, which describes a change to one. `columns.py` holds a whole body as arrays.
+
+Nothing here knows of SQL or of a model's file formats. `blobs.py` reads files, but does not interpret their bytes.
 """
 
 import lazy_loader

@@ -22,11 +22,12 @@ _KEY_BITS = 33  # an edge's key in `adjacency` may be an output index, or a litt
 
 
 def ints(values: Iterable[int]) -> Ints:
+    """Return the values as an int32 array."""
     return np.fromiter(values, np.int32)
 
 
 def pick(values: Sequence[T], positions: NDArray[Any]) -> list[T]:
-    """The values at some positions, by whichever way is quickest for that many."""
+    """Return the values at the given positions, by whichever method is quickest for that many."""
     if len(positions) < max(len(values) // 4, _FEW_POSITIONS):
         return list(map(values.__getitem__, positions.tolist()))
     is_prefix = positions[0] == 0 and positions[-1] == len(positions) - 1 and is_increasing(positions)
@@ -37,16 +38,17 @@ def pick(values: Sequence[T], positions: NDArray[Any]) -> list[T]:
 
 
 def records(kind: type[R], *columns: Iterable[Any]) -> list[R]:
-    """A named tuple from each row of some columns, with no call into Python for any of them."""
+    """Return a named tuple of type `kind` for each row of the columns, without running Python code per row."""
     return list(map(tuple.__new__, repeat(kind), zip(*columns, strict=True)))
 
 
 def is_increasing(values: NDArray[Any]) -> bool:
+    """Return whether each value is greater than the one before it."""
     return bool((values[1:] > values[:-1]).all())
 
 
 def inverse(keys: NDArray[Any], size: int) -> Ints:
-    """For each number below `size`, its position among the distinct `keys`, or ABSENT.
+    """Return the position of each number below `size` among the distinct `keys`, or ABSENT if it is not a key.
 
     >>> inverse(np.array([2, 0]), 3).tolist()
     [1, -1, 0]
@@ -57,17 +59,17 @@ def inverse(keys: NDArray[Any], size: int) -> Ints:
 
 
 def numbering() -> dict[Any, int]:
-    """A dict that gives each new key the next number."""
+    """Return a dict that gives each new key the next number, from 0, when it is first looked up."""
     return defaultdict(count().__next__)
 
 
 def group_starts(groups: Ints, size: int) -> NDArray[Any]:
-    """Where each of `size` groups starts, and the last ends, once items are sorted by group."""
+    """Return the offset at which each of `size` groups starts, and the last ends, once items are sorted by group."""
     return np.concatenate(([0], np.cumsum(np.bincount(groups, minlength=size))))
 
 
 def ranges(starts: NDArray[Any], stops: NDArray[Any]) -> Ints:
-    """Several ranges, one after another.
+    """Return the concatenation of `range(start, stop)` for each pair of a start and a stop.
 
     >>> ranges(np.array([7, 2]), np.array([9, 5])).tolist()
     [7, 8, 2, 3, 4]
@@ -79,17 +81,17 @@ def ranges(starts: NDArray[Any], stops: NDArray[Any]) -> Ints:
 
 
 def slices(bounds: NDArray[Any]) -> list[slice]:
-    """From each bound to the next."""
+    """Return a slice from each bound to the next."""
     return list(starmap(slice, pairwise(bounds.tolist())))
 
 
 def compact_ints(values: NDArray[Any]) -> "array[int]":
-    """A plain array, which a loop in Python reads faster than NumPy's arrays or a list of a million objects."""
+    """Return the values as an `array.array`, which a Python loop reads faster than a NumPy array or a long list."""
     return array("i", values.astype(np.int32).tobytes())
 
 
 class Adjacency(NamedTuple):
-    """Node `i` leads to `targets[starts[i] : starts[i + 1]]`."""
+    """A graph's edges in compressed sparse row form: node `i` leads to `targets[starts[i] : starts[i + 1]]`."""
 
     starts: Sequence[int]
     targets: Sequence[int]
@@ -105,13 +107,14 @@ def adjacency(size: int, origins: Ints, targets: Ints, keys: NDArray[Any] | None
 
 @dataclass(frozen=True)
 class DictionaryColumn(Generic[T]):
-    """A column of few distinct values: row `i` holds `values[codes[i]]`."""
+    """A dictionary-encoded column, for few distinct values: row `i` holds `values[codes[i]]`."""
 
     values: list[T]
     codes: Ints
 
     @classmethod
     def of(cls, column: Iterable[T]) -> Self:
+        """Encode a column, listing its distinct values in the order in which they first appear."""
         numbers = numbering()
         codes = ints(map(numbers.__getitem__, column))
         return cls(list(numbers), codes)
@@ -120,41 +123,43 @@ class DictionaryColumn(Generic[T]):
         return self.values[self.codes.item(row)]
 
     def tolist(self) -> list[T]:
+        """Return the value of every row."""
         return pick(self.values, self.codes)
 
     def where(self, test: Callable[[T], object]) -> Mask:
-        """The rows whose value passes a test, which runs once for each listed value."""
+        """Return a mask of the rows whose value passes `test`, which runs once for each entry of `values`."""
         passes: Mask = np.array([bool(test(value)) for value in self.values], bool)[self.codes]
         return passes
 
     def take(self, rows: Index) -> "DictionaryColumn[T]":
+        """Return a column of the given rows, which shares this column's `values`."""
         return DictionaryColumn(self.values, self.codes[rows])
 
     def plus(self, column: Iterable[T]) -> "DictionaryColumn[T]":
-        """Append rows. A value may then be listed twice."""
+        """Return the column with more rows appended. Its `values` may then list a value twice."""
         more = DictionaryColumn.of(column)
         return DictionaryColumn(self.values + more.values, np.concatenate((self.codes, more.codes + len(self.values))))
 
     def replaced(self, rows: Index, column: Iterable[T]) -> "DictionaryColumn[T]":
-        """Give some rows other values. A value may then be listed twice."""
+        """Return the column with new values in the given rows. Its `values` may then list a value twice."""
         more = DictionaryColumn.of(column)
         codes = self.codes.copy()
         codes[rows] = more.codes + len(self.values)
         return DictionaryColumn(self.values + more.values, codes)
 
     def in_use(self) -> list[T]:
-        """The values that some row holds."""
+        """Return the entries of `values` that at least one row holds."""
         return list(compress(self.values, np.bincount(self.codes).tolist()))
 
     def counts(self) -> Counter[T]:
-        """How many rows hold each value that is in use."""
+        """Return how many rows hold each value. Values that no row holds are left out."""
         found: Counter[T] = Counter()
         for value, rows in zip(self.values, np.bincount(self.codes).tolist(), strict=False):
             found[value] += rows
         return +found
 
     def compact(self) -> "DictionaryColumn[T]":
-        """List each value once, and only those in use."""
+        """Return an equal column whose `values` has no duplicates and no unused entries."""
         used = np.flatnonzero(np.bincount(self.codes, minlength=len(self.values)))
         distinct = DictionaryColumn.of(pick(self.values, used))
         new_codes = np.zeros(len(self.values), np.int32)

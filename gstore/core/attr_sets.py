@@ -29,7 +29,7 @@ _INLINE = 5
 
 
 class Large(NamedTuple):
-    """An AttrValue that lives in a blob. For a tensor, `stub` is the AttrValue with only type and shape."""
+    """An AttrValue that is stored in a blob. For a tensor, `stub` is the AttrValue with only its type and shape."""
 
     digest: str
     size: int
@@ -41,11 +41,14 @@ ReadBlob = Callable[[str], bytes]
 
 
 class AttrSet(NamedTuple):
+    """A decoded attribute set: each attribute's stored value by key, and the NodeDef's remaining bytes."""
+
     values: Mapping[str, Stored]
     extras: bytes = b""  # debug info, full type and unknown fields
 
 
 def decode(data: bytes) -> AttrSet:
+    """Split an attribute set into its values, in key order, and its extras."""
     message = _Set.FromString(data)
     values: dict[str, Stored] = {entry.key: entry.value for entry in message.inline}
     message.ClearField("inline")
@@ -58,11 +61,12 @@ def decode(data: bytes) -> AttrSet:
 
 @lru_cache(maxsize=4096)
 def values_of(data: bytes) -> Mapping[str, Stored]:
-    """The values of a set, by key. The mapping is shared with other callers."""
+    """Return an attribute set's values by key. The mapping is cached and shared, so it must not be changed."""
     return decode(data).values
 
 
 def encode(values: Mapping[str, Stored], extras: bytes = b"") -> bytes:
+    """Return the attribute set that holds these values and extras."""
     message = _Set()
     for key in sorted(values):
         value = values[key]
@@ -75,24 +79,29 @@ def encode(values: Mapping[str, Stored], extras: bytes = b"") -> bytes:
 
 
 def has_large(data: bytes) -> bool:
+    """Return whether an attribute set has a value that is stored in a blob."""
     return data.startswith(_LARGE_TAG)
 
 
 def large_values(data: bytes) -> list[Large]:
+    """Return the values of an attribute set that are stored in blobs."""
     if not has_large(data):
         return []
     return [value for value in decode(data).values.values() if isinstance(value, Large)]
 
 
 def total_size(sets: Iterable[bytes], key: str) -> int:
-    """The bytes of one attribute's values. Sets that are joined parse as one, far faster than each does alone."""
+    """Return the total size in bytes of one attribute's values across many attribute sets.
+
+    The sets are joined and parsed as one message, which is far faster than parsing each.
+    """
     message = _Set.FromString(b"".join(sets))
     inline = sum(len(entry.value) for entry in message.inline if entry.key == key)
     return inline + sum(int(entry.size) for entry in message.large if entry.key == key)
 
 
 def store(key: str, value: proto.AttrValue, blobs: Blobs) -> Stored:
-    """The stored form of one value. The bytes of a large one are added to `blobs`."""
+    """Return the stored form of one attribute value. The bytes of a large value are added to `blobs`."""
     if _names_functions(value):
         _check_depth(key, value)
         data = wire.canonical(value)
@@ -111,12 +120,13 @@ def store(key: str, value: proto.AttrValue, blobs: Blobs) -> Stored:
 
 
 def _names_functions(value: proto.AttrValue) -> bool:
-    """Whether a value refers to functions. Only such values nest, and hold maps whose order must be fixed."""
+    """Return whether a value refers to functions. Only such values nest, and hold maps that need sorting."""
     kind = value.WhichOneof("value")
     return kind == "func" or (kind == "list" and bool(value.list.func))
 
 
 def _check_depth(key: str, value: proto.AttrValue) -> None:
+    """Raise if a value nests function references deeper than the limit."""
     level = [value]
     for _ in range(limits.ATTRIBUTE_DEPTH):
         calls = [call for outer in level for call in (outer.func, *outer.list.func)]
@@ -126,7 +136,7 @@ def _check_depth(key: str, value: proto.AttrValue) -> None:
 
 
 def from_wire(rest: bytes, blobs: Blobs) -> bytes:
-    """Make a set from the bytes of a NodeDef that has no name, op, inputs or device."""
+    """Return the attribute set for the bytes of a NodeDef that has no name, op, inputs or device."""
     if _is_canonical(rest):
         return rest
     node = exact.message_type("NodeDef").FromString(rest)
@@ -137,7 +147,7 @@ def from_wire(rest: bytes, blobs: Blobs) -> bytes:
 
 
 def _is_canonical(rest: bytes) -> bool:
-    """Whether these bytes are already the stored form, as those of most nodes are. False if unsure."""
+    """Return whether a NodeDef's bytes are certainly in the stored form already, as those of most nodes are."""
     if len(rest) > LARGE_BYTES:
         return False
     message = _Set.FromString(rest)
@@ -154,19 +164,21 @@ def _is_canonical(rest: bytes) -> bool:
 
 @lru_cache(maxsize=1024)
 def is_canonical_value(data: bytes) -> bool:
+    """Return whether an AttrValue's bytes can be stored as they are: it names no function, and reserialises the same.
+    """
     value = exact.message_type("AttrValue").FromString(data)
     return not _names_functions(value) and value.SerializeToString() == data
 
 
 def to_wire(data: bytes, read_blob: ReadBlob) -> bytes:
-    """The inverse of `from_wire`."""
+    """Return an attribute set as NodeDef bytes, with its large values read in. This is the inverse of `from_wire`."""
     if not has_large(data):
         return data
     return b"".join(value_bytes(piece, read_blob) for piece in wire_pieces(data))
 
 
 def wire_pieces(data: bytes) -> list[Stored]:
-    """What `to_wire` joins, with each large value still unread."""
+    """Return the chunks that `to_wire` joins, with each large value still unread."""
     values, extras = decode(data)
     pieces: list[Stored] = []
     for key, value in values.items():
@@ -179,29 +191,31 @@ def wire_pieces(data: bytes) -> list[Stored]:
 
 
 def size_of(value: Stored) -> int:
+    """Return the size in bytes of a stored value's AttrValue."""
     return value.size if isinstance(value, Large) else len(value)
 
 
 def value_bytes(value: Stored, read_blob: ReadBlob) -> bytes:
+    """Return a stored value as a serialised AttrValue, reading its blob if it has one."""
     return read_blob(value.digest) if isinstance(value, Large) else value
 
 
 def peek(value: Stored | None) -> proto.AttrValue:
-    """What can be known of a value without reading a blob. An absent value is an empty message."""
+    """Return as much of a value as is known without reading a blob. An absent value gives an empty message."""
     if isinstance(value, Large):
         return proto.AttrValue.FromString(value.stub)
     return proto.AttrValue.FromString(value or b"")
 
 
 def without_weights(value: Stored, read_blob: ReadBlob) -> proto.AttrValue:
-    """The whole value, except that a large tensor has only its type and shape."""
+    """Return the whole value, except that a large tensor has only its type and shape."""
     if isinstance(value, Large) and not value.stub:
         return proto.AttrValue.FromString(read_blob(value.digest))
     return peek(value)
 
 
 def colocations(data: bytes) -> set[str]:
-    """The names of the nodes that a node asks to be placed with."""
+    """Return the names of the nodes that an attribute set's `_class` asks its node to be placed with."""
     if COLOCATION_PREFIX not in data:
         return set()
     entries = peek(values_of(data).get("_class")).list.s
@@ -209,7 +223,7 @@ def colocations(data: bytes) -> set[str]:
 
 
 def colocated_name(entry: bytes) -> str | None:
-    """The node that an entry of `_class` names, if it names one."""
+    """Return the name of the node in an entry of `_class`, or None if the entry names no node."""
     if not entry.startswith(COLOCATION_PREFIX):
         return None
     name = entry.removeprefix(COLOCATION_PREFIX).decode(errors="surrogateescape")
@@ -217,7 +231,7 @@ def colocated_name(entry: bytes) -> str | None:
 
 
 def with_attrs(row: NodeRow, changes: Mapping[str, Stored | None]) -> NodeRow:
-    """A row with some attributes set, or for None removed."""
+    """Return the row with the given attributes set. A value of None removes its attribute."""
     values, extras = decode(row.attrs)
     merged = {key: value for key, value in {**values, **changes}.items() if value is not None}
     return row._replace(attrs=encode(merged, extras))

@@ -28,7 +28,7 @@ _TYPE_NUMBERS = range(-(2**31), 2**31)  # what a protobuf enum holds
 
 
 def read(value: Stored, read_blob: ReadBlob) -> Any:
-    """A stored value in Python terms. One that no Python value would write back exactly stays an AttrValue."""
+    """Return a stored attribute as a Python value, or as an AttrValue if no Python value would write back exactly."""
     if isinstance(value, Large) and value.stub:
         digest = value.digest
         return Tensor(attr_sets.peek(value).tensor, lambda: proto.AttrValue.FromString(read_blob(digest)).tensor)
@@ -38,6 +38,7 @@ def read(value: Stored, read_blob: ReadBlob) -> Any:
 
 
 def to_python(value: proto.AttrValue) -> Any:
+    """Convert an AttrValue to a Python value. An empty value or a placeholder stays an AttrValue."""
     field = value.WhichOneof("value")
     if field == "list":
         return [_item_to_python(name, item) for name in FIELDS.values() for item in getattr(value.list, name)]
@@ -47,6 +48,7 @@ def to_python(value: proto.AttrValue) -> Any:
 
 
 def _item_to_python(field: str, item: Any) -> Any:
+    """Convert one scalar or list item, which the AttrValue holds in `field`, to a Python value."""
     match field:
         case "type":
             return DType(item)
@@ -84,6 +86,10 @@ def from_python(value: Any, declared: str | None = None) -> proto.AttrValue:
 
 
 def _kinds_of_list(items: Any) -> list[str]:
+    """Return the kind of each item of a list. Ints among floats count as floats.
+
+    Raises TypeError if a ListValue could not keep the items in their order.
+    """
     kinds = [_kind_of(item) for item in items]
     if set(kinds) == {"int", "float"}:
         return ["float"] * len(kinds)
@@ -103,6 +109,7 @@ _KINDS: list[tuple[Any, str]] = [
 
 
 def _kind_of(value: object) -> str:
+    """Return the attribute kind, such as "int" or "shape", that suits a Python value. Raises TypeError if none does."""
     for types, kind in _KINDS:
         if isinstance(value, types):
             return kind
@@ -116,6 +123,7 @@ def _kind_of(value: object) -> str:
 
 
 def _item_from_python(kind: str, value: Any) -> Any:
+    """Convert one scalar or list item to what an AttrValue holds for `kind`. Raises if it is of another kind."""
     match kind:
         case "type":
             return int(to_dtype(value))
@@ -142,7 +150,8 @@ def _item_from_python(kind: str, value: Any) -> Any:
 
 
 def to_dtype(value: Any) -> DType:
-    """Accept a DType, its number, a name such as "float32" or "DT_FLOAT", or a NumPy or TensorFlow type."""
+    """Return the DType for a DType, its number, a name such as "float32" or "DT_FLOAT", or a NumPy or TensorFlow type.
+    """
     value = getattr(value, "as_datatype_enum", value)
     if isinstance(value, str):
         name = value.upper().removeprefix("DT_")

@@ -18,7 +18,7 @@ CHUNK_BYTES = 1 << 22
 
 
 class Segment(NamedTuple):
-    """A stretch of a blob that is stored by its own content, so that other blobs can share it."""
+    """A byte range of a blob that is stored under its own digest, so that other blobs can share it."""
 
     start: int
     size: int
@@ -26,44 +26,52 @@ class Segment(NamedTuple):
 
     @property
     def stop(self) -> int:
+        """The offset after the segment's last byte."""
         return self.start + self.size
 
 
 class Stretch(NamedTuple):
-    """Some bytes of a file."""
+    """A range of bytes in a file."""
 
     path: Path
     start: int
     size: int
 
     def read(self, start: int = 0, stop: int = sys.maxsize) -> Iterator[bytes]:
-        """The offsets count within the stretch."""
+        """Yield the bytes between two offsets, in chunks. The offsets count from the start of the range."""
         with _reading(self.path):
             end = self.start + min(stop, self.size)
             yield from descriptors.read_chunks(self.path, CHUNK_BYTES, self.start + start, end)
 
 
 class _File(NamedTuple):
+    """A blob that is still on disk, with the CRC and the size that it had when it was hashed."""
+
     stretch: Stretch
     crc: int
     size: int
 
     @property
     def path(self) -> Path:
+        """The file that holds the blob."""
         return self.stretch.path
 
 
 class _Hashes:
+    """A running SHA-256 and CRC-32C of the same bytes."""
+
     def __init__(self) -> None:
         self.sha256 = hashlib.sha256()
         self.crc = 0
 
     def add(self, data: bytes) -> None:
+        """Feed more bytes to both hashes."""
         self.sha256.update(data)
         self.crc = google_crc32c.extend(self.crc, data)
 
 
 def digest_of(chunks: Iterable[bytes]) -> str:
+    """Return the SHA-256, in hex, of the joined chunks."""
     hasher = hashlib.sha256()
     for chunk in chunks:
         hasher.update(chunk)
@@ -71,7 +79,7 @@ def digest_of(chunks: Iterable[bytes]) -> str:
 
 
 class Blobs(dict[str, bytes | _File]):
-    """Values on their way into a store, by digest. A file stays on disk until it is written."""
+    """Blobs on their way into a store, by digest. The content of a file stays on disk until it is written."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -79,7 +87,7 @@ class Blobs(dict[str, bytes | _File]):
         self.decoys: dict[bytes, str] = {}
 
     def add(self, content: bytes | Path | Stretch) -> str:
-        """Keep a value, and return its digest."""
+        """Add a blob, and return its digest. A file is hashed now, and read again when its bytes are needed."""
         if isinstance(content, bytes):
             digest = digest_of([content])
             self[digest] = content
@@ -95,28 +103,34 @@ class Blobs(dict[str, bytes | _File]):
         return digest
 
     def read(self, digest: str) -> bytes:
+        """Return all the bytes of a blob."""
         content = self[digest]
         return content if isinstance(content, bytes) else b"".join(self.stream(digest))
 
     def size(self, digest: str) -> int:
+        """Return a blob's size in bytes."""
         content = self[digest]
         return len(content) if isinstance(content, bytes) else content.size
 
     def span(self, digest: str, start: int, stop: int) -> Iterator[bytes]:
-        """The bytes between two offsets. Unlike `stream`, it cannot tell whether a file has changed."""
+        """Yield a blob's bytes between two offsets. Unlike `stream`, this does not notice that a file has changed."""
         content = self[digest]
         if isinstance(content, bytes):
             return (content[at : min(at + CHUNK_BYTES, stop)] for at in range(start, stop, CHUNK_BYTES))
         return content.stretch.read(start, stop)
 
     def stream(self, digest: str) -> Iterator[bytes]:
+        """Yield a blob's bytes in chunks. Raises FormatError at the end if its file has changed since it was added."""
         content = self[digest]
         if isinstance(content, bytes):
             return self.span(digest, 0, len(content))
         return _unchanged(content.path, content.stretch.read(), content.crc)
 
     def cut(self, digest: str, offsets: list[int]) -> dict[Segment, Iterator[bytes]]:
-        """The pieces between offsets that run from 0 to a value's size. Each comes with a lazy reader of its bytes."""
+        """Split a blob at `offsets`, which run from 0 to its size.
+
+        Return each segment with a lazy reader of its bytes.
+        """
         content = self[digest]
         pieces = {}
         whole_crc = 0
@@ -134,6 +148,7 @@ class Blobs(dict[str, bytes | _File]):
 
 
 def _unchanged(path: Path, chunks: Iterable[bytes], expected_crc: int) -> Iterator[bytes]:
+    """Yield a file's chunks, and then raise FormatError if their CRC is not the expected one."""
     crc = 0
     for chunk in chunks:
         crc = google_crc32c.extend(crc, chunk)
@@ -143,11 +158,13 @@ def _unchanged(path: Path, chunks: Iterable[bytes], expected_crc: int) -> Iterat
 
 
 def _changed(path: Path) -> FormatError:
+    """Return the error for a file that changed after it was hashed."""
     return FormatError.of("unreadable", f"{str(path)!r} changed while it was being loaded")
 
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
+    """Turn an OSError in the block into a FormatError that names the file."""
     try:
         yield
     except OSError as error:

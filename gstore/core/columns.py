@@ -1,4 +1,4 @@
-"""A whole body as columns: the shape that loads, exports and whole-graph analyses work on."""
+"""A whole body as columns: the form that loads, exports and whole-graph analyses work on."""
 
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -32,7 +32,7 @@ _BYTES_PER_EDGE = 40
 
 @dataclass(frozen=True)
 class Edges:
-    """`dst` and `src` are positions among the nodes, not ids."""
+    """A body's edges as parallel arrays, with the fields of `Edge`. Here `dst` and `src` are positions of nodes."""
 
     dst: Ints
     pos: Ints
@@ -45,27 +45,30 @@ class Edges:
 
     @property
     def is_control(self) -> Mask:
+        """A mask of the control edges."""
         is_control: Mask = self.output_index == CONTROL
         return is_control
 
     def take(self, rows: Index) -> "Edges":
+        """Return the edges that a mask or an array of positions selects."""
         return Edges(self.dst[rows], self.pos[rows], self.src[rows], self.output_index[rows], self.suffix.take(rows))
 
     def sorted(self) -> "Edges":
-        """As NodeDefs list them: by consumer, regular inputs first."""
+        """Return the edges in the order in which NodeDefs list them: by consumer, with regular inputs first."""
         keys = edge_keys(self.dst, self.is_control, self.pos)
         is_sorted = (keys[1:] >= keys[:-1]).all()
         return self if is_sorted else self.take(np.argsort(keys, kind="stable"))
 
 
 def edge_keys(dst: NDArray[Any], is_control: NDArray[Any], pos: NDArray[Any]) -> NDArray[np.int64]:
-    """One number for each edge that sorts as `Edge.key` does: `dst`, one bit for `is_control`, and 31 for `pos`."""
+    """Return one number per edge that sorts as `Edge.key` does: `dst`, a bit for `is_control`, and 31 bits for `pos`.
+    """
     keys: NDArray[np.int64] = (dst.astype(np.int64) << 32) | (is_control.astype(np.int64) << 31) | pos
     return keys
 
 
 class _Fanouts(NamedTuple):
-    """The edges that read node `i` are at the positions `edges[starts[i] : starts[i + 1]]`."""
+    """An index of edges by source: those that read node `i` are at the positions `edges[starts[i] : starts[i + 1]]`."""
 
     starts: NDArray[Any]
     edges: NDArray[Any]
@@ -73,11 +76,11 @@ class _Fanouts(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """A body's nodes in graph order, and its edges, sorted. Columns never change: an edit makes new ones.
+    """A body's nodes in graph order, and its sorted edges, as arrays. Columns never change: an edit makes new ones.
 
-    `memo` may hold only results that follow from the structure: the nodes' order, ids, names, ops, stand-in marks and
-    `frame_name` attributes, and the edges. `patched` hands it on when none of those changed, and drops it otherwise.
-    So it must hold nothing that depends on a device, another attribute or another body, such as inferred shapes.
+    `memo` caches results that follow from the structure alone: the nodes' order, ids, names, ops, stand-in kinds and
+    `frame_name` attributes, and the edges. `patched` keeps it when none of those changed, and drops it otherwise. So it
+    must hold nothing that depends on a device, another attribute or another body, such as inferred shapes.
     """
 
     ids: Ints
@@ -91,7 +94,7 @@ class Columns:
 
     @classmethod
     def of(cls, rows: Sequence[NodeRow], edges: Iterable[Edge]) -> Self:
-        """The columns of some nodes, with those of `edges` that join two of them."""
+        """Build columns from rows. Edges are kept only if both of their ends are among the rows."""
         by_id = {row.id: at for at, row in enumerate(rows)}
         by_name = {row.name: at for at, row in enumerate(rows)}
         inner = [edge for edge in edges if edge.dst in by_id and edge.src in by_name]
@@ -116,9 +119,11 @@ class Columns:
 
     @cached_property
     def names(self) -> list[str]:
+        """The names of all nodes, in graph order."""
         return self.name_column.listed()
 
     def row(self, at: int) -> NodeRow:
+        """Return the row of the node at a position."""
         return NodeRow(
             self.ids.item(at),
             self.name_column[at],
@@ -129,6 +134,7 @@ class Columns:
         )
 
     def rows(self, positions: NDArray[Any]) -> list[NodeRow]:
+        """Return the rows of the nodes at the given positions."""
         ids = self.ids[positions].tolist()
         names = self.name_column.at(positions)
         ops = self.ops.take(positions).tolist()
@@ -138,13 +144,17 @@ class Columns:
         return records(NodeRow, ids, names, ops, devices, attrs, stand_ins)
 
     def edge_rows(self, which: Index) -> list[Edge]:
+        """Return the selected edges as rows, which give a consumer by its id and a source by its name."""
         edges = self.edges.take(which)
         dst = self.ids[edges.dst].tolist()
         src = self.name_column.at(edges.src)
         return records(Edge, dst, edges.pos.tolist(), src, edges.output_index.tolist(), edges.suffix.tolist())
 
     def positions(self, names: Collection[str]) -> dict[str, int]:
-        """Where some names are. One pass is cheaper than keeping a dict of a million names."""
+        """Return the position of each of the names that is present.
+
+        One pass is cheaper than keeping a dict of a million names.
+        """
         wanted = set(names)
         if not wanted:
             return {}
@@ -152,47 +162,51 @@ class Columns:
         return {self.names[at]: at for at in np.flatnonzero(is_wanted).tolist()}
 
     def is_op(self, ops: Collection[str]) -> Mask:
+        """Return a mask of the nodes whose op is among `ops`."""
         return self.ops.where(ops.__contains__)
 
     def with_input(self, edges: Mask) -> Mask:
-        """The nodes that one of these edges leads into."""
+        """Return a mask of the nodes that are the consumer of one of the selected edges."""
         return np.bincount(self.edges.dst[edges], minlength=len(self)) > 0
 
     def with_consumer(self, edges: Mask) -> Mask:
-        """The nodes that one of these edges leads out of."""
+        """Return a mask of the nodes that are the source of one of the selected edges."""
         return np.bincount(self.edges.src[edges], minlength=len(self)) > 0
 
     @cached_property
     def fanin_starts(self) -> NDArray[Any]:
-        """The inputs of node `i` are edges `fanin_starts[i]` to `fanin_starts[i + 1]`."""
+        """The offset of each node's inputs: those of node `i` are the edges `fanin_starts[i]` to `fanin_starts[i + 1]`.
+        """
         return group_starts(self.edges.dst, len(self))
 
     @cached_property
     def _fanouts(self) -> _Fanouts:
+        """The edges, indexed by their source."""
         return _Fanouts(group_starts(self.edges.src, len(self)), np.argsort(self.edges.src, kind="stable"))
 
     def edges_into(self, nodes: Index) -> Ints:
-        """The positions of some nodes' inputs among the edges."""
+        """Return the positions of the edges that lead into the nodes at the given positions."""
         return ranges(self.fanin_starts[nodes], self.fanin_starts[nodes + 1])
 
     def inputs_of(self, node: int) -> list[Edge]:
+        """Return the input edges of the node at a position, as rows."""
         return self.edge_rows(self.edges_into(np.array([node])))
 
     def edges_out_of(self, nodes: Index) -> Ints:
-        """The positions of the edges that read some nodes."""
+        """Return the positions of the edges that read the nodes at the given positions."""
         starts = self._fanouts.starts
         outgoing: Ints = self._fanouts.edges[ranges(starts[nodes], starts[nodes + 1])]
         return outgoing
 
     @cached_property
     def nbytes(self) -> int:
-        """An estimate, with room for the results that `memo` gathers."""
+        """An estimate of the memory in use, with room for the results that `memo` gathers."""
         sets = self.attrs.values
         texts = self.name_column.total_size() + sum(map(len, sets)) + sys.getsizeof(b"") * len(sets)
         return texts + _BYTES_PER_NODE * len(self) + _BYTES_PER_EDGE * len(self.edges)
 
     def take(self, positions: NDArray[Any]) -> "Columns":
-        """These nodes in this order, with the edges among them."""
+        """Return the columns of the nodes at the given positions, in that order, with the edges among them."""
         moved = inverse(positions, len(self))
         edges = replace(self.edges, dst=moved[self.edges.dst], src=moved[self.edges.src])
         return Columns(
@@ -206,7 +220,7 @@ class Columns:
         )
 
     def split(self, sizes: Sequence[int]) -> Iterator["Columns"]:
-        """Cut into bodies of these sizes, which no edge may join. Each numbers its nodes from 0."""
+        """Yield consecutive bodies of the given sizes, each with ids from 0. No edge may join two of them."""
         edges = self.edges
         bounds = np.cumsum([0, *sizes], dtype=np.int32)
         shifts = np.repeat(bounds[:-1], sizes)
@@ -225,7 +239,8 @@ class Columns:
 
 
 def arrangement(ids: Ints, order: Ints | None) -> NDArray[Any]:
-    """The positions in `ids` in graph order: as the stored `order` lists them, and then the others by id."""
+    """Return the positions that put `ids` in graph order: first as the stored `order` lists them, then the rest by id.
+    """
     if order is None:
         return np.argsort(ids, kind="stable")
     highest_id = max(ids.max(initial=0), order.max(initial=0))

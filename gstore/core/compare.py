@@ -10,14 +10,14 @@ from gstore.core.columns import Columns
 
 
 class Differing(NamedTuple):
-    """The nodes of each side that have no equal partner."""
+    """Masks of the nodes, in the old and the new body, that have no equal counterpart."""
 
     old: Mask
     new: Mask
 
 
 def namesakes(old: Sequence[Hashable], new: Sequence[Hashable]) -> Ints:
-    """For each new name, its position among the old ones, or ABSENT."""
+    """Return the position of each new name among the old names, or ABSENT."""
     if old == new:
         return np.arange(len(new), dtype=np.int32)
     positions = dict(zip(old, range(len(old)), strict=True))
@@ -25,26 +25,33 @@ def namesakes(old: Sequence[Hashable], new: Sequence[Hashable]) -> Ints:
 
 
 def differing_as_stored(old: Columns, new: Columns, counterparts: Ints) -> Differing:
-    """The nodes whose rows would differ. Names count, those of inputs too."""
+    """Return the nodes of each body whose stored rows would differ. A node's name counts, as do its inputs' names.
+
+    `counterparts` gives the position in `old` of each new node's counterpart, or ABSENT.
+    """
     by_name = namesakes(old.names, new.names)
     return _differing(old, counterparts, are_alike(old, new, by_name) & (counterparts == by_name))
 
 
 def are_alike(old: Columns, new: Columns, counterparts: Ints) -> Mask:
-    """The new nodes that have their partner's own fields, and read the partners of what that reads."""
+    """Return a mask of the new nodes that equal their counterparts, names aside.
+
+    Such a node has its counterpart's op, device and attributes, and reads the counterparts of that node's inputs.
+    """
     is_alike = _have_same_fields(old, new, counterparts)
     is_alike[_with_other_inputs(old, new, counterparts, is_alike)] = False
     return is_alike
 
 
 def _differing(old: Columns, counterparts: Ints, is_same: Mask) -> Differing:
+    """Return the nodes that differ on each side, given a mask of the new nodes that equal their counterparts."""
     old_differs = np.ones(len(old), bool)
     old_differs[counterparts[is_same]] = False
     return Differing(old_differs, ~is_same)
 
 
 def _have_same_fields(old: Columns, new: Columns, counterparts: Ints) -> Mask:
-    """The new nodes whose partner has the same op, device, attributes and number of inputs."""
+    """Return a mask of the new nodes whose counterpart has the same op, device, attributes and number of inputs."""
     in_new = np.flatnonzero(counterparts != ABSENT)
     in_old = counterparts[in_new]
     agree = np.diff(old.fanin_starts)[in_old] == np.diff(new.fanin_starts)[in_new]
@@ -58,7 +65,10 @@ def _have_same_fields(old: Columns, new: Columns, counterparts: Ints) -> Mask:
 
 
 def _with_other_inputs(old: Columns, new: Columns, counterparts: Ints, candidates: Mask) -> Ints:
-    """The candidates that read something else than their partners, which have as many inputs."""
+    """Return the positions of the candidates whose inputs differ from their counterparts' inputs.
+
+    Each candidate must have as many inputs as its counterpart.
+    """
     in_new = np.flatnonzero(candidates[new.edges.dst])
     after = new.edges.take(in_new)
     place_among_inputs = in_new - new.fanin_starts[after.dst]
@@ -71,7 +81,7 @@ def _with_other_inputs(old: Columns, new: Columns, counterparts: Ints, candidate
 
 
 def _equal(one: DictionaryColumn[Any], other: DictionaryColumn[Any]) -> Mask:
-    """Compare two columns row by row, through one numbering of the values of both."""
+    """Return a mask of the rows in which two columns hold equal values, by numbering the values of both together."""
     common_codes = DictionaryColumn.of(one.values + other.values).codes
     equal: Mask = common_codes[one.codes] == common_codes[len(one.values) + other.codes]
     return equal

@@ -1,4 +1,4 @@
-"""The values of constants, for people: a small one as text, and whether one is the value that a search asks for."""
+"""Showing the value of a small constant as text, and matching constants against the value that a search asks for."""
 
 import json
 import math
@@ -17,7 +17,7 @@ _EXACT_WHOLE_NUMBERS = 1e7  # below this, a whole float is clearer in full than 
 
 
 def small_value(value: Stored) -> str | None:
-    """A small tensor's value, much as JSON spells it. None for anything else, and for a tensor that is damaged."""
+    """Return a small tensor's value as JSON-like text, or None for a damaged tensor and for any other attribute."""
     if isinstance(value, Large):
         return None
     held = attr_sets.peek(value).tensor
@@ -32,6 +32,7 @@ def small_value(value: Stored) -> str | None:
 
 
 def _text(item: Any, dtype: DType) -> str:
+    """Return one element, or a nested list of elements, as JSON-like text."""
     if isinstance(item, list):
         return f"[{', '.join(_text(each, dtype) for each in item)}]"
     if isinstance(item, bytes):
@@ -44,7 +45,7 @@ def _text(item: Any, dtype: DType) -> str:
 
 
 def _shortest(number: float, dtype: DType) -> float:
-    """The number of fewest digits that `dtype` rounds to `number`."""
+    """Return the number with the fewest digits that `dtype` rounds to `number`."""
     is_coarse = elements.LAYOUTS[dtype].bits <= 8  # so that a rounder number would be far off
     is_whole = number.is_integer() and abs(number) < _EXACT_WHOLE_NUMBERS
     if is_coarse or is_whole or dtype == DType.DOUBLE:
@@ -65,6 +66,7 @@ class Sought:
         self._by_type: dict[int, proto.TensorProto | None] = {}
 
     def is_in(self, value: Stored) -> bool:
+        """Return whether a stored attribute is a tensor with the wanted shape and values."""
         stub = attr_sets.peek(value).tensor
         if not stub.dtype:
             return False
@@ -80,7 +82,7 @@ class Sought:
             return False
 
     def _as_type(self, dtype: DType) -> proto.TensorProto | None:
-        """The value as a tensor of this type. None if no such tensor is what was meant."""
+        """Return the wanted value as a tensor of this type, or None if the conversion would change its meaning."""
         try:
             wanted = tensor_values.to_proto(self._value, dtype)
             if wanted.dtype != dtype:

@@ -13,6 +13,8 @@ Number = bool | int | float | complex
 
 
 class ElementLayout(NamedTuple):
+    """How a TensorProto stores the elements of one type."""
+
     kind: Literal["float", "int", "uint", "bool", "complex", "string"]
     bits: int
     stored: str  # the NumPy type of one element in tensor_content; for a type that NumPy lacks, of its bits
@@ -72,7 +74,7 @@ _FLOAT4_OVERFLOW = 7.0  # half a step past its largest value, to which it would 
 
 
 def numpy_type(dtype: DType) -> np.dtype[Any]:
-    """The NumPy type that holds `dtype`. That of a quantized type is its integer."""
+    """Return the NumPy type that holds `dtype`. A quantized type is held as its plain integer type."""
     if dtype in _EXTENDED:
         import ml_dtypes  # noqa: PLC0415  (slow, and seldom needed)
 
@@ -82,6 +84,7 @@ def numpy_type(dtype: DType) -> np.dtype[Any]:
 
 
 def dtype_from_numpy(dtype: DTypeLike) -> DType:
+    """Return TensorFlow's type for a NumPy type. Raises ValueError if it has none."""
     described = np.dtype(dtype)
     if described.kind in "SUOT":
         return DType.STRING
@@ -93,7 +96,7 @@ def dtype_from_numpy(dtype: DTypeLike) -> DType:
 
 
 def widened(array: NDArray[Any]) -> NDArray[Any]:
-    """The same values in one of NumPy's own types, which can all be compared with each other."""
+    """Return the same values in one of NumPy's built-in types, which can all be compared with each other."""
     dtype = dtype_from_numpy(array.dtype)
     if dtype not in _EXTENDED:
         return array
@@ -122,7 +125,10 @@ def from_numbers(numbers: Sequence[Number], dtype: DType) -> NDArray[Any]:
 
 
 def from_floats(numbers: Sequence[float] | NDArray[Any], dtype: DType) -> NDArray[Any]:
-    """Round to a floating type. Raises ValueError if it cannot hold a number's size, an infinity or a NaN."""
+    """Round numbers to a floating type.
+
+    Raises ValueError on overflow, or for an infinity or NaN that the type lacks.
+    """
     try:
         given = np.array(numbers, np.float64)
     except OverflowError:
@@ -139,6 +145,7 @@ def from_floats(numbers: Sequence[float] | NDArray[Any], dtype: DType) -> NDArra
 
 
 def _integers(numbers: Sequence[float], dtype: DType) -> NDArray[Any]:
+    """Convert numbers to an integer or boolean type. Raises ValueError for a fraction or a number out of range."""
     layout = LAYOUTS[dtype]
     lowest = -(2 ** (layout.bits - 1)) if layout.kind == "int" else 0
     highest = lowest + 2**layout.bits - 1
@@ -150,11 +157,12 @@ def _integers(numbers: Sequence[float], dtype: DType) -> NDArray[Any]:
 
 
 def _unfit(number: Number, dtype: DType) -> ValueError:
+    """Return the error for a number that `dtype` cannot hold."""
     is_too_long_to_print = isinstance(number, int) and abs(number) >= 10**60
     shown = "an integer of over 60 digits" if is_too_long_to_print else number
     return ValueError(f"{dtype} cannot hold {shown}")
 
 
 def to_float32(number: float) -> float:
-    """Round before protobuf does: in pure Python it turns the largest float, as it is printed, into infinity."""
+    """Round a number to float32. Pure-Python protobuf would turn the largest float, as it is printed, into infinity."""
     return float(from_floats([number], DType.FLOAT)[0])

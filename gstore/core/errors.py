@@ -9,7 +9,11 @@ FAULTS_SHOWN = 20
 
 @dataclass(frozen=True)
 class Advice:
-    """What to do about a fault, in the words of Python, and in those of the command line if they differ."""
+    """What to do about a fault.
+
+    `python` says it in terms of the library. `command` says it in terms of the command line, and is None if the same
+    words serve both.
+    """
 
     python: str
     command: str | None = None
@@ -17,9 +21,13 @@ class Advice:
 
 @dataclass(frozen=True)
 class Fault:
-    """One thing that is wrong. `function` names the body that holds `nodes`, and is empty for the main graph.
+    """One thing that is wrong, as an error, a warning or a check reports it.
 
-    `subject` tells apart the faults of one kind on the same nodes. It holds no node's name, so a rename leaves it.
+    `kind` is a short code for programs to test, and `message` is for people. `nodes` names the nodes concerned.
+    `function` names the function that holds them, and is empty for the main graph. `severity` is "error" or "warning".
+    `advice` says what to do, if that is known.
+
+    `subject` tells apart the faults of one kind on the same nodes. It holds no node's name, so it survives a rename.
     """
 
     kind: str
@@ -31,7 +39,10 @@ class Fault:
     subject: str = ""
 
     def text(self, *, for_command: bool = False) -> str:
-        """The message with its place and its advice."""
+        """Return the message, with the function that it concerns and the advice.
+
+        With `for_command`, the advice is worded for the command line.
+        """
         text = f"in function {self.function!r}: {self.message}" if self.function else self.message
         if self.advice is None:
             return text
@@ -44,7 +55,7 @@ class Fault:
 
 
 class Error(Exception):
-    """The root of gstore's errors. `faults` lists all that was found; `kind` and `nodes` are those of the first."""
+    """The base class of gstore's errors. `faults` lists every `Fault` that was found."""
 
     def __init__(self, *faults: Fault) -> None:
         super().__init__(*faults)  # so that it pickles
@@ -52,18 +63,24 @@ class Error(Exception):
 
     @classmethod
     def of(cls, kind: str, message: str, *nodes: str, advice: Advice | None = None) -> Self:
+        """Return an error of this class with a single fault."""
         return cls(Fault(kind, message, nodes, advice=advice))
 
     @property
     def kind(self) -> str:
+        """The kind of the first fault."""
         return self.faults[0].kind
 
     @property
     def nodes(self) -> tuple[str, ...]:
+        """The names of the nodes that the first fault concerns."""
         return self.faults[0].nodes
 
     def text(self, *, for_command: bool = False) -> str:
-        """The first faults, one to a line."""
+        """Return the first 20 faults, one to a line, and a count of the rest.
+
+        With `for_command`, their advice is worded for the command line.
+        """
         texts = [fault.text(for_command=for_command) for fault in self.faults[:FAULTS_SHOWN]]
         if len(self.faults) == 1:
             return texts[0]
@@ -76,15 +93,15 @@ class Error(Exception):
 
 
 class InvalidGraphError(Error):
-    """A file's graph is not well formed; nothing was loaded."""
+    """The graph in a file is not well formed, so nothing was loaded."""
 
 
 class MutationError(Error):
-    """An edit would break the graph; it was discarded."""
+    """An edit would break the graph, so it was discarded."""
 
 
 class SortError(Error):
-    """There is no topological order. `edges` holds the closing edges that TensorFlow reports for a cycle."""
+    """The graph has no topological order. For a cycle, `edges` holds the closing edges that TensorFlow reports."""
 
     def __init__(self, *faults: Fault, edges: Iterable[tuple[str, str]] = ()) -> None:
         super().__init__(*faults)
@@ -101,9 +118,13 @@ class BuildError(Error):
 
 @dataclass(frozen=True)
 class Conflict:
-    """One thing that the two sides of a merge disagree on. Each side's value is text, or None where it is absent.
+    """One thing that the two sides of a merge disagree on.
 
-    `node` is a node's or a variable's name, and None for anything else, which `field` then names.
+    `function` names the function concerned, and is empty for the main graph. `node` is the name of a node or a
+    variable, and `field` says what differs in it. For anything else `node` is None, and `field` names the thing.
+
+    `base`, `ours` and `theirs` give the value in the common ancestor and on each side. Each is text, or None where the
+    value is absent.
     """
 
     function: str
@@ -115,7 +136,10 @@ class Conflict:
 
 
 class ConflictError(Error):
-    """Other work stands in the way; nothing was written. A merge, cherry-pick or revert lists its `conflicts`."""
+    """A change conflicts with other work, so nothing was written.
+
+    After a merge, a cherry-pick or a revert, `conflicts` lists each `Conflict`.
+    """
 
     def __init__(self, *faults: Fault, conflicts: Iterable[Conflict] = ()) -> None:
         super().__init__(*faults)
@@ -123,7 +147,7 @@ class ConflictError(Error):
 
 
 class NotFoundError(Error, KeyError):
-    """A store, graph, revision, function or node is not there."""
+    """A store, graph, revision, function or node does not exist. This is also a `KeyError`."""
 
 
 class FormatError(Error):
@@ -131,11 +155,11 @@ class FormatError(Error):
 
 
 class StoreError(Error):
-    """The store cannot do this: it is busy, read-only, full, foreign, or past a limit."""
+    """The store cannot do what was asked: it is busy, read-only, full or not gstore's, or a limit was passed."""
 
 
 class GraphWarning(UserWarning):
-    """Something suspicious that stopped nothing."""
+    """A warning about something suspicious that did not stop the operation. `fault` describes it."""
 
     def __init__(self, fault: Fault) -> None:
         super().__init__(fault)
@@ -143,7 +167,7 @@ class GraphWarning(UserWarning):
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A suffix for an error message, empty when nothing is close.
+    """Return a suffix for an error message that suggests the choice closest to `word`, or "" if none is close.
 
     >>> did_you_mean("RELLU", ["Relu", "MatMul"])
     "; did you mean 'Relu'?"
@@ -158,6 +182,7 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 def not_found(what: str, name: object, choices: Iterable[str] = ()) -> NotFoundError:
+    """Return the error for a missing thing of the sort `what`, suggesting the closest of `choices`."""
     message = f"there is no {what} {name!r}{did_you_mean(str(name), choices)}"
     return NotFoundError(Fault(f"no_{what}", message, (str(name),) if what == "node" else ()))
 

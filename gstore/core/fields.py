@@ -1,4 +1,4 @@
-"""A node as named fields, which is how diff, blame and merge speak of it."""
+"""A node as a set of named fields, which are the units that diff, blame and merge work with."""
 
 from collections.abc import Iterable
 from enum import Enum
@@ -14,6 +14,8 @@ DIGITS_SHOWN = 8  # of a digest
 
 
 class FieldKind(Enum):
+    """The kinds of field that a node has. Each value is the word that users see."""
+
     NAME = "name"
     OP = "op"
     DEVICE = "device"
@@ -24,7 +26,7 @@ class FieldKind(Enum):
 
 
 class NodeField(NamedTuple):
-    """`str()` gives it as users read it, such as "input 0" or "attr T"."""
+    """One field of a node. `str()` gives it as users read it, such as "input 0" or "attr T"."""
 
     kind: FieldKind
     key: str | int | None = None  # an input's position, a control input's name, or an attribute's key
@@ -41,7 +43,10 @@ EXTRAS = NodeField(FieldKind.EXTRAS)
 
 
 def fields_of(row: NodeRow, inputs: Iterable[Edge] = (), in_function: bool = False) -> dict[NodeField, Value]:
-    """In the order of a NodeDef. That of the control inputs shows in an export."""
+    """Return a node's fields and their values, in the order of a NodeDef.
+
+    Control inputs keep their order, since an export shows it.
+    """
     fields: dict[NodeField, Value] = {NAME: row.name, OP: row.op, DEVICE: row.device}
     for edge in inputs:
         fields[field_of(edge)] = spell(*edge.input, in_function)
@@ -54,7 +59,7 @@ def fields_of(row: NodeRow, inputs: Iterable[Edge] = (), in_function: bool = Fal
 
 
 def row_with(row: NodeRow, fields: dict[NodeField, Value]) -> NodeRow:
-    """The inverse of `fields_of`, for a node without its inputs."""
+    """Return the row with its name, op, device and attributes taken from `fields`. Inputs are ignored."""
     attrs = {}
     for field, value in fields.items():
         if field.kind is FieldKind.ATTR and not isinstance(value, str):
@@ -66,11 +71,12 @@ def row_with(row: NodeRow, fields: dict[NodeField, Value]) -> NodeRow:
 
 
 def field_of(edge: Edge) -> NodeField:
+    """Return the field that an edge fills: a regular input by its position, or a control input by its source."""
     return NodeField(FieldKind.CONTROL, edge.src) if edge.is_control else NodeField(FieldKind.INPUT, edge.pos)
 
 
 def shown(field: NodeField, value: Value) -> str:
-    """A value as one line of text."""
+    """Return a field's value as one line of text."""
     if isinstance(value, str):
         return value
     if field == EXTRAS:
@@ -79,7 +85,10 @@ def shown(field: NodeField, value: Value) -> str:
 
 
 def shown_in_full(field: NodeField, value: Value) -> str:
-    """As `shown`, with what tells two tensors of one shape apart: a small one's values, and a large one's digest."""
+    """Return a field's value as one line of text that tells two tensors of one shape apart.
+
+    A small tensor is followed by its values, and a large value by the start of its digest.
+    """
     text = shown(field, value)
     if isinstance(value, attr_sets.Large):
         return f"{text} #{value.digest[:DIGITS_SHOWN]}"

@@ -16,6 +16,8 @@ NO_COLUMNS = Columns.of([], [])
 
 
 class GraphInMemory(GraphReader):
+    """A GraphReader over columns and blobs that are in no store."""
+
     def __init__(
         self,
         bodies: Mapping[str, Columns],
@@ -23,7 +25,7 @@ class GraphInMemory(GraphReader):
         blobs: Blobs,
         references: Callable[[str], Iterable[Reference]] = lambda body: (),
     ) -> None:
-        """`references` lists those to one body's names."""
+        """Wrap a graph. `parts` gives digests by key, and `references` lists the references to one body's names."""
         super().__init__()
         self._bodies = bodies
         self._parts = parts
@@ -32,6 +34,7 @@ class GraphInMemory(GraphReader):
         self._readers: dict[str, BodyReader] = {}
 
     def body(self, name: str) -> BodyReader:
+        """Return the reader of one body. An unknown name gives an empty body."""
         if name not in self._readers:
             self._readers[name] = BodyInMemory(name, self._bodies.get(name, NO_COLUMNS), self._references)
         return self._readers[name]
@@ -50,6 +53,8 @@ class GraphInMemory(GraphReader):
 
 
 class BodyInMemory(BodyReader):
+    """A BodyReader over one body's columns. Its indexes are built on first use."""
+
     def __init__(self, name: str, columns: Columns, references: Callable[[str], Iterable[Reference]]) -> None:
         self.name = name
         self._columns = columns
@@ -57,26 +62,32 @@ class BodyInMemory(BodyReader):
 
     @cached_property
     def _by_name(self) -> dict[str, int]:
+        """The position of each node, by name."""
         return {name: at for at, name in enumerate(self._columns.names)}
 
     @cached_property
     def _by_id(self) -> dict[int, int]:
+        """The position of each node, by id."""
         return {number: at for at, number in enumerate(self._columns.ids.tolist())}
 
     @cached_property
     def _references(self) -> dict[str, list[Reference]]:
+        """The references to this body's nodes, by the name that they hold."""
         by_name = defaultdict(list)
         for reference in self._list_references(self.name):
             by_name[reference.name].append(reference)
         return by_name
 
     def _named(self, names: Collection[str]) -> Ints:
+        """Return the positions of the nodes with these names, without repeats. Absent names are skipped."""
         return ints(self._by_name[name] for name in dict.fromkeys(names) if name in self._by_name)
 
     def _numbered(self, ids: Collection[int]) -> Ints:
+        """Return the positions of the nodes with these ids, without repeats. Absent ids are skipped."""
         return ints(self._by_id[number] for number in dict.fromkeys(ids) if number in self._by_id)
 
     def _of_kind(self, edges: Ints, control: bool) -> Ints:
+        """Filter edge positions down to the control edges, or else to the regular edges."""
         wanted: Ints = edges[self._columns.edges.take(edges).is_control == control]
         return wanted
 
@@ -87,6 +98,8 @@ class BodyInMemory(BodyReader):
         return self._columns.rows(self._numbered(ids))
 
     def search(self, prefix: str, ops: Collection[str] | None = None, limit: int | None = None) -> list[NodeRow]:
+        """Return the first `limit` nodes, in graph order, whose name starts with `prefix` and whose op is among `ops`.
+        """
         columns = self._columns
         wanted = np.ones(len(columns), bool) if ops is None else columns.is_op(ops)
         if prefix:
@@ -94,10 +107,12 @@ class BodyInMemory(BodyReader):
         return columns.rows(np.flatnonzero(wanted)[:limit])
 
     def fanins(self, ids: Collection[int], control: bool) -> list[Edge]:
+        """Return the control inputs, or else the regular inputs, of the nodes with these ids."""
         edges = self._columns.edges_into(self._numbered(ids))
         return self._columns.edge_rows(self._of_kind(edges, control))
 
     def fanouts(self, names: Collection[str], control: bool) -> list[tuple[Edge, str]]:
+        """Return the control edges, or else the regular edges, that read these names, each with its consumer's name."""
         columns = self._columns
         edges = self._of_kind(columns.edges_out_of(self._named(names)), control)
         consumers = pick(columns.names, columns.edges.dst[edges])
@@ -110,7 +125,7 @@ class BodyInMemory(BodyReader):
         return [reference for name in set(names) for reference in self._references.get(name, ())]
 
     def similar_names(self, name: str) -> list[str]:
-        """Also those that have it behind a scope."""
+        """Return names to suggest in place of `name`, including those that are `name` inside a scope."""
         return super().similar_names(name) + [each for each in self._columns.names if each.endswith(f"/{name}")]
 
     def count(self) -> int:

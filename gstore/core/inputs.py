@@ -1,4 +1,4 @@
-"""The strings in a NodeDef's `input`, which are spelled one way in a graph and another in a function body."""
+"""Parsing and writing the strings in a NodeDef's `input`, which have one form in a graph and another in a function."""
 
 from typing import NamedTuple
 
@@ -9,9 +9,10 @@ ARGUMENT_PREFIX = "arg:"  # sets an argument's stand-in apart when a node of the
 
 
 class Input(NamedTuple):
-    """What a node reads. `output_index` is the number after the last colon; tf.ports says which port that is.
+    """A parsed input string: the name of the node that is read, and which of its outputs.
 
-    `spelling` is the text after the name, where that is not what the number alone would give.
+    `output_index` is the number after the last colon, or CONTROL; `tf.ports` says which port that is. `suffix` is the
+    text after the name, and is empty when the number alone would give that text.
     """
 
     src: str
@@ -20,17 +21,18 @@ class Input(NamedTuple):
 
     @property
     def is_control(self) -> bool:
+        """Whether this is a control input, written `^name`."""
         return self.output_index == CONTROL
 
     @property
     def names_an_output(self) -> bool:
-        """Whether it is spelled as a function body spells a node's output: `unique:idx:0`."""
+        """Whether the suffix names an output argument, as inputs in a function body do: `unique:idx:0`."""
         first_after_colon = self.suffix[1:2]
         return first_after_colon.isidentifier()
 
 
 def _output_index(digits: str, text: str) -> int | None:
-    """The number that ends the input `text`, or None if `digits` is not one."""
+    """Return `digits`, which ends the input `text`, as a number, or None if it is not one. Raises past the limit."""
     if not (digits.isascii() and digits.isdigit()):
         return None
     if len(digits) > limits.NAME_BYTES or int(digits) > limits.PORT:
@@ -60,18 +62,19 @@ def parse(text: str, in_function: bool = False) -> Input:
 
 
 def _without_output(text: str) -> Input:
+    """Parse an input that is only a name: a control input, or output 0."""
     if text.startswith("^"):
         return Input(text.removeprefix("^"), CONTROL)
     return Input(text, 0)
 
 
 def is_plain(name: str, in_function: bool = False) -> bool:
-    """Whether a node's name, used as an input, means that node."""
+    """Return whether a node's name, used as an input string, would be parsed as that node."""
     return parse(name, in_function) == Input(name, 0)
 
 
 def normalised(text: str, in_function: bool = False) -> Input:
-    """Parse an input of an edit, where output 0 is written `x` whatever the edit says."""
+    """Parse an input that a user gave. Outside functions the suffix is made standard, so that `x:0` becomes `x`."""
     parsed = parse(text, in_function)
     if in_function or not parsed.suffix:
         return parsed
@@ -80,7 +83,7 @@ def normalised(text: str, in_function: bool = False) -> Input:
 
 
 def spell(src: str, output_index: int, spelling: str = "", in_function: bool = False) -> str:
-    """The inverse of `parse`."""
+    """Return the input string for the fields of an Input. This is the inverse of `parse`."""
     if in_function:
         src = src.removeprefix(ARGUMENT_PREFIX)
     if output_index == CONTROL:

@@ -25,12 +25,12 @@ _MOST_BYTES_PER_CHARACTER = 4  # in UTF-8
 
 
 def exceeded(message: str, *nodes: str, advice: Advice | None = None) -> StoreError:
-    """The error for input that is past a limit."""
+    """Return the error for input that is past a limit."""
     return StoreError.of("limit", message, *nodes, advice=advice)
 
 
 def text_problem(text: object, most: int | None = NAME_BYTES) -> str | None:
-    """Why some engine could not store `text` in `most` bytes, or None if all can."""
+    """Return a clause that says why some engine could not store `text` in `most` bytes, or None if all can."""
     if not isinstance(text, str):
         return f"is {type(text).__name__}, not text"
     if "\0" in text:

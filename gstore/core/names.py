@@ -13,7 +13,10 @@ _SHARE_WORTH_LISTING = 0.2
 
 
 class NodeNames:
-    """Either form is made from the other when it is first needed."""
+    """A column of node names, held as a list of strings or as one buffer.
+
+    Each form is made from the other on demand.
+    """
 
     def __init__(self, listed: list[str] | None, spans: Spans | None) -> None:
         self._listed = listed
@@ -21,11 +24,12 @@ class NodeNames:
 
     @classmethod
     def of(cls, listed: list[str]) -> Self:
+        """Wrap a list of names."""
         return cls(listed, None)
 
     @classmethod
     def in_buffer(cls, data: bytearray, sizes: NDArray[Any]) -> Self:
-        """From the data and the sizes that `spans` gave. Raises ValueError if they do not fit, or are not text."""
+        """Wrap the data and the sizes that `spans` gave. Raises ValueError if they disagree, or are not UTF-8."""
         if sizes.sum(dtype=np.int64) + len(sizes) != len(data):
             raise ValueError("these are not the sizes of the names")
         if not data.isascii():
@@ -35,6 +39,7 @@ class NodeNames:
         return cls(None, Spans(data, starts.cumsum(out=starts), sizes))
 
     def listed(self) -> list[str]:
+        """Return all the names as a list, which is kept and shared with later callers."""
         if self._listed is None:
             listed = self.spans().data.decode().split(_END)
             listed.pop()
@@ -42,7 +47,7 @@ class NodeNames:
         return self._listed
 
     def spans(self) -> Spans:
-        """In UTF-8, each before a NUL."""
+        """Return the names as spans of one UTF-8 buffer, in which a NUL follows each name."""
         if self._spans is not None:
             return self._spans
         data = _END.join([*self.listed(), ""]).encode()
@@ -54,12 +59,13 @@ class NodeNames:
         return self.at(np.array([position]))[0] if self._listed is None else self._listed[position]
 
     def at(self, positions: NDArray[Any]) -> list[str]:
+        """Return the names at the given positions. Asking for a few does not decode the whole buffer."""
         if self._listed is None and len(positions) < len(self.spans().sizes) * _SHARE_WORTH_LISTING:
             return self.spans().take(positions).texts()
         return pick(self.listed(), positions)
 
     def index(self, name: str) -> int:
-        """The position of one name. Raises ValueError if it is absent."""
+        """Return the position of a name. Raises ValueError if it is absent."""
         if self._listed is not None or not isinstance(name, str) or _END in name:
             return self.listed().index(name)
         spans = self.spans()
@@ -69,5 +75,5 @@ class NodeNames:
         return int(spans.starts.searchsorted(spans.data.index(_END.encode() + ending) + 1))
 
     def total_size(self) -> int:
-        """About their bytes."""
+        """Return roughly how many bytes the names take."""
         return sum(map(len, self.listed())) if self._spans is None else len(self._spans.data)

@@ -22,11 +22,15 @@ _NUMBER_BYTES = 4
 
 
 def pack(columns: Columns) -> Sections:
+    """Return a body's columns as compressed sections, by name."""
     return {name: _compressed(data) for name, data in plain_sections(columns)}
 
 
 def plain_sections(columns: Columns) -> Iterator[tuple[str, bytes]]:
-    """Before compression, and one at a time to need little memory. Columns of the same graph give the same sections."""
+    """Yield each section's name and uncompressed bytes, one at a time to save memory.
+
+    Columns that hold the same graph always give the same sections.
+    """
     edges = columns.edges
     yield from _name_sections(columns.name_column)
     for name, column in (("ops", columns.ops), ("devices", columns.devices), ("spelling", edges.suffix)):
@@ -43,21 +47,25 @@ def plain_sections(columns: Columns) -> Iterator[tuple[str, bytes]]:
 
 
 def _name_sections(names: NodeNames) -> Iterator[tuple[str, bytes]]:
+    """Yield the two sections that hold the nodes' names and their sizes."""
     spans = names.spans()
     yield "names", bytes(spans.data)
     yield "names sizes", _as_steps(spans.sizes)
 
 
 def unpack(sections: Mapping[str, bytes]) -> Columns:
-    """Raises one of UNPACKING_ERRORS unless the sections are whole, and fit together."""
+    """Rebuild the columns that `pack` was given. Raises one of UNPACKING_ERRORS for damaged or mismatched sections."""
 
     def numbers(name: str) -> Ints:
+        """Read a section of numbers."""
         return _from_steps(_decompressed(sections[name]))
 
     def texts(name: str) -> list[str]:
+        """Read a section of strings."""
         return _split(_decompressed(sections[name]))
 
     def coded(name: str) -> DictionaryColumn[str]:
+        """Read a dictionary-encoded column from its two sections."""
         return DictionaryColumn(texts(name), numbers(f"{name} codes"))
 
     joined_attrs = bytes(_decompressed(sections["attrs"]))
@@ -74,7 +82,8 @@ def unpack(sections: Mapping[str, bytes]) -> Columns:
 
 
 def _check_fit(columns: Columns) -> None:
-    """Raise now for what would make a later job fail: columns of unlike lengths, or positions that lead nowhere."""
+    """Raise ValueError for what would make a later job fail: columns of different lengths, or positions out of range.
+    """
     edges = columns.edges
     labels = (columns.ops, columns.devices, columns.attrs)
     of_nodes = [columns.ids, columns.name_column.spans().sizes, columns.stand_ins, *(each.codes for each in labels)]
@@ -91,17 +100,22 @@ def _check_fit(columns: Columns) -> None:
 
 
 def _check_positions(positions: Ints, size: int) -> None:
+    """Raise ValueError unless every position is in `range(size)`."""
     if len(positions) and not 0 <= positions.min() <= positions.max() < size:
         raise ValueError("a position is out of range")
 
 
 def _compressed(data: bytes) -> bytes:
-    """A checksum, the size, and the data. With the size, unpacking takes its memory once, which is most of its cost."""
+    """Return a section: a checksum, the uncompressed size, and the compressed data.
+
+    With the size known, unpacking allocates its memory once, and allocation is most of its cost.
+    """
     rest = len(data).to_bytes(_NUMBER_BYTES, "little") + bytes(cramjam.zstd.compress(data, level=1))
     return _checksum(rest) + rest
 
 
 def _decompressed(section: bytes) -> bytearray:
+    """Return the data in a section. Raises ValueError if the section does not match its checksum."""
     checksum, rest = section[:_NUMBER_BYTES], section[_NUMBER_BYTES:]
     if checksum != _checksum(rest):
         raise ValueError("the section does not match its checksum")
@@ -111,28 +125,32 @@ def _decompressed(section: bytes) -> bytearray:
 
 
 def _checksum(data: bytes) -> bytes:
+    """Return the CRC-32 of the data, as four bytes."""
     return zlib.crc32(data).to_bytes(_NUMBER_BYTES, "little")
 
 
 def _by_value(column: DictionaryColumn[Any]) -> DictionaryColumn[Any]:
-    """The same column, with the values that are in use listed once and in order."""
+    """Return an equal column whose `values` are sorted, distinct and all in use."""
     column = column.compact()
     order = sorted(range(len(column.values)), key=column.values.__getitem__)
     return DictionaryColumn([column.values[at] for at in order], np.argsort(order).astype(np.int32)[column.codes])
 
 
 def _joined(texts: list[str]) -> bytes:
+    """Encode strings as UTF-8, with a NUL after each."""
     return _END.join([*texts, ""]).encode()
 
 
 def _split(data: bytearray) -> list[str]:
+    """Decode the strings that `_joined` encoded."""
     texts = str(data, "utf-8").split(_END)
     texts.pop()
     return texts
 
 
 def _as_steps(numbers: NDArray[Any]) -> bytes:
-    """The step from each number to the next. Ids and positions rise slowly, so those compress far better.
+    """Encode numbers as the difference from each to the next. Ids and positions rise slowly, so this compresses far
+    better.
 
     >>> _from_steps(bytearray(_as_steps(np.array([7, -1, 2**31 - 1])))).tolist()
     [7, -1, 2147483647]
@@ -141,5 +159,6 @@ def _as_steps(numbers: NDArray[Any]) -> bytes:
 
 
 def _from_steps(data: bytearray) -> Ints:
+    """Decode the numbers that `_as_steps` encoded, reusing the memory of `data`."""
     numbers: Ints = np.frombuffer(data, "<i4").astype(np.int32, copy=False)
     return numbers.cumsum(out=numbers)

@@ -24,5 +24,5 @@ TENSOR = "tensor/"  # + checkpoint key: a value in place of the one in the check
 
 
 def is_fragment(key: str) -> bool:
-    """Whether a part is a MetaGraphDef that has one field."""
+    """Return whether the part with this key is a fragment: a MetaGraphDef with only one field set."""
     return key in (SAVER, ASSETS, OBJECT_GRAPH) or key.startswith((SIGNATURE, COLLECTION))

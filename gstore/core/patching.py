@@ -13,7 +13,7 @@ from gstore.core.rows import NodeRow
 
 
 def patched(columns: Columns, delta: BodyDelta, order: Ints | None) -> Columns:
-    """The columns after `delta`, with nodes in the stored `order`."""
+    """Return the columns as they are after `delta`, with the nodes in the stored `order`."""
     if delta.removal:
         remaining = columns.take(np.flatnonzero(~delta.removal.mask))
         return patched(remaining, replace(delta, removal=None), order)
@@ -40,16 +40,16 @@ def patched(columns: Columns, delta: BodyDelta, order: Ints | None) -> Columns:
 
 
 def _relabelled(columns: Columns, rows: list[NodeRow]) -> Columns:
-    """With the devices and attributes of these rows. The rest is shared, and so is the memo."""
+    """Return the columns with the devices and attributes of these rows. All else is shared, including the memo."""
     positions = inverse(columns.ids, int(columns.ids.max(initial=0)) + 1)[ints(row.id for row in rows)]
     devices = columns.devices.replaced(positions, (row.device for row in rows))
     return replace(columns, devices=devices, attrs=columns.attrs.replaced(positions, (row.attrs for row in rows)))
 
 
 def _patched_edges(columns: Columns, delta: BodyDelta, by_id: Ints, is_replaced: Mask) -> Edges:
-    """The edges after `delta`, between positions in the old rows followed by the new ones.
+    """Return the edges after `delta`, as positions in the old rows followed by the new rows.
 
-    An edge follows its consumer's id and its source's name, to a new row if those have one.
+    An edge follows its consumer's id and its source's name, so it moves to a new row that has that id or name.
     """
     opened = delta.edges.opened()
     by_name = columns.positions({edge.src for edge in opened})
@@ -71,14 +71,16 @@ def _patched_edges(columns: Columns, delta: BodyDelta, by_id: Ints, is_replaced:
 
 
 def _keeps_structure(delta: BodyDelta) -> bool:
-    """Whether it leaves all that `Columns.memo` may depend on, apart from the order."""
+    """Return whether a delta leaves alone everything that `Columns.memo` may depend on, apart from the order."""
     return not delta.edges and all(old and new and _is_same_place(old, new) for old, new in delta.nodes.values())
 
 
 def _is_same_place(old: NodeRow, new: NodeRow) -> bool:
+    """Return whether two versions of a node have the same name, op, stand-in kind and frame name."""
     is_same_node = old.name == new.name and old.op == new.op and old.stand_in == new.stand_in
     return is_same_node and (old.attrs == new.attrs or _frame_name(old) == _frame_name(new))
 
 
 def _frame_name(row: NodeRow) -> attr_sets.Stored | None:
+    """Return a node's stored `frame_name` attribute, or None if it has none."""
     return attr_sets.values_of(row.attrs).get("frame_name")

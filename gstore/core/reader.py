@@ -1,4 +1,4 @@
-"""What it takes to read a graph. A committed revision and an open mutation both offer this."""
+"""The interface for reading a graph. A committed revision, a file and an open mutation all implement it."""
 
 from __future__ import annotations
 
@@ -23,64 +23,75 @@ T = TypeVar("T")
 
 
 class BodyReader(ABC):
-    """One body. Answers come in no fixed order.
+    """Reads the nodes and edges of one body: the main graph or a function. Results come in no fixed order.
 
-    Only `columns`, `count` and a search by op read the whole body. The others cost as much as they return.
+    Only `columns`, `count` and a search by op read the whole body. The other methods cost as much as they return.
     """
 
     name: str
 
     @abstractmethod
-    def named(self, names: Collection[str]) -> list[NodeRow]: ...
+    def named(self, names: Collection[str]) -> list[NodeRow]:
+        """Return the nodes with these names. Absent names are skipped."""
 
     @abstractmethod
-    def numbered(self, ids: Collection[int]) -> list[NodeRow]: ...
+    def numbered(self, ids: Collection[int]) -> list[NodeRow]:
+        """Return the nodes with these ids. Absent ids are skipped."""
 
     @abstractmethod
     def search(self, prefix: str, ops: Collection[str] | None = None, limit: int | None = None) -> list[NodeRow]:
-        """The nodes whose name starts with `prefix` and whose op is among `ops`. `limit` is a hint."""
+        """Return the nodes whose name starts with `prefix` and whose op is among `ops`. `limit` is only a hint."""
 
     @abstractmethod
-    def fanins(self, ids: Collection[int], control: bool) -> list[Edge]: ...
+    def fanins(self, ids: Collection[int], control: bool) -> list[Edge]:
+        """Return the control inputs, or else the regular inputs, of the nodes with these ids."""
 
     @abstractmethod
     def fanouts(self, names: Collection[str], control: bool) -> list[tuple[Edge, str]]:
-        """Each edge with its consumer's name."""
+        """Return the control edges, or else the regular edges, that read these names, each with its consumer's name."""
 
     @abstractmethod
-    def between(self, src: str, dst: int) -> list[Edge]: ...
+    def between(self, src: str, dst: int) -> list[Edge]:
+        """Return the edges of both kinds from the node named `src` to the node with the id `dst`."""
 
     @abstractmethod
-    def references(self, names: Collection[str]) -> list[Reference]: ...
+    def references(self, names: Collection[str]) -> list[Reference]:
+        """Return the references that colocations and parts make to these names."""
 
     @abstractmethod
-    def count(self) -> int: ...
+    def count(self) -> int:
+        """Return the number of nodes, including stand-ins."""
 
     @abstractmethod
     def next_id(self) -> int:
-        """An id above every one in use, which is also a cheap bound on the number of nodes."""
+        """Return an id above every id in use. It is also a cheap upper bound on the number of nodes."""
 
     @abstractmethod
-    def next_control_position(self, node: int) -> int: ...
+    def next_control_position(self, node: int) -> int:
+        """Return a position after all the control inputs of the node with this id."""
 
     @abstractmethod
-    def columns(self) -> Columns: ...
+    def columns(self) -> Columns:
+        """Return the whole body as columns."""
 
     def around(self, node: NodeRow) -> Around | None:
-        """All fanins and fanouts of a node, where getting them at once is cheap. None for a hub."""
+        """Return all of a node's fanins and fanouts if one cheap read gives them, or else None, as for a node with many
+        edges.
+        """
         return None
 
     def op_counts(self, ops: Collection[str]) -> dict[str, int]:
-        """How many nodes have each of some ops. One that none has may be left out."""
+        """Return how many nodes have each of these ops. An op that no node has may be left out."""
         found = self.columns().ops.counts()
         return {op: found[op] for op in ops}
 
     def node(self, name: str) -> NodeRow | None:
+        """Return the node with this name, or None."""
         rows = self.named((name,))
         return rows[0] if rows else None
 
     def require(self, names: Iterable[str]) -> list[NodeRow]:
-        """The nodes with these names, in this order. Raises for those that are not there."""
+        """Return the nodes with these names, in order and without repeats. Raises NotFoundError for absent names."""
         wanted = list(dict.fromkeys(names))
         found = {row.name: row for row in self.named(wanted)}
         if absent := [name for name in wanted if name not in found]:
@@ -90,27 +101,29 @@ class BodyReader(ABC):
         return [found[name] for name in wanted]
 
     def inputs(self, ids: Collection[int]) -> list[Edge]:
-        """Edges of both kinds, as NodeDefs list them."""
+        """Return the regular and control inputs of the nodes with these ids, in the order in which NodeDefs list them.
+        """
         return sorted(self.fanins(ids, False) + self.fanins(ids, True), key=lambda edge: edge.key)
 
     def inputs_by_node(self, ids: Collection[int]) -> dict[int, list[Edge]]:
-        """As `inputs`, with an entry for each id."""
+        """Return each node's regular and control inputs, in order, by id. Every id gets an entry."""
         found: dict[int, list[Edge]] = {node: [] for node in ids}
         for edge in self.inputs(found):
             found[edge.dst].append(edge)
         return found
 
     def consumers(self, names: Collection[str]) -> list[tuple[Edge, str]]:
+        """Return the regular and control edges that read these names, each with its consumer's name."""
         return self.fanouts(names, False) + self.fanouts(names, True)
 
     def similar_names(self, name: str) -> list[str]:
-        """A few names to suggest in place of `name`, found without reading the graph."""
+        """Return a few names to suggest in place of `name`, without reading the whole body."""
         prefixes = {name[:-1], name[:-3], name[: name.rfind("/") + 1], ""}
         return sorted({row.name for prefix in prefixes for row in self.search(prefix, limit=50)})
 
 
 class GraphReader(ABC):
-    """One state of a graph: its bodies and parts."""
+    """Reads one state of a graph: its bodies, its parts, and the blobs that they refer to."""
 
     def __init__(self) -> None:
         self._decoded: dict[tuple[str | None, object], Any] = {}
@@ -120,41 +133,48 @@ class GraphReader(ABC):
 
     @property
     def generation(self) -> int:
+        """A counter that grows with every change, so that a cache can tell when it is stale."""
         return self.node_changes + self.part_changes
 
     @abstractmethod
-    def body(self, name: str) -> BodyReader: ...
+    def body(self, name: str) -> BodyReader:
+        """Return the reader of a function's body, or of the main graph for MAIN."""
 
     @abstractmethod
     def parts(self) -> Mapping[str, str]:
-        """The digest of each part, by key."""
+        """Return the digest of each part, by key."""
 
     @abstractmethod
-    def chunks(self, digest: str) -> Iterator[bytes]: ...
+    def chunks(self, digest: str) -> Iterator[bytes]:
+        """Yield a blob's bytes, a chunk at a time."""
 
     @abstractmethod
-    def size(self, digest: str) -> int: ...
+    def size(self, digest: str) -> int:
+        """Return a blob's size in bytes."""
 
     @abstractmethod
     def span(self, digest: str, start: int, stop: int) -> Iterator[bytes]:
-        """The bytes of a blob between two offsets that lie within it, a chunk at a time."""
+        """Yield a blob's bytes between two offsets that lie within it, a chunk at a time."""
 
     def segments(self, digest: str) -> list[Segment]:
-        """The pieces that a blob is stored as, in order. Most blobs have none."""
+        """Return the segments that a blob is stored as, in order. Most blobs are stored whole, and have none."""
         return []
 
     def digest(self, key: str) -> str | None:
+        """Return the digest of the part with this key, or None if there is no such part."""
         return self.parts().get(key)
 
     def blob(self, digest: str) -> bytes:
+        """Return all the bytes of a blob."""
         return b"".join(self.chunks(digest))
 
     def part(self, key: str) -> bytes | None:
+        """Return the bytes of the part with this key, or None if there is no such part."""
         digest = self.digest(key)
         return None if digest is None else self.blob(digest)
 
     def decoded(self, key: str, decode: Callable[[bytes], T]) -> T:
-        """A part as `decode` reads it, or reads no bytes if it is absent. The result is shared with later callers."""
+        """Return `decode` of a part's bytes, or of empty bytes if it is absent. The result is cached and shared."""
         digest = self.digest(key)
         if (digest, decode) not in self._decoded:
             self._decoded[digest, decode] = decode(b"" if digest is None else self.blob(digest))
@@ -162,41 +182,46 @@ class GraphReader(ABC):
         return result
 
     def derived(self, digest: str, derive: Callable[[GraphReader, str], T]) -> T:
-        """As `decoded`, for what `derive` reads of a blob that may be too large to read whole."""
+        """Return `derive(self, digest)`, cached and shared. Unlike `decoded`, this need not read the whole blob."""
         if (digest, derive) not in self._decoded:
             self._decoded[digest, derive] = derive(self, digest)
         result: T = self._decoded[digest, derive]
         return result
 
     def keys_under(self, prefix: str) -> list[str]:
-        """The rest of each part's key that starts with `prefix`."""
+        """Return the part keys that start with `prefix`, sorted and with the prefix removed."""
         return sorted(key.removeprefix(prefix) for key in self.parts() if key.startswith(prefix))
 
     def functions(self) -> list[str]:
+        """Return the names of the graph's functions, sorted."""
         return self.keys_under(parts.FUNCTION)
 
     def storage_names(self) -> Renaming:
-        """From the name that a function's rows are stored under, which never changes, to the name that it has."""
+        """Return the map from the name that a function's rows are stored under, which never changes, to its name now.
+        """
         return self.decoded(parts.HOMES, Renaming.decode)
 
     def order(self, body: str) -> Ints | None:
+        """Return a body's stored order as node ids, or None if its nodes are in the order of their ids."""
         data = self.part(parts.ORDER + body)
         return None if data is None else np.frombuffer(data, "<i4")
 
     def order_digest(self, body: str) -> str | None:
+        """Return the digest of a body's stored order, or None if it has none."""
         return self.digest(parts.ORDER + body)
 
 
 def with_storage_names(storage_names: Renaming) -> PartWrites:
+    """Return the part writes that record the functions' storage names."""
     return {parts.HOMES: storage_names.encode() if storage_names else None}
 
 
 def renaming_between(start: GraphReader, end: GraphReader) -> Renaming:
-    """How the functions' names differ between two states of one graph."""
+    """Return the renaming that takes the functions' names in one state of a graph to those in another."""
     return start.storage_names().inverted().then(end.storage_names())
 
 
 def with_order(body: str, ids: Ints) -> PartWrites:
-    """Store the order of a body's nodes. That of their ids needs no storing."""
+    """Return the part writes that record the order of a body's nodes. The order of their ids needs no part."""
     is_by_id = bool(np.all(ids[1:] > ids[:-1]))
     return {parts.ORDER + body: None if is_by_id else ids.astype("<i4").tobytes()}

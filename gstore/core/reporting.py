@@ -20,7 +20,10 @@ _PACKAGE = str(Path(__file__).parent.parent) + os.sep
 
 @contextmanager
 def on_progress(listener: Listener) -> Iterator[None]:
-    """Inside the block, long jobs call `listener(stage, done, total)`. `total` is None when unknown."""
+    """Report the progress of long jobs inside the `with` block, by calling `listener(stage, done, total)`.
+
+    `total` is None when it is not known.
+    """
     token = _listener.set(listener)
     try:
         yield
@@ -38,11 +41,12 @@ def report(stage: str, done: int = 0, total: int | None = None) -> None:
 def warning(
     kind: str, message: str, *nodes: str, function: str = "", advice: Advice | None = None, subject: str = ""
 ) -> Fault:
+    """Return a fault with the severity "warning"."""
     return Fault(kind, message, nodes, function, severity="warning", advice=advice, subject=subject)
 
 
 def warn(fault: Fault) -> None:
-    """Issue a GraphWarning that points at the caller's line, not at ours."""
+    """Issue a GraphWarning that points at the line of the user's code that called gstore."""
     frame = inspect.currentframe()
     level = 1
     while frame and frame.f_back and _is_ours(frame):
@@ -52,7 +56,7 @@ def warn(fault: Fault) -> None:
 
 
 def _is_ours(frame: FrameType) -> bool:
-    """Whether a frame is gstore's, or that of contextlib running one of our `with` blocks."""
+    """Return whether a stack frame is gstore's, or that of contextlib running one of gstore's `with` blocks."""
     return frame.f_code.co_filename.startswith(_PACKAGE) or frame.f_globals.get("__name__") == "contextlib"
 
 
@@ -68,4 +72,5 @@ def printable(text: str) -> str:
 
 
 def _escaped(character: str) -> str:
+    """Return a character as it is if it is printable, and otherwise as a backslash escape."""
     return character if character.isprintable() else character.encode("unicode_escape").decode()

@@ -1,4 +1,4 @@
-"""A graph as rows: its nodes, its edges, and the names that it holds outside inputs."""
+"""A graph as rows: its nodes, its edges, and its references to node names outside inputs."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ NO_NODE = -1
 
 
 class StandIn(IntEnum):
-    """Why a row that is not a node of the file is there."""
+    """The kinds of stand-in: a row that lets edges point at something which is not a node in the file."""
 
     NO = 0
     ARGUMENT = 1  # of a function
@@ -21,6 +21,8 @@ class StandIn(IntEnum):
 
 
 class NodeRow(NamedTuple):
+    """One node as it is stored, without its inputs, which are `Edge` rows."""
+
     id: int  # survives renames, and is never given to another node of the body
     name: str
     op: str
@@ -29,7 +31,7 @@ class NodeRow(NamedTuple):
     stand_in: int = StandIn.NO
 
     def runs_like(self, other: NodeRow) -> bool:
-        """Whether both have the same op and attributes."""
+        """Return whether both nodes have the same op and attributes."""
         return self.op == other.op and self.attrs == other.attrs
 
 
@@ -38,7 +40,11 @@ EdgeKey = tuple[int, bool, int]
 
 
 class Edge(NamedTuple):
-    """Input `pos` of node `dst` reads the name `src`. Control edges have their own, sparse, positions."""
+    """One input of a node: input `pos` of the node with the id `dst` reads the node named `src`.
+
+    Control inputs are numbered apart from regular ones, and their positions may have gaps. `output_index` and `suffix`
+    are those of `Input`.
+    """
 
     dst: int
     pos: int
@@ -48,31 +54,33 @@ class Edge(NamedTuple):
 
     @property
     def is_control(self) -> bool:
+        """Whether this is a control edge."""
         return self.output_index == CONTROL
 
     @property
     def key(self) -> EdgeKey:
-        """Identifies the slot, and sorts edges as NodeDefs list them."""
+        """The slot that the edge fills. Keys sort edges in the order in which NodeDefs list them."""
         return self.dst, self.output_index == CONTROL, self.pos
 
     @property
     def input(self) -> Input:
+        """The tensor or the control dependency that the edge reads."""
         return Input(self.src, self.output_index, self.suffix)
 
     def reading(self, read: Input) -> Edge:
-        """The same slot, with another input."""
+        """Return an edge in the same slot that reads another input."""
         return Edge(self.dst, self.pos, *read)
 
 
 class Around(NamedTuple):
-    """All edges of one node, in order."""
+    """All the edges into and out of one node, in order."""
 
     fanins: list[Edge]
     fanouts: list[tuple[Edge, str]]  # with their consumers' names
 
 
 class Reference(NamedTuple):
-    """A name held outside any input: by the colocation of node `holder`, or else by a part."""
+    """A use of a node's name outside any input: in the colocation of the node `referrer`, or else in a part."""
 
     name: str
     referrer: int = NO_NODE

@@ -1,4 +1,4 @@
-"""Many byte strings as stretches of one buffer, so that they are compared and moved without an object for each."""
+"""Many byte strings as ranges of one buffer, so that they are compared and moved without an object for each."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -18,18 +18,21 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, with no pattern in its bits
 
 
 class Spans(NamedTuple):
+    """A sequence of byte strings: string `i` is the `sizes[i]` bytes of `data` from the offset `starts[i]`."""
+
     data: bytes | bytearray
     starts: NDArray[Any]
     sizes: NDArray[Any]
 
     @classmethod
     def of(cls, pieces: Sequence[bytes]) -> "Spans":
+        """Join byte strings into a new buffer, and return their spans."""
         sizes = ints(map(len, pieces))
         return cls(b"".join(pieces), sizes.cumsum(dtype=np.int64) - sizes, sizes)
 
     @classmethod
     def for_each(cls, numbers: NDArray[Any], piece: Callable[[int], bytes]) -> "Spans":
-        """A piece for each number, which is made once for each distinct one."""
+        """Return spans that hold `encode(number)` for each number. It is called once for each distinct number."""
         if numbers.min(initial=0) >= 0 and numbers.max(initial=0) < _SMALL:  # which spares a sort
             is_used = np.bincount(numbers) > 0
             distinct = np.flatnonzero(is_used)
@@ -39,38 +42,43 @@ class Spans(NamedTuple):
         return cls.of(list(map(piece, distinct.tolist()))).take(codes)
 
     def take(self, positions: NDArray[Any] | slice) -> "Spans":
+        """Return the selected spans, in the same buffer."""
         return Spans(self.data, self.starts[positions], self.sizes[positions])
 
     def plus(self, others: "Spans") -> "Spans":
-        """Both must be of one buffer."""
+        """Return these spans followed by `others`, which must be in the same buffer."""
         starts = np.concatenate((self.starts, others.starts))
         return Spans(self.data, starts, np.concatenate((self.sizes, others.sizes)))
 
     def pieces(self) -> list[bytes]:
+        """Return each span as a bytes object."""
         return [bytes(self.data[start:stop]) for start, stop in self._bounds()]
 
     def texts(self) -> list[str]:
+        """Return each span decoded as UTF-8."""
         data = self.data
         return [data[start:stop].decode() for start, stop in self._bounds()]
 
     def _bounds(self) -> Iterator[tuple[int, int]]:
+        """Yield the start and the stop of each span."""
         stops = self.starts + self.sizes
         return zip(self.starts.data, stops.data, strict=True)  # which makes the numbers one at a time
 
     def holding(self, byte: bytes) -> Mask:
-        """The spans that have this byte anywhere."""
+        """Return a mask of the spans that contain this byte."""
         places = places_of(byte, self.data)
         holds: Mask = places.searchsorted(self.starts) < places.searchsorted(self.starts + self.sizes)
         return holds
 
     def starting_with(self, prefix: bytes) -> Mask:
+        """Return a mask of the spans that start with `prefix`."""
         starts_so: Mask = self.sizes >= len(prefix)
         if prefix and starts_so.any():
             starts_so[starts_so] = _windows(self.data, len(prefix))[self.starts[starts_so]] == np.void(prefix)
         return starts_so
 
     def through(self, byte: bytes, skipped: int) -> "Spans":
-        """Each span from its offset `skipped` up to and with the next such byte, or else to its end.
+        """Return each span from its offset `skipped` up to and including the next `byte`, or else to its end.
 
         >>> Spans.of([b"a/b/c", b"a/d", b"e/"]).through(b"/", 2).pieces()
         [b'b/', b'd', b'']
@@ -85,14 +93,14 @@ class Spans(NamedTuple):
         return Spans(self.data, starts, stops - starts)
 
     def coded(self) -> DictionaryColumn[bytes]:
-        """With the distinct pieces in the order in which they first come."""
+        """Return the spans as a dictionary-encoded column, with the values in the order in which they first appear."""
         firsts = self.first_equals()
         is_first = firsts == np.arange(len(firsts))
         codes = is_first.cumsum(dtype=np.int32) - 1
         return DictionaryColumn(self.take(is_first).pieces(), codes[firsts])
 
     def first_equals(self) -> Ints:
-        """For each span, the position of the first one that has the same bytes.
+        """Return, for each span, the position of the first span that has the same bytes.
 
         >>> Spans.of([b"a", b"b", b"a", b"b"]).first_equals().tolist()
         [0, 1, 0, 1]
@@ -108,7 +116,7 @@ class Spans(NamedTuple):
         return firsts
 
     def copy_to(self, target: bytearray, offsets: NDArray[Any]) -> None:
-        """Put each span at its offset. All that have one size go in one assignment.
+        """Copy each span to its offset in `target`. All the spans of one size are copied in one assignment.
 
         >>> target = bytearray(b"......")
         >>> Spans.of([b"ab", b"", b"c"]).copy_to(target, np.array([4, 0, 1]))
@@ -121,14 +129,14 @@ class Spans(NamedTuple):
 
 
 def places_of(byte: bytes, buffer: bytes | bytearray | memoryview) -> NDArray[Any]:
-    """The offsets of a byte. The search goes a stretch at a time, to need little memory."""
+    """Return every offset of a byte in a buffer. The search goes a block at a time, to need little memory."""
     data = np.frombuffer(buffer, np.uint8)
     steps = range(0, len(data) + 1, _BYTES_PER_SEARCH)
     return np.concatenate([np.flatnonzero(data[at : at + _BYTES_PER_SEARCH] == ord(byte)) + at for at in steps])
 
 
 def _groups(numbers: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
-    """Each distinct number, with its positions in order."""
+    """Yield each distinct number with its positions, in rising order."""
     if not len(numbers):
         return
     keys = numbers.astype(np.uint16) if numbers.max() < _SMALL else numbers
@@ -138,17 +146,18 @@ def _groups(numbers: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
 
 
 def _windows(buffer: bytes | bytearray, size: int) -> NDArray[Any]:
-    """Item `i` is the `size` bytes from offset `i`."""
+    """Return a view of a buffer in which item `i` is the `size` bytes from offset `i`."""
     return np.ndarray(len(buffer) - size + 1, f"V{size}", buffer, strides=(1,))
 
 
 def _first_equals_by_dict(spans: Spans) -> Ints:
+    """Return what `Spans.first_equals` does, using a plain dict, which suits few or long spans."""
     firsts: dict[bytes, int] = {}
     return ints(firsts.setdefault(piece, at) for at, piece in enumerate(spans.pieces()))
 
 
 def _as_words(spans: Spans, count: int) -> NDArray[np.uint64]:
-    """A row of words for each span. Past the span's end comes a bit that is set, and then zeros."""
+    """Return a row of `count` 64-bit words for each span. Its bytes are followed by one set bit, and then by zeros."""
     size = count * _WORD
     data = spans.data.ljust(size) if len(spans.data) < size else spans.data
     last_start = len(data) - size
@@ -162,7 +171,10 @@ def _as_words(spans: Spans, count: int) -> NDArray[np.uint64]:
 
 
 def _first_equal_rows(words: NDArray[np.uint64]) -> NDArray[Any] | None:
-    """Found by sorting a hash of each row. None if two rows that differ have one hash."""
+    """Return the position of the first equal row for each row, by sorting their hashes.
+
+    Return None if hashes collide.
+    """
     hashes = np.zeros(len(words), np.uint64)
     for column in words.T:
         hashes ^= column

@@ -17,12 +17,14 @@ _, _Value = wire.shallow_types(Tensor={1: "int32 dtype", 2: "bytes shape"}, Valu
 
 
 class ValueSummary(NamedTuple):
+    """An attribute value's kind, such as "int" or "list", and its text."""
+
     kind: str
     text: str
 
 
 def summarise(value: Stored) -> ValueSummary:
-    """The kind of a value, and its text. A tensor shows only its type and shape."""
+    """Return the kind and the one-line text of a stored value. A tensor shows only its type and shape."""
     data = value.stub if isinstance(value, Large) else value
     tensor = _Value.FromString(data).tensor
     if tensor.dtype:
@@ -41,10 +43,12 @@ def summarise(value: Stored) -> ValueSummary:
 
 @lru_cache(maxsize=1024)
 def _tensor(dtype: int, shape: bytes) -> str:
+    """Return the text for a tensor of this type and serialised shape, such as "float[2,3]"."""
     return _item("type", dtype) + _item("shape", proto.TensorShapeProto.FromString(shape))
 
 
 def _item(field: str, item: Any) -> str:
+    """Return the text for one scalar or list item, which the AttrValue holds in `field`."""
     match field:
         case "s":
             return storable(item.decode(errors="backslashreplace"))
@@ -65,11 +69,12 @@ def _item(field: str, item: Any) -> str:
 
 
 def storable(text: str) -> str:
-    """Spell out NULs, which PostgreSQL's text cannot hold."""
+    """Return the text with its NULs escaped, since PostgreSQL's text cannot hold them."""
     return text.replace("\0", "\\x00")
 
 
 def _shortest_float32(number: float) -> str:
+    """Return short decimal text that reads back as the same float32."""
     for digits in range(6, 9):
         rounded = float(f"{number:.{digits}g}")
         if abs(rounded) <= _LARGEST_FLOAT32 and struct.pack("<f", rounded) == struct.pack("<f", number):

@@ -17,10 +17,13 @@ from gstore.core.values import DType, Shape
 
 
 class Tensor:
-    """A tensor attribute. `dtype` and `shape` cost nothing; `numpy.asarray(tensor)` reads the values.
+    """The value of a tensor attribute, such as a constant's. Its elements are read only when they are asked for.
 
-    Strings come as objects of type bytes, bfloat16 as float32, and quantized types as their integers. The float8
-    types and those of under eight bits are those of `ml_dtypes`.
+    `dtype` is its `DType` and `shape` is its `Shape`; neither reads the elements. `numpy.asarray(tensor)` gives them as
+    an array. There, strings are bytes objects, bfloat16 becomes float32, and quantized types become their plain
+    integers. The float8 types and the types of under eight bits are those of `ml_dtypes`.
+
+    Two tensors are equal if their TensorProtos are.
     """
 
     def __init__(self, stub: proto.TensorProto, read: Callable[[], proto.TensorProto]) -> None:
@@ -29,10 +32,12 @@ class Tensor:
         self._read = read
 
     def to_proto(self) -> proto.TensorProto:
+        """Return the tensor as a TensorProto, with its values."""
         return self._read()
 
     def numpy(self) -> NDArray[Any]:
-        """The values as TensorFlow's `numpy()` gives them: like `numpy.asarray`, but bfloat16 stays bfloat16."""
+        """Return the values as TensorFlow's `numpy()` does: like `numpy.asarray`, except that bfloat16 stays bfloat16.
+        """
         return to_array(self._read())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -50,22 +55,28 @@ class Tensor:
 
 
 def shape_from_proto(shape: proto.TensorShapeProto) -> Shape:
+    """Convert a TensorShapeProto to a Shape."""
     return Shape(None if shape.unknown_rank else [dim.size for dim in shape.dim])
 
 
 def shape_to_proto(shape: Shape) -> proto.TensorShapeProto:
+    """Convert a Shape to a TensorShapeProto."""
     if shape.dims is None:
         return proto.TensorShapeProto(unknown_rank=True)
     return proto.TensorShapeProto(dim=[{"size": -1 if size is None else size} for size in shape.dims])
 
 
 def is_shape(value: object) -> bool:
-    """Whether `value` can only be a shape: a Shape, a TensorShapeProto or a tf.TensorShape."""
+    """Return whether `value` can only be a shape: a Shape, a TensorShapeProto or a tf.TensorShape."""
     is_tensorflow_shape = hasattr(value, "as_proto") and hasattr(value, "rank")
     return isinstance(value, Shape) or is_tensorflow_shape or wire.is_message(value, "TensorShapeProto")
 
 
 def to_shape(value: Any) -> Shape:
+    """Convert a user's shape object or list of sizes to a Shape.
+
+    None is an unknown rank. Raises TypeError otherwise.
+    """
     if value is None:
         return Shape(None)
     if isinstance(value, Shape):
@@ -78,6 +89,7 @@ def to_shape(value: Any) -> Shape:
 
 
 def _is_size(size: object) -> bool:
+    """Return whether a value can be the size of a dimension, where None and -1 mean unknown."""
     is_integer = isinstance(size, numbers.Integral) and not isinstance(size, bool | DType)
     return size is None or (is_integer and -1 <= int(size) < 2**63)  # type: ignore[call-overload]
 
@@ -136,6 +148,7 @@ def count_changed_values(one: proto.TensorProto, other: proto.TensorProto) -> tu
 
 
 def _claimed_count(tensor: proto.TensorProto) -> int:
+    """Return the number of elements that a tensor's shape claims, however many it writes out."""
     return math.prod(dim.size for dim in tensor.tensor_shape.dim)
 
 
@@ -148,12 +161,14 @@ def _written_count(tensor: proto.TensorProto) -> int:
 
 
 def _packed_values(tensor: proto.TensorProto, layout: elements.ElementLayout, count: int) -> NDArray[Any]:
+    """Return the elements in a tensor's `tensor_content` as a flat array."""
     if layout.kind == "string":
         return _unpack_strings(tensor.tensor_content, count)
     return np.frombuffer(tensor.tensor_content, layout.stored).copy()
 
 
 def _listed_values(tensor: proto.TensorProto, layout: elements.ElementLayout) -> NDArray[Any]:
+    """Return the elements in a tensor's typed field, such as `float_val`, as a flat array."""
     listed = getattr(tensor, layout.field)[:]  # NumPy reads a list faster than protobuf's container
     stored = np.dtype(layout.stored)
     if layout.field == "float8_val":
@@ -167,6 +182,7 @@ def _listed_values(tensor: proto.TensorProto, layout: elements.ElementLayout) ->
 
 
 def _filled(given: NDArray[Any], count: int) -> NDArray[Any]:
+    """Return an array padded to `count` elements with its last value, or with zeros if it is empty."""
     zero = b"" if given.dtype == object else 0
     values = np.empty(count, given.dtype)
     values.fill(given[-1] if len(given) else zero)
@@ -175,7 +191,7 @@ def _filled(given: NDArray[Any], count: int) -> NDArray[Any]:
 
 
 def _unpack_strings(content: bytes, count: int) -> NDArray[Any]:
-    """Packed strings are all their lengths as varints, then all their bytes."""
+    """Read `count` strings from `tensor_content`, which holds all their lengths as varints and then all their bytes."""
     sizes: list[int] = []
     at = 0
     try:
@@ -191,7 +207,7 @@ def _unpack_strings(content: bytes, count: int) -> NDArray[Any]:
 
 
 def as_attr(array: NDArray[Any], dtype: DType | None = None) -> proto.AttrValue:
-    """Make a tensor. The array is cast to `dtype` without any check, and its strings must be bytes."""
+    """Return an array as a tensor AttrValue. It is cast to `dtype` without any check, and its strings must be bytes."""
     dtype = dtype or elements.dtype_from_numpy(array.dtype)
     value = proto.AttrValue(tensor=proto.TensorProto(dtype=dtype, tensor_shape=shape_to_proto(Shape(array.shape))))
     if dtype == DType.STRING:
@@ -202,6 +218,7 @@ def as_attr(array: NDArray[Any], dtype: DType | None = None) -> proto.AttrValue:
 
 
 def from_array(array: NDArray[Any], dtype: DType | None = None) -> proto.TensorProto:
+    """Return an array as a TensorProto. It is cast to `dtype` without any check, and its strings must be bytes."""
     return as_attr(array, dtype).tensor
 
 

@@ -26,27 +26,32 @@ class _Run(NamedTuple):
     dtype: DType | None = None
 
     def plain(self) -> list[Any]:
+        """Return the elements as plain Python values."""
         values: list[Any] = self.values if self.dtype is None else elements.widened(self.values).tolist()
         return values
 
 
 class Typed(NamedTuple):
+    """An array with its TensorFlow type, which NumPy's type alone does not always tell."""
+
     array: NDArray[Any]
     dtype: DType
 
 
 class Description(NamedTuple):
+    """The type and the shape of a tensor."""
+
     dtype: DType
     shape: Shape
 
 
 def is_tensor(value: object) -> bool:
-    """Whether `value` is an array or a tensor, of any library."""
+    """Return whether `value` is an array or a tensor, of any library."""
     return hasattr(value, "__array__") or wire.is_message(value, "TensorProto")
 
 
 def describe(value: Any) -> Description | None:
-    """The type and shape that a tensor or an array claims, without reading it. None if only its elements can tell."""
+    """Return the type and shape that a tensor or an array claims, or None if only its elements could tell."""
     if isinstance(value, Tensor):
         return Description(value.dtype, value.shape)
     if wire.is_message(value, "TensorProto"):
@@ -57,10 +62,10 @@ def describe(value: Any) -> Description | None:
 
 
 def to_proto(value: Any, declared: DType | None = None) -> proto.TensorProto:
-    """Make a tensor from a user's value.
+    """Make a TensorProto from a user's value.
 
-    What has a type keeps it. Plain numbers take the `declared` type, or else the one that TensorFlow gives them.
-    Raises ValueError or TypeError rather than lose anything but a float's last digits.
+    A value that has a type keeps it. Plain numbers take the `declared` type, or else the one that TensorFlow gives
+    them. Raises ValueError or TypeError rather than lose anything but a float's last digits.
     """
     if isinstance(value, Tensor):
         return value.to_proto()
@@ -70,7 +75,7 @@ def to_proto(value: Any, declared: DType | None = None) -> proto.TensorProto:
 
 
 def to_typed(value: Any, declared: DType | None = None) -> Typed:
-    """As `to_proto`, but give the array and its type."""
+    """Convert a user's value to an array and its type, by the rules of `to_proto`."""
     runs: list[_Run] = []
     shape = _gather(value, runs, depth=0)
     dtype = _choose_type(runs, declared, is_list=isinstance(value, list | tuple))
@@ -80,7 +85,10 @@ def to_typed(value: Any, declared: DType | None = None) -> Typed:
 
 
 def _gather(value: Any, runs: list[_Run], depth: int) -> tuple[int, ...]:
-    """Add the elements of `value` to `runs`, and return its shape. NumPy would drop types and trailing NULs here."""
+    """Append the elements of `value` to `chunks`, and return its shape.
+
+    NumPy would drop types and trailing NULs here.
+    """
     if depth > _MOST_DIMENSIONS:
         raise ValueError(f"a tensor has at most {_MOST_DIMENSIONS} dimensions")
     if isinstance(value, list | tuple | range):
@@ -104,6 +112,7 @@ def _gather(value: Any, runs: list[_Run], depth: int) -> tuple[int, ...]:
 
 
 def _gather_list(items: Any, runs: list[_Run], depth: int) -> tuple[int, ...]:
+    """Append the elements of a list's items to `chunks`, and return its shape. Raises ValueError if it is ragged."""
     if set(map(type, items)) <= _PLAIN_TYPES:
         runs.append(_Run(list(items)))
         return (len(items),)
@@ -114,6 +123,7 @@ def _gather_list(items: Any, runs: list[_Run], depth: int) -> tuple[int, ...]:
 
 
 def _known_sizes(shape: object) -> tuple[int | None, ...]:
+    """Return the sizes in a shape object. Raises ValueError if one is unknown."""
     dims = tensor.to_shape(shape).dims
     if dims is None or None in dims:
         raise ValueError("a shape with unknown sizes is not a tensor")
@@ -121,6 +131,7 @@ def _known_sizes(shape: object) -> tuple[int | None, ...]:
 
 
 def _plain_scalar(value: object) -> elements.Number | str | bytes | None:
+    """Return a value as a plain Python number or string, or None if it is no scalar or has a NumPy number type."""
     if isinstance(value, str | bytes | bool):
         return value
     if isinstance(value, np.generic):
@@ -133,6 +144,7 @@ def _plain_scalar(value: object) -> elements.Number | str | bytes | None:
 
 
 def _typed_array(value: Any) -> Typed:
+    """Read an array or a tensor of any library, with its type. Raises TypeError for any other object."""
     if wire.is_message(value, "TensorProto"):
         return Typed(tensor.to_array(value), DType(value.dtype))
     if isinstance(value, Tensor):
@@ -158,6 +170,7 @@ def _tensorflow_array(value: Any) -> Typed:
 
 
 def _choose_type(runs: list[_Run], declared: DType | None, is_list: bool) -> DType:
+    """Return the type for a tensor of these chunks, weighing their own types against the `declared` one."""
     own_types = {run.dtype for run in runs if run.dtype is not None}
     if not own_types:
         return declared or _default_type([value for run in runs for value in run.values])
@@ -175,6 +188,7 @@ def _choose_type(runs: list[_Run], declared: DType | None, is_list: bool) -> DTy
 
 
 def _default_type(values: list[Any]) -> DType:
+    """Return the type that TensorFlow gives to these plain Python values."""
     types = set(map(type, values))
     if any(issubclass(each, str | bytes) for each in types):
         return DType.STRING
@@ -192,6 +206,7 @@ def _default_type(values: list[Any]) -> DType:
 
 
 def _holds_exactly(dtype: DType, values: list[Any]) -> bool:
+    """Return whether `dtype` can hold all the values without changing any."""
     try:
         return bool(elements.widened(_converted(values, dtype)).tolist() == values)
     except (ValueError, TypeError):
@@ -199,6 +214,7 @@ def _holds_exactly(dtype: DType, values: list[Any]) -> bool:
 
 
 def _run_as(run: _Run, dtype: DType) -> NDArray[Any]:
+    """Return a chunk's elements as a flat array of `dtype`."""
     if run.dtype is None or run.dtype not in (dtype, elements.READ_AS.get(dtype)):
         return _converted(run.plain(), dtype)
     values: NDArray[Any] = run.values
@@ -206,6 +222,10 @@ def _run_as(run: _Run, dtype: DType) -> NDArray[Any]:
 
 
 def _converted(values: list[Any], dtype: DType) -> NDArray[Any]:
+    """Convert plain Python values to a flat array of `dtype`.
+
+    Raises WrongKindError if text and numbers are confused.
+    """
     if dtype not in elements.LAYOUTS:
         raise WrongKindError(f"give a {dtype} tensor as a TensorProto")
     wants_text = dtype == DType.STRING
@@ -218,5 +238,5 @@ def _converted(values: list[Any], dtype: DType) -> NDArray[Any]:
 
 
 def to_bytes(text: str | bytes) -> bytes:
-    """Text as plain bytes. NumPy's `item()` would lose trailing NULs."""
+    """Return text as plain bytes. NumPy's `item()` would lose trailing NULs."""
     return text.encode() if isinstance(text, str) else bytes(text)

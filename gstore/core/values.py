@@ -12,11 +12,15 @@ _UNKNOWN_SIZE = -1  # as TensorFlow writes it
 
 
 def _is_ref(number: int) -> bool:
+    """Return whether a type's number is that of a reference type."""
     return _REF_OFFSET < number < 2 * _REF_OFFSET
 
 
 class DType(IntEnum):
-    """An element type, with TensorFlow's numbers. The reference type of `t` is `t.ref`.
+    """The type of a tensor's elements, as an integer enum with TensorFlow's numbers.
+
+    `str()` gives its name in lower case. The reference type of `t` is `t.ref`. A number that gstore does not know, such
+    as one from a newer TensorFlow, is a DType too.
 
     >>> DType.FLOAT.ref, DType(101).base, str(DType.INT32)
     (DType.FLOAT_REF, DType.FLOAT, 'int32')
@@ -74,18 +78,22 @@ class DType(IntEnum):
 
     @property
     def is_ref(self) -> bool:
+        """Whether this is a reference type, such as the output of a TensorFlow 1 variable has."""
         return _is_ref(self)
 
     @property
     def base(self) -> "DType":
+        """The type that a reference type refers to. Any other type is its own base."""
         return DType(self - _REF_OFFSET) if self.is_ref else self
 
     @property
     def ref(self) -> "DType":
+        """The reference type for this type. A reference type gives itself."""
         return DType(self.base + _REF_OFFSET)
 
     @property
     def is_floating(self) -> bool:
+        """Whether the base type is a real floating-point type, of any width."""
         return self.base in (DType.DOUBLE, DType.HALF, DType.BFLOAT16) or self.base.name.startswith("FLOAT")
 
     def __str__(self) -> str:
@@ -103,7 +111,10 @@ class DType(IntEnum):
 
 @dataclass(frozen=True, init=False)
 class Shape:
-    """A tensor shape. A dimension of unknown size is None, and so is `dims` when the rank is unknown.
+    """The shape of a tensor.
+
+    `dims` is a tuple of sizes with None for each unknown size, or is itself None when the rank is unknown. A size that
+    is given as -1 becomes None.
 
     >>> print(Shape([-1, 4]), Shape([]), Shape(None))
     [?,4] [] [*]
@@ -125,17 +136,20 @@ class Shape:
 
 @dataclass(frozen=True)
 class FunctionRef:
-    """An attribute that names a function of the graph's library, with the attributes it is called with."""
+    """The value of an attribute that names a function of the graph's library.
+
+    `name` is the function's name, and `attrs` holds the attributes that it is called with.
+    """
 
     name: str
     attrs: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
 
 class Fanin(NamedTuple):
-    """A regular input: output `port` of `node`.
+    """A regular input of a node: it reads output `port` of the node named `node`.
 
-    In a function body `output` is the spelling after the node's name, such as "idx:0", and `port` is None
-    when the op is unknown.
+    In a function body, `output` is the text after the node's name, such as "idx:0", and `port` is None if the op of
+    `node` is unknown.
     """
 
     node: str
@@ -144,7 +158,10 @@ class Fanin(NamedTuple):
 
 
 class Fanout(NamedTuple):
-    """A regular consumer: `node` reads our output `port` as its input `index`."""
+    """A regular consumer of a node: the node named `node` reads output `port` as its input number `index`.
+
+    In a function body, `port` is None if the op of the node that is read is unknown.
+    """
 
     port: int | None
     node: str
@@ -152,14 +169,21 @@ class Fanout(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """Where a node is stored: the function whose body holds it, or "" for the main graph, and its name there."""
+    """Where a node is stored.
+
+    `function` is the function whose body holds the node, or "" for the main graph. `name` is the node's name there.
+    """
 
     function: str
     name: str
 
 
 class Place(NamedTuple):
-    """What a box of a drawing stands for: a node, or else what `View.outline` shows for the other fields."""
+    """What a box in a drawing stands for: one node, or a group of nodes.
+
+    For one node, `node` is its name. Otherwise `node` is None, and `scope`, `layer` and `part` are the arguments with
+    which `View.outline` draws the inside of the group.
+    """
 
     node: str | None = None
     scope: str | None = None
@@ -169,7 +193,10 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Forward:
-    """An input of `Mutation.build` whose node is built later, such as a loop's back edge."""
+    """An input for `Mutation.build` whose node is built later, such as a loop's back edge.
+
+    `name` names that node. `dtype` is the type that the input will have, which is checked when the edits are applied.
+    """
 
     name: str
     dtype: DType
@@ -177,7 +204,10 @@ class Forward:
 
 @dataclass(frozen=True)
 class Frame:
-    """A control-flow frame. Frames are identified by name; the root frame is "" and has no parent."""
+    """A control-flow frame, in which the nodes of one TensorFlow 1 loop run.
+
+    Frames are equal if their `name` is. `parent` is the enclosing frame. The root frame is named "" and has no parent.
+    """
 
     name: str
     parent: "Frame | None" = field(default=None, compare=False, repr=False)  # loops nest deeper than Python recurses
@@ -185,7 +215,12 @@ class Frame:
 
 @dataclass(frozen=True)
 class Revision:
-    """One entry of a graph's log."""
+    """One entry of a graph's log.
+
+    `number` counts from 1, which is the load. `time` is when the revision was committed, in UTC. `author` and `message`
+    are as the writer gave them, and `program` is the name of the program that wrote it. `digest` is a hash that
+    identifies the revision, and is the same on every database engine.
+    """
 
     number: int
     time: datetime
@@ -203,7 +238,10 @@ class Revision:
 
     @property
     def merged(self) -> str | None:
-        """For a merge or a rebase, its second parent as GRAPH@REV, under the name that the graph had then."""
+        """The second parent of a merge or a rebase, as GRAPH@REV, or None for any other revision.
+
+        GRAPH is the name that the other graph had at the time.
+        """
         if not self._edits.startswith(('[{"do":"merge"', '[{"do":"rebase"')):  # a long script need not be parsed
             return None
         [edit] = self.edits

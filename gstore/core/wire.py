@@ -30,13 +30,18 @@ PARSE_ERRORS = (DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class WireField(NamedTuple):
+    """One field of a serialised message. `whole` is all its bytes, including the tag."""
+
     number: int
     payload: memoryview | None  # None unless the field is length-delimited
     whole: memoryview
 
 
 class WireExtent(NamedTuple):
-    """Where a field's payload starts and ends. Only a length-delimited field has one."""
+    """A field's number, and the offsets at which its payload starts and ends.
+
+    Only a length-delimited field has a payload.
+    """
 
     number: int
     payload: int
@@ -45,27 +50,35 @@ class WireExtent(NamedTuple):
 
 
 class Varint(NamedTuple):
+    """A number that was read from a varint, and where the varint ends."""
+
     value: int
     end: int  # the offset after its last byte
 
 
 class TakenFields(NamedTuple):
+    """A message split in two: the payloads of one field, and the bytes of all other fields."""
+
     payloads: list[memoryview]
     rest: bytes
 
 
 class _Piece(NamedTuple):
+    """A field's bytes, with the keys that put it in canonical order."""
+
     number: int
     map_key: bytes  # empty unless the field is an entry of a map
     data: bytes
 
 
 def is_message(value: object, name: str) -> bool:
-    """Whether `value` is one of TensorFlow's messages, be it of our classes or of its own."""
+    """Return whether `value` is the TensorFlow message called `name`, be it of gstore's class or of TensorFlow's own.
+    """
     return isinstance(value, Message) and value.DESCRIPTOR.name == name
 
 
 def varint(number: int) -> bytes:
+    """Encode a non-negative number as a varint."""
     data = bytearray()
     while number > _DIGIT_MASK:
         data.append(number & _DIGIT_MASK | _MORE)
@@ -89,16 +102,17 @@ def read_varint(data: Buffer, start: int = 0) -> Varint:
 
 
 def header(number: int, size: int) -> bytes:
-    """What precedes `size` bytes of payload in a length-delimited field."""
+    """Return the tag and the length that precede `size` bytes of payload in a length-delimited field."""
     return varint(number << _TYPE_BITS | _DELIMITED) + varint(size)
 
 
 def delimited(number: int, payload: Buffer) -> bytes:
+    """Encode a length-delimited field."""
     return header(number, len(payload)) + payload
 
 
 def extent(data: Buffer, start: int = 0) -> WireExtent:
-    """Of the field at an offset. Only its first LONGEST_HEADER bytes are needed."""
+    """Return the extent of the field at an offset. Only the field's first LONGEST_HEADER bytes are needed."""
     tag, at = read_varint(data, start)
     number = tag >> _TYPE_BITS
     wire_type = tag & _TYPE_MASK
@@ -117,7 +131,7 @@ def extent(data: Buffer, start: int = 0) -> WireExtent:
 
 
 def fields(message: Buffer, *, cut_off_ok: bool = False) -> Iterator[WireField]:
-    """The top-level fields of a message, without copying them."""
+    """Yield the top-level fields of a message, without copying them. Raises DecodeError for malformed bytes."""
     data = memoryview(message)
     start = 0
     while start < len(data):
@@ -146,6 +160,7 @@ def canonical(message: Message) -> bytes:
 
 
 def _sorted_maps(data: Buffer, descriptor: Any) -> bytes:
+    """Return a serialised message with its fields sorted by number and its map entries by key, at every depth."""
     nested = _fields_with_maps(descriptor)
     pieces = []
     for number, payload, whole in fields(data):
@@ -170,12 +185,13 @@ _sorted_small_maps = lru_cache(maxsize=4096)(_sorted_maps)
 
 @cache
 def _fields_with_maps(descriptor: Descriptor) -> dict[int, Descriptor]:
-    """The type of each field that has a map somewhere inside it, by the field's number."""
+    """Return the message type of each field that has a map somewhere inside it, by the field's number."""
     messages = {field.number: field.message_type for field in descriptor.fields if field.message_type}
     return {number: message for number, message in messages.items() if _holds_map(message)}
 
 
 def _holds_map(descriptor: Descriptor) -> bool:
+    """Return whether a message type is a map entry, or contains one at any depth."""
     reached = [descriptor]
     for message in reached:  # which grows as we go
         inner = {field.message_type for field in message.fields if field.message_type}

@@ -13,6 +13,7 @@ _pool = descriptors.pool_of(descriptors.files())
 
 
 def _any_equals(self, other):
+    """Return whether two Any messages have the same type URL and bytes, without unpacking them."""
     if not isinstance(other, type(self)):
         return NotImplemented
     return (self.type_url, self.value) == (other.type_url, other.value)

@@ -14,7 +14,7 @@ def files() -> list[descriptor_pb2.FileDescriptorProto]:
 
 
 def pool_of(definitions: list[descriptor_pb2.FileDescriptorProto]) -> Any:
-    """A new descriptor pool that holds just these files."""
+    """Return a new descriptor pool that holds just these files."""
     pool = descriptor_pool.DescriptorPool()
     for file in definitions:
         pool.AddSerializedFile(file.SerializeToString())

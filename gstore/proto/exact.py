@@ -16,6 +16,7 @@ _AS_BITS = {_Field.TYPE_FLOAT: _Field.TYPE_FIXED32, _Field.TYPE_DOUBLE: _Field.T
 
 @cache
 def _pool() -> Any:
+    """Return the descriptor pool in which every float and double field is a fixed-width integer."""
     files = descriptors.files()
     for file in files:
         for message in file.message_type:
@@ -24,6 +25,7 @@ def _pool() -> Any:
 
 
 def _hold_floats_as_bits(message: descriptor_pb2.DescriptorProto) -> None:
+    """Retype the float and double fields of a message and its nested messages as integers of the same width."""
     for field in message.field:
         field.type = _AS_BITS.get(field.type, field.type)
     for nested in message.nested_type:
@@ -32,4 +34,5 @@ def _hold_floats_as_bits(message: descriptor_pb2.DescriptorProto) -> None:
 
 @cache
 def message_type(name: str) -> Any:
+    """Return the class of the TensorFlow message called `name`, with its floats held as bits."""
     return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"tensorflow.{name}"))

@@ -1,4 +1,4 @@
-"""Letting go of things at Ctrl-C and at a fork."""
+"""Releasing resources reliably, even at Ctrl-C or across a fork."""
 
 import os
 from collections.abc import Callable, Iterator

@@ -11,9 +11,9 @@ _pauses: set[object] = set()
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Turn the collector off for the block.
+    """Turn the garbage collector off for the block.
 
-    Only whoever finds it on turns it off, and always turns it on again. So no race can leave it off.
+    Only a caller that finds it on turns it off, and that caller always turns it on again. So no race can leave it off.
     """
     if not gc.isenabled():
         yield
@@ -21,6 +21,7 @@ def collector_paused() -> Iterator[None]:
     pause = object()
 
     def resume() -> None:
+        """Turn the collector on, and forget this pause."""
         gc.enable()
         _pauses.discard(pause)
 
@@ -31,7 +32,7 @@ def collector_paused() -> Iterator[None]:
 
 
 def _resume_in_child() -> None:
-    """The thread that would have ended the pause is not in the child."""
+    """Turn a paused collector on after a fork, since the thread that would have done so is not in the child."""
     if _pauses:
         _pauses.clear()
         gc.enable()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 
 def read_chunks(path: Path, size: int, start: int = 0, stop: int = sys.maxsize) -> Iterator[bytes]:
-    """The content of a regular file between two offsets, at most `size` bytes at a time."""
+    """Yield the content of a regular file between two offsets, at most `size` bytes at a time."""
     descriptor = _open_for_reading(path)
     if descriptor is None:
         with path.open("rb") as file:
@@ -30,7 +30,7 @@ def read_chunks(path: Path, size: int, start: int = 0, stop: int = sys.maxsize) 
 
 
 def _open_for_reading(path: Path) -> int | None:
-    """A descriptor through which this process can read the file already."""
+    """Return a descriptor through which this process can already read the file, or None."""
     wanted = path.stat()
     for descriptor in _all_open():
         with suppress(OSError):  # it has been closed since, or it is only for writing
@@ -41,6 +41,7 @@ def _open_for_reading(path: Path) -> int | None:
 
 
 def _all_open() -> list[int]:
+    """Return this process's open file descriptors, or an empty list on a system that does not list them."""
     listing = Path("/dev/fd")
     if sys.platform == "win32" or not listing.is_dir():  # on Windows a lock belongs to its handle
         return []

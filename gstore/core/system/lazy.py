@@ -1,6 +1,6 @@
-"""Modules that are imported on first use, since NumPy and SQLAlchemy take far longer to import than a lookup takes.
+"""Other people's modules, imported on first use, since NumPy and SQLAlchemy take longer to import than a lookup takes.
 
-Only what a lookup runs needs this. Such modules import the rest of gstore inside the functions that use it.
+Only the modules that a lookup runs need this. gstore's own modules are deferred through each package's `__init__.pyi`.
 """
 
 from importlib import import_module
@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 
 class LazyModule:
-    """Unlike `importlib.util.LazyLoader`, threads may share it on every Python that gstore supports."""
+    """A proxy that imports a module when one of its attributes is first used.
+
+    Unlike `importlib.util.LazyLoader`, it is safe for threads on every Python that gstore supports.
+    """
 
     def __init__(self, name: str) -> None:
         self.__name = name

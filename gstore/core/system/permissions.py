@@ -48,12 +48,15 @@ def copy_permissions(old: Path, new: Path) -> None:
 
 
 def openness(path: Path) -> int:
-    """Count the rights that a file's mode grants to others than its owner."""
+    """Count the permission bits that a file's mode grants to its group and to other users."""
     return (path.stat().st_mode & _SHARED_BITS).bit_count()
 
 
 def _copy_access_lists(old: Path, new: Path) -> None:
-    """With an access list, the mode's group bits are only a limit. Without the list they would be a grant."""
+    """Give `new` exactly the POSIX access lists of `old`, on Linux.
+
+    With an access list, the mode's group bits are only a limit. Copied without the list, they would be a grant.
+    """
     if sys.platform == "linux":
         wanted = _access_lists(old)
         for name in _access_lists(new) - wanted:
@@ -63,6 +66,7 @@ def _copy_access_lists(old: Path, new: Path) -> None:
 
 
 def _access_lists(path: Path) -> set[str]:
+    """Return the names of the extended attributes in which a file has POSIX access lists."""
     if sys.platform == "linux":
         with suppress(OSError):  # the file system has no extended attributes
             return set(os.listxattr(path)).intersection(_ACCESS_LISTS)

@@ -30,7 +30,7 @@ _CANNOT_EXCHANGE = (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM)  
 
 
 class Staging:
-    """A hidden folder. What is made in `new` goes to the same name in the folder around it."""
+    """A hidden folder in which output is made. Each entry of `new` is then moved to the folder around `root`."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -44,7 +44,10 @@ class Staging:
         (self.new / name).replace(self.root.with_name(name))
 
     def move_folder(self, name: str) -> Path | None:
-        """Move one folder into place, in one step if the system can. Returns where the replaced folder is now."""
+        """Move one folder into place, in one step if the system can.
+
+        Return where the folder that it replaced is now, or None.
+        """
         target = self.root.with_name(name)
         try:
             (self.new / name).rename(target)
@@ -59,7 +62,11 @@ class Staging:
         return self._old / name
 
     def move_together(self, replaced: Iterable[str]) -> None:
-        """Move out what has these names, and then move in all that is new. The first name goes first and comes last."""
+        """Move the entries named in `replaced` aside, and then move everything in `new` into place.
+
+        The first name is moved aside first and into place last, so it is never seen beside a mix of old and new
+        entries.
+        """
         self._old.mkdir()
         names = list(replaced)
         for name in names:
@@ -70,7 +77,10 @@ class Staging:
             path.rename(self.root.with_name(path.name))
 
     def claim(self) -> bool:
-        """Take the lock. Returns False if another has it, and raises OSError where there are no locks."""
+        """Try to lock the folder, and return False if another writer has it.
+
+        Raises OSError where there are no locks.
+        """
         path = self.root / "lock"
         try:
             self._lock = FileIO(path, "a")
@@ -82,11 +92,15 @@ class Staging:
             return False
 
     def release(self) -> None:
+        """Release the lock, if it is held."""
         if self._lock:
             self._lock.close()
 
     def clear(self) -> None:
-        """Finish or undo `move_together`, and remove the rest. What cannot be done is left to a later writer."""
+        """Finish or undo `move_together`, and remove the staging folder.
+
+        What cannot be done is left to a later writer.
+        """
         with suppress(OSError), always(self.release):
             self._recover()
             # In this order, a kill never leaves something that would be taken for a move to undo.
@@ -99,6 +113,7 @@ class Staging:
             self.root.rmdir()
 
     def _recover(self) -> None:
+        """Finish an interrupted `move_together` if all old entries were moved aside, and otherwise move those back."""
         source = self._ready if self._ready.exists() else self._old
         waiting = list(source.iterdir()) if source.exists() else []
         is_overtaken = any(self.root.with_name(path.name).is_file() for path in waiting if not path.is_dir())
@@ -110,7 +125,7 @@ class Staging:
 
 @contextmanager
 def staging_in(folder: Path) -> Iterator[Staging]:
-    """Clear what dead writers left in a folder, and give a place for new output until the block ends."""
+    """Clear what dead writers left in a folder, and provide a locked staging folder there until the block ends."""
     clear_leftovers(folder)
     while True:
         staging = Staging(folder / f"{_PREFIX}{secrets.token_hex(8)}")
@@ -137,6 +152,7 @@ def clear_leftovers(folder: Path) -> None:
 
 
 def _clear_if_dead(path: Path) -> None:
+    """Clear a staging folder if it belongs to this user and no writer holds its lock."""
     staging = Staging(path)
     with suppress(OSError), always(staging.release):
         status = path.lstat()

@@ -29,7 +29,7 @@ def register(database: Path, owner: object) -> Callable[[], object]:
 
 
 def is_one(path: Path) -> bool:
-    """Whether this is, under any name, a file of a store that this process has open."""
+    """Return whether a path is, under any name, a file of a store that this process has open."""
     if not path.is_file():
         return False
     known = {file for files in _open_stores.copy().values() for file in files}
@@ -40,9 +40,9 @@ def is_one(path: Path) -> bool:
 
 
 def belongs_to_sqlite(path: Path) -> bool:
-    """Whether this is any SQLite database, or has the name of a companion of one, which need not exist yet.
+    """Return whether a path is any SQLite database, or is named as a database's journal, log or lock file.
 
-    Raises OSError if that depends on a file which cannot be read.
+    Such a companion file need not exist yet. Raises OSError if the answer depends on a file that cannot be read.
     """
     owners = []
     for name in {str(path), os.path.realpath(path)}:
@@ -51,6 +51,7 @@ def belongs_to_sqlite(path: Path) -> bool:
 
 
 def _holds_sqlite_data(path: Path) -> bool:
+    """Return whether a file is an open store's, or is a SQLite database, write-ahead log or journal."""
     if not path.is_file():
         return False
     if is_one(path):
@@ -62,6 +63,7 @@ def _holds_sqlite_data(path: Path) -> bool:
 
 
 def _are_one_file(path: Path, other: str) -> bool:
+    """Return whether two paths lead to the same file. A path that cannot be examined gives False."""
     with suppress(OSError):
         return path.samefile(other)
     return False

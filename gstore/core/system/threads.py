@@ -28,9 +28,9 @@ def start_thread(work: Callable[[], object]) -> bool:
 
 @contextmanager
 def alongside(work: Callable[[], T], rows: int) -> Iterator[Callable[[], T]]:
-    """Have `work` done by the end of the block: on another thread, if it concerns many rows.
+    """Run `work` by the end of the block: on another thread if `rows` is large, and otherwise after the block's body.
 
-    Gives a function that has the result after the block.
+    The `with` statement gives a function that returns the result once the block has ended.
     """
     future = _started(work) if rows >= _ROWS_WORTH_A_THREAD else None
     if future is None:
@@ -46,11 +46,13 @@ def alongside(work: Callable[[], T], rows: int) -> Iterator[Callable[[], T]]:
 
 
 def _started(work: Callable[[], T]) -> "Future[T] | None":
+    """Start `work` on a new thread and return its future, or None if no thread can be started."""
     from concurrent.futures import Future  # noqa: PLC0415  (it imports logging, which is slow)
 
     future: Future[T] = Future()
 
     def run() -> None:
+        """Do the work, and put its result or its exception in the future."""
         try:
             future.set_result(work())
         except BaseException as error:
@@ -60,7 +62,7 @@ def _started(work: Callable[[], T]) -> "Future[T] | None":
 
 
 def on_both_cores(work: Callable[[A], T], items: Sequence[A], rows: int) -> Iterator[T]:
-    """The results in order, which are worked out two at a time."""
+    """Yield `work(item)` for each item in order, computing two at a time if `rows` is large."""
     for first, second in zip(items[::2], items[1::2], strict=False):
         with alongside(partial(work, second), rows) as second_result:
             first_result = work(first)

@@ -15,7 +15,7 @@ from gstore.core.rows import NodeRow
 from gstore.proto import exact
 
 LARGE_BYTES = 512
-DECOY_BYTES = 4096  # at most; see Blobs.decoys
+_MOST_LAZY_STUB_BYTES = 4096  # see Blobs.stubs
 _ALWAYS_INLINE = ("_class", "frame_name")  # validation and frames read these, and should not need blobs
 _LARGE_TAG = b"\x0a"  # what field 1 starts with
 COLOCATION_PREFIX = b"loc:@"
@@ -107,7 +107,7 @@ def store(key: str, value: proto.AttrValue, blobs: Blobs) -> Stored:
         data = wire.canonical(value)
     else:
         data = value.SerializeToString()
-    digest = blobs.decoys.get(data) if len(data) <= DECOY_BYTES else None
+    digest = blobs.decoys.get(data) if len(data) <= _MOST_LAZY_STUB_BYTES else None
     if len(data) <= LARGE_BYTES or key in _ALWAYS_INLINE:
         return blobs.read(digest) if digest else data
     stub = proto.AttrValue()
@@ -129,7 +129,7 @@ def _check_depth(key: str, value: proto.AttrValue) -> None:
     """Raise if a value nests function references deeper than the limit."""
     level = [value]
     for _ in range(limits.ATTRIBUTE_DEPTH):
-        calls = [call for outer in level for call in (outer.func, *outer.list.func)]
+        calls = [call for outer in level for call in named_functions(outer)]
         level = [inner for call in calls for inner in call.attr.values()]
     if any(map(_names_functions, level)):
         raise limits.exceeded(f"attribute {key!r} nests functions more than {limits.ATTRIBUTE_DEPTH} deep")
@@ -164,8 +164,7 @@ def _is_canonical(rest: bytes) -> bool:
 
 @lru_cache(maxsize=1024)
 def is_canonical_value(data: bytes) -> bool:
-    """Return whether an AttrValue's bytes can be stored as they are: it names no function, and reserialises the same.
-    """
+    """Return whether an AttrValue's bytes need no rewriting: it names no function, and reserialises the same."""
     value = exact.message_type("AttrValue").FromString(data)
     return not _names_functions(value) and value.SerializeToString() == data
 
@@ -174,20 +173,20 @@ def to_wire(data: bytes, read_blob: ReadBlob) -> bytes:
     """Return an attribute set as NodeDef bytes, with its large values read in. This is the inverse of `from_wire`."""
     if not has_large(data):
         return data
-    return b"".join(value_bytes(piece, read_blob) for piece in wire_pieces(data))
+    return b"".join(value_bytes(chunk, read_blob) for chunk in wire_pieces(data))
 
 
 def wire_pieces(data: bytes) -> list[Stored]:
     """Return the chunks that `to_wire` joins, with each large value still unread."""
     values, extras = decode(data)
-    pieces: list[Stored] = []
+    chunks: list[Stored] = []
     for key, value in values.items():
         size = size_of(value)
         opening = _Entry(key=key).SerializeToString()
         if size:
             opening += wire.header(_ENTRY_VALUE, size)
-        pieces += [wire.header(_INLINE, len(opening) + size) + opening, value]
-    return [*pieces, extras]
+        chunks += [wire.header(_INLINE, len(opening) + size) + opening, value]
+    return [*chunks, extras]
 
 
 def size_of(value: Stored) -> int:

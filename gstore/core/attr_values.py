@@ -150,8 +150,7 @@ def _item_from_python(kind: str, value: Any) -> Any:
 
 
 def to_dtype(value: Any) -> DType:
-    """Return the DType for a DType, its number, a name such as "float32" or "DT_FLOAT", or a NumPy or TensorFlow type.
-    """
+    """Convert a DType, its number, a name such as "float32" or "DT_FLOAT", or a NumPy or TensorFlow type to a DType."""
     value = getattr(value, "as_datatype_enum", value)
     if isinstance(value, str):
         name = value.upper().removeprefix("DT_")

@@ -47,14 +47,14 @@ class Stretch(NamedTuple):
 class _File(NamedTuple):
     """A blob that is still on disk, with the CRC and the size that it had when it was hashed."""
 
-    stretch: Stretch
+    file_range: Stretch
     crc: int
     size: int
 
     @property
     def path(self) -> Path:
         """The file that holds the blob."""
-        return self.stretch.path
+        return self.file_range.path
 
 
 class _Hashes:
@@ -83,7 +83,7 @@ class Blobs(dict[str, bytes | _File]):
 
     def __init__(self) -> None:
         super().__init__()
-        # While a file is parsed, each of these small values stands in for one that stayed on disk, given by digest.
+        # Large tensors stay on disk while a file is parsed. This maps the stub that replaces each one to its digest.
         self.decoys: dict[bytes, str] = {}
 
     def add(self, content: bytes | Path | Stretch) -> str:
@@ -92,14 +92,14 @@ class Blobs(dict[str, bytes | _File]):
             digest = digest_of([content])
             self[digest] = content
             return digest
-        stretch = Stretch(content, 0, sys.maxsize) if isinstance(content, Path) else content
+        file_range = Stretch(content, 0, sys.maxsize) if isinstance(content, Path) else content
         hashes = _Hashes()
         size = 0
-        for chunk in stretch.read():
+        for chunk in file_range.read():
             hashes.add(chunk)
             size += len(chunk)
         digest = hashes.sha256.hexdigest()
-        self[digest] = _File(stretch, hashes.crc, size)
+        self[digest] = _File(file_range, hashes.crc, size)
         return digest
 
     def read(self, digest: str) -> bytes:
@@ -117,14 +117,14 @@ class Blobs(dict[str, bytes | _File]):
         content = self[digest]
         if isinstance(content, bytes):
             return (content[at : min(at + CHUNK_BYTES, stop)] for at in range(start, stop, CHUNK_BYTES))
-        return content.stretch.read(start, stop)
+        return content.file_range.read(start, stop)
 
     def stream(self, digest: str) -> Iterator[bytes]:
         """Yield a blob's bytes in chunks. Raises FormatError at the end if its file has changed since it was added."""
         content = self[digest]
         if isinstance(content, bytes):
             return self.span(digest, 0, len(content))
-        return _unchanged(content.path, content.stretch.read(), content.crc)
+        return _verified_chunks(content.path, content.file_range.read(), content.crc)
 
     def cut(self, digest: str, offsets: list[int]) -> dict[Segment, Iterator[bytes]]:
         """Split a blob at `offsets`, which run from 0 to its size.
@@ -132,7 +132,7 @@ class Blobs(dict[str, bytes | _File]):
         Return each segment with a lazy reader of its bytes.
         """
         content = self[digest]
-        pieces = {}
+        segments = {}
         whole_crc = 0
         for start, stop in pairwise(offsets):
             hashes = _Hashes()
@@ -140,24 +140,26 @@ class Blobs(dict[str, bytes | _File]):
                 hashes.add(chunk)
                 whole_crc = google_crc32c.extend(whole_crc, chunk)
             chunks = self.span(digest, start, stop)
-            piece = Segment(start, stop - start, hashes.sha256.hexdigest())
-            pieces[piece] = chunks if isinstance(content, bytes) else _unchanged(content.path, chunks, hashes.crc)
+            segment = Segment(start, stop - start, hashes.sha256.hexdigest())
+            segments[segment] = (
+                chunks if isinstance(content, bytes) else _verified_chunks(content.path, chunks, hashes.crc)
+            )
         if isinstance(content, _File) and whole_crc != content.crc:
-            raise _changed(content.path)
-        return pieces
+            raise _changed_error(content.path)
+        return segments
 
 
-def _unchanged(path: Path, chunks: Iterable[bytes], expected_crc: int) -> Iterator[bytes]:
+def _verified_chunks(path: Path, chunks: Iterable[bytes], expected_crc: int) -> Iterator[bytes]:
     """Yield a file's chunks, and then raise FormatError if their CRC is not the expected one."""
     crc = 0
     for chunk in chunks:
         crc = google_crc32c.extend(crc, chunk)
         yield chunk
     if crc != expected_crc:
-        raise _changed(path)
+        raise _changed_error(path)
 
 
-def _changed(path: Path) -> FormatError:
+def _changed_error(path: Path) -> FormatError:
     """Return the error for a file that changed after it was hashed."""
     return FormatError.of("unreadable", f"{str(path)!r} changed while it was being loaded")
 

@@ -61,8 +61,7 @@ class Edges:
 
 
 def edge_keys(dst: NDArray[Any], is_control: NDArray[Any], pos: NDArray[Any]) -> NDArray[np.int64]:
-    """Return one number per edge that sorts as `Edge.key` does: `dst`, a bit for `is_control`, and 31 bits for `pos`.
-    """
+    """Return one number per edge that sorts as `Edge.key` does: `dst`, a bit for `is_control`, 31 bits for `pos`."""
     keys: NDArray[np.int64] = (dst.astype(np.int64) << 32) | (is_control.astype(np.int64) << 31) | pos
     return keys
 
@@ -175,8 +174,7 @@ class Columns:
 
     @cached_property
     def fanin_starts(self) -> NDArray[Any]:
-        """The offset of each node's inputs: those of node `i` are the edges `fanin_starts[i]` to `fanin_starts[i + 1]`.
-        """
+        """Offsets into the edges: node `i` has the inputs from `fanin_starts[i]` up to `fanin_starts[i + 1]`."""
         return group_starts(self.edges.dst, len(self))
 
     @cached_property
@@ -227,20 +225,19 @@ class Columns:
         ids = np.arange(len(self), dtype=np.int32) - shifts
         dst, src = ids[edges.dst], ids[edges.src]
         labels: list[list[Any]] = [column.tolist() for column in (self.ops, self.devices, self.attrs)]
-        spellings = edges.suffix.tolist()
-        stretches = zip(slices(bounds), slices(self.fanin_starts[bounds]), strict=True)
-        for nodes, inputs in stretches:
+        suffixes = edges.suffix.tolist()
+        node_slices = slices(bounds)
+        edge_slices = slices(self.fanin_starts[bounds])
+        for nodes, inputs in zip(node_slices, edge_slices, strict=True):
             ops, devices, attrs = (DictionaryColumn.of(column[nodes]) for column in labels)
-            spelling = DictionaryColumn.of(spellings[inputs])
-            own_edges = Edges(dst[inputs], edges.pos[inputs], src[inputs], edges.output_index[inputs], spelling)
-            yield Columns(
-                ids[nodes], NodeNames.of(self.names[nodes]), ops, devices, attrs, self.stand_ins[nodes], own_edges
-            )
+            suffix = DictionaryColumn.of(suffixes[inputs])
+            own_edges = Edges(dst[inputs], edges.pos[inputs], src[inputs], edges.output_index[inputs], suffix)
+            names = NodeNames.of(self.names[nodes])
+            yield Columns(ids[nodes], names, ops, devices, attrs, self.stand_ins[nodes], own_edges)
 
 
 def arrangement(ids: Ints, order: Ints | None) -> NDArray[Any]:
-    """Return the positions that put `ids` in graph order: first as the stored `order` lists them, then the rest by id.
-    """
+    """Return the positions that put `ids` in graph order: as the stored `order` lists them, then the rest by id."""
     if order is None:
         return np.argsort(ids, kind="stable")
     highest_id = max(ids.max(initial=0), order.max(initial=0))

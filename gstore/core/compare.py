@@ -30,7 +30,8 @@ def differing_as_stored(old: Columns, new: Columns, counterparts: Ints) -> Diffe
     `counterparts` gives the position in `old` of each new node's counterpart, or ABSENT.
     """
     by_name = namesakes(old.names, new.names)
-    return _differing(old, counterparts, are_alike(old, new, by_name) & (counterparts == by_name))
+    is_same = are_alike(old, new, by_name) & (counterparts == by_name)
+    return _differing(old, counterparts, is_same)
 
 
 def are_alike(old: Columns, new: Columns, counterparts: Ints) -> Mask:

@@ -21,8 +21,8 @@ def small_value(value: Stored) -> str | None:
     if isinstance(value, Large):
         return None
     held = attr_sets.peek(value).tensor
-    places = math.prod(max(dim.size, 1) for dim in held.tensor_shape.dim)  # an empty tensor can have many rows
-    if not held.dtype or places > SHOWN_ELEMENTS:
+    shown_count = math.prod(max(dim.size, 1) for dim in held.tensor_shape.dim)  # an empty tensor can have many rows
+    if not held.dtype or shown_count > SHOWN_ELEMENTS:
         return None
     try:
         values = elements.widened(tensor.to_array(held))

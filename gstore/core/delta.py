@@ -83,14 +83,14 @@ class BodyDelta:
         """Add changes that were made after these. A later `removal` must be of nodes that these changes leave alone."""
         if later.removal:
             self.removal = self.removal | later.removal if self.removal else later.removal
-        if self.removal and later._concerns(self.removal):
+        if self.removal and later._overlaps(self.removal):
             self._remove_as_rows(self.removal)
             self.removal = None
         self.nodes.extend(later.nodes)
         self.edges.extend(later.edges)
         self.references.extend(later.references)
 
-    def _concerns(self, removal: Removal) -> bool:
+    def _overlaps(self, removal: Removal) -> bool:
         """Return whether a row of these changes has the id or the name of a node in `removal`."""
         shares_an_id = any(node in removal for node in self.nodes.keys() | self.rewired_ids())
         return shares_an_id or any(name in removal.names for name in self.new_names().values())
@@ -175,7 +175,7 @@ class Delta:
 
     bodies: dict[str, BodyDelta] = field(default_factory=_Bodies)
     parts: Changes[str, str] = field(default_factory=Changes)
-    renaming: Renaming = NO_RENAMING  # of functions; it follows from the change to their homes, which is a part
+    renaming: Renaming = NO_RENAMING  # of functions; it follows from the change to the part of storage names
 
     def __bool__(self) -> bool:
         return bool(self.parts) or any(self.bodies.values())

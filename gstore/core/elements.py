@@ -18,7 +18,7 @@ class ElementLayout(NamedTuple):
     kind: Literal["float", "int", "uint", "bool", "complex", "string"]
     bits: int
     stored: str  # the NumPy type of one element in tensor_content; for a type that NumPy lacks, of its bits
-    field: str  # that lists the elements when tensor_content does not hold them
+    field: str  # the TensorProto field that lists the elements when tensor_content does not hold them
 
 
 _NATIVE = {
@@ -119,7 +119,7 @@ def from_numbers(numbers: Sequence[Number], dtype: DType) -> NDArray[Any]:
         return from_floats(parts, part).view(numpy_type(dtype))
     for number in numbers:
         if number.imag:
-            raise _unfit(number, dtype)
+            raise _cannot_hold(number, dtype)
     reals = [number.real for number in numbers]
     return from_floats(reals, dtype) if kind == "float" else _integers(reals, dtype)
 
@@ -140,7 +140,7 @@ def from_floats(numbers: Sequence[float] | NDArray[Any], dtype: DType) -> NDArra
     if dtype == DType.FLOAT4_E2M1FN:
         lost |= np.abs(given) >= _FLOAT4_OVERFLOW
     if lost.any():
-        raise _unfit(numbers[int(lost.argmax())], dtype)
+        raise _cannot_hold(numbers[int(lost.argmax())], dtype)
     return rounded
 
 
@@ -151,12 +151,12 @@ def _integers(numbers: Sequence[float], dtype: DType) -> NDArray[Any]:
     highest = lowest + 2**layout.bits - 1
     for number in numbers:
         if not lowest <= number <= highest or number != math.floor(number):
-            raise _unfit(number, dtype)
+            raise _cannot_hold(number, dtype)
     wide = np.array([int(number) for number in numbers], np.int64 if layout.kind == "int" else np.uint64)
     return wide.astype(numpy_type(dtype))
 
 
-def _unfit(number: Number, dtype: DType) -> ValueError:
+def _cannot_hold(number: Number, dtype: DType) -> ValueError:
     """Return the error for a number that `dtype` cannot hold."""
     is_too_long_to_print = isinstance(number, int) and abs(number) >= 10**60
     shown = "an integer of over 60 digits" if is_too_long_to_print else number

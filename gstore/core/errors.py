@@ -174,17 +174,21 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """
     import difflib  # noqa: PLC0415  (only an error needs it)
 
-    spellings = {choice.casefold(): choice for choice in choices}
-    in_a_scope = [choice for choice in spellings if choice.endswith(f"/{word.casefold()}")]
-    close = in_a_scope or difflib.get_close_matches(word.casefold(), spellings, n=1)
-    close = close or [choice for choice in spellings if len(word) > 3 and word.casefold() in choice]
-    return f"; did you mean {spellings[close[0]]!r}?" if close else ""
+    folded = word.casefold()
+    by_folded = {choice.casefold(): choice for choice in choices}
+    close = [choice for choice in by_folded if choice.endswith(f"/{folded}")]  # the same name inside a scope
+    if not close:
+        close = difflib.get_close_matches(folded, by_folded, n=1)
+    if not close and len(word) > 3:
+        close = [choice for choice in by_folded if folded in choice]
+    return f"; did you mean {by_folded[close[0]]!r}?" if close else ""
 
 
 def not_found(what: str, name: object, choices: Iterable[str] = ()) -> NotFoundError:
     """Return the error for a missing thing of the sort `what`, suggesting the closest of `choices`."""
     message = f"there is no {what} {name!r}{did_you_mean(str(name), choices)}"
-    return NotFoundError(Fault(f"no_{what}", message, (str(name),) if what == "node" else ()))
+    nodes = (str(name),) if what == "node" else ()
+    return NotFoundError(Fault(f"no_{what}", message, nodes))
 
 
 def listed(names: Iterable[str], most: int = 5) -> str:

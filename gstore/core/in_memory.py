@@ -78,11 +78,11 @@ class BodyInMemory(BodyReader):
             by_name[reference.name].append(reference)
         return by_name
 
-    def _named(self, names: Collection[str]) -> Ints:
+    def _positions_of_names(self, names: Collection[str]) -> Ints:
         """Return the positions of the nodes with these names, without repeats. Absent names are skipped."""
         return ints(self._by_name[name] for name in dict.fromkeys(names) if name in self._by_name)
 
-    def _numbered(self, ids: Collection[int]) -> Ints:
+    def _positions_of_ids(self, ids: Collection[int]) -> Ints:
         """Return the positions of the nodes with these ids, without repeats. Absent ids are skipped."""
         return ints(self._by_id[number] for number in dict.fromkeys(ids) if number in self._by_id)
 
@@ -92,14 +92,13 @@ class BodyInMemory(BodyReader):
         return wanted
 
     def named(self, names: Collection[str]) -> list[NodeRow]:
-        return self._columns.rows(self._named(names))
+        return self._columns.rows(self._positions_of_names(names))
 
     def numbered(self, ids: Collection[int]) -> list[NodeRow]:
-        return self._columns.rows(self._numbered(ids))
+        return self._columns.rows(self._positions_of_ids(ids))
 
     def search(self, prefix: str, ops: Collection[str] | None = None, limit: int | None = None) -> list[NodeRow]:
-        """Return the first `limit` nodes, in graph order, whose name starts with `prefix` and whose op is among `ops`.
-        """
+        """Return the first `limit` nodes whose name starts with `prefix` and whose op is among `ops`."""
         columns = self._columns
         wanted = np.ones(len(columns), bool) if ops is None else columns.is_op(ops)
         if prefix:
@@ -108,13 +107,13 @@ class BodyInMemory(BodyReader):
 
     def fanins(self, ids: Collection[int], control: bool) -> list[Edge]:
         """Return the control inputs, or else the regular inputs, of the nodes with these ids."""
-        edges = self._columns.edges_into(self._numbered(ids))
+        edges = self._columns.edges_into(self._positions_of_ids(ids))
         return self._columns.edge_rows(self._of_kind(edges, control))
 
     def fanouts(self, names: Collection[str], control: bool) -> list[tuple[Edge, str]]:
         """Return the control edges, or else the regular edges, that read these names, each with its consumer's name."""
         columns = self._columns
-        edges = self._of_kind(columns.edges_out_of(self._named(names)), control)
+        edges = self._of_kind(columns.edges_out_of(self._positions_of_names(names)), control)
         consumers = pick(columns.names, columns.edges.dst[edges])
         return list(zip(columns.edge_rows(edges), consumers, strict=True))
 

@@ -57,8 +57,8 @@ def parse(text: str, in_function: bool = False) -> Input:
         return Input(name, index or 0, colon + output)
     if index is None:
         return _without_output(text)
-    is_usual_spelling = index > 0 and digits == str(index)
-    return Input(name, index, "" if is_usual_spelling else colon + digits)
+    is_standard_suffix = index > 0 and digits == str(index)
+    return Input(name, index, "" if is_standard_suffix else colon + digits)
 
 
 def _without_output(text: str) -> Input:
@@ -82,12 +82,12 @@ def normalised(text: str, in_function: bool = False) -> Input:
     return parsed if needs_its_zero else Input(parsed.src, parsed.output_index)
 
 
-def spell(src: str, output_index: int, spelling: str = "", in_function: bool = False) -> str:
+def spell(src: str, output_index: int, suffix: str = "", in_function: bool = False) -> str:
     """Return the input string for the fields of an Input. This is the inverse of `parse`."""
     if in_function:
         src = src.removeprefix(ARGUMENT_PREFIX)
     if output_index == CONTROL:
         return f"^{src}"
-    if spelling:
-        return src + spelling
+    if suffix:
+        return src + suffix
     return f"{src}:{output_index}" if output_index else src

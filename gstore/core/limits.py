@@ -5,12 +5,12 @@ from gstore.core.errors import Advice, StoreError
 NAME_BYTES = 2000  # PostgreSQL cannot index much more
 WAIT_SECONDS = 2_000_000  # the engines count milliseconds in 32 bits, so a longer time limit is cut to this
 PORT = 2**31 - 1
-OUTPUTS = 10_000_000  # that are listed for one node
+OUTPUTS = 10_000_000  # the most outputs that are listed for one node
 MESSAGE_BYTES = 2**31 - 1  # where protobuf's C++ readers stop
 ATTRIBUTE_DEPTH = 20  # function references inside function references; protobuf gives up at about 30
 EXPANDED_TENSOR_BYTES = 2**31  # a tensor may store one value and claim any shape
-EXPANDED_NODES = 1_000_000  # that calls may add to a flat view
-EXPANDED_CONTROL_EDGES = 20_000_000  # that are handed on through calls
+EXPANDED_NODES = 1_000_000  # the nodes that inlining calls may add to a flat view
+EXPANDED_CONTROL_EDGES = 20_000_000  # the control edges that a flat view passes through calls
 EXPANDED_NAME_CHARACTERS = 200_000_000  # in all the call paths of a flat view
 CALL_DEPTH = 10_000
 CHECKPOINT_INDEX_BYTES = 2**27  # both as a file and unpacked
@@ -19,7 +19,7 @@ TENSOR_SLICES = 10_000
 RULES = 10_000  # of each kind
 PATTERN_BYTES = 10_000
 PATTERN_PARTS = 150
-PATTERN_STEPS = 100_000  # at one node
+PATTERN_STEPS = 100_000  # matching steps at one node
 
 _MOST_BYTES_PER_CHARACTER = 4  # in UTF-8
 

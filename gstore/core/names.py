@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gstore.core.arrays import pick
-from gstore.core.spans import Spans, places_of
+from gstore.core.spans import Spans, offsets_of
 
 _END = "\0"  # which follows each name in the buffer, and which no name holds
 _SHARE_WORTH_LISTING = 0.2
@@ -51,12 +51,14 @@ class NodeNames:
         if self._spans is not None:
             return self._spans
         data = _END.join([*self.listed(), ""]).encode()
-        ends = places_of(_END.encode(), data)
+        ends = offsets_of(_END.encode(), data)
         sizes = np.diff(ends, prepend=-1) - 1
         return Spans(data, ends - sizes, sizes)
 
     def __getitem__(self, position: int) -> str:
-        return self.at(np.array([position]))[0] if self._listed is None else self._listed[position]
+        if self._listed is not None:
+            return self._listed[position]
+        return self.at(np.array([position]))[0]
 
     def at(self, positions: NDArray[Any]) -> list[str]:
         """Return the names at the given positions. Asking for a few does not decode the whole buffer."""
@@ -72,7 +74,8 @@ class NodeNames:
         ending = f"{name}{_END}".encode()
         if spans.data.startswith(ending):
             return 0
-        return int(spans.starts.searchsorted(spans.data.index(_END.encode() + ending) + 1))
+        start = spans.data.index(_END.encode() + ending) + 1
+        return int(spans.starts.searchsorted(start))
 
     def total_size(self) -> int:
         """Return roughly how many bytes the names take."""

@@ -17,7 +17,7 @@ Sections = dict[str, bytes]
 UNPACKING_ERRORS = (cramjam.DecompressionError, LookupError, TypeError, ValueError)
 
 _MEMO_KEPT = ("order", "fed", "frame numbers", "frame enters", "frame parents")
-_END = "\0"  # which no label holds
+_END = "\0"  # follows each string; no op, device or input suffix holds it
 _NUMBER_BYTES = 4
 
 
@@ -34,23 +34,23 @@ def plain_sections(columns: Columns) -> Iterator[tuple[str, bytes]]:
     edges = columns.edges
     yield from _name_sections(columns.name_column)
     for name, column in (("ops", columns.ops), ("devices", columns.devices), ("spelling", edges.suffix)):
-        texts = _by_value(column)
+        texts = _with_sorted_values(column)
         yield name, _joined(texts.values)
-        yield f"{name} codes", _as_steps(texts.codes)
-    attrs = _by_value(columns.attrs)
+        yield f"{name} codes", _as_differences(texts.codes)
+    attrs = _with_sorted_values(columns.attrs)
     yield "attrs", b"".join(attrs.values)
     numbers = {"attrs codes": attrs.codes, "attrs sizes": ints(map(len, attrs.values))}
     numbers |= {"ids": columns.ids, "stand_ins": columns.stand_ins}
     numbers |= {"dst": edges.dst, "pos": edges.pos, "src": edges.src, "output_index": edges.output_index}
     numbers |= {key: columns.memo[key] for key in _MEMO_KEPT if key in columns.memo}
-    yield from ((name, _as_steps(array)) for name, array in numbers.items())
+    yield from ((name, _as_differences(array)) for name, array in numbers.items())
 
 
 def _name_sections(names: NodeNames) -> Iterator[tuple[str, bytes]]:
     """Yield the two sections that hold the nodes' names and their sizes."""
     spans = names.spans()
     yield "names", bytes(spans.data)
-    yield "names sizes", _as_steps(spans.sizes)
+    yield "names sizes", _as_differences(spans.sizes)
 
 
 def unpack(sections: Mapping[str, bytes]) -> Columns:
@@ -58,32 +58,30 @@ def unpack(sections: Mapping[str, bytes]) -> Columns:
 
     def numbers(name: str) -> Ints:
         """Read a section of numbers."""
-        return _from_steps(_decompressed(sections[name]))
+        return _from_differences(_decompressed(sections[name]))
 
     def texts(name: str) -> list[str]:
         """Read a section of strings."""
         return _split(_decompressed(sections[name]))
 
-    def coded(name: str) -> DictionaryColumn[str]:
+    def column(name: str) -> DictionaryColumn[str]:
         """Read a dictionary-encoded column from its two sections."""
         return DictionaryColumn(texts(name), numbers(f"{name} codes"))
 
     joined_attrs = bytes(_decompressed(sections["attrs"]))
     bounds = np.concatenate(([0], numbers("attrs sizes").cumsum(dtype=np.int64)))
-    attrs = DictionaryColumn(
-        [joined_attrs[start:stop] for start, stop in pairwise(bounds.tolist())], numbers("attrs codes")
-    )
-    edges = Edges(numbers("dst"), numbers("pos"), numbers("src"), numbers("output_index"), coded("spelling"))
+    distinct_attrs = [joined_attrs[start:stop] for start, stop in pairwise(bounds.tolist())]
+    attrs = DictionaryColumn(distinct_attrs, numbers("attrs codes"))
+    edges = Edges(numbers("dst"), numbers("pos"), numbers("src"), numbers("output_index"), column("spelling"))
     memo: dict[str, Any] = {key: numbers(key) for key in _MEMO_KEPT if key in sections}
     names = NodeNames.in_buffer(_decompressed(sections["names"]), numbers("names sizes"))
-    columns = Columns(numbers("ids"), names, coded("ops"), coded("devices"), attrs, numbers("stand_ins"), edges, memo)
-    _check_fit(columns)
+    columns = Columns(numbers("ids"), names, column("ops"), column("devices"), attrs, numbers("stand_ins"), edges, memo)
+    _check_consistent(columns)
     return columns
 
 
-def _check_fit(columns: Columns) -> None:
-    """Raise ValueError for what would make a later job fail: columns of different lengths, or positions out of range.
-    """
+def _check_consistent(columns: Columns) -> None:
+    """Raise ValueError for what would make a later job fail: columns of unequal length, or positions out of range."""
     edges = columns.edges
     labels = (columns.ops, columns.devices, columns.attrs)
     of_nodes = [columns.ids, columns.name_column.spans().sizes, columns.stand_ins, *(each.codes for each in labels)]
@@ -91,8 +89,8 @@ def _check_fit(columns: Columns) -> None:
     for arrays in (of_nodes, of_edges):
         if len(set(map(len, arrays))) > 1:
             raise ValueError("the columns differ in length")
-    for coded in (*labels, edges.suffix):
-        _check_positions(coded.codes, len(coded.values))
+    for column in (*labels, edges.suffix):
+        _check_positions(column.codes, len(column.values))
     _check_positions(edges.dst, len(columns))
     _check_positions(edges.src, len(columns))
     if "order" in columns.memo:
@@ -129,11 +127,12 @@ def _checksum(data: bytes) -> bytes:
     return zlib.crc32(data).to_bytes(_NUMBER_BYTES, "little")
 
 
-def _by_value(column: DictionaryColumn[Any]) -> DictionaryColumn[Any]:
+def _with_sorted_values(column: DictionaryColumn[Any]) -> DictionaryColumn[Any]:
     """Return an equal column whose `values` are sorted, distinct and all in use."""
     column = column.compact()
     order = sorted(range(len(column.values)), key=column.values.__getitem__)
-    return DictionaryColumn([column.values[at] for at in order], np.argsort(order).astype(np.int32)[column.codes])
+    new_codes = np.argsort(order).astype(np.int32)
+    return DictionaryColumn([column.values[at] for at in order], new_codes[column.codes])
 
 
 def _joined(texts: list[str]) -> bytes:
@@ -148,17 +147,17 @@ def _split(data: bytearray) -> list[str]:
     return texts
 
 
-def _as_steps(numbers: NDArray[Any]) -> bytes:
+def _as_differences(numbers: NDArray[Any]) -> bytes:
     """Encode numbers as the difference from each to the next. Ids and positions rise slowly, so this compresses far
     better.
 
-    >>> _from_steps(bytearray(_as_steps(np.array([7, -1, 2**31 - 1])))).tolist()
+    >>> _from_differences(bytearray(_as_differences(np.array([7, -1, 2**31 - 1])))).tolist()
     [7, -1, 2147483647]
     """
     return np.diff(numbers.astype(np.int32), prepend=np.int32(0)).astype("<i4").tobytes()
 
 
-def _from_steps(data: bytearray) -> Ints:
-    """Decode the numbers that `_as_steps` encoded, reusing the memory of `data`."""
+def _from_differences(data: bytearray) -> Ints:
+    """Decode the numbers that `_as_differences` encoded, reusing the memory of `data`."""
     numbers: Ints = np.frombuffer(data, "<i4").astype(np.int32, copy=False)
     return numbers.cumsum(out=numbers)

@@ -5,12 +5,13 @@ LIBRARY = "library"  # the FunctionDefLibrary, with each function cut down to it
 DEBUG_INFO = "debug_info"  # the GraphDef's GraphDebugInfo
 FUNCTION = "function/"  # + name: a FunctionDef without nodes and results. A body exists while this does.
 ORDER = "order/"  # + body: node ids as little-endian int32, where the order is not that of the ids
-HOMES = "homes"  # JSON: the name of each function whose rows are stored under an earlier one, by that one
-RULES = "rules"  # JSON: what every commit is held to. It is never exported
+HOMES = "homes"  # JSON: the current name of each renamed function, by the name its rows are stored under
+RULES = "rules"  # JSON: the rules that every commit must keep. It is never exported
 
-META_GRAPH = "meta_graph"  # what is left of the MetaGraphDef after these, each a MetaGraphDef with that one field:
-SIGNATURE = "signature/"
-COLLECTION = "collection/"
+META_GRAPH = "meta_graph"  # the MetaGraphDef without its graph and the fragments below
+# Each fragment is a MetaGraphDef that has only the one field.
+SIGNATURE = "signature/"  # + key
+COLLECTION = "collection/"  # + name
 SAVER = "saver"
 ASSETS = "assets"
 OBJECT_GRAPH = "object_graph"

@@ -18,7 +18,7 @@ def patched(columns: Columns, delta: BodyDelta, order: Ints | None) -> Columns:
         remaining = columns.take(np.flatnonzero(~delta.removal.mask))
         return patched(remaining, replace(delta, removal=None), order)
     if _keeps_structure(delta) and is_increasing(arrangement(columns.ids, order)):
-        return _relabelled(columns, delta.nodes.opened())
+        return _with_devices_and_attrs(columns, delta.nodes.opened())
     # New rows are first appended to the old ones. Then those that are live are taken, in order.
     opened = delta.nodes.opened()
     ids = np.concatenate((columns.ids, ints(row.id for row in opened)))
@@ -39,11 +39,13 @@ def patched(columns: Columns, delta: BodyDelta, order: Ints | None) -> Columns:
     return appended.take(live)
 
 
-def _relabelled(columns: Columns, rows: list[NodeRow]) -> Columns:
+def _with_devices_and_attrs(columns: Columns, rows: list[NodeRow]) -> Columns:
     """Return the columns with the devices and attributes of these rows. All else is shared, including the memo."""
-    positions = inverse(columns.ids, int(columns.ids.max(initial=0)) + 1)[ints(row.id for row in rows)]
+    by_id = inverse(columns.ids, int(columns.ids.max(initial=0)) + 1)
+    positions = by_id[ints(row.id for row in rows)]
     devices = columns.devices.replaced(positions, (row.device for row in rows))
-    return replace(columns, devices=devices, attrs=columns.attrs.replaced(positions, (row.attrs for row in rows)))
+    attrs = columns.attrs.replaced(positions, (row.attrs for row in rows))
+    return replace(columns, devices=devices, attrs=attrs)
 
 
 def _patched_edges(columns: Columns, delta: BodyDelta, by_id: Ints, is_replaced: Mask) -> Edges:
@@ -54,9 +56,9 @@ def _patched_edges(columns: Columns, delta: BodyDelta, by_id: Ints, is_replaced:
     opened = delta.edges.opened()
     by_name = columns.positions({edge.src for edge in opened})
     by_name |= {row.name: at for at, row in enumerate(delta.nodes.opened(), len(columns))}
-    heirs = np.arange(len(columns), dtype=np.int32)  # for each old row, the row that has its name now
+    successors = np.arange(len(columns), dtype=np.int32)  # for each old row, the row that has its name now
     for at in np.flatnonzero(is_replaced).tolist():
-        heirs[at] = by_name.get(columns.names[at], ABSENT)
+        successors[at] = by_name.get(columns.names[at], ABSENT)
 
     dst, is_control, pos = np.array(list(delta.edges), np.int64).reshape(-1, 3).T
     old_keys = edge_keys(columns.ids[columns.edges.dst], columns.edges.is_control, columns.edges.pos)
@@ -64,7 +66,7 @@ def _patched_edges(columns: Columns, delta: BodyDelta, by_id: Ints, is_replaced:
     return Edges(
         by_id[np.concatenate((columns.ids[kept.dst], ints(edge.dst for edge in opened)))],
         np.concatenate((kept.pos, ints(edge.pos for edge in opened))),
-        np.concatenate((heirs[kept.src], ints(by_name[edge.src] for edge in opened))),
+        np.concatenate((successors[kept.src], ints(by_name[edge.src] for edge in opened))),
         np.concatenate((kept.output_index, ints(edge.output_index for edge in opened))),
         kept.suffix.plus(edge.suffix for edge in opened),
     )
@@ -72,10 +74,10 @@ def _patched_edges(columns: Columns, delta: BodyDelta, by_id: Ints, is_replaced:
 
 def _keeps_structure(delta: BodyDelta) -> bool:
     """Return whether a delta leaves alone everything that `Columns.memo` may depend on, apart from the order."""
-    return not delta.edges and all(old and new and _is_same_place(old, new) for old, new in delta.nodes.values())
+    return not delta.edges and all(old and new and _has_same_structure(old, new) for old, new in delta.nodes.values())
 
 
-def _is_same_place(old: NodeRow, new: NodeRow) -> bool:
+def _has_same_structure(old: NodeRow, new: NodeRow) -> bool:
     """Return whether two versions of a node have the same name, op, stand-in kind and frame name."""
     is_same_node = old.name == new.name and old.op == new.op and old.stand_in == new.stand_in
     return is_same_node and (old.attrs == new.attrs or _frame_name(old) == _frame_name(new))

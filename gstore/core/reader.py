@@ -101,8 +101,7 @@ class BodyReader(ABC):
         return [found[name] for name in wanted]
 
     def inputs(self, ids: Collection[int]) -> list[Edge]:
-        """Return the regular and control inputs of the nodes with these ids, in the order in which NodeDefs list them.
-        """
+        """Return the regular and control inputs of the nodes with these ids, ordered as NodeDefs list them."""
         return sorted(self.fanins(ids, False) + self.fanins(ids, True), key=lambda edge: edge.key)
 
     def inputs_by_node(self, ids: Collection[int]) -> dict[int, list[Edge]]:
@@ -127,7 +126,7 @@ class GraphReader(ABC):
 
     def __init__(self) -> None:
         self._decoded: dict[tuple[str | None, object], Any] = {}
-        # These grow with each change, which only an open mutation has.
+        # These count the changes so far. Only an open mutation has any.
         self.node_changes = 0
         self.part_changes = 0
 
@@ -197,8 +196,7 @@ class GraphReader(ABC):
         return self.keys_under(parts.FUNCTION)
 
     def storage_names(self) -> Renaming:
-        """Return the map from the name that a function's rows are stored under, which never changes, to its name now.
-        """
+        """Return the map from each function's storage name, which its rows keep for good, to its current name."""
         return self.decoded(parts.HOMES, Renaming.decode)
 
     def order(self, body: str) -> Ints | None:

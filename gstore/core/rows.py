@@ -14,9 +14,9 @@ NO_NODE = -1
 class StandIn(IntEnum):
     """The kinds of stand-in: a row that lets edges point at something which is not a node in the file."""
 
-    NO = 0
+    NO = 0  # a real node
     ARGUMENT = 1  # of a function
-    RESULT = 2
+    RESULT = 2  # of a function
     MISSING = 3  # an input names it, but the file lacks it
 
 

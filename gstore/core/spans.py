@@ -25,13 +25,13 @@ class Spans(NamedTuple):
     sizes: NDArray[Any]
 
     @classmethod
-    def of(cls, pieces: Sequence[bytes]) -> "Spans":
+    def of(cls, strings: Sequence[bytes]) -> "Spans":
         """Join byte strings into a new buffer, and return their spans."""
-        sizes = ints(map(len, pieces))
-        return cls(b"".join(pieces), sizes.cumsum(dtype=np.int64) - sizes, sizes)
+        sizes = ints(map(len, strings))
+        return cls(b"".join(strings), sizes.cumsum(dtype=np.int64) - sizes, sizes)
 
     @classmethod
-    def for_each(cls, numbers: NDArray[Any], piece: Callable[[int], bytes]) -> "Spans":
+    def for_each(cls, numbers: NDArray[Any], encode: Callable[[int], bytes]) -> "Spans":
         """Return spans that hold `encode(number)` for each number. It is called once for each distinct number."""
         if numbers.min(initial=0) >= 0 and numbers.max(initial=0) < _SMALL:  # which spares a sort
             is_used = np.bincount(numbers) > 0
@@ -39,7 +39,7 @@ class Spans(NamedTuple):
             codes = (is_used.cumsum() - 1)[numbers]
         else:
             distinct, codes = np.unique(numbers, return_inverse=True)
-        return cls.of(list(map(piece, distinct.tolist()))).take(codes)
+        return cls.of(list(map(encode, distinct.tolist()))).take(codes)
 
     def take(self, positions: NDArray[Any] | slice) -> "Spans":
         """Return the selected spans, in the same buffer."""
@@ -66,16 +66,16 @@ class Spans(NamedTuple):
 
     def holding(self, byte: bytes) -> Mask:
         """Return a mask of the spans that contain this byte."""
-        places = places_of(byte, self.data)
-        holds: Mask = places.searchsorted(self.starts) < places.searchsorted(self.starts + self.sizes)
+        offsets = offsets_of(byte, self.data)
+        holds: Mask = offsets.searchsorted(self.starts) < offsets.searchsorted(self.starts + self.sizes)
         return holds
 
     def starting_with(self, prefix: bytes) -> Mask:
         """Return a mask of the spans that start with `prefix`."""
-        starts_so: Mask = self.sizes >= len(prefix)
-        if prefix and starts_so.any():
-            starts_so[starts_so] = _windows(self.data, len(prefix))[self.starts[starts_so]] == np.void(prefix)
-        return starts_so
+        matches: Mask = self.sizes >= len(prefix)
+        if prefix and matches.any():
+            matches[matches] = _windows(self.data, len(prefix))[self.starts[matches]] == np.void(prefix)
+        return matches
 
     def through(self, byte: bytes, skipped: int) -> "Spans":
         """Return each span from its offset `skipped` up to and including the next `byte`, or else to its end.
@@ -86,10 +86,10 @@ class Spans(NamedTuple):
         starts = self.starts + skipped
         stops = self.starts + self.sizes
         for first in range(0, len(starts), _SPANS_PER_SEARCH):
-            some = slice(first, first + _SPANS_PER_SEARCH)
-            low, high = starts[some].min(), stops[some].max()
-            places = np.append(places_of(byte, memoryview(self.data)[low:high]) + low, high)
-            stops[some] = np.minimum(places[places.searchsorted(starts[some])] + 1, stops[some])
+            batch = slice(first, first + _SPANS_PER_SEARCH)
+            low, high = starts[batch].min(), stops[batch].max()
+            offsets = np.append(offsets_of(byte, memoryview(self.data)[low:high]) + low, high)
+            stops[batch] = np.minimum(offsets[offsets.searchsorted(starts[batch])] + 1, stops[batch])
         return Spans(self.data, starts, stops - starts)
 
     def coded(self) -> DictionaryColumn[bytes]:
@@ -128,11 +128,11 @@ class Spans(NamedTuple):
                 _windows(target, size)[offsets[alike]] = _windows(self.data, size)[self.starts[alike]]
 
 
-def places_of(byte: bytes, buffer: bytes | bytearray | memoryview) -> NDArray[Any]:
+def offsets_of(byte: bytes, buffer: bytes | bytearray | memoryview) -> NDArray[Any]:
     """Return every offset of a byte in a buffer. The search goes a block at a time, to need little memory."""
     data = np.frombuffer(buffer, np.uint8)
-    steps = range(0, len(data) + 1, _BYTES_PER_SEARCH)
-    return np.concatenate([np.flatnonzero(data[at : at + _BYTES_PER_SEARCH] == ord(byte)) + at for at in steps])
+    block_starts = range(0, len(data) + 1, _BYTES_PER_SEARCH)
+    return np.concatenate([np.flatnonzero(data[at : at + _BYTES_PER_SEARCH] == ord(byte)) + at for at in block_starts])
 
 
 def _groups(numbers: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
@@ -153,7 +153,7 @@ def _windows(buffer: bytes | bytearray, size: int) -> NDArray[Any]:
 def _first_equals_by_dict(spans: Spans) -> Ints:
     """Return what `Spans.first_equals` does, using a plain dict, which suits few or long spans."""
     firsts: dict[bytes, int] = {}
-    return ints(firsts.setdefault(piece, at) for at, piece in enumerate(spans.pieces()))
+    return ints(firsts.setdefault(string, at) for at, string in enumerate(spans.pieces()))
 
 
 def _as_words(spans: Spans, count: int) -> NDArray[np.uint64]:
@@ -182,8 +182,8 @@ def _first_equal_rows(words: NDArray[np.uint64]) -> NDArray[Any] | None:
         hashes ^= hashes >> np.uint64(32)
     order = hashes.argsort()
     in_order = hashes[order]
-    starts_a_run = np.concatenate(([True], in_order[1:] != in_order[:-1]))
-    first_of_run = np.minimum.reduceat(order, np.flatnonzero(starts_a_run))
+    starts_a_group = np.concatenate(([True], in_order[1:] != in_order[:-1]))
+    first_of_group = np.minimum.reduceat(order, np.flatnonzero(starts_a_group))
     firsts = np.zeros_like(order)
-    firsts[order] = first_of_run[starts_a_run.cumsum() - 1]
+    firsts[order] = first_of_group[starts_a_group.cumsum() - 1]
     return firsts if all(np.array_equal(column, column[firsts]) for column in words.T) else None

@@ -36,8 +36,7 @@ class Tensor:
         return self._read()
 
     def numpy(self) -> NDArray[Any]:
-        """Return the values as TensorFlow's `numpy()` does: like `numpy.asarray`, except that bfloat16 stays bfloat16.
-        """
+        """Return the values as TensorFlow's `numpy()` does: like `numpy.asarray`, but bfloat16 stays bfloat16."""
         return to_array(self._read())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:

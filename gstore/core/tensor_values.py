@@ -19,7 +19,7 @@ class WrongKindError(TypeError):
     """Text was given for a type of numbers, or numbers for a type that holds none."""
 
 
-class _Run(NamedTuple):
+class _Chunk(NamedTuple):
     """Consecutive elements of a tensor: a flat array and its type, or else plain Python values."""
 
     values: Any
@@ -31,14 +31,14 @@ class _Run(NamedTuple):
         return values
 
 
-class Typed(NamedTuple):
+class TypedArray(NamedTuple):
     """An array with its TensorFlow type, which NumPy's type alone does not always tell."""
 
     array: NDArray[Any]
     dtype: DType
 
 
-class Description(NamedTuple):
+class TypeAndShape(NamedTuple):
     """The type and the shape of a tensor."""
 
     dtype: DType
@@ -50,14 +50,14 @@ def is_tensor(value: object) -> bool:
     return hasattr(value, "__array__") or wire.is_message(value, "TensorProto")
 
 
-def describe(value: Any) -> Description | None:
+def describe(value: Any) -> TypeAndShape | None:
     """Return the type and shape that a tensor or an array claims, or None if only its elements could tell."""
     if isinstance(value, Tensor):
-        return Description(value.dtype, value.shape)
+        return TypeAndShape(value.dtype, value.shape)
     if wire.is_message(value, "TensorProto"):
-        return Description(DType(value.dtype), tensor.shape_from_proto(value.tensor_shape))
+        return TypeAndShape(DType(value.dtype), tensor.shape_from_proto(value.tensor_shape))
     if isinstance(value, np.ndarray) and value.dtype != object:
-        return Description(elements.dtype_from_numpy(value.dtype), Shape(value.shape))
+        return TypeAndShape(elements.dtype_from_numpy(value.dtype), Shape(value.shape))
     return None
 
 
@@ -74,17 +74,17 @@ def to_proto(value: Any, declared: DType | None = None) -> proto.TensorProto:
     return tensor.from_array(*to_typed(value, declared))
 
 
-def to_typed(value: Any, declared: DType | None = None) -> Typed:
+def to_typed(value: Any, declared: DType | None = None) -> TypedArray:
     """Convert a user's value to an array and its type, by the rules of `to_proto`."""
-    runs: list[_Run] = []
-    shape = _gather(value, runs, depth=0)
-    dtype = _choose_type(runs, declared, is_list=isinstance(value, list | tuple))
-    arrays = [_run_as(run, dtype) for run in runs]
+    chunks: list[_Chunk] = []
+    shape = _gather(value, chunks, depth=0)
+    dtype = _choose_type(chunks, declared, is_list=isinstance(value, list | tuple))
+    arrays = [_chunk_as(chunk, dtype) for chunk in chunks]
     flat = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-    return Typed(flat.reshape(shape), dtype)
+    return TypedArray(flat.reshape(shape), dtype)
 
 
-def _gather(value: Any, runs: list[_Run], depth: int) -> tuple[int, ...]:
+def _gather(value: Any, chunks: list[_Chunk], depth: int) -> tuple[int, ...]:
     """Append the elements of `value` to `chunks`, and return its shape.
 
     NumPy would drop types and trailing NULs here.
@@ -92,31 +92,31 @@ def _gather(value: Any, runs: list[_Run], depth: int) -> tuple[int, ...]:
     if depth > _MOST_DIMENSIONS:
         raise ValueError(f"a tensor has at most {_MOST_DIMENSIONS} dimensions")
     if isinstance(value, list | tuple | range):
-        return _gather_list(value, runs, depth)
+        return _gather_list(value, chunks, depth)
     if tensor.is_shape(value):
-        return _gather_list(_known_sizes(value), runs, depth)
+        return _gather_list(_known_sizes(value), chunks, depth)
     scalar = _plain_scalar(value)
     if scalar is not None:
-        runs.append(_Run([scalar]))
+        chunks.append(_Chunk([scalar]))
         return ()
     array, dtype = _typed_array(value)
     if dtype != DType.STRING:
-        runs.append(_Run(array.astype(elements.numpy_type(dtype), copy=False).ravel(), dtype))
+        chunks.append(_Chunk(array.astype(elements.numpy_type(dtype), copy=False).ravel(), dtype))
         return array.shape
     if array.size == 0:
-        runs.append(_Run(np.empty(0, object), dtype))
+        chunks.append(_Chunk(np.empty(0, object), dtype))
         return array.shape
     # An array of objects says nothing about what they are.
-    _, *item_shape = _gather_list(array.ravel().tolist(), runs, depth)
+    _, *item_shape = _gather_list(array.ravel().tolist(), chunks, depth)
     return (*array.shape, *item_shape)
 
 
-def _gather_list(items: Any, runs: list[_Run], depth: int) -> tuple[int, ...]:
+def _gather_list(items: Any, chunks: list[_Chunk], depth: int) -> tuple[int, ...]:
     """Append the elements of a list's items to `chunks`, and return its shape. Raises ValueError if it is ragged."""
     if set(map(type, items)) <= _PLAIN_TYPES:
-        runs.append(_Run(list(items)))
+        chunks.append(_Chunk(list(items)))
         return (len(items),)
-    shapes = {_gather(item, runs, depth + 1) for item in items}
+    shapes = {_gather(item, chunks, depth + 1) for item in items}
     if len(shapes) > 1:
         raise ValueError("the items of a tensor's list must all have one shape")
     return (len(items), *shapes.pop())
@@ -143,21 +143,21 @@ def _plain_scalar(value: object) -> elements.Number | str | bytes | None:
     return complex(value) if isinstance(value, complex) else None
 
 
-def _typed_array(value: Any) -> Typed:
+def _typed_array(value: Any) -> TypedArray:
     """Read an array or a tensor of any library, with its type. Raises TypeError for any other object."""
     if wire.is_message(value, "TensorProto"):
-        return Typed(tensor.to_array(value), DType(value.dtype))
+        return TypedArray(tensor.to_array(value), DType(value.dtype))
     if isinstance(value, Tensor):
-        return Typed(value.numpy(), value.dtype)
+        return TypedArray(value.numpy(), value.dtype)
     if hasattr(getattr(value, "dtype", None), "as_datatype_enum"):
         return _tensorflow_array(value)
     array = np.asarray(value)
     if array.dtype == object and not is_tensor(value):
         raise TypeError(f"a tensor cannot hold {value!r:.60}")
-    return Typed(array, elements.dtype_from_numpy(array.dtype))
+    return TypedArray(array, elements.dtype_from_numpy(array.dtype))
 
 
-def _tensorflow_array(value: Any) -> Typed:
+def _tensorflow_array(value: Any) -> TypedArray:
     """Read an eager tensor or a variable. NumPy alone would lose a quantized type, and a string's trailing NULs."""
     dtype = DType(value.dtype.as_datatype_enum).base
     if dtype not in elements.LAYOUTS:
@@ -166,14 +166,14 @@ def _tensorflow_array(value: Any) -> Typed:
         held = value.numpy()
     except (AttributeError, NotImplementedError):
         raise TypeError(f"{value!r:.60} has no dense value to read; give an eager tensor or an array") from None
-    return Typed(np.asarray(held, object if dtype == DType.STRING else None), dtype)
+    return TypedArray(np.asarray(held, object if dtype == DType.STRING else None), dtype)
 
 
-def _choose_type(runs: list[_Run], declared: DType | None, is_list: bool) -> DType:
+def _choose_type(chunks: list[_Chunk], declared: DType | None, is_list: bool) -> DType:
     """Return the type for a tensor of these chunks, weighing their own types against the `declared` one."""
-    own_types = {run.dtype for run in runs if run.dtype is not None}
+    own_types = {chunk.dtype for chunk in chunks if chunk.dtype is not None}
     if not own_types:
-        return declared or _default_type([value for run in runs for value in run.values])
+        return declared or _default_type([value for chunk in chunks for value in chunk.values])
     if len(own_types) > 1:
         if declared:
             return declared
@@ -183,7 +183,7 @@ def _choose_type(runs: list[_Run], declared: DType | None, is_list: bool) -> DTy
         return own
     was_read_from_declared = elements.READ_AS.get(declared) == own
     # A list such as [-1, numpy.prod(sizes)] has its type by chance.
-    fits_unchanged = is_list and all(_holds_exactly(declared, run.plain()) for run in runs if run.dtype)
+    fits_unchanged = is_list and all(_holds_exactly(declared, chunk.plain()) for chunk in chunks if chunk.dtype)
     return declared if was_read_from_declared or fits_unchanged else own
 
 
@@ -213,11 +213,11 @@ def _holds_exactly(dtype: DType, values: list[Any]) -> bool:
         return False
 
 
-def _run_as(run: _Run, dtype: DType) -> NDArray[Any]:
+def _chunk_as(chunk: _Chunk, dtype: DType) -> NDArray[Any]:
     """Return a chunk's elements as a flat array of `dtype`."""
-    if run.dtype is None or run.dtype not in (dtype, elements.READ_AS.get(dtype)):
-        return _converted(run.plain(), dtype)
-    values: NDArray[Any] = run.values
+    if chunk.dtype is None or chunk.dtype not in (dtype, elements.READ_AS.get(dtype)):
+        return _converted(chunk.plain(), dtype)
+    values: NDArray[Any] = chunk.values
     return values if values.dtype == elements.numpy_type(dtype) else elements.from_floats(values, dtype)
 
 

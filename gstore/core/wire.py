@@ -9,6 +9,8 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError, Message
 
+from gstore.core.traversal import reachable
+
 Buffer = bytes | memoryview
 
 # A field starts with a tag, whose low three bits are its wire type. The rest is its number.
@@ -63,7 +65,7 @@ class TakenFields(NamedTuple):
     rest: bytes
 
 
-class _Piece(NamedTuple):
+class _SortableField(NamedTuple):
     """A field's bytes, with the keys that put it in canonical order."""
 
     number: int
@@ -72,8 +74,7 @@ class _Piece(NamedTuple):
 
 
 def is_message(value: object, name: str) -> bool:
-    """Return whether `value` is the TensorFlow message called `name`, be it of gstore's class or of TensorFlow's own.
-    """
+    """Return whether `value` is the TensorFlow message called `name`, of gstore's class or of TensorFlow's own."""
     return isinstance(value, Message) and value.DESCRIPTOR.name == name
 
 
@@ -162,10 +163,10 @@ def canonical(message: Message) -> bytes:
 def _sorted_maps(data: Buffer, descriptor: Any) -> bytes:
     """Return a serialised message with its fields sorted by number and its map entries by key, at every depth."""
     nested = _fields_with_maps(descriptor)
-    pieces = []
+    sortable = []
     for number, payload, whole in fields(data):
         if payload is None or number not in nested:
-            pieces.append(_Piece(number, b"", bytes(whole)))
+            sortable.append(_SortableField(number, b"", bytes(whole)))
             continue
         if len(payload) <= _RECURRING_BYTES:
             inner = _sorted_small_maps(bytes(payload), nested[number])
@@ -174,9 +175,9 @@ def _sorted_maps(data: Buffer, descriptor: Any) -> bytes:
         map_key = b""
         if inner and nested[number].GetOptions().map_entry:
             map_key = bytes(next(fields(inner)).whole)
-        pieces.append(_Piece(number, map_key, delimited(number, inner)))
-    pieces.sort(key=attrgetter("number", "map_key"))  # stable, so a repeated field keeps its order
-    return b"".join(piece.data for piece in pieces)
+        sortable.append(_SortableField(number, map_key, delimited(number, inner)))
+    sortable.sort(key=attrgetter("number", "map_key"))  # stable, so a repeated field keeps its order
+    return b"".join(field.data for field in sortable)
 
 
 _RECURRING_BYTES = 256  # attributes and specs this small come again and again
@@ -192,11 +193,12 @@ def _fields_with_maps(descriptor: Descriptor) -> dict[int, Descriptor]:
 
 def _holds_map(descriptor: Descriptor) -> bool:
     """Return whether a message type is a map entry, or contains one at any depth."""
-    reached = [descriptor]
-    for message in reached:  # which grows as we go
-        inner = {field.message_type for field in message.fields if field.message_type}
-        reached.extend(inner.difference(reached))
-    return any(message.GetOptions().map_entry for message in reached)
+    return any(message.GetOptions().map_entry for message in reachable([descriptor], _field_types))
+
+
+def _field_types(descriptor: Descriptor) -> list[Descriptor]:
+    """Return the types of a message's fields that are themselves messages."""
+    return [field.message_type for field in descriptor.fields if field.message_type]
 
 
 def shallow_types(**messages: dict[int, str]) -> list[Any]:

@@ -34,6 +34,7 @@ def refuse_absent_weights(state: State) -> None:
 
 
 def _lacks_values(attrs: bytes) -> bool:
+    """Return whether a Const's attributes hold a non-empty tensor that has only a type and a shape."""
     stored = attr_sets.values_of(attrs).get("value")
     tensor = attr_sets.peek(stored).tensor
     has_elements = all(dim.size for dim in tensor.tensor_shape.dim)

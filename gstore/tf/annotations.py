@@ -1,4 +1,4 @@
-"""Where TensorFlow notes down the shapes that it inferred. It refuses, or misreads, a graph whose notes are stale."""
+"""Shape annotations: the attributes in which TensorFlow records inferred shapes. It refuses or misreads stale ones."""
 
 from gstore import proto
 from gstore.core.columns import Columns
@@ -11,22 +11,25 @@ INPUT_SHAPES = "_input_shapes"  # on a function
 
 
 def argument_shapes(header: proto.FunctionDef, index: int) -> list[proto.TensorShapeProto]:
-    """Each place in a header that notes an argument's shape. Changing one changes the header."""
-    places = []
+    """Return each message in a function's header that records an argument's shape. Changing one changes the header."""
+    shapes = []
     if index in header.arg_attr and OUTPUT_SHAPES in header.arg_attr[index].attr:
-        places += header.arg_attr[index].attr[OUTPUT_SHAPES].list.shape[:1]
+        shapes += header.arg_attr[index].attr[OUTPUT_SHAPES].list.shape[:1]
     if INPUT_SHAPES in header.attr:
-        places += header.attr[INPUT_SHAPES].list.shape[index : index + 1]
-    return places
+        shapes += header.attr[INPUT_SHAPES].list.shape[index : index + 1]
+    return shapes
 
 
 def element_shapes(argument: proto.OpDef.ArgDef) -> list[proto.TensorShapeProto]:
-    """The same for the shape of what a handle holds."""
+    """Return the message that records the shape of what a handle argument holds, as a list of one or none.
+
+    Changing the message changes the argument.
+    """
     return [argument.handle_data[0].shape] if len(argument.handle_data) == 1 else []
 
 
 def has_annotation(attrs: bytes) -> bool:
-    """A quick sieve: a set of attributes that has an annotation holds these bytes."""
+    """Return whether an attribute set may have a shape annotation, by a quick search of its bytes that misses none."""
     return BRANCH_SHAPES.encode() in attrs
 
 
@@ -36,7 +39,7 @@ def has_annotations(columns: Columns) -> bool:
 
 
 def adds_annotations(changes: BodyDelta) -> bool:
-    """Return whether some changes give a shape annotation to a node that had none."""
+    """Return whether the changes give a shape annotation to a node that had none."""
     for old, new in changes.nodes.values():
         has_new_attrs = new is not None and (old is None or old.attrs != new.attrs)
         if has_new_attrs and _is_annotated(new) and not _is_annotated(old):
@@ -45,4 +48,5 @@ def adds_annotations(changes: BodyDelta) -> bool:
 
 
 def _is_annotated(row: NodeRow | None) -> bool:
+    """Return whether a row is present and may have a shape annotation."""
     return row is not None and has_annotation(row.attrs)

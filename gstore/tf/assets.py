@@ -13,14 +13,17 @@ _FOLDER = "assets/"
 
 
 def listed(state: State) -> list[proto.AssetFileDef]:
-    """The messages are shared, and must not be changed."""
+    """Return the model's assets, from its own list or else from the older collection.
+
+    The messages are shared, and must not be changed.
+    """
     own = list(state.reader.decoded(parts.ASSETS, proto.MetaGraphDef.FromString).asset_file_def)
     records = state.collections.records(_COLLECTION)
     return own or [record.message for record in records if isinstance(record.message, proto.AssetFileDef)]
 
 
 def with_list(assets: list[proto.AssetFileDef]) -> PartWrites:
-    """Make these the model's assets."""
+    """Return the part writes that make these the model's assets, and remove the older collection."""
     return {
         parts.ASSETS: wire.canonical(proto.MetaGraphDef(asset_file_def=assets)) if assets else None,
         parts.COLLECTION + _COLLECTION: None,
@@ -28,28 +31,30 @@ def with_list(assets: list[proto.AssetFileDef]) -> PartWrites:
 
 
 def without_files(state: State, paths: set[str]) -> PartWrites:
-    """Remove the assets at these paths, each of which is a file or a folder."""
+    """Return the part writes that remove the assets at these paths, each of which is a file or a folder."""
     folders = tuple(f"{path}/" for path in paths)
     files = state.reader.keys_under(parts.FILE)
     return {parts.FILE + file: None for file in files if file in paths or file.startswith(folders)}
 
 
 def is_asset(part: Part) -> bool:
+    """Return whether a part is a file in the model's assets folder."""
     return part.kind is PartKind.FILE and part.name.startswith(_FOLDER)
 
 
 def path_of(asset: proto.AssetFileDef) -> str:
-    """Where an asset is within the model's folder."""
+    """Return an asset's path within the model's folder."""
     return posixpath.normpath(_FOLDER + asset.filename)
 
 
 def missing(state: State) -> list[proto.AssetFileDef]:
-    """The assets that a SavedModel lists and lacks. An asset may be a folder."""
+    """Return the assets that a SavedModel lists but lacks. An asset may be a folder."""
     if not state.meta_graph.is_saved_model:
         return []
     files = state.reader.keys_under(parts.FILE)
 
     def is_there(path: str) -> bool:
+        """Return whether the model has a file at this path, or anything under it."""
         return any(file == path or file.startswith(path + "/") for file in files)
 
     return [asset for asset in listed(state) if not is_there(path_of(asset))]

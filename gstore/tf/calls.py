@@ -15,19 +15,19 @@ Bindings = Mapping[str, proto.AttrValue]
 
 
 class Callee(NamedTuple):
-    """The function that a call runs, with the value that it gives to each attribute which the function declares."""
+    """The function that a call runs. `bindings` has the call's value for each attribute that the function declares."""
 
     name: str
     bindings: Bindings
 
 
 def may_be_call(state: State, columns: Columns) -> Mask:
-    """A quick sieve by op, for `callee`."""
+    """Return a mask of the nodes whose op could be a call. It is a quick filter to apply before `callee`."""
     return columns.is_op(CALL | set(state.library))
 
 
 def callee(state: State, op: str, attrs: bytes) -> Callee | None:
-    """None if the node is no call. The function may be absent from the library."""
+    """Return the function that a node calls, or None if it is no call. The function may be absent from the library."""
     if op in CALL:
         function = state.ops.attrs(op, attrs).get("f", proto.AttrValue()).func
         name, given = function.name, dict(function.attr)
@@ -40,6 +40,7 @@ def callee(state: State, op: str, attrs: bytes) -> Callee | None:
 
 
 def with_bindings(state: State, function: str, given: Bindings) -> Callee:
+    """Return a Callee that binds each attribute of `function` to its `given` value, or else to its default."""
     declared = state.library.signature(function)
     if declared is None:
         return Callee(function, {})
@@ -48,7 +49,10 @@ def with_bindings(state: State, function: str, given: Bindings) -> Callee:
 
 
 def bound(state: State, attrs: bytes, bindings: Bindings, blobs: Blobs) -> bytes:
-    """A body node's attributes, with the caller's values in place of placeholders. Large ones go to `blobs`."""
+    """Return a body node's attribute set with the caller's values in place of placeholders.
+
+    Large values go to `blobs`.
+    """
     if not bindings:
         return attrs
     values, extras = attr_sets.decode(attrs)
@@ -61,7 +65,7 @@ def bound(state: State, attrs: bytes, bindings: Bindings, blobs: Blobs) -> bytes
 
 
 def _bind(value: proto.AttrValue, bindings: Bindings) -> bool:
-    """Fill in placeholders, in the attributes of the functions that a value names too. Returns whether it had any."""
+    """Fill in a value's placeholders in place, also within its function references. Return whether any was filled."""
     is_changed = False
     pending = [value]
     while pending:
@@ -70,5 +74,5 @@ def _bind(value: proto.AttrValue, bindings: Bindings) -> bool:
             each.CopyFrom(bindings[each.placeholder])
             is_changed = True
         else:
-            pending += [inner for function in (each.func, *each.list.func) for inner in function.attr.values()]
+            pending += [inner for function in attr_sets.named_functions(each) for inner in function.attr.values()]
     return is_changed

@@ -33,13 +33,17 @@ _RECORD_TYPES = dict.fromkeys(VARIABLES, "VariableDef") | {
 
 
 class CollectionRecord(NamedTuple):
-    """An entry of a collection of bytes. `message` is None unless we know what they mean."""
+    """An entry of a collection of serialised messages.
+
+    `message` is None if its type is unknown or it does not parse.
+    """
 
     data: bytes
     message: Any
 
 
 def records_in(name: str, collection: proto.CollectionDef) -> list[CollectionRecord]:
+    """Return the serialised entries of the collection called `name`, each parsed if its type is known."""
     records = [_record(data, _RECORD_TYPES.get(name)) for data in collection.bytes_list.value]
     for packed in collection.any_list.value:
         is_asset = packed.type_url.rpartition("/")[2] == "tensorflow.AssetFileDef"
@@ -48,6 +52,7 @@ def records_in(name: str, collection: proto.CollectionDef) -> list[CollectionRec
 
 
 def _record(data: bytes, type_name: str | None) -> CollectionRecord:
+    """Return a record whose data is parsed as the message `type_name`, if that is given and the data parses."""
     if type_name is None:
         return CollectionRecord(data, None)
     try:
@@ -57,6 +62,8 @@ def _record(data: bytes, type_name: str | None) -> CollectionRecord:
 
 
 class Collections:
+    """The collections of one graph. Iterating gives their names."""
+
     def __init__(self, reader: GraphReader) -> None:
         self._reader = reader
 
@@ -64,14 +71,16 @@ class Collections:
         return iter(self._reader.keys_under(parts.COLLECTION))
 
     def records(self, name: str) -> list[CollectionRecord]:
-        """Empty for a collection that is absent, or that lists nodes or numbers."""
+        """Return a collection's records. One that is absent, or that lists nodes or numbers, has none."""
         fragment = proto.MetaGraphDef.FromString(self._reader.part(parts.COLLECTION + name) or b"")
         return records_in(name, fragment.collection_def[name])
 
     def with_nodes(self, name: str, nodes: list[str]) -> PartWrites:
+        """Return the part writes that make a collection list exactly these nodes."""
         collection = proto.CollectionDef(node_list={"value": nodes})  # protobuf 4 takes no dict as a map's value
         fragment = proto.MetaGraphDef(collection_def={name: collection})
         return {parts.COLLECTION + name: wire.canonical(fragment)}
 
     def without_collection(self, name: str) -> PartWrites:
+        """Return the part writes that remove a collection."""
         return {parts.COLLECTION + name: None}

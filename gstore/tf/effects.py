@@ -1,4 +1,4 @@
-"""Which nodes matter even if nothing reads their outputs. TensorFlow's mark `is_stateful` covers far more."""
+"""Side effects: which nodes matter even if nothing reads their outputs. TensorFlow's `is_stateful` covers far more."""
 
 from gstore.core.values import DType
 from gstore.tf.library import functions_called
@@ -30,7 +30,7 @@ _HARMLESS = (
 
 
 class Effects:
-    """Answers for one state, as it is now."""
+    """Tells which nodes of a state have side effects. It caches its answers, so make a new one after an edit."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -38,14 +38,14 @@ class Effects:
         self._by_function: dict[str, bool] = {}
 
     def of(self, op: str, attrs: bytes) -> bool:
-        """Whether running a node may change or check something. An unknown op may."""
+        """Return whether running a node may change or check something. An unknown op is assumed to."""
         if not self._runs_functions(op):
             return self._of_op(op)
         names = functions_called(op, attrs, self._state.reader.blob) - families.CALL - families.FUNCTIONAL
         return any(map(self._of_function, names))
 
     def touches_state(self, op: str, attrs: bytes) -> bool:
-        """Whether a node is given a variable or a table. One that has an effect too may write to it."""
+        """Return whether a node may be given a variable or a table. If it also has an effect, it may write to that."""
         inputs = self._state.ops.inputs(op, attrs)
         if inputs is None:
             return True
@@ -53,9 +53,11 @@ class Effects:
         return any(dtype is None or dtype.is_ref or dtype == DType.RESOURCE for dtype in types)
 
     def _runs_functions(self, op: str) -> bool:
+        """Return whether an op is a call, an If, a Case, a While, or itself a function of the library."""
         return op in families.CALL or op in families.FUNCTIONAL or op in self._state.library
 
     def _of_op(self, op: str) -> bool:
+        """Return whether an op that runs no function may have a side effect."""
         if op not in self._by_op:
             definition = self._state.ops.get(op)
             # Version 1's Assign and its like are not marked as stateful.
@@ -64,6 +66,10 @@ class Effects:
         return self._by_op[op]
 
     def _of_function(self, name: str) -> bool:
+        """Return whether a function, or any that it calls, has an op with a side effect.
+
+        Any other name is taken as an op.
+        """
         if name not in self._state.library:
             return self._of_op(name)
         if name not in self._by_function:

@@ -12,12 +12,13 @@ from gstore.tf.state import State
 
 SIGNATURE_MARK = "@"
 _NUMBER = re.compile(r"_\d+$")
-_PASS_ON = frozenset({"Identity", "IdentityN"})
-_SERVE_A_CALL = _PASS_ON | {"NoOp", "Const"}
+_IDENTITIES = frozenset({"Identity", "IdentityN"})
+_WRAPPER_OPS = _IDENTITIES | {"NoOp", "Const"}  # what a function may hold, besides one call, and be a mere wrapper
 
 
 def unnumbered(name: str) -> str:
-    """
+    """Return a function's name without the number that TensorFlow appends.
+
     >>> unnumbered("__inference___call___200"), unnumbered("relu6")
     ('__inference___call__', 'relu6')
     """
@@ -25,7 +26,10 @@ def unnumbered(name: str) -> str:
 
 
 def resolve(state: State, given: str) -> str:
-    """The function that is meant by its name, by that without its number, or by "@KEY" of a signature."""
+    """Return the function that a user means by a full name, a name without its number, or a signature's "@KEY".
+
+    Raises NotFoundError if no function fits, or if several do.
+    """
     if given in state.library:
         return given
     if isinstance(given, str) and given.startswith(SIGNATURE_MARK):
@@ -43,12 +47,12 @@ def resolve(state: State, given: str) -> str:
 
 
 def resolve_body(state: State, given: str) -> str:
-    """As `resolve`, where the empty name means the main graph."""
+    """Return the body that a user means: the main graph for the empty name, and otherwise what `resolve` gives."""
     return MAIN if given == MAIN else resolve(state, given)
 
 
 def under_signature(state: State, key: str) -> str:
-    """The first function under a signature that does more than call another."""
+    """Return the first function under a signature that does more than call another function."""
     called = {_called(state, row) for row in signature_calls(state, key)} - {None}
     function = called.pop() if len(called) == 1 else None
     if function is None:
@@ -63,7 +67,7 @@ def under_signature(state: State, key: str) -> str:
 
 
 def signature_calls(state: State, key: str) -> list[NodeRow]:
-    """The calls of the main graph that give a signature's outputs, directly or through identities."""
+    """Return the calls in the main graph that give a signature's outputs, directly or through identities."""
     body = state.body(MAIN)
     signature = state.signatures.require(key)
     names = {read.src for info in signature.outputs.values() for read in signatures.tensors_of(info)}
@@ -73,20 +77,22 @@ def signature_calls(state: State, key: str) -> list[NodeRow]:
         seen |= names
         rows = body.named(names)
         found += [row for row in rows if row.op in CALL or row.op in state.library]
-        identities = [row.id for row in rows if row.op in _PASS_ON]
+        identities = [row.id for row in rows if row.op in _IDENTITIES]
         names = {edge.src for edge in body.fanins(identities, control=False)} - seen
     return sorted(found)
 
 
 def _only_callee(state: State, function: str) -> str | None:
+    """Return the function that `function` merely wraps, or None if it does any other work."""
     columns = state.body(function).columns()
-    works = (columns.stand_ins == StandIn.NO) & ~columns.is_op(_SERVE_A_CALL)
-    if np.count_nonzero(works) != 1:
+    does_work = (columns.stand_ins == StandIn.NO) & ~columns.is_op(_WRAPPER_OPS)
+    if np.count_nonzero(does_work) != 1:
         return None
-    [row] = columns.rows(np.flatnonzero(works))
+    [row] = columns.rows(np.flatnonzero(does_work))
     return _called(state, row)
 
 
 def _called(state: State, row: NodeRow) -> str | None:
+    """Return the name of the library's function that a node calls, or None."""
     callee = calls.callee(state, row.op, row.attrs)
     return callee.name if callee and callee.name in state.library else None

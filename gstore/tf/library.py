@@ -11,6 +11,7 @@ from gstore.core.attr_sets import ReadBlob
 from gstore.core.columns import Columns
 from gstore.core.delta import PartWrites
 from gstore.core.reader import GraphReader
+from gstore.core.traversal import reachable
 from gstore.tf.meta_graph import MetaGraph
 
 # A body has a stand-in for each result, named by one of these and the result's name.
@@ -19,7 +20,11 @@ CONTROL_RESULT_PREFIX = "return:^"
 
 
 class Library(Collection[str]):
-    """The functions' names. A header is a FunctionDef without its nodes and results, which are its body."""
+    """A graph's function library, as a collection of the functions' names.
+
+    A function is stored as a header and a body. The header is its FunctionDef without nodes and results. The library's
+    own part lists the functions in the order in which they are exported, and holds their gradients.
+    """
 
     def __init__(self, reader: GraphReader) -> None:
         self._reader = reader
@@ -34,32 +39,34 @@ class Library(Collection[str]):
         return len(self._reader.functions())
 
     def version(self, name: str) -> str | None:
-        """Changes whenever the function's header does. None if there is no such function."""
+        """Return the digest of a function's header, or None if there is no such function."""
         return self._reader.digest(parts.FUNCTION + name)
 
     def signature(self, name: str) -> proto.OpDef | None:
-        """The function as an op. The message is shared, and must not be changed."""
+        """Return a function's OpDef, or None if there is no such function. It is shared, and must not be changed."""
         if name not in self:
             return None
         return self._reader.decoded(parts.FUNCTION + name, proto.FunctionDef.FromString).signature
 
     def header(self, name: str) -> proto.FunctionDef:
-        """A copy, to change and give to `with_header`."""
+        """Return a copy of a function's header, to change and give to `with_header`."""
         return proto.FunctionDef.FromString(self._reader.part(parts.FUNCTION + name) or b"")
 
     def with_header(self, header: proto.FunctionDef) -> PartWrites:
+        """Return the part writes that add or replace a function's header."""
         return {parts.FUNCTION + header.signature.name: wire.canonical(header)}
 
     def without_header(self, name: str) -> PartWrites:
+        """Return the part writes that remove a function's header and its stored order."""
         return {parts.FUNCTION + name: None, parts.ORDER + name: None}
 
     def listed(self) -> list[str]:
-        """The names in the library's own list."""
-        return [function.signature.name for function in self._listing().function]
+        """Return the function names in the library's own list, in the order of an export."""
+        return [function.signature.name for function in self._own_part().function]
 
     def listing(self, names: Iterable[str]) -> PartWrites:
-        """Add functions to the library's own list, which gives their order in an export."""
-        library = self._listing()
+        """Return the part writes that append functions to the library's own list, unless they are in it."""
+        library = self._own_part()
         listed = {function.signature.name for function in library.function}
         for name in names:
             if name not in listed:
@@ -67,11 +74,17 @@ class Library(Collection[str]):
         return {parts.LIBRARY: wire.canonical(library)}
 
     def listing_only(self, names: Collection[str]) -> PartWrites:
-        return self.unlisting(set(self).difference(names)) if names else {parts.LIBRARY: b""}
+        """Return the part writes that keep only these functions in the library's own list.
+
+        No names empty the whole part.
+        """
+        if not names:
+            return {parts.LIBRARY: b""}
+        return self.unlisting(set(self).difference(names))
 
     def unlisting(self, names: Collection[str]) -> PartWrites:
-        """Take functions out of the library's own list, with the entries that give them gradients."""
-        library = self._listing()
+        """Return the part writes that take functions out of the library's own list, with their gradient entries."""
+        library = self._own_part()
         for at in reversed(range(len(library.function))):
             if library.function[at].signature.name in names:
                 del library.function[at]
@@ -81,13 +94,19 @@ class Library(Collection[str]):
         return {parts.LIBRARY: wire.canonical(library)}
 
     def named_by_parts(self) -> set[str]:
-        """The functions that are kept for a loader, whether or not a node calls them."""
+        """Return the functions that a loader needs whether or not a node calls them.
+
+        These are the registered gradients, the functions with aliases, and the functions of the object graph.
+        """
         meta_graph = MetaGraph(self._reader)
-        gradients = {each.gradient_func for each in self._listing().registered_gradients}
+        gradients = {each.gradient_func for each in self._own_part().registered_gradients}
         return {*gradients, *meta_graph.function_aliases, *meta_graph.object_graph.concrete_functions}
 
     def named_by_nodes(self, columns: Columns, among: Mask | None = None) -> set[str]:
-        """The functions that some nodes name, as their op or in an attribute."""
+        """Return the functions that nodes name, as their op or in an attribute.
+
+        `among` selects the nodes to look at.
+        """
         if not self._reader.digest(parts.LIBRARY) and not self:
             return set()
         nodes = np.arange(len(columns)) if among is None else among
@@ -97,10 +116,11 @@ class Library(Collection[str]):
         return {name for name in found if name in self}
 
     def reached_from(self, roots: Iterable[str]) -> set[str]:
-        """These functions, their gradients, and all that they call."""
+        """Return the functions among `roots`, and all that they need through calls, attributes and gradients."""
         gradients = self._reader.decoded(parts.LIBRARY, _gradients)
 
         def named_by(name: str) -> Iterator[str]:
+            """Yield the names that a function's nodes, header and gradient entry refer to."""
             yield from self.named_by_nodes(self._reader.body(name).columns())
             yield from _possible_functions(self.header(name).attr.values())
             if name in gradients:
@@ -109,9 +129,10 @@ class Library(Collection[str]):
         return self._closure(roots, named_by)
 
     def called_from(self, roots: Iterable[str]) -> set[str]:
-        """The functions among `roots`, and all that running them can run."""
+        """Return the functions among `roots`, and all the functions that running them can run."""
 
         def run_by(name: str) -> Iterator[str]:
+            """Yield the ops of a function's nodes, and the functions that their attributes refer to."""
             columns = self._reader.body(name).columns()
             yield from columns.ops.compact().values
             for attrs in columns.attrs.compact().values:
@@ -120,47 +141,48 @@ class Library(Collection[str]):
         return self._closure(roots, run_by)
 
     def _closure(self, roots: Iterable[str], successors: Callable[[str], Iterable[str]]) -> set[str]:
-        """The functions among `roots`, their successors, and so on. Names that are no function's are passed over."""
-        reached: set[str] = set()
-        pending = list(roots)
-        while pending:
-            name = pending.pop()
-            if name not in reached and name in self:
-                reached.add(name)
-                pending += successors(name)
-        return reached
+        """Return the functions among `roots`, their successors, and so on. Names that are not functions are skipped."""
+        reached = reachable(roots, lambda name: successors(name) if name in self else ())
+        return {name for name in reached if name in self}
 
-    def _listing(self) -> proto.FunctionDefLibrary:
+    def _own_part(self) -> proto.FunctionDefLibrary:
+        """Return a copy of the library's own part, in which each function has only its name."""
         return proto.FunctionDefLibrary.FromString(self._reader.part(parts.LIBRARY) or b"")
 
 
-def _gradients(listing: bytes) -> dict[str, str]:
-    return {each.function_name: each.gradient_func for each in proto.FunctionDefLibrary.FromString(listing).gradient}
+def _gradients(data: bytes) -> dict[str, str]:
+    """Return the name of each function's gradient function, from the bytes of the library's own part."""
+    return {each.function_name: each.gradient_func for each in proto.FunctionDefLibrary.FromString(data).gradient}
 
 
 def functions_called(op: str, attrs: bytes, read_blob: ReadBlob) -> set[str]:
-    """What a node runs: its op, which may be a function, and those in its attributes, such as an If's branches."""
-    return {op} | _called(_nested(_values(attrs, read_blob)))
+    """Return what a node runs: its op, which may be a function, and the functions that its attributes refer to."""
+    return {op} | _referenced_names(_nested(_values(attrs, read_blob)))
 
 
 def _values(attrs: bytes, read_blob: ReadBlob) -> list[proto.AttrValue]:
+    """Return the values in an attribute set, with large tensors cut down to their type and shape."""
     return [attr_sets.without_weights(value, read_blob) for value in attr_sets.decode(attrs).values.values()]
 
 
 def _nested(values: Iterable[proto.AttrValue]) -> list[proto.AttrValue]:
-    """These values, and the attributes of the functions that they refer to, at any depth."""
+    """Return these values, and the attributes of the function references in them, at any depth."""
     found = list(values)
     for value in found:
-        for call in (value.func, *value.list.func):
+        for call in attr_sets.named_functions(value):
             found += call.attr.values()
     return found
 
 
-def _called(values: list[proto.AttrValue]) -> set[str]:
-    return {call.name for value in values for call in (value.func, *value.list.func) if call.name}
+def _referenced_names(values: list[proto.AttrValue]) -> set[str]:
+    """Return the names of the functions that these values refer to directly."""
+    return {call.name for value in values for call in attr_sets.named_functions(value) if call.name}
 
 
 def _possible_functions(values: Iterable[proto.AttrValue]) -> set[str]:
-    """Plain strings count too: `forward_function_name` is one."""
+    """Return every name in these values that could be a function's.
+
+    Strings count, since `forward_function_name` is one.
+    """
     nested = _nested(values)
-    return _called(nested) | {value.s.decode(errors="replace") for value in nested}
+    return _referenced_names(nested) | {value.s.decode(errors="replace") for value in nested}

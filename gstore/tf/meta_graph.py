@@ -14,10 +14,13 @@ _DESCRIBING_OBJECTS = (_KERAS_METADATA, parts.FINGERPRINT, parts.FINGERPRINTED)
 
 
 def _listed_ops(data: bytes) -> dict[str, proto.OpDef]:
+    """Return the op definitions in a serialised MetaGraphDef's stripped op list, by name."""
     return {op.name: op for op in proto.MetaGraphDef.FromString(data).meta_info_def.stripped_op_list.op}
 
 
 class MetaGraph:
+    """Reads a graph's version, tags, saver and object graph from its parts, and makes the writes that change them."""
+
     def __init__(self, reader: GraphReader) -> None:
         self._reader = reader
 
@@ -33,15 +36,18 @@ class MetaGraph:
 
     @property
     def tags(self) -> list[str]:
+        """The meta graph's tags, such as "serve"."""
         return list(self._reader.decoded(parts.META_GRAPH, proto.MetaGraphDef.FromString).meta_info_def.tags)
 
     @property
     def function_aliases(self) -> list[str]:
+        """The names of the functions that have an alias."""
         rest = self._reader.decoded(parts.META_GRAPH, proto.MetaGraphDef.FromString)
         return list(rest.meta_info_def.function_aliases)
 
     @property
     def is_saved_model(self) -> bool:
+        """Whether the graph is a SavedModel's."""
         return self._reader.digest(parts.SAVED_MODEL) is not None
 
     @property
@@ -52,44 +58,59 @@ class MetaGraph:
 
     @property
     def saver(self) -> proto.SaverDef:
+        """The SaverDef, which is empty if the graph has no saver."""
         return self._reader.decoded(parts.SAVER, proto.MetaGraphDef.FromString).saver_def
 
     @property
     def has_object_graph(self) -> bool:
-        """Whether TensorFlow 2 wrote this. Then `tf.saved_model.load` runs the functions, and not the main graph."""
+        """Whether there is an object graph, as TensorFlow 2 writes.
+
+        Then `tf.saved_model.load` runs the functions, and not the main graph.
+        """
         return self._reader.digest(parts.OBJECT_GRAPH) is not None
 
     @property
     def object_graph(self) -> proto.SavedObjectGraph:
+        """The object graph, which is empty if the graph has none."""
         return self._reader.decoded(parts.OBJECT_GRAPH, proto.MetaGraphDef.FromString).object_graph_def
 
     def with_object_graph(self, objects: proto.SavedObjectGraph) -> PartWrites:
+        """Return the part writes that replace the object graph."""
         return {parts.OBJECT_GRAPH: wire.canonical(proto.MetaGraphDef(object_graph_def=objects))}
 
     @property
     def is_present(self) -> bool:
+        """Whether the graph has a meta graph, unlike a bare GraphDef."""
         return self._reader.digest(parts.META_GRAPH) is not None
 
     @property
     def other_meta_graphs(self) -> int:
-        """How many a SavedModel has besides this one."""
+        """The number of meta graphs that the SavedModel has besides this one."""
         return len(self._rest_of_saved_model().meta_graphs)
 
     def _rest_of_saved_model(self) -> proto.SavedModel:
+        """Return a copy of the SavedModel message without this meta graph."""
         _, _, data = (self._reader.part(parts.SAVED_MODEL) or b"").partition(b"\n")
         return proto.SavedModel.FromString(data)
 
     def without_saved_state(self) -> PartWrites:
-        """Drop the checkpoint and all that needs it: the saver, the objects, and a SavedModel's other meta graphs."""
+        """Return the part writes that drop the checkpoint and all that depends on it.
+
+        That is the saver, the object graph with its aliases and the files that describe it, and the other meta graphs.
+        """
         writes: dict[str, bytes | None] = dict.fromkeys([parts.SAVER, parts.OBJECT_GRAPH, *_DESCRIBING_OBJECTS])
         writes |= dict.fromkeys(filter(layout.is_of_checkpoint, self._reader.parts()))
         return {**writes, **self.without_aliases(self.function_aliases), **self.without_other_meta_graphs()}
 
     def without_keras_metadata(self) -> PartWrites:
-        """Keras 2 builds its layers again from this file, which fails once some have lost their weights."""
+        """Return the part writes that remove `keras_metadata.pb`.
+
+        Keras 2 rebuilds its layers from that file, which fails once some have lost their weights.
+        """
         return {_KERAS_METADATA: None}
 
     def without_aliases(self, functions: Collection[str]) -> PartWrites:
+        """Return the part writes that remove the aliases of these functions."""
         aliased = [name for name in self.function_aliases if name in functions]
         if not aliased:
             return {}
@@ -99,6 +120,7 @@ class MetaGraph:
         return {parts.META_GRAPH: wire.canonical(rest)}
 
     def without_other_meta_graphs(self) -> PartWrites:
+        """Return the part writes that leave this meta graph as the SavedModel's only one."""
         if not self.other_meta_graphs:
             return {}
         saved_model = self._rest_of_saved_model()

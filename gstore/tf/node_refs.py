@@ -28,9 +28,11 @@ class NodeBase:
 
     @property
     def name(self) -> str:
+        """The node's name in the view that it came from."""
         raise NotImplementedError
 
     def _ref(self) -> NodeRef:
+        """Return the stored node that this Node shows."""
         raise NotImplementedError
 
 

@@ -7,7 +7,10 @@ from gstore.core import parts
 
 
 class PartKind(Enum):
-    """Each value is a part's key, or for a kind with named members, the start of their keys."""
+    """The kinds of part.
+
+    Each value is the part's key, or the prefix of the keys if a graph can have many such parts.
+    """
 
     GRAPH = parts.GRAPH
     LIBRARY = parts.LIBRARY
@@ -30,7 +33,7 @@ class PartKind(Enum):
 
 
 class Part(NamedTuple):
-    """Something in a graph that is not a node. `str()` gives it in the words of a message.
+    """A piece of a graph that is not a node, such as a signature. `str()` words it for a message.
 
     >>> print(Part.of("signature/a/b"), "and", Part.of("object_graph"))
     signature 'a/b' and the object graph
@@ -41,26 +44,29 @@ class Part(NamedTuple):
 
     @classmethod
     def of(cls, key: str) -> "Part":
+        """Parse a part's key into its kind and name."""
         start, slash, name = key.partition("/")
         return cls(PartKind(start + slash), name)
 
     @property
     def key(self) -> str:
+        """The key that the part is stored under."""
         return f"{self.kind.value}{self.name}"
 
     @property
     def label(self) -> str:
-        """As in a message, without the article."""
+        """The part as a message words it, without an article."""
         words = self.kind.name.lower().replace("_", " ")
         return f"{words} {self.name!r}" if self._has_name else words
 
     @property
     def is_of_one_graph(self) -> bool:
-        """Whether it holds a graph's ids, or the names that its rows are stored under, and so cannot be copied."""
+        """Whether the part holds one graph's node ids or storage names, and so cannot be copied to another graph."""
         return self.kind in (PartKind.ORDER, PartKind.STORAGE_NAMES)
 
     @property
     def _has_name(self) -> bool:
+        """Whether parts of this kind are told apart by name."""
         return bool(self.kind.value.endswith("/"))
 
     def __str__(self) -> str:

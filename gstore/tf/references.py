@@ -25,7 +25,7 @@ from gstore.tf.parts import Part, PartKind
 
 
 class Role(Enum):
-    """What becomes of a record when a node that it names goes away."""
+    """How much a record depends on a node that it names. Each value says what happens if the node is removed."""
 
     NEEDED = "the record is broken"
     LISTED = "it loses a member that means something"
@@ -44,16 +44,19 @@ class NameOccurrence(NamedTuple):
 
     @property
     def text(self) -> str:
+        """The name with its suffix, as the part writes it."""
         return self.name + self.suffix
 
     @property
     def port(self) -> int | None:
-        """None if it names a node, and not one of its outputs."""
+        """The output that is named, or None if the text names the node itself."""
         digits = self.suffix.removeprefix(":")
         return int(digits) if digits.isdecimal() else None
 
 
 class BodyReference(NamedTuple):
+    """A reference, with the body whose node it names."""
+
     body: str
     reference: Reference
 
@@ -94,35 +97,37 @@ _FIELDS = {
 
 
 class References:
-    """The names that a graph's parts hold."""
+    """Finds and rewrites the node names that a graph's parts hold."""
 
     def __init__(self, reader: GraphReader) -> None:
         self._reader = reader
         self._rows: dict[tuple[str, str], set[BodyReference]] = {}  # by a part's key and digest
 
     def occurrences(self, body: str) -> list[NameOccurrence]:
-        """Every name of one body that a part holds, debug info aside."""
+        """Return every place where a part, other than debug info, names a node of this body."""
         found = []
         for key in sorted(filter(parts.is_fragment, self._reader.parts())):
-            found += _mentions(Part.of(key), self._reader.part(key) or b"")
+            found += _occurrences_in(Part.of(key), self._reader.part(key) or b"")
         return [occurrence for occurrence in found if occurrence.body == body]
 
-    def rewritten(self, body: str, holders: Collection[Reference], visit: Visit, among: Names = None) -> PartWrites:
-        """The parts among `holders`, with each of the body's names as `visit` gives it.
+    def rewritten(self, body: str, references: Collection[Reference], visit: Visit, among: Names = None) -> PartWrites:
+        """Return the part writes that replace the body's names by what `visit` returns, in the parts that `references`
+        name.
 
-        A record that needs a node that is gone is dropped, and so is a part in which nothing is left.
-        If `visit` leaves all but some names alone, giving them as `among` spares it the rest of a long list.
+        A record that needs a removed node is dropped, and so is a part in which nothing is left. If `visit` changes
+        only a few names, pass them as `among`, so that it is not called for the rest of a long list.
         """
 
         def visit_ours(occurrence: NameOccurrence) -> str | None:
+            """Visit a name of this body, and leave those of other bodies as they are."""
             return visit(occurrence) if occurrence.body == body else occurrence.text
 
-        keys = sorted({holder.part for holder in holders if holder.part})
+        keys = sorted({reference.part for reference in references if reference.part})
         rewriters = {key: _Rewriter(Part.of(key), visit_ours, among) for key in keys}
         return {key: rewriter.rewrite(self._reader.part(key) or b"") for key, rewriter in rewriters.items()}
 
     def rows(self, key: str, digest: str | None) -> set[BodyReference]:
-        """The rows that index one version of a part."""
+        """Return the reference rows for the names that one version of a part holds. An absent part has none."""
         if digest is None or not can_hold_names(key):
             return set()
         if (key, digest) not in self._rows:
@@ -131,20 +136,25 @@ class References:
 
 
 def is_debug_info(part: Part) -> bool:
+    """Return whether a part is a GraphDebugInfo, either in the GraphDef or as a file beside the model."""
     is_side_file = part.kind is PartKind.FILE and bool(_DEBUG_FILE.fullmatch(part.name))
     return is_side_file or part.kind is PartKind.DEBUG_INFO
 
 
 def can_hold_names(key: str) -> bool:
+    """Return whether the part with this key is of a kind that can name nodes."""
     return parts.is_fragment(key) or is_debug_info(Part.of(key))
 
 
 def index(bodies: Mapping[str, Columns], digests: Mapping[str, str], read_blob: ReadBlob) -> dict[str, list[Reference]]:
-    """Every name that a colocation or a part holds, by its body. A colocation's holder is the node's position."""
+    """Return the references that all colocations and parts make, by body.
+
+    A colocation's referrer is a node's position.
+    """
     found: dict[str, list[Reference]] = {}
     for body, columns in bodies.items():
-        holders = np.flatnonzero(columns.attrs.where(attr_sets.colocations)).tolist()
-        found[body] = [Reference(name, at) for at in holders for name in attr_sets.colocations(columns.attrs[at])]
+        referrers = np.flatnonzero(columns.attrs.where(attr_sets.colocations)).tolist()
+        found[body] = [Reference(name, at) for at in referrers for name in attr_sets.colocations(columns.attrs[at])]
     for key in filter(can_hold_names, digests):
         for body, reference in _references_in(key, read_blob(digests[key])):
             found.setdefault(body, []).append(reference)
@@ -152,15 +162,16 @@ def index(bodies: Mapping[str, Columns], digests: Mapping[str, str], read_blob: 
 
 
 def _references_in(key: str, data: bytes) -> set[BodyReference]:
-    """The rows that index a part. Text that could never name a node needs none."""
+    """Return the reference rows for the names in a part's bytes. Text that could never name a node is skipped."""
     if texts := _listed_texts(Part.of(key), data):
-        return set(filter(None, map(_row_of_listed, repeat(key), texts)))
-    names = {(occurrence.body, occurrence.name) for occurrence in _mentions(Part.of(key), data)}
+        rows = map(_row_of_listed, repeat(key), texts)
+        return set(filter(None, rows))
+    names = {(occurrence.body, occurrence.name) for occurrence in _occurrences_in(Part.of(key), data)}
     return {BodyReference(body, Reference(name, part=key)) for body, name in names if not limits.text_problem(name)}
 
 
 def _listed_texts(part: Part, data: bytes) -> list[str]:
-    """The members of a collection that is a plain list of nodes."""
+    """Return the members of a part that is a collection of nodes. Any other part has none."""
     if part.kind is not PartKind.COLLECTION:
         return []
     held = proto.MetaGraphDef.FromString(data).collection_def.values()
@@ -169,35 +180,43 @@ def _listed_texts(part: Part, data: bytes) -> list[str]:
 
 @lru_cache(maxsize=1 << 14)  # each rename of a member indexes the whole list again
 def _row_of_listed(key: str, text: str) -> BodyReference | None:
+    """Return the reference row for one member of a collection of nodes, or None if it could never name a node."""
     tensor = _TENSOR.fullmatch(text)
     assert tensor
     return None if limits.text_problem(tensor["name"]) else BodyReference(MAIN, Reference(tensor["name"], part=key))
 
 
 def names_in(record: CollectionRecord) -> list[str]:
-    """The nodes that a record of a collection names. A variable or a queue comes first in its own."""
+    """Return the names of the nodes that a collection's record refers to.
+
+    A variable's or a queue's own name is first.
+    """
     found: list[NameOccurrence] = []
     if record.message is not None:
-        _Rewriter(Part(PartKind.COLLECTION), _noting(found)).walk(record.message)
+        _Rewriter(Part(PartKind.COLLECTION), _recorder(found)).walk(record.message)
     return [occurrence.name for occurrence in found]
 
 
-def _mentions(part: Part, data: bytes) -> list[NameOccurrence]:
+def _occurrences_in(part: Part, data: bytes) -> list[NameOccurrence]:
+    """Return every occurrence of a node's name in a part's bytes."""
     found: list[NameOccurrence] = []
-    _Rewriter(part, _noting(found)).rewrite(data)
+    _Rewriter(part, _recorder(found)).rewrite(data)
     return found
 
 
-def _noting(found: list[NameOccurrence]) -> Visit:
-    def note(occurrence: NameOccurrence) -> str:
+def _recorder(found: list[NameOccurrence]) -> Visit:
+    """Return a visitor that appends each occurrence to `found`, and changes nothing."""
+
+    def record(occurrence: NameOccurrence) -> str:
+        """Record an occurrence, and keep its text."""
         found.append(occurrence)
         return occurrence.text
 
-    return note
+    return record
 
 
 class _Rewriter:
-    """Shows `visit` each name in one part, and puts what it gives in that name's place."""
+    """Calls `visit` for each node name in one part, and puts the text that it returns in the name's place."""
 
     def __init__(self, part: Part, visit: Visit, among: Names = None) -> None:
         self._part = part
@@ -205,7 +224,7 @@ class _Rewriter:
         self._visit = visit
 
     def rewrite(self, data: bytes) -> bytes | None:
-        """Returns None when nothing is left, and `data` itself when nothing changes."""
+        """Return the part's new bytes: None when nothing is left, and `data` itself when nothing changes."""
         if is_debug_info(self._part):
             return self._rewrite_debug_info(data)
         fragment = proto.MetaGraphDef.FromString(data)
@@ -215,12 +234,15 @@ class _Rewriter:
         for saved in fragment.object_graph_def.nodes:
             self._rewrite_saved_object(saved)
         old = proto.MetaGraphDef.FromString(data)
-        if not is_intact or (_has_members(old) and not _has_members(fragment)):
+        if not is_intact:
+            return None
+        lost_every_member = _has_members(old) and not _has_members(fragment)
+        if lost_every_member:
             return None
         return data if fragment == old else wire.canonical(fragment)
 
     def walk(self, message: Any, is_fetched: bool = False) -> bool:
-        """Rewrite a message in place. Returns False if it needs a node that is gone."""
+        """Rewrite the names in a message in place. Return False if the message needs a node that is gone."""
         wanted = _FIELDS[message.DESCRIPTOR.name]
         is_intact = True
         for field, value in message.ListFields():
@@ -229,6 +251,7 @@ class _Rewriter:
         return is_intact
 
     def _walk_field(self, message: Any, field: Any, value: Any, is_fetched: bool) -> bool:
+        """Rewrite the names in one field in place, dropping broken members. Return False if `message` is now broken."""
         if isinstance(value, str):
             new = self._new_text(value, Role.NEEDED, is_fetched)
             if new is not None:
@@ -251,6 +274,7 @@ class _Rewriter:
         return not (broken and needs_every_member)
 
     def _rewrite_list(self, listed: Any, role: Role, is_fetched: bool) -> None:
+        """Rewrite a repeated field of names in place, dropping the names of nodes that are gone."""
         names = self._among
         texts = list(listed)
         for at, text in enumerate(texts):
@@ -259,23 +283,28 @@ class _Rewriter:
         listed[:] = [text for text in texts if text is not None]
 
     def _new_text(self, text: str, role: Role, is_fetched: bool = False, body: str = MAIN) -> str | None:
-        tensor = (_FUNCTION_TENSOR if body else _TENSOR).fullmatch(text)
+        """Split text into a name and a suffix, and return what `visit` makes of that occurrence."""
+        pattern = _FUNCTION_TENSOR if body else _TENSOR
+        tensor = pattern.fullmatch(text)
         assert tensor
         return self._visit(NameOccurrence(self._part, body, tensor["name"], tensor["suffix"], role, is_fetched))
 
     def _rewrite_name_map(self, names: Any) -> None:
+        """Rewrite a map from names to names in place, dropping each entry that names a node that is gone."""
         pairs = [(self._new_text(key, Role.NOTED), self._new_text(text, Role.NOTED)) for key, text in names.items()]
         names.clear()
         names.update({key: text for key, text in pairs if key is not None and text is not None})
 
     def _rewrite_collection(self, name: str, collection: proto.CollectionDef) -> None:
+        """Rewrite a collection's nodes and records in place, dropping the records that need a node that is gone."""
         self.walk(collection.node_list, is_fetched=name != collections.ASSET_PATHS)
         is_packed = collection.HasField("any_list")
         for at, record in reversed(list(enumerate(collections.records_in(name, collection)))):
             if record.message is None:
                 continue
             if not self.walk(record.message):
-                del (collection.any_list if is_packed else collection.bytes_list).value[at]
+                members = collection.any_list if is_packed else collection.bytes_list
+                del members.value[at]
             elif record.message == type(record.message).FromString(record.data):
                 continue
             elif is_packed:
@@ -284,7 +313,10 @@ class _Rewriter:
                 collection.bytes_list.value[at] = wire.canonical(record.message)
 
     def _rewrite_saved_object(self, saved: proto.SavedObject) -> None:
-        """Objects are known by position, so none is ever dropped."""
+        """Rewrite the names in one object of the object graph.
+
+        Objects are known by position, so none is ever dropped.
+        """
         self.walk(saved.constant)
         captured = saved.captured_tensor
         if captured.name:
@@ -292,6 +324,7 @@ class _Rewriter:
             captured.name = new or captured.name
 
     def _rewrite_debug_info(self, data: bytes) -> bytes:
+        """Return debug info with its traces under the nodes' new names, or `data` itself if nothing changes."""
         try:
             old = proto.GraphDebugInfo.FromString(data)
         except wire.PARSE_ERRORS:  # some other file that ends in .debug
@@ -304,7 +337,7 @@ class _Rewriter:
         return data if new == old else wire.canonical(new)
 
     def _rekeyed(self, traces: Any) -> dict[str, Any]:
-        """Debug info is keyed by NODE@FUNCTION."""
+        """Return a map of debug info, whose keys are NODE@FUNCTION, under the new names and without removed nodes."""
         found = {}
         for key, trace in traces.items():
             name, at, function = key.partition("@")
@@ -315,6 +348,7 @@ class _Rewriter:
 
 
 def _has_members(fragment: proto.MetaGraphDef) -> bool:
+    """Return whether a fragment has any collection member, asset or signature output."""
     lists = [held.value for collection in fragment.collection_def.values() for _, held in collection.ListFields()]
     outputs = [signature.outputs for signature in fragment.signature_def.values()]
     return any([*lists, fragment.asset_file_def, *outputs])

@@ -13,7 +13,7 @@ _SERVE = "serve"
 
 
 def envelope(state: State) -> PartWrites:
-    """The parts that make a GraphDef or a meta graph a SavedModel, with the tag `serve` unless it has tags."""
+    """Return the part writes that make a GraphDef or a meta graph a SavedModel, tagged `serve` unless it has tags."""
     if state.meta_graph.is_saved_model:
         return {}
     rest = proto.MetaGraphDef.FromString(state.reader.part(parts.META_GRAPH) or b"")
@@ -24,34 +24,38 @@ def envelope(state: State) -> PartWrites:
 
 
 def has_checkpoint(state: State) -> bool:
+    """Return whether the graph has a checkpoint's index file."""
     return state.reader.digest(layout.file_key(layout.INDEX_SUFFIX)) is not None
 
 
 def sets_own_variables(state: State) -> bool:
-    """Whether the init op is what gives the variables their values, as after a freeze."""
+    """Return whether the init op, and no saver or checkpoint, gives the variables their values, as after a freeze."""
     return init_op(state) is not None and not state.meta_graph.saver.restore_op_name and not has_checkpoint(state)
 
 
 def without_saver() -> PartWrites:
-    """A saver that has nothing to restore breaks the loaders."""
+    """Return the part writes that remove the saver. A saver that has nothing to restore breaks the loaders."""
     return {parts.SAVER: None}
 
 
 def listed_nodes(state: State, collection: str) -> list[str]:
-    """The nodes in a collection, without ports."""
+    """Return the names of the nodes in a collection, without their ports."""
     fragment = proto.MetaGraphDef.FromString(state.reader.part(parts.COLLECTION + collection) or b"")
     return [name.partition(":")[0] for name in fragment.collection_def[collection].node_list.value]
 
 
 def init_op(state: State) -> str | None:
-    """The node that a loader runs once it has restored the variables."""
+    """Return the name of the node that a loader runs once it has restored the variables, or None."""
     if INIT_OP in state.signatures:
         return state.signatures[INIT_OP].outputs[INIT_OP].name.partition(":")[0] or None
     return next((name for collection in INIT_OPS for name in listed_nodes(state, collection)), None)
 
 
 def with_init_op(name: str) -> PartWrites:
-    """Name the init op of a model without an object graph. Only as a collection does it work in every loader."""
+    """Return the part writes that set the init op of a model without an object graph.
+
+    They use a collection, which is the only form that works in every loader.
+    """
     fragment = proto.MetaGraphDef()
     fragment.collection_def[MAIN_OP].node_list.value.append(name)
     return {
@@ -62,5 +66,5 @@ def with_init_op(name: str) -> PartWrites:
 
 
 def with_extra_node(state: State, node: proto.NodeDef) -> PartWrites:
-    """Have an export end with one more node. Such a part is never stored."""
+    """Return the part writes that make an export end with one more node. They must never be stored."""
     return {parts.GRAPH: (state.reader.part(parts.GRAPH) or b"") + wire.canonical(proto.GraphDef(node=[node]))}

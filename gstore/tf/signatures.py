@@ -17,7 +17,7 @@ _FOR_LOADERS = (INIT_OP, "__saved_model_train_op")
 
 
 class Signatures(Mapping[str, proto.SignatureDef]):
-    """Each lookup gives a copy, to change and give to `with_signature`."""
+    """A graph's signatures, by key. Each lookup gives a copy, to change and give to `with_signature`."""
 
     def __init__(self, reader: GraphReader) -> None:
         self._reader = reader
@@ -39,18 +39,22 @@ class Signatures(Mapping[str, proto.SignatureDef]):
 
     @property
     def served(self) -> list[str]:
-        """The keys that are for clients."""
+        """The keys of the signatures that clients call, without those that only loaders use."""
         return [key for key in self if key not in _FOR_LOADERS]
 
     def require(self, key: str) -> proto.SignatureDef:
-        """As a lookup, for a key that a user gave."""
+        """Return the signature with a key that a user gave. Raises NotFoundError, with a hint, if there is none."""
         if key in self:
             return self[key]
         hint = did_you_mean(str(key), self.served) or f"; the graph has {listed(self.served) or 'none'}"
         raise NotFoundError.of("no_signature", f"there is no signature {key!r}{hint}")
 
     def choose(self, key: str | None) -> str | None:
-        """The signature that a user means. None for a graph that has none, and then the whole graph is meant."""
+        """Return the key of the signature that a user means: the given one, the default one, or the only one.
+
+        Return None if no key is given and the graph has no signature; then the whole graph is meant. Raises
+        NotFoundError if the key is unknown or the choice is ambiguous.
+        """
         if key is not None:
             self.require(key)
             return key
@@ -64,14 +68,16 @@ class Signatures(Mapping[str, proto.SignatureDef]):
         return served[0] if served else None
 
     def with_signature(self, key: str, signature: proto.SignatureDef) -> PartWrites:
+        """Return the part writes that add or replace a signature."""
         return {parts.SIGNATURE + key: wire.canonical(proto.MetaGraphDef(signature_def={key: signature}))}
 
     def without_signature(self, key: str) -> PartWrites:
+        """Return the part writes that remove a signature."""
         return {parts.SIGNATURE + key: None}
 
 
 def dense_infos(info: proto.TensorInfo) -> list[proto.TensorInfo]:
-    """The info itself, or for a composite tensor such as a ragged one, those of its components."""
+    """Return the TensorInfos of a composite tensor's components, such as a ragged tensor's, or else the info itself."""
     found = [info]
     while any(each.HasField("composite_tensor") for each in found):
         found = [part for each in found for part in _components(each)]
@@ -79,17 +85,18 @@ def dense_infos(info: proto.TensorInfo) -> list[proto.TensorInfo]:
 
 
 def named_infos(signature: proto.SignatureDef) -> list[proto.TensorInfo]:
-    """The infos in a signature that each name one tensor. Changing one changes the signature."""
+    """Return the TensorInfos in a signature that each name one tensor. Changing one changes the signature."""
     infos = [*signature.inputs.values(), *signature.outputs.values()]
     return [each for info in infos for each in dense_infos(info) if each.name]
 
 
 def _components(info: proto.TensorInfo) -> list[proto.TensorInfo]:
+    """Return the direct components of a composite tensor, or else the info itself."""
     return list(info.composite_tensor.components) if info.HasField("composite_tensor") else [info]
 
 
 def tensors_of(info: proto.TensorInfo) -> list[Input]:
-    """The tensors of the main graph that one input or output stands for. A sparse or a composite one has several."""
+    """Return the main graph's tensors behind one input or output. A sparse or composite one has several."""
     names = []
     for each in dense_infos(info):
         sparse = each.coo_sparse
@@ -98,5 +105,5 @@ def tensors_of(info: proto.TensorInfo) -> list[Input]:
 
 
 def describe_tensor(info: proto.TensorInfo) -> str:
-    """Such as "x:0 float[?,4]"."""
+    """Return a TensorInfo's name, type and shape as text, such as "x:0 float[?,4]"."""
     return f"{info.name or '(composite)'} {DType(info.dtype)}{shape_from_proto(info.tensor_shape)}"

@@ -9,9 +9,9 @@ _ONLY_DESCRIBE = ("tensor_shape_value", "tensor_dtype_value")
 
 
 def tensor_specs(structure: proto.StructuredValue) -> list[proto.TensorSpecProto] | None:
-    """The specs in the order of the function's tensors. Changing one changes the structure.
+    """Return a structure's tensor specs, in the order of the function's tensors. Changing one changes the structure.
 
-    None if the structure holds something that stands for several tensors, such as a ragged tensor.
+    Return None if the structure holds something that stands for several tensors, such as a ragged tensor.
     """
     specs = []
     pending = [structure]
@@ -29,6 +29,7 @@ def tensor_specs(structure: proto.StructuredValue) -> list[proto.TensorSpecProto
 
 
 def _members(value: Any, kind: str | None) -> list[proto.StructuredValue] | None:
+    """Return the members of a dict, named tuple, list or tuple in TensorFlow's order, or None for any other value."""
     if kind == "dict_value":
         return [value.dict_value.fields[key] for key in sorted(value.dict_value.fields)]
     if kind == "named_tuple_value":

@@ -1,4 +1,4 @@
-"""One state of a graph, with all that it takes to understand it."""
+"""One state of a graph: its reader, joined with the helpers that interpret its ops, functions and parts."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _NODES_QUICK_TO_READ = 50_000
 
 
 class Identity(NamedTuple):
-    """Equal for two objects that show the same state."""
+    """Says which graph and revision a state shows. It is equal for two objects that show the same state."""
 
     graph: Hashable  # equal for all states of one graph, in which a node has one id
     graph_name: str
@@ -25,21 +25,21 @@ class Identity(NamedTuple):
 
     @classmethod
     def apart(cls, name: str) -> Identity:
-        """For a state that is in no store, and equals no other."""
+        """Return an identity that equals no other, for a state that is in no store."""
         return cls(graph=object(), graph_name=name, revision=None, token=object())
 
 
 class StoredNode(NamedTuple):
-    """A node where it is stored."""
+    """A node's row, with the name of the body that stores it."""
 
     body: str
     row: NodeRow
 
 
 class State:
-    """A revision, a file, or an open mutation as it stands. Nothing here outlives a change to the last of those.
+    """A graph as a revision, a file or an open mutation has it. What is cached here is renewed when a mutation changes.
 
-    A state that is derived from a `stored` one has that one's variables and checkpoint.
+    A state can be derived from a `stored` one, as a flat view is. It then has that state's variables and checkpoint.
     """
 
     def __init__(
@@ -62,68 +62,76 @@ class State:
 
     @cached_property
     def ops(self) -> tf.ops.registry.Ops:
+        """The definitions of the ops that the graph can use."""
         return tf.ops.registry.Ops(self.reader, self.custom_ops)
 
     @cached_property
     def library(self) -> tf.library.Library:
+        """The graph's functions."""
         return tf.library.Library(self.reader)
 
     @cached_property
     def signatures(self) -> tf.signatures.Signatures:
+        """The graph's signatures, by key."""
         return tf.signatures.Signatures(self.reader)
 
     @cached_property
     def collections(self) -> tf.collections.Collections:
+        """The meta graph's collections."""
         return tf.collections.Collections(self.reader)
 
     @cached_property
     def references(self) -> tf.references.References:
+        """The node names that the graph's parts hold."""
         return tf.references.References(self.reader)
 
     @cached_property
     def meta_graph(self) -> tf.meta_graph.MetaGraph:
+        """The graph's version, tags, saver and object graph."""
         return tf.meta_graph.MetaGraph(self.reader)
 
     @cached_property
     def variables(self) -> tf.variables.lookup.ModelVariables:
-        return (
-            tf.variables.lookup.ModelVariables(self.reader, lambda: self.checkpoint)
-            if self.stored is self
-            else self.stored.variables
-        )
+        """The model's variables, by name."""
+        if self.stored is not self:
+            return self.stored.variables
+        return tf.variables.lookup.ModelVariables(self.reader, lambda: self.checkpoint)
 
     @property
     def checkpoint(self) -> tf.checkpoint.tensors.Checkpoint:
+        """The checkpoint's tensors. The object is replaced after any part changes."""
         if self.stored is not self:
             return self.stored.checkpoint
         if self._checkpoint is None or self._part_changes != self.reader.part_changes:
             files = None if self._checkpoint is None else self._checkpoint.files
-            self._checkpoint = tf.checkpoint.tensors.Checkpoint(
-                self.reader, None if files is None or files.is_outdated() else files
-            )
+            if files is not None and files.is_outdated():
+                files = None
+            self._checkpoint = tf.checkpoint.tensors.Checkpoint(self.reader, files)
             self._part_changes = self.reader.part_changes
         return self._checkpoint
 
     @property
     def is_large(self) -> bool:
-        """Whether a job about a few nodes must not read all of the main graph."""
+        """Whether the main graph is so large that a job about a few nodes must not read all of it."""
         return self.body(MAIN).next_id() > _NODES_QUICK_TO_READ
 
     def __reduce__(self) -> tuple[Any, ...]:
         return State, (self.reader, self.custom_ops, self.identity)
 
     def body(self, name: str) -> BodyReader:
+        """Return the reader of a function's body, or of the main graph for MAIN."""
         return self.reader.body(name)
 
     def ports(self, body: str) -> tf.ports.Ports:
+        """Return the converter between inputs and ports for one body."""
         return tf.ports.Ports(self.ops, body)
 
     def origin(self, body: str, row: NodeRow) -> StoredNode:
-        """Where `stored` has a node of this state."""
+        """Return the body and the row that a node of this state has in `stored`."""
         return StoredNode(body, row)
 
     def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """A result that is kept until the state changes."""
+        """Return the result of `compute`, which is kept under `key` until the state changes."""
         if self._cached_generation != self.reader.generation:
             self._cache = {}
             self._cached_generation = self.reader.generation

@@ -14,59 +14,62 @@ from gstore.core.rows import MAIN, NodeRow
 from gstore.tf import calls
 from gstore.tf.state import State
 
-_SIGNATURES = "signatures"  # the child of the root that has a child for each
+_SIGNATURES = "signatures"  # the root object's child that has a child for each signature
 # What is left in the place of an object that was dropped. The message is shared, and must not be changed.
 EMPTY_OBJECT = proto.SavedUserObject(identifier="_generic_user_object", version={"producer": 1, "min_consumer": 1})
 
 
 def editable_objects(state: State) -> proto.SavedObjectGraph:
-    """A copy of the object graph, to change and give to `with_object_graph`."""
+    """Return a copy of the object graph, to change and give to `with_object_graph`."""
     objects = proto.SavedObjectGraph()
     objects.CopyFrom(state.meta_graph.object_graph)
     return objects
 
 
 def signature_map(objects: proto.SavedObjectGraph) -> proto.SavedObject:
-    """The object whose children are the signatures. An empty one if there is none."""
+    """Return the object whose children are the signatures, or an empty object if there is none."""
     children = objects.nodes[0].children if objects.nodes else ()
     ids = [child.node_id for child in children if child.local_name == _SIGNATURES]
     return objects.nodes[ids[0]] if ids and 0 <= ids[0] < len(objects.nodes) else proto.SavedObject()
 
 
 def signature_objects(objects: proto.SavedObjectGraph) -> dict[str, proto.SavedBareConcreteFunction]:
-    """By key. Changing one changes the object graph."""
+    """Return the object of each signature, by key. Changing one changes the object graph."""
     links = [link for link in signature_map(objects).children if 0 <= link.node_id < len(objects.nodes)]
     found = {link.local_name: objects.nodes[link.node_id].bare_concrete_function for link in links}
     return {key: saved for key, saved in found.items() if saved.concrete_function_name in objects.concrete_functions}
 
 
 def functions_of(saved: proto.SavedObject) -> list[str]:
-    """The functions that an object offers."""
+    """Return the names of the concrete functions that an object offers."""
     names = [saved.bare_concrete_function.concrete_function_name, *saved.function.concrete_functions]
     return [name for name in names if name]
 
 
 def keyword_specs(specs: proto.SavedConcreteFunction) -> proto.DictValue:
-    """A wrapper's inputs by their sanitized keys. Changing them changes `specs`."""
+    """Return the specs of a wrapper's inputs, by their sanitized keys. Changing them changes `specs`."""
     members = specs.canonicalized_input_signature.tuple_value.values
     return members[1].dict_value if len(members) == 2 else proto.DictValue()
 
 
 def input_specs(objects: proto.SavedObjectGraph, key: str) -> dict[str, proto.StructuredValue]:
-    """A signature's inputs in the order of its wrapper's arguments. Changing one changes the object graph."""
+    """Return the specs of a signature's inputs, by key, in the order of its wrapper's arguments.
+
+    Changing one changes the object graph.
+    """
     saved = signature_objects(objects)[key]
     fields = keyword_specs(objects.concrete_functions[saved.concrete_function_name]).fields
     return {name: fields[field] for name, field in zip(saved.argument_keywords, sorted(fields), strict=False)}
 
 
 def fed_nodes(state: State, key: str) -> dict[str, str]:
-    """For each input of a signature, the node of the main graph that a session feeds."""
+    """Return the node of the main graph that a session feeds for each input of a signature."""
     infos = state.signatures[key].inputs if key in state.signatures else {}
     return {name: inputs.parse(info.name).src for name, info in infos.items() if info.name}
 
 
 def mirrored_placeholders(state: State) -> set[str]:
-    """The nodes that signatures are fed at, if each of their wrappers declares the same type and shape."""
+    """Return the signatures' input nodes for which every wrapper declares the same type and shape as its signature."""
     objects = editable_objects(state)
     alike: dict[str, bool] = {}
     for key in signature_objects(objects):
@@ -79,7 +82,7 @@ def mirrored_placeholders(state: State) -> set[str]:
 
 
 def sanitized(key: str) -> str:
-    """An input's key as a Python parameter. A wrapper's arguments are in the sorted order of these.
+    """Return an input's key as the name of a Python parameter. A wrapper's arguments are sorted by these names.
 
     >>> sorted(["9z", "a-c", "a_b", "Zed"], key=sanitized)
     ['Zed', 'a_b', 'a-c', '9z']
@@ -89,7 +92,8 @@ def sanitized(key: str) -> str:
 
 
 def can_be_parameter(key: str) -> bool:
-    """
+    """Return whether an input's key, once sanitized, can name a parameter of a Python method.
+
     >>> [can_be_parameter(key) for key in ("image bytes", "class", "self")]
     [True, False, False]
     """
@@ -98,7 +102,7 @@ def can_be_parameter(key: str) -> bool:
 
 
 def set_keywords(saved: proto.SavedBareConcreteFunction, keys: Sequence[str]) -> None:
-    """Give a signature's object these inputs, which are in the order of the arguments."""
+    """Set the input keys of a signature's object, which must be given in the order of the wrapper's arguments."""
     if len(keys) != len(saved.argument_keywords):
         saved.allowed_positional_arguments = 1 if len(keys) == 1 else 0
     saved.argument_keywords[:] = keys
@@ -108,14 +112,17 @@ def set_keywords(saved: proto.SavedBareConcreteFunction, keys: Sequence[str]) ->
 
 
 def _keyword_parameters(spec: proto.FunctionSpec) -> MutableSequence[proto.StructuredValue]:
-    """Older exporters list none: they declare `**kwargs`, or nothing at all."""
+    """Return a function spec's list of keyword-only parameters, to change in place.
+
+    Older exporters declare `**kwargs`, or nothing at all. The list is then empty, and changing it has no effect.
+    """
     fields = {pair.key: pair.value for pair in spec.fullargspec.named_tuple_value.values}
     takes_any = "varkw" in fields and bool(fields["varkw"].string_value)
     return [] if takes_any or "kwonlyargs" not in fields else fields["kwonlyargs"].list_value.values
 
 
 def top_level_calls(state: State, function: str) -> list[NodeRow]:
-    """The calls of a function in the main graph. A wrapper has one, or none once the main graph is inlined."""
+    """Return the calls of a function in the main graph. A wrapper has one, or none once the main graph is inlined."""
     columns = state.body(MAIN).columns()
     rows = columns.rows(np.flatnonzero(calls.may_be_call(state, columns)))
     return [row for row in rows if (callee := calls.callee(state, row.op, row.attrs)) and callee.name == function]

@@ -1,4 +1,4 @@
-"""The NumPy tricks on spans of bytes, each against a plain loop."""
+"""The vectorised operations on spans of bytes give the same results as plain loops."""
 
 import random
 
@@ -36,7 +36,7 @@ def test_a_byte_is_found_in_its_own_span_only():
 
 
 @pytest.mark.parametrize("numbers", [[], [3, 0, 3, 70], [-1, 2**40, -1]])
-def test_each_number_gets_its_piece(numbers):
+def test_each_number_gets_the_span_that_encodes_it(numbers):
     made = Spans.for_each(np.array(numbers, np.int64), lambda number: b"%d" % number)
     assert made.pieces() == [b"%d" % number for number in numbers]
 

@@ -1,4 +1,4 @@
-"""gstore reads what TensorFlow writes, and TensorFlow reads what gstore writes."""
+"""gstore reads the checkpoints that TensorFlow writes, and TensorFlow reads those that gstore writes."""
 
 from importlib.util import find_spec
 

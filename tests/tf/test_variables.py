@@ -73,7 +73,7 @@ def test_the_slices_of_a_partitioned_variable_are_one_variable(memory, tmp_path)
     assert view.check() == []
 
 
-def test_two_copies_are_paired_by_position_and_count_once(memory, tmp_path):
+def test_two_copies_of_a_variable_are_matched_by_position_and_count_once(memory, tmp_path):
     view = memory.load("g", stored_twice(tmp_path, BIAS * 2, BIAS)).view()
     assert {name: each.nodes for name, each in view.variables.items()} == {
         "variables/0": ("d", "a"),
@@ -123,7 +123,7 @@ def test_a_cycle_or_a_recursive_call_in_a_saver_ends(memory):
         (np.zeros((0, 2), np.float32), (None, None, None, 0, 0)),
     ],
 )
-def test_statistics(memory, tmp_path, array, expected):
+def test_statistics_summarise_a_variables_values(memory, tmp_path, array, expected):
     variable = memory.load("g", first_generation(tmp_path, v=array)).view().variables["v"]
     assert variable.statistics() == gstore.Statistics(*expected)
 
@@ -221,7 +221,7 @@ def test_a_commit_warns_of_an_edit_inside_the_restoring_function(memory):
     assert [(fault.kind, fault.subject) for fault in m.warnings] == [("missing_variable", "other")]
 
 
-def test_a_copy_has_the_sql_view_and_verify_covers_it(memory, target, raw):
+def test_a_copied_store_has_the_sql_view_and_verify_covers_it(memory, target, raw):
     message = meta_graph()
     message.ClearField("saver_def")
     memory.load("g", message)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 def read_chunks(path: Path, size: int, start: int = 0, stop: int = sys.maxsize) -> Iterator[bytes]:
     """Yield the content of a regular file between two offsets, at most `size` bytes at a time."""
-    descriptor = _open_for_reading(path)
+    descriptor = _existing_descriptor(path)
     if descriptor is None:
         with path.open("rb") as file:
             file.seek(start)
@@ -29,10 +29,10 @@ def read_chunks(path: Path, size: int, start: int = 0, stop: int = sys.maxsize) 
         offset += len(chunk)
 
 
-def _open_for_reading(path: Path) -> int | None:
+def _existing_descriptor(path: Path) -> int | None:
     """Return a descriptor through which this process can already read the file, or None."""
     wanted = path.stat()
-    for descriptor in _all_open():
+    for descriptor in _open_descriptors():
         with suppress(OSError):  # it has been closed since, or it is only for writing
             if os.path.samestat(os.fstat(descriptor), wanted):
                 os.pread(descriptor, 1, 0)
@@ -40,9 +40,9 @@ def _open_for_reading(path: Path) -> int | None:
     return None
 
 
-def _all_open() -> list[int]:
+def _open_descriptors() -> list[int]:
     """Return this process's open file descriptors, or an empty list on a system that does not list them."""
-    listing = Path("/dev/fd")
-    if sys.platform == "win32" or not listing.is_dir():  # on Windows a lock belongs to its handle
+    folder = Path("/dev/fd")
+    if sys.platform == "win32" or not folder.is_dir():  # on Windows a lock belongs to its handle
         return []
-    return [int(entry.name) for entry in listing.iterdir()]
+    return [int(entry.name) for entry in folder.iterdir()]

@@ -35,8 +35,8 @@ class Staging:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.new = root / "new"
-        self._old = root / "old"  # what has been moved out of the way
-        self._ready = root / "ready"  # what `new` is called once nothing is in its way
+        self._old = root / "old"  # holds the entries that are being replaced
+        self._ready = root / "ready"  # `new` is renamed to this once all those entries are in `old`
         self._lock: FileIO | None = None
 
     def move_file(self, name: str) -> None:

@@ -16,7 +16,7 @@ _LOG_HEADERS = (
     bytes.fromhex("d9d505f920a163d7"),  # a rollback journal
 )
 
-_open_stores: dict[object, list[str]] = {}  # the real paths of each one's files
+_open_stores: dict[object, list[str]] = {}  # the real paths of each open store's files
 
 
 def register(database: Path, owner: object) -> Callable[[], object]:

@@ -1,6 +1,6 @@
 """TensorFlow's checkpoints, which it also calls tensor bundles: an index, and data shards that hold the tensors.
 
-`tensors.py` is the way in.
+Start at `tensors.py`, which reads and changes tensors by key. `layout.py` says how a graph stores its checkpoint.
 """
 
 import lazy_loader

@@ -1,4 +1,4 @@
-"""The masked CRC-32C that guards each block of an index and each tensor."""
+"""The masked CRC-32C that protects each block of an index and each tensor, and the errors for a bad checkpoint."""
 
 import google_crc32c
 
@@ -9,7 +9,7 @@ _ZEROS = bytes(64 * 1024)
 
 
 class Damage(Exception):
-    """Bytes are not what a checkpoint should hold. The message is a clause that says why."""
+    """A checkpoint's bytes are not what they should be. The message is a clause that says why."""
 
 
 class Unsupported(Damage):
@@ -17,10 +17,13 @@ class Unsupported(Damage):
 
 
 class Checksum:
+    """A running CRC-32C."""
+
     def __init__(self) -> None:
         self.crc = 0
 
     def add(self, data: bytes) -> None:
+        """Add more bytes to the checksum."""
         self.crc = google_crc32c.extend(self.crc, data)
 
     def add_by_checksum(self, masked: int, size: int) -> None:
@@ -41,17 +44,19 @@ class Checksum:
 
     @property
     def masked(self) -> int:
+        """The CRC so far, rotated and offset as a checkpoint stores it."""
         rotated = self.crc >> _ROTATION | self.crc << (32 - _ROTATION)
         return (rotated + _MASK_DELTA) % 2**32
 
 
 def _unmasked(masked: int) -> int:
+    """Return the plain CRC for a masked one."""
     rotated = (masked - _MASK_DELTA) % 2**32
     return (rotated << _ROTATION | rotated >> (32 - _ROTATION)) % 2**32
 
 
 def checksum(*data: bytes) -> int:
-    """The masked checksum of some bytes, one after another.
+    """Return the masked checksum of the joined byte strings.
 
     >>> hex(checksum(b"1234", b"56789"))
     '0xc78ab0e5'

@@ -22,7 +22,7 @@ _UINT32_MAX = 2**32 - 1
 
 
 def find(reader: GraphReader, crc_of: Callable[[str], int], prefix: str) -> list[Fault]:
-    """List the damage. Having no checkpoint is none, and neither is having one that gstore cannot read.
+    """Return a fault for each damaged file or tensor. An absent or unsupported checkpoint does not count as damaged.
 
     `crc_of` gives the CRC-32C of a whole blob. `prefix` is what the user calls the checkpoint.
     """
@@ -42,19 +42,23 @@ def find(reader: GraphReader, crc_of: Callable[[str], int], prefix: str) -> list
             suspect_shards.add(shard)
 
     faults = []
-    for key, spelled in files.spellings.items():
+    for key, raw_key in files.raw_keys.items():
         try:
-            _check_tensor(files, spelled, suspect_shards)
+            _check_tensor(files, raw_key, suspect_shards)
         except Damage as damage:
             faults.append(fault(f"the checkpoint's tensor {key!r} cannot be read: {damage}", key))
     return faults
 
 
 def _is_sound(reader: GraphReader, blob: str, crc: int, entries: list[CheckpointEntry]) -> bool:
-    """Whether a shard has the CRC that its entries add up to. They are in the order of their bytes."""
+    """Return whether a shard's `crc` is the one that its entries add up to.
+
+    They must be in the order of their offsets.
+    """
     expected = Checksum()
 
     def add_bytes(start: int, stop: int) -> None:
+        """Read a range of the shard into the expected checksum."""
         if start < stop:
             for chunk in reader.span(blob, start, stop):
                 expected.add(chunk)
@@ -73,6 +77,7 @@ def _is_sound(reader: GraphReader, blob: str, crc: int, entries: list[Checkpoint
 
 
 def _check_tensor(files: Files, key: bytes, suspect_shards: set[int]) -> None:
+    """Raise Damage if a tensor's slices do not cover it, or its bytes in a suspect shard fail their checksum."""
     entries = files.index.entries
     tensor = entries[key]
     if 0 < len(tensor.slices) <= limits.TENSOR_SLICES:
@@ -85,10 +90,12 @@ def _check_tensor(files: Files, key: bytes, suspect_shards: set[int]) -> None:
 
 
 def _is_stored_plainly(entry: CheckpointEntry) -> bool:
+    """Return whether an entry's checksum is that of its bytes exactly as the shard holds them."""
     return entry.dtype not in (DType.STRING, DType.VARIANT)
 
 
 def _matches_checksum(entry: CheckpointEntry, chunks: Iterable[bytes]) -> bool:
+    """Return whether an entry's bytes are well formed and match its checksum."""
     running = Checksum()
     try:
         for data in _checksummed_bytes(entry, _Cursor(chunks)):
@@ -99,7 +106,7 @@ def _matches_checksum(entry: CheckpointEntry, chunks: Iterable[bytes]) -> bool:
 
 
 def _checksummed_bytes(entry: CheckpointEntry, cursor: "_Cursor") -> Iterator[bytes]:
-    """What an entry's checksum covers: its bytes, but with each length at a fixed width in place of a varint."""
+    """Yield what an entry's checksum covers: its bytes, but with each length at a fixed width in place of a varint."""
     if entry.dtype == DType.STRING:
         for _ in range(entry.element_count):
             length = cursor.length()
@@ -113,7 +120,7 @@ def _checksummed_bytes(entry: CheckpointEntry, cursor: "_Cursor") -> Iterator[by
 
 
 class _Cursor:
-    """Reads through chunks of bytes, and holds one at a time."""
+    """A reader of consecutive values from chunks of bytes, which holds one chunk at a time."""
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self._chunks = iter(chunks)
@@ -121,11 +128,13 @@ class _Cursor:
         self._at = 0
 
     def _fill(self, wanted: int) -> None:
+        """Read chunks until `wanted` bytes are at hand, or no chunk is left."""
         while len(self._data) - self._at < wanted and (chunk := next(self._chunks, b"")):
             self._data = self._data[self._at :] + chunk
             self._at = 0
 
     def length(self) -> int:
+        """Read a length, which is a varint of at most 64 bits."""
         self._fill(_LONGEST_VARINT)
         length, self._at = wire.read_varint(self._data, self._at)
         if length.bit_length() > 64:
@@ -133,6 +142,7 @@ class _Cursor:
         return length
 
     def take(self, size: int) -> Iterator[bytes]:
+        """Yield the next `size` bytes. Raises Damage if there are fewer."""
         while size:
             self._fill(1)
             data = self._data[self._at : self._at + size]
@@ -143,5 +153,6 @@ class _Cursor:
             yield data
 
     def rest(self) -> Iterator[bytes]:
+        """Yield all the remaining bytes."""
         yield self._data[self._at :]
         yield from self._chunks

@@ -22,7 +22,7 @@ _MISMATCH = "it does not match its checksum"
 
 
 def encode(array: NDArray[Any], dtype: DType) -> tuple[CheckpointEntry, bytes]:
-    """An entry at the start of a shard, and its bytes."""
+    """Return an array's index entry, placed at the start of shard 0, and its bytes as a shard holds them."""
     if dtype == DType.STRING:
         strings = [_as_bytes(each) for each in array.ravel().tolist()]
         lengths = list(map(len, strings))
@@ -37,6 +37,7 @@ def encode(array: NDArray[Any], dtype: DType) -> tuple[CheckpointEntry, bytes]:
 
 
 def _as_bytes(element: object) -> bytes:
+    """Return one element of a string tensor as bytes. Raises ValueError if it is not text."""
     if isinstance(element, str):
         return element.encode()
     if isinstance(element, bytes):
@@ -45,11 +46,12 @@ def _as_bytes(element: object) -> bytes:
 
 
 def _fixed_width(lengths: list[int]) -> bytes:
+    """Encode string lengths as four bytes each, which is how checksums take them."""
     return np.array(lengths, np.uint64).astype("<u4").tobytes()
 
 
 def decode(entry: CheckpointEntry, chunks: Iterable[bytes]) -> Iterator[NDArray[Any]]:
-    """An entry's elements as flat arrays. Raises Damage, at the latest in place of ending."""
+    """Yield an entry's elements as flat arrays. Raises Damage for bad bytes, possibly only after the last array."""
     if entry.dtype == DType.STRING:
         yield _strings(entry, b"".join(chunks))
     else:
@@ -57,6 +59,7 @@ def decode(entry: CheckpointEntry, chunks: Iterable[bytes]) -> Iterator[NDArray[
 
 
 def _numbers(entry: CheckpointEntry, chunks: Iterable[bytes]) -> Iterator[NDArray[Any]]:
+    """Yield a numeric entry's elements chunk by chunk, and then raise Damage if they fail their checksum."""
     dtype = numpy_type(entry.dtype)
     running = Checksum()
     left_over = b""  # a chunk may end inside an element
@@ -72,6 +75,7 @@ def _numbers(entry: CheckpointEntry, chunks: Iterable[bytes]) -> Iterator[NDArra
 
 
 def _strings(entry: CheckpointEntry, data: bytes) -> NDArray[Any]:
+    """Return a string entry's elements as a flat array of bytes objects. Raises Damage for bad bytes."""
     lengths = []
     at = 0
     try:

@@ -24,7 +24,7 @@ _MOST_AXES = 254  # as in TensorFlow
 
 
 class CheckpointEntry(NamedTuple):
-    """A tensor or one slice. A tensor that has `slices` has no bytes of its own."""
+    """The index's record of a tensor or of one slice. A tensor that has `slices` has no bytes of its own."""
 
     dtype: DType
     dims: tuple[int, ...]
@@ -36,6 +36,7 @@ class CheckpointEntry(NamedTuple):
 
     @classmethod
     def decode(cls, data: bytes) -> "CheckpointEntry":
+        """Parse a BundleEntryProto. Raises Damage for a negative number or too many axes."""
         message = proto.BundleEntryProto.FromString(data)
         dims = tuple(dim.size for dim in message.shape.dim)
         if min((message.dtype, message.shard_id, message.offset, message.size, *dims)) < 0:
@@ -46,6 +47,7 @@ class CheckpointEntry(NamedTuple):
         return cls(DType(message.dtype), dims, message.shard_id, message.offset, message.size, message.crc32c, regions)
 
     def encode(self) -> bytes:
+        """Return the entry as a serialised BundleEntryProto."""
         message = proto.BundleEntryProto(
             dtype=self.dtype,
             shape={"dim": [{"size": size} for size in self.dims]},
@@ -59,45 +61,50 @@ class CheckpointEntry(NamedTuple):
 
     @property
     def stop(self) -> int:
+        """The offset after the entry's last byte in its shard."""
         return self.offset + self.size
 
     @property
     def element_count(self) -> int:
+        """The number of elements in the entry's shape."""
         return math.prod(self.dims)
 
     def regions(self) -> list[Region]:
-        """What each slice takes of the tensor."""
+        """Return the region of the tensor that each slice covers."""
         return [region_in(self.dims, extents) for extents in self.slices]
 
     @property
     def holds_numbers(self) -> bool:
+        """Whether the elements are numbers or booleans, of a fixed width that gstore knows."""
         return self.dtype in LAYOUTS and self.dtype != DType.STRING
 
 
 class CheckpointIndex(NamedTuple):
+    """A parsed index: the number of shards, and every entry by key."""
+
     shard_count: int
     entries: dict[bytes, CheckpointEntry]  # of tensors and of slices
 
     def tensor_keys(self) -> list[bytes]:
+        """Return the keys of the tensors, without those of their slices."""
         return [key for key in self.entries if not key.startswith(slices.KEY_START)]
 
     def stored(self) -> list[CheckpointEntry]:
-        """The entries that have bytes, in the order of those."""
+        """Return the entries that have bytes, sorted by shard and offset."""
         with_bytes = (entry for entry in self.entries.values() if entry.size and not entry.slices)
         return sorted(with_bytes, key=lambda entry: (entry.shard, entry.offset))
 
 
 def read(file: bytes) -> CheckpointIndex:
-    """Raises Damage, or the error for a limit."""
+    """Parse and validate an index file. Raises Damage, or StoreError if it is past a limit."""
     try:
         records = dict(sorted_table.read(file))
         if _HEADER_KEY not in records:
             raise Damage("it has no header")
         header = proto.BundleHeaderProto.FromString(records.pop(_HEADER_KEY))
         _check_header(header)
-        index = CheckpointIndex(
-            header.num_shards, {key: CheckpointEntry.decode(value) for key, value in records.items()}
-        )
+        entries = {key: CheckpointEntry.decode(value) for key, value in records.items()}
+        index = CheckpointIndex(header.num_shards, entries)
     except wire.PARSE_ERRORS:
         raise Damage("a record does not parse") from None
     for key, entry in index.entries.items():
@@ -109,6 +116,7 @@ def read(file: bytes) -> CheckpointIndex:
 
 
 def _check_header(header: proto.BundleHeaderProto) -> None:
+    """Raise Unsupported for a checkpoint that gstore cannot read, and Damage for an impossible number of shards."""
     if header.endianness != _LITTLE_ENDIAN:
         raise Unsupported("it was written on a big-endian machine")
     if header.version.min_consumer > _VERSION:
@@ -118,6 +126,7 @@ def _check_header(header: proto.BundleHeaderProto) -> None:
 
 
 def _check_entry(index: CheckpointIndex, key: bytes, entry: CheckpointEntry) -> None:
+    """Raise Damage if an entry disagrees with its slices, its own shape or the number of shards."""
     for extents in entry.slices:
         dims = tuple(extent.length for extent in region_in(entry.dims, extents))
         found = index.entries.get(slices.slice_key(key, extents))
@@ -135,7 +144,7 @@ def _check_entry(index: CheckpointIndex, key: bytes, entry: CheckpointEntry) -> 
 
 
 def write(entries: Iterable[tuple[bytes, CheckpointEntry]]) -> bytes:
-    """The index of a checkpoint that has one shard."""
+    """Return the index file for these entries, as a checkpoint of one shard."""
     header = proto.BundleHeaderProto(num_shards=1, version={"producer": _VERSION})
     records = [TableRecord(key, entry.encode()) for key, entry in entries]
     return sorted_table.write([TableRecord(_HEADER_KEY, header.SerializeToString()), *records])

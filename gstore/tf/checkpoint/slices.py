@@ -14,7 +14,7 @@ _WHOLE_AXIS = -1
 
 
 class SliceExtent(NamedTuple):
-    """What a slice takes of one axis."""
+    """The range of one axis that a slice covers. A length of -1 means the whole axis."""
 
     start: int
     length: int
@@ -24,12 +24,14 @@ Region = tuple[SliceExtent, ...]
 
 
 def extents_of(message: proto.TensorSliceProto) -> Region:
+    """Convert a TensorSliceProto to one extent for each axis."""
     return tuple(
         SliceExtent(axis.start, axis.length if axis.HasField("length") else _WHOLE_AXIS) for axis in message.extent
     )
 
 
 def to_message(extents: Region) -> proto.TensorSliceProto:
+    """Convert a slice's extents to a TensorSliceProto."""
     message = proto.TensorSliceProto()
     for start, length in extents:
         message.extent.add(start=start, length=None if length == _WHOLE_AXIS else length)
@@ -37,12 +39,12 @@ def to_message(extents: Region) -> proto.TensorSliceProto:
 
 
 def slice_key(tensor_key: bytes, extents: Region) -> bytes:
-    """The key of a slice's entry.
+    """Return the key under which the index lists one slice of a tensor.
 
     >>> slice_key(b"w", (SliceExtent(64, 8192), SliceExtent(0, -1))).hex(" ")
     '00 77 00 01 01 02 c0 40 e0 20 00 80 7f'
     """
-    escaped = b"\xff\0".join(run.replace(b"\0", b"\0\xff") for run in tensor_key.split(b"\xff"))
+    escaped = b"\xff\0".join(chunk.replace(b"\0", b"\0\xff") for chunk in tensor_key.split(b"\xff"))
     rank = bytes([1, len(extents)]) if extents else b"\0"
     numbers = b"".join(_ordered(number) for extent in extents for number in extent)
     return KEY_START + escaped + b"\0\1" + rank + numbers
@@ -58,7 +60,7 @@ def _ordered(number: int) -> bytes:
 
 
 def region_in(dims: tuple[int, ...], extents: Region) -> Region:
-    """The same extents, each with its real length."""
+    """Return a slice's extents with real lengths in place of -1. Raises Damage if they do not fit the tensor."""
     if len(extents) != len(dims):
         raise Damage("a slice has another rank than its tensor")
     region = []
@@ -71,7 +73,7 @@ def region_in(dims: tuple[int, ...], extents: Region) -> Region:
 
 
 def check_cover(dims: tuple[int, ...], regions: list[Region]) -> None:
-    """Raise unless each element is in exactly one region."""
+    """Raise Damage unless each element of the tensor is in exactly one region."""
     if len(regions) > limits.TENSOR_SLICES:
         raise Damage(f"it has more than {limits.TENSOR_SLICES:,} slices")
     covered = sum(math.prod(extent.length for extent in region) for region in regions)

@@ -17,12 +17,14 @@ _TRAILER_BYTES = 1 + _UINT32.size
 _UNCOMPRESSED = b"\0"
 _SNAPPY = b"\1"
 
-# What TensorFlow writes. A reader needs neither.
+# The settings that TensorFlow writes with. Reading does not depend on them.
 _BLOCK_BYTES = 256 * 1024
 _RESTART_INTERVAL = 16
 
 
 class TableRecord(NamedTuple):
+    """One key of a table, with its value."""
+
     key: bytes
     value: bytes
 
@@ -34,23 +36,25 @@ class _Handle(NamedTuple):
     size: int
 
     def encoded(self) -> bytes:
+        """Return the offset and the size as two varints."""
         return wire.varint(self.offset) + wire.varint(self.size)
 
 
 def check_size(size: int) -> None:
+    """Raise StoreError if an index of this many bytes is past the limit."""
     if size > limits.CHECKPOINT_INDEX_BYTES:
         raise limits.exceeded(f"it unpacks to more than {limits.CHECKPOINT_INDEX_BYTES:,} bytes")
 
 
 def read(file: bytes) -> Iterator[TableRecord]:
-    """The records in order. Raises Damage, DecodeError, or the error for a limit."""
+    """Yield a table's records in key order. Raises Damage, DecodeError, or StoreError if it is past a limit."""
     if len(file) < _FOOTER_BYTES or not file.endswith(_MAGIC):
         raise Damage("it is cut off, or is not the index of a checkpoint")
     (_, _, offset, size), _ = _varints(file, len(file) - _FOOTER_BYTES, 4)
     blocks = _Blocks(file)
     last_key = None
-    for listed in blocks.records(_Handle(offset, size)):
-        (offset, size), _ = _varints(listed.value, 0, 2)
+    for index_record in blocks.records(_Handle(offset, size)):
+        (offset, size), _ = _varints(index_record.value, 0, 2)
         for record in blocks.records(_Handle(offset, size)):
             if last_key is not None and record.key <= last_key:
                 raise Damage("its keys are out of order")
@@ -59,7 +63,7 @@ def read(file: bytes) -> Iterator[TableRecord]:
 
 
 def _varints(data: bytes, at: int, count: int) -> tuple[list[int], int]:
-    """Some numbers in a row, and the offset after them."""
+    """Read `count` consecutive varints, and return them with the offset after the last."""
     numbers = []
     for _ in range(count):
         number, at = wire.read_varint(data, at)
@@ -76,6 +80,7 @@ class _Blocks:
         self._record_count = 0
 
     def records(self, handle: _Handle) -> Iterator[TableRecord]:
+        """Yield the records of one block, restoring the prefix that each key shares with the one before."""
         block = self._unpack(handle)
         restart_count = int.from_bytes(block[-_UINT32.size :], "little")
         end = len(block) - _UINT32.size * (restart_count + 1)
@@ -95,6 +100,7 @@ class _Blocks:
             yield TableRecord(key, block[value_start:at])
 
     def _unpack(self, handle: _Handle) -> bytes:
+        """Return a block's bytes, verified against its checksum and decompressed."""
         end = handle.offset + handle.size
         if end + _TRAILER_BYTES > len(self._file):
             raise Damage("a block lies past its end")
@@ -111,6 +117,7 @@ class _Blocks:
         raise Damage(f"a block has the unknown compression {ord(compression)}")
 
     def _decompress(self, stored: bytes) -> bytes:
+        """Decompress a Snappy block, after checking the size that it claims against the limit."""
         import cramjam  # noqa: PLC0415  (seldom needed)
 
         self._count_bytes(wire.read_varint(stored).value)  # Snappy starts with the size that it unpacks to
@@ -120,16 +127,23 @@ class _Blocks:
             raise Damage("a compressed block does not unpack") from None
 
     def _count_bytes(self, size: int) -> None:
+        """Count more unpacked bytes, and raise if the total is past the limit."""
         self._unpacked_bytes += size
         check_size(self._unpacked_bytes)
 
     def _count_record(self) -> None:
+        """Count one more record, and raise if the total is past the limit."""
         self._record_count += 1
         if self._record_count > limits.CHECKPOINT_ENTRIES:
             raise limits.exceeded(f"it has more than {limits.CHECKPOINT_ENTRIES:,} entries")
 
 
-class _NewBlock:
+class _BlockBuilder:
+    """A block that is being written.
+
+    Keys share prefixes, except that one in each `restart_interval` is written whole.
+    """
+
     def __init__(self, restart_interval: int) -> None:
         self._restart_interval = restart_interval
         self._restarts = [0]
@@ -137,6 +151,7 @@ class _NewBlock:
         self.keys: list[bytes] = []
 
     def add(self, record: TableRecord) -> None:
+        """Append a record, whose key must sort after those already added."""
         shared = 0
         if len(self.keys) % self._restart_interval:
             shared = _shared_length(self.keys[-1], record.key)
@@ -148,6 +163,7 @@ class _NewBlock:
         self.keys.append(record.key)
 
     def append_to(self, file: bytearray) -> _Handle:
+        """Write the block and its trailer at the end of `file`, and return where the block lies."""
         restarts = b"".join(map(_UINT32.pack, [*self._restarts, len(self._restarts)]))
         block = bytes(self.data) + restarts
         handle = _Handle(len(file), len(block))
@@ -156,25 +172,25 @@ class _NewBlock:
 
 
 def write(records: Iterable[TableRecord]) -> bytes:
-    """An uncompressed file of one or more records."""
-    blocks = [_NewBlock(_RESTART_INTERVAL)]
+    """Return an uncompressed table file of one or more records."""
+    blocks = [_BlockBuilder(_RESTART_INTERVAL)]
     for record in sorted(records):
         if len(blocks[-1].data) >= _BLOCK_BYTES:
-            blocks.append(_NewBlock(_RESTART_INTERVAL))
+            blocks.append(_BlockBuilder(_RESTART_INTERVAL))
         blocks[-1].add(record)
 
     file = bytearray()
-    listing = _NewBlock(restart_interval=1)
+    index_block = _BlockBuilder(restart_interval=1)
     for block in blocks:
         handle = block.append_to(file)
-        listing.add(TableRecord(block.keys[-1], handle.encoded()))
-    unused_handle = _NewBlock(restart_interval=1).append_to(file)  # where LevelDB lists its filters
-    listing_handle = listing.append_to(file)
-    handles = unused_handle.encoded() + listing_handle.encoded()
+        index_block.add(TableRecord(block.keys[-1], handle.encoded()))
+    unused_handle = _BlockBuilder(restart_interval=1).append_to(file)  # where LevelDB lists its filters
+    index_handle = index_block.append_to(file)
+    handles = unused_handle.encoded() + index_handle.encoded()
     return bytes(file) + handles.ljust(_FOOTER_BYTES - len(_MAGIC), b"\0") + _MAGIC
 
 
 def _shared_length(first: bytes, second: bytes) -> int:
-    """Of the prefix that two keys have in common."""
+    """Return the length of the prefix that two keys have in common."""
     shorter = min(len(first), len(second))
     return next((at for at in range(shorter) if first[at] != second[at]), shorter)

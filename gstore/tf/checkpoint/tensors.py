@@ -27,6 +27,8 @@ OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 class StoredTensor(NamedTuple):
+    """The key, type, shape and size of a checkpoint's tensor, without its values."""
+
     key: str
     dtype: DType
     shape: Shape
@@ -34,14 +36,16 @@ class StoredTensor(NamedTuple):
 
 
 class _Tensor(NamedTuple):
+    """A tensor's entry, with the entries that hold its bytes."""
+
     entry: CheckpointEntry
     stored: list[StoredEntry]  # its slices in the entry's order, or else just itself
 
 
 class Checkpoint(Mapping[str, StoredTensor]):
-    """The tensors by key, with the values that they were last given. It is empty if the index cannot be read.
+    """A checkpoint's tensors by key, with the values that they were last given. An unreadable index lists no tensors.
 
-    Whatever reads a tensor raises FormatError if that is damaged or its shard is absent.
+    A method that reads a tensor raises FormatError if the tensor is damaged or its shard is absent.
     """
 
     def __init__(self, reader: GraphReader, files: Files | None = None) -> None:
@@ -60,30 +64,33 @@ class Checkpoint(Mapping[str, StoredTensor]):
 
     def __contains__(self, key: object) -> bool:
         blob = self._part_digest(key)
-        return key in self.files.spellings if blob is None else blob != layout.DROPPED_DIGEST
+        return key in self.files.raw_keys if blob is None else blob != layout.DROPPED_DIGEST
 
     @property
     def is_present(self) -> bool:
         """Whether the graph has any file of a checkpoint, sound or not."""
-        return bool(self.files.spellings) or any(map(layout.is_file, self._reader.parts()))
+        return bool(self.files.raw_keys) or any(map(layout.is_file, self._reader.parts()))
 
     @cached_property
     def changed(self) -> dict[str, StoredEntry]:
-        """The tensors whose values are not those in the files."""
+        """The entries of the tensors that edits have given new values, by key."""
         values = {key: self._new_value(key) for key in self._reader.keys_under(parts.TENSOR)}
         return {key: value for key, value in values.items() if value}
 
     @cached_property
     def dropped(self) -> set[str]:
-        """The keys of the tensors that the files hold, and the checkpoint no longer does."""
+        """The keys of the tensors that the files hold, but that an edit has dropped."""
         return {key for key in self._reader.keys_under(parts.TENSOR) if key not in self}
 
     def problems(self) -> list[Fault]:
-        """What is wrong with the files, as far as can be told without reading a tensor. Having none is no problem."""
+        """Return the faults in the files that show without reading a tensor. A graph without a checkpoint has none."""
         return list(self.files.problems) if self.is_present else []
 
     def damaged_tensors(self) -> list[Fault]:
-        """Verify each tensor, and give its key as a fault's `subject`. What `problems` explains is left out."""
+        """Read every tensor, and return a fault for each damaged one, with its key as the `subject`.
+
+        Tensors whose loss `problems` already explains are left out.
+        """
         faults: list[Fault] = []
         for key in self:
             entry, stored = self._tensor(key)
@@ -97,25 +104,26 @@ class Checkpoint(Mapping[str, StoredTensor]):
         return faults
 
     def read(self, key: str) -> NDArray[Any]:
-        """A tensor's values, in the type that `numpy_type` gives. Strings are bytes objects."""
+        """Return a tensor's values, in the type that `numpy_type` gives. Strings are bytes objects."""
         return self._read(key, self._tensor(key))
 
     def blocks(self, key: str) -> Iterator[NDArray[Any]]:
-        """Each element once, in flat arrays of a few megabytes and in no fixed order. Strings come all at once."""
+        """Yield a tensor's elements in flat arrays of a few megabytes, in no fixed order. Strings come all at once."""
         tensor = self._tensor(key)
-        with _blaming(key):
+        with _reporting_damage(key):
             self._check_readable(tensor)
             for located in tensor.stored:
                 yield from self._decode(located)
 
     def digest(self, key: str) -> str:
-        """A hash of a tensor's type, shape and bytes, which does not depend on files, shards or slices."""
+        """Return a hash of a tensor's type, shape and bytes, which does not depend on files, shards or slices."""
         return self._digest(key, self._tensor(key))
 
     def with_value(self, key: str, array: NDArray[Any]) -> PartWrites:
-        """Give a tensor this array's values, shape and type. Whether the graph can use those is for the caller to say.
+        """Return the part writes that give a tensor this array's values, shape and type.
 
-        Raises ValueError for an array that TensorFlow has no type for.
+        The caller must check that the graph can use those. Raises ValueError for an array that TensorFlow has no type
+        for.
         """
         if self.files.problems:
             raise FormatError(*self.files.problems)
@@ -127,17 +135,20 @@ class Checkpoint(Mapping[str, StoredTensor]):
         return {part: None if is_as_in_files else layout.tensor_part(entry, data)}
 
     def without(self, keys: Iterable[str]) -> PartWrites:
-        """Drop tensors. The files stay as they are in the store, and an export leaves those tensors out."""
+        """Return the part writes that drop tensors.
+
+        The stored files stay as they are, and an export leaves the tensors out.
+        """
         return {
-            limits.checked_text(parts.TENSOR + key, "key"): layout.DROPPED if key in self.files.spellings else None
+            limits.checked_text(parts.TENSOR + key, "key"): layout.DROPPED if key in self.files.raw_keys else None
             for key in keys
         }
 
     def object_graph(self) -> proto.TrackableObjectGraph:
-        """The objects that TensorFlow 2 saved, with the keys of their values. It is empty if there are none."""
+        """Return the objects that TensorFlow 2 saved, with the keys of their values, or an empty message."""
         if OBJECT_GRAPH_KEY not in self:
             return proto.TrackableObjectGraph()
-        with _blaming(OBJECT_GRAPH_KEY):
+        with _reporting_damage(OBJECT_GRAPH_KEY):
             entry = self._tensor(OBJECT_GRAPH_KEY).entry
             if entry.dtype != DType.STRING or entry.dims:
                 raise Damage("it is not one string")
@@ -147,33 +158,39 @@ class Checkpoint(Mapping[str, StoredTensor]):
                 raise Damage("it does not parse") from None
 
     def entries(self) -> dict[bytes, StoredEntry]:
-        """What an index of these tensors would list, and where the bytes of each entry are now."""
+        """Return the entries that an index of the current tensors would list, each with where its bytes are now."""
         entries = {key: self.files.locate(entry) for key, entry in self.files.index.entries.items()}
         for key in self.changed.keys() | self.dropped:
-            spelled = self.files.spellings.get(key, key.encode())
-            old_slices = entries[spelled].entry.slices if spelled in entries else ()
+            raw_key = self.files.raw_keys.get(key, key.encode())
+            old_slices = entries[raw_key].entry.slices if raw_key in entries else ()
             for extents in old_slices:
-                entries.pop(slices.slice_key(spelled, extents), None)
+                entries.pop(slices.slice_key(raw_key, extents), None)
             if key in self.changed:
-                entries[spelled] = self.changed[key]
+                entries[raw_key] = self.changed[key]
             else:
-                entries.pop(spelled, None)
+                entries.pop(raw_key, None)
         return entries
 
     def _keys(self) -> set[str]:
-        return (self.files.spellings.keys() | self.changed.keys()) - self.dropped
+        """Return the keys of the current tensors."""
+        return (self.files.raw_keys.keys() | self.changed.keys()) - self.dropped
 
     def _part_digest(self, key: object) -> str | None:
+        """Return the digest of the part that changes or drops a tensor, or None if no edit has done so."""
         return self._reader.digest(parts.TENSOR + key) if isinstance(key, str) else None
 
     def _new_value(self, key: object) -> StoredEntry | None:
-        """As `changed` has it, without reading the others."""
+        """Return the entry of the value that an edit gave to one tensor, or None.
+
+        Unlike `changed`, this reads no others.
+        """
         blob = self._part_digest(key)
         if blob is None or blob == layout.DROPPED_DIGEST:
             return None
         return self._reader.derived(blob, layout.read_tensor_part)
 
     def _tensor(self, key: str) -> _Tensor:
+        """Return the entries of a tensor's current value. Raises NotFoundError for an unknown key."""
         if new_value := self._new_value(key):
             return _Tensor(new_value.entry, [new_value])
         if key not in self:
@@ -181,13 +198,15 @@ class Checkpoint(Mapping[str, StoredTensor]):
         return self._tensor_in_files(key)
 
     def _tensor_in_files(self, key: str) -> _Tensor:
+        """Return the entries that a tensor has in the files, ignoring any new value."""
         entries = self.files.index.entries
-        spelled = self.files.spellings[key]
-        entry = entries[spelled]
-        stored = [entries[slices.slice_key(spelled, extents)] for extents in entry.slices] or [entry]
+        raw_key = self.files.raw_keys[key]
+        entry = entries[raw_key]
+        stored = [entries[slices.slice_key(raw_key, extents)] for extents in entry.slices] or [entry]
         return _Tensor(entry, list(map(self.files.locate, stored)))
 
     def _check_readable(self, tensor: _Tensor) -> None:
+        """Raise Damage if NumPy lacks a tensor's type, its bytes are missing, or its slices do not cover it."""
         if tensor.entry.dtype not in LAYOUTS:
             raise Damage(f"NumPy has no type for {tensor.entry.dtype}")
         for located in tensor.stored:
@@ -196,10 +215,12 @@ class Checkpoint(Mapping[str, StoredTensor]):
             slices.check_cover(tensor.entry.dims, tensor.entry.regions())
 
     def _decode(self, located: StoredEntry) -> Iterator[NDArray[Any]]:
+        """Yield the elements of one stored entry as flat arrays."""
         return elements.decode(located.entry, self.files.chunks(located))
 
     def _read(self, key: str, tensor: _Tensor) -> NDArray[Any]:
-        with _blaming(key):
+        """Return a tensor's values as one array, assembled from its slices if it has any."""
+        with _reporting_damage(key):
             self._check_readable(tensor)
             if not tensor.entry.slices:
                 return self._array(tensor.stored[0])
@@ -210,6 +231,7 @@ class Checkpoint(Mapping[str, StoredTensor]):
             return whole
 
     def _array(self, located: StoredEntry) -> NDArray[Any]:
+        """Return the elements of one stored entry as an array of its shape."""
         array = _empty(located.entry)
         flat = array.reshape(-1)
         filled = 0
@@ -219,15 +241,19 @@ class Checkpoint(Mapping[str, StoredTensor]):
         return array
 
     def _digest(self, key: str, tensor: _Tensor) -> str:
+        """Return the hash of a tensor's type, shape and bytes. A sliced tensor is hashed as if it were whole."""
         entry = tensor.entry
         if entry.slices and entry.dtype in LAYOUTS:
             _, data = elements.encode(self._read(key, tensor), entry.dtype)
             return _tensor_digest(entry, digest_of([data]))
-        with _blaming(key):
+        with _reporting_damage(key):
             return _tensor_digest(entry, "".join(map(self.files.digest, tensor.stored)))
 
     def _dtype_for(self, key: str, array: NDArray[Any]) -> DType:
-        """A quantized tensor is read as plain integers, so those do not change its type."""
+        """Return the type to store an array as.
+
+        A quantized tensor is read as plain integers, so those keep its type.
+        """
         if key in self:
             current = self[key].dtype
             if current in LAYOUTS and numpy_type(current) == array.dtype:
@@ -235,7 +261,8 @@ class Checkpoint(Mapping[str, StoredTensor]):
         return dtype_from_numpy(array.dtype)
 
     def _files_hold(self, key: str, entry: CheckpointEntry, data: bytes) -> bool:
-        if key not in self.files.spellings:
+        """Return whether the files already hold exactly this value under `key`."""
+        if key not in self.files.raw_keys:
             return False
         tensor = self._tensor_in_files(key)
         if not tensor.entry.slices and tensor.entry.checksum != entry.checksum:
@@ -247,10 +274,12 @@ class Checkpoint(Mapping[str, StoredTensor]):
 
 
 def _tensor_digest(entry: CheckpointEntry, digest_of_bytes: str) -> str:
+    """Combine an entry's type and shape with the digest of its bytes into one digest."""
     return hashlib.sha256(f"{int(entry.dtype)} {list(entry.dims)} {digest_of_bytes}".encode()).hexdigest()
 
 
 def _empty(entry: CheckpointEntry) -> NDArray[Any]:
+    """Return an uninitialised array of an entry's type and shape. Raises Damage if NumPy cannot hold the shape."""
     try:
         return np.empty(entry.dims, numpy_type(entry.dtype))
     except ValueError:
@@ -258,7 +287,8 @@ def _empty(entry: CheckpointEntry) -> NDArray[Any]:
 
 
 @contextmanager
-def _blaming(key: str) -> Iterator[None]:
+def _reporting_damage(key: str) -> Iterator[None]:
+    """Turn Damage in the block into a FormatError that names the tensor."""
     try:
         yield
     except Damage as damage:

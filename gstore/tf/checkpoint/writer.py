@@ -14,15 +14,21 @@ from gstore.tf.checkpoint.tensors import Checkpoint
 
 
 class ExportedFile(NamedTuple):
+    """The content of one file to export, with its digest if that is known without reading it."""
+
     chunks: Iterable[bytes]
     known_digest: str | None = None
 
     def digest(self) -> str:
+        """Return the file's SHA-256. Unless it is known, this consumes `chunks`."""
         return self.known_digest or digest_of(self.chunks)
 
 
 def exported_files(reader: GraphReader) -> dict[str, ExportedFile]:
-    """The files by the endings of their names: those that were loaded, unless a tensor was changed or dropped."""
+    """Return the files to export, by the endings of their names.
+
+    They are those that were loaded, unless a tensor was changed or dropped.
+    """
     if has_new_values(reader):
         return _new_files(Checkpoint(reader))
     loaded = {layout.suffix_of(key): blob for key, blob in reader.parts().items() if layout.is_file(key)}
@@ -30,7 +36,10 @@ def exported_files(reader: GraphReader) -> dict[str, ExportedFile]:
 
 
 def _new_files(checkpoint: Checkpoint) -> dict[str, ExportedFile]:
-    """An index and one shard. Bytes are copied with their checksums, so that damage stays as visible as it was."""
+    """Return a new index and one shard for the current tensors.
+
+    Bytes are copied with their checksums, so that damage stays as visible as it was.
+    """
     if checkpoint.files.problems:
         raise FormatError(*checkpoint.files.problems)
     entries = {}
@@ -51,12 +60,12 @@ def _new_files(checkpoint: Checkpoint) -> dict[str, ExportedFile]:
 
 
 def has_new_values(reader: GraphReader) -> bool:
-    """Whether a tensor was given a new value, or was dropped."""
+    """Return whether any tensor was given a new value, or was dropped."""
     return bool(reader.keys_under(parts.TENSOR))
 
 
 def export_alike(first: GraphReader, second: GraphReader) -> bool:
-    """Whether two checkpoints export the same bytes. A shard is read only if both indexes are the same."""
+    """Return whether two checkpoints export the same bytes. A shard is read only if both indexes are the same."""
     try:
         ours = exported_files(first)
         theirs = exported_files(second)

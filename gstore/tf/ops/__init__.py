@@ -1,4 +1,4 @@
-"""What TensorFlow's ops take and give."""
+"""The definitions of TensorFlow's ops: their inputs, outputs and attributes. Start at `registry.py`."""
 
 import lazy_loader
 

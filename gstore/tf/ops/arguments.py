@@ -12,6 +12,8 @@ Attrs = Mapping[str, proto.AttrValue]
 
 
 class _Argument(NamedTuple):
+    """One input or output argument of a node, which takes `length` consecutive ports."""
+
     name: str
     first_port: int
     length: int
@@ -19,7 +21,7 @@ class _Argument(NamedTuple):
 
 
 class ArgumentSlot(NamedTuple):
-    """A port as a function body spells it: an argument's name, and a position within that argument."""
+    """A port as a function body writes it: an argument's name, and a position within that argument."""
 
     argument: str
     output_index: int
@@ -49,42 +51,43 @@ class Arguments:
         return cls(tuple(arguments), count)
 
     def dtype(self, port: int) -> DType | None:
-        """The type of a port, or None if it is not known or there is no such port."""
-        argument = self._holding(port)
+        """Return the type of a port, or None if it is not known or there is no such port."""
+        argument = self._argument_at(port)
         if argument is None:
             return None
         has_one_type = len(argument.types) == 1
         return argument.types[0 if has_one_type else port - argument.first_port]
 
     def dtypes(self) -> tuple[DType | None, ...]:
-        """The type of every port."""
+        """Return the type of every port. Raises if there are more ports than the limit."""
         if self.count > limits.OUTPUTS:
             problem = f"a node's attributes give it {self.count:,} outputs, and the limit is {limits.OUTPUTS:,}"
             raise limits.exceeded(problem)
         return tuple(map(self.dtype, range(self.count)))
 
     def port(self, name: str, index: int) -> int | None:
-        """The port of one tensor of the named argument, or None if there is no such tensor."""
+        """Return the port of one tensor of the named argument, or None if there is no such tensor."""
         for argument in self.arguments:
             if argument.name == name and index < argument.length:
                 return argument.first_port + index
         return None
 
     def ports(self, name: str) -> range | None:
-        """The ports of all the tensors of the named argument, or None if there is no such argument."""
+        """Return the ports of all the tensors of the named argument, or None if there is no such argument."""
         for argument in self.arguments:
             if argument.name == name:
                 return range(argument.first_port, argument.first_port + argument.length)
         return None
 
     def locate(self, port: int) -> ArgumentSlot | None:
-        """The inverse of `port`."""
-        argument = self._holding(port)
+        """Return a port's argument and its position in that argument, or None if there is no such port."""
+        argument = self._argument_at(port)
         if argument is None:
             return None
         return ArgumentSlot(argument.name, port - argument.first_port)
 
-    def _holding(self, port: int) -> _Argument | None:
+    def _argument_at(self, port: int) -> _Argument | None:
+        """Return the argument that a port belongs to, or None."""
         for argument in self.arguments:
             if argument.first_port <= port < argument.first_port + argument.length:
                 return argument
@@ -92,12 +95,12 @@ class Arguments:
 
 
 def _holds(attrs: Attrs, key: str, field: str) -> bool:
-    """Whether an attribute is there, with its value in this field of AttrValue."""
+    """Return whether an attribute is present, with its value in this field of AttrValue."""
     return key in attrs and attrs[key].WhichOneof("value") == field
 
 
 def _length(definition: proto.OpDef.ArgDef, attrs: Attrs) -> int | None:
-    """The number of tensors in an argument, or None if the attributes do not say."""
+    """Return the number of tensors in an argument, or None if the attributes do not say."""
     if not is_list(definition):
         return 1
     if definition.type_list_attr:
@@ -109,6 +112,7 @@ def _length(definition: proto.OpDef.ArgDef, attrs: Attrs) -> int | None:
 
 
 def _types(definition: proto.OpDef.ArgDef, attrs: Attrs) -> tuple[DType | None, ...]:
+    """Return an argument's types: one for each tensor if it has a list of types, and otherwise one for all."""
     numbers: Iterable[int]
     if definition.type_list_attr:
         numbers = attrs[definition.type_list_attr].list.type
@@ -120,17 +124,19 @@ def _types(definition: proto.OpDef.ArgDef, attrs: Attrs) -> tuple[DType | None, 
 
 
 def _dtype(number: int, is_ref: bool) -> DType | None:
+    """Return the type with this number, as a reference type if `is_ref`, or None if the number is unset."""
     if number == DType.INVALID:
         return None
     return DType(number).ref if is_ref else DType(number)
 
 
 def is_list(argument: proto.OpDef.ArgDef) -> bool:
+    """Return whether an argument is a list of tensors, whose length an attribute sets."""
     return bool(argument.number_attr or argument.type_list_attr)
 
 
 def accepts(wanted: DType | None, given: DType | None) -> bool:
-    """Whether an input of one type may read a tensor of another. An unknown type goes with any."""
+    """Return whether an input of the type `wanted` may read a tensor of the type `given`. An unknown type fits any."""
     if wanted is None or given is None:
         return True
     return wanted in (given, given.base)

@@ -16,16 +16,19 @@ CustomOps = Mapping[str, bytes]  # serialised OpDefs, which unlike messages can 
 
 
 def _data(name: str) -> bytes:
+    """Return the decompressed bytes of a data file in this package."""
     return gzip.decompress(Path(__file__).with_name(name).read_bytes())
 
 
 @cache
 def builtin_ops() -> dict[str, proto.OpDef]:
+    """Return the definitions of TensorFlow's own ops, by name."""
     return {op.name: op for op in proto.OpList.FromString(_data("ops.pb.gz")).op}
 
 
 @cache
 def cpu_kernels() -> dict[str, list[proto.KernelDef]]:
+    """Return TensorFlow's CPU kernels, by op."""
     kernels: dict[str, list[proto.KernelDef]] = {}
     for kernel in proto.KernelList.FromString(_data("cpu_kernels.pb.gz")).kernel:
         kernels.setdefault(kernel.op, []).append(kernel)
@@ -34,6 +37,7 @@ def cpu_kernels() -> dict[str, list[proto.KernelDef]]:
 
 @lru_cache(maxsize=1024)
 def _parse_op(data: bytes) -> proto.OpDef:
+    """Parse a serialised OpDef. The message is cached and shared."""
     return proto.OpDef.FromString(data)
 
 
@@ -48,6 +52,10 @@ class Ops:
         self._fixed_outputs: dict[tuple[str, bytes], Arguments | None] = {}
 
     def get(self, op: str) -> proto.OpDef | None:
+        """Return an op's definition, or None if it is unknown.
+
+        The sources are tried in the order that the class lists.
+        """
         if op in self._custom:
             return _parse_op(self._custom[op])
         if op in builtin_ops():
@@ -55,38 +63,44 @@ class Ops:
         return self._library.signature(op) or self._meta_graph.listed_ops.get(op)
 
     def is_given(self, op: str) -> bool:
-        """Whether the user gave the op's definition."""
+        """Return whether the user gave the op's definition."""
         return op in self._custom
 
     def is_stock(self, op: str) -> bool:
-        """Whether TensorFlow can run the op with no library of kernels but its own."""
+        """Return whether TensorFlow can run the op without loading a library of custom kernels."""
         return op in builtin_ops() or op in self._library
 
     def may_have_effect(self, op: str) -> bool:
-        """Whether running the op may matter even if nothing reads its outputs."""
+        """Return whether the op is stateful or unknown, so that it may matter even if nothing reads its outputs."""
         definition = self.get(op)
         return definition is None or definition.is_stateful
 
     def defaults(self, op: str) -> dict[str, proto.AttrValue]:
+        """Return the default value of each of an op's attributes that has one."""
         definition = self.get(op)
-        return {a.name: a.default_value for a in definition.attr if a.HasField("default_value")} if definition else {}
+        if definition is None:
+            return {}
+        return {attr.name: attr.default_value for attr in definition.attr if attr.HasField("default_value")}
 
     def declared_kind(self, op: str, key: str) -> str | None:
+        """Return the kind that an op declares for an attribute, such as "list(int)", or None if it declares none."""
         definition = self.get(op)
-        return next((attr.type for attr in definition.attr if attr.name == key), None) if definition else None
+        if definition is None:
+            return None
+        return next((attr.type for attr in definition.attr if attr.name == key), None)
 
     def attrs(self, op: str, attrs: bytes) -> Attrs:
-        """A node's attributes with the defaults filled in. Large tensors come without their values."""
+        """Return a node's attributes with the defaults filled in. Large tensors come without their values."""
         given = attr_sets.values_of(attrs).items()
         return self.defaults(op) | {key: attr_sets.without_weights(value, self._read_blob) for key, value in given}
 
     def inputs(self, op: str, attrs: bytes) -> Arguments | None:
-        """None if the op is unknown, or an attribute that sets the number of inputs is."""
+        """Return the layout of a node's inputs, or None if its op or the length of an input list is unknown."""
         definition = self.get(op)
         return Arguments.of(definition.input_arg, self.attrs(op, attrs)) if definition else None
 
     def outputs(self, op: str, attrs: bytes) -> Arguments | None:
-        """None if the op is unknown, or an attribute that sets the number of outputs is."""
+        """Return the layout of a node's outputs, or None if its op or the length of an output list is unknown."""
         if (op, attrs) in self._fixed_outputs:
             return self._fixed_outputs[op, attrs]
         definition = self.get(op)

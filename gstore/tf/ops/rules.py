@@ -24,7 +24,7 @@ _NODE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")
 
 
 class Problem(NamedTuple):
-    """What is wrong with any node of some op, device and attributes. The fields are those of Fault."""
+    """A fault that any node with a certain op, device and attributes has. The fields are those of Fault."""
 
     kind: str
     message: str
@@ -33,7 +33,10 @@ class Problem(NamedTuple):
 
 
 def attr_problems(definition: proto.OpDef, attrs: Attrs, excused: Container[str] = ()) -> Iterator[Problem]:
-    """What is wrong with the declared attributes. `attrs` has the defaults filled in; `excused` ones may be absent."""
+    """Yield a problem for each declared attribute that is missing or invalid.
+
+    `attrs` must have the defaults filled in. The attributes in `excused` may be absent.
+    """
     for declared in definition.attr:
         key = declared.name
         if key not in attrs:
@@ -44,14 +47,17 @@ def attr_problems(definition: proto.OpDef, attrs: Attrs, excused: Container[str]
 
 
 def _bad_attr(message: str, advice: Advice | None = None) -> Problem:
+    """Return a problem of the kind "bad_attr"."""
     return Problem("bad_attr", message, subject=message, advice=advice)
 
 
 def _text(value: proto.AttrValue) -> str:
+    """Return an attribute's value as one line for a message."""
     return summarise(value.SerializeToString()).text
 
 
 def _unmet_demand(declared: proto.OpDef.AttrDef, value: proto.AttrValue) -> str | None:
+    """Return a clause such as "must be at least 1" if a value breaks its declaration, and otherwise None."""
     wants_list = declared.type.startswith("list(")
     field = FIELDS.get(declared.type.removeprefix("list(").removesuffix(")"))
     held = value.WhichOneof("value")
@@ -78,7 +84,10 @@ def _unmet_demand(declared: proto.OpDef.AttrDef, value: proto.AttrValue) -> str 
 
 
 def constant_problems(op: str, attrs: bytes) -> Iterator[Problem]:
-    """No op definition ties a Const's value to its type, and TensorFlow finds out only when it runs."""
+    """Yield a problem if a Const's value is not of its `dtype`.
+
+    No op definition ties the two, so TensorFlow finds out only when it runs.
+    """
     if op != "Const":
         return
     values = attr_sets.values_of(attrs)
@@ -90,6 +99,7 @@ def constant_problems(op: str, attrs: bytes) -> Iterator[Problem]:
 
 
 def deprecation_problems(definition: proto.OpDef, producer: int) -> Iterator[Problem]:
+    """Yield a problem if the op had been withdrawn by the graph version `producer`."""
     if definition.HasField("deprecation") and producer >= definition.deprecation.version:
         message = (
             f"op {definition.name!r} was withdrawn at graph version {definition.deprecation.version},"
@@ -100,6 +110,7 @@ def deprecation_problems(definition: proto.OpDef, producer: int) -> Iterator[Pro
 
 @lru_cache(maxsize=256)  # looking for a close name takes longer than a commit
 def unknown_op(op: str) -> Problem:
+    """Return the problem for an op that has no definition, with a similar op's name if there is one."""
     message = f"op {op!r} is not known"
     if suggestion := did_you_mean(op, builtin_ops()):
         return Problem("unknown_op", message + suggestion, op)
@@ -107,17 +118,19 @@ def unknown_op(op: str) -> Problem:
 
 
 def custom_op(op: str) -> Problem:
+    """Return the problem for an op that is defined, but needs a library of custom kernels to run."""
     message = f"op {op!r} is not one of TensorFlow's own"
     return Problem("custom_op", message, op, Advice("whoever runs the model must first load the library that has it"))
 
 
 def name_warnings(name: str, function: str) -> Iterator[Fault]:
+    """Yield a warning if TensorFlow would refuse to import a node with this name."""
     if not _NODE_NAME.fullmatch(name):
         yield warning("bad_name", f"TensorFlow does not import a node named {name!r}", name, function=function)
 
 
 def node_warnings(ops: Ops, op: str, device: str, attrs: bytes) -> Iterator[Problem]:
-    """Why TensorFlow may be unable to place such a node, or may not do what was meant."""
+    """Yield the reasons why TensorFlow may be unable to place such a node, or may not do what was meant."""
     definition = ops.get(op)
     if definition is None:
         yield unknown_op(op)
@@ -132,7 +145,7 @@ def node_warnings(ops: Ops, op: str, device: str, attrs: bytes) -> Iterator[Prob
 
 
 def _unknown_attrs(definition: proto.OpDef, attrs: bytes) -> Iterator[Problem]:
-    """Any node may have an attribute that starts with an underscore."""
+    """Yield a problem for each attribute that the op does not declare, unless its name starts with an underscore."""
     declared = [attr.name for attr in definition.attr]
     for key in attr_sets.values_of(attrs):
         if key not in declared and not key.startswith("_"):
@@ -141,7 +154,10 @@ def _unknown_attrs(definition: proto.OpDef, attrs: bytes) -> Iterator[Problem]:
 
 
 def _has_cpu_kernel(op: str, attrs: Attrs) -> bool:
+    """Return whether TensorFlow has a CPU kernel for the op with these type attributes."""
+
     def is_met(constraint: proto.KernelDef.AttrConstraint) -> bool:
+        """Return whether the node's types satisfy one of a kernel's constraints."""
         value = attrs.get(constraint.name)
         allowed = constraint.allowed_values.list.type
         if value is None or not allowed:

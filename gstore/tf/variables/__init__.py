@@ -1,4 +1,7 @@
-"""A model's variables: which there are, what they are called, and under which keys the checkpoint holds them."""
+"""A model's variables: which there are, what they are called, and under which keys the checkpoint holds them.
+
+Start at `lookup.py`, which finds a variable by name, key or handle. `discovery.py` works out the list.
+"""
 
 import lazy_loader
 

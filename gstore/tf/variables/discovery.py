@@ -20,7 +20,7 @@ _TRAINABLE = "trainable_variables"
 
 
 class Claim(NamedTuple):
-    """What a handle or an object expects to find under a checkpoint key. An object has no `node`."""
+    """The type and shape that a handle node or an object expects under a checkpoint key. An object has no `node`."""
 
     key: str
     dtype: DType
@@ -42,16 +42,17 @@ class ModelVariable(NamedTuple):
 
     @property
     def key(self) -> str | None:
+        """The checkpoint key that the value is read from, or None if the variable is not saved."""
         return self.keys[0] if self.keys else None
 
     @property
     def is_weight(self) -> bool:
-        """Whether it is of a floating-point type, unlike a step counter or a random generator's state."""
+        """Whether the variable has a floating-point type, unlike a step counter or a random generator's state."""
         return self.dtype.is_floating
 
     @property
     def elements(self) -> int | None:
-        """None unless the whole shape is known."""
+        """The number of elements, or None unless the whole shape is known."""
         sizes = [size for size in self.shape.dims or () if size is not None and size >= 0]
         is_known = self.shape.dims is not None and len(sizes) == len(self.shape.dims)
         return math.prod(sizes) if is_known else None
@@ -59,7 +60,9 @@ class ModelVariable(NamedTuple):
 
 @dataclass(eq=False)
 class _Draft:
-    names: list[str]  # that it could go by, the best first
+    """A variable whose handles and keys are still being gathered, and whose name is not yet chosen."""
+
+    names: list[str]  # the names that it could have, the best first
     dtype: DType
     shape: Shape
     trainable: bool | None
@@ -68,40 +71,46 @@ class _Draft:
 
 
 def discover(reader: GraphReader, saved: proto.TrackableObjectGraph | None) -> list[ModelVariable]:
-    """The variables in the model's order. `saved` is the checkpoint's record of the objects, if it has one."""
+    """Return the variables in the model's order. `saved` is the checkpoint's record of the objects, if it has one.
+
+    Each variable takes the first of its possible names that no other variable could have, or else the last.
+    """
     is_tensorflow_2 = MetaGraph(reader).has_object_graph
     drafts = _of_objects(reader, saved) if is_tensorflow_2 else _of_handles(reader)
-    takers = Counter(name for draft in drafts for name in set(draft.names))
+    name_counts = Counter(name for draft in drafts for name in set(draft.names))
     variables = []
     for draft in drafts:
-        name = next((name for name in draft.names if name and takers[name] == 1), draft.names[-1])
+        name = next((name for name in draft.names if name and name_counts[name] == 1), draft.names[-1])
         keys = tuple(dict.fromkeys(claim.key for claim in draft.claims))
         nodes = tuple(dict.fromkeys(draft.nodes))
-        variables.append(
-            ModelVariable(name, keys, draft.dtype, draft.shape, draft.trainable, nodes, tuple(draft.claims))
-        )
+        claims = tuple(draft.claims)
+        variables.append(ModelVariable(name, keys, draft.dtype, draft.shape, draft.trainable, nodes, claims))
     return variables
 
 
 def _claim(handle: NodeRow, restored: saver.Restored) -> Claim:
+    """Return the type and shape that a handle node expects of the tensor that it is restored from."""
     attrs = attr_sets.values_of(handle.attrs)
     dtype = DType(attr_sets.peek(attrs.get("dtype")).type).base
     shape = shape_from_proto(attr_sets.peek(attrs.get("shape")).shape)
-    may_be_unknown = handle.op == "Variable" and shape.dims == ()  # that old op writes both alike
+    may_be_unknown = handle.op == "Variable" and shape.dims == ()  # that old op writes an unknown shape as a scalar's
     if may_be_unknown or "shape" not in attrs:
         shape = Shape(None)
     return Claim(restored.key, dtype, restored.whole_shape or shape, handle.name, restored.offsets)
 
 
 def _of_handles(reader: GraphReader) -> list[_Draft]:
-    """TensorFlow 1's variables. The handles that are restored from one key are the slices of one."""
+    """Return the variables of a TensorFlow 1 model.
+
+    Handles that are restored from one key are slices of one variable.
+    """
     handles = sorted(reader.body(MAIN).search("", families.VARIABLE))
     if not handles:
         return []
     collections = Collections(reader)
     recorded = {name: _recorded(collections, name) for name in VARIABLES}
     says_what_is_trained = any(recorded.values())
-    restored = saver.restored_handles(reader) if saver.restore_op(reader) else _by_default(handles, recorded)
+    restored = saver.restored_handles(reader) if saver.restore_op(reader) else _restored_by_default(handles, recorded)
 
     drafts: list[_Draft] = []
     by_key: dict[str, _Draft] = {}
@@ -125,12 +134,13 @@ _Records = dict[str, proto.VariableDef]  # by the name of the handle
 
 
 def _recorded(collections: Collections, name: str) -> _Records:
+    """Return the VariableDefs in a collection, by the name of their handle node."""
     records = [record.message for record in collections.records(name) if isinstance(record.message, proto.VariableDef)]
     return {record.variable_name.rpartition(":")[0] or record.variable_name: record for record in records}
 
 
-def _by_default(handles: list[NodeRow], recorded: dict[str, _Records]) -> dict[NodeRow, saver.Restored]:
-    """What the Saver would restore that TensorFlow makes for a graph which has none."""
+def _restored_by_default(handles: list[NodeRow], recorded: dict[str, _Records]) -> dict[NodeRow, saver.Restored]:
+    """Return where each handle would be restored from by the Saver that TensorFlow makes for a graph without one."""
     restored = {}
     for handle in handles:
         whole = recorded["variables"].get(handle.name, proto.VariableDef()).save_slice_info_def
@@ -142,7 +152,10 @@ def _by_default(handles: list[NodeRow], recorded: dict[str, _Records]) -> dict[N
 
 
 def _of_objects(reader: GraphReader, saved: proto.TrackableObjectGraph | None) -> list[_Draft]:
-    """TensorFlow 2's variables. A handle that is neither restored nor passed for an object is mere plumbing."""
+    """Return the variables of a TensorFlow 2 model.
+
+    A handle that is neither restored nor passed for an object is not a variable.
+    """
     graph = MetaGraph(reader).object_graph
     keys = objects.variable_keys(graph, saved)
     by_key: dict[str, _Draft] = {}
@@ -161,25 +174,32 @@ def _of_objects(reader: GraphReader, saved: proto.TrackableObjectGraph | None) -
         draft.nodes.append(handle.name)
         by_handle[handle.name] = draft
 
-    main = reader.body(MAIN)
-    rows = sorted(main.search("", families.VARIABLE | families.CALL))
-    handles = {row.name for row in rows if row.op in families.VARIABLE}
-    calls = [row for row in rows if row.op in families.CALL]
     bound = {by_key[keys[number]] for number in objects.bound_objects(graph) if number in keys}
-    copies: set[_Draft] = set()
-    for number, handle_name in objects.passed_for(graph, main, calls):
-        if number not in keys or handle_name not in handles:
+    duplicates: set[_Draft] = set()
+    for number, handle_name in _passed_handles(reader, graph):
+        if number not in keys:
             continue
         draft = by_key[keys[number]]
         other = by_handle.setdefault(handle_name, draft)
         if other is draft:
             draft.nodes.append(handle_name)
-        elif other not in bound and other not in copies and (other.dtype, other.shape) == (draft.dtype, draft.shape):
+        elif (
+            other not in bound and other not in duplicates and (other.dtype, other.shape) == (draft.dtype, draft.shape)
+        ):
             # Keras before 3.16 stores a weight twice, and each loader reads another copy.
-            copies.add(other)
+            duplicates.add(other)
             draft.claims += other.claims
             draft.nodes[:0] = other.nodes
     names_in_use = {draft.names[0] for draft in bound}
-    for draft in set(by_key.values()) - bound:  # such as a second copy, once the call that paired it was inlined
+    for draft in set(by_key.values()) - bound:  # such as a second copy, once the call that linked the two was inlined
         draft.names = [name for name in draft.names[:-1] if name not in names_in_use] + draft.names[-1:]
-    return [draft for draft in by_key.values() if draft not in copies]
+    return [draft for draft in by_key.values() if draft not in duplicates]
+
+
+def _passed_handles(reader: GraphReader, graph: proto.SavedObjectGraph) -> list[tuple[int, str]]:
+    """Return each object's id with the name of a handle node that a call in the main graph passes in its place."""
+    main = reader.body(MAIN)
+    rows = sorted(main.search("", families.VARIABLE | families.CALL))
+    handles = {row.name for row in rows if row.op in families.VARIABLE}
+    calls = [row for row in rows if row.op in families.CALL]
+    return [(number, name) for number, name in objects.passed_for(graph, main, calls) if name in handles]

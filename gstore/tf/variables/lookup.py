@@ -1,4 +1,4 @@
-"""Looking a model's variables up, by whatever a user may call one."""
+"""Looking up a model's variables by name, checkpoint key or handle node."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
@@ -21,16 +21,18 @@ _DECIDING_PARTS = (
 
 
 class _Found(NamedTuple):
-    version: object  # of all that they were found from
+    """The discovered variables, indexed three ways."""
+
+    version: object  # changes with any node or part that the variables were found from
     by_name: dict[str, ModelVariable]
     by_key: dict[str, ModelVariable]
     by_handle: dict[str, ModelVariable]
 
 
 class ModelVariables(Mapping[str, ModelVariable]):
-    """The saved variables by name, in the model's order. They are found on first use, and again after an edit.
+    """The saved variables by name, in the model's order. They are discovered on first use, and again after an edit.
 
-    One that no saver restores, such as a local variable, is not listed, but `of_handle` and `find` give it.
+    A variable that no saver restores, such as a local one, is not listed, but `of_handle` and `find` return it.
     """
 
     def __init__(self, reader: GraphReader, checkpoint: Callable[[], Checkpoint]) -> None:
@@ -48,39 +50,45 @@ class ModelVariables(Mapping[str, ModelVariable]):
         return len(self._found.by_name)
 
     def of_handle(self, node: str) -> ModelVariable | None:
-        """The variable that a node of the main graph is a handle to, or to a slice of."""
+        """Return the variable for which a node of the main graph is a handle, or a slice's handle, or else None."""
         variable = self._found.by_handle.get(node)
         return variable and self._completed(variable)
 
     def of_key(self, key: str) -> ModelVariable | None:
+        """Return the variable that is stored under a checkpoint key, or None."""
         variable = self._found.by_key.get(key)
         return variable and self._completed(variable)
 
     def find(self, given: str) -> ModelVariable | None:
-        """By name, or else by key, or else by handle. A tensor that no variable owns stands as one under its key."""
+        """Return the variable with this name, or else this key, or else this handle, or None.
+
+        A tensor of the checkpoint that no variable owns counts as a variable named by its key.
+        """
         return self.get(given) or self.of_key(given) or self.mere_tensor(given) or self.of_handle(given)
 
     def require(self, given: str) -> ModelVariable:
+        """Return the variable that `find` gives. Raises NotFoundError, with a suggestion, if there is none."""
         variable = self.find(given)
         if variable is None:
             raise not_found("variable", given, [*self._checkpoint(), *self._found.by_handle, *self])
         return variable
 
     def mere_tensor(self, key: str) -> ModelVariable | None:
-        """A tensor of the checkpoint, as if it were a variable."""
+        """Return a tensor of the checkpoint as if it were a variable, or None if there is no such key."""
         checkpoint = self._checkpoint()
         if key not in checkpoint:
             return None
         return ModelVariable(key, (key,), checkpoint[key].dtype, checkpoint[key].shape, trainable=None, nodes=())
 
     def _completed(self, variable: ModelVariable) -> ModelVariable:
-        """Where the graph leaves a shape open, the checkpoint has it."""
+        """Return the variable with the checkpoint's shape, if the graph leaves its shape partly unknown."""
         if variable.elements is None and variable.key and variable.key in self._checkpoint():
             return variable._replace(shape=self._checkpoint()[variable.key].shape)
         return variable
 
     @property
     def _found(self) -> _Found:
+        """The variables, which are discovered again if a node or a part that decides them has changed."""
         version = (self._reader.node_changes, *map(self._reader.digest, _DECIDING_PARTS))
         if self._last.version != version:
             variables = discover(self._reader, self._saved_objects())
@@ -93,8 +101,9 @@ class ModelVariables(Mapping[str, ModelVariable]):
         return self._last
 
     def _saved_objects(self) -> proto.TrackableObjectGraph | None:
+        """Return the checkpoint's record of the objects, or None if it is absent or damaged."""
         try:
             saved = self._checkpoint().object_graph()
-        except FormatError:  # which `check` reports
+        except FormatError:  # `check` reports the damage
             return None
         return saved if saved.nodes else None

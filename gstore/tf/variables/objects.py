@@ -16,7 +16,7 @@ _UNESCAPED = {"..": ".", ".S": "/"}
 
 
 def variable_keys(objects: proto.SavedObjectGraph, saved: proto.TrackableObjectGraph | None) -> dict[int, str]:
-    """The checkpoint key of each variable that has one, by its object's id.
+    """Return the checkpoint key of each variable that has one, by its object's id.
 
     `saved` is the checkpoint's own record of the objects. Without it, the keys are those that TensorFlow would write.
     """
@@ -34,7 +34,7 @@ def variable_keys(objects: proto.SavedObjectGraph, saved: proto.TrackableObjectG
 
 
 def _paths(objects: proto.SavedObjectGraph) -> dict[int, str]:
-    """The first of the shortest paths to each object. An optimizer's slot goes by that of its variable."""
+    """Return the first of the shortest paths to each object, by id. An optimizer's slot extends its variable's path."""
     paths = {0: ""}
     pending = deque([0] if objects.nodes else [])
     while pending:
@@ -47,17 +47,18 @@ def _paths(objects: proto.SavedObjectGraph) -> dict[int, str]:
     for optimizer, node in enumerate(objects.nodes):
         for slot in node.slot_variables:
             if optimizer in paths and slot.original_variable_node_id in paths:
-                steps = [paths[slot.original_variable_node_id], ".OPTIMIZER_SLOT", paths[optimizer]]
-                paths.setdefault(slot.slot_variable_node_id, "/".join([*steps, _escaped(slot.slot_name)]))
+                names = [paths[slot.original_variable_node_id], ".OPTIMIZER_SLOT", paths[optimizer]]
+                paths.setdefault(slot.slot_variable_node_id, "/".join([*names, _escaped(slot.slot_name)]))
     return paths
 
 
 def _escaped(name: str) -> str:
+    """Escape the dots and slashes in one name of a path, as checkpoint keys do."""
     return name.replace(".", "..").replace("/", ".S")
 
 
 def path_of(key: str) -> str:
-    """The path of the object that a checkpoint key stands for.
+    """Return the path of the object that a checkpoint key stands for.
 
     >>> path_of("layers/0/a..b.Sc/.ATTRIBUTES/VARIABLE_VALUE")
     'layers/0/a.b/c'
@@ -66,12 +67,12 @@ def path_of(key: str) -> str:
 
 
 def bound_objects(objects: proto.SavedObjectGraph) -> set[int]:
-    """The objects that `tf.saved_model.load` gives to some function."""
+    """Return the ids of the objects that `tf.saved_model.load` passes to some function."""
     return {number for function in objects.concrete_functions.values() for number in function.bound_inputs}
 
 
 def passed_for(objects: proto.SavedObjectGraph, body: BodyReader, calls: list[NodeRow]) -> Iterator[tuple[int, str]]:
-    """Each object that a function is bound to, with the node that a call passes in its place."""
+    """Yield the id of each object bound to a called function, with the node that the call passes in its place."""
     sources: dict[int, list[str]] = {call.id: [] for call in calls}
     for edge in sorted(body.fanins(sources, control=False)):
         sources[edge.dst].append(edge.src)

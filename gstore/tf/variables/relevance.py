@@ -35,6 +35,7 @@ def may_change_variables(state: State, delta: Delta) -> bool:
 
 
 def _may_change_variables(state: State, delta: Delta) -> bool:
+    """Compute the answer of `may_change_variables`, without the cache."""
     if any(_is_related(Part.of(key)) for key in delta.parts):
         return True
     if not restore_op(state.reader) and not state.meta_graph.has_object_graph:
@@ -43,13 +44,14 @@ def _may_change_variables(state: State, delta: Delta) -> bool:
 
 
 def _is_related(part: Part) -> bool:
+    """Return whether a change to this part can change the variables."""
     if part.kind is PartKind.COLLECTION:
         return part.name in VARIABLES
     return part.kind not in _UNRELATED_PARTS
 
 
 def _changed_rows(changes: BodyDelta) -> list[NodeRow]:
-    """The old and new rows of the nodes that did more than move to another device."""
+    """Return the old and new rows of the nodes that did more than move to another device."""
     rows = []
     for old, new in changes.nodes.values():
         only_moved = old and new and old.runs_like(new) and old.name == new.name and old.stand_in == new.stand_in
@@ -59,13 +61,17 @@ def _changed_rows(changes: BodyDelta) -> list[NodeRow]:
 
 
 def _changed_ops(changes: BodyDelta) -> set[str]:
+    """Return the old and new ops of the nodes that did more than move to another device, bulk removals included."""
     ops = {row.op for row in _changed_rows(changes)}
     return ops.union(changes.removal.op_counts()) if changes.removal else ops
 
 
 def _reaches_the_saver(state: State, name: str, changes: BodyDelta) -> bool:
-    """Follow the changed nodes downstream, through only the kinds of node that a saver is made of."""
-    if changes.removal:  # which has cost more than a look at the variables will
+    """Return whether a changed node is, or feeds, a variable, an assignment, a restore or a call.
+
+    The search goes downstream through only the kinds of node that a saver is made of.
+    """
+    if changes.removal:  # a bulk removal already cost more than finding the variables again will
         return True
     body = state.body(name)
     root = restore_op(state.reader) if name == MAIN else None
@@ -81,6 +87,7 @@ def _reaches_the_saver(state: State, name: str, changes: BodyDelta) -> bool:
 
 
 def _relays(row: NodeRow) -> bool:
+    """Return whether a node could pass a saver's keys or values along: a string constant, an identity or a NoOp."""
     if row.op == "Const":
         return attr_sets.peek(attr_sets.values_of(row.attrs).get("dtype")).type == DType.STRING
     return row.op in _RELAYING_OPS

@@ -33,7 +33,7 @@ class _Nodes:
         self.inputs = {(edge.dst, edge.pos): edge.input for edge in edges if not edge.is_control}
 
 
-class _Run(NamedTuple):
+class _CallInstance(NamedTuple):
     """The main graph, or a function as one node calls it."""
 
     nodes: _Nodes
@@ -42,24 +42,29 @@ class _Run(NamedTuple):
 
 
 class _Output(NamedTuple):
-    run: _Run
+    """One output of a node, within one call instance."""
+
+    instance: _CallInstance
     row: NodeRow
     port: int = 0
 
 
 def restore_op(reader: GraphReader) -> str:
-    """The name of the node that a loader runs to restore the variables. Empty if there is no saver."""
+    """Return the name of the node that a loader runs to restore the variables, or "" if there is no saver."""
     return inputs.parse(MetaGraph(reader).saver.restore_op_name).src
 
 
 def restored_handles(reader: GraphReader) -> dict[NodeRow, Restored]:
-    """Each handle of the main graph that the saver assigns to. This reads the saver's nodes, and no others."""
+    """Return where the saver restores each handle of the main graph from.
+
+    This reads the saver's nodes, and no others.
+    """
     constants = _Constants(reader)
     found: dict[NodeRow, Restored] = {}
     for assignment in _run_by_saver(reader, families.ASSIGN):
         handle = _source(assignment, 0)
         value = _source(assignment, 1)
-        is_top_level_handle = handle and handle.row.op in families.VARIABLE and handle.run.call is None
+        is_top_level_handle = handle and handle.row.op in families.VARIABLE and handle.instance.call is None
         if not handle or not is_top_level_handle or not value or value.row.op not in families.RESTORE:
             continue
         key = constants.text(_source(value, _KEYS_INPUT), value.port)
@@ -70,46 +75,46 @@ def restored_handles(reader: GraphReader) -> dict[NodeRow, Restored]:
 
 
 def required_keys(reader: GraphReader) -> list[str]:
-    """Every key that the saver reads. Besides variables, these are such things as the contents of tables."""
+    """Return every key that the saver reads. Besides variables, these hold such things as the contents of tables."""
     constants = _Constants(reader)
     restores = _run_by_saver(reader, families.RESTORE)
     return list(dict.fromkeys(key for node in restores for key in constants.texts(_source(node, _KEYS_INPUT))))
 
 
 def lists_its_keys(reader: GraphReader) -> bool:
-    """Whether `required_keys` is complete, which it is unless the saver computes a key."""
+    """Return whether `required_keys` is complete, which it is unless the saver computes a key."""
     constants = _Constants(reader)
     return all(constants.texts(_source(node, _KEYS_INPUT)) for node in _run_by_saver(reader, families.RESTORE))
 
 
 def keys_read_by_main_graph(reader: GraphReader) -> set[str]:
-    """The keys that any node of the main graph restores, such as those of a second saver."""
+    """Return the keys that any node of the main graph restores, such as those of a second saver."""
     constants = _Constants(reader)
     body = reader.body(MAIN)
     restores = body.search("", families.RESTORE)
     edges = body.fanins([row.id for row in restores], control=False)
-    run = _Run(_Nodes(body.named({edge.src for edge in edges}), edges), {}, None)
-    return {key for row in restores for key in constants.texts(_source(_Output(run, row), _KEYS_INPUT))}
+    instance = _CallInstance(_Nodes(body.named({edge.src for edge in edges}), edges), {}, None)
+    return {key for row in restores for key in constants.texts(_source(_Output(instance, row), _KEYS_INPUT))}
 
 
 def callee(row: NodeRow) -> str:
-    """The function that a call runs. For any other node this is its op, which may itself be a function."""
+    """Return the name of the function that a call runs. For any other node, return its op, which may be a function."""
     if row.op not in families.CALL:
         return row.op
     return attr_sets.peek(attr_sets.values_of(row.attrs).get("f")).func.name
 
 
 def _run_by_saver(reader: GraphReader, ops: frozenset[str]) -> Iterator[_Output]:
-    """The nodes of some ops that restoring runs, in the main graph and in the functions that it calls."""
+    """Yield the nodes with these ops that restoring runs, in the main graph and in the functions that it calls."""
     library = Library(reader)
     bodies: dict[str, _Nodes] = {}
     followed: set[tuple[str, int]] = set()  # each call is followed once, so that recursion ends
-    pending = [(MAIN, _Run(_upstream(reader.body(MAIN), restore_op(reader)), {}, None))]
+    pending = [(MAIN, _CallInstance(_upstream(reader.body(MAIN), restore_op(reader)), {}, None))]
     while pending:
-        body, run = pending.pop()
-        for row in run.nodes.rows.values():
+        body, instance = pending.pop()
+        for row in instance.nodes.rows.values():
             if row.op in ops:
-                yield _Output(run, row)
+                yield _Output(instance, row)
             function = library.signature(callee(row))
             if function is None or (body, row.id) in followed:
                 continue
@@ -117,15 +122,17 @@ def _run_by_saver(reader: GraphReader, ops: frozenset[str]) -> Iterator[_Output]
             if function.name not in bodies:
                 bodies[function.name] = _whole(reader.body(function.name))
             arguments = {argument.name: at for at, argument in enumerate(function.input_arg)}
-            pending.append((function.name, _Run(bodies[function.name], arguments, _Output(run, row))))
+            pending.append((function.name, _CallInstance(bodies[function.name], arguments, _Output(instance, row))))
 
 
 def _whole(body: BodyReader) -> _Nodes:
+    """Read all the nodes of a body, with their regular inputs."""
     rows = body.search("")
     return _Nodes(rows, body.fanins([row.id for row in rows], control=False))
 
 
 def _upstream(body: BodyReader, name: str) -> _Nodes:
+    """Read a node and everything that it depends on, one level of inputs at a time."""
     rows: list[NodeRow] = []
     edges: list[Edge] = []
     seen = {name}
@@ -141,34 +148,34 @@ def _upstream(body: BodyReader, name: str) -> _Nodes:
 
 
 def _source(consumer: _Output, index: int) -> _Output | None:
-    """What makes the value of a node's input, looking through identities and out of functions."""
-    run, row, _ = consumer
+    """Return the output that feeds a node's input, looking through identities and function arguments, or else None."""
+    instance, row, _ = consumer
     passed: set[tuple[int, int, int]] = set()  # identities may form a cycle
-    while (id(run), row.id, index) not in passed:
-        passed.add((id(run), row.id, index))
-        read = run.nodes.inputs.get((row.id, index))
-        if read is None or read.src not in run.nodes.rows:
+    while (id(instance), row.id, index) not in passed:
+        passed.add((id(instance), row.id, index))
+        read = instance.nodes.inputs.get((row.id, index))
+        if read is None or read.src not in instance.nodes.rows:
             return None
-        row = run.nodes.rows[read.src]
-        if row.stand_in == StandIn.ARGUMENT and run.call:
-            index = run.arguments.get(row.name.removeprefix(inputs.ARGUMENT_PREFIX), -1)
-            run, row, _ = run.call
+        row = instance.nodes.rows[read.src]
+        if row.stand_in == StandIn.ARGUMENT and instance.call:
+            index = instance.arguments.get(row.name.removeprefix(inputs.ARGUMENT_PREFIX), -1)
+            instance, row, _ = instance.call
         elif row.op in families.IDENTITY:
             index = read.output_index
         else:
-            return _Output(run, row, read.output_index)
+            return _Output(instance, row, read.output_index)
     return None
 
 
 class _Constants:
-    """Reads each list of keys once, however many variables it names."""
+    """A reader of string constants, which decodes each list of keys once, however many variables it names."""
 
     def __init__(self, reader: GraphReader) -> None:
         self._read_blob = reader.blob
         self._texts: dict[bytes, list[str]] = {}
 
     def texts(self, constant: _Output | None) -> list[str]:
-        """The elements of a Const of strings. Anything else has none."""
+        """Return the elements of a Const of strings. Any other node has none."""
         if constant is None or constant.row.op != "Const":
             return []
         attrs = constant.row.attrs
@@ -177,10 +184,12 @@ class _Constants:
         return self._texts[attrs]
 
     def text(self, constant: _Output | None, index: int) -> str:
+        """Return one element of a Const of strings, or "" if there is no such element."""
         texts = self.texts(constant)
         return texts[index] if index < len(texts) else ""
 
     def _strings(self, attrs: bytes) -> list[bytes]:
+        """Return the strings in a Const's attribute set, or none if its tensor is of another type or cannot be read."""
         stored = attr_sets.values_of(attrs).get("value")
         if stored is None or attr_sets.peek(stored).tensor.dtype != DType.STRING:
             return []
@@ -194,7 +203,7 @@ class _Constants:
 
 
 def _whole_shape(slice_spec: str) -> Shape | None:
-    """A slice is written as the whole tensor's sizes, and then its own extents.
+    """Return the whole tensor's shape from a slice spec, which lists its sizes and then the slice's extents, or None.
 
     >>> print(_whole_shape("29 5 15,14:0,5"), _whole_shape(""))
     [29,5] None
@@ -207,7 +216,7 @@ def _whole_shape(slice_spec: str) -> Shape | None:
 
 
 def _offsets(slice_spec: str) -> tuple[int, ...]:
-    """An extent is a start and a length, or a dash for everything.
+    """Return where a slice starts on each axis. In a slice spec, an extent is "start,length", or a dash for everything.
 
     >>> _offsets("29 5 15,14:-"), _offsets("")
     ((15, 0), ())

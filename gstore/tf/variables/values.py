@@ -1,4 +1,4 @@
-"""A variable's value: where it is read from, and what may take its place."""
+"""Finding the checkpoint key of a variable's value, and checking a new value against the variable."""
 
 from typing import Any
 
@@ -18,7 +18,10 @@ _GIVE_THE_CHECKPOINT = Advice(
 
 
 def saved_keys(checkpoint: Checkpoint, variable: ModelVariable) -> tuple[str, ...]:
-    """The keys of all its copies. Raises if there is no place for its value."""
+    """Return the keys of all copies of a variable.
+
+    Raises NotFoundError if it is not saved, or there is no checkpoint.
+    """
     no_value = f"the variable {variable.name!r} has no stored value"
     if not variable.keys:
         raise NotFoundError.of("no_value", f"{no_value}, because no saver restores it")
@@ -28,7 +31,7 @@ def saved_keys(checkpoint: Checkpoint, variable: ModelVariable) -> tuple[str, ..
 
 
 def stored_key(checkpoint: Checkpoint, variable: ModelVariable) -> str:
-    """The key to read. Raises with the cause if the checkpoint does not have it."""
+    """Return the key to read a variable's value from. Raises, naming the cause, if the checkpoint does not have it."""
     if variable.key and variable.key in checkpoint:
         return variable.key
     key, *_ = saved_keys(checkpoint, variable)
@@ -39,7 +42,7 @@ def stored_key(checkpoint: Checkpoint, variable: ModelVariable) -> str:
 
 
 def fits(shape: Shape, declared: Shape) -> bool:
-    """Whether a tensor's shape is one that a declared shape allows."""
+    """Return whether a tensor's shape is one that a declared shape allows."""
     if declared.dims is None:
         return True
     if shape.dims is None or len(shape.dims) != len(declared.dims):
@@ -48,7 +51,10 @@ def fits(shape: Shape, declared: Shape) -> bool:
 
 
 def new_value(variable: ModelVariable, given: Any) -> NDArray[Any]:
-    """An array of the variable's type and shape. Raises ValueError or TypeError for what is no such value."""
+    """Convert a user's value to an array of the variable's type and shape.
+
+    Raises ValueError or TypeError on a mismatch.
+    """
     if variable.dtype not in elements.LAYOUTS:
         raise TypeError(f"NumPy has no type for {variable.dtype}")
     claimed = tensor_values.describe(given)
@@ -67,6 +73,7 @@ def new_value(variable: ModelVariable, given: Any) -> NDArray[Any]:
 
 
 def _check_fit(variable: ModelVariable, dtype: DType, shape: Shape) -> None:
+    """Raise ValueError if a value's shape does not fit the variable, and TypeError if its type does not."""
     wrong = f"it is {variable.dtype}{variable.shape}, and the value is {dtype}{shape}"
     if not fits(shape, variable.shape):
         raise ValueError(wrong)
@@ -75,5 +82,5 @@ def _check_fit(variable: ModelVariable, dtype: DType, shape: Shape) -> None:
 
 
 def _plain_type(dtype: DType) -> DType:
-    """The type of NumPy's own that stands for `dtype` in a .npy file, such as float32 for bfloat16."""
+    """Return the built-in NumPy type that stands for `dtype` in a .npy file, such as float32 for bfloat16."""
     return elements.dtype_from_numpy(elements.widened(np.empty(0, elements.numpy_type(dtype))).dtype)

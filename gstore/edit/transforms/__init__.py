@@ -1,1 +1,5 @@
-"""The edits that do a whole job. Each is given a Site, and changes the graph through its Steps."""
+"""The verbs that do a whole job, such as rename, prune, freeze and splice.
+
+Each takes an `EditContext`, and changes the graph through its `DeltaBuilder`s. A small verb has one file, and a large
+one a folder. Start at `rename.py`.
+"""

@@ -19,6 +19,7 @@ _PREDICT = "tensorflow/serving/predict"
 
 @verb(key=text("key"), inputs=texts("inputs"), outputs=texts("outputs"))
 def add_signature(context: EditContext, key: str, inputs: dict[str, str], outputs: dict[str, str]) -> None:
+    """Add a signature whose inputs and outputs are tensors of the main graph, and make the graph a SavedModel."""
     _check_graph_and_key(context, key)
     if not outputs:
         raise context.refusal("a signature needs an output")
@@ -46,6 +47,7 @@ def run_at_load(context: EditContext, nodes: list[str]) -> None:
 
 
 def _check_graph_and_key(context: EditContext, key: str) -> None:
+    """Refuse a function, a model with an object graph, and a key that is reserved or taken."""
     if context.name != MAIN:
         raise context.refusal("a signature names tensors of the main graph, and not of a function")
     if context.state.meta_graph.has_object_graph:
@@ -61,6 +63,7 @@ def _check_graph_and_key(context: EditContext, key: str) -> None:
 
 
 def _servable_tensor(context: EditContext, tensor: str) -> str:
+    """Return the tensor's name as `node:port`. Refuse a tensor that no client could feed or fetch."""
     output = context.output(tensor)
     check_can_be_served(context, tensor, output.dtype)
     columns = context.body.columns()
@@ -69,7 +72,10 @@ def _servable_tensor(context: EditContext, tensor: str) -> str:
 
 
 def _check_feeds(context: EditContext, definition: proto.SignatureDef) -> None:
-    """tf.saved_model.load gives up on the whole model over either of these."""
+    """Refuse a signature that feeds a tensor twice, or leaves a needed placeholder unfed.
+
+    Either makes `tf.saved_model.load` give up on the whole model.
+    """
     keys: dict[str, str] = {}
     for key, info in sorted(definition.inputs.items()):
         if info.name in keys:
@@ -82,6 +88,7 @@ def _check_feeds(context: EditContext, definition: proto.SignatureDef) -> None:
 
 
 def _make_saved_model(context: EditContext) -> None:
+    """Make the graph a SavedModel whose init op fills its tables, and warn of what would keep it from being served."""
     state = context.state
     problem = servable.lost_variables(state)
     if problem:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from gstore import proto
-from gstore.analysis.reach import Closure
+from gstore.analysis.reach import reached_mask
 from gstore.analysis.shapes.lookup import shapes_of
 from gstore.core import inputs
 from gstore.core.errors import Advice
@@ -17,6 +17,8 @@ from gstore.tf.signatures import tensors_of
 
 
 class Cut(NamedTuple):
+    """A tensor that is to be fed, with the type and shape of its placeholder."""
+
     row: NodeRow
     port: int
     dtype: DType
@@ -24,15 +26,17 @@ class Cut(NamedTuple):
 
     @property
     def input(self) -> inputs.Input:
+        """The tensor, as an input that reads it."""
         return inputs.Input(self.row.name, self.port)
 
     def placeholder(self, name: str, in_place_of: NodeRow | None = None) -> NewNode:
+        """Return the placeholder node that is fed in the tensor's place."""
         attrs = {"dtype": proto.AttrValue(type=self.dtype), "shape": proto.AttrValue(shape=self.shape)}
         return NewNode(name, "Placeholder", attrs=attrs, in_place_of=in_place_of)
 
 
 def plan_cut(context: EditContext, tensor: str, output: BodyOutput, given_type: DType | None) -> Cut:
-    """Settle the type and shape of the placeholder for a tensor. Refuses a type that is wrong or unknown."""
+    """Choose the type and shape of the placeholder for a tensor. Refuse a type that is wrong or unknown."""
     node = output.row.name
     if output.dtype and given_type and output.dtype.base != given_type.base:
         raise context.refusal(f"{tensor!r} is {output.dtype}, so its consumers cannot be fed a {given_type}", node)
@@ -45,12 +49,13 @@ def plan_cut(context: EditContext, tensor: str, output: BodyOutput, given_type: 
 
 
 def _shape(context: EditContext, row: NodeRow, port: int) -> proto.TensorShapeProto:
+    """Return the inferred shape of a node's output."""
     outputs = shapes_of(context.state).of_node(context.name, row)
     return shape_to_proto(Shape(outputs[port].dims if port < len(outputs) else None))
 
 
 def placeholders(context: EditContext, cuts: Collection[Cut], staying: Collection[str]) -> Iterator[NewNode]:
-    """A placeholder for each cut. At port 0 of a node that is not `staying`, it takes the node's place."""
+    """Yield a placeholder for each cut. At port 0 of a node that is not `staying`, it takes the node's place."""
     taken: set[str] = set()
     for cut in cuts:
         if cut.port == 0 and cut.row.name not in staying:
@@ -73,10 +78,9 @@ def list_in_signatures(context: EditContext, added: Collection[NewNode]) -> None
     builder = context.new_delta()
     for key, signature in signatures.items():
         fetched = [read.src for info in signature.outputs.values() for read in tensors_of(info)]
-        upstream = Closure(columns, upstream=True)
-        upstream.add(columns.positions(fetched).values())
+        is_upstream = reached_mask(columns, columns.positions(fetched).values(), upstream=True)
         fed = {read.src for info in signature.inputs.values() for read in tensors_of(info)}
-        needed = [node for node in added if upstream.mask[positions[node.name]] and node.name not in fed]
+        needed = [node for node in added if is_upstream[positions[node.name]] and node.name not in fed]
         for node in needed:
             input_key = node.name
             while input_key in signature.inputs:
@@ -90,6 +94,7 @@ def list_in_signatures(context: EditContext, added: Collection[NewNode]) -> None
 
 
 def _tensor_info(placeholder: NewNode) -> proto.TensorInfo:
+    """Return the entry that lists a new placeholder among a signature's inputs."""
     dtype, shape = placeholder.attrs["dtype"], placeholder.attrs["shape"]
     assert dtype is not None and shape is not None
     return proto.TensorInfo(name=f"{placeholder.name}:0", dtype=dtype.type, tensor_shape=shape.shape)

@@ -9,6 +9,10 @@ from gstore.edit.verbs.parameters import text
 
 @verb(pattern=text("pattern"), device=text("device"))
 def replace_device(context: EditContext, pattern: str, device: str) -> int:
+    """Move the nodes whose device matches `pattern` to `device`, and return how many moved.
+
+    An edit of the main graph also covers every function.
+    """
     bodies = [context.name] if context.is_function else [MAIN, *context.state.library]
     builder = context.new_delta()
     moved = 0

@@ -11,6 +11,7 @@ from gstore.tf.ops import families
 
 
 def check_can_be_served(context: EditContext, tensor: str, dtype: DType | None) -> None:
+    """Refuse a tensor whose type is unknown, or is one that no client can feed or fetch."""
     if dtype is None:
         advice = Advice("open the store with the op's definition in ops=", "give the op's definition with --ops")
         raise context.refusal(f"a signature needs the type of {tensor!r}, which is not known", advice=advice)
@@ -19,12 +20,12 @@ def check_can_be_served(context: EditContext, tensor: str, dtype: DType | None) 
 
 
 def check_outside_loops(context: EditContext, columns: Columns, positions: Mapping[str, int]) -> None:
-    """Refuse an end inside a loop. TensorFlow would import such a graph, and fail only when it runs."""
+    """Refuse an endpoint inside a loop. TensorFlow would import such a graph, and fail only when it runs."""
     if not columns.is_op(families.ENTER).any():
         return
     try:
         found = frames(columns)
-    except FrameError:  # there is no telling, and no harm left to do
+    except FrameError:  # the loops are broken already, so the frames are unknown and nothing can get worse
         return
     for name, at in positions.items():
         frame = found.get(name)

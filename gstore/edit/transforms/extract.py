@@ -22,7 +22,7 @@ from gstore.edit.transforms.endpoints import check_outside_loops
 from gstore.edit.transforms.functions import drop_dead_functions
 from gstore.edit.transforms.needs import Needs, idle_controls_of_calls
 from gstore.edit.transforms.report import Report
-from gstore.edit.transforms.signatures.following import follow_definitions
+from gstore.edit.transforms.signatures.after_cut import update_wrappers
 from gstore.edit.verbs.call import Call
 from gstore.edit.verbs.declare import verb
 from gstore.edit.verbs.parameters import TENSORS, Parameter, Script, optional, take_dtype, take_tensors
@@ -33,19 +33,21 @@ TypesByTensor = dict[str, DType | None]
 
 
 class _Port(NamedTuple):
-    """A tensor, whichever way it was spelled."""
+    """A tensor, whichever way it was written. A port of None stands for the node itself."""
 
     node: str
     port: int | None
 
 
 def _take_cuts(call: Call, given: Any) -> TypesByTensor | list[str]:
+    """Convert a user's `inputs`: either tensors, or a mapping from tensors to their types."""
     if isinstance(given, Mapping) and given:
         return {call.tensor(tensor): take_dtype(dtype) for tensor, dtype in given.items()}
     return take_tensors(call, given)
 
 
 def _read_cuts(script: Script, value: Any) -> Any:
+    """Read `inputs` from an edit script: either a list of tensors, or an object that gives their types."""
     return value if isinstance(value, dict) else TENSORS.read(script, value)
 
 
@@ -54,20 +56,24 @@ _CUTS = Parameter(list | dict, "a list", take=_take_cuts, read=_read_cuts, trans
 
 @verb(outputs=TENSORS, inputs=optional(_CUTS, ()))
 def extract(context: EditContext, outputs: list[str], inputs: TypesByTensor | list[str]) -> Report:
+    """Keep only what `outputs` need, with a placeholder in place of each tensor in `inputs`."""
     if not outputs and not context.is_function:
         raise context.refusal("name at least one node to keep")
     if inputs and context.is_function:
         raise context.refusal("a function's arguments cannot change, so its body cannot be cut")
     types = inputs if isinstance(inputs, dict) else dict.fromkeys(inputs)
-    with for_both_loaders(context):
+    with trusted_if_object_graph(context):
         report = keep_needed(context, outputs, types)
     if context.is_function:
         _warn_of_results(context, outputs)
     return report
 
 
-def for_both_loaders(context: EditContext) -> AbstractContextManager[None]:
-    """`keep_needed` takes `tf.saved_model.load` along, or refuses. So the commit has nothing to warn of."""
+def trusted_if_object_graph(context: EditContext) -> AbstractContextManager[None]:
+    """Return the context manager to run `keep_needed` in: a trusted edit, if the model has an object graph.
+
+    `keep_needed` also changes what `tf.saved_model.load` runs, or refuses. So the commit has nothing to warn of.
+    """
     return context.trusted_edit() if context.state.meta_graph.has_object_graph else nullcontext()
 
 
@@ -83,15 +89,16 @@ def keep_needed(
         for tensor, output in fed.items()
         if output.row.op != "Placeholder"
     }
-    ends = [_port_of(read) for read in wanted] + [_port_of(output.input) for output in fed.values()]
+    endpoints = [_port_of(read) for read in wanted] + [_port_of(output.input) for output in fed.values()]
 
     signatures_before = dict(context.state.signatures)
     dropping = Dropping(context) if not context.is_function and has_saved_state(context.state) else None
-    removed, added = _cut_down(context, ends, planned, for_pruning)
+    removed, added = _cut_down(context, endpoints, planned, for_pruning)
     cuts.list_in_signatures(context, added.values())
-    follow_definitions(context, signatures_before, {node.name: planned[port].input for port, node in added.items()})
+    cut_tensors = {node.name: planned[port].input for port, node in added.items()}
+    update_wrappers(context, signatures_before, cut_tensors)
     if dropping:
-        uncut = [end.node for end in ends if end not in planned]
+        uncut = [endpoint.node for endpoint in endpoints if endpoint not in planned]
         roots = dropping.release(uncut, [node.name for node in added.values()], for_pruning)
         released, _ = _cut_down(context, [_Port(name, None) for name in roots], {}, for_pruning)
         removed += released
@@ -108,6 +115,7 @@ def keep_needed(
 
 
 def _warn_of_losses(context: EditContext, signatures: list[str], methods: list[str]) -> None:
+    """Warn of the signatures and the model's methods that were dropped, if there are any."""
     losses = []
     if signatures:
         losses.append(f"the signatures {listed(signatures)} lost all their outputs, and were dropped")
@@ -118,16 +126,17 @@ def _warn_of_losses(context: EditContext, signatures: list[str], methods: list[s
 
 
 def _port_of(read: Input) -> _Port:
+    """Return the tensor that an input reads."""
     return _Port(read.src, read.output_index)
 
 
 def _cut_down(
-    context: EditContext, ends: list[_Port], planned: dict[_Port, Cut], for_pruning: bool
+    context: EditContext, endpoints: list[_Port], planned: dict[_Port, Cut], for_pruning: bool
 ) -> tuple[list[str], dict[_Port, NewNode]]:
-    """Keep what the `ends` need, short of the planned cuts. Returns the names that are gone, and the placeholders."""
+    """Keep what the `endpoints` need, up to the planned cuts. Return the removed names, and the new placeholders."""
     columns = context.body.columns()
     edges = columns.edges
-    positions = columns.positions([end.node for end in ends])
+    positions = columns.positions([endpoint.node for endpoint in endpoints])
     check_outside_loops(context, columns, positions)
 
     reads_cut = np.zeros(len(edges), bool)
@@ -139,12 +148,12 @@ def _cut_down(
     if not context.is_function:
         followed &= ~idle_controls_of_calls(context.state, columns)
     needs = Needs(context.state, context.name, columns, followed, for_pruning)
-    kept = needs.of(positions[end.node] for end in ends if end not in planned)
+    kept = needs.of(positions[endpoint.node] for endpoint in endpoints if endpoint not in planned)
 
     staying = {node for node, _ in planned if kept[positions[node]]}
     added = dict(zip(planned, cuts.placeholders(context, planned.values(), staying), strict=True))
     replaced = {node.name for port, node in added.items() if node.name == port.node}
-    has_name = kept.copy()  # afterwards, be it as the node or as its placeholder
+    has_name = kept.copy()  # the names that remain, for the node itself or for its placeholder
     has_name[[positions[name] for name in replaced]] = True
     removed = pick(columns.names, np.flatnonzero(~has_name))
 
@@ -154,7 +163,7 @@ def _cut_down(
     builder.add(added.values())
     _reconnect(builder, columns, kept, has_name, reads_cut, added)
     builder.rewrite_colocations(dict.fromkeys(removed))
-    _update_mentions(context, builder, {*removed, *replaced}, added)
+    _update_occurrences(context, builder, {*removed, *replaced}, added)
     builder.apply()
     return removed, added
 
@@ -172,12 +181,13 @@ def _reconnect(
             builder.redirect({edge: Input(placeholder.name, 0)})
 
 
-def _update_mentions(
+def _update_occurrences(
     context: EditContext, builder: DeltaBuilder, gone: Collection[str], added: Mapping[_Port, NewNode]
 ) -> None:
-    """A signature follows a cut tensor to its placeholder. Any other mention of a node that is gone is dropped."""
+    """Point signatures at the placeholders of cut tensors, and drop any other occurrence of a name that is gone."""
 
     def updated(occurrence: NameOccurrence) -> str | None:
+        """Return the occurrence's new text, or None to drop it."""
         placeholder = added.get(_Port(occurrence.name, context.port_named_by(occurrence)))
         if placeholder and occurrence.part.kind is PartKind.SIGNATURE:
             return f"{placeholder.name}:0"
@@ -187,7 +197,7 @@ def _update_mentions(
 
 
 def _warn_of_results(context: EditContext, outputs: Sequence[str]) -> None:
-    """A function keeps its results, so more may stay than was asked for."""
+    """Warn if more stayed than was asked for, because a function keeps its results."""
     asked_for = {inputs.parse(tensor, in_function=True).src for tensor in outputs}
     columns = context.body.columns()
     results = columns.rows(np.flatnonzero(columns.stand_ins == StandIn.RESULT))

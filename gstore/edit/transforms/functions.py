@@ -16,28 +16,28 @@ FREEZE_FIRST = Advice("freeze the model first", "run `gstore freeze` on the mode
 
 
 def function_def(state: State, name: str) -> proto.FunctionDef:
-    """A copy of a function, to change and give to `write_functions`."""
+    """Return a copy of a function, to change and give to `write_functions`."""
     with_floats_as_bits = Contents.of(state.reader).function_def(name)
     return proto.FunctionDef.FromString(with_floats_as_bits.SerializeToString())
 
 
 def write_functions(state: State, builder: DeltaBuilder, definitions: Iterable[proto.FunctionDef]) -> None:
-    """Add functions, or replace those of the same names. Give all of one step's in one call."""
+    """Add functions, or replace those of the same names. Give all the functions of one delta in one call."""
     names = []
     for definition in definitions:
-        listing = functions.split(definition.SerializeToString())
-        columns, repairs = functions.to_body(listing, builder.blobs)
+        split = functions.split(definition.SerializeToString())
+        columns, repairs = functions.to_body(split, builder.blobs)
         if repairs:
             raise MutationError(*(repair.fault for repair in repairs))
-        builder.within(listing.name).replace_body(columns)
-        builder.write(state.library.with_header(listing.header))
-        names.append(listing.name)
+        builder.within(split.name).replace_body(columns)
+        builder.write(state.library.with_header(split.header))
+        names.append(split.name)
     if any(name not in state.library for name in names):
         builder.write(state.library.listing(names))
 
 
 def remove_arguments(function: proto.FunctionDef, indexes: Collection[int]) -> None:
-    """Remove arguments that the function's nodes do not read, with all that it says of them by position."""
+    """Remove arguments that the function's nodes do not read, and renumber all that it records by argument index."""
     staying = [index for index in range(len(function.signature.input_arg)) if index not in indexes]
     renumbered = proto.FunctionDef()
     for new, old in enumerate(staying):
@@ -56,19 +56,21 @@ def remove_arguments(function: proto.FunctionDef, indexes: Collection[int]) -> N
 
 
 def live_functions(state: State) -> set[str]:
-    """Those that the main graph or a loader can reach."""
+    """Return the functions that the main graph or a loader can reach."""
     library = state.library
     return library.reached_from(library.named_by_nodes(state.body(MAIN).columns()) | library.named_by_parts())
 
 
 def drop_dead_functions(context: EditContext) -> list[str]:
-    """Returns their names."""
+    """Drop the functions that neither the main graph nor a loader can reach, and return their names."""
     library = context.state.library
-    return drop_functions(context, set(library) - live_functions(context.state)) if library else []
+    if not library:
+        return []
+    return drop_functions(context, set(library) - live_functions(context.state))
 
 
 def drop_functions(context: EditContext, names: set[str]) -> list[str]:
-    """Drop those of some functions that no other one calls, and return their names."""
+    """Drop the named functions, except those that a remaining function calls. Return the dropped names."""
     library = context.state.library
     dead = sorted(names.intersection(library) - library.reached_from(set(library) - names))
     if not dead:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gstore.analysis.reach import Closure
+from gstore.analysis.reach import reached_mask
 from gstore.core.arrays import Mask
 from gstore.core.columns import Columns
 from gstore.tf.ops import families
@@ -14,14 +14,14 @@ _VALUE_INPUT = 1
 
 
 def sources_of(columns: Columns, node: int) -> list[int]:
-    """The nodes that a node reads, in order, and then those that it waits for."""
+    """Return the nodes that a node reads, in order, and then those that it waits for."""
     starts = columns.fanin_starts
     sources: list[int] = columns.edges.src[starts[node] : starts[node + 1]].tolist()
     return sources
 
 
 def initialized_by(columns: Columns, node: int) -> int | None:
-    """The table, variable or iterator that a node writes, if its op is one that can set those up."""
+    """Return the table, variable or iterator that a node writes, or None unless its op can initialize one."""
     op = columns.ops[node]
     sources = sources_of(columns, node)
     index = 1 if op == "MakeIterator" else 0
@@ -29,7 +29,7 @@ def initialized_by(columns: Columns, node: int) -> int | None:
 
 
 def first_assignments(columns: Columns) -> list[int]:
-    """For each variable, the first assignment that could give it its initial value, and the first that is grouped.
+    """Return for each variable the first assignment that could initialize it, and the first such that is grouped.
 
     An assignment is grouped if a NoOp such as `init` waits for it. An initial value comes from no checkpoint, and not
     from the variable itself. It may be fed only if the assignment is grouped.
@@ -43,8 +43,8 @@ def first_assignments(columns: Columns) -> list[int]:
     is_grouped = columns.with_consumer(columns.is_op({"NoOp"})[edges.dst])
 
     found = []
-    with_first: set[int] = set()  # variables
-    with_grouped: set[int] = set()
+    with_first: set[int] = set()  # the variables whose first assignment was found
+    with_grouped: set[int] = set()  # the variables whose first grouped assignment was found
     for node in assignments:
         sources = sources_of(columns, node)
         if len(sources) <= _VALUE_INPUT:
@@ -62,18 +62,20 @@ def first_assignments(columns: Columns) -> list[int]:
 
 
 def from_checkpoint(columns: Columns) -> Mask:
-    """The nodes that restore tensors, and all that is computed from those."""
+    """Mark the nodes that restore tensors, and all that is computed from them."""
     return _computed_from(columns, columns.is_op(_RESTORING_OPS))
 
 
 def _computed_from(columns: Columns, starts: Mask) -> Mask:
-    closure = Closure(columns, upstream=False, followed=~columns.edges.is_control)
-    closure.add(np.flatnonzero(starts).tolist())
-    return closure.mask
+    """Mark `starts`, and all that is downstream of them through regular edges."""
+    return reached_mask(columns, np.flatnonzero(starts).tolist(), upstream=False, followed=~columns.edges.is_control)
 
 
 def ancestors_of(columns: Columns, node: int, until: int | None = None) -> set[int]:
-    """A node and what it depends on, which for an initializer is little. The walk stops once it has met `until`."""
+    """Return a node and all that it depends on, which for an initializer is little.
+
+    The walk stops as soon as it meets `until`.
+    """
     seen = {node}
     pending = [node]
     while pending and until not in seen:

@@ -19,6 +19,7 @@ _COMPILED = "_XlaMustCompile"
 
 @verb()
 def inline(context: EditContext) -> None:
+    """Replace every call in the main graph by the nodes of its function."""
     if context.is_function:
         raise context.refusal("only the main graph's calls can be inlined")
     if calls.may_be_call(context.state, context.body.columns()).any():
@@ -30,40 +31,40 @@ def inline_calls(context: EditContext) -> None:
     with context.trusted_edit():
         builder = context.new_delta()
         wiring = expanded(context, context.body.columns())
-        _read_the_copy_that_both_loaders_can(wiring)
-        for copy in wiring.copies:
-            if copy.is_pass_through and copy.is_of_its_body() and copy.row.stand_in == StandIn.NO:
-                wiring.keep_as_node(copy)
-        plumbing = Plumbing(wiring.copies, Effects(context.state), keeps_every_wait=True)
-        nodes = [copy for copy in wiring.copies if not copy.is_pass_through]
-        for copy in nodes:
-            plumbing.bypass(copy)
+        _serve_from_loaded_variables(wiring)
+        for node in wiring.copies:
+            if node.is_pass_through and node.is_of_its_body() and node.row.stand_in == StandIn.NO:
+                wiring.keep_as_node(node)
+        pass_through = Plumbing(wiring.copies, Effects(context.state), keeps_every_wait=True)
+        nodes = [node for node in wiring.copies if not node.is_pass_through]
+        for node in nodes:
+            pass_through.bypass(node)
         builder.replace_body(naming.to_columns(nodes, naming.full_names(nodes)))
         builder.apply()
         drop_dead_functions(context)
 
 
 def expanded(context: EditContext, columns: Columns) -> Wiring:
-    """Some nodes of the main graph with their calls expanded. Warns of what that changes about how they run."""
+    """Return these nodes of the main graph with their calls expanded, and warn where that changes how they run."""
     wiring = Wiring(context.state, Expansion(context.state, MAIN, columns), context.new_delta().blobs)
     wiring.inherit_devices()
-    strays = [copy.row.name for copy in wiring.adopt_stray_effects()]
+    strays = [node.row.name for node in wiring.adopt_stray_effects()]
     if strays:
         problem = f"nothing waited for {listed(strays, 3)}, which a session runs and tf.saved_model.load skips"
         context.warn("stray_effect", f"{problem}; the inlined graph runs them")
-    compiled = [copy.row.name for copy in wiring.copies if copy.is_pass_through and wiring.attr(copy, _COMPILED).b]
+    compiled = [node.row.name for node in wiring.copies if node.is_pass_through and wiring.attr(node, _COMPILED).b]
     if compiled:
         advice = Advice("ops that only XLA has will not run")
-        context.warn(
-            "not_compiled", f"the calls {listed(compiled, 3)} were compiled with XLA, and no longer are", advice=advice
-        )
+        problem = f"the calls {listed(compiled, 3)} were compiled with XLA, and no longer are"
+        context.warn("not_compiled", problem, advice=advice)
     return wiring
 
 
-def _read_the_copy_that_both_loaders_can(wiring: Wiring) -> None:
-    """Keras before 3.16 stores each weight twice, and only a signature's call tells which two are one.
+def _serve_from_loaded_variables(wiring: Wiring) -> None:
+    """Make signatures read each weight from the variable that `tf.saved_model.load` reads.
 
-    Once that call has gone, `set_variable` finds just the copy that tf.saved_model.load reads. So serve from that one.
+    Keras before 3.16 stores each weight twice, and only a signature's call tells which two are one. Once that call has
+    gone, `set_variable` finds only the variable that `tf.saved_model.load` reads.
     """
     state = wiring.state
     handles = wiring.root.nodes
@@ -76,6 +77,7 @@ def _read_the_copy_that_both_loaders_can(wiring: Wiring) -> None:
     if not replacements:
         return
     served = {row.name for key in state.signatures.served for row in function_names.signature_calls(state, key)}
-    for copy in wiring.copies:
-        if copy.instance.call is not None and copy.instance.depth == 1 and copy.instance.call.row.name in served:
-            copy.inputs = [replacements.get(output, output) for output in copy.inputs]
+    for node in wiring.copies:
+        instance = node.instance
+        if instance.call is not None and instance.depth == 1 and instance.call.row.name in served:
+            node.inputs = [replacements.get(output, output) for output in node.inputs]

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore.analysis.reach import Closure
+from gstore.analysis.reach import Closure, reached_mask
 from gstore.core import attr_sets
 from gstore.core.arrays import Mask
 from gstore.core.columns import Columns
 from gstore.core.rows import MAIN, StandIn
+from gstore.core.traversal import reachable
 from gstore.edit.transforms.initializers import (
     INITIALIZING_OPS,
     ancestors_of,
@@ -31,15 +32,16 @@ INIT_OP_PARTS = {
     *(Part(PartKind.COLLECTION, name) for name in collections.INIT_OPS),
 }
 _SAVER_PARTS = {Part(PartKind.SAVER), Part(PartKind.COLLECTION, collections.SAVERS)}
-_FOUND_BY_POSITION = {PartKind.OBJECT_GRAPH, PartKind.SAVER, PartKind.ASSETS}  # by tf.saved_model.load
+_FOUND_BY_POSITION = {PartKind.OBJECT_GRAPH, PartKind.SAVER, PartKind.ASSETS}  # tf.saved_model.load needs them
 
 
 def is_pinned(attrs: bytes) -> bool:
+    """Return whether a node's attributes tell Grappler not to remove it."""
     return PIN.encode() in attrs and attr_sets.peek(attr_sets.values_of(attrs).get(PIN)).b
 
 
 def holds_state(state: State, columns: Columns) -> Mask:
-    """The variables, the tables, and the other nodes that make a resource, such as iterators."""
+    """Mark the variables, the tables, and the other nodes that make a resource, such as iterators."""
     is_source = ~columns.with_input(~columns.edges.is_control) & (columns.stand_ins == StandIn.NO)
     is_stateful = columns.ops.where(state.ops.may_have_effect) & ~columns.is_op(families.CALL | set(state.library))
     found: Mask = columns.is_op(families.VARIABLE | families.TABLE) | (is_source & is_stateful)
@@ -47,13 +49,13 @@ def holds_state(state: State, columns: Columns) -> Mask:
 
 
 def has_effect(state: State, columns: Columns) -> Mask:
-    """The nodes that may change or check something when they run."""
+    """Mark the nodes that may change or check something when they run."""
     effects = Effects(state)
     return np.array([effects.of(columns.ops[at], columns.attrs[at]) for at in range(len(columns))], bool)
 
 
 def idle_controls_of_calls(state: State, columns: Columns) -> Mask:
-    """The control edges of a TensorFlow 2 model's main graph that have no effect before them and none after.
+    """Mark the control edges of a TensorFlow 2 model's main graph that have no effect before them and none after.
 
     An inlined call waits for each read of a variable, and so would keep the variables that were cut off.
     """
@@ -61,16 +63,14 @@ def idle_controls_of_calls(state: State, columns: Columns) -> Mask:
     if not state.meta_graph.has_object_graph or columns.is_op(families.CONTROL_FLOW).any():
         return np.zeros(len(edges), bool)
     effects = _where(has_effect(state, columns))
-    after_effect = Closure(columns, upstream=False)
-    after_effect.add(effects)
-    before_effect = Closure(columns, upstream=True)
-    before_effect.add(effects)
-    idle: Mask = edges.is_control & ~after_effect.mask[edges.src] & ~before_effect.mask[edges.dst]
+    is_after_effect = reached_mask(columns, effects, upstream=False)
+    is_before_effect = reached_mask(columns, effects, upstream=True)
+    idle: Mask = edges.is_control & ~is_after_effect[edges.src] & ~is_before_effect[edges.dst]
     return idle
 
 
 class _Tie(NamedTuple):
-    """Nodes that stay if their owner does. With no owner they stay in any case."""
+    """A dependency that no edge shows: `nodes` stay if `owner` does. With no owner they stay in any case."""
 
     owner: int | None
     nodes: list[int]
@@ -84,7 +84,7 @@ class _InitOp(NamedTuple):
 
 
 class Needs:
-    """Works out what stays in one body. Nodes are positions in `columns`.
+    """The analysis of which nodes of one body must stay. Nodes are positions in `columns`.
 
     `followed` marks the edges that make their source stay. Pruning also keeps signatures and colocation targets.
     """
@@ -95,14 +95,14 @@ class Needs:
         self._columns = columns
         self._followed = followed
         self._for_pruning = for_pruning
-        self._mentions = state.references.occurrences(body)
-        holders = _where(columns.attrs.where(attr_sets.colocations))
-        self._colocations = {at: attr_sets.colocations(columns.attrs[at]) for at in holders}
-        mentioned = {occurrence.name for occurrence in self._mentions}
-        self._positions = columns.positions(mentioned.union(*self._colocations.values()))
+        self._occurrences = state.references.occurrences(body)
+        colocated = _where(columns.attrs.where(attr_sets.colocations))
+        self._colocations = {at: attr_sets.colocations(columns.attrs[at]) for at in colocated}
+        named = {occurrence.name for occurrence in self._occurrences}
+        self._positions = columns.positions(named.union(*self._colocations.values()))
 
     def of(self, roots: Iterable[int]) -> Mask:
-        """The nodes that stay for these."""
+        """Mark the nodes that must stay for `roots` to run, including initializers and the saver."""
         roots = list(roots)
         if self._state.meta_graph.has_object_graph:
             roots += self._needed_by(lambda part: part.kind in _FOUND_BY_POSITION)
@@ -115,13 +115,14 @@ class Needs:
         return kept
 
     def without_saver(self, roots: Iterable[int]) -> Mask:
-        """The nodes that would stay if there were no saver and no object graph."""
+        """Mark the nodes that would stay for `roots` if there were no saver and no object graph."""
         return self._closure(roots, [*self._ties_of_initial_values(), *self._ties()], self._followed)
 
     def computed_with(self, roots: Iterable[int]) -> Mask:
-        """As `without_saver`, less what is there only for the initial value of a saved variable.
+        """Mark the nodes that the results of `roots` depend on.
 
-        In a TensorFlow 2 model, it also leaves out the nodes without an effect that are only waited for.
+        These are the nodes of `without_saver`, less those that are there only for the initial value of a saved
+        variable. In a TensorFlow 2 model, it also leaves out the nodes without an effect that are only waited for.
         """
         roots = list(roots)
         columns = self._columns
@@ -134,12 +135,12 @@ class Needs:
         return self._closure([*roots, *effects], ties, self._followed & ~columns.edges.is_control)
 
     def of_savers(self) -> Mask:
-        """The nodes that saving and restoring run."""
-        closure = Closure(self._columns, upstream=True)
-        closure.add(self._needed_by(lambda part: part in _SAVER_PARTS))
-        return closure.mask
+        """Mark the nodes that saving and restoring run."""
+        saver = self._needed_by(lambda part: part in _SAVER_PARTS)
+        return reached_mask(self._columns, saver, upstream=True)
 
     def _closure(self, roots: Iterable[int], ties: list[_Tie], followed: Mask) -> Mask:
+        """Mark `roots`, the nodes that always stay, and all that they need through `followed` edges and `ties`."""
         closure = Closure(self._columns, upstream=True, followed=followed)
         closure.add([*roots, *self._always_kept()])
         has_grown = True
@@ -149,17 +150,25 @@ class Needs:
         return closure.mask
 
     def _is_saved(self, node: int | None) -> bool:
+        """Return whether the node is the handle of a variable that has a key in the checkpoint."""
         variable = None if node is None else self._state.variables.of_handle(self._columns.names[node])
         return variable is not None and bool(variable.keys)
 
     def _present(self, names: Iterable[str]) -> list[int]:
+        """Return the positions of the named nodes, skipping those that the body lacks."""
         return [self._positions[name] for name in names if name in self._positions]
 
     def _needed_by(self, is_wanted: Callable[[Part], bool]) -> list[int]:
-        """The nodes that some parts name, other than in notes."""
-        return self._present(each.name for each in self._mentions if is_wanted(each.part) and each.role != Role.NOTED)
+        """Return the nodes that the wanted parts name, other than in notes."""
+        return self._present(
+            each.name for each in self._occurrences if is_wanted(each.part) and each.role != Role.NOTED
+        )
 
     def _always_kept(self) -> Iterator[int]:
+        """Yield the nodes that stay whatever the roots are.
+
+        These are pinned nodes, a function's arguments, results and effects, and when pruning the nodes of signatures.
+        """
         columns = self._columns
         yield from _where(columns.attrs.where(is_pinned))
         if self._body != MAIN:
@@ -169,7 +178,7 @@ class Needs:
             yield from self._needed_by(lambda part: part.kind is PartKind.SIGNATURE and part not in INIT_OP_PARTS)
 
     def _ties_of_saver(self) -> Iterator[_Tie]:
-        """The saver stays if any variable does, or anything else that it restores."""
+        """Tie the saver to each variable, and to any other state that it restores."""
         columns = self._columns
         saver = self._needed_by(lambda part: part in _SAVER_PARTS)
         if saver:
@@ -178,6 +187,7 @@ class Needs:
                 yield _Tie(owner, saver)
 
     def _ties_of_initial_values(self) -> Iterator[_Tie]:
+        """Tie each initializer to the variable, table or iterator that it sets up."""
         columns = self._columns
         fills = columns.is_op(INITIALIZING_OPS - families.ASSIGN)
         if self._state.meta_graph.saver.restore_op_name:  # then restoring a table is left to that saver
@@ -188,15 +198,16 @@ class Needs:
             yield from self._ties_of_records()
 
     def _ties(self) -> Iterator[_Tie]:
+        """Yield the ties that have nothing to do with the saver or with initial values."""
         yield from self._ties_of_init_op()
         yield from self._ties_of_shared_names()
         yield from self._ties_of_receivers()
         if self._for_pruning:
-            for holder, names in self._colocations.items():
-                yield _Tie(holder, self._present(names))
+            for node, names in self._colocations.items():
+                yield _Tie(node, self._present(names))
 
     def _ties_of_init_op(self) -> Iterator[_Tie]:
-        """What the init op runs stays with what it sets up. TensorFlow 2 fills a table in a call."""
+        """Tie each node that the init op runs to the state that it sets up. TensorFlow 2 fills a table in a call."""
         columns = self._columns
         is_table = np.zeros(len(columns), bool)
         if self._state.meta_graph.has_object_graph:
@@ -211,7 +222,10 @@ class Needs:
                 yield _Tie(owner, [leaf])
 
     def _ties_of_shared_names(self) -> Iterator[_Tie]:
-        """Handles with one shared name are one variable or table, which any of them may set up or save."""
+        """Tie together the handles that have one shared name.
+
+        They are one variable or table, which any of them may set up or save.
+        """
         columns = self._columns
         sharing: dict[tuple[bytes, bytes], list[int]] = {}
         for node in _where(columns.is_op(families.VARIABLE | families.TABLE)):
@@ -223,7 +237,7 @@ class Needs:
             yield from (_Tie(handle, handles) for handle in handles if len(handles) > 1)
 
     def _ties_of_records(self) -> Iterator[_Tie]:
-        """A variable or a queue keeps all that its record names."""
+        """Tie to each variable or queue all the nodes that its record in a collection names."""
         for collection in (*collections.VARIABLES, collections.QUEUE_RUNNERS):
             for record in self._state.collections.records(collection):
                 names = references.names_in(record)
@@ -231,10 +245,11 @@ class Needs:
                     yield _Tie(self._positions[names[0]], self._present(names))
 
     def _ties_of_receivers(self) -> Iterator[_Tie]:
-        """A receiver keeps the senders of its tensor, to which no edge leads."""
+        """Tie to each receiver the senders of its tensor, to which no edge leads."""
         columns = self._columns
 
         def tensor_name(node: int) -> attr_sets.Stored | None:
+            """Return the attribute by which a sender and a receiver find each other."""
             return attr_sets.values_of(columns.attrs[node]).get("tensor_name")
 
         senders: dict[attr_sets.Stored | None, list[int]] = {}
@@ -244,20 +259,19 @@ class Needs:
             yield _Tie(node, senders.get(tensor_name(node), []))
 
     def _init_op(self) -> _InitOp:
-        found = _InitOp([], [])
-        pending = self._needed_by(lambda part: part in INIT_OP_PARTS)
-        seen = set()
-        while pending:
-            node = pending.pop()
-            if node in seen:
-                continue
-            seen.add(node)
-            if self._columns.ops[node] == "NoOp":
-                found.groups.append(node)
-                pending += sources_of(self._columns, node)
-            else:
-                found.leaves.append(node)
-        return found
+        """Return the NoOps of the model's init op, and the other nodes that they wait for."""
+        columns = self._columns
+
+        def grouped_nodes(node: int) -> list[int]:
+            """Return the nodes that a NoOp waits for, and none for any other op."""
+            return sources_of(columns, node) if columns.ops[node] == "NoOp" else []
+
+        init_ops = self._needed_by(lambda part: part in INIT_OP_PARTS)
+        nodes = list(reachable(init_ops, grouped_nodes))
+        return _InitOp(
+            groups=[node for node in nodes if columns.ops[node] == "NoOp"],
+            leaves=[node for node in nodes if columns.ops[node] != "NoOp"],
+        )
 
     def _keep_groups_of_initializers(self, kept: Mask, tied: list[int]) -> None:
         """Keep NoOps such as `init` and `init_all_tables`, which users run by name, if they wait for a kept node."""
@@ -277,5 +291,6 @@ class Needs:
 
 
 def _where(mask: Mask) -> list[int]:
+    """Return the positions that a mask marks."""
     positions: list[int] = np.flatnonzero(mask).tolist()
     return positions

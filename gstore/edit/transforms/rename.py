@@ -13,11 +13,13 @@ from gstore.edit.verbs.parameters import NEW_NAME, NODE, text
 
 @verb(old=NODE, new=NEW_NAME)
 def rename(context: EditContext, old: NodeRow, new: str) -> None:
+    """Rename a node, and update its consumers and every other reference to it."""
     _rename_all(context, {old: new})
 
 
 @verb(old=replace(text("scope"), translate=lambda names, scope: names.scope(scope)), new=text("scope"))
 def rename_scope(context: EditContext, old: str, new: str) -> None:
+    """Move every node under the scope `old` to the scope `new`. An empty scope is the top level."""
     old = old.rstrip("/")
     new = new.rstrip("/")
     old_prefix = f"{old}/" if old else ""
@@ -34,6 +36,7 @@ def rename_scope(context: EditContext, old: str, new: str) -> None:
 
 
 def _rename_all(context: EditContext, names: Mapping[NodeRow, str]) -> None:
+    """Give each node its new name. Refuse a name that an input could not refer to."""
     for row, name in names.items():
         limits.checked_text(name, "node name")
         if not inputs.is_plain(name, context.is_function):

@@ -1,4 +1,4 @@
-"""What an edit that reshapes a whole graph tells of its work."""
+"""The report that an edit of a whole graph returns."""
 
 from dataclasses import dataclass, field
 
@@ -17,10 +17,10 @@ class Report:
     bypassed: tuple[str, ...] = field(default=(), repr=False)
     kept: dict[str, str] = field(default_factory=dict, repr=False)
     frozen: tuple[str, ...] = ()  # the constants that were variables
-    inputs: dict[str, str] = field(default_factory=dict)  # the tensor of each key
+    inputs: dict[str, str] = field(default_factory=dict)  # the tensor of each key of the signature
     outputs: dict[str, str] = field(default_factory=dict)
-    init_op: str | None = None  # which a GraphDef's user must run first
-    assets: dict[str, str] = field(default_factory=dict)  # the nodes to feed for that, with the file whose path to give
+    init_op: str | None = None  # the node that a GraphDef's user must run first
+    assets: dict[str, str] = field(default_factory=dict)  # the nodes to feed for the init op, each with its file
     removed_signatures: tuple[str, ...] = ()
     folded: tuple[str, ...] = field(default=(), repr=False)  # the nodes that a folding has replaced
 

@@ -13,17 +13,19 @@ from gstore.tf.references import NameOccurrence
 
 @verb(old=TENSOR, new=TENSOR)
 def rewire(context: EditContext, old: str, new: str) -> None:
+    """Make the consumers of the tensor `old`, and the parts that fetch it, read the tensor `new`."""
     before = context.output(old)
     after = context.output(new)
     if before.dtype and not accepts(before.dtype.base, after.dtype):
         problem = f"{old!r} is {before.dtype} and {new!r} is {after.dtype}"
         raise context.refusal(problem, before.row.name, after.row.name, advice=Advice("put a Cast between them"))
 
-    spared = _computing(context, after, before)
+    computing_new = _nodes_computing(context, after, before)
     fanouts = context.body.fanouts([before.row.name], control=False)
-    edges = [edge for edge, consumer in fanouts if consumer not in spared and _reads(context, edge, before)]
+    edges = [edge for edge, consumer in fanouts if consumer not in computing_new and _reads(context, edge, before)]
 
     def redirected(occurrence: NameOccurrence) -> str:
+        """Return the occurrence's text, changed to the new tensor if it fetches the old one."""
         is_old_tensor = occurrence.name == before.row.name and context.port_named_by(occurrence) == before.port
         return f"{after.row.name}:{after.port}" if is_old_tensor and occurrence.is_fetched else occurrence.text
 
@@ -34,12 +36,13 @@ def rewire(context: EditContext, old: str, new: str) -> None:
 
 
 def _reads(context: EditContext, edge: Edge, output: BodyOutput) -> bool:
+    """Return whether an edge from the output's node reads that very output."""
     if output.port is None:
         return edge.input == output.input
     return context.ports.port(output.row, edge.input) == output.port
 
 
-def _computing(context: EditContext, new: BodyOutput, old: BodyOutput) -> set[str]:
-    """The nodes that compute the new tensor. They keep reading the old one, or there would be a cycle."""
+def _nodes_computing(context: EditContext, new: BodyOutput, old: BodyOutput) -> set[str]:
+    """Return the nodes that compute the new tensor. They keep reading the old one, or there would be a cycle."""
     stop = reach.Stop(names={old.row.name}, ops=families.NEXT_ITERATION)
     return {new.row.name, *reach.walk(context.body, [new.row.name], upstream=True, control=True, stop=stop)}

@@ -12,6 +12,7 @@ from gstore.tf.ops.registry import builtin_ops
 
 @verb(rules=Parameter(dict, "an object", take=lambda call, given: checked_rules(given), log=asdict))
 def set_rules(context: EditContext, rules: Rules) -> None:
+    """Store the graph's rules, and warn of each newly denied op that is not a known one."""
     for key in rules.keep_signatures:
         context.state.signatures.require(key)
     known = rules_of(context.state.reader).deny_ops

@@ -16,6 +16,7 @@ _NAMES_SHOWN = 20
 
 @verb(node=NODE, shape=SHAPE)
 def set_shape(context: EditContext, node: NodeRow, shape: Shape) -> None:
+    """Change a placeholder's shape, and warn of constants that seem to hold one of its old sizes."""
     if node.op not in families.PLACEHOLDER:
         raise context.refusal(f"{node.name!r} is a {node.op}, and only a placeholder has a shape to set", node.name)
     attrs = context.state.ops.attrs(node.op, node.attrs)
@@ -33,6 +34,7 @@ def set_shape(context: EditContext, node: NodeRow, shape: Shape) -> None:
 
 
 def _warn_of_baked_size(context: EditContext, placeholder: str, axis: int, size: int) -> None:
+    """Warn if constants seem to hold `size`, the placeholder's old size along `axis`."""
     constants = baked_constants(context.state, placeholder, axis, size)
     if constants:
         which = f"the size {size} of axis {axis}" if axis else f"the batch size {size}"

@@ -23,20 +23,21 @@ from gstore.tf.variables.values import new_value, saved_keys
 
 
 class _AsLoaded(NamedTuple):
-    """The value that the checkpoint's files hold, if it has this digest. It is in no blob of its own."""
+    """A logged value that stands for what the checkpoint's files hold, if that has this digest. It has no blob."""
 
     digest: str
 
 
 @dataclass
 class _Value:
-    """How a value is logged depends on how it came to be stored, so the verb fills that in."""
+    """The value that was given, and its form in the log. The verb fills that in, once it has stored the value."""
 
     given: Any
     logged: object = None
 
 
 def _read_value(script: Script, value: Any) -> Any:
+    """Read a variable's value from an edit script: plain JSON, or one of the forms that the log uses."""
     if not isinstance(value, dict):
         return value
     if "loaded" in value:
@@ -49,6 +50,7 @@ def _read_value(script: Script, value: Any) -> Any:
 
 
 def _unpacked(part: bytes) -> NDArray[Any]:
+    """Return the array that the bytes of a tensor part hold."""
     blobs = Blobs()
     reader = GraphInMemory({}, {_part_key("value"): blobs.add(part)}, blobs)
     try:
@@ -58,6 +60,7 @@ def _unpacked(part: bytes) -> NDArray[Any]:
 
 
 def _part_key(key: str) -> str:
+    """Return the key of the part that overrides the checkpoint's tensor `key`."""
     return Part(PartKind.TENSOR, key).key
 
 
@@ -68,6 +71,7 @@ _VALUE = Parameter(
 
 @verb(name=replace(text("variable name"), translate=lambda names, name: names.variable(name)), value=_VALUE)
 def set_variable(context: EditContext, name: str, value: _Value) -> None:
+    """Give a variable a new value under each of its checkpoint keys, and warn if the value has NaNs."""
     variable = context.state.variables.require(name)
     keys = saved_keys(context.state.checkpoint, variable)
     if OBJECT_GRAPH_KEY in keys:
@@ -89,6 +93,7 @@ def set_variable(context: EditContext, name: str, value: _Value) -> None:
 
 
 def _checked_value(context: EditContext, variable: ModelVariable, given: Any) -> NDArray[Any]:
+    """Return the given value as an array of the variable's type and shape, or refuse it."""
     try:
         return new_value(variable, given)
     except (ValueError, TypeError) as error:
@@ -96,6 +101,10 @@ def _checked_value(context: EditContext, variable: ModelVariable, given: Any) ->
 
 
 def _loaded_value(context: EditContext, variable: ModelVariable, digest: str) -> NDArray[Any]:
+    """Drop any edited value of the variable, and return the one that it was loaded with.
+
+    Raise NotFoundError unless that value has this digest.
+    """
     key = variable.keys[0]
     builder = context.new_delta()
     builder.write({_part_key(key): None})
@@ -108,6 +117,7 @@ def _loaded_value(context: EditContext, variable: ModelVariable, digest: str) ->
 
 
 def _logged(context: EditContext, variable: ModelVariable, array: NDArray[Any]) -> object:
+    """Return the value's form in the log: itself if it is small, and otherwise its blob or its digest as loaded."""
     key = variable.keys[0]
     if context.state.checkpoint[key].size <= attr_sets.LARGE_BYTES:
         return LoggedAttr(tensor.as_attr(array, variable.dtype).SerializeToString())

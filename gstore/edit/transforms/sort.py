@@ -11,6 +11,7 @@ from gstore.edit.verbs.parameters import FLAG
 
 @verb(ignore_cycles=FLAG)
 def sort(context: EditContext, ignore_cycles: bool) -> None:
+    """Put the body's nodes in topological order, unless they are in that order already."""
     columns = context.body.columns()
     order = np.asarray(topological_order(columns, ignore_cycles), np.int32)
     exported_order = order[columns.stand_ins[order] == StandIn.NO]

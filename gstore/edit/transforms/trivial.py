@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore.analysis.reach import Closure
+from gstore.analysis.reach import reached_mask
 from gstore.core.arrays import Mask, pick
 from gstore.core.columns import Columns
 from gstore.core.rows import NodeRow, StandIn
@@ -13,16 +13,21 @@ from gstore.edit.context import EditContext
 from gstore.tf.ops import families
 
 _IDENTITIES = {"Identity", "RefIdentity", "IdentityN"}
-_OTHER_FORWARDERS = {"StopGradient", "PreventGradient", "AddN"}  # given one input
+_OTHER_FORWARDERS = {"StopGradient", "PreventGradient", "AddN"}  # when they have one input
 
 
 class BypassChoice(NamedTuple):
+    """The trivial nodes to bypass, and those that must stay."""
+
     going: list[NodeRow]
     staying: dict[str, str]  # why each of the other trivial nodes stays
 
 
 def choose_trivial(context: EditContext, protected: Mapping[str, str]) -> BypassChoice:
-    """All is decided before anything is rewired. `protected` gives nodes that must stay, with the reasons."""
+    """Decide which trivial nodes can be bypassed safely, all before anything is rewired.
+
+    `protected` gives nodes that must stay, with the reasons.
+    """
     columns = context.body.columns()
     edges = columns.edges
     with_input, with_consumer = columns.with_input, columns.with_consumer
@@ -51,35 +56,39 @@ def choose_trivial(context: EditContext, protected: Mapping[str, str]) -> Bypass
             chosen[at] = False
             reasons[name] = protected[name]
 
-    def spare(nodes: Mask, reason: str) -> None:
+    def keep(nodes: Mask, reason: str) -> None:
+        """Take these nodes out of the chosen ones, and record the reason."""
         reasons.update(dict.fromkeys(pick(columns.names, np.flatnonzero(nodes & chosen)), reason))
         chosen[nodes] = False
 
-    def behind(which_edges: Mask) -> Mask:
-        """The chosen nodes that such an edge leads to, directly or through other chosen nodes."""
-        closure = Closure(columns, upstream=False, followed=regular & chosen[edges.src] & chosen[edges.dst])
-        closure.add(np.flatnonzero(with_input(which_edges) & chosen).tolist())
-        return closure.mask
+    def downstream_of(which_edges: Mask) -> Mask:
+        """Mark the chosen nodes that the given edges lead to, directly or through other chosen nodes."""
+        starts = np.flatnonzero(with_input(which_edges) & chosen).tolist()
+        between_chosen = regular & chosen[edges.src] & chosen[edges.dst]
+        return reached_mask(columns, starts, upstream=False, followed=between_chosen)
 
-    spare(is_identity & with_input(from_switch), "it follows a Switch")
-    spare(is_identity & (with_input(control) | with_consumer(control)), "it carries a control edge")
-    spare(is_identity & with_consumer(into_merge), "it feeds a Merge")
-    spare(with_input(crosses_devices), "it is on another device than its input")
-    spare(fanin_count * fanout_count > fanin_count + fanout_count, "bypassing it would add edges")
-    spare(with_input(regular & is_call[edges.src]), "it borders a function call")
-    spare(with_consumer(regular & is_call[edges.dst]), "it borders a function call")
-    spare(with_consumer(control & into_result), "the function returns it")
-    spare(with_input(_carrying_references(context, columns, regular & chosen[edges.dst])), "it reads a variable")
-    spare(behind(from_switch) & with_consumer(control), "it passes a Switch's branch to a control edge")
-    spare(behind(control) & with_consumer(into_result), "a function's result cannot wait for controls")
-    spare(behind(control & is_pivot[edges.src]) & with_consumer(regular & into_merge), "it passes a branch to a Merge")
+    keep(is_identity & with_input(from_switch), "it follows a Switch")
+    keep(is_identity & (with_input(control) | with_consumer(control)), "it carries a control edge")
+    keep(is_identity & with_consumer(into_merge), "it feeds a Merge")
+    keep(with_input(crosses_devices), "it is on another device than its input")
+    keep(fanin_count * fanout_count > fanin_count + fanout_count, "bypassing it would add edges")
+    keep(with_input(regular & is_call[edges.src]), "it borders a function call")
+    keep(with_consumer(regular & is_call[edges.dst]), "it borders a function call")
+    keep(with_consumer(control & into_result), "the function returns it")
+    references = _carrying_references(context, columns, regular & chosen[edges.dst])
+    keep(with_input(references), "it reads a variable")
+    keep(downstream_of(from_switch) & with_consumer(control), "it passes a Switch's branch to a control edge")
+    keep(downstream_of(control) & with_consumer(into_result), "a function's result cannot wait for controls")
+    from_pivot = control & is_pivot[edges.src]
+    keep(downstream_of(from_pivot) & with_consumer(regular & into_merge), "it passes a branch to a Merge")
     return BypassChoice(columns.rows(np.flatnonzero(chosen)), reasons)
 
 
 def _carrying_references(context: EditContext, columns: Columns, among: Mask) -> Mask:
-    """The edges among some that may carry a reference to a variable, and not its value."""
+    """Mark the edges in `among` that may carry a reference to a variable, and not its value."""
 
     def gives_reference(op: str) -> bool:
+        """Return whether the op has an output of a reference type."""
         definition = context.state.ops.get(op)
         return definition is not None and any(output.is_ref for output in definition.output_arg)
 

@@ -1,1 +1,1 @@
-"""Dropping the variables, tables and assets that a graph no longer needs after it was cut down."""
+"""Dropping the variables, tables and assets that a graph no longer needs after it was cut down. Start at `drop.py`."""

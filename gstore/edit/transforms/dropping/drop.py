@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from gstore import proto
 from gstore.core import attr_sets, tensor, wire
-from gstore.core.arrays import pick
+from gstore.core.arrays import Mask, pick
+from gstore.core.columns import Columns
 from gstore.core.errors import Advice, listed
 from gstore.core.rows import NodeRow
 from gstore.core.values import DType
@@ -29,14 +30,15 @@ _NAME_IT_OR_FREEZE = Advice(
 
 
 def has_saved_state(state: State) -> bool:
-    """Whether anything but the nodes may hold weights. This reads no node."""
+    """Return whether the model has a saver, an object graph, a checkpoint or assets. This reads no node."""
     has_saver = bool(state.meta_graph.saver.restore_op_name)
     return has_saver or state.meta_graph.has_object_graph or state.checkpoint.is_present or bool(assets.listed(state))
 
 
 class Dropping:
-    """Make one before the main graph is cut down. Then call `release`, remove the unneeded nodes, and call `finish`.
+    """The removal of the saved state that an extract or a prune cuts off.
 
+    Make one before the main graph is cut down. Then call `release`, remove the unneeded nodes, and call `finish`.
     `lost_methods` names the functions that the loaded model no longer has afterwards.
     """
 
@@ -44,7 +46,7 @@ class Dropping:
         self._context = context
         state = context.state
         columns = context.body.columns()
-        self._state_nodes = set(pick(columns.names, np.flatnonzero(holds_state(state, columns))))
+        self._state_nodes = _names(columns, holds_state(state, columns))
         self._variables = list(state.variables.values())
         self._assets = files.assets_in_use(state, columns)
         self._objects = state.meta_graph.object_graph
@@ -53,60 +55,60 @@ class Dropping:
         self._cut_off: set[str] = set()
         self.lost_methods: list[str] = []
 
-    def release(self, ends: Collection[str], placeholders: Collection[str], for_pruning: bool) -> list[str]:
-        """Have the saver and the objects let go of what `ends` do not need. Returns the nodes to keep."""
+    def release(self, endpoints: Collection[str], placeholders: Collection[str], for_pruning: bool) -> list[str]:
+        """Take what `endpoints` do not need out of the savers and the object graph. Return the nodes to keep."""
         context = self._context
         columns = context.body.columns()
-        needs = Needs(
-            context.state, context.name, columns, ~idle_controls_of_calls(context.state, columns), for_pruning
-        )
-        roots = [*ends, *placeholders]
+        followed = ~idle_controls_of_calls(context.state, columns)
+        needs = Needs(context.state, context.name, columns, followed, for_pruning)
+        roots = [*endpoints, *placeholders]
         used = needs.without_saver(columns.positions(roots).values())
-        needed_objects = self._needed_objects(set(pick(columns.names, np.flatnonzero(used))))
+        needed_objects = self._needed_objects(_names(columns, used))
         handles = [name for number in needed_objects for name in self._nodes_of_objects.get(number, ())]
         roots += columns.positions(handles)
         positions = columns.positions(roots).values()
         used = needs.without_saver(positions)
 
-        staying = set(pick(columns.names, np.flatnonzero(used & holds_state(context.state, columns))))
+        staying = _names(columns, used & holds_state(context.state, columns))
         self._cut_off = self._state_nodes - staying
         self._check_whole_variables(staying)
-        self._check_computed_with(set(pick(columns.names, np.flatnonzero(needs.computed_with(positions)))), staying)
+        self._check_computed_with(_names(columns, needs.computed_with(positions)), staying)
         of_savers = needs.of_savers() & ~used
         if self._cut_off:
             trim_savers(context, columns, of_savers, self._cut_off | set(placeholders))
         if context.state.meta_graph.has_object_graph:
-            self._drop_objects(needed_objects, columns.rows(np.flatnonzero(of_savers & columns.is_op({"Const"}))))
+            constants_of_saver = columns.rows(np.flatnonzero(of_savers & columns.is_op({"Const"})))
+            self._drop_objects(needed_objects, constants_of_saver)
         return roots
 
     def finish(self) -> None:
-        """Drop the tensors and files of what has gone."""
+        """Drop the checkpoint's tensors and the asset files that belonged to the removed nodes."""
         context = self._context
         columns = context.body.columns()
-        left = sorted(
-            self._cut_off.intersection(pick(columns.names, np.flatnonzero(holds_state(context.state, columns))))
-        )
+        left = sorted(self._cut_off & _names(columns, holds_state(context.state, columns)))
         if left:
             problem = f"{listed(left, 3)} cannot be dropped, because the saver would still need it"
             raise context.refusal(problem, *left, advice=FREEZE_FIRST)
-        has_other_readers = context.state.meta_graph.other_meta_graphs > 0
+        has_other_meta_graphs = context.state.meta_graph.other_meta_graphs > 0
         lost_assets = files.drop_asset_files(context, self._assets)
-        if has_other_readers and not self._cut_off and not lost_assets:
+        if has_other_meta_graphs and not self._cut_off and not lost_assets:
             return
         files.drop_unread_tensors(context)
         if self._cut_off:
             files.check_checkpoint(context)
             self._check_tensors_gone()
-        if has_other_readers:
-            context.warn(
-                "meta_graphs_dropped", "the file's other meta graphs needed what was cut off, and were dropped"
-            )
+        if has_other_meta_graphs:
+            problem = "the file's other meta graphs needed what was cut off, and were dropped"
+            context.warn("meta_graphs_dropped", problem)
             builder = context.new_delta()
             builder.write(context.state.meta_graph.without_other_meta_graphs())
             builder.apply()
 
     def _needed_objects(self, used: set[str]) -> set[int]:
-        """Those that either loader needs, with each copy of a variable. An asset that no function ever read stays."""
+        """Return the objects that either loader needs, given the `used` nodes, with each duplicate of a variable.
+
+        An asset that no function ever read stays.
+        """
         graph = self._context.state.meta_graph.object_graph
         bound = bound_objects(self._objects)
         attached = [number for number, each in enumerate(graph.nodes) if each.HasField("asset") and number not in bound]
@@ -115,7 +117,7 @@ class Dropping:
         return needed | {number for number, nodes in self._nodes_of_objects.items() if not used.isdisjoint(nodes)}
 
     def _check_whole_variables(self, staying: set[str]) -> None:
-        """The checkpoint holds a partitioned variable as one tensor."""
+        """Refuse to drop only some slices of a partitioned variable. The checkpoint holds it as one tensor."""
         for variable in self._variables:
             slices = {claim.node for claim in variable.claims if claim.offsets}
             lost = sorted(slices - staying)
@@ -135,6 +137,7 @@ class Dropping:
                 raise self._context.refusal(problem, *variable.nodes, advice=_NAME_IT_OR_FREEZE)
 
     def _check_tensors_gone(self) -> None:
+        """Refuse if the checkpoint still holds the weights of a variable that was cut off."""
         for variable in self._variables:
             is_cut_off = bool(variable.nodes) and self._cut_off.issuperset(variable.nodes)
             if is_cut_off and any(key in self._context.state.checkpoint for key in variable.keys):
@@ -142,6 +145,7 @@ class Dropping:
                 raise self._context.refusal(problem, advice=FREEZE_FIRST)
 
     def _drop_objects(self, needed: set[int], constants_of_saver: list[NodeRow]) -> None:
+        """Drop the unneeded objects from the object graph, from the checkpoint's record of it, and from the saver's."""
         context = self._context
         state = context.state
         still_served = objects.functions_run(state, state.meta_graph.object_graph, needed)
@@ -163,10 +167,16 @@ class Dropping:
             files.check_checkpoint(context)
             builder.write(state.checkpoint.with_value(OBJECT_GRAPH_KEY, _as_scalar(dropped.trimmed_checkpoint(saved))))
         for row in constants_of_saver:  # the saver has a copy, which it writes into new checkpoints
-            copy = _objects_in(state, row)
-            if copy.nodes:
-                builder.set_attrs([row], {"value": tensor.as_attr(_as_scalar(dropped.trimmed_checkpoint(copy)))})
+            recorded = _objects_in(state, row)
+            if recorded.nodes:
+                value = _as_scalar(dropped.trimmed_checkpoint(recorded))
+                builder.set_attrs([row], {"value": tensor.as_attr(value)})
         builder.apply()
+
+
+def _names(columns: Columns, mask: Mask) -> set[str]:
+    """Return the names of the nodes that a mask marks."""
+    return set(pick(columns.names, np.flatnonzero(mask)))
 
 
 def _drop_asset_records(state: State, builder: DeltaBuilder, graph: proto.SavedObjectGraph) -> None:
@@ -183,11 +193,12 @@ def _drop_asset_records(state: State, builder: DeltaBuilder, graph: proto.SavedO
 
 
 def _as_scalar(saved: proto.TrackableObjectGraph) -> NDArray[np.object_]:
+    """Return a record of objects as the scalar string tensor in which a checkpoint stores it."""
     return np.array(wire.canonical(saved), object)
 
 
 def _objects_in(state: State, constant: NodeRow) -> proto.TrackableObjectGraph:
-    """Empty unless the constant is a record of objects."""
+    """Return the record of objects that a constant holds, or an empty record if it holds something else."""
     stored = attr_sets.values_of(constant.attrs).get("value", b"")
     value = proto.AttrValue.FromString(attr_sets.value_bytes(stored, state.reader.blob)).tensor
     if value.dtype != DType.STRING or len(value.string_val) != 1:

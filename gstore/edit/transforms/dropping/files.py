@@ -37,9 +37,8 @@ def check_checkpoint(context: EditContext) -> None:
     state = context.state
     cannot = "the weights that are cut off cannot be dropped"
     if problems := state.checkpoint.problems():
-        raise context.refusal(
-            f"{cannot}: {problems[0].message}", advice=Advice("load the model with a whole checkpoint")
-        )
+        advice = Advice("load the model with a whole checkpoint")
+        raise context.refusal(f"{cannot}: {problems[0].message}", advice=advice)
     has_other_files = any(key.startswith(layout.file_key("")) for key in state.reader.parts())
     if has_other_files and not state.checkpoint.is_present:
         advice = Advice("save the model again with TensorFlow 1.0 or later")
@@ -49,10 +48,11 @@ def check_checkpoint(context: EditContext) -> None:
 
 
 def _unread_keys(state: State) -> list[str]:
+    """Return the checkpoint's keys that no saver, node or object restores."""
     read = {OBJECT_GRAPH_KEY, *saver.required_keys(state.reader), *saver.keys_read_by_main_graph(state.reader)}
     read.update(key for variable in state.variables.values() for key in variable.keys)
     saved = state.checkpoint.object_graph()
-    if any(each.HasField("registered_saver") for each in saved.nodes):  # which chooses its own keys
+    if any(each.HasField("registered_saver") for each in saved.nodes):  # such a saver chooses its own keys
         return []
     values = [value for each in saved.nodes for value in each.attributes]
     if not state.meta_graph.has_object_graph:  # a Saver finds a variable's value among objects by its name
@@ -62,13 +62,13 @@ def _unread_keys(state: State) -> list[str]:
 
 
 def _owner(key: str) -> str:
-    """The start that the keys of one object's values share. A table has several that its object does not list."""
+    """Return the prefix that the keys of one object's values share. A table has several that its object omits."""
     path, separator, _ = key.rpartition(_ATTRIBUTES)
     return path + separator if separator else key
 
 
 def assets_in_use(state: State, columns: Columns) -> list[proto.AssetFileDef]:
-    """Those that some node reads. Any other is there for the model's clients."""
+    """Return the assets that a node reads. Any other asset is there for the model's clients."""
     listed_assets = assets.listed(state)
     nodes = [inputs.parse(asset.tensor_info.name).src for asset in listed_assets]
     positions = columns.positions(nodes)
@@ -78,7 +78,7 @@ def assets_in_use(state: State, columns: Columns) -> list[proto.AssetFileDef]:
 
 
 def drop_asset_files(context: EditContext, candidates: Iterable[proto.AssetFileDef]) -> bool:
-    """Drop the files of those assets that the model no longer lists. Returns whether there were any."""
+    """Drop the files of the candidates that the model no longer lists. Return whether there were any."""
     paths = set(map(assets.path_of, candidates)) - set(map(assets.path_of, assets.listed(context.state)))
     builder = context.new_delta()
     builder.write(assets.without_files(context.state, paths))

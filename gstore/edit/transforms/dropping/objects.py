@@ -1,6 +1,6 @@
 """Dropping the objects of a TensorFlow 2 model that its signatures no longer need.
 
-Objects are known by position, in the model and in its checkpoint. So one that goes is left as an empty one.
+Objects are known by position, in the model and in its checkpoint. So a dropped object is replaced by an empty one.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from gstore import proto
 from gstore.core import attr_sets, inputs
 from gstore.core.errors import listed
+from gstore.core.traversal import reachable
 from gstore.core.values import DType
 from gstore.edit.context import EditContext
 from gstore.edit.transforms.functions import FREEZE_FIRST
@@ -20,7 +21,7 @@ _SEQUENCES = ("trackable_list_wrapper", "trackable_tuple_wrapper")
 
 
 def nodes_of_objects(state: State) -> dict[int, tuple[str, ...]]:
-    """For each variable, constant and asset, the nodes of the main graph that stand for it."""
+    """Return for each variable, constant and asset object the nodes of the main graph that stand for it."""
     objects = state.meta_graph.object_graph
     saved = state.checkpoint.object_graph()
     nodes = {}
@@ -37,41 +38,45 @@ def nodes_of_objects(state: State) -> dict[int, tuple[str, ...]]:
 
 
 def needed_objects(objects: proto.SavedObjectGraph, others: Iterable[int] = ()) -> set[int]:
-    """The signatures and `others`, with all that `tf.saved_model.load` needs to make and run them."""
-    needed: set[int] = set()
-    pending = [*others, *(link.node_id for link in wrappers.signature_map(objects).children)]
-    while pending:
-        number = pending.pop()
-        if number in needed or not 0 <= number < len(objects.nodes):
-            continue
-        needed.add(number)
-        each = objects.nodes[number]
-        pending += _bound_to(objects, each)
-        pending += [link.node_id for link in each.dependencies]
-        if each.HasField("resource"):
-            pending += _methods(objects, each)
-    return needed
+    """Return the signatures' objects and `others`, with all that `tf.saved_model.load` needs to make and run them."""
+
+    def existing(numbers: list[int]) -> list[int]:
+        """Return the numbers that belong to an object. A damaged file may have others."""
+        return [number for number in numbers if 0 <= number < len(objects.nodes)]
+
+    def needs(number: int) -> list[int]:
+        """Return the objects that an object needs directly."""
+        saved = objects.nodes[number]
+        numbers = [*_bound_to(objects, saved), *(link.node_id for link in saved.dependencies)]
+        if saved.HasField("resource"):
+            numbers += _methods(objects, saved)
+        return existing(numbers)
+
+    signatures = [link.node_id for link in wrappers.signature_map(objects).children]
+    return set(reachable(existing([*others, *signatures]), needs))
 
 
 def functions_run(state: State, objects: proto.SavedObjectGraph, numbers: Iterable[int]) -> set[str]:
+    """Return the functions of the objects with these numbers, and all the functions that they call."""
     return state.library.called_from(name for each in numbers for name in wrappers.functions_of(objects.nodes[each]))
 
 
 def may_hold_weights(state: State, function: str) -> bool:
-    """Whether a function has a constant other than a scalar, or the int32 in which sizes and axes are written."""
+    """Return whether a function has a constant that is neither a scalar nor int32, the type of sizes and axes."""
     constants = state.body(function).search("", ["Const"])
     values = (attr_sets.peek(attr_sets.values_of(row.attrs).get("value")).tensor for row in constants)
     return any(value.tensor_shape.dim and value.dtype != DType.INT32 for value in values)
 
 
 def _bound_to(objects: proto.SavedObjectGraph, each: proto.SavedObject) -> Iterator[int]:
+    """Yield the objects that an object's functions capture as bound inputs."""
     for name in wrappers.functions_of(each):
         if name in objects.concrete_functions:
             yield from objects.concrete_functions[name].bound_inputs
 
 
 def _methods(objects: proto.SavedObjectGraph, resource: proto.SavedObject) -> Iterator[int]:
-    """The functions that create, fill, save and restore a resource such as a table."""
+    """Yield the function objects that create, fill, save and restore a resource such as a table."""
     for link in resource.children:
         if 0 <= link.node_id < len(objects.nodes) and wrappers.functions_of(objects.nodes[link.node_id]):
             yield link.node_id
@@ -80,7 +85,7 @@ def _methods(objects: proto.SavedObjectGraph, resource: proto.SavedObject) -> It
 
 
 class Dropped:
-    """The objects and functions that go.
+    """The objects (`numbers`) and the functions (`functions`) to drop from an object graph.
 
     A function goes if it is bound to an object that goes, or runs one of `cut_off`, whose constants may be weights.
     """
@@ -90,30 +95,31 @@ class Dropped:
         self._needed = needed
         self._objects = objects = context.state.meta_graph.object_graph
         unneeded = {number: each for number, each in enumerate(objects.nodes) if number not in needed}
-        holders = {number for number, each in unneeded.items() if each.WhichOneof("kind") in _HOLDING_VALUES}
-        resources = [unneeded[number] for number in holders if unneeded[number].HasField("resource")]
+        with_values = {number for number, each in unneeded.items() if each.WhichOneof("kind") in _HOLDING_VALUES}
+        resources = [unneeded[number] for number in with_values if unneeded[number].HasField("resource")]
         methods = {number for each in resources for number in _methods(objects, each) if number in unneeded}
 
         self.functions = {name for number in methods for name in wrappers.functions_of(unneeded[number])}
         for name, function in objects.concrete_functions.items():
             runs_cut_off = bool(cut_off) and not cut_off.isdisjoint(context.state.library.called_from([name]))
-            if runs_cut_off or not holders.isdisjoint(function.bound_inputs):
+            if runs_cut_off or not with_values.isdisjoint(function.bound_inputs):
                 self.functions.add(name)
         self.functions -= {name for number in needed for name in wrappers.functions_of(objects.nodes[number])}
         offered = {number: set(wrappers.functions_of(each)) for number, each in unneeded.items()}
-        self.numbers = holders | {number for number, names in offered.items() if names and names <= self.functions}
-        self._unlinked = self.numbers - self._only_ways_to_needed()
+        self.numbers = with_values | {number for number, names in offered.items() if names and names <= self.functions}
+        self._unlinked = self.numbers - self._owners_of_needed_state()
 
     def __bool__(self) -> bool:
         return bool(self.numbers or self.functions)
 
     def methods_of_model(self) -> list[str]:
-        """The names of the model's own functions that go, such as `train`."""
+        """Return the names of the model's own methods that are dropped, such as `train`."""
         links = self._objects.nodes[0].children if self.numbers else ()
         lost = [link for link in links if link.node_id in self.numbers]
         return [link.local_name for link in lost if wrappers.functions_of(self._objects.nodes[link.node_id])]
 
     def trimmed_model(self) -> proto.SavedObjectGraph:
+        """Return a copy of the model's object graph without the dropped objects and functions."""
         self._check_restorable()
         objects = wrappers.editable_objects(self._context.state)
         for name in self.functions.intersection(objects.concrete_functions):
@@ -134,7 +140,7 @@ class Dropped:
         return objects
 
     def trimmed_checkpoint(self, saved: proto.TrackableObjectGraph) -> proto.TrackableObjectGraph:
-        """A copy of the checkpoint's own record of the objects, changed in the same way."""
+        """Return a copy of the checkpoint's own record of the objects, trimmed as the model's is."""
         trimmed = proto.TrackableObjectGraph()
         trimmed.CopyFrom(saved)
         for number, (each, of_model) in enumerate(zip(trimmed.nodes, self._objects.nodes, strict=False)):
@@ -150,7 +156,7 @@ class Dropped:
         return trimmed
 
     def _unlink(self, number: int, each: "proto.SavedObject | proto.TrackableObjectGraph.TrackableObject") -> None:
-        """Remove an object's links to those that go. A list closes its gaps."""
+        """Remove an object's links to the dropped objects. A list closes its gaps."""
         children = [link for link in each.children if link.node_id not in self._unlinked]
         if len(children) < len(each.children):
             del each.children[:]
@@ -163,23 +169,27 @@ class Dropped:
             if each.slot_variables[at].slot_variable_node_id in self.numbers:
                 del each.slot_variables[at]
 
-    def _only_ways_to_needed(self) -> set[int]:
-        """The resources that go and own a variable or table that stays, which is restored by its path."""
+    def _owners_of_needed_state(self) -> set[int]:
+        """Return the dropped resources that own a variable or table that stays.
+
+        They keep their links, because the state that stays is restored by its path.
+        """
         nodes = self._objects.nodes
-        found = set()
-        for number in (number for number in self.numbers if nodes[number].HasField("resource")):
-            below: set[int] = set()
-            pending = [number]
-            while pending:
-                unseen = {link.node_id for link in nodes[pending.pop()].children} - below
-                below |= unseen
-                pending += [each for each in unseen if 0 <= each < len(nodes) and each not in self.numbers]
-            if any(nodes[each].WhichOneof("kind") in ("variable", "resource") for each in below & set(self._needed)):
-                found.add(number)
-        return found
+
+        def staying_children(number: int) -> list[int]:
+            """Return an object's children that are not dropped."""
+            children = [link.node_id for link in nodes[number].children]
+            return [child for child in children if 0 <= child < len(nodes) and child not in self.numbers]
+
+        def is_needed_state(number: int) -> bool:
+            """Return whether an object is a needed variable or resource."""
+            return number in self._needed and nodes[number].WhichOneof("kind") in ("variable", "resource")
+
+        resources = [number for number in self.numbers if nodes[number].HasField("resource")]
+        return {number for number in resources if any(map(is_needed_state, reachable([number], staying_children)))}
 
     def _lost_saveables(self, each: proto.SavedObject) -> list[str]:
-        """What an object saves with functions of its own, if those go."""
+        """Return the names of an object's saveables whose save or restore function is dropped."""
         saveables = each.saveable_objects.items()
         return [name for name, one in saveables if self.numbers & {one.save_function, one.restore_function}]
 

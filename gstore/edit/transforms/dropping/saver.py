@@ -35,9 +35,10 @@ def trim_savers(context: EditContext, columns: Columns, of_savers: Mask, dropped
     _Trimmer(context, nodes, functions, in_function=False).trim(dropped)
 
     builder = context.new_delta()
+    rows = columns.rows(np.array(positions, int))
     builder.add(
         NewNode(node.name, node.op, list(map(inputs.parse, node.input)), node.attr, node.device, in_place_of=row)
-        for row, node, original in zip(columns.rows(np.array(positions, int)), nodes, originals, strict=True)
+        for row, node, original in zip(rows, nodes, originals, strict=True)
         if node.SerializeToString(deterministic=True) != original
     )
     write_functions(context.state, builder, functions.values())
@@ -45,6 +46,7 @@ def trim_savers(context: EditContext, columns: Columns, of_savers: Mask, dropped
 
 
 def _node_def(context: EditContext, columns: Columns, at: int) -> proto.NodeDef:
+    """Return the main graph's node at position `at` as a NodeDef."""
     row = columns.row(at)
     node = proto.NodeDef(name=row.name, op=row.op, device=row.device)
     node.MergeFromString(attr_sets.to_wire(row.attrs, context.state.reader.blob))
@@ -53,7 +55,7 @@ def _node_def(context: EditContext, columns: Columns, at: int) -> proto.NodeDef:
 
 
 class _Trimmer:
-    """Changes the nodes of one body in place. The functions that it changes for them are put into `functions`."""
+    """Takes dropped nodes out of one body's saver nodes, in place. The functions that it changes go in `functions`."""
 
     def __init__(
         self,
@@ -73,7 +75,7 @@ class _Trimmer:
                 self._consumers[source].append(node)
 
     def trim(self, dropped: Iterable[str]) -> set[str]:
-        """Returns the names that the other nodes no longer read or wait for."""
+        """Make the nodes independent of `dropped`. Return the names that the others no longer read or wait for."""
         self._drop_with_consumers(dropped)
         for node in self._staying(_FIRST_TENSOR):
             self._trim_save(node)
@@ -86,21 +88,26 @@ class _Trimmer:
             self._trim_restore(node)
         self._drop_unread()
 
+        gone_controls = {f"^{name}" for name in self._gone}
         for node in self._nodes.values():
             if node.name not in self._gone:
-                node.input[:] = [text for text in node.input if not (text[0] == "^" and text[1:] in self._gone)]
+                node.input[:] = [text for text in node.input if text not in gone_controls]
         return self._gone
 
     def _staying(self, ops: Collection[str]) -> list[proto.NodeDef]:
+        """Return the nodes with one of these ops that have not been dropped."""
         return [node for node in self._nodes.values() if node.op in ops and node.name not in self._gone]
 
     def _reads(self, node: proto.NodeDef) -> list[inputs.Input]:
+        """Return a node's regular inputs."""
         return [inputs.parse(text, self._in_function) for text in node.input if not text.startswith("^")]
 
     def _gone_inputs(self, node: proto.NodeDef) -> set[int]:
+        """Return the indexes of a node's regular inputs that read a dropped node."""
         return {index for index, read in enumerate(self._reads(node)) if read.src in self._gone}
 
     def _drop_with_consumers(self, names: Iterable[str]) -> None:
+        """Drop the named nodes and all downstream of them, up to the nodes that can do without an input."""
         pending = list(names)
         while pending:
             name = pending.pop()
@@ -109,6 +116,7 @@ class _Trimmer:
                 pending += [node.name for node in self._consumers[name] if not self._can_lose_inputs(node)]
 
     def _can_lose_inputs(self, node: proto.NodeDef) -> bool:
+        """Return whether a node can be trimmed: a save, a list of shards, or a call that saves or restores."""
         if node.op in families.CALL:
             return self._saves_or_restores(node.attr["f"].func.name)
         if node.op == "Pack":
@@ -116,6 +124,7 @@ class _Trimmer:
         return node.op in _FIRST_TENSOR
 
     def _saves_or_restores(self, function: str) -> bool:
+        """Return whether a function, or any that it calls, has an op that saves or restores."""
         state = self._context.state
         bodies = (state.body(name).columns() for name in state.library.called_from([function]))
         return any(body.is_op({*_FIRST_TENSOR, *families.RESTORE}).any() for body in bodies)
@@ -133,6 +142,7 @@ class _Trimmer:
                 pending += [self._nodes[read.src] for read in self._reads(node) if read.src in candidates]
 
     def _trim_save(self, node: proto.NodeDef) -> None:
+        """Take the dropped tensors out of a save op and its lists. Drop the op if it has no tensor left."""
         first = _FIRST_TENSOR[node.op]
         reads = self._reads(node)
         lost = self._gone_inputs(node)
@@ -152,7 +162,10 @@ class _Trimmer:
         _delete(node.input, lost)
 
     def _trim_list_of_shards(self, node: proto.NodeDef) -> None:
-        """A shard in which nothing is left is not written, and so cannot be merged."""
+        """Take the dropped shards out of the Pack that lists them.
+
+        An empty shard is not written, so cannot be merged.
+        """
         lost = self._gone_inputs(node)
         if len(lost) == len(self._reads(node)):
             self._drop_with_consumers([node.name])
@@ -162,6 +175,7 @@ class _Trimmer:
             node.attr.pop(OUTPUT_SHAPES, None)
 
     def _trim_restore(self, node: proto.NodeDef) -> None:
+        """Remove the outputs of a RestoreV2 that only dropped nodes read, and renumber the rest."""
         read_by_gone: set[int] = set()
         read_by_others: set[int] = set()
         for consumer in self._consumers[node.name]:
@@ -188,6 +202,7 @@ class _Trimmer:
                     consumer.input[index] = f"{output}:{new_ports[read.output_index]}"
 
     def _trim_strings(self, reader: proto.NodeDef, name: str, entries: Collection[int]) -> None:
+        """Delete entries from the constant `name`, a list of keys or slices that only `reader` may read."""
         constant = self._nodes.get(name)
         if constant is None or constant.op != "Const" or len(self._consumers[name]) > 1:
             raise self._refusal(reader)
@@ -200,6 +215,7 @@ class _Trimmer:
             constant.attr[OUTPUT_SHAPES].list.shape.append(constant.attr["value"].tensor.tensor_shape)
 
     def _trim_call(self, call: proto.NodeDef) -> None:
+        """Remove a call's dropped inputs, and trim its function to do without those arguments."""
         lost = self._gone_inputs(call)
         if not lost:
             return
@@ -225,11 +241,13 @@ class _Trimmer:
         _delete(call.input, lost)
 
     def _refusal(self, node: proto.NodeDef) -> MutationError:
+        """Return the error for a saver node that cannot be trimmed."""
         problem = f"the weights that are cut off cannot be taken out of the saver's {node.op} {node.name!r}"
         return self._context.refusal(problem, advice=FREEZE_FIRST)
 
 
 def _remove_nodes(function: proto.FunctionDef, names: Collection[str]) -> None:
+    """Remove the named nodes from a function, with their control results."""
     _delete(function.node_def, [index for index, node in enumerate(function.node_def) if node.name in names])
     for result in [result for result, node in function.control_ret.items() if node in names]:
         del function.control_ret[result]
@@ -238,5 +256,6 @@ def _remove_nodes(function: proto.FunctionDef, names: Collection[str]) -> None:
 
 
 def _delete(items: MutableSequence[Any], indexes: Iterable[int]) -> None:
+    """Delete the items at these indexes, ignoring any index past the end."""
     for index in sorted(indexes, reverse=True):
         del items[index : index + 1]

@@ -18,62 +18,67 @@ from gstore.core.inputs import Input, spell
 from gstore.core.rows import NodeRow
 from gstore.core.values import DType
 from gstore.edit.context import EditContext
-from gstore.edit.transforms.folding.conditions import wait_for
+from gstore.edit.transforms.folding.conditions import controls_for
 from gstore.edit.transforms.folding.constants import folded_bodies
 from gstore.edit.transforms.folding.kernels import Array
-from gstore.edit.transforms.folding.values import Known, Values
+from gstore.edit.transforms.folding.values import KnownValue, KnownValues
 from gstore.edit.transforms.report import Report
-from gstore.edit.transforms.rewriting.control_dependencies import Anchors
-from gstore.edit.transforms.rewriting.making import Maker
+from gstore.edit.transforms.rewriting.control_dependencies import ControlDependencies
+from gstore.edit.transforms.rewriting.node_factory import NodeFactory
+from gstore.edit.transforms.rewriting.replacing import replace_roots
 from gstore.edit.transforms.rewriting.rewrite import TakenMatches, replacement_of
-from gstore.edit.transforms.rewriting.taking_over import take_over
-from gstore.edit.transforms.rewriting.unused import needed_by_parts, remove_unused_above
+from gstore.edit.transforms.rewriting.unused import needed_by_parts, remove_unused_upstream
 from gstore.edit.verbs.declare import verb
 from gstore.tf.absent_weights import refuse_absent_weights
 
 _LINEAR = "(linear := (Conv2D | DepthwiseConv2dNative | MatMul | BatchMatMulV2)(x, w))"
 _BIASED = f"(biased := (BiasAdd | AddV2 | Add)({_LINEAR}, bias)) | {_LINEAR}"
 _FUSED = f"(FusedBatchNorm | FusedBatchNormV2 | FusedBatchNormV3)({_BIASED}, gamma, beta, mean, variance)"
-_SPELLED_OUT = f"(AddV2 | Add)(Mul({_BIASED}, scale), offset)"  # as Keras 3 writes it
+_UNFUSED = f"(AddV2 | Add)(Mul({_BIASED}, scale), offset)"  # as Keras 3 writes it
 _FLOATS = (DType.FLOAT, DType.DOUBLE, DType.HALF)
 
 
 class _Unfoldable(Exception):
-    """Its text says why."""
+    """A batch norm cannot be folded. The message says why."""
 
 
 class _Channels(NamedTuple):
     """Where the channels are in the linear op's output."""
 
     size: int
-    axis: int  # from the end
+    axis: int  # counted from the end, so it is negative
     rank: int | None
 
     @property
     def least_rank(self) -> int:
+        """The output's rank if that is known, and otherwise the lowest that it can be."""
         return self.rank or 2
 
     @property
     def data_format(self) -> str:
+        """The data format that puts the channels on this axis."""
         return "NHWC" if self.axis == -1 else "NCHW"
 
 
 class _Folded(NamedTuple):
+    """The new weights and bias of a linear op that takes in its batch norm."""
+
     linear: NodeRow
-    weights: Known
-    bias: Known
+    weights: KnownValue
+    bias: KnownValue
     channels: _Channels
 
 
 @verb()
 def fold_batch_norms(context: EditContext) -> Report:
+    """Fold each batch norm with constant statistics into the convolution or matrix product before it."""
     refuse_absent_weights(context.state)
     folded: list[str] = []
     removed: list[str] = []
     kept: dict[str, str] = {}
     with context.trusted_edit():
         for body in folded_bodies(context):
-            for pattern in map(syntax.parse, (_FUSED, _SPELLED_OUT)):
+            for pattern in map(syntax.parse, (_FUSED, _UNFUSED)):
                 found = matches(context.state, body.name, pattern)
                 plans = list(_plans(body, found, kept)) if found else []
                 if plans:
@@ -83,7 +88,8 @@ def fold_batch_norms(context: EditContext) -> Report:
 
 
 def _plans(context: EditContext, found: list[RowMatch], kept: dict[str, str]) -> Iterator[tuple[RowMatch, _Folded]]:
-    values = Values(context)
+    """Yield each match that can be folded, with its new weights. Record in `kept` why the others cannot be."""
+    values = KnownValues(context)
     needed = needed_by_parts(context)
     taken = TakenMatches()
     for match in found:
@@ -100,21 +106,21 @@ def _plans(context: EditContext, found: list[RowMatch], kept: dict[str, str]) ->
 
 
 def _check_unshared(context: EditContext, match: RowMatch, needed: set[str]) -> None:
+    """Raise `_Unfoldable` if anything else reads the match's inner nodes, or the batch norm's statistics."""
     inner = [row.name for row in (*match.nodes[1:], *match.passed)]
+    # Within the match, each inner node has exactly one consumer.
     if needed.intersection(inner) or len(context.body.fanouts(inner, control=False)) > len(inner):
         raise _Unfoldable("something else reads the values before it")
     root = match.root
     ports = {context.ports.port(root, edge.input) for edge, _ in context.body.fanouts([root.name], control=False)}
-    ports |= {
-        each.port or 0
-        for each in context.state.references.occurrences(context.name)
-        if each.name == root.name and each.is_fetched
-    }
+    occurrences = context.state.references.occurrences(context.name)
+    ports |= {each.port or 0 for each in occurrences if each.name == root.name and each.is_fetched}
     if ports - {0}:
         raise _Unfoldable("its statistics are read")
 
 
-def _folded(context: EditContext, values: Values, match: RowMatch) -> _Folded:
+def _folded(context: EditContext, values: KnownValues, match: RowMatch) -> _Folded:
+    """Compute the new weights and bias for a match, or raise `_Unfoldable`."""
     rows = {row.name: row for row in match.nodes}
     linear = rows[match.tensors["linear"].src]
     operands = {}
@@ -142,27 +148,30 @@ def _folded(context: EditContext, values: Values, match: RowMatch) -> _Folded:
 
 
 def _channels(context: EditContext, linear: NodeRow, weights: Array) -> tuple[_Channels, tuple[int, ...]]:
-    """Also gives the shape in which a vector of channels lines up with the weights."""
+    """Return a linear op's channels, and the shape in which a vector of channels lines up with its weights."""
     attrs = context.state.ops.attrs(linear.op, linear.attrs)
     is_convolution = "data_format" in attrs
     if weights.ndim != (4 if is_convolution else 2):
         raise _Unfoldable(f"the weights of its {linear.op} have {weights.ndim} dimensions")
     if is_convolution:
         by_channel = weights.shape[2:] if linear.op == "DepthwiseConv2dNative" else weights.shape[3:]
-        return _Channels(math.prod(by_channel), -3 if attrs["data_format"].s == b"NCHW" else -1, 4), by_channel
+        axis = -3 if attrs["data_format"].s == b"NCHW" else -1
+        return _Channels(math.prod(by_channel), axis, rank=4), by_channel
     is_transposed = attrs["transpose_b" if linear.op == "MatMul" else "adj_y"].b
     count = weights.shape[0 if is_transposed else 1]
     rank = 2 if linear.op == "MatMul" else shapes_of(context.state).of_node(context.name, linear)[0].rank
-    return _Channels(count, -1, rank), (count, 1) if is_transposed else (count,)
+    by_channel = (count, 1) if is_transposed else (count,)
+    return _Channels(count, -1, rank), by_channel
 
 
 def _scale_and_offset(
     context: EditContext, root: NodeRow, arrays: dict[str, Array], channels: _Channels
 ) -> tuple[Array, Array]:
+    """Return the factor and the offset that a batch norm applies to each channel."""
     if "scale" in arrays:
-        return _per_channel(context, root, arrays["scale"], channels), _per_channel(
-            context, root, arrays["offset"], channels
-        )
+        scale = _per_channel(context, root, arrays["scale"], channels)
+        offset = _per_channel(context, root, arrays["offset"], channels)
+        return scale, offset
     attrs = context.state.ops.attrs(root.op, root.attrs)
     if attrs["is_training"].b:
         raise _Unfoldable("it is in training mode")
@@ -174,7 +183,10 @@ def _scale_and_offset(
 
 
 def _per_channel(context: EditContext, user: NodeRow, array: Array, channels: _Channels) -> Array:
-    """An operand of `user` as a vector. An op with a data format takes one, and any other broadcasts."""
+    """Return an operand of `user` as a vector with a value for each channel, or raise `_Unfoldable`.
+
+    An op with a data format takes such a vector, and any other op broadcasts.
+    """
     attrs = context.state.ops.attrs(user.op, user.attrs)
     if "data_format" in attrs:
         is_alike = attrs["data_format"].s.decode() == channels.data_format or channels.rank == 2
@@ -188,28 +200,33 @@ def _per_channel(context: EditContext, user: NodeRow, array: Array, channels: _C
 
 
 def _replace(context: EditContext, plans: list[tuple[RowMatch, _Folded]]) -> list[str]:
-    """The linear op gets new weights, and the batch norm becomes a BiasAdd. Returns the nodes that went."""
-    maker = Maker(context, [plan.linear.name for _, plan in plans])
-    anchors = Anchors(context)
+    """Give each linear op its new weights, and turn its batch norm into a BiasAdd. Return the removed nodes."""
+    factory = NodeFactory(context, [plan.linear.name for _, plan in plans])
+    dependencies = ControlDependencies(context)
 
-    def constant(scope: str, known: Known) -> Input:
-        return maker.build(scope, "Const", [], known.as_attrs(), [wait.src for wait in wait_for(anchors, known)])
+    def constant(scope: str, known: KnownValue) -> Input:
+        """Make a Const within `scope` that holds the value, and return its output."""
+        attrs = known.as_attrs()
+        waits = [wait.src for wait in controls_for(dependencies, known)]
+        return factory.build(scope, "Const", [], attrs, waits)
 
     replacements = []
     new_weights = {}
     for match, plan in plans:
-        weights = plan.weights._replace(waits=(*plan.weights.waits, *anchors.needed([match.tensors["x"]])))
+        input_waits = dependencies.tensors_to_wait_for([match.tensors["x"]])
+        weights = plan.weights._replace(waits=(*plan.weights.waits, *input_waits))
         new_weights[plan.linear.id] = constant(plan.linear.name, weights)
         bias = constant(match.root.name, plan.bias)
         attrs = {"data_format": plan.channels.data_format}
-        result = maker.build(match.root.name, "BiasAdd", [match.tensors["linear"], bias], attrs)
+        result = factory.build(match.root.name, "BiasAdd", [match.tensors["linear"], bias], attrs)
         replacements.append(replacement_of(match, [bias.src, result.src], spell(*result)))
-    anchors.add_all()
-    maker.add_all()
+    dependencies.add_all()
+    factory.add_all()
     builder = context.new_delta()
-    builder.redirect(
-        {edge: new_weights[edge.dst] for edge in context.body.fanins(new_weights, control=False) if edge.pos == 1}
-    )
+    fanins = context.body.fanins(new_weights, control=False)
+    builder.redirect({edge: new_weights[edge.dst] for edge in fanins if edge.pos == 1})
     builder.apply()
-    removed = take_over(context, replacements)
-    return removed + remove_unused_above(context, {read.src for match, _ in plans for read in match.tensors.values()})
+    removed = replace_roots(context, replacements)
+    return removed + remove_unused_upstream(
+        context, {read.src for match, _ in plans for read in match.tensors.values()}
+    )

@@ -1,4 +1,4 @@
-"""What the foldings of conditions share, and the folding of If and Case."""
+"""Folding an If or a Case on a constant, and the helpers that the other foldings share."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,39 +10,39 @@ from gstore.core.inputs import CONTROL, Input
 from gstore.core.rows import NodeRow
 from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
-from gstore.edit.transforms.folding.values import Known, Values
-from gstore.edit.transforms.rewriting.control_dependencies import Anchors
+from gstore.edit.transforms.folding.values import KnownValue, KnownValues
+from gstore.edit.transforms.rewriting.control_dependencies import ControlDependencies
 from gstore.tf.ops import families
 from gstore.tf.ops.arguments import Attrs
 
 
-class Decided:
-    """What one round has done. `loosened` are the nodes that have lost a consumer."""
+class FoldProgress:
+    """What constant folding has done so far. `maybe_unused` has the nodes that lost a consumer in this round."""
 
     def __init__(self) -> None:
         self.folded: list[str] = []
         self.removed: list[str] = []
-        self.loosened: set[str] = set()
+        self.maybe_unused: set[str] = set()
         self.kept: dict[str, str] = {}
 
 
-def wait_for(anchors: Anchors, known: Known) -> list[Input]:
-    """The control inputs of a node that stands for a value."""
-    names = (wait.src if wait.is_control else anchors.holding(wait) for wait in known.waits)
+def controls_for(dependencies: ControlDependencies, known: KnownValue) -> list[Input]:
+    """Return the control inputs that a node needs in order to stand for a known value."""
+    names = (wait.src if wait.is_control else dependencies.node_for(wait) for wait in known.waits)
     return [Input(name, CONTROL) for name in dict.fromkeys(names)]
 
 
-def constant_conditions(values: Values, ops: frozenset[str], index: int) -> Iterator[tuple[int, Known]]:
-    """The nodes with one of these ops whose input at `index` is constant."""
+def constant_conditions(values: KnownValues, ops: frozenset[str], index: int) -> Iterator[tuple[int, KnownValue]]:
+    """Yield each node with one of these ops whose input at `index` is constant, with that input's value."""
     for node in np.flatnonzero(values.columns.is_op(ops)).tolist():
         for operand in values.operands(node)[index : index + 1]:
             if known := values.of(operand):
                 yield node, known
 
 
-def call_live_branches(context: EditContext, values: Values, decided: Decided) -> None:
+def call_live_branches(context: EditContext, values: KnownValues, progress: FoldProgress) -> None:
     """Turn each If and Case on a constant into a call."""
-    anchors = Anchors(context)
+    dependencies = ControlDependencies(context)
     calls = []
     for node, known in constant_conditions(values, families.IF | families.CASE, 0):
         row = values.columns.row(node)
@@ -53,24 +53,31 @@ def call_live_branches(context: EditContext, values: Values, decided: Decided) -
             continue
         op = "PartitionedCall" if row.op.startswith("Stateless") else "StatefulPartitionedCall"
         kept = {key: attrs[key] for key in ("Tin", "Tout", "_class", "_output_shapes") if key in attrs}
-        reads = dict.fromkeys([*(edge.input for edge in others if edge.is_control), *wait_for(anchors, known)])
-        reads_in_order = [*(edge.input for edge in others if not edge.is_control), *reads]
+        data = [edge.input for edge in others if not edge.is_control]
+        controls = [edge.input for edge in others if edge.is_control] + controls_for(dependencies, known)
+        reads = [*data, *dict.fromkeys(controls)]
         new_attrs = context.state.ops.defaults(op) | kept | {"f": proto.AttrValue(func=branch)}
-        calls.append(NewNode(row.name, op, reads_in_order, new_attrs, row.device, in_place_of=row))
-        decided.folded.append(row.name)
-        decided.loosened.add(condition.src)
-    anchors.add_all()
+        calls.append(NewNode(row.name, op, reads, new_attrs, row.device, in_place_of=row))
+        progress.folded.append(row.name)
+        progress.maybe_unused.add(condition.src)
+    dependencies.add_all()
     builder = context.new_delta()
     builder.add(calls)
     builder.apply()
 
 
-def _live_branch(row: NodeRow, attrs: Attrs, known: Known) -> Any:
-    """As in TensorFlow, a condition that is no scalar is true unless it is empty, and a stray index means the last."""
+def _live_branch(row: NodeRow, attrs: Attrs, known: KnownValue) -> Any:
+    """Return the function that an If or a Case runs for a known condition, or None if that cannot be told.
+
+    As in TensorFlow, a condition that is no scalar is true unless it is empty, and an index out of range chooses the
+    last branch.
+    """
     if row.op in families.IF:
-        key = "then_branch" if (known.array.size if known.array.ndim else known.array) else "else_branch"
+        is_true = known.array.size > 0 if known.array.ndim else bool(known.array)
+        key = "then_branch" if is_true else "else_branch"
         return attrs[key].func if key in attrs else None
     branches = attrs["branches"].list.func if "branches" in attrs else ()
     if known.array.ndim or not branches:
         return None
-    return branches[known.array.item() if 0 <= known.array < len(branches) else -1]
+    index = known.array.item()
+    return branches[index] if 0 <= index < len(branches) else branches[-1]

@@ -14,10 +14,10 @@ from gstore.core.rows import Edge, NodeRow
 from gstore.core.values import DType
 from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
-from gstore.edit.transforms.folding.conditions import Decided, constant_conditions, wait_for
-from gstore.edit.transforms.folding.values import Known, Values
-from gstore.edit.transforms.rewriting.control_dependencies import Anchors
-from gstore.edit.transforms.rewriting.making import Maker
+from gstore.edit.transforms.folding.conditions import FoldProgress, constant_conditions, controls_for
+from gstore.edit.transforms.folding.values import KnownValue, KnownValues
+from gstore.edit.transforms.rewriting.control_dependencies import ControlDependencies
+from gstore.edit.transforms.rewriting.node_factory import NodeFactory
 from gstore.tf.ops import families
 from gstore.tf.parts import PartKind
 from gstore.tf.references import Role
@@ -25,70 +25,80 @@ from gstore.tf.references import Role
 _SWITCHES = frozenset({"Switch", "RefSwitch"})
 
 
-def cut_dead_branches(context: EditContext, values: Values, decided: Decided) -> None:
+def cut_dead_branches(context: EditContext, values: KnownValues, progress: FoldProgress) -> None:
     """Turn each Switch on a constant into an Identity, and remove what can then never run."""
     columns = values.columns
     switches = {node: known for node, known in constant_conditions(values, _SWITCHES, 1) if known.array.ndim == 0}
     if not switches or context.is_function:
         return
-    live_port = np.full(len(columns), -1)
+    live_port = np.full(len(columns), -1)  # -1 for any node but a Switch on a constant
     live_port[list(switches)] = [int(bool(known.array)) for known in switches.values()]
     edges = columns.edges
-    is_dead_output = ~edges.is_control & (live_port[edges.src] >= 0) & (live_port[edges.src] != edges.output_index)
+    from_switch = ~edges.is_control & (live_port[edges.src] >= 0)
+    is_dead_output = from_switch & (live_port[edges.src] != edges.output_index)
     is_dead = _dead_nodes(columns, is_dead_output)
     is_dead_edge = is_dead_output | is_dead[edges.src]
     merges = np.unique(edges.dst[is_dead_edge & ~is_dead[edges.dst]]).tolist()
-    if reason := _obstacle(context, columns, is_dead, switches, merges, is_dead_edge):
-        decided.kept |= dict.fromkeys((columns.names[node] for node in switches), reason)
+    if reason := _reason_to_keep(context, columns, is_dead, switches, merges, is_dead_edge):
+        progress.kept |= dict.fromkeys((columns.names[node] for node in switches), reason)
         return
 
-    anchors = Anchors(context)
+    dependencies = ControlDependencies(context)
     live = {node: known for node, known in switches.items() if not is_dead[node]}
-    identities = [_identity(context, columns, node, wait_for(anchors, known)) for node, known in live.items()]
-    anchors.add_all()
+    identities = [
+        _switch_as_identity(context, columns, node, controls_for(dependencies, known)) for node, known in live.items()
+    ]
+    dependencies.add_all()
     builder = context.new_delta()
-    is_live_output = ~edges.is_control & (live_port[edges.src] >= 0) & ~is_dead_edge & ~is_dead[edges.dst]
+    is_live_output = from_switch & ~is_dead_edge & ~is_dead[edges.dst]
+    switch_names = {columns.names[node] for node in live}
 
     def renumbered(read: Input) -> Input:
+        """Return the input, moved to port 0 if it reads a Switch that has become an Identity."""
         is_of_switch = not read.is_control and read.src in switch_names
         return Input(read.src, 0) if is_of_switch else read
 
-    switch_names = {columns.names[node] for node in live}
-    new_nodes = identities + [each for node in merges for each in _merge(context, columns, node, is_dead_edge)]
+    new_nodes = identities + [each for node in merges for each in _trimmed_merge(context, columns, node, is_dead_edge)]
     replaced = {node.in_place_of.id for node in new_nodes if node.in_place_of}
-    builder.redirect(
-        {edge: Input(edge.src, 0) for edge in columns.edge_rows(is_live_output) if edge.dst not in replaced}
-    )
+    live_outputs = columns.edge_rows(is_live_output)
+    builder.redirect({edge: Input(edge.src, 0) for edge in live_outputs if edge.dst not in replaced})
     builder.remove_where(columns, is_dead)
     builder.add(node._replace(inputs=list(map(renumbered, node.inputs))) for node in new_nodes)
     dead_names = pick(columns.names, np.flatnonzero(is_dead))
     builder.drop_notes(dead_names, and_lists=True)
     builder.apply()
-    decided.folded += [node.name for node in new_nodes if node.in_place_of]
-    decided.removed += dead_names
-    decided.loosened |= set(pick(columns.names, edges.src[is_dead[edges.dst] | (live_port[edges.dst] >= 0)]))
+    progress.folded += [node.name for node in new_nodes if node.in_place_of]
+    progress.removed += dead_names
+    progress.maybe_unused |= set(pick(columns.names, edges.src[is_dead[edges.dst] | (live_port[edges.dst] >= 0)]))
 
 
 def _dead_nodes(columns: Columns, is_dead_output: Mask) -> Mask:
-    """A node is dead if any input is. A Merge is dead if all its data is, where a loop's back edge does not count."""
+    """Mark the nodes that can never run, given the edges from the Switches' dead outputs.
+
+    A node is dead if any input is. A Merge is dead if all its data is, where a loop's back edge does not count.
+    """
     edges = columns.edges
     is_merge = columns.is_op(families.MERGE)
-    counts = ~edges.is_control & ~is_back_edge(columns, edges.src, edges.dst)
-    lives = np.where(is_merge, np.bincount(edges.dst[counts], minlength=len(columns)), 1)
-    pending = np.flatnonzero(is_dead_output).astype(np.int32)
+    is_forward_data = ~edges.is_control & ~is_back_edge(columns, edges.src, edges.dst)
+    data_counts = np.bincount(edges.dst[is_forward_data], minlength=len(columns))
+    lives = np.where(is_merge, data_counts, 1)  # how many more dead inputs it takes to make each node dead
+    pending = np.flatnonzero(is_dead_output).astype(np.int32)  # the dead edges that are still to be followed
     seen = is_dead_output.copy()
     while len(pending):
         was_dead = lives <= 0
-        np.subtract.at(lives, edges.dst[pending[counts[pending] | ~is_merge[edges.dst[pending]]]], 1)
-        reached = np.unique(edges.dst[pending])
-        pending = columns.edges_out_of(reached[(lives[reached] <= 0) & ~was_dead[reached]])
+        consumers = edges.dst[pending]
+        counts = is_forward_data[pending] | ~is_merge[consumers]
+        np.subtract.at(lives, consumers[counts], 1)
+        reached = np.unique(consumers)
+        newly_dead = reached[(lives[reached] <= 0) & ~was_dead[reached]]
+        pending = columns.edges_out_of(newly_dead)
         pending = pending[~seen[pending]]
         seen[pending] = True
     is_dead: Mask = lives <= 0
     return is_dead
 
 
-def _obstacle(
+def _reason_to_keep(
     context: EditContext,
     columns: Columns,
     is_dead: Mask,
@@ -96,6 +106,7 @@ def _obstacle(
     merges: list[int],
     is_dead_edge: Mask,
 ) -> str | None:
+    """Return the reason why the dead branches cannot be removed, or None if they can."""
     occurrences = context.state.references.occurrences(context.name)
     fetched = {
         each.name for each in occurrences if each.part.kind is not PartKind.COLLECTION and each.role is not Role.NOTED
@@ -104,45 +115,48 @@ def _obstacle(
     if needed:
         return f"the model names {listed(needed, 3)}, which would go or lose a port"
     for node in merges:
-        if _reads_index(columns, node) and len(_live_data(columns, node, is_dead_edge)) > 1:
+        if _is_index_read(columns, node) and len(_live_data(columns, node, is_dead_edge)) > 1:
             return f"the index that the Merge {columns.names[node]!r} gives would change"
     return None
 
 
-def _reads_index(columns: Columns, merge: int) -> bool:
-    return bool(np.any(columns.edges.output_index[columns.edges_out_of(np.array([merge]))] == 1))
+def _is_index_read(columns: Columns, merge: int) -> bool:
+    """Return whether any node reads a Merge's second output, the index of the input that it took."""
+    fanouts = columns.edges_out_of(np.array([merge]))
+    return bool(np.any(columns.edges.output_index[fanouts] == 1))
 
 
 def _live_inputs(columns: Columns, node: int, is_dead_edge: Mask) -> list[Edge]:
+    """Return a node's input edges that are not dead."""
     into = columns.edges_into(np.array([node]))
     return columns.edge_rows(into[~is_dead_edge[into]])
 
 
 def _live_data(columns: Columns, node: int, is_dead_edge: Mask) -> list[Edge]:
+    """Return a node's regular input edges that are not dead."""
     return [edge for edge in _live_inputs(columns, node, is_dead_edge) if not edge.is_control]
 
 
 def _kept_attrs(context: EditContext, row: NodeRow) -> dict[str, proto.AttrValue]:
+    """Return the attributes that a Switch or a Merge keeps when it is replaced."""
     attrs = context.state.ops.attrs(row.op, row.attrs)
     return {key: attrs[key] for key in ("T", "_class") if key in attrs}
 
 
-def _identity(context: EditContext, columns: Columns, switch: int, waits: list[Input]) -> NewNode:
+def _switch_as_identity(context: EditContext, columns: Columns, switch: int, waits: list[Input]) -> NewNode:
+    """Return the Identity that replaces a Switch, and that also waits for `waits`."""
     row = columns.row(switch)
     data, _, *controls = (edge.input for edge in columns.inputs_of(switch))
     op = "RefIdentity" if row.op == "RefSwitch" else "Identity"
-    return NewNode(
-        row.name,
-        op,
-        [data, *dict.fromkeys([*controls, *waits])],
-        _kept_attrs(context, row),
-        row.device,
-        in_place_of=row,
-    )
+    reads = [data, *dict.fromkeys([*controls, *waits])]
+    return NewNode(row.name, op, reads, _kept_attrs(context, row), row.device, in_place_of=row)
 
 
-def _merge(context: EditContext, columns: Columns, merge: int, is_dead_edge: Mask) -> list[NewNode]:
-    """A Merge without its dead inputs. With one left it passes that on, and if need be the index that it had."""
+def _trimmed_merge(context: EditContext, columns: Columns, merge: int, is_dead_edge: Mask) -> list[NewNode]:
+    """Return the nodes that replace a Merge, which loses its dead inputs.
+
+    With one input left it passes that on, and if need be also the index that the input had.
+    """
     row = columns.row(merge)
     reads = [edge.input for edge in _live_inputs(columns, merge, is_dead_edge)]
     data = _live_data(columns, merge, is_dead_edge)
@@ -150,10 +164,10 @@ def _merge(context: EditContext, columns: Columns, merge: int, is_dead_edge: Mas
     node = NewNode(row.name, row.op, reads, attrs | {"N": proto.AttrValue(i=len(data))}, row.device, in_place_of=row)
     if len(data) > 1:
         return [node]
-    if not _reads_index(columns, merge):
+    if not _is_index_read(columns, merge):
         return [node._replace(op="RefIdentity" if row.op == "RefMerge" else "Identity", attrs=attrs)]
-    index = Known(np.array(data[0].pos, np.int32), DType.INT32, (), frozenset())
-    name = Maker(context, ()).free_name(row.name, "index")
+    index = KnownValue(np.array(data[0].pos, np.int32), DType.INT32, (), frozenset())
+    name = NodeFactory(context, ()).free_name(row.name, "index")
     constant = NewNode(name, "Const", [Input(data[0].src, CONTROL)], index.as_attrs(), row.device)
     types = proto.AttrValue(list={"type": [attrs["T"].type, DType.INT32]})
     return [constant, node._replace(op="IdentityN", inputs=[*reads, Input(name, 0)], attrs=attrs | {"T": types})]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore import proto
-from gstore.analysis.reach import Closure
+from gstore.analysis.reach import reached_mask
 from gstore.analysis.shapes.lookup import shapes_of
 from gstore.core import attr_sets, elements, tensor
 from gstore.core.arrays import DictionaryColumn, Mask
@@ -22,7 +22,7 @@ from gstore.edit.transforms.folding.kernels import (
     MEASURING,
     MOVING,
     Array,
-    Context,
+    KernelContext,
     TooLarge,
     has_subnormals,
 )
@@ -32,49 +32,58 @@ from gstore.tf.parts import PartKind
 from gstore.tf.references import NameOccurrence, Role
 
 _BYTES_ALWAYS_FOLDED = 16_384
-_MOST_GROWTH = 2  # against the stored bytes of the constants that a value comes from
+_MOST_GROWTH = 2  # a folded value may take this many times the stored bytes of the constants that it comes from
 _SMALL_BYTES = 64  # constants up to this size are not counted
 _ARITHMETIC = {DType.FLOAT, DType.DOUBLE, DType.BOOL, DType.INT8, DType.INT16, DType.INT32, DType.INT64, DType.UINT8}
 _NUMBERS = _ARITHMETIC | {DType.HALF, DType.BFLOAT16, DType.UINT16, DType.UINT32, DType.UINT64}
 FOLDED_OPS = frozenset({*MOVING, *COMPUTING, *MEASURING})
 
 
-class Known(NamedTuple):
+class KnownValue(NamedTuple):
+    """The value that a tensor has in every run, and what a constant needs in order to replace it."""
+
     array: Array
     dtype: DType
     waits: tuple[Input, ...]  # the control inputs on the way, and the tensors that were measured and must still run
     origins: frozenset[tuple[int, int]]  # each constant that it comes from, with its stored size
 
     def as_attrs(self) -> dict[str, proto.AttrValue]:
+        """Return the attributes of a Const that holds the value."""
         return {"dtype": proto.AttrValue(type=self.dtype), "value": tensor.as_attr(self.array, self.dtype)}
 
 
-class Values:
-    """Nodes are positions in `columns`. `too_large` has those that only their size kept from being worked out."""
+class KnownValues:
+    """The known values of one body, computed on demand. Nodes are positions in `columns`.
+
+    `too_large` has the nodes whose value was not computed only because of its size.
+    """
 
     def __init__(self, context: EditContext) -> None:
         self.columns = context.body.columns()
         self.too_large: set[int] = set()
         self._context = context
-        self._known: dict[int, Known | None] = {}
+        self._known: dict[int, KnownValue | None] = {}
         occurrences = context.state.references.occurrences(context.name)
         self._fed = {each.name for each in occurrences if each.role is not Role.NOTED and is_fed(each)}
 
-    def of_tensor(self, read: Input) -> Known | None:
+    def of_tensor(self, read: Input) -> KnownValue | None:
+        """Return the value of the node that an input reads, or None if it is not known."""
         return self.of(self._positions[read.src])
 
     @cached_property
     def _positions(self) -> dict[str, int]:
+        """Each node's position, by name."""
         return {name: node for node, name in enumerate(self.columns.names)}
 
     def operands(self, node: int) -> list[int]:
+        """Return the nodes that a node's regular inputs read, in order."""
         edges = self.columns.edges
         within = slice(self.columns.fanin_starts[node], self.columns.fanin_starts[node + 1])
         sources: list[int] = edges.src[within][edges.output_index[within] >= 0].tolist()
         return sources
 
-    def of(self, node: int) -> Known | None:
-        """None unless it is a constant, or a foldable op of constants."""
+    def of(self, node: int) -> KnownValue | None:
+        """Return a node's value, or None unless it is a constant or a foldable op of constants."""
         pending = [node]
         entered = set()
         while pending:
@@ -83,11 +92,14 @@ class Values:
             if current not in self._known and current not in entered and is_computed:
                 entered.add(current)
                 pending += [each for each in self.operands(current) if each not in entered]
-            elif pending.pop() not in self._known:
-                self._known[current] = self._work_out(current)
+            else:
+                pending.pop()
+                if current not in self._known:
+                    self._known[current] = self._compute(current)
         return self._known[node]
 
-    def _work_out(self, node: int) -> Known | None:
+    def _compute(self, node: int) -> KnownValue | None:
+        """Compute a node's value from the cached values of its operands, or return None if it cannot be folded."""
         op = self.columns.ops[node]
         operands = [] if op in MEASURING else [self._known.get(each) for each in self.operands(node)]
         if (op != "Const" and op not in FOLDED_OPS) or any(each is None for each in operands):
@@ -107,7 +119,8 @@ class Values:
         controls = [edge.input for edge in self.columns.inputs_of(node) if edge.is_control]
         return known._replace(waits=tuple(dict.fromkeys([*known.waits, *controls])))
 
-    def _evaluate(self, node: int, row: NodeRow, dtype: DType, operands: list[Known]) -> Known:
+    def _evaluate(self, node: int, row: NodeRow, dtype: DType, operands: list[KnownValue]) -> KnownValue:
+        """Run a node's kernel. Raise ValueError where TensorFlow might give another result."""
         if row.op == "Const":
             return self._constant(node, row, dtype)
         if row.op in MEASURING:
@@ -115,66 +128,68 @@ class Values:
         self._check_types(row, dtype, operands)
         origins = frozenset[tuple[int, int]]().union(*(each.origins for each in operands))
         numpy_type = np.dtype(elements.numpy_type(dtype))
-        context = Context(
-            self._context.state.ops.attrs(row.op, row.attrs), numpy_type, _room(origins) // numpy_type.itemsize
-        )
+        attrs = self._context.state.ops.attrs(row.op, row.attrs)
+        context = KernelContext(attrs, numpy_type, most_elements=_most_bytes(origins) // numpy_type.itemsize)
         arrays = [each.array for each in operands]
+        kernel = MOVING.get(row.op) or COMPUTING[row.op]
         with np.errstate(all="ignore"):
-            result = np.asarray((MOVING.get(row.op) or COMPUTING[row.op])(context, *arrays))
-        context.make_room(result.shape)
+            result = np.asarray(kernel(context, *arrays))
+        context.check_size(result.shape)
         if result.dtype != numpy_type or (row.op in COMPUTING and any(map(has_subnormals, [*arrays, result]))):
             raise ValueError
-        return Known(result, dtype, tuple(wait for each in operands for wait in each.waits), origins)
+        return KnownValue(result, dtype, tuple(wait for each in operands for wait in each.waits), origins)
 
-    def _check_types(self, row: NodeRow, dtype: DType, operands: list[Known]) -> None:
+    def _check_types(self, row: NodeRow, dtype: DType, operands: list[KnownValue]) -> None:
+        """Raise ValueError if the operands' types are not the declared ones, or if NumPy rounds them differently."""
         declared = self._context.state.ops.inputs(row.op, row.attrs)
         given = tuple(each.dtype for each in operands)
         rounds_otherwise = row.op in COMPUTING and row.op != "Cast" and not _ARITHMETIC.issuperset([dtype, *given])
         if declared is None or declared.dtypes() != given or rounds_otherwise:
             raise ValueError
 
-    def _constant(self, node: int, row: NodeRow, dtype: DType) -> Known:
+    def _constant(self, node: int, row: NodeRow, dtype: DType) -> KnownValue:
+        """Return a Const's value. Raise `TooLarge` if it is much larger than its stored form."""
         stored = attr_sets.values_of(row.attrs).get("value", b"")
         size = attr_sets.size_of(stored)
         origins = frozenset({(node, size)} if size > _SMALL_BYTES else ())
         held = attr_sets.peek(stored).tensor
         if held.dtype != dtype:
             raise ValueError
-        # One that stores a single value may claim any shape. Listed integers take a byte or more each.
-        if math.prod(dim.size for dim in held.tensor_shape.dim) > _room(origins):
+        # A tensor that stores a single value may claim any shape. Listed integers take a byte or more each.
+        if math.prod(dim.size for dim in held.tensor_shape.dim) > _most_bytes(origins):
             raise TooLarge
         value = proto.AttrValue.FromString(attr_sets.value_bytes(stored, self._context.state.reader.blob))
-        return Known(tensor.to_array(value.tensor), dtype, (), origins)
+        return KnownValue(tensor.to_array(value.tensor), dtype, (), origins)
 
-    def _measured(self, node: int, row: NodeRow, dtype: DType) -> Known:
+    def _measured(self, node: int, row: NodeRow, dtype: DType) -> KnownValue:
+        """Return the value of a Shape, Size or Rank from its input's inferred shape, or raise ValueError."""
         [source] = self.operands(node)
         [edge] = [each for each in self.columns.inputs_of(node) if not each.is_control]
         source_row = self.columns.row(source)
         port = self._context.ports.port(source_row, edge.input)
-        facts = shapes_of(self._context.state).of_node(self._context.name, source_row, expect_many=True)
-        dims = facts[port].dims if facts and port is not None else None
+        infos = shapes_of(self._context.state).of_node(self._context.name, source_row, expect_many=True)
+        dims = infos[port].dims if infos and port is not None else None
         sizes = tuple(size or 0 for size in dims or ())
         if dims is None or (None in dims and row.op != "Rank"):
             raise ValueError
         array = np.array(MEASURING[row.op](sizes), elements.numpy_type(dtype))
-        return Known(array, dtype, (edge.input,) if self._must_run[source] else (), frozenset())
+        return KnownValue(array, dtype, (edge.input,) if self._must_run[source] else (), frozenset())
 
     @cached_property
     def _must_run(self) -> Mask:
-        """The nodes that lie in a loop or branch, or behind an effect."""
+        """A mask of the nodes that are, or are downstream of, an effect or a control-flow op."""
         columns = self.columns
         effects = Effects(self._context.state)
         kinds = DictionaryColumn.of(zip(columns.ops.tolist(), columns.attrs.tolist(), strict=True))
         starts = kinds.where(lambda kind: effects.of(*kind)) | columns.is_op(families.CONTROL_FLOW)
-        closure = Closure(columns, upstream=False)
-        closure.add(np.flatnonzero(starts).tolist())
-        return closure.mask
+        return reached_mask(columns, np.flatnonzero(starts).tolist(), upstream=False)
 
 
 def is_fed(occurrence: NameOccurrence) -> bool:
-    """Whether a client or a loader may give the node another value."""
+    """Return whether a client or a loader may feed the node that the occurrence names."""
     return occurrence.part.kind in (PartKind.SIGNATURE, PartKind.SAVER, PartKind.ASSETS) and not occurrence.is_fetched
 
 
-def _room(origins: Iterable[tuple[int, int]]) -> int:
+def _most_bytes(origins: Iterable[tuple[int, int]]) -> int:
+    """Return the most bytes that a value may take, given the constants that it comes from."""
     return max(_BYTES_ALWAYS_FOLDED, _MOST_GROWTH * sum(size for _, size in origins))

@@ -1,4 +1,4 @@
-"""Variables inside the functions of If, Case and While. Each such function is cloned, to take values for handles."""
+"""Freezing variables inside the functions of If, Case and While. Each is cloned to take values in place of handles."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -21,11 +21,11 @@ from gstore.tf.ops import families
 from gstore.tf.state import State
 
 _FUNCTION_ATTRS = ("then_branch", "else_branch", "branches", "cond", "body")
-_OF_THE_GRADIENT = ("backward_function_name", "forward_function_name")
+_GRADIENT_ATTRS = ("backward_function_name", "forward_function_name")
 
 
 class _Entry(NamedTuple):
-    """A handle on its way into a function. The body of a loop must give it back as the result of the same index."""
+    """A handle that is passed to a function. A loop's body must return it as the result of the same index."""
 
     function: str
     argument: int
@@ -33,12 +33,16 @@ class _Entry(NamedTuple):
 
 
 class _Variant(NamedTuple):
+    """A clone of a function, in which some arguments take weights in place of handles."""
+
     function: str
     weights: tuple[tuple[int, Weight], ...]  # by argument
     is_loop_body: bool
 
 
 class FrozenBodies:
+    """Follows variables into the functions of If, Case and While, and makes the clones that take their values."""
+
     def __init__(self, state: State, blobs: Blobs) -> None:
         self._state = state
         self._blobs = blobs
@@ -47,7 +51,7 @@ class FrozenBodies:
         self._unwritten: list[_Variant] = []
 
     def why_it_must_stay(self, uses: Uses, handle: InlinedNode, is_reference: bool) -> str | None:
-        """None if the variable is only read, here and in every function that it is given to."""
+        """Return why a variable cannot be frozen, or None if it is only read, also by the functions that get it."""
         seen: set[_Entry] = set()
         pending: list[tuple[Uses, InlinedNode, _Entry | None]] = [(uses, handle, None)]
         while pending:
@@ -57,7 +61,7 @@ class FrozenBodies:
                 if use.consumer.row.stand_in == StandIn.RESULT:
                     returned.append(uses.wiring.attr(use.consumer, "index").i)
                 elif not uses.can_take_a_value(use, is_reference):
-                    return f"the {use.consumer.op} {use.consumer.row.name!r} {_does(self._state, use.consumer)}"
+                    return f"the {use.consumer.op} {use.consumer.row.name!r} {_objection(self._state, use.consumer)}"
                 elif use.consumer.op in families.FUNCTIONAL and not is_reference:
                     for inner in set(_entries(uses.wiring, use)) - seen:
                         seen.add(inner)
@@ -71,6 +75,7 @@ class FrozenBodies:
         return None
 
     def _inspect(self, function: str) -> Uses | None:
+        """Return the uses of the tensors in a function, or None if the function cannot be rewritten."""
         signature = self._state.library.signature(function)
         if signature is None or signature.attr:
             return None
@@ -82,29 +87,32 @@ class FrozenBodies:
         return self._inspected[function]
 
     def _expanded(self, function: str) -> Wiring:
+        """Return a fresh expansion of a function, with its calls inlined."""
         expansion = Expansion(self._state, function, self._state.body(function).columns())
         return Wiring(self._state, expansion, self._blobs)
 
     def _argument(self, wiring: Wiring, index: int) -> InlinedNode | None:
-        arguments = (copy for copy in wiring.root.nodes.values() if copy.row.stand_in == StandIn.ARGUMENT)
-        return next((copy for copy in arguments if wiring.attr(copy, "index").i == index), None)
+        """Return the node of an expanded function's argument at `index`, or None."""
+        arguments = (inlined for inlined in wiring.root.nodes.values() if inlined.row.stand_in == StandIn.ARGUMENT)
+        return next((inlined for inlined in arguments if wiring.attr(inlined, "index").i == index), None)
 
     def give_values(self, wiring: Wiring, weights: dict[InlinedNode, Weight]) -> None:
-        """Make all that uses these handles take values. The functions that this calls for come from `definitions`."""
+        """Make every use of these handles take the value. `definitions` then yields the clones that this needs."""
         uses = Uses(wiring)
         given: dict[InlinedNode, dict[int, Weight]] = {}
         for handle, weight in weights.items():
-            for copy, slot in uses.give_value(InlinedOutput(handle, 0), weight):
-                given.setdefault(copy, {})[_argument_index(copy, slot)] = weight
-        for copy, by_argument in given.items():
-            for key, value in _function_attrs(wiring, copy).items():
-                for function in value.list.func or [value.func]:
-                    function.name = self._name(
-                        _Variant(function.name, tuple(sorted(by_argument.items())), key == "body")
-                    )
-                wiring.set_attrs(copy, {key: value})
+            for inlined, slot in uses.give_value(InlinedOutput(handle, 0), weight):
+                given.setdefault(inlined, {})[_argument_index(inlined, slot)] = weight
+        for inlined, by_argument in given.items():
+            sorted_weights = tuple(sorted(by_argument.items()))
+            for key, value in _function_attrs(wiring, inlined).items():
+                for function in _functions_in(value):
+                    variant = _Variant(function.name, sorted_weights, is_loop_body=key == "body")
+                    function.name = self._name(variant)
+                wiring.set_attrs(inlined, {key: value})
 
     def _name(self, variant: _Variant) -> str:
+        """Return the name of a clone, and queue the clone to be made if it is new."""
         if variant not in self._names:
             taken = {*self._state.library, *self._names.values()}
             self._names[variant] = naming.unused(f"frozen_{variant.function}", taken)
@@ -112,10 +120,12 @@ class FrozenBodies:
         return self._names[variant]
 
     def definitions(self) -> Iterator[proto.FunctionDef]:
+        """Yield the clones that are queued, and any more that making them calls for."""
         while self._unwritten:
             yield self._definition(self._unwritten.pop())
 
     def _definition(self, variant: _Variant) -> proto.FunctionDef:
+        """Make the clone of a function that takes the variant's weights as values."""
         wiring = self._expanded(variant.function)
         wiring.inherit_devices()
         wiring.adopt_stray_effects()
@@ -124,7 +134,7 @@ class FrozenBodies:
 
         function = self._state.library.header(variant.function)
         function.signature.name = self._names[variant]
-        for key in (INPUT_SHAPES, *_OF_THE_GRADIENT):
+        for key in (INPUT_SHAPES, *_GRADIENT_ATTRS):
             function.attr.pop(key, None)
         for index, weight in variant.weights:
             function.arg_attr.pop(index, None)
@@ -136,27 +146,39 @@ class FrozenBodies:
         return function
 
 
-def _does(state: State, consumer: InlinedNode) -> str:
+def _objection(state: State, consumer: InlinedNode) -> str:
+    """Return a phrase that says why a consumer cannot take a variable's value."""
     may_write = state.ops.get(consumer.op) is not None and Effects(state).of(consumer.op, consumer.attrs)
     return "writes to it" if may_write else "needs its handle"
 
 
-def _function_attrs(wiring: Wiring, copy: InlinedNode) -> dict[str, proto.AttrValue]:
-    return {key: wiring.attr(copy, key) for key in _FUNCTION_ATTRS if key in attr_sets.values_of(copy.attrs)}
+def _function_attrs(wiring: Wiring, inlined: InlinedNode) -> dict[str, proto.AttrValue]:
+    """Return the attributes in which an If, a Case or a While names its functions."""
+    return {key: wiring.attr(inlined, key) for key in _FUNCTION_ATTRS if key in attr_sets.values_of(inlined.attrs)}
 
 
-def _argument_index(copy: InlinedNode, slot: int) -> int:
-    """The first input of an If or a Case chooses the branch, and is no argument."""
-    return slot if copy.op in families.WHILE else slot - 1
+def _functions_in(value: proto.AttrValue) -> list[proto.NameAttrList]:
+    """Return the function references in an attribute. An attribute with none gives one empty reference."""
+    return list(value.list.func) or [value.func]
+
+
+def _argument_index(inlined: InlinedNode, slot: int) -> int:
+    """Return the index of the function argument that an input of an If, a Case or a While feeds.
+
+    The first input of an If or a Case chooses the branch, and is no argument.
+    """
+    return slot if inlined.op in families.WHILE else slot - 1
 
 
 def _entries(wiring: Wiring, use: Use) -> Iterator[_Entry]:
+    """Yield an entry for each function to which an If, a Case or a While passes the handle."""
     for key, value in _function_attrs(wiring, use.consumer).items():
-        for function in value.list.func or [value.func]:
+        for function in _functions_in(value):
             yield _Entry(function.name, _argument_index(*use), is_loop_body=key == "body")
 
 
 def _retype(argument: proto.OpDef.ArgDef, weight: Weight) -> None:
+    """Change a function's argument or result from a handle to the weight's type."""
     argument.type = weight.dtype
     argument.ClearField("handle_data")
     argument.ClearField("experimental_full_type")
@@ -165,31 +187,35 @@ def _retype(argument: proto.OpDef.ArgDef, weight: Weight) -> None:
 def write_body(
     function: proto.FunctionDef, wiring: Wiring, name_all: Callable[[list[InlinedNode]], dict[InlinedNode, str]]
 ) -> None:
-    """Give a header its nodes and results. Each effect becomes a control result, and no NoOp has to gather them."""
-    copies = wiring.all_copies()
-    for copy in copies:
-        copy.is_pass_through |= copy.op == "NoOp" and not copy.row.stand_in
-    plumbing = Plumbing(copies, Effects(wiring.state))
-    real = [copy for copy in copies if not copy.is_pass_through]
-    for copy in real:
-        plumbing.bypass(copy)
+    """Fill a function's header with the nodes and results of an expanded body.
+
+    Each effect becomes a control result, so no NoOp has to gather them.
+    """
+    all_nodes = wiring.all_copies()
+    for inlined in all_nodes:
+        inlined.is_pass_through |= inlined.op == "NoOp" and not inlined.row.stand_in
+    pass_through = Plumbing(all_nodes, Effects(wiring.state))
+    real = [inlined for inlined in all_nodes if not inlined.is_pass_through]
+    for inlined in real:
+        pass_through.bypass(inlined)
     results = {each.name: wiring.root.nodes[RESULT_PREFIX + each.name] for each in function.signature.output_arg}
-    needed = reached([*results.values(), *plumbing.effects], InlinedNode.sources)
-    kept = [copy for copy in real if copy in needed or copy.row.stand_in == StandIn.ARGUMENT]
+    needed = reached([*results.values(), *pass_through.effects], InlinedNode.sources)
+    kept = [inlined for inlined in real if inlined in needed or inlined.row.stand_in == StandIn.ARGUMENT]
     names = name_all(kept)
 
     def spelled(output: InlinedOutput) -> str:
+        """Return the text by which the function's nodes read an output."""
         row = naming.to_row(0, output.node, names)
         read = wiring.state.ports(wiring.root.function).reading(row, output.port)
         return inputs.spell(*read, in_function=True)
 
-    for copy in kept:
-        row = naming.to_row(0, copy, names)
+    for inlined in kept:
+        row = naming.to_row(0, inlined, names)
         if not row.stand_in:
             node = function.node_def.add(name=row.name, op=row.op, device=row.device)
             node.MergeFromString(attr_sets.to_wire(row.attrs, wiring.blob))
-            node.input.extend(map(spelled, copy.inputs))
-            node.input.extend(inputs.spell(names[each], inputs.CONTROL, in_function=True) for each in copy.controls)
+            node.input.extend(map(spelled, inlined.inputs))
+            node.input.extend(inputs.spell(names[each], inputs.CONTROL, in_function=True) for each in inlined.controls)
     function.ret.update({name: spelled(result.inputs[0]) for name, result in results.items()})
-    function.signature.control_output[:] = [names[copy] for copy in plumbing.effects]
+    function.signature.control_output[:] = [names[inlined] for inlined in pass_through.effects]
     function.control_ret.update({name: name for name in function.signature.control_output})

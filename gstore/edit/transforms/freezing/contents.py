@@ -22,12 +22,13 @@ _IMPORTS = frozenset({"LookupTableImport", "LookupTableImportV2"})
 
 
 def is_saved(context: EditContext, handle: InlinedNode) -> bool:
+    """Return whether a handle belongs to a variable of the main graph that has a key in the checkpoint."""
     variable = context.state.variables.of_handle(handle.row.name) if handle.instance.call is None else None
     return variable is not None and bool(variable.keys)
 
 
 def value_of(context: EditContext, wiring: Wiring, handle: InlinedNode) -> NDArray[Any]:
-    """What the saver would restore to a handle. That of a partitioned variable gets a slice."""
+    """Return the value that the saver would restore to a handle. A partitioned variable's handle gets its slice."""
     name = handle.row.name
     variable = context.state.variables.of_handle(name)
     assert variable is not None
@@ -38,18 +39,18 @@ def value_of(context: EditContext, wiring: Wiring, handle: InlinedNode) -> NDArr
     declared = tensor.shape_from_proto(wiring.attr(handle, "shape").shape)
     if claim and claim.offsets:
         sizes = zip(claim.offsets, declared.dims or (), strict=False)
-        value = value[tuple(slice(start, size and start + size) for start, size in sizes)]
-    says_nothing = handle.op == "Variable" and declared.dims == ()
-    if checkpoint[key].dtype != variable.dtype or not (says_nothing or fits(Shape(value.shape), declared)):
+        index = tuple(slice(start, start + size if size else size) for start, size in sizes)
+        value = value[index]
+    shape_is_unknown = handle.op == "Variable" and declared.dims == ()  # that op writes an unknown shape so
+    if checkpoint[key].dtype != variable.dtype or not (shape_is_unknown or fits(Shape(value.shape), declared)):
         held = f"{checkpoint[key].dtype}{Shape(value.shape)}"
-        raise context.refusal(
-            f"the variable {name!r} is {variable.dtype}{declared}, but the checkpoint holds {held}", name
-        )
+        problem = f"the variable {name!r} is {variable.dtype}{declared}, but the checkpoint holds {held}"
+        raise context.refusal(problem, name)
     return value
 
 
-def setting_variable(wiring: Wiring, handle: InlinedNode, value: NDArray[Any]) -> list[InlinedNode]:
-    """The nodes that give a variable that stays its value. The last is the one to run."""
+def nodes_to_set_variable(wiring: Wiring, handle: InlinedNode, value: NDArray[Any]) -> list[InlinedNode]:
+    """Return new nodes that give an unfrozen variable its value. The last is the one to run."""
     dtype = wiring.attr(handle, "dtype")
     name = handle.row.name
     constant = wiring.new(wiring.root, f"{name}/restored", "Const", constant_attrs(value, DType(dtype.type)))
@@ -58,25 +59,28 @@ def setting_variable(wiring: Wiring, handle: InlinedNode, value: NDArray[Any]) -
     return [constant, wiring.new(wiring.root, f"{name}/restore", op, {attr: dtype}, inputs)]
 
 
-def filling_tables(context: EditContext, wiring: Wiring, resources: list[InlinedNode]) -> list[InlinedNode]:
-    """The nodes that give tables the contents which the saver would restore. Refuses any other state that it does."""
+def nodes_to_fill_tables(context: EditContext, wiring: Wiring, resources: list[InlinedNode]) -> list[InlinedNode]:
+    """Return new nodes that fill tables as the saver would. Refuse any other resource that the saver restores."""
     restore_op = saver.restore_op(context.state.reader)
     if not restore_op or not resources:
         return []
-    by_name = {copy.row.name: copy for copy in resources}
+    by_name = {inlined.row.name: inlined for inlined in resources}
     restoring = Expansion(context.state, MAIN, upstream_columns(context.body.columns(), [restore_op]))
     nodes = []
-    for copy in restoring.copies:
-        sources = [] if copy.is_pass_through or copy.op in families.IDENTITY else list(map(_source, copy.inputs))
+    for inlined in restoring.copies:
+        if inlined.is_pass_through or inlined.op in families.IDENTITY:
+            continue
+        sources = list(map(_source, inlined.inputs))
         for source, _ in sources:
             if source.instance.call is None and source.row.name in by_name:
-                nodes += _filling(context, wiring, by_name[source.row.name], copy, sources[1:])
+                nodes += _nodes_to_fill_table(context, wiring, by_name[source.row.name], inlined, sources[1:])
     return nodes
 
 
-def _filling(
+def _nodes_to_fill_table(
     context: EditContext, wiring: Wiring, table: InlinedNode, restorer: InlinedNode, sources: list[InlinedOutput]
 ) -> list[InlinedNode]:
+    """Return new nodes that import a table's keys and values from constants, in place of the node `restorer`."""
     name = table.row.name
     keys = [_key(wiring, source) for source in sources]
     checkpoint = context.state.checkpoint
@@ -93,11 +97,10 @@ def _filling(
         attrs = constant_attrs(checkpoint.read(key), checkpoint[key].dtype)
         nodes.append(wiring.new(wiring.root, f"{name}/{part}", "Const", attrs))
         if table.op.startswith("MutableDense"):  # it saves its buckets in a shape that the import's own check rejects
-            hiding = {"dtype": attrs["dtype"], "shape": proto.AttrValue(shape={"unknown_rank": True})}
+            without_shape = {"dtype": attrs["dtype"], "shape": proto.AttrValue(shape={"unknown_rank": True})}
+            default = [InlinedOutput(nodes[-1], 0)]
             nodes.append(
-                wiring.new(
-                    wiring.root, f"{name}/{part}/any", "PlaceholderWithDefault", hiding, [InlinedOutput(nodes[-1], 0)]
-                )
+                wiring.new(wiring.root, f"{name}/{part}/any", "PlaceholderWithDefault", without_shape, default)
             )
         inputs.append(InlinedOutput(nodes[-1], 0))
     types = {key: wiring.attr(restorer, key) for key in ("Tin", "Tout")}
@@ -105,7 +108,7 @@ def _filling(
 
 
 def _source(output: InlinedOutput) -> InlinedOutput:
-    """What makes a tensor, looking through calls and identities."""
+    """Return the output that makes a tensor, looking through calls and identities."""
     seen = set()
     while (output.node.is_pass_through or output.node.op in families.IDENTITY) and output not in seen:
         seen.add(output)
@@ -114,7 +117,7 @@ def _source(output: InlinedOutput) -> InlinedOutput:
 
 
 def _key(wiring: Wiring, restored: InlinedOutput) -> str | None:
-    """The checkpoint key that a tensor is read from, if it is."""
+    """Return the checkpoint key that a tensor is restored from, or None if that cannot be told."""
     if restored.node.op != "RestoreV2":
         return None
     constant, _ = _source(restored.node.inputs[1])

@@ -1,4 +1,4 @@
-"""The verb, which works on the expanded graph in memory and then writes it down."""
+"""The `freeze` verb, which works on the expanded graph in memory and then stores the result."""
 
 from gstore import proto
 from gstore.analysis.flat import naming
@@ -12,9 +12,9 @@ from gstore.core.values import DType, Shape
 from gstore.edit.context import EditContext
 from gstore.edit.transforms.freezing import contents, init_op, keys
 from gstore.edit.transforms.freezing.bodies import FrozenBodies
-from gstore.edit.transforms.freezing.ends import find_ends
+from gstore.edit.transforms.freezing.bounds import find_bounds
 from gstore.edit.transforms.freezing.handles import Uses, Weight, constant_attrs
-from gstore.edit.transforms.freezing.remains import Frozen, write_frozen
+from gstore.edit.transforms.freezing.writing import Frozen, write_frozen
 from gstore.edit.transforms.inline import expanded
 from gstore.edit.transforms.report import Report
 from gstore.edit.verbs.declare import verb
@@ -25,6 +25,7 @@ from gstore.tf.ops import families
 
 @verb(signature=SIGNATURE)
 def freeze(context: EditContext, signature: str | None) -> Report:
+    """Replace the model by the inlined graph of one signature, with its variables turned into constants."""
     if context.is_function:
         raise context.refusal("a function cannot be frozen by itself; freeze the model")
     key = context.state.signatures.choose(signature)
@@ -35,46 +36,53 @@ def freeze(context: EditContext, signature: str | None) -> Report:
 
 
 def _frozen(context: EditContext, key: str | None) -> Frozen:
+    """Build the frozen graph of the signature `key` in memory, or that of the whole graph if `key` is None."""
     columns = context.body.columns()
-    ends = find_ends(context.state, columns, key)
-    if not ends.serving:
+    bounds = find_bounds(context.state, columns, key)
+    if not bounds.serving:
         raise context.refusal("the graph computes nothing that could be frozen")
-    wiring = expanded(context, upstream_columns(columns, [*ends.serving, *ends.initializing]))
+    wiring = expanded(context, upstream_columns(columns, [*bounds.serving, *bounds.initializing]))
     signature = None if key is None else context.state.signatures[key]
     keyed = keys.add_keyed_nodes(wiring, signature or proto.SignatureDef())
-    last = list(keyed.fetched.values()) if signature else [wiring.root.nodes[name] for name in ends.serving]
+    last = list(keyed.fetched.values()) if signature else [wiring.root.nodes[name] for name in bounds.serving]
     serving = reached([*last, *keyed.fed.values()], InlinedNode.sources)
-    initializing = reached([wiring.root.nodes[name] for name in ends.initializing], InlinedNode.sources)
-    wiring.copies = [copy for copy in wiring.copies if copy in serving or copy in initializing]
+    initializing = reached([wiring.root.nodes[name] for name in bounds.initializing], InlinedNode.sources)
+    wiring.copies = [node for node in wiring.copies if node in serving or node in initializing]
 
+    # Turn each variable that is only read into a constant.
     _mark_leftovers_of_calls(wiring)
     init_op.skip_path_variables(wiring, serving)
     bodies = FrozenBodies(context.state, wiring.blobs)
     reasons = _reasons_to_stay(context, wiring, bodies)
     constants = [handle for handle, reason in reasons.items() if reason is None]
     _turn_into_constants(context, wiring, bodies, constants)
-    for copy in last:
-        if copy.is_pass_through:
-            wiring.keep_as_node(copy)
+    for node in last:
+        if node.is_pass_through:
+            wiring.keep_as_node(node)
 
-    copies = wiring.all_copies()
-    plumbing = Plumbing(copies, Effects(context.state))
-    real = [copy for copy in copies if not copy.is_pass_through]
-    for copy in real:
-        plumbing.bypass(copy)
-    needed = _needed_to_serve(last, [*keyed.fed.values()], [copy for copy in plumbing.effects if copy in serving])
+    # Bypass the pass-through nodes, and keep what serving and the init op need.
+    all_nodes = wiring.all_copies()
+    pass_through = Plumbing(all_nodes, Effects(context.state))
+    real = [node for node in all_nodes if not node.is_pass_through]
+    for node in real:
+        pass_through.bypass(node)
+    serving_effects = [node for node in pass_through.effects if node in serving]
+    init_effects = [node for node in pass_through.effects if node not in serving]
+    needed = _needed_to_serve(last, list(keyed.fed.values()), serving_effects)
     for_serving = set(needed)
-    old = init_op.still_needed([copy for copy in plumbing.effects if copy not in serving], needed)
-    nodes = [copy for copy in real if copy in needed]
+    old = init_op.still_needed(init_effects, needed)
+    nodes = [node for node in real if node in needed]
 
+    # Have a new init op restore the state that stays.
     staying = {handle: reason for handle, reason in reasons.items() if reason and handle in needed}
-    restoring = _restoring(context, wiring, nodes, staying)
+    restoring = _restoring_nodes(context, wiring, nodes, staying)
     initializer = None
     if restoring or old:
-        initializer = init_op.init_op(wiring, restoring, old, [copy for copy in nodes if copy not in for_serving])
+        only_for_init = [node for node in nodes if node not in for_serving]
+        initializer = init_op.new_init_op(wiring, restoring, old, only_for_init)
         nodes += [*restoring, initializer]
     if key is None and staying:
-        _warn_of_training(context, [handle.row.name for handle in staying])
+        _warn_of_unfrozen(context, [handle.row.name for handle in staying])
     return Frozen(
         nodes,
         names=naming.short_names(nodes, given=keyed.names),
@@ -88,18 +96,21 @@ def _frozen(context: EditContext, key: str | None) -> Frozen:
 
 
 def _mark_leftovers_of_calls(wiring: Wiring) -> None:
-    """Such as `inline` leaves. Among version 1 branches and loops, these nodes can mean more."""
-    if any(copy.op in families.CONTROL_FLOW for copy in wiring.copies):
+    """Mark as pass-through the NoOps and identities that calls leave behind, as after `inline`.
+
+    A graph with version 1 branches or loops is left alone, because these nodes can mean more there.
+    """
+    if any(node.op in families.CONTROL_FLOW for node in wiring.copies):
         return
-    for copy in wiring.copies:
-        copy.is_pass_through |= copy.op in ("NoOp", "IdentityN")
+    for node in wiring.copies:
+        node.is_pass_through |= node.op in ("NoOp", "IdentityN")
     for (source, _), uses in wiring.uses().items():
         source.is_pass_through |= source.op == "Identity" and all(use.consumer.op == "IdentityN" for use in uses)
 
 
 def _reasons_to_stay(context: EditContext, wiring: Wiring, bodies: FrozenBodies) -> dict[InlinedNode, str | None]:
-    """For each variable's handle, why it cannot become a constant, or None."""
-    handles = [copy for copy in wiring.copies if copy.op in families.VARIABLE]
+    """Return for each variable's handle why it cannot become a constant, or None if it can."""
+    handles = [node for node in wiring.copies if node.op in families.VARIABLE]
     shared_names = {handle: wiring.attr(handle, "shared_name").s for handle in handles}
     uses = Uses(wiring)
     reasons = {handle: bodies.why_it_must_stay(uses, handle, handle.op != "VarHandleOp") for handle in handles}
@@ -115,6 +126,7 @@ def _reasons_to_stay(context: EditContext, wiring: Wiring, bodies: FrozenBodies)
 def _turn_into_constants(
     context: EditContext, wiring: Wiring, bodies: FrozenBodies, handles: list[InlinedNode]
 ) -> None:
+    """Turn each handle into a Const that holds its saved value, and make its uses take the value."""
     _check_size(context, handles)
     weights = {}
     for handle in handles:
@@ -126,6 +138,7 @@ def _turn_into_constants(
 
 
 def _check_size(context: EditContext, handles: list[InlinedNode]) -> None:
+    """Refuse weights that together would not fit in one protobuf message."""
     variables = [context.state.variables.of_handle(handle.row.name) for handle in handles]
     checkpoint = context.state.checkpoint
     size = sum(checkpoint[key].size for key in {each.key for each in variables if each} if key and key in checkpoint)
@@ -135,35 +148,40 @@ def _check_size(context: EditContext, handles: list[InlinedNode]) -> None:
 
 
 def _needed_to_serve(last: list[InlinedNode], fed: list[InlinedNode], effects: list[InlinedNode]) -> set[InlinedNode]:
-    """An effect that only plumbing led to is made something that the outputs wait for."""
+    """Return the nodes that serving needs, and make the outputs wait for effects that they no longer depend on.
+
+    Such an effect was reached only through pass-through nodes.
+    """
     needed = reached([*last, *fed], InlinedNode.sources)
-    unreached = [copy for copy in effects if copy not in needed]
+    unreached = [node for node in effects if node not in needed]
     behind_them = reached(unreached, InlinedNode.sources)
-    for copy in last:
-        if copy not in behind_them:
-            copy.controls += unreached
+    for node in last:
+        if node not in behind_them:
+            node.controls += unreached
     return needed | behind_them
 
 
-def _restoring(
+def _restoring_nodes(
     context: EditContext, wiring: Wiring, nodes: list[InlinedNode], staying: dict[InlinedNode, str]
 ) -> list[InlinedNode]:
-    """The nodes that do the saver's work for the state that stays."""
+    """Return new nodes that do the saver's work for the variables and tables that stay."""
     restoring = []
     for handle in staying:
         if contents.is_saved(context, handle):
-            restoring += contents.setting_variable(wiring, handle, contents.value_of(context, wiring, handle))
+            restoring += contents.nodes_to_set_variable(wiring, handle, contents.value_of(context, wiring, handle))
     others = [
-        copy for copy in nodes if copy.instance.call is None and copy not in staying and _holds_state(context, copy)
+        node for node in nodes if node.instance.call is None and node not in staying and _holds_state(context, node)
     ]
-    return restoring + contents.filling_tables(context, wiring, others)
+    return restoring + contents.nodes_to_fill_tables(context, wiring, others)
 
 
-def _holds_state(context: EditContext, copy: InlinedNode) -> bool:
-    return copy.op in families.TABLE or (not copy.inputs and context.state.ops.may_have_effect(copy.op))
+def _holds_state(context: EditContext, node: InlinedNode) -> bool:
+    """Return whether a node is a table, or makes another resource."""
+    return node.op in families.TABLE or (not node.inputs and context.state.ops.may_have_effect(node.op))
 
 
-def _warn_of_training(context: EditContext, names: list[str]) -> None:
+def _warn_of_unfrozen(context: EditContext, names: list[str]) -> None:
+    """Warn that variables stayed, because a graph without a signature is kept whole."""
     advice = Advice(
         "to freeze what serving needs, first use extract() or add_signature()",
         "to freeze what serving needs, first use `gstore extract` or `gstore signature GRAPH add`",

@@ -1,4 +1,4 @@
-"""The init op of a frozen graph: what is left of the old one, after what restores the state that stays."""
+"""The init op of a frozen graph. It restores the state that stays, and then runs what is left of the old init op."""
 
 from gstore.analysis.flat.inlined import InlinedNode
 from gstore.analysis.flat.pass_through import reached
@@ -11,45 +11,56 @@ INIT_OP_NAME = "init"
 
 
 def still_needed(initializers: list[InlinedNode], needed: set[InlinedNode]) -> list[InlinedNode]:
-    """The effects of the old init op, but for those that set up something which is not `needed`. That set grows."""
+    """Return the old init op's effects, except those that set up state which is not `needed`.
+
+    The nodes that those effects depend on are added to `needed`.
+    """
     kept: list[InlinedNode] = []
     waiting = initializers
-    while ready := [copy for copy in waiting if _target(copy) in needed or _target(copy) is None]:
+    while ready := [inlined for inlined in waiting if _target(inlined) in needed or _target(inlined) is None]:
         kept += ready
         needed |= reached(ready, InlinedNode.sources)
-        waiting = [copy for copy in waiting if copy not in ready]
+        waiting = [inlined for inlined in waiting if inlined not in ready]
     return kept
 
 
-def _target(copy: InlinedNode) -> InlinedNode | None:
-    if copy.op not in INITIALIZING_OPS - {"MakeIterator"} or not copy.inputs:
+def _target(inlined: InlinedNode) -> InlinedNode | None:
+    """Return the variable or table that a node initializes, or None."""
+    if inlined.op not in INITIALIZING_OPS - {"MakeIterator"} or not inlined.inputs:
         return None
-    target = copy.inputs[0].node
+    target = inlined.inputs[0].node
     return target if target.op in families.VARIABLE | families.TABLE else None
 
 
 def skip_path_variables(wiring: Wiring, serving: set[InlinedNode]) -> None:
-    """TensorFlow 2 puts an asset's path into a variable, only to read it back for a table. Read the path itself."""
+    """Make tables read an asset's path directly.
+
+    TensorFlow 2 puts the path into a variable, only to read it back for the table.
+    """
     for (handle, _), uses in wiring.uses().items():
         if handle.op != "VarHandleOp" or handle in serving:
             continue
         writes = [use.consumer for use in uses if use.consumer.op == "AssignVariableOp"]
         reads = [use.consumer for use in uses if use.consumer.op == "ReadVariableOp"]
-        if len(writes) == 1 and len(reads) == len(uses) - 1 and all(read.controls == writes for read in reads):
+        is_written_once_then_read = len(writes) == 1 and len(reads) == len(uses) - 1
+        if is_written_once_then_read and all(read.controls == writes for read in reads):
             for read in reads:
                 read.inputs = writes[0].inputs[1:]
                 read.controls = list(writes[0].controls)
                 read.is_pass_through = True
 
 
-def init_op(
+def new_init_op(
     wiring: Wiring, restoring: list[InlinedNode], old: list[InlinedNode], only_for_old: list[InlinedNode]
 ) -> InlinedNode:
-    """A loader restores first, and then runs the init op. So the old nodes that touch state wait for the new."""
-    restorers = [copy for copy in restoring if copy.op in INITIALIZING_OPS]
-    for copy in only_for_old:
-        if copy in old or copy.op in effects.READ:
-            copy.controls += restorers
+    """Return a NoOp that runs the restoring nodes and the `old` init op's effects.
+
+    A loader restores first, and then runs the init op. So the old nodes that touch state wait for the new.
+    """
+    restorers = [inlined for inlined in restoring if inlined.op in INITIALIZING_OPS]
+    for inlined in only_for_old:
+        if inlined in old or inlined.op in effects.READ:
+            inlined.controls += restorers
     node = wiring.new(wiring.root, INIT_OP_NAME, "NoOp", {})
     node.controls = [*restorers, *old]
     return node

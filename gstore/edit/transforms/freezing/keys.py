@@ -18,7 +18,7 @@ _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_./-]")
 
 
 class Keyed(NamedTuple):
-    """`fed` and `fetched` have a node for each tensor that the signature names, and `names` has its name."""
+    """The nodes for a signature's inputs (`fed`) and outputs (`fetched`), and the name that each node gets."""
 
     fed: dict[Input, InlinedNode]
     fetched: dict[tuple[str, Input], InlinedNode]
@@ -30,25 +30,27 @@ def add_keyed_nodes(wiring: Wiring, signature: proto.SignatureDef) -> Keyed:
     keyed = Keyed({}, {}, {})
     taken: set[str] = set()
 
-    def name(copy: InlinedNode, key: str) -> None:
-        if copy not in keyed.names:
-            keyed.names[copy] = naming.unused(_node_name(key), taken)
-            taken.add(keyed.names[copy])
+    def name_for_key(node: InlinedNode, key: str) -> None:
+        """Give a node a free name that is based on the key, unless it has a name already."""
+        if node not in keyed.names:
+            keyed.names[node] = naming.unused(_node_name(key), taken)
+            taken.add(keyed.names[node])
 
     for key in sorted(signature.inputs):
         for read in signatures.tensors_of(signature.inputs[key]):
             if read not in keyed.fed:
                 keyed.fed[read] = _placeholder(wiring, read, signature.inputs[key])
-                name(keyed.fed[read], key)
+                name_for_key(keyed.fed[read], key)
     for key in sorted(signature.outputs):
         for read in signatures.tensors_of(signature.outputs[key]):
             keyed.fetched[key, read] = _last_node(wiring, read, key, keyed)
-            name(keyed.fetched[key, read], key)
+            name_for_key(keyed.fetched[key, read], key)
     return keyed
 
 
 def _node_name(key: str) -> str:
-    """
+    """Return a valid node name that is close to a signature's key.
+
     >>> _node_name("class ids:0"), _node_name("_private")
     ('class_ids_0', 'x_private')
     """
@@ -57,38 +59,39 @@ def _node_name(key: str) -> str:
 
 
 def _dtype(wiring: Wiring, output: InlinedOutput) -> DType | None:
+    """Return an output's base type, or None if it is not known."""
     outputs = wiring.state.ops.outputs(output.node.op, output.node.attrs)
     dtype = outputs.dtype(output.port) if outputs else None
     return dtype.base if dtype else None
 
 
 def _placeholder(wiring: Wiring, read: Input, info: proto.TensorInfo) -> InlinedNode:
+    """Return the placeholder for a signature's input. A tensor of any other op is replaced by a new one."""
     cut = InlinedOutput(wiring.root.nodes[read.src], read.output_index)
     if cut.node.op in families.PLACEHOLDER:
         return cut.node
     shape = info.tensor_shape if info.name and info.HasField("tensor_shape") else {"unknown_rank": True}
     attrs = {"dtype": proto.AttrValue(type=_dtype(wiring, cut) or info.dtype), "shape": proto.AttrValue(shape=shape)}
     placeholder = wiring.new(wiring.root, read.src, "Placeholder", attrs)
-    for copy in wiring.copies:
-        copy.inputs = [InlinedOutput(placeholder, 0) if output == cut else output for output in copy.inputs]
+    for node in wiring.copies:
+        node.inputs = [InlinedOutput(placeholder, 0) if output == cut else output for output in node.inputs]
     wiring.copies.insert(0, placeholder)
     return placeholder
 
 
 def _last_node(wiring: Wiring, read: Input, key: str, keyed: Keyed) -> InlinedNode:
-    source = (
-        InlinedOutput(keyed.fed[read], 0)
-        if read in keyed.fed
-        else InlinedOutput(wiring.root.nodes[read.src], read.output_index)
-    )
+    """Return the node for a signature's output: a new Identity, unless the tensor's node is named for the key."""
+    if read in keyed.fed:
+        source = InlinedOutput(keyed.fed[read], 0)
+    else:
+        source = InlinedOutput(wiring.root.nodes[read.src], read.output_index)
     has_its_name = read == Input(key, 0) and source.node.op not in families.VARIABLE
     if has_its_name and source.node not in keyed.names and source.node.op not in families.CALL:
         return source.node
     dtype = _dtype(wiring, source)
     if dtype is None:
-        raise source.node.refusal(
-            "unknown_op", f"has no output {read.output_index} of a known type, for the key {key!r}"
-        )
+        problem = f"has no output {read.output_index} of a known type, for the key {key!r}"
+        raise source.node.refusal("unknown_op", problem)
     attrs = {"T": proto.AttrValue(type=dtype)}
     noted = wiring.attr(source.node, OUTPUT_SHAPES).list.shape[source.port : source.port + 1]
     if noted:
@@ -99,17 +102,18 @@ def _last_node(wiring: Wiring, read: Input, key: str, keyed: Keyed) -> InlinedNo
 
 
 def renamed(signature: proto.SignatureDef, keyed: Keyed) -> proto.SignatureDef:
-    """The signature with the tensors of its keyed nodes."""
+    """Return a copy of the signature that names the tensors of the keyed nodes."""
     result = proto.SignatureDef()
     result.CopyFrom(signature)
     for info in result.inputs.values():
-        _rename(info, {read: keyed.names[copy] for read, copy in keyed.fed.items()})
+        _rename(info, {read: keyed.names[node] for read, node in keyed.fed.items()})
     for key, info in result.outputs.items():
-        _rename(info, {read: keyed.names[copy] for (its_key, read), copy in keyed.fetched.items() if its_key == key})
+        _rename(info, {read: keyed.names[node] for (its_key, read), node in keyed.fetched.items() if its_key == key})
     return result
 
 
 def _rename(info: proto.TensorInfo, names: dict[Input, str]) -> None:
+    """Point each tensor in `info`, including the components of a sparse or ragged one, at its new node."""
     for each in signatures.dense_infos(info):
         fields = [(each, "name"), *((each.coo_sparse, field.name) for field, _ in each.coo_sparse.ListFields())]
         for message, field in fields:

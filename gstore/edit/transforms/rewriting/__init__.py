@@ -1,1 +1,1 @@
-"""Replacing what a pattern matches, and the foldings that are built on that."""
+"""Replacing what a pattern matches. The foldings build on it too. Start at `rewrite.py`, which has the verb."""

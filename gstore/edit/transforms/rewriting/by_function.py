@@ -6,24 +6,30 @@ from gstore.analysis.patterns.search import RowMatch, bodies_under, matches
 from gstore.edit.context import EditContext
 from gstore.edit.editor import Editor
 from gstore.edit.handles import Handle, NodeLike
+from gstore.edit.transforms.rewriting.replacing import Replacement
 from gstore.edit.transforms.rewriting.rewrite import TakenMatches, parse_to_replace, replace_matches, replacement_of
-from gstore.edit.transforms.rewriting.taking_over import Replacement
 from gstore.edit.verbs import primitives
 from gstore.edit.verbs.call import Call
 
-# Given the matches of one body, it returns a function for each, which builds the replacement or returns None.
+# Takes the matches of one body, and returns for each a function that builds the replacement or returns None.
 Builders = Callable[[EditContext, list[RowMatch]], Iterable[Callable[[], NodeLike | None]]]
 
 
 def rewrite_by_function(editor: Editor, context: EditContext, pattern: str, builders: Builders) -> int:
+    """Replace each match of the pattern by what a user's function builds, and return how many were replaced."""
     sought = parse_to_replace(pattern)
     editor.apply(explicit=True)
     found = {body: matches(context.state, body, sought) for body in bodies_under(context.state, context.name)}
+    count = 0
     with editor.whole():
-        return sum(_rewrite_body(editor, context.within(body), each, builders) for body, each in found.items() if each)
+        for body, in_body in found.items():
+            if in_body:
+                count += _rewrite_body(editor, context.within(body), in_body, builders)
+    return count
 
 
 def _rewrite_body(editor: Editor, context: EditContext, found: list[RowMatch], builders: Builders) -> int:
+    """Build and apply the replacements for one body's matches, and return how many were replaced."""
     taken = TakenMatches()
     replacements: list[Replacement] = []
     for row_match, build in zip(found, builders(context, found), strict=True):
@@ -37,7 +43,7 @@ def _rewrite_body(editor: Editor, context: EditContext, found: list[RowMatch], b
                 primitives.remove_node(editor, context, node=handle)
             continue
         if isinstance(result, Handle) and result in made:
-            _set_aside(editor, context, result, row_match.root.name)
+            _give_temporary_name(editor, context, result, row_match.root.name)
         taken.add(row_match)
         tensor = Call(editor, context, replace_matches.name).tensor(result)
         replacements.append(replacement_of(row_match, [handle.name for handle in made], tensor))
@@ -46,8 +52,11 @@ def _rewrite_body(editor: Editor, context: EditContext, found: list[RowMatch], b
     return len(replacements)
 
 
-def _set_aside(editor: Editor, context: EditContext, result: Handle, root: str) -> None:
-    """The result is about to take the root's name. So the user may have given it that, or one name in every match."""
+def _give_temporary_name(editor: Editor, context: EditContext, result: Handle, root: str) -> None:
+    """Give a replacement's result a temporary name of its own, until it takes the root's.
+
+    The user may have given it the root's name already, or the same name in every match.
+    """
     name = f"{root}/replacement"
     while editor.staging.holder(context.name, name):
         name += "_"

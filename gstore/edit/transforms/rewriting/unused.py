@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from gstore.analysis.reach import Closure
+from gstore.analysis.reach import reached_mask
 from gstore.core.rows import NO_NODE, NodeRow
 from gstore.edit.context import EditContext
 from gstore.edit.transforms.needs import is_pinned
@@ -17,33 +17,35 @@ _STAY_UNREAD = families.PLACEHOLDER | families.VARIABLE | families.TABLE
 
 
 def needed_by_parts(context: EditContext) -> set[str]:
+    """Return the nodes of the body that a part, such as a signature, names other than in a note."""
     return {each.name for each in context.state.references.occurrences(context.name) if each.role is not Role.NOTED}
 
 
 def remove_unused(context: EditContext, candidates: Collection[NodeRow]) -> list[str]:
-    """Remove those of some nodes that only others among them need, and return their names."""
+    """Remove the candidates that only other removed candidates use, and return their names."""
     effects = Effects(context.state)
     needed = needed_by_parts(context)
 
     def may_go(row: NodeRow) -> bool:
+        """Return whether a node may be removed once nothing uses it."""
         stays = row.stand_in or row.op in _STAY_UNREAD or row.name in needed or is_pinned(row.attrs)
         return not stays and not effects.of(row.op, row.attrs)
 
     rows = {row.name: row for row in candidates if may_go(row)}
-    holds = [(edge.dst, edge.src) for edge, _ in context.body.consumers(rows)]
+    uses = [(edge.dst, edge.src) for edge, _ in context.body.consumers(rows)]  # as (the user's id, the name used)
     colocations = [each for each in context.body.references(rows) if each.referrer != NO_NODE]
-    holds += [(each.referrer, each.name) for each in colocations if each.referrer != rows[each.name].id]
-    held_by: dict[int, list[str]] = defaultdict(list)
-    for holder, name in holds:
-        held_by[holder].append(name)
-    holder_counts = Counter(name for _, name in holds)
+    uses += [(each.referrer, each.name) for each in colocations if each.referrer != rows[each.name].id]
+    used_by: dict[int, list[str]] = defaultdict(list)
+    for user, name in uses:
+        used_by[user].append(name)
+    use_counts = Counter(name for _, name in uses)
 
-    going = [name for name in rows if not holder_counts[name]]
-    for name in going:
-        for held in held_by[rows[name].id]:
-            holder_counts[held] -= 1
-            if not holder_counts[held]:
-                going.append(held)
+    going = [name for name in rows if not use_counts[name]]
+    for name in going:  # the list grows, as nodes lose their last user
+        for used in used_by[rows[name].id]:
+            use_counts[used] -= 1
+            if not use_counts[used]:
+                going.append(used)
     builder = context.new_delta()
     builder.remove(rows[name] for name in going)
     builder.drop_notes(going)
@@ -51,9 +53,8 @@ def remove_unused(context: EditContext, candidates: Collection[NodeRow]) -> list
     return going
 
 
-def remove_unused_above(context: EditContext, names: Collection[str]) -> list[str]:
-    """As `remove_unused`, for these nodes and all that they depend on."""
+def remove_unused_upstream(context: EditContext, names: Collection[str]) -> list[str]:
+    """Remove the unused nodes among the named ones and all upstream of them, and return their names."""
     columns = context.body.columns()
-    above = Closure(columns, upstream=True)
-    above.add(columns.positions(names).values())
-    return remove_unused(context, columns.rows(np.flatnonzero(above.mask)))
+    is_upstream = reached_mask(columns, columns.positions(names).values(), upstream=True)
+    return remove_unused(context, columns.rows(np.flatnonzero(is_upstream)))

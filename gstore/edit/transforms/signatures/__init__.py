@@ -1,1 +1,4 @@
-"""Edits to signatures that reach both loaders. `opened.py` is the way in for a change to inputs or outputs."""
+"""Edits to signatures that reach both loaders: a session, and `tf.saved_model.load`.
+
+Start at `opened.py`, through which every change to a signature's inputs or outputs goes.
+"""

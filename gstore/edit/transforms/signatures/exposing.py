@@ -20,7 +20,7 @@ from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
 from gstore.edit.transforms.endpoints import check_can_be_served, check_outside_loops
 from gstore.edit.transforms.functions import drop_dead_functions, function_def, write_functions
-from gstore.edit.transforms.signatures import twins
+from gstore.edit.transforms.signatures import counterparts
 from gstore.edit.transforms.signatures.keys import KEY, write_keys
 from gstore.edit.transforms.signatures.opened import OpenSignature, open_signature
 from gstore.edit.transforms.signatures.wrapper import Wrapper, return_tensor
@@ -32,19 +32,19 @@ from gstore.tf.node_refs import NodeBase
 from gstore.tf.ops.families import CALL
 from gstore.tf.state import State
 
-# They pair a function with another that has the same results, or let TensorFlow run another in its place.
-_OF_THE_OLD_RESULTS = (
+# These attributes pair a function with another that has the same results, or let TensorFlow run another in its place.
+_ATTRS_TIED_TO_RESULTS = (
     "backward_function_name",
     "forward_function_name",
     "api_implements",
     "api_preferred_device",
     "_implements",
 )
-_CLONE_MARK = re.compile(r"^exposing\d+_")
+_CLONE_PREFIX = re.compile(r"^exposing\d+_")
 
 
 def _take_flat_tensor(call: Call, given: Any) -> str:
-    """A node of a flat view is none of the graph's own, so only its name counts."""
+    """Convert a tensor argument to text. A node of a flat view is not the graph's own, so only its name counts."""
     return call.tensor(given.name if isinstance(given, NodeBase) else given)
 
 
@@ -53,24 +53,28 @@ _FLAT_TENSOR = Parameter(str, "text", take=_take_flat_tensor, translate=lambda n
 
 @verb(key=KEY, tensor=_FLAT_TENSOR, signature=SIGNATURE)
 def add_output(context: EditContext, key: str, tensor: str, signature: str | None) -> None:
+    """Make a tensor, named as in the signature's flat view, an output of the signature."""
     opened = open_signature(context, signature)
     context = opened.context
     opened.check_new_output(key)
     read = inputs.normalised(tensor)
     flat = flattened(context.state, MAIN, opened.key)
-    is_off_the_way = not flat.body(MAIN).node(read.src) and not opened.wrapper and context.body.node(read.src)
-    state = context.state if is_off_the_way else flat
+    # A model without a wrapper can also serve a top-level node that the signature does not run yet.
+    is_outside_signature = not flat.body(MAIN).node(read.src) and not opened.wrapper and context.body.node(read.src)
+    state = context.state if is_outside_signature else flat
     row = _require(state, read.src)
     info = _describe(context, state, row, read, tensor)
-    copy = flat.inlined_nodes[row.id] if flat.inlined_nodes and not is_off_the_way else None
+    inlined = flat.inlined_nodes[row.id] if flat.inlined_nodes and not is_outside_signature else None
 
     functions = set(context.state.library)
     with context.trusted_edit():
         if opened.wrapper and opened.wrapper.calls:
-            in_wrapper = _through_the_call(context, opened.wrapper, copy, read, info)
+            in_wrapper = _in_called_wrapper(context, opened.wrapper, inlined, read, info)
         else:
-            in_wrapper = _beside_the_main_graph(opened, opened.wrapper, copy, read, info) if opened.wrapper else ""
-            info.name = _in_main_graph(opened, copy, read, info)
+            in_wrapper = ""
+            if opened.wrapper:
+                in_wrapper = _in_uncalled_wrapper(opened, opened.wrapper, inlined, read, info)
+            info.name = _in_main_graph(opened, inlined, read, info)
         opened.add_output(key, info, in_wrapper)
         write_keys(opened)
         if set(context.state.library) != functions:
@@ -78,6 +82,7 @@ def add_output(context: EditContext, key: str, tensor: str, signature: str | Non
 
 
 def _require(state: State, name: str) -> NodeRow:
+    """Return the main body's node of this name, or raise NotFoundError with advice on listing the flat view."""
     try:
         [row] = state.body(MAIN).require([name])
     except NotFoundError as error:
@@ -92,7 +97,7 @@ def _require(state: State, name: str) -> NodeRow:
 
 
 def _describe(context: EditContext, state: State, row: NodeRow, read: Input, tensor: str) -> proto.TensorInfo:
-    """A tensor's type and shape. Refuses one that no client could fetch."""
+    """Return a tensor's type and shape. Refuse a tensor that no client could fetch."""
     ports = state.ports(MAIN)
     if read.is_control or not ports.exists(row, read):
         raise context.refusal(f"{tensor!r} is not an output of the {row.op} {row.name!r}", row.name)
@@ -101,57 +106,61 @@ def _describe(context: EditContext, state: State, row: NodeRow, read: Input, ten
     assert dtype is not None
     columns = state.body(MAIN).columns()
     check_outside_loops(context, columns, columns.positions([row.name]))
-    facts = shapes_of(state).of_node(MAIN, row)
-    dims = facts[read.output_index].dims if read.output_index < len(facts) else None
+    infos = shapes_of(state).of_node(MAIN, row)
+    dims = infos[read.output_index].dims if read.output_index < len(infos) else None
     return proto.TensorInfo(dtype=dtype.base, tensor_shape=shape_to_proto(Shape(dims)))
 
 
-def _through_the_call(
-    context: EditContext, wrapper: Wrapper, copy: InlinedNode | None, read: Input, info: proto.TensorInfo
+def _in_called_wrapper(
+    context: EditContext, wrapper: Wrapper, inlined: InlinedNode | None, read: Input, info: proto.TensorInfo
 ) -> str:
-    """The tensor as the wrapper reads it, where both loaders run the wrapper."""
-    assert copy is not None
-    callers = copy.instance.callers()
+    """Make a tensor readable in the wrapper and return its name there, where the main graph calls the wrapper."""
+    assert inlined is not None
+    callers = inlined.instance.callers()
     if callers and callers[0].row in wrapper.calls:
-        return _hand_up(context, wrapper.function, callers[1:], InlinedOutput(copy, read.output_index), info)
-    given = [edge.input for edge in sorted(context.body.fanins([wrapper.calls[0].id], control=False))]
-    top_level = Input(copy.row.name, read.output_index)
-    if callers or top_level not in given:
-        raise context.refusal(
-            f"{read.src!r} is outside the signature's function, so tf.saved_model.load does not run it"
+        return _return_through_calls(
+            context, wrapper.function, callers[1:], InlinedOutput(inlined, read.output_index), info
         )
+    given = [edge.input for edge in sorted(context.body.fanins([wrapper.calls[0].id], control=False))]
+    top_level = Input(inlined.row.name, read.output_index)
+    if callers or top_level not in given:
+        problem = f"{read.src!r} is outside the signature's function, so tf.saved_model.load does not run it"
+        raise context.refusal(problem)
     return wrapper.function.signature.input_arg[given.index(top_level)].name
 
 
-def _beside_the_main_graph(
-    opened: OpenSignature, wrapper: Wrapper, copy: InlinedNode | None, read: Input, info: proto.TensorInfo
+def _in_uncalled_wrapper(
+    opened: OpenSignature, wrapper: Wrapper, inlined: InlinedNode | None, read: Input, info: proto.TensorInfo
 ) -> str:
-    """The tensor as the wrapper reads it, where a session runs an inlined copy of the wrapper."""
+    """Make a tensor readable in the wrapper and return its name there, where the main graph is inlined."""
     context = opened.context
     name = wrapper.function.signature.name
-    row = copy.row if copy else context.require([read.src])[0]
+    row = inlined.row if inlined else context.require([read.src])[0]
     wanted = Input(row.name, read.output_index)
     for key, argument in wrapper.arguments.items():
         if key in opened.definition.inputs and _fed(opened.definition.inputs[key]) == wanted:
             return argument.declared.name
     expansion = Expansion(context.state, name, context.state.body(name).columns())
-    twin = twins.by_call_path(expansion).get(twins.call_path(row.name))
-    if twin is None or not (twin.op == row.op or twin.is_pass_through):
+    counterpart = counterparts.by_call_path(expansion).get(counterparts.call_path(row.name))
+    if counterpart is None or not (counterpart.op == row.op or counterpart.is_pass_through):
         problem = f"the functions that tf.saved_model.load runs have no node like the inlined {read.src!r}"
         raise context.refusal(problem, read.src, advice=Advice("freeze the model first"))
-    return _hand_up(context, wrapper.function, twin.instance.callers(), InlinedOutput(twin, read.output_index), info)
+    return _return_through_calls(
+        context, wrapper.function, counterpart.instance.callers(), InlinedOutput(counterpart, read.output_index), info
+    )
 
 
 def _fed(info: proto.TensorInfo) -> Input | None:
+    """Return the tensor that a signature's input feeds, or None if it is sparse or ragged."""
     return inputs.normalised(info.name) if info.name else None
 
 
-def _in_main_graph(opened: OpenSignature, copy: InlinedNode | None, read: Input, info: proto.TensorInfo) -> str:
-    """The name by which a session fetches the tensor."""
+def _in_main_graph(opened: OpenSignature, inlined: InlinedNode | None, read: Input, info: proto.TensorInfo) -> str:
+    """Make a tensor fetchable from the main graph, and return the name by which a session fetches it."""
     context = opened.context
-    if copy and copy.instance.call:
-        return _from_a_top_level_call(context, InlinedOutput(copy, read.output_index), info)
-    read = Input(copy.row.name if copy else read.src, read.output_index)
+    if inlined and inlined.instance.call:
+        return _from_a_top_level_call(context, InlinedOutput(inlined, read.output_index), info)
+    read = Input(inlined.row.name if inlined else read.src, read.output_index)
     if read not in map(_fed, opened.definition.inputs.values()):
         return f"{read.src}:{read.output_index}"
     # TensorFlow Serving refuses to fetch a tensor that is fed.
@@ -163,10 +172,11 @@ def _in_main_graph(opened: OpenSignature, copy: InlinedNode | None, read: Input,
 
 
 def _from_a_top_level_call(context: EditContext, output: InlinedOutput, info: proto.TensorInfo) -> str:
+    """Make the main graph's call around a tensor return it, and return the name of the call's new output."""
     callers = output.node.instance.callers()
     row = callers[0].row
     call = proto.NodeDef(name=row.name, op=row.op, attr=context.state.ops.attrs(row.op, row.attrs))
-    function = _extend(context, call, callers, output, info)
+    function = _call_extended_clone(context, call, callers, output, info)
     reads = [edge.input for edge in sorted(context.body.inputs([row.id]))]
     builder = context.new_delta()
     builder.add([NewNode(row.name, call.op, reads, dict(call.attr), row.device, in_place_of=row)])
@@ -174,35 +184,35 @@ def _from_a_top_level_call(context: EditContext, output: InlinedOutput, info: pr
     return f"{row.name}:{len(function.output_arg) - 1}"
 
 
-def _hand_up(
+def _return_through_calls(
     context: EditContext,
-    holder: proto.FunctionDef,
+    function: proto.FunctionDef,
     callers: list[InlinedNode],
     output: InlinedOutput,
     info: proto.TensorInfo,
 ) -> str:
-    """Have `callers` return a tensor, and give its name in `holder`, where the first of them is."""
+    """Make the nested `callers` return a tensor, and return its name in `function`, which holds the first of them."""
     if not callers:
-        copy, port = output
-        read = context.state.ports(copy.instance.function).reading(copy.row._replace(attrs=copy.attrs), port)
+        inlined, port = output
+        read = context.state.ports(inlined.instance.function).reading(inlined.row._replace(attrs=inlined.attrs), port)
         return inputs.spell(*read, in_function=True)
-    [call] = [node for node in holder.node_def if node.name == callers[0].row.name]
-    results = _extend(context, call, callers, output, info).output_arg
+    [call] = [node for node in function.node_def if node.name == callers[0].row.name]
+    results = _call_extended_clone(context, call, callers, output, info).output_arg
     return f"{call.name}:output:{len(results) - 1}" if call.op in CALL else f"{call.name}:{results[-1].name}:0"
 
 
-def _extend(
+def _call_extended_clone(
     context: EditContext, call: proto.NodeDef, callers: list[InlinedNode], output: InlinedOutput, info: proto.TensorInfo
 ) -> proto.OpDef:
-    """Store a function that returns the tensor last, and make `call`, the first of `callers`, run it.
+    """Make `call`, the first of `callers`, run a new function that also returns the tensor, as its last result.
 
-    It is a clone, since other calls and objects may run the function too. Returns its signature.
+    The function is a clone, since other calls and objects may run the original too. Return the clone's signature.
     """
     inner = callers[1] if len(callers) > 1 else output.node
     name = inner.instance.function
     function = function_def(context.state, name)
-    return_tensor(function, _hand_up(context, function, callers[1:], output, info), info)
-    for key in _OF_THE_OLD_RESULTS:
+    return_tensor(function, _return_through_calls(context, function, callers[1:], output, info), info)
+    for key in _ATTRS_TIED_TO_RESULTS:
         function.attr.pop(key, None)
     function.signature.name = _clone_name(context.state, name)
     builder = context.new_delta()
@@ -220,6 +230,7 @@ def _extend(
 
 
 def _clone_name(state: State, function: str) -> str:
-    original = _CLONE_MARK.sub("", function)
+    """Return a free name for a clone of the function."""
+    original = _CLONE_PREFIX.sub("", function)
     names = (f"exposing{number}_{original}" for number in itertools.count(1))
     return next(name for name in names if name not in state.library)

@@ -16,6 +16,7 @@ _FIXED_KEYS = {
 
 @verb(old=KEY, new=KEY, signature=SIGNATURE)
 def rename_input(context: EditContext, old: str, new: str, signature: str | None) -> None:
+    """Give one of a signature's inputs another key."""
     opened = open_signature(context, signature)
     if old != new or old not in opened.definition.inputs:
         opened.rename_input(old, new)
@@ -24,6 +25,7 @@ def rename_input(context: EditContext, old: str, new: str, signature: str | None
 
 @verb(old=KEY, new=KEY, signature=SIGNATURE)
 def rename_output(context: EditContext, old: str, new: str, signature: str | None) -> None:
+    """Give one of a signature's outputs another key."""
     opened = open_signature(context, signature)
     if old != new or old not in opened.definition.outputs:
         opened.rename_output(old, new)
@@ -32,6 +34,7 @@ def rename_output(context: EditContext, old: str, new: str, signature: str | Non
 
 @verb(key=KEY, signature=SIGNATURE)
 def remove_output(context: EditContext, key: str, signature: str | None) -> None:
+    """Remove one of a signature's outputs. Refuse to remove its only one."""
     opened = open_signature(context, signature)
     opened.remove_output(key)
     if not opened.definition.outputs:

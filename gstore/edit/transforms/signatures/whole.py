@@ -5,21 +5,22 @@ from collections.abc import Collection
 import numpy as np
 
 from gstore import proto
-from gstore.analysis.reach import Closure
+from gstore.analysis.reach import reached_mask
 from gstore.core.arrays import pick
 from gstore.core.rows import MAIN
 from gstore.edit.context import EditContext
 from gstore.edit.transforms.functions import drop_dead_functions
 from gstore.edit.transforms.needs import is_pinned
+from gstore.edit.transforms.rewriting.unused import needed_by_parts
 from gstore.edit.transforms.signatures.keys import KEY
 from gstore.edit.transforms.signatures.opened import check_signature_key, require_served
 from gstore.edit.verbs.declare import verb
 from gstore.tf import signatures, wrappers
-from gstore.tf.references import Role
 
 
 @verb(old=KEY, new=KEY)
 def rename_signature(context: EditContext, old: str, new: str) -> None:
+    """Give a signature another key, for both loaders."""
     state = context.state
     require_served(context, old)
     if old == new:
@@ -42,6 +43,7 @@ def rename_signature(context: EditContext, old: str, new: str) -> None:
 
 @verb(key=KEY)
 def remove_signature(context: EditContext, key: str) -> None:
+    """Remove a signature, with the nodes, objects and functions that only it used."""
     context = context.within(MAIN)
     state = context.state
     require_served(context, key)
@@ -54,12 +56,15 @@ def remove_signature(context: EditContext, key: str) -> None:
         drop_objects(context, [key])
         # With no signature left, the main graph itself is the model.
         if state.signatures.served or state.meta_graph.has_object_graph:
-            _sweep(context, {read.src for info in infos for read in signatures.tensors_of(info)})
+            _remove_unneeded_upstream(context, {read.src for info in infos for read in signatures.tensors_of(info)})
             drop_dead_functions(context)
 
 
 def drop_objects(context: EditContext, keys: Collection[str]) -> None:
-    """Objects are known by position, here and in the checkpoint, so one that goes is left as an empty one."""
+    """Take these signatures out of the object graph.
+
+    Objects are known by position, here and in the checkpoint, so a dropped object is replaced by an empty one.
+    """
     objects = wrappers.editable_objects(context.state)
     links = wrappers.signature_map(objects).children
     unlinked = {link.node_id for link in links if link.local_name in keys}
@@ -69,9 +74,9 @@ def drop_objects(context: EditContext, keys: Collection[str]) -> None:
         if links[at].local_name in keys:
             del links[at]
 
-    held = {link.node_id for saved in objects.nodes for link in (*saved.children, *saved.dependencies)}
+    still_linked = {link.node_id for saved in objects.nodes for link in (*saved.children, *saved.dependencies)}
     functions = set()
-    for number in unlinked.intersection(range(len(objects.nodes))) - held:
+    for number in unlinked.intersection(range(len(objects.nodes))) - still_linked:
         functions.update(wrappers.functions_of(objects.nodes[number]))
         objects.nodes[number].CopyFrom(proto.SavedObject(user_object=wrappers.EMPTY_OBJECT))
     offered = {name for saved in objects.nodes for name in wrappers.functions_of(saved)}
@@ -83,23 +88,16 @@ def drop_objects(context: EditContext, keys: Collection[str]) -> None:
     builder.apply()
 
 
-def _sweep(context: EditContext, names: Collection[str]) -> None:
-    """Remove these nodes and their ancestors, but for those that any other node or part needs."""
+def _remove_unneeded_upstream(context: EditContext, names: Collection[str]) -> None:
+    """Remove the named nodes and their ancestors, except those that any other node or part needs."""
     columns = context.body.columns()
-    used = Closure(columns, upstream=True)
-    used.add(columns.positions(names).values())
+    is_candidate = reached_mask(columns, columns.positions(names).values(), upstream=True)
+    roots = np.flatnonzero(~is_candidate | columns.attrs.where(is_pinned)).tolist()
+    roots += columns.positions(needed_by_parts(context)).values()
+    is_needed = reached_mask(columns, roots, upstream=True)
 
-    needed = Closure(columns, upstream=True)
-    needed.add(np.flatnonzero(~used.mask | columns.attrs.where(is_pinned)).tolist())
-    named = {
-        occurrence.name
-        for occurrence in context.state.references.occurrences(MAIN)
-        if occurrence.role is not Role.NOTED
-    }
-    needed.add(columns.positions(named).values())
-
-    removed = pick(columns.names, np.flatnonzero(~needed.mask))
+    removed = pick(columns.names, np.flatnonzero(~is_needed))
     builder = context.new_delta()
-    builder.remove_where(columns, ~needed.mask)
+    builder.remove_where(columns, ~is_needed)
     builder.drop_notes(removed, and_lists=True)
     builder.apply()

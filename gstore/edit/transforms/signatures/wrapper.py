@@ -12,11 +12,14 @@ from gstore.edit.transforms.functions import function_def
 from gstore.tf import signatures, wrappers
 from gstore.tf.annotations import INPUT_SHAPES, OUTPUT_SHAPES
 
-_KEY_NOTE = "_user_specified_name"  # on an argument
+_KEY_ATTR = "_user_specified_name"  # the attribute of an argument that holds its key
 
 
 class Argument(NamedTuple):
-    """One input. Either it had a `position` among the arguments, or it is new and `fed` from the main graph."""
+    """One input of a wrapper.
+
+    Either it had a `position` among the arguments, or it is new and `fed` from the main graph.
+    """
 
     declared: proto.OpDef.ArgDef
     spec: proto.StructuredValue
@@ -26,7 +29,7 @@ class Argument(NamedTuple):
 
 
 class Result(NamedTuple):
-    """One output. It has several ports if it is sparse or ragged. They count as before the arguments are sorted."""
+    """One output of a wrapper. It has several ports if it is sparse or ragged. They are numbered as before sorting."""
 
     spec: proto.StructuredValue
     ports: range
@@ -34,9 +37,10 @@ class Result(NamedTuple):
 
 @dataclass
 class Wrapper:
-    """Change the nodes of `function`, and add, drop or move the keys of `arguments` and `results`.
+    """An editable copy of the outermost function of a signature, which `tf.saved_model.load` runs.
 
-    `function` keeps its old arguments and results, with new results at the end, until `put_in_order`.
+    Change the nodes of `function`, and add, drop or move the keys of `arguments` and `results`. `function` keeps its
+    old arguments and results, with new results at the end, until `put_in_order`.
     """
 
     key: str
@@ -48,7 +52,7 @@ class Wrapper:
     first_bound: int  # the index of the first argument that is no input, such as a variable
 
     def add_argument(self, key: str, info: proto.TensorInfo, fed: Input) -> str:
-        """Returns the name by which the function's nodes read it."""
+        """Add an argument for the input `key`, and return the name by which the function's nodes read it."""
         taken = names_in(self.function) | {each.declared.name for each in self.arguments.values()}
         declared = proto.OpDef.ArgDef(name=unused("input", taken), type=info.dtype)
         attrs = proto.FunctionDef.ArgAttrs()
@@ -57,21 +61,22 @@ class Wrapper:
         return declared.name
 
     def add_result(self, key: str, info: proto.TensorInfo, tensor: str) -> int:
-        """Return a tensor of the function, such as `relu:activations:0`. Gives its port."""
+        """Add a result for a tensor of the function, such as `relu:activations:0`, and return its port."""
         port = len(self.function.signature.output_arg)
         return_tensor(self.function, tensor, info)
         self.results[key] = Result(_spec(key, info), range(port, port + 1))
         return port
 
     def sorted_arguments(self) -> dict[str, Argument]:
+        """Return the arguments in the order that TensorFlow binds them: by sanitized key."""
         return {key: self.arguments[key] for key in sorted(self.arguments, key=wrappers.sanitized)}
 
     def sorted_ports(self) -> list[int]:
-        """The ports that stay, in their new order."""
+        """Return the old numbers of the ports that stay, in their new order."""
         return [port for key in sorted(self.results) for port in self.results[key].ports]
 
     def put_in_order(self) -> None:
-        """Make `function` and `objects` say what `arguments` and `results` do."""
+        """Rewrite `function` and `objects` to match `arguments` and `results`."""
         saved = wrappers.signature_objects(self.objects)[self.key]
         specs = self.objects.concrete_functions[saved.concrete_function_name]
         had = {key: index for index, key in enumerate(saved.argument_keywords)}
@@ -85,12 +90,13 @@ class Wrapper:
         specs.output_signature.dict_value.CopyFrom(proto.DictValue(fields=by_key))
 
     def _order_arguments(self, had: dict[str, int]) -> None:
+        """Rewrite the function's arguments, and all that it records by their index. `had` has each key's old index."""
         function = self.function
         arguments = self.sorted_arguments()
         for key, argument in arguments.items():
             if had.get(key, -1) != argument.position:
                 argument.spec.tensor_spec_value.name = key
-                argument.attrs.attr[_KEY_NOTE].s = key.encode()
+                argument.attrs.attr[_KEY_ATTR].s = key.encode()
 
         shift = len(arguments) - self.first_bound
         attrs = {index: argument.attrs for index, argument in enumerate(arguments.values())}
@@ -110,6 +116,7 @@ class Wrapper:
             function.attr[INPUT_SHAPES].CopyFrom(proto.AttrValue(list={"shape": shapes}))
 
     def _order_results(self) -> None:
+        """Sort the function's results by key, and drop those that have no key any more."""
         signature = self.function.signature
         ordered = proto.OpDef(output_arg=[signature.output_arg[port] for port in self.sorted_ports()])
         for name in set(self.function.ret) - {result.name for result in ordered.output_arg}:
@@ -119,7 +126,10 @@ class Wrapper:
 
 
 def read_wrapper(context: EditContext, key: str) -> Wrapper | None:
-    """None if `tf.saved_model.load` has no object for the signature. Refuses one that cannot be edited safely."""
+    """Return a signature's wrapper, or None if the object graph lacks the signature.
+
+    Refuse a wrapper that cannot be edited safely.
+    """
     state = context.state
     if key not in wrappers.signature_objects(state.meta_graph.object_graph):
         return None
@@ -152,6 +162,7 @@ def read_wrapper(context: EditContext, key: str) -> Wrapper | None:
 
 
 def _is_shared(context: EditContext, function: str) -> bool:
+    """Return whether more than one object, or more than one signature, runs the function."""
     objects = context.state.meta_graph.object_graph
     offering = [number for number, saved in enumerate(objects.nodes) if function in wrappers.functions_of(saved)]
     links = [link for link in wrappers.signature_map(objects).children if link.node_id in offering]
@@ -159,6 +170,7 @@ def _is_shared(context: EditContext, function: str) -> bool:
 
 
 def _results(specs: proto.SavedConcreteFunction, definition: proto.SignatureDef) -> dict[str, Result]:
+    """Return a wrapper's results by key, each with its ports."""
     results = {}
     port = 0
     fields = specs.output_signature.dict_value.fields
@@ -172,21 +184,21 @@ def _results(specs: proto.SavedConcreteFunction, definition: proto.SignatureDef)
 
 
 def _spec(key: str, info: proto.TensorInfo) -> proto.StructuredValue:
+    """Return the tensor spec by which the object graph describes an input or an output."""
     return proto.StructuredValue(tensor_spec_value={"name": key, "shape": info.tensor_shape, "dtype": info.dtype})
 
 
 def names_in(function: proto.FunctionDef) -> set[str]:
-    """The names that a new node, argument or result cannot have."""
+    """Return the names that a new node, argument or result of the function cannot have."""
     named: list[proto.NodeDef | proto.OpDef.ArgDef]
     named = [*function.node_def, *function.signature.input_arg, *function.signature.output_arg]
     return {each.name for each in named} | set(function.control_ret)
 
 
-def return_tensor(function: proto.FunctionDef, tensor: str, info: proto.TensorInfo) -> str:
-    """Give a function one more result, and return its name. TensorFlow wants a node of its own for each."""
+def return_tensor(function: proto.FunctionDef, tensor: str, info: proto.TensorInfo) -> None:
+    """Add a tensor as a function's last result, through an Identity. TensorFlow wants a node for each result."""
     node = function.node_def.add(name=unused("Output", names_in(function)), op="Identity", input=[tensor])
     node.attr["T"].type = info.dtype
     node.attr[OUTPUT_SHAPES].list.shape.append(info.tensor_shape)
     result = function.signature.output_arg.add(name=unused("output", names_in(function)), type=info.dtype)
     function.ret[result.name] = f"{node.name}:output:0"
-    return result.name

@@ -1,1 +1,1 @@
-"""Copying one graph into another. `splice.py` has the verb."""
+"""Copying one graph, the imported graph, into another, the host. Start at `splice.py`, which has the verb."""

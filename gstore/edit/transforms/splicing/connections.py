@@ -1,4 +1,4 @@
-"""Where a graft meets its host: what `connect` and `outputs` name, and whether it fits."""
+"""Where an imported graph meets its host: the tensors that `connect` and `outputs` name, and whether they fit."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -21,51 +21,60 @@ from gstore.tf.ops import families
 from gstore.tf.state import State
 
 
-class End(NamedTuple):
-    """A tensor of the host's main graph, or of the graft under its prefix."""
+class Endpoint(NamedTuple):
+    """A tensor of the host's main graph, or of the imported graph under its prefix."""
 
     name: str  # as the user gave it
     row: NodeRow
     port: int
     dtype: DType | None
     dims: Dims
-    is_grafted: bool
+    is_imported: bool
 
     @property
     def read(self) -> Input:
+        """The tensor, as an input that reads it."""
         return Input(self.row.name, self.port)
 
     @classmethod
-    def of(cls, name: str, state: State, row: NodeRow, port: int, *, is_grafted: bool) -> "End":
-        known = shapes_of(state).of_node(MAIN, row)
-        dims = known[port].dims if port < len(known) else None
-        return cls(name, row, port, state.ports(MAIN).dtype(row, Input(row.name, port)), dims, is_grafted)
+    def of(cls, name: str, state: State, row: NodeRow, port: int, *, is_imported: bool) -> "Endpoint":
+        """Return the endpoint for a node's output, with its type and its inferred shape."""
+        infos = shapes_of(state).of_node(MAIN, row)
+        dims = infos[port].dims if port < len(infos) else None
+        dtype = state.ports(MAIN).dtype(row, Input(row.name, port))
+        return cls(name, row, port, dtype, dims, is_imported)
 
 
 @dataclass(frozen=True)
 class Connections:
-    """A splice that is ready to be made. `graph` is the graft under its prefix, and `source` the same as a state."""
+    """A splice that is ready to be made.
+
+    `graph` is the imported graph under its prefix, and `source` is the same graph as a state.
+    """
 
     graph: proto.GraphDef
     source: State
     prefix: str
     signature: str | None
-    own: dict[str, End]  # for each of the host's placeholders that is replaced, the tensor that replaces it
-    grafted: dict[str, End]  # the same for the graft's
-    outputs: dict[str, End]
+    host_replacements: dict[
+        str, Endpoint
+    ]  # for each of the host's placeholders that is replaced, the tensor that replaces it
+    imported_replacements: dict[str, Endpoint]  # the same for the imported graph's
+    outputs: dict[str, Endpoint]
 
     def input_key(self, placeholder: str) -> str:
+        """Return the signature key for an imported placeholder that is left to be fed."""
         return placeholder.removeprefix(f"{self.prefix}/")
 
     @property
     def no_longer_fed(self) -> set[str]:
-        """The host's replaced placeholders, but for those that the splice itself reads."""
-        ends = [*self.own.values(), *self.grafted.values(), *self.outputs.values()]
-        return self.own.keys() - {end.row.name for end in ends if not end.is_grafted}
+        """The host's replaced placeholders, except those that the splice itself reads."""
+        endpoints = [*self.host_replacements.values(), *self.imported_replacements.values(), *self.outputs.values()]
+        return self.host_replacements.keys() - {endpoint.row.name for endpoint in endpoints if not endpoint.is_imported}
 
 
 class EndpointResolver:
-    """Looks up names on both sides. `keys` gives the graft's tensors that have keys in the source's signature."""
+    """Looks up names in the host and in the imported graph. `keys` has the tensors of the source's signature."""
 
     def __init__(
         self, context: EditContext, source: State, prefix: str, signature: str | None, keys: Mapping[str, str]
@@ -76,17 +85,22 @@ class EndpointResolver:
         self._signature = context.state.signatures[signature] if signature is not None else proto.SignatureDef()
         self._keys = {self._scope + key: self._scope + tensor for key, tensor in keys.items()}
 
-    def placeholder(self, name: str) -> End:
-        end = self._find(name, dict(self._signature.outputs) | dict(self._signature.inputs))
-        if end.row.op not in families.PLACEHOLDER:
+    def placeholder(self, name: str) -> Endpoint:
+        """Return the placeholder that a name means, preferring input keys to output keys. Refuse any other op."""
+        endpoint = self._find(name, dict(self._signature.outputs) | dict(self._signature.inputs))
+        if endpoint.row.op not in families.PLACEHOLDER:
             advice = Advice("connect maps a placeholder to the tensor that replaces it, and not the other way round")
-            raise self._context.refusal(f"{name!r} is a {end.row.op}, and no placeholder", end.row.name, advice=advice)
-        return end
+            raise self._context.refusal(
+                f"{name!r} is a {endpoint.row.op}, and no placeholder", endpoint.row.name, advice=advice
+            )
+        return endpoint
 
-    def tensor(self, name: str) -> End:
+    def tensor(self, name: str) -> Endpoint:
+        """Return the tensor that a name means, preferring output keys to input keys."""
         return self._find(name, dict(self._signature.inputs) | dict(self._signature.outputs))
 
-    def _find(self, name: str, infos: Mapping[str, proto.TensorInfo]) -> End:
+    def _find(self, name: str, infos: Mapping[str, proto.TensorInfo]) -> Endpoint:
+        """Look a name up as a key in `infos`, then as an imported tensor or key, and last as a tensor of the host."""
         if name in infos and not infos[name].name:
             raise self._context.refusal(f"{name!r} is a sparse or ragged tensor, which a splice cannot connect")
         host = self._context.state
@@ -96,22 +110,24 @@ class EndpointResolver:
             read = inputs.parse(text)
             row = state.body(MAIN).node(read.src)
             if row is not None:
-                return self._end(name, state, row, read)
+                return self._endpoint(name, state, row, read)
         raise self._not_found(name, list(infos))
 
-    def _end(self, name: str, state: State, row: NodeRow, read: Input) -> End:
+    def _endpoint(self, name: str, state: State, row: NodeRow, read: Input) -> Endpoint:
+        """Return the endpoint that `read` names. Refuse what is no output, or is inside a loop."""
         if read.is_control or not state.ports(MAIN).exists(row, read):
             raise self._context.refusal(f"{name!r} is not an output of the {row.op} {row.name!r}", row.name)
         columns = state.body(MAIN).columns()
         check_outside_loops(self._context, columns, columns.positions([row.name]))
-        return End.of(name, state, row, read.output_index, is_grafted=state is self._source)
+        return Endpoint.of(name, state, row, read.output_index, is_imported=state is self._source)
 
     def _not_found(self, name: str, keys: list[str]) -> NotFoundError:
-        grafted = [*self._source.body(MAIN).columns().names, *self._keys]
-        if self._scope + name in grafted:
+        """Return the error for a name that neither side has, with a hint at what was meant."""
+        imported_names = [*self._source.body(MAIN).columns().names, *self._keys]
+        if self._scope + name in imported_names:
             hint = f"; the source's is written {self._scope + name!r}"
         elif name.startswith(self._scope):
-            hint = did_you_mean(name, grafted)
+            hint = did_you_mean(name, imported_names)
         else:
             in_signature = f"; the signature has {listed(sorted(keys))}" if keys else ""
             hint = did_you_mean(name, [*keys, *self._context.body.columns().names]) or in_signature
@@ -119,45 +135,45 @@ class EndpointResolver:
 
 
 def replacements(
-    context: EditContext, ends: EndpointResolver, connect: Mapping[str, str]
-) -> tuple[dict[str, End], dict[str, End]]:
-    """The tensors that replace the host's placeholders, and those that replace the graft's."""
-    own: dict[str, End] = {}
-    grafted: dict[str, End] = {}
+    context: EditContext, resolver: EndpointResolver, connect: Mapping[str, str]
+) -> tuple[dict[str, Endpoint], dict[str, Endpoint]]:
+    """Return the tensors that replace the host's placeholders, and those that replace the imported graph's."""
+    host_replacements: dict[str, Endpoint] = {}
+    imported_replacements: dict[str, Endpoint] = {}
     for placeholder_name, tensor_name in connect.items():
-        placeholder = ends.placeholder(placeholder_name)
-        tensor = ends.tensor(tensor_name)
+        placeholder = resolver.placeholder(placeholder_name)
+        tensor = resolver.tensor(tensor_name)
         _check_fit(context, placeholder, tensor)
-        side = grafted if placeholder.is_grafted else own
+        side = imported_replacements if placeholder.is_imported else host_replacements
         if placeholder.row.name in side:
             raise context.refusal(f"the placeholder {placeholder.row.name!r} is connected twice", placeholder.row.name)
         side[placeholder.row.name] = tensor
     return (
-        {name: final(context, end, grafted) for name, end in own.items()},
-        {name: final(context, end, grafted) for name, end in grafted.items()},
+        {name: resolved(context, endpoint, imported_replacements) for name, endpoint in host_replacements.items()},
+        {name: resolved(context, endpoint, imported_replacements) for name, endpoint in imported_replacements.items()},
     )
 
 
-def final(context: EditContext, end: End, grafted: Mapping[str, End]) -> End:
-    """The tensor itself, or if it is a placeholder of the graft that is replaced, what takes its place."""
+def resolved(context: EditContext, endpoint: Endpoint, imported_replacements: Mapping[str, Endpoint]) -> Endpoint:
+    """Return the endpoint itself, or if it is an imported placeholder that is replaced, what finally replaces it."""
     seen = set()
-    while end.is_grafted and end.row.name in grafted:
-        if end.row.name in seen:
-            raise context.refusal(f"{end.name!r} would be replaced by itself")
-        seen.add(end.row.name)
-        end = grafted[end.row.name]
-    return end
+    while endpoint.is_imported and endpoint.row.name in imported_replacements:
+        if endpoint.row.name in seen:
+            raise context.refusal(f"{endpoint.name!r} would be replaced by itself")
+        seen.add(endpoint.row.name)
+        endpoint = imported_replacements[endpoint.row.name]
+    return endpoint
 
 
-def _check_fit(context: EditContext, placeholder: End, tensor: End) -> None:
+def _check_fit(context: EditContext, placeholder: Endpoint, tensor: Endpoint) -> None:
+    """Refuse a tensor whose type or shape does not fit the placeholder, and warn if it opens a fixed first size."""
     if placeholder.dtype is not None and tensor.dtype is not None and placeholder.dtype != tensor.dtype.base:
         problem = f"{placeholder.name!r} takes {placeholder.dtype}, but {tensor.name!r} is {tensor.dtype}"
         raise context.refusal(problem, placeholder.row.name, advice=Advice("put a Cast in the source"))
     if not shape_info.fit(placeholder.dims, tensor.dims):
         wanted = shape_info.text(placeholder.dims)
-        problem = (
-            f"{placeholder.name!r} takes the shape {wanted}, but {tensor.name!r} has {shape_info.text(tensor.dims)}"
-        )
+        given = shape_info.text(tensor.dims)
+        problem = f"{placeholder.name!r} takes the shape {wanted}, but {tensor.name!r} has {given}"
         raise context.refusal(problem, placeholder.row.name)
     has_fixed_batch = placeholder.dims and placeholder.dims[0] is not None
     if has_fixed_batch and not (tensor.dims and tensor.dims[0] is not None):
@@ -170,7 +186,7 @@ def _check_fit(context: EditContext, placeholder: End, tensor: End) -> None:
 
 @contextmanager
 def refusing_cycles(context: EditContext) -> Iterator[None]:
-    """Refuse a block that closes a cycle in the site's body."""
+    """Refuse a block that closes a cycle in the context's body."""
     before = {cycle.fault.nodes for cycle in cycles(context.body.columns())}
     yield
     for cycle in cycles(context.body.columns()):
@@ -180,6 +196,7 @@ def refusing_cycles(context: EditContext) -> Iterator[None]:
 
 
 def remove_placeholders(context: EditContext, names: set[str]) -> None:
+    """Remove the replaced placeholders, with their colocations and collection entries."""
     builder = context.new_delta()
     builder.remove(context.body.named(names))
     builder.drop_notes(names, and_lists=True)

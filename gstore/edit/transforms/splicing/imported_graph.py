@@ -31,7 +31,7 @@ _FIRST_WITH_SCALAR_PLACEHOLDERS = 22  # a GraphDef's version. In earlier ones an
 
 @dataclass
 class ImportedGraph:
-    """Some nodes with the functions that they run. All names are the source's own."""
+    """The nodes that a splice copies, with the functions that they run. All names are the source's own."""
 
     graph: proto.GraphDef
     initializers: list[str] = field(default_factory=list)  # the nodes that fill its tables
@@ -61,6 +61,7 @@ def import_graph(context: EditContext, source: State, body: str) -> ImportedGrap
 
 
 def _refuse_variables(context: EditContext, source: State, bodies: list[Columns]) -> None:
+    """Refuse a source that has variables in any of these bodies."""
     names = [row.name for each in bodies for row in each.rows(np.flatnonzero(each.is_op(families.VARIABLE)))]
     if names and saved_model.sets_own_variables(source.stored):
         raise context.refusal(f"the source writes the variables {listed(names, 3)}, which a splice does not carry over")
@@ -70,10 +71,10 @@ def _refuse_variables(context: EditContext, source: State, bodies: list[Columns]
 
 
 def _as_graph(context: EditContext, source: State, body: str, columns: Columns) -> proto.GraphDef:
-    """The nodes as a main graph spells them. A function's arguments become placeholders, and its results nodes."""
+    """Return a body's nodes as a main graph. A function's arguments become placeholders, and its results nodes."""
     stored = nodes_to_wire(columns, GRAPH_NODES, source.reader.blob, in_function=body != MAIN)
-    pieces = [value_bytes(piece, source.reader.blob) for piece in stored]
-    graph = proto.GraphDef.FromString(b"".join(pieces))
+    chunks = [value_bytes(chunk, source.reader.blob) for chunk in stored]
+    graph = proto.GraphDef.FromString(b"".join(chunks))
     if body == MAIN and not columns.stand_ins.any():
         return graph
     rows = {row.name: row for row in columns.rows(np.arange(len(columns)))}
@@ -86,7 +87,7 @@ def _as_graph(context: EditContext, source: State, body: str, columns: Columns) 
             name = unused(_own_name(row.name), taken)
             taken.add(name)
             nodes[row.name] = graph.node.add(name=name)
-            _stand_for(context, nodes[row.name], row.op, source.ops.attrs(row.op, row.attrs).get("T"))
+            _make_real_node(context, nodes[row.name], row.op, source.ops.attrs(row.op, row.attrs).get("T"))
 
     by_id = {row.id: nodes[row.name] for row in rows.values()}
     for node in by_id.values():
@@ -104,10 +105,12 @@ def _as_graph(context: EditContext, source: State, body: str, columns: Columns) 
 
 
 def _own_name(stand_in: str) -> str:
+    """Return the name of a function's argument or result, without the prefix of its stand-in."""
     return stand_in.removeprefix(inputs.ARGUMENT_PREFIX).removeprefix(CONTROL_RESULT_PREFIX).removeprefix(RESULT_PREFIX)
 
 
-def _stand_for(context: EditContext, node: proto.NodeDef, op: str, dtype: proto.AttrValue | None) -> None:
+def _make_real_node(context: EditContext, node: proto.NodeDef, op: str, dtype: proto.AttrValue | None) -> None:
+    """Make `node` the Placeholder, Identity or NoOp that replaces an argument, a result or a control result."""
     if op == "NoOp":
         node.op = op
     elif dtype is None:
@@ -124,12 +127,14 @@ def _stand_for(context: EditContext, node: proto.NodeDef, op: str, dtype: proto.
 
 
 def _open_empty_shapes(graph: proto.GraphDef) -> None:
+    """Mark the empty shapes of placeholders as unknown, which is what they mean in an old GraphDef."""
     for node in graph.node:
         if node.op == "Placeholder" and "shape" in node.attr and not node.attr["shape"].shape.dim:
             node.attr["shape"].shape.unknown_rank = True
 
 
 def _take_initializers(context: EditContext, source: State, imported: ImportedGraph) -> None:
+    """Record the nodes that fill the source's tables. Refuse tables that could not be filled in the host."""
     columns = source.body(MAIN).columns()
     mutable = [row.name for row in columns.rows(np.flatnonzero(columns.is_op(families.MUTABLE_TABLE)))]
     if mutable and saved_model.has_checkpoint(source.stored):
@@ -151,6 +156,7 @@ def _take_initializers(context: EditContext, source: State, imported: ImportedGr
 
 
 def _take_assets(context: EditContext, source: State, imported: ImportedGraph) -> None:
+    """Record the assets that the imported nodes read, with their contents. Refuse one that is absent or a folder."""
     present = {node.name for node in imported.graph.node}
     lacking = assets.missing(source.stored)
     for asset in assets.listed(source.stored):
@@ -166,6 +172,7 @@ def _take_assets(context: EditContext, source: State, imported: ImportedGraph) -
 
 
 def _keys(source: State) -> dict[str, str]:
+    """Return the dense tensors of the source's default or only signature, by key."""
     served = source.signatures.served
     if signatures.DEFAULT not in served and len(served) != 1:
         return {}

@@ -16,13 +16,14 @@ from gstore.edit.delta_builder import DeltaBuilder, NewNode
 from gstore.edit.transforms.add_signature import run_at_load
 from gstore.edit.transforms.signatures.keys import write_keys
 from gstore.edit.transforms.signatures.opened import OpenSignature, open_signature
-from gstore.edit.transforms.splicing.connections import Connections, End, refusing_cycles, remove_placeholders
+from gstore.edit.transforms.splicing.connections import Connections, Endpoint, refusing_cycles, remove_placeholders
 from gstore.edit.transforms.splicing.imported_graph import ImportedGraph
 from gstore.tf import assets, saved_model, signatures
 from gstore.tf.parts import Part, PartKind
 
 
 def splice_into_main(context: EditContext, imported: ImportedGraph, connections: Connections) -> None:
+    """Add the imported nodes and assets to the main graph, connect them, and update every signature."""
     earlier = initializers_of(context.state)
     _add_nodes(context, connections.graph)
     _add_assets(context, imported, connections.prefix)
@@ -33,28 +34,32 @@ def splice_into_main(context: EditContext, imported: ImportedGraph, connections:
     others = [
         key
         for key in served
-        if key != connections.signature and _keys_of(context.state.signatures[key], connections.own)
+        if key != connections.signature and _keys_of(context.state.signatures[key], connections.host_replacements)
     ]
     for key in served:
         _update_signature(open_signature(context, key), connections)
-    remove_placeholders(context, connections.no_longer_fed | connections.grafted.keys())
+    remove_placeholders(context, connections.no_longer_fed | connections.imported_replacements.keys())
     if others:
         problem = f"the splice also changes the signatures {listed(others)}, which have the same inputs"
         context.warn("signature_changed", problem)
 
 
 def _add_nodes(context: EditContext, graph: proto.GraphDef) -> None:
+    """Add the imported nodes to the main graph. Refuse a name that is taken."""
     taken = [row.name for row in context.body.named([node.name for node in graph.node])]
     if taken:
-        raise context.refusal(
-            f"the graph has {listed(taken, 3)} already", *taken, advice=Advice("choose another prefix")
-        )
+        problem = f"the graph has {listed(taken, 3)} already"
+        raise context.refusal(problem, *taken, advice=Advice("choose another prefix"))
     builder = context.new_delta()
-    builder.add(NewNode(n.name, n.op, list(map(inputs.normalised, n.input)), n.attr, n.device) for n in graph.node)
+    builder.add(
+        NewNode(node.name, node.op, list(map(inputs.normalised, node.input)), node.attr, node.device)
+        for node in graph.node
+    )
     builder.apply()
 
 
 def _add_assets(context: EditContext, imported: ImportedGraph, prefix: str) -> None:
+    """Store the imported asset files, and list them in the model. Refuse a host that is no SavedModel."""
     if not imported.assets:
         return
     if not context.state.meta_graph.is_saved_model:
@@ -71,7 +76,7 @@ def _add_assets(context: EditContext, imported: ImportedGraph, prefix: str) -> N
 
 
 def _add_file(context: EditContext, builder: DeltaBuilder, name: str, files: dict[str, bytes]) -> str:
-    """Store an asset, under its own name unless the model has another file there. Returns the name."""
+    """Store an asset, under its own name unless the model has another file there. Return the name."""
     if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
         raise context.refusal(f"the source's asset {name!r} lies outside its folder")
     content = files[name]
@@ -83,6 +88,7 @@ def _add_file(context: EditContext, builder: DeltaBuilder, name: str, files: dic
 
 
 def _key_of(asset: str) -> str:
+    """Return the key of the part that holds an asset's file."""
     return Part(PartKind.FILE, assets.path_of(proto.AssetFileDef(filename=asset))).key
 
 
@@ -98,7 +104,7 @@ def _add_initializers(context: EditContext, earlier: list[str], names: list[str]
 
 def _connect(context: EditContext, connections: Connections) -> None:
     """Make the placeholders' consumers read their replacements."""
-    replaced = connections.own | connections.grafted
+    replaced = connections.host_replacements | connections.imported_replacements
     builder = context.new_delta()
     waits = context.body.fanouts(replaced, control=True)
     builder.redirect({edge: replaced[edge.src].read for edge, _ in context.body.fanouts(replaced, control=False)})
@@ -114,16 +120,17 @@ def _connect(context: EditContext, connections: Connections) -> None:
 
 
 def _keys_of(signature: proto.SignatureDef, nodes: Collection[str]) -> list[str]:
-    """The inputs that are among these nodes."""
+    """Return the keys of the signature's inputs that feed any of these nodes."""
     tensors = {key: signatures.tensors_of(info) for key, info in signature.inputs.items()}
     return [key for key in tensors if any(read.src in nodes for read in tensors[key])]
 
 
 def _update_signature(opened: OpenSignature, connections: Connections) -> None:
+    """Give a signature the inputs and outputs that it has after the splice, and store it if it changed."""
     context = opened.context
     definition = opened.definition
     for info in definition.outputs.values():
-        replacement = connections.own.get(inputs.parse(info.name).src)
+        replacement = connections.host_replacements.get(inputs.parse(info.name).src)
         if replacement:
             info.CopyFrom(_info(replacement))
     for key in _keys_of(definition, connections.no_longer_fed):
@@ -132,8 +139,8 @@ def _update_signature(opened: OpenSignature, connections: Connections) -> None:
             raise context.refusal(problem)
         opened.remove_input(key)
     if opened.key == connections.signature:
-        for key, end in connections.outputs.items():
-            opened.add_output(key, _info(end))
+        for key, endpoint in connections.outputs.items():
+            opened.add_output(key, _info(endpoint))
     for row in unfed_placeholders(context.state, definition):
         if connections.source.body(MAIN).node(row.name):
             opened.add_input(connections.input_key(row.name), proto.TensorInfo(name=row.name), Input(row.name, 0))
@@ -142,5 +149,6 @@ def _update_signature(opened: OpenSignature, connections: Connections) -> None:
         write_keys(opened)
 
 
-def _info(end: End) -> proto.TensorInfo:
-    return proto.TensorInfo(name=f"{end.row.name}:{end.port}")
+def _info(endpoint: Endpoint) -> proto.TensorInfo:
+    """Return a signature entry that has only the endpoint's name."""
+    return proto.TensorInfo(name=f"{endpoint.row.name}:{endpoint.port}")

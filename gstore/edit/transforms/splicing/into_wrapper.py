@@ -14,25 +14,27 @@ from gstore.edit.delta_builder import NewNode
 from gstore.edit.transforms.signatures.keys import write_keys
 from gstore.edit.transforms.signatures.opened import OpenSignature, open_signature
 from gstore.edit.transforms.signatures.wrapper import Wrapper, names_in
-from gstore.edit.transforms.splicing.connections import Connections, End, refusing_cycles, remove_placeholders
+from gstore.edit.transforms.splicing.connections import Connections, Endpoint, refusing_cycles, remove_placeholders
 from gstore.edit.transforms.splicing.imported_graph import ImportedGraph
 from gstore.edit.transforms.splicing.pruning import FREEZE_THE_MODEL, needed_nodes
 from gstore.tf import signatures
 from gstore.tf.state import State
 
-_FED = ("Placeholder", "PlaceholderV2")
+_PLACEHOLDERS_TO_FEED = ("Placeholder", "PlaceholderV2")
 
 
 def splice_into_wrapper(context: EditContext, imported: ImportedGraph, connections: Connections) -> None:
+    """Add the needed imported nodes to the signature's wrapper, connect them, and update the signature."""
     opened = open_signature(context, connections.signature)
     if opened.wrapper is None or not opened.wrapper.calls:
         problem = f"the loaders do not run one function for signature {opened.key!r}, so a splice cannot reach both"
         raise context.refusal(problem, advice=FREEZE_THE_MODEL)
-    if not any(end.is_grafted for end in (*connections.own.values(), *connections.outputs.values())):
+    if not any(
+        endpoint.is_imported for endpoint in (*connections.host_replacements.values(), *connections.outputs.values())
+    ):
         problem = f"signature {opened.key!r} would not use the source"
-        raise context.refusal(
-            problem, advice=Advice("connect one of its inputs to a tensor of the source, or add one as an output")
-        )
+        advice = Advice("connect one of its inputs to a tensor of the source, or add one as an output")
+        raise context.refusal(problem, advice=advice)
     nodes = needed_nodes(context, imported, connections)
     taken = sorted(names_in(opened.wrapper.function).intersection(node.name for node in nodes))
     if taken:
@@ -48,67 +50,72 @@ def splice_into_wrapper(context: EditContext, imported: ImportedGraph, connectio
 
 
 class _Splicer:
-    """In the wrapper, each placeholder of either side is a node that passes on what replaces it."""
+    """Adds imported nodes to a wrapper.
+
+    Each placeholder of either side becomes a node that passes on what replaces it.
+    """
 
     def __init__(self, opened: OpenSignature, wrapper: Wrapper, connections: Connections) -> None:
         self._context = opened.context
         self._opened = opened
         self._wrapper = wrapper
         self._function = wrapper.function
-        self._joints = connections
+        self._connections = connections
         self._ports = connections.source.ports(wrapper.function.signature.name)
         self._input_keys = {_tensor_of(info): key for key, info in opened.definition.inputs.items()}
         self._arguments = {read: wrapper.arguments[key].declared.name for read, key in self._input_keys.items()}
 
     def add(self, nodes: list[proto.NodeDef]) -> None:
+        """Add the nodes to the wrapper, connect them, and add the signature's new inputs and outputs."""
         taken = names_in(self._function) | {node.name for node in nodes}
         passing = {}
-        for number, name in enumerate(self._joints.own):
-            passing[name] = unused(f"{self._joints.prefix}/connected_{number}", taken)
+        for number, name in enumerate(self._connections.host_replacements):
+            passing[name] = unused(f"{self._connections.prefix}/connected_{number}", taken)
             self._replace_input(name, passing[name])
-        for name, tensor in self._joints.own.items():
+        for name, tensor in self._connections.host_replacements.items():
             self._pass_on(passing[name], self._placeholder(name, self._context.state), tensor)
-        self._function.node_def.extend(self._respelled(node) for node in nodes if not self._is_placeholder(node))
+        self._function.node_def.extend(self._in_function_form(node) for node in nodes if not self._is_placeholder(node))
         for node in filter(self._is_placeholder, nodes):
-            self._add_placeholder(self._placeholder(node.name, self._joints.source))
-        for key, tensor in self._joints.outputs.items():
-            self._opened.add_output(key, _info(tensor), self._spelled(tensor))
+            self._add_placeholder(self._placeholder(node.name, self._connections.source))
+        for key, tensor in self._connections.outputs.items():
+            self._opened.add_output(key, _info(tensor), self._endpoint_text(tensor))
         if any(self._context.state.ops.may_have_effect(node.op) for node in nodes):
             self._function.signature.is_stateful = True
 
     def _is_placeholder(self, node: proto.NodeDef) -> bool:
-        return node.op in _FED or node.name in self._joints.grafted
+        """Return whether an imported node must be fed or is connected."""
+        return node.op in _PLACEHOLDERS_TO_FEED or node.name in self._connections.imported_replacements
 
-    def _placeholder(self, name: str, side: State) -> End:
+    def _placeholder(self, name: str, side: State) -> Endpoint:
+        """Return the endpoint of a placeholder in the host or in the imported graph."""
         [row] = side.body(MAIN).require([name])
-        return End.of(name, side, row, 0, is_grafted=side is self._joints.source)
+        return Endpoint.of(name, side, row, 0, is_imported=side is self._connections.source)
 
     def _replace_input(self, placeholder: str, node: str) -> None:
-        """Make what reads an argument read a node instead."""
+        """Make all that reads the wrapper's argument for a host placeholder read `node` instead."""
         read = Input(placeholder, 0)
         if read not in self._arguments:
-            raise self._context.refusal(
-                f"{placeholder!r} is not an input of signature {self._opened.key!r}", placeholder
-            )
+            problem = f"{placeholder!r} is not an input of signature {self._opened.key!r}"
+            raise self._context.refusal(problem, placeholder)
         argument = self._arguments[read]
         new_texts = {argument: f"{node}:output:0", f"^{argument}": f"^{node}"}
         for each in self._function.node_def:
             each.input[:] = [new_texts.get(text, text) for text in each.input]
         for result, text in list(self._function.ret.items()):
             self._function.ret[result] = new_texts.get(text, text)
-        if placeholder in self._joints.no_longer_fed:
+        if placeholder in self._connections.no_longer_fed:
             self._opened.remove_input(self._input_keys[read])
 
-    def _add_placeholder(self, placeholder: End) -> None:
-        """One of the graft's. Unless it is connected, it becomes an input of the signature."""
+    def _add_placeholder(self, placeholder: Endpoint) -> None:
+        """Add the node for an imported placeholder. Unless it is connected, it becomes an input of the signature."""
         name = placeholder.row.name
-        if name in self._joints.grafted:
-            self._pass_on(name, placeholder, self._joints.grafted[name])
+        if name in self._connections.imported_replacements:
+            self._pass_on(name, placeholder, self._connections.imported_replacements[name])
             return
         info = _info(placeholder)
         fed = unused(name, set(self._context.body.columns().names))
         info.name = f"{fed}:0"
-        argument = self._opened.add_input(self._joints.input_key(name), info, Input(fed, 0))
+        argument = self._opened.add_input(self._connections.input_key(name), info, Input(fed, 0))
         assert argument is not None
         dtype = proto.AttrValue(type=info.dtype)
         self._function.node_def.add(name=name, op="Identity", input=[argument], attr={"T": dtype})
@@ -117,30 +124,35 @@ class _Splicer:
         builder.add([NewNode(fed, "Placeholder", attrs=attrs)])
         builder.apply()
 
-    def _pass_on(self, name: str, placeholder: End, tensor: End) -> None:
-        """What follows was traced for the placeholder's shape, so a tensor that may have another is checked."""
+    def _pass_on(self, name: str, placeholder: Endpoint, tensor: Endpoint) -> None:
+        """Add the node `name`, which gives a tensor in a placeholder's place.
+
+        What follows was traced for the placeholder's shape, so a tensor that may have another gets an EnsureShape.
+        """
         info = _info(placeholder)
-        node = self._function.node_def.add(name=name, op="Identity", input=[self._spelled(tensor)])
+        node = self._function.node_def.add(name=name, op="Identity", input=[self._endpoint_text(tensor)])
         node.attr["T"].type = info.dtype
         if shape_info.merged(tensor.dims, placeholder.dims) != tensor.dims:
             node.op = "EnsureShape"
             node.attr["shape"].shape.CopyFrom(info.tensor_shape)
 
-    def _respelled(self, node: proto.NodeDef) -> proto.NodeDef:
+    def _in_function_form(self, node: proto.NodeDef) -> proto.NodeDef:
+        """Rewrite an imported node's inputs in place, in the form that a function uses, and return the node."""
         for index, text in enumerate(node.input):
             read = inputs.parse(text)
             if not read.is_control:
-                node.input[index] = self._grafted_tensor(read)
+                node.input[index] = self._imported_tensor_text(read)
         return node
 
-    def _grafted_tensor(self, read: Input) -> str:
-        [row] = self._joints.source.body(MAIN).require([read.src])
+    def _imported_tensor_text(self, read: Input) -> str:
+        """Return the text by which the wrapper's nodes read an imported tensor."""
+        [row] = self._connections.source.body(MAIN).require([read.src])
         return inputs.spell(*self._ports.reading(row, read.output_index), in_function=True)
 
-    def _spelled(self, tensor: End) -> str:
-        """As the wrapper's nodes read it."""
-        if tensor.is_grafted:
-            return self._grafted_tensor(tensor.read)
+    def _endpoint_text(self, tensor: Endpoint) -> str:
+        """Return the text by which the wrapper's nodes read an endpoint. Refuse a tensor that they cannot reach."""
+        if tensor.is_imported:
+            return self._imported_tensor_text(tensor.read)
         if tensor.read in self._arguments:
             return self._arguments[tensor.read]
         if tensor.row in self._wrapper.calls:
@@ -151,8 +163,10 @@ class _Splicer:
 
 
 def _tensor_of(info: proto.TensorInfo) -> Input:
+    """Return the first tensor that a signature's entry names."""
     return signatures.tensors_of(info)[0]
 
 
-def _info(tensor: End) -> proto.TensorInfo:
+def _info(tensor: Endpoint) -> proto.TensorInfo:
+    """Return a signature entry with the endpoint's type and shape, and no name."""
     return proto.TensorInfo(dtype=tensor.dtype and tensor.dtype.base, tensor_shape=shape_to_proto(Shape(tensor.dims)))

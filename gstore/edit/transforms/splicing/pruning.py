@@ -1,4 +1,4 @@
-"""The part of a graft that goes into a function. That can hold no idle placeholder, and has no init op."""
+"""Choosing the imported nodes that go into a function, which can hold no idle placeholder and has no init op."""
 
 from collections.abc import Iterable
 
@@ -6,6 +6,7 @@ from gstore import proto
 from gstore.core import inputs
 from gstore.core.attr_sets import colocated_name
 from gstore.core.errors import Advice, listed
+from gstore.core.traversal import reachable
 from gstore.edit.context import EditContext
 from gstore.edit.transforms.splicing.connections import Connections
 from gstore.edit.transforms.splicing.imported_graph import ImportedGraph
@@ -15,9 +16,13 @@ FREEZE_THE_MODEL = Advice("freeze this model first", "run `gstore freeze` on thi
 
 
 def needed_nodes(context: EditContext, imported: ImportedGraph, connections: Connections) -> list[proto.NodeDef]:
-    """The nodes that the signature will run. Those that use a table wait for it to be filled."""
+    """Return the imported nodes that the signature will run. A node that uses a table waits for it to be filled."""
     nodes = {node.name: node for node in connections.graph.node}
-    used = [end.row.name for end in [*connections.own.values(), *connections.outputs.values()] if end.is_grafted]
+    used = [
+        endpoint.row.name
+        for endpoint in [*connections.host_replacements.values(), *connections.outputs.values()]
+        if endpoint.is_imported
+    ]
     needed = _upstream(nodes, connections, used)
     tables = {name for name in needed if nodes[name].op in families.TABLE}
     if tables:
@@ -42,17 +47,13 @@ def needed_nodes(context: EditContext, imported: ImportedGraph, connections: Con
 
 
 def _upstream(nodes: dict[str, proto.NodeDef], connections: Connections, names: Iterable[str]) -> set[str]:
-    """These nodes and all in the graft that they will depend on once it is connected."""
-    found: set[str] = set()
-    pending = list(names)
-    while pending:
-        name = pending.pop()
-        if name in found:
-            continue
-        found.add(name)
-        replacement = connections.grafted.get(name)
+    """Return the named nodes, and all the imported nodes that they will depend on once they are connected."""
+
+    def sources(name: str) -> list[str]:
+        """Return the imported nodes that a node will read or wait for."""
+        replacement = connections.imported_replacements.get(name)
         if replacement is None:
-            pending += [inputs.parse(text).src for text in nodes[name].input]
-        elif replacement.is_grafted:
-            pending.append(replacement.row.name)
-    return found
+            return [inputs.parse(text).src for text in nodes[name].input]
+        return [replacement.row.name] if replacement.is_imported else []
+
+    return set(reachable(names, sources))

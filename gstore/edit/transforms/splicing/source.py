@@ -24,15 +24,17 @@ from gstore.tf.state import Identity, State
 
 
 def read_state(context: EditContext, source: Source) -> State:
-    """A file or a message, read with the custom ops that the mutation knows."""
+    """Read a file or a message as a state, with the custom ops that the mutation knows."""
     return State(read_model(source).reader(), context.state.custom_ops, Identity.apart("source"))
 
 
 def all_nodes(graph: proto.GraphDef) -> list[proto.NodeDef]:
+    """Return the nodes of a graph, followed by those of its functions."""
     return [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
 
 
 def _take(call: Call, given: Any) -> ImportedGraph:
+    """Convert a user's source into an `ImportedGraph`, and store its files and large values as blobs."""
     if isinstance(given, ImportedGraph):
         imported = given
     elif isinstance(given, BodyRef):
@@ -44,11 +46,12 @@ def _take(call: Call, given: Any) -> ImportedGraph:
         blobs.add(content)
     for node in all_nodes(imported.graph):
         for key in node.attr:
-            attr_sets.store(key, node.attr[key], blobs)  # the log needs even those that the splice leaves out
+            attr_sets.store(key, node.attr[key], blobs)  # the log needs even the values that the splice leaves out
     return imported
 
 
 def _log(imported: ImportedGraph) -> dict[str, Any]:
+    """Return an imported graph's form in the log."""
     graph = proto.GraphDef()
     graph.CopyFrom(imported.graph)
     values = []
@@ -70,6 +73,7 @@ def _log(imported: ImportedGraph) -> dict[str, Any]:
 
 
 def _read(script: Script, logged: dict[str, Any]) -> ImportedGraph:
+    """Rebuild an imported graph from its form in the log."""
     try:
         with sources.opened(base64.b64decode(logged["graph"], validate=True)) as opened:
             graph = proto.GraphDef.FromString(opened.read())
@@ -81,18 +85,20 @@ def _read(script: Script, logged: dict[str, Any]) -> ImportedGraph:
         files = {name: files[name] for name in assets.values()}
     except LookupError as error:
         raise ValueError(f"this is not a source as the log gives it: {error} is missing") from None
-    return ImportedGraph(
-        graph, list(map(str, logged.get("initializers", []))), assets, files, _texts(logged.get("keys", {}))
-    )
+    initializers = list(map(str, logged.get("initializers", [])))
+    keys = _texts(logged.get("keys", {}))
+    return ImportedGraph(graph, initializers, assets, files, keys)
 
 
 def _read_file(script: Script, value: dict[str, Any]) -> bytes:
+    """Return the content of a logged asset, which is either a blob or inline base64."""
     if "blob" in value:
         return script.read_blob(str(value["blob"]))
     return base64.b64decode(value["packed"], validate=True)
 
 
 def _texts(mapping: dict[str, Any]) -> dict[str, str]:
+    """Return the mapping with its values as strings."""
     return {key: str(value) for key, value in mapping.items()}
 
 

@@ -6,22 +6,23 @@ from gstore.core.errors import Advice, listed
 from gstore.edit.context import EditContext
 from gstore.edit.transforms.endpoints import check_can_be_served
 from gstore.edit.transforms.functions import write_functions
-from gstore.edit.transforms.splicing.connections import Connections, EndpointResolver, final, replacements
+from gstore.edit.transforms.splicing.connections import Connections, EndpointResolver, replacements, resolved
 from gstore.edit.transforms.splicing.imported_graph import ImportedGraph
 from gstore.edit.transforms.splicing.into_main import splice_into_main
 from gstore.edit.transforms.splicing.into_wrapper import splice_into_wrapper
-from gstore.edit.transforms.splicing.placing import placed
+from gstore.edit.transforms.splicing.isolating import isolated
 from gstore.edit.transforms.splicing.source import SOURCE, read_state
 from gstore.edit.verbs.declare import verb
 from gstore.edit.verbs.parameters import SIGNATURE, NameTranslation, text, texts
 from gstore.tf.ops import rules
 
 
-def _carry_ends(names: NameTranslation, ends: dict[str, str]) -> dict[str, str]:
-    return {names.tensor(placeholder): names.tensor(tensor) for placeholder, tensor in ends.items()}
+def _translate_connect(names: NameTranslation, connect: dict[str, str]) -> dict[str, str]:
+    """Return a logged `connect` with its names translated, to replay it on another graph."""
+    return {names.tensor(placeholder): names.tensor(tensor) for placeholder, tensor in connect.items()}
 
 
-_CONNECT = replace(texts("connect"), translate=_carry_ends)
+_CONNECT = replace(texts("connect"), translate=_translate_connect)
 
 
 @verb(source=SOURCE, prefix=text("prefix"), connect=_CONNECT, signature=SIGNATURE, outputs=texts("outputs"))
@@ -33,6 +34,7 @@ def splice(
     signature: str | None,
     outputs: dict[str, str],
 ) -> None:
+    """Copy a graph in under `prefix`, replace the placeholders in `connect`, and add `outputs` to the signature."""
     if context.is_function:
         raise context.refusal("a splice goes into the main graph or a signature, and not into a function")
     prefix = prefix.removesuffix("/")
@@ -42,14 +44,16 @@ def splice(
     _check_output_keys(context, signature, outputs)
 
     context.keep_annotations_true()
-    graph = placed(source.graph, prefix, context.state)
-    grafted_state = read_state(context, graph)
-    ends = EndpointResolver(context, grafted_state, prefix, signature, source.keys)
-    own, grafted = replacements(context, ends, connect)
-    results = {key: final(context, ends.tensor(name), grafted) for key, name in outputs.items()}
-    for end in results.values():
-        check_can_be_served(context, end.name, end.dtype)
-    connections = Connections(graph, grafted_state, prefix, signature, own, grafted, results)
+    graph = isolated(source.graph, prefix, context.state)
+    imported_state = read_state(context, graph)
+    resolver = EndpointResolver(context, imported_state, prefix, signature, source.keys)
+    host_replacements, imported_replacements = replacements(context, resolver, connect)
+    results = {key: resolved(context, resolver.tensor(name), imported_replacements) for key, name in outputs.items()}
+    for endpoint in results.values():
+        check_can_be_served(context, endpoint.name, endpoint.dtype)
+    connections = Connections(
+        graph, imported_state, prefix, signature, host_replacements, imported_replacements, results
+    )
 
     builder = context.new_delta()
     write_functions(context.state, builder, graph.library.function)
@@ -61,6 +65,7 @@ def splice(
 
 
 def _check_output_keys(context: EditContext, signature: str | None, outputs: dict[str, str]) -> None:
+    """Refuse new outputs if there is no signature, or if their keys are taken."""
     if not outputs:
         return
     if signature is None:

@@ -1,4 +1,4 @@
-"""Renaming all in a graft that could be taken for something of the graph that it goes into."""
+"""Renaming everything in an imported graph that could be taken for something of the host."""
 
 from collections.abc import Iterable, Iterator
 
@@ -12,14 +12,14 @@ from gstore.tf.state import State
 
 _SHARED_NAME = "shared_name"
 _BY_NODE_NAME = "use_node_name_sharing"
-# Whatever agrees in one of these is one table or queue, one loop, or one of several ways to compute the same.
+# Nodes or functions that agree in one of these share a table or queue, share a loop, or may replace each other.
 _SHARING_ATTRS = (_SHARED_NAME, "frame_name", "api_implements")
 _NAMING_FUNCTIONS = ("forward_function_name", "backward_function_name")
 _ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # TensorFlow's shared name for what shares nothing
 
 
-def placed(source: proto.GraphDef, prefix: str, host: State) -> proto.GraphDef:
-    """A copy whose nodes are under the prefix, and which shares no function, state or frame with the host."""
+def isolated(source: proto.GraphDef, prefix: str, host: State) -> proto.GraphDef:
+    """Return a copy whose nodes are under the prefix, and which shares no function, state or frame with the host."""
     graph = proto.GraphDef()
     graph.CopyFrom(source)
     _rename_functions(graph, host)
@@ -31,7 +31,7 @@ def placed(source: proto.GraphDef, prefix: str, host: State) -> proto.GraphDef:
 
 
 def _distinct(names: Iterable[str], taken: set[str]) -> dict[str, str]:
-    """A new name for each that is taken."""
+    """Return a free name for each of `names` that is taken."""
     names = set(names)
     used = taken | names
     renamed = {}
@@ -42,6 +42,7 @@ def _distinct(names: Iterable[str], taken: set[str]) -> dict[str, str]:
 
 
 def _rename_functions(graph: proto.GraphDef, host: State) -> None:
+    """Rename the graph's functions whose names the host has too, and every reference to them."""
     functions = graph.library.function
     renamed = _distinct((function.signature.name for function in functions), set(host.library))
     if not renamed:
@@ -60,19 +61,22 @@ def _rename_functions(graph: proto.GraphDef, host: State) -> None:
 
 
 def _calls(values: Iterable[proto.AttrValue]) -> Iterator[proto.NameAttrList]:
+    """Yield every function reference in these attribute values, including nested ones."""
     pending = list(values)
     while pending:
         value = pending.pop()
-        for call in [value.func] if value.HasField("func") else value.list.func:
+        for call in attr_sets.named_functions(value):
             pending += call.attr.values()
             yield call
 
 
 def _text(value: proto.AttrValue) -> str:
+    """Return a string attribute as text."""
     return value.s.decode(errors="replace")
 
 
 def _in_use(host: State, key: str) -> set[str]:
+    """Return the values that the host's nodes and functions have for the attribute `key`."""
     found = set()
     for body in (MAIN, *host.library):
         columns = host.body(body).columns()
@@ -89,12 +93,13 @@ def _in_use(host: State, key: str) -> set[str]:
 
 
 def _unshare(graph: proto.GraphDef, key: str, taken: set[str]) -> None:
+    """Change each value of the attribute `key` that is `taken`, in the graph's nodes and functions."""
     nodes = all_nodes(graph)
     if key == _SHARED_NAME:
         for node in filter(_shares_by_name, nodes):
             node.attr[key].s = node.name.encode()
-    holders = [each.attr for each in nodes] + [each.attr for each in graph.library.function]
-    values = [attrs[key] for attrs in holders if key in attrs]
+    attr_maps = [each.attr for each in nodes] + [each.attr for each in graph.library.function]
+    values = [attrs[key] for attrs in attr_maps if key in attrs]
     renamed = _distinct(map(_text, values), taken)
     for value in values:
         if _text(value) in renamed:
@@ -102,11 +107,13 @@ def _unshare(graph: proto.GraphDef, key: str, taken: set[str]) -> None:
 
 
 def _shares_by_name(node: proto.NodeDef) -> bool:
+    """Return whether a node's shared name is its own name, by way of `use_node_name_sharing`."""
     has_shared_name = _SHARED_NAME in node.attr and node.attr[_SHARED_NAME].s
     return _BY_NODE_NAME in node.attr and node.attr[_BY_NODE_NAME].b and not has_shared_name
 
 
 def _add_prefix(node: proto.NodeDef, prefix: str) -> None:
+    """Put a node's name, its inputs and its colocations under the prefix."""
     node.name = f"{prefix}/{node.name}"
     node.input[:] = [f"^{prefix}/{text[1:]}" if text.startswith("^") else f"{prefix}/{text}" for text in node.input]
     if "_class" in node.attr:

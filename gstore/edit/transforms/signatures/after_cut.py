@@ -14,7 +14,7 @@ from gstore.core.rows import NO_NODE, NodeRow, StandIn
 from gstore.edit.context import EditContext
 from gstore.edit.transforms.freezing.bodies import write_body
 from gstore.edit.transforms.functions import FREEZE_FIRST, remove_arguments
-from gstore.edit.transforms.signatures import twins
+from gstore.edit.transforms.signatures import counterparts
 from gstore.edit.transforms.signatures.opened import OpenSignature, open_signature
 from gstore.edit.transforms.signatures.whole import drop_objects
 from gstore.edit.transforms.signatures.wrapper import Wrapper
@@ -22,14 +22,17 @@ from gstore.tf import wrappers
 from gstore.tf.effects import Effects
 
 
-def follow_definitions(
-    context: EditContext, before: Mapping[str, proto.SignatureDef], cuts: Mapping[str, Input]
-) -> None:
-    """`before` has the definitions as they were, and `cuts` the tensor that each new placeholder stands for."""
+def update_wrappers(context: EditContext, before: Mapping[str, proto.SignatureDef], cuts: Mapping[str, Input]) -> None:
+    """Change each signature's wrapper to match what is left of the signature, or refuse.
+
+    `before` has the definitions as they were, and `cuts` the tensor that each new placeholder stands for.
+    """
     state = context.state
     keys = sorted(before.keys() & wrappers.signature_objects(state.meta_graph.object_graph).keys())
     drop_objects(context, [key for key in keys if key not in state.signatures])
-    for key in filter(state.signatures.__contains__, keys):
+    for key in keys:
+        if key not in state.signatures:
+            continue
         try:
             _drop_outputs(context, key, before[key])
             _cut_wrapper(context, key, before[key], cuts)
@@ -39,6 +42,7 @@ def follow_definitions(
 
 
 def _drop_outputs(context: EditContext, key: str, before: proto.SignatureDef) -> None:
+    """Remove from a signature's wrapper the results that the signature has lost."""
     lost = set(before.outputs) - set(context.state.signatures[key].outputs)
     if lost:
         opened = open_signature(context, key)
@@ -49,7 +53,10 @@ def _drop_outputs(context: EditContext, key: str, before: proto.SignatureDef) ->
 
 
 def _cut_wrapper(context: EditContext, key: str, before: proto.SignatureDef, cuts: Mapping[str, Input]) -> None:
-    """Give a wrapper its signature's inputs. If the main graph is inlined, the wrapper also loses what that has."""
+    """Give a wrapper its signature's inputs.
+
+    If the main graph is inlined, the wrapper also loses what that has lost.
+    """
     now = context.state.signatures[key].inputs
     lost = set(before.inputs) - set(now)
     gained = sorted(set(now) - set(before.inputs))
@@ -63,16 +70,16 @@ def _cut_wrapper(context: EditContext, key: str, before: proto.SignatureDef, cut
     assert wrapper
     name = wrapper.function.signature.name
     expansion = Expansion(context.state, name, context.state.body(name).columns())
-    by_path = twins.by_call_path(expansion)
+    by_path = counterparts.by_call_path(expansion)
     wiring = Wiring(context.state, expansion, context.new_delta().blobs)
     wiring.inherit_devices()
     unread = {wrapper.arguments.pop(each).declared.name for each in lost & wrapper.arguments.keys()}
     for each in gained:
         cut = cuts[inputs.parse(now[each].name).src]
-        twin = by_path.get(twins.call_path(cut.src))
-        if twin is None or wrapper.calls:
+        counterpart = by_path.get(counterparts.call_path(cut.src))
+        if counterpart is None or wrapper.calls:
             raise context.refusal(f"its functions have no node like {cut.src!r}")
-        _feed(opened, wrapper, wiring, each, InlinedOutput(twin, cut.output_index))
+        _feed(opened, wrapper, wiring, each, InlinedOutput(counterpart, cut.output_index))
     if is_changed:
         _drop_lost_effects(context, wiring, by_path)
 
@@ -90,7 +97,7 @@ def _cut_wrapper(context: EditContext, key: str, before: proto.SignatureDef, cut
 
 
 def _unbind_unread(wrapper: Wrapper, read: set[str]) -> bool:
-    """Stop giving a wrapper the variables, tables and constants that it does not read. Returns whether it had any."""
+    """Stop giving a wrapper the variables, tables and constants that it does not read. Return whether it had any."""
     signature = wrapper.function.signature
     bound = wrapper.objects.concrete_functions[signature.name].bound_inputs
     arguments = dict(enumerate(signature.input_arg[wrapper.first_bound :], wrapper.first_bound))
@@ -114,20 +121,20 @@ def _feed(opened: OpenSignature, wrapper: Wrapper, wiring: Wiring, key: str, cut
     opened.check_parameter(key, in_place_of=key)
     name = wrapper.add_argument(key, info, inputs.parse(info.name))
     argument = InlinedNode(wiring.root, NodeRow(NO_NODE, name, "_Arg", "", b"", StandIn.ARGUMENT), "_Arg", b"")
-    for copy in wiring.copies:
-        copy.inputs = [InlinedOutput(argument, 0) if output == cut else output for output in copy.inputs]
-        copy.controls = [control for control in copy.controls if control is not cut.node]
+    for inlined in wiring.copies:
+        inlined.inputs = [InlinedOutput(argument, 0) if output == cut else output for output in inlined.inputs]
+        inlined.controls = [control for control in inlined.controls if control is not cut.node]
     wiring.copies.insert(0, argument)
 
 
 def _drop_lost_effects(context: EditContext, wiring: Wiring, by_path: Mapping[str, InlinedNode]) -> None:
-    """A write or a check that has gone from the main graph must not run in the wrapper either."""
-    judge = Effects(context.state)
-    left = set(map(twins.call_path, context.body.columns().names))
-    absent = [copy for path, copy in by_path.items() if path not in left and not copy.is_pass_through]
-    lost = {copy for copy in absent if judge.of(copy.op, copy.attrs)}
+    """Remove from a wrapper the writes and checks that have gone from the main graph."""
+    effects = Effects(context.state)
+    left = set(map(counterparts.call_path, context.body.columns().names))
+    absent = [inlined for path, inlined in by_path.items() if path not in left and not inlined.is_pass_through]
+    lost = {inlined for inlined in absent if effects.of(inlined.op, inlined.attrs)}
     if any(output.node in lost for path in left & by_path.keys() for output in by_path[path].inputs):
         raise context.refusal("its functions differ from the inlined nodes")
-    wiring.copies = [copy for copy in wiring.copies if copy not in lost]
-    for copy in wiring.copies:
-        copy.controls = [control for control in copy.controls if control not in lost]
+    wiring.copies = [inlined for inlined in wiring.copies if inlined not in lost]
+    for inlined in wiring.copies:
+        inlined.controls = [control for control in inlined.controls if control not in lost]

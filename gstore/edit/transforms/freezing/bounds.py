@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore.analysis.flat.flatten import named_by_signature, saver_only
-from gstore.analysis.reach import Closure
+from gstore.analysis.reach import reached_mask
 from gstore.core.arrays import Mask, pick
 from gstore.core.columns import Columns
 from gstore.core.rows import MAIN
@@ -19,11 +19,14 @@ _ONLY_ABOUT_A_VARIABLE = families.VARIABLE | {"ReadVariableOp", "VarIsInitialize
 
 
 class FreezeBounds(NamedTuple):
+    """The nodes that a frozen graph must be able to run: those for serving, and those that set up its state."""
+
     serving: list[str]  # what a signature names, or else the nodes that nothing reads
     initializing: list[str]
 
 
-def find_ends(state: State, columns: Columns, key: str | None) -> FreezeBounds:
+def find_bounds(state: State, columns: Columns, key: str | None) -> FreezeBounds:
+    """Return the nodes to keep when freezing the signature `key`, or the whole graph if `key` is None."""
     if key is None:
         serving = pick(columns.names, np.flatnonzero(_last_nodes(state, columns)))
     else:
@@ -33,8 +36,8 @@ def find_ends(state: State, columns: Columns, key: str | None) -> FreezeBounds:
 
 
 def _initializers(state: State, columns: Columns) -> list[str]:
-    """Where no init op is named: what fills a table, or sets a variable that no checkpoint holds."""
-    is_restored = _reached(columns, columns.is_op(families.RESTORE), upstream=False)
+    """Return the nodes that fill a table, or set a variable that no checkpoint holds. They stand in for an init op."""
+    is_restored = _downstream_of(columns, columns.is_op(families.RESTORE))
     found = np.flatnonzero(columns.is_op(families.TABLE_INITIALIZER) & ~is_restored).tolist()
     for node in first_assignments(columns):
         target = initialized_by(columns, node)
@@ -45,18 +48,19 @@ def _initializers(state: State, columns: Columns) -> list[str]:
 
 
 def _last_nodes(state: State, columns: Columns) -> Mask:
-    """The nodes that nothing reads, other than those that save, restore, set up or merely look at state."""
+    """Mark the nodes that nothing reads, other than those that save, restore, set up or merely look at state."""
     edges = columns.edges
     is_upkeep = columns.is_op(_SAVING | families.RESTORE | families.TABLE_INITIALIZER)
     is_upkeep[first_assignments(columns)] = True
-    is_upkeep = _reached(columns, is_upkeep, upstream=False) | saver_only(state, columns)
-    is_snapshot = columns.is_op({"Identity"}) & columns.with_input(columns.is_op(_ONLY_ABOUT_A_VARIABLE)[edges.src])
+    is_upkeep = _downstream_of(columns, is_upkeep) | saver_only(state, columns)
+    is_variable_read = columns.is_op({"Identity"}) & columns.with_input(
+        columns.is_op(_ONLY_ABOUT_A_VARIABLE)[edges.src]
+    )
     is_idle = columns.is_op({"NoOp", "Const"}) & ~columns.with_input(np.ones(len(edges), bool))
-    is_of_use = ~(is_upkeep | is_snapshot | is_idle | columns.is_op(_ONLY_ABOUT_A_VARIABLE))
+    is_of_use = ~(is_upkeep | is_variable_read | is_idle | columns.is_op(_ONLY_ABOUT_A_VARIABLE))
     return is_of_use & ~columns.with_consumer(np.ones(len(edges), bool))
 
 
-def _reached(columns: Columns, starts: Mask, upstream: bool) -> Mask:
-    closure = Closure(columns, upstream)
-    closure.add(np.flatnonzero(starts).tolist())
-    return closure.mask
+def _downstream_of(columns: Columns, starts: Mask) -> Mask:
+    """Mark `starts`, and all that is downstream of them."""
+    return reached_mask(columns, np.flatnonzero(starts).tolist(), upstream=False)

@@ -1,4 +1,4 @@
-"""New nodes for a rewrite. Each is built and checked by the builder, and all are added in one step."""
+"""Making the new nodes of a rewrite. Each is checked as it is built, and all are added in one delta."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -12,8 +12,11 @@ from gstore.edit.node_builder import Argument, Builder
 from gstore.tf.ops.arguments import is_list
 
 
-class Maker:
-    """It knows the nodes that `sources` name. Reading any other takes a query."""
+class NodeFactory:
+    """Builds new nodes, and holds them until `add_all`.
+
+    The nodes that `sources` names are read at once. Reading any other node takes a query.
+    """
 
     def __init__(self, context: EditContext, sources: Collection[str]) -> None:
         self._context = context
@@ -34,23 +37,28 @@ class Maker:
         return self.output(name, 0) if self._has_outputs(name) else Input(name, 0)
 
     def output(self, name: str, port: int) -> Input:
+        """Return the input that reads an output of a new or existing node."""
         row = self._row(name)
         assert row
         return self._context.ports.reading(row, port)
 
     def add_all(self) -> None:
+        """Add the new nodes to the body."""
         builder = self._context.new_delta()
         builder.add(self._nodes)
         builder.apply()
 
     def _has_outputs(self, name: str) -> bool:
+        """Return whether a new node's op is known to have outputs."""
         outputs = self._context.state.ops.outputs(self._rows[name].op, self._rows[name].attrs)
         return bool(outputs and outputs.count)
 
     def _row(self, name: str) -> NodeRow | None:
+        """Return the new or existing node of this name, or None."""
         return self._rows.get(name) or self._context.body.node(name)
 
     def free_name(self, scope: str, op: str) -> str:
+        """Return `scope/op`, with a number added if that name is taken."""
         name = f"{scope}/{op}"
         number = 0
         while self._row(name):
@@ -59,7 +67,10 @@ class Maker:
         return name
 
     def _grouped(self, op: str, tensors: list[str]) -> Sequence[Argument]:
-        """A pattern lists all tensors in a row. Those beyond one for each argument go to the op's lists, evenly."""
+        """Group a pattern's flat list of tensors into the op's arguments.
+
+        The tensors beyond one for each argument are shared evenly among the op's list arguments.
+        """
         definition = self._context.state.ops.get(op)
         declared = list(definition.input_arg) if definition else []
         lists = sum(map(is_list, declared))
@@ -67,4 +78,10 @@ class Maker:
         if not lists or length < 0 or rest:
             return tensors
         remaining = iter(tensors)
-        return [[next(remaining) for _ in range(length)] if is_list(each) else next(remaining) for each in declared]
+        arguments: list[Argument] = []
+        for argument in declared:
+            if is_list(argument):
+                arguments.append([next(remaining) for _ in range(length)])
+            else:
+                arguments.append(next(remaining))
+        return arguments

@@ -1,4 +1,4 @@
-"""Writing a frozen graph down in the model's place, and dropping all else that the model had."""
+"""Storing a frozen graph in the model's place, and dropping all else that the model had."""
 
 from typing import NamedTuple
 
@@ -26,30 +26,32 @@ _OUTDATED_COLLECTIONS = (
 
 
 class Frozen(NamedTuple):
+    """A frozen graph in memory, ready to be stored."""
+
     nodes: list[InlinedNode]
     names: dict[InlinedNode, str]
     functions: list[proto.FunctionDef]
     key: str | None
     signature: proto.SignatureDef | None
     init_op: InlinedNode | None
-    constants: list[InlinedNode]  # that were variables
-    staying: dict[InlinedNode, str]  # the variables that still are, with the reason
+    constants: list[InlinedNode]  # the constants that were variables
+    staying: dict[InlinedNode, str]  # the variables that were not frozen, each with the reason
 
 
 def write_frozen(context: EditContext, frozen: Frozen) -> Report:
+    """Replace the model by the frozen graph, and return a report of what changed."""
     state = context.state
-    old_names = {
-        *context.body.columns().names,
-        *(occurrence.name for occurrence in state.references.occurrences(context.name)),
-    }
+    occurrences = state.references.occurrences(context.name)
+    old_names = {*context.body.columns().names, *(occurrence.name for occurrence in occurrences)}
     new_names = {
-        copy.row.name: name
-        for copy, name in frozen.names.items()
-        if copy.instance.call is None and copy.is_of_its_body()
+        node.row.name: name
+        for node, name in frozen.names.items()
+        if node.instance.call is None and node.is_of_its_body()
     }
     other_signatures = [key for key in state.signatures.served if key != frozen.key]
 
     def renamed(occurrence: NameOccurrence) -> str | None:
+        """Return the occurrence's text with its node's new name, or None if the node is gone."""
         return new_names[occurrence.name] + occurrence.suffix if occurrence.name in new_names else None
 
     old_assets = assets_in_use(state, context.body.columns())
@@ -77,6 +79,7 @@ def write_frozen(context: EditContext, frozen: Frozen) -> Report:
 
 
 def _rewrite_parts(context: EditContext, builder: DeltaBuilder, frozen: Frozen) -> None:
+    """Keep only the frozen signature and its init op, and drop the saved state and the outdated collections."""
     state = context.state
     for key in state.signatures:
         builder.write(state.signatures.without_signature(key))
@@ -87,7 +90,6 @@ def _rewrite_parts(context: EditContext, builder: DeltaBuilder, frozen: Frozen) 
     if frozen.init_op and (state.meta_graph.is_present or frozen.signature):
         builder.write(state.collections.with_nodes(collections.MAIN_OP, [frozen.names[frozen.init_op]]))
     if state.meta_graph.other_meta_graphs:
-        context.warn(
-            "meta_graphs_dropped", "the file's other meta graphs needed the checkpoint, and were dropped with it"
-        )
+        problem = "the file's other meta graphs needed the checkpoint, and were dropped with it"
+        context.warn("meta_graphs_dropped", problem)
     builder.write(state.meta_graph.without_saved_state())

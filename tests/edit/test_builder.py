@@ -1,3 +1,5 @@
+"""Building nodes with `Mutation.build`: inferred attributes, forward references, and errors."""
+
 import numpy as np
 import pytest
 from graphs import INT, commit, floats, node, refused, with_function
@@ -55,7 +57,7 @@ def test_all_problems_are_reported_together(graph, kinds, op, given, attrs):
     assert [fault.kind for fault in caught.value.faults] == kinds and m.revision is None
 
 
-def test_a_forward_reference_must_keep_its_promise(graph):
+def test_a_forward_reference_must_turn_out_to_have_its_declared_type(graph):
     def edits(source):
         return ("build", "merge", "Merge", ["x", Forward("next", DType.FLOAT)]), (
             "build",
@@ -69,7 +71,7 @@ def test_a_forward_reference_must_keep_its_promise(graph):
     assert commit(graph, *edits("merge")).revision == 2
 
 
-def test_functions_are_ops_and_bodies_get_their_own_spelling(memory):
+def test_a_function_is_built_like_an_op_and_inputs_in_its_body_name_their_outputs(memory):
     graph = memory.load("g", with_function())
     with graph.mutate() as m:
         assert m.build("again", "f", "x").output_types == (DType.FLOAT, DType.INT32)

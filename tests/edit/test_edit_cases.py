@@ -19,7 +19,7 @@ def test_a_refused_primitive_does_not_undo_a_later_transformation(load):
     }
 
 
-def test_a_refused_primitive_does_not_keep_a_removed_node_at_hand(load):
+def test_a_refused_primitive_does_not_keep_a_removed_node_cached(load):
     graph = load(*floats("x Placeholder", "a Neg x"))
     a = graph.view()["a"]
     with graph.mutate() as m:

@@ -1,4 +1,4 @@
-"""Corners of editing and history: unusual spellings, moved scopes, and work that must not grow with its size."""
+"""Corner cases of editing and history: unusual input suffixes, moved scopes, and costs that must not grow."""
 
 import io
 from datetime import timedelta
@@ -56,7 +56,7 @@ def test_a_rebase_renames_the_scope_where_most_of_its_nodes_are_now(memory, upst
 
 
 @pytest.mark.parametrize("into", ["", "other"])
-def test_a_rebase_refuses_to_rename_a_scope_that_was_stripped_or_poured_into_another(memory, into):
+def test_a_rebase_refuses_to_rename_a_scope_that_was_stripped_or_merged_into_another(memory, into):
     origin, fork = forks(memory, SCOPED)
     commit(fork, ("rename_scope", "s", "mine"))
     commit(origin, ("rename_scope", "s", into))
@@ -64,7 +64,7 @@ def test_a_rebase_refuses_to_rename_a_scope_that_was_stripped_or_poured_into_ano
         fork.rebase(origin)
 
 
-def test_a_rebase_carries_a_forward_to_a_node_that_was_there(memory):
+def test_a_rebase_translates_a_forward_reference_to_a_node_that_was_renamed(memory):
     origin, fork = forks(memory, SCOPED)
     commit(fork, ("build", "y", "Tanh", gstore.Forward("s/a", gstore.DType.FLOAT)))
     commit(origin, ("rename", "s/a", "first"), ("rename", "other/n", "s/a"))
@@ -138,7 +138,7 @@ def test_a_time_without_colons_stands_for_no_more_than_it_says(quick, form):
     assert graph.log(until=(made - timedelta(minutes=2)).strftime(form)) == []
 
 
-def test_a_refused_revert_takes_no_more_statements_for_more_collisions(quick, statements):
+def test_a_refused_revert_takes_no_more_statements_for_more_conflicts(quick, statements):
     def statements_for(count):
         graph = quick(*(f"n{number}" for number in range(count)))
         commit(graph, ("replace_device", "*", "/cpu:0"))

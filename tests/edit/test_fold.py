@@ -164,7 +164,7 @@ def version_1(tf):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_random_conditions_and_loops_of_version_1(memory, tf, version_1, seed):
+def test_folding_keeps_the_results_of_random_version_1_conditions_and_loops(memory, tf, version_1, seed):
     chance = random.Random(seed)
 
     def expression(x, depth):
@@ -203,7 +203,7 @@ def test_a_merge_still_tells_which_input_it_took(memory, tf):
 
 
 @pytest.mark.parametrize("is_frozen", [False, True])
-def test_an_if_and_a_case_on_constants(memory, tf, tmp_path, is_frozen):
+def test_an_if_and_a_case_on_constants_keep_only_their_live_branches(memory, tf, tmp_path, is_frozen):
     def compute(module, x):
         def inner():
             return tf.switch_case(

@@ -79,7 +79,7 @@ def test_a_frozen_keras_model_is_nothing_but_its_layers(store):
 
 
 @pytest.mark.parametrize("edits", [["inline"], ["freeze"], ["inline", "freeze"]])
-def test_each_reverts_and_replays(memory, edits):
+def test_inline_and_freeze_revert_and_replay(memory, edits):
     graph = memory.load("g", MONDAY)
     other = graph.fork("other")
     assert commit(graph, *([edit] for edit in edits)).warnings == []
@@ -206,7 +206,9 @@ def test_a_table_is_filled_from_its_asset_and_an_unused_one_goes(tf, memory, tmp
 
 
 @pytest.mark.parametrize("use_resource", [False, True])
-def test_a_version_1_model_with_branches_loops_and_odd_keys(tf, v1, memory, tmp_path, use_resource):
+def test_a_version_1_model_with_branches_loops_and_odd_keys_freezes_to_the_same_numbers(
+    tf, v1, memory, tmp_path, use_resource
+):
     with tf.Graph().as_default(), v1.Session() as session:
         fed = tf.identity(v1.placeholder(tf.float32, [None, 2]) * 100, name="middle")
         w = v1.get_variable("w", initializer=WEIGHT, use_resource=use_resource)
@@ -234,7 +236,7 @@ def test_a_version_1_model_with_branches_loops_and_odd_keys(tf, v1, memory, tmp_
         assert_same(run_graph(graph, feeds), wanted)
 
 
-def test_a_meta_file_with_its_checkpoint(tf, v1, memory, tmp_path):
+def test_a_meta_file_freezes_with_the_values_of_its_checkpoint(tf, v1, memory, tmp_path):
     with tf.Graph().as_default(), v1.Session() as session:
         x = v1.placeholder(tf.float32, [None, 2], "x")
         y = tf.matmul(x, v1.get_variable("w", initializer=WEIGHT), name="y")

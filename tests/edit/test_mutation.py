@@ -1,3 +1,5 @@
+"""Mutations: staging, applying and committing edits, what the log records, and edit scripts."""
+
 import numpy as np
 import pytest
 from graphs import commit, graph_def, inputs, located, meta_graph, node, refused
@@ -39,7 +41,7 @@ def test_a_refused_mutation_leaves_no_trace(store, load, kind, edits):
     assert store.verify() == before
 
 
-def test_taking_an_untouched_nodes_name_needs_consent(load):
+def test_taking_an_untouched_nodes_name_needs_overwrite(load):
     graph = load("a Old", "b Neg a")
     commit(graph, ("add_node", "a", "New"), overwrite=True)
     assert [(each.name, each.op) for each in graph.view().values()] == [("b", "Neg"), ("a", "New")]
@@ -145,7 +147,7 @@ def test_warnings_concern_touched_nodes_and_never_refuse(quick, kind, edit):
         '{"revision": 2, "edits": [{"do": "set_op", "node": "a", "op": "X"}, {"do": "apply"}]}'.encode("utf-16"),
     ],
 )
-def test_edit_scripts_as_people_save_them(script):
+def test_an_edit_script_reads_the_same_however_it_was_saved(script):
     assert gstore.read_edits(script) == [{"do": "set_op", "node": "a", "op": "X"}, {"do": "apply"}]
 
 

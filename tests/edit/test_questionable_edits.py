@@ -83,7 +83,7 @@ def test_the_hint_for_a_node_elsewhere_names_a_function_that_the_same_signature_
         ("signature g add-output e embed/Tanh", 1, "did you mean 'flowers/embed/Tanh'"),
     ],
 )
-def test_a_common_slip_gets_the_remedy(invoke, line, status, said):
+def test_a_common_mistake_gets_advice(invoke, line, status, said):
     invoke(f"load {MONDAY} --as g")
     assert said in invoke(line, status).stderr
 

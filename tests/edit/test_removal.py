@@ -53,7 +53,7 @@ def edit_around(graph, remove, seed):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_it_agrees_with_removing_each_node(store, seed):
+def test_extract_agrees_with_removing_each_node(store, seed):
     original = random_graph(random.Random(seed))
     masked, plain = store.load("masked", original), store.load("plain", original)
     assert edit_around(masked, gstore.Mutation.extract, seed) == edit_around(plain, remove_one_by_one, seed)

@@ -61,7 +61,7 @@ def test_overlapping_matches_go_in_graph_order_and_nothing_new_is_matched(quick)
     assert ops(graph) == {"d": "Identity(x)"}
 
 
-def test_lists_constants_ports_and_shared_nodes_in_a_replacement(quick):
+def test_a_replacement_can_have_lists_constants_ports_and_shared_nodes(quick):
     graph = quick(*floats("x Placeholder", "y Relu x"))
     rewritten(graph, "Relu(x)", "AddN(both := Split(Const(value=0), x, num_split=2), both[1], Const(value=1.5))")
     assert graph.view()["y"].inputs == ("y/Split", "y/Split:1", "y/Const_1") and graph.view()["y"].attrs["N"] == 3

@@ -1,3 +1,5 @@
+"""The structural verbs, such as rename, rewire, bypass, prune and extract, and the checks on their results."""
+
 import numpy as np
 import pytest
 from graphs import (
@@ -77,7 +79,7 @@ def test_remove_takes_controls_colocations_and_collection_entries(memory, tmp_pa
         commit(graph, ("remove", "w/read"))
 
 
-def test_remove_does_not_set_a_constant_loose_from_its_loop(quick):
+def test_remove_refuses_to_take_a_constant_out_of_its_loop(quick):
     graph = quick("x", *loop("l", "x", body="sum"), "pivot NoOp ^l/body", "one Const ^pivot", "sum Add l/body one")
     with refused("ill_formed", "'one'"):
         commit(graph, ("remove", "pivot"))
@@ -205,7 +207,7 @@ def test_set_shape_updates_signatures_and_annotations(memory):
     ] == [[-1, 4], [8, 4]]
 
 
-def test_edits_inside_a_function(store):
+def test_edits_inside_a_function_update_its_nodes_and_results(store):
     graph = store.load("g", with_function())
     with graph.mutate() as m:
         body = m.function("f")

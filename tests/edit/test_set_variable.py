@@ -45,7 +45,7 @@ def test_a_new_value_shows_at_once_is_exported_and_reverts_by_itself(store, mode
     assert commit(graph, ("set_variable", "large", LARGE)).revision is None
 
 
-def test_both_copies_are_written(memory, tmp_path):
+def test_both_copies_of_a_weight_get_the_new_value(memory, tmp_path):
     graph = memory.load("g", stored_twice(tmp_path / "model", LARGE, SMALL))
     commit(graph, ("set_variable", "_all_variables/0" + VALUE, -SMALL))
     assert str(graph.diff(1, 2)) == "~ variable variables/1: float[3], 3 values changed (100%), by at most 6"
@@ -124,7 +124,7 @@ def test_what_converts_without_loss_is_accepted(memory, tmp_path, held, given, e
         (np.ones(1, ml_dtypes.bfloat16), np.float32([1.001]), "exactly"),
     ],
 )
-def test_anything_else_is_refused(memory, tmp_path, held, given, words):
+def test_a_value_that_does_not_convert_without_loss_is_refused(memory, tmp_path, held, given, words):
     graph = memory.load("g", first_generation(tmp_path, v=held))
     with refused("ill_formed", "'v' cannot be set", words):
         commit(graph, ("set_variable", "v", given))

@@ -55,7 +55,7 @@ def loaded_spec(tf, graph, folder, key):
 
 
 @pytest.mark.parametrize(("a", "b"), [("9z", "Zed"), ("a-c", "a_b"), ("z", "image bytes")])
-def test_inputs_whose_keys_sort_differently_once_sanitized(graph, a, b):
+def test_inputs_bind_by_key_when_their_sanitized_keys_sort_differently(graph, a, b):
     quietly(graph, ("rename_input", "a", a), ("rename_input", "b", b))
     assert_same(run_graph(graph, {a: FEEDS["a"], b: FEEDS["b"]}), OUTPUTS)
     assert_other_is_unchanged(graph)
@@ -68,7 +68,7 @@ def test_arguments_that_changed_places_are_inlined_by_their_index(memory, folder
     assert_same(run_graph(graph, {"c": FEEDS["a"], "b": FEEDS["b"]}), OUTPUTS)
 
 
-def test_outputs_that_change_places(graph):
+def test_outputs_keep_their_values_when_a_rename_reorders_them(graph):
     quietly(graph, ("rename_output", "total", "Total sum"), ("rename_output", "scores", "total"))
     assert_same(run_graph(graph, FEEDS), {"Total sum": WANTED["total"], "total": WANTED["scores"]})
 
@@ -93,7 +93,7 @@ def test_only_the_call_that_is_meant_gives_its_tensor(tf, memory, tmp_path):
     assert_same(run_graph(graph, {"x": np.float32([[1, 2]])}), {"y": [[69.0]], "left": [[1.0]], "right": [[12.0]]})
 
 
-def test_a_tensor_inside_a_call_of_a_model_without_objects(memory):
+def test_a_tensor_inside_a_call_becomes_an_output_of_a_model_without_objects(memory):
     graph = memory.load("g", model([call("c x", "relu_7")], RELU, serve="c:0"))
     quietly(graph, ("add_output", "inner", "act"))
     assert graph.view().signature_defs["serve"].outputs["inner"].name == "c:1"
@@ -260,7 +260,7 @@ def test_a_keras_model_without_its_head_freezes_to_the_embedding(tf, memory):
     assert [name for name in graph.view() if "head" in name] == []
 
 
-def test_the_command(tf, run):
+def test_the_signature_command_edits_signatures_and_refuses_bad_usage(tf, run):
     run(f"load {MONDAY} --as net")
     assert "scores" in run("signature net rename-output output_0 scores --dry-run")
     for action in (

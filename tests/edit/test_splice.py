@@ -149,7 +149,7 @@ def test_a_splice_connects_placeholders_on_either_side(quick):
 
 
 @pytest.mark.parametrize("before", [[], [("freeze",)]], ids=["as exported", "frozen"])
-def test_steps_in_front_of_a_keras_export_and_behind_it(tf, store, tmp_path, scaling, ranking, before):
+def test_graphs_can_be_spliced_in_front_of_a_keras_export_and_behind_it(tf, store, tmp_path, scaling, ranking, before):
     graph = store.load("g", MONDAY)
     commit(graph, *before)
     base = graph.revision().number

@@ -72,7 +72,7 @@ def in_every_function(graph, op, edit):
     assert m.revision == 2
 
 
-def test_a_while_loop_built_from_nothing(tf, memory):
+def test_a_while_loop_built_from_nothing_runs(tf, memory):
     graph = memory.load("g", graph_def())
     with graph.mutate(check=True) as m:
         start = m.build("start", "Placeholder", attrs={"dtype": "float", "shape": []})
@@ -86,7 +86,7 @@ def test_a_while_loop_built_from_nothing(tf, memory):
     assert run(tf, graph, "result:0", {"start:0": 3}) == 192
 
 
-def test_a_two_output_iterator_replaced_by_placeholders(tf, v1, memory):
+def test_a_two_output_iterator_can_be_replaced_by_placeholders(tf, v1, memory):
     features, labels = v1.data.make_one_shot_iterator(v1.data.Dataset.from_tensor_slices((X, [1, 2, 3]))).get_next()
     v1.multiply(features, v1.cast(labels, tf.float32), name="y")
     graph = memory.load("g", v1.get_default_graph().as_graph_def())
@@ -96,7 +96,7 @@ def test_a_two_output_iterator_replaced_by_placeholders(tf, v1, memory):
     assert run(tf, graph, "y:0", {f"{first}:0": [1, 2], f"{second}:0": 5}) == [5, 10]
 
 
-def test_a_lookup_extracted_with_its_tables_initializer(tf, v1, memory, tmp_path):
+def test_a_lookup_is_extracted_with_its_tables_initializer(tf, v1, memory, tmp_path):
     (tmp_path / "words.txt").write_text("a\nb\n")
     x = v1.placeholder(tf.string, [None], name="x")
     words = v1.lookup.TextFileInitializer(str(tmp_path / "words.txt"), tf.string, -2, tf.int64, -1)
@@ -112,7 +112,7 @@ def test_a_lookup_extracted_with_its_tables_initializer(tf, v1, memory, tmp_path
     assert in_both_loaders(tf, graph, tmp_path / "out", ["b", "z"]) == [1, -1]
 
 
-def test_an_assert_removed(tf, memory):
+def test_a_removed_assert_no_longer_runs(tf, memory):
     graph, feed = memory.load("g", EXAMPLE), {"features:0": [[np.inf] * 6]}
     with pytest.raises(tf.errors.InvalidArgumentError, match="must be finite"):
         run(tf, graph, "checked:0", feed)
@@ -120,7 +120,7 @@ def test_an_assert_removed(tf, memory):
     assert run(tf, graph, "checked:0", feed) == [[np.inf] * 6]
 
 
-def test_an_assert_removed_inside_a_function(tf, memory, tmp_path):
+def test_an_assert_removed_inside_a_function_no_longer_runs(tf, memory, tmp_path):
     def checked(x):
         tf.debugging.Assert(tf.reduce_all(x > 0), ["positive"])
         return x
@@ -130,7 +130,7 @@ def test_an_assert_removed_inside_a_function(tf, memory, tmp_path):
     assert in_both_loaders(tf, graph, tmp_path / "out", X) == (2 * X).tolist()
 
 
-def test_a_batch_size_freed(tf, v1, memory, tmp_path):
+def test_a_freed_batch_size_accepts_another_size(tf, v1, memory, tmp_path):
     x = v1.placeholder(tf.float32, [1, 2], name="x")
     graph = memory.load("g", save_v1(v1, tmp_path / "in", x, v1.nn.relu(x * v1.Variable(2.0))))
     with pytest.raises(ValueError, match="Cannot feed"):
@@ -139,7 +139,7 @@ def test_a_batch_size_freed(tf, v1, memory, tmp_path):
     assert in_both_loaders(tf, graph, tmp_path / "out", X) == np.maximum(2 * X, 0).tolist()
 
 
-def test_devices_cleared_inside_functions(tf, memory, tmp_path):
+def test_devices_are_cleared_inside_functions(tf, memory, tmp_path):
     def elsewhere(x):
         with tf.device("/job:worker/device:GPU:7"):
             return -x
@@ -151,7 +151,7 @@ def test_devices_cleared_inside_functions(tf, memory, tmp_path):
     assert in_both_loaders(tf, graph, tmp_path / "out", X) == (-2 * X).tolist()
 
 
-def test_an_op_changed_inside_a_function_body(tf, memory, tmp_path):
+def test_an_op_changed_inside_a_function_body_is_what_runs(tf, memory, tmp_path):
     graph = memory.load("g", save_v2(tf, tmp_path / "in", tf.nn.relu))
     in_every_function(graph, "Relu", lambda body, node: body.set_op(node, "Neg"))
     assert in_both_loaders(tf, graph, tmp_path / "out", X) == (-2 * X).tolist()

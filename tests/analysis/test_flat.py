@@ -1,4 +1,4 @@
-"""The flat view of a signature."""
+"""The flat view of a signature: inlining calls, naming nodes, keeping effects in order, and drawing layers."""
 
 import pickle
 import random
@@ -14,7 +14,7 @@ from gstore import Origin, proto
 MONDAY = ROOT / "examples/monday"
 
 
-def test_a_keras_export_shows_its_layers_and_no_plumbing(store):
+def test_a_keras_export_shows_its_layers_and_no_pass_through_nodes(store):
     view = store.load("g", MONDAY).view()
     flat = view.flatten()
     assert not view.find(op="MatMul")
@@ -95,7 +95,7 @@ def test_ports_lists_and_attributes_are_bound(memory):
     assert flat["unique"].attrs["_class"] == [b"loc:@c/sum"]
 
 
-def test_effects_stay_in_order_and_waits_for_mere_reads_go(memory):
+def test_effects_stay_in_order_and_control_edges_on_mere_reads_are_dropped(memory):
     def with_update(update):
         body = proto.FunctionDef(
             signature={
@@ -143,7 +143,7 @@ def test_a_constant_in_a_call_stays_in_its_loop(memory):
     assert flat.frames()["k"].name == "l"
 
 
-def test_which_signature_is_meant(memory):
+def test_flatten_takes_the_named_or_only_signature_or_else_all_but_the_saver(memory):
     nodes = floats("a Neg x", "b Relu x")
     view = memory.load("two", model(nodes, first="a:0", second="b:0")).view()
     assert list(view.flatten("second")) == ["x", "b"]
@@ -213,7 +213,7 @@ def test_a_call_that_cannot_be_inlined_names_its_fault(memory, nodes, output, ki
         memory.load("g", model(nodes, RELU, odd, same, serve=output)).view().flatten()
 
 
-def test_functions_go_by_signature_or_without_their_number(memory):
+def test_a_function_can_be_named_by_its_signature_or_without_its_number(memory):
     graph = memory.load("g", MONDAY)
     functions = graph.view().functions
     [name] = [each for each in functions if functions[each].find(op="MatMul")]
@@ -231,7 +231,7 @@ def test_functions_go_by_signature_or_without_their_number(memory):
     assert len(graph.log("flowers/relu/Relu", function="__inference___call__")) == 2
 
 
-def test_a_node_that_is_in_a_function_is_pointed_to(memory):
+def test_the_error_for_a_missing_node_names_the_body_that_has_it(memory):
     graph = memory.load("g", MONDAY)
     name = "flowers/relu/Relu"
     with refused("no_node", "view.flatten('serving_default')", "view.functions['@serving_default']"):

@@ -111,7 +111,7 @@ def test_products_are_counted_for_a_batch_of_one(tf, layers_of):
     assert work(layers_of([None, None, 4], lambda x: tf.reshape(x, [-1, 4]) @ ones(4, 5))) is None
 
 
-def test_a_branch_costs_its_dearer_side(tf, layers_of):
+def test_a_branch_costs_as_much_as_its_costlier_side(tf, layers_of):
     def branch(x):
         return tf.cond(x[0, 0] > 0, lambda: x @ ones(4, 4), lambda: x @ ones(4, 9) @ ones(9, 4))
 
@@ -119,7 +119,7 @@ def test_a_branch_costs_its_dearer_side(tf, layers_of):
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_a_loop_costs_its_body_for_each_turn(tf, layers_of, version):
+def test_a_loop_costs_its_body_for_each_iteration(tf, layers_of, version):
     def repeated(x, limit, step):
         return tf.while_loop(lambda i, _: i < limit, lambda i, x: (i + 2, step(x)), (1, x))[1]
 

@@ -107,7 +107,7 @@ def odd_dims(draw):
     return None if draw.random() < 0.15 else tuple(draw.choices(sizes, k=draw.randrange(6)))
 
 
-def odd_fact(draw):
+def odd_info(draw):
     if draw.random() < 0.6:
         return ShapeInfo(odd_dims(draw), element=odd_dims(draw))
     dims = draw.choice([(), (), (0,), (1,), (2,), (3,), (4,), (1, 2), (2, 2), (4, 2), (0, 2), (0, 2**40)])
@@ -141,7 +141,7 @@ def odd_operation(draw, definition):
     if inputs is None or outputs is None:
         return None
     return Operation(
-        definition.name, tuple(odd_fact(draw) for _ in range(inputs.count)), attrs, {}, outputs.count, 1000
+        definition.name, tuple(odd_info(draw) for _ in range(inputs.count)), attrs, {}, outputs.count, 1000
     )
 
 
@@ -159,7 +159,7 @@ def test_no_rule_fails_on_odd_attributes_and_inputs():
             except Exception as error:
                 failures[op] = error, node.inputs
                 continue
-            for fact in [result] if isinstance(result, ShapeInfo) else result:
-                assert all(size is None or type(size) is int for size in fact.dims or ()), (op, fact)
-                assert fact.values is None or len(fact.values) == fact.elements, (op, fact)
+            for info in [result] if isinstance(result, ShapeInfo) else result:
+                assert all(size is None or type(size) is int for size in info.dims or ()), (op, info)
+                assert info.values is None or len(info.values) == info.elements, (op, info)
     assert failures == {}

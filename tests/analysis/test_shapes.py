@@ -32,7 +32,7 @@ def annotations(view):
     return {name: str(each.attrs["_output_shapes"][0]) for name, each in view.items() if "_output_shapes" in each.attrs}
 
 
-def test_an_annotation_adds_to_a_rule_and_stands_in_for_one(load):
+def test_an_annotation_adds_to_a_rule_and_replaces_a_missing_one(load):
     nodes = [fed("x", None, 4), noted("a Relu x", 2, None), noted("b Mine a", 7), "c Mine a", "d Sink c:2"]
     view = load(*nodes, noted("wrong Relu x", 2, 5)).view()
     assert [shown(view, name) for name in ("a", "b", "c", "wrong")] == ["[2,4]", "[7]", "[*] [*] [*]", "[?,4]"]
@@ -40,7 +40,7 @@ def test_an_annotation_adds_to_a_rule_and_stands_in_for_one(load):
     assert (stale.kind, stale.nodes) == ("stale_shape", ("wrong",))
 
 
-def test_a_question_reads_what_the_node_depends_on_and_only_once(memory, statements):
+def test_a_shape_lookup_reads_what_the_node_depends_on_and_only_once(memory, statements):
     others = [each for number in range(3000) for each in floats(f"other{number} Neg x")]
     view = memory.load("g", graph_def(fed("x", 3), *others, *floats("a Relu x", "b Relu a"))).view()
     b = view["b"]
@@ -64,7 +64,7 @@ def test_recursion_gives_an_unknown_shape(memory):
     assert shown(memory.load("g", model([call("c x", "again")], again)).view(), "c") == "[*]"
 
 
-def test_a_version_1_loop_keeps_only_the_sizes_that_hold_on_every_turn(quick):
+def test_a_version_1_loop_keeps_only_the_sizes_that_hold_in_every_iteration(quick):
     axis = node("axis Const", dtype=INT, value={"tensor": {"dtype": 3, "int_val": [0]}})
     grown = node("grown ConcatV2 l/body l/body axis", T=FLOAT, N={"i": 2})
     assert shown(quick(fed("x", 1, 4), *loop("l", "x")).view(), "l/exit") == "[1,4]"
@@ -102,7 +102,7 @@ def test_an_edit_rewrites_annotations_as_far_as_shapes_change(load):
     assert not graph.diff(2)
 
 
-def test_a_change_is_followed_through_nodes_without_annotations_and_a_name_that_changes_hands(load):
+def test_a_change_is_followed_through_nodes_without_annotations_and_a_reused_name(load):
     graph = load(fed("x", 2), fed("w", 3), *floats("a Relu x", "b Relu a", "c Relu b"), noted("far Neg c", 2))
     with graph.mutate() as m:
         m.remove_node("a")
@@ -131,7 +131,7 @@ def test_a_revert_under_later_work_keeps_annotations_true(quick):
     assert annotations(graph.view()) == {"b": "[2]"}
 
 
-def test_a_float_that_becomes_a_size_puts_annotations_in_doubt(quick):
+def test_a_float_that_becomes_a_size_makes_annotations_dirty(quick):
     scale = node("scale Const", dtype=FLOAT, value={"tensor": {"dtype": 1, "tensor_shape": shape(1), "float_val": [4]}})
     sizes = node("sizes Cast scale", SrcT=FLOAT, DstT=INT)
     graph = quick(scale, sizes, fed("one"), noted("filled Fill sizes one", 4))
@@ -151,7 +151,7 @@ def test_shapes_that_cannot_fit_are_a_warning_at_the_commit_and_an_error_of_chec
     assert all(word in found.message for word in ("'product'", "[?,3]", "[4,2]"))
 
 
-def test_a_misfit_deep_in_a_function_is_found_from_its_caller(memory):
+def test_a_shape_mismatch_deep_in_a_function_is_found_from_its_caller(memory):
     graph = memory.load("g", MONDAY)
     [warned] = commit(graph, ("set_shape", "serving_default_image", [None, 16, 16, 5])).warnings
     assert (warned.kind, warned.nodes) == ("shape_mismatch", ("flowers/conv/convolution",))

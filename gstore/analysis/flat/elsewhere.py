@@ -12,20 +12,20 @@ from gstore.tf.state import State
 
 
 def raise_with_place(error: NotFoundError, state: State, body: str, *, use: str | None = None) -> NoReturn:
-    """Raise `error`. If another body has the first node that it misses, the message names that body.
+    """Raise `error`, and if another body has the missing node of its first fault, name that body in the message.
 
-    `use` is how Python would name that body, for a caller that takes no flat view. It has {!r} for the function.
+    A caller that takes no flat view passes `use`, the Python code that selects a function, with {!r} for its name.
     """
     first, *others = error.faults
     if first.kind != "no_node" or not first.nodes:
         raise error
     name = first.nodes[0]
-    holders = _holders(state, body, name)
-    if not holders:
+    bodies = _bodies_with_node(state, body, name)
+    if not bodies:
         raise error
-    function = holders[0]
-    label = short_label(state.stored, function)
-    more = f" and {len(holders) - 1:,} more" if len(holders) > 1 else ""
+    function = bodies[0]
+    label = _stable_label(state.stored, function)
+    more = f" and {len(bodies) - 1:,} more" if len(bodies) > 1 else ""
     outermost = "the flat view" if isinstance(state, FlatState) else "the main graph"
     here = outermost if body == MAIN else "this body"
     there = f"the function {function!r}" if function else "the main graph"
@@ -34,18 +34,21 @@ def raise_with_place(error: NotFoundError, state: State, body: str, *, use: str 
     raise NotFoundError(replace(first, message=message, advice=advice), *others) from None
 
 
-def _holders(state: State, body: str, name: str) -> list[str]:
-    """The bodies that have a node of this name. Those that `body` calls come first, and then those under signatures."""
+def _bodies_with_node(state: State, body: str, name: str) -> list[str]:
+    """Return the bodies that have a node of this name, the likeliest first.
+
+    The functions that `body` calls come first, then the main graph, then the functions under signatures.
+    """
     stored = state.stored
     called = [] if body == MAIN else sorted(stored.library.called_from([body]))
-    bodies = dict.fromkeys([*called, MAIN, *_under_signatures(stored), *stored.library])
+    bodies = dict.fromkeys([*called, MAIN, *_signature_keys(stored), *stored.library])
     if stored is state:
         bodies.pop(body, None)
     return [each for each in bodies if any(not row.stand_in for row in stored.body(each).named([name]))]
 
 
-def _under_signatures(state: State) -> dict[str, str]:
-    """For each function that "@KEY" can stand for, one such key. The default signature comes first."""
+def _signature_keys(state: State) -> dict[str, str]:
+    """Map each function that "@KEY" can stand for to one such key, preferring the default signature."""
     found: dict[str, str] = {}
     for key in sorted(state.signatures.served, key=lambda key: key != signatures.DEFAULT):
         with suppress(NotFoundError):
@@ -53,13 +56,14 @@ def _under_signatures(state: State) -> dict[str, str]:
     return found
 
 
-def short_label(state: State, function: str) -> str:
-    """A name for a function that will hold for the next export too, if there is one."""
-    key = _under_signatures(state).get(function)
+def _stable_label(state: State, function: str) -> str:
+    """Return "@KEY" if that stands for the function, since it holds for the next export too, or else its name."""
+    key = _signature_keys(state).get(function)
     return function if key is None else function_names.SIGNATURE_MARK + key
 
 
 def _advice(state: State, body: str, name: str, label: str, use: str | None) -> Advice:
+    """Return how to reach the node `name` in the body called `label`, from Python and from the command line."""
     if label == MAIN:
         return Advice("use the main graph", "leave out -s" if isinstance(state, FlatState) else "leave out -f")
     if use:
@@ -71,7 +75,7 @@ def _advice(state: State, body: str, name: str, label: str, use: str | None) -> 
 
 
 def _signature_showing(state: State, name: str) -> str | None:
-    """The default signature, if its flat view has this name."""
+    """Return the default signature's key if its flat view has a node of this name, or else None."""
     with suppress(Error):
         flat = flattened(state, MAIN, None)
         if flat.body(MAIN).node(name):

@@ -1,4 +1,4 @@
-"""Replacing each call by a copy of its function's body. Arguments, results and the call itself stay, as plumbing."""
+"""Replacing each call by its function's body. The arguments, results and call stay, as pass-through nodes."""
 
 from collections.abc import Iterator
 
@@ -24,82 +24,99 @@ _GIVE_OPS = Advice("give its definition to gstore.open(ops=...)", "give its defi
 
 
 class Expansion:
-    """`copies` are in graph order, with a body's nodes ahead of its call. `blobs` has the large bound attributes."""
+    """A body with all its calls inlined, as nodes that point at each other.
+
+    `nodes` are in graph order, with a function's nodes ahead of its call. `root` is the instance of the outermost body.
+    `blobs` holds the large attributes that binding a caller's values made.
+    """
 
     def __init__(self, state: State, body: str, columns: Columns) -> None:
-        """Expand `columns`, which are some nodes of a body with all that they depend on."""
+        """Inline the calls in `columns`, which must hold all nodes of the body that its nodes depend on."""
         size.check_expansion(state, columns)
         self._state = state
         self._call_ops = families.CALL | set(state.library)
-        self._copied_count = 0
+        self._inlined_count = 0
         self.blobs = Blobs()
         self.root = CallInstance(body)
         self.copies: list[InlinedNode] = []
 
-        self._copy(self.root, columns)
+        self._copy_nodes(self.root, columns)
         self._connect(self.root, columns)
+        self._expand_all_calls()
+
+    def _expand_all_calls(self) -> None:
+        """Inline the calls depth first, and list every node in graph order."""
         unfinished: list[Iterator[InlinedNode]] = [iter(self.root.nodes.values())]
         while unfinished:
-            copy = next(unfinished[-1], None)
-            if copy is None:
+            node = next(unfinished[-1], None)
+            if node is None:
                 unfinished.pop()
                 continue
-            callee = self._callee(copy)
+            callee = self._callee(node)
             if callee:
-                unfinished.append(iter([*self._expand(copy, callee), copy]))
+                unfinished.append(iter([*self._expand(node, callee), node]))
             else:
-                self.copies.append(copy)
+                self.copies.append(node)
 
-    def _callee(self, copy: InlinedNode) -> Callee | None:
-        if copy.is_pass_through or copy.op not in self._call_ops:
+    def _callee(self, node: InlinedNode) -> Callee | None:
+        """Return the function that a node calls, or None if it is no call or is already inlined."""
+        if node.is_pass_through or node.op not in self._call_ops:
             return None
-        return calls.callee(self._state, copy.op, copy.attrs)
+        return calls.callee(self._state, node.op, node.attrs)
 
     def _expand(self, call: InlinedNode, callee: Callee) -> list[InlinedNode]:
-        """Put a copy of the body between a call's inputs and the call, which then only passes the results on."""
+        """Inline one call, and return the new nodes. The call then only passes the function's results on."""
         declared = self._state.library.signature(callee.name)
         if declared is None:
             raise call.refusal("missing_function", f"calls {callee.name!r}, which is not in the library")
         columns = self._state.body(callee.name).columns()
-        run = CallInstance(
-            callee.name, call, callee.bindings, call.instance.depth + 1, call.instance.is_under_control_flow
-        )
-        self._count(run, len(columns))
-        self._copy(run, columns)
-        arguments = [copy for copy in run.nodes.values() if copy.row.stand_in == StandIn.ARGUMENT]
-        arguments.sort(key=_index)  # an edit may have left their rows in another order
+        caller = call.instance
+        instance = CallInstance(callee.name, call, callee.bindings, caller.depth + 1, caller.is_under_control_flow)
+        self._check_limits(instance, len(columns))
+        self._copy_nodes(instance, columns)
+        arguments = [node for node in instance.nodes.values() if node.row.stand_in == StandIn.ARGUMENT]
+        arguments.sort(key=_argument_index)  # an edit may have left their rows in another order
         self._pass_inputs(call, arguments, Arguments.of(declared.input_arg, callee.bindings))
-        self._connect(run, columns)
-        self._mark_plumbing(run, columns)
-        gates = _hold_back(call, run, arguments)
-        self._take_results(call, run, declared)
-        return [*gates, *(copy for copy in run.nodes.values() if copy.row.stand_in != StandIn.RESULT)]
+        self._connect(instance, columns)
+        self._mark_pass_throughs(instance, columns)
+        gates = _forward_control_inputs(call, instance, arguments)
+        self._pass_results(call, instance, declared)
+        body_nodes = [node for node in instance.nodes.values() if node.row.stand_in != StandIn.RESULT]
+        return gates + body_nodes
 
-    def _count(self, run: CallInstance, nodes: int) -> None:
-        """A callee that an attribute names is known only now, so the check beforehand may have missed it."""
-        self._copied_count += nodes
-        size.check_count(self._copied_count)
-        if run.depth > limits.CALL_DEPTH:
+    def _check_limits(self, instance: CallInstance, node_count: int) -> None:
+        """Count a call instance's nodes, and raise if the expansion has grown too large or too deep.
+
+        A callee that the caller's attribute names is known only now, so the check beforehand may have missed it.
+        """
+        self._inlined_count += node_count
+        size.check_count(self._inlined_count)
+        if instance.depth > limits.CALL_DEPTH:
             raise size.too_large(f"calls are nested more than {limits.CALL_DEPTH:,} deep")
 
-    def _copy(self, run: CallInstance, columns: Columns) -> None:
+    def _copy_nodes(self, instance: CallInstance, columns: Columns) -> None:
+        """Give a call instance an inlined node for each node of its body, with the caller's attributes bound."""
         for row in columns.rows(np.arange(len(columns))):
-            attrs = calls.bound(self._state, row.attrs, run.bindings, self.blobs)
-            run.nodes[row.name] = InlinedNode(run, row, row.op, attrs)
-        run.is_under_control_flow |= bool(columns.is_op(families.CONTROL_FLOW).any())
+            attrs = calls.bound(self._state, row.attrs, instance.bindings, self.blobs)
+            instance.nodes[row.name] = InlinedNode(instance, row, row.op, attrs)
+        instance.is_under_control_flow |= bool(columns.is_op(families.CONTROL_FLOW).any())
 
-    def _connect(self, run: CallInstance, columns: Columns) -> None:
+    def _connect(self, instance: CallInstance, columns: Columns) -> None:
+        """Give the nodes of a call instance the inputs and control inputs that they have in their body."""
         consumers = pick(columns.names, columns.edges.dst)
         for name, edge in zip(consumers, columns.edge_rows(np.arange(len(consumers))), strict=True):
-            consumer = run.nodes[name]
-            source = run.nodes[edge.src]
+            consumer = instance.nodes[name]
+            source = instance.nodes[edge.src]
             if edge.is_control:
                 consumer.controls.append(source)
             else:
                 consumer.inputs += [InlinedOutput(source, port) for port in self._ports(source, edge)]
 
     def _ports(self, source: InlinedNode, edge: Edge) -> range:
-        """The ports that an input reads. In a function, one without an index reads a whole list."""
+        """Return the ports of `source` that an edge reads.
+
+        In a function, an input without an index reads a whole list.
+        """
         output, _, index = edge.suffix.removeprefix(":").partition(":")
         is_whole_argument = source.row.stand_in == StandIn.ARGUMENT and source.instance.call and not edge.suffix
         if is_whole_argument:
@@ -116,62 +133,72 @@ class Expansion:
         return ports[edge.output_index : edge.output_index + 1] if index else ports
 
     def _pass_inputs(self, call: InlinedNode, arguments: list[InlinedNode], layout: Arguments | None) -> None:
+        """Connect a call's inputs to its function's arguments. Raise if their number is wrong."""
         if layout is None or layout.count != len(call.inputs):
             raise call.refusal("wrong_input_count", f"has {len(call.inputs)} inputs, which do not fit its function")
-        for copy, argument in zip(arguments, layout.arguments, strict=True):
-            copy.inputs = call.inputs[argument.first_port : argument.first_port + argument.length]
-            copy.is_pass_through = not copy.marks_a_branch()
-            if not copy.is_pass_through:
-                self._make_identity(copy)
+        for node, argument in zip(arguments, layout.arguments, strict=True):
+            node.inputs = call.inputs[argument.first_port : argument.first_port + argument.length]
+            node.is_pass_through = not node.marks_a_branch()
+            if not node.is_pass_through:
+                self._make_identity(node)
 
     def _make_identity(self, argument: InlinedNode) -> None:
+        """Turn an argument that reads a Switch into an Identity of the Switch's type."""
         [(switch, port)] = argument.inputs
         outputs = self._state.ops.outputs(switch.op, switch.attrs)
         dtype = outputs.dtype(port) if outputs else None
-        node = proto.NodeDef()
+        message = proto.NodeDef()
         if dtype is not None:
-            node.attr["T"].type = dtype.base
+            message.attr["T"].type = dtype.base
         argument.op = "Identity"
-        argument.attrs = node.SerializeToString()
+        argument.attrs = message.SerializeToString()
 
-    def _mark_plumbing(self, run: CallInstance, columns: Columns) -> None:
-        """TensorFlow ends a function with an Identity for each result, and a NoOp that gathers its control edges."""
+    def _mark_pass_throughs(self, instance: CallInstance, columns: Columns) -> None:
+        """Mark as pass-through a function's NoOps, and the Identity nodes that only feed its results.
+
+        TensorFlow ends a function with an Identity for each result, and a NoOp that gathers its control edges.
+        """
         edges = columns.edges
         into_result = columns.stand_ins[edges.dst] == StandIn.RESULT
         is_returned = columns.with_consumer(into_result & ~edges.is_control)
         is_used = columns.with_consumer(~into_result & ~edges.is_control)
         is_pass_through = columns.is_op({"NoOp"}) | (columns.is_op({"Identity"}) & is_returned & ~is_used)
         for name in pick(columns.names, np.flatnonzero(is_pass_through)):
-            copy = run.nodes[name]
-            copy.is_pass_through = not copy.marks_a_branch()
+            node = instance.nodes[name]
+            node.is_pass_through = not node.marks_a_branch()
 
-    def _take_results(self, call: InlinedNode, run: CallInstance, declared: proto.OpDef) -> None:
+    def _pass_results(self, call: InlinedNode, instance: CallInstance, declared: proto.OpDef) -> None:
+        """Turn a call into a pass-through node that reads its function's results and waits for its control results."""
         call.is_pass_through = True
         call.inputs = []
         for result in declared.output_arg:
-            returned = run.nodes[RESULT_PREFIX + result.name]
-            if not returned.inputs and not (result.number_attr or result.type_list_attr):
+            returned = instance.nodes[RESULT_PREFIX + result.name]
+            is_list = result.number_attr or result.type_list_attr
+            if not returned.inputs and not is_list:
                 raise call.refusal("missing_fanin", f"calls a function that does not return its {result.name!r}")
             call.inputs += returned.inputs
-        for name, copy in run.nodes.items():
-            if copy.row.stand_in == StandIn.RESULT and name.startswith(CONTROL_RESULT_PREFIX):
-                call.controls += copy.controls
+        for name, node in instance.nodes.items():
+            if node.row.stand_in == StandIn.RESULT and name.startswith(CONTROL_RESULT_PREFIX):
+                call.controls += node.controls
 
 
-def _index(argument: InlinedNode) -> int:
+def _argument_index(argument: InlinedNode) -> int:
+    """Return an argument's place in its function's signature."""
     return attr_sets.peek(attr_sets.values_of(argument.row.attrs).get("index")).i
 
 
-def _hold_back(call: InlinedNode, run: CallInstance, arguments: list[InlinedNode]) -> list[InlinedNode]:
-    """Make a body wait for what its call waited for. Returns the plumbing that this takes."""
+def _forward_control_inputs(
+    call: InlinedNode, instance: CallInstance, arguments: list[InlinedNode]
+) -> list[InlinedNode]:
+    """Make a function's nodes wait for the call's control inputs, and return the two NoOps that this adds."""
     gate = InlinedNode(call.instance, call.row, "NoOp", b"", controls=call.controls, is_pass_through=True)
     call.controls = [gate]
     # A constant is in a branch or a loop only if it waits for something there.
-    anchors = arguments if run.is_under_control_flow else []
-    start = InlinedNode(call.instance, call.row, "NoOp", b"", controls=[gate, *anchors], is_pass_through=True)
-    for copy in run.nodes.values():
-        if copy.row.stand_in == StandIn.ARGUMENT:
-            copy.controls.append(gate)
-        elif not (copy.row.stand_in or copy.inputs or copy.controls):
-            copy.controls.append(start)
+    awaited_arguments = arguments if instance.is_under_control_flow else []
+    start = InlinedNode(call.instance, call.row, "NoOp", b"", controls=[gate, *awaited_arguments], is_pass_through=True)
+    for node in instance.nodes.values():
+        if node.row.stand_in == StandIn.ARGUMENT:
+            node.controls.append(gate)
+        elif not (node.row.stand_in or node.inputs or node.controls):
+            node.controls.append(start)
     return [gate, start]

@@ -8,8 +8,8 @@ import numpy as np
 from gstore.analysis.flat import naming
 from gstore.analysis.flat.expand import Expansion
 from gstore.analysis.flat.inlined import SEE_CHECK, InlinedNode, InlinedOutput
-from gstore.analysis.flat.pass_through import Plumbing, reached
-from gstore.analysis.reach import Closure
+from gstore.analysis.flat.pass_through import Plumbing
+from gstore.analysis.reach import reached_mask
 from gstore.core import attr_sets
 from gstore.core.arrays import Mask
 from gstore.core.blobs import Blobs
@@ -19,6 +19,7 @@ from gstore.core.errors import InvalidGraphError
 from gstore.core.inputs import Input
 from gstore.core.patching import patched
 from gstore.core.rows import MAIN
+from gstore.core.traversal import reachable
 from gstore.tf import calls, signatures
 from gstore.tf.effects import Effects
 from gstore.tf.ops import families
@@ -27,78 +28,93 @@ from gstore.tf.state import State
 
 
 class FlatBody(NamedTuple):
-    """`copies` lists where each node came from, by its id. It is None if there was no call, and nodes are as stored."""
+    """The nodes of a flat view, and how they relate to the stored graph."""
 
     columns: Columns
-    copies: list[InlinedNode] | None
+    inlined_nodes: list[InlinedNode] | None  # by node id; None if there was no call, so that the nodes are as stored
     tensor: Callable[[Input], Input | None]  # the flat name of a tensor that the signature names, if it has one
     blobs: Blobs
 
 
 def flat_body(state: State, body: str, key: str | None) -> FlatBody:
-    """What a signature computes. With no key, a whole body but for its saver."""
+    """Return the flat body of the signature `key`. With no key, flatten the whole body but for its saver."""
     columns = state.body(body).columns()
-    return flat_part(state, body, None if key is None else named_by_signature(state, key, columns))
+    named = None if key is None else named_by_signature(state, key, columns)
+    return flat_part(state, body, named)
 
 
 def stored_part(state: State, body: str, named: list[Input] | None) -> FlatBody:
-    """As `flat_part`, with the calls left as they are."""
-    return FlatBody(_without_outer_colocations(_needed(state, body, named)), None, lambda read: read, Blobs())
+    """Return the nodes that `flat_part` would flatten, with their calls left as they are."""
+    return _as_stored(_needed_columns(state, body, named))
 
 
-def _needed(state: State, body: str, named: list[Input] | None) -> Columns:
+def _as_stored(columns: Columns) -> FlatBody:
+    """Wrap stored nodes as a flat body, without inlining anything."""
+    return FlatBody(_without_dangling_colocations(columns), None, lambda read: read, Blobs())
+
+
+def _needed_columns(state: State, body: str, named: list[Input] | None) -> Columns:
+    """Return the nodes that the tensors `named` need, or with None all but the saver. A function is kept whole."""
     columns = state.body(body).columns()
     if body != MAIN:
         return columns
-    is_wanted = ~saver_only(state, columns) if named is None else _upstream(columns, [read.src for read in named])
+    is_wanted = ~saver_only(state, columns) if named is None else _upstream_mask(columns, [read.src for read in named])
     return columns if is_wanted.all() else columns.take(np.flatnonzero(is_wanted))
 
 
 def flat_part(state: State, body: str, named: list[Input] | None) -> FlatBody:
-    """What some tensors of the main graph need. With None, a whole body but for its saver."""
-    columns = _needed(state, body, named)
+    """Flatten what the main graph's tensors `named` need. With None, flatten the whole body but for its saver."""
+    columns = _needed_columns(state, body, named)
     if body == MAIN and not calls.may_be_call(state, columns).any():
-        return FlatBody(_without_outer_colocations(columns), None, lambda read: read, Blobs())
+        return _as_stored(columns)
+    return _with_calls_inlined(state, body, columns, named)
 
+
+def _with_calls_inlined(state: State, body: str, columns: Columns, named: list[Input] | None) -> FlatBody:
+    """Inline the calls in `columns`, and keep the nodes that the wanted tensors or any side effects need."""
     expansion = Expansion(state, body, columns)
-    plumbing = Plumbing(expansion.copies, Effects(state))
+    pass_throughs = Plumbing(expansion.copies, Effects(state))
     outermost = expansion.root.nodes
     if named is not None:
         wanted = [_output(outermost[read.src], read) for read in named]
     else:
-        wanted = [InlinedOutput(copy, port) for copy in outermost.values() for port in _ports_to_keep(copy)]
-    real = [copy for copy in expansion.copies if not copy.is_pass_through]
-    for copy in real:
-        plumbing.bypass(copy)
-    roots = [plumbing.passed(output).output.node for output in wanted if _gives(output)]
-    needed = reached(roots + plumbing.effects, InlinedNode.sources)
-    copies = [copy for copy in real if copy in needed]
-    names = naming.short_names(copies)
+        wanted = [InlinedOutput(node, port) for node in outermost.values() for port in _ports_to_keep(node)]
+    real = [node for node in expansion.copies if not node.is_pass_through]
+    for node in real:
+        pass_throughs.bypass(node)
+    roots = [pass_throughs.passed(output).output.node for output in wanted if _has_value(output)]
+    needed = set(reachable(roots + pass_throughs.effects, InlinedNode.sources))
+    nodes = [node for node in real if node in needed]
+    names = naming.short_names(nodes)
 
     def tensor(read: Input) -> Input | None:
+        """Return the flat name of a stored tensor, or None for a call without results."""
         output = _output(outermost[read.src], read)
-        if not _gives(output):
+        if not _has_value(output):
             return None
-        copy, port = plumbing.passed(output).output
-        return Input(names[copy], port)
+        node, port = pass_throughs.passed(output).output
+        return Input(names[node], port)
 
-    return FlatBody(naming.to_columns(copies, names), copies, tensor, expansion.blobs)
-
-
-def _output(copy: InlinedNode, read: Input) -> InlinedOutput:
-    return InlinedOutput(copy, max(read.output_index, 0))
+    return FlatBody(naming.to_columns(nodes, names), nodes, tensor, expansion.blobs)
 
 
-def _gives(output: InlinedOutput) -> bool:
-    """False for a call without results, which a signature may name so as to have it run."""
+def _output(node: InlinedNode, read: Input) -> InlinedOutput:
+    """Return the output of `node` that an input names. A control input counts as port 0."""
+    return InlinedOutput(node, max(read.output_index, 0))
+
+
+def _has_value(output: InlinedOutput) -> bool:
+    """Return False for a call without results, which a signature may name so as to have it run."""
     return not output.node.is_pass_through or bool(output.node.inputs)
 
 
-def _ports_to_keep(copy: InlinedNode) -> range:
-    return range(len(copy.inputs) if copy.is_pass_through else 1)
+def _ports_to_keep(node: InlinedNode) -> range:
+    """Return the ports that keep a node in the flat body: all of a pass-through node's, or else the first."""
+    return range(len(node.inputs) if node.is_pass_through else 1)
 
 
 def named_by_signature(state: State, key: str, columns: Columns) -> list[Input]:
+    """Return a signature's input and output tensors, sorted. Raise if `columns` lacks the node of one."""
     signature = state.signatures[key]
     infos = [*signature.inputs.values(), *signature.outputs.values()]
     named = sorted({read for info in infos for read in signatures.tensors_of(info)})
@@ -110,36 +126,32 @@ def named_by_signature(state: State, key: str, columns: Columns) -> list[Input]:
     return named
 
 
-def _upstream(columns: Columns, names: list[str]) -> Mask:
-    closure = Closure(columns, upstream=True)
-    closure.add(columns.positions(names).values())
-    return closure.mask
+def _upstream_mask(columns: Columns, names: list[str]) -> Mask:
+    """Mark the named nodes and all that they depend on."""
+    return reached_mask(columns, columns.positions(names).values(), upstream=True)
 
 
 def upstream_columns(columns: Columns, names: list[str]) -> Columns:
-    """These nodes and all that they depend on."""
-    return columns.take(np.flatnonzero(_upstream(columns, names)))
+    """Return the columns of the named nodes and all that they depend on."""
+    return columns.take(np.flatnonzero(_upstream_mask(columns, names)))
 
 
 def saver_only(state: State, columns: Columns) -> Mask:
-    """The nodes of the main graph that only its saver needs. Variables and tables are the model's."""
-    named = [
-        occurrence.name for occurrence in state.references.occurrences(MAIN) if occurrence.part.kind is PartKind.SAVER
-    ]
+    """Mark the nodes of the main graph that only its saver needs. Variables and tables belong to the model."""
+    occurrences = state.references.occurrences(MAIN)
+    named = [occurrence.name for occurrence in occurrences if occurrence.part.kind is PartKind.SAVER]
     if not named:
         return np.zeros(len(columns), bool)
-    is_others = ~_upstream(columns, named) | columns.is_op(families.VARIABLE | families.TABLE)
-    needed = Closure(columns, upstream=True)
-    needed.add(np.flatnonzero(is_others).tolist())
-    return ~needed.mask
+    is_of_model = ~_upstream_mask(columns, named) | columns.is_op(families.VARIABLE | families.TABLE)
+    return ~reached_mask(columns, np.flatnonzero(is_of_model).tolist(), upstream=True)
 
 
-def _without_outer_colocations(columns: Columns) -> Columns:
-    """TensorFlow refuses a graph that is colocated with a node it lacks."""
-    holders = columns.rows(np.flatnonzero(columns.attrs.where(attr_sets.colocations)))
-    present = columns.positions({name for row in holders for name in attr_sets.colocations(row.attrs)})
+def _without_dangling_colocations(columns: Columns) -> Columns:
+    """Remove colocations with nodes that `columns` lacks, since TensorFlow refuses such a graph."""
+    colocated = columns.rows(np.flatnonzero(columns.attrs.where(attr_sets.colocations)))
+    present = columns.positions({name for row in colocated for name in attr_sets.colocations(row.attrs)})
     changes = BodyDelta()
-    for row in holders:
+    for row in colocated:
         targets = attr_sets.colocations(row.attrs)
         if not targets <= present.keys():
             changes.nodes.put(row.id, row, naming.colocated_with(row, sorted(targets & present.keys())))

@@ -1,4 +1,4 @@
-"""A graph whose calls are being expanded. Its nodes point at each other, since their names are not settled yet."""
+"""The nodes of a graph whose calls are being inlined. They point at each other, since they have no final names yet."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,17 +13,17 @@ SEE_CHECK = Advice("view.check() lists all that is wrong", "`gstore check` lists
 
 @dataclass(slots=True, eq=False)
 class CallInstance:
-    """One copy of a body: that of the body which is flattened, or of a function for one call of it."""
+    """One instance of a body: a function's body for one call of it, or the outermost body, which has no call."""
 
     function: str
     call: "InlinedNode | None" = None
     bindings: Bindings = field(default_factory=dict)
     depth: int = 0
-    is_under_control_flow: bool = False  # whether it or a caller has version 1 branches or loops
+    is_under_control_flow: bool = False  # whether this body or a caller's has version 1 branches or loops
     nodes: dict[str, "InlinedNode"] = field(default_factory=dict)  # by their names in the body
 
     def callers(self) -> list["InlinedNode"]:
-        """The calls that lead here, outermost first."""
+        """Return the calls that lead to this instance, outermost first."""
         found = []
         call = self.call
         while call is not None:
@@ -33,13 +33,18 @@ class CallInstance:
 
 
 class InlinedOutput(NamedTuple):
+    """One output of an inlined node."""
+
     node: "InlinedNode"
     port: int
 
 
 @dataclass(slots=True, eq=False)
 class InlinedNode:
-    """One copy of a stored node. Plumbing computes nothing: each of its ports gives the input of that number."""
+    """A stored node as it appears in one call instance.
+
+    A pass-through node computes nothing: each of its ports gives the input of the same number.
+    """
 
     instance: CallInstance
     row: NodeRow  # as it is stored
@@ -50,19 +55,22 @@ class InlinedNode:
     is_pass_through: bool = False
 
     def sources(self) -> list["InlinedNode"]:
-        """All that it reads or waits for."""
+        """Return the nodes that this node reads or waits for."""
         return [output.node for output in self.inputs] + self.controls
 
     def is_of_its_body(self) -> bool:
-        """False for a node that was made up, such as the gate of a call."""
+        """Return whether the node comes from a stored body, unlike the NoOps that inlining adds."""
         return self.instance.nodes.get(self.row.name) is self
 
     def marks_a_branch(self) -> bool:
-        """Only a node behind a Switch can tell those that wait for it which branch was taken."""
+        """Return whether the node's only input is a Switch.
+
+        Such a node cannot be bypassed: only it can tell the nodes that wait for it which branch was taken.
+        """
         return len(self.inputs) == 1 and self.inputs[0].node.op in families.SWITCH
 
     def refusal(self, kind: str, problem: str, advice: Advice = SEE_CHECK) -> InvalidGraphError:
-        """The error for a fault of this node that keeps calls from being expanded."""
+        """Return the error for a fault of this node that keeps the calls from being inlined."""
         name = self.row.name
         message = f"the calls cannot be inlined, since {name!r} {problem}"
         return InvalidGraphError(Fault(kind, message, (name,), self.instance.function, advice=advice))

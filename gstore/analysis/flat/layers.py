@@ -10,8 +10,8 @@ from gstore.analysis.flat.layering import Layering, layering_of
 from gstore.analysis.flat.parameters import parameters
 from gstore.analysis.flat.purpose import ops_by_layer
 from gstore.analysis.flat.state import FlatState
-from gstore.analysis.reach import Closure
-from gstore.analysis.shapes import cost, products, small
+from gstore.analysis.reach import reached_mask
+from gstore.analysis.shapes import cost, products, shape_math
 from gstore.analysis.shapes.kinds import Facts
 from gstore.analysis.shapes.lookup import shapes_of
 from gstore.analysis.shapes.passes import Pass
@@ -39,99 +39,112 @@ class Layer:
 
 
 def layers(state: FlatState, depth: int | None) -> list[Layer]:
+    """Return the table of a flat view's layers, in the order in which they run."""
     layering = layering_of(state, depth)
     names = layering.layers.values
     codes = layering.layers.codes
-    done = inferred(state)
+    body_pass = inferred(state)
 
     counts = [0] * len(names)
-    for node, count in parameters(state, done, layering).items():
+    for node, count in parameters(state, body_pass, layering).items():
         counts[codes[node]] += count
     costs: list[int | None] = [0] * len(names)
-    for node, node_cost in _costs(state, done, layering).items():
-        costs[codes[node]] = small.total(costs[codes[node]], node_cost)
+    for node, node_cost in _costs(state, body_pass, layering).items():
+        costs[codes[node]] = shape_math.total(costs[codes[node]], node_cost)
 
-    ops = ops_by_layer(done.plan.columns, layering.layers, layering.computes)
-    shapes = _output_shapes(state, done, layering)
+    ops = ops_by_layer(body_pass.plan.columns, layering.layers, layering.computes)
+    shapes = _output_shapes(state, body_pass, layering)
     return [Layer(*fields) for fields in zip(names, ops, shapes, counts, costs, strict=True)]
 
 
 def inferred(state: FlatState) -> Pass:
-    """The facts of a flat body. Those of a function start from what is known of its arguments."""
+    """Infer the shapes of a flat body. For a function, start from what is known of its arguments."""
     if state.source == MAIN:
         return shapes_of(state).of_main()
     stored = shapes_of(state.stored).of_function(state.source)
-    known = {stored.plan.columns.names[node]: stored.facts[node] for node in stored.plan.arguments} if stored else {}
+    arguments = {}
+    if stored:
+        arguments = {stored.plan.columns.names[node]: stored.facts[node] for node in stored.plan.arguments}
     columns = state.body(MAIN).columns()
-    given = {node: known[name] or () for name, node in columns.positions(known).items()}
+    given = {node: arguments[name] or () for name, node in columns.positions(arguments).items()}
     return shapes_of(state).inference.of_columns(MAIN, columns, given)
 
 
-def _costs(state: FlatState, done: Pass, layering: Layering) -> cost.Costs:
-    """Infer again for a batch of 1, since a reshape may hide the batch in any size."""
-    if not any(kind.runs_functions or kind.op in products.COUNTERS for kind in set(done.plan.kinds)):
+def _costs(state: FlatState, body_pass: Pass, layering: Layering) -> cost.Costs:
+    """Return each node's multiply-adds for a batch of 1.
+
+    The shapes are inferred again for that batch, since a reshape may hide the batch in any size.
+    """
+    if not any(kind.runs_functions or kind.op in products.COST_RULES for kind in set(body_pass.plan.kinds)):
         return {}
     inference = shapes_of(state).inference
-    given: dict[int, Facts] = {node: done.facts[node] or () for node in done.plan.arguments}
+    given: dict[int, Facts] = {node: body_pass.facts[node] or () for node in body_pass.plan.arguments}
     for node in np.flatnonzero(layering.is_input).tolist():
-        given[node] = tuple(map(cost.with_batch_of_one, done.facts[node] or ()))
-    inputs_are_known = all(fact.elements is not None for known in given.values() for fact in known)
+        given[node] = tuple(map(cost.with_batch_of_one, body_pass.facts[node] or ()))
+    inputs_are_known = all(info.elements is not None for infos in given.values() for info in infos)
     if inputs_are_known:
-        given |= _lists_of_batches(done)
-    if any(known != done.facts[node] for node, known in given.items()):
-        done = inference.of_columns(MAIN, done.plan.columns, given)
-    found = cost.costs(inference, done, batched=())
-    return cost.costs(inference, done, _only_batch_is_unknown(done)) if None in found.values() else found
+        given |= _lists_with_batch_of_one(body_pass)
+    if any(infos != body_pass.facts[node] for node, infos in given.items()):
+        body_pass = inference.of_columns(MAIN, body_pass.plan.columns, given)
+    found = cost.costs(inference, body_pass, batched=())
+    if None in found.values():
+        return cost.costs(inference, body_pass, batched=_only_batch_is_unknown(body_pass))
+    return found
 
 
-def _lists_of_batches(done: Pass) -> dict[int, Facts]:
-    """A recurrent layer's lists have the shape of their members written in, with the batch left open."""
+def _lists_with_batch_of_one(body_pass: Pass) -> dict[int, Facts]:
+    """Return the outputs of the nodes that make tensor lists, with their members' unknown batch set to 1.
+
+    A recurrent layer's lists declare the shape of their members, with the batch left open.
+    """
     given: dict[int, Facts] = {}
-    for node in np.flatnonzero(done.plan.columns.is_op(_LIST_MAKERS)).tolist():
-        handle, *others = done.facts[node] or (UNKNOWN,)
+    for node in np.flatnonzero(body_pass.plan.columns.is_op(_LIST_MAKERS)).tolist():
+        handle, *others = body_pass.facts[node] or (UNKNOWN,)
         member = cost.with_batch_of_one(ShapeInfo(handle.element))
         if member.elements is not None:
             given[node] = (handle._replace(element=member.dims), *others)
     return given
 
 
-def _only_batch_is_unknown(done: Pass) -> set[int]:
-    """The nodes that no floating-point tensor reaches whose other sizes are unknown.
+def _only_batch_is_unknown(body_pass: Pass) -> set[int]:
+    """Return the nodes that depend on no floating-point tensor with an unknown size after its first.
 
     The batch is lost on the way through parsing and sparse features. There, an unknown first size is still the batch.
     """
-    vague = []
-    for node, (kind, known) in enumerate(zip(done.plan.kinds, done.facts, strict=True)):
-        if known and known[0].dims and None in known[0].dims[1:]:
+    with_unknown_sizes = []
+    for node, (kind, infos) in enumerate(zip(body_pass.plan.kinds, body_pass.facts, strict=True)):
+        if infos and infos[0].dims and None in infos[0].dims[1:]:
             dtype = kind.outputs.dtype(0) if kind.outputs else None
             if dtype is None or dtype.is_floating:
-                vague.append(node)
-    columns = done.plan.columns
-    closure = Closure(columns, upstream=False, followed=~columns.edges.is_control)
-    closure.add(vague)
-    return set(np.flatnonzero(~closure.mask).tolist())
+                with_unknown_sizes.append(node)
+    columns = body_pass.plan.columns
+    is_reached = reached_mask(columns, with_unknown_sizes, upstream=False, followed=~columns.edges.is_control)
+    return set(np.flatnonzero(~is_reached).tolist())
 
 
-def _output_shapes(state: FlatState, done: Pass, layering: Layering) -> list[tuple[Shape, ...]]:
-    """A weight that another layer shares is no output."""
-    columns = done.plan.columns
+def _output_shapes(state: FlatState, body_pass: Pass, layering: Layering) -> list[tuple[Shape, ...]]:
+    """Return the shapes of the tensors that leave each layer. A weight that another layer shares does not count."""
+    columns = body_pass.plan.columns
     codes = layering.layers.codes
     edges = columns.edges.take(~columns.edges.is_control)
     leaving = edges.take((codes[edges.src] != codes[edges.dst]) & layering.computes[edges.src])
-    tensors = {*zip(leaving.src.tolist(), leaving.output_index.tolist(), strict=True), *_results(state, done, layering)}
+    tensors = set(zip(leaving.src.tolist(), leaving.output_index.tolist(), strict=True))
+    tensors.update(_model_outputs(state, body_pass, layering))
 
     shape = cache(Shape)
     shapes: list[list[Shape]] = [[] for _ in layering.layers.values]
     for node, port in sorted(tensors):
-        known = done.facts[node] or ()
-        if port < len(known) or not done.plan.kinds[node].outputs:
-            shapes[codes[node]].append(shape(known[port].dims if port < len(known) else None))
+        infos = body_pass.facts[node] or ()
+        if port < len(infos):
+            shapes[codes[node]].append(shape(infos[port].dims))
+        elif not body_pass.plan.kinds[node].outputs:
+            shapes[codes[node]].append(shape(None))
     return list(map(tuple, shapes))
 
 
-def _results(state: FlatState, done: Pass, layering: Layering) -> Iterable[tuple[int, int]]:
-    """The tensors that leave the model, each as a position and a port."""
-    plan = done.plan
+def _model_outputs(state: FlatState, body_pass: Pass, layering: Layering) -> Iterable[tuple[int, int]]:
+    """Return the tensors that leave the model, each as a node's position and a port."""
+    plan = body_pass.plan
     if state.source != MAIN:
         reads = [plan.starts[node] for node in plan.results if plan.starts[node] < plan.starts[node + 1]]
         return [(plan.sources[edge], plan.ports[edge]) for edge in reads]

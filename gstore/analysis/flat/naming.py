@@ -1,4 +1,4 @@
-"""Names for the nodes of an expanded graph, and its columns under those names."""
+"""Naming inlined nodes, and turning them into rows and columns under those names."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -15,66 +15,76 @@ from gstore.core.rows import Edge, NodeRow, StandIn
 
 
 class Paths:
-    """The call path of each run, such as "outer/inner/", within the limit on their total length."""
+    """A cache of call paths, such as "outer/inner/", which raises once their total length passes the limit."""
 
     def __init__(self) -> None:
         self._paths: dict[CallInstance, str] = {}
         self._characters = 0
 
-    def name(self, copy: InlinedNode) -> str:
-        """A copy's own name with its call path in front."""
-        return self._counted(self.of(copy.instance) + own_name(copy))
+    def name(self, node: InlinedNode) -> str:
+        """Return a node's own name with its call path in front."""
+        return self._counted(self.of(node.instance) + own_name(node))
 
-    def of(self, run: CallInstance) -> str:
-        if run not in self._paths:
-            self._paths[run] = self._counted("".join(f"{call.row.name}/" for call in run.callers()))
-        return self._paths[run]
+    def of(self, instance: CallInstance) -> str:
+        """Return the call path of a call instance, which is empty for the outermost body."""
+        if instance not in self._paths:
+            self._paths[instance] = self._counted("".join(f"{call.row.name}/" for call in instance.callers()))
+        return self._paths[instance]
 
     def _counted(self, text: str) -> str:
+        """Count the length of `text` against the limit, and return it."""
         self._characters += len(text)
         if self._characters > limits.EXPANDED_NAME_CHARACTERS:
             raise size.too_large(f"the call paths take more than {limits.EXPANDED_NAME_CHARACTERS:,} characters")
         return text
 
 
-def own_name(copy: InlinedNode) -> str:
-    is_inlined_argument = copy.row.stand_in == StandIn.ARGUMENT and copy.instance.call is not None
-    return copy.row.name.removeprefix(ARGUMENT_PREFIX) if is_inlined_argument else copy.row.name
+def own_name(node: InlinedNode) -> str:
+    """Return a node's name in its body, without the prefix of an argument if its function was inlined."""
+    is_inlined_argument = node.row.stand_in == StandIn.ARGUMENT and node.instance.call is not None
+    return node.row.name.removeprefix(ARGUMENT_PREFIX) if is_inlined_argument else node.row.name
 
 
 def short_names(
-    copies: list[InlinedNode], given: Mapping[InlinedNode, str] = MappingProxyType({})
+    nodes: list[InlinedNode], given: Mapping[InlinedNode, str] = MappingProxyType({})
 ) -> dict[InlinedNode, str]:
-    """A copy keeps its own name if no other has it, or if no call led to it. The others get their call path."""
-    counts = Counter(map(own_name, copies))
-    return _names(copies, given, [copy for copy in copies if copy.instance.call is None or counts[own_name(copy)] == 1])
+    """Name the nodes, adding the call path only where a node from a function shares its name with another.
+
+    The nodes in `given` get the names that it has for them.
+    """
+    counts = Counter(map(own_name, nodes))
+    keeping = [node for node in nodes if node.instance.call is None or counts[own_name(node)] == 1]
+    return _assign_names(nodes, given, keeping)
 
 
-def full_names(copies: list[InlinedNode]) -> dict[InlinedNode, str]:
-    """Each copy that a call led to gets its call path."""
-    return _names(copies, {}, [copy for copy in copies if copy.instance.call is None])
+def full_names(nodes: list[InlinedNode]) -> dict[InlinedNode, str]:
+    """Name the nodes, adding the call path to every node that comes from a function."""
+    return _assign_names(nodes, {}, [node for node in nodes if node.instance.call is None])
 
 
-def _names(
-    copies: list[InlinedNode], given: Mapping[InlinedNode, str], keeping: list[InlinedNode]
+def _assign_names(
+    nodes: list[InlinedNode], given: Mapping[InlinedNode, str], keeping: list[InlinedNode]
 ) -> dict[InlinedNode, str]:
-    """Those that are `keeping` their own names have them, unless one is given to another."""
+    """Give each node a unique name: the one in `given`, its own if it is in `keeping`, or else one with its call path.
+
+    A node in `keeping` whose own name is already taken gets its call path too.
+    """
     names = dict(given)
     taken = set(names.values())
-    for copy in keeping:
-        if copy not in names and own_name(copy) not in taken:
-            names[copy] = own_name(copy)
-            taken.add(names[copy])
+    for node in keeping:
+        if node not in names and own_name(node) not in taken:
+            names[node] = own_name(node)
+            taken.add(names[node])
     paths = Paths()
-    for copy in copies:
-        if copy not in names:
-            names[copy] = unused(paths.name(copy), taken)
-            taken.add(names[copy])
+    for node in nodes:
+        if node not in names:
+            names[node] = unused(paths.name(node), taken)
+            taken.add(names[node])
     return names
 
 
 def unused(wanted: str, taken: set[str]) -> str:
-    """The name itself, or else with the first number after it that makes it new."""
+    """Return `wanted`, or if that is taken, the first of `wanted_1`, `wanted_2` and so on that is not."""
     name = wanted
     number = 0
     while name in taken:
@@ -83,28 +93,29 @@ def unused(wanted: str, taken: set[str]) -> str:
     return name
 
 
-def to_columns(copies: list[InlinedNode], names: Mapping[InlinedNode, str]) -> Columns:
-    """The copies as a main graph, in which a node's id is its position."""
+def to_columns(nodes: list[InlinedNode], names: Mapping[InlinedNode, str]) -> Columns:
+    """Return inlined nodes as the columns of a main graph, in which a node's id is its position."""
     rows = []
     edges = []
-    for number, copy in enumerate(copies):
-        rows.append(to_row(number, copy, names))
-        edges += [Edge(number, pos, names[source], port) for pos, (source, port) in enumerate(copy.inputs)]
-        edges += [Edge(number, pos, names[source], CONTROL) for pos, source in enumerate(copy.controls)]
+    for number, node in enumerate(nodes):
+        rows.append(to_row(number, node, names))
+        edges += [Edge(number, pos, names[source], port) for pos, (source, port) in enumerate(node.inputs)]
+        edges += [Edge(number, pos, names[source], CONTROL) for pos, source in enumerate(node.controls)]
     return Columns.of(rows, edges)
 
 
-def to_row(number: int, copy: InlinedNode, names: Mapping[InlinedNode, str]) -> NodeRow:
-    stand_in = copy.row.stand_in if copy.op == copy.row.op else StandIn.NO
-    row = NodeRow(number, names[copy], copy.op, copy.row.device, copy.attrs, stand_in)
-    targets = [copy.instance.nodes.get(name) for name in sorted(attr_sets.colocations(row.attrs))]
+def to_row(number: int, node: InlinedNode, names: Mapping[InlinedNode, str]) -> NodeRow:
+    """Return an inlined node's row with the id `number`. Colocations are renamed, or dropped if `names` lacks them."""
+    stand_in = node.row.stand_in if node.op == node.row.op else StandIn.NO
+    row = NodeRow(number, names[node], node.op, node.row.device, node.attrs, stand_in)
+    targets = [node.instance.nodes.get(name) for name in sorted(attr_sets.colocations(row.attrs))]
     if not targets:
         return row
     return colocated_with(row, [names[target] for target in targets if target and target in names])
 
 
 def colocated_with(row: NodeRow, names: list[str]) -> NodeRow:
-    """A row whose colocations are just these."""
+    """Return the row with its colocations replaced by these node names."""
     value = proto.AttrValue()
     value.list.s.extend(attr_sets.COLOCATION_PREFIX + name.encode() for name in names)
     return with_attrs(row, {"_class": value.SerializeToString() if names else None})

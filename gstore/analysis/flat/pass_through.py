@@ -1,4 +1,4 @@
-"""Leading the edges of an expanded graph past its plumbing."""
+"""Leading the edges of an inlined graph past its pass-through nodes."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -8,69 +8,74 @@ from typing import NamedTuple
 from gstore.analysis.flat import size
 from gstore.analysis.flat.inlined import InlinedNode, InlinedOutput
 from gstore.core import limits
+from gstore.core.traversal import reachable
 from gstore.tf import effects
 from gstore.tf.effects import Effects
 from gstore.tf.ops import families
 
-Waits = dict[InlinedNode, None]  # a set that keeps its order
+Waits = dict[InlinedNode, None]  # control dependencies, as a set that keeps its order
 
 
-class Passed(NamedTuple):
-    """What a port of some plumbing really gives, and what it waits for on the way."""
+class ResolvedOutput(NamedTuple):
+    """The real output behind a port, and the control dependencies on the way to it."""
 
     output: InlinedOutput
     waits: Waits
 
 
 class Plumbing:
-    """What each copy of plumbing stands for.
+    """The real outputs and control dependencies that the pass-through nodes of an inlined graph stand for.
 
-    TensorFlow makes a function's results wait for every read in it. Such a wait is passed on only where the order
-    matters: behind an effect, a branch or a loop, or behind a read in a graph that also writes.
+    TensorFlow makes a function's results wait for every read in it. Unless `keeps_every_wait` is set, such a dependency
+    is kept only where the order matters: behind a side effect, a branch or a loop, or behind a read in a graph that
+    also writes. `effects` lists the nodes that have side effects.
     """
 
-    def __init__(self, copies: list[InlinedNode], judge: Effects, keeps_every_wait: bool = False) -> None:
-        real = [copy for copy in copies if not copy.is_pass_through]
-        self.effects = [copy for copy in real if not copy.row.stand_in and judge.of(copy.op, copy.attrs)]
-        self._ordered = _downstream(
-            copies, real if keeps_every_wait else _where_order_starts(real, self.effects, judge)
-        )
+    def __init__(self, nodes: list[InlinedNode], op_effects: Effects, keeps_every_wait: bool = False) -> None:
+        real = [node for node in nodes if not node.is_pass_through]
+        self.effects = [node for node in real if not node.row.stand_in and op_effects.of(node.op, node.attrs)]
+        order_starts = real if keeps_every_wait else _where_order_starts(real, self.effects, op_effects)
+        self._ordered = _downstream(nodes, order_starts)  # the nodes that are worth waiting for
         self._waits: dict[InlinedNode, Waits] = {}
-        self._ports: dict[InlinedNode, list[Passed]] = {}
+        self._ports: dict[InlinedNode, list[ResolvedOutput]] = {}
         self._edge_count = 0
-        for copy in _sources_first([copy for copy in copies if copy.is_pass_through]):
-            self._settle(copy)
+        for node in _sources_first([node for node in nodes if node.is_pass_through]):
+            self._resolve_ports(node)
 
-    def passed(self, output: InlinedOutput) -> Passed:
-        copy, port = output
-        if not copy.is_pass_through:
-            return Passed(output, {})
-        if port >= len(self._ports[copy]):
-            raise copy.refusal("bad_output_index", f"has no output {port}")
-        return self._ports[copy][port]
+    def passed(self, output: InlinedOutput) -> ResolvedOutput:
+        """Follow an output through pass-through nodes to the real output. Raise if the port does not exist."""
+        node, port = output
+        if not node.is_pass_through:
+            return ResolvedOutput(output, {})
+        if port >= len(self._ports[node]):
+            raise node.refusal("bad_output_index", f"has no output {port}")
+        return self._ports[node][port]
 
-    def bypass(self, copy: InlinedNode) -> None:
-        """Make a copy read, and wait for, no plumbing. Its control edges to other copies stay as they are."""
-        passed = [self.passed(output) for output in copy.inputs]
-        copy.inputs = [each.output for each in passed]
-        own = dict.fromkeys(control for control in copy.controls if not control.is_pass_through)
-        through_controls = [self._waits[control] for control in copy.controls if control.is_pass_through]
-        inherited = self._joined([*through_controls, *(each.waits for each in passed)])
-        read = {output.node for output in copy.inputs}
-        copy.controls = [*own, *(each for each in inherited if each not in own and each not in read)]
+    def bypass(self, node: InlinedNode) -> None:
+        """Rewire a node so that it reads and waits for no pass-through node. Its other control edges stay."""
+        resolved = [self.passed(output) for output in node.inputs]
+        node.inputs = [each.output for each in resolved]
+        own = dict.fromkeys(control for control in node.controls if not control.is_pass_through)
+        through_controls = [self._waits[control] for control in node.controls if control.is_pass_through]
+        inherited = self._union([*through_controls, *(each.waits for each in resolved)])
+        read = {output.node for output in node.inputs}
+        node.controls = [*own, *(each for each in inherited if each not in own and each not in read)]
 
-    def _settle(self, copy: InlinedNode) -> None:
-        own = self._joined(map(self._implied_by, copy.controls))
-        passed = [self.passed(output) for output in copy.inputs]
-        self._ports[copy] = [Passed(each.output, self._joined([each.waits, own])) for each in passed]
-        self._waits[copy] = self._joined([own, *(self._implied_by(output.node) for output in copy.inputs)])
+    def _resolve_ports(self, node: InlinedNode) -> None:
+        """Record what a pass-through node's ports give and what waiting for it means. Call it in topological order."""
+        own = self._union(map(self._waits_implied_by, node.controls))
+        resolved = [self.passed(output) for output in node.inputs]
+        self._ports[node] = [ResolvedOutput(each.output, self._union([each.waits, own])) for each in resolved]
+        self._waits[node] = self._union([own, *(self._waits_implied_by(output.node) for output in node.inputs)])
 
-    def _implied_by(self, awaited: InlinedNode) -> Waits:
+    def _waits_implied_by(self, awaited: InlinedNode) -> Waits:
+        """Return the real nodes to wait for in place of `awaited`, leaving out those whose order does not matter."""
         if awaited.is_pass_through:
             return self._waits[awaited]
         return {awaited: None} if awaited in self._ordered else {}
 
-    def _joined(self, sets: Iterable[Waits]) -> Waits:
+    def _union(self, sets: Iterable[Waits]) -> Waits:
+        """Join sets of control dependencies, and raise once the total of all such sets passes the limit."""
         joined: Waits = {}
         for waits in sets:
             joined |= waits
@@ -80,39 +85,37 @@ class Plumbing:
         return joined
 
 
-def _where_order_starts(real: list[InlinedNode], with_effect: list[InlinedNode], judge: Effects) -> list[InlinedNode]:
-    starts = with_effect + [copy for copy in real if copy.op in families.CONTROL_FLOW]
-    has_writer = any(judge.touches_state(copy.op, copy.attrs) for copy in with_effect)
+def _where_order_starts(
+    real: list[InlinedNode], with_effect: list[InlinedNode], op_effects: Effects
+) -> list[InlinedNode]:
+    """Return the nodes after which order matters: side effects, control flow, and reads if anything writes."""
+    starts = with_effect + [node for node in real if node.op in families.CONTROL_FLOW]
+    has_writer = any(op_effects.touches_state(node.op, node.attrs) for node in with_effect)
     if has_writer:
         may_read = effects.READ | families.FUNCTIONAL | families.VARIABLE - {"VarHandleOp"}
-        starts += [copy for copy in real if copy.op in may_read]
+        starts += [node for node in real if node.op in may_read]
     return starts
 
 
-def _downstream(copies: list[InlinedNode], starts: list[InlinedNode]) -> set[InlinedNode]:
+def _downstream(nodes: list[InlinedNode], starts: list[InlinedNode]) -> set[InlinedNode]:
+    """Return `starts` and all of `nodes` that depend on them."""
     if not starts:
         return set()
     consumers = defaultdict(list)
-    for copy in copies:
-        for source in copy.sources():
-            consumers[source].append(copy)
+    for node in nodes:
+        for source in node.sources():
+            consumers[source].append(node)
     return reached(starts, consumers.__getitem__)
 
 
 def reached(starts: Iterable[InlinedNode], neighbours: Callable[[InlinedNode], list[InlinedNode]]) -> set[InlinedNode]:
-    """These copies, and all that they lead to."""
-    found: set[InlinedNode] = set()
-    pending = list(starts)
-    while pending:
-        copy = pending.pop()
-        if copy not in found:
-            found.add(copy)
-            pending += neighbours(copy)
-    return found
+    """Return the set of `starts` and all nodes that `neighbours` leads to from them."""
+    return set(reachable(starts, neighbours))
 
 
-def _sources_first(plumbing: list[InlinedNode]) -> list[InlinedNode]:
-    sources = {copy: [source for source in copy.sources() if source.is_pass_through] for copy in plumbing}
+def _sources_first(pass_throughs: list[InlinedNode]) -> list[InlinedNode]:
+    """Sort pass-through nodes topologically. Raise if they form a cycle."""
+    sources = {node: [source for source in node.sources() if source.is_pass_through] for node in pass_throughs}
     try:
         return list(TopologicalSorter(sources).static_order())
     except CycleError as error:

@@ -1,6 +1,7 @@
-"""Refusing calls that cannot be expanded, before any is. A few small functions can call each other a billion times."""
+"""Refusing calls that cannot be inlined, before any is. A few small functions can call each other a billion times."""
 
 from collections import Counter
+from functools import cache
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from gstore.core import limits
 from gstore.core.columns import Columns
 from gstore.core.errors import Advice, InvalidGraphError, StoreError
+from gstore.core.traversal import reachable
 from gstore.tf import calls
 from gstore.tf.state import State
 
@@ -17,19 +19,19 @@ _ONE_AT_A_TIME = Advice(
 
 
 def check_expansion(state: State, columns: Columns) -> None:
-    """Raise if the calls among these nodes are recursive, or give too many nodes."""
+    """Raise if the calls in `columns` are recursive, or inlining them would give too many nodes."""
+
+    @cache
+    def callees_of(function: str) -> Counter[str]:
+        """Count a function's calls of each other function."""
+        return _callees(state, state.body(function).columns())
+
     outermost = _callees(state, columns)
-    callees: dict[str, Counter[str]] = {}
-    pending = list(outermost)
-    while pending:
-        function = pending.pop()
-        if function not in callees:
-            callees[function] = _callees(state, state.body(function).columns())
-            pending += callees[function]
+    callees = {function: callees_of(function) for function in reachable(outermost, callees_of)}
     try:
         innermost_first = list(TopologicalSorter(callees).static_order())
     except CycleError as error:
-        raise _recursion(error.args[1]) from None
+        raise _recursion_error(error.args[1]) from None
 
     sizes: dict[str, int] = {}
     for function in innermost_first:
@@ -39,15 +41,18 @@ def check_expansion(state: State, columns: Columns) -> None:
 
 
 def check_count(nodes: int) -> None:
+    """Raise if this number of inlined nodes is past the limit."""
     if nodes > limits.EXPANDED_NODES:
         raise too_large(f"the calls expand to more than {limits.EXPANDED_NODES:,} nodes")
 
 
 def too_large(problem: str) -> StoreError:
+    """Return the error for an expansion that passes a limit."""
     return limits.exceeded(f"{problem}, which is the limit", advice=_ONE_AT_A_TIME)
 
 
 def _callees(state: State, columns: Columns) -> Counter[str]:
+    """Count the calls in `columns` of each function of the library."""
     rows = columns.rows(np.flatnonzero(calls.may_be_call(state, columns)))
     counts: Counter[str] = Counter()
     for (op, attrs), count in Counter((row.op, row.attrs) for row in rows).items():
@@ -57,7 +62,8 @@ def _callees(state: State, columns: Columns) -> Counter[str]:
     return counts
 
 
-def _recursion(cycle: list[str]) -> InvalidGraphError:
+def _recursion_error(cycle: list[str]) -> InvalidGraphError:
+    """Return the error for functions that call each other in a cycle, given as graphlib reports it."""
     function, *others = reversed(cycle[1:])
     through = f", through {others[0]!r}" if others else ""
     problem = f"the function {function!r} calls itself{through}, and recursion cannot be inlined"

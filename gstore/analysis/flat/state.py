@@ -1,4 +1,4 @@
-"""A flat body as a state of its own, so that all that reads a graph reads it too."""
+"""A flat body as a state of its own, so that any code that reads a graph can read a flat view."""
 
 from collections.abc import Iterator
 from functools import cache, partial
@@ -17,12 +17,12 @@ from gstore.tf.parts import Part, PartKind
 from gstore.tf.references import NameOccurrence
 from gstore.tf.state import Identity, State, StoredNode
 
-_ABOUT_THE_WHOLE = (PartKind.GRAPH, PartKind.LIBRARY, PartKind.META_GRAPH)
-_ABOUT_A_FUNCTION = (PartKind.FUNCTION, PartKind.ORDER)
+_GRAPH_PARTS = (PartKind.GRAPH, PartKind.LIBRARY, PartKind.META_GRAPH)
+_FUNCTION_PARTS = (PartKind.FUNCTION, PartKind.ORDER)
 
 
 class FlatState(State):
-    """Its main graph is the flat body, and its functions are those that the If, Case and While nodes there run."""
+    """A state whose main graph is a flat body, and whose functions are those that its If, Case and While nodes run."""
 
     def __init__(self, stored: State, source: str, signature: str | None, flat: FlatBody | None = None) -> None:
         flat = flat or flat_body(stored, source, signature)
@@ -30,22 +30,23 @@ class FlatState(State):
         super().__init__(_FlatReader(stored, source, flat, signature), stored.custom_ops, identity, stored)
         self.source = source  # the body that was flattened
         self.signature = signature
-        self.inlined_nodes: list[InlinedNode] | None = flat.copies
+        self.inlined_nodes: list[InlinedNode] | None = flat.inlined_nodes
 
     def __reduce__(self) -> tuple[Any, ...]:
         return flattened, (self.stored, self.source, self.signature)
 
     def origin(self, body: str, row: NodeRow) -> StoredNode:
+        """Return the stored node that a node of the flat view comes from."""
         if body != MAIN:
             return StoredNode(body, row)
         if self.inlined_nodes is None:
             return StoredNode(self.source, row)
-        copy = self.inlined_nodes[row.id]
-        return StoredNode(copy.instance.function, copy.row)
+        node = self.inlined_nodes[row.id]
+        return StoredNode(node.instance.function, node.row)
 
 
 def flattened(state: State, body: str, signature: str | None) -> FlatState:
-    """The flat state of a signature, or of a function's body. It is kept until the state changes."""
+    """Return the flat state of a signature, or of a function's body. It is cached until the state changes."""
     if body != MAIN and signature is not None:
         raise NotFoundError.of("no_signature", "a function has no signatures; flatten the graph's own view")
     key = state.signatures.choose(signature) if body == MAIN else None
@@ -56,19 +57,23 @@ def flattened(state: State, body: str, signature: str | None) -> FlatState:
 
 
 def _identity(stored: State, source: str, signature: str | None) -> Identity:
-    """A node's id is its position, which holds for no other state. So each is a graph of its own."""
+    """Return an identity that makes a flat state a graph of its own.
+
+    A flat node's id is its position, which means nothing in any other state.
+    """
     token = stored.identity.token, stored.reader.generation
     return stored.identity._replace(graph=(stored.identity.graph, token, source, signature), token=token)
 
 
 class _FlatReader(GraphInMemory):
-    """It holds its bodies, and reads the blobs that they name from the stored state."""
+    """The reader of a flat state. It holds its bodies in memory, and reads the stored state's blobs on demand."""
 
     def __init__(self, stored: State, source: str, flat: FlatBody, signature: str | None) -> None:
         library = stored.library
         functions = library.reached_from(library.named_by_nodes(flat.columns))
         bodies = {MAIN: flat.columns} | {name: stored.body(name).columns() for name in functions}
-        kept = [*map(Part, _ABOUT_THE_WHOLE), *(Part(kind, name) for name in functions for kind in _ABOUT_A_FUNCTION)]
+        kept = [Part(kind) for kind in _GRAPH_PARTS]
+        kept += [Part(kind, name) for name in functions for kind in _FUNCTION_PARTS]
         digests = {part.key: digest for part in kept if (digest := stored.reader.digest(part.key))}
         writes = dict(library.listing_only(functions)) if source != MAIN or library else {}
         if signature is not None:
@@ -79,15 +84,19 @@ class _FlatReader(GraphInMemory):
         self._stored = stored.reader
 
     def chunks(self, digest: str) -> Iterator[bytes]:
+        """Yield a blob's bytes, from memory if flattening made it, or else from the stored state."""
         return super().chunks(digest) if digest in self._blobs else self._stored.chunks(digest)
 
 
 def _flat_signature(stored: State, flat: FlatBody, key: str) -> PartWrites:
+    """Return the part of the signature `key`, rewritten to name the tensors of the flat body."""
+
     def renamed(occurrence: NameOccurrence) -> str | None:
-        if flat.copies is None or not occurrence.text:
+        """Return the flat name of a tensor that the signature names, or None if it has none."""
+        if flat.inlined_nodes is None or not occurrence.text:
             return occurrence.text
         read = flat.tensor(inputs.parse(occurrence.text))
         return None if read is None else f"{read.src}:{read.output_index}"
 
-    holder = Reference("", part=Part(PartKind.SIGNATURE, key).key)
-    return stored.references.rewritten(MAIN, [holder], renamed)
+    reference = Reference("", part=Part(PartKind.SIGNATURE, key).key)
+    return stored.references.rewritten(MAIN, [reference], renamed)

@@ -1,4 +1,4 @@
-"""Reworking an expanded graph, for the edits that write one down."""
+"""Changing an inlined graph in memory, for the edits that then store it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -7,11 +7,11 @@ from typing import NamedTuple
 from gstore import proto
 from gstore.analysis.flat.expand import Expansion
 from gstore.analysis.flat.inlined import CallInstance, InlinedNode, InlinedOutput
-from gstore.analysis.flat.pass_through import reached
 from gstore.core import attr_sets
 from gstore.core.attr_sets import with_attrs
 from gstore.core.blobs import Blobs
 from gstore.core.rows import NO_NODE, NodeRow
+from gstore.core.traversal import reachable
 from gstore.core.values import DType
 from gstore.tf.annotations import OUTPUT_SHAPES
 from gstore.tf.effects import Effects
@@ -21,14 +21,14 @@ AttrChanges = Mapping[str, proto.AttrValue | None]  # None removes an attribute
 
 
 class Use(NamedTuple):
-    """One regular input of a copy."""
+    """One regular input of an inlined node."""
 
     consumer: InlinedNode
     slot: int
 
 
 class Wiring:
-    """The copies of an expansion, in order. New large attributes go to `blobs`."""
+    """The nodes of an expansion in graph order, with methods that change them. New large attributes go to `blobs`."""
 
     def __init__(self, state: State, expansion: Expansion, blobs: Blobs) -> None:
         self.state = state
@@ -39,76 +39,87 @@ class Wiring:
         self._ahead_of: dict[InlinedNode, list[InlinedNode]] = defaultdict(list)
 
     def uses(self) -> dict[InlinedOutput, list[Use]]:
-        """The readers of each tensor, as they are now."""
+        """Map each output to the inputs that read it now."""
         found = defaultdict(list)
-        for copy in self.copies:
-            for slot, output in enumerate(copy.inputs):
-                found[output].append(Use(copy, slot))
+        for node in self.copies:
+            for slot, output in enumerate(node.inputs):
+                found[output].append(Use(node, slot))
         return found
 
-    def attr(self, copy: InlinedNode, key: str) -> proto.AttrValue:
-        """A copy of an attribute. An absent one is an empty message."""
-        stored = attr_sets.values_of(copy.attrs).get(key, b"")
+    def attr(self, node: InlinedNode, key: str) -> proto.AttrValue:
+        """Return a copy of a node's attribute, without a large tensor's values. An absent one is an empty message."""
+        stored = attr_sets.values_of(node.attrs).get(key, b"")
         return attr_sets.without_weights(stored, self.blob)
 
     def blob(self, digest: str) -> bytes:
+        """Read a blob, whether it is new or stored."""
         return self.blobs.read(digest) if digest in self.blobs else self.state.reader.blob(digest)
 
-    def set_attrs(self, copy: InlinedNode, changes: AttrChanges) -> None:
+    def set_attrs(self, node: InlinedNode, changes: AttrChanges) -> None:
+        """Set attributes of a node, and remove those whose value is None."""
         stored = {
             key: None if value is None else attr_sets.store(key, value, self.blobs) for key, value in changes.items()
         }
-        copy.attrs = with_attrs(copy.row._replace(attrs=copy.attrs), stored).attrs
+        node.attrs = with_attrs(node.row._replace(attrs=node.attrs), stored).attrs
 
-    def turn_into(self, copy: InlinedNode, op: str, attrs: AttrChanges, keep: Iterable[str] = ()) -> None:
-        """Give a copy another op, with these attributes and with those of its own that are to be kept."""
-        own = attr_sets.values_of(copy.attrs)
-        copy.op = op
-        copy.attrs = attr_sets.encode({key: own[key] for key in keep if key in own})
-        self.set_attrs(copy, attrs)
+    def turn_into(self, node: InlinedNode, op: str, attrs: AttrChanges, keep: Iterable[str] = ()) -> None:
+        """Give a node another op and the attributes `attrs`. Of its old attributes, only those in `keep` stay."""
+        own = attr_sets.values_of(node.attrs)
+        node.op = op
+        node.attrs = attr_sets.encode({key: own[key] for key in keep if key in own})
+        self.set_attrs(node, attrs)
 
     def new(
-        self, run: CallInstance, name: str, op: str, attrs: AttrChanges, inputs: Iterable[InlinedOutput] = ()
+        self, instance: CallInstance, name: str, op: str, attrs: AttrChanges, inputs: Iterable[InlinedOutput] = ()
     ) -> InlinedNode:
-        """A node that no body has. It is not among the copies until it is added."""
-        copy = InlinedNode(run, NodeRow(NO_NODE, name, op, "", b""), op, b"", list(inputs))
-        self.set_attrs(copy, attrs)
-        return copy
+        """Make a node that no stored body has. The caller must still add it to the graph."""
+        node = InlinedNode(instance, NodeRow(NO_NODE, name, op, "", b""), op, b"", list(inputs))
+        self.set_attrs(node, attrs)
+        return node
 
-    def add_ahead_of(self, consumer: InlinedNode, copy: InlinedNode) -> None:
-        self._ahead_of[consumer].append(copy)
+    def add_ahead_of(self, consumer: InlinedNode, node: InlinedNode) -> None:
+        """Add a new node to the graph, just before `consumer` in graph order."""
+        self._ahead_of[consumer].append(node)
 
     def all_copies(self) -> list[InlinedNode]:
-        """With those that were added ahead of others."""
-        return [each for copy in self.copies for each in (*self._ahead_of.get(copy, ()), copy)]
+        """Return the nodes in graph order, with those from `add_ahead_of`."""
+        ordered: list[InlinedNode] = []
+        for node in self.copies:
+            ordered += self._ahead_of.get(node, ())
+            ordered.append(node)
+        return ordered
 
-    def keep_as_node(self, copy: InlinedNode) -> None:
-        """Make plumbing a node after all. A call becomes what passes its results on."""
-        copy.is_pass_through = False
-        if copy.op in ("Identity", "IdentityN", "NoOp"):
+    def keep_as_node(self, node: InlinedNode) -> None:
+        """Make a pass-through node a real one. A call becomes an IdentityN of its results, or a NoOp if it has none."""
+        node.is_pass_through = False
+        if node.op in ("Identity", "IdentityN", "NoOp"):
             return
-        outputs = self.state.ops.outputs(copy.op, copy.attrs)
+        outputs = self.state.ops.outputs(node.op, node.attrs)
         types = [dtype or DType.INVALID for dtype in outputs.dtypes()] if outputs else []
-        if len(types) != len(copy.inputs) or DType.INVALID in types:
-            raise copy.refusal("type_mismatch", "does not have the outputs of its function")
+        if len(types) != len(node.inputs) or DType.INVALID in types:
+            raise node.refusal("type_mismatch", "does not have the outputs of its function")
         if types:
-            self.turn_into(copy, "IdentityN", {"T": proto.AttrValue(list={"type": types})}, keep=[OUTPUT_SHAPES])
+            self.turn_into(node, "IdentityN", {"T": proto.AttrValue(list={"type": types})}, keep=[OUTPUT_SHAPES])
         else:
-            self.turn_into(copy, "NoOp", {})
+            self.turn_into(node, "NoOp", {})
 
     def adopt_stray_effects(self) -> list[InlinedNode]:
-        """Make each call wait for the effects in it that nothing waits for, as a session does. Returns those."""
-        judge = Effects(self.state)
-        needed = reached(self.root.nodes.values(), InlinedNode.sources)
-        unneeded = [copy for copy in self.copies if copy not in needed and not copy.is_pass_through]
-        strays = [copy for copy in unneeded if not copy.row.stand_in and judge.of(copy.op, copy.attrs)]
-        for copy in strays:
-            copy.instance.callers()[0].controls.append(copy)
-        return strays
+        """Make each outermost call wait for the side effects in it that nothing waits for, and return those nodes.
+
+        A session runs them too.
+        """
+        op_effects = Effects(self.state)
+        needed = set(reachable(self.root.nodes.values(), InlinedNode.sources))
+        unneeded = [node for node in self.copies if node not in needed and not node.is_pass_through]
+        dangling = [node for node in unneeded if not node.row.stand_in and op_effects.of(node.op, node.attrs)]
+        for node in dangling:
+            node.instance.callers()[0].controls.append(node)
+        return dangling
 
     def inherit_devices(self) -> None:
-        """A node of a body runs on its call's device, unless it names one."""
-        for copy in self.copies:
-            if copy.instance.call is not None and not copy.row.device:
-                devices = [call.row.device for call in copy.instance.callers() if call.row.device]
-                copy.row = copy.row._replace(device=devices[-1]) if devices else copy.row
+        """Give each function's node that names no device the device of the nearest call around it that names one."""
+        for node in self.copies:
+            if node.instance.call is not None and not node.row.device:
+                devices = [call.row.device for call in node.instance.callers() if call.row.device]
+                if devices:
+                    node.row = node.row._replace(device=devices[-1])

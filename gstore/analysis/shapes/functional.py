@@ -1,7 +1,7 @@
 """The rules of the ops that run functions: calls, If, Case and While.
 
-Each is a generator, which yields what it wants to know of a function and is sent the answer. So calls can nest deeper
-than Python recurses.
+Each is a generator, which yields a FunctionQuery and is sent the FunctionResult. So calls can nest deeper than Python
+recurses.
 """
 
 from collections.abc import Generator
@@ -18,7 +18,7 @@ from gstore.tf.state import State
 
 
 class Misfit(NamedTuple):
-    """A node whose inputs cannot fit. One in a branch may be of no harm, since the branch may never run."""
+    """A node whose input shapes cannot fit. In a branch that may be harmless, since the branch may never run."""
 
     body: str
     node: str
@@ -27,38 +27,40 @@ class Misfit(NamedTuple):
     is_in_branch: bool = False
 
 
-class Question(NamedTuple):
-    """What does a function give for these arguments? `changed` marks those that an edit may have changed."""
+class FunctionQuery(NamedTuple):
+    """A request to infer a function for these arguments. `changed` marks those that an edit may have changed."""
 
     callee: Callee
     arguments: Facts
     changed: tuple[bool, ...]
 
 
-class Answer(NamedTuple):
-    results: Facts | None  # None if nothing can be told
-    is_changed: bool = False
-    misfits: frozenset[Misfit] = frozenset()
+class FunctionResult(NamedTuple):
+    """The inferred results of a function, and the shape mismatches found in it."""
+
+    results: Facts | None  # None if nothing is known of them
+    is_changed: bool = False  # whether an edit may have changed a result
+    mismatches: frozenset[Misfit] = frozenset()
 
 
-Asking = Generator[Question, Answer, Answer]
+QueryGenerator = Generator[FunctionQuery, FunctionResult, FunctionResult]
 
 
-def follow(state: State, kind: Kind, inputs: Facts, changed: tuple[bool, ...]) -> Asking:
-    """Find out what a node that runs functions gives."""
+def infer_outputs(state: State, kind: Kind, inputs: Facts, changed: tuple[bool, ...]) -> QueryGenerator:
+    """Infer the outputs of a call, If, Case or While node, yielding a query for each function that it runs."""
     if kind.op in families.WHILE:
         condition, body = callees(state, kind)
-        return (yield from _loop(condition, body, inputs, any(changed)))
+        return (yield from _infer_loop(condition, body, inputs, any(changed)))
     if kind.op in families.FUNCTIONAL:
-        return (yield from _branches(callees(state, kind), inputs[1:], changed[1:]))
+        return (yield from _infer_branches(callees(state, kind), inputs[1:], changed[1:]))
     callee = calls.callee(state, kind.op, kind.attr_set)
     if callee is None:
-        return Answer(None)
-    return (yield Question(callee, inputs, changed))
+        return FunctionResult(None)
+    return (yield FunctionQuery(callee, inputs, changed))
 
 
 def callees(state: State, kind: Kind) -> list[Callee]:
-    """The branches of an If or a Case, or the condition and the body of a While."""
+    """Return the branches of an If or a Case, or the condition and the body of a While."""
     absent = proto.AttrValue()
     if kind.op in families.CASE:
         functions = list(kind.attrs.get("branches", absent).list.func)
@@ -68,32 +70,34 @@ def callees(state: State, kind: Kind) -> list[Callee]:
     return [calls.with_bindings(state, function.name, function.attr) for function in functions]
 
 
-def _branches(branches: list[Callee], arguments: Facts, changed: tuple[bool, ...]) -> Asking:
+def _infer_branches(branches: list[Callee], arguments: Facts, changed: tuple[bool, ...]) -> QueryGenerator:
+    """Infer every branch, and return what holds for the results of all of them."""
     answers = []
     for branch in branches:
-        answers.append((yield Question(branch, arguments, changed)))
-    misfits = frozenset(misfit._replace(is_in_branch=True) for answer in answers for misfit in answer.misfits)
+        answers.append((yield FunctionQuery(branch, arguments, changed)))
+    mismatches = frozenset(mismatch._replace(is_in_branch=True) for answer in answers for mismatch in answer.mismatches)
     results = reduce(_either, [answer.results for answer in answers]) if answers else None
-    return Answer(results, any(answer.is_changed for answer in answers), misfits)
+    return FunctionResult(results, any(answer.is_changed for answer in answers), mismatches)
 
 
-def _loop(condition: Callee, body: Callee, variables: Facts, is_changed: bool) -> Asking:
-    """Run the body on ever vaguer facts, until they hold before and after each turn."""
+def _infer_loop(condition: Callee, body: Callee, variables: Facts, is_changed: bool) -> QueryGenerator:
+    """Infer a loop's body on ever less specific shapes, until they hold before and after each iteration."""
     while True:
         changed = (is_changed,) * len(variables)
-        turn = yield Question(body, variables, changed)
-        after = _either(variables, turn.results)
+        iteration = yield FunctionQuery(body, variables, changed)
+        after = _either(variables, iteration.results)
         if after is None:
-            return Answer(None, turn.is_changed)
-        finds_a_change = turn.is_changed and not is_changed
+            return FunctionResult(None, iteration.is_changed)
+        finds_a_change = iteration.is_changed and not is_changed
         if after == variables and not finds_a_change:
-            test = yield Question(condition, variables, changed)
-            return Answer(variables, is_changed, turn.misfits | test.misfits)
+            test = yield FunctionQuery(condition, variables, changed)
+            return FunctionResult(variables, is_changed, iteration.mismatches | test.mismatches)
         variables = after
-        is_changed |= turn.is_changed
+        is_changed |= iteration.is_changed
 
 
 def _either(one: Facts | None, other: Facts | None) -> Facts | None:
+    """Return what holds for both lists of tensors, or None if one is unknown or their lengths differ."""
     if one is None or other is None or len(one) != len(other):
         return None
     return tuple(map(shape_info.either, one, other))

@@ -6,9 +6,9 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from gstore.analysis.shapes import shape_info
-from gstore.analysis.shapes.functional import Answer, Question
+from gstore.analysis.shapes.functional import FunctionQuery, FunctionResult
 from gstore.analysis.shapes.kinds import Facts, Kind
-from gstore.analysis.shapes.passes import Pass, Steps
+from gstore.analysis.shapes.passes import Pass, PassGenerator
 from gstore.analysis.shapes.plan import Plan, plan
 from gstore.analysis.shapes.shape_info import UNKNOWN, ShapeInfo
 from gstore.core.blobs import Blobs
@@ -23,16 +23,20 @@ Edited = Mapping[str, Container[int]]  # by body, the ids of the nodes whose sha
 _MOST_PASSES = 500
 
 
-class _Open(NamedTuple):
-    """A pass that waits for an answer."""
+class _PendingPass(NamedTuple):
+    """An unfinished pass, with the generator that runs it and the key under which its result is cached."""
 
     key: Hashable
     current: Pass
-    steps: Steps
+    generator: PassGenerator
 
 
 class Inference:
-    """`passes` lists every pass that was made through each function."""
+    """Shape inference for one state, which caches each function's result for each set of arguments.
+
+    `passes` lists every pass that was made through each function. `kind(op, attrs)` returns a cached Kind, and
+    `declared(function)` the cached shapes that a function declares for its arguments.
+    """
 
     def __init__(self, state: State, edited: Edited) -> None:
         self.state = state
@@ -41,36 +45,45 @@ class Inference:
         self.passes: dict[str, list[Pass]] = defaultdict(list)
         self.declared = cache(self._declared)
         self._plans: dict[Hashable, Plan] = {}
-        self._answers: dict[Hashable, tuple[Answer, Pass]] = {}
+        self._answers: dict[Hashable, tuple[FunctionResult, Pass]] = {}
 
     def of_columns(self, body: str, columns: Columns, given: Mapping[int, Facts] | None = None) -> Pass:
-        """Infer some nodes of a body, with all that they read. `given` has facts that stand, by position."""
+        """Infer the nodes in `columns`, which must hold all that they read, and return the finished pass.
+
+        `given` has the outputs of nodes that are already known, by position.
+        """
         current = Pass(self.state, plan(body, columns, self.kind), self._edited.get(body, ()))
-        for node, known in (given or {}).items():
-            current.facts[node] = known
-        self._finish(_Open(None, current, current.run()))
+        for node, infos in (given or {}).items():
+            current.facts[node] = infos
+        self._finish(_PendingPass(None, current, current.run()))
         return current
 
     def of_function(
         self, callee: Callee, arguments: Facts | None = None, changed: tuple[bool, ...] = ()
     ) -> Pass | None:
-        """Infer a body for these arguments, or else for those that it declares. None if they do not fit it."""
+        """Infer a function for these arguments, or by default for those that it declares, and return the pass.
+
+        Return None if the function is missing, takes another number of arguments, or takes or returns lists.
+        """
         if arguments is None:
             arguments = (UNKNOWN,) * len(self.declared(callee.name))
-        opened = self._open(Question(callee, arguments, changed or (False,) * len(arguments)), running=())
-        if isinstance(opened, _Open):
-            self._finish(opened)
-            return opened.current
-        return opened[1]
+        query = FunctionQuery(callee, arguments, changed or (False,) * len(arguments))
+        started = self._start(query, running=())
+        if isinstance(started, _PendingPass):
+            self._finish(started)
+            return started.current
+        _, earlier_pass = started
+        return earlier_pass
 
-    def _finish(self, outermost: _Open) -> None:
+    def _finish(self, outermost: _PendingPass) -> None:
+        """Run a pass to its end, and with it a pass for each function that it asks about, without recursion."""
         stack = [outermost]
         running = {outermost.current.plan.body}
         answer = None
         while stack:
-            key, current, steps = stack[-1]
+            key, current, generator = stack[-1]
             try:
-                question = next(steps) if answer is None else steps.send(answer)
+                query = next(generator) if answer is None else generator.send(answer)
             except StopIteration:
                 stack.pop()
                 running.discard(current.plan.body)
@@ -78,52 +91,61 @@ class Inference:
                 if key is not None:
                     self._answers[key] = answer, current
                 continue
-            opened = self._open(question, running)
-            if isinstance(opened, _Open):
-                stack.append(opened)
-                running.add(question.callee.name)
+            started = self._start(query, running)
+            if isinstance(started, _PendingPass):
+                stack.append(started)
+                running.add(query.callee.name)
                 answer = None
             else:
-                answer, _ = opened
+                answer, _ = started
 
-    def _open(self, question: Question, running: Container[str]) -> _Open | tuple[Answer, Pass | None]:
-        """Begin a pass, unless the answer is known or there can be none."""
-        callee, arguments, changed = question
+    def _start(
+        self, query: FunctionQuery, running: Container[str]
+    ) -> _PendingPass | tuple[FunctionResult, Pass | None]:
+        """Start a pass for a query, or return a result at once, with its pass if it has one.
+
+        The result is at hand if it is cached or the function cannot be inferred, as when it is among those `running`.
+        """
+        callee, arguments, changed = query
         name = callee.name
-        if name in running or name not in self.state.library or not self._takes_single_tensors(name, len(arguments)):
-            return Answer(None, any(changed) or bool(self._edited)), None
+        is_unavailable = name in running or name not in self.state.library
+        if is_unavailable or not self._takes_single_tensors(name, len(arguments)):
+            return FunctionResult(None, any(changed) or bool(self._edited)), None
         if len(self.passes[name]) >= _MOST_PASSES:
             arguments = (UNKNOWN,) * len(arguments)
             changed = (any(changed),) * len(arguments)
-        key = (_key(callee), arguments, changed)
+        key = (_callee_key(callee), arguments, changed)
         if key in self._answers:
             return self._answers[key]
         current = Pass(self.state, self._plan(callee), self._edited.get(name, ()))
-        current.give(arguments, changed, self.declared(name))
+        current.set_arguments(arguments, changed, self.declared(name))
         self.passes[name].append(current)
-        return _Open(key, current, current.run())
+        return _PendingPass(key, current, current.run())
 
     def _takes_single_tensors(self, function: str, count: int) -> bool:
+        """Return whether a function takes `count` arguments, and neither takes nor returns a list."""
         signature = self.state.library.signature(function)
         assert signature is not None
-        has_lists = any(
-            each.number_attr or each.type_list_attr for each in (*signature.input_arg, *signature.output_arg)
-        )
+        declared = (*signature.input_arg, *signature.output_arg)
+        has_lists = any(argument.number_attr or argument.type_list_attr for argument in declared)
         return len(signature.input_arg) == count and not has_lists
 
     def _plan(self, callee: Callee) -> Plan:
+        """Return the cached plan of a function's body, with the caller's attributes bound."""
+
         def bound_kind(op: str, attrs: bytes) -> Kind:
+            """Return the kind of a node after binding the caller's values to its attributes."""
             blobs = Blobs()
             bound = calls.bound(self.state, attrs, callee.bindings, blobs)
             return self.kind(op, attrs if blobs else bound)  # the state could not read a new blob
 
-        key = _key(callee)
+        key = _callee_key(callee)
         if key not in self._plans:
             self._plans[key] = plan(callee.name, self.state.body(callee.name).columns(), bound_kind)
         return self._plans[key]
 
     def _declared(self, function: str) -> list[ShapeInfo]:
-        """What a function's header notes of its arguments."""
+        """Return the shapes that a function's header declares for its arguments."""
         header = self.state.library.header(function)
         declared = []
         for index, argument in enumerate(header.signature.input_arg):
@@ -133,6 +155,7 @@ class Inference:
         return declared
 
 
-def _key(callee: Callee) -> Hashable:
+def _callee_key(callee: Callee) -> Hashable:
+    """Return a cache key for a function with its bound attributes."""
     bindings = sorted((key, value.SerializeToString(deterministic=True)) for key, value in callee.bindings.items())
     return callee.name, *bindings

@@ -1,4 +1,4 @@
-"""What inference needs to know of an op with its attributes. Most nodes share that with many others."""
+"""A node's kind, which is its op with its attributes. Many nodes share a kind, so rules are cached by kind."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,20 +20,23 @@ from gstore.tf.ops import families
 from gstore.tf.ops.arguments import Arguments
 from gstore.tf.state import State
 
-Facts = tuple[ShapeInfo, ...]
+Facts = tuple[ShapeInfo, ...]  # one for each input or output of a node
 
 MOST_OUTPUTS = 10_000  # nothing is inferred for a node that has more
 
 
 class InferredOutputs(NamedTuple):
-    """A node's facts by port, and why they are unknown if its inputs cannot fit."""
+    """What is known of a node's outputs, by port. If its inputs cannot fit, `mismatch` says why."""
 
-    facts: Facts
+    infos: Facts
     mismatch: str = ""
 
 
 class Kind:
-    """An op with its attributes. `annotation` is what TensorFlow noted of each output's shape, if it did."""
+    """An op with its attributes, which applies the op's rule and caches the results.
+
+    `count` is the number of outputs. `annotation` has the shape that TensorFlow recorded for each output, or is None.
+    """
 
     def __init__(self, state: State, op: str, attrs: bytes) -> None:
         self.op = op
@@ -48,44 +51,54 @@ class Kind:
         self.annotation = self._read_annotation()
         self.unknown: Facts = (UNKNOWN,) * self.count
         self._producer = state.meta_graph.producer
-        self._lacks_weights = op == "Const" and state.cached(
-            "lacks_weights", lambda: bool(state.meta_graph.absent_shards)
-        )
-        self._outcomes: dict[Facts, InferredOutputs] = {}
+        self._lacks_weights = op == "Const" and _lacks_weights(state)
+        self._by_inputs: dict[Facts, InferredOutputs] = {}
         self._refined: dict[Facts, Facts] = {}
 
     def _count_outputs(self) -> int:
+        """Return the number of outputs, or 0 if it is not known or is more than MOST_OUTPUTS."""
         if self.op in WITHOUT_DEFINITION:
             return 1
-        count = self.outputs.count if self.outputs else len(self._noted(OUTPUT_SHAPES) or ())
+        count = self.outputs.count if self.outputs else len(self._shapes_in_attr(OUTPUT_SHAPES) or ())
         return count if count <= MOST_OUTPUTS else 0
 
     def _read_annotation(self) -> tuple[Dims, ...] | None:
-        noted = self._noted(OUTPUT_SHAPES)
-        if not noted and self.op in families.FUNCTIONAL:
-            noted = self._noted(BRANCH_SHAPES)
-        return noted if noted and len(noted) == self.count else None
+        """Return the annotated shapes, or None unless there is one for each output."""
+        annotated = self._shapes_in_attr(OUTPUT_SHAPES)
+        if not annotated and self.op in families.FUNCTIONAL:
+            annotated = self._shapes_in_attr(BRANCH_SHAPES)
+        return annotated if annotated and len(annotated) == self.count else None
 
-    def _noted(self, key: str) -> tuple[Dims, ...] | None:
+    def _shapes_in_attr(self, key: str) -> tuple[Dims, ...] | None:
+        """Return the shapes that a list attribute holds, or None if it is absent."""
         return tuple(map(shape_info.from_proto, self.attrs[key].list.shape)) if key in self.attrs else None
 
     def operation(self, inputs: Facts) -> Operation:
+        """Return what a rule is given for a node of this kind with these inputs."""
         stored = attr_sets.values_of(self.attr_set)
         return Operation(self.op, inputs, self.attrs, stored, self.count, self._producer, self._lacks_weights)
 
     def takes(self, inputs: Facts) -> bool:
+        """Return whether the op takes this number of inputs."""
         if self.op in WITHOUT_DEFINITION:
             return len(inputs) >= WITHOUT_DEFINITION[self.op]
         return self.inputs is not None and self.inputs.count == len(inputs)
 
     def by_rule(self, inputs: Facts) -> InferredOutputs:
-        """What follows from the inputs alone."""
-        outcome = self._outcomes.get(inputs)
-        if outcome is None:
-            outcome = self._outcomes[inputs] = self._apply_rule(inputs)
-        return outcome
+        """Return the outputs that the op's rule infers from these inputs, without the annotation.
+
+        The result is cached.
+        """
+        outputs = self._by_inputs.get(inputs)
+        if outputs is None:
+            outputs = self._by_inputs[inputs] = self._apply_rule(inputs)
+        return outputs
 
     def _apply_rule(self, inputs: Facts) -> InferredOutputs:
+        """Run the op's rule.
+
+        The outputs are unknown if there is no rule, the node is malformed, or the rule gives up.
+        """
         has_its_outputs = self.op in WITHOUT_DEFINITION or (self.outputs and self.outputs.count == self.count)
         if self.op not in RULES or not self.takes(inputs) or not has_its_outputs:
             return InferredOutputs(self.unknown)
@@ -98,19 +111,22 @@ class Kind:
         return self.checked([result] * self.count if isinstance(result, ShapeInfo) else result)
 
     def checked(self, result: Sequence[ShapeInfo]) -> InferredOutputs:
-        """Odd attributes can lead a rule to shapes that no tensor has."""
+        """Return a rule's result if it has a possible shape for each output, or else unknown outputs.
+
+        Odd attributes can lead a rule to a shape that no tensor has, which counts as a mismatch.
+        """
         if len(result) != self.count:
             return InferredOutputs(self.unknown)
-        for fact in result:
-            dims = fact.dims or ()
-            if len(dims) > MOST_DIMENSIONS or any(size is not None and not 0 <= size <= LARGEST_SIZE for size in dims):
-                return InferredOutputs(
-                    self.unknown, f"no tensor has the shape {shape_info.text(dims):.200} that it would give"
-                )
+        for info in result:
+            dims = info.dims or ()
+            has_impossible_size = any(size is not None and not 0 <= size <= LARGEST_SIZE for size in dims)
+            if len(dims) > MOST_DIMENSIONS or has_impossible_size:
+                problem = f"no tensor has the shape {shape_info.text(dims):.200} that it would give"
+                return InferredOutputs(self.unknown, problem)
         return InferredOutputs(tuple(result))
 
     def refined(self, inferred: Facts) -> Facts:
-        """The inferred facts, with what the annotation adds where it does not contradict them."""
+        """Return the inferred outputs, with what the annotation adds where it does not contradict them."""
         if self.annotation is None:
             return inferred
         if inferred not in self._refined:
@@ -118,7 +134,7 @@ class Kind:
         return self._refined[inferred]
 
     def is_all_in_annotation(self) -> bool:
-        """Whether nothing but its annotated shapes can matter to the shapes downstream.
+        """Return whether the annotated shapes are all that can matter to the shapes downstream.
 
         That is not so for a handle, or for a tensor whose values may end up as sizes.
         """
@@ -133,5 +149,11 @@ class Kind:
         return True
 
 
-def refined(fact: ShapeInfo, noted: Dims) -> ShapeInfo:
-    return fact._replace(dims=shape_info.merged(fact.dims, noted)) if shape_info.fit(fact.dims, noted) else fact
+def _lacks_weights(state: State) -> bool:
+    """Return whether the model was loaded without some of the shards that hold its constants' values."""
+    return state.cached("lacks_weights", lambda: bool(state.meta_graph.absent_shards))
+
+
+def refined(info: ShapeInfo, annotated: Dims) -> ShapeInfo:
+    """Return `info` with the sizes that an annotated shape adds, or unchanged if the two contradict each other."""
+    return info._replace(dims=shape_info.merged(info.dims, annotated)) if shape_info.fit(info.dims, annotated) else info

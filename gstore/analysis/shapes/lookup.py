@@ -1,4 +1,4 @@
-"""The shapes of a node, found by reading no more than it depends on, and kept for as long as the state stands."""
+"""Looking up a node's shapes. A lookup reads only what the node depends on, and is cached until the state changes."""
 
 import threading
 from collections.abc import Callable, Collection, Container
@@ -24,7 +24,7 @@ _COST_PER_NODE = 4
 
 
 class Upstream(NamedTuple):
-    """Some nodes with what they read. The walk went no further at the nodes `ends`, given by position."""
+    """The result of a walk upstream: the nodes found, the positions `ends` at which it stopped, and its cost."""
 
     columns: Columns
     ends: list[int]
@@ -34,7 +34,10 @@ class Upstream(NamedTuple):
 def upstream(
     body: BodyReader, rows: Collection[NodeRow], stops_at: Callable[[NodeRow], bool], budget: float
 ) -> Upstream:
-    """Follow regular inputs through the indexes, until they end or the budget does."""
+    """Collect `rows` and what they read, by following regular inputs through the indexes.
+
+    The walk goes no further at a node for which `stops_at` is true, and ends once its cost passes `budget`.
+    """
     found = {row.name: row for row in rows}
     edges: list[Edge] = []
     ends: set[str] = set()
@@ -52,16 +55,19 @@ def upstream(
         ends.update(row.name for row in sources if stops_at(row))
         frontier = [row for row in sources if row.name not in ends]
     listed = list(found.values())[::-1]
-    return Upstream(Columns.of(listed, edges), [at for at, row in enumerate(listed) if row.name in ends], cost)
+    end_positions = [position for position, row in enumerate(listed) if row.name in ends]
+    return Upstream(Columns.of(listed, edges), end_positions, cost)
 
 
 class _Everything(Container[int]):
+    """A container that holds every node id."""
+
     def __contains__(self, node: object) -> bool:
         return True
 
 
 class Shapes:
-    """The facts of one state. Threads may share it."""
+    """The shapes of one state, inferred on demand and cached. Threads may share it."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -74,7 +80,11 @@ class Shapes:
         self._lock = threading.RLock()
 
     def of_node(self, body: str, row: NodeRow, expect_many: bool = False) -> Facts:
-        """A node's facts by port. The tuple may be short if its outputs are not known, or are very many."""
+        """Return what is known of a node's outputs, by port.
+
+        The tuple may be short if the outputs are not known, or are very many. With `expect_many`, the whole body is
+        inferred at once.
+        """
         known = self._by_id.get(body)
         if known is None or row.id not in known:
             with self._lock, collector_paused():
@@ -82,21 +92,23 @@ class Shapes:
         return self._by_id[body][row.id]
 
     def of_main(self) -> Pass:
+        """Return the pass through the whole main graph, making it on first use."""
         with self._lock, collector_paused():
             if self._main is None:
                 self._main = self._from_main.of_columns(MAIN, self._state.body(MAIN).columns())
             return self._main
 
     def _infer(self, body: str, row: NodeRow, expect_many: bool) -> None:
+        """Infer and cache a node's outputs, from its ancestors alone where that is cheaper than from the whole body."""
         if body != MAIN:
-            self._keep_function(body)
+            self._remember_function(body)
             return
         wants_whole_body = self._main is not None or expect_many or self._is_edited
         if wants_whole_body or not self._infer_upstream(row):
-            self._keep(self.of_main())
+            self._remember(self.of_main())
 
     def _infer_upstream(self, row: NodeRow) -> bool:
-        """Infer only what a node reads. False once such walks have cost as much as the whole body would."""
+        """Infer a node from its ancestors alone. Return False once such walks have cost as much as the whole body."""
         body = self._state.body(MAIN)
         known = self._by_id.get(MAIN, {})
         budget = body.next_id() - self._spent
@@ -105,53 +117,68 @@ class Shapes:
         if part.cost > budget:
             return False
         given = {node: known[part.columns.ids.item(node)] for node in part.ends}
-        self._keep(self.inference.of_columns(MAIN, part.columns, given))
+        self._remember(self.inference.of_columns(MAIN, part.columns, given))
         return True
 
-    def _keep(self, done: Pass) -> None:
-        by_id = zip(done.plan.columns.ids.tolist(), (each or () for each in done.facts), strict=True)
-        self._by_id.setdefault(done.plan.body, {}).update(by_id)
+    def _remember(self, body_pass: Pass) -> None:
+        """Cache the outputs of every node of a pass, by id."""
+        by_id = zip(body_pass.plan.columns.ids.tolist(), (each or () for each in body_pass.facts), strict=True)
+        self._by_id.setdefault(body_pass.plan.body, {}).update(by_id)
 
-    def _keep_function(self, function: str) -> None:
-        done = self.of_function(function)
-        if done is None:
+    def _remember_function(self, function: str) -> None:
+        """Infer a function's body, and cache the outputs of its nodes."""
+        body_pass = self.of_function(function)
+        if body_pass is None:
             columns = self._state.body(function).columns()
-            done = self.inference.of_columns(function, columns)
-        self._keep(done)
+            body_pass = self.inference.of_columns(function, columns)
+        self._remember(body_pass)
 
     def of_function(self, function: str) -> Pass | None:
-        """A body's facts for any call: its arguments are as it declares them, or else as all its callers give them."""
+        """Return a pass through a function that holds for any call of it, or None if it cannot be inferred.
+
+        Each argument is as the function declares it, or else as all its callers give it.
+        """
         with self._lock:
             declared = self.inference.declared(function)
             signature = self._state.library.signature(function)
             assert signature is not None
-            is_told = [_tells_all(fact, each.type) for fact, each in zip(declared, signature.input_arg, strict=True)]
-            if all(is_told) and not self._is_edited:
+            is_declared = [
+                _has_known_rank(info, each.type) for info, each in zip(declared, signature.input_arg, strict=True)
+            ]
+            if all(is_declared) and not self._is_edited:
                 return self.inference.of_function(Callee(function, {}))
 
             self.of_main()
             passes = self._from_main.passes[function]
             arguments, changed = [], []
-            for index, fact in enumerate(declared):
+            for index, info in enumerate(declared):
                 is_changed = any(each.plan.arguments[index] in each.changed for each in passes)
-                header_suffices = is_told[index] and not is_changed
-                arguments.append(fact if header_suffices or not passes else given_by_callers(passes, index))
+                header_suffices = is_declared[index] and not is_changed
+                arguments.append(info if header_suffices or not passes else _given_by_callers(passes, index))
                 changed.append(is_changed)
             return self.inference.of_function(Callee(function, {}), tuple(arguments), tuple(changed))
 
 
-def _tells_all(declared: ShapeInfo, dtype: int) -> bool:
+def _has_known_rank(declared: ShapeInfo, dtype: int) -> bool:
+    """Return whether an argument's declaration gives its rank, or for a handle, the rank of what it holds."""
     is_handle = dtype in (DType.RESOURCE, DType.VARIANT)
     return (declared.element if is_handle else declared.dims) is not None
 
 
-def given_by_callers(passes: list[Pass], index: int) -> ShapeInfo:
-    """What holds for an argument in all these passes."""
-    return reduce(shape_info.either, [fact for each in passes for fact in each.facts[each.plan.arguments[index]] or ()])
+def _given_by_callers(passes: list[Pass], index: int) -> ShapeInfo:
+    """Return what holds for the argument `index` in all these passes."""
+    given: list[ShapeInfo] = []
+    for each in passes:
+        argument = each.plan.arguments[index]
+        given += each.facts[argument] or ()
+    return reduce(shape_info.either, given)
 
 
 def edited_nodes(state: State) -> Edited:
-    """In an open mutation, the nodes from which annotations may be stale. A flat view of one trusts none."""
+    """Return the nodes of an open mutation from which on annotations may be stale, by body.
+
+    In a flat view of such a mutation, that is every node.
+    """
     edited = state.stored.shape_edits()
     if edited and state.stored is not state:
         return dict.fromkeys([MAIN, *state.library], _Everything())
@@ -159,4 +186,5 @@ def edited_nodes(state: State) -> Edited:
 
 
 def shapes_of(state: State) -> Shapes:
+    """Return the shapes of a state, which are cached until it changes."""
     return state.cached("shapes", partial(Shapes, state))

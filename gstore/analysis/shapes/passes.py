@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from gstore.analysis.shapes import functional, kinds, shape_info
-from gstore.analysis.shapes.functional import Answer, Misfit, Question
+from gstore.analysis.shapes.functional import FunctionQuery, FunctionResult, Misfit
 from gstore.analysis.shapes.kinds import Facts, InferredOutputs, Kind
 from gstore.analysis.shapes.plan import Plan
 from gstore.analysis.shapes.shape_info import SCALAR, UNKNOWN, ShapeInfo
@@ -15,40 +15,42 @@ from gstore.core.arrays import adjacency, inverse
 from gstore.tf.ops import families
 from gstore.tf.state import State
 
-Steps = Generator[Question, Answer, None]
+PassGenerator = Generator[FunctionQuery, FunctionResult, None]
 
 
 class Pass:
-    """`facts` has each node's, by position.
+    """One pass of inference through a body. `outputs` has what is known of each node's outputs, by position.
 
-    An annotation adds to what the rules give, unless it is in doubt: that of an edited node is, and so are those
-    downstream, up to a node that is found to have kept its shape. If that shape has unknown sizes, the doubt goes on,
-    but only for ops that have a rule: what follows may have been annotated with more than it says.
+    A node's annotation adds to what its rule gives, unless the node is dirty. An edited node is dirty, and so are the
+    nodes downstream, up to one that is found to have kept its shape. If that shape has unknown sizes, the nodes after
+    it are dirty too, but only those that have a rule: they may have been annotated with more than that shape says.
     """
 
     def __init__(self, state: State, plan: Plan, edited: Container[int]) -> None:
-        """`edited` holds the ids of the nodes whose shapes an edit may have changed."""
+        """Prepare a pass. `edited` holds the ids of the nodes whose shapes an edit may have changed."""
         self._state = state
         self._edited = edited
         self.plan = plan
         self.facts: list[Facts | None] = [None] * len(plan.columns)
-        self.doubted: set[int] = set()  # the nodes whose annotations were set aside
-        self.changed: set[int] = set()  # those of them that put all their consumers in doubt
-        self._unsure: set[int] = set()  # the nodes that put in doubt their consumers with a rule
+        self.doubted: set[int] = set()  # the nodes whose annotations are ignored
+        self.changed: set[int] = set()  # the dirty nodes that make all their consumers dirty
+        self._maybe_changed: set[int] = set()  # the nodes that make their consumers dirty if those have a rule
         self.misfits: dict[int, Collection[Misfit]] = {}
 
-    def give(self, arguments: Facts, changed: Sequence[bool], declared: Sequence[ShapeInfo]) -> None:
-        """Set a function's arguments. What its header declares of them counts as their annotation."""
-        for node, fact, is_changed, noted in zip(self.plan.arguments, arguments, changed, declared, strict=True):
+    def set_arguments(self, arguments: Facts, changed: Sequence[bool], declared: Sequence[ShapeInfo]) -> None:
+        """Set a function's arguments. The shapes that its header declares count as their annotation."""
+        for node, info, is_changed, annotated in zip(self.plan.arguments, arguments, changed, declared, strict=True):
             if is_changed:
                 self.doubted.add(node)
                 self.changed.add(node)
             else:
-                fact = kinds.refined(fact, noted.dims)
-                fact = fact._replace(element=kinds.refined(ShapeInfo(fact.element), noted.element).dims)
-            self.facts[node] = (fact,)
+                info = kinds.refined(info, annotated.dims)
+                element = kinds.refined(ShapeInfo(info.element), annotated.element)
+                info = info._replace(element=element.dims)
+            self.facts[node] = (info,)
 
     def inputs(self, node: int) -> Facts:
+        """Return what is known so far of a node's regular inputs."""
         plan = self.plan
         found = []
         for edge in range(plan.starts[node], plan.starts[node + 1]):
@@ -57,75 +59,90 @@ class Pass:
             found.append(outputs[port] if outputs and port < len(outputs) else UNKNOWN)
         return tuple(found)
 
-    def answer(self) -> Answer:
-        """What the body gives its caller."""
+    def answer(self) -> FunctionResult:
+        """Return the function's results and mismatches, once the pass has run."""
         results = tuple(next(iter(self.inputs(node)), UNKNOWN) for node in self.plan.results)
         is_changed = not self.doubted.isdisjoint(self.plan.results)
-        return Answer(results, is_changed, frozenset(misfit for each in self.misfits.values() for misfit in each))
+        mismatches = frozenset(mismatch for of_node in self.misfits.values() for mismatch in of_node)
+        return FunctionResult(results, is_changed, mismatches)
 
-    def run(self) -> Steps:
+    def run(self) -> PassGenerator:
+        """Infer every node in order, yielding a query for each function that a node runs."""
         plan = self.plan
         for node in plan.order:
             kind = plan.kinds[node]
             if kind.runs_functions:
-                yield from self._follow(node, kind)
+                yield from self._evaluate_caller(node, kind)
             elif self.facts[node] is None:
                 self._evaluate(node, kind)
         if plan.has_loops:
-            yield from self._go_round_loops()
+            yield from self._widen_loops()
 
     def _evaluate(self, node: int, kind: Kind) -> None:
-        outcome = self._merge(node, kind) if kind.op in families.MERGE else kind.by_rule(self.inputs(node))
-        if outcome.mismatch:
-            self.misfits[node] = [Misfit(self.plan.body, self.plan.columns.names[node], kind.op, outcome.mismatch)]
-        self._settle(node, kind, outcome.facts, runs_a_change=False)
+        """Infer a node that runs no function, and record its outputs and any mismatch."""
+        outputs = self._merge(node, kind) if kind.op in families.MERGE else kind.by_rule(self.inputs(node))
+        if outputs.mismatch:
+            self.misfits[node] = [Misfit(self.plan.body, self.plan.columns.names[node], kind.op, outputs.mismatch)]
+        self._record(node, kind, outputs.infos, runs_a_change=False)
 
-    def _follow(self, node: int, kind: Kind) -> Steps:
-        changed = tuple(source in self.changed or source in self._unsure for source in self._sources(node))
-        answer = yield from functional.follow(self._state, kind, self.inputs(node), changed)
-        if answer.misfits:
-            self.misfits[node] = answer.misfits
-        self._settle(node, kind, kind.checked(answer.results or ()).facts, answer.is_changed)
+    def _evaluate_caller(self, node: int, kind: Kind) -> PassGenerator:
+        """Infer a node that runs functions, and record its outputs and the mismatches in those functions."""
+        changed = tuple(source in self.changed or source in self._maybe_changed for source in self._sources(node))
+        answer = yield from functional.infer_outputs(self._state, kind, self.inputs(node), changed)
+        if answer.mismatches:
+            self.misfits[node] = answer.mismatches
+        self._record(node, kind, kind.checked(answer.results or ()).infos, answer.is_changed)
 
     def _sources(self, node: int) -> Sequence[int]:
+        """Return the positions of a node's regular inputs."""
         return self.plan.sources[self.plan.starts[node] : self.plan.starts[node + 1]]
 
-    def _settle(self, node: int, kind: Kind, inferred: Facts, runs_a_change: bool) -> None:
-        """Keep a node's facts, with its annotation unless that is in doubt, and hand the doubt on."""
+    def _record(self, node: int, kind: Kind, inferred: Facts, runs_a_change: bool) -> None:
+        """Record a node's outputs, and whether its consumers are dirty. Its annotation counts unless it is dirty."""
         is_edited = bool(self._edited) and self.plan.columns.ids.item(node) in self._edited
         reads_a_change = bool(self.changed) and not self.changed.isdisjoint(self._sources(node))
-        is_unsure = bool(self._unsure) and not self._unsure.isdisjoint(self._sources(node))
+        reads_maybe_changed = bool(self._maybe_changed) and not self._maybe_changed.isdisjoint(self._sources(node))
         follows_a_change = runs_a_change or reads_a_change
-        is_in_doubt = is_edited or follows_a_change or (is_unsure and kind.has_rule) or node in self.doubted
-        if not is_in_doubt:
+        is_dirty = is_edited or follows_a_change or (reads_maybe_changed and kind.has_rule) or node in self.doubted
+        if not is_dirty:
             self.facts[node] = kind.refined(inferred)
-            if is_unsure:
-                self._unsure.add(node)
+            if reads_maybe_changed:
+                self._maybe_changed.add(node)
             return
         self.facts[node] = inferred
         self.doubted.add(node)
-        is_as_noted = kind.annotation == tuple(fact.dims for fact in inferred) and kind.is_all_in_annotation()
-        if is_edited or (follows_a_change and not is_as_noted):
+        matches_annotation = kind.annotation == tuple(info.dims for info in inferred) and kind.is_all_in_annotation()
+        if is_edited or (follows_a_change and not matches_annotation):
             self.changed.add(node)
-        elif not is_as_noted or any(fact.elements is None for fact in inferred):
-            self._unsure.add(node)
+        elif not matches_annotation or any(info.elements is None for info in inferred):
+            self._maybe_changed.add(node)
 
     def _merge(self, node: int, kind: Kind) -> InferredOutputs:
-        """A Merge gives any of its inputs. In a loop, it also keeps what it gave on earlier turns."""
+        """Infer a Merge, which gives any one of its inputs.
+
+        In a loop, what it gave in earlier iterations counts too.
+        """
         inputs = zip(self._sources(node), self.inputs(node), strict=True)
-        known = [fact for source, fact in inputs if self.facts[source] is not None or not self._closes_loop(source)]
+        known = [
+            info for source, info in inputs if self.facts[source] is not None or not self._is_next_iteration(source)
+        ]
         known += (self.facts[node] or ())[:1]
         value = reduce(shape_info.either, known) if known else UNKNOWN
         return kind.checked([value, SCALAR][: kind.count])
 
-    def _closes_loop(self, source: int) -> bool:
+    def _is_next_iteration(self, source: int) -> bool:
+        """Return whether a node is a NextIteration, whose edge leads back to the start of its loop."""
         return self.plan.kinds[source].op in families.NEXT_ITERATION
 
-    def _known_of(self, node: int) -> object:
-        return self.facts[node], node in self.changed, node in self._unsure
+    def _state_of(self, node: int) -> object:
+        """Return all that a node's consumers depend on, to tell whether inferring it again changed anything."""
+        return self.facts[node], node in self.changed, node in self._maybe_changed
 
-    def _go_round_loops(self) -> Steps:
-        """The first time through, each Merge knew only what enters its loop. Widen the facts until they hold."""
+    def _widen_loops(self) -> PassGenerator:
+        """Infer the version 1 loops again, until their shapes hold in every iteration.
+
+        The first time through, each Merge knew only the value that enters its loop.
+        """
         plan = self.plan
         edges = plan.columns.edges.take(~plan.columns.edges.is_control)
         starts, consumers = adjacency(len(plan.columns), edges.src, edges.dst)
@@ -135,14 +152,14 @@ class Pass:
         while queue:
             node = plan.order[heapq.heappop(queue)]
             waiting.remove(node)
-            before = self._known_of(node)
+            before = self._state_of(node)
             self.misfits.pop(node, None)
             kind = plan.kinds[node]
             if kind.runs_functions:
-                yield from self._follow(node, kind)
+                yield from self._evaluate_caller(node, kind)
             else:
                 self._evaluate(node, kind)
-            if before != self._known_of(node):
+            if before != self._state_of(node):
                 for consumer in set(consumers[starts[node] : starts[node + 1]]) - waiting:
                     waiting.add(consumer)
                     heapq.heappush(queue, ranks[consumer])

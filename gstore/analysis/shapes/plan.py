@@ -13,11 +13,15 @@ from gstore.core.columns import Columns, Edges
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, StandIn
 
-NO_PORT = MOST_OUTPUTS  # which no node has a fact for
+NO_PORT = MOST_OUTPUTS  # a port past the outputs of any node, so its shape is unknown
 
 
 class Plan(NamedTuple):
-    """Node `i` reads the ports `ports[starts[i] : starts[i + 1]]` of the nodes at the same places in `sources`."""
+    """A body's nodes in topological order, with their kinds and regular inputs in flat arrays.
+
+    Node `i` reads the ports `ports[starts[i] : starts[i + 1]]` of the nodes at the same places in `sources`. All nodes
+    are given by position.
+    """
 
     body: str
     columns: Columns
@@ -32,6 +36,8 @@ class Plan(NamedTuple):
 
 
 def plan(body: str, columns: Columns, kind_of: Callable[[str, bytes], Kind]) -> Plan:
+    """Lay out a body for inference. `kind_of` is called once for each distinct op and attributes."""
+    # Number the distinct pairs of op and attributes, so as to look up each kind once.
     pairs = columns.ops.codes.astype(np.int64) * len(columns.attrs.values) + columns.attrs.codes
     _, firsts, codes = np.unique(pairs, return_index=True, return_inverse=True)
     distinct = [kind_of(columns.ops[node], columns.attrs[node]) for node in firsts.tolist()]
@@ -42,6 +48,7 @@ def plan(body: str, columns: Columns, kind_of: Callable[[str, bytes], Kind]) -> 
     is_sorted = bool(np.all((edges.src < edges.dst) | is_back))
     order = np.arange(len(columns)) if is_sorted else topological_order(columns, ignore_cycles=True)
     is_result = (columns.stand_ins == StandIn.RESULT) & columns.is_op({"_Retval"})
+    ports = edges.output_index if body == MAIN else _ports_in_function(columns, edges, kinds)
     return Plan(
         body,
         columns,
@@ -49,7 +56,7 @@ def plan(body: str, columns: Columns, kind_of: Callable[[str, bytes], Kind]) -> 
         order=compact_ints(order),
         starts=compact_ints(group_starts(edges.dst, len(columns))),
         sources=compact_ints(edges.src),
-        ports=compact_ints(edges.output_index if body == MAIN else _ports_in_function(columns, edges, kinds)),
+        ports=compact_ints(ports),
         arguments=_by_index(np.flatnonzero(columns.stand_ins == StandIn.ARGUMENT).tolist(), kinds),
         results=_by_index(np.flatnonzero(is_result).tolist(), kinds),
         has_loops=bool(is_back.any()),
@@ -57,18 +64,19 @@ def plan(body: str, columns: Columns, kind_of: Callable[[str, bytes], Kind]) -> 
 
 
 def _by_index(stand_ins: list[int], kinds: list[Kind]) -> list[int]:
-    """Sorting a body moves its arguments and results too."""
+    """Sort arguments or results by their `index` attribute, since sorting a body moves their rows too."""
     indexed = [node for node in stand_ins if "index" in kinds[node].attrs]
     return sorted(indexed, key=lambda node: kinds[node].attrs["index"].i)
 
 
 def _ports_in_function(columns: Columns, edges: Edges, kinds: list[Kind]) -> Ints:
+    """Return the port that each edge of a function reads, where inputs name outputs as in "node:output:0"."""
     ports = edges.output_index.copy()
-    for edge, (source, spelling) in enumerate(zip(edges.src.tolist(), edges.suffix.tolist(), strict=True)):
-        read = Input("", ports.item(edge), spelling)
+    for edge, (source, suffix) in enumerate(zip(edges.src.tolist(), edges.suffix.tolist(), strict=True)):
+        read = Input("", ports.item(edge), suffix)
         if read.names_an_output and not columns.stand_ins[source]:
             outputs = kinds[source].outputs
-            output, _, _ = spelling[1:].partition(":")
+            output, _, _ = suffix[1:].partition(":")
             port = outputs.port(output, read.output_index) if outputs else None
             ports[edge] = NO_PORT if port is None else min(port, NO_PORT)
     return ports

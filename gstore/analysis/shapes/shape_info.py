@@ -1,4 +1,4 @@
-"""What is known of one tensor, and how two such facts combine. None always stands for "not known"."""
+"""What is known of one tensor, and how to combine such knowledge. None always stands for "not known"."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -16,7 +16,7 @@ LARGEST_SIZE = 2**63 - 1
 
 
 class Mismatch(Exception):
-    """Shapes that cannot fit. The text says how, and names the shapes: "cannot multiply [?,3] by [4,2]"."""
+    """Raised for shapes that cannot fit. The text says how, and names them: "cannot multiply [?,3] by [4,2]"."""
 
 
 class ShapeInfo(NamedTuple):
@@ -34,6 +34,7 @@ class ShapeInfo(NamedTuple):
 
     @property
     def rank(self) -> int | None:
+        """The number of axes."""
         return None if self.dims is None else len(self.dims)
 
     @property
@@ -61,11 +62,15 @@ SCALAR = ShapeInfo(())
 
 
 def text(dims: Sequence[Size] | None) -> str:
+    """Format a shape as users see it, such as "[?,3]"."""
     return str(Shape(dims))
 
 
 def with_values(dims: Dims, values: Iterable[int | None] | None) -> ShapeInfo:
-    """A fact with these values, unless they are too many or say nothing."""
+    """Return a ShapeInfo with these values.
+
+    They are dropped if they are too many, all unknown, or do not fill `dims`.
+    """
     count = None if dims is None else product(dims)
     if values is None or count is None or count > MOST_VALUES:
         return ShapeInfo(dims)
@@ -75,7 +80,8 @@ def with_values(dims: Dims, values: Iterable[int | None] | None) -> ShapeInfo:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    """
+    """Multiply sizes. The result is unknown if any size is, unless another is 0.
+
     >>> product([2, 3]), product([2, None]), product([0, None])
     (6, None, 0)
     """
@@ -85,14 +91,14 @@ def product(sizes: Iterable[Size]) -> Size:
 
 
 def fit(one: Dims, other: Dims) -> bool:
-    """Whether one tensor could have both shapes."""
+    """Return whether one tensor could have both shapes."""
     if one is None or other is None:
         return True
     return len(one) == len(other) and all(a is None or b is None or a == b for a, b in zip(one, other, strict=True))
 
 
 def merged(one: Dims, other: Dims) -> Dims:
-    """The shape of a tensor that has both. Raises Mismatch if none can.
+    """Return the shape of a tensor that has both shapes. Raise Mismatch if none can.
 
     >>> merged((None, 3), (2, None))
     (2, 3)
@@ -105,7 +111,7 @@ def merged(one: Dims, other: Dims) -> Dims:
 
 
 def common(one: Dims, other: Dims) -> Dims:
-    """The shape of a tensor that has either.
+    """Return the most specific shape that covers both shapes.
 
     >>> common((1, 3), (2, 3)), common((1,), (1, 1))
     ((None, 3), None)
@@ -116,7 +122,7 @@ def common(one: Dims, other: Dims) -> Dims:
 
 
 def either(one: ShapeInfo, other: ShapeInfo) -> ShapeInfo:
-    """What is known of a tensor that is one of two, such as the result of a branch."""
+    """Return what is known of a tensor that is one of two, such as the result of a branch."""
     if one == other:
         return one
     dims = common(one.dims, other.dims)
@@ -125,4 +131,5 @@ def either(one: ShapeInfo, other: ShapeInfo) -> ShapeInfo:
 
 
 def from_proto(shape: proto.TensorShapeProto) -> Dims:
+    """Convert a TensorShapeProto, with None for an unknown size or rank."""
     return None if shape.unknown_rank else tuple(dim.size if dim.size >= 0 else None for dim in shape.dim)

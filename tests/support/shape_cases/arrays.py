@@ -1,3 +1,5 @@
+"""Cases for the ops that measure, fill, reshape, slice, join and otherwise rearrange tensors."""
+
 import math
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""Cases for convolutions and pooling, with their gradients."""
+
 from shape_cases import case, worked
 
 _STRIDED = {"strides": [1, 2, 2, 1], "padding": "SAME", "num_args": 1}

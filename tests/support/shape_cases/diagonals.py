@@ -1,3 +1,5 @@
+"""Cases for the ops that read, write or build the diagonals of matrices."""
+
 import numpy as np
 
 from shape_cases import case

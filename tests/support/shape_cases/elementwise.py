@@ -1,3 +1,5 @@
+"""Cases for elementwise ops, with broadcasting and the values of small integers."""
+
 import numpy as np
 
 from shape_cases import case, worked

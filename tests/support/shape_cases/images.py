@@ -1,3 +1,5 @@
+"""Cases for the ops on images, bounding boxes and sound."""
+
 import numpy as np
 
 from shape_cases import case, worked

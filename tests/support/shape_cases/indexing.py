@@ -1,3 +1,5 @@
+"""Cases for the ops that read or write the elements at given indices, or find indices."""
+
 import numpy as np
 
 from shape_cases import case

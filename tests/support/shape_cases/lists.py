@@ -1,3 +1,5 @@
+"""Cases for tensor lists, TensorArrays and stacks."""
+
 from gstore import DType, Shape
 from shape_cases import case, worked
 
@@ -14,24 +16,32 @@ worked("TensorArrayConcatV2", [[2], []], ["[*]", "[?]"], dtype=DType.FLOAT)
 
 
 def new_list(draw, count, member):
-    return draw.raw.TensorListFromTensor(tensor=draw.tensor([count, *member]), element_shape=draw.spelt(member))
+    return draw.raw.TensorListFromTensor(
+        tensor=draw.tensor([count, *member]), element_shape=draw.partial_shape_tensor(member)
+    )
 
 
 def read(draw, handle, member):
-    draw.raw.TensorListGetItem(input_handle=handle, index=0, element_shape=draw.spelt(member), element_dtype="float32")
+    draw.raw.TensorListGetItem(
+        input_handle=handle, index=0, element_shape=draw.partial_shape_tensor(member), element_dtype="float32"
+    )
 
 
 @case("EmptyTensorList", "TensorListPushBack")
 def pushed(draw):
     member = draw.shape()
-    empty = draw.raw.EmptyTensorList(element_shape=draw.spelt(member), max_num_elements=-1, element_dtype="float32")
+    empty = draw.raw.EmptyTensorList(
+        element_shape=draw.partial_shape_tensor(member), max_num_elements=-1, element_dtype="float32"
+    )
     read(draw, draw.raw.TensorListPushBack(input_handle=empty, tensor=draw.tensor(member)), member)
 
 
 @case("TensorListReserve", "TensorListResize", "TensorListSetItem")
 def set_item(draw):
     member = draw.shape()
-    handle = draw.raw.TensorListReserve(element_shape=draw.spelt(member), num_elements=1, element_dtype="float32")
+    handle = draw.raw.TensorListReserve(
+        element_shape=draw.partial_shape_tensor(member), num_elements=1, element_dtype="float32"
+    )
     handle = draw.raw.TensorListResize(input_handle=handle, size=draw.ints(draw.size()))
     read(draw, draw.raw.TensorListSetItem(input_handle=handle, index=0, item=draw.tensor(member)), member)
 
@@ -43,7 +53,7 @@ def scattered(draw):
     if draw.op == "TensorListScatterIntoExistingList":
         arguments["input_handle"] = new_list(draw, count, member)
     else:
-        arguments["element_shape"] = draw.spelt(member)
+        arguments["element_shape"] = draw.partial_shape_tensor(member)
     if draw.op == "TensorListScatterV2":
         arguments["num_elements"] = -1
     read(draw, getattr(draw.raw, draw.op)(**arguments), member)
@@ -54,7 +64,11 @@ def split(draw):
     count, (rows, *rest) = draw.size(), draw.shape(1)
     whole, lengths = draw.tensor([count * rows, *rest]), draw.ints([rows] * count, "int64")
     member = [rows, *rest]
-    read(draw, draw.raw.TensorListSplit(tensor=whole, element_shape=draw.spelt(member), lengths=lengths), member)
+    read(
+        draw,
+        draw.raw.TensorListSplit(tensor=whole, element_shape=draw.partial_shape_tensor(member), lengths=lengths),
+        member,
+    )
 
 
 @case("TensorListFromTensor", "TensorListGetItem")
@@ -67,7 +81,7 @@ def from_tensor(draw):
 @case("TensorListLength", "TensorListElementShape")
 def reading(draw):
     count, member = draw.size(), draw.shape(1)
-    asked = draw.spelt(member)
+    asked = draw.partial_shape_tensor(member)
     others = {
         "TensorListPopBack": [asked, "float32"],
         "TensorListStack": [asked, "float32", draw.choice([-1, count])],

@@ -1,3 +1,5 @@
+"""Cases for matrix products, einsum, linear algebra and Fourier transforms."""
+
 import numpy as np
 
 from shape_cases import case, worked

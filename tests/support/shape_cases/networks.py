@@ -1,3 +1,5 @@
+"""Cases for biases, normalization, losses, recurrent cells and optimizers."""
+
 import inspect
 
 import numpy as np

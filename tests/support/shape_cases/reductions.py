@@ -1,3 +1,5 @@
+"""Cases for the ops that reduce along axes or over segments, and those that scan or search."""
+
 import numpy as np
 
 from shape_cases import case, worked

@@ -1,3 +1,5 @@
+"""Cases for variables, checkpoints, tables, queues, readers and datasets."""
+
 import inspect
 
 import numpy as np

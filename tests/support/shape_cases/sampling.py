@@ -1,3 +1,5 @@
+"""Cases for random ops."""
+
 import numpy as np
 
 from shape_cases import case
@@ -6,7 +8,7 @@ PHILOX = 1
 
 
 def parameters(op):
-    """Those of a distribution, as they follow the shape and the source of chance."""
+    """Return the parameters of an op's distribution, which come after its shape and its seed or generator."""
     by_word = {
         "UniformInt": [0, 5],
         "Parameterized": [0.0, 1.0, -1.0, 1.0],

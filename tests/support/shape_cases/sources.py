@@ -1,3 +1,5 @@
+"""Cases for constants, placeholders, and ops that forward a tensor unchanged."""
+
 import numpy as np
 
 from gstore import DType, Shape

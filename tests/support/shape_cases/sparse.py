@@ -1,3 +1,5 @@
+"""Cases for sparse and ragged tensors."""
+
 import math
 
 import numpy as np
@@ -119,6 +121,6 @@ def ragged_gather(draw):
 @case("RaggedTensorToTensor")
 def ragged_to_dense(draw):
     rows, row = draw.size(), draw.shape(0, 2)
-    shape = draw.spelt([rows, draw.size(), *row], "int64")
+    shape = draw.partial_shape_tensor([rows, draw.size(), *row], "int64")
     splits = draw.ints(range(rows + 1), "int64")
     return [shape, draw.tensor([rows, *row]), 0.0, [splits], ["ROW_SPLITS"]]

@@ -1,3 +1,5 @@
+"""Cases for strings, the parsing of records, file names and summaries."""
+
 import numpy as np
 
 from shape_cases import case

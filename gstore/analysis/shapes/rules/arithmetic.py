@@ -14,12 +14,14 @@ Element = int | None
 
 
 def _truncated_quotient(a: int, b: int) -> Element:
+    """Divide, rounding towards zero as C does. Return None for a division by zero."""
     if b == 0:
         return None
     return a // b if (a < 0) == (b < 0) else -(-a // b)
 
 
 def _truncated_remainder(a: int, b: int) -> Element:
+    """Return the remainder of a division that rounds towards zero, or None for a division by zero."""
     quotient = _truncated_quotient(a, b)
     return None if quotient is None else a - b * quotient
 
@@ -65,7 +67,7 @@ COMPARISONS: dict[str, Callable[..., Element]] = {
 
 
 def wrapped(value: Element, dtype: DType) -> Element:
-    """A number as a tensor of this type holds it. None unless that is an integer or a boolean.
+    """Return a number as a tensor of this type holds it, or None unless the type is an integer or boolean.
 
     >>> wrapped(200, DType.INT8), wrapped(-1, DType.UINT8), wrapped(2, DType.BOOL), wrapped(2, DType.FLOAT)
     (-56, 255, 1, None)
@@ -80,23 +82,26 @@ def wrapped(value: Element, dtype: DType) -> Element:
     return (value - lowest) % span + lowest
 
 
-def spread(fact: ShapeInfo, dims: Dims) -> list[Element] | None:
-    """A tensor's elements when it is broadcast to a shape, if those are few."""
+def broadcast_values(info: ShapeInfo, dims: Dims) -> list[Element] | None:
+    """Return a tensor's elements when it is broadcast to `dims`, or None if that shape is unknown, empty or large."""
     count = ShapeInfo(dims).elements
     if dims is None or not count or count > MOST_VALUES:
         return None
-    if fact.values is None or fact.dims is None:
+    if info.values is None or info.dims is None:
         return [None] * count
     # Axes of size 1 change nothing, and NumPy allows fewer axes than TensorFlow.
-    own = (1,) * (len(dims) - len(fact.dims)) + fact.dims
+    own = (1,) * (len(dims) - len(info.dims)) + info.dims
     axes = [axis for axis, size in enumerate(dims) if size != 1]
-    array = np.array(fact.values, object).reshape([own[axis] or 0 for axis in axes])
+    array = np.array(info.values, object).reshape([own[axis] or 0 for axis in axes])
     return list(np.broadcast_to(array, [dims[axis] or 0 for axis in axes]).flat)
 
 
 def computed(function: Callable[..., Element], operands: Sequence[ShapeInfo], dims: Dims, dtype: DType) -> ShapeInfo:
-    """The result of a function on each element. It is unknown where any operand is."""
+    """Apply a function to the operands element by element, giving shape `dims`.
+
+    A value is unknown where any operand's is.
+    """
     if any(operand.values is None for operand in operands):
         return ShapeInfo(dims)
-    rows = zip(*(spread(operand, dims) or () for operand in operands), strict=True)
+    rows = zip(*(broadcast_values(operand, dims) or () for operand in operands), strict=True)
     return shape_info.with_values(dims, [None if None in row else wrapped(function(*row), dtype) for row in rows])

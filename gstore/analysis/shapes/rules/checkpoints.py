@@ -11,7 +11,7 @@ _SLICE = re.compile(rb"(\d{1,18} )+(-|\d+,\d{1,18})(:(-|\d+,\d{1,18}))*")
 
 
 def slice_shapes(texts: Iterable[bytes]) -> tuple[Dims, ...] | None:
-    """The shape of the slice that each text names, or None if none names one.
+    """Return the shape of the checkpoint slice that each text names, or None if no text names one.
 
     >>> slice_shapes([b"10 4 5,3:-", b""])
     ((3, 4), None)
@@ -21,6 +21,7 @@ def slice_shapes(texts: Iterable[bytes]) -> tuple[Dims, ...] | None:
 
 
 def _slice_shape(text: bytes) -> Dims:
+    """Return the shape of the slice that a text such as "10 4 5,3:-" names, or None if it names none."""
     if not _SLICE.fullmatch(text):
         return None
     *wholes, rest = text.split()
@@ -33,6 +34,9 @@ def _slice_shape(text: bytes) -> Dims:
 
 @rule("RestoreV2")
 def restore(node: Operation) -> ShapeInfo | list[ShapeInfo]:
-    """The shape of a tensor that is read whole is only in the checkpoint."""
+    """Infer RestoreV2, whose slices have the shapes that it asks for.
+
+    A whole tensor's shape is only in the checkpoint.
+    """
     slices = node.inputs[2].slices
     return UNKNOWN if slices is None else list(map(ShapeInfo, slices))

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from gstore.analysis.shapes import small
-from gstore.analysis.shapes.demands import Sizes, broadcast, of_rank, same_size
+from gstore.analysis.shapes import shape_math
+from gstore.analysis.shapes.constraints import Sizes, broadcast, of_rank, same_size
 from gstore.analysis.shapes.operation import Operation, Unknowable, rule
 from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, ShapeInfo, Size
 
@@ -12,7 +12,7 @@ _TERM = re.compile(r"([a-zA-Z]{0,254})(\.\.\.)?([a-zA-Z]{0,254})")
 
 
 class Term(NamedTuple):
-    """One tensor's part of an equation."""
+    """One tensor's part of an equation: its letters before and after any ellipsis."""
 
     before: str
     has_ellipsis: bool
@@ -20,6 +20,7 @@ class Term(NamedTuple):
 
     @classmethod
     def of(cls, text: str) -> "Term":
+        """Parse a term such as "a...bc". Raise Unknowable if it is malformed."""
         found = _TERM.fullmatch(text)
         if found is None:
             raise Unknowable("equation")
@@ -27,10 +28,13 @@ class Term(NamedTuple):
 
     @property
     def letters(self) -> str:
+        """The term's letters, without the ellipsis."""
         return self.before + self.after
 
 
 class Equation(NamedTuple):
+    """A parsed equation, with the sizes that the node's inputs give to its letters."""
+
     operands: list[Term]
     result: Term
     sizes: dict[str, Size]  # by letter
@@ -38,6 +42,7 @@ class Equation(NamedTuple):
 
 
 def equation(node: Operation) -> Equation:
+    """Parse a node's equation and match it to the inputs. Raise Mismatch if they cannot fit it."""
     left, arrow, right = node.text("equation").partition("->")
     operands = [Term.of(text) for text in left.split(",")]
     if not arrow or len(operands) != len(node.inputs):
@@ -45,21 +50,21 @@ def equation(node: Operation) -> Equation:
     problem = f"{' and '.join(map(str, node.inputs))} cannot fit {left}->{right:.600}"
     sizes: dict[str, Size] = {}
     batch: Dims = ()
-    for term, fact in zip(operands, node.inputs, strict=True):
-        named, rest = _split(term, fact)
+    for term, info in zip(operands, node.inputs, strict=True):
+        named, rest = _split(term, info)
         batch = broadcast(batch, rest)
         for letter, size in zip(term.letters, named, strict=True):
             sizes[letter] = same_size(sizes.get(letter), size, problem)
     return Equation(operands, Term.of(right), sizes, batch)
 
 
-def _split(term: Term, fact: ShapeInfo) -> tuple[Sizes, Dims]:
-    """The sizes that the letters name, and those under the ellipsis."""
+def _split(term: Term, info: ShapeInfo) -> tuple[Sizes, Dims]:
+    """Split a tensor's sizes into those that the term's letters name and those under its ellipsis."""
     if not term.has_ellipsis:
-        return of_rank(fact, len(term.letters)), ()
-    if fact.dims is None:
+        return of_rank(info, len(term.letters)), ()
+    if info.dims is None:
         return (None,) * len(term.letters), None
-    dims = small.ranked(fact, len(term.letters))
+    dims = shape_math.known_dims(info, len(term.letters))
     start = len(term.before)
     stop = len(dims) - len(term.after)
     return dims[:start] + dims[stop:], dims[start:stop]
@@ -67,6 +72,7 @@ def _split(term: Term, fact: ShapeInfo) -> tuple[Sizes, Dims]:
 
 @rule("Einsum", "XlaEinsum")
 def einsum(node: Operation) -> ShapeInfo:
+    """Infer Einsum, whose result has the sizes of the letters after the arrow."""
     _, result, sizes, batch = equation(node)
     middle = batch if result.has_ellipsis else ()
     if middle is None:

@@ -7,35 +7,44 @@ from gstore.analysis.shapes.shape_info import SCALAR, UNKNOWN, ShapeInfo
 
 @rule("VarHandleOp")
 def variable_handle(node: Operation) -> ShapeInfo:
+    """Infer VarHandleOp: a scalar handle that holds a value of the declared shape."""
     return ShapeInfo((), element=node.shape("shape"))
 
 
 @rule("ReadVariableOp")
 def read_variable(node: Operation) -> ShapeInfo:
+    """Infer ReadVariableOp, which has the shape of what its handle holds."""
     return ShapeInfo(node.inputs[0].element)
 
 
 @rule("Variable", "VariableV2")
 def variable(node: Operation) -> ShapeInfo:
+    """Infer a reference variable, which has its declared shape."""
     dims = node.shape("shape")
-    means_any = dims == () and node.op == "Variable"  # it is older than unknown ranks
+    means_any = dims == () and node.op == "Variable"  # this op predates unknown ranks, and writes one as []
     return UNKNOWN if means_any else ShapeInfo(dims)
 
 
 @rule("Assign")
 def assign(node: Operation) -> ShapeInfo:
+    """Infer Assign, which is shaped like the new value.
+
+    With `validate_shape`, the variable must have that shape too.
+    """
     target, value = node.inputs
     return ShapeInfo(shape_info.merged(target.dims, value.dims) if node.flag("validate_shape") else value.dims)
 
 
 @rule("AssignAdd", "AssignSub")
-def assign_change(node: Operation) -> ShapeInfo:
+def assign_add(node: Operation) -> ShapeInfo:
+    """Infer AssignAdd and AssignSub, whose variable, change and result all have one shape."""
     target, change = node.inputs
     return ShapeInfo(shape_info.merged(target.dims, change.dims))
 
 
 @rule("DestroyTemporaryVariable")
-def last_value(node: Operation) -> ShapeInfo:
+def destroy_temporary_variable(node: Operation) -> ShapeInfo:
+    """Infer DestroyTemporaryVariable, which is shaped like the variable."""
     return ShapeInfo(node.inputs[0].dims)
 
 
@@ -55,6 +64,7 @@ def last_value(node: Operation) -> ShapeInfo:
 @rule("RepeatDataset", "ShuffleDataset", "ShuffleDatasetV3", "TakeDataset", "SkipDataset", "CacheDataset")
 @rule("OptimizeDataset", "ModelDataset", "OptionsDataset", "InterleaveDataset", "ShardDataset")
 def scalar(node: Operation) -> ShapeInfo:
+    """Infer the ops whose outputs are all scalars: handles, datasets, sizes, flags and single records."""
     return SCALAR
 
 
@@ -62,15 +72,17 @@ def scalar(node: Operation) -> ShapeInfo:
 @rule("FIFOQueue", "PaddingFIFOQueue", "RandomShuffleQueue", "PriorityQueue")
 @rule("TFRecordReader", "TextLineReader", "WholeFileReader", "FixedLengthRecordReader", "IdentityReader")
 def named_resource(node: Operation) -> ShapeInfo:
-    """Before there were handles, a resource was a container and a name."""
+    """Infer a table, queue or reader from before there were handles: a vector of a container and a name."""
     return ShapeInfo((2,))
 
 
 @rule("ReaderReadUpTo", "ReaderReadUpToV2", "MatchingFiles", "ComputeAccidentalHits")
 def vectors(node: Operation) -> ShapeInfo:
+    """Infer the ops whose outputs are all vectors of unknown length."""
     return ShapeInfo((None,))
 
 
 @rule("IteratorGetNext", "IteratorGetNextSync", "OptionalGetValue")
 def declared_outputs(node: Operation) -> list[ShapeInfo]:
+    """Infer the value of an iterator or an optional, whose shapes are in its `output_shapes` attribute."""
     return list(map(ShapeInfo, node.shapes("output_shapes")))

@@ -1,6 +1,6 @@
 """Random ops."""
 
-from gstore.analysis.shapes import small
+from gstore.analysis.shapes import shape_math
 from gstore.analysis.shapes.operation import Operation, rule
 from gstore.analysis.shapes.shape_info import SCALAR, ShapeInfo
 
@@ -12,38 +12,45 @@ from gstore.analysis.shapes.shape_info import SCALAR, ShapeInfo
 @rule("StatelessParameterizedTruncatedNormal", "StatelessRandomBinomial", "StatelessRandomPoisson")
 @rule("StatelessRandomGammaV2", "StatelessRandomGammaV3", "NonDeterministicInts")
 def sample(node: Operation) -> ShapeInfo:
-    return ShapeInfo(small.vector(node.inputs[0]))
+    """Infer a random op whose shape is listed in its first input."""
+    return ShapeInfo(shape_math.vector_values(node.inputs[0]))
 
 
 @rule("StatefulUniform", "StatefulUniformInt", "StatefulUniformFullInt", "StatefulStandardNormalV2")
 @rule("StatefulTruncatedNormal", "StatefulRandomBinomial")
 def sample_from_generator(node: Operation) -> ShapeInfo:
-    return ShapeInfo(small.vector(node.inputs[2]))
+    """Infer a random op that draws from a generator, whose shape is listed in its third input."""
+    return ShapeInfo(shape_math.vector_values(node.inputs[2]))
 
 
 @rule("RandomGamma", "RandomPoissonV2")
 def sample_for_each_parameter(node: Operation) -> ShapeInfo:
+    """Infer RandomGamma and RandomPoissonV2: the listed shape, followed by the shape of the parameters."""
     sizes, parameters = node.inputs
-    return ShapeInfo(small.joined(small.vector(sizes), parameters.dims))
+    return ShapeInfo(shape_math.concat(shape_math.vector_values(sizes), parameters.dims))
 
 
 @rule("Multinomial", "StatelessMultinomial")
 def multinomial(node: Operation) -> ShapeInfo:
-    return ShapeInfo((small.size_at(node.inputs[0], 0), node.inputs[1].scalar))
+    """Infer Multinomial: the batch by the number of samples."""
+    return ShapeInfo((shape_math.size_at(node.inputs[0], 0), node.inputs[1].scalar))
 
 
 @rule("StatelessRandomGetKeyCounter", "StatelessRandomGetKeyCounterAlg")
 def key_and_counter(node: Operation) -> list[ShapeInfo]:
+    """Infer the expansion of a seed: a key of one element, a counter of two, and any scalar algorithm."""
     return [ShapeInfo((1,)), ShapeInfo((2,)), SCALAR][: node.output_count]
 
 
 @rule("RngReadAndSkip")
 def generator_state(node: Operation) -> ShapeInfo:
+    """Infer RngReadAndSkip, which gives a generator's state as three numbers."""
     return ShapeInfo((3,))
 
 
 @rule("UniformCandidateSampler", "LogUniformCandidateSampler", "LearnedUnigramCandidateSampler")
 @rule("ThreadUnsafeUnigramCandidateSampler", "FixedUnigramCandidateSampler", "AllCandidateSampler")
 def candidates(node: Operation) -> list[ShapeInfo]:
+    """Infer a candidate sampler: the samples, and the expected counts of the true classes and of the samples."""
     sampled = ShapeInfo((node.number("num_sampled"),))
-    return [sampled, ShapeInfo((small.size_at(node.inputs[0], 0), node.number("num_true"))), sampled]
+    return [sampled, ShapeInfo((shape_math.size_at(node.inputs[0], 0), node.number("num_true"))), sampled]

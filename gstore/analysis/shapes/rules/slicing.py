@@ -3,7 +3,7 @@
 from operator import itemgetter
 from typing import NamedTuple
 
-from gstore.analysis.shapes import shape_info, small
+from gstore.analysis.shapes import shape_info, shape_math
 from gstore.analysis.shapes.operation import Operation, rule
 from gstore.analysis.shapes.shape_info import UNKNOWN, Mismatch, ShapeInfo, Size
 
@@ -12,8 +12,9 @@ _MASK_BITS = 32
 
 @rule("Slice")
 def slice_(node: Operation) -> ShapeInfo:
+    """Infer Slice, which has the listed sizes, with its values. A size of -1 takes the rest of its axis."""
     given = node.inputs[0]
-    begins, lengths = map(small.vector, node.inputs[1:])
+    begins, lengths = map(shape_math.vector_values, node.inputs[1:])
     ranks = {len(each) for each in (given.dims, begins, lengths) if each is not None}
     if len(ranks) > 1:
         raise Mismatch(f"cannot slice {given} from {shape_info.text(begins)} with sizes {shape_info.text(lengths)}")
@@ -22,18 +23,23 @@ def slice_(node: Operation) -> ShapeInfo:
     unknown = (None,) * ranks.pop()
     sizes = []
     for whole, begin, length in zip(given.dims or unknown, begins or unknown, lengths or unknown, strict=True):
-        if (begin or 0) < 0 or (whole is not None and (begin or 0) + max(length or 0, 0) > whole):
+        least_begin = begin or 0
+        least_end = least_begin + max(length or 0, 0)
+        if least_begin < 0 or (whole is not None and least_end > whole):
             raise Mismatch(f"cannot slice {given} from {shape_info.text(begins)} with sizes {shape_info.text(lengths)}")
-        sizes.append(small.total(whole, shape_info.product([-1, begin])) if length == -1 else length)
+        sizes.append(shape_math.total(whole, shape_info.product([-1, begin])) if length == -1 else length)
     starts = node.inputs[1].known_values
     if starts is None or len(starts) != len(sizes):
         return ShapeInfo(tuple(sizes))
     index = tuple(slice(start, start + (size or 0)) for start, size in zip(starts, sizes, strict=True))
-    return small.rearranged(tuple(sizes), itemgetter(index), given)
+    return shape_math.rearranged(tuple(sizes), itemgetter(index), given)
 
 
 class _Entry(NamedTuple):
-    """What stands between two commas of `x[1, 2:, None]`. `subscript` is NumPy's, or None if it is not known."""
+    """One subscript of a strided slice, such as `2:` in `x[1, 2:, None]`.
+
+    `subscript` is NumPy's, or None if unknown.
+    """
 
     kind: str  # "new", "pick", "range" or "ellipsis"
     subscript: int | slice | None = None
@@ -43,9 +49,12 @@ _ALL = _Entry("range", slice(None))
 _ELLIPSIS = _Entry("ellipsis")
 
 
-def _entry(node: Operation, place: int, begin: int | None, end: int | None, stride: int | None) -> _Entry:
+def _entry(node: Operation, bit: int, begin: int | None, end: int | None, stride: int | None) -> _Entry:
+    """Decode one subscript of a StridedSlice from its begin, end and stride, and from its bit of each mask."""
+
     def is_set(mask: str) -> bool:
-        return bool(node.number(mask) >> place & 1)
+        """Return whether this subscript's bit is set in a mask attribute."""
+        return bool(node.number(mask) >> bit & 1)
 
     if is_set("ellipsis_mask"):
         return _ELLIPSIS
@@ -62,14 +71,14 @@ def _entry(node: Operation, place: int, begin: int | None, end: int | None, stri
 
 
 def _entries(node: Operation, rank: int) -> list[_Entry] | None:
-    """The slice spelt out for every axis, or None if its length is not known."""
-    vectors = list(map(small.vector, node.inputs[1:4]))
+    """Return a StridedSlice's subscripts with the ellipsis expanded, or None if their number is not known."""
+    vectors = list(map(shape_math.vector_values, node.inputs[1:4]))
     lengths = {len(each) for each in vectors if each is not None}
     if len(lengths) != 1 or max(lengths) >= _MASK_BITS:
         return None
     unknown = (None,) * lengths.pop()
     bounds = zip(*(each or unknown for each in vectors), strict=True)
-    entries = [_entry(node, place, *each) for place, each in enumerate(bounds)]
+    entries = [_entry(node, bit, *each) for bit, each in enumerate(bounds)]
     if _ELLIPSIS not in entries:
         entries.append(_ELLIPSIS)
     if entries.count(_ELLIPSIS) > 1:
@@ -83,25 +92,30 @@ def _entries(node: Operation, rank: int) -> list[_Entry] | None:
 
 @rule("StridedSlice")
 def strided_slice(node: Operation) -> ShapeInfo:
+    """Infer StridedSlice, which indexes as NumPy does, with its values."""
     given = node.inputs[0]
-    dims = small.ranked(given)
+    dims = shape_math.known_dims(given)
     entries = _entries(node, len(dims))
     if entries is None:
         return UNKNOWN
     wholes = iter(dims)
     sizes: list[Size] = []
     for kind, index in entries:
-        whole = 1 if kind == "new" else next(wholes)
         if kind == "new":
             sizes.append(1)
-        elif kind == "range":
+            continue
+        whole = next(wholes)
+        if kind == "range":
             sizes.append(len(range(whole)[index]) if whole is not None and isinstance(index, slice) else None)
         elif whole is not None and isinstance(index, int) and not -whole <= index < whole:
             raise Mismatch(f"index {index} is out of range for {given}")
     indices = tuple(entry.subscript for entry in entries if entry.kind != "new")
-    return ShapeInfo(tuple(sizes)) if None in indices else small.rearranged(tuple(sizes), itemgetter(indices), given)
+    if None in indices:
+        return ShapeInfo(tuple(sizes))
+    return shape_math.rearranged(tuple(sizes), itemgetter(indices), given)
 
 
 @rule("StridedSliceGrad", "Empty")
 def of_given_shape(node: Operation) -> ShapeInfo:
-    return ShapeInfo(small.vector(node.inputs[0]))
+    """Infer StridedSliceGrad and Empty, whose shape is listed in their first input."""
+    return ShapeInfo(shape_math.vector_values(node.inputs[0]))

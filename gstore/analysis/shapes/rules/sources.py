@@ -1,4 +1,4 @@
-"""Constants, placeholders, and ops that hand a tensor on as it is."""
+"""Constants, placeholders, and ops that forward a tensor unchanged."""
 
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.operation import Operation, rule
@@ -13,27 +13,31 @@ _LAST_PRODUCER_WITHOUT_UNKNOWN_RANK = 21  # up to here, a placeholder's empty sh
 
 @rule("Const", "HostConst")
 def constant(node: Operation) -> ShapeInfo:
+    """Infer a constant: its tensor's shape, with the values of small integers or the checkpoint slices that strings
+    name.
+    """
     value = node.tensor("value")
-    fact = ShapeInfo(shape_info.from_proto(value.tensor_shape))
+    info = ShapeInfo(shape_info.from_proto(value.tensor_shape))
     layout = elements.LAYOUTS.get(DType(value.dtype))
-    is_whole = layout is not None and layout.kind in ("int", "uint", "bool")
-    is_small = fact.elements is not None and fact.elements <= MOST_VALUES
+    is_integral = layout is not None and layout.kind in ("int", "uint", "bool")
+    is_small = info.elements is not None and info.elements <= MOST_VALUES
     if layout is None or isinstance(node.stored.get("value"), attr_sets.Large):
-        return fact
-    if value.dtype == DType.STRING and len(value.string_val) == fact.elements:
-        return fact._replace(slices=checkpoints.slice_shapes(value.string_val))
+        return info
+    if value.dtype == DType.STRING and len(value.string_val) == info.elements:
+        return info._replace(slices=checkpoints.slice_shapes(value.string_val))
     has_values = bool(value.tensor_content or getattr(value, layout.field))
     is_absent = node.lacks_weights and not has_values  # otherwise no values mean zeros
-    if not (is_whole and is_small) or is_absent:
-        return fact
+    if not (is_integral and is_small) or is_absent:
+        return info
     try:
-        return shape_info.with_values(fact.dims, map(int, tensor.to_array(value).flat))
+        return shape_info.with_values(info.dims, map(int, tensor.to_array(value).flat))
     except Error:  # a damaged constant, which `check` reports
-        return fact
+        return info
 
 
 @rule("Placeholder")
 def placeholder(node: Operation) -> ShapeInfo:
+    """Infer Placeholder, which has its declared shape. In an old graph, a declared scalar means any shape."""
     dims = node.shape("shape")
     means_any = dims == () and node.producer <= _LAST_PRODUCER_WITHOUT_UNKNOWN_RANK
     return UNKNOWN if means_any else ShapeInfo(dims)
@@ -41,26 +45,33 @@ def placeholder(node: Operation) -> ShapeInfo:
 
 @rule("_Arg")
 def argument(node: Operation) -> ShapeInfo:
-    """A function's body that TensorFlow dumped as a graph notes what each of its handles holds."""
+    """Infer _Arg, whose shape is unknown.
+
+    In a function that TensorFlow dumped as a graph, it says what a handle holds.
+    """
     return ShapeInfo(element=next(iter(node.shapes("_handle_shapes")), None))
 
 
 @rule("PlaceholderV2", "PlaceholderWithDefault")
-def fed(node: Operation) -> ShapeInfo:
+def placeholder_with_shape(node: Operation) -> ShapeInfo:
+    """Infer PlaceholderV2 and PlaceholderWithDefault, which have their declared shape, since they can be fed."""
     return ShapeInfo(node.shape("shape"))
 
 
 @rule("Identity", "RefIdentity", "StopGradient", "PreventGradient", "Snapshot")
 @rule("Enter", "RefEnter", "Exit", "RefExit", "NextIteration", "RefNextIteration", "Switch", "RefSwitch")
 def unchanged(node: Operation) -> ShapeInfo:
+    """Infer an op such as Identity or Switch, whose outputs are all its first input, with its values."""
     return node.inputs[0]
 
 
 @rule("LoopCond")
 def loop_condition(node: Operation) -> ShapeInfo:
+    """Infer LoopCond, which gives a scalar."""
     return SCALAR
 
 
 @rule("IdentityN")
 def each_unchanged(node: Operation) -> tuple[ShapeInfo, ...]:
+    """Infer IdentityN, which gives each of its inputs, with their values."""
     return node.inputs

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from gstore.analysis.shapes.demands import Sizes, of_rank
+from gstore.analysis.shapes.constraints import Sizes, of_rank
 from gstore.analysis.shapes.operation import Operation, Unknowable
 from gstore.analysis.shapes.shape_info import Mismatch, ShapeInfo, Size, text
 
@@ -14,6 +14,10 @@ _CHANNELS_FIRST = ("NCHW", "NCDHW", "CHANNELS_FIRST")
 
 
 def has_channels_first(node: Operation) -> bool:
+    """Return whether the node's data format puts the channels before the spatial axes.
+
+    Raise Unknowable for an odd one.
+    """
     data_format = node.text("data_format") if "data_format" in node.attrs else "NHWC"
     if data_format not in _CHANNELS_LAST + _CHANNELS_FIRST:
         raise Unknowable("data_format")
@@ -21,6 +25,8 @@ def has_channels_first(node: Operation) -> bool:
 
 
 class Image(NamedTuple):
+    """The sizes of a batch of images, whatever the order of its axes. `extents` are the spatial sizes."""
+
     batch: Size
     extents: Sizes
     channels: Size
@@ -34,56 +40,64 @@ class ImageLayout(NamedTuple):
 
     @classmethod
     def of(cls, node: Operation) -> "ImageLayout":
+        """Return a node's layout, from its data format and whether its op is a 3D one."""
         return cls(5 if "3D" in node.op else 4, has_channels_first(node))
 
     def spatial(self, by_axis: Sequence[T]) -> tuple[T, ...]:
+        """Pick the spatial entries from a list with one for each axis. Raise Unknowable if it has another length."""
         if len(by_axis) != self.rank:
             raise Unknowable("an attribute's length")
         return tuple(by_axis[2:] if self.channels_first else by_axis[1:-1])
 
     def channel(self, by_axis: Sequence[T]) -> T:
+        """Pick the channel entry from a list with one for each axis."""
         return by_axis[1 if self.channels_first else -1]
 
-    def image(self, fact: ShapeInfo) -> Image:
-        dims = of_rank(fact, self.rank)
+    def image(self, info: ShapeInfo) -> Image:
+        """Split a tensor's shape into batch, extents and channels. Raise Mismatch if it has another rank."""
+        dims = of_rank(info, self.rank)
         return Image(dims[0], self.spatial(dims), self.channel(dims))
 
-    def fact(self, image: Image) -> ShapeInfo:
+    def info(self, image: Image) -> ShapeInfo:
+        """Put an image's sizes in this layout's order, as a ShapeInfo."""
         if self.channels_first:
             return ShapeInfo((image.batch, image.channels, *image.extents))
         return ShapeInfo((image.batch, *image.extents, image.channels))
 
 
-def slid(node: Operation, layout: ImageLayout, window: Sizes, strides: Sizes, dilations: Sequence[int] = ()) -> Sizes:
-    """How many places a window has along each spatial axis of the node's first input."""
+def output_extents(
+    node: Operation, layout: ImageLayout, window: Sizes, strides: Sizes, dilations: Sequence[int] = ()
+) -> Sizes:
+    """Return how many positions a sliding window has along each spatial axis of the node's first input."""
     extents = layout.image(node.inputs[0]).extents
     rates = layout.spatial(dilations or [1] * layout.rank)
     if any(number is not None and number < 1 for number in (*window, *strides, *rates)):
         raise Unknowable("window")
     if node.text("padding") == "SAME":
-        return tuple(map(_places_when_padded, extents, strides))
+        return tuple(map(_same_padding_size, extents, strides))
 
-    places: list[Size] = []
-    for extent, size, stride, rate, padding in zip(
-        extents, window, strides, rates, _padding(node, layout), strict=True
-    ):
+    sizes: list[Size] = []
+    paddings = _padding(node, layout)
+    for extent, size, stride, rate, padding in zip(extents, window, strides, rates, paddings, strict=True):
         if extent is None or size is None or stride is None:
-            places.append(None)
+            sizes.append(None)
             continue
-        reach = (size - 1) * rate + 1
-        room = extent + padding - reach + stride
-        if room <= -stride:  # a kernel rounds towards zero, and so gives an empty result for a smaller lack
+        dilated_size = (size - 1) * rate + 1
+        room = extent + padding - dilated_size + stride
+        # TensorFlow's kernels round towards zero, so a window that is only a little too large gives an empty result.
+        if room <= -stride:
             raise Mismatch(f"a window of {text(window)} does not fit in {node.inputs[0]}")
-        places.append(max(room, 0) // stride)
-    return tuple(places)
+        sizes.append(max(room, 0) // stride)
+    return tuple(sizes)
 
 
-def _places_when_padded(extent: Size, stride: Size) -> Size:
+def _same_padding_size(extent: Size, stride: Size) -> Size:
+    """Return the output size under SAME padding: the input size divided by the stride, rounded up."""
     return None if extent is None or stride is None else (extent + stride - 1) // stride
 
 
 def _padding(node: Operation, layout: ImageLayout) -> tuple[int, ...]:
-    """What is added to each spatial axis, on both sides together."""
+    """Return the VALID or EXPLICIT padding of each spatial axis, on both sides together."""
     if node.text("padding") == "VALID":
         return layout.spatial([0] * layout.rank)
     amounts = node.numbers("explicit_paddings")

@@ -1,4 +1,4 @@
-"""What the rules of numeric ops ask of their inputs. Each function raises Mismatch if that cannot be so."""
+"""Constraints that rules put on the shapes of their inputs. A constraint that cannot hold raises Mismatch."""
 
 from itertools import zip_longest
 
@@ -7,29 +7,32 @@ from gstore.analysis.shapes.shape_info import Dims, Mismatch, ShapeInfo, Size, t
 Sizes = tuple[Size, ...]
 
 
-def of_rank(fact: ShapeInfo, rank: int) -> Sizes:
-    if fact.dims is None:
+def of_rank(info: ShapeInfo, rank: int) -> Sizes:
+    """Return the sizes of a tensor that must have this rank. Raise Mismatch if it has another."""
+    if info.dims is None:
         return (None,) * rank
-    if len(fact.dims) != rank:
-        raise Mismatch(f"{fact} must have rank {rank}")
-    return fact.dims
+    if len(info.dims) != rank:
+        raise Mismatch(f"{info} must have rank {rank}")
+    return info.dims
 
 
 def same_size(one: Size, other: Size, problem: str) -> Size:
+    """Merge two sizes that must be equal. Raise Mismatch with the text `problem` if they differ."""
     if one is not None and other is not None and one != other:
         raise Mismatch(problem)
     return other if one is None else one
 
 
 def listed_sizes(vector: ShapeInfo, length: int) -> Sizes:
-    """The sizes that a vector of this length holds."""
+    """Return the `length` sizes that a vector holds, all unknown if it is not known to hold that many."""
     if vector.values is None or len(vector.values) != length:
         return (None,) * length
     return vector.values
 
 
 def broadcast(one: Dims, other: Dims) -> Dims:
-    """
+    """Return the shape that two shapes broadcast to. Raise Mismatch if they cannot.
+
     >>> broadcast((None, 1, 3), (4, None)), broadcast((None,), (1,))
     ((None, 4, 3), (None,))
     """

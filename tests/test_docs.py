@@ -67,3 +67,9 @@ def test_the_command_reference_is_the_help():
     if os.environ.get("UPDATE_RECORDS"):
         page.write_text(expected)
     assert page.read_text() == expected, "run UPDATE_RECORDS=1 scripts/test"
+
+
+def test_the_files_that_the_design_names_exist():
+    paths = re.findall(r"`([\w/]+/(?:\w+\.\w+)?)`", (ROOT / "docs/design.md").read_text())
+    assert len(paths) > 30
+    assert [path for path in paths if not (ROOT / path).exists() and not (ROOT / "gstore" / path).exists()] == []

@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from gstore.analysis.subgraphs import Patterns, SubgraphLink, SubgraphSignature
+from gstore.analysis.subgraphs import LabelledBody, SubgraphLink, SubgraphSignature
 from gstore.core import limits
 from gstore.core.columns import Columns
 from gstore.core.errors import Advice, StoreError
@@ -47,7 +47,7 @@ def repeats(
     if not 1 <= size <= len(columns):
         return []
     fanouts = np.bincount(columns.edges.src, minlength=len(columns)).tolist()
-    labelled = Patterns(columns, state, body, attrs)
+    labelled = LabelledBody(columns, state, body, attrs)
     groups: dict[SubgraphSignature, list[tuple[str, ...]]] = defaultdict(list)
     for members in _SubgraphEnumerator(labelled, size, fanouts, max_fanout, budget).run():
         signature = labelled.signature(members, _SMALLER_SIZE)
@@ -76,7 +76,9 @@ class _SubgraphEnumerator:
     A step adds a node together with one group of its producers.
     """
 
-    def __init__(self, labelled: Patterns, size: int, fanouts: list[int], max_fanout: int | None, budget: int) -> None:
+    def __init__(
+        self, labelled: LabelledBody, size: int, fanouts: list[int], max_fanout: int | None, budget: int
+    ) -> None:
         self._names = labelled.names
         self._size = size
         self._fanouts = fanouts

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gstore.analysis.search import matcher
-from gstore.analysis.subgraphs import EdgePorts, Label, Patterns, SubgraphSignature
+from gstore.analysis.subgraphs import EdgePorts, Label, LabelledBody, SubgraphSignature
 from gstore.core.errors import Advice, listed
 from gstore.core.reporting import report
 
@@ -38,7 +38,7 @@ class _InnerNode(NamedTuple):
 _Contents = dict[str, _InnerNode]  # by name within the scope
 
 
-def scope_groups(labelled: Patterns, pattern: str | None) -> list[ScopeGroup]:
+def scope_groups(labelled: LabelledBody, pattern: str | None) -> list[ScopeGroup]:
     """Group the scopes of each family by signature, commonest first.
 
     A family is the scopes that `pattern` matches, or else those whose names differ only in numbers.
@@ -107,7 +107,7 @@ def _matching_family(scopes: Iterable[str], pattern: str) -> list[_Family]:
     return [_Family(pattern, matching)] if matching else []
 
 
-def _groups_of_family(labelled: Patterns, members: dict[str, list[int]], family: _Family) -> Iterator[ScopeGroup]:
+def _groups_of_family(labelled: LabelledBody, members: dict[str, list[int]], family: _Family) -> Iterator[ScopeGroup]:
     """Yield a group for each signature among a family's scopes, commonest first."""
     alike: dict[SubgraphSignature, list[str]] = defaultdict(list)
     for scope in sorted(family.scopes, key=lambda scope: (len(scope), scope)):  # so that 9 comes before 10
@@ -125,7 +125,7 @@ def _groups_of_family(labelled: Patterns, members: dict[str, list[int]], family:
         yield ScopeGroup(family.name, signature, tuple(alike[signature]), tuple(differences))
 
 
-def _contents(labelled: Patterns, scope: str, members: list[int]) -> _Contents:
+def _contents(labelled: LabelledBody, scope: str, members: list[int]) -> _Contents:
     """Return a scope's nodes as seen from inside it, by their names within the scope."""
     names = {node: labelled.names[node].removeprefix(f"{scope}/") for node in members}
     contents = {}

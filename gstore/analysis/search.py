@@ -12,7 +12,7 @@ import numpy as np
 from gstore.core import attr_sets, attr_values, constants
 from gstore.core.arrays import ints, pick
 from gstore.core.blobs import Blobs
-from gstore.core.columns import arrangement
+from gstore.core.columns import positions_in_graph_order
 from gstore.core.errors import FormatError
 from gstore.core.rows import NodeRow, StandIn
 from gstore.core.summaries import summarise
@@ -66,7 +66,7 @@ def find(state: State, body: str, query: Query, most: int | None = None) -> list
         rows = [row for row in rows if name_fits(row.name) and op_fits(row.op) and device_fits(row.device)]
         rows = [row for row in rows if with_stand_ins or not row.stand_in]
         ids = ints(row.id for row in rows)
-        rows = pick(rows, arrangement(ids, state.reader.order(body)))
+        rows = pick(rows, positions_in_graph_order(ids, state.reader.order(body)))
     else:
         columns = reader.columns()
         wanted = columns.ops.where(op_fits) & columns.devices.where(device_fits)
@@ -98,7 +98,7 @@ class AttrTest:
         self._key = key
         self._encoded_key = key.encode(errors="replace")
         self._wanted = wanted
-        self._sought = constants.Sought(wanted, state.reader.blob)
+        self._sought = constants.ValueMatcher(wanted, state.reader.blob)
         self._forms_by_op: dict[str, list[attr_sets.Stored]] = {}
 
     def may_have_key(self, attrs: bytes) -> bool:
@@ -123,7 +123,7 @@ class AttrTest:
         """Return whether a stored value is the wanted one: as it is stored, as a tensor's content, or as text."""
         if op not in self._forms_by_op:
             self._forms_by_op[op] = self._stored_forms(op)
-        if value in self._forms_by_op[op] or self._sought.is_in(value):
+        if value in self._forms_by_op[op] or self._sought.matches(value):
             return True
         if not isinstance(self._wanted, str):
             return False

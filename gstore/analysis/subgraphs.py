@@ -87,7 +87,7 @@ class _Canonical(NamedTuple):
     signature: SubgraphSignature  # without nodes
 
 
-class Patterns:
+class LabelledBody:
     """A body reduced to the labels and links that count in signatures. Each list has an entry for each node."""
 
     def __init__(

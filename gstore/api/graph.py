@@ -153,7 +153,7 @@ class Graph(HistoryOperations[int | None]):
         """
         head = self._reader(None)
         with self._resolved_body(head, function, may_be_gone=True) as body:
-            wanted = history.log.Filter(node, body, variable, author, message, since, until)
+            wanted = history.log.LogFilter(node, body, variable, author, message, since, until)
             return history.log.log(head, self._ops, wanted, limit)
 
     @contextmanager
@@ -164,12 +164,12 @@ class Graph(HistoryOperations[int | None]):
         have been renamed or removed since.
         """
         state = reader.state(self._ops)
-        latest_name = history.log.latest_name(reader, function) if may_be_gone and function != MAIN else None
+        latest_name = history.log.latest_function_name(reader, function) if may_be_gone and function != MAIN else None
         body = latest_name or tf.function_names.resolve_body(state, function)
         try:
             yield body
         except NotFoundError as error:
-            analysis.flat.elsewhere.raise_with_place(error, state, body, use="function={!r}")
+            analysis.flat.elsewhere.raise_with_location(error, state, body, use="function={!r}")
 
     def revision(self, revision: RevisionLike | None = None) -> Revision:
         """Return the log entry of one revision, by default the head."""

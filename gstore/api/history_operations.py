@@ -47,7 +47,7 @@ class HistoryOperations(ABC, Generic[R]):
         self._database = database
         self._record = record
         self._ops = ops
-        self._reads = CheckedReads(database, record.first)
+        self._reads = CheckedReads(database, record.first_revision_ref)
 
     def _resolve(self, revision: RevisionLike | None) -> RevisionRef:
         """Find the revision that a number, a tag or a date names. None means the head."""
@@ -103,7 +103,7 @@ class HistoryOperations(ABC, Generic[R]):
             checkpoint=checkpoint,
         )
         make_change = partial(history.update.update, model=model)
-        message = message or model.title("Update from")
+        message = message or model.default_message("Update from")
         result = self._perform(HistoryOperation(make_change, message, author))
         for repaired in model.repair_warnings():
             warn(repaired)
@@ -183,7 +183,7 @@ class HistoryOperations(ABC, Generic[R]):
             record = reader.graph
             if revision is None:
                 revision = reader.revision
-        reads = CheckedReads(self._database, record.first)
+        reads = CheckedReads(self._database, record.first_revision_ref)
         revision_ref = revisions.resolve(reads, record, revision)
         return RevisionReader(self._database, record, revision_ref)
 

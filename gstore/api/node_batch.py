@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from gstore.core.reader import BodyReader
-from gstore.core.rows import MAIN, Around, Edge, NodeRow
+from gstore.core.rows import MAIN, Edge, IncidentEdges, NodeRow
 from gstore.core.values import Fanin, Fanout
 from gstore.tf.state import State
 
@@ -67,9 +67,9 @@ class NodeBatch:
         return {row.name: row for row in self.body.named(names)}
 
     @cached_property
-    def _around(self) -> Around | None:
+    def _around(self) -> IncidentEdges | None:
         """All the edges of the batch's only node, or None if there are more nodes or the read would not be cheap."""
-        return self.body.around(self.rows[0]) if len(self.rows) == 1 else None
+        return self.body.incident_edges(self.rows[0]) if len(self.rows) == 1 else None
 
     def _read_fanins(self, control: bool) -> dict[int, list[Edge]]:
         """Read the batch's inputs of one kind, grouped by the consumer's id."""

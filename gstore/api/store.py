@@ -154,7 +154,7 @@ class Store(OpenStore, Mapping[str, Graph]):
             follow_links=follow_links,
             checkpoint=checkpoint,
         )
-        message = message or model.title("Load")
+        message = message or model.default_message("Load")
         entry = history.entries.log_entry(message, author, [model.log_edit("load")])
         record = history.creation.create(self._database, name, model, entry)
         graph = Graph(self._database, record, self._ops)

@@ -100,7 +100,7 @@ class View(Mapping[str, Node]):
         try:
             return self._body.require(names)
         except NotFoundError as error:
-            analysis.flat.elsewhere.raise_with_place(error, self._state, self._body.name)
+            analysis.flat.elsewhere.raise_with_location(error, self._state, self._body.name)
 
     def _nodes(self, rows: list[NodeRow]) -> Iterator[Node]:
         """Yield a Node for each row. The nodes read their edges in batches."""
@@ -247,7 +247,7 @@ class View(Mapping[str, Node]):
         rows = self._require([names] if isinstance(names, str) else names)
         edges = self._body.inputs([row.id for row in rows])
         columns = core.columns.Columns.of(rows, edges)
-        patterns = analysis.subgraphs.Patterns(columns, self._state, self._body.name, attrs, budget)
+        patterns = analysis.subgraphs.LabelledBody(columns, self._state, self._body.name, attrs, budget)
         return patterns.signature(range(len(rows)))
 
     def repeats(
@@ -272,7 +272,7 @@ class View(Mapping[str, Node]):
         `attrs`, attributes must match too.
         """
         with collector_paused():
-            patterns = analysis.subgraphs.Patterns(self._body.columns(), self._state, self._body.name, attrs)
+            patterns = analysis.subgraphs.LabelledBody(self._body.columns(), self._state, self._body.name, attrs)
             return analysis.scopes.scope_groups(patterns, pattern)
 
     def draw(self, *names: str, hops: int = 2, scope: str | None = None, depth: int | None = None) -> gstore.Drawing:

@@ -107,7 +107,7 @@ def store(key: str, value: proto.AttrValue, blobs: Blobs) -> Stored:
         data = wire.canonical(value)
     else:
         data = value.SerializeToString()
-    digest = blobs.decoys.get(data) if len(data) <= _MOST_LAZY_STUB_BYTES else None
+    digest = blobs.stubs.get(data) if len(data) <= _MOST_LAZY_STUB_BYTES else None
     if len(data) <= LARGE_BYTES or key in _ALWAYS_INLINE:
         return blobs.read(digest) if digest else data
     stub = proto.AttrValue()
@@ -173,10 +173,10 @@ def to_wire(data: bytes, read_blob: ReadBlob) -> bytes:
     """Return an attribute set as NodeDef bytes, with its large values read in. This is the inverse of `from_wire`."""
     if not has_large(data):
         return data
-    return b"".join(value_bytes(chunk, read_blob) for chunk in wire_pieces(data))
+    return b"".join(value_bytes(chunk, read_blob) for chunk in wire_chunks(data))
 
 
-def wire_pieces(data: bytes) -> list[Stored]:
+def wire_chunks(data: bytes) -> list[Stored]:
     """Return the chunks that `to_wire` joins, with each large value still unread."""
     values, extras = decode(data)
     chunks: list[Stored] = []

@@ -30,7 +30,7 @@ class Segment(NamedTuple):
         return self.start + self.size
 
 
-class Stretch(NamedTuple):
+class FileRange(NamedTuple):
     """A range of bytes in a file."""
 
     path: Path
@@ -47,7 +47,7 @@ class Stretch(NamedTuple):
 class _File(NamedTuple):
     """A blob that is still on disk, with the CRC and the size that it had when it was hashed."""
 
-    file_range: Stretch
+    file_range: FileRange
     crc: int
     size: int
 
@@ -84,15 +84,15 @@ class Blobs(dict[str, bytes | _File]):
     def __init__(self) -> None:
         super().__init__()
         # Large tensors stay on disk while a file is parsed. This maps the stub that replaces each one to its digest.
-        self.decoys: dict[bytes, str] = {}
+        self.stubs: dict[bytes, str] = {}
 
-    def add(self, content: bytes | Path | Stretch) -> str:
+    def add(self, content: bytes | Path | FileRange) -> str:
         """Add a blob, and return its digest. A file is hashed now, and read again when its bytes are needed."""
         if isinstance(content, bytes):
             digest = digest_of([content])
             self[digest] = content
             return digest
-        file_range = Stretch(content, 0, sys.maxsize) if isinstance(content, Path) else content
+        file_range = FileRange(content, 0, sys.maxsize) if isinstance(content, Path) else content
         hashes = _Hashes()
         size = 0
         for chunk in file_range.read():
@@ -126,7 +126,7 @@ class Blobs(dict[str, bytes | _File]):
             return self.span(digest, 0, len(content))
         return _verified_chunks(content.path, content.file_range.read(), content.crc)
 
-    def cut(self, digest: str, offsets: list[int]) -> dict[Segment, Iterator[bytes]]:
+    def split(self, digest: str, offsets: list[int]) -> dict[Segment, Iterator[bytes]]:
         """Split a blob at `offsets`, which run from 0 to its size.
 
         Return each segment with a lazy reader of its bytes.

@@ -236,7 +236,7 @@ class Columns:
             yield Columns(ids[nodes], names, ops, devices, attrs, self.stand_ins[nodes], own_edges)
 
 
-def arrangement(ids: Ints, order: Ints | None) -> NDArray[Any]:
+def positions_in_graph_order(ids: Ints, order: Ints | None) -> NDArray[Any]:
     """Return the positions that put `ids` in graph order: as the stored `order` lists them, then the rest by id."""
     if order is None:
         return np.argsort(ids, kind="stable")

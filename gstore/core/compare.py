@@ -16,7 +16,7 @@ class Differing(NamedTuple):
     new: Mask
 
 
-def namesakes(old: Sequence[Hashable], new: Sequence[Hashable]) -> Ints:
+def positions_by_name(old: Sequence[Hashable], new: Sequence[Hashable]) -> Ints:
     """Return the position of each new name among the old names, or ABSENT."""
     if old == new:
         return np.arange(len(new), dtype=np.int32)
@@ -29,7 +29,7 @@ def differing_as_stored(old: Columns, new: Columns, counterparts: Ints) -> Diffe
 
     `counterparts` gives the position in `old` of each new node's counterpart, or ABSENT.
     """
-    by_name = namesakes(old.names, new.names)
+    by_name = positions_by_name(old.names, new.names)
     is_same = are_alike(old, new, by_name) & (counterparts == by_name)
     return _differing(old, counterparts, is_same)
 

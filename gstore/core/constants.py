@@ -57,7 +57,7 @@ def _shortest(number: float, dtype: DType) -> float:
     return float(fitting[0]) if len(fitting) else number
 
 
-class Sought:
+class ValueMatcher:
     """A value to look for among tensors. Plain numbers are compared in each tensor's own type."""
 
     def __init__(self, value: Any, read_blob: ReadBlob) -> None:
@@ -65,7 +65,7 @@ class Sought:
         self._read_blob = read_blob
         self._by_type: dict[int, proto.TensorProto | None] = {}
 
-    def is_in(self, value: Stored) -> bool:
+    def matches(self, value: Stored) -> bool:
         """Return whether a stored attribute is a tensor with the wanted shape and values."""
         stub = attr_sets.peek(value).tensor
         if not stub.dtype:

@@ -5,7 +5,7 @@ LIBRARY = "library"  # the FunctionDefLibrary, with each function cut down to it
 DEBUG_INFO = "debug_info"  # the GraphDef's GraphDebugInfo
 FUNCTION = "function/"  # + name: a FunctionDef without nodes and results. A body exists while this does.
 ORDER = "order/"  # + body: node ids as little-endian int32, where the order is not that of the ids
-HOMES = "homes"  # JSON: the current name of each renamed function, by the name its rows are stored under
+STORAGE_NAMES = "homes"  # JSON: the current name of each renamed function, by the name its rows are stored under
 RULES = "rules"  # JSON: the rules that every commit must keep. It is never exported
 
 META_GRAPH = "meta_graph"  # the MetaGraphDef without its graph and the fragments below

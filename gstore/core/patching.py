@@ -6,7 +6,7 @@ import numpy as np
 
 from gstore.core import attr_sets
 from gstore.core.arrays import ABSENT, Ints, Mask, ints, inverse, is_increasing
-from gstore.core.columns import Columns, Edges, arrangement, edge_keys
+from gstore.core.columns import Columns, Edges, edge_keys, positions_in_graph_order
 from gstore.core.delta import BodyDelta
 from gstore.core.names import NodeNames
 from gstore.core.rows import NodeRow
@@ -17,14 +17,14 @@ def patched(columns: Columns, delta: BodyDelta, order: Ints | None) -> Columns:
     if delta.removal:
         remaining = columns.take(np.flatnonzero(~delta.removal.mask))
         return patched(remaining, replace(delta, removal=None), order)
-    if _keeps_structure(delta) and is_increasing(arrangement(columns.ids, order)):
+    if _keeps_structure(delta) and is_increasing(positions_in_graph_order(columns.ids, order)):
         return _with_devices_and_attrs(columns, delta.nodes.opened())
     # New rows are first appended to the old ones. Then those that are live are taken, in order.
     opened = delta.nodes.opened()
     ids = np.concatenate((columns.ids, ints(row.id for row in opened)))
     is_replaced = np.isin(columns.ids, ints(delta.nodes))
     live = np.concatenate((np.flatnonzero(~is_replaced), np.arange(len(columns), len(ids))))
-    live = live[arrangement(ids[live], order)]
+    live = live[positions_in_graph_order(ids[live], order)]
     by_id = np.full(ids.max(initial=0) + 1, ABSENT, np.int32)
     by_id[ids[live]] = live
     appended = Columns(

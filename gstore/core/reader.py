@@ -12,7 +12,7 @@ from gstore.core.blobs import Segment
 from gstore.core.delta import PartWrites
 from gstore.core.errors import NotFoundError, not_found
 from gstore.core.renaming import Renaming
-from gstore.core.rows import Around, Edge, NodeRow, Reference
+from gstore.core.rows import Edge, IncidentEdges, NodeRow, Reference
 from gstore.core.system.lazy import np
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class BodyReader(ABC):
     def columns(self) -> Columns:
         """Return the whole body as columns."""
 
-    def around(self, node: NodeRow) -> Around | None:
+    def incident_edges(self, node: NodeRow) -> IncidentEdges | None:
         """Return all of a node's fanins and fanouts if one cheap read gives them, or else None, as for a node with many
         edges.
         """
@@ -197,7 +197,7 @@ class GraphReader(ABC):
 
     def storage_names(self) -> Renaming:
         """Return the map from each function's storage name, which its rows keep for good, to its current name."""
-        return self.decoded(parts.HOMES, Renaming.decode)
+        return self.decoded(parts.STORAGE_NAMES, Renaming.decode)
 
     def order(self, body: str) -> Ints | None:
         """Return a body's stored order as node ids, or None if its nodes are in the order of their ids."""
@@ -211,7 +211,7 @@ class GraphReader(ABC):
 
 def with_storage_names(storage_names: Renaming) -> PartWrites:
     """Return the part writes that record the functions' storage names."""
-    return {parts.HOMES: storage_names.encode() if storage_names else None}
+    return {parts.STORAGE_NAMES: storage_names.encode() if storage_names else None}
 
 
 def renaming_between(start: GraphReader, end: GraphReader) -> Renaming:

@@ -72,7 +72,7 @@ class Edge(NamedTuple):
         return Edge(self.dst, self.pos, *read)
 
 
-class Around(NamedTuple):
+class IncidentEdges(NamedTuple):
     """All the edges into and out of one node, in order."""
 
     fanins: list[Edge]

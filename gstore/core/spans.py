@@ -50,7 +50,7 @@ class Spans(NamedTuple):
         starts = np.concatenate((self.starts, others.starts))
         return Spans(self.data, starts, np.concatenate((self.sizes, others.sizes)))
 
-    def pieces(self) -> list[bytes]:
+    def byte_strings(self) -> list[bytes]:
         """Return each span as a bytes object."""
         return [bytes(self.data[start:stop]) for start, stop in self._bounds()]
 
@@ -64,7 +64,7 @@ class Spans(NamedTuple):
         stops = self.starts + self.sizes
         return zip(self.starts.data, stops.data, strict=True)  # which makes the numbers one at a time
 
-    def holding(self, byte: bytes) -> Mask:
+    def containing(self, byte: bytes) -> Mask:
         """Return a mask of the spans that contain this byte."""
         offsets = offsets_of(byte, self.data)
         holds: Mask = offsets.searchsorted(self.starts) < offsets.searchsorted(self.starts + self.sizes)
@@ -80,7 +80,7 @@ class Spans(NamedTuple):
     def through(self, byte: bytes, skipped: int) -> "Spans":
         """Return each span from its offset `skipped` up to and including the next `byte`, or else to its end.
 
-        >>> Spans.of([b"a/b/c", b"a/d", b"e/"]).through(b"/", 2).pieces()
+        >>> Spans.of([b"a/b/c", b"a/d", b"e/"]).through(b"/", 2).byte_strings()
         [b'b/', b'd', b'']
         """
         starts = self.starts + skipped
@@ -92,12 +92,12 @@ class Spans(NamedTuple):
             stops[batch] = np.minimum(offsets[offsets.searchsorted(starts[batch])] + 1, stops[batch])
         return Spans(self.data, starts, stops - starts)
 
-    def coded(self) -> DictionaryColumn[bytes]:
+    def dictionary_encoded(self) -> DictionaryColumn[bytes]:
         """Return the spans as a dictionary-encoded column, with the values in the order in which they first appear."""
         firsts = self.first_equals()
         is_first = firsts == np.arange(len(firsts))
         codes = is_first.cumsum(dtype=np.int32) - 1
-        return DictionaryColumn(self.take(is_first).pieces(), codes[firsts])
+        return DictionaryColumn(self.take(is_first).byte_strings(), codes[firsts])
 
     def first_equals(self) -> Ints:
         """Return, for each span, the position of the first span that has the same bytes.
@@ -153,7 +153,7 @@ def _windows(buffer: bytes | bytearray, size: int) -> NDArray[Any]:
 def _first_equals_by_dict(spans: Spans) -> Ints:
     """Return what `Spans.first_equals` does, using a plain dict, which suits few or long spans."""
     firsts: dict[bytes, int] = {}
-    return ints(firsts.setdefault(string, at) for at, string in enumerate(spans.pieces()))
+    return ints(firsts.setdefault(string, at) for at, string in enumerate(spans.byte_strings()))
 
 
 def _as_words(spans: Spans, count: int) -> NDArray[np.uint64]:

@@ -11,11 +11,11 @@ from functools import reduce
 import numpy as np
 
 from gstore import proto
-from gstore.analysis.checks.shapes import misfit_fault, misfits_of, one_for_each_node
+from gstore.analysis.checks.shapes import mismatch_fault, mismatches_of, one_mismatch_per_node
 from gstore.analysis.shapes import shape_info
-from gstore.analysis.shapes.functional import Misfit
+from gstore.analysis.shapes.functional import ShapeMismatch
 from gstore.analysis.shapes.inference import Inference
-from gstore.analysis.shapes.kinds import Facts, Kind
+from gstore.analysis.shapes.kinds import Kind, ShapeInfos
 from gstore.analysis.shapes.lookup import shapes_of
 from gstore.analysis.shapes.passes import Pass
 from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, ShapeInfo
@@ -42,11 +42,11 @@ def annotate(workspace: Workspace) -> None:
     update_signature_types(workspace)
     mismatches = update_annotations(workspace)
     mismatches += mismatches_of_added_nodes(workspace.state, workspace.overlay.delta, workspace.dirty_nodes.trusted)
-    faults = map(misfit_fault, one_for_each_node(mismatches))
+    faults = map(mismatch_fault, one_mismatch_per_node(mismatches))
     workspace.warnings += [replace(fault, severity="warning") for fault in faults]
 
 
-def update_annotations(workspace: Workspace) -> list[Misfit]:
+def update_annotations(workspace: Workspace) -> list[ShapeMismatch]:
     """Rewrite the shape annotations that the mutation may have made stale, and return its new shape mismatches."""
     state = workspace.state
     edited = state.shape_edits()
@@ -64,7 +64,7 @@ def update_annotations(workspace: Workspace) -> list[Misfit]:
     _annotate_nodes(builder, [main])
     _annotate_signatures(builder, state, main)
     for function, passes in inference.passes.items():
-        if any(each.doubted for each in passes):
+        if any(each.dirty for each in passes):
             _annotate_nodes(builder.within(function), passes)
             _annotate_header(builder, state, function, passes)
             if function in objects.concrete_functions:
@@ -73,7 +73,7 @@ def update_annotations(workspace: Workspace) -> list[Misfit]:
         builder.write(state.meta_graph.with_object_graph(objects))
     with workspace.dirty_nodes.trusted_edit():
         builder.apply()
-    return _new_mismatches(misfits_of(main), workspace.head_state)
+    return _new_mismatches(mismatches_of(main), workspace.head_state)
 
 
 def _called_wrappers(state: State) -> set[str]:
@@ -99,7 +99,7 @@ def _infer_inlined_wrappers(inference: Inference, main: Pass) -> set[str]:
             continue
         given = [node for node in nodes if node is not None]
         captured_count = len(inference.declared(function)) - len(given)
-        fed_infos = [(main.facts[node] or (UNKNOWN,))[0] for node in given]
+        fed_infos = [(main.outputs[node] or (UNKNOWN,))[0] for node in given]
         arguments = [ShapeInfo(info.dims) for info in fed_infos] + [UNKNOWN] * captured_count
         changed = [node in main.changed for node in given] + [False] * captured_count
         inference.of_function(Callee(function, {}), tuple(arguments), tuple(changed))
@@ -121,15 +121,15 @@ def _infer_as_declared(inference: Inference, wrapper_names: set[str]) -> None:
             inference.of_function(Callee(function, {}))
 
 
-def _common_outputs(passes: Sequence[Pass], node: int) -> Facts:
+def _common_outputs(passes: Sequence[Pass], node: int) -> ShapeInfos:
     """Return what is known of a node's outputs in all the passes through its body."""
-    by_port = zip(*(each.facts[node] or () for each in passes), strict=False)
+    by_port = zip(*(each.outputs[node] or () for each in passes), strict=False)
     return tuple(reduce(shape_info.either, port) for port in by_port)
 
 
 def _dirty_positions(passes: Sequence[Pass]) -> set[int]:
     """Return the positions of the nodes whose annotations may be stale in any of the passes."""
-    return set().union(*(each.doubted for each in passes))
+    return set().union(*(each.dirty for each in passes))
 
 
 def _annotate_nodes(builder: DeltaBuilder, passes: Sequence[Pass]) -> None:
@@ -206,24 +206,24 @@ def _annotate_specs(saved: proto.SavedConcreteFunction, passes: Sequence[Pass], 
 def _annotate_signatures(builder: DeltaBuilder, state: State, main: Pass) -> None:
     """Update the shape of each signature input and output whose node is dirty."""
     columns = main.plan.columns
-    dirty = np.fromiter(main.doubted, np.int64)
+    dirty = np.fromiter(main.dirty, np.int64)
     positions = {row.name: node for row, node in zip(columns.rows(dirty), dirty.tolist(), strict=True)}
     for key in state.signatures.served:
         signature = state.signatures[key]
         for tensor_info in signatures.named_infos(signature):
             read = inputs.parse(tensor_info.name)
             if read.src in positions:
-                outputs = dict(enumerate(main.facts[positions[read.src]] or ()))
+                outputs = dict(enumerate(main.outputs[positions[read.src]] or ()))
                 _write_shape([tensor_info.tensor_shape], outputs.get(read.output_index, UNKNOWN).dims)
         if signature != state.signatures[key]:
             builder.write(state.signatures.with_signature(key, signature))
 
 
-def _new_mismatches(mismatches: list[Misfit], head: State) -> list[Misfit]:
+def _new_mismatches(mismatches: list[ShapeMismatch], head: State) -> list[ShapeMismatch]:
     """Return the shape mismatches at nodes that had none in the head."""
     if not mismatches:
         return []
-    at_head = misfits_of(shapes_of(head).of_main())
+    at_head = mismatches_of(shapes_of(head).of_main())
     known = {(each.body, each.node) for each in at_head}
     return [mismatch for mismatch in mismatches if (mismatch.body, mismatch.node) not in known]
 

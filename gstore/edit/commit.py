@@ -38,7 +38,7 @@ def editing(
     """
     outcome = CommitResult()
     revision = None
-    must_exist = options.base or options.relies_on or graph.first
+    must_exist = options.base or options.relies_on or graph.first_revision_ref
     with locking(database, graph, must_exist) as parent:
         workspace = Workspace(parent.reader, ops, _outdated_base(parent.reader, options.base))
         overlay = workspace.overlay
@@ -49,7 +49,7 @@ def editing(
             editor.handles.cache_outputs()
             with collector_paused():
                 warnings = review(workspace, options.review)
-                needs_revision = overlay.delta or workspace.is_worth_a_revision
+                needs_revision = overlay.delta or workspace.commits_if_unchanged
                 if needs_revision and not options.dry_run:
                     logged = entry._replace(edits=editor.log.to_json(overlay))
                     change = PendingChange(overlay.delta, overlay.blobs, workspace.state)

@@ -66,9 +66,9 @@ class EditContext:
     def refresh_types_and_annotations(self) -> None:
         """Update signature types and shape annotations now, instead of at the commit."""
         update_signature_types(self._workspace)
-        self.keep_annotations_true()
+        self.refresh_annotations()
 
-    def keep_annotations_true(self) -> None:
+    def refresh_annotations(self) -> None:
         """Update shape annotations now instead of at the commit, because the edit or its user will read shapes."""
         update_annotations(self._workspace)
 

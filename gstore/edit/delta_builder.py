@@ -13,7 +13,7 @@ from gstore.core.arrays import Ints, Mask, ints
 from gstore.core.attr_sets import COLOCATION_PREFIX, with_attrs
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns
-from gstore.core.compare import namesakes
+from gstore.core.compare import positions_by_name
 from gstore.core.delta import Delta, PartWrites
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.reader import with_order
@@ -121,7 +121,7 @@ class DeltaBuilder:
         """
         name = self._body.name
         old = self._body.columns()
-        counterparts = namesakes(old.names, columns.names)
+        counterparts = positions_by_name(old.names, columns.names)
         new_id = partial(self._workspace.new_id, name)
         placed = replace_nodes(self._changes, old, columns, counterparts, new_id)
         is_emptied = len(placed) == 0  # then the empty order removes the stored one
@@ -136,9 +136,9 @@ class DeltaBuilder:
     def rename(self, names: Mapping[NodeRow, str]) -> None:
         """Rename nodes. Their consumers and every other reference follow."""
         self._update(names, lambda row, name: row._replace(name=name))
-        self.follow({row.name: name for row, name in names.items()})
+        self.update_references({row.name: name for row, name in names.items()})
 
-    def follow(self, new_names: Mapping[str, str]) -> None:
+    def update_references(self, new_names: Mapping[str, str]) -> None:
         """Point the inputs and references that use the old names at the new names."""
         for edge, _ in self._body.consumers(new_names):
             self._changes.edges.put(edge.key, edge, edge._replace(src=new_names[edge.src]))
@@ -212,7 +212,7 @@ class DeltaBuilder:
             if current:
                 self.set_attrs([row], {"_class": _colocations(current, names)})
 
-    def drop_notes(self, names: Collection[str], *, and_lists: bool = False) -> None:
+    def drop_optional_references(self, names: Collection[str], *, and_lists: bool = False) -> None:
         """Drop the references to removed nodes that nothing needs, such as those in debug info.
 
         With `and_lists`, colocations and the entries of collections go too. The validator refuses any reference that is

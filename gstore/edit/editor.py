@@ -54,7 +54,7 @@ class Editor:
         self.log.staged.clear()
 
     @contextmanager
-    def whole(self) -> Iterator[None]:
+    def atomic(self) -> Iterator[None]:
         """Make the edits in the block happen together or not at all. Nothing may be staged when it begins."""
         handle_count = len(self.handles)
         logged = self.log.checkpoint()

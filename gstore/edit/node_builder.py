@@ -38,7 +38,7 @@ def operands(argument: Argument) -> list[Operand]:
     return argument if isinstance(argument, list) else [argument]
 
 
-class Builder:
+class NodeBuilder:
     """Checks one new node against its op, infers its attributes, and collects all its problems.
 
     `find_node` returns the node that a name will mean once the staged edits are applied.

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gstore.core.arrays import ABSENT, Ints
-from gstore.core.columns import Columns, arrangement
+from gstore.core.columns import Columns, positions_in_graph_order
 from gstore.core.compare import differing_as_stored
 from gstore.core.delta import BodyDelta
 from gstore.core.rows import Edge, StandIn
@@ -42,7 +42,7 @@ def is_in_order(columns: Columns, stored_order: Ints | None) -> bool:
     Stand-ins are ignored: their place does not show in an export, so it is no reason to store an order.
     """
     ids = columns.ids[columns.stand_ins == StandIn.NO]
-    return np.array_equal(ids, ids[arrangement(ids, stored_order)])
+    return np.array_equal(ids, ids[positions_in_graph_order(ids, stored_order)])
 
 
 def replace_inputs(changes: BodyDelta, old: list[Edge], new: list[Edge]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from gstore import proto
-from gstore.analysis.flat.naming import unused
+from gstore.analysis.flat.naming import unused_name
 from gstore.core import inputs
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, Edge, NodeRow, StandIn
@@ -126,7 +126,7 @@ def _insert_cast(
         return
     scope = source.name.removeprefix(inputs.ARGUMENT_PREFIX)
     taken_names = set(state.body(body).columns().names)
-    name = unused(f"{scope}/retyped", taken_names)
+    name = unused_name(f"{scope}/retyped", taken_names)
     attrs = {"SrcT": proto.AttrValue(type=new), "DstT": proto.AttrValue(type=old), "Truncate": proto.AttrValue(b=False)}
     builder.add([NewNode(name, "Cast", [others[0].input], attrs)])
     suffix = "" if body == MAIN else ":y:0"

@@ -22,7 +22,7 @@ from gstore.edit.verbs.parameters import Parameter, Script
 from gstore.formats import sources, text
 from gstore.sql.blobs import interning
 
-HISTORY_STEPS = ("load", "update", "fork", "revert", "restore", "drop", "merge", "cherry_pick", "rebase")
+HISTORY_OPERATIONS = ("load", "update", "fork", "revert", "restore", "drop", "merge", "cherry_pick", "rebase")
 _COMMON_PARAMETERS = {"do": Parameter(str, "text"), "function": Parameter(str, "text", is_required=False)}
 _START_OF_DOCUMENT = re.compile(r"[^\s,]")
 _LONGEST_CAUSE = 300
@@ -30,7 +30,7 @@ _LONGEST_CAUSE = 300
 
 def read(source: sources.Source) -> list[Edit]:
     """Read an edit script from a path, bytes or a binary file, and return its checked edits."""
-    with sources.blaming(sources.path_of(source)):
+    with sources.reporting_read_errors(sources.path_of(source)):
         with sources.opened(source) as opened:
             documents = _documents(opened.read(), opened.head)
         return checked(_edits_in(documents))
@@ -93,7 +93,7 @@ def _problems(edit: Any) -> Iterator[str]:
     """Yield a message for each thing that is wrong with the form of one edit."""
     if not isinstance(edit, dict) or not isinstance(edit.get("do"), str):
         yield f'an edit is an object such as {{"do": "rename", "old": "a", "new": "b"}}, unlike {edit!r:.60}'
-    elif edit["do"] in HISTORY_STEPS:
+    elif edit["do"] in HISTORY_OPERATIONS:
         yield f"{edit['do']!r} is a step in one graph's history, and cannot be replayed"
     elif edit["do"] not in VERBS:
         yield f"there is no edit {edit['do']!r}{did_you_mean(edit['do'], VERBS)}"
@@ -126,7 +126,7 @@ def run(editor: Editor, context: EditContext, edits: Iterable[Any]) -> None:
     """Check some edits and make them, each in `context` unless it names a function."""
     script = begin(editor)
     for position, edit in enumerate(checked(edits), 1):
-        with naming(f"edit {position} ({edit['do']})"):
+        with prefixing_errors(f"edit {position} ({edit['do']})"):
             run_one(editor, context, script, edit)
 
 
@@ -153,7 +153,7 @@ def run_one(editor: Editor, context: EditContext, script: Script, edit: Edit) ->
 
 
 @contextmanager
-def naming(place: str) -> Iterator[None]:
+def prefixing_errors(place: str) -> Iterator[None]:
     """Put `place` before the message of any error that the block raises, to say where in a script it arose."""
     try:
         yield

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from gstore.analysis.shapes import shape_info
-from gstore.analysis.shapes.functional import Misfit
+from gstore.analysis.shapes.functional import ShapeMismatch
 from gstore.analysis.shapes.inference import Inference
-from gstore.analysis.shapes.kinds import Facts, Kind
+from gstore.analysis.shapes.kinds import Kind, ShapeInfos
 from gstore.analysis.shapes.lookup import upstream
 from gstore.analysis.shapes.passes import Pass
 from gstore.analysis.shapes.shape_info import MOST_VALUES, ShapeInfo
@@ -29,9 +29,9 @@ class LocalShapes(NamedTuple):
     """One node's shapes as inferred from the nodes near it. Its annotation is set aside if its op has a shape rule."""
 
     kind: Kind
-    inputs: Facts
-    outputs: Facts
-    mismatches: Collection[Misfit]
+    inputs: ShapeInfos
+    outputs: ShapeInfos
+    mismatches: Collection[ShapeMismatch]
 
 
 def shape_edits(before: State, after: State, delta: Delta, trusted: Mapping[str, set[int]]) -> dict[str, set[int]]:
@@ -126,8 +126,8 @@ def _infer_locally(state: State, body: str, rows: list[NodeRow], budget: int) ->
             found[node_id] = LocalShapes(
                 kind=inferred.plan.kinds[position],
                 inputs=inferred.inputs(position),
-                outputs=inferred.facts[position] or (),
-                mismatches=inferred.misfits.get(position, ()),
+                outputs=inferred.outputs[position] or (),
+                mismatches=inferred.mismatches.get(position, ()),
             )
     return found
 
@@ -137,7 +137,7 @@ def _infer_upstream(inference: Inference, rows: list[NodeRow], budget: int) -> P
 
     def is_fully_annotated(row: NodeRow) -> bool:
         """Return whether a node's annotation says all that matters to the shapes downstream."""
-        return inference.kind(row.op, row.attrs).is_all_in_annotation()
+        return inference.kind(row.op, row.attrs).annotation_suffices()
 
     region = upstream(inference.state.body(MAIN), rows, is_fully_annotated, budget)
     ends = {node: inference.kind(region.columns.ops[node], region.columns.attrs[node]) for node in region.ends}
@@ -164,7 +164,7 @@ def _is_unchanged(old: LocalShapes | None, new: LocalShapes | None) -> bool:
 def _contradicts_its_annotation(node: LocalShapes) -> bool:
     """Return whether a node's inferred shapes contradict its annotated ones."""
     pairs = zip(node.outputs, node.kind.annotation or (), strict=False)
-    return not all(shape_info.fit(info.dims, dims) for info, dims in pairs)
+    return not all(shape_info.compatible(info.dims, dims) for info, dims in pairs)
 
 
 def _is_small_float(node: LocalShapes) -> bool:
@@ -190,13 +190,13 @@ def _may_become_a_size(state: State, body: str, constant: NodeRow) -> bool:
         kinds = {row.name: Kind(state, row.op, row.attrs) for row in consumers}
         if any(kind.op in _MAKES_SIZES or kind.runs_functions for kind in kinds.values()):
             return True
-        level = [name for name, kind in kinds.items() if not kind.is_all_in_annotation()]
+        level = [name for name, kind in kinds.items() if not kind.annotation_suffices()]
     return bool(level)
 
 
-def mismatches_of_added_nodes(state: State, delta: Delta, trusted: Mapping[str, set[int]]) -> list[Misfit]:
+def mismatches_of_added_nodes(state: State, delta: Delta, trusted: Mapping[str, set[int]]) -> list[ShapeMismatch]:
     """Return the shape mismatches that local inference finds at the added nodes."""
-    found: list[Misfit] = []
+    found: list[ShapeMismatch] = []
     for body, changes in list(delta.bodies.items()):
         added = _untrusted_additions(changes, trusted.get(body, set()))
         if len(added) <= _LEAST_BUDGET and (body == MAIN or body in state.library):

@@ -70,7 +70,7 @@ class Staging:
         draft.row = draft.row._replace(name=name)
         self._claims[body, name] = draft
 
-    def holder(self, body: str, name: str) -> NodeRow | None:
+    def node_named(self, body: str, name: str) -> NodeRow | None:
         """Return the node that will have a name once the drafts are applied, or None if no node will."""
         claimant = self._claims.get((body, name))
         if claimant and claimant.will_be_named(name):

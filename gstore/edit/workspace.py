@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from gstore.analysis.flat.elsewhere import raise_with_place
+from gstore.analysis.flat.elsewhere import raise_with_location
 from gstore.core import attr_sets
 from gstore.core.delta import BodyDelta, Delta
 from gstore.core.errors import Fault, NotFoundError
@@ -32,7 +32,7 @@ class Workspace:
         self.warnings: list[Fault] = []
         self.dirty_nodes = DirtyNodes(self.overlay, self.head_state, self.state)
         self.state.shape_edits = partial(self.state.cached, "shape edits", self.dirty_nodes.shape_edits)
-        self.is_worth_a_revision = False  # if set, a revision is committed even if nothing changes
+        self.commits_if_unchanged = False  # if set, a revision is committed even if nothing changes
         self._base = base
         self._next_ids: dict[str, int] = {}
         self._undoable: list[Delta] = []  # what the open atomic blocks have applied
@@ -78,7 +78,7 @@ class Workspace:
             return self.overlay.body(body).require(names)
         except NotFoundError as error:
             self.check_base(body, names=[name for fault in error.faults for name in fault.nodes])
-            raise_with_place(error, self.state, body, use="m.function({!r})")
+            raise_with_location(error, self.state, body, use="m.function({!r})")
 
     @contextmanager
     def atomic(self) -> Iterator[None]:

@@ -91,7 +91,7 @@ def files_of(prefix: Path, follow_links: bool) -> dict[str, Path]:
     for file in sorted(prefix.parent.iterdir()):
         if file.stem == prefix.name and SUFFIX.fullmatch(file.suffix):
             folder.check_links(file.name)
-            if not file.is_file() or store_files.is_one(file):
+            if not file.is_file() or store_files.is_open_store_file(file):
                 raise FormatError.of("unreadable", f"{file.name!r} is a broken link, a special file or a store")
             files[file.suffix] = file
     return files

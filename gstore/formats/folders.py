@@ -155,7 +155,7 @@ class Folder:
                     found[f"{relative}/"] = b""
             elif not path.is_file():
                 raise FormatError.of("unreadable", f"{relative!r} is a broken link or a special file")
-            elif not store_files.is_one(path):
+            elif not store_files.is_open_store_file(path):
                 found[relative] = path
         return dict(sorted(found.items()))
 

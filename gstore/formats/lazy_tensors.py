@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 from google.protobuf.message import DecodeError
 
 from gstore.core import attr_sets, wire
-from gstore.core.blobs import Blobs, Stretch
+from gstore.core.blobs import Blobs, FileRange
 from gstore.formats import messages
 from gstore.formats.kinds import GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL
 
@@ -137,9 +137,9 @@ class _StubbingReader:
             return None
         if not _is_canonical(_with_content(description, self._stub_content)):
             return None
-        digest = self._blobs.add(Stretch(self._path, start, stop - start))
+        digest = self._blobs.add(FileRange(self._path, start, stop - start))
         stub = _with_content(description, self._stub_content + digest.encode())
-        self._blobs.decoys[stub] = digest
+        self._blobs.stubs[stub] = digest
         return stub
 
 

@@ -64,7 +64,7 @@ class Model:
         """Return, for each body, the node names that colocations and parts refer to."""
         return references.index(self.bodies, self.parts, self.blobs.read)
 
-    def speaks_of(self, key: str) -> bool:
+    def covers_part(self, key: str) -> bool:
         """Return whether the source could have held this part, so that its absence means that there is none.
 
         A GraphDef has no place for signatures, and a SavedModel that came without its folder has none for variables.
@@ -76,16 +76,16 @@ class Model:
         if key == parts.SAVED_MODEL:
             return parts.SAVED_MODEL in self.parts
         if key == parts.FINGERPRINTED:
-            return self.speaks_of(parts.FINGERPRINT)
+            return self.covers_part(parts.FINGERPRINT)
         if key.startswith(parts.TENSOR):
-            return self.speaks_of(layout.file_key(layout.INDEX_SUFFIX))
+            return self.covers_part(layout.file_key(layout.INDEX_SUFFIX))
         if layout.is_file(key) and self.was_given_checkpoint:
             return True
         if key.startswith(parts.FILE):
             return self.folder is not None and self.folder.covers(key.removeprefix(parts.FILE))
         return key != parts.RULES
 
-    def title(self, verb: str) -> str:
+    def default_message(self, verb: str) -> str:
         """Return the default log message: the verb, and the file's name or else the format."""
         if "file" not in self.origin:
             return f"{verb} a {self.origin['format']}"

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from gstore import proto
 from gstore.core import wire
 from gstore.core.errors import Error, listed
-from gstore.core.system.permissions import copy_permissions, openness
+from gstore.core.system.permissions import copy_permissions, count_shared_permissions
 from gstore.core.system.staging import clear_leftovers, staging_in
 from gstore.formats import sources, targets, text
 from gstore.formats.folders import SAVED_MODEL_BINARY, SAVED_MODEL_TEXT
@@ -127,7 +127,7 @@ class _OldFolder:
         """
         model_files = [self._root / entry for entry in self._entries if _TENSORFLOW_FILES.fullmatch(entry)]
         with suppress(FileNotFoundError):  # another export has just replaced the folder
-            most_private = min(filter(Path.is_file, model_files), key=openness, default=None)
+            most_private = min(filter(Path.is_file, model_files), key=count_shared_permissions, default=None)
             for entry in _entries_of(new):
                 old = self._root / entry if (self._root / entry).is_file() else most_private
                 if old and (new / entry).is_file():

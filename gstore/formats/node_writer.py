@@ -73,7 +73,7 @@ def _one_by_one(columns: Columns, nodes: Ints, field: int, in_function: bool) ->
         op = cached_text_field(messages.NODE_OP, row.op)
         device = cached_text_field(messages.NODE_DEVICE, row.device)
         rest = b"".join([name, op, *input_fields[start:stop], device])
-        attrs = attr_sets.wire_pieces(row.attrs) if attr_sets.has_large(row.attrs) else [row.attrs]
+        attrs = attr_sets.wire_chunks(row.attrs) if attr_sets.has_large(row.attrs) else [row.attrs]
         yield wire.header(field, len(rest) + sum(map(attr_sets.size_of, attrs))) + rest
         yield from attrs
 

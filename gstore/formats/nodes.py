@@ -14,7 +14,7 @@ from gstore.core.names import NodeNames
 from gstore.core.reporting import report
 from gstore.core.rows import MAIN, StandIn
 from gstore.core.spans import Spans
-from gstore.core.system.threads import alongside
+from gstore.core.system.threads import in_background
 from gstore.formats.repairs import Repair, Repairer
 from gstore.formats.scan import Fields, scan
 
@@ -49,7 +49,7 @@ def read_body(
     report("Reading nodes", count // 2, count)
 
     # Give each node's name and each input's source a code, which is equal for equal texts.
-    with alongside(fields.names.plus(parsed.sources).first_equals, count) as first_equals:
+    with in_background(fields.names.plus(parsed.sources).first_equals, count) as first_equals:
         names, ops, devices, attrs = _node_columns(fields, blobs)
     codes = first_equals()
     if owners is not None:
@@ -91,7 +91,7 @@ def _node_columns(
 ) -> tuple[list[str], DictionaryColumn[str], DictionaryColumn[str], DictionaryColumn[bytes]]:
     """Return the nodes' names, ops, devices and attribute sets, checked against the store's limits."""
     names = fields.names.texts()
-    encoded_ops = fields.ops.coded()
+    encoded_ops = fields.ops.dictionary_encoded()
     ops = DictionaryColumn([op.decode() for op in encoded_ops.values], encoded_ops.codes)
     tails = fields.tails
     devices = DictionaryColumn.of(tail.device.decode() for tail in tails.values).take(tails.codes)
@@ -114,7 +114,7 @@ def _parse_inputs(texts: Spans, in_function: bool) -> _ParsedInputs:
     sizes = texts.sizes - has_caret
     suffix_codes = np.zeros(len(sizes), np.int32)
 
-    with_colon = np.flatnonzero(texts.holding(b":"))
+    with_colon = np.flatnonzero(texts.containing(b":"))
     distinct = DictionaryColumn.of(texts.take(with_colon).texts())
     parsed = [inputs.parse(text, in_function) for text in distinct.values]
     suffixes = DictionaryColumn.of(["", *(each.suffix for each in parsed)])

@@ -22,7 +22,7 @@ _LARGEST_SIZE = 2**63 - 1
 
 def read_npy(source: sources.Source) -> NDArray[Any]:
     """Read the array in a .npy file, refusing pickled objects and a damaged header."""
-    with sources.blaming(sources.path_of(source)), sources.opened(source) as opened:
+    with sources.reporting_read_errors(sources.path_of(source)), sources.opened(source) as opened:
         if not opened.head.startswith(np.lib.format.MAGIC_PREFIX):
             raise FormatError.of("bad_file", "this is not a .npy file", advice=Advice("write one with numpy.save()"))
         try:

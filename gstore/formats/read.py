@@ -54,7 +54,7 @@ def read_model(
     tags = meta_graph.split(",") if isinstance(meta_graph, str) else meta_graph
     path = sources.path_of(source)
     model = Model(may_repair=repair)
-    with sources.blaming(path), collector_paused():
+    with sources.reporting_read_errors(path), collector_paused():
         file, folder = _file_and_folder(path, follow_links)
         with sources.opened(file or source) as opened:
             found = _fill_model(model, opened, _Request(asked, tags, file, folder))
@@ -70,7 +70,7 @@ def read_model(
     if checkpoint is not None:
         _add_checkpoint(model, found.kind, checkpoint, file, follow_links)
     elif model.folder:
-        with sources.blaming(path):
+        with sources.reporting_read_errors(path):
             _check_checkpoint(model, layout.PREFIX)
     else:
         model.file_warnings += _unloaded_file_warnings(model, found.kind, file)
@@ -87,7 +87,7 @@ def _add_checkpoint(model: Model, kind: str, given: CheckpointPath, file: Path |
     if kind != META_GRAPH_DEF:
         advice = Advice("load the checkpoint's .meta file, or a SavedModel's folder, which brings its own")
         raise FormatError.of("bad_format", f"a checkpoint goes with a metagraph, and this is a {kind}", advice=advice)
-    with sources.blaming(None):
+    with sources.reporting_read_errors(None):
         prefix = checkpoints.find_prefix(given, file)
         if not checkpoints.has_index(prefix) and not model.may_repair:
             raise checkpoints.missing_index_error(prefix, _FETCH_OR_REPAIR)
@@ -249,7 +249,7 @@ def read_ops(given: Source | list[Source] | None) -> dict[str, bytes]:
 
 def _read_op_list(source: Source) -> proto.OpList:
     """Read one OpList. Raises if the source is empty or holds anything else."""
-    with sources.blaming(sources.path_of(source)), sources.opened(source) as opened:
+    with sources.reporting_read_errors(sources.path_of(source)), sources.opened(source) as opened:
         if not opened.head:
             raise FormatError.of("bad_file", "this is not an OpList: the file is empty")
         data = _op_list_as_binary(opened)

@@ -15,8 +15,8 @@ def parts_replaced_by(model: Model, graph: GraphReader) -> list[str]:
     storage names are left to the matching.
     """
     all_keys = (*graph.parts(), *model.parts)
-    keys = {key for key in all_keys if model.speaks_of(key) and not key.startswith(parts.ORDER)}
-    keys.discard(parts.HOMES)
+    keys = {key for key in all_keys if model.covers_part(key) and not key.startswith(parts.ORDER)}
+    keys.discard(parts.STORAGE_NAMES)
     if _is_own_export(model, graph):
         keys = {key for key in keys if not layout.is_of_checkpoint(key)}
     if _export_omitted_fingerprint(model, graph):

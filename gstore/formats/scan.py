@@ -99,13 +99,13 @@ def scan(nodes: Spans) -> Fields:
     names = scanner.single(messages.NODE_NAME)
     ops = scanner.single(messages.NODE_OP)
     inputs, consumers = scanner.repeated(messages.NODE_INPUTS)
-    rests = scanner.rests().coded()
+    rests = scanner.rests().dictionary_encoded()
     tails = []
     for rest in rests.values:
         node = _Node.FromString(rest)
         is_out_of_order = node.name or node.op or node.input
         if is_out_of_order:
-            reordered = [_Node.FromString(each).SerializeToString() for each in nodes.pieces()]
+            reordered = [_Node.FromString(each).SerializeToString() for each in nodes.byte_strings()]
             return scan(Spans.of(reordered))
         device = node.device
         node.ClearField("device")

@@ -51,7 +51,7 @@ def path_of(source: Source) -> Path | None:
 
 
 @contextmanager
-def blaming(path: Path | None) -> Iterator[None]:
+def reporting_read_errors(path: Path | None) -> Iterator[None]:
     """Turn what goes wrong while reading into an Error that names the file."""
     label = f"{str(path)!r}: " if path else ""
     try:
@@ -106,7 +106,7 @@ def _seekable(source: Source, stack: ExitStack) -> IO[bytes]:
 
 def _refuse_database(path: Path) -> None:
     """Refuse a database without opening it, since to close it again would drop the locks of any connection."""
-    if store_files.is_one(path):
+    if store_files.is_open_store_file(path):
         raise FormatError.of("not_a_graph", "this is a gstore database, not a graph file")
     if store_files.belongs_to_sqlite(path):
         problem = "this seems to be a SQLite database, or part of one"

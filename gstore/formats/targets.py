@@ -11,7 +11,7 @@ from typing import IO, NamedTuple
 
 from gstore.core.errors import Advice, FormatError
 from gstore.core.system import store_files
-from gstore.core.system.permissions import copy_permissions, openness
+from gstore.core.system.permissions import copy_permissions, count_shared_permissions
 from gstore.core.system.staging import staging_in
 from gstore.formats import streams
 from gstore.formats.folders import SAVED_MODEL_FILES
@@ -119,7 +119,7 @@ def write_files(files: Mapping[Path, Iterable[bytes]], outdated: Collection[Path
         check_file(path)
     first = replaced[0]
     with reporting_write_errors(first), staging_in(first.parent) as staging:
-        most_private = min(filter(Path.exists, replaced), key=openness, default=None)
+        most_private = min(filter(Path.exists, replaced), key=count_shared_permissions, default=None)
         for path, data in files.items():
             write_new_file(staging.new / path.name, _compressed_if_gz(path, data))
             old = path if path.exists() else most_private

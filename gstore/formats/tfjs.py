@@ -96,7 +96,7 @@ def _present_shards(names: list[str], folder: Folder | None) -> dict[str, Path]:
     if folder is None:
         return {}
     paths = {name: folder.checked_path(name) for name in names}
-    return {name: path for name, path in paths.items() if path.is_file() and not store_files.is_one(path)}
+    return {name: path for name, path in paths.items() if path.is_file() and not store_files.is_open_store_file(path)}
 
 
 def _read_weight(data: io.BytesIO, entry: dict[str, Any]) -> NDArray[Any]:

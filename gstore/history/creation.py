@@ -38,7 +38,7 @@ def fork(database: Database, name: str, origin: RevisionReader, entry: LogEntry)
     Its nodes get new ids in their order, and its functions need no storage names.
     """
     bodies = {body: origin.body(body).columns() for body in (MAIN, *origin.functions())}
-    parts = {key: digest for key, digest in origin.parts().items() if not Part.of(key).is_of_one_graph}
+    parts = {key: digest for key, digest in origin.parts().items() if not Part.of(key).is_graph_specific}
     return create(database, name, Model(bodies, parts), entry, origin)
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gstore.tf.ops.registry import CustomOps
 
 
-class Filter(NamedTuple):
+class LogFilter(NamedTuple):
     """The arguments of `Graph.log`."""
 
     node: str | None
@@ -31,7 +31,7 @@ class Filter(NamedTuple):
     until: When | None
 
 
-def log(head: RevisionReader, ops: CustomOps, wanted: Filter, limit: int | None) -> list[Revision]:
+def log(head: RevisionReader, ops: CustomOps, wanted: LogFilter, limit: int | None) -> list[Revision]:
     """Return up to `limit` entries of the log that match a filter, newest first."""
     limit = optional_bound(limit, "limit")
     numbers = _candidate_revisions(head, ops, wanted, limit)
@@ -49,7 +49,9 @@ def _contains(text: str, part: str | None) -> bool:
     return not part or part.casefold() in text.casefold()
 
 
-def _candidate_revisions(head: RevisionReader, ops: CustomOps, wanted: Filter, limit: int | None) -> range | list[int]:
+def _candidate_revisions(
+    head: RevisionReader, ops: CustomOps, wanted: LogFilter, limit: int | None
+) -> range | list[int]:
     """Return the numbers of the revisions that match the filter's period, node and variable, newest first."""
     first = 1
     last = head.revision
@@ -70,7 +72,7 @@ def _candidate_revisions(head: RevisionReader, ops: CustomOps, wanted: Filter, l
     return numbers
 
 
-def latest_name(head: RevisionReader, function: str) -> str | None:
+def latest_function_name(head: RevisionReader, function: str) -> str | None:
     """Return the latest name of a function that had this name in any revision, or None if none had.
 
     The function may have been removed since.
@@ -93,7 +95,7 @@ def _revisions_of_node(head: RevisionReader, function: str, name: str, enough: i
     With `enough`, only that many of the latest are sure to be included.
     """
     body = head.body_id(function)
-    ids = sql.read.changes.holders(head.reads, body, name)
+    ids = sql.read.changes.nodes_ever_named(head.reads, body, name)
     if not ids:
         raise not_found("node", name, head.body(function).similar_names(name))
     numbers: set[int] = set()

@@ -43,7 +43,7 @@ def merge(workspace: Workspace, theirs: RevisionReader, prefer: Side | None) -> 
     edit = {"do": "merge", **lineage.link_to(theirs)}
     base = _merge_base(workspace, theirs)
     branch, resolved = merge_changes(workspace, _mapping_to(workspace, base), base, theirs, prefer)
-    workspace.is_worth_a_revision = bool(resolved)  # records the resolved conflicts, so that they do not come up again
+    workspace.commits_if_unchanged = bool(resolved)  # records the resolved conflicts, so that they do not come up again
     if resolved:
         edit |= {"prefer": prefer, "conflicts": len(resolved)}
     return edit | {"credits": attribution.as_json(attributions_for(workspace, branch, theirs))}

@@ -12,7 +12,7 @@ from gstore.edit.review.rule_checks import refuse_new_violations
 from gstore.history import creation
 from gstore.history.merge import lineage
 from gstore.sql import catalog, tables
-from gstore.sql.audit.row_digests import UNREADABLE
+from gstore.sql.audit.row_digests import WRONG_TYPE_ERRORS
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import Database
 from gstore.sql.identity_check import lost_revision
@@ -20,7 +20,7 @@ from gstore.sql.read import changes
 from gstore.sql.read.revision_reader import RevisionReader, reader_at_head
 from gstore.sql.session import Session
 from gstore.sql.transfer.revisions import copy_revisions
-from gstore.sql.transfer.shared_rows import not_as_sent
+from gstore.sql.transfer.shared_rows import digest_mismatch
 from gstore.tf.parts import RULES
 
 
@@ -46,11 +46,11 @@ def send(source: Database, graph: GraphRecord, target: Database, name: str, opti
     creation.check_name(name)
     with collector_paused(), target.transaction(name) as writing, source.reading() as reading:
         sent = reader_at_head(source, reading, graph)
-        if sent.at(1).revision_ref != graph.first:
+        if sent.at(1).revision_ref != graph.first_revision_ref:
             raise lost_revision(graph.name, 1)
         log_goes_past_head = catalog.digest_of(reading, graph, sent.revision + 1) is not None
         if log_goes_past_head:
-            raise not_as_sent(f"the head of {graph.name!r}")
+            raise digest_mismatch(f"the head of {graph.name!r}")
         tags = _verified_tags(reading, graph)
         existing = catalog.find_graph(writing, name)
         before = existing and reader_at_head(target, writing, existing)
@@ -78,11 +78,11 @@ def _verified_tags(session: Session, graph: GraphRecord) -> dict[str, int]:
 
     No revision's digest covers them, and the receiver would write a valid checksum for whatever came.
     """
-    with suppress(*UNREADABLE):
+    with suppress(*WRONG_TYPE_ERRORS):
         tags = catalog.read_tags(session, graph)
         if catalog.matches_checksum(session, graph, tags):
             return tags
-    raise not_as_sent(f"the name, the origin or a tag of {graph.name!r}")
+    raise digest_mismatch(f"the name, the origin or a tag of {graph.name!r}")
 
 
 def _refuse_other_history(sent: RevisionReader, there: RevisionReader) -> None:

@@ -39,7 +39,7 @@ def rebase(workspace: Workspace, onto: RevisionReader, skip: list[int]) -> Edit:
     workspace.overlay.blobs.update(replay.overlay.blobs)
     workspace.warnings += dict.fromkeys(replay.warnings)
     replace_content(workspace, replay.state)
-    workspace.is_worth_a_revision = bool(skip)  # records the skipped revisions, so that later rebases skip them too
+    workspace.commits_if_unchanged = bool(skip)  # records the skipped revisions, so that later rebases skip them too
     edit["replayed"] = [lineage.label(each.reader) for each in own]
     if skip:
         edit["skip"] = skip
@@ -76,7 +76,7 @@ def _replay_revision(replay: Workspace, revision: OwnRevision, chosen: set[str])
     """
     before = revision.reader.at(revision.reader.revision - 1)
     edits = revision.entry.edits
-    if edits[0]["do"] in script.HISTORY_STEPS:  # a history operation has no script, so its effect is merged
+    if edits[0]["do"] in script.HISTORY_OPERATIONS:  # a history operation has no script, so its effect is merged
         to_base = node_mapping.by_matching(replay.state, before.state(replay.state.custom_ops))
         merge_changes(replay, to_base, before, revision.reader, prefer=None)
         return
@@ -88,7 +88,7 @@ def _replay_revision(replay: Workspace, revision: OwnRevision, chosen: set[str])
     on_new_graph = _EditRunner(replay, overwrites)
     on_old_graph = _EditRunner(original, overwrites)
     for position, edit in enumerate(edits, 1):
-        with script.naming(f"edit {position} ({edit['do']})"):
+        with script.prefixing_errors(f"edit {position} ({edit['do']})"):
             translated = translator.translated(edit)
             if edit["do"] == "set_variable":
                 replay.warnings += _replaced_value_warnings(

@@ -103,7 +103,7 @@ def set_tag(database: Database, graph: GraphRecord, name: str, revision_ref: Rev
 
 def delete_tag(database: Database, graph: GraphRecord, name: str) -> None:
     """Remove a tag from a graph, or raise NotFoundError if the graph has no such tag."""
-    with _changing_tags(database, graph, name, graph.first) as tags:
+    with _changing_tags(database, graph, name, graph.first_revision_ref) as tags:
         if name not in tags:
             problem = f"the graph {graph.name!r} has no tag {name!r}{did_you_mean(name, tags)}"
             raise NotFoundError.of("no_revision", problem)

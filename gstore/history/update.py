@@ -35,7 +35,7 @@ def update(workspace: Workspace, model: Model) -> Edit:
     """Make the graph equal to a model, but keep the parts that the model's format cannot hold."""
     overlay = workspace.overlay
     overlay.blobs.update(model.blobs)
-    source = State(model.reader(), workspace.state.custom_ops, Identity.apart("the file"))
+    source = State(model.reader(), workspace.state.custom_ops, Identity.unique("the file"))
     delta = _delta_to(workspace, source, parts_replaced_by(model, overlay))
     try:
         workspace.apply(delta, source)
@@ -49,7 +49,7 @@ def update(workspace: Workspace, model: Model) -> Edit:
 
     workspace.warnings += model.file_warnings
     workspace.warnings += lost_edit_warnings(workspace)
-    is_whole_export = model.speaks_of(Part(PartKind.OBJECT_GRAPH).key)
+    is_whole_export = model.covers_part(Part(PartKind.OBJECT_GRAPH).key)
     reaches_functions = any(changes for body, changes in delta.bodies.items() if body != MAIN)
     if not is_whole_export and not reaches_functions:
         workspace.warnings += loader_warnings(workspace.state, delta)
@@ -59,7 +59,7 @@ def update(workspace: Workspace, model: Model) -> Edit:
 def replace_content(workspace: Workspace, source: State) -> None:
     """Make the graph equal to a state whose blobs the store or the workspace has."""
     keys = {*workspace.overlay.parts(), *source.reader.parts()}
-    copied = [key for key in keys if not Part.of(key).is_of_one_graph]
+    copied = [key for key in keys if not Part.of(key).is_graph_specific]
     workspace.apply(_delta_to(workspace, source, copied), source)
 
 

@@ -43,5 +43,5 @@ def _checkpoint_revisions(head: RevisionReader) -> list[int]:
 def _earlier_variable(old: State, new: State, variable: ModelVariable) -> ModelVariable | None:
     """Return the counterpart in `old` of a variable or checkpoint tensor of `new`, or None if it has none."""
     if variable.name not in new.variables:
-        return old.variables.mere_tensor(variable.name)
+        return old.variables.tensor_as_variable(variable.name)
     return next(was for was, now in Matching(old, new).variables if now and now.name == variable.name)

@@ -38,7 +38,7 @@ class GraphRecord(NamedTuple):
         return RevisionRef(self.id, self.name, revision, digest)
 
     @property
-    def first(self) -> RevisionRef:
+    def first_revision_ref(self) -> RevisionRef:
         """A reference to the graph's first revision."""
         return self.revision_ref(1, self.root_digest)
 

@@ -10,7 +10,7 @@ from gstore.tf import calls, signatures
 from gstore.tf.ops.families import CALL
 from gstore.tf.state import State
 
-SIGNATURE_MARK = "@"
+SIGNATURE_PREFIX = "@"
 _NUMBER = re.compile(r"_\d+$")
 _IDENTITIES = frozenset({"Identity", "IdentityN"})
 _WRAPPER_OPS = _IDENTITIES | {"NoOp", "Const"}  # what a function may hold, besides one call, and be a mere wrapper
@@ -32,11 +32,11 @@ def resolve(state: State, given: str) -> str:
     """
     if given in state.library:
         return given
-    if isinstance(given, str) and given.startswith(SIGNATURE_MARK):
-        return under_signature(state, given.removeprefix(SIGNATURE_MARK))
+    if isinstance(given, str) and given.startswith(SIGNATURE_PREFIX):
+        return under_signature(state, given.removeprefix(SIGNATURE_PREFIX))
     fitting = [name for name in state.library if unnumbered(name) == given]
     if not fitting and given in state.signatures.served:
-        advice = Advice(f"for the function under it, write {SIGNATURE_MARK + given!r}")
+        advice = Advice(f"for the function under it, write {SIGNATURE_PREFIX + given!r}")
         raise NotFoundError.of("no_function", f"{given!r} is a signature, and no function", advice=advice)
     if not fitting:
         raise not_found("function", given, state.library)

@@ -64,7 +64,7 @@ class Library(Collection[str]):
         """Return the function names in the library's own list, in the order of an export."""
         return [function.signature.name for function in self._own_part().function]
 
-    def listing(self, names: Iterable[str]) -> PartWrites:
+    def with_listed(self, names: Iterable[str]) -> PartWrites:
         """Return the part writes that append functions to the library's own list, unless they are in it."""
         library = self._own_part()
         listed = {function.signature.name for function in library.function}
@@ -73,16 +73,16 @@ class Library(Collection[str]):
                 library.function.add().signature.name = name
         return {parts.LIBRARY: wire.canonical(library)}
 
-    def listing_only(self, names: Collection[str]) -> PartWrites:
+    def with_only_listed(self, names: Collection[str]) -> PartWrites:
         """Return the part writes that keep only these functions in the library's own list.
 
         No names empty the whole part.
         """
         if not names:
             return {parts.LIBRARY: b""}
-        return self.unlisting(set(self).difference(names))
+        return self.without_listed(set(self).difference(names))
 
-    def unlisting(self, names: Collection[str]) -> PartWrites:
+    def without_listed(self, names: Collection[str]) -> PartWrites:
         """Return the part writes that take functions out of the library's own list, with their gradient entries."""
         library = self._own_part()
         for at in reversed(range(len(library.function))):

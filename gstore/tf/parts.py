@@ -17,7 +17,7 @@ class PartKind(Enum):
     DEBUG_INFO = parts.DEBUG_INFO
     FUNCTION = parts.FUNCTION
     ORDER = parts.ORDER
-    STORAGE_NAMES = parts.HOMES
+    STORAGE_NAMES = parts.STORAGE_NAMES
     RULES = parts.RULES
     META_GRAPH = parts.META_GRAPH
     SIGNATURE = parts.SIGNATURE
@@ -60,7 +60,7 @@ class Part(NamedTuple):
         return f"{words} {self.name!r}" if self._has_name else words
 
     @property
-    def is_of_one_graph(self) -> bool:
+    def is_graph_specific(self) -> bool:
         """Whether the part holds one graph's node ids or storage names, and so cannot be copied to another graph."""
         return self.kind in (PartKind.ORDER, PartKind.STORAGE_NAMES)
 
@@ -74,5 +74,5 @@ class Part(NamedTuple):
 
 
 FINGERPRINT = Part.of(parts.FINGERPRINT)
-STORAGE_NAMES = Part.of(parts.HOMES)
+STORAGE_NAMES = Part.of(parts.STORAGE_NAMES)
 RULES = Part.of(parts.RULES)

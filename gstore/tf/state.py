@@ -24,7 +24,7 @@ class Identity(NamedTuple):
     token: Hashable  # a revision's digest, or an object that sets any other state apart
 
     @classmethod
-    def apart(cls, name: str) -> Identity:
+    def unique(cls, name: str) -> Identity:
         """Return an identity that equals no other, for a state that is in no store."""
         return cls(graph=object(), graph_name=name, revision=None, token=object())
 

@@ -45,7 +45,7 @@ def true_shapes(tf, tensors, feeds):
 
 
 def says_as_much(ours, theirs):
-    return shape_info.fit(ours, theirs) and shape_info.merged(ours, theirs) == ours
+    return shape_info.compatible(ours, theirs) and shape_info.merged(ours, theirs) == ours
 
 
 def described(tensor):
@@ -74,7 +74,7 @@ def test_a_rule_is_true_and_as_precise_as_tensorflow(tf, memory, case):
         outputs = graph.get_operation_by_name(node.name).outputs
         for tensor, ours in zip(outputs, node.output_shapes if outputs else (), strict=True):
             static = None if tensor.shape.rank is None else tuple(tensor.shape)
-            assert shape_info.fit(ours.dims, real.get(tensor.name)), described(tensor)
+            assert shape_info.compatible(ours.dims, real.get(tensor.name)), described(tensor)
             if case.is_as_precise:
                 assert says_as_much(ours.dims, static), described(tensor)
 

@@ -82,4 +82,4 @@ def test_a_rule_never_contradicts_tensorflow(memory, case):
         ours = memory.load(f"g{seed}", message).view()["node"].output_shapes
         for shape, tensor in zip(ours, graph.get_operation_by_name("node").outputs, strict=True):
             theirs = None if tensor.shape.rank is None else tuple(tensor.shape)
-            assert shape_info.fit(shape.dims, theirs), (seed, tensor, shape)
+            assert shape_info.compatible(shape.dims, theirs), (seed, tensor, shape)

@@ -26,26 +26,26 @@ def test_equal_spans_are_found(monkeypatch, longest, all_hashes_collide):
     given = pieces(longest, longest)
     firsts = {}
     assert Spans.of(given).first_equals().tolist() == [firsts.setdefault(each, at) for at, each in enumerate(given)]
-    coded = Spans.of(given).coded()
+    coded = Spans.of(given).dictionary_encoded()
     assert coded.values == list(firsts) and coded.tolist() == given
 
 
 def test_a_byte_is_found_in_its_own_span_only():
     given = pieces(0, 400)
-    assert Spans.of(given).take(slice(None, None, 2)).holding(b":").tolist() == [b":" in each for each in given[::2]]
+    assert Spans.of(given).take(slice(None, None, 2)).containing(b":").tolist() == [b":" in each for each in given[::2]]
 
 
 @pytest.mark.parametrize("numbers", [[], [3, 0, 3, 70], [-1, 2**40, -1]])
 def test_each_number_gets_the_span_that_encodes_it(numbers):
     made = Spans.for_each(np.array(numbers, np.int64), lambda number: b"%d" % number)
-    assert made.pieces() == [b"%d" % number for number in numbers]
+    assert made.byte_strings() == [b"%d" % number for number in numbers]
 
 
 def test_nodes_of_every_size_are_taken_from_among_other_fields():
     fields = [(1, 0), (2, 5), (1, 127), (1, 128), (3, 200), (1, 2**14 - 1), (1, 2**14), (1, 1), (1, 0)]
     message = b"".join(wire.delimited(number, random.Random(size).randbytes(size)) for number, size in fields)
     nodes, rest = take_nodes(message, 1)
-    assert (nodes.pieces(), rest) == wire.take(message, 1)
+    assert (nodes.byte_strings(), rest) == wire.take(message, 1)
 
 
 def test_names_in_a_buffer_answer_as_a_list_does():

@@ -253,7 +253,7 @@ def test_commands_show_small_constants_and_keep_their_json(tmp_path):
 
     with gstore.open(tmp_path / "s.db") as store, store.load("g", EXAMPLE).mutate() as m:
         m.build("limit", "Const", attrs={"value": 0.3})
-    assert run("find", "g", "--attr", "value=0.3").split() == ["limit", "Const"]
+    assert run("find", "g", "--attr", "value=0.3").split() == ["limit", "Const", "[]"]
     assert "value = float[] 0.3" in run("node", "g", "limit")
     described = json.loads(run("node", "g", "limit", "--json"))
     assert (described["attrs"]["value"], described["values"]) == ("float[]", {"value": "0.3"})

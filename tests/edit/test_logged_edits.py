@@ -4,6 +4,7 @@ formats/0001-edits.jsonl holds what that release logged and exported for the exa
 """
 
 import hashlib
+import inspect
 import json
 
 import pytest
@@ -72,3 +73,11 @@ def test_the_forms_that_only_people_write_still_run(released):
     assert list(view)[-4:] == ["probabilities", "first", "b", "d"]
     assert (view["first"].inputs, view["first"].device, view["first"].attrs["k"]) == (("features",), "/cpu:0", 1)
     assert (view["b"].inputs, view["b"].attrs["k"]) == (("first",), [b"x", b"y"])
+
+
+def test_every_method_of_a_mutation_is_a_verb_of_scripts_and_has_an_example(released):
+    methods = {name for name, _ in inspect.getmembers(gstore.Mutation, inspect.isfunction) if name[0] != "_"}
+    edits = [edit for example in EXAMPLES.values() for edit in example.commit(released).revision().edits]
+    never_logged = {"function", "run", "reset"}
+    assert methods - never_logged - {edit["do"] for edit in edits} == set(), "add an example to support/released.py"
+    assert gstore.read_edits(json.dumps(edits).encode()) == edits, "add the verb to gstore/edit/all_verbs.py"

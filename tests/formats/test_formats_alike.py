@@ -56,7 +56,7 @@ def exported(graph, path):
 
 def covered_parts(source):
     model = read_model(source)
-    return set(filter(model.speaks_of, ["graph", SIGNATURE, SAVER, "saved_model", VARIABLES, NOTES, "fingerprinted"]))
+    return set(filter(model.covers_part, ["graph", SIGNATURE, SAVER, "saved_model", VARIABLES, NOTES, "fingerprinted"]))
 
 
 @pytest.mark.parametrize("name", [*MESSAGES, *ODD_MESSAGES])

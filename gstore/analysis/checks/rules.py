@@ -44,7 +44,7 @@ class Rules:
     @classmethod
     def read(cls, source: sources.Source) -> "Rules":
         """Read a JSON object with any of the four fields, from a path, bytes or a binary file."""
-        with sources.blaming(sources.path_of(source)), sources.opened(source) as opened:
+        with sources.reporting_read_errors(sources.path_of(source)), sources.opened(source) as opened:
             try:
                 return checked_rules(json.loads(opened.read(), object_pairs_hook=text.without_repeated_keys))
             except json.JSONDecodeError as error:
@@ -92,6 +92,6 @@ def rules_of(reader: GraphReader) -> Rules:
     return Rules(**json.loads(reader.part(RULES.key) or "{}"))
 
 
-def with_rules(rules: Rules) -> PartWrites:
+def rule_writes(rules: Rules) -> PartWrites:
     """Return the part writes that store these rules, or that remove the part if they are empty."""
     return {RULES.key: json.dumps(asdict(rules)).encode() if rules else None}

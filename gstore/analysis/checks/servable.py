@@ -36,7 +36,7 @@ def promotion(state: State) -> Promotion:
     if not state.signatures.served:
         advice = Advice("give it one with add_signature", "give it one with `gstore signature GRAPH add`")
         raise FormatError.of("bad_format", "a SavedModel needs a signature, and this graph has none", advice=advice)
-    problem = lost_variables(state)
+    problem = lost_variables_fault(state)
     if problem:
         raise FormatError(problem)
     writes = dict(as_saved_model(state))
@@ -46,7 +46,7 @@ def promotion(state: State) -> Promotion:
         group = proto.NodeDef(name=name, op="NoOp", input=[f"^{each}" for each in initializers])
         writes |= saved_model.with_extra_node(state, group)
         writes |= saved_model.with_init_op(name)
-    return Promotion(writes, list(obstacles(state)))
+    return Promotion(writes, list(not_servable_warnings(state)))
 
 
 def as_saved_model(state: State) -> PartWrites:
@@ -55,7 +55,7 @@ def as_saved_model(state: State) -> PartWrites:
     if not saved_model.has_checkpoint(state):
         writes |= saved_model.without_saver()
     for key in state.signatures.served:
-        writes |= state.signatures.with_signature(key, completed(state, state.signatures[key]))
+        writes |= state.signatures.with_signature(key, complete_signature(state, state.signatures[key]))
     return writes
 
 
@@ -64,7 +64,7 @@ def has_variables(state: State) -> bool:
     return bool(state.body(MAIN).columns().is_op(families.VARIABLE).any())
 
 
-def lost_variables(state: State) -> Fault | None:
+def lost_variables_fault(state: State) -> Fault | None:
     """Return a fault if a loader could not restore the graph's variables, and otherwise None."""
     has_checkpoint = saved_model.has_checkpoint(state)
     is_restored = has_checkpoint and state.meta_graph.saver.restore_op_name
@@ -78,7 +78,7 @@ def lost_variables(state: State) -> Fault | None:
     return Fault("bad_format", f"the graph has variables, and no {lacking} to give them values", advice=advice)
 
 
-def completed(state: State, signature: proto.SignatureDef) -> proto.SignatureDef:
+def complete_signature(state: State, signature: proto.SignatureDef) -> proto.SignatureDef:
     """Give each tensor of a signature its port, its type and its shape, without any of which a loader fails."""
     for info in signatures.named_infos(signature):
         read = inputs.parse(info.name)
@@ -134,7 +134,7 @@ def unused_init_name(state: State) -> str:
     return next(name for name in names if state.body(MAIN).node(name) is None)
 
 
-def obstacles(state: State) -> Iterator[Fault]:
+def not_servable_warnings(state: State) -> Iterator[Fault]:
     """Yield a warning for everything that is known to stop TensorFlow from running the model."""
     for fault in check(state, MAIN, read_values=False):
         if fault.severity == "error" or fault.kind == "unknown_op":

@@ -6,7 +6,7 @@ import numpy as np
 
 from gstore.analysis.reach import reached_mask
 from gstore.analysis.shapes import shape_info
-from gstore.analysis.shapes.functional import Misfit
+from gstore.analysis.shapes.functional import ShapeMismatch
 from gstore.analysis.shapes.lookup import shapes_of
 from gstore.analysis.shapes.passes import Pass
 from gstore.core.errors import Advice, Fault
@@ -24,7 +24,7 @@ def shape_findings(state: State, body: str) -> Iterator[Fault]:
     outermost = shapes.of_main() if body == MAIN else shapes.of_function(body)
     if outermost is None:
         return
-    yield from map(misfit_fault, misfits_of(outermost))
+    yield from map(mismatch_fault, mismatches_of(outermost))
     yield from _stale_annotations(outermost)
     if body != MAIN:
         return
@@ -34,32 +34,32 @@ def shape_findings(state: State, body: str) -> Iterator[Fault]:
             yield from _stale_annotations(function_pass)
 
 
-def misfits_of(inference: Pass) -> list[Misfit]:
+def mismatches_of(inference: Pass) -> list[ShapeMismatch]:
     """Return the shape mismatches that a pass found, one for each node.
 
     A node downstream of a Switch counts as being in a branch, as in TensorFlow 1's conditionals.
     """
-    if not inference.misfits:
+    if not inference.mismatches:
         return []
     columns = inference.plan.columns
     switches = np.flatnonzero(columns.is_op(families.SWITCH)).tolist()
     is_in_branch = reached_mask(columns, switches, upstream=False)
     found = []
-    for node, mismatches in inference.misfits.items():
+    for node, mismatches in inference.mismatches.items():
         for mismatch in mismatches:
             found.append(mismatch._replace(is_in_branch=True) if is_in_branch[node] else mismatch)
-    return one_for_each_node(found)
+    return one_mismatch_per_node(found)
 
 
-def one_for_each_node(mismatches: Iterable[Misfit]) -> list[Misfit]:
+def one_mismatch_per_node(mismatches: Iterable[ShapeMismatch]) -> list[ShapeMismatch]:
     """Keep one mismatch for each node, and prefer one that is not in a branch."""
-    by_node: dict[tuple[str, str], Misfit] = {}
+    by_node: dict[tuple[str, str], ShapeMismatch] = {}
     for mismatch in sorted(mismatches, key=lambda mismatch: (mismatch.is_in_branch, mismatch)):
         by_node.setdefault((mismatch.body, mismatch.node), mismatch)
     return list(by_node.values())
 
 
-def misfit_fault(mismatch: Misfit) -> Fault:
+def mismatch_fault(mismatch: ShapeMismatch) -> Fault:
     """Turn a shape mismatch into a fault. It is only a warning in a branch, which may never run."""
     message = f"{mismatch.op} {mismatch.node!r}: {mismatch.problem}"
     if mismatch.is_in_branch:
@@ -74,11 +74,11 @@ def _stale_annotations(inference: Pass) -> Iterator[Fault]:
     """
     plan = inference.plan
     for node, kind in enumerate(plan.kinds):
-        if kind.annotation is None or node in inference.doubted:
+        if kind.annotation is None or node in inference.dirty:
             continue
-        outputs = inference.facts[node] or ()
+        outputs = inference.outputs[node] or ()
         for port, (info, annotated) in enumerate(zip(outputs, kind.annotation, strict=False)):
-            if not shape_info.fit(info.dims, annotated):
+            if not shape_info.compatible(info.dims, annotated):
                 name = plan.columns.names[node]
                 annotation = shape_info.text(annotated)
                 message = f"{kind.op} {name!r} gives {info} at port {port}, but is annotated with {annotation}"

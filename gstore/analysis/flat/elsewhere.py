@@ -11,7 +11,7 @@ from gstore.tf import function_names, signatures
 from gstore.tf.state import State
 
 
-def raise_with_place(error: NotFoundError, state: State, body: str, *, use: str | None = None) -> NoReturn:
+def raise_with_location(error: NotFoundError, state: State, body: str, *, use: str | None = None) -> NoReturn:
     """Raise `error`, and if another body has the missing node of its first fault, name that body in the message.
 
     A caller that takes no flat view passes `use`, the Python code that selects a function, with {!r} for its name.
@@ -59,7 +59,7 @@ def _signature_keys(state: State) -> dict[str, str]:
 def _stable_label(state: State, function: str) -> str:
     """Return "@KEY" if that stands for the function, since it holds for the next export too, or else its name."""
     key = _signature_keys(state).get(function)
-    return function if key is None else function_names.SIGNATURE_MARK + key
+    return function if key is None else function_names.SIGNATURE_PREFIX + key
 
 
 def _advice(state: State, body: str, name: str, label: str, use: str | None) -> Advice:

@@ -38,7 +38,7 @@ class Expansion:
         self._inlined_count = 0
         self.blobs = Blobs()
         self.root = CallInstance(body)
-        self.copies: list[InlinedNode] = []
+        self.nodes: list[InlinedNode] = []
 
         self._copy_nodes(self.root, columns)
         self._connect(self.root, columns)
@@ -56,7 +56,7 @@ class Expansion:
             if callee:
                 unfinished.append(iter([*self._expand(node, callee), node]))
             else:
-                self.copies.append(node)
+                self.nodes.append(node)
 
     def _callee(self, node: InlinedNode) -> Callee | None:
         """Return the function that a node calls, or None if it is no call or is already inlined."""
@@ -138,7 +138,7 @@ class Expansion:
             raise call.refusal("wrong_input_count", f"has {len(call.inputs)} inputs, which do not fit its function")
         for node, argument in zip(arguments, layout.arguments, strict=True):
             node.inputs = call.inputs[argument.first_port : argument.first_port + argument.length]
-            node.is_pass_through = not node.marks_a_branch()
+            node.is_pass_through = not node.is_branch_pivot()
             if not node.is_pass_through:
                 self._make_identity(node)
 
@@ -165,7 +165,7 @@ class Expansion:
         is_pass_through = columns.is_op({"NoOp"}) | (columns.is_op({"Identity"}) & is_returned & ~is_used)
         for name in pick(columns.names, np.flatnonzero(is_pass_through)):
             node = instance.nodes[name]
-            node.is_pass_through = not node.marks_a_branch()
+            node.is_pass_through = not node.is_branch_pivot()
 
     def _pass_results(self, call: InlinedNode, instance: CallInstance, declared: proto.OpDef) -> None:
         """Turn a call into a pass-through node that reads its function's results and waits for its control results."""

@@ -8,7 +8,7 @@ import numpy as np
 from gstore.analysis.flat import naming
 from gstore.analysis.flat.expand import Expansion
 from gstore.analysis.flat.inlined import SEE_CHECK, InlinedNode, InlinedOutput
-from gstore.analysis.flat.pass_through import Plumbing
+from gstore.analysis.flat.pass_through import PassThroughs
 from gstore.analysis.reach import reached_mask
 from gstore.core import attr_sets
 from gstore.core.arrays import Mask
@@ -73,16 +73,16 @@ def flat_part(state: State, body: str, named: list[Input] | None) -> FlatBody:
 def _with_calls_inlined(state: State, body: str, columns: Columns, named: list[Input] | None) -> FlatBody:
     """Inline the calls in `columns`, and keep the nodes that the wanted tensors or any side effects need."""
     expansion = Expansion(state, body, columns)
-    pass_throughs = Plumbing(expansion.copies, Effects(state))
+    pass_throughs = PassThroughs(expansion.nodes, Effects(state))
     outermost = expansion.root.nodes
     if named is not None:
         wanted = [_output(outermost[read.src], read) for read in named]
     else:
         wanted = [InlinedOutput(node, port) for node in outermost.values() for port in _ports_to_keep(node)]
-    real = [node for node in expansion.copies if not node.is_pass_through]
+    real = [node for node in expansion.nodes if not node.is_pass_through]
     for node in real:
         pass_throughs.bypass(node)
-    roots = [pass_throughs.passed(output).output.node for output in wanted if _has_value(output)]
+    roots = [pass_throughs.resolve(output).output.node for output in wanted if _has_value(output)]
     needed = set(reachable(roots + pass_throughs.effects, InlinedNode.sources))
     nodes = [node for node in real if node in needed]
     names = naming.short_names(nodes)
@@ -92,7 +92,7 @@ def _with_calls_inlined(state: State, body: str, columns: Columns, named: list[I
         output = _output(outermost[read.src], read)
         if not _has_value(output):
             return None
-        node, port = pass_throughs.passed(output).output
+        node, port = pass_throughs.resolve(output).output
         return Input(names[node], port)
 
     return FlatBody(naming.to_columns(nodes, names), nodes, tensor, expansion.blobs)

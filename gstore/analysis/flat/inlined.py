@@ -58,11 +58,11 @@ class InlinedNode:
         """Return the nodes that this node reads or waits for."""
         return [output.node for output in self.inputs] + self.controls
 
-    def is_of_its_body(self) -> bool:
+    def is_from_stored_body(self) -> bool:
         """Return whether the node comes from a stored body, unlike the NoOps that inlining adds."""
         return self.instance.nodes.get(self.row.name) is self
 
-    def marks_a_branch(self) -> bool:
+    def is_branch_pivot(self) -> bool:
         """Return whether the node's only input is a Switch.
 
         Such a node cannot be bypassed: only it can tell the nodes that wait for it which branch was taken.

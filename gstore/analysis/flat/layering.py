@@ -62,7 +62,7 @@ def _compute_layering(state: FlatState, depth: int | None) -> Layering:
     columns = state.body(MAIN).columns()
     order = topological_order(columns, ignore_cycles=True)
     names = list(map(_without_inlined_calls, _scoped_names(state, columns)))
-    is_variable = columns.is_op(families.VARIABLE) | handed_resources(state, columns)
+    is_variable = columns.is_op(families.VARIABLE) | resource_inputs(state, columns)
     is_input = columns.is_op(_INPUT_OPS) & ~is_variable
     is_read = columns.with_consumer(~columns.edges.is_control)
     if state.signature is None and (is_input & is_read).any():
@@ -86,7 +86,7 @@ def _compute_layering(state: FlatState, depth: int | None) -> Layering:
     return Layering(layers, is_input, computes, is_used)
 
 
-def handed_resources(state: State, columns: Columns) -> Mask:
+def resource_inputs(state: State, columns: Columns) -> Mask:
     """Mark the arguments and placeholders of type resource, which stand for variables in a function or its dump."""
     is_resource = np.zeros(len(columns), bool)
     for node in np.flatnonzero(columns.is_op({"_Arg", "Placeholder"})).tolist():

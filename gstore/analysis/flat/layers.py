@@ -7,12 +7,12 @@ from functools import cache
 import numpy as np
 
 from gstore.analysis.flat.layering import Layering, layering_of
+from gstore.analysis.flat.op_ranking import ops_by_layer
 from gstore.analysis.flat.parameters import parameters
-from gstore.analysis.flat.purpose import ops_by_layer
 from gstore.analysis.flat.state import FlatState
 from gstore.analysis.reach import reached_mask
 from gstore.analysis.shapes import cost, products, shape_math
-from gstore.analysis.shapes.kinds import Facts
+from gstore.analysis.shapes.kinds import ShapeInfos
 from gstore.analysis.shapes.lookup import shapes_of
 from gstore.analysis.shapes.passes import Pass
 from gstore.analysis.shapes.shape_info import UNKNOWN, ShapeInfo
@@ -43,7 +43,7 @@ def layers(state: FlatState, depth: int | None) -> list[Layer]:
     layering = layering_of(state, depth)
     names = layering.layers.values
     codes = layering.layers.codes
-    body_pass = inferred(state)
+    body_pass = infer_flat_shapes(state)
 
     counts = [0] * len(names)
     for node, count in parameters(state, body_pass, layering).items():
@@ -57,14 +57,14 @@ def layers(state: FlatState, depth: int | None) -> list[Layer]:
     return [Layer(*fields) for fields in zip(names, ops, shapes, counts, costs, strict=True)]
 
 
-def inferred(state: FlatState) -> Pass:
+def infer_flat_shapes(state: FlatState) -> Pass:
     """Infer the shapes of a flat body. For a function, start from what is known of its arguments."""
     if state.source == MAIN:
         return shapes_of(state).of_main()
     stored = shapes_of(state.stored).of_function(state.source)
     arguments = {}
     if stored:
-        arguments = {stored.plan.columns.names[node]: stored.facts[node] for node in stored.plan.arguments}
+        arguments = {stored.plan.columns.names[node]: stored.outputs[node] for node in stored.plan.arguments}
     columns = state.body(MAIN).columns()
     given = {node: arguments[name] or () for name, node in columns.positions(arguments).items()}
     return shapes_of(state).inference.of_columns(MAIN, columns, given)
@@ -78,13 +78,13 @@ def _costs(state: FlatState, body_pass: Pass, layering: Layering) -> cost.Costs:
     if not any(kind.runs_functions or kind.op in products.COST_RULES for kind in set(body_pass.plan.kinds)):
         return {}
     inference = shapes_of(state).inference
-    given: dict[int, Facts] = {node: body_pass.facts[node] or () for node in body_pass.plan.arguments}
+    given: dict[int, ShapeInfos] = {node: body_pass.outputs[node] or () for node in body_pass.plan.arguments}
     for node in np.flatnonzero(layering.is_input).tolist():
-        given[node] = tuple(map(cost.with_batch_of_one, body_pass.facts[node] or ()))
+        given[node] = tuple(map(cost.with_batch_of_one, body_pass.outputs[node] or ()))
     inputs_are_known = all(info.elements is not None for infos in given.values() for info in infos)
     if inputs_are_known:
         given |= _lists_with_batch_of_one(body_pass)
-    if any(infos != body_pass.facts[node] for node, infos in given.items()):
+    if any(infos != body_pass.outputs[node] for node, infos in given.items()):
         body_pass = inference.of_columns(MAIN, body_pass.plan.columns, given)
     found = cost.costs(inference, body_pass, batched=())
     if None in found.values():
@@ -92,14 +92,14 @@ def _costs(state: FlatState, body_pass: Pass, layering: Layering) -> cost.Costs:
     return found
 
 
-def _lists_with_batch_of_one(body_pass: Pass) -> dict[int, Facts]:
+def _lists_with_batch_of_one(body_pass: Pass) -> dict[int, ShapeInfos]:
     """Return the outputs of the nodes that make tensor lists, with their members' unknown batch set to 1.
 
     A recurrent layer's lists declare the shape of their members, with the batch left open.
     """
-    given: dict[int, Facts] = {}
+    given: dict[int, ShapeInfos] = {}
     for node in np.flatnonzero(body_pass.plan.columns.is_op(_LIST_MAKERS)).tolist():
-        handle, *others = body_pass.facts[node] or (UNKNOWN,)
+        handle, *others = body_pass.outputs[node] or (UNKNOWN,)
         member = cost.with_batch_of_one(ShapeInfo(handle.element))
         if member.elements is not None:
             given[node] = (handle._replace(element=member.dims), *others)
@@ -112,7 +112,7 @@ def _only_batch_is_unknown(body_pass: Pass) -> set[int]:
     The batch is lost on the way through parsing and sparse features. There, an unknown first size is still the batch.
     """
     with_unknown_sizes = []
-    for node, (kind, infos) in enumerate(zip(body_pass.plan.kinds, body_pass.facts, strict=True)):
+    for node, (kind, infos) in enumerate(zip(body_pass.plan.kinds, body_pass.outputs, strict=True)):
         if infos and infos[0].dims and None in infos[0].dims[1:]:
             dtype = kind.outputs.dtype(0) if kind.outputs else None
             if dtype is None or dtype.is_floating:
@@ -134,7 +134,7 @@ def _output_shapes(state: FlatState, body_pass: Pass, layering: Layering) -> lis
     shape = cache(Shape)
     shapes: list[list[Shape]] = [[] for _ in layering.layers.values]
     for node, port in sorted(tensors):
-        infos = body_pass.facts[node] or ()
+        infos = body_pass.outputs[node] or ()
         if port < len(infos):
             shapes[codes[node]].append(shape(infos[port].dims))
         elif not body_pass.plan.kinds[node].outputs:

@@ -78,12 +78,12 @@ def _assign_names(
     paths = Paths()
     for node in nodes:
         if node not in names:
-            names[node] = unused(paths.name(node), taken)
+            names[node] = unused_name(paths.name(node), taken)
             taken.add(names[node])
     return names
 
 
-def unused(wanted: str, taken: set[str]) -> str:
+def unused_name(wanted: str, taken: set[str]) -> str:
     """Return `wanted`, or if that is taken, the first of `wanted_1`, `wanted_2` and so on that is not."""
     name = wanted
     number = 0

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from gstore.analysis.flat.layering import Layering, handed_resources
+from gstore.analysis.flat.layering import Layering, resource_inputs
 from gstore.analysis.flat.state import FlatState
 from gstore.analysis.reach import reached_mask
 from gstore.analysis.shapes import shape_info
@@ -63,13 +63,13 @@ def _variable_arguments(state: FlatState, body_pass: Pass) -> dict[int, int]:
     """
     kinds = body_pass.plan.kinds
     counts = {}
-    for node in np.flatnonzero(handed_resources(state, body_pass.plan.columns)).tolist():
+    for node in np.flatnonzero(resource_inputs(state, body_pass.plan.columns)).tolist():
         readers = [consumer for consumer in _consumers(body_pass, node) if "dtype" in kinds[consumer].attrs]
         types = [kinds[reader].attrs["dtype"].type for reader in readers] + _declared_types(state, body_pass, node)
-        values = [ShapeInfo(info.element) for info in body_pass.facts[node] or ()]
+        values = [ShapeInfo(info.element) for info in body_pass.outputs[node] or ()]
         for reader in readers:
             if kinds[reader].op == "ReadVariableOp":
-                values += body_pass.facts[reader] or ()
+                values += body_pass.outputs[reader] or ()
         if types and DType(types[0]).is_floating:
             counts[node] = max((value.elements or 0 for value in values), default=0)
     return counts
@@ -103,7 +103,7 @@ def _weight_constants(body_pass: Pass, layering: Layering) -> dict[int, int]:
     for node in np.flatnonzero(is_constant).tolist():
         attrs = body_pass.plan.kinds[node].attrs
         dtype = DType(attrs["dtype"].type) if "dtype" in attrs else DType.INVALID
-        count = sum(info.elements or 0 for info in body_pass.facts[node] or ())
+        count = sum(info.elements or 0 for info in body_pass.outputs[node] or ())
         is_literal = shows_reads and _LITERAL.search(columns.names[node])
         is_weight = was_variable[node] or (not is_literal and (count > 1 or is_weight_input[node]))
         if is_weight and (dtype.is_floating or dtype in _QUANTIZED):

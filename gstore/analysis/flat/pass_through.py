@@ -23,7 +23,7 @@ class ResolvedOutput(NamedTuple):
     waits: Waits
 
 
-class Plumbing:
+class PassThroughs:
     """The real outputs and control dependencies that the pass-through nodes of an inlined graph stand for.
 
     TensorFlow makes a function's results wait for every read in it. Unless `keeps_every_wait` is set, such a dependency
@@ -42,7 +42,7 @@ class Plumbing:
         for node in _sources_first([node for node in nodes if node.is_pass_through]):
             self._resolve_ports(node)
 
-    def passed(self, output: InlinedOutput) -> ResolvedOutput:
+    def resolve(self, output: InlinedOutput) -> ResolvedOutput:
         """Follow an output through pass-through nodes to the real output. Raise if the port does not exist."""
         node, port = output
         if not node.is_pass_through:
@@ -53,7 +53,7 @@ class Plumbing:
 
     def bypass(self, node: InlinedNode) -> None:
         """Rewire a node so that it reads and waits for no pass-through node. Its other control edges stay."""
-        resolved = [self.passed(output) for output in node.inputs]
+        resolved = [self.resolve(output) for output in node.inputs]
         node.inputs = [each.output for each in resolved]
         own = dict.fromkeys(control for control in node.controls if not control.is_pass_through)
         through_controls = [self._waits[control] for control in node.controls if control.is_pass_through]
@@ -64,7 +64,7 @@ class Plumbing:
     def _resolve_ports(self, node: InlinedNode) -> None:
         """Record what a pass-through node's ports give and what waiting for it means. Call it in topological order."""
         own = self._union(map(self._waits_implied_by, node.controls))
-        resolved = [self.passed(output) for output in node.inputs]
+        resolved = [self.resolve(output) for output in node.inputs]
         self._ports[node] = [ResolvedOutput(each.output, self._union([each.waits, own])) for each in resolved]
         self._waits[node] = self._union([own, *(self._waits_implied_by(output.node) for output in node.inputs)])
 

@@ -75,7 +75,7 @@ class _FlatReader(GraphInMemory):
         kept = [Part(kind) for kind in _GRAPH_PARTS]
         kept += [Part(kind, name) for name in functions for kind in _FUNCTION_PARTS]
         digests = {part.key: digest for part in kept if (digest := stored.reader.digest(part.key))}
-        writes = dict(library.listing_only(functions)) if source != MAIN or library else {}
+        writes = dict(library.with_only_listed(functions)) if source != MAIN or library else {}
         if signature is not None:
             writes |= _flat_signature(stored, flat, signature)
         digests |= {key: flat.blobs.add(data) for key, data in writes.items() if data is not None}

@@ -33,7 +33,7 @@ class Wiring:
     def __init__(self, state: State, expansion: Expansion, blobs: Blobs) -> None:
         self.state = state
         self.root = expansion.root
-        self.copies = expansion.copies
+        self.nodes = expansion.nodes
         self.blobs = blobs
         blobs.update(expansion.blobs)
         self._ahead_of: dict[InlinedNode, list[InlinedNode]] = defaultdict(list)
@@ -41,7 +41,7 @@ class Wiring:
     def uses(self) -> dict[InlinedOutput, list[Use]]:
         """Map each output to the inputs that read it now."""
         found = defaultdict(list)
-        for node in self.copies:
+        for node in self.nodes:
             for slot, output in enumerate(node.inputs):
                 found[output].append(Use(node, slot))
         return found
@@ -81,10 +81,10 @@ class Wiring:
         """Add a new node to the graph, just before `consumer` in graph order."""
         self._ahead_of[consumer].append(node)
 
-    def all_copies(self) -> list[InlinedNode]:
+    def all_nodes(self) -> list[InlinedNode]:
         """Return the nodes in graph order, with those from `add_ahead_of`."""
         ordered: list[InlinedNode] = []
-        for node in self.copies:
+        for node in self.nodes:
             ordered += self._ahead_of.get(node, ())
             ordered.append(node)
         return ordered
@@ -103,14 +103,14 @@ class Wiring:
         else:
             self.turn_into(node, "NoOp", {})
 
-    def adopt_stray_effects(self) -> list[InlinedNode]:
+    def wait_for_dangling_effects(self) -> list[InlinedNode]:
         """Make each outermost call wait for the side effects in it that nothing waits for, and return those nodes.
 
         A session runs them too.
         """
         op_effects = Effects(self.state)
         needed = set(reachable(self.root.nodes.values(), InlinedNode.sources))
-        unneeded = [node for node in self.copies if node not in needed and not node.is_pass_through]
+        unneeded = [node for node in self.nodes if node not in needed and not node.is_pass_through]
         dangling = [node for node in unneeded if not node.row.stand_in and op_effects.of(node.op, node.attrs)]
         for node in dangling:
             node.instance.callers()[0].controls.append(node)
@@ -118,7 +118,7 @@ class Wiring:
 
     def inherit_devices(self) -> None:
         """Give each function's node that names no device the device of the nearest call around it that names one."""
-        for node in self.copies:
+        for node in self.nodes:
             if node.instance.call is not None and not node.row.device:
                 devices = [call.row.device for call in node.instance.callers() if call.row.device]
                 if devices:

@@ -9,7 +9,7 @@ from gstore.analysis.patterns import tree
 from gstore.analysis.patterns.matcher import IDENTITY, Matcher, PartialMatch
 from gstore.analysis.patterns.tree import Either, Op, Pattern
 from gstore.core.arrays import ABSENT, ints, pick
-from gstore.core.columns import Columns, arrangement
+from gstore.core.columns import Columns, positions_in_graph_order
 from gstore.core.errors import did_you_mean
 from gstore.core.inputs import Input
 from gstore.core.reader import BodyReader
@@ -27,7 +27,7 @@ class RowMatch(NamedTuple):
 
     body: str
     nodes: tuple[NodeRow, ...]  # the nodes that ops matched, the root first
-    passed: tuple[NodeRow, ...]  # the Identity nodes between them
+    identities: tuple[NodeRow, ...]  # the Identity nodes between them
     tensors: dict[str, Input]
 
     @property
@@ -64,7 +64,7 @@ def matches_at(state: State, body: str, pattern: Pattern, roots: list[NodeRow]) 
     roots = [row for row in roots if ops is None or row.op in ops]
     if not roots:
         return []
-    roots = pick(roots, arrangement(ints(row.id for row in roots), state.reader.order(body)))
+    roots = pick(roots, positions_in_graph_order(ints(row.id for row in roots), state.reader.order(body)))
     columns = _columns_upstream(state.body(body), roots, tree.depth(pattern))
     return _matches_at_positions(Matcher(state, body, columns, pattern), state, body, range(len(roots)))
 

@@ -71,7 +71,7 @@ def by_scope(columns: Columns, members: Mask, is_weight: Mask, prefix: str) -> G
         return Groups.of(computing, DictionaryColumn.of(name.removeprefix(prefix) for name in names), prefix)
     spans = columns.name_column.spans()
     while True:
-        levels = spans.take(members).through(b"/", len(prefix.encode())).coded()
+        levels = spans.take(members).through(b"/", len(prefix.encode())).dictionary_encoded()
         titles = DictionaryColumn([level.decode() for level in levels.values], levels.codes)
         groups = Groups.of(members, titles, prefix)
         with_computing_nodes = np.flatnonzero(np.bincount(groups.codes[computing]))

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Sequence
 
 from gstore.analysis.flat.layering import layering_of
-from gstore.analysis.flat.layers import inferred
-from gstore.analysis.flat.purpose import ops_by_layer
+from gstore.analysis.flat.layers import infer_flat_shapes
+from gstore.analysis.flat.op_ranking import ops_by_layer
 from gstore.analysis.flat.state import FlatState
 from gstore.analysis.render import acyclic, draw
 from gstore.analysis.render.dot import Arrow, Box, Drawing, drawing
@@ -30,7 +30,7 @@ def draw_layers(state: FlatState) -> Drawing:
         layers = _in_batches(columns, layers)
 
     boxes: dict[object, Box] = {box.title: box for box in layer_boxes(columns, layers, layering.computes)}
-    arrows = _arrows(inferred(state), layers)
+    arrows = _arrows(infer_flat_shapes(state), layers)
     draw.check_size(len(boxes), len(arrows), draw.ONE_SCOPE)
     return drawing(boxes, arrows)
 
@@ -78,7 +78,7 @@ def _arrows(inference: Pass, layers: DictionaryColumn[str]) -> list[Arrow]:
     for pair, node, port in zip(pairs, edges.src.tolist(), edges.output_index.tolist(), strict=True):
         shapes = shapes_by_pair.setdefault(pair, {})
         if port != CONTROL:
-            outputs = inference.facts[node] or ()
+            outputs = inference.outputs[node] or ()
             is_known = port < len(outputs) and outputs[port].dims is not None
             text = str(outputs[port]) if is_known else ""
             shapes[text] = None

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gstore.analysis.flat.layering import handed_resources
+from gstore.analysis.flat.layering import resource_inputs
 from gstore.analysis.render.draw import shape_text
 from gstore.core import attr_sets, constants
 from gstore.core.arrays import Mask, ints
@@ -33,7 +33,7 @@ class Weights:
         columns = self._columns
         edges = columns.edges
         is_regular = ~edges.is_control
-        is_weight = columns.is_op(families.VARIABLE | {"Const"}) | handed_resources(self._state, columns)
+        is_weight = columns.is_op(families.VARIABLE | {"Const"}) | resource_inputs(self._state, columns)
         # A node with a control input also orders other nodes, so it keeps its box.
         passes_through = columns.is_op(_PASS_THROUGH_OPS) & ~columns.with_input(edges.is_control)
         pass_through_edges = edges.take((edges.pos == 0) & passes_through[edges.dst])

@@ -65,7 +65,7 @@ def _of_product(body_pass: Pass, node: int, is_batched: bool) -> Size:
     """Return the multiply-adds of a node that has a cost rule, such as a matrix product or a convolution."""
     kind = body_pass.plan.kinds[node]
     inputs = body_pass.inputs(node)
-    outputs = body_pass.facts[node]
+    outputs = body_pass.outputs[node]
     if not outputs or not kind.takes(inputs):
         return None
     result = with_batch_of_one(outputs[0]) if is_batched else outputs[0]
@@ -78,7 +78,7 @@ def _callee_passes(inference: Inference, body_pass: Pass, node: int) -> list[Pas
     arguments = body_pass.inputs(node)
     if kind.op in families.FUNCTIONAL:
         callees = functional.callees(inference.state, kind)
-        arguments = (body_pass.facts[node] or ()) if kind.op in families.WHILE else arguments[1:]
+        arguments = (body_pass.outputs[node] or ()) if kind.op in families.WHILE else arguments[1:]
     else:
         callee = calls.callee(inference.state, kind.op, kind.attr_set)
         callees = [callee] if callee else []

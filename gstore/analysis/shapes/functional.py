@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from gstore import proto
 from gstore.analysis.shapes import shape_info
-from gstore.analysis.shapes.kinds import Facts, Kind
+from gstore.analysis.shapes.kinds import Kind, ShapeInfos
 from gstore.tf import calls
 from gstore.tf.calls import Callee
 from gstore.tf.ops import families
 from gstore.tf.state import State
 
 
-class Misfit(NamedTuple):
+class ShapeMismatch(NamedTuple):
     """A node whose input shapes cannot fit. In a branch that may be harmless, since the branch may never run."""
 
     body: str
@@ -31,22 +31,22 @@ class FunctionQuery(NamedTuple):
     """A request to infer a function for these arguments. `changed` marks those that an edit may have changed."""
 
     callee: Callee
-    arguments: Facts
+    arguments: ShapeInfos
     changed: tuple[bool, ...]
 
 
 class FunctionResult(NamedTuple):
     """The inferred results of a function, and the shape mismatches found in it."""
 
-    results: Facts | None  # None if nothing is known of them
+    results: ShapeInfos | None  # None if nothing is known of them
     is_changed: bool = False  # whether an edit may have changed a result
-    mismatches: frozenset[Misfit] = frozenset()
+    mismatches: frozenset[ShapeMismatch] = frozenset()
 
 
 QueryGenerator = Generator[FunctionQuery, FunctionResult, FunctionResult]
 
 
-def infer_outputs(state: State, kind: Kind, inputs: Facts, changed: tuple[bool, ...]) -> QueryGenerator:
+def infer_outputs(state: State, kind: Kind, inputs: ShapeInfos, changed: tuple[bool, ...]) -> QueryGenerator:
     """Infer the outputs of a call, If, Case or While node, yielding a query for each function that it runs."""
     if kind.op in families.WHILE:
         condition, body = callees(state, kind)
@@ -70,7 +70,7 @@ def callees(state: State, kind: Kind) -> list[Callee]:
     return [calls.with_bindings(state, function.name, function.attr) for function in functions]
 
 
-def _infer_branches(branches: list[Callee], arguments: Facts, changed: tuple[bool, ...]) -> QueryGenerator:
+def _infer_branches(branches: list[Callee], arguments: ShapeInfos, changed: tuple[bool, ...]) -> QueryGenerator:
     """Infer every branch, and return what holds for the results of all of them."""
     answers = []
     for branch in branches:
@@ -80,7 +80,7 @@ def _infer_branches(branches: list[Callee], arguments: Facts, changed: tuple[boo
     return FunctionResult(results, any(answer.is_changed for answer in answers), mismatches)
 
 
-def _infer_loop(condition: Callee, body: Callee, variables: Facts, is_changed: bool) -> QueryGenerator:
+def _infer_loop(condition: Callee, body: Callee, variables: ShapeInfos, is_changed: bool) -> QueryGenerator:
     """Infer a loop's body on ever less specific shapes, until they hold before and after each iteration."""
     while True:
         changed = (is_changed,) * len(variables)
@@ -96,7 +96,7 @@ def _infer_loop(condition: Callee, body: Callee, variables: Facts, is_changed: b
         is_changed |= iteration.is_changed
 
 
-def _either(one: Facts | None, other: Facts | None) -> Facts | None:
+def _either(one: ShapeInfos | None, other: ShapeInfos | None) -> ShapeInfos | None:
     """Return what holds for both lists of tensors, or None if one is unknown or their lengths differ."""
     if one is None or other is None or len(one) != len(other):
         return None

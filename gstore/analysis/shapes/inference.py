@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.functional import FunctionQuery, FunctionResult
-from gstore.analysis.shapes.kinds import Facts, Kind
+from gstore.analysis.shapes.kinds import Kind, ShapeInfos
 from gstore.analysis.shapes.passes import Pass, PassGenerator
 from gstore.analysis.shapes.plan import Plan, plan
 from gstore.analysis.shapes.shape_info import UNKNOWN, ShapeInfo
@@ -47,19 +47,19 @@ class Inference:
         self._plans: dict[Hashable, Plan] = {}
         self._answers: dict[Hashable, tuple[FunctionResult, Pass]] = {}
 
-    def of_columns(self, body: str, columns: Columns, given: Mapping[int, Facts] | None = None) -> Pass:
+    def of_columns(self, body: str, columns: Columns, given: Mapping[int, ShapeInfos] | None = None) -> Pass:
         """Infer the nodes in `columns`, which must hold all that they read, and return the finished pass.
 
         `given` has the outputs of nodes that are already known, by position.
         """
         current = Pass(self.state, plan(body, columns, self.kind), self._edited.get(body, ()))
         for node, infos in (given or {}).items():
-            current.facts[node] = infos
+            current.outputs[node] = infos
         self._finish(_PendingPass(None, current, current.run()))
         return current
 
     def of_function(
-        self, callee: Callee, arguments: Facts | None = None, changed: tuple[bool, ...] = ()
+        self, callee: Callee, arguments: ShapeInfos | None = None, changed: tuple[bool, ...] = ()
     ) -> Pass | None:
         """Infer a function for these arguments, or by default for those that it declares, and return the pass.
 

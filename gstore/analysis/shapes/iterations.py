@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gstore.analysis.shapes.kinds import Facts
+from gstore.analysis.shapes.kinds import ShapeInfos
 from gstore.analysis.shapes.passes import Pass
 from gstore.analysis.shapes.shape_info import Size
 from gstore.core.traversal import reachable
@@ -19,7 +19,7 @@ class LoopCounter(NamedTuple):
     step: int | None
 
 
-def of_while(inputs: Facts, condition: Pass, body: Pass) -> Size:
+def of_while(inputs: ShapeInfos, condition: Pass, body: Pass) -> Size:
     """Return the number of iterations of a While node with these inputs, or None if it is not known."""
 
     def counter(node: int) -> LoopCounter | None:

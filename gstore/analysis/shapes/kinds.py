@@ -20,7 +20,7 @@ from gstore.tf.ops import families
 from gstore.tf.ops.arguments import Arguments
 from gstore.tf.state import State
 
-Facts = tuple[ShapeInfo, ...]  # one for each input or output of a node
+ShapeInfos = tuple[ShapeInfo, ...]  # one for each input or output of a node
 
 MOST_OUTPUTS = 10_000  # nothing is inferred for a node that has more
 
@@ -28,7 +28,7 @@ MOST_OUTPUTS = 10_000  # nothing is inferred for a node that has more
 class InferredOutputs(NamedTuple):
     """What is known of a node's outputs, by port. If its inputs cannot fit, `mismatch` says why."""
 
-    infos: Facts
+    infos: ShapeInfos
     mismatch: str = ""
 
 
@@ -49,11 +49,11 @@ class Kind:
         self.outputs = Arguments.of(definition.output_arg, self.attrs) if definition else None
         self.count = self._count_outputs()
         self.annotation = self._read_annotation()
-        self.unknown: Facts = (UNKNOWN,) * self.count
+        self.unknown: ShapeInfos = (UNKNOWN,) * self.count
         self._producer = state.meta_graph.producer
         self._lacks_weights = op == "Const" and _lacks_weights(state)
-        self._by_inputs: dict[Facts, InferredOutputs] = {}
-        self._refined: dict[Facts, Facts] = {}
+        self._by_inputs: dict[ShapeInfos, InferredOutputs] = {}
+        self._refined: dict[ShapeInfos, ShapeInfos] = {}
 
     def _count_outputs(self) -> int:
         """Return the number of outputs, or 0 if it is not known or is more than MOST_OUTPUTS."""
@@ -73,18 +73,18 @@ class Kind:
         """Return the shapes that a list attribute holds, or None if it is absent."""
         return tuple(map(shape_info.from_proto, self.attrs[key].list.shape)) if key in self.attrs else None
 
-    def operation(self, inputs: Facts) -> Operation:
+    def operation(self, inputs: ShapeInfos) -> Operation:
         """Return what a rule is given for a node of this kind with these inputs."""
         stored = attr_sets.values_of(self.attr_set)
         return Operation(self.op, inputs, self.attrs, stored, self.count, self._producer, self._lacks_weights)
 
-    def takes(self, inputs: Facts) -> bool:
+    def takes(self, inputs: ShapeInfos) -> bool:
         """Return whether the op takes this number of inputs."""
         if self.op in WITHOUT_DEFINITION:
             return len(inputs) >= WITHOUT_DEFINITION[self.op]
         return self.inputs is not None and self.inputs.count == len(inputs)
 
-    def by_rule(self, inputs: Facts) -> InferredOutputs:
+    def by_rule(self, inputs: ShapeInfos) -> InferredOutputs:
         """Return the outputs that the op's rule infers from these inputs, without the annotation.
 
         The result is cached.
@@ -94,7 +94,7 @@ class Kind:
             outputs = self._by_inputs[inputs] = self._apply_rule(inputs)
         return outputs
 
-    def _apply_rule(self, inputs: Facts) -> InferredOutputs:
+    def _apply_rule(self, inputs: ShapeInfos) -> InferredOutputs:
         """Run the op's rule.
 
         The outputs are unknown if there is no rule, the node is malformed, or the rule gives up.
@@ -125,7 +125,7 @@ class Kind:
                 return InferredOutputs(self.unknown, problem)
         return InferredOutputs(tuple(result))
 
-    def refined(self, inferred: Facts) -> Facts:
+    def refined(self, inferred: ShapeInfos) -> ShapeInfos:
         """Return the inferred outputs, with what the annotation adds where it does not contradict them."""
         if self.annotation is None:
             return inferred
@@ -133,7 +133,7 @@ class Kind:
             self._refined[inferred] = tuple(map(refined, inferred, self.annotation))
         return self._refined[inferred]
 
-    def is_all_in_annotation(self) -> bool:
+    def annotation_suffices(self) -> bool:
         """Return whether the annotated shapes are all that can matter to the shapes downstream.
 
         That is not so for a handle, or for a tensor whose values may end up as sizes.
@@ -156,4 +156,8 @@ def _lacks_weights(state: State) -> bool:
 
 def refined(info: ShapeInfo, annotated: Dims) -> ShapeInfo:
     """Return `info` with the sizes that an annotated shape adds, or unchanged if the two contradict each other."""
-    return info._replace(dims=shape_info.merged(info.dims, annotated)) if shape_info.fit(info.dims, annotated) else info
+    return (
+        info._replace(dims=shape_info.merged(info.dims, annotated))
+        if shape_info.compatible(info.dims, annotated)
+        else info
+    )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.inference import Edited, Inference
-from gstore.analysis.shapes.kinds import Facts
+from gstore.analysis.shapes.kinds import ShapeInfos
 from gstore.analysis.shapes.passes import Pass
 from gstore.analysis.shapes.shape_info import ShapeInfo
 from gstore.core.columns import Columns
@@ -74,12 +74,12 @@ class Shapes:
         self._is_edited = bool(edited_nodes(state))
         self.inference = Inference(state, edited_nodes(state))
         self._from_main = Inference(state, edited_nodes(state))  # so that its passes are those of real calls alone
-        self._by_id: dict[str, dict[int, Facts]] = {}
+        self._by_id: dict[str, dict[int, ShapeInfos]] = {}
         self._main: Pass | None = None
         self._spent = 0
         self._lock = threading.RLock()
 
-    def of_node(self, body: str, row: NodeRow, expect_many: bool = False) -> Facts:
+    def of_node(self, body: str, row: NodeRow, expect_many: bool = False) -> ShapeInfos:
         """Return what is known of a node's outputs, by port.
 
         The tuple may be short if the outputs are not known, or are very many. With `expect_many`, the whole body is
@@ -122,7 +122,7 @@ class Shapes:
 
     def _remember(self, body_pass: Pass) -> None:
         """Cache the outputs of every node of a pass, by id."""
-        by_id = zip(body_pass.plan.columns.ids.tolist(), (each or () for each in body_pass.facts), strict=True)
+        by_id = zip(body_pass.plan.columns.ids.tolist(), (each or () for each in body_pass.outputs), strict=True)
         self._by_id.setdefault(body_pass.plan.body, {}).update(by_id)
 
     def _remember_function(self, function: str) -> None:
@@ -170,7 +170,7 @@ def _given_by_callers(passes: list[Pass], index: int) -> ShapeInfo:
     given: list[ShapeInfo] = []
     for each in passes:
         argument = each.plan.arguments[index]
-        given += each.facts[argument] or ()
+        given += each.outputs[argument] or ()
     return reduce(shape_info.either, given)
 
 

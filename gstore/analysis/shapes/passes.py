@@ -7,8 +7,8 @@ from functools import reduce
 import numpy as np
 
 from gstore.analysis.shapes import functional, kinds, shape_info
-from gstore.analysis.shapes.functional import FunctionQuery, FunctionResult, Misfit
-from gstore.analysis.shapes.kinds import Facts, InferredOutputs, Kind
+from gstore.analysis.shapes.functional import FunctionQuery, FunctionResult, ShapeMismatch
+from gstore.analysis.shapes.kinds import InferredOutputs, Kind, ShapeInfos
 from gstore.analysis.shapes.plan import Plan
 from gstore.analysis.shapes.shape_info import SCALAR, UNKNOWN, ShapeInfo
 from gstore.core.arrays import adjacency, inverse
@@ -31,30 +31,30 @@ class Pass:
         self._state = state
         self._edited = edited
         self.plan = plan
-        self.facts: list[Facts | None] = [None] * len(plan.columns)
-        self.doubted: set[int] = set()  # the nodes whose annotations are ignored
+        self.outputs: list[ShapeInfos | None] = [None] * len(plan.columns)
+        self.dirty: set[int] = set()  # the nodes whose annotations are ignored
         self.changed: set[int] = set()  # the dirty nodes that make all their consumers dirty
         self._maybe_changed: set[int] = set()  # the nodes that make their consumers dirty if those have a rule
-        self.misfits: dict[int, Collection[Misfit]] = {}
+        self.mismatches: dict[int, Collection[ShapeMismatch]] = {}
 
-    def set_arguments(self, arguments: Facts, changed: Sequence[bool], declared: Sequence[ShapeInfo]) -> None:
+    def set_arguments(self, arguments: ShapeInfos, changed: Sequence[bool], declared: Sequence[ShapeInfo]) -> None:
         """Set a function's arguments. The shapes that its header declares count as their annotation."""
         for node, info, is_changed, annotated in zip(self.plan.arguments, arguments, changed, declared, strict=True):
             if is_changed:
-                self.doubted.add(node)
+                self.dirty.add(node)
                 self.changed.add(node)
             else:
                 info = kinds.refined(info, annotated.dims)
                 element = kinds.refined(ShapeInfo(info.element), annotated.element)
                 info = info._replace(element=element.dims)
-            self.facts[node] = (info,)
+            self.outputs[node] = (info,)
 
-    def inputs(self, node: int) -> Facts:
+    def inputs(self, node: int) -> ShapeInfos:
         """Return what is known so far of a node's regular inputs."""
         plan = self.plan
         found = []
         for edge in range(plan.starts[node], plan.starts[node + 1]):
-            outputs = self.facts[plan.sources[edge]]
+            outputs = self.outputs[plan.sources[edge]]
             port = plan.ports[edge]
             found.append(outputs[port] if outputs and port < len(outputs) else UNKNOWN)
         return tuple(found)
@@ -62,8 +62,8 @@ class Pass:
     def answer(self) -> FunctionResult:
         """Return the function's results and mismatches, once the pass has run."""
         results = tuple(next(iter(self.inputs(node)), UNKNOWN) for node in self.plan.results)
-        is_changed = not self.doubted.isdisjoint(self.plan.results)
-        mismatches = frozenset(mismatch for of_node in self.misfits.values() for mismatch in of_node)
+        is_changed = not self.dirty.isdisjoint(self.plan.results)
+        mismatches = frozenset(mismatch for of_node in self.mismatches.values() for mismatch in of_node)
         return FunctionResult(results, is_changed, mismatches)
 
     def run(self) -> PassGenerator:
@@ -73,7 +73,7 @@ class Pass:
             kind = plan.kinds[node]
             if kind.runs_functions:
                 yield from self._evaluate_caller(node, kind)
-            elif self.facts[node] is None:
+            elif self.outputs[node] is None:
                 self._evaluate(node, kind)
         if plan.has_loops:
             yield from self._widen_loops()
@@ -82,7 +82,9 @@ class Pass:
         """Infer a node that runs no function, and record its outputs and any mismatch."""
         outputs = self._merge(node, kind) if kind.op in families.MERGE else kind.by_rule(self.inputs(node))
         if outputs.mismatch:
-            self.misfits[node] = [Misfit(self.plan.body, self.plan.columns.names[node], kind.op, outputs.mismatch)]
+            self.mismatches[node] = [
+                ShapeMismatch(self.plan.body, self.plan.columns.names[node], kind.op, outputs.mismatch)
+            ]
         self._record(node, kind, outputs.infos, runs_a_change=False)
 
     def _evaluate_caller(self, node: int, kind: Kind) -> PassGenerator:
@@ -90,28 +92,28 @@ class Pass:
         changed = tuple(source in self.changed or source in self._maybe_changed for source in self._sources(node))
         answer = yield from functional.infer_outputs(self._state, kind, self.inputs(node), changed)
         if answer.mismatches:
-            self.misfits[node] = answer.mismatches
+            self.mismatches[node] = answer.mismatches
         self._record(node, kind, kind.checked(answer.results or ()).infos, answer.is_changed)
 
     def _sources(self, node: int) -> Sequence[int]:
         """Return the positions of a node's regular inputs."""
         return self.plan.sources[self.plan.starts[node] : self.plan.starts[node + 1]]
 
-    def _record(self, node: int, kind: Kind, inferred: Facts, runs_a_change: bool) -> None:
+    def _record(self, node: int, kind: Kind, inferred: ShapeInfos, runs_a_change: bool) -> None:
         """Record a node's outputs, and whether its consumers are dirty. Its annotation counts unless it is dirty."""
         is_edited = bool(self._edited) and self.plan.columns.ids.item(node) in self._edited
         reads_a_change = bool(self.changed) and not self.changed.isdisjoint(self._sources(node))
         reads_maybe_changed = bool(self._maybe_changed) and not self._maybe_changed.isdisjoint(self._sources(node))
         follows_a_change = runs_a_change or reads_a_change
-        is_dirty = is_edited or follows_a_change or (reads_maybe_changed and kind.has_rule) or node in self.doubted
+        is_dirty = is_edited or follows_a_change or (reads_maybe_changed and kind.has_rule) or node in self.dirty
         if not is_dirty:
-            self.facts[node] = kind.refined(inferred)
+            self.outputs[node] = kind.refined(inferred)
             if reads_maybe_changed:
                 self._maybe_changed.add(node)
             return
-        self.facts[node] = inferred
-        self.doubted.add(node)
-        matches_annotation = kind.annotation == tuple(info.dims for info in inferred) and kind.is_all_in_annotation()
+        self.outputs[node] = inferred
+        self.dirty.add(node)
+        matches_annotation = kind.annotation == tuple(info.dims for info in inferred) and kind.annotation_suffices()
         if is_edited or (follows_a_change and not matches_annotation):
             self.changed.add(node)
         elif not matches_annotation or any(info.elements is None for info in inferred):
@@ -124,9 +126,9 @@ class Pass:
         """
         inputs = zip(self._sources(node), self.inputs(node), strict=True)
         known = [
-            info for source, info in inputs if self.facts[source] is not None or not self._is_next_iteration(source)
+            info for source, info in inputs if self.outputs[source] is not None or not self._is_next_iteration(source)
         ]
-        known += (self.facts[node] or ())[:1]
+        known += (self.outputs[node] or ())[:1]
         value = reduce(shape_info.either, known) if known else UNKNOWN
         return kind.checked([value, SCALAR][: kind.count])
 
@@ -136,7 +138,7 @@ class Pass:
 
     def _state_of(self, node: int) -> object:
         """Return all that a node's consumers depend on, to tell whether inferring it again changed anything."""
-        return self.facts[node], node in self.changed, node in self._maybe_changed
+        return self.outputs[node], node in self.changed, node in self._maybe_changed
 
     def _widen_loops(self) -> PassGenerator:
         """Infer the version 1 loops again, until their shapes hold in every iteration.
@@ -153,7 +155,7 @@ class Pass:
             node = plan.order[heapq.heappop(queue)]
             waiting.remove(node)
             before = self._state_of(node)
-            self.misfits.pop(node, None)
+            self.mismatches.pop(node, None)
             kind = plan.kinds[node]
             if kind.runs_functions:
                 yield from self._evaluate_caller(node, kind)

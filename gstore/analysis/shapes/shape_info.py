@@ -90,7 +90,7 @@ def product(sizes: Iterable[Size]) -> Size:
     return math.prod(known) if len(known) == len(listed) or 0 in known else None
 
 
-def fit(one: Dims, other: Dims) -> bool:
+def compatible(one: Dims, other: Dims) -> bool:
     """Return whether one tensor could have both shapes."""
     if one is None or other is None:
         return True
@@ -103,7 +103,7 @@ def merged(one: Dims, other: Dims) -> Dims:
     >>> merged((None, 3), (2, None))
     (2, 3)
     """
-    if not fit(one, other):
+    if not compatible(one, other):
         raise Mismatch(f"{text(one)} and {text(other)} must be the same shape")
     if one is None or other is None:
         return other if one is None else one

@@ -25,7 +25,7 @@ def vector_values(info: ShapeInfo) -> tuple[int | None, ...] | None:
 
 def padding_pairs(info: ShapeInfo, count: int) -> list[tuple[int | None, int | None]]:
     """Return the rows of a matrix that says what to pad or crop before and after each of `count` axes."""
-    if not shape_info.fit(info.dims, (count, 2)):
+    if not shape_info.compatible(info.dims, (count, 2)):
         raise Mismatch(f"the amounts for {count} axes must have the shape [{count},2], not {info}")
     values = info.values or (None,) * (2 * count)
     return list(zip(values[::2], values[1::2], strict=True))

@@ -27,7 +27,7 @@ def always(release: Callable[[], object]) -> Iterator[None]:
             release()
 
 
-def using(resource: R, release: Callable[[R], object], work: Callable[..., T], *arguments: Any) -> T:
+def call_and_release(resource: R, release: Callable[[R], object], work: Callable[..., T], *arguments: Any) -> T:
     """Return `work(resource, *arguments)`, and release the resource as surely as `always` would.
 
     This is for lookups, where entering a context would be much of the cost.

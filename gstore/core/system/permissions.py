@@ -47,7 +47,7 @@ def copy_permissions(old: Path, new: Path) -> None:
     new.chmod(mode)
 
 
-def openness(path: Path) -> int:
+def count_shared_permissions(path: Path) -> int:
     """Count the permission bits that a file's mode grants to its group and to other users."""
     return (path.stat().st_mode & _SHARED_BITS).bit_count()
 

@@ -28,7 +28,7 @@ def register(database: Path, owner: object) -> Callable[[], object]:
     return unregister
 
 
-def is_one(path: Path) -> bool:
+def is_open_store_file(path: Path) -> bool:
     """Return whether a path is, under any name, a file of a store that this process has open."""
     if not path.is_file():
         return False
@@ -54,7 +54,7 @@ def _holds_sqlite_data(path: Path) -> bool:
     """Return whether a file is an open store's, or is a SQLite database, write-ahead log or journal."""
     if not path.is_file():
         return False
-    if is_one(path):
+    if is_open_store_file(path):
         return True
     header = next(descriptors.read_chunks(path, len(_DATABASE_HEADER)), b"")
     if not header:  # a new database is empty until its first commit

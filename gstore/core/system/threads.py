@@ -27,7 +27,7 @@ def start_thread(work: Callable[[], object]) -> bool:
 
 
 @contextmanager
-def alongside(work: Callable[[], T], rows: int) -> Iterator[Callable[[], T]]:
+def in_background(work: Callable[[], T], rows: int) -> Iterator[Callable[[], T]]:
     """Run `work` by the end of the block: on another thread if `rows` is large, and otherwise after the block's body.
 
     The `with` statement gives a function that returns the result once the block has ended.
@@ -64,7 +64,7 @@ def _started(work: Callable[[], T]) -> "Future[T] | None":
 def on_both_cores(work: Callable[[A], T], items: Sequence[A], rows: int) -> Iterator[T]:
     """Yield `work(item)` for each item in order, computing two at a time if `rows` is large."""
     for first, second in zip(items[::2], items[1::2], strict=False):
-        with alongside(partial(work, second), rows) as second_result:
+        with in_background(partial(work, second), rows) as second_result:
             first_result = work(first)
         yield first_result
         yield second_result()

@@ -23,7 +23,7 @@ def add_signature(context: EditContext, key: str, inputs: dict[str, str], output
     _check_graph_and_key(context, key)
     if not outputs:
         raise context.refusal("a signature needs an output")
-    context.keep_annotations_true()
+    context.refresh_annotations()
     opened = OpenSignature(context, key, proto.SignatureDef(method_name=_PREDICT), wrapper=None)
     for name, tensor in inputs.items():
         opened.check_new_input(name)
@@ -31,7 +31,7 @@ def add_signature(context: EditContext, key: str, inputs: dict[str, str], output
     for name, tensor in outputs.items():
         opened.add_output(name, proto.TensorInfo(name=_servable_tensor(context, tensor)))
     _check_feeds(context, opened.definition)
-    servable.completed(context.state, opened.definition)
+    servable.complete_signature(context.state, opened.definition)
     opened.write()
     if not context.state.meta_graph.is_saved_model:
         _make_saved_model(context)
@@ -90,7 +90,7 @@ def _check_feeds(context: EditContext, definition: proto.SignatureDef) -> None:
 def _make_saved_model(context: EditContext) -> None:
     """Make the graph a SavedModel whose init op fills its tables, and warn of what would keep it from being served."""
     state = context.state
-    problem = servable.lost_variables(state)
+    problem = servable.lost_variables_fault(state)
     if problem:
         raise MutationError(problem)
     builder = context.new_delta()
@@ -99,5 +99,5 @@ def _make_saved_model(context: EditContext) -> None:
     initializers = [] if saved_model.init_op(state) else servable.table_initializers(state)
     if initializers:
         run_at_load(context, initializers)
-    for fault in servable.obstacles(state):
+    for fault in servable.not_servable_warnings(state):
         context.within(fault.function).warn(fault.kind, fault.message, *fault.nodes, advice=fault.advice)

@@ -72,7 +72,7 @@ class _Bypass:
         move_control_results(self._context, self._builder, obsolete_results, self._bypassed)
 
         self._builder.remove(self._bypassed.values())
-        self._builder.drop_notes(self._bypassed)
+        self._builder.drop_optional_references(self._bypassed)
         self._builder.apply()
 
     def _inputs_of(self, rows: list[NodeRow]) -> dict[NodeRow, list[Edge]]:

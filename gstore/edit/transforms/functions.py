@@ -33,7 +33,7 @@ def write_functions(state: State, builder: DeltaBuilder, definitions: Iterable[p
         builder.write(state.library.with_header(split.header))
         names.append(split.name)
     if any(name not in state.library for name in names):
-        builder.write(state.library.listing(names))
+        builder.write(state.library.with_listed(names))
 
 
 def remove_arguments(function: proto.FunctionDef, indexes: Collection[int]) -> None:
@@ -76,7 +76,7 @@ def drop_functions(context: EditContext, names: set[str]) -> list[str]:
     if not dead:
         return []
     builder = context.new_delta()
-    builder.write(library.unlisting(dead))
+    builder.write(library.without_listed(dead))
     for name in dead:
         builder.within(name).remove(context.state.body(name).search(""))
         builder.write(library.without_header(name))

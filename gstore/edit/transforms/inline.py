@@ -3,7 +3,7 @@
 from gstore.analysis.flat import naming
 from gstore.analysis.flat.expand import Expansion
 from gstore.analysis.flat.inlined import InlinedOutput
-from gstore.analysis.flat.pass_through import Plumbing
+from gstore.analysis.flat.pass_through import PassThroughs
 from gstore.analysis.flat.wiring import Wiring
 from gstore.core.columns import Columns
 from gstore.core.errors import Advice, listed
@@ -32,11 +32,11 @@ def inline_calls(context: EditContext) -> None:
         builder = context.new_delta()
         wiring = expanded(context, context.body.columns())
         _serve_from_loaded_variables(wiring)
-        for node in wiring.copies:
-            if node.is_pass_through and node.is_of_its_body() and node.row.stand_in == StandIn.NO:
+        for node in wiring.nodes:
+            if node.is_pass_through and node.is_from_stored_body() and node.row.stand_in == StandIn.NO:
                 wiring.keep_as_node(node)
-        pass_through = Plumbing(wiring.copies, Effects(context.state), keeps_every_wait=True)
-        nodes = [node for node in wiring.copies if not node.is_pass_through]
+        pass_through = PassThroughs(wiring.nodes, Effects(context.state), keeps_every_wait=True)
+        nodes = [node for node in wiring.nodes if not node.is_pass_through]
         for node in nodes:
             pass_through.bypass(node)
         builder.replace_body(naming.to_columns(nodes, naming.full_names(nodes)))
@@ -48,11 +48,11 @@ def expanded(context: EditContext, columns: Columns) -> Wiring:
     """Return these nodes of the main graph with their calls expanded, and warn where that changes how they run."""
     wiring = Wiring(context.state, Expansion(context.state, MAIN, columns), context.new_delta().blobs)
     wiring.inherit_devices()
-    strays = [node.row.name for node in wiring.adopt_stray_effects()]
+    strays = [node.row.name for node in wiring.wait_for_dangling_effects()]
     if strays:
         problem = f"nothing waited for {listed(strays, 3)}, which a session runs and tf.saved_model.load skips"
         context.warn("stray_effect", f"{problem}; the inlined graph runs them")
-    compiled = [node.row.name for node in wiring.copies if node.is_pass_through and wiring.attr(node, _COMPILED).b]
+    compiled = [node.row.name for node in wiring.nodes if node.is_pass_through and wiring.attr(node, _COMPILED).b]
     if compiled:
         advice = Advice("ops that only XLA has will not run")
         problem = f"the calls {listed(compiled, 3)} were compiled with XLA, and no longer are"
@@ -77,7 +77,7 @@ def _serve_from_loaded_variables(wiring: Wiring) -> None:
     if not replacements:
         return
     served = {row.name for key in state.signatures.served for row in function_names.signature_calls(state, key)}
-    for node in wiring.copies:
+    for node in wiring.nodes:
         instance = node.instance
         if instance.call is not None and instance.depth == 1 and instance.call.row.name in served:
             node.inputs = [replacements.get(output, output) for output in node.inputs]

@@ -25,7 +25,7 @@ def remove(context: EditContext, nodes: list[NodeRow]) -> None:
     builder.disconnect(waits)
     results = [row for row in waiting if is_control_result(row)]
     move_control_results(context, builder, results, removed)
-    builder.drop_notes(removed, and_lists=True)
+    builder.drop_optional_references(removed, and_lists=True)
     builder.apply()
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from gstore.analysis.checks.rules import Rules, checked_rules, rules_of, with_rules
+from gstore.analysis.checks.rules import Rules, checked_rules, rule_writes, rules_of
 from gstore.core.errors import did_you_mean
 from gstore.edit.context import EditContext
 from gstore.edit.verbs.declare import verb
@@ -21,5 +21,5 @@ def set_rules(context: EditContext, rules: Rules) -> None:
         if is_a_name and op not in known and context.state.ops.get(op) is None:
             context.warn("unknown_op", f"the rules deny {op!r}, which is no known op{did_you_mean(op, builtin_ops())}")
     builder = context.new_delta()
-    builder.write(with_rules(rules))
+    builder.write(rule_writes(rules))
     builder.apply()

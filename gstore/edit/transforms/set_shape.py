@@ -26,7 +26,7 @@ def set_shape(context: EditContext, node: NodeRow, shape: Shape) -> None:
     builder = context.new_delta()
     builder.set_attrs([node], {"shape": proto.AttrValue(shape=shape_to_proto(shape))})
     builder.apply()
-    context.keep_annotations_true()
+    context.refresh_annotations()
     new_sizes = dict(enumerate(shape.dims or ()))
     for axis, size in enumerate(old.dims or ()):
         if size and new_sizes.get(axis) != size and not context.is_function:

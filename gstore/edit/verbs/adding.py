@@ -18,7 +18,7 @@ from gstore.edit.constants import with_constant_type
 from gstore.edit.edit_log import LoggedAttr
 from gstore.edit.editor import ForwardUse
 from gstore.edit.handles import Handle
-from gstore.edit.node_builder import Argument, Builder, operands
+from gstore.edit.node_builder import Argument, NodeBuilder, operands
 from gstore.edit.staging import Draft
 from gstore.edit.verbs.call import Call
 from gstore.edit.verbs.declare import primitive
@@ -172,8 +172,8 @@ def build(
 ) -> Handle:
     """Stage a new node that is checked against its op, with inferred and default attributes filled in."""
     context = call.context
-    find_node = partial(call.editor.staging.holder, context.name)
-    built = Builder(context, name, op, find_node).build(inputs, attrs)
+    find_node = partial(call.editor.staging.node_named, context.name)
+    built = NodeBuilder(context, name, op, find_node).build(inputs, attrs)
     reads = built.inputs + [Input(source, CONTROL) for source in controls]
     draft = _new_draft(call, _NodeRequest(name, op, device, built.attrs), reads)
     forwards = [each for argument in inputs for each in operands(argument) if isinstance(each, Forward)]

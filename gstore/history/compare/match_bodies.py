@@ -9,7 +9,7 @@ import numpy as np
 
 from gstore.core.arrays import ABSENT, Ints
 from gstore.core.columns import Columns
-from gstore.core.compare import are_alike, namesakes
+from gstore.core.compare import are_alike, positions_by_name
 from gstore.core.rows import MAIN
 from gstore.history.compare.canonical_nodes import stem
 from gstore.history.compare.fingerprints import Fingerprints
@@ -69,7 +69,7 @@ def match_body(old: State, new: State, bodies: BodyNames, hints: dict[str, str])
     `hints` has the likely old name of some nodes, by their new names.
     """
     before, after = old.body(bodies.old).columns(), new.body(bodies.new).columns()
-    by_name = namesakes(before.names, after.names)
+    by_name = positions_by_name(before.names, after.names)
     is_as_hinted = all(new_name == old_name for new_name, old_name in hints.items())
     if is_as_hinted and _are_equal(before, after, by_name):
         return by_name
@@ -104,7 +104,7 @@ class _BodyMatcher:
         """Match the unchanged functions, then those with hints, then callees, and the rest by name or content."""
         for name in sorted(self._unmatched_old & self._unmatched_new):
             before, after = self._old.body(name).columns(), self._new.body(name).columns()
-            if _are_equal(before, after, namesakes(before.names, after.names)):
+            if _are_equal(before, after, positions_by_name(before.names, after.names)):
                 self._match(BodyNames(name, name))
         for bodies in sorted(self._hints, key=lambda bodies: -len(self._hints[bodies])):
             self._match(bodies)

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from gstore.core.compare import namesakes
+from gstore.core.compare import positions_by_name
 from gstore.history.compare.computations import Computation, EntryPoint, as_stored, init_entry, inlined
 from gstore.history.compare.match_by_structure import PositionPair
 from gstore.history.compare.match_nodes import MatchedNodes, match_nodes
@@ -124,7 +124,9 @@ def _match_nodes_of(old: Computation, new: Computation, resources: dict[str, str
     for key in new.outputs.keys() & old.outputs.keys():
         tensors = zip(old.outputs[key], new.outputs[key], strict=False)
         outputs += [(before.node, after.node) for before, after in tensors]
-    return match_nodes(old.fingerprints, new.fingerprints, namesakes(old_keys, new_keys), known, sorted(outputs))
+    return match_nodes(
+        old.fingerprints, new.fingerprints, positions_by_name(old_keys, new_keys), known, sorted(outputs)
+    )
 
 
 def _identities(computation: Computation) -> list[Hashable]:

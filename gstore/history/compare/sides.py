@@ -40,7 +40,7 @@ def file_side(source: Source, ops: CustomOps) -> Side:
     # A missing node gets a stand-in, which changes nothing that is exported.
     faults = [str(fault) for fault in model.faults if fault.kind != "missing_fanin"]
     name = str(source) if isinstance(source, str | PathLike) else "the file"
-    return Side(State(model.reader(), ops, Identity.apart(name)), faults=tuple(faults))
+    return Side(State(model.reader(), ops, Identity.unique(name)), faults=tuple(faults))
 
 
 def compare(old: Side, new: Side) -> Diff:

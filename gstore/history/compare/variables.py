@@ -55,7 +55,7 @@ def _tensors_without_variable(old: State, new: State) -> Iterator[MatchedVariabl
 def _unowned(state: State) -> dict[str, ModelVariable | None]:
     """Return a checkpoint's tensors that belong to no variable, by key, without the object graph and layer configs."""
     keys = [key for key in state.checkpoint if key != OBJECT_GRAPH_KEY and not key.endswith(_LAYER_CONFIG)]
-    return {key: state.variables.mere_tensor(key) for key in keys if not state.variables.of_key(key)}
+    return {key: state.variables.tensor_as_variable(key) for key in keys if not state.variables.of_key(key)}
 
 
 def variable_diff(old: State, new: State, pair: MatchedVariable) -> VariableDiff:

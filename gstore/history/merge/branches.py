@@ -47,7 +47,7 @@ def branch_at(workspace: Workspace, start: Workspace, target: State, mapping: No
         ids = _IdAllocator(workspace, our_names.new(body), branch.overlay.body(body))
         _copy_nodes(delta.bodies[body], branch.overlay.body(body), target.body(body), moves, ids)
     for key in branch.overlay.parts().keys() | target.reader.parts().keys():
-        if not Part.of(key).is_of_one_graph:
+        if not Part.of(key).is_graph_specific:
             delta.parts.put(key, branch.overlay.digest(key), target.reader.digest(key))
     branch.apply_unchecked(delta)
     return branch

@@ -88,5 +88,5 @@ def rename(branch: Workspace, storage_name: str, new_names: Mapping[str, str]) -
     delta = Delta()
     for row in body.named(new_names):
         delta.bodies[body.name].nodes.put(row.id, row, row._replace(name=new_names[row.name]))
-    DeltaBuilder(branch, body.name, delta).follow(new_names)
+    DeltaBuilder(branch, body.name, delta).update_references(new_names)
     branch.apply_unchecked(delta)

@@ -139,9 +139,9 @@ def update_library_listing(merged: Workspace) -> None:
     library = merged.state.library
     present, listed = set(library), set(library.listed())
     if present - listed:
-        _write(merged, library.listing(sorted(present - listed)))
+        _write(merged, library.with_listed(sorted(present - listed)))
     if listed - present:
-        _write(merged, library.unlisting(listed - present))
+        _write(merged, library.without_listed(listed - present))
 
 
 def _write(branch: Workspace, writes: PartWrites) -> None:

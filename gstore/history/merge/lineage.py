@@ -58,7 +58,7 @@ def origin_of(reader: RevisionReader) -> Ancestor | None:
 def linked(near: RevisionReader, link: dict[str, Any], first_of_fork: RevisionReader | None = None) -> Ancestor:
     """Return the revision that an edit's link names, looked up by its digest in the store of `near`."""
     number, digest = link["revision"], link["digest"]
-    graph = links.holder_of(near.reads, number, digest)
+    graph = links.graph_with_revision(near.reads, number, digest)
     if graph is None:
         return Ancestor(link.get("lineage", ""), number, digest, None, first_of_fork)
     return _as_ancestor(RevisionReader(near.database, graph, graph.revision_ref(number, digest)))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from gstore.analysis.checks.graph import check, findings_around
-from gstore.analysis.checks.servable import lost_variables
+from gstore.analysis.checks.servable import lost_variables_fault
 from gstore.analysis.cycles import cycles
 from gstore.core.delta import Delta
 from gstore.core.errors import Fault
@@ -45,7 +45,7 @@ def new_faults(merged: Workspace, sides: Three[Workspace]) -> list[Fault]:
 
 def _lost_variables(state: State) -> list[Fault]:
     """Return the fault of a state whose variables have lost their values, as a list of one or none."""
-    fault = lost_variables(state)
+    fault = lost_variables_fault(state)
     return [fault] if fault else []
 
 

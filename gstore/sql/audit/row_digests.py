@@ -12,7 +12,13 @@ from gstore.sql.digest import CLOSED, OPENED, RevisionDigest
 from gstore.sql.session import Row, as_columns
 from gstore.sql.tables import Table
 
-UNREADABLE = (TypeError, ValueError, AttributeError, DecodeError, struct.error)  # what a value of the wrong type raises
+WRONG_TYPE_ERRORS = (
+    TypeError,
+    ValueError,
+    AttributeError,
+    DecodeError,
+    struct.error,
+)  # what a value of the wrong type raises
 
 
 class RowDigests:

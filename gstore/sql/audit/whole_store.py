@@ -13,7 +13,7 @@ from gstore.core.reporting import report
 from gstore.sql import catalog
 from gstore.sql import tables as t
 from gstore.sql.audit.blobs import audit_blobs
-from gstore.sql.audit.row_digests import UNREADABLE, RowDigests
+from gstore.sql.audit.row_digests import WRONG_TYPE_ERRORS, RowDigests
 from gstore.sql.blobs import interning
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.digest import RevisionDigest
@@ -91,7 +91,7 @@ class Audit:
             report(f"Verifying {graph.name}")
             try:
                 self._check_graph(graph)
-            except UNREADABLE:
+            except WRONG_TYPE_ERRORS:
                 problem = f"a row of graph {graph.name!r} holds a value of the wrong type"
                 self._graph_faults.append(Fault("altered", problem))
         self._check_owners(graphs)
@@ -128,7 +128,7 @@ class Audit:
         try:
             digest = hashlib.sha256(data).digest()
             is_sound = lookup == interning.lookup_hash(digest) and values == interning.value_rows(data)
-        except UNREADABLE:
+        except WRONG_TYPE_ERRORS:
             is_sound = False
         if not is_sound:
             self._note_altered(f"attribute set {number} does not match its hash or its listed values")

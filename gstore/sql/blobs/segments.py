@@ -46,7 +46,7 @@ def write_checkpoint(session: Session, changes: Mapping[str, str], pending: Blob
     has_new_files = any(digest not in new_values for digest in absent)
     shards = segment_boundaries.of_shards(graph) if has_new_files else {}
     boundaries = new_values | shards
-    segmented = {digest: pending.cut(digest, boundaries[digest]) for digest in absent if digest in boundaries}
+    segmented = {digest: pending.split(digest, boundaries[digest]) for digest in absent if digest in boundaries}
     write_segmented(session, segmented)
 
 

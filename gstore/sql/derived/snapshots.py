@@ -14,7 +14,7 @@ from gstore.core.packing import Sections
 from gstore.core.patching import patched
 from gstore.core.reader import GraphReader
 from gstore.core.rows import MAIN
-from gstore.core.system.threads import alongside
+from gstore.core.system.threads import in_background
 from gstore.sql import catalog, tables
 from gstore.sql.derived.head import GraphHead, Precompute, delete_rows
 from gstore.sql.read import changes
@@ -70,7 +70,7 @@ def packing_new_graph(bodies: Mapping[str, Columns], precompute: Precompute) -> 
                 packed[name] = packing.pack(written)
         return packed
 
-    return alongside(pack, len(bodies[MAIN]))
+    return in_background(pack, len(bodies[MAIN]))
 
 
 def packing_change(parent: RevisionReader, delta: Delta, result: GraphReader) -> Packing:
@@ -95,7 +95,7 @@ def packing_change(parent: RevisionReader, delta: Delta, result: GraphReader) ->
         after = {name: patched(columns, delta.bodies[name], order) for name, (columns, order) in starts.items()}
         return emptied | {name: packing.pack(columns) for name, columns in after.items()}
 
-    return alongside(pack, sum(len(columns) for columns, _ in starts.values()))
+    return in_background(pack, sum(len(columns) for columns, _ in starts.values()))
 
 
 def _pack_stored(reader: RevisionReader, bodies: Iterable[str]) -> dict[str, Sections]:

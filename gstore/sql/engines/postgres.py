@@ -21,7 +21,7 @@ from psycopg.types.string import TextLoader
 from gstore.core import limits
 from gstore.core.errors import Advice, Error, NotFoundError, StoreError
 from gstore.core.reporting import WAITING, report
-from gstore.core.system.cleanup import always, using
+from gstore.core.system.cleanup import always, call_and_release
 from gstore.sql import identity_check, migrate, tables
 from gstore.sql.database import Database, OpenOptions, Reopen
 from gstore.sql.engines import locks, pool, postgres_sql
@@ -127,7 +127,7 @@ class PostgresDatabase(Database):
                 self._with_settings.add(connection)
             return rows
 
-        return using(self._new_session(), self._end, self._connect_and_run, run)
+        return call_and_release(self._new_session(), self._end, self._connect_and_run, run)
 
     def query(self, sql: str, parameters: Parameters, timeout: float | None) -> QueryResult:
         """Run a user's SELECT in a read-only transaction, on a connection of its own.

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from gstore.core.errors import Advice, Error, StoreError
-from gstore.core.system.cleanup import using
+from gstore.core.system.cleanup import call_and_release
 from gstore.sql import identity_check, migrate
 from gstore.sql.database import RESTORE, Database, OpenOptions
 from gstore.sql.engines import locks
@@ -164,7 +164,9 @@ class SqliteDatabase(Database):
         self, revision_ref: RevisionRef | None, statement: Statement | None, parameters: Mapping[str, Any]
     ) -> list[Row]:
         """Run one statement with the identity check, on a connection that is borrowed for it."""
-        return using(self._new_session(), self._end, self._read_in_session, revision_ref, statement, parameters)
+        return call_and_release(
+            self._new_session(), self._end, self._read_in_session, revision_ref, statement, parameters
+        )
 
     def query(self, sql: str, parameters: Parameters, timeout: float | None) -> QueryResult:
         """Run a user's SELECT in a reading transaction, under an authorizer that allows no write."""

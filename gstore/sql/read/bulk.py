@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from sqlalchemy import ClauseElement, FunctionFilter, Text, bindparam, cast, literal_column, select
 
 from gstore.core.arrays import ABSENT, DictionaryColumn, Ints, ints, inverse, pick
-from gstore.core.columns import Columns, Edges, arrangement, edge_keys
+from gstore.core.columns import Columns, Edges, edge_keys, positions_in_graph_order
 from gstore.core.errors import StoreError
 from gstore.core.inputs import CONTROL
 from gstore.core.names import NodeNames
 from gstore.core.rows import StandIn
 from gstore.core.system.collector import collector_paused
-from gstore.core.system.threads import alongside
+from gstore.core.system.threads import in_background
 from gstore.sql import catalog
 from gstore.sql import tables as t
 from gstore.sql.blobs import interning
@@ -94,9 +94,9 @@ def read_columns(
     A large `size`, which is about the number of nodes, spreads the work over threads. Each thread needs a connection of
     its own.
     """
-    with collector_paused(), alongside(partial(_read_edges, reads, body, revision), size) as edges:
+    with collector_paused(), in_background(partial(_read_edges, reads, body, revision), size) as edges:
         nodes = _read_nodes(reads, body, revision, order)
-        with alongside(partial(_read_attrs, reads, nodes.attrs), size) as attrs:
+        with in_background(partial(_read_attrs, reads, nodes.attrs), size) as attrs:
             names = _read_texts(reads, t.names, body)
             labels = _read_texts(reads, t.labels, body)
     catalog.head(reads, graph)  # raises if the graph was dropped meanwhile, which leaves the rows incomplete
@@ -148,7 +148,7 @@ def _read_nodes(reads: Reads, body: int, revision: int, order: Ints | None) -> _
     ids, name_offsets, ops_and_stand_ins, devices, set_ids = map(_parse_numbers, _by_column(rows))
     ops, stand_ins = np.divmod(ops_and_stand_ins, _OP_FACTOR)
     unordered = _Nodes(ids, ids + name_offsets, ops, devices, set_ids, stand_ins)
-    in_order = arrangement(ids, order)
+    in_order = positions_in_graph_order(ids, order)
     return _Nodes(*(column[in_order] for column in unordered))
 
 

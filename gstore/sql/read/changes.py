@@ -151,7 +151,7 @@ def _nodes_ever_named(syntax: Syntax) -> sa.ClauseElement:
     return sa.select(node.id).distinct().where(selects.in_body(t.nodes), selects.is_named(syntax, node.name))
 
 
-def holders(reads: Reads, body: int, name: str) -> list[int]:
+def nodes_ever_named(reads: Reads, body: int, name: str) -> list[int]:
     """Return the id of every node that ever had this name."""
     if limits.text_problem(name):
         return []

@@ -55,7 +55,7 @@ def _graphs_with_revision(syntax: Syntax) -> ClauseElement:
     return names.order_by(graphs.c.id)
 
 
-def holder_of(reads: Reads, number: int, digest: str) -> GraphRecord | None:
+def graph_with_revision(reads: Reads, number: int, digest: str) -> GraphRecord | None:
     """Return the oldest live graph that has a revision with this number and digest, or None."""
     rows = reads.rows(_graphs_with_revision, number=number, digest=digest)
     return catalog.find_graph(reads, rows[0][0]) if rows else None

@@ -16,7 +16,7 @@ from gstore.core.delta import Delta
 from gstore.core.errors import StoreError
 from gstore.core.parts import FUNCTION
 from gstore.core.reader import BodyReader, GraphReader, renaming_between
-from gstore.core.rows import MAIN, Around, Edge, NodeRow, Reference
+from gstore.core.rows import MAIN, Edge, IncidentEdges, NodeRow, Reference
 from gstore.sql import catalog
 from gstore.sql.blobs import blob_reads
 from gstore.sql.cache import CacheKey
@@ -254,7 +254,7 @@ class _BodyReader(BodyReader):
         rows = self._rows(lookups.fanouts(control), names=list(names))
         return [(Edge(*fields), consumer) for *fields, consumer in rows]
 
-    def around(self, node: NodeRow) -> Around | None:
+    def incident_edges(self, node: NodeRow) -> IncidentEdges | None:
         """Return all edges of a node with one statement, or None if it has too many."""
         rows = self._rows(lookups.around, node=node.id, name=node.name)
         if len(rows) > lookups.FEW_EDGES:
@@ -266,7 +266,7 @@ class _BodyReader(BodyReader):
                 fanouts.append((Edge(dst, pos, node.name, output_index, suffix), other_end))
             else:
                 fanins.append(Edge(dst, pos, other_end, output_index, suffix))
-        return Around(fanins, fanouts)
+        return IncidentEdges(fanins, fanouts)
 
     def between(self, src: str, dst: int) -> list[Edge]:
         """Return the edges from the node named `src` to the node with the id `dst`."""

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import ClauseElement, func, select
 
 from gstore.core.arrays import Ints, ints, pick
-from gstore.core.columns import Columns, arrangement
+from gstore.core.columns import Columns, positions_in_graph_order
 from gstore.core.rows import Edge, NodeRow
 from gstore.sql import tables as t
 from gstore.sql.read.selects import at_revision_in_any_body, edge_columns, node_columns
@@ -62,7 +62,7 @@ def read(
         rows.sort()
         order = order_of(body)
         if order is not None:
-            rows = pick(rows, arrangement(ints(row.id for row in rows), order))
+            rows = pick(rows, positions_in_graph_order(ints(row.id for row in rows), order))
         columns = Columns.of(rows, edges[body])
         is_whole = len(columns.edges) == len(edges[body]) and len(set(columns.names)) == len(rows)
         if is_whole:

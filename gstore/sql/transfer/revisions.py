@@ -9,7 +9,7 @@ from gstore.core.delta import Delta
 from gstore.core.reporting import report
 from gstore.sql import catalog
 from gstore.sql import tables as t
-from gstore.sql.audit.row_digests import UNREADABLE, RowDigests
+from gstore.sql.audit.row_digests import WRONG_TYPE_ERRORS, RowDigests
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import Database
 from gstore.sql.derived import upkeep
@@ -21,7 +21,7 @@ from gstore.sql.read.selects import in_body
 from gstore.sql.session import Row, Session, as_columns
 from gstore.sql.statements import Expression, Statement, Syntax, const
 from gstore.sql.tables import Table
-from gstore.sql.transfer.shared_rows import SharedRows, not_as_sent
+from gstore.sql.transfer.shared_rows import SharedRows, digest_mismatch
 from gstore.sql.write import closing, revision_writer
 
 _ROWS_PER_BATCH = 200_000
@@ -103,8 +103,8 @@ class _Transfer:
         try:
             self._copy_bodies()
             self._copy_log()
-        except UNREADABLE:
-            raise not_as_sent(f"a row of {self._sent.name!r}") from None
+        except WRONG_TYPE_ERRORS:
+            raise digest_mismatch(f"a row of {self._sent.name!r}") from None
 
     def _copy_bodies(self) -> None:
         """Create the bodies that the target lacks, and copy the changed rows of every body."""
@@ -173,9 +173,9 @@ class _Transfer:
                 rows = digests.pop(last, RevisionDigest())
                 computed = rows.finish(parent, last, time, author, message, program, edits)
                 if number != last or computed != digest:
-                    raise not_as_sent(f"revision {last} of {self._sent.name!r}")
+                    raise digest_mismatch(f"revision {last} of {self._sent.name!r}")
                 parent = digest
             self._target.insert_rows(t.revisions, [(self._received.id, *entry) for _, *entry in page])
         if digests:  # a row begins or ends in a revision that was not sent
-            raise not_as_sent(f"a row of {self._sent.name!r}")
+            raise digest_mismatch(f"a row of {self._sent.name!r}")
         catalog.set_head(self._target, self._received, last)

@@ -13,7 +13,7 @@ from gstore.sql.session import Session
 _VERIFY = Advice("verify the store that it came from")
 
 
-def not_as_sent(what: str) -> StoreError:
+def digest_mismatch(what: str) -> StoreError:
     """Return the error for copied content that does not match its digest."""
     return StoreError.of("altered", f"{what} does not match its digest, so nothing was copied", advice=_VERIFY)
 
@@ -38,7 +38,7 @@ class SharedRows:
         wanted = sorted(set(ids) - self._set_ids.keys())
         found = interning.read_sets(self._source, wanted) if wanted else {}
         if len(found) < len(wanted):
-            raise not_as_sent("a node")
+            raise digest_mismatch("a node")
         distinct = list(dict.fromkeys(found.values()))
         if distinct:
             self.copy_blobs(value.digest for data in distinct for value in attr_sets.large_values(data))
@@ -70,7 +70,7 @@ class SharedRows:
             contents[segment] = _checking_digest(chunks, segment.digest)
         segments.write_segmented(self._target, {digest: contents})
         if digest_of(blob_reads.chunks(self._target, digest)) != digest:
-            raise not_as_sent(f"the blob {digest}")
+            raise digest_mismatch(f"the blob {digest}")
 
 
 def _full_chunks(source: Session, digest: str, start: int, stop: int) -> Iterator[bytes]:
@@ -86,4 +86,4 @@ def _checking_digest(chunks: Iterable[bytes], digest: str) -> Iterator[bytes]:
         hasher.update(chunk)
         yield chunk
     if hasher.hexdigest() != digest:
-        raise not_as_sent(f"the blob {digest}")
+        raise digest_mismatch(f"the blob {digest}")

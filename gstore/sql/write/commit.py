@@ -87,7 +87,7 @@ def create_graph(
 
     For a fork, `origin` is the revision that the model was read from, whose blobs it shares.
     """
-    state = origin.state({}) if origin else State(model.reader(), {}, Identity.apart(name))
+    state = origin.state({}) if origin else State(model.reader(), {}, Identity.unique(name))
     references_by_body = references.index(model.bodies, model.parts, state.reader.blob)
     with database.transaction(name, origin.revision_ref if origin else None) as session:
         catalog.refuse_taken_name(session, name)

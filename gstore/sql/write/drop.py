@@ -30,7 +30,7 @@ def drop(database: Database, graph: GraphRecord, entry: LogEntry) -> None:
 
     The graph's own row stays, with one last revision that says who dropped it and what its digest was.
     """
-    with database.transaction(graph.name, graph.first) as session:
+    with database.transaction(graph.name, graph.first_revision_ref) as session:
         head = catalog.head(session, graph)
         # Its forks stay related to the graphs that it built on.
         relations = {"lineage": graph.root_digest, "links": links.read_links(session, graph, head.number)}

@@ -9,7 +9,7 @@ from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns, Edges
 from gstore.core.in_memory import NO_COLUMNS
 from gstore.core.rows import Reference
-from gstore.core.system.threads import alongside
+from gstore.core.system.threads import in_background
 from gstore.sql import tables as t
 from gstore.sql.blobs import interning
 from gstore.sql.session import Column, Session
@@ -37,7 +37,7 @@ def write_names_and_sets(
 
     `references` may include a body that has no nodes.
     """
-    with alongside(lambda: _distinct_sets(bodies), sum(map(len, bodies.values()))) as prepared:
+    with in_background(lambda: _distinct_sets(bodies), sum(map(len, bodies.values()))) as prepared:
         for body, body_references in references.items():
             _write_names(writer, body, bodies.get(body, NO_COLUMNS), body_references)
     positions, sets = prepared()

@@ -18,7 +18,7 @@ from gstore.core.removal import Removal
 from gstore.core.renaming import Renaming
 from gstore.core.reporting import report
 from gstore.core.rows import MAIN, Edge, NodeRow, Reference
-from gstore.core.system.threads import alongside
+from gstore.core.system.threads import in_background
 from gstore.sql import catalog
 from gstore.sql import tables as t
 from gstore.sql.blobs import interning
@@ -246,7 +246,7 @@ class RevisionWriter:
             self._deferred[table] += zip(repeat(self.body_id(body)), *map(as_list, content))
             return
         constants = {"body": self.body_id(body), **self._lifetime(table)}
-        with alongside(add_to_digest, count):
+        with in_background(add_to_digest, count):
             for start in range(0, count, _ROWS_PER_BATCH):
                 report(f"Storing {table.name.replace('_', ' ')}", start, count)
                 batch = {name: column[start : start + _ROWS_PER_BATCH] for name, column in columns.items()}
@@ -264,7 +264,7 @@ class RevisionWriter:
         """Close the rows with these keys and the rows of a removal's nodes, and add their keys to the digest."""
         keys.sort()
         if removal:
-            with alongside(partial(self._digest_closed, body, table, keys, removal), len(removal)):
+            with in_background(partial(self._digest_closed, body, table, keys, removal), len(removal)):
                 closing.close_rows_of_nodes(self._session, table, self.body_id(body), self._number, removal.ids)
         elif keys:
             self._digest.add(body, table.name, CLOSED, as_columns(keys))

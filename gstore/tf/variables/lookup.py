@@ -64,7 +64,7 @@ class ModelVariables(Mapping[str, ModelVariable]):
 
         A tensor of the checkpoint that no variable owns counts as a variable named by its key.
         """
-        return self.get(given) or self.of_key(given) or self.mere_tensor(given) or self.of_handle(given)
+        return self.get(given) or self.of_key(given) or self.tensor_as_variable(given) or self.of_handle(given)
 
     def require(self, given: str) -> ModelVariable:
         """Return the variable that `find` gives. Raises NotFoundError, with a suggestion, if there is none."""
@@ -73,7 +73,7 @@ class ModelVariables(Mapping[str, ModelVariable]):
             raise not_found("variable", given, [*self._checkpoint(), *self._found.by_handle, *self])
         return variable
 
-    def mere_tensor(self, key: str) -> ModelVariable | None:
+    def tensor_as_variable(self, key: str) -> ModelVariable | None:
         """Return a tensor of the checkpoint as if it were a variable, or None if there is no such key."""
         checkpoint = self._checkpoint()
         if key not in checkpoint:

@@ -60,7 +60,7 @@ def concat(node: Operation) -> ShapeInfo:
     at = shape_math.normalize_axis(axis.scalar, first)
     rest = shape_math.replace_axis(first, at, None)
     for other in shapes:
-        if not shape_info.fit(rest, shape_math.replace_axis(other, at, None)):
+        if not shape_info.compatible(rest, shape_math.replace_axis(other, at, None)):
             seen = shape_math.replace_axis(rest, at, first[at])
             raise Mismatch(f"cannot concatenate {shape_info.text(seen)} and {shape_info.text(other)} along axis {at}")
         rest = shape_info.merged(rest, shape_math.replace_axis(other, at, None)) or ()
@@ -118,7 +118,7 @@ def split_by_sizes(node: Operation) -> ShapeInfo | list[ShapeInfo]:
 def partition(node: Operation) -> ShapeInfo:
     """Infer DynamicPartition, whose outputs each hold an unknown number of the data's slices."""
     given, partitions = map(shape_math.known_dims, node.inputs)
-    if not shape_info.fit(given[: len(partitions)], partitions):
+    if not shape_info.compatible(given[: len(partitions)], partitions):
         raise Mismatch(
             f"{shape_info.text(given)} must begin with the shape of its partitions, {shape_info.text(partitions)}"
         )

@@ -113,7 +113,7 @@ def broadcast_to(node: Operation) -> ShapeInfo:
     if asked is None or given.dims is None:
         return ShapeInfo(asked)
     needed = (None,) * (len(asked) - len(given.dims)) + tuple(None if size == 1 else size for size in given.dims)
-    if not shape_info.fit(needed, asked):
+    if not shape_info.compatible(needed, asked):
         raise Mismatch(f"cannot broadcast {given} to {shape_info.text(asked)}")
     dims = shape_info.merged(needed, asked)
     return shape_math.rearranged(dims, lambda array: np.broadcast_to(array, [size or 0 for size in dims or ()]), given)
@@ -184,7 +184,7 @@ def bitcast(node: Operation) -> ShapeInfo:
         return UNKNOWN
     if before >= after:
         return ShapeInfo(dims if before == after else (*dims, before // after))
-    if not shape_info.fit(dims[-1:], (after // before,)):
+    if not shape_info.compatible(dims[-1:], (after // before,)):
         raise Mismatch(f"the last size of {given} must be {after // before}")
     return ShapeInfo(dims[:-1])
 

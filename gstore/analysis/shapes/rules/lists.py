@@ -32,7 +32,7 @@ def changed_list(node: Operation) -> ShapeInfo:
 
 def _member(handle: ShapeInfo, asked: Dims) -> Dims:
     """Merge a list's element shape with the shape that its reader expects. The result is unknown if they conflict."""
-    return shape_info.merged(handle.element, asked) if shape_info.fit(handle.element, asked) else None
+    return shape_info.merged(handle.element, asked) if shape_info.compatible(handle.element, asked) else None
 
 
 def _list_member(node: Operation) -> Dims:

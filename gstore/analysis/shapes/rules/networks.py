@@ -178,7 +178,7 @@ def apply_gradient(node: Operation) -> ShapeInfo:
     """Infer an optimizer's update, which has the shape that the variable and its gradient share."""
     variable = node.inputs[0]
     gradient = node.inputs[_GRADIENT_INPUT[node.op]]
-    if not shape_info.fit(variable.dims, gradient.dims):
+    if not shape_info.compatible(variable.dims, gradient.dims):
         raise Mismatch(f"cannot apply the gradient {gradient} to the variable {variable}")
     return ShapeInfo(shape_info.merged(variable.dims, gradient.dims))
 

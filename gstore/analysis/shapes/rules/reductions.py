@@ -97,7 +97,7 @@ def unsorted_segments(node: Operation) -> ShapeInfo:
     data, ids, count = node.inputs
     if data.dims is None or ids.dims is None:
         return UNKNOWN
-    if not shape_info.fit(data.dims[: len(ids.dims)], ids.dims):
+    if not shape_info.compatible(data.dims[: len(ids.dims)], ids.dims):
         raise Mismatch(f"the data {data} must begin with the shape of the segment ids {ids}")
     return ShapeInfo((count.scalar, *data.dims[len(ids.dims) :]))
 

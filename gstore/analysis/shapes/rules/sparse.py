@@ -152,4 +152,4 @@ def ragged_to_dense(node: Operation) -> ShapeInfo:
     ragged_rank = len(partitions) - partitions.count(b"FIRST_DIM_SIZE")
     values = node.inputs[1].dims
     implied = (*(None,) * (ragged_rank + 1), *values[1:]) if values else None
-    return ShapeInfo(shape_info.merged(asked, implied) if shape_info.fit(asked, implied) else None)
+    return ShapeInfo(shape_info.merged(asked, implied) if shape_info.compatible(asked, implied) else None)

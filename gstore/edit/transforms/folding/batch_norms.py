@@ -107,7 +107,7 @@ def _plans(context: EditContext, found: list[RowMatch], kept: dict[str, str]) ->
 
 def _check_unshared(context: EditContext, match: RowMatch, needed: set[str]) -> None:
     """Raise `_Unfoldable` if anything else reads the match's inner nodes, or the batch norm's statistics."""
-    inner = [row.name for row in (*match.nodes[1:], *match.passed)]
+    inner = [row.name for row in (*match.nodes[1:], *match.identities)]
     # Within the match, each inner node has exactly one consumer.
     if needed.intersection(inner) or len(context.body.fanouts(inner, control=False)) > len(inner):
         raise _Unfoldable("something else reads the values before it")

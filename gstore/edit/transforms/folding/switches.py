@@ -65,7 +65,7 @@ def cut_dead_branches(context: EditContext, values: KnownValues, progress: FoldP
     builder.remove_where(columns, is_dead)
     builder.add(node._replace(inputs=list(map(renumbered, node.inputs))) for node in new_nodes)
     dead_names = pick(columns.names, np.flatnonzero(is_dead))
-    builder.drop_notes(dead_names, and_lists=True)
+    builder.drop_optional_references(dead_names, and_lists=True)
     builder.apply()
     progress.folded += [node.name for node in new_nodes if node.in_place_of]
     progress.removed += dead_names

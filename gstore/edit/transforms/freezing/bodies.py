@@ -7,7 +7,7 @@ from gstore import proto
 from gstore.analysis.flat import naming
 from gstore.analysis.flat.expand import Expansion
 from gstore.analysis.flat.inlined import InlinedNode, InlinedOutput
-from gstore.analysis.flat.pass_through import Plumbing, reached
+from gstore.analysis.flat.pass_through import PassThroughs, reached
 from gstore.analysis.flat.wiring import Use, Wiring
 from gstore.core import attr_sets, inputs
 from gstore.core.blobs import Blobs
@@ -63,7 +63,7 @@ class FrozenBodies:
                 elif not uses.can_take_a_value(use, is_reference):
                     return f"the {use.consumer.op} {use.consumer.row.name!r} {_objection(self._state, use.consumer)}"
                 elif use.consumer.op in families.FUNCTIONAL and not is_reference:
-                    for inner in set(_entries(uses.wiring, use)) - seen:
+                    for inner in sorted(set(_entries(uses.wiring, use)) - seen):
                         seen.add(inner)
                         inner_uses = self._inspect(inner.function)
                         argument = inner_uses and self._argument(inner_uses.wiring, inner.argument)
@@ -115,7 +115,7 @@ class FrozenBodies:
         """Return the name of a clone, and queue the clone to be made if it is new."""
         if variant not in self._names:
             taken = {*self._state.library, *self._names.values()}
-            self._names[variant] = naming.unused(f"frozen_{variant.function}", taken)
+            self._names[variant] = naming.unused_name(f"frozen_{variant.function}", taken)
             self._unwritten.append(variant)
         return self._names[variant]
 
@@ -128,7 +128,7 @@ class FrozenBodies:
         """Make the clone of a function that takes the variant's weights as values."""
         wiring = self._expanded(variant.function)
         wiring.inherit_devices()
-        wiring.adopt_stray_effects()
+        wiring.wait_for_dangling_effects()
         arguments = {self._argument(wiring, index): weight for index, weight in variant.weights}
         self.give_values(wiring, {argument: weight for argument, weight in arguments.items() if argument})
 
@@ -191,10 +191,10 @@ def write_body(
 
     Each effect becomes a control result, so no NoOp has to gather them.
     """
-    all_nodes = wiring.all_copies()
+    all_nodes = wiring.all_nodes()
     for inlined in all_nodes:
         inlined.is_pass_through |= inlined.op == "NoOp" and not inlined.row.stand_in
-    pass_through = Plumbing(all_nodes, Effects(wiring.state))
+    pass_through = PassThroughs(all_nodes, Effects(wiring.state))
     real = [inlined for inlined in all_nodes if not inlined.is_pass_through]
     for inlined in real:
         pass_through.bypass(inlined)

@@ -67,7 +67,7 @@ def nodes_to_fill_tables(context: EditContext, wiring: Wiring, resources: list[I
     by_name = {inlined.row.name: inlined for inlined in resources}
     restoring = Expansion(context.state, MAIN, upstream_columns(context.body.columns(), [restore_op]))
     nodes = []
-    for inlined in restoring.copies:
+    for inlined in restoring.nodes:
         if inlined.is_pass_through or inlined.op in families.IDENTITY:
             continue
         sources = list(map(_source, inlined.inputs))

@@ -4,7 +4,7 @@ from gstore import proto
 from gstore.analysis.flat import naming
 from gstore.analysis.flat.flatten import upstream_columns
 from gstore.analysis.flat.inlined import InlinedNode
-from gstore.analysis.flat.pass_through import Plumbing, reached
+from gstore.analysis.flat.pass_through import PassThroughs, reached
 from gstore.analysis.flat.wiring import Wiring
 from gstore.core import limits
 from gstore.core.errors import Advice, listed
@@ -47,7 +47,7 @@ def _frozen(context: EditContext, key: str | None) -> Frozen:
     last = list(keyed.fetched.values()) if signature else [wiring.root.nodes[name] for name in bounds.serving]
     serving = reached([*last, *keyed.fed.values()], InlinedNode.sources)
     initializing = reached([wiring.root.nodes[name] for name in bounds.initializing], InlinedNode.sources)
-    wiring.copies = [node for node in wiring.copies if node in serving or node in initializing]
+    wiring.nodes = [node for node in wiring.nodes if node in serving or node in initializing]
 
     # Turn each variable that is only read into a constant.
     _mark_leftovers_of_calls(wiring)
@@ -61,8 +61,8 @@ def _frozen(context: EditContext, key: str | None) -> Frozen:
             wiring.keep_as_node(node)
 
     # Bypass the pass-through nodes, and keep what serving and the init op need.
-    all_nodes = wiring.all_copies()
-    pass_through = Plumbing(all_nodes, Effects(context.state))
+    all_nodes = wiring.all_nodes()
+    pass_through = PassThroughs(all_nodes, Effects(context.state))
     real = [node for node in all_nodes if not node.is_pass_through]
     for node in real:
         pass_through.bypass(node)
@@ -100,9 +100,9 @@ def _mark_leftovers_of_calls(wiring: Wiring) -> None:
 
     A graph with version 1 branches or loops is left alone, because these nodes can mean more there.
     """
-    if any(node.op in families.CONTROL_FLOW for node in wiring.copies):
+    if any(node.op in families.CONTROL_FLOW for node in wiring.nodes):
         return
-    for node in wiring.copies:
+    for node in wiring.nodes:
         node.is_pass_through |= node.op in ("NoOp", "IdentityN")
     for (source, _), uses in wiring.uses().items():
         source.is_pass_through |= source.op == "Identity" and all(use.consumer.op == "IdentityN" for use in uses)
@@ -110,7 +110,7 @@ def _mark_leftovers_of_calls(wiring: Wiring) -> None:
 
 def _reasons_to_stay(context: EditContext, wiring: Wiring, bodies: FrozenBodies) -> dict[InlinedNode, str | None]:
     """Return for each variable's handle why it cannot become a constant, or None if it can."""
-    handles = [node for node in wiring.copies if node.op in families.VARIABLE]
+    handles = [node for node in wiring.nodes if node.op in families.VARIABLE]
     shared_names = {handle: wiring.attr(handle, "shared_name").s for handle in handles}
     uses = Uses(wiring)
     reasons = {handle: bodies.why_it_must_stay(uses, handle, handle.op != "VarHandleOp") for handle in handles}

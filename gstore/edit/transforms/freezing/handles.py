@@ -134,7 +134,7 @@ class Uses:
 
     def _bypass_if_identity(self, node: InlinedNode) -> None:
         """Mark a node as pass-through if it is an Identity that marks no branch."""
-        if node.op == "Identity" and not node.marks_a_branch():
+        if node.op == "Identity" and not node.is_branch_pivot():
             node.is_pass_through = True
 
     def _retype_functional(self, node: InlinedNode, slot: int, weight: Weight) -> None:

@@ -33,7 +33,7 @@ def add_keyed_nodes(wiring: Wiring, signature: proto.SignatureDef) -> Keyed:
     def name_for_key(node: InlinedNode, key: str) -> None:
         """Give a node a free name that is based on the key, unless it has a name already."""
         if node not in keyed.names:
-            keyed.names[node] = naming.unused(_node_name(key), taken)
+            keyed.names[node] = naming.unused_name(_node_name(key), taken)
             taken.add(keyed.names[node])
 
     for key in sorted(signature.inputs):
@@ -73,9 +73,9 @@ def _placeholder(wiring: Wiring, read: Input, info: proto.TensorInfo) -> Inlined
     shape = info.tensor_shape if info.name and info.HasField("tensor_shape") else {"unknown_rank": True}
     attrs = {"dtype": proto.AttrValue(type=_dtype(wiring, cut) or info.dtype), "shape": proto.AttrValue(shape=shape)}
     placeholder = wiring.new(wiring.root, read.src, "Placeholder", attrs)
-    for node in wiring.copies:
+    for node in wiring.nodes:
         node.inputs = [InlinedOutput(placeholder, 0) if output == cut else output for output in node.inputs]
-    wiring.copies.insert(0, placeholder)
+    wiring.nodes.insert(0, placeholder)
     return placeholder
 
 
@@ -97,7 +97,7 @@ def _last_node(wiring: Wiring, read: Input, key: str, keyed: Keyed) -> InlinedNo
     if noted:
         attrs[OUTPUT_SHAPES] = proto.AttrValue(list={"shape": noted})
     identity = wiring.new(wiring.root, key, "Identity", attrs, [source])
-    wiring.copies.append(identity)
+    wiring.nodes.append(identity)
     return identity
 
 

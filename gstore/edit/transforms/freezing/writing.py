@@ -46,7 +46,7 @@ def write_frozen(context: EditContext, frozen: Frozen) -> Report:
     new_names = {
         node.row.name: name
         for node, name in frozen.names.items()
-        if node.instance.call is None and node.is_of_its_body()
+        if node.instance.call is None and node.is_from_stored_body()
     }
     other_signatures = [key for key in state.signatures.served if key != frozen.key]
 
@@ -66,7 +66,7 @@ def write_frozen(context: EditContext, frozen: Frozen) -> Report:
 
     signature = frozen.signature or proto.SignatureDef()
     return Report(
-        removed=tuple(name for name in old_names if name not in new_names),
+        removed=tuple(sorted(old_names - new_names.keys())),
         removed_functions=tuple(dead_functions),
         kept={frozen.names[handle]: reason for handle, reason in frozen.staying.items()},
         frozen=tuple(frozen.names[handle] for handle in frozen.constants),

@@ -21,7 +21,7 @@ def rewrite_by_function(editor: Editor, context: EditContext, pattern: str, buil
     editor.apply(explicit=True)
     found = {body: matches(context.state, body, sought) for body in bodies_under(context.state, context.name)}
     count = 0
-    with editor.whole():
+    with editor.atomic():
         for body, in_body in found.items():
             if in_body:
                 count += _rewrite_body(editor, context.within(body), in_body, builders)
@@ -58,6 +58,6 @@ def _give_temporary_name(editor: Editor, context: EditContext, result: Handle, r
     The user may have given it the root's name already, or the same name in every match.
     """
     name = f"{root}/replacement"
-    while editor.staging.holder(context.name, name):
+    while editor.staging.node_named(context.name, name):
         name += "_"
     primitives.set_name(editor, context, node=result, name=name)

@@ -8,7 +8,7 @@ from gstore.core.inputs import CONTROL, Input, spell
 from gstore.core.rows import NodeRow
 from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
-from gstore.edit.node_builder import Argument, Builder
+from gstore.edit.node_builder import Argument, NodeBuilder
 from gstore.tf.ops.arguments import is_list
 
 
@@ -29,7 +29,7 @@ class NodeFactory:
         """Make a node that is named for its op within `scope`, and return its first output."""
         name = self.free_name(scope, op)
         tensors = [spell(*read) for read in reads]
-        built = Builder(self._context, name, op, self._row).build(self._grouped(op, tensors), attrs)
+        built = NodeBuilder(self._context, name, op, self._row).build(self._grouped(op, tensors), attrs)
         blobs = self._context.new_delta().blobs
         stored = {key: attr_sets.store(key, value, blobs) for key, value in built.attrs.items()}
         self._rows[name] = NodeRow(0, name, op, "", attr_sets.encode(stored))

@@ -62,17 +62,17 @@ class TakenMatches:
 
     def overlaps(self, match: RowMatch) -> bool:
         """Return whether the match contains a taken match's root, or has its own root in a taken match."""
-        return match.root.id in self._nodes or any(row.id in self._roots for row in (*match.nodes, *match.passed))
+        return match.root.id in self._nodes or any(row.id in self._roots for row in (*match.nodes, *match.identities))
 
     def add(self, match: RowMatch) -> None:
         """Record that the match is being replaced."""
         self._roots.add(match.root.id)
-        self._nodes.update(row.id for row in (*match.nodes, *match.passed))
+        self._nodes.update(row.id for row in (*match.nodes, *match.identities))
 
 
 def replacement_of(match: RowMatch, made: list[str], tensor: str) -> Replacement:
     """Return the record that replaces a match by `tensor`, for which the nodes in `made` were added."""
-    return Replacement(match.root.name, [row.name for row in (*match.nodes[1:], *match.passed)], made, tensor)
+    return Replacement(match.root.name, [row.name for row in (*match.nodes[1:], *match.identities)], made, tensor)
 
 
 def _check_replacement(wanted: Pattern, bound: set[str]) -> None:

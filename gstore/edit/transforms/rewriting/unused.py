@@ -48,7 +48,7 @@ def remove_unused(context: EditContext, candidates: Collection[NodeRow]) -> list
                 going.append(used)
     builder = context.new_delta()
     builder.remove(rows[name] for name in going)
-    builder.drop_notes(going)
+    builder.drop_optional_references(going)
     builder.apply()
     return going
 

@@ -121,10 +121,10 @@ def _feed(opened: OpenSignature, wrapper: Wrapper, wiring: Wiring, key: str, cut
     opened.check_parameter(key, in_place_of=key)
     name = wrapper.add_argument(key, info, inputs.parse(info.name))
     argument = InlinedNode(wiring.root, NodeRow(NO_NODE, name, "_Arg", "", b"", StandIn.ARGUMENT), "_Arg", b"")
-    for inlined in wiring.copies:
+    for inlined in wiring.nodes:
         inlined.inputs = [InlinedOutput(argument, 0) if output == cut else output for output in inlined.inputs]
         inlined.controls = [control for control in inlined.controls if control is not cut.node]
-    wiring.copies.insert(0, argument)
+    wiring.nodes.insert(0, argument)
 
 
 def _drop_lost_effects(context: EditContext, wiring: Wiring, by_path: Mapping[str, InlinedNode]) -> None:
@@ -135,6 +135,6 @@ def _drop_lost_effects(context: EditContext, wiring: Wiring, by_path: Mapping[st
     lost = {inlined for inlined in absent if effects.of(inlined.op, inlined.attrs)}
     if any(output.node in lost for path in left & by_path.keys() for output in by_path[path].inputs):
         raise context.refusal("its functions differ from the inlined nodes")
-    wiring.copies = [inlined for inlined in wiring.copies if inlined not in lost]
-    for inlined in wiring.copies:
+    wiring.nodes = [inlined for inlined in wiring.nodes if inlined not in lost]
+    for inlined in wiring.nodes:
         inlined.controls = [control for control in inlined.controls if control not in lost]

@@ -20,4 +20,4 @@ def call_path(inlined_name: str) -> str:
 def by_call_path(wrapper: Expansion) -> dict[str, InlinedNode]:
     """Return the nodes that a wrapper runs, by their call paths."""
     paths = Paths()
-    return {paths.name(node): node for node in wrapper.copies if node.is_of_its_body() and not node.row.stand_in}
+    return {paths.name(node): node for node in wrapper.nodes if node.is_from_stored_body() and not node.row.stand_in}

@@ -7,7 +7,7 @@ from typing import Any
 from gstore import proto
 from gstore.analysis.flat.expand import Expansion
 from gstore.analysis.flat.inlined import InlinedNode, InlinedOutput
-from gstore.analysis.flat.naming import unused
+from gstore.analysis.flat.naming import unused_name
 from gstore.analysis.flat.state import FlatState, flattened
 from gstore.analysis.shapes.lookup import shapes_of
 from gstore.core import inputs
@@ -164,7 +164,7 @@ def _in_main_graph(opened: OpenSignature, inlined: InlinedNode | None, read: Inp
     if read not in map(_fed, opened.definition.inputs.values()):
         return f"{read.src}:{read.output_index}"
     # TensorFlow Serving refuses to fetch a tensor that is fed.
-    name = unused(f"{read.src}/Output", set(context.body.columns().names))
+    name = unused_name(f"{read.src}/Output", set(context.body.columns().names))
     builder = context.new_delta()
     builder.add([NewNode(name, "Identity", [read], {"T": proto.AttrValue(type=info.dtype)})])
     builder.apply()

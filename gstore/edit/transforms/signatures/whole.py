@@ -99,5 +99,5 @@ def _remove_unneeded_upstream(context: EditContext, names: Collection[str]) -> N
     removed = pick(columns.names, np.flatnonzero(~is_needed))
     builder = context.new_delta()
     builder.remove_where(columns, ~is_needed)
-    builder.drop_notes(removed, and_lists=True)
+    builder.drop_optional_references(removed, and_lists=True)
     builder.apply()

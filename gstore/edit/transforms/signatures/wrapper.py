@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gstore import proto
-from gstore.analysis.flat.naming import unused
+from gstore.analysis.flat.naming import unused_name
 from gstore.core.inputs import Input
 from gstore.core.rows import NodeRow
 from gstore.edit.context import EditContext
@@ -54,7 +54,7 @@ class Wrapper:
     def add_argument(self, key: str, info: proto.TensorInfo, fed: Input) -> str:
         """Add an argument for the input `key`, and return the name by which the function's nodes read it."""
         taken = names_in(self.function) | {each.declared.name for each in self.arguments.values()}
-        declared = proto.OpDef.ArgDef(name=unused("input", taken), type=info.dtype)
+        declared = proto.OpDef.ArgDef(name=unused_name("input", taken), type=info.dtype)
         attrs = proto.FunctionDef.ArgAttrs()
         attrs.attr[OUTPUT_SHAPES].list.shape.append(info.tensor_shape)
         self.arguments[key] = Argument(declared, _spec(key, info), attrs, fed=fed)
@@ -197,8 +197,8 @@ def names_in(function: proto.FunctionDef) -> set[str]:
 
 def return_tensor(function: proto.FunctionDef, tensor: str, info: proto.TensorInfo) -> None:
     """Add a tensor as a function's last result, through an Identity. TensorFlow wants a node for each result."""
-    node = function.node_def.add(name=unused("Output", names_in(function)), op="Identity", input=[tensor])
+    node = function.node_def.add(name=unused_name("Output", names_in(function)), op="Identity", input=[tensor])
     node.attr["T"].type = info.dtype
     node.attr[OUTPUT_SHAPES].list.shape.append(info.tensor_shape)
-    result = function.signature.output_arg.add(name=unused("output", names_in(function)), type=info.dtype)
+    result = function.signature.output_arg.add(name=unused_name("output", names_in(function)), type=info.dtype)
     function.ret[result.name] = f"{node.name}:output:0"

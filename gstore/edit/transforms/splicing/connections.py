@@ -170,7 +170,7 @@ def _check_fit(context: EditContext, placeholder: Endpoint, tensor: Endpoint) ->
     if placeholder.dtype is not None and tensor.dtype is not None and placeholder.dtype != tensor.dtype.base:
         problem = f"{placeholder.name!r} takes {placeholder.dtype}, but {tensor.name!r} is {tensor.dtype}"
         raise context.refusal(problem, placeholder.row.name, advice=Advice("put a Cast in the source"))
-    if not shape_info.fit(placeholder.dims, tensor.dims):
+    if not shape_info.compatible(placeholder.dims, tensor.dims):
         wanted = shape_info.text(placeholder.dims)
         given = shape_info.text(tensor.dims)
         problem = f"{placeholder.name!r} takes the shape {wanted}, but {tensor.name!r} has {given}"
@@ -199,5 +199,5 @@ def remove_placeholders(context: EditContext, names: set[str]) -> None:
     """Remove the replaced placeholders, with their colocations and collection entries."""
     builder = context.new_delta()
     builder.remove(context.body.named(names))
-    builder.drop_notes(names, and_lists=True)
+    builder.drop_optional_references(names, and_lists=True)
     builder.apply()

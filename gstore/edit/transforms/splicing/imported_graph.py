@@ -7,7 +7,7 @@ import numpy as np
 from gstore import proto
 from gstore.analysis.checks.servable import initializers_of, unfed_at_load, unfilled_tables
 from gstore.analysis.flat.flatten import saver_only
-from gstore.analysis.flat.naming import unused
+from gstore.analysis.flat.naming import unused_name
 from gstore.core import inputs
 from gstore.core.attr_sets import value_bytes
 from gstore.core.columns import Columns
@@ -84,7 +84,7 @@ def _as_graph(context: EditContext, source: State, body: str, columns: Columns) 
         if row.stand_in == StandIn.MISSING:
             raise context.refusal(f"the source reads {row.name!r}, and has no such node")
         if row.stand_in:
-            name = unused(_own_name(row.name), taken)
+            name = unused_name(_own_name(row.name), taken)
             taken.add(name)
             nodes[row.name] = graph.node.add(name=name)
             _make_real_node(context, nodes[row.name], row.op, source.ops.attrs(row.op, row.attrs).get("T"))

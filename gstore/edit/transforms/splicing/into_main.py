@@ -4,9 +4,9 @@ from collections.abc import Collection
 from pathlib import PurePosixPath
 
 from gstore import proto
-from gstore.analysis.checks.servable import completed, initializers_of
+from gstore.analysis.checks.servable import complete_signature, initializers_of
 from gstore.analysis.checks.serving import unfed_placeholders
-from gstore.analysis.flat.naming import unused
+from gstore.analysis.flat.naming import unused_name
 from gstore.core import inputs
 from gstore.core.errors import Advice, listed
 from gstore.core.inputs import Input
@@ -82,7 +82,7 @@ def _add_file(context: EditContext, builder: DeltaBuilder, name: str, files: dic
     content = files[name]
     if context.state.reader.part(_key_of(name)) not in (None, content):
         taken = {path.removeprefix("assets/") for path in context.state.reader.keys_under(PartKind.FILE.value)}
-        name = unused(name, taken | files.keys())
+        name = unused_name(name, taken | files.keys())
     builder.write({_key_of(name): content})
     return name
 
@@ -145,7 +145,7 @@ def _update_signature(opened: OpenSignature, connections: Connections) -> None:
         if connections.source.body(MAIN).node(row.name):
             opened.add_input(connections.input_key(row.name), proto.TensorInfo(name=row.name), Input(row.name, 0))
     if definition != context.state.signatures[opened.key]:
-        completed(context.state, definition)
+        complete_signature(context.state, definition)
         write_keys(opened)
 
 

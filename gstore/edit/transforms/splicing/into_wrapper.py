@@ -1,7 +1,7 @@
 """Splicing into a TensorFlow 2 model. Its signature's wrapper gets the nodes, since both loaders run that."""
 
 from gstore import proto
-from gstore.analysis.flat.naming import unused
+from gstore.analysis.flat.naming import unused_name
 from gstore.analysis.shapes import shape_info
 from gstore.core import inputs
 from gstore.core.errors import Advice, listed
@@ -70,7 +70,7 @@ class _Splicer:
         taken = names_in(self._function) | {node.name for node in nodes}
         passing = {}
         for number, name in enumerate(self._connections.host_replacements):
-            passing[name] = unused(f"{self._connections.prefix}/connected_{number}", taken)
+            passing[name] = unused_name(f"{self._connections.prefix}/connected_{number}", taken)
             self._replace_input(name, passing[name])
         for name, tensor in self._connections.host_replacements.items():
             self._pass_on(passing[name], self._placeholder(name, self._context.state), tensor)
@@ -113,7 +113,7 @@ class _Splicer:
             self._pass_on(name, placeholder, self._connections.imported_replacements[name])
             return
         info = _info(placeholder)
-        fed = unused(name, set(self._context.body.columns().names))
+        fed = unused_name(name, set(self._context.body.columns().names))
         info.name = f"{fed}:0"
         argument = self._opened.add_input(self._connections.input_key(name), info, Input(fed, 0))
         assert argument is not None

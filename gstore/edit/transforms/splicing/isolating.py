@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from gstore import proto
-from gstore.analysis.flat.naming import unused
+from gstore.analysis.flat.naming import unused_name
 from gstore.core import attr_sets
 from gstore.core.attr_sets import COLOCATION_PREFIX
 from gstore.core.rows import MAIN
@@ -36,7 +36,7 @@ def _distinct(names: Iterable[str], taken: set[str]) -> dict[str, str]:
     used = taken | names
     renamed = {}
     for name in sorted(names & taken):
-        renamed[name] = unused(name, used)
+        renamed[name] = unused_name(name, used)
         used.add(renamed[name])
     return renamed
 

@@ -25,7 +25,7 @@ from gstore.tf.state import Identity, State
 
 def read_state(context: EditContext, source: Source) -> State:
     """Read a file or a message as a state, with the custom ops that the mutation knows."""
-    return State(read_model(source).reader(), context.state.custom_ops, Identity.apart("source"))
+    return State(read_model(source).reader(), context.state.custom_ops, Identity.unique("source"))
 
 
 def all_nodes(graph: proto.GraphDef) -> list[proto.NodeDef]:

@@ -43,7 +43,7 @@ def splice(
     signature = context.state.signatures.choose(signature)
     _check_output_keys(context, signature, outputs)
 
-    context.keep_annotations_true()
+    context.refresh_annotations()
     graph = isolated(source.graph, prefix, context.state)
     imported_state = read_state(context, graph)
     resolver = EndpointResolver(context, imported_state, prefix, signature, source.keys)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from gstore.core import parts
 from gstore.core.blobs import Segment
-from gstore.core.delta import PartWrites
 from gstore.core.errors import NotFoundError, not_found
 from gstore.core.renaming import Renaming
 from gstore.core.rows import Edge, IncidentEdges, NodeRow, Reference
@@ -18,6 +17,7 @@ from gstore.core.system.lazy import np
 if TYPE_CHECKING:
     from gstore.core.arrays import Ints
     from gstore.core.columns import Columns
+    from gstore.core.delta import PartWrites
 
 T = TypeVar("T")
 

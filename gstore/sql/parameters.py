@@ -8,13 +8,12 @@ import operator
 import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime
-from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from gstore.core import limits
 from gstore.core.errors import StoreError
-from gstore.core.system.lazy import np
+from gstore.core.system.lazy import decimal, np
 
 Parameters = Mapping[str, Any] | Sequence[Any]
 
@@ -80,7 +79,7 @@ def _plain(value: Any) -> Any:
             if not -(2**63) <= operator.index(value) < 2**63:
                 raise bad_query("an integer parameter does not fit in 64 bits")
             return operator.index(value)
-        case Real() | Decimal():
+        case Real() | decimal.Decimal():
             return None if math.isnan(value) else float(value)  # SQLite has no NaN
         case str():
             problem = limits.text_problem(value, most=None)

@@ -15,6 +15,7 @@ from graphs import EXAMPLE, ROOT, commit, graph_def, refused
 from servers import PgBouncer, Postgres, find_program, url_of, wait_until
 
 import gstore
+from gstore.sql.tables import ALL_TABLES
 
 psycopg = pytest.importorskip("psycopg")
 
@@ -63,15 +64,8 @@ class Database:
         for view in ("v_nodes", "v_edges", "v_attrs"):
             self.sql(f"SET search_path = {schema}; CREATE OR REPLACE VIEW {view} AS {first['VIEWS'][view]}")
         self.sql(f"DROP INDEX {schema}.name_references_opened")
-        for table in (
-            "store_identity",
-            "blob_pieces",
-            "listed_variables",
-            "listed_homes",
-            "annotation_marks",
-            "snapshots",
-            "blame_marks",
-        ):
+        later_tables = ["store_identity", "blob_pieces", *(table for table in ALL_TABLES if table.is_derived)]
+        for table in later_tables:
             self.sql(f"DROP TABLE {schema}.{table} CASCADE")
         self.sql(f"UPDATE {schema}.alembic_version SET version_num = '0001'")
 

@@ -156,7 +156,7 @@ class _Outline:
 
 
 def _hidden_results(columns: Columns) -> Mask:
-    """Mark the results of a function that give no value, and so are not drawn."""
+    """Mark a function's control results and resource results, which are not drawn."""
     results = np.flatnonzero(columns.stand_ins == StandIn.RESULT)
     is_hidden = np.zeros(len(columns), bool)
     is_hidden[results] = list(map(draw.is_hidden_stand_in, columns.rows(results)))

@@ -23,13 +23,15 @@ class LazyModule:
 
 
 if TYPE_CHECKING:
+    import decimal
     import hashlib
 
     import google_crc32c
     import numpy as np
 else:
+    decimal = LazyModule("decimal")
     google_crc32c = LazyModule("google_crc32c")
     hashlib = LazyModule("hashlib")
     np = LazyModule("numpy")
 
-__all__ = ["LazyModule", "google_crc32c", "hashlib", "np"]
+__all__ = ["LazyModule", "decimal", "google_crc32c", "hashlib", "np"]

@@ -1,1 +1,5 @@
 """Attribute sets and blobs, which all graphs share by content. Start at `interning.py`."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

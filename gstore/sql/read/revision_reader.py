@@ -12,13 +12,11 @@ from typing import TYPE_CHECKING, Any
 from gstore import core, sql
 from gstore.core import limits
 from gstore.core.blobs import Segment
-from gstore.core.delta import Delta
 from gstore.core.errors import StoreError
 from gstore.core.parts import FUNCTION
 from gstore.core.reader import BodyReader, GraphReader, renaming_between
 from gstore.core.rows import MAIN, Edge, IncidentEdges, NodeRow, Reference
 from gstore.sql import catalog
-from gstore.sql.blobs import blob_reads
 from gstore.sql.cache import CacheKey
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import CheckedReads, Database
@@ -33,6 +31,7 @@ from gstore.tf.state import Identity, State
 
 if TYPE_CHECKING:
     from gstore.core.columns import Columns
+    from gstore.core.delta import Delta
     from gstore.tf.ops.registry import CustomOps
 
 _NO_BODY = -1  # the id of a function that has no rows yet
@@ -122,7 +121,7 @@ class RevisionReader(GraphReader):
             yield header
             return
         with self._reading_blobs():
-            yield from blob_reads.chunks(self.reads, digest)
+            yield from sql.blobs.blob_reads.chunks(self.reads, digest)
 
     @cached_property
     def _header_digests(self) -> set[str]:
@@ -138,7 +137,7 @@ class RevisionReader(GraphReader):
 
     def _small_headers(self) -> dict[str, bytes]:
         """Read all small function headers at once, by digest."""
-        return blob_reads.small_blobs(self.reads, list(self._header_digests))
+        return sql.blobs.blob_reads.small_blobs(self.reads, list(self._header_digests))
 
     def function_read_ahead(self, body: int) -> Columns | None:
         """Return a function's columns if they were read together with those of the others, or else None."""
@@ -155,17 +154,17 @@ class RevisionReader(GraphReader):
     def size(self, digest: str) -> int:
         """Return the size of a blob in bytes."""
         with self._reading_blobs():
-            return blob_reads.find(self.reads, digest).size
+            return sql.blobs.blob_reads.find(self.reads, digest).size
 
     def span(self, digest: str, start: int, stop: int) -> Iterator[bytes]:
         """Yield a blob's bytes from `start` to `stop`, in chunks."""
         with self._reading_blobs():
-            yield from blob_reads.span(self.reads, digest, start, stop)
+            yield from sql.blobs.blob_reads.span(self.reads, digest, start, stop)
 
     def segments(self, digest: str) -> list[Segment]:
         """Return the segments that a blob is stored as, if any."""
         with self._reading_blobs():
-            return blob_reads.segments(self.reads, digest)
+            return sql.blobs.blob_reads.segments(self.reads, digest)
 
     @contextmanager
     def _reading_blobs(self) -> Iterator[None]:

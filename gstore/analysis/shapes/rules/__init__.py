@@ -31,7 +31,7 @@ To add a rule for an op:
        worked("TopK", [[None, 5]], ["[?,2]", "[?,2]"], k=2)
 
 3. Run `pytest tests/analysis/test_shape_rules.py -k "NthElement or every_rule or odd"`, with TensorFlow installed.
-   Set SHAPE_DRAWS=100 for a longer random search.
+   For a longer random search, set SHAPE_DRAWS=100 and leave out `odd`, which would then take minutes.
 
 A rule is applied only to an op whose definition gstore has. For an op that TensorFlow does not define, also add an
 entry to `WITHOUT_DEFINITION` in `operation.py`. If the op multiplies matrices, add it to `COST_RULES` in `products.py`,

@@ -82,7 +82,7 @@ class Graph(HistoryOperations[int | None]):
         author: str | None = None,
         base: View | RevisionLike | None = None,
         overwrite: bool = False,
-        check: bool = False,
+        check: bool | None = None,
         dry_run: bool = False,
     ) -> Iterator[gstore.Mutation]:
         """Open a `Mutation`, to edit the graph in one transaction that holds its write lock.
@@ -92,11 +92,14 @@ class Graph(HistoryOperations[int | None]):
         does `dry_run`.
 
         With `base`, writing a node that changed after that view or revision raises ConflictError. With `overwrite`, a
-        node that takes the name of an untouched node replaces that node. With `check`, a commit that adds a finding to
-        `View.check()` is refused.
+        node that takes the name of an untouched node replaces that node.
+
+        The commit is checked: it raises MutationError if it adds an error, or an op, attribute, device or name that
+        TensorFlow would not accept. Faults that the graph already had never block it. `check=False` keeps only
+        TensorFlow's bare rules for mutations. That is the default for a graph that began empty, and for its forks.
         """
         base_ref = self._base_revision_ref(base)
-        review = edit.review.before_commit.ReviewOptions(check=check)
+        review = edit.review.before_commit.ReviewOptions(self._is_checked(check))
         options = edit.commit.CommitOptions(base=base_ref, overwrite=overwrite, dry_run=dry_run, review=review)
         entry = history.entries.log_entry(message, author)
         with edit.commit.editing(self._database, self._record, self._ops, entry, options) as editor:
@@ -233,6 +236,8 @@ class Graph(HistoryOperations[int | None]):
         history.creation.check_new_name(self._database, name)
         reader = self._reader(revision)
         logged = {"do": "fork", **history.merge.lineage.link_to(reader)}
+        if self._is_free_form:
+            logged[history.free_form.FREE_FORM] = True
         message = message or f"Fork {self.name}@{reader.revision}"
         entry = history.entries.log_entry(message, author, [logged])
         record = history.creation.fork(self._database, name, reader, entry)

@@ -31,12 +31,13 @@ class HistoryOperation(NamedTuple):
     make_change: Callable[[edit.workspace.Workspace], edit.edit_log.Edit]  # returns the edit to log
     message: str
     author: str | None
+    check: bool = False
     relies_on: RevisionRef | None = None  # a revision that must still be in the history once the lock is held
 
     @property
     def options(self) -> edit.commit.CommitOptions:
         """The options to commit the operation with."""
-        review = edit.review.before_commit.ReviewOptions(is_by_verbs=False)
+        review = edit.review.before_commit.ReviewOptions(self.check, is_by_verbs=False)
         return edit.commit.CommitOptions(relies_on=self.relies_on, review=review)
 
 
@@ -57,19 +58,42 @@ class HistoryOperations(ABC, Generic[R]):
         """Return a reader of one revision of this graph."""
         return RevisionReader(self._database, self._record, self._resolve(revision))
 
+    def _is_checked(self, check: bool | None) -> bool:
+        """Return whether to check a commit. By default all are checked, except those to a free-form graph."""
+        return not self._is_free_form if check is None else check
+
+    @property
+    def _is_free_form(self) -> bool:
+        """Whether the graph began empty, or is a fork of one that did. That never changes, so it is read once."""
+        known = self._database.free_form_graphs
+        root = self._record.root_digest
+        if root not in known:
+            first = RevisionReader(self._database, self._record, self._record.first_revision_ref)
+            known[root] = history.free_form.is_free_form(first)
+        return known[root]
+
     @abstractmethod
     def _perform(self, operation: HistoryOperation) -> R:
         """Commit or preview an operation."""
 
-    def revert(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> R:
+    def revert(
+        self,
+        revision: RevisionLike,
+        *,
+        message: str | None = None,
+        author: str | None = None,
+        check: bool | None = None,
+    ) -> R:
         """Undo the changes of one revision, in a new revision.
 
-        Raises ConflictError if a later revision has changed the same things.
+        Raises ConflictError if a later revision has changed the same things. `check` is as in `Graph.mutate`.
         """
         revision_ref = self._resolve(revision)
         make_change = partial(history.undo.revert, revision=revision_ref.revision)
         message = message or f"Revert revision {revision_ref.revision}"
-        return self._perform(HistoryOperation(make_change, message, author, relies_on=revision_ref))
+        return self._perform(
+            HistoryOperation(make_change, message, author, self._is_checked(check), relies_on=revision_ref)
+        )
 
     def restore(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> R:
         """Make the graph equal to an old revision, in a new revision. The revisions in between stay in the log."""
@@ -110,18 +134,25 @@ class HistoryOperations(ABC, Generic[R]):
         return result
 
     def merge(
-        self, other: Other, prefer: str | None = None, *, message: str | None = None, author: str | None = None
+        self,
+        other: Other,
+        prefer: str | None = None,
+        *,
+        message: str | None = None,
+        author: str | None = None,
+        check: bool | None = None,
     ) -> R:
         """Bring in all that a related graph has changed since the latest revision that both build on.
 
         `other` is a graph of the same store: a Graph, a committed view, a name, or "name@revision". Where both sides
-        changed the same thing, this raises ConflictError, unless `prefer` is "ours" or "theirs".
+        changed the same thing, this raises ConflictError, unless `prefer` is "ours" or "theirs". `check` is as in
+        `Graph.mutate`.
         """
         theirs = self._reader_of(other)
         side = history.merge_graphs.checked_side(prefer)
         make_change = partial(history.merge_graphs.merge, theirs=theirs, prefer=side)
         message = message or f"Merge {history.merge.lineage.label(theirs)}"
-        return self._perform(HistoryOperation(make_change, message, author))
+        return self._perform(HistoryOperation(make_change, message, author, self._is_checked(check)))
 
     def cherry_pick(
         self,
@@ -131,12 +162,13 @@ class HistoryOperations(ABC, Generic[R]):
         *,
         message: str | None = None,
         author: str | None = None,
+        check: bool | None = None,
     ) -> R:
         """Merge the changes of a single revision of any graph in the same store.
 
-        `other` and `prefer` are as in `merge`. `revision` is by default the one that `other` names, or else its head.
-        The new revision keeps the original's author, and its message unless `message` is given. `author` is logged as
-        the person who picked it.
+        `other`, `prefer` and `check` are as in `merge`. `revision` is by default the one that `other` names, or else
+        its head. The new revision keeps the original's author, and its message unless `message` is given.
+        `author` is logged as the person who picked it.
         """
         picked = self._reader_of(other, revision)
         [original] = catalog.read_log(picked.reads, picked.graph, [picked.revision])
@@ -148,22 +180,29 @@ class HistoryOperations(ABC, Generic[R]):
             """Merge the picked revision, and return an edit for the log that names both authors."""
             return history.merge_graphs.cherry_pick(workspace, picked, side) | authors
 
-        return self._perform(HistoryOperation(make_change, message or original.message, original.author))
+        message = message or original.message
+        return self._perform(HistoryOperation(make_change, message, original.author, self._is_checked(check)))
 
     def rebase(
-        self, other: Other, *, skip: Iterable[RevisionLike] = (), message: str | None = None, author: str | None = None
+        self,
+        other: Other,
+        *,
+        skip: Iterable[RevisionLike] = (),
+        message: str | None = None,
+        author: str | None = None,
+        check: bool | None = None,
     ) -> R:
         """Start from another graph's head and make this graph's own edits again, as one new revision.
 
         `other` is as in `merge`. Raises ConflictError for an edit that no longer applies. The revisions in `skip` are
-        left out, in later rebases too.
+        left out, in later rebases too. `check` is as in `Graph.mutate`, but the faults of `other` refuse nothing.
         """
         onto = self._reader_of(other)
         skip = edit.verbs.parameters.several(skip)
         skipped_numbers = sorted({self._resolve(revision).revision for revision in skip})
         make_change = partial(history.rebase.rebase, onto=onto, skip=skipped_numbers)
         message = message or f"Rebase onto {history.merge.lineage.label(onto)}"
-        return self._perform(HistoryOperation(make_change, message, author))
+        return self._perform(HistoryOperation(make_change, message, author, self._is_checked(check)))
 
     def _reader_of(self, given: Other, revision: RevisionLike | None = None) -> RevisionReader:
         """Return a reader of a revision of any graph in this store.
@@ -208,7 +247,7 @@ class Preview(HistoryOperations["history.compare.diff.Diff"]):
         workspace = edit.workspace.Workspace(self._reader(None), self._ops)
         with collector_paused():
             operation.make_change(workspace)
-            warnings = edit.review.before_commit.review(workspace, operation.options.review)
+            warnings = edit.review.before_commit.review(workspace, operation.options.review).warnings
         for fault in warnings:
             warn(fault)
         before = history.compare.sides.Side(workspace.head_state)

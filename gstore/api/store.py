@@ -162,6 +162,16 @@ class Store(OpenStore, Mapping[str, Graph]):
             warn(repaired)
         return graph
 
+    def create(self, name: str, *, message: str | None = None, author: str | None = None) -> Graph:
+        """Make and return an empty graph.
+
+        The graph is free-form: its commits are not checked unless `check=True` is given, so it can hold any ops.
+        """
+        history.creation.check_new_name(self._database, name)
+        entry = history.entries.log_entry(message or f"Create {name}", author, [{"do": "create"}])
+        record = history.creation.create_empty(self._database, name, entry)
+        return Graph(self._database, record, self._ops)
+
     def pull(
         self,
         source: Store | Target,

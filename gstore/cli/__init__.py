@@ -86,7 +86,7 @@ _SECTIONS = {
         collaboration.push,
         collaboration.pull,
     ],
-    "Store": [admin.drop, admin.verify, admin.copy, admin.upgrade],
+    "Store": [admin.create, admin.drop, admin.verify, admin.copy, admin.upgrade],
 }
 _HELP_WIDTH = 100
 

@@ -11,7 +11,7 @@ import gstore
 from gstore.cli import output
 from gstore.cli.app import App
 from gstore.cli.options import graph_argument, json_option, log_options, pass_app, store_argument
-from gstore.formats.paths import without_passwords
+from gstore.formats.paths import refuse_password, without_passwords
 
 
 def _confirm(action: str) -> None:
@@ -21,6 +21,27 @@ def _confirm(action: str) -> None:
         raise click.UsageError(f"there is no terminal to ask on; pass --yes to {action}")
     output.clear_progress()
     click.confirm(f"Really {action}?", abort=True, err=True)
+
+
+@click.command()
+@click.argument("graph")
+@log_options
+@json_option
+@pass_app
+def create(app: App, graph: str, as_json: bool, **log_fields: Any) -> None:
+    """Start an empty graph.
+
+    It is free-form: its commits are not checked unless --check is given, so it can hold any ops.
+
+    Example: gstore create sketch
+    """
+    refuse_password(graph, "graph")
+    app.store(write=True, create=True).create(graph, **log_fields)
+    output.record_change(f"created {graph}")
+    if as_json:
+        output.as_json({"graph": graph, "revision": 1})
+    else:
+        output.lines([f"Created {graph}"])
 
 
 @click.command()

@@ -8,7 +8,7 @@ import click
 
 from gstore.cli import output
 from gstore.cli.app import App, GraphSpec, require_head
-from gstore.cli.committing import history_options, run_history_operation
+from gstore.cli.committing import check_option, history_options, run_history_operation
 from gstore.cli.options import (
     combine_options,
     complete_graph_names,
@@ -38,6 +38,7 @@ _exchange_options = combine_options(
 @graph_argument
 @_other_argument
 @_prefer_option
+@check_option
 @history_options
 def merge(app: App, graph: str, other: str, dry_run: bool, as_json: bool, **options: Any) -> None:
     """Bring into GRAPH all that OTHER has changed since they parted.
@@ -56,6 +57,7 @@ def merge(app: App, graph: str, other: str, dry_run: bool, as_json: bool, **opti
 @graph_argument
 @click.argument("other", metavar="OTHER@REV", shell_complete=complete_graph_names)
 @_prefer_option
+@check_option
 @history_options
 def cherry_pick(app: App, graph: str, other: str, dry_run: bool, as_json: bool, **options: Any) -> None:
     """Merge one revision of another graph, with its message and its author.
@@ -76,6 +78,7 @@ def cherry_pick(app: App, graph: str, other: str, dry_run: bool, as_json: bool, 
 @graph_argument
 @_other_argument
 @click.option("--skip", multiple=True, metavar="REV", help="Leave out this revision of GRAPH, from now on.")
+@check_option
 @history_options
 def rebase(app: App, graph: str, other: str, dry_run: bool, as_json: bool, **options: Any) -> None:
     """Make GRAPH's own edits again, on the head of OTHER.

@@ -17,10 +17,15 @@ from gstore.core.errors import listed
 _NAMES_SHOWN = 3
 _DRY_RUN = "This was a dry run, so nothing was committed"
 
+check_option = click.option(
+    "--check/--no-check",
+    default=None,
+    help="Refuse a commit that leaves the model wrong. This is on, unless the graph began empty.",
+)
 _mutation_options = combine_options(
     log_options,
     dry_run_option,
-    click.option("--check", is_flag=True, help="Refuse an edit that adds to what `gstore check` finds."),
+    check_option,
     click.option("--base", metavar="REV", help="Refuse to write a node that changed after this revision."),
     json_option,
     pass_app,

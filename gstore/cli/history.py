@@ -10,7 +10,7 @@ import click
 import gstore
 from gstore.cli import diffs, output
 from gstore.cli.app import App, GraphAtRevision
-from gstore.cli.committing import history_options, run_history_operation
+from gstore.cli.committing import check_option, history_options, run_history_operation
 from gstore.cli.options import function_option, graph_argument, json_option, log_options, pass_app
 from gstore.formats.paths import refuse_password
 
@@ -132,6 +132,7 @@ def blame(app: App, graph: str, node: str, function: str, as_json: bool) -> None
 @click.command()
 @graph_argument
 @_revision_argument
+@check_option
 @history_options
 def revert(app: App, graph: str, revision: str | None, dry_run: bool, as_json: bool, **log_fields: Any) -> None:
     """Undo one revision, as a new one.

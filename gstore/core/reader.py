@@ -85,6 +85,10 @@ class BodyReader(ABC):
         found = self.columns().ops.counts()
         return {op: found[op] for op in ops}
 
+    def may_have_ops(self, ops: Collection[str]) -> bool:
+        """Return False if no node has any of these ops. True may be wrong, so that the answer is cheap."""
+        return any(self.op_counts(ops).values())
+
     def node(self, name: str) -> NodeRow | None:
         """Return the node with this name, or None."""
         rows = self.named((name,))

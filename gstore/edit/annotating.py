@@ -5,18 +5,14 @@ Shapes are annotated on nodes, in function headers, in signatures and in the obj
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
 from gstore import proto
-from gstore.analysis.checks.shapes import mismatch_fault, mismatches_of, one_mismatch_per_node
 from gstore.analysis.shapes import shape_info
-from gstore.analysis.shapes.functional import ShapeMismatch
 from gstore.analysis.shapes.inference import Inference
 from gstore.analysis.shapes.kinds import Kind, ShapeInfos
-from gstore.analysis.shapes.lookup import shapes_of
 from gstore.analysis.shapes.passes import Pass
 from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, ShapeInfo
 from gstore.core import inputs
@@ -26,7 +22,7 @@ from gstore.core.tensor import shape_to_proto
 from gstore.core.values import DType, Shape
 from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.retyping import cast_retyped_inputs
-from gstore.edit.shape_edits import added_or_altered, may_change_shapes, mismatches_of_added_nodes
+from gstore.edit.shape_edits import added_or_altered, may_change_shapes
 from gstore.edit.workspace import Workspace
 from gstore.tf import annotations, calls, function_names, signatures, specs, wrappers
 from gstore.tf.annotations import BRANCH_SHAPES, OUTPUT_SHAPES
@@ -36,22 +32,19 @@ from gstore.tf.state import State
 
 
 def annotate(workspace: Workspace) -> None:
-    """Update all shape annotations and signature types, and warn of the shapes that no longer fit."""
+    """Update all shape annotations and signature types."""
     if not may_change_shapes(workspace.overlay.delta):
         return
     update_signature_types(workspace)
-    mismatches = update_annotations(workspace)
-    mismatches += mismatches_of_added_nodes(workspace.state, workspace.overlay.delta, workspace.dirty_nodes.trusted)
-    faults = map(mismatch_fault, one_mismatch_per_node(mismatches))
-    workspace.warnings += [replace(fault, severity="warning") for fault in faults]
+    update_annotations(workspace)
 
 
-def update_annotations(workspace: Workspace) -> list[ShapeMismatch]:
-    """Rewrite the shape annotations that the mutation may have made stale, and return its new shape mismatches."""
+def update_annotations(workspace: Workspace) -> None:
+    """Rewrite the shape annotations that the mutation may have made stale."""
     state = workspace.state
     edited = state.shape_edits()
     if not edited:
-        return []
+        return
     workspace.dirty_nodes.keep_dirty(edited)
     inference = Inference(state, edited)
     main = inference.of_columns(MAIN, state.body(MAIN).columns())
@@ -73,7 +66,6 @@ def update_annotations(workspace: Workspace) -> list[ShapeMismatch]:
         builder.write(state.meta_graph.with_object_graph(objects))
     with workspace.dirty_nodes.trusted_edit():
         builder.apply()
-    return _new_mismatches(mismatches_of(main), workspace.head_state)
 
 
 def _called_wrappers(state: State) -> set[str]:
@@ -217,15 +209,6 @@ def _annotate_signatures(builder: DeltaBuilder, state: State, main: Pass) -> Non
                 _write_shape([tensor_info.tensor_shape], outputs.get(read.output_index, UNKNOWN).dims)
         if signature != state.signatures[key]:
             builder.write(state.signatures.with_signature(key, signature))
-
-
-def _new_mismatches(mismatches: list[ShapeMismatch], head: State) -> list[ShapeMismatch]:
-    """Return the shape mismatches at nodes that had none in the head."""
-    if not mismatches:
-        return []
-    at_head = mismatches_of(shapes_of(head).of_main())
-    known = {(each.body, each.node) for each in at_head}
-    return [mismatch for mismatch in mismatches if (mismatch.body, mismatch.node) not in known]
 
 
 def update_signature_types(workspace: Workspace) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from gstore.analysis.checks.incremental.known_shapes import keep_known_shapes
 from gstore.core.reporting import warn
 from gstore.core.system.collector import collector_paused
 from gstore.edit.conflicts import Base
@@ -48,12 +49,14 @@ def editing(
             editor.apply(explicit=False)
             editor.handles.cache_outputs()
             with collector_paused():
-                warnings = review(workspace, options.review)
+                warnings, known_shapes = review(workspace, options.review)
                 needs_revision = overlay.delta or workspace.commits_if_unchanged
                 if needs_revision and not options.dry_run:
                     logged = entry._replace(edits=editor.log.to_json(overlay))
                     change = PendingChange(overlay.delta, overlay.blobs, workspace.state)
-                    revision = commit(parent, change, logged)
+                    committed = commit(parent, change, logged)
+                    revision = committed.revision
+                    keep_known_shapes(committed.state(ops), known_shapes)
         finally:
             overlay.is_open = False
     outcome.revision = revision

@@ -106,3 +106,7 @@ class EditContext:
     def warn(self, kind: str, problem: str, *nodes: str, advice: Advice | None = None) -> None:
         """Add a warning that the mutation issues when it ends, unless this edit fails."""
         self._workspace.warnings.append(warning(kind, problem, *nodes, function=self.name, advice=advice))
+
+    def refuse_if_checked(self, kind: str, problem: str, *nodes: str, advice: Advice | None = None) -> None:
+        """Note that this edit leaves the model wrong. A checked commit is then refused, and an unchecked one warns."""
+        self._workspace.warnings.append(Fault(kind, problem, nodes, self.name, advice=advice))

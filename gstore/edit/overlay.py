@@ -270,6 +270,10 @@ class _OverlayBody(BodyReader):
         closed = len(self._delta.nodes.closed()) + len(self._delta.removal or ())
         return self.head.count() + len(self._delta.nodes.opened()) - closed
 
+    def may_have_ops(self, ops: Collection[str]) -> bool:
+        """Return False if neither the head nor the changes have any of these ops."""
+        return self.head.may_have_ops(ops) or any(row.op in ops for row in self._delta.nodes.opened())
+
     def op_counts(self, ops: Collection[str]) -> dict[str, int]:
         """Return how many nodes have each of these ops."""
         counts = Counter(self.head.op_counts(ops))

@@ -22,7 +22,7 @@ from gstore.edit.verbs.parameters import Parameter, Script
 from gstore.formats import sources, text
 from gstore.sql.blobs import interning
 
-HISTORY_OPERATIONS = ("load", "update", "fork", "revert", "restore", "drop", "merge", "cherry_pick", "rebase")
+HISTORY_OPERATIONS = ("load", "create", "update", "fork", "revert", "restore", "drop", "merge", "cherry_pick", "rebase")
 _COMMON_PARAMETERS = {"do": Parameter(str, "text"), "function": Parameter(str, "text", is_required=False)}
 _START_OF_DOCUMENT = re.compile(r"[^\s,]")
 _LONGEST_CAUSE = 300

@@ -192,15 +192,3 @@ def _may_become_a_size(state: State, body: str, constant: NodeRow) -> bool:
             return True
         level = [name for name, kind in kinds.items() if not kind.annotation_suffices()]
     return bool(level)
-
-
-def mismatches_of_added_nodes(state: State, delta: Delta, trusted: Mapping[str, set[int]]) -> list[ShapeMismatch]:
-    """Return the shape mismatches that local inference finds at the added nodes."""
-    found: list[ShapeMismatch] = []
-    for body, changes in list(delta.bodies.items()):
-        added = _untrusted_additions(changes, trusted.get(body, set()))
-        if len(added) <= _LEAST_BUDGET and (body == MAIN or body in state.library):
-            budget = _LEAST_BUDGET + 10 * len(added)
-            for node in _infer_locally(state, body, added, budget).values():
-                found += node.mismatches
-    return found

@@ -33,6 +33,7 @@ class Workspace:
         self.dirty_nodes = DirtyNodes(self.overlay, self.head_state, self.state)
         self.state.shape_edits = partial(self.state.cached, "shape edits", self.dirty_nodes.shape_edits)
         self.commits_if_unchanged = False  # if set, a revision is committed even if nothing changes
+        self.rebased: Workspace | None = None  # for a rebase, the same result as edits of the new base
         self._base = base
         self._next_ids: dict[str, int] = {}
         self._undoable: list[Delta] = []  # what the open atomic blocks have applied

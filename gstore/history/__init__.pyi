@@ -3,6 +3,7 @@ from . import blame as blame
 from . import compare as compare
 from . import creation as creation
 from . import entries as entries
+from . import free_form as free_form
 from . import log as log
 from . import merge as merge
 from . import merge_graphs as merge_graphs

@@ -42,6 +42,13 @@ def fork(database: Database, name: str, origin: RevisionReader, entry: LogEntry)
     return create(database, name, Model(bodies, parts), entry, origin)
 
 
+def create_empty(database: Database, name: str, entry: LogEntry) -> GraphRecord:
+    """Store a GraphDef without nodes as a new graph."""
+    model = Model()
+    model.add_graph(b"")
+    return create(database, name, model, entry)
+
+
 def create(
     database: Database, name: str, model: Model, entry: LogEntry, origin: RevisionReader | None = None
 ) -> GraphRecord:

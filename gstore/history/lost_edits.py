@@ -14,7 +14,7 @@ from gstore.sql import catalog
 from gstore.sql.read.revision_reader import RevisionReader, delta_between
 from gstore.tf.parts import Part, PartKind
 
-_FROM_A_FILE = ("load", "update")
+_FROM_A_FILE = ("load", "create", "update")
 _EDITED_PARTS = (PartKind.SIGNATURE, PartKind.COLLECTION, PartKind.TENSOR)
 _NAMES_SHOWN = 3
 _FORK_AND_REBASE = Advice(

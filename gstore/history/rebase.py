@@ -39,6 +39,7 @@ def rebase(workspace: Workspace, onto: RevisionReader, skip: list[int]) -> Edit:
     workspace.overlay.blobs.update(replay.overlay.blobs)
     workspace.warnings += dict.fromkeys(replay.warnings)
     replace_content(workspace, replay.state)
+    workspace.rebased = replay
     workspace.commits_if_unchanged = bool(skip)  # records the skipped revisions, so that later rebases skip them too
     edit["replayed"] = [lineage.label(each.reader) for each in own]
     if skip:

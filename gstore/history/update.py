@@ -17,7 +17,7 @@ from gstore.core.rows import MAIN
 from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.edit_log import Edit
 from gstore.edit.replacing import is_in_order, replace_nodes
-from gstore.edit.review.commit_warnings import loader_warnings
+from gstore.edit.review.loaders import loader_warnings
 from gstore.edit.workspace import Workspace
 from gstore.formats.model import Model
 from gstore.formats.replacing import parts_replaced_by

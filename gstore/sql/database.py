@@ -70,6 +70,7 @@ class Database(ABC):
         self.cache = ColumnsCache(options.cache_bytes)
         # The parts of the last commit, which the next commit starts from.
         self.committed_parts: dict[RevisionRef, dict[str, str]] = {}
+        self.free_form_graphs: dict[str, bool] = {}  # by root digest, whether commits are unchecked by default
         self.format: str | None = None
         self.identity = ""  # random, and known once the store is in the current format
         self.reopen: Reopen | None = None

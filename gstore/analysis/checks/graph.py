@@ -18,9 +18,9 @@ from gstore.analysis.checks.variables import variable_findings
 from gstore.analysis.cycles import cycles
 from gstore.analysis.frames import frames
 from gstore.core import attr_sets, inputs
-from gstore.core.arrays import DictionaryColumn, Index, adjacency, pick
+from gstore.core.arrays import DictionaryColumn, Index, Mask, adjacency, ints, pick
 from gstore.core.columns import Columns
-from gstore.core.errors import Fault, FrameError, listed
+from gstore.core.errors import Fault, FrameError
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.reporting import report, warning
 from gstore.core.rows import MAIN, NodeRow, StandIn
@@ -31,6 +31,8 @@ from gstore.tf.ops.rules import Problem
 from gstore.tf.references import Role
 from gstore.tf.state import State
 
+_FEW_NODES = 5000
+
 
 def check(state: State, body: str, *, read_values: bool = True) -> list[Fault]:
     """Return every finding in a body, errors before warnings. The main graph's include those of its functions."""
@@ -38,11 +40,9 @@ def check(state: State, body: str, *, read_values: bool = True) -> list[Fault]:
     bodies = [MAIN, *state.library] if body == MAIN else [body]
     for done, name in enumerate(bodies):
         report("Checking", done, len(bodies))
-        found += [replace(fault, function=name) for fault in _body_findings(state, name)]
+        found += body_findings(state, name)
     if body == MAIN:  # inside a function TensorFlow ignores stale names, and writes many itself
-        columns = state.body(MAIN).columns()
-        found += _stale_colocations(columns)
-        found += _stale_occurrences(state, columns)
+        found += stale_reference_findings(state)
         found += signature_findings(state)
         found += file_findings(state.stored)
         found += variable_findings(state.stored, read_values=read_values)
@@ -52,40 +52,67 @@ def check(state: State, body: str, *, read_values: bool = True) -> list[Fault]:
     return errors + warnings
 
 
-def findings_around(state: State, body: str, ids: Collection[int]) -> Iterator[Fault]:
+def body_findings(state: State, body: str) -> Iterator[Fault]:
+    """Yield the findings about one body's cycles, frames, edges, names and nodes."""
+    columns = state.body(body).columns()
+    found = [*cycle_findings(state, body), *frame_findings(state, body)]
+    found += _local_findings(state, body, columns, np.ones(len(columns), bool))
+    if body != MAIN:
+        found += _missing_results(state, body, columns)
+    return (replace(fault, function=body) for fault in found)
+
+
+def findings_at(state: State, body: str, ids: Collection[int]) -> Iterator[Fault]:
     """Yield the findings about these nodes that need only their own fields and the nodes that they read."""
     reader = state.body(body)
-    rows = reader.numbered(ids)
-    edges = reader.inputs([row.id for row in rows])
-    names = {row.name for row in rows}
-    sources = reader.named({edge.src for edge in edges} - names)
-    columns = Columns.of(rows + sources, edges)
-    for fault in (*_node_findings(state, columns), *_InputCheck(state, body).findings(columns)):
-        if fault.nodes[0] in names:
-            yield replace(fault, function=body)
+    is_much_of_the_body = len(ids) > _FEW_NODES and len(ids) > reader.next_id() // 4
+    if is_much_of_the_body:
+        columns = reader.columns()
+        is_wanted = np.isin(columns.ids, ints(ids))
+    else:
+        rows = reader.numbered(ids)
+        edges = reader.inputs([row.id for row in rows])
+        sources = reader.named({edge.src for edge in edges} - {row.name for row in rows})
+        columns = Columns.of(rows + sources, edges)
+        is_wanted = np.arange(len(columns)) < len(rows)
+    return (replace(fault, function=body) for fault in _local_findings(state, body, columns, is_wanted))
 
 
-def _body_findings(state: State, body: str) -> Iterator[Fault]:
-    """Yield the findings about one body's edges, cycles, frames, names and nodes."""
-    columns = state.body(body).columns()
-    yield from _missing_fanins(columns)
-    for cycle in cycles(columns):
+def cycle_findings(state: State, body: str) -> Iterator[Fault]:
+    """Yield a finding for each set of cycles that share nodes."""
+    for cycle in cycles(state.body(body).columns()):
         yield replace(cycle.fault, nodes=cycle.fault.nodes + cycle.others)
+
+
+def frame_findings(state: State, body: str) -> Iterator[Fault]:
+    """Yield the contradictions among the frames of a body's while loops."""
     try:
-        frames(columns)
+        frames(state.body(body).columns())
     except FrameError as error:
         yield from error.faults
+
+
+def stale_reference_findings(state: State) -> Iterator[Fault]:
+    """Yield a finding for each absent node of the main graph that a colocation or a part names."""
+    columns = state.body(MAIN).columns()
+    yield from _stale_colocations(columns)
+    yield from _stale_occurrences(state, columns)
+
+
+def _local_findings(state: State, body: str, columns: Columns, is_wanted: Mask) -> Iterator[Fault]:
+    """Yield the findings about the name, fields and inputs of each wanted node."""
+    into_wanted = is_wanted[columns.edges.dst]
+    real = np.flatnonzero(is_wanted & (columns.stand_ins == StandIn.NO))
+    yield from _missing_fanins(columns, into_wanted)
     if body == MAIN:
-        yield from _bad_names(columns)
-    else:
-        yield from _missing_results(state, body, columns)
-    yield from _node_findings(state, columns)
-    yield from _InputCheck(state, body).findings(columns)
+        yield from _bad_names(columns, real)
+    yield from _node_findings(state, columns, real)
+    yield from _InputCheck(state, body).findings(columns, into_wanted)
 
 
-def _missing_fanins(columns: Columns) -> Iterator[Fault]:
-    """Yield a finding for each input that names an absent node."""
-    edges = columns.edges.take(columns.stand_ins[columns.edges.src] == StandIn.MISSING)
+def _missing_fanins(columns: Columns, among: Mask) -> Iterator[Fault]:
+    """Yield a finding for each of these edges that names an absent node."""
+    edges = columns.edges.take(among & (columns.stand_ins[columns.edges.src] == StandIn.MISSING))
     for edge in range(len(edges)):
         consumer = columns.names[edges.dst[edge]]
         missing = columns.names[edges.src[edge]]
@@ -104,9 +131,9 @@ def _missing_results(state: State, function: str, columns: Columns) -> Iterator[
             yield Fault("missing_fanin", f"no node gives the result {name!r}", subject=f"result {name!r}")
 
 
-def _bad_names(columns: Columns) -> Iterator[Fault]:
-    """Yield a finding for each node of the main graph whose name TensorFlow would object to."""
-    for name in pick(columns.names, np.flatnonzero(columns.stand_ins == StandIn.NO)):
+def _bad_names(columns: Columns, nodes: Index) -> Iterator[Fault]:
+    """Yield a finding for each of these nodes whose name TensorFlow would object to."""
+    for name in pick(columns.names, nodes):
         for fault in rules.name_warnings(name, MAIN):
             yield replace(fault, subject="name")
 
@@ -125,10 +152,9 @@ def _group_by_features(rows: Index, *features: Index) -> Iterator[Sequence[int]]
         yield members[starts[group] : starts[group + 1]]
 
 
-def _node_findings(state: State, columns: Columns) -> Iterator[Fault]:
-    """Yield an error for each problem of each node, and one warning for all the nodes that share its cause."""
+def _node_findings(state: State, columns: Columns, real: Index) -> Iterator[Fault]:
+    """Yield an error for each problem of each of the `real` nodes, and one warning for all that share its cause."""
     input_counts = np.bincount(columns.edges.dst[~columns.edges.is_control], minlength=len(columns))
-    real = np.flatnonzero(columns.stand_ins == StandIn.NO)
     producer = state.meta_graph.producer
     warned: dict[Problem, list[int]] = defaultdict(list)
     for members in _group_by_features(
@@ -144,8 +170,7 @@ def _node_findings(state: State, columns: Columns) -> Iterator[Fault]:
                 yield Fault(problem.kind, message, (name,), advice=problem.advice, subject=problem.subject)
     for problem, nodes in warned.items():
         names = [columns.names[node] for node in sorted(nodes, key=columns.ids.item)]
-        message = f"{listed(names, 3)}: {problem.message}"
-        yield warning(problem.kind, message, *names, advice=problem.advice, subject=problem.subject)
+        yield rules.warning_for(problem, names)
 
 
 def _node_problems(state: State, row: NodeRow, input_count: int, producer: int) -> Iterator[Problem]:
@@ -199,13 +224,13 @@ class _InputCheck:
         self._outputs_of = state.ops.outputs
         self._inputs_of = cache(state.ops.inputs)
 
-    def findings(self, columns: Columns) -> Iterator[Fault]:
-        """Yield a finding for each bad input, in the order of the edges."""
+    def findings(self, columns: Columns, among: Mask) -> Iterator[Fault]:
+        """Yield a finding for each bad input among these edges, in their order."""
         edges = columns.edges
         node_codes = _combine_features(columns.ops.codes, columns.attrs.codes, columns.stand_ins).codes
         features = (node_codes[edges.src], node_codes[edges.dst], edges.pos, edges.output_index, edges.suffix.codes)
         problems: dict[int, Problem] = {}
-        for members in _group_by_features(np.flatnonzero(~edges.is_control), *features):
+        for members in _group_by_features(np.flatnonzero(among & ~edges.is_control), *features):
             problem = self._problem(_InputEdge.of(columns, members[0]))
             if problem is not None:
                 problems.update(dict.fromkeys(members, problem))

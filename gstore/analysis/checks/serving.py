@@ -15,25 +15,29 @@ from gstore.tf import assets, signatures
 from gstore.tf.absent_weights import absent_weight_faults
 from gstore.tf.state import State
 
-_NEEDS_FEEDING = frozenset({"Placeholder", "PlaceholderV2"})
+NEEDS_FEEDING = frozenset({"Placeholder", "PlaceholderV2"})
 _FEED_OR_GIVE_A_VALUE = Advice("make it an input of the signature, or give the graph a value for it")
 
 
 def signature_findings(state: State) -> Iterator[Fault]:
     """Yield the findings about each served signature: unfed placeholders, absent outputs and wrong types."""
+    yield from unfed_placeholder_findings(state)
+    yield from signature_tensor_findings(state)
+
+
+def signature_tensor_findings(state: State) -> Iterator[Fault]:
+    """Yield the findings about the tensors that the served signatures name. This reads no other nodes."""
     for key in state.signatures.served:
-        signature = state.signatures[key]
-        yield from _unfed_placeholder_findings(state, key, signature)
-        yield from _type_mismatches(state, key, signature)
+        yield from _type_mismatches(state, key, state.signatures[key])
 
 
-def _unfed_placeholder_findings(state: State, key: str, signature: proto.SignatureDef) -> Iterator[Fault]:
-    """Yield a finding for each placeholder that a signature needs and does not feed."""
-    for row in unfed_placeholders(state, signature):
-        problem = f"signature {key!r} needs the placeholder {row.name!r}, which is not among its inputs"
-        yield Fault(
-            "unfed_placeholder", problem, (row.name,), advice=_FEED_OR_GIVE_A_VALUE, subject=f"signature {key!r}"
-        )
+def unfed_placeholder_findings(state: State) -> Iterator[Fault]:
+    """Yield a finding for each placeholder that a served signature needs and does not feed."""
+    for key in state.signatures.served:
+        subject = f"signature {key!r}"
+        for row in unfed_placeholders(state, state.signatures[key]):
+            problem = f"{subject} needs the placeholder {row.name!r}, which is not among its inputs"
+            yield Fault("unfed_placeholder", problem, (row.name,), advice=_FEED_OR_GIVE_A_VALUE, subject=subject)
 
 
 def unfed_placeholders(state: State, signature: proto.SignatureDef) -> list[NodeRow]:
@@ -51,7 +55,7 @@ def unfed_placeholders(state: State, signature: proto.SignatureDef) -> list[Node
     outputs = [positions[read.src] for read in fetched if read.src in positions]
     is_needed = reached_mask(columns, outputs, upstream=True, followed=~is_fed)
     fed_names = {read.src for read in fed}
-    placeholders = columns.rows(np.flatnonzero(is_needed & columns.is_op(_NEEDS_FEEDING)))
+    placeholders = columns.rows(np.flatnonzero(is_needed & columns.is_op(NEEDS_FEEDING)))
     return [row for row in placeholders if row.name not in fed_names]
 
 

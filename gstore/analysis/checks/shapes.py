@@ -2,9 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
-from gstore.analysis.reach import reached_mask
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.functional import ShapeMismatch
 from gstore.analysis.shapes.lookup import shapes_of
@@ -12,7 +9,6 @@ from gstore.analysis.shapes.passes import Pass
 from gstore.core.errors import Advice, Fault
 from gstore.core.rows import MAIN
 from gstore.tf.annotations import OUTPUT_SHAPES
-from gstore.tf.ops import families
 from gstore.tf.state import State
 
 _REMOVE_IT = Advice(f"remove its attribute {OUTPUT_SHAPES}, or correct it")
@@ -24,8 +20,7 @@ def shape_findings(state: State, body: str) -> Iterator[Fault]:
     outermost = shapes.of_main() if body == MAIN else shapes.of_function(body)
     if outermost is None:
         return
-    yield from map(mismatch_fault, mismatches_of(outermost))
-    yield from _stale_annotations(outermost)
+    yield from pass_findings(outermost)
     if body != MAIN:
         return
     for function in state.library:
@@ -34,24 +29,14 @@ def shape_findings(state: State, body: str) -> Iterator[Fault]:
             yield from _stale_annotations(function_pass)
 
 
-def mismatches_of(inference: Pass) -> list[ShapeMismatch]:
-    """Return the shape mismatches that a pass found, one for each node.
-
-    A node downstream of a Switch counts as being in a branch, as in TensorFlow 1's conditionals.
-    """
-    if not inference.mismatches:
-        return []
-    columns = inference.plan.columns
-    switches = np.flatnonzero(columns.is_op(families.SWITCH)).tolist()
-    is_in_branch = reached_mask(columns, switches, upstream=False)
-    found = []
-    for node, mismatches in inference.mismatches.items():
-        for mismatch in mismatches:
-            found.append(mismatch._replace(is_in_branch=True) if is_in_branch[node] else mismatch)
-    return one_mismatch_per_node(found)
+def pass_findings(inference: Pass) -> Iterator[Fault]:
+    """Yield the shape mismatches that a pass found, and the stale annotations of its own body."""
+    mismatches = [mismatch for of_node in inference.mismatches.values() for mismatch in of_node]
+    yield from map(_mismatch_fault, _one_mismatch_per_node(mismatches))
+    yield from _stale_annotations(inference)
 
 
-def one_mismatch_per_node(mismatches: Iterable[ShapeMismatch]) -> list[ShapeMismatch]:
+def _one_mismatch_per_node(mismatches: Iterable[ShapeMismatch]) -> list[ShapeMismatch]:
     """Keep one mismatch for each node, and prefer one that is not in a branch."""
     by_node: dict[tuple[str, str], ShapeMismatch] = {}
     for mismatch in sorted(mismatches, key=lambda mismatch: (mismatch.is_in_branch, mismatch)):
@@ -59,8 +44,8 @@ def one_mismatch_per_node(mismatches: Iterable[ShapeMismatch]) -> list[ShapeMism
     return list(by_node.values())
 
 
-def mismatch_fault(mismatch: ShapeMismatch) -> Fault:
-    """Turn a shape mismatch into a fault. It is only a warning in a branch, which may never run."""
+def _mismatch_fault(mismatch: ShapeMismatch) -> Fault:
+    """Turn a shape mismatch into a fault. It is only a warning in a branch of an If or a Case, which may never run."""
     message = f"{mismatch.op} {mismatch.node!r}: {mismatch.problem}"
     if mismatch.is_in_branch:
         return Fault("shape_mismatch", f"{message}, if its branch runs", (mismatch.node,), mismatch.body, "warning")

@@ -1,9 +1,10 @@
 """A node's kind, which is its op with its attributes. Many nodes share a kind, so rules are cached by kind."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
-from gstore.analysis.shapes import rules, shape_info  # noqa: F401  (importing the rules fills their table)
+from gstore.analysis.shapes import rules, shape_info  # importing the rules fills their table
 from gstore.analysis.shapes.operation import RULES, WITHOUT_DEFINITION, Operation, Unknowable
 from gstore.analysis.shapes.shape_info import (
     LARGEST_SIZE,
@@ -18,11 +19,18 @@ from gstore.core import attr_sets
 from gstore.tf.annotations import BRANCH_SHAPES, OUTPUT_SHAPES
 from gstore.tf.ops import families
 from gstore.tf.ops.arguments import Arguments
+from gstore.tf.ops.registry import builtin_ops
 from gstore.tf.state import State
 
 ShapeInfos = tuple[ShapeInfo, ...]  # one for each input or output of a node
 
 MOST_OUTPUTS = 10_000  # nothing is inferred for a node that has more
+_SHAPE_KEEPING_RULES = (
+    rules.elementwise.like_first,
+    rules.elementwise.unary_with_values,
+    rules.elementwise.cast,
+    rules.sources.unchanged,
+)
 
 
 class InferredOutputs(NamedTuple):
@@ -42,7 +50,7 @@ class Kind:
         self.op = op
         self.attr_set = attrs
         self.attrs = state.ops.attrs(op, attrs)
-        self.runs_functions = op in families.CALL or op in families.FUNCTIONAL or op in state.library
+        self.runs_functions = runs_functions(state, op)
         self.has_rule = op in RULES or self.runs_functions or op in families.MERGE
         definition = state.ops.get(op)
         self.inputs = Arguments.of(definition.input_arg, self.attrs) if definition else None
@@ -147,6 +155,19 @@ class Kind:
             if dtype is None or not dtype.is_floating or is_small:
                 return False
         return True
+
+
+def runs_functions(state: State, op: str) -> bool:
+    """Return whether an op is a call, a branch or a loop whose shapes come from functions."""
+    return op in families.CALL or op in families.FUNCTIONAL or op in state.library
+
+
+@cache
+def keeps_any_shape(op: str) -> bool:
+    """Return whether an op takes one input of any shape, and gives one output of that shape."""
+    definition = builtin_ops().get(op)
+    is_unary = definition is not None and len(definition.input_arg) == len(definition.output_arg) == 1
+    return is_unary and RULES.get(op) in _SHAPE_KEEPING_RULES and op not in families.CONTROL_FLOW
 
 
 def _lacks_weights(state: State) -> bool:

@@ -70,10 +70,12 @@ class Pass:
         """Infer every node in order, yielding a query for each function that a node runs."""
         plan = self.plan
         for node in plan.order:
+            if self.outputs[node] is not None:  # it is an argument, or was given
+                continue
             kind = plan.kinds[node]
             if kind.runs_functions:
                 yield from self._evaluate_caller(node, kind)
-            elif self.outputs[node] is None:
+            else:
                 self._evaluate(node, kind)
         if plan.has_loops:
             yield from self._widen_loops()

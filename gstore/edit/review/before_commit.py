@@ -1,25 +1,19 @@
 """The review of a mutation before its commit, which either refuses it or gathers its warnings."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
+from gstore.analysis.checks.incremental.known_shapes import ShapesById
 from gstore.analysis.checks.new_violations import StateChange
 from gstore.analysis.checks.rules import rules_of
 from gstore.core.errors import Advice, Fault
-from gstore.core.rows import MAIN
 from gstore.edit.annotating import annotate
-from gstore.edit.review.commit_warnings import (
-    inlined_warnings,
-    loader_warnings,
-    node_warnings,
-    renaming_warnings,
-    serving_warnings,
-    variable_warnings,
-)
-from gstore.edit.review.findings import refuse_new_findings
+from gstore.edit.review.commit_warnings import renaming_warnings
+from gstore.edit.review.findings import check_mutation, refuse_unless_harmless
+from gstore.edit.review.loaders import loader_faults
 from gstore.edit.review.rule_checks import refuse_new_violations
 from gstore.edit.workspace import Workspace
 from gstore.tf.parts import RULES
-from gstore.tf.variables.relevance import may_change_variables
 
 _CHANGE_THE_RULES = Advice(
     "if that is meant, first commit other rules with set_rules()",
@@ -30,19 +24,36 @@ _CHANGE_THE_RULES = Advice(
 class ReviewOptions(NamedTuple):
     """How closely to look at a change."""
 
-    check: bool = False  # refuse it if it adds to what `check` finds
+    check: bool = False  # refuse it if it leaves the model wrong
     is_by_verbs: bool = True  # False for a history operation, whose result must be stored exactly as it is
 
 
-def review(workspace: Workspace, options: ReviewOptions) -> list[Fault]:
-    """Bring the annotations up to date. Then refuse the mutation, or return its warnings."""
+class Review(NamedTuple):
+    """The warnings of a mutation that may be committed, and the shapes that its check has inferred."""
+
+    warnings: list[Fault]
+    known_shapes: ShapesById
+
+
+def review(workspace: Workspace, options: ReviewOptions) -> Review:
+    """Bring the annotations up to date. Then raise MutationError if the mutation may not be committed.
+
+    The errors that edits have noted in the workspace refuse a checked mutation, and are warnings of an unchecked one.
+    """
+    delta = workspace.overlay.delta
     if options.is_by_verbs:
         annotate(workspace)
     _enforce_rules(workspace)
-    warnings = _warnings(workspace, options)
-    if may_change_variables(workspace.state, workspace.overlay.delta):
-        warnings += variable_warnings(workspace.head_state, workspace.state)
-    return warnings
+    faults = list(workspace.warnings)
+    if delta and options.is_by_verbs:
+        faults += renaming_warnings(workspace.state, delta)
+        faults += loader_faults(workspace)
+    if not options.check:
+        return Review([replace(fault, severity="warning") for fault in faults], {})
+    findings, known_shapes = check_mutation(workspace)
+    faults = findings + faults
+    refuse_unless_harmless(faults)
+    return Review(faults, known_shapes)
 
 
 def _enforce_rules(workspace: Workspace) -> None:
@@ -56,19 +67,3 @@ def _enforce_rules(workspace: Workspace) -> None:
     equivalent = workspace.dirty_nodes.equivalent_nodes()
     change = StateChange(workspace.head_state, workspace.state, workspace.overlay.delta, equivalent)
     refuse_new_violations(change, map(rules_of, readers), _CHANGE_THE_RULES)
-
-
-def _warnings(workspace: Workspace, options: ReviewOptions) -> list[Fault]:
-    """Return the mutation's warnings, apart from those on variables. With `check`, first refuse new findings."""
-    delta = workspace.overlay.delta
-    warnings = list(workspace.warnings)
-    if not delta:
-        return warnings
-    if options.check:
-        refuse_new_findings(workspace.head_state, workspace.state)
-    warnings += node_warnings(workspace.state, delta)
-    if options.is_by_verbs:
-        warnings += renaming_warnings(workspace.state, delta)
-        warnings += loader_warnings(workspace.state, delta, workspace.dirty_nodes.trusted[MAIN])
-        warnings += inlined_warnings(workspace.state, delta, workspace.dirty_nodes.trusted)
-    return warnings + serving_warnings(workspace.head_state, workspace.state, delta)

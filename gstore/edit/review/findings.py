@@ -1,57 +1,70 @@
-"""Refusing a commit that adds to what `check` finds."""
+"""Refusing a commit that adds an error, or an op, attribute, device or name that TensorFlow would not accept."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
-from gstore.analysis.checks.graph import check
-from gstore.core.errors import Fault, MutationError
-from gstore.core.rows import MAIN
-from gstore.tf.state import State
+from gstore.analysis.checks.incremental.check_change import CheckResult, check_change
+from gstore.core.errors import Advice, Fault, MutationError
+from gstore.edit.workspace import Workspace
+from gstore.tf.ops import rules
 
-
-class _Finding(NamedTuple):
-    """The identity of a fault at one of its nodes. It uses the node's id, so that a rename does not make it new."""
-
-    kind: str
-    storage_name: str  # of its function
-    subject: str
-    node: int | str | None  # a name stands for a node that is not there
+# A whole check only warns of these, since a file may be meant for another TensorFlow. In an edit they are mistakes.
+_REFUSED_WARNINGS = frozenset({"unknown_op", "unknown_attr", "bad_device", "no_kernel", "bad_name"})
+_COMMIT_ANYWAY = Advice("to commit it anyway, pass check=False", "to commit it anyway, give --no-check")
 
 
-Find = Callable[[State], Iterable[Fault]]
+def check_mutation(workspace: Workspace) -> CheckResult:
+    """Return the findings that a mutation adds to its graph. A rebase is not blamed for those of its new base."""
+    result = check_workspace(workspace)
+    findings = result.findings
+    if findings and workspace.rebased:
+        findings = common_findings(findings, check_workspace(workspace.rebased).findings)
+    return result._replace(findings=[*findings, *_custom_op_warnings(workspace)])
 
 
-def refuse_new_findings(before: State, after: State) -> None:
-    """Raise MutationError if `check` finds faults in `after` that it does not find in `before`."""
-    find = partial(check, body=MAIN, read_values=False)
-    added = new_findings(find, after, before)
-    if added:
-        raise MutationError(*added)
+def check_workspace(workspace: Workspace) -> CheckResult:
+    """Return the findings that a workspace's changes add to its head."""
+    return check_change(workspace.head_state, workspace.state, workspace.overlay.delta)
 
 
-def new_findings(find: Find, after: State, *earlier: State) -> list[Fault]:
-    """Return the faults that `find` reports more often in `after` than in any earlier state of the graph."""
-    found = list(_findings(find, after))
-    if not found:
-        return []
-    known: Counter[_Finding] = Counter()
-    for state in earlier:
-        known |= Counter(finding for finding, _ in _findings(find, state))
-    added: dict[Fault, None] = {}
-    for finding, fault in found:
-        known[finding] -= 1
-        if known[finding] < 0:
-            added[fault] = None
-    return list(added)
+def common_findings(findings: list[Fault], others: Iterable[Fault]) -> list[Fault]:
+    """Return the findings that are among `others` too. Both must be of states that have the same names."""
+    places = {place for fault in others for place in _places(fault)}
+    return [fault for fault in findings if not places.isdisjoint(_places(fault))]
 
 
-def _findings(find: Find, state: State) -> Iterator[tuple[_Finding, Fault]]:
-    """Yield each fault that `find` reports with its identity, once for each of the fault's nodes."""
-    for fault in find(state):
-        ids = {row.name: row.id for row in state.body(fault.function).named(fault.nodes)}
-        nodes: list[int | str | None] = [ids.get(name, name) for name in fault.nodes]
-        storage_name = state.reader.storage_names().old(fault.function)
-        for node in nodes or [None]:
-            yield _Finding(fault.kind, storage_name, fault.subject, node), fault
+def _places(fault: Fault) -> Iterator[tuple[str, str, str, str]]:
+    """Yield a finding's kind, function and subject with the name of each of its nodes."""
+    for node in fault.nodes or ("",):
+        yield fault.kind, fault.function, fault.subject, node
+
+
+def _custom_op_warnings(workspace: Workspace) -> Iterator[Fault]:
+    """Yield a warning for each op that the mutation brings in and that only the store's `ops=` defines."""
+    if not workspace.state.custom_ops:
+        return
+    ops = workspace.state.ops
+    for body, changes in workspace.overlay.delta.bodies.items():
+        names_by_op: dict[str, list[str]] = {}
+        for old, new in changes.nodes.values():
+            has_new_op = new and (old is None or old.op != new.op)
+            if new and has_new_op and ops.is_given(new.op) and not ops.is_stock(new.op):
+                names_by_op.setdefault(new.op, []).append(new.name)
+        for op, names in names_by_op.items():
+            yield replace(rules.warning_for(rules.custom_op(op), names), function=body)
+
+
+def refuse_unless_harmless(faults: list[Fault]) -> None:
+    """Raise MutationError with those of the faults that a checked commit may not have."""
+    refused = [fault for fault in faults if fault.severity == "error" or fault.kind in _REFUSED_WARNINGS]
+    if refused:
+        *others, last = (replace(fault, severity="error") for fault in refused)
+        raise MutationError(*others, replace(last, advice=_with_way_out(last.advice)))
+
+
+def _with_way_out(advice: Advice | None) -> Advice:
+    """Return the advice for a refused commit, which ends by saying how to turn the check off."""
+    if advice is None:
+        return _COMMIT_ANYWAY
+    for_command = advice.command or advice.python
+    return Advice(f"{advice.python}; {_COMMIT_ANYWAY.python}", f"{for_command}; {_COMMIT_ANYWAY.command}")

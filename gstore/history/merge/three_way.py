@@ -10,7 +10,7 @@ from gstore.core.delta import Delta
 from gstore.core.errors import Advice, Fault, MutationError
 from gstore.core.reporting import warning
 from gstore.edit.annotating import annotate
-from gstore.edit.review.commit_warnings import inlined_warnings, is_inlined
+from gstore.edit.review.loaders import inlined_warnings, is_inlined
 from gstore.edit.workspace import Workspace
 from gstore.history.compare.canonical_nodes import canonical_nodes_of
 from gstore.history.merge import nodes, resolving

@@ -169,6 +169,12 @@ def count(syntax: Syntax) -> sa.ClauseElement:
 
 
 @Statement
+def labels_among(syntax: Syntax) -> sa.ClauseElement:
+    """Select the ids of the body's labels that are in `ops`."""
+    return sa.select(t.labels.c.id).where(selects.in_body(t.labels), syntax.among(t.labels.c.label, "ops"))
+
+
+@Statement
 def op_counts(syntax: Syntax) -> sa.ClauseElement:
     """Count the nodes of each op in `ops`. An op may have two rows, to be summed."""
     node = t.nodes.c

@@ -290,6 +290,10 @@ class _BodyReader(BodyReader):
         self._count = count
         return count
 
+    def may_have_ops(self, ops: Collection[str]) -> bool:
+        """Return whether any revision of the body has had one of these ops."""
+        return bool(self._rows(lookups.labels_among, ops=list(ops)))
+
     def op_counts(self, ops: Collection[str]) -> dict[str, int]:
         """Return how many nodes have each of these ops."""
         counts: Counter[str] = Counter()

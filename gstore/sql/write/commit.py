@@ -56,8 +56,8 @@ def locking(database: Database, graph: GraphRecord, must_exist: RevisionRef) -> 
         yield LockedHead(session, _reader_of(database, session, graph, head), head)
 
 
-def commit(parent: LockedHead, change: PendingChange, entry: LogEntry) -> int:
-    """Write a change as the revision after `parent`, and return its number."""
+def commit(parent: LockedHead, change: PendingChange, entry: LogEntry) -> RevisionReader:
+    """Write a change as the revision after `parent`, and return a reader of it."""
     session = parent.session
     before = parent.reader
     delta = change.delta
@@ -72,7 +72,7 @@ def commit(parent: LockedHead, change: PendingChange, entry: LogEntry) -> int:
     after = _reader_of(before.database, session, before.graph, new_head)
     upkeep.update(GraphHead(session, after, change.result, packed()), before, delta)
     before.database.committed_parts = {after.revision_ref: dict(result.parts())}
-    return after.revision
+    return after
 
 
 def create_graph(

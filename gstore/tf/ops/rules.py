@@ -1,14 +1,14 @@
 """What an op's definition demands of a node's attributes and device."""
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gstore import proto
 from gstore.core import attr_sets
 from gstore.core.attr_values import FIELDS
-from gstore.core.errors import Advice, Fault, did_you_mean
+from gstore.core.errors import Advice, Fault, did_you_mean, listed
 from gstore.core.reporting import warning
 from gstore.core.summaries import summarise
 from gstore.core.values import DType
@@ -166,3 +166,9 @@ def _has_cpu_kernel(op: str, attrs: Attrs) -> bool:
         return all(dtype in allowed for dtype in types)
 
     return any(all(map(is_met, kernel.constraint)) for kernel in cpu_kernels().get(op, ()))
+
+
+def warning_for(problem: Problem, names: Sequence[str]) -> Fault:
+    """Return one warning for all the named nodes that share a problem."""
+    message = f"{listed(names, 3)}: {problem.message}"
+    return warning(problem.kind, message, *names, advice=problem.advice, subject=problem.subject)

@@ -10,7 +10,7 @@ from gstore.core.inputs import Input
 from gstore.core.rows import MAIN
 from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
-from gstore.edit.review.commit_warnings import is_inlined
+from gstore.edit.review.loaders import is_inlined
 from gstore.edit.transforms.folding.conditions import FoldProgress, call_live_branches, controls_for
 from gstore.edit.transforms.folding.switches import cut_dead_branches
 from gstore.edit.transforms.folding.values import FOLDED_OPS, KnownValues

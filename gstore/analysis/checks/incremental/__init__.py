@@ -1,0 +1,5 @@
+"""The incremental check: the findings that a change adds, at the cost of what it touches.
+
+Start at `check_change.py`. Each other module bounds where one kind of finding can have appeared, so that the functions
+of the whole check need to run only there.
+"""

@@ -1,0 +1,117 @@
+"""The findings that a change adds. They are those that a whole check before and after it would tell apart."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from gstore.analysis.checks import graph
+from gstore.analysis.checks.incremental.body_change import BodyChange, OverBudget
+from gstore.analysis.checks.incremental.comparing import Find, new_findings
+from gstore.analysis.checks.incremental.cycles import may_close_a_cycle
+from gstore.analysis.checks.incremental.frames import may_mix_frames
+from gstore.analysis.checks.incremental.known_shapes import ShapesById, take_known_shapes
+from gstore.analysis.checks.incremental.model import model_checks
+from gstore.analysis.checks.incremental.nodes import affected_nodes
+from gstore.analysis.checks.incremental.shapes import ChangedRegion, reshaped_nodes
+from gstore.analysis.checks.shapes import shape_findings
+from gstore.analysis.shapes.kinds import runs_functions
+from gstore.core.delta import Delta
+from gstore.core.errors import Fault
+from gstore.core.rows import MAIN
+from gstore.tf.parts import Part, PartKind
+from gstore.tf.state import State
+
+# A change to one of these can alter what any node means: which ops and functions there are, and what they take.
+_GLOBAL_PARTS = {PartKind.GRAPH, PartKind.META_GRAPH, PartKind.FUNCTION, PartKind.ABSENT_SHARDS}
+
+
+class CheckResult(NamedTuple):
+    """The findings that a change adds, and what is known of the main graph's shapes after it."""
+
+    findings: list[Fault]
+    known_shapes: ShapesById
+
+
+def check_change(before: State, after: State, delta: Delta) -> CheckResult:
+    """Return the findings of `after` that `before` lacks, where `delta` turns the one into the other.
+
+    In the main graph this reads only what is near the change. A function that it touches is checked whole, and so is
+    the model if the change adds, removes or redeclares a function.
+    """
+    if delta.renaming or any(Part.of(key).kind in _GLOBAL_PARTS for key in delta.parts):
+        return CheckResult(new_findings(_whole_check, before, after), {})
+    main = BodyChange(before, after, MAIN, delta.bodies[MAIN])
+    functions = [
+        BodyChange(before, after, name, changes)
+        for name, changes in delta.bodies.items()
+        if name != MAIN and changes and name in after.library
+    ]
+    checks = [*_main_graph_checks(main), *model_checks(main, delta)]
+    checks += [partial(graph.body_findings, body=function.name) for function in functions]
+    found = [fault for find in checks for fault in new_findings(find, before, after)]
+    shapes = _check_shapes(main, functions)
+    found += shapes.findings
+    found.sort(key=lambda fault: fault.severity != "error")
+    return CheckResult(found, shapes.known_shapes)
+
+
+def _main_graph_checks(main: BodyChange) -> Iterator[Find]:
+    """Yield the checks of nodes, cycles and frames that can find something new in the main graph."""
+    nodes = affected_nodes(main)
+    if nodes:
+        yield partial(graph.findings_at, body=MAIN, ids=nodes)
+    if main.added or main.altered or main.changes.edges or main.changes.new_names():
+        if may_close_a_cycle(main):
+            yield partial(graph.cycle_findings, body=MAIN)
+        if may_mix_frames(main):
+            yield partial(graph.frame_findings, body=MAIN)
+
+
+def _check_shapes(main: BodyChange, functions: list[BodyChange]) -> CheckResult:
+    """Return the new findings about shapes: from the changed region if that will do, or else from the whole model."""
+    before, after = main.old_state, main.new_state
+    known = take_known_shapes(before)
+    reaches_functions = any(map(reshaped_nodes, functions)) or any(map(_removes_a_call, [main, *functions]))
+    if not reaches_functions:
+        with suppress(OverBudget):
+            return _check_main_shapes(main, known)
+    return CheckResult(new_findings(_whole_shape_check, before, after), {})
+
+
+def _check_main_shapes(main: BodyChange, known: ShapesById) -> CheckResult:
+    """Check the shapes that a change reaches in the main graph, and bring `known` up to date."""
+    seeds = reshaped_nodes(main)
+    found: list[Fault] = []
+    new_shapes: ShapesById = {}
+    if seeds:
+        region = ChangedRegion(main, seeds, known)
+        found = new_findings(region.findings, main.old_state, main.new_state)
+        new_shapes = region.new_shapes()
+    for node in main.added:  # a revert brings a node back under its old id
+        known.pop(node, None)
+    known.update(new_shapes)
+    return CheckResult(found, known)
+
+
+def _removes_a_call(change: BodyChange) -> bool:
+    """Return whether a node no longer runs a function, which changes what is known of that function's arguments."""
+    ops = {row.op for row in change.removed} | {old.op for old, new in change.altered.values() if old.op != new.op}
+    if change.changes.removal:
+        ops.update(op for op, count in change.changes.removal.op_counts().items() if count)
+    return any(runs_functions(change.old_state, op) for op in ops)
+
+
+def _as_committed(state: State) -> State:
+    """Return a state as it will be read once it is committed, when all its annotations count again."""
+    return State(state.reader, state.custom_ops, state.identity) if state.identity.revision is None else state
+
+
+def _whole_check(state: State) -> list[Fault]:
+    """Return every finding of a state that needs no variable's values."""
+    return graph.check(_as_committed(state), MAIN, read_values=False)
+
+
+def _whole_shape_check(state: State) -> Iterator[Fault]:
+    """Yield every finding about the shapes of a state."""
+    return shape_findings(_as_committed(state), MAIN)

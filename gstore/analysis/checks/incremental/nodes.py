@@ -1,0 +1,45 @@
+"""Where a change can have added findings about a node's own fields and inputs."""
+
+from gstore.analysis.checks.incremental.body_change import BodyChange
+from gstore.core.rows import MAIN, NodeRow
+from gstore.tf.ops import rules
+from gstore.tf.state import State
+
+_FEW_OUTPUTS = 1000  # an attribute can claim millions, which are not worth listing
+
+
+def affected_nodes(change: BodyChange) -> set[int]:
+    """Return the ids of the nodes that may have a new finding about their name, op, device, attributes or inputs."""
+    found = change.added.keys() | change.altered.keys() | change.rewired(with_controls=True)
+    found |= _badly_labelled(change)
+    state = change.new_state
+    retyped = [new.name for old, new in change.altered.values() if not _has_same_outputs(state, old, new)]
+    if retyped:
+        found |= {edge.dst for edge, _ in change.after.consumers(retyped)}
+    return found
+
+
+def _badly_labelled(change: BodyChange) -> set[int]:
+    """Return the renamed or moved nodes that have a warning. This reads nothing, however many nodes moved."""
+    found = set()
+    has_warning: dict[tuple[str, str, bytes], bool] = {}
+    for old, new in change.relabelled:
+        if new.device != old.device:
+            kind = (new.op, new.device, new.attrs)
+            if kind not in has_warning:
+                has_warning[kind] = any(rules.node_warnings(change.new_state.ops, *kind))
+            if has_warning[kind]:
+                found.add(new.id)
+        if new.name != old.name and any(rules.name_warnings(new.name, MAIN)):
+            found.add(new.id)
+    return found
+
+
+def _has_same_outputs(state: State, old: NodeRow, new: NodeRow) -> bool:
+    """Return whether a node offers its consumers the same number and types of outputs as before."""
+    if old.stand_in != new.stand_in:
+        return False
+    was, now = state.ops.outputs(old.op, old.attrs), state.ops.outputs(new.op, new.attrs)
+    if was is None or now is None:
+        return was is now
+    return was.count == now.count <= _FEW_OUTPUTS and was.dtypes() == now.dtypes()

@@ -1,4 +1,4 @@
-"""Running a SavedModel with both of TensorFlow's loaders, and saving small models to run."""
+"""Running a SavedModel with TensorFlow's three loaders, and saving small models to run."""
 
 import tempfile
 from importlib.util import find_spec
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from cpp_loader import load_in_cpp
 from graphs import ROOT
 
 needs_tensorflow = pytest.mark.skipif(not find_spec("tensorflow"), reason="TensorFlow is not installed")
@@ -28,27 +29,40 @@ def assert_same(got, wanted):
 
 
 def run_folder(folder, feeds, key=DEFAULT):
-    """Run a SavedModel's signature with both loaders, and return its outputs.
+    """Run one signature of a SavedModel like `run_signatures`, and return its outputs."""
+    return run_signatures(folder, {key: feeds})[key]
 
-    The loaders must agree on the outputs, and each must declare shapes that fit them.
+
+def run_signatures(folder, feeds_by_signature):
+    """Run signatures of a SavedModel with all three loaders, and return the outputs of each signature.
+
+    The loaders are `tf.saved_model.load`, Python's session and the C++ session of TensorFlow Serving. They must agree
+    on the outputs, and the model must declare shapes that fit them.
     """
     import tensorflow as tf
 
     model = tf.saved_model.load(str(folder))
-    function = model.signatures[key]
-    results = function(**{name: tf.constant(value) for name, value in feeds.items()})
-    results = {name: value.numpy() for name, value in results.items()}
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+    outputs = {}
+    for key, feeds in feeds_by_signature.items():
+        results = model.signatures[key](**{name: tf.constant(value) for name, value in feeds.items()})
+        outputs[key] = {name: value.numpy() for name, value in results.items()}
+
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session, load_in_cpp(folder) as in_cpp:
         definitions = tf.compat.v1.saved_model.load(session, ["serve"], str(folder)).signature_def
-        signature = definitions[key]
-        assert sorted(signature.inputs) == sorted(feeds)
-        fetches = {name: info.name for name, info in signature.outputs.items()}
-        assert_same(session.run(fetches, {signature.inputs[name].name: feeds[name] for name in feeds}), results)
+        for key, feeds in feeds_by_signature.items():
+            signature = definitions[key]
+            assert sorted(signature.inputs) == sorted(feeds)
+            fetches = {name: info.name for name, info in signature.outputs.items()}
+            by_tensor = {signature.inputs[name].name: value for name, value in feeds.items()}
+            assert_same(session.run(fetches, by_tensor), outputs[key])
+            assert_same(in_cpp.run(signature, feeds), outputs[key])
+
     assert set(model.signatures) == {each for each in definitions if not each.startswith("__")}
-    for name, value in results.items():
-        assert tf.TensorShape(signature.outputs[name].tensor_shape).is_compatible_with(np.shape(value))
-        assert function.structured_outputs[name].shape.is_compatible_with(np.shape(value))
-    return results
+    for key, results in outputs.items():
+        for name, value in results.items():
+            assert tf.TensorShape(definitions[key].outputs[name].tensor_shape).is_compatible_with(np.shape(value))
+            assert model.signatures[key].structured_outputs[name].shape.is_compatible_with(np.shape(value))
+    return outputs
 
 
 def run_graph(graph, feeds, key=DEFAULT):

@@ -24,12 +24,12 @@ def kinds(faults):
     return [(fault.kind, fault.severity) for fault in faults]
 
 
-def test_a_commit_warns_once_of_a_placeholder_that_the_signature_lacks(store):
+def test_a_placeholder_that_the_signature_lacks_refuses_only_the_commit_that_needs_it(store):
     graph = store.load("g", served(*floats("other Placeholder")))
     assert graph.view().check() == []
     with refused("unfed_placeholder", "'other'", "'serve'"):
-        commit(graph, ("set_fanin", "y", 0, "other"), check=True)
-    assert kinds(commit(graph, ("set_fanin", "y", 0, "other")).warnings) == [("unfed_placeholder", "warning")]
+        commit(graph, ("set_fanin", "y", 0, "other"))
+    commit(graph, ("set_fanin", "y", 0, "other"), check=False)
     assert kinds(graph.view().check()) == [("unfed_placeholder", "error")]
     assert commit(graph, ("rename", "other", "renamed")).warnings == []
 

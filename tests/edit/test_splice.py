@@ -295,8 +295,35 @@ def test_a_version_1_model_keeps_its_variables_and_its_other_signature(tf, v1, m
     assert_same(run_graph(graph, {"x": X}, "other"), {"echo": -X})
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("host", ["mean", "negation"])
+def test_opening_a_size_that_a_constant_holds_is_refused(tf, memory, tmp_path, host, frozen):
+    mean = save_function(tmp_path / "mean", lambda _, x: {"y": tf.reduce_sum(x) / x.shape[0]}, ("x", [4]))
+    negation = save_function(tmp_path / "negation", lambda _, x: {"y": -x}, ("x", [None]))
+    graph = memory.load("g", tmp_path / host)
+    if frozen:
+        commit(graph, ("freeze",))
+    in_front = ("splice", negation, "p", {"x": "p/y"})
+    behind = ("splice", mean, "p", {"p/x": "y"}, None, {"mean": "p/y"})
+    with refused("baked_size", "size 4"):
+        commit(graph, in_front if host == "mean" else behind)
+    if host == "mean":  # the input keeps its size, and the source passes that on
+        assert kinds(commit(graph, ("splice", negation, "p", {"x": "p/y", "p/x": "x"}))) == []
+        assert_same(run_graph(graph, {"x": np.float32([1, 2, 3, 6])}), {"y": -3.0})
+
+
+def test_a_signature_whose_table_no_loader_can_fill_is_refused(tf, memory):
+    source = lookup_graph(tf, 10)
+    [filler] = [each for each in source.node if each.op.startswith(("LookupTableImport", "InitializeTable"))]
+    signature = ("add_signature", DEFAULT, {"words": "words"}, {"ids": "ids"})
+    with refused("not_servable", "no initializer"):
+        commit(memory.load("unfilled", source), ("remove", filler.name), signature)
+    with refused("not_servable", "which no loader feeds"):
+        commit(memory.load("unfed", source), ("set_fanin", filler.name, 1, "words"), signature)
+
+
 def test_a_source_is_named_by_its_keys_and_a_fixed_batch_is_warned_of(tf, memory, tmp_path):
-    folder = save_function(tmp_path / "in", lambda _, x: {"mean": tf.reduce_sum(x, 0) / x.shape[0]}, ("x", [2, 3]))
+    folder = save_function(tmp_path / "in", lambda _, x: {"mean": tf.reduce_mean(x, 0)}, ("x", [2, 3]))
     graph = memory.load("g", MONDAY)
     m = commit(graph, ("splice", folder, "p", {"p/x": "output_0"}, None, {"mean": "p/mean"}))
     assert kinds(m) == ["open_size"]

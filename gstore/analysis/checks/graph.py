@@ -14,6 +14,7 @@ import numpy as np
 
 from gstore.analysis.checks.serving import file_findings, signature_findings
 from gstore.analysis.checks.shapes import shape_findings
+from gstore.analysis.checks.unrestored import unrestored_variable_findings
 from gstore.analysis.checks.variables import variable_findings
 from gstore.analysis.cycles import cycles
 from gstore.analysis.frames import frames
@@ -44,6 +45,7 @@ def check(state: State, body: str, *, read_values: bool = True) -> list[Fault]:
     if body == MAIN:  # inside a function TensorFlow ignores stale names, and writes many itself
         found += stale_reference_findings(state)
         found += signature_findings(state)
+        found += unrestored_variable_findings(state)
         found += file_findings(state.stored)
         found += variable_findings(state.stored, read_values=read_values)
     found += shape_findings(state, body)

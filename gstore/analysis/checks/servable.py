@@ -136,11 +136,16 @@ def unused_init_name(state: State) -> str:
 
 def not_servable_warnings(state: State) -> Iterator[Fault]:
     """Yield a warning for everything that is known to stop TensorFlow from running the model."""
+    yield from node_obstacles(state)
+    yield from table_obstacles(state, unfilled_tables(state, initializers_of(state)))
+
+
+def node_obstacles(state: State) -> Iterator[Fault]:
+    """Yield a warning for each error that `check` finds, and for the ops that TensorFlow may lack."""
     for fault in check(state, MAIN, read_values=False):
         if fault.severity == "error" or fault.kind == "unknown_op":
             problem = f"TensorFlow may not run this SavedModel: {fault.message}"
             yield warning("not_servable", problem, *fault.nodes, function=fault.function, advice=fault.advice)
-    yield from _table_obstacles(state)
     for body in (MAIN, *state.library):
         columns = state.body(body).columns()
         fused = columns.rows(np.flatnonzero(columns.is_op(_FUSED_OPS)))
@@ -151,9 +156,8 @@ def not_servable_warnings(state: State) -> Iterator[Fault]:
             yield warning("not_servable", problem, *names, function=body)
 
 
-def _table_obstacles(state: State) -> Iterator[Fault]:
-    """Yield warnings for tables that nothing fills, and for placeholders that filling them would need."""
-    unfilled = unfilled_tables(state, initializers_of(state))
+def table_obstacles(state: State, unfilled: list[str]) -> Iterator[Fault]:
+    """Yield warnings for these tables that nothing fills, and for placeholders that filling the others would need."""
     if unfilled:
         yield warning("not_servable", f"no initializer is known for the tables {listed(unfilled, 3)}", *unfilled)
     unfed = unfed_at_load(state)

@@ -1,12 +1,13 @@
 """What stops a model from loading or serving though its graph is sound: its signatures, and the files beside it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from gstore import proto
 from gstore.analysis.reach import reached_mask
 from gstore.core import inputs
+from gstore.core.arrays import Mask
 from gstore.core.errors import Advice, Fault
 from gstore.core.reporting import warning
 from gstore.core.rows import MAIN, NodeRow
@@ -17,10 +18,11 @@ from gstore.tf.state import State
 
 NEEDS_FEEDING = frozenset({"Placeholder", "PlaceholderV2"})
 _FEED_OR_GIVE_A_VALUE = Advice("make it an input of the signature, or give the graph a value for it")
+_FETCH_AN_IDENTITY = Advice("make an Identity of that tensor the output")
 
 
 def signature_findings(state: State) -> Iterator[Fault]:
-    """Yield the findings about each served signature: unfed placeholders, absent outputs and wrong types."""
+    """Yield the findings about each served signature: unfed placeholders, absent or fed outputs, wrong types."""
     yield from unfed_placeholder_findings(state)
     yield from signature_tensor_findings(state)
 
@@ -28,7 +30,9 @@ def signature_findings(state: State) -> Iterator[Fault]:
 def signature_tensor_findings(state: State) -> Iterator[Fault]:
     """Yield the findings about the tensors that the served signatures name. This reads no other nodes."""
     for key in state.signatures.served:
-        yield from _type_mismatches(state, key, state.signatures[key])
+        signature = state.signatures[key]
+        yield from _type_mismatches(state, key, signature)
+        yield from _fed_outputs(key, signature)
 
 
 def unfed_placeholder_findings(state: State) -> Iterator[Fault]:
@@ -43,20 +47,44 @@ def unfed_placeholder_findings(state: State) -> Iterator[Fault]:
 def unfed_placeholders(state: State, signature: proto.SignatureDef) -> list[NodeRow]:
     """Return the placeholders that a signature's outputs need, and that neither a client nor a loader feeds."""
     columns = state.body(MAIN).columns()
-    fed = [read for info in signature.inputs.values() for read in signatures.tensors_of(info)]
-    fetched = [read for info in signature.outputs.values() for read in signatures.tensors_of(info)]
+    return columns.rows(np.flatnonzero(needed_by(state, signature) & columns.is_op(NEEDS_FEEDING)))
+
+
+def needed_by(state: State, signature: proto.SignatureDef) -> Mask:
+    """Return the mask of the main graph's nodes that a signature's outputs need, without the nodes that are fed."""
+    columns = state.body(MAIN).columns()
+    fed = _tensors(signature.inputs)
+    fetched = _tensors(signature.outputs)
     fed += [inputs.parse(asset.tensor_info.name) for asset in assets.listed(state.stored)]  # loaders feed these
     positions = columns.positions({read.src for read in fed + fetched})
+    fed = [read for read in fed if read.src in positions]
 
     is_fed = np.zeros(len(columns.edges), bool)
     for read in fed:
-        if read.src in positions:
-            is_fed |= (columns.edges.src == positions[read.src]) & (columns.edges.output_index == read.output_index)
+        is_fed |= (columns.edges.src == positions[read.src]) & (columns.edges.output_index == read.output_index)
     outputs = [positions[read.src] for read in fetched if read.src in positions]
     is_needed = reached_mask(columns, outputs, upstream=True, followed=~is_fed)
-    fed_names = {read.src for read in fed}
-    placeholders = columns.rows(np.flatnonzero(is_needed & columns.is_op(NEEDS_FEEDING)))
-    return [row for row in placeholders if row.name not in fed_names]
+    is_needed[[positions[read.src] for read in fed]] = False
+    return is_needed
+
+
+def fed_and_fetched(signature: proto.SignatureDef) -> list[inputs.Input]:
+    """Return the tensors that are both an input and an output of a signature."""
+    return sorted(set(_tensors(signature.inputs)) & set(_tensors(signature.outputs)))
+
+
+def _tensors(infos: Mapping[str, proto.TensorInfo]) -> list[inputs.Input]:
+    """Return the main graph's tensors behind a signature's inputs, or behind its outputs."""
+    return [read for info in infos.values() for read in signatures.tensors_of(info)]
+
+
+def _fed_outputs(key: str, signature: proto.SignatureDef) -> Iterator[Fault]:
+    """Yield a finding for each tensor that a signature both feeds and fetches. Only Python's session allows that."""
+    subject = f"signature {key!r}"
+    for read in fed_and_fetched(signature):
+        tensor = f"{read.src}:{read.output_index}"
+        problem = f"{subject} both feeds and fetches {tensor!r}, which TensorFlow Serving refuses"
+        yield Fault("fed_and_fetched", problem, (read.src,), advice=_FETCH_AN_IDENTITY, subject=subject)
 
 
 def _type_mismatches(state: State, key: str, signature: proto.SignatureDef) -> Iterator[Fault]:

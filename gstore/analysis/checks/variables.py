@@ -27,6 +27,7 @@ def variable_findings(state: State, *, read_values: bool) -> list[Fault]:
         return found
     if saver.restore_op(state.reader) or state.meta_graph.has_object_graph:
         found += _restore_findings(state)
+    found += _optimizer_slots(state)
     if read_values:
         found += checkpoint.damaged_tensors()
         for variable in state.variables.values():
@@ -73,6 +74,14 @@ def _key_findings(checkpoint: Checkpoint, variable: ModelVariable, key: str) -> 
             f" and {stored.dtype}{stored.shape} in the checkpoint"
         )
         yield Fault("variable_mismatch", problem, tuple(claim.node for claim in mismatched if claim.node), subject=key)
+
+
+def _optimizer_slots(state: State) -> Iterator[Fault]:
+    """Yield a warning if the object graph has an optimizer's slot variables, which only Keras 2 can rebuild."""
+    if any(saved.slot_variables for saved in state.meta_graph.object_graph.nodes):
+        problem = "the model holds a Keras 2 optimizer's slots, on which tf.saved_model.load fails without Keras 2"
+        advice = Advice("freeze() drops them, or install tf_keras", "`gstore freeze` drops them, or install tf_keras")
+        yield warning("optimizer_slots", problem, advice=advice)
 
 
 def _unequal_copies(checkpoint: Checkpoint, variable: ModelVariable) -> Iterator[Fault]:

@@ -2,19 +2,21 @@
 
 from gstore import proto
 from gstore.analysis.checks import servable
-from gstore.analysis.checks.serving import unfed_placeholders
+from gstore.analysis.checks.serving import needed_by, unfed_placeholders
 from gstore.core.errors import Advice, MutationError, listed
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.rows import MAIN
 from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
 from gstore.edit.transforms.endpoints import check_can_be_served, check_outside_loops
+from gstore.edit.transforms.fed_outputs import separating_fed_outputs
 from gstore.edit.transforms.signatures.opened import OpenSignature, check_signature_key
 from gstore.edit.verbs.declare import verb
 from gstore.edit.verbs.parameters import text, texts
 from gstore.tf import saved_model
 
 _PREDICT = "tensorflow/serving/predict"
+_FILL_FROM_CONSTANTS = Advice("first give each table an initializer that reads only constants")
 
 
 @verb(key=text("key"), inputs=texts("inputs"), outputs=texts("outputs"))
@@ -32,9 +34,10 @@ def add_signature(context: EditContext, key: str, inputs: dict[str, str], output
         opened.add_output(name, proto.TensorInfo(name=_servable_tensor(context, tensor)))
     _check_feeds(context, opened.definition)
     servable.complete_signature(context.state, opened.definition)
-    opened.write()
+    with separating_fed_outputs(context):
+        opened.write()
     if not context.state.meta_graph.is_saved_model:
-        _make_saved_model(context)
+        _make_saved_model(context, opened.definition)
 
 
 def run_at_load(context: EditContext, nodes: list[str]) -> None:
@@ -87,8 +90,11 @@ def _check_feeds(context: EditContext, definition: proto.SignatureDef) -> None:
         raise context.refusal(problem, *unfed)
 
 
-def _make_saved_model(context: EditContext) -> None:
-    """Make the graph a SavedModel whose init op fills its tables, and warn of what would keep it from being served."""
+def _make_saved_model(context: EditContext, definition: proto.SignatureDef) -> None:
+    """Make the graph a SavedModel whose init op fills its tables, and note what would keep it from being served.
+
+    Faults that the nodes had before only warn.
+    """
     state = context.state
     problem = servable.lost_variables_fault(state)
     if problem:
@@ -99,5 +105,9 @@ def _make_saved_model(context: EditContext) -> None:
     initializers = [] if saved_model.init_op(state) else servable.table_initializers(state)
     if initializers:
         run_at_load(context, initializers)
-    for fault in servable.not_servable_warnings(state):
+    unfilled = state.body(MAIN).columns().positions(servable.unfilled_tables(state, servable.initializers_of(state)))
+    is_needed = needed_by(state, definition)
+    for fault in servable.table_obstacles(state, [name for name, at in unfilled.items() if is_needed[at]]):
+        context.refuse_if_checked(fault.kind, fault.message, *fault.nodes, advice=_FILL_FROM_CONSTANTS)
+    for fault in servable.node_obstacles(state):
         context.within(fault.function).warn(fault.kind, fault.message, *fault.nodes, advice=fault.advice)

@@ -19,6 +19,7 @@ from gstore.edit.transforms import cuts
 from gstore.edit.transforms.cuts import Cut
 from gstore.edit.transforms.dropping.drop import Dropping, has_saved_state
 from gstore.edit.transforms.endpoints import check_outside_loops
+from gstore.edit.transforms.fed_outputs import separating_fed_outputs
 from gstore.edit.transforms.functions import drop_dead_functions
 from gstore.edit.transforms.needs import Needs, idle_controls_of_calls
 from gstore.edit.transforms.report import Report
@@ -62,7 +63,7 @@ def extract(context: EditContext, outputs: list[str], inputs: TypesByTensor | li
     if inputs and context.is_function:
         raise context.refusal("a function's arguments cannot change, so its body cannot be cut")
     types = inputs if isinstance(inputs, dict) else dict.fromkeys(inputs)
-    with trusted_if_object_graph(context):
+    with trusted_if_object_graph(context), separating_fed_outputs(context):
         report = keep_needed(context, outputs, types)
     if context.is_function:
         _warn_of_results(context, outputs)

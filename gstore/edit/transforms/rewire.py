@@ -4,6 +4,7 @@ from gstore.analysis import reach
 from gstore.core.errors import Advice
 from gstore.core.rows import Edge
 from gstore.edit.context import BodyOutput, EditContext
+from gstore.edit.transforms.fed_outputs import separating_fed_outputs
 from gstore.edit.verbs.declare import verb
 from gstore.edit.verbs.parameters import TENSOR
 from gstore.tf.ops import families
@@ -32,7 +33,8 @@ def rewire(context: EditContext, old: str, new: str) -> None:
     builder = context.new_delta()
     builder.redirect(dict.fromkeys(edges, after.input))
     builder.rewrite_occurrences([before.row.name], redirected)
-    builder.apply()
+    with separating_fed_outputs(context):
+        builder.apply()
 
 
 def _reads(context: EditContext, edge: Edge, output: BodyOutput) -> bool:

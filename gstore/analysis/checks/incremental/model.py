@@ -12,6 +12,7 @@ from gstore.analysis.checks.serving import (
     signature_tensor_findings,
     unfed_placeholder_findings,
 )
+from gstore.analysis.checks.unrestored import unrestored_variable_findings
 from gstore.analysis.checks.variables import variable_findings
 from gstore.core.delta import Delta
 from gstore.tf import signatures
@@ -35,6 +36,15 @@ def model_checks(main: BodyChange, delta: Delta) -> Iterator[Find]:
         changes_feeds = any(Part.of(key).kind in (PartKind.SIGNATURE, PartKind.ASSETS) for key in delta.parts)
         if changes_feeds or _may_need_another_placeholder(main):
             yield unfed_placeholder_findings
+        if delta.parts or _changes_dependencies(main) or may_change_variables(state, delta):
+            yield unrestored_variable_findings
+
+
+def _changes_dependencies(main: BodyChange) -> bool:
+    """Return whether a node that was there before has gone, or has another name or other inputs."""
+    changes = main.changes
+    is_renamed = any(old.name != new.name for old, new in changes.nodes.values() if old and new)
+    return bool(main.removed or changes.removal or is_renamed or set(changes.rewired_ids()) - main.added.keys())
 
 
 def _leaves_a_name_absent(main: BodyChange) -> bool:

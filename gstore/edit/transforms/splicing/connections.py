@@ -166,7 +166,7 @@ def resolved(context: EditContext, endpoint: Endpoint, imported_replacements: Ma
 
 
 def _check_fit(context: EditContext, placeholder: Endpoint, tensor: Endpoint) -> None:
-    """Refuse a tensor whose type or shape does not fit the placeholder, and warn if it opens a fixed first size."""
+    """Refuse a tensor whose type or shape does not fit the placeholder."""
     if placeholder.dtype is not None and tensor.dtype is not None and placeholder.dtype != tensor.dtype.base:
         problem = f"{placeholder.name!r} takes {placeholder.dtype}, but {tensor.name!r} is {tensor.dtype}"
         raise context.refusal(problem, placeholder.row.name, advice=Advice("put a Cast in the source"))
@@ -175,13 +175,6 @@ def _check_fit(context: EditContext, placeholder: Endpoint, tensor: Endpoint) ->
         given = shape_info.text(tensor.dims)
         problem = f"{placeholder.name!r} takes the shape {wanted}, but {tensor.name!r} has {given}"
         raise context.refusal(problem, placeholder.row.name)
-    has_fixed_batch = placeholder.dims and placeholder.dims[0] is not None
-    if has_fixed_batch and not (tensor.dims and tensor.dims[0] is not None):
-        problem = (
-            f"what reads {placeholder.name!r} was made for the shape {shape_info.text(placeholder.dims)},"
-            f" and may be wrong or fail if {tensor.name!r} has another first size"
-        )
-        context.warn("open_size", problem)
 
 
 @contextmanager

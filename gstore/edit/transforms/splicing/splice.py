@@ -5,12 +5,14 @@ from dataclasses import replace
 from gstore.core.errors import Advice, listed
 from gstore.edit.context import EditContext
 from gstore.edit.transforms.endpoints import check_can_be_served
+from gstore.edit.transforms.fed_outputs import separating_fed_outputs
 from gstore.edit.transforms.functions import write_functions
 from gstore.edit.transforms.splicing.connections import Connections, EndpointResolver, replacements, resolved
 from gstore.edit.transforms.splicing.imported_graph import ImportedGraph
 from gstore.edit.transforms.splicing.into_main import splice_into_main
 from gstore.edit.transforms.splicing.into_wrapper import splice_into_wrapper
 from gstore.edit.transforms.splicing.isolating import isolated
+from gstore.edit.transforms.splicing.open_sizes import review_open_sizes
 from gstore.edit.transforms.splicing.source import SOURCE, read_state
 from gstore.edit.verbs.declare import verb
 from gstore.edit.verbs.parameters import SIGNATURE, NameTranslation, text, texts
@@ -54,6 +56,7 @@ def splice(
     connections = Connections(
         graph, imported_state, prefix, signature, host_replacements, imported_replacements, results
     )
+    review_open_sizes(context, connections)
 
     builder = context.new_delta()
     write_functions(context.state, builder, graph.library.function)
@@ -61,7 +64,8 @@ def splice(
     if context.state.meta_graph.has_object_graph:
         splice_into_wrapper(context, source, connections)
     else:
-        splice_into_main(context, source, connections)
+        with separating_fed_outputs(context):
+            splice_into_main(context, source, connections)
 
 
 def _check_output_keys(context: EditContext, signature: str | None, outputs: dict[str, str]) -> None:

@@ -1,0 +1,75 @@
+"""`check` finds the variables that stop a loader. TensorFlow is the judge."""
+
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+from graphs import commit, refused
+from loaders import assert_same, run_folder, run_graph, save_function
+
+from gstore import proto
+
+tf = pytest.importorskip("tensorflow")
+v1 = tf.compat.v1
+FEEDS = {"x": np.float32([3])}
+
+
+def findings(graph):
+    """Return the kind, severity and nodes of each finding."""
+    return [(fault.kind, fault.severity, fault.nodes) for fault in graph.view().check()]
+
+
+def save_with_local_variable(folder, *, is_read, is_initialized):
+    """Save a TensorFlow 1 model with the saved variable `w`, and the variable `local` that its saver leaves out."""
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [1], "x")
+        saved = v1.Variable([2.0], name="w")
+        local = v1.Variable([5.0], name="local", collections=[v1.GraphKeys.LOCAL_VARIABLES], trainable=False)
+        tf.identity(local, "local_value")
+        y = tf.multiply(x, local if is_read else saved, "y")
+        session.run(saved.initializer)
+        init_op = tf.group(local.initializer, name="start") if is_initialized else None
+        v1.saved_model.simple_save(session, str(folder), {"x": x}, {"y": y}, init_op)
+    return folder
+
+
+def test_a_variable_that_nothing_sets_is_an_error(memory, tmp_path):
+    folder = save_with_local_variable(tmp_path / "in", is_read=True, is_initialized=False)
+    with pytest.raises(tf.errors.FailedPreconditionError), tf.Graph().as_default(), v1.Session() as session:
+        v1.saved_model.load(session, ["serve"], str(folder))
+        session.run("y:0", {"x:0": [3]})
+    assert findings(memory.load("g", folder)) == [("unrestored_variable", "error", ("local",))]
+
+
+def test_an_edit_may_not_leave_a_variable_without_a_value(memory, tmp_path):
+    unread = memory.load("unread", save_with_local_variable(tmp_path / "a", is_read=False, is_initialized=False))
+    initialized = memory.load("set", save_with_local_variable(tmp_path / "b", is_read=True, is_initialized=True))
+    assert findings(unread) == findings(initialized) == []
+    with refused("unrestored_variable", "'local'"):
+        commit(unread, ("set_fanin", "y", 1, "local_value"))
+    with refused("unrestored_variable", "'local'"):
+        commit(unread, ("add_output", "local", "local_value"))
+    with refused("unrestored_variable", "'local'"):
+        commit(initialized, ("remove_control", "start", "local/Assign"))
+
+
+@pytest.mark.skipif(bool(find_spec("tf_keras")), reason="Keras 2 can rebuild an optimizer")
+def test_an_optimizers_slots_are_warned_of_until_a_freeze(memory, tmp_path):
+    optimizer = tf.Module()
+    optimizer.moment = tf.Variable([0.0])
+    folder = save_function(tmp_path, lambda m, x: {"y": x * m.w}, ("x", [1]), w=np.float32([2]), optimizer=optimizer)
+    message = proto.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+    objects = message.meta_graphs[0].object_graph_def.nodes
+    ids = {child.local_name: child.node_id for child in objects[0].children}
+    saved = objects[ids["optimizer"]]
+    moment = saved.children.pop()
+    saved.slot_variables.add(original_variable_node_id=ids["w"], slot_name="m", slot_variable_node_id=moment.node_id)
+    (folder / "saved_model.pb").write_bytes(message.SerializeToString())
+    with pytest.raises(AttributeError, match="add_slot"):
+        run_folder(folder, FEEDS)
+
+    graph = memory.load("g", folder)
+    assert findings(graph) == [("optimizer_slots", "warning", ())]
+    commit(graph, ("freeze",))
+    assert findings(graph) == []
+    assert_same(run_graph(graph, FEEDS), {"y": [6.0]})

@@ -12,8 +12,8 @@ def whole_check_oracle(before, after, refusal=None):
 
     `before` and `after` are views of two revisions of one graph. If the checked commit was accepted, `after` is its
     result. If it was refused, pass its MutationError as `refusal`, and as `after` the same edit committed with
-    `check=False`. A refusal's faults that are not findings of `check`, such as an edit that misses a loader, are ignored.
-    Returns the kinds of the new findings.
+    `check=False`. A refusal's faults that are not findings of `check`, such as an edit that misses a loader, are
+    ignored. Returns the kinds of the new findings.
     """
     old, new = before.check(), after.check()
     expected = {place for fault, nodes in added_findings(before, old, after, new) for place in places(fault, nodes)}
@@ -22,7 +22,7 @@ def whole_check_oracle(before, after, refusal=None):
     found = {place for fault in faults for place in places(fault, fault.nodes)}
     if any(fault.kind in {"cycle", *FRAME_KINDS} for fault in old):  # such a graph has no frames to keep
         expected, found = ({place for place in each if place[0] not in FRAME_KINDS} for each in (expected, found))
-    assert found == expected, (refusal, sorted(expected - found), sorted(found - expected))
+    assert found == expected, f"missed {sorted(expected - found)}, and made up {sorted(found - expected)}"
     return {kind for kind, *_ in expected}
 
 

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ Results = dict[Output, np.ndarray]
 
 UNARY = ["Relu", "Elu", "Tanh", "Neg", "Sigmoid"]
 TRIVIAL = ["Identity", "StopGradient"]
+TYPED = {"T": DType.FLOAT}
 STEMS = ["Zed_", "_0", "m", "zz", "A"]  # which sort on both sides of the models' own keys
 EQUAL_REWRITES = [
     ("Relu(x)", "Relu(Relu(x))"),
@@ -63,7 +65,7 @@ class Edit(NamedTuple):
     calls: list[tuple[Any, ...]]
     keeps: Callable[[Results], Results] = everything
     function: str = ""
-    check: bool = False  # for the primitives that are allowed to break a model in silence
+    is_careless: bool = False  # then the model may fail on the sizes that it is fed, which no check can know
 
 
 class NoCandidateError(Exception):
@@ -84,6 +86,13 @@ def negating_graph() -> proto.GraphDef:
         ret={"y": "minus:y:0"},
     )
     return graph
+
+
+def behind_an_identity(scope: str, m: gstore.Mutation, match: gstore.Match) -> gstore.Handle:
+    """Build the matched op again, on an Identity of its operand."""
+    root = match.root
+    operand = m.build(f"{scope}/{root.name}/operand", "Identity", match["x"])
+    return m.build(f"{scope}/{root.name}/again", root.op, operand)
 
 
 def is_rows(each: gstore.Node) -> bool:
@@ -138,7 +147,7 @@ class Edits:
         return self.in_body(("set_op", self.node_of(UNARY), self.pick(UNARY)), keeps=nothing)
 
     def set_fanin(self) -> Edit:
-        return self.in_body(("set_fanin", self.node_of(UNARY), 0, self.rows()), keeps=nothing, check=True)
+        return self.in_body(("set_fanin", self.node_of(UNARY), 0, self.rows()), keeps=nothing)
 
     def set_device(self) -> Edit:
         return self.in_body(("set_device", self.any_node(), "/device:CPU:0"))
@@ -151,7 +160,7 @@ class Edits:
 
     def add_control(self) -> Edit:
         constant = self.node_of(["Const"])
-        return self.in_body(("add_control", self.node_of(UNARY + TRIVIAL), constant), check=True)
+        return self.in_body(("add_control", self.node_of(UNARY + TRIVIAL), constant))
 
     def remove_control(self) -> Edit:
         waiting = self.pick(each.name for each in self.body.values() if each.controlling_fanins and is_rows(each))
@@ -160,6 +169,40 @@ class Edits:
     def replace_node(self) -> Edit:
         old = self.body[self.node_of(UNARY)]
         return self.in_body(("remove_node", old.name), ("add_node", old.to_node_def()))
+
+    def set_name(self) -> Edit:
+        """Rename a node with the primitive, and put an Identity under its old name."""
+        old, new = self.node_of(UNARY), self.new_name()
+        return self.in_body(
+            ("set_name", old, new), ("add_node", old, "Identity", [self.output_of(old, new)], "", TYPED)
+        )
+
+    def output_of(self, name: str, new_name: str) -> str:
+        """Return the input that reads a node of UNARY once it has a new name. In a function, that names its output."""
+        output = "activations" if self.body[name].op in ("Relu", "Elu") else "y"
+        return f"{new_name}:{output}:0" if self.function else new_name
+
+    def remove_fanin(self) -> Edit:
+        """Turn a difference into the negation of its first operand."""
+        name = self.node_of(["Sub"])
+        return self.in_body(("remove_fanin", name, 1), ("set_op", name, "Neg"), keeps=nothing)
+
+    def reset(self) -> Edit:
+        """Apply a harmless change, then stage a mistake and discard it."""
+        name = self.any_node()
+        return self.in_body(("set_attr", name, "_note", 2), ("apply",), ("set_op", name, "Rleu"), ("reset",))
+
+    def run(self) -> Edit:
+        """Rename a node by an edit in its JSON form."""
+        return self.in_body(("run", [{"do": "rename", "old": self.any_node(), "new": self.new_name()}]))
+
+    def rewire(self) -> Edit:
+        """Make the consumers of one tensor of rows read another, which may be an input."""
+        return self.in_body(("rewire", self.rows(), self.rows()), keeps=nothing)
+
+    def rewrite_by_function(self) -> Edit:
+        """Put an Identity behind the operand of each Neg and Tanh, with a replacement that is a function."""
+        return self.in_body(("rewrite", "(Neg | Tanh)(x)", partial(behind_an_identity, self.new_name())))
 
     def insert(self) -> Edit:
         op, name, tensor = self.pick(UNARY + TRIVIAL), self.new_name(), self.rows()
@@ -297,6 +340,12 @@ OF_NODES = [
     Edits.add_control,
     Edits.remove_control,
     Edits.replace_node,
+    Edits.set_name,
+    Edits.remove_fanin,
+    Edits.reset,
+    Edits.run,
+    Edits.rewire,
+    Edits.rewrite_by_function,
     Edits.insert,
     Edits.build,
     Edits.rename_scope,
@@ -332,14 +381,15 @@ OF_MODELS = [
 
 def random_kinds(chance: random.Random) -> list[Kind]:
     """A few for one sequence. Among all kinds, two that get in each other's way would seldom meet."""
-    some = chance.sample(OF_NODES, 3) + chance.sample(OF_SIGNATURES, 4) + chance.sample(OF_MODELS, 3)
+    some = chance.sample(OF_NODES, 5) + chance.sample(OF_SIGNATURES, 4) + chance.sample(OF_MODELS, 3)
     return [chance.choice(ALWAYS_POSSIBLE), *some]
 
 
-def random_edit(chance: random.Random, kinds: list[Kind], view: gstore.View, signatures: list[str]) -> Edit:
+def random_edit(chance: random.Random, kinds: list[Kind], new_edits: Callable[[], Edits]) -> Edit:
+    """Return an edit of one of these kinds. Each try gets its signature and its body from `new_edits`."""
     while True:
         make_up = chance.choice(kinds)
         try:
-            return make_up(Edits(chance, view, signatures))
+            return make_up(new_edits())
         except NoCandidateError:
             continue

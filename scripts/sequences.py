@@ -3,47 +3,60 @@
 
     scripts/sequences.py [--seeds 100] [--seed 0] [--steps 20] [--keep FOLDER]
 
-A step must be refused and change nothing, or warn, or leave a model that both loaders run alike, with the results that
-its verb keeps. At the end every revision must export as it did at first, and the stores must verify.
+Each seed takes `--steps` steps, valid and invalid, and the last line counts them all. A step must be refused and change
+nothing, or leave a model that all three loaders run alike, with the results that its verb keeps. A commit must be
+refused for findings exactly when whole checks before and after it differ. At the end every revision must export as it
+did at first, and the stores must verify.
 """
 
 import argparse
+import gc
 import hashlib
 import random
+import re
 import sys
 import tempfile
 import traceback
 import warnings
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests/support"))  # for the judges
 
+from cpp_loader import CppError, load_in_cpp
 from graphs import commit
-from loaders import assert_same, run_folder
-from sequence_edits import Output, Results, everything, nothing, random_edit, random_kinds
+from loaders import assert_same, run_signatures
+from sequence_careless_edits import CarelessEdits, careless_edit
+from sequence_edits import Edit, Edits, Kind, Output, Results, everything, nothing, random_edit, random_kinds
 from sequence_models import WIDTH, Family, family
+from whole_checks import whole_check_oracle
 
 import gstore
 from gstore import DType, proto
+from gstore.api.view import state_of
 
 BATCH = 2
+RESULTS: dict[str, Results] = {}  # by the digest of an export, so that the loaders run none twice
 MOST_GRAPHS = 2
+DEPENDS_ON_SIZES = re.compile(r"shape|size|dim|matrix|rank|\dD", re.IGNORECASE)  # in the message of a failed run
 
 
 class Step(NamedTuple):
     text: str
     take: Callable[[], object]
     keeps: Callable[[Results], Results] = nothing
+    edit: Edit | None = None  # None for a step of history
 
 
 class Seen(NamedTuple):
-    """A revision while it was the head. It has no results if the loaders failed on it or disagreed."""
+    """A revision while it was the head. It has no results if it fails on what it is fed, in every loader."""
 
     digest: str
     results: Results | None
@@ -55,32 +68,93 @@ def served(view: gstore.View) -> list[str]:
 
 def feed(key: str, info: proto.TensorInfo) -> np.ndarray:
     """The values depend only on the key's last letter, which a rename keeps."""
-    shape = [BATCH if dim.size < 0 else dim.size for dim in info.tensor_shape.dim] or [BATCH, WIDTH]
+    sizes = [BATCH if dim.size < 0 else dim.size for dim in info.tensor_shape.dim]
+    shape = [BATCH, WIDTH] if info.tensor_shape.unknown_rank else sizes
     values = np.random.default_rng(ord(key[-1])).normal(size=shape).astype(np.float32)
     return values.astype(np.float64) if info.dtype == DType.DOUBLE else values
 
 
-def run(view: gstore.View) -> Results:
-    """Raises unless both loaders run every signature alike, and `check` finds no error."""
-    results = {}
+def feeds_of(view: gstore.View) -> dict[str, dict[str, np.ndarray]]:
+    """Return the feeds for each served signature."""
+    definitions = view.signature_defs
+    return {name: {key: feed(key, info) for key, info in definitions[name].inputs.items()} for name in served(view)}
+
+
+class CheckedOnce(gstore.View):
+    """A view of a revision that keeps its findings. They leave out the rules, whose older violations may stay."""
+
+    def __init__(self, view: gstore.View) -> None:
+        super().__init__(state_of(view))
+        self.check = cache(partial(view.check, gstore.Rules()))
+
+
+def run(view: gstore.View, folder: Path) -> Results:
+    """Return the results of a view that is exported in `folder`. Raise unless all loaders run every signature alike."""
+    outputs = run_signatures(folder, feeds_of(view))
+    return {Output(signature, key): value for signature in outputs for key, value in outputs[signature].items()}
+
+
+def fails(run_it: Callable[..., object], *arguments: object, **keywords: object) -> bool:
+    """Return whether a call ends in an error of TensorFlow's runtime."""
+    try:
+        run_it(*arguments, **keywords)
+    except (tf.errors.OpError, CppError):
+        return True
+    return False
+
+
+def assert_fail_alike(view: gstore.View, folder: Path) -> None:
+    """Assert that every loader loads an export, and that each signature fails in all three loaders or in none."""
+    model = tf.saved_model.load(str(folder))
+    verdicts = []
+    for key, feeds in feeds_of(view).items():
+        signature = view.signature_defs[key]
+        tensors = {name: tf.constant(value) for name, value in feeds.items()}
+        as_function = fails(model.signatures[key], **tensors)
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session, load_in_cpp(folder) as in_cpp:
+            tf.compat.v1.saved_model.load(session, ["serve"], str(folder))
+            by_tensor = {signature.inputs[name].name: value for name, value in feeds.items()}
+            in_session = fails(session.run, [info.name for info in signature.outputs.values()], by_tensor)
+            assert as_function == in_session == fails(in_cpp.run, signature, feeds), key
+        verdicts.append(as_function)
+    assert any(verdicts)
+
+
+@contextmanager
+def exported(view: gstore.View) -> Iterator[Path]:
+    """Give the folder of a view's export, for the length of a `with` block."""
     with tempfile.TemporaryDirectory() as scratch:
         view.export(Path(scratch, "model"))
-        for signature in served(view):
-            feeds = {key: feed(key, info) for key, info in view.signature_defs[signature].inputs.items()}
-            for key, value in run_folder(Path(scratch, "model"), feeds, signature).items():
-                results[Output(signature, key)] = value
-    faults = view.check(gstore.Rules())  # a breach that is older than its rule may stay
-    assert [str(fault) for fault in faults if fault.severity == "error"] == []
-    return results
+        yield Path(scratch, "model")
+
+
+def folder_digest(folder: Path) -> str:
+    """Return a digest of the names and contents of a folder's files."""
+    digest = hashlib.sha256()
+    for file in sorted(path for path in folder.rglob("*") if path.is_file()):
+        digest.update(str(file.relative_to(folder)).encode() + file.read_bytes())
+    return digest.hexdigest()
 
 
 def export_digest(view: gstore.View) -> str:
-    digest = hashlib.sha256()
-    with tempfile.TemporaryDirectory() as scratch:
-        view.export(Path(scratch, "model"))
-        for file in sorted(path for path in Path(scratch).rglob("*") if path.is_file()):
-            digest.update(str(file.relative_to(scratch)).encode() + file.read_bytes())
-    return digest.hexdigest()
+    """Return a digest of a view's export."""
+    with exported(view) as folder:
+        return folder_digest(folder)
+
+
+@cache
+def results_of_file(folder: Path) -> Results:
+    """Return the results of a model as TensorFlow saved it."""
+    with gstore.open(":memory:") as store:
+        return run(store.load("file", folder).view(), folder)
+
+
+def commit_edit(graph: gstore.Graph, edit: Edit, check: bool) -> None:
+    """Make an edit's calls in one mutation."""
+    with graph.mutate(check=check) as m:
+        body = m.function(edit.function) if edit.function else m
+        for verb, *arguments in edit.calls:
+            getattr(body, verb)(*arguments)
 
 
 def short(argument: object) -> str:
@@ -101,19 +175,32 @@ class Sequence:
         self.told: list[str] = []
         self.counts: Counter[str] = Counter()
         self.seen: dict[tuple[gstore.Graph, int], Seen] = {}
-        self.results: dict[str, Results] = {}  # by the export's digest
+        self.views: dict[tuple[gstore.Graph, int], gstore.View] = {}
         self.graphs = [store.load("g0", models.first)]
         self.look(self.graphs[0])
 
-    def look(self, graph: gstore.Graph) -> Results:
-        """Note the head's export and run it."""
-        view = graph.view()
-        digest = export_digest(view)
-        self.seen[graph, graph.head] = Seen(digest, None)
-        if digest not in self.results:
-            self.results[digest] = run(view)
-        self.seen[graph, graph.head] = Seen(digest, self.results[digest])
-        return self.results[digest]
+    def head_view(self, graph: gstore.Graph) -> gstore.View:
+        """Return the view of a graph's head, which is checked at most once."""
+        key = graph, graph.head
+        if key not in self.views:
+            self.views[key] = CheckedOnce(graph.view())
+        return self.views[key]
+
+    def look(self, graph: gstore.Graph, may_fail: bool = False) -> Results | None:
+        """Note the head's export, and return its results. With `may_fail`, return None if it fails in every loader."""
+        view = self.head_view(graph)
+        assert [str(fault) for fault in view.check() if fault.severity == "error"] == []
+        with exported(view) as folder:
+            digest = folder_digest(folder)
+            try:
+                if digest not in RESULTS:
+                    RESULTS[digest] = run(view, folder)
+            except tf.errors.InvalidArgumentError as error:
+                if not (may_fail and DEPENDS_ON_SIZES.search(error.message)):
+                    raise
+                assert_fail_alike(view, folder)
+        self.seen[graph, graph.head] = Seen(digest, RESULTS.get(digest))
+        return RESULTS.get(digest)
 
     def sound_revisions(self, graph: gstore.Graph) -> list[int]:
         return [number for number in range(1, graph.head + 1) if self.seen[graph, number].results is not None]
@@ -133,28 +220,26 @@ class Sequence:
         return lambda before: self.seen[graph, revision].results
 
     def mutate(self, graph: gstore.Graph) -> Step:
-        view = graph.view()
-        if not served(view):  # each side of a merge removed another
+        """Return an edit that is made to fit the model."""
+        return self.editing(graph, self.kinds, Edits)
+
+    def mutate_carelessly(self, graph: gstore.Graph) -> Step:
+        """Return an edit that is likely to be invalid."""
+        return self.editing(graph, [careless_edit], CarelessEdits)
+
+    def editing(self, graph: gstore.Graph, kinds: list[Kind], maker: type[Edits]) -> Step:
+        """Return a step that commits an edit of one of these kinds, with the check on."""
+        view = self.head_view(graph)
+        if not served(view):  # an edit or a merge removed the last one
             return self.restore(graph)
-        edit = random_edit(self.chance, self.kinds, view, served(view))
-
-        def take() -> None:
-            with graph.mutate(check=edit.check) as m:
-                body = m.function(edit.function) if edit.function else m
-                for verb, *arguments in edit.calls:
-                    getattr(body, verb)(*arguments)
-
+        edit = random_edit(self.chance, kinds, partial(maker, self.chance, view, served(view)))
         text = "; ".join(f"{verb}({', '.join(map(short, arguments))})" for verb, *arguments in edit.calls)
-        return Step(f"{text} in {edit.function}" if edit.function else text, take, edit.keeps)
+        place = f" in {edit.function}" if edit.function else ""
+        return Step(text + place, partial(commit_edit, graph, edit, check=True), edit.keeps, edit)
 
     def update(self, graph: gstore.Graph) -> Step:
         folder = self.chance.choice([self.models.first, self.models.second])
-        with gstore.open(":memory:") as store:
-            loaded = store.load("file", folder).view()
-            digest = export_digest(loaded)
-            if digest not in self.results:
-                self.results[digest] = run(loaded)
-        return Step(f"update(export {folder.name})", partial(graph.update, folder), lambda _: self.results[digest])
+        return Step(f"update(export {folder.name})", partial(graph.update, folder), lambda _: results_of_file(folder))
 
     def revert(self, graph: gstore.Graph) -> Step:
         revision = self.chance.choice(self.sound_changes(graph) or [1])
@@ -206,39 +291,47 @@ class Sequence:
         self.judge(graph, make_up(self, graph))
 
     def judge(self, graph: gstore.Graph, step: Step) -> None:
+        """Take a step, and assert that it is rightly refused or leaves a model that runs as it should."""
         head = graph.head
-        before = self.seen[graph, head]
+        before = self.head_view(graph)
         self.told.append(f"{graph.name}@{head}: {step.text}")
         self.counts["steps"] += 1
         try:
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always", gstore.GraphWarning)
-                step.take()
+            step.take()
         except gstore.Error as error:
             self.told[-1] += f"  # refused: {error.kind}"
-            self.counts["refused"] += 1
             assert not isinstance(error, gstore.StoreError), error
-            assert graph.head == head and export_digest(graph.view()) == before.digest
+            assert graph.head == head
+            self.judge_refusal(graph, step, error)
             return
 
-        warned = sorted({each.message.fault.kind for each in caught if each.category is gstore.GraphWarning})
-        if not warned:
-            self.counts["run alike"] += 1
-            after = self.look(graph)
-            wanted = step.keeps(before.results)
-            assert_same({output: after[output] for output in after if output in wanted}, wanted)
-            return
-
-        self.told[-1] += f"  # warned: {', '.join(warned)}"
-        self.counts["warned"] += 1
-        try:
-            self.look(graph)
-        except Exception:  # TensorFlow has many kinds
-            self.counts["warned, and did not run alike"] += 1
+        if graph.head == head:
+            after = self.seen[graph, head].results
+        else:
+            if step.edit:
+                whole_check_oracle(before, self.head_view(graph))
+            after = self.look(graph, may_fail=not step.edit or step.edit.is_careless)
+        if after is None:
+            self.counts["failed alike on the sizes fed"] += 1
             self.go_back(graph, head)
+            return
+        self.counts["run alike"] += 1
+        wanted = step.keeps(self.seen[graph, head].results)
+        assert_same({output: after[output] for output in after if output in wanted}, wanted)
+
+    def judge_refusal(self, graph: gstore.Graph, step: Step, error: gstore.Error) -> None:
+        """Compare an edit that the check refused with whole checks of the same edit, which a fork commits unchecked."""
+        if not step.edit or "check=False" not in str(error):
+            self.counts["refused by the verb"] += 1
+            return
+        self.counts["refused by the check"] += 1
+        fork = graph.fork("unchecked")
+        commit_edit(fork, step.edit, check=False)
+        whole_check_oracle(self.head_view(graph), CheckedOnce(fork.view()), error)
+        self.store.drop(fork.name)
 
     def go_back(self, graph: gstore.Graph, revision: int) -> None:
-        """Later steps can be judged only on a model that runs."""
+        """Restore a revision, since later steps can be judged only on a model that runs."""
         self.told.append(f"{graph.name}@{graph.head}: set_rules(Rules()), and restore({revision})")
         commit(graph, ("set_rules", gstore.Rules()))
         self.seen[graph, graph.head] = Seen(export_digest(graph.view()), None)
@@ -268,7 +361,8 @@ class Sequence:
 
 
 WEIGHTS = {
-    Sequence.mutate: 24,
+    Sequence.mutate: 30,
+    Sequence.mutate_carelessly: 90,
     Sequence.update: 2,
     Sequence.revert: 4,
     Sequence.restore: 1,
@@ -300,12 +394,16 @@ def main() -> None:
         parser.add_argument(option, type=int, default=default)
     parser.add_argument("--keep", type=Path, help="a folder for the models, and the stores of the seeds that fail")
     args = parser.parse_args()
+    gc.freeze()  # or each full collection would walk all of TensorFlow's modules
     counts: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as scratch:
         for seed in range(args.seed, args.seed + args.seeds):
             counts["seeds"] += 1
             counts += play_seed(args.keep or Path(scratch), seed, args.steps)
             print(f"After seed {seed}:", ", ".join(f"{count:,} {what}" for what, count in counts.items()), flush=True)
+    print(
+        f"Took {counts['steps']:,} steps (--seeds {args.seeds} --steps {args.steps}); {counts['failed']} seeds failed."
+    )
     sys.exit(1 if counts["failed"] else 0)
 
 

@@ -4,18 +4,28 @@ import fuzz
 import pytest
 import stress_models
 from loaders import needs_tensorflow
+from sequence_careless_edits import VERBS
 
-STEPS = 12
+import gstore
+
+STEPS = 25
 
 
 @needs_tensorflow
 @pytest.mark.parametrize("seed", [0, 1])
-def test_each_step_is_refused_or_warns_or_leaves_both_loaders_agreed(tmp_path, seed):
+def test_each_step_is_rightly_refused_or_runs_alike_in_all_loaders(tmp_path, seed):
     import sequences
 
     counts = sequences.play_seed(tmp_path, seed, STEPS)
     assert counts["failed"] == 0
-    assert counts["run alike"] > STEPS / 2
+    assert counts["run alike"] > STEPS / 5
+    assert counts["refused by the check"] > 0
+
+
+def test_the_sequences_call_every_verb():
+    verbs = {name for name, member in vars(gstore.Mutation).items() if callable(member) and not name.startswith("_")}
+    without_arguments_to_get_wrong = {"apply", "reset"}  # `Edits.reset` calls both
+    assert verbs - {"function"} == VERBS.keys() | without_arguments_to_get_wrong
 
 
 @pytest.mark.parametrize("kind", fuzz.PATTERN_KINDS)

@@ -236,8 +236,7 @@ class Graph(HistoryOperations[int | None]):
         history.creation.check_new_name(self._database, name)
         reader = self._reader(revision)
         logged = {"do": "fork", **history.merge.lineage.link_to(reader)}
-        if self._is_free_form:
-            logged[history.free_form.FREE_FORM] = True
+        logged[history.free_form.FREE_FORM] = self._is_free_form
         message = message or f"Fork {self.name}@{reader.revision}"
         entry = history.entries.log_entry(message, author, [logged])
         record = history.creation.fork(self._database, name, reader, entry)

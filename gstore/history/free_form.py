@@ -1,7 +1,7 @@
 """Free-form graphs: those that began empty, and their forks. People keep graphs of their own ops in them."""
 
+from gstore import history
 from gstore.core.rows import MAIN
-from gstore.history.merge import lineage
 from gstore.sql import catalog
 from gstore.sql.read.revision_reader import RevisionReader
 
@@ -19,7 +19,7 @@ def is_free_form(reader: RevisionReader) -> bool:
         if not graph.graph.origin:
             return False
         [fork_edit] = next(catalog.read_log(graph.reads, graph.graph, [1])).edits
-        if fork_edit.get(FREE_FORM):
-            return True
-        graph = lineage.linked(graph, fork_edit).reader
+        if FREE_FORM in fork_edit:
+            return bool(fork_edit[FREE_FORM])
+        graph = history.merge.lineage.linked(graph, fork_edit).reader  # an earlier release made the fork
     return False

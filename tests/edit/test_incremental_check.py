@@ -211,3 +211,10 @@ def test_a_commit_reuses_the_shapes_that_the_one_before_inferred(store, statemen
         commit(graph, ("build", name, "MatMul", "n79", "n79"))
         counts.append(len(statements))
     assert counts[0] > 150 > 50 > counts[1]
+
+
+def test_inference_ends_on_a_cycle_that_grows_a_shape_inside_a_loop(memory):
+    x = node("x Placeholder", dtype=FLOAT, shape={"shape": shape_attr([3, 3])})
+    graph = memory.load("g", graph_def(x, *while_loop("loop", "x")))
+    commit(graph, ("set_fanin", "loop/body", 0, "loop/grow"), check=False)
+    assert "cycle" in {fault.kind for fault in graph.view().check()}

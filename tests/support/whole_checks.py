@@ -20,10 +20,20 @@ def whole_check_oracle(before, after, refusal=None):
     kinds_of_check = {fault.kind for fault in new}
     faults = [fault for fault in refusal.faults if fault.kind in kinds_of_check] if refusal else []
     found = {place for fault in faults for place in places(fault, fault.nodes)}
-    if any(fault.kind in {"cycle", *FRAME_KINDS} for fault in old):  # such a graph has no frames to keep
-        expected, found = ({place for place in each if place[0] not in FRAME_KINDS} for each in (expected, found))
+    undefined = undefined_kinds(old, new)
+    expected, found = ({place for place in each if place[0] not in undefined} for each in (expected, found))
     assert found == expected, f"missed {sorted(expected - found)}, and made up {sorted(found - expected)}"
     return {kind for kind, *_ in expected}
+
+
+def undefined_kinds(old, new):
+    """Return the kinds of finding that depend on the order in which a broken graph is walked.
+
+    Shapes have no order to be inferred in around a cycle, and frames that contradict each other say nothing of a node.
+    """
+    had, has = {fault.kind for fault in old}, {fault.kind for fault in new}
+    undefined = {"shape_mismatch", "stale_shape"} if "cycle" in had | has else set()
+    return undefined | FRAME_KINDS if had & {"cycle", *FRAME_KINDS} else undefined
 
 
 def added_findings(before, old, after, new):

@@ -64,8 +64,11 @@ def body_findings(state: State, body: str) -> Iterator[Fault]:
     return (replace(fault, function=body) for fault in found)
 
 
-def findings_at(state: State, body: str, ids: Collection[int]) -> Iterator[Fault]:
-    """Yield the findings about these nodes that need only their own fields and the nodes that they read."""
+def findings_at(state: State, body: str, ids: Collection[int], with_controls: Collection[int]) -> Iterator[Fault]:
+    """Yield the findings about these nodes that need only their own fields and the nodes that they read.
+
+    A node may have very many control inputs, so only those of the nodes `with_controls` have to be looked at.
+    """
     reader = state.body(body)
     is_much_of_the_body = len(ids) > _FEW_NODES and len(ids) > reader.next_id() // 4
     if is_much_of_the_body:
@@ -73,7 +76,7 @@ def findings_at(state: State, body: str, ids: Collection[int]) -> Iterator[Fault
         is_wanted = np.isin(columns.ids, ints(ids))
     else:
         rows = reader.numbered(ids)
-        edges = reader.inputs([row.id for row in rows])
+        edges = reader.fanins([row.id for row in rows], control=False) + reader.fanins(with_controls, control=True)
         sources = reader.named({edge.src for edge in edges} - {row.name for row in rows})
         columns = Columns.of(rows + sources, edges)
         is_wanted = np.arange(len(columns)) < len(rows)

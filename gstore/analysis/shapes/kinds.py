@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from gstore.analysis.shapes import rules, shape_info  # importing the rules fills their table
+from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.operation import RULES, WITHOUT_DEFINITION, Operation, Unknowable
+from gstore.analysis.shapes.rules import elementwise, sources  # importing the package fills the table of rules
 from gstore.analysis.shapes.shape_info import (
     LARGEST_SIZE,
     MOST_DIMENSIONS,
@@ -26,10 +27,10 @@ ShapeInfos = tuple[ShapeInfo, ...]  # one for each input or output of a node
 
 MOST_OUTPUTS = 10_000  # nothing is inferred for a node that has more
 _SHAPE_KEEPING_RULES = (
-    rules.elementwise.like_first,
-    rules.elementwise.unary_with_values,
-    rules.elementwise.cast,
-    rules.sources.unchanged,
+    elementwise.like_first,
+    elementwise.unary_with_values,
+    elementwise.cast,
+    sources.unchanged,
 )
 
 

@@ -165,5 +165,8 @@ class Pass:
                 self._evaluate(node, kind)
             if before != self._state_of(node):
                 for consumer in set(consumers[starts[node] : starts[node + 1]]) - waiting:
+                    closes_a_cycle = ranks[consumer] <= ranks[node] and plan.kinds[consumer].op not in families.MERGE
+                    if closes_a_cycle:  # only a Merge widens shapes, so going round any other cycle may never end
+                        continue
                     waiting.add(consumer)
                     heapq.heappush(queue, ranks[consumer])

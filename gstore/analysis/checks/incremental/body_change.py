@@ -12,6 +12,7 @@ from gstore.tf.ops import families
 from gstore.tf.state import State
 
 _LEVELS_OF_A_SHORTCUT = 4
+_FEW_CONTROLS = 100
 _LEAST_STEPS = 100
 _NODES_PER_STEP = 200  # one query through the indexes takes as long as a whole-body job takes for this many nodes
 
@@ -114,8 +115,10 @@ class BodyChange:
         """Return whether an old node already depended on all the old nodes that its new input leads from.
 
         That is so when a node is inserted or bypassed. Only the nearest levels are searched, and the search does not
-        go past the nodes that are named in `barriers`.
+        go past the nodes that are named in `barriers`. A node that waits for very many others is not searched.
         """
+        if self.before.next_control_position(edge.dst) > _FEW_CONTROLS:
+            return False
         unseen = self._old_sources(edge, budget)
         level = self.before.numbered([edge.dst])
         for _ in range(_LEVELS_OF_A_SHORTCUT):

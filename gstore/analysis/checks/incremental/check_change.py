@@ -12,7 +12,7 @@ from gstore.analysis.checks.incremental.cycles import may_close_a_cycle
 from gstore.analysis.checks.incremental.frames import may_mix_frames
 from gstore.analysis.checks.incremental.known_shapes import ShapesById, take_known_shapes
 from gstore.analysis.checks.incremental.model import model_checks
-from gstore.analysis.checks.incremental.nodes import affected_nodes
+from gstore.analysis.checks.incremental.nodes import affected_nodes, waiting_for_missing_nodes
 from gstore.analysis.checks.incremental.shapes import ChangedRegion, reshaped_nodes
 from gstore.analysis.checks.shapes import shape_findings
 from gstore.analysis.shapes.kinds import runs_functions
@@ -58,9 +58,10 @@ def check_change(before: State, after: State, delta: Delta) -> CheckResult:
 
 def _main_graph_checks(main: BodyChange) -> Iterator[Find]:
     """Yield the checks of nodes, cycles and frames that can find something new in the main graph."""
-    nodes = affected_nodes(main)
+    waiting = waiting_for_missing_nodes(main)
+    nodes = affected_nodes(main) | waiting
     if nodes:
-        yield partial(graph.findings_at, body=MAIN, ids=nodes)
+        yield partial(graph.findings_at, body=MAIN, ids=nodes, with_controls=waiting)
     if main.added or main.altered or main.changes.edges or main.changes.new_names():
         if may_close_a_cycle(main):
             yield partial(graph.cycle_findings, body=MAIN)

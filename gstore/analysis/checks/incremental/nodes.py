@@ -1,7 +1,7 @@
 """Where a change can have added findings about a node's own fields and inputs."""
 
 from gstore.analysis.checks.incremental.body_change import BodyChange
-from gstore.core.rows import MAIN, NodeRow
+from gstore.core.rows import MAIN, NodeRow, StandIn
 from gstore.tf.ops import rules
 from gstore.tf.state import State
 
@@ -9,14 +9,25 @@ _FEW_OUTPUTS = 1000  # an attribute can claim millions, which are not worth list
 
 
 def affected_nodes(change: BodyChange) -> set[int]:
-    """Return the ids of the nodes that may have a new finding about their name, op, device, attributes or inputs."""
-    found = change.added.keys() | change.altered.keys() | change.rewired(with_controls=True)
+    """Return the ids of the nodes that may have a new finding about their own fields or regular inputs."""
+    found = change.added.keys() | change.altered.keys() | change.rewired(with_controls=False)
     found |= _badly_labelled(change)
     state = change.new_state
     retyped = [new.name for old, new in change.altered.values() if not _has_same_outputs(state, old, new)]
     if retyped:
-        found |= {edge.dst for edge, _ in change.after.consumers(retyped)}
+        found |= {edge.dst for edge, _ in change.after.fanouts(retyped, control=False)}
     return found
+
+
+def waiting_for_missing_nodes(change: BodyChange) -> set[int]:
+    """Return the ids of the nodes that may have a new finding about a control input, which is that it is missing."""
+    controls = [edge for edges in change.new_inputs.values() for edge in edges if edge.is_control]
+    now_missing = [new.name for old, new in change.altered.values() if new.stand_in == StandIn.MISSING != old.stand_in]
+    if now_missing:
+        controls += [edge for edge, _ in change.after.fanouts(now_missing, control=True)]
+    sources = change.after.named({edge.src for edge in controls}) if controls else []
+    missing = {row.name for row in sources if row.stand_in == StandIn.MISSING}
+    return {edge.dst for edge in controls if edge.src in missing}
 
 
 def _badly_labelled(change: BodyChange) -> set[int]:

@@ -18,7 +18,7 @@ def absent_weight_faults(state: State) -> Iterator[Fault]:
         return
     for body in (MAIN, *state.library):
         columns = state.body(body).columns()
-        is_empty = columns.is_op({"Const"}) & columns.attrs.where(_lacks_values)
+        is_empty = columns.is_op({"Const"}) & columns.attrs.where(lacks_values)
         names = pick(columns.names, np.flatnonzero(is_empty))
         if names:
             problem = f"the shards {listed(shards)} were absent, so the constants {listed(names, 3)} have no values"
@@ -33,7 +33,7 @@ def refuse_absent_weights(state: State) -> None:
         raise FormatError(*faults)
 
 
-def _lacks_values(attrs: bytes) -> bool:
+def lacks_values(attrs: bytes) -> bool:
     """Return whether a Const's attributes hold a non-empty tensor that has only a type and a shape."""
     stored = attr_sets.values_of(attrs).get("value")
     tensor = attr_sets.peek(stored).tensor

@@ -143,13 +143,11 @@ def test_a_model_exports_once_no_constant_lacks_its_values(memory, tmp_path, out
     assert proto.GraphDef.FromString((out / "net.pb").read_bytes()) == graph.view().to_graph_def()
 
 
-def test_absent_shards_are_not_folded_or_spliced_as_zeros(memory, tmp_path):
+def test_absent_shards_are_not_spliced_as_zeros(memory, tmp_path):
     model = without_shards(tmp_path)
     graph = memory.load("g", model)
     other = memory.load("other", graph_def(*floats("in Placeholder")))
     edits = [
-        (graph, ("fold_constants",)),
-        (graph, ("fold_batch_norms",)),
         (other, ("splice", model, "js")),
         (other, ("splice", graph.view(), "js")),
     ]

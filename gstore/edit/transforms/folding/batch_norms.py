@@ -5,7 +5,6 @@ scale = gamma / sqrt(variance + epsilon) and offset = beta - mean * scale. Each 
 of w alone, so that is linear(x, w * scale) + (bias * scale + offset).
 """
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,11 +12,11 @@ import numpy as np
 
 from gstore.analysis.patterns import syntax
 from gstore.analysis.patterns.search import RowMatch, matches
-from gstore.analysis.shapes.lookup import shapes_of
 from gstore.core.inputs import Input, spell
 from gstore.core.rows import NodeRow
 from gstore.core.values import DType
 from gstore.edit.context import EditContext
+from gstore.edit.transforms.folding.channels import Channels, Unfoldable, channels_of
 from gstore.edit.transforms.folding.conditions import controls_for
 from gstore.edit.transforms.folding.constants import folded_bodies
 from gstore.edit.transforms.folding.kernels import Array
@@ -29,35 +28,19 @@ from gstore.edit.transforms.rewriting.replacing import replace_roots
 from gstore.edit.transforms.rewriting.rewrite import TakenMatches, replacement_of
 from gstore.edit.transforms.rewriting.unused import needed_by_parts, remove_unused_upstream
 from gstore.edit.verbs.declare import verb
-from gstore.tf.absent_weights import refuse_absent_weights
 
-_LINEAR = "(linear := (Conv2D | DepthwiseConv2dNative | MatMul | BatchMatMulV2)(x, w))"
-_BIASED = f"(biased := (BiasAdd | AddV2 | Add)({_LINEAR}, bias)) | {_LINEAR}"
-_FUSED = f"(FusedBatchNorm | FusedBatchNormV2 | FusedBatchNormV3)({_BIASED}, gamma, beta, mean, variance)"
+_FORWARD = "(Conv2D | Conv3D | DepthwiseConv2dNative | MatMul | BatchMatMulV2)(x, w)"
+_TRANSPOSED = "(Conv2DBackpropInput | Conv3DBackpropInputV2)(_, w, x)"
+_LINEAR = f"(linear := {_FORWARD} | {_TRANSPOSED})"
+_SQUEEZED = f"(squeezed := Squeeze({_LINEAR})) | {_LINEAR}"  # as a convolution in one dimension ends
+_RESULT = f"(result := BatchToSpaceND({_SQUEEZED}, block, crops) | {_SQUEEZED})"  # as a dilated one ends
+_BIASED = f"(biased := (BiasAdd | AddV2 | Add)({_RESULT}, bias)) | {_RESULT}"
+_FUSED_OPS = "(FusedBatchNorm | FusedBatchNormV2 | FusedBatchNormV3)"
+_FUSED = f"{_FUSED_OPS}({_BIASED}, gamma, beta, mean, variance)"
 _UNFUSED = f"(AddV2 | Add)(Mul({_BIASED}, scale), offset)"  # as Keras 3 writes it
+_ANY_NORM = f"{_FUSED_OPS}(*_) | (AddV2 | Add)(Mul(left, right), offset)"
+_OPERANDS = frozenset({"w", "bias", "gamma", "beta", "mean", "variance", "scale", "offset"})
 _FLOATS = (DType.FLOAT, DType.DOUBLE, DType.HALF)
-
-
-class _Unfoldable(Exception):
-    """A batch norm cannot be folded. The message says why."""
-
-
-class _Channels(NamedTuple):
-    """Where the channels are in the linear op's output."""
-
-    size: int
-    axis: int  # counted from the end, so it is negative
-    rank: int | None
-
-    @property
-    def least_rank(self) -> int:
-        """The output's rank if that is known, and otherwise the lowest that it can be."""
-        return self.rank or 2
-
-    @property
-    def data_format(self) -> str:
-        """The data format that puts the channels on this axis."""
-        return "NHWC" if self.axis == -1 else "NCHW"
 
 
 class _Folded(NamedTuple):
@@ -66,13 +49,12 @@ class _Folded(NamedTuple):
     linear: NodeRow
     weights: KnownValue
     bias: KnownValue
-    channels: _Channels
+    channels: Channels
 
 
 @verb()
 def fold_batch_norms(context: EditContext) -> Report:
     """Fold each batch norm with constant statistics into the convolution or matrix product before it."""
-    refuse_absent_weights(context.state)
     folded: list[str] = []
     removed: list[str] = []
     kept: dict[str, str] = {}
@@ -84,7 +66,30 @@ def fold_batch_norms(context: EditContext) -> Report:
                 if plans:
                     folded += [match.root.name for match, _ in plans]
                     removed += _replace(body, plans)
+            for name in _remaining_norms(body):
+                kept.setdefault(name, "it does not directly follow a convolution or matrix product")
     return Report(tuple(removed), (), kept=kept, folded=tuple(folded))
+
+
+def _remaining_norms(context: EditContext) -> Iterator[str]:
+    """Yield the body's fused batch norms, and the sums that scale and shift a tensor by constant arrays."""
+    found = matches(context.state, context.name, syntax.parse(_ANY_NORM))
+    if not found:
+        return
+    values = KnownValues(context)
+
+    def is_constant_array(read: Input) -> bool:
+        """Return whether a tensor is a constant of several floats."""
+        known = values.of_tensor(read)
+        return known is not None and known.dtype in _FLOATS and known.array.size > 1
+
+    for match in found:
+        reads = match.tensors
+        is_fused = "offset" not in reads
+        if is_fused or (
+            is_constant_array(reads["offset"]) and is_constant_array(reads["left"]) != is_constant_array(reads["right"])
+        ):
+            yield match.root.name
 
 
 def _plans(context: EditContext, found: list[RowMatch], kept: dict[str, str]) -> Iterator[tuple[RowMatch, _Folded]]:
@@ -98,7 +103,7 @@ def _plans(context: EditContext, found: list[RowMatch], kept: dict[str, str]) ->
                 continue
             plan = _folded(context, values, match)
             _check_unshared(context, match, needed)
-        except _Unfoldable as reason:
+        except Unfoldable as reason:
             kept[match.root.name] = str(reason)
         else:
             taken.add(match)
@@ -106,31 +111,31 @@ def _plans(context: EditContext, found: list[RowMatch], kept: dict[str, str]) ->
 
 
 def _check_unshared(context: EditContext, match: RowMatch, needed: set[str]) -> None:
-    """Raise `_Unfoldable` if anything else reads the match's inner nodes, or the batch norm's statistics."""
+    """Raise `Unfoldable` if anything else reads the match's inner nodes, or the batch norm's statistics."""
     inner = [row.name for row in (*match.nodes[1:], *match.identities)]
     # Within the match, each inner node has exactly one consumer.
     if needed.intersection(inner) or len(context.body.fanouts(inner, control=False)) > len(inner):
-        raise _Unfoldable("something else reads the values before it")
+        raise Unfoldable("something else reads the values before it")
     root = match.root
     ports = {context.ports.port(root, edge.input) for edge, _ in context.body.fanouts([root.name], control=False)}
     occurrences = context.state.references.occurrences(context.name)
     ports |= {each.port or 0 for each in occurrences if each.name == root.name and each.is_fetched}
     if ports - {0}:
-        raise _Unfoldable("its statistics are read")
+        raise Unfoldable("its statistics are read")
 
 
 def _folded(context: EditContext, values: KnownValues, match: RowMatch) -> _Folded:
-    """Compute the new weights and bias for a match, or raise `_Unfoldable`."""
+    """Compute the new weights and bias for a match, or raise `Unfoldable`."""
     rows = {row.name: row for row in match.nodes}
     linear = rows[match.tensors["linear"].src]
     operands = {}
-    for name in match.tensors.keys() - {"linear", "biased", "x"}:
+    for name in match.tensors.keys() & _OPERANDS:
         known = values.of_tensor(match.tensors[name])
         if known is None or known.dtype not in _FLOATS:
-            raise _Unfoldable("its weights or statistics are not floating-point constants, as before a freeze")
+            raise Unfoldable("its weights or statistics are not floating-point constants, as before a freeze")
         operands[name] = known
     arrays = {name: known.array.astype(np.float64) for name, known in operands.items()}
-    channels, by_channel = _channels(context, linear, arrays["w"])
+    channels, by_channel = channels_of(context, values, match, arrays["w"])
 
     bias = np.zeros(channels.size)
     if "biased" in match.tensors:
@@ -138,34 +143,34 @@ def _folded(context: EditContext, values: KnownValues, match: RowMatch) -> _Fold
     with np.errstate(all="ignore"):
         scale, offset = _scale_and_offset(context, match.root, arrays, channels)
         numpy_type = operands["w"].array.dtype
-        new_weights = (arrays["w"] * scale.reshape(by_channel)).astype(numpy_type)
+        exact_weights = arrays["w"] * scale.reshape(by_channel)
+        new_weights = exact_weights.astype(numpy_type)
         new_bias = (bias * scale + offset).astype(numpy_type)
     if not (np.isfinite(new_weights).all() and np.isfinite(new_bias).all()):
-        raise _Unfoldable("the folded weights would not be finite")
+        raise Unfoldable("the folded weights would not be finite")
+    if _loses_precision(exact_weights, new_weights):
+        raise Unfoldable(f"the folded weights would underflow in {numpy_type}")
     waits = tuple(wait for name in sorted(operands) for wait in operands[name].waits)
     weights = operands["w"]
     return _Folded(linear, weights._replace(array=new_weights), weights._replace(array=new_bias, waits=waits), channels)
 
 
-def _channels(context: EditContext, linear: NodeRow, weights: Array) -> tuple[_Channels, tuple[int, ...]]:
-    """Return a linear op's channels, and the shape in which a vector of channels lines up with its weights."""
-    attrs = context.state.ops.attrs(linear.op, linear.attrs)
-    is_convolution = "data_format" in attrs
-    if weights.ndim != (4 if is_convolution else 2):
-        raise _Unfoldable(f"the weights of its {linear.op} have {weights.ndim} dimensions")
-    if is_convolution:
-        by_channel = weights.shape[2:] if linear.op == "DepthwiseConv2dNative" else weights.shape[3:]
-        axis = -3 if attrs["data_format"].s == b"NCHW" else -1
-        return _Channels(math.prod(by_channel), axis, rank=4), by_channel
-    is_transposed = attrs["transpose_b" if linear.op == "MatMul" else "adj_y"].b
-    count = weights.shape[0 if is_transposed else 1]
-    rank = 2 if linear.op == "MatMul" else shapes_of(context.state).of_node(context.name, linear)[0].rank
-    by_channel = (count, 1) if is_transposed else (count,)
-    return _Channels(count, -1, rank), by_channel
+def _loses_precision(exact: Array, rounded: Array) -> bool:
+    """Return whether underflow has cost the weights of some input or output channel more than rounding would.
+
+    A single small weight among large ones may underflow, since it adds little to any sum.
+    """
+    limits = np.finfo(rounded.dtype)
+    if rounded.dtype != np.float16:
+        rounded = np.where(np.abs(rounded) < limits.tiny, 0, rounded)  # as TensorFlow reads subnormal numbers
+    window = tuple(range(exact.ndim - 2))  # the last two axes are the channels
+    errors = np.abs(rounded - exact).sum(window)
+    sizes = np.abs(exact).sum(window)
+    return any(np.any(errors.sum(axis) > float(limits.eps) * sizes.sum(axis)) for axis in (0, 1))
 
 
 def _scale_and_offset(
-    context: EditContext, root: NodeRow, arrays: dict[str, Array], channels: _Channels
+    context: EditContext, root: NodeRow, arrays: dict[str, Array], channels: Channels
 ) -> tuple[Array, Array]:
     """Return the factor and the offset that a batch norm applies to each channel."""
     if "scale" in arrays:
@@ -174,7 +179,7 @@ def _scale_and_offset(
         return scale, offset
     attrs = context.state.ops.attrs(root.op, root.attrs)
     if attrs["is_training"].b:
-        raise _Unfoldable("it is in training mode")
+        raise Unfoldable("it is in training mode")
     gamma, beta, mean, variance = (
         _per_channel(context, root, arrays[name], channels) for name in ("gamma", "beta", "mean", "variance")
     )
@@ -182,20 +187,21 @@ def _scale_and_offset(
     return scale, beta - mean * scale
 
 
-def _per_channel(context: EditContext, user: NodeRow, array: Array, channels: _Channels) -> Array:
-    """Return an operand of `user` as a vector with a value for each channel, or raise `_Unfoldable`.
+def _per_channel(context: EditContext, user: NodeRow, array: Array, channels: Channels) -> Array:
+    """Return an operand of `user` as a vector with a value for each channel, or raise `Unfoldable`.
 
     An op with a data format takes such a vector, and any other op broadcasts.
     """
     attrs = context.state.ops.attrs(user.op, user.attrs)
     if "data_format" in attrs:
-        is_alike = attrs["data_format"].s.decode() == channels.data_format or channels.rank == 2
+        is_first = attrs["data_format"].s.startswith(b"NC")
+        is_alike = is_first == channels.is_first or channels.rank == 2
         fits = is_alike and array.shape == (channels.size,)
     else:
         varying = {axis: size for axis, size in enumerate(array.shape, -array.ndim) if size != 1}
         fits = array.ndim <= channels.least_rank and varying in ({}, {channels.axis: channels.size})
     if not fits:
-        raise _Unfoldable("it does not work on the channels of the op before it")
+        raise Unfoldable("it does not work on the channels of the op before it")
     return np.broadcast_to(array.reshape(-1), channels.size)
 
 
@@ -217,8 +223,8 @@ def _replace(context: EditContext, plans: list[tuple[RowMatch, _Folded]]) -> lis
         weights = plan.weights._replace(waits=(*plan.weights.waits, *input_waits))
         new_weights[plan.linear.id] = constant(plan.linear.name, weights)
         bias = constant(match.root.name, plan.bias)
-        attrs = {"data_format": plan.channels.data_format}
-        result = factory.build(match.root.name, "BiasAdd", [match.tensors["linear"], bias], attrs)
+        attrs = {"data_format": "NCHW" if plan.channels.is_first else "NHWC"}
+        result = factory.build(match.root.name, "BiasAdd", [match.tensors["result"], bias], attrs)
         replacements.append(replacement_of(match, [bias.src, result.src], spell(*result)))
     dependencies.add_all()
     factory.add_all()

@@ -22,7 +22,6 @@ from gstore.edit.transforms.rewriting.control_dependencies import ControlDepende
 from gstore.edit.transforms.rewriting.unused import remove_unused_upstream
 from gstore.edit.verbs.declare import verb
 from gstore.tf import calls
-from gstore.tf.absent_weights import refuse_absent_weights
 from gstore.tf.annotations import OUTPUT_SHAPES
 
 _TOO_LARGE = "its value would be much larger than the constants that it comes from"
@@ -31,7 +30,6 @@ _TOO_LARGE = "its value would be much larger than the constants that it comes fr
 @verb()
 def fold_constants(context: EditContext) -> Report:
     """Replace each node that has the same value in every run by a constant, and keep only live branches."""
-    refuse_absent_weights(context.state)
     progress = FoldProgress()
     used_before = _functions_in_use(context)
     with context.trusted_edit():

@@ -25,8 +25,19 @@ class KernelContext(NamedTuple):
 
     def check_size(self, dims: Iterable[int]) -> None:
         """Raise `TooLarge` if a result with these dimensions would have too many elements."""
-        if math.prod(map(int, dims)) > self.most_elements:
+        if bounding_size(dims) > self.most_elements:
             raise TooLarge
+
+
+def bounding_size(dims: Iterable[int]) -> int:
+    """Return the number of elements in a shape, counting an empty axis as one.
+
+    NumPy loops over the other axes of an empty array, and may allocate for them.
+
+    >>> bounding_size([1000, 0, 3])
+    3000
+    """
+    return math.prod(max(int(size), 1) for size in dims)
 
 
 class TooLarge(Exception):
@@ -173,7 +184,9 @@ def _strided_slice(context: KernelContext, x: Array, begin: Array, end: Array, s
 def _gather(context: KernelContext, x: Array, indices: Array, axis: Array) -> Array:
     """Compute GatherV2 without batch dimensions: the slices of `x` at `indices` along `axis`."""
     _require(context.attrs["batch_dims"].i == 0 and np.all(indices >= 0) and axis.ndim == 0 and x.ndim)
-    context.check_size([indices.size, x.size // max(x.shape[axis.item()], 1)])
+    other_axes = list(x.shape)
+    del other_axes[axis.item()]
+    context.check_size([*indices.shape, *other_axes])
     return np.asarray(np.take(x, indices, axis.item()))
 
 
@@ -192,7 +205,7 @@ def _broadcast_to(context: KernelContext, x: Array, shape: Array) -> Array:
 def _tile(context: KernelContext, x: Array, multiples: Array) -> Array:
     """Compute Tile: `x`, repeated along each axis."""
     _require(len(_sizes(multiples)) == x.ndim)
-    context.check_size([x.size, *multiples])
+    context.check_size([*x.shape, *multiples])
     return np.tile(x, multiples)
 
 

@@ -23,6 +23,7 @@ from gstore.tf.parts import PartKind
 from gstore.tf.references import Role
 
 _SWITCHES = frozenset({"Switch", "RefSwitch"})
+_TRIGGER = "ControlTrigger"
 
 
 def cut_dead_branches(context: EditContext, values: KnownValues, progress: FoldProgress) -> None:
@@ -38,7 +39,7 @@ def cut_dead_branches(context: EditContext, values: KnownValues, progress: FoldP
     is_dead_output = from_switch & (live_port[edges.src] != edges.output_index)
     is_dead = _dead_nodes(columns, is_dead_output)
     is_dead_edge = is_dead_output | is_dead[edges.src]
-    merges = np.unique(edges.dst[is_dead_edge & ~is_dead[edges.dst]]).tolist()
+    merges = np.unique(edges.dst[is_dead_edge & ~is_dead[edges.dst]]).tolist()  # and perhaps ControlTriggers
     if reason := _reason_to_keep(context, columns, is_dead, switches, merges, is_dead_edge):
         progress.kept |= dict.fromkeys((columns.names[node] for node in switches), reason)
         return
@@ -76,12 +77,14 @@ def _dead_nodes(columns: Columns, is_dead_output: Mask) -> Mask:
     """Mark the nodes that can never run, given the edges from the Switches' dead outputs.
 
     A node is dead if any input is. A Merge is dead if all its data is, where a loop's back edge does not count.
+    A ControlTrigger is never dead.
     """
     edges = columns.edges
     is_merge = columns.is_op(families.MERGE)
     is_forward_data = ~edges.is_control & ~is_back_edge(columns, edges.src, edges.dst)
     data_counts = np.bincount(edges.dst[is_forward_data], minlength=len(columns))
     lives = np.where(is_merge, data_counts, 1)  # how many more dead inputs it takes to make each node dead
+    lives[columns.is_op({_TRIGGER})] = len(edges) + 1
     pending = np.flatnonzero(is_dead_output).astype(np.int32)  # the dead edges that are still to be followed
     seen = is_dead_output.copy()
     while len(pending):
@@ -115,6 +118,8 @@ def _reason_to_keep(
     if needed:
         return f"the model names {listed(needed, 3)}, which would go or lose a port"
     for node in merges:
+        if columns.ops[node] == _TRIGGER:  # through the dead branch, it waits for live nodes and stays in its loop
+            return f"the ControlTrigger {columns.names[node]!r} waits for a dead branch"
         if _is_index_read(columns, node) and len(_live_data(columns, node, is_dead_edge)) > 1:
             return f"the index that the Merge {columns.names[node]!r} gives would change"
     return None

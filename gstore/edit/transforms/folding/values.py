@@ -1,6 +1,5 @@
 """The values that some tensors of one body have in every run."""
 
-import math
 from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
@@ -9,7 +8,6 @@ import numpy as np
 
 from gstore import proto
 from gstore.analysis.reach import reached_mask
-from gstore.analysis.shapes.lookup import shapes_of
 from gstore.core import attr_sets, elements, tensor
 from gstore.core.arrays import DictionaryColumn, Mask
 from gstore.core.errors import Error
@@ -17,6 +15,7 @@ from gstore.core.inputs import Input
 from gstore.core.rows import NodeRow
 from gstore.core.values import DType
 from gstore.edit.context import EditContext
+from gstore.edit.transforms.folding.fixed_shapes import FixedShapes, fed_nodes
 from gstore.edit.transforms.folding.kernels import (
     COMPUTING,
     MEASURING,
@@ -24,12 +23,12 @@ from gstore.edit.transforms.folding.kernels import (
     Array,
     KernelContext,
     TooLarge,
+    bounding_size,
     has_subnormals,
 )
+from gstore.tf.absent_weights import lacks_values
 from gstore.tf.effects import Effects
 from gstore.tf.ops import families
-from gstore.tf.parts import PartKind
-from gstore.tf.references import NameOccurrence, Role
 
 _BYTES_ALWAYS_FOLDED = 16_384
 _MOST_GROWTH = 2  # a folded value may take this many times the stored bytes of the constants that it comes from
@@ -63,12 +62,18 @@ class KnownValues:
         self.too_large: set[int] = set()
         self._context = context
         self._known: dict[int, KnownValue | None] = {}
-        occurrences = context.state.references.occurrences(context.name)
-        self._fed = {each.name for each in occurrences if each.role is not Role.NOTED and is_fed(each)}
+        self.shapes = FixedShapes(context.state, context.name, self.columns)
+        self._fed = fed_nodes(context.state, context.name)
+        self._has_absent_shards = bool(context.state.meta_graph.absent_shards)
 
     def of_tensor(self, read: Input) -> KnownValue | None:
         """Return the value of the node that an input reads, or None if it is not known."""
         return self.of(self._positions[read.src])
+
+    def rank_of(self, name: str) -> int | None:
+        """Return the rank that a node's first output has in every run, or None if it is not known."""
+        infos = self.shapes.of(self._positions[name])
+        return infos[0].rank if infos else None
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -153,10 +158,11 @@ class KnownValues:
         size = attr_sets.size_of(stored)
         origins = frozenset({(node, size)} if size > _SMALL_BYTES else ())
         held = attr_sets.peek(stored).tensor
-        if held.dtype != dtype:
+        is_absent = self._has_absent_shards and lacks_values(row.attrs)
+        if held.dtype != dtype or is_absent:
             raise ValueError
         # A tensor that stores a single value may claim any shape. Listed integers take a byte or more each.
-        if math.prod(dim.size for dim in held.tensor_shape.dim) > _most_bytes(origins):
+        if bounding_size(dim.size for dim in held.tensor_shape.dim) > _most_bytes(origins):
             raise TooLarge
         value = proto.AttrValue.FromString(attr_sets.value_bytes(stored, self._context.state.reader.blob))
         return KnownValue(tensor.to_array(value.tensor), dtype, (), origins)
@@ -167,8 +173,8 @@ class KnownValues:
         [edge] = [each for each in self.columns.inputs_of(node) if not each.is_control]
         source_row = self.columns.row(source)
         port = self._context.ports.port(source_row, edge.input)
-        infos = shapes_of(self._context.state).of_node(self._context.name, source_row, expect_many=True)
-        dims = infos[port].dims if infos and port is not None else None
+        infos = self.shapes.of(source)
+        dims = infos[port].dims if port is not None and port < len(infos) else None
         sizes = tuple(size or 0 for size in dims or ())
         if dims is None or (None in dims and row.op != "Rank"):
             raise ValueError
@@ -183,11 +189,6 @@ class KnownValues:
         kinds = DictionaryColumn.of(zip(columns.ops.tolist(), columns.attrs.tolist(), strict=True))
         starts = kinds.where(lambda kind: effects.of(*kind)) | columns.is_op(families.CONTROL_FLOW)
         return reached_mask(columns, np.flatnonzero(starts).tolist(), upstream=False)
-
-
-def is_fed(occurrence: NameOccurrence) -> bool:
-    """Return whether a client or a loader may feed the node that the occurrence names."""
-    return occurrence.part.kind in (PartKind.SIGNATURE, PartKind.SAVER, PartKind.ASSETS) and not occurrence.is_fetched
 
 
 def _most_bytes(origins: Iterable[tuple[int, int]]) -> int:

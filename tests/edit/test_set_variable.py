@@ -221,3 +221,26 @@ def test_both_loaders_serve_the_new_values_of_namesakes_and_of_a_table(memory, t
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         signature = tf.compat.v1.saved_model.load(session, ["serve"], out).signature_def["serving_default"]
         assert session.run(signature.outputs["y"].name).tolist() == [1, 20, 30]
+
+
+@needs_tensorflow
+@pytest.mark.parametrize("dtype", [np.float16, np.uint16, np.uint32, np.uint64, object, np.float32])
+def test_tensorflow_restores_a_new_value_of_a_partitioned_variable(memory, tmp_path, dtype):
+    import tensorflow as tf
+
+    v1 = tf.compat.v1
+    numbers = np.arange(8).reshape(4, 2)
+    new = numbers.astype(bytes).astype(object) if dtype is object else numbers.astype(dtype)
+    with tf.Graph().as_default(), v1.Session() as session:
+        options = {"initializer": lambda *_, **__: tf.constant(new[2:]), "partitioner": v1.fixed_size_partitioner(2)}
+        w = v1.get_variable("w", [4, 2], tf.as_dtype(new.dtype), trainable=False, **options)
+        y = tf.concat(list(w), 0, name="y")
+        session.run(v1.global_variables_initializer())
+        v1.saved_model.simple_save(session, str(tmp_path / "in"), {"x": v1.placeholder(tf.float32)}, {"y": y})
+    graph = memory.load("g", tmp_path / "in")
+    commit(graph, ("set_variable", "w", new))
+    graph.view().export(tmp_path / "out")
+    with tf.Graph().as_default(), v1.Session() as session:
+        v1.saved_model.load(session, ["serve"], str(tmp_path / "out"))
+        assert session.run("y:0").tolist() == new.tolist()
+    assert memory.load("again", tmp_path / "out").view().variables["w"].numpy().tolist() == new.tolist()

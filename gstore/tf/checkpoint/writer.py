@@ -1,4 +1,4 @@
-"""The files that a checkpoint is exported as. They are streamed, so no tensor is ever held whole."""
+"""The files that a checkpoint is exported as. They are streamed, apart from a new value that must be sliced."""
 
 from collections.abc import Iterable
 from itertools import chain
@@ -8,9 +8,23 @@ from gstore.core import parts
 from gstore.core.blobs import digest_of
 from gstore.core.errors import FormatError
 from gstore.core.reader import GraphReader
-from gstore.tf.checkpoint import index, layout
-from gstore.tf.checkpoint.layout import StoredEntry
+from gstore.core.values import DType
+from gstore.tf.checkpoint import elements, index, layout, slices
+from gstore.tf.checkpoint.index import CheckpointEntry
 from gstore.tf.checkpoint.tensors import Checkpoint
+
+# TensorFlow cuts a partition out of a whole tensor only for these types. Any other must be stored in its very slices.
+_SLICED_BY_TENSORFLOW = frozenset(
+    {DType.FLOAT, DType.DOUBLE, DType.BFLOAT16, DType.COMPLEX64, DType.COMPLEX128, DType.BOOL}
+    | {DType.INT8, DType.INT16, DType.INT32, DType.INT64, DType.UINT8, DType.QINT8, DType.QUINT8, DType.QINT32}
+)
+
+
+class _Content(NamedTuple):
+    """An entry of the new index, with its bytes."""
+
+    entry: CheckpointEntry
+    chunks: Iterable[bytes]
 
 
 class ExportedFile(NamedTuple):
@@ -42,21 +56,43 @@ def _new_files(checkpoint: Checkpoint) -> dict[str, ExportedFile]:
     """
     if checkpoint.files.problems:
         raise FormatError(*checkpoint.files.problems)
+    contents = {
+        key: _Content(located.entry, checkpoint.files.chunks(located)) for key, located in checkpoint.entries().items()
+    }
+    for key in checkpoint.changed:
+        contents |= _in_former_slices(checkpoint, key)
     entries = {}
-    stored: list[StoredEntry] = []
+    stored = []
     offset = 0
-    for key, located in sorted(checkpoint.entries().items()):
-        entry = located.entry
+    for key in sorted(contents):
+        entry, chunks = contents[key]
         if not entry.slices:
             entry = entry._replace(shard=0, offset=offset)
             offset = entry.stop
-            stored.append(located)
+            stored.append(chunks)
         entries[key] = entry
-    shard = chain.from_iterable(map(checkpoint.files.chunks, stored))
     return {
         layout.INDEX_SUFFIX: ExportedFile([index.write(entries.items())]),
-        layout.shard_suffix(0, 1): ExportedFile(shard),
+        layout.shard_suffix(0, 1): ExportedFile(chain.from_iterable(stored)),
     }
+
+
+def _in_former_slices(checkpoint: Checkpoint, key: str) -> dict[bytes, _Content]:
+    """Return a changed tensor cut into the slices that it was loaded in, or nothing if it can be written whole."""
+    raw_key = checkpoint.files.raw_keys.get(key)
+    if raw_key is None:
+        return {}
+    former = checkpoint.files.index.entries[raw_key]
+    new = checkpoint.changed[key].entry
+    if not former.slices or new.dtype in _SLICED_BY_TENSORFLOW or (former.dtype, former.dims) != (new.dtype, new.dims):
+        return {}
+    value = checkpoint.read(key)
+    contents = {raw_key: _Content(former, ())}
+    for extents, region in zip(former.slices, former.regions(), strict=True):
+        place = tuple(slice(start, start + length) for start, length in region)
+        entry, data = elements.encode(value[(*place, ...)], new.dtype)
+        contents[slices.slice_key(raw_key, extents)] = _Content(entry, [data])
+    return contents
 
 
 def has_new_values(reader: GraphReader) -> bool:

@@ -36,9 +36,11 @@ def test_a_refused_primitive_does_not_keep_a_removed_node_cached(load):
     [("same Identity b", "merge Merge a same ^a"), ("same Identity b ^a", "merge Merge a same")],
     ids=["its own control", "an inherited control"],
 )
-def test_bypass_warns_when_a_merge_stops_waiting_for_a_node_that_it_reads(load, specs):
+def test_bypass_is_refused_if_a_merge_would_stop_waiting_for_a_node_that_it_reads(load, specs):
     graph = load(*floats("a Placeholder", "b Placeholder", *specs))
-    m = commit(graph, ("bypass", "same"))
+    with refused("lost_wait", "keep 'same'"):
+        commit(graph, ("bypass", "same"), check=True)
+    m = commit(graph, ("bypass", "same"), check=False)
     assert inputs(graph.view())["merge"] == "a b"  # as TensorFlow's pruner leaves it
     assert [(each.kind, each.nodes) for each in m.warnings] == [("lost_wait", ("merge", "a"))]
 

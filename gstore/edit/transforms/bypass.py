@@ -173,21 +173,22 @@ class _Bypass:
         implied = {read.src for read in reads.values()}  # a node waits for what it reads anyway
         controls = {edge.src: edge for edge in edges if edge.is_control}
         if consumer.op in families.MERGE and len(implied) > 1:
-            self._warn_of_lost_waits(consumer, sorted(implied & {*controls, *gained}))
+            self._note_lost_waits(consumer, sorted(implied & {*controls, *gained}), edges)
         self._builder.redirect(reads)
         self._builder.disconnect(edge for name, edge in controls.items() if name in self._bypassed or name in implied)
         new_controls = [name for name in gained if name not in implied and name not in controls]
         self._builder.add_controls({consumer.id: new_controls})
 
-    def _warn_of_lost_waits(self, merge: NodeRow, names: list[str]) -> None:
-        """Warn that a Merge loses its control edges from nodes that it also reads.
+    def _note_lost_waits(self, merge: NodeRow, names: list[str], edges: list[Edge]) -> None:
+        """Refuse a checked commit if a Merge loses its control edges from nodes that it also reads.
 
         That matters because a Merge runs as soon as it has one input. TensorFlow's pruner drops these edges too.
         """
         if names:
-            problem = f"the Merge {merge.name!r} no longer waits for {listed(names)} when it has another input first"
-            advice = Advice("add the control input again if that order matters")
-            self._context.warn("lost_wait", problem, merge.name, *names, advice=advice)
+            going = listed(sorted({edge.src for edge in edges if edge.src in self._bypassed}))
+            problem = f"without {going}, the Merge {merge.name!r} does not wait for {listed(names)} in every run"
+            advice = Advice(f"keep {going}, or first remove the control input if that order does not matter")
+            self._context.refuse_if_checked("lost_wait", problem, merge.name, *names, advice=advice)
 
     def _check_branches(self, consumer: NodeRow, edge: Edge, waits: Waits) -> None:
         """Refuse control edges that would not tell the branches of a condition apart as the bypassed node did."""

@@ -338,7 +338,7 @@ class Mutation:
         """Keep one signature, with its calls inlined and with constants for the variables that it only reads.
 
         Its inputs and outputs become nodes that are named for their keys. The checkpoint and the object graph are
-        removed. Returns a Report of the result.
+        removed. If the model's signatures compute different things, name the one to keep. Returns a Report.
         """
         return self._do(freeze.freeze, signature=signature)
 

@@ -26,7 +26,7 @@ def inline(app: App, graph: str, **options: Any) -> None:
 
 @click.command()
 @graph_argument
-@click.option("-s", "--signature", metavar="KEY", help="The one to keep. By default serving_default, or the only one.")
+@click.option("-s", "--signature", metavar="KEY", help="The one to keep. Needed if the signatures differ.")
 @model_edit_options
 def freeze(app: App, graph: str, signature: str | None, **options: Any) -> None:
     """Keep one signature, with constants for the variables that it only reads.

@@ -12,6 +12,7 @@ from gstore.edit.annotating import annotate
 from gstore.edit.context import EditContext
 from gstore.edit.edit_log import Edit
 from gstore.edit.editor import CommitResult, Editor
+from gstore.edit.transforms.freezing.signatures import SIGNATURES_DIFFER
 from gstore.edit.workspace import Workspace
 from gstore.history.compare.variables import content_of
 from gstore.history.merge import lineage, node_mapping
@@ -37,7 +38,9 @@ def rebase(workspace: Workspace, onto: RevisionReader, skip: list[int]) -> Edit:
         with _as_conflicts_of(head, revision):
             _replay_revision(replay, revision, chosen)
     workspace.overlay.blobs.update(replay.overlay.blobs)
-    workspace.warnings += dict.fromkeys(replay.warnings)
+    for fault in dict.fromkeys(replay.warnings):
+        is_settled = fault.kind == SIGNATURES_DIFFER  # the freeze was committed, so this graph has made its choice
+        workspace.warnings.append(replace(fault, severity="warning", advice=None) if is_settled else fault)
     replace_content(workspace, replay.state)
     workspace.rebased = replay
     workspace.commits_if_unchanged = bool(skip)  # records the skipped revisions, so that later rebases skip them too

@@ -124,7 +124,7 @@ def test_a_shape_that_is_set_after_freezing_in_the_same_mutation_is_followed(mem
     commit(
         graph,
         ("set_shape", "serving_default_image", [1, 16, 16, 3]),
-        ("freeze",),
+        ("freeze", "serving_default"),
         ("set_shape", "image", [None, 16, 16, 3]),
     )
     assert_same(run_graph(graph, IMAGES), run_folder(MONDAY, IMAGES))
@@ -261,5 +261,5 @@ def test_a_meta_file_freezes_with_the_values_of_its_checkpoint(tf, v1, memory, t
 def test_an_effect_that_nothing_waits_for_is_run_and_warned_of(memory):
     sneaky = function("f", "a Placeholder", "loud PrintV2 a", y="a")
     graph = memory.load("g", model([call("c x", "f")], sneaky, serve="c:0"))
-    assert "stray_effect" in [fault.kind for fault in commit(graph, ("freeze",)).warnings]
+    assert "stray_effect" in [fault.kind for fault in commit(graph, ("freeze",), check=False).warnings]
     assert graph.view()["y"].inputs == ("x", "^loud")

@@ -15,6 +15,7 @@ from gstore.core.traversal import reachable
 from gstore.core.values import DType
 from gstore.tf.annotations import OUTPUT_SHAPES
 from gstore.tf.effects import Effects
+from gstore.tf.ops import families
 from gstore.tf.state import State
 
 AttrChanges = Mapping[str, proto.AttrValue | None]  # None removes an attribute
@@ -102,6 +103,18 @@ class Wiring:
             self.turn_into(node, "IdentityN", {"T": proto.AttrValue(list={"type": types})}, keep=[OUTPUT_SHAPES])
         else:
             self.turn_into(node, "NoOp", {})
+
+    def mark_leftovers_of_calls(self) -> None:
+        """Mark as pass-through the NoOps and identities that calls leave behind, as after `inline`.
+
+        A graph with version 1 branches or loops is left alone, because these nodes can mean more there.
+        """
+        if any(node.op in families.CONTROL_FLOW for node in self.nodes):
+            return
+        for node in self.nodes:
+            node.is_pass_through |= node.op in ("NoOp", "IdentityN")
+        for (source, _), uses in self.uses().items():
+            source.is_pass_through |= source.op == "Identity" and all(use.consumer.op == "IdentityN" for use in uses)
 
     def wait_for_dangling_effects(self) -> list[InlinedNode]:
         """Make each outermost call wait for the side effects in it that nothing waits for, and return those nodes.

@@ -6,11 +6,11 @@ from gstore.analysis.flat.flatten import upstream_columns
 from gstore.analysis.flat.inlined import InlinedNode
 from gstore.analysis.flat.pass_through import PassThroughs, reached
 from gstore.analysis.flat.wiring import Wiring
-from gstore.core import limits
+from gstore.core import limits, parts
 from gstore.core.errors import Advice, listed
 from gstore.core.values import DType, Shape
 from gstore.edit.context import EditContext
-from gstore.edit.transforms.freezing import contents, init_op, keys
+from gstore.edit.transforms.freezing import contents, init_op, keys, signatures
 from gstore.edit.transforms.freezing.bodies import FrozenBodies
 from gstore.edit.transforms.freezing.bounds import find_bounds
 from gstore.edit.transforms.freezing.handles import Uses, Weight, constant_attrs
@@ -22,6 +22,8 @@ from gstore.edit.verbs.parameters import SIGNATURE
 from gstore.tf.effects import Effects
 from gstore.tf.ops import families
 
+_CUSTOM_GRADIENT = "_gradient_op_type"
+
 
 @verb(signature=SIGNATURE)
 def freeze(context: EditContext, signature: str | None) -> Report:
@@ -32,11 +34,15 @@ def freeze(context: EditContext, signature: str | None) -> Report:
     if key is None and context.state.meta_graph.has_object_graph:
         raise context.refusal("this model has no signature, so there is nothing that a frozen graph could serve")
     with context.trusted_edit():
-        return write_frozen(context, _frozen(context, key))
+        aliases = signatures.aliases_to_keep(context, key) if key is not None and signature is None else {}
+        return write_frozen(context, _frozen(context, key, aliases))
 
 
-def _frozen(context: EditContext, key: str | None) -> Frozen:
-    """Build the frozen graph of the signature `key` in memory, or that of the whole graph if `key` is None."""
+def _frozen(context: EditContext, key: str | None, aliases: dict[str, proto.SignatureDef]) -> Frozen:
+    """Build the frozen graph of the signature `key` in memory, or that of the whole graph if `key` is None.
+
+    `aliases` are further signatures to keep, which name only tensors of that one.
+    """
     columns = context.body.columns()
     bounds = find_bounds(context.state, columns, key)
     if not bounds.serving:
@@ -50,7 +56,7 @@ def _frozen(context: EditContext, key: str | None) -> Frozen:
     wiring.nodes = [node for node in wiring.nodes if node in serving or node in initializing]
 
     # Turn each variable that is only read into a constant.
-    _mark_leftovers_of_calls(wiring)
+    wiring.mark_leftovers_of_calls()
     init_op.skip_path_variables(wiring, serving)
     bodies = FrozenBodies(context.state, wiring.blobs)
     reasons = _reasons_to_stay(context, wiring, bodies)
@@ -59,6 +65,8 @@ def _frozen(context: EditContext, key: str | None) -> Frozen:
     for node in last:
         if node.is_pass_through:
             wiring.keep_as_node(node)
+
+    _warn_of_custom_gradients(context, wiring, serving)
 
     # Bypass the pass-through nodes, and keep what serving and the init op need.
     all_nodes = wiring.all_nodes()
@@ -77,6 +85,8 @@ def _frozen(context: EditContext, key: str | None) -> Frozen:
     staying = {handle: reason for handle, reason in reasons.items() if reason and handle in needed}
     restoring = _restoring_nodes(context, wiring, nodes, staying)
     initializer = None
+    if restoring:
+        nodes += init_op.copies_for_init(context, nodes, old, for_serving)
     if restoring or old:
         only_for_init = [node for node in nodes if node not in for_serving]
         initializer = init_op.new_init_op(wiring, restoring, old, only_for_init)
@@ -89,23 +99,11 @@ def _frozen(context: EditContext, key: str | None) -> Frozen:
         functions=list(bodies.definitions()),
         key=key,
         signature=signature and keys.renamed(signature, keyed),
+        aliases={name: keys.renamed_alias(alias, keyed) for name, alias in aliases.items()},
         init_op=initializer,
         constants=[handle for handle in constants if handle in needed],
         staying=staying,
     )
-
-
-def _mark_leftovers_of_calls(wiring: Wiring) -> None:
-    """Mark as pass-through the NoOps and identities that calls leave behind, as after `inline`.
-
-    A graph with version 1 branches or loops is left alone, because these nodes can mean more there.
-    """
-    if any(node.op in families.CONTROL_FLOW for node in wiring.nodes):
-        return
-    for node in wiring.nodes:
-        node.is_pass_through |= node.op in ("NoOp", "IdentityN")
-    for (source, _), uses in wiring.uses().items():
-        source.is_pass_through |= source.op == "Identity" and all(use.consumer.op == "IdentityN" for use in uses)
 
 
 def _reasons_to_stay(context: EditContext, wiring: Wiring, bodies: FrozenBodies) -> dict[InlinedNode, str | None]:
@@ -178,6 +176,23 @@ def _restoring_nodes(
 def _holds_state(context: EditContext, node: InlinedNode) -> bool:
     """Return whether a node is a table, or makes another resource."""
     return node.op in families.TABLE or (not node.inputs and context.state.ops.may_have_effect(node.op))
+
+
+def _warn_of_custom_gradients(context: EditContext, wiring: Wiring, serving: set[InlinedNode]) -> None:
+    """Warn if the identities and calls that are about to be bypassed carry gradients of their own."""
+    library = context.state.reader.decoded(parts.LIBRARY, proto.FunctionDefLibrary.FromString)
+    with_gradient = {each.function_name for each in library.gradient}
+
+    def has_custom_gradient(node: InlinedNode) -> bool:
+        """Return whether a pass-through node is an identity or a call with a gradient of its own."""
+        is_identity = node.op in families.IDENTITY or node.op == "IdentityN"
+        return bool(wiring.attr(node, _CUSTOM_GRADIENT).s) if is_identity else node.op in with_gradient
+
+    bypassed = [node for node in wiring.nodes if node.is_pass_through and node in serving]
+    names = [node.row.name for node in bypassed if has_custom_gradient(node)]
+    if names:
+        problem = f"the custom gradients of {listed(names, 3)} were dropped, which changes no output"
+        context.warn("custom_gradient", problem, advice=Advice("take gradients from the model before its freeze"))
 
 
 def _warn_of_unfrozen(context: EditContext, names: list[str]) -> None:

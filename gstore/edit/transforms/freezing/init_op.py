@@ -1,10 +1,14 @@
 """The init op of a frozen graph. It restores the state that stays, and then runs what is left of the old init op."""
 
-from gstore.analysis.flat.inlined import InlinedNode
+from collections import defaultdict
+from dataclasses import replace
+
+from gstore.analysis.flat.inlined import InlinedNode, InlinedOutput
 from gstore.analysis.flat.pass_through import reached
 from gstore.analysis.flat.wiring import Wiring
+from gstore.core.errors import Advice
+from gstore.edit.context import EditContext
 from gstore.edit.transforms.initializers import INITIALIZING_OPS
-from gstore.tf import effects
 from gstore.tf.ops import families
 
 INIT_OP_NAME = "init"
@@ -50,16 +54,48 @@ def skip_path_variables(wiring: Wiring, serving: set[InlinedNode]) -> None:
                 read.is_pass_through = True
 
 
+def copies_for_init(
+    context: EditContext, nodes: list[InlinedNode], old: list[InlinedNode], for_serving: set[InlinedNode]
+) -> list[InlinedNode]:
+    """Give the `old` init op its own copies of the nodes that read state for serving too, and return the copies.
+
+    The init op's reads must wait for the restore. Those of serving must not, or each request would restore again.
+    """
+    for_init = reached(old, InlinedNode.sources)
+    consumers = defaultdict(list)
+    for node in for_init & for_serving:
+        for source in node.sources():
+            consumers[source].append(node)
+    handles = set(filter(_is_handle, for_init))
+    reading = reached(handles, consumers.__getitem__) - handles
+    copies = {node: replace(node) for node in nodes if node in reading}
+    for node in copies:
+        if node.op in families.ENTER:
+            problem = f"the init op and the signature share the loop of {node.row.name!r}, which reads saved state"
+            raise context.refusal(problem, node.row.name, advice=Advice("give the init op a loop of its own"))
+    for node in [*copies.values(), *(for_init - for_serving)]:
+        node.inputs = [InlinedOutput(copies.get(source, source), port) for source, port in node.inputs]
+        node.controls = [copies.get(source, source) for source in node.controls]
+    for copy in copies.values():
+        copy.row = copy.row._replace(name=f"{INIT_OP_NAME}/{copy.row.name}")
+    return list(copies.values())
+
+
+def _is_handle(node: InlinedNode) -> bool:
+    """Return whether a node is a variable or a table."""
+    return node.op in families.VARIABLE or node.op in families.TABLE
+
+
 def new_init_op(
     wiring: Wiring, restoring: list[InlinedNode], old: list[InlinedNode], only_for_old: list[InlinedNode]
 ) -> InlinedNode:
     """Return a NoOp that runs the restoring nodes and the `old` init op's effects.
 
-    A loader restores first, and then runs the init op. So the old nodes that touch state wait for the new.
+    A loader restores first, and then runs the init op. So the old nodes that take a variable or table wait for the new.
     """
     restorers = [inlined for inlined in restoring if inlined.op in INITIALIZING_OPS]
     for inlined in only_for_old:
-        if inlined in old or inlined.op in effects.READ:
+        if any(_is_handle(source) for source, _ in inlined.inputs):
             inlined.controls += restorers
     node = wiring.new(wiring.root, INIT_OP_NAME, "NoOp", {})
     node.controls = [*restorers, *old]

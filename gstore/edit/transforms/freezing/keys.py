@@ -112,10 +112,29 @@ def renamed(signature: proto.SignatureDef, keyed: Keyed) -> proto.SignatureDef:
     return result
 
 
+def renamed_alias(alias: proto.SignatureDef, keyed: Keyed) -> proto.SignatureDef:
+    """Return a copy of another signature over the same tensors, which names those of the keyed nodes."""
+    fed = {read: keyed.names[node] for read, node in keyed.fed.items()}
+    fetched = {read: keyed.names[node] for (_, read), node in keyed.fetched.items()}
+    return with_tensors(alias, fed, fetched)
+
+
+def with_tensors(signature: proto.SignatureDef, fed: dict[Input, str], fetched: dict[Input, str]) -> proto.SignatureDef:
+    """Return a copy of a signature whose inputs and outputs name other tensors. A bare name means port 0."""
+    result = proto.SignatureDef()
+    result.CopyFrom(signature)
+    for info in result.inputs.values():
+        _rename(info, fed)
+    for info in result.outputs.values():
+        _rename(info, fetched)
+    return result
+
+
 def _rename(info: proto.TensorInfo, names: dict[Input, str]) -> None:
     """Point each tensor in `info`, including the components of a sparse or ragged one, at its new node."""
     for each in signatures.dense_infos(info):
         fields = [(each, "name"), *((each.coo_sparse, field.name) for field, _ in each.coo_sparse.ListFields())]
         for message, field in fields:
             if getattr(message, field):
-                setattr(message, field, names[inputs.normalised(getattr(message, field))] + ":0")
+                name = names[inputs.normalised(getattr(message, field))]
+                setattr(message, field, name if ":" in name else f"{name}:0")

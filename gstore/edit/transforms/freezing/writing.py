@@ -33,6 +33,7 @@ class Frozen(NamedTuple):
     functions: list[proto.FunctionDef]
     key: str | None
     signature: proto.SignatureDef | None
+    aliases: dict[str, proto.SignatureDef]  # further signatures over the same tensors
     init_op: InlinedNode | None
     constants: list[InlinedNode]  # the constants that were variables
     staying: dict[InlinedNode, str]  # the variables that were not frozen, each with the reason
@@ -48,7 +49,7 @@ def write_frozen(context: EditContext, frozen: Frozen) -> Report:
         for node, name in frozen.names.items()
         if node.instance.call is None and node.is_from_stored_body()
     }
-    other_signatures = [key for key in state.signatures.served if key != frozen.key]
+    other_signatures = [key for key in state.signatures.served if key != frozen.key and key not in frozen.aliases]
 
     def renamed(occurrence: NameOccurrence) -> str | None:
         """Return the occurrence's text with its node's new name, or None if the node is gone."""
@@ -79,12 +80,14 @@ def write_frozen(context: EditContext, frozen: Frozen) -> Report:
 
 
 def _rewrite_parts(context: EditContext, builder: DeltaBuilder, frozen: Frozen) -> None:
-    """Keep only the frozen signature and its init op, and drop the saved state and the outdated collections."""
+    """Keep only the frozen signatures and the init op, and drop the saved state and the outdated collections."""
     state = context.state
     for key in state.signatures:
         builder.write(state.signatures.without_signature(key))
     if frozen.key is not None and frozen.signature is not None:
         builder.write(state.signatures.with_signature(frozen.key, frozen.signature))
+    for key, alias in frozen.aliases.items():
+        builder.write(state.signatures.with_signature(key, alias))
     for name in _OUTDATED_COLLECTIONS:
         builder.write(state.collections.without_collection(name))
     if frozen.init_op and (state.meta_graph.is_present or frozen.signature):

@@ -93,6 +93,10 @@ class Library(Collection[str]):
                 del library.gradient[at]
         return {parts.LIBRARY: wire.canonical(library)}
 
+    def has_gradient(self, name: str) -> bool:
+        """Return whether the library names a gradient function for a function."""
+        return name in self._reader.decoded(parts.LIBRARY, _gradients)
+
     def named_by_parts(self) -> set[str]:
         """Return the functions that a loader needs whether or not a node calls them.
 

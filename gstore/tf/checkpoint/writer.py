@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import NamedTuple
 
+import numpy as np
+
 from gstore.core import parts
 from gstore.core.blobs import digest_of
 from gstore.core.errors import FormatError
@@ -59,8 +61,8 @@ def _new_files(checkpoint: Checkpoint) -> dict[str, ExportedFile]:
     contents = {
         key: _Content(located.entry, checkpoint.files.chunks(located)) for key, located in checkpoint.entries().items()
     }
-    for key in checkpoint.changed:
-        contents |= _in_former_slices(checkpoint, key)
+    for changed_key in checkpoint.changed:
+        contents |= _in_former_slices(checkpoint, changed_key)
     entries = {}
     stored = []
     offset = 0
@@ -90,7 +92,7 @@ def _in_former_slices(checkpoint: Checkpoint, key: str) -> dict[bytes, _Content]
     contents = {raw_key: _Content(former, ())}
     for extents, region in zip(former.slices, former.regions(), strict=True):
         place = tuple(slice(start, start + length) for start, length in region)
-        entry, data = elements.encode(value[(*place, ...)], new.dtype)
+        entry, data = elements.encode(np.asarray(value[place], value.dtype), new.dtype)
         contents[slices.slice_key(raw_key, extents)] = _Content(entry, [data])
     return contents
 

@@ -6,7 +6,7 @@ from gstore.analysis.flat.flatten import upstream_columns
 from gstore.analysis.flat.inlined import InlinedNode
 from gstore.analysis.flat.pass_through import PassThroughs, reached
 from gstore.analysis.flat.wiring import Wiring
-from gstore.core import limits, parts
+from gstore.core import limits
 from gstore.core.errors import Advice, listed
 from gstore.core.values import DType, Shape
 from gstore.edit.context import EditContext
@@ -180,13 +180,12 @@ def _holds_state(context: EditContext, node: InlinedNode) -> bool:
 
 def _warn_of_custom_gradients(context: EditContext, wiring: Wiring, serving: set[InlinedNode]) -> None:
     """Warn if the identities and calls that are about to be bypassed carry gradients of their own."""
-    library = context.state.reader.decoded(parts.LIBRARY, proto.FunctionDefLibrary.FromString)
-    with_gradient = {each.function_name for each in library.gradient}
 
     def has_custom_gradient(node: InlinedNode) -> bool:
         """Return whether a pass-through node is an identity or a call with a gradient of its own."""
-        is_identity = node.op in families.IDENTITY or node.op == "IdentityN"
-        return bool(wiring.attr(node, _CUSTOM_GRADIENT).s) if is_identity else node.op in with_gradient
+        if node.op in families.IDENTITY:
+            return bool(wiring.attr(node, _CUSTOM_GRADIENT).s)
+        return context.state.library.has_gradient(node.op)
 
     bypassed = [node for node in wiring.nodes if node.is_pass_through and node in serving]
     names = [node.row.name for node in bypassed if has_custom_gradient(node)]

@@ -4,6 +4,8 @@ One that repeats the frozen signature goes, as Keras's `serve` does. One that gi
 stays. Any other would be lost, so the user must choose.
 """
 
+from collections.abc import Mapping
+
 from gstore import proto
 from gstore.analysis.flat.expand import Expansion
 from gstore.analysis.flat.flatten import named_by_signature, upstream_columns
@@ -58,7 +60,7 @@ def _interface(signature: proto.SignatureDef) -> tuple[object, ...]:
     return signature.method_name, fed, fetched, dict(signature.defaults)
 
 
-def _tensors(infos: dict[str, proto.TensorInfo]) -> dict[Input, str]:
+def _tensors(infos: Mapping[str, proto.TensorInfo]) -> dict[Input, str]:
     """Return the tensors of a signature's inputs or outputs, each with its key."""
     return {read: key for key in sorted(infos) for read in signatures.tensors_of(infos[key])}
 

@@ -10,7 +10,7 @@ import gstore
 from gstore.cli import output
 from gstore.cli.app import App
 from gstore.cli.arguments import STANDARD_STREAM, FileName
-from gstore.cli.committing import commit
+from gstore.cli.committing import check_option, commit
 from gstore.cli.info import default_flat_view
 from gstore.cli.options import body_options, graph_argument, json_option, log_options, pass_app
 from gstore.core.errors import listed
@@ -24,6 +24,7 @@ _SCOPES_SHOWN = 2
 @click.option("--ignore-cycles", is_flag=True, help="Give an order even if the graph has a cycle.")
 @click.option("--commit", "stores_order", is_flag=True, help="Store the order as the order of the nodes.")
 @click.option("--dry-run", is_flag=True, help="With --commit, print the diff, and commit nothing.")
+@check_option
 @body_options
 @log_options
 @json_option

@@ -70,7 +70,7 @@ def history(setting: Setting) -> dict[str, float]:
     def aged(revisions: int) -> gstore.Graph:
         graph = gstore.open(setting.folder / f"history-{revisions}.db").load("net", setting.file)
         with graph.mutate("Add") as m:
-            m.add_node("hot0", "Neg", [sources[0]])
+            m.build("hot0", "Neg", sources[0])
         for _ in range(revisions):
             churn(graph)
         return graph

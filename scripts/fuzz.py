@@ -57,7 +57,7 @@ ODD_VALUES = [
 ODD_VALUES += ["features", "checked", "hidden/Relu:1", ["probabilities"], {"i": "x"}, {"blob": "0"}, {"forward": 1}]
 EDITS = [
     {"do": "add_node", "def": {"name": "new", "op": "Neg", "input": ["features"], "attr": {"T": {"type": "DT_FLOAT"}}}},
-    {"do": "add_node", "name": "other", "op": "NoOp", "inputs": ["^features"], "device": "", "attrs": {"k": 1}},
+    {"do": "add_node", "name": "other", "op": "NoOp", "inputs": ["^features"], "device": "", "attrs": {"_k": 1}},
     {
         "do": "build",
         "name": "sum",
@@ -183,7 +183,7 @@ def fuzz(
                     graph.view(damaged(chance, REVISIONS).decode(errors="surrogateescape"))
                 else:
                     odd = json.dumps(with_odd_value(chance, chance.choice(EDITS))).encode()
-                    with graph.mutate() as m:
+                    with graph.mutate(check=chance.random() < 0.5) as m:  # unchecked, an odd edit reaches the store
                         m.run(gstore.read_edits(odd if kind == "edit" else damaged(chance, scripts)))
                     graph.restore(1)
                 outcomes[f"{kind} accepted"] += 1

@@ -54,7 +54,7 @@ def short_hash(value: object) -> str:
 
 def fill(store: gstore.Store) -> None:
     from checkpoints import noise, set_tensor, write_model
-    from graphs import EXAMPLE, commit, graph_def, loop, saved_model, with_function
+    from graphs import EXAMPLE, commit, commit_unchecked, graph_def, loop, saved_model, with_function
 
     net = store.load("net", EXAMPLE.read_bytes())
     net.tag("original")
@@ -71,15 +71,17 @@ def fill(store: gstore.Store) -> None:
             ("add_node", f"extra/{number}", "Custom", ["hidden/Relu:1", "^features"]),
             ("set_attr", "checked", f"_{number % 9}", values[number % 6]),
         ]
-        commit(net, *edits, *[("remove", f"extra/{number - 2}")] * (number % 3 == 2), message=f"Step {number}")
+        if number % 3 == 2:
+            edits.append(("remove", f"extra/{number - 2}"))
+        commit_unchecked(net, *edits, message=f"Step {number}")
     for edit in [
         ("rename_scope", "hidden", "layer"),
         ("sort",),
         ("remove", "check/Assert/Assert"),
         ("prune", ["probabilities"]),
     ]:
-        commit(net, edit, message=edit[0])
-    net.revert(net.head)
+        commit_unchecked(net, edit, message=edit[0])
+    net.revert(net.head, check=False)
     net.restore(10)
     net.fork("fork", "original").update(net.view(20).to_graph_def())
 
@@ -88,7 +90,7 @@ def fill(store: gstore.Store) -> None:
         m.function("f").set_op("relu", "Neg")
         m.function("f").remove("effect")
     commit(calling, ("extract", ["call"]))
-    commit(
+    commit_unchecked(
         store.load("repaired", graph_def("a Neg gone:0 ^b", "b", *loop("l", "a")), repair=True),
         ("add_node", "gone", "Const"),
     )

@@ -10,7 +10,6 @@ import argparse
 import multiprocessing
 import random
 import time
-import warnings
 from collections import Counter
 from itertools import count
 from multiprocessing.connection import Connection
@@ -40,7 +39,7 @@ def increment(graph: gstore.Graph, worker: int, commits: int) -> float:
         asked = time.perf_counter()
         with graph.mutate(f"{worker}.{number}") as m:
             longest = max(longest, time.perf_counter() - asked)
-            m.set_attr("n0", "count", m.view["n0"].attrs.get("count", 0) + 1)
+            m.set_attr("n0", "_count", m.view["n0"].attrs.get("_count", 0) + 1)
     return longest
 
 
@@ -51,7 +50,7 @@ def contend(store: gstore.Store, processes: int, commits: int) -> tuple[float, f
         start = time.perf_counter()
         waits = pool.starmap(increment, [(graph, worker, commits) for worker in range(processes)], chunksize=1)
         seconds = time.perf_counter() - start
-    assert graph.view()["n0"].attrs["count"] == processes * commits
+    assert graph.view()["n0"].attrs["_count"] == processes * commits
     logged = Counter(entry.message for entry in graph.log()[:-1])
     assert logged == Counter(f"{worker}.{number}" for worker in range(processes) for number in range(commits))
     return processes * commits / seconds, max(waits)
@@ -64,15 +63,15 @@ def write_until_killed(store: gstore.Store, label: int, loads: bool, acknowledge
             acknowledge.send(store.load(f"loaded-{label}-{number}", chain(LOADED_NODES)).name)
             continue
         with store["journal"].mutate(f"{label}.{number}") as m:
-            revision = m.view["n0"].attrs.get("revision", 1) + 1
-            m.set_attr("n0", "revision", revision)
-            m.set_attr("n1", "revision", revision)
+            revision = m.view["n0"].attrs.get("_revision", 1) + 1
+            m.set_attr("n0", "_revision", revision)
+            m.set_attr("n1", "_revision", revision)
             m.rename(f"tip{revision - 1}", f"tip{revision}")
         acknowledge.send((m.revision, f"{label}.{number}"))
 
 
 def assert_whole(view: gstore.View) -> None:
-    assert [view[name].attrs.get("revision", 1) for name in ("n0", "n1")] == [view.revision] * 2
+    assert [view[name].attrs.get("_revision", 1) for name in ("n0", "n1")] == [view.revision] * 2
     assert view.topological_order() == ["n0", "n1", f"tip{view.revision}", "last"]
     assert view["last"].controlling_fanins == (f"tip{view.revision}",)
 
@@ -134,7 +133,7 @@ def write_through_failovers(graph: gstore.Graph, worker: int, stop: Event, made:
         try:
             with graph.mutate(message) as m:
                 [node] = m.view.values()  # through the cache
-                m.set_attr(node, "count", node.attrs.get("count", 0) + 1)
+                m.set_attr(node, "_count", node.attrs.get("_count", 0) + 1)
         except gstore.StoreError as error:
             assert error.kind in ("connection", "unknown_outcome"), error
             if error.kind == "connection" or not is_logged(graph, message):
@@ -181,7 +180,7 @@ def fail_over(rounds: int, seed: int) -> int:
 
             logged = Counter(entry.message for entry in graph.log()[:-1])
             assert logged == Counter(f"{worker}.{n}" for worker, commits in enumerate(made) for n in range(commits))
-            assert graph.view()["n0"].attrs["count"] == sum(made)
+            assert graph.view()["n0"].attrs["_count"] == sum(made)
             store.verify()
     return sum(made)
 
@@ -205,7 +204,6 @@ def main() -> None:
     for option, default in (("--processes", 16), ("--commits", 200), ("--rounds", 200), ("--seed", 0)):
         parser.add_argument(option, type=int, default=default)
     args = parser.parse_args()
-    warnings.simplefilter("ignore", gstore.GraphWarning)  # the counters are attributes that their op does not have
     if args.failovers is not None:
         commits = fail_over(args.failovers, args.seed)
         print(f"{args.failovers} failovers: each of {commits:,} commits is there once, and the store verifies")

@@ -3,7 +3,7 @@
 from xml.etree import ElementTree
 
 import pytest
-from graphs import commit, loop, refused
+from graphs import commit_unchecked, loop, refused
 
 import gstore
 
@@ -49,7 +49,7 @@ def test_a_wide_neighbourhood_is_refused_with_advice_that_works(quick):
 
 def test_a_diff_is_drawn_in_colour(quick, tmp_path):
     graph = quick("x", "a Neg x", "y Neg a")
-    commit(graph, ("add_node", "b", "Exp", ["x"]), ("set_fanin", "y", 0, "b"), ("remove", "a"))
+    commit_unchecked(graph, ("add_node", "b", "Exp", ["x"]), ("set_fanin", "y", 0, "b"), ("remove", "a"))
     drawing = graph.diff(1).draw()
     assert {"Exp (added)", "Neg (removed)", "Neg (changed)", "x"} <= set(texts(drawing))
     drawing.save(tmp_path / "diff.dot")

@@ -155,7 +155,7 @@ def test_the_order_after_an_edit_reads_only_the_changed_rows(load, statements):
 @pytest.mark.parametrize(
     ("edits", "kept"),
     [
-        ([("set_device", "x", "/cpu:0"), ("set_attr", "l/enter", "note", 1)], True),
+        ([("set_device", "x", "/cpu:0"), ("set_attr", "l/enter", "_note", 1)], True),
         ([("set_attr", "l/enter", "frame_name", "other")], False),
         ([("set_name", "x", "y"), ("set_name", "y", "x")], False),
         ([("sort",)], False),

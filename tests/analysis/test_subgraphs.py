@@ -6,7 +6,7 @@ from collections import Counter
 
 import networkx
 import pytest
-from graphs import FLOAT, commit, node, refused
+from graphs import FLOAT, commit_unchecked, node, refused
 
 B = ["c1 Const", "c2 Const", "p AddN c1 c2", "c3 Const", "c4 Const", "c5 Const", "q AddN c3 c4 c5 c5", "s Sub p q"]
 C = [*B[:2], "p IdentityN c1 c2 ^c3 ^c4 ^c5", *B[3:6], "q IdentityN c3 c4 c5 c5", B[7]]
@@ -186,7 +186,7 @@ def test_a_limit_on_fanout_is_not_advised_for_a_hub_of_inputs(quick):
 
 def test_scope_groups_say_which_layers_differ_and_how(quick):
     graph = quick(*(each for i in range(12) for each in (f"layer_{i}/w Const", f"layer_{i}/act Relu layer_{i}/w")))
-    commit(graph, ("set_op", "layer_3/act", "Elu"), ("add_node", "layer_10/extra", "Neg", ["layer_10/act"]))
+    commit_unchecked(graph, ("set_op", "layer_3/act", "Elu"), ("add_node", "layer_10/extra", "Neg", ["layer_10/act"]))
     usual, *odd = graph.view().scope_groups()
     assert (usual.family, len(usual.scopes), usual.differences) == ("layer*", 10, ())
     assert [(group.scopes, group.differences) for group in odd] == [

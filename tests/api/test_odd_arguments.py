@@ -29,7 +29,7 @@ NUMBER_COMMANDS = """
     draw net features --hops {}; repeats net --size {}; repeats net --max-fanout {}; repeats net --budget {};
     repeats net --top {}; repeats net --scopes --top {}; show net {}; revert net {}; log net --since {};
     set net features --shape {}; set net checked --input {} features; set net checked --input 0 features:{};
-    set net checked --attr n={}; set net checked --op Neg --base {}; find net --attr n={};
+    set net checked --attr _n={}; set net checked --op Neg --base {}; find net --attr n={};
     extract net probabilities -i checked:{}; extract net probabilities -i checked={}; prune net checked:{}
 """
 

@@ -131,7 +131,7 @@ def test_weights_are_read_only_when_their_values_are(load, statements):
     graph, weights = load("c Const", "d Neg c"), np.arange(3_000_000, dtype=">f4").reshape(-1, 3)
     commit(graph, ("set_attr", "c", "value", weights))
     statements.clear()
-    commit(graph, ("set_device", "c", "/gpu:0"), ("set_attr", "c", "note", 1))
+    commit(graph, ("set_device", "c", "/gpu:0"), ("set_attr", "c", "_note", 1))
     constant = graph.view()["c"]
     assert (constant.regular_fanouts, constant.attrs["value"].shape) == ((Fanout(0, "d", 0),), Shape([1_000_000, 3]))
     assert (

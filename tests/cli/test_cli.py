@@ -177,7 +177,7 @@ def on_a_terminal(*arguments, columns=50):
 
 
 def test_a_terminal_gets_tables_and_colour_but_no_users_escape_codes(run, net):
-    run("rename net features '[red]\x1b]0;x\x07' -m '\x1b[2J[bold]'")
+    run("rename net features '[red]\x1b]0;x\x07' -m '\x1b[2J[bold]' --no-check")
     shown = on_a_terminal("show", "net", columns=120) + on_a_terminal("log", "net")
     assert "\x1b[36m> features -> [red]\\x1b]0;x\\x07" in shown and "\\x1b[2J[bold]" in shown and "author" in shown
     assert "\x1b]0" not in shown and "\x1b[2J" not in shown

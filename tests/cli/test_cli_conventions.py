@@ -15,7 +15,7 @@ import gstore
 from gstore.cli import main
 
 COMMITTING = [name for name, command in main.commands.items() if any("-m" in each.opts for each in command.params)]
-WITHOUT_PREVIEW = {"fork", "drop"}
+WITHOUT_PREVIEW = {"create", "fork", "drop"}
 TO_COMMIT = {
     "load": "load examples/monday --as nightly --update",
     "sort": "sort unsorted --commit",
@@ -80,7 +80,7 @@ def test_commands_that_commit_take_the_same_options_and_print_the_same_keys(run,
 
 
 def test_json_holds_what_the_notes_on_standard_error_say(run):
-    assert json.loads(run("rewrite net 'MatMul(x, w)' 'MatMul(w, x)' --dry-run --json").stdout)["replaced"] == 2
+    assert json.loads(run("rewrite net 'MatMul(x, w)' 'MatMul(Neg(x), w)' --dry-run --json").stdout)["replaced"] == 2
     assert json.loads(run("rules net --deny-op Print --dry-run --json").stdout)["rules"]["deny_ops"] == ["Print"]
     assert json.loads(run("copy backup.db --json").stdout) == {"store": "backup.db"}
 
@@ -126,6 +126,8 @@ def completions(words):
 def graph_arguments():
     """For each argument that the help calls a graph, the words that come before it."""
     for name, command in main.commands.items():
+        if name == "create":  # whose graph is not there yet
+            continue
         arguments = [each for each in command.params if isinstance(each, click.Argument)]
         for at, argument in enumerate(arguments):
             if name == "diff" or re.search("GRAPH|OTHER", argument.human_readable_name):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from google.protobuf.wrappers_pb2 import UInt64Value
-from graphs import EXAMPLE, commit, refused
+from graphs import EXAMPLE, commit, commit_unchecked, refused
 
 import gstore
 from gstore import DType, Shape, proto
@@ -58,8 +58,8 @@ def test_a_string_keeps_its_trailing_nuls(const, value):
 
 
 def test_a_string_attribute_keeps_its_trailing_nuls(graph):
-    commit(graph, ("set_attr", "a", "k", [np.bytes_(b"a\0"), np.str_("b\0")]))
-    assert graph.view()["a"].attrs["k"] == [b"a\0", b"b\0"]
+    commit(graph, ("set_attr", "a", "_k", [np.bytes_(b"a\0"), np.str_("b\0")]))
+    assert graph.view()["a"].attrs["_k"] == [b"a\0", b"b\0"]
 
 
 @pytest.mark.parametrize("dtype", NUMBER_TYPES, ids=str)
@@ -130,10 +130,10 @@ def test_a_bfloat16_constant_can_be_made_float_value_first(graph, const):
 
 
 def test_a_mixed_list_keeps_its_order_or_is_refused(graph):
-    commit(graph, ("set_attr", "a", "k", ["x", 2, True]))
-    assert graph.view()["a"].attrs["k"] == [b"x", 2, True]
+    commit(graph, ("set_attr", "a", "_k", ["x", 2, True]))
+    assert graph.view()["a"].attrs["_k"] == [b"x", 2, True]
     with pytest.raises(gstore.Error, match="mixes bool and int"):
-        commit(graph, ("set_attr", "a", "k", [True, 2]))
+        commit(graph, ("set_attr", "a", "_k", [True, 2]))
 
 
 def test_packed_strings_are_read_unless_they_are_cut_off(const):
@@ -171,7 +171,7 @@ def test_tensorflows_objects_are_values(tf, graph, const):
     assert const([tf.constant(0.1, tf.float64)] * 2).numpy().tolist() == [0.1, 0.1]
     assert const(tf.TensorShape([2, 3])).numpy().tolist() == [2, 3]
     shapes = [tf.TensorShape([None, 2]), tf.TensorShape(None), tf.TensorShape([]).as_proto()]
-    commit(graph, ("set_attr", "a", "shapes", shapes), ("set_attr", "a", "T", tf.int8))
+    commit_unchecked(graph, ("set_attr", "a", "shapes", shapes), ("set_attr", "a", "T", tf.int8))
     assert dict(graph.view()["a"].attrs) == {"T": DType.INT8, "shapes": [Shape([None, 2]), Shape(None), Shape([])]}
     with tf.Graph().as_default(), refused("bad_attr", "eager tensor"):
         const(tf.constant(1))
@@ -188,9 +188,9 @@ def test_the_largest_float_is_read_from_json_and_replayed(memory, graph, number)
     }
     definition = {"name": "n", "op": "NoOp", "attr": attrs}
     loaded = memory.load("json", json.dumps({"node": [definition]}).encode())
-    commit(graph, ("run", [{"do": "add_node", "def": definition}]))
+    commit_unchecked(graph, ("run", [{"do": "add_node", "def": definition}]))
     replayed = graph.fork("replayed", 1)
-    commit(replayed, ("run", graph.revision().edits))
+    commit_unchecked(replayed, ("run", graph.revision().edits))
     for each in (loaded, graph, replayed):
         held = {key: np.asarray(value).item() for key, value in each.view()["n"].attrs.items()}
         assert held == dict.fromkeys(attrs, LARGEST) | {"double": float(number)}

@@ -26,7 +26,7 @@ def test_no_function_comes_to_call_itself(memory):
     call_of_f = {"f": proto.AttrValue(func={"name": "f"})}
     with refused("ill_formed", "call itself"), graph.mutate() as m:
         m.function("f").add_node("again", "f", ["a"])
-    with graph.mutate() as m:
+    with graph.mutate(check=False) as m:
         m.function("unused").add_node("call", "PartitionedCall", attrs=call_of_f)
     with refused("ill_formed", "call itself"), graph.mutate() as m:
         m.function("f").add_node("back", "unused")
@@ -39,9 +39,11 @@ def test_a_node_that_would_abort_already_can_still_be_edited(quick):
         commit(graph, ("set_attr", "fine", "parallel_iterations", -1))
 
 
-def test_an_attribute_that_the_op_lacks_gets_a_warning(quick):
+def test_an_attribute_that_the_op_lacks_is_refused(quick):
     graph = quick(typed("x Placeholder"), typed("m MatMul x x"))
-    [fault] = commit(graph, ("set_attr", "m", "transpose_B", True), ("set_attr", "m", "_note", 1)).warnings
+    with refused("unknown_attr") as caught:
+        commit(graph, ("set_attr", "m", "transpose_B", True), ("set_attr", "m", "_note", 1))
+    [fault] = caught.value.faults
     assert (fault.kind, fault.nodes) == ("unknown_attr", ("m",))
     assert "did you mean 'transpose_b'" in fault.message
 
@@ -63,11 +65,11 @@ def test_a_node_whose_name_reads_as_another_is_not_wired(quick, name):
 def test_a_node_that_shares_its_name_with_an_argument_is_wired_as_itself(memory):
     message = graph_def()
     arguments = {"input_arg": [{"name": "a", **FLOAT}]}
-    message.library.function.add(signature={"name": "f", **arguments}, node_def=[typed("a Const")])
+    message.library.function.add(signature={"name": "f", **arguments}, node_def=[node("a Const", dtype=FLOAT)])
     graph = memory.load("g", message)
     with graph.mutate() as m:
         body = m.function("f")
-        body.add_node("b", "Identity", [body.view["a"], "a"])
+        body.add_node("b", "Mul", [body.view["a"], "a"], attrs={"T": "float"})
     assert graph.view().functions["f"]["b"].inputs == ("a:output:0", "a")
 
 

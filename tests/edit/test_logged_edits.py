@@ -23,9 +23,10 @@ def released(tmp_path_factory):
         yield store
 
 
-def replayed(graph, revision, edits):
+def replayed(graph, revision, edits, check):
+    """Run the edits on a fork of a revision, and return its view."""
     fork = scratch_fork(graph, revision)
-    with fork.mutate() as m:
+    with fork.mutate(check=check) as m:
         m.run(gstore.read_edits(json.dumps(edits).encode()))
     return fork.view()
 
@@ -36,24 +37,25 @@ def test_the_log_of_a_released_store_replays(released, name, count):
     entries = [entry for entry in graph.log() if entry.edits[0]["do"] not in STEPS_OF_HISTORY]
     assert len(entries) == count
     for entry in entries:
-        result = replayed(graph, entry.number - 1, entry.edits)
+        result = replayed(graph, entry.number - 1, entry.edits, check=False)
         assert exported_bytes(result) == exported_bytes(graph.view(entry.number)), entry.edits
 
 
 @EACH_LOGGED
 def test_each_edit_as_it_was_logged_gives_the_released_export(released, logged):
-    edits = logged["edits"]
+    edits, check = logged["edits"], EXAMPLES[logged["example"]].is_valid
     if logged["example"] == "extracting":  # which now infers the shape at a cut, where release 1.0 left it unknown
-        assert replayed(released[logged["graph"]], 1, edits)["hidden/Relu"].attrs["shape"].dims == (None, 32)
+        assert replayed(released[logged["graph"]], 1, edits, check)["hidden/Relu"].attrs["shape"].dims == (None, 32)
         edits = [*edits, {"do": "set_shape", "node": "hidden/Relu", "shape": None}]
-    result = replayed(released[logged["graph"]], 1, edits)
+    result = replayed(released[logged["graph"]], 1, edits, check)
     assert hashlib.sha256(exported_bytes(result)).hexdigest() == logged["sha256"]
 
 
 @EACH_LOGGED
 def test_the_methods_make_the_graph_that_their_released_log_makes(released, logged):
-    made = EXAMPLES[logged["example"]].commit(released)
-    result = replayed(released[logged["graph"]], 1, logged["edits"])
+    example = EXAMPLES[logged["example"]]
+    made = example.commit(released)
+    result = replayed(released[logged["graph"]], 1, logged["edits"], example.is_valid)
     assert exported_bytes(made.view()) == exported_bytes(result), str(made.diff(result))
 
 
@@ -69,7 +71,7 @@ def test_the_forms_that_only_people_write_still_run(released):
         {"do": "rename", "old": 0, "new": "first"},
         {"do": "remove", "nodes": [2]},
     ]
-    view = replayed(released["net"], 1, script)
+    view = replayed(released["net"], 1, script, check=False)
     assert list(view)[-4:] == ["probabilities", "first", "b", "d"]
     assert (view["first"].inputs, view["first"].device, view["first"].attrs["k"]) == (("features",), "/cpu:0", 1)
     assert (view["b"].inputs, view["b"].attrs["k"]) == (("first",), [b"x", b"y"])

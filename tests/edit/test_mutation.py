@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from graphs import commit, graph_def, inputs, located, meta_graph, node, refused
+from graphs import commit, commit_unchecked, graph_def, inputs, located, meta_graph, node, refused
 
 import gstore
 
@@ -43,13 +43,13 @@ def test_a_refused_mutation_leaves_no_trace(store, load, kind, edits):
 
 def test_taking_an_untouched_nodes_name_needs_overwrite(load):
     graph = load("a Old", "b Neg a")
-    commit(graph, ("add_node", "a", "New"), overwrite=True)
+    commit_unchecked(graph, ("add_node", "a", "New"), overwrite=True)
     assert [(each.name, each.op) for each in graph.view().values()] == [("b", "Neg"), ("a", "New")]
 
 
 def test_the_live_view_sees_applies_and_ends_with_the_block(load):
     graph = load("a")
-    with graph.mutate() as m:
+    with graph.mutate(check=False) as m:
         live, new = m.view, m.add_node("b", "Neg", ["a:0"])
         assert "b" not in live
         m.apply()
@@ -78,7 +78,7 @@ def test_edits_that_cancel_out_and_dry_runs_make_no_revision(load):
         ("rename", "z", "a"),
     ]
     assert commit(graph, *undone).revision is None
-    assert commit(graph, ("set_op", "a", "X"), dry_run=True).revision is None
+    assert commit_unchecked(graph, ("set_op", "a", "X"), dry_run=True).revision is None
     assert graph.head == 1
 
 
@@ -93,7 +93,7 @@ def test_a_reference_may_not_be_left_dangling_unless_it_already_was(store, load)
 def test_the_log_records_who_why_and_what(load, monkeypatch):
     monkeypatch.setenv("GSTORE_AUTHOR", "ada")
     graph, weights = load("a"), np.zeros(1000)
-    with graph.mutate("Why") as m:
+    with graph.mutate("Why", check=False) as m:
         m.set_attr(m.add_node(node("b Const")), "value", weights)
         m.rename("a", "c")
     entry = graph.revision()
@@ -103,13 +103,13 @@ def test_the_log_records_who_why_and_what(load, monkeypatch):
     assert (changed["node"], list(changed["value"])) == (0, ["blob"])
     assert renamed == {"do": "rename", "old": "a", "new": "c"}
     other = load("a", "z")
-    commit(other, ("add_node", "first", "NoOp"), ("run", entry.edits))
+    commit_unchecked(other, ("add_node", "first", "NoOp"), ("run", entry.edits))
     assert np.array_equal(other.view()["b"].attrs["value"], weights)
 
 
 def test_a_large_value_that_was_replaced_before_the_commit_still_replays(store, load):
     graph = load("a")
-    commit(graph, ("set_attr", "a", "k", b"x" * 900), ("apply",), ("set_attr", "a", "k", 1))
+    commit(graph, ("set_attr", "a", "_k", b"x" * 900), ("apply",), ("set_attr", "a", "_k", 1))
     assert commit(load("a"), ("run", graph.revision().edits)).revision == 2
     store.verify()
 
@@ -118,7 +118,7 @@ def test_editing_a_hub_reads_and_writes_only_what_changes(load, statements):
     leaves = [f"n{i} Neg source" for i in range(2000)]
     graph = load("source", *leaves, "sink NoOp " + " ".join(f"^n{i}" for i in range(2000)))
     statements.clear()
-    commit(graph, ("set_attr", "source", "k", 1), ("add_control", "sink", "source"), ("remove_control", "sink", "n7"))
+    commit(graph, ("set_attr", "source", "_k", 1), ("add_control", "sink", "source"), ("remove_control", "sink", "n7"))
     assert sum(len(rows) + len(parameters or ()) for _, parameters, rows in statements) < 300
     assert graph.view()["sink"].controlling_fanins[-1] == "source"
 
@@ -128,15 +128,25 @@ def test_editing_a_hub_reads_and_writes_only_what_changes(load, statements):
     [
         ("unknown_op", ("set_op", "a", "Rellu")),
         ("bad_device", ("set_device", "a", "gpu 0")),
-        ("no_kernel", ("add_node", "n", "Relu", [], "/cpu:0", {"T": "string"})),
+        ("no_kernel", ("add_node", "n", "InfeedDequeue", [], "/cpu:0", {"dtype": "float", "shape": []})),
         ("bad_name", ("rename", "a", "a b")),
     ],
 )
-def test_warnings_concern_touched_nodes_and_never_refuse(quick, kind, edit):
+def test_what_tensorflow_would_not_accept_is_refused_only_in_touched_nodes(quick, kind, edit):
+    graph = quick("a", node("untouched Mystery", "nonsense"))
+    with refused(kind, "pass check=False") as caught:
+        commit(graph, edit)
+    assert [fault.kind for fault in caught.value.faults] == [kind]
+    unchecked = commit_unchecked(graph, edit)
+    assert (unchecked.revision, unchecked.warnings) == (2, [])
+
+
+def test_a_warning_is_kept_on_the_mutation_and_points_at_the_caller(memory):
     with pytest.warns(gstore.GraphWarning) as caught:
-        m = commit(quick("a", node("untouched Mystery", "nonsense")), edit)
-    assert [fault.kind for fault in m.warnings] == [each.message.fault.kind for each in caught] == [kind]
-    assert m.revision == 2 and not caught[0].filename.endswith(("commit.py", "graph.py", "contextlib.py"))
+        m = commit(memory.load("g", meta_graph()), ("rename", "loss", "cost"))
+    [warned] = [each for each in caught if each.category is gstore.GraphWarning]
+    assert [fault.kind for fault in m.warnings] == [warned.message.fault.kind] == ["opaque_reference"]
+    assert m.revision == 2 and not warned.filename.endswith(("commit.py", "graph.py", "contextlib.py"))
 
 
 @pytest.mark.parametrize(

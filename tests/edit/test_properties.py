@@ -1,7 +1,8 @@
-"""Laws that hold after any sequence of edits. Each run is seeded."""
+"""Laws that hold after any sequence of edits that TensorFlow's bare rules allow. Each run is seeded."""
 
 import random
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from dict_model import NAMES, applied, random_edits, random_graph, state_of
@@ -28,7 +29,7 @@ def test_mutations_agree_with_a_plain_dict_at_every_revision(store, seed):
         states = {1: state_of(graph.view())}
         for _ in range(20):
             state, overwrite = states[graph.head], chance.random() < 0.5
-            with graph.mutate(overwrite=overwrite) as m:
+            with graph.mutate(overwrite=overwrite, check=False) as m:
                 for _ in range(chance.randint(1, 3)):
                     edits = random_edits(chance, list(state))
                     m.run(edits)
@@ -52,9 +53,10 @@ def random_step(chance, graph, then=lambda view: None):
     names = list(graph.view())
     with suppress(gstore.MutationError, gstore.ConflictError, gstore.NotFoundError, ZeroDivisionError):
         if chance.random() < 0.15:
-            (graph.revert if chance.random() < 0.7 else graph.restore)(chance.randint(1, graph.head))
+            undo = partial(graph.revert, check=False) if chance.random() < 0.7 else graph.restore
+            undo(chance.randint(1, graph.head))
             return
-        with graph.mutate(overwrite=True) as m:
+        with graph.mutate(overwrite=True, check=False) as m:
             kind, node = chance.randrange(8), chance.choice(names or ["a"])
             if kind == 0:
                 m.sort(ignore_cycles=True)
@@ -124,7 +126,7 @@ def test_a_revert_of_the_head_equals_its_parent(history):
     for revision in exports:
         parent = graph.view().to_graph_def()
         if head := graph.restore(revision):
-            graph.revert(head)
+            graph.revert(head, check=False)
             assert graph.view().to_graph_def() == parent
         graph.restore(revision)
 
@@ -146,6 +148,6 @@ def test_a_logged_revision_replays_on_a_copy_of_its_parent(memory, seed):
     for entry in graph.log()[:-1]:
         if entry.edits[0]["do"] not in ("revert", "restore"):
             copy = graph.fork(f"copy{entry.number}", entry.number - 1)
-            with copy.mutate(overwrite=True) as m:
+            with copy.mutate(overwrite=True, check=False) as m:
                 m.run(entry.edits)
             assert copy.view().to_graph_def() == graph.view(entry.number).to_graph_def()

@@ -7,6 +7,7 @@ from graphs import (
     FLOAT,
     INT,
     commit,
+    commit_unchecked,
     floats,
     graph_def,
     inputs,
@@ -70,7 +71,7 @@ def test_rewire_moves_consumers_and_signatures_but_not_the_new_tensors_own_input
 
 def test_remove_takes_controls_colocations_and_collection_entries(memory, tmp_path):
     graph = memory.load("g", meta_graph())
-    commit(graph, ("add_node", located("n NoOp ^loss ^x", "loss")), ("remove", "loss"))
+    commit_unchecked(graph, ("add_node", located("n NoOp ^loss ^x", "loss")), ("remove", "loss"))
     assert (graph.view()["n"].inputs, list(graph.view()["n"].attrs)) == (("^x",), ["T"])
     assert exported(graph, tmp_path).collection_def["losses"].node_list.value == ["y:0"]
     with refused("dangling_reference", "signature 'serve'"):
@@ -87,7 +88,7 @@ def test_remove_refuses_to_take_a_constant_out_of_its_loop(quick):
 
 def test_bypass_forwards_regular_and_control_fanins(load):
     graph = load("x", "c", "a Identity x:1 ^c", "b Identity a", "y Mul b x", "z NoOp ^b ^c")
-    commit(graph, ("bypass", "b", "a"))
+    commit_unchecked(graph, ("bypass", "b", "a"))
     assert inputs(graph.view()) == {"x": "", "c": "", "y": "x:1 x ^c", "z": "^c ^x"}
 
 
@@ -122,7 +123,7 @@ def test_prune_reports_what_it_kept_and_why(load):
         *(node("v VariableV2", dtype=FLOAT), "read Identity v", node("far Identity x", "/gpu:0")),
         located("y Custom plain read far placed ^idle ^branch", "placed"),
     )
-    with graph.mutate() as m:
+    with graph.mutate(check=False) as m:
         report = m.prune(keep=["y"])
     assert (report.removed, report.bypassed) == (("unused",), ("idle", "plain"))
     assert report.kept == {
@@ -139,10 +140,10 @@ def test_prune_shrinks_an_identity_n(quick):
     graph = quick(
         "a", "b", "c", node("n IdentityN a b c", T=three), node("m IdentityN n n:1 n:2", T=three), "y Sub m:2 m"
     )
-    commit(graph, ("prune", ["y"]))
+    commit_unchecked(graph, ("prune", ["y"]))
     assert inputs(graph.view()) == {"a": "", "c": "", "n": "a c", "m": "n n:1", "y": "m:1 m"}
     assert graph.view()["n"].attrs["T"] == [1, 9]
-    commit(graph, ("set_fanin", "y", 1, "m:1"), ("prune", ["y"]))
+    commit_unchecked(graph, ("set_fanin", "y", 1, "m:1"), ("prune", ["y"]))
     assert inputs(graph.view()) == {"c": "", "y": "c c"}
 
 
@@ -262,13 +263,14 @@ def test_a_checked_mutation_may_not_add_a_finding(memory):
     assert commit(graph, ("rename_scope", "", "s"), check=True).revision == 2
 
 
-def test_a_constant_keeps_its_type_or_is_flagged(memory):
+def test_a_constant_keeps_its_type_or_is_refused(memory):
     graph = memory.load("g", EXAMPLE)
     assert not commit(graph, ("set_attr", "hidden/bias", "value", [0] * 32), check=True).warnings
     doubles = ("set_attr", "hidden/bias", "value", np.zeros(32))
     with refused("bad_attr", "double tensor"):
-        commit(graph, doubles, check=True)
-    assert [fault.kind for fault in commit(graph, doubles).warnings] == ["bad_attr"]
+        commit(graph, doubles)
+    commit_unchecked(graph, doubles)
+    assert [fault.kind for fault in graph.view().check()] == ["bad_attr"]
 
 
 def test_a_cut_may_not_contradict_a_known_type(memory):

@@ -177,7 +177,7 @@ def test_sort_reorders_nodes_and_rewrites_none(body_of):
 
 def test_sort_refuses_a_cycle(body_of):
     body = body_of("a Neg x", "b Neg a", y="b")
-    body.edit("set_fanin", "a", 0, "b")
+    body.edit("set_fanin", "a", 0, "b", check=False)
     with refused("cycle"):
         body.edit("sort")
 

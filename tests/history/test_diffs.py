@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-from graphs import EXAMPLE, commit, floats, graph_def, meta_graph, refused
+from graphs import EXAMPLE, commit, commit_unchecked, floats, graph_def, meta_graph, refused
 from loaders import MONDAY, TUESDAY, needs_tensorflow
 from nightly_models import Export, random_layer, random_recipe
 from released import exported_bytes
@@ -309,5 +309,5 @@ def test_values_that_fill_a_huge_shape_are_counted_without_expanding_them(quick,
 
     graph = quick("a")
     for values in (old, new):
-        commit(graph, ("set_attr", "a", "value", filling(values)))
+        commit_unchecked(graph, ("set_attr", "a", "value", filling(values)))
     assert f"{changed:,} of {2**40:,} values differ" in str(graph.diff(2))

@@ -4,7 +4,18 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
-from graphs import EXAMPLE, commit, graph_def, inputs, located, meta_graph, refused, saved_model, with_function
+from graphs import (
+    EXAMPLE,
+    commit,
+    commit_unchecked,
+    graph_def,
+    inputs,
+    located,
+    meta_graph,
+    refused,
+    saved_model,
+    with_function,
+)
 
 import gstore
 from gstore import Change
@@ -16,7 +27,7 @@ def graph(load):
     graph = load("a", "b Neg a", "c NoOp ^a")
     commit(graph, ("set_device", "b", "/cpu:1"), message="Move b", author="ada")
     commit(graph, ("rename", "b", "x"), message="Rename", author="bob")
-    commit(graph, ("remove", "c"), ("set_attr", "x", "k", 1), message="Tidy", author="Ada Again")
+    commit(graph, ("remove", "c"), ("set_attr", "x", "_k", 1), message="Tidy", author="Ada Again")
     return graph
 
 
@@ -56,7 +67,7 @@ def test_times_never_run_backwards(graph, monkeypatch):
             return datetime.now(UTC) - timedelta(days=1)
 
     monkeypatch.setattr(catalog, "datetime", Earlier)
-    commit(graph, ("set_op", "a", "X"))
+    commit(graph, ("set_device", "a", "/cpu:0"))
     assert graph.revision(5).time == graph.revision(4).time
 
 
@@ -77,7 +88,7 @@ def test_diff_names_each_change(graph):
     removed, renamed = graph.diff(1, 4).nodes
     assert (removed.kind, removed.name) == ("removed", "c")
     assert (renamed.kind, renamed.old_name, renamed.name) == ("renamed", "b", "x")
-    assert renamed.changes == (Change("device", "", "/cpu:1"), Change("attr k", None, "1"))
+    assert renamed.changes == (Change("device", "", "/cpu:1"), Change("attr _k", None, "1"))
     assert repr(graph.diff(4, 1)) == "<Diff: 1 added, 1 renamed>"
     assert not graph.diff(3, 3)
 
@@ -116,14 +127,14 @@ def test_blame_gives_the_revision_that_last_set_each_field(graph):
         "op": ("Neg", 1),
         "device": ("/cpu:1", 2),
         "input 0": ("source", 5),
-        "attr k": ("1", 4),
+        "attr _k": ("1", 4),
     }
     assert graph.blame("b", 2)["device"].revision.author == "ada"
 
 
 def test_revert_keeps_later_work_on_other_fields(graph):
     assert graph.revert(2) == 5
-    assert (graph.view()["x"].device, graph.view()["x"].attrs["k"]) == ("", 1)
+    assert (graph.view()["x"].device, graph.view()["x"].attrs["_k"]) == ("", 1)
     assert graph.revert(2) is None
 
 
@@ -148,8 +159,8 @@ def test_a_reverted_removal_gets_its_place_back(load):
 )
 def test_revert_refuses_when_later_work_stands_in_the_way(quick, first, later, named):
     graph = quick("a", "b Neg a")
-    commit(graph, first)
-    commit(graph, later)
+    commit_unchecked(graph, first)
+    commit_unchecked(graph, later)
     with refused("conflict") as caught:
         graph.revert(2)
     assert named in caught.value.nodes and graph.head == 3
@@ -175,7 +186,7 @@ def test_a_fork_shares_its_weights_and_a_drop_frees_them(store, raw, tmp_path):
 
     message = saved_model(tmp_path / "in")
     graph = store.load("g", tmp_path / "in")
-    commit(graph, ("set_attr", "zero", "value", np.ones(999)))
+    commit(graph, ("set_attr", "zero", "value", np.ones(999, np.float32)))
     before, fork = rows(), graph.fork("fork", 1)
     assert (rows(), fork.forked_from, fork.head) == (before, "g@1", 1)
 
@@ -191,7 +202,7 @@ def test_a_fork_shares_its_weights_and_a_drop_frees_them(store, raw, tmp_path):
 
 def test_a_drop_shrinks_the_file(tmp_path):
     with gstore.open(tmp_path / "s.db") as store:
-        commit(store.load("g", graph_def("a")), ("set_attr", "a", "k", bytes(5_000_000)))
+        commit(store.load("g", graph_def("a")), ("set_attr", "a", "_k", bytes(5_000_000)))
         store.drop("g")
     assert (tmp_path / "s.db").stat().st_size < 500_000
 

@@ -109,10 +109,12 @@ def test_a_revert_takes_no_output_from_a_later_consumer(memory):
         graph.revert(2)
 
 
-def test_going_back_to_a_reference_that_was_stale_then_is_allowed(quick):
+def test_going_back_to_a_reference_that_was_stale_then_is_allowed_unless_it_is_checked(quick):
     graph = quick(typed("x Placeholder"), located("b Neg x", "never"))
     commit(graph, ("remove", "b"))
-    assert graph.revert(2) == 3
+    with refused("stale_reference"):
+        graph.revert(2)
+    assert graph.revert(2, check=False) == 3
     assert graph.restore(2) == 4
     assert graph.restore(1) == 5
 
@@ -126,11 +128,10 @@ def test_an_update_takes_no_function_from_the_object_graph(memory):
         graph.update(smaller)
 
 
-def test_an_update_warns_of_the_nodes_that_it_changes(quick):
+def test_an_update_takes_unknown_ops_as_a_load_does_and_leaves_them_to_check(quick):
     graph = quick("a", "old Odd")
-    with pytest.warns(gstore.GraphWarning) as caught:
-        graph.update(graph_def("a Odder", "old Odd"))
-    assert [(each.message.fault.kind, each.message.fault.nodes) for each in caught] == [("unknown_op", ("a",))]
+    assert graph.update(graph_def("a Odder", "old Odd")) == 2
+    assert {fault.nodes for fault in graph.view().check() if fault.kind == "unknown_op"} == {("a",), ("old",)}
 
 
 @pytest.mark.parametrize("serialise", [proto.GraphDef.SerializeToString, json_format.MessageToJson, str])

@@ -243,7 +243,7 @@ def test_a_fork_of_release_1_0_can_be_merged(tmp_path):
         ours = store[origin].fork("ours", revision)
         commit(ours, ("add_node", "mine", "NoOp"))
         commit(theirs, ("add_node", "yours", "NoOp"))
-        ours.merge(theirs)
+        ours.merge(theirs, check=False)
         assert [(node.kind, node.name) for node in ours.diff(theirs).nodes] == [("added", "mine")]
 
 

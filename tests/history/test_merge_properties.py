@@ -97,7 +97,7 @@ def merged(graph, other, name, prefer=None):
     """A fork of `graph` with `other` merged in, or None if they conflict."""
     result = graph.fork(name)
     try:
-        result.merge(other, prefer)
+        result.merge(other, prefer, check=False)  # so that no refusal hides an unsound merge
     except gstore.ConflictError as error:
         assert prefer is None and error.conflicts and result.head == 1, error
         return None

@@ -93,19 +93,19 @@ def test_a_revert_of_the_head_gives_the_earlier_bytes(history):
         if step.verb in STEPS_OF_HISTORY:
             head = fork.update(history.export(step.graph, step.after), format="metagraph")
         else:
-            with fork.mutate() as m:
+            with fork.mutate(check=history.check) as m:
                 body = m.function(step.function) if step.function else m
                 getattr(body, step.verb)(*step.call[1:])
             head = m.revision
         if head:
-            fork.revert(head)
+            fork.revert(head, check=False)
         assert exported_bytes(fork.view()) == history.export(step.graph, step.before), step
 
 
 def test_logged_edits_replay_to_the_same_bytes(history):
     for step in mutations(history):
         fork = scratch_fork(step.graph, step.before)
-        with fork.mutate() as m:
+        with fork.mutate(check=history.check) as m:
             m.run(step.graph.revision(step.after).edits)
         assert exported_bytes(fork.view()) == history.export(step.graph, step.after), step
 

@@ -93,7 +93,7 @@ def test_every_verb_is_replayed(tmp_path, name):
         upstream = edited.fork("upstream", edited.head - 1)
         commit(upstream, ("add_node", "newcomer", "NoOp"))
         wanted = upstream.fork("wanted")
-        commit(wanted, ("run", edited.revision().edits))
+        commit(wanted, ("run", edited.revision().edits), check=EXAMPLES[name].is_valid)
         edited.rebase(upstream)
         assert exported_bytes(edited.view()) == exported_bytes(wanted.view())
 

@@ -15,14 +15,14 @@ from pathlib import Path
 
 import pytest
 from conftest import SERVER
-from graphs import EXAMPLE, commit, graph_def, refused
+from graphs import EXAMPLE, commit, commit_unchecked, graph_def, refused
 
 import gstore
 
 DYING_WRITER = """
 import os, sys, gstore
 graph = gstore.open(sys.argv[1])["g"]
-with graph.mutate() as m:
+with graph.mutate(check=False) as m:
     m.set_op("a", "Last")
 os._exit(0)
 """
@@ -105,7 +105,7 @@ def test_a_store_opens_after_every_commit_of_a_writer_whose_log_restarts(path):
     salts = set()
     with gstore.open(path) as writer:
         for number in range(40):
-            commit(writer["g"], ("set_attr", "a", "filler", bytes([number]) * 2**19))
+            commit(writer["g"], ("set_attr", "a", "_filler", bytes([number]) * 2**19))
             salts.add(Path(f"{path}-wal").read_bytes()[16:24])
             with gstore.open(path, readonly=True) as reader:
                 assert reader["g"].head == number + 2
@@ -127,10 +127,10 @@ def test_an_earlier_byte_copy_over_an_open_store_is_noticed_and_stays_whole(path
     backup = shutil.copyfile(path, path.with_name("backup.db"))
     add_graph(path)
     with gstore.open(path) as store:
-        commit(store["g"], ("set_op", "a", "X"))
+        commit_unchecked(store["g"], ("set_op", "a", "X"))
         subprocess.run(["cp", backup, path], check=True)
         with refused("replaced"):
-            commit(store["g"], ("set_op", "a", "Y"))
+            commit_unchecked(store["g"], ("set_op", "a", "Y"))
     with gstore.open(path) as store:
         assert list(store.verify()) == ["g"]
 
@@ -142,7 +142,7 @@ def test_a_store_that_has_only_read_follows_an_earlier_byte_copy_over_it(path):
         assert list(store) == ["g", "later"]
         subprocess.run(["cp", backup, path], check=True)
         assert list(store) == ["g"]
-        commit(store["g"], ("set_op", "a", "X"))
+        commit_unchecked(store["g"], ("set_op", "a", "X"))
         assert list(store.verify()) == ["g"]
 
 
@@ -150,7 +150,7 @@ def test_the_file_is_whole_once_the_writer_closes_though_a_reader_stays(path):
     with gstore.open(path, readonly=True) as reader:
         assert reader["g"].head == 1
         with gstore.open(path) as writer:
-            commit(writer["g"], ("set_op", "a", "X"))
+            commit_unchecked(writer["g"], ("set_op", "a", "X"))
         subprocess.run(["cp", path, path.with_name("backup.db")], check=True)
     with gstore.open(path.with_name("backup.db")) as backup:
         assert backup["g"].head == 2
@@ -159,10 +159,10 @@ def test_the_file_is_whole_once_the_writer_closes_though_a_reader_stays(path):
 def test_no_commit_is_lost_after_a_plain_open_has_dropped_sqlites_locks(path):
     tag = "import gstore, sys\nwith gstore.open(sys.argv[1]) as store: store['g'].tag('theirs')"
     with gstore.open(path) as store:
-        commit(store["g"], ("set_op", "a", "X"))
+        commit_unchecked(store["g"], ("set_op", "a", "X"))
         path.read_bytes()
         subprocess.run([sys.executable, "-c", tag, path], check=True)
-        assert commit(store["g"], ("set_op", "a", "Y")).revision == 3
+        assert commit_unchecked(store["g"], ("set_op", "a", "Y")).revision == 3
     with gstore.open(path) as store:
         assert (store["g"].head, store["g"].tags) == (3, {"theirs": 2})
         store.verify()

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 import stress
-from graphs import commit, graph_def, refused
+from graphs import commit, commit_unchecked, graph_def, refused
 
 import gstore
 
@@ -18,7 +18,7 @@ def held_by_another_thread(graph):
     entered, leave = threading.Event(), threading.Event()
 
     def hold():
-        with graph.mutate() as m:
+        with graph.mutate(check=False) as m:
             m.set_op("a", "Held")
             m.apply()
             entered.set()
@@ -42,7 +42,7 @@ def count_in_threads(store):
     graph = store.load("counter", stress.chain(1))
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda worker: stress.increment(graph, worker, 15), range(4)))
-    return graph.view()["n0"].attrs["count"]
+    return graph.view()["n0"].attrs["_count"]
 
 
 def test_threads_share_a_store(store, memory):
@@ -67,10 +67,10 @@ def test_a_forked_childs_commit_survives_its_parents_close(store, target, load):
     graph, (receive, send) = load("a"), stress.FORK.Pipe()
 
     def work():
-        commit(graph, ("set_op", "a", "First"))
+        commit_unchecked(graph, ("set_op", "a", "First"))
         send.send(None)
         send.recv()
-        commit(graph, ("set_op", "a", "Second"))
+        commit_unchecked(graph, ("set_op", "a", "Second"))
 
     child = stress.FORK.Process(target=work)
     child.start()
@@ -92,10 +92,10 @@ def test_a_child_forked_inside_a_mutation_cannot_harm_it(engine, load):
         else:
             assert graph.head == 1
 
-    with graph.mutate() as m:
+    with graph.mutate(check=False) as m:
         m.set_op("a", "X")
         assert exit_code_of_fork(work) == 0
-    assert commit(graph, ("set_op", "a", "Y")).revision == 3
+    assert commit_unchecked(graph, ("set_op", "a", "Y")).revision == 3
 
 
 def test_a_writer_waits_and_gives_up_while_readers_go_on(target, load):
@@ -104,11 +104,11 @@ def test_a_writer_waits_and_gives_up_while_readers_go_on(target, load):
     with gstore.open(target, timeout=0.05) as impatient, held_by_another_thread(graph), listening:
         assert graph.view()["a"].op == "NoOp"
         with refused("busy"):
-            commit(impatient[graph.name], ("set_op", "a", "Late"))
+            commit_unchecked(impatient[graph.name], ("set_op", "a", "Late"))
         with refused("missing_fanin"):  # a file is checked before any lock is taken
             impatient.load("bad", graph_def("a Neg b"))
     assert "Waiting for another writer" in stages
-    assert commit(graph, ("set_op", "a", "Next")).revision == 3
+    assert commit_unchecked(graph, ("set_op", "a", "Next")).revision == 3
 
 
 @pytest.mark.parametrize("engine", ["postgres"])
@@ -116,7 +116,7 @@ def test_a_writer_waits_and_gives_up_while_readers_go_on(target, load):
 def test_on_postgres_other_graphs_do_not_wait_and_garbage_collection_keeps_what_is_in_use(store, load):
     first, second = load("a"), load("a")
     with held_by_another_thread(first):
-        assert commit(second, ("set_attr", "a", "k", bytes(999))).revision == 2
+        assert commit(second, ("set_attr", "a", "_k", bytes(999))).revision == 2
         store.drop(second.name)
     assert list(store.verify()) == [first.name]
 

@@ -11,7 +11,7 @@ from contextlib import nullcontext
 
 import pytest
 import stress
-from graphs import EXAMPLE, commit, graph_def, meta_graph, refused
+from graphs import EXAMPLE, commit, commit_unchecked, graph_def, meta_graph, refused
 
 import gstore
 
@@ -41,7 +41,7 @@ def test_a_failure_at_any_statement_changes_nothing(store, before_statement, job
                     store.load("new", EXAMPLE)
                 else:
                     commit(
-                        graph, ("set_attr", "y", "k", bytes(999)), ("add_control", "y", "zero"), ("rename", "w", "v")
+                        graph, ("set_attr", "y", "_k", bytes(999)), ("add_control", "y", "zero"), ("rename", "w", "v")
                     )
                 break
             except (gstore.StoreError, KeyboardInterrupt):
@@ -74,7 +74,7 @@ def test_a_file_size_limit_changes_nothing(tmp_path):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
         with refused("io"):
-            commit(graph, ("set_attr", "features", "k", os.urandom(900_000)))
+            commit(graph, ("set_attr", "features", "_k", os.urandom(900_000)))
 
     with gstore.open(tmp_path / "s.db") as store:
         graph = store.load("g", EXAMPLE)
@@ -92,15 +92,15 @@ def test_a_lost_connection_says_whether_the_outcome_is_known(load, raw, before_s
 
     graph = load("a")
     with before_statement(lambda _, sql: sql == statement, cut), refused(kind):
-        commit(graph, ("set_op", "a", "X"))
-    assert commit(graph, ("set_op", "a", "Y")).revision == 2
+        commit_unchecked(graph, ("set_op", "a", "X"))
+    assert commit_unchecked(graph, ("set_op", "a", "Y")).revision == 2
 
 
 def test_a_readonly_store_reads_and_refuses_to_write(target, load):
     load("a")
     with gstore.open(target, readonly=True) as store, refused("read_only"):
         assert list(store["g0"].view()) == ["a"]
-        commit(store["g0"], ("set_op", "a", "X"))
+        commit_unchecked(store["g0"], ("set_op", "a", "X"))
 
 
 def test_a_file_that_is_not_a_store_is_left_untouched(tmp_path):

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
-from graphs import commit, graph_def
+from graphs import commit, commit_unchecked, graph_def
 
 import gstore
 
@@ -74,7 +74,7 @@ def impatient(engine, new_target):
 
 
 def test_ctrl_c_in_a_commit_leaves_no_lock(impatient):
-    interrupt_everywhere(impatient, lambda: commit(impatient["g"], ("set_attr", "a", "k", impatient["g"].head)))
+    interrupt_everywhere(impatient, lambda: commit(impatient["g"], ("set_attr", "a", "_k", impatient["g"].head)))
 
 
 def test_ctrl_c_in_a_query_comes_out_as_itself(impatient):
@@ -102,7 +102,7 @@ def test_ctrl_c_while_waiting_for_the_lock_leaves_no_place_in_the_queue(impatien
 
     with ThreadPoolExecutor(1) as other_thread, graph.mutate():
         other_thread.submit(wait).result()
-    assert commit(graph, ("set_op", "a", "X")).revision == 2
+    assert commit_unchecked(graph, ("set_op", "a", "X")).revision == 2
 
 
 def test_a_thread_that_finds_the_collector_off_does_not_keep_it_off(quick, monkeypatch):

@@ -4,7 +4,7 @@ import sqlite3
 from pathlib import Path
 
 import pytest
-from graphs import commit, graph_def, refused
+from graphs import commit_unchecked, graph_def, refused
 
 import gstore
 
@@ -91,11 +91,11 @@ def test_the_options_of_a_url_take_effect():
     with gstore.open("a.db") as store:
         store.load("g", graph_def("a"))
     with gstore.open("sqlite:///a.db?mode=ro") as store, refused("read_only"):
-        commit(store["g"], ("set_op", "a", "X"))
+        commit_unchecked(store["g"], ("set_op", "a", "X"))
     other = sqlite3.connect("a.db", isolation_level=None)
     other.execute("BEGIN IMMEDIATE")
     with gstore.open("sqlite:///a.db?timeout=0.01") as store, refused("busy", "0.01 s"):
-        commit(store["g"], ("set_op", "a", "X"))
+        commit_unchecked(store["g"], ("set_op", "a", "X"))
     other.close()
 
 

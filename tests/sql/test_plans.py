@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 from checkpoints import checkpoint_of, noise, set_tensor, write_model
-from graphs import commit, graph_def
+from graphs import commit, floats, graph_def
 
 import gstore
 
@@ -20,9 +20,9 @@ SMALL_SCAN = re.compile(r"VIRTUAL|CONSTANT ROW|(?i:subquery)|anon_|graphs|store_
 def everyday_work(graph):
     edits = [
         ("rename", "n5", "five"),
-        ("set_attr", "n6", "k", 1),
+        ("set_attr", "n6", "_k", 1),
         ("add_control", "n7", "n1"),
-        ("add_node", "z", "X"),
+        ("add_node", "z", "NoOp"),
     ]
     commit(graph, *edits)
     view = graph.view(graph.head - 1)
@@ -106,7 +106,7 @@ def test_a_long_history_costs_nothing_near_the_head(steps):
         old = f"hot{graph.head % 2}"
         new = f"hot{(graph.head + 1) % 2}"
         source = "b" if graph.head % 2 else "a"
-        commit(graph, ("set_attr", old, "k", graph.head), ("set_fanin", old, 0, source), ("set_name", old, new))
+        commit(graph, ("set_attr", old, "_k", graph.head), ("set_fanin", old, 0, source), ("set_name", old, new))
 
     def work(graph):
         for view in (graph.view(), graph.view(graph.head - 10)):
@@ -119,7 +119,7 @@ def test_a_long_history_costs_nothing_near_the_head(steps):
 
     def steps_after(revisions):
         with gstore.open(":memory:") as store:
-            graph = store.load("g", graph_def("a", "b", "hot1 Neg a"))
+            graph = store.load("g", graph_def(*floats("a Placeholder", "b Placeholder", "hot1 Neg a")))
             for _ in range(revisions):
                 churn(graph)
             return steps(partial(work, graph))
@@ -131,7 +131,7 @@ def hub_of(store, fan_in, prefix):
     """A node that reads, or with the prefix "^" waits for, many identities."""
     names = [f"n{i}" for i in range(fan_in)]
     hub = " ".join(["hub Foo", *(prefix + name for name in names)])
-    return store.load(f"g{fan_in}", graph_def("x", *(f"{name} Identity x" for name in names), hub))
+    return store.load(f"g{fan_in}", graph_def("x Placeholder", *(f"{name} Identity x" for name in names), hub))
 
 
 @pytest.mark.parametrize("prefix", ["", "^"])
@@ -164,9 +164,10 @@ def test_a_lookup_by_name_does_not_read_the_history_of_other_nodes(engine, store
 
 def test_the_last_entries_of_a_busy_nodes_log_take_as_few_rows_in_a_long_history(memory, statements):
     def rows_after(revisions):
-        graph = memory.load(f"g{revisions}", graph_def("a", "b", "hot Neg a"))
+        graph = memory.load(f"g{revisions}", graph_def(*floats("a Placeholder", "b Placeholder", "hot Neg a")))
         for number in range(revisions):
-            commit(graph, ("set_attr", "hot", "k", number) if number % 3 else ("set_fanin", "hot", 0, "ba"[number % 2]))
+            edit = ("set_attr", "hot", "_k", number) if number % 3 else ("set_fanin", "hot", 0, "ba"[number % 2])
+            commit(graph, edit)
         for limit in (0, 1, 5, 10**30):
             assert graph.log("hot", limit=limit) == graph.log("hot")[:limit]
         statements.clear()

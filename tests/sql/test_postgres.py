@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import stress
 from checkpoints import checkpoint_of, noise, write_model
-from graphs import EXAMPLE, ROOT, commit, graph_def, refused
+from graphs import EXAMPLE, ROOT, commit, commit_unchecked, graph_def, refused
 from servers import PgBouncer, Postgres, find_program, url_of, wait_until
 
 import gstore
@@ -106,7 +106,7 @@ def test_each_schema_has_its_own_store_and_locks(database):
     load(mine)
     assert (graphs_in(mine), graphs_in(database.url)) == (["g"], ["g", "theirs"])
     with gstore.open(database.url) as theirs, gstore.open(mine, timeout=0) as store, theirs["g"].mutate():
-        assert commit(store["g"], ("set_op", "a", "X")).revision == 2
+        assert commit_unchecked(store["g"], ("set_op", "a", "X")).revision == 2
 
 
 def test_a_roles_new_schema_neither_hides_the_store_nor_splits_its_lock(database):
@@ -146,7 +146,7 @@ def test_a_reading_role_cannot_upgrade_and_reads_once_the_owner_has(server, data
     load(database.url, "h")
     assert graphs_in(as_reader) == ["g", "h"]
     with gstore.open(as_reader) as store, refused("read_only"):
-        commit(store["g"], ("set_op", "a", "X"))
+        commit_unchecked(store["g"], ("set_op", "a", "X"))
 
 
 def test_a_writing_role_of_format_1_can_store_tensors_after_the_upgrade(server, database, tmp_path):
@@ -183,7 +183,7 @@ def test_a_store_that_is_rebuilt_under_an_open_one_is_noticed(database):
         graph = store["g"]
         view = graph.view()
         uses = [lambda: list(view), lambda: view["a"], lambda: store["g"], store.verify, lambda: store.sql("SELECT 1")]
-        uses.append(lambda: commit(graph, ("add_node", "b", "X")))
+        uses.append(lambda: commit_unchecked(graph, ("add_node", "b", "X")))
         assert list(view) == ["a"]
         for step in (
             lambda: database.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public"),
@@ -199,7 +199,7 @@ def test_connections_that_the_server_closed_while_idle_are_replaced(database, tm
     with gstore.open(database.url) as store:
         graph = store.load("g", graph_def("a"))
         for use in (
-            lambda: commit(graph, ("set_op", "a", "X")),
+            lambda: commit_unchecked(graph, ("set_op", "a", "X")),
             lambda: store.load("h", graph_def("a")),
             lambda: store.copy(tmp_path / "copy.db"),
             graph.view,
@@ -279,7 +279,10 @@ def test_a_standby_serves_whole_revisions_and_refuses_writes(pair, tmp_path):
         assert list(reader["g"].view()) == ["a"]
         assert list(reader.verify()) == ["g"] and reader.sql("SELECT name FROM v_nodes") == [("a",)]
         reader.copy(tmp_path / "backup.db")
-        for write in (lambda: commit(reader["g"], ("set_op", "a", "X")), lambda: reader.load("h", graph_def("a"))):
+        for write in (
+            lambda: commit(reader["g"], ("rename", "a", "b")),
+            lambda: reader.load("h", graph_def("a")),
+        ):
             with refused("read_only"):
                 write()
 
@@ -330,7 +333,7 @@ def test_a_commit_that_no_synchronous_standby_confirmed_is_not_acknowledged():
         )
         with gstore.open(database.url) as store, refused("unknown_outcome", "a failover may lose it"):
             stopper.start()
-            commit(store["g"], ("set_op", "a", "X"))
+            commit_unchecked(store["g"], ("set_op", "a", "X"))
         stopper.join()
 
 

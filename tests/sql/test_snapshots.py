@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from graphs import commit, graph_def
+from graphs import commit, commit_unchecked, graph_def
 
 import gstore
 from gstore import proto
@@ -59,7 +59,7 @@ def move_all(graph):
 def test_every_revision_answers_the_same_without_the_snapshot(store, target, raw):
     graph = store.load("g", varied_graph())
     commit(graph, ("set_device", "n7", "/tpu:0"))
-    commit(graph, ("rename", "n3", "three"), ("add_node", "z", "Foo"))
+    commit_unchecked(graph, ("rename", "n3", "three"), ("add_node", "z", "Foo"))
     commit(graph, ("add_control", "n9", "z"), ("sort",))
     assert snapshot_revisions(raw) == [1]
     with_the_first = [answers(target, revision=revision) for revision in range(1, 5)]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 import stress
-from graphs import commit, graph_def, refused
+from graphs import commit, commit_unchecked, graph_def, refused
 
 import gstore
 
@@ -55,12 +55,12 @@ def other(tmp_path):
 def test_every_handle_raises_once_the_stores_file_is_gone(path, other, way):
     with gstore.open(path) as store:
         graph = store["g"]
-        commit(graph, ("set_op", "old", "X"))
+        commit_unchecked(graph, ("set_op", "old", "X"))
         view = graph.view()
         assert (list(view), len(view)) == (["old"], 1)
         WAYS_TO_GO[way](path, other)
         for use in (
-            lambda: commit(graph, ("set_op", "old", "Y")),
+            lambda: commit_unchecked(graph, ("set_op", "old", "Y")),
             lambda: list(view),
             lambda: len(view),
             lambda: view["old"],
@@ -75,24 +75,24 @@ def test_every_handle_raises_once_the_stores_file_is_gone(path, other, way):
 
 @pytest.mark.parametrize("way", WAYS_TO_GO)
 def test_a_commit_to_a_store_whose_file_disappears_meanwhile_is_not_acknowledged(path, other, way):
-    with gstore.open(path) as store, refused("replaced"), store["g"].mutate() as m:
+    with gstore.open(path) as store, refused("replaced"), store["g"].mutate(check=False) as m:
         m.set_op("old", "X")
         WAYS_TO_GO[way](path, other)
 
 
 def test_a_commit_to_a_deleted_log_is_not_acknowledged(path):
     with gstore.open(path) as store:
-        commit(store["g"], ("set_op", "old", "Kept"))
+        commit_unchecked(store["g"], ("set_op", "old", "Kept"))
         Path(f"{path}-wal").unlink()
         with refused("replaced"):
-            commit(store["g"], ("set_op", "old", "Lost"))
+            commit_unchecked(store["g"], ("set_op", "old", "Lost"))
     with gstore.open(path) as store:
         assert store["g"].view()["old"].op == "Kept"
 
 
 def test_a_moved_store_gets_its_commits_when_it_is_closed(path):
     with gstore.open(path) as store:
-        commit(store["g"], ("set_op", "old", "X"))
+        commit_unchecked(store["g"], ("set_op", "old", "X"))
         moved = path.rename(path.with_name("moved.db"))
     with gstore.open(moved) as store:
         assert store["g"].view()["old"].op == "X"
@@ -103,12 +103,12 @@ def test_a_moved_store_gets_its_commits_when_it_is_closed(path):
 @pytest.mark.parametrize("closed_first", [False, True])
 def test_the_old_log_stays_out_of_the_file_that_takes_the_name(path, other, way, closed_first):
     old = gstore.open(path)
-    commit(old["g"], ("set_op", "old", "X"))
+    commit_unchecked(old["g"], ("set_op", "old", "X"))
     WAYS_TO_GO[way](path, other)
     if closed_first:
         old.close()
     with gstore.open(path) as new:
-        assert commit(new["g"], ("set_op", "new", "Y")).revision == 2
+        assert commit_unchecked(new["g"], ("set_op", "new", "Y")).revision == 2
         old.close()
     with gstore.open(path) as new:
         assert new["g"].view()["new"].op == "Y"
@@ -176,9 +176,9 @@ def test_after_a_restore_no_view_or_cache_answers_for_a_lost_revision(path, tmp_
             lambda: list(lost),
             lambda: "second" in lost,
             lambda: graph.diff(lost),
-            lambda: commit(graph, ("add_node", "x", "X"), base=lost),
+            lambda: commit_unchecked(graph, ("add_node", "x", "X"), base=lost),
             lost_graph.view,
-            lambda: commit(lost_graph, ("add_node", "x", "X")),
+            lambda: commit_unchecked(lost_graph, ("add_node", "x", "X")),
         ):
             with refused("lost_revision"):
                 use()
@@ -191,7 +191,7 @@ def test_a_copy_that_is_not_in_wal_mode_lets_readers_run_beside_a_writer(path, t
     with gstore.open(copy, timeout=0) as store, closing(sqlite3.connect(copy, isolation_level=None)) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM v_nodes").fetchall()
-        assert commit(store["g"], ("set_op", "old", "X")).revision == 2
+        assert commit_unchecked(store["g"], ("set_op", "old", "X")).revision == 2
 
 
 @pytest.fixture
@@ -225,7 +225,7 @@ def run_as(user, work):
 def write(path):
     with gstore.open(path) as store:
         graph = store["g"]
-        assert commit(graph, ("set_attr", "a", "revision", graph.head + 1)).revision
+        assert commit(graph, ("set_attr", "a", "_revision", graph.head + 1)).revision
 
 
 @needs_root
@@ -236,7 +236,7 @@ def test_a_reader_who_cannot_write_leaves_nothing_behind(shared, reader, folder_
         with gstore.open(shared, readonly=readonly) as store:
             assert list(store.verify()) == ["g"]
             with refused("read_only"):
-                commit(store["g"], ("set_op", "a", "X"))
+                commit_unchecked(store["g"], ("set_op", "a", "X"))
 
     before = sorted(shared.parent.iterdir())
     shared.chmod(0o444)
@@ -255,7 +255,7 @@ def test_a_store_that_was_read_only_when_opened_can_be_written_later(shared):
         with gstore.open(shared) as store:
             graph = store["g"]
             shared.chmod(0o644)
-            assert commit(graph, ("set_op", "a", "X")).revision == 2
+            assert commit_unchecked(graph, ("set_op", "a", "X")).revision == 2
 
     run_as(OWNER, work)
 
@@ -268,7 +268,7 @@ def test_another_user_reads_whole_revisions_while_the_owner_comes_and_goes(share
         with gstore.open(shared) as store:
             view = store["g"].view()
             while view.revision < last:
-                assert view["a"].attrs.get("revision", 1) == view.revision
+                assert view["a"].attrs.get("_revision", 1) == view.revision
                 view = store["g"].view()
 
     def write_all():

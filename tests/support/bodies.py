@@ -82,9 +82,9 @@ class MainBody:
         message = proto.MetaGraphDef(graph_def=graph_def(*nodes), signature_def={"serve": signature})
         self.graph = store.load("g", message)
 
-    def edit(self, verb, *arguments):
+    def edit(self, verb, *arguments, check=None):
         """Commit one edit, given by its method's name, and return its result."""
-        with self.graph.mutate() as m:
+        with self.graph.mutate(check=check) as m:
             return getattr(m, verb)(*arguments)
 
     def nodes(self):
@@ -109,9 +109,9 @@ class FunctionBody:
         message.library.function.append(function_def(FUNCTION, nodes, results))
         self.graph = store.load("g", message)
 
-    def edit(self, verb, *arguments):
+    def edit(self, verb, *arguments, check=None):
         """Commit one edit of the function, given by its method's name, and return its result."""
-        with self.graph.mutate() as m:
+        with self.graph.mutate(check=check) as m:
             return getattr(m.function(FUNCTION), verb)(*arguments)
 
     def nodes(self):

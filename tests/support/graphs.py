@@ -136,6 +136,11 @@ def commit(graph, *edits, **options):
     return m
 
 
+def commit_unchecked(graph, *edits, **options):
+    """Commit edits like `commit`, under TensorFlow's bare rules only. They may leave the graph wrong."""
+    return commit(graph, *edits, check=False, **options)
+
+
 @contextmanager
 def refused(kind, *words):
     """Assert that the block raises an Error of this kind, whose message has all the words."""

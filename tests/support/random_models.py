@@ -169,8 +169,10 @@ class History:
             function, call = self._mutate()
         elif verb == "update":
             graph.update(self.export(graph, revision), format="metagraph")
+        elif verb == "revert":
+            graph.revert(revision, check=False)
         else:
-            getattr(graph, verb)(revision)
+            graph.restore(revision)
         self.steps.append(Step(graph, function, call, before, graph.head))
 
     def _mutate(self):

@@ -209,12 +209,17 @@ class Example(NamedTuple):
     graph: str
     edit: object
 
+    @property
+    def is_valid(self):
+        """Whether the edits leave the graph sound. The others commit only under TensorFlow's bare rules."""
+        return self.edit not in (adding, changing_inputs, changing_attrs)
+
     def commit(self, store):
         """Make the edit on a fork of the graph's first revision, and return the fork."""
         if self.graph == "keras" and self.graph not in store:  # the released store has no variables with values
             store.load(self.graph, KERAS)
         fork = scratch_fork(store[self.graph], 1)
-        with fork.mutate() as m:
+        with fork.mutate(check=self.is_valid) as m:
             self.edit(m)
         return fork
 

@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-from graphs import commit, meta_graph, node, refused
+from graphs import commit, commit_unchecked, meta_graph, node, refused
 from released import FIXTURES
 from variable_models import (
     KERAS,
@@ -174,13 +174,14 @@ def test_a_damaged_index_is_one_finding(memory, model):
         view.variables["kernel"].numpy()
 
 
-def test_a_commit_warns_of_the_mismatch_that_it_causes(memory, model):
+def test_a_commit_is_refused_for_the_mismatch_that_it_causes(memory, model):
     graph = memory.load("g", model)
     reshape = ("set_attr", "bias", "shape", Shape([4]))
-    with refused("variable_mismatch"):
-        commit(graph, reshape, check=True)
-    [warning] = commit(graph, reshape).warnings
-    assert (warning.kind, warning.severity, warning.nodes) == ("variable_mismatch", "warning", ("bias",))
+    with refused("variable_mismatch") as caught:
+        commit(graph, reshape)
+    [fault] = caught.value.faults
+    assert (fault.severity, fault.nodes) == ("error", ("bias",))
+    commit_unchecked(graph, reshape)
     assert [each.kind for each in commit(graph, ("rename", "bias", "offset")).warnings] == ["checkpoint_keys"]
 
 
@@ -201,7 +202,7 @@ def test_the_sql_view_follows_every_commit(store, model):
         (("set_fanin", "save/value0", 0, "x"), [("b", "B")]),
         (("remove_control", "save/all", "save/assign1"), []),
     ]:
-        commit(graph, edit)
+        commit_unchecked(graph, edit)
         assert [row[:2] for row in store.sql(LISTING)] == keys
     graph.restore(1)
     assert store.sql(LISTING) == loaded
@@ -211,14 +212,14 @@ def test_the_sql_view_follows_every_commit(store, model):
     store.verify()
 
 
-def test_a_commit_warns_of_an_edit_inside_the_restoring_function(memory):
+def test_a_wrong_key_inside_the_restoring_function_is_refused(memory):
     graph = memory.load("g", KERAS)
     [restore] = [name for name in graph.view().functions if "restore" in name]
     keys = graph.view().functions[restore]["RestoreV2/tensor_names"].attrs["value"].numpy()
     keys[0] = b"other"
-    with graph.mutate() as m:
+    with refused("missing_variable") as caught, graph.mutate() as m:
         m.function(restore).set_attr("RestoreV2/tensor_names", "value", keys)
-    assert [(fault.kind, fault.subject) for fault in m.warnings] == [("missing_variable", "other")]
+    assert [(fault.kind, fault.subject) for fault in caught.value.faults] == [("missing_variable", "other")]
 
 
 def test_a_copied_store_has_the_sql_view_and_verify_covers_it(memory, target, raw):

@@ -13,6 +13,8 @@ from gstore import DType, proto
 
 
 class Output(NamedTuple):
+    """One output of one signature."""
+
     signature: str
     key: str
 
@@ -44,18 +46,22 @@ RULES = [
 
 
 def everything(before: Results) -> Results:
+    """Return all the results, for an edit that changes none."""
     return before
 
 
 def nothing(before: Results) -> Results:
+    """Return no results, for an edit that may change any."""
     return {}
 
 
 def only(is_kept: Callable[[Output], bool]) -> Callable[[Results], Results]:
+    """Return a `keeps` for the outputs that pass a test."""
     return lambda before: {output: value for output, value in before.items() if is_kept(output)}
 
 
 def moved(move: Callable[[Output], Output]) -> Callable[[Results], Results]:
+    """Return a `keeps` that expects each result under the output that `move` gives."""
     return lambda before: {move(output): value for output, value in before.items()}
 
 
@@ -73,7 +79,7 @@ class NoCandidateError(Exception):
 
 
 def negating_graph() -> proto.GraphDef:
-    """`once` is minus `given`, through a function, and `twice` is `given` again."""
+    """Return a graph in which `once` is minus `given`, through a function, and `twice` is `given` again."""
     floats = {"list": {"type": [DType.FLOAT]}}
     graph = graph_def(
         node("given Placeholder", dtype=FLOAT, shape={"shape": {"unknown_rank": True}}),
@@ -96,11 +102,13 @@ def behind_an_identity(scope: str, m: gstore.Mutation, match: gstore.Match) -> g
 
 
 def is_rows(each: gstore.Node) -> bool:
+    """Return whether a node gives a batch of rows of floats."""
     dims = each.output_shapes[0].dims if each.output_types == (DType.FLOAT,) else None
     return dims is not None and len(dims) == 2 and dims[0] in (None, 2)
 
 
 def node_name(info: proto.TensorInfo) -> str:
+    """Return the name of the node behind a signature's input or output."""
     return info.name.partition(":")[0]
 
 
@@ -119,54 +127,68 @@ class Edits:
         self.body = view.functions[self.function] if self.function else view
 
     def pick(self, candidates: Any) -> Any:
+        """Return one of the candidates. Raise NoCandidateError if there is none."""
         ordered = sorted(candidates)
         if not ordered:
             raise NoCandidateError
         return self.chance.choice(ordered)
 
     def any_node(self) -> str:
+        """Return the name of a node of the body."""
         return self.pick(each.name for each in self.body.values() if not each.stand_in)
 
     def node_of(self, ops: list[str]) -> str:
+        """Return the name of a node with one of these ops."""
         return self.pick(each.name for each in self.body.values() if each.op in ops)
 
     def rows(self) -> str:
+        """Return the name of a node that gives a batch of rows."""
         return self.pick(each.name for each in self.body.values() if is_rows(each))
 
     def new_name(self) -> str:
+        """Return a name for a node, which an earlier edit may have taken."""
         return f"{self.chance.choice(['', 'scope/'])}n{self.chance.randrange(30)}"
 
     def new_key(self, old: str = "k") -> str:
-        """It ends as the old one does, since that letter chooses what an input is fed."""
+        """Return a key that ends as the old one does, since that letter chooses what an input is fed."""
         return self.chance.choice(STEMS) + old[-1]
 
     def in_body(self, *calls: tuple[Any, ...], **options: Any) -> Edit:
+        """Return an edit that makes these calls in the chosen body."""
         return Edit(list(calls), function=self.function, **options)
 
     def set_op(self) -> Edit:
+        """Give an activation another op."""
         return self.in_body(("set_op", self.node_of(UNARY), self.pick(UNARY)), keeps=nothing)
 
     def set_fanin(self) -> Edit:
+        """Give an activation another operand."""
         return self.in_body(("set_fanin", self.node_of(UNARY), 0, self.rows()), keeps=nothing)
 
     def set_device(self) -> Edit:
+        """Put a node on the CPU."""
         return self.in_body(("set_device", self.any_node(), "/device:CPU:0"))
 
     def set_attr(self) -> Edit:
+        """Give a node a short or a long note."""
         return self.in_body(("set_attr", self.any_node(), "_note", self.chance.choice([1, "x" * 600])))
 
     def remove_attr(self) -> Edit:
+        """Remove a node's note or its shape annotation."""
         return self.in_body(("remove_attr", self.any_node(), self.pick(["_note", "_output_shapes"])))
 
     def add_control(self) -> Edit:
+        """Make a node wait for a constant."""
         constant = self.node_of(["Const"])
         return self.in_body(("add_control", self.node_of(UNARY + TRIVIAL), constant))
 
     def remove_control(self) -> Edit:
+        """Remove a control input."""
         waiting = self.pick(each.name for each in self.body.values() if each.controlling_fanins and is_rows(each))
         return self.in_body(("remove_control", waiting, self.pick(self.body[waiting].controlling_fanins)))
 
     def replace_node(self) -> Edit:
+        """Remove an activation, and add it again."""
         old = self.body[self.node_of(UNARY)]
         return self.in_body(("remove_node", old.name), ("add_node", old.to_node_def()))
 
@@ -205,105 +227,132 @@ class Edits:
         return self.in_body(("rewrite", "(Neg | Tanh)(x)", partial(behind_an_identity, self.new_name())))
 
     def insert(self) -> Edit:
+        """Put a new node between a tensor and its consumers."""
         op, name, tensor = self.pick(UNARY + TRIVIAL), self.new_name(), self.rows()
         keeps = everything if op in TRIVIAL else nothing
         return self.in_body(("build", name, op, tensor), ("rewire", tensor, name), keeps=keeps)
 
     def build(self) -> Edit:
+        """Add a node that nothing reads."""
         return self.in_body(("build", self.new_name(), self.pick(UNARY), self.rows()))
 
     def rename(self) -> Edit:
+        """Rename a node."""
         return self.in_body(("rename", self.any_node(), self.new_name()))
 
     def rename_scope(self) -> Edit:
+        """Rename a node's scope."""
         scope = self.any_node().rpartition("/")[0]
         return self.in_body(("rename_scope", scope, self.new_name()))
 
     def remove(self) -> Edit:
+        """Remove an activation that nothing reads."""
         unread = [each.name for each in self.body.values() if each.op in UNARY and not each.regular_fanouts]
         return self.in_body(("remove", self.pick(unread)))
 
     def bypass(self) -> Edit:
+        """Bypass an activation or an identity."""
         name = self.node_of(UNARY + TRIVIAL)
         return self.in_body(("bypass", name), keeps=everything if self.body[name].op in TRIVIAL else nothing)
 
     def prune(self) -> Edit:
+        """Prune the body."""
         return self.in_body(("prune", [self.any_node()] if self.function else []))
 
     def sort(self) -> Edit:
+        """Sort the body."""
         return self.in_body(("sort",))
 
     def replace_device(self) -> Edit:
+        """Put every node on the CPU, or on no device."""
         return Edit([("replace_device", "*", self.pick(["", "/device:CPU:0"]))])
 
     def extract(self) -> Edit:
+        """Keep only one output."""
         key = self.pick(self.signature.outputs)
         kept = Output(self.key, key)
         return Edit([("extract", [self.signature.outputs[key].name])], only(lambda output: output == kept))
 
     def cut(self) -> Edit:
+        """Cut the main graph at a tensor of rows."""
         tensors = sorted(info.name for info in self.signature.outputs.values())
         cut = self.pick(each.name for each in self.view.values() if is_rows(each))
         return Edit([("extract", tensors, [cut])], nothing)
 
     def rewrite(self) -> Edit:
+        """Rewrite by a pattern, in the whole model or in the chosen body."""
         texts = self.pick(EQUAL_REWRITES + OTHER_REWRITES)
         keeps = everything if texts in EQUAL_REWRITES else nothing
         return Edit([("rewrite", *texts)], keeps, self.pick(["", self.function]))
 
     def fold_constants(self) -> Edit:
+        """Fold the constants of the whole model or of the chosen body."""
         return Edit([("fold_constants",)], function=self.pick(["", self.function]))
 
     def fold_batch_norms(self) -> Edit:
+        """Fold the constants, and then the batch norms."""
         return Edit([("fold_constants",), ("fold_batch_norms",)])
 
     def set_rules(self) -> Edit:
+        """Give the graph other rules."""
         return Edit([("set_rules", self.chance.choice(RULES))])
 
     def set_variable(self) -> Edit:
+        """Give a variable a random value."""
         variable = self.view.variables[self.pick(self.view.variables)]
         value = np.random.default_rng(self.chance.randrange(100)).normal(size=variable.shape.dims)
         return Edit([("set_variable", variable.name, value.round(1).tolist())], nothing)
 
     def placeholder(self) -> str:
+        """Return the name of the node behind one of the signature's inputs."""
         return node_name(self.signature.inputs[self.pick(self.signature.inputs)])
 
     def set_shape(self) -> Edit:
+        """Fix or open an input's batch size."""
         return Edit([("set_shape", self.placeholder(), [self.chance.choice([2, None]), 3])])
 
     def set_type(self) -> Edit:
+        """Make an input a float or a double."""
         return Edit([("set_attr", self.placeholder(), "dtype", self.pick(["float", "double"]))])
 
     def rename_input(self) -> Edit:
+        """Give an input another key."""
         old = self.pick(self.signature.inputs)
         return Edit([("rename_input", old, self.new_key(old), self.key)])
 
     def rename_output(self) -> Edit:
+        """Give an output another key."""
         old = Output(self.key, self.pick(self.signature.outputs))
         new = Output(self.key, self.new_key())
         return Edit([("rename_output", old.key, new.key, self.key)], moved(lambda each: new if each == old else each))
 
     def add_output(self) -> Edit:
+        """Make a float tensor an output."""
         tensor = self.pick(each.name for each in self.flat.values() if each.output_types == (DType.FLOAT,))
         return Edit([("add_output", self.new_key(), tensor, self.key)])
 
     def remove_output(self) -> Edit:
+        """Remove an output."""
         gone = Output(self.key, self.pick(self.signature.outputs))
         return Edit([("remove_output", gone.key, self.key)], only(lambda output: output != gone))
 
     def rename_signature(self) -> Edit:
+        """Give the signature another key."""
         new = self.new_key()
 
         def move(output: Output) -> Output:
+            """Return where an output is after the rename."""
             return Output(new, output.key) if output.signature == self.key else output
 
         return Edit([("rename_signature", self.key, new)], moved(move))
 
     def remove_signature(self) -> Edit:
+        """Remove another signature."""
         gone = self.pick(set(self.signatures) - {self.key})
         return Edit([("remove_signature", gone)], only(lambda output: output.signature != gone))
 
     def add_signature(self) -> Edit:
+        """Add a signature that serves one of this signature's outputs."""
         old = Output(self.key, self.pick(self.signature.outputs))
         new = Output(self.new_key(), "copy")
         inputs = {key: info.name for key, info in sorted(self.signature.inputs.items())}
@@ -311,16 +360,24 @@ class Edits:
         return Edit([call], lambda before: before | {new: before[old]})
 
     def inline(self) -> Edit:
+        """Inline the main graph's calls."""
         return Edit([("inline",)])
 
     def freeze(self) -> Edit:
+        """Freeze the signature."""
         return Edit([("freeze", self.key)], only(lambda output: output.signature == self.key))
 
     def splice_in_front(self) -> Edit:
+        """Negate an input twice before the model reads it."""
         key, prefix = self.pick(self.signature.inputs), self.new_name()
-        return Edit([("splice", negating_graph(), prefix, {key: f"{prefix}/twice", f"{prefix}/given": key}, self.key)])
+        tensor = (
+            self.signature.inputs[key].name if key in self.signature.outputs else key
+        )  # a key means the output first
+        connect = {key: f"{prefix}/twice", f"{prefix}/given": tensor}
+        return Edit([("splice", negating_graph(), prefix, connect, self.key)])
 
     def splice_behind(self) -> Edit:
+        """Add the negation of an output as a new output."""
         old = Output(self.key, self.pick(self.signature.outputs))
         new = Output(self.key, self.new_key())
         prefix = self.new_name()
@@ -380,7 +437,7 @@ OF_MODELS = [
 
 
 def random_kinds(chance: random.Random) -> list[Kind]:
-    """A few for one sequence. Among all kinds, two that get in each other's way would seldom meet."""
+    """Return a few kinds for one sequence. Among all kinds, two that get in each other's way would seldom meet."""
     some = chance.sample(OF_NODES, 5) + chance.sample(OF_SIGNATURES, 4) + chance.sample(OF_MODELS, 3)
     return [chance.choice(ALWAYS_POSSIBLE), *some]
 

@@ -19,26 +19,28 @@ class Family(NamedTuple):
 
 
 def weights(seed: int) -> dict[str, np.ndarray]:
+    """Return seeded values for the model's variables."""
     chance = np.random.default_rng(seed)
     shapes = {"kernel": (WIDTH, WIDTH), "bias": (WIDTH,), "scale": (WIDTH,), "shift": (WIDTH,), "head": (WIDTH, WIDTH)}
     return {name: chance.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
 
 
 def layer(model: Any, x: tf.Tensor) -> tf.Tensor:
-    """A dense layer, and a batch norm as Keras writes it."""
+    """Apply a dense layer, and a batch norm as Keras writes it."""
     dense = tf.nn.bias_add(tf.matmul(x, model.kernel), model.bias)
     factor = model.scale * tf.math.rsqrt(tf.constant([1.0, 2.0, 4.0]) + 0.001)
     return model.activation(tf.identity(dense * factor + model.shift))
 
 
 def plain_head(model: Any, a: tf.Tensor, b: tf.Tensor) -> dict[str, tf.Tensor]:
+    """Return three outputs that need no control flow."""
     hidden = model.layer(a)
     difference = tf.matmul(hidden, model.head) - tf.stop_gradient(model.layer(b))
     return {"scores": tf.tanh(difference), "hidden": -hidden, "total": tf.reduce_sum(difference, 1)}
 
 
 def branching_head(model: Any, a: tf.Tensor, b: tf.Tensor) -> dict[str, tf.Tensor]:
-    """A branch on the data, a branch on a constant, and a loop. Each reads a variable."""
+    """Return the outputs of a branch on the data, a branch on a constant, and a loop. Each reads a variable."""
     chosen = tf.cond(tf.reduce_sum(a) > 0, lambda: model.layer(a), lambda: tf.tanh(a + model.bias))
     fixed = tf.cond(tf.constant(2.0) > 1, lambda: tf.nn.relu(b * model.scale), lambda: -b)
     _, looped = tf.while_loop(
@@ -48,11 +50,13 @@ def branching_head(model: Any, a: tf.Tensor, b: tf.Tensor) -> dict[str, tf.Tenso
 
 
 def other_head(model: Any, a: tf.Tensor) -> dict[str, tf.Tensor]:
+    """Return the outputs of the second signature."""
     hidden = model.layer(a)
     return {"scores": tf.sigmoid(hidden + model.shift), "hidden": hidden}
 
 
 def new_model(export: int, variable: Any) -> tf.Module:
+    """Return a module with the weights and the activation of export 1 or 2."""
     model = tf.Module()
     for name, value in weights(export).items():
         setattr(model, name, variable(value, name=name))
@@ -62,6 +66,7 @@ def new_model(export: int, variable: Any) -> tf.Module:
 
 
 def save_version_2(folder: Path, head: Any, export: int) -> Path:
+    """Save a TensorFlow 2 model with two signatures."""
     model = new_model(export, tf.Variable)
     specs = [tf.TensorSpec([None, WIDTH], name=key) for key in "ab"]
     model.serve = tf.function(lambda a, b: head(model, a, b), specs, autograph=False)
@@ -71,6 +76,7 @@ def save_version_2(folder: Path, head: Any, export: int) -> Path:
 
 
 def save_version_1(folder: Path, head: Any, export: int) -> Path:
+    """Save a TensorFlow 1 model with two signatures."""
     v1 = tf.compat.v1
     with tf.Graph().as_default(), v1.Session() as session:
         model = new_model(export, v1.Variable)
@@ -95,7 +101,7 @@ RECIPES = {
 
 
 def family(folder: Path, seed: int) -> Family:
-    """The models for a seed, which are saved unless the folder has them."""
+    """Return the models for a seed, and save them unless the folder has them."""
     name = list(RECIPES)[seed % len(RECIPES)]
     save, head = RECIPES[name]
     found = Family(name, folder / name / "1", folder / name / "2")

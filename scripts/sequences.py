@@ -49,6 +49,8 @@ DEPENDS_ON_SIZES = re.compile(r"shape|size|dim|matrix|rank|\dD", re.IGNORECASE) 
 
 
 class Step(NamedTuple):
+    """An edit or a history operation. `keeps` gives the results that must follow it."""
+
     text: str
     take: Callable[[], object]
     keeps: Callable[[Results], Results] = nothing
@@ -63,11 +65,12 @@ class Seen(NamedTuple):
 
 
 def served(view: gstore.View) -> list[str]:
+    """Return the keys of the signatures for clients."""
     return sorted(key for key in view.signature_defs if not key.startswith("__"))
 
 
 def feed(key: str, info: proto.TensorInfo) -> np.ndarray:
-    """The values depend only on the key's last letter, which a rename keeps."""
+    """Return an input's values. They depend only on the key's last letter, which a rename keeps."""
     sizes = [BATCH if dim.size < 0 else dim.size for dim in info.tensor_shape.dim]
     shape = [BATCH, WIDTH] if info.tensor_shape.unknown_rank else sizes
     values = np.random.default_rng(ord(key[-1])).normal(size=shape).astype(np.float32)
@@ -158,6 +161,7 @@ def commit_edit(graph: gstore.Graph, edit: Edit, check: bool) -> None:
 
 
 def short(argument: object) -> str:
+    """Return an argument as text for the list of steps."""
     return (
         f"<{type(argument).__name__}>" if isinstance(argument, proto.GraphDef | proto.NodeDef) else f"{argument!r:.200}"
     )
@@ -203,20 +207,24 @@ class Sequence:
         return RESULTS.get(digest)
 
     def sound_revisions(self, graph: gstore.Graph) -> list[int]:
+        """Return the revisions whose model runs."""
         return [number for number in range(1, graph.head + 1) if self.seen[graph, number].results is not None]
 
     def sound_changes(self, graph: gstore.Graph) -> list[int]:
-        """The revisions that led from one running model to another."""
+        """Return the revisions that led from one running model to another."""
         sound = self.sound_revisions(graph)
         return [number for number in sound if number - 1 in sound]
 
     def relative(self, graph: gstore.Graph) -> gstore.Graph:
+        """Return another graph of the sequence, if there is one."""
         return self.chance.choice([each for each in self.graphs if each != graph] or [graph])
 
     def prefer(self) -> str | None:
+        """Return a side that wins conflicts, or None."""
         return self.chance.choice([None, "ours", "theirs"])
 
     def results_of(self, graph: gstore.Graph, revision: int) -> Callable[[Results], Results]:
+        """Return a `keeps` that expects the results of a revision."""
         return lambda before: self.seen[graph, revision].results
 
     def mutate(self, graph: gstore.Graph) -> Step:
@@ -238,23 +246,28 @@ class Sequence:
         return Step(text + place, partial(commit_edit, graph, edit, check=True), edit.keeps, edit)
 
     def update(self, graph: gstore.Graph) -> Step:
+        """Return an update to one of the two exports."""
         folder = self.chance.choice([self.models.first, self.models.second])
         return Step(f"update(export {folder.name})", partial(graph.update, folder), lambda _: results_of_file(folder))
 
     def revert(self, graph: gstore.Graph) -> Step:
+        """Return a revert of one revision."""
         revision = self.chance.choice(self.sound_changes(graph) or [1])
         keeps = self.results_of(graph, revision - 1) if revision == graph.head else nothing
         return Step(f"revert({revision})", partial(graph.revert, revision), keeps)
 
     def restore(self, graph: gstore.Graph) -> Step:
+        """Return a restore of one revision."""
         revision = self.chance.choice(self.sound_revisions(graph))
         return Step(f"restore({revision})", partial(graph.restore, revision), self.results_of(graph, revision))
 
     def fork(self, graph: gstore.Graph) -> Step:
+        """Return a fork at one revision."""
         name = f"g{len(self.store)}"
         revision = self.chance.choice(self.sound_revisions(graph))
 
         def take() -> None:
+            """Fork, and compare the fork's export with its origin's."""
             fork = graph.fork(name, revision)
             self.graphs = [*self.graphs, fork][-MOST_GRAPHS:]
             self.look(fork)
@@ -263,27 +276,34 @@ class Sequence:
         return Step(f"fork({name!r}, {revision})", take, everything)
 
     def merge(self, graph: gstore.Graph) -> Step:
+        """Return a merge of another graph."""
         other, prefer = self.relative(graph), self.prefer()
         return Step(f"merge({other.name!r}, {prefer!r})", partial(graph.merge, other, prefer))
 
     def cherry_pick(self, graph: gstore.Graph) -> Step:
+        """Return a cherry-pick of another graph's revision."""
         other, prefer = self.relative(graph), self.prefer()
         revision = self.chance.choice(self.sound_changes(other) or [1])
         text = f"cherry_pick({other.name!r}, {revision}, {prefer!r})"
         return Step(text, partial(graph.cherry_pick, other, revision, prefer))
 
     def rebase(self, graph: gstore.Graph) -> Step:
+        """Return a rebase on another graph."""
         other = self.relative(graph)
         return Step(f"rebase({other.name!r})", partial(graph.rebase, other))
 
     def push(self, graph: gstore.Graph) -> Step:
+        """Return a push to the second store."""
+
         def take() -> None:
+            """Push, and compare the two logs."""
             graph.push(self.remote)
             assert self.remote[graph.name].log() == graph.log()
 
         return Step("push()", take, everything)
 
     def step(self) -> None:
+        """Take one random step, and judge it."""
         graph = self.chance.choice(self.graphs)
         [make_up] = self.chance.choices(list(WEIGHTS), list(WEIGHTS.values()))
         if len(self.graphs) == 1:
@@ -340,6 +360,7 @@ class Sequence:
         assert self.seen[graph, graph.head].digest == self.seen[graph, revision].digest
 
     def judge_the_past(self) -> None:
+        """Assert that every revision exports as it did at first, and that both stores verify."""
         self.told.append("export every revision, and verify")
         for (graph, revision), seen in self.seen.items():
             assert export_digest(graph.view(revision)) == seen.digest, f"{graph.name}@{revision}"
@@ -350,6 +371,7 @@ class Sequence:
         self.remote.verify()
 
     def play(self, steps: int) -> None:
+        """Take and judge the steps. A failure raises an AssertionError that lists them."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", gstore.GraphWarning)
             try:
@@ -375,7 +397,7 @@ WEIGHTS = {
 
 
 def play_seed(folder: Path, seed: int, steps: int) -> Counter[str]:
-    """Returns the counts. The store of a seed that fails is left in the folder."""
+    """Play one sequence, and return its counts. The store of a seed that fails is left in the folder."""
     with gstore.open(":memory:") as store, gstore.open(":memory:") as remote:
         sequence = Sequence(store, remote, family(folder, seed), seed)
         try:
@@ -389,6 +411,7 @@ def play_seed(folder: Path, seed: int, steps: int) -> Counter[str]:
 
 
 def main() -> None:
+    """Play the seeds that the command line asks for."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for option, default in (("--seeds", 100), ("--seed", 0), ("--steps", 20)):
         parser.add_argument(option, type=int, default=default)

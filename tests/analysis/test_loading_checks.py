@@ -1,4 +1,4 @@
-"""`check` finds the variables that stop a loader. TensorFlow is the judge."""
+"""`check` finds the variables and names that stop a loader. TensorFlow is the judge."""
 
 from importlib.util import find_spec
 
@@ -51,6 +51,25 @@ def test_an_edit_may_not_leave_a_variable_without_a_value(memory, tmp_path):
         commit(unread, ("add_output", "local", "local_value"))
     with refused("unrestored_variable", "'local'"):
         commit(initialized, ("remove_control", "start", "local/Assign"))
+
+
+def test_a_node_may_not_take_the_name_of_an_inlined_one(memory, tmp_path):
+    """TensorFlow cannot be asked here, since such a name aborts its process."""
+    inner = tf.function(lambda x: tf.negative(x, "minus"), autograph=False)
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [1], "x")
+        y = tf.abs(tf.function(lambda value: inner(value), autograph=False)(x), "y")
+        v1.saved_model.simple_save(session, str(tmp_path / "in"), {"x": x}, {"y": y})
+    graph = memory.load("g", tmp_path / "in")
+    for name in ("PartitionedCall/Identity", "PartitionedCall/PartitionedCall/minus"):
+        with refused("inlined_name", name):
+            commit(graph, ("rename", "y", name))
+    commit(graph, ("rename", "y", "PartitionedCall/other"))
+    assert_same(run_graph(graph, FEEDS), {"y": [3.0]})
+
+    [outer] = [name for name, body in graph.view().functions.items() if "PartitionedCall" in body]
+    with refused("inlined_name", "PartitionedCall/other"), graph.mutate() as m:
+        m.function(outer).rename("Identity", "other")
 
 
 @pytest.mark.skipif(bool(find_spec("tf_keras")), reason="Keras 2 can rebuild an optimizer")

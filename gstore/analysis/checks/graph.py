@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gstore.analysis.checks.call_scopes import inlined_name_findings
 from gstore.analysis.checks.serving import file_findings, signature_findings
 from gstore.analysis.checks.shapes import shape_findings
 from gstore.analysis.checks.unrestored import unrestored_variable_findings
@@ -44,6 +45,7 @@ def check(state: State, body: str, *, read_values: bool = True) -> list[Fault]:
         found += body_findings(state, name)
     if body == MAIN:  # inside a function TensorFlow ignores stale names, and writes many itself
         found += stale_reference_findings(state)
+        found += inlined_name_findings(state)
         found += signature_findings(state)
         found += unrestored_variable_findings(state)
         found += file_findings(state.stored)

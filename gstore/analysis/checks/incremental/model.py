@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+from gstore.analysis.checks.call_scopes import inlined_name_findings
 from gstore.analysis.checks.graph import stale_reference_findings
 from gstore.analysis.checks.incremental.body_change import BodyChange, Budget, OverBudget
 from gstore.analysis.checks.incremental.comparing import Find
@@ -15,7 +16,9 @@ from gstore.analysis.checks.serving import (
 from gstore.analysis.checks.unrestored import unrestored_variable_findings
 from gstore.analysis.checks.variables import variable_findings
 from gstore.core.delta import Delta
+from gstore.core.rows import MAIN
 from gstore.tf import signatures
+from gstore.tf.ops import families
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.variables.relevance import may_change_variables
 
@@ -25,6 +28,8 @@ def model_checks(main: BodyChange, delta: Delta) -> Iterator[Find]:
     state = main.new_state
     if _leaves_a_name_absent(main):
         yield stale_reference_findings
+    if _may_take_an_inlined_name(main, delta):
+        yield inlined_name_findings
     if may_change_variables(state, delta):
         yield partial(variable_findings, read_values=False)
     changes_the_computation = main.altered or main.added or main.changes.edges or main.changes.removal
@@ -38,6 +43,19 @@ def model_checks(main: BodyChange, delta: Delta) -> Iterator[Find]:
             yield unfed_placeholder_findings
         if delta.parts or _changes_dependencies(main) or may_change_variables(state, delta):
             yield unrestored_variable_findings
+
+
+def _may_take_an_inlined_name(main: BodyChange, delta: Delta) -> bool:
+    """Return whether a call has changed, a function has a new name in it, or a node is new in a call's scope."""
+    for body, changes in delta.bodies.items():
+        changes_a_call = any(new and new.op in families.CALL for _, new in changes.nodes.values())
+        if changes_a_call or (body != MAIN and changes.new_names()):
+            return True
+    names = [name for name in main.changes.new_names().values() if "/" in name]
+    if not names or not main.new_state.library:
+        return False
+    scopes = {name[:end] for name in names for end, character in enumerate(name) if character == "/"}
+    return any(row.op in families.CALL for row in main.after.named(scopes))
 
 
 def _changes_dependencies(main: BodyChange) -> bool:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from graphs import EXAMPLE
+from graphs import EXAMPLE, graph_def
 from loaders import MONDAY
 
 import gstore
@@ -71,12 +71,13 @@ def test_every_editing_command_takes_no_check_and_makes_the_same_valid_edit(run,
         ("edit net script.json", "'Rleu' is not known"),
         ("rename net features 'a b'", "'a b'"),
         ("rewrite net 'Relu(x)' 'Sum(x, Const(value=1))'", "output/MatMul"),
-        (f"splice net {EXAMPLE} 'a b'", "'a b/features'"),
+        ("splice net custom.pb mine", "'MyOwnOp' is not known"),
     ],
     ids=["op", "cycle", "edit", "rename", "rewrite", "splice"],
 )
 def test_a_wrong_edit_needs_no_check(net, needs_no_check, line, cause):
     Path("script.json").write_text('{"do": "set_op", "node": "hidden/Relu", "op": "Rleu"}')
+    Path("custom.pb").write_bytes(graph_def("n MyOwnOp").SerializeToString())
     needs_no_check(line, cause)
 
 

@@ -340,7 +340,7 @@ class Mutation:
         Its inputs and outputs become nodes that are named for their keys. The checkpoint and the object graph are
         removed. If the model's signatures compute different things, name the one to keep. Returns a Report.
         """
-        return self._do(freeze.freeze, signature=signature)
+        return self._do(freeze.freeze, signature=signature, keep_aliases=True)
 
     def splice(
         self,

@@ -293,7 +293,7 @@ def test_version_2_tables_and_assets_go(memory, tmp_path, with_tables, first):
 
 def test_freezing_drops_the_assets_of_other_signatures(memory, tmp_path, with_tables):
     graph = memory.load("g", with_tables)
-    commit(graph, ("freeze",))
+    commit(graph, ("freeze", "serving_default"))
     assert not holds(exported(graph, tmp_path / "out"), b"hidden")
     assert_same(run_graph(graph, WORDS), {"ids": [111, -3]})
 

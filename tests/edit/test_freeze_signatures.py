@@ -69,6 +69,19 @@ def test_a_signature_that_differs_only_in_its_keys_stays(memory):
     assert exported_bytes(graph.view()) == frozen
 
 
+def test_a_freeze_replays_with_the_signatures_that_it_kept(memory, tmp_path):
+    graph = memory.load("g", MONDAY)
+    commit(graph, ("add_output", "embedding", "flowers/embed/Tanh"))
+    again, old = graph.fork("again"), graph.fork("old")
+    commit(graph, ("freeze",))
+    commit(again, ("run", graph.revision().edits))
+    assert exported_bytes(again.view()) == exported_bytes(graph.view())
+
+    as_release_1_1_logged_it = [{"do": "freeze"}]
+    commit(old, ("run", as_release_1_1_logged_it), ("remove_output", "output_0"), ("prune", []))
+    assert [name for name in old.view() if "head" in name] == []
+
+
 def test_a_logged_freeze_that_names_no_signature_replays_in_a_rebase(memory, tmp_path):
     nightly = memory.load("nightly", save_two(tmp_path / "old", **DIFFERENCES["variable"]))
     serving = nightly.fork("serving")

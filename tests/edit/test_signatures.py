@@ -254,7 +254,7 @@ def test_a_keras_model_without_its_head_freezes_to_the_embedding(tf, memory):
     weights = {name: graph.view().variables[f"head/{name}"].numpy() for name in ("kernel", "bias")}
     scores = tf.nn.softmax(both["embedding"] @ weights["kernel"] + weights["bias"]).numpy()
     assert_same({"output_0": scores}, run_folder(MONDAY, IMAGES))
-    for edit in [("remove_output", "output_0"), ("freeze",)]:
+    for edit in [("remove_output", "output_0"), ("freeze", "serving_default")]:
         quietly(graph, edit)
         assert_same(run_graph(graph, IMAGES), {"embedding": both["embedding"]})
     assert [name for name in graph.view() if "head" in name] == []

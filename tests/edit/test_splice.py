@@ -168,7 +168,7 @@ def test_graphs_can_be_spliced_in_front_of_a_keras_export_and_behind_it(tf, stor
     again = graph.fork("again", base)
     commit(again, ("run", gstore.read_edits(json.dumps(graph.revision().edits).encode())))
     assert files(again.view(), tmp_path / "again") == files(graph.view(), tmp_path / "first")
-    commit(again, ("freeze",))
+    commit(again, ("freeze", "serving_default"))
     assert_same(run_graph(again, {"raw": PIXELS}), wanted)
     graph.revert(base + 1)
     assert files(graph.view(), tmp_path / "reverted") == files(graph.view(base), tmp_path / "base")

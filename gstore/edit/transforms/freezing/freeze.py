@@ -1,5 +1,7 @@
 """The `freeze` verb, which works on the expanded graph in memory and then stores the result."""
 
+from dataclasses import dataclass, replace
+
 from gstore import proto
 from gstore.analysis.flat import naming
 from gstore.analysis.flat.flatten import upstream_columns
@@ -18,15 +20,30 @@ from gstore.edit.transforms.freezing.writing import Frozen, write_frozen
 from gstore.edit.transforms.inline import expanded
 from gstore.edit.transforms.report import Report
 from gstore.edit.verbs.declare import verb
-from gstore.edit.verbs.parameters import SIGNATURE
+from gstore.edit.verbs.parameters import FLAG, SIGNATURE
 from gstore.tf.effects import Effects
 from gstore.tf.ops import families
 
 _CUSTOM_GRADIENT = "_gradient_op_type"
 
 
-@verb(signature=SIGNATURE)
-def freeze(context: EditContext, signature: str | None) -> Report:
+@dataclass
+class _KeepAliases:
+    """Whether to keep the signatures that the frozen one can serve. The verb clears it if there are none.
+
+    So the log has it only where it mattered, and a freeze that kept one signature always replays as that.
+    """
+
+    is_set: bool
+
+
+_KEEP_ALIASES = replace(
+    FLAG, take=lambda call, given: _KeepAliases(bool(given)), log=lambda keep: FLAG.log(keep.is_set)
+)
+
+
+@verb(signature=SIGNATURE, keep_aliases=_KEEP_ALIASES)
+def freeze(context: EditContext, signature: str | None, keep_aliases: _KeepAliases) -> Report:
     """Replace the model by the inlined graph of one signature, with its variables turned into constants."""
     if context.is_function:
         raise context.refusal("a function cannot be frozen by itself; freeze the model")
@@ -35,6 +52,10 @@ def freeze(context: EditContext, signature: str | None) -> Report:
         raise context.refusal("this model has no signature, so there is nothing that a frozen graph could serve")
     with context.trusted_edit():
         aliases = signatures.aliases_to_keep(context, key) if key is not None and signature is None else {}
+        if aliases and not keep_aliases.is_set:
+            context.warn("signature_dropped", f"only {key!r} was kept, and not {listed(aliases)}")
+            aliases = {}
+        keep_aliases.is_set = bool(aliases)
         return write_frozen(context, _frozen(context, key, aliases))
 
 

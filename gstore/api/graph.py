@@ -209,7 +209,7 @@ class Graph(HistoryOperations[int | None]):
         """Turn an argument of `diff` into one side of the comparison."""
         sides = history.compare.sides
         if isinstance(given, os.PathLike):
-            return sides.file_side(given, self._ops)
+            return sides.file_side(given, self._ops, state_of(self.view()).meta_graph.tags)
         if isinstance(given, View):
             return sides.Side(state_of(given), body_of(given))
         view = given.view() if isinstance(given, Graph) else self.view(given)

@@ -125,6 +125,7 @@ class HistoryOperations(ABC, Generic[R]):
             repair=repair,
             follow_links=follow_links,
             checkpoint=checkpoint,
+            preferred_tags=self._reader(None).state(self._ops).meta_graph.tags,
         )
         make_change = partial(history.update.update, model=model)
         message = message or model.default_message("Update from")

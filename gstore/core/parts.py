@@ -18,6 +18,8 @@ OBJECT_GRAPH = "object_graph"
 
 SAVED_MODEL = "saved_model"  # our meta graph's index, a newline, and the SavedModel without it
 FILE = "file/"  # + path: a file beside saved_model.pb, or an empty folder if the path ends in a slash
+KERAS_METADATA = "file/keras_metadata.pb"
+WARMUP_REQUESTS = "file/assets.extra/tf_serving_warmup_requests"
 FINGERPRINT = "file/fingerprint.pb"
 FINGERPRINTED = "fingerprinted"  # a digest of the content that fingerprint.pb was loaded with
 ABSENT_SHARDS = "absent_shards"  # a JSON list of the files that a TensorFlow.js model lacked; it is never exported

@@ -12,6 +12,7 @@ from gstore.core.rows import MAIN, NodeRow
 from gstore.core.values import DType
 from gstore.edit.annotating import update_annotations, update_signature_types
 from gstore.edit.delta_builder import DeltaBuilder
+from gstore.edit.review.loaders import edited_functions, inlined_faults
 from gstore.edit.workspace import Workspace
 from gstore.tf import function_names
 from gstore.tf.parts import PartKind
@@ -58,6 +59,19 @@ class EditContext:
         """
         self.refresh_types_and_annotations()
         return self._workspace.dirty_nodes.trusted_edit()
+
+    def note_inlining(self) -> None:
+        """Note that the main graph's calls are being inlined, so that the copies have the edits made so far.
+
+        An edit to a function that was inlined earlier is still missed, and refuses a checked commit.
+        """
+        workspace = self._workspace
+        edited = edited_functions(self.state, workspace.result_edits)
+        workspace.warnings += inlined_faults(workspace.head_state, self.state, edited)
+        if edited:
+            library = self.state.library
+            for function in library.called_from(library.named_by_nodes(self.state.body(MAIN).columns())):
+                workspace.result_edits.nodes.pop(function, None)
 
     def note_imported(self, names: Iterable[str]) -> None:
         """Make the graph's rules treat these nodes as new, although they were added inside `trusted_edit`."""

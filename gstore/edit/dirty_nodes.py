@@ -26,19 +26,19 @@ class DirtyNodes:
         self._state = state
         self.trusted: dict[str, set[int]] = defaultdict(set)
         self.imported: dict[str, set[int]] = defaultdict(set)  # by body, the ids of nodes from another graph
-        self._is_trusted = False
+        self.is_trusted = False
         self._always_dirty: dict[str, set[int]] = defaultdict(set)  # dirty even if they equal the head's nodes
         self._has_annotated_additions = False
 
     @contextmanager
     def trusted_edit(self) -> Iterator[None]:
         """Trust the changes in the block to reach both loaders, and to leave annotations right."""
-        was_trusted = self._is_trusted
-        self._is_trusted = True
+        was_trusted = self.is_trusted
+        self.is_trusted = True
         try:
             yield
         finally:
-            self._is_trusted = was_trusted
+            self.is_trusted = was_trusted
 
     def equivalent_nodes(self) -> dict[str, set[int]]:
         """Return, by body, the ids of the changed nodes that only do what the graph did before."""
@@ -50,7 +50,7 @@ class DirtyNodes:
         A node stays trusted only while all its changes are trusted.
         """
         for body, changes in delta.bodies.items():
-            if self._is_trusted:
+            if self.is_trusted:
                 changed_earlier = self._overlay.delta.bodies[body].node_ids()
                 self.trusted[body] |= changes.node_ids() - changed_earlier
             elif self.trusted.get(body):
@@ -62,7 +62,7 @@ class DirtyNodes:
         The head has no version of such a node, so a comparison would not show that annotations went stale.
         """
         self._has_annotated_additions |= any(map(adds_annotations, delta.bodies.values()))
-        if self._is_trusted or not self._has_annotated_additions:
+        if self.is_trusted or not self._has_annotated_additions:
             return
         for body, changes in delta.bodies.items():
             so_far = self._overlay.delta.bodies[body].nodes

@@ -12,6 +12,7 @@ from gstore.core.rows import NodeRow, Reference
 from gstore.edit.conflicts import Base
 from gstore.edit.dirty_nodes import DirtyNodes
 from gstore.edit.overlay import Overlay
+from gstore.edit.result_edits import ResultEdits
 from gstore.edit.validate import validate
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.tf.ops.registry import CustomOps
@@ -31,6 +32,7 @@ class Workspace:
         self.state = State(self.overlay, custom_ops, identity)
         self.warnings: list[Fault] = []
         self.dirty_nodes = DirtyNodes(self.overlay, self.head_state, self.state)
+        self.result_edits = ResultEdits()
         self.state.shape_edits = partial(self.state.cached, "shape edits", self.dirty_nodes.shape_edits)
         self.commits_if_unchanged = False  # if set, a revision is committed even if nothing changes
         self.rebased: Workspace | None = None  # for a rebase, the same result as edits of the new base
@@ -115,6 +117,9 @@ class Workspace:
             self.overlay.apply_unchecked(delta)
             validate(self.state, delta, source)
             self.dirty_nodes.after_applying(delta)
+            is_plain_edit = source is None and not self.dirty_nodes.is_trusted
+            if is_plain_edit and self.state.meta_graph.has_object_graph:
+                self.result_edits.add(delta, self.overlay)
 
     def _index_references(self, delta: Delta) -> None:
         """Add the references that follow from a change's attributes and parts, so that no edit has to."""

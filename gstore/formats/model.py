@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import google_crc32c
 
@@ -27,6 +28,14 @@ from gstore.tf.checkpoint import damage, layout
 _SINGLE_FIELD_PARTS = {"saver_def": parts.SAVER, "asset_file_def": parts.ASSETS, "object_graph_def": parts.OBJECT_GRAPH}
 _KEYED_PARTS = {"signature_def": parts.SIGNATURE, "collection_def": parts.COLLECTION}
 _EXTRA_FILES_SHOWN = 100
+_SERVE = "serve"
+
+
+class MetaGraphChoice(NamedTuple):
+    """Which of a SavedModel's meta graphs to take apart, by its tags."""
+
+    required: Collection[str] | None = None
+    preferred: Collection[str] = ()  # taken if the file has it, and none is required
 
 
 @dataclass
@@ -119,13 +128,13 @@ class Model:
         """Add a part whose content is these bytes or this file."""
         self.parts[limits.checked_text(key, "key")] = self.blobs.add(content)
 
-    def add_saved_model(self, data: wire.Buffer, tags: Collection[str] | None) -> None:
-        """Add a serialised SavedModel, taking apart the meta graph that has these tags, or else the first.
+    def add_saved_model(self, data: wire.Buffer, choice: MetaGraphChoice) -> None:
+        """Add a serialised SavedModel, taking apart the chosen meta graph.
 
         The other meta graphs are kept whole.
         """
         meta_graphs, rest = wire.take(data, messages.SAVED_MODEL_META_GRAPHS)
-        index = _index_with_tags(meta_graphs, tags)
+        index = _chosen_index(meta_graphs, choice)
         chosen = meta_graphs.pop(index)
         proto.SavedModel.FromString(rest)  # raises if it is damaged
         segments = [b"%d\n" % index, rest]
@@ -255,13 +264,16 @@ def _fragments(meta_graph: proto.MetaGraphDef) -> Iterator[tuple[str, proto.Meta
                 yield _KEYED_PARTS[name] + key, message_type(**{name: one_entry})
 
 
-def _index_with_tags(meta_graphs: list[memoryview], tags: Collection[str] | None) -> int:
-    """Return the position of the meta graph that has exactly these tags, or 0 if no tags are given."""
+def _chosen_index(meta_graphs: list[memoryview], choice: MetaGraphChoice) -> int:
+    """Return the position of the chosen meta graph. Without a choice, it is the one that serves, or else the first."""
     if not meta_graphs:
         raise FormatError.of("not_a_graph", "the SavedModel holds no meta graph")
-    if tags is None:
-        return 0
     available = [_tags_of(meta_graph) for meta_graph in meta_graphs]
+    tags = choice.required
+    if tags is None:
+        serving = [each for each in available if _SERVE in each]
+        by_preference = [set(choice.preferred), {_SERVE}, *serving]
+        return next((available.index(each) for each in by_preference if each and each in available), 0)
     if set(tags) not in available:
         choices = listed(",".join(sorted(each)) for each in available)
         raise FormatError.of("no_meta_graph", f"no meta graph has the tags {','.join(tags)!r}; the file has {choices}")

@@ -20,7 +20,7 @@ from gstore.formats.folders import Folder
 from gstore.formats.kinds import GRAPH_DEF, KINDS, META_GRAPH_DEF, SAVED_MODEL, TFJS, TFJS_MODEL, Form, Format
 from gstore.formats.lazy_tensors import read_with_stubs
 from gstore.formats.messages import MESSAGES, message_name
-from gstore.formats.model import Model
+from gstore.formats.model import MetaGraphChoice, Model
 from gstore.formats.repairs import Repair
 from gstore.formats.sources import Opened, Source
 from gstore.tf.checkpoint import layout
@@ -35,7 +35,7 @@ class _Request(NamedTuple):
     """What the user said about a source, and where it lies if it is a file."""
 
     format: Format | None
-    tags: Collection[str] | None
+    meta_graph: MetaGraphChoice
     file: Path | None
     folder: Folder | None
 
@@ -48,8 +48,12 @@ def read_model(
     repair: bool = False,
     follow_links: bool = False,
     checkpoint: CheckpointPath | None = None,
+    preferred_tags: Collection[str] = (),
 ) -> Model:
-    """Read a source into a Model. The options are those of `Store.load`."""
+    """Read a source into a Model. The options are those of `Store.load`.
+
+    Without `meta_graph`, the meta graph with `preferred_tags` is taken if the source has it.
+    """
     asked = _format_of_message(source) if format is None else kinds.to_read(format)
     tags = meta_graph.split(",") if isinstance(meta_graph, str) else meta_graph
     path = sources.path_of(source)
@@ -57,7 +61,7 @@ def read_model(
     with sources.reporting_read_errors(path), collector_paused():
         file, folder = _file_and_folder(path, follow_links)
         with sources.opened(file or source) as opened:
-            found = _fill_model(model, opened, _Request(asked, tags, file, folder))
+            found = _fill_model(model, opened, _Request(asked, MetaGraphChoice(tags, preferred_tags), file, folder))
         if found.kind == SAVED_MODEL and folder and file and folders.is_saved_model_file(file):
             model.add_side_files(folder)
             model.left_out = list(map(_for_log, folder.left_out(file)))
@@ -176,7 +180,7 @@ def _fill_model(model: Model, opened: Opened, request: _Request) -> Format:
         data = _json_to_binary(document, kind)
     sources.check_size(len(data))
     format = Format(kind, form)
-    _add_message(model, data, format, request.tags)
+    _add_message(model, data, format, request.meta_graph)
     return format
 
 
@@ -205,7 +209,7 @@ def _checked_kind(request: _Request, opened: Opened, detected: str | None, data:
     kind = request.format.kind if request.format and request.format != TFJS_MODEL else detected
     if kind is None:
         raise wrong_file_types.not_a_graph_error(request.file.name if request.file else "", opened.head, data)
-    if request.tags is not None and kind in (GRAPH_DEF, META_GRAPH_DEF):
+    if request.meta_graph.required is not None and kind in (GRAPH_DEF, META_GRAPH_DEF):
         raise FormatError.of("no_meta_graph", f"only a SavedModel has meta graphs to choose from, and this is a {kind}")
     return kind
 
@@ -219,7 +223,7 @@ def _json_to_binary(document: Any, kind: str) -> bytes:
     return message.SerializeToString()
 
 
-def _add_message(model: Model, data: bytes, format: Format, tags: Collection[str] | None) -> None:
+def _add_message(model: Model, data: bytes, format: Format, meta_graph: MetaGraphChoice) -> None:
     """Add a serialised message to the model, turning a parse error into a FormatError that gives the cause."""
     try:
         if format.kind == GRAPH_DEF:
@@ -227,7 +231,7 @@ def _add_message(model: Model, data: bytes, format: Format, tags: Collection[str
         elif format.kind == META_GRAPH_DEF:
             model.add_meta_graph(data)
         else:
-            model.add_saved_model(data, tags)
+            model.add_saved_model(data, meta_graph)
     except wire.PARSE_ERRORS:
         name = message_name(format.kind)
         if format.form is Form.BINARY:

@@ -12,13 +12,15 @@ from numpy.typing import NDArray
 
 from gstore import proto
 from gstore.core import elements, limits, parts, tensor
-from gstore.core.errors import FormatError, listed
+from gstore.core.errors import Fault, FormatError, listed
 from gstore.core.reporting import warn, warning
 from gstore.core.system import store_files
 from gstore.core.values import DType
-from gstore.formats import text
+from gstore.formats import text, tfjs_initializer
 from gstore.formats.folders import Folder
 from gstore.formats.model import Model
+from gstore.formats.repairs import Repair
+from gstore.tf.collections import MAIN_OP
 
 Weights = dict[str, NDArray[Any]]
 
@@ -35,12 +37,20 @@ _STRING_LENGTH_BYTES = 4
 
 
 def add_to(model: Model, document: dict[str, Any], folder: Folder | None) -> None:
-    """Add the graph of a model.json to `model`, with its weights and its signature."""
+    """Add the graph of a model.json to `model`, with its weights, its signature and what fills its tables."""
     try:
         graph = text.from_json(document["modelTopology"], proto.GraphDef(), byte_lists=True)
         weights, absent = _read_weights(document.get("weightsManifest") or [], folder)
         _fill_constants(graph, weights)
-        signatures = _signatures(document)
+        fragments = proto.MetaGraphDef(signature_def=_signatures(document))
+        if document.get("modelInitializer") and tfjs_initializer.uses_tables(graph):
+            initializer = text.from_json(document["modelInitializer"], proto.GraphDef(), byte_lists=True)
+            _fill_constants(initializer, weights)
+            if tfjs_initializer.can_be_joined(graph, initializer):
+                fragments.collection_def[MAIN_OP].node_list.value.append(tfjs_initializer.join(graph, initializer))
+            else:
+                problem = "the model's tables are filled by a separate graph, which cannot be joined to it"
+                model.repairs.append(Repair(Fault("initializer_left_out", problem), "left the tables empty"))
     except KeyError as error:
         problem = f"this TensorFlow.js model cannot be read: {error!s:.100} is missing or unknown"
         raise FormatError.of("bad_file", problem) from None
@@ -50,10 +60,7 @@ def add_to(model: Model, document: dict[str, Any], folder: Folder | None) -> Non
     if absent:
         model.add_part(parts.ABSENT_SHARDS, json.dumps(absent).encode())
         warn(warning("absent_shards", f"the shards {listed(absent)} are absent, so their constants have no values"))
-    model.add_fragments(proto.MetaGraphDef(signature_def=signatures))
-    if document.get("modelInitializer"):
-        problem = "the model's separate initializer graph, which fills its tables, is not loaded"
-        warn(warning("initializer_left_out", problem))
+    model.add_fragments(fragments)
 
 
 def _signatures(document: dict[str, Any]) -> dict[str, proto.SignatureDef]:

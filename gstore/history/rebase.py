@@ -12,6 +12,9 @@ from gstore.edit.annotating import annotate
 from gstore.edit.context import EditContext
 from gstore.edit.edit_log import Edit
 from gstore.edit.editor import CommitResult, Editor
+from gstore.edit.review.loaders import loader_faults
+from gstore.edit.review.methods import method_faults
+from gstore.edit.side_files import update_side_files
 from gstore.edit.transforms.freezing.signatures import SIGNATURES_DIFFER
 from gstore.edit.workspace import Workspace
 from gstore.history.compare.variables import content_of
@@ -38,7 +41,7 @@ def rebase(workspace: Workspace, onto: RevisionReader, skip: list[int]) -> Edit:
         with _as_conflicts_of(head, revision):
             _replay_revision(replay, revision, chosen)
     workspace.overlay.blobs.update(replay.overlay.blobs)
-    for fault in dict.fromkeys(replay.warnings):
+    for fault in dict.fromkeys([*replay.warnings, *loader_faults(replay), *method_faults(replay)]):
         is_settled = fault.kind == SIGNATURES_DIFFER  # the freeze was committed, so this graph has made its choice
         workspace.warnings.append(replace(fault, severity="warning", advice=None) if is_settled else fault)
     replace_content(workspace, replay.state)
@@ -138,6 +141,7 @@ class _EditRunner:
         script.run_one(self._editor, EditContext(self._editor.workspace, MAIN), self._script, edit)
 
     def finish(self) -> None:
-        """Apply the edits that are still staged, and update the shape annotations."""
+        """Apply the edits that are still staged, and update the shape annotations and the files beside the model."""
         self._editor.apply(explicit=False)
         annotate(self._editor.workspace)
+        update_side_files(self._editor.workspace)

@@ -14,10 +14,12 @@ from gstore.core.in_memory import NO_COLUMNS
 from gstore.core.reader import with_order, with_storage_names
 from gstore.core.renaming import Renaming
 from gstore.core.rows import MAIN
+from gstore.edit import side_files
 from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.edit_log import Edit
 from gstore.edit.replacing import is_in_order, replace_nodes
-from gstore.edit.review.loaders import loader_warnings
+from gstore.edit.result_edits import ResultEdits
+from gstore.edit.review.loaders import top_level_faults
 from gstore.edit.workspace import Workspace
 from gstore.formats.model import Model
 from gstore.formats.replacing import parts_replaced_by
@@ -25,7 +27,7 @@ from gstore.history.compare.matching import Matching
 from gstore.history.lost_edits import lost_edit_warnings
 from gstore.history.lost_files import GIVE_THE_FOLDER, lost_files
 from gstore.sql.read.revision_reader import RevisionReader
-from gstore.tf.parts import Part, PartKind
+from gstore.tf.parts import KERAS_METADATA, WARMUP_REQUESTS, Part, PartKind
 from gstore.tf.state import Identity, State
 
 _KEEP_WHAT_IS_NAMED = Advice("keep it in the file, or load the file as a new graph")
@@ -52,7 +54,11 @@ def update(workspace: Workspace, model: Model) -> Edit:
     is_whole_export = model.covers_part(Part(PartKind.OBJECT_GRAPH).key)
     reaches_functions = any(changes for body, changes in delta.bodies.items() if body != MAIN)
     if not is_whole_export and not reaches_functions:
-        workspace.warnings += loader_warnings(workspace.state, delta)
+        workspace.warnings += top_level_faults(workspace.head_state, workspace.state, ResultEdits.of(delta, overlay))
+    if not model.covers_part(KERAS_METADATA.key) and side_files.outdates_keras_metadata(workspace.state, delta):
+        side_files.drop_keras_metadata(workspace)
+    if not model.covers_part(WARMUP_REQUESTS.key):
+        side_files.drop_unfit_requests(workspace)
     return model.log_edit("update")
 
 

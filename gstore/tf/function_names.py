@@ -12,6 +12,7 @@ from gstore.tf.state import State
 
 SIGNATURE_PREFIX = "@"
 _NUMBER = re.compile(r"_\d+$")
+_CLONE_PREFIX = re.compile(r"^exposing\d+_")
 _IDENTITIES = frozenset({"Identity", "IdentityN"})
 _WRAPPER_OPS = _IDENTITIES | {"NoOp", "Const"}  # what a function may hold, besides one call, and be a mere wrapper
 
@@ -23,6 +24,20 @@ def unnumbered(name: str) -> str:
     ('__inference___call__', 'relu6')
     """
     return _NUMBER.sub("", name)
+
+
+def clone_name(function: str, number: int) -> str:
+    """Return the name of one of the clones that `add_output` makes of a function, or of an earlier clone."""
+    return f"exposing{number}_{original_of(function)}"
+
+
+def original_of(function: str) -> str:
+    """Return the function that a clone was made from. Any other function is its own original.
+
+    >>> original_of(clone_name(clone_name("f", 1), 2)), original_of("f")
+    ('f', 'f')
+    """
+    return _CLONE_PREFIX.sub("", function)
 
 
 def resolve(state: State, given: str) -> str:

@@ -9,8 +9,7 @@ from gstore.core.delta import PartWrites
 from gstore.core.reader import GraphReader
 from gstore.tf.checkpoint import layout
 
-_KERAS_METADATA = parts.FILE + "keras_metadata.pb"
-_DESCRIBING_OBJECTS = (_KERAS_METADATA, parts.FINGERPRINT, parts.FINGERPRINTED)
+_DESCRIBING_OBJECTS = (parts.KERAS_METADATA, parts.FINGERPRINT, parts.FINGERPRINTED)
 
 
 def _listed_ops(data: bytes) -> dict[str, proto.OpDef]:
@@ -105,9 +104,9 @@ class MetaGraph:
     def without_keras_metadata(self) -> PartWrites:
         """Return the part writes that remove `keras_metadata.pb`.
 
-        Keras 2 rebuilds its layers from that file, which fails once some have lost their weights.
+        Keras 2 rebuilds its layers from that file, which goes wrong once they have changed or lost their weights.
         """
-        return {_KERAS_METADATA: None}
+        return {parts.KERAS_METADATA: None}
 
     def without_aliases(self, functions: Collection[str]) -> PartWrites:
         """Return the part writes that remove the aliases of these functions."""

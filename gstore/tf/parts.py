@@ -74,5 +74,7 @@ class Part(NamedTuple):
 
 
 FINGERPRINT = Part.of(parts.FINGERPRINT)
+KERAS_METADATA = Part.of(parts.KERAS_METADATA)
+WARMUP_REQUESTS = Part.of(parts.WARMUP_REQUESTS)
 STORAGE_NAMES = Part.of(parts.STORAGE_NAMES)
 RULES = Part.of(parts.RULES)

@@ -14,6 +14,8 @@ from gstore.core.values import DType
 INIT_OP = "__saved_model_init_op"  # not for clients: it names the op that a loader runs first
 DEFAULT = "serving_default"
 _FOR_LOADERS = (INIT_OP, "__saved_model_train_op")
+_EXAMPLES = "inputs"  # the only input of the classify and regress methods
+_OUTPUTS_OF_METHODS = {"tensorflow/serving/classify": {"classes", "scores"}, "tensorflow/serving/regress": {"outputs"}}
 
 
 class Signatures(Mapping[str, proto.SignatureDef]):
@@ -74,6 +76,19 @@ class Signatures(Mapping[str, proto.SignatureDef]):
     def without_signature(self, key: str) -> PartWrites:
         """Return the part writes that remove a signature."""
         return {parts.SIGNATURE + key: None}
+
+
+def unexpected_keys(signature: proto.SignatureDef) -> set[str]:
+    """Return the keys of a classify or regress signature that TensorFlow Serving does not expect in that method."""
+    if signature.method_name not in _OUTPUTS_OF_METHODS:
+        return set()
+    return (set(signature.inputs) - {_EXAMPLES}) | (set(signature.outputs) - _OUTPUTS_OF_METHODS[signature.method_name])
+
+
+def takes_examples(signature: proto.SignatureDef) -> bool:
+    """Return whether TensorFlow Serving can send a signature the examples of a classify or regress request."""
+    takes_strings = _EXAMPLES in signature.inputs and signature.inputs[_EXAMPLES].dtype == DType.STRING
+    return takes_strings and not unexpected_keys(signature)
 
 
 def dense_infos(info: proto.TensorInfo) -> list[proto.TensorInfo]:

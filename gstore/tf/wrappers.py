@@ -46,6 +46,50 @@ def functions_of(saved: proto.SavedObject) -> list[str]:
     return [name for name in names if name]
 
 
+def endpoint_link(objects: proto.SavedObjectGraph, key: str) -> int | None:
+    """Return the position of a signature's endpoint among the root's children, or None if it has none.
+
+    An endpoint is a method of the model that is named like a signature. Keras's `TFSMLayer` runs it in place of that.
+    """
+    for position, link in enumerate(objects.nodes[0].children if objects.nodes else ()):
+        exists = 0 <= link.node_id < len(objects.nodes)
+        if link.local_name == key and exists and functions_of(objects.nodes[link.node_id]):
+            return position
+    return None
+
+
+def unlink_endpoint(objects: proto.SavedObjectGraph, key: str) -> None:
+    """Take a signature's endpoint off the model, if it has one. `TFSMLayer` then runs the signature."""
+    position = endpoint_link(objects, key)
+    if position is not None:
+        del objects.nodes[0].children[position]
+
+
+def rename_endpoint(objects: proto.SavedObjectGraph, old: str, new: str) -> None:
+    """Make an endpoint follow its signature to a new key. It is unlinked if the model has other data of that name."""
+    unlink_endpoint(objects, new)
+    children = objects.nodes[0].children
+    position = endpoint_link(objects, old)
+    if position is not None and all(link.local_name != new for link in children):
+        children[position].local_name = new
+    else:
+        unlink_endpoint(objects, old)
+
+
+def captured_constants(state: State) -> set[str]:
+    """Return the names of the top-level Const nodes whose values `tf.saved_model.load` passes to functions."""
+    return {saved.constant.operation for saved in state.meta_graph.object_graph.nodes if saved.HasField("constant")}
+
+
+def resource_initializers(objects: proto.SavedObjectGraph) -> list[str]:
+    """Return the functions with which `tf.saved_model.load` fills tables and other resources."""
+    links = [link for saved in objects.nodes if saved.HasField("resource") for link in saved.children]
+    numbers = [link.node_id for link in links if link.local_name == "_initialize"]
+    return [
+        name for number in numbers if 0 <= number < len(objects.nodes) for name in functions_of(objects.nodes[number])
+    ]
+
+
 def keyword_specs(specs: proto.SavedConcreteFunction) -> proto.DictValue:
     """Return the specs of a wrapper's inputs, by their sanitized keys. Changing them changes `specs`."""
     members = specs.canonicalized_input_signature.tuple_value.values

@@ -11,7 +11,9 @@ from gstore.edit.annotating import annotate
 from gstore.edit.review.commit_warnings import renaming_warnings
 from gstore.edit.review.findings import check_mutation, refuse_unless_harmless
 from gstore.edit.review.loaders import loader_faults
+from gstore.edit.review.methods import method_faults
 from gstore.edit.review.rule_checks import refuse_new_violations
+from gstore.edit.side_files import update_side_files
 from gstore.edit.workspace import Workspace
 from gstore.tf.parts import RULES
 
@@ -43,11 +45,13 @@ def review(workspace: Workspace, options: ReviewOptions) -> Review:
     delta = workspace.overlay.delta
     if options.is_by_verbs:
         annotate(workspace)
+        update_side_files(workspace)
     _enforce_rules(workspace)
     faults = list(workspace.warnings)
     if delta and options.is_by_verbs:
         faults += renaming_warnings(workspace.state, delta)
         faults += loader_faults(workspace)
+        faults += method_faults(workspace)
     if not options.check:
         return Review([replace(fault, severity="warning") for fault in faults], {})
     findings, known_shapes = check_mutation(workspace)

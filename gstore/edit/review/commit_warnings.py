@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 
 from gstore.core.delta import BodyDelta, Delta
-from gstore.core.errors import Fault, listed
+from gstore.core.errors import Advice, Fault, listed
 from gstore.core.reporting import warning
-from gstore.core.rows import MAIN, NodeRow
+from gstore.core.rows import MAIN
+from gstore.edit.result_edits import renamed_nodes
 from gstore.tf.ops import families
 from gstore.tf.state import State
 
@@ -15,10 +16,18 @@ _LONGEST_PORT = len(":999")
 
 
 def renaming_warnings(state: State, delta: Delta) -> Iterator[Fault]:
-    """Yield warnings about the places where an old name may live on, which an edit cannot update."""
+    """Yield faults for the places where an old name may live on, which an edit cannot update.
+
+    Only renaming a variable that is restored by its name is an error.
+    """
     changes = delta.bodies[MAIN]
     variables = [row.name for row in renamed_nodes(changes).values() if row.op in families.VARIABLE]
-    if variables:
+    has_saver = bool(state.meta_graph.saver.restore_op_name)
+    if variables and state.checkpoint.is_present and not has_saver and not state.meta_graph.has_object_graph:
+        problem = f"the graph has no saver, so a loader looks for {listed(variables, 3)} by name in the checkpoint"
+        advice = Advice("keep the old names, or freeze the model first")
+        yield Fault("checkpoint_keys", f"{problem}, which has the old names", tuple(variables), advice=advice)
+    elif variables:
         problem = "keep their old checkpoint keys; a saver in the graph still restores them, but a new Saver will not"
         yield warning("checkpoint_keys", f"the renamed variables {listed(variables, 3)} {problem}", *variables)
     yield from _opaque_references(state, changes)
@@ -52,8 +61,3 @@ def _may_name(data: bytes, name: bytes) -> bool:
             return True
         start = data.find(name, start + 1)
     return False
-
-
-def renamed_nodes(changes: BodyDelta) -> dict[str, NodeRow]:
-    """Return the new rows of the renamed nodes, by their old names."""
-    return {old.name: new for old, new in changes.nodes.values() if old and new and old.name != new.name}

@@ -1,44 +1,53 @@
-"""Finding the edits that only one of TensorFlow's loaders would see."""
+"""Finding the edits of a TensorFlow 2 model that do not reach all of its loaders.
 
-from collections.abc import Collection, Iterator, Mapping
+A session runs the main graph, `tf.saved_model.load` runs each signature's wrapper, and Keras runs an endpoint.
+"""
 
-from gstore.core import attr_sets
-from gstore.core.delta import BodyDelta, Delta
+from collections.abc import Collection, Hashable, Iterator, Mapping
+
+import numpy as np
+
 from gstore.core.errors import Advice, Fault, listed
-from gstore.core.reporting import warning
 from gstore.core.rows import MAIN, NodeRow
-from gstore.edit.review.commit_warnings import renamed_nodes
+from gstore.core.traversal import reachable
+from gstore.edit.result_edits import ResultEdits, attrs_that_compute, endpoints
+from gstore.edit.review.results import changing_function, changing_results, origin_of
 from gstore.edit.workspace import Workspace
-from gstore.tf import function_names, wrappers
-from gstore.tf.annotations import OUTPUT_SHAPES
+from gstore.tf import calls, function_names, saved_model, wrappers
+from gstore.tf.library import functions_called
 from gstore.tf.state import State
+
+EditedFunctions = Mapping[str, Collection[int]]  # the ids of the edited nodes, by function
+
+_PLACEHOLDERS = ("Placeholder", "PlaceholderWithDefault")
+_FREEZE_FIRST = Advice("freeze the model first", "run `gstore freeze` on the model first")
+_EDIT_A_FUNCTION = Advice(
+    "make it inside a function, with m.function(NAME), or freeze the model first",
+    "make it inside a function, with -f NAME, or run `gstore freeze` first",
+)
+_EDIT_BEFORE_INLINING = Advice(
+    "make it before inlining, or freeze the model and make it in the main graph",
+    "make it before inlining, or run `gstore freeze` and make it in the main graph",
+)
 
 
 def loader_faults(workspace: Workspace) -> Iterator[Fault]:
-    """Yield a fault for the mutation's edits that do not reach every loader."""
-    state, delta = workspace.state, workspace.overlay.delta
-    trusted = workspace.dirty_nodes.trusted
-    yield from loader_warnings(state, delta, trusted[MAIN])
-    yield from inlined_warnings(state, delta, trusted)
-
-
-def loader_warnings(state: State, delta: Delta, trusted: Collection[int] = ()) -> Iterator[Fault]:
-    """Yield a warning if top-level nodes of a TensorFlow 2 model changed, which `tf.saved_model.load` ignores."""
-    if not state.meta_graph.has_object_graph:
+    """Yield an error for each way in which the mutation's edits miss a loader."""
+    before, after = workspace.head_state, workspace.state
+    if not after.meta_graph.has_object_graph:
         return
-    changes = delta.bodies[MAIN]
-    changed = _computing_differently(state, changes) | _reading_differently(changes)
-    names = sorted(row.name for row in state.body(MAIN).numbered(changed.difference(trusted)))
-    if names:
-        problem = (
-            "tf.saved_model.load runs this model's functions, not its top-level nodes,"
-            f" and will not see the edit to {listed(names, 3)}"
-        )
-        advice = Advice(
-            "to reach both loaders, make it inside a function, with m.function(NAME)",
-            "to reach both loaders, make it inside a function, with -f NAME",
-        )
-        yield warning("top_level_only", problem, *names, advice=advice)
+    yield from top_level_faults(before, after, workspace.result_edits)
+    edited = edited_functions(after, workspace.result_edits)
+    if edited:
+        yield from inlined_faults(before, after, edited)
+        yield from clone_faults(before, after, edited, after.library)
+        yield from _endpoint_faults(before, after, edited)
+        yield from _initializer_faults(before, after, edited)
+
+
+def edited_functions(state: State, edits: ResultEdits) -> EditedFunctions:
+    """Return the edited nodes of the functions that are still in the library."""
+    return {body: ids for body, ids in edits.nodes.items() if ids and body in state.library}
 
 
 def is_inlined(state: State) -> bool:
@@ -47,49 +56,130 @@ def is_inlined(state: State) -> bool:
     return not all(function_names.signature_calls(state, key) for key in keys)
 
 
-def inlined_warnings(state: State, delta: Delta, trusted: Mapping[str, Collection[int]]) -> Iterator[Fault]:
-    """Yield a warning if functions changed after they were inlined, so that only `tf.saved_model.load` runs them."""
-    functions = delta.bodies.keys() - {MAIN}
-    edited = {body for body in functions if delta.bodies[body].node_ids().difference(trusted.get(body, ()))}
-    if not edited or not is_inlined(state):
+def top_level_faults(before: State, after: State, edits: ResultEdits) -> Iterator[Fault]:
+    """Yield an error if a signature now runs other top-level nodes, which `tf.saved_model.load` ignores."""
+    if not after.meta_graph.has_object_graph:
         return
-    called_by_main = state.library.named_by_nodes(state.body(MAIN).columns())
-    run_by_sessions = state.library.called_from(called_by_main)
-    missed = sorted(body for body in edited - run_by_sessions if body in state.library)
+    names = sorted(row.name for row in _unseen_top_level_nodes(before, after, edits.nodes[MAIN]))
+    keys = [key for key in after.signatures.served if key in edits.signatures]
+    moved = [key for key in keys if _endpoint_origins(before, key) != _endpoint_origins(after, key)]
+    if names or moved:
+        edited = listed(names, 3) if names else f"the tensors of signature {listed(moved, 3)}"
+        problem = (
+            "tf.saved_model.load runs this model's functions, not its top-level nodes,"
+            f" and will not see the edit to {edited}"
+        )
+        advice = _FREEZE_FIRST if is_inlined(before) else _EDIT_A_FUNCTION
+        yield Fault("top_level_only", problem, tuple(names), advice=advice)
+
+
+def _unseen_top_level_nodes(before: State, after: State, ids: Collection[int]) -> Iterator[NodeRow]:
+    """Yield the edited top-level nodes that change a signature's results in a session only."""
+    if not ids:
+        return
+    roots = [read.src for signature in after.signatures.values() for read in endpoints(signature)]
+    # `tf.saved_model.load` does read the value of each Const that a function has captured.
+    captured = wrappers.captured_constants(after)
+    mirrored = wrappers.mirrored_placeholders(after)
+    old_ops = {row.id: row.op for row in before.body(MAIN).numbered(ids)}
+    for row in changing_results(before, after, MAIN, ids, roots):
+        is_captured = row.op == "Const" and row.name in captured
+        is_mirrored = row.op in _PLACEHOLDERS and old_ops.get(row.id, row.op) == row.op and row.name in mirrored
+        if not is_captured and not is_mirrored:
+            yield row
+
+
+def _endpoint_origins(state: State, key: str) -> list[Hashable]:
+    """Return where each tensor of a signature comes from. The list is empty if there is no such signature."""
+    reads = endpoints(state.signatures[key]) if key in state.signatures else ()
+    return [origin_of(state, MAIN, read) for read in reads]
+
+
+def inlined_faults(before: State, after: State, edited: EditedFunctions) -> Iterator[Fault]:
+    """Yield an error if functions have changed of which the main graph holds an inlined copy."""
+    if not edited or not is_inlined(after):
+        return
+    uncalled = [name for name in _wrapper_names(after).values() if not wrappers.top_level_calls(after, name)]
+    copied = reachable(uncalled, lambda function: _plain_callees(after, function))
+    missed = _really_changed(before, after, edited, set(copied))
     if missed:
         problem = f"the main graph was inlined, so only tf.saved_model.load will see the edit to {listed(missed, 3)}"
-        yield warning("function_only", problem, advice=Advice("make it before inlining, or freeze the model first"))
+        yield Fault("function_only", problem, advice=_EDIT_BEFORE_INLINING)
 
 
-def _computing_differently(state: State, changes: BodyDelta) -> set[int]:
-    """Return the ids of the nodes whose op or attributes changed in a way that `tf.saved_model.load` will miss."""
-    # That loader does read the value of each Const that a function has captured.
-    captured = {saved.constant.operation for saved in state.meta_graph.object_graph.nodes}
-    mirrored = wrappers.mirrored_placeholders(state)
-    found = set()
-    for old, new in changes.nodes.values():
-        if old is None or new is None:
+def _wrapper_names(state: State) -> dict[str, str]:
+    """Return the name of each signature's wrapper, by the signature's key."""
+    objects = wrappers.signature_objects(state.meta_graph.object_graph)
+    return {key: saved.concrete_function_name for key, saved in objects.items()}
+
+
+def _plain_callees(state: State, function: str) -> list[str]:
+    """Return the functions that inlining copies along with a function. Those of If, Case and While stay functions."""
+    if function not in state.library:
+        return []
+    columns = state.body(function).columns()
+    rows = columns.rows(np.flatnonzero(calls.may_be_call(state, columns)))
+    return [callee.name for row in rows if (callee := calls.callee(state, row.op, row.attrs))]
+
+
+def _really_changed(before: State, after: State, edited: EditedFunctions, among: Collection[str]) -> list[str]:
+    """Return the functions in `among` whose edits change their results or side effects."""
+    return sorted(name for name, ids in edited.items() if name in among and changing_function(before, after, name, ids))
+
+
+def clone_faults(before: State, after: State, edited: EditedFunctions, functions: Collection[str]) -> Iterator[Fault]:
+    """Yield an error for each clone among `functions` that lacks an edit to the function that it was made from."""
+    for clone in functions:
+        original = function_names.original_of(clone)
+        if original == clone or original not in edited:
             continue
-        is_mirrored = old.op == new.op == "Placeholder" and new.name in mirrored
-        is_captured = new.op == "Const" and new.name in captured
-        differs = old.op != new.op or _attrs_that_compute(old) != _attrs_that_compute(new)
-        if differs and not is_captured and not is_mirrored:
-            found.add(new.id)
-    return found
+        changed = changing_function(before, after, original, edited[original])
+        missed = [
+            row.name for row in changed if _definition(after, original, row.name) != _definition(after, clone, row.name)
+        ]
+        if missed:
+            problem = (
+                f"since add_output, a signature runs the clone {clone!r} in place of this function,"
+                f" and will not see the edit to {listed(missed, 3)}"
+            )
+            advice = Advice("make it in the clone too, or before adding the output")
+            yield Fault("clone_not_edited", problem, tuple(missed), original, advice=advice)
 
 
-def _attrs_that_compute(row: NodeRow) -> dict[str, attr_sets.Stored]:
-    """Return a node's attributes, without its colocations and its shape annotation."""
-    return {key: value for key, value in attr_sets.values_of(row.attrs).items() if key not in ("_class", OUTPUT_SHAPES)}
+def _definition(state: State, function: str, name: str) -> object:
+    """Return the op, attributes and inputs of a function's node, or None if there is no such node."""
+    body = state.body(function)
+    row = body.node(name)
+    return row and (row.op, attrs_that_compute(row), [edge.input for edge in body.inputs([row.id])])
 
 
-def _reading_differently(changes: BodyDelta) -> set[int]:
-    """Return the ids of the nodes whose inputs changed by more than following a rename."""
-    renamed = renamed_nodes(changes)
-    found = set()
-    for (node, _, _), (before, after) in changes.edges.items():
-        if before and before.src in renamed:
-            before = before._replace(src=renamed[before.src].name)
-        if before != after:
-            found.add(node)
-    return found
+def _endpoint_faults(before: State, after: State, edited: EditedFunctions) -> Iterator[Fault]:
+    """Yield an error for each edited wrapper that Keras passes over, since the model has an endpoint for it."""
+    for key, wrapper in _wrapper_names(after).items():
+        has_endpoint = wrappers.endpoint_link(after.meta_graph.object_graph, key) is not None
+        if has_endpoint and _really_changed(before, after, edited, [wrapper]):
+            problem = f"Keras runs the model's method {key!r}, and will not see the edit to the wrapper {wrapper!r}"
+            advice = Advice(f"make it in the function that both call, {function_names.SIGNATURE_PREFIX + key!r}")
+            yield Fault("function_only", problem, advice=advice)
+
+
+def _initializer_faults(before: State, after: State, edited: EditedFunctions) -> Iterator[Fault]:
+    """Yield an error if the functions that fill tables have changed for one loader only. Each loader has its own."""
+    of_objects = after.library.called_from(wrappers.resource_initializers(after.meta_graph.object_graph))
+    init_op = saved_model.init_op(after)
+    if not of_objects or init_op is None:
+        return
+    main = after.body(MAIN)
+    upstream = reachable(
+        [init_op], lambda name: [edge.src for row in main.named([name]) for edge in main.inputs([row.id])]
+    )
+    called = [
+        name for row in main.named(list(upstream)) for name in functions_called(row.op, row.attrs, after.reader.blob)
+    ]
+    for_objects = _really_changed(before, after, edited, of_objects)
+    for_sessions = _really_changed(before, after, edited, after.library.called_from(called))
+    if bool(for_objects) != bool(for_sessions):
+        loader = "tf.saved_model.load" if for_objects else "a session"
+        names = listed(for_objects or for_sessions, 3)
+        problem = f"each loader fills tables with functions of its own, so only {loader} will see the edit to {names}"
+        yield Fault("function_only", problem, advice=_FREEZE_FIRST)

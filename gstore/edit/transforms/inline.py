@@ -5,6 +5,7 @@ from gstore.analysis.flat.expand import Expansion
 from gstore.analysis.flat.inlined import InlinedOutput
 from gstore.analysis.flat.pass_through import PassThroughs
 from gstore.analysis.flat.wiring import Wiring
+from gstore.core import inputs
 from gstore.core.columns import Columns
 from gstore.core.errors import Advice, listed
 from gstore.core.rows import MAIN, StandIn
@@ -15,6 +16,13 @@ from gstore.tf import calls, function_names
 from gstore.tf.effects import Effects
 
 _COMPILED = "_XlaMustCompile"
+# These have no CPU kernel. TensorFlow runs XLA's other ops by compiling each alone.
+_ONLY_IN_XLA = frozenset(
+    {
+        *("XlaAllReduce", "XlaReduceScatter", "XlaCustomCall", "XlaCustomCallV2", "XlaSpmdFullToShardShape"),
+        *("XlaSetBound", "XlaSetDynamicDimensionSize", "XlaRemoveDynamicDimensionSize"),
+    }
+)
 
 
 @verb()
@@ -46,17 +54,25 @@ def inline_calls(context: EditContext) -> None:
 
 def expanded(context: EditContext, columns: Columns) -> Wiring:
     """Return these nodes of the main graph with their calls expanded, and warn where that changes how they run."""
+    context.note_inlining()
     wiring = Wiring(context.state, Expansion(context.state, MAIN, columns), context.new_delta().blobs)
     wiring.inherit_devices()
-    strays = [node.row.name for node in wiring.wait_for_dangling_effects()]
+    saver = context.state.meta_graph.saver
+    of_saver = {inputs.parse(name).src for name in (saver.restore_op_name, saver.save_tensor_name) if name}
+    dangling = wiring.wait_for_dangling_effects()
+    strays = [node.row.name for node in dangling if node.instance.callers()[0].row.name not in of_saver]
     if strays:
         problem = f"nothing waited for {listed(strays, 3)}, which a session runs and tf.saved_model.load skips"
         context.warn("stray_effect", f"{problem}; the inlined graph runs them")
     compiled = [node.row.name for node in wiring.nodes if node.is_pass_through and wiring.attr(node, _COMPILED).b]
     if compiled:
-        advice = Advice("ops that only XLA has will not run")
         problem = f"the calls {listed(compiled, 3)} were compiled with XLA, and no longer are"
-        context.warn("not_compiled", problem, advice=advice)
+        stranded = sorted({node.op for node in wiring.nodes} & _ONLY_IN_XLA)
+        if stranded:
+            advice = Advice("serve the model without inlining or freezing it")
+            context.refuse_if_checked("not_compiled", f"{problem}, and only XLA runs {listed(stranded)}", advice=advice)
+        else:
+            context.warn("not_compiled", problem)
     return wiring
 
 

@@ -1,5 +1,6 @@
 """Where a diff starts: choosing what to compare, given two sides that are graphs, functions or files."""
 
+from collections.abc import Collection
 from os import PathLike
 from typing import NamedTuple
 
@@ -34,9 +35,9 @@ def diff(old: Source, new: Source, *, ops: Source | list[Source] | None = None) 
     return compare(file_side(old, custom), file_side(new, custom))
 
 
-def file_side(source: Source, ops: CustomOps) -> Side:
-    """Read a model as one side of a comparison, repairing its faults."""
-    model = read_model(source, repair=True)
+def file_side(source: Source, ops: CustomOps, preferred_tags: Collection[str] = ()) -> Side:
+    """Read a model as one side of a comparison, repairing its faults. `preferred_tags` is as in `read_model`."""
+    model = read_model(source, repair=True, preferred_tags=preferred_tags)
     # A missing node gets a stand-in, which changes nothing that is exported.
     faults = [str(fault) for fault in model.faults if fault.kind != "missing_fanin"]
     name = str(source) if isinstance(source, str | PathLike) else "the file"

@@ -14,7 +14,7 @@ from gstore.history.merge.sides import MergeConflict, Side, Three
 from gstore.tf import signatures
 from gstore.tf.checkpoint import layout
 from gstore.tf.checkpoint.tensors import OBJECT_GRAPH_KEY
-from gstore.tf.parts import FINGERPRINT, Part, PartKind
+from gstore.tf.parts import FINGERPRINT, KERAS_METADATA, WARMUP_REQUESTS, Part, PartKind
 from gstore.tf.references import is_debug_info
 from gstore.tf.state import State
 
@@ -52,8 +52,12 @@ def merged_parts(sides: Three[Workspace], prefer: Side) -> tuple[Digests, list[P
 
 
 def _never_conflicts(part: Part) -> bool:
-    """Return whether a part is only debug information or a fingerprint, so that either side's will do."""
-    return is_debug_info(part) or part == FINGERPRINT or part.kind is PartKind.FINGERPRINTED
+    """Return whether a part only describes the model, so that either side's will do for as long as it fits."""
+    return (
+        is_debug_info(part)
+        or part in (FINGERPRINT, KERAS_METADATA, WARMUP_REQUESTS)
+        or part.kind is PartKind.FINGERPRINTED
+    )
 
 
 def _merged_list(sides: Three[Workspace], part: Part) -> bytes:

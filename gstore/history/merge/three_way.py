@@ -10,7 +10,6 @@ from gstore.core.delta import Delta
 from gstore.core.errors import Advice, Fault, MutationError
 from gstore.core.reporting import warning
 from gstore.edit.annotating import annotate
-from gstore.edit.review.loaders import inlined_warnings, is_inlined
 from gstore.edit.workspace import Workspace
 from gstore.history.compare.canonical_nodes import canonical_nodes_of
 from gstore.history.merge import nodes, resolving
@@ -22,6 +21,7 @@ from gstore.history.merge.functions import (
     is_of_the_interface,
     update_library_listing,
 )
+from gstore.history.merge.loaders import missed_copy_faults, update_side_files
 from gstore.history.merge.new_faults import new_faults
 from gstore.history.merge.nodes import MergePolicy, NodeMerge
 from gstore.history.merge.parts import differing_parts, diverged_signatures, merged_parts, part_conflict
@@ -79,15 +79,9 @@ def _apply(workspace: Workspace, merged: Workspace, sides: Three[Workspace], che
                 raise MutationError(*faults)
     except MutationError as error:
         return list(error.faults)
-    if check and _is_inlined_on_one_side(sides):
-        for changes in (our_changes, branch_delta(sides.base, sides.theirs)):
-            workspace.warnings += inlined_warnings(workspace.state, changes, trusted={})
+    update_side_files(workspace, sides)
+    workspace.warnings += missed_copy_faults(workspace, sides)
     return []
-
-
-def _is_inlined_on_one_side(sides: Three[Workspace]) -> bool:
-    """Return whether some of the three sides have had their calls inlined, and some have not."""
-    return len({is_inlined(side.state) for side in sides}) > 1
 
 
 class _Merge:

@@ -1,7 +1,6 @@
 """Making an inner tensor an output of a signature."""
 
 import itertools
-import re
 from typing import Any
 
 from gstore import proto
@@ -21,12 +20,13 @@ from gstore.edit.delta_builder import NewNode
 from gstore.edit.transforms.endpoints import check_can_be_served, check_outside_loops
 from gstore.edit.transforms.functions import drop_dead_functions, function_def, write_functions
 from gstore.edit.transforms.signatures import counterparts
-from gstore.edit.transforms.signatures.keys import KEY, write_keys
+from gstore.edit.transforms.signatures.keys import KEY
 from gstore.edit.transforms.signatures.opened import OpenSignature, open_signature
 from gstore.edit.transforms.signatures.wrapper import Wrapper, return_tensor
 from gstore.edit.verbs.call import Call
 from gstore.edit.verbs.declare import verb
 from gstore.edit.verbs.parameters import SIGNATURE, Parameter
+from gstore.tf import function_names
 from gstore.tf.annotations import OUTPUT_SHAPES
 from gstore.tf.node_refs import NodeBase
 from gstore.tf.ops.families import CALL
@@ -40,7 +40,6 @@ _ATTRS_TIED_TO_RESULTS = (
     "api_preferred_device",
     "_implements",
 )
-_CLONE_PREFIX = re.compile(r"^exposing\d+_")
 
 
 def _take_flat_tensor(call: Call, given: Any) -> str:
@@ -76,7 +75,7 @@ def add_output(context: EditContext, key: str, tensor: str, signature: str | Non
                 in_wrapper = _in_uncalled_wrapper(opened, opened.wrapper, inlined, read, info)
             info.name = _in_main_graph(opened, inlined, read, info)
         opened.add_output(key, info, in_wrapper)
-        write_keys(opened)
+        opened.write()
         if set(context.state.library) != functions:
             drop_dead_functions(context)
 
@@ -231,6 +230,5 @@ def _call_extended_clone(
 
 def _clone_name(state: State, function: str) -> str:
     """Return a free name for a clone of the function."""
-    original = _CLONE_PREFIX.sub("", function)
-    names = (f"exposing{number}_{original}" for number in itertools.count(1))
+    names = (function_names.clone_name(function, number) for number in itertools.count(1))
     return next(name for name in names if name not in state.library)

@@ -1,17 +1,13 @@
 """Renaming a signature's inputs and outputs, and removing an output."""
 
-from gstore.core.errors import Advice, listed
+from gstore.core.errors import Advice
 from gstore.edit.context import EditContext
-from gstore.edit.transforms.signatures.opened import OpenSignature, open_signature
+from gstore.edit.transforms.signatures.opened import open_signature
 from gstore.edit.verbs.declare import verb
 from gstore.edit.verbs.parameters import SIGNATURE, text
+from gstore.tf import warmup
 
 KEY = text("key")
-# TensorFlow Serving answers these methods only if the signature has its keys.
-_FIXED_KEYS = {
-    "tensorflow/serving/classify": ({"inputs"}, {"classes", "scores"}),
-    "tensorflow/serving/regress": ({"inputs"}, {"outputs"}),
-}
 
 
 @verb(old=KEY, new=KEY, signature=SIGNATURE)
@@ -20,7 +16,7 @@ def rename_input(context: EditContext, old: str, new: str, signature: str | None
     opened = open_signature(context, signature)
     if old != new or old not in opened.definition.inputs:
         opened.rename_input(old, new)
-        write_keys(opened)
+        opened.write(warmup.with_input_renamed(context.state, opened.key, old, new))
 
 
 @verb(old=KEY, new=KEY, signature=SIGNATURE)
@@ -29,7 +25,7 @@ def rename_output(context: EditContext, old: str, new: str, signature: str | Non
     opened = open_signature(context, signature)
     if old != new or old not in opened.definition.outputs:
         opened.rename_output(old, new)
-        write_keys(opened)
+        opened.write(warmup.with_output_renamed(context.state, opened.key, old, new))
 
 
 @verb(key=KEY, signature=SIGNATURE)
@@ -40,20 +36,4 @@ def remove_output(context: EditContext, key: str, signature: str | None) -> None
     if not opened.definition.outputs:
         advice = Advice("add another first, or remove the signature")
         raise context.refusal(f"{key!r} is the only output of signature {opened.key!r}", advice=advice)
-    write_keys(opened)
-
-
-def write_keys(opened: OpenSignature) -> None:
-    """Store a signature, and warn if its method no longer goes with its keys."""
     opened.write()
-    definition = opened.definition
-    if definition.method_name not in _FIXED_KEYS:
-        return
-    inputs, outputs = _FIXED_KEYS[definition.method_name]
-    others = sorted((set(definition.inputs) - inputs) | (set(definition.outputs) - outputs))
-    if others:
-        problem = (
-            f"signature {opened.key!r} is for the method {definition.method_name!r},"
-            f" in which TensorFlow Serving does not expect {listed(others)}"
-        )
-        opened.context.warn("signature_changed", problem)

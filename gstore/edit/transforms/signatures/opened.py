@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gstore import proto
+from gstore.core.delta import PartWrites
 from gstore.core.errors import Advice, NotFoundError, did_you_mean, listed
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, NodeRow
@@ -113,12 +114,16 @@ class OpenSignature:
         """Refuse a key that a new output cannot have."""
         self._check_new("output", key, self.definition.outputs)
 
-    def write(self) -> None:
-        """Store the signature, with the wrapper's arguments and results in the order that their keys now give."""
+    def write(self, other_parts: PartWrites | None = None) -> None:
+        """Store the signature, with the wrapper's arguments and results in the order that their keys now give.
+
+        `other_parts` are written along with it.
+        """
         state = self.context.state
         with self.context.trusted_edit():
             builder = self.context.new_delta()
             builder.write(state.signatures.with_signature(self.key, self.definition))
+            builder.write(other_parts or {})
             builder.apply()
             if self.wrapper:
                 _write_wrapper(self.context, self.wrapper)
@@ -168,6 +173,7 @@ def require_served(context: EditContext, key: str) -> None:
 def _write_wrapper(context: EditContext, wrapper: Wrapper) -> None:
     """Store a wrapper and its objects, and update the main graph's calls of it."""
     wrapper.put_in_order()
+    wrappers.unlink_endpoint(wrapper.objects, wrapper.key)  # it keeps the old inputs and outputs
     builder = context.new_delta()
     write_functions(context.state, builder, [wrapper.function])
     builder.write(context.state.meta_graph.with_object_graph(wrapper.objects))

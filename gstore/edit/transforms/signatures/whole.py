@@ -15,7 +15,7 @@ from gstore.edit.transforms.rewriting.unused import needed_by_parts
 from gstore.edit.transforms.signatures.keys import KEY
 from gstore.edit.transforms.signatures.opened import check_signature_key, require_served
 from gstore.edit.verbs.declare import verb
-from gstore.tf import signatures, wrappers
+from gstore.tf import signatures, warmup, wrappers
 
 
 @verb(old=KEY, new=KEY)
@@ -34,9 +34,11 @@ def rename_signature(context: EditContext, old: str, new: str) -> None:
     builder = context.new_delta()
     builder.write(state.signatures.with_signature(new, state.signatures[old]))
     builder.write(state.signatures.without_signature(old))
+    builder.write(warmup.with_signature_renamed(state, old, new))
     for link in links:
         if link.local_name == old:
             link.local_name = new
+            wrappers.rename_endpoint(objects, old, new)
             builder.write(state.meta_graph.with_object_graph(objects))
     builder.apply()
 
@@ -61,7 +63,7 @@ def remove_signature(context: EditContext, key: str) -> None:
 
 
 def drop_objects(context: EditContext, keys: Collection[str]) -> None:
-    """Take these signatures out of the object graph.
+    """Take these signatures, and their endpoints, out of the object graph.
 
     Objects are known by position, here and in the checkpoint, so a dropped object is replaced by an empty one.
     """
@@ -73,6 +75,8 @@ def drop_objects(context: EditContext, keys: Collection[str]) -> None:
     for at in reversed(range(len(links))):
         if links[at].local_name in keys:
             del links[at]
+    for key in keys:
+        wrappers.unlink_endpoint(objects, key)
 
     still_linked = {link.node_id for saved in objects.nodes for link in (*saved.children, *saved.dependencies)}
     functions = set()

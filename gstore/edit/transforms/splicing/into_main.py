@@ -14,7 +14,6 @@ from gstore.core.rows import MAIN
 from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import DeltaBuilder, NewNode
 from gstore.edit.transforms.add_signature import run_at_load
-from gstore.edit.transforms.signatures.keys import write_keys
 from gstore.edit.transforms.signatures.opened import OpenSignature, open_signature
 from gstore.edit.transforms.splicing.connections import Connections, Endpoint, refusing_cycles, remove_placeholders
 from gstore.edit.transforms.splicing.imported_graph import ImportedGraph
@@ -146,7 +145,7 @@ def _update_signature(opened: OpenSignature, connections: Connections) -> None:
             opened.add_input(connections.input_key(row.name), proto.TensorInfo(name=row.name), Input(row.name, 0))
     if definition != context.state.signatures[opened.key]:
         complete_signature(context.state, definition)
-        write_keys(opened)
+        opened.write()
 
 
 def _info(endpoint: Endpoint) -> proto.TensorInfo:

@@ -11,7 +11,6 @@ from gstore.core.tensor import shape_to_proto
 from gstore.core.values import Shape
 from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
-from gstore.edit.transforms.signatures.keys import write_keys
 from gstore.edit.transforms.signatures.opened import OpenSignature, open_signature
 from gstore.edit.transforms.signatures.wrapper import Wrapper, names_in
 from gstore.edit.transforms.splicing.connections import Connections, Endpoint, refusing_cycles, remove_placeholders
@@ -44,7 +43,7 @@ def splice_into_wrapper(context: EditContext, imported: ImportedGraph, connectio
     body = context.within(opened.wrapper.function.signature.name)
     with context.trusted_edit(), refusing_cycles(body):
         _Splicer(opened, opened.wrapper, connections).add(nodes)
-        write_keys(opened)
+        opened.write()
         remove_placeholders(context, connections.no_longer_fed)
     body.note_imported(node.name for node in nodes)
 

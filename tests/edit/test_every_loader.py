@@ -81,7 +81,7 @@ def test_edits_that_change_no_result_commit(graph, is_inlined):
     commit(graph, ("build", "unused", "Neg", output(graph)), ("add_node", "idle", "NoOp"))
     commit(graph, ("set_op", "unused", "Abs"), ("set_device", last, "/device:CPU:0"))
     with graph.mutate() as m:
-        m.add_controlling_fanin(last, "idle")
+        m.add_control(last, "idle")
         m.set_attr(last, "_note", "checked")
         for name in list(m.view):
             m.rename(name, f"new/{name}")
@@ -153,11 +153,14 @@ def test_a_table_cannot_be_filled_otherwise_for_one_loader(tf, memory, tmp_path)
     table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([1, 2], [3, 4]), -1)
     save_function(tmp_path, lambda module, x: {"y": module.table.lookup(x)}, ("x", [1], tf.int32), table=table)
     graph = memory.load("g", tmp_path)
-    imports = graph.view().find(op="LookupTableImportV2", all_functions=True)
-    for node in imports:
-        with refused("function_only", "fills tables"), graph.mutate() as m:
-            m.function(node.origin.function).set_fanin(node.origin.name, 2, node.inputs[1])
-    assert len(imports) == 2
+    [fill] = graph.view().find(op="LookupTableImportV2", all_functions=True)
+    inlined = graph.fork("inlined")
+    commit(inlined, ("inline",))
+    with refused("function_only", "fills tables"), inlined.mutate() as m:
+        m.function(fill.origin.function).set_fanin(fill.name, 2, fill.inputs[1])
+    with graph.mutate() as m:
+        m.function(fill.origin.function).set_fanin(fill.name, 2, fill.inputs[1])
+    assert_same(run_graph(graph, {"x": np.int32([2])}), {"y": [2]})
 
 
 def test_inlining_a_model_without_variables_warns_of_nothing(memory, tmp_path):
@@ -248,3 +251,27 @@ def test_an_edit_of_a_wrapper_that_keras_passes_over_is_refused(tf, memory):
     call = graph.view()[graph.view().signature_defs["serve"].outputs["output_0"].name.partition(":")[0]]
     with refused("function_only", "Keras"), graph.mutate() as m:
         m.function(call.attrs["f"].name).set_op("Identity", "Neg")
+
+
+def test_a_prune_drops_the_weights_of_a_removed_signature(tf, memory, tmp_path):
+    module = tf.Module()
+    module.a, module.b = tf.Variable(2.0, name="a"), tf.Variable(3.0, name="b")
+    specs = [tf.TensorSpec([2], name="x")]
+    module.main = tf.function(lambda x: {"y": x * module.a}, specs)
+    module.other = tf.function(lambda x: {"y": x * module.b}, specs)
+    tf.saved_model.save(module, str(tmp_path), {DEFAULT: module.main, "other": module.other})
+    graph = memory.load("g", tmp_path)
+    commit(graph, ("remove_signature", "other"), ("prune", []))
+    assert list(graph.view().variables) == ["a"]
+    assert_same(run_graph(graph, X), {"y": [-2.0, 2.0]})
+
+
+def test_a_variable_that_is_restored_by_its_name_keeps_it(tf, memory, tmp_path):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        session.run(v1.Variable(1.0, name="w").initializer)
+        v1.train.export_meta_graph(str(tmp_path / "model.meta"))
+        v1.train.Saver().save(session, str(tmp_path / "model"), write_meta_graph=False)
+    graph = memory.load("g", tmp_path / "model.meta", checkpoint=tmp_path / "model")
+    with refused("checkpoint_keys", "no saver"):
+        commit(graph, ("rename", "w", "weight"))

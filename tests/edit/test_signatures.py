@@ -143,9 +143,11 @@ def test_a_placeholder_takes_another_type_and_its_own_again(graph):
     assert_other_is_unchanged(graph)
 
 
-def test_a_type_that_cannot_be_cast_warns(memory):
+def test_a_type_that_cannot_be_cast_is_refused(memory):
     graph = memory.load("g", MONDAY)
-    assert "top_level_only" in kinds(commit(graph, ("set_attr", "serving_default_image", "dtype", "string")))
+    with pytest.raises(gstore.MutationError) as caught:
+        commit(graph, ("set_attr", "serving_default_image", "dtype", "string"))
+    assert "top_level_only" in [fault.kind for fault in caught.value.faults]
 
 
 def test_pruning_changes_nothing_that_is_served(graph):
@@ -181,7 +183,7 @@ def test_a_cut_becomes_an_input(graph):
 def test_a_cut_that_only_a_session_would_see_is_refused(memory):
     graph = memory.load("g", MONDAY)
     result = graph.view().signature_defs[DEFAULT].outputs["output_0"].name
-    m = commit(graph, ("build", "negated", "Neg", result), ("rewire", result, "negated"))
+    m = commit(graph, ("build", "negated", "Neg", result), ("rewire", result, "negated"), check=False)
     assert kinds(m) == ["top_level_only"]
     with refused("ill_formed", "outside the signature's function"):
         commit(graph, ("add_output", "again", "negated"))

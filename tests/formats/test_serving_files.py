@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from graphs import commit, graph_def, refused
-from loaders import DEFAULT, assert_same, run_graph
+from loaders import DEFAULT, assert_same, run_folder
 
 from gstore import proto
 from gstore.core.wire import delimited, take
@@ -147,8 +147,8 @@ def tfjs_lookup(tf, folder, table):
 
 
 def test_the_tables_of_a_tfjs_model_are_filled(tf, memory, tmp_path):
-    graph = memory.load("g", tfjs_lookup(tf, tmp_path, {}))
-    assert_same(run_graph(graph, {"x": np.int32([2])}), {"y": [20]})
+    memory.load("g", tfjs_lookup(tf, tmp_path, {})).view().export(tmp_path / "out", format="savedmodel")
+    assert_same(run_folder(tmp_path / "out", {"x": np.int32([2])}), {"y": [20]})
 
 
 def test_a_tfjs_model_that_is_fed_its_tables_is_refused(tf, memory, tmp_path):

@@ -164,7 +164,10 @@ def _endpoint_faults(before: State, after: State, edited: EditedFunctions) -> It
 
 
 def _initializer_faults(before: State, after: State, edited: EditedFunctions) -> Iterator[Fault]:
-    """Yield an error if the functions that fill tables have changed for one loader only. Each loader has its own."""
+    """Yield an error if the functions that fill tables have changed for one loader only.
+
+    Each loader has its own in the exports of older TensorFlow versions, and once the main graph is inlined.
+    """
     of_objects = after.library.called_from(wrappers.resource_initializers(after.meta_graph.object_graph))
     init_op = saved_model.init_op(after)
     if not of_objects or init_op is None:
@@ -181,5 +184,5 @@ def _initializer_faults(before: State, after: State, edited: EditedFunctions) ->
     if bool(for_objects) != bool(for_sessions):
         loader = "tf.saved_model.load" if for_objects else "a session"
         names = listed(for_objects or for_sessions, 3)
-        problem = f"each loader fills tables with functions of its own, so only {loader} will see the edit to {names}"
+        problem = f"each loader fills tables in its own way, so only {loader} will see the edit to {names}"
         yield Fault("function_only", problem, advice=_FREEZE_FIRST)

@@ -1,6 +1,6 @@
 """Telling which of the edited nodes of a body really change what it computes."""
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from gstore.tf.state import State
 
 
 def changing_results(
-    before: State, after: State, body: str, ids: Collection[int], roots: Iterable[str]
+    before: State, after: State, body: str, ids: Collection[int], roots: Collection[str]
 ) -> list[NodeRow]:
     """Return those of the nodes `ids` that the nodes `roots` need, and that compute something else than before."""
     columns = after.body(body).columns()

@@ -162,7 +162,7 @@ def test_the_order_after_an_edit_reads_only_the_changed_rows(load, statements):
     ],
 )
 def test_only_edits_of_structure_discard_results(quick, edits, kept):
-    graph = quick(*loop("l", "x"), "x", "y")
+    graph = quick(*loop("l", "x"), "x Placeholder", "y Placeholder")
     before = graph.view().frames()
     commit(graph, *edits)
     assert (graph.view().frames() is before) == kept

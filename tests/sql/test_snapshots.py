@@ -53,12 +53,12 @@ def snapshot_revisions(raw):
 
 
 def move_all(graph):
-    commit(graph, *(("set_device", f"n{i}", "/tpu:0") for i in range(10, SIZE)))
+    commit(graph, *(("set_device", f"n{i}", "/device:TPU:0") for i in range(10, SIZE)))
 
 
 def test_every_revision_answers_the_same_without_the_snapshot(store, target, raw):
     graph = store.load("g", varied_graph())
-    commit(graph, ("set_device", "n7", "/tpu:0"))
+    commit(graph, ("set_device", "n7", "/device:TPU:0"))
     commit_unchecked(graph, ("rename", "n3", "three"), ("add_node", "z", "Foo"))
     commit(graph, ("add_control", "n9", "z"), ("sort",))
     assert snapshot_revisions(raw) == [1]
@@ -131,7 +131,7 @@ def test_verify_finds_a_snapshot_that_unpacks_to_something_else(store, raw, sect
 
 @pytest.mark.parametrize("send", [lambda store, to: store.copy(to), lambda store, to: store["g"].push(to, create=True)])
 def test_another_store_takes_its_own_snapshot_and_drops_it_with_the_graph(store, target, tmp_path, send):
-    commit(store.load("g", varied_graph()), ("set_device", "n7", "/tpu:0"))
+    commit(store.load("g", varied_graph()), ("set_device", "n7", "/device:TPU:0"))
     send(store, tmp_path / "other.db")
     assert answers(tmp_path / "other.db") == answers(target)
     with gstore.open(tmp_path / "other.db") as other:

@@ -4,14 +4,14 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import numpy as np
 import pytest
-from graphs import EXAMPLE, FLOAT, commit, node, refused, with_function
+from graphs import EXAMPLE, FLOAT, commit, commit_unchecked, node, refused, with_function
 
 import gstore
 
 
 def test_the_sql_views_show_the_head(store, load):
     graph = load("a Split", node("b Neg a:1 ^a", "/cpu:0", T=FLOAT))
-    commit(graph, ("rename", "b", "it's"), message="Why", author="ada")
+    commit_unchecked(graph, ("rename", "b", "it's"), message="Why", author="ada")
     graph.tag("v1")
     assert store.sql("SELECT * FROM v_nodes ORDER BY name") == [
         ("g0", "", "a", "Split", "", 0),

@@ -29,7 +29,10 @@ def outdates_keras_metadata(state: State, delta: Delta) -> bool:
         if body == MAIN and rows:
             captured = wrappers.captured_constants(state)
             rows = [row for row in rows if row.name in captured]
-        if rows:
+        loses_result = body in state.library and any(
+            old and old.stand_in and not new for old, new in changes.nodes.values()
+        )
+        if rows or loses_result:
             return True
     return False
 

@@ -275,3 +275,26 @@ def test_a_variable_that_is_restored_by_its_name_keeps_it(tf, memory, tmp_path):
     graph = memory.load("g", tmp_path / "model.meta", checkpoint=tmp_path / "model")
     with refused("checkpoint_keys", "no saver"):
         commit(graph, ("rename", "w", "weight"))
+
+
+def test_a_side_effect_cannot_be_removed_from_an_inlined_function(tf, memory, tmp_path):
+    def compute(module, x):
+        module.calls.assign_add(1.0)
+        return {"y": x + module.calls}
+
+    graph = memory.load("g", save_function(tmp_path, compute, ("x", [2]), calls=np.zeros((), np.float32)))
+    [counting] = graph.view().find(op="AssignAddVariableOp", all_functions=True)
+    commit(graph, ("inline",))
+    with refused("function_only"), graph.mutate() as m:
+        m.function(counting.origin.function).bypass(counting.name)
+
+
+def test_a_captured_constant_can_be_edited_until_it_is_folded(tf, memory, tmp_path):
+    offset = tf.constant(np.arange(200, dtype=np.float32))
+    graph = memory.load("g", save_function(tmp_path, lambda _, x: {"y": x + tf.reduce_max(offset)}, ("x", [2])))
+    commit(graph, ("inline",))
+    commit(graph, ("set_attr", "Const", "value", np.ones(200, np.float32)))
+    assert_same(run_graph(graph, X), {"y": [0.0, 2.0]})
+    commit(graph, ("fold_constants",))
+    with refused("function_only", "does not read"):
+        commit(graph, ("set_attr", "Const", "value", np.zeros(200, np.float32)))

@@ -118,7 +118,7 @@ def test_repair_loads_a_faulty_graph_and_logs_each_repair(load):
     assert repairs[0]["message"] == "two nodes are named 'a'; dropped the identical copy"
     with refused("ill_formed", "stands in"):
         commit(graph, ("set_op", "gone", "Const"))
-    commit(graph, ("add_node", "gone", "Split"))
+    commit(graph, ("add_node", "gone", "Split"), check=False)
     assert not graph.view()["gone"].stand_in
 
 

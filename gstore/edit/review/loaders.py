@@ -37,6 +37,7 @@ def loader_faults(workspace: Workspace) -> Iterator[Fault]:
     if not after.meta_graph.has_object_graph:
         return
     yield from top_level_faults(before, after, workspace.result_edits)
+    yield from _folded_constant_faults(before, after, workspace.result_edits.nodes[MAIN])
     edited = edited_functions(after, workspace.result_edits)
     if edited:
         yield from inlined_faults(before, after, edited)
@@ -87,6 +88,25 @@ def _unseen_top_level_nodes(before: State, after: State, ids: Collection[int]) -
         is_mirrored = row.op in _PLACEHOLDERS and old_ops.get(row.id, row.op) == row.op and row.name in mirrored
         if not is_captured and not is_mirrored:
             yield row
+
+
+def _folded_constant_faults(before: State, after: State, ids: Collection[int]) -> Iterator[Fault]:
+    """Yield an error if a captured constant has changed that a wrapper reads, and an inlined signature does not."""
+    if not ids or not is_inlined(after):
+        return
+    objects = after.meta_graph.object_graph
+    for key, wrapper in _wrapper_names(after).items():
+        bound = set(objects.concrete_functions[wrapper].bound_inputs)
+        constants = [saved.constant.operation for number, saved in enumerate(objects.nodes) if number in bound]
+        roots = [read.src for read in endpoints(after.signatures[key])] if key in after.signatures else []
+        in_wrapper = changing_results(before, after, MAIN, ids, [name for name in constants if name])
+        missed = sorted(row.name for row in set(in_wrapper) - set(changing_results(before, after, MAIN, ids, roots)))
+        if missed:
+            problem = (
+                f"the inlined signature {key!r} does not read {listed(missed, 3)},"
+                " so only tf.saved_model.load will see the edit"
+            )
+            yield Fault("function_only", problem, tuple(missed), advice=_EDIT_BEFORE_INLINING)
 
 
 def _endpoint_origins(state: State, key: str) -> list[Hashable]:

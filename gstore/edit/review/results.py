@@ -26,10 +26,13 @@ def changing_results(
 
 
 def changing_function(before: State, after: State, function: str, ids: Collection[int]) -> list[NodeRow]:
-    """Return those of a function's nodes `ids` that change its results or its side effects."""
+    """Return those of a function's nodes `ids` that change its results or its side effects, even by their removal."""
     columns = after.body(function).columns()
     is_result = (columns.stand_ins != StandIn.NO) & (columns.stand_ins != StandIn.ARGUMENT)
-    return changing_results(before, after, function, ids, pick(columns.names, np.flatnonzero(is_result)))
+    changed = changing_results(before, after, function, ids, pick(columns.names, np.flatnonzero(is_result)))
+    removed = before.body(function).numbered(set(ids).difference(columns.ids.tolist()))
+    effects = Effects(before)
+    return changed + [row for row in removed if not row.stand_in and effects.of(row.op, row.attrs)]
 
 
 def origin_of(state: State, body: str, read: Input) -> Hashable:

@@ -10,7 +10,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "scripts"))
 from servers import PgBouncer, Postgres, url_of
 
 FAULT_GROUPS = ["edits", "history", "models", "storage", "values"]  # not "cost", which is timed
-OPEN_FAULT_GROUPS = ["files"]
+OPEN_FAULT_GROUPS = ["files", "checked", "transforms"]
 
 
 def passes(script: Path, where: str, *arguments: str) -> bool:

@@ -90,7 +90,7 @@ class Bench:
             yield f"{title:34} {a:9.4g} / {b:<9.4g} {figure:8} = {a / b:.2f} of {theirs}"
 
     def flat(self) -> Iterator[str]:
-        for task in ("lookup", "commit", "neighbour_diff"):
+        for task in ("lookup", "commit", "insert", "neighbour_diff"):
             a, b = (self.measure(f"ours.{task}", nodes, self.runs)["ms each"] for nodes in (self.nodes, SMALL))
             yield f"{task:34} {a:9.4g} / {b:<9.4g} ms each  = {a / b:.2f} of that on {SMALL:,} nodes"
 

@@ -108,6 +108,16 @@ def commit(setting: Setting) -> dict[str, float]:
     return each(lambda name: move(graph, name), setting.sample(300))
 
 
+def insert(setting: Setting) -> dict[str, float]:
+    def add_after(name: str) -> None:
+        with graph.mutate("Add") as m:
+            m.build(f"{name}/{uuid.uuid4().hex}", "Relu", name)
+
+    graph = opened(setting)
+    add_after(setting.probe)
+    return each(add_after, setting.sample(300))
+
+
 def neighbour_diff(setting: Setting) -> dict[str, float]:
     graph = opened(setting)
     for name in setting.sample(50):

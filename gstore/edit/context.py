@@ -66,6 +66,7 @@ class EditContext:
         An edit to a function that was inlined earlier is still missed, and refuses a checked commit.
         """
         workspace = self._workspace
+        workspace.has_inlined = True
         edited = edited_functions(self.state, workspace.result_edits)
         workspace.warnings += inlined_faults(workspace.head_state, self.state, edited)
         if edited:

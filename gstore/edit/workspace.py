@@ -35,6 +35,7 @@ class Workspace:
         self.result_edits = ResultEdits()
         self.state.shape_edits = partial(self.state.cached, "shape edits", self.dirty_nodes.shape_edits)
         self.commits_if_unchanged = False  # if set, a revision is committed even if nothing changes
+        self.has_inlined = False
         self.rebased: Workspace | None = None  # for a rebase, the same result as edits of the new base
         self._base = base
         self._next_ids: dict[str, int] = {}

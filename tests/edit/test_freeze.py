@@ -7,6 +7,7 @@ from graphs import commit, floats, inputs, refused
 from loaders import IMAGES, MONDAY, assert_same, needs_tensorflow, run_folder, run_graph, save_function
 from released import exported_bytes
 
+import gstore
 from gstore import proto
 
 X = {"x": np.float32([[1, -2], [3, 4]])}
@@ -258,8 +259,19 @@ def test_a_meta_file_freezes_with_the_values_of_its_checkpoint(tf, v1, memory, t
     assert_same(run_graph(served, X), {"y": wanted})
 
 
+@pytest.mark.parametrize("edit", [("freeze",), ("inline",), ("add_output", "inner", "odd")])
+@pytest.mark.parametrize("faulty", ["odd Neg a a", "odd Neg"])
+def test_a_fault_that_a_function_had_does_not_block_copying_it(memory, edit, faulty):
+    body = function("f", "a Placeholder", faulty, "last Neg odd", y="last")
+    graph = memory.load("g", model([call("c x", "f")], body, serve="c:0"))
+    assert graph.view().check()
+    with pytest.raises(gstore.MutationError, match="Rleu"):
+        commit(graph, edit, ("add_node", "mine", "Rleu", ["x"]))
+    assert commit(graph, edit).revision == 2
+
+
 def test_an_effect_that_nothing_waits_for_is_run_and_warned_of(memory):
     sneaky = function("f", "a Placeholder", "loud PrintV2 a", y="a")
     graph = memory.load("g", model([call("c x", "f")], sneaky, serve="c:0"))
-    assert "stray_effect" in [fault.kind for fault in commit(graph, ("freeze",), check=False).warnings]
+    assert "stray_effect" in [fault.kind for fault in commit(graph, ("freeze",)).warnings]
     assert graph.view()["y"].inputs == ("x", "^loud")

@@ -139,7 +139,7 @@ def test_a_bypass_and_the_diff_of_a_device_cost_the_same_at_any_fan_in(memory, s
     def work(graph):
         commit(graph, ("set_device", "hub", "/cpu:0"))
         assert [change.field for change in graph.diff(1).nodes[0].changes] == ["device"]
-        commit(graph, ("bypass", "n3"))
+        commit(graph, ("bypass", "n3"), check=prefix == "^")  # the check of a node reads all its regular inputs
 
     small, large = hub_of(memory, 50, prefix), hub_of(memory, 5000, prefix)
     assert steps(partial(work, large)) <= 1.2 * steps(partial(work, small))

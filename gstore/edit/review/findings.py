@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gstore.analysis.checks.incremental.check_change import CheckResult, check_change
 from gstore.core.errors import Advice, Fault, MutationError
+from gstore.edit.review.copied_findings import without_copied_findings
 from gstore.edit.workspace import Workspace
 from gstore.tf.ops import rules
 
@@ -16,9 +17,10 @@ _COMMIT_ANYWAY = Advice("to commit it anyway, pass check=False", "to commit it a
 def check_mutation(workspace: Workspace) -> CheckResult:
     """Return the findings that a mutation adds to its graph. A rebase is not blamed for those of its new base."""
     result = check_workspace(workspace)
-    findings = result.findings
+    findings = without_copied_findings(result.findings, workspace)
     if findings and workspace.rebased:
         findings = common_findings(findings, check_workspace(workspace.rebased).findings)
+    findings = [replace(fault, severity="error") if fault.kind in _REFUSED_WARNINGS else fault for fault in findings]
     return result._replace(findings=[*findings, *_custom_op_warnings(workspace)])
 
 
@@ -55,10 +57,10 @@ def _custom_op_warnings(workspace: Workspace) -> Iterator[Fault]:
 
 
 def refuse_unless_harmless(faults: list[Fault]) -> None:
-    """Raise MutationError with those of the faults that a checked commit may not have."""
-    refused = [fault for fault in faults if fault.severity == "error" or fault.kind in _REFUSED_WARNINGS]
+    """Raise MutationError with those of the faults that are errors."""
+    refused = [fault for fault in faults if fault.severity == "error"]
     if refused:
-        *others, last = (replace(fault, severity="error") for fault in refused)
+        *others, last = refused
         raise MutationError(*others, replace(last, advice=_with_way_out(last.advice)))
 
 

@@ -1,5 +1,7 @@
 """Where a change can have added findings about a node's own fields and inputs."""
 
+from functools import cache
+
 from gstore.analysis.checks.incremental.body_change import BodyChange
 from gstore.core.rows import MAIN, NodeRow, StandIn
 from gstore.tf.ops import rules
@@ -31,16 +33,17 @@ def waiting_for_missing_nodes(change: BodyChange) -> set[int]:
 
 
 def _badly_labelled(change: BodyChange) -> set[int]:
-    """Return the renamed or moved nodes that have a warning. This reads nothing, however many nodes moved."""
+    """Return the nodes whose new name or device has a warning. This reads nothing, however many nodes moved."""
+
+    @cache
+    def has_device_warning(op: str, device: str, attrs: bytes) -> bool:
+        ops = change.new_state.ops
+        return list(rules.node_warnings(ops, op, device, attrs)) != list(rules.node_warnings(ops, op, "", attrs))
+
     found = set()
-    has_warning: dict[tuple[str, str, bytes], bool] = {}
     for old, new in change.relabelled:
-        if new.device != old.device:
-            kind = (new.op, new.device, new.attrs)
-            if kind not in has_warning:
-                has_warning[kind] = any(rules.node_warnings(change.new_state.ops, *kind))
-            if has_warning[kind]:
-                found.add(new.id)
+        if new.device != old.device and has_device_warning(new.op, new.device, new.attrs):
+            found.add(new.id)
         if new.name != old.name and any(rules.name_warnings(new.name, MAIN)):
             found.add(new.id)
     return found

@@ -10,6 +10,7 @@ from shape_cases import CASES, WORKED, Draw
 
 from gstore import DType, Shape, proto
 from gstore.analysis.shapes import rules, shape_info  # noqa: F401  (importing the rules fills their table)
+from gstore.analysis.shapes.kinds import keeps_any_shape
 from gstore.analysis.shapes.operation import RULES, Operation, Unknowable
 from gstore.analysis.shapes.shape_info import Mismatch, ShapeInfo
 from gstore.core import attr_values
@@ -70,6 +71,7 @@ def test_a_rule_is_true_and_as_precise_as_tensorflow(tf, memory, case):
         assert case.op in {each.type for each in operations}
         real = true_shapes(tf, [tensor for each in operations for tensor in each.outputs], feeds) if case.runs else {}
     view = memory.load("g", graph.as_graph_def().SerializeToString()).view()
+    assert [fault.message for fault in view.check() if fault.kind == "shape_mismatch"] == []
     for node in view.values():
         outputs = graph.get_operation_by_name(node.name).outputs
         for tensor, ours in zip(outputs, node.output_shapes if outputs else (), strict=True):
@@ -143,6 +145,20 @@ def odd_operation(draw, definition):
     return Operation(
         definition.name, tuple(odd_info(draw) for _ in range(inputs.count)), attrs, {}, outputs.count, 1000
     )
+
+
+def test_an_op_that_is_said_to_keep_any_shape_does(memory):
+    ops = [op for op in RULES if keeps_any_shape(op)]
+    shapes = [None, [], [0], [None, 3], [2, 1, 2, 1, 2, 1, 2, 1]]
+    sources = [source(f"input{index}", shape) for index, shape in enumerate(shapes)]
+    types = attributes({"T": DType.FLOAT, "SrcT": DType.FLOAT, "DstT": DType.FLOAT})
+    nodes = [
+        proto.NodeDef(name=f"{op}/{each.name}", op=op, input=[each.name], attr=types) for op in ops for each in sources
+    ]
+    view = memory.load("g", proto.GraphDef(node=[*sources, *nodes], versions={"producer": 1000})).view()
+    assert "Relu" in ops
+    for node in nodes:
+        assert view[node.name].output_shapes == view[node.input[0]].output_shapes, node.name
 
 
 def test_no_rule_fails_on_odd_attributes_and_inputs():

@@ -139,22 +139,23 @@ def test_a_float_that_becomes_a_size_makes_annotations_dirty(quick):
     assert annotations(graph.view()) == {"filled": "[?]"}
 
 
-def test_shapes_that_cannot_fit_are_a_warning_at_the_commit_and_an_error_of_check(load):
+def test_shapes_that_cannot_fit_are_refused_at_the_commit_and_an_error_of_check(load):
     graph = load(fed("x", None, 3), fed("w", 4, 2))
-    with refused("shape_mismatch"), graph.mutate(check=True) as m:
+    with refused("shape_mismatch"), graph.mutate() as m:
         m.build("product", "MatMul", "x", "w")
-    with graph.mutate() as m:
+    with graph.mutate(check=False) as m:
         m.build("product", "MatMul", "x", "w")
-    [warned] = m.warnings
     [found] = graph.view().check()
-    assert (warned.kind, warned.severity, found.severity) == ("shape_mismatch", "warning", "error")
+    assert (found.kind, found.severity) == ("shape_mismatch", "error")
     assert all(word in found.message for word in ("'product'", "[?,3]", "[4,2]"))
 
 
 def test_a_shape_mismatch_deep_in_a_function_is_found_from_its_caller(memory):
     graph = memory.load("g", MONDAY)
-    [warned] = commit(graph, ("set_shape", "serving_default_image", [None, 16, 16, 5])).warnings
-    assert (warned.kind, warned.nodes) == ("shape_mismatch", ("flowers/conv/convolution",))
+    edit = ("set_shape", "serving_default_image", [None, 16, 16, 5])
+    with refused("shape_mismatch", "'flowers/conv/convolution'"):
+        commit(graph, edit)
+    commit(graph, edit, check=False)
     assert [fault.kind for fault in graph.view().check()] == ["shape_mismatch"]
 
 

@@ -2,9 +2,32 @@
 
 from itertools import zip_longest
 
+from gstore.analysis.shapes.operation import Operation
 from gstore.analysis.shapes.shape_info import Dims, Mismatch, ShapeInfo, Size, text
+from gstore.tf.ops.arguments import Arguments
+from gstore.tf.ops.registry import RankLimits, input_ranks
 
 Sizes = tuple[Size, ...]
+
+
+def check_input_ranks(node: Operation, arguments: Arguments) -> None:
+    """Raise Mismatch if an input has a rank that TensorFlow never accepts for it. `arguments` names the inputs."""
+    if "data_format" in node.attrs and node.attrs["data_format"].s == b"NCHW_VECT_C":
+        return  # its images have one more axis than the table allows
+    for name, limits in input_ranks()[node.op].items():
+        for port in arguments.ports(name) or ():
+            given = node.inputs[port]
+            if given.rank is None:
+                continue
+            if given.rank < limits.least or (limits.most is not None and given.rank > limits.most):
+                raise Mismatch(f"{given} must have rank {_ranks_text(limits)}, as its input {name!r}")
+
+
+def _ranks_text(limits: RankLimits) -> str:
+    """Format the allowed ranks for a message, such as "2 or more"."""
+    if limits.most is None:
+        return f"{limits.least} or more"
+    return " or ".join(map(str, range(limits.least, limits.most + 1)))
 
 
 def of_rank(info: ShapeInfo, rank: int) -> Sizes:
@@ -23,8 +46,18 @@ def same_size(one: Size, other: Size, problem: str) -> Size:
     return other if one is None else one
 
 
+def variable_value(node: Operation) -> ShapeInfo:
+    """Return the shape of the variable that a node's first input stands for. Its `dtype` must be the variable's."""
+    handle = node.inputs[0]
+    if handle.variable_type is not None and handle.variable_type != node.dtype("dtype"):
+        raise Mismatch(f"its dtype is {node.dtype('dtype')}, but the variable holds {handle.variable_type}")
+    return ShapeInfo(handle.element)
+
+
 def listed_sizes(vector: ShapeInfo, length: int) -> Sizes:
-    """Return the `length` sizes that a vector holds, all unknown if it is not known to hold that many."""
+    """Return the `length` sizes that a vector holds, each perhaps unknown. Raise Mismatch if it has another length."""
+    if vector.elements not in (None, length):
+        raise Mismatch(f"{vector} must have the shape [{length}]")
     if vector.values is None or len(vector.values) != length:
         return (None,) * length
     return vector.values

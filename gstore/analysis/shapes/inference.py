@@ -55,8 +55,12 @@ class Inference:
         current = Pass(self.state, plan(body, columns, self.kind), self._edited.get(body, ()))
         for node, infos in (given or {}).items():
             current.outputs[node] = infos
-        self._finish(_PendingPass(None, current, current.run()))
+        self.run(current)
         return current
+
+    def run(self, current: Pass) -> None:
+        """Run a prepared pass through an outermost body."""
+        self._finish(_PendingPass(None, current, current.run()))
 
     def of_function(
         self, callee: Callee, arguments: ShapeInfos | None = None, changed: tuple[bool, ...] = ()

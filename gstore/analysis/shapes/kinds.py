@@ -5,6 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from gstore.analysis.shapes import shape_info
+from gstore.analysis.shapes.constraints import check_input_ranks
 from gstore.analysis.shapes.operation import RULES, WITHOUT_DEFINITION, Operation, Unknowable
 from gstore.analysis.shapes.rules import elementwise, sources  # importing the package fills the table of rules
 from gstore.analysis.shapes.shape_info import (
@@ -20,7 +21,7 @@ from gstore.core import attr_sets
 from gstore.tf.annotations import BRANCH_SHAPES, OUTPUT_SHAPES
 from gstore.tf.ops import families
 from gstore.tf.ops.arguments import Arguments
-from gstore.tf.ops.registry import builtin_ops
+from gstore.tf.ops.registry import builtin_ops, input_ranks
 from gstore.tf.state import State
 
 ShapeInfos = tuple[ShapeInfo, ...]  # one for each input or output of a node
@@ -104,14 +105,18 @@ class Kind:
         return outputs
 
     def _apply_rule(self, inputs: ShapeInfos) -> InferredOutputs:
-        """Run the op's rule.
+        """Check the ranks of the inputs, and run the op's rule.
 
         The outputs are unknown if there is no rule, the node is malformed, or the rule gives up.
         """
         has_its_outputs = self.op in WITHOUT_DEFINITION or (self.outputs and self.outputs.count == self.count)
-        if self.op not in RULES or not self.takes(inputs) or not has_its_outputs:
+        if not self.takes(inputs) or not has_its_outputs:
             return InferredOutputs(self.unknown)
         try:
+            if self.inputs is not None and self.op in input_ranks():
+                check_input_ranks(self.operation(inputs), self.inputs)
+            if self.op not in RULES:
+                return InferredOutputs(self.unknown)
             result = RULES[self.op](self.operation(inputs))
         except Unknowable:
             return InferredOutputs(self.unknown)
@@ -168,7 +173,8 @@ def keeps_any_shape(op: str) -> bool:
     """Return whether an op takes one input of any shape, and gives one output of that shape."""
     definition = builtin_ops().get(op)
     is_unary = definition is not None and len(definition.input_arg) == len(definition.output_arg) == 1
-    return is_unary and RULES.get(op) in _SHAPE_KEEPING_RULES and op not in families.CONTROL_FLOW
+    takes_any_rank = op not in input_ranks()
+    return is_unary and takes_any_rank and RULES.get(op) in _SHAPE_KEEPING_RULES and op not in families.CONTROL_FLOW
 
 
 def _lacks_weights(state: State) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gstore import proto
-from gstore.core.values import Shape
+from gstore.core.values import DType, Shape
 
 Size = int | None
 Dims = tuple[Size, ...] | None
@@ -25,12 +25,14 @@ class ShapeInfo(NamedTuple):
     `values` lists the elements of a small integer or boolean tensor of known shape, in row-major order.
     `element` is the shape of what a handle holds: a variable's value, or any member of a list.
     `slices` has a shape for each string of a vector that names parts of a checkpoint's tensors.
+    `variable_type` is the type of the variable that a handle stands for.
     """
 
     dims: Dims = None
     values: tuple[int | None, ...] | None = None
     element: Dims = None
     slices: tuple[Dims, ...] | None = None
+    variable_type: DType | None = None
 
     @property
     def rank(self) -> int | None:
@@ -127,7 +129,8 @@ def either(one: ShapeInfo, other: ShapeInfo) -> ShapeInfo:
         return one
     dims = common(one.dims, other.dims)
     values = common(one.values, other.values) if one.dims == other.dims else None
-    return with_values(dims, values)._replace(element=common(one.element, other.element))
+    variable_type = one.variable_type if one.variable_type == other.variable_type else None
+    return with_values(dims, values)._replace(element=common(one.element, other.element), variable_type=variable_type)
 
 
 def from_proto(shape: proto.TensorShapeProto) -> Dims:

@@ -34,6 +34,8 @@ def padding_pairs(info: ShapeInfo, count: int) -> list[tuple[int | None, int | N
 def partial_shape(info: ShapeInfo) -> Dims:
     """Return the shape that a tensor encodes, with -1 for an unknown size, or as a scalar for an unknown rank."""
     sizes = vector_values(info)
+    if any(size is not None and size < -1 for size in sizes or ()):
+        raise Mismatch(f"{list(sizes or ())} is not a shape")
     return None if sizes is None else tuple(None if size is None or size < 0 else size for size in sizes)
 
 

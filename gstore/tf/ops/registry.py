@@ -1,9 +1,11 @@
 """Finding an op's definition, and with it a node's inputs, outputs and default attributes."""
 
 import gzip
+import json
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from gstore import proto
 from gstore.core import attr_sets
@@ -33,6 +35,20 @@ def cpu_kernels() -> dict[str, list[proto.KernelDef]]:
     for kernel in proto.KernelList.FromString(_data("cpu_kernels.pb.gz")).kernel:
         kernels.setdefault(kernel.op, []).append(kernel)
     return kernels
+
+
+class RankLimits(NamedTuple):
+    """The least and the greatest rank that an input may have. `most` is None if there is no upper limit."""
+
+    least: int
+    most: int | None
+
+
+@cache
+def input_ranks() -> dict[str, dict[str, RankLimits]]:
+    """Return the limits that TensorFlow's import puts on the ranks of inputs, by op and by the input's name."""
+    table = json.loads(Path(__file__).with_name("input_ranks.json").read_bytes())
+    return {op: {name: RankLimits(*limits) for name, limits in inputs.items()} for op, inputs in table.items()}
 
 
 @lru_cache(maxsize=1024)

@@ -88,7 +88,7 @@ def constant_problems(op: str, attrs: bytes) -> Iterator[Problem]:
 
     No op definition ties the two, so TensorFlow finds out only when it runs.
     """
-    if op != "Const":
+    if op not in ("Const", "HostConst"):
         return
     values = attr_sets.values_of(attrs)
     held = attr_sets.peek(values.get("value")).tensor.dtype

@@ -82,11 +82,17 @@ _SLOTS |= {"gradient_accumulator", "gradient_squared_accumulator"}
 @case("ApplyRMSProp", "SparseApplyAdadelta", "SparseApplyAdagrad", "SparseApplyAdagradDA", runs=False)
 @case("SparseApplyAdagradV2", "SparseApplyCenteredRMSProp", "SparseApplyFtrl", "SparseApplyFtrlV2", runs=False)
 @case("SparseApplyMomentum", "SparseApplyProximalAdagrad", "SparseApplyProximalGradientDescent", runs=False)
-@case("SparseApplyRMSProp", runs=False)
+@case("SparseApplyRMSProp", "ResourceApplyAdaMax", "ResourceApplyAdadelta", "ResourceApplyAdagrad", runs=False)
+@case("ResourceApplyAdagradDA", "ResourceApplyAdagradV2", "ResourceApplyAdam", "ResourceApplyAddSign", runs=False)
+@case("ResourceApplyCenteredRMSProp", "ResourceApplyFtrl", "ResourceApplyFtrlV2", "ResourceApplyMomentum", runs=False)
+@case("ResourceApplyGradientDescent", "ResourceApplyPowerSign", "ResourceApplyProximalAdagrad", runs=False)
+@case("ResourceApplyProximalGradientDescent", "ResourceApplyRMSProp", runs=False)
 def optimizer(draw):
     shape = draw.shape(1)
 
     def argument(name):
+        if name in _SLOTS and draw.op.startswith("Resource"):
+            return draw.raw.VarHandleOp(shape=shape, dtype="float32")
         if name in _SLOTS:
             return draw.raw.VariableV2(shape=shape, dtype="float32")
         if name in ("grad", "delta"):

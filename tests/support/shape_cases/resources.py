@@ -22,6 +22,19 @@ def resource_variable(draw):
     draw.reveal(draw.raw.VariableShape(input=handle))
 
 
+@case("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
+def assign_to_handle(draw):
+    shape = draw.shape()
+    return [draw.variable(ones(shape)), draw.tensor(shape)]
+
+
+@case("Save", "SaveSlices", "SaveV2", runs=False)
+def save(draw):
+    tensors = [draw.tensor(draw.shape()) for _ in range(draw.size())]
+    slices = [] if draw.op == "Save" else [[""] * len(tensors)]
+    return ["checkpoint", ["name"] * len(tensors), *slices, tensors]
+
+
 @case("Variable", "VariableV2", "IsVariableInitialized", runs=False)
 def variable(draw):
     make = draw.raw.Variable if draw.op == "Variable" else draw.raw.VariableV2

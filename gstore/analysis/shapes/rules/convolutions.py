@@ -48,6 +48,8 @@ def convolution_of_any_rank(node: Operation) -> ShapeInfo:
     """Infer Conv like a 2D or 3D convolution, if it has one batch axis."""
     data, kernel = node.inputs
     rank = data.rank or kernel.rank
+    if node.number("groups") < 1:
+        raise Mismatch("its groups must be 1 or more")
     if rank not in (4, 5) or node.number("batch_dims") != 1:
         return UNKNOWN
     return _convolved(node, ImageLayout(rank, has_channels_first(node)))
@@ -56,8 +58,11 @@ def convolution_of_any_rank(node: Operation) -> ShapeInfo:
 @rule("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput")
 def transposed_convolution(node: Operation) -> ShapeInfo:
     """Infer a convolution's input gradient, whose shape is listed in its first input."""
-    sizes, _, gradient = node.inputs
+    sizes, kernel, gradient = node.inputs
     layout = ImageLayout.of(node)
+    if node.op == "Conv2DBackpropInput":
+        problem = f"the channels of {gradient} do not fit the filter {kernel}"
+        same_size(layout.image(gradient).channels, of_rank(kernel, 4)[-1], problem)
     batch = layout.image(gradient).batch
     if node.op == "Conv2DBackpropInput" and sizes.elements == 2:  # only the height and the width
         return layout.info(Image(batch, listed_sizes(sizes, 2), None))
@@ -108,8 +113,12 @@ def pool(node: Operation) -> ShapeInfo:
         window, strides = (listed_sizes(info, layout.rank) for info in node.inputs[1:])
     else:
         window, strides = tuple(node.numbers("ksize")), tuple(node.numbers("strides"))
+    if any(size is not None and size < 1 for size in window):
+        raise Mismatch(f"the sizes of its window {list(window)} must be positive")
     extents = output_extents(node, layout, layout.spatial(window), layout.spatial(strides))
     depth = layout.channel(window)  # a maximum may be taken over channels too
+    if node.op in ("MaxPool", "MaxPoolV2") and image.channels == 0 and node.text("padding") == "VALID":
+        raise Mismatch(f"cannot pool {node.inputs[0]}, which has no channels")
     channels = None
     if image.channels is not None and depth is not None and depth > 0 and depth == layout.channel(strides):
         channels = image.channels // depth

@@ -1,6 +1,7 @@
 """Ops that read or write the elements at given indices, or find indices."""
 
 from gstore.analysis.shapes import shape_info, shape_math
+from gstore.analysis.shapes.constraints import of_rank, variable_value
 from gstore.analysis.shapes.operation import Operation, rule
 from gstore.analysis.shapes.shape_info import UNKNOWN, Mismatch, ShapeInfo
 
@@ -41,16 +42,16 @@ def gather(node: Operation) -> ShapeInfo:
 @rule("ResourceGather")
 def gather_from_variable(node: Operation) -> ShapeInfo:
     """Infer ResourceGather, which gathers from a variable along the first axis after the batch axes."""
-    variable, indices = node.inputs
+    variable, indices = variable_value(node), node.inputs[1]
     batch_axes = node.number("batch_dims")
-    return UNKNOWN if batch_axes < 0 else _gathered(ShapeInfo(variable.element), indices, batch_axes, batch_axes)
+    return UNKNOWN if batch_axes < 0 else _gathered(variable, indices, batch_axes, batch_axes)
 
 
 @rule("GatherNd", "ResourceGatherNd")
 def gather_slices(node: Operation) -> ShapeInfo:
     """Infer GatherNd from a tensor or a variable, which gives one slice for each row of indices."""
     given, indices = node.inputs
-    dims = shape_math.known_dims(given if node.op == "GatherNd" else ShapeInfo(given.element))
+    dims = shape_math.known_dims(given if node.op == "GatherNd" else variable_value(node))
     *outer, depth = shape_math.known_dims(indices, 1)
     if depth is None:
         return UNKNOWN
@@ -62,10 +63,23 @@ def gather_slices(node: Operation) -> ShapeInfo:
 @rule("ScatterNd")
 def scatter(node: Operation) -> ShapeInfo:
     """Infer ScatterNd, whose shape is listed in its third input."""
-    return ShapeInfo(shape_math.vector_values(node.inputs[2]))
+    indices, updates, sizes = node.inputs
+    outer = (indices.dims or ())[:-1]
+    if updates.dims is not None and not shape_info.compatible(outer, updates.dims[: len(outer)]):
+        raise Mismatch(f"the updates {updates} do not fit the indices {indices}")
+    return ShapeInfo(shape_math.vector_values(sizes))
 
 
 @rule("ScatterUpdate", "ScatterAdd", "ScatterSub", "ScatterMul", "ScatterDiv", "ScatterMin", "ScatterMax")
+def scatter_rows(node: Operation) -> ShapeInfo:
+    """Infer an update of a variable's rows, which keeps its shape. It takes a row for each index, or one scalar."""
+    variable, indices, updates = node.inputs
+    rows = shape_math.concat(indices.dims, shape_math.known_dims(variable)[1:])
+    if updates.rank != 0 and not shape_info.compatible(rows, updates.dims):
+        raise Mismatch(f"the updates {updates} do not fit the indices {indices} of {variable}")
+    return ShapeInfo(variable.dims)
+
+
 @rule("ScatterNdUpdate", "ScatterNdAdd", "ScatterNdSub", "ScatterNdMin", "ScatterNdMax", "ScatterNdNonAliasingAdd")
 @rule("TensorScatterUpdate", "TensorScatterAdd", "TensorScatterSub", "TensorScatterMin", "TensorScatterMax")
 @rule("StridedSliceAssign", "TensorStridedSliceUpdate")
@@ -77,6 +91,8 @@ def scatter_update(node: Operation) -> ShapeInfo:
 @rule("OneHot")
 def one_hot(node: Operation) -> ShapeInfo:
     """Infer OneHot, which inserts an axis of size `depth` into the indices' shape."""
+    for scalar in node.inputs[1:]:
+        of_rank(scalar, 0)
     dims = shape_math.known_dims(node.inputs[0])
     at = shape_math.normalize_axis(node.number("axis"), dims, added=1)
     return ShapeInfo((*dims[:at], node.inputs[1].scalar, *dims[at:]))

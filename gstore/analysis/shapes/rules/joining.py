@@ -130,6 +130,9 @@ def stitch(node: Operation) -> ShapeInfo:
     """Infer DynamicStitch, whose first size is one more than the largest index, with its values."""
     count = len(node.inputs) // 2
     parts = list(zip(node.inputs[:count], node.inputs[count:], strict=True))
+    for indices, data in parts:
+        if data.dims is not None and not shape_info.compatible(data.dims[: indices.rank], indices.dims):
+            raise Mismatch(f"the data {data} must begin with the shape of its indices, {indices}")
     rows = [data.dims[indices.rank :] for indices, data in parts if data.dims is not None and indices.rank is not None]
     row = reduce(shape_info.merged, rows, None)
     if any(indices.known_values is None for indices, _ in parts):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gstore.analysis.shapes import shape_info, shape_math
-from gstore.analysis.shapes.constraints import same_size
+from gstore.analysis.shapes.constraints import of_rank, same_size
 from gstore.analysis.shapes.operation import Operation, rule
 from gstore.analysis.shapes.shape_info import UNKNOWN, Mismatch, ShapeInfo, Size
 from gstore.core import elements
@@ -44,6 +44,7 @@ def flatten(node: Operation) -> ShapeInfo:
 def expand_dims(node: Operation) -> ShapeInfo:
     """Infer ExpandDims, which inserts an axis of size 1. The values stay."""
     given, axis = node.inputs
+    same_size(axis.elements, 1, f"the axis {axis} must be a single number")
     dims = shape_math.known_dims(given)
     if axis.scalar is None:
         return ShapeInfo((None,) * (len(dims) + 1))
@@ -71,6 +72,7 @@ def squeeze(node: Operation) -> ShapeInfo:
 def transpose(node: Operation) -> ShapeInfo:
     """Infer Transpose, which permutes the axes, with the values."""
     given, permutation = node.inputs
+    of_rank(permutation, 1)
     order = shape_math.vector_values(permutation)
     if given.dims is None:
         return UNKNOWN if order is None else ShapeInfo((None,) * len(order))
@@ -156,6 +158,7 @@ def reverse_sequences(node: Operation) -> ShapeInfo:
     """Infer ReverseSequence, which keeps the shape and needs a length for each sequence of the batch."""
     given, lengths = node.inputs
     dims = shape_math.known_dims(given)
+    shape_math.normalize_axis(node.number("seq_dim"), dims)  # raises if the axis is out of range
     at = shape_math.normalize_axis(node.number("batch_dim"), dims)
     batch = same_size(dims[at], lengths.elements, f"{given} needs a length for each sequence, not {lengths}")
     return ShapeInfo(shape_math.replace_axis(dims, at, batch))

@@ -6,7 +6,7 @@ of the members so far say nothing of those to come.
 
 from gstore.analysis.shapes import shape_info, shape_math
 from gstore.analysis.shapes.operation import Operation, rule
-from gstore.analysis.shapes.shape_info import SCALAR, Dims, ShapeInfo
+from gstore.analysis.shapes.shape_info import SCALAR, Dims, Mismatch, ShapeInfo
 
 _ELEMENT_SHAPE_INPUT = {
     "EmptyTensorList": 0,
@@ -21,7 +21,12 @@ _ELEMENT_SHAPE_INPUT = {
 @rule(*_ELEMENT_SHAPE_INPUT)
 def new_list(node: Operation) -> ShapeInfo:
     """Infer an op that makes a tensor list: a scalar handle with the element shape that one of its inputs declares."""
-    return ShapeInfo((), element=shape_math.partial_shape(node.inputs[_ELEMENT_SHAPE_INPUT[node.op]]))
+    element = shape_math.partial_shape(node.inputs[_ELEMENT_SHAPE_INPUT[node.op]])
+    if node.op == "TensorListFromTensor":
+        stacked = node.inputs[0]
+        if stacked.dims and not shape_info.compatible(stacked.dims[1:], element):
+            raise Mismatch(f"the rows of {stacked} do not have the element shape {shape_info.text(element)}")
+    return ShapeInfo((), element=element)
 
 
 @rule("TensorListSetItem", "TensorListPushBack", "TensorListResize", "TensorListScatterIntoExistingList")

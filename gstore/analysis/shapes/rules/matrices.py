@@ -143,7 +143,9 @@ def svd(node: Operation) -> list[ShapeInfo]:
 @rule("Cross")
 def cross(node: Operation) -> ShapeInfo:
     """Infer Cross, whose inputs and result all have one shape."""
-    return ShapeInfo(shape_info.merged(node.inputs[0].dims, node.inputs[1].dims))
+    vectors = ShapeInfo(shape_info.merged(node.inputs[0].dims, node.inputs[1].dims))
+    same_size(shape_math.size_at(vectors, -1), 3, f"the last size of {vectors} must be 3")
+    return vectors
 
 
 def _transformed_axes(node: Operation) -> int:

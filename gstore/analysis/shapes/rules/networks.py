@@ -7,6 +7,7 @@ from gstore.analysis.shapes.constraints import broadcast, of_rank, same_size
 from gstore.analysis.shapes.operation import Operation, rule
 from gstore.analysis.shapes.rules.windows import has_channels_first
 from gstore.analysis.shapes.shape_info import UNKNOWN, Mismatch, ShapeInfo, Size
+from gstore.tf.ops.registry import builtin_ops
 
 
 def _channel_axis(node: Operation) -> int:
@@ -19,7 +20,7 @@ def add_bias(node: Operation) -> ShapeInfo:
     """Infer BiasAdd, which keeps the data's shape and needs a bias for each channel."""
     data, bias = node.inputs
     [length] = of_rank(bias, 1)
-    dims = shape_math.known_dims(data, 2)
+    dims = shape_math.known_dims(data, 3 if has_channels_first(node) else 2)
     axis = _channel_axis(node)
     channels = same_size(dims[axis], length, f"cannot add the bias {bias} to {data}")
     return ShapeInfo(shape_math.replace_axis(dims, axis, channels))
@@ -35,23 +36,24 @@ def bias_gradient(node: Operation) -> ShapeInfo:
 def _normalized(node: Operation, data: ShapeInfo, vectors: Sequence[ShapeInfo]) -> tuple[ShapeInfo, ShapeInfo]:
     """Return the shapes of a batch normalization's data, and of a vector with an element for each channel.
 
-    The first of `vectors` is the scale. The others may be empty.
+    Each of `vectors` must be such a vector.
     """
-    scale = vectors[0]
-    [channels] = of_rank(scale, 1)
-    for other in vectors[1:]:
-        if channels is None and other.rank == 1 and other.elements:
-            channels = other.elements
     axis = _channel_axis(node)
-    dims = of_rank(data, len(node.text("data_format"))) if data.dims is None else shape_math.known_dims(data, 4)
-    channels = same_size(dims[axis], channels, f"the channels of {data} do not fit the scale {scale}")
+    dims = of_rank(data, len(node.text("data_format")))
+    channels = dims[axis]
+    for vector in vectors:
+        [length] = of_rank(vector, 1)
+        channels = same_size(channels, length, f"the channels of {data} do not fit the vector {vector}")
     return ShapeInfo(shape_math.replace_axis(dims, axis, channels)), ShapeInfo((channels,))
 
 
 @rule("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 def batch_norm(node: Operation) -> list[ShapeInfo]:
     """Infer a fused batch normalization: the data's shape, four vectors by channel, and any unknown scratch space."""
-    data, vector = _normalized(node, node.inputs[0], node.inputs[1:])
+    data, scale, offset, *statistics = node.inputs
+    keeps_averages = "exponential_avg_factor" in node.attrs and node.attrs["exponential_avg_factor"].f != 1
+    reads_statistics = keeps_averages or not node.flag("is_training")
+    data, vector = _normalized(node, data, [scale, offset, *statistics] if reads_statistics else [scale, offset])
     return [data, vector, vector, vector, vector, UNKNOWN][: node.output_count]
 
 
@@ -66,7 +68,11 @@ def batch_norm_gradient(node: Operation) -> list[ShapeInfo]:
 @rule("BatchNormWithGlobalNormalization")
 def old_batch_norm(node: Operation) -> ShapeInfo:
     """Infer BatchNormWithGlobalNormalization, which keeps the shape of its images."""
-    return ShapeInfo(of_rank(node.inputs[0], 4))
+    data, *vectors = node.inputs
+    *pixels, channels = of_rank(data, 4)
+    for vector in vectors:
+        channels = same_size(channels, of_rank(vector, 1)[0], f"the channels of {data} do not fit the vector {vector}")
+    return ShapeInfo((*pixels, channels))
 
 
 @rule("Softmax", "LogSoftmax")
@@ -152,7 +158,7 @@ def block_sequence(node: Operation) -> ShapeInfo:
     return ShapeInfo((of_rank(data, 3)[0], *_batch_and_units(data, state, rank=3)))
 
 
-# Which input of each optimizer is its gradient. The ResourceApply ops have no outputs, so they need no rule.
+# Which input of each optimizer is its gradient. Each has a counterpart for handles, such as ResourceApplyAdam.
 _GRADIENT_INPUT = {
     "ApplyAdaMax": 8,
     "ApplyAdadelta": 6,
@@ -175,12 +181,23 @@ _GRADIENT_INPUT = {
 
 @rule(*_GRADIENT_INPUT)
 def apply_gradient(node: Operation) -> ShapeInfo:
-    """Infer an optimizer's update, which has the shape that the variable and its gradient share."""
-    variable = node.inputs[0]
+    """Infer an optimizer's update, which has the shape that the variable, its slots and its gradient share."""
     gradient = node.inputs[_GRADIENT_INPUT[node.op]]
-    if not shape_info.compatible(variable.dims, gradient.dims):
-        raise Mismatch(f"cannot apply the gradient {gradient} to the variable {variable}")
-    return ShapeInfo(shape_info.merged(variable.dims, gradient.dims))
+    arguments = builtin_ops()[node.op].input_arg
+    for variable, argument in zip(node.inputs, arguments, strict=True):
+        if argument.is_ref and not shape_info.compatible(variable.dims, gradient.dims):
+            raise Mismatch(f"cannot apply the gradient {gradient} to the variable {variable}")
+    return ShapeInfo(shape_info.merged(node.inputs[0].dims, gradient.dims))
+
+
+@rule(*(f"Resource{op}" for op in _GRADIENT_INPUT))
+def apply_gradient_to_handles(node: Operation) -> list[ShapeInfo]:
+    """Check that an optimizer's gradient fits the variable and its slots. These ops have no outputs."""
+    gradient = node.inputs[_GRADIENT_INPUT[node.op.removeprefix("Resource")]]
+    for handle in node.inputs:
+        if not shape_info.compatible(handle.element, gradient.dims):
+            raise Mismatch(f"cannot apply the gradient {gradient} to the variable {shape_info.text(handle.element)}")
+    return []
 
 
 @rule("SparseApplyAdadelta", "SparseApplyAdagrad", "SparseApplyAdagradDA", "SparseApplyAdagradV2")

@@ -142,4 +142,6 @@ def bin_count_by_row(node: Operation) -> ShapeInfo:
 @rule("HistogramFixedWidth")
 def histogram(node: Operation) -> ShapeInfo:
     """Infer HistogramFixedWidth, a vector with an element for each bin."""
-    return ShapeInfo((node.inputs[2].scalar,))
+    _, limits, bins = node.inputs
+    same_size(limits.elements, 2, f"the range {limits} must have the shape [2]")
+    return ShapeInfo((bins.scalar,))

@@ -1,20 +1,30 @@
 """Variables, tables, queues, iterators, and other state that outlives a run."""
 
 from gstore.analysis.shapes import shape_info
+from gstore.analysis.shapes.constraints import variable_value
 from gstore.analysis.shapes.operation import Operation, rule
-from gstore.analysis.shapes.shape_info import SCALAR, UNKNOWN, ShapeInfo
+from gstore.analysis.shapes.shape_info import SCALAR, UNKNOWN, Mismatch, ShapeInfo
 
 
 @rule("VarHandleOp")
 def variable_handle(node: Operation) -> ShapeInfo:
     """Infer VarHandleOp: a scalar handle that holds a value of the declared shape."""
-    return ShapeInfo((), element=node.shape("shape"))
+    return ShapeInfo((), element=node.shape("shape"), variable_type=node.dtype("dtype"))
 
 
 @rule("ReadVariableOp")
 def read_variable(node: Operation) -> ShapeInfo:
     """Infer ReadVariableOp, which has the shape of what its handle holds."""
-    return ShapeInfo(node.inputs[0].element)
+    return variable_value(node)
+
+
+@rule("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
+def assign_variable(node: Operation) -> list[ShapeInfo]:
+    """Check that a value fits the variable that it is assigned or added to. These ops have no outputs."""
+    variable, value = variable_value(node), node.inputs[1]
+    if not shape_info.compatible(variable.dims, value.dims):
+        raise Mismatch(f"the value {value} does not fit the variable {variable}")
+    return []
 
 
 @rule("Variable", "VariableV2")

@@ -1,8 +1,12 @@
 """Random ops."""
 
 from gstore.analysis.shapes import shape_math
+from gstore.analysis.shapes.constraints import same_size
 from gstore.analysis.shapes.operation import Operation, rule
 from gstore.analysis.shapes.shape_info import SCALAR, ShapeInfo
+from gstore.tf.ops.registry import builtin_ops
+
+_SEED_LENGTHS = {"seed": 2, "key": 1}  # by the name of a stateless op's input
 
 
 @rule("RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal", "ParameterizedTruncatedNormal")
@@ -13,6 +17,9 @@ from gstore.analysis.shapes.shape_info import SCALAR, ShapeInfo
 @rule("StatelessRandomGammaV2", "StatelessRandomGammaV3", "NonDeterministicInts")
 def sample(node: Operation) -> ShapeInfo:
     """Infer a random op whose shape is listed in its first input."""
+    for argument, given in zip(builtin_ops()[node.op].input_arg, node.inputs, strict=False):
+        if length := _SEED_LENGTHS.get(argument.name):
+            same_size(given.elements, length, f"the {argument.name} {given} must have the shape [{length}]")
     return ShapeInfo(shape_math.vector_values(node.inputs[0]))
 
 

@@ -63,6 +63,8 @@ def _entry(node: Operation, bit: int, begin: int | None, end: int | None, stride
     if stride == 0:
         raise Mismatch(f"cannot slice {node.inputs[0]} with a stride of 0")
     if is_set("shrink_axis_mask"):
+        if stride is not None and stride < 0:
+            raise Mismatch(f"cannot pick one index of {node.inputs[0]} with a stride of {stride}")
         return _Entry("pick", begin)
     from_start, to_end = is_set("begin_mask"), is_set("end_mask")
     if stride is None or (begin is None and not from_start) or (end is None and not to_end):
@@ -93,7 +95,9 @@ def _entries(node: Operation, rank: int) -> list[_Entry] | None:
 @rule("StridedSlice")
 def strided_slice(node: Operation) -> ShapeInfo:
     """Infer StridedSlice, which indexes as NumPy does, with its values."""
-    given = node.inputs[0]
+    given, begin, end, strides = node.inputs
+    if len({each.elements for each in (begin, end, strides)} - {None}) > 1:
+        raise Mismatch(f"its begin {begin}, end {end} and strides {strides} must be the same shape")
     dims = shape_math.known_dims(given)
     entries = _entries(node, len(dims))
     if entries is None:

@@ -3,7 +3,7 @@
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.operation import Operation, rule
 from gstore.analysis.shapes.rules import checkpoints
-from gstore.analysis.shapes.shape_info import MOST_VALUES, SCALAR, UNKNOWN, ShapeInfo
+from gstore.analysis.shapes.shape_info import MOST_VALUES, SCALAR, UNKNOWN, Mismatch, ShapeInfo
 from gstore.core import attr_sets, elements, tensor
 from gstore.core.errors import Error
 from gstore.core.values import DType
@@ -49,13 +49,25 @@ def argument(node: Operation) -> ShapeInfo:
 
     In a function that TensorFlow dumped as a graph, it says what a handle holds.
     """
-    return ShapeInfo(element=next(iter(node.shapes("_handle_shapes")), None))
+    held_types = node.attrs["_handle_dtypes"].list.type if "_handle_dtypes" in node.attrs else []
+    variable_type = DType(held_types[0]) if held_types else None
+    return ShapeInfo(element=next(iter(node.shapes("_handle_shapes")), None), variable_type=variable_type)
 
 
-@rule("PlaceholderV2", "PlaceholderWithDefault")
+@rule("PlaceholderV2")
 def placeholder_with_shape(node: Operation) -> ShapeInfo:
-    """Infer PlaceholderV2 and PlaceholderWithDefault, which have their declared shape, since they can be fed."""
+    """Infer PlaceholderV2, which has its declared shape."""
     return ShapeInfo(node.shape("shape"))
+
+
+@rule("PlaceholderWithDefault")
+def optional_input(node: Operation) -> ShapeInfo:
+    """Infer PlaceholderWithDefault, which has its declared shape, since it can be fed. Its default must fit that."""
+    declared = ShapeInfo(node.shape("shape"))
+    [default] = node.inputs
+    if not shape_info.compatible(declared.dims, default.dims):
+        raise Mismatch(f"its default has the shape {default}, which does not fit its own shape {declared}")
+    return declared
 
 
 @rule("Identity", "RefIdentity", "StopGradient", "PreventGradient", "Snapshot")

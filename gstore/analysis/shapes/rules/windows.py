@@ -44,9 +44,9 @@ class ImageLayout(NamedTuple):
         return cls(5 if "3D" in node.op else 4, has_channels_first(node))
 
     def spatial(self, by_axis: Sequence[T]) -> tuple[T, ...]:
-        """Pick the spatial entries from a list with one for each axis. Raise Unknowable if it has another length."""
+        """Pick the spatial entries from a list with one for each axis. Raise Mismatch if it has another length."""
         if len(by_axis) != self.rank:
-            raise Unknowable("an attribute's length")
+            raise Mismatch(f"the list {list(by_axis)} must have an entry for each of {self.rank} axes")
         return tuple(by_axis[2:] if self.channels_first else by_axis[1:-1])
 
     def channel(self, by_axis: Sequence[T]) -> T:
@@ -71,7 +71,10 @@ def output_extents(
     """Return how many positions a sliding window has along each spatial axis of the node's first input."""
     extents = layout.image(node.inputs[0]).extents
     rates = layout.spatial(dilations or [1] * layout.rank)
-    if any(number is not None and number < 1 for number in (*window, *strides, *rates)):
+    if any(number is not None and number < 1 for number in (*strides, *rates)):
+        raise Mismatch(f"the strides {list(strides)} and the dilations {list(rates)} must be positive")
+    _check_explicit_paddings(node, layout)
+    if any(size is not None and size < 1 for size in window):
         raise Unknowable("window")
     if node.text("padding") == "SAME":
         return tuple(map(_same_padding_size, extents, strides))
@@ -89,6 +92,20 @@ def output_extents(
             raise Mismatch(f"a window of {text(window)} does not fit in {node.inputs[0]}")
         sizes.append(max(room, 0) // stride)
     return tuple(sizes)
+
+
+def _check_explicit_paddings(node: Operation, layout: ImageLayout) -> None:
+    """Raise Mismatch unless `explicit_paddings` pads just the spatial axes, or is empty for another kind of padding."""
+    amounts = list(node.attrs["explicit_paddings"].list.i) if "explicit_paddings" in node.attrs else []
+    if node.text("padding") != "EXPLICIT":
+        if amounts:
+            raise Mismatch("explicit_paddings must be empty unless the padding is EXPLICIT")
+        return
+    if len(amounts) != 2 * layout.rank or min(amounts) < 0:
+        raise Mismatch(f"explicit_paddings must be {2 * layout.rank} amounts of 0 or more, and is {amounts}")
+    by_axis = [before + after for before, after in zip(amounts[::2], amounts[1::2], strict=True)]
+    if by_axis[0] or layout.channel(by_axis):
+        raise Mismatch(f"explicit_paddings may not pad the batch or the channels, and is {amounts}")
 
 
 def _same_padding_size(extent: Size, stride: Size) -> Size:

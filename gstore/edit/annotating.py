@@ -21,6 +21,7 @@ from gstore.core.rows import MAIN
 from gstore.core.tensor import shape_to_proto
 from gstore.core.values import DType, Shape
 from gstore.edit.delta_builder import DeltaBuilder
+from gstore.edit.optional_inputs import update_signature_defaults
 from gstore.edit.retyping import cast_retyped_inputs
 from gstore.edit.shape_edits import added_or_altered, may_change_shapes
 from gstore.edit.workspace import Workspace
@@ -32,10 +33,11 @@ from gstore.tf.state import State
 
 
 def annotate(workspace: Workspace) -> None:
-    """Update all shape annotations and signature types."""
+    """Update all shape annotations, and the types and defaults in signatures."""
     if not may_change_shapes(workspace.overlay.delta):
         return
     update_signature_types(workspace)
+    update_signature_defaults(workspace)
     update_annotations(workspace)
 
 

@@ -11,10 +11,11 @@ from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, Edge, NodeRow, StandIn
 from gstore.core.values import DType
 from gstore.edit.delta_builder import DeltaBuilder, NewNode
+from gstore.edit.optional_inputs import retype_default
 from gstore.edit.workspace import Workspace
 from gstore.tf import wrappers
 from gstore.tf.ops.arguments import Arguments
-from gstore.tf.ops.families import CALL
+from gstore.tf.ops.families import CALL, PLACEHOLDER
 from gstore.tf.state import State
 
 _NUMERIC_TYPES = {
@@ -37,7 +38,7 @@ def cast_retyped_inputs(workspace: Workspace) -> None:
     """Add Casts after each placeholder whose numeric type is no longer the one that its signatures declare."""
     state = workspace.state
     changes = workspace.overlay.delta.bodies[MAIN]
-    touched = {new.name: new for _, new in changes.nodes.values() if new and new.op == "Placeholder"}
+    touched = {new.name: new for _, new in changes.nodes.values() if new and new.op in PLACEHOLDER}
     if not touched:
         return
     signature_inputs = [each for key in state.signatures.served for each in state.signatures[key].inputs.values()]
@@ -51,9 +52,10 @@ def cast_retyped_inputs(workspace: Workspace) -> None:
 
 
 def _retype(workspace: Workspace, placeholder: NodeRow, old: DType, new: DType) -> None:
-    """Pass a placeholder's new type on to its wrappers, and cast it back for the nodes that expect the old type."""
+    """Pass a placeholder's new type on to its wrappers and default, and cast it back for nodes that expect the old."""
     state = workspace.state
     builder = DeltaBuilder(workspace, MAIN)
+    retype_default(builder, state, placeholder, old, new)
     objects = wrappers.editable_objects(state)
     readers = {edge for edge, _ in state.body(MAIN).fanouts([placeholder.name], control=False)}
     for parameter in _wrapper_parameters(state, objects, placeholder.name):

@@ -10,6 +10,7 @@ import numpy as np
 from gstore.core.errors import Advice, Fault, listed
 from gstore.core.rows import MAIN, NodeRow
 from gstore.core.traversal import reachable
+from gstore.edit.optional_inputs import default_constants
 from gstore.edit.result_edits import ResultEdits, attrs_that_compute, endpoints
 from gstore.edit.review.results import changing_function, changing_results, origin_of
 from gstore.edit.workspace import Workspace
@@ -82,11 +83,12 @@ def _unseen_top_level_nodes(before: State, after: State, ids: Collection[int]) -
     # `tf.saved_model.load` does read the value of each Const that a function has captured.
     captured = wrappers.captured_constants(after)
     mirrored = wrappers.mirrored_placeholders(after)
+    defaults = default_constants(after, mirrored)  # that loader uses no defaults, and needs every input
     old_ops = {row.id: row.op for row in before.body(MAIN).numbered(ids)}
     for row in changing_results(before, after, MAIN, ids, roots):
         is_captured = row.op == "Const" and row.name in captured
         is_mirrored = row.op in _PLACEHOLDERS and old_ops.get(row.id, row.op) == row.op and row.name in mirrored
-        if not is_captured and not is_mirrored:
+        if not is_captured and not is_mirrored and row.name not in defaults:
             yield row
 
 

@@ -27,7 +27,8 @@ def test_another_length_warns_where_a_loop_or_a_reshape_holds_the_old_one(memory
     graph = memory.load("g", save_function(tmp_path, compute, *specs))
 
     def warned(key, shape):
-        return [each.kind for each in commit(graph, ("set_shape", placeholder(graph, key), shape)).warnings]
+        unchecked = commit(graph, ("set_shape", placeholder(graph, key), shape), check=False)
+        return [each.kind for each in unchecked.warnings]
 
     assert warned("steps", [None, 9]) == warned("rows", [None, 10, 3]) == ["baked_size"]
     assert warned("free", [None, 12]) == []

@@ -127,7 +127,7 @@ def test_opening_a_baked_batch_size_lists_the_constants(tf, memory, tmp_path, fi
     graph = memory.load("g", save_function(tmp_path, compute, ("x", [5, 2, 3])))
     if first:
         commit(graph, (first,))
-    [warned] = commit(graph, ("set_shape", placeholder(graph, "x"), [None, 2, 3])).warnings
+    [warned] = commit(graph, ("set_shape", placeholder(graph, "x"), [None, 2, 3]), check=False).warnings
     assert warned.kind == "baked_size"
     names = [name.rpartition("Call/")[2] for name in warned.nodes]
     assert sorted(names) == ["Shape", "flatten/shape", "truediv_1/y", "zeros"]

@@ -13,6 +13,7 @@ from gstore.edit.review.findings import check_mutation, refuse_unless_harmless
 from gstore.edit.review.loaders import loader_faults
 from gstore.edit.review.methods import method_faults
 from gstore.edit.review.rule_checks import refuse_new_violations
+from gstore.edit.review.size_checks import with_baked_sizes
 from gstore.edit.side_files import update_side_files
 from gstore.edit.workspace import Workspace
 from gstore.tf.parts import RULES
@@ -55,7 +56,7 @@ def review(workspace: Workspace, options: ReviewOptions) -> Review:
     if not options.check:
         return Review([replace(fault, severity="warning") for fault in faults], {})
     findings, known_shapes = check_mutation(workspace)
-    faults = findings + faults
+    faults = findings + (with_baked_sizes(workspace, faults) if options.is_by_verbs else faults)
     refuse_unless_harmless(faults)
     return Review(faults, known_shapes)
 

@@ -1,6 +1,8 @@
 """Reviewing each placeholder of a fixed size that a splice replaces by a tensor whose size is open."""
 
 from gstore import proto
+from gstore.analysis.baked_sizes.constants import baked_size_faults
+from gstore.analysis.baked_sizes.flow import SizeChange
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.shape_info import Dims
 from gstore.core.errors import Advice, listed
@@ -8,7 +10,6 @@ from gstore.core.rows import MAIN
 from gstore.core.tensor import shape_to_proto
 from gstore.core.values import Shape
 from gstore.edit.context import EditContext
-from gstore.edit.transforms.baked_sizes import baked_constants
 from gstore.edit.transforms.splicing.connections import Connections, Endpoint
 from gstore.edit.transforms.splicing.source import read_state
 from gstore.tf.state import State
@@ -65,7 +66,9 @@ def _review(context: EditContext, side: State, placeholder: Endpoint, tensor: En
     for axis, size in _opened_sizes(placeholder.dims, tensor.dims).items():
         if axis and is_checked_at_run_time:
             continue
-        constants = baked_constants(side, placeholder.name, axis, size)
+        opened = tuple(None if at == axis else each for at, each in enumerate(placeholder.dims or ()))
+        faults = baked_size_faults(side, SizeChange(placeholder.name, placeholder.dims, opened))
+        constants = [name for fault in faults for name in fault.nodes]
         if constants:
             problem = (
                 f"tracing seems to have baked the size {size} of axis {axis} of {placeholder.name!r} into the constants"

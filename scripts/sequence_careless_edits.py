@@ -38,6 +38,13 @@ def can_end_a_loop(node: gstore.Node) -> bool:
     return not {DType.INT32, DType.BOOL}.isdisjoint(node.output_types)
 
 
+def floats_of(body: gstore.View) -> list[str]:
+    """Return the nodes that give floats, without those of the saver, which need a checkpoint's path."""
+    restore_names = {each.name for each in body.values() if each.op == "RestoreV2"}
+    floats = [each for each in body.values() if DType.FLOAT in each.output_types and each.name not in restore_names]
+    return [each.name for each in floats if restore_names.isdisjoint(text.partition(":")[0] for text in each.inputs)]
+
+
 class CarelessEdits(Edits):
     """Makes up one call of a verb, with arguments that are drawn without regard to each other."""
 
@@ -55,8 +62,8 @@ class CarelessEdits(Edits):
 
     def source(self) -> str:
         """Return the name of a node to read or wait for. Running it writes no file and no variable."""
-        names = [each.name for each in self.body.values() if each.op == "Const" or DType.FLOAT in each.output_types]
-        return self.seldom(["absent"], self.pick(names))
+        constants = [each.name for each in self.body.values() if each.op == "Const"]
+        return self.seldom(["absent"], self.pick({*constants, *floats_of(self.body)}))
 
     def tensor(self) -> str:
         """Return the name of a tensor, which may be absent."""
@@ -95,7 +102,7 @@ class CarelessEdits(Edits):
 
     def top_level_tensor(self) -> str:
         """Return the name of a float tensor of the main graph, or of none."""
-        return self.seldom(["absent"], self.pick(n.name for n in self.view.values() if DType.FLOAT in n.output_types))
+        return self.seldom(["absent"], self.pick(floats_of(self.view)))
 
     def signature_inputs(self) -> dict[str, str]:
         """Return inputs for a new signature, which may not be all that it needs."""

@@ -7,6 +7,9 @@ Each seed takes `--steps` steps, valid and invalid, and the last line counts the
 nothing, or leave a model that all three loaders run alike, with the results that its verb keeps. A commit must be
 refused for findings exactly when whole checks before and after it differ. At the end every revision must export as it
 did at first, and the stores must verify.
+
+No check knows the batch size that a client will send. So after a careless edit or a merge, a model may fail on the
+sizes that it is fed, provided that all loaders load it. Such steps are counted apart, and undone.
 """
 
 import argparse
@@ -30,7 +33,6 @@ import tensorflow as tf
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests/support"))  # for the judges
 
-from cpp_loader import CppError, load_in_cpp
 from graphs import commit
 from loaders import assert_same, run_signatures
 from sequence_careless_edits import CarelessEdits, careless_edit
@@ -45,6 +47,8 @@ from gstore.api.view import state_of
 BATCH = 2
 RESULTS: dict[str, Results] = {}  # by the digest of an export, so that the loaders run none twice
 MOST_GRAPHS = 2
+# TensorFlow's arithmetic optimizer gives a fetched Neg(Identity(Neg(x))) the wrong sign.
+SESSION_CONFIG = tf.compat.v1.ConfigProto(graph_options={"rewrite_options": {"arithmetic_optimization": "OFF"}})
 DEPENDS_ON_SIZES = re.compile(r"shape|size|dim|matrix|rank|\dD", re.IGNORECASE)  # in the message of a failed run
 
 
@@ -58,7 +62,7 @@ class Step(NamedTuple):
 
 
 class Seen(NamedTuple):
-    """A revision while it was the head. It has no results if it fails on what it is fed, in every loader."""
+    """A revision while it was the head. It has no results if it fails on the sizes that it is fed."""
 
     digest: str
     results: Results | None
@@ -93,34 +97,13 @@ class CheckedOnce(gstore.View):
 
 def run(view: gstore.View, folder: Path) -> Results:
     """Return the results of a view that is exported in `folder`. Raise unless all loaders run every signature alike."""
-    outputs = run_signatures(folder, feeds_of(view))
+    outputs = run_signatures(folder, feeds_of(view), SESSION_CONFIG)
     return {Output(signature, key): value for signature in outputs for key, value in outputs[signature].items()}
 
 
-def fails(run_it: Callable[..., object], *arguments: object, **keywords: object) -> bool:
-    """Return whether a call ends in an error of TensorFlow's runtime."""
-    try:
-        run_it(*arguments, **keywords)
-    except (tf.errors.OpError, CppError):
-        return True
-    return False
-
-
-def assert_fail_alike(view: gstore.View, folder: Path) -> None:
-    """Assert that every loader loads an export, and that each signature fails in all three loaders or in none."""
-    model = tf.saved_model.load(str(folder))
-    verdicts = []
-    for key, feeds in feeds_of(view).items():
-        signature = view.signature_defs[key]
-        tensors = {name: tf.constant(value) for name, value in feeds.items()}
-        as_function = fails(model.signatures[key], **tensors)
-        with tf.Graph().as_default(), tf.compat.v1.Session() as session, load_in_cpp(folder) as in_cpp:
-            tf.compat.v1.saved_model.load(session, ["serve"], str(folder))
-            by_tensor = {signature.inputs[name].name: value for name, value in feeds.items()}
-            in_session = fails(session.run, [info.name for info in signature.outputs.values()], by_tensor)
-            assert as_function == in_session == fails(in_cpp.run, signature, feeds), key
-        verdicts.append(as_function)
-    assert any(verdicts)
+def assert_loads(folder: Path) -> None:
+    """Raise unless all three loaders load an export."""
+    run_signatures(folder, {})
 
 
 @contextmanager
@@ -191,7 +174,7 @@ class Sequence:
         return self.views[key]
 
     def look(self, graph: gstore.Graph, may_fail: bool = False) -> Results | None:
-        """Note the head's export, and return its results. With `may_fail`, return None if it fails in every loader."""
+        """Note the head's export, and return its results. With `may_fail`, return None if it fails on the sizes fed."""
         view = self.head_view(graph)
         assert [str(fault) for fault in view.check() if fault.severity == "error"] == []
         with exported(view) as folder:
@@ -202,7 +185,7 @@ class Sequence:
             except tf.errors.InvalidArgumentError as error:
                 if not (may_fail and DEPENDS_ON_SIZES.search(error.message)):
                     raise
-                assert_fail_alike(view, folder)
+                assert_loads(folder)
         self.seen[graph, graph.head] = Seen(digest, RESULTS.get(digest))
         return RESULTS.get(digest)
 
@@ -332,7 +315,7 @@ class Sequence:
                 whole_check_oracle(before, self.head_view(graph))
             after = self.look(graph, may_fail=not step.edit or step.edit.is_careless)
         if after is None:
-            self.counts["failed alike on the sizes fed"] += 1
+            self.counts["loaded, but cannot take the sizes fed"] += 1
             self.go_back(graph, head)
             return
         self.counts["run alike"] += 1

@@ -147,14 +147,20 @@ class CppModel:
 
 
 @contextmanager
-def load_in_cpp(folder):
-    """Load the meta graph with the tag `serve`, and give it as a CppModel for the length of a `with` block."""
+def load_in_cpp(folder, config=None):
+    """Load the meta graph with the tag `serve`, and give it as a CppModel for the length of a `with` block.
+
+    `config` is a ConfigProto for the session.
+    """
     api = c_api()
     with ExitStack() as cleanup:
         graph = api.TF_NewGraph()
         cleanup.callback(api.TF_DeleteGraph, graph)
         options = api.TF_NewSessionOptions()
         cleanup.callback(api.TF_DeleteSessionOptions, options)
+        if config is not None:
+            serialized = config.SerializeToString()
+            call_checked(api.TF_SetConfig, options, serialized, c_size_t(len(serialized)))
         tags = (c_char_p * 1)(b"serve")
         path = bytes(Path(folder))
         session = call_checked(api.TF_LoadSessionFromSavedModel, options, None, path, tags, len(tags), graph, None)

@@ -33,11 +33,11 @@ def run_folder(folder, feeds, key=DEFAULT):
     return run_signatures(folder, {key: feeds})[key]
 
 
-def run_signatures(folder, feeds_by_signature):
+def run_signatures(folder, feeds_by_signature, config=None):
     """Run signatures of a SavedModel with all three loaders, and return the outputs of each signature.
 
     The loaders are `tf.saved_model.load`, Python's session and the C++ session of TensorFlow Serving. They must agree
-    on the outputs, and the model must declare shapes that fit them.
+    on the outputs, and the model must declare shapes that fit them. `config` is a ConfigProto for both sessions.
     """
     import tensorflow as tf
 
@@ -47,7 +47,7 @@ def run_signatures(folder, feeds_by_signature):
         results = model.signatures[key](**{name: tf.constant(value) for name, value in feeds.items()})
         outputs[key] = {name: value.numpy() for name, value in results.items()}
 
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session, load_in_cpp(folder) as in_cpp:
+    with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session, load_in_cpp(folder, config) as in_cpp:
         definitions = tf.compat.v1.saved_model.load(session, ["serve"], str(folder)).signature_def
         for key, feeds in feeds_by_signature.items():
             signature = definitions[key]

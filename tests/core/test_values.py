@@ -31,9 +31,9 @@ def graph(memory):
 def const(graph):
     """Build a Const, by default under a fresh name, and give its tensor."""
 
-    def build(value, dtype=None, name=None):
+    def build(value, dtype=None, name=None, check=None):
         name = name or f"c{graph.head}"
-        with graph.mutate() as m:
+        with graph.mutate(check=check) as m:
             m.build(name, "Const", attrs={"value": value} | ({"dtype": dtype} if dtype else {}))
         return graph.view()[name].attrs["value"]
 
@@ -110,7 +110,7 @@ def test_every_edit_refuses_a_number_that_does_not_fit(graph, const):
     ],
 )
 def test_a_value_keeps_its_type_or_gets_one_that_holds_it(const, value, declared, dtype):
-    held = const(value, declared)
+    held = const(value, declared, check=declared in (None, dtype))  # a value of another type is refused if checked
     assert (str(held.dtype), np.asarray(held).tolist()) == (dtype, np.array(value, object).tolist())
 
 

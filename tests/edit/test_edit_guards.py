@@ -107,9 +107,11 @@ def test_an_extract_in_a_function_says_that_the_results_stay(memory):
 def test_a_captured_constant_is_seen_by_both_loaders(memory):
     objects = {"nodes": [{"constant": {"operation": "captured"}}]}
     nodes = graph_def(typed("captured Const"), typed("other Const"))
-    graph = memory.load("g", proto.MetaGraphDef(graph_def=nodes, object_graph_def=objects))
+    signatures = {"serve": {"outputs": {"a": {"name": "captured:0"}, "b": {"name": "other:0"}}}}
+    graph = memory.load("g", proto.MetaGraphDef(graph_def=nodes, object_graph_def=objects, signature_def=signatures))
     assert kinds(commit(graph, ("set_attr", "captured", "value", 7))) == []
-    assert kinds(commit(graph, ("set_attr", "other", "value", 7))) == ["top_level_only"]
+    with refused("top_level_only", "'other'"):
+        commit(graph, ("set_attr", "other", "value", 7))
 
 
 def test_an_initializer_is_found_under_any_name(quick):

@@ -88,6 +88,13 @@ def test_rewire_leaves_control_edges_and_what_the_new_tensor_is_computed_from(bo
 
 
 def test_rewire_moves_readers_from_one_input_to_another(body_of):
+    body = body_of("m Mul x x", y="m")
+    body.edit("rewire", "x", "w")
+    assert_holds(body, {"m": "w w"}, y="m")
+
+
+@pytest.mark.parametrize("body_of", [FunctionBody], indirect=True)  # a signature may not fetch what it feeds
+def test_rewire_moves_a_result_from_one_argument_to_another(body_of):
     body = body_of("m Mul x x", y="m", z="x")
     body.edit("rewire", "x", "w")
     assert_holds(body, {"m": "w w"}, y="m", z="w")

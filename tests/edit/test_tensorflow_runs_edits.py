@@ -158,8 +158,8 @@ def test_an_op_changed_inside_a_function_body_is_what_runs(tf, memory, tmp_path)
     assert not (tmp_path / "out/fingerprint.pb").exists()
 
     output = graph.view().signature_defs["serving_default"].outputs["y"].name
-    m = commit(graph, ("build", "negated", "Neg", output), ("rewire", output, "negated"))
-    assert [fault.kind for fault in m.warnings] == ["top_level_only"]
+    with refused("top_level_only"):
+        commit(graph, ("build", "negated", "Neg", output), ("rewire", output, "negated"))
 
 
 def test_a_forced_bypass_behind_a_switch_is_refused_and_prune_keeps_the_branches(tf, v1, memory):

@@ -331,15 +331,17 @@ def test_an_interface_that_both_changed_comes_whole_from_the_preferred_side(memo
     assert sorted(served) == keys and served[keys[-1]].argmax(1).tolist() == [2, 2]
 
 
-def test_an_edit_of_a_function_that_the_other_side_has_inlined_warns(memory):
+def test_an_edit_of_a_function_that_the_other_side_has_inlined_is_refused_or_if_unchecked_warns(memory):
     ours = memory.load("ours", MONDAY)
     theirs = ours.fork("theirs")
     function, name = ours.view().flatten()["flowers/embed/Tanh"].origin
     with ours.mutate() as m:
         m.function(function).set_op(name, "Sigmoid")
     commit(theirs, ("inline",))
-    with pytest.warns(gstore.GraphWarning, match="only tf.saved_model.load"):
+    with refused("function_only", "only tf.saved_model.load"):
         ours.merge(theirs)
+    with pytest.warns(gstore.GraphWarning, match="only tf.saved_model.load"):
+        ours.merge(theirs, check=False)
 
 
 def test_a_cherry_pick_takes_one_revision_with_its_message_and_author(forks):

@@ -23,6 +23,7 @@ EDITING_LINES = [
     "inline model",
     "freeze model",
     "fold net",
+    "sort net --commit",
     f"splice net {EXAMPLE} twin -c twin/features=features",
 ]
 

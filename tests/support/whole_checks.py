@@ -61,6 +61,7 @@ def keys(view, fault):
     """Identify a finding by the ids of its nodes, which a rename keeps: once for an edge, else once for each node."""
     body = body_of(view, fault.function)
     ids = tuple(body[name]._row.id if name in body else name for name in fault.nodes)
+    ids = () if fault.kind == "missing_variable" else ids  # that one is about a key
     groups = [ids] if fault.kind in ABOUT_AN_EDGE or not ids else [(each,) for each in ids]
     return [(fault.kind, fault.function, fault.subject, group) for group in groups]
 

@@ -150,7 +150,7 @@ def test_check_finds_a_variable_that_cannot_be_restored_and_a_new_value_mends_it
 def test_a_key_that_the_saver_reads_for_no_variable_is_needed_too(memory, model):
     write_checkpoint(model, {"KERNEL": KERNEL})
     graph = memory.load("g", model)
-    commit_unchecked(graph, ("remove", "save/assign1", "bias"))
+    commit(graph, ("remove", "save/assign1", "bias"))
     assert findings(graph.view()) == [("missing_variable", "BIAS")]
 
 

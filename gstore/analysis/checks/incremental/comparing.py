@@ -12,6 +12,7 @@ Find = Callable[[State], Iterable[Fault]]
 
 # A finding of these kinds is about its nodes together. Any other lists nodes that each have the problem.
 _ABOUT_AN_EDGE = frozenset({"missing_fanin", "bad_output_index", "type_mismatch", "stale_reference", "mixed_frames"})
+_ABOUT_A_KEY = frozenset({"missing_variable"})  # it stays the same finding, whichever nodes use the key
 
 
 class _Identity(NamedTuple):
@@ -49,7 +50,7 @@ def new_findings(find: Find, before: State, after: State) -> list[Fault]:
 def _identities(state: State, fault: Fault) -> list[_Identity]:
     """Return a finding's identity for each of its nodes, or its one identity if it is about an edge or no node."""
     ids = {row.name: row.id for row in state.body(fault.function).named(fault.nodes)}
-    nodes = tuple(ids.get(name, name) for name in fault.nodes)
+    nodes = () if fault.kind in _ABOUT_A_KEY else tuple(ids.get(name, name) for name in fault.nodes)
     storage_name = state.reader.storage_names().old(fault.function)
     groups = [nodes] if fault.kind in _ABOUT_AN_EDGE or not nodes else [(node,) for node in nodes]
     return [_Identity(fault.kind, storage_name, fault.subject, group) for group in groups]

@@ -47,7 +47,7 @@ from gstore.api.view import state_of
 BATCH = 2
 RESULTS: dict[str, Results] = {}  # by the digest of an export, so that the loaders run none twice
 MOST_GRAPHS = 2
-# TensorFlow's arithmetic optimizer gives a fetched Neg(Identity(Neg(x))) the wrong sign.
+# TensorFlow's arithmetic optimizer gives the wrong sign to a fetched Neg of a call that ends in a Neg.
 SESSION_CONFIG = tf.compat.v1.ConfigProto(graph_options={"rewrite_options": {"arithmetic_optimization": "OFF"}})
 DEPENDS_ON_SIZES = re.compile(r"shape|size|dim|matrix|rank|\dD", re.IGNORECASE)  # in the message of a failed run
 

@@ -72,6 +72,28 @@ def test_a_node_may_not_take_the_name_of_an_inlined_one(memory, tmp_path):
         m.function(outer).rename("Identity", "other")
 
 
+def test_a_function_must_import_with_the_shapes_and_arguments_that_it_declares(memory, tmp_path):
+    def compute(m, x):
+        return {"y": tf.cond(tf.reduce_sum(x) > 0, lambda: tf.multiply(x, m.w, "product"), lambda: -x)}
+
+    graph = memory.load("g", save_function(tmp_path / "in", compute, ("x", [3]), w=np.float32([1, 2, 3])))
+    [branch] = [name for name, body in graph.view().functions.items() if "cond/product" in body]
+    argument = graph.view().functions[branch]["cond/product"].inputs[0]
+    edits = {
+        "shape_mismatch": lambda m: m.set_shape("serving_default_x", [4]),
+        "bad_output_index": lambda m: m.function(branch).set_fanin("cond/product", 0, f"{argument}:7"),
+    }
+    for kind, edit in edits.items():
+        with refused(kind, "product"), graph.mutate() as m:
+            edit(m)
+        unchecked = graph.fork(kind)
+        with unchecked.mutate(check=False) as m:
+            edit(m)
+        unchecked.view().export(tmp_path / kind)
+        with pytest.raises((ValueError, KeyError)):
+            tf.saved_model.load(str(tmp_path / kind))
+
+
 @pytest.mark.skipif(bool(find_spec("tf_keras")), reason="Keras 2 can rebuild an optimizer")
 def test_an_optimizers_slots_are_warned_of_until_a_freeze(memory, tmp_path):
     optimizer = tf.Module()

@@ -258,7 +258,8 @@ class _InputCheck:
         if self._in_function and is_real and not read.names_an_output:
             return Problem("bad_output_index", "but inside a function a node's output is spelled node:output:index")
         port = self._ports.port(source, read)
-        if port is None or (is_real and port >= outputs.count):
+        is_one_argument = source.stand_in == StandIn.ARGUMENT and outputs.dtype(0) is not None  # a list has no type
+        if port is None or ((is_real or is_one_argument) and port >= outputs.count):
             return Problem("bad_output_index", f"but that {source.op} has no such output")
         arguments = self._inputs_of(consumer.op, consumer.attrs)
         if arguments is None:

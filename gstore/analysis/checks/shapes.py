@@ -9,6 +9,7 @@ from gstore.analysis.shapes.passes import Pass
 from gstore.core.errors import Advice, Fault
 from gstore.core.rows import MAIN
 from gstore.tf.annotations import OUTPUT_SHAPES
+from gstore.tf.calls import Callee
 from gstore.tf.state import State
 
 _REMOVE_IT = Advice(f"remove its attribute {OUTPUT_SHAPES}, or correct it")
@@ -20,20 +21,30 @@ def shape_findings(state: State, body: str) -> Iterator[Fault]:
     outermost = shapes.of_main() if body == MAIN else shapes.of_function(body)
     if outermost is None:
         return
-    yield from pass_findings(outermost)
-    if body != MAIN:
-        return
-    for function in state.library:
-        function_pass = shapes.of_function(function)
-        if function_pass is not None:
-            yield from _stale_annotations(function_pass)
+    functions = list(state.library) if body == MAIN else []
+    function_passes = [each for each in map(shapes.of_function, functions) if each is not None]
+    # tf.saved_model.load imports every function with the shapes that it declares, even a branch that never runs.
+    at_import = [
+        mismatch
+        for each in function_passes
+        if "_input_shapes" in state.library.header(each.plan.body).attr
+        for mismatch in _mismatches(shapes.inference.of_function(Callee(each.plan.body, {})) or each)
+        if mismatch.body == each.plan.body
+    ]
+    yield from pass_findings(outermost, at_import)
+    for function_pass in function_passes:
+        yield from _stale_annotations(function_pass)
 
 
-def pass_findings(inference: Pass) -> Iterator[Fault]:
-    """Yield the shape mismatches that a pass found, and the stale annotations of its own body."""
-    mismatches = [mismatch for of_node in inference.mismatches.values() for mismatch in of_node]
-    yield from map(_mismatch_fault, _one_mismatch_per_node(mismatches))
+def pass_findings(inference: Pass, more: Iterable[ShapeMismatch] = ()) -> Iterator[Fault]:
+    """Yield the shape mismatches that a pass found and `more`, and the stale annotations of the pass's own body."""
+    yield from map(_mismatch_fault, _one_mismatch_per_node([*_mismatches(inference), *more]))
     yield from _stale_annotations(inference)
+
+
+def _mismatches(inference: Pass) -> list[ShapeMismatch]:
+    """Return the shape mismatches that a pass found."""
+    return [mismatch for of_node in inference.mismatches.values() for mismatch in of_node]
 
 
 def _one_mismatch_per_node(mismatches: Iterable[ShapeMismatch]) -> list[ShapeMismatch]:

@@ -51,6 +51,9 @@ def test_an_edit_may_not_leave_a_variable_without_a_value(memory, tmp_path):
         commit(unread, ("add_output", "local", "local_value"))
     with refused("unrestored_variable", "'local'"):
         commit(initialized, ("remove_control", "start", "local/Assign"))
+    for run_at_load in ("start", "save/restore_all"):
+        with refused("unfed_placeholder", "loading the model"):
+            commit(initialized, ("add_control", run_at_load, "x"))
 
 
 def test_a_node_may_not_take_the_name_of_an_inlined_one(memory, tmp_path):
@@ -72,16 +75,18 @@ def test_a_node_may_not_take_the_name_of_an_inlined_one(memory, tmp_path):
         m.function(outer).rename("Identity", "other")
 
 
-def test_a_function_must_import_with_the_shapes_and_arguments_that_it_declares(memory, tmp_path):
-    def compute(m, x):
-        return {"y": tf.cond(tf.reduce_sum(x) > 0, lambda: tf.multiply(x, m.w, "product"), lambda: -x)}
-
-    graph = memory.load("g", save_function(tmp_path / "in", compute, ("x", [3]), w=np.float32([1, 2, 3])))
-    [branch] = [name for name, body in graph.view().functions.items() if "cond/product" in body]
-    argument = graph.view().functions[branch]["cond/product"].inputs[0]
+def test_a_function_must_import_with_its_shapes_arguments_and_names(memory, tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [None, 3], "x")
+        y = tf.cond(tf.reduce_sum(x) > 0, lambda: tf.multiply(x, [1.0, 2.0, 3.0], "product"), lambda: -x)
+        v1.saved_model.simple_save(session, str(tmp_path / "in"), {"x": x}, {"y": y})
+    graph = memory.load("g", tmp_path / "in")
+    functions = graph.view().functions.items()
+    [(branch, product)] = [(name, each) for name, body in functions for each in body.values() if each.op == "Mul"]
     edits = {
-        "shape_mismatch": lambda m: m.set_shape("serving_default_x", [4]),
-        "bad_output_index": lambda m: m.function(branch).set_fanin("cond/product", 0, f"{argument}:7"),
+        "shape_mismatch": lambda m: m.set_shape("x", [None, 4]),
+        "bad_output_index": lambda m: m.function(branch).set_fanin(product.name, 0, f"{product.inputs[0]}:7"),
+        "bad_name": lambda m: m.function(branch).rename(product.name, "_product"),
     }
     for kind, edit in edits.items():
         with refused(kind, "product"), graph.mutate() as m:

@@ -318,7 +318,7 @@ def test_a_signature_whose_table_no_loader_can_fill_is_refused(tf, memory):
     signature = ("add_signature", DEFAULT, {"words": "words"}, {"ids": "ids"})
     with refused("not_servable", "no initializer"):
         commit(memory.load("unfilled", source), ("remove", filler.name), signature)
-    with refused("not_servable", "which no loader feeds"):
+    with refused("unfed_placeholder", "which no loader feeds"):
         commit(memory.load("unfed", source), ("set_fanin", filler.name, 1, "words"), signature)
 
 

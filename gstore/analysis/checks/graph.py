@@ -111,8 +111,7 @@ def _local_findings(state: State, body: str, columns: Columns, is_wanted: Mask) 
     into_wanted = is_wanted[columns.edges.dst]
     real = np.flatnonzero(is_wanted & (columns.stand_ins == StandIn.NO))
     yield from _missing_fanins(columns, into_wanted)
-    if body == MAIN:
-        yield from _bad_names(columns, real)
+    yield from _bad_names(columns, real)
     yield from _node_findings(state, columns, real)
     yield from _InputCheck(state, body).findings(columns, into_wanted)
 

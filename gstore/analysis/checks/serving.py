@@ -12,7 +12,7 @@ from gstore.core.errors import Advice, Fault
 from gstore.core.reporting import warning
 from gstore.core.rows import MAIN, NodeRow
 from gstore.core.values import DType
-from gstore.tf import assets, signatures
+from gstore.tf import assets, saved_model, signatures
 from gstore.tf.absent_weights import absent_weight_faults
 from gstore.tf.state import State
 
@@ -36,12 +36,24 @@ def signature_tensor_findings(state: State) -> Iterator[Fault]:
 
 
 def unfed_placeholder_findings(state: State) -> Iterator[Fault]:
-    """Yield a finding for each placeholder that a served signature needs and does not feed."""
+    """Yield a finding for each placeholder that a served signature or a loader needs, and does not feed."""
     for key in state.signatures.served:
         subject = f"signature {key!r}"
         for row in unfed_placeholders(state, state.signatures[key]):
             problem = f"{subject} needs the placeholder {row.name!r}, which is not among its inputs"
             yield Fault("unfed_placeholder", problem, (row.name,), advice=_FEED_OR_GIVE_A_VALUE, subject=subject)
+    if state.signatures.served and state.meta_graph.is_saved_model:
+        for row in unfed_placeholders(state, _loading_signature(state)):
+            problem = f"loading the model needs the placeholder {row.name!r}, which no loader feeds"
+            yield Fault("unfed_placeholder", problem, (row.name,), subject="loading")
+
+
+def _loading_signature(state: State) -> proto.SignatureDef:
+    """Return what a loader does as a signature: it feeds the checkpoint's path, and runs the restore and init ops."""
+    saver = state.meta_graph.saver
+    run = filter(None, [saver.restore_op_name, saved_model.init_op(state)])
+    path = proto.TensorInfo(name=saver.filename_tensor_name)
+    return proto.SignatureDef(inputs={"path": path}, outputs={name: proto.TensorInfo(name=name) for name in run})
 
 
 def unfed_placeholders(state: State, signature: proto.SignatureDef) -> list[NodeRow]:

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Write a store of the current format to tests/fixtures, with what it must give in every later release."""
+"""Write a store of the current format to tests/formats, with what it must give in every later release."""
 
 import gzip
 import hashlib
@@ -130,7 +130,7 @@ def fill_with_a_model(store: gstore.Store) -> None:
 
 
 def main() -> None:
-    target = TESTS / f"fixtures/{FORMATS[-1]}.db.gz"
+    target = TESTS / f"formats/{FORMATS[-1]}.db.gz"
     if target.exists():
         sys.exit(f"{target.name} exists, and a released format's store never changes")
     sys.path.insert(0, str(TESTS / "support"))

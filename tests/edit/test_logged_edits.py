@@ -1,6 +1,6 @@
 """Edits that release 1.0 logged still replay to the graph that they made then.
 
-fixtures/0001-edits.jsonl holds what that release logged and exported for the examples in released.py. It never changes.
+formats/0001-edits.jsonl holds what that release logged and exported for the examples in released.py. It never changes.
 """
 
 import hashlib

@@ -12,7 +12,7 @@ from variable_models import KERAS
 
 import gstore
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "formats"
 _fork_numbers = itertools.count()
 
 

@@ -91,13 +91,12 @@ def test_inline_and_freeze_revert_and_replay(memory, edits):
     assert not graph.diff(1)
 
 
-def test_an_edit_of_an_inlined_function_warns_that_sessions_miss_it(memory):
+def test_an_edit_of_an_inlined_function_is_refused_since_sessions_would_miss_it(memory):
     graph = memory.load("g", MONDAY)
     [name] = {each.origin.function for each in graph.view().find(op="Relu", all_functions=True)}
     commit(graph, ("inline",))
-    with graph.mutate() as m:
+    with refused("function_only"), graph.mutate() as m:
         m.function(name).set_op("flowers/relu/Relu", "Elu")
-    assert [fault.kind for fault in m.warnings] == ["function_only"]
 
 
 def test_what_cannot_be_frozen_is_refused(memory):

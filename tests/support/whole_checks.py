@@ -68,5 +68,6 @@ def keys(view, fault):
 
 def places(fault, nodes):
     """Say where a finding is: at each node of a shared warning, or else at its first node."""
-    names = nodes if fault.kind in REFUSED_WARNINGS else fault.nodes[:1]
+    ordered = sorted(fault.nodes) if fault.kind == "cycle" else fault.nodes  # a fork may list a cycle from elsewhere
+    names = nodes if fault.kind in REFUSED_WARNINGS else ordered[:1]
     return [(fault.kind, fault.function, fault.subject, name) for name in names or [""]]

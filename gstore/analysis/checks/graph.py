@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore.analysis.checks.call_scopes import inlined_name_findings
+from gstore.analysis.checks.call_types import call_problems
 from gstore.analysis.checks.serving import file_findings, signature_findings
 from gstore.analysis.checks.shapes import shape_findings
 from gstore.analysis.checks.unrestored import unrestored_variable_findings
@@ -193,6 +194,7 @@ def _node_problems(state: State, row: NodeRow, input_count: int, producer: int) 
         message = f"it has {input_count} regular inputs, and takes {wanted.count}"
         yield Problem("wrong_input_count", message, subject="inputs")
     yield from _missing_functions(state, attrs)
+    yield from call_problems(state, row.op, attrs)
 
 
 def _missing_functions(state: State, attrs: Attrs) -> Iterator[Problem]:

@@ -119,3 +119,17 @@ def test_an_optimizers_slots_are_warned_of_until_a_freeze(memory, tmp_path):
     commit(graph, ("freeze",))
     assert findings(graph) == []
     assert_same(run_graph(graph, FEEDS), {"y": [6.0]})
+
+
+@pytest.mark.parametrize(
+    "branch",
+    [
+        lambda x: tf.cond(tf.constant(1, name="selector") > 0, lambda: x * 2, lambda: -x),
+        lambda x: tf.switch_case(tf.constant(1, name="selector"), [lambda: x * 2, lambda: -x]),
+    ],
+)
+def test_a_branch_cannot_be_selected_by_several_values(memory, tmp_path, branch):
+    graph = memory.load("g", save_function(tmp_path / "in", lambda _, x: {"y": branch(x)}, ("x", [1])))
+    [selector] = graph.view().find("selector", all_functions=True)
+    with refused("shape_mismatch", "must be a scalar, and is [2]"), graph.mutate() as m:
+        m.function(selector.origin.function).set_attr("selector", "value", [1, 0])

@@ -16,6 +16,8 @@ from gstore.tf.calls import Callee
 from gstore.tf.ops import families
 from gstore.tf.state import State
 
+_LOWERED = "_lower_using_switch_merge"
+
 
 class ShapeMismatch(NamedTuple):
     """A node whose input shapes cannot fit. In a branch that may be harmless, since the branch may never run."""
@@ -57,6 +59,18 @@ def infer_outputs(state: State, kind: Kind, inputs: ShapeInfos, changed: tuple[b
     if callee is None:
         return FunctionResult(None)
     return (yield FunctionQuery(callee, inputs, changed))
+
+
+def selector_problem(kind: Kind, inputs: ShapeInfos) -> str | None:
+    """Return what is wrong with the shape of the input that selects a branch, if anything is.
+
+    An If takes any shape, unless it is lowered to Switch nodes. Then TensorFlow's optimizer can even abort.
+    """
+    is_lowered = _LOWERED in kind.attrs and kind.attrs[_LOWERED].b
+    needs_a_scalar = kind.op in families.CASE or (kind.op in families.IF and is_lowered)
+    if needs_a_scalar and inputs and inputs[0].dims:
+        return f"the input that selects its branch must be a scalar, and is {inputs[0]}"
+    return None
 
 
 def callees(state: State, kind: Kind) -> list[Callee]:

@@ -93,8 +93,11 @@ class Pass:
         """Infer a node that runs functions, and record its outputs and the mismatches in those functions."""
         changed = tuple(source in self.changed or source in self._maybe_changed for source in self._sources(node))
         answer = yield from functional.infer_outputs(self._state, kind, self.inputs(node), changed)
-        if answer.mismatches:
-            self.mismatches[node] = answer.mismatches
+        mismatches = answer.mismatches
+        if problem := functional.selector_problem(kind, self.inputs(node)):
+            mismatches |= {ShapeMismatch(self.plan.body, self.plan.columns.names[node], kind.op, problem)}
+        if mismatches:
+            self.mismatches[node] = mismatches
         self._record(node, kind, kind.checked(answer.results or ()).infos, answer.is_changed)
 
     def _sources(self, node: int) -> Sequence[int]:

@@ -46,9 +46,10 @@ class Fault:
         text = f"in function {self.function!r}: {self.message}" if self.function else self.message
         if self.advice is None:
             return text
-        if for_command and self.advice.command is not None:
-            return f"{text}; {self.advice.command}"
-        return f"{text}; {self.advice.python}"
+        advice = self.advice.command if for_command and self.advice.command else self.advice.python
+        if text.endswith("?"):
+            return f"{text} {advice[0].upper()}{advice[1:]}"
+        return f"{text}; {advice}"
 
     def __str__(self) -> str:
         return self.text()

@@ -13,6 +13,7 @@ from gstore import proto
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.inference import Inference
 from gstore.analysis.shapes.kinds import Kind, ShapeInfos
+from gstore.analysis.shapes.lookup import shapes_of
 from gstore.analysis.shapes.passes import Pass
 from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, ShapeInfo
 from gstore.core import inputs
@@ -29,16 +30,17 @@ from gstore.tf import annotations, calls, function_names, signatures, specs, wra
 from gstore.tf.annotations import BRANCH_SHAPES, OUTPUT_SHAPES
 from gstore.tf.calls import Callee
 from gstore.tf.ops import families
+from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import State
 
 
 def annotate(workspace: Workspace) -> None:
     """Update all shape annotations, and the types and defaults in signatures."""
-    if not may_change_shapes(workspace.overlay.delta):
-        return
-    update_signature_types(workspace)
-    update_signature_defaults(workspace)
-    update_annotations(workspace)
+    if may_change_shapes(workspace.overlay.delta):
+        update_signature_types(workspace)
+        update_signature_defaults(workspace)
+        update_annotations(workspace)
+    _update_moved_outputs(workspace)
 
 
 def update_annotations(workspace: Workspace) -> None:
@@ -211,6 +213,34 @@ def _annotate_signatures(builder: DeltaBuilder, state: State, main: Pass) -> Non
                 _write_shape([tensor_info.tensor_shape], outputs.get(read.output_index, UNKNOWN).dims)
         if signature != state.signatures[key]:
             builder.write(state.signatures.with_signature(key, signature))
+
+
+def _update_moved_outputs(workspace: Workspace) -> None:
+    """Correct the shape of each signature output that now names another tensor, if that tensor contradicts it."""
+    state, before = workspace.state, workspace.head_state.signatures
+    changed = [part.name for part in map(Part.of, workspace.overlay.delta.parts) if part.kind is PartKind.SIGNATURE]
+    for key in changed:
+        if key not in state.signatures.served:
+            continue
+        old_names = {info.name for info in signatures.named_infos(before[key])} if key in before else set()
+        signature = state.signatures[key]
+        for tensor_info in signatures.named_infos(signature):
+            if tensor_info.name not in old_names and tensor_info.HasField("tensor_shape"):
+                dims = _inferred_dims(state, tensor_info.name)
+                if not shape_info.compatible(dims, shape_info.from_proto(tensor_info.tensor_shape)):
+                    _write_shape([tensor_info.tensor_shape], dims)
+        if signature != state.signatures[key]:
+            builder = DeltaBuilder(workspace, MAIN)
+            builder.write(state.signatures.with_signature(key, signature))
+            builder.apply()
+
+
+def _inferred_dims(state: State, tensor: str) -> Dims:
+    """Return what is known of the shape of a tensor in the main graph."""
+    read = inputs.parse(tensor)
+    row = state.body(MAIN).node(read.src)
+    outputs = dict(enumerate(shapes_of(state).of_node(MAIN, row))) if row else {}
+    return outputs.get(read.output_index, UNKNOWN).dims
 
 
 def update_signature_types(workspace: Workspace) -> None:

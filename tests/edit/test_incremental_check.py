@@ -218,3 +218,15 @@ def test_inference_ends_on_a_cycle_that_grows_a_shape_inside_a_loop(memory):
     graph = memory.load("g", graph_def(x, *while_loop("loop", "x")))
     commit(graph, ("set_fanin", "loop/body", 0, "loop/grow"), check=False)
     assert "cycle" in {fault.kind for fault in graph.view().check()}
+
+
+def test_shapes_that_one_commit_has_inferred_serve_the_next(memory, statements):
+    start = node("n0 Placeholder", dtype={"type": 1}, shape={"shape": {"dim": [{"size": 2}]}})
+    other = node("other Placeholder", dtype={"type": 1}, shape={"shape": {"dim": [{"size": 3}]}})
+    graph = memory.load("g", graph_def(start, other, *floats(*(f"n{i + 1} Neg n{i}" for i in range(2000)))))
+    commit(graph, ("build", "first", "AddV2", "n1000", "n1000"))
+    statements.clear()
+    commit(graph, ("build", "second", "AddV2", "n2000", "n1500"))
+    assert len(statements) < 100
+    with refused("shape_mismatch", "[2] with [3]"):
+        commit(graph, ("build", "third", "AddV2", "n2000", "other"))

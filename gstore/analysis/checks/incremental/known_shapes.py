@@ -2,10 +2,9 @@
 
 from collections.abc import Collection, Hashable
 
-from gstore.analysis.checks.incremental.body_change import OverBudget
 from gstore.analysis.shapes.inference import Inference
 from gstore.analysis.shapes.kinds import ShapeInfos
-from gstore.analysis.shapes.lookup import upstream
+from gstore.analysis.shapes.lookup import Upstream, upstream
 from gstore.core.rows import MAIN, NodeRow
 from gstore.tf.state import State
 
@@ -45,7 +44,7 @@ class UpstreamShapes:
         self._budget: int | None = None
 
     def learn(self, rows: Collection[NodeRow]) -> None:
-        """Add these nodes and their ancestors to `known`. Raises OverBudget if the whole body would be quicker."""
+        """Add these nodes and their ancestors to `known`, or the whole body once that is quicker."""
         unknown = [row for row in rows if row.id not in self.known]
         if not unknown:
             return
@@ -54,7 +53,7 @@ class UpstreamShapes:
         region = upstream(self._body, unknown, lambda row: row.id in self.known, self._budget)
         self._budget -= region.cost
         if self._budget < 0:
-            raise OverBudget
+            region = Upstream(self._body.columns(), ends=[], cost=0)
         ids = region.columns.ids.tolist()
         given = {position: self.known[ids[position]] for position in region.ends}
         inferred = self.inference.of_columns(MAIN, region.columns, given)

@@ -144,3 +144,17 @@ def run(invoke):
         return json.loads(result.stdout) if "--json" in line else result.stdout
 
     return printed
+
+
+@pytest.fixture(scope="module")
+def tf():
+    """TensorFlow. A test that asks for it is skipped where it is not installed."""
+    return pytest.importorskip("tensorflow")
+
+
+@pytest.fixture
+def v1(tf):
+    """TensorFlow 1's interface, with its control flow."""
+    tf.compat.v1.disable_control_flow_v2()
+    yield tf.compat.v1
+    tf.compat.v1.enable_control_flow_v2()

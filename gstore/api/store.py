@@ -140,10 +140,10 @@ class Store(OpenStore, Mapping[str, Graph]):
         `source` is a path, bytes, a binary file or a message. It is read and checked before any lock is taken. Its
         format is found from the content, unless `format` names it. `message` and `author` go into the log.
 
-        `meta_graph` picks one of a SavedModel's meta graphs by its tags. `repair` loads a faulty graph or a damaged
-        checkpoint, and logs each repair. `follow_links` lets symbolic links lead out of the model's folder, or to its
-        hidden files. `checkpoint` gives a meta graph its variables: it is the prefix of a checkpoint's files, one of
-        those files, or their folder.
+        `meta_graph` picks one of a SavedModel's meta graphs by its tags. By default it is the one tagged `serve`, or
+        else the first. `repair` loads a faulty graph or a damaged checkpoint, and logs each repair. `follow_links` lets
+        symbolic links lead out of the model's folder, or to its hidden files. `checkpoint` gives a meta graph its
+        variables: it is the prefix of a checkpoint's files, one of those files, or their folder.
         """
         history.creation.check_new_name(self._database, name)
         model = formats.read.read_model(

@@ -30,7 +30,6 @@ from gstore.tf import annotations, calls, function_names, signatures, specs, wra
 from gstore.tf.annotations import BRANCH_SHAPES, OUTPUT_SHAPES
 from gstore.tf.calls import Callee
 from gstore.tf.ops import families
-from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import State
 
 
@@ -218,8 +217,7 @@ def _annotate_signatures(builder: DeltaBuilder, state: State, main: Pass) -> Non
 def _update_moved_outputs(workspace: Workspace) -> None:
     """Correct the shape of each signature output that now names another tensor, if that tensor contradicts it."""
     state, before = workspace.state, workspace.head_state.signatures
-    changed = [part.name for part in map(Part.of, workspace.overlay.delta.parts) if part.kind is PartKind.SIGNATURE]
-    for key in changed:
+    for key in signatures.changed_keys(workspace.overlay.delta):
         if key not in state.signatures.served:
             continue
         old_names = {info.name for info in signatures.named_infos(before[key])} if key in before else set()

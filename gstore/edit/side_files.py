@@ -5,8 +5,8 @@ from gstore.core.rows import MAIN
 from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.result_edits import altered_nodes
 from gstore.edit.workspace import Workspace
-from gstore.tf import warmup, wrappers
-from gstore.tf.parts import KERAS_METADATA, WARMUP_REQUESTS, Part, PartKind
+from gstore.tf import signatures, warmup, wrappers
+from gstore.tf.parts import KERAS_METADATA, WARMUP_REQUESTS
 from gstore.tf.state import State
 
 
@@ -44,8 +44,8 @@ def drop_keras_metadata(workspace: Workspace) -> None:
 
 def drop_unfit_requests(workspace: Workspace) -> None:
     """Leave out the warm-up requests that no longer fit, if the signatures or the requests have changed."""
-    changed = workspace.overlay.delta.parts
-    if any(key == WARMUP_REQUESTS.key or Part.of(key).kind is PartKind.SIGNATURE for key in changed):
+    delta = workspace.overlay.delta
+    if WARMUP_REQUESTS.key in delta.parts or signatures.changed_keys(delta):
         _write(workspace, warmup.without_unfit_requests(workspace.state))
 
 

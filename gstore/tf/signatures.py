@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 
 from gstore import proto
 from gstore.core import inputs, parts, wire
-from gstore.core.delta import PartWrites
+from gstore.core.delta import Delta, PartWrites
 from gstore.core.errors import Advice, NotFoundError, did_you_mean, listed
 from gstore.core.inputs import Input
 from gstore.core.reader import GraphReader
 from gstore.core.tensor import shape_from_proto
 from gstore.core.values import DType
+from gstore.tf.parts import Part, PartKind
 
 INIT_OP = "__saved_model_init_op"  # not for clients: it names the op that a loader runs first
 DEFAULT = "serving_default"
@@ -97,6 +98,11 @@ def dense_infos(info: proto.TensorInfo) -> list[proto.TensorInfo]:
     while any(each.HasField("composite_tensor") for each in found):
         found = [part for each in found for part in _components(each)]
     return found
+
+
+def changed_keys(delta: Delta) -> list[str]:
+    """Return the keys of the signatures that a delta adds, changes or removes."""
+    return [part.name for part in map(Part.of, delta.parts) if part.kind is PartKind.SIGNATURE]
 
 
 def named_infos(signature: proto.SignatureDef) -> list[proto.TensorInfo]:

@@ -14,11 +14,6 @@ from gstore.cli import main
 MONDAY = Path(__file__).parents[2] / "examples" / "monday"
 
 
-@pytest.fixture(scope="module")
-def tf():
-    return pytest.importorskip("tensorflow")
-
-
 @pytest.fixture
 def layers_of(tf, memory):
     """The layers of the graph that a function builds from a placeholder."""

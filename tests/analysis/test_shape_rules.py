@@ -20,11 +20,6 @@ from gstore.tf.ops.arguments import Arguments
 DRAWS = int(os.environ.get("SHAPE_DRAWS", "6"))
 
 
-@pytest.fixture(scope="module")
-def tf():
-    return pytest.importorskip("tensorflow")
-
-
 def test_every_rule_has_a_case():
     assert set(RULES) - {each.op for each in (*CASES, *WORKED)} == set()
 

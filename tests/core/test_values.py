@@ -40,11 +40,6 @@ def const(graph):
     return build
 
 
-@pytest.fixture(scope="module")
-def tf():
-    return pytest.importorskip("tensorflow")
-
-
 def tensor_proto(dtype, dims, **fields):
     return proto.TensorProto(dtype=dtype, tensor_shape={"dim": [{"size": size} for size in dims]}, **fields)
 

@@ -13,11 +13,6 @@ ELU = {"y": [np.expm1(-1), 2.0]}
 
 
 @pytest.fixture(scope="module")
-def tf():
-    return pytest.importorskip("tensorflow")
-
-
-@pytest.fixture(scope="module")
 def folder(tf, tmp_path_factory):
     def compute(module, x):
         return {"y": tf.identity(tf.nn.relu(x, name="act"), name="same") * module.w}

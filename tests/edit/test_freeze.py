@@ -14,19 +14,6 @@ X = {"x": np.float32([[1, -2], [3, 4]])}
 WEIGHT = np.float32([[1, 2], [3, 5]])
 
 
-@pytest.fixture(scope="module")
-def tf():
-    return pytest.importorskip("tensorflow")
-
-
-@pytest.fixture
-def v1(tf):
-    """TensorFlow 1's interface, inside a fresh graph and with its control flow."""
-    tf.compat.v1.disable_control_flow_v2()
-    yield tf.compat.v1
-    tf.compat.v1.enable_control_flow_v2()
-
-
 def frozen(store, source, **options):
     graph = store.load("g", source, **options)
     with graph.mutate(check=True) as m:

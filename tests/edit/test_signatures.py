@@ -17,11 +17,6 @@ OUTPUTS = {key: WANTED[key] for key in ("scores", "total")}
 
 
 @pytest.fixture(scope="module")
-def tf():
-    return pytest.importorskip("tensorflow")
-
-
-@pytest.fixture(scope="module")
 def folders(tf, tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     return {1: save_version_1(folder / "1"), 2: save_version_2(folder / "2")}

@@ -20,19 +20,6 @@ NEGATE = graph_def(*floats("x Placeholder", "y Neg x"))
 
 
 @pytest.fixture(scope="module")
-def tf():
-    return pytest.importorskip("tensorflow")
-
-
-@pytest.fixture
-def v1(tf):
-    """TensorFlow 1's interface, with its control flow."""
-    tf.compat.v1.disable_control_flow_v2()
-    yield tf.compat.v1
-    tf.compat.v1.enable_control_flow_v2()
-
-
-@pytest.fixture(scope="module")
 def scaling(tf):
     with tf.Graph().as_default() as graph:
         raw = tf.compat.v1.placeholder(tf.uint8, [None, None, None, 3], "raw")

@@ -13,11 +13,6 @@ from gstore.core.wire import delimited, take
 WARMUP = "assets.extra/tf_serving_warmup_requests"
 
 
-@pytest.fixture(scope="module")
-def tf():
-    return pytest.importorskip("tensorflow")
-
-
 def predict(tf, signature, key="x", outputs=("y",)):
     """Return a serialised PredictionLog with a predict request."""
     spec = delimited(1, b"net") + (delimited(3, signature.encode()) if signature else b"")

@@ -8,7 +8,7 @@ from gstore.analysis.shapes.lookup import shapes_of
 from gstore.analysis.shapes.passes import Pass
 from gstore.core.errors import Advice, Fault
 from gstore.core.rows import MAIN
-from gstore.tf.annotations import OUTPUT_SHAPES
+from gstore.tf.annotations import INPUT_SHAPES, OUTPUT_SHAPES
 from gstore.tf.calls import Callee
 from gstore.tf.state import State
 
@@ -27,7 +27,7 @@ def shape_findings(state: State, body: str) -> Iterator[Fault]:
     at_import = [
         mismatch
         for each in function_passes
-        if "_input_shapes" in state.library.header(each.plan.body).attr
+        if INPUT_SHAPES in state.library.header(each.plan.body).attr
         for mismatch in _mismatches(shapes.inference.of_function(Callee(each.plan.body, {})) or each)
         if mismatch.body == each.plan.body
     ]

@@ -8,10 +8,10 @@ from gstore.analysis.checks.new_violations import StateChange
 from gstore.analysis.checks.rules import rules_of
 from gstore.core.errors import Advice, Fault
 from gstore.edit.annotating import annotate
-from gstore.edit.review.commit_warnings import renaming_warnings
-from gstore.edit.review.findings import check_mutation, refuse_unless_harmless
+from gstore.edit.review.findings import check_mutation, refuse_errors
 from gstore.edit.review.loaders import loader_faults
 from gstore.edit.review.methods import method_faults
+from gstore.edit.review.old_names import old_name_faults
 from gstore.edit.review.rule_checks import refuse_new_violations
 from gstore.edit.review.size_checks import with_baked_sizes
 from gstore.edit.side_files import update_side_files
@@ -50,14 +50,14 @@ def review(workspace: Workspace, options: ReviewOptions) -> Review:
     _enforce_rules(workspace)
     faults = list(workspace.warnings)
     if delta and options.is_by_verbs:
-        faults += renaming_warnings(workspace.state, delta)
+        faults += old_name_faults(workspace.state, delta)
         faults += loader_faults(workspace)
         faults += method_faults(workspace)
     if not options.check:
         return Review([replace(fault, severity="warning") for fault in faults], {})
     findings, known_shapes = check_mutation(workspace)
     faults = findings + (with_baked_sizes(workspace, faults) if options.is_by_verbs else faults)
-    refuse_unless_harmless(faults)
+    refuse_errors(faults)
     return Review(faults, known_shapes)
 
 

@@ -9,7 +9,7 @@ from gstore.edit.workspace import Workspace
 from gstore.tf.state import State
 
 
-class _Likeness(NamedTuple):
+class _CopyKey(NamedTuple):
     """What a finding has in common with its copy, whose nodes have other names and ids."""
 
     kind: str
@@ -23,16 +23,16 @@ def without_copied_findings(findings: list[Fault], workspace: Workspace) -> list
     if not findings or not (workspace.has_inlined or set(after.library) - set(before.library)):
         return findings
     old = (fault for fault in graph.check(before, MAIN, read_values=False) if fault.function)
-    known = {_likeness(before, fault) for fault in old} - {None}
+    known = {_copy_key(before, fault) for fault in old} - {None}
     return [
-        fault for fault in findings if not (_is_of_added_node(workspace, fault) and _likeness(after, fault) in known)
+        fault for fault in findings if not (_is_of_added_node(workspace, fault) and _copy_key(after, fault) in known)
     ]
 
 
-def _likeness(state: State, fault: Fault) -> _Likeness | None:
-    """Return a finding's likeness, or None if it is about no node."""
+def _copy_key(state: State, fault: Fault) -> _CopyKey | None:
+    """Return the key that a finding shares with its copies, or None if it is about no node."""
     rows = state.body(fault.function).named(fault.nodes[:1])
-    return _Likeness(fault.kind, fault.subject, rows[0].op) if rows else None
+    return _CopyKey(fault.kind, fault.subject, rows[0].op) if rows else None
 
 
 def _is_of_added_node(workspace: Workspace, fault: Fault) -> bool:

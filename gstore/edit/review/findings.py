@@ -56,7 +56,7 @@ def _custom_op_warnings(workspace: Workspace) -> Iterator[Fault]:
             yield replace(rules.warning_for(rules.custom_op(op), names), function=body)
 
 
-def refuse_unless_harmless(faults: list[Fault]) -> None:
+def refuse_errors(faults: list[Fault]) -> None:
     """Raise MutationError with those of the faults that are errors."""
     refused = [fault for fault in faults if fault.severity == "error"]
     if refused:

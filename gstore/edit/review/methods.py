@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from gstore.core.errors import Advice, Fault, listed
 from gstore.edit.workspace import Workspace
-from gstore.tf.parts import Part, PartKind
-from gstore.tf.signatures import unexpected_keys
+from gstore.tf.signatures import changed_keys, unexpected_keys
 
 _ADD_A_SIGNATURE = Advice(
     "add a signature for the predict method with add_signature(), and edit that",
@@ -16,7 +15,7 @@ _ADD_A_SIGNATURE = Advice(
 def method_faults(workspace: Workspace) -> Iterator[Fault]:
     """Yield an error for each signature that has gained a key which its method does not allow."""
     before, after = workspace.head_state.signatures, workspace.state.signatures
-    changed = [part.name for part in map(Part.of, workspace.overlay.delta.parts) if part.kind is PartKind.SIGNATURE]
+    changed = changed_keys(workspace.overlay.delta)
     # A signature may have been renamed, so the old keys of all the changed ones are allowed.
     had = {name for key in changed if key in before for name in unexpected_keys(before[key])}
     for key in changed:

@@ -1,4 +1,4 @@
-"""Warnings about the places where a node's old name may live on after a commit."""
+"""Finding the places where a node's old name may live on after a commit."""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _NAME_BYTE = re.compile(rb"[A-Za-z0-9_./>-]")
 _LONGEST_PORT = len(":999")
 
 
-def renaming_warnings(state: State, delta: Delta) -> Iterator[Fault]:
+def old_name_faults(state: State, delta: Delta) -> Iterator[Fault]:
     """Yield faults for the places where an old name may live on, which an edit cannot update.
 
     Only renaming a variable that is restored by its name is an error.

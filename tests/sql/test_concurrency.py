@@ -2,6 +2,7 @@
 
 import multiprocessing.pool
 import os
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -166,6 +167,17 @@ def test_a_view_of_a_dropped_graph_says_so(store, target):
 def create_and_load(target, name):
     with gstore.open(target) as store:
         store.load(name, graph_def("a"))
+
+
+def test_threads_that_all_saw_an_empty_file_do_not_take_the_new_store_for_replaced(tmp_path, request):
+    interval = sys.getswitchinterval()
+    request.addfinalizer(lambda: sys.setswitchinterval(interval))
+    sys.setswitchinterval(1e-5)  # so that the threads interleave
+    with multiprocessing.pool.ThreadPool(5) as workers:
+        for path in (tmp_path / f"{number}.db" for number in range(40)):
+            workers.starmap(create_and_load, [(path, name) for name in "abcde"], chunksize=1)
+            with gstore.open(path) as store:
+                assert sorted(store) == list("abcde")
 
 
 @pytest.mark.parametrize("pool", [stress.FORK.Pool, multiprocessing.pool.ThreadPool])

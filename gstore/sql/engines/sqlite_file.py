@@ -29,7 +29,7 @@ _MAPPED_BYTES = 2_147_418_112  # reading through a memory map saves a copy, and 
 _READ_ATTEMPTS = 20
 _POLL_SECONDS = 0.01
 
-_open_databases: "weakref.WeakSet[FileDatabase]" = weakref.WeakSet()
+_open_databases: "weakref.WeakValueDictionary[int, FileDatabase]" = weakref.WeakValueDictionary()  # by id
 _unsafe_after_fork: set[Path] = set()
 
 
@@ -94,14 +94,15 @@ class FileDatabase(SqliteDatabase):
         super().__init__(str(path), options)
         self.path = self._find_or_create(path)
         self._unregister = store_files.register(self.path, self)
-        for other in list(_open_databases):
-            if other.path == self.path:
+        for reference in _open_databases.valuerefs():  # a copy, since other threads may be opening stores too
+            other = reference()
+            if other is not None and other.path == self.path:
                 other.release_if_replaced()  # before its log can be taken for ours
         self._file = StoreFile(self.path)
         self._file.refuse_foreign_log()
         self._stamp_at_last_token: Stamp | None = None
         self._pool = Pool(self._connect, roll_back, self._on_inherited)
-        _open_databases.add(self)
+        _open_databases[id(self)] = self
 
     def open(self) -> None:
         """Read the store's format and identity, and put a writable store in WAL mode if that needs no waiting."""
@@ -372,7 +373,7 @@ class FileDatabase(SqliteDatabase):
         stamp = self._file.last_seen
         may_restart_log = stamp != self._stamp_at_last_token  # only the first commit after a checkpoint can
         # A migration logs the database header anyway, with the token that it has.
-        needs_token = self.format is None if session.is_upgrade else session.rows_written > 0
+        needs_token = self._makes_the_store(session) if session.is_upgrade else session.rows_written > 0
         writes_token = may_restart_log and needs_token
         if writes_token:
             self._write_next_token(session)
@@ -386,6 +387,11 @@ class FileDatabase(SqliteDatabase):
             problem = f"the store {self.label!r} was deleted, moved or replaced during the commit"
             advice = Advice("open it again, and read the log before trying again")
             raise StoreError.of("unknown_outcome", problem, advice=advice)
+
+    def _makes_the_store(self, session: Session) -> bool:
+        """Return whether this transaction is the store's first. Of several that saw an empty file, only one is."""
+        [(token,)] = session.execute("PRAGMA user_version")
+        return self.format is None and token == 0
 
     def _write_next_token(self, session: Session) -> None:
         """Tie the log to the file, as `wal_tokens` explains. A new store starts from a random token."""

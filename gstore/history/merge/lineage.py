@@ -71,25 +71,38 @@ def _as_ancestor(reader: RevisionReader) -> Ancestor:
 
 def ancestors(reader: RevisionReader) -> list[Ancestor]:
     """Return the revision itself, and the latest revision of each graph that its work builds on."""
+    return ancestors_of(reader, _as_ancestor(reader))
+
+
+def ancestors_of(near: RevisionReader, start: Ancestor) -> list[Ancestor]:
+    """Return the ancestors of a revision whose graph may have been dropped from the store of `near`."""
     found: list[Ancestor] = []
-    pending = [_as_ancestor(reader)]
+    pending = [start]
     for ancestor in pending:
         is_known = covers(found, ancestor) if ancestor.reader else ancestor in found
         if not is_known:
             found.append(ancestor)
-            pending += _parents(reader, ancestor)
+            pending += _parents(near, ancestor)
     return found
 
 
 def _parents(near: RevisionReader, ancestor: Ancestor) -> Iterator[Ancestor]:
     """Yield the revisions that an ancestor's graph has links to, the latest link first.
 
-    A dropped graph has left its links in its last entry.
+    A dropped graph has left its links in its last entry. A rebase onto an older revision cancels the links to later
+    ones of that graph, since it has taken their work out.
     """
     reader = ancestor.reader
     edits = links_of(reader) if reader else links.links_of_dropped(near.reads, ancestor.lineage, ancestor.number)
+    rebased_onto: dict[str, Ancestor] = {}  # the latest target of each lineage
     for number in sorted(edits, reverse=True):
-        yield linked(near, edits[number], first_of_fork=reader.at(1) if reader and number == 1 else None)
+        parent = linked(near, edits[number], first_of_fork=reader.at(1) if reader and number == 1 else None)
+        target = rebased_onto.get(parent.lineage)
+        if target and covers([parent], target):
+            continue
+        if edits[number]["do"] == "rebase":
+            rebased_onto.setdefault(parent.lineage, parent)
+        yield parent
 
 
 def covers(known: list[Ancestor], wanted: Ancestor) -> bool:

@@ -12,28 +12,59 @@ from gstore.sql.statements import Statement, Syntax, const
 from gstore.sql.tables import LIVE, graphs, revisions
 
 Links = dict[int, dict[str, Any]]  # the edit that names the other graph, by revision
+Operations = dict[int, dict[str, Any]]  # the edit of a history operation, by revision
 
-_LINKING_EDITS = ("fork", "merge", "rebase")
 _LINK_FIELDS = ("do", "graph", "revision", "digest", "lineage")
-_EDIT_PATTERNS = {"merge": '[{"do":"merge"%', "rebase": '[{"do":"rebase"%'}
+_EDIT_PATTERNS = {name: f'[{{"do":"{name}"%' for name in ("merge", "cherry_pick", "rebase", "revert", "restore")}
 
 
 @Statement
-def _links(syntax: Syntax) -> ClauseElement:
-    """Select the number and edits of the revisions up to `upto` that may be links: the first, merges and rebases."""
+def _operations(syntax: Syntax) -> ClauseElement:
+    """Select the number and edits of revision 1, and of those up to `upto` that bring in work or undo it."""
     log = revisions.c
-    may_link = or_(log.number == const(1), *(log.edits.like(bindparam(name)) for name in _EDIT_PATTERNS))
+    is_wanted = or_(log.number == const(1), *(log.edits.like(bindparam(name)) for name in _EDIT_PATTERNS))
     entries = select(log.number, log.edits).where(log.graph == bindparam("graph"), log.number <= bindparam("upto"))
-    return entries.where(may_link)
+    return entries.where(is_wanted)
+
+
+def read_operations(reads: Reads, graph: GraphRecord, upto: int) -> Operations:
+    """Return a graph's first edit, and its merges, picks, rebases, reverts and restores up to a revision."""
+    rows = reads.rows(_operations, graph=graph.id, upto=upto, **_EDIT_PATTERNS)
+    return {number: json.loads(edits)[0] for number, edits in rows}
+
+
+def in_effect(operations: Operations) -> Operations:
+    """Return the operations that no later one has reverted, restored away or skipped, newest first."""
+    found: Operations = {}
+    undone: set[int] = set()
+    restored = max(operations)
+    for number in sorted(operations, reverse=True):
+        if number > restored or (number in undone and number > 1):
+            continue
+        edit = found[number] = operations[number]
+        undone.update(edit.get("skip", ()))
+        if edit["do"] == "revert":
+            undone.add(edit["revision"])
+        elif edit["do"] == "restore":
+            restored = edit["revision"]
+    return found
 
 
 def read_links(reads: Reads, graph: GraphRecord, upto: int) -> Links:
-    """Return a graph's links up to a revision."""
+    """Return a graph's links up to a revision.
+
+    A rebase that was undone is no link, and neither is a merge that a rebase has skipped. A merge that was reverted
+    still is, as in git, so that the next merge leaves its changes undone.
+    """
+    operations = read_operations(reads, graph, upto)
+    effective = in_effect(operations)
+    skipped = {number for edit in effective.values() for number in edit.get("skip", ())}
     links: Links = {}
-    for number, edits in reads.rows(_links, graph=graph.id, upto=upto, **_EDIT_PATTERNS):
-        first_edit = json.loads(edits)[0]
-        if first_edit["do"] in _LINKING_EDITS:
-            links[number] = {key: first_edit[key] for key in _LINK_FIELDS if key in first_edit}
+    for number, edit in operations.items():
+        is_rebase = edit["do"] == "rebase" and number in effective
+        is_merge = edit["do"] == "merge" and number not in skipped
+        if is_rebase or is_merge or edit["do"] == "fork":
+            links[number] = {key: edit[key] for key in _LINK_FIELDS if key in edit}
     return links
 
 

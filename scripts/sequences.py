@@ -231,7 +231,8 @@ class Sequence:
     def update(self, graph: gstore.Graph) -> Step:
         """Return an update to one of the two exports."""
         folder = self.chance.choice([self.models.first, self.models.second])
-        return Step(f"update(export {folder.name})", partial(graph.update, folder), lambda _: results_of_file(folder))
+        update = partial(graph.update, folder, discard_edits=True)
+        return Step(f"update(export {folder.name})", update, lambda _: results_of_file(folder))
 
     def revert(self, graph: gstore.Graph) -> Step:
         """Return a revert of one revision."""

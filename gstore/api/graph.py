@@ -237,6 +237,7 @@ class Graph(HistoryOperations[int | None]):
         reader = self._reader(revision)
         logged = {"do": "fork", **history.merge.lineage.link_to(reader)}
         logged[history.free_form.FREE_FORM] = self._is_free_form
+        logged[history.edit_runs.EDITED] = history.edit_runs.has_edits(reader)
         message = message or f"Fork {self.name}@{reader.revision}"
         entry = history.entries.log_entry(message, author, [logged])
         record = history.creation.fork(self._database, name, reader, entry)

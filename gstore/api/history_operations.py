@@ -113,11 +113,14 @@ class HistoryOperations(ABC, Generic[R]):
         repair: bool = False,
         follow_links: bool = False,
         checkpoint: formats.checkpoints.CheckpointPath | None = None,
+        discard_edits: bool = False,
     ) -> R:
         """Commit a file that another tool edited as the next revision, storing only what differs.
 
-        `source` and the options are those of `Store.load`.
+        Raises ConflictError if that would undo an edit, unless `discard_edits` is set. `source` and the other options
+        are those of `Store.load`. If the graph has a checkpoint, a .meta file brings the one that lies beside it.
         """
+        head = self._reader(None).state(self._ops)
         model = formats.read.read_model(
             source,
             format=format,
@@ -125,9 +128,10 @@ class HistoryOperations(ABC, Generic[R]):
             repair=repair,
             follow_links=follow_links,
             checkpoint=checkpoint,
-            preferred_tags=self._reader(None).state(self._ops).meta_graph.tags,
+            preferred_tags=head.meta_graph.tags,
+            wants_checkpoint=head.checkpoint.is_present,
         )
-        make_change = partial(history.update.update, model=model)
+        make_change = partial(history.update.update, model=model, discard_edits=discard_edits)
         message = message or model.default_message("Update from")
         result = self._perform(HistoryOperation(make_change, message, author))
         for repaired in model.repair_warnings():

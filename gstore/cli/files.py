@@ -81,6 +81,9 @@ def _last_name(path: Path) -> str:
 )
 @click.option("--update", is_flag=True, help="Commit the file as the next revision of a graph that exists.")
 @click.option("--dry-run", is_flag=True, help="With --update, print the diff, and commit nothing.")
+@click.option(
+    "--discard-edits", is_flag=True, help="With --update, let the file undo edits that were made in the store."
+)
 @click.option("--repair", is_flag=True, help="Load a faulty graph or a damaged checkpoint, and log each repair.")
 @_reading_options
 @log_options
@@ -96,6 +99,8 @@ def load(app: App, file: str, name: str | None, update: bool, dry_run: bool, as_
     name = name or default_name(file)
     if dry_run and not update:
         raise click.UsageError("--dry-run goes with --update; to try a file alone, use `gstore check`")
+    if not update and options.pop("discard_edits"):
+        raise click.UsageError("--discard-edits goes with --update")
     try:
         if dry_run:
             stored = app.graph(name, write=False)

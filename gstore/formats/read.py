@@ -49,10 +49,12 @@ def read_model(
     follow_links: bool = False,
     checkpoint: CheckpointPath | None = None,
     preferred_tags: Collection[str] = (),
+    wants_checkpoint: bool = False,
 ) -> Model:
     """Read a source into a Model. The options are those of `Store.load`.
 
-    Without `meta_graph`, the meta graph with `preferred_tags` is taken if the source has it.
+    Without `meta_graph`, the meta graph with `preferred_tags` is taken if the source has it. With
+    `wants_checkpoint`, a .meta file brings the checkpoint beside it, unless `checkpoint` names another.
     """
     asked = _format_of_message(source) if format is None else kinds.to_read(format)
     tags = meta_graph.split(",") if isinstance(meta_graph, str) else meta_graph
@@ -71,6 +73,10 @@ def read_model(
     model.origin = {"format": found.name}
     if path:
         model.origin["file"] = _for_log(path)
+    if checkpoint is None and wants_checkpoint and found.kind == META_GRAPH_DEF and file:
+        with sources.reporting_read_errors(path):
+            prefix = checkpoints.prefix_beside(file)
+            checkpoint = prefix if checkpoints.has_index(prefix) else None
     if checkpoint is not None:
         _add_checkpoint(model, found.kind, checkpoint, file, follow_links)
     elif model.folder:

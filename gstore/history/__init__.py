@@ -5,7 +5,8 @@ Start at `undo.py`, the shortest example of an operation: it changes a workspace
 - Reading history: `revisions` (numbers, tags and dates), `log`, `variable_log`, `blame` and `verify`.
 - Making a graph: `creation` (load and fork) and `push`. `entries` makes the log entry of a new revision.
 - Undoing: `undo` (revert and restore).
-- Updating from a file: `update`, for which `lost_edits` and `lost_files` find what would be lost.
+- Updating from a file: `update`, for which `lost_edits` and `lost_files` find what would be lost. `edit_runs`,
+  `edit_targets` and `standing_edits` say which revisions are edits, what those can change, and what they have changed.
 - Merging: `merge_graphs` (merge and cherry-pick). `find_authors` and `attribution` keep the authors for blame.
 - Rebasing: `rebase`, for which `own_edits` chooses the revisions and `name_translation` adapts their edits.
 

@@ -2,6 +2,7 @@
 from . import blame as blame
 from . import compare as compare
 from . import creation as creation
+from . import edit_runs as edit_runs
 from . import entries as entries
 from . import free_form as free_form
 from . import log as log

@@ -1,97 +1,114 @@
-"""Warning that an update writes over what was edited in the store since the file before it."""
+"""Refusing an update that would undo edits.
+
+An edit stands while the graph has what it made: a field, a variable's value, an entry of a part, or a node's absence.
+An update undoes the edit if it changes that.
+"""
 
 from collections.abc import Iterator
 
-from gstore.core.delta import BodyDelta, Delta
-from gstore.core.errors import Advice, Fault, listed
-from gstore.core.fields import fields_of
-from gstore.core.reporting import warning
-from gstore.core.rows import NodeRow
-from gstore.edit.workspace import Workspace
-from gstore.history.compare.canonical_nodes import stem
-from gstore.history.compare.checkpoint_digests import tensor_digest
-from gstore.sql import catalog
-from gstore.sql.read.revision_reader import RevisionReader, delta_between
-from gstore.tf.parts import Part, PartKind
+import numpy as np
 
-_FROM_A_FILE = ("load", "create", "update")
-_EDITED_PARTS = (PartKind.SIGNATURE, PartKind.COLLECTION, PartKind.TENSOR)
-_NAMES_SHOWN = 3
-_FORK_AND_REBASE = Advice(
-    "to carry edits from one export to the next, make them on a fork(), and rebase() that after each update",
-    "to carry edits from one export to the next, make them on a `gstore fork`, and `gstore rebase` that",
+from gstore.core.arrays import ABSENT
+from gstore.core.errors import Advice, ConflictError
+from gstore.edit.workspace import Workspace
+from gstore.history.compare.matching import Matching
+from gstore.history.edit_targets import (
+    PRESENT,
+    NodeTarget,
+    PartTarget,
+    Target,
+    body_in,
+    details_in,
+    part_in,
+    variable_in,
+)
+from gstore.history.standing_edits import Edits, RemovedNodes, edits_in, is_reordered, node_order
+from gstore.tf.state import State
+
+_SHOWN = 3  # of the nodes, and of all else
+_REBASE_OR_DISCARD = Advice(
+    "to carry edits to each new export, keep them on a fork() and rebase() that; to lose them, pass discard_edits=True",
+    "to carry edits to each new export, keep them on a `gstore fork` and `gstore rebase` that;"
+    " to lose them, add --discard-edits",
 )
 
 
-def lost_edit_warnings(workspace: Workspace) -> Iterator[Fault]:
-    """Yield a warning if the update in the workspace undoes edits that were made since the last load or update.
+def refuse_lost_edits(workspace: Workspace, keeps_parts: bool) -> None:
+    """Raise ConflictError if the update in the workspace undoes an edit.
 
-    An edit is undone if the update changes the same field or part again.
+    With `keeps_parts`, the graph has parts that the file's format cannot hold.
     """
+    if not workspace.overlay.delta:
+        return
     head = workspace.overlay.head
-    last_file = head.at(_last_from_a_file(head))
-    edits = delta_between(last_file, head)
-    names = _lost_in_nodes(head, edits, workspace.overlay.delta)
-    lost = [listed(names, _NAMES_SHOWN)] if names else []
-    lost += _lost_in_parts(workspace, edits)[:_NAMES_SHOWN]
-    if lost:
-        problem = f"this update undoes edits that were made since revision {last_file.revision}, to {', '.join(lost)}"
-        yield warning("edits_undone", problem, advice=_FORK_AND_REBASE)
+    edits = edits_in(head.without_lock(), workspace.state.custom_ops)
+    targets = list(_undone_targets(workspace, edits))
+    nodes = [_node_name(workspace.head_state, target) for target in targets if isinstance(target, NodeTarget)]
+    nodes += [name for removed in edits.removed for name in _brought_back(workspace, removed)]
+    nodes = list(dict.fromkeys(nodes))
+    others = sorted(_label(workspace, target) for target in targets if not isinstance(target, NodeTarget))
+    if _undoes_an_order(workspace, edits):
+        others.append("the order of the nodes")
+
+    if nodes or others:
+        shown = [*map(repr, nodes[:_SHOWN]), *others[:_SHOWN]]
+        hidden = len(nodes) + len(others) - len(shown)
+        problem = f"this update would undo edits to {', '.join(shown)}" + (f" and {hidden:,} more" if hidden else "")
+        raise ConflictError.of("edits_undone", problem, *nodes, advice=_REBASE_OR_DISCARD)
+    if edits.has_unknown and not (edits.was_discarded and keeps_parts):
+        problem = f"this update may undo edits that {head.graph.name!r} inherited from a graph which the store lacks"
+        raise ConflictError.of("edits_undone", problem, advice=_REBASE_OR_DISCARD)
 
 
-def _last_from_a_file(head: RevisionReader) -> int:
-    """Return the number of the latest load or update, or 1 if there is none."""
-    for entry in catalog.read_log(head.reads, head.graph, range(head.revision, 1, -1)):
-        edits = entry.edits
-        if edits and edits[0]["do"] in _FROM_A_FILE:
-            return entry.number
-    return 1
+def _undone_targets(workspace: Workspace, edits: Edits) -> Iterator[Target]:
+    """Yield the edited targets that the update removes, or in which it changes an edited detail."""
+    standing = dict(edits.standing(workspace.head_state))
+    updated = details_in(workspace.state, standing)
+    for target, details in standing.items():
+        now = updated.get(target, {})
+        was_present = details.get(PRESENT, True)
+        if (was_present and not now) or any(now.get(detail) != value for detail, value in details.items()):
+            yield target
 
 
-def _lost_in_nodes(head: RevisionReader, edits: Delta, update: Delta) -> list[str]:
-    """Return the names of the nodes whose edits the update undoes."""
-    names = []
-    for body, edited in edits.bodies.items():
-        updated = update.bodies.get(update.renaming.new(body), BodyDelta())
-        names += [row.name for row in sorted(head.body(body).numbered(_changed_again(edited, updated)))]
-        names += _brought_back(edited, updated)
-    return list(dict.fromkeys(names))
-
-
-def _changed_again(edited: BodyDelta, updated: BodyDelta) -> set[int]:
-    """Return the ids of the nodes in which the edits and the update change the same field or input."""
-    found = {node for node, _, _ in edited.edges.keys() & updated.edges.keys()}
-    for node in edited.nodes.keys() & updated.nodes.keys():
-        before, edited_row = edited.nodes[node]
-        if _differing_fields(before, edited_row) & _differing_fields(*updated.nodes[node]):
-            found.add(node)
-    return found
-
-
-def _differing_fields(old: NodeRow | None, new: NodeRow | None) -> set[object]:
-    """Return the fields in which two rows differ. An absent row has no fields."""
-    before = fields_of(old) if old else {}
-    after = fields_of(new) if new else {}
-    return {field for field in before | after if before.get(field) != after.get(field)}
-
-
-def _brought_back(edited: BodyDelta, updated: BodyDelta) -> list[str]:
-    """Return the names of the nodes that the edits removed and the update adds again, perhaps renumbered."""
-    added = {stem(new.name) for old, new in updated.nodes.values() if new and not old}
-    return [old.name for old, new in edited.nodes.values() if old and not new and stem(old.name) in added]
-
-
-def _lost_in_parts(workspace: Workspace, edits: Delta) -> list[str]:
-    """Return a label for each signature, collection and variable whose edit the update undoes."""
-    before, after = workspace.head_state, workspace.state
-    changed_again = sorted(edits.parts.keys() & workspace.overlay.delta.parts.keys())
-    lost = []
-    for part in map(Part.of, changed_again):
-        if part.kind not in _EDITED_PARTS:
+def _brought_back(workspace: Workspace, removed: RemovedNodes) -> Iterator[str]:
+    """Yield the names of the removed nodes that the update adds again, under those names or others."""
+    delta = workspace.overlay.delta
+    if not any(changes.new_names() for changes in delta.bodies.values()):
+        return
+    for body, matched in Matching(removed.state, workspace.state).bodies.items():
+        names = removed.names.get(matched.old_name)
+        if not names or body not in delta.bodies:
             continue
-        if part.kind is not PartKind.TENSOR:
-            lost.append(str(part))
-        elif tensor_digest(before, part.name) != tensor_digest(after, part.name):
-            variable = before.variables.of_key(part.name)
-            lost.append(f"variable {variable.name if variable else part.name!r}")
-    return list(dict.fromkeys(lost))
+        changes = delta.bodies[body]
+        yield from sorted(
+            names.intersection(changes.new_names().values()) - {row.name for row in changes.nodes.closed()}
+        )
+        added = [node for node, (old, _) in changes.nodes.items() if old is None]
+        counterparts = matched.counterparts[np.isin(workspace.state.body(body).columns().ids, added)]
+        old_names = removed.state.body(matched.old_name).columns().names
+        yield from (old_names[node] for node in counterparts.tolist() if node != ABSENT and old_names[node] in names)
+
+
+def _undoes_an_order(workspace: Workspace, edits: Edits) -> bool:
+    """Return whether the update reorders a body that still has the order which an edit gave it."""
+    for storage_name, order in edits.orders.items():
+        stands = not is_reordered(order, node_order(workspace.head_state, storage_name))
+        if stands and is_reordered(order, node_order(workspace.state, storage_name)):
+            return True
+    return False
+
+
+def _node_name(state: State, target: NodeTarget) -> str:
+    """Return the name that a node has in a state."""
+    [row] = body_in(state, target.storage_name).numbered([target.id])
+    return row.name
+
+
+def _label(workspace: Workspace, target: Target) -> str:
+    """Return a part or a variable as a message words it."""
+    if isinstance(target, PartTarget):
+        return str(part_in(workspace.head_state, target))
+    assert not isinstance(target, NodeTarget)
+    variable = variable_in(workspace.head_state, target) or variable_in(workspace.state, target)
+    return f"variable {variable.name if variable else target.key!r}"

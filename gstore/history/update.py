@@ -24,17 +24,21 @@ from gstore.edit.workspace import Workspace
 from gstore.formats.model import Model
 from gstore.formats.replacing import parts_replaced_by
 from gstore.history.compare.matching import Matching
-from gstore.history.lost_edits import lost_edit_warnings
-from gstore.history.lost_files import GIVE_THE_FOLDER, lost_files
+from gstore.history.edit_runs import DISCARD_EDITS, KEPT_PARTS
+from gstore.history.lost_edits import refuse_lost_edits
+from gstore.history.lost_files import lost_files
 from gstore.sql.read.revision_reader import RevisionReader
-from gstore.tf.parts import KERAS_METADATA, WARMUP_REQUESTS, Part, PartKind
+from gstore.tf.parts import KERAS_METADATA, RULES, WARMUP_REQUESTS, Part, PartKind
 from gstore.tf.state import Identity, State
 
 _KEEP_WHAT_IS_NAMED = Advice("keep it in the file, or load the file as a new graph")
 
 
-def update(workspace: Workspace, model: Model) -> Edit:
-    """Make the graph equal to a model, but keep the parts that the model's format cannot hold."""
+def update(workspace: Workspace, model: Model, discard_edits: bool) -> Edit:
+    """Make the graph equal to a model, but keep the parts that the model's format cannot hold.
+
+    Unless `discard_edits` is set, raise ConflictError if that undoes an edit.
+    """
     overlay = workspace.overlay
     overlay.blobs.update(model.blobs)
     source = State(model.reader(), workspace.state.custom_ops, Identity.unique("the file"))
@@ -46,11 +50,13 @@ def update(workspace: Workspace, model: Model) -> Edit:
 
     losses = list(lost_files(workspace.head_state, workspace.state, model))
     if losses and not model.may_repair:
-        raise FormatError(*(replace(loss.fault, advice=GIVE_THE_FOLDER) for loss in losses))
-    model.repairs += losses
+        raise FormatError(*(loss.fault for loss in losses))
+    model.repairs += [loss._replace(fault=replace(loss.fault, advice=None)) for loss in losses]
+    keeps_parts = any(not model.covers_part(key) for key in overlay.parts() if key != RULES.key)
+    if not discard_edits:
+        refuse_lost_edits(workspace, keeps_parts)
 
     workspace.warnings += model.file_warnings
-    workspace.warnings += lost_edit_warnings(workspace)
     is_whole_export = model.covers_part(Part(PartKind.OBJECT_GRAPH).key)
     reaches_functions = any(changes for body, changes in delta.bodies.items() if body != MAIN)
     if not is_whole_export and not reaches_functions:
@@ -59,7 +65,12 @@ def update(workspace: Workspace, model: Model) -> Edit:
         side_files.drop_keras_metadata(workspace)
     if not model.covers_part(WARMUP_REQUESTS.key):
         side_files.drop_unfit_requests(workspace)
-    return model.log_edit("update")
+    edit = model.log_edit("update")
+    if discard_edits:
+        edit[DISCARD_EDITS] = True
+        if keeps_parts:
+            edit[KEPT_PARTS] = True
+    return edit
 
 
 def replace_content(workspace: Workspace, source: State) -> None:

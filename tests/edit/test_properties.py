@@ -115,7 +115,7 @@ def test_restore_and_update_give_back_what_a_revision_exported(store, history):
         graph.restore(revision)
         assert graph.view().to_graph_def() == exported
         other = exports[revision * 5 % len(exports) + 1]
-        assert (graph.update(other) is None) == (other == exported)
+        assert (graph.update(other, discard_edits=True) is None) == (other == exported)
         assert graph.view().to_graph_def() == other
         assert graph.update(other) is None
     store.verify()

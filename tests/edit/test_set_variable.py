@@ -88,7 +88,7 @@ def test_only_a_change_to_the_same_variable_conflicts(store, model, tmp_path):
     with refused("conflict", "'large' was changed by 'ada' in revision 2"):
         commit(graph, ("set_variable", "large", LARGE * 2), base=base)
     base = graph.view()
-    graph.update(first_generation(tmp_path / "retrained", large=LARGE + 1, small=-SMALL))
+    graph.update(first_generation(tmp_path / "retrained", large=LARGE + 1, small=-SMALL), discard_edits=True)
     commit(graph, ("set_variable", "small", SMALL), base=base)
     with refused("conflict", "in revision 4"):
         commit(graph, ("set_variable", "large", LARGE), base=base)

@@ -102,7 +102,7 @@ def test_an_update_from_any_source_keeps_the_rest_of_a_saved_model(memory, tmp_p
     saved_model(tmp_path / "model")
     graph = memory.load("g", tmp_path / "model")
     for _, source in sources(MESSAGES[kind], tmp_path):
-        assert graph.update(source) is None
+        assert graph.update(source, repair=kind == "metagraph") is None  # which has come without its checkpoint
 
 
 def test_only_a_saved_model_has_meta_graphs_to_choose_from(memory, tmp_path):

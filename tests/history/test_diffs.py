@@ -227,14 +227,6 @@ def test_a_diff_of_a_mutation_that_has_moved_on_says_so(memory):
             str(diff.significant)
 
 
-def test_an_update_that_undoes_edits_says_so(memory):
-    graph = memory.load("g", MONDAY)
-    graph.update(TUESDAY)  # and a warning would fail the test
-    commit(graph, ("rename_output", "output_0", "scores"), ("set_variable", "head/bias", [0, 0, 9]))
-    with pytest.warns(gstore.GraphWarning, match="since revision 2.*serving_default.*head/bias.*fork.*rebase"):
-        graph.update(MONDAY)
-
-
 def test_a_preview_is_the_diff_that_the_operation_would_commit(store, target):
     graph = store.load("g", MONDAY)
     with gstore.open(target, readonly=True) as reader:

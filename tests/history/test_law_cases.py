@@ -147,5 +147,5 @@ def test_a_graph_def_in_any_form_leaves_what_is_around_the_graph(memory, tmp_pat
 def test_a_restore_that_changes_no_export_makes_no_revision(quick):
     graph = quick("a")
     commit(graph, ("rename", "a", "b"))
-    graph.update(graph_def("a"))
+    graph.update(graph_def("a"), discard_edits=True)
     assert graph.restore(1) is None

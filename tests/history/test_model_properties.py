@@ -91,7 +91,7 @@ def test_a_revert_of_the_head_gives_the_earlier_bytes(history):
     for step in commits(history):
         fork = scratch_fork(step.graph, step.before)
         if step.verb in STEPS_OF_HISTORY:
-            head = fork.update(history.export(step.graph, step.after), format="metagraph")
+            head = fork.update(history.export(step.graph, step.after), format="metagraph", discard_edits=True)
         else:
             with fork.mutate(check=history.check) as m:
                 body = m.function(step.function) if step.function else m

@@ -130,8 +130,8 @@ def test_a_new_value_and_its_export_do_not_differ(memory, model, tmp_path):
 def test_new_files_replace_new_values_and_a_graph_alone_does_not(memory, model):
     graph = memory.load("g", model)
     set_tensor(graph, "b", noise(2))
-    assert graph.update(meta_graph()) is None
-    graph.update(model)
+    assert graph.update(meta_graph().graph_def) is None
+    graph.update(model, discard_edits=True)
     assert graph.diff(2) and not graph.diff(1)
 
 
@@ -240,8 +240,8 @@ def test_a_checkpoint_that_cannot_be_the_intended_one_is_refused(memory, run, tm
 
 def test_a_meta_graph_is_updated_and_exported_with_its_checkpoint(memory, run, tmp_path):
     graph = memory.load("g", run / "net.ckpt-1.meta", checkpoint=run)
-    assert graph.update(run / "net.ckpt-10.meta") is None
-    graph.update(run / "net.ckpt-10.meta", checkpoint=run)
+    assert graph.update(run / "net.ckpt-10.meta") == 2
+    assert graph.update(run / "net.ckpt-10.meta", checkpoint=run) is None
     graph.view().export(tmp_path / "out.ckpt.meta")
     for suffix in (".index", ".data-00000-of-00001"):
         assert (tmp_path / f"out.ckpt{suffix}").read_bytes() == (run / f"net.ckpt-10{suffix}").read_bytes()

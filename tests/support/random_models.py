@@ -168,7 +168,7 @@ class History:
         if verb == "mutate":
             function, call = self._mutate()
         elif verb == "update":
-            graph.update(self.export(graph, revision), format="metagraph")
+            graph.update(self.export(graph, revision), format="metagraph", discard_edits=True)
         elif verb == "revert":
             graph.revert(revision, check=False)
         else:

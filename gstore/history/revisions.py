@@ -60,7 +60,7 @@ def resolve(reads: Reads, graph: GraphRecord, revision: RevisionLike | None) -> 
         head = catalog.head(reads, graph)
         return graph.revision_ref(head.number, head.digest)
     if isinstance(revision, Revision):
-        revision = revision.number
+        return _own_revision(reads, graph, revision)
     if isinstance(revision, date) or (isinstance(revision, str) and _DATE.fullmatch(revision)):
         number = catalog.revision_at(reads, graph, period(revision).last)
         problem = f"did not exist yet at {revision}"
@@ -80,6 +80,15 @@ def resolve(reads: Reads, graph: GraphRecord, revision: RevisionLike | None) -> 
     if number == head.number:
         return graph.revision_ref(number, head.digest)
     return catalog.revision_ref_at(reads, graph, number)
+
+
+def _own_revision(reads: Reads, graph: GraphRecord, entry: Revision) -> RevisionRef:
+    """Return a reference to a log entry's revision. Raise unless the graph has it, as a pushed or pulled copy does."""
+    catalog.head(reads, graph)  # raises if it was dropped
+    if catalog.digest_of(reads, graph, entry.number) != entry.digest:
+        problem = f"revision {entry.number} ({entry.message!r:.80}) is not one of the graph {graph.name!r}"
+        raise NotFoundError.of("no_revision", problem, advice=Advice("take it from this graph's own log()"))
+    return graph.revision_ref(entry.number, entry.digest)
 
 
 def _revision_number(given: object) -> int:

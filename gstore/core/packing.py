@@ -16,7 +16,8 @@ from gstore.core.names import NodeNames
 Sections = dict[str, bytes]
 UNPACKING_ERRORS = (cramjam.DecompressionError, LookupError, TypeError, ValueError)
 
-_MEMO_KEPT = ("order", "fed", "frame numbers", "frame enters", "frame parents")
+_FRAME_SECTIONS = ("frame numbers", "frame enters", "frame parents")
+_MEMO_KEPT = ("order", "fed", *_FRAME_SECTIONS)
 _END = "\0"  # follows each string; no op, device or input suffix holds it
 _NUMBER_BYTES = 4
 
@@ -93,6 +94,8 @@ def _check_consistent(columns: Columns) -> None:
         _check_positions(column.codes, len(column.values))
     _check_positions(edges.dst, len(columns))
     _check_positions(edges.src, len(columns))
+    if len({key in columns.memo for key in _FRAME_SECTIONS}) > 1:
+        raise ValueError("the frames are incomplete")
     if "order" in columns.memo:
         _check_positions(columns.memo["order"], len(columns))
 

@@ -2,7 +2,7 @@
 
 import pytest
 from checkpoints import noise, write_checkpoint
-from graphs import commit, graph_def, meta_graph, refused, with_function
+from graphs import commit, floats, graph_def, loop, meta_graph, refused, with_function
 
 import gstore
 from gstore.sql.tables import ALL_TABLES, COPIED_TABLES
@@ -125,3 +125,23 @@ def test_a_derived_row_that_belongs_to_no_graph_is_noticed(filled, raw, table):
     raw.execute(f"INSERT INTO {table} ({', '.join(table.columns)}) VALUES ({', '.join(values)})")
     with refused("altered"):
         filled.verify()
+
+
+@pytest.mark.parametrize(
+    "tampering",
+    [
+        "DELETE FROM snapshots WHERE section = 'frame enters'",
+        "DELETE FROM snapshots WHERE section = 'frame parents'",
+        "DELETE FROM snapshots WHERE section = 'ops'",
+        "UPDATE snapshots SET revision = 2 WHERE section = 'stand_ins'",
+        "UPDATE snapshots SET digest = 'x' WHERE section = 'order'",
+        "UPDATE snapshots SET data = (SELECT data FROM snapshots WHERE section = 'ids') WHERE section = 'order'",
+    ],
+)
+def test_a_change_to_one_section_of_a_snapshot_is_noticed(monkeypatch, store, raw, tampering):
+    monkeypatch.setenv("GSTORE_TEST_SNAPSHOT_NODES", "1")
+    store.load("g", graph_def(*floats("x Placeholder"), *loop("l", "x")))
+    store.verify()
+    raw.execute(tampering)
+    with refused("altered", "snapshot"):
+        store.verify()

@@ -50,7 +50,7 @@ def verify(head: GraphHead) -> Iterator[Fault]:
     """Yield a fault for each snapshot that differs from the rows of its revision."""
     for body in head.reader.body_ids.values():
         snapshot = read_snapshot(head.session, body)
-        if snapshot and not _matches_rows(snapshot, head, body):
+        if snapshot and not (snapshot.is_of_one_revision and _matches_rows(snapshot, head, body)):
             problem = f"a snapshot of {head.graph.name!r} was changed outside gstore"
             advice = Advice(f"delete the rows of the table `{TABLE}`, which is only a cache")
             yield Fault("altered", problem, advice=advice)

@@ -27,6 +27,7 @@ class Snapshot(NamedTuple):
     revision: int
     digest: str  # of that revision
     sections: Sections
+    is_of_one_revision: bool  # whether every section says the same of its revision
 
 
 def is_worthwhile(nodes: int) -> bool:
@@ -55,7 +56,8 @@ def read_snapshot(reads: Reads, body: int) -> Snapshot | None:
     if not rows:
         return None
     revision, digest, *_ = rows[0]
-    return Snapshot(revision, digest, {section: data for *_, section, data in rows})
+    is_of_one_revision = all((row[0], row[1]) == (revision, digest) for row in rows)
+    return Snapshot(revision, digest, {section: data for *_, section, data in rows}, is_of_one_revision)
 
 
 @Statement

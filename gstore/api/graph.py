@@ -153,6 +153,9 @@ class Graph(HistoryOperations[int | None]):
 
         `author` and `message` match any part of the text, ignoring case. `since` and `until` bound the time of the
         commit, and `limit` bounds the number of revisions returned.
+
+        The filters also find work that was merged, picked or rebased in. Each such change is an entry of its own, with
+        its author, message and `source`, and the number of the revision that brought it in.
         """
         head = self._reader(None)
         with self._resolved_body(head, function, may_be_gone=True) as body:
@@ -185,11 +188,12 @@ class Graph(HistoryOperations[int | None]):
         """Return the revision that last set each field of a node, as of `revision`.
 
         The keys are "name", "op" and "device", and one such as "input 0", "control x" or "attr T" for each input and
-        attribute. `function` names the function that holds the node.
+        attribute. `function` names the function that holds the node. A merge, rebase, fork or freeze is not credited
+        with what it only passed on.
         """
         reader = self._reader(revision)
         with self._resolved_body(reader, function) as body:
-            return history.blame.blame(reader, body, node)
+            return history.blame.blame(reader, self._ops, body, node)
 
     def diff(
         self,

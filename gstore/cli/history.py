@@ -71,12 +71,14 @@ def log(app: App, graph: str, node: str | None, limit: int | None, as_json: bool
         if number in tags:
             tags[number].append(name)
     if as_json:
-        output.as_json([_entry_json(entry) | {"tags": tags[entry.number]} for entry in entries])
+        output.as_json([_entry_json(entry) | {"source": entry.source, "tags": tags[entry.number]} for entry in entries])
         return
     rows = []
     for entry in entries:
         labels = "".join(f" [{name}]" for name in tags[entry.number])
-        if entry.merged and entry.merged not in entry.message:
+        if entry.source:
+            labels += f" (from {entry.source})"
+        elif entry.merged and entry.merged not in entry.message:
             labels += f" (with {entry.merged})"
         rows.append((entry.number, entry.time, entry.author, entry.message + labels))
     output.table(("revision", "time", "author", "message"), rows)
@@ -121,12 +123,16 @@ def blame(app: App, graph: str, node: str, function: str, as_json: bool) -> None
     Example: gstore blame net probabilities
     """
     stored, revision = app.locate(graph)
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for field, blamed in stored.blame(node, revision, function=function).items():
         entry = blamed.revision
-        message = f"{entry.message} (merged from {blamed.source})" if blamed.source else entry.message
-        rows.append((field, blamed.value, entry.number, entry.time, entry.author, message))
-    output.table(("field", "value", "revision", "time", "author", "message"), rows, as_json)
+        row = (field, blamed.value, entry.number, entry.time, entry.author)
+        if as_json:
+            rows.append((*row, entry.message, blamed.source))
+        else:
+            rows.append((*row, f"{entry.message} (from {blamed.source})" if blamed.source else entry.message))
+    headings = ("field", "value", "revision", "time", "author", "message")
+    output.table((*headings, "source") if as_json else headings, rows, as_json)
 
 
 @click.command()

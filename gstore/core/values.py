@@ -220,6 +220,9 @@ class Revision:
     `number` counts from 1, which is the load. `time` is when the revision was committed, in UTC. `author` and `message`
     are as the writer gave them, and `program` is the name of the program that wrote it. `digest` is a hash that
     identifies the revision, and is the same on every database engine.
+
+    `blame` and a filtered `log` give work that came from another graph with its own author and message. `source` then
+    names the revision in which it was done, as GRAPH@REV, and the other fields are of the revision that brought it in.
     """
 
     number: int
@@ -229,6 +232,7 @@ class Revision:
     program: str
     digest: str
     _edits: str = field(repr=False)
+    source: str | None = None
 
     @property
     def edits(self) -> list[dict[str, Any]]:

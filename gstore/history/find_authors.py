@@ -1,82 +1,106 @@
-"""Finding out who made each change that a merge brings in."""
+"""Finding out who made each change that a merge or a cherry-pick brings in."""
 
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
+from gstore.core.delta import Delta
 from gstore.core.fields import NodeField
 from gstore.core.reader import BodyReader, renaming_between
 from gstore.core.rows import NodeRow
 from gstore.edit.workspace import Workspace
-from gstore.history.attribution import AttributedField, Attribution, Attributions
-from gstore.history.blame import entries_by_number, last_changed
+from gstore.history import blame
+from gstore.history.attribution import AttributedNode, Credit, NewCredits
+from gstore.history.compare.match_variables import MatchedVariable
+from gstore.history.compare.matching import Matching
+from gstore.history.compare.variables import differing_variables
 from gstore.history.compare.versions import NodeState, versions_in
 from gstore.history.merge import lineage
+from gstore.history.new_work import NewWork
 from gstore.sql.read.revision_reader import RevisionReader
+from gstore.tf.checkpoint import layout
+from gstore.tf.state import State
 
 
-def attributions_for(
-    workspace: Workspace, branch: Workspace, theirs: RevisionReader
-) -> dict[AttributedField, Attribution | None]:
-    """Return who made the change to each field that the merge in the workspace changes.
+class ChangedNode(NamedTuple):
+    """A node that differs between two states of one graph."""
 
-    A field has None if the merge itself gave it its value. `branch` is `theirs` with our ids.
+    node: AttributedNode
+    row: NodeRow  # the new one, or the old one if the node was removed
+    new: NodeState | None
+    fields: list[NodeField]  # those that have a new value
+
+
+def merge_credits(
+    workspace: Workspace, branch: Workspace, theirs: RevisionReader, ours: RevisionReader
+) -> list[dict[str, Any]]:
+    """Return the "credits" of the merge in the workspace, which has brought in what `theirs` has and `ours` lacks.
+
+    `branch` is `theirs` with the workspace's ids.
     """
-    found: dict[AttributedField, Attribution | None] = {}
-    delta = workspace.overlay.delta
+    ops = workspace.state.custom_ops
+    work = NewWork(theirs, lineage.ancestors(ours))
+    found = NewCredits(work.revisions())
     their_names = renaming_between(workspace.overlay, branch.overlay)
-    for name, changes in delta.bodies.items():
+    for body, changed in changed_nodes(workspace.head_state, workspace.state, workspace.overlay.delta):
+        function = their_names.new(body)
+        merged_in = _states_by_id(branch.state.body(function), {each.node.id for each in changed})
+        their_rows = theirs.body(function).named([version.row.name for version in merged_in.values()])
+        setters = blame.last_changes(theirs, ops, function, [row.id for row in their_rows])
+        setters_by_name = {row.name: setters[row.id] for row in their_rows}
+        on_nodes = work.on_nodes(function)
+        for node, row, new, fields in changed:
+            version = merged_in.get(node.id)
+            name = version.row.name if version else row.name
+            found.nodes[node] = list(on_nodes.get(name, ()))
+            by_field: dict[NodeField, Credit] = dict.fromkeys(fields)
+            for field in fields:
+                is_theirs = new and version and version.fields.get(field) == new.fields[field]
+                if is_theirs and (setter := setters_by_name.get(name, {}).get(field)):
+                    by_field[field] = setter.attribution(theirs.graph)
+            found.fields[node] = by_field
+
+    names = _their_variable_names(workspace, branch)
+    on_variables = work.on_variables(ops, names.values()) if names else {}
+    found.variables = {key: list(on_variables[name]) for key, name in names.items()}
+    return found.as_json()
+
+
+def _their_variable_names(workspace: Workspace, branch: Workspace) -> dict[str, str]:
+    """Return the name that the other side has for each variable that the merge changes, by its checkpoint key."""
+    changed = changed_variables(workspace.head_state, workspace.state, workspace.overlay.delta)
+    if not changed:
+        return {}
+    theirs = {old.name: new.name for old, new in Matching(workspace.state, branch.state).variables if old and new}
+    variables = [new or old for old, new in changed]
+    return {each.key: theirs.get(each.name, each.name) for each in variables if each and each.key}
+
+
+def changed_variables(before: State, after: State, delta: Delta) -> list[MatchedVariable]:
+    """Return the variables that a delta between two states adds, removes or gives other values."""
+    if not any(map(layout.is_of_checkpoint, delta.parts)):
+        return []
+    return differing_variables(before, after, Matching(before, after).variables)
+
+
+def changed_nodes(before: State, after: State, delta: Delta) -> Iterator[tuple[str, list[ChangedNode]]]:
+    """Yield the new name of each body that a delta between two states changes, with its changed nodes."""
+    for body, changes in list(delta.bodies.items()):
         ids = changes.node_ids()
-        storage_name = workspace.overlay.storage_names().old(name)
-        before = _states_by_id(workspace.head_state.body(delta.renaming.old(name)), ids)
-        after = _states_by_id(workspace.state.body(name), ids)
-        merged_in = _states_by_id(branch.state.body(their_names.new(name)), ids)
-        node_names = [version.row.name for version in merged_in.values()]
-        their_attributions = _attributions_in(theirs, their_names.new(name), node_names)
-        for node, version in after.items():
-            for field, value in version.fields.items():
-                if node not in before or before[node].fields.get(field) != value:
-                    is_theirs = node in merged_in and merged_in[node].fields.get(field) == value
-                    attribution = their_attributions.get((merged_in[node].row.name, field)) if is_theirs else None
-                    found[AttributedField(storage_name, node, field)] = attribution
-    return found
+        if not ids:
+            continue
+        storage_name = after.reader.storage_names().old(body)
+        old_body = before.body(delta.renaming.old(body))
+        new = _states_by_id(after.body(body), ids)
+        old = _states_by_id(old_body, set(new))
+        removed = old_body.numbered(ids - new.keys())
+        changed = [ChangedNode(AttributedNode(storage_name, row.id), row, None, []) for row in removed]
+        for node, version in new.items():
+            earlier = old[node].fields if node in old else {}
+            fields = [field for field, value in version.fields.items() if earlier.get(field) != value]
+            changed.append(ChangedNode(AttributedNode(storage_name, node), version.row, version, fields))
+        yield body, changed
 
 
 def _states_by_id(body: BodyReader, ids: set[int]) -> dict[int, NodeState]:
     """Read the nodes of a body that have the given ids."""
     return {version.row.id: version for version in versions_in(body, body.numbered(ids))}
-
-
-def _attributions_in(
-    reader: RevisionReader, function: str, names: list[str]
-) -> dict[tuple[str, NodeField], Attribution]:
-    """Return who last set each field of the named nodes, by node name and field.
-
-    A field that a fork has had since its revision 1 is looked up in the fork's origin.
-    """
-    rows = reader.body(function).named(names)
-    numbers = last_changed(reader, function, rows)
-    log = entries_by_number(reader, {number for fields in numbers.values() for number in fields.values()})
-    merged = {number: Attributions(entry) for number, entry in log.items()}
-    storage_name = reader.storage_names().old(function)
-    inherited = dict(_inherited(reader, storage_name, rows))
-    found = {}
-    for row in rows:
-        for field, number in numbers[row.id].items():
-            own = Attribution(f"{reader.graph.name}@{number}", log[number].author, log[number].message)
-            if number == 1:
-                earlier = inherited.get((row.id, field))
-            else:
-                earlier = merged[number].of(AttributedField(storage_name, row.id, field))
-            found[row.name, field] = earlier or own
-    return found
-
-
-def _inherited(
-    reader: RevisionReader, storage_name: str, rows: list[NodeRow]
-) -> Iterator[tuple[tuple[int, NodeField], Attribution]]:
-    """Yield the attributions that a fork's nodes had in its origin, each with the node's id and the field."""
-    origin = lineage.origin_of(reader)
-    if origin and origin.reader and rows:
-        rows_when_forked = reader.at(1).body(storage_name).numbered([row.id for row in rows])
-        ids = {row.name: row.id for row in rows_when_forked}
-        for (name, field), attribution in _attributions_in(origin.reader, storage_name, list(ids)).items():
-            yield (ids[name], field), attribution

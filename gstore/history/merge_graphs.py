@@ -4,8 +4,8 @@ from gstore.core.errors import Advice, ConflictError, Fault, FormatError, NotFou
 from gstore.core.reporting import warning
 from gstore.edit.edit_log import Edit
 from gstore.edit.workspace import Workspace
-from gstore.history import attribution
-from gstore.history.find_authors import attributions_for
+from gstore.history.attribution import CREDITS
+from gstore.history.find_authors import merge_credits
 from gstore.history.merge import lineage, node_mapping
 from gstore.history.merge.branches import branch_at, copy_node_order
 from gstore.history.merge.node_mapping import NodeMapping
@@ -46,7 +46,7 @@ def merge(workspace: Workspace, theirs: RevisionReader, prefer: Side | None) -> 
     workspace.commits_if_unchanged = bool(resolved)  # records the resolved conflicts, so that they do not come up again
     if resolved:
         edit |= {"prefer": prefer, "conflicts": len(resolved)}
-    return edit | {"credits": attribution.as_json(attributions_for(workspace, branch, theirs))}
+    return edit | {CREDITS: merge_credits(workspace, branch, theirs, workspace.overlay.head.without_lock())}
 
 
 def _merge_base(workspace: Workspace, theirs: RevisionReader) -> RevisionReader:
@@ -70,8 +70,8 @@ def cherry_pick(workspace: Workspace, picked: RevisionReader, prefer: Side | Non
     if picked.revision == 1:
         raise NotFoundError.of("no_revision", f"revision 1 made {picked.graph.name!r}, and is no change to pick")
     base = picked.at(picked.revision - 1)
-    merge_changes(workspace, _mapping_to(workspace, base), base, picked, prefer)
-    return {"do": "cherry_pick", **lineage.link_to(picked)}
+    branch, _ = merge_changes(workspace, _mapping_to(workspace, base), base, picked, prefer)
+    return {"do": "cherry_pick", **lineage.link_to(picked), CREDITS: merge_credits(workspace, branch, picked, base)}
 
 
 def _mapping_to(workspace: Workspace, base: RevisionReader) -> NodeMapping:

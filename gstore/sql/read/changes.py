@@ -139,9 +139,14 @@ def _change_revisions(syntax: Syntax) -> sa.ClauseElement:
     return sa.union_all(*arms)
 
 
+def touches(reads: Reads, body: int, after: int, upto: int) -> set[tuple[int, int]]:
+    """Return a node's id and a revision for each change to a node or its inputs after `after`, and up to `upto`."""
+    return {(node, number) for node, number in reads.rows(_change_revisions, body=body, after=after, upto=upto)}
+
+
 def last_touched(reads: Reads, body: int, after: int, upto: int) -> dict[int, int]:
     """Return the last revision after `after`, and up to `upto`, that changed each node or its inputs, by node id."""
-    return dict(sorted(reads.rows(_change_revisions, body=body, after=after, upto=upto)))
+    return dict(sorted(touches(reads, body, after, upto)))
 
 
 @Statement
@@ -242,6 +247,22 @@ def inputs_since(reads: Reads, body: int, ids: list[int], revision: int) -> Iter
     """Yield each input that these nodes have in `revision`, with the revision that opened it."""
     for since, *values in reads.rows(_inputs_since, body=body, ids=ids, revision=revision):
         yield Edge(*values), since
+
+
+@Statement
+def _part_changes(syntax: Syntax) -> sa.ClauseElement:
+    """Select a revision and a key, for each part that was opened or closed in a range of revisions."""
+    opened = sa.select(t.parts.c.since, t.parts.c.key).where(selects.in_body(t.parts), *_opened_within(t.parts))
+    closed = sa.select(t.parts.c.until, t.parts.c.key).where(selects.in_body(t.parts), *_closed_within(t.parts))
+    return sa.union_all(opened, closed)
+
+
+def changed_parts(reads: Reads, main: int, after: int, upto: int) -> dict[int, set[str]]:
+    """Return the keys of the parts that each revision after `after`, and up to `upto`, has changed."""
+    found: dict[int, set[str]] = {}
+    for number, key in reads.rows(_part_changes, body=main, after=after, upto=upto):
+        found.setdefault(number, set()).add(key)
+    return found
 
 
 @Statement

@@ -148,7 +148,7 @@ def merge_bases(ours: RevisionReader, theirs: RevisionReader) -> list[RevisionRe
     their_ancestors = ancestors(theirs)
     common = (_common_ancestor(one, other) for one in ancestors(ours) for other in their_ancestors)
     candidates = {each.digest: each for each in common if each and each.content}
-    histories = {digest: ancestors(each.content) for digest, each in candidates.items() if each.content}
+    histories = {digest: ancestors_of(ours, each) for digest, each in candidates.items()}
     bases = []
     for digest, candidate in candidates.items():
         is_outdated = any(covers(history, candidate) for other, history in histories.items() if other != digest)

@@ -102,6 +102,16 @@ class Workspace:
             if not self._atomic_depth:
                 self._undoable.clear()
 
+    @contextmanager
+    def recording(self) -> Iterator[Delta]:
+        """Run an atomic block, and yield a delta that holds all that the block has applied once it ends."""
+        recorded = Delta()
+        with self.atomic():
+            applied_before = len(self._undoable)
+            yield recorded
+            for delta in self._undoable[applied_before:]:
+                recorded.extend(Delta().then(delta))
+
     def apply(self, delta: Delta, source: State | None = None) -> None:
         """Validate a delta and show it in `state`, or raise and leave no trace.
 

@@ -31,6 +31,11 @@ class NewWork:
         return {entry.number: Credits(entry) for entry in entries}
 
     @cached_property
+    def _start(self) -> RevisionReader:
+        """The revision before the graph's own new ones."""
+        return self._head.at(self._after)
+
+    @cached_property
     def _inherited(self) -> "NewWork | None":
         """The new work of the revision that the graph was forked from, if there can be any."""
         origin = None if self._shared else lineage.origin_of(self._head)
@@ -52,8 +57,7 @@ class NewWork:
         for node, number in sorted(touches, reverse=True):
             by_id[node] += self._new(self._credits[number].of_node(AttributedNode(storage_name, node)))
 
-        start = head.at(self._after)
-        body_at_start = start.body(start.storage_names().new(storage_name))
+        body_at_start = self._start.body(self._start.storage_names().new(storage_name))
         inherited = self._inherited.on_nodes(storage_name) if self._inherited else {}
         for row in body_at_start.named(list(inherited)):
             by_id[row.id] += inherited.pop(row.name)

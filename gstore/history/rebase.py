@@ -17,11 +17,13 @@ from gstore.edit.review.methods import method_faults
 from gstore.edit.side_files import update_side_files
 from gstore.edit.transforms.freezing.signatures import SIGNATURES_DIFFER
 from gstore.edit.workspace import Workspace
+from gstore.history.attribution import CREDITS
 from gstore.history.compare.variables import content_of
 from gstore.history.merge import lineage, node_mapping
 from gstore.history.merge_graphs import merge_changes
 from gstore.history.name_translation import NameTranslator
 from gstore.history.own_edits import OwnRevision, own_revisions
+from gstore.history.rebase_credits import RebaseCredits
 from gstore.history.update import replace_content
 from gstore.sql.read.revision_reader import RevisionReader, delta_between
 from gstore.tf.state import State
@@ -36,9 +38,10 @@ def rebase(workspace: Workspace, onto: RevisionReader, skip: list[int]) -> Edit:
     own = own_revisions(head, lineage.ancestors(onto), skip)
     replay = Workspace(onto, workspace.state.custom_ops)
     chosen: set[str] = set()
+    authors = RebaseCredits(replay)
     for done, revision in enumerate(own):
         report("Making the edits again", done, len(own))
-        with _as_conflicts_of(head, revision):
+        with _as_conflicts_of(head, revision), authors.replaying(revision.reader, revision.entry):
             _replay_revision(replay, revision, chosen)
     workspace.overlay.blobs.update(replay.overlay.blobs)
     for fault in dict.fromkeys([*replay.warnings, *loader_faults(replay), *method_faults(replay)]):
@@ -48,6 +51,7 @@ def rebase(workspace: Workspace, onto: RevisionReader, skip: list[int]) -> Edit:
     workspace.rebased = replay
     workspace.commits_if_unchanged = bool(skip)  # records the skipped revisions, so that later rebases skip them too
     edit["replayed"] = [lineage.label(each.reader) for each in own]
+    edit[CREDITS] = authors.of_rebase(workspace)
     if skip:
         edit["skip"] = skip
     return edit

@@ -1,7 +1,7 @@
 """Finding the revisions that changed variables, through all the names and keys that exports have given them."""
 
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, lru_cache
 
 from gstore import history
 from gstore.history.attribution import Change, Credits
@@ -37,8 +37,9 @@ class VariableTrail:
 
         `head` is the revision that the trail has reached, or the one that its graph was forked from.
         """
+        state_at = lru_cache(maxsize=2)(lambda revision: head.at(revision).state(self._ops))
         for number, changed_parts in _checkpoint_revisions(head, after) if self.keys else ():
-            changed = self._step_back(head, number, changed_parts)
+            changed = self._step_back(state_at, number, changed_parts)
             if changed:
                 [entry] = catalog.read_log(head.reads, head.graph, [number])
                 recorded = Credits(entry)
@@ -46,9 +47,10 @@ class VariableTrail:
             if not self.keys:
                 return
 
-    def _step_back(self, head: RevisionReader, number: int, changed_parts: list[Part]) -> dict[str, tuple[str, ...]]:
+    def _step_back(
+        self, state_at: Callable[[int], State], number: int, changed_parts: list[Part]
+    ) -> dict[str, tuple[str, ...]]:
         """Move to the revision before `number`. Return the keys of the variables that `number` changed, by name."""
-        state_at = cache(lambda revision: head.at(revision).state(self._ops))
         counterparts = cache(lambda: _counterparts(state_at(number - 1), state_at(number)))
         keys_stay = all(part.kind is PartKind.TENSOR for part in changed_parts)
         new_values = {part.name for part in changed_parts}

@@ -113,6 +113,53 @@ def test_blame_sees_through_a_freeze(memory, road):
     assert blamed(graph, elu, "op") == "bob"
 
 
+def test_a_rebase_takes_no_credit(store, tmp_path):
+    main = store.load("main", first_generation(tmp_path, u=ONE, w=ONE), author="loader")
+    fork, third = main.fork("fork"), main.fork("third")
+    commit(fork, ("set_variable", "u", [5]), author="ada")
+    commit(fork, ("add_node", "mine", "NoOp"), author="ada")
+    commit(third, ("add_control", "y", "w"), author="dee")
+    fork.merge(third, author="cy")
+    commit(main, ("set_variable", "w", [2]), ("set_op", "y", "Neg"), author="bob")
+    commit(main, ("rename", "w", "v"), ("set_device", "x", "/cpu:0"), author="eve")
+    fork.rebase(main, author="cy")
+    store.drop("main")
+    assert authors(fork, variable="v")[0] == "bob"
+    assert authors(fork, variable="u")[0] == "ada"
+    assert [blamed(fork, *field) for field in [("x", "device"), ("v", "name"), ("mine", "op")]] == ["eve", "eve", "ada"]
+    assert authors(fork, "x")[0] == "eve"
+    assert [entry.source for entry in fork.log(author="bob")] == ["main@2"]
+    assert [entry.number for entry in fork.log(author="ada")] == [3, 2]
+    assert "cy" not in {each.revision.author for name in fork.view() for each in fork.blame(name).values()}
+
+
+def test_a_replayed_edit_is_its_authors_where_it_reaches_new_nodes(memory):
+    main = memory.load("main", graph_def(*floats("x Placeholder", "a Relu x", "y Neg a")))
+    fork = main.fork("fork")
+    commit(fork, ("rewrite", "Relu(x)", "Elu(x)"), author="ada")
+    commit(main, ("add_node", *floats("b Relu y")), ("add_node", *floats("z Neg b")), author="bob")
+    fork.rebase(main, author="cy")
+    assert (blamed(fork, "b", "op"), blamed(fork, "z", "op")) == ("ada", "bob")
+
+
+def test_a_rebased_freeze_credits_each_weight_to_whoever_set_it(memory):
+    nightly = memory.load("nightly", MONDAY, author="monday")
+    fork = nightly.fork("fork")
+    commit(fork, ("rewrite", "Relu(x)", "Elu(x)"), author="ada")
+    commit(fork, ("freeze",), author="freezer")
+    nightly.update(TUESDAY, author="tuesday")
+    commit(nightly, ("set_variable", "head/bias", [0, 0, 9]), author="bob")
+    fork.rebase(nightly, author="cy")
+    view, variables = fork.view(), nightly.view().variables
+    bias, kernel = (
+        next(node for node in variables[name].nodes if node in view) for name in ("head/bias", "head/kernel")
+    )
+    memory.drop("nightly")
+    assert (blamed(fork, bias, "attr value"), blamed(fork, kernel, "attr value")) == ("bob", "tuesday")
+    assert {blamed(fork, name, "op") for name, node in view.items() if node.op == "Elu"} == {"ada"}
+    assert "cy" not in {each.revision.author for name in view for each in fork.blame(name).values()}
+
+
 def test_the_commands_show_the_credit(run, tmp_path):
     first_generation(tmp_path / "net", w=ONE)
     run("load net")
@@ -137,3 +184,26 @@ def test_the_last_entry_of_a_variables_log_takes_as_few_rows_in_a_long_history(m
         return sum(len(each.rows) for each in statements)
 
     assert rows_after(90) == rows_after(20)
+
+
+@pytest.mark.parametrize("resource", [False, True])
+def test_a_real_training_run_keeps_its_weights_and_authors(v1, memory, tmp_path, resource):
+    with v1.Graph().as_default(), v1.Session() as session:
+        halves = v1.fixed_size_partitioner(2)
+        table = v1.get_variable("table", [4], partitioner=halves, use_resource=resource)
+        scale = v1.get_variable("y", initializer=1.0, use_resource=resource)
+        v1.multiply(v1.placeholder(v1.float32, [4], "x") + table, scale, name="out")
+        saver, step = v1.train.Saver(), scale.assign_add(1.0)
+        session.run(v1.global_variables_initializer())
+        saver.save(session, str(tmp_path / "net"), 1)
+        session.run(step)
+        saver.save(session, str(tmp_path / "net"), 2)
+    graph = memory.load("g", tmp_path / "net-1.meta", checkpoint=tmp_path / "net-1", author="loader")
+    graph.update(tmp_path / "net-2.meta", author="trainer")
+    assert graph.view().variables["y"].numpy() == 2
+    commit(graph, ("set_variable", "table", [1, 2, 3, 4]), author="ada")
+    with graph.mutate(author="freezer") as m:
+        m.add_signature("serving_default", inputs={"x": "x:0"}, outputs={"y": "out:0"})
+        m.freeze()
+    constants = ["table/part_0", "table/part_1", "y_1"]  # the output's key has taken the name "y"
+    assert [blamed(graph, name, "attr value") for name in constants] == ["ada", "ada", "trainer"]

@@ -191,6 +191,7 @@ class HistoryOperations(ABC, Generic[R]):
     def rebase(
         self,
         other: Other,
+        prefer: str | None = None,
         *,
         skip: Iterable[RevisionLike] = (),
         message: str | None = None,
@@ -199,13 +200,17 @@ class HistoryOperations(ABC, Generic[R]):
     ) -> R:
         """Start from another graph's head and make this graph's own edits again, as one new revision.
 
-        `other` is as in `merge`. Raises ConflictError for an edit that no longer applies. The revisions in `skip` are
-        left out, in later rebases too. `check` is as in `Graph.mutate`, but the faults of `other` refuse nothing.
+        `other` is as in `merge`. Raises ConflictError for an edit that no longer applies, and where `other` has changed
+        what an edit sets, replaces or was computed from. `prefer="ours"` makes such an edit anyway, and "theirs" leaves
+        it out. That choice holds in later rebases, and so does leaving out the revisions in `skip`.
+
+        `check` is as in `Graph.mutate`, but the faults of `other` refuse nothing.
         """
         onto = self._reader_of(other)
         skip = edit.verbs.parameters.several(skip)
         skipped_numbers = sorted({self._resolve(revision).revision for revision in skip})
-        make_change = partial(history.rebase.rebase, onto=onto, skip=skipped_numbers)
+        side = history.merge_graphs.checked_side(prefer)
+        make_change = partial(history.rebase.rebase, onto=onto, skip=skipped_numbers, prefer=side)
         message = message or f"Rebase onto {history.merge.lineage.label(onto)}"
         return self._perform(HistoryOperation(make_change, message, author, self._is_checked(check)))
 

@@ -14,7 +14,7 @@ from gstore.core.errors import not_found
 from gstore.core.rows import MAIN, NodeRow
 from gstore.core.values import DType, Fanin, Fanout, Origin, Shape
 from gstore.tf.node_refs import NodeBase, NodeRef
-from gstore.tf.state import Identity
+from gstore.tf.state import Identity, ValueRead
 
 _shape = lru_cache(maxsize=4096)(Shape)
 
@@ -26,14 +26,27 @@ class Attrs(Mapping[str, Any]):
     it is asked for.
     """
 
-    def __init__(self, data: bytes, read_blob: Callable[[str], bytes]) -> None:
+    def __init__(
+        self, data: bytes, read_blob: Callable[[str], bytes], on_tensor_read: Callable[[], None] | None = None
+    ) -> None:
         self._values = core.attr_sets.values_of(data)
         self._read_blob = read_blob
+        self._on_tensor_read = on_tensor_read
 
     def __getitem__(self, key: str) -> Any:
         if key not in self._values:
             raise not_found("attribute", key, self._values)
-        return core.attr_values.read(self._values[key], self._read_blob)
+        value = core.attr_values.read(self._values[key], self._read_blob)
+        on_read = self._on_tensor_read
+        if on_read is None or not isinstance(value, gstore.Tensor):
+            return value
+
+        def read() -> gstore.proto.TensorProto:
+            """Report the read, and return the tensor with its values."""
+            on_read()
+            return value.to_proto()
+
+        return gstore.Tensor(core.attr_sets.peek(self._values[key]).tensor, read)
 
     def __contains__(self, key: object) -> bool:
         return key in self._values
@@ -107,7 +120,14 @@ class Node(NodeBase):
     @property
     def attrs(self) -> Attrs:
         """The node's attributes, as a mapping of names to Python values."""
-        return Attrs(self._row.attrs, self._batch.state.reader.blob)
+        state = self._batch.state
+        return Attrs(self._row.attrs, state.reader.blob, state.stored.note_read and self._note_read)
+
+    def _note_read(self) -> None:
+        """Tell an open mutation that the node's tensor is being read."""
+        state, body, row = self._ref()
+        if state.stored.note_read:
+            state.stored.note_read(ValueRead(row.name, body))
 
     @property
     def output_types(self) -> tuple[DType | None, ...] | None:
@@ -197,6 +217,8 @@ class Node(NodeBase):
         node.op = self.op
         node.device = self.device
         node.input.extend(self.inputs)
+        if self.op == "Const":
+            self._note_read()
         return node
 
     def _ref(self) -> NodeRef:

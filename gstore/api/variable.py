@@ -13,7 +13,7 @@ from gstore.core import elements
 from gstore.core.errors import FormatError
 from gstore.core.values import DType
 from gstore.formats import numpy_files
-from gstore.tf.state import State
+from gstore.tf.state import State, ValueRead
 from gstore.tf.variables.discovery import ModelVariable
 from gstore.tf.variables.values import stored_key
 
@@ -54,8 +54,14 @@ class Variable:
 
     def numpy(self) -> NDArray[Any]:
         """Read the variable's values as an array. Unlike `numpy.asarray`, this keeps bfloat16 as bfloat16."""
-        checkpoint = self._state.checkpoint
-        return checkpoint.read(stored_key(checkpoint, self._variable))
+        return self._state.checkpoint.read(self._key_to_read())
+
+    def _key_to_read(self) -> str:
+        """Return the checkpoint key that has the values, and tell an open mutation that they are being read."""
+        key = stored_key(self._state.checkpoint, self._variable)
+        if note_read := self._state.stored.note_read:
+            note_read(ValueRead(self.name))
+        return key
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         values = self.numpy()
@@ -66,8 +72,7 @@ class Variable:
 
         Only a few megabytes of values are in memory at a time.
         """
-        checkpoint = self._state.checkpoint
-        return statistics(checkpoint.blocks(stored_key(checkpoint, self._variable)))
+        return statistics(self._state.checkpoint.blocks(self._key_to_read()))
 
     def histogram(self, bins: int = 40) -> Histogram:
         """Count the finite values in `bins` bins of equal width, and return the Histogram.
@@ -78,8 +83,7 @@ class Variable:
         if not 1 <= bins <= _MOST_BINS:
             raise FormatError.of("bad_number", f"bins must be from 1 to {_MOST_BINS:,}, not {bins}")
         extremes = self.statistics()
-        checkpoint = self._state.checkpoint
-        blocks = checkpoint.blocks(stored_key(checkpoint, self._variable))
+        blocks = self._state.checkpoint.blocks(self._key_to_read())
         return histogram(blocks, extremes.min, extremes.max, bins)
 
     @property

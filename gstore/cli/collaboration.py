@@ -77,6 +77,7 @@ def cherry_pick(app: App, graph: str, other: str, dry_run: bool, as_json: bool, 
 @click.command()
 @graph_argument
 @_other_argument
+@_prefer_option
 @click.option("--skip", multiple=True, metavar="REV", help="Leave out this revision of GRAPH, from now on.")
 @check_option
 @history_options

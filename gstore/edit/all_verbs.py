@@ -54,6 +54,7 @@ _ALL: tuple[Verb[Any], ...] = (
     rename.rename_scope,
     rewire.rewire,
     rewrite.rewrite,
+    rewrite.find_matches,
     rewrite.replace_matches,
     set_rules.set_rules,
     set_shape.set_shape,

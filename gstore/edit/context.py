@@ -122,6 +122,13 @@ class EditContext:
         """Add a warning that the mutation issues when it ends, unless this edit fails."""
         self._workspace.warnings.append(warning(kind, problem, *nodes, function=self.name, advice=advice))
 
+    def replace_warning(self, kind: str, subject: str, problem: str | None) -> None:
+        """Withdraw the warnings that earlier edits have added about one thing, and add another unless it is None."""
+        warnings = self._workspace.warnings
+        warnings[:] = [fault for fault in warnings if (fault.kind, fault.subject) != (kind, subject)]
+        if problem:
+            warnings.append(Fault(kind, problem, severity="warning", subject=subject))
+
     def refuse_if_checked(self, kind: str, problem: str, *nodes: str, advice: Advice | None = None) -> None:
         """Note that this edit leaves the model wrong. A checked commit is then refused, and an unchecked one warns."""
         self._workspace.warnings.append(Fault(kind, problem, nodes, self.name, advice=advice))

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -11,9 +12,11 @@ from google.protobuf import json_format
 from gstore import proto
 from gstore.core import attr_sets, wire
 from gstore.core.attr_sets import Large, Stored
+from gstore.core.rows import MAIN
 from gstore.core.values import Forward
 from gstore.edit.overlay import Overlay
 from gstore.formats.text import from_json
+from gstore.tf.state import ValueRead
 
 Edit = dict[str, Any]  # an edit's JSON form
 
@@ -35,12 +38,33 @@ class LoggedTensor:
 
 
 class EditLog:
-    """The edits of one mutation. An edit is `staged` until it is applied, and only applied edits are written."""
+    """The edits of one mutation. An edit is `staged` until it is applied, and only applied edits are written.
+
+    The variables and constants that the user has read are listed in the next edit, under the key "read".
+    """
 
     def __init__(self) -> None:
         self.staged: list[Edit] = []
         self.stored_blobs: set[str] = set()  # the digests of blobs that the graph is known to hold already
         self._applied: list[Edit] = []
+        self._reads: dict[int, dict[ValueRead, None]] = {}  # by the position of the next edit, which only grows
+
+    def note_read(self, value: ValueRead) -> None:
+        """Note that the user has read a value, from which later edits may be computed."""
+        self._reads.setdefault(len(self._applied) + len(self.staged), {})[value] = None
+
+    def _keep_reads(self) -> None:
+        """Pass the reads of edits that have been taken out of the log on to the next edit."""
+        end = len(self._applied) + len(self.staged)
+        while self._reads and next(reversed(self._reads)) > end:
+            _, latest = self._reads.popitem()
+            before = next(reversed(self._reads), 0)
+            self._reads.setdefault(max(before, end), {}).update(latest)
+
+    def discard_staged(self) -> None:
+        """Forget the staged edits."""
+        self.staged.clear()
+        self._keep_reads()
 
     def apply_staged(self, *, explicit: bool) -> None:
         """Move the staged edits to the applied ones. With `explicit`, also log an "apply" after them."""
@@ -53,6 +77,7 @@ class EditLog:
         """Log an edit that applies what is staged and then itself, and drop a redundant "apply" just before it."""
         if self._applied and self._applied[-1] == _APPLY:
             self._applied.pop()
+            self._keep_reads()
         self._applied.append(edit)
 
     def checkpoint(self) -> list[Edit]:
@@ -62,6 +87,7 @@ class EditLog:
     def roll_back(self, checkpoint: list[Edit]) -> None:
         """Forget the edits that were applied after a checkpoint."""
         self._applied = checkpoint
+        self._keep_reads()
 
     def to_json(self, overlay: Overlay) -> str:
         """Return the applied edits as JSON. A large value is named by its digest if the store keeps that blob."""
@@ -79,7 +105,37 @@ class EditLog:
                 return {"blob": item.value.digest}
             return _attr_json(overlay.blob(item.value.digest))
 
-        return json.dumps(self._applied, default=encode, separators=(",", ":"))
+        edits = list(self._applied)
+        for position, reads in self._reads.items():
+            if position < len(edits):
+                edits[position] = _with_reads(edits[position], reads)
+        return json.dumps(edits, default=encode, separators=(",", ":"))
+
+
+def _with_reads(edit: Edit, reads: Iterable[ValueRead]) -> Edit:
+    """Return an edit with the values that were read before it. The one that it replaces goes without saying."""
+    replaced = None
+    if edit["do"] == "set_variable":
+        replaced = ValueRead(edit["name"])
+    elif edit["do"] == "set_attr" and edit["key"] == "value":
+        replaced = ValueRead(edit["node"], edit.get("function", MAIN))
+    listed = [
+        {"variable": name} if function is None else {"node": name, "function": function}
+        for name, function in reads
+        if (name, function) != replaced
+    ]
+    return edit | {"read": listed} if listed else edit
+
+
+def values_read_by(edit: Edit) -> list[ValueRead]:
+    """Return the values that were read just before a logged edit."""
+    found = []
+    for each in edit.get("read", ()):
+        if "variable" in each:
+            found.append(ValueRead(str(each["variable"])))
+        else:
+            found.append(ValueRead(str(each.get("node")), str(each.get("function", MAIN))))
+    return found
 
 
 def _new_blobs_in_use(overlay: Overlay) -> set[str]:

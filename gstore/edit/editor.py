@@ -41,6 +41,7 @@ class Editor:
         self.outcome = outcome
         self.staging = Staging(workspace, overwrite)
         self.log = EditLog()
+        workspace.state.note_read = self.log.note_read
         self.handles = Handles(workspace)
         self.attributes = Attributes(workspace, self.log)
         self.forward_uses: list[ForwardUse] = []
@@ -51,7 +52,7 @@ class Editor:
         self.staging.clear()
         self.handles.forget_staged()
         self.forward_uses.clear()
-        self.log.staged.clear()
+        self.log.discard_staged()
 
     @contextmanager
     def atomic(self) -> Iterator[None]:

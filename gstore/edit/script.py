@@ -15,15 +15,20 @@ from gstore.core.reporting import printable
 from gstore.core.rows import MAIN
 from gstore.edit.all_verbs import VERBS
 from gstore.edit.context import EditContext
-from gstore.edit.edit_log import Edit
+from gstore.edit.edit_log import Edit, values_read_by
 from gstore.edit.editor import Editor
 from gstore.edit.verbs.declare import Verb
 from gstore.edit.verbs.parameters import Parameter, Script
 from gstore.formats import sources, text
 from gstore.sql.blobs import interning
+from gstore.tf.state import ValueRead
 
 HISTORY_OPERATIONS = ("load", "create", "update", "fork", "revert", "restore", "drop", "merge", "cherry_pick", "rebase")
-_COMMON_PARAMETERS = {"do": Parameter(str, "text"), "function": Parameter(str, "text", is_required=False)}
+_COMMON_PARAMETERS = {
+    "do": Parameter(str, "text"),
+    "function": Parameter(str, "text", is_required=False),
+    "read": Parameter(list, "a list", is_required=False),
+}
 _START_OF_DOCUMENT = re.compile(r"[^\s,]")
 _LONGEST_CAUSE = 300
 
@@ -149,7 +154,10 @@ def run_one(editor: Editor, context: EditContext, script: Script, edit: Edit) ->
     function = edit.get("function", MAIN)
     if function:
         context = context.function(function)
-    verb(editor, context, **_arguments(script, verb, edit))
+    arguments, reads = _arguments(script, verb, edit)
+    for value in reads:
+        editor.log.note_read(value)
+    verb(editor, context, **arguments)
 
 
 @contextmanager
@@ -163,10 +171,14 @@ def prefixing_errors(place: str) -> Iterator[None]:
         raise
 
 
-def _arguments(script: Script, verb: Verb[Any], edit: Edit) -> dict[str, Any]:
-    """Convert an edit's JSON values to its verb's arguments. Raise FormatError if one cannot be read."""
+def _arguments(script: Script, verb: Verb[Any], edit: Edit) -> tuple[dict[str, Any], list[ValueRead]]:
+    """Return an edit's JSON values as its verb's arguments, and the values that were read before it.
+
+    Raise FormatError if one cannot be read.
+    """
     try:
-        return {key: parameter.read(script, edit[key]) for key, parameter in verb.parameters.items() if key in edit}
+        arguments = {key: each.read(script, edit[key]) for key, each in verb.parameters.items() if key in edit}
+        return arguments, values_read_by(edit)
     except (DecodeError, ValueError, TypeError, AttributeError, RecursionError) as error:
         first_line, _, _ = str(error).partition("\n")
         raise FormatError.of("bad_edit", printable(first_line[:_LONGEST_CAUSE])) from None

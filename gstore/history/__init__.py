@@ -8,9 +8,9 @@ Start at `undo.py`, the shortest example of an operation: it changes a workspace
 - Updating from a file: `update`, for which `lost_edits` and `lost_files` find what would be lost. `edit_runs`,
   `edit_targets` and `standing_edits` say which revisions are edits, what those can change, and what they have changed.
 - Merging: `merge_graphs` (merge and cherry-pick).
-- Crediting: `attribution` is the record of whose work a revision brought in. `find_authors` and `rebase_credits`
+- Crediting: `attribution` is the record of whose work a revision brought in. `find_authors` and `replay.credits`
   make it from `new_work`, and `frozen_fields` lets blame see through a freeze.
-- Rebasing: `rebase`, for which `own_edits` chooses the revisions and `name_translation` adapts their edits.
+- Rebasing: `rebase`, with the package `replay`.
 
 The operations share two packages: `compare` matches and diffs two states, and `merge` is the three-way merge.
 """

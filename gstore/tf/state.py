@@ -36,6 +36,13 @@ class StoredNode(NamedTuple):
     row: NodeRow
 
 
+class ValueRead(NamedTuple):
+    """A variable whose values a user has read, or a node of the body `function` whose tensor they have read."""
+
+    name: str
+    function: str | None = None
+
+
 class State:
     """A graph as a revision, a file or an open mutation has it. What is cached here is renewed when a mutation changes.
 
@@ -55,6 +62,8 @@ class State:
         self.stored: State = stored or self
         # An open mutation sets this. It gives the ids, by body, of the nodes whose shapes it may have changed.
         self.shape_edits: Callable[[], Mapping[str, set[int]]] = dict
+        # An open mutation sets this too. It logs the values that its user reads, since edits may be computed from them.
+        self.note_read: Callable[[ValueRead], None] | None = None
         self._cache: dict[Hashable, Any] = {}
         self._cached_generation = reader.generation
         self._checkpoint: tf.checkpoint.tensors.Checkpoint | None = None

@@ -33,7 +33,9 @@ def test_edits_follow_renames_night_after_night(store, forks):
         m.set_device("extra", "/cpu:0")
         m.rename_scope("s", "mine")
     commit(origin, ("rename", "c", "waited"), ("rename_scope", "s", "t"), ("set_op", "t/a", "Elu"))
-    assert fork.rebase(origin) == 3 and fork.revision().merged == "origin@2"
+    with refused("conflict", "base s, ours mine, theirs t"):
+        fork.rebase(origin)
+    assert fork.rebase(origin, prefer="ours") == 3 and fork.revision().merged == "origin@2"
     assert fork.rebase(origin) is None
     commit(fork, ("set_op", "waited", "Abs"))
     commit(origin, ("rename", "waited", "last"), ("set_op", "t/b", "Selu"))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from bodies import function_def, typed
 from graphs import FLOAT, node
-from variable_models import handle, meta_graph_of, saver, strings, write_model
+from variable_models import handle, meta_graph_of, saver, write_model
 
 from gstore import DType, proto
 from gstore.core import tensor
@@ -159,8 +159,9 @@ class Export:
         nodes = [handle(name, array) for name, array in variables.items()]
         for each in nodes:
             each.attr["shared_name"].s = each.name.encode()
+        asset_path = bytes(folder / "words.txt")
         nodes += [
-            strings("asset_path", [f"{folder}/words.txt"]),
+            node("asset_path Const", dtype=STRING, value={"tensor": tensor.from_array(np.array(asset_path, object))}),
             node("table HashTableV2", key_dtype=STRING, value_dtype=STRING, shared_name={"s": bytes(folder)}),
             node("fill InitializeTableFromTextFileV2 table asset_path", key_index={"i": -2}, value_index={"i": -2}),
             "NoOp NoOp ^fill",

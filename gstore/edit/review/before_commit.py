@@ -50,15 +50,19 @@ def review(workspace: Workspace, options: ReviewOptions) -> Review:
     _enforce_rules(workspace)
     faults = list(workspace.warnings)
     if delta and options.is_by_verbs:
-        faults += old_name_faults(workspace.state, delta)
-        faults += loader_faults(workspace)
-        faults += method_faults(workspace)
+        faults += faults_of_verbs(workspace)
     if not options.check:
         return Review([replace(fault, severity="warning") for fault in faults], {})
     findings, known_shapes = check_mutation(workspace)
     faults = findings + (with_baked_sizes(workspace, faults) if options.is_by_verbs else faults)
     refuse_errors(faults)
     return Review(faults, known_shapes)
+
+
+def faults_of_verbs(workspace: Workspace) -> list[Fault]:
+    """Return the faults that show only once all edits are made: old names, missed loaders and unexpected keys."""
+    old_names = old_name_faults(workspace.state, workspace.overlay.delta)
+    return [*old_names, *loader_faults(workspace), *method_faults(workspace)]
 
 
 def _enforce_rules(workspace: Workspace) -> None:

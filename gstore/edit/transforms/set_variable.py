@@ -88,8 +88,8 @@ def set_variable(context: EditContext, name: str, value: _Value) -> None:
     builder.apply()
     value.logged = _logged(context, variable, array)
     nans = np.count_nonzero(np.isnan(array)) if variable.dtype.is_floating else 0
-    if nans:
-        context.warn("nan_value", f"{nans:,} of the {array.size:,} new values of {variable.name!r} are NaN")
+    problem = f"{nans:,} of the {array.size:,} new values of {variable.name!r} are NaN" if nans else None
+    context.replace_warning("nan_value", variable.name, problem)
 
 
 def _checked_value(context: EditContext, variable: ModelVariable, given: Any) -> NDArray[Any]:

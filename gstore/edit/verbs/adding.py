@@ -26,6 +26,7 @@ from gstore.edit.verbs.parameters import (
     ATTRS,
     CONTROLS,
     NEW_NAME,
+    OP,
     TENSORS,
     NameTranslation,
     Parameter,
@@ -34,6 +35,7 @@ from gstore.edit.verbs.parameters import (
     read_attrs,
     read_node,
     text,
+    translate_attrs,
     translate_tensors,
 )
 from gstore.formats.text import from_json
@@ -66,10 +68,12 @@ def _read_definition(script: Script, value: dict[str, Any]) -> _Definition:
 
 
 def _translate_definition(names: NameTranslation, value: dict[str, Any]) -> dict[str, Any]:
-    """Return a logged "def" with the name and the inputs that it has in another graph."""
+    """Return a logged "def" with the names that it has in another graph."""
     return value | {
         "name": names.new_name(value.get("name", "")),
+        "op": names.op(value.get("op", "")),
         "input": translate_tensors(names, value.get("input", [])),
+        "attr": translate_attrs(names, value.get("attr", {})),
     }
 
 
@@ -161,7 +165,7 @@ def _take_arguments(call: Call, given: Any) -> list[Argument]:
 
 @primitive(
     name=NEW_NAME,
-    op=text("op"),
+    op=OP,
     inputs=optional(replace(TENSORS, take=_take_arguments, read=_read_arguments, translate=_translate_arguments), ()),
     controls=optional(CONTROLS, ()),
     device=_DEVICE,

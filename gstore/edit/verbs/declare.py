@@ -20,6 +20,7 @@ class Verb(Generic[R]):
     name: str
     parameters: Mapping[str, Parameter]
     perform: Callable[[Call, Mapping[str, Any]], R]
+    is_staged: bool = False  # True for a primitive
 
     def __call__(self, editor: Editor, context: EditContext, /, **arguments: Any) -> R:
         """Make the edit, with arguments as a user gives them."""
@@ -65,7 +66,7 @@ def primitive(**parameters: Parameter) -> Callable[[Callable[..., R]], Verb[R]]:
             """Convert the arguments and run the primitive."""
             return stage(call, **_take_arguments(call, parameters, given))
 
-        return Verb(stage.__name__, parameters, perform)
+        return Verb(stage.__name__, parameters, perform, is_staged=True)
 
     return declare
 

@@ -12,6 +12,7 @@ from gstore.core.attr_sets import ReadBlob
 from gstore.core.rows import NodeRow
 from gstore.core.tensor import to_shape
 from gstore.core.values import DType
+from gstore.edit.edit_log import Edit
 from gstore.edit.verbs.call import Call
 from gstore.formats.text import from_json
 
@@ -28,11 +29,16 @@ class Script(NamedTuple):
 class NameTranslation(Protocol):
     """Translates the names in one logged edit to those of another graph, for a rebase."""
 
+    edit: Edit
+
     def node(self, name: str) -> str:
         """Translate the name of an existing node."""
 
     def new_name(self, name: str) -> str:
         """Translate a name that the edit gives to a node."""
+
+    def added_node(self, number: int) -> int:
+        """Translate the number of a node that the script has added."""
 
     def tensor(self, text: str) -> str:
         """Translate an input, such as "x:1"."""
@@ -45,6 +51,24 @@ class NameTranslation(Protocol):
 
     def variable(self, name: str) -> str:
         """Translate the name of a variable."""
+
+    def op(self, op: str) -> str:
+        """Translate an op, which may be the name of a function."""
+
+    def attr(self, key: str, logged: Any) -> Any:
+        """Translate the names in an attribute's value, such as colocations."""
+
+    def signature(self, key: str) -> str:
+        """Translate the key of a signature."""
+
+    def input_key(self, key: str) -> str:
+        """Translate the key of an input of the edit's signature."""
+
+    def output_key(self, key: str) -> str:
+        """Translate the key of an output of the edit's signature."""
+
+    def key_or_tensor(self, text: str, *, inputs_first: bool) -> str:
+        """Translate a key of the edit's signature, or else a tensor."""
 
 
 @dataclass(frozen=True)
@@ -111,10 +135,10 @@ def translate_tensors(names: NameTranslation, value: Any) -> Any:
 
 
 def _translate_nodes(names: NameTranslation, value: Any) -> Any:
-    """Translate a node's name, or a list of them. A number stays as it is."""
+    """Translate a node's name, or its number if the script adds it, or a list of them."""
     if isinstance(value, list):
         return [_translate_nodes(names, each) for each in value]
-    return names.node(value) if isinstance(value, str) else value
+    return names.node(value) if isinstance(value, str) else names.added_node(value)
 
 
 def read_node(script: Script, value: Any) -> Any:
@@ -141,9 +165,25 @@ def read_attr(script: Script, value: Any) -> Any:
         return value
     if "blob" in value:
         return proto.AttrValue.FromString(script.read_blob(str(value["blob"])))
+    return _read_inline_attr(value)
+
+
+def _read_inline_attr(value: dict[str, Any]) -> proto.AttrValue:
+    """Read an AttrValue that is given as base64 bytes or as protobuf's JSON."""
     if "bytes" in value:
         return proto.AttrValue.FromString(base64.b64decode(value["bytes"], validate=True))
     return from_json(value, proto.AttrValue())
+
+
+def small_attr(logged: Any) -> proto.AttrValue | None:
+    """Return a logged attribute that may hold names, or None for a tensor or a blob."""
+    may_hold_names = isinstance(logged, dict) and logged.keys().isdisjoint(("blob", "tensor"))
+    return _read_inline_attr(logged) if may_hold_names else None
+
+
+def translate_attrs(names: NameTranslation, values: dict[str, Any]) -> dict[str, Any]:
+    """Translate the names in a mapping of logged attribute values."""
+    return {key: names.attr(key, value) for key, value in values.items()}
 
 
 def read_attrs(script: Script, values: dict[str, Any]) -> dict[str, Any]:
@@ -200,10 +240,18 @@ TENSORS = Parameter(list, "a list", take=take_tensors, read=_read_nodes, transla
 CONTROL = Parameter(str | int, _A_NODE, take=Call.control, read=read_node, translate=_translate_nodes)
 CONTROLS = replace(TENSORS, take=lambda call, given: [call.control(each) for each in several(given)])
 INDEX = Parameter(int, "a number", take=_take_index)
-ATTR = Parameter(object, "a value", read=read_attr)
-ATTRS = Parameter(dict, "an object", take=lambda call, given: given or {}, read=read_attrs)
+OP = replace(text("op"), translate=lambda names, op: names.op(op))
+ATTR = Parameter(object, "a value", read=read_attr, translate=lambda names, value: names.attr(names.edit["key"], value))
+ATTRS = Parameter(dict, "an object", take=lambda call, given: given or {}, read=read_attrs, translate=translate_attrs)
 SHAPE = Parameter(
     list | None, "a list of sizes, or null", take=lambda call, given: to_shape(given), log=lambda shape: shape.dims
 )
 FLAG = optional(Parameter(bool, "true or false", log=lambda is_set: True if is_set else UNLOGGED), default=False)
-SIGNATURE = optional(Parameter(str | None, "text", log=lambda key: UNLOGGED if key is None else key))
+SIGNATURE = optional(
+    Parameter(
+        str | None,
+        "text",
+        log=lambda key: UNLOGGED if key is None else key,
+        translate=lambda names, key: key and names.signature(key),
+    )
+)

@@ -10,7 +10,7 @@ from gstore.edit.handles import NodeLike
 from gstore.edit.staging import Draft
 from gstore.edit.verbs.call import Call
 from gstore.edit.verbs.declare import primitive
-from gstore.edit.verbs.parameters import ATTR, CONTROL, DRAFT, INDEX, NEW_NAME, TENSOR, text
+from gstore.edit.verbs.parameters import ATTR, CONTROL, DRAFT, INDEX, NEW_NAME, OP, TENSOR, text
 
 _KEY = text("attribute key", most=None)
 
@@ -35,7 +35,7 @@ def set_name(call: Call, node: NodeLike, name: str) -> None:
     call.editor.staging.rename(call.context.name, draft, name)
 
 
-@primitive(node=DRAFT, op=text("op"))
+@primitive(node=DRAFT, op=OP)
 def set_op(call: Call, node: NodeLike, op: str) -> None:
     """Stage a new op for a node."""
     draft = _draft_and_log(call, node, op=op)

@@ -7,6 +7,7 @@ from gstore.core.compare import positions_by_name
 from gstore.history.compare.computations import Computation, EntryPoint, as_stored, init_entry, inlined
 from gstore.history.compare.match_by_structure import PositionPair
 from gstore.history.compare.match_nodes import MatchedNodes, match_nodes
+from gstore.history.compare.renumbering import renumbered_keys
 from gstore.tf.signatures import DEFAULT
 from gstore.tf.state import State
 
@@ -121,8 +122,11 @@ def _match_nodes_of(old: Computation, new: Computation, resources: dict[str, str
     shared = [name for name in new.resources if resources.get(name) in old.resources]
     known = {new.resources[name]: old.resources[resources[name]] for name in shared}
     outputs: list[PositionPair] = []
-    for key in new.outputs.keys() & old.outputs.keys():
-        tensors = zip(old.outputs[key], new.outputs[key], strict=False)
+    for old_key, key in renumbered_keys(old.inputs, new.inputs).items():
+        known |= {after.node: before.node for before, after in zip(old.inputs[old_key], new.inputs[key], strict=False)}
+    same_keys = {key: key for key in new.outputs.keys() & old.outputs.keys()}
+    for old_key, key in (same_keys | renumbered_keys(old.outputs, new.outputs)).items():
+        tensors = zip(old.outputs[old_key], new.outputs[key], strict=False)
         outputs += [(before.node, after.node) for before, after in tensors]
     return match_nodes(
         old.fingerprints, new.fingerprints, positions_by_name(old_keys, new_keys), known, sorted(outputs)

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable
 
-from gstore.analysis.patterns.search import RowMatch, bodies_under, matches
+from gstore.analysis.patterns.search import RowMatch
 from gstore.edit.context import EditContext
 from gstore.edit.editor import Editor
 from gstore.edit.handles import Handle, NodeLike
 from gstore.edit.transforms.rewriting.replacing import Replacement
-from gstore.edit.transforms.rewriting.rewrite import TakenMatches, parse_to_replace, replace_matches, replacement_of
+from gstore.edit.transforms.rewriting.rewrite import TakenMatches, find_matches, replace_matches, replacement_of
 from gstore.edit.verbs import primitives
 from gstore.edit.verbs.call import Call
 
@@ -17,12 +17,10 @@ Builders = Callable[[EditContext, list[RowMatch]], Iterable[Callable[[], NodeLik
 
 def rewrite_by_function(editor: Editor, context: EditContext, pattern: str, builders: Builders) -> int:
     """Replace each match of the pattern by what a user's function builds, and return how many were replaced."""
-    sought = parse_to_replace(pattern)
     editor.apply(explicit=True)
-    found = {body: matches(context.state, body, sought) for body in bodies_under(context.state, context.name)}
     count = 0
     with editor.atomic():
-        for body, in_body in found.items():
+        for body, in_body in find_matches(editor, context, pattern=pattern).items():
             if in_body:
                 count += _rewrite_body(editor, context.within(body), in_body, builders)
     return count

@@ -153,6 +153,16 @@ _REPLACEMENTS = Parameter(
 )
 
 
+@verb(pattern=text("pattern", limits.PATTERN_BYTES))
+def find_matches(context: EditContext, pattern: str) -> dict[str, list[RowMatch]]:
+    """Return the matches of a pattern by body. This begins a rewrite by function, and changes nothing.
+
+    It is logged so that a rebase can tell whether the pattern still has the same matches.
+    """
+    sought = parse_to_replace(pattern)
+    return {body: matches(context.state, body, sought) for body in bodies_under(context.state, context.name)}
+
+
 @verb(replacements=_REPLACEMENTS)
 def replace_matches(context: EditContext, replacements: list[Replacement]) -> None:
     """Put nodes that earlier edits have added in place of the matches. This ends a rewrite by function."""

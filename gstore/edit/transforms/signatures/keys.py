@@ -1,5 +1,7 @@
 """Renaming a signature's inputs and outputs, and removing an output."""
 
+from dataclasses import replace
+
 from gstore.core.errors import Advice
 from gstore.edit.context import EditContext
 from gstore.edit.transforms.signatures.opened import open_signature
@@ -8,9 +10,11 @@ from gstore.edit.verbs.parameters import SIGNATURE, text
 from gstore.tf import warmup
 
 KEY = text("key")
+_INPUT_KEY = replace(KEY, translate=lambda names, key: names.input_key(key))
+_OUTPUT_KEY = replace(KEY, translate=lambda names, key: names.output_key(key))
 
 
-@verb(old=KEY, new=KEY, signature=SIGNATURE)
+@verb(old=_INPUT_KEY, new=KEY, signature=SIGNATURE)
 def rename_input(context: EditContext, old: str, new: str, signature: str | None) -> None:
     """Give one of a signature's inputs another key."""
     opened = open_signature(context, signature)
@@ -19,7 +23,7 @@ def rename_input(context: EditContext, old: str, new: str, signature: str | None
         opened.write(warmup.with_input_renamed(context.state, opened.key, old, new))
 
 
-@verb(old=KEY, new=KEY, signature=SIGNATURE)
+@verb(old=_OUTPUT_KEY, new=KEY, signature=SIGNATURE)
 def rename_output(context: EditContext, old: str, new: str, signature: str | None) -> None:
     """Give one of a signature's outputs another key."""
     opened = open_signature(context, signature)
@@ -28,7 +32,7 @@ def rename_output(context: EditContext, old: str, new: str, signature: str | Non
         opened.write(warmup.with_output_renamed(context.state, opened.key, old, new))
 
 
-@verb(key=KEY, signature=SIGNATURE)
+@verb(key=_OUTPUT_KEY, signature=SIGNATURE)
 def remove_output(context: EditContext, key: str, signature: str | None) -> None:
     """Remove one of a signature's outputs. Refuse to remove its only one."""
     opened = open_signature(context, signature)

@@ -1,6 +1,7 @@
 """Renaming and removing whole signatures."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,8 +18,10 @@ from gstore.edit.transforms.signatures.opened import check_signature_key, requir
 from gstore.edit.verbs.declare import verb
 from gstore.tf import signatures, warmup, wrappers
 
+_SIGNATURE_KEY = replace(KEY, translate=lambda names, key: names.signature(key))
 
-@verb(old=KEY, new=KEY)
+
+@verb(old=_SIGNATURE_KEY, new=KEY)
 def rename_signature(context: EditContext, old: str, new: str) -> None:
     """Give a signature another key, for both loaders."""
     state = context.state
@@ -43,7 +46,7 @@ def rename_signature(context: EditContext, old: str, new: str) -> None:
     builder.apply()
 
 
-@verb(key=KEY)
+@verb(key=_SIGNATURE_KEY)
 def remove_signature(context: EditContext, key: str) -> None:
     """Remove a signature, with the nodes, objects and functions that only it used."""
     context = context.within(MAIN)

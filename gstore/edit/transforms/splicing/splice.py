@@ -21,13 +21,22 @@ from gstore.tf.ops import rules
 
 def _translate_connect(names: NameTranslation, connect: dict[str, str]) -> dict[str, str]:
     """Return a logged `connect` with its names translated, to replay it on another graph."""
-    return {names.tensor(placeholder): names.tensor(tensor) for placeholder, tensor in connect.items()}
+    return {
+        names.key_or_tensor(placeholder, inputs_first=True): names.key_or_tensor(tensor, inputs_first=False)
+        for placeholder, tensor in connect.items()
+    }
+
+
+def _translate_outputs(names: NameTranslation, outputs: dict[str, str]) -> dict[str, str]:
+    """Return logged `outputs` with their tensors translated, to replay them on another graph."""
+    return {key: names.key_or_tensor(tensor, inputs_first=False) for key, tensor in outputs.items()}
 
 
 _CONNECT = replace(texts("connect"), translate=_translate_connect)
+_OUTPUTS = replace(texts("outputs"), translate=_translate_outputs)
 
 
-@verb(source=SOURCE, prefix=text("prefix"), connect=_CONNECT, signature=SIGNATURE, outputs=texts("outputs"))
+@verb(source=SOURCE, prefix=text("prefix"), connect=_CONNECT, signature=SIGNATURE, outputs=_OUTPUTS)
 def splice(
     context: EditContext,
     source: ImportedGraph,

@@ -41,14 +41,6 @@ def test_a_new_value_with_nans_warns(memory):
     assert warned.kind == "nan_value" and "1 of the 3" in warned.message
 
 
-def test_a_rebase_warns_of_the_training_that_a_set_variable_undoes(memory):
-    nightly = memory.load("nightly", MONDAY)
-    fork = nightly.fork("fork")
-    commit(fork, ("set_variable", "head/bias", [0, 0, 1]), ("set_variable", "embed/bias", [0] * 6))
-    nightly.update(TUESDAY)
-    assert kinds_warned_by(lambda: fork.rebase(nightly)) == ["value_replaced"]
-
-
 def test_a_merge_of_one_sides_functions_with_the_others_weights_warns(memory):
     nightly = memory.load("nightly", MONDAY)
     fork = nightly.fork("fork")

@@ -1,5 +1,6 @@
 """Rebase: replaying a fork's own edits on a later state of its origin."""
 
+import os
 import random
 import shlex
 
@@ -8,8 +9,8 @@ import pytest
 from bodies import typed
 from click.testing import CliRunner
 from graphs import commit, graph_def, inputs, refused
-from loaders import assert_same, needs_tensorflow, run_folder
-from nightly_models import Export, random_layer, random_recipe
+from loaders import assert_same, needs_tensorflow, run_folder, run_graph
+from nightly_models import Export, constant, random_layer, random_recipe
 from released import EXAMPLES, exported_bytes, open_released_store
 
 from gstore.cli import main
@@ -171,3 +172,38 @@ def test_a_serving_fork_is_rebased_onto_three_nightly_exports(tmp_path, monkeypa
         assert_same(run_folder(f"served{night}", feeds), {"scores": run_folder(f"night{night}", feeds)["output_0"]})
     assert "Rebase onto nightly@4" in run("log serving")
     run("verify")
+
+
+@needs_tensorflow
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_keras_application_is_rebased_night_after_night_with_no_help(memory, tmp_path):
+    """One process exports every night, so Keras renumbers the input. GSTORE_TEST_NIGHTS sets how many follow."""
+    keras = pytest.importorskip("keras")
+    pixels = np.random.default_rng(0).uniform(0, 255, (2, 32, 32, 3)).astype(np.float32)
+    shape = {"shape": {"dim": [{"size": size} for size in (-1, 32, 32, 3)]}}
+    scaling = graph_def(
+        typed("pixels Placeholder", shape=shape), constant("most", np.float32(255)), typed("unit RealDiv pixels most")
+    )
+
+    def export(night):
+        """Return a new model's folder, and its answer. Random statistics keep that from being uniform."""
+        model = keras.applications.MobileNet((32, 32, 3), alpha=0.25, weights=None, classes=5)
+        numbers = np.random.default_rng(night)
+        for weight in model.weights:
+            if weight.name in ("beta", "gamma", "bias"):
+                weight.assign(numbers.uniform(0.5, 1.5, weight.shape))
+        model.export(tmp_path / str(night), verbose=False)
+        return tmp_path / str(night), np.asarray(model(pixels / 255))
+
+    folder, _ = export(0)
+    nightly = memory.load("nightly", folder)
+    serving = nightly.fork("serving")
+    [key] = nightly.view().signature_defs["serving_default"].inputs
+    commit(serving, ("rename_output", "output_0", "scores"), ("splice", scaling, "pre", {key: "pre/unit"}))
+    commit(serving, ("rename_input", "pixels", "image"), ("freeze", "serving_default"))
+    for night in range(1, 1 + int(os.environ.get("GSTORE_TEST_NIGHTS", "1"))):
+        folder, answer = export(night)
+        nightly.update(folder)
+        assert key not in nightly.view().signature_defs["serving_default"].inputs
+        serving.rebase(nightly)
+        assert_same(run_graph(serving, {"image": pixels}), {"scores": answer})

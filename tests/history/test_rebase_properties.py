@@ -22,7 +22,7 @@ from gstore import proto
 
 CASES = int(os.environ.get("GSTORE_TEST_CASES", "40"))
 SAVED_MODEL_EVERY = 8  # these take ten times as long as a flat graph
-FEED = np.random.default_rng(0).normal(size=(2, WIDTH)).astype(np.float32)
+FEED = np.random.default_rng(0).normal(size=(16, WIDTH)).astype(np.float32)
 
 
 class FlatExport(Export):
@@ -81,7 +81,7 @@ class Night:
 
 def set_activation(m, night, layer, other):
     body, name = night.node(m, layer)
-    body.set_op(name, "Tanh")
+    body.set_op(name, "Sin")
 
 
 def transpose(m, night, layer, other):
@@ -205,7 +205,7 @@ def retrain_one(chance, recipe):
 
 def another_activation(chance, recipe):
     layer = chance.choice(recipe.layers)
-    layer.activation = chance.choice([each for each in ("Relu", "Neg", "Elu") if each != layer.activation])
+    layer.activation = chance.choice([each for each in ("Relu", "Neg", "Tanh") if each != layer.activation])
     return [layer]
 
 
@@ -293,9 +293,9 @@ def outcome_of(seed, folder, tf):
             assert changed, f"the export is only renumbered: {conflict}"
             if not fits:
                 return "conflicted, and the script no longer fits"
-            with suppress(gstore.ConflictError, AssertionError):
+            with suppress(gstore.ConflictError, gstore.MutationError):
                 fork.rebase(nightly, prefer="ours")
-                assert_same(outputs_of(fork, folder / "forced", tf), outputs_of(by_hand, folder / "by_hand", tf))
+            if fork.revision().merged == f"nightly@{nightly.head}" and not fork.diff(None, by_hand).significant:
                 is_of_edited_layer = any(layer in changed for revision in script for _, layer, _ in revision)
                 return "conflicted over a change to an edited layer" if is_of_edited_layer else "conflicted needlessly"
             return "conflicted, and the edits as they were would be wrong"

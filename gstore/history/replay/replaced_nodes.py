@@ -135,7 +135,7 @@ def _passed_on(state: State, body: str, row: NodeRow) -> Iterator[StoredNode]:
         yield from _source_of(state, StoredNode(body, row), 0)
     signature = state.library.signature(body) if row.stand_in == StandIn.ARGUMENT else None
     if signature:
-        position = [ARGUMENT_PREFIX + argument.name for argument in signature.input_arg].index(row.name)
+        position = [argument.name for argument in signature.input_arg].index(row.name.removeprefix(ARGUMENT_PREFIX))
         for caller in state.cached("callers", lambda: _callers(state))[body]:
             takes_a_selector = caller.row.op in families.IF | families.CASE
             yield from _source_of(state, caller, position + takes_a_selector)

@@ -45,7 +45,7 @@ def flat_body(state: State, body: str, key: str | None) -> FlatBody:
 
 def stored_part(state: State, body: str, named: list[Input] | None) -> FlatBody:
     """Return the nodes that `flat_part` would flatten, with their calls left as they are."""
-    return _as_stored(_needed_columns(state, body, named))
+    return _as_stored(needed_columns(state, body, named))
 
 
 def _as_stored(columns: Columns) -> FlatBody:
@@ -53,7 +53,7 @@ def _as_stored(columns: Columns) -> FlatBody:
     return FlatBody(_without_dangling_colocations(columns), None, lambda read: read, Blobs())
 
 
-def _needed_columns(state: State, body: str, named: list[Input] | None) -> Columns:
+def needed_columns(state: State, body: str, named: list[Input] | None) -> Columns:
     """Return the nodes that the tensors `named` need, or with None all but the saver. A function is kept whole."""
     columns = state.body(body).columns()
     if body != MAIN:
@@ -64,7 +64,7 @@ def _needed_columns(state: State, body: str, named: list[Input] | None) -> Colum
 
 def flat_part(state: State, body: str, named: list[Input] | None) -> FlatBody:
     """Flatten what the main graph's tensors `named` need. With None, flatten the whole body but for its saver."""
-    columns = _needed_columns(state, body, named)
+    columns = needed_columns(state, body, named)
     if body == MAIN and not calls.may_be_call(state, columns).any():
         return _as_stored(columns)
     return _with_calls_inlined(state, body, columns, named)

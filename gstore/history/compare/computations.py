@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore import proto
-from gstore.analysis.flat.flatten import flat_part, stored_part
+from gstore.analysis.flat.flatten import flat_part, needed_columns, stored_part
+from gstore.analysis.flat.size import is_cheap_to_inline
 from gstore.analysis.flat.state import FlatState, flattened
 from gstore.core import inputs
 from gstore.core.attr_sets import with_attrs
@@ -57,9 +58,12 @@ def init_entry(state: State) -> EntryPoint | None:
 def inlined(state: State, entry: EntryPoint) -> FlatState | None:
     """Return the flat state of an entry point, with its calls inlined.
 
-    Return None if they cannot be inlined, as when they are recursive or too many, or an op is unknown.
+    Return None if they cannot be inlined, as when they are recursive or an op is unknown, or if they nest so that
+    inlining would multiply the nodes.
     """
     try:
+        if state.library and not _is_cheap(state, entry):
+            return None
         if entry.roots:
             return FlatState(state.stored, MAIN, None, flat_part(state, MAIN, _entry_tensors(state, entry)))
         if entry.body == MAIN and entry.signature is None and state.signatures.served:
@@ -71,6 +75,11 @@ def inlined(state: State, entry: EntryPoint) -> FlatState | None:
         if error.kind != "limit":
             raise
         return None
+
+
+def _is_cheap(state: State, entry: EntryPoint) -> bool:
+    """Return whether inlining the calls under an entry point is cheap."""
+    return is_cheap_to_inline(state, needed_columns(state, entry.body, _entry_tensors(state, entry)))
 
 
 def as_stored(state: State, entry: EntryPoint) -> FlatState:

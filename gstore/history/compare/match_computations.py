@@ -90,10 +90,13 @@ def match_computations(old: State, new: State, starts: list[EntryPoints]) -> lis
     resources: dict[str, str] = {}  # the old name of each variable and table, as it was first matched
     pending = list(starts)
     callers: dict[EntryPoints, Caller | None] = dict.fromkeys(starts)
-    for number, (old_entry, new_entry) in enumerate(pending):  # grows as branches and loops are found
-        before, after = _computations(old, old_entry, new, new_entry)
+    # Under calls that could not be inlined, none are. Trying again at each level would cost more than it gives.
+    not_to_inline: set[EntryPoints] = set()
+    for number, entries in enumerate(pending):  # grows as branches and loops are found
+        flat = None if entries in not_to_inline else _inlined_computations(old, new, entries)
+        before, after = flat or _stored_computations(old, new, entries)
         nodes = _match_nodes_of(before, after, resources)
-        matched = MatchedComputation(before, after, nodes, callers[old_entry, new_entry])
+        matched = MatchedComputation(before, after, nodes, callers[entries])
         computations.append(matched)
         _note_resources(matched, resources)
         for old_node, new_node in calling_pairs(matched):
@@ -102,17 +105,24 @@ def match_computations(old: State, new: State, starts: list[EntryPoints]) -> lis
                 if old_name in old.library and new_name in new.library and inner not in callers:
                     callers[inner] = matched.caller or Caller(number, new_node)
                     pending.append(inner)
+                    if flat is None:
+                        not_to_inline.add(inner)
     return computations
 
 
-def _computations(
-    old: State, old_entry: EntryPoint, new: State, new_entry: EntryPoint
-) -> tuple[Computation, Computation]:
-    """Return the old and the new computation, with their calls inlined if that is possible in both."""
+def _inlined_computations(old: State, new: State, entries: EntryPoints) -> tuple[Computation, Computation] | None:
+    """Return the old and the new computation with their calls inlined, or None unless that is possible in both."""
+    old_entry, new_entry = entries
     before, after = inlined(old, old_entry), inlined(new, new_entry)
-    if before is None or after is None:  # calls are then compared as branches are
-        before, after = as_stored(old, old_entry), as_stored(new, new_entry)
+    if before is None or after is None:
+        return None
     return Computation(before, old_entry), Computation(after, new_entry)
+
+
+def _stored_computations(old: State, new: State, entries: EntryPoints) -> tuple[Computation, Computation]:
+    """Return the old and the new computation as they are stored. Their calls are then compared as branches are."""
+    old_entry, new_entry = entries
+    return Computation(as_stored(old, old_entry), old_entry), Computation(as_stored(new, new_entry), new_entry)
 
 
 def _match_nodes_of(old: Computation, new: Computation, resources: dict[str, str]) -> MatchedNodes:

@@ -16,7 +16,8 @@ whose `compare` is the way in, and go on to `describe.py`.
 - `differences` finds what differs as stored, with nodes as the pairs of `versions`.
 - `describe` builds the full diff from that, with `nodes`, `variables` and `parts` for the wording.
 - `significant` builds the diff of what the models compute, with `flat` and `denoising` for the nodes, `interface` for
-  the signatures, and `layers` for the grouping.
+  the signatures, and `layers` for the grouping. `named_nodes` and `seeds` say which names and seeds count.
+- `equivalence/` checks that the significant diff has missed nothing.
 - `draw` pictures a diff node by node, and `draw_layers` layer by layer.
 """
 

@@ -27,7 +27,7 @@ def stored_values(state: State, variable: ModelVariable) -> frozenset[str]:
 
 
 def significant_values(state: State, variable: ModelVariable) -> frozenset[str]:
-    """Return a variable's `stored_values`, or no digests for a random seed, which differs in every export."""
+    """Return a variable's `stored_values`, or none for a random seed, which is no help in matching two exports."""
     return frozenset() if is_seed(variable) else stored_values(state, variable)
 
 

@@ -4,9 +4,10 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 from gstore.core.fields import OP, FieldKind, NodeField, Value, field_of, fields_of
-from gstore.core.rows import Edge
+from gstore.core.rows import MAIN, Edge
 from gstore.history.compare.canonical_nodes import canonical_nodes_of, output_name, stem
 from gstore.history.compare.diff import Change, NodeDiff
+from gstore.history.compare.named_nodes import inputs_and_outputs, is_used_by_name
 from gstore.history.compare.nodes import differing_fields, field_change, kind_of
 from gstore.history.compare.versions import NewName, NodePair, NodeState
 from gstore.tf.state import State
@@ -21,14 +22,24 @@ class BodyCorrespondence(NamedTuple):
     is_same_function: Callable[[str, str], bool]
 
 
-def significant_node_diff(pair: NodePair, changes: tuple[Change, ...], names_matter: bool) -> NodeDiff | None:
-    """Return the diff of a node with the given changes, or None if it differs only by noise.
+def names_matter(old: State, new: State, body: str) -> bool:
+    """Return whether clients feed and fetch the nodes of a body by their names."""
+    return body == MAIN and is_used_by_name(old) and is_used_by_name(new)
 
-    A rename counts only if `names_matter`, as in a graph without signatures, whose clients fetch nodes by name.
-    """
+
+def is_significant_rename(old: State, new: State, pair: NodePair) -> bool:
+    """Return whether a node's new name concerns clients that use names: a new number does in an input or an output."""
+    if pair.old is None or pair.new is None or pair.old.row.name == pair.new.row.name:
+        return False
+    before, after = pair.old.row.name, pair.new.row.name
+    return stem(before) != stem(after) or before in inputs_and_outputs(old) or after in inputs_and_outputs(new)
+
+
+def significant_node_diff(pair: NodePair, changes: tuple[Change, ...], rename_counts: bool) -> NodeDiff | None:
+    """Return the diff of a node with the given changes, or None if it differs only by noise."""
     kind = kind_of(pair)
     name = pair.latest.row.name
-    if kind == "renamed" and (not names_matter or stem(name) == stem(pair.old_name or "")):
+    if kind == "renamed" and not rename_counts:
         kind = "changed"
     if kind == "changed" and not changes:
         return None

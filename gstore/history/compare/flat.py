@@ -12,7 +12,13 @@ from gstore.core.rows import MAIN
 from gstore.core.values import Origin
 from gstore.history.compare.canonical_nodes import stem
 from gstore.history.compare.computations import Computation
-from gstore.history.compare.denoising import BodyCorrespondence, significant_changes, significant_node_diff
+from gstore.history.compare.denoising import (
+    BodyCorrespondence,
+    is_significant_rename,
+    names_matter,
+    significant_changes,
+    significant_node_diff,
+)
 from gstore.history.compare.diff import Change, NodeDiff, VariableDiff
 from gstore.history.compare.match_computations import MatchedComputation, calling_pairs
 from gstore.history.compare.matching import Matching
@@ -98,8 +104,8 @@ def _node_diffs(matching: Matching, matched: MatchedComputation) -> Iterator[tup
     """Yield the significant diff of each node of a matched computation, with its old and its new position."""
     is_same_function = partial(_is_same_function, matching.old, matching.new)
     sides = BodyCorrespondence(matched.old.flat, matched.new.flat, new_names(matched), is_same_function)
-    names_matter = matched.new.entry.body == MAIN and not (matching.old.signatures or matching.new.signatures)
-    candidates = _candidates(matched, names_matter)
+    by_name = names_matter(matching.old, matching.new, matched.new.entry.body)
+    candidates = _candidates(matched, by_name)
     counterparts = matched.nodes.counterparts[candidates]
     before = _versions(matched.old, np.concatenate([matched.nodes.removed, counterparts[counterparts != ABSENT]]))
     after = _versions(matched.new, candidates)
@@ -109,16 +115,17 @@ def _node_diffs(matching: Matching, matched: MatchedComputation) -> Iterator[tup
         pair = NodePair(before.get(old), after.get(new))
         if pair.old or pair.new:
             changes = (*significant_changes(sides, pair), *_variable_changes(matching, matched, old, new))
-            if diff := significant_node_diff(pair, changes, names_matter):
+            rename_counts = by_name and is_significant_rename(matching.old, matching.new, pair)
+            if diff := significant_node_diff(pair, changes, rename_counts):
                 yield replace(diff, function=matched.new.entry.body), old, new
 
 
-def _candidates(matched: MatchedComputation, names_matter: bool) -> Ints:
+def _candidates(matched: MatchedComputation, with_renamed: bool) -> Ints:
     """Return the positions of the new nodes that may differ.
 
     The matching's `changed` is not enough, since it ignores names, variables and the functions that nodes run.
     """
-    if names_matter:
+    if with_renamed:
         old_names, names = matched.old.columns.names, matched.new.columns.names
         renamed = [new for old, new in matched.nodes.pairs() if old_names[old] != names[new]]
     else:

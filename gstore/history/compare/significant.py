@@ -4,24 +4,41 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
+from gstore.core.fields import FieldKind
 from gstore.core.rows import MAIN
 from gstore.core.values import Origin
-from gstore.history.compare.denoising import BodyCorrespondence, significant_changes, significant_node_diff
+from gstore.history.compare.checkpoint_digests import is_seed
+from gstore.history.compare.denoising import (
+    BodyCorrespondence,
+    is_significant_rename,
+    names_matter,
+    significant_changes,
+    significant_node_diff,
+)
 from gstore.history.compare.diff import Change, Diff, VariableDiff
 from gstore.history.compare.differences import Differences
 from gstore.history.compare.draw import draw_nodes
 from gstore.history.compare.draw_layers import draw_layers
+from gstore.history.compare.equivalence.attributes import NOISE
+from gstore.history.compare.equivalence.changes import first_change, first_function_change, method_changes
+from gstore.history.compare.equivalence.loading import loading_changes
 from gstore.history.compare.flat import NodeLocation, flat_diffs, new_names, variable_locator
 from gstore.history.compare.interface import MatchedSignature, interface_changes
 from gstore.history.compare.layers import joined_layers
 from gstore.history.compare.match_computations import matched_signatures
 from gstore.history.compare.match_variables import MatchedVariable
 from gstore.history.compare.matching import Matching
-from gstore.history.compare.variables import differing_variables, is_seed_pair, variable_diff
+from gstore.history.compare.nodes import differing_fields, kind_of
+from gstore.history.compare.seeds import idle_seed_keys
+from gstore.history.compare.variables import differing_variables, variable_diff
+from gstore.history.compare.versions import NodePair
+from gstore.tf.checkpoint import layout
+from gstore.tf.state import State
+from gstore.tf.variables.discovery import ModelVariable
 
 
 def significant(matching: Matching, found: Differences, faults: Sequence[Change]) -> Diff:
-    """Return the significant diff of two matched states.
+    """Return the significant diff of two matched states. It is empty only if they compute the same.
 
     `found` is what differs as stored, and `faults` are the faults that only one of two files has.
     """
@@ -32,25 +49,64 @@ def significant(matching: Matching, found: Differences, faults: Sequence[Change]
     is_equal = not (found or found.reaches_variables or matching.functions)
     needs_no_flat_view = is_plain or is_large or is_equal
     diff = _diff_of_stored_nodes(matching, found) if needs_no_flat_view else _diff_of_computations(matching, found)
-    return replace(diff, other=(*diff.other, *faults))
+    return replace(diff, other=(*diff.other, *_missed_changes(matching, found, diff), *faults))
+
+
+def _missed_changes(matching: Matching, found: Differences, listed: Diff) -> list[Change]:
+    """Return what the check of equivalence finds beyond the changes that are `listed`.
+
+    The check stops at the first difference, so it is run on the whole model only if nothing but weights is listed.
+    """
+    old, new = matching.old, matching.new
+    if matching.functions:
+        return [] if listed else first_function_change(old, new, matching.functions)
+    has_same_graph = not found.nodes and all(layout.is_of_checkpoint(part.key) for part in found.parts)
+    if has_same_graph and (listed or not found.parts):
+        return []
+    if old.is_large or new.is_large:  # the check reads everything, so it must be the last resort
+        is_surely_noise = not found.parts and all(map(_differs_only_in_noise, found.nodes))
+        if listed or is_surely_noise:
+            return []
+    changes = method_changes(old, new)
+    lists_only_values = not (listed.nodes or listed.other) and all(each.old == each.new for each in listed.variables)
+    if changes or not lists_only_values:
+        return changes
+    if listed.variables:
+        return first_change(old, new, with_weights=False)
+    return first_change(old, new, with_weights=True) or loading_changes(old, new)
+
+
+def _differs_only_in_noise(pair: NodePair) -> bool:
+    """Return whether two versions of a node have the same name and differ only in attributes that change no result."""
+    if pair.old is None or pair.new is None or kind_of(pair) == "renamed":
+        return False
+    fields = differing_fields(pair.old.fields, pair.new.fields)
+    return all(field.kind is FieldKind.ATTR and field.key in NOISE for field in fields)
 
 
 def _variable_diffs(matching: Matching, paired: list[MatchedVariable]) -> Iterator[VariableDiff]:
-    """Yield the diff of each variable that differs, apart from random seeds."""
-    for pair in differing_variables(matching.old, matching.new, paired):
-        if not is_seed_pair(pair):
-            yield variable_diff(matching.old, matching.new, pair)
+    """Yield the diff of each variable that differs, apart from the random seeds that no result depends on."""
+    old, new = matching.old, matching.new
+    for pair in differing_variables(old, new, paired):
+        if not (_is_idle_seed(old, pair.old) and _is_idle_seed(new, pair.new)):
+            yield variable_diff(old, new, pair)
+
+
+def _is_idle_seed(state: State, variable: ModelVariable | None) -> bool:
+    """Return whether a variable is a random seed that no result depends on."""
+    return variable is not None and is_seed(variable) and idle_seed_keys(state).issuperset(variable.keys)
 
 
 def _diff_of_stored_nodes(matching: Matching, found: Differences) -> Diff:
     """Return the stored differences without their noise. A node counts even if no signature runs it."""
     old, new = matching.old, matching.new
-    names_matter = not (old.signatures or new.signatures)
+    by_name = names_matter(old, new, MAIN)
     nodes = []
     for pair in found.nodes:
         body = pair.new.body if pair.new else found.renaming.new(pair.latest.body)
         sides = BodyCorrespondence(old, new, found.new_name(body), lambda was, now: found.renaming.new(was) == now)
-        if diff := significant_node_diff(pair, significant_changes(sides, pair), names_matter and body == MAIN):
+        rename_counts = by_name and body == MAIN and is_significant_rename(old, new, pair)
+        if diff := significant_node_diff(pair, significant_changes(sides, pair), rename_counts):
             nodes.append(replace(diff, origin=Origin(diff.function, diff.name)))
     signatures = {
         key: MatchedSignature(old.signatures[old_key], new.signatures[key], found.new_name(MAIN))

@@ -69,7 +69,7 @@ def variable_diff(old: State, new: State, pair: MatchedVariable) -> VariableDiff
     found = VariableDiff("changed", after.name, before.name, _type_and_shape(before), _type_and_shape(after))
     was = _values(old, before, unlike=stored_values(new, after))
     now = _values(new, after, unlike=stored_values(old, before))
-    if was is None or now is None or was.shape != now.shape or found.old != found.new:
+    if was is None or now is None or (was.shape, was.dtype) != (now.shape, now.dtype) or found.old != found.new:
         return found
     return _with_figures(found, elements.widened(was), elements.widened(now))
 

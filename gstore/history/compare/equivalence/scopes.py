@@ -1,0 +1,70 @@
+"""A set of nodes, with the lookups that describing them takes."""
+
+from functools import cached_property
+
+import numpy as np
+
+from gstore import proto
+from gstore.analysis.reach import reached_mask
+from gstore.core import attr_sets, limits, tensor
+from gstore.core.arrays import Mask
+from gstore.core.errors import Error
+from gstore.core.inputs import CONTROL
+from gstore.core.rows import StandIn
+from gstore.core.values import DType
+from gstore.history.compare.computations import Computation
+from gstore.tf.state import State
+
+
+class Scope:
+    """The nodes of one body, which are given by position. For the saver's flat view, `restoring` is set."""
+
+    def __init__(self, state: State, body: str, restoring: Computation | None = None) -> None:
+        self.state = state
+        self.body = body
+        self.restoring = restoring
+        self.columns = state.body(body).columns()
+        self._strings: dict[int, list[bytes]] = {}
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """The position of each node, by its name."""
+        return {name: node for node, name in enumerate(self.columns.names)}
+
+    def edges_into(self, node: int) -> range:
+        """Return the positions of a node's input edges."""
+        return range(self.columns.fanin_starts[node], self.columns.fanin_starts[node + 1])
+
+    def sources(self, node: int) -> list[int]:
+        """Return the nodes that a node's regular inputs read."""
+        edges = self.columns.edges
+        return [edges.src.item(edge) for edge in self.edges_into(node) if edges.output_index[edge] != CONTROL]
+
+    def results_that_need(self, name: str) -> tuple[bool, ...]:
+        """Return whether any of a function's results needs a node, and whether any of its control results does."""
+        return tuple(bool(is_needed[self.positions[name]]) for is_needed in self._needed_by_results)
+
+    @cached_property
+    def _needed_by_results(self) -> list[Mask]:
+        """Masks of the nodes that the results need, and of those that the control results need."""
+        is_result = self.columns.stand_ins == StandIn.RESULT
+        is_control = self.columns.is_op({"NoOp"})
+        kinds = is_result & ~is_control, is_result & is_control
+        return [reached_mask(self.columns, np.flatnonzero(kind).tolist(), upstream=True) for kind in kinds]
+
+    def strings(self, node: int) -> list[bytes]:
+        """Return the elements of a Const of strings. Any other node has none."""
+        if node not in self._strings:
+            self._strings[node] = self._read_strings(node)
+        return self._strings[node]
+
+    def _read_strings(self, node: int) -> list[bytes]:
+        """Compute what `strings` returns, without the cache."""
+        stored = attr_sets.values_of(self.columns.attrs[node]).get("value", b"")
+        if self.columns.ops[node] != "Const" or attr_sets.peek(stored).tensor.dtype != DType.STRING:
+            return []
+        value = proto.AttrValue.FromString(attr_sets.value_bytes(stored, self.state.reader.blob))
+        try:
+            return list(tensor.leading_values(value.tensor, limits.CHECKPOINT_ENTRIES))
+        except Error:
+            return []

@@ -210,6 +210,18 @@ def test_an_edit_of_a_node_that_is_gone_gives_way_only_to_theirs(forks):
     assert "y" not in fork.view() and fork.view()["mul"].op == "Sub"
 
 
+def test_an_edit_follows_a_replaced_node_and_not_a_later_namesake(forks):
+    origin, fork = forks
+    commit(fork, ("set_device", "y", "/cpu:0"))
+    commit(origin, ("remove_node", "y"), ("build", "y", "Tanh", "add"))
+    fork.rebase(origin)
+    assert (fork.view()["y"].op, fork.view()["y"].device) == ("Tanh", "/cpu:0")
+    commit(origin, ("remove", "y"))
+    commit(origin, ("build", "y", "Relu", "x"))
+    with refused("conflict", "nothing is like"):
+        fork.rebase(origin)
+
+
 @pytest.mark.parametrize("side", ["ours", "theirs"])
 def test_a_picked_revision_conflicts_with_the_sides_that_a_user_means(forks, side):
     origin, fork = forks

@@ -77,14 +77,15 @@ class NameTranslator:
     def node(self, name: str) -> str:
         """Translate a node's name. A name that no node had is one that the edit gives, and stays as it is."""
         row = self._then.body(self.old_body).node(name)
-        if found := row and self.pairing.same_node(self.old_body, row):
+        is_gone = row and self.pairing.was_removed(self.old_body, row)
+        if row and not is_gone and (found := self.pairing.same_node(self.old_body, row)):
             return found.name
         place = Origin(self.body, name)
         if place in self.own.left_out:
             raise LeftOut
-        if row is None or place in self.own.given:
+        if row is None or (place in self.own.given and not is_gone):
             return self.own.given.get(place, name)
-        if found := self.pairing.similar_node(self.old_body, row):
+        if not is_gone and (found := self.pairing.similar_node(self.old_body, row)):
             return found.name
         raise NotFoundError.of("no_node", f"nothing is like the {row.op} {name!r} any more", name)
 

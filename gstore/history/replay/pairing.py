@@ -4,7 +4,6 @@ Matching two models is slow, so its results are kept by node id and by checkpoin
 models are matched again only for something that an edit has made since.
 """
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,15 +11,12 @@ import numpy as np
 from gstore.core.arrays import ABSENT
 from gstore.core.errors import NotFoundError
 from gstore.core.rows import MAIN, NodeRow
-from gstore.core.values import Origin
 from gstore.edit.workspace import Workspace
 from gstore.history.compare.canonical_nodes import stem
 from gstore.history.compare.computations import NodeOutput
 from gstore.history.compare.match_computations import MatchedComputation
 from gstore.history.compare.matching import Matching
-from gstore.history.merge import lineage, node_mapping
-from gstore.history.merge.node_mapping import NodeMapping
-from gstore.sql.read.revision_reader import RevisionReader
+from gstore.history.replay.identities import Identities
 from gstore.tf.variables.discovery import ModelVariable
 
 _KEEP_FLAT_NAMES = ("add_output", "remove_output", "rename_input", "rename_output", "set_variable")
@@ -53,7 +49,7 @@ class Pairing:
         self.then = then
         self.now = now
         self.is_frozen = is_frozen
-        self._start = then.overlay.head
+        self._identities = Identities(then.overlay.head, now.overlay.head)
         self._bodies: dict[str, _PairedBody] = {}
         self._has_uncommitted_ids = False
         self._variable_keys: dict[str | None, str | None] = {}
@@ -80,9 +76,9 @@ class Pairing:
         """Return the new name of a function, or raise NotFoundError if it has no counterpart."""
         if name == MAIN:
             return name
-        mapping = None if self.is_frozen else self._mapping
-        if mapping and name in self._start.functions() and mapping.renaming.new(name) in self.now.state.library:
-            return mapping.renaming.new(name)
+        same = None if self.is_frozen else self._identities.function(name)
+        if same and same in self.now.state.library:
+            return same
         found = self._paired_body(name, 0).name
         if found is None:
             raise NotFoundError.of("no_function", f"nothing is like the function {name!r} any more")
@@ -90,15 +86,15 @@ class Pairing:
 
     def same_node(self, function: str, row: NodeRow) -> NodeRow | None:
         """Return the node of `now` that has the identity of a node of `then`, or None if none is known."""
-        if self.is_frozen or self._mapping is None:
+        place = None if self.is_frozen else self._identities.place(function, row.id)
+        if place is None or place.function != self.function(function):
             return None
-        body = self.function(function)
-        for at_start in self._start.body(function).numbered([row.id]):
-            place = self._moves.get(Origin(function, at_start.name), Origin(body, at_start.name))
-            at_head = self.now.head_state.body(body).node(place.name) if place and place.function == body else None
-            if at_head:
-                return next(iter(self.now.state.body(body).numbered([at_head.id])), None)
-        return None
+        at_head = self.now.head_state.body(place.function).named([place.name])
+        return next(iter(self.now.state.body(place.function).numbered([each.id for each in at_head])), None)
+
+    def was_removed(self, function: str, row: NodeRow) -> bool:
+        """Return whether the new base is known to have removed a node of `then`."""
+        return not self.is_frozen and self._identities.was_removed(function, row.id)
 
     def similar_node(self, function: str, row: NodeRow) -> NodeRow | None:
         """Return the node of `now` that is matched with a node of `then`, or None.
@@ -167,30 +163,6 @@ class Pairing:
         if self._latest is None or self._latest[0] != generations:
             self._latest = generations, Matching(self.then.state, self.now.state)
         return self._latest[1]
-
-    @cached_property
-    def _mapping(self) -> NodeMapping | None:
-        """What became of the nodes from the start of the run to the new base, if their identities are known."""
-        return _by_identity(self._start, self.now.overlay.head)
-
-    @cached_property
-    def _moves(self) -> dict[Origin, Origin | None]:
-        """The new place of each node that may have moved, by its old one."""
-        return {old: new for old, new in (self._mapping.moves if self._mapping else ()) if old}
-
-
-def _by_identity(start: RevisionReader, onto: RevisionReader) -> NodeMapping | None:
-    """Return the mapping that follows nodes by identity, by way of the revision that `start` was last rebased onto.
-
-    The nodes that a rebase has copied are known only by the names that they had in that revision.
-    """
-    rebases = {number: link for number, link in lineage.links_of(start).items() if link["do"] == "rebase"}
-    last_base = lineage.linked(start, rebases[max(rebases)]).reader if rebases else None
-    if last_base is None:
-        return node_mapping.by_identity(start, onto)
-    to_base = node_mapping.by_identity(start, last_base)
-    from_base = node_mapping.by_identity(last_base, onto)
-    return to_base and from_base and to_base.then(from_base).rejoined(start, onto)
 
 
 def _is_read_alike(matched: MatchedComputation, tensors: list[NodeOutput], positions: dict[int, int]) -> bool:

@@ -263,8 +263,8 @@ class Graph(HistoryOperations[int | None]):
         revision.
 
         Raises ConflictError, and sends nothing, if the two histories have diverged. The same goes for a tag that the
-        other store has on another revision, unless `force_tags` moves it. Only with `lift_rules` may the result break
-        the rules that the graph has there.
+        other store has on another revision, unless `force_tags` moves it. Only with `lift_rules` may the result lift
+        or break the rules that the graph has there.
         """
         with push_target(target, self._database, create) as database:
             name = self.name if name is None else name

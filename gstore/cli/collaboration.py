@@ -26,9 +26,7 @@ _prefer_option = click.option(
 _exchange_options = combine_options(
     click.option("--as", "name", metavar="NAME", help="Its name in the receiving store. By default the same."),
     click.option("--force-tags", is_flag=True, help="Move the tags that the receiving store has on other revisions."),
-    click.option(
-        "--lift-rules", is_flag=True, help="Accept what breaks the receiver's rules, if the sender changed them."
-    ),
+    click.option("--lift-rules", is_flag=True, help="Accept that the sender has lifted rules of the receiver."),
     json_option,
     pass_app,
 )

@@ -34,25 +34,33 @@ class LocalShapes(NamedTuple):
     mismatches: Collection[ShapeMismatch]
 
 
+_ShapesById = dict[int, LocalShapes]
+
+
 def shape_edits(before: State, after: State, delta: Delta, trusted: Mapping[str, set[int]]) -> dict[str, set[int]]:
     """Return, by body, the ids of the nodes that may have another shape. Nodes downstream are not listed."""
+    bodies = [body for body, changes in delta.bodies.items() if changes and (body == MAIN or body in after.library)]
+    changed, added, old_rows, new_rows = {}, {}, {}, {}
+    for body in bodies:
+        changes, trusted_ids = delta.bodies[body], trusted.get(body, set())
+        old_name = delta.renaming.old(body)
+        changed[body] = altered_ids(after.body(body), changes) - trusted_ids
+        added[body] = [row for row in _untrusted_additions(changes, trusted_ids) if has_annotation(row.attrs)]
+        old_rows[old_name] = before.body(old_name).numbered(changed[body])
+        new_rows[body] = after.body(body).numbered(changed[body]) + added[body]
+    budget = max(after.body(MAIN).next_id(), _LEAST_BUDGET)
+    old_shapes, new_shapes = _infer_locally(before, old_rows, budget), _infer_locally(after, new_rows, budget)
     found = {}
-    for body, changes in list(delta.bodies.items()):
-        if changes and (body == MAIN or body in after.library):
-            found[body] = _shape_edits_in(before, after, body, delta, trusted.get(body, set()))
+    for body in bodies:
+        shapes = old_shapes[delta.renaming.old(body)], new_shapes[body]
+        found[body] = _shape_edits_in(after, body, changed[body], added[body], *shapes)
     return {body: ids for body, ids in found.items() if ids}
 
 
-def _shape_edits_in(before: State, after: State, body: str, delta: Delta, trusted: set[int]) -> set[int]:
-    """Return the ids of the nodes in one body that may have another shape."""
-    changes = delta.bodies[body]
-    old_name = delta.renaming.old(body)
-    changed = altered_ids(after.body(body), changes) - trusted
-    added = [row for row in _untrusted_additions(changes, trusted) if has_annotation(row.attrs)]
-    budget = max(after.body(body).next_id(), _LEAST_BUDGET)
-    old_shapes = _infer_locally(before, old_name, before.body(old_name).numbered(changed), budget)
-    new_shapes = _infer_locally(after, body, after.body(body).numbered(changed) + added, budget)
-
+def _shape_edits_in(
+    after: State, body: str, changed: set[int], added: list[NodeRow], old_shapes: _ShapesById, new_shapes: _ShapesById
+) -> set[int]:
+    """Return the ids of those of a body's changed and added nodes that may have another shape."""
     edited = {node for node in changed if not _is_unchanged(old_shapes.get(node), new_shapes.get(node))}
     edited |= {row.id for row in added if row.id in new_shapes and _contradicts_its_annotation(new_shapes[row.id])}
     constants = after.body(body).numbered([node for node in changed - edited if _is_small_float(new_shapes[node])])
@@ -105,8 +113,22 @@ def _public_attrs(row: NodeRow) -> dict[str, attr_sets.Stored]:
     return {key: value for key, value in attr_sets.values_of(row.attrs).items() if not key.startswith("_")}
 
 
-def _infer_locally(state: State, body: str, rows: list[NodeRow], budget: int) -> dict[int, LocalShapes]:
-    """Infer the shapes of some nodes from the nodes upstream, and return them by id.
+def _infer_locally(state: State, rows: Mapping[str, list[NodeRow]], budget: int) -> dict[str, _ShapesById]:
+    """Infer the shapes of some nodes from the nodes upstream, and return them by body and id.
+
+    The functions share one inference, so that a function under many changed callers is not inferred for each.
+    """
+    dirty: dict[str, set[int]] = {body: set() for body in rows}
+    of_main = Inference(state, {body: ids for body, ids in dirty.items() if body == MAIN})
+    of_functions = Inference(state, dirty)
+    inferences = {body: of_main if body == MAIN else of_functions for body in rows}
+    for body, inference in inferences.items():
+        dirty[body].update(row.id for row in rows[body] if inference.kind(row.op, row.attrs).has_rule)
+    return {body: _infer_in(inference, body, rows[body], budget) for body, inference in inferences.items()}
+
+
+def _infer_in(inference: Inference, body: str, rows: list[NodeRow], budget: int) -> _ShapesById:
+    """Infer the shapes of some nodes of one body.
 
     In the main graph the search stops at fully annotated nodes, and what lies beyond the budget is unknown. A
     function's body is inferred whole.
@@ -114,9 +136,6 @@ def _infer_locally(state: State, body: str, rows: list[NodeRow], budget: int) ->
     if not rows:
         return {}
     ids = {row.id for row in rows}
-    dirty: set[int] = set()
-    inference = Inference(state, {body: dirty})
-    dirty.update(row.id for row in rows if inference.kind(row.op, row.attrs).has_rule)
     inferred = _infer_upstream(inference, rows, budget) if body == MAIN else inference.of_function(Callee(body, {}))
     if inferred is None:
         return {}

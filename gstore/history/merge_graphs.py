@@ -1,26 +1,26 @@
 """Merge and cherry-pick: bringing in another graph's work, or one revision of it."""
 
 from gstore.core.errors import Advice, ConflictError, Fault, FormatError, NotFoundError
-from gstore.core.reporting import warning
 from gstore.edit.edit_log import Edit
 from gstore.edit.workspace import Workspace
 from gstore.history.attribution import CREDITS
 from gstore.history.find_authors import merge_credits
 from gstore.history.merge import lineage, node_mapping
-from gstore.history.merge.branches import branch_at, copy_node_order
+from gstore.history.merge.bases import MergeInputs, merge_inputs
+from gstore.history.merge.branches import SharedIds, branch_at, copy_node_order
 from gstore.history.merge.node_mapping import NodeMapping
-from gstore.history.merge.sides import MergeConflict, Side, subject_of
-from gstore.history.merge.three_way import three_way
+from gstore.history.merge.rules import merge_rules
+from gstore.history.merge.several_bases import three_way_over
+from gstore.history.merge.sides import MergeConflict, Side, Three, subject_of
 from gstore.sql.read.revision_reader import RevisionReader
-from gstore.tf.parts import RULES
 
 _PREFER = Advice(
     'settle it with prefer="ours" or "theirs", or edit one side first',
     "settle it with --prefer ours or theirs, or edit one side first",
 )
 _REBASE_A_MODEL = Advice(
-    "to carry edits over to a new export use rebase(); prefer= would take one side's functions whole",
-    "to carry edits over to a new export use `gstore rebase`; --prefer would take one side's functions whole",
+    "to make one side's edits on the other's model use rebase(); prefer= would take one side's model whole",
+    "to make one side's edits on the other's model use `gstore rebase`; --prefer would take one side's model whole",
 )
 _REBASE = Advice(
     "edit one side first, or run this graph's edits on the other with rebase()",
@@ -40,29 +40,18 @@ def checked_side(prefer: str | None) -> Side | None:
 
 def merge(workspace: Workspace, theirs: RevisionReader, prefer: Side | None) -> Edit:
     """Merge what `theirs` has changed since the merge base into the workspace, and return the edit to log."""
-    edit = {"do": "merge", **lineage.link_to(theirs)}
-    base = _merge_base(workspace, theirs)
-    branch, resolved = merge_changes(workspace, _mapping_to(workspace, base), base, theirs, prefer)
-    workspace.commits_if_unchanged = bool(resolved)  # records the resolved conflicts, so that they do not come up again
-    if resolved:
-        edit |= {"prefer": prefer, "conflicts": len(resolved)}
-    return edit | {CREDITS: merge_credits(workspace, branch, theirs, workspace.overlay.head.without_lock())}
-
-
-def _merge_base(workspace: Workspace, theirs: RevisionReader) -> RevisionReader:
-    """Return the latest revision that both graphs build on. Raise if there is none, and warn if there are several."""
     ours = workspace.overlay.head.without_lock()
-    bases = lineage.merge_bases(ours, theirs)
-    if not bases:
+    inputs = merge_inputs(workspace, theirs)
+    if inputs is None:
         problem = f"{ours.graph.name!r} and {theirs.graph.name!r} have no history in common"
         raise NotFoundError.of("unrelated", problem, advice=_PICK_OR_REBASE)
-    base, *others = bases
-    if others:
-        problem = (
-            f"each side has merged the other, so a change that was undone since {lineage.label(others[0])} may return"
-        )
-        workspace.warnings.append(warning("crossed_merges", problem, advice=Advice("look at the diff of this merge")))
-    return base
+    resolved = _merge_or_raise(workspace, inputs, theirs, prefer)
+    # Without a revision, a later merge would bring that work in again, even if it has been undone since.
+    workspace.commits_if_unchanged = bool(resolved) or (not workspace.overlay.delta and lineage.has_work(theirs, ours))
+    edit = {"do": "merge", **lineage.link_to(theirs)}
+    if resolved:
+        edit |= {"prefer": prefer, "conflicts": len(resolved)}
+    return edit | {CREDITS: merge_credits(workspace, inputs.theirs, theirs, ours)}
 
 
 def cherry_pick(workspace: Workspace, picked: RevisionReader, prefer: Side | None) -> Edit:
@@ -87,24 +76,30 @@ def merge_changes(
     Return `theirs` as a branch of the workspace, and the conflicts that `prefer` has resolved.
     """
     ops = workspace.state.custom_ops
-    rules_before = workspace.overlay.digest(RULES.key)
+    ids: SharedIds = {}
+    base_state, their_state = base.state(ops), theirs.state(ops)
     to_theirs = node_mapping.map_nodes(base, theirs, ops)
-    base_branch = branch_at(workspace, workspace, base.state(ops), to_base)
-    their_state = theirs.state(ops)
-    their_branch = branch_at(workspace, base_branch, their_state, to_theirs)
-    copy_node_order(their_branch, their_state, to_theirs.resorted)
+    base_branch = branch_at(workspace, workspace, base_state, to_base, ids)
+    their_branch = branch_at(workspace, base_branch, their_state, to_theirs, ids)
+    states = Three(base_state, workspace.state, their_state)
+    copy_node_order(Three(base_branch, workspace, their_branch), states, to_theirs.resorted)
+    return their_branch, _merge_or_raise(workspace, MergeInputs([base_branch], their_branch, [base]), theirs, prefer)
 
-    found, unresolved, whole_interface = three_way(workspace, base_branch, their_branch, prefer or "ours")
+
+def _merge_or_raise(
+    workspace: Workspace, inputs: MergeInputs, theirs: RevisionReader, prefer: Side | None
+) -> list[MergeConflict]:
+    """Merge their branch and their rules into the workspace. Return the resolved conflicts, or raise ConflictError."""
+    found, unresolved, takes_whole = three_way_over(workspace, inputs.bases, inputs.theirs, prefer or "ours")
     conflicts = [each.conflict for each in found]
     if conflicts and prefer is None:
-        advice = _REBASE_A_MODEL if whole_interface else _PREFER
+        advice = _REBASE_A_MODEL if takes_whole else _PREFER
         raise ConflictError(*(_conflict_fault(each, advice) for each in found), conflicts=conflicts)
     if unresolved:
         faults = [_unresolved_fault(fault, prefer or "ours") for fault in unresolved]
         raise ConflictError(*faults, conflicts=conflicts)
-    if rules_before != workspace.overlay.digest(RULES.key):
-        workspace.warnings.append(warning("rules_changed", f"this takes over the rules of {lineage.label(theirs)}"))
-    return their_branch, found
+    merge_rules(workspace, inputs.common, theirs, lineage.label(theirs))
+    return found
 
 
 def _unresolved_fault(fault: Fault, prefer: Side) -> Fault:

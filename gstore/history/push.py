@@ -6,11 +6,12 @@ from typing import NamedTuple
 from gstore.analysis.checks.new_violations import StateChange
 from gstore.analysis.checks.rules import rules_of
 from gstore.core.delta import Delta
-from gstore.core.errors import Advice, ConflictError, Fault, StoreError
+from gstore.core.errors import Advice, ConflictError, Fault, MutationError, StoreError
 from gstore.core.system.collector import collector_paused
 from gstore.edit.review.rule_checks import refuse_new_violations
 from gstore.history import creation
 from gstore.history.merge import lineage
+from gstore.history.merge.rules import lifts
 from gstore.sql import catalog, tables
 from gstore.sql.audit.row_digests import WRONG_TYPE_ERRORS
 from gstore.sql.catalog import GraphRecord
@@ -102,7 +103,7 @@ def _refuse_other_history(sent: RevisionReader, there: RevisionReader) -> None:
 
 
 def _refuse_rule_violations(before: RevisionReader, after: RevisionReader, delta: Delta) -> None:
-    """Raise if the received revisions change the rules, and add a violation of the receiver's rules.
+    """Raise if the received revisions lift the receiver's rules, or change them and add a violation.
 
     Each revision was checked against the rules of its time, so only a change of rules can have let a violation in.
     """
@@ -115,6 +116,8 @@ def _refuse_rule_violations(before: RevisionReader, after: RevisionReader, delta
             "the sender has changed the rules; accept that with --lift-rules",
         )
         refuse_new_violations(change, [rules_of(before)], advice)
+        if lifts(rules_of(before), rules_of(after)):
+            raise MutationError.of("rule_broken", f"this would lift rules of {before.graph.name!r}", advice=advice)
 
 
 def _refuse_moved_tags(sent: dict[str, int], own: dict[str, int], target: Database) -> None:

@@ -27,6 +27,7 @@ from gstore.history.compare.matching import Matching
 from gstore.history.edit_runs import DISCARD_EDITS, KEPT_PARTS
 from gstore.history.lost_edits import refuse_lost_edits
 from gstore.history.lost_files import lost_files
+from gstore.history.merge.rules import keep_rules
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.tf.parts import KERAS_METADATA, RULES, WARMUP_REQUESTS, Part, PartKind
 from gstore.tf.state import Identity, State
@@ -74,10 +75,11 @@ def update(workspace: Workspace, model: Model, discard_edits: bool) -> Edit:
 
 
 def replace_content(workspace: Workspace, source: State) -> None:
-    """Make the graph equal to a state whose blobs the store or the workspace has."""
+    """Make the graph equal to a state whose blobs the store or the workspace has. None of its rules is lifted."""
     keys = {*workspace.overlay.parts(), *source.reader.parts()}
     copied = [key for key in keys if not Part.of(key).is_graph_specific]
     workspace.apply(_delta_to(workspace, source, copied), source)
+    keep_rules(workspace)
 
 
 def _delta_to(workspace: Workspace, source: State, part_keys: Iterable[str]) -> Delta:

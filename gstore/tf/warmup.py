@@ -15,6 +15,8 @@ from gstore.tf import signatures
 from gstore.tf.checkpoint.checksums import checksum
 from gstore.tf.state import State
 
+MOST_REQUESTS = 1000  # TensorFlow Serving refuses a file with more
+
 _LENGTH = struct.Struct("<Q")
 _CHECKSUM = struct.Struct("<I")
 
@@ -150,6 +152,14 @@ def _updated(state: State, update: Callable[[Log], bool]) -> PartWrites:
     except (*wire.PARSE_ERRORS, struct.error):
         return {}
     return {parts.WARMUP_REQUESTS: b"".join(kept) or None}
+
+
+def framed_records(data: bytes) -> list[bytes] | None:
+    """Split a TFRecord file into its records, each with its length and checksums. Return None if it is damaged."""
+    try:
+        return list(map(_framed, _records(data)))
+    except (DecodeError, struct.error):
+        return None
 
 
 def _records(data: bytes) -> Iterator[bytes]:

@@ -78,14 +78,64 @@ def test_a_pull_is_held_to_the_receivers_rules(memory):
         assert graph.head == 2 and memory.pull(other, "g", lift_rules=True).head == 4
 
 
-def test_a_restore_keeps_the_rules_and_a_merge_that_changes_them_says_so(quick):
+def test_a_restore_keeps_the_rules(quick):
     graph = quick(*CHAIN)
     commit(graph, ("set_device", "a", "/cpu:0"))
     ruled(graph, deny_ops=["Elu"]).restore(1)
-    fork = ruled(graph.fork("fork"))
     assert graph.view().rules
-    with pytest.warns(gstore.GraphWarning, match="takes over the rules of fork@2"):
-        graph.merge(fork)
+
+
+@pytest.mark.parametrize("operation", ["merge", "cherry_pick", "rebase"])
+def test_a_fork_may_tighten_the_rules_and_not_lift_them(quick, operation):
+    graph = ruled(quick(*CHAIN), deny_ops=["Elu"], deny=["Neg(Neg(_))"])
+    fork = ruled(graph.fork("fork"), deny_ops=["Exp"])
+    with graph.mutate() as m:
+        m.set_device("a", "/cpu:0")
+    getattr(graph, operation)(fork)
+    assert graph.view().rules == Rules(deny_ops=["Elu", "Exp"], deny=["Neg(Neg(_))"])
+    with refused("rule_broken"):
+        commit(graph, ("set_op", "b", "Elu"))
+
+
+def test_a_merge_says_which_rules_it_takes_and_keeps_and_leaves_our_own_change(quick):
+    graph = ruled(quick(*CHAIN), deny_ops=["Elu", "Selu"])
+    fork = ruled(graph.fork("fork"), deny_ops=["Selu", "Exp"])
+    ruled(graph, deny_ops=["Elu"])
+    with pytest.warns(gstore.GraphWarning) as caught:
+        graph.merge(fork, prefer="theirs")
+    assert [each.message.fault.kind for each in caught] == ["rules_changed", "rules_kept"]
+    assert graph.view().rules.deny_ops == ["Elu", "Exp"]
+
+
+@pytest.mark.parametrize(
+    ("base", "ours", "theirs", "merged"),
+    [
+        (["Neg"], ["Neg"], None, ["Neg"]),
+        (["Neg"], ["Neg"], ["*"], ["Neg"]),
+        (["Neg", "Elu"], ["Neg", "Elu", "Exp"], ["Neg", "Abs"], ["Neg", "Exp"]),
+        (["Neg"], None, ["Neg", "Abs"], None),
+        (None, None, ["Neg"], ["Neg"]),
+        (None, ["Re*", "Neg"], ["Relu", "N*", "Abs"], ["Neg", "Relu"]),
+        (["Relu?"], ["Relu?"], ["Relu*"], ["Relu?"]),
+    ],
+)
+def test_a_merge_only_narrows_the_allowed_ops(quick, base, ours, theirs, merged):
+    graph = ruled(quick(*CHAIN), allow_ops=base)
+    fork = ruled(graph.fork("fork"), allow_ops=theirs)
+    ruled(graph, allow_ops=ours).merge(fork)
+    assert graph.view().rules.allow_ops == merged
+
+
+def test_a_pull_lifts_rules_only_if_asked(memory):
+    graph = ruled(memory.load("g", graph_def(*CHAIN)), deny_ops=["Elu"])
+    with gstore.open(":memory:") as other:
+        graph.push(other)
+        ruled(other["g"], deny_ops=["Elu", "Exp"])
+        assert memory.pull(other, "g").head == 3
+        ruled(other["g"], deny_ops=["Exp"])
+        with refused("rule_broken", "lift_rules"):
+            memory.pull(other, "g")
+        assert memory.pull(other, "g", lift_rules=True).view().rules.deny_ops == ["Exp"]
 
 
 def test_an_old_violation_blocks_no_commit(quick):

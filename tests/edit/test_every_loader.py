@@ -106,19 +106,30 @@ class TestAFunctionThatWasCopied:
         fork.rebase(graph)
         np.testing.assert_allclose(run_graph(fork, X)["y"], [np.expm1(-1), 3], rtol=1e-5)
 
-    def test_a_merge_in_either_direction_is_refused(self, graph, copying, kind):
-        fork = graph.fork("fork")
-        commit(graph, copying)
-        commit_elu(fork)
-        for ours, theirs in [(graph, fork), (fork, graph)]:
-            with refused(kind):
-                ours.merge(theirs)
 
-    def test_a_revert_from_before_the_copy_is_refused(self, graph, copying, kind):
-        commit_elu(graph)
-        commit(graph, copying)
-        with refused(kind):
-            graph.revert(2)
+def test_a_merge_carries_an_edit_over_to_the_other_sides_clone(graph):
+    fork, other_way = graph.fork("fork"), graph.fork("other-way")
+    commit(graph, ("add_output", "h", "act"))
+    for each in (fork, other_way):
+        commit_elu(each)
+    other_way.merge(graph)
+    graph.merge(fork)
+    assert not graph.diff(None, other_way)
+    assert_same(run_graph(graph, X), ELU | {"h": [np.expm1(-1), 1.0]})
+
+
+def test_a_revert_reaches_a_later_clone(graph):
+    commit_elu(graph)
+    commit(graph, ("add_output", "h", "act"))
+    graph.revert(2)
+    assert_same(run_graph(graph, X), RELU | {"h": [0.0, 1.0]})
+
+
+def test_a_revert_from_before_inlining_conflicts(graph):
+    commit_elu(graph)
+    commit(graph, ("inline",))
+    with refused("conflict", "inlined"):
+        graph.revert(2)
 
 
 def test_a_rebase_onto_an_inlined_model_is_refused(graph):

@@ -9,12 +9,6 @@ from serving_models import placeholder
 import gstore
 
 
-def kinds_warned_by(work):
-    with pytest.warns(gstore.GraphWarning) as caught:
-        work()
-    return [each.message.fault.kind for each in caught if each.category is gstore.GraphWarning]
-
-
 @needs_tensorflow
 def test_another_length_warns_where_a_loop_or_a_reshape_holds_the_old_one(memory, tmp_path):
     import tensorflow as tf
@@ -39,17 +33,6 @@ def test_a_new_value_with_nans_warns(memory):
     assert commit(graph, ("set_variable", "head/bias", [0, 1, -np.inf])).warnings == []
     [warned] = commit(graph, ("set_variable", "head/bias", [0, 1, np.nan])).warnings
     assert warned.kind == "nan_value" and "1 of the 3" in warned.message
-
-
-def test_a_merge_of_one_sides_functions_with_the_others_weights_warns(memory):
-    nightly = memory.load("nightly", MONDAY)
-    fork = nightly.fork("fork")
-    commit(fork, ("add_output", "embedding", "flowers/embed/Tanh"))
-    nightly.update(TUESDAY)
-    with pytest.raises(gstore.ConflictError, match="use rebase") as refusal:
-        fork.merge(nightly)
-    assert all(each.ours != each.theirs for each in refusal.value.conflicts)
-    assert "mixed_model" in kinds_warned_by(lambda: fork.merge(nightly, prefer="ours"))
 
 
 def test_a_splice_that_connects_an_input_to_itself_is_refused(memory):

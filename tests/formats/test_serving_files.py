@@ -78,7 +78,7 @@ def test_warmup_requests_that_both_sides_changed_still_fit_after_a_merge(tf, mem
     commit(graph, ("rename_input", "x", "pixels"))
     commit(fork, ("rename_input", "x", "image", "other"))
     graph.merge(fork)
-    assert requests_of(tf, graph, tmp_path) == ["pixels y"]
+    assert requests_of(tf, graph, tmp_path) == ["pixels y", "other image y z"]
 
 
 def test_a_classify_signature_keeps_the_keys_of_its_method(memory):

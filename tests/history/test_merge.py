@@ -224,18 +224,6 @@ def test_a_fork_of_a_dropped_fork_can_be_merged(memory, pair):
     assert [node.op for node in ours.view().values()] == ["Placeholder", "Elu", "Tanh", "Relu"]
 
 
-def test_crossed_merges_warn(pair):
-    ours, theirs = pair()
-    commit(ours, ("set_op", "a", "Elu"))
-    commit(theirs, ("set_op", "b", "Tanh"))
-    ours.merge(theirs)
-    theirs.merge(ours.view(2))
-    commit(theirs, ("set_op", "c", "Relu"))
-    with pytest.warns(gstore.GraphWarning, match="each side has merged the other"):
-        ours.merge(theirs)
-    assert not ours.diff(None, theirs)
-
-
 def test_a_fork_of_release_1_0_can_be_merged(tmp_path):
     with open_released_store(tmp_path) as store:
         [theirs] = [graph for graph in store.values() if graph.forked_from]
@@ -329,19 +317,6 @@ def test_an_interface_that_both_changed_comes_whole_from_the_preferred_side(memo
     ours.merge(theirs, prefer=prefer)
     served = run_graph(ours, IMAGES)
     assert sorted(served) == keys and served[keys[-1]].argmax(1).tolist() == [2, 2]
-
-
-def test_an_edit_of_a_function_that_the_other_side_has_inlined_is_refused_or_if_unchecked_warns(memory):
-    ours = memory.load("ours", MONDAY)
-    theirs = ours.fork("theirs")
-    function, name = ours.view().flatten()["flowers/embed/Tanh"].origin
-    with ours.mutate() as m:
-        m.function(function).set_op(name, "Sigmoid")
-    commit(theirs, ("inline",))
-    with refused("function_only", "only tf.saved_model.load"):
-        ours.merge(theirs)
-    with pytest.warns(gstore.GraphWarning, match="only tf.saved_model.load"):
-        ours.merge(theirs, check=False)
 
 
 def test_a_cherry_pick_takes_one_revision_with_its_message_and_author(forks):

@@ -25,8 +25,9 @@ def check_mutation(workspace: Workspace) -> CheckResult:
 
 
 def check_workspace(workspace: Workspace) -> CheckResult:
-    """Return the findings that a workspace's changes add to its head."""
-    return check_change(workspace.head_state, workspace.state, workspace.overlay.delta)
+    """Return the findings that a workspace's changes add to its head. They are cached until it changes."""
+    state = workspace.state
+    return state.cached("new findings", lambda: check_change(workspace.head_state, state, workspace.overlay.delta))
 
 
 def common_findings(findings: list[Fault], others: Iterable[Fault]) -> list[Fault]:

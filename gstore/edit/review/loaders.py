@@ -122,7 +122,7 @@ def inlined_faults(before: State, after: State, edited: EditedFunctions) -> Iter
     if not edited or not is_inlined(after):
         return
     uncalled = [name for name in _wrapper_names(after).values() if not wrappers.top_level_calls(after, name)]
-    copied = reachable(uncalled, lambda function: _plain_callees(after, function))
+    copied = reachable(uncalled, lambda function: plain_callees(after, function))
     missed = _really_changed(before, after, edited, set(copied))
     if missed:
         problem = f"the main graph was inlined, so only tf.saved_model.load will see the edit to {listed(missed, 3)}"
@@ -135,7 +135,7 @@ def _wrapper_names(state: State) -> dict[str, str]:
     return {key: saved.concrete_function_name for key, saved in objects.items()}
 
 
-def _plain_callees(state: State, function: str) -> list[str]:
+def plain_callees(state: State, function: str) -> list[str]:
     """Return the functions that inlining copies along with a function. Those of If, Case and While stay functions."""
     if function not in state.library:
         return []

@@ -125,6 +125,21 @@ def is_among(known: list[Ancestor], reader: RevisionReader) -> bool:
     return covers(known, _as_ancestor(reader))
 
 
+def has_work(reader: RevisionReader, other: RevisionReader) -> bool:
+    """Return whether a revision builds on any that `other` lacks, apart from forks and merges."""
+    known = ancestors(other)
+    for ancestor in ancestors(reader):
+        if covers(known, ancestor):
+            continue
+        if ancestor.reader is None:
+            return True
+        only_links = {number for number, edit in links_of(ancestor.reader).items() if edit["do"] != "rebase"}
+        latest_work = next((number for number in range(ancestor.number, 0, -1) if number not in only_links), None)
+        if latest_work and not is_among(known, ancestor.reader.at(latest_work)):
+            return True
+    return False
+
+
 def shared_revisions(one: RevisionReader, other: RevisionReader) -> int:
     """Return how many revisions two graphs have in common, up to the readers'. They may be in different stores."""
 
@@ -140,21 +155,24 @@ def shared_revisions(one: RevisionReader, other: RevisionReader) -> int:
     return bisect_left(range(1, most + 1), True, key=differs)
 
 
-def merge_bases(ours: RevisionReader, theirs: RevisionReader) -> list[RevisionReader]:
-    """Return a reader for each latest revision that both sides build on.
+def latest_common(near: RevisionReader, ours: list[Ancestor], theirs: list[Ancestor]) -> list[Ancestor]:
+    """Return the latest revisions that two lists of ancestors share, of those whose content the store of `near` has.
 
     There are several only after crossed merges.
     """
-    their_ancestors = ancestors(theirs)
-    common = (_common_ancestor(one, other) for one in ancestors(ours) for other in their_ancestors)
-    candidates = {each.digest: each for each in common if each and each.content}
-    histories = {digest: ancestors_of(ours, each) for digest, each in candidates.items()}
-    bases = []
+    candidates = {each.digest: each for each in common_ancestors(ours, theirs) if each.content}
+    histories = {digest: ancestors_of(near, each) for digest, each in candidates.items()}
+    latest = []
     for digest, candidate in candidates.items():
         is_outdated = any(covers(history, candidate) for other, history in histories.items() if other != digest)
-        if not is_outdated and candidate.content:
-            bases.append(candidate.content)
-    return bases
+        if not is_outdated:
+            latest.append(candidate)
+    return latest
+
+
+def common_ancestors(ours: list[Ancestor], theirs: list[Ancestor]) -> Iterator[Ancestor]:
+    """Yield the latest revision that two lists of ancestors share in each graph, even in a dropped one."""
+    return filter(None, (_common_ancestor(one, other) for one in ours for other in theirs))
 
 
 def _common_ancestor(one: Ancestor, other: Ancestor) -> Ancestor | None:

@@ -3,7 +3,7 @@
 from gstore.analysis.checks.incremental.check_change import check_change
 from gstore.analysis.checks.servable import lost_variables_fault
 from gstore.core.errors import Fault
-from gstore.edit.review.findings import common_findings
+from gstore.edit.review.findings import check_workspace, common_findings
 from gstore.edit.workspace import Workspace
 from gstore.history.merge.branches import branch_delta
 from gstore.history.merge.sides import Three
@@ -17,7 +17,8 @@ def new_faults(merged: Workspace, sides: Three[Workspace]) -> list[Fault]:
     lost_variables = lost_variables_fault(merged.state) if one_side_is_frozen else None
     if lost_variables and not any(map(lost_variables_fault, parents)):
         return [lost_variables]
-    new_to_us = _added_to(sides.ours, merged)
+    # The commit's own check is against the head too, and finds this result cached.
+    new_to_us = _added_to(sides.ours, merged) if sides.ours.overlay.delta else check_workspace(merged).findings
     return new_to_us and common_findings(new_to_us, _added_to(sides.theirs, merged))
 
 

@@ -13,8 +13,8 @@ from gstore.history.compare.canonical_nodes import CanonicalNodes, stem
 from gstore.history.merge.sides import MergeConflict, NodeKey, Pins, Side, Three
 from gstore.tf.annotations import OUTPUT_SHAPES
 
-_DERIVED = (NodeField(FieldKind.ATTR, OUTPUT_SHAPES),)  # the commit works it out again
-_WHOLE = "node"
+DERIVED_FIELDS = (NodeField(FieldKind.ATTR, OUTPUT_SHAPES),)  # the commit works it out again
+WHOLE_NODE = "node"
 
 
 class NodeSide(NamedTuple):
@@ -102,7 +102,7 @@ class NodeMerge:
         if base and one_side_removed_it and self._is_only_renumbered(base, kept):
             return None
         texts = (self._described(version, names) for version, names in zip(sides, self._real_names, strict=True))
-        self._add_conflict(key, kept.name, _WHOLE, Three(*texts))
+        self._add_conflict(key, kept.name, WHOLE_NODE, Three(*texts))
         return sides.of(self._policy.prefer)
 
     def _is_only_renumbered(self, base: NodeSide, later: NodeSide) -> bool:
@@ -121,7 +121,7 @@ class NodeMerge:
         fields: dict[NodeField, Value] = {}
         for field in all_fields.ours | all_fields.theirs | all_fields.base:
             values = Three(*(each.get(field) for each in all_fields))
-            if values.is_conflict and field not in _DERIVED:
+            if values.is_conflict and field not in DERIVED_FIELDS:
                 texts = Three(*(None if each is None else shown_in_full(field, each) for each in values))
                 self._add_conflict(key, sides.ours.name, str(field), texts)
             if (value := values.merged(self._policy.prefer)) is not None:

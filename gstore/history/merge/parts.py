@@ -11,7 +11,7 @@ from gstore.edit.workspace import Workspace
 from gstore.history.compare.checkpoint_digests import tensor_digest
 from gstore.history.merge.messages import Unmergeable, merged_message
 from gstore.history.merge.sides import MergeConflict, Side, Three
-from gstore.tf import signatures
+from gstore.tf import signatures, warmup
 from gstore.tf.checkpoint import layout
 from gstore.tf.checkpoint.tensors import OBJECT_GRAPH_KEY
 from gstore.tf.parts import FINGERPRINT, KERAS_METADATA, WARMUP_REQUESTS, Part, PartKind
@@ -43,26 +43,26 @@ def merged_parts(sides: Three[Workspace], prefer: Side) -> tuple[Digests, list[P
     for part in differing_parts(sides):
         digests = Three(*(side.overlay.digest(part.key) for side in sides))
         merged[part.key] = digests.merged(prefer)
-        if digests.is_conflict and not _never_conflicts(part):
+        if digests.is_conflict and not never_conflicts(part):
             try:
-                merged[part.key] = sides.ours.overlay.blobs.add(_merged_list(sides, part))
+                data = _merged_list(sides, part)
+                is_gone = part == WARMUP_REQUESTS and not data
+                merged[part.key] = None if is_gone else sides.ours.overlay.blobs.add(data)
             except Unmergeable:
                 conflicting.append(part)
     return merged, conflicting
 
 
-def _never_conflicts(part: Part) -> bool:
+def never_conflicts(part: Part) -> bool:
     """Return whether a part only describes the model, so that either side's will do for as long as it fits."""
-    return (
-        is_debug_info(part)
-        or part in (FINGERPRINT, KERAS_METADATA, WARMUP_REQUESTS)
-        or part.kind is PartKind.FINGERPRINTED
-    )
+    return is_debug_info(part) or part in (FINGERPRINT, KERAS_METADATA) or part.kind is PartKind.FINGERPRINTED
 
 
 def _merged_list(sides: Three[Workspace], part: Part) -> bytes:
     """Merge a part that lists separate things, such as the library, member by member, or raise Unmergeable."""
     contents = sides.map(lambda side: side.overlay.part(part.key))
+    if part == WARMUP_REQUESTS:
+        return _merged_requests(contents)
     if part.kind not in _LISTS or contents.ours is None or contents.theirs is None:
         raise Unmergeable
     numberings = {tensor_digest(side.state, OBJECT_GRAPH_KEY) for side in sides}
@@ -70,6 +70,18 @@ def _merged_list(sides: Three[Workspace], part: Part) -> bytes:
         raise Unmergeable
     messages = contents.map(lambda data: _LISTS[part.kind].FromString(data or b""))
     return wire.canonical(merged_message(messages))
+
+
+def _merged_requests(files: Three[bytes | None]) -> bytes:
+    """Merge the warm-up requests one by one. Raise Unmergeable if a file is damaged, or the result is too long."""
+    base, ours, theirs = (warmup.framed_records(data or b"") for data in files)
+    if base is None or ours is None or theirs is None:
+        raise Unmergeable
+    removed, known = set(base) - set(theirs), {*base, *ours}
+    merged = [each for each in ours if each not in removed] + [each for each in theirs if each not in known]
+    if len(merged) > warmup.MOST_REQUESTS:
+        raise Unmergeable
+    return b"".join(merged)
 
 
 def part_conflict(sides: Three[State], part: Part) -> MergeConflict:

@@ -9,6 +9,12 @@ from gstore.core.errors import Conflict
 T = TypeVar("T")
 U = TypeVar("U")
 Side = Literal["ours", "theirs"]
+SIDES: tuple[Side, Side] = ("ours", "theirs")
+
+
+def other_side(side: Side) -> Side:
+    """Return "theirs" for "ours", and "ours" for "theirs"."""
+    return "theirs" if side == "ours" else "ours"
 
 
 class Three(NamedTuple, Generic[T]):

@@ -3,31 +3,33 @@
 A merge, a cherry-pick and a revert are all this, with different choices of base and theirs.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from gstore.core.delta import Delta
-from gstore.core.errors import Advice, Fault, MutationError
-from gstore.core.reporting import warning
+from gstore.core.errors import Fault, MutationError
 from gstore.edit.annotating import annotate
 from gstore.edit.workspace import Workspace
 from gstore.history.compare.canonical_nodes import canonical_nodes_of
 from gstore.history.merge import nodes, resolving
 from gstore.history.merge.branches import branch_delta
 from gstore.history.merge.canonical_names import body_name, by_storage_name, changed_nodes, rename, with_canonical_names
+from gstore.history.merge.clones import CloneEdits
+from gstore.history.merge.copies import inlining_conflicts
+from gstore.history.merge.folds import folding_conflicts
 from gstore.history.merge.functions import (
     FunctionMerge,
     goes_with_the_interface,
     is_of_the_interface,
     update_library_listing,
 )
-from gstore.history.merge.loaders import missed_copy_faults, update_side_files
+from gstore.history.merge.mixed_models import would_mix
 from gstore.history.merge.new_faults import new_faults
 from gstore.history.merge.nodes import MergePolicy, NodeMerge
 from gstore.history.merge.parts import differing_parts, diverged_signatures, merged_parts, part_conflict
+from gstore.history.merge.side_files import update_side_files
 from gstore.history.merge.sides import MergeConflict, NodeKey, Pins, Side, Three
 from gstore.history.merge.variables import merged_variables
-from gstore.tf.checkpoint import layout
 
 
 class MergeResult(NamedTuple):
@@ -35,7 +37,7 @@ class MergeResult(NamedTuple):
 
     conflicts: list[MergeConflict]  # each was resolved for the preferred side
     unresolved: list[Fault]  # faults that no pin mends. If there are any, the workspace is unchanged
-    whole_interface: bool  # whether the signatures and the functions under them all come from the preferred side
+    takes_whole: bool  # whether the whole model, or its whole interface, comes from the preferred side
 
 
 def three_way(
@@ -45,15 +47,19 @@ def three_way(
 
     Conflicts are resolved for `prefer`. The result is validated, and with `check` a finding that neither side has is a
     conflict too. While the result has faults, more is pinned to the preferred side and the merge is tried again.
+    Conflicts that cannot be resolved one by one make the result the preferred side's model.
     """
-    merge = _Merge(Three(base, workspace.branch(), theirs), prefer)
+    merge = _Merge(workspace, Three(base, workspace.branch(), theirs), prefer)
+    if merge.takes_whole_model:
+        _, conflicts = merge.attempt()
+        workspace.apply(branch_delta(merge.sides.ours, merge.sides.of(prefer)), source=theirs.state)
+        return MergeResult(conflicts, [], takes_whole=True)
     pins = merge.pins
     fault_conflicts: list[MergeConflict] = []
     while True:
         merged, conflicts = merge.attempt()
         faults = _apply(workspace, merged, merge.sides, check)
         if not faults:
-            workspace.warnings += merge.warnings()
             return MergeResult(list(dict.fromkeys(conflicts + fault_conflicts)), [], merge.whole_interface)
         # Resolving one conflict may break something else at the same nodes, which is not reported again.
         reported = pins.all_nodes | {conflict.node for conflict in conflicts}
@@ -80,7 +86,6 @@ def _apply(workspace: Workspace, merged: Workspace, sides: Three[Workspace], che
     except MutationError as error:
         return list(error.faults)
     update_side_files(workspace, sides)
-    workspace.warnings += missed_copy_faults(workspace, sides)
     return []
 
 
@@ -90,7 +95,7 @@ class _Merge:
     Parts, functions and variables are merged once, at the start. `pins` begins with what their conflicts have pinned.
     """
 
-    def __init__(self, sides: Three[Workspace], prefer: Side) -> None:
+    def __init__(self, workspace: Workspace, sides: Three[Workspace], prefer: Side) -> None:
         self.sides = sides
         self._prefer = prefer
         self._canonical = with_canonical_names(sides)
@@ -102,7 +107,10 @@ class _Merge:
         self._functions = FunctionMerge(sides, prefer, interface_conflicts)
         variables = merged_variables(sides, prefer, self._functions.whole_interface)
         self._parts |= variables.parts
-        self._conflicts = [part_conflict(states, part) for part in conflicting] + diverged
+        self._clone_edits = CloneEdits(workspace, sides)
+        missed_edits = [*self._clone_edits.conflicts, *inlining_conflicts(sides), *folding_conflicts(sides)]
+        self.takes_whole_model = bool(missed_edits) or would_mix(sides, prefer, self._functions, variables)
+        self._conflicts = missed_edits + [part_conflict(states, part) for part in conflicting] + diverged
         self._conflicts += self._functions.conflicts + variables.conflicts
         self._their_nodes = changed_nodes(branch_delta(branches.base, branches.theirs), branches.theirs)
         self.pins = Pins(bodies=set(self._functions.whole_bodies))
@@ -113,25 +121,6 @@ class _Merge:
     def whole_interface(self) -> bool:
         """Whether the signatures and the functions under them all come from the preferred side."""
         return self._functions.whole_interface
-
-    def warnings(self) -> Iterator[Fault]:
-        """Yield a warning if the other side's weights are merged while its changes to the model's nodes are passed
-        over.
-        """
-        base = self.sides.base
-        other_side: Side = "theirs" if self._prefer == "ours" else "ours"
-        other = self.sides.of(other_side)
-        if not self.whole_interface:
-            return
-        changes = branch_delta(base, other)
-        loses_nodes = any(key.storage_name in self._functions.whole_bodies for key in changed_nodes(changes, other))
-        if loses_nodes and any(map(layout.is_of_checkpoint, changes.parts)):
-            problem = (
-                f"the model's functions come whole from {self._prefer}, while new weights come from {other_side} too;"
-                " if those were trained with other layers, nobody has trained this model"
-            )
-            advice = Advice("to avoid that, revert this and use rebase()", "to avoid that, revert this and rebase")
-            yield warning("mixed_model", problem, advice=advice)
 
     def attempt(self) -> tuple[Workspace, list[MergeConflict]]:
         """Merge under the present pins. Return the result as a branch that is not yet validated, and the conflicts."""
@@ -156,6 +145,7 @@ class _Merge:
         merged.apply_unchecked(delta)
         for storage_name, names in final_names.items():
             rename(merged, storage_name, names)
+        self._clone_edits.carry(merged, pins.bodies)
         update_library_listing(merged)
         return merged, conflicts
 

@@ -10,12 +10,10 @@ from gstore.history.compare.checkpoint_digests import stored_values
 from gstore.history.compare.matching import Matching
 from gstore.history.compare.variables import content_of, differing_variables, is_seed_pair
 from gstore.history.merge.parts import Digests
-from gstore.history.merge.sides import MergeConflict, Side, Three
+from gstore.history.merge.sides import MergeConflict, Side, Three, other_side
 from gstore.tf.checkpoint import layout
 from gstore.tf.state import State
 from gstore.tf.variables.discovery import ModelVariable
-
-_OTHER: dict[Side, Side] = {"ours": "theirs", "theirs": "ours"}
 
 
 class MergedVariables(NamedTuple):
@@ -23,6 +21,7 @@ class MergedVariables(NamedTuple):
 
     parts: Digests
     conflicts: list[MergeConflict]
+    is_reshaped: bool = False  # whether a variable in conflict has another type or shape on each side
 
 
 def merged_variables(sides: Three[Workspace], prefer: Side, whole_interface: bool) -> MergedVariables:
@@ -39,15 +38,17 @@ def merged_variables(sides: Three[Workspace], prefer: Side, whole_interface: boo
     states = sides.map(lambda side: side.state)
     kept = _side_to_keep(states, parts, prefer, whole_interface)
     merged = MergedVariables(removal | parts.of(kept), [])
-    keeper, other = states.of(kept), states.of(_OTHER[kept])
-    for versions in _changed_by(states, _OTHER[kept]):
+    keeper, other = states.of(kept), states.of(other_side(kept))
+    for versions in _changed_by(states, other_side(kept)):
         contents = Three(*map(content_of, states, versions))
-        own, new = versions.of(kept), versions.of(_OTHER[kept])
+        own, new = versions.of(kept), versions.of(other_side(kept))
         fits = bool(own and new and (own.dtype, own.shape) == (new.dtype, new.shape))
         sides_differ = contents.ours != contents.theirs
         if contents.is_conflict or (sides_differ and not fits):
             name = next(variable.name for variable in (versions.ours, versions.theirs, versions.base) if variable)
-            merged.conflicts.append(MergeConflict(Conflict("", name, "value", *map(_described, states, versions))))
+            merged.conflicts.append(variable_conflict(states, name, versions))
+            if own and new and not fits:
+                merged = merged._replace(is_reshaped=True)
         other_side_wins = sides_differ and contents.winner(prefer) != kept
         if own and new and fits and other_side_wins:
             array = other.checkpoint.read(new.keys[0])
@@ -55,6 +56,11 @@ def merged_variables(sides: Three[Workspace], prefer: Side, whole_interface: boo
                 for part, data in keeper.checkpoint.with_value(key, array).items():
                     merged.parts[part] = None if data is None else sides.ours.overlay.blobs.add(data)
     return merged
+
+
+def variable_conflict(states: Three[State], name: str, versions: Three[ModelVariable | None]) -> MergeConflict:
+    """Return the conflict about a variable's value."""
+    return MergeConflict(Conflict("", name, "value", *map(_described, states, versions)))
 
 
 def _checkpoint_parts(side: Workspace) -> Digests:
@@ -82,7 +88,7 @@ def _layout(state: State) -> object:
 
 def _changed_by(states: Three[State], side: Side) -> Iterator[Three[ModelVariable | None]]:
     """Yield each variable that one side has added, removed or changed, as each of the three states has it."""
-    changer, keeper = states.of(side), states.of(_OTHER[side])
+    changer, keeper = states.of(side), states.of(other_side(side))
     successors = {old.name: new for old, new in Matching(states.base, keeper).variables if old}
     for pair in differing_variables(states.base, changer, Matching(states.base, changer).variables):
         if is_seed_pair(pair):

@@ -2,12 +2,16 @@
 
 from collections import defaultdict
 
+from gstore.core.delta import Delta
 from gstore.core.errors import Advice, Conflict, ConflictError, Fault, MutationError
+from gstore.core.reader import renaming_between
 from gstore.edit.conflicts import conflicts
 from gstore.edit.edit_log import Edit
+from gstore.edit.replacing import replace_inputs
 from gstore.edit.workspace import Workspace
 from gstore.history.compare.differences import differences
 from gstore.history.compare.matching import Matching
+from gstore.history.merge.branches import branch_delta
 from gstore.history.merge.sides import MergeConflict, subject_of
 from gstore.history.merge.three_way import three_way
 from gstore.sql.read import changes
@@ -37,11 +41,37 @@ def revert(workspace: Workspace, revision: int) -> Edit:
         raise MutationError.of("ill_formed", "revision 1 made the graph, and there is nothing before it", advice=advice)
     head = workspace.overlay.head
     base, before = (workspace.branch(head.at(number)) for number in (revision, revision - 1))
+    _follow_nodes_added_again(base, before, workspace)
     found = three_way(workspace, base, before, prefer="ours", check=False).conflicts
     if found:
         faults = _revert_faults(head, revision, found)
         raise ConflictError(*faults, conflicts=[each.conflict for each in found])
     return {"do": "revert", "revision": revision}
+
+
+def _follow_nodes_added_again(base: Workspace, before: Workspace, head: Workspace) -> None:
+    """Give each node that `base` has added, and that was later removed and added again, the id that it has at the head.
+
+    Otherwise the revert would take the node for gone, and leave it in.
+    """
+    head_names = renaming_between(base.overlay, head.overlay)
+    delta = Delta()
+    for name, body_changes in branch_delta(before, base).bodies.items():
+        added = {new.name: new for old, new in body_changes.nodes.values() if new and not old}
+        if not added:
+            continue
+        then, now = base.overlay.body(name), head.overlay.body(head_names.new(name))
+        namesakes = [row for row in now.named(added) if row.id != added[row.name].id]
+        still_there = {row.id for row in now.numbered([added[row.name].id for row in namesakes])}
+        older = {row.id for row in then.numbered([row.id for row in namesakes])}
+        for row in namesakes:
+            old = added[row.name]
+            if old.id not in still_there and row.id not in older:
+                delta.bodies[name].nodes.put(old.id, old, None)
+                delta.bodies[name].nodes.put(row.id, None, old._replace(id=row.id))
+                inputs = then.inputs([old.id])
+                replace_inputs(delta.bodies[name], inputs, [edge._replace(dst=row.id) for edge in inputs])
+    base.apply_unchecked(delta)
 
 
 def _revert_faults(head: RevisionReader, revision: int, found: list[MergeConflict]) -> list[Fault]:

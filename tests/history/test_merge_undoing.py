@@ -111,6 +111,16 @@ def test_a_merge_that_changes_nothing_is_remembered(ours, theirs):
     assert ours.merge(theirs) is None and ops(ours) == "Neg Relu Neg"
 
 
+def test_a_revert_takes_out_a_node_that_went_and_came_back_with_a_merge(ours, theirs):
+    commit(ours, ("build", "d", "Abs", "x"))
+    theirs.cherry_pick(ours)
+    ours.revert(2)
+    ours.merge(theirs, prefer="theirs")
+    assert "d" in ours.view()
+    ours.revert(2)
+    assert "d" not in ours.view()
+
+
 def test_an_edit_that_a_rebase_has_skipped_goes_in_the_next_merge(ours, theirs):
     third = ours.fork("third")
     commit(theirs, ("set_op", "b", "Tanh"))

@@ -40,6 +40,7 @@ from gstore.edit.transforms.rewriting.by_function import rewrite_by_function
 from gstore.edit.transforms.signatures import exposing, keys, whole
 from gstore.edit.transforms.splicing import splice
 from gstore.edit.verbs import adding, primitives
+from gstore.edit.verbs.call import Call
 from gstore.edit.verbs.declare import Verb
 from gstore.formats.sources import Source
 from gstore.tf.node_refs import BodyRef
@@ -381,4 +382,4 @@ class Mutation:
 
     def _do(self, verb: Verb[R], /, **arguments: Any) -> R:
         """Run a verb on this mutation's body."""
-        return verb(self._editor, self._context, **arguments)
+        return verb.perform(Call(self._editor, self._context, verb.name), arguments)

@@ -113,6 +113,12 @@ class BodyDelta:
         listed = self.as_rows()
         return BodyDelta(listed.nodes.inverted(), listed.edges.inverted(), listed.references.inverted())
 
+    def only_moves_nodes(self) -> bool:
+        """Return whether these changes are only to devices."""
+        if self.edges or self.references or self.removal:
+            return False
+        return all(old and new and old.differs_only_in_device(new) for old, new in self.nodes.values())
+
     def row_count(self) -> int:
         """Return how many node and edge rows these changes open or close."""
         listed = sum(len(each.opened()) + len(each.closed()) for each in (self.nodes, self.edges))
@@ -179,6 +185,10 @@ class Delta:
 
     def __bool__(self) -> bool:
         return bool(self.parts) or any(self.bodies.values())
+
+    def only_moves_nodes(self) -> bool:
+        """Return whether the delta changes nothing but devices. Few steps of a commit then have anything to do."""
+        return not self.parts and all(changes.only_moves_nodes() for changes in self.bodies.values())
 
     def resorted_bodies(self) -> set[str]:
         """Return the names of the bodies whose stored order differs."""

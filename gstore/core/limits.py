@@ -46,16 +46,20 @@ def text_problem(text: object, most: int | None = NAME_BYTES) -> str | None:
 
 def checked_text(text: str, what: str, most: int | None = NAME_BYTES) -> str:
     """Return `text`, or raise if it cannot be stored. `what` names it in the message."""
-    problem = text_problem(text, most)
+    is_short_ascii = type(text) is str and text.isascii() and len(text) <= NAME_BYTES and "\0" not in text
+    problem = None if is_short_ascii else text_problem(text, most)
     if problem:
         raise exceeded(f"the {what} {text!r:.80} {problem}")
     return text
 
 
+def are_short(texts: list[str]) -> bool:
+    """Return whether all the texts are sure to be within the limit on a name, whatever their characters are."""
+    return max(map(len, texts), default=0) * _MOST_BYTES_PER_CHARACTER <= NAME_BYTES
+
+
 def check_texts(texts: list[str], what: str) -> None:
     """Raise if any of the texts is too long or holds a NUL. A million good names pass with no loop in Python."""
-    longest = max(map(len, texts), default=0)
-    may_be_too_long = longest * _MOST_BYTES_PER_CHARACTER > NAME_BYTES
-    if may_be_too_long or "\0" in "".join(texts):
+    if not are_short(texts) or "\0" in "".join(texts):
         for text in texts:
             checked_text(text, what)

@@ -94,6 +94,11 @@ class BodyReader(ABC):
         rows = self.named((name,))
         return rows[0] if rows else None
 
+    def row(self, node: int) -> NodeRow | None:
+        """Return the node with this id, or None."""
+        rows = self.numbered((node,))
+        return rows[0] if rows else None
+
     def require(self, names: Iterable[str]) -> list[NodeRow]:
         """Return the nodes with these names, in order and without repeats. Raises NotFoundError for absent names."""
         wanted = list(dict.fromkeys(names))

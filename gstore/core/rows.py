@@ -30,6 +30,14 @@ class NodeRow(NamedTuple):
     attrs: bytes  # see attr_sets
     stand_in: int = StandIn.NO
 
+    def on(self, device: str) -> NodeRow:
+        """Return the node on another device."""
+        return NodeRow(self.id, self.name, self.op, device, self.attrs, self.stand_in)
+
+    def differs_only_in_device(self, other: NodeRow) -> bool:
+        """Return whether two versions of a node have the same name, op, attributes and kind."""
+        return self.name == other.name and self.runs_like(other) and self.stand_in == other.stand_in
+
     def runs_like(self, other: NodeRow) -> bool:
         """Return whether both nodes have the same op and attributes."""
         return self.op == other.op and self.attrs == other.attrs
@@ -66,6 +74,10 @@ class Edge(NamedTuple):
     def input(self) -> Input:
         """The tensor or the control dependency that the edge reads."""
         return Input(self.src, self.output_index, self.suffix)
+
+    def reads_same_output(self, other: Edge) -> bool:
+        """Return whether two edges read the same output of their sources, written the same way."""
+        return self.output_index == other.output_index and self.suffix == other.suffix
 
     def reading(self, read: Input) -> Edge:
         """Return an edge in the same slot that reads another input."""

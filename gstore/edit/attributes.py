@@ -1,5 +1,6 @@
 """Turning the values that users give for attributes into stored ones."""
 
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 from gstore import proto
@@ -9,12 +10,13 @@ from gstore.core.blobs import Blobs
 from gstore.core.errors import MutationError
 from gstore.core.rows import NodeRow
 from gstore.core.values import DType
-from gstore.edit.constants import constant, is_constant_value
+from gstore.edit.constants import constant, is_constant_value, with_constant_type
 from gstore.edit.context import EditContext
 from gstore.edit.edit_log import EditLog
 from gstore.edit.workspace import Workspace
 
 _CONVERSION_ERRORS = (ValueError, TypeError, OverflowError, RecursionError)
+_PLAIN_TYPES = frozenset({DType, bool, int, str, bytes})  # two equal values of one of these types are stored alike
 
 
 class _Narrowed(NamedTuple):
@@ -31,6 +33,27 @@ class Attributes:
         self._overlay = workspace.overlay
         self._log = log
         self._narrowed: dict[tuple[str, int], _Narrowed] = {}  # by body and id
+        self._sets: dict[Hashable, bytes] = {}  # by the op and the plain values that each was made from
+
+    def of_new_node(self, context: EditContext, node: int, name: str, op: str, attrs: Mapping[str, Any]) -> bytes:
+        """Return the attribute set of a new node, or raise MutationError if a value does not fit.
+
+        Most new nodes have the same few sets, so a set of plain values is converted only once.
+        """
+        types = tuple(map(type, attrs.values()))
+        given = (op, types, *attrs.items()) if _PLAIN_TYPES.issuperset(types) else None
+        encoded = self._sets.get(given)
+        if encoded is not None:
+            return encoded
+        row = NodeRow(node, name, op, "", b"")
+        try:
+            attrs = with_constant_type(op, attrs)
+        except (ValueError, TypeError) as error:
+            raise cannot_set(context, name, "value", error) from None
+        encoded = attr_sets.encode({key: self.stored(context, row, key, value) for key, value in attrs.items()})
+        if given and op not in context.state.library:  # an edit can change what a function declares
+            self._sets[given] = encoded
+        return encoded
 
     def stored(self, context: EditContext, row: NodeRow, key: str, value: Any) -> Stored:
         """Return the stored form of a value for a node's attribute, or raise MutationError if it does not fit.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from gstore.analysis.checks.incremental.known_shapes import keep_known_shapes
+from gstore.analysis.checks.incremental.knowledge import keep_knowledge
 from gstore.core.reporting import warn
 from gstore.core.system.collector import collector_paused
 from gstore.edit.conflicts import Base
@@ -49,16 +49,16 @@ def editing(
             editor.apply(explicit=False)
             editor.handles.cache_outputs()
             with collector_paused():
-                warnings, known_shapes = review(workspace, options.review)
+                warnings, knowledge = review(workspace, options.review)
                 needs_revision = overlay.delta or workspace.commits_if_unchanged
                 if needs_revision and not options.dry_run:
                     logged = entry._replace(edits=editor.log.to_json(overlay))
                     change = PendingChange(overlay.delta, overlay.blobs, workspace.state)
                     committed = commit(parent, change, logged)
                     revision = committed.revision
-                    keep_known_shapes(committed.state(ops), known_shapes)
+                    keep_knowledge(committed.state(ops), knowledge)
         finally:
-            overlay.is_open = False
+            editor.close()
     outcome.revision = revision
     outcome.warnings = warnings
     for fault in warnings:

@@ -152,7 +152,7 @@ class DeltaBuilder:
 
     def set_device(self, rows: Iterable[NodeRow], device: str) -> None:
         """Place nodes on a device."""
-        self._update(dict.fromkeys(rows, device), lambda row, device: row._replace(device=device))
+        self._update(dict.fromkeys(rows, device), NodeRow.on)
 
     def set_attrs(self, rows: Iterable[NodeRow], values: AttrChanges) -> None:
         """Set the same attributes on each of the nodes. A value of None removes the attribute."""

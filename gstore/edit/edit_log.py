@@ -37,6 +37,11 @@ class LoggedTensor:
     digest: str
 
 
+def logged_attr(value: Stored) -> dict[str, Any] | LoggedAttr:
+    """Return an attribute's value in the form that the log takes. That of a small one is shared."""
+    return LoggedAttr(value) if isinstance(value, Large) else _small_attr_json(value)
+
+
 class EditLog:
     """The edits of one mutation. An edit is `staged` until it is applied, and only applied edits are written.
 
@@ -109,7 +114,7 @@ class EditLog:
         for position, reads in self._reads.items():
             if position < len(edits):
                 edits[position] = _with_reads(edits[position], reads)
-        return json.dumps(edits, default=encode, separators=(",", ":"))
+        return json.dumps(edits, default=encode, separators=(",", ":"), check_circular=False)
 
 
 def _with_reads(edit: Edit, reads: Iterable[ValueRead]) -> Edit:

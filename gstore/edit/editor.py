@@ -47,6 +47,11 @@ class Editor:
         self.forward_uses: list[ForwardUse] = []
         self.trusted_views: set[Identity] = set()  # views that are known to show revisions of this graph
 
+    def close(self) -> None:
+        """End the mutation, whether or not it was committed."""
+        self.workspace.overlay.is_open = False
+        self.staging.clear()
+
     def reset(self) -> None:
         """Forget what is staged."""
         self.staging.clear()

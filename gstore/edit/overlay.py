@@ -1,23 +1,23 @@
 """A committed revision with an uncommitted Delta laid over it. Only the net change is ever written."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
-from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
+from collections.abc import Collection, Iterator, Mapping
+from operator import attrgetter
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from gstore.core.arrays import ints, pick
 from gstore.core.blobs import Blobs, Segment
 from gstore.core.columns import Columns
-from gstore.core.delta import BodyDelta, Changes, Delta
+from gstore.core.delta import BodyDelta, Delta
 from gstore.core.errors import Advice, StoreError
 from gstore.core.patching import patched
 from gstore.core.reader import BodyReader, GraphReader
 from gstore.core.renaming import Renaming
 from gstore.core.rows import Edge, NodeRow, Reference
+from gstore.edit.row_index import RowIndex
 from gstore.sql.read.revision_reader import RevisionReader
-
-R = TypeVar("R")
 
 _MANY_NAMES = 5000  # beyond this, and a tenth of a body, scanning its columns is quicker than index lookups
 
@@ -99,50 +99,6 @@ class Overlay(GraphReader):
         return [] if digest in self.blobs else self.head.segments(digest)
 
 
-class _Index(Generic[R]):
-    """An index of the new rows in a Changes, by one of their fields."""
-
-    def __init__(self, changes: Changes[Any, R], field: Callable[[R], Hashable]) -> None:
-        self._changes = changes
-        self._field = field
-        self._keys_by_value: dict[Hashable, set[Any]] = {}
-        self._pending: list[Any] = []  # keys to index at the next lookup, which may never come
-
-    def add_lazily(self, later: Changes[Any, R]) -> None:
-        """Queue the keys of further changes, to be indexed at the next lookup."""
-        self._pending += later
-
-    def _updated_keys(self) -> dict[Hashable, set[Any]]:
-        """Index the queued keys, and return all keys by the value of the field.
-
-        Entries are only ever added, so readers must skip those that have gone stale.
-        """
-        for key in self._pending:
-            row = self._changes.after(key, None)
-            if row is not None:
-                self._keys_by_value.setdefault(self._field(row), set()).add(key)
-        self._pending.clear()
-        return self._keys_by_value
-
-    def size(self, values: Iterable[Hashable]) -> int:
-        """Return how many entries `rows` would have to look at for these values."""
-        keys = self._updated_keys()
-        return sum(len(keys.get(value, ())) for value in values)
-
-    def rows(self, values: Iterable[Hashable]) -> list[R]:
-        """Return the new rows whose field has one of these values."""
-        found = []
-        keys = self._updated_keys()
-        if not keys:
-            return []
-        for value in keys.keys() & values:
-            for key in keys[value]:
-                row = self._changes.after(key, None)
-                if row is not None and self._field(row) == value:
-                    found.append(row)
-        return found
-
-
 class _Patched(NamedTuple):
     """The head's columns with the delta laid over them, in one stored order."""
 
@@ -158,10 +114,10 @@ class _OverlayBody(BodyReader):
         self._name_at_head = overlay.delta.renaming.old(name)
         self._overlay = overlay
         self._delta = overlay.delta.bodies[name]
-        self._by_name = _Index(self._delta.nodes, lambda row: row.name)
-        self._by_src = _Index(self._delta.edges, lambda edge: edge.src)
-        self._by_dst = _Index(self._delta.edges, lambda edge: (edge.dst, edge.is_control))
-        self._references = _Index(self._delta.references, lambda reference: reference.name)
+        self._by_name = RowIndex(self._delta.nodes, attrgetter("name"))
+        self._by_src = RowIndex(self._delta.edges, attrgetter("src"))
+        self._by_dst = RowIndex(self._delta.edges, attrgetter("dst", "is_control"))
+        self._references = RowIndex(self._delta.references, attrgetter("name"))
         self._last_control: dict[int, int] = {}  # by node, the highest position that the delta has used
         self._patched: _Patched | None = None
 
@@ -206,9 +162,15 @@ class _OverlayBody(BodyReader):
         """Return the nodes that have these ids."""
         if not self._delta:
             return self.head.numbered(ids)
-        unchanged = self.head.numbered([number for number in ids if not self._delta.has_node(number)])
-        opened = (self._delta.nodes.after(number, None) for number in ids)
-        return unchanged + [row for row in opened if row]
+        changed = self._delta.nodes
+        unchanged = [number for number in ids if number not in changed]
+        opened = [changed[number][1] for number in ids if number in changed]
+        stored = self._unchanged(self.head.numbered(unchanged)) if unchanged else []
+        return stored + list(filter(None, opened))
+
+    def row(self, node: int) -> NodeRow | None:
+        """Return the node with this id, or None."""
+        return self._delta.nodes.after(node, None) if self._delta.has_node(node) else self.head.row(node)
 
     def search(self, prefix: str, ops: Collection[str] | None = None, limit: int | None = None) -> list[NodeRow]:
         """Return the nodes whose name starts with `prefix` and whose op is among `ops`. `limit` is a hint."""
@@ -219,8 +181,10 @@ class _OverlayBody(BodyReader):
 
     def fanins(self, ids: Collection[int], control: bool) -> list[Edge]:
         """Return the control or regular edges into the nodes with these ids."""
-        opened = self._by_dst.rows((number, control) for number in ids)
-        return self._unchanged_edges(self.head.fanins(ids, control)) + opened
+        opened = self._by_dst.rows([(number, control) for number in ids])
+        changed = self._delta.nodes
+        at_head = [number for number in ids if number not in changed or changed[number][0]]
+        return self._unchanged_edges(self.head.fanins(at_head, control)) + opened
 
     def fanouts(self, names: Collection[str], control: bool) -> list[tuple[Edge, str]]:
         """Return the control or regular edges out of the named nodes, each with its consumer's current name."""
@@ -229,7 +193,8 @@ class _OverlayBody(BodyReader):
             stored = self._fanouts_from_columns(names, control)
         else:
             stored = self.head.fanouts(names, control)
-        stored = [(edge, consumer) for edge, consumer in stored if not self._delta.has_edge(edge)]
+        if self._delta.edges or self._delta.removal:
+            stored = [(edge, consumer) for edge, consumer in stored if not self._delta.has_edge(edge)]
         opened = [edge for edge in self._by_src.rows(names) if edge.is_control == control]
 
         maybe_renamed = {edge.dst for edge, _ in stored if edge.dst in self._delta.nodes}

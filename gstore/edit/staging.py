@@ -3,16 +3,19 @@
 A draft records only what was asked of it, so that editing a hub does not read its inputs.
 """
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass
 
 from gstore.core.delta import BodyDelta, Delta
 from gstore.core.inputs import Input
 from gstore.core.reader import BodyReader
 from gstore.core.rows import MAIN, Edge, NodeRow, StandIn
+from gstore.core.system.collector import RareCollections
 from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.input_suffixes import update_suffixes
 from gstore.edit.workspace import Workspace
 
+_MANY_DRAFTS = 2000
 _FEW_CONTROLS = 20  # up to this many are looked up one by one, since the node may be a hub
 
 
@@ -20,10 +23,11 @@ _FEW_CONTROLS = 20  # up to this many are looked up one by one, since the node m
 class Draft:
     """The staged changes to one node."""
 
+    body: str
     old: NodeRow | None  # None for a node that is being added
     row: NodeRow
-    slots: dict[int, Input | None] = field(default_factory=dict)  # None empties a slot
-    controls: dict[str, bool] = field(default_factory=dict)  # by source: True adds the control input, False removes it
+    slots: dict[int, Input | None]  # None empties a slot
+    controls: dict[str, bool]  # by source: True adds the control input, False removes it
     removed: bool = False
     is_staged: bool = True
 
@@ -38,41 +42,50 @@ class Staging:
     def __init__(self, workspace: Workspace, overwrite: bool) -> None:
         self._workspace = workspace
         self._overwrite = overwrite
-        self._drafts: dict[str, dict[int, Draft]] = {}  # by body and id
-        self._claims: dict[tuple[str, str], Draft] = {}  # by body and name: the last draft to take that name
+        self._drafts: dict[str, dict[int, Draft]] = defaultdict(dict)  # by body and id
+        self._claims: dict[str, dict[str, Draft]] = defaultdict(dict)  # the last draft to take each name
+        self._collector = RareCollections()
 
     def clear(self) -> None:
         """Discard all drafts."""
         for drafts in self._drafts.values():
             for draft in drafts.values():
                 draft.is_staged = False
-        self._drafts = {}
-        self._claims = {}
+        self._drafts = defaultdict(dict)
+        self._claims.clear()
+        self._collector.end()
 
     def get(self, body: str, node: int) -> Draft | None:
         """Return the draft of the node with this id, or None if it has none."""
-        return self._drafts.get(body, {}).get(node)
+        return self._drafts[body].get(node)
 
     def draft(self, body: str, row: NodeRow) -> Draft:
         """Return the draft of an applied node, and begin one if it has none."""
-        drafts = self._drafts.setdefault(body, {})
+        drafts = self._drafts[body]
         if row.id not in drafts:
-            drafts[row.id] = Draft(old=row, row=row)
+            self._keep(Draft(body, row, row, {}, {}))
         return drafts[row.id]
 
-    def add(self, body: str, draft: Draft) -> None:
+    def add(self, draft: Draft) -> None:
         """Stage the draft of a new node."""
-        self._drafts.setdefault(body, {})[draft.row.id] = draft
-        self._claims[body, draft.row.name] = draft
+        self._keep(draft)
+        self._claims[draft.body][draft.row.name] = draft
 
-    def rename(self, body: str, draft: Draft, name: str) -> None:
+    def _keep(self, draft: Draft) -> None:
+        """Keep a new draft. Once there are many, the garbage collector would spend longer on them than the edits do."""
+        drafts = self._drafts[draft.body]
+        drafts[draft.row.id] = draft
+        if len(drafts) == _MANY_DRAFTS:
+            self._collector.begin()
+
+    def rename(self, draft: Draft, name: str) -> None:
         """Give a draft another name."""
         draft.row = draft.row._replace(name=name)
-        self._claims[body, name] = draft
+        self._claims[draft.body][name] = draft
 
     def node_named(self, body: str, name: str) -> NodeRow | None:
         """Return the node that will have a name once the drafts are applied, or None if no node will."""
-        claimant = self._claims.get((body, name))
+        claimant = self._claims[body].get(name)
         if claimant and claimant.will_be_named(name):
             return claimant.row
         applied = self._workspace.overlay.body(body).node(name)
@@ -83,7 +96,7 @@ class Staging:
 
     def apply(self) -> None:
         """Apply all drafts as one change. Whether or not this succeeds, nothing is staged afterwards."""
-        staged = self._drafts
+        staged = {name: drafts for name, drafts in self._drafts.items() if drafts}
         self.clear()
         delta = Delta()
         for name, drafts in staged.items():
@@ -102,12 +115,12 @@ class Staging:
 
         Without `overwrite`, those are only stand-ins for missing nodes. Any other stays, and the validator reports it.
         """
-        claimed = set(changes.new_names().values())
+        claimed = list(changes.new_names().values())
         if not claimed:
             return []
-        changed = changes.node_ids()
-        unchanged = [row for row in body.named(claimed) if row.id not in changed]
-        return [row for row in unchanged if self._overwrite or row.stand_in == StandIn.MISSING]
+        holders = [row for row in body.named(claimed) if self._overwrite or row.stand_in == StandIn.MISSING]
+        changed = changes.node_ids() if holders else ()
+        return [row for row in holders if row.id not in changed]
 
 
 def _stage(body: BodyReader, builder: DeltaBuilder, changes: BodyDelta, drafts: list[Draft]) -> None:

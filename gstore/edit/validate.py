@@ -7,8 +7,9 @@ from dataclasses import replace
 from gstore.core import inputs
 from gstore.core.delta import BodyDelta, Delta
 from gstore.core.errors import Advice, Fault, MutationError, listed
+from gstore.core.inputs import CONTROL
 from gstore.core.reader import BodyReader
-from gstore.core.rows import MAIN, Edge, StandIn
+from gstore.core.rows import MAIN, Edge, NodeRow, StandIn
 from gstore.edit import dangling
 from gstore.edit.aborts import aborts
 from gstore.tf.library import CONTROL_RESULT_PREFIX
@@ -52,15 +53,16 @@ def _body_faults(state: State, name: str, delta: Delta, source: State | None) ->
         yield from _name_conflicts(body, new_names)
     if lost_names:
         yield from _dangling_fanouts(body, changes, lost_names)
+    rewired = body.numbered(changes.rewired_ids()) if changes.edges else []
     if new_names or changes.edges:
-        yield from _bad_inputs(body, changes, new_names)
+        yield from _bad_inputs(body, changes, rewired, new_names)
     yield from dangling.references(body, changes, lost_names, source)
     if source:
         yield from dangling.ports(state, body, changes, source)
     else:  # a file or a revision has names and an interface that can be exported
         header_changed = Part(PartKind.FUNCTION, name).key in delta.parts
         yield from _bad_names(body, changes, new_names)
-        yield from _bad_stand_in_inputs(body, changes)
+        yield from _bad_stand_in_inputs(body, rewired)
         yield from _changed_stand_ins(changes, header_changed)
 
 
@@ -71,8 +73,8 @@ def _ill_formed(name: str, problem: str, *others: str, advice: Advice | None = N
 
 def _name_conflicts(body: BodyReader, new_names: dict[int, str]) -> Iterator[Fault]:
     """Yield a fault for each new name that several nodes would have."""
-    rows = body.named(set(new_names.values()))
-    for name, count in Counter(row.name for row in rows).items():
+    rows = body.named(dict.fromkeys(new_names.values()))
+    for name, count in Counter([row.name for row in rows]).items():
         if count > 1:
             yield Fault("name_conflict", f"{count} nodes would be named {name!r}", (name,), advice=_OTHER_NAME)
 
@@ -88,26 +90,29 @@ def _dangling_fanouts(body: BodyReader, changes: BodyDelta, lost_names: set[str]
         yield Fault("dangling_fanout", problem, (name, *consumers), advice=_UPDATE_CONSUMERS)
 
 
-def _bad_inputs(body: BodyReader, changes: BodyDelta, new_names: dict[int, str]) -> Iterator[Fault]:
+def _bad_inputs(
+    body: BodyReader, changes: BodyDelta, rewired: list[NodeRow], new_names: dict[int, str]
+) -> Iterator[Fault]:
     """Yield a fault for each input that cannot be read, each node that reads itself, and each gap in inputs."""
-    rewired = changes.rewired_ids() - changes.removed_ids()
-    names = {row.id: row.name for row in body.numbered(rewired)} | new_names
+    names = {row.id: row.name for row in rewired} | new_names
     opened = changes.edges.opened()
-    yield from _unreadable_sources(body, opened, names)
+    yield from _unreadable_sources(body, changes, names)
 
     possible_self_loops = opened + _inputs_by_new_name(body, _inherited_names(changes, new_names))
     for node in sorted({edge.dst for edge in possible_self_loops if edge.src == names[edge.dst]}):
         yield _ill_formed(names[node], "would be its own input")
-    yield from _gaps(body, _with_added_or_removed_inputs(changes) & rewired, names)
+    yield from _gaps(body, _may_have_gaps(changes) & names.keys(), names)
 
 
-def _unreadable_sources(body: BodyReader, edges: list[Edge], names: dict[int, str]) -> Iterator[Fault]:
+def _unreadable_sources(body: BodyReader, changes: BodyDelta, names: dict[int, str]) -> Iterator[Fault]:
     """Yield a fault for each edge from a missing node, and each control edge from a name that looks like a port."""
-    present = {row.name for row in body.named({edge.src for edge in edges})}
+    edges = changes.edges.opened()
+    present = {row.name for row in changes.nodes.opened()}
+    present.update(row.name for row in body.named({edge.src for edge in edges if edge.src not in present}))
     for edge in edges:
         if edge.src not in present:
             yield _ill_formed(names[edge.dst], f"would read {edge.src!r}, and there is no such node", edge.src)
-        elif edge.is_control and not inputs.parse(f"^{edge.src}").is_control:
+        elif edge.output_index == CONTROL and not inputs.parse(f"^{edge.src}").is_control:
             yield _ill_formed(names[edge.dst], f"cannot wait for {edge.src!r}, whose name reads as a port", edge.src)
 
 
@@ -125,13 +130,14 @@ def _inputs_by_new_name(body: BodyReader, new_names: dict[int, str]) -> list[Edg
     return [edge for node, name in new_names.items() for edge in body.between(name, node)]
 
 
-def _with_added_or_removed_inputs(changes: BodyDelta) -> set[int]:
-    """Return the ids of the nodes that gained or lost a regular input."""
-    return {
-        node
-        for (node, is_control, _), (old, new) in changes.edges.items()
-        if not is_control and (old is None or new is None)
-    }
+def _may_have_gaps(changes: BodyDelta) -> set[int]:
+    """Return the ids of the nodes that lost a regular input, or gained one that does not follow a changed one."""
+    found = set()
+    for (node, is_control, pos), (old, new) in changes.edges.items():
+        may_follow_a_gap = old is None and pos > 0 and (node, False, pos - 1) not in changes.edges
+        if not is_control and (new is None or may_follow_a_gap):
+            found.add(node)
+    return found
 
 
 def _gaps(body: BodyReader, nodes: Iterable[int], names: dict[int, str]) -> Iterator[Fault]:
@@ -157,16 +163,17 @@ def _bad_names(body: BodyReader, changes: BodyDelta, new_names: dict[int, str]) 
             yield _ill_formed(row.name, "holds a colon, which no name inside a function can")
 
 
-def _bad_stand_in_inputs(body: BodyReader, changes: BodyDelta) -> Iterator[Fault]:
+def _bad_stand_in_inputs(body: BodyReader, rewired: list[NodeRow]) -> Iterator[Fault]:
     """Yield a fault for each stand-in with inputs that an export could not express."""
-    rewired = body.numbered(changes.rewired_ids()) if changes.edges else []
     for row in rewired:
+        if not row.stand_in:
+            continue
         if row.stand_in == StandIn.RESULT:
             edges = body.inputs([row.id])
             wants_control = row.name.startswith(CONTROL_RESULT_PREFIX)
             if len(edges) != 1 or edges[0].is_control != wants_control:
                 yield _ill_formed(row.name, "is a result, and must keep exactly one input, of the same kind")
-        elif row.stand_in:
+        else:
             yield _ill_formed(row.name, "is a stand-in, and cannot have inputs")
 
 

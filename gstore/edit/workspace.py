@@ -6,6 +6,7 @@ from functools import partial
 
 from gstore.analysis.flat.elsewhere import raise_with_location
 from gstore.core import attr_sets
+from gstore.core.attr_sets import COLOCATION_PREFIX
 from gstore.core.delta import BodyDelta, Delta
 from gstore.core.errors import Fault, NotFoundError
 from gstore.core.rows import NodeRow, Reference
@@ -57,10 +58,8 @@ class Workspace:
 
     def new_id(self, body: str) -> int:
         """Reserve and return an id for a new node of a body."""
-        if body not in self._next_ids:
-            self._next_ids[body] = self.overlay.body(body).next_id()
-        number = self._next_ids[body]
-        self._next_ids[body] += 1
+        number = self._next_ids.get(body) or self.overlay.body(body).next_id()
+        self._next_ids[body] = number + 1
         return number
 
     def check_base(self, body: str, ids: Iterable[int] = (), names: Iterable[str] = ()) -> None:
@@ -154,6 +153,8 @@ def _index_colocations(changes: BodyDelta) -> None:
     """Add to `changes` the references that the changed nodes' colocations gain and lose."""
     for referrer, (old, new) in changes.nodes.items():
         if old and new and old.attrs == new.attrs:
+            continue
+        if not (old and COLOCATION_PREFIX in old.attrs) and not (new and COLOCATION_PREFIX in new.attrs):
             continue
         before = attr_sets.colocations(old.attrs) if old else set()
         after = attr_sets.colocations(new.attrs) if new else set()

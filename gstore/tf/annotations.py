@@ -3,11 +3,11 @@
 from gstore import proto
 from gstore.core.columns import Columns
 from gstore.core.delta import BodyDelta
-from gstore.core.rows import NodeRow
 
 OUTPUT_SHAPES = "_output_shapes"  # on a node, or on a function's argument
 BRANCH_SHAPES = "output_shapes"  # on an If, a Case or a While
 INPUT_SHAPES = "_input_shapes"  # on a function
+_END_OF_BOTH_KEYS = BRANCH_SHAPES.encode()
 
 
 def argument_shapes(header: proto.FunctionDef, index: int) -> list[proto.TensorShapeProto]:
@@ -30,7 +30,7 @@ def element_shapes(argument: proto.OpDef.ArgDef) -> list[proto.TensorShapeProto]
 
 def has_annotation(attrs: bytes) -> bool:
     """Return whether an attribute set may have a shape annotation, by a quick search of its bytes that misses none."""
-    return BRANCH_SHAPES.encode() in attrs
+    return _END_OF_BOTH_KEYS in attrs
 
 
 def has_annotations(columns: Columns) -> bool:
@@ -40,13 +40,5 @@ def has_annotations(columns: Columns) -> bool:
 
 def adds_annotations(changes: BodyDelta) -> bool:
     """Return whether the changes give a shape annotation to a node that had none."""
-    for old, new in changes.nodes.values():
-        has_new_attrs = new is not None and (old is None or old.attrs != new.attrs)
-        if has_new_attrs and _is_annotated(new) and not _is_annotated(old):
-            return True
-    return False
-
-
-def _is_annotated(row: NodeRow | None) -> bool:
-    """Return whether a row is present and may have a shape annotation."""
-    return row is not None and has_annotation(row.attrs)
+    annotated = (old for old, new in changes.nodes.values() if new and _END_OF_BOTH_KEYS in new.attrs)
+    return any(old is None or not has_annotation(old.attrs) for old in annotated)

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 from gstore.core.system.cleanup import always, on_fork
 
+_RARE_THRESHOLD = 200_000  # new containers between two collections
+
 _pauses: set[object] = set()
 
 
@@ -29,6 +31,26 @@ def collector_paused() -> Iterator[None]:
         _pauses.add(pause)
         gc.disable()
         yield
+
+
+class RareCollections:
+    """Makes the garbage collector run rarely, while a user's own code may be running. It still frees their cycles."""
+
+    def __init__(self) -> None:
+        self._usual: int | None = None
+
+    def begin(self) -> None:
+        """Raise the collector's threshold, unless it is high already or the collector is off."""
+        threshold, *_ = gc.get_threshold()
+        if 0 < threshold < _RARE_THRESHOLD:
+            self._usual = threshold
+            gc.set_threshold(_RARE_THRESHOLD)
+
+    def end(self) -> None:
+        """Put back the threshold, if `begin` has raised it."""
+        if self._usual is not None:
+            gc.set_threshold(self._usual)
+            self._usual = None
 
 
 def _resume_in_child() -> None:

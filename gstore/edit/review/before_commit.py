@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from gstore.analysis.checks.incremental.known_shapes import ShapesById
+from gstore.analysis.checks.incremental.knowledge import Knowledge
 from gstore.analysis.checks.new_violations import StateChange
 from gstore.analysis.checks.rules import rules_of
 from gstore.core.errors import Advice, Fault
@@ -32,10 +32,10 @@ class ReviewOptions(NamedTuple):
 
 
 class Review(NamedTuple):
-    """The warnings of a mutation that may be committed, and the shapes that its check has inferred."""
+    """The warnings of a mutation that may be committed, and what its check has found out."""
 
     warnings: list[Fault]
-    known_shapes: ShapesById
+    knowledge: Knowledge
 
 
 def review(workspace: Workspace, options: ReviewOptions) -> Review:
@@ -44,19 +44,20 @@ def review(workspace: Workspace, options: ReviewOptions) -> Review:
     The errors that edits have noted in the workspace refuse a checked mutation, and are warnings of an unchecked one.
     """
     delta = workspace.overlay.delta
-    if options.is_by_verbs:
+    has_consequences = options.is_by_verbs and not delta.only_moves_nodes()
+    if has_consequences:
         annotate(workspace)
         update_side_files(workspace)
     _enforce_rules(workspace)
     faults = list(workspace.warnings)
-    if delta and options.is_by_verbs:
+    if has_consequences:
         faults += faults_of_verbs(workspace)
     if not options.check:
-        return Review([replace(fault, severity="warning") for fault in faults], {})
-    findings, known_shapes = check_mutation(workspace)
-    faults = findings + (with_baked_sizes(workspace, faults) if options.is_by_verbs else faults)
+        return Review([replace(fault, severity="warning") for fault in faults], Knowledge())
+    findings, knowledge = check_mutation(workspace)
+    faults = findings + (with_baked_sizes(workspace, faults) if has_consequences else faults)
     refuse_errors(faults)
-    return Review(faults, known_shapes)
+    return Review(faults, knowledge)
 
 
 def faults_of_verbs(workspace: Workspace) -> list[Fault]:

@@ -2,20 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from google.protobuf import json_format
 
 from gstore import proto
 from gstore.core import attr_sets, attr_values, inputs, limits, wire
-from gstore.core.attr_sets import with_attrs
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.rows import NodeRow
 from gstore.core.values import Forward
-from gstore.edit.attributes import cannot_set
-from gstore.edit.constants import with_constant_type
-from gstore.edit.edit_log import LoggedAttr
+from gstore.edit.edit_log import logged_attr
 from gstore.edit.editor import ForwardUse
 from gstore.edit.handles import Handle
 from gstore.edit.node_builder import Argument, NodeBuilder, operands
@@ -39,16 +36,6 @@ from gstore.edit.verbs.parameters import (
     translate_tensors,
 )
 from gstore.formats.text import from_json
-
-
-class _NodeRequest(NamedTuple):
-    """A node as it was asked for. Its attributes are still the user's values."""
-
-    name: str
-    op: str
-    device: str
-    attrs: Mapping[str, Any]
-    rest: bytes = b""  # the NodeDef's other fields, such as debug info, serialized
 
 
 class _Definition(NamedTuple):
@@ -90,7 +77,7 @@ _DEVICE = optional(text("device"), "")
     **{"def": optional(Parameter(dict, "a NodeDef", read=_read_definition, translate=_translate_definition))},
 )
 def add_node(
-    call: Call, name: Any, op: str | None, inputs: list[str], device: str, attrs: Mapping[str, Any], **scripted: Any
+    call: Call, name: Any, op: Any, inputs: list[str], device: str, attrs: Mapping[str, Any] | None, **scripted: Any
 ) -> Handle:
     """Stage a new node as it is given, without checking it against its op.
 
@@ -98,12 +85,13 @@ def add_node(
     """
     definition: _Definition | None = scripted["def"]
     if definition:
-        return _add_node_def(call, definition.node, {**definition.attrs, **attrs})
+        return _add_node_def(call, definition.node, {**definition.attrs, **(attrs or {})})
+    if isinstance(name, str) and op is not None:
+        draft = _new_draft(call, name, op, device, _reads(call, inputs), attrs or {})
+        return _stage_as_given(call, draft, inputs, {})
     if wire.is_message(name, "NodeDef"):
-        return _add_node_def(call, proto.NodeDef.FromString(name.SerializeToString()), attrs)
-    if not isinstance(name, str) or op is None:
-        raise call.context.refusal("add_node takes a name and an op, or a NodeDef")
-    return _add_as_given(call, _NodeRequest(name, op, device, attrs), inputs)
+        return _add_node_def(call, proto.NodeDef.FromString(name.SerializeToString()), attrs or {})
+    raise call.context.refusal("add_node takes a name and an op, or a NodeDef")
 
 
 def _add_node_def(call: Call, given: proto.NodeDef, more_attrs: Mapping[str, Any]) -> Handle:
@@ -112,24 +100,23 @@ def _add_node_def(call: Call, given: proto.NodeDef, more_attrs: Mapping[str, Any
     rest.CopyFrom(given)
     for field in ("name", "op", "input", "device", "attr"):
         rest.ClearField(field)
-    node = _NodeRequest(given.name, given.op, given.device, {**given.attr, **more_attrs}, rest.SerializeToString())
-    return _add_as_given(call, node, [call.tensor(tensor) for tensor in given.input])
+    tensors = [call.tensor(tensor) for tensor in given.input]
+    device = limits.checked_text(given.device, "device")
+    draft = _new_draft(call, given.name, given.op, device, _reads(call, tensors), {**given.attr, **more_attrs})
+    draft.row = draft.row._replace(attrs=draft.row.attrs + rest.SerializeToString())
+    return _stage_as_given(call, draft, tensors, json_format.MessageToDict(rest))
 
 
-def _add_as_given(call: Call, node: _NodeRequest, tensors: list[str]) -> Handle:
-    """Stage a new node with these inputs, and log it as a "def"."""
-    reads = [inputs.normalised(tensor, call.context.is_function) for tensor in tensors]
-    try:
-        attrs = with_constant_type(node.op, node.attrs)
-    except (ValueError, TypeError) as error:
-        raise cannot_set(call.context, node.name, "value", error) from None
-    draft = _new_draft(call, node._replace(attrs=attrs), reads)
+def _reads(call: Call, tensors: list[str]) -> list[Input]:
+    """Parse a new node's inputs."""
+    return [inputs.normalised(tensor, call.context.is_function) for tensor in tensors]
 
-    logged_attrs = _logged_attrs(draft.row)
-    fields = {"name": node.name, "op": node.op, "input": tensors, "device": node.device, "attr": logged_attrs}
-    definition = {key: value for key, value in fields.items() if value}
-    definition |= json_format.MessageToDict(proto.NodeDef.FromString(node.rest))
-    call.log_staged(**{"def": definition})
+
+def _stage_as_given(call: Call, draft: Draft, tensors: list[str], rest: dict[str, Any]) -> Handle:
+    """Stage a new node, and log it as a "def". `rest` has the JSON of the NodeDef's other fields."""
+    row = draft.row
+    fields = {"name": row.name, "op": row.op, "input": tensors, "device": row.device, "attr": _logged_attrs(row.attrs)}
+    call.log_staged({"def": {key: value for key, value in fields.items() if value} | rest})
     return _stage(call, draft)
 
 
@@ -172,50 +159,59 @@ def _take_arguments(call: Call, given: Any) -> list[Argument]:
     attrs=optional(ATTRS),
 )
 def build(
-    call: Call, name: str, op: str, inputs: list[Argument], controls: list[str], device: str, attrs: Mapping[str, Any]
+    call: Call,
+    name: str,
+    op: str,
+    inputs: list[Argument],
+    controls: list[str],
+    device: str,
+    attrs: Mapping[str, Any] | None,
 ) -> Handle:
     """Stage a new node that is checked against its op, with inferred and default attributes filled in."""
     context = call.context
+    attrs = attrs or {}
     find_node = partial(call.editor.staging.node_named, context.name)
     built = NodeBuilder(context, name, op, find_node).build(inputs, attrs)
     reads = built.inputs + [Input(source, CONTROL) for source in controls]
-    draft = _new_draft(call, _NodeRequest(name, op, device, built.attrs), reads)
+    draft = _new_draft(call, name, op, device, reads, built.attrs)
     forwards = [each for argument in inputs for each in operands(argument) if isinstance(each, Forward)]
     call.editor.forward_uses += [ForwardUse(context.name, name, forward) for forward in forwards]
 
     # A replay infers again what was not given, except a Const's dtype, since the logged value is an AttrValue.
     logged_keys = {*attrs, "dtype"} if op == "Const" else attrs
-    logged = {key: value for key, value in _logged_attrs(draft.row).items() if key in logged_keys}
-    call.log_staged(name=name, op=op, inputs=inputs, controls=controls, device=device, attrs=logged)
+    logged = {key: value for key, value in _logged_attrs(draft.row.attrs).items() if key in logged_keys}
+    call.log_staged({"name": name, "op": op, "inputs": inputs, "controls": controls, "device": device, "attrs": logged})
     return _stage(call, draft)
 
 
-def _new_draft(call: Call, node: _NodeRequest, reads: list[Input]) -> Draft:
+def _new_draft(call: Call, name: str, op: str, device: str, reads: list[Input], attrs: Mapping[str, Any]) -> Draft:
     """Check a new node, give it an id and return its draft. Nothing is staged yet."""
-    regular = [read for read in reads if not read.is_control]
-    controls = [read for read in reads if read.is_control]
-    if any(read.src == node.name for read in reads):
-        raise call.context.refusal(f"{node.name!r} would be its own input", node.name)
-    if reads != regular + controls:
-        raise call.context.refusal(f"{node.name!r} has a regular input after a control input", node.name)
-    limits.checked_text(node.name, "node name")
-    limits.checked_text(node.op, "op")
-    limits.checked_text(node.device, "device")
-
-    node_id = call.editor.workspace.new_id(call.context.name)
-    row = NodeRow(node_id, node.name, node.op, node.device, node.rest)
-    stored = {key: call.editor.attributes.stored(call.context, row, key, value) for key, value in node.attrs.items()}
-    slots: dict[int, Input | None] = dict(enumerate(regular))
-    wanted_controls = {read.src: True for read in controls}
-    return Draft(old=None, row=with_attrs(row, stored), slots=slots, controls=wanted_controls)
+    context = call.context
+    slots: dict[int, Input | None] = {}
+    controls = {}
+    for read in reads:
+        if read.src == name:
+            raise context.refusal(f"{name!r} would be its own input", name)
+        if read.output_index == CONTROL:
+            controls[read.src] = True
+        elif controls:
+            raise context.refusal(f"{name!r} has a regular input after a control input", name)
+        else:
+            slots[len(slots)] = read
+    limits.checked_text(name, "node name")
+    limits.checked_text(op, "op")
+    node_id = call.editor.workspace.new_id(context.name)
+    encoded = call.editor.attributes.of_new_node(context, node_id, name, op, attrs)
+    return Draft(context.name, None, NodeRow(node_id, name, op, device, encoded), slots, controls)
 
 
 def _stage(call: Call, draft: Draft) -> Handle:
     """Stage the draft of a new node, and return its handle."""
-    call.editor.staging.add(call.context.name, draft)
-    return call.editor.handles.add(call.context.name, draft)
+    call.editor.staging.add(draft)
+    return call.editor.handles.add(draft)
 
 
-def _logged_attrs(row: NodeRow) -> dict[str, LoggedAttr]:
-    """Return a node's attributes in the form that the log takes."""
-    return {key: LoggedAttr(value) for key, value in attr_sets.values_of(row.attrs).items()}
+@lru_cache(maxsize=1024)
+def _logged_attrs(attrs: bytes) -> dict[str, Any]:
+    """Return an attribute set in the form that the log takes. The result is shared."""
+    return {key: logged_attr(value) for key, value in attr_sets.values_of(attrs).items()}

@@ -22,21 +22,23 @@ class Call:
     A primitive gets one as its first argument, and so does each parameter's `take`.
     """
 
+    __slots__ = ("_verb", "context", "editor")
+
     def __init__(self, editor: Editor, context: EditContext, verb: str) -> None:
         self.editor = editor
         self.context = context
         self._verb = verb
 
-    def edit(self, **fields: Any) -> Edit:
+    def edit(self, fields: dict[str, Any]) -> Edit:
         """Return the JSON form of this call, with the given fields."""
         edit = {"do": self._verb, **fields}
         if self.context.is_function:
             edit["function"] = self.context.name
         return edit
 
-    def log_staged(self, **fields: Any) -> None:
+    def log_staged(self, fields: dict[str, Any]) -> None:
         """Log this call, with the given fields, as a staged edit."""
-        self.editor.log.staged.append(self.edit(**fields))
+        self.editor.log.staged.append(self.edit(fields))
 
     def draft(self, node: NodeLike) -> Draft:
         """Return the draft of a node, and begin one if it has none."""
@@ -48,12 +50,12 @@ class Call:
         else:
             number = self._id_of(node)
             draft = staging.get(body, number) or staging.draft(body, self._applied_row(number, node))
-        self.editor.handles.track_draft(body, draft)
+        self.editor.handles.track_draft(draft)
         return draft
 
     def logged(self, draft: Draft) -> str | int:
         """Return how the log refers to a node: by its name as of the last apply, or else by its handle's number."""
-        return draft.old.name if draft.old else self.editor.handles.number(self.context.name, draft.row.id)
+        return draft.old.name if draft.old else self.editor.handles.number(draft)
 
     def rows(self, nodes: Iterable[NodeLike]) -> list[NodeRow]:
         """Return the applied rows of some nodes, each once. Raise if one is missing."""
@@ -91,24 +93,24 @@ class Call:
 
     def _applied_row(self, number: int, given: object) -> NodeRow:
         """Return the applied node with the id `number`, or raise if it is gone. `given` names it in the error."""
-        rows = self.context.body.numbered([number])
-        if not rows:
+        row = self.context.body.row(number)
+        if row is None:
             self.editor.workspace.check_base(self.context.name, [number])
             raise NotFoundError.of("no_node", f"the node of {given!r} is not in the graph any more")
-        return rows[0]
+        return row
 
     def _id_of(self, given: object) -> int:
-        """Return the id of a node that is given as a Handle, as a handle's number, or as a Node."""
-        if isinstance(given, Handle | int) and not isinstance(given, bool):
-            added = self.editor.handles.find(given)
-            if added and added.body == self.context.name:
-                return added.id
-            if isinstance(given, int) and not added:
-                raise NotFoundError.of("no_node", "that number is not one of an added node; they count from 0")
+        """Return the id of a node that is given as a Node, as a Handle, or as a handle's number."""
         if isinstance(given, NodeBase):
             state, body, row = ref_of(given)
-            if body == self.context.name and self._shares_ids(state):
+            if body == self.context.name and (state is self.context.state or self._shares_ids(state)):
                 return row.id
+        elif isinstance(given, Handle | int) and not isinstance(given, bool):
+            added = self.editor.handles.find(given)
+            if added and added.body == self.context.name:
+                return added.row.id
+            if isinstance(given, int) and not added:
+                raise NotFoundError.of("no_node", "that number is not one of an added node; they count from 0")
         raise self.context.refusal(f"{given!r:.80} is not a name, nor a node or handle of this graph and body")
 
     def _shares_ids(self, theirs: State) -> bool:

@@ -82,7 +82,7 @@ class Parameter:
 
     json_type: type | UnionType
     described: str  # how messages describe the JSON type
-    take: Callable[[Call, Any], Any] = lambda call, given: given
+    take: Callable[[Call, Any], Any] | None = None
     log: Callable[[Any], Any] = lambda taken: taken
     read: Callable[[Script, Any], Any] = lambda script, value: value
     translate: Callable[[NameTranslation, Any], Any] = lambda names, value: value
@@ -193,7 +193,8 @@ def read_attrs(script: Script, values: dict[str, Any]) -> dict[str, Any]:
 
 def several(given: Any) -> list[Any]:
     """Return the given items as a list. A single name or node becomes a list of one."""
-    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    is_several = isinstance(given, list | tuple) or (isinstance(given, Iterable) and not isinstance(given, str))
+    return list(given) if is_several else [given]
 
 
 def _take_node(call: Call, given: Any) -> NodeRow:
@@ -242,7 +243,7 @@ CONTROLS = replace(TENSORS, take=lambda call, given: [call.control(each) for eac
 INDEX = Parameter(int, "a number", take=_take_index)
 OP = replace(text("op"), translate=lambda names, op: names.op(op))
 ATTR = Parameter(object, "a value", read=read_attr, translate=lambda names, value: names.attr(names.edit["key"], value))
-ATTRS = Parameter(dict, "an object", take=lambda call, given: given or {}, read=read_attrs, translate=translate_attrs)
+ATTRS = Parameter(dict, "an object", read=read_attrs, translate=translate_attrs)
 SHAPE = Parameter(
     list | None, "a list of sizes, or null", take=lambda call, given: to_shape(given), log=lambda shape: shape.dims
 )

@@ -5,7 +5,7 @@ from typing import Any
 from gstore.core import inputs
 from gstore.core.attr_sets import with_attrs
 from gstore.core.errors import Advice
-from gstore.edit.edit_log import LoggedAttr
+from gstore.edit.edit_log import logged_attr
 from gstore.edit.handles import NodeLike
 from gstore.edit.staging import Draft
 from gstore.edit.verbs.call import Call
@@ -18,7 +18,7 @@ _KEY = text("attribute key", most=None)
 def _draft_and_log(call: Call, node: NodeLike, **fields: Any) -> Draft:
     """Log a staged edit of a node with these fields, and return the node's draft for the caller to change."""
     draft = call.draft(node)
-    call.log_staged(node=call.logged(draft), **fields)
+    call.log_staged({"node": call.logged(draft), **fields})
     return draft
 
 
@@ -32,7 +32,7 @@ def remove_node(call: Call, node: NodeLike) -> None:
 def set_name(call: Call, node: NodeLike, name: str) -> None:
     """Stage a new name for a node. Its consumers keep reading the old name."""
     draft = _draft_and_log(call, node, name=name)
-    call.editor.staging.rename(call.context.name, draft, name)
+    call.editor.staging.rename(draft, name)
 
 
 @primitive(node=DRAFT, op=OP)
@@ -46,7 +46,7 @@ def set_op(call: Call, node: NodeLike, op: str) -> None:
 def set_device(call: Call, node: NodeLike, device: str) -> None:
     """Stage a new device for a node."""
     draft = _draft_and_log(call, node, device=device)
-    draft.row = draft.row._replace(device=device)
+    draft.row = draft.row.on(device)
 
 
 @primitive(node=DRAFT, index=INDEX, input=TENSOR)
@@ -92,7 +92,7 @@ def _stage_attr(call: Call, draft: Draft, key: str, value: Any) -> None:
     """Set an attribute in a draft, and log its stored value."""
     stored = call.editor.attributes.stored(call.context, draft.row, key, value)
     draft.row = with_attrs(draft.row, {key: stored})
-    call.log_staged(node=call.logged(draft), key=key, value=LoggedAttr(stored))
+    call.log_staged({"node": call.logged(draft), "key": key, "value": logged_attr(stored)})
 
 
 @primitive(node=DRAFT, key=_KEY)

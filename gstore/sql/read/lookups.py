@@ -6,6 +6,7 @@ All are run with the parameters `body` and `revision`.
 from __future__ import annotations
 
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from gstore.core import limits
@@ -22,7 +23,11 @@ _SURROGATES = range(0xD800, 0xE000)
 
 def storable_texts(texts: Collection[str]) -> list[str]:
     """Return the texts that an engine can store. Any other names no node, and must not reach a driver."""
-    return [text for text in texts if not limits.text_problem(text)]
+    listed = list(texts)
+    with suppress(TypeError):  # one of them is no text
+        if not limits.text_problem("".join(listed), most=None) and limits.are_short(listed):
+            return listed
+    return [text for text in listed if not limits.text_problem(text)]
 
 
 def first_text_after(prefix: str) -> str | None:

@@ -190,7 +190,11 @@ class _BodyReader(BodyReader):
         self._graph = graph
         self._body = body
         self._count: int | None = None
-        self._searched: dict[int, NodeRow] = {}  # by id. A mutation often goes on to edit each node that it found
+        # A mutation asks about the same nodes again as it validates and checks, so its reader remembers the answers.
+        self._remembers = graph.session is not None
+        self._by_id: dict[int, NodeRow] = {}
+        self._by_name: dict[str, NodeRow | None] = {}
+        self._next_id: int | None = None
 
     def _rows(self, statement: Statement, **parameters: Any) -> list[Row]:
         """Run a statement on this body and revision. An empty list parameter gives no rows, without a query."""
@@ -201,21 +205,35 @@ class _BodyReader(BodyReader):
 
     def named(self, names: Collection[str]) -> list[NodeRow]:
         """Return the nodes that have these names."""
-        return list(starmap(NodeRow, self._rows(lookups.nodes_named, names=lookups.storable_texts(names))))
+        known = self._by_name
+        unknown = [name for name in names if name not in known] if known else names
+        rows = list(starmap(NodeRow, self._rows(lookups.nodes_named, names=lookups.storable_texts(unknown))))
+        if not self._remembers:
+            return rows
+        known |= dict.fromkeys(unknown)
+        known |= {row.name: row for row in self._remember(rows)}
+        return list(filter(None, map(known.__getitem__, dict.fromkeys(names))))
 
     def numbered(self, ids: Collection[int]) -> list[NodeRow]:
-        """Return the nodes that have these ids, without a query if searches have found them all."""
+        """Return the nodes that have these ids."""
         wanted = set(ids)
-        if wanted <= self._searched.keys():
-            return [self._searched[number] for number in sorted(wanted)]
-        return list(starmap(NodeRow, self._rows(lookups.nodes_numbered, ids=list(ids))))
+        if wanted <= self._by_id.keys():
+            return [self._by_id[number] for number in sorted(wanted)]
+        return self._remember(list(starmap(NodeRow, self._rows(lookups.nodes_numbered, ids=list(ids)))))
+
+    def row(self, node: int) -> NodeRow | None:
+        """Return the node with this id, or None."""
+        return self._by_id.get(node) or super().row(node)
+
+    def _remember(self, rows: list[NodeRow]) -> list[NodeRow]:
+        """Keep some rows by id if this reader is a mutation's, and return them."""
+        if self._remembers:
+            self._by_id |= {row.id: row for row in rows}
+        return rows
 
     def search(self, prefix: str, ops: Collection[str] | None = None, limit: int | None = None) -> list[NodeRow]:
-        """Return the nodes with a name prefix and one of `ops`, and remember them if a transaction is open."""
-        rows = self._search(prefix, ops, limit)
-        if self._graph.session:
-            self._searched |= {row.id: row for row in rows}
-        return rows
+        """Return the nodes with a name prefix and one of `ops`."""
+        return self._remember(self._search(prefix, ops, limit))
 
     def _search(self, prefix: str, ops: Collection[str] | None, limit: int | None) -> list[NodeRow]:
         """Find the nodes by their range of names, or by op if there is no prefix."""
@@ -303,7 +321,9 @@ class _BodyReader(BodyReader):
 
     def next_id(self) -> int:
         """Return an id above that of every node that the body ever had."""
-        return max((last + 1 for (last,) in self._rows(lookups.last_ids) if last is not None), default=0)
+        if self._next_id is None or not self._remembers:
+            self._next_id = max((last + 1 for (last,) in self._rows(lookups.last_ids) if last is not None), default=0)
+        return self._next_id
 
     def next_control_position(self, node: int) -> int:
         """Return the position after a node's last live control input."""

@@ -123,9 +123,14 @@ def custom_op(op: str) -> Problem:
     return Problem("custom_op", message, op, Advice("whoever runs the model must first load the library that has it"))
 
 
+def is_good_name(name: str) -> bool:
+    """Return whether TensorFlow imports a node with this name."""
+    return _NODE_NAME.fullmatch(name) is not None
+
+
 def name_warnings(name: str, function: str) -> Iterator[Fault]:
     """Yield a warning if TensorFlow would refuse to import a node with this name."""
-    if not _NODE_NAME.fullmatch(name):
+    if not is_good_name(name):
         yield warning("bad_name", f"TensorFlow does not import a node named {name!r}", name, function=function)
 
 

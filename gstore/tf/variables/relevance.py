@@ -54,7 +54,7 @@ def _changed_rows(changes: BodyDelta) -> list[NodeRow]:
     """Return the old and new rows of the nodes that did more than move to another device."""
     rows = []
     for old, new in changes.nodes.values():
-        only_moved = old and new and old.runs_like(new) and old.name == new.name and old.stand_in == new.stand_in
+        only_moved = old and new and old.differs_only_in_device(new)
         if not only_moved:
             rows += [row for row in (old, new) if row]
     return rows

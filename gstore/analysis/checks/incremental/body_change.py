@@ -79,12 +79,12 @@ class BodyChange:
         kept = [*self.altered.values(), *self.relabelled]
         renamed = {old.name: new.name for old, new in kept if old.name != new.name}
         given_up = renamed.keys() | {row.name for row in self.removed}
-        found = []
-        for old, new in self.changes.edges.values():
-            follows_a_rename = old and old.src in renamed and new == old._replace(src=renamed[old.src])
-            if not follows_a_rename:
-                found.append((old, new))
-        taken_over = given_up.intersection(self.changes.new_names().values())
+        found = [
+            (old, new)
+            for old, new in self.changes.edges.values()
+            if not (old and new and renamed.get(old.src) == new.src and old.reads_same_output(new))
+        ]
+        taken_over = given_up and given_up.intersection(self.changes.new_names().values())
         if taken_over:
             consumers = self.after.consumers(taken_over)
             found += [(edge, edge) for edge, _ in consumers if edge.key not in self.changes.edges]
@@ -101,9 +101,13 @@ class BodyChange:
 
     def rewired(self, *, with_controls: bool) -> set[int]:
         """Return the ids of the nodes that were there before, and whose inputs have changed."""
-        edges = (new or old for old, new in self._input_changes)
-        ids = {edge.dst for edge in edges if edge and (with_controls or not edge.is_control)}
-        return ids - self.added.keys() - {row.id for row in self.removed}
+        return {edge.dst for edge in self._inputs_of_kept_nodes if with_controls or not edge.is_control}
+
+    @cached_property
+    def _inputs_of_kept_nodes(self) -> list[Edge]:
+        """The changed inputs of the nodes that are there both before and after."""
+        others = self.added.keys() | {row.id for row in self.removed}
+        return [edge for old, new in self._input_changes if (edge := new or old) and edge.dst not in others]
 
     def inputs_of_old_nodes(self) -> Iterator[Edge]:
         """Yield the new inputs of the nodes that were there before."""

@@ -1,6 +1,6 @@
 """The findings that a change adds. They are those that a whole check before and after it would tell apart."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from gstore.analysis.checks.incremental.body_change import BodyChange, OverBudge
 from gstore.analysis.checks.incremental.comparing import Find, new_findings
 from gstore.analysis.checks.incremental.cycles import may_close_a_cycle
 from gstore.analysis.checks.incremental.frames import may_mix_frames
-from gstore.analysis.checks.incremental.known_shapes import ShapesById, take_known_shapes
+from gstore.analysis.checks.incremental.knowledge import Knowledge, ShapesById, take_knowledge
 from gstore.analysis.checks.incremental.model import model_checks
 from gstore.analysis.checks.incremental.nodes import affected_nodes, waiting_for_missing_nodes
 from gstore.analysis.checks.incremental.shapes import ChangedRegion, reshaped_nodes
@@ -27,10 +27,10 @@ _GLOBAL_PARTS = {PartKind.GRAPH, PartKind.META_GRAPH, PartKind.FUNCTION, PartKin
 
 
 class CheckResult(NamedTuple):
-    """The findings that a change adds, and what is known of the main graph's shapes after it."""
+    """The findings that a change adds, and what is known of the main graph after it."""
 
     findings: list[Fault]
-    known_shapes: ShapesById
+    knowledge: Knowledge
 
 
 def check_change(before: State, after: State, delta: Delta) -> CheckResult:
@@ -40,28 +40,36 @@ def check_change(before: State, after: State, delta: Delta) -> CheckResult:
     the model if the change adds, removes or redeclares a function.
     """
     if delta.renaming or any(Part.of(key).kind in _GLOBAL_PARTS for key in delta.parts):
-        return CheckResult(new_findings(_whole_check, before, after), {})
+        return CheckResult(new_findings(_whole_check, before, after), Knowledge())
+    known = take_knowledge(before)
     main = BodyChange(before, after, MAIN, delta.bodies[MAIN])
     functions = [
         BodyChange(before, after, name, changes)
         for name, changes in delta.bodies.items()
         if name != MAIN and changes and name in after.library
     ]
-    checks = [*_main_graph_checks(main), *model_checks(main, delta)]
+    only_moves = delta.only_moves_nodes()
+    checks = [*_node_checks(main, known.sound)]
+    if not only_moves:
+        checks += [*_structure_checks(main), *model_checks(main, delta)]
     checks += [partial(graph.body_findings, body=function.name) for function in functions]
     found = [fault for find in checks for fault in new_findings(find, before, after)]
-    shapes = _check_shapes(main, functions)
-    found += shapes.findings
+    if not only_moves:
+        found += _shape_findings(main, functions, known.shapes)
     found.sort(key=lambda fault: fault.severity != "error")
-    return CheckResult(found, shapes.known_shapes)
+    return CheckResult(found, known)
 
 
-def _main_graph_checks(main: BodyChange) -> Iterator[Find]:
-    """Yield the checks of nodes, cycles and frames that can find something new in the main graph."""
-    waiting = waiting_for_missing_nodes(main)
-    nodes = affected_nodes(main) | waiting
+def _node_checks(main: BodyChange, sound: set[Hashable]) -> Iterator[Find]:
+    """Yield a check of those nodes of the main graph that may have a new finding about their fields or inputs."""
+    waiting = waiting_for_missing_nodes(main) if main.changes.edges or main.altered else set()
+    nodes = affected_nodes(main, sound) | waiting
     if nodes:
         yield partial(graph.findings_at, body=MAIN, ids=nodes, with_controls=waiting)
+
+
+def _structure_checks(main: BodyChange) -> Iterator[Find]:
+    """Yield the checks of cycles and frames that can find something new in the main graph."""
     if main.added or main.altered or main.changes.edges or main.changes.new_names():
         if may_close_a_cycle(main):
             yield partial(graph.cycle_findings, body=MAIN)
@@ -69,18 +77,17 @@ def _main_graph_checks(main: BodyChange) -> Iterator[Find]:
             yield partial(graph.frame_findings, body=MAIN)
 
 
-def _check_shapes(main: BodyChange, functions: list[BodyChange]) -> CheckResult:
+def _shape_findings(main: BodyChange, functions: list[BodyChange], known: ShapesById) -> list[Fault]:
     """Return the new findings about shapes: from the changed region if that will do, or else from the whole model."""
-    before, after = main.old_state, main.new_state
-    known = take_known_shapes(before)
     reaches_functions = any(map(reshaped_nodes, functions)) or any(map(_removes_a_call, [main, *functions]))
     if not reaches_functions:
         with suppress(OverBudget):
-            return _check_main_shapes(main, known)
-    return CheckResult(new_findings(_whole_shape_check, before, after), {})
+            return _main_shape_findings(main, known)
+    known.clear()
+    return new_findings(_whole_shape_check, main.old_state, main.new_state)
 
 
-def _check_main_shapes(main: BodyChange, known: ShapesById) -> CheckResult:
+def _main_shape_findings(main: BodyChange, known: ShapesById) -> list[Fault]:
     """Check the shapes that a change reaches in the main graph, and bring `known` up to date."""
     seeds = reshaped_nodes(main)
     found: list[Fault] = []
@@ -89,10 +96,10 @@ def _check_main_shapes(main: BodyChange, known: ShapesById) -> CheckResult:
         region = ChangedRegion(main, seeds, known)
         found = new_findings(region.findings, main.old_state, main.new_state)
         new_shapes = region.new_shapes()
-    for node in main.added:  # a revert brings a node back under its old id
-        known.pop(node, None)
+    for node in known.keys() & main.added.keys():  # a revert brings a node back under its old id
+        del known[node]
     known.update(new_shapes)
-    return CheckResult(found, known)
+    return found
 
 
 def _removes_a_call(change: BodyChange) -> bool:

@@ -1,19 +1,27 @@
 """Where a change can have added findings about a node's own fields and inputs."""
 
-from functools import cache
+from collections.abc import Hashable
 
+from gstore.analysis.checks.incremental.alike_nodes import remember, suspect_additions
 from gstore.analysis.checks.incremental.body_change import BodyChange
-from gstore.core.rows import MAIN, NodeRow, StandIn
+from gstore.core.rows import NodeRow, StandIn
 from gstore.tf.ops import rules
 from gstore.tf.state import State
 
 _FEW_OUTPUTS = 1000  # an attribute can claim millions, which are not worth listing
 
 
-def affected_nodes(change: BodyChange) -> set[int]:
-    """Return the ids of the nodes that may have a new finding about their own fields or regular inputs."""
-    found = change.added.keys() | change.altered.keys() | change.rewired(with_controls=False)
-    found |= _badly_labelled(change)
+def affected_nodes(change: BodyChange, sound: set[Hashable]) -> set[int]:
+    """Return the ids of the nodes that may have a new finding about their own fields or regular inputs.
+
+    `sound` has the features of nodes that are known to have none, and is extended.
+    """
+    found = _badly_labelled(change, sound)
+    if change.added:
+        found |= suspect_additions(change, sound)
+    if change.changes.edges or change.changes.new_names():
+        found |= change.rewired(with_controls=False)
+    found.update(change.altered)
     state = change.new_state
     retyped = [new.name for old, new in change.altered.values() if not _has_same_outputs(state, old, new)]
     if retyped:
@@ -32,21 +40,23 @@ def waiting_for_missing_nodes(change: BodyChange) -> set[int]:
     return {edge.dst for edge in controls if edge.src in missing}
 
 
-def _badly_labelled(change: BodyChange) -> set[int]:
+def _badly_labelled(change: BodyChange, sound: set[Hashable]) -> set[int]:
     """Return the nodes whose new name or device has a warning. This reads nothing, however many nodes moved."""
+    moved = [new for old, new in change.relabelled if new.device != old.device]
+    untried = {(row.op, row.device, row.attrs) for row in moved} - sound
+    misplaced = {each for each in untried if _has_device_warning(change.new_state, *each)}
+    remember(sound, untried - misplaced)
+    found = {row.id for row in moved if (row.op, row.device, row.attrs) in misplaced} if misplaced else set()
+    return found | {
+        new.id for old, new in change.relabelled if new.name != old.name and not rules.is_good_name(new.name)
+    }
 
-    @cache
-    def has_device_warning(op: str, device: str, attrs: bytes) -> bool:
-        ops = change.new_state.ops
-        return list(rules.node_warnings(ops, op, device, attrs)) != list(rules.node_warnings(ops, op, "", attrs))
 
-    found = set()
-    for old, new in change.relabelled:
-        if new.device != old.device and has_device_warning(new.op, new.device, new.attrs):
-            found.add(new.id)
-        if new.name != old.name and any(rules.name_warnings(new.name, MAIN)):
-            found.add(new.id)
-    return found
+def _has_device_warning(state: State, op: str, device: str, attrs: bytes) -> bool:
+    """Return whether a node has a warning on a device that it lacks without one."""
+    return list(rules.node_warnings(state.ops, op, device, attrs)) != list(
+        rules.node_warnings(state.ops, op, "", attrs)
+    )
 
 
 def _has_same_outputs(state: State, old: NodeRow, new: NodeRow) -> bool:

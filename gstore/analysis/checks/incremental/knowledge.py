@@ -1,6 +1,7 @@
-"""The shapes that earlier checks have inferred in a main graph, which each checked commit hands on to the next."""
+"""What earlier checks have found out about a main graph, which each checked commit hands on to the next."""
 
 from collections.abc import Collection, Hashable
+from dataclasses import dataclass, field
 
 from gstore.analysis.shapes.inference import Inference
 from gstore.analysis.shapes.kinds import ShapeInfos
@@ -13,18 +14,27 @@ ShapesById = dict[int, ShapeInfos]
 _MOST_GRAPHS = 4
 _LEAST_COST = 4000  # what `upstream` may always spend, which lasts for about ninety steps
 
-_kept: dict[Hashable, ShapesById] = {}  # by revision, oldest first
+
+@dataclass
+class Knowledge:
+    """What earlier checks have found out about a main graph. The next check owns it, and brings it up to date."""
+
+    shapes: ShapesById = field(default_factory=dict)
+    sound: set[Hashable] = field(default_factory=set)  # the features of nodes that give no finding
 
 
-def take_known_shapes(state: State) -> ShapesById:
-    """Remove and return what is known of a revision's shapes. The caller then owns it, so threads share nothing."""
-    return _kept.pop(_key(state), {})
+_kept: dict[Hashable, Knowledge] = {}  # by revision, oldest first
 
 
-def keep_known_shapes(state: State, shapes: ShapesById) -> None:
-    """Keep what is known of a revision's shapes for the check of the next commit."""
-    if shapes:
-        _kept[_key(state)] = shapes
+def take_knowledge(state: State) -> Knowledge:
+    """Remove and return what is known of a revision. The caller then owns it, so threads share nothing."""
+    return _kept.pop(_key(state), None) or Knowledge()
+
+
+def keep_knowledge(state: State, known: Knowledge) -> None:
+    """Keep what is known of a revision for the check of the next commit."""
+    if known.shapes or known.sound:
+        _kept[_key(state)] = known
         for oldest in list(_kept)[:-_MOST_GRAPHS]:
             _kept.pop(oldest, None)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from gstore.core.parts import ORDER
@@ -121,7 +122,8 @@ class BodyDelta:
 
     def row_count(self) -> int:
         """Return how many node and edge rows these changes open or close."""
-        listed = sum(len(each.opened()) + len(each.closed()) for each in (self.nodes, self.edges))
+        rows = [*chain.from_iterable(self.nodes.values()), *chain.from_iterable(self.edges.values())]
+        listed = len(list(filter(None, rows)))
         return listed + (self.removal.row_count() if self.removal else 0)
 
     def has_node(self, node: int) -> bool:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gstore.core.delta import PartWrites
 
 T = TypeVar("T")
+DecodedParts = dict[tuple[str | None, object], Any]  # by a part's digest and the function that decoded it
 
 
 class BodyReader(ABC):
@@ -133,8 +134,10 @@ class BodyReader(ABC):
 class GraphReader(ABC):
     """Reads one state of a graph: its bodies, its parts, and the blobs that they refer to."""
 
-    def __init__(self) -> None:
-        self._decoded: dict[tuple[str | None, object], Any] = {}
+    def __init__(self, decoded_parts: DecodedParts | None = None) -> None:
+        """Make a reader. It may share `decoded_parts` with other readers, since that is keyed by content."""
+        self.decoded_parts: DecodedParts = {} if decoded_parts is None else decoded_parts
+        self._derived: dict[tuple[str, object], Any] = {}
         # These count the changes so far. Only an open mutation has any.
         self.node_changes = 0
         self.part_changes = 0
@@ -184,21 +187,21 @@ class GraphReader(ABC):
     def decoded(self, key: str, decode: Callable[[bytes], T]) -> T:
         """Return `decode` of a part's bytes, or of empty bytes if it is absent. The result is cached and shared."""
         digest = self.digest(key)
-        if (digest, decode) not in self._decoded:
-            self._decoded[digest, decode] = decode(b"" if digest is None else self.blob(digest))
-        result: T = self._decoded[digest, decode]
+        if (digest, decode) not in self.decoded_parts:
+            self.decoded_parts[digest, decode] = decode(b"" if digest is None else self.blob(digest))
+        result: T = self.decoded_parts[digest, decode]
         return result
 
     def derived(self, digest: str, derive: Callable[[GraphReader, str], T]) -> T:
         """Return `derive(self, digest)`, cached and shared. Unlike `decoded`, this need not read the whole blob."""
-        if (digest, derive) not in self._decoded:
-            self._decoded[digest, derive] = derive(self, digest)
-        result: T = self._decoded[digest, derive]
+        if (digest, derive) not in self._derived:
+            self._derived[digest, derive] = derive(self, digest)
+        result: T = self._derived[digest, derive]
         return result
 
     def keys_under(self, prefix: str) -> list[str]:
         """Return the part keys that start with `prefix`, sorted and with the prefix removed."""
-        return sorted(key.removeprefix(prefix) for key in self.parts() if key.startswith(prefix))
+        return sorted([key.removeprefix(prefix) for key in self.parts() if key.startswith(prefix)])
 
     def functions(self) -> list[str]:
         """Return the names of the graph's functions, sorted."""

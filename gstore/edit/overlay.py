@@ -26,8 +26,9 @@ class Overlay(GraphReader):
     """A reader of the head revision with a mutation's changes on top. A commit writes `delta` and `blobs`."""
 
     def __init__(self, head: RevisionReader) -> None:
-        super().__init__()
+        super().__init__(head.decoded_parts)
         self._head = head
+        self._parts: Mapping[str, str] | None = None  # None until they are needed again
         self.is_open = True
         self.delta = Delta()
         self.blobs = Blobs()
@@ -52,8 +53,10 @@ class Overlay(GraphReader):
         """Add a further delta to the changes, without validating it."""
         if delta.renaming:
             self._rename(delta.renaming)
-        self.delta.parts.extend(delta.parts)
-        self.part_changes += bool(delta.parts)
+        if delta.parts:
+            self.delta.parts.extend(delta.parts)
+            self.part_changes += 1
+            self._parts = None
         for name, changes in delta.bodies.items():
             self.body(name).apply_unchecked(changes)
             self.node_changes += bool(changes)
@@ -74,12 +77,18 @@ class Overlay(GraphReader):
 
     def parts(self) -> Mapping[str, str]:
         """Return the digest of each part by key, with the changes applied."""
-        changed = {key: new for key, (_, new) in self.delta.parts.items()}
-        return {key: digest for key, digest in {**self.head.parts(), **changed}.items() if digest}
+        at_head = self.head.parts()
+        if not self.delta.parts:
+            return at_head
+        if self._parts is None:
+            changed = {key: new for key, (_, new) in self.delta.parts.items()}
+            self._parts = {key: digest for key, digest in {**at_head, **changed}.items() if digest}
+        return self._parts
 
     def digest(self, key: str) -> str | None:
         """Return the digest of one part, or None if there is no such part."""
-        return self.delta.parts.after(key, self.head.digest(key))
+        changed = self.delta.parts
+        return changed.after(key, None) if key in changed else self.head.parts().get(key)
 
     def chunks(self, digest: str) -> Iterator[bytes]:
         """Return the chunks of a new or committed blob."""
@@ -153,7 +162,7 @@ class _OverlayBody(BodyReader):
 
     def named(self, names: Collection[str]) -> list[NodeRow]:
         """Return the nodes that have these names."""
-        stored = self.head.named(names)
+        stored = self.head.named(names) if names else []
         if not self._delta:
             return stored
         return self._unchanged(stored) + self._by_name.rows(names)

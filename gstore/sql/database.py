@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from gstore.core.errors import Advice, Error, NotFoundError, StoreError
+from gstore.core.reader import DecodedParts
 from gstore.core.system import permissions
 from gstore.core.system.cleanup import always
 from gstore.sql import identity_check, migrate
@@ -42,6 +43,13 @@ class OpenOptions:
         return self.create and not self.readonly
 
 
+class KnownParts(NamedTuple):
+    """The parts of a revision: their digests by key, and those that have been decoded."""
+
+    digests: Mapping[str, str]
+    decoded: DecodedParts
+
+
 class _LockOwner(NamedTuple):
     """A thread that holds a write lock."""
 
@@ -69,7 +77,7 @@ class Database(ABC):
         self.options = options
         self.cache = ColumnsCache(options.cache_bytes)
         # The parts of the last commit, which the next commit starts from.
-        self.committed_parts: dict[RevisionRef, dict[str, str]] = {}
+        self.committed_parts: dict[RevisionRef, KnownParts] = {}
         self.free_form_graphs: dict[str, bool] = {}  # by root digest, whether commits are unchecked by default
         self.format: str | None = None
         self.identity = ""  # random, and known once the store is in the current format

@@ -72,22 +72,22 @@ class Identities:
     @cached_property
     def _mapping_to_base(self) -> NodeMapping | None:
         """The mapping from `start` to its base."""
-        return self._base and node_mapping.by_identity(self._start, self._base)
+        return node_mapping.by_identity(self._start, self._base) if self._base else None
 
     @cached_property
     def _to_base(self) -> _Route | None:
         """The route from `start` to its base."""
-        return self._mapping_to_base and _Route(self._mapping_to_base)
+        return _Route(self._mapping_to_base) if self._mapping_to_base else None
 
     @cached_property
     def _to_onto(self) -> _Route | None:
         """The route from `start` to `onto`."""
         start, onto = self._start, self._onto
-        from_base = self._base and node_mapping.by_identity(self._base, onto)
+        from_base = node_mapping.by_identity(self._base, onto) if self._base else None
         if self._mapping_to_base and from_base:
             return _Route(self._mapping_to_base.then(from_base).rejoined(start, onto))
         mapping = node_mapping.by_identity(start, onto)
-        return mapping and _Route(mapping)
+        return _Route(mapping) if mapping else None
 
 
 def _successor(head: RevisionReader, body: str, node: int) -> int | None:

@@ -51,7 +51,8 @@ class RevisionReader(GraphReader):
         self, database: Database, graph: GraphRecord, revision_ref: RevisionRef, session: Session | None = None
     ) -> None:
         """Read through `session` if a transaction is open, and otherwise borrow a connection for each statement."""
-        super().__init__()
+        self._known_parts = database.committed_parts.get(revision_ref) if session else None
+        super().__init__(self._known_parts and self._known_parts.decoded)
         self.database = database
         self.graph = graph
         self.revision_ref = revision_ref
@@ -105,10 +106,11 @@ class RevisionReader(GraphReader):
         return self._readers[name]
 
     @cached_property
-    def _parts(self) -> dict[str, str]:
+    def _parts(self) -> Mapping[str, str]:
         """The digest of each part by key. A transaction reuses those of this store's last commit, if it can."""
-        known = self.database.committed_parts.get(self.revision_ref) if self.session else None
-        return known or dict(self.reads.rows(lookups.parts, body=self.graph.main, revision=self.revision))
+        if self._known_parts:
+            return self._known_parts.digests
+        return dict(self.reads.rows(lookups.parts, body=self.graph.main, revision=self.revision))
 
     def parts(self) -> Mapping[str, str]:
         """Return the digest of each part, by key."""
@@ -206,13 +208,18 @@ class _BodyReader(BodyReader):
     def named(self, names: Collection[str]) -> list[NodeRow]:
         """Return the nodes that have these names."""
         known = self._by_name
-        unknown = [name for name in names if name not in known] if known else names
-        rows = list(starmap(NodeRow, self._rows(lookups.nodes_named, names=lookups.storable_texts(unknown))))
         if not self._remembers:
-            return rows
-        known |= dict.fromkeys(unknown)
-        known |= {row.name: row for row in self._remember(rows)}
-        return list(filter(None, map(known.__getitem__, dict.fromkeys(names))))
+            return self._read_named(names)
+        unknown = [name for name in names if name not in known]
+        if unknown:
+            rows = self._remember(self._read_named(unknown))
+            known |= dict.fromkeys(unknown)
+            known |= {row.name: row for row in rows}
+        return list(dict.fromkeys(filter(None, map(known.__getitem__, names))))
+
+    def _read_named(self, names: Collection[str]) -> list[NodeRow]:
+        """Read the nodes that have these names from the store."""
+        return list(starmap(NodeRow, self._rows(lookups.nodes_named, names=lookups.storable_texts(names))))
 
     def numbered(self, ids: Collection[int]) -> list[NodeRow]:
         """Return the nodes that have these ids."""

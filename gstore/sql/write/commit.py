@@ -14,7 +14,7 @@ from gstore.core.delta import Changes, Delta
 from gstore.sql import catalog
 from gstore.sql.blobs import segments
 from gstore.sql.catalog import GraphRecord, Head, LogEntry
-from gstore.sql.database import Database
+from gstore.sql.database import Database, KnownParts
 from gstore.sql.derived import snapshots, upkeep
 from gstore.sql.derived.head import GraphHead, Precompute
 from gstore.sql.identity_check import RevisionRef
@@ -71,7 +71,8 @@ def commit(parent: LockedHead, change: PendingChange, entry: LogEntry) -> Revisi
     new_head = writer.finish(entry)
     after = _reader_of(before.database, session, before.graph, new_head)
     upkeep.update(GraphHead(session, after, change.result, packed()), before, delta)
-    before.database.committed_parts = {after.revision_ref: dict(result.parts())}
+    decoded = {} if delta.parts else result.decoded_parts  # so that the old versions of parts do not pile up
+    before.database.committed_parts = {after.revision_ref: KnownParts(result.parts(), decoded)}
     return after
 
 

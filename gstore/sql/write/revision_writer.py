@@ -8,12 +8,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gstore.core.blobs import Blobs
 from gstore.core.delta import BodyDelta, Changes, Delta
+from gstore.core.inputs import CONTROL
 from gstore.core.removal import Removal
 from gstore.core.renaming import Renaming
 from gstore.core.reporting import report
@@ -33,7 +34,7 @@ from gstore.sql.write import closing
 
 NO_PARENT = Head(0, 0, "")
 _ROWS_PER_BATCH = 50_000
-_ROWS_WORTH_INSERTING_ALONE = 1000
+_MANY_ROWS = 1000
 
 
 @Statement
@@ -52,20 +53,26 @@ def last_id(syntax: Syntax, table: Table) -> sa.ClauseElement:
 
 @Statement
 def _live_ids(syntax: Syntax) -> sa.ClauseElement:
-    """Select the node id, name id and attribute set id of the live nodes in `ids`.
+    """Select the ids of the live nodes in `ids`, and the ids of their names, ops and attribute sets.
 
     Each column comes as one text, since the driver waits for the GIL after every row.
     """
     node = t.nodes.c
-    columns = map(syntax.joined_numbers, (node.id, node.name, node.attrs))
+    columns = map(syntax.joined_numbers, (node.id, node.name, node.op, node.attrs))
     return sa.select(*columns).where(selects.in_body(t.nodes), selects.is_live(t.nodes), syntax.among(node.id, "ids"))
 
 
 class _Ids(NamedTuple):
-    """The stored ids of node names and of attribute sets."""
+    """The stored ids of node names, of labels and of attribute sets."""
 
     names: dict[str, int]
+    labels: dict[str, int]
     sets: dict[bytes, int]
+
+
+def _looked_up(keys: Column, values: Mapping[Any, Any]) -> Column:
+    """Return the value of each key."""
+    return list(map(values.__getitem__, keys))
 
 
 def reference_rows(references: Iterable[Reference], names: Mapping[str, int]) -> list[Row]:
@@ -118,9 +125,9 @@ class RevisionWriter:
         used = [row.name for row in nodes]
         used += [edge.src for edge in delta.edges.opened()]
         used += [reference.name for reference in delta.references]
-        names = kept.names | self._intern(body, t.names, [name for name in used if name not in kept.names])
+        names = self._intern(body, t.names, used, kept.names)
         self._close(body, t.nodes, [(node.id,) for node in delta.nodes.closed()], delta.removal)
-        self._open_nodes(body, nodes, names, kept.sets)
+        self._open_nodes(body, nodes, kept._replace(names=names))
         if delta.edges or delta.removal:
             self._close_edges(body, delta)
             self._open_edges(body, delta.edges.opened(), names)
@@ -129,37 +136,37 @@ class RevisionWriter:
             self.open_rows(body, t.name_references, reference_rows(delta.references.opened(), names))
 
     def _kept_ids(self, body: str, changes: Changes[int, NodeRow]) -> _Ids:
-        """Return the ids of the old names and attribute sets of changed nodes, which mostly keep both."""
-        kept = _Ids({}, {})
+        """Return the ids of the old names, ops and attribute sets of changed nodes, which mostly keep them."""
+        kept = _Ids({}, {}, {})
         changed = {node: old for node, (old, new) in changes.items() if old and new}
         if changed:
             [texts] = self._session.rows(_live_ids, body=self.body_id(body), ids=list(changed))
-            columns = [json.loads(f"[{text or ''}]") for text in texts]
-            for node, name_id, set_id in zip(*columns, strict=True):
-                kept.names[changed[node].name] = name_id
-                kept.sets[changed[node].attrs] = set_id
+            columns = json.loads(f"[[{'],['.join(texts)}]]")
+            for node, name_id, op_id, set_id in zip(*columns, strict=True):
+                _, name, op, _, attrs, _ = changed[node]
+                kept.names[name] = name_id
+                kept.labels[op] = op_id
+                kept.sets[attrs] = set_id
         return kept
 
-    def _open_nodes(
-        self, body: str, nodes: list[NodeRow], names: Mapping[str, int], known_sets: Mapping[bytes, int]
-    ) -> None:
-        """Insert the rows of nodes, with any labels and attribute sets that are new."""
+    def _open_nodes(self, body: str, nodes: list[NodeRow], known: _Ids) -> None:
+        """Insert the rows of nodes, with any labels and attribute sets that are new. `known` has all their names."""
         if not nodes:
             return
         ids, node_names, ops, devices, attrs, stand_ins = as_columns(nodes)
-        labels = self._intern(body, t.labels, [*ops, *devices])
+        labels = self._intern(body, t.labels, [*ops, *devices], known.labels)
         sets = interning.Sets(list(dict.fromkeys(attrs)))
-        set_ids = dict(zip(sets.distinct, sets.intern(self._session, self._blobs, known_sets), strict=True))
+        set_ids = dict(zip(sets.distinct, sets.intern(self._session, self._blobs, known.sets), strict=True))
         digests = dict(zip(sets.distinct, sets.digests, strict=True))
         content: list[Column] = [
             ids,
-            [names[name] for name in node_names],
-            [labels[op] for op in ops],
-            [labels[device] for device in devices],
-            [set_ids[data] for data in attrs],
+            _looked_up(node_names, known.names),
+            _looked_up(ops, labels),
+            _looked_up(devices, labels),
+            _looked_up(attrs, set_ids),
             list(map(int, stand_ins)),
         ]
-        self.open(body, t.nodes, content, hashed_as={"attrs": [digests[data] for data in attrs]})
+        self.open(body, t.nodes, content, hashed_as={"attrs": _looked_up(attrs, digests)})
 
     def _close_edges(self, body: str, delta: BodyDelta) -> None:
         """Close the rows of the edges that a delta removes or replaces."""
@@ -172,11 +179,11 @@ class RevisionWriter:
         """Insert the rows of regular and control edges. `names` gives the id of each source's name."""
         regular: list[Row] = []
         control: list[Row] = []
-        for edge in edges:
-            if edge.is_control:
-                control.append((edge.dst, edge.pos, names[edge.src]))
+        for dst, pos, src, output_index, suffix in edges:
+            if output_index == CONTROL:
+                control.append((dst, pos, names[src]))
             else:
-                regular.append((edge.dst, edge.pos, names[edge.src], edge.output_index, edge.suffix))
+                regular.append((dst, pos, names[src], output_index, suffix))
         self.open_rows(body, t.regular_edges, regular)
         self.open_rows(body, t.control_edges, control)
 
@@ -210,14 +217,14 @@ class RevisionWriter:
         """Return the `since` of a row that this revision opens, and its `until` if the table has one."""
         return {"since": self._number} if table in t.TEXT else {"since": self._number, "until": 0}
 
-    def _intern(self, body: str, table: Table, texts: list[str]) -> dict[str, int]:
-        """Return the id of each name or label, after inserting those that the body has never had."""
-        if not texts:
-            return {}
+    def _intern(self, body: str, table: Table, texts: list[str], ids: dict[str, int]) -> dict[str, int]:
+        """Add the id of each name or label to `ids` and return that, after inserting those that the body never had."""
+        unknown = [text for text in dict.fromkeys(texts) if text not in ids]
+        if not unknown:
+            return ids
         body_id = self.body_id(body)
-        distinct = list(dict.fromkeys(texts))
-        ids: dict[str, int] = dict(self._session.rows(_interned_ids(table), body=body_id, texts=distinct))
-        new = [text for text in distinct if text not in ids]
+        ids.update(self._session.rows(_interned_ids(table), body=body_id, texts=unknown))
+        new = [text for text in unknown if text not in ids]
         if new:
             [(last,)] = self._session.rows(last_id(table), body=body_id)
             numbers = range(last + 1, last + 1 + len(new))
@@ -239,14 +246,16 @@ class RevisionWriter:
         if not count:
             return
         columns = dict(zip(t.CONTENT[table], content, strict=True))
-        hashed = {**columns, **hashed_as}
-        add_to_digest = partial(self._digest.add, body, table.name, OPENED, hashed.values())
-        if self._deferred is not None and count < _ROWS_WORTH_INSERTING_ALONE:
-            add_to_digest()
-            self._deferred[table] += zip(repeat(self.body_id(body)), *map(as_list, content))
-            return
+        hashed = {**columns, **hashed_as}.values()
         constants = {"body": self.body_id(body), **self._lifetime(table)}
-        with in_background(add_to_digest, count):
+        if count < _MANY_ROWS:
+            self._digest.add(body, table.name, OPENED, hashed)
+            if self._deferred is None:
+                self._session.insert(table, columns, **constants)
+            else:
+                self._deferred[table] += zip(repeat(constants["body"]), *map(as_list, content))
+            return
+        with in_background(partial(self._digest.add, body, table.name, OPENED, hashed), count):
             for start in range(0, count, _ROWS_PER_BATCH):
                 report(f"Storing {table.name.replace('_', ' ')}", start, count)
                 batch = {name: column[start : start + _ROWS_PER_BATCH] for name, column in columns.items()}

@@ -57,6 +57,19 @@ def _parse_op(data: bytes) -> proto.OpDef:
     return proto.OpDef.FromString(data)
 
 
+@lru_cache(maxsize=4096)
+def _builtin_outputs(op: str, attrs: bytes) -> Arguments | None:
+    """Return the outputs of one of TensorFlow's own ops, which are the same in every graph. No value may be large."""
+    definition = builtin_ops()[op]
+    given = {key: attr_sets.peek(value) for key, value in attr_sets.values_of(attrs).items()}
+    return Arguments.of(definition.output_arg, _defaults(definition) | given)
+
+
+def _defaults(definition: proto.OpDef) -> dict[str, proto.AttrValue]:
+    """Return the default value of each of an op's attributes that has one."""
+    return {attr.name: attr.default_value for attr in definition.attr if attr.HasField("default_value")}
+
+
 class Ops:
     """The ops that one graph can use: the user's, TensorFlow's, its own functions, and its meta graph's op list."""
 
@@ -94,9 +107,7 @@ class Ops:
     def defaults(self, op: str) -> dict[str, proto.AttrValue]:
         """Return the default value of each of an op's attributes that has one."""
         definition = self.get(op)
-        if definition is None:
-            return {}
-        return {attr.name: attr.default_value for attr in definition.attr if attr.HasField("default_value")}
+        return _defaults(definition) if definition else {}
 
     def declared_kind(self, op: str, key: str) -> str | None:
         """Return the kind that an op declares for an attribute, such as "list(int)", or None if it declares none."""
@@ -118,6 +129,9 @@ class Ops:
     def outputs(self, op: str, attrs: bytes) -> Arguments | None:
         """Return the layout of a node's outputs, or None if its op or the length of an output list is unknown."""
         if (op, attrs) in self._fixed_outputs:
+            return self._fixed_outputs[op, attrs]
+        if op in builtin_ops() and op not in self._custom and not attr_sets.has_large(attrs):
+            self._fixed_outputs[op, attrs] = _builtin_outputs(op, attrs)
             return self._fixed_outputs[op, attrs]
         definition = self.get(op)
         outputs = Arguments.of(definition.output_arg, self.attrs(op, attrs)) if definition else None

@@ -47,16 +47,14 @@ def _badly_labelled(change: BodyChange, sound: set[Hashable]) -> set[int]:
     misplaced = {each for each in untried if _has_device_warning(change.new_state, *each)}
     remember(sound, untried - misplaced)
     found = {row.id for row in moved if (row.op, row.device, row.attrs) in misplaced} if misplaced else set()
-    return found | {
-        new.id for old, new in change.relabelled if new.name != old.name and not rules.is_good_name(new.name)
-    }
+    renamed = [new for old, new in change.relabelled if new.name != old.name]
+    return found | {row.id for row in renamed if not rules.is_good_name(row.name)}
 
 
 def _has_device_warning(state: State, op: str, device: str, attrs: bytes) -> bool:
     """Return whether a node has a warning on a device that it lacks without one."""
-    return list(rules.node_warnings(state.ops, op, device, attrs)) != list(
-        rules.node_warnings(state.ops, op, "", attrs)
-    )
+    with_device, without = (list(rules.node_warnings(state.ops, op, each, attrs)) for each in (device, ""))
+    return with_device != without
 
 
 def _has_same_outputs(state: State, old: NodeRow, new: NodeRow) -> bool:

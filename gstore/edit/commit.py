@@ -15,7 +15,7 @@ from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.identity_check import RevisionRef
 from gstore.sql.read.revision_reader import RevisionReader
-from gstore.sql.write.commit import PendingChange, commit, locking
+from gstore.sql.write.commit import PendingChange, commit, locked_head
 from gstore.tf.ops.registry import CustomOps
 
 
@@ -40,7 +40,8 @@ def editing(
     outcome = CommitResult()
     revision = None
     must_exist = options.base or options.relies_on or graph.first_revision_ref
-    with locking(database, graph, must_exist) as parent:
+    with database.transaction(graph.name, must_exist, writes_later=True) as session:
+        parent = locked_head(database, session, graph)
         workspace = Workspace(parent.reader, ops, _outdated_base(parent.reader, options.base))
         overlay = workspace.overlay
         editor = Editor(workspace, options.overwrite, outcome)

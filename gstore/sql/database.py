@@ -3,7 +3,7 @@
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -15,9 +15,9 @@ from gstore.core.system import permissions
 from gstore.core.system.cleanup import always
 from gstore.sql import identity_check, migrate
 from gstore.sql.cache import ColumnsCache
-from gstore.sql.identity_check import RevisionRef, SeenIdentity
+from gstore.sql.identity_check import RevisionRef, SeenHead, SeenIdentity
 from gstore.sql.parameters import Parameters, QueryResult
-from gstore.sql.session import Reads, Row, Session
+from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement
 
 UPGRADE = "@creation"  # what a migration locks in place of a graph; no graph can have this name
@@ -51,21 +51,27 @@ class KnownParts(NamedTuple):
 
 
 class _LockOwner(NamedTuple):
-    """A thread that holds a write lock."""
+    """A thread that holds a graph's write lock."""
 
     process: int
     thread: int
     store: Hashable
-    lock: Hashable
+    lock: int
 
 
-_lock_owners: set[_LockOwner] = set()
+_lock_owners: dict[Session, _LockOwner] = {}
 
 
 def no_store(problem: str) -> NotFoundError:
     """Return the error for a location that holds no store."""
     advice = Advice("open it with create=True and readonly=False to make one", "`gstore load` creates one")
     return NotFoundError.of("no_store", problem, advice=advice)
+
+
+def _refuse_other_process(session: Session) -> None:
+    """Raise if this process is a child that has inherited the session's transaction."""
+    if os.getpid() != _lock_owners[session].process:
+        raise StoreError.of("forked", "a mutation can be committed only by the process that began it")
 
 
 class Database(ABC):
@@ -144,34 +150,56 @@ class Database(ABC):
             yield session
 
     @contextmanager
-    def transaction(self, graph: str, revision_ref: RevisionRef | None = None) -> Iterator[Session]:
+    def transaction(
+        self, graph: str, revision_ref: RevisionRef | None = None, *, writes_later: bool = False
+    ) -> Iterator[Session]:
         """Give a session that holds the named graph's write lock, and commit durably if the block raises nothing.
 
-        Raise if the store does not have the revision `revision_ref`.
+        Raise if the store does not have the revision `revision_ref`. With `writes_later`, the session only reads, and
+        holds up no writer of another graph, until the block calls `begin_writing`.
         """
         if self.options.readonly:
             raise StoreError.of("read_only", f"the store {self.label!r} is open for reading only")
         owner = _LockOwner(os.getpid(), threading.get_ident(), self._location_key(), self._lock_key(graph))
-        if owner in _lock_owners:
+        if any(outer.locks_store or lock == owner.lock for outer, lock in self._own_locks().items()):
             problem = "this thread is inside a mutation that holds the lock, and would wait for itself"
             raise StoreError.of("nested_mutation", problem, advice=Advice("finish that mutation first"))
         session = self._new_session()
+        session.revision_ref = revision_ref
 
         def end() -> None:
             """End the session, and record that this thread no longer holds the lock."""
             self._end(session)
-            _lock_owners.discard(owner)
+            _lock_owners.pop(session, None)
 
         with always(end):
-            _lock_owners.add(owner)
+            _lock_owners[session] = owner
             if graph == UPGRADE:
-                self._begin_writing(session, graph)
+                self._begin_upgrade(session)
             else:
-                self._begin_checked_writing(session, graph, revision_ref)
+                session.seen = self._lock_graph(session, owner.lock, writes_later)
+                self._require_expected(session.seen, revision_ref, session)
             yield session
-            if os.getpid() != owner.process:
-                raise StoreError.of("forked", "a mutation can be committed only by the process that began it")
+            _refuse_other_process(session)
             self._commit(session)
+
+    def begin_writing(self, session: Session) -> None:
+        """Let a transaction that was opened with `writes_later` write."""
+        _refuse_other_process(session)
+
+    def outlast_mutations(self, graphs: Iterable[str]) -> None:  # noqa: B027
+        """Wait briefly until the mutations that are now open on these graphs have ended, and raise if one has not.
+
+        An engine need not, if `Session.exclude_other_writers` also keeps out mutations that have yet to write.
+        """
+
+    def _own_locks(self) -> dict[Session, int]:
+        """Return the key of the graph's lock of each transaction that this thread has open in this store."""
+        if not _lock_owners:
+            return {}
+        here = os.getpid(), threading.get_ident(), self._location_key()
+        owners = _lock_owners.copy().items()
+        return {session: each.lock for session, each in owners if (each.process, each.thread, each.store) == here}
 
     def not_a_store(self, why: str, advice: Advice | None = None) -> StoreError:
         """Return the error for a database that gstore did not make."""
@@ -190,23 +218,29 @@ class Database(ABC):
         with always(partial(self._end, session)):
             yield session
 
-    def _begin_checked_writing(self, session: Session, graph: str, revision_ref: RevisionRef | None) -> None:
-        """Begin a transaction under a graph's write lock, and run the identity check in it."""
-        self._begin_writing(session, graph)
-        self._check_identity(session, revision_ref)
+    def _outer_locks(self, session: Session) -> list[int]:
+        """Return the keys of the graphs' locks that this thread holds in other transactions than the session's."""
+        return [lock for outer, lock in self._own_locks().items() if outer is not session]
 
     def _check_identity(self, session: Session, revision_ref: RevisionRef | None) -> None:
         """Raise unless the session reads this very store, and the store has the revision `revision_ref`."""
-        [row] = session.rows(identity_check.identity_and_digest, **identity_check.parameters(revision_ref))
+        [row] = session.unchecked_rows(identity_check.identity_and_digest, identity_check.parameters(revision_ref))
         self._require_expected(SeenIdentity(*row), revision_ref, session)
 
-    def _require_expected(self, seen: SeenIdentity, revision_ref: RevisionRef | None, reads: Reads) -> None:
-        """Raise unless the identity check saw this store's identity and the digest of `revision_ref`."""
+    def _require_expected(
+        self, seen: SeenIdentity | SeenHead, revision_ref: RevisionRef | None, session: Session | None
+    ) -> None:
+        """Raise unless the identity check saw this store's identity and the digest of `revision_ref`.
+
+        `session` is the one that ran the check, if it is still connected.
+        """
         if seen.identity != self.identity:
             self.cache.clear()
             raise self.replaced()
         if revision_ref is not None and seen.digest != revision_ref.digest:
-            raise identity_check.missing_revision_error(reads, revision_ref)
+            read = session.unchecked_rows if session else partial(self.read, None)
+            states = read(identity_check.graph_state, {"graph": revision_ref.graph_id})
+            raise identity_check.missing_revision_error(revision_ref, [state for (state,) in states])
 
     def _read_format_and_identity(self) -> None:
         """Read the format of the store that is there, and its identity if that format is the current one."""
@@ -257,8 +291,8 @@ class Database(ABC):
         """Return a key for where the store is, however its location was written."""
 
     @abstractmethod
-    def _lock_key(self, graph: str) -> Hashable:
-        """Return the key of a graph's write lock, which is equal for graphs that share a lock."""
+    def _lock_key(self, graph: str) -> int:
+        """Return the number of a graph's write lock."""
 
     @abstractmethod
     def _new_session(self) -> Session:
@@ -269,8 +303,12 @@ class Database(ABC):
         """Connect a session, and begin a transaction that reads one state of the store."""
 
     @abstractmethod
-    def _begin_writing(self, session: Session, graph: str) -> None:
-        """Connect a session, wait for a graph's write lock, and begin a transaction."""
+    def _lock_graph(self, session: Session, key: int, writes_later: bool) -> SeenHead:
+        """Connect a session, wait for a graph's write lock, and return what the identity check finds under it."""
+
+    @abstractmethod
+    def _begin_upgrade(self, session: Session) -> None:
+        """Connect a session, wait for any other migration, and begin a transaction. There may be no tables yet."""
 
     @abstractmethod
     def _commit(self, session: Session) -> None:

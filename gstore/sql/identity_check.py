@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 from gstore.core.errors import Advice, Error, NotFoundError, StoreError
 from gstore.sql import tables as t
 from gstore.sql.lazy import sa
-from gstore.sql.session import Reads
-from gstore.sql.statements import Statement, Syntax
+from gstore.sql.statements import Expression, Statement, Syntax, const
 
 
 class RevisionRef(NamedTuple):
@@ -31,25 +30,55 @@ class SeenIdentity(NamedTuple):
     digest: str | None
 
 
+class SeenHead(NamedTuple):
+    """What a writer's identity check found: the fields of `SeenIdentity`, and the head of the referenced graph.
+
+    The head's fields are None if that graph is not live.
+    """
+
+    identity: str | None
+    digest: str | None
+    head_number: int | None
+    head_time: int | None
+    head_digest: str | None
+
+
 @Statement
 def identities(syntax: Syntax) -> sa.ClauseElement:
     """Select every row of the store's identity. A sound store has exactly one."""
     return sa.select(t.store_identity.c.identity)
 
 
-@Statement
-def identity_and_digest(syntax: Syntax) -> sa.ClauseElement:
-    """Select one row with the fields of `SeenIdentity`."""
+def _identity_columns() -> list[Expression]:
+    """Return the subqueries that give the fields of `SeenIdentity`."""
     log = t.revisions.c
     identity = sa.select(t.store_identity.c.identity).scalar_subquery()
     digest = sa.select(log.digest).where(
         log.graph == sa.bindparam("expected_graph"), log.number == sa.bindparam("expected_number")
     )
-    return sa.select(identity, digest.scalar_subquery())
+    return [identity, digest.scalar_subquery()]
+
+
+@Statement
+def identity_and_digest(syntax: Syntax) -> sa.ClauseElement:
+    """Select one row with the fields of `SeenIdentity`."""
+    return sa.select(*_identity_columns())
+
+
+@Statement
+def identity_and_head(syntax: Syntax) -> sa.ClauseElement:
+    """Select one row with the fields of `SeenHead`."""
+    graph, head = t.graphs.c, t.revisions.core.alias("head")
+    is_this_graph = graph.id == sa.bindparam("expected_graph"), graph.state == const(t.LIVE)
+    number = sa.select(graph.head).where(*is_this_graph).scalar_subquery()
+    is_head = sa.and_(head.c.graph == sa.bindparam("expected_graph"), head.c.number == number)
+    one_row = sa.select(const(1).label("one")).subquery()
+    query = sa.select(*_identity_columns(), head.c.number, head.c.time, head.c.digest)
+    return query.select_from(one_row.outerjoin(head, is_head))
 
 
 def parameters(revision_ref: RevisionRef | None) -> dict[str, Any]:
-    """Return the parameters of `identity_and_digest`, and the digest that it should find.
+    """Return the parameters of the identity check, and the digest that it should find.
 
     Without a reference, they name no revision.
     """
@@ -63,15 +92,17 @@ def parameters(revision_ref: RevisionRef | None) -> dict[str, Any]:
 
 
 @Statement
-def _graph_state(syntax: Syntax) -> sa.ClauseElement:
+def graph_state(syntax: Syntax) -> sa.ClauseElement:
     """Select whether a graph is live, dropped or collected."""
     return sa.select(t.graphs.c.state).where(t.graphs.c.id == sa.bindparam("graph"))
 
 
-def missing_revision_error(reads: Reads, revision_ref: RevisionRef) -> Error:
-    """Return the error for a revision that the check did not find: its graph was dropped, or it was lost."""
-    states = reads.rows(_graph_state, graph=revision_ref.graph_id)
-    if any(state != t.LIVE for (state,) in states):
+def missing_revision_error(revision_ref: RevisionRef, states: list[int]) -> Error:
+    """Return the error for a revision that the check did not find: its graph was dropped, or it was lost.
+
+    `states` is what `graph_state` selects for its graph.
+    """
+    if any(state != t.LIVE for state in states):
         return dropped(revision_ref.graph_name)
     return lost_revision(revision_ref.graph_name, revision_ref.revision)
 

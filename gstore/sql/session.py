@@ -15,6 +15,8 @@ from gstore.sql.tables import Table
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gstore.sql.identity_check import RevisionRef, SeenHead
+
 Row = tuple[Any, ...]
 Column: TypeAlias = "Sequence[Any] | NDArray[Any]"
 
@@ -52,6 +54,9 @@ class Session(ABC):
         self.explain = explain
         self.connection: Any = None  # the pool fills this in, and takes it away again
         self.rows_written = 0
+        self.revision_ref: RevisionRef | None = None  # the revision that its transaction relies on
+        self.seen: SeenHead | None = None  # what its transaction found once it had the graph's lock
+        self.locks_store = False  # whether it holds, or waits for, a lock that keeps out the writers of all graphs
 
     def execute(self, sql: str, parameters: Any = (), *, many: bool = False) -> list[Row]:
         """Run SQL text, and return its rows. With `many`, run it once for each set of parameters."""
@@ -72,6 +77,10 @@ class Session(ABC):
 
     def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]:
         """Run a statement, and return its rows."""
+        return self.execute(*self.bind(statement, parameters))
+
+    def unchecked_rows(self, statement: Statement, parameters: Mapping[str, Any]) -> list[Row]:
+        """Run a statement of the identity check itself, which `rows` may add to other statements."""
         return self.execute(*self.bind(statement, parameters))
 
     def bind(self, statement: Statement, parameters: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:

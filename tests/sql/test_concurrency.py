@@ -1,7 +1,6 @@
 """Threads and processes share a store: writers wait their turn, readers go on, and no commit is lost."""
 
 import multiprocessing.pool
-import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -110,16 +109,6 @@ def test_a_writer_waits_and_gives_up_while_readers_go_on(target, load):
             impatient.load("bad", graph_def("a Neg b"))
     assert "Waiting for another writer" in stages
     assert commit_unchecked(graph, ("set_op", "a", "Next")).revision == 3
-
-
-@pytest.mark.parametrize("engine", ["postgres"])
-@pytest.mark.skipif("GSTORE_TEST_POSTGRES" not in os.environ, reason="no PostgreSQL server")
-def test_on_postgres_other_graphs_do_not_wait_and_garbage_collection_keeps_what_is_in_use(store, load):
-    first, second = load("a"), load("a")
-    with held_by_another_thread(first):
-        assert commit(second, ("set_attr", "a", "_k", bytes(999))).revision == 2
-        store.drop(second.name)
-    assert list(store.verify()) == [first.name]
 
 
 def test_a_mutation_that_would_wait_for_itself_fails_at_once(target, load):

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 
 from gstore.core import attr_sets as sets
 from gstore.core.blobs import CHUNK_BYTES, Blobs
+from gstore.core.errors import NotFoundError
 from gstore.core.summaries import storable, summarise
 from gstore.sql.lazy import sa
 from gstore.sql.session import Reads, Row, Session
@@ -127,7 +128,10 @@ def absent_blobs(reads: Reads, digests: Iterable[str]) -> list[str]:
 
 def write_blobs(session: Session, digests: Iterable[str], pending: Blobs) -> None:
     """Insert each of these blobs that the store lacks, with its bytes from `pending`."""
-    insert_blobs(session, {digest: pending.stream(digest) for digest in absent_blobs(session, digests)})
+    absent = absent_blobs(session, digests)
+    if not all(digest in pending for digest in absent):
+        raise NotFoundError.of("no_blob", "a value that this change uses went with a dropped graph")
+    insert_blobs(session, {digest: pending.stream(digest) for digest in absent})
 
 
 def insert_blobs(session: Session, contents: Mapping[str, Iterable[bytes]]) -> Sequence[int]:

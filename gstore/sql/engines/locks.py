@@ -1,4 +1,4 @@
-"""The queue in which the writers of a SQLite file wait. SQLite's own busy timeout polls, and can starve a writer.
+"""Waiting for file locks, and the queue for a SQLite file's write lock. SQLite's own timeout can starve a writer.
 
 Windows has no flock. BEGIN IMMEDIATE alone keeps writers apart there.
 """
@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
@@ -24,6 +24,9 @@ if sys.platform != "win32":
 _HAS_FLOCK = sys.platform != "win32"
 _POLL_SECONDS = 0.002
 
+# A function that locks a file. Its flag says whether to block, or else to raise BlockingIOError if the lock is taken.
+Lock = Callable[[FileIO, bool], None]
+
 # File objects, not descriptors: one that Ctrl-C makes us lose is closed, and one that is closed twice is harmless.
 _open_files: "weakref.WeakSet[FileIO]" = weakref.WeakSet()
 
@@ -33,6 +36,11 @@ def busy(timeout: float) -> StoreError:
     problem = f"another writer still holds the lock after {timeout:g} s, and nothing was written"
     advice = Advice("try again, or raise timeout=", "try again, or raise --timeout")
     return StoreError.of("busy", problem, advice=advice)
+
+
+def deadlock() -> StoreError:
+    """Return the error for a wait that could never end."""
+    return StoreError.of("busy", "two mutations each wait for the other's graph; nothing was written")
 
 
 class WriteLock:
@@ -50,11 +58,9 @@ class WriteLock:
             return
         deadline = time.monotonic() + timeout
         for suffix in ("-queue", "-lock"):
-            file = _tracked(FileIO(f"{database}{suffix}", opener=_open_or_create))
+            file = tracked(FileIO(f"{database}{suffix}", opener=_open_or_create))
             self._files.append(file)
-            has_lock = _try_to_lock(file) or (timeout > 0 and _wait_to_lock(file, deadline))
-            if not has_lock:
-                raise busy(timeout)
+            acquire(file, _lock_whole, deadline, timeout)
         queue_file, _ = self._files
         _unlock(queue_file)
 
@@ -77,7 +83,7 @@ def locking_file(path: Path, *, shared: bool) -> Iterator[None]:
     with always(release):
         if _HAS_FLOCK:
             with suppress(OSError):
-                files.append(_tracked(FileIO(path)))
+                files.append(tracked(FileIO(path)))
                 fcntl.flock(files[0], fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
         yield
 
@@ -87,47 +93,61 @@ def _open_or_create(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_CREAT, 0o666)
 
 
-def _tracked(file: FileIO) -> FileIO:
+def tracked(file: FileIO) -> FileIO:
     """Register a file for a forked child to close, and return it."""
     _open_files.add(file)
     return file
 
 
-def _try_to_lock(file: FileIO) -> bool:
-    """Lock a file exclusively without waiting, and return whether that worked."""
+def _lock_whole(file: FileIO, blocks: bool) -> None:
+    """Lock a whole file exclusively."""
+    fcntl.flock(file, fcntl.LOCK_EX if blocks else fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def acquire(file: FileIO, lock: Lock, deadline: float, timeout: float) -> None:
+    """Lock a file, and wait until the deadline if need be. Raise if it is not free by then."""
+    if not try_to_lock(file, lock):
+        wait_to_lock(file, lock, deadline, timeout)
+
+
+def try_to_lock(file: FileIO, lock: Lock) -> bool:
+    """Lock a file without waiting, and return whether that worked."""
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        lock(file, False)
     except BlockingIOError:
         return False
     return True
 
 
-def _wait_to_lock(file: FileIO, deadline: float) -> bool:
-    """Wait until the deadline to lock a file exclusively, and return whether that worked.
+def wait_to_lock(file: FileIO, lock: Lock, deadline: float, timeout: float) -> None:
+    """Wait until the deadline to lock a file, or raise the error for a wait of `timeout` seconds.
 
-    flock has no timeout, so a thread waits, on a duplicate of the descriptor. The lock belongs to both descriptors. If
-    we have given up and closed ours, it is released when the thread closes the duplicate.
+    The system's locks have no timeout, so a thread waits, on a duplicate of the descriptor. The lock belongs to both
+    descriptors. If we have given up and closed ours, it is released when the thread closes the duplicate.
     """
-    duplicate = _tracked(FileIO(os.dup(file.fileno())))
+    if time.monotonic() >= deadline:
+        raise busy(timeout)
+    duplicate = tracked(FileIO(os.dup(file.fileno())))
     waiting = threading.Lock()
     waiting.acquire()
 
     def wait() -> None:
         """Block until the file is locked, and then wake the caller."""
         with duplicate:
-            fcntl.flock(duplicate, fcntl.LOCK_EX)
+            lock(duplicate, True)
         waiting.release()
 
     has_thread = start_thread(wait)
     report(WAITING)
     if has_thread:
-        return waiting.acquire(timeout=max(deadline - time.monotonic(), 0))
+        if not waiting.acquire(timeout=max(deadline - time.monotonic(), 0)):
+            raise busy(timeout)
+        return
     duplicate.close()
-    while not _try_to_lock(file):
+    while not try_to_lock(file, lock):
         if time.monotonic() > deadline:
-            return False
+            raise busy(timeout)
         time.sleep(_POLL_SECONDS)
-    return True
 
 
 def _unlock(file: FileIO) -> None:

@@ -23,12 +23,12 @@ from gstore.core.errors import Advice, Error, NotFoundError, StoreError
 from gstore.core.reporting import WAITING, report
 from gstore.core.system.cleanup import always, call_and_release
 from gstore.sql import identity_check, migrate, tables
-from gstore.sql.database import Database, OpenOptions, Reopen
+from gstore.sql.database import UPGRADE, Database, OpenOptions, Reopen
 from gstore.sql.engines import locks, pool, postgres_sql
 from gstore.sql.engines.postgres_query import run_query
 from gstore.sql.engines.postgres_session import PostgresSession, milliseconds, roll_back
 from gstore.sql.engines.postgres_url import parse_url, url_without_secrets
-from gstore.sql.identity_check import RevisionRef, SeenIdentity
+from gstore.sql.identity_check import RevisionRef, SeenHead, SeenIdentity
 from gstore.sql.parameters import Parameters, QueryResult, bad_query
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement
@@ -78,7 +78,7 @@ class PostgresDatabase(Database):
         if code == "55P03":  # lock_not_available
             return locks.busy(self.options.timeout)
         if code == "40P01":  # deadlock_detected
-            return StoreError.of("busy", "two mutations each wait for the other's graph; nothing was written")
+            return locks.deadlock()
         if code in ("57014", "40001"):  # query_canceled, and a standby's conflict with its recovery
             return StoreError.of("cancelled", f"the server cancelled a statement, and nothing was written: {detail}")
         if _is_connection_error(error):
@@ -100,7 +100,7 @@ class PostgresDatabase(Database):
                 if rows:
                     return [row[1:] for row in rows if row[0]]  # the first column tells a real row from one of NULLs
             [seen] = self._read_alone(lambda session: self._bind_identity_check(session, revision_ref))
-            self._require_expected(SeenIdentity(*seen), revision_ref, self)  # passes if a standby has just caught up
+            self._require_expected(SeenIdentity(*seen), revision_ref, None)  # passes if a standby has just caught up
             if statement is None:
                 return []
 
@@ -264,32 +264,32 @@ class PostgresDatabase(Database):
 
         return self._connect_and_run(session, run)
 
-    def _begin_writing(self, session: Session, graph: str) -> None:
-        """Begin a transaction, and wait for the graph's lock."""
-        self._lock_and_read(session, graph, [])
+    def _begin_upgrade(self, session: Session) -> None:
+        """Begin a transaction, and wait for the lock of migrations."""
+        self._lock_and_read(session, self._lock_key(UPGRADE), [])
 
-    def _begin_checked_writing(self, session: Session, graph: str, revision_ref: RevisionRef | None) -> None:
-        """Begin a transaction, lock the graph and check the identity, in one round trip if the lock is free."""
-        [[seen]] = self._lock_and_read(session, graph, [self._bind_identity_check(session, revision_ref)])
-        self._require_expected(SeenIdentity(*seen), revision_ref, session)
+    def _lock_graph(self, session: Session, key: int, writes_later: bool) -> SeenHead:
+        """Begin a transaction, lock the graph and run the identity check, in one round trip if the lock is free."""
+        check = session.bind(identity_check.identity_and_head, identity_check.parameters(session.revision_ref))
+        [[seen]] = self._lock_and_read(session, key, [check])
+        return SeenHead(*seen)
 
     def _bind_identity_check(self, session: Session, revision_ref: RevisionRef | None) -> tuple[str, Any]:
         """Return the text and parameters of the identity check, to run by itself."""
         return session.bind(identity_check.identity_and_digest, identity_check.parameters(revision_ref))
 
-    def _lock_and_read(self, session: Session, graph: str, reads: list[tuple[str, Any]]) -> list[list[Row]]:
+    def _lock_and_read(self, session: Session, key: int, reads: list[tuple[str, Any]]) -> list[list[Row]]:
         """Begin a transaction, lock a graph, and return the rows that `reads` give under that lock.
 
         The lock is advisory, as those are granted in order of arrival. Waiters for a row's lock race anew after each
         commit.
         """
-        key = [self._lock_key(graph)]
-        lock_rows, *answers = self._begin(session, "READ COMMITTED", (postgres_sql.TRY_TO_LOCK, key), *reads)
+        lock_rows, *answers = self._begin(session, "READ COMMITTED", (postgres_sql.TRY_TO_LOCK, [key]), *reads)
         [(*_, has_lock)] = lock_rows
         if has_lock:
             return answers
         report(WAITING)
-        session.execute(postgres_sql.WAIT_FOR_LOCK, key)
+        session.execute(postgres_sql.WAIT_FOR_LOCK, [key])
         return [session.execute(*read) for read in reads]
 
     def _commit(self, session: Session) -> None:

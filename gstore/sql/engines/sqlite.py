@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import sqlite3
+import time
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
@@ -13,10 +14,10 @@ from gstore.core.errors import Advice, Error, StoreError
 from gstore.core.system.cleanup import call_and_release
 from gstore.sql import identity_check, migrate
 from gstore.sql.database import RESTORE, Database, OpenOptions
-from gstore.sql.engines import locks
+from gstore.sql.engines import graph_locks, locks
 from gstore.sql.engines.sqlite_insert import inserts
 from gstore.sql.engines.sqlite_query import run_query
-from gstore.sql.identity_check import RevisionRef
+from gstore.sql.identity_check import RevisionRef, SeenHead
 from gstore.sql.lazy import sa
 from gstore.sql.parameters import Parameters, QueryResult
 from gstore.sql.session import Column, Row, Session
@@ -27,6 +28,7 @@ C = TypeVar("C", bound=sqlite3.Connection)
 
 APPLICATION_ID = int.from_bytes(b"gsto")
 _OLDEST_VERSION = (3, 32)  # before it, json_each damages characters beyond U+FFFF, and statements take 999 values
+_OUTLAST_SECONDS = 2.0
 _PRAGMAS = """
     PRAGMA synchronous = FULL;  -- NORMAL can lose acknowledged commits when the power fails
     PRAGMA fullfsync = ON;  -- on macOS, fsync alone does not reach the disk
@@ -97,6 +99,17 @@ class SqliteSession(Session):
     driver_error = sqlite3.Error
     list_syntax = _Syntax(single=False)
     single_syntax = _Syntax(single=True)
+
+    def __init__(self, database: SqliteDatabase) -> None:
+        super().__init__(database.explain)
+        self._database = database
+        self.checked_head: RevisionRef | None = None  # what each read checks, between locking a graph and writing
+
+    def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]:
+        """Run a statement, and return its rows."""
+        if self.checked_head:
+            return self._database.checked_rows(self, self.checked_head, statement, parameters)
+        return self.execute(*self.bind(statement, parameters))
 
     def _bind_list(self, values: list[Any]) -> str:
         """Return a list as JSON text."""
@@ -193,8 +206,45 @@ class SqliteDatabase(Database):
             raise self.explain(error) from error
         return connection
 
-    def _lock_key(self, graph: str) -> None:
-        """Return one key for all graphs, since SQLite has one writer at a time."""
+    def _lock_key(self, graph: str) -> int:
+        """Return the number of a graph's write lock."""
+        return graph_locks.key_of(graph)
+
+    def _lock_graph(self, session: Session, key: int, writes_later: bool) -> SeenHead:
+        """Wait for a graph's lock, and then for the store's unless the session writes later. Run the identity check.
+
+        Until it writes, the session has no transaction of SQLite's, which would keep the log from being reused. Like a
+        view, it reads a revision that never changes, and each read checks that no restore has taken that away.
+        """
+        assert isinstance(session, SqliteSession)
+        self._wait_for_graph(session, key, self.options.timeout)
+        if not writes_later and not session.locks_store:
+            self._lock_store(session)
+        seen = _see_head(session)
+        graph = session.revision_ref
+        if graph and seen.head_number and seen.head_digest and not session.locks_store:
+            session.checked_head = RevisionRef(graph.graph_id, graph.graph_name, seen.head_number, seen.head_digest)
+        return seen
+
+    def begin_writing(self, session: Session) -> None:
+        """Wait for the store's write lock, and begin a transaction. Raise if the graph changed in spite of its lock."""
+        assert isinstance(session, SqliteSession)
+        super().begin_writing(session)
+        if session.locks_store:
+            return
+        self._lock_store(session)
+        if _see_head(session) != session.seen:
+            self._check_identity(session, session.checked_head)
+            problem = "the graph was changed by a restore, or by a program that ignores its lock; nothing was written"
+            raise StoreError.of("busy", problem, advice=Advice("try again"))
+        session.checked_head = None
+
+    def outlast_mutations(self, graphs: Iterable[str]) -> None:
+        """Take each graph's lock in turn, and release it at once. Raise if that takes more than a moment."""
+        deadline = time.monotonic() + min(self.options.timeout, _OUTLAST_SECONDS)
+        for graph in graphs:
+            with self._session() as session:
+                self._wait_for_graph(session, self._lock_key(graph), max(deadline - time.monotonic(), 0))
 
     def _read_in_session(
         self,
@@ -203,14 +253,20 @@ class SqliteDatabase(Database):
         statement: Statement | None,
         parameters: Mapping[str, Any],
     ) -> list[Row]:
-        """Connect a session, and run one statement with the identity check, or the check alone.
-
-        The check is part of the statement, since a second statement would add half to the cost of a lookup.
-        """
+        """Connect a session, and run one statement with the identity check, or the check alone."""
         self._lend(session)
         if statement is None:
             self._check_identity(session, revision_ref)
             return []
+        return self.checked_rows(session, revision_ref, statement, parameters)
+
+    def checked_rows(
+        self, session: Session, revision_ref: RevisionRef | None, statement: Statement, parameters: Mapping[str, Any]
+    ) -> list[Row]:
+        """Run a statement outside any transaction, and return its rows. Raise unless the identity check passes.
+
+        The check is part of the statement, since a second statement would add half to the cost of a lookup.
+        """
         sql, bound = session.bind(statement, parameters)
         bound |= identity_check.parameters(revision_ref)
         bound["expected_identity"] = self.identity
@@ -239,3 +295,17 @@ class SqliteDatabase(Database):
     @abstractmethod
     def _lend(self, session: Session) -> None:
         """Give a session a connection."""
+
+    @abstractmethod
+    def _wait_for_graph(self, session: Session, key: int, timeout: float) -> None:
+        """Connect a session, and wait for a graph's write lock."""
+
+    @abstractmethod
+    def _lock_store(self, session: Session) -> None:
+        """Wait for the store's write lock, which SQLite gives to one writer at a time, and begin a transaction."""
+
+
+def _see_head(session: Session) -> SeenHead:
+    """Run a writer's identity check, and return what it finds."""
+    [row] = session.unchecked_rows(identity_check.identity_and_head, identity_check.parameters(session.revision_ref))
+    return SeenHead(*row)

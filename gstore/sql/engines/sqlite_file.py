@@ -6,7 +6,7 @@ import sqlite3
 import stat
 import time
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,8 @@ from gstore.core.errors import Advice, Error, StoreError
 from gstore.core.system import permissions, store_files
 from gstore.core.system.cleanup import always
 from gstore.sql import migrate
-from gstore.sql.database import UPGRADE, OpenOptions, no_store
-from gstore.sql.engines import locks, store_file, wal_tokens
+from gstore.sql.database import OpenOptions, no_store
+from gstore.sql.engines import graph_locks, locks, store_file, wal_tokens
 from gstore.sql.engines.pool import Pool
 from gstore.sql.engines.sqlite import SqliteDatabase, SqliteSession, roll_back
 from gstore.sql.engines.store_file import Access, Inode, Stamp, StoreFile
@@ -58,10 +58,11 @@ class _Connection(sqlite3.Connection):
 
 
 class _FileSession(SqliteSession):
-    """A session on a SQLite file, which can hold the file's write lock."""
+    """A session on a SQLite file, which can hold a graph's lock and the file's write lock."""
 
-    def __init__(self, explain: Callable[[Exception], Error]) -> None:
-        super().__init__(explain)
+    def __init__(self, database: SqliteDatabase) -> None:
+        super().__init__(database)
+        self.graph_lock = graph_locks.FileGraphLock()
         self.write_lock = locks.WriteLock()
         self.is_upgrade = False
 
@@ -124,7 +125,7 @@ class FileDatabase(SqliteDatabase):
 
     def is_writable(self) -> bool:
         """Return whether the store was opened for writing, and its permissions allow that."""
-        return not self.options.readonly and self._file.access(readonly=False) is Access.WRITE
+        return not self.options.readonly and self._file.is_writable()
 
     def back_up_to(self, target: sqlite3.Connection) -> None:
         """Copy the database as it is, page for page, into another."""
@@ -238,7 +239,7 @@ class FileDatabase(SqliteDatabase):
 
     def _new_session(self) -> Session:
         """Return a session that has no connection and no lock yet."""
-        return _FileSession(self.explain)
+        return _FileSession(self)
 
     def _lend(self, session: Session) -> None:
         """Give a session a connection from the pool, and discard idle ones that are outdated."""
@@ -255,10 +256,11 @@ class FileDatabase(SqliteDatabase):
         return connection.is_stale() or connection.access != self._file.access(readonly=self.options.readonly)
 
     def _end(self, session: Session) -> None:
-        """Hand the connection back to the pool, and release the write lock."""
+        """Hand the connection back to the pool, and release the session's locks."""
         assert isinstance(session, _FileSession)
         self._pool.take_back(session)
         session.write_lock.release()
+        session.graph_lock.release()
 
     @contextmanager
     def _session(self) -> Iterator[Session]:
@@ -309,30 +311,77 @@ class FileDatabase(SqliteDatabase):
         self._lend(session)
         session.execute("BEGIN")
 
-    def _lock_for_writing(self, session: Session, timeout: float) -> None:
-        """Wait for the file's write lock, and then connect the session. Raise if the file cannot be written."""
-        assert isinstance(session, _FileSession)
-        self._check_usable()
-        if self._file.access(readonly=False) is not Access.WRITE:  # before we leave lock files of our own there
+    def _require_writable(self) -> None:
+        """Raise if the file cannot be written. Call it before making a lock file, which could stop the file's owner."""
+        if not self._file.is_writable():
+            self._check_usable()
             problem = f"the store {self.label!r} cannot be written"
             advice = Advice("check the permissions of the file and its folder")
             raise StoreError.of("read_only", problem, advice=advice)
+
+    def _cannot_lock(self, error: OSError) -> StoreError:
+        """Return the error for a file that could not be opened or locked."""
+        kind = "full" if error.errno == errno.ENOSPC else "read_only"
+        problem = f"the store {self.label!r} cannot be locked for writing: {error.strerror}"
+        return StoreError.of(kind, f"{problem}: {error.filename!r}")
+
+    def _lock_for_writing(self, session: Session, timeout: float) -> None:
+        """Wait for the file's write lock, and then connect the session unless it is. Raise if it cannot be written."""
+        assert isinstance(session, _FileSession)
+        if session.connection is None:
+            self._check_usable()
+            self._require_writable()
+        session.locks_store = True
         try:
             session.write_lock.acquire(self.path, timeout)
         except OSError as error:
-            kind = "full" if error.errno == errno.ENOSPC else "read_only"
-            problem = f"the store {self.label!r} cannot be locked for writing: {error.strerror}"
-            raise StoreError.of(kind, f"{problem}: {error.filename!r}") from None
-        self._lend(session)
+            raise self._cannot_lock(error) from None
+        if session.connection is None:
+            self._lend(session)
+        else:
+            self._check_usable()
 
-    def _begin_writing(self, session: Session, graph: str) -> None:
-        """Take the write lock, make sure of WAL mode, and begin a writing transaction."""
+    def _wait_for_graph(self, session: Session, key: int, timeout: float) -> None:
+        """Connect a session, and wait for a graph's lock. On a system that has none, lock the whole store instead."""
         assert isinstance(session, _FileSession)
-        session.is_upgrade = graph == UPGRADE
+        if not graph_locks.HAS_RANGE_LOCKS:
+            self._lock_store(session)
+            return
+        self._require_writable()
+        self._lend(session)  # first, since a connection keeps the log in place, and the lock is on the log
+        self._open_log(session)
+        log_inode = session.connection.log_inode
+        try:
+            status = session.graph_lock.open(self._file.log_name)
+            is_our_log = (status.st_dev, status.st_ino) == log_inode
+        except FileNotFoundError:
+            is_our_log = False
+        except OSError as error:
+            raise self._cannot_lock(error) from None
+        if not is_our_log:
+            self._file.check_log(log_inode)  # so that every handle knows
+            raise self.replaced()
+        if not session.graph_lock.try_to_acquire(key):
+            session.graph_lock.wait(key, self._outer_locks(session), timeout)
+            self._check_usable()
+
+    def _begin_upgrade(self, session: Session) -> None:
+        """Take the file's write lock, and begin a transaction that changes the format."""
+        assert isinstance(session, _FileSession)
+        session.is_upgrade = True
+        self._lock_store(session)
+
+    def _lock_store(self, session: Session) -> None:
+        """Take the file's write lock, and begin a writing transaction."""
         self._lock_for_writing(session, self.options.timeout)
-        self._enable_wal(session, timeout=self.options.timeout)
+        self._open_log(session)
         session.execute("BEGIN IMMEDIATE")
+
+    def _open_log(self, session: Session) -> None:
+        """Make sure that the file is in WAL mode, and that the session's connection has its log open."""
         if session.connection.log_inode is None:
+            self._enable_wal(session, timeout=self.options.timeout)
+            session.execute("PRAGMA schema_version")  # the first read opens the log
             session.connection.log_inode = self._file.log_inode()
 
     def _enable_wal(self, session: Session, timeout: float) -> None:
@@ -370,6 +419,8 @@ class FileDatabase(SqliteDatabase):
         log_inode = session.connection.log_inode
         if not self._file.check_log(log_inode):
             raise self.replaced()
+        if not session.locks_store:  # it never began to write
+            return
         stamp = self._file.last_seen
         may_restart_log = stamp != self._stamp_at_last_token  # only the first commit after a checkpoint can
         # A migration logs the database header anyway, with the token that it has.

@@ -65,7 +65,8 @@ class StoreFile:
         self.log = Path(f"{path}-wal")
         self._log_index = Path(f"{path}-shm")
         self._name = str(path)
-        self._log_name = str(self.log)
+        self._folder_name = str(path.parent)
+        self.log_name = str(self.log)
         self._status = FileStatus.IN_PLACE
         self._stamp = self.stamp()
         self._header = self._read_header()
@@ -76,7 +77,7 @@ class StoreFile:
         """Raise if the log beside the file was written for another file, before SQLite can apply it."""
         if self._header is None or not self._has_foreign_log(self._header):
             return
-        problem = f"the log {self._log_name!r} was written for another file than {self._name!r}, so nothing was opened"
+        problem = f"the log {self.log_name!r} was written for another file than {self._name!r}, so nothing was opened"
         advice = Advice(
             "if the store was replaced on purpose, stop the programs that use it and delete its -wal and -shm files;"
             " to keep the old store's last commits, move those two beside its file and rename them to match"
@@ -94,19 +95,22 @@ class StoreFile:
 
     def log_inode(self) -> Inode | None:
         """Return the inode of the log, or None if there is no log."""
-        stamp = stamp_of(self._log_name)
+        stamp = stamp_of(self.log_name)
         return stamp.inode if stamp else None
 
     def remember_log(self) -> None:
         """Remember the log as this process leaves it, to tell later whether anyone else has written there."""
-        self._log_as_left = stamp_of(self._log_name)
+        self._log_as_left = stamp_of(self.log_name)
+
+    def is_writable(self) -> bool:
+        """Return whether this process may write the file, and make files beside it."""
+        return os.access(self._name, os.W_OK) and os.access(self._folder_name, os.W_OK)
 
     def access(self, *, readonly: bool) -> Access:
         """Return the best way to open the file that leaves nothing behind which could stop its owner from writing."""
-        is_writable = os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
-        if is_writable and (self._creates_log_as_owner() or not readonly):
+        if self.is_writable() and (not readonly or self._creates_log_as_owner()):
             return Access.WRITE
-        log = stamp_of(self._log_name)
+        log = stamp_of(self.log_name)
         has_log = log is not None and (log.size > 0 or self._log_index.exists())
         if has_log or Path(f"{self.path}-journal").exists():
             return Access.READ_WITH_LOG
@@ -136,7 +140,7 @@ class StoreFile:
 
         Call it before closing a connection to a file that is no longer in place.
         """
-        log = stamp_of(self._log_name)
+        log = stamp_of(self.log_name)
         is_ours = log is not None and log.inode == log_inode
         successor_may_use_it = is_ours and log != self._log_as_left and self.path.exists()
         if self._status not in (FileStatus.MOVED, FileStatus.OVERWRITTEN) or successor_may_use_it:
@@ -168,7 +172,7 @@ class StoreFile:
             is_another_store = self._header.identity not in ("", header.identity)
             if is_another_store or self._has_foreign_log(header):
                 self._status = FileStatus.OVERWRITTEN
-        if not _has_content(self._log_name):
+        if not _has_content(self.log_name):
             self.changes_without_log += 1
         self._header = header
         self._stamp = stamp

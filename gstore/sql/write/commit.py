@@ -5,8 +5,6 @@ The layers above decide what a revision holds. Only this module knows the order 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 from gstore.core.blobs import Blobs
@@ -17,7 +15,7 @@ from gstore.sql.catalog import GraphRecord, Head, LogEntry
 from gstore.sql.database import Database, KnownParts
 from gstore.sql.derived import snapshots, upkeep
 from gstore.sql.derived.head import GraphHead, Precompute
-from gstore.sql.identity_check import RevisionRef
+from gstore.sql.identity_check import dropped
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.session import Session
 from gstore.sql.write import first_rows
@@ -45,15 +43,14 @@ class PendingChange(NamedTuple):
     result: State  # the head with the delta applied
 
 
-@contextmanager
-def locking(database: Database, graph: GraphRecord, must_exist: RevisionRef) -> Iterator[LockedHead]:
-    """Hold a graph's write lock in one transaction, which is committed if the block ends without an error.
-
-    Raises if the revision `must_exist` is no longer in the graph's history.
-    """
-    with database.transaction(graph.name, must_exist) as session:
-        head = catalog.head(session, graph)
-        yield LockedHead(session, _reader_of(database, session, graph, head), head)
+def locked_head(database: Database, session: Session, graph: GraphRecord) -> LockedHead:
+    """Return the head of the graph whose write lock a session holds. Raise if the graph was dropped."""
+    assert session.seen is not None
+    _, _, number, time, digest = session.seen
+    if number is None or time is None or digest is None:
+        raise dropped(graph.name)
+    head = Head(number, time, digest)
+    return LockedHead(session, _reader_of(database, session, graph, head), head)
 
 
 def commit(parent: LockedHead, change: PendingChange, entry: LogEntry) -> RevisionReader:
@@ -62,6 +59,7 @@ def commit(parent: LockedHead, change: PendingChange, entry: LogEntry) -> Revisi
     before = parent.reader
     delta = change.delta
     result = change.result.reader
+    before.database.begin_writing(session)
     new_parts = {key: new for key, (_, new) in delta.parts.items() if new}
     if new_parts:
         segments.write_checkpoint(session, new_parts, change.blobs, result)

@@ -77,12 +77,20 @@ def _uncollected_graphs(syntax: Syntax) -> ClauseElement:
 
 
 def _collect_garbage(database: Database) -> None:
-    """Delete the attribute sets and blobs that nothing uses, unless another writer is at work."""
+    """Delete the attribute sets and blobs that nothing uses, unless another writer may be about to use one.
+
+    A mutation that was open during a drop may have taken values from the dropped graph, without their bytes.
+    """
+    dropped = set(database.rows(_uncollected_graphs))
+    database.outlast_mutations(graph.name for graph in catalog.all_graphs(database))
     with database.transaction(_COLLECTION_LOCK) as session:
-        if not session.exclude_other_writers():  # another writer may be about to use a row that looks unused
+        if not session.exclude_other_writers():
+            return
+        uncollected = session.rows(_uncollected_graphs)
+        if not dropped.issuperset(uncollected):  # a later drop waits for the mutations of its time, and collects all
             return
         session.prepare_for_scans()
         for table in _UNUSED:
             session.write(_delete_unused(table))
-        for row in session.rows(_uncollected_graphs):
+        for row in uncollected:
             catalog.write_state(session, GraphRecord(*row), t.COLLECTED, {})

@@ -1,0 +1,163 @@
+"""The lock that a writer holds on one graph of a SQLite store, while the writers of other graphs go on.
+
+Writers get a graph's lock in turn. One that already holds other graphs is refused if waiting would be a deadlock.
+"""
+
+import os
+import struct
+import sys
+import threading
+import time
+import zlib
+from collections.abc import Callable, Collection
+from functools import partial
+from io import FileIO
+from typing import NamedTuple
+
+from gstore.core.reporting import WAITING, report
+from gstore.sql.engines import locks
+
+if sys.platform == "linux":
+    import fcntl
+
+# Only Linux has locks on byte ranges that belong to an open file. Those of POSIX belong to a whole process.
+HAS_RANGE_LOCKS = sys.platform == "linux"
+
+_KEYS = 2**30
+_RANGE = struct.Struct("hhqqi0q")  # struct flock: the type, whence, start, length and process
+
+# The bytes that stand for locks. They may lie past the end of the file, and are neither read nor written.
+_GRAPH_BYTES = 0  # one for each key
+_QUEUE_BYTES = _KEYS  # one for each key, which the next writer in line holds so that the last cannot cut back in
+_DEADLOCK_CHECK_BYTE = 2 * _KEYS  # held during a check, so that only one writer of a deadlock is refused
+_WAIT_BYTES = 3 * _KEYS  # one for each pair of keys, which says that the first one's holder waits for the second
+
+
+def key_of(graph: str) -> int:
+    """Return the number of a graph's lock. About one pair of names in a billion shares one."""
+    return zlib.crc32(graph.encode()) % _KEYS
+
+
+def _refuse_deadlock(wanted: int, held: Collection[int], awaited_by_holder: Callable[[int], int | None]) -> None:
+    """Raise if the holder of the lock `wanted` waits for one of the locks `held`, directly or through other writers."""
+    seen = set()
+    key: int | None = wanted
+    while key is not None and key not in seen:
+        if key in held:
+            raise locks.deadlock()
+        seen.add(key)
+        key = awaited_by_holder(key)
+
+
+class FileGraphLock:
+    """One writer's hold on a graph of a store in a file. The system releases it if the writer dies.
+
+    It locks bytes of SQLite's write-ahead log. That file is there for as long as any writer is connected, every writer
+    may open it for writing, and SQLite keeps no locks of its own on it.
+    """
+
+    def __init__(self) -> None:
+        self._file: FileIO | None = None
+
+    def open(self, log: str) -> os.stat_result:
+        """Open the log, and return its status. Call `release` afterwards, even if this raises."""
+        self._file = locks.tracked(FileIO(log, "r+"))
+        return os.fstat(self._file.fileno())
+
+    def try_to_acquire(self, key: int) -> bool:
+        """Take a graph's lock if it is free and nobody waits for it, and return whether that worked."""
+        assert self._file is not None
+        return locks.try_to_lock(self._file, partial(_lock_in_turn, key))
+
+    def wait(self, key: int, held: Collection[int], timeout: float) -> None:
+        """Wait for a graph's lock, or raise after `timeout` seconds. `held` are the keys that this thread has."""
+        file = self._file
+        assert file is not None
+        deadline = time.monotonic() + timeout
+        if held:
+            locks.acquire(file, partial(_lock_byte, _DEADLOCK_CHECK_BYTE), deadline, timeout)
+            _refuse_deadlock(key, held, partial(_awaited_by_holder, file))
+            for own in held:
+                _lock_byte(_WAIT_BYTES + own * _KEYS + key, file, blocks=False)
+            _unlock(file, _DEADLOCK_CHECK_BYTE, 1)
+        locks.wait_to_lock(file, partial(_lock_in_turn, key), deadline, timeout)
+        if held:
+            _unlock(file, _WAIT_BYTES)
+
+    def release(self) -> None:
+        """Unlock and close the log, if it is open. It may be called twice."""
+        if self._file is not None and not self._file.closed:
+            _unlock(self._file, 0)  # closing is not enough while a waiting thread has a duplicate of the descriptor
+            self._file.close()
+
+
+def _lock_in_turn(key: int, file: FileIO, blocks: bool) -> None:
+    """Become the next writer in a graph's line, take the graph's lock, and let the following writer move up."""
+    _lock_byte(_QUEUE_BYTES + key, file, blocks)
+    _lock_byte(_GRAPH_BYTES + key, file, blocks)
+    _unlock(file, _QUEUE_BYTES + key, 1)
+
+
+def _lock_byte(offset: int, file: FileIO, blocks: bool) -> None:
+    """Lock one byte exclusively. Unless it `blocks`, raise BlockingIOError if another writer holds that byte."""
+    command = fcntl.F_OFD_SETLKW if blocks else fcntl.F_OFD_SETLK
+    fcntl.fcntl(file, command, _RANGE.pack(fcntl.F_WRLCK, os.SEEK_SET, offset, 1, 0))
+
+
+def _unlock(file: FileIO, start: int, length: int = 0) -> None:
+    """Unlock a range of bytes, or with no length all from `start` on."""
+    fcntl.fcntl(file, fcntl.F_OFD_SETLK, _RANGE.pack(fcntl.F_UNLCK, os.SEEK_SET, start, length, 0))
+
+
+def _awaited_by_holder(file: FileIO, key: int) -> int | None:
+    """Return the key of the lock that the holder of a graph's lock waits for, or None."""
+    first = _WAIT_BYTES + key * _KEYS
+    answer = fcntl.fcntl(file, fcntl.F_OFD_GETLK, _RANGE.pack(fcntl.F_WRLCK, os.SEEK_SET, first, _KEYS, 0))
+    kind, _, start, _, _ = _RANGE.unpack(answer)
+    return None if kind == fcntl.F_UNLCK else int(start - first)
+
+
+class _Claim(NamedTuple):
+    """A writer's wish for a graph's lock."""
+
+    key: int
+    held: Collection[int]  # the keys that its thread had already
+
+
+class MemoryGraphLocks:
+    """The locks of all graphs of a store in memory. The earliest claim for a graph holds its lock."""
+
+    def __init__(self) -> None:
+        self._mutex = threading.RLock()
+        self._changed = threading.Condition(self._mutex)
+        self._claims: dict[object, _Claim] = {}  # by writer, in order of arrival
+
+    def acquire(self, writer: object, key: int, held: Collection[int], timeout: float) -> None:
+        """Wait for a graph's lock, or raise after `timeout` seconds. Call `release` afterwards, even if this raises."""
+        with self._mutex:
+            _refuse_deadlock(key, held, self._awaited_by_holder)
+            self._claims[writer] = _Claim(key, held)
+            is_free = self._holder(key) is writer
+        if is_free:
+            return
+        report(WAITING)
+        with self._mutex:
+            if not self._changed.wait_for(lambda: self._holder(key) is writer, timeout):
+                raise locks.busy(timeout)
+
+    def release(self, writer: object) -> None:
+        """Give up a writer's lock or its place in line, if it has either."""
+        with self._mutex:
+            self._claims.pop(writer, None)
+            self._changed.notify_all()
+
+    def _holder(self, key: int) -> object:
+        """Return the writer that holds a lock which is claimed."""
+        return next(writer for writer, claim in self._claims.items() if claim.key == key)
+
+    def _awaited_by_holder(self, key: int) -> int | None:
+        """Return the key of the lock that the holder of a graph's lock waits for, or None."""
+        for writer, claim in self._claims.items():
+            if key in claim.held and self._holder(claim.key) is not writer:
+                return claim.key
+        return None

@@ -7,8 +7,6 @@ import numpy as np
 
 from gstore.core.arrays import Ints, Mask, compact_ints
 
-_VISITED = -1
-
 
 class DepthFirst:
     """A search that tries each node's successors last to first, and records the order in which nodes finish.
@@ -23,20 +21,22 @@ class DepthFirst:
         bounds = np.asarray(starts)
         nodes = np.arange(len(starts) - 1)
         self._tape = compact_ints(np.insert(np.asarray(successors), bounds[:-1], ~nodes))
-        self._ends = compact_ints(bounds[1:] + nodes)  # the last index of each node's segment, or _VISITED
-        self._finished = array("i")
+        self._ends = compact_ints(bounds[1:] + nodes)  # the last index of each node's segment
+        self._is_visited = bytearray(len(nodes))
+        self._finished = array("I")  # unsigned numbers are appended twice as fast
 
     def run(self, roots: Iterable[int]) -> None:
         """Search from each root in turn, leaving out what was visited before."""
         tape = self._tape  # locals are quicker than attributes
         ends = self._ends
+        is_visited = self._is_visited
         finished = self._finished
         stack: list[int] = []
         for root in roots:
-            cursor = ends[root]
-            if cursor == _VISITED:
+            if is_visited[root]:
                 continue
-            ends[root] = _VISITED
+            is_visited[root] = True
+            cursor = ends[root]
             while True:
                 entry = tape[cursor]
                 if entry < 0:  # a sentinel
@@ -44,12 +44,12 @@ class DepthFirst:
                     if not stack:
                         break
                     cursor = stack.pop()
-                elif ends[entry] == _VISITED:
+                elif is_visited[entry]:
                     cursor -= 1
                 else:
                     stack.append(cursor - 1)
                     cursor = ends[entry]
-                    ends[entry] = _VISITED
+                    is_visited[entry] = True
 
     @property
     def is_complete(self) -> bool:

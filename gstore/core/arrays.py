@@ -18,7 +18,7 @@ R = TypeVar("R", bound=tuple[Any, ...])
 
 ABSENT = -1  # in place of a position
 _FEW_POSITIONS = 1000
-_KEY_BITS = 33  # an edge's key in `adjacency` may be an output index, or a little above the highest
+_POSITION_BITS = 31
 
 
 def ints(values: Iterable[int]) -> Ints:
@@ -58,6 +58,22 @@ def inverse(keys: NDArray[Any], size: int) -> Ints:
     return positions
 
 
+def stable_order(keys: NDArray[Any]) -> Ints:
+    """Return the positions that sort keys of up to 32 bits, with equal keys in their given order.
+
+    Each key is sorted in one number with its position, which is several times quicker than a stable `argsort`.
+
+    >>> stable_order(np.array([2**32 - 1, 5, -1, 5])).tolist()
+    [2, 1, 3, 0]
+    """
+    both = keys.astype(np.int64)
+    both <<= _POSITION_BITS
+    both |= np.arange(len(keys), dtype=np.int32)
+    both.sort()
+    both &= 2**_POSITION_BITS - 1
+    return both.astype(np.int32)
+
+
 def numbering() -> dict[Any, int]:
     """Return a dict that gives each new key the next number, from 0, when it is first looked up."""
     return defaultdict(count().__next__)
@@ -87,7 +103,7 @@ def slices(bounds: NDArray[Any]) -> list[slice]:
 
 def compact_ints(values: NDArray[Any]) -> "array[int]":
     """Return the values as an `array.array`, which a Python loop reads faster than a NumPy array or a long list."""
-    return array("i", values.astype(np.int32).tobytes())
+    return array("i", values.astype(np.int32, copy=False).tobytes())
 
 
 class Adjacency(NamedTuple):
@@ -99,10 +115,10 @@ class Adjacency(NamedTuple):
 
 def adjacency(size: int, origins: Ints, targets: Ints, keys: NDArray[Any] | None = None) -> Adjacency:
     """Group edges by their origin. Each node's targets are ordered by `keys`, if those are given."""
-    # One number that holds both sorts faster than two columns.
-    sort_keys = origins if keys is None else (origins.astype(np.int64) << _KEY_BITS) | keys
-    order = np.argsort(sort_keys, kind="stable")
-    return Adjacency(compact_ints(group_starts(origins, size)), compact_ints(targets[order]))
+    if keys is not None:
+        by_key = stable_order(keys)
+        origins, targets = origins.take(by_key), targets.take(by_key)
+    return Adjacency(compact_ints(group_starts(origins, size)), compact_ints(targets.take(stable_order(origins))))
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from gstore.core.arrays import (
     ranges,
     records,
     slices,
+    stable_order,
 )
 from gstore.core.inputs import CONTROL
 from gstore.core.names import NodeNames
@@ -62,7 +63,11 @@ class Edges:
 
 def edge_keys(dst: NDArray[Any], is_control: NDArray[Any], pos: NDArray[Any]) -> NDArray[np.int64]:
     """Return one number per edge that sorts as `Edge.key` does: `dst`, a bit for `is_control`, 31 bits for `pos`."""
-    keys: NDArray[np.int64] = (dst.astype(np.int64) << 32) | (is_control.astype(np.int64) << 31) | pos
+    keys = dst.astype(np.int64)  # the only new array, since fresh memory is most of the cost
+    keys <<= 1
+    keys |= is_control
+    keys <<= 31
+    keys |= pos
     return keys
 
 
@@ -180,7 +185,7 @@ class Columns:
     @cached_property
     def _fanouts(self) -> _Fanouts:
         """The edges, indexed by their source."""
-        return _Fanouts(group_starts(self.edges.src, len(self)), np.argsort(self.edges.src, kind="stable"))
+        return _Fanouts(group_starts(self.edges.src, len(self)), stable_order(self.edges.src))
 
     def edges_into(self, nodes: Index) -> Ints:
         """Return the positions of the edges that lead into the nodes at the given positions."""
@@ -207,6 +212,8 @@ class Columns:
         """Return the columns of the nodes at the given positions, in that order, with the edges among them."""
         moved = inverse(positions, len(self))
         edges = replace(self.edges, dst=moved[self.edges.dst], src=moved[self.edges.src])
+        is_inner = (edges.dst != ABSENT) & (edges.src != ABSENT)
+        inner = edges if is_inner.all() else edges.take(is_inner)
         return Columns(
             self.ids[positions],
             NodeNames.of(self.name_column.at(positions)),
@@ -214,7 +221,7 @@ class Columns:
             self.devices.take(positions),
             self.attrs.take(positions),
             self.stand_ins[positions],
-            edges.take((edges.dst != ABSENT) & (edges.src != ABSENT)).sorted(),
+            inner.sorted(),
         )
 
     def split(self, sizes: Sequence[int]) -> Iterator["Columns"]:

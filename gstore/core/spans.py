@@ -177,15 +177,12 @@ def _first_equal_rows(words: NDArray[np.uint64]) -> NDArray[Any] | None:
 
     Return None if hashes collide.
     """
-    hashes = np.zeros(len(words), np.uint64)
-    for column in words.T:
-        hashes ^= column
-        hashes *= _MIXER
-        hashes ^= hashes >> np.uint64(32)
+    halves = words.view(np.uint32)  # the high bits of a whole word would reach too few bits of the hash
+    hashes = np.einsum("ij,j->i", halves, np.full(halves.shape[1], _MIXER).cumprod())
     order = hashes.argsort()
     in_order = hashes[order]
     starts_a_group = np.concatenate(([True], in_order[1:] != in_order[:-1]))
     first_of_group = np.minimum.reduceat(order, np.flatnonzero(starts_a_group))
     firsts = np.zeros_like(order)
     firsts[order] = first_of_group[starts_a_group.cumsum() - 1]
-    return firsts if all(np.array_equal(column, column[firsts]) for column in words.T) else None
+    return firsts if np.array_equal(words, words.take(firsts, axis=0)) else None

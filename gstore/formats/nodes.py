@@ -1,7 +1,7 @@
 """Reading serialised NodeDefs into a body's columns. Only inputs with a colon become Python objects."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -45,13 +45,11 @@ def read_body(
     report("Reading nodes", 0, count)
     kinds = ints(stand_ins) if stand_ins else np.zeros(count, np.int32)
     fields = scan(nodes)
-    parsed = _parse_inputs(fields.inputs, in_function=function != MAIN)
     report("Reading nodes", count // 2, count)
 
-    # Give each node's name and each input's source a code, which is equal for equal texts.
-    with in_background(fields.names.plus(parsed.sources).first_equals, count) as first_equals:
+    with in_background(partial(_inputs_and_codes, fields, in_function=function != MAIN), count) as inputs_and_codes:
         names, ops, devices, attrs = _node_columns(fields, blobs)
-    codes = first_equals()
+    parsed, codes = inputs_and_codes()
     if owners is not None:
         codes = _codes_per_owner(codes, np.concatenate((owners, owners[fields.consumers])))
     name_codes, source_codes = np.split(codes, [count])
@@ -91,16 +89,25 @@ def _node_columns(
 ) -> tuple[list[str], DictionaryColumn[str], DictionaryColumn[str], DictionaryColumn[bytes]]:
     """Return the nodes' names, ops, devices and attribute sets, checked against the store's limits."""
     names = fields.names.texts()
-    encoded_ops = fields.ops.dictionary_encoded()
-    ops = DictionaryColumn([op.decode() for op in encoded_ops.values], encoded_ops.codes)
-    tails = fields.tails
-    devices = DictionaryColumn.of(tail.device.decode() for tail in tails.values).take(tails.codes)
     limits.check_texts(names, "node name")
-    limits.check_texts(ops.values, "op")
-    limits.check_texts(devices.values, "device")
-    rests = DictionaryColumn.of(tail.rest for tail in tails.values).take(tails.codes)
-    attrs = DictionaryColumn([attr_sets.from_wire(rest, blobs) for rest in rests.values], rests.codes)
+    ops = _labels(fields.ops, "op")
+    devices = _labels(fields.devices, "device")
+    attrs = DictionaryColumn([attr_sets.from_wire(rest, blobs) for rest in fields.rests.values], fields.rests.codes)
     return names, ops, devices, attrs
+
+
+def _labels(spans: Spans, what: str) -> DictionaryColumn[str]:
+    """Return the nodes' ops or devices as a column of checked texts. `what` names them in a message."""
+    encoded = spans.dictionary_encoded()
+    texts = [label.decode() for label in encoded.values]
+    limits.check_texts(texts, what)
+    return DictionaryColumn(texts, encoded.codes)
+
+
+def _inputs_and_codes(fields: Fields, in_function: bool) -> tuple[_ParsedInputs, Ints]:
+    """Return the parsed inputs, and a code for each node's name and then each input's source. Equal texts share one."""
+    parsed = _parse_inputs(fields.inputs, in_function)
+    return parsed, fields.names.plus(parsed.sources).first_equals()
 
 
 def _parse_inputs(texts: Spans, in_function: bool) -> _ParsedInputs:

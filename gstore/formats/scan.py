@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from gstore.core import wire
-from gstore.core.arrays import DictionaryColumn, Ints
+from gstore.core.arrays import DictionaryColumn, Ints, stable_order
 from gstore.core.spans import Spans
 from gstore.formats import messages
 
@@ -17,34 +17,32 @@ _VARINT_BITS = 7
 _VARINT_VALUE = 0x7F
 _LONGEST_SIZE = 5  # bytes of a varint
 
-(_Node,) = wire.shallow_types(
+_Node, _Occurrences = wire.shallow_types(
     Node={
         messages.NODE_NAME: "bytes name",
         messages.NODE_OP: "bytes op",
         messages.NODE_INPUTS: "repeated bytes input",
         messages.NODE_DEVICE: "bytes device",
-    }
+    },
+    # The same fields as lists, which show a field even if its value is empty.
+    Occurrences={
+        messages.NODE_NAME: "repeated bytes name",
+        messages.NODE_OP: "repeated bytes op",
+        messages.NODE_INPUTS: "repeated bytes input",
+        messages.NODE_DEVICE: "repeated bytes device",
+    },
 )
 
 
-class Tail(NamedTuple):
-    """The fields that follow a node's inputs."""
-
-    device: bytes
-    rest: bytes  # attributes, debug info and unknown fields
-
-
 class Fields(NamedTuple):
-    """The fields of many nodes, as columns.
-
-    `tails` holds all that follows each node's inputs. Most tails repeat, so only the distinct ones are taken apart.
-    """
+    """The fields of many nodes, as columns."""
 
     names: Spans
     ops: Spans
     inputs: Spans
     consumers: Ints  # for each input, the position of its node
-    tails: DictionaryColumn[Tail]
+    devices: Spans
+    rests: DictionaryColumn[bytes]  # attributes, debug info and unknown fields, which many nodes share
 
 
 class _Payloads(NamedTuple):
@@ -61,33 +59,35 @@ def take_nodes(message: bytes, field: int) -> tuple[Spans, bytes]:
     This is `wire.take` for a field that comes a million times, where protobuf would copy each payload.
     """
     tag, _ = wire.header(field, 0)
-    starts = array("i")
-    sizes = array("i")
+    starts = array("I")  # unsigned numbers are appended twice as fast
+    ends = array("I")
     rest = []
     at = 0
-    last_with_room = len(message) - 3
-    while at < len(message):
+    size = len(message)
+    last_with_room = size - 3
+    while at < size:
         # Nearly every node has a size of one or two bytes.
         is_node = at < last_with_room and message[at] == tag
-        if is_node and message[at + 1] <= _VARINT_VALUE:
+        if is_node and (low := message[at + 1]) <= _VARINT_VALUE:
             start = at + 2
-            at = start + message[at + 1]
-        elif is_node and message[at + 2] <= _VARINT_VALUE:
+            at = start + low
+        elif is_node and (high := message[at + 2]) <= _VARINT_VALUE:
             start = at + 3
-            at = start + (message[at + 1] & _VARINT_VALUE | message[at + 2] << _VARINT_BITS)
+            at = start + (low & _VARINT_VALUE | high << _VARINT_BITS)
         else:
             number, start, stop, is_delimited = wire.extent(message, at)
-            if stop > len(message):
+            if stop > size:
                 raise DecodeError("the data ends inside a field")
             field_start, at = at, stop
             if number != field or not is_delimited:
                 rest.append(message[field_start:stop])
                 continue
         starts.append(start)
-        sizes.append(at - start)
-    if at > len(message):
+        ends.append(at)
+    if at > size:
         raise DecodeError("the data ends inside a node")
-    return Spans(message, np.asarray(starts), np.asarray(sizes)), b"".join(rest)
+    offsets = np.array(starts, np.int32)
+    return Spans(message, offsets, np.array(ends, np.int32) - offsets), b"".join(rest)
 
 
 def scan(nodes: Spans) -> Fields:
@@ -99,18 +99,13 @@ def scan(nodes: Spans) -> Fields:
     names = scanner.single(messages.NODE_NAME)
     ops = scanner.single(messages.NODE_OP)
     inputs, consumers = scanner.repeated(messages.NODE_INPUTS)
+    devices = scanner.single(messages.NODE_DEVICE)
     rests = scanner.rests().dictionary_encoded()
-    tails = []
-    for rest in rests.values:
-        node = _Node.FromString(rest)
-        is_out_of_order = node.name or node.op or node.input
-        if is_out_of_order:
-            reordered = [_Node.FromString(each).SerializeToString() for each in nodes.byte_strings()]
-            return scan(Spans.of(reordered))
-        device = node.device
-        node.ClearField("device")
-        tails.append(Tail(device, node.SerializeToString()))
-    return Fields(names, ops, inputs, consumers, DictionaryColumn(tails, rests.codes))
+    is_out_of_order = any(_Occurrences.FromString(rest).ListFields() for rest in rests.values)
+    if is_out_of_order:
+        reordered = [_Node.FromString(each).SerializeToString() for each in nodes.byte_strings()]
+        return scan(Spans.of(reordered))
+    return Fields(names, ops, inputs, consumers, devices, rests)
 
 
 class _Scanner:
@@ -142,7 +137,7 @@ class _Scanner:
             found = self._step_over(field, found.nodes)
             rounds.append(found)
         nodes, starts, sizes = map(np.concatenate, zip(*rounds, strict=True))
-        by_node = nodes.argsort(kind="stable")
+        by_node = stable_order(nodes)
         return Spans(self._data, starts[by_node], sizes[by_node]), nodes[by_node]
 
     def rests(self) -> Spans:

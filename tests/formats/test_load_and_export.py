@@ -2,6 +2,7 @@
 
 import gzip
 import pickle
+import sys
 
 import pytest
 from google.protobuf import text_format
@@ -202,3 +203,25 @@ def test_a_load_reports_progress(memory):
     with gstore.on_progress(lambda stage, done, total: stages.append(stage)):
         memory.load("g", EXAMPLE)
     assert {"Reading nodes", "Storing nodes"} <= set(stages)
+
+
+@pytest.mark.parametrize("late", [b"\x22\x00", b"\x22\x02/b", b"\x12\x00", b"\x12\x01B", b"\x0a\x01y", b"\x1a\x01w"])
+@pytest.mark.parametrize("attrs", [{}, {"T": {"type": 1}}])
+def test_a_field_that_comes_late_or_twice_is_read_as_protobuf_reads_it(memory, late, attrs):
+    odd = proto.NodeDef(name="x", op="A", device="/a", attr=attrs).SerializeToString() + late
+    data = graph_def("w A").SerializeToString() + bytes([0x0A, len(odd)]) + odd
+    assert memory.load("g", data).view().to_graph_def() == proto.GraphDef.FromString(data)
+
+
+def test_a_load_on_two_threads_leaves_the_switch_interval_as_it_was(memory):
+    nodes = [{"name": f"n{i}", "op": "A", "input": [f"n{i - 1}:1"] if i else []} for i in range(20_000)]
+    graph = proto.GraphDef(node=nodes)
+    before = sys.getswitchinterval()
+    during = []
+    with gstore.on_progress(lambda *_: during.append(sys.getswitchinterval())):
+        assert memory.load("g", graph).fork("f").view().to_graph_def() == graph
+    graph.node[-1].input.append(f"n0:{2**31}")
+    with refused("limit", "port above"):
+        memory.load("bad", graph)
+    assert min(during) < before == sys.getswitchinterval()
+    assert list(memory) == ["f", "g"]

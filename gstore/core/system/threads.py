@@ -1,10 +1,13 @@
 """Using a second core. The engines, hashlib and NumPy all do their share without the GIL."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
+
+from gstore.core.system.cleanup import always
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -12,6 +15,7 @@ if TYPE_CHECKING:
 A = TypeVar("A")
 T = TypeVar("T")
 _ROWS_WORTH_A_THREAD = 20_000
+_SWITCH_SECONDS = 0.0001
 
 
 def start_thread(work: Callable[[], object]) -> bool:
@@ -39,10 +43,27 @@ def in_background(work: Callable[[], T], rows: int) -> Iterator[Callable[[], T]]
         results.append(work())
         return
     try:
-        yield future.result
+        with _switching_quickly():
+            yield future.result
     finally:
         future.exception()  # waits, so that the work never outlives the block
     future.result()
+
+
+@contextmanager
+def _switching_quickly() -> Iterator[None]:
+    """Make a thread that runs Python hand over the GIL soon after another asks for it, until the block ends.
+
+    By default that takes 5 ms. A thread that returns from SQLite or NumPy every few milliseconds would mostly wait.
+    Only a caller that finds the interval long shortens it, and that caller restores it, so no race can leave it short.
+    """
+    interval = sys.getswitchinterval()
+    if interval <= _SWITCH_SECONDS:
+        yield
+        return
+    with always(partial(sys.setswitchinterval, interval)):
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        yield
 
 
 def _started(work: Callable[[], T]) -> "Future[T] | None":

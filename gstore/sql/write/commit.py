@@ -100,10 +100,9 @@ def create_graph(
         writer = RevisionWriter(session, graph, NO_PARENT, model.blobs)
         writer.add_bodies(body for body, found in references_by_body.items() if found or model.bodies.get(body))
         with writer.deferring_small_inserts():
-            sets = first_rows.write_names_and_sets(writer, session, model.bodies, references_by_body, model.blobs)
+            rows = first_rows.write_names_and_sets(writer, session, model.bodies, references_by_body, model.blobs)
             with snapshots.packing_new_graph(model.bodies, precompute) as packed:
-                for body, columns in model.bodies.items():
-                    first_rows.write_nodes_and_edges(writer, body, columns, sets)
+                first_rows.write_nodes_and_edges(writer, rows)
         writer.write_parts(Changes({key: (None, digest) for key, digest in model.parts.items()}))
         first = writer.finish(entry)
 

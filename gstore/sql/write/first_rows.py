@@ -1,12 +1,13 @@
 """Writing the rows of a graph's first revision from whole columns. A node and its name get its position as their id."""
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import repeat
 from typing import NamedTuple, TypeVar
 
 from gstore.core.arrays import ABSENT, DictionaryColumn, Ints, ints, numbering, pick
 from gstore.core.blobs import Blobs
-from gstore.core.columns import Columns, Edges
+from gstore.core.columns import Columns
 from gstore.core.in_memory import NO_COLUMNS
 from gstore.core.rows import Reference
 from gstore.core.system.threads import in_background
@@ -18,12 +19,24 @@ from gstore.sql.write.revision_writer import RevisionWriter, reference_rows
 T = TypeVar("T")
 
 
-class StoredSets(NamedTuple):
-    """The stored attribute sets of all bodies. `positions` gives each set's index in `ids` and `digests`."""
+class _BodyRows(NamedTuple):
+    """The labels, nodes and edges of one body as the columns of their tables, but for the ids of attribute sets."""
 
-    positions: dict[bytes, int]
-    ids: Ints
-    digests: list[bytes]
+    labels: list[str]
+    ops: Ints
+    devices: Ints
+    set_positions: Ints  # of each node's attribute set, among the distinct sets of all bodies
+    set_digests: list[bytes]  # of each node's attribute set
+    stand_ins: Ints
+    regular_edges: list[Column]
+    control_edges: list[Column]
+
+
+class RemainingRows(NamedTuple):
+    """What is left to write once the names and the attribute sets are stored."""
+
+    bodies: dict[str, _BodyRows]
+    set_ids: Ints  # by position
 
 
 def write_names_and_sets(
@@ -32,22 +45,29 @@ def write_names_and_sets(
     bodies: Mapping[str, Columns],
     references: Mapping[str, list[Reference]],
     blobs: Blobs,
-) -> StoredSets:
-    """Write the names, references and attribute sets of all bodies, and return the sets.
+) -> RemainingRows:
+    """Write the names, references and attribute sets of all bodies, and return the other rows.
 
-    `references` may include a body that has no nodes.
+    Those are worked out on a second thread while the names are written. `references` may include a body that has no
+    nodes.
     """
-    with in_background(lambda: _distinct_sets(bodies), sum(map(len, bodies.values()))) as prepared:
+    with in_background(partial(_sets_and_rows, bodies), sum(map(len, bodies.values()))) as prepared:
         for body, body_references in references.items():
             _write_names(writer, body, bodies.get(body, NO_COLUMNS), body_references)
-    positions, sets = prepared()
-    return StoredSets(positions, ints(sets.intern(session, blobs)), sets.digests)
+    sets, rows = prepared()
+    return RemainingRows(rows, ints(sets.intern(session, blobs)))
 
 
-def _distinct_sets(bodies: Mapping[str, Columns]) -> tuple[dict[bytes, int], interning.Sets]:
-    """Return the position of each distinct attribute set of the bodies, and those sets ready to be stored."""
-    distinct = list(dict.fromkeys(data for columns in bodies.values() for data in columns.attrs.in_use()))
-    return {data: position for position, data in enumerate(distinct)}, interning.Sets(distinct).prepared()
+def write_nodes_and_edges(writer: RevisionWriter, remaining: RemainingRows) -> None:
+    """Write the labels, nodes and edges of all bodies."""
+    for body, rows in remaining.bodies.items():
+        writer.open(body, t.labels, [range(len(rows.labels)), rows.labels])
+        ids = range(len(rows.ops))
+        set_ids = remaining.set_ids[rows.set_positions]
+        nodes: list[Column] = [ids, ids, rows.ops, rows.devices, set_ids, rows.stand_ins]
+        writer.open(body, t.nodes, nodes, hashed_as={"attrs": rows.set_digests})
+        writer.open(body, t.regular_edges, rows.regular_edges)
+        writer.open(body, t.control_edges, rows.control_edges)
 
 
 def _write_names(writer: RevisionWriter, body: str, columns: Columns, references: list[Reference]) -> None:
@@ -61,18 +81,33 @@ def _write_names(writer: RevisionWriter, body: str, columns: Columns, references
     writer.open_rows(body, t.name_references, reference_rows(references, name_ids))
 
 
-def write_nodes_and_edges(writer: RevisionWriter, body: str, columns: Columns, sets: StoredSets) -> None:
-    """Write the labels, nodes and edges of one body."""
+def _sets_and_rows(bodies: Mapping[str, Columns]) -> tuple[interning.Sets, dict[str, _BodyRows]]:
+    """Return the bodies' distinct attribute sets, ready to be stored, and the rows of each body."""
+    distinct = list(dict.fromkeys(data for columns in bodies.values() for data in columns.attrs.in_use()))
+    positions = {data: position for position, data in enumerate(distinct)}
+    sets = interning.Sets(distinct).prepared()
+    return sets, {body: _rows_of(columns, positions, sets.digests) for body, columns in bodies.items()}
+
+
+def _rows_of(columns: Columns, positions: dict[bytes, int], digests: list[bytes]) -> _BodyRows:
+    """Return a body's rows. `positions` gives the index of each attribute set in `digests`."""
     labels = numbering()
     ops = _numbered(columns.ops, labels)
     devices = _numbered(columns.devices, labels)
-    writer.open(body, t.labels, [range(len(labels)), list(labels)])
-
-    positions = _numbered(columns.attrs, sets.positions)
-    ids = range(len(columns))
-    content: list[Column] = [ids, ids, ops, devices, sets.ids[positions], columns.stand_ins]
-    writer.open(body, t.nodes, content, hashed_as={"attrs": pick(sets.digests, positions)})
-    _write_edges(writer, body, columns.edges)
+    set_positions = _numbered(columns.attrs, positions)
+    is_control = columns.edges.is_control
+    regular = columns.edges.take(~is_control)
+    control = columns.edges.take(is_control)
+    return _BodyRows(
+        list(labels),
+        ops,
+        devices,
+        set_positions,
+        pick(digests, set_positions),
+        columns.stand_ins,
+        [regular.dst, regular.pos, regular.src, regular.output_index, regular.suffix.tolist()],
+        [control.dst, control.pos, control.src],
+    )
 
 
 def _numbered(column: DictionaryColumn[T], numbers: dict[T, int]) -> Ints:
@@ -83,14 +118,3 @@ def _numbered(column: DictionaryColumn[T], numbers: dict[T, int]) -> Ints:
     in_use = {value: numbers[value] for value in column.in_use()}
     by_code: Ints = ints(map(in_use.get, column.values, repeat(ABSENT)))
     return by_code.take(column.codes)
-
-
-def _write_edges(writer: RevisionWriter, body: str, edges: Edges) -> None:
-    """Write a body's regular edges and its control edges."""
-    is_control = edges.is_control
-    regular = edges.take(~is_control)
-    suffixes = regular.suffix.tolist()
-    writer.open(body, t.regular_edges, [regular.dst, regular.pos, regular.src, regular.output_index, suffixes])
-    if len(regular) < len(edges):
-        control = edges.take(is_control)
-        writer.open(body, t.control_edges, [control.dst, control.pos, control.src])

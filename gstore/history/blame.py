@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from gstore.tf.state import StoredNode
 
 FieldChanges = dict[int, dict[NodeField, Change]]  # the change that last set each field, by node id
+# A fork's revision 1 and its origin, by the former's digest. Each new reader would list all the functions again.
+ForkPoints = dict[str, tuple[RevisionReader, RevisionReader | None]]
 
 
 @dataclass(frozen=True)
@@ -41,19 +43,21 @@ def blame(reader: RevisionReader, ops: CustomOps, function: str, name: str) -> d
     """Return who last set each field of a node, by the field's name."""
     [row] = reader.body(function).require([name])
     inputs = dict(changes.inputs_since(reader.reads, reader.body_id(function), [row.id], reader.revision))
-    last = _last_changes(reader, ops, function, [row.id], inputs)[row.id]
+    last = _last_changes(reader, ops, function, [row.id], inputs, {})[row.id]
     fields = fields_of(row, sorted(inputs, key=lambda edge: edge.key), in_function=function != MAIN)
     fields.pop(EXTRAS, None)
     entries = {field: last[field].credited() for field in fields}
     return {str(field): Blame(shown(field, fields[field]), entry, entry.source) for field, entry in entries.items()}
 
 
-def last_changes(reader: RevisionReader, ops: CustomOps, function: str, ids: list[int]) -> FieldChanges:
-    """Return the change that last set each field of some nodes."""
+def last_changes(
+    reader: RevisionReader, ops: CustomOps, function: str, ids: list[int], forks: ForkPoints
+) -> FieldChanges:
+    """Return the change that last set each field of some nodes. The calls of one job share their `forks`."""
     if not ids:
         return {}
     inputs = changes.inputs_since(reader.reads, reader.body_id(function), ids, reader.revision)
-    return _last_changes(reader, ops, function, ids, dict(inputs))
+    return _last_changes(reader, ops, function, ids, dict(inputs), forks)
 
 
 def last_changes_by_body(
@@ -63,11 +67,12 @@ def last_changes_by_body(
     ids = defaultdict(set)
     for body, row in nodes:
         ids[body].add(row.id)
-    return {body: last_changes(reader, ops, body, sorted(ids[body])) for body in ids}
+    forks: ForkPoints = {}
+    return {body: last_changes(reader, ops, body, sorted(ids[body]), forks) for body in ids}
 
 
 def _last_changes(
-    reader: RevisionReader, ops: CustomOps, function: str, ids: list[int], inputs: dict[Edge, int]
+    reader: RevisionReader, ops: CustomOps, function: str, ids: list[int], inputs: dict[Edge, int], forks: ForkPoints
 ) -> FieldChanges:
     """Return what `last_changes` does, given the revision that set each input of the nodes."""
     numbers = blame_cache.last_changed(reader, reader.body_id(function), ids)
@@ -84,7 +89,7 @@ def _last_changes(
         nodes = set_in[entry.number]
         passed_on: FieldChanges = {}
         if entry.number == 1 and reader.graph.origin:
-            passed_on = _before_fork(reader.at(1), ops, entry, storage_name, list(nodes))
+            passed_on = _before_fork(reader, ops, entry, storage_name, list(nodes), forks)
         elif function == MAIN and has_edit(entry, "freeze"):
             passed_on = _before_freeze(reader.at(entry.number), ops, entry, list(nodes))
         recorded = Credits(entry)
@@ -95,15 +100,20 @@ def _last_changes(
     return found
 
 
-def _before_fork(first: RevisionReader, ops: CustomOps, entry: Revision, body: str, ids: list[int]) -> FieldChanges:
+def _before_fork(
+    fork: RevisionReader, ops: CustomOps, entry: Revision, body: str, ids: list[int], forks: ForkPoints
+) -> FieldChanges:
     """Return who had set the fields of a fork's nodes in its origin, if the store still has that."""
-    origin = history.merge.lineage.origin_of(first)
-    if origin is None or origin.reader is None:
+    if entry.digest not in forks:
+        ancestor = history.merge.lineage.origin_of(fork)
+        forks[entry.digest] = fork.at(1), ancestor.reader if ancestor else None
+    first, origin = forks[entry.digest]
+    if origin is None:
         return {}
     own_ids = {row.name: row.id for row in first.body(body).numbered(ids)}
-    rows = origin.reader.body(body).named(list(own_ids))
-    theirs = last_changes(origin.reader, ops, body, [row.id for row in rows])
-    graph = origin.reader.graph
+    rows = origin.body(body).named(list(own_ids))
+    theirs = last_changes(origin, ops, body, [row.id for row in rows], forks)
+    graph = origin.graph
     return {
         own_ids[row.name]: {field: Change(entry, change.attribution(graph)) for field, change in theirs[row.id].items()}
         for row in rows

@@ -41,11 +41,12 @@ def merge_credits(
     work = NewWork(theirs, lineage.ancestors(ours))
     found = NewCredits(work.revisions())
     their_names = renaming_between(workspace.overlay, branch.overlay)
+    forks: blame.ForkPoints = {}
     for body, changed in changed_nodes(workspace.head_state, workspace.state, workspace.overlay.delta):
         function = their_names.new(body)
         merged_in = _states_by_id(branch.state.body(function), {each.node.id for each in changed})
         their_rows = theirs.body(function).named([version.row.name for version in merged_in.values()])
-        setters = blame.last_changes(theirs, ops, function, [row.id for row in their_rows])
+        setters = blame.last_changes(theirs, ops, function, [row.id for row in their_rows], forks)
         setters_by_name = {row.name: setters[row.id] for row in their_rows}
         on_nodes = work.on_nodes(function)
         for node, row, new, fields in changed:

@@ -109,9 +109,10 @@ class RebaseCredits:
         for node in nodes:
             ids[node.storage_name].add(node.id)
         found: dict[_Field, Attribution] = {}
+        forks: blame.ForkPoints = {}
         for storage_name, in_body in ids.items():
             function = self._onto.storage_names().new(storage_name)
-            for number, changes in blame.last_changes(self._onto, self._ops, function, sorted(in_body)).items():
+            for number, changes in blame.last_changes(self._onto, self._ops, function, sorted(in_body), forks).items():
                 node = AttributedNode(storage_name, number)
                 found |= {(node, field): change.attribution(self._onto.graph) for field, change in changes.items()}
         return found

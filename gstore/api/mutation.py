@@ -1,49 +1,33 @@
 """`Mutation`: the edits that a user can make. Each method gives a verb its Python signature and documentation."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from google.protobuf.message import Message
 
-from gstore.analysis.checks.rules import Rules
-from gstore.analysis.patterns.search import RowMatch
-from gstore.api.match import Match, wrap_matches
+from gstore import api, edit
 from gstore.api.view import View, body_of, state_of
 from gstore.core.errors import Fault
 from gstore.core.values import Forward
-from gstore.edit import script
+from gstore.edit import transforms
 from gstore.edit.context import EditContext
 from gstore.edit.edit_log import Edit
 from gstore.edit.editor import Editor
 from gstore.edit.handles import Handle, NodeLike
-from gstore.edit.transforms import (
-    add_signature,
-    bypass,
-    devices,
-    extract,
-    inline,
-    prune,
-    remove,
-    rename,
-    rewire,
-    set_rules,
-    set_shape,
-    set_variable,
-    sort,
-)
-from gstore.edit.transforms.folding import batch_norms, constants
-from gstore.edit.transforms.freezing import freeze
-from gstore.edit.transforms.report import Report
-from gstore.edit.transforms.rewriting import rewrite
-from gstore.edit.transforms.rewriting.by_function import rewrite_by_function
-from gstore.edit.transforms.signatures import exposing, keys, whole
-from gstore.edit.transforms.splicing import splice
-from gstore.edit.verbs import adding, primitives
+from gstore.edit.verbs import primitives
 from gstore.edit.verbs.call import Call
 from gstore.edit.verbs.declare import Verb
-from gstore.formats.sources import Source
 from gstore.tf.node_refs import BodyRef
+
+if TYPE_CHECKING:
+    from gstore.analysis.checks.rules import Rules
+    from gstore.analysis.patterns.search import RowMatch
+    from gstore.api.match import Match
+    from gstore.edit.transforms.report import Report
+    from gstore.formats.sources import Source
 
 R = TypeVar("R")
 
@@ -54,6 +38,8 @@ def read_edits(source: Source) -> list[Edit]:
     The script may be a JSON list, JSON Lines, or what `gstore show --json` prints. Raises FormatError if an edit does
     not have the right form.
     """
+    from gstore.edit import script  # noqa: PLC0415  (it imports every verb)
+
     return script.read(source)
 
 
@@ -92,7 +78,7 @@ class Mutation:
         """The faults that the mutation issued as GraphWarnings when its `with` block ended."""
         return list(self._editor.outcome.warnings)
 
-    def function(self, name: str) -> "Mutation":
+    def function(self, name: str) -> Mutation:
         """Return a Mutation that edits a function's body in the same transaction.
 
         Its edits reach every caller of the function. `name` may be shortened as in `View.functions`.
@@ -112,7 +98,7 @@ class Mutation:
         Give either a name and an op, or a NodeDef as `name`. To have the node checked and its attributes filled in, use
         `build`.
         """
-        return self._do(adding.add_node, name=name, op=op, inputs=inputs, device=device, attrs=attrs)
+        return self._do(edit.verbs.adding.add_node, name=name, op=op, inputs=inputs, device=device, attrs=attrs)
 
     def build(
         self,
@@ -129,7 +115,9 @@ class Mutation:
         is built later. `controls` are the nodes to wait for. Inferred and default attributes are filled in. Raises
         BuildError with all of the node's problems.
         """
-        return self._do(adding.build, name=name, op=op, inputs=inputs, controls=controls, device=device, attrs=attrs)
+        return self._do(
+            edit.verbs.adding.build, name=name, op=op, inputs=inputs, controls=controls, device=device, attrs=attrs
+        )
 
     def remove_node(self, node: NodeLike) -> None:
         """Stage the removal of a node.
@@ -201,29 +189,29 @@ class Mutation:
 
     def rename(self, old: NodeLike, new: str) -> None:
         """Rename a node. Its consumers and every other reference follow."""
-        self._do(rename.rename, old=old, new=new)
+        self._do(transforms.rename.rename, old=old, new=new)
 
     def rename_scope(self, old: str, new: str) -> None:
         """Rename every node under a name scope. An empty `old` adds a scope, and an empty `new` strips one."""
-        self._do(rename.rename_scope, old=old, new=new)
+        self._do(transforms.rename.rename_scope, old=old, new=new)
 
     def rewire(self, old: NodeLike, new: NodeLike) -> None:
         """Make the consumers of the tensor `old` read the tensor `new` instead.
 
         The nodes that `new` is computed from keep reading `old`. The edit is refused if the two types differ.
         """
-        self._do(rewire.rewire, old=old, new=new)
+        self._do(transforms.rewire.rewire, old=old, new=new)
 
     def remove(self, *nodes: NodeLike) -> None:
         """Remove nodes, with their control edges, colocations and collection entries.
 
         The edit is refused if a regular consumer, a signature or the saver needs one of the nodes.
         """
-        self._do(remove.remove, nodes=nodes)
+        self._do(transforms.remove.remove, nodes=nodes)
 
     def bypass(self, *nodes: NodeLike) -> None:
         """Remove nodes, and connect their regular and control inputs to their consumers."""
-        self._do(bypass.bypass, nodes=nodes)
+        self._do(transforms.bypass.bypass, nodes=nodes)
 
     def extract(self, outputs: Iterable[NodeLike], inputs: Iterable[NodeLike] | Mapping[str, Any] = ()) -> Report:
         """Keep only the nodes that `outputs` need, and return a Report of the result.
@@ -231,7 +219,7 @@ class Mutation:
         The tensors in `inputs` become placeholders. To cut behind an unknown op, make `inputs` a mapping of tensors to
         their types.
         """
-        return self._do(extract.extract, outputs=outputs, inputs=inputs)
+        return self._do(transforms.extract.extract, outputs=outputs, inputs=inputs)
 
     def prune(self, keep: Iterable[NodeLike], *, idle_controls: bool = False) -> Report:
         """Keep only what the nodes in `keep` and the signatures need, then bypass each trivial node that can go safely.
@@ -239,9 +227,9 @@ class Mutation:
         With `idle_controls`, the control edges that wait for nothing stateful are removed first. TensorFlow's freezing
         leaves such edges behind. Returns a Report, whose `kept` says why trivial nodes stayed.
         """
-        return self._do(prune.prune, keep=keep, idle_controls=idle_controls)
+        return self._do(transforms.prune.prune, keep=keep, idle_controls=idle_controls)
 
-    def rewrite(self, pattern: str, replacement: "str | Callable[[Mutation, Match], NodeLike | None]") -> int:
+    def rewrite(self, pattern: str, replacement: str | Callable[[Mutation, Match], NodeLike | None]) -> int:
         """Replace each match of a pattern, in function bodies too, and return how many were replaced.
 
         `replacement` is either text such as "Tanh(x)", which uses the pattern's names, or a function. A function is
@@ -249,55 +237,55 @@ class Mutation:
         leave that match alone.
         """
         if not callable(replacement):
-            return self._do(rewrite.rewrite, pattern=pattern, replacement=replacement)
+            return self._do(transforms.rewriting.rewrite.rewrite, pattern=pattern, replacement=replacement)
 
         def builders(context: EditContext, found: list[RowMatch]) -> Iterator[Callable[[], NodeLike | None]]:
             """Yield, for each match in one body, a call of the user's function on that match."""
             in_body = Mutation(self._editor, context)
-            for match in wrap_matches(context.state, context.name, found):
+            for match in api.match.wrap_matches(context.state, context.name, found):
                 yield partial(replacement, in_body, match)
 
-        return rewrite_by_function(self._editor, self._context, pattern, builders)
+        return transforms.rewriting.by_function.rewrite_by_function(self._editor, self._context, pattern, builders)
 
     def fold_constants(self) -> Report:
         """Replace the tensors that are the same in every run by constants, and return a Report.
 
         Of a condition that is constant, only the live branch is kept.
         """
-        return self._do(constants.fold_constants)
+        return self._do(transforms.folding.constants.fold_constants)
 
     def fold_batch_norms(self) -> Report:
         """Fold each batch norm into the constant weights of the convolution or matrix product before it.
 
         Returns a Report of the result.
         """
-        return self._do(batch_norms.fold_batch_norms)
+        return self._do(transforms.folding.batch_norms.fold_batch_norms)
 
     def set_rules(self, rules: Rules) -> None:
         """Replace the graph's rules, which this commit and every later one must keep."""
-        self._do(set_rules.set_rules, rules=rules)
+        self._do(transforms.set_rules.set_rules, rules=rules)
 
     def set_shape(self, node: NodeLike, shape: Any) -> None:
         """Set a placeholder's shape, such as `[None, 4]`. Signatures and shape annotations follow."""
-        self._do(set_shape.set_shape, node=node, shape=shape)
+        self._do(transforms.set_shape.set_shape, node=node, shape=shape)
 
     def set_variable(self, name: str, value: Any) -> None:
         """Give a variable a value of its own shape and type, in every copy that TensorFlow's loaders read."""
-        self._do(set_variable.set_variable, name=name, value=value)
+        self._do(transforms.set_variable.set_variable, name=name, value=value)
 
     def rename_input(self, old: str, new: str, signature: str | None = None) -> None:
         """Change the key of a signature's input from `old` to `new`.
 
         By default the signature is `serving_default`, or else the only one.
         """
-        self._do(keys.rename_input, old=old, new=new, signature=signature)
+        self._do(transforms.signatures.keys.rename_input, old=old, new=new, signature=signature)
 
     def rename_output(self, old: str, new: str, signature: str | None = None) -> None:
         """Change the key of a signature's output from `old` to `new`.
 
         By default the signature is `serving_default`, or else the only one.
         """
-        self._do(keys.rename_output, old=old, new=new, signature=signature)
+        self._do(transforms.signatures.keys.rename_output, old=old, new=new, signature=signature)
 
     def add_output(self, key: str, tensor: NodeLike, signature: str | None = None) -> None:
         """Make a signature also return `tensor`, under `key`.
@@ -305,22 +293,22 @@ class Mutation:
         Name the tensor as the signature's flat view does. By default the signature is `serving_default`, or else the
         only one.
         """
-        self._do(exposing.add_output, key=key, tensor=tensor, signature=signature)
+        self._do(transforms.signatures.exposing.add_output, key=key, tensor=tensor, signature=signature)
 
     def remove_output(self, key: str, signature: str | None = None) -> None:
         """Remove the output `key` from a signature, which must have another output.
 
         By default the signature is `serving_default`, or else the only one.
         """
-        self._do(keys.remove_output, key=key, signature=signature)
+        self._do(transforms.signatures.keys.remove_output, key=key, signature=signature)
 
     def rename_signature(self, old: str, new: str) -> None:
         """Change the key of a signature from `old` to `new`."""
-        self._do(whole.rename_signature, old=old, new=new)
+        self._do(transforms.signatures.whole.rename_signature, old=old, new=new)
 
     def remove_signature(self, key: str) -> None:
         """Remove a signature, with the nodes and functions that only it used."""
-        self._do(whole.remove_signature, key=key)
+        self._do(transforms.signatures.whole.remove_signature, key=key)
 
     def add_signature(
         self, key: str, inputs: Mapping[str, NodeLike] | None = None, outputs: Mapping[str, NodeLike] | None = None
@@ -329,11 +317,11 @@ class Mutation:
 
         A GraphDef or a meta graph becomes a SavedModel. A TensorFlow 2 model must be frozen first.
         """
-        self._do(add_signature.add_signature, key=key, inputs=inputs, outputs=outputs)
+        self._do(transforms.add_signature.add_signature, key=key, inputs=inputs, outputs=outputs)
 
     def inline(self) -> None:
         """Replace every call of the main graph by its function's body, under the call's name as a scope."""
-        self._do(inline.inline)
+        self._do(transforms.inline.inline)
 
     def freeze(self, signature: str | None = None) -> Report:
         """Keep one signature, with its calls inlined and with constants for the variables that it only reads.
@@ -341,7 +329,7 @@ class Mutation:
         Its inputs and outputs become nodes that are named for their keys. The checkpoint and the object graph are
         removed. If the model's signatures compute different things, name the one to keep. Returns a Report.
         """
-        return self._do(freeze.freeze, signature=signature, keep_aliases=True)
+        return self._do(transforms.freezing.freeze.freeze, signature=signature, keep_aliases=True)
 
     def splice(
         self,
@@ -358,7 +346,14 @@ class Mutation:
         gives that signature more outputs.
         """
         given = BodyRef(state_of(source), body_of(source)) if isinstance(source, View) else source
-        self._do(splice.splice, source=given, prefix=prefix, connect=connect, signature=signature, outputs=outputs)
+        self._do(
+            transforms.splicing.splice.splice,
+            source=given,
+            prefix=prefix,
+            connect=connect,
+            signature=signature,
+            outputs=outputs,
+        )
 
     def replace_device(self, pattern: str, device: str) -> int:
         """Move every node whose device matches `pattern` to `device`, and return how many moved.
@@ -366,7 +361,7 @@ class Mutation:
         In the pattern, `*` stands for any text and `?` for one character. An edit of the main graph covers the function
         bodies too.
         """
-        return self._do(devices.replace_device, pattern=pattern, device=device)
+        return self._do(transforms.devices.replace_device, pattern=pattern, device=device)
 
     def sort(self, ignore_cycles: bool = False) -> None:
         """Store the topological order as the order of the nodes.
@@ -374,10 +369,12 @@ class Mutation:
         As in TensorFlow, a second sort may give another order. A cycle that is not a loop raises SortError, unless
         `ignore_cycles` is set.
         """
-        self._do(sort.sort, ignore_cycles=ignore_cycles)
+        self._do(transforms.sort.sort, ignore_cycles=ignore_cycles)
 
     def run(self, edits: Iterable[Mapping[str, Any]]) -> None:
         """Make edits given in their JSON form, as `Revision.edits` and `gstore.read_edits` give them."""
+        from gstore.edit import script  # noqa: PLC0415  (it imports every verb)
+
         script.run(self._editor, self._context, edits)
 
     def _do(self, verb: Verb[R], /, **arguments: Any) -> R:

@@ -1,18 +1,25 @@
 """Small tools for columns of a million values, where a loop in Python would be too slow."""
 
+from __future__ import annotations
+
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress, count, pairwise, repeat, starmap
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
+from gstore.core.system.lazy import np
 
-Ints = NDArray[np.int32]
-Mask = NDArray[np.bool_]
-Index = NDArray[Any]  # a mask or positions
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Ints = NDArray[np.int32]
+    Mask = NDArray[np.bool_]
+    Index = NDArray[Any]  # a mask or positions
+else:
+    Ints = Mask = Index = Any  # so that naming a type does not import NumPy
+
 T = TypeVar("T")
 R = TypeVar("R", bound=tuple[Any, ...])
 
@@ -101,7 +108,7 @@ def slices(bounds: NDArray[Any]) -> list[slice]:
     return list(starmap(slice, pairwise(bounds.tolist())))
 
 
-def compact_ints(values: NDArray[Any]) -> "array[int]":
+def compact_ints(values: NDArray[Any]) -> array[int]:
     """Return the values as an `array.array`, which a Python loop reads faster than a NumPy array or a long list."""
     return array("i", values.astype(np.int32, copy=False).tobytes())
 
@@ -147,16 +154,16 @@ class DictionaryColumn(Generic[T]):
         passes: Mask = np.array([bool(test(value)) for value in self.values], bool)[self.codes]
         return passes
 
-    def take(self, rows: Index) -> "DictionaryColumn[T]":
+    def take(self, rows: Index) -> DictionaryColumn[T]:
         """Return a column of the given rows, which shares this column's `values`."""
         return DictionaryColumn(self.values, self.codes[rows])
 
-    def plus(self, column: Iterable[T]) -> "DictionaryColumn[T]":
+    def plus(self, column: Iterable[T]) -> DictionaryColumn[T]:
         """Return the column with more rows appended. Its `values` may then list a value twice."""
         more = DictionaryColumn.of(column)
         return DictionaryColumn(self.values + more.values, np.concatenate((self.codes, more.codes + len(self.values))))
 
-    def replaced(self, rows: Index, column: Iterable[T]) -> "DictionaryColumn[T]":
+    def replaced(self, rows: Index, column: Iterable[T]) -> DictionaryColumn[T]:
         """Return the column with new values in the given rows. Its `values` may then list a value twice."""
         more = DictionaryColumn.of(column)
         codes = self.codes.copy()
@@ -174,7 +181,7 @@ class DictionaryColumn(Generic[T]):
             found[value] += rows
         return +found
 
-    def compact(self) -> "DictionaryColumn[T]":
+    def compact(self) -> DictionaryColumn[T]:
         """Return an equal column whose `values` has no duplicates and no unused entries."""
         used = np.flatnonzero(np.bincount(self.codes, minlength=len(self.values)))
         distinct = DictionaryColumn.of(pick(self.values, used))

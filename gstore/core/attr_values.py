@@ -1,14 +1,14 @@
 """AttrValue messages as Python values, and back."""
 
 import numbers
+from functools import cache
 from typing import Any
-
-import numpy as np
 
 from gstore import proto
 from gstore.core import attr_sets, elements, tensor, tensor_values, wire
 from gstore.core.attr_sets import Large, ReadBlob, Stored
 from gstore.core.errors import did_you_mean
+from gstore.core.system.lazy import np
 from gstore.core.tensor import Tensor
 from gstore.core.values import DType, FunctionRef
 
@@ -98,19 +98,22 @@ def _kinds_of_list(items: Any) -> list[str]:
     return kinds
 
 
-_KINDS: list[tuple[Any, str]] = [
-    (DType | np.dtype | type, "type"),
-    (bool | np.bool_, "bool"),
-    (numbers.Integral, "int"),
-    (numbers.Real, "float"),
-    (str | bytes, "string"),
-    (FunctionRef, "func"),
-]
+@cache
+def _kinds_by_type() -> list[tuple[Any, str]]:
+    """Return Python's and NumPy's types with the attribute kind that suits each, in the order to try them."""
+    return [
+        (DType | np.dtype | type, "type"),
+        (bool | np.bool_, "bool"),
+        (numbers.Integral, "int"),
+        (numbers.Real, "float"),
+        (str | bytes, "string"),
+        (FunctionRef, "func"),
+    ]
 
 
 def _kind_of(value: object) -> str:
     """Return the attribute kind, such as "int" or "shape", that suits a Python value. Raises TypeError if none does."""
-    for types, kind in _KINDS:
+    for types, kind in _kinds_by_type():
         if isinstance(value, types):
             return kind
     if hasattr(value, "as_datatype_enum"):

@@ -1,13 +1,12 @@
 """A whole body as columns: the form that loads, exports and whole-graph analyses work on."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from gstore.core.arrays import (
     ABSENT,
@@ -26,6 +25,10 @@ from gstore.core.arrays import (
 from gstore.core.inputs import CONTROL
 from gstore.core.names import NodeNames
 from gstore.core.rows import Edge, NodeRow
+from gstore.core.system.lazy import np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _BYTES_PER_NODE = 200
 _BYTES_PER_EDGE = 40
@@ -50,11 +53,11 @@ class Edges:
         is_control: Mask = self.output_index == CONTROL
         return is_control
 
-    def take(self, rows: Index) -> "Edges":
+    def take(self, rows: Index) -> Edges:
         """Return the edges that a mask or an array of positions selects."""
         return Edges(self.dst[rows], self.pos[rows], self.src[rows], self.output_index[rows], self.suffix.take(rows))
 
-    def sorted(self) -> "Edges":
+    def sorted(self) -> Edges:
         """Return the edges in the order in which NodeDefs list them: by consumer, with regular inputs first."""
         keys = edge_keys(self.dst, self.is_control, self.pos)
         is_sorted = (keys[1:] >= keys[:-1]).all()
@@ -208,7 +211,7 @@ class Columns:
         texts = self.name_column.total_size() + sum(map(len, sets)) + sys.getsizeof(b"") * len(sets)
         return texts + _BYTES_PER_NODE * len(self) + _BYTES_PER_EDGE * len(self.edges)
 
-    def take(self, positions: NDArray[Any]) -> "Columns":
+    def take(self, positions: NDArray[Any]) -> Columns:
         """Return the columns of the nodes at the given positions, in that order, with the edges among them."""
         moved = inverse(positions, len(self))
         edges = replace(self.edges, dst=moved[self.edges.dst], src=moved[self.edges.src])
@@ -224,7 +227,7 @@ class Columns:
             inner.sorted(),
         )
 
-    def split(self, sizes: Sequence[int]) -> Iterator["Columns"]:
+    def split(self, sizes: Sequence[int]) -> Iterator[Columns]:
         """Yield consecutive bodies of the given sizes, each with ids from 0. No edge may join two of them."""
         edges = self.edges
         bounds = np.cumsum([0, *sizes], dtype=np.int32)

@@ -3,10 +3,9 @@
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from gstore.core.arrays import ABSENT, DictionaryColumn, Ints, Mask, ints
 from gstore.core.columns import Columns
+from gstore.core.system.lazy import np
 
 
 class Differing(NamedTuple):

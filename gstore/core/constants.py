@@ -4,12 +4,11 @@ import json
 import math
 from typing import Any
 
-import numpy as np
-
 from gstore import proto
 from gstore.core import attr_sets, elements, tensor, tensor_values
 from gstore.core.attr_sets import Large, ReadBlob, Stored
 from gstore.core.errors import Error
+from gstore.core.system.lazy import np
 from gstore.core.values import DType
 
 SHOWN_ELEMENTS = 16

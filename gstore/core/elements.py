@@ -1,13 +1,16 @@
 """TensorFlow's element types as NumPy holds them, and plain numbers converted to them."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-import numpy as np
-from numpy.typing import DTypeLike, NDArray
-
+from gstore.core.system.lazy import np
 from gstore.core.values import DType
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
 
 Number = bool | int | float | complex
 
@@ -62,13 +65,15 @@ _EXTENDED = {
 }
 LAYOUTS = _NATIVE | _QUANTIZED | _EXTENDED
 
-_BY_NUMPY_NAME = {np.dtype(layout.stored).name: dtype for dtype, layout in _NATIVE.items()}
+# NumPy names a type by its kind and its bits, but for two.
+_BY_NUMPY_NAME = {f"{layout.kind}{layout.bits}": dtype for dtype, layout in _NATIVE.items()}
+_BY_NUMPY_NAME |= {"bool": DType.BOOL, "object": DType.STRING}
 _BY_NUMPY_NAME |= {str(dtype): dtype for dtype in _EXTENDED}
 _QUANTIZED_BY_FIELDS = {(str(dtype),): dtype for dtype in _QUANTIZED}
 
 # The types that `numpy.asarray(tensor)` gives as another.
 READ_AS = {DType.BFLOAT16: DType.FLOAT} | {
-    dtype: _BY_NUMPY_NAME[np.dtype(layout.stored).name] for dtype, layout in _QUANTIZED.items()
+    dtype: _BY_NUMPY_NAME[f"{layout.kind}{layout.bits}"] for dtype, layout in _QUANTIZED.items()
 }
 _FLOAT4_OVERFLOW = 7.0  # half a step past its largest value, to which it would clamp anything larger
 

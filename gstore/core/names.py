@@ -1,12 +1,15 @@
 """The names of a body's nodes. Those of a snapshot stay in one buffer until a job needs them all as strings."""
 
-from typing import Any, Self
+from __future__ import annotations
 
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, Self
 
 from gstore.core.arrays import pick
 from gstore.core.spans import Spans, offsets_of
+from gstore.core.system.lazy import np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _END = "\0"  # which follows each name in the buffer, and which no name holds
 _SHARE_WORTH_LISTING = 0.2

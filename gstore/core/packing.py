@@ -1,17 +1,21 @@
 """A body's columns as a few compressed sections of bytes, which unpack far faster than rows are read."""
 
+from __future__ import annotations
+
 import zlib
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cramjam
-import numpy as np
-from numpy.typing import NDArray
 
 from gstore.core.arrays import DictionaryColumn, Ints, ints
 from gstore.core.columns import Columns, Edges
 from gstore.core.names import NodeNames
+from gstore.core.system.lazy import np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 Sections = dict[str, bytes]
 UNPACKING_ERRORS = (cramjam.DecompressionError, LookupError, TypeError, ValueError)

@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from gstore.core import attr_sets
 from gstore.core.arrays import ABSENT, Ints, Mask, ints, inverse, is_increasing
 from gstore.core.columns import Columns, Edges, edge_keys, positions_in_graph_order
 from gstore.core.delta import BodyDelta
 from gstore.core.names import NodeNames
 from gstore.core.rows import NodeRow
+from gstore.core.system.lazy import np
 
 
 def patched(columns: Columns, delta: BodyDelta, order: Ints | None) -> Columns:

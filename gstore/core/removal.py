@@ -3,16 +3,19 @@
 An object for each row would dominate the edit's time.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gstore.core.arrays import Ints, Mask
 from gstore.core.columns import Columns
 from gstore.core.rows import Edge, NodeRow
+from gstore.core.system.lazy import np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 class Slots(NamedTuple):
@@ -32,7 +35,7 @@ class Removal:
     columns: Columns
     mask: Mask
 
-    def __or__(self, other: "Removal") -> "Removal":
+    def __or__(self, other: Removal) -> Removal:
         return Removal(self.columns, self.mask | other.mask)
 
     def __len__(self) -> int:

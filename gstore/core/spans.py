@@ -1,12 +1,15 @@
 """Many byte strings as ranges of one buffer, so that they are compared and moved without an object for each."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gstore.core.arrays import DictionaryColumn, Ints, Mask, ints
+from gstore.core.system.lazy import np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _WORD = 8  # bytes
 _BYTES_PER_SEARCH = 2**20
@@ -14,7 +17,7 @@ _SPANS_PER_SEARCH = 20_000
 _SPANS_WORTH_HASHING = 2000
 _MOST_WORDS_HASHED = 32
 _SMALL = 2**16  # NumPy sorts numbers below this in linear time
-_MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, with no pattern in its bits
+_MIXER = 0x9E3779B97F4A7C15  # odd, with no pattern in its bits
 
 
 class Spans(NamedTuple):
@@ -25,13 +28,13 @@ class Spans(NamedTuple):
     sizes: NDArray[Any]
 
     @classmethod
-    def of(cls, strings: Sequence[bytes]) -> "Spans":
+    def of(cls, strings: Sequence[bytes]) -> Spans:
         """Join byte strings into a new buffer, and return their spans."""
         sizes = ints(map(len, strings))
         return cls(b"".join(strings), sizes.cumsum(dtype=np.int64) - sizes, sizes)
 
     @classmethod
-    def for_each(cls, numbers: NDArray[Any], encode: Callable[[int], bytes]) -> "Spans":
+    def for_each(cls, numbers: NDArray[Any], encode: Callable[[int], bytes]) -> Spans:
         """Return spans that hold `encode(number)` for each number. It is called once for each distinct number."""
         if numbers.min(initial=0) >= 0 and numbers.max(initial=0) < _SMALL:  # which spares a sort
             is_used = np.bincount(numbers) > 0
@@ -41,11 +44,11 @@ class Spans(NamedTuple):
             distinct, codes = np.unique(numbers, return_inverse=True)
         return cls.of(list(map(encode, distinct.tolist()))).take(codes)
 
-    def take(self, positions: NDArray[Any] | slice) -> "Spans":
+    def take(self, positions: NDArray[Any] | slice) -> Spans:
         """Return the selected spans, in the same buffer."""
         return Spans(self.data, self.starts[positions], self.sizes[positions])
 
-    def plus(self, others: "Spans") -> "Spans":
+    def plus(self, others: Spans) -> Spans:
         """Return these spans followed by `others`, which must be in the same buffer."""
         starts = np.concatenate((self.starts, others.starts))
         return Spans(self.data, starts, np.concatenate((self.sizes, others.sizes)))
@@ -77,7 +80,7 @@ class Spans(NamedTuple):
             matches[matches] = _windows(self.data, len(prefix))[self.starts[matches]] == np.void(prefix)
         return matches
 
-    def through(self, byte: bytes, skipped: int) -> "Spans":
+    def through(self, byte: bytes, skipped: int) -> Spans:
         """Return each span from its offset `skipped` up to and including the next `byte`, or else to its end.
 
         >>> Spans.of([b"a/b/c", b"a/d", b"e/"]).through(b"/", 2).byte_strings()
@@ -178,7 +181,7 @@ def _first_equal_rows(words: NDArray[np.uint64]) -> NDArray[Any] | None:
     Return None if hashes collide.
     """
     halves = words.view(np.uint32)  # the high bits of a whole word would reach too few bits of the hash
-    hashes = np.einsum("ij,j->i", halves, np.full(halves.shape[1], _MIXER).cumprod())
+    hashes = np.einsum("ij,j->i", halves, np.full(halves.shape[1], _MIXER, np.uint64).cumprod())
     order = hashes.argsort()
     in_order = hashes[order]
     starts_a_group = np.concatenate(([True], in_order[1:] != in_order[:-1]))

@@ -1,19 +1,23 @@
 """TensorProtos as NumPy arrays, and back."""
 
+from __future__ import annotations
+
 import math
 import numbers
 from collections.abc import Callable
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from google.protobuf.message import DecodeError
-from numpy.typing import DTypeLike, NDArray
 
 from gstore import proto
 from gstore.core import elements, limits, wire
 from gstore.core.errors import Advice, FormatError
+from gstore.core.system.lazy import np
 from gstore.core.values import DType, Shape
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
 
 
 class Tensor:

@@ -1,15 +1,18 @@
 """Making a tensor from what a user gives: arrays, TensorFlow's tensors, plain numbers, text, and lists of them."""
 
-import numbers
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-import numpy as np
-from numpy.typing import NDArray
+import numbers
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gstore import proto
 from gstore.core import elements, tensor, wire
+from gstore.core.system.lazy import np
 from gstore.core.tensor import Tensor
 from gstore.core.values import DType, Shape
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _PLAIN_TYPES = {bool, int, float, complex, str, bytes}
 _MOST_DIMENSIONS = 64  # NumPy's limit, which also ends the descent into a list that holds itself

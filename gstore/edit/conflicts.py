@@ -1,16 +1,18 @@
 """Refusing to write over what others committed after the revision that an edit is based on."""
 
+from __future__ import annotations
+
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from gstore import tf
 from gstore.core.errors import Advice, ConflictError, Fault, FormatError
 from gstore.core.rows import MAIN
 from gstore.sql import catalog
 from gstore.sql.read import changes
 from gstore.sql.read.revision_reader import RevisionReader
-from gstore.tf.checkpoint.tensors import Checkpoint
 
 
 class _Touched(NamedTuple):
@@ -27,7 +29,7 @@ class Base:
         self._head = head
         self._revision = revision
         self._touched: dict[str, _Touched] = {}
-        self._checkpoints: dict[int, Checkpoint] = {}
+        self._checkpoints: dict[int, tf.checkpoint.tensors.Checkpoint] = {}
 
     def check(self, body: str, ids: Iterable[int], names: Iterable[str]) -> None:
         """Raise ConflictError if a node with one of these ids or names changed after the base."""
@@ -52,7 +54,7 @@ class Base:
     def _digests(self, revision: int, keys: list[str]) -> list[str | None]:
         """Return the digest of each key's tensor at a revision, or None for a tensor that is absent or damaged."""
         if revision not in self._checkpoints:
-            self._checkpoints[revision] = Checkpoint(self._head.at(revision))
+            self._checkpoints[revision] = tf.checkpoint.tensors.Checkpoint(self._head.at(revision))
         digests: dict[str, str | None] = dict.fromkeys(keys)
         for key in keys:
             with suppress(FormatError):

@@ -4,15 +4,14 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
+from gstore import edit
 from gstore.core import inputs
 from gstore.core.errors import Advice, Fault, MutationError
 from gstore.core.inputs import Input
 from gstore.core.reporting import warning
 from gstore.core.rows import MAIN, NodeRow
 from gstore.core.values import DType
-from gstore.edit.annotating import update_annotations, update_signature_types
 from gstore.edit.delta_builder import DeltaBuilder
-from gstore.edit.review.loaders import edited_functions, inlined_faults
 from gstore.edit.workspace import Workspace
 from gstore.tf import function_names
 from gstore.tf.parts import PartKind
@@ -67,8 +66,8 @@ class EditContext:
         """
         workspace = self._workspace
         workspace.has_inlined = True
-        edited = edited_functions(self.state, workspace.result_edits)
-        workspace.warnings += inlined_faults(workspace.head_state, self.state, edited)
+        edited = edit.review.loaders.edited_functions(self.state, workspace.result_edits)
+        workspace.warnings += edit.review.loaders.inlined_faults(workspace.head_state, self.state, edited)
         if edited:
             library = self.state.library
             for function in library.called_from(library.named_by_nodes(self.state.body(MAIN).columns())):
@@ -80,12 +79,12 @@ class EditContext:
 
     def refresh_types_and_annotations(self) -> None:
         """Update signature types and shape annotations now, instead of at the commit."""
-        update_signature_types(self._workspace)
+        edit.annotating.update_signature_types(self._workspace)
         self.refresh_annotations()
 
     def refresh_annotations(self) -> None:
         """Update shape annotations now instead of at the commit, because the edit or its user will read shapes."""
-        update_annotations(self._workspace)
+        edit.annotating.update_annotations(self._workspace)
 
     def require(self, names: Iterable[str]) -> list[NodeRow]:
         """Return the nodes with these names, each once. Raise if one is missing."""

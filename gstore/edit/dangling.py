@@ -7,13 +7,12 @@ dangles there too is allowed.
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from gstore.core.delta import BodyDelta, Delta
 from gstore.core.errors import Advice, Fault
 from gstore.core.inputs import spell
 from gstore.core.reader import BodyReader
 from gstore.core.rows import MAIN, NO_NODE, Edge, NodeRow, Reference
+from gstore.core.system.lazy import np
 from gstore.tf.library import functions_called
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.references import is_debug_info

@@ -5,8 +5,6 @@ from functools import partial
 from types import MappingProxyType
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-
 from gstore import proto
 from gstore.core import attr_sets
 from gstore.core.arrays import Ints, Mask, ints
@@ -19,6 +17,7 @@ from gstore.core.inputs import CONTROL, Input
 from gstore.core.reader import with_order
 from gstore.core.removal import Removal
 from gstore.core.rows import NO_NODE, Edge, NodeRow, StandIn
+from gstore.core.system.lazy import np
 from gstore.edit.replacing import is_in_order, replace_nodes
 from gstore.edit.workspace import Workspace
 from gstore.tf.parts import PartKind

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 
+from gstore import edit
 from gstore.core.delta import Delta
 from gstore.core.rows import MAIN
 from gstore.edit.overlay import Overlay
-from gstore.edit.shape_edits import altered_ids, may_change_shapes, shape_edits
 from gstore.sql.derived import annotation_flags
 from gstore.tf.annotations import adds_annotations
 from gstore.tf.state import State
@@ -66,7 +66,7 @@ class DirtyNodes:
             return
         for body, changes in delta.bodies.items():
             so_far = self._overlay.delta.bodies[body].nodes
-            for node in altered_ids(self._overlay.body(body), changes):
+            for node in edit.shape_edits.altered_ids(self._overlay.body(body), changes):
                 if node not in so_far:
                     continue
                 in_head, _ = so_far[node]
@@ -85,8 +85,8 @@ class DirtyNodes:
         """Return, by body, the ids of the nodes whose shapes may have changed."""
         found = {body: set(ids) for body, ids in self._always_dirty.items()}
         delta = self._overlay.delta
-        if may_change_shapes(delta) and self._may_have_annotations():
-            for body, ids in shape_edits(self._head, self._state, delta, self.trusted).items():
+        if edit.shape_edits.may_change_shapes(delta) and self._may_have_annotations():
+            for body, ids in edit.shape_edits.shape_edits(self._head, self._state, delta, self.trusted).items():
                 found.setdefault(body, set()).update(ids)
         return found
 

@@ -9,13 +9,12 @@ from typing import Any
 
 from google.protobuf import json_format
 
-from gstore import proto
+from gstore import formats, proto
 from gstore.core import attr_sets, wire
 from gstore.core.attr_sets import Large, Stored
 from gstore.core.rows import MAIN
 from gstore.core.values import Forward
 from gstore.edit.overlay import Overlay
-from gstore.formats.text import from_json
 from gstore.tf.state import ValueRead
 
 Edit = dict[str, Any]  # an edit's JSON form
@@ -161,7 +160,7 @@ def _attr_json(data: bytes) -> dict[str, Any]:
     """Return a serialized AttrValue in protobuf's JSON if that loses nothing, and otherwise as base64."""
     try:
         described = json_format.MessageToDict(proto.AttrValue.FromString(data))
-        if wire.canonical(from_json(described, proto.AttrValue())) == data:
+        if wire.canonical(formats.text.from_json(described, proto.AttrValue())) == data:
             return described
     except (json_format.Error, TypeError, ValueError):
         pass

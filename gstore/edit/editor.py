@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gstore import edit
 from gstore.core.errors import Fault
 from gstore.core.system.collector import collector_paused
 from gstore.core.values import Forward
 from gstore.edit.attributes import Attributes
 from gstore.edit.edit_log import EditLog
 from gstore.edit.handles import Handles
-from gstore.edit.node_builder import check_forward
 from gstore.edit.staging import Staging
 from gstore.edit.workspace import Workspace
 from gstore.tf.state import Identity
@@ -83,7 +83,7 @@ class Editor:
             with collector_paused(), self.workspace.atomic():
                 self.staging.apply()
                 for use in self.forward_uses:
-                    check_forward(self.workspace.state, use.body, use.consumer, use.forward)
+                    edit.node_builder.check_forward(self.workspace.state, use.body, use.consumer, use.forward)
             self.log.apply_staged(explicit=explicit)
             self.handles.keep_staged()
         finally:

@@ -5,8 +5,6 @@ from collections.abc import Collection, Iterator, Mapping
 from operator import attrgetter
 from typing import NamedTuple, NoReturn
 
-import numpy as np
-
 from gstore.core.arrays import ints, pick
 from gstore.core.blobs import Blobs, Segment
 from gstore.core.columns import Columns
@@ -16,6 +14,7 @@ from gstore.core.patching import patched
 from gstore.core.reader import BodyReader, GraphReader
 from gstore.core.renaming import Renaming
 from gstore.core.rows import Edge, NodeRow, Reference
+from gstore.core.system.lazy import np
 from gstore.edit.row_index import RowIndex
 from gstore.sql.read.revision_reader import RevisionReader
 

@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
 from gstore.core.arrays import ABSENT, Ints
 from gstore.core.columns import Columns, positions_in_graph_order
 from gstore.core.compare import differing_as_stored
 from gstore.core.delta import BodyDelta
 from gstore.core.rows import Edge, StandIn
+from gstore.core.system.lazy import np
 
 
 def replace_nodes(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from gstore.analysis.flat.elsewhere import raise_with_location
+from gstore import analysis
 from gstore.core import attr_sets
 from gstore.core.attr_sets import COLOCATION_PREFIX
 from gstore.core.delta import BodyDelta, Delta
@@ -81,7 +81,7 @@ class Workspace:
             return self.overlay.body(body).require(names)
         except NotFoundError as error:
             self.check_base(body, names=[name for fault in error.faults for name in fault.nodes])
-            raise_with_location(error, self.state, body, use="m.function({!r})")
+            analysis.flat.elsewhere.raise_with_location(error, self.state, body, use="m.function({!r})")
 
     @contextmanager
     def atomic(self) -> Iterator[None]:

@@ -6,3 +6,4 @@ from . import kinds as kinds
 from . import numpy_files as numpy_files
 from . import read as read
 from . import sources as sources
+from . import text as text

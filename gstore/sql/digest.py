@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gstore.core.system.lazy import hashlib, np
+from gstore.core.system.lazy import hashlib
 from gstore.sql.session import Column
 
 OPENED = "opened"
@@ -64,7 +64,7 @@ def _encode(column: Column) -> tuple[int, Iterable[bytes]]:
 
 def _encode_numbers(numbers: Column) -> bytes:
     """Encode numbers as little-endian 64-bit integers."""
-    if isinstance(numbers, np.ndarray):
+    if hasattr(numbers, "astype"):  # `isinstance` would import NumPy
         return numbers.astype("<i8").tobytes()
     return struct.pack(f"<{len(numbers)}q", *numbers)
 

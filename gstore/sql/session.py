@@ -8,7 +8,6 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
 from gstore.core.errors import Error
-from gstore.core.system.lazy import np
 from gstore.sql.statements import Statement, Syntax
 from gstore.sql.tables import Table
 
@@ -36,7 +35,7 @@ def as_columns(rows: Sequence[Row]) -> list[Column]:
 
 def as_list(column: Column) -> Sequence[Any]:
     """Return a column as a sequence of Python values, converting it if it is a NumPy array."""
-    return column.tolist() if isinstance(column, np.ndarray) else column
+    return column.tolist() if hasattr(column, "tolist") else column  # `isinstance` would import NumPy
 
 
 class Session(ABC):

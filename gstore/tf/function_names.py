@@ -2,10 +2,9 @@
 
 import re
 
-import numpy as np
-
 from gstore.core.errors import Advice, NotFoundError, listed, not_found
 from gstore.core.rows import MAIN, NodeRow, StandIn
+from gstore.core.system.lazy import np
 from gstore.tf import calls, signatures
 from gstore.tf.ops.families import CALL
 from gstore.tf.state import State

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 
-import numpy as np
-
 from gstore import proto
 from gstore.core import attr_sets, parts, wire
 from gstore.core.arrays import Mask
@@ -11,6 +9,7 @@ from gstore.core.attr_sets import ReadBlob
 from gstore.core.columns import Columns
 from gstore.core.delta import PartWrites
 from gstore.core.reader import GraphReader
+from gstore.core.system.lazy import np
 from gstore.core.traversal import reachable
 from gstore.tf.meta_graph import MetaGraph
 

@@ -3,11 +3,10 @@
 import json
 from collections.abc import Collection
 
-from gstore import proto
+from gstore import proto, tf
 from gstore.core import parts, wire
 from gstore.core.delta import PartWrites
 from gstore.core.reader import GraphReader
-from gstore.tf.checkpoint import layout
 
 _DESCRIBING_OBJECTS = (parts.KERAS_METADATA, parts.FINGERPRINT, parts.FINGERPRINTED)
 
@@ -98,7 +97,7 @@ class MetaGraph:
         That is the saver, the object graph with its aliases and the files that describe it, and the other meta graphs.
         """
         writes: dict[str, bytes | None] = dict.fromkeys([parts.SAVER, parts.OBJECT_GRAPH, *_DESCRIBING_OBJECTS])
-        writes |= dict.fromkeys(filter(layout.is_of_checkpoint, self._reader.parts()))
+        writes |= dict.fromkeys(filter(tf.checkpoint.layout.is_of_checkpoint, self._reader.parts()))
         return {**writes, **self.without_aliases(self.function_aliases), **self.without_other_meta_graphs()}
 
     def without_keras_metadata(self) -> PartWrites:

@@ -10,8 +10,6 @@ from functools import lru_cache
 from itertools import repeat
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from gstore import proto
 from gstore.core import attr_sets, limits, parts, wire
 from gstore.core.attr_sets import ReadBlob
@@ -19,6 +17,7 @@ from gstore.core.columns import Columns
 from gstore.core.delta import PartWrites
 from gstore.core.reader import GraphReader
 from gstore.core.rows import MAIN, Reference
+from gstore.core.system.lazy import np
 from gstore.tf import collections
 from gstore.tf.collections import CollectionRecord
 from gstore.tf.parts import Part, PartKind

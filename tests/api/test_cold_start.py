@@ -58,6 +58,16 @@ assert graph.log('x') and graph.blame('x') and graph.diff(1)"""
     assert "sqlalchemy" not in heavy_imports(tmp_path / "s.db", job)
 
 
+def test_moving_a_node_imports_no_numpy_and_no_transformation(tmp_path):
+    with gstore.open(tmp_path / "s.db") as store:
+        store.load("g", EXAMPLE)
+    job = """
+with store['g'].mutate() as m:
+    m.set_device('features', '/cpu:1')
+assert m.revision == 2 and not any(name.startswith('gstore.edit.transforms.') for name in sys.modules)"""
+    assert heavy_imports(tmp_path / "s.db", f"exec({job!r})") == {"google.protobuf"}
+
+
 def test_a_rebase_knows_the_edits_without_an_earlier_mutation(path):
     assert heavy_imports(path, "assert store['f'].preview.rebase('g')") == HEAVY
 

@@ -3,18 +3,10 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from gstore import analysis, edit
 from gstore.analysis.checks.incremental.knowledge import Knowledge
-from gstore.analysis.checks.new_violations import StateChange
-from gstore.analysis.checks.rules import rules_of
 from gstore.core.errors import Advice, Fault
-from gstore.edit.annotating import annotate
 from gstore.edit.review.findings import check_mutation, refuse_errors
-from gstore.edit.review.loaders import loader_faults
-from gstore.edit.review.methods import method_faults
-from gstore.edit.review.old_names import old_name_faults
-from gstore.edit.review.rule_checks import refuse_new_violations
-from gstore.edit.review.size_checks import with_baked_sizes
-from gstore.edit.side_files import update_side_files
 from gstore.edit.workspace import Workspace
 from gstore.tf.parts import RULES
 
@@ -46,8 +38,8 @@ def review(workspace: Workspace, options: ReviewOptions) -> Review:
     delta = workspace.overlay.delta
     has_consequences = options.is_by_verbs and not delta.only_moves_nodes()
     if has_consequences:
-        annotate(workspace)
-        update_side_files(workspace)
+        edit.annotating.annotate(workspace)
+        edit.side_files.update_side_files(workspace)
     _enforce_rules(workspace)
     faults = list(workspace.warnings)
     if has_consequences:
@@ -55,15 +47,15 @@ def review(workspace: Workspace, options: ReviewOptions) -> Review:
     if not options.check:
         return Review([replace(fault, severity="warning") for fault in faults], Knowledge())
     findings, knowledge = check_mutation(workspace)
-    faults = findings + (with_baked_sizes(workspace, faults) if has_consequences else faults)
+    faults = findings + (edit.review.size_checks.with_baked_sizes(workspace, faults) if has_consequences else faults)
     refuse_errors(faults)
     return Review(faults, knowledge)
 
 
 def faults_of_verbs(workspace: Workspace) -> list[Fault]:
     """Return the faults that show only once all edits are made: old names, missed loaders and unexpected keys."""
-    old_names = old_name_faults(workspace.state, workspace.overlay.delta)
-    return [*old_names, *loader_faults(workspace), *method_faults(workspace)]
+    old_names = edit.review.old_names.old_name_faults(workspace.state, workspace.overlay.delta)
+    return [*old_names, *edit.review.loaders.loader_faults(workspace), *edit.review.methods.method_faults(workspace)]
 
 
 def _enforce_rules(workspace: Workspace) -> None:
@@ -75,5 +67,7 @@ def _enforce_rules(workspace: Workspace) -> None:
     if not readers:
         return
     equivalent = workspace.dirty_nodes.equivalent_nodes()
-    change = StateChange(workspace.head_state, workspace.state, workspace.overlay.delta, equivalent)
-    refuse_new_violations(change, map(rules_of, readers), _CHANGE_THE_RULES)
+    states = workspace.head_state, workspace.state
+    change = analysis.checks.new_violations.StateChange(*states, workspace.overlay.delta, equivalent)
+    rules = map(analysis.checks.rules.rules_of, readers)
+    edit.review.rule_checks.refuse_new_violations(change, rules, _CHANGE_THE_RULES)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gstore.analysis.checks import graph
+from gstore import analysis
 from gstore.core.errors import Fault
 from gstore.core.rows import MAIN
 from gstore.edit.workspace import Workspace
@@ -22,7 +22,7 @@ def without_copied_findings(findings: list[Fault], workspace: Workspace) -> list
     before, after = workspace.head_state, workspace.state
     if not findings or not (workspace.has_inlined or set(after.library) - set(before.library)):
         return findings
-    old = (fault for fault in graph.check(before, MAIN, read_values=False) if fault.function)
+    old = (fault for fault in analysis.checks.graph.check(before, MAIN, read_values=False) if fault.function)
     known = {_copy_key(before, fault) for fault in old} - {None}
     return [
         fault for fault in findings if not (_is_of_added_node(workspace, fault) and _copy_key(after, fault) in known)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from types import UnionType
 from typing import Any, NamedTuple, Protocol
 
-from gstore import proto
+from gstore import formats, proto
 from gstore.core import attr_values, limits
 from gstore.core.attr_sets import ReadBlob
 from gstore.core.rows import NodeRow
@@ -14,7 +14,6 @@ from gstore.core.tensor import to_shape
 from gstore.core.values import DType
 from gstore.edit.edit_log import Edit
 from gstore.edit.verbs.call import Call
-from gstore.formats.text import from_json
 
 UNLOGGED = object()  # a parameter whose `log` returns this is left out of the log
 
@@ -172,7 +171,7 @@ def _read_inline_attr(value: dict[str, Any]) -> proto.AttrValue:
     """Read an AttrValue that is given as base64 bytes or as protobuf's JSON."""
     if "bytes" in value:
         return proto.AttrValue.FromString(base64.b64decode(value["bytes"], validate=True))
-    return from_json(value, proto.AttrValue())
+    return formats.text.from_json(value, proto.AttrValue())
 
 
 def small_attr(logged: Any) -> proto.AttrValue | None:

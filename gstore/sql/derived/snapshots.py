@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
-import numpy as np
-
 from gstore.core import packing
 from gstore.core.columns import Columns
 from gstore.core.delta import Delta
@@ -14,6 +12,7 @@ from gstore.core.packing import Sections
 from gstore.core.patching import patched
 from gstore.core.reader import GraphReader
 from gstore.core.rows import MAIN
+from gstore.core.system.lazy import np
 from gstore.core.system.threads import in_background
 from gstore.sql import catalog, tables
 from gstore.sql.derived.head import GraphHead, Precompute, delete_rows

@@ -6,10 +6,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from gstore.core.arrays import Ints
 from gstore.core.reporting import report
+from gstore.core.system.lazy import np
 from gstore.sql import tables as t
 from gstore.sql.lazy import sa
 from gstore.sql.read import selects

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from gstore import sql
 from gstore.core.blobs import Blobs
 from gstore.core.delta import Changes, Delta
 from gstore.sql import catalog
-from gstore.sql.blobs import segments
 from gstore.sql.catalog import GraphRecord, Head, LogEntry
 from gstore.sql.database import Database, KnownParts
 from gstore.sql.derived import snapshots, upkeep
@@ -18,7 +18,6 @@ from gstore.sql.derived.head import GraphHead, Precompute
 from gstore.sql.identity_check import dropped
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.session import Session
-from gstore.sql.write import first_rows
 from gstore.sql.write.revision_writer import NO_PARENT, RevisionWriter
 from gstore.tf import references
 from gstore.tf.state import Identity, State
@@ -62,7 +61,7 @@ def commit(parent: LockedHead, change: PendingChange, entry: LogEntry) -> Revisi
     before.database.begin_writing(session)
     new_parts = {key: new for key, (_, new) in delta.parts.items() if new}
     if new_parts:
-        segments.write_checkpoint(session, new_parts, change.blobs, result)
+        sql.blobs.segments.write_checkpoint(session, new_parts, change.blobs, result)
     writer = RevisionWriter(session, before.graph, parent.head, change.blobs)
     with snapshots.packing_change(before, delta, result) as packed:
         writer.write_delta(delta, result.storage_names())
@@ -96,13 +95,15 @@ def create_graph(
             forked_from = f"{origin.graph.name}@{origin.revision}"
         graph = catalog.insert_graph(session, name, forked_from)
 
-        segments.write_checkpoint(session, model.parts, model.blobs, model.reader())
+        sql.blobs.segments.write_checkpoint(session, model.parts, model.blobs, model.reader())
         writer = RevisionWriter(session, graph, NO_PARENT, model.blobs)
         writer.add_bodies(body for body, found in references_by_body.items() if found or model.bodies.get(body))
         with writer.deferring_small_inserts():
-            rows = first_rows.write_names_and_sets(writer, session, model.bodies, references_by_body, model.blobs)
+            rows = sql.write.first_rows.write_names_and_sets(
+                writer, session, model.bodies, references_by_body, model.blobs
+            )
             with snapshots.packing_new_graph(model.bodies, precompute) as packed:
-                first_rows.write_nodes_and_edges(writer, rows)
+                sql.write.first_rows.write_nodes_and_edges(writer, rows)
         writer.write_parts(Changes({key: (None, digest) for key, digest in model.parts.items()}))
         first = writer.finish(entry)
 

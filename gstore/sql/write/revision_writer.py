@@ -10,8 +10,6 @@ from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from gstore.core.blobs import Blobs
 from gstore.core.delta import BodyDelta, Changes, Delta
 from gstore.core.inputs import CONTROL
@@ -19,6 +17,7 @@ from gstore.core.removal import Removal
 from gstore.core.renaming import Renaming
 from gstore.core.reporting import report
 from gstore.core.rows import MAIN, Edge, NodeRow, Reference
+from gstore.core.system.lazy import np
 from gstore.core.system.threads import in_background
 from gstore.sql import catalog
 from gstore.sql import tables as t

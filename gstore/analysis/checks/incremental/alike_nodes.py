@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable
 
-from gstore.analysis.checks import graph
+from gstore import analysis
 from gstore.analysis.checks.incremental.body_change import BodyChange
 from gstore.core.rows import MAIN
 from gstore.tf.ops import rules
@@ -18,7 +18,7 @@ def suspect_additions(change: BodyChange, sound: set[Hashable]) -> set[int]:
     """
     features = _features(change)
     samples = {each: node for node, each in features.items() if each not in sound}
-    if samples and any(graph.findings_at(change.new_state, MAIN, samples.values(), with_controls=())):
+    if samples and any(analysis.checks.graph.findings_at(change.new_state, MAIN, samples.values(), with_controls=())):
         return set(change.added)
     remember(sound, samples)
     return {node for node, row in change.added.items() if not rules.is_good_name(row.name)}

@@ -5,17 +5,12 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from gstore.analysis.checks import graph
+from gstore import analysis
+from gstore.analysis.checks import incremental
 from gstore.analysis.checks.incremental.body_change import BodyChange, OverBudget
 from gstore.analysis.checks.incremental.comparing import Find, new_findings
-from gstore.analysis.checks.incremental.cycles import may_close_a_cycle
-from gstore.analysis.checks.incremental.frames import may_mix_frames
 from gstore.analysis.checks.incremental.knowledge import Knowledge, ShapesById, take_knowledge
-from gstore.analysis.checks.incremental.model import model_checks
 from gstore.analysis.checks.incremental.nodes import affected_nodes, waiting_for_missing_nodes
-from gstore.analysis.checks.incremental.shapes import ChangedRegion, reshaped_nodes
-from gstore.analysis.checks.shapes import shape_findings
-from gstore.analysis.shapes.kinds import runs_functions
 from gstore.core.delta import Delta
 from gstore.core.errors import Fault
 from gstore.core.rows import MAIN
@@ -51,8 +46,8 @@ def check_change(before: State, after: State, delta: Delta) -> CheckResult:
     only_moves = delta.only_moves_nodes()
     checks = [*_node_checks(main, known.sound)]
     if not only_moves:
-        checks += [*_structure_checks(main), *model_checks(main, delta)]
-    checks += [partial(graph.body_findings, body=function.name) for function in functions]
+        checks += [*_structure_checks(main), *incremental.model.model_checks(main, delta)]
+    checks += [partial(analysis.checks.graph.body_findings, body=function.name) for function in functions]
     found = [fault for find in checks for fault in new_findings(find, before, after)]
     if not only_moves:
         found += _shape_findings(main, functions, known.shapes)
@@ -65,21 +60,22 @@ def _node_checks(main: BodyChange, sound: set[Hashable]) -> Iterator[Find]:
     waiting = waiting_for_missing_nodes(main) if main.changes.edges or main.altered else set()
     nodes = affected_nodes(main, sound) | waiting
     if nodes:
-        yield partial(graph.findings_at, body=MAIN, ids=nodes, with_controls=waiting)
+        yield partial(analysis.checks.graph.findings_at, body=MAIN, ids=nodes, with_controls=waiting)
 
 
 def _structure_checks(main: BodyChange) -> Iterator[Find]:
     """Yield the checks of cycles and frames that can find something new in the main graph."""
     if main.added or main.altered or main.changes.edges or main.changes.new_names():
-        if may_close_a_cycle(main):
-            yield partial(graph.cycle_findings, body=MAIN)
-        if may_mix_frames(main):
-            yield partial(graph.frame_findings, body=MAIN)
+        if incremental.cycles.may_close_a_cycle(main):
+            yield partial(analysis.checks.graph.cycle_findings, body=MAIN)
+        if incremental.frames.may_mix_frames(main):
+            yield partial(analysis.checks.graph.frame_findings, body=MAIN)
 
 
 def _shape_findings(main: BodyChange, functions: list[BodyChange], known: ShapesById) -> list[Fault]:
     """Return the new findings about shapes: from the changed region if that will do, or else from the whole model."""
-    reaches_functions = any(map(reshaped_nodes, functions)) or any(map(_removes_a_call, [main, *functions]))
+    reshapes_functions = any(map(incremental.shapes.reshaped_nodes, functions))
+    reaches_functions = reshapes_functions or any(map(_removes_a_call, [main, *functions]))
     if not reaches_functions:
         with suppress(OverBudget):
             return _main_shape_findings(main, known)
@@ -89,11 +85,11 @@ def _shape_findings(main: BodyChange, functions: list[BodyChange], known: Shapes
 
 def _main_shape_findings(main: BodyChange, known: ShapesById) -> list[Fault]:
     """Check the shapes that a change reaches in the main graph, and bring `known` up to date."""
-    seeds = reshaped_nodes(main)
+    seeds = incremental.shapes.reshaped_nodes(main)
     found: list[Fault] = []
     new_shapes: ShapesById = {}
     if seeds:
-        region = ChangedRegion(main, seeds, known)
+        region = incremental.shapes.ChangedRegion(main, seeds, known)
         found = new_findings(region.findings, main.old_state, main.new_state)
         new_shapes = region.new_shapes()
     for node in known.keys() & main.added.keys():  # a revert brings a node back under its old id
@@ -107,7 +103,7 @@ def _removes_a_call(change: BodyChange) -> bool:
     ops = {row.op for row in change.removed} | {old.op for old, new in change.altered.values() if old.op != new.op}
     if change.changes.removal:
         ops.update(op for op, count in change.changes.removal.op_counts().items() if count)
-    return any(runs_functions(change.old_state, op) for op in ops)
+    return any(analysis.shapes.kinds.runs_functions(change.old_state, op) for op in ops)
 
 
 def _as_committed(state: State) -> State:
@@ -117,9 +113,9 @@ def _as_committed(state: State) -> State:
 
 def _whole_check(state: State) -> list[Fault]:
     """Return every finding of a state that needs no variable's values."""
-    return graph.check(_as_committed(state), MAIN, read_values=False)
+    return analysis.checks.graph.check(_as_committed(state), MAIN, read_values=False)
 
 
 def _whole_shape_check(state: State) -> Iterator[Fault]:
     """Yield every finding about the shapes of a state."""
-    return shape_findings(_as_committed(state), MAIN)
+    return analysis.checks.shapes.shape_findings(_as_committed(state), MAIN)

@@ -1,15 +1,19 @@
 """What earlier checks have found out about a main graph, which each checked commit hands on to the next."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from gstore.analysis.shapes.inference import Inference
-from gstore.analysis.shapes.kinds import ShapeInfos
-from gstore.analysis.shapes.lookup import Upstream, upstream
+from gstore import analysis
 from gstore.core.rows import MAIN, NodeRow
 from gstore.tf.state import State
 
-ShapesById = dict[int, ShapeInfos]
+if TYPE_CHECKING:
+    from gstore.analysis.shapes.kinds import ShapeInfos
+
+ShapesById = dict[int, "ShapeInfos"]
 
 _MOST_GRAPHS = 4
 _LEAST_COST = 4000  # what `upstream` may always spend, which lasts for about ninety steps
@@ -49,7 +53,7 @@ class UpstreamShapes:
 
     def __init__(self, state: State, known: ShapesById) -> None:
         self.known = known
-        self.inference = Inference(state, {})
+        self.inference = analysis.shapes.inference.Inference(state, {})
         self._body = state.body(MAIN)
         self._budget: int | None = None
 
@@ -60,10 +64,10 @@ class UpstreamShapes:
             return
         if self._budget is None:
             self._budget = max(self._body.next_id(), _LEAST_COST)
-        region = upstream(self._body, unknown, lambda row: row.id in self.known, self._budget)
+        region = analysis.shapes.lookup.upstream(self._body, unknown, lambda row: row.id in self.known, self._budget)
         self._budget -= region.cost
         if self._budget < 0:
-            region = Upstream(self._body.columns(), ends=[], cost=0)
+            region = analysis.shapes.lookup.Upstream(self._body.columns(), ends=[], cost=0)
         ids = region.columns.ids.tolist()
         given = {position: self.known[ids[position]] for position in region.ends}
         inferred = self.inference.of_columns(MAIN, region.columns, given)

@@ -1,0 +1,19 @@
+# These modules are imported when they are first used as attributes of the package.
+from . import add_signature as add_signature
+from . import bypass as bypass
+from . import devices as devices
+from . import extract as extract
+from . import folding as folding
+from . import freezing as freezing
+from . import inline as inline
+from . import prune as prune
+from . import remove as remove
+from . import rename as rename
+from . import rewire as rewire
+from . import rewriting as rewriting
+from . import set_rules as set_rules
+from . import set_shape as set_shape
+from . import set_variable as set_variable
+from . import signatures as signatures
+from . import sort as sort
+from . import splicing as splicing

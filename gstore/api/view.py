@@ -155,8 +155,7 @@ class View(Mapping[str, Node]):
         state = self._state
         outermost = self._body.name
         with collector_paused():
-            bodies = search.bodies_under(state, outermost)
-            found = {body: search.matches(state, body, parsed) for body in bodies}
+            found = search.matches_under(state, outermost, parsed)
             matches: list[gstore.Match] = []
             for body, in_body in found.items():
                 matches += api.match.wrap_matches(state, body, in_body)

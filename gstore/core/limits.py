@@ -20,6 +20,7 @@ RULES = 10_000  # of each kind
 PATTERN_BYTES = 10_000
 PATTERN_PARTS = 150
 PATTERN_STEPS = 100_000  # matching steps at one node
+PATTERN_MEAN_STEPS = 1000  # for each node that a search tries, beyond those
 
 _MOST_BYTES_PER_CHARACTER = 4  # in UTF-8
 

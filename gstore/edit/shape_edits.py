@@ -3,7 +3,9 @@
 Most edits change no shape, and inference over the nearby nodes is enough to show that.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from functools import cache, partial
 from typing import NamedTuple
 
 from gstore.analysis.shapes import shape_info
@@ -17,11 +19,13 @@ from gstore.core import attr_sets
 from gstore.core.delta import BodyDelta, Delta
 from gstore.core.reader import BodyReader
 from gstore.core.rows import MAIN, NodeRow
+from gstore.core.traversal import reachable
 from gstore.tf.annotations import has_annotation
 from gstore.tf.calls import Callee
 from gstore.tf.state import State
 
 _LEAST_BUDGET = 2000  # the smallest budget for `upstream`, which lasts for some dozens of steps
+_MOST_FOLLOWED = 2000  # how many nodes are followed downstream for each changed constant, and how many levels in all
 _MAKES_SIZES = frozenset({"Cast", "Range", "LinSpace", "_Retval"})
 
 
@@ -64,7 +68,7 @@ def _shape_edits_in(
     edited = {node for node in changed if not _is_unchanged(old_shapes.get(node), new_shapes.get(node))}
     edited |= {row.id for row in added if row.id in new_shapes and _contradicts_its_annotation(new_shapes[row.id])}
     constants = after.body(body).numbered([node for node in changed - edited if _is_small_float(new_shapes[node])])
-    return edited | {row.id for row in constants if _may_become_a_size(after, body, row)}
+    return edited | _may_become_sizes(after, body, constants)
 
 
 def may_change_shapes(delta: Delta) -> bool:
@@ -195,19 +199,31 @@ def _is_small_float(node: LocalShapes) -> bool:
     return value.values is None and value.elements is not None and value.elements <= MOST_VALUES
 
 
-def _may_become_a_size(state: State, body: str, constant: NodeRow) -> bool:
-    """Return whether a constant's values may reach an op that can turn them into a size.
+def _may_become_sizes(state: State, body: str, constants: list[NodeRow]) -> set[int]:
+    """Return the ids of the constants whose values may reach an op that can turn them into a size.
 
-    If the search runs out of budget, the answer is True.
+    One search goes downstream from all of them. Where it runs out of budget, such an op may follow.
     """
     reader = state.body(body)
-    seen = {constant.id}
-    level = [constant.name]
-    while level and len(seen) < _LEAST_BUDGET:
-        consumers = reader.numbered({edge.dst for edge, _ in reader.fanouts(level, control=False)} - seen)
+    kind_of = cache(partial(Kind, state))
+    seen = {row.id for row in constants}
+    sources: dict[str, list[str]] = defaultdict(list)  # by consumer, for the edges that were followed
+    size_makers = []
+    level = [row.name for row in constants]
+    for _ in range(_MOST_FOLLOWED):
+        if not level or len(seen) >= _MOST_FOLLOWED * len(constants):
+            break
+        fanouts = reader.fanouts(level, control=False)
+        for edge, consumer in fanouts:
+            sources[consumer].append(edge.src)
+        consumers = reader.numbered({edge.dst for edge, _ in fanouts} - seen)
         seen.update(row.id for row in consumers)
-        kinds = {row.name: Kind(state, row.op, row.attrs) for row in consumers}
-        if any(kind.op in _MAKES_SIZES or kind.runs_functions for kind in kinds.values()):
-            return True
-        level = [name for name, kind in kinds.items() if not kind.annotation_suffices()]
-    return bool(level)
+        level = []
+        for row in consumers:
+            kind = kind_of(row.op, row.attrs)
+            if kind.op in _MAKES_SIZES or kind.runs_functions:
+                size_makers.append(row.name)
+            elif not kind.annotation_suffices():
+                level.append(row.name)
+    leading_there = set(reachable([*size_makers, *level], sources.__getitem__))
+    return {row.id for row in constants if row.name in leading_there}

@@ -7,7 +7,7 @@ import numpy as np
 
 from gstore.analysis.checks.rules import Rules
 from gstore.analysis.patterns import syntax
-from gstore.analysis.patterns.search import RowMatch, bodies_under, matches
+from gstore.analysis.patterns.search import RowMatch, bodies_under, matches_under
 from gstore.analysis.search import matcher
 from gstore.core.errors import Fault
 from gstore.core.rows import MAIN, NodeRow
@@ -61,14 +61,14 @@ def violations(state: State, outermost: str, rules: Rules) -> Iterator[Fault]:
     if not rules:
         return
     broken_rule = op_checker(state, rules)
-    patterns = {text: syntax.parse(text) for text in rules.deny}
+    denied = {text: matches_under(state, outermost, syntax.parse(text)) for text in rules.deny}
     for body in bodies_under(state, outermost):
         columns = state.body(body).columns()
         for row in columns.rows(np.flatnonzero(columns.ops.where(broken_rule))):
             if not row.stand_in:
                 yield op_violation(body, row, broken_rule(row.op) or "")
-        for text, pattern in patterns.items():
-            yield from (pattern_violation(text, found) for found in matches(state, body, pattern))
+        for text, by_body in denied.items():
+            yield from (pattern_violation(text, found) for found in by_body[body])
     if outermost != MAIN:
         return
     for key in rules.keep_signatures:

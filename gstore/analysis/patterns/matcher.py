@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore.analysis.patterns.tree import Anything, Either, Named, Op, Pattern, Port, parts
+from gstore.analysis.patterns.tree import Anything, Either, Named, Op, Pattern, Port, names, parts
 from gstore.analysis.search import AttrTest
 from gstore.core import limits
 from gstore.core.arrays import ABSENT, group_starts
@@ -46,10 +46,24 @@ class Miss(NamedTuple):
     problem: str
 
 
+class StepBudget:
+    """The steps of backtracking that a search has left, in all the bodies that it covers.
+
+    Each root adds some, up to the limit. So one root may be dear, but the whole search is linear in the graph.
+    """
+
+    def __init__(self) -> None:
+        self.left = limits.PATTERN_STEPS
+
+    def start_root(self) -> None:
+        """Add the steps that one more root is allowed."""
+        self.left = min(self.left + limits.PATTERN_MEAN_STEPS, limits.PATTERN_STEPS)
+
+
 class Matcher:
     """Tries one pattern at the nodes of one body. `nearest_miss` is the failed try that has got furthest so far."""
 
-    def __init__(self, state: State, body: str, columns: Columns, pattern: Pattern) -> None:
+    def __init__(self, state: State, body: str, columns: Columns, pattern: Pattern, budget: StepBudget) -> None:
         self.columns = columns
         self.nearest_miss: Miss | None = None
         self._state = state
@@ -62,12 +76,16 @@ class Matcher:
             op: {key: cache(AttrTest(state, key, value).passes) for key, value in op.attrs.items()} for op in ops
         }
         self._commutes = cache(self._is_commutative)
-        self._root = self._steps = 0
+        written = names(pattern)
+        # For each op, the names in it that the rest of the pattern has too.
+        self._shared_names = {op: [name for name, count in names(op).items() if count < written[name]] for op in ops}
+        self._budget = budget
+        self._root = 0
 
     def at(self, root: int) -> PartialMatch | None:
         """Return the first match at this root, or None. Commutative inputs are tried in their own order first."""
         self._root = root
-        self._steps = 0
+        self._budget.start_root()
         output = MatchedOutput(root, port=0, edge=ABSENT)
         nothing_yet = PartialMatch((), (), {})
         return next(self._matches(self._pattern, output, nothing_yet, port=None), None)
@@ -102,15 +120,21 @@ class Matcher:
                     yield from self._bind(name, self._first_matched_output(tensor, found, each), each)
 
     def _count_a_step(self) -> None:
-        """Count one step of backtracking, and raise if the current root has taken too many."""
-        self._steps += 1
-        if self._steps > limits.PATTERN_STEPS:
-            problem = f"the pattern takes over {limits.PATTERN_STEPS:,} steps at {self.columns.names[self._root]!r}"
+        """Count one step of backtracking, and raise if the search has none left."""
+        self._budget.left -= 1
+        if self._budget.left < 0:
+            problem = (
+                f"the pattern takes too many steps to match, and was stopped at {self.columns.names[self._root]!r}"
+            )
             advice = Advice("give it fewer alternatives, or fewer inputs that may be reordered")
             raise limits.exceeded(problem, advice=advice)
 
     def _op_matches(self, op: Op, tensor: MatchedOutput, found: PartialMatch, port: int) -> Iterator[PartialMatch]:
-        """Yield each way in which an `Op` and its inputs match the node that gives a tensor."""
+        """Yield each way in which an `Op` and its inputs match the node that gives a tensor.
+
+        The rest of the pattern can tell two ways apart only by the names that it shares with the op. Of ways that are
+        alike in those, the first is enough.
+        """
         node = tensor.node
         problem = self._problem(op, tensor, port)
         if problem:
@@ -120,8 +144,16 @@ class Matcher:
         found = PartialMatch((*found.nodes, node), found.identities, found.tensors)
         may_reorder = self._commutes(self.columns.ops[node], self.columns.attrs[node])
         orders = permutations(inputs, len(op.inputs)) if may_reorder else [inputs]
+        shared_names = self._shared_names[op]
+        yielded = set()
         for order in orders:
-            yield from self._inputs_match(op.inputs, order, found)
+            for each in self._inputs_match(op.inputs, order, found):
+                shared_tensors = tuple(map(each.tensors.get, shared_names))
+                if shared_tensors not in yielded:
+                    yielded.add(shared_tensors)
+                    yield each
+                if not shared_names:
+                    return
 
     def _problem(self, op: Op, tensor: MatchedOutput, port: int) -> str | None:
         """Say why a node cannot match an `Op` whatever its inputs are, or return None if it may."""

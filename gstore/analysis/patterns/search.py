@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore.analysis.patterns import tree
-from gstore.analysis.patterns.matcher import IDENTITY, Matcher, PartialMatch
+from gstore.analysis.patterns.matcher import IDENTITY, Matcher, PartialMatch, StepBudget
 from gstore.analysis.patterns.tree import Either, Op, Pattern
 from gstore.core.arrays import ABSENT, ints, pick
 from gstore.core.columns import Columns, positions_in_graph_order
@@ -48,17 +48,28 @@ def bodies_under(state: State, body: str) -> list[str]:
     return [MAIN, *state.library] if body == MAIN else [body]
 
 
-def matches(state: State, body: str, pattern: Pattern) -> list[RowMatch]:
+def matches_under(state: State, outermost: str, pattern: Pattern) -> dict[str, list[RowMatch]]:
+    """Return a pattern's matches in each body that a question about `outermost` covers."""
+    budget = StepBudget()
+    return {body: matches(state, body, pattern, budget) for body in bodies_under(state, outermost)}
+
+
+def matches(state: State, body: str, pattern: Pattern, budget: StepBudget | None = None) -> list[RowMatch]:
     """Return a pattern's matches in a body, in graph order, with at most one for each root."""
     reader = state.body(body)
     candidates = _candidate_roots(reader, pattern)
     if candidates is not None:
-        return matches_at(state, body, pattern, candidates)
+        return matches_at(state, body, pattern, candidates, budget)
     columns = reader.columns()
-    return _matches_at_positions(Matcher(state, body, columns, pattern), state, body, _possible_roots(columns, pattern))
+    roots = _possible_roots(columns, pattern)
+    if not roots:
+        return []
+    return _matches_at_positions(Matcher(state, body, columns, pattern, budget or StepBudget()), state, body, roots)
 
 
-def matches_at(state: State, body: str, pattern: Pattern, roots: list[NodeRow]) -> list[RowMatch]:
+def matches_at(
+    state: State, body: str, pattern: Pattern, roots: list[NodeRow], budget: StepBudget | None = None
+) -> list[RowMatch]:
     """Return a pattern's matches at these roots, in graph order. Only the nodes near them are read."""
     ops = _root_ops(pattern)
     roots = [row for row in roots if ops is None or row.op in ops]
@@ -66,7 +77,8 @@ def matches_at(state: State, body: str, pattern: Pattern, roots: list[NodeRow]) 
         return []
     roots = pick(roots, positions_in_graph_order(ints(row.id for row in roots), state.reader.order(body)))
     columns = _columns_upstream(state.body(body), roots, tree.depth(pattern))
-    return _matches_at_positions(Matcher(state, body, columns, pattern), state, body, range(len(roots)))
+    matcher = Matcher(state, body, columns, pattern, budget or StepBudget())
+    return _matches_at_positions(matcher, state, body, range(len(roots)))
 
 
 def _matches_at_positions(matcher: Matcher, state: State, body: str, roots: Collection[int]) -> list[RowMatch]:
@@ -206,9 +218,10 @@ def nearest_miss(state: State, body: str, pattern: Pattern) -> str:
 
 def _nearest_miss_per_body(state: State, outermost: str, pattern: Pattern) -> Iterator[tuple[int, str]]:
     """Yield each body's nearest miss, as the number of nodes that matched and a description."""
+    budget = StepBudget()
     for body in bodies_under(state, outermost):
         columns = state.body(body).columns()
-        matcher = Matcher(state, body, columns, pattern)
+        matcher = Matcher(state, body, columns, pattern, budget)
         for root in _possible_roots(columns, pattern)[:_ROOTS_TRIED_FOR_A_MISS]:
             matcher.at(root)
         if miss := matcher.nearest_miss:

@@ -1,5 +1,6 @@
 """A pattern, as a tree. Each part stands for a tensor."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -78,6 +79,11 @@ def roots(pattern: Pattern) -> Iterator[Op | Anything]:
     else:
         for child in children(pattern):
             yield from roots(child)
+
+
+def names(pattern: Pattern) -> Counter[str]:
+    """Count how often each name is written in a pattern."""
+    return Counter(part.name for part in parts(pattern) if isinstance(part, Anything | Named) and part.name)
 
 
 def always_bound(pattern: Pattern) -> set[str]:

@@ -81,13 +81,17 @@ def _replace_by_constants(context: EditContext, values: KnownValues, progress: F
     columns = values.columns
     edges = columns.edges
     candidates = columns.is_op(FOLDED_OPS) & ~columns.attrs.where(is_pinned)
+    if not candidates.any():
+        return
+    is_needed = columns.with_consumer(edges.is_control | ~candidates[edges.dst])
+    is_needed |= ~columns.with_consumer(np.ones(len(edges), bool))
+    referenced = {each.name for each in context.body.references(pick(columns.names, np.flatnonzero(candidates)))}
+    is_needed[list(columns.positions(referenced).values())] = True
+    values.keep(is_needed)
     is_folded = np.zeros(len(columns), bool)
     for node in np.flatnonzero(candidates).tolist():
-        is_folded[node] = values.of(node) is not None
-    is_needed = columns.with_consumer(edges.is_control | ~is_folded[edges.dst])
-    is_needed |= ~columns.with_consumer(np.ones(len(edges), bool))
-    referenced = {each.name for each in context.body.references(pick(columns.names, np.flatnonzero(is_folded)))}
-    is_needed[list(columns.positions(referenced).values())] = True
+        is_folded[node] = values.is_known(node)
+    is_needed |= columns.with_consumer(~is_folded[edges.dst])
 
     dependencies = ControlDependencies(context)
     constants = []

@@ -171,7 +171,7 @@ def _trimmed_merge(context: EditContext, columns: Columns, merge: int, is_dead_e
         return [node]
     if not _is_index_read(columns, merge):
         return [node._replace(op="RefIdentity" if row.op == "RefMerge" else "Identity", attrs=attrs)]
-    index = KnownValue(np.array(data[0].pos, np.int32), DType.INT32, (), frozenset())
+    index = KnownValue(np.array(data[0].pos, np.int32), DType.INT32, (), source_bytes=0)
     name = NodeFactory(context, ()).free_name(row.name, "index")
     constant = NewNode(name, "Const", [Input(data[0].src, CONTROL)], index.as_attrs(), row.device)
     types = proto.AttrValue(list={"type": [attrs["T"].type, DType.INT32]})

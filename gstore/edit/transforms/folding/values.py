@@ -1,6 +1,6 @@
 """The values that some tensors of one body have in every run."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,10 +9,11 @@ import numpy as np
 from gstore import proto
 from gstore.analysis.reach import reached_mask
 from gstore.core import attr_sets, elements, tensor
-from gstore.core.arrays import DictionaryColumn, Mask
+from gstore.core.arrays import DictionaryColumn, Mask, compact_ints, group_starts
 from gstore.core.errors import Error
 from gstore.core.inputs import Input
 from gstore.core.rows import NodeRow
+from gstore.core.traversal import reachable
 from gstore.core.values import DType
 from gstore.edit.context import EditContext
 from gstore.edit.transforms.folding.fixed_shapes import FixedShapes, fed_nodes
@@ -44,7 +45,7 @@ class KnownValue(NamedTuple):
     array: Array
     dtype: DType
     waits: tuple[Input, ...]  # the control inputs on the way, and the tensors that were measured and must still run
-    origins: frozenset[tuple[int, int]]  # each constant that it comes from, with its stored size
+    source_bytes: int  # the constants that it comes from take at least so many bytes as stored
 
     def as_attrs(self) -> dict[str, proto.AttrValue]:
         """Return the attributes of a Const that holds the value."""
@@ -55,6 +56,9 @@ class KnownValues:
     """The known values of one body, computed on demand. Nodes are positions in `columns`.
 
     `too_large` has the nodes whose value was not computed only because of its size.
+
+    A value is forgotten once all its consumers are computed, so a chain of ops needs the memory of only a few. If it is
+    asked for after that, it is computed again.
     """
 
     def __init__(self, context: EditContext) -> None:
@@ -62,6 +66,8 @@ class KnownValues:
         self.too_large: set[int] = set()
         self._context = context
         self._known: dict[int, KnownValue | None] = {}
+        self._is_known: dict[int, bool] = {}  # also for the values that were forgotten
+        self._stored_bytes: dict[int, int] = {}  # of each constant that counts
         self.shapes = FixedShapes(context.state, context.name, self.columns)
         self._fed = fed_nodes(context.state, context.name)
         self._has_absent_shards = bool(context.state.meta_graph.absent_shards)
@@ -82,10 +88,36 @@ class KnownValues:
 
     def operands(self, node: int) -> list[int]:
         """Return the nodes that a node's regular inputs read, in order."""
-        edges = self.columns.edges
-        within = slice(self.columns.fanin_starts[node], self.columns.fanin_starts[node + 1])
-        sources: list[int] = edges.src[within][edges.output_index[within] >= 0].tolist()
-        return sources
+        starts, sources = self._operands
+        return list(sources[starts[node] : starts[node + 1]])
+
+    @cached_property
+    def _operands(self) -> tuple[Sequence[int], Sequence[int]]:
+        """The sources of all regular inputs, with the offset at which each node's start."""
+        edges = self.columns.edges.take(~self.columns.edges.is_control)
+        return compact_ints(group_starts(edges.dst, len(self.columns))), compact_ints(edges.src)
+
+    @cached_property
+    def _uses_left(self) -> list[int]:
+        """For each node, how many of the edges that read it lead to a node whose value has not been computed."""
+        counts: list[int] = np.bincount(self.columns.edges.src, minlength=len(self.columns)).tolist()
+        return counts
+
+    @cached_property
+    def _has_controls(self) -> Mask:
+        """A mask of the nodes that have a control input."""
+        return self.columns.with_input(self.columns.edges.is_control)
+
+    def keep(self, nodes: Mask) -> None:
+        """Never forget the values of these nodes, since they will be asked for."""
+        for node in np.flatnonzero(nodes).tolist():
+            self._uses_left[node] += 1
+
+    def is_known(self, node: int) -> bool:
+        """Return whether a node has a known value, without computing a forgotten one again."""
+        if node not in self._is_known:
+            self.of(node)
+        return self._is_known[node]
 
     def of(self, node: int) -> KnownValue | None:
         """Return a node's value, or None unless it is a constant or a foldable op of constants."""
@@ -100,8 +132,19 @@ class KnownValues:
             else:
                 pending.pop()
                 if current not in self._known:
-                    self._known[current] = self._compute(current)
+                    self._record(current, self._compute(current))
         return self._known[node]
+
+    def _record(self, node: int, known: KnownValue | None) -> None:
+        """Cache a node's value, and forget the values of the operands that it was the last to need."""
+        is_first_time = node not in self._is_known
+        self._known[node] = known
+        self._is_known[node] = known is not None
+        if known is not None and is_first_time:
+            for operand in self.operands(node):
+                self._uses_left[operand] -= 1
+                if not self._uses_left[operand]:
+                    self._known.pop(operand, None)
 
     def _compute(self, node: int) -> KnownValue | None:
         """Compute a node's value from the cached values of its operands, or return None if it cannot be folded."""
@@ -121,20 +164,37 @@ class KnownValues:
             return None
         except (ValueError, TypeError, IndexError, OverflowError, Error):  # TensorFlow would fail too
             return None
-        controls = [edge.input for edge in self.columns.inputs_of(node) if edge.is_control]
+        edges = self.columns.inputs_of(node) if self._has_controls[node] else []
+        controls = [edge.input for edge in edges if edge.is_control]
         return known._replace(waits=tuple(dict.fromkeys([*known.waits, *controls])))
 
     def _evaluate(self, node: int, row: NodeRow, dtype: DType, operands: list[KnownValue]) -> KnownValue:
-        """Run a node's kernel. Raise ValueError where TensorFlow might give another result."""
+        """Compute a node's value. Raise ValueError where TensorFlow might give another result."""
         if row.op == "Const":
             return self._constant(node, row, dtype)
         if row.op in MEASURING:
             return self._measured(node, row, dtype)
         self._check_types(row, dtype, operands)
-        origins = frozenset[tuple[int, int]]().union(*(each.origins for each in operands))
+        source_bytes = max((each.source_bytes for each in operands), default=0)
+        try:
+            return self._run_kernel(row, dtype, operands, source_bytes)
+        except TooLarge:  # only now is it worth adding up all the constants upstream
+            return self._run_kernel(row, dtype, operands, self._all_source_bytes(node))
+
+    def _all_source_bytes(self, node: int) -> int:
+        """Return the stored bytes of the constants that a node's value comes from, counting each once."""
+
+        def sources(consumer: int) -> list[int]:
+            """Return the operands whose values a node uses."""
+            return [] if self.columns.ops[consumer] in MEASURING else self.operands(consumer)
+
+        return sum(self._stored_bytes.get(each, 0) for each in reachable([node], sources))
+
+    def _run_kernel(self, row: NodeRow, dtype: DType, operands: list[KnownValue], source_bytes: int) -> KnownValue:
+        """Compute a value from its operands. Raise `TooLarge` if it would be much larger than `source_bytes`."""
         numpy_type = np.dtype(elements.numpy_type(dtype))
         attrs = self._context.state.ops.attrs(row.op, row.attrs)
-        context = KernelContext(attrs, numpy_type, most_elements=_most_bytes(origins) // numpy_type.itemsize)
+        context = KernelContext(attrs, numpy_type, most_elements=_most_bytes(source_bytes) // numpy_type.itemsize)
         arrays = [each.array for each in operands]
         kernel = MOVING.get(row.op) or COMPUTING[row.op]
         with np.errstate(all="ignore"):
@@ -142,7 +202,7 @@ class KnownValues:
         context.check_size(result.shape)
         if result.dtype != numpy_type or (row.op in COMPUTING and any(map(has_subnormals, [*arrays, result]))):
             raise ValueError
-        return KnownValue(result, dtype, tuple(wait for each in operands for wait in each.waits), origins)
+        return KnownValue(result, dtype, tuple(wait for each in operands for wait in each.waits), source_bytes)
 
     def _check_types(self, row: NodeRow, dtype: DType, operands: list[KnownValue]) -> None:
         """Raise ValueError if the operands' types are not the declared ones, or if NumPy rounds them differently."""
@@ -156,16 +216,16 @@ class KnownValues:
         """Return a Const's value. Raise `TooLarge` if it is much larger than its stored form."""
         stored = attr_sets.values_of(row.attrs).get("value", b"")
         size = attr_sets.size_of(stored)
-        origins = frozenset({(node, size)} if size > _SMALL_BYTES else ())
+        source_bytes = self._stored_bytes[node] = size if size > _SMALL_BYTES else 0
         held = attr_sets.peek(stored).tensor
         is_absent = self._has_absent_shards and lacks_values(row.attrs)
         if held.dtype != dtype or is_absent:
             raise ValueError
         # A tensor that stores a single value may claim any shape. Listed integers take a byte or more each.
-        if bounding_size(dim.size for dim in held.tensor_shape.dim) > _most_bytes(origins):
+        if bounding_size(dim.size for dim in held.tensor_shape.dim) > _most_bytes(source_bytes):
             raise TooLarge
         value = proto.AttrValue.FromString(attr_sets.value_bytes(stored, self._context.state.reader.blob))
-        return KnownValue(tensor.to_array(value.tensor), dtype, (), origins)
+        return KnownValue(tensor.to_array(value.tensor), dtype, (), source_bytes)
 
     def _measured(self, node: int, row: NodeRow, dtype: DType) -> KnownValue:
         """Return the value of a Shape, Size or Rank from its input's inferred shape, or raise ValueError."""
@@ -179,7 +239,7 @@ class KnownValues:
         if dims is None or (None in dims and row.op != "Rank"):
             raise ValueError
         array = np.array(MEASURING[row.op](sizes), elements.numpy_type(dtype))
-        return KnownValue(array, dtype, (edge.input,) if self._must_run[source] else (), frozenset())
+        return KnownValue(array, dtype, (edge.input,) if self._must_run[source] else (), source_bytes=0)
 
     @cached_property
     def _must_run(self) -> Mask:
@@ -191,6 +251,6 @@ class KnownValues:
         return reached_mask(columns, np.flatnonzero(starts).tolist(), upstream=False)
 
 
-def _most_bytes(origins: Iterable[tuple[int, int]]) -> int:
-    """Return the most bytes that a value may take, given the constants that it comes from."""
-    return max(_BYTES_ALWAYS_FOLDED, _MOST_GROWTH * sum(size for _, size in origins))
+def _most_bytes(source_bytes: int) -> int:
+    """Return the most bytes that a value may take, given the stored size of the constants that it comes from."""
+    return max(_BYTES_ALWAYS_FOLDED, _MOST_GROWTH * source_bytes)

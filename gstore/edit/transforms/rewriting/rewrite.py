@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gstore.analysis.patterns import syntax, tree
-from gstore.analysis.patterns.search import RowMatch, bodies_under, matches
+from gstore.analysis.patterns.search import RowMatch, matches_under
 from gstore.analysis.patterns.tree import Anything, Either, Named, Op, Pattern, Port
 from gstore.core import limits
 from gstore.core.errors import FormatError, did_you_mean
@@ -24,8 +24,8 @@ def rewrite(context: EditContext, pattern: str, replacement: str) -> int:
     wanted = syntax.parse_replacement(replacement)
     _check_replacement(wanted, tree.always_bound(sought))
     count = 0
-    for body in bodies_under(context.state, context.name):
-        found = list(_non_overlapping(matches(context.state, body, sought)))
+    for body, in_body in matches_under(context.state, context.name, sought).items():
+        found = list(_non_overlapping(in_body))
         if found:
             _replace_all(context.within(body), found, wanted)
         count += len(found)
@@ -159,8 +159,7 @@ def find_matches(context: EditContext, pattern: str) -> dict[str, list[RowMatch]
 
     It is logged so that a rebase can tell whether the pattern still has the same matches.
     """
-    sought = parse_to_replace(pattern)
-    return {body: matches(context.state, body, sought) for body in bodies_under(context.state, context.name)}
+    return matches_under(context.state, context.name, parse_to_replace(pattern))
 
 
 @verb(replacements=_REPLACEMENTS)

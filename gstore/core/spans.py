@@ -188,4 +188,5 @@ def _first_equal_rows(words: NDArray[np.uint64]) -> NDArray[Any] | None:
     first_of_group = np.minimum.reduceat(order, np.flatnonzero(starts_a_group))
     firsts = np.zeros_like(order)
     firsts[order] = first_of_group[starts_a_group.cumsum() - 1]
-    return firsts if np.array_equal(words, words.take(firsts, axis=0)) else None
+    are_equal = all(np.array_equal(column, column[firsts]) for column in words.T)  # by column, to need little memory
+    return firsts if are_equal else None

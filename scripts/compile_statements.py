@@ -49,11 +49,12 @@ OPTIONS = {
 
 
 def variants(statement: Statement) -> Iterator[Statement]:
-    """Yield the variants to ship: one for each value in `OPTIONS`, or for each combination of flags."""
+    """Yield the variants to ship: one for each combination of a first option in `OPTIONS` and of flags."""
+    _, *options = inspect.signature(statement.build).parameters
+    choices = [(False, True)] * len(options)
     if statement.build.__name__ in OPTIONS:
-        return map(statement, OPTIONS[statement.build.__name__])
-    _, *flags = inspect.signature(statement.build).parameters
-    return starmap(statement, product((False, True), repeat=len(flags)))
+        choices[0] = OPTIONS[statement.build.__name__]
+    return starmap(statement, product(*choices))
 
 
 def compiled() -> dict[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import compress, count, pairwise, repeat, starmap
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
@@ -42,6 +42,11 @@ def pick(values: Sequence[T], positions: NDArray[Any]) -> list[T]:
         return list(values[: len(positions)])
     picked: list[T] = np.fromiter(values, object, len(values))[positions].tolist()  # makes no Python ints
     return picked
+
+
+def as_set(values: Collection[T]) -> Container[T]:
+    """Return the values in a container with quick lookups. A set or a dict is not copied."""
+    return values if isinstance(values, Set | Mapping) else set(values)
 
 
 def records(kind: type[R], *columns: Iterable[Any]) -> list[R]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Set
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -159,12 +159,14 @@ class BodyDelta:
         """Return the new name of each node that is added or renamed, by id."""
         return {new.id: new.name for old, new in self.nodes.values() if new and (old is None or old.name != new.name)}
 
-    def lost_names(self) -> set[str]:
+    def lost_names(self) -> Set[str]:
         """Return the names that a removed or renamed node had, and that no node has afterwards."""
         given_up = {old.name for old, new in self.nodes.values() if old and (new is None or new.name != old.name)}
         if given_up:
             given_up.difference_update(row.name for row in self.nodes.opened())
-        return given_up.union(self.removal.names) if self.removal else given_up
+        if self.removal:
+            return self.removal.names | given_up if given_up else self.removal.names
+        return given_up
 
 
 class _Bodies(dict[str, BodyDelta]):

@@ -4,7 +4,7 @@ Each function is given the graph with the change already applied. If the change 
 dangles there too is allowed.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Set
 from typing import NamedTuple
 
 from gstore.core.delta import BodyDelta, Delta
@@ -40,7 +40,7 @@ class _NamedReference(NamedTuple):
     part: str
 
 
-def references(body: BodyReader, changes: BodyDelta, lost_names: set[str], source: State | None) -> Iterator[Fault]:
+def references(body: BodyReader, changes: BodyDelta, lost_names: Set[str], source: State | None) -> Iterator[Fault]:
     """Yield a fault for each colocation or part that names a missing node.
 
     Either the change takes the node away, or it copies the reference from `source` without the node.

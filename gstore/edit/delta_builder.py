@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from gstore import proto
 from gstore.core import attr_sets
-from gstore.core.arrays import Ints, Mask, ints
+from gstore.core.arrays import Ints, Mask, as_set, ints
 from gstore.core.attr_sets import COLOCATION_PREFIX, with_attrs
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns
@@ -200,8 +200,7 @@ class DeltaBuilder:
         `visit` may be shown other names too, and must leave those as they are.
         """
         references = self._body.references(names)
-        parts = self._workspace.state.references.rewritten(self._body.name, references, visit, set(names))
-        self.write(parts)
+        self.write(self._workspace.state.references.rewritten(self._body.name, references, visit, as_set(names)))
 
     def rewrite_colocations(self, names: Mapping[str, str | None]) -> None:
         """Point colocations at new names, or drop those whose new name is None."""

@@ -5,7 +5,9 @@ from collections.abc import Collection, Iterator, Mapping
 from operator import attrgetter
 from typing import NamedTuple, NoReturn
 
-from gstore.core.arrays import ints, pick
+import numpy as np
+
+from gstore.core.arrays import as_set, ints, pick
 from gstore.core.blobs import Blobs, Segment
 from gstore.core.columns import Columns
 from gstore.core.delta import BodyDelta, Delta
@@ -221,9 +223,12 @@ class _OverlayBody(BodyReader):
         is_removed = np.isin(columns.ids, ints(self._delta.removed_ids()))
         if self._delta.removal:
             is_removed |= self._delta.removal.mask
-        is_source = np.fromiter(map(set(names).__contains__, columns.names), bool, len(columns))
-        wanted = is_source[edges.src] & (edges.is_control == control) & ~is_removed[edges.dst]
-        return list(zip(columns.edge_rows(wanted), pick(columns.names, edges.dst[wanted]), strict=True))
+        wanted = (edges.is_control == control) & ~is_removed[edges.dst]
+        sources = np.flatnonzero(columns.with_consumer(wanted))
+        is_named = np.zeros(len(columns), bool)
+        is_named[sources] = list(map(as_set(names).__contains__, columns.name_column.at(sources)))
+        wanted &= is_named[edges.src]
+        return list(zip(columns.edge_rows(wanted), columns.name_column.at(edges.dst[wanted]), strict=True))
 
     def between(self, src: str, dst: int) -> list[Edge]:
         """Return the edges from the node named `src` to the node with the id `dst`."""

@@ -1,7 +1,7 @@
 """The validator that every delta passes. It sees the graph with the delta applied, and looks only near the changes."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import replace
 
 from gstore.core import inputs
@@ -79,7 +79,7 @@ def _name_conflicts(body: BodyReader, new_names: dict[int, str]) -> Iterator[Fau
             yield Fault("name_conflict", f"{count} nodes would be named {name!r}", (name,), advice=_OTHER_NAME)
 
 
-def _dangling_fanouts(body: BodyReader, changes: BodyDelta, lost_names: set[str]) -> Iterator[Fault]:
+def _dangling_fanouts(body: BodyReader, changes: BodyDelta, lost_names: Set[str]) -> Iterator[Fault]:
     """Yield a fault for each name that would be gone while unchanged inputs still read it."""
     consumers_of: dict[str, dict[str, None]] = {}
     for edge, consumer in sorted(body.consumers(lost_names)):

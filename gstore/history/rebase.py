@@ -17,7 +17,7 @@ from gstore.history.attribution import CREDITS
 from gstore.history.merge import lineage
 from gstore.history.merge.sides import Side
 from gstore.history.replay.credits import RebaseCredits
-from gstore.history.replay.own_revisions import OwnWork, operations_in_effect
+from gstore.history.replay.own_revisions import OwnWork
 from gstore.history.replay.replay import Replay
 from gstore.history.replay.settlements import Settlements
 from gstore.history.update import replace_content
@@ -55,7 +55,8 @@ def rebase(workspace: Workspace, onto: RevisionReader, skip: list[int], prefer: 
 
 def _builds_on(head: RevisionReader, onto: RevisionReader) -> bool:
     """Return whether `onto` is the revision that a graph was last forked from or rebased onto, or has last merged."""
-    links = (edit for edit in operations_in_effect(head).values() if edit["do"] in ("fork", "merge", "rebase"))
+    operations = lineage.operations_in_effect(head).values()
+    links = (edit for edit in operations if edit["do"] in ("fork", "merge", "rebase"))
     return next(links, {}).get("digest") == onto.revision_ref.digest
 
 

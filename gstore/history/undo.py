@@ -12,6 +12,7 @@ from gstore.edit.workspace import Workspace
 from gstore.history.compare.differences import differences
 from gstore.history.compare.matching import Matching
 from gstore.history.merge.branches import branch_delta
+from gstore.history.merge.lineage import operations_in_effect
 from gstore.history.merge.sides import MergeConflict, subject_of
 from gstore.history.merge.three_way import three_way
 from gstore.sql.read import changes
@@ -46,6 +47,8 @@ def revert(workspace: Workspace, revision: int) -> Edit:
     if found:
         faults = _revert_faults(head, revision, found)
         raise ConflictError(*faults, conflicts=[each.conflict for each in found])
+    undone = operations_in_effect(head).get(revision, {})
+    workspace.commits_if_unchanged = "skip" in undone or "settled" in undone  # a rebase's choices are undone with it
     return {"do": "revert", "revision": revision}
 
 

@@ -88,7 +88,7 @@ def test_the_same_change_on_both_sides_is_no_conflict(forks):
 def test_a_preferred_value_conflicts_again_when_upstream_changes_it_again(forks):
     origin, fork = forks
     commit(fork, ("set_attr", "w", "value", [5.0]))
-    origin.update(net(w=7, b=0))
+    origin.update(net(w=7))
     fork.rebase(origin, prefer="ours")
     origin.update(net(w=8))
     with refused("conflict", "[2", "[5", "[8"):

@@ -163,8 +163,10 @@ def _cut_down(
     builder.remove(columns.rows(np.flatnonzero(has_name & ~kept)))
     builder.add(added.values())
     _reconnect(builder, columns, kept, has_name, reads_cut, added)
-    builder.rewrite_colocations(dict.fromkeys(removed))
-    _update_occurrences(context, builder, {*removed, *replaced}, added)
+    gone = dict.fromkeys(removed)
+    builder.rewrite_colocations(gone)
+    gone |= dict.fromkeys(replaced)
+    _update_occurrences(context, builder, gone, added)
     builder.apply()
     return removed, added
 

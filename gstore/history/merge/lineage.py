@@ -49,6 +49,11 @@ def links_of(reader: RevisionReader) -> dict[int, dict[str, Any]]:
     return links.read_links(reader.reads, reader.graph, reader.revision)
 
 
+def operations_in_effect(reader: RevisionReader) -> links.Operations:
+    """Return a graph's first edit and the history operations that have not been undone, newest first."""
+    return links.in_effect(links.read_operations(reader.reads, reader.graph, reader.revision))
+
+
 def origin_of(reader: RevisionReader) -> Ancestor | None:
     """Return the revision that a graph was forked from, or None if it is no fork."""
     [edit] = next(catalog.read_log(reader.reads, reader.graph, [1])).edits

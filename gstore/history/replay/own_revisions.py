@@ -9,7 +9,6 @@ from gstore.edit.edit_log import Edit
 from gstore.history.merge import lineage
 from gstore.history.merge.lineage import Ancestor
 from gstore.sql import catalog
-from gstore.sql.read import links
 from gstore.sql.read.revision_reader import RevisionReader
 
 
@@ -19,11 +18,6 @@ class OwnRevision(NamedTuple):
     reader: RevisionReader
     entry: Revision
     edits: list[Edit]
-
-
-def operations_in_effect(reader: RevisionReader) -> links.Operations:
-    """Return a graph's first edit and the history operations that have not been undone, newest first."""
-    return links.in_effect(links.read_operations(reader.reads, reader.graph, reader.revision))
 
 
 class OwnWork:
@@ -99,4 +93,4 @@ class OwnWork:
 
 def _picks_of(reader: RevisionReader) -> list[str]:
     """Return the digests of the revisions that a graph has cherry-picked and kept."""
-    return [edit["digest"] for edit in operations_in_effect(reader).values() if edit["do"] == "cherry_pick"]
+    return [edit["digest"] for edit in lineage.operations_in_effect(reader).values() if edit["do"] == "cherry_pick"]

@@ -196,6 +196,7 @@ class _BodyReader(BodyReader):
         self._remembers = graph.session is not None
         self._by_id: dict[int, NodeRow] = {}
         self._by_name: dict[str, NodeRow | None] = {}
+        self._last_fanouts: dict[bool, tuple[list[str], list[tuple[Edge, str]]]] = {}  # with the names asked for
         self._next_id: int | None = None
 
     def _rows(self, statement: Statement, **parameters: Any) -> list[Row]:
@@ -275,8 +276,14 @@ class _BodyReader(BodyReader):
 
     def fanouts(self, names: Collection[str], control: bool) -> list[tuple[Edge, str]]:
         """Return the regular or control edges out of these nodes, each with its consumer's name."""
-        rows = self._rows(lookups.fanouts(control), names=list(names))
-        return [(Edge(*fields), consumer) for *fields, consumer in rows]
+        listed = list(names)
+        asked, found = self._last_fanouts.get(control, ([], []))
+        if listed != asked:
+            rows = self._rows(lookups.fanouts(control), names=listed)
+            found = [(Edge(dst, pos, src, index, suffix), consumer) for dst, pos, src, index, suffix, consumer in rows]
+        if self._remembers:
+            self._last_fanouts[control] = listed, found
+        return list(found)
 
     def incident_edges(self, node: NodeRow) -> IncidentEdges | None:
         """Return all edges of a node with one statement, or None if it has too many."""
@@ -302,7 +309,7 @@ class _BodyReader(BodyReader):
         """Return the references to these names. For very many names, scan all references instead of looking each up."""
         if len(names) <= _NAMES_WORTH_A_SCAN:
             return list(starmap(Reference, self._rows(lookups.references_to, names=list(names))))
-        wanted = set(names)
+        wanted = core.arrays.as_set(names)
         references = starmap(Reference, self._rows(lookups.all_references))
         return [reference for reference in references if reference.name in wanted]
 

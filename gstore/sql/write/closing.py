@@ -50,28 +50,25 @@ def _close_by_node(syntax: Syntax, table: Table) -> sa.ClauseElement:
     return _close_where(table, syntax.among(_first_key(table), "nodes"))
 
 
-def _in_range(syntax: Syntax, table: Table) -> list[Expression]:
+def _in_range(syntax: Syntax, table: Table, has_gaps: bool) -> list[Expression]:
     """Return the conditions that a row is live, and of a node from `low` to `high` that is not in `kept`."""
     node = _first_key(table)
-    return [
-        *_live_in_body(table),
-        node.between(sa.bindparam("low"), sa.bindparam("high")),
-        ~syntax.among(node, "kept"),
-    ]
+    is_not_kept = [~syntax.among(node, "kept")] if has_gaps else []
+    return [*_live_in_body(table), node.between(sa.bindparam("low"), sa.bindparam("high")), *is_not_kept]
 
 
 @Statement
-def _copy_range_closed(syntax: Syntax, table: Table) -> sa.ClauseElement:
+def _copy_range_closed(syntax: Syntax, table: Table, has_gaps: bool) -> sa.ClauseElement:
     """Insert a closed copy of each live row of a range of nodes."""
     closed = [sa.bindparam("revision") if column is table.c.until else column for column in table.c]
-    rows = sa.select(*closed).where(*_in_range(syntax, table))
+    rows = sa.select(*closed).where(*_in_range(syntax, table, has_gaps))
     return sa.insert(table.core).from_select(table.c.keys(), rows).prefix_with("OR FAIL")
 
 
 @Statement
-def _delete_range(syntax: Syntax, table: Table) -> sa.ClauseElement:
+def _delete_range(syntax: Syntax, table: Table, has_gaps: bool) -> sa.ClauseElement:
     """Delete the live rows of a range of nodes."""
-    return sa.delete(table.core).where(*_in_range(syntax, table))
+    return sa.delete(table.core).where(*_in_range(syntax, table, has_gaps))
 
 
 def _report_progress(table: Table, done: int, total: int) -> None:
@@ -99,8 +96,9 @@ def _close_range(session: Session, table: Table, body: int, revision: int, nodes
     low = nodes.item(0)
     high = nodes.item(-1)
     kept = np.setdiff1d(np.arange(low, high), nodes, assume_unique=True).tolist()
-    session.write(_copy_range_closed(table), key_body=body, low=low, high=high, kept=kept, revision=revision)
-    session.write(_delete_range(table), key_body=body, low=low, high=high, kept=kept)
+    in_range = {"key_body": body, "low": low, "high": high, "kept": kept}
+    session.write(_copy_range_closed(table, bool(kept)), revision=revision, **in_range)
+    session.write(_delete_range(table, bool(kept)), **in_range)
 
 
 def close_in_batches(session: Session, table: Table, body: int, revision: int, keys: list[Row]) -> None:

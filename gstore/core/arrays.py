@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import compress, count, pairwise, repeat, starmap
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
@@ -44,9 +44,11 @@ def pick(values: Sequence[T], positions: NDArray[Any]) -> list[T]:
     return picked
 
 
-def as_set(values: Collection[T]) -> Container[T]:
-    """Return the values in a container with quick lookups. A set or a dict is not copied."""
-    return values if isinstance(values, Set | Mapping) else set(values)
+def as_set(values: Collection[T]) -> Set[T]:
+    """Return the values as a set, without copying those of a set or the keys of a dict."""
+    if isinstance(values, Mapping):
+        return values.keys()
+    return values if isinstance(values, Set) else set(values)
 
 
 def records(kind: type[R], *columns: Iterable[Any]) -> list[R]:

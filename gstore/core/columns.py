@@ -158,15 +158,9 @@ class Columns:
         return records(Edge, dst, edges.pos.tolist(), src, edges.output_index.tolist(), edges.suffix.tolist())
 
     def positions(self, names: Collection[str]) -> dict[str, int]:
-        """Return the position of each of the names that is present.
-
-        One pass is cheaper than keeping a dict of a million names.
-        """
+        """Return the position of each of the names that is present."""
         wanted = set(names)
-        if not wanted:
-            return {}
-        is_wanted = np.fromiter(map(wanted.__contains__, self.names), bool, len(self))
-        return {self.names[at]: at for at in np.flatnonzero(is_wanted).tolist()}
+        return self.name_column.positions(wanted) if wanted else {}
 
     def is_op(self, ops: Collection[str]) -> Mask:
         """Return a mask of the nodes whose op is among `ops`."""
@@ -219,7 +213,7 @@ class Columns:
         inner = edges if is_inner.all() else edges.take(is_inner)
         return Columns(
             self.ids[positions],
-            NodeNames.of(self.name_column.at(positions)),
+            self.name_column.take(positions),
             self.ops.take(positions),
             self.devices.take(positions),
             self.attrs.take(positions),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
 from gstore.core.arrays import pick
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
 
 _END = "\0"  # which follows each name in the buffer, and which no name holds
 _SHARE_WORTH_LISTING = 0.2
+_NAMES_PER_RUN = 20
+_NAMES_WORTH_SEARCHING = 8
 
 
 class NodeNames:
@@ -68,6 +71,41 @@ class NodeNames:
         if self._listed is None and len(positions) < len(self.spans().sizes) * _SHARE_WORTH_LISTING:
             return self.spans().take(positions).texts()
         return pick(self.listed(), positions)
+
+    def take(self, positions: NDArray[Any]) -> NodeNames:
+        """Return a column of the names at the given positions. Long runs of them are copied without being decoded."""
+        breaks = np.flatnonzero(np.diff(positions) != 1) + 1
+        has_long_runs = len(breaks) * _NAMES_PER_RUN < len(positions)
+        if self._listed is not None or not has_long_runs:
+            return NodeNames.of(self.at(positions))
+        data, starts, sizes = self.spans()
+        firsts = positions[np.insert(breaks, 0, 0)]
+        lasts = positions[np.append(breaks - 1, -1)]
+        bounds = zip(starts[firsts].tolist(), (starts[lasts] + sizes[lasts] + 1).tolist(), strict=True)
+        runs = [memoryview(data)[start:stop] for start, stop in bounds]
+        return NodeNames.in_buffer(bytearray().join(runs), sizes[positions])
+
+    def plus(self, names: list[str]) -> NodeNames:
+        """Return the column with more names appended."""
+        if self._listed is not None:
+            return NodeNames.of(self._listed + names)
+        own, more = self.spans(), NodeNames.of(names).spans()
+        return NodeNames.in_buffer(bytearray().join((own.data, more.data)), np.concatenate((own.sizes, more.sizes)))
+
+    def positions(self, wanted: set[str]) -> dict[str, int]:
+        """Return the position of each of the names that is present, in the order of the positions.
+
+        One pass is cheaper than keeping a dict of a million names, and a few searches are cheaper than decoding them.
+        """
+        if self._listed is None and len(wanted) <= _NAMES_WORTH_SEARCHING:
+            found = {}
+            for name in wanted:
+                with suppress(ValueError):
+                    found[self.index(name)] = name
+            return {found[position]: position for position in sorted(found)}
+        names = self.listed()
+        is_wanted = np.fromiter(map(wanted.__contains__, names), bool, len(names))
+        return {names[position]: position for position in np.flatnonzero(is_wanted).tolist()}
 
     def index(self, name: str) -> int:
         """Return the position of a name. Raises ValueError if it is absent."""

@@ -6,8 +6,7 @@ from gstore.core import attr_sets
 from gstore.core.arrays import ABSENT, Ints, Mask, ints, inverse, is_increasing
 from gstore.core.columns import Columns, Edges, edge_keys, positions_in_graph_order
 from gstore.core.delta import BodyDelta
-from gstore.core.names import NodeNames
-from gstore.core.rows import NodeRow
+from gstore.core.rows import Edge, NodeRow
 from gstore.core.system.lazy import np
 
 
@@ -28,14 +27,15 @@ def patched(columns: Columns, delta: BodyDelta, order: Ints | None) -> Columns:
     by_id[ids[live]] = live
     appended = Columns(
         ids,
-        NodeNames.of(columns.names + [row.name for row in opened]),
+        columns.name_column.plus([row.name for row in opened]),
         columns.ops.plus(row.op for row in opened),
         columns.devices.plus(row.device for row in opened),
         columns.attrs.plus(row.attrs for row in opened),
         np.concatenate((columns.stand_ins, ints(row.stand_in for row in opened))),
         _patched_edges(columns, delta, by_id, is_replaced),
     )
-    return appended.take(live)
+    is_only_appended = len(live) == len(ids) and is_increasing(live)
+    return replace(appended, edges=appended.edges.sorted()) if is_only_appended else appended.take(live)
 
 
 def _with_devices_and_attrs(columns: Columns, rows: list[NodeRow]) -> Columns:
@@ -53,15 +53,13 @@ def _patched_edges(columns: Columns, delta: BodyDelta, by_id: Ints, is_replaced:
     An edge follows its consumer's id and its source's name, so it moves to a new row that has that id or name.
     """
     opened = delta.edges.opened()
-    by_name = columns.positions({edge.src for edge in opened})
-    by_name |= {row.name: at for at, row in enumerate(delta.nodes.opened(), len(columns))}
+    by_name = {row.name: at for at, row in enumerate(delta.nodes.opened(), len(columns))}
+    by_name |= columns.positions({edge.src for edge in opened if edge.src not in by_name})
     successors = np.arange(len(columns), dtype=np.int32)  # for each old row, the row that has its name now
-    for at in np.flatnonzero(is_replaced).tolist():
-        successors[at] = by_name.get(columns.names[at], ABSENT)
+    replaced = np.flatnonzero(is_replaced)
+    successors[replaced] = [by_name.get(name, ABSENT) for name in columns.name_column.at(replaced)]
 
-    dst, is_control, pos = np.array(list(delta.edges), np.int64).reshape(-1, 3).T
-    old_keys = edge_keys(columns.ids[columns.edges.dst], columns.edges.is_control, columns.edges.pos)
-    kept = columns.edges.take(~np.isin(old_keys, edge_keys(dst, is_control, pos), assume_unique=True))
+    kept = _without(columns, delta.edges.closed())
     return Edges(
         by_id[np.concatenate((columns.ids[kept.dst], ints(edge.dst for edge in opened)))],
         np.concatenate((kept.pos, ints(edge.pos for edge in opened))),
@@ -69,6 +67,19 @@ def _patched_edges(columns: Columns, delta: BodyDelta, by_id: Ints, is_replaced:
         np.concatenate((kept.output_index, ints(edge.output_index for edge in opened))),
         kept.suffix.plus(edge.suffix for edge in opened),
     )
+
+
+def _without(columns: Columns, closed: list[Edge]) -> Edges:
+    """Return a body's edges without the given ones."""
+    edges = columns.edges
+    if not closed:
+        return edges
+    dst, is_control, pos = np.array([edge.key for edge in closed], np.int64).T
+    consumers = columns.ids[edges.dst]
+    is_closed = np.isin(consumers, dst)
+    keys = edge_keys(consumers[is_closed], edges.is_control[is_closed], edges.pos[is_closed])
+    is_closed[is_closed] = np.isin(keys, edge_keys(dst, is_control, pos))
+    return edges.take(~is_closed)
 
 
 def _keeps_structure(delta: BodyDelta) -> bool:

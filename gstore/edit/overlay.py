@@ -5,9 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from operator import attrgetter
 from typing import NamedTuple, NoReturn
 
-import numpy as np
-
-from gstore.core.arrays import as_set, ints, pick
+from gstore.core.arrays import as_set, ints
 from gstore.core.blobs import Blobs, Segment
 from gstore.core.columns import Columns
 from gstore.core.delta import BodyDelta, Delta

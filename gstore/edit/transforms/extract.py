@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gstore.core import inputs
-from gstore.core.arrays import Mask, pick
+from gstore.core.arrays import Mask
 from gstore.core.columns import Columns
 from gstore.core.errors import Advice, listed
 from gstore.core.inputs import Input
@@ -156,7 +156,7 @@ def _cut_down(
     replaced = {node.name for port, node in added.items() if node.name == port.node}
     has_name = kept.copy()  # the names that remain, for the node itself or for its placeholder
     has_name[[positions[name] for name in replaced]] = True
-    removed = pick(columns.names, np.flatnonzero(~has_name))
+    removed = columns.name_column.at(np.flatnonzero(~has_name))
 
     builder = context.new_delta()
     builder.remove_where(columns, ~has_name)

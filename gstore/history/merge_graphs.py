@@ -12,6 +12,7 @@ from gstore.history.merge.node_mapping import NodeMapping
 from gstore.history.merge.rules import merge_rules
 from gstore.history.merge.several_bases import three_way_over
 from gstore.history.merge.sides import MergeConflict, Side, Three, subject_of
+from gstore.history.merge.three_way import MergeResult
 from gstore.sql.read.revision_reader import RevisionReader
 
 _PREFER = Advice(
@@ -45,7 +46,7 @@ def merge(workspace: Workspace, theirs: RevisionReader, prefer: Side | None) -> 
     if inputs is None:
         problem = f"{ours.graph.name!r} and {theirs.graph.name!r} have no history in common"
         raise NotFoundError.of("unrelated", problem, advice=_PICK_OR_REBASE)
-    resolved = _merge_or_raise(workspace, inputs, theirs, prefer)
+    resolved = _merge_or_raise(workspace, inputs, theirs, prefer).conflicts
     # Without a revision, a later merge would bring that work in again, even if it has been undone since.
     workspace.commits_if_unchanged = bool(resolved) or (not workspace.overlay.delta and lineage.has_work(theirs, ours))
     edit = {"do": "merge", **lineage.link_to(theirs)}
@@ -70,10 +71,10 @@ def _mapping_to(workspace: Workspace, base: RevisionReader) -> NodeMapping:
 
 def merge_changes(
     workspace: Workspace, to_base: NodeMapping, base: RevisionReader, theirs: RevisionReader, prefer: Side | None
-) -> tuple[Workspace, list[MergeConflict]]:
+) -> tuple[Workspace, MergeResult]:
     """Merge the changes from `base` to `theirs` into the workspace, or raise ConflictError.
 
-    Return `theirs` as a branch of the workspace, and the conflicts that `prefer` has resolved.
+    Return `theirs` as a branch of the workspace, and what `prefer` has resolved.
     """
     ops = workspace.state.custom_ops
     ids: SharedIds = {}
@@ -88,9 +89,10 @@ def merge_changes(
 
 def _merge_or_raise(
     workspace: Workspace, inputs: MergeInputs, theirs: RevisionReader, prefer: Side | None
-) -> list[MergeConflict]:
-    """Merge their branch and their rules into the workspace. Return the resolved conflicts, or raise ConflictError."""
-    found, unresolved, takes_whole = three_way_over(workspace, inputs.bases, inputs.theirs, prefer or "ours")
+) -> MergeResult:
+    """Merge their branch and their rules into the workspace. Return what was resolved, or raise ConflictError."""
+    result = three_way_over(workspace, inputs.bases, inputs.theirs, prefer or "ours")
+    found, unresolved, takes_whole = result
     conflicts = [each.conflict for each in found]
     if conflicts and prefer is None:
         advice = _REBASE_A_MODEL if takes_whole else _PREFER
@@ -99,7 +101,7 @@ def _merge_or_raise(
         faults = [_unresolved_fault(fault, prefer or "ours") for fault in unresolved]
         raise ConflictError(*faults, conflicts=conflicts)
     merge_rules(workspace, inputs.common, theirs, lineage.label(theirs))
-    return found
+    return result
 
 
 def _unresolved_fault(fault: Fault, prefer: Side) -> Fault:

@@ -182,3 +182,15 @@ def test_a_merge_infers_each_of_many_nested_functions_a_few_times_and_is_checked
     checks = count_calls(monkeypatch, findings, "check_change")
     ours.merge(theirs)
     assert len(passes) < 12 * depth and len(checks) == 1
+
+
+def test_a_rebase_never_settles_a_merged_freeze_with_the_older_weights(memory):
+    nightly, fork = forks(memory, MONDAY)
+    frozen = nightly.fork("frozen")
+    commit(frozen, ("freeze",))
+    merge = fork.merge(frozen)
+    nightly.update(TUESDAY)
+    with refused("conflict", "whole model", f"skip=[{merge}]"):
+        fork.rebase(nightly, prefer="ours")
+    fork.rebase(nightly, skip=[merge])
+    assert not fork.diff(None, nightly).significant

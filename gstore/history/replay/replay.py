@@ -132,7 +132,11 @@ class Replay:
             except ConflictError as error:
                 swapped = [replace(each, ours=each.theirs, theirs=each.ours) for each in error.conflicts]
             winner = self.settle(revision, 1, [EditConflict(each, fingerprint(astuple(each))) for each in swapped])
-        merge_changes(workspace, to_base, before, revision.reader, prefer="theirs" if winner == "ours" else "ours")
+        prefer: Side = "theirs" if winner == "ours" else "ours"
+        _, result = merge_changes(workspace, to_base, before, revision.reader, prefer)
+        is_update = revision.edits[0]["do"] == "update"  # which brings a whole model on any base
+        if winner == "ours" and result.takes_whole and not is_update:
+            raise ConflictError.of("conflict", "it could only be kept with the whole model of that time")
 
 
 def _title(revision: OwnRevision) -> str:

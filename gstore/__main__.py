@@ -1,5 +1,5 @@
 """Run the `gstore` command as `python -m gstore`."""
 
-from gstore.cli import main
+from gstore.cli import run
 
-main(prog_name="gstore")
+run()

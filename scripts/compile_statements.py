@@ -1,4 +1,4 @@
-"""Write gstore/sql/compiled.json: the text of each statement that a lookup or an everyday edit may run on SQLite.
+"""Write gstore/sql/compiled.json: the text of each statement that a lookup or an everyday command may run on SQLite.
 
 Run it after changing one of them. A test fails until then.
 """
@@ -10,22 +10,26 @@ from itertools import product, starmap
 
 from gstore.sql import catalog, identity_check
 from gstore.sql import tables as t
-from gstore.sql.blobs import blob_reads, interning
+from gstore.sql.blobs import blob_reads, interning, segments
 from gstore.sql.derived import blame_cache, head
 from gstore.sql.engines.sqlite import SqliteSession
-from gstore.sql.read import changes, lookups, snapshots
+from gstore.sql.read import bulk, changes, links, lookups, small_bodies, snapshots
 from gstore.sql.statements import SHIPPED, Statement
 from gstore.sql.write import closing, revision_writer
 
 MODULES = (
     blame_cache,
     blob_reads,
+    bulk,
     catalog,
     changes,
     closing,
     identity_check,
     head,
+    links,
     lookups,
+    segments,
+    small_bodies,
     interning,
     snapshots,
     revision_writer,
@@ -43,7 +47,9 @@ OPTIONS = {
     "last_id": tuple(t.TEXT),
     "_count_rows_of": (),
     "_rows_of": (t.annotation_marks,),
-    "_delete_rows_of": (t.annotation_marks, t.snapshots),
+    "_delete_rows_of": (t.annotation_marks, t.listed_homes, t.listed_variables, t.snapshots),
+    "_texts": tuple(t.TEXT),
+    "_rows": GRAPH_ROWS,
     "_sets": ("id", "hash"),
 }
 

@@ -25,6 +25,7 @@ from gstore.cli import (
     layers,
     lookups,
     patterns,
+    process,
     serving,
     signatures,
     splicing,
@@ -203,3 +204,9 @@ def main(ctx: click.Context, store: str, ops: tuple[str, ...], timeout: float, t
     `gstore COMMAND --help` gives a command's options and an example.
     """
     ctx.obj = App(ctx, store, ops, timeout)
+
+
+def run() -> None:
+    """Run the command as the whole process, which then exits."""
+    with process.collecting_rarely():
+        main(prog_name="gstore")

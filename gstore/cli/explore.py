@@ -9,7 +9,7 @@ from importlib.util import find_spec
 import click
 
 import gstore
-from gstore.cli import files, output
+from gstore.cli import files, output, process
 from gstore.cli.app import App
 from gstore.cli.arguments import STANDARD_STREAM, file_source
 from gstore.cli.options import file_or_graph_argument, pass_app
@@ -37,6 +37,7 @@ def explore(app: App, first: str | None, second: str | None, port: int | None, h
     from gstore.web import browser, server  # noqa: PLC0415  (needs the extra `explore`)
 
     store, specs = _store_and_graphs(app, [spec for spec in (first, second) if spec is not None])
+    process.collect_as_usual()
     with server.listening(store, host, port) as listener:
         url = listener.url_of(specs)
         output.lines([url])

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.functional import ShapeMismatch
 from gstore.analysis.shapes.inference import Inference
-from gstore.analysis.shapes.kinds import Kind, ShapeInfos
+from gstore.analysis.shapes.kinds import Kind, ShapeInfos, kind_in
 from gstore.analysis.shapes.lookup import upstream
 from gstore.analysis.shapes.passes import Pass
 from gstore.analysis.shapes.shape_info import MOST_VALUES, ShapeInfo
@@ -205,7 +205,7 @@ def _may_become_sizes(state: State, body: str, constants: list[NodeRow]) -> set[
     One search goes downstream from all of them. Where it runs out of budget, such an op may follow.
     """
     reader = state.body(body)
-    kind_of = cache(partial(Kind, state))
+    kind_of = cache(partial(kind_in, state))
     seen = {row.id for row in constants}
     sources: dict[str, list[str]] = defaultdict(list)  # by consumer, for the edges that were followed
     size_makers = []

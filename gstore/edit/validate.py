@@ -51,7 +51,8 @@ def _body_faults(state: State, name: str, delta: Delta, source: State | None) ->
     lost_names = changes.lost_names()
     if new_names:
         yield from _name_conflicts(body, new_names)
-    if lost_names:
+    is_dropped_whole = name != MAIN and name not in state.library and not body.count()
+    if lost_names and not is_dropped_whole:
         yield from _dangling_fanouts(body, changes, lost_names)
     rewired = body.numbered(changes.rewired_ids()) if changes.edges else []
     if new_names or changes.edges:

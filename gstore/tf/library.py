@@ -1,11 +1,12 @@
 """A graph's functions: their headers, and which of them are in use."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import lru_cache
 
 from gstore import proto
 from gstore.core import attr_sets, parts, wire
 from gstore.core.arrays import Mask
-from gstore.core.attr_sets import ReadBlob
+from gstore.core.attr_sets import Large, ReadBlob
 from gstore.core.columns import Columns
 from gstore.core.delta import PartWrites
 from gstore.core.reader import GraphReader
@@ -115,7 +116,7 @@ class Library(Collection[str]):
         nodes = np.arange(len(columns)) if among is None else among
         found = set(columns.ops.take(nodes).compact().values)
         for attrs in columns.attrs.take(nodes).compact().values:
-            found |= _possible_functions(_values(attrs, self._reader.blob))
+            found.update(*map(_possible_functions_in, _values(attrs, self._reader.blob)))
         return {name for name in found if name in self}
 
     def reached_from(self, roots: Iterable[str]) -> set[str]:
@@ -160,12 +161,13 @@ def _gradients(data: bytes) -> dict[str, str]:
 
 def functions_called(op: str, attrs: bytes, read_blob: ReadBlob) -> set[str]:
     """Return what a node runs: its op, which may be a function, and the functions that its attributes refer to."""
-    return {op} | _referenced_names(_nested(_values(attrs, read_blob)))
+    return {op}.union(*map(_referenced_names_in, _values(attrs, read_blob)))
 
 
-def _values(attrs: bytes, read_blob: ReadBlob) -> list[proto.AttrValue]:
-    """Return the values in an attribute set, with large tensors cut down to their type and shape."""
-    return [attr_sets.without_weights(value, read_blob) for value in attr_sets.decode(attrs).values.values()]
+def _values(attrs: bytes, read_blob: ReadBlob) -> Iterator[bytes]:
+    """Yield the serialised values in an attribute set, with large tensors cut down to their type and shape."""
+    for value in attr_sets.values_of(attrs).values():
+        yield (value.stub or read_blob(value.digest)) if isinstance(value, Large) else value
 
 
 def _nested(values: Iterable[proto.AttrValue]) -> list[proto.AttrValue]:
@@ -180,6 +182,18 @@ def _nested(values: Iterable[proto.AttrValue]) -> list[proto.AttrValue]:
 def _referenced_names(values: list[proto.AttrValue]) -> set[str]:
     """Return the names of the functions that these values refer to directly."""
     return {call.name for value in values for call in attr_sets.named_functions(value) if call.name}
+
+
+@lru_cache(maxsize=4096)
+def _referenced_names_in(value: bytes) -> frozenset[str]:
+    """Return the functions that a serialised value refers to, at any depth. Most values come again and again."""
+    return frozenset(_referenced_names(_nested([proto.AttrValue.FromString(value)])))
+
+
+@lru_cache(maxsize=4096)
+def _possible_functions_in(value: bytes) -> frozenset[str]:
+    """Return every name in a serialised value that could be a function's."""
+    return frozenset(_possible_functions([proto.AttrValue.FromString(value)]))
 
 
 def _possible_functions(values: Iterable[proto.AttrValue]) -> set[str]:

@@ -101,12 +101,16 @@ class References:
     def __init__(self, reader: GraphReader) -> None:
         self._reader = reader
         self._rows: dict[tuple[str, str], set[BodyReference]] = {}  # by a part's key and digest
+        self._occurrences: dict[tuple[str, str | None], list[NameOccurrence]] = {}  # likewise
 
     def occurrences(self, body: str) -> list[NameOccurrence]:
         """Return every place where a part, other than debug info, names a node of this body."""
         found = []
         for key in sorted(filter(parts.is_fragment, self._reader.parts())):
-            found += _occurrences_in(Part.of(key), self._reader.part(key) or b"")
+            version = key, self._reader.digest(key)
+            if version not in self._occurrences:
+                self._occurrences[version] = _occurrences_in(Part.of(key), self._reader.part(key) or b"")
+            found += self._occurrences[version]
         return [occurrence for occurrence in found if occurrence.body == body]
 
     def rewritten(self, body: str, references: Collection[Reference], visit: Visit, among: Names = None) -> PartWrites:

@@ -68,8 +68,20 @@ assert m.revision == 2 and not any(name.startswith('gstore.edit.transforms.') fo
     assert heavy_imports(tmp_path / "s.db", f"exec({job!r})") == {"google.protobuf"}
 
 
+def test_a_night_of_work_on_a_model_needs_no_sqlalchemy(tmp_path):
+    with gstore.open(tmp_path / "s.db") as store:
+        store.load("g", ROOT / "examples/monday").fork("serving")
+    job = f"""graph, serving = store['g'], store['serving']
+with serving.mutate() as m:
+    m.freeze('serving_default')
+    m.fold_batch_norms()
+graph.update({str(ROOT / "examples/tuesday")!r})
+assert graph.diff(1).significant and graph.view().layers() and not graph.view().check() and serving.rebase(graph)"""
+    assert "sqlalchemy" not in heavy_imports(tmp_path / "s.db", job)
+
+
 def test_a_rebase_knows_the_edits_without_an_earlier_mutation(path):
-    assert heavy_imports(path, "assert store['f'].preview.rebase('g')") == HEAVY
+    assert heavy_imports(path, "assert store['f'].preview.rebase('g')") == HEAVY - {"sqlalchemy"}
 
 
 def test_the_shipped_statements_are_those_that_the_source_gives(path):

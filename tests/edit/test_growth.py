@@ -84,7 +84,7 @@ def test_folding_a_long_sum_takes_memory_linear_in_its_terms(quick):
         return quick(constant("n0", np.ones(32)), *terms, *floats(*(f"n{i + 1} AddV2 n{i} c{i}" for i in range(count))))
 
     peak_of_fold(sum_of(1))  # for the imports
-    assert peak_of_fold(sum_of(1000)) < 15 * peak_of_fold(sum_of(100))
+    assert peak_of_fold(sum_of(1500)) < 1500 * 12_000  # a set of the terms so far, for each sum, would take far more
 
 
 def test_folding_computes_each_value_once_although_some_are_needed_later(quick, monkeypatch):

@@ -53,6 +53,8 @@ class PassThroughs:
 
     def bypass(self, node: InlinedNode) -> None:
         """Rewire a node so that it reads and waits for no pass-through node. Its other control edges stay."""
+        if not node.controls and not any(source.is_pass_through for source, _ in node.inputs):
+            return
         resolved = [self.resolve(output) for output in node.inputs]
         node.inputs = [each.output for each in resolved]
         own = dict.fromkeys(control for control in node.controls if not control.is_pass_through)
@@ -65,7 +67,9 @@ class PassThroughs:
         """Record what a pass-through node's ports give and what waiting for it means. Call it in topological order."""
         own = self._union(map(self._waits_implied_by, node.controls))
         resolved = [self.resolve(output) for output in node.inputs]
-        self._ports[node] = [ResolvedOutput(each.output, self._union([each.waits, own])) for each in resolved]
+        if own:
+            resolved = [ResolvedOutput(each.output, self._union([each.waits, own])) for each in resolved]
+        self._ports[node] = resolved
         self._waits[node] = self._union([own, *(self._waits_implied_by(output.node) for output in node.inputs)])
 
     def _waits_implied_by(self, awaited: InlinedNode) -> Waits:

@@ -1,7 +1,7 @@
 """Trying a pattern at one node, by backtracking. Nodes are known by their positions in the columns."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import permutations
 from typing import NamedTuple
 
@@ -60,6 +60,11 @@ class StepBudget:
         self.left = min(self.left + limits.PATTERN_MEAN_STEPS, limits.PATTERN_STEPS)
 
 
+def _names_also_outside(in_pattern: Mapping[str, int], op: Op) -> list[str]:
+    """Return the names in an op that the rest of the pattern has too, given how often the whole has each."""
+    return [name for name, count in names(op).items() if count < in_pattern[name]]
+
+
 class Matcher:
     """Tries one pattern at the nodes of one body. `nearest_miss` is the failed try that has got furthest so far."""
 
@@ -76,9 +81,7 @@ class Matcher:
             op: {key: cache(AttrTest(state, key, value).passes) for key, value in op.attrs.items()} for op in ops
         }
         self._commutes = cache(self._is_commutative)
-        written = names(pattern)
-        # For each op, the names in it that the rest of the pattern has too.
-        self._shared_names = {op: [name for name, count in names(op).items() if count < written[name]] for op in ops}
+        self._shared_names = cache(partial(_names_also_outside, names(pattern)))
         self._budget = budget
         self._root = 0
 
@@ -144,7 +147,7 @@ class Matcher:
         found = PartialMatch((*found.nodes, node), found.identities, found.tensors)
         may_reorder = self._commutes(self.columns.ops[node], self.columns.attrs[node])
         orders = permutations(inputs, len(op.inputs)) if may_reorder else [inputs]
-        shared_names = self._shared_names[op]
+        shared_names = self._shared_names(op)
         yielded = set()
         for order in orders:
             for each in self._inputs_match(op.inputs, order, found):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.functional import FunctionQuery, FunctionResult
-from gstore.analysis.shapes.kinds import Kind, ShapeInfos
+from gstore.analysis.shapes.kinds import Kind, ShapeInfos, kind_in
 from gstore.analysis.shapes.passes import Pass, PassGenerator
 from gstore.analysis.shapes.plan import Plan, plan
 from gstore.analysis.shapes.shape_info import UNKNOWN, ShapeInfo
@@ -41,7 +41,7 @@ class Inference:
     def __init__(self, state: State, edited: Edited) -> None:
         self.state = state
         self._edited = edited
-        self.kind = cache(partial(Kind, state))
+        self.kind = cache(partial(kind_in, state))
         self.passes: dict[str, list[Pass]] = defaultdict(list)
         self.declared = cache(self._declared)
         self._plans: dict[Hashable, Plan] = {}
@@ -139,6 +139,8 @@ class Inference:
 
         def bound_kind(op: str, attrs: bytes) -> Kind:
             """Return the kind of a node after binding the caller's values to its attributes."""
+            if not callee.bindings:
+                return self.kind(op, attrs)
             blobs = Blobs()
             bound = calls.bound(self.state, attrs, callee.bindings, blobs)
             return self.kind(op, attrs if blobs else bound)  # the state could not read a new blob

@@ -27,6 +27,7 @@ from gstore.tf.state import State
 ShapeInfos = tuple[ShapeInfo, ...]  # one for each input or output of a node
 
 MOST_OUTPUTS = 10_000  # nothing is inferred for a node that has more
+_MOST_SHARED = 4096
 _SHAPE_KEEPING_RULES = (
     elementwise.like_first,
     elementwise.unary_with_values,
@@ -143,9 +144,10 @@ class Kind:
         """Return the inferred outputs, with what the annotation adds where it does not contradict them."""
         if self.annotation is None:
             return inferred
-        if inferred not in self._refined:
-            self._refined[inferred] = tuple(map(refined, inferred, self.annotation))
-        return self._refined[inferred]
+        result = self._refined.get(inferred)
+        if result is None:
+            result = self._refined[inferred] = tuple(map(refined, inferred, self.annotation))
+        return result
 
     def annotation_suffices(self) -> bool:
         """Return whether the annotated shapes are all that can matter to the shapes downstream.
@@ -161,6 +163,23 @@ class Kind:
             if dtype is None or not dtype.is_floating or is_small:
                 return False
         return True
+
+
+_shared_kinds: dict[tuple[str, bytes, int, bool], Kind] = {}
+
+
+def kind_in(state: State, op: str, attrs: bytes) -> Kind:
+    """Return a node's kind. That of a built-in op is shared between states, with all that it has inferred."""
+    is_builtin = op in builtin_ops() and not state.ops.is_given(op) and op not in state.library
+    if not is_builtin or attr_sets.has_large(attrs):
+        return Kind(state, op, attrs)
+    key = op, attrs, state.meta_graph.producer, _lacks_weights(state)
+    kind = _shared_kinds.get(key)
+    if kind is None:
+        if len(_shared_kinds) >= _MOST_SHARED:
+            _shared_kinds.clear()
+        kind = _shared_kinds[key] = Kind(state, op, attrs)
+    return kind
 
 
 def runs_functions(state: State, op: str) -> bool:

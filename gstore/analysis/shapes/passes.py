@@ -106,6 +106,10 @@ class Pass:
 
     def _record(self, node: int, kind: Kind, inferred: ShapeInfos, runs_a_change: bool) -> None:
         """Record a node's outputs, and whether its consumers are dirty. Its annotation counts unless it is dirty."""
+        follows_no_edit = not (self._edited or self.dirty or runs_a_change)
+        if follows_no_edit:
+            self.outputs[node] = kind.refined(inferred)
+            return
         is_edited = bool(self._edited) and self.plan.columns.ids.item(node) in self._edited
         reads_a_change = bool(self.changed) and not self.changed.isdisjoint(self._sources(node))
         reads_maybe_changed = bool(self._maybe_changed) and not self._maybe_changed.isdisjoint(self._sources(node))

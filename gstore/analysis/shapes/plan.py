@@ -1,6 +1,7 @@
 """A body laid out for inference, which may go through it many times."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from gstore.analysis.cycles import is_back_edge
 from gstore.analysis.order import topological_order
 from gstore.analysis.shapes.kinds import MOST_OUTPUTS, Kind
-from gstore.core.arrays import DictionaryColumn, Ints, compact_ints, group_starts
+from gstore.core.arrays import DictionaryColumn, Ints, compact_ints, group_starts, ints, pick
 from gstore.core.columns import Columns, Edges
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, StandIn
@@ -40,7 +41,7 @@ def plan(body: str, columns: Columns, kind_of: Callable[[str, bytes], Kind]) -> 
     # Number the distinct pairs of op and attributes, so as to look up each kind once.
     pairs = columns.ops.codes.astype(np.int64) * len(columns.attrs.values) + columns.attrs.codes
     _, firsts, codes = np.unique(pairs, return_index=True, return_inverse=True)
-    distinct = [kind_of(columns.ops[node], columns.attrs[node]) for node in firsts.tolist()]
+    distinct = list(map(kind_of, columns.ops.take(firsts).tolist(), columns.attrs.take(firsts).tolist()))
     kinds = DictionaryColumn(distinct, codes.astype(np.int32)).tolist()
 
     edges = columns.edges.take(~columns.edges.is_control)
@@ -71,12 +72,16 @@ def _by_index(stand_ins: list[int], kinds: list[Kind]) -> list[int]:
 
 def _ports_in_function(columns: Columns, edges: Edges, kinds: list[Kind]) -> Ints:
     """Return the port that each edge of a function reads, where inputs name outputs as in "node:output:0"."""
-    ports = edges.output_index.copy()
-    for edge, (source, suffix) in enumerate(zip(edges.src.tolist(), edges.suffix.tolist(), strict=True)):
-        read = Input("", ports.item(edge), suffix)
-        if read.names_an_output and not columns.stand_ins[source]:
-            outputs = kinds[source].outputs
-            output, _, _ = suffix[1:].partition(":")
-            port = outputs.port(output, read.output_index) if outputs else None
-            ports[edge] = NO_PORT if port is None else min(port, NO_PORT)
-    return ports
+    stand_ins = columns.stand_ins.tolist()
+    real_kinds = [None if stand_in else kind for kind, stand_in in zip(kinds, stand_ins, strict=True)]
+    sources = pick(real_kinds, edges.src)
+    return ints(map(cache(_port), sources, edges.output_index.tolist(), edges.suffix.tolist()))
+
+
+def _port(source: Kind | None, index: int, suffix: str) -> int:
+    """Return the port that an input in a function reads. `source` is None for a stand-in."""
+    if source is None or not Input("", index, suffix).names_an_output:
+        return index
+    output, _, _ = suffix[1:].partition(":")
+    port = source.outputs.port(output, index) if source.outputs else None
+    return NO_PORT if port is None else min(port, NO_PORT)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 
 from gstore import proto
 from gstore.core.errors import Advice, MutationError
+from gstore.core.in_memory import NO_COLUMNS
 from gstore.core.rows import MAIN
 from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import DeltaBuilder
@@ -78,7 +79,7 @@ def drop_functions(context: EditContext, names: set[str]) -> list[str]:
     builder = context.new_delta()
     builder.write(library.without_listed(dead))
     for name in dead:
-        builder.within(name).remove(context.state.body(name).search(""))
+        builder.within(name).replace_body(NO_COLUMNS)
         builder.write(library.without_header(name))
     builder.apply()
     return dead

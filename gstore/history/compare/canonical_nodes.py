@@ -87,11 +87,11 @@ class CanonicalNodes:
         functions: dict[FunctionSlot, str] = {(): op} if is_call else {}
         values: dict[str, Stored] = {}
         outlines: dict[str, Stored] = {}
-        for key, stored in attr_sets.decode(attrs).values.items():
+        for key, stored in attr_sets.values_of(attrs).items():
             if _is_noise(key) or stored == self.defaults(op).get(key):
                 continue
             value = attr_sets.without_weights(stored, self._state.reader.blob)
-            named = _take_function_names(key, value)
+            named = _take_function_names(key, value) if attr_sets.named_functions(value) else {}
             functions |= named
             if key == "frame_name":
                 value.s = stem(value.s.decode(errors="replace")).encode()

@@ -9,6 +9,7 @@ import numpy as np
 
 from gstore import proto
 from gstore.analysis.flat.flatten import flat_part, needed_columns, stored_part
+from gstore.analysis.flat.inlined import CallInstance
 from gstore.analysis.flat.size import is_cheap_to_inline
 from gstore.analysis.flat.state import FlatState, flattened
 from gstore.core import inputs
@@ -107,6 +108,7 @@ class Computation:
         self.columns = self._with_asset_names(flat.body(MAIN).columns())
         self.inputs = self._tensors(self.signature.inputs.items())
         self.outputs = self._tensors(self.signature.outputs.items())
+        self._calls: dict[CallInstance, list[StoredNode]] = {}  # the calls that lead to each instance
 
     def origin(self, node: int) -> StoredNode:
         """Return the stored node that a flat node comes from."""
@@ -117,14 +119,17 @@ class Computation:
         if self.flat.inlined_nodes is None:
             return [self.origin(node)]
         inlined_node = self.flat.inlined_nodes[self.columns.ids.item(node)]
-        path = (*inlined_node.instance.callers(), inlined_node)
-        return [StoredNode(each.instance.function, each.row) for each in path]
+        instance = inlined_node.instance
+        if instance not in self._calls:
+            self._calls[instance] = [StoredNode(call.instance.function, call.row) for call in instance.callers()]
+        return [*self._calls[instance], StoredNode(instance.function, inlined_node.row)]
 
     @cached_property
     def resources(self) -> dict[str, int]:
         """The positions of the main graph's variables and tables, which all signatures share, by their stored names."""
         nodes = np.flatnonzero(self.columns.is_op(families.VARIABLE | families.TABLE)).tolist()
-        return {self.origin(node).row.name: node for node in nodes if self.origin(node).body == MAIN}
+        origins = {node: self.origin(node) for node in nodes}
+        return {origin.row.name: node for node, origin in origins.items() if origin.body == MAIN}
 
     @cached_property
     def variables(self) -> dict[int, ModelVariable]:

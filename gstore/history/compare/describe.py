@@ -13,7 +13,7 @@ from gstore.history.compare.matching import Matching
 from gstore.history.compare.nodes import node_diff
 from gstore.history.compare.parts import other_changes
 from gstore.history.compare.significant import significant
-from gstore.history.compare.variables import differing_variables, variable_diff
+from gstore.history.compare.variables import differing_variables
 from gstore.tf.parts import PartKind
 from gstore.tf.state import State
 
@@ -44,7 +44,7 @@ def function_diff(old: State, new: State, functions: BodyNames) -> Diff:
 def _variable_diffs(matching: Matching) -> tuple[VariableDiff, ...]:
     """Return the diff of each variable that differs."""
     differing = differing_variables(matching.old, matching.new, matching.variables)
-    return tuple(variable_diff(matching.old, matching.new, pair) for pair in differing)
+    return tuple(map(matching.variable_diff, differing))
 
 
 def _deferred_significant(matching: Matching, found: Differences, faults: Sequence[Change]) -> Callable[[], Diff]:

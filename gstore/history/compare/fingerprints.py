@@ -42,10 +42,16 @@ class Fingerprints:
         self.values = values
         self.roles = roles
         self._stems: dict[int, str] = {}
+        self._canonical: dict[int, CanonicalNode] = {}
+        self._inputs: dict[int, list[FingerprintLink]] = {}
+        self._consumers: dict[int, list[FingerprintLink]] = {}
 
     def canonical(self, node: int) -> CanonicalNode:
         """Return a node's op and attributes without export noise."""
-        return self.canonical_nodes.of(self.columns.ops[node], self.columns.attrs[node])
+        found = self._canonical.get(node)
+        if found is None:
+            found = self._canonical[node] = self.canonical_nodes.of(self.columns.ops[node], self.columns.attrs[node])
+        return found
 
     def name(self, node: int) -> str:
         """Return a node's name."""
@@ -71,8 +77,11 @@ class Fingerprints:
 
     def inputs(self, node: int) -> list[FingerprintLink]:
         """Return a node's regular and control inputs."""
-        starts = self.columns.fanin_starts
-        return [self._link(edge, self.columns.edges.src.item(edge)) for edge in range(starts[node], starts[node + 1])]
+        if node not in self._inputs:
+            starts, sources = self.columns.fanin_starts, self.columns.edges.src
+            edges = range(starts.item(node), starts.item(node + 1))
+            self._inputs[node] = [self._link(edge, sources.item(edge)) for edge in edges]
+        return self._inputs[node]
 
     def operands(self, node: int) -> list[FingerprintLink]:
         """Return a node's regular inputs."""
@@ -80,8 +89,11 @@ class Fingerprints:
 
     def consumers(self, node: int) -> list[FingerprintLink]:
         """Return the edges that leave a node."""
-        starts, edges = self._outgoing
-        return [self._link(edge, self.columns.edges.dst.item(edge)) for edge in edges[starts[node] : starts[node + 1]]]
+        if node not in self._consumers:
+            starts, outgoing = self._outgoing
+            edges = outgoing[starts[node] : starts[node + 1]]
+            self._consumers[node] = [self._link(edge, self.columns.edges.dst.item(edge)) for edge in edges]
+        return self._consumers[node]
 
     def _link(self, edge: int, other_end: int) -> FingerprintLink:
         """Return an edge as a link to the node `other_end`."""

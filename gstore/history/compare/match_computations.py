@@ -167,7 +167,8 @@ def calling_pairs(matched: MatchedComputation) -> list[PositionPair]:
     """Return the matched nodes whose new node names a function."""
     if not matched.new.flat.stored.library:
         return []
-    return [(old, new) for old, new in matched.nodes.pairs() if matched.new.fingerprints.canonical(new).functions]
+    canonical = matched.new.fingerprints.canonical
+    return [(old, new) for old, new in matched.nodes.pairs() if canonical(new).functions]
 
 
 def callees(matched: MatchedComputation, old_node: int, new_node: int) -> list[Callees]:

@@ -1,5 +1,6 @@
 """Matching the nodes of two bodies. Names are trusted, unless matching by structure gives fewer changes."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
@@ -54,9 +55,17 @@ def match_nodes(
     most_suspects = max(_ALL_NAMES_SUSPECT, _SUSPECTS_PER_CHANGE * at_stake)
     if not 0 < np.count_nonzero(is_suspect) <= most_suspects:
         return trusting_names
+    if at_stake <= _count_new_contents(old, new):  # as after retraining, where no other matching can be cheaper
+        return trusting_names
     seeds = _with_known(np.where(is_suspect, ABSENT, by_name), known)
     ignoring_names = _classified(old, new, complete_matching(old, new, seeds, outputs))
     return min(trusting_names, ignoring_names, key=lambda paired: _cost(old, new, paired))
+
+
+def _count_new_contents(old: Fingerprints, new: Fingerprints) -> int:
+    """Count the new nodes for which no old node of the same content is left. Any matching shows at least so many."""
+    old_contents, new_contents = (Counter(map(side.content, range(len(side.columns)))) for side in (old, new))
+    return (new_contents - old_contents).total()
 
 
 def _with_known(counterparts: Ints, known: Mapping[int, int]) -> Ints:

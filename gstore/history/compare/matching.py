@@ -1,12 +1,13 @@
 """The matching of two states: which computation, variable, body and node of one is which of the other."""
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from gstore.history.compare.computations import EntryPoint
 from gstore.history.compare.match_bodies import BodyNames, MatchedBody, hints_from, match_bodies
 from gstore.history.compare.match_computations import MatchedComputation, entry_points, match_computations
 from gstore.history.compare.match_variables import MatchedVariable, Names, by_identity, by_readers, match_variables
+from gstore.history.compare.variables import variable_diff
 from gstore.tf.state import State
 
 
@@ -20,6 +21,7 @@ class Matching:
         self.old = old
         self.new = new
         self.functions = functions
+        self.variable_diff = cache(partial(variable_diff, old, new))  # it reads the values
 
     @cached_property
     def computations(self) -> list[MatchedComputation]:

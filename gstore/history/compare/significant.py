@@ -30,7 +30,7 @@ from gstore.history.compare.match_variables import MatchedVariable
 from gstore.history.compare.matching import Matching
 from gstore.history.compare.nodes import differing_fields, kind_of
 from gstore.history.compare.seeds import idle_seed_keys
-from gstore.history.compare.variables import differing_variables, variable_diff
+from gstore.history.compare.variables import differing_variables
 from gstore.history.compare.versions import NodePair
 from gstore.tf.checkpoint import layout
 from gstore.tf.state import State
@@ -89,7 +89,7 @@ def _variable_diffs(matching: Matching, paired: list[MatchedVariable]) -> Iterat
     old, new = matching.old, matching.new
     for pair in differing_variables(old, new, paired):
         if not (_is_idle_seed(old, pair.old) and _is_idle_seed(new, pair.new)):
-            yield variable_diff(old, new, pair)
+            yield matching.variable_diff(pair)
 
 
 def _is_idle_seed(state: State, variable: ModelVariable | None) -> bool:

@@ -106,11 +106,11 @@ def _largest_change(was: NDArray[Any], now: NDArray[Any]) -> float:
 
     Integers are subtracted exactly, and floats widened first.
     """
-    differs = was != now
-    was, now = was[differs], now[differs]
+    was, now = was.reshape(-1), now.reshape(-1)
     if was.dtype.kind in "biu":
         gaps = np.maximum(was, now).astype(np.uint64) - np.minimum(was, now).astype(np.uint64)
     else:
         with np.errstate(over="ignore", invalid="ignore"):
             gaps = np.abs(np.subtract(now, was, dtype=np.result_type(was.dtype, np.float64)))
-    return float(gaps.max(initial=0, where=~np.isnan(gaps)))
+    largest = gaps.max(initial=0)
+    return float(np.fmax.reduce(gaps, initial=0) if np.isnan(largest) else largest)  # fmax is slow, but skips NaNs

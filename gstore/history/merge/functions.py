@@ -5,6 +5,7 @@ Where the sides conflict in one of those, all of them come from the preferred si
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from gstore import proto
 from gstore.core import wire
@@ -163,6 +164,7 @@ def _header(side: Workspace, name: str | None) -> bytes | None:
     return None if data is None else _with_name(data, "")
 
 
+@lru_cache(maxsize=1024)  # most headers are the same on all sides
 def _with_name(data: bytes, name: str) -> bytes:
     """Return a serialized header with another function name in it."""
     header = proto.FunctionDef.FromString(data)

@@ -163,6 +163,9 @@ class _ScriptReplay:
         self._then = Editor(pairing.then, overwrite, CommitResult())
         self._now = Editor(pairing.now, overwrite, CommitResult())
         self._scripts = {editor: script.begin(editor) for editor in (self._then, self._now)}
+        # An edit without arguments needs nothing of the old graph, which can therefore stop before the last with any.
+        with_names = [position for position, edit in enumerate(self._edits, 1) if edit.keys() != {"do"}]
+        self._last_with_names = max(with_names, default=0)
         self._added: list[int | None] = []
         self._stale: list[EditConflict] = []  # what the script has looked at so far, and is different now
         self._newly_left_out: list[int] = []  # by position
@@ -201,7 +204,7 @@ class _ScriptReplay:
         if edit["do"] == "splice":
             self._replay.own_names.spliced_scopes += (edit["prefix"].removesuffix("/") + "/",)
 
-        if not is_staged and position < len(self._edits):
+        if not is_staged and position < self._last_with_names:
             self._run(self._then, edit)
         self._pairing.note_edit(edit["do"])
 

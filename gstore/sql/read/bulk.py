@@ -1,5 +1,7 @@
 """Reading a whole body into columns. Each column comes back as one text, since a million Python rows are slow."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import ClauseElement, FunctionFilter, Text, bindparam, cast, literal_column, select
 
 from gstore.core.arrays import ABSENT, DictionaryColumn, Ints, ints, inverse, pick
 from gstore.core.columns import Columns, Edges, edge_keys, positions_in_graph_order
@@ -23,6 +24,7 @@ from gstore.sql import tables as t
 from gstore.sql.blobs import interning
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import VERIFY
+from gstore.sql.lazy import sa
 from gstore.sql.read.selects import at_revision
 from gstore.sql.session import Reads, Row
 from gstore.sql.statements import Expression, Statement, Syntax, const
@@ -48,42 +50,43 @@ class _Nodes(NamedTuple):
 
 
 @Statement
-def _nodes(syntax: Syntax) -> ClauseElement:
+def _nodes(syntax: Syntax) -> sa.ClauseElement:
     """Select a body's nodes at a revision, with each column of numbers joined into one text."""
     node = t.nodes.c
     numbers = [node.id, node.name - node.id, node.op * const(_OP_FACTOR) + node.stand_in, node.device, node.attrs]
-    return at_revision(t.nodes, select(*map(syntax.joined_numbers, numbers)))
+    return at_revision(t.nodes, sa.select(*map(syntax.joined_numbers, numbers)))
 
 
 @Statement
-def _regular_edges(syntax: Syntax) -> ClauseElement:
+def _regular_edges(syntax: Syntax) -> sa.ClauseElement:
     """Select a body's regular edges at a revision, with each column of numbers joined into one text.
 
     The last column lists the edges that have an input suffix, each as "dst pos suffix".
     """
     edge = t.regular_edges.c
     numbers = [edge.dst, edge.src - edge.dst, edge.port * const(_OUTPUT_FACTOR) + edge.pos]
-    space = literal_column("' '", Text)
-    entries = syntax.json_list(cast(edge.dst, Text) + space + cast(edge.pos, Text) + space + edge.spelling)
-    with_suffix: Expression = FunctionFilter(entries, edge.spelling != literal_column("''"))  # type: ignore[arg-type]
-    return at_revision(t.regular_edges, select(*map(syntax.joined_numbers, numbers), with_suffix))
+    space = sa.literal_column("' '", sa.Text)
+    entries = syntax.json_list(sa.cast(edge.dst, sa.Text) + space + sa.cast(edge.pos, sa.Text) + space + edge.spelling)
+    with_suffix: Expression = sa.FunctionFilter(entries, edge.spelling != sa.literal_column("''"))  # type: ignore[arg-type]
+    return at_revision(t.regular_edges, sa.select(*map(syntax.joined_numbers, numbers), with_suffix))
 
 
 @Statement
-def _control_edges(syntax: Syntax) -> ClauseElement:
+def _control_edges(syntax: Syntax) -> sa.ClauseElement:
     """Select a body's control edges at a revision, with each column of numbers joined into one text."""
     edge = t.control_edges.c
     numbers = [edge.dst, edge.src - edge.dst, edge.pos]
-    return at_revision(t.control_edges, select(*map(syntax.joined_numbers, numbers)))
+    return at_revision(t.control_edges, sa.select(*map(syntax.joined_numbers, numbers)))
 
 
 @Statement
-def _texts(syntax: Syntax, table: Table) -> ClauseElement:
+def _texts(syntax: Syntax, table: Table) -> sa.ClauseElement:
     """Select a body's names or labels with ids from `low` to `high`, as one JSON array."""
     text = t.TEXT[table]
-    in_range = table.c.id.between(bindparam("low"), bindparam("high"))
-    page = select(table.c[text]).where(table.c.body == bindparam("body"), in_range).order_by(table.c.id).subquery()
-    return select(syntax.json_list(page.c[text]))
+    in_range = table.c.id.between(sa.bindparam("low"), sa.bindparam("high"))
+    texts = sa.select(table.c[text]).where(table.c.body == sa.bindparam("body"), in_range)
+    page = texts.order_by(table.c.id).subquery()
+    return sa.select(syntax.json_list(page.c[text]))
 
 
 def read_columns(

@@ -1,12 +1,13 @@
 """Reading links: the log entries of a fork, a merge or a rebase, which name a revision of another graph."""
 
+from __future__ import annotations
+
 import json
 from typing import Any
 
-from sqlalchemy import ClauseElement, bindparam, or_, select
-
 from gstore.sql import catalog
 from gstore.sql.catalog import GraphRecord
+from gstore.sql.lazy import sa
 from gstore.sql.session import Reads
 from gstore.sql.statements import Statement, Syntax, const
 from gstore.sql.tables import LIVE, graphs, revisions
@@ -19,12 +20,12 @@ _EDIT_PATTERNS = {name: f'[{{"do":"{name}"%' for name in ("merge", "cherry_pick"
 
 
 @Statement
-def _operations(syntax: Syntax) -> ClauseElement:
+def _operations(syntax: Syntax) -> sa.ClauseElement:
     """Select the number and edits of revision 1, and of those up to `upto` that bring in work or undo it."""
     log = revisions.c
-    is_wanted = or_(log.number == const(1), *(log.edits.like(bindparam(name)) for name in _EDIT_PATTERNS))
-    entries = select(log.number, log.edits).where(log.graph == bindparam("graph"), log.number <= bindparam("upto"))
-    return entries.where(is_wanted)
+    is_wanted = sa.or_(log.number == const(1), *(log.edits.like(sa.bindparam(name)) for name in _EDIT_PATTERNS))
+    entries = sa.select(log.number, log.edits).where(log.graph == sa.bindparam("graph"))
+    return entries.where(log.number <= sa.bindparam("upto"), is_wanted)
 
 
 def read_operations(reads: Reads, graph: GraphRecord, upto: int) -> Operations:
@@ -78,11 +79,12 @@ def links_of_dropped(reads: Reads, lineage: str, upto: int) -> Links:
 
 
 @Statement
-def _graphs_with_revision(syntax: Syntax) -> ClauseElement:
+def _graphs_with_revision(syntax: Syntax) -> sa.ClauseElement:
     """Select the names of the live graphs whose revision `number` has the digest `digest`, oldest graph first."""
     log = revisions.c
-    digest = select(log.digest).where(log.graph == graphs.c.id, log.number == bindparam("number")).scalar_subquery()
-    names = select(graphs.c.name).where(graphs.c.state == const(LIVE), digest == bindparam("digest"))
+    is_the_revision = log.graph == graphs.c.id, log.number == sa.bindparam("number")
+    digest = sa.select(log.digest).where(*is_the_revision).scalar_subquery()
+    names = sa.select(graphs.c.name).where(graphs.c.state == const(LIVE), digest == sa.bindparam("digest"))
     return names.order_by(graphs.c.id)
 
 

@@ -1,15 +1,16 @@
 """Reading many small functions at once. One by one, each takes ten statements, whatever its size."""
 
+from __future__ import annotations
+
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
-
-from sqlalchemy import ClauseElement, func, select
 
 from gstore.core.arrays import Ints, ints, pick
 from gstore.core.columns import Columns, positions_in_graph_order
 from gstore.core.rows import Edge, NodeRow
 from gstore.sql import tables as t
+from gstore.sql.lazy import sa
 from gstore.sql.read.selects import at_revision_in_any_body, edge_columns, node_columns
 from gstore.sql.session import Reads
 from gstore.sql.statements import Statement, Syntax
@@ -19,19 +20,19 @@ _MOST_NODES = 200  # a larger body is quicker to read by its columns
 
 
 @Statement
-def _counts(syntax: Syntax) -> ClauseElement:
+def _counts(syntax: Syntax) -> sa.ClauseElement:
     """Count the nodes of each body in `bodies` at a revision. A body may have two rows, to be summed."""
     node = t.nodes.c
-    columns: list[Any] = [node.body, func.count()]
-    counts = select(*columns).where(syntax.among(node.body, "bodies")).group_by(node.body)
+    columns: list[Any] = [node.body, sa.func.count()]
+    counts = sa.select(*columns).where(syntax.among(node.body, "bodies")).group_by(node.body)
     return at_revision_in_any_body(t.nodes, counts)
 
 
 @Statement
-def _rows(syntax: Syntax, table: Table) -> ClauseElement:
+def _rows(syntax: Syntax, table: Table) -> sa.ClauseElement:
     """Select the nodes or edges of the bodies in `bodies` at a revision, each after its body's id."""
     content = node_columns() if table is t.nodes else edge_columns(table)
-    rows = select(table.c.body, *content).where(syntax.among(table.c.body, "bodies"))
+    rows = sa.select(table.c.body, *content).where(syntax.among(table.c.body, "bodies"))
     return at_revision_in_any_body(table, rows)
 
 

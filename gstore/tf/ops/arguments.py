@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from gstore import proto
@@ -123,6 +124,7 @@ def _types(definition: proto.OpDef.ArgDef, attrs: Attrs) -> tuple[DType | None, 
     return tuple(_dtype(number, definition.is_ref) for number in numbers)
 
 
+@lru_cache(maxsize=256)
 def _dtype(number: int, is_ref: bool) -> DType | None:
     """Return the type with this number, as a reference type if `is_ref`, or None if the number is unset."""
     if number == DType.INVALID:

@@ -39,6 +39,7 @@ class ModelVariables(Mapping[str, ModelVariable]):
         self._reader = reader
         self._checkpoint = checkpoint
         self._last = _Found(None, {}, {}, {})
+        self._checked_generation: int | None = None
 
     def __getitem__(self, name: str) -> ModelVariable:
         return self._completed(self._found.by_name[name])
@@ -89,6 +90,8 @@ class ModelVariables(Mapping[str, ModelVariable]):
     @property
     def _found(self) -> _Found:
         """The variables, which are discovered again if a node or a part that decides them has changed."""
+        if self._checked_generation == self._reader.generation:
+            return self._last
         version = (self._reader.node_changes, *map(self._reader.digest, _DECIDING_PARTS))
         if self._last.version != version:
             variables = discover(self._reader, self._saved_objects())
@@ -98,6 +101,7 @@ class ModelVariables(Mapping[str, ModelVariable]):
                 by_key={key: variable for variable in variables for key in variable.keys},
                 by_handle={node: variable for variable in variables for node in variable.nodes},
             )
+        self._checked_generation = self._reader.generation
         return self._last
 
     def _saved_objects(self) -> proto.TrackableObjectGraph | None:

@@ -1,6 +1,7 @@
 """What a graph's saver restores: the checkpoint key of each handle node, found by following the assignments."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 from gstore import proto
@@ -8,6 +9,7 @@ from gstore.core import attr_sets, inputs, limits, tensor
 from gstore.core.errors import Error
 from gstore.core.reader import BodyReader, GraphReader
 from gstore.core.rows import MAIN, Edge, NodeRow, StandIn
+from gstore.core.system.lazy import np
 from gstore.core.values import DType, Shape
 from gstore.tf.library import Library
 from gstore.tf.meta_graph import MetaGraph
@@ -106,7 +108,7 @@ def callee(row: NodeRow) -> str:
 
 def _run_by_saver(reader: GraphReader, ops: frozenset[str]) -> Iterator[_Output]:
     """Yield the nodes with these ops that restoring runs, in the main graph and in the functions that it calls."""
-    library = Library(reader)
+    signature_of = cache(Library(reader).signature)
     bodies: dict[str, _Nodes] = {}
     followed: set[tuple[str, int]] = set()  # each call is followed once, so that recursion ends
     pending = [(MAIN, _CallInstance(_upstream(reader.body(MAIN), restore_op(reader)), {}, None))]
@@ -115,7 +117,7 @@ def _run_by_saver(reader: GraphReader, ops: frozenset[str]) -> Iterator[_Output]
         for row in instance.nodes.rows.values():
             if row.op in ops:
                 yield _Output(instance, row)
-            function = library.signature(callee(row))
+            function = signature_of(callee(row))
             if function is None or (body, row.id) in followed:
                 continue
             followed.add((body, row.id))
@@ -127,8 +129,8 @@ def _run_by_saver(reader: GraphReader, ops: frozenset[str]) -> Iterator[_Output]
 
 def _whole(body: BodyReader) -> _Nodes:
     """Read all the nodes of a body, with their regular inputs."""
-    rows = body.search("")
-    return _Nodes(rows, body.fanins([row.id for row in rows], control=False))
+    columns = body.columns()
+    return _Nodes(columns.rows(np.arange(len(columns))), columns.edge_rows(~columns.edges.is_control))
 
 
 def _upstream(body: BodyReader, name: str) -> _Nodes:

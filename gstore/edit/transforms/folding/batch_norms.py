@@ -6,6 +6,7 @@ of w alone, so that is linear(x, w * scale) + (bias * scale + offset).
 """
 
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -29,8 +30,11 @@ from gstore.edit.transforms.rewriting.rewrite import TakenMatches, replacement_o
 from gstore.edit.transforms.rewriting.unused import needed_by_parts, remove_unused_upstream
 from gstore.edit.verbs.declare import verb
 
-_FORWARD = "(Conv2D | Conv3D | DepthwiseConv2dNative | MatMul | BatchMatMulV2)(x, w)"
-_TRANSPOSED = "(Conv2DBackpropInput | Conv3DBackpropInputV2)(_, w, x)"
+_FORWARD_OPS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul", "BatchMatMulV2")
+_TRANSPOSED_OPS = ("Conv2DBackpropInput", "Conv3DBackpropInputV2")
+_LINEAR_OPS = _FORWARD_OPS + _TRANSPOSED_OPS
+_FORWARD = f"({' | '.join(_FORWARD_OPS)})(x, w)"
+_TRANSPOSED = f"({' | '.join(_TRANSPOSED_OPS)})(_, w, x)"
 _LINEAR = f"(linear := {_FORWARD} | {_TRANSPOSED})"
 _SQUEEZED = f"(squeezed := Squeeze({_LINEAR})) | {_LINEAR}"  # as a convolution in one dimension ends
 _RESULT = f"(result := BatchToSpaceND({_SQUEEZED}, block, crops) | {_SQUEEZED})"  # as a dilated one ends
@@ -41,6 +45,7 @@ _UNFUSED = f"(AddV2 | Add)(Mul({_BIASED}, scale), offset)"  # as Keras 3 writes 
 _ANY_NORM = f"{_FUSED_OPS}(*_) | (AddV2 | Add)(Mul(left, right), offset)"
 _OPERANDS = frozenset({"w", "bias", "gamma", "beta", "mean", "variance", "scale", "offset"})
 _FLOATS = (DType.FLOAT, DType.DOUBLE, DType.HALF)
+_parsed = cache(syntax.parse)
 
 
 class _Folded(NamedTuple):
@@ -60,7 +65,8 @@ def fold_batch_norms(context: EditContext) -> Report:
     kept: dict[str, str] = {}
     with context.trusted_edit():
         for body in folded_bodies(context):
-            for pattern in map(syntax.parse, (_FUSED, _UNFUSED)):
+            has_linear_op = body.body.columns().is_op(_LINEAR_OPS).any()
+            for pattern in map(_parsed, (_FUSED, _UNFUSED) if has_linear_op else ()):
                 found = matches(context.state, body.name, pattern)
                 plans = list(_plans(body, found, kept)) if found else []
                 if plans:
@@ -73,7 +79,7 @@ def fold_batch_norms(context: EditContext) -> Report:
 
 def _remaining_norms(context: EditContext) -> Iterator[str]:
     """Yield the body's fused batch norms, and the sums that scale and shift a tensor by constant arrays."""
-    found = matches(context.state, context.name, syntax.parse(_ANY_NORM))
+    found = matches(context.state, context.name, _parsed(_ANY_NORM))
     if not found:
         return
     values = KnownValues(context)
@@ -161,8 +167,11 @@ def _loses_precision(exact: Array, rounded: Array) -> bool:
     A single small weight among large ones may underflow, since it adds little to any sum.
     """
     limits = np.finfo(rounded.dtype)
+    is_tiny = np.abs(rounded) < limits.tiny
+    if not exact[is_tiny].any():
+        return False
     if rounded.dtype != np.float16:
-        rounded = np.where(np.abs(rounded) < limits.tiny, 0, rounded)  # as TensorFlow reads subnormal numbers
+        rounded = np.where(is_tiny, 0, rounded)  # as TensorFlow reads subnormal numbers
     window = tuple(range(exact.ndim - 2))  # the last two axes are the channels
     errors = np.abs(rounded - exact).sum(window)
     sizes = np.abs(exact).sum(window)

@@ -60,6 +60,8 @@ def call_live_branches(context: EditContext, values: KnownValues, progress: Fold
         calls.append(NewNode(row.name, op, reads, new_attrs, row.device, in_place_of=row))
         progress.folded.append(row.name)
         progress.maybe_unused.add(condition.src)
+    if not calls:
+        return
     dependencies.add_all()
     builder = context.new_delta()
     builder.add(calls)

@@ -91,6 +91,9 @@ def _replace_by_constants(context: EditContext, values: KnownValues, progress: F
     is_folded = np.zeros(len(columns), bool)
     for node in np.flatnonzero(candidates).tolist():
         is_folded[node] = values.is_known(node)
+    progress.kept |= {columns.names[node]: _TOO_LARGE for node in values.too_large if columns.ops[node] != "Const"}
+    if not is_folded.any():
+        return
     is_needed |= columns.with_consumer(~is_folded[edges.dst])
 
     dependencies = ControlDependencies(context)
@@ -114,4 +117,3 @@ def _replace_by_constants(context: EditContext, values: KnownValues, progress: F
     builder.apply()
     progress.folded += [each.name for each in constants]
     progress.maybe_unused |= set(pick(columns.names, edges.src[is_folded[edges.dst]]))
-    progress.kept |= {columns.names[node]: _TOO_LARGE for node in values.too_large if columns.ops[node] != "Const"}

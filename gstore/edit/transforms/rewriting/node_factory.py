@@ -44,6 +44,8 @@ class NodeFactory:
 
     def add_all(self) -> None:
         """Add the new nodes to the body."""
+        if not self._nodes:
+            return
         builder = self._context.new_delta()
         builder.add(self._nodes)
         builder.apply()

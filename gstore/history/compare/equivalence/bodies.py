@@ -3,9 +3,7 @@
 import ntpath
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
-from functools import cached_property
-
-import numpy as np
+from functools import cache, cached_property
 
 from gstore import proto
 from gstore.core import attr_sets, inputs, wire
@@ -17,7 +15,7 @@ from gstore.history.compare.computations import Computation, EntryPoint, as_stor
 from gstore.history.compare.equivalence.attributes import GRADIENT, IMPLEMENTS, SHARED_NAME, Attributes, sorted_out
 from gstore.history.compare.equivalence.contents import Contents
 from gstore.history.compare.equivalence.isomorphism import Description, Vertex
-from gstore.history.compare.equivalence.scopes import Scope
+from gstore.history.compare.equivalence.scopes import InputEdge, Scope
 from gstore.tf import assets
 from gstore.tf.effects import Effects
 from gstore.tf.library import RESULT_PREFIX
@@ -36,6 +34,8 @@ class Bodies:
     def __init__(self, state: State, contents: Contents) -> None:
         self._state = state
         self._contents = contents
+        self._functions = set(state.library)
+        self._restore_attrs = cache(lambda state, attrs: state.ops.attrs("RestoreV2", attrs))
         self._scopes: dict[str, Scope] = {}
         self._attributes: dict[tuple[str, bytes], Attributes] = {}
 
@@ -70,13 +70,13 @@ class Bodies:
 
     def _node(self, scope: Scope, node: int) -> Description:
         """Describe a node by its op, device, attributes and inputs, and by what a loader puts in it."""
-        row = scope.columns.row(node)
+        row = scope.rows[node]
         if row.stand_in == StandIn.MISSING:
             return self._missing(scope.body, row.name)
         attributes = self._attributes_of(scope, node)
         facts: dict[str, Hashable] = {"op": row.op, "device": row.device, **attributes.facts}
         links = self._links_of(attributes)
-        if row.op in self._state.library:
+        if row.op in self._functions:
             del facts["op"]
             links["op"] = self.function(row.op)
         if resource := self._resource_name(scope, node):
@@ -93,22 +93,20 @@ class Bodies:
             facts["values"] = self._values_without_saver(row.name)
 
         controls = []
-        edges = scope.columns.edges
         for edge in scope.edges_into(node):
-            source = edges.src.item(edge)
-            if edges.output_index[edge] == CONTROL:
-                controls.append(self._node_at(scope, source))
-            elif restored := self._restored_tensor(scope, source, edges.output_index.item(edge)):
-                links[f"input {edges.pos[edge]}"] = restored
+            if edge.output_index == CONTROL:
+                controls.append(self._node_at(scope, edge.source))
+            elif restored := self._restored_tensor(scope, edge.source, edge.output_index):
+                links[f"input {edge.pos}"] = restored
             else:
-                links[f"input {edges.pos[edge]}"] = self._node_at(scope, source)
-                facts[f"the port of input {edges.pos[edge]}"] = self._port(scope, edge)
+                links[f"input {edge.pos}"] = self._node_at(scope, edge.source)
+                facts[f"the port of input {edge.pos}"] = self._port(scope, edge)
         place = f" of function {scope.body!r}" if scope.body else ""
         return Description(f"node {row.name!r}{place}", facts, links, controls, attributes.annotations)
 
     def _attributes_of(self, scope: Scope, node: int) -> Attributes:
         """Return a node's attributes, with the defaults filled in."""
-        op, attrs = scope.columns.ops[node], scope.columns.attrs[node]
+        op, attrs = scope.rows[node].op, scope.rows[node].attrs
         if (op, attrs) not in self._attributes:
             values = canonical_nodes_of(self._state).defaults(op) | dict(attr_sets.decode(attrs).values)
             self._attributes[op, attrs] = sorted_out(scope.state, values)
@@ -119,14 +117,13 @@ class Bodies:
         links = {words: self.function(name) for words, name in attributes.functions.items()}
         return links | {f"attr {key}": Vertex(self._shared_name, (key, name)) for key, name in attributes.names.items()}
 
-    def _port(self, scope: Scope, edge: int) -> Hashable:
+    def _port(self, scope: Scope, edge: InputEdge) -> Hashable:
         """Return a key for the output, or the list of outputs, that a regular edge reads."""
-        edges = scope.columns.edges
-        index, suffix = edges.output_index.item(edge), edges.suffix[edge]
+        index, suffix = edge.output_index, edge.suffix
         if scope.body == MAIN:
             return index
-        source = scope.columns.row(edges.src.item(edge))
-        if source.op not in self._state.library:
+        source = scope.rows[edge.source]
+        if source.op not in self._functions:
             return index, suffix
         # The names of a function's results are noise, so they are turned into a number.
         port = self._state.ports(scope.body).port(source, Input(source.name, index, suffix))
@@ -187,10 +184,10 @@ class Bodies:
 
     def _must_run(self, scope: Scope, node: int) -> bool:
         """Return whether a function may run a node even if no result needs it."""
-        op, stand_in = scope.columns.ops[node], scope.columns.stand_ins[node]
+        op, stand_in = scope.rows[node].op, scope.rows[node].stand_in
         if stand_in:
-            return bool(stand_in == StandIn.RESULT)  # which includes the control results
-        is_call = op in self._state.library or bool(self._attributes_of(scope, node).functions)
+            return stand_in == StandIn.RESULT  # which includes the control results
+        is_call = op in self._functions or bool(self._attributes_of(scope, node).functions)
         return is_call or self._state.ops.may_have_effect(op)
 
     @cached_property
@@ -243,7 +240,7 @@ class Bodies:
         scope = Scope(flat, MAIN, restoring=Computation(flat, entry))
         effects = Effects(self._state)
         found: dict[bytes | None, list[Vertex]] = defaultdict(list)
-        for node, row in enumerate(scope.columns.rows(np.arange(len(scope.columns)))):
+        for node, row in enumerate(scope.rows):
             if row.op in families.RESTORE or not effects.of(row.op, row.attrs):
                 continue
             sources = scope.sources(node)
@@ -264,7 +261,7 @@ class Bodies:
         """Describe one output of a RestoreV2 by the values that it reads, and not by their key."""
         path, keys, slices = scope.sources(node)
         key = scope.strings(keys)[port].decode(errors="replace")
-        dtypes = scope.state.ops.attrs("RestoreV2", scope.columns.attrs[node]).get("dtypes", proto.AttrValue())
+        dtypes = self._restore_attrs(scope.state, scope.rows[node].attrs).get("dtypes", proto.AttrValue())
         facts = {
             "values": self._contents.tensor(key),
             "slice": scope.strings(slices)[port],
@@ -275,7 +272,12 @@ class Bodies:
 
 def _serialised(attrs: Mapping[str, proto.AttrValue]) -> dict[str, Stored]:
     """Return the attributes of a function or an argument in the form that those of a node are stored in."""
-    return {key: wire.canonical(attrs[key]) for key in sorted(attrs)}
+    return {key: _serialised_value(attrs[key]) for key in sorted(attrs)}
+
+
+def _serialised_value(value: proto.AttrValue) -> bytes:
+    """Return an attribute's value in canonical bytes. Only one that names functions has maps to sort."""
+    return wire.canonical(value) if attr_sets.named_functions(value) else value.SerializeToString()
 
 
 def _without_names_and_attributes(header: proto.FunctionDef) -> bytes:

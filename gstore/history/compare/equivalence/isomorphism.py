@@ -53,6 +53,15 @@ def first_mismatch(old: Vertex, new: Vertex) -> Mismatch | None:
     return _Walk().run(_Pair(old, new, ""))
 
 
+def _differing_fact(old: Description, new: Description) -> str | None:
+    """Return the key of the first fact or annotation in which two vertices differ, or None."""
+    if old.facts != new.facts:
+        for key in (*old.facts, *new.facts):
+            if key not in old.facts or key not in new.facts or old.facts[key] != new.facts[key]:
+                return key
+    return next((key for key, value in old.annotations.items() if new.annotations.get(key, value) != value), None)
+
+
 class _Walk:
     """The state of one call of `first_mismatch`: the one-to-one pairing so far, and the pairs yet to be compared."""
 
@@ -70,8 +79,10 @@ class _Walk:
         while self._pending or with_members:
             if self._pending:
                 pair = self._pending.popleft()
-                aspect = self._differing_fact(pair) or self._pair_links(pair, is_root=pair is roots)
-                if self._described(pair.old).members or self._described(pair.new).members:
+                old, new = self._described(pair.old), self._described(pair.new)
+                entry = None if pair is roots else pair.entry
+                aspect = _differing_fact(old, new) or self._pair_links(old.links, new.links, entry)
+                if old.members or new.members:
                     with_members.append(pair)
             else:
                 pair = with_members.popleft()
@@ -82,9 +93,10 @@ class _Walk:
 
     def _described(self, vertex: Vertex) -> Description:
         """Return a vertex's description, which is made only once."""
-        if vertex not in self._descriptions:
-            self._descriptions[vertex] = vertex.describe(*vertex.arguments)
-        return self._descriptions[vertex]
+        description = self._descriptions.get(vertex)
+        if description is None:
+            description = self._descriptions[vertex] = vertex.describe(*vertex.arguments)
+        return description
 
     def _pair(self, pair: _Pair) -> bool:
         """Pair two vertices, and queue them. Return False if either has another counterpart already."""
@@ -95,21 +107,15 @@ class _Walk:
         self._pending.append(pair)
         return True
 
-    def _differing_fact(self, pair: _Pair) -> str | None:
-        """Return the key of the first fact or annotation in which two vertices differ, or None."""
-        old, new = self._described(pair.old), self._described(pair.new)
-        for key in (*old.facts, *new.facts):
-            if key not in old.facts or key not in new.facts or old.facts[key] != new.facts[key]:
-                return key
-        return next((key for key, value in old.annotations.items() if new.annotations.get(key, value) != value), None)
+    def _pair_links(self, old: Mapping[str, Vertex], new: Mapping[str, Vertex], entry: str | None) -> str | None:
+        """Pair the vertices that two vertices link to. Return the key of the first link that does not fit, or None.
 
-    def _pair_links(self, pair: _Pair, is_root: bool) -> str | None:
-        """Pair the vertices that two vertices link to. Return the key of the first link that does not fit, or None."""
-        old, new = self._described(pair.old).links, self._described(pair.new).links
+        `entry` is None for the roots, each of whose links is an entry of its own.
+        """
         for key in {**old, **new}:
             if key not in old or key not in new:
                 return key
-            if not self._pair(_Pair(old[key], new[key], key if is_root else pair.entry)):
+            if not self._pair(_Pair(old[key], new[key], key if entry is None else entry)):
                 return key
         return None
 
@@ -119,20 +125,28 @@ class _Walk:
         new = dict.fromkeys(self._described(pair.new).members)
         if len(old) != len(new):
             return False
-        unpaired_old = sorted((vertex for vertex in old if vertex not in self._new_of), key=self._name_order)
-        unpaired_new = sorted((vertex for vertex in new if vertex not in self._taken), key=self._name_order)
-        by_colour: dict[int, deque[Vertex]] = defaultdict(deque)
-        for vertex in unpaired_new:
-            by_colour[self._colour(vertex, _COLOUR_DEPTH)].append(vertex)
-        for vertex in unpaired_old:
-            if alike := by_colour[self._colour(vertex, _COLOUR_DEPTH)]:
-                self._pair(_Pair(vertex, alike.popleft(), pair.entry))
-        # The rest differ. They are paired all the same, so that the walk finds out in what.
+        unpaired_old = [vertex for vertex in old if vertex not in self._new_of]
+        unpaired_new = [vertex for vertex in new if vertex not in self._taken]
+        has_a_choice = len(unpaired_old) > 1 or len(unpaired_new) > 1
+        if has_a_choice:
+            unpaired_old.sort(key=self._name_order)
+            unpaired_new.sort(key=self._name_order)
+            self._pair_by_colour(unpaired_old, unpaired_new, pair.entry)
+        # The rest may differ. They are paired all the same, so that the walk finds out in what.
         other_old = [vertex for vertex in unpaired_old if vertex not in self._new_of]
         other_new = [vertex for vertex in unpaired_new if vertex not in self._taken]
         for before, after in zip(other_old, other_new, strict=False):
             self._pair(_Pair(before, after, pair.entry))
         return all(self._new_of.get(vertex) in new for vertex in old)
+
+    def _pair_by_colour(self, old: list[Vertex], new: list[Vertex], entry: str) -> None:
+        """Pair the vertices that look alike, in their order."""
+        by_colour: dict[int, deque[Vertex]] = defaultdict(deque)
+        for vertex in new:
+            by_colour[self._colour(vertex, _COLOUR_DEPTH)].append(vertex)
+        for vertex in old:
+            if alike := by_colour[self._colour(vertex, _COLOUR_DEPTH)]:
+                self._pair(_Pair(vertex, alike.popleft(), entry))
 
     def _name_order(self, vertex: Vertex) -> str:
         """Return a key that sorts by name, with dense_9 before dense_10, so that renumbering keeps the order."""

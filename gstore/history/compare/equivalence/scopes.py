@@ -1,19 +1,29 @@
 """A set of nodes, with the lookups that describing them takes."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from gstore import proto
 from gstore.analysis.reach import reached_mask
 from gstore.core import attr_sets, limits, tensor
-from gstore.core.arrays import Mask
+from gstore.core.arrays import Mask, records
 from gstore.core.errors import Error
 from gstore.core.inputs import CONTROL
-from gstore.core.rows import StandIn
+from gstore.core.rows import NodeRow, StandIn
 from gstore.core.values import DType
 from gstore.history.compare.computations import Computation
 from gstore.tf.state import State
+
+
+class InputEdge(NamedTuple):
+    """An input of a node, whose source is given by position."""
+
+    source: int
+    pos: int
+    output_index: int
+    suffix: str
 
 
 class Scope:
@@ -31,14 +41,26 @@ class Scope:
         """The position of each node, by its name."""
         return {name: node for node, name in enumerate(self.columns.names)}
 
-    def edges_into(self, node: int) -> range:
-        """Return the positions of a node's input edges."""
-        return range(self.columns.fanin_starts[node], self.columns.fanin_starts[node + 1])
+    @cached_property
+    def rows(self) -> list[NodeRow]:
+        """The row of each node."""
+        return self.columns.rows(np.arange(len(self.columns)))
+
+    @cached_property
+    def _edges(self) -> list[InputEdge]:
+        """The input edges of all nodes, in order."""
+        edges = self.columns.edges
+        fields = edges.src, edges.pos, edges.output_index, edges.suffix
+        return records(InputEdge, *(field.tolist() for field in fields))
+
+    def edges_into(self, node: int) -> list[InputEdge]:
+        """Return a node's input edges."""
+        starts = self.columns.fanin_starts
+        return self._edges[starts.item(node) : starts.item(node + 1)]
 
     def sources(self, node: int) -> list[int]:
         """Return the nodes that a node's regular inputs read."""
-        edges = self.columns.edges
-        return [edges.src.item(edge) for edge in self.edges_into(node) if edges.output_index[edge] != CONTROL]
+        return [edge.source for edge in self.edges_into(node) if edge.output_index != CONTROL]
 
     def results_that_need(self, name: str) -> tuple[bool, ...]:
         """Return whether any of a function's results needs a node, and whether any of its control results does."""

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from bodies import typed
-from graphs import commit, graph_def, refused
+from graphs import commit, floats, graph_def, refused
 from variable_models import first_generation
 
 CHAIN = ["x Placeholder", "a Neg x", "b Relu a", "c Neg x"]
@@ -141,3 +141,24 @@ def test_an_order_that_both_sides_once_had_does_not_come_back(memory):
     commit(theirs, ("set_op", "b", "Tanh"))
     ours.merge(theirs)
     assert list(ours.view()) == ["b", "a", "x"] and ours.view()["b"].op == "Tanh"
+
+
+@pytest.mark.parametrize("edit", [("set_op", "new", "Abs"), ("remove", "new")])
+@pytest.mark.parametrize("through_another", [False, True])
+def test_a_node_that_was_merged_in_and_renamed_is_still_the_other_sides_node(memory, edit, through_another):
+    main = memory.load("main", graph_def(*floats("x Placeholder", "y Neg x")))
+    author, other = main.fork("author"), main.fork("other")
+    commit(author, ("build", "new", "Relu", "x"))
+    other.merge(author)
+    main.merge(other if through_another else author)
+    commit(main, ("rename", "new", "renamed"))
+    commit(author, ("set_device", "y", "/cpu:0"))
+    main.merge(author)
+
+    commit(author, edit)
+    if edit[0] == "remove":
+        with refused("conflict", "renamed"):
+            main.merge(author)
+    else:
+        main.merge(author)
+        assert main.view()["renamed"].op == "Abs" and "new" not in main.view()

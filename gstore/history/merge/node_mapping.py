@@ -89,6 +89,47 @@ def map_nodes(start: RevisionReader, end: RevisionReader, ops: CustomOps) -> Nod
 
 def by_identity(start: RevisionReader, end: RevisionReader) -> NodeMapping | None:
     """Return the mapping that follows nodes through forks and merges, or None if no such path is in the store."""
+    found = _through_links(start, end)
+    if found is None or start.graph.root_digest == end.graph.root_digest:
+        return found
+    found = _with_renamed_copies(found, end)
+    return _with_renamed_copies(found.inverted(), start).inverted()
+
+
+def _with_renamed_copies(found: NodeMapping, end: RevisionReader) -> NodeMapping:
+    """Return the mapping with a removed and an added node taken for one, if that had the same name after a merge."""
+    gone = {Origin(found.renaming.new(old.function), old.name): old for old, new in found.moves if old and not new}
+    added: dict[str, list[str]] = {place.function: [] for place in gone}  # only where something is gone
+    for old, new in found.moves:
+        if new and not old and new.function in added:
+            added[new.function].append(new.name)
+    sources: dict[Origin, Origin] = {}  # for each added node that is a copy
+    for function, names in added.items():
+        for name, earlier in _names_after_merges(end, function, names):
+            place = Origin(function, name)
+            if place not in sources and (source := gone.pop(Origin(function, earlier), None)):
+                sources[place] = source
+    if not sources:
+        return found
+    paired = {Move(None, new) for new in sources} | {Move(old, None) for old in sources.values()}
+    moves = [move for move in found.moves if move not in paired] + [Move(old, new) for new, old in sources.items()]
+    return NodeMapping(found.renaming, moves, found.resorted)
+
+
+def _names_after_merges(reader: RevisionReader, function: str, names: list[str]) -> Iterator[tuple[str, str]]:
+    """Yield the name of each given node with the name that it had after each merge into its graph, newest first."""
+    merges = sorted((number for number in lineage.links_of(reader) if number > 1), reverse=True) if names else []
+    present = {row.id: row.name for row in reader.body(function).named(names)} if merges else {}
+    for merged in map(reader.at, merges):
+        if not present or merged.body_id(function) != reader.body_id(function):
+            return
+        rows = merged.body(function).numbered(present)
+        present = {row.id: present[row.id] for row in rows}
+        yield from ((present[row.id], row.name) for row in rows)
+
+
+def _through_links(start: RevisionReader, end: RevisionReader) -> NodeMapping | None:
+    """Return the mapping by way of the latest merge of one revision into the other, or else through forks."""
     if linking := _revision_linking_to(start, end):
         found = _through_forks(linking, end)
         return found and _within_graph(start, linking).then(found).rejoined(start, end)

@@ -31,10 +31,24 @@ COMPARISONS = [
     ("export", "export", "file_rewrite", "seconds"),
     ("durable one-node edit", "commit", "ladybug_commit", "ms each"),
 ]
+WRITES = [
+    ("load, with history", "ours.load", "dolt.load", "seconds"),
+    ("one-node revision", "writes.commit", "dolt.commit", "ms each"),
+    ("add a node with its edge", "writes.insert", "dolt.insert", "ms each"),
+    ("eight writers", "writes.writers", "dolt.writers", "ms each"),
+    ("diff of many moved nodes", "writes.diff", "dolt.diff", "seconds"),
+    ("add 100,000 nodes", "writes.build", "peers.file_build", "seconds"),
+    ("move every MatMul", "writes.move", "peers.file_move", "seconds"),
+    ("extract one tower", "writes.extract", "peers.file_extract", "seconds"),
+    ("fork", "writes.fork", "ours.load", "seconds"),
+]
+# The load that a module's tasks need first, unless it is gstore's.
+LOADS = {"peers": "peers.ladybug_load", "dolt": "dolt.load"}
 WHOLE_GRAPH_JOBS = [
     f"ours.{job}" for job in ("load", "order", "frames", "summary", "visit", "export", "fork", "move_many", "extract")
 ]
 SUITES = [
+    "writes",
     "peers",
     "flat",
     "queries",
@@ -66,7 +80,7 @@ class Bench:
                 folder.mkdir()
                 self.spawn("graph.write", folder, nodes)
             if not task.endswith("load") and not task.startswith(("peers.file", "peers.rustworkx")):
-                self.measure("peers.ladybug_load" if task.startswith("peers") else "ours.load", nodes)
+                self.measure(LOADS.get(task.partition(".")[0], "ours.load"), nodes)
             samples = [self.spawn(task, folder, nodes) for _ in range(runs)]
             self.results[task, nodes] = {key: statistics.median(each[key] for each in samples) for key in samples[0]}
         return self.results[task, nodes]
@@ -85,9 +99,19 @@ class Bench:
 
     def peers(self) -> Iterator[str]:
         for title, ours, theirs, figure in COMPARISONS:
-            a, b = (self.measure(task, runs=self.runs)[figure] for task in (f"ours.{ours}", f"peers.{theirs}"))
-            self.ratios[f"{title} ({theirs.partition('_')[0]})"] = a / b
-            yield f"{title:34} {a:9.4g} / {b:<9.4g} {figure:8} = {a / b:.2f} of {theirs}"
+            yield self.compared(title, f"ours.{ours}", f"peers.{theirs}", figure)
+
+    def writes(self) -> Iterator[str]:
+        for comparison in WRITES:
+            yield self.compared(*comparison)
+
+    def compared(self, title: str, ours: str, theirs: str, figure: str) -> str:
+        """Measure two tasks, note their ratio for the chart, and return a line with both figures."""
+        a, b = (self.measure(task, runs=self.runs)[figure] for task in (ours, theirs))
+        peer = theirs.removeprefix("peers.").replace(".", "_")
+        if not peer.startswith("ours"):
+            self.ratios[f"{title} ({peer.partition('_')[0]})"] = a / b
+        return f"{title:34} {a:9.4g} / {b:<9.4g} {figure:8} = {a / b:.2f} of {peer}"
 
     def flat(self) -> Iterator[str]:
         for task in ("lookup", "commit", "insert", "neighbour_diff"):
@@ -164,7 +188,7 @@ class Bench:
 def draw_chart(ratios: dict[str, float], path: Path) -> None:
     from matplotlib import pyplot
 
-    figure, axes = pyplot.subplots(figsize=(7.5, 3.6), layout="constrained")
+    figure, axes = pyplot.subplots(figsize=(7.5, 0.6 + 0.3 * len(ratios)), layout="constrained")
     colours = ["#0969da" if ratio <= 1 else "#bf8700" for ratio in ratios.values()]
     axes.bar_label(axes.barh(list(ratios), list(ratios.values()), 0.6, color=colours), fmt="%.2f", padding=3)
     axes.axvline(1, color="#57606a", linewidth=0.8, linestyle="--", zorder=0)
@@ -187,9 +211,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join([*SUITES, "scale"]))
     parser.add_argument("--nodes", type=int, default=1_000_000)
-    parser.add_argument("--runs", type=int, default=3, help="for peers, flat and models, which report the median")
+    parser.add_argument("--runs", type=int, default=3, help="for writes, peers, flat and models; the median counts")
     parser.add_argument("--postgres", metavar="URL", help="a server on which databases may be made and dropped")
-    parser.add_argument("--chart", type=Path, help="draw the peers suite to this file")
+    parser.add_argument("--chart", type=Path, help="draw the writes and peers suites to this file")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch), args.nodes, args.postgres, args.runs)

@@ -4,15 +4,20 @@ The graph is shaped like a training job's: towers of 500 gated residual layers w
 after every tenth, gradients, one learning rate that every layer reads, long scoped names, and shuffled nodes.
 """
 
+import multiprocessing
 import random
 import time
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 LAYERS = 500
 NODES_PER_TOWER = 12 * LAYERS + 13 * (LAYERS // 10) + 2
 TEMPLATE = "tower_####"  # the tower's number is put in its place, in names and in weights
+WRITERS = 8
+COMMITS_PER_WRITER = 200
+ADDED_NODES = 100_000
 
 
 class Setting(NamedTuple):
@@ -32,6 +37,18 @@ class Setting(NamedTuple):
     def probe(self) -> str:
         return f"{self.towers[0]}/encoder/layer_4/out"
 
+    @property
+    def output(self) -> str:
+        return f"{self.towers[0]}/logits"
+
+    def additions(self, count: int) -> list[tuple[str, str]]:
+        """Return some nodes, each with a name for a new node that is to read it."""
+        return [(source, f"{source}/added_{number}") for number, source in enumerate(self.sample(count))]
+
+    def chain(self) -> list[tuple[str, str]]:
+        """Return the same for a long chain of new nodes."""
+        return list(pairwise([self.probe, *(f"chain/link_{number}" for number in range(ADDED_NODES))]))
+
     def sample(self, count: int) -> list[str]:
         chance, towers = random.Random(time.time_ns()), self.towers
         ends = ["out", "dense/MatMul", "dense/kernel", "dense/kernel/read", "gate/split", "gate/Tanh", "residual/add"]
@@ -46,6 +63,27 @@ def each(work: Callable[[Any], object], items: Sequence[Any]) -> dict[str, float
     for item in items:
         work(item)
     return {"ms each": 1000 * (time.perf_counter() - start) / len(items)}
+
+
+def each_after_first(work: Callable[[Any], object], items: Sequence[Any]) -> dict[str, float]:
+    """Return the mean time without that of the first item, which pays for imports."""
+    work(items[0])
+    return each(work, items[1:])
+
+
+def racing(write: Callable[[Any, list[str]], None], store: object, setting: Setting) -> dict[str, float]:
+    """Return the time for each commit while several new processes write to one store, from their start to their end."""
+    spawning = multiprocessing.get_context("spawn")
+    shares = [setting.sample(COMMITS_PER_WRITER) for _ in range(WRITERS)]
+    processes = [spawning.Process(target=write, args=(store, names)) for names in shares]
+    start = time.perf_counter()
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    took = time.perf_counter() - start
+    assert not any(process.exitcode for process in processes), "a writer failed"
+    return {"ms each": 1000 * took / (WRITERS * COMMITS_PER_WRITER)}
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -84,17 +84,21 @@ def fork(setting: Setting) -> None:
     opened(setting).fork("fork", 1)
 
 
+def move_products(m: gstore.Mutation) -> None:
+    for node in m.view.find(op="MatMul"):
+        m.set_device(node, "/cpu:1")
+
+
 def move_many(setting: Setting) -> None:
     """After `fork`."""
     with gstore.open(target(setting))["fork"].mutate("Move") as m:
-        for node in m.view.find(op="MatMul"):
-            m.set_device(node, "/cpu:1")
+        move_products(m)
 
 
 def extract(setting: Setting) -> None:
     """After `fork`."""
     with gstore.open(target(setting))["fork"].mutate("Extract") as m:
-        m.extract([f"{setting.towers[0]}/logits"])
+        m.extract([setting.output])
 
 
 def move(graph: gstore.Graph, name: str) -> None:

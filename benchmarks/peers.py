@@ -1,9 +1,10 @@
 """The same jobs without gstore: on the file itself, with rustworkx, and in the graph database LadybugDB."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
-from graph import Setting, each, megabytes
+from graph import Setting, each, megabytes, seconds
 
 
 def parsed(setting: Setting) -> Any:
@@ -21,12 +22,52 @@ def file_scan(setting: Setting) -> None:
     assert [node.name for node in parsed(setting).node for tensor in node.input if producer(tensor) == probe]
 
 
-def file_rewrite(setting: Setting) -> None:
+def rewriting(setting: Setting, edit: Callable[[Any], None]) -> None:
+    """Parse the file, change the message, and write it durably."""
     graph = parsed(setting)
-    graph.node[0].device = "/cpu:0"
+    edit(graph)
     with (setting.folder / "rewritten.pb").open("wb") as file:
         file.write(graph.SerializeToString())
         os.fsync(file.fileno())
+
+
+def timed_rewrite(setting: Setting, edit: Callable[[Any], None]) -> dict[str, float]:
+    return {"seconds": seconds(lambda: rewriting(setting, edit))}
+
+
+def file_rewrite(setting: Setting) -> None:
+    def move_one(graph: Any) -> None:
+        graph.node[0].device = "/cpu:0"
+
+    rewriting(setting, move_one)
+
+
+def file_build(setting: Setting) -> dict[str, float]:
+    def add_chain(graph: Any) -> None:
+        for source, name in setting.chain():
+            node = graph.node.add(name=name, op="Relu", input=[source])
+            node.attr["T"].type = 1
+
+    return timed_rewrite(setting, add_chain)
+
+
+def file_move(setting: Setting) -> dict[str, float]:
+    def move_products(graph: Any) -> None:
+        for product in (node for node in graph.node if node.op == "MatMul"):
+            product.device = "/cpu:1"
+
+    return timed_rewrite(setting, move_products)
+
+
+def file_extract(setting: Setting) -> dict[str, float]:
+    def keep_one_tower(graph: Any) -> None:
+        unreached = {node.name: node for node in graph.node}
+        needed = [unreached.pop(setting.output)]
+        for node in needed:  # the list grows
+            needed += [unreached.pop(name) for name in map(producer, node.input) if name in unreached]
+        graph.CopyFrom(type(graph)(node=needed, versions=graph.versions))
+
+    return timed_rewrite(setting, keep_one_tower)
 
 
 def rustworkx_order(setting: Setting) -> None:

@@ -225,3 +225,18 @@ def test_a_load_on_two_threads_leaves_the_switch_interval_as_it_was(memory):
         memory.load("bad", graph)
     assert min(during) < before == sys.getswitchinterval()
     assert list(memory) == ["f", "g"]
+
+
+@pytest.mark.parametrize("odd_input", ["x", "x:0", f"x:{2**31 - 1}"])
+def test_the_rows_of_a_large_graph_hold_odd_names_and_inputs(memory, odd_input):
+    odd_names = ['"quoted"', "back\\slash\\u0041", "é☃😀", "\x1b\n\x7f", "12", "1e3", "null", "[1]", ""]
+    names = [*odd_names, *(f"n{i}" for i in range(26_000))]
+    graph = proto.GraphDef(node=[{"name": "x", "op": "A"}])
+    for name, previous in zip(names, ["x", *names], strict=False):
+        graph.node.add(name=name, op="B", input=[previous])
+    graph.node[-1].input.extend([odd_input] * 10)
+    memory.load("g", graph)
+    memory.verify()
+    stored = memory.sql("SELECT consumer, source FROM v_edges WHERE input_index = 0")
+    assert dict(stored) == dict(zip(names, ["x", *names], strict=False))
+    assert memory["g"].view()[names[-1]].regular_fanins[-1].port == int(odd_input.partition(":")[2] or 0)

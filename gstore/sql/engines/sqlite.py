@@ -16,6 +16,7 @@ from gstore.sql import identity_check, migrate
 from gstore.sql.database import RESTORE, Database, OpenOptions
 from gstore.sql.engines import graph_locks, locks
 from gstore.sql.engines.sqlite_insert import inserts
+from gstore.sql.engines.sqlite_json_insert import as_items, insert_items
 from gstore.sql.engines.sqlite_query import run_query
 from gstore.sql.identity_check import RevisionRef, SeenHead
 from gstore.sql.lazy import sa
@@ -29,6 +30,7 @@ C = TypeVar("C", bound=sqlite3.Connection)
 APPLICATION_ID = int.from_bytes(b"gsto")
 _OLDEST_VERSION = (3, 32)  # before it, json_each damages characters beyond U+FFFF, and statements take 999 values
 _OUTLAST_SECONDS = 2.0
+_ROWS_WORTH_JSON = 10_000
 _PRAGMAS = """
     PRAGMA synchronous = FULL;  -- NORMAL can lose acknowledged commits when the power fails
     PRAGMA fullfsync = ON;  -- on macOS, fsync alone does not reach the disk
@@ -117,6 +119,10 @@ class SqliteSession(Session):
 
     def _insert(self, table: Table, columns: Mapping[str, Column], constants: dict[str, int | str], count: int) -> None:
         """Insert rows with statements that each take many of them."""
+        items = as_items(columns) if count >= _ROWS_WORTH_JSON else None
+        if items:
+            insert_items(self.execute, table.name, items, constants)
+            return
         for insert in inserts(table.name, columns, constants, count):
             self.execute(insert.sql, insert.values)
 

@@ -9,7 +9,6 @@ from gstore.sql.session import Column, as_list
 Constants = Mapping[str, int | str]
 
 _MOST_VARIABLES = 32_000  # SQLite allows 32,766
-_MOST_ROWS = 5000  # of a statement; a writer's batch of rows is a multiple of it
 
 
 class Insert(NamedTuple):
@@ -22,18 +21,16 @@ class Insert(NamedTuple):
 def inserts(table: str, columns: Mapping[str, Column], constants: Constants, count: int) -> Iterator[Insert]:
     """Yield the statements that insert `count` rows. `constants` are the columns that all the rows share."""
     width = len(columns)
-    # All rows are laid out at once. Each step in Python between two statements may have to wait for the GIL.
-    values: list[Any] = [0] * (count * width)
-    for first, column in enumerate(columns.values()):
-        values[first::width] = as_list(column)
-    shared = list(constants.values())
     start = 0
     # A statement is prepared for each number of rows, so a size is used only if it would run a few times.
-    sizes = [size for size in (min(_MOST_VARIABLES // width, _MOST_ROWS), 100) if 4 * size <= count]
+    sizes = [size for size in (_MOST_VARIABLES // width, 100) if 4 * size <= count]
     for size in (*sizes, 1):
         sql = _insert_sql(table, tuple(columns), tuple(constants), size)
         while count - start >= size:
-            yield Insert(sql, shared + values[start * width : (start + size) * width])
+            values: list[Any] = [*constants.values()] + [0] * (size * width)
+            for first, column in enumerate(columns.values(), len(constants)):
+                values[first::width] = as_list(column[start : start + size])
+            yield Insert(sql, values)
             start += size
 
 

@@ -32,7 +32,7 @@ from gstore.sql.tables import Table
 from gstore.sql.write import closing
 
 NO_PARENT = Head(0, 0, "")
-_ROWS_PER_BATCH = 50_000
+_ROWS_PER_BATCH = 250_000
 _MANY_ROWS = 1000
 
 

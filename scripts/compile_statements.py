@@ -13,7 +13,7 @@ from gstore.sql import tables as t
 from gstore.sql.blobs import blob_reads, interning, segments
 from gstore.sql.derived import blame_cache, head
 from gstore.sql.engines.sqlite import SqliteSession
-from gstore.sql.read import bulk, changes, links, lookups, small_bodies, snapshots
+from gstore.sql.read import bulk, changed_nodes, changes, links, lookups, small_bodies, snapshots
 from gstore.sql.statements import SHIPPED, Statement
 from gstore.sql.write import closing, revision_writer
 
@@ -22,6 +22,7 @@ MODULES = (
     blob_reads,
     bulk,
     catalog,
+    changed_nodes,
     changes,
     closing,
     identity_check,

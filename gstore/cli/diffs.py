@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
 import gstore
+from gstore import history
 from gstore.cli import output
 from gstore.cli.app import App
 from gstore.cli.arguments import STANDARD_STREAM, file_source
@@ -25,15 +27,20 @@ every_change_option = click.option(
 def print_all_changes(found: gstore.Diff) -> None:
     """Print every change in a diff, coloured by the first character of its line."""
     output.clear_progress()
-    colours = {} if os.environ.get("NO_COLOR") else _COLOURS
-    for line in str(found).splitlines():
-        sign = line[:1]
-        click.echo(click.style(line, fg=colours[sign]) if sign in colours else line)
+    is_coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    for block in history.compare.diff.text_blocks(found):
+        click.echo("\n".join(map(_coloured, block.splitlines())) if is_coloured else block, color=True)
+
+
+def _coloured(line: str) -> str:
+    """Return a line of a diff in the colour of its first character, if that has one."""
+    colour = _COLOURS.get(line[:1])
+    return click.style(line, fg=colour) if colour else line
 
 
 def print_significant(found: gstore.Diff, option_for_all: str) -> None:
     """Print the significant changes, and a line that counts the rest."""
-    hidden_count = _insignificant_count(found)
+    hidden_count = history.compare.diff.insignificant_count(found)
     print_all_changes(found.significant)
     if hidden_count:
         count = output.counted(hidden_count, "more change" if found.significant else "change")
@@ -48,16 +55,6 @@ def print_diff(found: gstore.Diff, everything: bool) -> None:
         print_significant(found, "--all")
 
 
-def _insignificant_count(found: gstore.Diff) -> int:
-    """Return how many changes the significant diff leaves out."""
-    shown = found.significant
-    origins = {node.origin for node in shown.nodes}
-    nodes = [node for node in found.nodes if gstore.Origin(node.function, node.name) not in origins]
-    variables = {each.name for each in found.variables} - {each.name for each in shown.variables}
-    other_count = max(len(found.other) - len(shown.other), 0)
-    return len(nodes) + len(variables) + other_count
-
-
 def diff_json(found: gstore.Diff) -> dict[str, Any]:
     """Return a diff as JSON, with its significant changes under a key of their own."""
     everything = _changes_json(found)
@@ -67,7 +64,7 @@ def diff_json(found: gstore.Diff) -> dict[str, Any]:
 
 def _changes_json(found: gstore.Diff) -> dict[str, Any]:
     """Return a diff's counts and its lists of changes, for JSON."""
-    return {"stat": found.stat(), "nodes": found.nodes, "other": found.other, "variables": found.variables}
+    return {"stat": found.stat(), "nodes": list(found.nodes), "other": found.other, "variables": found.variables}
 
 
 def revision_before(revision: int) -> int:

@@ -88,6 +88,17 @@ def stable_order(keys: NDArray[Any]) -> Ints:
     return both.astype(np.int32)
 
 
+def positions_in_sorted(values: NDArray[Any], wanted: NDArray[Any]) -> Ints:
+    """Return the position of each wanted number among the sorted `values`, or ABSENT.
+
+    >>> positions_in_sorted(np.array([3, 5]), np.array([5, 4, 6])).tolist()
+    [1, -1, -1]
+    """
+    positions = values.searchsorted(wanted).astype(np.int32)
+    positions[positions == values.searchsorted(wanted, "right")] = ABSENT
+    return positions
+
+
 def numbering() -> dict[Any, int]:
     """Return a dict that gives each new key the next number, from 0, when it is first looked up."""
     return defaultdict(count().__next__)
@@ -149,6 +160,11 @@ class DictionaryColumn(Generic[T]):
         codes = ints(map(numbers.__getitem__, column))
         return cls(list(numbers), codes)
 
+    @staticmethod
+    def zipped(*columns: NDArray[Any]) -> DictionaryColumn[tuple[int, ...]]:
+        """Encode some columns of numbers as one column of tuples."""
+        return DictionaryColumn.of(zip(*(column.tolist() for column in columns), strict=True))
+
     def __getitem__(self, row: int) -> T:
         return self.values[self.codes.item(row)]
 
@@ -161,7 +177,7 @@ class DictionaryColumn(Generic[T]):
         passes: Mask = np.array([bool(test(value)) for value in self.values], bool)[self.codes]
         return passes
 
-    def take(self, rows: Index) -> DictionaryColumn[T]:
+    def take(self, rows: Index | slice) -> DictionaryColumn[T]:
         """Return a column of the given rows, which shares this column's `values`."""
         return DictionaryColumn(self.values, self.codes[rows])
 

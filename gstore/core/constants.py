@@ -1,8 +1,10 @@
 """Showing the value of a small constant as text, and matching constants against the value that a search asks for."""
 
+from __future__ import annotations
+
 import json
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gstore import proto
 from gstore.core import attr_sets, elements, tensor, tensor_values
@@ -10,6 +12,9 @@ from gstore.core.attr_sets import Large, ReadBlob, Stored
 from gstore.core.errors import Error
 from gstore.core.system.lazy import np
 from gstore.core.values import DType
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 SHOWN_ELEMENTS = 16
 _EXACT_WHOLE_NUMBERS = 1e7  # below this, a whole float is clearer in full than in its fewest digits
@@ -27,33 +32,45 @@ def small_value(value: Stored) -> str | None:
         values = elements.widened(tensor.to_array(held))
     except Error:
         return None
-    return _text(values.tolist(), DType(held.dtype))
+    return _text(values, DType(held.dtype))
 
 
-def _text(item: Any, dtype: DType) -> str:
-    """Return one element, or a nested list of elements, as JSON-like text."""
-    if isinstance(item, list):
-        return f"[{', '.join(_text(each, dtype) for each in item)}]"
-    if isinstance(item, bytes):
-        return json.dumps(item.decode(errors="backslashreplace"), ensure_ascii=False)
-    if isinstance(item, complex):
+def _text(values: NDArray[Any], dtype: DType) -> str:
+    """Return an array as JSON-like text."""
+    if dtype == DType.STRING:
+        items = [each.decode(errors="backslashreplace") for each in values.flat]
+        return json.dumps(np.array(items, object).reshape(values.shape).tolist(), ensure_ascii=False)
+    if values.dtype.kind == "c":
         part = DType.FLOAT if dtype == DType.COMPLEX64 else DType.DOUBLE
-        shortest = complex(_shortest(item.real, part), _shortest(item.imag, part))
-        return str(shortest).strip("()")
-    return json.dumps(_shortest(item, dtype) if isinstance(item, float) else item)
+        numbers = map(complex, _shortest(values.real.ravel(), part), _shortest(values.imag.ravel(), part))
+        texts = [str(number).strip("()") for number in numbers]
+        return json.dumps(np.array(texts, object).reshape(values.shape).tolist()).replace('"', "")
+    if values.dtype.kind == "f":
+        values = np.array(_shortest(values.ravel(), dtype)).reshape(values.shape)
+    return json.dumps(values.tolist())
 
 
-def _shortest(number: float, dtype: DType) -> float:
-    """Return the number with the fewest digits that `dtype` rounds to `number`."""
+def _shortest(values: NDArray[Any], dtype: DType) -> list[float]:
+    """Return, for each of some values, the number with the fewest digits that `dtype` rounds to it."""
+    numbers: list[float] = values.tolist()
     is_coarse = elements.LAYOUTS[dtype].bits <= 8  # so that a rounder number would be far off
-    is_whole = number.is_integer() and abs(number) < _EXACT_WHOLE_NUMBERS
-    if is_coarse or is_whole or dtype == DType.DOUBLE:
-        return number
+    if is_coarse or dtype == DType.DOUBLE:
+        return numbers
+    # NumPy prints its own types with the fewest digits, and far faster than trying them.
+    texts = map(_bfloat16_text, numbers) if dtype == DType.BFLOAT16 else map(np.format_float_scientific, values)
+    return [
+        number if number.is_integer() and abs(number) < _EXACT_WHOLE_NUMBERS else float(text)
+        for number, text in zip(numbers, texts, strict=True)
+    ]
+
+
+def _bfloat16_text(number: float) -> str:
+    """Return the text with the fewest digits that rounds to a bfloat16."""
     candidates = np.array([float(f"{number:.{digits}g}") for digits in range(1, 10)])
     with np.errstate(all="ignore"):
-        rounded = elements.widened(candidates.astype(elements.numpy_type(dtype)))
+        rounded = elements.widened(candidates.astype(elements.numpy_type(DType.BFLOAT16)))
     fitting = candidates[rounded.astype(np.float64) == number]
-    return float(fitting[0]) if len(fitting) else number
+    return str(fitting[0] if len(fitting) else number)
 
 
 class ValueMatcher:

@@ -24,6 +24,8 @@ class FieldKind(Enum):
     ATTR = "attr"
     EXTRAS = "debug info and full type"
 
+    __hash__ = object.__hash__  # an Enum's own runs Python code, and fields are keys of many dicts
+
 
 class NodeField(NamedTuple):
     """One field of a node. `str()` gives it as users read it, such as "input 0" or "attr T"."""

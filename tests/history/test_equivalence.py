@@ -151,9 +151,42 @@ def test_a_checkpoint_that_holds_another_type_than_the_variable_is_a_change(tmp_
 
 
 def test_a_large_graph_is_checked_too(memory):
-    graph = memory.load("g", served(*floats(*(f"n{at} Neg x" for at in range(50_001))), "y Neg x"))
+    original = served(*floats(*(f"n{at} Neg x" for at in range(50_001))), "y Neg x")
+    graph = memory.load("g", original)
     commit(graph, ("set_attr", "y", "_kernel", "other"))
-    assert str(graph.diff(1).significant) == "* signature 'serve': node 'y' differs in attr _kernel"
+    assert str(graph.diff(1).significant) == "* node 'y': differs in attr _kernel"
+    other = memory.load("other", original)
+    assert str(graph.diff(other).significant) == "* signature 'serve': node 'y' differs in attr _kernel"
+
+
+@pytest.mark.parametrize(
+    ("edits", "wanted"),
+    [
+        ([("set_attr", "m_1", "transpose_a", False)], ""),
+        ([("set_attr", "m_1", "_XlaScope", "a")], ""),
+        ([("rename", "m_1", "m_7")], ""),
+        ([("remove_control", "y_1", "x"), ("add_control", "y_1", "x")], ""),
+        ([("set_attr", "m_1", "_kernel", "a")], "* node 'm_1': differs in attr _kernel"),
+        ([("rename", "y_1", "y_2")], "> y_1 -> y_2"),
+        ([("rename", "v_1", "v_2")], "* node 'v_2': differs in its name"),
+        ([("rename", "m_2", "m_3"), ("rename", "m_1", "m_2")], "* node 'm_2': differs in its name"),
+    ],
+)
+def test_a_small_edit_of_a_large_graph_is_judged_without_reading_the_rest(memory, steps, monkeypatch, edits, wanted):
+    monkeypatch.setattr("gstore.tf.state._NODES_QUICK_TO_READ", 100)
+
+    def steps_among(count):
+        nodes = floats("x Placeholder", "m_1 MatMul x x", "m_2 MatMul m_1 x", "y_1 Neg m_2 ^x ^v_1")
+        table = node("v_1 HashTableV2", key_dtype=STRING, value_dtype=STRING)
+        others = floats(*(f"n{at} Neg x" for at in range(count)))
+        graph = memory.load(f"g{count}", graph_def(*nodes, table, *others))
+        commit(graph, *edits)
+        shown = []
+        taken = steps(lambda: shown.append(str(graph.diff(1).significant)))
+        assert shown == [wanted]
+        return taken
+
+    assert steps_among(5000) <= 1.2 * steps_among(200)
 
 
 def passing_functions_on(depth):

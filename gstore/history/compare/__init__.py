@@ -13,8 +13,9 @@ merges and rebases use it too. Start at `matching.py`, whose `Matching` gives al
 whose `compare` is the way in, and go on to `describe.py`.
 
 - `diff` has the public result types.
-- `differences` finds what differs as stored, with nodes as the pairs of `versions`.
+- `differences` finds what differs as stored, with nodes as the columns of `pairs`.
 - `describe` builds the full diff from that, with `nodes`, `variables` and `parts` for the wording.
+- `node_diffs` keeps the nodes of a diff as columns, and makes their objects and their text on demand.
 - `significant` builds the diff of what the models compute, with `flat` and `denoising` for the nodes, `interface` for
   the signatures, and `layers` for the grouping. `named_nodes` and `seeds` say which names and seeds count.
 - `equivalence/` checks that the significant diff has missed nothing.

@@ -81,6 +81,10 @@ class CanonicalNodes:
             self._defaults[op] = {key: attr_sets.store(key, value, Blobs()) for key, value in given.items()}
         return self._defaults[op]
 
+    def keeps(self, op: str, key: str, value: Stored) -> bool:
+        """Return whether an attribute is part of a node's canonical form: it is neither noise nor at its default."""
+        return not _is_noise(key) and value != self.defaults(op).get(key)
+
     def _canonical(self, op: str, attrs: bytes) -> CanonicalNode:
         """Compute the canonical form that `of` caches."""
         is_call = op in self._state.library
@@ -88,7 +92,7 @@ class CanonicalNodes:
         values: dict[str, Stored] = {}
         outlines: dict[str, Stored] = {}
         for key, stored in attr_sets.values_of(attrs).items():
-            if _is_noise(key) or stored == self.defaults(op).get(key):
+            if not self.keeps(op, key, stored):
                 continue
             value = attr_sets.without_weights(stored, self._state.reader.blob)
             named = _take_function_names(key, value) if attr_sets.named_functions(value) else {}

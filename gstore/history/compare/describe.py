@@ -3,16 +3,17 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from gstore import history
+from gstore.analysis.render.dot import Drawing
 from gstore.core.errors import Advice, StoreError
 from gstore.core.system.collector import collector_paused
 from gstore.history.compare.diff import Change, Diff, VariableDiff
 from gstore.history.compare.differences import Differences, body_differences, differences
-from gstore.history.compare.draw import draw_nodes
 from gstore.history.compare.match_bodies import BodyNames
 from gstore.history.compare.matching import Matching
-from gstore.history.compare.nodes import node_diff
+from gstore.history.compare.node_diffs import BodyDiffs
+from gstore.history.compare.nodes import body_diff
 from gstore.history.compare.parts import other_changes
-from gstore.history.compare.significant import significant
 from gstore.history.compare.variables import differing_variables
 from gstore.tf.parts import PartKind
 from gstore.tf.state import State
@@ -26,8 +27,8 @@ def diff(old: State, new: State, faults: Sequence[Change] = ()) -> Diff:
     other = other_changes(old, new, found)
     if not variables and any(part.kind is PartKind.TENSOR for part in found.parts):
         other.append(Change("checkpoint", None, None, "changed"))
-    nodes = tuple(node_diff(old, new, pair) for pair in found.nodes)
-    draw = partial(draw_nodes, matching, found)
+    nodes = BodyDiffs([body_diff(old, new, pairs) for pairs in found.nodes.values()])
+    draw = partial(_draw, matching, found)
     return Diff(nodes, (*other, *faults), draw, variables, _significant=_deferred_significant(matching, found, faults))
 
 
@@ -35,10 +36,15 @@ def function_diff(old: State, new: State, functions: BodyNames) -> Diff:
     """Compare two bodies alone."""
     matching = Matching(old, new, functions)
     found = body_differences(old, new, functions)
-    nodes = tuple(node_diff(old, new, pair) for pair in found.nodes)
+    nodes = BodyDiffs([body_diff(old, new, pairs) for pairs in found.nodes.values()])
     other = (Change("node order", None, None, "changed"),) if found.reordered else ()
-    draw = partial(draw_nodes, matching, found)
+    draw = partial(_draw, matching, found)
     return Diff(nodes, other, draw, _significant=_deferred_significant(matching, found, ()))
+
+
+def _draw(matching: Matching, found: Differences, shown: Diff) -> Drawing:
+    """Draw a diff. The code for that is imported only now."""
+    return history.compare.draw.draw_nodes(matching, found, shown)
 
 
 def _variable_diffs(matching: Matching) -> tuple[VariableDiff, ...]:
@@ -61,6 +67,6 @@ def _deferred_significant(matching: Matching, found: Differences, faults: Sequen
             advice = Advice("take the diff again")
             raise StoreError.of("closed", "the mutation has changed since this diff was taken", advice=advice)
         with collector_paused():
-            return significant(matching, found, faults)
+            return history.compare.significant.significant(matching, found, faults)
 
     return work_out

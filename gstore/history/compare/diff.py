@@ -1,11 +1,13 @@
 """A difference between two states of a graph, as users read it."""
 
 import dataclasses
+import operator
+from abc import abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal, overload
 
 from gstore.analysis.render.dot import Drawing
 from gstore.core.reporting import printable
@@ -13,6 +15,7 @@ from gstore.core.values import Origin
 
 Kind = Literal["added", "removed", "renamed", "changed"]
 _SYMBOLS: dict[Kind, str] = {"added": "+", "removed": "-", "renamed": ">", "changed": "~"}
+_INDENT = "    "
 
 
 @dataclass(frozen=True)
@@ -30,14 +33,35 @@ class Change:
     new_value: str | None = dataclasses.field(default=None, compare=False)
 
     def __str__(self) -> str:
-        old = _with_value(self.old, self.old_value)
-        new = _with_value(self.new, self.new_value)
-        if old == new:
-            texts = [text for text in (old, self.note) if text]
-            return printable(f"{self.field}: {', '.join(texts)}")
-        values_say_it_all = self.old_value is not None and self.new_value is not None
-        note = f" ({self.note})" if self.note and not values_say_it_all else ""
-        return printable(f"{self.field}: {_visible(old)} -> {_visible(new)}{note}")
+        return change_line("changed", self).removeprefix(_INDENT)
+
+
+def change_line(kind: Kind, change: Change) -> str:
+    """Return the indented line for a change in a node of some kind."""
+    old = _with_value(change.old, change.old_value)
+    new = _with_value(change.new, change.new_value)
+    values_say_it_all = change.old_value is not None and change.new_value is not None and old != new
+    return field_line(kind, change.field, old, new, "" if values_say_it_all else change.note)
+
+
+def field_line(kind: Kind, label: str, old: str | None, new: str | None, note: str) -> str:
+    """Return the indented line for one field of a node. An added or removed node shows only the value that it has."""
+    if kind == "added":
+        text = str(new)
+    elif kind == "removed":
+        text = str(old)
+    elif old == new:
+        text = ", ".join(filter(None, (old, note)))
+    else:
+        text = f"{_visible(old)} -> {_visible(new)}" + (f" ({note})" if note else "")
+    return printable(f"{_INDENT}{label}: {text}")
+
+
+def heading(kind: Kind, name: str, old_name: str | None, function: str) -> str:
+    """Return the first line for a node."""
+    title = f"{old_name} -> {name}" if kind == "renamed" else name
+    place = f"  (in function {function})" if function else ""
+    return printable(f"{_SYMBOLS[kind]} {title}{place}")
 
 
 def _visible(text: str | None) -> str:
@@ -72,16 +96,57 @@ class NodeDiff:
 
     def lines(self) -> Iterator[str]:
         """Yield the lines that a diff prints for this node: its name, and then one for each change."""
-        name = f"{self.old_name} -> {self.name}" if self.kind == "renamed" else self.name
-        place = f"  (in function {self.function})" if self.function else ""
-        yield printable(f"{_SYMBOLS[self.kind]} {name}{place}")
-        for change in self.changes:
-            if self.kind == "added":
-                yield printable(f"    {change.field}: {_with_value(change.new, change.new_value)}")
-            elif self.kind == "removed":
-                yield printable(f"    {change.field}: {_with_value(change.old, change.old_value)}")
-            else:
-                yield f"    {change}"
+        yield heading(self.kind, self.name, self.old_name, self.function)
+        yield from (change_line(self.kind, change) for change in self.changes)
+
+
+class NodeDiffs(Sequence[NodeDiff]):
+    """A sequence that makes each `NodeDiff` only when it is asked for. It equals the tuple of them all."""
+
+    @abstractmethod
+    def between(self, start: int, stop: int) -> Iterator[NodeDiff]:
+        """Yield the nodes from `start` to `stop`."""
+
+    @abstractmethod
+    def texts(self) -> Iterator[str]:
+        """Yield the lines of all nodes, many at a time."""
+
+    @abstractmethod
+    def kind_counts(self) -> Counter[Kind]:
+        """Return how many nodes are of each kind."""
+
+    @abstractmethod
+    def stored_names(self) -> dict[str, list[str]]:
+        """Return the names of the nodes, by the function that holds them."""
+
+    def __iter__(self) -> Iterator[NodeDiff]:
+        return self.between(0, len(self))
+
+    @overload
+    def __getitem__(self, index: int) -> NodeDiff: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> tuple[NodeDiff, ...]: ...
+
+    def __getitem__(self, index: int | slice) -> NodeDiff | tuple[NodeDiff, ...]:
+        wanted = range(len(self))[index]
+        if isinstance(wanted, int):
+            return next(self.between(wanted, wanted + 1))
+        return tuple(self.between(wanted.start, wanted.stop) if wanted.step == 1 else map(self.__getitem__, wanted))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, tuple | NodeDiffs):
+            return NotImplemented
+        return len(self) == len(other) and all(map(operator.eq, self, other))
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
+    def __repr__(self) -> str:
+        return repr(tuple(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (list(self),)
 
 
 @dataclass(frozen=True)
@@ -124,7 +189,7 @@ class Diff:
     in which something differs, in the order in which they run.
     """
 
-    nodes: tuple[NodeDiff, ...]
+    nodes: Sequence[NodeDiff]
     other: tuple[Change, ...]
     _draw: Callable[["Diff"], Drawing] = field(compare=False)
     variables: tuple[VariableDiff, ...] = ()
@@ -144,7 +209,8 @@ class Diff:
 
         If any variables differ, they are counted too.
         """
-        kinds = Counter(node.kind for node in self.nodes)
+        nodes = self.nodes
+        kinds = nodes.kind_counts() if isinstance(nodes, NodeDiffs) else Counter(node.kind for node in nodes)
         counts = {kind: kinds[kind] for kind in _SYMBOLS} | {"other": len(self.other)}
         if self.variables:
             counts["variables"] = len(self.variables)
@@ -158,18 +224,56 @@ class Diff:
         return self._draw(self)
 
     def __str__(self) -> str:
-        others = [f"* {change}" for change in self.other]
-        lines_in: dict[str | None, list[str]] = defaultdict(list)
-        for variable in self.variables:
-            lines_in[variable.layer].append(str(variable))
-        for node in self.nodes:
-            lines_in[node.layer] += node.lines()
-        is_significant = self._significant is None
-        lines = others + lines_in[None] if is_significant else lines_in[None] + others
-        for layer in self.layers:
-            lines += [printable(f"@ layer {layer}"), *lines_in[layer]]
-        return "\n".join(lines)
+        text = ""
+        for block in text_blocks(self):  # CPython extends the text in place, whereas a join would hold it twice
+            text += f"\n{block}" if text else block
+        return text
 
     def __repr__(self) -> str:
         counts = [f"{count:,} {kind}" for kind, count in self.stat().items() if count]
         return f"<Diff: {', '.join(counts) or 'none'}>"
+
+
+def text_blocks(diff: Diff) -> Iterator[str]:
+    """Yield the text of a diff in blocks of whole lines, so that a long one can be printed without being held."""
+    others = [f"* {change}" for change in diff.other]
+    lines_in: dict[str | None, list[str]] = defaultdict(list)
+    for variable in diff.variables:
+        lines_in[variable.layer].append(str(variable))
+    if not isinstance(diff.nodes, NodeDiffs):
+        for node in diff.nodes:
+            lines_in[node.layer] += node.lines()
+
+    is_significant = diff._significant is None  # noqa: SLF001  (a part of `Diff` that users do not need)
+    if is_significant:
+        yield from others
+    yield from lines_in[None]
+    if isinstance(diff.nodes, NodeDiffs):  # these are in no layer
+        yield from diff.nodes.texts()
+    if not is_significant:
+        yield from others
+    for layer in diff.layers:
+        yield "\n".join([printable(f"@ layer {layer}"), *lines_in[layer]])
+
+
+def insignificant_count(diff: Diff) -> int:
+    """Return how many changes of a diff its significant part leaves out."""
+    shown = diff.significant
+    shown_names = _stored_names(shown.nodes)
+    node_count = 0
+    for function, names in _stored_names(diff.nodes).items():
+        is_shown = set(shown_names.get(function, ())).__contains__
+        node_count += len(names) - sum(map(is_shown, names))
+    variables = {each.name for each in diff.variables} - {each.name for each in shown.variables}
+    other_count = max(len(diff.other) - len(shown.other), 0)
+    return node_count + len(variables) + other_count
+
+
+def _stored_names(nodes: Sequence[NodeDiff]) -> dict[str, list[str]]:
+    """Return the names under which some nodes are stored, by the function that holds them."""
+    if isinstance(nodes, NodeDiffs):
+        return nodes.stored_names()
+    found = defaultdict(list)
+    for function, name in filter(None, (node.origin for node in nodes)):
+        found[function].append(name)
+    return found

@@ -9,7 +9,7 @@ from gstore.history.compare.diff import Diff, NodeDiff
 from gstore.history.compare.differences import Differences
 from gstore.history.compare.draw_layers import Picture, draw_layers, style_of, with_styles
 from gstore.history.compare.matching import Matching
-from gstore.history.compare.versions import NewName
+from gstore.history.compare.pairs import NewName
 
 
 def draw_nodes(matching: Matching, found: Differences, diff: Diff) -> Drawing:

@@ -8,21 +8,22 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore.core.arrays import ABSENT, Ints, ints, pick
+from gstore.core.node_table import NodeTable
 from gstore.core.rows import MAIN
 from gstore.core.values import Origin
 from gstore.history.compare.canonical_nodes import stem
 from gstore.history.compare.computations import Computation
 from gstore.history.compare.denoising import (
     BodyCorrespondence,
-    is_significant_rename,
     names_matter,
-    significant_changes,
-    significant_node_diff,
+    significant_body_diff,
+    significant_renames,
 )
 from gstore.history.compare.diff import Change, NodeDiff, VariableDiff
 from gstore.history.compare.match_computations import MatchedComputation, calling_pairs
 from gstore.history.compare.matching import Matching
-from gstore.history.compare.versions import NewName, NodePair, NodeState, versions_at
+from gstore.history.compare.named_nodes import inputs_and_outputs_of_both
+from gstore.history.compare.pairs import NewName, NodePairs
 from gstore.tf.state import State
 
 
@@ -107,17 +108,18 @@ def _node_diffs(matching: Matching, matched: MatchedComputation) -> Iterator[tup
     by_name = names_matter(matching.old, matching.new, matched.new.entry.body)
     candidates = _candidates(matched, by_name)
     counterparts = matched.nodes.counterparts[candidates]
-    before = _versions(matched.old, np.concatenate([matched.nodes.removed, counterparts[counterparts != ABSENT]]))
-    after = _versions(matched.new, candidates)
-    positions = [(old, ABSENT) for old in matched.nodes.removed.tolist()]
-    positions += zip(counterparts.tolist(), candidates.tolist(), strict=True)
-    for old, new in positions:
-        pair = NodePair(before.get(old), after.get(new))
-        if pair.old or pair.new:
-            changes = (*significant_changes(sides, pair), *_variable_changes(matching, matched, old, new))
-            rename_counts = by_name and is_significant_rename(matching.old, matching.new, pair)
-            if diff := significant_node_diff(pair, changes, rename_counts):
-                yield replace(diff, function=matched.new.entry.body), old, new
+    in_old = np.concatenate([matched.nodes.removed, counterparts])
+    in_new = np.concatenate([np.full(len(matched.nodes.removed), ABSENT), candidates])
+    pairs = NodePairs(_nodes_at(matched.old, in_old), _nodes_at(matched.new, in_new))
+    rename_counts = np.zeros(len(pairs), bool)
+    if by_name:
+        rename_counts = significant_renames(pairs, partial(inputs_and_outputs_of_both, matching.old, matching.new))
+    diffs = significant_body_diff(sides, pairs, rename_counts, keeps_all=True).node_diffs(slice(0, len(pairs)))
+    for diff, old, new in zip(diffs, in_old.tolist(), in_new.tolist(), strict=True):
+        is_missing = diff.name is None  # it is only a stand-in on both sides
+        changes = (*diff.changes, *_variable_changes(matching, matched, old, new))
+        if not is_missing and (changes or diff.kind != "changed"):
+            yield replace(diff, function=matched.new.entry.body, changes=changes), old, new
 
 
 def _candidates(matched: MatchedComputation, with_renamed: bool) -> Ints:
@@ -135,10 +137,10 @@ def _candidates(matched: MatchedComputation, with_renamed: bool) -> Ints:
     return ints(sorted(candidates))
 
 
-def _versions(computation: Computation, positions: Ints) -> dict[int, NodeState]:
-    """Return the nodes of a computation at the given positions, by position."""
+def _nodes_at(computation: Computation, positions: Ints) -> NodeTable:
+    """Return the nodes of a computation at the given positions."""
     is_function_as_stored = computation.flat.inlined_nodes is None and computation.entry.body != MAIN
-    return versions_at(computation.entry.body if is_function_as_stored else MAIN, computation.columns, positions)
+    return NodeTable.at(computation.entry.body if is_function_as_stored else MAIN, computation.columns, positions)
 
 
 def _is_same_function(old: State, new: State, before: str, after: str) -> bool:

@@ -8,8 +8,8 @@ from gstore.core import wire
 from gstore.history.compare.computations import init_entry
 from gstore.history.compare.diff import Change
 from gstore.history.compare.match_computations import matched_signatures
+from gstore.history.compare.pairs import NewName
 from gstore.history.compare.parts import part_change
-from gstore.history.compare.versions import NewName
 from gstore.tf import assets, signatures
 from gstore.tf.checkpoint import layout
 from gstore.tf.parts import Part, PartKind

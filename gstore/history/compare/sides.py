@@ -11,7 +11,7 @@ from gstore.formats.read import read_model, read_ops
 from gstore.formats.sources import Source
 from gstore.history.compare import describe
 from gstore.history.compare.diff import Change, Diff
-from gstore.history.compare.differences import shared_delta
+from gstore.history.compare.differences import shared_renaming
 from gstore.history.compare.match_bodies import BodyNames
 from gstore.history.compare.matching import Matching
 from gstore.tf.ops.registry import CustomOps
@@ -61,12 +61,12 @@ def compare(old: Side, new: Side) -> Diff:
 
 def _counterpart(function: Side, other: State) -> str:
     """Return the name that a function has in another state, or raise NotFoundError if it has no counterpart."""
-    delta = shared_delta(function.state, other)
-    if delta is None:
+    renaming = shared_renaming(function.state, other)
+    if renaming is None:
         names = {pair.old_name: name for name, pair in Matching(function.state, other).bodies.items()}
         name = names.get(function.body)
     else:
-        name = delta.renaming.new(function.body)
+        name = renaming.new(function.body)
     if name is None or name not in other.library:
         advice = Advice("give two functions' views, or two whole graphs")
         raise NotFoundError.of("no_function", f"the other side has no function like {function.body!r}", advice=advice)

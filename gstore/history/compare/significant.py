@@ -4,23 +4,23 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from gstore.core.fields import FieldKind
+import numpy as np
+
+from gstore.core.arrays import Mask
 from gstore.core.rows import MAIN
-from gstore.core.values import Origin
 from gstore.history.compare.checkpoint_digests import is_seed
 from gstore.history.compare.denoising import (
     BodyCorrespondence,
-    is_significant_rename,
     names_matter,
-    significant_changes,
-    significant_node_diff,
+    significant_body_diff,
+    significant_renames,
 )
 from gstore.history.compare.diff import Change, Diff, VariableDiff
 from gstore.history.compare.differences import Differences
 from gstore.history.compare.draw import draw_nodes
 from gstore.history.compare.draw_layers import draw_layers
-from gstore.history.compare.equivalence.attributes import NOISE
 from gstore.history.compare.equivalence.changes import first_change, first_function_change, method_changes
+from gstore.history.compare.equivalence.doubts import doubts
 from gstore.history.compare.equivalence.loading import loading_changes
 from gstore.history.compare.flat import NodeLocation, flat_diffs, new_names, variable_locator
 from gstore.history.compare.interface import MatchedSignature, interface_changes
@@ -28,13 +28,16 @@ from gstore.history.compare.layers import joined_layers
 from gstore.history.compare.match_computations import matched_signatures
 from gstore.history.compare.match_variables import MatchedVariable
 from gstore.history.compare.matching import Matching
-from gstore.history.compare.nodes import differing_fields, kind_of
+from gstore.history.compare.named_nodes import inputs_and_outputs_of_both, possible_inputs_and_outputs
+from gstore.history.compare.node_diffs import BodyDiffs
+from gstore.history.compare.pairs import NodePairs
 from gstore.history.compare.seeds import idle_seed_keys
 from gstore.history.compare.variables import differing_variables
-from gstore.history.compare.versions import NodePair
 from gstore.tf.checkpoint import layout
 from gstore.tf.state import State
 from gstore.tf.variables.discovery import ModelVariable
+
+_SMALL_SHARE = 0.05  # of the nodes in a main graph
 
 
 def significant(matching: Matching, found: Differences, faults: Sequence[Change]) -> Diff:
@@ -64,9 +67,11 @@ def _missed_changes(matching: Matching, found: Differences, listed: Diff) -> lis
     if has_same_graph and (listed or not found.parts):
         return []
     if old.is_large or new.is_large:  # the check reads everything, so it must be the last resort
-        is_surely_noise = not found.parts and all(map(_differs_only_in_noise, found.nodes))
-        if listed or is_surely_noise:
+        doubt = None if listed else next(doubts(old, new, found), None)
+        if doubt is None:
             return []
+        if _is_small_edit_of_large_graph(old, new, found):
+            return [doubt]
     changes = method_changes(old, new)
     lists_only_values = not (listed.nodes or listed.other) and all(each.old == each.new for each in listed.variables)
     if changes or not lists_only_values:
@@ -76,12 +81,15 @@ def _missed_changes(matching: Matching, found: Differences, listed: Diff) -> lis
     return first_change(old, new, with_weights=True) or loading_changes(old, new)
 
 
-def _differs_only_in_noise(pair: NodePair) -> bool:
-    """Return whether two versions of a node have the same name and differ only in attributes that change no result."""
-    if pair.old is None or pair.new is None or kind_of(pair) == "renamed":
+def _is_small_edit_of_large_graph(old: State, new: State, found: Differences) -> bool:
+    """Return whether so little differs in a large graph that the diff must not read the rest.
+
+    A new export does not count as small. Its functions or its checkpoint differ, which takes the whole check.
+    """
+    if not found.is_by_identity or found.renaming or any(layout.is_of_checkpoint(part.key) for part in found.parts):
         return False
-    fields = differing_fields(pair.old.fields, pair.new.fields)
-    return all(field.kind is FieldKind.ATTR and field.key in NOISE for field in fields)
+    changed = sum(map(len, found.nodes.values()))
+    return (old.is_large or new.is_large) and changed < new.body(MAIN).next_id() * _SMALL_SHARE
 
 
 def _variable_diffs(matching: Matching, paired: list[MatchedVariable]) -> Iterator[VariableDiff]:
@@ -100,21 +108,26 @@ def _is_idle_seed(state: State, variable: ModelVariable | None) -> bool:
 def _diff_of_stored_nodes(matching: Matching, found: Differences) -> Diff:
     """Return the stored differences without their noise. A node counts even if no signature runs it."""
     old, new = matching.old, matching.new
-    by_name = names_matter(old, new, MAIN)
-    nodes = []
-    for pair in found.nodes:
-        body = pair.new.body if pair.new else found.renaming.new(pair.latest.body)
+    bodies = []
+    for body, pairs in found.nodes.items():
         sides = BodyCorrespondence(old, new, found.new_name(body), lambda was, now: found.renaming.new(was) == now)
-        rename_counts = by_name and body == MAIN and is_significant_rename(old, new, pair)
-        if diff := significant_node_diff(pair, significant_changes(sides, pair), rename_counts):
-            nodes.append(replace(diff, origin=Origin(diff.function, diff.name)))
+        bodies.append(significant_body_diff(sides, pairs, _significant_renames(old, new, found, pairs)))
     signatures = {
         key: MatchedSignature(old.signatures[old_key], new.signatures[key], found.new_name(MAIN))
         for key, old_key in matched_signatures(old, new).items()
     }
     other = interface_changes(old, new, signatures, found.parts) if found else []
     variables = _variable_diffs(matching, matching.variables) if found.reaches_variables else ()
-    return Diff(tuple(nodes), tuple(other), partial(draw_nodes, matching, found), tuple(variables))
+    return Diff(BodyDiffs(bodies), tuple(other), partial(draw_nodes, matching, found), tuple(variables))
+
+
+def _significant_renames(old: State, new: State, found: Differences, pairs: NodePairs) -> Mask:
+    """Return a mask of the stored nodes of one body whose new names concern clients."""
+    if not (pairs.is_renamed.any() and names_matter(old, new, pairs.new.body)):
+        return np.zeros(len(pairs), bool)
+    if _is_small_edit_of_large_graph(old, new, found):
+        return significant_renames(pairs, partial(possible_inputs_and_outputs, pairs))
+    return significant_renames(pairs, partial(inputs_and_outputs_of_both, old, new))
 
 
 def _diff_of_computations(matching: Matching, found: Differences) -> Diff:

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple
 
+from gstore.core.node_table import NodeTable
 from gstore.core.reader import GraphReader
 from gstore.core.renaming import NO_RENAMING, Renaming
 from gstore.core.values import Origin
 from gstore.history.compare.differences import differences
 from gstore.history.compare.matching import Matching
-from gstore.history.compare.versions import NodeState
 from gstore.history.merge import lineage
 from gstore.sql.read.revision_reader import RevisionReader, delta_between
 from gstore.tf.ops.registry import CustomOps
@@ -213,10 +213,12 @@ def _places(reader: GraphReader, body: str, ids: set[int]) -> dict[int, Origin]:
 def by_matching(start: State, end: State) -> NodeMapping:
     """Return the mapping that matching two states gives, without the use of ids."""
     found = differences(Matching(start, end), by_identity=False)
-    moves = [Move(_place(old), _place(new)) for old, new in found.nodes]
+    moves: list[Move] = []
+    for pairs in found.nodes.values():
+        moves += map(Move, _places_in(pairs.old), _places_in(pairs.new))
     return NodeMapping(found.renaming, moves, set(found.reordered))
 
 
-def _place(version: NodeState | None) -> Origin | None:
-    """Return the body and name of a node's version, or None for an absent node."""
-    return version and Origin(version.body, version.row.name)
+def _places_in(nodes: NodeTable) -> list[Origin | None]:
+    """Return the body and name of each node in a table, or None for an absent node."""
+    return [None if name is None else Origin(nodes.body, name) for name in nodes.names]

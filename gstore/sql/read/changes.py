@@ -58,6 +58,16 @@ def _closed_within(table: Table) -> list[Expression]:
     return [table.c.until > sa.bindparam("after"), table.c.until <= sa.bindparam("upto")]
 
 
+def live_only_at_start(table: Table) -> list[Expression]:
+    """Return the conditions that a row is live at the revision `after`, but not at the later `upto`."""
+    return [*_closed_within(table), table.c.since <= sa.bindparam("after")]
+
+
+def live_only_at_end(table: Table) -> list[Expression]:
+    """Return the conditions that a row is live at the revision `upto`, but not at the earlier `after`."""
+    return [*_opened_within(table), ~table.c.until.between(const(1), sa.bindparam("upto"))]
+
+
 @Statement
 def _net_changes(syntax: Syntax, table: Table) -> sa.ClauseElement:
     """Select the rows that are live at only one end of a range of revisions.
@@ -65,12 +75,10 @@ def _net_changes(syntax: Syntax, table: Table) -> sa.ClauseElement:
     The first column is 0 for an old row, and 1 for a new one.
     """
     in_bodies = syntax.among(table.c.body, "bodies")
-    is_live_at_end = ~table.c.until.between(const(1), sa.bindparam("upto"))
     old = sa.select(const(0), table.c.body, *_content(table))
     new = sa.select(const(1), table.c.body, *_content(table))
     return sa.union_all(
-        old.where(in_bodies, *_closed_within(table), table.c.since <= sa.bindparam("after")),
-        new.where(in_bodies, *_opened_within(table), is_live_at_end),
+        old.where(in_bodies, *live_only_at_start(table)), new.where(in_bodies, *live_only_at_end(table))
     )
 
 

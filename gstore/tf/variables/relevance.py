@@ -36,14 +36,19 @@ def may_change_variables(state: State, delta: Delta) -> bool:
 
 def _may_change_variables(state: State, delta: Delta) -> bool:
     """Compute the answer of `may_change_variables`, without the cache."""
-    if any(_is_related(Part.of(key)) for key in delta.parts):
+    if any(is_related(Part.of(key)) for key in delta.parts):
         return True
-    if not restore_op(state.reader) and not state.meta_graph.has_object_graph:
+    if not has_saver_or_objects(state):
         return not families.VARIABLE.isdisjoint(_changed_ops(delta.bodies[MAIN]))
     return any(_reaches_the_saver(state, body, changes) for body, changes in delta.bodies.items() if changes)
 
 
-def _is_related(part: Part) -> bool:
+def has_saver_or_objects(state: State) -> bool:
+    """Return whether more than the variables' own nodes say what the model's variables are."""
+    return bool(restore_op(state.reader)) or state.meta_graph.has_object_graph
+
+
+def is_related(part: Part) -> bool:
     """Return whether a change to this part can change the variables."""
     if part.kind is PartKind.COLLECTION:
         return part.name in VARIABLES
@@ -67,15 +72,16 @@ def _changed_ops(changes: BodyDelta) -> set[str]:
 
 
 def _reaches_the_saver(state: State, name: str, changes: BodyDelta) -> bool:
-    """Return whether a changed node is, or feeds, a variable, an assignment, a restore or a call.
-
-    The search goes downstream through only the kinds of node that a saver is made of.
-    """
+    """Return whether a changed node is, or feeds, a variable, an assignment, a restore or a call."""
     if changes.removal:  # a bulk removal already cost more than finding the variables again will
         return True
+    return rows_reach_the_saver(state, name, _changed_rows(changes) + state.body(name).numbered(changes.rewired_ids()))
+
+
+def rows_reach_the_saver(state: State, name: str, level: list[NodeRow]) -> bool:
+    """Search downstream of some nodes for a part of a saver, through only the kinds of node that one is made of."""
     body = state.body(name)
     root = restore_op(state.reader) if name == MAIN else None
-    level = _changed_rows(changes) + body.numbered(changes.rewired_ids())
     seen: set[str] = set()
     while level:
         if any(row.op in _DECIDING_OPS or row.op in state.library or row.name == root for row in level):

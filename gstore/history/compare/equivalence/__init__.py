@@ -11,5 +11,6 @@ inlines no call but the saver's, so it takes time linear in the stored models.
 - `objects` describes the object graph, which `tf.saved_model.load` gives to Python.
 - `bodies` describes nodes, functions and resources, with the help of `attributes` and `scopes`.
 - `loading` looks at the nodes that no client reaches, since an error there stops a load too.
+- `doubts` judges the stored differences alone, for a graph that is too large to read after a small edit.
 - `contents` stands for the bytes of checkpoint tensors and assets.
 """

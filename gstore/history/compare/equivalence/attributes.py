@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gstore import proto
 from gstore.core import attr_sets, wire
 from gstore.core.attr_sets import Stored
+from gstore.history.compare.canonical_nodes import canonical_nodes_of
 from gstore.tf.state import State
 
 # The attributes that are known to change no result. Any other counts, even if it starts with an underscore.
@@ -44,6 +45,11 @@ class Attributes(NamedTuple):
     annotations: dict[str, Hashable]
     functions: dict[str, str]  # the functions of the library that the values refer to
     names: dict[str, bytes]  # by the attribute's key
+
+
+def of_node(state: State, op: str, attrs: bytes) -> Attributes:
+    """Sort a node's encoded attributes by what they mean, with the defaults filled in."""
+    return sorted_out(state, canonical_nodes_of(state).defaults(op) | dict(attr_sets.decode(attrs).values))
 
 
 def sorted_out(state: State, values: Mapping[str, Stored], label: str = "attr") -> Attributes:

@@ -10,9 +10,15 @@ from gstore.core import attr_sets, inputs, wire
 from gstore.core.attr_sets import Stored
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.rows import MAIN, StandIn
-from gstore.history.compare.canonical_nodes import canonical_nodes_of
 from gstore.history.compare.computations import Computation, EntryPoint, as_stored, inlined
-from gstore.history.compare.equivalence.attributes import GRADIENT, IMPLEMENTS, SHARED_NAME, Attributes, sorted_out
+from gstore.history.compare.equivalence.attributes import (
+    GRADIENT,
+    IMPLEMENTS,
+    SHARED_NAME,
+    Attributes,
+    of_node,
+    sorted_out,
+)
 from gstore.history.compare.equivalence.contents import Contents
 from gstore.history.compare.equivalence.isomorphism import Description, Vertex
 from gstore.history.compare.equivalence.scopes import InputEdge, Scope
@@ -108,8 +114,7 @@ class Bodies:
         """Return a node's attributes, with the defaults filled in."""
         op, attrs = scope.rows[node].op, scope.rows[node].attrs
         if (op, attrs) not in self._attributes:
-            values = canonical_nodes_of(self._state).defaults(op) | dict(attr_sets.decode(attrs).values)
-            self._attributes[op, attrs] = sorted_out(scope.state, values)
+            self._attributes[op, attrs] = of_node(scope.state, op, attrs)
         return self._attributes[op, attrs]
 
     def _links_of(self, attributes: Attributes) -> dict[str, Vertex]:

@@ -4,10 +4,10 @@ from collections.abc import Collection
 from os import PathLike
 from typing import NamedTuple
 
+from gstore import formats
 from gstore.core.errors import Advice, NotFoundError
 from gstore.core.rows import MAIN
 from gstore.core.system.collector import collector_paused
-from gstore.formats.read import read_model, read_ops
 from gstore.formats.sources import Source
 from gstore.history.compare import describe
 from gstore.history.compare.diff import Change, Diff
@@ -31,13 +31,13 @@ class Side(NamedTuple):
 
 def diff(old: Source, new: Source, *, ops: Source | list[Source] | None = None) -> Diff:
     """Return what differs between two models, each given as to `Store.load`. `ops` is as in `open`."""
-    custom = read_ops(ops)
+    custom = formats.read.read_ops(ops)
     return compare(file_side(old, custom), file_side(new, custom))
 
 
 def file_side(source: Source, ops: CustomOps, preferred_tags: Collection[str] = ()) -> Side:
     """Read a model as one side of a comparison, repairing its faults. `preferred_tags` is as in `read_model`."""
-    model = read_model(source, repair=True, preferred_tags=preferred_tags)
+    model = formats.read.read_model(source, repair=True, preferred_tags=preferred_tags)
     # A missing node gets a stand-in, which changes nothing that is exported.
     faults = [str(fault) for fault in model.faults if fault.kind != "missing_fanin"]
     name = str(source) if isinstance(source, str | PathLike) else "the file"

@@ -3,13 +3,14 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from graph import Setting, each_after_first, megabytes, racing, seconds
 from peers import parsed, producer
 
+MOST_TRIES = 10_000
 TABLES = (
     "CREATE TABLE node (name TEXT PRIMARY KEY, op TEXT, device TEXT, definition BLOB)",
     "CREATE TABLE edge (consumer TEXT, slot INTEGER, source TEXT, PRIMARY KEY (consumer, slot))",
@@ -89,14 +90,14 @@ def insert(setting: Setting) -> dict[str, float]:
 
 def move_each(path: Path, names: list[str]) -> None:
     """Commit once for each node, as one of several writers."""
-    pending = names[::-1]
     with closing(Database(path)) as database:
-        while pending:
-            try:
-                database.move(pending[-1])
-            except driver().OperationalError:  # DoltLite refuses a commit if another came between
-                continue
-            pending.pop()
+        for name in names:
+            for _ in range(MOST_TRIES):
+                with suppress(driver().OperationalError):  # DoltLite refuses a commit if another came between
+                    database.move(name)
+                    break
+            else:
+                raise RuntimeError(f"DoltLite keeps refusing to move {name!r}")
 
 
 def writers(setting: Setting) -> dict[str, float]:

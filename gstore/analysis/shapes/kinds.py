@@ -1,7 +1,7 @@
 """A node's kind, which is its op with its attributes. Many nodes share a kind, so rules are cached by kind."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from gstore.analysis.shapes import shape_info
@@ -18,6 +18,7 @@ from gstore.analysis.shapes.shape_info import (
     ShapeInfo,
 )
 from gstore.core import attr_sets
+from gstore.core.values import DType
 from gstore.tf.annotations import BRANCH_SHAPES, OUTPUT_SHAPES
 from gstore.tf.ops import families
 from gstore.tf.ops.arguments import Arguments
@@ -170,6 +171,8 @@ _shared_kinds: dict[tuple[str, bytes, int, bool], Kind] = {}
 
 def kind_in(state: State, op: str, attrs: bytes) -> Kind:
     """Return a node's kind. That of a built-in op is shared between states, with all that it has inferred."""
+    if op == "Const":
+        attrs = _without_floats(attrs)
     is_builtin = op in builtin_ops() and not state.ops.is_given(op) and op not in state.library
     if not is_builtin or attr_sets.has_large(attrs):
         return Kind(state, op, attrs)
@@ -180,6 +183,24 @@ def kind_in(state: State, op: str, attrs: bytes) -> Kind:
             _shared_kinds.clear()
         kind = _shared_kinds[key] = Kind(state, op, attrs)
     return kind
+
+
+def _without_floats(attrs: bytes) -> bytes:
+    """Return a Const's attributes without the values of a float tensor, so that weights of one shape share a kind."""
+    values = dict(attr_sets.decode(attrs).values)
+    value = attr_sets.peek(values.get("value"))
+    if value.tensor.dtype != DType.FLOAT:
+        return attrs
+    value.tensor.ClearField("tensor_content")
+    value.tensor.ClearField("float_val")
+    values["value"] = value.SerializeToString()
+    return _encoded(tuple(values.items()))
+
+
+@lru_cache(maxsize=1024)
+def _encoded(values: tuple[tuple[str, attr_sets.Stored], ...]) -> bytes:
+    """Return the attribute set that holds these keys and values."""
+    return attr_sets.encode(dict(values))
 
 
 def runs_functions(state: State, op: str) -> bool:

@@ -24,7 +24,7 @@ from gstore.edit.transforms.folding.kernels import Array
 from gstore.edit.transforms.folding.values import KnownValue, KnownValues
 from gstore.edit.transforms.report import Report
 from gstore.edit.transforms.rewriting.control_dependencies import ControlDependencies
-from gstore.edit.transforms.rewriting.node_factory import NodeFactory
+from gstore.edit.transforms.rewriting.node_factory import NodeFactory, usual_name
 from gstore.edit.transforms.rewriting.replacing import replace_roots
 from gstore.edit.transforms.rewriting.rewrite import TakenMatches, replacement_of
 from gstore.edit.transforms.rewriting.unused import needed_by_parts, remove_unused_upstream
@@ -102,13 +102,14 @@ def _plans(context: EditContext, found: list[RowMatch], kept: dict[str, str]) ->
     """Yield each match that can be folded, with its new weights. Record in `kept` why the others cannot be."""
     values = KnownValues(context)
     needed = needed_by_parts(context)
+    reads = _reads_by_source(context, found)
     taken = TakenMatches()
     for match in found:
         try:
             if taken.overlaps(match):
                 continue
             plan = _folded(context, values, match)
-            _check_unshared(context, match, needed)
+            _check_unshared(context, match, needed, reads)
         except Unfoldable as reason:
             kept[match.root.name] = str(reason)
         else:
@@ -116,15 +117,23 @@ def _plans(context: EditContext, found: list[RowMatch], kept: dict[str, str]) ->
             yield match, plan
 
 
-def _check_unshared(context: EditContext, match: RowMatch, needed: set[str]) -> None:
+def _reads_by_source(context: EditContext, found: list[RowMatch]) -> dict[str, list[Input]]:
+    """Return the regular inputs that read each node of the matches."""
+    reads: dict[str, list[Input]] = {row.name: [] for match in found for row in (*match.nodes, *match.identities)}
+    for edge, _ in context.body.fanouts(reads, control=False):
+        reads[edge.src].append(edge.input)
+    return reads
+
+
+def _check_unshared(context: EditContext, match: RowMatch, needed: set[str], reads: dict[str, list[Input]]) -> None:
     """Raise `Unfoldable` if anything else reads the match's inner nodes, or the batch norm's statistics."""
     inner = [row.name for row in (*match.nodes[1:], *match.identities)]
     # Within the match, each inner node has exactly one consumer.
-    if needed.intersection(inner) or len(context.body.fanouts(inner, control=False)) > len(inner):
+    if needed.intersection(inner) or sum(len(reads[name]) for name in inner) > len(inner):
         raise Unfoldable("something else reads the values before it")
     root = match.root
-    ports = {context.ports.port(root, edge.input) for edge, _ in context.body.fanouts([root.name], control=False)}
-    occurrences = context.state.references.occurrences(context.name)
+    ports = {context.ports.port(root, read) for read in reads[root.name]}
+    occurrences = context.state.references.occurrences(context.name) if root.name in needed else []
     ports |= {each.port or 0 for each in occurrences if each.name == root.name and each.is_fetched}
     if ports - {0}:
         raise Unfoldable("its statistics are read")
@@ -216,7 +225,11 @@ def _per_channel(context: EditContext, user: NodeRow, array: Array, channels: Ch
 
 def _replace(context: EditContext, plans: list[tuple[RowMatch, _Folded]]) -> list[str]:
     """Give each linear op its new weights, and turn its batch norm into a BiasAdd. Return the removed nodes."""
-    factory = NodeFactory(context, [plan.linear.name for _, plan in plans])
+    expected = []
+    for match, plan in plans:
+        expected += [match.tensors["result"].src, usual_name(plan.linear.name, "Const")]
+        expected += [usual_name(match.root.name, op) for op in ("Const", "BiasAdd")]
+    factory = NodeFactory(context, expected)
     dependencies = ControlDependencies(context)
 
     def constant(scope: str, known: KnownValue) -> Input:

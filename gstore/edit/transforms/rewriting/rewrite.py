@@ -10,7 +10,7 @@ from gstore.core import limits
 from gstore.core.errors import FormatError, did_you_mean
 from gstore.core.inputs import Input, spell
 from gstore.edit.context import EditContext
-from gstore.edit.transforms.rewriting.node_factory import NodeFactory
+from gstore.edit.transforms.rewriting.node_factory import NodeFactory, usual_name
 from gstore.edit.transforms.rewriting.replacing import Replacement, replace_roots
 from gstore.edit.verbs.call import Call
 from gstore.edit.verbs.declare import verb
@@ -91,7 +91,9 @@ def _check_replacement(wanted: Pattern, bound: set[str]) -> None:
 
 def _replace_all(context: EditContext, found: list[RowMatch], wanted: Pattern) -> None:
     """Build the replacement for each match of one body, and put it in the match's place."""
-    factory = NodeFactory(context, {read.src for match in found for read in match.tensors.values()})
+    sources = {read.src for match in found for read in match.tensors.values()}
+    ops = {op for part in tree.parts(wanted) if isinstance(part, Op) for op in part.ops}
+    factory = NodeFactory(context, sources | {usual_name(match.root.name, op) for match in found for op in ops})
     replacements = []
     for match in found:
         made: list[str] = []

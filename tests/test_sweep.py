@@ -48,13 +48,13 @@ def public_functions():
                 yield function
 
 
-def code_run_by(work, *arguments):
+def code_run_by(work):
     """Return the code of every function that some work calls."""
     called = set()
     earlier = sys.gettrace()
     sys.settrace(lambda frame, event, argument: called.add(frame.f_code))
     try:
-        work(*arguments)
+        work()
     finally:
         sys.settrace(earlier)
     return called
@@ -80,9 +80,9 @@ def test_every_public_method_has_a_job_that_names_and_calls_it(subject, sqlite):
     for job in jobs.jobs_for(subject):
         if not job.startswith("gstore "):
             named = re.findall(r"\.(\w+)", job)
-            for code in code_run_by(timing.measure, job, subject, sqlite):
-                if code.co_name in named:
-                    missing.pop(code, None)
+            with timing.prepared(job, subject, sqlite) as work:
+                called = code_run_by(work)
+            missing = {code: name for code, name in missing.items() if not (code in called and code.co_name in named)}
     assert sorted(missing.values()) == []
 
 

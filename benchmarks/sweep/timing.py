@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
@@ -45,13 +45,20 @@ def import_everything() -> None:
 
 
 def measure(job: str, subject: Subject, engine: Engine) -> Timing:
-    """Run a job on its own copy of the store, in an empty folder, and return its time."""
+    """Run a job, and return its time."""
+    with prepared(job, subject, engine) as work:
+        return _timed(work)
+
+
+@contextlib.contextmanager
+def prepared(job: str, subject: Subject, engine: Engine) -> Iterator[Callable[[], None]]:
+    """Yield a function that runs a job on its own copy of the store, in an empty folder."""
     with engine.new_store(subject.target) as target, tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         if job.startswith("gstore "):
-            return _timed(partial(run_command, ["--store", target, *arguments_of(job, subject)]))
-        with gstore.open(target) as store:
-            namespace = subject.namespace(store) | {"target": target}
-            return _timed(partial(run_statement, job, namespace))
+            yield partial(run_command, ["--store", target, *arguments_of(job, subject)])
+        else:
+            with gstore.open(target) as store:
+                yield partial(run_statement, job, subject.namespace(store) | {"target": target})
 
 
 def arguments_of(job: str, subject: Subject) -> list[str]:

@@ -94,14 +94,22 @@ def read_varint(data: Buffer, start: int = 0) -> Varint:
     >>> read_varint(varint(300) + b"more")
     Varint(value=300, end=2)
     """
+    return Varint(*_read_varint(data, start))
+
+
+def _read_varint(data: Buffer, start: int) -> tuple[int, int]:
+    """Return what `read_varint` does as a plain tuple, which is far quicker to make. Most numbers take one byte."""
+    if start < len(data) and data[start] < _MORE:
+        return data[start], start + 1
     value = 0
     for index, byte in enumerate(data[start : start + _LONGEST_VARINT]):
         value |= (byte & _DIGIT_MASK) << (_DIGIT_BITS * index)
         if byte < _MORE:
-            return Varint(value, start + index + 1)
+            return value, start + index + 1
     raise DecodeError("the data ends inside a number")
 
 
+@lru_cache(maxsize=1024)
 def header(number: int, size: int) -> bytes:
     """Return the tag and the length that precede `size` bytes of payload in a length-delimited field."""
     return varint(number << _TYPE_BITS | _DELIMITED) + varint(size)
@@ -114,16 +122,16 @@ def delimited(number: int, payload: Buffer) -> bytes:
 
 def extent(data: Buffer, start: int = 0) -> WireExtent:
     """Return the extent of the field at an offset. Only the field's first LONGEST_HEADER bytes are needed."""
-    tag, at = read_varint(data, start)
+    tag, at = _read_varint(data, start)
     number = tag >> _TYPE_BITS
     wire_type = tag & _TYPE_MASK
     if number == 0:
         raise DecodeError("there is no field 0")
     if wire_type == _DELIMITED:
-        size, at = read_varint(data, at)
+        size, at = _read_varint(data, at)
         return WireExtent(number, at, at + size, is_delimited=True)
     if wire_type == _VARINT:
-        end = read_varint(data, at).end
+        _, end = _read_varint(data, at)
     elif wire_type in _FIXED_SIZES:
         end = at + _FIXED_SIZES[wire_type]
     else:
@@ -173,7 +181,7 @@ def _sorted_maps(data: Buffer, descriptor: Any) -> bytes:
         else:
             inner = _sorted_maps(payload, nested[number])
         map_key = b""
-        if inner and nested[number].GetOptions().map_entry:
+        if inner and _is_map_entry(nested[number]):
             map_key = bytes(next(fields(inner)).whole)
         sortable.append(_SortableField(number, map_key, delimited(number, inner)))
     sortable.sort(key=attrgetter("number", "map_key"))  # stable, so a repeated field keeps its order
@@ -193,7 +201,13 @@ def _fields_with_maps(descriptor: Descriptor) -> dict[int, Descriptor]:
 
 def _holds_map(descriptor: Descriptor) -> bool:
     """Return whether a message type is a map entry, or contains one at any depth."""
-    return any(message.GetOptions().map_entry for message in reachable([descriptor], _field_types))
+    return any(map(_is_map_entry, reachable([descriptor], _field_types)))
+
+
+@cache
+def _is_map_entry(descriptor: Descriptor) -> bool:
+    """Return whether a message type is the entry of a map."""
+    return bool(descriptor.GetOptions().map_entry)
 
 
 def _field_types(descriptor: Descriptor) -> list[Descriptor]:

@@ -127,7 +127,7 @@ def _before_freeze(frozen: RevisionReader, ops: CustomOps, entry: Revision, ids:
     rows: list[NodeRow] = frozen.body(MAIN).numbered(ids)
     found: FieldChanges = defaultdict(dict)
 
-    variables = history.frozen_fields.frozen_variables(before, frozen.state(ops), rows)
+    variables = history.frozen_fields.frozen_variables(before, frozen.state(ops), entry, rows)
     setters = history.variable_log.last_changes(earlier, ops, {variable.name for variable in variables.values()})
     for node, variable in variables.items():
         found[node][history.frozen_fields.VALUE] = setters[variable.name]

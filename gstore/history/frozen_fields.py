@@ -27,11 +27,14 @@ class InlinedField(NamedTuple):
     origin: StoredNode
 
 
-def frozen_variables(before: State, after: State, rows: list[NodeRow]) -> dict[int, ModelVariable]:
+def frozen_variables(before: State, after: State, freeze: Revision, rows: list[NodeRow]) -> dict[int, ModelVariable]:
     """Return, by id, the variable of `before` whose value each of some nodes of `after` holds as a constant.
 
     A frozen variable keeps its handle's id, unless a signature's key took the name and the constant became NAME_1.
+    The values are compared only in that case, or if the revision has other edits that may have set them.
     """
+    has_only_frozen = len(freeze.edits) == 1
+    keys = {key for signature in after.signatures.values() for key in (*signature.inputs, *signature.outputs)}
     constants = [row for row in rows if row.op == "Const"]
     main = before.body(MAIN)
     by_id = {row.id: row for row in main.numbered([row.id for row in constants])}
@@ -40,7 +43,10 @@ def frozen_variables(before: State, after: State, rows: list[NodeRow]) -> dict[i
     for row in constants:
         handle = by_id.get(row.id) or by_name.get(row.name.removesuffix("_1"))
         variable = before.variables.of_handle(handle.name) if handle and handle.op in families.VARIABLE else None
-        if handle and variable and _holds_value(after, row, before, variable, handle.name):
+        if handle is None or variable is None:
+            continue
+        is_as_frozen = has_only_frozen and handle.id == row.id and row.name not in keys
+        if is_as_frozen or _holds_value(after, row, before, variable, handle.name):
             found[row.id] = variable
     return found
 

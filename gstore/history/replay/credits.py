@@ -81,7 +81,7 @@ class RebaseCredits:
     def _note_freeze(self, before: State, entry: Revision, delta: Delta) -> None:
         """Take from a replayed freeze the credit for what it has only copied from variables and functions."""
         rows = delta.bodies[MAIN].nodes.opened()
-        for node, variable in frozen_fields.frozen_variables(before, self._replay.state, rows).items():
+        for node, variable in frozen_fields.frozen_variables(before, self._replay.state, entry, rows).items():
             frozen, key = (AttributedNode(MAIN, node), frozen_fields.VALUE), variable.keys[0]
             self._frozen_keys[frozen] = key
             self._pass_on(frozen, self._variables.get(key))

@@ -18,6 +18,8 @@ from gstore.tf.meta_graph import MetaGraph
 RESULT_PREFIX = "return:"
 CONTROL_RESULT_PREFIX = "return:^"
 
+_TENSOR_TAG = b"\x42"  # what an AttrValue that holds a tensor starts with
+
 
 class Library(Collection[str]):
     """A graph's function library, as a collection of the functions' names.
@@ -165,9 +167,11 @@ def functions_called(op: str, attrs: bytes, read_blob: ReadBlob) -> set[str]:
 
 
 def _values(attrs: bytes, read_blob: ReadBlob) -> Iterator[bytes]:
-    """Yield the serialised values in an attribute set, with large tensors cut down to their type and shape."""
+    """Yield the serialised values in an attribute set, apart from tensors, which name no function."""
     for value in attr_sets.values_of(attrs).values():
-        yield (value.stub or read_blob(value.digest)) if isinstance(value, Large) else value
+        start = value.stub if isinstance(value, Large) else value
+        if not start.startswith(_TENSOR_TAG):
+            yield attr_sets.value_bytes(value, read_blob)
 
 
 def _nested(values: Iterable[proto.AttrValue]) -> list[proto.AttrValue]:

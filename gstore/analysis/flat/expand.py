@@ -12,7 +12,8 @@ from gstore.core.arrays import pick
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns
 from gstore.core.errors import Advice
-from gstore.core.rows import MAIN, Edge, StandIn
+from gstore.core.inputs import CONTROL, Input
+from gstore.core.rows import MAIN, StandIn
 from gstore.tf import calls
 from gstore.tf.calls import Callee
 from gstore.tf.library import CONTROL_RESULT_PREFIX, RESULT_PREFIX
@@ -103,34 +104,35 @@ class Expansion:
 
     def _connect(self, instance: CallInstance, columns: Columns) -> None:
         """Give the nodes of a call instance the inputs and control inputs that they have in their body."""
-        consumers = pick(columns.names, columns.edges.dst)
-        for name, edge in zip(consumers, columns.edge_rows(np.arange(len(consumers))), strict=True):
-            consumer = instance.nodes[name]
-            source = instance.nodes[edge.src]
-            if edge.is_control:
+        nodes = list(instance.nodes.values())
+        edges = columns.edges
+        ends = pick(nodes, edges.dst), pick(nodes, edges.src)
+        reads = edges.output_index.tolist(), edges.suffix.tolist()
+        for consumer, source, index, suffix in zip(*ends, *reads, strict=True):
+            if index == CONTROL:
                 consumer.controls.append(source)
+            elif instance.function == MAIN:
+                consumer.inputs.append(InlinedOutput(source, index))
             else:
-                consumer.inputs += [InlinedOutput(source, port) for port in self._ports(source, edge)]
+                ports = self._ports(source, Input(source.row.name, index, suffix))
+                consumer.inputs += [InlinedOutput(source, port) for port in ports]
 
-    def _ports(self, source: InlinedNode, edge: Edge) -> range:
-        """Return the ports of `source` that an edge reads.
-
-        In a function, an input without an index reads a whole list.
-        """
-        output, _, index = edge.suffix.removeprefix(":").partition(":")
-        is_whole_argument = source.row.stand_in == StandIn.ARGUMENT and source.instance.call and not edge.suffix
+    def _ports(self, source: InlinedNode, read: Input) -> range:
+        """Return the ports of `source` that an input in a function reads. One without an index reads a whole list."""
+        output, _, index = read.suffix.removeprefix(":").partition(":")
+        is_whole_argument = source.row.stand_in == StandIn.ARGUMENT and source.instance.call and not read.suffix
         if is_whole_argument:
             return range(len(source.inputs))
-        if source.instance.function == MAIN or source.row.stand_in or not edge.input.names_an_output:
-            return range(edge.output_index, edge.output_index + 1)
+        if source.row.stand_in or not read.names_an_output:
+            return range(read.output_index, read.output_index + 1)
         outputs = self._state.ops.outputs(source.op, source.attrs)
         if outputs is None:
             raise source.refusal("unknown_op", f"has the op {source.op!r}, whose outputs are not known", _GIVE_OPS)
         ports = outputs.ports(output)
-        if ports is None or (index and edge.output_index >= len(ports)):
-            raise source.refusal("bad_output_index", f"has no output {edge.suffix.removeprefix(':')!r}")
+        if ports is None or (index and read.output_index >= len(ports)):
+            raise source.refusal("bad_output_index", f"has no output {read.suffix.removeprefix(':')!r}")
         size.check_count(len(ports))
-        return ports[edge.output_index : edge.output_index + 1] if index else ports
+        return ports[read.output_index : read.output_index + 1] if index else ports
 
     def _pass_inputs(self, call: InlinedNode, arguments: list[InlinedNode], layout: Arguments | None) -> None:
         """Connect a call's inputs to its function's arguments. Raise if their number is wrong."""

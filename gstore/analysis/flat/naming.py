@@ -2,16 +2,20 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from types import MappingProxyType
+
+import numpy as np
 
 from gstore import proto
 from gstore.analysis.flat import size
 from gstore.analysis.flat.inlined import CallInstance, InlinedNode
 from gstore.core import attr_sets, limits
+from gstore.core.arrays import ABSENT, DictionaryColumn, ints
 from gstore.core.attr_sets import with_attrs
-from gstore.core.columns import Columns
+from gstore.core.columns import Columns, Edges
 from gstore.core.inputs import ARGUMENT_PREFIX, CONTROL
-from gstore.core.rows import Edge, NodeRow, StandIn
+from gstore.core.rows import NodeRow, StandIn
 
 
 class Paths:
@@ -41,7 +45,7 @@ class Paths:
 
 def own_name(node: InlinedNode) -> str:
     """Return a node's name in its body, without the prefix of an argument if its function was inlined."""
-    is_inlined_argument = node.row.stand_in == StandIn.ARGUMENT and node.instance.call is not None
+    is_inlined_argument = node.instance.call is not None and node.row.stand_in == StandIn.ARGUMENT
     return node.row.name.removeprefix(ARGUMENT_PREFIX) if is_inlined_argument else node.row.name
 
 
@@ -72,9 +76,10 @@ def _assign_names(
     names = dict(given)
     taken = set(names.values())
     for node in keeping:
-        if node not in names and own_name(node) not in taken:
-            names[node] = own_name(node)
-            taken.add(names[node])
+        name = own_name(node)
+        if node not in names and name not in taken:
+            names[node] = name
+            taken.add(name)
     paths = Paths()
     for node in nodes:
         if node not in names:
@@ -95,22 +100,27 @@ def unused_name(wanted: str, taken: set[str]) -> str:
 
 def to_columns(nodes: list[InlinedNode], names: Mapping[InlinedNode, str]) -> Columns:
     """Return inlined nodes as the columns of a main graph, in which a node's id is its position."""
-    rows = []
-    edges = []
+    rows = [to_row(number, node, names) for number, node in enumerate(nodes)]
+    positions = {row.name: row.id for row in rows}
+    fields: list[int] = []  # four for each edge
     for number, node in enumerate(nodes):
-        rows.append(to_row(number, node, names))
-        edges += [Edge(number, pos, names[source], port) for pos, (source, port) in enumerate(node.inputs)]
-        edges += [Edge(number, pos, names[source], CONTROL) for pos, source in enumerate(node.controls)]
-    return Columns.of(rows, edges)
+        for pos, (source, port) in enumerate(node.inputs):
+            fields += number, pos, positions.get(names[source], ABSENT), port
+        for pos, source in enumerate(node.controls):
+            fields += number, pos, positions.get(names[source], ABSENT), CONTROL
+    dst, slots, src, ports = ints(fields).reshape(-1, 4).T
+    edges = Edges(dst, slots, src, ports, DictionaryColumn([""], np.zeros(len(dst), np.int32)))
+    return replace(Columns.of(rows, ()), edges=edges.take(src != ABSENT))
 
 
 def to_row(number: int, node: InlinedNode, names: Mapping[InlinedNode, str]) -> NodeRow:
     """Return an inlined node's row with the id `number`. Colocations are renamed, or dropped if `names` lacks them."""
     stand_in = node.row.stand_in if node.op == node.row.op else StandIn.NO
     row = NodeRow(number, names[node], node.op, node.row.device, node.attrs, stand_in)
-    targets = [node.instance.nodes.get(name) for name in sorted(attr_sets.colocations(row.attrs))]
-    if not targets:
+    colocations = attr_sets.colocations(row.attrs)
+    if not colocations:
         return row
+    targets = [node.instance.nodes.get(name) for name in sorted(colocations)]
     return colocated_with(row, [names[target] for target in targets if target and target in names])
 
 

@@ -50,7 +50,9 @@ class Matching:
     def bodies(self) -> dict[str, MatchedBody]:
         """Each body that both states have, by its new name. No node ids are used to match them."""
         is_a_model = all(state.library or state.checkpoint.is_present for state in (self.old, self.new))
-        hints = hints_from(self.computations, self.variables_as_read) if is_a_model else {}
+        # Without variables, a large main graph holds the weights itself, and inlining it would tell little more.
+        is_mostly_main = all(state.is_large and not state.checkpoint.is_present for state in (self.old, self.new))
+        hints = hints_from(self.computations, self.variables_as_read) if is_a_model and not is_mostly_main else {}
         return match_bodies(self.old, self.new, hints)
 
     def _by_identity(self) -> Iterable[Names]:

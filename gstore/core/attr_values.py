@@ -34,7 +34,9 @@ def read(value: Stored, read_blob: ReadBlob) -> Any:
         return Tensor(attr_sets.peek(value).tensor, lambda: proto.AttrValue.FromString(read_blob(digest)).tensor)
     message = attr_sets.without_weights(value, read_blob)
     plain = to_python(message)
-    return plain if wire.canonical(from_python(plain)) == wire.canonical(message) else message
+    written = from_python(plain)
+    is_exact = written.SerializeToString() == value or wire.canonical(written) == wire.canonical(message)
+    return plain if is_exact else message
 
 
 def to_python(value: proto.AttrValue) -> Any:

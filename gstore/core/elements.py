@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from gstore.core.system.lazy import np
@@ -90,7 +91,12 @@ def numpy_type(dtype: DType) -> np.dtype[Any]:
 
 def dtype_from_numpy(dtype: DTypeLike) -> DType:
     """Return TensorFlow's type for a NumPy type. Raises ValueError if it has none."""
-    described = np.dtype(dtype)
+    return _dtype_of(np.dtype(dtype))
+
+
+@lru_cache(maxsize=64)  # NumPy is slow to name a type
+def _dtype_of(described: np.dtype[Any]) -> DType:
+    """Return what `dtype_from_numpy` does, for a dtype object."""
     if described.kind in "SUOT":
         return DType.STRING
     if described.names in _QUANTIZED_BY_FIELDS:  # TensorFlow spells these as records of one field

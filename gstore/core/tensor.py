@@ -146,8 +146,10 @@ def count_changed_values(one: proto.TensorProto, other: proto.TensorProto) -> tu
     size = _claimed_count(one)
     compared = min(size, max(_written_count(one), _written_count(other)) + 1)
     ours, theirs = leading_values(one, compared), leading_values(other, compared)
-    in_the_rest = (size - compared) * count_differences(ours[-1:], theirs[-1:])  # the last value fills the rest
-    return count_differences(ours, theirs) + in_the_rest, size
+    count = count_differences(ours, theirs)
+    if size > compared:  # the last value fills the rest
+        count += (size - compared) * count_differences(ours[-1:], theirs[-1:])
+    return count, size
 
 
 def _claimed_count(tensor: proto.TensorProto) -> int:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from gstore.core import attr_sets as sets
 from gstore.core.blobs import CHUNK_BYTES, Blobs
@@ -68,13 +68,9 @@ class Sets:
         self._hashes = list(map(lookup_hash, self.digests))
         self._value_rows: dict[bytes, list[ValueRow]] = {}
 
-    def prepared(self) -> Self:
-        """Compute the sets' value rows ahead of `intern`, and return self.
-
-        It needs no connection, so any thread may.
-        """
+    def prepare(self) -> None:
+        """Compute the sets' value rows ahead of `intern`. It needs no connection, so any thread may."""
         self._value_rows = {data: value_rows(data) for data in self.distinct}
-        return self
 
     def intern(self, session: Session, pending: Blobs, known: Mapping[bytes, int] = {}) -> list[int]:
         """Return the id of each set, after inserting the new sets and their large values.

@@ -100,7 +100,7 @@ def create_graph(
         writer.add_bodies(body for body, found in references_by_body.items() if found or model.bodies.get(body))
         with writer.deferring_small_inserts():
             rows = sql.write.first_rows.write_names_and_sets(
-                writer, session, model.bodies, references_by_body, model.blobs
+                writer, session, model.bodies, references_by_body, model.blobs, is_fork=origin is not None
             )
             with snapshots.packing_new_graph(model.bodies, precompute) as packed:
                 sql.write.first_rows.write_nodes_and_edges(writer, rows)

@@ -45,13 +45,14 @@ def write_names_and_sets(
     bodies: Mapping[str, Columns],
     references: Mapping[str, list[Reference]],
     blobs: Blobs,
+    is_fork: bool,
 ) -> RemainingRows:
     """Write the names, references and attribute sets of all bodies, and return the other rows.
 
     Those are worked out on a second thread while the names are written. `references` may include a body that has no
     nodes.
     """
-    with in_background(partial(_sets_and_rows, bodies), sum(map(len, bodies.values()))) as prepared:
+    with in_background(partial(_sets_and_rows, bodies, is_fork), sum(map(len, bodies.values()))) as prepared:
         for body, body_references in references.items():
             _write_names(writer, body, bodies.get(body, NO_COLUMNS), body_references)
     sets, rows = prepared()
@@ -81,11 +82,13 @@ def _write_names(writer: RevisionWriter, body: str, columns: Columns, references
     writer.open_rows(body, t.name_references, reference_rows(references, name_ids))
 
 
-def _sets_and_rows(bodies: Mapping[str, Columns]) -> tuple[interning.Sets, dict[str, _BodyRows]]:
+def _sets_and_rows(bodies: Mapping[str, Columns], is_fork: bool) -> tuple[interning.Sets, dict[str, _BodyRows]]:
     """Return the bodies' distinct attribute sets, ready to be stored, and the rows of each body."""
     distinct = list(dict.fromkeys(data for columns in bodies.values() for data in columns.attrs.in_use()))
     positions = {data: position for position, data in enumerate(distinct)}
-    sets = interning.Sets(distinct).prepared()
+    sets = interning.Sets(distinct)
+    if not is_fork:  # whose sets are all stored already
+        sets.prepare()
     return sets, {body: _rows_of(columns, positions, sets.digests) for body, columns in bodies.items()}
 
 

@@ -9,11 +9,12 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import gstore
+from gstore import formats
 from gstore.cli import output, streams
 from gstore.cli.app import App, GraphSpec
 from gstore.cli.arguments import STANDARD_STREAM, FileName, file_source
@@ -30,6 +31,10 @@ from gstore.cli.options import (
 from gstore.core.errors import listed
 from gstore.formats import folders, kinds
 from gstore.formats.paths import refuse_password
+from gstore.tf.state import Identity, State
+
+if TYPE_CHECKING:
+    from gstore.formats.model import Model
 
 _SUFFIXES = (".gz", ".txt", ".pbtxt", ".pb", ".meta", ".json")  # in the order that they are taken off
 _LOAD_ONLY_WARNINGS = ("extra_files", "files_not_loaded")  # about storing a file, so `check` ignores them
@@ -243,11 +248,13 @@ def _check_file(
     app: App, file: str, options: dict[str, Any], findings_of: Callable[[gstore.View], list[gstore.Fault]]
 ) -> list[gstore.Fault]:
     """Return a file's findings: what a load would refuse, then what is wrong once that is repaired."""
-    with app.scratch_store() as store, warnings.catch_warnings(record=True) as caught:
-        graph = store.load("checked", file_source(file), repair=True, **options)
-        refused = _repaired_faults(graph)
-        remaining = findings_of(graph.view())
+    ops = formats.read.read_ops(app.ops)
+    with warnings.catch_warnings(record=True) as caught:
+        model = formats.read.read_model(file_source(file), repair=True, **options)
+        remaining = findings_of(gstore.View(State(model.reader(), ops, Identity.unique(file))))
+    refused = _repaired_faults(model)
     warned = [each.message.fault for each in caught if isinstance(each.message, gstore.GraphWarning)]
+    warned += [*model.file_warnings, *model.repair_warnings()]
     warned = [fault for fault in warned if fault.kind not in _LOAD_ONLY_WARNINGS]
     # The load warns of each repair, and the check finds each stand-in that a repair added.
     reported_kinds = {"repairs", "missing_fanin", *(fault.kind for fault in refused)}
@@ -256,10 +263,6 @@ def _check_file(
     return refused + found + [fault for fault in warned if fault.kind not in reported_kinds]
 
 
-def _repaired_faults(graph: gstore.Graph) -> list[gstore.Fault]:
-    """Return the faults that were repaired when a graph was loaded, as its log records them."""
-    [load_edit] = graph.revision().edits
-    return [
-        gstore.Fault(repair["kind"], repair["problem"], tuple(repair["nodes"]), repair["function"])
-        for repair in load_edit.get("repairs", [])
-    ]
+def _repaired_faults(model: Model) -> list[gstore.Fault]:
+    """Return the faults that were repaired when a model was read, without the advice to repair them."""
+    return [gstore.Fault(fault.kind, fault.message, fault.nodes, fault.function) for fault in model.faults]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from google.protobuf.message import Message
 
-from gstore import api, edit
+from gstore import analysis, api, edit, formats
 from gstore.api.view import View, body_of, state_of
 from gstore.core.errors import Fault
 from gstore.core.values import Forward
@@ -23,16 +23,12 @@ from gstore.edit.verbs.declare import Verb
 from gstore.tf.node_refs import BodyRef
 
 if TYPE_CHECKING:
-    from gstore.analysis.checks.rules import Rules
     from gstore.analysis.patterns.search import RowMatch
-    from gstore.api.match import Match
-    from gstore.edit.transforms.report import Report
-    from gstore.formats.sources import Source
 
 R = TypeVar("R")
 
 
-def read_edits(source: Source) -> list[Edit]:
+def read_edits(source: formats.sources.Source) -> list[Edit]:
     """Read an edit script from a path, bytes or a binary file, and return its edits for `Mutation.run`.
 
     The script may be a JSON list, JSON Lines, or what `gstore show --json` prints. Raises FormatError if an edit does
@@ -213,7 +209,9 @@ class Mutation:
         """Remove nodes, and connect their regular and control inputs to their consumers."""
         self._do(transforms.bypass.bypass, nodes=nodes)
 
-    def extract(self, outputs: Iterable[NodeLike], inputs: Iterable[NodeLike] | Mapping[str, Any] = ()) -> Report:
+    def extract(
+        self, outputs: Iterable[NodeLike], inputs: Iterable[NodeLike] | Mapping[str, Any] = ()
+    ) -> transforms.report.Report:
         """Keep only the nodes that `outputs` need, and return a Report of the result.
 
         The tensors in `inputs` become placeholders. To cut behind an unknown op, make `inputs` a mapping of tensors to
@@ -221,7 +219,7 @@ class Mutation:
         """
         return self._do(transforms.extract.extract, outputs=outputs, inputs=inputs)
 
-    def prune(self, keep: Iterable[NodeLike], *, idle_controls: bool = False) -> Report:
+    def prune(self, keep: Iterable[NodeLike], *, idle_controls: bool = False) -> transforms.report.Report:
         """Keep only what the nodes in `keep` and the signatures need, then bypass each trivial node that can go safely.
 
         With `idle_controls`, the control edges that wait for nothing stateful are removed first. TensorFlow's freezing
@@ -229,7 +227,7 @@ class Mutation:
         """
         return self._do(transforms.prune.prune, keep=keep, idle_controls=idle_controls)
 
-    def rewrite(self, pattern: str, replacement: str | Callable[[Mutation, Match], NodeLike | None]) -> int:
+    def rewrite(self, pattern: str, replacement: str | Callable[[Mutation, api.match.Match], NodeLike | None]) -> int:
         """Replace each match of a pattern, in function bodies too, and return how many were replaced.
 
         `replacement` is either text such as "Tanh(x)", which uses the pattern's names, or a function. A function is
@@ -247,21 +245,21 @@ class Mutation:
 
         return transforms.rewriting.by_function.rewrite_by_function(self._editor, self._context, pattern, builders)
 
-    def fold_constants(self) -> Report:
+    def fold_constants(self) -> transforms.report.Report:
         """Replace the tensors that are the same in every run by constants, and return a Report.
 
         Of a condition that is constant, only the live branch is kept.
         """
         return self._do(transforms.folding.constants.fold_constants)
 
-    def fold_batch_norms(self) -> Report:
+    def fold_batch_norms(self) -> transforms.report.Report:
         """Fold each batch norm into the constant weights of the convolution or matrix product before it.
 
         Returns a Report of the result.
         """
         return self._do(transforms.folding.batch_norms.fold_batch_norms)
 
-    def set_rules(self, rules: Rules) -> None:
+    def set_rules(self, rules: analysis.checks.rules.Rules) -> None:
         """Replace the graph's rules, which this commit and every later one must keep."""
         self._do(transforms.set_rules.set_rules, rules=rules)
 
@@ -323,7 +321,7 @@ class Mutation:
         """Replace every call of the main graph by its function's body, under the call's name as a scope."""
         self._do(transforms.inline.inline)
 
-    def freeze(self, signature: str | None = None) -> Report:
+    def freeze(self, signature: str | None = None) -> transforms.report.Report:
         """Keep one signature, with its calls inlined and with constants for the variables that it only reads.
 
         Its inputs and outputs become nodes that are named for their keys. The checkpoint and the object graph are
@@ -333,7 +331,7 @@ class Mutation:
 
     def splice(
         self,
-        source: Source | View,
+        source: formats.sources.Source | View,
         prefix: str,
         connect: Mapping[str, NodeLike] | None = None,
         signature: str | None = None,

@@ -6,18 +6,15 @@ import math
 import numbers
 from collections.abc import Callable
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from google.protobuf.message import DecodeError
 
 from gstore import proto
 from gstore.core import elements, limits, wire
 from gstore.core.errors import Advice, FormatError
-from gstore.core.system.lazy import np
+from gstore.core.system.lazy import np, npt
 from gstore.core.values import DType, Shape
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike, NDArray
 
 
 class Tensor:
@@ -39,11 +36,11 @@ class Tensor:
         """Return the tensor as a TensorProto, with its values."""
         return self._read()
 
-    def numpy(self) -> NDArray[Any]:
+    def numpy(self) -> npt.NDArray[Any]:
         """Return the values as TensorFlow's `numpy()` does: like `numpy.asarray`, but bfloat16 stays bfloat16."""
         return to_array(self._read())
 
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> npt.NDArray[Any]:
         values = self.numpy()
         return np.asarray(elements.widened(values) if self.dtype == DType.BFLOAT16 else values, dtype)
 
@@ -97,7 +94,7 @@ def _is_size(size: object) -> bool:
     return size is None or (is_integer and -1 <= int(size) < 2**63)  # type: ignore[call-overload]
 
 
-def to_array(tensor: proto.TensorProto) -> NDArray[Any]:
+def to_array(tensor: proto.TensorProto) -> npt.NDArray[Any]:
     """Read a tensor's values. As in TensorFlow, the last listed one fills the shape, and any surplus is ignored."""
     dtype = DType(tensor.dtype)
     described = f"{dtype}{shape_from_proto(tensor.tensor_shape)}"
@@ -126,7 +123,7 @@ def to_array(tensor: proto.TensorProto) -> NDArray[Any]:
         raise FormatError.of("bad_tensor", f"a {described} tensor cannot be read: {error}") from None
 
 
-def leading_values(tensor: proto.TensorProto, count: int) -> NDArray[Any]:
+def leading_values(tensor: proto.TensorProto, count: int) -> npt.NDArray[Any]:
     """Return a tensor's first `count` values, flattened, without expanding it to the size that its shape claims."""
     claimed = shape_from_proto(tensor.tensor_shape).dims or ()
     is_shortened = not tensor.tensor_content and None not in claimed and _claimed_count(tensor) > count
@@ -165,14 +162,14 @@ def _written_count(tensor: proto.TensorProto) -> int:
     return len(getattr(tensor, layout.field))
 
 
-def _packed_values(tensor: proto.TensorProto, layout: elements.ElementLayout, count: int) -> NDArray[Any]:
+def _packed_values(tensor: proto.TensorProto, layout: elements.ElementLayout, count: int) -> npt.NDArray[Any]:
     """Return the elements in a tensor's `tensor_content` as a flat array."""
     if layout.kind == "string":
         return _unpack_strings(tensor.tensor_content, count)
     return np.frombuffer(tensor.tensor_content, layout.stored).copy()
 
 
-def _listed_values(tensor: proto.TensorProto, layout: elements.ElementLayout) -> NDArray[Any]:
+def _listed_values(tensor: proto.TensorProto, layout: elements.ElementLayout) -> npt.NDArray[Any]:
     """Return the elements in a tensor's typed field, such as `float_val`, as a flat array."""
     listed = getattr(tensor, layout.field)[:]  # NumPy reads a list faster than protobuf's container
     stored = np.dtype(layout.stored)
@@ -186,7 +183,7 @@ def _listed_values(tensor: proto.TensorProto, layout: elements.ElementLayout) ->
     return np.array(listed, np.int64 if stored.itemsize < 4 else stored).astype(stored)  # narrow ones wrap around
 
 
-def _filled(given: NDArray[Any], count: int) -> NDArray[Any]:
+def _filled(given: npt.NDArray[Any], count: int) -> npt.NDArray[Any]:
     """Return an array padded to `count` elements with its last value, or with zeros if it is empty."""
     zero = b"" if given.dtype == object else 0
     values = np.empty(count, given.dtype)
@@ -195,7 +192,7 @@ def _filled(given: NDArray[Any], count: int) -> NDArray[Any]:
     return values
 
 
-def _unpack_strings(content: bytes, count: int) -> NDArray[Any]:
+def _unpack_strings(content: bytes, count: int) -> npt.NDArray[Any]:
     """Read `count` strings from `tensor_content`, which holds all their lengths as varints and then all their bytes."""
     sizes: list[int] = []
     at = 0
@@ -211,7 +208,7 @@ def _unpack_strings(content: bytes, count: int) -> NDArray[Any]:
     return np.array([content[start:end] for start, end in pairwise(bounds)], object)
 
 
-def as_attr(array: NDArray[Any], dtype: DType | None = None) -> proto.AttrValue:
+def as_attr(array: npt.NDArray[Any], dtype: DType | None = None) -> proto.AttrValue:
     """Return an array as a tensor AttrValue. It is cast to `dtype` without any check, and its strings must be bytes."""
     dtype = dtype or elements.dtype_from_numpy(array.dtype)
     value = proto.AttrValue(tensor=proto.TensorProto(dtype=dtype, tensor_shape=shape_to_proto(Shape(array.shape))))
@@ -222,12 +219,12 @@ def as_attr(array: NDArray[Any], dtype: DType | None = None) -> proto.AttrValue:
     return value
 
 
-def from_array(array: NDArray[Any], dtype: DType | None = None) -> proto.TensorProto:
+def from_array(array: npt.NDArray[Any], dtype: DType | None = None) -> proto.TensorProto:
     """Return an array as a TensorProto. It is cast to `dtype` without any check, and its strings must be bytes."""
     return as_attr(array, dtype).tensor
 
 
-def count_differences(one: NDArray[Any], other: NDArray[Any]) -> int:
+def count_differences(one: npt.NDArray[Any], other: npt.NDArray[Any]) -> int:
     """Count the elements that differ between arrays of one shape. NaN counts as equal to NaN."""
     one = elements.widened(one)
     other = elements.widened(other)

@@ -85,5 +85,5 @@ def test_absent_shards_are_found_until_the_weights_come(store, tmp_path):
     commit(graph, ("set_attr", "w", "value", [2.0]))
     assert graph.view().check() == []
     (tmp_path / "shard.bin").write_bytes(bytes(4))
-    graph.update(tmp_path / "model.json")
+    graph.update(tmp_path / "model.json", discard_edits=True)
     assert graph.view().check() == []

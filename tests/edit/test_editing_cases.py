@@ -43,7 +43,6 @@ def constant(name, values):
         (("rename", "s/a", "other/a"), {"other/a", "mine/b", "mine/c", "other/n"}),
         (("rename", "s/a", "first"), {"first", "mine/b", "mine/c", "other/n"}),
         (("bypass", "s/a"), {"mine/b", "mine/c", "other/n"}),
-        (("rename_scope", "s", "other/s"), {"mine/a", "mine/b", "mine/c", "other/n"}),
         (("rename_scope", "s", "s/in"), {"mine/in/a", "mine/in/b", "mine/in/c", "other/n"}),
     ],
 )
@@ -53,6 +52,16 @@ def test_a_rebase_renames_the_scope_where_most_of_its_nodes_are_now(memory, upst
     commit(origin, upstream)
     fork.rebase(origin)
     assert set(fork.view()) == expected | {"x"}
+
+
+def test_a_scope_that_both_sides_renamed_conflicts_until_a_side_is_preferred(memory):
+    origin, fork = forks(memory, SCOPED)
+    commit(fork, ("rename_scope", "s", "mine"))
+    commit(origin, ("rename_scope", "s", "other/s"))
+    with refused("conflict", "ours mine, theirs other/s"):
+        fork.rebase(origin)
+    fork.rebase(origin, prefer="ours")
+    assert set(fork.view()) == {"x", "mine/a", "mine/b", "mine/c", "other/n"}
 
 
 @pytest.mark.parametrize("into", ["", "other"])

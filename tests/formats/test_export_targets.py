@@ -153,8 +153,11 @@ def test_a_users_own_connection_keeps_its_lock(view, model, memory, tmp_path):
 
 
 def test_a_hard_link_to_an_open_stores_file_is_not_opened(tmp_path):
-    with gstore.open(tmp_path / "s.db") as store, store.load("g", graph_def("a")).mutate():
+    with gstore.open(tmp_path / "s.db") as store:
+        store.load("g", graph_def("a"))
         (tmp_path / "hard").hardlink_to(tmp_path / "s.db-shm")
         with refused("not_a_graph", "gstore database"):
             gstore.read_edits(tmp_path / "hard")
-        assert is_locked(tmp_path / "s.db")
+        take_lock = "import fcntl, sys; fcntl.lockf(open(sys.argv[1], 'r+'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
+        other = subprocess.run([sys.executable, "-c", take_lock, tmp_path / "hard"], capture_output=True)
+        assert b"BlockingIOError" in other.stderr  # closing the link would have dropped SQLite's lock on the file

@@ -28,10 +28,12 @@ if TYPE_CHECKING:
 
     import google_crc32c
     import numpy as np
+    import numpy.typing as npt
 else:
     decimal = LazyModule("decimal")
     google_crc32c = LazyModule("google_crc32c")
     hashlib = LazyModule("hashlib")
     np = LazyModule("numpy")
+    npt = LazyModule("numpy.typing")
 
-__all__ = ["LazyModule", "decimal", "google_crc32c", "hashlib", "np"]
+__all__ = ["LazyModule", "decimal", "google_crc32c", "hashlib", "np", "npt"]

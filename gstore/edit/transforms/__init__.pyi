@@ -9,6 +9,7 @@ from . import inline as inline
 from . import prune as prune
 from . import remove as remove
 from . import rename as rename
+from . import report as report
 from . import rewire as rewire
 from . import rewriting as rewriting
 from . import set_rules as set_rules

@@ -15,7 +15,7 @@ from gstore.sql.derived import blame_cache, head
 from gstore.sql.engines.sqlite import SqliteSession
 from gstore.sql.read import bulk, changed_nodes, changes, links, lookups, small_bodies, snapshots
 from gstore.sql.statements import SHIPPED, Statement
-from gstore.sql.write import closing, revision_writer
+from gstore.sql.write import closing, moving, revision_writer
 
 MODULES = (
     blame_cache,
@@ -29,6 +29,7 @@ MODULES = (
     head,
     links,
     lookups,
+    moving,
     segments,
     small_bodies,
     interning,

@@ -4,6 +4,7 @@ from . import flat as flat
 from . import frames as frames
 from . import order as order
 from . import patterns as patterns
+from . import precompute as precompute
 from . import reach as reach
 from . import render as render
 from . import repeats as repeats

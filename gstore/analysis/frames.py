@@ -214,9 +214,9 @@ class _FrameAssigner:
 
         An Enter that names no frame stays in the outer frame, so that the walk goes on.
         """
-        name = self._columns.names[node]
         frame_name = _frame_name(self._columns, node)
         if not frame_name:
+            name = self._columns.names[node]
             message = f"the Enter {name!r} has no frame_name"
             advice = Advice("set one")
             self._faults.append(Fault("missing_frame_name", message, (name,), advice=advice, subject="frame_name"))
@@ -226,7 +226,7 @@ class _FrameAssigner:
             self._found.append(_FoundFrame(frame_name, parent=outer, first_enter=node))
         number = self._number_of[frame_name]
         if self._found[number].parent != outer:
-            self._faults.append(self._mismatched_parent_fault(name, number, outer))
+            self._faults.append(self._mismatched_parent_fault(self._columns.names[node], number, outer))
         return number
 
     def _describe(self, number: int) -> str:
@@ -269,8 +269,8 @@ class _FrameAssigner:
         columns = self._columns
         loop_conds = np.flatnonzero(columns.is_op(LOOP_COND) & (numbers != _UNREACHED)).tolist()
         oldest_by_frame: dict[int, str] = {}
-        for node in sorted(loop_conds, key=columns.ids.item):
-            name = columns.names[node]
+        loop_conds.sort(key=columns.ids.item)
+        for node, name in zip(loop_conds, columns.name_column.at(ints(loop_conds)), strict=True):
             if "LoopCounter" in name:  # TensorFlow lets these pass, by name
                 continue
             number = numbers.item(node)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import Any, Self
 
-from gstore import formats, history, sql, tf
+from gstore import analysis, formats, history, sql, tf
 from gstore.api.graph import Graph
 from gstore.api.other_store import OpenStore, copy_target, pull_source
 from gstore.core import limits
@@ -229,4 +229,4 @@ class Store(OpenStore, Mapping[str, Graph]):
         read.
         """
         with copy_target(target, self._database) as database:
-            sql.transfer.copy.copy(self._database, database)
+            sql.transfer.copy.copy(self._database, database, analysis.precompute.precompute)

@@ -36,7 +36,8 @@ class NodeRow(NamedTuple):
 
     def differs_only_in_device(self, other: NodeRow) -> bool:
         """Return whether two versions of a node have the same name, op, attributes and kind."""
-        return self.name == other.name and self.runs_like(other) and self.stand_in == other.stand_in
+        is_same_node = self.name == other.name and self.stand_in == other.stand_in
+        return is_same_node and self.op == other.op and self.attrs == other.attrs
 
     def runs_like(self, other: NodeRow) -> bool:
         """Return whether both nodes have the same op and attributes."""

@@ -47,9 +47,9 @@ def editing(
         editor = Editor(workspace, options.overwrite, outcome)
         try:
             yield editor
-            editor.apply(explicit=False)
-            editor.handles.cache_outputs()
             with collector_paused():
+                editor.apply(explicit=False)
+                editor.handles.cache_outputs()
                 warnings, knowledge = review(workspace, options.review)
                 needs_revision = overlay.delta or workspace.commits_if_unchanged
                 if needs_revision and not options.dry_run:

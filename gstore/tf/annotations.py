@@ -40,5 +40,9 @@ def has_annotations(columns: Columns) -> bool:
 
 def adds_annotations(changes: BodyDelta) -> bool:
     """Return whether the changes give a shape annotation to a node that had none."""
-    annotated = (old for old, new in changes.nodes.values() if new and _END_OF_BOTH_KEYS in new.attrs)
-    return any(old is None or not has_annotation(old.attrs) for old in annotated)
+    for old, new in changes.nodes.values():
+        if new is None or (old and old.attrs == new.attrs):
+            continue
+        if _END_OF_BOTH_KEYS in new.attrs and not (old and has_annotation(old.attrs)):
+            return True
+    return False

@@ -140,6 +140,14 @@ def test_another_store_takes_its_own_snapshot_and_drops_it_with_the_graph(store,
         assert other.sql("SELECT * FROM snapshots") == []
 
 
+def test_a_copy_has_the_order_and_the_frames_ready_as_a_load_has(store, tmp_path):
+    store.load("g", varied_graph())
+    store.copy(tmp_path / "other.db")
+    sections = "SELECT section FROM snapshots ORDER BY section"
+    with gstore.open(tmp_path / "other.db") as other:
+        assert ("order",) in other.sql(sections) and other.sql(sections) == store.sql(sections)
+
+
 def test_small_commits_add_up_to_a_new_snapshot(store, target, raw):
     graph = store.load("g", varied_graph())
     for number in range(100):

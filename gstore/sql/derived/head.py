@@ -31,10 +31,10 @@ class GraphHead(NamedTuple):
     precompute: Precompute | None = None
 
     @classmethod
-    def of(cls, reader: RevisionReader) -> GraphHead:
+    def of(cls, reader: RevisionReader, precompute: Precompute | None = None) -> GraphHead:
         """Return the head that a reader inside a transaction shows."""
         assert reader.session is not None
-        return cls(reader.session, reader, reader.state({}))
+        return cls(reader.session, reader, reader.state({}), precompute=precompute)
 
     @property
     def graph(self) -> GraphRecord:

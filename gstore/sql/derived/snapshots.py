@@ -33,7 +33,7 @@ def build(head: GraphHead) -> None:
     """Write a snapshot of each large body."""
     packed = head.packed
     if packed is None:
-        packed = _pack_stored(head.reader, head.reader.body_ids)
+        packed = _pack_stored(head, head.reader.body_ids)
     _write(head, packed)
 
 
@@ -41,7 +41,7 @@ def update(head: GraphHead, parent: RevisionReader, delta: Delta) -> None:
     """Replace the snapshots that the change has made too old to patch."""
     packed = head.packed
     if packed is None:
-        packed = _pack_stored(head.reader, _outdated_by(delta, parent))
+        packed = _pack_stored(head, _outdated_by(delta, parent))
     _write(head, packed)
 
 
@@ -83,9 +83,9 @@ def packing_change(parent: RevisionReader, delta: Delta, result: GraphReader) ->
     emptied: dict[str, Sections] = {}
     starts = {}
     for name in outdated:
-        before = parent.body(delta.renaming.old(name))
+        before = parent.body(delta.renaming.old(name)).columns()
         if is_worthwhile(result.body(name).count()):
-            starts[name] = before.columns(), result.order(name)
+            starts[name] = before, result.order(name)
         else:
             emptied[name] = {}
 
@@ -97,12 +97,15 @@ def packing_change(parent: RevisionReader, delta: Delta, result: GraphReader) ->
     return in_background(pack, sum(len(columns) for columns, _ in starts.values()))
 
 
-def _pack_stored(reader: RevisionReader, bodies: Iterable[str]) -> dict[str, Sections]:
+def _pack_stored(head: GraphHead, bodies: Iterable[str]) -> dict[str, Sections]:
     """Read and pack each of these bodies that is large. A body that has become small gets no sections."""
     packed = {}
     for name in bodies:
-        if is_worthwhile(reader.body(name).next_id()):
-            columns = reader.body(name).columns()
+        body = head.reader.body(name)
+        if is_worthwhile(body.next_id()):
+            columns = body.columns()
+            if head.precompute:
+                head.precompute(columns)
             packed[name] = packing.pack(columns) if is_worthwhile(len(columns)) else {}
     return packed
 

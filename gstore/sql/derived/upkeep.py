@@ -59,7 +59,7 @@ def delete(session: Session, graph: GraphRecord) -> None:
         delete_rows(session, derived.TABLE, owners[owner_column(derived.TABLE)])
 
 
-def fill_in(database: Database, session: Session) -> None:
+def fill_in(database: Database, session: Session, precompute: Precompute | None = None) -> None:
     """Write the derived rows that the graphs of an upgraded or copied store lack.
 
     A damaged graph is left without any, so that it holds up no other.
@@ -67,7 +67,7 @@ def fill_in(database: Database, session: Session) -> None:
     for graph in catalog.all_graphs(session):
         owners = _owners(session, [graph])
         try:
-            head = GraphHead.of(reader_at_head(database, session, graph))
+            head = GraphHead.of(reader_at_head(database, session, graph), precompute)
             for derived in DERIVED_TABLES:
                 if not has_rows(session, derived.TABLE, owners[owner_column(derived.TABLE)]):
                     derived.build(head)
@@ -81,7 +81,7 @@ def verify_all(database: Database, session: Session, precompute: Precompute) -> 
     """Yield a fault for each derived table and graph whose rows are not what the graph's head gives."""
     graphs = catalog.all_graphs(session)
     for graph in graphs:
-        head = GraphHead.of(reader_at_head(database, session, graph))._replace(precompute=precompute)
+        head = GraphHead.of(reader_at_head(database, session, graph), precompute)
         for derived in DERIVED_TABLES:
             yield from derived.verify(head)
     owners = _owners(session, graphs)

@@ -5,10 +5,11 @@ from gstore.core.reporting import report
 from gstore.sql import tables as t
 from gstore.sql.database import Database
 from gstore.sql.derived import upkeep
+from gstore.sql.derived.head import Precompute
 from gstore.sql.read import scans
 
 
-def copy(source: Database, target: Database) -> None:
+def copy(source: Database, target: Database, precompute: Precompute) -> None:
     """Copy all rows of one store to an empty one, and build its derived tables.
 
     The target's tables are made in the same transaction, so a failed copy leaves no empty store.
@@ -24,4 +25,4 @@ def copy(source: Database, target: Database) -> None:
             for page in scans.pages(reading, table):
                 writing.insert_rows(table, page)
         writing.after_copy()
-        upkeep.fill_in(target, writing)
+        upkeep.fill_in(target, writing, precompute)

@@ -25,14 +25,14 @@ def _first_key(table: Table) -> Expression:
     return table.c[t.KEYS[table][0]]
 
 
-def _live_in_body(table: Table) -> list[Expression]:
+def live_in_body(table: Table) -> list[Expression]:
     """Return the conditions that a row is live, and in the body `key_body`."""
     return [table.c.body == sa.bindparam("key_body"), selects.is_live(table)]
 
 
 def _close_where(table: Table, *conditions: Expression) -> sa.ClauseElement:
     """Return an update that closes, at `revision`, the live rows of a body that meet the conditions."""
-    change = sa.update(table.core).where(*_live_in_body(table), *conditions)
+    change = sa.update(table.core).where(*live_in_body(table), *conditions)
     return change.values(until=sa.bindparam("revision")).prefix_with("OR FAIL", dialect="sqlite")
 
 
@@ -54,15 +54,20 @@ def _in_range(syntax: Syntax, table: Table, has_gaps: bool) -> list[Expression]:
     """Return the conditions that a row is live, and of a node from `low` to `high` that is not in `kept`."""
     node = _first_key(table)
     is_not_kept = [~syntax.among(node, "kept")] if has_gaps else []
-    return [*_live_in_body(table), node.between(sa.bindparam("low"), sa.bindparam("high")), *is_not_kept]
+    return [*live_in_body(table), node.between(sa.bindparam("low"), sa.bindparam("high")), *is_not_kept]
+
+
+def copy_closed(table: Table, conditions: list[Expression]) -> sa.ClauseElement:
+    """Return an insert of a copy, closed at `revision`, of each row that meets the conditions."""
+    closed = [sa.bindparam("revision") if column is table.c.until else column for column in table.c]
+    rows = sa.select(*closed).where(*conditions)
+    return sa.insert(table.core).from_select(table.c.keys(), rows).prefix_with("OR FAIL", dialect="sqlite")
 
 
 @Statement
 def _copy_range_closed(syntax: Syntax, table: Table, has_gaps: bool) -> sa.ClauseElement:
     """Insert a closed copy of each live row of a range of nodes."""
-    closed = [sa.bindparam("revision") if column is table.c.until else column for column in table.c]
-    rows = sa.select(*closed).where(*_in_range(syntax, table, has_gaps))
-    return sa.insert(table.core).from_select(table.c.keys(), rows).prefix_with("OR FAIL")
+    return copy_closed(table, _in_range(syntax, table, has_gaps))
 
 
 @Statement

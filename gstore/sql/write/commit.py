@@ -65,7 +65,7 @@ def commit(parent: LockedHead, change: PendingChange, entry: LogEntry) -> Revisi
     writer = RevisionWriter(session, before.graph, parent.head, change.blobs)
     with snapshots.packing_change(before, delta, result) as packed:
         writer.write_delta(delta, result.storage_names())
-    new_head = writer.finish(entry)
+        new_head = writer.finish(entry)
     after = _reader_of(before.database, session, before.graph, new_head)
     upkeep.update(GraphHead(session, after, change.result, packed()), before, delta)
     decoded = {} if delta.parts else result.decoded_parts  # so that the old versions of parts do not pile up

@@ -29,7 +29,7 @@ from gstore.sql.read import selects
 from gstore.sql.session import Column, Row, Session, as_columns, as_list
 from gstore.sql.statements import Statement, Syntax, const
 from gstore.sql.tables import Table
-from gstore.sql.write import closing
+from gstore.sql.write import closing, moving
 
 NO_PARENT = Head(0, 0, "")
 _ROWS_PER_BATCH = 250_000
@@ -67,6 +67,15 @@ class _Ids(NamedTuple):
     names: dict[str, int]
     labels: dict[str, int]
     sets: dict[bytes, int]
+
+
+class _StoredIds(NamedTuple):
+    """The ids of some nodes, and those of their names, ops and attribute sets."""
+
+    nodes: list[int]
+    names: list[int]
+    ops: list[int]
+    sets: list[int]
 
 
 def _looked_up(keys: Column, values: Mapping[Any, Any]) -> Column:
@@ -112,10 +121,26 @@ class RevisionWriter:
         `storage_names` are those after the change. Rows and digests know a body only by its storage name.
         """
         for body, changes in delta.bodies.items():
-            if changes:
+            if not changes:
+                continue
+            if changes.only_moves_nodes():
+                self._move_nodes(storage_names.old(body), changes.nodes.opened())
+            else:
                 self._write_body(storage_names.old(body), changes)
         if delta.parts:
             self.write_parts(delta.parts)
+
+    def _move_nodes(self, body: str, nodes: list[NodeRow]) -> None:
+        """Write the new versions of nodes that differ only in their devices."""
+        ids, _, _, devices, attrs, stand_ins = as_columns(sorted(nodes))
+        stored = self._stored_ids(body, list(ids))
+        device_ids = _looked_up(devices, self._intern(body, t.labels, list(devices), {}))
+        sets = interning.Sets(list(dict.fromkeys(attrs)))
+        set_digests = _looked_up(attrs, dict(zip(sets.distinct, sets.digests, strict=True)))
+        opened = [ids, stored.names, stored.ops, device_ids, set_digests, stand_ins]
+        self._digest.add(body, t.nodes.name, CLOSED, [ids])
+        self._digest.add(body, t.nodes.name, OPENED, opened)
+        moving.move_nodes(self._session, self.body_id(body), self._number, as_list(ids), as_list(device_ids))
 
     def _write_body(self, body: str, delta: BodyDelta) -> None:
         """Close and open the rows of one body's changed nodes, edges and references."""
@@ -139,14 +164,20 @@ class RevisionWriter:
         kept = _Ids({}, {}, {})
         changed = {node: old for node, (old, new) in changes.items() if old and new}
         if changed:
-            [texts] = self._session.rows(_live_ids, body=self.body_id(body), ids=list(changed))
-            columns = json.loads(f"[[{'],['.join(texts)}]]")
-            for node, name_id, op_id, set_id in zip(*columns, strict=True):
+            for node, name_id, op_id, set_id in zip(*self._stored_ids(body, list(changed)), strict=True):
                 _, name, op, _, attrs, _ = changed[node]
                 kept.names[name] = name_id
                 kept.labels[op] = op_id
                 kept.sets[attrs] = set_id
         return kept
+
+    def _stored_ids(self, body: str, nodes: list[int]) -> _StoredIds:
+        """Return the ids in the live rows of one or more nodes, in the order of the nodes' ids."""
+        [texts] = self._session.rows(_live_ids, body=self.body_id(body), ids=nodes)
+        ids, *others = json.loads(f"[[{'],['.join(texts)}]]")
+        if ids != sorted(ids):  # no engine promises an order
+            ids, *others = as_columns(sorted(zip(ids, *others, strict=True)))
+        return _StoredIds(ids, *others)
 
     def _open_nodes(self, body: str, nodes: list[NodeRow], known: _Ids) -> None:
         """Insert the rows of nodes, with any labels and attribute sets that are new. `known` has all their names."""

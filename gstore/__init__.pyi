@@ -60,5 +60,7 @@ from .history.compare.diff import Diff as Diff
 from .history.compare.diff import NodeDiff as NodeDiff
 from .history.compare.diff import VariableDiff as VariableDiff
 from .history.compare.sides import diff as diff
+from .history.expiry import Expiry as Expiry
+from .history.housekeeping import Usage as Usage
 
 __version__: str

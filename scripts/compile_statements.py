@@ -8,9 +8,9 @@ import json
 from collections.abc import Iterator
 from itertools import product, starmap
 
-from gstore.sql import catalog, identity_check
+from gstore.sql import catalog, identity_check, notes
 from gstore.sql import tables as t
-from gstore.sql.blobs import blob_reads, interning, segments
+from gstore.sql.blobs import blob_reads, blob_writes, interning, tensor_chunks
 from gstore.sql.derived import blame_cache, head
 from gstore.sql.engines.sqlite import SqliteSession
 from gstore.sql.read import bulk, changed_nodes, changes, links, lookups, small_bodies, snapshots
@@ -30,7 +30,9 @@ MODULES = (
     links,
     lookups,
     moving,
-    segments,
+    blob_writes,
+    notes,
+    tensor_chunks,
     small_bodies,
     interning,
     snapshots,

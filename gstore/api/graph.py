@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from datetime import timedelta
 
 import gstore
-from gstore import analysis, api, edit, history, tf
+from gstore import analysis, api, edit, history, sql, tf
 from gstore.api.history_operations import HistoryOperation, HistoryOperations, Preview
 from gstore.api.other_store import OpenStore, push_target
 from gstore.api.view import View, body_of, state_of
@@ -44,7 +46,7 @@ class Graph(HistoryOperations[int | None]):
     @property
     def forked_from(self) -> str | None:
         """The revision that this graph was forked from, as "name@revision", or None if it is not a fork."""
-        return self._record.origin or None
+        return history.merge.lineage.origin_label(self._reader(1)) if self._record.origin else None
 
     @property
     def tags(self) -> dict[str, int]:
@@ -84,12 +86,13 @@ class Graph(HistoryOperations[int | None]):
         overwrite: bool = False,
         check: bool | None = None,
         dry_run: bool = False,
+        metadata: sql.metadata.Metadata | None = None,
     ) -> Iterator[gstore.Mutation]:
         """Open a `Mutation`, to edit the graph in one transaction that holds its write lock.
 
         Use it in a `with` block. Leaving the block applies what is staged and commits one revision, which is logged
-        with `message` and `author`. If nothing changed, no revision is made. An exception rolls everything back, and so
-        does `dry_run`.
+        with `message`, `author` and `metadata`. If nothing changed, no revision is made, and `metadata` goes to the
+        head. An exception rolls everything back, and so does `dry_run`.
 
         With `base`, writing a node that changed after that view or revision raises ConflictError. With `overwrite`, a
         node that takes the name of an untouched node replaces that node.
@@ -100,7 +103,9 @@ class Graph(HistoryOperations[int | None]):
         """
         base_ref = self._base_revision_ref(base)
         review = edit.review.before_commit.ReviewOptions(self._is_checked(check))
-        options = edit.commit.CommitOptions(base=base_ref, overwrite=overwrite, dry_run=dry_run, review=review)
+        options = edit.commit.CommitOptions(
+            base_ref, overwrite, dry_run, review, metadata=sql.metadata.checked(metadata)
+        )
         entry = history.entries.log_entry(message, author)
         with edit.commit.editing(self._database, self._record, self._ops, entry, options) as editor:
             context = edit.context.EditContext(editor.workspace, MAIN)
@@ -160,7 +165,7 @@ class Graph(HistoryOperations[int | None]):
         head = self._reader(None)
         with self._resolved_body(head, function, may_be_gone=True) as body:
             wanted = history.log.LogFilter(node, body, variable, author, message, since, until)
-            return history.log.log(head, self._ops, wanted, limit)
+            return self._with_notes(history.log.log(head, self._ops, wanted, limit))
 
     @contextmanager
     def _resolved_body(self, reader: RevisionReader, function: str, may_be_gone: bool = False) -> Iterator[str]:
@@ -180,7 +185,44 @@ class Graph(HistoryOperations[int | None]):
     def revision(self, revision: RevisionLike | None = None) -> Revision:
         """Return the log entry of one revision, by default the head."""
         reader = self._reader(revision)
-        return next(catalog.read_log(reader.reads, self._record, [reader.revision]))
+        [entry] = self._with_notes(list(catalog.read_log(reader.reads, self._record, [reader.revision])))
+        return entry
+
+    def _with_notes(self, entries: list[Revision]) -> list[Revision]:
+        """Return log entries with their metadata and their expiry."""
+        return sql.metadata.with_notes(self._reads, self._record, entries)
+
+    def annotate(
+        self, metadata: sql.metadata.Metadata, rev: RevisionLike | None = None, *, author: str | None = None
+    ) -> None:
+        """Give a revision, by default the head, more metadata: text, numbers and booleans by key. None removes a key.
+
+        No digest changes. The store keeps who set each value and when, and the values that it replaced.
+        """
+        noted = sql.metadata.checked(metadata)
+        revisions.annotate(self._database, self._record, self._resolve(rev), noted, history.entries.author_of(author))
+
+    def expire(
+        self,
+        keep_last: int | None = None,
+        keep_within: timedelta | str | None = None,
+        dry_run: bool = False,
+        *,
+        only: Collection[int] | None = None,
+        author: str | None = None,
+    ) -> gstore.Expiry:
+        """Free the values of the tensors of old revisions for good, and return an `Expiry` that says which they were.
+
+        The last `keep_last` revisions are kept, and so are those of the time `keep_within`, such as "30d". Give at
+        least one of the two. The head, a tagged revision and one that a later merge or rebase needs are always kept.
+        With `only`, so are all but those revisions, such as the ones that a `dry_run` has listed.
+
+        An expired revision keeps its nodes, log entry, metadata and digest. Asking for its values raises NotFoundError.
+        """
+        retention = history.expiry.Retention.of(keep_last, keep_within, only)
+        if dry_run:
+            return history.expiry.preview(self._database, self._record, retention)
+        return history.expiry.expire(self._database, self._record, retention, history.entries.author_of(author))
 
     def blame(
         self, node: str, revision: RevisionLike | None = None, *, function: str = MAIN
@@ -193,7 +235,9 @@ class Graph(HistoryOperations[int | None]):
         """
         reader = self._reader(revision)
         with self._resolved_body(reader, function) as body:
-            return history.blame.blame(reader, self._ops, body, node)
+            blamed = history.blame.blame(reader, self._ops, body, node)
+        entries = self._with_notes([each.revision for each in blamed.values()])
+        return {field: replace(blamed[field], revision=entry) for field, entry in zip(blamed, entries, strict=True)}
 
     def diff(
         self,
@@ -256,18 +300,17 @@ class Graph(HistoryOperations[int | None]):
         force_tags: bool = False,
         lift_rules: bool = False,
     ) -> int | None:
-        """Send another store the revisions and tags of this graph that it lacks.
+        """Send another store the revisions, tags and metadata of this graph that it lacks.
 
         `target` is a Store, or the path or URL of one. A store that is not there is made only with `create`. `name` is
-        the graph's name there, by default the same as here. Returns the new head there, or None if it lacked no
-        revision.
+        the graph's name there. By default that is the same as here, or the name from before a renaming. Returns the new
+        head there, or None if it lacked no revision.
 
         Raises ConflictError, and sends nothing, if the two histories have diverged. The same goes for a tag that the
         other store has on another revision, unless `force_tags` moves it. Only with `lift_rules` may the result lift
         or break the rules that the graph has there.
         """
         with push_target(target, self._database, create) as database:
-            name = self.name if name is None else name
             options = history.push.PushOptions(force_tags, lift_rules)
             sent = history.push.send(self._database, self._record, database, name, options)
             return sent.revision

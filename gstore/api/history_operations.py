@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
-from gstore import edit, formats, history, tf
+from gstore import edit, formats, history, sql, tf
 from gstore.api.view import View, body_of, state_of
 from gstore.core.errors import Advice, NotFoundError
 from gstore.core.reporting import warn
@@ -33,12 +33,13 @@ class HistoryOperation(NamedTuple):
     author: str | None
     check: bool = False
     relies_on: RevisionRef | None = None  # a revision that must still be in the history once the lock is held
+    metadata: sql.metadata.Metadata | None = None
 
     @property
     def options(self) -> edit.commit.CommitOptions:
         """The options to commit the operation with."""
         review = edit.review.before_commit.ReviewOptions(self.check, is_by_verbs=False)
-        return edit.commit.CommitOptions(relies_on=self.relies_on, review=review)
+        return edit.commit.CommitOptions(relies_on=self.relies_on, review=review, metadata=self.metadata)
 
 
 class HistoryOperations(ABC, Generic[R]):
@@ -114,12 +115,15 @@ class HistoryOperations(ABC, Generic[R]):
         follow_links: bool = False,
         checkpoint: formats.checkpoints.CheckpointPath | None = None,
         discard_edits: bool = False,
+        metadata: sql.metadata.Metadata | None = None,
     ) -> R:
         """Commit a file that another tool edited as the next revision, storing only what differs.
 
         Raises ConflictError if that would undo an edit, unless `discard_edits` is set. `source` and the other options
-        are those of `Store.load`. If the graph has a checkpoint, a .meta file brings the one that lies beside it.
+        are those of `Store.load`. If the graph has a checkpoint, a .meta file brings the one that lies beside it. If
+        the file equals the head, `metadata` goes to the head.
         """
+        noted = sql.metadata.checked(metadata)
         head = self._reader(None).state(self._ops)
         model = formats.read.read_model(
             source,
@@ -133,7 +137,7 @@ class HistoryOperations(ABC, Generic[R]):
         )
         make_change = partial(history.update.update, model=model, discard_edits=discard_edits)
         message = message or model.default_message("Update from")
-        result = self._perform(HistoryOperation(make_change, message, author))
+        result = self._perform(HistoryOperation(make_change, message, author, metadata=noted))
         for repaired in model.repair_warnings():
             warn(repaired)
         return result

@@ -134,11 +134,12 @@ class Store(OpenStore, Mapping[str, Graph]):
         repair: bool = False,
         follow_links: bool = False,
         checkpoint: formats.checkpoints.CheckpointPath | None = None,
+        metadata: sql.metadata.Metadata | None = None,
     ) -> Graph:
         """Store a model as revision 1 of a new graph called `name`, and return that graph.
 
         `source` is a path, bytes, a binary file or a message. It is read and checked before any lock is taken. Its
-        format is found from the content, unless `format` names it. `message` and `author` go into the log.
+        format is found from the content, unless `format` names it. `message`, `author` and `metadata` go into the log.
 
         `meta_graph` picks one of a SavedModel's meta graphs by its tags. By default it is the one tagged `serve`, or
         else the first. `repair` loads a faulty graph or a damaged checkpoint, and logs each repair. `follow_links` lets
@@ -146,6 +147,7 @@ class Store(OpenStore, Mapping[str, Graph]):
         variables: it is the prefix of a checkpoint's files, one of those files, or their folder.
         """
         history.creation.check_new_name(self._database, name)
+        noted = sql.metadata.checked(metadata)
         model = formats.read.read_model(
             source,
             format=format,
@@ -156,7 +158,7 @@ class Store(OpenStore, Mapping[str, Graph]):
         )
         message = message or model.default_message("Load")
         entry = history.entries.log_entry(message, author, [model.log_edit("load")])
-        record = history.creation.create(self._database, name, model, entry)
+        record = history.creation.create(self._database, name, model, entry, metadata=noted)
         graph = Graph(self._database, record, self._ops)
         for repaired in model.repair_warnings():
             warn(repaired)
@@ -189,7 +191,6 @@ class Store(OpenStore, Mapping[str, Graph]):
         with pull_source(source, self._database) as database:
             record = catalog.require_graph(database, graph)
             options = history.push.PushOptions(force_tags, lift_rules)
-            name = graph if name is None else name
             received = history.push.send(database, record, self._database, name, options)
         return Graph(self._database, received.graph, self._ops)
 
@@ -197,7 +198,27 @@ class Store(OpenStore, Mapping[str, Graph]):
         """Delete a graph with all its history, for good. `dropped` keeps a record of who did it."""
         record = catalog.require_graph(self._database, name)
         entry = history.entries.log_entry(message or f"Drop {name}", author)
-        sql.write.drop.drop(self._database, record, entry)
+        history.housekeeping.drop(self._database, record, entry)
+
+    def rename(self, old: str, new: str, *, author: str | None = None) -> Graph:
+        """Give a graph another name, and return it. Its digests stay, and its forks, merges and pushes go on working.
+
+        A `Graph` that was looked up by the old name can still be read, and raises NotFoundError when it is written to.
+        """
+        record = catalog.require_graph(self._database, old)
+        history.housekeeping.rename(self._database, record, new, history.entries.author_of(author))
+        return Graph(self._database, record._replace(name=new), self._ops)
+
+    def gc(self) -> int:
+        """Free all that no revision needs, shrink a SQLite file, and return how many bytes of values were freed.
+
+        It also encodes the tensors that an older release stored. It waits for other writers, as a mutation does.
+        """
+        return history.housekeeping.gc(self._database)
+
+    def usage(self) -> dict[str, history.housekeeping.Usage]:
+        """Return the room that each graph takes, as a `Usage`, by the graph's name."""
+        return history.housekeeping.usage(self._database)
 
     def dropped(self) -> list[tuple[str, Revision]]:
         """Return the name of each dropped graph with the log entry of its drop, newest first."""

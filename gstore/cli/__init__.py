@@ -21,6 +21,7 @@ from gstore.cli import (
     explore,
     files,
     history,
+    housekeeping,
     info,
     layers,
     lookups,
@@ -78,6 +79,7 @@ _SECTIONS = {
         history.revert,
         history.restore,
         history.tag,
+        history.annotate,
         history.fork,
     ],
     "Work together": [
@@ -87,7 +89,17 @@ _SECTIONS = {
         collaboration.push,
         collaboration.pull,
     ],
-    "Store": [admin.create, admin.drop, admin.verify, admin.copy, admin.upgrade],
+    "Store": [
+        admin.create,
+        housekeeping.mv,
+        admin.drop,
+        housekeeping.du,
+        housekeeping.expire,
+        housekeeping.gc,
+        admin.verify,
+        admin.copy,
+        admin.upgrade,
+    ],
 }
 _HELP_WIDTH = 100
 

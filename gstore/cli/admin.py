@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import click
@@ -10,17 +9,9 @@ import click
 import gstore
 from gstore.cli import output
 from gstore.cli.app import App
-from gstore.cli.options import graph_argument, json_option, log_options, pass_app, store_argument
+from gstore.cli.options import graph_argument, json_option, log_options, pass_app, store_argument, yes_option
+from gstore.cli.terminal import confirm
 from gstore.formats.paths import refuse_password, without_passwords
-
-
-def _confirm(action: str) -> None:
-    """Ask before an action that cannot be undone. Without a terminal to ask on, refuse it."""
-    can_ask = sys.stdin is not None and not sys.stdin.closed and sys.stdin.isatty()
-    if not can_ask:
-        raise click.UsageError(f"there is no terminal to ask on; pass --yes to {action}")
-    output.clear_progress()
-    click.confirm(f"Really {action}?", abort=True, err=True)
 
 
 @click.command()
@@ -46,7 +37,7 @@ def create(app: App, graph: str, as_json: bool, **log_fields: Any) -> None:
 
 @click.command()
 @graph_argument
-@click.option("-y", "--yes", is_flag=True, help="Do not ask first. Without a terminal, this is required.")
+@yes_option
 @log_options
 @json_option
 @pass_app
@@ -57,7 +48,7 @@ def drop(app: App, graph: str, yes: bool, as_json: bool, **log_fields: Any) -> N
     """
     head = app.graph(graph).head
     if not yes:
-        _confirm(f"delete {graph!r} and its {output.counted(head, 'revision')} for good")
+        confirm(f"delete {graph!r} and its {output.counted(head, 'revision')} for good")
     app.store(write=True).drop(graph, **log_fields)
     output.record_change(f"dropped {graph}")
     if as_json:

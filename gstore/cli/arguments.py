@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -12,9 +13,15 @@ import click
 
 import gstore
 from gstore.cli.terminal import feedback
+from gstore.core.values import MetadataValue
 from gstore.formats import paths
 
 STANDARD_STREAM = "-"
+# Neither matches what is more likely a name than a number, such as the run 007 or the commit 12e4567.
+_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})")
+_REAL = re.compile(
+    r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|[0-9]+e[-+][0-9]+|[1-9]e[0-9]{1,2}|nan|inf)", re.IGNORECASE
+)
 
 
 class FileName(click.Path):
@@ -76,3 +83,32 @@ def _json_or_text(text: str) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError):
         return text
+
+
+def parse_metadata(pairs: Iterable[str]) -> dict[str, MetadataValue]:
+    """Read KEY=VALUE pairs. A value is a number or a boolean if it is written as one, and otherwise text.
+
+    >>> parse_metadata(["accuracy=0.93", "best=True", "run=007", 'version="1.10"', "loss=nan"])
+    {'accuracy': 0.93, 'best': True, 'run': '007', 'version': '1.10', 'loss': nan}
+    """
+    texts = parse_pairs(pairs, "KEY=VALUE", str.partition)
+    return {key.strip(): _metadata_value(text.strip()) for key, text in texts.items()}
+
+
+def _metadata_value(text: str) -> MetadataValue:
+    """Return the value that a text stands for."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _REAL.fullmatch(text):
+        return float(text)
+    is_quoted = len(text) > 1 and text.startswith('"') and text.endswith('"')
+    return text[1:-1] if is_quoted else text
+
+
+def metadata_text(value: MetadataValue) -> str:
+    """Return a value as `parse_metadata` would read it back."""
+    if isinstance(value, str):
+        return value if _metadata_value(value) == value else f'"{value}"'
+    return str(value).lower()

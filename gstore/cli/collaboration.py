@@ -98,7 +98,7 @@ def rebase(app: App, graph: str, other: str, dry_run: bool, as_json: bool, **opt
 @click.option("--create", is_flag=True, help="Make STORE if it is not there.")
 @_exchange_options
 def push(app: App, graph: str, target: str, name: str | None, as_json: bool, **options: bool) -> None:
-    """Send another store the revisions and tags of GRAPH that it lacks.
+    """Send another store the revisions, tags and metadata of GRAPH that it lacks.
 
     STORE is a SQLite file or a PostgreSQL URL.
 
@@ -119,7 +119,7 @@ def _complete_source_graph_names(ctx: click.Context, param: click.Parameter, sta
 @click.argument("graph", shell_complete=_complete_source_graph_names)
 @_exchange_options
 def pull(app: App, source: str, graph: str, name: str | None, as_json: bool, **options: bool) -> None:
-    """Fetch from another store the revisions and tags of GRAPH that this one lacks.
+    """Fetch from another store the revisions, tags and metadata of GRAPH that this one lacks.
 
     STORE is a SQLite file or a PostgreSQL URL.
 
@@ -127,10 +127,10 @@ def pull(app: App, source: str, graph: str, name: str | None, as_json: bool, **o
     """
     require_head(graph)
     store = app.store(write=True, create=True)
-    name = name or graph
-    before = store[name].head if name in store else 0
-    after = store.pull(source, graph, name, **options).head
-    _print_transfer("Pulled", name, after if after > before else None, as_json)
+    heads_before = {each: store[each].head for each in store}
+    pulled = store.pull(source, graph, name, **options)
+    has_new_revisions = pulled.head > heads_before.get(pulled.name, 0)
+    _print_transfer("Pulled", pulled.name, pulled.head if has_new_revisions else None, as_json)
 
 
 def _print_transfer(verb: str, graph: str, revision: int | None, as_json: bool) -> None:

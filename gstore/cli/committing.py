@@ -11,7 +11,15 @@ import click
 import gstore
 from gstore.cli import diffs, output
 from gstore.cli.app import App
-from gstore.cli.options import combine_options, dry_run_option, function_option, json_option, log_options, pass_app
+from gstore.cli.options import (
+    combine_options,
+    dry_run_option,
+    function_option,
+    json_option,
+    log_options,
+    metadata_option,
+    pass_app,
+)
 from gstore.core.errors import listed
 
 _NAMES_SHOWN = 3
@@ -24,6 +32,7 @@ check_option = click.option(
 )
 _mutation_options = combine_options(
     log_options,
+    metadata_option,
     dry_run_option,
     check_option,
     click.option("--base", metavar="REV", help="Refuse to write a node that changed after this revision."),

@@ -26,6 +26,7 @@ from gstore.cli.options import (
     graph_argument,
     json_option,
     log_options,
+    metadata_option,
     pass_app,
 )
 from gstore.core.errors import listed
@@ -92,6 +93,7 @@ def _last_name(path: Path) -> str:
 @click.option("--repair", is_flag=True, help="Load a faulty graph or a damaged checkpoint, and log each repair.")
 @_reading_options
 @log_options
+@metadata_option
 @json_option
 @pass_app
 def load(app: App, file: str, name: str | None, update: bool, dry_run: bool, as_json: bool, **options: Any) -> None:

@@ -10,8 +10,10 @@ import click
 import gstore
 from gstore.cli import diffs, output
 from gstore.cli.app import App, GraphAtRevision
+from gstore.cli.arguments import metadata_text, parse_metadata
 from gstore.cli.committing import check_option, history_options, run_history_operation
-from gstore.cli.options import function_option, graph_argument, json_option, log_options, pass_app
+from gstore.cli.options import author_option, function_option, graph_argument, json_option, log_options, pass_app
+from gstore.core.errors import not_found
 from gstore.formats.paths import refuse_password
 
 _EDITS_SHOWN = 50
@@ -29,7 +31,15 @@ def _entry_json(entry: gstore.Revision) -> dict[str, Any]:
         "program": entry.program,
         "digest": entry.digest,
         "merged": entry.merged,
+        "metadata": entry.metadata,
+        "expired": entry.expired,
+        "expired_by": entry.expired_by,
     }
+
+
+def _metadata_texts(entry: gstore.Revision) -> list[str]:
+    """Return each key of a revision's metadata with its value, as `--meta` takes them."""
+    return [f"{key}={metadata_text(value)}" for key, value in entry.metadata.items()]
 
 
 def _locate(app: App, spec: str, revision: str | None, write: bool = False) -> GraphAtRevision:
@@ -80,6 +90,10 @@ def log(app: App, graph: str, node: str | None, limit: int | None, as_json: bool
             labels += f" (from {entry.source})"
         elif entry.merged and entry.merged not in entry.message:
             labels += f" (with {entry.merged})"
+        if entry.metadata:
+            labels += f" {{{', '.join(_metadata_texts(entry))}}}"
+        if entry.expired:
+            labels += " (expired)"
         rows.append((entry.number, entry.time, entry.author, entry.message + labels))
     output.table(("revision", "time", "author", "message"), rows)
 
@@ -104,7 +118,8 @@ def show(app: App, graph: str, revision: str | None, everything: bool, as_json: 
         output.as_json(_entry_json(entry) | {"edits": entry.edits, "diff": diffs.diff_json(found)})
         return
     edits = output.shortened(map(json.dumps, entry.edits), _EDITS_SHOWN)
-    header = [(label, value) for label, value in _entry_json(entry).items() if value is not None]
+    values = _entry_json(entry) | {"metadata": _metadata_texts(entry)}
+    header = [(label.replace("_", " "), value) for label, value in values.items() if value is not None]
     output.fields([*header, ("edits", edits)])
     if found:
         output.lines([""])
@@ -201,6 +216,38 @@ def tag(app: App, graph: str, name: str | None, force: bool, delete: bool, as_js
         output.record_change(f"set the tag {name}")
     rows = [(each, number) for each, number in stored.tags.items() if name is None or each == name]
     output.table(("tag", "revision"), rows, as_json)
+
+
+@click.command()
+@graph_argument
+@click.argument("pairs", metavar="[KEY=VALUE]...", nargs=-1)
+@click.option("--delete", "deleted", multiple=True, metavar="KEY", help="Remove this key. May be repeated.")
+@author_option
+@json_option
+@pass_app
+def annotate(
+    app: App, graph: str, pairs: tuple[str, ...], deleted: tuple[str, ...], author: str | None, as_json: bool
+) -> None:
+    """Give a revision metadata, and list all that it has. No digest changes.
+
+    A value is a number, true, false, or else text. To make a number text, put it in double quotes, as in JSON.
+
+    Example: gstore annotate nightly@1 accuracy=0.93 data=march
+    """
+    changes = {**parse_metadata(pairs), **dict.fromkeys(deleted)}
+    stored, revision = app.locate(graph, write=bool(changes))
+    entry = stored.revision(revision)
+    for key in deleted:
+        if key not in entry.metadata:
+            raise not_found("metadata", key, entry.metadata)
+    if changes:
+        stored.annotate(changes, entry, author=author)
+        output.record_change(f"annotated {stored.name}@{entry.number}")
+    metadata = stored.revision(entry).metadata
+    if as_json:
+        output.as_json({"graph": stored.name, "revision": entry.number, "metadata": metadata})
+    else:
+        output.table(("key", "value"), [(key, metadata_text(value)) for key, value in metadata.items()])
 
 
 @click.command()

@@ -9,7 +9,7 @@ import click
 from click.shell_completion import CompletionItem
 
 import gstore
-from gstore.cli.arguments import FileName
+from gstore.cli.arguments import FileName, parse_metadata
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
@@ -84,8 +84,15 @@ body_options = combine_options(
     function_option,
     click.option("-s", "--signature", metavar="KEY", help="Look at what this signature runs, with calls inlined."),
 )
-log_options = combine_options(
-    click.option("-m", "--message", help="Why, for the log."),
-    click.option("--author", help="Who, for the log. By default $GSTORE_AUTHOR, or else user@host."),
+author_option = click.option("--author", help="Who, for the log. By default $GSTORE_AUTHOR, or else user@host.")
+log_options = combine_options(click.option("-m", "--message", help="Why, for the log."), author_option)
+metadata_option = click.option(
+    "--meta",
+    "metadata",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=lambda ctx, param, pairs: parse_metadata(pairs),
+    help="Metadata for the revision, such as accuracy=0.93. May be repeated.",
 )
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask first. Without a terminal, this is required.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Print the diff, and commit nothing.")

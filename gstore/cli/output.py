@@ -16,7 +16,7 @@ import click
 import gstore
 from gstore.cli.arguments import STANDARD_STREAM
 from gstore.cli.terminal import feedback
-from gstore.core.reporting import printable
+from gstore.core.reporting import printable, size_text
 
 _ROWS_WORTH_A_TABLE = 2000  # rich lays out about a thousand rows a second
 _ITEMS_SHOWN = 12
@@ -52,6 +52,11 @@ def lines(texts: Iterable[str]) -> None:
 def counted(count: int, noun: str) -> str:
     """Return a count with its noun, as in "1 node" or "1,200 nodes"."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def size_cell(count: int) -> NumericText | int:
+    """Return a number of bytes for a table: with a unit on a terminal, and as the number itself in a pipe."""
+    return NumericText(size_text(count)) if sys.stdout.isatty() else count
 
 
 def plain(value: Any) -> Any:

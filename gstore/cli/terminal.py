@@ -127,3 +127,12 @@ def _show_stage(bar: Progress, stage: _Stage) -> None:
             return
         bar.remove_task(task.id)
     bar.add_task(stage.name, completed=stage.done, total=stage.total)
+
+
+def confirm(action: str) -> None:
+    """Ask before an action that cannot be undone. Without a terminal to ask on, refuse it."""
+    can_ask = sys.stdin is not None and not sys.stdin.closed and sys.stdin.isatty()
+    if not can_ask:
+        raise click.UsageError(f"there is no terminal to ask on; pass --yes to {action}")
+    feedback().clear()
+    click.confirm(f"Really {action}?", abort=True, err=True)

@@ -2,6 +2,7 @@
 from . import arrays as arrays
 from . import attr_sets as attr_sets
 from . import attr_values as attr_values
+from . import byte_planes as byte_planes
 from . import columns as columns
 from . import constants as constants
 from . import packing as packing

@@ -15,6 +15,7 @@ from gstore.core.system import descriptors
 from gstore.core.system.lazy import google_crc32c, hashlib
 
 CHUNK_BYTES = 1 << 22
+LEAST_ENCODED_BYTES = 2048  # encoding a smaller tensor would save less than its rows take
 
 
 class Segment(NamedTuple):

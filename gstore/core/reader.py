@@ -171,6 +171,9 @@ class GraphReader(ABC):
         """Return the segments that a blob is stored as, in order. Most blobs are stored whole, and have none."""
         return []
 
+    def require_values(self) -> None:  # noqa: B027
+        """Raise NotFoundError if this is a revision that has expired, and so lacks the values of its tensors."""
+
     def digest(self, key: str) -> str | None:
         """Return the digest of the part with this key, or None if there is no such part."""
         return self.parts().get(key)

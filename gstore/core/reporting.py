@@ -13,6 +13,7 @@ from gstore.core.errors import Advice, Fault, GraphWarning
 
 Listener = Callable[[str, int, int | None], None]
 WAITING = "Waiting for another writer"
+_SIZE_UNITS = ("bytes", "kB", "MB", "GB", "TB")
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 _PACKAGE = str(Path(__file__).parent.parent) + os.sep
@@ -74,3 +75,16 @@ def printable(text: str) -> str:
 def _escaped(character: str) -> str:
     """Return a character as it is if it is printable, and otherwise as a backslash escape."""
     return character if character.isprintable() else character.encode("unicode_escape").decode()
+
+
+def size_text(count: float) -> str:
+    """Return a number of bytes with three digits and a decimal unit.
+
+    >>> size_text(999), size_text(1_234_567)
+    ('999 bytes', '1.23 MB')
+    """
+    unit = 0
+    while count >= 999.5 and unit < len(_SIZE_UNITS) - 1:
+        count /= 1000
+        unit += 1
+    return f"{count:.3g} {_SIZE_UNITS[unit]}"

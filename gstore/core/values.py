@@ -213,6 +213,9 @@ class Frame:
     parent: "Frame | None" = field(default=None, compare=False, repr=False)  # loops nest deeper than Python recurses
 
 
+MetadataValue = str | int | float | bool
+
+
 @dataclass(frozen=True)
 class Revision:
     """One entry of a graph's log.
@@ -223,6 +226,9 @@ class Revision:
 
     `blame` and a filtered `log` give work that came from another graph with its own author and message. `source` then
     names the revision in which it was done, as GRAPH@REV, and the other fields are of the revision that brought it in.
+
+    `metadata` holds what was given at the commit or by `Graph.annotate`. If the revision has lost the values of its
+    tensors, `expired` and `expired_by` say when and by whom.
     """
 
     number: int
@@ -233,6 +239,9 @@ class Revision:
     digest: str
     _edits: str = field(repr=False)
     source: str | None = None
+    metadata: dict[str, MetadataValue] = field(default_factory=dict, compare=False)
+    expired: datetime | None = field(default=None, compare=False)
+    expired_by: str | None = field(default=None, compare=False)
 
     @property
     def edits(self) -> list[dict[str, Any]]:

@@ -11,9 +11,11 @@ from gstore.edit.conflicts import Base
 from gstore.edit.editor import CommitResult, Editor
 from gstore.edit.review.before_commit import ReviewOptions, review
 from gstore.edit.workspace import Workspace
+from gstore.sql import metadata
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
 from gstore.sql.identity_check import RevisionRef
+from gstore.sql.metadata import Metadata
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.write.commit import PendingChange, commit, locked_head
 from gstore.tf.ops.registry import CustomOps
@@ -27,6 +29,7 @@ class CommitOptions(NamedTuple):
     dry_run: bool = False
     review: ReviewOptions = ReviewOptions()
     relies_on: RevisionRef | None = None  # a revision that must still be in the history once the lock is held
+    metadata: Metadata | None = None  # for the new revision, or for the head if nothing changes
 
 
 @contextmanager
@@ -54,10 +57,13 @@ def editing(
                 needs_revision = overlay.delta or workspace.commits_if_unchanged
                 if needs_revision and not options.dry_run:
                     logged = entry._replace(edits=editor.log.to_json(overlay))
-                    change = PendingChange(overlay.delta, overlay.blobs, workspace.state)
+                    change = PendingChange(overlay.delta, overlay.blobs, workspace.state, workspace.former_keys)
                     committed = commit(parent, change, logged)
                     revision = committed.revision
                     keep_knowledge(committed.state(ops), knowledge)
+            if options.metadata and not options.dry_run:
+                database.begin_writing(session)
+                metadata.write(session, graph, revision or parent.head.number, options.metadata, entry.author)
         finally:
             editor.close()
     outcome.revision = revision

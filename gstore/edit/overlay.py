@@ -106,6 +106,10 @@ class Overlay(GraphReader):
         """Return the segments that a committed blob is stored as. A new blob has none."""
         return [] if digest in self.blobs else self.head.segments(digest)
 
+    def require_values(self) -> None:
+        """Raise NotFoundError if the revision under the changes has expired."""
+        self.head.require_values()
+
 
 class _Patched(NamedTuple):
     """The head's columns with the delta laid over them, in one stored order."""

@@ -20,7 +20,7 @@ from gstore.edit.editor import Editor
 from gstore.edit.verbs.declare import Verb
 from gstore.edit.verbs.parameters import Parameter, Script
 from gstore.formats import sources, text
-from gstore.sql.blobs import interning
+from gstore.sql.blobs import blob_writes
 from gstore.tf.state import ValueRead
 
 HISTORY_OPERATIONS = ("load", "create", "update", "fork", "revert", "restore", "drop", "merge", "cherry_pick", "rebase")
@@ -141,7 +141,7 @@ def begin(editor: Editor) -> Script:
     def read_blob(digest: str) -> bytes:
         """Return the stored blob that a script names by its digest, or raise NotFoundError."""
         overlay = editor.workspace.overlay
-        if limits.text_problem(digest) or not interning.has_blob(overlay.head.reads, digest):
+        if limits.text_problem(digest) or not blob_writes.states(overlay.head.reads, [digest]):
             raise not_found("blob", digest)
         return overlay.blob(digest)
 

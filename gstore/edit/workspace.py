@@ -37,6 +37,7 @@ class Workspace:
         self.state.shape_edits = partial(self.state.cached, "shape edits", self.dirty_nodes.shape_edits)
         self.commits_if_unchanged = False  # if set, a revision is committed even if nothing changes
         self.has_inlined = False
+        self.former_keys: dict[str, str] = {}  # of the checkpoint's tensors that had another key at the head
         self.rebased: Workspace | None = None  # for a rebase, the same result as edits of the new base
         self._base = base
         self._next_ids: dict[str, int] = {}

@@ -38,6 +38,7 @@ class Promotion(NamedTuple):
 def export(state: State, destination: Destination, format: str | None, promote: Callable[[], Promotion]) -> None:
     """Write a graph to a path or a stream. `promote` is called if a SavedModel is wanted of a graph that is none."""
     asked = None if format is None else kinds.to_write(format)
+    state.reader.require_values()
     refuse_absent_weights(state)
     if hasattr(destination, "write") and not isinstance(destination, os.PathLike):
         warnings = _export_to_stream(state, cast("IO[bytes]", destination), asked)
@@ -121,7 +122,8 @@ def _refuse_to_delete_weights(state: State, folder: Path) -> None:
 def _is_stored(graph: GraphReader, file: Path) -> bool:
     """Return whether the store has a file's content, in any revision of any graph."""
     try:
-        graph.size(_digest_of_file(file))
+        for _ in graph.chunks(_digest_of_file(file)):  # its size is known even once it has expired
+            pass
     except Error:
         return False
     return True

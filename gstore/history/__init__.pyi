@@ -4,8 +4,10 @@ from . import compare as compare
 from . import creation as creation
 from . import edit_runs as edit_runs
 from . import entries as entries
+from . import expiry as expiry
 from . import free_form as free_form
 from . import frozen_fields as frozen_fields
+from . import housekeeping as housekeeping
 from . import log as log
 from . import merge as merge
 from . import merge_graphs as merge_graphs

@@ -11,6 +11,7 @@ from gstore.formats.paths import refuse_password
 from gstore.sql import catalog
 from gstore.sql.catalog import GraphRecord, LogEntry
 from gstore.sql.database import Database
+from gstore.sql.metadata import Metadata
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.write import commit
 from gstore.tf.parts import Part
@@ -50,11 +51,16 @@ def create_empty(database: Database, name: str, entry: LogEntry) -> GraphRecord:
 
 
 def create(
-    database: Database, name: str, model: Model, entry: LogEntry, origin: RevisionReader | None = None
+    database: Database,
+    name: str,
+    model: Model,
+    entry: LogEntry,
+    origin: RevisionReader | None = None,
+    metadata: Metadata | None = None,
 ) -> GraphRecord:
     """Store a model as a new graph. If it is a fork, its blobs are those of `origin`."""
     with collector_paused():
-        graph = commit.create_graph(database, name, model, entry, precompute, origin)
+        graph = commit.create_graph(database, name, model, entry, precompute, origin, metadata or {})
     for fault in model.file_warnings:
         warn(fault)
     return graph

@@ -15,14 +15,18 @@ from gstore.sql.catalog import LogEntry
 
 
 def log_entry(message: str, author: str | None, edits: list[dict[str, Any]] | None = None) -> LogEntry:
-    """Return the log entry for a new revision. The author defaults to GSTORE_AUTHOR, and then to user@host."""
-    author = author or os.environ.get("GSTORE_AUTHOR") or _user_and_host()
+    """Return the log entry for a new revision."""
     return LogEntry(
-        limits.checked_text(author, "author"),
+        author_of(author),
         limits.checked_text(message, "message", most=None),
         _program(sys.argv[0] if sys.argv else ""),
         json.dumps(edits),
     )
+
+
+def author_of(given: str | None) -> str:
+    """Return the author of a change, who defaults to GSTORE_AUTHOR and then to user@host."""
+    return limits.checked_text(given or os.environ.get("GSTORE_AUTHOR") or _user_and_host(), "author")
 
 
 @cache

@@ -61,7 +61,7 @@ def _holds_value(after: State, constant: NodeRow, before: State, variable: Model
     try:
         held = tensor.to_array(proto.AttrValue.FromString(attr_sets.value_bytes(stored, after.reader.blob)).tensor)
         saved = before.checkpoint.read(key)
-    except FormatError:
+    except (FormatError, NotFoundError):  # damaged, or expired
         return False
     if claim and claim.offsets and saved.ndim == held.ndim:
         saved = saved[tuple(slice(start, start + size) for start, size in zip(claim.offsets, held.shape, strict=False))]

@@ -4,6 +4,7 @@ from gstore.core.errors import Advice, ConflictError, Fault, FormatError, NotFou
 from gstore.edit.edit_log import Edit
 from gstore.edit.workspace import Workspace
 from gstore.history.attribution import CREDITS
+from gstore.history.expired_values import refuse_expired_values
 from gstore.history.find_authors import merge_credits
 from gstore.history.merge import lineage, node_mapping
 from gstore.history.merge.bases import MergeInputs, merge_inputs
@@ -47,6 +48,7 @@ def merge(workspace: Workspace, theirs: RevisionReader, prefer: Side | None) -> 
         problem = f"{ours.graph.name!r} and {theirs.graph.name!r} have no history in common"
         raise NotFoundError.of("unrelated", problem, advice=_PICK_OR_REBASE)
     resolved = _merge_or_raise(workspace, inputs, theirs, prefer).conflicts
+    refuse_expired_values(workspace, theirs)
     # Without a revision, a later merge would bring that work in again, even if it has been undone since.
     workspace.commits_if_unchanged = bool(resolved) or (not workspace.overlay.delta and lineage.has_work(theirs, ours))
     edit = {"do": "merge", **lineage.link_to(theirs)}
@@ -61,6 +63,7 @@ def cherry_pick(workspace: Workspace, picked: RevisionReader, prefer: Side | Non
         raise NotFoundError.of("no_revision", f"revision 1 made {picked.graph.name!r}, and is no change to pick")
     base = picked.at(picked.revision - 1)
     branch, _ = merge_changes(workspace, _mapping_to(workspace, base), base, picked, prefer)
+    refuse_expired_values(workspace, picked)
     return {"do": "cherry_pick", **lineage.link_to(picked), CREDITS: merge_credits(workspace, branch, picked, base)}
 
 

@@ -12,11 +12,12 @@ from gstore.edit.review.rule_checks import refuse_new_violations
 from gstore.history import creation
 from gstore.history.merge import lineage
 from gstore.history.merge.rules import lifts
-from gstore.sql import catalog, tables
+from gstore.sql import catalog, notes, tables
 from gstore.sql.audit.row_digests import WRONG_TYPE_ERRORS
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import Database
-from gstore.sql.identity_check import lost_revision
+from gstore.sql.identity_check import lost_revision, renamed
+from gstore.sql.notes import Note
 from gstore.sql.read import changes
 from gstore.sql.read.revision_reader import RevisionReader, reader_at_head
 from gstore.sql.session import Session
@@ -39,11 +40,12 @@ class PushOptions(NamedTuple):
     lift_rules: bool
 
 
-def send(source: Database, graph: GraphRecord, target: Database, name: str, options: PushOptions) -> Received:
-    """Copy the revisions and tags of a graph that `target` lacks, to the graph called `name` there.
+def send(source: Database, graph: GraphRecord, target: Database, name: str | None, options: PushOptions) -> Received:
+    """Copy the revisions, tags and metadata of a graph that `target` lacks, to the graph called `name` there.
 
     This is one transaction of the target, which reads one state of the source.
     """
+    name = _name_there(source, graph, target) if name is None else name
     creation.check_name(name)
     with collector_paused(), target.transaction(name) as writing, source.reading() as reading:
         sent = reader_at_head(source, reading, graph)
@@ -52,7 +54,9 @@ def send(source: Database, graph: GraphRecord, target: Database, name: str, opti
         log_goes_past_head = catalog.digest_of(reading, graph, sent.revision + 1) is not None
         if log_goes_past_head:
             raise digest_mismatch(f"the head of {graph.name!r}")
+        _refuse_old_name(reading, graph)
         tags = _verified_tags(reading, graph)
+        noted = _verified_metadata(reading, graph)
         existing = catalog.find_graph(writing, name)
         before = existing and reader_at_head(target, writing, existing)
         if before:
@@ -71,7 +75,41 @@ def send(source: Database, graph: GraphRecord, target: Database, name: str, opti
         all_tags = own_tags | tags
         if all_tags != own_tags:
             catalog.write_state(writing, received, tables.LIVE, all_tags)
+        _add_metadata(writing, received, noted)
     return Received(received, sent.revision if has_new_revisions else None)
+
+
+def _name_there(source: Database, graph: GraphRecord, target: Database) -> str:
+    """Return the name that a graph has in another store: its own, unless one of the two was renamed since a push."""
+    if catalog.find_graph(target, graph.name) is None:
+        own_names = {graph.name, *notes.former_names(source, graph)}
+        for other in catalog.all_graphs(target):
+            is_same_lineage = other.root_digest == graph.root_digest
+            if is_same_lineage and own_names.intersection([other.name, *notes.former_names(target, other)]):
+                return other.name
+    return graph.name
+
+
+def _refuse_old_name(session: Session, graph: GraphRecord) -> None:
+    """Raise if a graph was renamed after it was looked up."""
+    for other in catalog.all_graphs(session):
+        if other.id == graph.id and other.name != graph.name and graph.name in notes.former_names(session, graph):
+            raise renamed(graph.name, other.name)
+
+
+def _verified_metadata(session: Session, graph: GraphRecord) -> list[Note]:
+    """Return the notes with a graph's metadata, or raise if any of its notes does not match their checksum."""
+    with suppress(*WRONG_TYPE_ERRORS):
+        found = notes.read_all(session, graph)
+        if notes.match_checksum(session, graph, found):
+            return [note for note in found if note.topic == notes.METADATA]
+    raise digest_mismatch(f"the metadata or an expiry of {graph.name!r}")
+
+
+def _add_metadata(session: Session, graph: GraphRecord, sent: list[Note]) -> None:
+    """Add the notes that the receiver lacks. Where both stores have set a key, the later value counts."""
+    own = {(note.revision, note.key, note.time) for note in notes.read(session, graph, notes.METADATA)}
+    notes.add(session, graph, [note for note in sent if (note.revision, note.key, note.time) not in own])
 
 
 def _verified_tags(session: Session, graph: GraphRecord) -> dict[str, int]:

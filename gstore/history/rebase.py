@@ -30,6 +30,7 @@ def rebase(workspace: Workspace, onto: RevisionReader, skip: list[int], prefer: 
     edit: Edit = {"do": "rebase", **lineage.link_to(onto)}
     if _builds_on(head, onto) and not skip:
         return edit
+    onto.require_values()
     own = OwnWork(head, onto, skip)
     settlements = Settlements(own.rebases, prefer)
     replay = Replay(Workspace(onto, workspace.state.custom_ops), head, settlements)

@@ -1,4 +1,4 @@
-"""Finding a revision by number, tag or date, and setting and deleting tags."""
+"""Finding a revision by number, tag or date, and changing its tags and metadata."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gstore.core import limits
 from gstore.core.errors import Advice, FormatError, NotFoundError, StoreError, did_you_mean
 from gstore.core.values import Revision
-from gstore.sql import catalog
+from gstore.sql import catalog, metadata, notes
 from gstore.sql import tables as t
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import Database
@@ -103,6 +103,7 @@ def _revision_number(given: object) -> int:
 def set_tag(database: Database, graph: GraphRecord, name: str, revision_ref: RevisionRef, force: bool) -> None:
     """Put a tag on a revision. A tag that is on another revision is moved only with `force`."""
     with _changing_tags(database, graph, name, revision_ref) as tags:
+        notes.refuse_expired(database, graph, revision_ref.revision)  # a tag would promise to keep its weights
         would_move = name in tags and tags[name] != revision_ref.revision
         if would_move and not force:
             advice = Advice("move it with force=True", "move it with --force")
@@ -130,7 +131,16 @@ def _changing_tags(
     if problem:
         raise StoreError.of("bad_name", f"the tag {name!r:.80} {problem}")
     with database.transaction(graph.name, revision_ref) as session:
-        catalog.head(session, graph)  # raises if it was dropped
+        catalog.locked_head(session, graph)
         tags = catalog.read_tags(session, graph)
         yield tags
         catalog.write_state(session, graph, t.LIVE, tags)
+
+
+def annotate(
+    database: Database, graph: GraphRecord, revision_ref: RevisionRef, values: metadata.Metadata, author: str
+) -> None:
+    """Give a revision some checked metadata."""
+    with database.transaction(graph.name, revision_ref) as session:
+        catalog.locked_head(session, graph)
+        metadata.write(session, graph, revision_ref.revision, values, author)

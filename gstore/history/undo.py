@@ -11,6 +11,7 @@ from gstore.edit.replacing import replace_inputs
 from gstore.edit.workspace import Workspace
 from gstore.history.compare.differences import differences
 from gstore.history.compare.matching import Matching
+from gstore.history.expired_values import refuse_expired_values
 from gstore.history.merge.branches import branch_delta
 from gstore.history.merge.lineage import operations_in_effect
 from gstore.history.merge.sides import MergeConflict, subject_of
@@ -32,6 +33,7 @@ def restore(workspace: Workspace, revision: int) -> Edit:
         delta = delta_between(head, then)
         delta.parts.pop(RULES.key, None)  # a restore keeps the head's rules
         workspace.apply(delta, source=target)
+        refuse_expired_values(workspace, then)
     return {"do": "restore", "revision": revision}
 
 
@@ -47,6 +49,7 @@ def revert(workspace: Workspace, revision: int) -> Edit:
     if found:
         faults = _revert_faults(head, revision, found)
         raise ConflictError(*faults, conflicts=[each.conflict for each in found])
+    refuse_expired_values(workspace, before.overlay.head)
     undone = operations_in_effect(head).get(revision, {})
     workspace.commits_if_unchanged = "skip" in undone or "settled" in undone  # a rebase's choices are undone with it
     return {"do": "revert", "revision": revision}

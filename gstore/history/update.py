@@ -92,7 +92,9 @@ def _delta_to(workspace: Workspace, source: State, part_keys: Iterable[str]) -> 
 
 def _bodies_replaced(workspace: Workspace, source: State) -> Delta:
     """Return the delta that gives the head the nodes, edges, node orders and function names of `source`."""
-    paired = Matching(workspace.head_state, source).bodies
+    matching = Matching(workspace.head_state, source)
+    paired = matching.bodies
+    workspace.former_keys = _former_keys(matching)
     head = workspace.overlay.head
     renaming = Renaming({pair.old_name: name for name, pair in paired.items()})
     storage_names = _new_storage_names(head, renaming)
@@ -111,6 +113,13 @@ def _bodies_replaced(workspace: Workspace, source: State) -> Delta:
         writes |= _order_writes(name, placed, head.order(old_name))
     DeltaBuilder(workspace, MAIN, delta).write(writes)
     return delta
+
+
+def _former_keys(matching: Matching) -> dict[str, str]:
+    """Return the checkpoint key that each variable had before, by its new keys. They shift when a layer is inserted."""
+    if not (matching.old.checkpoint.is_present and matching.new.checkpoint.is_present):
+        return {}
+    return {key: old.key for old, new in matching.variables_as_read if old and old.key and new for key in new.keys}
 
 
 def _new_storage_names(head: RevisionReader, renaming: Renaming) -> Renaming:

@@ -14,7 +14,7 @@ from gstore.formats.paths import refuse_password
 from gstore.sql import digest
 from gstore.sql import tables as t
 from gstore.sql.database import VERIFY
-from gstore.sql.identity_check import RevisionRef, dropped, lost_revision
+from gstore.sql.identity_check import RevisionRef, dropped, lost_revision, renamed
 from gstore.sql.lazy import sa
 from gstore.sql.session import Reads, Session
 from gstore.sql.statements import Expression, Statement, Syntax, const
@@ -63,6 +63,11 @@ class LogEntry(NamedTuple):
 def microseconds(time: datetime) -> int:
     """Return a time as it is stored: in microseconds since 1970."""
     return (time - EPOCH) // _MICROSECOND
+
+
+def as_datetime(time: int) -> datetime:
+    """Return a stored time as a datetime in UTC."""
+    return EPOCH + time * _MICROSECOND
 
 
 def _is_live() -> Expression:
@@ -125,6 +130,20 @@ def head(reads: Reads, graph: GraphRecord) -> Head:
     return Head(*rows[0])
 
 
+def locked_head(session: Session, graph: GraphRecord) -> Head:
+    """Return the head that a session saw when it locked a graph. Raise if the graph was dropped or renamed.
+
+    Writers lock a graph by its name, so one that holds the lock of an old name must not write.
+    """
+    assert session.seen is not None
+    _, _, name, number, time, digest = session.seen
+    if name is None or number is None or time is None or digest is None:
+        raise dropped(graph.name)
+    if name != graph.name:
+        raise renamed(graph.name, name)
+    return Head(number, time, digest)
+
+
 @Statement
 def _digest(syntax: Syntax) -> sa.ClauseElement:
     """Select the digest of one revision of a graph."""
@@ -170,7 +189,7 @@ def _log_query() -> sa.Select[Any]:
 def _revision(row: Sequence[Any]) -> Revision:
     """Turn a row of `_log_query` into a `Revision`."""
     number, time, *texts = row
-    return Revision(number, EPOCH + time * _MICROSECOND, *texts)
+    return Revision(number, as_datetime(time), *texts)
 
 
 @Statement
@@ -276,12 +295,24 @@ def refuse_taken_name(reads: Reads, name: str) -> None:
         raise StoreError.of("exists", f"there is already a graph {name!r}", advice=advice)
 
 
+@Statement
+def _set_name(syntax: Syntax) -> sa.ClauseElement:
+    """Update a graph's name."""
+    return sa.update(t.graphs.core).where(_is_this_graph()).values(name=sa.bindparam("new_name"))
+
+
+def set_name(session: Session, graph: GraphRecord, name: str) -> None:
+    """Give a live graph another name, and update the checksum that covers it."""
+    session.write(_set_name, graph=graph.id, new_name=name)
+    write_state(session, graph._replace(name=name), t.LIVE, read_tags(session, graph))
+
+
 def insert_graph(session: Session, name: str, origin: str) -> GraphRecord:
     """Insert the rows of a new graph and of its main body. The graph has no revision yet."""
     [graph_id] = session.new_ids(t.graphs, 1)
     [main] = session.new_ids(t.bodies, 1)
     graph = GraphRecord(graph_id, name, main, origin)
-    texts = {"name": [name], "origin": [origin], "seal": [row_checksum(graph, t.LIVE, {})]}
+    texts = {"name": [name], "origin": [origin], "seal": [row_checksum(graph, t.LIVE, {})], "notes_seal": [""]}
     session.insert(t.graphs, texts, id=graph.id, main=graph.main, head=0, state=t.LIVE)
     session.insert(t.bodies, {"name": [MAIN]}, id=graph.main, graph=graph.id)
     return graph

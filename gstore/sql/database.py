@@ -187,8 +187,8 @@ class Database(ABC):
         """Let a transaction that was opened with `writes_later` write."""
         _refuse_other_process(session)
 
-    def outlast_mutations(self, graphs: Iterable[str]) -> None:  # noqa: B027
-        """Wait briefly until the mutations that are now open on these graphs have ended, and raise if one has not.
+    def outlast_mutations(self, graphs: Iterable[str], patience: float) -> None:  # noqa: B027
+        """Wait until the mutations that are now open on these graphs have ended. Raise after `patience` seconds.
 
         An engine need not, if `Session.exclude_other_writers` also keeps out mutations that have yet to write.
         """

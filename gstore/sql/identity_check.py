@@ -38,6 +38,7 @@ class SeenHead(NamedTuple):
 
     identity: str | None
     digest: str | None
+    graph_name: str | None
     head_number: int | None
     head_time: int | None
     head_digest: str | None
@@ -71,9 +72,10 @@ def identity_and_head(syntax: Syntax) -> sa.ClauseElement:
     graph, head = t.graphs.c, t.revisions.core.alias("head")
     is_this_graph = graph.id == sa.bindparam("expected_graph"), graph.state == const(t.LIVE)
     number = sa.select(graph.head).where(*is_this_graph).scalar_subquery()
+    name = sa.select(graph.name).where(*is_this_graph).scalar_subquery()
     is_head = sa.and_(head.c.graph == sa.bindparam("expected_graph"), head.c.number == number)
     one_row = sa.select(const(1).label("one")).subquery()
-    query = sa.select(*_identity_columns(), head.c.number, head.c.time, head.c.digest)
+    query = sa.select(*_identity_columns(), name, head.c.number, head.c.time, head.c.digest)
     return query.select_from(one_row.outerjoin(head, is_head))
 
 
@@ -110,6 +112,12 @@ def missing_revision_error(revision_ref: RevisionRef, states: list[int]) -> Erro
 def dropped(name: str) -> NotFoundError:
     """Return the error for a graph that was dropped."""
     return NotFoundError.of("dropped", f"the graph {name!r} was dropped")
+
+
+def renamed(old: str, new: str) -> NotFoundError:
+    """Return the error for writing to a graph by a name that it no longer has."""
+    advice = Advice(f"look it up again, as store[{new!r}]", "use that name")
+    return NotFoundError.of("renamed", f"the graph {old!r} was renamed to {new!r}", advice=advice)
 
 
 def lost_revision(name: str, revision: int) -> StoreError:

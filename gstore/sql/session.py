@@ -146,6 +146,6 @@ class Session(ABC):
     def after_copy(self) -> None:  # noqa: B027
         """Make `new_ids` continue after the rows that a copy inserted with their own ids."""
 
-    def exclude_other_writers(self) -> bool:
-        """Try to become the only writer in the whole store, without holding anyone up. Return whether that worked."""
+    def exclude_other_writers(self, patience: float) -> bool:
+        """Try for `patience` seconds to be the store's only writer, holding no one up. Return whether that worked."""
         return True

@@ -88,8 +88,9 @@ def _index(table: Table, suffix: str, columns: str, where: str | None = None, un
 # The store's random identity, in one row. A copy of a store has its own.
 store_identity = _table("store_identity", "identity", identity=str)
 
-# `main` is the id of the main graph's body. The checksum `seal` covers the row and the tags, as no revision does.
-graphs = _table("graphs", "id", id=int, name=str, main=int, head=int, origin=str, state=int, seal=str)
+# `main` is the id of the main graph's body. The checksum `seal` covers the row and the tags, as no revision does, and
+# `notes_seal` covers the notes.
+graphs = _table("graphs", "id", id=int, name=str, main=int, head=int, origin=str, state=int, seal=str, notes_seal=str)
 _index(graphs, "by_name", "name", where="state = 0", unique=True)
 # The values of `state`. A dropped graph becomes COLLECTED once garbage collection has swept away its shared rows.
 LIVE, DROPPED, COLLECTED = range(3)
@@ -113,6 +114,20 @@ revisions = _table(
 _index(revisions, "by_time", "graph time number")
 
 tags = _table("tags", "graph name", graph=int, name=str, revision=int)
+
+# What is recorded of a revision without changing its digest: metadata, its expiry, or a renaming of its graph.
+notes = _table(
+    "notes",
+    "graph topic revision key time",
+    graph=int,
+    topic=str,
+    revision=int,
+    key=str,
+    time="big",
+    author=str,
+    kind=str,
+    value=str,
+)
 
 # Node names, and ops and devices, are numbered from 0 within each body.
 names = _table("names", "body id", body=int, id=int, since=int, name=str)
@@ -161,10 +176,19 @@ for _versioned in (nodes, regular_edges, control_edges, name_references, parts):
 attr_sets = _table("attr_sets", "id", id=int, hash="big", data=bytes)
 _index(attr_sets, "by_hash", "hash")
 attr_values = _table("attr_values", "attr_set pos", attr_set=int, pos=int, key=str, kind=str, value=str, blob=str)
-blobs = _table("blobs", "id", id=int, digest=str, size="big")
+blobs = _table("blobs", "id", id=int, digest=str, size="big", state=int)
 _index(blobs, "by_digest", "digest")
-blob_chunks = _table("blob_chunks", "blob pos", blob=int, pos=int, data=bytes)
-# A blob has chunks or segments. A segment's bytes lie at `holder_start` in the chunks of the container blob `holder`.
+# The values of a blob's `state`. A FREED blob has lost the values of its tensors, since only expired revisions use it.
+# A PLAIN one is from before tensors were encoded. Of several blobs with one digest, the highest state is read.
+FREED, PLAIN, CURRENT = range(-1, 2)
+# A chunk has its bytes in `data`, unless `encoded` is the id of a row of `tensor_chunks`.
+blob_chunks = _table("blob_chunks", "blob pos", blob=int, pos=int, data=bytes, encoded=int)
+# `digest` and `size` are those of the plain bytes. If `base` is not 0, `data` is the difference from that row.
+tensor_chunks = _table("tensor_chunks", "id", id=int, digest=str, size=int, base=int, data=bytes)
+_index(tensor_chunks, "by_digest", "digest")
+_index(tensor_chunks, "by_base", "base")
+# A blob has chunks or segments. A segment's bytes lie at `holder_start` in the chunks of the container blob `holder`,
+# which is 0 once they are freed.
 blob_pieces = _table(
     "blob_pieces", "blob start", blob=int, start="big", size="big", digest=str, holder=int, holder_start="big"
 )
@@ -189,7 +213,7 @@ blame_marks = _derived_table("blame_marks", "body node", body=int, node=int, sin
 
 BODY_TABLES = (names, labels, nodes, regular_edges, control_edges, name_references, parts)
 COPIED_TABLES = tuple(table for table in ALL_TABLES if table is not store_identity and not table.is_derived)
-NUMBERED_TABLES = (graphs, bodies, attr_sets, blobs)
+NUMBERED_TABLES = (graphs, bodies, attr_sets, blobs, tensor_chunks)
 _BOOKKEEPING = ("body", "since", "until")
 
 

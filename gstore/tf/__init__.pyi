@@ -8,4 +8,5 @@ from . import ops as ops
 from . import ports as ports
 from . import references as references
 from . import signatures as signatures
+from . import tensor_spans as tensor_spans
 from . import variables as variables

@@ -8,8 +8,7 @@ from typing import Any
 from markupsafe import Markup
 
 import gstore
-
-_UNITS = ("bytes", "kB", "MB", "GB", "TB")
+from gstore.core.reporting import size_text
 
 
 def visible(value: object) -> object:
@@ -46,14 +45,8 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _size(count: float | None) -> str:
-    """Format a number of bytes with three digits and a decimal unit, and None as nothing."""
-    if count is None:
-        return ""
-    unit = 0
-    while count >= 999.5 and unit < len(_UNITS) - 1:
-        count /= 1000
-        unit += 1
-    return f"{count:.3g} {_UNITS[unit]}"
+    """Format a number of bytes, and None as nothing."""
+    return "" if count is None else size_text(count)
 
 
 def _time(time: datetime) -> str:

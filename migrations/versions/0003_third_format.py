@@ -1,11 +1,97 @@
-"""Format 3, of release 2.0.
+"""Format 3, of release 2.0: tensors are encoded, their values can be freed, and revisions have notes.
 
-An empty part `tensor/KEY` now marks a tensor that was dropped, which release 1.1 would misread. No table changes.
+An empty part `tensor/KEY` now marks a tensor that was dropped, which release 1.1 would misread. No row is rewritten.
 """
+
+import sqlalchemy as sa
+from alembic import op
 
 revision = "0003"
 down_revision = "0002"
 
+TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+ISO_TIME = {
+    "sqlite": "strftime('%Y-%m-%dT%H:%M:%SZ', {0} / 1000000, 'unixepoch')",
+    "postgresql": """to_char(to_timestamp({0} / 1000000) AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"')""",
+}
+LIVE_NOTES = "graphs g JOIN notes n ON n.graph = g.id WHERE g.state = 0"
+VIEWS = {
+    "v_notes": f"""SELECT g.name AS graph, n.revision, n.topic, n.key, n.kind, n.value, n.author, {{time}} AS time
+        FROM {LIVE_NOTES}""",
+    "v_metadata": f"""SELECT g.name AS graph, n.revision, n.key, n.value,
+        CASE WHEN n.kind IN ('integer', 'real') AND n.value NOT IN ('nan', 'inf', '-inf')
+            THEN CAST(n.value AS DOUBLE PRECISION) END AS number,
+        n.author, {{time}} AS time
+        FROM {LIVE_NOTES} AND n.topic = 'metadata' AND n.kind <> 'removed' AND n.time = (
+            SELECT max(m.time) FROM notes m
+            WHERE m.graph = n.graph AND m.topic = n.topic AND m.revision = n.revision AND m.key = n.key)""",
+}
 
-def upgrade() -> None:
-    """Do nothing but have the new version stamped."""
+
+def upgrade():
+    add_tensor_chunks()
+    add_notes()
+    if op.get_bind().dialect.name == "sqlite":
+        add_statistics()
+
+
+def add_tensor_chunks():
+    op.create_table(
+        "tensor_chunks",
+        sa.Column("id", sa.Integer(), primary_key=True, autoincrement=True),
+        sa.Column("digest", TEXT, nullable=False),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("base", sa.Integer(), nullable=False),
+        sa.Column("data", sa.LargeBinary(), nullable=False),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("tensor_chunks_by_digest", "tensor_chunks", ["digest"])
+    op.create_index("tensor_chunks_by_base", "tensor_chunks", ["base"])
+    op.add_column("blob_chunks", sa.Column("encoded", sa.Integer(), nullable=False, server_default="0"))
+    op.add_column("blobs", sa.Column("state", sa.Integer(), nullable=False, server_default="0"))
+    if op.get_bind().dialect.name == "postgresql":
+        op.execute("ALTER TABLE tensor_chunks ALTER COLUMN data SET STORAGE EXTERNAL")  # it is compressed already
+    grant_alike("tensor_chunks", "blob_chunks")
+    grant_alike("tensor_chunks_id_seq", "blobs_id_seq")
+
+
+def add_notes():
+    op.create_table(
+        "notes",
+        sa.Column("graph", sa.Integer(), nullable=False, autoincrement=False),
+        sa.Column("topic", TEXT, nullable=False),
+        sa.Column("revision", sa.Integer(), nullable=False, autoincrement=False),
+        sa.Column("key", TEXT, nullable=False),
+        sa.Column("time", sa.BigInteger(), nullable=False, autoincrement=False),
+        *(sa.Column(name, TEXT, nullable=False) for name in ("author", "kind", "value")),
+        sa.PrimaryKeyConstraint("graph", "topic", "revision", "key", "time"),
+        sqlite_with_rowid=False,
+    )
+    op.add_column("graphs", sa.Column("notes_seal", TEXT, nullable=False, server_default=""))
+    grant_alike("notes", "tags")
+    connection = op.get_bind()
+    for name, query in VIEWS.items():
+        query = query.replace("{time}", ISO_TIME[connection.dialect.name].format("n.time"))
+        connection.exec_driver_sql(f"CREATE VIEW {name} AS {query}", execution_options={"no_parameters": True})
+        grant_alike(name, "v_revisions")
+
+
+def add_statistics():
+    """As in format 1, so that SQLite uses the indexes whatever the store holds."""
+    op.execute("ANALYZE sqlite_master")  # which makes the table, if a tool has dropped it
+    op.execute("INSERT INTO sqlite_stat1 VALUES ('notes', 'notes', '1000000 100000 50000 5 1 1')")
+    op.execute("ANALYZE sqlite_master")
+
+
+def grant_alike(new, old):
+    """Let each PostgreSQL role do with a new table, view or sequence what it may do with an old one."""
+    connection = op.get_bind()
+    if connection.dialect.name != "postgresql":
+        return
+    grants = sa.text(
+        """SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE CAST(CAST(grantee AS regrole) AS text) END
+        FROM pg_class, aclexplode(relacl) WHERE oid = CAST(:old AS regclass)"""
+    )
+    for privilege, role in connection.execute(grants, {"old": old}).all():
+        grant = f"GRANT {privilege} ON {new} TO {role}"  # the server has quoted the role
+        connection.exec_driver_sql(grant, execution_options={"no_parameters": True})

@@ -87,6 +87,10 @@ class _FlatReader(GraphInMemory):
         """Yield a blob's bytes, from memory if flattening made it, or else from the stored state."""
         return super().chunks(digest) if digest in self._blobs else self._stored.chunks(digest)
 
+    def require_values(self) -> None:
+        """Raise NotFoundError if the stored state has expired."""
+        self._stored.require_values()
+
 
 def _flat_signature(stored: State, flat: FlatBody, key: str) -> PartWrites:
     """Return the part of the signature `key`, rewritten to name the tensors of the flat body."""

@@ -91,3 +91,18 @@ def on_both_cores(work: Callable[[A], T], items: Sequence[A], rows: int) -> Iter
         yield second_result()
     if len(items) % 2:
         yield work(items[-1])
+
+
+def map_on_both_cores(work: Callable[[A], T], items: Sequence[A], rows: int) -> list[T]:
+    """Return `work(item)` for each item. If `rows` is large, two threads each take the next item when they are free."""
+    results: dict[int, T] = {}
+    pending = enumerate(items)
+
+    def work_off() -> None:
+        """Work on items until none is left."""
+        for position, item in pending:
+            results[position] = work(item)
+
+    with in_background(work_off, rows if len(items) > 1 else 0):
+        work_off()
+    return [results[position] for position in range(len(items))]

@@ -1,6 +1,6 @@
 """What a checkpoint holds, as digests that can be compared."""
 
-from gstore.core.errors import FormatError
+from gstore.core.errors import FormatError, NotFoundError
 from gstore.history.compare.canonical_nodes import stem
 from gstore.tf.state import State
 from gstore.tf.variables.discovery import ModelVariable
@@ -9,13 +9,13 @@ _SEED = "seed_generator_state"
 
 
 def tensor_digest(state: State, key: str) -> str:
-    """Return the digest of a checkpoint's tensor, or "" if the tensor is absent or damaged."""
+    """Return the digest of a checkpoint's tensor, or "" if the tensor is absent, damaged or unknown."""
 
     def digest() -> str:
         """Compute the digest that the state then caches."""
         try:
             return state.checkpoint.digest(key) if key in state.checkpoint else ""
-        except FormatError:
+        except (FormatError, NotFoundError):
             return ""
 
     return state.stored.cached(("tensor digest", key), digest)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gstore.core import elements
-from gstore.core.errors import FormatError
+from gstore.core.errors import FormatError, NotFoundError
 from gstore.core.tensor import count_differences
 from gstore.history.compare.checkpoint_digests import is_seed, stored_values, tensor_digest
 from gstore.history.compare.diff import VariableDiff
@@ -80,14 +80,14 @@ def _type_and_shape(variable: ModelVariable) -> str:
 
 
 def _values(state: State, variable: ModelVariable, unlike: frozenset[str]) -> NDArray[Any] | None:
-    """Read a variable's values, or return None if they are absent or damaged.
+    """Read a variable's values, or return None if they are absent, damaged or expired.
 
     Of several copies in the checkpoint, one whose digest is not in `unlike` is preferred.
     """
     key = min(variable.keys, key=lambda key: tensor_digest(state, key) in unlike)
     try:
         return state.checkpoint.read(key) if key in state.checkpoint else None
-    except FormatError:
+    except (FormatError, NotFoundError):
         return None
 
 

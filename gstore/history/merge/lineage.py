@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from gstore.sql import catalog
+from gstore.sql import catalog, notes
 from gstore.sql.read import links
 from gstore.sql.read.revision_reader import RevisionReader
 
@@ -58,6 +58,15 @@ def origin_of(reader: RevisionReader) -> Ancestor | None:
     """Return the revision that a graph was forked from, or None if it is no fork."""
     [edit] = next(catalog.read_log(reader.reads, reader.graph, [1])).edits
     return linked(reader, edit, first_of_fork=reader.at(1)) if edit["do"] == "fork" else None
+
+
+def origin_label(fork: RevisionReader) -> str:
+    """Return the revision that a graph was forked from as GRAPH@REV, following a renaming of that graph."""
+    name, _, _ = fork.graph.origin.partition("@")
+    origin = origin_of(fork)
+    if origin and origin.reader and name in notes.former_names(fork.reads, origin.reader.graph):
+        return label(origin.reader)
+    return fork.graph.origin
 
 
 def linked(near: RevisionReader, link: dict[str, Any], first_of_fork: RevisionReader | None = None) -> Ancestor:

@@ -10,14 +10,14 @@ from sqlalchemy import ClauseElement, bindparam, select
 
 from gstore.core.errors import Fault, StoreError
 from gstore.core.reporting import report
-from gstore.sql import catalog
+from gstore.sql import catalog, notes
 from gstore.sql import tables as t
 from gstore.sql.audit.blobs import audit_blobs
 from gstore.sql.audit.row_digests import WRONG_TYPE_ERRORS, RowDigests
 from gstore.sql.blobs import interning
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.digest import RevisionDigest
-from gstore.sql.read import bulk
+from gstore.sql.read import blob_uses, bulk
 from gstore.sql.read.scans import orphan_faults, page_size, scan
 from gstore.sql.session import Session
 from gstore.sql.statements import Statement, Syntax, const
@@ -44,6 +44,7 @@ class _GraphRow(NamedTuple):
     origin: str
     state: int
     checksum: str
+    notes_checksum: str
 
     @property
     def record(self) -> GraphRecord:
@@ -78,6 +79,7 @@ class Audit:
         self._graph_faults: list[Fault] = []
         self._store_faults: list[Fault] = []
         self._sound_blobs: set[str] = set()
+        self._freed_blobs: set[str] = set()
         self._set_digests: dict[int, bytes] = {}
         self._used_sets: set[int] = set()
         self._used_blobs: set[str] = set()
@@ -96,6 +98,8 @@ class Audit:
                 self._graph_faults.append(Fault("altered", problem))
         self._check_owners(graphs)
         self._check_unused_rows(graphs)
+        if self._freed_blobs and not self._graph_faults:
+            self._check_freed_blobs(graphs)
         return self._graph_faults + self._store_faults
 
     def _note_altered(self, problem: str) -> None:
@@ -106,6 +110,7 @@ class Audit:
         """Check every blob against its hash, and remember which blobs are sound."""
         blobs = audit_blobs(self._session)
         self._sound_blobs = blobs.sound
+        self._freed_blobs = blobs.freed
         self._used_blobs |= blobs.containers
         for problem in blobs.problems:
             self._note_altered(problem)
@@ -156,6 +161,8 @@ class Audit:
         tags = catalog.read_tags(self._session, graph.record)
         if graph.checksum != catalog.row_checksum(graph.record, graph.state, tags):
             self._note_altered(f"the name, origin or tags of graph {graph.name!r} were changed outside gstore")
+        if not notes.match_checksum(self._session, graph.record, notes.read_all(self._session, graph.record)):
+            self._note_altered(f"the metadata or the expiries of graph {graph.name!r} were changed outside gstore")
 
     def _check_log(self, graph: _GraphRow, digests: dict[int, RevisionDigest]) -> _LogCheck:
         """Compare each entry of the log with the rows of its revision, which are taken out of `digests`."""
@@ -216,7 +223,7 @@ class Audit:
         for table in t.BODY_TABLES:
             self._store_faults += orphan_faults(self._session, table, "body", body_ids)
         graph_ids = {graph.id for graph in graphs}
-        for table in (t.bodies, t.revisions, t.tags):
+        for table in (t.bodies, t.revisions, t.tags, t.notes):
             self._store_faults += orphan_faults(self._session, table, "graph", graph_ids)
 
     def _check_unused_rows(self, graphs: list[_GraphRow]) -> None:
@@ -227,3 +234,13 @@ class Audit:
         awaits_collection = any(graph.state == t.DROPPED for graph in graphs)
         if (unused_sets or unused_blobs) and not awaits_collection:
             self._note_altered("there are attribute sets or blobs that no revision uses")
+
+    def _check_freed_blobs(self, graphs: list[_GraphRow]) -> None:
+        """Check that only expired revisions use the blobs that have lost their tensors."""
+        expired = blob_uses.all_expired(self._session)
+        uses = (use for use in blob_uses.blob_uses(self._session) if use.digest in self._freed_blobs)
+        lacking = {use.graph for use in uses if use.is_needed(expired)}
+        for graph in graphs:
+            if graph.id in lacking:
+                problem = f"a revision of graph {graph.name!r} lacks the values of a tensor, though it has not expired"
+                self._graph_faults.append(Fault("damaged", problem))

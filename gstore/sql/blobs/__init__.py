@@ -1,4 +1,4 @@
-"""Attribute sets and blobs, which all graphs share by content. Start at `interning.py`."""
+"""Attribute sets and blobs, which all graphs share by content. Start at `blob_reads.py`."""
 
 import lazy_loader
 

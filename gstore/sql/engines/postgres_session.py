@@ -22,7 +22,6 @@ SCHEMA_KEY = "hashtext(current_schema())"
 # The key of the lock that every writer shares, and that garbage collection takes exclusively.
 ALL_WRITERS = f"{int.from_bytes(b'gsto')}, {SCHEMA_KEY}"
 
-_EXCLUSIVE_LOCK_WAIT_SECONDS = 2.0
 _POLL_SECONDS = 0.02
 _ROWS_WORTH_A_COPY = 20
 _ROWS_PER_BATCH = 50_000
@@ -144,12 +143,12 @@ class PostgresSession(Session):
         for table in tables.NUMBERED_TABLES:
             self.execute(f"SELECT setval(pg_get_serial_sequence('{table.name}', 'id'), max(id)) FROM {table.name}")
 
-    def exclude_other_writers(self) -> bool:
-        """Try for a while to take the lock of all writers exclusively, and return whether that worked.
+    def exclude_other_writers(self, patience: float) -> bool:
+        """Try for `patience` seconds to take the lock of all writers exclusively, and return whether that worked.
 
         It polls, since waiting in the lock's queue would stall every new writer.
         """
-        deadline = time.monotonic() + _EXCLUSIVE_LOCK_WAIT_SECONDS
+        deadline = time.monotonic() + patience
         while True:
             [(is_alone,)] = self.execute(f"SELECT pg_try_advisory_xact_lock({ALL_WRITERS})")
             if is_alone or time.monotonic() > deadline:

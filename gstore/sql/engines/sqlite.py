@@ -29,7 +29,6 @@ C = TypeVar("C", bound=sqlite3.Connection)
 
 APPLICATION_ID = int.from_bytes(b"gsto")
 _OLDEST_VERSION = (3, 32)  # before it, json_each damages characters beyond U+FFFF, and statements take 999 values
-_OUTLAST_SECONDS = 2.0
 _ROWS_WORTH_JSON = 10_000
 _PRAGMAS = """
     PRAGMA synchronous = FULL;  -- NORMAL can lose acknowledged commits when the power fails
@@ -245,9 +244,9 @@ class SqliteDatabase(Database):
             raise StoreError.of("busy", problem, advice=Advice("try again"))
         session.checked_head = None
 
-    def outlast_mutations(self, graphs: Iterable[str]) -> None:
-        """Take each graph's lock in turn, and release it at once. Raise if that takes more than a moment."""
-        deadline = time.monotonic() + min(self.options.timeout, _OUTLAST_SECONDS)
+    def outlast_mutations(self, graphs: Iterable[str], patience: float) -> None:
+        """Take each graph's lock in turn, and release it at once. Raise if that takes over `patience` seconds."""
+        deadline = time.monotonic() + patience
         for graph in graphs:
             with self._session() as session:
                 self._wait_for_graph(session, self._lock_key(graph), max(deadline - time.monotonic(), 0))

@@ -16,7 +16,7 @@ from gstore.core.errors import StoreError
 from gstore.core.parts import FUNCTION
 from gstore.core.reader import BodyReader, GraphReader, renaming_between
 from gstore.core.rows import MAIN, Edge, IncidentEdges, NodeRow, Reference
-from gstore.sql import catalog
+from gstore.sql import catalog, notes
 from gstore.sql.cache import CacheKey
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.database import CheckedReads, Database
@@ -123,7 +123,7 @@ class RevisionReader(GraphReader):
             yield header
             return
         with self._reading_blobs():
-            yield from sql.blobs.blob_reads.chunks(self.reads, digest)
+            yield from sql.blobs.blob_reads.chunks(self.reads, digest, self.require_values)
 
     @cached_property
     def _header_digests(self) -> set[str]:
@@ -161,20 +161,26 @@ class RevisionReader(GraphReader):
     def span(self, digest: str, start: int, stop: int) -> Iterator[bytes]:
         """Yield a blob's bytes from `start` to `stop`, in chunks."""
         with self._reading_blobs():
-            yield from sql.blobs.blob_reads.span(self.reads, digest, start, stop)
+            yield from sql.blobs.blob_reads.span(self.reads, digest, start, stop, self.require_values)
 
     def segments(self, digest: str) -> list[Segment]:
         """Return the segments that a blob is stored as, if any."""
         with self._reading_blobs():
             return sql.blobs.blob_reads.segments(self.reads, digest)
 
+    def require_values(self) -> None:
+        """Raise NotFoundError if the revision has expired. That can happen at any time, so this always asks."""
+        notes.refuse_expired(self.reads, self.graph, self.revision)
+
     @contextmanager
     def _reading_blobs(self) -> Iterator[None]:
-        """Report a missing blob as a dropped graph, rather than as damage, if the graph was dropped."""
+        """Report a missing blob as a dropped graph or an expired revision, rather than as damage, if it is one."""
         try:
             yield
-        except StoreError:
+        except StoreError as error:
             self.check_alive()
+            if error.kind == "damaged":
+                self.require_values()
             raise
 
 

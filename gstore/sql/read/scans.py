@@ -13,7 +13,7 @@ from gstore.sql.statements import Statement, Syntax
 from gstore.sql.tables import Table
 
 _USUAL_PAGE = 50_000
-_SMALLER_PAGES = {t.blob_chunks: 8, t.revisions: 1000}  # whose rows can be large
+_SMALLER_PAGES = {t.blob_chunks: 8, t.tensor_chunks: 8, t.revisions: 1000}  # whose rows can be large
 
 
 def page_size(table: Table) -> int:

@@ -8,6 +8,8 @@ from gstore.sql.derived import upkeep
 from gstore.sql.derived.head import Precompute
 from gstore.sql.read import scans
 
+_PATIENCE_SECONDS = 2.0  # a store that has writers for longer is not empty
+
 
 def copy(source: Database, target: Database, precompute: Precompute) -> None:
     """Copy all rows of one store to an empty one, and build its derived tables.
@@ -15,7 +17,7 @@ def copy(source: Database, target: Database, precompute: Precompute) -> None:
     The target's tables are made in the same transaction, so a failed copy leaves no empty store.
     """
     with target.migrating() as writing, source.reading() as reading:
-        is_empty = writing.exclude_other_writers() and not list(scans.scan(writing, t.graphs))
+        is_empty = writing.exclude_other_writers(_PATIENCE_SECONDS) and not list(scans.scan(writing, t.graphs))
         if not is_empty:
             problem = f"{target.label!r} already holds graphs"
             raise StoreError.of("exists", problem, advice=Advice("copy to a new store"))

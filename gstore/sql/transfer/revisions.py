@@ -7,7 +7,7 @@ from sqlalchemy import ClauseElement, bindparam, select, union_all
 
 from gstore.core.delta import Delta
 from gstore.core.reporting import report
-from gstore.sql import catalog
+from gstore.sql import catalog, notes
 from gstore.sql import tables as t
 from gstore.sql.audit.row_digests import WRONG_TYPE_ERRORS, RowDigests
 from gstore.sql.catalog import GraphRecord
@@ -15,6 +15,7 @@ from gstore.sql.database import Database
 from gstore.sql.derived import upkeep
 from gstore.sql.derived.head import GraphHead
 from gstore.sql.digest import RevisionDigest
+from gstore.sql.read import blob_uses
 from gstore.sql.read.revision_reader import RevisionReader, delta_between, reader_at_head
 from gstore.sql.read.scans import page_size
 from gstore.sql.read.selects import in_body
@@ -103,6 +104,7 @@ class _Transfer:
         try:
             self._copy_bodies()
             self._copy_log()
+            self._copy_expiries()
         except WRONG_TYPE_ERRORS:
             raise digest_mismatch(f"a row of {self._sent.name!r}") from None
 
@@ -137,7 +139,8 @@ class _Transfer:
         """Copy the blobs and attribute sets that the rows use. Return the target's id of each set, by the source's."""
         index_of = {name: index for index, name in enumerate(_column_names(table))}
         if "blob" in index_of:
-            self._shared.copy_blobs(row[index_of["blob"]] for row in rows)
+            oldest_first = sorted(rows)  # so that a base comes before the differences from it
+            self._shared.copy_blobs(row[index_of["blob"]] for row in oldest_first)
         if "attrs" in index_of:
             return self._shared.copy_sets(row[index_of["attrs"]] for row in rows)
         return {}
@@ -179,3 +182,12 @@ class _Transfer:
         if digests:  # a row begins or ends in a revision that was not sent
             raise digest_mismatch(f"a row of {self._sent.name!r}")
         catalog.set_head(self._target, self._received, last)
+
+    def _copy_expiries(self) -> None:
+        """Mark those of the copied revisions that have expired. Raise if another one lacks the values of a tensor."""
+        expiries = notes.read(self._source, self._sent, notes.EXPIRY)
+        notes.add(self._target, self._received, [note for note in expiries if note.revision > self._after])
+        if self._shared.freed:
+            uses = [use for use in blob_uses.blob_uses(self._target) if use.digest in self._shared.freed]
+            if blob_uses.needed_digests(uses, blob_uses.all_expired(self._target)):
+                raise digest_mismatch(f"a tensor of {self._sent.name!r}")

@@ -1,3 +1,2 @@
 # These modules are imported when they are first used as attributes of the package.
-from . import drop as drop
 from . import first_rows as first_rows

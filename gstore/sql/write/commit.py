@@ -5,19 +5,21 @@ The layers above decide what a revision holds. Only this module knows the order 
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from gstore import sql
 from gstore.core.blobs import Blobs
 from gstore.core.delta import Changes, Delta
-from gstore.sql import catalog
+from gstore.sql import catalog, metadata, notes
 from gstore.sql.catalog import GraphRecord, Head, LogEntry
 from gstore.sql.database import Database, KnownParts
 from gstore.sql.derived import snapshots, upkeep
 from gstore.sql.derived.head import GraphHead, Precompute
-from gstore.sql.identity_check import dropped
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.session import Session
+from gstore.sql.write import new_blobs
+from gstore.sql.write.new_blobs import NewBlobs
 from gstore.sql.write.revision_writer import NO_PARENT, RevisionWriter
 from gstore.tf import references
 from gstore.tf.state import Identity, State
@@ -40,15 +42,12 @@ class PendingChange(NamedTuple):
     delta: Delta
     blobs: Blobs  # the bytes of its new parts and large attributes
     result: State  # the head with the delta applied
+    former_keys: Mapping[str, str]  # of the checkpoint's tensors that had another key at the head
 
 
 def locked_head(database: Database, session: Session, graph: GraphRecord) -> LockedHead:
-    """Return the head of the graph whose write lock a session holds. Raise if the graph was dropped."""
-    assert session.seen is not None
-    _, _, number, time, digest = session.seen
-    if number is None or time is None or digest is None:
-        raise dropped(graph.name)
-    head = Head(number, time, digest)
+    """Return the head of the graph whose write lock a session holds. Raise if the graph was dropped or renamed."""
+    head = catalog.locked_head(session, graph)
     return LockedHead(session, _reader_of(database, session, graph, head), head)
 
 
@@ -60,9 +59,10 @@ def commit(parent: LockedHead, change: PendingChange, entry: LogEntry) -> Revisi
     result = change.result.reader
     before.database.begin_writing(session)
     new_parts = {key: new for key, (_, new) in delta.parts.items() if new}
-    if new_parts:
-        sql.blobs.segments.write_checkpoint(session, new_parts, change.blobs, result)
-    writer = RevisionWriter(session, before.graph, parent.head, change.blobs)
+    new_values = new_blobs.values_set_by(delta)
+    if new_parts or new_values:
+        new_blobs.write(session, NewBlobs(new_parts, new_values, result, before, change.former_keys), change.blobs)
+    writer = RevisionWriter(session, before.graph, parent.head)
     with snapshots.packing_change(before, delta, result) as packed:
         writer.write_delta(delta, result.storage_names())
         new_head = writer.finish(entry)
@@ -79,11 +79,13 @@ def create_graph(
     model: Model,
     entry: LogEntry,
     precompute: Precompute,
-    origin: RevisionReader | None = None,
+    origin: RevisionReader | None,
+    noted: metadata.Metadata,
 ) -> GraphRecord:
     """Write a model as revision 1 of a new graph, in a transaction of its own.
 
-    For a fork, `origin` is the revision that the model was read from, whose blobs it shares.
+    For a fork, `origin` is the revision that the model was read from, whose blobs it shares. `noted` is the
+    revision's metadata.
     """
     state = origin.state({}) if origin else State(model.reader(), {}, Identity.unique(name))
     references_by_body = references.index(model.bodies, model.parts, state.reader.blob)
@@ -92,20 +94,23 @@ def create_graph(
         forked_from = ""
         if origin:
             catalog.head(session, origin.graph)  # raises if it was dropped, and its blobs with it
+            notes.refuse_expired(session, origin.graph, origin.revision)
             forked_from = f"{origin.graph.name}@{origin.revision}"
         graph = catalog.insert_graph(session, name, forked_from)
 
-        sql.blobs.segments.write_checkpoint(session, model.parts, model.blobs, model.reader())
-        writer = RevisionWriter(session, graph, NO_PARENT, model.blobs)
+        values = new_blobs.values_in(data for columns in model.bodies.values() for data in columns.attrs.in_use())
+        new_blobs.write(session, NewBlobs(model.parts, values, model.reader()), model.blobs)
+        writer = RevisionWriter(session, graph, NO_PARENT)
         writer.add_bodies(body for body, found in references_by_body.items() if found or model.bodies.get(body))
         with writer.deferring_small_inserts():
             rows = sql.write.first_rows.write_names_and_sets(
-                writer, session, model.bodies, references_by_body, model.blobs, is_fork=origin is not None
+                writer, session, model.bodies, references_by_body, is_fork=origin is not None
             )
             with snapshots.packing_new_graph(model.bodies, precompute) as packed:
                 sql.write.first_rows.write_nodes_and_edges(writer, rows)
         writer.write_parts(Changes({key: (None, digest) for key, digest in model.parts.items()}))
         first = writer.finish(entry)
+        metadata.write(session, graph, first.number, noted, entry.author)
 
         graph = graph._replace(root_digest=first.digest)
         upkeep.build(GraphHead(session, _reader_of(database, session, graph, first), state, packed()))

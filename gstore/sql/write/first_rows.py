@@ -6,7 +6,6 @@ from itertools import repeat
 from typing import NamedTuple, TypeVar
 
 from gstore.core.arrays import ABSENT, DictionaryColumn, Ints, ints, numbering, pick
-from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns
 from gstore.core.in_memory import NO_COLUMNS
 from gstore.core.rows import Reference
@@ -44,7 +43,6 @@ def write_names_and_sets(
     session: Session,
     bodies: Mapping[str, Columns],
     references: Mapping[str, list[Reference]],
-    blobs: Blobs,
     is_fork: bool,
 ) -> RemainingRows:
     """Write the names, references and attribute sets of all bodies, and return the other rows.
@@ -56,7 +54,7 @@ def write_names_and_sets(
         for body, body_references in references.items():
             _write_names(writer, body, bodies.get(body, NO_COLUMNS), body_references)
     sets, rows = prepared()
-    return RemainingRows(rows, ints(sets.intern(session, blobs)))
+    return RemainingRows(rows, ints(sets.intern(session)))
 
 
 def write_nodes_and_edges(writer: RevisionWriter, remaining: RemainingRows) -> None:

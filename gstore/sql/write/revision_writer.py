@@ -10,7 +10,6 @@ from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
-from gstore.core.blobs import Blobs
 from gstore.core.delta import BodyDelta, Changes, Delta
 from gstore.core.inputs import CONTROL
 from gstore.core.removal import Removal
@@ -94,11 +93,10 @@ class RevisionWriter:
     A `body` is always given by its storage name.
     """
 
-    def __init__(self, session: Session, graph: GraphRecord, parent: Head, blobs: Blobs) -> None:
+    def __init__(self, session: Session, graph: GraphRecord, parent: Head) -> None:
         self._session = session
         self._graph = graph
         self._parent = parent
-        self._blobs = blobs
         self._number = parent.number + 1
         self._digest = RevisionDigest()
         self._bodies = {MAIN: graph.main}
@@ -110,8 +108,7 @@ class RevisionWriter:
         return catalog.append_revision(self._session, self._graph, self._parent, entry, self._digest)
 
     def write_parts(self, changes: Changes[str, str]) -> None:
-        """Close the old rows of changed parts, open their new rows, and store their blobs."""
-        interning.write_blobs(self._session, changes.opened(), self._blobs)
+        """Close the old rows of changed parts, and open their new rows."""
         self._close(MAIN, t.parts, [(key,) for key, (old, _) in changes.items() if old])
         self.open_rows(MAIN, t.parts, [(key, new) for key, (_, new) in changes.items() if new])
 
@@ -186,7 +183,7 @@ class RevisionWriter:
         ids, node_names, ops, devices, attrs, stand_ins = as_columns(nodes)
         labels = self._intern(body, t.labels, [*ops, *devices], known.labels)
         sets = interning.Sets(list(dict.fromkeys(attrs)))
-        set_ids = dict(zip(sets.distinct, sets.intern(self._session, self._blobs, known.sets), strict=True))
+        set_ids = dict(zip(sets.distinct, sets.intern(self._session, known.sets), strict=True))
         digests = dict(zip(sets.distinct, sets.digests, strict=True))
         content: list[Column] = [
             ids,

@@ -59,6 +59,11 @@ def is_of_checkpoint(key: str) -> bool:
     return is_file(key) or key.startswith(parts.TENSOR)
 
 
+def holds_values(key: str) -> bool:
+    """Return whether the part with this key is a shard, or a changed or dropped tensor."""
+    return is_of_checkpoint(key) and key != file_key(INDEX_SUFFIX)
+
+
 def tensor_part(entry: CheckpointEntry, data: bytes) -> bytes:
     """Return the bytes of the part that holds a tensor's new value."""
     encoded = entry.encode()

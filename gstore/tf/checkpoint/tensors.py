@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from gstore.core import limits, parts, wire
 from gstore.core.blobs import digest_of
 from gstore.core.delta import PartWrites
 from gstore.core.elements import LAYOUTS, dtype_from_numpy, numpy_type
-from gstore.core.errors import Fault, FormatError, not_found
+from gstore.core.errors import Fault, FormatError, NotFoundError, not_found
 from gstore.core.reader import GraphReader
 from gstore.core.values import DType, Shape
 from gstore.tf.checkpoint import elements, layout, slices
@@ -111,7 +111,7 @@ class Checkpoint(Mapping[str, StoredTensor]):
         """Yield a tensor's elements in flat arrays of a few megabytes, in no fixed order. Strings come all at once."""
         tensor = self._tensor(key)
         with _reporting_damage(key):
-            self._check_readable(tensor)
+            self._check_readable(key, tensor)
             for located in tensor.stored:
                 yield from self._decode(located)
 
@@ -171,6 +171,14 @@ class Checkpoint(Mapping[str, StoredTensor]):
                 entries.pop(raw_key, None)
         return entries
 
+    def location(self, raw_key: bytes) -> StoredEntry | None:
+        """Return where the current bytes of a tensor or a slice are, or None if it has none of its own."""
+        key = raw_key.decode(errors="backslashreplace")
+        if self._part_digest(key) is not None:
+            return self._new_value(key)
+        entry = self.files.index.entries.get(raw_key)
+        return self.files.locate(entry) if entry and not entry.slices else None
+
     def _keys(self) -> set[str]:
         """Return the keys of the current tensors."""
         return (self.files.raw_keys.keys() | self.changed.keys()) - self.dropped
@@ -205,8 +213,13 @@ class Checkpoint(Mapping[str, StoredTensor]):
         stored = [entries[slices.slice_key(raw_key, extents)] for extents in entry.slices] or [entry]
         return _Tensor(entry, list(map(self.files.locate, stored)))
 
-    def _check_readable(self, tensor: _Tensor) -> None:
-        """Raise Damage if NumPy lacks a tensor's type, its bytes are missing, or its slices do not cover it."""
+    def _check_readable(self, key: str, tensor: _Tensor) -> None:
+        """Raise Damage if NumPy lacks a tensor's type, its bytes are missing, or its slices do not cover it.
+
+        Raise NotFoundError if it has expired, which the object graph never does.
+        """
+        if key != OBJECT_GRAPH_KEY:
+            self._reader.require_values()
         if tensor.entry.dtype not in LAYOUTS:
             raise Damage(f"NumPy has no type for {tensor.entry.dtype}")
         for located in tensor.stored:
@@ -221,7 +234,7 @@ class Checkpoint(Mapping[str, StoredTensor]):
     def _read(self, key: str, tensor: _Tensor) -> NDArray[Any]:
         """Return a tensor's values as one array, assembled from its slices if it has any."""
         with _reporting_damage(key):
-            self._check_readable(tensor)
+            self._check_readable(key, tensor)
             if not tensor.entry.slices:
                 return self._array(tensor.stored[0])
             whole = _empty(tensor.entry)
@@ -241,11 +254,12 @@ class Checkpoint(Mapping[str, StoredTensor]):
         return array
 
     def _digest(self, key: str, tensor: _Tensor) -> str:
-        """Return the hash of a tensor's type, shape and bytes. A sliced tensor is hashed as if it were whole."""
+        """Return the hash of a tensor's type, shape and bytes. A sliced one is hashed whole, unless it has expired."""
         entry = tensor.entry
         if entry.slices and entry.dtype in LAYOUTS:
-            _, data = elements.encode(self._read(key, tensor), entry.dtype)
-            return _tensor_digest(entry, digest_of([data]))
+            with suppress(NotFoundError):
+                _, data = elements.encode(self._read(key, tensor), entry.dtype)
+                return _tensor_digest(entry, digest_of([data]))
         with _reporting_damage(key):
             return _tensor_digest(entry, "".join(map(self.files.digest, tensor.stored)))
 

@@ -11,6 +11,7 @@ from servers import PgBouncer, Postgres, url_of
 
 FAULT_GROUPS = ["edits", "history", "models", "storage", "values"]  # not "cost", which is timed
 OPEN_FAULT_GROUPS = ["files", "checked", "transforms", "merging"]
+JOB_GROUPS = ["keep"]
 # These expect a load to take the first meta graph. It takes the one that serves: tests/formats/test_serving_files.py.
 OUTDATED = {f"FAIL {check} generated/saved_model_v1" for check in ("roundtrip", "analyses", "surgery")}
 
@@ -36,8 +37,10 @@ def main(shared: Path) -> bool:
             server.sql(f"CREATE DATABASE {database}")
 
         def models_on_both_engines() -> bool:  # in turn, since they share the models that the first makes
-            on_sqlite = passes(models, "SQLite")
-            return passes(models, "PostgreSQL", "--store", url_of(server, database="models")) and on_sqlite
+            engines = [("SQLite",), ("PostgreSQL", "--store", url_of(server, database="models"))]
+            results = [passes(models, *engine) for engine in engines]
+            results += [passes(models.with_name("check_jobs.py"), *engine, *JOB_GROUPS) for engine in engines]
+            return all(results)
 
         runs = [
             pool.submit(models_on_both_engines),

@@ -18,6 +18,7 @@ from typing import Any
 
 from servers import PgBouncer, Postgres, url_of, wait_until
 from stress_models import race_and_kill
+from stress_weights import keep_house
 
 import gstore
 from gstore.proto import GraphDef
@@ -185,14 +186,19 @@ def fail_over(rounds: int, seed: int) -> int:
     return sum(made)
 
 
+def listed(counts: Counter[str]) -> str:
+    return ", ".join(f"{number:,} {job}" for job, number in sorted(counts.items()))
+
+
 def contend_and_crash(location: str, args: argparse.Namespace) -> None:
     with gstore.open(location) as store:
         rate, wait = contend(store, args.processes, args.commits)
         print(f"{args.processes} x {args.commits} commits, none lost: {rate:.0f} a second, longest wait {wait:.3f} s")
         print(f"{args.rounds} kills: all {crash(store, args.rounds, args.seed):,} acknowledged writes are there")
-        counts = race_and_kill(store, args.rounds, args.seed)
-        jobs = ", ".join(f"{number:,} {job}" for job, number in sorted(counts.items()))
+        jobs = listed(race_and_kill(store, args.rounds, args.seed))
         print(f"{args.rounds} kills among the writers of a model, which is whole in both stores after {jobs}")
+        jobs = listed(keep_house(store, args.rounds, args.seed))
+        print(f"{args.rounds} races and as many kills of gc, expire and drop lost nothing, in {jobs}")
 
 
 def main() -> None:

@@ -63,6 +63,11 @@ gstore push net new.db --create
 gstore pull {remote} net --as new
 gstore create new
 gstore drop frozen --yes
+gstore annotate net accuracy=0.9
+gstore mv net renamed
+gstore du
+gstore expire net --keep-last 1 --yes
+gstore gc
 gstore verify
 gstore copy new.db
 gstore upgrade
@@ -78,6 +83,11 @@ store.create("new")
 store.pull(remote, "net", "new")
 store.drop("frozen"); store.dropped()
 store.sql("SELECT op, count(*) FROM v_nodes GROUP BY op")
+store.rename("net", "renamed")
+store.usage()
+store.gc()
+net.annotate({"accuracy": 0.9})
+net.expire(keep_last=1)
 store.verify()
 store.copy("new.db")
 net.name, net.head, net.tags, trial.forked_from, net.view().revision, net.revision().edits, net.revision().merged

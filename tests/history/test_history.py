@@ -182,7 +182,7 @@ def test_update_stores_only_the_difference(store):
 
 def test_a_fork_shares_its_weights_and_a_drop_frees_them(store, raw, tmp_path):
     def rows():
-        return [raw.execute(f"SELECT count(*) FROM {table}").fetchone()[0] for table in ("attr_sets", "blob_chunks")]
+        return [raw.execute(f"SELECT count(*) FROM {table}").fetchone()[0] for table in ("attr_sets", "tensor_chunks")]
 
     message = saved_model(tmp_path / "in")
     graph = store.load("g", tmp_path / "in")

@@ -22,15 +22,16 @@ from graphs import EXAMPLE, meta_graph, refused
 from released import FIXTURES
 
 import gstore
-from gstore.sql.blobs import segments
+from gstore.sql.write import new_blobs
 
 TENSOR_BYTES = noise(0).nbytes
 
 
 def stored_tensors(store):
-    """How many tensors' worth of bytes the store holds."""
-    [(size,)] = store.sql("SELECT coalesce(sum(length(data)), 0) FROM blob_chunks")
-    return size // TENSOR_BYTES
+    """How many tensors' worth of bytes the store holds, once they are decoded."""
+    [(plain,)] = store.sql("SELECT coalesce(sum(length(data)), 0) FROM blob_chunks")
+    [(encoded,)] = store.sql("SELECT coalesce(sum(size), 0) FROM tensor_chunks")
+    return (plain + encoded) // TENSOR_BYTES
 
 
 @pytest.fixture
@@ -73,7 +74,7 @@ def test_a_whole_shard_of_release_1_0_is_read_and_so_is_a_segment_inside_it(stor
     large = noise(0, 1_200_000)
     first = write_model(tmp_path / "first", odd=odd, large=large, b=noise(1))
     with monkeypatch.context() as as_in_release_1_0:
-        as_in_release_1_0.setattr(segments, "write_checkpoint", lambda *arguments, **options: None)
+        as_in_release_1_0.setattr(new_blobs, "tensor_spans", lambda *arguments: {})
         graph = store.load("g", first)
     assert np.array_equal(checkpoint_of(graph).read("large"), large)
     other = store.load("other", write_model(tmp_path / "second", renamed=large, odd=odd))
@@ -88,6 +89,10 @@ def test_a_whole_shard_of_release_1_0_is_read_and_so_is_a_segment_inside_it(stor
     raw.execute(f"DELETE FROM blobs WHERE id = {own}")
     store.drop("g")
     store.verify()
+    assert np.array_equal(checkpoint_of(other).read("renamed"), large)
+    raw.execute(f"UPDATE blobs SET state = 0 WHERE id = {whole}")
+    store.gc()
+    assert store.sql(f"SELECT id FROM blobs WHERE id = {whole}") == [] and store.verify()
     assert np.array_equal(checkpoint_of(other).read("renamed"), large)
 
 

@@ -64,7 +64,10 @@ class Database:
         for view in ("v_nodes", "v_edges", "v_attrs"):
             self.sql(f"SET search_path = {schema}; CREATE OR REPLACE VIEW {view} AS {first['VIEWS'][view]}")
         self.sql(f"DROP INDEX {schema}.name_references_opened")
-        later_tables = ["store_identity", "blob_pieces", *(table for table in ALL_TABLES if table.is_derived)]
+        later_tables = ["store_identity", "blob_pieces", "tensor_chunks", "notes"]
+        later_tables += [table for table in ALL_TABLES if table.is_derived]
+        for table, column in (("graphs", "notes_seal"), ("blobs", "state"), ("blob_chunks", "encoded")):
+            self.sql(f"ALTER TABLE {schema}.{table} DROP COLUMN {column}")
         for table in later_tables:
             self.sql(f"DROP TABLE {schema}.{table} CASCADE")
         self.sql(f"UPDATE {schema}.alembic_version SET version_num = '0001'")
@@ -158,7 +161,7 @@ def test_a_writing_role_of_format_1_can_store_tensors_after_the_upgrade(server, 
         database.sql(f'GRANT ALL ON ALL {objects} IN SCHEMA public TO "{role}"')
     gstore.upgrade(database.url)
     with gstore.open(url_of(server, database=database.name, user=role)) as store:
-        assert checkpoint_of(store.load("model", write_model(tmp_path, w=noise(0, 2)))).read("w").size == 2
+        assert checkpoint_of(store.load("model", write_model(tmp_path, w=noise(0)), metadata={"a": 1})).read("w").any()
         store.drop("model")
     assert database.sql("SELECT count(*) FROM blob_pieces") == [(0,)]
 

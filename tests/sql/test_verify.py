@@ -10,8 +10,8 @@ from gstore.sql.tables import ALL_TABLES, COPIED_TABLES
 
 @pytest.fixture
 def filled(store, tmp_path):
-    write_checkpoint(tmp_path / "net", w=noise(0, 3), b=noise(1, 3))
-    graph = store.load("g", meta_graph(), checkpoint=tmp_path / "net")
+    write_checkpoint(tmp_path / "net", w=noise(0, 3000), b=noise(1, 3))
+    graph = store.load("g", meta_graph(), checkpoint=tmp_path / "net", metadata={"accuracy": 0.5})
     commit(graph, ("rename", "w", "v"), ("set_attr", "y", "_k", bytes(999)))
     commit(graph, ("set_device", "loss", "/cpu:0"))
     graph.tag("v1")

@@ -18,9 +18,13 @@ SETTINGS = """SELECT
 
 _DURABLE = "CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
 _GRAPH_KEY = f"%s::bigint # {SCHEMA_KEY}"
-# Make the commit durable, share the lock of all writers, and try for a graph's lock. The last column says if it won.
-TRY_TO_LOCK = f"SELECT {_DURABLE}, pg_advisory_xact_lock_shared({ALL_WRITERS}), pg_try_advisory_xact_lock({_GRAPH_KEY})"
-WAIT_FOR_LOCK = f"SELECT pg_advisory_xact_lock({_GRAPH_KEY})"
+# The graph's lock comes first. A garbage collection that waited for another with this share would keep that one out.
+_SHARE_LOCK_OF_WRITERS = f"pg_advisory_xact_lock_shared({ALL_WRITERS}) IS NOT NULL"
+# Make the commit durable, and try for a graph's lock. The last column says if it won.
+TRY_TO_LOCK = f"""
+    SELECT {_DURABLE}, CASE WHEN pg_try_advisory_xact_lock({_GRAPH_KEY}) THEN {_SHARE_LOCK_OF_WRITERS} ELSE false END
+"""
+WAIT_FOR_LOCK = f"SELECT CASE WHEN pg_advisory_xact_lock({_GRAPH_KEY}) IS NOT NULL THEN {_SHARE_LOCK_OF_WRITERS} END"
 
 # The database's name, the usable schemas of the search path, the search path itself, and the schemas that hold a store.
 SCHEMAS = """

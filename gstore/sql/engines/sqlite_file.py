@@ -18,74 +18,26 @@ from gstore.sql import migrate
 from gstore.sql.database import OpenOptions, no_store
 from gstore.sql.engines import graph_locks, locks, store_file, wal_tokens
 from gstore.sql.engines.pool import Pool
-from gstore.sql.engines.sqlite import SqliteDatabase, SqliteSession, roll_back
-from gstore.sql.engines.store_file import Access, Inode, Stamp, StoreFile
+from gstore.sql.engines.sqlite import SqliteDatabase, roll_back
+from gstore.sql.engines.sqlite_file_session import (
+    MAPPED_BYTES,
+    FileConnection,
+    FileSession,
+    is_stale,
+    unmap_after,
+    without_waiting,
+)
+from gstore.sql.engines.store_file import Access, Stamp, StoreFile
 from gstore.sql.identity_check import RevisionRef
 from gstore.sql.session import Row, Session
-from gstore.sql.statements import Statement, StreamingStatement
+from gstore.sql.statements import Statement
 
 _PAGE_BYTES = 8192  # each page costs six system calls to write, which adds up for weights
-_MAPPED_BYTES = 2_147_418_112  # reading through a memory map saves a copy, and the system reads ahead
 _READ_ATTEMPTS = 20
 _POLL_SECONDS = 0.01
 
 _open_databases: "weakref.WeakValueDictionary[int, FileDatabase]" = weakref.WeakValueDictionary()  # by id
 _unsafe_after_fork: set[Path] = set()
-
-
-class _Connection(sqlite3.Connection):
-    """A connection that remembers how it opened the store's file, and the state that the file was in."""
-
-    file: StoreFile | None = None
-    access = Access.WRITE
-    stamp: Stamp | None = None  # of the file, before it was opened
-    log_inode: Inode | None = None  # None unless it is in WAL mode
-    changes_without_log = 0  # of the file, when it was opened
-
-    def is_stale(self) -> bool:
-        """Return whether a writer has changed the file under a connection that takes it to be frozen."""
-        return self.access is Access.READ_FROZEN and self.file is not None and self.file.stamp() != self.stamp
-
-    def close(self) -> None:
-        """Close the connection, after detaching its log if the file was moved or replaced."""
-        if self.file is None or self.access is not Access.WRITE:
-            super().close()
-            return
-        if not self.file.is_in_place():
-            self.file.detach_log(self, self.log_inode)
-        with locks.locking_file(self.file.log, shared=False):  # the last to close deletes the log; see _connect
-            super().close()
-
-
-class _FileSession(SqliteSession):
-    """A session on a SQLite file, which can hold a graph's lock and the file's write lock."""
-
-    def __init__(self, database: SqliteDatabase) -> None:
-        super().__init__(database)
-        self.graph_lock = graph_locks.FileGraphLock()
-        self.write_lock = locks.WriteLock()
-        self.is_upgrade = False
-
-    def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]:
-        """Run a statement and return its rows, and free the mapped pages if it streams."""
-        rows = super().rows(statement, **parameters)
-        _unmap_after(statement, self)
-        return rows
-
-
-def _unmap_after(statement: Statement | None, session: Session) -> None:
-    """Renew the connection's memory map after a streaming statement.
-
-    Each page that was read through the map counts as the process's memory, until the map is made anew.
-    """
-    if isinstance(statement, StreamingStatement) and session.connection.access is not Access.READ_FROZEN:
-        session.execute("PRAGMA mmap_size = 0")
-        session.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES}")
-
-
-def _is_stale(session: Session) -> bool:
-    """Return whether the session reads a file as frozen that has been written since it was opened."""
-    return session.connection is not None and session.connection.is_stale()
 
 
 class FileDatabase(SqliteDatabase):
@@ -166,10 +118,12 @@ class FileDatabase(SqliteDatabase):
         return True
 
     def release_free_space(self) -> None:
-        """Shrink the file by its free pages, and ignore any failure to do so."""
+        """Shrink the file by its free pages, empty the log unless a reader is in it, and ignore any failure."""
         with suppress(StoreError, sqlite3.Error), self._session() as session:  # the pages are reused anyway
             self._lock_for_writing(session, self.options.timeout)
-            session.connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE)")
+            session.connection.executescript("PRAGMA incremental_vacuum")
+            with without_waiting(session):
+                session.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             self._file.remember_log()
 
     def _find_or_create(self, given: Path) -> Path:
@@ -220,26 +174,26 @@ class FileDatabase(SqliteDatabase):
         for connection in connections:  # even closing one, as Python would on exit, harms the parent's transaction
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))
 
-    def _connect(self) -> _Connection:
+    def _connect(self) -> FileConnection:
         """Open a connection with the best access that the file's permissions allow."""
         # While we hold the log, no writer can delete it. If one did, SQLite would make another that belongs to us.
         with locks.locking_file(self._file.log, shared=True):
             stamp = self._file.stamp()
             access = self._file.access(readonly=self.options.readonly)
-            connection = self._open(f"{self.path.as_uri()}?{access.value}", _Connection)
+            connection = self._open(f"{self.path.as_uri()}?{access.value}", FileConnection)
         connection.file = self._file
         connection.access = access
         connection.stamp = stamp
         connection.changes_without_log = self._file.changes_without_log
         if access is not Access.READ_FROZEN:  # a writer may shorten that file, and reading a map of it would crash
-            connection.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES}")
+            connection.execute(f"PRAGMA mmap_size = {MAPPED_BYTES}")
             connection.log_inode = self._file.log_inode()
             self._file.remember_log()
         return connection
 
     def _new_session(self) -> Session:
         """Return a session that has no connection and no lock yet."""
-        return _FileSession(self)
+        return FileSession(self)
 
     def _lend(self, session: Session) -> None:
         """Give a session a connection from the pool, and discard idle ones that are outdated."""
@@ -247,7 +201,7 @@ class FileDatabase(SqliteDatabase):
         while self._pool.lend(session) and self._is_outdated(session.connection):
             self._pool.take_back(session, discard=True)
 
-    def _is_outdated(self, connection: _Connection) -> bool:
+    def _is_outdated(self, connection: FileConnection) -> bool:
         """Return whether an idle connection must be made anew, since the file or the way to open it has changed."""
         if connection.changes_without_log != self._file.changes_without_log:
             return True
@@ -257,7 +211,7 @@ class FileDatabase(SqliteDatabase):
 
     def _end(self, session: Session) -> None:
         """Hand the connection back to the pool, and release the session's locks."""
-        assert isinstance(session, _FileSession)
+        assert isinstance(session, FileSession)
         self._pool.take_back(session)
         session.write_lock.release()
         session.graph_lock.release()
@@ -273,9 +227,9 @@ class FileDatabase(SqliteDatabase):
             try:
                 yield session
             except Error:
-                if not _is_stale(session):
+                if not is_stale(session):
                     raise
-            if _is_stale(session):
+            if is_stale(session):
                 raise self._written_during_read()
 
     def _written_during_read(self) -> StoreError:
@@ -297,11 +251,11 @@ class FileDatabase(SqliteDatabase):
         for _ in range(_READ_ATTEMPTS):
             try:
                 rows = super()._read_in_session(session, revision_ref, statement, parameters)
-                _unmap_after(statement, session)
-                if not _is_stale(session):
+                unmap_after(statement, session)
+                if not is_stale(session):
                     return rows
             except Error:
-                if not _is_stale(session):
+                if not is_stale(session):
                     raise
             self._pool.take_back(session, discard=True)
         raise self._written_during_read()
@@ -327,7 +281,7 @@ class FileDatabase(SqliteDatabase):
 
     def _lock_for_writing(self, session: Session, timeout: float) -> None:
         """Wait for the file's write lock, and then connect the session unless it is. Raise if it cannot be written."""
-        assert isinstance(session, _FileSession)
+        assert isinstance(session, FileSession)
         if session.connection is None:
             self._check_usable()
             self._require_writable()
@@ -343,7 +297,7 @@ class FileDatabase(SqliteDatabase):
 
     def _wait_for_graph(self, session: Session, key: int, timeout: float) -> None:
         """Connect a session, and wait for a graph's lock. On a system that has none, lock the whole store instead."""
-        assert isinstance(session, _FileSession)
+        assert isinstance(session, FileSession)
         if not graph_locks.HAS_RANGE_LOCKS:
             self._lock_store(session)
             return
@@ -367,7 +321,7 @@ class FileDatabase(SqliteDatabase):
 
     def _begin_upgrade(self, session: Session) -> None:
         """Take the file's write lock, and begin a transaction that changes the format."""
-        assert isinstance(session, _FileSession)
+        assert isinstance(session, FileSession)
         session.is_upgrade = True
         self._lock_store(session)
 
@@ -392,9 +346,7 @@ class FileDatabase(SqliteDatabase):
         if session.connection.log_inode is not None:
             return
         deadline = time.monotonic() + timeout
-        [(busy_timeout,)] = session.execute("PRAGMA busy_timeout")
-        with always(lambda: session.execute(f"PRAGMA busy_timeout = {busy_timeout}")):
-            session.execute("PRAGMA busy_timeout = 0")  # the switch to WAL does not always obey it, so wait here
+        with without_waiting(session):  # the switch to WAL does not always obey SQLite's timeout, so wait here
             while not self._try_to_enable_wal(session):
                 if time.monotonic() >= deadline:
                     raise locks.busy(self.options.timeout)
@@ -415,7 +367,7 @@ class FileDatabase(SqliteDatabase):
 
     def _commit(self, session: Session) -> None:
         """Commit, with a new token for the log if one is due. Raise if the file or its log was replaced."""
-        assert isinstance(session, _FileSession)
+        assert isinstance(session, FileSession)
         log_inode = session.connection.log_inode
         if not self._file.check_log(log_inode):
             raise self.replaced()

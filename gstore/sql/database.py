@@ -68,6 +68,12 @@ def no_store(problem: str) -> NotFoundError:
     return NotFoundError.of("no_store", problem, advice=advice)
 
 
+def _would_wait_for_itself() -> StoreError:
+    """Return the error for a thread that asks for a lock which it holds."""
+    problem = "this thread is inside a mutation that holds the lock, and would wait for itself"
+    return StoreError.of("nested_mutation", problem, advice=Advice("finish that mutation first"))
+
+
 def _refuse_other_process(session: Session) -> None:
     """Raise if this process is a child that has inherited the session's transaction."""
     if os.getpid() != _lock_owners[session].process:
@@ -162,8 +168,7 @@ class Database(ABC):
             raise StoreError.of("read_only", f"the store {self.label!r} is open for reading only")
         owner = _LockOwner(os.getpid(), threading.get_ident(), self._location_key(), self._lock_key(graph))
         if any(outer.locks_store or lock == owner.lock for outer, lock in self._own_locks().items()):
-            problem = "this thread is inside a mutation that holds the lock, and would wait for itself"
-            raise StoreError.of("nested_mutation", problem, advice=Advice("finish that mutation first"))
+            raise _would_wait_for_itself()
         session = self._new_session()
         session.revision_ref = revision_ref
 
@@ -186,6 +191,11 @@ class Database(ABC):
     def begin_writing(self, session: Session) -> None:
         """Let a transaction that was opened with `writes_later` write."""
         _refuse_other_process(session)
+
+    def refuse_own_mutations(self) -> None:
+        """Raise if this thread has a mutation open on any graph. Call it before waiting for all writers."""
+        if self._own_locks():
+            raise _would_wait_for_itself()
 
     def outlast_mutations(self, graphs: Iterable[str], patience: float) -> None:  # noqa: B027
         """Wait until the mutations that are now open on these graphs have ended. Raise after `patience` seconds.

@@ -86,6 +86,7 @@ def collect(database: Database, patience: float) -> None:
     A mutation that was open during a drop may have taken values from the dropped graph, without their bytes. So this
     first waits for the open mutations to end, for up to `patience` seconds.
     """
+    database.refuse_own_mutations()
     dropped = set(database.rows(_uncollected_graphs))
     database.outlast_mutations((graph.name for graph in catalog.all_graphs(database)), patience)
     with database.transaction(COLLECTION_LOCK) as session:

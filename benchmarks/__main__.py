@@ -2,7 +2,7 @@
 
     python benchmarks [--nodes 1000000] [--postgres URL] [--chart FILE] [SUITE ...]
 
-It needs the `bench` extra, and `models` needs tensorflow-cpu. Without a SUITE, all but `scale` run.
+It needs the `bench` extra, and `models` and `nights` need tensorflow-cpu. Without a SUITE, all but `scale` run.
 """
 
 import argparse
@@ -58,6 +58,7 @@ SUITES = [
     "patterns",
     "together",
     "weights",
+    "nights",
     "models",
     "explore",
 ]
@@ -183,6 +184,15 @@ class Bench:
             figures = self.spawn(f"weights.{task}", folder, nodes=2)
             shown = ", ".join(f"{value:,.1f} {figure}" for figure, value in figures.items())
             yield f"{f'{task} with a 1 GiB variable':34} {shown}"
+
+    def nights(self) -> Iterator[str]:
+        folder = self.scratch / "nights"
+        folder.mkdir()
+        self.spawn("nights.write", folder, nodes=2)
+        for keeper in ("ours", "folders", "tar", "zipnn"):
+            for title, value in self.spawn(f"nights.{keeper}", folder, nodes=2).items():
+                if title not in ("seconds", "peak MB"):
+                    yield f"{keeper:8} {title:32} {value:9.4g}"
 
 
 def draw_chart(ratios: dict[str, float], path: Path) -> None:

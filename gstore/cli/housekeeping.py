@@ -89,7 +89,7 @@ def expire(app: App, graph: str, dry_run: bool, yes: bool, as_json: bool, **opti
         output.as_json({"graph": graph, "dry_run": dry_run, **output.plain(expiry)})
         return
     if expiry.revisions:
-        what = f"{_revisions_text(graph, expiry.revisions)}, whose weights alone take {size_text(expiry.bytes)}"
+        what = f"{_revisions_text(graph, expiry.revisions)}, which frees {size_text(expiry.bytes)}"
         output.lines([f"{'Would expire' if dry_run else 'Expired'} {what}"])
     else:
         output.lines([f"No revision of {graph} is to expire"])

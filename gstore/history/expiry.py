@@ -91,7 +91,7 @@ def expire(database: Database, graph: GraphRecord, retention: Retention, author:
     plain_tensors.encode_all(database)
     with database.transaction(graph.name, graph.first_revision_ref) as session:
         catalog.locked_head(session, graph)
-        expiry = _plan(reader_at_head(database, session, graph), session, retention)
+        expiry = preview(database, graph, retention)  # from one state of the store, since other graphs come and go
         time = notes.now()
         marks = [Note(notes.EXPIRY, number, "", time, author, "text", str(retention)) for number in expiry.revisions]
         notes.add(session, graph, marks)

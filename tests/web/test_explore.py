@@ -179,3 +179,24 @@ def test_the_explorer_uses_only_the_public_interface():
                 assert each.module.startswith("gstore.web"), file
             if isinstance(each, ast.Attribute) and ast.unparse(each.value) == "gstore":
                 assert each.attr in (*gstore.__all__, "proto"), file
+
+
+def test_an_expired_revision_shows_its_metadata_and_its_nodes(tmp_path):
+    with gstore.open(tmp_path / "s.db") as store:
+        graph = store.load("net", ROOT / "examples/monday", metadata={"accuracy": 0.91, "<b>": "<i>"})
+        graph.update(ROOT / "examples/tuesday")
+        graph.expire(keep_last=1, author="ada")
+    with running(store=tmp_path / "s.db") as server:
+        pages = [
+            "log?g=net",
+            "revision?g=net&rev=1",
+            "graph?g=net&rev=1",
+            "variables?g=net&rev=1",
+            "layers?g=net&rev=1",
+        ]
+        statuses, texts, _ = zip(*(fetch(urljoin(server.url, page)) for page in pages), strict=True)
+    log, revision, _, variables, _ = texts
+    assert set(statuses) == {200}
+    assert "accuracy=0.91" in log and ">expired<" in log and "&lt;b&gt;=&lt;i&gt;" in log
+    assert "accuracy = 0.91" in revision and "ada freed its weights" in revision
+    assert "head/kernel" in variables

@@ -23,7 +23,8 @@ def graph() -> str:
     """Render the outline of the place that the query names, beside facts about the graph."""
     subject = Subject()
     shown = outline(subject, asked_place())
-    findings = None if subject.is_large else view_cache().findings(subject.stored)
+    is_checked = not subject.is_large and not subject.revision.expired  # a check reads the weights
+    findings = view_cache().findings(subject.stored) if is_checked else None
     return render_template("graph.html", subject=subject, findings=findings, **shown)
 
 

@@ -12,6 +12,7 @@ from sqlalchemy import Dialect, Select, Text, any_, bindparam, cast, func, liter
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 
+from gstore.core.errors import StoreError
 from gstore.sql import tables
 from gstore.sql.session import Column, Row, Session, as_list
 from gstore.sql.statements import Expression, Statement, Syntax
@@ -22,7 +23,7 @@ SCHEMA_KEY = "hashtext(current_schema())"
 # The key of the lock that every writer shares, and that garbage collection takes exclusively.
 ALL_WRITERS = f"{int.from_bytes(b'gsto')}, {SCHEMA_KEY}"
 
-_POLL_SECONDS = 0.02
+_MOMENT_SECONDS = 0.5
 _ROWS_WORTH_A_COPY = 20
 _ROWS_PER_BATCH = 50_000
 
@@ -146,14 +147,29 @@ class PostgresSession(Session):
     def exclude_other_writers(self, patience: float) -> bool:
         """Try for `patience` seconds to take the lock of all writers exclusively, and return whether that worked.
 
-        It polls, since waiting in the lock's queue would stall every new writer.
+        New writers wait behind a request in the lock's queue. So it queues only for a moment at a time, which outlasts
+        short writes, and lets the others go on in between, so that a long mutation does not stall them all.
         """
         deadline = time.monotonic() + patience
-        while True:
-            [(is_alone,)] = self.execute(f"SELECT pg_try_advisory_xact_lock({ALL_WRITERS})")
-            if is_alone or time.monotonic() > deadline:
-                return bool(is_alone)
-            time.sleep(_POLL_SECONDS)
+        while not self._queue_for_all_writers(min(_MOMENT_SECONDS, deadline - time.monotonic())):
+            if time.monotonic() + _MOMENT_SECONDS > deadline:
+                return False
+            time.sleep(_MOMENT_SECONDS)
+        self.execute(f"SET LOCAL lock_timeout = {milliseconds(patience)}")
+        return True
+
+    def _queue_for_all_writers(self, seconds: float) -> bool:
+        """Wait in the queue for the lock of all writers, and return whether it was granted in time."""
+        self.execute("SAVEPOINT queueing")
+        self.execute(f"SET LOCAL lock_timeout = {milliseconds(seconds)}")
+        try:
+            self.execute(f"SELECT pg_advisory_xact_lock({ALL_WRITERS})")
+        except StoreError as error:
+            if error.kind != "busy":
+                raise
+            self.execute("ROLLBACK TO queueing")
+            return False
+        return True
 
 
 def _type_name(declared: str) -> str:

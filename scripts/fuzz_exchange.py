@@ -20,7 +20,7 @@ ODD_CELLS = [-1, 0, 1, 2, 3, 99, 2**31, 2**63 - 1, 0.5, "", "x", "[]", "\0", b""
 
 
 def make_stores(folder: Path) -> None:
-    """`whole.db` has a history with an update, a rewrite, rules, a new value and a tag. `behind.db` has its start."""
+    """`whole.db` has a history with an update, a rewrite, rules, new values and notes. `behind.db` has its start."""
     folder.mkdir()
     with gstore.open(folder / "whole.db") as store:
         graph = store.load("g", EXAMPLES / "monday")
@@ -31,6 +31,11 @@ def make_stores(folder: Path) -> None:
         with graph.mutate() as m:
             m.rewrite("Softmax(x)", "Sigmoid(x)")
             m.set_variable("conv/kernel", np.ones(m.view.variables["conv/kernel"].shape.dims, np.float32))
+        table = np.random.default_rng(0).random(1000, np.float32)  # large enough to be encoded
+        with graph.mutate(metadata={"accuracy": 0.5}) as m:
+            m.build("table", "Const", attrs={"value": table})
+        with graph.mutate() as m:
+            m.set_attr("table", "value", table + np.float32(1e-6))
         graph.tag("v1")
 
 

@@ -26,7 +26,7 @@ _VACUUM = "PostgreSQL reuses that room after a VACUUM. Only VACUUM FULL, which l
 def mv(app: App, graph: str, name: str, author: str | None, as_json: bool) -> None:
     """Rename a graph. Its forks, merges and pushes go on working.
 
-    Example: gstore mv stable previous
+    Example: gstore mv trial candidate
     """
     refuse_password(name, "graph")
     app.store(write=True).rename(app.graph(graph).name, name, author=author)

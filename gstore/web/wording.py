@@ -5,10 +5,10 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from jinja2.filters import do_filesizeformat
 from markupsafe import Markup
 
 import gstore
-from gstore.core.reporting import size_text
 
 
 def visible(value: object) -> object:
@@ -46,7 +46,7 @@ def _counted(count: int, noun: str) -> str:
 
 def _size(count: float | None) -> str:
     """Format a number of bytes, and None as nothing."""
-    return "" if count is None else size_text(count)
+    return "" if count is None else do_filesizeformat(count).replace("Byte", "byte")
 
 
 def _time(time: datetime) -> str:

@@ -3,11 +3,11 @@
 import gstore
 
 PUBLIC_NAMES = """
-    Advice Attrs Blame BuildError Change Conflict ConflictError DType Diff Drawing Error Fanin Fanout Fault
+    Advice Attrs Blame BuildError Change Conflict ConflictError DType Diff Drawing Error Expiry Fanin Fanout Fault
     FormatError Forward Frame FrameError Frames FunctionRef Graph GraphWarning Handle Histogram InvalidGraphError
     Layer Loop Match Matches Mutation MutationError Node NodeDiff NotFoundError Origin Place Preview Repeat Report
     Revision Rows Rules ScopeGroup Shape SortError Statistics Store StoreError SubgraphSignature Summary Tensor
-    Variable VariableDiff Variables View diff on_progress open read_edits upgrade
+    Usage Variable VariableDiff Variables View diff on_progress open read_edits upgrade
 """
 
 

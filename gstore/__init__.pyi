@@ -11,6 +11,7 @@ from .analysis.statistics import Histogram as Histogram
 from .analysis.statistics import Statistics as Statistics
 from .analysis.subgraphs import SubgraphSignature as SubgraphSignature
 from .analysis.summary import Summary as Summary
+from .api.comparing import compare as compare
 from .api.graph import Graph as Graph
 from .api.history_operations import Preview as Preview
 from .api.match import Match as Match
@@ -38,6 +39,7 @@ from .core.errors import GraphWarning as GraphWarning
 from .core.errors import InvalidGraphError as InvalidGraphError
 from .core.errors import MutationError as MutationError
 from .core.errors import NotFoundError as NotFoundError
+from .core.errors import RunError as RunError
 from .core.errors import SortError as SortError
 from .core.errors import StoreError as StoreError
 from .core.reporting import on_progress as on_progress
@@ -62,5 +64,7 @@ from .history.compare.diff import VariableDiff as VariableDiff
 from .history.compare.sides import diff as diff
 from .history.expiry import Expiry as Expiry
 from .history.housekeeping import Usage as Usage
+from .running.comparison import Comparison as Comparison
+from .running.outputs import OutputDiff as OutputDiff
 
 __version__: str

@@ -60,7 +60,7 @@ def summarise_body(state: State, body: str) -> Summary:
     control_edges = int(np.count_nonzero(columns.edges.is_control))
     if body == MAIN:
         functions = {name: graph.body(name).columns() for name in graph.functions()}
-        is_output = _likely_outputs(columns)
+        is_output = likely_outputs(columns)
     else:
         functions = {}
         is_output = columns.stand_ins == StandIn.RESULT
@@ -96,7 +96,7 @@ def fed_nodes(columns: Columns) -> Mask:
     return is_fed
 
 
-def _likely_outputs(columns: Columns) -> Mask:
+def likely_outputs(columns: Columns) -> Mask:
     """Mark the nodes that look like the model's outputs, since they compute a value that nothing reads."""
     has_no_consumer = np.bincount(columns.edges.src, minlength=len(columns)) == 0
     is_output: Mask = has_no_consumer & ~columns.is_op(_RUN_FOR_EFFECT | _LEFT_DANGLING)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
 
 import gstore
-from gstore import analysis, api, edit, history, sql, tf
+from gstore import analysis, api, edit, history, running, sql, tf
 from gstore.api.history_operations import HistoryOperation, HistoryOperations, Preview
 from gstore.api.other_store import OpenStore, push_target
 from gstore.api.view import View, body_of, state_of
-from gstore.core.errors import MutationError, NotFoundError
+from gstore.core.errors import FormatError, MutationError, NotFoundError
+from gstore.core.limits import RUN_SECONDS
 from gstore.core.rows import MAIN
 from gstore.core.system.collector import collector_paused
 from gstore.core.values import Revision
@@ -262,6 +263,36 @@ class Graph(HistoryOperations[int | None]):
             return sides.Side(state_of(given), body_of(given))
         view = given.view() if isinstance(given, Graph) else self.view(given)
         return sides.Side(state_of(view))
+
+    def bisect(
+        self,
+        good: RevisionLike,
+        bad: RevisionLike | None = None,
+        feeds: running.feeds.Feeds | None = None,
+        *,
+        signature: str | None = None,
+        rtol: float = 1e-4,
+        atol: float = 1e-6,
+        keys: Mapping[str, str] | None = None,
+        seed: int = 0,
+        trust: bool = False,
+        timeout: float = RUN_SECONDS,
+    ) -> Revision | None:
+        """Return the first revision whose outputs differ from those of `good`, or None if those of `bad` do not.
+
+        `bad` is the head by default. A revision that cannot be run on the inputs counts as different. The range is
+        halved at each step, so a change that was undone again may be passed over. The other arguments are those of
+        `compare`, and it needs the `run` extra.
+        """
+        first, last = (self._resolve(revision).revision for revision in (good, bad))
+        if first > last:
+            raise FormatError.of("bad_number", f"the good revision {first} is later than the bad revision {last}")
+        expired = set(sql.notes.expired_revisions(self._reads, self._record)) - {first, last}
+        numbers = [number for number in range(first, last + 1) if number not in expired]
+        run = running.options.RunOptions.of(signature, seed, trust, timeout)
+        options = running.comparison.CompareOptions(run, running.options.Tolerance.of(rtol, atol), keys or {})
+        found = running.bisect.first_changed(lambda number: state_of(self.view(number)), numbers, feeds, options)
+        return None if found is None else self.revision(found)
 
     def tag(self, name: str, revision: RevisionLike | None = None, *, force: bool = False) -> None:
         """Give a name to a revision, by default the head.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
-from gstore import edit, formats, history, sql, tf
+from gstore import analysis, edit, formats, history, sql, tf
 from gstore.api.view import View, body_of, state_of
 from gstore.core.errors import Advice, NotFoundError
 from gstore.core.reporting import warn
@@ -135,6 +135,7 @@ class HistoryOperations(ABC, Generic[R]):
             preferred_tags=head.meta_graph.tags,
             wants_checkpoint=head.checkpoint.is_present,
         )
+        model.file_warnings += analysis.checks.nans.load_warnings(model.state(self._ops))
         make_change = partial(history.update.update, model=model, discard_edits=discard_edits)
         message = message or model.default_message("Update from")
         result = self._perform(HistoryOperation(make_change, message, author, metadata=noted))

@@ -158,6 +158,7 @@ class Store(OpenStore, Mapping[str, Graph]):
         )
         message = message or model.default_message("Load")
         entry = history.entries.log_entry(message, author, [model.log_edit("load")])
+        model.file_warnings += analysis.checks.nans.load_warnings(model.state(self._ops))
         record = history.creation.create(self._database, name, model, entry, metadata=noted)
         graph = Graph(self._database, record, self._ops)
         for repaired in model.repair_warnings():

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, ValuesView
 from functools import partial
 from itertools import repeat
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import gstore
-from gstore import analysis, api, core, formats, tf
+from gstore import analysis, api, core, formats, running, tf
 from gstore.analysis.bounds import REPEATS_BUDGET, SIGNATURE_BUDGET, bound, optional_bound, whole_number
 from gstore.api.node import Node
 from gstore.api.node_batch import NodeBatch
 from gstore.core.errors import Fault, FormatError, NotFoundError
+from gstore.core.limits import RUN_SECONDS
 from gstore.core.rows import MAIN, NodeRow
 from gstore.core.system.collector import collector_paused
 from gstore.core.values import Place
@@ -22,6 +23,7 @@ from gstore.tf.state import Identity, State
 if TYPE_CHECKING:
     import networkx
 
+AnyModel: TypeAlias = "View | gstore.Graph | formats.sources.Source"
 
 _NODES_PER_QUERY = 2000
 
@@ -303,17 +305,42 @@ class View(Mapping[str, Node]):
             place = Place(None, scope, layer, part)
             return analysis.render.outline.outline(self._state, self._body.name, place)
 
-    def check(self, rules: gstore.Rules | None = None) -> list[Fault]:
+    def check(self, rules: gstore.Rules | None = None, *, against: AnyModel | None = None) -> list[Fault]:
         """Check the graph, and return all findings at once, with errors before warnings.
 
         The violations of `rules` come first. By default the rules are the graph's own. A check of the main graph covers
         its functions too.
+
+        `against` is an earlier model: a view, a graph or a file. Whatever would break its clients is then an error.
         """
         rules = self.rules if rules is None else analysis.checks.rules.checked_rules(rules)
         with collector_paused():
-            violations = list(analysis.checks.violations.violations(self._state, self._body.name, rules))
-            findings = analysis.checks.graph.check(self._state, self._body.name)
-            return [*violations, *findings]
+            baseline = None if against is None else model_state(against, self._state.custom_ops)
+            return analysis.checks.gate.check(self._state, self._body.name, rules, baseline)
+
+    def run(
+        self,
+        feeds: running.feeds.Feeds | None = None,
+        signature: str | None = None,
+        tensors: Iterable[str] | None = None,
+        *,
+        seed: int = 0,
+        trust: bool = False,
+        timeout: float = RUN_SECONDS,
+    ) -> running.feeds.Arrays:
+        """Run a signature in TensorFlow, and return its outputs as arrays by key. It needs the `run` extra.
+
+        `feeds` has the inputs by key, or is a .npz, .npy or JSON file. Without it, inputs are made up from `seed`. The
+        signature is chosen as in `flatten`. With `tensors`, the result has those tensors of the flat view instead.
+
+        Raises RunError if the model could write files, call Python or reach the network, unless `trust` is set. It
+        also does if TensorFlow fails, or takes more than `timeout` seconds for one step.
+        """
+        if isinstance(self._state, analysis.flat.state.FlatState) and signature is None:
+            signature = self._state.signature
+        options = running.options.RunOptions.of(signature, seed, trust, timeout)
+        names = [tensors] if isinstance(tensors, str) else tensors
+        return running.model.run(model_state(self, {}), feeds, names, options)
 
     @property
     def rules(self) -> gstore.Rules:
@@ -395,6 +422,16 @@ class View(Mapping[str, Node]):
 def state_of(view: View) -> State:
     """Return the state that a view shows. This is for gstore's own use."""
     return view._state  # noqa: SLF001  (a View has no public name for it)
+
+
+def model_state(given: AnyModel, ops: tf.ops.registry.CustomOps) -> State:
+    """Return the state of a whole model that a user gives as a view, a graph's head or a file."""
+    view = given.view() if isinstance(given, gstore.Graph) else given
+    if not isinstance(view, View):
+        return formats.read.read_model(view).state(ops, formats.sources.name_of(view))
+    if body_of(view) != MAIN:
+        raise NotFoundError.of("no_signature", "a function has no signatures; give the graph's own view")
+    return state_of(view).stored
 
 
 def body_of(view: View) -> str:

@@ -15,6 +15,7 @@ import click
 import gstore
 from gstore.cli import (
     admin,
+    checking,
     collaboration,
     diffs,
     edits,
@@ -27,6 +28,7 @@ from gstore.cli import (
     lookups,
     patterns,
     process,
+    running,
     serving,
     signatures,
     splicing,
@@ -36,14 +38,14 @@ from gstore.cli import (
 )
 from gstore.cli.app import App
 from gstore.cli.arguments import FileName
-from gstore.cli.exit_report import ExitReport
+from gstore.cli.exit_report import CANNOT_TELL, ExitReport
 from gstore.cli.options import DEFAULT_STORE
 from gstore.cli.terminal import Feedback
 from gstore.core.errors import did_you_mean
 from gstore.formats.paths import without_passwords
 
 _SECTIONS = {
-    "Files": [files.load, files.export, files.check],
+    "Files": [files.load, files.export],
     "Look": [
         lookups.list_graphs,
         info.info,
@@ -71,6 +73,7 @@ _SECTIONS = {
         patterns.rules,
     ],
     "Serve": [signatures.signature, serving.inline, serving.freeze, serving.fold, splicing.splice],
+    "Test": [checking.check, running.run, running.compare, running.bisect],
     "History": [
         history.log,
         history.show,
@@ -102,6 +105,7 @@ _SECTIONS = {
     ],
 }
 _HELP_WIDTH = 100
+_VERDICTS = ("check", "compare", "verify")
 
 
 class _Gstore(click.Group):
@@ -119,6 +123,8 @@ class _Gstore(click.Group):
         is_unknown = name not in self.commands and not name.startswith("-")
         if is_unknown and not ctx.resilient_parsing:
             ctx.fail(f"there is no command {name!r}{did_you_mean(name, self.commands)}")
+        if not ctx.resilient_parsing and (name in _VERDICTS or "--exit-code" in args):
+            ctx.meta["exit_report"].failure_code = CANNOT_TELL
         return super().resolve_command(ctx, args)
 
     def main(self, *args: Any, **options: Any) -> Any:
@@ -132,6 +138,11 @@ class _Gstore(click.Group):
                 sys.exit(exit_report.failed(error))
             except KeyboardInterrupt:
                 sys.exit(exit_report.interrupted())
+            except Exception:
+                if exit_report.failure_code != CANNOT_TELL:
+                    raise
+                sys.excepthook(*sys.exc_info())  # Python would exit with 1, which means that something was found
+                sys.exit(CANNOT_TELL)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Parse the global options, reporting errors as a command does."""

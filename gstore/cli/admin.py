@@ -9,6 +9,7 @@ import click
 import gstore
 from gstore.cli import output
 from gstore.cli.app import App
+from gstore.cli.exit_report import FOUND
 from gstore.cli.options import graph_argument, json_option, log_options, pass_app, store_argument, yes_option
 from gstore.cli.terminal import confirm
 from gstore.formats.paths import refuse_password, without_passwords
@@ -64,9 +65,16 @@ def drop(app: App, graph: str, yes: bool, as_json: bool, **log_fields: Any) -> N
 def verify(app: App, expect: str | None, as_json: bool) -> None:
     """Recompute every hash, and print each graph's head digest.
 
+    Exits with 1 if the store is damaged or altered, and with 2 if it could not be read.
+
     Example: gstore verify
     """
-    digests = app.store().verify(expect)
+    try:
+        digests = app.store().verify(expect)
+    except gstore.StoreError as error:
+        if error.kind in ("altered", "damaged"):
+            click.get_current_context().meta["exit_report"].failure_code = FOUND
+        raise
     output.table(("graph", "digest"), list(digests.items()), as_json)
     output.note("Every row matches its digest")
 

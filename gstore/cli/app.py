@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import click
 
 import gstore
-from gstore.cli.arguments import STANDARD_STREAM
+from gstore import formats
+from gstore.cli.arguments import STANDARD_STREAM, file_source
 from gstore.core.errors import listed
 from gstore.formats import paths
 
@@ -84,10 +85,25 @@ class App:
         With both, the function is looked for among those that the signature runs.
         """
         graph, revision = self.locate(spec)
-        view = graph.view(revision)
-        if signature is not None:
-            view = view.flatten(signature)
-        return view.functions[function] if function else view
+        return chosen_body(graph.view(revision), function, signature)
+
+    def graph_or_file_view(self, spec: str) -> gstore.View:
+        """Return the view of GRAPH@REV, or of a file if the store has no such graph.
+
+        A graph is named after its file by default, so a name that is both means the graph.
+        """
+        return self.view(spec) if self.has_graph(spec) else self.file_or_view(spec)
+
+    def file_or_view(self, spec: str) -> gstore.View:
+        """Return the view of FILE|GRAPH. A file is not stored."""
+        if not self.is_file(spec):
+            return self.view(spec)
+        model = formats.read.read_model(file_source(spec))
+        return gstore.View(model.state(formats.read.read_ops(self.ops), spec))
+
+    def source_or_view(self, spec: str) -> Any:
+        """Return FILE|GRAPH as the library takes a model: as a file to read, or as a view."""
+        return file_source(spec) if self.is_file(spec) else self.view(spec)
 
     def is_file(self, spec: str) -> bool:
         """Return whether FILE|GRAPH names a file. Raises if it names both a file and a graph, or neither."""
@@ -140,6 +156,13 @@ class App:
         """Open an empty store in memory, with the same custom ops."""
         with gstore.open(":memory:", ops=self.ops) as store:
             yield store
+
+
+def chosen_body(view: gstore.View, function: str, signature: str | None) -> gstore.View:
+    """Return the part of a whole model's view that -f and -s choose."""
+    if signature is not None:
+        view = view.flatten(signature)
+    return view.functions[function] if function else view
 
 
 def _refuse_file(store: gstore.Store, name: str) -> None:

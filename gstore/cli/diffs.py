@@ -15,6 +15,7 @@ from gstore import history
 from gstore.cli import output
 from gstore.cli.app import App
 from gstore.cli.arguments import STANDARD_STREAM, file_source
+from gstore.cli.exit_report import FOUND
 from gstore.cli.options import file_or_graph_argument, json_option, pass_app
 
 _COLOURS = {"+": "green", "-": "red", "~": "yellow", ">": "cyan", "*": "magenta", "@": "blue"}
@@ -24,12 +25,20 @@ every_change_option = click.option(
 )
 
 
-def print_all_changes(found: gstore.Diff) -> None:
-    """Print every change in a diff, coloured by the first character of its line."""
+def print_all_changes(found: gstore.Diff, top: int | None = None) -> None:
+    """Print every change in a diff, coloured by the first character of its line. `top` bounds the changed variables."""
+    shown = _with_top(found, top)
     output.clear_progress()
     is_coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    for block in history.compare.diff.text_blocks(found):
+    for block in history.compare.diff.text_blocks(shown):
         click.echo("\n".join(map(_coloured, block.splitlines())) if is_coloured else block, color=True)
+    if hidden_count := len(found.variables) - len(shown.variables):
+        click.echo(f"({output.counted(hidden_count, 'more variable')} changed less)")
+
+
+def _with_top(found: gstore.Diff, top: int | None) -> gstore.Diff:
+    """Return a diff with only the `top` variables that changed most, or with all if that is None."""
+    return found if top is None else history.compare.diff.with_top_variables(found, top)
 
 
 def _coloured(line: str) -> str:
@@ -38,33 +47,34 @@ def _coloured(line: str) -> str:
     return click.style(line, fg=colour) if colour else line
 
 
-def print_significant(found: gstore.Diff, option_for_all: str) -> None:
+def print_significant(found: gstore.Diff, option_for_all: str, top: int | None = None) -> None:
     """Print the significant changes, and a line that counts the rest."""
     hidden_count = history.compare.diff.insignificant_count(found)
-    print_all_changes(found.significant)
+    print_all_changes(found.significant, top)
     if hidden_count:
         count = output.counted(hidden_count, "more change" if found.significant else "change")
         click.echo(f"({count} in names, numbers and plumbing; {option_for_all} lists everything)")
 
 
-def print_diff(found: gstore.Diff, everything: bool) -> None:
+def print_diff(found: gstore.Diff, everything: bool, top: int | None = None) -> None:
     """Print every change if `everything` is set, or else only the significant changes."""
     if everything:
-        print_all_changes(found)
+        print_all_changes(found, top)
     else:
-        print_significant(found, "--all")
+        print_significant(found, "--all", top)
 
 
-def diff_json(found: gstore.Diff) -> dict[str, Any]:
+def diff_json(found: gstore.Diff, top: int | None = None) -> dict[str, Any]:
     """Return a diff as JSON, with its significant changes under a key of their own."""
-    everything = _changes_json(found)
-    significant = _changes_json(found.significant) | {"layers": found.significant.layers}
+    everything = _changes_json(found, top)
+    significant = _changes_json(found.significant, top) | {"layers": found.significant.layers}
     return everything | {"significant": significant}
 
 
-def _changes_json(found: gstore.Diff) -> dict[str, Any]:
+def _changes_json(found: gstore.Diff, top: int | None) -> dict[str, Any]:
     """Return a diff's counts and its lists of changes, for JSON."""
-    return {"stat": found.stat(), "nodes": list(found.nodes), "other": found.other, "variables": found.variables}
+    variables = _with_top(found, top).variables
+    return {"stat": found.stat(), "nodes": list(found.nodes), "other": found.other, "variables": variables}
 
 
 def revision_before(revision: int) -> int:
@@ -76,8 +86,9 @@ def revision_before(revision: int) -> int:
 @file_or_graph_argument("old", "OLD")
 @file_or_graph_argument("new", "[NEW]", required=False)
 @every_change_option
+@click.option("--top", type=click.IntRange(0), metavar="N", help="Of the variables, show the N that changed most.")
 @click.option("--stat", is_flag=True, help="Print only the counts.")
-@click.option("--exit-code", is_flag=True, help="Exit with 1 if there is a change to show.")
+@click.option("--exit-code", is_flag=True, help="Exit with 1 if there is a change to show, and with 2 on an error.")
 @click.option(
     "--draw",
     "picture",
@@ -93,6 +104,7 @@ def diff(
     old: str,
     new: str | None,
     everything: bool,
+    top: int | None,
     stat: bool,
     exit_code: bool,
     picture: str | None,
@@ -113,13 +125,13 @@ def diff(
     if picture:
         output.drawing(shown.draw(), picture)
     elif as_json:
-        output.as_json({"stat": shown.stat()} if stat else diff_json(found))
+        output.as_json({"stat": shown.stat()} if stat else diff_json(found, top))
     elif stat:
         output.lines([", ".join(f"{count:,} {kind}" for kind, count in shown.stat().items())])
     else:
-        print_diff(found, everything)
+        print_diff(found, everything, top)
     if exit_code and shown:
-        raise click.exceptions.Exit(1)
+        raise click.exceptions.Exit(FOUND)
 
 
 def _compare(app: App, sides: list[str], graphs: list[str]) -> gstore.Diff:

@@ -10,12 +10,17 @@ from gstore.cli.streams import GuardedStream, OutputLost
 from gstore.core.reporting import printable
 from gstore.formats.paths import without_passwords
 
+# The exit codes of a command that gives a verdict, as grep and diff do. Any other fails with 1.
+FOUND = 1
+CANNOT_TELL = 2
+
 
 @dataclass
 class ExitReport:
     """What a command has changed so far, from which its error message and exit code are made."""
 
     stderr: GuardedStream
+    failure_code: int = 1
     may_write: bool = False  # whether the command opened the store for writing
     change: str | None = None  # the lasting change that the command has made, such as "committed net@2"
 
@@ -38,8 +43,10 @@ class ExitReport:
     def _report_change(self) -> int:
         """Print any change that was made, and return the exit code."""
         if self.change is None:
-            return 1
+            return self.failure_code
         click.echo(f"The change stands: {printable(self.change)}", err=True)
         sys.stderr.flush()
         report_was_lost = self.stderr.writer is not None and self.stderr.writer.has_failed
-        return 0 if report_was_lost else 1  # with no message, a 1 would suggest that nothing was changed
+        return (
+            0 if report_was_lost else self.failure_code
+        )  # with no message, a failure would suggest that nothing was changed

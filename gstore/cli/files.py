@@ -4,17 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
-import warnings
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import gstore
-from gstore import formats
 from gstore.cli import output, streams
 from gstore.cli.app import App, GraphSpec
 from gstore.cli.arguments import STANDARD_STREAM, FileName, file_source
@@ -22,7 +17,6 @@ from gstore.cli.committing import run_history_operation
 from gstore.cli.options import (
     combine_options,
     complete_graph_names,
-    file_or_graph_argument,
     graph_argument,
     json_option,
     log_options,
@@ -32,15 +26,10 @@ from gstore.cli.options import (
 from gstore.core.errors import listed
 from gstore.formats import folders, kinds
 from gstore.formats.paths import refuse_password
-from gstore.tf.state import Identity, State
-
-if TYPE_CHECKING:
-    from gstore.formats.model import Model
 
 _SUFFIXES = (".gz", ".txt", ".pbtxt", ".pb", ".meta", ".json")  # in the order that they are taken off
-_LOAD_ONLY_WARNINGS = ("extra_files", "files_not_loaded")  # about storing a file, so `check` ignores them
 
-_reading_options = combine_options(
+reading_options = combine_options(
     click.option(
         "--format",
         type=click.Choice(list(kinds.READ)),
@@ -91,7 +80,7 @@ def _last_name(path: Path) -> str:
     "--discard-edits", is_flag=True, help="With --update, let the file undo edits that were made in the store."
 )
 @click.option("--repair", is_flag=True, help="Load a faulty graph or a damaged checkpoint, and log each repair.")
-@_reading_options
+@reading_options
 @log_options
 @metadata_option
 @json_option
@@ -190,81 +179,3 @@ def export(app: App, graph: str, out: str, format: str | None, as_json: bool) ->
         output.as_json(written, err=takes_standard_output)
     elif not is_dash and not takes_standard_error:
         output.note(f"Wrote revision {view.revision} to {out}")
-
-
-@click.command()
-@file_or_graph_argument("target")
-@click.option("--rules", "rules_file", type=FileName(), help="Hold it to the rules in this JSON file.")
-@click.option(
-    "--deny-op", "deny_ops", multiple=True, metavar="GLOB", help="Count these ops as errors. May be repeated."
-)
-@_reading_options
-@json_option
-@pass_app
-def check(
-    app: App, target: str, rules_file: str | None, deny_ops: tuple[str, ...], as_json: bool, **options: Any
-) -> None:
-    """List all that would stop TensorFlow from running a graph.
-
-    Exits with 1 if there is an error. Warnings alone do not count. A file is not stored.
-
-    Example: gstore check examples/classifier.pb
-    """
-    given = None if rules_file is None else gstore.Rules.read(file_source(rules_file))
-
-    def findings_of(view: gstore.View) -> list[gstore.Fault]:
-        """Check a view against the given rules or its own, and against --deny-op."""
-        rules = view.rules if given is None else given
-        return view.check(replace(rules, deny_ops=[*rules.deny_ops, *deny_ops]))
-
-    if app.is_file(target):
-        findings = _check_file(app, target, options, findings_of)
-    elif options["checkpoint"] is None:
-        findings = findings_of(app.view(target))
-    else:
-        raise click.UsageError("--checkpoint goes with a .meta file; a stored graph is checked with its own")
-    if as_json:
-        output.as_json([_finding_json(finding) for finding in findings])
-    else:
-        rows = [(finding.severity, finding.kind, finding.text(for_command=True)) for finding in findings]
-        output.table(("severity", "kind", "message"), rows)
-    counts = Counter(finding.severity for finding in findings)
-    output.note(f"{output.counted(counts['error'], 'error')}, {output.counted(counts['warning'], 'warning')}")
-    if counts["error"]:
-        raise click.exceptions.Exit(1)
-
-
-def _finding_json(finding: gstore.Fault) -> dict[str, Any]:
-    """Return one finding of a check as JSON."""
-    without_place = replace(finding, function="")  # the function has a key of its own
-    return {
-        "severity": finding.severity,
-        "kind": finding.kind,
-        "function": finding.function,
-        "nodes": finding.nodes,
-        "message": without_place.text(for_command=True),
-    }
-
-
-def _check_file(
-    app: App, file: str, options: dict[str, Any], findings_of: Callable[[gstore.View], list[gstore.Fault]]
-) -> list[gstore.Fault]:
-    """Return a file's findings: what a load would refuse, then what is wrong once that is repaired."""
-    ops = formats.read.read_ops(app.ops)
-    with warnings.catch_warnings(record=True) as caught:
-        model = formats.read.read_model(file_source(file), repair=True, **options)
-        remaining = findings_of(gstore.View(State(model.reader(), ops, Identity.unique(file))))
-    refused = _repaired_faults(model)
-    warned = [each.message.fault for each in caught if isinstance(each.message, gstore.GraphWarning)]
-    warned += [*model.file_warnings, *model.repair_warnings()]
-    warned = [fault for fault in warned if fault.kind not in _LOAD_ONLY_WARNINGS]
-    # The load warns of each repair, and the check finds each stand-in that a repair added.
-    reported_kinds = {"repairs", "missing_fanin", *(fault.kind for fault in refused)}
-    found = [fault for fault in remaining if fault.kind not in reported_kinds]
-    reported_kinds |= {fault.kind for fault in found}
-    return refused + found + [fault for fault in warned if fault.kind not in reported_kinds]
-
-
-def _repaired_faults(model: Model) -> list[gstore.Fault]:
-    """Return the faults that were repaired when a model was read, without the advice to repair them."""
-    return [gstore.Fault(fault.kind, fault.message, fault.nodes, fault.function) for fault in model.faults]

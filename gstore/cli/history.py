@@ -21,7 +21,7 @@ _EDITS_SHOWN = 50
 _revision_argument = click.argument("revision", metavar="[REV]", required=False)
 
 
-def _entry_json(entry: gstore.Revision) -> dict[str, Any]:
+def entry_json(entry: gstore.Revision) -> dict[str, Any]:
     """Return a revision's log entry as JSON, without its edits."""
     return {
         "revision": entry.number,
@@ -81,7 +81,7 @@ def log(app: App, graph: str, node: str | None, limit: int | None, as_json: bool
         if number in tags:
             tags[number].append(name)
     if as_json:
-        output.as_json([_entry_json(entry) | {"source": entry.source, "tags": tags[entry.number]} for entry in entries])
+        output.as_json([entry_json(entry) | {"source": entry.source, "tags": tags[entry.number]} for entry in entries])
         return
     rows = []
     for entry in entries:
@@ -115,10 +115,10 @@ def show(app: App, graph: str, revision: str | None, everything: bool, as_json: 
     entry = stored.revision(revision)
     found = stored.diff(diffs.revision_before(entry.number), entry.number)
     if as_json:
-        output.as_json(_entry_json(entry) | {"edits": entry.edits, "diff": diffs.diff_json(found)})
+        output.as_json(entry_json(entry) | {"edits": entry.edits, "diff": diffs.diff_json(found)})
         return
     edits = output.shortened(map(json.dumps, entry.edits), _EDITS_SHOWN)
-    values = _entry_json(entry) | {"metadata": _metadata_texts(entry)}
+    values = entry_json(entry) | {"metadata": _metadata_texts(entry)}
     header = [(label.replace("_", " "), value) for label, value in values.items() if value is not None]
     output.fields([*header, ("edits", edits)])
     if found:

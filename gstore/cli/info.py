@@ -9,8 +9,15 @@ import click
 
 import gstore
 from gstore.cli import output
-from gstore.cli.app import App
-from gstore.cli.options import all_option, body_options, graph_argument, json_option, pass_app, should_infer_shapes
+from gstore.cli.app import App, chosen_body
+from gstore.cli.options import (
+    all_option,
+    body_options,
+    file_or_graph_argument,
+    json_option,
+    pass_app,
+    should_infer_shapes,
+)
 
 _LOADER_KEY_PREFIX = "__saved_model_"  # starts the keys of the init op and the train op
 
@@ -28,7 +35,7 @@ class _ModelSummary(NamedTuple):
 
 
 @click.command()
-@graph_argument
+@file_or_graph_argument("graph", "GRAPH|FILE")
 @body_options
 @all_option
 @json_option
@@ -40,8 +47,9 @@ def info(app: App, graph: str, function: str, signature: str | None, everything:
 
     Example: gstore info net
     """
-    stored = app.locate(graph).graph
-    view = app.view(graph, function, signature)
+    view = chosen_body(app.graph_or_file_view(graph), function, signature)
+    stored = app.locate(graph).graph if view.revision else None
+    forked_from = stored.forked_from if stored else None
     summary = view.summary()
     signatures = {} if function else {key: _signature_json(each) for key, each in view.signature_defs.items()}
     flat = None
@@ -52,12 +60,13 @@ def info(app: App, graph: str, function: str, signature: str | None, everything:
     model = None if flat is None else _summarise_model(flat)
 
     if as_json:
-        heading = {"graph": stored.name, "revision": view.revision, "forked_from": stored.forked_from}
+        heading = {"graph": stored.name if stored else graph, "revision": view.revision, "forked_from": forked_from}
         output.as_json(heading | output.plain(summary) | {"signatures": signatures, "model": _model_json(model)})
         return
     header: dict[str, object] = {
-        "graph": f"{stored.name}@{view.revision}",
-        "forked from": [stored.forked_from] if stored.forked_from else [],
+        "graph": [f"{stored.name}@{view.revision}"] if stored else [],
+        "file": [] if stored else [graph],
+        "forked from": [forked_from] if forked_from else [],
         "format": [summary.format] if signature is None else [],
     }
     if not everything:

@@ -9,8 +9,8 @@ import click
 
 import gstore
 from gstore.cli import output
-from gstore.cli.app import App
-from gstore.cli.options import body_options, graph_argument, json_option, pass_app
+from gstore.cli.app import App, chosen_body
+from gstore.cli.options import body_options, file_or_graph_argument, json_option, pass_app
 
 _COLUMNS = ("layer", "ops", "output", "parameters", "share", "multiply-adds", "share")
 _OPS_SHOWN = 2
@@ -18,7 +18,7 @@ _SHAPES_SHOWN = 2
 
 
 @click.command()
-@graph_argument
+@file_or_graph_argument("graph", "GRAPH|FILE")
 @body_options
 @click.option("--depth", type=click.IntRange(1), metavar="N", help="Take the first N levels of a name as its layer.")
 @json_option
@@ -30,7 +30,7 @@ def layers(app: App, graph: str, function: str, signature: str | None, depth: in
 
     Example: gstore layers nightly
     """
-    found = app.view(graph, function, signature).layers(depth=depth)
+    found = chosen_body(app.graph_or_file_view(graph), function, signature).layers(depth=depth)
     parameters = sum(layer.parameters for layer in found)
     known_multiply_adds = sum(layer.multiply_adds or 0 for layer in found)
     unknown_count = sum(layer.multiply_adds is None for layer in found)

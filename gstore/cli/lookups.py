@@ -12,6 +12,7 @@ import gstore
 from gstore.cli import output
 from gstore.cli.app import App
 from gstore.cli.arguments import parse_assignments
+from gstore.cli.exit_report import FOUND
 from gstore.cli.options import (
     all_option,
     body_options,
@@ -184,7 +185,7 @@ def find(
     elif not found:
         output.note("No node matches")
     if exit_code and (found or unlisted):
-        raise click.exceptions.Exit(1)
+        raise click.exceptions.Exit(FOUND)
 
 
 def _unlisted_note(unlisted: list[gstore.Node], any_listed: bool, is_flat: bool) -> str:
@@ -260,4 +261,4 @@ def sql(
     rows = app.store().sql(query, parse_assignments(parameters), timeout=time_limit)
     output.table(rows.columns, rows, as_json)
     if exit_code and rows:
-        raise click.exceptions.Exit(1)
+        raise click.exceptions.Exit(FOUND)

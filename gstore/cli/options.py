@@ -72,7 +72,9 @@ def file_or_graph_argument(name: str, metavar: str = "FILE|GRAPH", required: boo
 
 graph_argument = click.argument("graph", shell_complete=complete_graph_names)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-exit_code_option = click.option("--exit-code", is_flag=True, help="Exit with 1 if there is something to show.")
+exit_code_option = click.option(
+    "--exit-code", is_flag=True, help="Exit with 1 if there is something to show, and with 2 on an error."
+)
 all_option = click.option("--all", "everything", is_flag=True, help="Do not shorten long lists.")
 function_option = click.option(
     "-f", "--function", default="", metavar="NAME", help="Work inside this function, or with @KEY a signature's."

@@ -12,6 +12,7 @@ from gstore.cli import output
 from gstore.cli.app import App
 from gstore.cli.arguments import FileName, file_source
 from gstore.cli.committing import commit, edit_options, model_edit_options
+from gstore.cli.exit_report import FOUND
 from gstore.cli.options import body_options, exit_code_option, graph_argument, json_option, pass_app
 
 
@@ -37,7 +38,7 @@ def match(
     if not found:
         output.note(f"Nothing matches: {found.nearest_miss}")
     elif exit_code:
-        raise click.exceptions.Exit(1)
+        raise click.exceptions.Exit(FOUND)
 
 
 def _match_row(found: gstore.Match) -> tuple[object, ...]:
@@ -85,14 +86,15 @@ def rewrite(app: App, graph: str, pattern: str, replacement: str, **options: Any
 @click.option(
     "--keep-signature", "keep_signatures", multiple=True, metavar="KEY", help="Keep its keys, types and shapes."
 )
+@click.option("--deny-nans", is_flag=True, help="Deny NaNs in the weights that a signature reads.")
 @model_edit_options
-def rules(app: App, graph: str, file: str | None, clear: bool, **options: Any) -> None:
+def rules(app: App, graph: str, file: str | None, clear: bool, deny_nans: bool, **options: Any) -> None:
     """Show the rules that every commit is held to, or add to them.
 
     Example: gstore rules nightly --deny-op '*PyFunc*' --keep-signature serving_default
     """
     added = {key: options.pop(key) for key in ("deny_ops", "allow_ops", "deny", "keep_signatures")}
-    if file is None and not clear and not any(added.values()):
+    if file is None and not clear and not deny_nans and not any(added.values()):
         _print_rules(app.view(graph).rules, options["as_json"])
         return
     given = gstore.Rules() if file is None else gstore.Rules.read(file_source(file))
@@ -101,7 +103,7 @@ def rules(app: App, graph: str, file: str | None, clear: bool, **options: Any) -
         """Add the new entries to the starting rules, and set the result as the graph's rules."""
         start = given if clear or file is not None else mutation.view.rules
         extended = {key: [*(getattr(start, key) or ()), *entries] for key, entries in added.items() if entries}
-        mutation.set_rules(replace(start, **extended))
+        mutation.set_rules(replace(start, deny_nans=start.deny_nans or deny_nans, **extended))
         if options["dry_run"] and not options["as_json"]:
             _print_rules(mutation.view.rules, as_json=False)
         return {"rules": mutation.view.rules}

@@ -10,7 +10,7 @@ import gstore
 from gstore.cli import output
 from gstore.cli.app import App
 from gstore.cli.arguments import FileName
-from gstore.cli.options import graph_argument, json_option, pass_app
+from gstore.cli.options import file_or_graph_argument, json_option, pass_app
 
 _COLUMNS = ("name", "dtype", "shape", "size", "bytes", "trainable")
 _STATISTICS = ("min", "max", "mean", "nans", "infinities")
@@ -19,7 +19,7 @@ _DIGITS = 6
 
 
 @click.command("vars")
-@graph_argument
+@file_or_graph_argument("graph", "GRAPH|FILE")
 @click.argument("names", nargs=-1)
 @click.option("--stats", is_flag=True, help="Read the values, for their range, mean, NaNs and infinities.")
 @click.option("-o", "--output", "out", type=FileName(), help="Write the values to a .npz file, or one to a .npy file.")
@@ -32,7 +32,7 @@ def list_variables(app: App, graph: str, names: tuple[str, ...], stats: bool, ou
 
     Example: gstore vars nightly --stats
     """
-    variables = app.view(graph).variables
+    variables = app.graph_or_file_view(graph).variables
     chosen = list(dict.fromkeys(variables[name] for name in names or variables))
     records = [_variable_json(variable, stats) for variable in chosen]
     if out is not None:

@@ -32,14 +32,21 @@ def small_value(value: Stored) -> str | None:
         values = elements.widened(tensor.to_array(held))
     except Error:
         return None
-    return _text(values, DType(held.dtype))
+    return values_text(values, DType(held.dtype))
 
 
-def _text(values: NDArray[Any], dtype: DType) -> str:
-    """Return an array as JSON-like text."""
+def as_lists(values: NDArray[Any]) -> Any:
+    """Return an array as nested lists of Python's numbers, or of text."""
+    if values.dtype != object:
+        return elements.widened(values).tolist()
+    texts = [each.decode(errors="backslashreplace") for each in values.flat]
+    return np.array(texts, object).reshape(values.shape).tolist()
+
+
+def values_text(values: NDArray[Any], dtype: DType) -> str:
+    """Return an array of one of NumPy's built-in types as JSON-like text."""
     if dtype == DType.STRING:
-        items = [each.decode(errors="backslashreplace") for each in values.flat]
-        return json.dumps(np.array(items, object).reshape(values.shape).tolist(), ensure_ascii=False)
+        return json.dumps(as_lists(values), ensure_ascii=False)
     if values.dtype.kind == "c":
         part = DType.FLOAT if dtype == DType.COMPLEX64 else DType.DOUBLE
         numbers = map(complex, _shortest(values.real.ravel(), part), _shortest(values.imag.ravel(), part))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -104,6 +104,18 @@ def _dtype_of(described: np.dtype[Any]) -> DType:
     if described.name not in _BY_NUMPY_NAME:
         raise ValueError(f"TensorFlow has no type for NumPy's {described}")
     return _BY_NUMPY_NAME[described.name]
+
+
+def in_blocks(chunks: Iterable[bytes], dtype: DType) -> Iterator[NDArray[Any]]:
+    """Yield the numbers in some chunks of packed bytes, as one flat array for each chunk."""
+    element = numpy_type(dtype)
+    left_over = b""  # a chunk may end inside an element
+    for chunk in chunks:
+        data = left_over + chunk
+        block = np.frombuffer(data, element, count=len(data) // element.itemsize)
+        left_over = data[block.nbytes :]
+        if block.size:
+            yield block
 
 
 def widened(array: NDArray[Any]) -> NDArray[Any]:

@@ -159,6 +159,10 @@ class StoreError(Error):
     """The store cannot do what was asked: it is busy, read-only, full or not gstore's, or a limit was passed."""
 
 
+class RunError(Error):
+    """A model was not run, or TensorFlow failed to run it."""
+
+
 class GraphWarning(UserWarning):
     """A warning about something suspicious that did not stop the operation. `fault` describes it."""
 

@@ -123,6 +123,11 @@ def to_array(tensor: proto.TensorProto) -> npt.NDArray[Any]:
         raise FormatError.of("bad_tensor", f"a {described} tensor cannot be read: {error}") from None
 
 
+def written_values(tensor: proto.TensorProto) -> npt.NDArray[Any]:
+    """Return the values that a tensor stores, as a flat array. The last is not repeated to fill the shape."""
+    return leading_values(tensor, min(_written_count(tensor), _claimed_count(tensor)))
+
+
 def leading_values(tensor: proto.TensorProto, count: int) -> npt.NDArray[Any]:
     """Return a tensor's first `count` values, flattened, without expanding it to the size that its shape claims."""
     claimed = shape_from_proto(tensor.tensor_shape).dims or ()
@@ -226,7 +231,12 @@ def from_array(array: npt.NDArray[Any], dtype: DType | None = None) -> proto.Ten
 
 def count_differences(one: npt.NDArray[Any], other: npt.NDArray[Any]) -> int:
     """Count the elements that differ between arrays of one shape. NaN counts as equal to NaN."""
+    return int(np.count_nonzero(differences(one, other)))
+
+
+def differences(one: npt.NDArray[Any], other: npt.NDArray[Any]) -> npt.NDArray[np.bool_]:
+    """Mark the elements that differ between arrays of one shape. NaN counts as equal to NaN."""
     one = elements.widened(one)
     other = elements.widened(other)
     either_is_a_number = (one == one) | (other == other)
-    return int(np.count_nonzero((one != other) & either_is_a_number))
+    return np.asarray((one != other) & either_is_a_number)

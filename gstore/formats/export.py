@@ -184,6 +184,12 @@ def _refuse_other_checkpoint(graph: GraphReader, files: list[Path]) -> None:
         raise OSError(f"its checkpoint would replace {listed(lost)}, of which the store has no copy")
 
 
+def write_side_files(graph: GraphReader, folder: Path) -> None:
+    """Write a model's checkpoint, assets and other files into an empty folder, as a SavedModel has them."""
+    for relative, chunks in _side_files(graph).items():
+        _write_side_file(folder, relative, chunks)
+
+
 def _side_files(graph: GraphReader) -> dict[str, Iterable[bytes]]:
     """Return the chunks of each file that goes beside saved_model.pb, by relative path."""
     files: dict[str, Iterable[bytes]] = {}

@@ -24,6 +24,8 @@ from gstore.formats.scan import take_nodes
 from gstore.proto import exact
 from gstore.tf import references
 from gstore.tf.checkpoint import damage, layout
+from gstore.tf.ops.registry import CustomOps
+from gstore.tf.state import Identity, State
 
 _SINGLE_FIELD_PARTS = {"saver_def": parts.SAVER, "asset_file_def": parts.ASSETS, "object_graph_def": parts.OBJECT_GRAPH}
 _KEYED_PARTS = {"signature_def": parts.SIGNATURE, "collection_def": parts.COLLECTION}
@@ -68,6 +70,10 @@ class Model:
     def reader(self) -> GraphReader:
         """Return a reader of the model, which is not yet in any store."""
         return GraphInMemory(self.bodies, self.parts, self.blobs, lambda body: self.references().get(body, ()))
+
+    def state(self, ops: CustomOps, name: str = "the file") -> State:
+        """Return the model as a state that is in no store. `name` is for messages."""
+        return State(self.reader(), ops, Identity.unique(name))
 
     def references(self) -> dict[str, list[Reference]]:
         """Return, for each body, the node names that colocations and parts refer to."""

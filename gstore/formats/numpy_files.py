@@ -4,6 +4,7 @@ import io
 import math
 import os
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -17,6 +18,7 @@ from gstore.formats import paths, sources, targets
 
 ArrayReaders = Mapping[str, Callable[[], NDArray[Any]]]  # for each array's name, a function that reads it
 
+NPZ_MAGIC = b"PK"
 _LARGEST_SIZE = 2**63 - 1
 
 
@@ -31,6 +33,16 @@ def read_npy(source: sources.Source) -> NDArray[Any]:
         except (ValueError, OverflowError, MemoryError) as error:
             raise FormatError.of("bad_file", f"the array cannot be read: {error}") from None
     return array
+
+
+def read_npz(data: bytes) -> dict[str, NDArray[Any]]:
+    """Read the arrays in the bytes of a .npz file, by name. Together they may take what one message may."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            sources.check_size(sum(member.file_size for member in archive.infolist()))
+            return {name.removesuffix(".npy"): read_npy(archive.read(name)) for name in archive.namelist()}
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
+        raise FormatError.of("bad_file", f"the .npz file cannot be read: {error}") from None
 
 
 def _check_header(opened: sources.Opened) -> None:

@@ -45,6 +45,11 @@ def check_size(size: int) -> None:
         raise limits.exceeded(f"it holds more than {limits.MESSAGE_BYTES:,} bytes, which is where protobuf stops")
 
 
+def name_of(source: Source) -> str:
+    """Return what messages call a source."""
+    return str(source) if isinstance(source, str | os.PathLike) else "the file"
+
+
 def path_of(source: Source) -> Path | None:
     """Return the path that a source names, which must exist, or None for a source that is no path."""
     return paths.existing_path(source) if isinstance(source, str | os.PathLike) else None

@@ -30,7 +30,7 @@ from gstore.history.lost_files import lost_files
 from gstore.history.merge.rules import keep_rules
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.tf.parts import KERAS_METADATA, RULES, WARMUP_REQUESTS, Part, PartKind
-from gstore.tf.state import Identity, State
+from gstore.tf.state import State
 
 _KEEP_WHAT_IS_NAMED = Advice("keep it in the file, or load the file as a new graph")
 
@@ -42,7 +42,7 @@ def update(workspace: Workspace, model: Model, discard_edits: bool) -> Edit:
     """
     overlay = workspace.overlay
     overlay.blobs.update(model.blobs)
-    source = State(model.reader(), workspace.state.custom_ops, Identity.unique("the file"))
+    source = model.state(workspace.state.custom_ops)
     delta = _delta_to(workspace, source, parts_replaced_by(model, overlay))
     try:
         workspace.apply(delta, source)

@@ -47,6 +47,11 @@ def path_of(asset: proto.AssetFileDef) -> str:
     return posixpath.normpath(_FOLDER + asset.filename)
 
 
+def digest_of(state: State, asset: proto.AssetFileDef) -> str | None:
+    """Return the digest of an asset's file, or None if it is absent or is a folder."""
+    return state.reader.digest(parts.FILE + path_of(asset))
+
+
 def missing(state: State) -> list[proto.AssetFileDef]:
     """Return the assets that a SavedModel lists but lacks. An asset may be a folder."""
     if not state.meta_graph.is_saved_model:

@@ -79,9 +79,14 @@ class Signatures(Mapping[str, proto.SignatureDef]):
         return {parts.SIGNATURE + key: None}
 
 
+def is_for_examples(signature: proto.SignatureDef) -> bool:
+    """Return whether a signature's method is classify or regress, whose requests hold examples."""
+    return signature.method_name in _OUTPUTS_OF_METHODS
+
+
 def unexpected_keys(signature: proto.SignatureDef) -> set[str]:
     """Return the keys of a classify or regress signature that TensorFlow Serving does not expect in that method."""
-    if signature.method_name not in _OUTPUTS_OF_METHODS:
+    if not is_for_examples(signature):
         return set()
     return (set(signature.inputs) - {_EXAMPLES}) | (set(signature.outputs) - _OUTPUTS_OF_METHODS[signature.method_name])
 

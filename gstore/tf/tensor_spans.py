@@ -1,15 +1,18 @@
 """Where the values of tensors lie in the blobs of checkpoints and constants, and what each was a revision earlier."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
 
-from gstore.core import attr_sets, parts, wire
+from gstore import proto
+from gstore.core import attr_sets, parts, tensor, wire
 from gstore.core.attr_sets import Large, Stored
 from gstore.core.blobs import LEAST_ENCODED_BYTES, Blobs
-from gstore.core.elements import LAYOUTS, numpy_type
+from gstore.core.elements import LAYOUTS, in_blocks, numpy_type
 from gstore.core.reader import GraphReader
 from gstore.core.values import DType
 from gstore.tf.checkpoint import layout
@@ -76,25 +79,38 @@ def of_constant(value: Large, earlier: Stored | None, pending: Blobs) -> TensorS
     """
     if not value.stub or value.size < LEAST_ENCODED_BYTES:
         return None
-    try:
-        start = _start_of_packed_elements(value, pending)
-    except DecodeError:
-        return None
+    start = _start_of_packed_elements(value, b"".join(pending.span(value.digest, 0, LEAST_ENCODED_BYTES)))
     if start is None or value.size - start < LEAST_ENCODED_BYTES:
         return None
     end = TensorEnd(earlier.digest, earlier.size) if isinstance(earlier, Large) else None
     return TensorSpan(start, value.size, _width(DType(attr_sets.peek(value).tensor.dtype)), end)
 
 
-def _start_of_packed_elements(value: Large, pending: Blobs) -> int | None:
-    """Return the offset of the elements in a serialised AttrValue, if they are packed and nothing follows them."""
-    head = b"".join(pending.span(value.digest, 0, LEAST_ENCODED_BYTES))
-    field = wire.extent(head)
-    if field.number != _TENSOR or field.end != value.size:
+def stored_blocks(value: Stored, chunks: Iterable[bytes]) -> Iterator[NDArray[Any]]:
+    """Yield the numbers that a tensor attribute stores, given its bytes. Packed ones come a chunk at a time."""
+    rest = iter(chunks)
+    head = next(rest, b"")
+    start = _start_of_packed_elements(value, head) if isinstance(value, Large) else None
+    if start is None:
+        yield tensor.written_values(proto.AttrValue.FromString(head + b"".join(rest)).tensor)
+    else:
+        yield from in_blocks(chain([head[start:]], rest), DType(attr_sets.peek(value).tensor.dtype))
+
+
+def _start_of_packed_elements(value: Large, head: bytes) -> int | None:
+    """Return the offset of the elements in a serialised AttrValue, if they are packed and nothing follows them.
+
+    `head` is the start of its bytes.
+    """
+    try:
+        field = wire.extent(head)
+        if field.number != _TENSOR or field.end != value.size:
+            return None
+        field = wire.extent(head, field.payload)
+        while field.end < value.size:
+            field = wire.extent(head, field.end)
+    except DecodeError:
         return None
-    field = wire.extent(head, field.payload)
-    while field.end < value.size:
-        field = wire.extent(head, field.end)
     return field.payload if field.number in _PACKED_FIELDS and field.end == value.size else None
 
 

@@ -1,7 +1,8 @@
 # These modules are imported when they are first used as attributes of the package.
+from . import gate as gate
 from . import graph as graph
+from . import nans as nans
 from . import new_violations as new_violations
 from . import rules as rules
 from . import servable as servable
 from . import shapes as shapes
-from . import violations as violations

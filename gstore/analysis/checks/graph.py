@@ -14,6 +14,7 @@ import numpy as np
 
 from gstore.analysis.checks.call_scopes import inlined_name_findings
 from gstore.analysis.checks.call_types import call_problems
+from gstore.analysis.checks.nans import nan_findings
 from gstore.analysis.checks.serving import file_findings, signature_findings
 from gstore.analysis.checks.shapes import shape_findings
 from gstore.analysis.checks.unrestored import unrestored_variable_findings
@@ -51,6 +52,7 @@ def check(state: State, body: str, *, read_values: bool = True) -> list[Fault]:
         found += unrestored_variable_findings(state)
         found += file_findings(state.stored)
         found += variable_findings(state.stored, read_values=read_values)
+        found += nan_findings(state) if read_values else []
     found += shape_findings(state, body)
     errors = [fault for fault in found if fault.severity == "error"]
     warnings = [fault for fault in found if fault.severity == "warning"]

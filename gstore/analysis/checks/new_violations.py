@@ -5,6 +5,8 @@ from functools import cache
 from typing import NamedTuple
 
 from gstore import proto
+from gstore.analysis.checks.clients import Leeway, is_compatible, type_and_shape
+from gstore.analysis.checks.nans import new_nans
 from gstore.analysis.checks.rules import Rules
 from gstore.analysis.checks.violations import op_checker, op_violation, pattern_violation, violation
 from gstore.analysis.patterns import syntax, tree
@@ -13,12 +15,8 @@ from gstore.analysis.patterns.tree import Pattern
 from gstore.core.delta import BodyDelta, Delta
 from gstore.core.errors import Fault
 from gstore.core.rows import MAIN, NodeRow
-from gstore.core.tensor import shape_from_proto
-from gstore.core.values import DType
-from gstore.tf import signatures
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import State
-from gstore.tf.variables.values import fits
 
 
 class StateChange(NamedTuple):
@@ -39,7 +37,12 @@ def new_violations(change: StateChange, rules: Rules) -> list[Fault]:
     for text in rules.deny:
         found += _denied_matches(change, text)
     for key in rules.keep_signatures:
-        found += _signature_changes(change, key)
+        if Part(PartKind.SIGNATURE, key).key in change.delta.parts:
+            found += kept_signature_changes(change.before, change.after, key)
+    if rules.deny_nans:
+        for fault in new_nans(change.before, change.after, change.delta):
+            problem = f"{fault.message}, which deny_nans forbids"
+            found.append(violation(problem, fault.function, *fault.nodes, subject=fault.subject))
     return found
 
 
@@ -102,43 +105,26 @@ def _affected_roots(state: State, body: str, changes: BodyDelta, pattern: Patter
     return list(found.values())
 
 
-def _signature_changes(change: StateChange, key: str) -> Iterator[Fault]:
-    """Yield a violation for each way in which the change alters a signature that the rules keep."""
-    is_written = Part(PartKind.SIGNATURE, key).key in change.delta.parts
-    if not is_written or key not in change.before.signatures:
+def kept_signature_changes(before: State, after: State, key: str) -> Iterator[Fault]:
+    """Yield a violation for each way in which a signature that the rules keep differs between two states."""
+    if key not in before.signatures:
         return
     label = f"signature {key!r}"
-    if key not in change.after.signatures:
+    if key not in after.signatures:
         yield violation(f"{label} would be gone, and the rules keep it", MAIN, subject=label)
         return
-    old, new = change.before.signatures[key], change.after.signatures[key]
-    for side, before, after in (("input", old.inputs, new.inputs), ("output", old.outputs, new.outputs)):
-        for name in sorted({*before, *after}):
-            if problem := _tensor_problem(before.get(name), after.get(name), may_narrow=side == "output"):
+    old, new = before.signatures[key], after.signatures[key]
+    for side, was, now in (("input", old.inputs, new.inputs), ("output", old.outputs, new.outputs)):
+        for name in sorted({*was, *now}):
+            if problem := _tensor_problem(was.get(name), now.get(name), "narrower" if side == "output" else "none"):
                 subject = f"{side} {name!r} of {label}"
                 yield violation(f"{subject} {problem}, and the rules keep that signature", MAIN, subject=subject)
 
 
-def _tensor_problem(old: proto.TensorInfo | None, new: proto.TensorInfo | None, may_narrow: bool) -> str | None:
-    """Say how an input or output of a signature would change, or return None if clients could not tell.
-
-    With `may_narrow`, which is for outputs, the shape may come to be known better.
-    """
+def _tensor_problem(old: proto.TensorInfo | None, new: proto.TensorInfo | None, leeway: Leeway) -> str | None:
+    """Say how an input or output of a signature would change, or return None if it stays within the leeway."""
     if old is None or new is None:
         return "would be new" if old is None else "would be gone"
-    was, now = signatures.dense_infos(old), signatures.dense_infos(new)
-    is_same_kind = old.WhichOneof("encoding") == new.WhichOneof("encoding") and len(was) == len(now)
-    if is_same_kind and all(_is_compatible(one, other, may_narrow) for one, other in zip(was, now, strict=True)):
+    if is_compatible(old, new, leeway):
         return None
-    return f"would change from {_type_and_shape(old)} to {_type_and_shape(new)}"
-
-
-def _is_compatible(old: proto.TensorInfo, new: proto.TensorInfo, may_narrow: bool) -> bool:
-    """Return whether a dense tensor keeps its type and shape. With `may_narrow`, the shape may get more exact."""
-    was, now = shape_from_proto(old.tensor_shape), shape_from_proto(new.tensor_shape)
-    return old.dtype == new.dtype and (was == now or (may_narrow and fits(now, was)))
-
-
-def _type_and_shape(info: proto.TensorInfo) -> str:
-    """Return a signature tensor's type and shape as text."""
-    return f"{DType(info.dtype)}{shape_from_proto(info.tensor_shape)}"
+    return f"would change from {type_and_shape(old)} to {type_and_shape(new)}"

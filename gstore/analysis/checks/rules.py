@@ -13,6 +13,8 @@ from gstore.core.reader import GraphReader
 from gstore.formats import sources, text
 from gstore.tf.parts import RULES
 
+_LISTS = ("deny_ops", "allow_ops", "deny", "keep_signatures")
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -25,13 +27,16 @@ class Rules:
     allow_ops: Sequence[str] | None = None  # None allows every op
     deny: Sequence[str] = ()  # patterns
     keep_signatures: Sequence[str] = ()  # whose keys, types and shapes must stay
+    deny_nans: bool = False  # in the variables and constants that a signature reads
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            given = getattr(self, field.name)
-            allows_every_op = field.name == "allow_ops" and given is None
+        for field in _LISTS:
+            given = getattr(self, field)
+            allows_every_op = field == "allow_ops" and given is None
             if not allows_every_op:
-                object.__setattr__(self, field.name, _checked_texts(field.name, given))
+                object.__setattr__(self, field, _checked_texts(field, given))
+        if not isinstance(self.deny_nans, bool):
+            raise FormatError.of("bad_rules", f"deny_nans must be true or false, not {self.deny_nans!r:.60}")
         for pattern in self.deny:
             syntax.parse(pattern)
 
@@ -43,7 +48,7 @@ class Rules:
 
     @classmethod
     def read(cls, source: sources.Source) -> "Rules":
-        """Read a JSON object with any of the four fields, from a path, bytes or a binary file."""
+        """Read a JSON object with any of the fields, from a path, bytes or a binary file."""
         with sources.reporting_read_errors(sources.path_of(source)), sources.opened(source) as opened:
             try:
                 return checked_rules(json.loads(opened.read(), object_pairs_hook=text.without_repeated_keys))
@@ -92,6 +97,11 @@ def rules_of(reader: GraphReader) -> Rules:
     return Rules(**json.loads(reader.part(RULES.key) or "{}"))
 
 
+def as_json(rules: Rules) -> dict[str, Any]:
+    """Return the rules as they are stored and logged. `deny_nans` is there only if it is set."""
+    return {key: value for key, value in asdict(rules).items() if value is not False}
+
+
 def rule_writes(rules: Rules) -> PartWrites:
     """Return the part writes that store these rules, or that remove the part if they are empty."""
-    return {RULES.key: json.dumps(asdict(rules)).encode() if rules else None}
+    return {RULES.key: json.dumps(as_json(rules)).encode() if rules else None}

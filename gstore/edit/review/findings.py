@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from gstore import analysis
 from gstore.analysis.checks.incremental.check_change import CheckResult, check_change
 from gstore.core.errors import Advice, Fault, MutationError
 from gstore.edit.review.copied_findings import without_copied_findings
@@ -21,7 +22,17 @@ def check_mutation(workspace: Workspace) -> CheckResult:
     if findings and workspace.rebased:
         findings = common_findings(findings, check_workspace(workspace.rebased).findings)
     findings = [replace(fault, severity="error") if fault.kind in _REFUSED_WARNINGS else fault for fault in findings]
-    return result._replace(findings=[*findings, *_custom_op_warnings(workspace)])
+    return result._replace(
+        findings=[*findings, *_new_nans(workspace.rebased or workspace), *_custom_op_warnings(workspace)]
+    )
+
+
+def _new_nans(workspace: Workspace) -> list[Fault]:
+    """Return the errors about the NaNs that a workspace adds to its head. Most commits write no values at all."""
+    delta = workspace.overlay.delta
+    if delta.only_moves_nodes():
+        return []
+    return analysis.checks.nans.new_nans(workspace.head_state, workspace.state, delta)
 
 
 def check_workspace(workspace: Workspace) -> CheckResult:

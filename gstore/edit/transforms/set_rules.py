@@ -1,8 +1,6 @@
 """Giving a graph the rules that its later commits are held to."""
 
-from dataclasses import asdict
-
-from gstore.analysis.checks.rules import Rules, checked_rules, rule_writes, rules_of
+from gstore.analysis.checks.rules import Rules, as_json, checked_rules, rule_writes, rules_of
 from gstore.core.errors import did_you_mean
 from gstore.edit.context import EditContext
 from gstore.edit.verbs.declare import verb
@@ -10,7 +8,7 @@ from gstore.edit.verbs.parameters import Parameter
 from gstore.tf.ops.registry import builtin_ops
 
 
-@verb(rules=Parameter(dict, "an object", take=lambda call, given: checked_rules(given), log=asdict))
+@verb(rules=Parameter(dict, "an object", take=lambda call, given: checked_rules(given), log=as_json))
 def set_rules(context: EditContext, rules: Rules) -> None:
     """Store the graph's rules, and warn of each newly denied op that is not a known one."""
     for key in rules.keep_signatures:

@@ -4,9 +4,10 @@ import dataclasses
 import operator
 from abc import abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import filterfalse
 from typing import Any, Literal, overload
 
 from gstore.analysis.render.dot import Drawing
@@ -155,6 +156,9 @@ class VariableDiff:
 
     The figures are None unless both sides have the same shape and can be read. `largest_change` is also None for
     text, and leaves out the values that are NaN on either side.
+
+    `relative_change` is the length of the change over that of the old values, as vectors. It is 1 if those were all
+    zero. `rows_changed` counts along the first axis, for a variable with at least two.
     """
 
     kind: Literal["added", "removed", "changed"]
@@ -167,6 +171,9 @@ class VariableDiff:
     largest_change: float | None = None
     new_nans: int | None = None
     layer: str | None = field(default=None, compare=False)
+    relative_change: float | None = field(default=None, compare=False)
+    rows_changed: int | None = field(default=None, compare=False)
+    _rows: int | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         is_retyped = self.kind == "changed" and self.old != self.new
@@ -174,6 +181,10 @@ class VariableDiff:
         if self.values_changed is not None and self.share_changed is not None:
             values = "1 value" if self.values_changed == 1 else f"{self.values_changed:,} values"
             texts.append(f"{values} changed ({100 * self.share_changed:.3g}%)")
+        if self.rows_changed is not None and self.rows_changed != self._rows:
+            texts.append(f"in {self.rows_changed:,} of {self._rows:,} rows")
+        if self.relative_change:
+            texts.append(f"relative change {self.relative_change:.3g}")
         if self.largest_change:
             texts.append(f"by at most {self.largest_change:.3g}")
         if self.new_nans:
@@ -181,12 +192,30 @@ class VariableDiff:
         return printable(f"{_SYMBOLS[self.kind]} variable {self.name}: {', '.join(texts)}")
 
 
+def ranked(variables: Iterable[VariableDiff]) -> tuple[VariableDiff, ...]:
+    """Sort variables: those without figures stay in front, then come those with new NaNs, then the largest changes."""
+    return tuple(
+        sorted(variables, key=lambda each: (_has_figures(each), not each.new_nans, -(each.relative_change or 0)))
+    )
+
+
+def _has_figures(variable: VariableDiff) -> bool:
+    """Return whether a variable has new values that could be compared with the old ones."""
+    return variable.values_changed is not None
+
+
+def with_top_variables(diff: "Diff", count: int) -> "Diff":
+    """Return a diff in which only `count` of the variables with new values are left: those that changed most."""
+    end = sum(not _has_figures(each) for each in diff.variables) + count
+    return dataclasses.replace(diff, variables=diff.variables[:end])
+
+
 @dataclass(frozen=True, repr=False)
 class Diff:
     """What differs between two states. It is false exactly when they export the same.
 
     `other` has the changes to what is not a node: signatures, order, files. A significant diff also lists the `layers`
-    in which something differs, in the order in which they run.
+    in which something differs, in the order in which they run. `variables` with new values are ranked by their change.
     """
 
     nodes: Sequence[NodeDiff]
@@ -195,6 +224,9 @@ class Diff:
     variables: tuple[VariableDiff, ...] = ()
     layers: tuple[str, ...] = field(default=(), compare=False)
     _significant: Callable[[], "Diff"] | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "variables", ranked(self.variables))
 
     def __bool__(self) -> bool:
         return bool(self.nodes or self.other or self.variables)
@@ -238,7 +270,7 @@ def text_blocks(diff: Diff) -> Iterator[str]:
     """Yield the text of a diff in blocks of whole lines, so that a long one can be printed without being held."""
     others = [f"* {change}" for change in diff.other]
     lines_in: dict[str | None, list[str]] = defaultdict(list)
-    for variable in diff.variables:
+    for variable in filterfalse(_has_figures, diff.variables):
         lines_in[variable.layer].append(str(variable))
     if not isinstance(diff.nodes, NodeDiffs):
         for node in diff.nodes:
@@ -252,8 +284,13 @@ def text_blocks(diff: Diff) -> Iterator[str]:
         yield from diff.nodes.texts()
     if not is_significant:
         yield from others
-    for layer in diff.layers:
+    for layer in filter(lines_in.__contains__, diff.layers):
         yield "\n".join([printable(f"@ layer {layer}"), *lines_in[layer]])
+    retrained = list(filter(_has_figures, diff.variables))
+    if retrained and any(lines_in[layer] for layer in diff.layers):
+        yield "@ new values"
+    for variable in retrained:
+        yield str(variable) + printable(f"  (in layer {variable.layer})" if variable.layer else "")
 
 
 def insignificant_count(diff: Diff) -> int:

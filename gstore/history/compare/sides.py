@@ -1,21 +1,20 @@
 """Where a diff starts: choosing what to compare, given two sides that are graphs, functions or files."""
 
 from collections.abc import Collection
-from os import PathLike
 from typing import NamedTuple
 
 from gstore import formats
 from gstore.core.errors import Advice, NotFoundError
 from gstore.core.rows import MAIN
 from gstore.core.system.collector import collector_paused
-from gstore.formats.sources import Source
+from gstore.formats.sources import Source, name_of
 from gstore.history.compare import describe
 from gstore.history.compare.diff import Change, Diff
 from gstore.history.compare.differences import shared_renaming
 from gstore.history.compare.match_bodies import BodyNames
 from gstore.history.compare.matching import Matching
 from gstore.tf.ops.registry import CustomOps
-from gstore.tf.state import Identity, State
+from gstore.tf.state import State
 
 
 class Side(NamedTuple):
@@ -40,8 +39,7 @@ def file_side(source: Source, ops: CustomOps, preferred_tags: Collection[str] = 
     model = formats.read.read_model(source, repair=True, preferred_tags=preferred_tags)
     # A missing node gets a stand-in, which changes nothing that is exported.
     faults = [str(fault) for fault in model.faults if fault.kind != "missing_fanin"]
-    name = str(source) if isinstance(source, str | PathLike) else "the file"
-    return Side(State(model.reader(), ops, Identity.unique(name)), faults=tuple(faults))
+    return Side(model.state(ops, name_of(source)), faults=tuple(faults))
 
 
 def compare(old: Side, new: Side) -> Diff:

@@ -1,5 +1,6 @@
 """How the values in two checkpoints differ, variable by variable."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from gstore.core import elements
 from gstore.core.errors import FormatError, NotFoundError
-from gstore.core.tensor import count_differences
+from gstore.core.tensor import differences
 from gstore.history.compare.checkpoint_digests import is_seed, stored_values, tensor_digest
 from gstore.history.compare.diff import VariableDiff
 from gstore.history.compare.match_variables import MatchedVariable
@@ -92,25 +93,40 @@ def _values(state: State, variable: ModelVariable, unlike: frozenset[str]) -> ND
 
 
 def _with_figures(found: VariableDiff, was: NDArray[Any], now: NDArray[Any]) -> VariableDiff:
-    """Return a diff with the number of changed values, the largest change and the number of new NaNs filled in."""
-    count = count_differences(was, now)
+    """Return a diff with the figures on how its values have changed filled in."""
+    differs = differences(was, now)
+    count = int(np.count_nonzero(differs))
     found = replace(found, values_changed=count, share_changed=count / max(was.size, 1), new_nans=0)
+    if was.ndim > 1:
+        rows_changed = np.count_nonzero(differs.any(axis=tuple(range(1, was.ndim))))
+        found = replace(found, rows_changed=int(rows_changed), _rows=len(was))
     if was.dtype == object:
         return found
     new_nans = int(np.count_nonzero(np.isnan(now) & ~np.isnan(was)))
-    return replace(found, largest_change=_largest_change(was, now), new_nans=new_nans)
+    gaps = _gaps(was.reshape(-1), now.reshape(-1))
+    largest = gaps.max(initial=0)
+    largest = np.fmax.reduce(gaps, initial=0) if np.isnan(largest) else largest  # fmax is slow, but skips NaNs
+    change = _length(gaps)
+    relative = change and change / (_length(was.reshape(-1)) or change)
+    return replace(found, largest_change=float(largest), relative_change=relative, new_nans=new_nans)
 
 
-def _largest_change(was: NDArray[Any], now: NDArray[Any]) -> float:
-    """Return the largest absolute difference, ignoring NaNs.
-
-    Integers are subtracted exactly, and floats widened first.
-    """
-    was, now = was.reshape(-1), now.reshape(-1)
+def _gaps(was: NDArray[Any], now: NDArray[Any]) -> NDArray[Any]:
+    """Return the absolute differences. Integers are subtracted exactly, and floats widened first."""
     if was.dtype.kind in "biu":
         gaps = np.maximum(was, now).astype(np.uint64) - np.minimum(was, now).astype(np.uint64)
     else:
         with np.errstate(over="ignore", invalid="ignore"):
             gaps = np.abs(np.subtract(now, was, dtype=np.result_type(was.dtype, np.float64)))
-    largest = gaps.max(initial=0)
-    return float(np.fmax.reduce(gaps, initial=0) if np.isnan(largest) else largest)  # fmax is slow, but skips NaNs
+    return np.asarray(gaps)
+
+
+def _length(vector: NDArray[Any]) -> float:
+    """Return the Euclidean length of a vector's finite values."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        length = float(np.linalg.norm(vector))
+        if math.isfinite(length):
+            return length
+        finite = np.abs(vector[np.isfinite(vector)]).astype(np.float64)
+        scale = finite.max(initial=0) or 1  # so that no square overflows
+        return float(scale * np.linalg.norm(finite / scale))

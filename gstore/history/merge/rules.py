@@ -49,7 +49,8 @@ def lifts(old: Rules, new: Rules) -> bool:
     pairs = (old.deny_ops, new.deny_ops), (old.deny, new.deny), (old.keep_signatures, new.keep_signatures)
     loses_an_entry = any(set(before) - set(after) for before, after in pairs)
     allowed = ["*"] if new.allow_ops is None else new.allow_ops
-    return loses_an_entry or _within(allowed, old.allow_ops) != list(allowed)
+    allows_nans = old.deny_nans and not new.deny_nans
+    return loses_an_entry or allows_nans or _within(allowed, old.allow_ops) != list(allowed)
 
 
 def strictest(one: Rules, other: Rules) -> Rules:
@@ -68,6 +69,7 @@ def tightened(ours: Rules, base: Rules, theirs: Rules) -> Rules:
         allow_ops=_narrowed(ours.allow_ops, base.allow_ops, theirs.allow_ops),
         deny=_with_additions(ours.deny, base.deny, theirs.deny),
         keep_signatures=_with_additions(ours.keep_signatures, base.keep_signatures, theirs.keep_signatures),
+        deny_nans=ours.deny_nans or (theirs.deny_nans and not base.deny_nans),
     )
 
 

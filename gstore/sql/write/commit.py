@@ -22,7 +22,7 @@ from gstore.sql.write import new_blobs
 from gstore.sql.write.new_blobs import NewBlobs
 from gstore.sql.write.revision_writer import NO_PARENT, RevisionWriter
 from gstore.tf import references
-from gstore.tf.state import Identity, State
+from gstore.tf.state import State
 
 if TYPE_CHECKING:
     from gstore.formats.model import Model
@@ -87,7 +87,7 @@ def create_graph(
     For a fork, `origin` is the revision that the model was read from, whose blobs it shares. `noted` is the
     revision's metadata.
     """
-    state = origin.state({}) if origin else State(model.reader(), {}, Identity.unique(name))
+    state = origin.state({}) if origin else model.state({}, name)
     references_by_body = references.index(model.bodies, model.parts, state.reader.blob)
     with database.transaction(name, origin.revision_ref if origin else None) as session:
         catalog.refuse_taken_name(session, name)

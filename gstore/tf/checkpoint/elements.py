@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gstore.core import wire
-from gstore.core.elements import numpy_type
+from gstore.core.elements import in_blocks, numpy_type
 from gstore.core.values import DType
 from gstore.tf.checkpoint.checksums import Checksum, Damage, checksum
 from gstore.tf.checkpoint.index import CheckpointEntry
@@ -60,16 +60,14 @@ def decode(entry: CheckpointEntry, chunks: Iterable[bytes]) -> Iterator[NDArray[
 
 def _numbers(entry: CheckpointEntry, chunks: Iterable[bytes]) -> Iterator[NDArray[Any]]:
     """Yield a numeric entry's elements chunk by chunk, and then raise Damage if they fail their checksum."""
-    dtype = numpy_type(entry.dtype)
     running = Checksum()
-    left_over = b""  # a chunk may end inside an element
-    for chunk in chunks:
+
+    def summed(chunk: bytes) -> bytes:
+        """Add a chunk to the checksum, and return it."""
         running.add(chunk)
-        data = left_over + chunk
-        block = np.frombuffer(data, dtype, count=len(data) // dtype.itemsize)
-        left_over = data[block.nbytes :]
-        if block.size:
-            yield block
+        return chunk
+
+    yield from in_blocks(map(summed, chunks), entry.dtype)
     if running.masked != entry.checksum:
         raise Damage(_MISMATCH)
 

@@ -1,0 +1,35 @@
+"""`compare`: whether two models give the same outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+
+import gstore
+from gstore import formats, running
+from gstore.api.view import View, model_state
+from gstore.core.limits import RUN_SECONDS
+
+
+def compare(
+    a: View | gstore.Graph | formats.sources.Source,
+    b: View | gstore.Graph | formats.sources.Source,
+    feeds: running.feeds.Feeds | None = None,
+    signature: str | None = None,
+    rtol: float = 1e-4,
+    atol: float = 1e-6,
+    keys: Mapping[str, str] | None = None,
+    *,
+    seed: int = 0,
+    trust: bool = False,
+    timeout: float = RUN_SECONDS,
+) -> gstore.Comparison:
+    """Run two models in TensorFlow on the same inputs, and return a `Comparison`. It needs the `run` extra.
+
+    Each model is a view, a graph or a file. A float of `b` may be off by `atol` plus `rtol` times the size of a's.
+    Inputs and outputs are paired by name, by `keys`, which maps a's keys to b's, and when one is left on each side.
+    The other arguments are those of `View.run`.
+    """
+    run = running.options.RunOptions.of(signature, seed, trust, timeout)
+    options = running.comparison.CompareOptions(run, running.options.Tolerance.of(rtol, atol), keys or {})
+    return running.comparison.compare(partial(model_state, a, {}), partial(model_state, b, {}), feeds, options)

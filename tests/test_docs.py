@@ -18,8 +18,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(sh|pycon)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path, monkeypatch):
+@pytest.fixture
+def clone(tmp_path, monkeypatch):
+    """Work in a folder that has the examples, with the command on the path."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("GSTORE", raising=False)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
@@ -28,6 +29,12 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     command.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m gstore "$@"\n')
     command.chmod(0o755)
     monkeypatch.setenv("PATH", str(command.parent), prepend=os.pathsep)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+def test_the_examples_run(page, clone):
+    if page.name == "gate.md":
+        pytest.importorskip("tensorflow")
     names = {}
     for language, code in BLOCK.findall(page.read_text()):
         if language == "sh":
@@ -37,6 +44,20 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             example = doctest.DocTestParser().get_doctest(code, names, page.name, str(page), 0)
             assert doctest.DocTestRunner().run(example, clear_globs=False).failed == 0
             names = example.globs
+
+
+@pytest.mark.parametrize(
+    ("new", "status", "said"),
+    [("examples/tuesday", 0, "head/kernel"), ("renamed", 1, "is gone"), ("absent", 2, "could not be checked")],
+)
+def test_the_job_for_ci_gates_a_release(clone, memory, new, status, said):
+    graph = memory.load("net", "examples/tuesday")
+    with graph.mutate() as m:
+        m.rename_output("output_0", "scores")
+    graph.view().export("renamed")
+    [job] = re.findall(r"```bash\n(.*?)```", (ROOT / "docs/gate.md").read_text(), re.DOTALL)
+    done = subprocess.run(["sh", "-c", job, "gate.sh", "examples/monday", new], capture_output=True, text=True)
+    assert done.returncode == status and said in done.stdout
 
 
 def test_every_link_leads_to_a_file():

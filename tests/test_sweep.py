@@ -60,7 +60,7 @@ def code_run_by(work):
     return called
 
 
-def test_every_command_has_a_job_that_works(subject, sqlite, invoke, tmp_path, monkeypatch):
+def test_every_command_has_a_job_that_works(tf, subject, sqlite, invoke, tmp_path, monkeypatch):
     commands = [job for job in jobs.jobs_for(subject) if job.startswith("gstore ")]
     assert {job.split()[1] for job in commands} == set(main.commands)
     for number, job in enumerate(commands):
@@ -74,7 +74,7 @@ def test_every_command_has_a_job_that_works(subject, sqlite, invoke, tmp_path, m
             invoke(shlex.join(["--store", target, *timing.arguments_of(job, subject)]))
 
 
-def test_every_public_method_has_a_job_that_names_and_calls_it(subject, sqlite):
+def test_every_public_method_has_a_job_that_names_and_calls_it(tf, subject, sqlite):
     missing = {function.__code__: function.__qualname__ for function in public_functions()}
     assert {"View.export", "Variables.export", "Node.output_shapes", "Graph.mutate", "open"} < set(missing.values())
     for job in jobs.jobs_for(subject):

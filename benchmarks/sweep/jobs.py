@@ -12,6 +12,10 @@ gstore export net out/
 gstore export frozen out.pb
 gstore check net
 gstore check {monday}
+gstore check {tuesday} --against net@1
+gstore run net
+gstore compare net frozen
+gstore bisect net 1
 gstore list
 gstore info net
 gstore layers net
@@ -116,6 +120,9 @@ model.format, model.rules, model.signature_defs, list(model.functions.items())
 model.flatten()
 model.layers()
 model.check()
+model.run()
+found = gstore.compare(model, model); found.agrees, found.is_deterministic
+net.bisect(1)
 model.summary()
 model.draw()
 model.outline()

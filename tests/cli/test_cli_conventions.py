@@ -56,6 +56,8 @@ def run(invoke, prepared, tmp_path):
 def test_the_example_in_the_help_works(run, name):
     if name == "draw":
         pytest.importorskip("pygraphviz")
+    if name in ("run", "compare", "bisect"):
+        pytest.importorskip("tensorflow")
     result = run(example_of(name))
     assert result.output.strip()
     assert not re.search("Nothing (changed|matches)|No node|no variables|warning:", result.output)

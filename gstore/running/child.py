@@ -20,7 +20,7 @@ from gstore.core.reporting import printable
 _LONGEST_MESSAGE = 600
 # What TensorFlow adds to the cause of an error: stack traces, and the scopes that `worker.py` imports into.
 _TRACE = re.compile(
-    r"Graph execution error:.*\nNode: [^\n]*\n|Original stack trace.*|\{\{function_node \S*\}\}", re.DOTALL
+    r"Graph execution error:(.*\nNode: [^\n]*\n)?|Original stack trace.*|\{\{function_node \S*\}\}", re.DOTALL
 )
 _SCOPE = re.compile(r"\b(setup|served)/")
 _WAIT_LONGER = Advice("pass a larger timeout=", "give a larger --time-limit")

@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gstore.analysis.checks.interface import always_run
 from gstore.analysis.flat.layering import layering_of
 from gstore.analysis.order import topological_order
 from gstore.analysis.reach import reached_mask
 from gstore.core import elements
-from gstore.core.arrays import Mask
-from gstore.core.columns import Columns
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, StandIn
 from gstore.history.compare.computations import EntryPoint
@@ -24,7 +23,6 @@ from gstore.history.compare.match_computations import match_computations
 from gstore.running.interface import interface_of
 from gstore.running.model import Model
 from gstore.running.options import Tolerance
-from gstore.tf.ops import families
 
 _SAMPLED_VALUES = 64
 
@@ -91,7 +89,7 @@ def _values(side: Side) -> dict[Input, NDArray[Any]]:
     ends = columns.positions({read.src for read in outputs})
     is_wanted = reached_mask(columns, ends.values(), upstream=True, followed=~columns.edges.is_control)
     edges = columns.edges.take(is_wanted[columns.edges.dst] & ~columns.edges.is_control)
-    has_value = layering_of(flat).computes & _always_run(columns) & (columns.stand_ins == StandIn.NO)
+    has_value = layering_of(flat).computes & always_run(columns) & (columns.stand_ins == StandIn.NO)
     reads = {(ends[read.src], read.output_index) for read in outputs if read.src in ends}
     reads.update(zip(edges.src.tolist(), edges.output_index.tolist(), strict=True))
 
@@ -101,21 +99,6 @@ def _values(side: Side) -> dict[Input, NDArray[Any]]:
         if has_value[node] and flat.ports(MAIN).dtype(columns.row(node), read) in elements.LAYOUTS:
             fetched.append(read)
     return dict(zip(fetched, map(elements.widened, side.model.tensors(side.values, fetched)), strict=True))
-
-
-def _always_run(columns: Columns) -> Mask:
-    """Mark the nodes that are in no branch or loop of version 1's control flow. Only those can be fetched."""
-    depths = np.zeros(len(columns), np.int32)
-    if not columns.is_op(families.CONTROL_FLOW).any():
-        return np.ones(len(columns), bool)
-    closes_a_loop = columns.with_input(columns.is_op(families.NEXT_ITERATION)[columns.edges.src])
-    steps = columns.is_op(families.SWITCH | families.ENTER).astype(np.int32)
-    steps[columns.is_op(families.MERGE) & ~closes_a_loop] = -1
-    steps[columns.is_op(families.EXIT)] = -2  # it undoes a Switch and an Enter
-    starts = columns.fanin_starts
-    for node in topological_order(columns, ignore_cycles=True).tolist():
-        depths[node] = depths[columns.edges.src[starts[node] : starts[node + 1]]].max(initial=0) + steps[node]
-    return depths <= 0
 
 
 class _Expected:

@@ -15,7 +15,7 @@ from gstore.core import inputs
 from gstore.core.errors import Advice, NotFoundError, listed
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN
-from gstore.tf import assets
+from gstore.tf import assets, saved_model
 from gstore.tf.checkpoint import layout
 from gstore.tf.ops import families
 from gstore.tf.state import State
@@ -47,7 +47,7 @@ def program(state: State, served: FlatState) -> Program:
     shared = _resources(served)
     setup = part(state, [Input(name, 0) for name in (*steps, *shared)])
     variables = [row.name for row in state.body(MAIN).named(shared) if row.op in families.VARIABLE]
-    if variables and not steps:
+    if variables and not restore_op and not saved_model.sets_own_variables(state):
         problem = f"{label(state)} has no checkpoint and saver to give values to {listed(variables, 3)}"
         raise NotFoundError.of("no_value", problem, advice=_GIVE_THE_WEIGHTS)
     return Program(setup, served, steps, shared)

@@ -176,7 +176,7 @@ def test_a_model_that_writes_a_file_runs_only_if_it_is_trusted(memory, tmp_path)
 
     view = memory.load("net", saved(tmp_path / "model", compute, {"x": ([], tf.float32)})).view()
     for attempt in (view.run, lambda: view.run(tensors=["add"]), lambda: gstore.compare(view, view)):
-        with pytest.raises(gstore.RunError, match="has the op WriteFile.*trust=True"):
+        with pytest.raises(gstore.RunError, match=r"has the op WriteFile.*trust=True"):
             attempt()
     assert not (tmp_path / "written").exists()
     assert view.run({"x": 1}, trust=True) == {"y": 2} and (tmp_path / "written").exists()
@@ -217,12 +217,17 @@ def test_an_init_op_is_vetted_too(memory):
         view.run(tensors=["y"])
 
 
+def test_a_model_without_its_checkpoint_is_not_run(memory):
+    with pytest.raises(gstore.NotFoundError, match="has no checkpoint and saver to give values to 'conv/kernel'"):
+        memory.load("net", (MONDAY / "saved_model.pb").read_bytes()).view().run()
+
+
 def test_a_failure_an_abort_and_a_time_out_are_clear_errors(quick, memory):
-    with pytest.raises(gstore.RunError, match="could not run net@1: .*assertion failed") as failure:
+    with pytest.raises(gstore.RunError, match=r"could not run net@1: .*assertion failed") as failure:
         memory.load("net", EXAMPLE).view().run(np.full((1, 6), np.nan))
     assert len(str(failure.value)) < 400
     aborting = quick(*floats("x Placeholder", "y Neg x ^end"), node("end Abort", error_msg={"s": b"the end"}))
-    with pytest.raises(gstore.RunError, match="ended while it tried to run g0@1: signal 6, .*the end"):
+    with pytest.raises(gstore.RunError, match=r"ended while it tried to run g0@1: signal 6, .*the end"):
         aborting.view().run()
     with pytest.raises(gstore.RunError, match=r"took more than 0\.01 s to load"):
         aborting.view().run(timeout=0.01)

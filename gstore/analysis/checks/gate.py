@@ -15,7 +15,7 @@ from gstore.core.rows import MAIN
 from gstore.tf.ops.registry import builtin_ops
 from gstore.tf.state import State
 
-_LEAST_LIKENESS = 0.85  # of a misspelt name to the right one, as difflib measures it
+_LEAST_LIKENESS = 0.8  # of a misspelt name to the right one, as difflib measures it
 _GIVE_A_BASELINE = Advice("pass the earlier model as against=", "give the earlier model as --against")
 
 

@@ -8,17 +8,29 @@ from gstore import proto
 from gstore.analysis.checks.servable import complete_signature
 from gstore.analysis.checks.serving import unfed_placeholders
 from gstore.analysis.flat.flatten import saver_only
+from gstore.analysis.order import topological_order
 from gstore.analysis.summary import likely_outputs
-from gstore.core.arrays import pick
+from gstore.core.arrays import Mask
+from gstore.core.columns import Columns
+from gstore.core.inputs import Input
 from gstore.core.rows import MAIN
+from gstore.core.values import DType
+from gstore.tf.ops import families
 from gstore.tf.state import State
+
+_OPAQUE = (DType.RESOURCE, DType.VARIANT)
 
 
 def implied_signature(state: State) -> proto.SignatureDef:
-    """Return a signature for a graph that has none. Its outputs are guessed as `info` guesses them."""
+    """Return a signature for a graph that has none. Its outputs are guessed as `info` guesses them.
+
+    What a client cannot fetch is left out: handles, lists, and tensors inside a branch or a loop.
+    """
     columns = state.body(MAIN).columns()
-    is_output = likely_outputs(columns) & ~saver_only(state, columns)
-    return signature_of_nodes(state, pick(columns.names, np.flatnonzero(is_output)))
+    is_output = likely_outputs(columns) & ~saver_only(state, columns) & always_run(columns)
+    rows = columns.rows(np.flatnonzero(is_output))
+    types = {row.name: state.ports(MAIN).dtype(row, Input(row.name, 0)) for row in rows}
+    return signature_of_nodes(state, [name for name, dtype in types.items() if dtype not in _OPAQUE])
 
 
 def signature_of_nodes(state: State, outputs: Iterable[str], inputs: Iterable[str] = ()) -> proto.SignatureDef:
@@ -30,3 +42,18 @@ def signature_of_nodes(state: State, outputs: Iterable[str], inputs: Iterable[st
     for row in unfed_placeholders(state, signature):
         signature.inputs[row.name].name = row.name
     return complete_signature(state, signature)
+
+
+def always_run(columns: Columns) -> Mask:
+    """Mark the nodes that are in no branch or loop of version 1's control flow. Only those can be fetched."""
+    depths = np.zeros(len(columns), np.int32)
+    if not columns.is_op(families.CONTROL_FLOW).any():
+        return np.ones(len(columns), bool)
+    closes_a_loop = columns.with_input(columns.is_op(families.NEXT_ITERATION)[columns.edges.src])
+    steps = columns.is_op(families.SWITCH | families.ENTER).astype(np.int32)
+    steps[columns.is_op(families.MERGE) & ~closes_a_loop] = -1
+    steps[columns.is_op(families.EXIT)] = -2  # it undoes a Switch and an Enter
+    starts = columns.fanin_starts
+    for node in topological_order(columns, ignore_cycles=True).tolist():
+        depths[node] = depths[columns.edges.src[starts[node] : starts[node + 1]]].max(initial=0) + steps[node]
+    return depths <= 0

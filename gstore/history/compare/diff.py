@@ -158,7 +158,7 @@ class VariableDiff:
     text, and leaves out the values that are NaN on either side.
 
     `relative_change` is the length of the change over that of the old values, as vectors. It is 1 if those were all
-    zero. `rows_changed` counts along the first axis, for a variable with at least two.
+    zero. `rows_changed` is given for a matrix, such as an embedding table.
     """
 
     kind: Literal["added", "removed", "changed"]

@@ -97,9 +97,8 @@ def _with_figures(found: VariableDiff, was: NDArray[Any], now: NDArray[Any]) -> 
     differs = differences(was, now)
     count = int(np.count_nonzero(differs))
     found = replace(found, values_changed=count, share_changed=count / max(was.size, 1), new_nans=0)
-    if was.ndim > 1:
-        rows_changed = np.count_nonzero(differs.any(axis=tuple(range(1, was.ndim))))
-        found = replace(found, rows_changed=int(rows_changed), _rows=len(was))
+    if was.ndim == 2:
+        found = replace(found, rows_changed=int(differs.any(axis=1).sum()), _rows=len(was))
     if was.dtype == object:
         return found
     new_nans = int(np.count_nonzero(np.isnan(now) & ~np.isnan(was)))

@@ -14,7 +14,7 @@ gstore check net
 gstore check {monday}
 gstore check {tuesday} --against net@1
 gstore run net
-gstore compare net frozen
+gstore compare net@1 frozen
 gstore bisect net 1
 gstore list
 gstore info net

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, ValuesView
 from functools import partial
 from itertools import repeat
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import gstore
 from gstore import analysis, api, core, formats, running, tf
@@ -23,7 +23,6 @@ from gstore.tf.state import Identity, State
 if TYPE_CHECKING:
     import networkx
 
-AnyModel: TypeAlias = "View | gstore.Graph | formats.sources.Source"
 
 _NODES_PER_QUERY = 2000
 
@@ -305,7 +304,9 @@ class View(Mapping[str, Node]):
             place = Place(None, scope, layer, part)
             return analysis.render.outline.outline(self._state, self._body.name, place)
 
-    def check(self, rules: gstore.Rules | None = None, *, against: AnyModel | None = None) -> list[Fault]:
+    def check(
+        self, rules: gstore.Rules | None = None, *, against: View | gstore.Graph | formats.sources.Source | None = None
+    ) -> list[Fault]:
         """Check the graph, and return all findings at once, with errors before warnings.
 
         The violations of `rules` come first. By default the rules are the graph's own. A check of the main graph covers
@@ -424,7 +425,7 @@ def state_of(view: View) -> State:
     return view._state  # noqa: SLF001  (a View has no public name for it)
 
 
-def model_state(given: AnyModel, ops: tf.ops.registry.CustomOps) -> State:
+def model_state(given: View | gstore.Graph | formats.sources.Source, ops: tf.ops.registry.CustomOps) -> State:
     """Return the state of a whole model that a user gives as a view, a graph's head or a file."""
     view = given.view() if isinstance(given, gstore.Graph) else given
     if not isinstance(view, View):

@@ -118,8 +118,8 @@ def test_a_graph_is_named_after_its_file_or_its_models_folder(run, file, name):
 
 @pytest.mark.parametrize("name", ["nett", "net.t", "net/t"])
 def test_a_name_that_is_neither_a_graph_nor_a_file_gets_both_errors(run, net, name):
-    for line in (f"check {name}", f"diff net {name}"):
-        said = run(line, 1)
+    for line, status in ((f"check {name}", 2), (f"diff net {name}", 1), (f"info {name}", 1)):
+        said = run(line, status)
         assert f"no graph {name!r}; did you mean 'net'" in said
         assert f"no file {name!r}" in said
 

@@ -144,10 +144,10 @@ def test_the_shell_completes_every_graph(run, words):
 def test_completion_offers_files_too_and_looks_in_the_right_store(run, monkeypatch):
     for command in ("check", "diff net", "explore", "splice net"):
         assert completions(f"{command} ex") == ["file,ex"]
-    assert completions("pull team.db n") == completions("--store team.db info n") == ["plain,net"]
+    assert completions("pull team.db n") == completions("--store team.db log n") == ["plain,net"]
     assert completions("pull absent.db n") == [] and not Path("absent.db").exists()
     monkeypatch.setenv("GSTORE", "team.db")
-    assert completions("info n") == ["plain,net"]
+    assert completions("log n") == ["plain,net"]
 
 
 def test_one_idea_has_one_option(run):
@@ -156,5 +156,5 @@ def test_one_idea_has_one_option(run):
     with gstore.open("gstore.db") as store:
         assert root["size"] == len(store["nightly"].view().flatten("serve"))
     assert "leave the @ out" in run("pull team.db net@1", 2).stderr
-    assert "goes with a metagraph" in run("check examples/classifier.pb --checkpoint model.ckpt", 1).stderr
+    assert "goes with a metagraph" in run("check examples/classifier.pb --checkpoint model.ckpt", 2).stderr
     assert "goes with a .meta file" in run("check net --checkpoint model.ckpt", 2).stderr

@@ -213,7 +213,7 @@ def test_a_float_that_is_too_large_is_refused_in_json(graph, number):
     ],
 )
 def test_a_small_constant_shows_its_value_and_is_found_by_it(graph, const, value, dtype, text):
-    const(value, dtype, "c")
+    const(value, dtype, "c", check=False)
     const(7.0)
     assert graph.view()["c"].attrs.small_values() == {"value": text}
     assert [each.name for each in graph.view().find(attrs={"value": value})] == ["c"]

@@ -28,10 +28,10 @@ def test_another_length_warns_where_a_loop_or_a_reshape_holds_the_old_one(memory
     assert warned("free", [None, 12]) == []
 
 
-def test_a_new_value_with_nans_warns(memory):
+def test_an_unchecked_value_with_nans_warns(memory):
     graph = memory.load("g", MONDAY)
     assert commit(graph, ("set_variable", "head/bias", [0, 1, -np.inf])).warnings == []
-    [warned] = commit(graph, ("set_variable", "head/bias", [0, 1, np.nan])).warnings
+    [warned] = commit(graph, ("set_variable", "head/bias", [0, 1, np.nan]), check=False).warnings
     assert warned.kind == "nan_value" and "1 of the 3" in warned.message
 
 
@@ -54,7 +54,7 @@ def test_the_hint_for_a_node_elsewhere_names_a_function_that_the_same_signature_
     ("line", "status", "said"),
     [
         ("list --store x.db", 2, "--store goes before the command"),
-        (f"info {TUESDAY}", 1, "is a file, and no graph of the store, which has 'g'"),
+        (f"log {TUESDAY}", 1, "is a file, and no graph of the store, which has 'g'"),
         ("node g flowers/relu/Relu -f serving_default", 1, "write '@serving_default'"),
         ("signature g add-output e embed/Tanh", 1, "did you mean 'flowers/embed/Tanh'"),
     ],

@@ -38,7 +38,10 @@ def test_a_new_value_shows_at_once_is_exported_and_reverts_by_itself(store, mode
         m.set_variable("large", m.view.variables["large"].numpy() + 1)
         assert np.array_equal(m.view.variables["large"], LARGE + 1)
     commit(graph, ("set_variable", "SMALL", [1, 2, 0.5]))
-    assert str(graph.diff(2, 3)) == "~ variable small: float[3], 1 value changed (33.3%), by at most 2.5"
+    assert (
+        str(graph.diff(2, 3))
+        == "~ variable small: float[3], 1 value changed (33.3%), relative change 0.668, by at most 2.5"
+    )
     graph.revert(2)
     graph.view().export(tmp_path / "out")
     assert values(store.load("again", tmp_path / "out").view()) == {"large": LARGE.tolist(), "small": [1, 2, 0.5]}
@@ -48,7 +51,10 @@ def test_a_new_value_shows_at_once_is_exported_and_reverts_by_itself(store, mode
 def test_both_copies_of_a_weight_get_the_new_value(memory, tmp_path):
     graph = memory.load("g", stored_twice(tmp_path / "model", LARGE, SMALL))
     commit(graph, ("set_variable", "_all_variables/0" + VALUE, -SMALL))
-    assert str(graph.diff(1, 2)) == "~ variable variables/1: float[3], 3 values changed (100%), by at most 6"
+    assert (
+        str(graph.diff(1, 2))
+        == "~ variable variables/1: float[3], 3 values changed (100%), relative change 2, by at most 6"
+    )
     graph.view().export(tmp_path / "out")
     expected = memory.load("expected", stored_twice(tmp_path / "expected", LARGE, -SMALL)).view()
     assert not memory.load("out", tmp_path / "out").diff(expected)

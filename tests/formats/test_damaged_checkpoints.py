@@ -146,9 +146,9 @@ def test_every_flipped_byte_of_what_tensorflow_saves_is_found(memory, tmp_path):
             memory.load("g", meta_graph(), checkpoint=tmp_path / "in")
 
 
-def test_the_check_reads_no_numbers_of_a_sound_shard(memory, tmp_path, monkeypatch):
+def test_a_load_reads_a_sound_shard_once_for_its_hashes_and_once_for_nans(memory, tmp_path, monkeypatch):
     model = first_generation(tmp_path / "model", kernel=noise(0), words=WORDS)
-    memory.load("first", model)  # so that the next load has nothing to write, and only hashes the shard
+    memory.load("first", model)  # so that the next load has nothing to write
     read_chunks = descriptors.read_chunks
     read = Counter()
 
@@ -159,7 +159,7 @@ def test_the_check_reads_no_numbers_of_a_sound_shard(memory, tmp_path, monkeypat
 
     monkeypatch.setattr(descriptors, "read_chunks", counting)
     memory.load("second", model)
-    assert 1 <= read[model / SHARD] / (model / SHARD).stat().st_size < 1.01
+    assert 1 <= read[model / SHARD] / (model / SHARD).stat().st_size < 2.01
 
 
 def test_damage_in_a_large_table_of_strings_is_found_in_little_memory(memory, tmp_path):

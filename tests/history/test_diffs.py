@@ -183,10 +183,10 @@ def test_signature_changes_come_first(memory):
     graph = memory.load("g", MONDAY)
     commit(graph, ("remove_signature", "serve"), ("add_output", "embedding", "flowers/embed/Tanh"))
     commit(graph, ("set_variable", "head/bias", [0, 0, 9]))
-    removed, added, layer, variable = str(graph.diff(1).significant).splitlines()
+    removed, added, variable = str(graph.diff(1).significant).splitlines()
     assert removed == "* signature 'serve': removed"
     assert added.startswith("* signature 'serving_default' output 'embedding': (none) -> flowers/embed/Tanh:0")
-    assert layer == "@ layer flowers/head" and variable.startswith("~ variable head/bias")
+    assert variable.startswith("~ variable head/bias") and variable.endswith("(in layer flowers/head)")
 
 
 def test_other_tags_are_significant():

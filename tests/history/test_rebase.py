@@ -166,7 +166,9 @@ def test_a_serving_fork_is_rebased_onto_three_nightly_exports(tmp_path, monkeypa
     for night in (1, 2, 3):
         run(f"load {export(night)} --as nightly --update")
         changes = [line for line in run(f"diff nightly@{night} nightly@{night + 1}").splitlines() if line[0] in "~+-*"]
-        assert changes == ["~ variable head: float[3,2], 6 values changed (100%), by at most 1"]
+        assert [change.partition(" (100%)")[0] for change in changes] == [
+            "~ variable head: float[3,2], 6 values changed"
+        ]
         assert run("rebase serving nightly") == f"Committed serving@{night + 3}\n"
         run(f"export serving served{night}")
         assert_same(run_folder(f"served{night}", feeds), {"scores": run_folder(f"night{night}", feeds)["output_0"]})

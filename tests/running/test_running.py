@@ -218,7 +218,7 @@ def test_an_init_op_is_vetted_too(memory):
 
 
 def test_a_model_without_its_checkpoint_is_not_run(memory):
-    with pytest.raises(gstore.NotFoundError, match="has no checkpoint and saver to give values to 'conv/kernel'"):
+    with pytest.raises(gstore.NotFoundError, match=r"has no checkpoint and saver to give values to .* 6 more"):
         memory.load("net", (MONDAY / "saved_model.pb").read_bytes()).view().run()
 
 

@@ -13,13 +13,13 @@ from gstore.analysis.flat.flatten import saver_only
 from gstore.analysis.reach import reached_mask
 from gstore.core import attr_sets
 from gstore.core.arrays import Mask
-from gstore.core.attr_sets import Large
+from gstore.core.attr_sets import Large, Stored
 from gstore.core.columns import Columns
 from gstore.core.delta import Delta
 from gstore.core.elements import widened
 from gstore.core.errors import Fault, FormatError, listed
 from gstore.core.reporting import warning
-from gstore.core.rows import MAIN
+from gstore.core.rows import MAIN, NodeRow
 from gstore.core.values import DType
 from gstore.tf import tensor_spans
 from gstore.tf.checkpoint import layout
@@ -84,13 +84,18 @@ def _writes_nans(state: State, delta: Delta) -> bool:
         new.attrs
         for changes in delta.bodies.values()
         for old, new in changes.nodes.values()
-        if new and new.op == "Const" and not (old and (old.op, old.attrs) == (new.op, new.attrs))
+        if new and new.op == "Const" and (old is None or _value_of(old) != _value_of(new))
     }
     keys: Iterable[str] = [part.name for part in map(Part.of, delta.parts) if part.kind is PartKind.TENSOR]
     if any(map(layout.is_file, delta.parts)):
         keys = state.checkpoint
     in_constants = any(_nans_in_constant(state, attrs) for attrs in written)
     return in_constants or any(_count_in_checkpoint(state, key).nans for key in keys)
+
+
+def _value_of(row: NodeRow) -> Stored | None:
+    """Return a Const's value as it is stored, or None for any other node."""
+    return attr_sets.values_of(row.attrs).get("value") if row.op == "Const" else None
 
 
 def _variable_findings(state: State) -> Iterator[Fault]:

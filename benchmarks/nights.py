@@ -94,7 +94,16 @@ def zipnn(setting: Setting) -> dict[str, float]:
 
         return transfer
 
-    return measured(setting, converted_by(codec.compress), converted_by(codec.decompress))
+    def compress(shard: bytes) -> bytes:
+        """ZipNN takes only whole floats, so the few bytes left over go in front, after their count."""
+        end = len(shard) - len(shard) % 4
+        return bytes([len(shard) - end]) + shard[end:] + codec.compress(bytearray(shard[:end]))
+
+    def decompress(packed: bytes) -> bytes:
+        start = 1 + packed[0]
+        return bytes(codec.decompress(packed[start:])) + packed[1:start]
+
+    return measured(setting, converted_by(compress), converted_by(decompress))
 
 
 def ours(setting: Setting) -> dict[str, float]:

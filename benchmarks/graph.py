@@ -129,7 +129,8 @@ def tower() -> list[dict[str, Any]]:
     x, updates, plain = "input", [], {"transpose_a": {"b": False}, "transpose_b": {"b": False}}
     for number in range(LAYERS):
         scope = f"{TEMPLATE}/encoder/layer_{number}"
-        kernel = constant(f"{scope}/dense/kernel", real, TEMPLATE.encode() + chance.randbytes(54), [4, 4])
+        noise = bytes(byte & 0xBF for byte in chance.randbytes(54))  # without that bit, no float is a NaN
+        kernel = constant(f"{scope}/dense/kernel", real, TEMPLATE.encode() + noise, [4, 4])
         read = add(f"{kernel}/read", "Identity", kernel)
         axis = constant(f"{scope}/gate/axis", whole, b"\1\0\0\0", [])
         split = add(

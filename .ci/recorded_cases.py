@@ -11,7 +11,7 @@ from servers import PgBouncer, Postgres, url_of
 
 FAULT_GROUPS = ["edits", "history", "models", "storage", "values"]  # not "cost", which is timed
 OPEN_FAULT_GROUPS = ["files", "checked", "transforms", "merging"]
-JOB_GROUPS = ["keep", "gate"]
+JOB_GROUPS = ["keep", "gate", "resize"]
 # These expect a load to take the first meta graph. It takes the one that serves: tests/formats/test_serving_files.py.
 OUTDATED = {f"FAIL {check} generated/saved_model_v1" for check in ("roundtrip", "analyses", "surgery")}
 

@@ -267,9 +267,32 @@ class Mutation:
         """Set a placeholder's shape, such as `[None, 4]`. Signatures and shape annotations follow."""
         self._do(transforms.set_shape.set_shape, node=node, shape=shape)
 
-    def set_variable(self, name: str, value: Any) -> None:
-        """Give a variable a value of its own shape and type, in every copy that TensorFlow's loaders read."""
-        self._do(transforms.set_variable.set_variable, name=name, value=value)
+    def set_variable(self, name: str, value: Any, *, resize: bool = False) -> None:
+        """Give a variable a value of its own shape and type, in every copy that TensorFlow's loaders read.
+
+        With `resize`, the value may have other sizes, and the model's shapes follow as after `slice_variable`.
+        """
+        self._do(transforms.set_variable.set_variable, name=name, value=value, resize=resize)
+
+    def slice_variable(self, name: str, indices: Iterable[int], axis: int = -1) -> None:
+        """Keep only `indices` of one axis of a variable, in that order. `name` may also be a frozen model's constant.
+
+        Its optimizer slots, the model's shapes and the constants that provably hold its size all follow. Resize the
+        variables that belong together, such as a kernel and its bias, in one mutation.
+        """
+        self._do(transforms.resize.slice_variable, name=name, indices=indices, axis=axis)
+
+    def extend_variable(self, name: str, values: Any, axis: int = 0) -> None:
+        """Add `values` to the end of one axis of a variable. All else follows as after `slice_variable`."""
+        self._do(transforms.resize.extend_variable, name=name, values=values, axis=axis)
+
+    def quantize(self, dtype: str, min_size: int = 1024) -> transforms.report.Report:
+        """Store a frozen model's weights as "float16" or "int8", and return a Report. It computes in its old type.
+
+        A weight is a float constant of rank 2 or more, with at least `min_size` elements. In int8, each output channel
+        has a scale of its own.
+        """
+        return self._do(transforms.quantize.quantize, dtype=dtype, min_size=min_size)
 
     def rename_input(self, old: str, new: str, signature: str | None = None) -> None:
         """Change the key of a signature's input from `old` to `new`.
@@ -309,13 +332,19 @@ class Mutation:
         self._do(transforms.signatures.whole.remove_signature, key=key)
 
     def add_signature(
-        self, key: str, inputs: Mapping[str, NodeLike] | None = None, outputs: Mapping[str, NodeLike] | None = None
+        self,
+        key: str,
+        inputs: Mapping[str, NodeLike] | None = None,
+        outputs: Mapping[str, NodeLike] | None = None,
+        *,
+        signature: str | None = None,
     ) -> None:
         """Add a signature named `key`, whose `inputs` and `outputs` map keys to tensors of the main graph.
 
-        A GraphDef or a meta graph becomes a SavedModel. A TensorFlow 2 model must be frozen first.
+        A GraphDef or a meta graph becomes a SavedModel. In a TensorFlow 2 model, the tensors are those of the flat
+        view of `signature`, or its keys.
         """
-        self._do(transforms.add_signature.add_signature, key=key, inputs=inputs, outputs=outputs)
+        self._do(transforms.add_signature.add_signature, key=key, inputs=inputs, outputs=outputs, signature=signature)
 
     def inline(self) -> None:
         """Replace every call of the main graph by its function's body, under the call's name as a scope."""
@@ -339,8 +368,8 @@ class Mutation:
     ) -> None:
         """Copy in another graph, with `prefix/` before the names of its nodes.
 
-        `source` is a file, a message or a view, and must have no variables. `connect` maps a placeholder on either side
-        to the tensor that replaces it. On this graph's side, the keys of `signature` may be used as names. `outputs`
+        `source` is a file, a message or a view, and its variables come along. `connect` maps a placeholder on either
+        side to the tensor that replaces it. On this graph's side, the keys of `signature` may be used as names. `outputs`
         gives that signature more outputs.
         """
         given = BodyRef(state_of(source), body_of(source)) if isinstance(source, View) else source

@@ -35,6 +35,7 @@ from gstore.cli import (
     streams,
     structure,
     variables,
+    weights,
 )
 from gstore.cli.app import App
 from gstore.cli.arguments import FileName
@@ -72,7 +73,15 @@ _SECTIONS = {
         patterns.rewrite,
         patterns.rules,
     ],
-    "Serve": [signatures.signature, serving.inline, serving.freeze, serving.fold, splicing.splice],
+    "Serve": [
+        signatures.signature,
+        serving.inline,
+        serving.freeze,
+        serving.fold,
+        weights.resize,
+        weights.quantize,
+        splicing.splice,
+    ],
     "Test": [checking.check, running.run, running.compare, running.bisect],
     "History": [
         history.log,

@@ -116,6 +116,8 @@ class App:
         try:
             paths.existing_path(spec)
         except gstore.NotFoundError as no_file:
+            if formats.checkpoints.is_checkpoint(spec):  # its prefix names no file
+                return True
             raise gstore.NotFoundError(*self._graph_lookup_faults(spec), *no_file.faults) from None
         return True
 

@@ -21,6 +21,7 @@ from gstore.cli.options import (
     pass_app,
 )
 from gstore.core.errors import listed
+from gstore.core.reporting import size_text
 
 _NAMES_SHOWN = 3
 _DRY_RUN = "This was a dry run, so nothing was committed"
@@ -136,6 +137,12 @@ def _print_report(report: gstore.Report) -> None:
         output.note(f"Removed {' and '.join(removed)}")
     if report.folded:
         output.note(f"Folded {output.counted(len(report.folded), 'node')}")
+    if report.quantized:
+        worst = max(report.quantized, key=report.quantized.__getitem__)
+        output.note(
+            f"Quantized {output.counted(len(report.quantized), 'weight')}, which saves {size_text(report.saved_bytes)}"
+        )
+        output.note(f"The worst error is {report.worst_error:.2%} of the largest value, in {worst}")
     if report.frozen:
         output.note(f"Turned {output.counted(len(report.frozen), 'variable')} into constants")
     if report.removed_signatures:

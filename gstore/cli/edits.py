@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 import click
 
 import gstore
-from gstore import formats
 from gstore.cli import output
 from gstore.cli.app import App
-from gstore.cli.arguments import FileName, file_source, parse_assignments, parse_pairs
+from gstore.cli.arguments import FileName, file_source, parse_assignments
 from gstore.cli.committing import commit, edit_options, first_names
 from gstore.cli.options import graph_argument
+from gstore.cli.weights import is_file_of_weights, read_arrays, set_variables_from
 
 _UNKNOWN_SIZES = ("?", "None", "null", "-1")
 
@@ -49,7 +48,13 @@ def edit(app: App, graph: str, script: str, **options: Any) -> None:
 @click.option(
     "--replace-device", type=(str, str), metavar="PATTERN DEVICE", help="Move every matching node, in functions too."
 )
-@click.option("--var", "variables", multiple=True, metavar="NAME=FILE.npy", help="Give a variable this array's values.")
+@click.option(
+    "--var",
+    "variables",
+    multiple=True,
+    metavar="NAME=FILE.npy",
+    help="Give a variable this array's values. A .npz file or a checkpoint alone sets many.",
+)
 @edit_options
 def set_fields(
     app: App,
@@ -92,22 +97,19 @@ def set_fields(
     if replace_device:
         pattern, new_device = replace_device
         edits.append({"do": "replace_device", "pattern": pattern, "device": new_device})
-    arrays = _read_arrays(variables) if variables else {}
+    files = [text for text in variables if is_file_of_weights(text)]
+    arrays = read_arrays([text for text in variables if text not in files])
 
     def make_edits(mutation: gstore.Mutation) -> None:
         """Run the edits of nodes and devices, and then set the variables."""
         mutation.run(edits)
+        for file in files:
+            set_variables_from(mutation, file)
         for name, array in arrays.items():
             mutation.set_variable(name, array)
 
-    title = f"Change {first_names([*nodes, *arrays])}" if nodes or arrays else "Change devices"
+    title = f"Change {first_names([*nodes, *arrays, *files])}" if nodes or variables else "Change devices"
     commit(app, graph, title, make_edits, **options)
-
-
-def _read_arrays(texts: Iterable[str]) -> dict[str, Any]:
-    """Read the array of each NAME=FILE.npy argument, and return the arrays by name."""
-    files = parse_pairs(texts, "NAME=FILE.npy", str.partition)  # a folder may be called rate=0.1
-    return {name: formats.numpy_files.read_npy(file_source(file)) for name, file in files.items()}
 
 
 def _parse_shape(shape: str) -> list[int | None]:

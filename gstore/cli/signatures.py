@@ -26,7 +26,7 @@ _ACTIONS = {
     "rename-output": _Action("rename_output", ("old", "new"), "Rename the output {old} to {new}"),
     "add-output": _Action("add_output", ("key", "tensor"), "Add the output {key}"),
     "remove-output": _Action("remove_output", ("key",), "Remove the output {key}"),
-    "add": _Action("add_signature", ("key",), "Add the signature {key}", takes_signature=False),
+    "add": _Action("add_signature", ("key",), "Add the signature {key}"),
     "rename": _Action("rename_signature", ("old", "new"), "Rename the signature {old} to {new}", takes_signature=False),
     "remove": _Action("remove_signature", ("key",), "Remove the signature {key}", takes_signature=False),
 }
@@ -57,7 +57,7 @@ def signature(
     rename-output OLD NEW    Give an output another key
     add-output KEY TENSOR    Also return a tensor, named as `gstore find GRAPH -s KEY` names it
     remove-output KEY        No longer return an output
-    add KEY -i ... -o ...    Make a signature of tensors of the main graph
+    add KEY -i ... -o ...    Make a signature of tensors, named in the same way
     rename OLD NEW           Give a signature another key
     remove KEY               Remove a signature, with all that only it used
 

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 import gstore
+from gstore import formats
 from gstore.cli import output
 from gstore.cli.app import App
 from gstore.cli.arguments import FileName
@@ -28,11 +29,16 @@ _DIGITS = 6
 def list_variables(app: App, graph: str, names: tuple[str, ...], stats: bool, out: str | None, as_json: bool) -> None:
     """List a model's variables, or write their values to a file.
 
-    NAMES picks some, by name, checkpoint key or handle node.
+    NAMES picks some, by name, checkpoint key or handle node. FILE may also be a bare checkpoint.
 
     Example: gstore vars nightly --stats
     """
-    variables = app.graph_or_file_view(graph).variables
+    if not app.has_graph(graph) and formats.checkpoints.is_checkpoint(graph):
+        state = formats.read.read_checkpoint(graph).state({})
+        variables = gstore.View(state).variables
+        names = names or tuple(state.checkpoint.value_keys())
+    else:
+        variables = app.graph_or_file_view(graph).variables
     chosen = list(dict.fromkeys(variables[name] for name in names or variables))
     records = [_variable_json(variable, stats) for variable in chosen]
     if out is not None:

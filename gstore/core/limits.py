@@ -18,6 +18,7 @@ CHECKPOINT_ENTRIES = 500_000  # tensors and slices
 TENSOR_SLICES = 10_000
 METADATA_TEXT_BYTES = 2**16
 METADATA_INTEGER_BITS = 64
+LISTED_INDICES = 100_000_000  # that the ranges of one option may stand for
 MADE_UP_VALUES = 2**28  # for one input
 RUN_SECONDS = 600  # by default, for TensorFlow to load a model or to run it once
 RULES = 10_000  # of each kind

@@ -11,8 +11,7 @@ import numpy as np
 
 from gstore import proto
 from gstore.analysis.shapes import shape_info
-from gstore.analysis.shapes.inference import Inference
-from gstore.analysis.shapes.kinds import Kind, ShapeInfos
+from gstore.analysis.shapes.kinds import Kind
 from gstore.analysis.shapes.lookup import shapes_of
 from gstore.analysis.shapes.passes import Pass
 from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, ShapeInfo
@@ -22,13 +21,13 @@ from gstore.core.rows import MAIN
 from gstore.core.tensor import shape_to_proto
 from gstore.core.values import DType, Shape
 from gstore.edit.delta_builder import DeltaBuilder
+from gstore.edit.inferring import common_outputs, infer_all
 from gstore.edit.optional_inputs import update_signature_defaults
 from gstore.edit.retyping import cast_retyped_inputs
 from gstore.edit.shape_edits import added_or_altered, may_change_shapes
 from gstore.edit.workspace import Workspace
-from gstore.tf import annotations, calls, function_names, signatures, specs, wrappers
+from gstore.tf import annotations, signatures, specs
 from gstore.tf.annotations import BRANCH_SHAPES, OUTPUT_SHAPES
-from gstore.tf.calls import Callee
 from gstore.tf.ops import families
 from gstore.tf.state import State
 
@@ -45,21 +44,20 @@ def annotate(workspace: Workspace) -> None:
 def update_annotations(workspace: Workspace) -> None:
     """Rewrite the shape annotations that the mutation may have made stale."""
     state = workspace.state
+    if workspace.shapes_before and workspace.shapes_before.follow():
+        workspace.shapes_before = None
     edited = state.shape_edits()
     if not edited:
         return
     workspace.dirty_nodes.keep_dirty(edited)
-    inference = Inference(state, edited)
-    main = inference.of_columns(MAIN, state.body(MAIN).columns())
-    wrapper_names = _called_wrappers(state) | _infer_inlined_wrappers(inference, main)
-    _infer_as_declared(inference, wrapper_names)
+    main, functions, wrapper_names = infer_all(state, edited)
 
     builder = DeltaBuilder(workspace, MAIN)
     objects = proto.SavedObjectGraph()
     objects.CopyFrom(state.meta_graph.object_graph)
     _annotate_nodes(builder, [main])
     _annotate_signatures(builder, state, main)
-    for function, passes in inference.passes.items():
+    for function, passes in functions.items():
         if any(each.dirty for each in passes):
             _annotate_nodes(builder.within(function), passes)
             _annotate_header(builder, state, function, passes)
@@ -69,57 +67,6 @@ def update_annotations(workspace: Workspace) -> None:
         builder.write(state.meta_graph.with_object_graph(objects))
     with workspace.dirty_nodes.trusted_edit():
         builder.apply()
-
-
-def _called_wrappers(state: State) -> set[str]:
-    """Return the functions that signatures call. `tf.saved_model.load` serves them in the signatures' place."""
-    rows = [row for key in state.signatures.served for row in function_names.signature_calls(state, key)]
-    callees = [calls.callee(state, row.op, row.attrs) for row in rows]
-    return {callee.name for callee in callees if callee}
-
-
-def _infer_inlined_wrappers(inference: Inference, main: Pass) -> set[str]:
-    """Infer shapes in the wrapper functions that the main graph no longer calls, and return their names.
-
-    Each wrapper's arguments get the shapes of the nodes that its signature feeds.
-    """
-    state = inference.state
-    found = set()
-    for key, saved in wrappers.signature_objects(state.meta_graph.object_graph).items():
-        function = saved.concrete_function_name
-        fed = wrappers.fed_nodes(state, key)
-        positions = main.plan.columns.positions(fed.values())
-        nodes = [positions.get(fed.get(name, "")) for name in saved.argument_keywords]
-        if function not in state.library or inference.passes[function] or None in nodes:
-            continue
-        given = [node for node in nodes if node is not None]
-        captured_count = len(inference.declared(function)) - len(given)
-        fed_infos = [(main.outputs[node] or (UNKNOWN,))[0] for node in given]
-        arguments = [ShapeInfo(info.dims) for info in fed_infos] + [UNKNOWN] * captured_count
-        changed = [node in main.changed for node in given] + [False] * captured_count
-        inference.of_function(Callee(function, {}), tuple(arguments), tuple(changed))
-        found.add(function)
-    return found
-
-
-def _infer_as_declared(inference: Inference, wrapper_names: set[str]) -> None:
-    """Infer shapes, from their declared arguments, in the functions that a loader offers or that no node calls.
-
-    Such a function must go on accepting all that it declares.
-    """
-    state = inference.state
-    for function in sorted(state.library.named_by_parts() - wrapper_names):
-        if function in state.library:
-            inference.of_function(Callee(function, {}))
-    for function in state.library:
-        if not inference.passes[function]:
-            inference.of_function(Callee(function, {}))
-
-
-def _common_outputs(passes: Sequence[Pass], node: int) -> ShapeInfos:
-    """Return what is known of a node's outputs in all the passes through its body."""
-    by_port = zip(*(each.outputs[node] or () for each in passes), strict=False)
-    return tuple(reduce(shape_info.either, port) for port in by_port)
 
 
 def _dirty_positions(passes: Sequence[Pass]) -> set[int]:
@@ -134,7 +81,7 @@ def _annotate_nodes(builder: DeltaBuilder, passes: Sequence[Pass]) -> None:
     for node in sorted(_dirty_positions(passes)):
         kind = plan.kinds[node]
         if OUTPUT_SHAPES in kind.attrs or kind.annotation:
-            shapes = tuple(info.dims for info in _common_outputs(passes, node))
+            shapes = tuple(info.dims for info in common_outputs(passes, node))
             alike[kind, shapes].append(node)
     for (kind, shapes), nodes in alike.items():
         value = proto.AttrValue(list={"shape": map(_to_proto, shapes)})
@@ -159,7 +106,7 @@ def _dirty_arguments(passes: Sequence[Pass]) -> dict[int, ShapeInfo]:
     """Return the inferred shape of each dirty argument of a function, by index."""
     dirty = _dirty_positions(passes)
     arguments = passes[0].plan.arguments
-    return {index: _common_outputs(passes, node)[0] for index, node in enumerate(arguments) if node in dirty}
+    return {index: common_outputs(passes, node)[0] for index, node in enumerate(arguments) if node in dirty}
 
 
 def _dirty_results(passes: Sequence[Pass]) -> dict[int, ShapeInfo]:

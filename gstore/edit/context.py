@@ -1,7 +1,7 @@
 """`EditContext`: what a transformation uses to read and change one body."""
 
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from gstore import edit
@@ -58,6 +58,17 @@ class EditContext:
         """
         self.refresh_types_and_annotations()
         return self._workspace.dirty_nodes.trusted_edit()
+
+    def apply_resizing(self, builder: DeltaBuilder, rows: Iterable[NodeRow], *, is_trusted: bool = True) -> None:
+        """Apply a change that gives these nodes of the body other shapes.
+
+        Annotations and the constants that hold a size follow later, when other weights have been resized too.
+        """
+        workspace = self._workspace
+        workspace.shapes_before = workspace.shapes_before or edit.resizing.following.ShapesBefore(workspace)
+        with workspace.dirty_nodes.trusted_edit() if is_trusted else nullcontext():
+            builder.apply()
+        workspace.dirty_nodes.keep_dirty({self.name: {row.id for row in rows}})
 
     def note_inlining(self) -> None:
         """Note that the main graph's calls are being inlined, so that the copies have the edits made so far.

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Protocol
 
 from gstore import analysis
 from gstore.core import attr_sets
@@ -18,6 +19,13 @@ from gstore.edit.validate import validate
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.tf.ops.registry import CustomOps
 from gstore.tf.state import State
+
+
+class Following(Protocol):
+    """What makes the constants that hold a size follow resized weights."""
+
+    def follow(self) -> bool:
+        """Update those constants, and return whether all shapes fit again."""
 
 
 class Workspace:
@@ -38,6 +46,7 @@ class Workspace:
         self.commits_if_unchanged = False  # if set, a revision is committed even if nothing changes
         self.has_inlined = False
         self.former_keys: dict[str, str] = {}  # of the checkpoint's tensors that had another key at the head
+        self.shapes_before: Following | None = None  # while resized weights have yet to be followed
         self.rebased: Workspace | None = None  # for a rebase, the same result as edits of the new base
         self._base = base
         self._next_ids: dict[str, int] = {}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gstore.core.errors import Advice, FormatError, NotFoundError, listed
 from gstore.core.system import store_files
-from gstore.formats.folders import Folder
+from gstore.formats.folders import Folder, is_main_file
 from gstore.formats.paths import checked_path
 from gstore.tf.checkpoint.layout import INDEX_SUFFIX, SUFFIX
 
@@ -48,6 +48,17 @@ def find_prefix(given: CheckpointPath, meta_file: Path | None) -> Path:
         advice = Advice("one that is a single file, from before TensorFlow 1.0, must be saved again by TensorFlow")
         raise missing_index_error(prefix, advice if prefix == path else None)
     return prefix
+
+
+def is_checkpoint(given: object) -> bool:
+    """Return whether a source is the path of a bare checkpoint: its prefix, one of its files, or a folder of them."""
+    if not isinstance(given, str | os.PathLike):
+        return False
+    path = checked_path(given)
+    if os.path.isdir(path):  # noqa: PTH112  (never raises)
+        is_model = any(map(is_main_file, path.iterdir()))
+        return not is_model and bool(_checkpoint_names_in(path))
+    return bool(SUFFIX.fullmatch(path.suffix)) if os.path.lexists(path) else has_index(path)
 
 
 def missing_index_error(prefix: Path, advice: Advice | None) -> NotFoundError:

@@ -35,8 +35,12 @@ def read_npy(source: sources.Source) -> NDArray[Any]:
     return array
 
 
-def read_npz(data: bytes) -> dict[str, NDArray[Any]]:
-    """Read the arrays in the bytes of a .npz file, by name. Together they may take what one message may."""
+def read_npz(source: sources.Source) -> dict[str, NDArray[Any]]:
+    """Read the arrays in a .npz file, by name. Together they may take what one message may."""
+    with sources.reporting_read_errors(sources.path_of(source)), sources.opened(source) as opened:
+        if not opened.head.startswith(NPZ_MAGIC):
+            raise FormatError.of("bad_file", "this is not a .npz file", advice=Advice("write one with numpy.savez()"))
+        data = opened.read()
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             sources.check_size(sum(member.file_size for member in archive.infolist()))

@@ -92,6 +92,14 @@ def _for_log(path: Path | str) -> str:
     return str(path).encode(errors="backslashreplace").decode()  # the log holds only Unicode
 
 
+def read_checkpoint(given: CheckpointPath) -> Model:
+    """Read a bare checkpoint as a model without nodes."""
+    model = Model()
+    model.add_graph(b"")
+    _add_checkpoint(model, META_GRAPH_DEF, given, None, follow_links=True)
+    return model
+
+
 def _add_checkpoint(model: Model, kind: str, given: CheckpointPath, file: Path | None, follow_links: bool) -> None:
     """Add the checkpoint that the user named to a meta graph's model, and check it for damage."""
     if kind != META_GRAPH_DEF:

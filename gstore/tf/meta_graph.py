@@ -59,6 +59,10 @@ class MetaGraph:
         """The SaverDef, which is empty if the graph has no saver."""
         return self._reader.decoded(parts.SAVER, proto.MetaGraphDef.FromString).saver_def
 
+    def with_saver(self, saver: proto.SaverDef) -> PartWrites:
+        """Return the part writes that replace the SaverDef."""
+        return {parts.SAVER: wire.canonical(proto.MetaGraphDef(saver_def=saver))}
+
     @property
     def has_object_graph(self) -> bool:
         """Whether there is an object graph, as TensorFlow 2 writes.

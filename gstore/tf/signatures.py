@@ -14,6 +14,7 @@ from gstore.tf.parts import Part, PartKind
 
 INIT_OP = "__saved_model_init_op"  # not for clients: it names the op that a loader runs first
 DEFAULT = "serving_default"
+PREDICT = "tensorflow/serving/predict"  # the usual method
 _FOR_LOADERS = (INIT_OP, "__saved_model_train_op")
 _EXAMPLES = "inputs"  # the only input of the classify and regress methods
 _OUTPUTS_OF_METHODS = {"tensorflow/serving/classify": {"classes", "scores"}, "tensorflow/serving/regress": {"outputs"}}

@@ -28,7 +28,7 @@ from gstore.tf.ops import families
 from gstore.tf.state import State
 
 # For each op, the input that holds the sizes of its result.
-_SIZES_INPUT = {
+SIZES_INPUT = {
     "BroadcastTo": 1,
     "Conv2DBackpropInput": 0,
     "Conv3DBackpropInputV2": 0,
@@ -46,11 +46,11 @@ _SIZES_INPUT = {
     "TensorListStack": 1,
     "Tile": 1,
 }
-_DIVISIONS = frozenset({"Div", "DivNoNan", "FloorDiv", "RealDiv"})
+DIVISIONS = frozenset({"Div", "DivNoNan", "FloorDiv", "RealDiv"})
 _KEEP_THE_NUMBER = frozenset({"Cast", "Identity", "Sqrt", "Rsqrt", "Reciprocal"})  # or a plain function of it
 _NAMES_SHOWN = 20
 _LOOPS = frozenset({"While", "StatelessWhile"})
-_FOLDED_SHAPE = re.compile(r"(.*/)?Shape(_\d+)?")  # what tf.shape leaves of a tensor whose shape is fixed
+FOLDED_SHAPE = re.compile(r"(.*/)?Shape(_\d+)?")  # what tf.shape leaves of a tensor whose shape is fixed
 _FOLDED_SIZE = re.compile(r"(.*/)?Size(_\d+)?")
 _FOLDED_FILL = re.compile(r"(.*/)?(zeros|ones)(_like)?(_\d+)?")
 
@@ -104,7 +104,7 @@ def _may_matter(columns: Columns, is_batched: Mask) -> Mask:
 def _is_baked(columns: Columns, node: int, is_batched: Mask, change: SizeChange, flow: SizeFlow | None) -> bool:
     """Return whether a constant seems to hold a lost size. `flow` is None in the function of a branch or a loop."""
     constant = columns.row(node)
-    values = _values(constant).tolist()
+    values = small_values(constant).tolist()
     decided = set()
     if flow and values:
         for reader, slot in _readers(columns, node):
@@ -129,7 +129,7 @@ def _verdict_of_flow(flow: SizeFlow, reader: int, slot: int, values: list[Any]) 
         return flow.reshape_holds_a_size(reader)
     if op == "StridedSlice" and slot == 2:
         return flow.ends_at_a_lost_size(reader, values) or None
-    scales = op == "Mul" or (op in _DIVISIONS and slot == 1)
+    scales = op == "Mul" or (op in DIVISIONS and slot == 1)
     if scales and len(values) == 1:
         return any(_is_made_of_count(values[0], count) for count in flow.reduced_counts(reader)) or None
     return None
@@ -158,19 +158,19 @@ def _holds_a_later_size(constant: NodeRow, uses: list[_Use], size: int) -> bool:
 
     An example is the length of a sequence, which a recurrent layer keeps as its number of iterations.
     """
-    values = _values(constant).tolist()
+    values = small_values(constant).tolist()
     has_size = size > 1 and size in values
     is_multiple_of_size = len(values) == 2 and values[1] > size and values[1] % size == 0
     for op, slot, is_batched in uses:
-        gives_sizes = _SIZES_INPUT.get(op) == slot
+        gives_sizes = SIZES_INPUT.get(op) == slot
         if op == "Reshape" and gives_sizes and is_batched and is_multiple_of_size:
             return True
         bounds_a_loop = op in _LOOPS or (op == "Less" and slot == 1 and _attr(constant, "dtype").type == DType.INT32)
-        divides = op in _DIVISIONS and slot == 1
-        is_about_the_input = is_batched or op not in ("Reshape", "Slice", *_DIVISIONS)
+        divides = op in DIVISIONS and slot == 1
+        is_about_the_input = is_batched or op not in ("Reshape", "Slice", *DIVISIONS)
         if has_size and (gives_sizes or bounds_a_loop or divides) and is_about_the_input:
             return True
-    return has_size and bool(_FOLDED_SHAPE.fullmatch(constant.name))
+    return has_size and bool(FOLDED_SHAPE.fullmatch(constant.name))
 
 
 def _readers(columns: Columns, constant: int, axis: int | None = None) -> Iterator[tuple[int, int]]:
@@ -199,17 +199,17 @@ def _was_folded(constant: NodeRow, size: int) -> bool:
     if _FOLDED_FILL.fullmatch(constant.name):
         dims = shape_from_proto(_attr(constant, "value").tensor.tensor_shape).dims or ()
         return len(dims) > 1 and dims[0] == size
-    if _FOLDED_SHAPE.fullmatch(constant.name):
-        return size in _values(constant)[:2]  # a recurrent layer puts time first
-    return bool(_FOLDED_SIZE.fullmatch(constant.name)) and any(value % size == 0 for value in _values(constant))
+    if FOLDED_SHAPE.fullmatch(constant.name):
+        return size in small_values(constant)[:2]  # a recurrent layer puts time first
+    return bool(_FOLDED_SIZE.fullmatch(constant.name)) and any(value % size == 0 for value in small_values(constant))
 
 
 def _is_used_as_batch(constant: NodeRow, use: _Use, size: int) -> bool:
     """Return whether this use takes the constant for the batch size, as a divisor or as the sizes of a result."""
     op, slot, is_batched = use
-    if op in _DIVISIONS and slot == 1:
-        return is_batched and size > 1 and _values(constant).tolist() == [size]
-    values = _values(constant) if _SIZES_INPUT.get(op) == slot else np.zeros(0)
+    if op in DIVISIONS and slot == 1:
+        return is_batched and size > 1 and small_values(constant).tolist() == [size]
+    values = small_values(constant) if SIZES_INPUT.get(op) == slot else np.zeros(0)
     if not len(values):
         return False
     if op == "Reshape":
@@ -225,7 +225,7 @@ def _attr(row: NodeRow, key: str) -> proto.AttrValue:
     return attr_sets.peek(attr_sets.values_of(row.attrs).get(key))
 
 
-def _values(constant: NodeRow) -> NDArray[Any]:
+def small_values(constant: NodeRow) -> NDArray[Any]:
     """Return the elements of a small scalar or vector of real numbers, and an empty array for any other constant."""
     is_inline = isinstance(attr_sets.values_of(constant.attrs).get("value"), bytes)
     tensor = _attr(constant, "value").tensor

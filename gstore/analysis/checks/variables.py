@@ -80,7 +80,7 @@ def _optimizer_slots(state: State) -> Iterator[Fault]:
     """Yield a warning if the object graph has an optimizer's slot variables, which only Keras 2 can rebuild."""
     if any(saved.slot_variables for saved in state.meta_graph.object_graph.nodes):
         problem = "the model holds a Keras 2 optimizer's slots, on which tf.saved_model.load fails without Keras 2"
-        advice = Advice("freeze() drops them, or install tf_keras", "`gstore freeze` drops them, or install tf_keras")
+        advice = Advice("prune([]) drops them, or install tf_keras", "`gstore prune` drops them, or install tf_keras")
         yield warning("optimizer_slots", problem, advice=advice)
 
 

@@ -7,9 +7,11 @@ from . import folding as folding
 from . import freezing as freezing
 from . import inline as inline
 from . import prune as prune
+from . import quantize as quantize
 from . import remove as remove
 from . import rename as rename
 from . import report as report
+from . import resize as resize
 from . import rewire as rewire
 from . import rewriting as rewriting
 from . import set_rules as set_rules

@@ -1,5 +1,9 @@
 """Naming tensors of the main graph as a signature, which makes the graph a SavedModel."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
 from gstore import proto
 from gstore.analysis.checks import servable
 from gstore.analysis.checks.serving import needed_by, unfed_placeholders
@@ -10,23 +14,48 @@ from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
 from gstore.edit.transforms.endpoints import check_can_be_served, check_outside_loops
 from gstore.edit.transforms.fed_outputs import separating_fed_outputs
+from gstore.edit.transforms.signatures.from_flat_view import add_signature_from_flat_view
 from gstore.edit.transforms.signatures.opened import OpenSignature, check_signature_key
+from gstore.edit.verbs.call import Call
 from gstore.edit.verbs.declare import verb
-from gstore.edit.verbs.parameters import text, texts
-from gstore.tf import saved_model
+from gstore.edit.verbs.parameters import SIGNATURE, Parameter, text, texts
+from gstore.tf import saved_model, signatures
+from gstore.tf.node_refs import NodeBase
 
-_PREDICT = "tensorflow/serving/predict"
 _FILL_FROM_CONSTANTS = Advice("first give each table an initializer that reads only constants")
 
 
-@verb(key=text("key"), inputs=texts("inputs"), outputs=texts("outputs"))
-def add_signature(context: EditContext, key: str, inputs: dict[str, str], outputs: dict[str, str]) -> None:
-    """Add a signature whose inputs and outputs are tensors of the main graph, and make the graph a SavedModel."""
+def _tensors(what: str) -> Parameter:
+    """Return the parameter for a new signature's inputs or outputs."""
+
+    def take(call: Call, given: Any) -> Any:
+        """Convert a user's mapping. A node of a flat view is not the graph's own, so only its name counts."""
+        if isinstance(given, Mapping) and call.context.state.meta_graph.has_object_graph:
+            given = {key: each.name if isinstance(each, NodeBase) else each for key, each in given.items()}
+        return plain.take and plain.take(call, given)
+
+    plain = texts(what)
+    return replace(
+        plain, take=take, translate=lambda names, given: {key: names.endpoint(each) for key, each in given.items()}
+    )
+
+
+@verb(key=text("key"), inputs=_tensors("inputs"), outputs=_tensors("outputs"), signature=SIGNATURE)
+def add_signature(
+    context: EditContext, key: str, inputs: dict[str, str], outputs: dict[str, str], signature: str | None
+) -> None:
+    """Add a signature whose inputs and outputs are tensors of the main graph, and make the graph a SavedModel.
+
+    In a TensorFlow 2 model they are tensors of the flat view of `signature`.
+    """
     _check_graph_and_key(context, key)
     if not outputs:
         raise context.refusal("a signature needs an output")
+    if context.state.meta_graph.has_object_graph:
+        add_signature_from_flat_view(context, key, inputs, outputs, signature)
+        return
     context.refresh_annotations()
-    opened = OpenSignature(context, key, proto.SignatureDef(method_name=_PREDICT), wrapper=None)
+    opened = OpenSignature(context, key, proto.SignatureDef(method_name=signatures.PREDICT), wrapper=None)
     for name, tensor in inputs.items():
         opened.check_new_input(name)
         opened.definition.inputs[name].name = _servable_tensor(context, tensor)
@@ -50,16 +79,9 @@ def run_at_load(context: EditContext, nodes: list[str]) -> None:
 
 
 def _check_graph_and_key(context: EditContext, key: str) -> None:
-    """Refuse a function, a model with an object graph, and a key that is reserved or taken."""
+    """Refuse a function, and a key that is reserved or taken."""
     if context.name != MAIN:
         raise context.refusal("a signature names tensors of the main graph, and not of a function")
-    if context.state.meta_graph.has_object_graph:
-        problem = "tf.saved_model.load runs this model's functions, and would not see a signature of top-level nodes"
-        advice = Advice(
-            "freeze the model first, or extend one of its signatures with add_output",
-            "run `gstore freeze` first, or extend one of its signatures with `gstore signature GRAPH add-output`",
-        )
-        raise context.refusal(problem, advice=advice)
     check_signature_key(context, key)
     if key in context.state.signatures:
         raise context.refusal(f"there is already a signature {key!r}", advice=Advice("remove or rename that one first"))

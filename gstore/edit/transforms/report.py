@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Report:
-    """What `extract`, `prune`, `freeze` or a folding did.
+    """What `extract`, `prune`, `freeze`, `quantize` or a folding did.
 
     `kept` says why each node that was expected to go had to stay: a trivial one for `prune`, a variable for `freeze`.
-    The fields from `frozen` to `removed_signatures` are those of `freeze`.
+    The fields from `frozen` to `removed_signatures` are those of `freeze`. `quantized` has the largest error of each
+    weight that was quantized, as a share of its largest value.
     """
 
     removed: tuple[str, ...] = field(repr=False)
@@ -23,11 +24,16 @@ class Report:
     assets: dict[str, str] = field(default_factory=dict)  # the nodes to feed for the init op, each with its file
     removed_signatures: tuple[str, ...] = ()
     folded: tuple[str, ...] = field(default=(), repr=False)  # the nodes that a folding has replaced
+    quantized: dict[str, float] = field(default_factory=dict, repr=False)
+    saved_bytes: int = 0
+    worst_error: float = 0.0  # the largest in `quantized`
 
     def __repr__(self) -> str:
         if self.frozen or self.outputs:
             first = f", run {self.init_op!r} first" if self.init_op else ""
             return f"<Report: {len(self.frozen):,} frozen, {len(self.kept):,} still variables{first}>"
+        if self.quantized:
+            return f"<Report: {len(self.quantized):,} quantized, {self.saved_bytes:,} bytes saved>"
         if self.folded:
             return f"<Report: {len(self.folded):,} folded, {len(self.removed):,} removed, {len(self.kept):,} kept>"
         counts = f"{len(self.removed):,} removed, {len(self.bypassed):,} bypassed, {len(self.kept):,} trivial kept"

@@ -11,10 +11,12 @@ from gstore.core import attr_sets, tensor
 from gstore.core.blobs import Blobs
 from gstore.core.errors import FormatError, NotFoundError
 from gstore.core.in_memory import GraphInMemory
+from gstore.core.values import Shape
 from gstore.edit.context import EditContext
 from gstore.edit.edit_log import LoggedAttr, LoggedTensor
+from gstore.edit.resizing.variables import resize_variable
 from gstore.edit.verbs.declare import verb
-from gstore.edit.verbs.parameters import Parameter, Script, read_attr, text
+from gstore.edit.verbs.parameters import FLAG, Parameter, Script, read_attr, text
 from gstore.tf.checkpoint.checksums import Damage
 from gstore.tf.checkpoint.tensors import OBJECT_GRAPH_KEY, Checkpoint
 from gstore.tf.parts import Part, PartKind
@@ -29,14 +31,14 @@ class _AsLoaded(NamedTuple):
 
 
 @dataclass
-class _Value:
+class GivenValue:
     """The value that was given, and its form in the log. The verb fills that in, once it has stored the value."""
 
     given: Any
     logged: object = None
 
 
-def _read_value(script: Script, value: Any) -> Any:
+def read_value(script: Script, value: Any) -> Any:
     """Read a variable's value from an edit script: plain JSON, or one of the forms that the log uses."""
     if not isinstance(value, dict):
         return value
@@ -65,13 +67,19 @@ def _part_key(key: str) -> str:
 
 
 _VALUE = Parameter(
-    object, "a value", take=lambda call, given: _Value(given), log=lambda value: value.logged, read=_read_value
+    object, "a value", take=lambda call, given: GivenValue(given), log=lambda value: value.logged, read=read_value
 )
 
 
-@verb(name=replace(text("variable name"), translate=lambda names, name: names.variable(name)), value=_VALUE)
-def set_variable(context: EditContext, name: str, value: _Value) -> None:
-    """Give a variable a new value under each of its checkpoint keys, and warn if the value has NaNs."""
+VARIABLE_NAME = replace(text("variable name"), translate=lambda names, name: names.variable(name))
+
+
+@verb(name=VARIABLE_NAME, value=_VALUE, resize=FLAG)
+def set_variable(context: EditContext, name: str, value: GivenValue, resize: bool) -> None:
+    """Give a variable a new value under each of its checkpoint keys, and warn if the value has NaNs.
+
+    With `resize` the value may have other sizes, and the variable's slots then start again from zero.
+    """
     variable = context.state.variables.require(name)
     keys = saved_keys(context.state.checkpoint, variable)
     if OBJECT_GRAPH_KEY in keys:
@@ -80,19 +88,23 @@ def set_variable(context: EditContext, name: str, value: _Value) -> None:
     if isinstance(value.given, _AsLoaded):
         array = _loaded_value(context, variable, value.given.digest)
     else:
-        array = _checked_value(context, variable, value.given)
+        any_sizes = Shape(variable.shape.dims and [None] * len(variable.shape.dims))
+        array = checked_value(context, variable._replace(shape=any_sizes) if resize else variable, value.given)
 
-    builder = context.new_delta()
-    for key in keys:
-        builder.write(context.state.checkpoint.with_value(key, array))
-    builder.apply()
+    if resize and array.shape != variable.shape.dims:
+        resize_variable(context, variable, array, lambda slot: np.zeros(array.shape, slot.dtype))
+    else:
+        builder = context.new_delta()
+        for key in keys:
+            builder.write(context.state.checkpoint.with_value(key, array))
+        builder.apply()
     value.logged = _logged(context, variable, array)
     nans = np.count_nonzero(np.isnan(array)) if variable.dtype.is_floating else 0
     problem = f"{nans:,} of the {array.size:,} new values of {variable.name!r} are NaN" if nans else None
     context.replace_warning("nan_value", variable.name, problem)
 
 
-def _checked_value(context: EditContext, variable: ModelVariable, given: Any) -> NDArray[Any]:
+def checked_value(context: EditContext, variable: ModelVariable, given: Any) -> NDArray[Any]:
     """Return the given value as an array of the variable's type and shape, or refuse it."""
     try:
         return new_value(variable, given)

@@ -45,6 +45,9 @@ class NameTranslation(Protocol):
     def flat_tensor(self, text: str) -> str:
         """Translate the name of a tensor in a flat view."""
 
+    def endpoint(self, text: str) -> str:
+        """Translate an input or output of a new signature."""
+
     def scope(self, scope: str) -> str:
         """Translate a name scope."""
 

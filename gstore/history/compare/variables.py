@@ -30,6 +30,14 @@ def differing_variables(old: State, new: State, paired: Iterable[MatchedVariable
     return [pair for pair in pairs if content_of(old, pair.old) != content_of(new, pair.new)]
 
 
+def tensor_diffs(old: State, new: State) -> Iterator[VariableDiff]:
+    """Yield the diff of each tensor that differs between two checkpoints, paired and named by its key."""
+    for key in sorted({*old.checkpoint.value_keys(), *new.checkpoint.value_keys()}):
+        pair = MatchedVariable(old.variables.tensor_as_variable(key), new.variables.tensor_as_variable(key))
+        if content_of(old, pair.old) != content_of(new, pair.new):
+            yield variable_diff(old, new, pair)
+
+
 def is_seed_pair(pair: MatchedVariable) -> bool:
     """Return whether a variable is a random seed on both sides, and so differs in every export."""
     return all(variable and is_seed(variable) for variable in pair)

@@ -18,7 +18,7 @@ from gstore.core.errors import Conflict, NotFoundError
 from gstore.core.fields import DIGITS_SHOWN, FieldKind, NodeField, shown, shown_in_full
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, NodeRow, StandIn
-from gstore.core.tensor import shape_to_proto
+from gstore.core.tensor import shape_from_proto, shape_to_proto
 from gstore.core.values import Origin, Shape
 from gstore.edit.edit_log import Edit
 from gstore.edit.editor import Editor
@@ -312,6 +312,26 @@ def _variable(step: ReplayedEdit) -> Iterator[EditConflict]:
         yield EditConflict(Conflict(MAIN, new.name, "value", base, ours, theirs), fingerprint(theirs))
 
 
+def _resized(step: ReplayedEdit) -> Iterator[EditConflict]:
+    """Yield a conflict if the other side has changed the size of the axis that an edit cuts or grows."""
+    axis = step.edit.get("axis", -1 if step.edit["do"] == "slice_variable" else 0)
+    name = step.translated["name"]
+    old, new = (
+        _weight_shape(step.old, step.names.old_body, step.edit["name"]),
+        _weight_shape(step.new, step.names.body, name),
+    )
+    if len(old) != len(new) or old[axis] != new[axis]:
+        yield step.conflict(name, "shape", (str(Shape(old)), "resized", str(Shape(new))), new)
+
+
+def _weight_shape(state: State, body: str, name: str) -> tuple[int | None, ...]:
+    """Return the sizes of a variable, or of a constant that stands for one."""
+    if variable := state.variables.find(name):
+        return variable.shape.dims or ()
+    [row] = state.body(body).require([name])
+    return shape_from_proto(attr_sets.peek(attr_sets.values_of(row.attrs).get("value")).tensor.tensor_shape).dims or ()
+
+
 def variable_text(state: State, variable: ModelVariable) -> str:
     """Return a variable's type, shape and digest as text."""
     return f"{variable.dtype}{variable.shape} #{fingerprint(sorted(stored_values(state, variable)))}"
@@ -346,5 +366,7 @@ _FINDERS: dict[str, tuple[Callable[[ReplayedEdit], Iterable[EditConflict]], ...]
     "rename_output": (_renamed,),
     "rename_signature": (_renamed,),
     "set_variable": (_variable,),
+    "slice_variable": (_resized,),
+    "extend_variable": (_resized,),
     "set_rules": (_rules,),
 }

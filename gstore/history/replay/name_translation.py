@@ -118,6 +118,15 @@ class NameTranslator:
             return text.replace(name, new_name, 1)
         raise NotFoundError.of("no_node", f"nothing is like the tensor {text!r} any more", name)
 
+    def endpoint(self, text: str) -> str:
+        """Translate an input or output of a new signature, which in a TensorFlow 2 model is of a flat view or a key."""
+        if not self._then.meta_graph.has_object_graph:
+            return self.tensor(text)
+        old, _ = self._signatures()
+        if text in old.inputs:
+            return self.input_key(text)
+        return self.output_key(text) if text in old.outputs else self.flat_tensor(text)
+
     def scope(self, scope: str) -> str:
         """Translate a scope's name. A name that is no scope is translated as a node's.
 
@@ -149,7 +158,9 @@ class NameTranslator:
         return max(votes, key=lambda each: (votes[each], each == scope), default="")
 
     def variable(self, name: str) -> str:
-        """Translate a variable's name."""
+        """Translate a variable's name, or that of a constant which stands for one."""
+        if self._then.variables.find(name) is None and self._then.body(self.old_body).node(name):
+            return self.node(name)
         return self.pairing.variable(self._then.variables.require(name)).name
 
     def op(self, op: str) -> str:

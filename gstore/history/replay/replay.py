@@ -30,7 +30,15 @@ from gstore.sql.read.revision_reader import RevisionReader, delta_between
 _ADDING = ("add_node", "build")
 _NAMING = (*_ADDING, "set_name")
 # These edits hold values or choices that a script may have made from what it had read.
-_RESTING_ON_READS = (*_ADDING, "set_attr", "set_variable", "splice", "find_matches", "replace_matches")
+_RESTING_ON_READS = (
+    *_ADDING,
+    "set_attr",
+    "set_variable",
+    "extend_variable",
+    "splice",
+    "find_matches",
+    "replace_matches",
+)
 
 
 class Replay:

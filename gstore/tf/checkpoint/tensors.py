@@ -82,6 +82,10 @@ class Checkpoint(Mapping[str, StoredTensor]):
         """The keys of the tensors that the files hold, but that an edit has dropped."""
         return {key for key in self._reader.keys_under(parts.TENSOR) if key not in self}
 
+    def value_keys(self) -> list[str]:
+        """Return the keys of all tensors but the record of objects."""
+        return [key for key in self if key != OBJECT_GRAPH_KEY]
+
     def problems(self) -> list[Fault]:
         """Return the faults in the files that show without reading a tensor. A graph without a checkpoint has none."""
         return list(self.files.problems) if self.is_present else []

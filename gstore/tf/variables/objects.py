@@ -9,8 +9,8 @@ from gstore.core.reader import BodyReader
 from gstore.core.rows import NodeRow
 from gstore.tf.variables.saver import callee
 
-_VALUE = "VARIABLE_VALUE"
-_KEY_SUFFIX = f"/.ATTRIBUTES/{_VALUE}"
+VALUE = "VARIABLE_VALUE"
+_KEY_SUFFIX = f"/.ATTRIBUTES/{VALUE}"
 _ESCAPE = re.compile(r"\.[.S]")
 _UNESCAPED = {"..": ".", ".S": "/"}
 
@@ -28,7 +28,7 @@ def variable_keys(objects: proto.SavedObjectGraph, saved: proto.TrackableObjectG
     for number in variables:
         attributes = saved.nodes[number].attributes if number < len(saved.nodes) else ()
         for attribute in attributes:
-            if attribute.name == _VALUE:
+            if attribute.name == VALUE:
                 keys[number] = attribute.checkpoint_key
     return keys
 
@@ -55,6 +55,11 @@ def _paths(objects: proto.SavedObjectGraph) -> dict[int, str]:
 def _escaped(name: str) -> str:
     """Escape the dots and slashes in one name of a path, as checkpoint keys do."""
     return name.replace(".", "..").replace("/", ".S")
+
+
+def key_of(names: list[str]) -> str:
+    """Return the checkpoint key of the variable that these names of children lead to."""
+    return "/".join(map(_escaped, names)) + _KEY_SUFFIX
 
 
 def path_of(key: str) -> str:

@@ -80,6 +80,11 @@ def add_output(context: EditContext, key: str, tensor: str, signature: str | Non
             drop_dead_functions(context)
 
 
+def described_tensor(context: EditContext, flat: FlatState, read: Input) -> proto.TensorInfo:
+    """Return the type and shape of a tensor of a flat view. Raise if there is none, or no client could use it."""
+    return _describe(context, flat, _require(flat, read.src), read, inputs.spell(*read))
+
+
 def _require(state: State, name: str) -> NodeRow:
     """Return the main body's node of this name, or raise NotFoundError with advice on listing the flat view."""
     try:

@@ -190,7 +190,7 @@ def _order_inputs(context: EditContext, builder: DeltaBuilder, wrapper: Wrapper,
     if len(had) < wrapper.first_bound:
         raise context.refusal(f"{call.name!r} has {len(had)} inputs, which do not fit its function", call.name)
     reads = [each.fed if each.position is None else had[each.position] for each in wrapper.sorted_arguments().values()]
-    builder.set_inputs(call, [*filter(None, reads), *had[wrapper.first_bound :]])
+    builder.set_inputs(call, [*filter(None, reads), *had[wrapper.first_bound :], *wrapper.newly_bound])
 
 
 def _retype(context: EditContext, builder: DeltaBuilder, wrapper: Wrapper, call: NodeRow) -> None:

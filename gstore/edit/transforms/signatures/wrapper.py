@@ -1,6 +1,6 @@
 """A signature's wrapper with its arguments and results by key, and the order in which TensorFlow binds those."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gstore import proto
@@ -50,6 +50,7 @@ class Wrapper:
     arguments: dict[str, Argument]
     results: dict[str, Result]
     first_bound: int  # the index of the first argument that is no input, such as a variable
+    newly_bound: list[Input] = field(default_factory=list)  # what the main graph passes for the added ones of those
 
     def add_argument(self, key: str, info: proto.TensorInfo, fed: Input) -> str:
         """Add an argument for the input `key`, and return the name by which the function's nodes read it."""
@@ -58,6 +59,21 @@ class Wrapper:
         attrs = proto.FunctionDef.ArgAttrs()
         attrs.attr[OUTPUT_SHAPES].list.shape.append(info.tensor_shape)
         self.arguments[key] = Argument(declared, _spec(key, info), attrs, fed=fed)
+        return declared.name
+
+    def add_bound_argument(self, like: proto.OpDef.ArgDef, number: int, passed: Input) -> str:
+        """Add a last argument for the object with this number, and return the name by which the nodes read it.
+
+        `like` has its type, and `passed` is the tensor that the main graph has for the object.
+        """
+        taken = names_in(self.function) | {each.declared.name for each in self.arguments.values()}
+        declared = self.function.signature.input_arg.add()
+        declared.CopyFrom(like)
+        declared.name = unused_name(f"bound_{number}", taken)
+        if INPUT_SHAPES in self.function.attr:
+            self.function.attr[INPUT_SHAPES].list.shape.add()
+        self.objects.concrete_functions[self.function.signature.name].bound_inputs.append(number)
+        self.newly_bound.append(passed)
         return declared.name
 
     def add_result(self, key: str, info: proto.TensorInfo, tensor: str) -> int:

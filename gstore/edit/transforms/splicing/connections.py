@@ -1,6 +1,6 @@
 """Where an imported graph meets its host: the tensors that `connect` and `outputs` name, and whether they fit."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -61,10 +61,18 @@ class Connections:
     ]  # for each of the host's placeholders that is replaced, the tensor that replaces it
     imported_replacements: dict[str, Endpoint]  # the same for the imported graph's
     outputs: dict[str, Endpoint]
+    keys: dict[str, str]  # the tensors of the source's signature, without the prefix
 
-    def input_key(self, placeholder: str) -> str:
-        """Return the signature key for an imported placeholder that is left to be fed."""
-        return placeholder.removeprefix(f"{self.prefix}/")
+    def input_key(self, placeholder: str, taken: Collection[str]) -> str:
+        """Return the key for an imported placeholder that is left to be fed: its key in the source, or its name.
+
+        A key of the source that is `taken` gets the prefix.
+        """
+        name = placeholder.removeprefix(f"{self.prefix}/")
+        key = next((key for key, tensor in self.keys.items() if inputs.parse(tensor).src == name), None)
+        if key is None:
+            return name
+        return f"{self.prefix}_{key}" if key in taken else key
 
     @property
     def no_longer_fed(self) -> set[str]:

@@ -1,8 +1,10 @@
 """What a splice takes from its source, whatever form that came in."""
 
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gstore import proto
 from gstore.analysis.checks.servable import initializers_of, unfed_at_load, unfilled_tables
@@ -24,9 +26,18 @@ from gstore.tf.library import CONTROL_RESULT_PREFIX, RESULT_PREFIX
 from gstore.tf.ops import families
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import State
+from gstore.tf.variables.values import stored_key
 
-_FREEZE_IT = Advice("freeze it first, with freeze()", "freeze it first, with `gstore freeze`")
+FREEZE_IT = Advice("freeze it first, with freeze()", "freeze it first, with `gstore freeze`")
 _FIRST_WITH_SCALAR_PLACEHOLDERS = 22  # a GraphDef's version. In earlier ones an empty shape means an unknown one.
+
+
+class ImportedVariable(NamedTuple):
+    """A variable of the source, with its value."""
+
+    name: str
+    value: NDArray[Any]
+    trainable: bool
 
 
 @dataclass
@@ -38,6 +49,7 @@ class ImportedGraph:
     assets: dict[str, str] = field(default_factory=dict)  # for each tensor that a loader feeds a path, the file's name
     files: dict[str, bytes] = field(default_factory=dict)  # the assets' contents, by name
     keys: dict[str, str] = field(default_factory=dict)  # the tensors of its default signature
+    variables: dict[str, ImportedVariable] = field(default_factory=dict)  # by the names of their handles
 
 
 def import_graph(context: EditContext, source: State, body: str) -> ImportedGraph:
@@ -47,8 +59,9 @@ def import_graph(context: EditContext, source: State, body: str) -> ImportedGrap
     if body == MAIN:
         columns = columns.take(np.flatnonzero(~saver_only(source, columns)))
     functions = sorted(source.library.reached_from(source.library.named_by_nodes(columns)))
-    _refuse_variables(context, source, [columns, *(source.body(name).columns() for name in functions)])
-    imported = ImportedGraph(_as_graph(context, source, body, columns))
+    imported = ImportedGraph(
+        _as_graph(context, source, body, columns), variables=_variables(context, source, body, columns)
+    )
     imported.graph.library.function.extend(function_def(source, name) for name in functions)
     if source.meta_graph.producer < _FIRST_WITH_SCALAR_PLACEHOLDERS:
         _open_empty_shapes(imported.graph)
@@ -60,14 +73,22 @@ def import_graph(context: EditContext, source: State, body: str) -> ImportedGrap
     return imported
 
 
-def _refuse_variables(context: EditContext, source: State, bodies: list[Columns]) -> None:
-    """Refuse a source that has variables in any of these bodies."""
-    names = [row.name for each in bodies for row in each.rows(np.flatnonzero(each.is_op(families.VARIABLE)))]
+def _variables(context: EditContext, source: State, body: str, columns: Columns) -> dict[str, ImportedVariable]:
+    """Return the saved variables among a body's nodes, by handle. Refuse any whose values could not come along."""
+    names = [row.name for row in columns.rows(np.flatnonzero(columns.is_op(families.VARIABLE)))]
     if names and saved_model.sets_own_variables(source.stored):
         raise context.refusal(f"the source writes the variables {listed(names, 3)}, which a splice does not carry over")
-    if names:
-        problem = f"the source has the variables {listed(names, 3)}, and their values cannot come along"
-        raise context.refusal(problem, advice=_FREEZE_IT)
+    if names and (body != MAIN or not source.checkpoint.is_present):
+        raise context.refusal(f"the source has no checkpoint with values for the variables {listed(names, 3)}")
+    found = {}
+    for variable in source.variables.values() if names else ():
+        handles = columns.positions([claim.node for claim in variable.claims if claim.node])
+        if handles and any(claim.offsets for claim in variable.claims):
+            raise context.refusal(f"the source's variable {variable.name!r} is partitioned", advice=FREEZE_IT)
+        for handle in handles:
+            value = source.checkpoint.read(stored_key(source.checkpoint, variable))
+            found[handle] = ImportedVariable(variable.name, value, bool(variable.trainable))
+    return found
 
 
 def _as_graph(context: EditContext, source: State, body: str, columns: Columns) -> proto.GraphDef:
@@ -116,7 +137,7 @@ def _make_real_node(context: EditContext, node: proto.NodeDef, op: str, dtype: p
     elif dtype is None:
         raise context.refusal(f"the type of the source's {node.name!r} depends on the function's caller")
     elif dtype.type == DType.RESOURCE:
-        raise context.refusal(f"the source's {node.name!r} is a variable or a table of its caller", advice=_FREEZE_IT)
+        raise context.refusal(f"the source's {node.name!r} is a variable or a table of its caller", advice=FREEZE_IT)
     elif op == "_Arg":
         node.op = "Placeholder"
         node.attr["dtype"].CopyFrom(dtype)
@@ -139,7 +160,7 @@ def _take_initializers(context: EditContext, source: State, imported: ImportedGr
     mutable = [row.name for row in columns.rows(np.flatnonzero(columns.is_op(families.MUTABLE_TABLE)))]
     if mutable and saved_model.has_checkpoint(source.stored):
         problem = f"the contents of the source's tables {listed(mutable, 3)} are in its checkpoint"
-        raise context.refusal(problem, advice=_FREEZE_IT)
+        raise context.refusal(problem, advice=FREEZE_IT)
     if not columns.is_op(families.TABLE).any():
         return
     imported.initializers = initializers_of(source)

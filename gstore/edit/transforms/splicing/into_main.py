@@ -17,6 +17,7 @@ from gstore.edit.transforms.add_signature import run_at_load
 from gstore.edit.transforms.signatures.opened import OpenSignature, open_signature
 from gstore.edit.transforms.splicing.connections import Connections, Endpoint, refusing_cycles, remove_placeholders
 from gstore.edit.transforms.splicing.imported_graph import ImportedGraph
+from gstore.edit.transforms.splicing.new_variables import new_variables, save_and_restore
 from gstore.tf import assets, saved_model, signatures
 from gstore.tf.parts import Part, PartKind
 
@@ -24,7 +25,10 @@ from gstore.tf.parts import Part, PartKind
 def splice_into_main(context: EditContext, imported: ImportedGraph, connections: Connections) -> None:
     """Add the imported nodes and assets to the main graph, connect them, and update every signature."""
     earlier = initializers_of(context.state)
+    variables = new_variables(context, imported, list(connections.graph.node), connections.prefix)
     _add_nodes(context, connections.graph)
+    if variables:
+        save_and_restore(context, {variable.handle.name: variable for variable in variables}, connections.prefix)
     _add_assets(context, imported, connections.prefix)
     _add_initializers(context, earlier, [f"{connections.prefix}/{name}" for name in imported.initializers])
     with refusing_cycles(context):
@@ -142,7 +146,9 @@ def _update_signature(opened: OpenSignature, connections: Connections) -> None:
             opened.add_output(key, _info(endpoint))
     for row in unfed_placeholders(context.state, definition):
         if connections.source.body(MAIN).node(row.name):
-            opened.add_input(connections.input_key(row.name), proto.TensorInfo(name=row.name), Input(row.name, 0))
+            opened.add_input(
+                connections.input_key(row.name, definition.inputs), proto.TensorInfo(name=row.name), Input(row.name, 0)
+            )
     if definition != context.state.signatures[opened.key]:
         complete_signature(context.state, definition)
         opened.write()

@@ -4,19 +4,22 @@ from gstore import proto
 from gstore.analysis.flat.naming import unused_name
 from gstore.analysis.shapes import shape_info
 from gstore.core import inputs
+from gstore.core.attr_sets import colocated_name
 from gstore.core.errors import Advice, listed
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN
 from gstore.core.tensor import shape_to_proto
-from gstore.core.values import Shape
+from gstore.core.values import DType, Shape
 from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
 from gstore.edit.transforms.signatures.opened import OpenSignature, open_signature
 from gstore.edit.transforms.signatures.wrapper import Wrapper, names_in
 from gstore.edit.transforms.splicing.connections import Connections, Endpoint, refusing_cycles, remove_placeholders
-from gstore.edit.transforms.splicing.imported_graph import ImportedGraph
+from gstore.edit.transforms.splicing.imported_graph import FREEZE_IT, ImportedGraph
+from gstore.edit.transforms.splicing.new_variables import NewVariable, add_objects, new_variables, save_and_restore
 from gstore.edit.transforms.splicing.pruning import FREEZE_THE_MODEL, needed_nodes
 from gstore.tf import signatures
+from gstore.tf.ops import families
 from gstore.tf.state import State
 
 _PLACEHOLDERS_TO_FEED = ("Placeholder", "PlaceholderV2")
@@ -40,12 +43,50 @@ def splice_into_wrapper(context: EditContext, imported: ImportedGraph, connectio
         problem = f"signature {opened.key!r} has {listed(taken, 3)} already"
         raise context.refusal(problem, *taken, advice=Advice("choose another prefix"))
 
+    variables = new_variables(context, imported, nodes, connections.prefix)
+    _refuse_other_variables(context, nodes, variables)
+
     body = context.within(opened.wrapper.function.signature.name)
     with context.trusted_edit(), refusing_cycles(body):
-        _Splicer(opened, opened.wrapper, connections).add(nodes)
+        arguments = _bind_variables(context, opened.wrapper, variables, connections.prefix)
+        nodes = [node for node in nodes if node.name not in arguments]
+        _Splicer(opened, opened.wrapper, connections, arguments).add(nodes)
         opened.write()
         remove_placeholders(context, connections.no_longer_fed)
     body.note_imported(node.name for node in nodes)
+
+
+def _refuse_other_variables(context: EditContext, nodes: list[proto.NodeDef], variables: list[NewVariable]) -> None:
+    """Refuse the variables that a function cannot be passed: those that are references, or that have no saved value."""
+    passable = {variable.handle.name for variable in variables if variable.handle.op == "VarHandleOp"}
+    others = [node.name for node in nodes if node.op in families.VARIABLE and node.name not in passable]
+    if others:
+        problem = f"a TensorFlow 2 model takes only saved resource variables, unlike the source's {listed(others, 3)}"
+        raise context.refusal(problem, advice=FREEZE_IT)
+
+
+def _bind_variables(
+    context: EditContext, wrapper: Wrapper, variables: list[NewVariable], prefix: str
+) -> dict[str, str]:
+    """Add variables to the model, and pass them to the wrapper. Return its argument for each, by the handle's name."""
+    if not variables:
+        return {}
+    taken = [row.name for row in context.body.named([variable.handle.name for variable in variables])]
+    if taken:
+        raise context.refusal(f"the graph has {listed(taken, 3)} already", advice=Advice("choose another prefix"))
+    builder = context.new_delta()
+    for handle in (variable.handle for variable in variables):
+        attrs = {key: value for key, value in handle.attr.items() if key != "_class"}
+        builder.add([NewNode(handle.name, handle.op, attrs=attrs, device=handle.device)])
+    builder.apply()
+    numbers = add_objects(context, wrapper.objects, variables, prefix)
+    save_and_restore(context, dict(zip(numbers, variables, strict=True)), prefix)
+    arguments = {}
+    for variable, number in zip(variables, numbers.values(), strict=True):
+        held = {"dtype": variable.dtype, "shape": variable.handle.attr["shape"].shape}
+        like = proto.OpDef.ArgDef(type=DType.RESOURCE, handle_data=[held])
+        arguments[variable.handle.name] = wrapper.add_bound_argument(like, number, Input(variable.handle.name, 0))
+    return arguments
 
 
 class _Splicer:
@@ -54,8 +95,11 @@ class _Splicer:
     Each placeholder of either side becomes a node that passes on what replaces it.
     """
 
-    def __init__(self, opened: OpenSignature, wrapper: Wrapper, connections: Connections) -> None:
+    def __init__(
+        self, opened: OpenSignature, wrapper: Wrapper, connections: Connections, bound: dict[str, str]
+    ) -> None:
         self._context = opened.context
+        self._bound = bound  # the wrapper's argument for each imported variable
         self._opened = opened
         self._wrapper = wrapper
         self._function = wrapper.function
@@ -114,7 +158,9 @@ class _Splicer:
         info = _info(placeholder)
         fed = unused_name(name, set(self._context.body.columns().names))
         info.name = f"{fed}:0"
-        argument = self._opened.add_input(self._connections.input_key(name), info, Input(fed, 0))
+        argument = self._opened.add_input(
+            self._connections.input_key(name, self._opened.definition.inputs), info, Input(fed, 0)
+        )
         assert argument is not None
         dtype = proto.AttrValue(type=info.dtype)
         self._function.node_def.add(name=name, op="Identity", input=[argument], attr={"T": dtype})
@@ -141,10 +187,17 @@ class _Splicer:
             read = inputs.parse(text)
             if not read.is_control:
                 node.input[index] = self._imported_tensor_text(read)
+            elif read.src in self._bound:
+                node.input[index] = f"^{self._bound[read.src]}"
+        if "_class" in node.attr:
+            entries = node.attr["_class"].list.s
+            entries[:] = [entry for entry in entries if colocated_name(entry) not in self._bound]
         return node
 
     def _imported_tensor_text(self, read: Input) -> str:
         """Return the text by which the wrapper's nodes read an imported tensor."""
+        if read.src in self._bound:
+            return self._bound[read.src]
         [row] = self._connections.source.body(MAIN).require([read.src])
         return inputs.spell(*self._ports.reading(row, read.output_index), in_function=True)
 

@@ -27,6 +27,8 @@ def isolated(source: proto.GraphDef, prefix: str, host: State) -> proto.GraphDef
         _unshare(graph, key, _in_use(host, key))
     for node in graph.node:
         _add_prefix(node, prefix)
+    for function in graph.library.function:
+        _add_prefix_in_function(function, prefix)
     return graph
 
 
@@ -110,6 +112,24 @@ def _shares_by_name(node: proto.NodeDef) -> bool:
     """Return whether a node's shared name is its own name, by way of `use_node_name_sharing`."""
     has_shared_name = _SHARED_NAME in node.attr and node.attr[_SHARED_NAME].s
     return _BY_NODE_NAME in node.attr and node.attr[_BY_NODE_NAME].b and not has_shared_name
+
+
+def _add_prefix_in_function(function: proto.FunctionDef, prefix: str) -> None:
+    """Put a function's nodes under the prefix, so that a flat view shows where they came from."""
+    names = {node.name for node in function.node_def}
+
+    def prefixed(text: str) -> str:
+        """Return an input under the prefix, unless it reads an argument."""
+        if text.startswith("^"):
+            return f"^{prefix}/{text[1:]}" if text[1:] in names else text
+        return f"{prefix}/{text}" if ":" in text and text.partition(":")[0] in names else text
+
+    for node in function.node_def:
+        reads = list(map(prefixed, node.input))
+        _add_prefix(node, prefix)
+        node.input[:] = reads
+    function.ret.update({result: prefixed(text) for result, text in function.ret.items()})
+    function.control_ret.update({result: f"{prefix}/{name}" for result, name in function.control_ret.items()})
 
 
 def _add_prefix(node: proto.NodeDef, prefix: str) -> None:

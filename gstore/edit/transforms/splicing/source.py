@@ -10,22 +10,25 @@ from typing import Any
 from gstore import proto
 from gstore.core import attr_sets, wire
 from gstore.core.blobs import Blobs, digest_of
+from gstore.core.elements import dtype_from_numpy
 from gstore.core.rows import MAIN
 from gstore.edit.context import EditContext
 from gstore.edit.edit_log import LoggedAttr, LoggedTensor
-from gstore.edit.transforms.splicing.imported_graph import ImportedGraph, import_graph
+from gstore.edit.transforms.set_variable import read_value
+from gstore.edit.transforms.splicing.imported_graph import ImportedGraph, ImportedVariable, import_graph
 from gstore.edit.verbs.call import Call
 from gstore.edit.verbs.parameters import Parameter, Script, read_attr
 from gstore.formats import sources
 from gstore.formats.read import read_model
 from gstore.formats.sources import Source
+from gstore.tf.checkpoint import elements, layout
 from gstore.tf.node_refs import BodyRef
-from gstore.tf.state import Identity, State
+from gstore.tf.state import State
 
 
 def read_state(context: EditContext, source: Source) -> State:
     """Read a file or a message as a state, with the custom ops that the mutation knows."""
-    return State(read_model(source).reader(), context.state.custom_ops, Identity.unique("source"))
+    return read_model(source).state(context.state.custom_ops, "source")
 
 
 def all_nodes(graph: proto.GraphDef) -> list[proto.NodeDef]:
@@ -42,7 +45,7 @@ def _take(call: Call, given: Any) -> ImportedGraph:
     else:
         imported = import_graph(call.context, read_state(call.context, given), MAIN)
     blobs = call.editor.workspace.overlay.blobs
-    for content in imported.files.values():
+    for content in (*imported.files.values(), *map(_as_part, imported.variables.values())):
         blobs.add(content)
     for node in all_nodes(imported.graph):
         for key in node.attr:
@@ -68,8 +71,23 @@ def _log(imported: ImportedGraph) -> dict[str, Any]:
         "assets": imported.assets,
         "files": {name: LoggedTensor(digest_of([content])) for name, content in imported.files.items()},
         "keys": imported.keys,
+        "variables": {handle: _log_variable(each) for handle, each in imported.variables.items()},
     }
     return {name: value for name, value in logged.items() if value}
+
+
+def _log_variable(variable: ImportedVariable) -> dict[str, Any]:
+    """Return an imported variable's form in the log, which names its value by the part that holds it."""
+    return {
+        "name": variable.name,
+        "trainable": variable.trainable,
+        "value": LoggedTensor(digest_of([_as_part(variable)])),
+    }
+
+
+def _as_part(variable: ImportedVariable) -> bytes:
+    """Return a variable's value as the part in which a checkpoint keeps it."""
+    return layout.tensor_part(*elements.encode(variable.value, dtype_from_numpy(variable.value.dtype)))
 
 
 def _read(script: Script, logged: dict[str, Any]) -> ImportedGraph:
@@ -83,11 +101,15 @@ def _read(script: Script, logged: dict[str, Any]) -> ImportedGraph:
         files = {name: _read_file(script, value) for name, value in logged.get("files", {}).items()}
         assets = _texts(logged.get("assets", {}))
         files = {name: files[name] for name in assets.values()}
+        variables = {
+            handle: ImportedVariable(str(each["name"]), read_value(script, each["value"]), bool(each["trainable"]))
+            for handle, each in logged.get("variables", {}).items()
+        }
     except LookupError as error:
         raise ValueError(f"this is not a source as the log gives it: {error} is missing") from None
     initializers = list(map(str, logged.get("initializers", [])))
     keys = _texts(logged.get("keys", {}))
-    return ImportedGraph(graph, initializers, assets, files, keys)
+    return ImportedGraph(graph, initializers, assets, files, keys, variables)
 
 
 def _read_file(script: Script, value: dict[str, Any]) -> bytes:

@@ -63,7 +63,7 @@ def splice(
     for endpoint in results.values():
         check_can_be_served(context, endpoint.name, endpoint.dtype)
     connections = Connections(
-        graph, imported_state, prefix, signature, host_replacements, imported_replacements, results
+        graph, imported_state, prefix, signature, host_replacements, imported_replacements, results, source.keys
     )
     review_open_sizes(context, connections)
 

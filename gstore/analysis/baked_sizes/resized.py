@@ -1,0 +1,200 @@
+"""Finding the constants that hold a size which resized weights have changed, by the shapes before and after."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from gstore.analysis.baked_sizes.constants import DIVISIONS, FOLDED_SHAPE, SIZES_INPUT, small_values
+from gstore.analysis.baked_sizes.reshapes import changed_axes
+from gstore.analysis.shapes.kinds import ShapeInfos
+from gstore.analysis.shapes.plan import Plan
+from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, ShapeInfo, Size, product
+from gstore.core.traversal import reachable
+
+_GATHERS = frozenset({"Gather", "GatherV2", "ResourceGather"})
+_ON_THE_WAY_TO_IDS = frozenset(
+    {"AddV2", "Cast", "ClipByValue", "FloorMod", "Identity", "Less", "Maximum", "Minimum", "Select", "SelectV2"}
+)
+_HOLDS_SIZES = SIZES_INPUT | {"StridedSlice": 2, "SplitV": 1}
+
+
+class HeldSize(NamedTuple):
+    """An element of a constant that holds a size which has changed. `new` is None unless the shapes prove its value."""
+
+    constant: int  # its position
+    element: int
+    new: int | None
+
+
+class ResizedBody:
+    """One body, with the outputs of its nodes before and after weights were resized. Nodes are given by position."""
+
+    def __init__(self, plan: Plan, before: Mapping[int, ShapeInfos], after: Mapping[int, ShapeInfos]) -> None:
+        self._plan = plan
+        self._before = before
+        self._after = after
+
+    def held_sizes(self) -> Iterator[HeldSize]:
+        """Yield the elements of constants that hold a changed size."""
+        for node in self._before.keys() & self._after.keys():
+            op = self._plan.kinds[node].op
+            if op == "Reshape":
+                yield from self._in_reshape(node)
+            elif op in _GATHERS:
+                yield from self._in_bounds_of_ids(node)
+            elif op == "Const":
+                yield from self._in_folded_shape(node)
+            elif op in _HOLDS_SIZES:
+                yield from self._in_sizes(node, _HOLDS_SIZES[op])
+            elif op in DIVISIONS or op == "Mul":
+                yield from self._in_count_of_terms(node)
+
+    def _sources(self, node: int) -> Sequence[int]:
+        """Return the positions of a node's regular inputs."""
+        return self._plan.sources[self._plan.starts[node] : self._plan.starts[node + 1]]
+
+    def _input(self, outputs: Mapping[int, ShapeInfos], node: int, slot: int) -> ShapeInfo:
+        """Return what one side knows of an input of a node."""
+        edge = self._plan.starts[node] + slot
+        if edge >= self._plan.starts[node + 1]:
+            return UNKNOWN
+        return dict(enumerate(outputs.get(self._plan.sources[edge], ()))).get(self._plan.ports[edge], UNKNOWN)
+
+    def _data(self, node: int) -> tuple[Dims, Dims]:
+        """Return the old and the new shape of a node's first input, or of the variable behind it."""
+        infos = [self._input(side, node, 0) for side in (self._before, self._after)]
+        old, new = (info.dims if info.element is None else info.element for info in infos)
+        return old, new
+
+    def _changes(self, node: int) -> dict[int, tuple[int, int]]:
+        """Return the old and the new size of each axis of a node's first input that has changed."""
+        old, new = self._data(node)
+        pairs = {axis: (old[axis], new[axis]) for axis in changed_axes(old, new) or () if old and new}
+        return {axis: (was, now) for axis, (was, now) in pairs.items() if was and now is not None}
+
+    def _old_values(self, constant: int) -> tuple[int | None, ...]:
+        """Return the elements that a small integer tensor had."""
+        return next(iter(self._before.get(constant, ())), UNKNOWN).values or ()
+
+    def _elements(self, node: int) -> list[tuple[int, int] | None]:
+        """Return the constant and the index that each element of a vector of sizes comes from, where there is one."""
+        op = self._plan.kinds[node].op
+        if op == "Const":
+            return [(node, index) for index in range(len(self._old_values(node)))]
+        if op in ("Pack", "ConcatV2", "Identity", "Cast"):
+            parts = self._sources(node)[:-1] if op == "ConcatV2" else self._sources(node)
+            return [element for part in parts for element in self._elements(part)]
+        return [None] * (next(iter(self._before.get(node, ())), UNKNOWN).elements or 0)
+
+    def _in_reshape(self, node: int) -> Iterator[HeldSize]:
+        """Yield the elements of a Reshape's target that take in a changed axis."""
+        changes = self._changes(node)
+        target = self._input(self._before, node, 1).values
+        if not changes or target is None:
+            return
+        old, _ = self._data(node)
+        sizes = list(target)
+        unsure = set()
+        for axis, (was, now) in changes.items():
+            places = _places_of(old or (), axis, target)
+            if len(places) == 1 and (size := sizes[places[0]]) and size % was == 0:
+                sizes[places[0]] = size // was * now
+            else:
+                unsure.update(places)
+        for place, element in enumerate(self._elements(self._sources(node)[1])[: len(sizes)]):
+            if element and (place in unsure or sizes[place] != target[place]):
+                yield HeldSize(*element, None if place in unsure else sizes[place])
+
+    def _in_bounds_of_ids(self, gather: int) -> Iterator[HeldSize]:
+        """Yield the constants by which ids are wrapped or clipped to a table whose rows have changed."""
+        if 0 not in self._changes(gather):
+            return
+        was, now = self._changes(gather)[0]
+
+        def earlier(node: int) -> Sequence[int]:
+            """Return the inputs of a node that only adjusts ids."""
+            return self._sources(node) if self._plan.kinds[node].op in _ON_THE_WAY_TO_IDS else ()
+
+        for node in reachable(self._sources(gather)[1:2], earlier):
+            op = self._plan.kinds[node].op
+            wraps_negative_ids = op == "AddV2" and self._is_chosen(node)
+            for element in filter(None, (each for source in earlier(node)[1:] for each in self._elements(source))):
+                value = self._old_values(element[0])[element[1]]
+                if value == was - 1 and op in ("Minimum", "ClipByValue"):
+                    yield HeldSize(*element, now - 1)
+                elif value == was and op in ("AddV2", "FloorMod", "Less"):
+                    yield HeldSize(*element, now if wraps_negative_ids else None)
+
+    def _is_chosen(self, node: int) -> bool:
+        """Return whether only Selects read a node."""
+        edges = self._plan.columns.edges
+        return all(self._plan.kinds[reader].op.startswith("Select") for reader in edges.dst[edges.src == node])
+
+    @cached_property
+    def _new_shapes(self) -> dict[Dims, set[Dims]]:
+        """The shapes that the tensors of each old shape have now."""
+        found: dict[Dims, set[Dims]] = {}
+        for node in self._before.keys() & self._after.keys():
+            for old, new in zip(self._before[node], self._after[node], strict=False):
+                for was, now in ((old.dims, new.dims), (old.element, new.element)):
+                    if was and now and None not in now:
+                        found.setdefault(was, set()).add(now)
+        return found
+
+    def _in_folded_shape(self, constant: int) -> Iterator[HeldSize]:
+        """Yield the elements of a constant that was the shape of a tensor which has changed."""
+        old = self._old_values(constant)
+        if not old or not FOLDED_SHAPE.fullmatch(self._plan.columns.names[constant]):
+            return
+        for axis, was in enumerate(old):
+            sizes = {dims[axis] for dims in self._new_shapes.get(old, ()) if dims and len(dims) == len(old)}
+            if sizes - {was}:
+                yield HeldSize(constant, axis, sizes.pop() if len(sizes) == 1 else None)
+
+    def _in_sizes(self, node: int, slot: int) -> Iterator[HeldSize]:
+        """Yield the sizes that a node such as a Slice is given, if they equal those that its input has lost."""
+        lost = {was for was, _ in self._changes(node).values() if was > 1}
+        sources = self._sources(node)[slot : slot + 1] if lost else ()
+        for element in filter(None, (each for source in sources for each in self._elements(source))):
+            if self._old_values(element[0])[element[1]] in lost:
+                yield HeldSize(*element, None)
+
+    def _in_count_of_terms(self, node: int) -> Iterator[HeldSize]:
+        """Yield the constant that turns a sum over a changed axis into a mean."""
+        sources = self._sources(node)
+        sums = [source for source in sources if self._plan.kinds[source].op == "Sum"]
+        counts = [was for each in sums for was, _ in self._changes(each).values() if was > 1]
+        for source in sources if counts else ():
+            values = (
+                small_values(self._plan.columns.row(source)).tolist() if self._plan.kinds[source].op == "Const" else []
+            )
+            factors = [factor for count in counts for factor in (count, 1 / count)]
+            if len(values) == 1 and any(math.isclose(values[0], factor, rel_tol=1e-6) for factor in factors):
+                yield HeldSize(source, 0, None)
+
+
+def _places_of(old: tuple[Size, ...], axis: int, target: tuple[int | None, ...]) -> list[int]:
+    """Return the places in a Reshape's target that share an axis of its input, unless an open one takes it all.
+
+    >>> _places_of((None, 1, 1, 10), 3, (-1, 10)), _places_of((None, 8), 1, (None, 2, 4))
+    ([1], [2, 1])
+    >>> _places_of((9, 8), 0, (-1, 8))
+    []
+    """
+    size, after = old[axis], product(old[axis + 1 :])
+    assert size
+    if not after:
+        return [place for place, each in enumerate(target) if each and each > 0 and each % size == 0]
+    places: list[int] = []
+    covered = 1
+    for place in reversed(range(len(target))):
+        each = target[place]
+        if each is None or each < 0:
+            return [*places, place] if places else []
+        covered *= each
+        if covered > after or (size == 1 and each == 1 and covered == after):
+            places.append(place)
+        if places and covered >= after * size:
+            break
+    return places

@@ -1,0 +1,2 @@
+# These modules are imported when they are first used as attributes of the package.
+from . import following as following

@@ -157,6 +157,13 @@ OF_MODELS: dict[str, Arguments] = {
     "set_rules": lambda e: (e.one_of([*RULES, gstore.Rules(deny_ops=["*"])]),),
     "set_shape": lambda e: (e.seldom([e.target()], e.placeholder()), e.one_of(SHAPES)),
     "set_variable": lambda e: (e.pick([*e.view.variables, "absent"]), e.one_of([[1, 2, 3], [1, 2], 1.5, "text"])),
+    "slice_variable": lambda e: (
+        e.pick([*e.view.variables, "absent"]),
+        e.one_of([[0], [1, 0], [5], []]),
+        e.one_of([0, -1, 2]),
+    ),
+    "extend_variable": lambda e: (e.pick([*e.view.variables, "absent"]), e.one_of([[1.0], [[1, 2, 3]], "text"])),
+    "quantize": lambda e: (e.one_of(["int8", "float16", "int4"]), e.one_of([0, 1024, -1])),
     "rename_input": lambda e: (e.input_key(), e.other_key(), e.signature_key()),
     "rename_output": lambda e: (e.output_key(), e.other_key(), e.signature_key()),
     "add_output": lambda e: (e.other_key(), e.seldom(["absent"], e.pick(e.flat)), e.signature_key()),

@@ -303,6 +303,34 @@ class Edits:
         value = np.random.default_rng(self.chance.randrange(100)).normal(size=variable.shape.dims)
         return Edit([("set_variable", variable.name, value.round(1).tolist())], nothing)
 
+    def weight(self) -> str:
+        """Return the name of a variable, or of a constant that was one."""
+        return self.pick(self.view.variables or [name for name in ("kernel", "bias", "head") if name in self.view])
+
+    def grow_and_cut(self) -> Edit:
+        """Grow a vector, and cut it back."""
+        name = self.pick([name for name in ("bias", "shift") if name in self.view.variables])
+        return Edit([("extend_variable", name, [7.0]), ("slice_variable", name, [0, 1, 2])], nothing)
+
+    def slice_variable(self) -> Edit:
+        """Reorder or cut a weight's last axis."""
+        indices = self.chance.sample(range(3), self.chance.choice([3, 3, 2, 1]))
+        return Edit([("slice_variable", self.weight(), indices)], nothing, is_careless=len(indices) < 3)
+
+    def quantize(self) -> Edit:
+        """Freeze the signature, and quantize it."""
+        return Edit([("freeze", self.key), ("quantize", self.chance.choice(["float16", "int8"]), 0)], nothing)
+
+    def splice_itself(self) -> Edit:
+        """Join the model to a copy of itself, with its variables."""
+        old = Output(self.key, self.pick(self.signature.outputs))
+        new, prefix = Output(self.key, self.new_key()), f"twin{self.chance.randrange(99)}"
+        connect = {f"{prefix}/{node_name(info)}": key for key, info in self.signature.inputs.items()}
+        outputs = {new.key: f"{prefix}/{self.signature.outputs[old.key].name}"}
+        return Edit(
+            [("splice", self.view, prefix, connect, self.key, outputs)], lambda before: before | {new: before[old]}
+        )
+
     def placeholder(self) -> str:
         """Return the name of the node behind one of the signature's inputs."""
         return node_name(self.signature.inputs[self.pick(self.signature.inputs)])
@@ -355,8 +383,12 @@ class Edits:
         """Add a signature that serves one of this signature's outputs."""
         old = Output(self.key, self.pick(self.signature.outputs))
         new = Output(self.new_key(), "copy")
-        inputs = {key: info.name for key, info in sorted(self.signature.inputs.items())}
-        call = "add_signature", new.signature, inputs, {new.key: self.signature.outputs[old.key].name}
+        is_version_2 = any(".ATTRIBUTES" in each.key for each in self.view.variables.values())
+        named = self.view.flatten().signature_defs.get(self.key) if is_version_2 else self.signature
+        if named is None:
+            raise NoCandidateError
+        inputs = {key: info.name for key, info in sorted(named.inputs.items())}
+        call = "add_signature", new.signature, inputs, {new.key: named.outputs[old.key].name}
         return Edit([call], lambda before: before | {new: before[old]})
 
     def inline(self) -> Edit:
@@ -412,6 +444,8 @@ OF_NODES = [
     Edits.replace_device,
     Edits.set_rules,
     Edits.set_variable,
+    Edits.grow_and_cut,
+    Edits.slice_variable,
 ]
 OF_SIGNATURES = [
     Edits.set_shape,
@@ -424,6 +458,7 @@ OF_SIGNATURES = [
     Edits.add_signature,
     Edits.splice_in_front,
     Edits.splice_behind,
+    Edits.splice_itself,
 ]
 OF_MODELS = [
     Edits.prune,
@@ -433,6 +468,7 @@ OF_MODELS = [
     Edits.fold_batch_norms,
     Edits.inline,
     Edits.freeze,
+    Edits.quantize,
 ]
 
 

@@ -45,6 +45,8 @@ gstore signature net add-output hidden {flat_node}
 gstore inline net
 gstore freeze net -s serving_default
 gstore fold frozen
+gstore resize net --var {variable}={values}
+gstore quantize frozen int8 --min-size 0
 gstore splice net {head} head -c head/x={output_key} -o negated=head/y
 gstore log net
 gstore log frozen {node}
@@ -197,6 +199,7 @@ m.rewrite(f"{op}(x)", "Elu(Neg(x))")
 m.rewrite(f"{op}(x)", lambda m, match: m.build("elu", "Elu", match["x"]))
 m.fold_constants()
 m.fold_batch_norms()
+m.quantize("int8", min_size=0)
 m.set_shape(input, [8, *view[input].output_shapes[0].dims[1:]])
 m.add_signature("hidden", {"x": input}, {"y": node}); m.remove_signature("serving_default")
 m.sort()
@@ -212,6 +215,7 @@ gstore set net --var {variable}={values}
 [each.statistics() for each in model.variables.values()]
 model.variables[variable].histogram()
 model.variables.export("out.npz")
+with net.mutate() as m: m.extend_variable(variable, v := np.load(values)); m.slice_variable(variable, range(len(v)), 0)
 with net.mutate() as m: m.set_variable(variable, np.load(values))
 with net.mutate() as m: [m.set_variable(name, each.numpy()) for name, each in old.view().variables.items()]
 """

@@ -176,10 +176,26 @@ def fold(m, night, layer, other):
     m.fold_constants()
 
 
+def reorder_units(m, night, layer, other):
+    for part in ("kernel", "bias"):
+        m.slice_variable(f"{night.export.scopes[layer]}/{part}", range(WIDTH)[::-1])
+
+
+def replace_a_unit(m, night, layer, other):
+    for part, added in (("kernel", np.ones((WIDTH, 1), np.float32)), ("bias", [0.5])):
+        m.extend_variable(f"{night.export.scopes[layer]}/{part}", added, axis=-1)
+        m.slice_variable(f"{night.export.scopes[layer]}/{part}", range(1, WIDTH + 1))
+
+
+def quantize(m, night, layer, other):
+    m.quantize("int8", min_size=0)
+
+
 STEPS = [
     *(set_activation, transpose, round_weights, tie_weights, clear_bias, replace_weights, insert_a_scale),
     *(insert_a_limit, drop_activation, rename_and_edit, expose, rewrite_by_text, rewrite_by_function),
     *(rewrite_constants, rename_keys, splice_an_input, freeze, freeze, fold),
+    *(reorder_units, replace_a_unit, quantize),
 ]
 
 

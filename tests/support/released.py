@@ -198,6 +198,25 @@ def folding(m):
     m.prune([], idle_controls=True)
 
 
+def resizing(m):
+    """Cut, grow and replace variables."""
+    m.slice_variable("head/kernel", [2, 0, 1, 1])
+    m.extend_variable("head/bias", [0.5])
+    m.set_variable("embed/bias", np.zeros(6, np.float32), resize=True)
+
+
+def quantizing(m):
+    """Freeze and quantize."""
+    m.freeze("serving_default")
+    m.quantize("int8", min_size=0)
+
+
+def joining(m):
+    """Splice a model with variables, and add a signature of the flat view."""
+    m.splice(KERAS, "twin", connect={"twin/image": "image"}, outputs={"again": "twin/output_0"})
+    m.add_signature("embed", {"image": "image"}, {"embedding": "flowers/embed/Tanh"})
+
+
 def ruling(m):
     """Set rules."""
     m.set_rules(gstore.Rules(deny_ops=["*PyFunc*"], deny=["Neg(Neg(_))"]))
@@ -231,7 +250,7 @@ EXAMPLES = {
         "saved": [renaming, rewiring, shaping, moving],
         "fork": [bypassing, extracting, pruning, sorting, rewriting, ruling],
         "functions": [inside_a_function],
-        "keras": [freezing, setting_variables, changing_signatures, folding],
+        "keras": [freezing, setting_variables, changing_signatures, folding, resizing, quantizing, joining],
     }.items()
     for edit in edits
 }

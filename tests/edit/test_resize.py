@@ -5,6 +5,8 @@ import pytest
 from graphs import EXAMPLE, commit, refused
 from loaders import IMAGES, MONDAY, TUESDAY, assert_same, run_folder, run_graph
 
+import gstore
+
 HEAD = ("head/kernel", "head/bias")
 X = {"x": np.random.default_rng(0).random((2, 3), np.float32)}
 
@@ -201,3 +203,23 @@ def test_weights_come_from_an_npz_file_or_a_bare_checkpoint(run):
     assert len(run(f"diff npz@1 {prefix} --json")["variables"]) == 2
     run(f"load {EXAMPLE} --as other")
     assert "no tensor under any key of the model" in run(f"set other --var {prefix}", 1)
+
+
+def test_an_optimizers_slots_are_resized_too_and_a_prune_drops_them(tf, memory, tmp_path):
+    folder = saved(tf, tmp_path / "m", lambda module, x: x @ module.w, w=noise(3, 4), moment=noise(3, 4) + 1)
+    model = gstore.proto.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+    objects = model.meta_graphs[0].object_graph_def.nodes
+    ids = {link.local_name: link.node_id for link in objects[0].children}
+    objects[0].children.add(node_id=len(objects), local_name="optimizer")
+    slot = {"original_variable_node_id": ids["w"], "slot_name": "m", "slot_variable_node_id": ids["moment"]}
+    objects.add(user_object={"identifier": "optimizer", "version": {"producer": 2}}, slot_variables=[slot])
+    (folder / "saved_model.pb").write_bytes(model.SerializeToString())
+    with pytest.raises(AttributeError, match="add_slot"):
+        tf.saved_model.load(str(folder))
+
+    graph = memory.load("net", folder)
+    commit(graph, ("slice_variable", "w", [1]))
+    assert np.array_equal(graph.view().variables["moment"], noise(3, 4)[:, 1:2] + 1)
+    commit(graph, ("prune", []))
+    assert list(graph.view().variables) == ["w"] and graph.view().check() == []
+    assert_same(run_graph(graph, X), {"y": X["x"] @ noise(3, 4)[:, 1:2]})

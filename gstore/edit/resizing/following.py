@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 
 from gstore.analysis.baked_sizes.constants import small_values
 from gstore.analysis.baked_sizes.resized import HeldSize, ResizedBody
@@ -16,7 +15,6 @@ from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.inferring import Inferred, common_outputs, infer_all
 from gstore.edit.workspace import Workspace
 
-_SUBJECT = "resizing"
 _CHANGE_THEM = Advice("give those constants new values in the same commit")
 _ONLY_SIGNATURES = Advice("freeze the model first", "run `gstore freeze` first")
 
@@ -33,6 +31,7 @@ class ShapesBefore:
         self._outputs = {body: _outputs_by_id(passes) for body, passes in _passes(inferred).items()}
         self._mismatches = _mismatches(inferred)
         self._followed: set[tuple[str, int]] = set()  # the constants that were given new values, by body and id
+        self._faults: list[Fault] = []  # those of the last attempt, which the next replaces
 
     def _infer(self) -> Inferred:
         """Infer every body as it is now."""
@@ -48,8 +47,8 @@ class ShapesBefore:
         mismatches = _mismatches(inferred) - self._mismatches
         faults = [*_unsure_faults(held), *_uncalled_faults(inferred, mismatches)]
         warnings = self._workspace.warnings
-        warnings[:] = [fault for fault in warnings if fault.subject != f"{_SUBJECT} {id(self)}"]
-        warnings += [replace(fault, subject=f"{_SUBJECT} {id(self)}") for fault in faults]
+        warnings[:] = [fault for fault in warnings if fault not in self._faults] + faults
+        self._faults = faults
         return not mismatches
 
     def _held_sizes(self, body: str, passes: list[Pass]) -> dict[NodeRow, dict[int, int | None]]:

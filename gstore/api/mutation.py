@@ -183,6 +183,11 @@ class Mutation:
         """
         self._do(primitives.apply)
 
+    def update_shapes(self) -> None:
+        """Apply what is staged, and show in `view` the shapes that the commit would write to nodes and signatures."""
+        self.apply()
+        self._context.refresh_types_and_annotations()
+
     def rename(self, old: NodeLike, new: str) -> None:
         """Rename a node. Its consumers and every other reference follow."""
         self._do(transforms.rename.rename, old=old, new=new)
@@ -369,8 +374,8 @@ class Mutation:
         """Copy in another graph, with `prefix/` before the names of its nodes.
 
         `source` is a file, a message or a view, and its variables come along. `connect` maps a placeholder on either
-        side to the tensor that replaces it. On this graph's side, the keys of `signature` may be used as names. `outputs`
-        gives that signature more outputs.
+        side to the tensor that replaces it. On this graph's side, the keys of `signature` may be used as names.
+        `outputs` gives that signature more outputs.
         """
         given = BodyRef(state_of(source), body_of(source)) if isinstance(source, View) else source
         self._do(

@@ -71,7 +71,7 @@ def commit(
     with graph.mutate(message or title, base=base, dry_run=dry_run, **options) as mutation:
         result = make_edits(mutation.function(function))
         if dry_run:
-            mutation.apply()
+            mutation.update_shapes()
             preview = graph.diff(None, mutation.view)
             preview_json = diffs.diff_json(preview) if as_json else None  # now, while the mutation can be read
     if as_json:

@@ -71,7 +71,8 @@ def read_arrays(texts: tuple[str, ...] | list[str]) -> dict[str, Any]:
 
 def is_file_of_weights(text: str) -> bool:
     """Return whether an argument of --var names a file with many variables, and is no NAME=FILE pair."""
-    return "=" not in text or os.path.lexists(text) or formats.checkpoints.is_checkpoint(text)
+    looks_like_path = "=" not in text and any(mark in text for mark in "./")
+    return looks_like_path or os.path.lexists(text) or formats.checkpoints.is_checkpoint(text)
 
 
 def set_variables_from(mutation: gstore.Mutation, file: str) -> None:

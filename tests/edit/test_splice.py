@@ -102,9 +102,9 @@ def test_a_signature_needs_the_values_of_variables(quick):
         commit(quick(node("w VariableV2", dtype=FLOAT)), ("add_signature", "s", {}, {"w": "w"}))
 
 
-def test_a_tensorflow_2_model_takes_a_signature_once_it_is_frozen(tf, memory):
+def test_a_tensorflow_2_model_takes_a_signature_after_it_is_frozen(tf, memory):
     graph = memory.load("g", MONDAY)
-    with refused("ill_formed", "freeze"):
+    with refused("no_node", "flatten"):
         commit(graph, ("add_signature", "more", {"x": "serve_image"}, {"y": "StatefulPartitionedCall"}))
     commit(graph, ("freeze",), ("add_signature", "more", {"x": "image"}, {"y": "output_0"}))
     assert_same(run_graph(graph, {"x": IMAGES["image"]}, "more"), {"y": run_folder(MONDAY, IMAGES)["output_0"]})
@@ -208,7 +208,8 @@ def test_functions_of_one_name_keep_their_own_bodies(memory):
     other.library.function[0].node_def[0].op = "Relu6"
     commit(graph, ("splice", other, "p"))
     view = graph.view()
-    assert [view.functions[view[call].op]["relu"].op for call in ("call", "p/call")] == ["Relu", "Relu6"]
+    own, imported = (view.functions[view[call].op] for call in ("call", "p/call"))
+    assert (own["relu"].op, imported["p/relu"].op) == ("Relu", "Relu6")
 
 
 def test_a_function_can_be_the_source(quick, memory):
@@ -329,7 +330,6 @@ NAMED_ALIKE = graph_def(*floats("image Placeholder", "y Neg image"))
 @pytest.mark.parametrize(
     ("arguments", "kind", "words"),
     [
-        ((MONDAY, "p"), "ill_formed", "freeze it first"),
         (("absent.pb", "p"), "no_file", "absent.pb"),
         ((7, "p"), "not_a_graph", "expected a path"),
         ((NEGATE, ""), "ill_formed", "starts with"),
@@ -354,6 +354,13 @@ def test_a_bad_splice_is_refused_and_leaves_no_trace(memory, before, arguments, 
     with graph.mutate() as m, refused(kind, words):
         m.splice(*arguments)
     assert m.revision is None
+
+
+def test_a_frozen_model_takes_no_variables(memory):
+    graph = memory.load("g", MONDAY)
+    commit(graph, ("freeze",))
+    with refused("ill_formed", "freeze it first"):
+        commit(graph, ("splice", MONDAY, "p"))
 
 
 def test_a_splice_that_only_one_loader_would_see_is_refused(memory):

@@ -186,6 +186,7 @@ added = m.build("added", "Neg", node); added.name, added.output_types, added.out
 [m.add_control(each, input) for each in view.find(op=op)]
 m.add_control(node, input); m.apply(); m.remove_control(node, input)
 m.remove_fanin(node, 0); m.reset()
+m.build("added", "Neg", node); m.update_shapes()
 m.set_fanin(node, 0, m.build("added", "Neg", source))
 m.build("added", "Neg", node); m.apply(); m.set_name("added", "renamed"); m.apply(); m.remove_node("renamed")
 m.build("added", "Neg", node); m.remove("added")

@@ -80,6 +80,6 @@ def test_the_forms_that_only_people_write_still_run(released):
 def test_every_method_of_a_mutation_is_a_verb_of_scripts_and_has_an_example(released):
     methods = {name for name, _ in inspect.getmembers(gstore.Mutation, inspect.isfunction) if name[0] != "_"}
     edits = [edit for example in EXAMPLES.values() for edit in example.commit(released).revision().edits]
-    never_logged = {"function", "run", "reset"}
+    never_logged = {"function", "run", "reset", "update_shapes"}
     assert methods - never_logged - {edit["do"] for edit in edits} == set(), "add an example to support/released.py"
     assert gstore.read_edits(json.dumps(edits).encode()) == edits, "add the verb to gstore/edit/all_verbs.py"

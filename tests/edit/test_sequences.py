@@ -25,7 +25,7 @@ def test_each_step_is_rightly_refused_or_runs_alike_in_all_loaders(tmp_path, see
 def test_the_sequences_call_every_verb():
     verbs = {name for name, member in vars(gstore.Mutation).items() if callable(member) and not name.startswith("_")}
     without_arguments_to_get_wrong = {"apply", "reset"}  # `Edits.reset` calls both
-    assert verbs - {"function"} == VERBS.keys() | without_arguments_to_get_wrong
+    assert verbs - {"function", "update_shapes"} == VERBS.keys() | without_arguments_to_get_wrong
 
 
 @pytest.mark.parametrize("kind", fuzz.PATTERN_KINDS)

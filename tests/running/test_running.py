@@ -120,6 +120,7 @@ def test_each_kind_of_output_is_compared_in_its_own_way(tmp_path):
         same = {"nans": x * np.nan, "close": x + 1.00001, "random": tf.random.uniform([9])}
         return same | {"nan": x * np.nan, "count": tf.constant([100_001]), "text": tf.constant(["b"]), "shape": x[0]}
 
+    tf.random.set_seed(None)  # a seed left by another test would give both models the same random numbers
     models = [saved(tmp_path / each.__name__, each, {"x": ([None, 2], tf.float32)}) for each in (first, second)]
     found = gstore.compare(*models)
     assert [key for key, each in found.outputs.items() if each.agrees] == ["close", "nans"]

@@ -31,7 +31,7 @@ def splice(
     signature: str | None,
     **options: Any,
 ) -> None:
-    """Copy in a graph that has no variables, under PREFIX, and connect it.
+    """Copy in a graph and its variables, under PREFIX, and connect it.
 
     Write its names with the prefix. The names of GRAPH may be its signature's keys.
 

@@ -199,6 +199,16 @@ def value_bytes(value: Stored, read_blob: ReadBlob) -> bytes:
     return read_blob(value.digest) if isinstance(value, Large) else value
 
 
+def read(value: Stored, read_blob: ReadBlob) -> proto.AttrValue:
+    """Return a stored value as a whole AttrValue, reading its blob if it has one."""
+    return proto.AttrValue.FromString(value_bytes(value, read_blob))
+
+
+def const_tensor(row: NodeRow, read_blob: ReadBlob) -> proto.TensorProto:
+    """Return a Const's tensor, with its values. It is empty if the node has none."""
+    return read(values_of(row.attrs).get("value", b""), read_blob).tensor
+
+
 def peek(value: Stored | None) -> proto.AttrValue:
     """Return as much of a value as is known without reading a blob. An absent value gives an empty message."""
     if isinstance(value, Large):

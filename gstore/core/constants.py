@@ -98,7 +98,7 @@ class ValueMatcher:
         wanted = self._by_type[stub.dtype]
         if wanted is None or tensor.shape_from_proto(wanted.tensor_shape) != tensor.shape_from_proto(stub.tensor_shape):
             return False
-        held = proto.AttrValue.FromString(attr_sets.value_bytes(value, self._read_blob)).tensor
+        held = attr_sets.read(value, self._read_blob).tensor
         try:
             return not tensor.count_differences(tensor.to_array(held), tensor.to_array(wanted))
         except Error:

@@ -30,18 +30,12 @@ def default_constants(state: State, placeholders: Collection[str]) -> set[str]:
     return {row.name for row in defaults if row and len(list(body.fanouts([row.name], control=False))) == 1}
 
 
-def _value(state: State, row: NodeRow) -> proto.TensorProto:
-    """Return a Const's tensor, with its values. It is empty if the node has none."""
-    stored = attr_sets.values_of(row.attrs).get("value", b"")
-    return proto.AttrValue.FromString(attr_sets.value_bytes(stored, state.reader.blob)).tensor
-
-
 def retype_default(builder: DeltaBuilder, state: State, placeholder: NodeRow, old: DType, new: DType) -> None:
     """Give an optional input's default its new numeric type, unless it would lose digits or other nodes read it."""
     default = default_constant(state, placeholder)
     if default is None or not default_constants(state, [placeholder.name]):
         return
-    value = _value(state, default)
+    value = attr_sets.const_tensor(default, state.reader.blob)
     if value.dtype != old:
         return
     numbers = tensor.to_array(value)
@@ -71,7 +65,7 @@ def update_signature_defaults(workspace: Workspace) -> None:
             if default is None and placeholder.id in touched:
                 del signature.defaults[name]
             elif default is not None and not touched.isdisjoint([placeholder.id, default.id]):
-                signature.defaults[name].CopyFrom(_value(state, default))
+                signature.defaults[name].CopyFrom(attr_sets.const_tensor(default, state.reader.blob))
         if signature != state.signatures[key]:
             builder.write(state.signatures.with_signature(key, signature))
     if builder:

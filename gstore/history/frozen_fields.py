@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore import proto
 from gstore.analysis.flat.state import flattened
 from gstore.core import attr_sets, tensor
 from gstore.core.errors import FormatError, InvalidGraphError, NotFoundError
@@ -59,7 +58,7 @@ def _holds_value(after: State, constant: NodeRow, before: State, variable: Model
     if stored is None or key is None or key not in before.checkpoint:
         return False
     try:
-        held = tensor.to_array(proto.AttrValue.FromString(attr_sets.value_bytes(stored, after.reader.blob)).tensor)
+        held = tensor.to_array(attr_sets.read(stored, after.reader.blob).tensor)
         saved = before.checkpoint.read(key)
     except (FormatError, NotFoundError):  # damaged, or expired
         return False

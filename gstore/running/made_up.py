@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gstore import proto
 from gstore.analysis.checks.servable import initializers_of
 from gstore.analysis.flat.layers import infer_flat_shapes
 from gstore.analysis.flat.state import FlatState
@@ -128,7 +127,7 @@ def _vocabulary(state: State) -> Iterator[bytes]:
             value = attr_sets.values_of(row.attrs).get("value", b"")
             stub = attr_sets.peek(value).tensor
             if stub.dtype == DType.STRING and stub.tensor_shape.dim:
-                held = proto.AttrValue.FromString(attr_sets.value_bytes(value, setup.reader.blob)).tensor
+                held = attr_sets.read(value, setup.reader.blob).tensor
                 yield from tensor.leading_values(held, _MOST_WORDS).flat
 
 

@@ -115,8 +115,7 @@ def _handles_and_initial_values(columns: Columns, variable: ModelVariable) -> tu
 
 def _resized_initial_value(state: State, row: NodeRow, old: Shape, value: Array) -> proto.AttrValue | None:
     """Return the new value of a constant that is a variable's initial value or its shape, or else None."""
-    stored = attr_sets.values_of(row.attrs).get("value", b"")
-    held = proto.AttrValue.FromString(attr_sets.value_bytes(stored, state.reader.blob)).tensor
+    held = attr_sets.const_tensor(row, state.reader.blob)
     shape = tensor.shape_from_proto(held.tensor_shape)
     is_integer = held.dtype in (DType.INT32, DType.INT64)
     if is_integer and shape.dims == (value.ndim,) and tuple(tensor.to_array(held)) == old.dims:

@@ -110,7 +110,7 @@ def _weights(body: EditContext, min_size: int) -> Iterator[tuple[NodeRow, NDArra
         stub = attr_sets.peek(stored).tensor
         sizes = [dim.size for dim in stub.tensor_shape.dim]
         if stub.dtype in (DType.FLOAT, DType.DOUBLE) and len(sizes) > 1 and np.prod(sizes) >= max(min_size, 1):
-            held = proto.AttrValue.FromString(attr_sets.value_bytes(stored, body.state.reader.blob)).tensor
+            held = attr_sets.read(stored, body.state.reader.blob).tensor
             if held.tensor_content or len(held.float_val) + len(held.double_val) > 1:
                 yield row, tensor.to_array(held)
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from gstore import proto
 from gstore.core import attr_sets, tensor
 from gstore.core.rows import NodeRow
 from gstore.core.values import DType, Shape
@@ -50,8 +49,7 @@ class _Weight:
         row = None if state.variables.find(name) else context.body.node(name)
         self._constant: NodeRow | None = row if row and row.op == "Const" else None
         if self._constant:
-            stored = attr_sets.values_of(self._constant.attrs).get("value", b"")
-            held = proto.AttrValue.FromString(attr_sets.value_bytes(stored, state.reader.blob)).tensor
+            held = attr_sets.const_tensor(self._constant, state.reader.blob)
             self.values = tensor.to_array(held)
             self.variable = ModelVariable(name, (), DType(held.dtype), Shape(self.values.shape), None, ())
         else:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from gstore import proto
 from gstore.core import attr_sets, inputs, limits, tensor
 from gstore.core.errors import Error
 from gstore.core.reader import BodyReader, GraphReader
@@ -195,7 +194,7 @@ class _Constants:
         stored = attr_sets.values_of(attrs).get("value")
         if stored is None or attr_sets.peek(stored).tensor.dtype != DType.STRING:
             return []
-        value = proto.AttrValue.FromString(attr_sets.value_bytes(stored, self._read_blob))
+        value = attr_sets.read(stored, self._read_blob)
         try:
             return list(tensor.leading_values(value.tensor, limits.CHECKPOINT_ENTRIES))
         except Error as error:

@@ -199,8 +199,7 @@ def _as_scalar(saved: proto.TrackableObjectGraph) -> NDArray[np.object_]:
 
 def _objects_in(state: State, constant: NodeRow) -> proto.TrackableObjectGraph:
     """Return the record of objects that a constant holds, or an empty record if it holds something else."""
-    stored = attr_sets.values_of(constant.attrs).get("value", b"")
-    value = proto.AttrValue.FromString(attr_sets.value_bytes(stored, state.reader.blob)).tensor
+    value = attr_sets.const_tensor(constant, state.reader.blob)
     if value.dtype != DType.STRING or len(value.string_val) != 1:
         return proto.TrackableObjectGraph()
     try:

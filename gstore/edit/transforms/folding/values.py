@@ -224,7 +224,7 @@ class KnownValues:
         # A tensor that stores a single value may claim any shape. Listed integers take a byte or more each.
         if bounding_size(dim.size for dim in held.tensor_shape.dim) > _most_bytes(source_bytes):
             raise TooLarge
-        value = proto.AttrValue.FromString(attr_sets.value_bytes(stored, self._context.state.reader.blob))
+        value = attr_sets.read(stored, self._context.state.reader.blob)
         return KnownValue(tensor.to_array(value.tensor), dtype, (), source_bytes)
 
     def _measured(self, node: int, row: NodeRow, dtype: DType) -> KnownValue:

@@ -124,6 +124,6 @@ def _key(wiring: Wiring, restored: InlinedOutput) -> str | None:
     stored = attr_sets.values_of(constant.attrs).get("value")
     if constant.op != "Const" or stored is None:
         return None
-    value = proto.AttrValue.FromString(attr_sets.value_bytes(stored, wiring.blob))
+    value = attr_sets.read(stored, wiring.blob)
     keys = tensor.leading_values(value.tensor, restored.port + 1)
     return bytes(keys[restored.port]).decode(errors="replace")

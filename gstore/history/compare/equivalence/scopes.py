@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore import proto
 from gstore.analysis.reach import reached_mask
 from gstore.core import attr_sets, limits, tensor
 from gstore.core.arrays import Mask, records
@@ -85,7 +84,7 @@ class Scope:
         stored = attr_sets.values_of(self.columns.attrs[node]).get("value", b"")
         if self.columns.ops[node] != "Const" or attr_sets.peek(stored).tensor.dtype != DType.STRING:
             return []
-        value = proto.AttrValue.FromString(attr_sets.value_bytes(stored, self.state.reader.blob))
+        value = attr_sets.read(stored, self.state.reader.blob)
         try:
             return list(tensor.leading_values(value.tensor, limits.CHECKPOINT_ENTRIES))
         except Error:

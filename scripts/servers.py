@@ -1,13 +1,15 @@
-"""Throwaway PostgreSQL servers and poolers, on Unix sockets in temporary folders, for the tests and stress.py."""
+"""Throwaway servers in temporary folders, for the tests and stress.py: PostgreSQL, PgBouncer and S3."""
 
+import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -153,3 +155,81 @@ server_reset_query_always = 1
         )
         self._serve("pgbouncer", self.folder / "pgbouncer.ini")
         return self
+
+
+def _free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+class S3:
+    """SeaweedFS, as an S3 server on the loopback address with one empty bucket. `environment` leads clients to it."""
+
+    bucket = "models"
+    _KEY, _SECRET = "gstore", "the-secret-of-the-tests"
+
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="gstore-", dir="/tmp"))  # short, since it holds sockets
+        flags = [f"-{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+        self._ports = dict(zip(flags, _free_ports(len(flags)), strict=True))
+        self.endpoint = f"http://127.0.0.1:{self._ports['-s3.port']}"
+        self.environment = {
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_ACCESS_KEY_ID": self._KEY,
+            "AWS_SECRET_ACCESS_KEY": self._SECRET,
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_MAX_ATTEMPTS": "1",
+        }
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.kill()
+        shutil.rmtree(self.folder)
+
+    def filesystem(self) -> Any:
+        """Return a client of its own, which remembers no listing."""
+        import s3fs
+
+        options = {"skip_instance_cache": True, "use_listings_cache": False, "endpoint_url": self.endpoint}
+        filesystem = s3fs.S3FileSystem(key=self._KEY, secret=self._SECRET, **options)
+        filesystem.retries = 1
+        return filesystem
+
+    def start(self) -> Self:
+        """Start, or start again with the objects that it had."""
+        keys = {"accessKey": self._KEY, "secretKey": self._SECRET}
+        identity = {"name": "gstore", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
+        (self.folder / "keys.json").write_text(json.dumps({"identities": [identity]}))
+        command = [find_program("weed"), "server", "-s3", "-ip=127.0.0.1", f"-dir={self.folder}"]
+        command += [f"{flag}={port}" for flag, port in self._ports.items()]
+        command += ["-s3.config=keys.json", "-s3.port.iceberg=0", "-s3.localSocket=s3", "-filer.localSocket=filer"]
+        command += ["-master.peers=none", "-master.volumeSizeLimitMB=1024", "-volume.max=32"]
+        with (self.folder / "log").open("ab") as log:
+            self._process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
+        wait_until(self._listens)
+        wait_until(self._stores)
+        return self
+
+    def kill(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+            self._process = None
+
+    def _listens(self) -> bool:
+        assert self._process and self._process.poll() is None, (self.folder / "log").read_text()
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self._ports["-s3.port"])) == 0
+
+    def _stores(self) -> bool:
+        filesystem = self.filesystem()
+        with suppress(OSError):
+            filesystem.makedirs(self.bucket, exist_ok=True)
+            filesystem.pipe_file(f"{self.bucket}/probe", bytes(2**16))
+            filesystem.rm_file(f"{self.bucket}/probe")
+            return True
+        return False

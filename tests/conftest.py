@@ -10,6 +10,7 @@ import shlex
 import uuid
 
 import pytest
+import servers
 from click.testing import CliRunner
 from graphs import graph_def
 from sessions import before_statement, postgres_plan, statements, steps  # noqa: F401  (fixtures)
@@ -82,6 +83,35 @@ def memory():
     """Yield a store in memory, for tests that no engine can affect."""
     with gstore.open(":memory:") as opened:
         yield opened
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    """Yield a real S3 server, which all tests share. A test that kills one starts its own."""
+    if not servers.find_program("weed"):
+        pytest.skip("SeaweedFS is not installed")
+    with servers.S3() as server:
+        yield server.start()
+
+
+@pytest.fixture
+def use_s3(monkeypatch):
+    """Return a function that leads gstore to an S3 server, and returns a URL on it that nothing is under yet."""
+    s3fs = pytest.importorskip("s3fs")
+
+    def use(server):
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        s3fs.S3FileSystem.clear_instance_cache()
+        return f"s3://{server.bucket}/{uuid.uuid4().hex}"
+
+    return use
+
+
+@pytest.fixture
+def s3(s3_server, use_s3):
+    """Return a URL on the shared S3 server that nothing is under yet."""
+    return use_s3(s3_server)
 
 
 def loader(store):

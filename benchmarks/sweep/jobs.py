@@ -152,6 +152,7 @@ view.draw(node).save("out.dot")
 [each.inputs for each in view.values()]
 [(each.regular_fanins, each.controlling_fanins) for each in view.values()]
 [(each.regular_fanouts, each.controlled_fanouts) for each in view.values()]
+[each.weights for each in view.find(op=op)]
 [each.output_types for each in view.values()]
 [each.output_shapes for each in view.values()]
 [each.to_node_def() for each in view.values()]

@@ -13,3 +13,4 @@ from . import search as search
 from . import shapes as shapes
 from . import subgraphs as subgraphs
 from . import summary as summary
+from . import weight_sources as weight_sources

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 import gstore
-from gstore import analysis, core, tf
+from gstore import analysis, api, core, tf
 from gstore.api.node_batch import NodeBatch
 from gstore.core import inputs, limits
 from gstore.core.errors import not_found
@@ -180,6 +180,22 @@ class Node(NodeBase):
     def controlled_fanouts(self) -> tuple[str, ...]:
         """The names of the nodes that wait for this node through control inputs."""
         return tuple([consumer for _, consumer in self._batch.fanouts(self._row, control=True)])
+
+    @property
+    def weights(self) -> tuple[gstore.Variable | Node, ...]:
+        """The variables and constants that the node reads, directly or through reads, casts and reshapes.
+
+        Each is a `Variable` or the Node of a Const, in the order of the inputs. In a function they are what any of its
+        callers passes. A handle that belongs to no known variable is given as its Node.
+        """
+        batch = self._batch
+        weights: list[gstore.Variable | Node] = []
+        for source in analysis.weight_sources.weights_read_by(batch.state, batch.body.name, self._row):
+            if isinstance(source, analysis.weight_sources.Output):
+                weights.append(Node(NodeBatch(source.state, source.state.body(source.body), [source.row]), source.row))
+            else:
+                weights.append(api.variable.Variable(batch.state.stored, source))
+        return tuple(weights)
 
     def has_fanin(self, tensor: str) -> bool:
         """Return whether this node has an input, given as "x" or "x:1", or as "^x" for a control input."""

@@ -89,7 +89,7 @@ class Variable:
     @property
     def _identity(self) -> tuple[object, str]:
         """The key that identifies this variable and its revision, for equality and hashing."""
-        return self._state.identity, self.name
+        return self._state.stored.identity, self.name
 
     def __eq__(self, other: object) -> bool:
         return self._identity == other._identity if isinstance(other, Variable) else NotImplemented

@@ -1,4 +1,4 @@
-"""Nodes that run one function, and could be replaced by its body. If, Case and While are not among them."""
+"""The functions that nodes run. A call runs one, and could be replaced by its body, unlike If, Case and While."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from gstore.core import attr_sets
 from gstore.core.arrays import Mask
 from gstore.core.blobs import Blobs
 from gstore.core.columns import Columns
-from gstore.tf.ops.families import CALL
+from gstore.tf.ops.families import CALL, CASE, WHILE
 from gstore.tf.state import State
 
 Bindings = Mapping[str, proto.AttrValue]
@@ -37,6 +37,17 @@ def callee(state: State, op: str, attrs: bytes) -> Callee | None:
         return None
     runs_an_op = name not in state.library and state.ops.get(name) is not None
     return None if runs_an_op else with_bindings(state, name, given)
+
+
+def callees(state: State, op: str, attrs: Bindings) -> list[Callee]:
+    """Return the branches of an If or a Case, or the condition and the body of a While."""
+    absent = proto.AttrValue()
+    if op in CASE:
+        functions = list(attrs.get("branches", absent).list.func)
+    else:
+        keys = ("cond", "body") if op in WHILE else ("then_branch", "else_branch")
+        functions = [attrs.get(key, absent).func for key in keys]
+    return [with_bindings(state, function.name, function.attr) for function in functions]
 
 
 def with_bindings(state: State, function: str, given: Bindings) -> Callee:

@@ -1,12 +1,12 @@
 """The table of a model's layers: what each does, gives, holds and costs."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
 
-from gstore.analysis.flat.layering import Layering, layering_of
+from gstore.analysis.flat.layering import Layering, layering_of, resource_inputs
 from gstore.analysis.flat.op_ranking import ops_by_layer
 from gstore.analysis.flat.parameters import parameters
 from gstore.analysis.flat.state import FlatState
@@ -16,9 +16,14 @@ from gstore.analysis.shapes.kinds import ShapeInfos
 from gstore.analysis.shapes.lookup import shapes_of
 from gstore.analysis.shapes.passes import Pass
 from gstore.analysis.shapes.shape_info import UNKNOWN, ShapeInfo
+from gstore.analysis.weight_sources import PASSES_A_WEIGHT_ON, Output, sources_of
+from gstore.core.arrays import adjacency
 from gstore.core.rows import MAIN
+from gstore.core.traversal import reachable
 from gstore.core.values import Shape
 from gstore.tf import signatures
+from gstore.tf.ops import families
+from gstore.tf.variables.discovery import ModelVariable
 
 _LIST_MAKERS = {"EmptyTensorList", "TensorArrayV3", "TensorListFromTensor", "TensorListReserve"}
 
@@ -29,6 +34,8 @@ class Layer:
 
     `ops` has its ops, the most telling first. `output_shapes` are those of the tensors that leave it.
     `multiply_adds` takes an unknown batch as 1, and is None if it depends on anything else that is unknown.
+
+    `variables` names the variables that it reads, in the model's order. A shared one is in each layer that reads it.
     """
 
     name: str
@@ -36,6 +43,7 @@ class Layer:
     output_shapes: tuple[Shape, ...]
     parameters: int
     multiply_adds: int | None
+    variables: tuple[str, ...] = field(default=(), compare=False)
 
 
 def layers(state: FlatState, depth: int | None) -> list[Layer]:
@@ -54,7 +62,33 @@ def layers(state: FlatState, depth: int | None) -> list[Layer]:
 
     ops = ops_by_layer(body_pass.plan.columns, layering.layers, layering.computes)
     shapes = _output_shapes(state, body_pass, layering)
-    return [Layer(*fields) for fields in zip(names, ops, shapes, counts, costs, strict=True)]
+    variables = _variables_read(state, layering)
+    return [Layer(*fields) for fields in zip(names, ops, shapes, counts, costs, variables, strict=True)]
+
+
+def _variables_read(state: FlatState, layering: Layering) -> list[tuple[str, ...]]:
+    """Return the names of the variables that each layer reads."""
+    columns = state.body(MAIN).columns()
+    handles = np.flatnonzero(columns.is_op(families.VARIABLE) | resource_inputs(state, columns)).tolist()
+    if not handles:
+        return [()] * len(layering.layers.values)
+    edges = columns.edges.take(~columns.edges.is_control)
+    passes_on = columns.is_op(PASSES_A_WEIGHT_ON) & ~layering.computes
+    passes_on[handles] = True
+    starts, consumers = adjacency(len(columns), edges.src, edges.dst)
+
+    def onward(node: int) -> Iterable[int]:
+        """Return the consumers of a node that passes a weight on."""
+        return consumers[starts[node] : starts[node + 1]] if passes_on[node] else ()
+
+    read: list[set[str]] = [set() for _ in layering.layers.values]
+    for handle in handles:
+        sources = sources_of(Output(state, MAIN, columns.row(handle)))
+        names = {source.name for source in sources if isinstance(source, ModelVariable)}
+        for node in reachable([handle], onward):
+            read[layering.layers.codes[node]] |= names
+    ranks = {name: rank for rank, name in enumerate(state.variables)}
+    return [tuple(sorted(names, key=lambda name: (ranks.get(name, len(ranks)), name))) for names in read]
 
 
 def infer_flat_shapes(state: FlatState) -> Pass:

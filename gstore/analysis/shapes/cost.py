@@ -5,7 +5,7 @@ from collections.abc import Container, Generator
 import numpy as np
 
 from gstore.analysis.frames import frames
-from gstore.analysis.shapes import functional, iterations, products, shape_info, shape_math
+from gstore.analysis.shapes import iterations, products, shape_info, shape_math
 from gstore.analysis.shapes.inference import Inference
 from gstore.analysis.shapes.passes import Pass
 from gstore.analysis.shapes.shape_info import ShapeInfo, Size
@@ -77,7 +77,7 @@ def _callee_passes(inference: Inference, body_pass: Pass, node: int) -> list[Pas
     kind = body_pass.plan.kinds[node]
     arguments = body_pass.inputs(node)
     if kind.op in families.FUNCTIONAL:
-        callees = functional.callees(inference.state, kind)
+        callees = calls.callees(inference.state, kind.op, kind.attrs)
         arguments = (body_pass.outputs[node] or ()) if kind.op in families.WHILE else arguments[1:]
     else:
         callee = calls.callee(inference.state, kind.op, kind.attr_set)

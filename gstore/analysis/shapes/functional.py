@@ -8,7 +8,6 @@ from collections.abc import Generator
 from functools import reduce
 from typing import NamedTuple
 
-from gstore import proto
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.kinds import Kind, ShapeInfos
 from gstore.tf import calls
@@ -51,10 +50,10 @@ QueryGenerator = Generator[FunctionQuery, FunctionResult, FunctionResult]
 def infer_outputs(state: State, kind: Kind, inputs: ShapeInfos, changed: tuple[bool, ...]) -> QueryGenerator:
     """Infer the outputs of a call, If, Case or While node, yielding a query for each function that it runs."""
     if kind.op in families.WHILE:
-        condition, body = callees(state, kind)
+        condition, body = calls.callees(state, kind.op, kind.attrs)
         return (yield from _infer_loop(condition, body, inputs, any(changed)))
     if kind.op in families.FUNCTIONAL:
-        return (yield from _infer_branches(callees(state, kind), inputs[1:], changed[1:]))
+        return (yield from _infer_branches(calls.callees(state, kind.op, kind.attrs), inputs[1:], changed[1:]))
     callee = calls.callee(state, kind.op, kind.attr_set)
     if callee is None:
         return FunctionResult(None)
@@ -71,17 +70,6 @@ def selector_problem(kind: Kind, inputs: ShapeInfos) -> str | None:
     if needs_a_scalar and inputs and inputs[0].dims:
         return f"the input that selects its branch must be a scalar, and is {inputs[0]}"
     return None
-
-
-def callees(state: State, kind: Kind) -> list[Callee]:
-    """Return the branches of an If or a Case, or the condition and the body of a While."""
-    absent = proto.AttrValue()
-    if kind.op in families.CASE:
-        functions = list(kind.attrs.get("branches", absent).list.func)
-    else:
-        keys = ("cond", "body") if kind.op in families.WHILE else ("then_branch", "else_branch")
-        functions = [kind.attrs.get(key, absent).func for key in keys]
-    return [calls.with_bindings(state, function.name, function.attr) for function in functions]
 
 
 def _infer_branches(branches: list[Callee], arguments: ShapeInfos, changed: tuple[bool, ...]) -> QueryGenerator:

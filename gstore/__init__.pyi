@@ -20,10 +20,12 @@ from .api.mutation import Mutation as Mutation
 from .api.mutation import read_edits as read_edits
 from .api.node import Attrs as Attrs
 from .api.node import Node as Node
-from .api.store import Rows as Rows
 from .api.store import Store as Store
 from .api.store import open as open
 from .api.store import upgrade as upgrade
+from .api.tables import Layers as Layers
+from .api.tables import Log as Log
+from .api.tables import Rows as Rows
 from .api.variable import Variable as Variable
 from .api.variable import Variables as Variables
 from .api.view import View as View

@@ -13,12 +13,14 @@ from gstore.core import attr_sets, attr_values, constants
 from gstore.core.arrays import ints, pick
 from gstore.core.blobs import Blobs
 from gstore.core.columns import positions_in_graph_order
-from gstore.core.errors import FormatError
-from gstore.core.rows import NodeRow, StandIn
+from gstore.core.errors import Advice, Fault, FormatError, listed
+from gstore.core.reporting import warning
+from gstore.core.rows import MAIN, NodeRow, StandIn
 from gstore.core.summaries import summarise
 from gstore.tf.state import State
 
 _WILDCARD = re.compile(r"[*?]")
+_FUNCTIONS_NAMED = 2
 
 
 class Query(NamedTuple):
@@ -85,6 +87,30 @@ def find(state: State, body: str, query: Query, most: int | None = None) -> list
         passes = cache(test.passes)
         rows = [row for row in rows if passes(row.op, row.attrs)]
     return rows[:most]
+
+
+def hint(state: State, body: str, query: Query, any_found: bool) -> Fault | None:
+    """Return a warning that functions hold matches which a search of the main graph left out, or None if they do not.
+
+    Without it, an answer about the main graph could be taken for one about the whole model.
+    """
+    functions = state.library if body == MAIN else ()
+    counts = {name: len(find(state, name, query._replace(with_stand_ins=False))) for name in functions}
+    holders = [name for name, count in counts.items() if count]
+    if not holders:
+        return None
+    if state.stored is state:
+        place = "in the main graph"
+        advice = Advice(
+            "pass all_functions=True, or search view.flatten() for what a signature runs",
+            "give --all-functions, or -s KEY for what a signature runs",
+        )
+    else:
+        place = "outside the bodies of If, Case and While"
+        advice = Advice("pass all_functions=True", "give --all-functions")
+    start = "there are more matches" if any_found else f"no node {place} matches, but there are matches"
+    message = f"{start} in functions: {sum(counts.values()):,} in {listed(holders, _FUNCTIONS_NAMED)}"
+    return warning("matches_in_functions", message, advice=advice)
 
 
 class AttrTest:

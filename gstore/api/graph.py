@@ -12,6 +12,7 @@ import gstore
 from gstore import analysis, api, edit, history, running, sql, tf
 from gstore.api.history_operations import HistoryOperation, HistoryOperations, Preview
 from gstore.api.other_store import OpenStore, push_target
+from gstore.api.tables import Log
 from gstore.api.view import View, body_of, state_of
 from gstore.core.errors import FormatError, MutationError, NotFoundError
 from gstore.core.limits import RUN_SECONDS
@@ -152,7 +153,7 @@ class Graph(HistoryOperations[int | None]):
         until: When | None = None,
         limit: int | None = None,
     ) -> list[Revision]:
-        """Return the graph's revisions, newest first, or only those that pass the given filters.
+        """Return the graph's revisions, newest first, or only those that pass the given filters. The list is a `Log`.
 
         `node` and `variable` select the revisions that changed that node or variable. Both are followed through
         renames, and may have been removed since. `function` names the function that holds `node`.
@@ -166,7 +167,7 @@ class Graph(HistoryOperations[int | None]):
         head = self._reader(None)
         with self._resolved_body(head, function, may_be_gone=True) as body:
             wanted = history.log.LogFilter(node, body, variable, author, message, since, until)
-            return self._with_notes(history.log.log(head, self._ops, wanted, limit))
+            return Log(self._with_notes(history.log.log(head, self._ops, wanted, limit)))
 
     @contextmanager
     def _resolved_body(self, reader: RevisionReader, function: str, may_be_gone: bool = False) -> Iterator[str]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing
-from typing import Any, Self
+from typing import Self
 
 from gstore import analysis, formats, history, sql, tf
 from gstore.api.graph import Graph
 from gstore.api.other_store import OpenStore, copy_target, pull_source
+from gstore.api.tables import Rows
 from gstore.core import limits
 from gstore.core.errors import FormatError
 from gstore.core.reporting import warn
@@ -67,14 +68,6 @@ def _checked_timeout(timeout: float) -> float:
     if math.isnan(seconds):
         raise FormatError.of("bad_number", "timeout must be a number of seconds, not nan")
     return seconds
-
-
-class Rows(list[tuple[Any, ...]]):
-    """The result of `Store.sql`: a list with a tuple for each row. `columns` holds the names of the columns."""
-
-    def __init__(self, columns: Iterable[str], rows: Iterable[tuple[Any, ...]]) -> None:
-        super().__init__(rows)
-        self.columns = tuple(columns)
 
 
 class Store(OpenStore, Mapping[str, Graph]):

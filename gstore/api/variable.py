@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from gstore.analysis.bounds import whole_number
 from gstore.analysis.statistics import Histogram, Statistics, histogram, statistics
+from gstore.api.tables import TEXT, Column, Table
 from gstore.core import elements
 from gstore.core.errors import FormatError
 from gstore.core.values import DType
@@ -101,7 +103,7 @@ class Variable:
         return f"<Variable {self.name!r} {self.dtype}{self.shape}>"
 
 
-class Variables(Mapping[str, Variable]):
+class Variables(Mapping[str, Variable], Table):
     """A model's variables, as a mapping of names to `Variable` objects.
 
     A lookup also accepts a checkpoint key, or the name of a handle node.
@@ -124,6 +126,18 @@ class Variables(Mapping[str, Variable]):
 
     def __repr__(self) -> str:
         return f"<Variables {list(self)}>"
+
+    def _table_columns(self, most_rows: int | None) -> list[Column]:
+        variables = list(islice(self.values(), most_rows))
+        return [
+            Column.from_attribute("name", variables, TEXT),
+            Column("dtype", [str(variable.dtype) for variable in variables], TEXT),
+            Column.from_attribute("shape", variables, "object"),
+            Column.from_attribute("size", variables, "Int64"),
+            Column.from_attribute("nbytes", variables, "Int64"),
+            Column.from_attribute("trainable", variables, "boolean"),
+            Column.from_attribute("key", variables, TEXT, is_shown=False),
+        ]
 
     def export(self, path: str | os.PathLike[str], names: Iterable[str] | None = None) -> None:
         """Write the values of variables to a .npz file, or of one variable to a .npy file.

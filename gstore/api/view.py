@@ -12,8 +12,10 @@ from gstore import analysis, api, core, formats, running, tf
 from gstore.analysis.bounds import REPEATS_BUDGET, SIGNATURE_BUDGET, bound, optional_bound, whole_number
 from gstore.api.node import Node
 from gstore.api.node_batch import NodeBatch
+from gstore.api.tables import Layers
 from gstore.core.errors import Fault, FormatError, NotFoundError
 from gstore.core.limits import RUN_SECONDS
+from gstore.core.reporting import warn
 from gstore.core.rows import MAIN, NodeRow
 from gstore.core.system.collector import collector_paused
 from gstore.core.values import Place
@@ -91,10 +93,19 @@ class View(Mapping[str, Node]):
         return View, (self._state, self._body.name)
 
     def __repr__(self) -> str:
+        return f"<{self._title}>"
+
+    def _repr_html_(self) -> str:
+        """Return the view's size, its signatures and a few nodes for Jupyter."""
+        return api.view_display.html(self._title, self._state, self._body)
+
+    @property
+    def _title(self) -> str:
+        """A phrase that says which body, graph and revision the view shows."""
         function = f" function {self._body.name!r} of" if self._body.name else ""
         kind = "Flat view" if isinstance(self._state, analysis.flat.state.FlatState) else "View"
         when = f"at revision {self.revision}" if self.revision else "in a mutation"
-        return f"<{kind} of{function} {self._state.identity.graph_name!r} {when}>"
+        return f"{kind} of{function} {self._state.identity.graph_name!r} {when}"
 
     def _require(self, names: Iterable[str]) -> list[NodeRow]:
         """Return the rows of the named nodes. If one is missing, raise NotFoundError and say which body has it."""
@@ -132,17 +143,15 @@ class View(Mapping[str, Node]):
         node leaves out counts as its op's default.
 
         With `all_functions`, the nodes of every function follow, without their stand-ins, and `Node.origin` says where
-        each is. `limit` bounds the number of nodes returned.
+        each is. Without it, a search that finds nothing warns if functions have matches. `limit` bounds the number of
+        nodes returned.
         """
-        query = analysis.search.Query(name, op, device, attrs or {}, ignore_case, with_stand_ins=not all_functions)
+        query = analysis.search.Query(name, op, device, attrs or {}, ignore_case)
         limit = optional_bound(limit, "limit")
-        found: list[Node] = []
-        with collector_paused():
-            functions = self.functions.values() if all_functions else ()
-            for view in dict.fromkeys([self, *functions]):  # this view may be one of the functions
-                remaining = None if limit is None else max(limit - len(found), 0)
-                rows = analysis.search.find(self._state, body_of(view), query, remaining)
-                found += view._nodes(rows)  # noqa: SLF001
+        found = matching_nodes(self, query, all_functions, limit)
+        may_mislead = not found and not all_functions and limit != 0
+        if may_mislead and (hint := search_hint(self, query, any_found=False)):
+            warn(hint)
         return found
 
     def match(self, pattern: str) -> gstore.Matches:
@@ -174,7 +183,7 @@ class View(Mapping[str, Node]):
         flat = analysis.flat.state.flattened(self._state, self._body.name, signature)
         return View(flat)
 
-    def layers(self, signature: str | None = None, depth: int | None = None) -> list[gstore.Layer]:
+    def layers(self, signature: str | None = None, depth: int | None = None) -> Layers:
         """Return the layers of what a signature computes, in the order in which they run.
 
         The signature is chosen as in `flatten`. A layer is the nodes that share the first `depth` levels of their
@@ -185,7 +194,7 @@ class View(Mapping[str, Node]):
             raise FormatError.of("bad_number", f"depth must be 1 or more, not {depth}")
         with collector_paused():
             flat = analysis.flat.state.flattened(self._state, self._body.name, signature)
-            return analysis.flat.layers.layers(flat, depth)
+            return Layers(analysis.flat.layers.layers(flat, depth))
 
     def ancestors(self, *names: str, depth: int | None = None, control: bool = True) -> list[str]:
         """Return the names of the nodes that the named nodes depend on, nearest first.
@@ -438,6 +447,26 @@ def model_state(given: View | gstore.Graph | formats.sources.Source, ops: tf.ops
 def body_of(view: View) -> str:
     """Return the name of the body that a view shows. This is for gstore's own use."""
     return view._body.name  # noqa: SLF001
+
+
+def matching_nodes(
+    view: View, query: analysis.search.Query, all_functions: bool, limit: int | None = None
+) -> list[Node]:
+    """Return what `View.find` returns, without its warning. This is for gstore's own use."""
+    query = query._replace(with_stand_ins=not all_functions)
+    found: list[Node] = []
+    with collector_paused():
+        functions = view.functions.values() if all_functions else ()
+        for each in dict.fromkeys([view, *functions]):  # the view may be one of the functions
+            remaining = None if limit is None else max(limit - len(found), 0)
+            rows = analysis.search.find(state_of(view), body_of(each), query, remaining)
+            found += each._nodes(rows)  # noqa: SLF001
+    return found
+
+
+def search_hint(view: View, query: analysis.search.Query, any_found: bool) -> Fault | None:
+    """Return a warning of the matches in functions that a search of this view alone leaves out, if there are any."""
+    return analysis.search.hint(state_of(view), body_of(view), query, any_found)
 
 
 class _Values(ValuesView[Node]):

@@ -71,7 +71,7 @@ def log(app: App, graph: str, node: str | None, limit: int | None, as_json: bool
     """
     stored, revision = app.locate(graph)
     if revision is None:
-        entries = stored.log(node, limit=limit, **filters)
+        entries: list[gstore.Revision] = stored.log(node, limit=limit, **filters)
     else:
         last = stored.revision(revision).number
         entries = [entry for entry in stored.log(node, **filters) if entry.number <= last]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import click
 
 import gstore
+from gstore import analysis, api
 from gstore.cli import output
 from gstore.cli.app import App
 from gstore.cli.arguments import parse_assignments
@@ -23,9 +23,6 @@ from gstore.cli.options import (
     shapes_option,
     should_infer_shapes,
 )
-from gstore.core.errors import listed
-
-_FUNCTIONS_NAMED = 2
 
 
 @click.command("list")
@@ -164,8 +161,8 @@ def find(
     Example: gstore find net 'hidden/*' --op MatMul --attr T=float
     """
     view = app.view(graph, function, signature)
-    search = partial(gstore.View.find, name=pattern, op=op, device=device, attrs=parse_assignments(attrs))
-    found = search(view, all_functions=all_functions)
+    query = analysis.search.Query(pattern, op, device, parse_assignments(attrs))
+    found = api.view.matching_nodes(view, query, all_functions)
     columns: dict[str, list[Any]] = {
         "name": [each.name for each in found],
         "op": [each.op for each in found],
@@ -178,26 +175,14 @@ def find(
         columns["output_shapes"] = list(map(output.shapes_json if as_json else output.shapes_text, inferred))
     output.table(list(columns), list(zip(*columns.values(), strict=True)), as_json)
 
-    functions = {} if all_functions or function else view.functions
-    unlisted = [each for body in functions.values() for each in search(body) if not each.stand_in]
-    if unlisted:
-        output.note(_unlisted_note(unlisted, any_listed=bool(found), is_flat=signature is not None))
+    hint = None if all_functions or function else api.view.search_hint(view, query, any_found=bool(found))
+    if hint:
+        text = hint.text(for_command=True)
+        output.note(text[0].upper() + text[1:])
     elif not found:
         output.note("No node matches")
-    if exit_code and (found or unlisted):
+    if exit_code and (found or hint):
         raise click.exceptions.Exit(FOUND)
-
-
-def _unlisted_note(unlisted: list[gstore.Node], any_listed: bool, is_flat: bool) -> str:
-    """Return a note that functions hold matches which were not listed, and how to see them.
-
-    Without it, an answer about the main graph could be taken for one about the whole model.
-    """
-    functions = listed(dict.fromkeys(each.origin.function for each in unlisted), _FUNCTIONS_NAMED)
-    place = "outside the bodies of If, Case and While" if is_flat else "in the main graph"
-    start = "There are more matches" if any_listed else f"No node {place} matches, but there are matches"
-    options = "--all-functions" if is_flat else "--all-functions, or -s KEY for what a signature runs"
-    return f"{start} in functions: {len(unlisted):,} in {functions}. Give {options}"
 
 
 @click.command()

@@ -16,6 +16,7 @@ import click
 import gstore
 from gstore.cli.arguments import STANDARD_STREAM
 from gstore.cli.terminal import feedback
+from gstore.core.reporting import counted as counted
 from gstore.core.reporting import printable, size_text
 
 _ROWS_WORTH_A_TABLE = 2000  # rich lays out about a thousand rows a second
@@ -47,11 +48,6 @@ def lines(texts: Iterable[str]) -> None:
     """Print each text on a line of its own, with control characters escaped."""
     clear_progress()
     sys.stdout.writelines(f"{printable(text)}\n" for text in texts)
-
-
-def counted(count: int, noun: str) -> str:
-    """Return a count with its noun, as in "1 node" or "1,200 nodes"."""
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def size_cell(count: int) -> NumericText | int:

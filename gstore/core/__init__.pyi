@@ -6,6 +6,7 @@ from . import byte_planes as byte_planes
 from . import columns as columns
 from . import constants as constants
 from . import elements as elements
+from . import markup as markup
 from . import packing as packing
 from . import patching as patching
 from . import summaries as summaries

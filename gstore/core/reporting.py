@@ -77,6 +77,11 @@ def _escaped(character: str) -> str:
     return character if character.isprintable() else character.encode("unicode_escape").decode()
 
 
+def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, as in "1 node" or "1,200 nodes"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def size_text(count: float) -> str:
     """Return a number of bytes with three digits and a decimal unit.
 

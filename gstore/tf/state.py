@@ -12,7 +12,7 @@ from gstore.core.rows import MAIN, NodeRow
 
 T = TypeVar("T")
 
-_NODES_QUICK_TO_READ = 50_000
+NODES_QUICK_TO_READ = 50_000
 
 
 class Identity(NamedTuple):
@@ -122,7 +122,7 @@ class State:
     @property
     def is_large(self) -> bool:
         """Whether the main graph is so large that a job about a few nodes must not read all of it."""
-        return self.body(MAIN).next_id() > _NODES_QUICK_TO_READ
+        return self.body(MAIN).next_id() > NODES_QUICK_TO_READ
 
     def __reduce__(self) -> tuple[Any, ...]:
         return State, (self.reader, self.custom_ops, self.identity)

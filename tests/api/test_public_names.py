@@ -5,7 +5,8 @@ import gstore
 PUBLIC_NAMES = """
     Advice Attrs Blame BuildError Change Comparison Conflict ConflictError DType Diff Drawing Error Expiry Fanin
     Fanout Fault FormatError Forward Frame FrameError Frames FunctionRef Graph GraphWarning Handle Histogram
-    InvalidGraphError Layer Loop Match Matches Mutation MutationError Node NodeDiff NotFoundError Origin OutputDiff
+    InvalidGraphError Layer Layers Log Loop Match Matches Mutation MutationError Node NodeDiff NotFoundError
+    Origin OutputDiff
     Place Preview Repeat Report Revision Rows Rules RunError ScopeGroup Shape SortError Statistics Store StoreError
     SubgraphSignature Summary Tensor Usage Variable VariableDiff Variables View compare diff on_progress open
     read_edits upgrade

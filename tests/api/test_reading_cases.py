@@ -30,7 +30,7 @@ def test_public_annotations_can_be_resolved(name):
             typing.get_type_hints(each)
         except (NameError, AttributeError):
             unresolved.append(each.__qualname__)
-    assert set(unresolved) <= {"View.to_networkx"}  # whose type is that of an extra
+    assert set(unresolved) <= {"View.to_networkx", "Table.to_pandas"}  # whose types are those of extras
 
 
 def test_annotations_resolve_to_the_public_types():

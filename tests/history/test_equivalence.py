@@ -173,7 +173,7 @@ def test_a_large_graph_is_checked_too(memory):
     ],
 )
 def test_a_small_edit_of_a_large_graph_is_judged_without_reading_the_rest(memory, steps, monkeypatch, edits, wanted):
-    monkeypatch.setattr("gstore.tf.state._NODES_QUICK_TO_READ", 100)
+    monkeypatch.setattr("gstore.tf.state.NODES_QUICK_TO_READ", 100)
 
     def steps_among(count):
         nodes = floats("x Placeholder", "m_1 MatMul x x", "m_2 MatMul m_1 x", "y_1 Neg m_2 ^x ^v_1")

@@ -7,16 +7,20 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import filterfalse
+from itertools import filterfalse, islice
 from typing import Any, Literal, overload
 
 from gstore.analysis.render.dot import Drawing
-from gstore.core.reporting import printable
+from gstore.core import markup
+from gstore.core.reporting import counted, printable
 from gstore.core.values import Origin
 
 Kind = Literal["added", "removed", "renamed", "changed"]
 _SYMBOLS: dict[Kind, str] = {"added": "+", "removed": "-", "renamed": ">", "changed": "~"}
 _INDENT = "    "
+# By the first character of a line. They can be read on a light and on a dark page.
+_NOTEBOOK_COLOURS = {"+": "#2e9e4f", "-": "#e5484d", "~": "#b8860b", ">": "#1b9aaa", "*": "#b456c8"}
+_LINES_SHOWN_OF_A_NODE = 6
 
 
 @dataclass(frozen=True)
@@ -262,8 +266,41 @@ class Diff:
         return text
 
     def __repr__(self) -> str:
+        return f"<{self._title}>"
+
+    @property
+    def _title(self) -> str:
+        """A line that counts the changes of each kind."""
         counts = [f"{count:,} {kind}" for kind, count in self.stat().items() if count]
-        return f"<Diff: {', '.join(counts) or 'none'}>"
+        return f"Diff: {', '.join(counts) or 'none'}"
+
+    def _repr_html_(self) -> str:
+        """Return the counts and the first changes of each sort for Jupyter."""
+        blocks = [markup.heading(self._title)]
+        if self:
+            blocks.append(markup.listing((line, _NOTEBOOK_COLOURS.get(line[0])) for line in _first_lines(self)))
+        if self._significant and (self.nodes or self.other):
+            blocks.append(markup.note("Its .significant leaves out the changes in names, numbers and plumbing."))
+        return markup.document(*blocks)
+
+
+def _first_lines(diff: Diff) -> Iterator[str]:
+    """Yield the lines of a diff's first variables, nodes and other changes, and after each sort a count of the rest."""
+    most = markup.ROWS_SHOWN
+    yield from map(str, diff.variables[:most])
+    yield from _rest(len(diff.variables) - most, "more variable")
+    for node in diff.nodes[:most]:
+        yield from islice(node.lines(), 1 + _LINES_SHOWN_OF_A_NODE)
+        yield from (_INDENT + line for line in _rest(len(node.changes) - _LINES_SHOWN_OF_A_NODE, "more field"))
+    yield from _rest(len(diff.nodes) - most, "more node")
+    yield from (f"* {change}" for change in diff.other[:most])
+    yield from _rest(len(diff.other) - most, "more change")
+
+
+def _rest(count: int, noun: str) -> Iterator[str]:
+    """Yield a line that counts what is left out, if anything is."""
+    if count > 0:
+        yield f"({counted(count, noun)})"
 
 
 def text_blocks(diff: Diff) -> Iterator[str]:

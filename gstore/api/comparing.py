@@ -30,6 +30,5 @@ def compare(
     Inputs and outputs are paired by name, by `keys`, which maps a's keys to b's, and when one is left on each side.
     The other arguments are those of `View.run`.
     """
-    run = running.options.RunOptions.of(signature, seed, trust, timeout)
-    options = running.comparison.CompareOptions(run, running.options.Tolerance.of(rtol, atol), keys or {})
+    options = running.comparison.CompareOptions.of(signature, rtol, atol, keys, seed, trust, timeout)
     return running.comparison.compare(partial(model_state, a, {}), partial(model_state, b, {}), feeds, options)

@@ -290,8 +290,7 @@ class Graph(HistoryOperations[int | None]):
             raise FormatError.of("bad_number", f"the good revision {first} is later than the bad revision {last}")
         expired = set(sql.notes.expired_revisions(self._reads, self._record)) - {first, last}
         numbers = [number for number in range(first, last + 1) if number not in expired]
-        run = running.options.RunOptions.of(signature, seed, trust, timeout)
-        options = running.comparison.CompareOptions(run, running.options.Tolerance.of(rtol, atol), keys or {})
+        options = running.comparison.CompareOptions.of(signature, rtol, atol, keys, seed, trust, timeout)
         found = running.bisect.first_changed(lambda number: state_of(self.view(number)), numbers, feeds, options)
         return None if found is None else self.revision(found)
 

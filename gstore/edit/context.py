@@ -132,6 +132,12 @@ class EditContext:
         """Add a warning that the mutation issues when it ends, unless this edit fails."""
         self._workspace.warnings.append(warning(kind, problem, *nodes, function=self.name, advice=advice))
 
+    def drop_other_meta_graphs(self, builder: DeltaBuilder, reason: str) -> None:
+        """Have a builder drop the file's other meta graphs, if it has any, and warn that they went for this reason."""
+        if self.state.meta_graph.other_meta_graphs:
+            builder.write(self.state.meta_graph.without_other_meta_graphs())
+            self.warn("meta_graphs_dropped", f"the file's other meta graphs {reason}, and were dropped")
+
     def replace_warning(self, kind: str, subject: str, problem: str | None) -> None:
         """Withdraw the warnings that earlier edits have added about one thing, and add another unless it is None."""
         warnings = self._workspace.warnings

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -62,6 +62,20 @@ class CompareOptions(NamedTuple):
     run: RunOptions
     tolerance: Tolerance
     keys: Mapping[str, str]
+
+    @classmethod
+    def of(
+        cls,
+        signature: str | None,
+        rtol: float,
+        atol: float,
+        keys: Mapping[str, str] | None,
+        seed: int,
+        trust: bool,
+        timeout: float,
+    ) -> Self:
+        """Check a user's options. Raise FormatError if a number is wrong."""
+        return cls(RunOptions.of(signature, seed, trust, timeout), Tolerance.of(rtol, atol), keys or {})
 
 
 class Run(NamedTuple):

@@ -52,9 +52,7 @@ def resize_variable(
         changed += _resize_nodes(context, builder, each, value)
     _resize_objects(state, builder, {each.name: value.shape for each, value in values.items()})
     builder.write(state.meta_graph.without_keras_metadata())
-    if state.meta_graph.other_meta_graphs:
-        builder.write(state.meta_graph.without_other_meta_graphs())
-        context.warn("meta_graphs_dropped", "the file's other meta graphs needed the old shape, and were dropped")
+    context.drop_other_meta_graphs(builder, "needed the old shape")
     context.apply_resizing(builder, changed)
 
 

@@ -98,10 +98,8 @@ class Dropping:
             files.check_checkpoint(context)
             self._check_tensors_gone()
         if has_other_meta_graphs:
-            problem = "the file's other meta graphs needed what was cut off, and were dropped"
-            context.warn("meta_graphs_dropped", problem)
             builder = context.new_delta()
-            builder.write(context.state.meta_graph.without_other_meta_graphs())
+            context.drop_other_meta_graphs(builder, "needed what was cut off")
             builder.apply()
 
     def _needed_objects(self, used: set[str]) -> set[int]:

@@ -92,7 +92,5 @@ def _rewrite_parts(context: EditContext, builder: DeltaBuilder, frozen: Frozen) 
         builder.write(state.collections.without_collection(name))
     if frozen.init_op and (state.meta_graph.is_present or frozen.signature):
         builder.write(state.collections.with_nodes(collections.MAIN_OP, [frozen.names[frozen.init_op]]))
-    if state.meta_graph.other_meta_graphs:
-        problem = "the file's other meta graphs needed the checkpoint, and were dropped with it"
-        context.warn("meta_graphs_dropped", problem)
+    context.drop_other_meta_graphs(builder, "needed the checkpoint")
     builder.write(state.meta_graph.without_saved_state())

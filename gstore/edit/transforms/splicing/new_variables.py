@@ -67,9 +67,7 @@ def save_and_restore(context: EditContext, variables: dict[str, NewVariable], pr
     saver.CopyFrom(state.meta_graph.saver)
     saver.restore_op_name = _add_restoring_nodes(context, builder, variables, prefix)
     builder.write(state.meta_graph.with_saver(saver))
-    if state.meta_graph.other_meta_graphs:
-        context.warn("meta_graphs_dropped", "the file's other meta graphs lack the new variables, and were dropped")
-        builder.write(state.meta_graph.without_other_meta_graphs())
+    context.drop_other_meta_graphs(builder, "lack the new variables")
     builder.apply()
 
 

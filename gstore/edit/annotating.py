@@ -50,7 +50,7 @@ def update_annotations(workspace: Workspace) -> None:
     if not edited:
         return
     workspace.dirty_nodes.keep_dirty(edited)
-    main, functions, wrapper_names = infer_all(state, edited)
+    main, functions, fed_by_loader = infer_all(state, edited)
 
     builder = DeltaBuilder(workspace, MAIN)
     objects = proto.SavedObjectGraph()
@@ -62,7 +62,7 @@ def update_annotations(workspace: Workspace) -> None:
             _annotate_nodes(builder.within(function), passes)
             _annotate_header(builder, state, function, passes)
             if function in objects.concrete_functions:
-                _annotate_specs(objects.concrete_functions[function], passes, function in wrapper_names)
+                _annotate_specs(objects.concrete_functions[function], passes, function in fed_by_loader)
     if objects != state.meta_graph.object_graph:
         builder.write(state.meta_graph.with_object_graph(objects))
     with workspace.dirty_nodes.trusted_edit():
@@ -134,10 +134,10 @@ def _annotate_header(builder: DeltaBuilder, state: State, function: str, passes:
         builder.write(state.library.with_header(header))
 
 
-def _annotate_specs(saved: proto.SavedConcreteFunction, passes: Sequence[Pass], is_wrapper: bool) -> None:
-    """Update a function's tensor specs in the object graph: its results, and for a wrapper also its arguments."""
+def _annotate_specs(saved: proto.SavedConcreteFunction, passes: Sequence[Pass], is_fed_by_loader: bool) -> None:
+    """Update a function's tensor specs in the object graph: its results, and its arguments if a loader feeds them."""
     sides = [(saved.output_signature, _dirty_results(passes))]
-    if is_wrapper:
+    if is_fed_by_loader:
         sides.append((saved.canonicalized_input_signature, _dirty_arguments(passes)))
     for structure, dirty in sides:
         for index, spec in enumerate(specs.tensor_specs(structure) or ()):

@@ -4,25 +4,32 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
+import numpy as np
+
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.inference import Edited, Inference
 from gstore.analysis.shapes.kinds import ShapeInfos
 from gstore.analysis.shapes.passes import Pass
 from gstore.analysis.shapes.shape_info import UNKNOWN, ShapeInfo
+from gstore.core import inputs
 from gstore.core.rows import MAIN
 from gstore.tf import calls, function_names, wrappers
 from gstore.tf.calls import Callee
+from gstore.tf.library import GRADIENT_ATTR
 from gstore.tf.ops import families
 from gstore.tf.state import State
 from gstore.tf.variables.slots import variables_of_objects
 
 
 class Inferred(NamedTuple):
-    """The pass through the main graph, those through each function, and the names of the signatures' wrappers."""
+    """The pass through the main graph, and those through each function.
+
+    `fed_by_loader` names the functions whose arguments follow the model: signatures' wrappers and custom gradients.
+    """
 
     main: Pass
     functions: dict[str, list[Pass]]
-    wrappers: set[str]
+    fed_by_loader: set[str]
 
 
 def infer_all(state: State, edited: Edited) -> Inferred:
@@ -31,8 +38,14 @@ def infer_all(state: State, edited: Edited) -> Inferred:
     main = inference.of_columns(MAIN, state.body(MAIN).columns())
     resized = _resized_objects(state, main)
     wrapper_names = _called_wrappers(state) | _infer_inlined_wrappers(inference, main, resized)
-    _infer_as_declared(inference, wrapper_names, resized)
-    return Inferred(main, inference.passes, wrapper_names)
+    gradients = state.library.custom_gradients() if resized else {}
+    _infer_offered(inference, state.library.named_by_parts() - wrapper_names - set(gradients.values()), resized)
+    followed = _infer_custom_gradients(inference, gradients, resized)
+    _infer_offered(inference, set(gradients.values()) - followed, resized)
+    for function in state.library:
+        if not inference.passes[function]:  # no node calls it
+            inference.of_function(Callee(function, {}))
+    return Inferred(main, inference.passes, wrapper_names | followed)
 
 
 def _resized_objects(state: State, main: Pass) -> dict[int, ShapeInfo]:
@@ -92,18 +105,52 @@ def _infer_inlined_wrappers(inference: Inference, main: Pass, resized: dict[int,
     return found
 
 
-def _infer_as_declared(inference: Inference, wrapper_names: set[str], resized: dict[int, ShapeInfo]) -> None:
-    """Infer shapes, from their declared arguments, in the functions that a loader offers or that no node calls.
+def _infer_offered(inference: Inference, functions: set[str], resized: dict[int, ShapeInfo]) -> None:
+    """Infer shapes, from their declared arguments, in functions that a loader offers.
 
     Such a function must go on accepting all that it declares.
     """
-    state = inference.state
-    for function in sorted(state.library.named_by_parts() - wrapper_names):
-        if function in state.library:
+    for function in sorted(functions):
+        if function in inference.state.library:
             _infer_function(inference, function, [], [], resized)
-    for function in state.library:
-        if not inference.passes[function]:
-            inference.of_function(Callee(function, {}))
+
+
+def _infer_custom_gradients(inference: Inference, gradients: dict[str, str], resized: dict[int, ShapeInfo]) -> set[str]:
+    """Infer shapes in the custom gradients of the bodies that are inferred so far, and return those functions' names.
+
+    Such a function takes a gradient for each output of its IdentityN, and then the tensors that it has captured.
+    """
+    if not gradients:
+        return set()
+    state = inference.state
+    bound = resized | _captured_tensors(inference)
+    found = set()
+    for passes in [list(each) for each in inference.passes.values() if each]:
+        plan = passes[0].plan
+        for node in np.flatnonzero(plan.columns.is_op({"IdentityN"})).tolist():
+            name = plan.kinds[node].attrs.get(GRADIENT_ATTR)
+            function = gradients.get(name.s.decode(errors="replace"), "") if name else ""
+            if function in state.library:
+                fed = [ShapeInfo(info.dims) for info in common_outputs(passes, node)]
+                is_changed = any(node in each.dirty for each in passes)
+                _infer_function(inference, function, fed, [is_changed] * len(fed), bound)
+                found.add(function)
+    return found
+
+
+def _captured_tensors(inference: Inference) -> dict[int, ShapeInfo]:
+    """Return the shape of each dirty tensor that a custom gradient has captured from a function, by its object's id."""
+    found = {}
+    for number, saved in enumerate(inference.state.meta_graph.object_graph.nodes):
+        passes = inference.passes.get(saved.captured_tensor.concrete_function)
+        if not passes:
+            continue
+        read = inputs.parse(saved.captured_tensor.name)
+        node = passes[0].plan.columns.positions([read.src]).get(read.src)
+        if node is not None and any(node in each.dirty for each in passes):
+            info = dict(enumerate(common_outputs(passes, node))).get(read.output_index, UNKNOWN)
+            found[number] = ShapeInfo(info.dims, element=info.element)
+    return found
 
 
 def common_outputs(passes: Sequence[Pass], node: int) -> ShapeInfos:

@@ -17,6 +17,7 @@ from gstore.tf.meta_graph import MetaGraph
 # A body has a stand-in for each result, named by one of these and the result's name.
 RESULT_PREFIX = "return:"
 CONTROL_RESULT_PREFIX = "return:^"
+GRADIENT_ATTR = "_gradient_op_type"  # on the IdentityN that `tf.custom_gradient` leaves
 
 _TENSOR_TAG = b"\x42"  # what an AttrValue that holds a tensor starts with
 
@@ -98,6 +99,10 @@ class Library(Collection[str]):
     def has_gradient(self, name: str) -> bool:
         """Return whether the library names a gradient function for a function."""
         return name in self._reader.decoded(parts.LIBRARY, _gradients)
+
+    def custom_gradients(self) -> dict[str, str]:
+        """Return the function of each custom gradient, by the name that nodes give it in `GRADIENT_ATTR`."""
+        return {each.registered_op_type: each.gradient_func for each in self._own_part().registered_gradients}
 
     def named_by_parts(self) -> set[str]:
         """Return the functions that a loader needs whether or not a node calls them.

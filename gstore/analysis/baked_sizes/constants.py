@@ -48,6 +48,7 @@ SIZES_INPUT = {
 }
 DIVISIONS = frozenset({"Div", "DivNoNan", "FloorDiv", "RealDiv"})
 _KEEP_THE_NUMBER = frozenset({"Cast", "Identity", "Sqrt", "Rsqrt", "Reciprocal"})  # or a plain function of it
+_REAL_TYPES = (DType.INT32, DType.INT64, DType.FLOAT, DType.DOUBLE, DType.HALF, DType.BFLOAT16)
 _NAMES_SHOWN = 20
 _LOOPS = frozenset({"While", "StatelessWhile"})
 FOLDED_SHAPE = re.compile(r"(.*/)?Shape(_\d+)?")  # what tf.shape leaves of a tensor whose shape is fixed
@@ -230,7 +231,7 @@ def small_values(constant: NodeRow) -> NDArray[Any]:
     is_inline = isinstance(attr_sets.values_of(constant.attrs).get("value"), bytes)
     tensor = _attr(constant, "value").tensor
     is_small = len(tensor.tensor_shape.dim) <= 1 and all(dim.size <= MOST_VALUES for dim in tensor.tensor_shape.dim)
-    if is_inline and is_small and tensor.dtype in (DType.INT32, DType.INT64, DType.FLOAT, DType.DOUBLE, DType.HALF):
+    if is_inline and is_small and tensor.dtype in _REAL_TYPES:
         with suppress(ValueError):
             return to_array(tensor).ravel()
     return np.zeros(0)

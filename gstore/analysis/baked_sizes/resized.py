@@ -1,18 +1,17 @@
 """Finding the constants that hold a size which resized weights have changed, by the shapes before and after."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from gstore.analysis.baked_sizes.constants import DIVISIONS, FOLDED_SHAPE, SIZES_INPUT, small_values
+from gstore.analysis.baked_sizes.constants import FOLDED_SHAPE, SIZES_INPUT
 from gstore.analysis.baked_sizes.reshapes import changed_axes
 from gstore.analysis.shapes.kinds import ShapeInfos
 from gstore.analysis.shapes.plan import Plan
 from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, ShapeInfo, Size, product
 from gstore.core.traversal import reachable
 
-_GATHERS = frozenset({"Gather", "GatherV2", "ResourceGather"})
+GATHERS = frozenset({"Gather", "GatherV2", "ResourceGather"})
 _ON_THE_WAY_TO_IDS = frozenset(
     {"AddV2", "Cast", "ClipByValue", "FloorMod", "Identity", "Less", "Maximum", "Minimum", "Select", "SelectV2"}
 )
@@ -27,39 +26,61 @@ class HeldSize(NamedTuple):
     new: int | None
 
 
+class AxisSizes(NamedTuple):
+    """The size of one axis of a tensor, before and after weights were resized."""
+
+    old: int
+    new: int
+
+    @property
+    def has_changed(self) -> bool:
+        """Whether the two differ."""
+        return self.old != self.new
+
+
 class ResizedBody:
     """One body, with the outputs of its nodes before and after weights were resized. Nodes are given by position."""
 
     def __init__(self, plan: Plan, before: Mapping[int, ShapeInfos], after: Mapping[int, ShapeInfos]) -> None:
-        self._plan = plan
+        self.plan = plan
         self._before = before
         self._after = after
 
     def held_sizes(self) -> Iterator[HeldSize]:
         """Yield the elements of constants that hold a changed size."""
         for node in self._before.keys() & self._after.keys():
-            op = self._plan.kinds[node].op
+            op = self.plan.kinds[node].op
             if op == "Reshape":
                 yield from self._in_reshape(node)
-            elif op in _GATHERS:
+            elif op in GATHERS:
                 yield from self._in_bounds_of_ids(node)
             elif op == "Const":
                 yield from self._in_folded_shape(node)
             elif op in _HOLDS_SIZES:
                 yield from self._in_sizes(node, _HOLDS_SIZES[op])
-            elif op in DIVISIONS or op == "Mul":
-                yield from self._in_count_of_terms(node)
 
-    def _sources(self, node: int) -> Sequence[int]:
+    def sources(self, node: int) -> Sequence[int]:
         """Return the positions of a node's regular inputs."""
-        return self._plan.sources[self._plan.starts[node] : self._plan.starts[node + 1]]
+        return self.plan.sources[self.plan.starts[node] : self.plan.starts[node + 1]]
+
+    def has_other_values(self, constant: int) -> bool:
+        """Return whether a small integer constant has been given other elements."""
+        return self._before[constant][0].values != self._after[constant][0].values
+
+    def input_axes(self, node: int, slot: int) -> list[AxisSizes]:
+        """Return the axes of a node's input whose sizes are known on both sides."""
+        return _axes(self._input(self._before, node, slot), self._input(self._after, node, slot))
+
+    def output_axes(self, node: int) -> list[AxisSizes]:
+        """Return the axes of a node's first output whose sizes are known on both sides."""
+        return _axes(*(next(iter(side.get(node, ())), UNKNOWN) for side in (self._before, self._after)))
 
     def _input(self, outputs: Mapping[int, ShapeInfos], node: int, slot: int) -> ShapeInfo:
         """Return what one side knows of an input of a node."""
-        edge = self._plan.starts[node] + slot
-        if edge >= self._plan.starts[node + 1]:
+        edge = self.plan.starts[node] + slot
+        if edge >= self.plan.starts[node + 1]:
             return UNKNOWN
-        return dict(enumerate(outputs.get(self._plan.sources[edge], ()))).get(self._plan.ports[edge], UNKNOWN)
+        return dict(enumerate(outputs.get(self.plan.sources[edge], ()))).get(self.plan.ports[edge], UNKNOWN)
 
     def _data(self, node: int) -> tuple[Dims, Dims]:
         """Return the old and the new shape of a node's first input, or of the variable behind it."""
@@ -79,11 +100,11 @@ class ResizedBody:
 
     def _elements(self, node: int) -> list[tuple[int, int] | None]:
         """Return the constant and the index that each element of a vector of sizes comes from, where there is one."""
-        op = self._plan.kinds[node].op
+        op = self.plan.kinds[node].op
         if op == "Const":
             return [(node, index) for index in range(len(self._old_values(node)))]
         if op in ("Pack", "ConcatV2", "Identity", "Cast"):
-            parts = self._sources(node)[:-1] if op == "ConcatV2" else self._sources(node)
+            parts = self.sources(node)[:-1] if op == "ConcatV2" else self.sources(node)
             return [element for part in parts for element in self._elements(part)]
         return [None] * (next(iter(self._before.get(node, ())), UNKNOWN).elements or 0)
 
@@ -102,7 +123,7 @@ class ResizedBody:
                 sizes[places[0]] = size // was * now
             else:
                 unsure.update(places)
-        for place, element in enumerate(self._elements(self._sources(node)[1])[: len(sizes)]):
+        for place, element in enumerate(self._elements(self.sources(node)[1])[: len(sizes)]):
             if element and (place in unsure or sizes[place] != target[place]):
                 yield HeldSize(*element, None if place in unsure else sizes[place])
 
@@ -114,10 +135,10 @@ class ResizedBody:
 
         def earlier(node: int) -> Sequence[int]:
             """Return the inputs of a node that only adjusts ids."""
-            return self._sources(node) if self._plan.kinds[node].op in _ON_THE_WAY_TO_IDS else ()
+            return self.sources(node) if self.plan.kinds[node].op in _ON_THE_WAY_TO_IDS else ()
 
-        for node in reachable(self._sources(gather)[1:2], earlier):
-            op = self._plan.kinds[node].op
+        for node in reachable(self.sources(gather)[1:2], earlier):
+            op = self.plan.kinds[node].op
             wraps_negative_ids = op == "AddV2" and self._is_chosen(node)
             for element in filter(None, (each for source in earlier(node)[1:] for each in self._elements(source))):
                 value = self._old_values(element[0])[element[1]]
@@ -128,8 +149,8 @@ class ResizedBody:
 
     def _is_chosen(self, node: int) -> bool:
         """Return whether only Selects read a node."""
-        edges = self._plan.columns.edges
-        return all(self._plan.kinds[reader].op.startswith("Select") for reader in edges.dst[edges.src == node])
+        edges = self.plan.columns.edges
+        return all(self.plan.kinds[reader].op.startswith("Select") for reader in edges.dst[edges.src == node])
 
     @cached_property
     def _new_shapes(self) -> dict[Dims, set[Dims]]:
@@ -145,7 +166,7 @@ class ResizedBody:
     def _in_folded_shape(self, constant: int) -> Iterator[HeldSize]:
         """Yield the elements of a constant that was the shape of a tensor which has changed."""
         old = self._old_values(constant)
-        if not old or not FOLDED_SHAPE.fullmatch(self._plan.columns.names[constant]):
+        if not old or not FOLDED_SHAPE.fullmatch(self.plan.columns.names[constant]):
             return
         for axis, was in enumerate(old):
             sizes = {dims[axis] for dims in self._new_shapes.get(old, ()) if dims and len(dims) == len(old)}
@@ -155,23 +176,16 @@ class ResizedBody:
     def _in_sizes(self, node: int, slot: int) -> Iterator[HeldSize]:
         """Yield the sizes that a node such as a Slice is given, if they equal those that its input has lost."""
         lost = {was for was, _ in self._changes(node).values() if was > 1}
-        sources = self._sources(node)[slot : slot + 1] if lost else ()
+        sources = self.sources(node)[slot : slot + 1] if lost else ()
         for element in filter(None, (each for source in sources for each in self._elements(source))):
             if self._old_values(element[0])[element[1]] in lost:
                 yield HeldSize(*element, None)
 
-    def _in_count_of_terms(self, node: int) -> Iterator[HeldSize]:
-        """Yield the constant that turns a sum over a changed axis into a mean."""
-        sources = self._sources(node)
-        sums = [source for source in sources if self._plan.kinds[source].op == "Sum"]
-        counts = [was for each in sums for was, _ in self._changes(each).values() if was > 1]
-        for source in sources if counts else ():
-            values = (
-                small_values(self._plan.columns.row(source)).tolist() if self._plan.kinds[source].op == "Const" else []
-            )
-            factors = [factor for count in counts for factor in (count, 1 / count)]
-            if len(values) == 1 and any(math.isclose(values[0], factor, rel_tol=1e-6) for factor in factors):
-                yield HeldSize(source, 0, None)
+
+def _axes(old: ShapeInfo, new: ShapeInfo) -> list[AxisSizes]:
+    """Pair up the known sizes of a tensor's old and new shape."""
+    pairs = zip(old.dims or (), new.dims or (), strict=False)
+    return [AxisSizes(was, now) for was, now in pairs if was and now]
 
 
 def _places_of(old: tuple[Size, ...], axis: int, target: tuple[int | None, ...]) -> list[int]:

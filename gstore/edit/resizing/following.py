@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from gstore.analysis.baked_sizes.constants import small_values
 from gstore.analysis.baked_sizes.resized import HeldSize, ResizedBody
+from gstore.analysis.baked_sizes.scales import BakedScale, Scales
 from gstore.analysis.shapes.functional import ShapeMismatch
 from gstore.analysis.shapes.kinds import ShapeInfos
 from gstore.analysis.shapes.passes import Pass
@@ -41,35 +42,45 @@ class ShapesBefore:
         """Update the constants that hold a changed size, and note those that may. Return whether all shapes fit."""
         while True:  # a Reshape that is put right shows the shapes behind it
             inferred = self._infer()
-            held = {body: self._held_sizes(body, passes) for body, passes in _passes(inferred).items()}
+            resized = self._resized_bodies(inferred)
+            held = {name: self._held_sizes(body) for name, body in resized.items()}
             if not self._update(held):
                 break
         mismatches = _mismatches(inferred) - self._mismatches
-        faults = [*_unsure_faults(held), *_uncalled_faults(inferred, mismatches)]
+        scales = [scale for body in resized.values() for scale in Scales(self._workspace.state, body).baked()]
+        faults = [
+            *_unsure_faults(held),
+            *map(_scale_fault, dict.fromkeys(scales)),
+            *_uncalled_faults(inferred, mismatches),
+        ]
         warnings = self._workspace.warnings
         warnings[:] = [fault for fault in warnings if fault not in self._faults] + faults
         self._faults = faults
         return not mismatches
 
-    def _held_sizes(self, body: str, passes: list[Pass]) -> dict[NodeRow, dict[int, int | None]]:
+    def _resized_bodies(self, inferred: Inferred) -> dict[str, ResizedBody]:
+        """Return the bodies whose shapes may have changed, by name."""
+        found = {}
+        for body, passes in _passes(inferred).items():
+            if body in self._outputs and any(each.dirty for each in passes):
+                plan, old = passes[0].plan, self._outputs[body]
+                before = {node: old[each] for node, each in enumerate(plan.columns.ids.tolist()) if each in old}
+                after = {node: common_outputs(passes, node) for node in before}
+                found[body] = ResizedBody(plan, before, after)
+        return found
+
+    def _held_sizes(self, body: ResizedBody) -> dict[NodeRow, dict[int, int | None]]:
         """Return the new elements of each constant of a body that holds a changed size. An unsure one is None."""
-        if body not in self._outputs or not any(each.dirty for each in passes):
-            return {}
-        plan = passes[0].plan
-        ids = plan.columns.ids.tolist()
-        before = {node: self._outputs[body][each] for node, each in enumerate(ids) if each in self._outputs[body]}
-        after = {node: common_outputs(passes, node) for node in before}
+        plan = body.plan
         by_constant: dict[int, list[HeldSize]] = defaultdict(list)
-        for size in ResizedBody(plan, before, after).held_sizes():
+        for size in body.held_sizes():
             by_constant[size.constant].append(size)
 
         found = {}
         edges = plan.columns.edges.take(~plan.columns.edges.is_control)
         for constant, sizes in by_constant.items():
             row = plan.columns.row(constant)
-            was_edited = (
-                before[constant][0].values != after[constant][0].values and (body, row.id) not in self._followed
-            )
+            was_edited = body.has_other_values(constant) and (plan.body, row.id) not in self._followed
             if was_edited:
                 continue
             elements = {size.element: size.new for size in sizes}
@@ -128,6 +139,17 @@ def _unsure_faults(held: dict[str, dict[NodeRow, dict[int, int | None]]]) -> Ite
                 f"the constants {listed(names, 20)} seem to hold an old size, and the shapes do not tell the new one"
             )
             yield Fault("baked_size", problem, tuple(names), body, advice=_CHANGE_THEM)
+
+
+def _scale_fault(scale: BakedScale) -> Fault:
+    """Return the fault for a factor that was worked out from an old size."""
+    body, name, formula, old, new = scale
+    problem = (
+        f"the constant {name!r} seems to be a scale that was worked out from a size, as {formula.text.format(old)},"
+        f" and that size is now {new}"
+    )
+    advice = Advice(f"for the new size, set its value to {formula.at(new):.8g} in the same commit")
+    return Fault("baked_size", problem, (name,), body, advice=advice)
 
 
 def _uncalled_faults(inferred: Inferred, mismatches: set[ShapeMismatch]) -> Iterator[Fault]:

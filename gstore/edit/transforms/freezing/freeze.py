@@ -22,9 +22,8 @@ from gstore.edit.transforms.report import Report
 from gstore.edit.verbs.declare import verb
 from gstore.edit.verbs.parameters import FLAG, SIGNATURE
 from gstore.tf.effects import Effects
+from gstore.tf.library import GRADIENT_ATTR
 from gstore.tf.ops import families
-
-_CUSTOM_GRADIENT = "_gradient_op_type"
 
 
 @dataclass
@@ -205,7 +204,7 @@ def _warn_of_custom_gradients(context: EditContext, wiring: Wiring, serving: set
     def has_custom_gradient(node: InlinedNode) -> bool:
         """Return whether a pass-through node is an identity or a call with a gradient of its own."""
         if node.op in families.IDENTITY:
-            return bool(wiring.attr(node, _CUSTOM_GRADIENT).s)
+            return bool(wiring.attr(node, GRADIENT_ATTR).s)
         return context.state.library.has_gradient(node.op)
 
     bypassed = [node for node in wiring.nodes if node.is_pass_through and node in serving]

@@ -7,6 +7,7 @@ from gstore import proto
 from gstore.core import attr_sets, wire
 from gstore.core.attr_sets import Stored
 from gstore.history.compare.canonical_nodes import canonical_nodes_of
+from gstore.tf.library import GRADIENT_ATTR
 from gstore.tf.state import State
 
 # The attributes that are known to change no result. Any other counts, even if it starts with an underscore.
@@ -29,10 +30,9 @@ NOISE = frozenset(
     }
 )
 SHARED_NAME = "shared_name"
-GRADIENT = "_gradient_op_type"
 IMPLEMENTS = "api_implements"
 # Exports number these names anew. What counts is which nodes or functions have the same one.
-_NAMING = frozenset({SHARED_NAME, GRADIENT, IMPLEMENTS, "frame_name"})
+_NAMING = frozenset({SHARED_NAME, GRADIENT_ATTR, IMPLEMENTS, "frame_name"})
 _SHAPE_ANNOTATIONS = frozenset({"_output_shapes", "_input_shapes"})
 _SESSION_CONFIG = "config_proto"
 _GRAPH_OPTIONS = 10  # the field of a ConfigProto that can change results. The others describe the exporting machine

@@ -12,7 +12,6 @@ from gstore.core.inputs import CONTROL, Input
 from gstore.core.rows import MAIN, StandIn
 from gstore.history.compare.computations import Computation, EntryPoint, as_stored, inlined
 from gstore.history.compare.equivalence.attributes import (
-    GRADIENT,
     IMPLEMENTS,
     SHARED_NAME,
     Attributes,
@@ -24,7 +23,7 @@ from gstore.history.compare.equivalence.isomorphism import Description, Vertex
 from gstore.history.compare.equivalence.scopes import InputEdge, Scope
 from gstore.tf import assets
 from gstore.tf.effects import Effects
-from gstore.tf.library import RESULT_PREFIX
+from gstore.tf.library import GRADIENT_ATTR, RESULT_PREFIX
 from gstore.tf.ops import families
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import State
@@ -150,7 +149,7 @@ class Bodies:
             facts = {"sharing": name == _ANONYMOUS}
             return Description(f"resource {text!r}", facts, members=self._restoring_nodes.get(name, ()))
         functions: Iterable[str] = ()
-        if key == GRADIENT:
+        if key == GRADIENT_ATTR:
             registered = self._library.registered_gradients
             functions = [each.gradient_func for each in registered if each.registered_op_type == text]
         elif key == IMPLEMENTS:

@@ -9,6 +9,7 @@ from gstore.core.reporting import counted
 from gstore.core.rows import MAIN
 from gstore.core.tensor import shape_from_proto
 from gstore.core.values import DType
+from gstore.tf.ops import families
 from gstore.tf.state import NODES_QUICK_TO_READ, State
 
 _NODES_SHOWN = 10
@@ -47,9 +48,10 @@ def _tensors(infos: Mapping[str, proto.TensorInfo]) -> str:
 
 
 def _first_nodes(body: BodyReader) -> Iterator[str]:
-    """Yield the table of the first nodes in graph order, with their inputs."""
+    """Yield the table of the first nodes with their inputs. Weights and their reads, which often lead, come last."""
     columns = body.columns()
-    rows = [columns.row(at) for at in range(min(len(columns), _NODES_SHOWN))]
+    is_weight = columns.is_op(families.VARIABLE | {"Const", "ReadVariableOp"})
+    rows = columns.rows(is_weight.argsort(kind="stable")[:_NODES_SHOWN])
     edges = body.inputs_by_node([row.id for row in rows])
     reads = [", ".join(inputs.spell(*edge.input, body.name != MAIN) for edge in edges[row.id]) for row in rows]
     cells = [(row.name, row.op, read) for row, read in zip(rows, reads, strict=True)]

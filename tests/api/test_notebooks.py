@@ -105,7 +105,7 @@ def test_a_view_shows_its_signatures_and_a_diff_its_variables_first(memory):
     view = graph.view()
     assert "serving_default image: float[?,16,16,3] output_0: float[?,3]" in text_of(view)
     assert text_of(view.flatten()).startswith(f"Flat view of 'net' at revision 2: {len(view.flatten())} nodes")
-    assert "_Arg" in text_of(view.functions["@serving_default"])
+    assert "Conv2D" in text_of(view.flatten()) and "_Arg" in text_of(view.functions["@serving_default"])
     assert "head/kernel float [6,3] 18 72 True" in text_of(view.variables)
     assert shown(graph.diff(1)).find("pre/span").text.startswith("~ variable head/")
     assert text_of(graph.diff(2)) == "Diff: none"

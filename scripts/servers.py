@@ -207,7 +207,8 @@ class S3:
         command = [find_program("weed"), "server", "-s3", "-ip=127.0.0.1", f"-dir={self.folder}"]
         command += [f"{flag}={port}" for flag, port in self._ports.items()]
         command += ["-s3.config=keys.json", "-s3.port.iceberg=0", "-s3.localSocket=s3", "-filer.localSocket=filer"]
-        command += ["-master.peers=none", "-master.volumeSizeLimitMB=1024", "-volume.max=32"]
+        command += ["-master.peers=none", "-master.electionTimeout=300ms", "-master.heartbeatInterval=50ms"]
+        command += ["-master.volumeSizeLimitMB=1024", "-volume.max=32"]
         with (self.folder / "log").open("ab") as log:
             self._process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
         wait_until(self._listens)

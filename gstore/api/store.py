@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing
+from datetime import timedelta
 from typing import Self
 
 from gstore import analysis, formats, history, sql, tf
@@ -12,6 +14,7 @@ from gstore.api.graph import Graph
 from gstore.api.other_store import OpenStore, copy_target, pull_source
 from gstore.api.tables import Rows
 from gstore.core import limits
+from gstore.core.durations import duration
 from gstore.core.errors import FormatError
 from gstore.core.reporting import warn
 from gstore.core.values import Revision
@@ -30,16 +33,20 @@ def open(
     create: bool = True,
     ops: formats.sources.Source | list[formats.sources.Source] | None = None,
     cache_bytes: int = 2**30,
+    weights: str | os.PathLike[str] | None = None,
 ) -> Store:
     """Open the store at a path, a SQLite or PostgreSQL URL, or ":memory:", and return it.
 
     A store that is not there is made, unless `readonly` is true or `create` is false. With `readonly`, every write is
     refused. `timeout` is how many seconds a writer waits for the lock. `ops` adds custom ops from OpList files or
     messages. `cache_bytes` bounds the memory that is kept for questions about whole graphs.
+
+    With `weights`, a new store keeps the values of its tensors at that fsspec URL or in that folder, and all else in
+    its database. The store remembers the place, so later calls can leave it out. They cannot name another.
     """
     custom = _read_custom_ops(ops)
     options = OpenOptions(_checked_timeout(timeout), readonly, create, cache_bytes)
-    return Store(connect.connect(location.parse(target), options), custom)
+    return Store(connect.connect(location.parse(target), options, _weights_location(weights)), custom)
 
 
 def upgrade(target: Target, *, timeout: float = 600) -> bool:
@@ -60,6 +67,11 @@ def _read_custom_ops(given: formats.sources.Source | list[formats.sources.Source
     if given is None or given == []:  # return early, so that the file readers are not imported
         return {}
     return formats.read.read_ops(given)
+
+
+def _weights_location(given: str | os.PathLike[str] | None) -> str:
+    """Return where a store is to keep its weights, or "" if that was left open."""
+    return "" if given is None else sql.objects.backends.checked_location(given)
 
 
 def _checked_timeout(timeout: float) -> float:
@@ -114,6 +126,12 @@ class Store(OpenStore, Mapping[str, Graph]):
 
     def __repr__(self) -> str:
         return f"<Store {self._database.label!r}>"
+
+    @property
+    def weights(self) -> str | None:
+        """The URL or folder where the store keeps its weights, or None if they are in its database."""
+        objects = self._database.objects
+        return objects.location if objects else None
 
     def load(
         self,
@@ -203,12 +221,16 @@ class Store(OpenStore, Mapping[str, Graph]):
         history.housekeeping.rename(self._database, record, new, history.entries.author_of(author))
         return Graph(self._database, record._replace(name=new), self._ops)
 
-    def gc(self) -> int:
+    def gc(self, *, grace: timedelta | str = "14d", only_copy: bool = False) -> int:
         """Free all that no revision needs, shrink a SQLite file, and return how many bytes of values were freed.
 
         It also encodes the tensors that an older release stored. It waits for other writers, as a mutation does.
+
+        If the weights are kept outside the database, an object is deleted only once a call has found it unused at
+        least `grace` ago. So a backup of the database stays whole for that long. A database that was restored or
+        moved deletes the objects from before only with `only_copy`, which promises that no other copy is in use.
         """
-        return history.housekeeping.gc(self._database)
+        return history.housekeeping.gc(self._database, duration(grace), only_copy)
 
     def usage(self) -> dict[str, history.housekeeping.Usage]:
         """Return the room that each graph takes, as a `Usage`, by the graph's name."""
@@ -237,11 +259,12 @@ class Store(OpenStore, Mapping[str, Graph]):
         """
         return history.verify.verify(self._database, expect)
 
-    def copy(self, target: Target) -> None:
+    def copy(self, target: Target, *, weights: str | os.PathLike[str] | None = None) -> None:
         """Copy the store as it is now, with all its history, to a new store at a path or URL.
 
         The copy may use either database engine. A new file is private, unless this store is a file that everybody may
-        read.
+        read. The copy shares nothing with this store: its weights are in its database, or at `weights` as in `open`.
         """
+        place = _weights_location(weights)
         with copy_target(target, self._database) as database:
-            sql.transfer.copy.copy(self._database, database, analysis.precompute.precompute)
+            sql.transfer.copy.copy(self._database, database, place, analysis.precompute.precompute)

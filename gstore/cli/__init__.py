@@ -102,6 +102,7 @@ _SECTIONS = {
         collaboration.pull,
     ],
     "Store": [
+        admin.init,
         admin.create,
         housekeeping.mv,
         admin.drop,

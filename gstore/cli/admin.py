@@ -14,6 +14,28 @@ from gstore.cli.options import graph_argument, json_option, log_options, pass_ap
 from gstore.cli.terminal import confirm
 from gstore.formats.paths import refuse_password, without_passwords
 
+_weights_option = click.option(
+    "--weights", metavar="URL", help="Keep the new store's weights in this bucket or folder, not in its database."
+)
+
+
+@click.command()
+@_weights_option
+@json_option
+@pass_app
+def init(app: App, weights: str | None, as_json: bool) -> None:
+    """Make an empty store, unless it exists.
+
+    The first load also makes one, which keeps its weights in its database.
+
+    Example: gstore init --weights weights/
+    """
+    with gstore.open(app.target, timeout=app.timeout, weights=weights) as store:
+        if as_json:
+            output.as_json({"store": without_passwords(app.target), "weights": store.weights})
+        else:
+            output.lines([f"The store is ready, and keeps its weights in {store.weights or 'its database'}"])
+
 
 @click.command()
 @click.argument("graph")
@@ -81,16 +103,18 @@ def verify(app: App, expect: str | None, as_json: bool) -> None:
 
 @click.command()
 @store_argument("target")
+@_weights_option
 @json_option
 @pass_app
-def copy(app: App, target: str, as_json: bool) -> None:
+def copy(app: App, target: str, weights: str | None, as_json: bool) -> None:
     """Back up the store with all its history, or move it to another engine.
 
-    STORE is a new SQLite file, or the URL of an empty PostgreSQL database. Writers may go on meanwhile.
+    STORE is a new SQLite file, or the URL of an empty PostgreSQL database. Writers may go on meanwhile. The copy
+    has its own weights, also if this store keeps them in a bucket.
 
     Example: gstore copy backup.db
     """
-    app.store().copy(target)
+    app.store().copy(target, weights=weights)
     output.record_change("copied the store")
     if as_json:
         output.as_json({"store": without_passwords(target)})

@@ -119,19 +119,25 @@ def _note_kept(kept: dict[int, str]) -> None:
 
 
 @click.command()
+@click.option("--grace", default="14d", show_default=True, metavar="TIME", help="How long unused objects stay.")
+@click.option("--only-copy", is_flag=True, help="Also delete objects from before the database was restored or moved.")
 @json_option
 @pass_app
-def gc(app: App, as_json: bool) -> None:
+def gc(app: App, grace: str, only_copy: bool, as_json: bool) -> None:
     """Free all that nothing needs, and shrink the store's file.
 
-    It also encodes the tensors that an older release stored.
+    It also encodes the tensors that an older release stored. If the weights are in a bucket or a folder, a backup of
+    the database stays whole for the grace period.
 
     Example: gstore gc
     """
-    freed = app.store(write=True).gc()
+    store = app.store(write=True)
+    freed = store.gc(grace=grace, only_copy=only_copy)
     if as_json:
         output.as_json({"bytes": freed})
         return
     output.lines([f"Freed {size_text(freed)}" if freed else "There was nothing to free"])
+    if store.weights:
+        output.note(f"Unused objects stay in {store.weights} until {grace} after a gc first found them.")
     if isinstance(location.parse(app.target), location.OnServer):
         output.note(_VACUUM)

@@ -1,10 +1,10 @@
 """Expiry: letting old revisions lose the values of their tensors, and keeping the rest of their history."""
 
-import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
+from gstore.core.durations import duration
 from gstore.core.errors import Advice, Error, FormatError
 from gstore.edit.script import HISTORY_OPERATIONS
 from gstore.history import housekeeping
@@ -19,9 +19,6 @@ from gstore.sql.read.blob_uses import BlobUse
 from gstore.sql.read.revision_reader import RevisionReader, reader_at_head
 from gstore.sql.session import Session
 from gstore.sql.write import plain_tensors
-
-_DURATION = re.compile(r"\s*([0-9]{1,9}(?:\.[0-9]+)?)\s*(h|hours?|d|days?|w|weeks?)\s*", re.IGNORECASE)
-_UNITS = {"h": "hours", "d": "days", "w": "weeks"}
 
 
 @dataclass(frozen=True)
@@ -53,7 +50,7 @@ class Retention:
             raise FormatError.of("bad_number", "nothing says which revisions to keep", advice=advice)
         if last is not None and (isinstance(last, bool) or not hasattr(last, "__index__") or last < 0):
             raise FormatError.of("bad_number", f"the number of revisions to keep cannot be {last!r:.40}")
-        return cls(None if last is None else int(last), None if within is None else _duration(within), only)
+        return cls(None if last is None else int(last), None if within is None else duration(within), only)
 
     def __str__(self) -> str:
         kept = [] if self.last is None else [f"the last {self.last}"]
@@ -67,17 +64,6 @@ class Retention:
             cutoff = notes.now() - self.within // timedelta(microseconds=1)
             last = min(last, catalog.revision_at(head.reads, head.graph, max(cutoff, 0)))
         return max(last, 0)
-
-
-def _duration(given: timedelta | str) -> timedelta:
-    """Return a length of time that is given as a timedelta, or as text such as "30d"."""
-    if isinstance(given, timedelta) and given >= timedelta():
-        return given
-    written = _DURATION.fullmatch(given) if isinstance(given, str) else None
-    if written is None:
-        raise FormatError.of("bad_date", f"{given!r:.60} is not a length of time such as 12h, 30d or 8w")
-    number, unit = written.groups()
-    return timedelta(**{_UNITS[unit[0].lower()]: min(float(number), timedelta.max.days // 7)})
 
 
 def preview(database: Database, graph: GraphRecord, retention: Retention) -> Expiry:

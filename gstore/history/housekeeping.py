@@ -3,6 +3,7 @@
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 
 from gstore.core.errors import StoreError
 from gstore.history import creation
@@ -12,7 +13,7 @@ from gstore.sql.database import Database
 from gstore.sql.notes import Note
 from gstore.sql.read import blob_uses, stored_bytes
 from gstore.sql.read.stored_bytes import BlobBytes, Lifetime
-from gstore.sql.write import garbage, plain_tensors
+from gstore.sql.write import garbage, plain_tensors, unused_objects
 from gstore.sql.write.drop import drop as delete_graph
 from gstore.tf.parts import Part, PartKind
 
@@ -45,17 +46,20 @@ def collect_if_quiet(database: Database) -> None:
     database.release_free_space()
 
 
-def gc(database: Database) -> int:
-    """Encode older tensors, free all that nothing needs, and return by how many bytes the shared values shrank."""
+def gc(database: Database, grace: timedelta, is_only_copy: bool) -> int:
+    """Encode older tensors, free all that nothing needs, and return how many bytes of values and objects went."""
     before = _shared_bytes(database)
     plain_tensors.encode_all(database)
     garbage.collect(database, database.options.timeout)
     database.release_free_space()
-    return max(before - _shared_bytes(database), 0)
+    freed = max(before - _shared_bytes(database), 0)
+    if database.objects:
+        freed += unused_objects.collect(database, database.objects, grace, is_only_copy)
+    return freed
 
 
 def _shared_bytes(database: Database) -> int:
-    """Return the stored size of all tensors, files and attribute sets."""
+    """Return the size of all tensors, files and attribute sets in the database."""
     with database.reading() as session:
         session.prepare_for_scans()
         return stored_bytes.shared_bytes(session)

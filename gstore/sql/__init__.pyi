@@ -3,6 +3,7 @@ from . import blobs as blobs
 from . import derived as derived
 from . import metadata as metadata
 from . import notes as notes
+from . import objects as objects
 from . import read as read
 from . import transfer as transfer
 from . import write as write

@@ -18,16 +18,18 @@ from gstore.sql.engines.sqlite_file import FileDatabase
 from gstore.sql.engines.sqlite_memory import MemoryDatabase
 
 
-def connect(location: Location, options: OpenOptions) -> Database:
+def connect(location: Location, options: OpenOptions, weights: str = "") -> Database:
     """Open the store at a location, in the current format.
 
     A store that is not there is created, if the options allow it. An older SQLite file is upgraded, or is read from
     an upgraded temporary copy if it cannot be written. An older store on a server is refused, since others share it.
+    If `weights` is given, a new store keeps its weights there, and any other must do so already.
     """
     database = connect_as_is(location, options)
     with _closing_on_failure(database):
         if database.format is None:
-            upgrade(database)
+            upgrade(database, weights)
+        database.require_weights_at(weights, database.objects)
         if database.format == migrate.CURRENT:
             return database
         if not isinstance(database, FileDatabase):
@@ -51,10 +53,10 @@ def connect_as_is(location: Location, options: OpenOptions) -> Database:
     return database
 
 
-def upgrade(database: Database) -> None:
+def upgrade(database: Database, weights: str = "") -> None:
     """Create the store's tables, or bring them to the current format and fill the derived ones, in one transaction."""
     is_new = database.format is None
-    with database.migrating() as session:
+    with database.migrating(weights) as session:
         if not is_new:
             sql.derived.upkeep.fill_in(database, session)
 

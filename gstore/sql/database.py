@@ -1,5 +1,7 @@
 """An open store on either engine, with its reads and transactions. Each of them passes the identity check."""
 
+from __future__ import annotations
+
 import os
 import threading
 from abc import ABC, abstractmethod
@@ -7,18 +9,21 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gstore.core.errors import Advice, Error, NotFoundError, StoreError
 from gstore.core.reader import DecodedParts
 from gstore.core.system import permissions
 from gstore.core.system.cleanup import always
-from gstore.sql import identity_check, migrate
+from gstore.sql import identity_check, migrate, objects
 from gstore.sql.cache import ColumnsCache
 from gstore.sql.identity_check import RevisionRef, SeenHead, SeenIdentity
 from gstore.sql.parameters import Parameters, QueryResult
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement
+
+if TYPE_CHECKING:
+    from gstore.sql.objects.object_store import ObjectStore
 
 UPGRADE = "@creation"  # what a migration locks in place of a graph; no graph can have this name
 RESTORE = Advice("restore it from a copy")
@@ -93,6 +98,7 @@ class Database(ABC):
         self.free_form_graphs: dict[str, bool] = {}  # by root digest, whether commits are unchecked by default
         self.format: str | None = None
         self.identity = ""  # random, and known once the store is in the current format
+        self.objects: ObjectStore | None = None  # where the chunks of tensors are, if not in the database
         self.reopen: Reopen | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -153,6 +159,7 @@ class Database(ABC):
         with self._session() as session:
             self._begin_reading(session)
             self._check_identity(session, None)
+            session.objects = self.objects
             yield session
 
     @contextmanager
@@ -171,6 +178,7 @@ class Database(ABC):
             raise _would_wait_for_itself()
         session = self._new_session()
         session.revision_ref = revision_ref
+        session.objects = self.objects
 
         def end() -> None:
             """End the session, and record that this thread no longer holds the lock."""
@@ -258,12 +266,26 @@ class Database(ABC):
             self._begin_reading(session)
             found = self._known_format(session)
             if found == migrate.CURRENT:
-                identities = session.rows(identity_check.identities)
-                if len(identities) != 1:
-                    problem = f"the store {self.label!r} has lost its identity"
-                    raise StoreError.of("damaged", problem, advice=RESTORE)
-                [(self.identity,)] = identities
+                self.identity, self.objects = self._identity_and_objects(session)
         self.format = found
+
+    def _identity_and_objects(self, session: Session) -> tuple[str, ObjectStore | None]:
+        """Read the store's identity, and its object store if it has one."""
+        identities = session.rows(identity_check.identities)
+        if len(identities) != 1:
+            raise StoreError.of("damaged", f"the store {self.label!r} has lost its identity", advice=RESTORE)
+        [(identity, weights)] = identities
+        if not weights:
+            return identity, None
+        return identity, objects.object_store.ObjectStore(weights, identity, self._copy_key(session))
+
+    def require_weights_at(self, location: str, found: ObjectStore | None) -> None:
+        """Raise if `location` is given, and is not that of the object store which this store was found to have."""
+        if location and (found is None or found.location != location):
+            place = repr(found.location) if found else "its database"
+            problem = f"the store {self.label!r} keeps its weights in {place}, which was chosen when it was made"
+            advice = Advice("to move them, call its copy(new_store, weights=...)", "`gstore copy --weights` moves them")
+            raise StoreError.of("exists", problem, advice=advice)
 
     def _known_format(self, session: Session) -> str | None:
         """Return the store's format, or None if the database is empty. Raise for the format of a later release."""
@@ -274,14 +296,23 @@ class Database(ABC):
         return found
 
     @contextmanager
-    def migrating(self) -> Iterator[Session]:
-        """Create the tables or migrate them to the current format, and commit that with what the block writes."""
+    def migrating(self, weights: str = "") -> Iterator[Session]:
+        """Create the tables or migrate them to the current format, and commit that with what the block writes.
+
+        A new store keeps its weights at the location `weights`, if that is given.
+        """
         with self.transaction(UPGRADE) as session:
             found = self._known_format(session)  # another process may have been quicker
             if found is None and self.format is not None:
                 raise self.replaced()
             if found != migrate.CURRENT:
                 self._migrate(session, found)
+            if found is None and weights:
+                session.write(identity_check.set_weights, location=weights)
+            _, session.objects = self._identity_and_objects(session)
+            self.require_weights_at(weights, session.objects)
+            if found is None and session.objects:
+                session.objects.create(is_private=self.options.file_mode == permissions.PRIVATE)
             yield session
         self._read_format_and_identity()
 
@@ -299,6 +330,10 @@ class Database(ABC):
     @abstractmethod
     def _location_key(self) -> Hashable:
         """Return a key for where the store is, however its location was written."""
+
+    def _copy_key(self, session: Session) -> str:
+        """Return what tells this database from a copy that was made without gstore, and so has the same identity."""
+        return ""
 
     @abstractmethod
     def _lock_key(self, graph: str) -> int:
@@ -342,6 +377,11 @@ class CheckedReads(NamedTuple):
 
     database: Database
     revision_ref: RevisionRef
+
+    @property
+    def objects(self) -> ObjectStore | None:
+        """The store's object store, if it has one."""
+        return self.database.objects
 
     def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]:
         """Run one statement together with the identity check, and return its rows."""

@@ -46,8 +46,14 @@ class SeenHead(NamedTuple):
 
 @Statement
 def identities(syntax: Syntax) -> sa.ClauseElement:
-    """Select every row of the store's identity. A sound store has exactly one."""
-    return sa.select(t.store_identity.c.identity)
+    """Select every row of the store's identity, with where its weights are. A sound store has exactly one."""
+    return sa.select(t.store_identity.core)
+
+
+@Statement
+def set_weights(syntax: Syntax) -> sa.ClauseElement:
+    """Record that the store keeps its weights at `location`."""
+    return sa.update(t.store_identity.core).values(weights=sa.bindparam("location"))
 
 
 def _identity_columns() -> list[Expression]:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gstore.sql.identity_check import RevisionRef, SeenHead
+    from gstore.sql.objects.object_store import ObjectStore
 
 Row = tuple[Any, ...]
 Column: TypeAlias = "Sequence[Any] | NDArray[Any]"
@@ -22,6 +23,10 @@ Column: TypeAlias = "Sequence[Any] | NDArray[Any]"
 
 class Reads(Protocol):
     """Anything that can run a reading statement: a `Database`, or a `Session` inside a transaction."""
+
+    @property
+    def objects(self) -> ObjectStore | None:
+        """Where the chunks of tensors are, or None if the database has them."""
 
     def rows(self, statement: Statement, /, **parameters: Any) -> list[Row]:
         """Run a statement, and return its rows. On a `Database`, each statement is its own transaction."""
@@ -52,6 +57,8 @@ class Session(ABC):
         """Make a session with no connection yet. `explain` puts a driver's error in the user's terms."""
         self.explain = explain
         self.connection: Any = None  # the pool fills this in, and takes it away again
+        self.objects: ObjectStore | None = None
+        self.has_found_objects = False  # whether its transaction has seen that the object store is in place
         self.rows_written = 0
         self.revision_ref: RevisionRef | None = None  # the revision that its transaction relies on
         self.seen: SeenHead | None = None  # what its transaction found once it had the graph's lock

@@ -85,8 +85,9 @@ def _index(table: Table, suffix: str, columns: str, where: str | None = None, un
 #   annotation_marks                  the annotation flags
 #   blame_marks, and its ages         the blame cache, and an entry's last-changed revisions
 
-# The store's random identity, in one row. A copy of a store has its own.
-store_identity = _table("store_identity", "identity", identity=str)
+# The store's random identity, in one row. A copy of a store has its own. `weights` is the URL or folder of its
+# object store, or is empty.
+store_identity = _table("store_identity", "identity", identity=str, weights=str)
 
 # `main` is the id of the main graph's body. The checksum `seal` covers the row and the tags, as no revision does, and
 # `notes_seal` covers the notes.
@@ -184,9 +185,15 @@ FREED, PLAIN, CURRENT = range(-1, 2)
 # A chunk has its bytes in `data`, unless `encoded` is the id of a row of `tensor_chunks`.
 blob_chunks = _table("blob_chunks", "blob pos", blob=int, pos=int, data=bytes, encoded=int)
 # `digest` and `size` are those of the plain bytes. If `base` is not 0, `data` is the difference from that row.
-tensor_chunks = _table("tensor_chunks", "id", id=int, digest=str, size=int, base=int, data=bytes)
+# In a store with an object store, `data` is empty, and `object` names the object that has those `stored_size` bytes.
+tensor_chunks = _table(
+    "tensor_chunks", "id", id=int, digest=str, size=int, base=int, stored_size=int, object=str, data=bytes
+)
 _index(tensor_chunks, "by_digest", "digest")
 _index(tensor_chunks, "by_base", "base")
+_index(tensor_chunks, "by_object", "object", where="object <> ''")
+# The objects that garbage collection has found unused, and the time at which it first did.
+unused_objects = _table("unused_objects", "name", name=str, since="big")
 # A blob has chunks or segments. A segment's bytes lie at `holder_start` in the chunks of the container blob `holder`,
 # which is 0 once they are freed.
 blob_pieces = _table(
@@ -212,7 +219,8 @@ snapshots = _derived_table("snapshots", "body section", body=int, section=str, r
 blame_marks = _derived_table("blame_marks", "body node", body=int, node=int, since=int, ages=str)
 
 BODY_TABLES = (names, labels, nodes, regular_edges, control_edges, name_references, parts)
-COPIED_TABLES = tuple(table for table in ALL_TABLES if table is not store_identity and not table.is_derived)
+_OF_ONE_STORE = (store_identity, unused_objects)
+COPIED_TABLES = tuple(table for table in ALL_TABLES if table not in _OF_ONE_STORE and not table.is_derived)
 NUMBERED_TABLES = (graphs, bodies, attr_sets, blobs, tensor_chunks)
 _BOOKKEEPING = ("body", "since", "until")
 

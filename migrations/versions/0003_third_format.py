@@ -1,4 +1,4 @@
-"""Format 3, of release 2.0: tensors are encoded, their values can be freed, and revisions have notes.
+"""Format 3, of release 2.0: tensors are encoded, can be freed or kept in an object store, and revisions have notes.
 
 An empty part `tensor/KEY` now marks a tensor that was dropped, which release 1.1 would misread. No row is rewritten.
 """
@@ -30,6 +30,7 @@ VIEWS = {
 
 def upgrade():
     add_tensor_chunks()
+    add_objects()
     add_notes()
     if op.get_bind().dialect.name == "sqlite":
         add_statistics()
@@ -42,6 +43,8 @@ def add_tensor_chunks():
         sa.Column("digest", TEXT, nullable=False),
         sa.Column("size", sa.Integer(), nullable=False),
         sa.Column("base", sa.Integer(), nullable=False),
+        sa.Column("stored_size", sa.Integer(), nullable=False),
+        sa.Column("object", TEXT, nullable=False),
         sa.Column("data", sa.LargeBinary(), nullable=False),
         sqlite_autoincrement=True,
     )
@@ -53,6 +56,21 @@ def add_tensor_chunks():
         op.execute("ALTER TABLE tensor_chunks ALTER COLUMN data SET STORAGE EXTERNAL")  # it is compressed already
     grant_alike("tensor_chunks", "blob_chunks")
     grant_alike("tensor_chunks_id_seq", "blobs_id_seq")
+
+
+def add_objects():
+    op.add_column("store_identity", sa.Column("weights", TEXT, nullable=False, server_default=""))
+    is_object = sa.text("object <> ''")
+    op.create_index(
+        "tensor_chunks_by_object", "tensor_chunks", ["object"], sqlite_where=is_object, postgresql_where=is_object
+    )
+    op.create_table(
+        "unused_objects",
+        sa.Column("name", TEXT, primary_key=True),
+        sa.Column("since", sa.BigInteger(), nullable=False),
+        sqlite_with_rowid=False,
+    )
+    grant_alike("unused_objects", "blob_chunks")
 
 
 def add_notes():

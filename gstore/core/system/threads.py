@@ -2,7 +2,8 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
@@ -106,3 +107,27 @@ def map_on_both_cores(work: Callable[[A], T], items: Sequence[A], rows: int) -> 
     with in_background(work_off, rows if len(items) > 1 else 0):
         work_off()
     return [results[position] for position in range(len(items))]
+
+
+def overlapping(work: Callable[[A], T], items: Iterable[A], share: Callable[[A], float]) -> Iterator[T]:
+    """Yield `work(item)` for each item in order, with several under way, each on a thread. It suits work that waits.
+
+    An item starts once the shares of those under way add up to less than 1. Only the calling thread takes items.
+    """
+    running: deque[tuple[Future[T], float]] = deque()
+    try:
+        for item in items:
+            future = _started(partial(work, item))
+            if future is None:
+                while running:
+                    yield running.popleft()[0].result()
+                yield work(item)
+                continue
+            running.append((future, share(item)))
+            while sum(taken for _, taken in running) >= 1:
+                yield running.popleft()[0].result()
+        while running:
+            yield running.popleft()[0].result()
+    finally:
+        for future, _ in running:
+            future.exception()  # waits, so that no work outlives the caller's transaction

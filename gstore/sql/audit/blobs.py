@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -12,7 +13,8 @@ from gstore.core.errors import StoreError
 from gstore.sql import tables as t
 from gstore.sql.blobs import blob_reads, tensor_chunks
 from gstore.sql.blobs.blob_reads import NO_CONTAINER, StoredBlob, StoredSegment
-from gstore.sql.blobs.tensor_chunks import NO_CHUNK, EncodedChunk
+from gstore.sql.blobs.tensor_chunks import NO_CHUNK, StoredChunk
+from gstore.sql.objects.object_store import ObjectStore
 from gstore.sql.read.scans import scan
 from gstore.sql.session import Session
 from gstore.sql.statements import Statement, Syntax
@@ -51,9 +53,9 @@ def _links(syntax: Syntax) -> sa.ClauseElement:
 
 @Statement
 def _encoded_chunks(syntax: Syntax) -> sa.ClauseElement:
-    """Select the id, digest and base of every encoded chunk."""
+    """Select the id, digest, base and object of every encoded chunk."""
     chunk = t.tensor_chunks.c
-    return sa.select(chunk.id, chunk.digest, chunk.base)
+    return sa.select(chunk.id, chunk.digest, chunk.base, chunk.object)
 
 
 def audit_blobs(session: Session) -> AuditedBlobs:
@@ -89,35 +91,33 @@ def audit_blobs(session: Session) -> AuditedBlobs:
 def _audit_encoded_chunks(session: Session, linked: set[int]) -> tuple[dict[int, _Content], list[str]]:
     """Decode every encoded chunk. Return the content of the sound ones by id, and the problems of the others."""
     rows = session.rows(_encoded_chunks)
-    stored = ((chunk_id, tensor_chunks.read(session, chunk_id)) for chunk_id, _, _ in rows)
-    contents: dict[int, _Content | None] = {}
-    for batch in tensor_chunks.batches(stored, lambda each: _size_to_decode(each[1])):
-        size = sum(_size_to_decode(chunk) for _, chunk in batch)
-        contents.update(tensor_chunks.in_parallel(lambda each: (each[0], _content_of(each[1])), batch, size))
+    stored = (tensor_chunks.read(session, chunk_id) for chunk_id, _, _, _ in rows)
+    content_of = partial(_content_of, session.objects)
+    contents = tensor_chunks.in_parallel(content_of, stored, _size_to_decode, bool(session.objects))
 
     sound, problems = {}, []
-    for chunk_id, digest, _ in rows:
-        if (content := contents[chunk_id]) and content.digest == digest:
+    for (chunk_id, digest, _, name), content in zip(rows, contents, strict=True):
+        if content and content.digest == digest:
             sound[chunk_id] = content
+        elif name:
+            problems.append(f"the object {name!r} or its base is missing, or does not match its hash")
         else:
             problems.append(f"the tensor chunk {digest!r} does not match its hash")
-    bases_in_use = {base for chunk_id, _, base in rows if chunk_id in linked}
-    if contents.keys() - linked - bases_in_use:
+    bases_in_use = {base for chunk_id, _, base, _ in rows if chunk_id in linked}
+    if {chunk_id for chunk_id, _, _, _ in rows} - linked - bases_in_use:
         problems.append("there are tensor chunks that no blob uses")
     return sound, problems
 
 
-def _size_to_decode(chunk: EncodedChunk) -> int:
+def _size_to_decode(chunk: StoredChunk) -> int:
     """Return a chunk's plain size, or that of a full chunk if the stored size is no number."""
     return chunk.size if isinstance(chunk.size, int) else CHUNK_BYTES
 
 
-def _content_of(chunk: EncodedChunk) -> _Content | None:
+def _content_of(objects: ObjectStore | None, chunk: StoredChunk) -> _Content | None:
     """Return the digest and size of a chunk's plain bytes, or None if it cannot be decoded."""
-    try:
-        return _Content(digest_of([chunk.decoded()]), chunk.size)
-    except StoreError:
-        return None
+    plain = chunk.plain_unless_damaged(objects)
+    return None if plain is None else _Content(digest_of([plain]), chunk.size)
 
 
 def _is_sound(

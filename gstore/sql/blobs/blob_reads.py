@@ -4,20 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import starmap
-from typing import NamedTuple
+from operator import attrgetter
+from typing import TYPE_CHECKING, NamedTuple
 
 from gstore.core.blobs import CHUNK_BYTES, Segment
 from gstore.core.errors import NotFoundError, StoreError
 from gstore.sql import tables as t
 from gstore.sql.blobs import tensor_chunks
-from gstore.sql.blobs.tensor_chunks import EncodedChunk
+from gstore.sql.blobs.tensor_chunks import StoredChunk
 from gstore.sql.database import VERIFY
 from gstore.sql.lazy import sa
 from gstore.sql.session import Reads
 from gstore.sql.statements import Expression, Statement, StreamingStatement, Syntax, const
 
+if TYPE_CHECKING:
+    from gstore.sql.objects.object_store import ObjectStore
+
 NO_CONTAINER = 0  # of a segment that was freed
 _SMALL_BYTES = 2**14
+_SIZE = attrgetter("size")
 
 # Called before the values of a tensor are read. It raises if they may not be.
 Guard = Callable[[], object]
@@ -61,18 +66,19 @@ class _Fetched(NamedTuple):
     """A range as it came from the store: its plain bytes, or the encoded chunk that it is part of."""
 
     wanted: _Range
-    stored: bytes | EncodedChunk
+    stored: bytes | StoredChunk
 
     @property
-    def bytes_to_decode(self) -> int:
-        """The plain size of the chunk if it is encoded, and otherwise 0."""
-        return 0 if isinstance(self.stored, bytes) else self.stored.size
+    def size(self) -> int:
+        """The plain size of the whole chunk if it is encoded, and otherwise that of the range."""
+        return self.wanted.size if isinstance(self.stored, bytes) else self.stored.size
 
-    def plain(self) -> bytes:
+    def plain(self, objects: ObjectStore | None) -> bytes:
         """Return the bytes of the range."""
         if isinstance(self.stored, bytes):
             return self.stored
-        return self.stored.decoded()[self.wanted.skipped : self.wanted.skipped + self.wanted.size]
+        chunk = self.stored.fetched(objects).decoded()
+        return chunk[self.wanted.skipped : self.wanted.skipped + self.wanted.size]
 
 
 def _is_best_with_digest() -> Expression:
@@ -96,12 +102,12 @@ def _blob(syntax: Syntax, with_data: bool) -> sa.ClauseElement:
 
 @StreamingStatement
 def _chunk(syntax: Syntax, is_whole: bool) -> sa.ClauseElement:
-    """Select the plain data of one chunk, all of it or `size` bytes from `first`, and the fields of `EncodedChunk`."""
+    """Select the plain data of one chunk, all of it or `size` bytes from `first`, and the fields of `StoredChunk`."""
     chunk, encoded = t.blob_chunks.c, t.tensor_chunks.core
     first = sa.cast(sa.bindparam("first"), sa.Integer)  # which counts from 1
     size = sa.cast(sa.bindparam("size"), sa.Integer)
     data = chunk.data if is_whole else sa.func.substr(chunk.data, first, size)
-    query = sa.select(data, *tensor_chunks.encoded_columns(encoded))
+    query = sa.select(data, *tensor_chunks.stored_columns(encoded))
     query = query.select_from(t.blob_chunks.core.outerjoin(encoded, encoded.c.id == chunk.encoded))
     return query.where(chunk.blob == sa.bindparam("blob"), chunk.pos == sa.bindparam("pos"))
 
@@ -242,23 +248,28 @@ def _ranges_in_containers(
 
 
 def _read(reads: Reads, ranges: Iterable[_Range], digest: str, guard: Guard | None) -> Iterator[bytes]:
-    """Yield the bytes of each range, decoding a batch at a time on both cores. `digest` names the blob in an error."""
-    fetched = (_fetch(reads, wanted, digest) for wanted in ranges)
-    for batch in tensor_chunks.batches(fetched, lambda each: each.bytes_to_decode or each.wanted.size):
-        encoded_bytes = sum(each.bytes_to_decode for each in batch)
-        if encoded_bytes and guard:
-            guard()
-            guard = None
-        yield from tensor_chunks.in_parallel(_Fetched.plain, batch, encoded_bytes)
+    """Yield the bytes of each range, decoding several at a time. `digest` names the blob in an error."""
+
+    def fetched(guard: Guard | None) -> Iterator[_Fetched]:
+        """Yield each range as it is stored, and call the guard before the first that is encoded."""
+        for wanted in ranges:
+            each = _fetch(reads, wanted, digest)
+            if guard and isinstance(each.stored, StoredChunk):
+                guard()
+                guard = None
+            yield each
+
+    objects = reads.objects
+    return tensor_chunks.in_parallel(lambda each: each.plain(objects), fetched(guard), _SIZE, bool(objects))
 
 
 def _fetch(reads: Reads, wanted: _Range, digest: str) -> _Fetched:
     """Return a range as it is stored. Raise if its chunk is missing or too short."""
     blob_id, pos, skipped, size = wanted
     rows = reads.rows(_chunk(size == CHUNK_BYTES), blob=blob_id, pos=pos, first=skipped + 1, size=size)
-    for data, plain_size, encoded, base in rows:
+    for data, plain_size, *encoded in rows:
         if isinstance(plain_size, int) and skipped + size <= plain_size:
-            return _Fetched(wanted, EncodedChunk(plain_size, encoded, base))
+            return _Fetched(wanted, StoredChunk(plain_size, *encoded))
         if isinstance(data, bytes) and len(data) == size:
             return _Fetched(wanted, data)
     raise _incomplete(digest)

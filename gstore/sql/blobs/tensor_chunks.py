@@ -6,17 +6,21 @@ A base is never a difference itself, so a read decodes at most two rows, however
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from gstore import core
 from gstore.core.blobs import CHUNK_BYTES, digest_of
 from gstore.core.errors import StoreError
-from gstore.core.system.threads import map_on_both_cores
+from gstore.core.system.threads import map_on_both_cores, overlapping
 from gstore.sql import tables as t
 from gstore.sql.database import VERIFY
 from gstore.sql.lazy import sa
 from gstore.sql.session import Reads, Session
 from gstore.sql.statements import Expression, Statement, StreamingStatement, Syntax, const
+
+if TYPE_CHECKING:
+    from gstore.sql.objects.object_store import ObjectStore
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -24,6 +28,8 @@ T = TypeVar("T")
 NO_CHUNK = 0
 _BATCH_BYTES = 2 * CHUNK_BYTES  # one chunk for each core
 _BYTES_PER_ROW = 50  # which take about as long to encode as a row takes to write
+_BYTES_IN_TRANSIT = 8 * CHUNK_BYTES  # to or from an object store
+_MOST_REQUESTS = 16
 _LARGEST_DIFFERENCE = 0.9  # of its base's stored size; a larger one is not worth a second decoding
 
 
@@ -55,11 +61,38 @@ class EncodedChunk(NamedTuple):
             raise StoreError.of("damaged", "a stored tensor cannot be decoded", advice=VERIFY) from None
 
 
+class StoredChunk(NamedTuple):
+    """A chunk and its base as the database has them: each with its encoded bytes, or with the name of its object."""
+
+    size: int
+    data: bytes
+    object: str
+    base_data: bytes | None = None
+    base_object: str | None = None
+
+    def fetched(self, objects: ObjectStore | None) -> EncodedChunk:
+        """Return the chunk with the encoded bytes of both."""
+        if objects is None:
+            return EncodedChunk(self.size, self.data, self.base_data)
+        base_data = objects.get(self.base_object) if self.base_object else self.base_data
+        return EncodedChunk(self.size, objects.get(self.object), base_data)
+
+    def plain_unless_damaged(self, objects: ObjectStore | None) -> bytes | None:
+        """Return the plain bytes, or None if the chunk or its base is damaged."""
+        try:
+            return self.fetched(objects).decoded()
+        except StoreError as error:
+            if error.kind != "damaged":
+                raise
+            return None
+
+
 class _Base(NamedTuple):
     """A chunk that others are differences from, with the number and the total stored size of those."""
 
     digest: str
-    chunk: EncodedChunk
+    chunk: StoredChunk
+    stored_size: int
     differences: int
     difference_bytes: int
 
@@ -69,18 +102,20 @@ class _Base(NamedTuple):
         Differences grow as training goes on. The cost of a version is least if a new base starts once a difference
         would take more than the versions on this base have taken on average.
         """
-        own_bytes = len(self.chunk.data)
-        mean_bytes = (own_bytes + self.difference_bytes) / (1 + self.differences)
-        return len(difference) < min(mean_bytes, _LARGEST_DIFFERENCE * own_bytes)
+        mean_bytes = (self.stored_size + self.difference_bytes) / (1 + self.differences)
+        return len(difference) < min(mean_bytes, _LARGEST_DIFFERENCE * self.stored_size)
 
 
-def encoded_columns(chunk: sa.FromClause) -> list[Expression]:
-    """Return the fields of `EncodedChunk` for a row of `tensor_chunks`. A base that is lost is empty."""
+def stored_columns(chunk: sa.FromClause) -> list[Expression]:
+    """Return the fields of `StoredChunk` for a row of `tensor_chunks`. A base that is lost is empty."""
     base = t.tensor_chunks.core.alias("base")
-    base_data = sa.select(base.c.data).where(base.c.id == chunk.c.base, base.c.base == const(NO_CHUNK))
+    is_base = base.c.id == chunk.c.base, base.c.base == const(NO_CHUNK)
+    base_data, base_object = (
+        sa.select(each).where(*is_base).scalar_subquery() for each in (base.c.data, base.c.object)
+    )
     no_bytes = sa.func.substr(chunk.c.data, const(1), const(0))
-    if_any = sa.case((chunk.c.base != const(NO_CHUNK), sa.func.coalesce(base_data.scalar_subquery(), no_bytes)))
-    return [chunk.c.size, chunk.c.data, if_any]
+    if_any = sa.case((chunk.c.base != const(NO_CHUNK), sa.func.coalesce(base_data, no_bytes)))
+    return [chunk.c.size, chunk.c.data, chunk.c.object, if_any, base_object]
 
 
 def base_id(chunk: sa.FromClause) -> Expression:
@@ -89,17 +124,17 @@ def base_id(chunk: sa.FromClause) -> Expression:
 
 
 @StreamingStatement
-def _encoded(syntax: Syntax) -> sa.ClauseElement:
-    """Select the fields of `EncodedChunk` for the chunk `id`."""
-    return sa.select(*encoded_columns(t.tensor_chunks.core)).where(t.tensor_chunks.c.id == sa.bindparam("id"))
+def _stored(syntax: Syntax) -> sa.ClauseElement:
+    """Select the fields of `StoredChunk` for the chunk `id`."""
+    return sa.select(*stored_columns(t.tensor_chunks.core)).where(t.tensor_chunks.c.id == sa.bindparam("id"))
 
 
-def read(reads: Reads, chunk_id: int) -> EncodedChunk:
+def read(reads: Reads, chunk_id: int) -> StoredChunk:
     """Return a stored chunk. Raise StoreError if there is none with this id."""
-    rows = reads.rows(_encoded, id=chunk_id)
+    rows = reads.rows(_stored, id=chunk_id)
     if not rows:
         raise StoreError.of("damaged", "the store lacks part of a tensor", advice=VERIFY)
-    return EncodedChunk(*rows[0])
+    return StoredChunk(*rows[0])
 
 
 @Statement
@@ -141,9 +176,9 @@ def bases_of_blobs(reads: Reads, blobs: list[int]) -> dict[tuple[int, int], int]
 def _bases(syntax: Syntax) -> sa.ClauseElement:
     """Select the row of each base in `ids`, and the number and the stored size of the differences from it."""
     base, other = t.tensor_chunks.c, t.tensor_chunks.core.alias("difference").c
-    totals = sa.func.count(), sa.func.coalesce(sa.func.sum(sa.func.length(other.data)), const(0))
+    totals = sa.func.count(), sa.func.coalesce(sa.func.sum(other.stored_size), const(0))
     of_differences = [sa.select(total).where(other.base == base.id).scalar_subquery() for total in totals]
-    found = sa.select(base.id, base.digest, base.size, base.data, *of_differences)
+    found = sa.select(base.id, base.digest, base.size, base.data, base.object, base.stored_size, *of_differences)
     return found.where(syntax.among(base.id, "ids"), base.base == const(NO_CHUNK))
 
 
@@ -161,23 +196,18 @@ def batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]
         yield batch
 
 
-def in_parallel(work: Callable[[A], T], batch: list[A], size: int) -> list[T]:
-    """Return `work(item)` for each item of a batch, using both cores if its `size` in bytes is worth that."""
-    return map_on_both_cores(work, batch, size // _BYTES_PER_ROW)
+def in_parallel(
+    work: Callable[[A], T], items: Iterable[A], size_of: Callable[[A], int], uses_objects: bool
+) -> Iterator[T]:
+    """Yield `work(item)` for each item, using both cores, and with several requests at a time if it `uses_objects`.
 
-
-def store(session: Session, chunks: Iterable[NewChunk]) -> list[int]:
-    """Return the id of each chunk, after encoding and inserting those that the store lacks."""
-    ids = []
-    for batch in batches(chunks, lambda chunk: len(chunk.plain)):
-        size = sum(len(chunk.plain) for chunk in batch)
-        digests = in_parallel(lambda chunk: chunk.digest or digest_of([chunk.plain]), batch, size)
-        by_digest = {digest: found.id for digest, found in find(session, digests).items()}
-        absent = {digest: chunk for digest, chunk in zip(digests, batch, strict=True) if digest not in by_digest}
-        if absent:
-            by_digest |= zip(absent, _encode_and_insert(session, absent), strict=True)
-        ids += [by_digest[digest] for digest in digests]
-    return ids
+    `size_of` gives the bytes of an item.
+    """
+    if uses_objects:
+        yield from overlapping(work, items, lambda item: max(size_of(item) / _BYTES_IN_TRANSIT, 1 / _MOST_REQUESTS))
+        return
+    for batch in batches(items, size_of):
+        yield from map_on_both_cores(work, batch, sum(map(size_of, batch)) // _BYTES_PER_ROW)
 
 
 class ChunkRow(NamedTuple):
@@ -186,7 +216,16 @@ class ChunkRow(NamedTuple):
     digest: str
     size: int
     base: int
+    stored_size: int
+    object: str
     data: bytes
+
+    @classmethod
+    def of(cls, digest: str, size: int, base: int, encoded: bytes, objects: ObjectStore | None) -> ChunkRow:
+        """Return the row for some encoded bytes, after writing them to the object store if there is one."""
+        if objects:
+            return cls(digest, size, base, len(encoded), objects.put(encoded), b"")
+        return cls(digest, size, base, len(encoded), "", encoded)
 
 
 def insert(session: Session, rows: list[ChunkRow]) -> list[int]:
@@ -196,36 +235,84 @@ def insert(session: Session, rows: list[ChunkRow]) -> list[int]:
     return ids
 
 
-def _encode_and_insert(session: Session, chunks: dict[str, NewChunk]) -> list[int]:
-    """Insert chunks that are given by digest, each as a difference if that pays, and return their ids."""
-    wanted = list({chunk.base for chunk in chunks.values()} - {NO_CHUNK})
-    found = session.rows(_bases, ids=wanted) if wanted else []
-    bases = {
-        base: _Base(digest, EncodedChunk(size, data, None), count, int(total))
-        for base, digest, size, data, count, total in found
+def objects_to_write(session: Session) -> ObjectStore | None:
+    """Return the store's object store, if it has one. Each transaction first makes sure that it is there."""
+    if session.objects and not session.has_found_objects:
+        session.objects.require_present()
+        session.has_found_objects = True
+    return session.objects
+
+
+class _AbsentChunk(NamedTuple):
+    """A chunk that the store lacks, with the base that it may be a difference from."""
+
+    digest: str
+    new: NewChunk
+    base: _Base | None
+
+
+def store(session: Session, chunks: Iterable[NewChunk]) -> list[int]:
+    """Return the id of each chunk, after encoding and inserting those that the store lacks."""
+    digests: list[str] = []
+    ids: dict[str, int] = {}
+
+    def absent_chunks() -> Iterator[_AbsentChunk]:
+        """Yield each chunk that the store lacks once. Note all digests, and the ids of the chunks that it has."""
+        for batch in batches(chunks, _plain_size):
+            its_digests = list(in_parallel(_digest, batch, _plain_size, uses_objects=False))
+            digests.extend(its_digests)
+            unseen = {digest: chunk for digest, chunk in zip(its_digests, batch, strict=True) if digest not in ids}
+            found = find(session, list(unseen))
+            ids.update({digest: found[digest].id if digest in found else NO_CHUNK for digest in unseen})
+            absent = {digest: chunk for digest, chunk in unseen.items() if digest not in found}
+            bases = _read_bases(session, {chunk.base for chunk in absent.values()})
+            for digest, chunk in absent.items():
+                objects_to_write(session)
+                yield _AbsentChunk(digest, chunk, bases.get(chunk.base))
+
+    encode = partial(_encoded_row, session.objects)
+    rows = in_parallel(encode, absent_chunks(), lambda each: _plain_size(each.new), bool(session.objects))
+    for batch in batches(rows, lambda row: row.size):
+        ids.update(zip((row.digest for row in batch), insert(session, batch), strict=True))
+    return [ids[digest] for digest in digests]
+
+
+def _plain_size(chunk: NewChunk) -> int:
+    """Return the size of a chunk's plain bytes."""
+    return len(chunk.plain)
+
+
+def _digest(chunk: NewChunk) -> str:
+    """Return the digest of a chunk's plain bytes."""
+    return chunk.digest or digest_of([chunk.plain])
+
+
+def _read_bases(reads: Reads, ids: set[int]) -> dict[int, _Base]:
+    """Return those of some chunks that can serve as bases, by id."""
+    wanted = list(ids - {NO_CHUNK})
+    return {
+        base: _Base(digest, StoredChunk(size, data, name), stored_size, count, int(total))
+        for base, digest, size, data, name, stored_size, count, total in (
+            reads.rows(_bases, ids=wanted) if wanted else []
+        )
     }
 
-    def encoded(digest: str) -> ChunkRow:
-        """Return the row for the chunk with this digest."""
-        plain, width, base, _ = chunks[digest]
-        difference = _difference(plain, width, bases[base]) if base in bases else None
-        if difference:
-            return ChunkRow(digest, len(plain), base, difference)
-        return ChunkRow(digest, len(plain), NO_CHUNK, core.byte_planes.encode(plain, width))
 
-    size = sum(len(chunk.plain) for chunk in chunks.values())
-    return insert(session, in_parallel(encoded, list(chunks), size))
+def _encoded_row(objects: ObjectStore | None, absent: _AbsentChunk) -> ChunkRow:
+    """Return the row for a chunk, which is a difference from its base if that pays."""
+    plain, width, base, _ = absent.new
+    difference = _difference(plain, width, absent.base, objects) if absent.base else None
+    if difference:
+        return ChunkRow.of(absent.digest, len(plain), base, difference, objects)
+    return ChunkRow.of(absent.digest, len(plain), NO_CHUNK, core.byte_planes.encode(plain, width), objects)
 
 
-def _difference(plain: bytes, width: int, base: _Base) -> bytes | None:
+def _difference(plain: bytes, width: int, base: _Base, objects: ObjectStore | None) -> bytes | None:
     """Return a chunk encoded as a difference from a base, or None if the base is of no use for it."""
     if base.chunk.size != len(plain):
         return None
-    try:
-        base_plain = base.chunk.decoded()
-    except StoreError:
-        return None
-    if digest_of([base_plain]) != base.digest:  # `verify` reports it, and the new version need not rest on it
+    base_plain = base.chunk.plain_unless_damaged(objects)
+    if base_plain is None or digest_of([base_plain]) != base.digest:  # `verify` reports it
         return None
     difference = core.byte_planes.encode(plain, width, base_plain)
     return difference if base.pays_for(difference) else None

@@ -230,6 +230,14 @@ class PostgresDatabase(Database):
         """Return a key that leaves out the host, since a primary and its standbys are one store."""
         return self._database_name, self._schema, self.identity
 
+    def _copy_key(self, session: Session) -> str:
+        """Return the ids of the cluster, the database and a table. A standby has the same, and a restored dump not."""
+        [ids] = session.execute(
+            "SELECT system_identifier, oid, 'store_identity'::regclass::oid"
+            " FROM pg_control_system(), pg_database WHERE datname = current_database()"
+        )
+        return " ".join(map(str, ids))
+
     def _lock_key(self, graph: str) -> int:
         """Return the number of a graph's advisory lock, which is a hash of its name."""
         return int.from_bytes(hashlib.sha256(graph.encode()).digest()[:8], signed=True)

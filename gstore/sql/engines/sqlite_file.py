@@ -157,6 +157,10 @@ class FileDatabase(SqliteDatabase):
         """Return the file's real path."""
         return self.path
 
+    def _copy_key(self, session: Session) -> str:
+        """Return the file's inode number, which stays when the file is renamed."""
+        return str(self.path.stat().st_ino)
+
     def _check_usable(self) -> None:
         """Raise if a fork has made the file unsafe in this process, or if the file was moved or replaced."""
         if _unsafe_after_fork and self.path in _unsafe_after_fork:  # hashing a path would slow every read

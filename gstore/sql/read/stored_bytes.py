@@ -42,7 +42,7 @@ class Lifetime(NamedTuple):
 def _chunk_sizes(syntax: Syntax) -> sa.ClauseElement:
     """Select the id, base and stored size of every encoded chunk."""
     chunk = t.tensor_chunks.c
-    return sa.select(chunk.id, chunk.base, sa.func.length(chunk.data))
+    return sa.select(chunk.id, chunk.base, chunk.stored_size)
 
 
 @Statement
@@ -160,5 +160,5 @@ def _blob_bytes(syntax: Syntax) -> sa.ClauseElement:
 
 
 def shared_bytes(reads: Reads) -> int:
-    """Return the stored size of all tensors, files and attribute sets."""
+    """Return the size of all tensors, files and attribute sets in the database."""
     return sum(int(size) for (size,) in reads.rows(_blob_bytes))

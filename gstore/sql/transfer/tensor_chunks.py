@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import sqlalchemy as sa
 
@@ -12,7 +12,8 @@ from gstore.core.errors import Error
 from gstore.sql import tables as t
 from gstore.sql.blobs import tensor_chunks
 from gstore.sql.blobs.tensor_chunks import NO_CHUNK, ChunkRow, NewChunk
-from gstore.sql.session import Session
+from gstore.sql.read.scans import scan
+from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement, Syntax
 
 
@@ -31,6 +32,26 @@ def _differences_from(syntax: Syntax) -> sa.ClauseElement:
     return sa.select(chunk.digest).where(chunk.base == sa.bindparam("base")).order_by(chunk.id.desc())
 
 
+def all_rows(source: Session, target: Session) -> Iterator[list[Row]]:
+    """Yield pages of the rows that give the target all chunks under the same ids, after writing their objects."""
+    objects = tensor_chunks.objects_to_write(target)
+
+    def moved(numbered: tuple[int, ChunkRow]) -> tuple[int, ChunkRow]:
+        """Return the target's row for one of the source's."""
+        chunk_id, row = numbered
+        encoded = source.objects.get(row.object) if source.objects else row.data
+        return chunk_id, ChunkRow.of(row.digest, row.size, row.base, encoded, objects)
+
+    def size_of(numbered: tuple[int, ChunkRow]) -> int:
+        """Return the stored size of a chunk."""
+        return numbered[1].stored_size
+
+    rows = ((chunk_id, ChunkRow(*fields)) for chunk_id, *fields in scan(source, t.tensor_chunks))
+    copies = tensor_chunks.in_parallel(moved, rows, size_of, uses_objects=bool(source.objects or objects))
+    for batch in tensor_chunks.batches(copies, size_of):
+        yield [(chunk_id, *row) for chunk_id, row in batch]
+
+
 def copy_chunk(source: Session, target: Session, chunk_id: int, mismatch: Callable[[], Error]) -> int:
     """Copy one chunk unless the target has it, and return its id there. Raise `mismatch()` if it fails its digest.
 
@@ -43,17 +64,18 @@ def copy_chunk(source: Session, target: Session, chunk_id: int, mismatch: Callab
     known = tensor_chunks.find(target, [digest, base_digest or digest])
     if digest in known:
         return known[digest].id
-    chunk = tensor_chunks.read(source, chunk_id)
+    chunk = tensor_chunks.read(source, chunk_id).fetched(source.objects)
     plain = chunk.decoded()
     if digest_of([plain]) != digest:
         raise mismatch()
 
     their_base = known.get(base_digest)
+    objects = tensor_chunks.objects_to_write(target)
     if base == NO_CHUNK:
-        [copied] = tensor_chunks.insert(target, [ChunkRow(digest, chunk.size, NO_CHUNK, chunk.data)])
+        [copied] = tensor_chunks.insert(target, [ChunkRow.of(digest, chunk.size, NO_CHUNK, chunk.data, objects)])
     elif their_base and their_base.id == their_base.base:
         _check_base(chunk, base_digest, mismatch)
-        [copied] = tensor_chunks.insert(target, [ChunkRow(digest, chunk.size, their_base.id, chunk.data)])
+        [copied] = tensor_chunks.insert(target, [ChunkRow.of(digest, chunk.size, their_base.id, chunk.data, objects)])
     else:
         other_base = their_base.base if their_base else _base_of_another_version(source, target, base)
         [copied] = tensor_chunks.store(target, [NewChunk(plain, byte_planes.width_of(chunk.data), other_base, digest)])

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import sqlalchemy as sa
 
 from gstore.core.errors import Advice, StoreError
@@ -89,10 +92,7 @@ def collect(database: Database, patience: float) -> None:
     database.refuse_own_mutations()
     dropped = set(database.rows(_uncollected_graphs))
     database.outlast_mutations((graph.name for graph in catalog.all_graphs(database)), patience)
-    with database.transaction(COLLECTION_LOCK) as session:
-        if not session.exclude_other_writers(patience):
-            problem = f"other writers were at work for all of {patience:g} s, so nothing was freed"
-            raise StoreError.of("busy", problem, advice=Advice("try again"))
+    with without_other_writers(database, patience) as session:
         uncollected = session.rows(_uncollected_graphs)
         has_later_drop = not dropped.issuperset(uncollected)
         if not has_later_drop:
@@ -101,6 +101,16 @@ def collect(database: Database, patience: float) -> None:
                 catalog.write_state(session, GraphRecord(*row), t.COLLECTED, {})
     if has_later_drop:
         collect(database, patience)
+
+
+@contextmanager
+def without_other_writers(database: Database, patience: float) -> Iterator[Session]:
+    """Give a transaction during which nobody else writes. Raise StoreError if that takes over `patience` seconds."""
+    with database.transaction(COLLECTION_LOCK) as session:
+        if not session.exclude_other_writers(patience):
+            problem = f"other writers were at work for all of {patience:g} s, so nothing was freed"
+            raise StoreError.of("busy", problem, advice=Advice("try again"))
+        yield session
 
 
 def _sweep(session: Session) -> None:

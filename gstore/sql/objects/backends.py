@@ -1,0 +1,153 @@
+"""The two kinds of place that hold objects: a local folder, and whatever fsspec reaches.
+
+Names are relative, with slashes. A failure is whatever the system or the driver raises.
+"""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import Any, Protocol
+from urllib.parse import urlsplit
+
+from gstore.core.errors import Advice, FormatError
+from gstore.core.system import remote
+
+_FILE_SCHEME = "file://"
+
+
+class Backend(Protocol):
+    """A folder of objects."""
+
+    def create(self, is_private: bool) -> None:
+        """Make the folder. With `is_private`, only this user may enter it, if the place has such permissions."""
+
+    def write(self, name: str, data: bytes) -> None:
+        """Write a new object durably."""
+
+    def read(self, name: str, most_bytes: int) -> bytes:
+        """Return an object, or its start if it is longer. Raise FileNotFoundError if it is absent."""
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """Return the size of each entry of a folder, by its own name."""
+
+    def delete(self, names: list[str]) -> None:
+        """Delete objects, which may be gone already."""
+
+
+class LocalFolder:
+    """Objects as files. fsspec will not do here, since it does not sync what it writes."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def create(self, is_private: bool) -> None:
+        """Make the folder and its parents."""
+        self._path.mkdir(0o700 if is_private else 0o777, parents=True)
+        _sync_folder(self._path.parent)
+
+    def write(self, name: str, data: bytes) -> None:
+        """Write a new file, and sync it and the folders that lead to it."""
+        folders = [self._path / folder for folder in reversed(PurePosixPath(name).parents)]
+        for folder in folders[1:]:
+            folder.mkdir(exist_ok=True)
+        with (self._path / name).open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        for folder in folders:
+            _sync_folder(folder)
+
+    def read(self, name: str, most_bytes: int) -> bytes:
+        """Return the first `most_bytes` of a file."""
+        with (self._path / name).open("rb") as file:
+            return file.read(most_bytes)
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """Return the size of each entry of a folder."""
+        found = {}
+        for entry in (self._path / folder).iterdir():
+            with suppress(FileNotFoundError):  # another collection has just deleted it
+                found[entry.name] = entry.stat().st_size
+        return found
+
+    def delete(self, names: list[str]) -> None:
+        """Delete files."""
+        for name in names:
+            (self._path / name).unlink(missing_ok=True)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a folder's entries durable."""
+    if sys.platform == "win32":  # which cannot open a folder, and needs no such step
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class RemoteFolder:
+    """Objects under a URL."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+
+    def _locate(self, name: str) -> tuple[Any, str]:
+        """Return the file system and a name's path in it. It is looked up each time, since a fork cannot inherit it."""
+        filesystem, root = remote.filesystem(self._url)
+        return filesystem, f"{root}/{name}".removesuffix("/")
+
+    def create(self, is_private: bool) -> None:
+        """Do nothing, since `write` makes any folder that is needed."""
+
+    def write(self, name: str, data: bytes) -> None:
+        """Upload an object."""
+        filesystem, path = self._locate(name)
+        try:
+            filesystem.pipe_file(path, data)
+        except FileNotFoundError:
+            if filesystem.async_impl:  # a bucket has no folders, and `makedirs` would make the bucket itself
+                raise
+            filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+            filesystem.pipe_file(path, data)
+
+    def read(self, name: str, most_bytes: int) -> bytes:
+        """Download the first `most_bytes` of an object."""
+        filesystem, path = self._locate(name)
+        data: bytes = filesystem.cat_file(path, start=0, end=most_bytes)
+        return data
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """Return the size of each entry of a folder."""
+        filesystem, path = self._locate(folder)
+        try:
+            entries = filesystem.ls(path, detail=True)
+        except FileNotFoundError:  # in a bucket, a folder goes with its last object
+            return {}
+        return {PurePosixPath(entry["name"]).name: entry["size"] or 0 for entry in entries}
+
+    def delete(self, names: list[str]) -> None:
+        """Delete objects."""
+        filesystem, root = self._locate("")
+        with suppress(FileNotFoundError):  # another collection is deleting them
+            filesystem.rm([f"{root}/{name}" for name in names])
+
+
+def backend_for(location: str, folder: str) -> Backend:
+    """Return the folder of this name at a location that `checked_location` gave."""
+    return RemoteFolder(f"{location}/{folder}") if remote.is_url(location) else LocalFolder(Path(location, folder))
+
+
+def checked_location(given: str | os.PathLike[str]) -> str:
+    """Return a URL or a folder as a store records it, so that it means the same to every process."""
+    name = os.fspath(given) if isinstance(given, os.PathLike) else given
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        raise FormatError.of("bad_name", f"the weights need a URL or a folder, not {name!r:.80}")
+    if name.startswith(_FILE_SCHEME) or not remote.is_url(name):
+        return os.path.abspath(os.path.expanduser(name.removeprefix(_FILE_SCHEME)))  # noqa: PTH100, PTH111
+    if "?" in name or any(urlsplit(link).password for link in name.split("::")):
+        problem = "the weights' URL holds a password or a query, which every reader of the store would see"
+        raise FormatError.of("bad_name", problem, advice=Advice("give the credentials to fsspec, as in AWS_PROFILE"))
+    return name if name.endswith("://") else name.rstrip("/")

@@ -189,6 +189,9 @@ class S3:
     def __exit__(self, *exception: object) -> None:
         self.kill()
         shutil.rmtree(self.folder)
+        for port in self._ports.values():
+            for stale in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                stale.unlink()
 
     def filesystem(self) -> Any:
         """Return a client of its own, which remembers no listing."""
@@ -200,15 +203,14 @@ class S3:
         return filesystem
 
     def start(self) -> Self:
-        """Start, or start again with the objects that it had."""
+        """Start, or start again with the objects that it had, which takes it 15 s."""
         keys = {"accessKey": self._KEY, "secretKey": self._SECRET}
         identity = {"name": "gstore", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
         (self.folder / "keys.json").write_text(json.dumps({"identities": [identity]}))
         command = [find_program("weed"), "server", "-s3", "-ip=127.0.0.1", f"-dir={self.folder}"]
         command += [f"{flag}={port}" for flag, port in self._ports.items()]
         command += ["-s3.config=keys.json", "-s3.port.iceberg=0", "-s3.localSocket=s3", "-filer.localSocket=filer"]
-        command += ["-master.peers=none", "-master.electionTimeout=300ms", "-master.heartbeatInterval=50ms"]
-        command += ["-master.volumeSizeLimitMB=1024", "-volume.max=32"]
+        command += ["-master.peers=none", "-master.volumeSizeLimitMB=1024", "-volume.max=32"]
         with (self.folder / "log").open("ab") as log:
             self._process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
         wait_until(self._listens)

@@ -67,6 +67,7 @@ gstore rebase trial net
 gstore rebase serving net
 gstore push net new.db --create
 gstore pull {remote} net --as new
+gstore --store new.db init --weights weights
 gstore create new
 gstore drop frozen --yes
 gstore annotate net accuracy=0.9
@@ -91,7 +92,7 @@ store.drop("frozen"); store.dropped()
 store.sql("SELECT op, count(*) FROM v_nodes GROUP BY op")
 store.sql("SELECT name, op FROM v_nodes").to_pandas()
 store.rename("net", "renamed")
-store.usage()
+store.usage(), store.weights
 store.gc()
 net.annotate({"accuracy": 0.9})
 net.expire(keep_last=1)

@@ -12,6 +12,7 @@ import pytest
 import stress
 from checkpoints import checkpoint_of, noise, write_model
 from graphs import EXAMPLE, ROOT, commit, commit_unchecked, graph_def, refused
+from nights import trained, with_constant
 from servers import PgBouncer, Postgres, find_program, url_of, wait_until
 
 import gstore
@@ -344,7 +345,7 @@ def test_a_failover_under_writers_loses_no_commit_and_repeats_none():
     assert stress.fail_over(rounds=1, seed=1) >= 2 * stress.FAILOVER_WRITERS
 
 
-def test_the_manuals_roles_can_do_what_it_says(server, database):
+def test_the_manuals_roles_can_do_what_it_says(server, database, tmp_path):
     [grants] = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/teams.md").read_text(), re.DOTALL)
     roles = ["models_owner", "models_writer", "models_reader"]
     owner, writer, reader = roles
@@ -352,8 +353,12 @@ def test_the_manuals_roles_can_do_what_it_says(server, database):
         server.sql(f"CREATE ROLE {role} LOGIN")
     database.sql(grants)
     urls = {role: url_of(server, database=database.name, user=role) for role in roles}
+    gstore.open(urls[owner], weights=tmp_path).close()
     load(urls[owner])
     with gstore.open(urls[writer]) as store:
+        store.load("weighty", with_constant(trained(1)))
+        store.drop("weighty")
+        assert store.gc(grace="0h") > 0
         commit(store.load("big", stress.chain(3000)), ("rename", "n1", "one"))
         store.drop("g")
     assert graphs_in(urls[reader]) == ["big"]

@@ -2,11 +2,13 @@
 
     python benchmarks [--nodes 1000000] [--postgres URL] [--chart FILE] [SUITE ...]
 
-It needs the `bench` extra, and `models` and `nights` need tensorflow-cpu. Without a SUITE, all but `scale` run.
+It needs the `bench` extra. `models` and `nights` need tensorflow-cpu, and `bucket` needs s3fs and
+SeaweedFS. Without a SUITE, all but `scale` run.
 """
 
 import argparse
 import json
+import os
 import resource
 import statistics
 import subprocess
@@ -58,6 +60,7 @@ SUITES = [
     "patterns",
     "together",
     "weights",
+    "bucket",
     "nights",
     "models",
     "explore",
@@ -184,6 +187,23 @@ class Bench:
             figures = self.spawn(f"weights.{task}", folder, nodes=2)
             shown = ", ".join(f"{value:,.1f} {figure}" for figure, value in figures.items())
             yield f"{f'{task} with a 1 GiB variable':34} {shown}"
+
+    def bucket(self) -> Iterator[str]:
+        folder = self.scratch / "bucket"
+        folder.mkdir()
+        self.spawn("weights.write", folder, nodes=2)
+        sys.path.append(str(Path(__file__).parent.parent / "scripts"))
+        with import_module("servers").S3() as server:
+            os.environ.update(server.start().environment)
+            for job in ("load", "export"):
+                title = f"{job} of 1 GiB through S3"
+                runs = [
+                    [self.spawn(f"bucket.{side}_{job}", folder, 2) for side in ("our", "their")]
+                    for _ in range(self.runs)
+                ]
+                for figure in ("seconds", "peak MB"):
+                    a, b = (statistics.median(run[figure] for run in side) for side in zip(*runs, strict=True))
+                    yield f"{title:34} {a:9.4g} / {b:<9.4g} {figure:8} = {a / b:.2f} of a plain copy"
 
     def nights(self) -> Iterator[str]:
         folder = self.scratch / "nights"

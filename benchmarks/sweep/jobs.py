@@ -67,7 +67,7 @@ gstore rebase trial net
 gstore rebase serving net
 gstore push net new.db --create
 gstore pull {remote} net --as new
-gstore --store new.db init --weights weights
+gstore init
 gstore create new
 gstore drop frozen --yes
 gstore annotate net accuracy=0.9

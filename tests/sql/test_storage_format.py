@@ -45,5 +45,5 @@ def test_the_migrations_give_the_schema_that_the_statements_expect(engine, store
             made = {}
             for index in inspector.get_indexes(name):
                 where = index.get("dialect_options", {}).get(f"{connection.dialect.name}_where")
-                made[index["name"]] = str(where).strip("()")
+                made[index["name"]] = str(where).strip("()").removesuffix("::text")
             assert made == {index.name: str(index.dialect_options["sqlite"]["where"]) for index in table.indexes}

@@ -3,7 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import partial
+from itertools import starmap
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -35,6 +35,16 @@ class _Link(NamedTuple):
     encoded: int
 
 
+class _Chunk(NamedTuple):
+    """What identifies a row of `tensor_chunks`."""
+
+    id: int
+    digest: str
+    base: int
+    object: str
+    stored_size: int
+
+
 class AuditedBlobs(NamedTuple):
     """The result of checking every blob."""
 
@@ -53,9 +63,9 @@ def _links(syntax: Syntax) -> sa.ClauseElement:
 
 @Statement
 def _encoded_chunks(syntax: Syntax) -> sa.ClauseElement:
-    """Select the id, digest, base and object of every encoded chunk."""
+    """Select the fields of `_Chunk` for every encoded chunk."""
     chunk = t.tensor_chunks.c
-    return sa.select(chunk.id, chunk.digest, chunk.base, chunk.object)
+    return sa.select(chunk.id, chunk.digest, chunk.base, chunk.object, chunk.stored_size)
 
 
 def audit_blobs(session: Session) -> AuditedBlobs:
@@ -90,21 +100,23 @@ def audit_blobs(session: Session) -> AuditedBlobs:
 
 def _audit_encoded_chunks(session: Session, linked: set[int]) -> tuple[dict[int, _Content], list[str]]:
     """Decode every encoded chunk. Return the content of the sound ones by id, and the problems of the others."""
-    rows = session.rows(_encoded_chunks)
-    stored = (tensor_chunks.read(session, chunk_id) for chunk_id, _, _, _ in rows)
-    content_of = partial(_content_of, session.objects)
-    contents = tensor_chunks.in_parallel(content_of, stored, _size_to_decode, bool(session.objects))
+    rows = list(starmap(_Chunk, session.rows(_encoded_chunks)))
+    stored = ((row, tensor_chunks.read(session, row.id)) for row in rows)
+    objects = session.objects
+    verdicts = tensor_chunks.in_parallel(
+        lambda each: _content_if_sound(objects, *each), stored, lambda each: _size_to_decode(each[1]), bool(objects)
+    )
 
     sound, problems = {}, []
-    for (chunk_id, digest, _, name), content in zip(rows, contents, strict=True):
-        if content and content.digest == digest:
-            sound[chunk_id] = content
-        elif name:
-            problems.append(f"the object {name!r} or its base is missing, or does not match its hash")
+    for row, content in zip(rows, verdicts, strict=True):
+        if content:
+            sound[row.id] = content
+        elif objects:
+            problems.append(f"the object {row.object!r} or its base is missing, or does not match its hash")
         else:
-            problems.append(f"the tensor chunk {digest!r} does not match its hash")
-    bases_in_use = {base for chunk_id, _, base, _ in rows if chunk_id in linked}
-    if {chunk_id for chunk_id, _, _, _ in rows} - linked - bases_in_use:
+            problems.append(f"the tensor chunk {row.digest!r} does not match its hash")
+    bases_in_use = {row.base for row in rows if row.id in linked}
+    if {row.id for row in rows} - linked - bases_in_use:
         problems.append("there are tensor chunks that no blob uses")
     return sound, problems
 
@@ -114,10 +126,18 @@ def _size_to_decode(chunk: StoredChunk) -> int:
     return chunk.size if isinstance(chunk.size, int) else CHUNK_BYTES
 
 
-def _content_of(objects: ObjectStore | None, chunk: StoredChunk) -> _Content | None:
-    """Return the digest and size of a chunk's plain bytes, or None if it cannot be decoded."""
-    plain = chunk.plain_unless_damaged(objects)
-    return None if plain is None else _Content(digest_of([plain]), chunk.size)
+def _content_if_sound(objects: ObjectStore | None, row: _Chunk, chunk: StoredChunk) -> _Content | None:
+    """Return the digest and size of a chunk's plain bytes, or None if they or its stored size do not match its row."""
+    try:
+        encoded = chunk.fetched(objects)
+        digest = digest_of([encoded.decoded()])
+    except StoreError as error:
+        if error.kind != "damaged":
+            raise
+        return None
+    is_in_one_place = not (chunk.data and chunk.object)
+    is_sound = digest == row.digest and len(encoded.data) == row.stored_size and is_in_one_place
+    return _Content(digest, chunk.size) if is_sound else None
 
 
 def _is_sound(

@@ -77,15 +77,6 @@ class StoredChunk(NamedTuple):
         base_data = objects.get(self.base_object) if self.base_object else self.base_data
         return EncodedChunk(self.size, objects.get(self.object), base_data)
 
-    def plain_unless_damaged(self, objects: ObjectStore | None) -> bytes | None:
-        """Return the plain bytes, or None if the chunk or its base is damaged."""
-        try:
-            return self.fetched(objects).decoded()
-        except StoreError as error:
-            if error.kind != "damaged":
-                raise
-            return None
-
 
 class _Base(NamedTuple):
     """A chunk that others are differences from, with the number and the total stored size of those."""
@@ -311,8 +302,13 @@ def _difference(plain: bytes, width: int, base: _Base, objects: ObjectStore | No
     """Return a chunk encoded as a difference from a base, or None if the base is of no use for it."""
     if base.chunk.size != len(plain):
         return None
-    base_plain = base.chunk.plain_unless_damaged(objects)
-    if base_plain is None or digest_of([base_plain]) != base.digest:  # `verify` reports it
+    try:
+        base_plain = base.chunk.fetched(objects).decoded()
+    except StoreError as error:
+        if error.kind != "damaged":
+            raise
+        return None
+    if digest_of([base_plain]) != base.digest:  # `verify` reports it, and the new version need not rest on it
         return None
     difference = core.byte_planes.encode(plain, width, base_plain)
     return difference if base.pays_for(difference) else None

@@ -179,7 +179,7 @@ class S3:
             "AWS_SECRET_ACCESS_KEY": self._SECRET,
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_MAX_ATTEMPTS": "1",
+            "AWS_MAX_ATTEMPTS": "3",  # a server that has just started may fail a request
         }
         self._process: subprocess.Popen[bytes] | None = None
 

@@ -13,6 +13,7 @@ import pytest
 import servers
 from click.testing import CliRunner
 from graphs import graph_def
+from places import monday, temporary, tuesday  # noqa: F401  (fixtures)
 from sessions import before_statement, postgres_plan, statements, steps  # noqa: F401  (fixtures)
 
 import gstore

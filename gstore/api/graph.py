@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 import gstore
-from gstore import analysis, api, edit, history, running, sql, tf
+from gstore import analysis, api, edit, formats, history, running, sql, tf
 from gstore.api.history_operations import HistoryOperation, HistoryOperations, Preview
 from gstore.api.other_store import OpenStore, push_target
 from gstore.api.tables import Log
@@ -248,8 +248,8 @@ class Graph(HistoryOperations[int | None]):
     ) -> gstore.Diff:
         """Return what differs between `old` and `new`.
 
-        Each side is a revision of this graph, a view, another graph, or a file given as a `pathlib.Path`. None means
-        this graph's head.
+        Each side is a revision of this graph, a view, another graph, a URL, or a file given as a `pathlib.Path`. None
+        means this graph's head.
         """
         old_side = self._diff_side(old)
         new_side = self._diff_side(new)
@@ -258,7 +258,7 @@ class Graph(HistoryOperations[int | None]):
     def _diff_side(self, given: RevisionLike | View | Graph | os.PathLike[str] | None) -> history.compare.sides.Side:
         """Turn an argument of `diff` into one side of the comparison."""
         sides = history.compare.sides
-        if isinstance(given, os.PathLike):
+        if isinstance(given, os.PathLike) or (isinstance(given, str) and formats.paths.is_url(given)):
             return sides.file_side(given, self._ops, state_of(self.view()).meta_graph.tags)
         if isinstance(given, View):
             return sides.Side(state_of(given), body_of(given))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -135,10 +136,12 @@ class HistoryOperations(ABC, Generic[R]):
             preferred_tags=head.meta_graph.tags,
             wants_checkpoint=head.checkpoint.is_present,
         )
-        model.file_warnings += analysis.checks.nans.load_warnings(model.state(self._ops))
-        make_change = partial(history.update.update, model=model, discard_edits=discard_edits)
-        message = message or model.default_message("Update from")
-        result = self._perform(HistoryOperation(make_change, message, author, metadata=noted))
+        is_read_later = isinstance(self, Preview)  # by the Diff, which then keeps what was fetched or unpacked
+        with nullcontext() if is_read_later else model.copies:
+            model.file_warnings += analysis.checks.nans.load_warnings(model.state(self._ops))
+            make_change = partial(history.update.update, model=model, discard_edits=discard_edits)
+            message = message or model.default_message("Update from")
+            result = self._perform(HistoryOperation(make_change, message, author, metadata=noted))
         for repaired in model.repair_warnings():
             warn(repaired)
         return result

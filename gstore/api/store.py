@@ -149,7 +149,8 @@ class Store(OpenStore, Mapping[str, Graph]):
     ) -> Graph:
         """Store a model as revision 1 of a new graph called `name`, and return that graph.
 
-        `source` is a path, bytes, a binary file or a message. It is read and checked before any lock is taken. Its
+        `source` is a path, a URL, bytes, a binary file or a message. It may be a zip or tar archive, or a folder of
+        numbered versions, of which the highest is taken. It is fetched, read and checked before any lock is taken. Its
         format is found from the content, unless `format` names it. `message`, `author` and `metadata` go into the log.
 
         `meta_graph` picks one of a SavedModel's meta graphs by its tags. By default it is the one tagged `serve`, or
@@ -167,10 +168,11 @@ class Store(OpenStore, Mapping[str, Graph]):
             follow_links=follow_links,
             checkpoint=checkpoint,
         )
-        message = message or model.default_message("Load")
-        entry = history.entries.log_entry(message, author, [model.log_edit("load")])
-        model.file_warnings += analysis.checks.nans.load_warnings(model.state(self._ops))
-        record = history.creation.create(self._database, name, model, entry, metadata=noted)
+        with model.copies:
+            message = message or model.default_message("Load")
+            entry = history.entries.log_entry(message, author, [model.log_edit("load")])
+            model.file_warnings += analysis.checks.nans.load_warnings(model.state(self._ops))
+            record = history.creation.create(self._database, name, model, entry, metadata=noted)
         graph = Graph(self._database, record, self._ops)
         for repaired in model.repair_warnings():
             warn(repaired)

@@ -390,8 +390,10 @@ class View(Mapping[str, Node]):
             message = contents.message(formats.kinds.GRAPH_DEF, self._body.name)
             return gstore.proto.GraphDef.FromString(contents.joined(message))
 
-    def export(self, path: formats.export.Destination, *, format: str | None = None) -> None:
-        """Write the graph to a file or folder, whole or not at all, or to a binary stream, which is left open.
+    def export(
+        self, path: formats.export.Destination, *, format: str | None = None, next_version: bool = False
+    ) -> int | None:
+        """Write the graph to a file, folder or URL, whole or not at all, or to a binary stream, which is left open.
 
         Unless `format` says otherwise, .pb and .pbtxt give a GraphDef, .meta gives a MetaGraphDef, and any other name
         gives the format that was loaded. A further .gz compresses the file. A SQLite database is never replaced.
@@ -399,6 +401,9 @@ class View(Mapping[str, Node]):
         Any graph that has signatures gives a SavedModel if the name ends in a slash, or is that of a folder. The user's
         own files in that folder stay. An export that would drop the variables' values is refused, unless `format` asks
         for the bare graph.
+
+        A name such as .zip or .tar.gz gives an archive. With `next_version`, `path` is a folder of numbered versions,
+        as TensorFlow Serving reads it. The graph becomes the next one, whose number is returned.
         """
 
         def promote() -> formats.export.Promotion:
@@ -408,7 +413,10 @@ class View(Mapping[str, Node]):
         if self._body.name != MAIN:
             raise FormatError.of("bad_format", "a function is exported with its graph; export the graph's own view")
         with collector_paused():
+            if next_version:
+                return formats.export.export_next_version(self._state, path, format, promote)
             formats.export.export(self._state, path, format, promote)
+        return None
 
     def to_networkx(self) -> networkx.MultiDiGraph[str]:
         """Return the body as a NetworkX `MultiDiGraph`, whose nodes are the names. It needs the `networkx` extra.

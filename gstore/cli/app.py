@@ -99,7 +99,7 @@ class App:
         if not self.is_file(spec):
             return self.view(spec)
         model = formats.read.read_model(file_source(spec))
-        return gstore.View(model.state(formats.read.read_ops(self.ops), spec))
+        return gstore.View(model.state(formats.read.read_ops(self.ops), paths.shown(spec)))
 
     def source_or_view(self, spec: str) -> Any:
         """Return FILE|GRAPH as the library takes a model: as a file to read, or as a view."""
@@ -107,7 +107,7 @@ class App:
 
     def is_file(self, spec: str) -> bool:
         """Return whether FILE|GRAPH names a file. Raises if it names both a file and a graph, or neither."""
-        if spec == STANDARD_STREAM:
+        if spec == STANDARD_STREAM or paths.is_url(spec):
             return True
         if self.has_graph(spec):
             if not os.path.lexists(spec):
@@ -123,6 +123,8 @@ class App:
 
     def has_graph(self, spec: str) -> bool:
         """Return whether the store exists and has the graph of GRAPH@REV."""
+        if paths.is_url(spec):
+            return False
         try:
             return GraphSpec.parse(spec).name in self.store()
         except gstore.NotFoundError:

@@ -25,10 +25,12 @@ _REAL = re.compile(
 
 
 class FileName(click.Path):
-    """An argument that names a file. It completes as a path does, and the library finds out if the file is usable."""
+    """An argument that names a file or a URL. It completes as a path, and the library finds out if it is usable."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         """Check that the value can be a file's name, and on Windows expand a leading ~."""
+        if paths.is_url(value):
+            return value
         paths.checked_path(value)
         if sys.platform == "win32":  # where no shell does this
             return os.path.expanduser(value)  # noqa: PTH111  (Path.expanduser raises for an unknown user)

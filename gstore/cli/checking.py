@@ -97,7 +97,7 @@ def _check_file(
     ops = formats.read.read_ops(app.ops)
     with warnings.catch_warnings(record=True) as caught:
         model = formats.read.read_model(file_source(file), repair=True, **options)
-        remaining = findings_of(gstore.View(model.state(ops, file)))
+        remaining = findings_of(gstore.View(model.state(ops, formats.sources.name_of(file))))
     refused = _repaired_faults(model)
     warned = [each.message.fault for each in caught if isinstance(each.message, gstore.GraphWarning)]
     warned += [*model.file_warnings, *model.repair_warnings()]

@@ -17,6 +17,7 @@ from gstore.cli.app import App
 from gstore.cli.arguments import STANDARD_STREAM, file_source
 from gstore.cli.exit_report import FOUND
 from gstore.cli.options import file_or_graph_argument, json_option, pass_app
+from gstore.formats.paths import is_url
 
 _COLOURS = {"+": "green", "-": "red", "~": "yellow", ">": "cyan", "*": "magenta", "@": "blue"}
 
@@ -150,13 +151,13 @@ def _compare(app: App, sides: list[str], graphs: list[str]) -> gstore.Diff:
     return stored.diff(before, after)
 
 
-def _as_path(file: str) -> Path:
-    """Return a FILE argument as a path, copying standard input to a temporary file.
+def _as_path(file: str) -> Path | str:
+    """Return a FILE argument as a path or a URL, copying standard input to a temporary file.
 
     A graph can be compared only with a file that has a path.
     """
     if file != STANDARD_STREAM:
-        return Path(file)
+        return file if is_url(file) else Path(file)
     import tempfile  # noqa: PLC0415  (slow, and seldom needed)
 
     try:

@@ -12,7 +12,8 @@ from gstore.cli.app import App
 from gstore.cli.arguments import FileName, file_source, parse_assignments
 from gstore.cli.committing import commit, edit_options, first_names
 from gstore.cli.options import graph_argument
-from gstore.cli.weights import is_file_of_weights, read_arrays, set_variables_from
+from gstore.cli.weights import is_file_of_weights, read_arrays, read_weights
+from gstore.formats.paths import shown
 
 _UNKNOWN_SIZES = ("?", "None", "null", "-1")
 
@@ -99,16 +100,17 @@ def set_fields(
         edits.append({"do": "replace_device", "pattern": pattern, "device": new_device})
     files = [text for text in variables if is_file_of_weights(text)]
     arrays = read_arrays([text for text in variables if text not in files])
+    weights = list(map(read_weights, files))
 
     def make_edits(mutation: gstore.Mutation) -> None:
         """Run the edits of nodes and devices, and then set the variables."""
         mutation.run(edits)
-        for file in files:
-            set_variables_from(mutation, file)
+        for set_weights in weights:
+            set_weights(mutation)
         for name, array in arrays.items():
             mutation.set_variable(name, array)
 
-    title = f"Change {first_names([*nodes, *arrays, *files])}" if nodes or variables else "Change devices"
+    title = f"Change {first_names([*nodes, *arrays, *map(shown, files)])}" if nodes or variables else "Change devices"
     commit(app, graph, title, make_edits, **options)
 
 

@@ -25,9 +25,18 @@ from gstore.cli.options import (
 )
 from gstore.core.errors import listed
 from gstore.formats import folders, kinds
-from gstore.formats.paths import refuse_password
+from gstore.formats.paths import refuse_password, shown
 
-_SUFFIXES = (".gz", ".txt", ".pbtxt", ".pb", ".meta", ".json")  # in the order that they are taken off
+# In the order that they are taken off a name.
+_SUFFIXES = (
+    *folders.ARCHIVE_ENDINGS,
+    ".gz",
+    ".txt",
+    ".pbtxt",
+    ".pb",
+    ".meta",
+    ".json",
+)
 
 reading_options = combine_options(
     click.option(
@@ -50,7 +59,7 @@ def default_name(file: str) -> str:
     """Name a graph after its file, or after the folder if the file is a model's saved_model.pb or model.json."""
     if file == STANDARD_STREAM:
         raise click.UsageError("name a graph from standard input with --as")
-    path = Path(file)
+    path = Path(shown(file))
     if folders.is_main_file(path) and not os.path.isdir(path):  # noqa: PTH112  (Path.is_dir may raise)
         path = path.parent
     name = _last_name(path)
@@ -88,7 +97,8 @@ def _last_name(path: Path) -> str:
 def load(app: App, file: str, name: str | None, update: bool, dry_run: bool, as_json: bool, **options: Any) -> None:
     """Store a GraphDef, MetaGraphDef, SavedModel or TensorFlow.js model.
 
-    FILE may be binary or text, gzipped or not, a model's folder, or - for standard input.
+    FILE may be binary or text, gzipped or not, a model's folder, a zip or tar archive, a URL, or - for standard input.
+    Of a folder of numbered versions, the highest is taken.
 
     Example: gstore load examples/monday --as flowers
     """
@@ -123,7 +133,7 @@ def _load_new(app: App, name: str, file: str, as_json: bool, options: dict[str, 
         output.as_json({"graph": name, "revision": 1, "nodes": nodes, **files})
     else:
         output.lines([f"Loaded {name} with {output.counted(nodes, 'node')}"])
-    _note_left_out(files)
+    _note_choices(files)
 
 
 def _update(graph: gstore.Graph, file: str, as_json: bool, options: dict[str, Any]) -> None:
@@ -134,17 +144,19 @@ def _update(graph: gstore.Graph, file: str, as_json: bool, options: dict[str, An
         output.record_change(f"committed {graph.name}@{revision}")
         files = _logged_files(graph, revision)
     output.committed(graph.name, revision, as_json, **files)
-    _note_left_out(files)
+    _note_choices(files)
 
 
-def _logged_files(graph: gstore.Graph, revision: int) -> dict[str, list[str]]:
-    """Return the files that a load or an update kept though they are not TensorFlow's, and those it left out."""
+def _logged_files(graph: gstore.Graph, revision: int) -> dict[str, Any]:
+    """Return the version that a load or an update took, its files that are not TensorFlow's, and those left out."""
     edit = graph.revision(revision).edits[0]
-    return {key: edit[key] for key in ("extra_files", "left_out") if key in edit}
+    return {key: edit[key] for key in ("version", "extra_files", "left_out") if key in edit}
 
 
-def _note_left_out(files: dict[str, list[str]]) -> None:
-    """Print a note of the files that a load or an update left out, if there are any."""
+def _note_choices(files: dict[str, Any]) -> None:
+    """Print a note of the version that a load or an update took, and of the files that it left out, if any."""
+    if "version" in files:
+        output.note(f"Took version {files['version']}, the highest")
     if "left_out" in files:
         output.note(f"Left out {listed(files['left_out'])}")
 
@@ -153,13 +165,15 @@ def _note_left_out(files: dict[str, list[str]]) -> None:
 @graph_argument
 @click.argument("out", type=FileName())
 @click.option("--format", type=click.Choice(list(kinds.WRITTEN)), help="What to write, whatever OUT is called.")
+@click.option("--next-version", is_flag=True, help="Write the next numbered folder in OUT, for TensorFlow Serving.")
 @json_option
 @pass_app
-def export(app: App, graph: str, out: str, format: str | None, as_json: bool) -> None:
-    """Write a graph to a file or a SavedModel folder.
+def export(app: App, graph: str, out: str, format: str | None, next_version: bool, as_json: bool) -> None:
+    """Write a graph to a file, a SavedModel folder or an archive.
 
     A name that ends in .pb or .pbtxt gives a GraphDef, .meta gives a MetaGraphDef, and any other gives what was
-    loaded. A further .gz compresses. Write - for standard output; --json then goes to standard error.
+    loaded. A further .gz compresses, and .zip or .tar.gz gives an archive. OUT may be a URL, or - for standard output;
+    --json then goes to standard error.
 
     An export that would drop the weights is refused: freeze the model first, or ask for the bare graph with --format.
 
@@ -171,11 +185,12 @@ def export(app: App, graph: str, out: str, format: str | None, as_json: bool) ->
     takes_standard_error = not is_dash and streams.leads_to(out, sys.stderr)
     if takes_standard_output or takes_standard_error:
         output.clear_progress()
-    view.export(sys.stdout.buffer if is_dash else out, format=format)
+    version = view.export(sys.stdout.buffer if is_dash else out, format=format, next_version=next_version)
+    path = shown(out) if version is None else f"{shown(out).removesuffix('/')}/{version}"
     if not takes_standard_output:
-        output.record_change(f"wrote {out}")
+        output.record_change(f"wrote {path}")
     if as_json:
-        written = {"graph": GraphSpec.parse(graph).name, "revision": view.revision, "path": out}
-        output.as_json(written, err=takes_standard_output)
+        written = {"graph": GraphSpec.parse(graph).name, "revision": view.revision, "path": path}
+        output.as_json(written if version is None else {**written, "version": version}, err=takes_standard_output)
     elif not is_dash and not takes_standard_error:
-        output.note(f"Wrote revision {view.revision} to {out}")
+        output.note(f"Wrote revision {view.revision} to {path}")

@@ -18,6 +18,7 @@ from gstore.cli.options import (
     pass_app,
     should_infer_shapes,
 )
+from gstore.formats.paths import shown
 
 _LOADER_KEY_PREFIX = "__saved_model_"  # starts the keys of the init op and the train op
 
@@ -60,12 +61,13 @@ def info(app: App, graph: str, function: str, signature: str | None, everything:
     model = None if flat is None else _summarise_model(flat)
 
     if as_json:
-        heading = {"graph": stored.name if stored else graph, "revision": view.revision, "forked_from": forked_from}
+        name = stored.name if stored else shown(graph)
+        heading = {"graph": name, "revision": view.revision, "forked_from": forked_from}
         output.as_json(heading | output.plain(summary) | {"signatures": signatures, "model": _model_json(model)})
         return
     header: dict[str, object] = {
         "graph": [f"{stored.name}@{view.revision}"] if stored else [],
-        "file": [] if stored else [graph],
+        "file": [] if stored else [shown(graph)],
         "forked from": [forked_from] if forked_from else [],
         "format": [summary.format] if signature is None else [],
     }

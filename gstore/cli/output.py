@@ -18,6 +18,7 @@ from gstore.cli.arguments import STANDARD_STREAM
 from gstore.cli.terminal import feedback
 from gstore.core.reporting import counted as counted
 from gstore.core.reporting import printable, size_text
+from gstore.formats.paths import shown
 
 _ROWS_WORTH_A_TABLE = 2000  # rich lays out about a thousand rows a second
 _ITEMS_SHOWN = 12
@@ -214,4 +215,4 @@ def drawing(picture: gstore.Drawing, path: str) -> None:
         click.echo(picture.dot, nl=False)
     else:
         picture.save(path)
-        note(f"Wrote {path}")
+        note(f"Wrote {shown(path)}")

@@ -15,6 +15,7 @@ from gstore.cli.exit_report import CANNOT_TELL, FOUND
 from gstore.cli.history import entry_json
 from gstore.cli.options import combine_options, file_or_graph_argument, graph_argument, json_option, pass_app
 from gstore.core.limits import RUN_SECONDS
+from gstore.formats.paths import shown
 
 _VALUES_SHOWN = 8
 
@@ -71,13 +72,13 @@ def run(app: App, model: str, tensors: tuple[str, ...], out: str | None, as_json
     results = app.file_or_view(model).run(tensors=tensors or None, **options)
     if out is not None:
         formats.numpy_files.write(out, {key: array.view for key, array in results.items()})
-        output.record_change(f"wrote {out}")
+        output.record_change(f"wrote {shown(out)}")
     if as_json:
         output.as_json({key: core.constants.as_lists(array) for key, array in results.items()})
     else:
         output.table(("key", "type", "values"), [_result_row(key, array) for key, array in results.items()])
     if out is not None:
-        output.note(f"Wrote {out}")
+        output.note(f"Wrote {shown(out)}")
 
 
 def _result_row(key: str, array: Any) -> tuple[str, str, str]:

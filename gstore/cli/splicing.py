@@ -8,7 +8,7 @@ import click
 
 import gstore
 from gstore.cli.app import App
-from gstore.cli.arguments import file_source, parse_pairs
+from gstore.cli.arguments import parse_pairs
 from gstore.cli.committing import commit, edit_options
 from gstore.cli.options import file_or_graph_argument, graph_argument
 
@@ -40,7 +40,7 @@ def splice(
     replaced = parse_pairs(connect, "PLACEHOLDER=TENSOR")
     added = parse_pairs(outputs, "KEY=TENSOR")
     app.graph(graph)  # a missing graph is named before a missing source
-    copied = file_source(other) if app.is_file(other) else app.view(other)
+    copied = app.file_or_view(other)  # fetched and read before the graph is locked
 
     def make_edits(mutation: gstore.Mutation) -> None:
         """Splice the other graph in."""

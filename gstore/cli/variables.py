@@ -12,6 +12,7 @@ from gstore.cli import output
 from gstore.cli.app import App
 from gstore.cli.arguments import FileName
 from gstore.cli.options import file_or_graph_argument, json_option, pass_app
+from gstore.formats.paths import shown
 
 _COLUMNS = ("name", "dtype", "shape", "size", "bytes", "trainable")
 _STATISTICS = ("min", "max", "mean", "nans", "infinities")
@@ -43,7 +44,7 @@ def list_variables(app: App, graph: str, names: tuple[str, ...], stats: bool, ou
     records = [_variable_json(variable, stats) for variable in chosen]
     if out is not None:
         variables.export(out, names or None)
-        output.record_change(f"wrote {out}")
+        output.record_change(f"wrote {shown(out)}")
     total = {
         "variables": len(chosen),
         "size": sum(record["size"] or 0 for record in records),
@@ -59,7 +60,7 @@ def list_variables(app: App, graph: str, names: tuple[str, ...], stats: bool, ou
         values = output.counted(total["size"], "value")
         output.note(f"{output.counted(len(chosen), 'variable')}: {values} in {output.counted(total['bytes'], 'byte')}")
     if out is not None and not as_json:
-        output.note(f"Wrote {out}")
+        output.note(f"Wrote {shown(out)}")
 
 
 def _variable_json(variable: gstore.Variable, stats: bool) -> dict[str, Any]:

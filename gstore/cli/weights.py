@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from gstore.cli.committing import commit, edit_options, first_names
 from gstore.cli.options import graph_argument
 from gstore.core import limits
 from gstore.core.errors import listed
+from gstore.formats.paths import is_url, shown
 
 _WITH_AXIS = re.compile(r"(.+)@(-?[0-9]{1,3})", re.DOTALL)
 _INDEX_OR_RANGE = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,12}))?")
@@ -72,18 +74,27 @@ def read_arrays(texts: tuple[str, ...] | list[str]) -> dict[str, Any]:
 def is_file_of_weights(text: str) -> bool:
     """Return whether an argument of --var names a file with many variables, and is no NAME=FILE pair."""
     looks_like_path = "=" not in text and any(mark in text for mark in "./")
-    return looks_like_path or os.path.lexists(text) or formats.checkpoints.is_checkpoint(text)
+    return looks_like_path or is_url(text) or os.path.lexists(text) or formats.checkpoints.is_checkpoint(text)
 
 
-def set_variables_from(mutation: gstore.Mutation, file: str) -> None:
-    """Set the variables that a .npz file names, or whose keys a checkpoint has. Note those that it lacks."""
-    variables = list(mutation.view.variables.values())
+def read_weights(file: str) -> Callable[[gstore.Mutation], None]:
+    """Read a .npz file or a checkpoint, before any lock is taken. Return the edit that sets variables from it."""
     if formats.checkpoints.is_checkpoint(file):
         checkpoint = formats.read.read_checkpoint(file).state({}).checkpoint
-        keys = [key for key in checkpoint.value_keys() if key in mutation.view.variables]
-        readers = {key: partial(checkpoint.read, key) for key in keys}
-    else:
-        readers = {name: partial(array.view) for name, array in formats.numpy_files.read_npz(file).items()}
+
+        def set_from_checkpoint(mutation: gstore.Mutation) -> None:
+            """Set the variables whose keys the checkpoint has."""
+            keys = [key for key in checkpoint.value_keys() if key in mutation.view.variables]
+            _set_variables(shown(file), {key: partial(checkpoint.read, key) for key in keys}, mutation)
+
+        return set_from_checkpoint
+    arrays = formats.numpy_files.read_npz(file)
+    return partial(_set_variables, shown(file), {name: array.view for name, array in arrays.items()})
+
+
+def _set_variables(file: str, readers: formats.numpy_files.ArrayReaders, mutation: gstore.Mutation) -> None:
+    """Set variables to the arrays of a file, and note those that it lacks."""
+    variables = list(mutation.view.variables.values())
     if not readers:
         keys = [variable.key or "" for variable in variables]
         problem = f"{file!r} has no tensor under any key of the model, which are {listed(keys, 1) or 'none'}"
@@ -111,7 +122,7 @@ def _read_indices(text: str) -> Any:
     >>> _read_indices("0-2, 7")
     [0, 1, 2, 7]
     """
-    if text.lower().endswith(".npy"):
+    if shown(text).lower().endswith(".npy"):
         return formats.numpy_files.read_npy(text)
     indices: list[int] = []
     for word in text.strip("[] ").replace(",", " ").split():

@@ -51,6 +51,7 @@ class _File(NamedTuple):
     file_range: FileRange
     crc: int
     size: int
+    owner: object  # see `Blobs.owner`
 
     @property
     def path(self) -> Path:
@@ -79,6 +80,11 @@ def digest_of(chunks: Iterable[bytes]) -> str:
     return hasher.hexdigest()
 
 
+def digest_of_file(file: Path) -> str:
+    """Return the digest that a file's content would have as a blob."""
+    return digest_of(descriptors.read_chunks(file, CHUNK_BYTES))
+
+
 class Blobs(dict[str, bytes | _File]):
     """Blobs on their way into a store, by digest. The content of a file stays on disk until it is written."""
 
@@ -86,6 +92,8 @@ class Blobs(dict[str, bytes | _File]):
         super().__init__()
         # Large tensors stay on disk while a file is parsed. This maps the stub that replaces each one to its digest.
         self.stubs: dict[bytes, str] = {}
+        # Temporary files last as long as their owner, so each blob that is added from a file refers to it.
+        self.owner: object = None
 
     def add(self, content: bytes | Path | FileRange) -> str:
         """Add a blob, and return its digest. A file is hashed now, and read again when its bytes are needed."""
@@ -100,7 +108,7 @@ class Blobs(dict[str, bytes | _File]):
             hashes.add(chunk)
             size += len(chunk)
         digest = hashes.sha256.hexdigest()
-        self[digest] = _File(file_range, hashes.crc, size)
+        self[digest] = _File(file_range, hashes.crc, size, self.owner)
         return digest
 
     def read(self, digest: str) -> bytes:

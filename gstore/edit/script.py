@@ -35,9 +35,8 @@ _LONGEST_CAUSE = 300
 
 def read(source: sources.Source) -> list[Edit]:
     """Read an edit script from a path, bytes or a binary file, and return its checked edits."""
-    with sources.reporting_read_errors(sources.path_of(source)):
-        with sources.opened(source) as opened:
-            documents = _documents(opened.read(), opened.head)
+    with sources.reading(source) as opened:
+        documents = _documents(opened.read(), opened.head)
         return checked(_edits_in(documents))
 
 

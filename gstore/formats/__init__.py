@@ -3,6 +3,9 @@
 For loading, start at `read.py`, which turns any source into the `Model` of `model.py`. For writing, start at
 `export.py`, which has `assemble.py` serialise the graph and `targets.py` put the bytes in place. `kinds.py` names the
 formats.
+
+A URL or an archive is read from a temporary copy, and written from one. `downloads.py` and `uploads.py` do that for
+URLs, and `archives/` for archives.
 """
 
 import lazy_loader

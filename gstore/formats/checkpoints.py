@@ -5,8 +5,10 @@ from pathlib import Path
 
 from gstore.core.errors import Advice, FormatError, NotFoundError, listed
 from gstore.core.system import store_files
+from gstore.formats import sources
 from gstore.formats.folders import Folder, is_main_file
 from gstore.formats.paths import checked_path
+from gstore.formats.remote_paths import RemotePath, place_of
 from gstore.tf.checkpoint.layout import INDEX_SUFFIX, SUFFIX
 
 CheckpointPath = str | os.PathLike[str]
@@ -54,11 +56,30 @@ def is_checkpoint(given: object) -> bool:
     """Return whether a source is the path of a bare checkpoint: its prefix, one of its files, or a folder of them."""
     if not isinstance(given, str | os.PathLike):
         return False
-    path = checked_path(given)
+    path = place_of(given)
+    if isinstance(path, RemotePath):
+        with sources.reporting_read_errors(path):
+            return _is_remote_checkpoint(path)
     if os.path.isdir(path):  # noqa: PTH112  (never raises)
         is_model = any(map(is_main_file, path.iterdir()))
         return not is_model and bool(_checkpoint_names_in(path))
     return bool(SUFFIX.fullmatch(path.suffix)) if os.path.lexists(path) else has_index(path)
+
+
+def _is_remote_checkpoint(url: RemotePath) -> bool:
+    """Return whether a URL is that of a bare checkpoint."""
+    if url.is_web:
+        return False
+    entry = url.entry()
+    if entry is None:
+        return (url.parent / f"{url.name}{INDEX_SUFFIX}").exists()
+    files = list(map(Path, url.listing() if entry.is_folder else [url.name]))
+    return not any(map(is_main_file, files)) and any(SUFFIX.fullmatch(file.suffix) for file in files)
+
+
+def is_file_of(file: Path, prefix: Path) -> bool:
+    """Return whether a file is named as the index or a shard of the checkpoint with this prefix."""
+    return file.stem == prefix.name and SUFFIX.fullmatch(file.suffix) is not None
 
 
 def missing_index_error(prefix: Path, advice: Advice | None) -> NotFoundError:
@@ -100,7 +121,7 @@ def files_of(prefix: Path, follow_links: bool) -> dict[str, Path]:
     folder = Folder(prefix.parent, follow_links, was_named=False)
     files = {}
     for file in sorted(prefix.parent.iterdir()):
-        if file.stem == prefix.name and SUFFIX.fullmatch(file.suffix):
+        if is_file_of(file, prefix):
             folder.check_links(file.name)
             if not file.is_file() or store_files.is_open_store_file(file):
                 raise FormatError.of("unreadable", f"{file.name!r} is a broken link, a special file or a store")

@@ -8,7 +8,7 @@ from gstore.formats.kinds import GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL, Form, F
 
 _BINARY_KINDS = {".pb": GRAPH_DEF, ".meta": META_GRAPH_DEF}
 _TEXT_ENDINGS = {".pbtxt", ".txt", ".prototxt", ".textproto", ".txtpb"}
-_ARCHIVES = {".zip", ".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst", ".7z", ".rar", ".jar", ".whl", ".mar"}
+_OTHER_ARCHIVES = {".tzst", ".7z", ".rar", ".jar", ".whl", ".mar"}
 _COMPRESSED = {".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".lz", ".lz4", ".lzma", ".br", ".z"}
 _OTHER_MODELS = {
     *(".tflite", ".lite", ".litertlm", ".onnx", ".ort", ".h5", ".hdf5", ".hdf", ".keras", ".safetensors"),
@@ -19,8 +19,13 @@ _OTHER_DATA = {
     *(".json", ".jsonl", ".yaml", ".yml", ".xml", ".csv", ".npy", ".npz", ".pkl", ".pickle", ".joblib", ".msgpack"),
     *(".parquet", ".tfrecord", ".db", ".sqlite", ".sqlite3", ".dot", ".gv", ".svg", ".png", ".pdf", ".html"),
 }
-_NEVER_WRITTEN = _ARCHIVES | _COMPRESSED | _OTHER_MODELS | _OTHER_DATA
+_NEVER_WRITTEN = _OTHER_ARCHIVES | _COMPRESSED | _OTHER_MODELS | _OTHER_DATA
 _GENERIC_FILE_ENDINGS = {".bin", ".dat", ".ckpt", ".binpb", ".proto", ".protobuf", ".graphdef", ".metagraph"}
+
+
+def names_archive(name: str) -> bool:
+    """Return whether a name ends as those of the archives that gstore writes do."""
+    return name.lower().endswith(folders.ARCHIVE_ENDINGS)
 
 
 def format_named_by(path: Path, own_kind: str) -> Format:
@@ -38,7 +43,7 @@ def format_named_by(path: Path, own_kind: str) -> Format:
     if name.suffix in _BINARY_KINDS:
         return Format(_BINARY_KINDS[name.suffix], Form.BINARY)
     if name.suffix in _NEVER_WRITTEN:
-        advice = Advice("end the name in .pb, .pbtxt or .meta, or for a SavedModel's folder in a slash")
+        advice = Advice("end the name in .pb, .pbtxt, .meta, .zip or .tar.gz, or for a SavedModel's folder in a slash")
         raise FormatError.of("bad_format", f"gstore does not write {name.suffix} files", advice=advice)
     names_a_file = path.suffix == ".gz" or name.suffix in _GENERIC_FILE_ENDINGS
     if own_kind == SAVED_MODEL and names_a_file:

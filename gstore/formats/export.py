@@ -3,29 +3,37 @@
 import os
 from collections.abc import Callable, Iterable
 from functools import partial
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path
 from typing import IO, NamedTuple, cast
 
 from gstore.core import parts
-from gstore.core.blobs import CHUNK_BYTES, digest_of
+from gstore.core.blobs import digest_of_file
 from gstore.core.delta import PartWrites
-from gstore.core.errors import Advice, Error, Fault, FormatError, listed
+from gstore.core.errors import Advice, Error, Fault, FormatError
 from gstore.core.reader import GraphReader
 from gstore.core.reporting import warn
-from gstore.core.system import descriptors
-from gstore.core.system.staging import clear_leftovers
-from gstore.formats import checkpoints, endings, folders, kinds, losses, targets, text
+from gstore.formats import endings, folders, kinds, losses, model_folder, remote_models, targets, text, versions
+from gstore.formats.archives.pack import packed
 from gstore.formats.assemble import Contents
+from gstore.formats.checkpoint_export import write_with_checkpoint
+from gstore.formats.copies import Copies
 from gstore.formats.kinds import GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL, Form, Format
 from gstore.formats.messages import MESSAGES
-from gstore.formats.model_folder import replacing_model
-from gstore.formats.paths import checked_path
+from gstore.formats.remote_paths import Place, RemotePath
 from gstore.tf import saved_model
 from gstore.tf.absent_weights import refuse_absent_weights
 from gstore.tf.checkpoint import layout, writer
 from gstore.tf.state import State
 
 Destination = str | os.PathLike[str] | IO[bytes]
+
+_SAVED_MODEL = Format(SAVED_MODEL, Form.BINARY)
+_NAMES_IN_ARCHIVE = {
+    Format(GRAPH_DEF, Form.BINARY): "model.pb",
+    Format(GRAPH_DEF, Form.TEXT): "model.pbtxt",
+    Format(META_GRAPH_DEF, Form.BINARY): "model.meta",
+    Format(META_GRAPH_DEF, Form.TEXT): "model.meta.txt",
+}
 
 
 class Promotion(NamedTuple):
@@ -35,34 +43,89 @@ class Promotion(NamedTuple):
     warnings: list[Fault]
 
 
+class _SavedModel(NamedTuple):
+    """A graph that is ready to be written as a SavedModel."""
+
+    write_into: Callable[[Path], None]  # which takes an empty folder
+    warnings: list[Fault]
+
+
 def export(state: State, destination: Destination, format: str | None, promote: Callable[[], Promotion]) -> None:
-    """Write a graph to a path or a stream. `promote` is called if a SavedModel is wanted of a graph that is none."""
-    asked = None if format is None else kinds.to_write(format)
-    state.reader.require_values()
-    refuse_absent_weights(state)
-    if hasattr(destination, "write") and not isinstance(destination, os.PathLike):
+    """Write a graph to a path, a URL or a stream. `promote` is called if a SavedModel is wanted of one that is none."""
+    asked = _checked_request(state, format)
+    if _is_open_stream(destination):
         warnings = _export_to_stream(state, cast("IO[bytes]", destination), asked)
     else:
-        path = checked_path(destination)
-        if not targets.is_stream(path):
-            targets.check_destination(path)
-        ends_in_slash = str(destination).endswith(("/", os.sep))
-        chosen = asked or _implied_format(state, path, ends_in_slash)
-        if chosen.kind == SAVED_MODEL:
-            warnings = _export_to_folder(state, path, chosen, promote)
-        else:
-            warnings = _export_to_file(state, path, chosen, is_asked_for=asked is not None)
+        warnings = _export_to_place(state, destination, asked, promote)
     for fault in warnings:
         warn(fault)
 
 
-def _implied_format(state: State, path: Path, ends_in_slash: bool) -> Format:
+def export_next_version(state: State, base: Destination, format: str | None, promote: Callable[[], Promotion]) -> int:
+    """Write a graph as the next of the numbered SavedModels in a folder, and return its number."""
+    asked = _checked_request(state, format) or _SAVED_MODEL
+    place = None if _is_open_stream(base) else _checked_place(base)
+    if place is None or asked.kind != SAVED_MODEL or targets.is_stream(place) or endings.names_archive(place.name):
+        problem = "the next version is a SavedModel in a folder of versions, and cannot be a file or go to a stream"
+        raise FormatError.of("bad_format", problem)
+    model = _as_saved_model(state, asked, promote)
+    adding = remote_models.adding_version(place) if isinstance(place, RemotePath) else versions.adding_version(place)
+    with adding as version:
+        model.write_into(version.folder)
+    for fault in model.warnings:
+        warn(fault)
+    return version.number
+
+
+def _export_to_place(
+    state: State, destination: Destination, asked: Format | None, promote: Callable[[], Promotion]
+) -> list[Fault]:
+    """Write the graph to a path or a URL, as an archive, a folder or a file. Return the warnings to issue."""
+    place = _checked_place(destination)
+    names_folder = str(destination).endswith(("/", os.sep))
+    if endings.names_archive(place.name) and not names_folder:
+        if not _is_folder(place):
+            return _export_to_archive(state, place, asked, promote)
+        names_folder = True
+    chosen = asked or _implied_format(state, place, names_folder)
+    if chosen.kind == SAVED_MODEL:
+        return _export_to_folder(state, place, chosen, promote)
+    return _export_to_file(state, place, chosen, asked is not None, repr(place.name))
+
+
+def _checked_request(state: State, format: str | None) -> Format | None:
+    """Return the format that was asked for, if any. Raises if it is unknown, or the graph lacks values."""
+    asked = None if format is None else kinds.to_write(format)
+    state.reader.require_values()
+    refuse_absent_weights(state)
+    return asked
+
+
+def _is_open_stream(destination: Destination) -> bool:
+    """Return whether a destination is a stream, and not a name."""
+    return hasattr(destination, "write") and not isinstance(destination, os.PathLike)
+
+
+def _checked_place(destination: Destination) -> Place:
+    """Return the path or URL of a destination. Raises if nothing may be written there."""
+    place = targets.destination_of(cast("str", destination))
+    if not targets.is_stream(place):
+        targets.check_destination(place)
+    return place
+
+
+def _is_folder(place: Place) -> bool:
+    """Return whether a destination is a folder that exists."""
+    with targets.reporting_write_errors(place):
+        return place.is_dir()
+
+
+def _implied_format(state: State, place: Place, names_folder: bool) -> Format:
     """Return the format that a path implies: a SavedModel for a folder, or else what its ending stands for."""
     own_kind = kinds.kind_holding(state.reader.parts())
-    is_folder = os.path.isdir(path)  # noqa: PTH112  (never raises)
-    if ends_in_slash or (is_folder and own_kind != SAVED_MODEL and state.signatures.served):
-        return Format(SAVED_MODEL, Form.BINARY)
-    return endings.format_named_by(path, own_kind)
+    if names_folder or (own_kind != SAVED_MODEL and state.signatures.served and _is_folder(place)):
+        return _SAVED_MODEL
+    return endings.format_named_by(Path(place.name), own_kind)
 
 
 def _export_to_stream(state: State, stream: IO[bytes], asked: Format | None) -> list[Fault]:
@@ -76,44 +139,81 @@ def _export_to_stream(state: State, stream: IO[bytes], asked: Format | None) -> 
     return warnings
 
 
-def _export_to_file(state: State, path: Path, format: Format, is_asked_for: bool) -> list[Fault]:
-    """Write a GraphDef, or a MetaGraphDef with any checkpoint, to a path, and return the warnings to issue."""
+def _export_to_archive(
+    state: State, place: Place, asked: Format | None, promote: Callable[[], Promotion]
+) -> list[Fault]:
+    """Write the graph's files at the top of an archive, and return the warnings to issue."""
+    format = asked or Format(kinds.kind_holding(state.reader.parts()), Form.BINARY)
+    with targets.reporting_write_errors(place), Copies() as copies:
+        folder = copies.new_folder()
+        if format.kind == SAVED_MODEL:
+            write_into, warnings = _as_saved_model(state, format, promote)
+            write_into(folder)
+        else:
+            file = folder / _NAMES_IN_ARCHIVE[format]
+            warnings = _export_to_file(state, file, format, asked is not None, repr(place.name))
+        targets.write_as_is(place, packed(folder, place.name))
+    return warnings
+
+
+def _export_to_file(state: State, path: Place, format: Format, is_asked_for: bool, label: str) -> list[Fault]:
+    """Write a GraphDef, or a MetaGraphDef with any checkpoint, and return the warnings, which call it `label`."""
     contents = Contents.of(state.reader)
     is_regular_file = not targets.is_stream(path)  # so a write that fails half way can be undone
     if is_regular_file and _writes_checkpoint(contents, format):
-        message_with_checkpoint = contents.message(format.kind)
-        _write_with_checkpoint(state.reader, path, _encoded(contents.stream(message_with_checkpoint), format))
+        data = _encoded(contents.stream(contents.message(format.kind)), format)
+        write_with_checkpoint(state.reader, path, data, partial(_is_stored, state.reader))
         return []
-    warnings = losses.check_single_file(state, format.kind, repr(path.name), is_asked_for)
+    warnings = losses.check_single_file(state, format.kind, label, is_asked_for)
     may_write_lazily = is_regular_file and format.kind == GRAPH_DEF
     message = contents.lazy_graph_def() if may_write_lazily else contents.message(format.kind)
     targets.write_file(path, _encoded(contents.stream(message), format))
     return warnings
 
 
-def _export_to_folder(state: State, path: Path, format: Format, promote: Callable[[], Promotion]) -> list[Fault]:
+def _export_to_folder(state: State, place: Place, format: Format, promote: Callable[[], Promotion]) -> list[Fault]:
     """Write the graph as a SavedModel folder, and return the warnings to issue."""
-    if targets.is_stream(path):
+    if targets.is_stream(place):
         _check_streamable(format)
-    contents = Contents.of(state.reader)
-    promotion = Promotion({}, []) if contents.kind == SAVED_MODEL else promote()
-    contents = contents.with_parts(promotion.writes)
-    _refuse_to_delete_weights(state, path)
+    model = _as_saved_model(state, format, promote)
+    _refuse_to_delete_weights(state, place)
+    is_stored = partial(_is_stored, state.stored.reader)
+    if isinstance(place, RemotePath):
+        replacing = remote_models.replacing_model(place, is_stored)
+    else:
+        replacing = model_folder.replacing_model(place, is_stored)
+    with replacing as folder:
+        model.write_into(folder)
+    return model.warnings
+
+
+def _as_saved_model(state: State, format: Format, promote: Callable[[], Promotion]) -> _SavedModel:
+    """Prepare the graph as a SavedModel. Raises if it cannot be one."""
+    own = Contents.of(state.reader)
+    promotion = Promotion({}, []) if own.kind == SAVED_MODEL else promote()
+    contents = own.with_parts(promotion.writes)
     message = contents.message(SAVED_MODEL)
     keep_fingerprint = contents.fingerprint(message) is not None
     main_file = folders.SAVED_MODEL_TEXT if format.form is Form.TEXT else folders.SAVED_MODEL_BINARY
-    with replacing_model(path, partial(_is_stored, state.stored.reader)) as folder:
+
+    def write_into(folder: Path) -> None:
+        """Write the model's files."""
         targets.write_new_file(folder / main_file, _encoded(contents.stream(message), format))
         for relative, chunks in _side_files(state.reader).items():
             is_fingerprint = parts.FILE + relative == parts.FINGERPRINT
             if keep_fingerprint or not is_fingerprint:
                 _write_side_file(folder, relative, chunks)
-    return promotion.warnings
+
+    return _SavedModel(write_into, promotion.warnings)
 
 
-def _refuse_to_delete_weights(state: State, folder: Path) -> None:
+def _refuse_to_delete_weights(state: State, folder: Place) -> None:
     """Raise if a model that was loaded without its checkpoint would replace a model that has one."""
-    would_delete = checkpoints.has_index(folder / layout.PREFIX) and not saved_model.has_checkpoint(state)
+    if saved_model.has_checkpoint(state):
+        return
+    index = folder / f"{layout.PREFIX}{layout.INDEX_SUFFIX}"
+    with targets.reporting_write_errors(folder):
+        would_delete = index.exists() if isinstance(index, RemotePath) else os.path.lexists(index)
     if would_delete and losses.needs_checkpoint(state):
         problem = f"the graph has variables and no checkpoint, and would delete the checkpoint in {str(folder)!r}"
         raise FormatError.of("unwritable", problem, advice=Advice("load the model's folder, or name another one"))
@@ -122,16 +222,11 @@ def _refuse_to_delete_weights(state: State, folder: Path) -> None:
 def _is_stored(graph: GraphReader, file: Path) -> bool:
     """Return whether the store has a file's content, in any revision of any graph."""
     try:
-        for _ in graph.chunks(_digest_of_file(file)):  # its size is known even once it has expired
+        for _ in graph.chunks(digest_of_file(file)):  # its size is known even once it has expired
             pass
     except Error:
         return False
     return True
-
-
-def _digest_of_file(file: Path) -> str:
-    """Return the digest that a file's content would have as a blob."""
-    return digest_of(descriptors.read_chunks(file, CHUNK_BYTES))
 
 
 def _check_streamable(format: Format) -> None:
@@ -157,33 +252,6 @@ def _writes_checkpoint(contents: Contents, format: Format) -> bool:
     return contents.kind == format.kind == META_GRAPH_DEF and any(map(layout.is_of_checkpoint, contents.parts))
 
 
-def _write_with_checkpoint(graph: GraphReader, path: Path, data: Iterable[bytes]) -> None:
-    """Write a meta graph's file and its checkpoint together, replacing any checkpoint with that prefix."""
-    targets.check_file(path)
-    prefix = checkpoints.prefix_beside(path)
-    with targets.reporting_write_errors(path):
-        clear_leftovers(path.parent)  # this may bring back the files of an export that was killed
-        old = [file for file in path.parent.iterdir() if _is_of_checkpoint(file, prefix)]
-        if not path.exists():
-            _refuse_other_checkpoint(graph, old)
-    checkpoint_files = {Path(f"{prefix}{suffix}"): file.chunks for suffix, file in writer.exported_files(graph).items()}
-    targets.write_files({path: data, **checkpoint_files}, outdated=old)
-
-
-def _is_of_checkpoint(file: Path, prefix: Path) -> bool:
-    """Return whether a file is the index or a shard of the checkpoint with this prefix."""
-    return file.stem == prefix.name and layout.SUFFIX.fullmatch(file.suffix) is not None
-
-
-def _refuse_other_checkpoint(graph: GraphReader, files: list[Path]) -> None:
-    """Raise if a new meta graph's checkpoint would replace files that the user did not name and cannot get back."""
-    not_stored = [file for file in files if file.is_file() and not _is_stored(graph, file)]
-    exported_digests = {file.digest() for file in writer.exported_files(graph).values()} if not_stored else set()
-    lost = sorted(file.name for file in not_stored if _digest_of_file(file) not in exported_digests)
-    if lost:
-        raise OSError(f"its checkpoint would replace {listed(lost)}, of which the store has no copy")
-
-
 def write_side_files(graph: GraphReader, folder: Path) -> None:
     """Write a model's checkpoint, assets and other files into an empty folder, as a SavedModel has them."""
     for relative, chunks in _side_files(graph).items():
@@ -204,7 +272,7 @@ def _side_files(graph: GraphReader) -> dict[str, Iterable[bytes]]:
 def _write_side_file(folder: Path, relative: str, chunks: Iterable[bytes]) -> None:
     """Write one file or empty folder inside a SavedModel's folder. Raises if its path leads outside."""
     # A store may have been filled on another system.
-    if folders.leads_out(PurePosixPath(relative)) or folders.leads_out(PureWindowsPath(relative)):
+    if folders.leads_out_anywhere(relative):
         raise FormatError.of("outside_path", f"the stored file {relative!r} would lie outside the export")
     path = folder / relative
     is_empty_folder = relative.endswith("/")

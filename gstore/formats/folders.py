@@ -3,7 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 
 from gstore.core.errors import Advice, FormatError
 from gstore.core.system import store_files
@@ -11,8 +11,9 @@ from gstore.core.system import store_files
 SAVED_MODEL_BINARY = "saved_model.pb"
 SAVED_MODEL_TEXT = "saved_model.pbtxt"
 SAVED_MODEL_FILES = (SAVED_MODEL_BINARY, SAVED_MODEL_TEXT)
+ARCHIVE_ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tbz", ".tar.xz", ".txz")
 _MAIN_FILES = (*SAVED_MODEL_FILES, "model.json")
-_GRAPH_PATTERNS = ("*.meta", "*.pb", "*.pbtxt")
+_GRAPH_ENDINGS = (".meta", ".meta.txt", ".pb", ".pbtxt")
 _STANDARD_ENTRIES = {
     "variables",
     "assets",
@@ -46,6 +47,17 @@ def is_saved_model_file(path: Path) -> bool:
     return path.name.removesuffix(".gz") in SAVED_MODEL_FILES
 
 
+def may_be_graph_file(name: str) -> bool:
+    """Return whether a file's name is one that graphs have."""
+    is_other = name in _STANDARD_ENTRIES or name.startswith(".")
+    return name.removesuffix(".gz").endswith(_GRAPH_ENDINGS) and not is_other
+
+
+def no_model_error(advice: Advice | None = None) -> FormatError:
+    """Return the error for a folder that is no model's."""
+    return FormatError.of("not_a_graph", "the folder holds no saved_model.pb or model.json", advice=advice)
+
+
 def is_extra_file(relative: str) -> bool:
     """Return whether a path in a SavedModel's folder is that of a file which TensorFlow does not write."""
     return not relative.endswith("/") and not _TENSORFLOW_FILE.fullmatch(relative)
@@ -69,6 +81,11 @@ def leads_out(relative: PurePath) -> bool:
     return bool(relative.anchor) or ".." in relative.parts
 
 
+def leads_out_anywhere(relative: str) -> bool:
+    """Return whether a path that comes from another system could leave its folder, on POSIX or on Windows."""
+    return leads_out(PurePosixPath(relative)) or leads_out(PureWindowsPath(relative))
+
+
 @dataclass(frozen=True)
 class Folder:
     """The folder that a model's file is in.
@@ -89,15 +106,14 @@ class Folder:
                     return self.checked_path(candidate)
         nearby = self._nearby_models()
         advice = Advice(f"try {str(max(nearby))!r}") if nearby else None
-        raise FormatError.of("not_a_graph", "the folder holds no saved_model.pb or model.json", advice=advice)
+        raise no_model_error(advice)
 
     def _nearby_models(self) -> list[Path]:
         """Return the models one folder down, or else the files here that may be graphs."""
         models = [file.parent for file in self.root.glob("*/*") if is_main_file(file)]
         if models:
             return models
-        files = [file for pattern in _GRAPH_PATTERNS for file in self.root.glob(pattern)]
-        return [file for file in files if file.name not in _STANDARD_ENTRIES]
+        return [file for file in self.root.iterdir() if may_be_graph_file(file.name)]
 
     def checked_path(self, relative: str) -> Path:
         """Return the full path of a file that the model names.

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import google_crc32c
 
@@ -17,6 +17,7 @@ from gstore.core.reader import GraphReader
 from gstore.core.reporting import printable, warning
 from gstore.core.rows import MAIN, Reference
 from gstore.formats import folders, functions, messages
+from gstore.formats.copies import Copies
 from gstore.formats.folders import Folder
 from gstore.formats.nodes import Body, read_body
 from gstore.formats.repairs import Repair
@@ -48,7 +49,7 @@ class Model:
     parts: dict[str, str] = field(default_factory=dict)  # each part's digest, by key
     blobs: Blobs = field(default_factory=Blobs)
     repairs: list[Repair] = field(default_factory=list)
-    origin: dict[str, str] = field(default_factory=dict)  # the format and the paths that were read, for the log
+    origin: dict[str, Any] = field(default_factory=dict)  # the format, paths and version that were read, for the log
     covers_signatures: bool = False
     was_given_checkpoint: bool = False
     folder: Folder | None = None  # where a SavedModel's other files were looked for
@@ -56,6 +57,10 @@ class Model:
     left_out: list[str] = field(default_factory=list)  # names at the top of the folder that were not loaded
     file_warnings: list[Fault] = field(default_factory=list)  # to be issued once the model is stored
     may_repair: bool = False
+    copies: Copies = field(default_factory=Copies)  # what was fetched or unpacked, which the blobs still read
+
+    def __post_init__(self) -> None:
+        self.blobs.owner = self.copies
 
     @property
     def faults(self) -> list[Fault]:
@@ -105,7 +110,8 @@ class Model:
         if "file" not in self.origin:
             return f"{verb} a {self.origin['format']}"
         name = Path(self.origin["file"]).absolute().name
-        return f"{verb} {printable(name)}"
+        version = f", version {self.origin['version']}" if "version" in self.origin else ""
+        return f"{verb} {printable(name)}{version}"
 
     def log_edit(self, verb: str) -> dict[str, object]:
         """Return the edit that records this load or update in the log, with its origin, repairs and files."""

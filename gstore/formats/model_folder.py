@@ -41,18 +41,26 @@ def replacing_model(path: Path, is_stored: IsStored) -> Iterator[Path]:
         target = Path(os.path.realpath(path))
         clear_leftovers(target)
         targets.check_folder(path)
+        targets.make_folder(path.parent)
         with staging_in(target.parent) as staging:
             new = staging.new / target.name
             new.mkdir()
             yield new
             if target.is_dir():
-                _OldFolder(target, is_stored).carry_over_to(new)
+                OldFolder(target, is_stored).carry_over_to(new)
             replaced = staging.move_folder(target.name)
             if replaced:  # a file may have been added at the last moment
-                _OldFolder(replaced, is_stored).link_user_files_into(target)
+                OldFolder(replaced, is_stored).link_user_files_into(target)
 
 
-class _OldFolder:
+def is_judged_by_content(entry: str, is_in_the_way: bool) -> bool:
+    """Return whether `OldFolder` may read a file, to tell what belongs to the model and what would be lost."""
+    if _TENSORFLOW_FILES.fullmatch(entry):
+        return entry in (SAVED_MODEL_BINARY, SAVED_MODEL_TEXT)
+    return is_in_the_way or entry in _LOADED_FOLDERS or entry.startswith(_ASSET_FOLDERS)
+
+
+class OldFolder:
     """A folder that is being replaced. Its entries are its files, links and empty folders, by relative path."""
 
     def __init__(self, root: Path, is_stored: IsStored) -> None:
@@ -63,23 +71,26 @@ class _OldFolder:
     def carry_over_to(self, new: Path) -> None:
         """Give the new folder the user's files and this folder's permissions. Raises if a file would be lost."""
         self._copy_file_permissions(new)
-        blocked = self.link_user_files_into(new)
+        self.refuse_to_lose(self.link_user_files_into(new))
+        for parent, _, _ in os.walk(new, topdown=False):
+            old = self._root / Path(parent).relative_to(new)
+            if old.is_dir():
+                copy_permissions(old, Path(parent))
+
+    def refuse_to_lose(self, blocked: list[str]) -> None:
+        """Raise OSError unless the store has a copy of each of the user's entries whose path the new model takes."""
         would_be_lost = [entry for entry in blocked if not self._is_in_store(entry)]
         if would_be_lost:
             raise OSError(
                 f"the model's own files would overwrite {listed(would_be_lost)}, of which the store has no copy; "
                 "move that away, or name another folder"
             )
-        for parent, _, _ in os.walk(new, topdown=False):
-            old = self._root / Path(parent).relative_to(new)
-            if old.is_dir():
-                copy_permissions(old, Path(parent))
 
     def link_user_files_into(self, new: Path) -> list[str]:
         """Link each entry that is not the model's into the new folder, and return the entries whose path is taken."""
         blocked = []
         for entry in self._entries:
-            if self._belongs_to_model(entry):
+            if self.belongs_to_model(entry):
                 continue
             try:
                 _link(self._root / entry, new / entry)
@@ -91,7 +102,7 @@ class _OldFolder:
                 raise OSError(f"{entry!r} is not the model's, and cannot be kept: {error.strerror}") from error
         return blocked
 
-    def _belongs_to_model(self, entry: str) -> bool:
+    def belongs_to_model(self, entry: str) -> bool:
         """Return whether an entry is part of the old model, and so is replaced and not kept."""
         if entry in _LOADED_FOLDERS:  # it is empty, or a link
             return not (self._root / entry).is_file()

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from gstore.core.blobs import CHUNK_BYTES
 from gstore.core.elements import widened
 from gstore.core.errors import Advice, FormatError
-from gstore.formats import paths, sources, targets
+from gstore.formats import sources, targets
+from gstore.formats.streams import Sink
 
 ArrayReaders = Mapping[str, Callable[[], NDArray[Any]]]  # for each array's name, a function that reads it
 
@@ -24,7 +25,7 @@ _LARGEST_SIZE = 2**63 - 1
 
 def read_npy(source: sources.Source) -> NDArray[Any]:
     """Read the array in a .npy file, refusing pickled objects and a damaged header."""
-    with sources.reporting_read_errors(sources.path_of(source)), sources.opened(source) as opened:
+    with sources.reading(source) as opened:
         if not opened.head.startswith(np.lib.format.MAGIC_PREFIX):
             raise FormatError.of("bad_file", "this is not a .npy file", advice=Advice("write one with numpy.save()"))
         try:
@@ -37,7 +38,7 @@ def read_npy(source: sources.Source) -> NDArray[Any]:
 
 def read_npz(source: sources.Source) -> dict[str, NDArray[Any]]:
     """Read the arrays in a .npz file, by name. Together they may take what one message may."""
-    with sources.reporting_read_errors(sources.path_of(source)), sources.opened(source) as opened:
+    with sources.reading(source) as opened:
         if not opened.head.startswith(NPZ_MAGIC):
             raise FormatError.of("bad_file", "this is not a .npz file", advice=Advice("write one with numpy.savez()"))
         data = opened.read()
@@ -75,7 +76,7 @@ def write(destination: str | os.PathLike[str], arrays: ArrayReaders) -> None:
 
     The file is written whole or not at all, with one array in memory at a time.
     """
-    path = paths.checked_path(destination)
+    path = targets.destination_of(destination)
     if path.suffix == ".npz":
         targets.write_file(path, _npz(arrays))
     elif path.suffix != ".npy":
@@ -108,29 +109,9 @@ def _fixed_width(name: str, strings: NDArray[Any]) -> NDArray[Any]:
     return strings.astype(np.bytes_)
 
 
-class _Sink(io.RawIOBase):
-    """A stream that collects what an archive writes.
-
-    It cannot seek, so the archive never goes back to what was taken.
-    """
-
-    def __init__(self) -> None:
-        self._chunks: list[bytes] = []
-
-    def write(self, data: Any) -> int:
-        """Collect a copy of the data."""
-        self._chunks.append(bytes(data))
-        return len(data)
-
-    def take(self) -> list[bytes]:
-        """Return the chunks written since the last call, and forget them."""
-        taken, self._chunks = self._chunks, []
-        return taken
-
-
 def _npz(arrays: ArrayReaders) -> Iterator[bytes]:
     """Yield the chunks of a .npz archive, reading each array only when it is reached."""
-    sink = _Sink()
+    sink = Sink()
     with zipfile.ZipFile(sink, "w") as archive:
         for name, read in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:

@@ -1,10 +1,10 @@
-"""Reading a path, bytes, a stream or a message into a Model, and reading op definitions."""
+"""Reading a path, a URL, bytes, a stream or a message into a Model, and reading op definitions."""
 
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from google.protobuf.message import Message
 
@@ -13,7 +13,21 @@ from gstore.core import parts, wire
 from gstore.core.errors import Advice, Fault, FormatError, InvalidGraphError
 from gstore.core.reporting import warning
 from gstore.core.system.collector import collector_paused
-from gstore.formats import checkpoints, detect, folders, kinds, sources, text, tfjs, wrong_file_types
+from gstore.formats import (
+    checkpoints,
+    detect,
+    downloads,
+    folders,
+    kinds,
+    sources,
+    text,
+    tfjs,
+    versions,
+    wrong_file_types,
+)
+from gstore.formats.archives.contents import model_in
+from gstore.formats.archives.members import is_archive
+from gstore.formats.archives.unpack import unpack
 from gstore.formats.assemble import Contents
 from gstore.formats.checkpoints import CheckpointPath
 from gstore.formats.folders import Folder
@@ -21,6 +35,7 @@ from gstore.formats.kinds import GRAPH_DEF, KINDS, META_GRAPH_DEF, SAVED_MODEL, 
 from gstore.formats.lazy_tensors import read_with_stubs
 from gstore.formats.messages import MESSAGES, message_name
 from gstore.formats.model import MetaGraphChoice, Model
+from gstore.formats.remote_paths import RemotePath, place_of
 from gstore.formats.repairs import Repair
 from gstore.formats.sources import Opened, Source
 from gstore.tf.checkpoint import layout
@@ -40,6 +55,15 @@ class _Request(NamedTuple):
     folder: Folder | None
 
 
+class _Found(NamedTuple):
+    """The message of a model, where it lies if it is a file, and whether that is in an archive."""
+
+    stream: IO[bytes]
+    file: Path | None
+    folder: Folder | None
+    was_packed: bool = False
+
+
 def read_model(
     source: Source,
     *,
@@ -54,37 +78,74 @@ def read_model(
     """Read a source into a Model. The options are those of `Store.load`.
 
     Without `meta_graph`, the meta graph with `preferred_tags` is taken if the source has it. With
-    `wants_checkpoint`, a .meta file brings the checkpoint beside it, unless `checkpoint` names another.
+    `wants_checkpoint`, a .meta file brings the checkpoint beside it, unless `checkpoint` names another. One in an
+    archive always does.
+
+    What was fetched or unpacked stays until `Model.copies` is closed, or nothing needs it any more.
     """
     asked = _format_of_message(source) if format is None else kinds.to_read(format)
     tags = meta_graph.split(",") if isinstance(meta_graph, str) else meta_graph
-    path = sources.path_of(source)
     model = Model(may_repair=repair)
-    with sources.reporting_read_errors(path), collector_paused():
-        file, folder = _file_and_folder(path, follow_links)
-        with sources.opened(file or source) as opened:
-            found = _fill_model(model, opened, _Request(asked, MetaGraphChoice(tags, preferred_tags), file, folder))
-        if found.kind == SAVED_MODEL and folder and file and folders.is_saved_model_file(file):
-            model.add_side_files(folder)
-            model.left_out = list(map(_for_log, folder.left_out(file)))
-    if model.faults and not repair:
-        raise InvalidGraphError(*model.faults)
-    _record_fingerprinted_content(model)
-    model.origin = {"format": found.name}
-    if path:
-        model.origin["file"] = _for_log(path)
-    if checkpoint is None and wants_checkpoint and found.kind == META_GRAPH_DEF and file:
-        with sources.reporting_read_errors(path):
-            prefix = checkpoints.prefix_beside(file)
-            checkpoint = prefix if checkpoints.has_index(prefix) else None
-    if checkpoint is not None:
-        _add_checkpoint(model, found.kind, checkpoint, file, follow_links)
-    elif model.folder:
-        with sources.reporting_read_errors(path):
-            _check_checkpoint(model, layout.PREFIX)
-    else:
-        model.file_warnings += _unloaded_file_warnings(model, found.kind, file)
+    with model.copies.removed_on_failure():
+        place = sources.place_of(source)
+        local = place or source
+        if isinstance(local, RemotePath):
+            local = downloads.fetch_model(local, model.copies, wants_checkpoint and checkpoint is None)
+        with sources.reporting_read_errors(place), collector_paused(), ExitStack() as stack:
+            stream, file, folder, was_packed = _find(model, local, follow_links, stack)
+            with sources.decompressed(stream) as opened:
+                found = _fill_model(model, opened, _Request(asked, MetaGraphChoice(tags, preferred_tags), file, folder))
+            came_alone = isinstance(place, RemotePath) and place.is_web and not was_packed
+            if found.kind == SAVED_MODEL and not came_alone:
+                _add_side_files(model, file, folder)
+            if checkpoint is None and (wants_checkpoint or was_packed):
+                checkpoint = _checkpoint_beside(found.kind, file)
+        if model.faults and not repair:
+            raise InvalidGraphError(*model.faults)
+        _record_fingerprinted_content(model)
+        model.origin["format"] = found.name
+        if place:
+            model.origin["file"] = _for_log(str(place))
+        if checkpoint is not None:
+            _add_checkpoint(model, found.kind, checkpoint, file, follow_links)
+        elif model.folder:
+            with sources.reporting_read_errors(place):
+                _check_checkpoint(model, layout.PREFIX)
+        else:
+            model.file_warnings += map(model.copies.reworded, _unloaded_file_warnings(model, found.kind, file))
     return model
+
+
+def _add_side_files(model: Model, file: Path | None, folder: Folder | None) -> None:
+    """Add the files around a SavedModel's message, if that lies in its folder under its usual name."""
+    if folder and file and folders.is_saved_model_file(file):
+        model.add_side_files(folder)
+        model.left_out = list(map(_for_log, folder.left_out(file)))
+
+
+def _checkpoint_beside(kind: str, file: Path | None) -> Path | None:
+    """Return the prefix of the checkpoint that lies beside a meta graph's file, or None."""
+    if kind != META_GRAPH_DEF or file is None:
+        return None
+    prefix = checkpoints.prefix_beside(file)
+    return prefix if checkpoints.has_index(prefix) else None
+
+
+def _find(model: Model, source: Source, follow_links: bool, stack: ExitStack) -> _Found:
+    """Open the message of a local source, unpacking the source first if it is an archive. `stack` closes it."""
+    path = source if isinstance(source, Path) else None
+    file, folder = _file_and_folder(model, path, follow_links)
+    stream = stack.enter_context(sources.seekable(file or source))
+    if not is_archive(stream):
+        return _Found(stream, file, folder)
+    unpacked = model.copies.new_folder()
+    model.copies.name(unpacked, sources.name_of(source))
+    unpack(stream, unpacked)
+    inside = model_in(unpacked)
+    if inside is None:
+        raise wrong_file_types.no_model_in_archive_error(sources.head_of(stream))
+    file, folder = _file_and_folder(model, inside, follow_links)
+    return _Found(stack.enter_context(sources.seekable(file or inside)), file, folder, was_packed=True)
 
 
 def _for_log(path: Path | str) -> str:
@@ -96,7 +157,8 @@ def read_checkpoint(given: CheckpointPath) -> Model:
     """Read a bare checkpoint as a model without nodes."""
     model = Model()
     model.add_graph(b"")
-    _add_checkpoint(model, META_GRAPH_DEF, given, None, follow_links=True)
+    with model.copies.removed_on_failure():
+        _add_checkpoint(model, META_GRAPH_DEF, given, None, follow_links=True)
     return model
 
 
@@ -105,13 +167,17 @@ def _add_checkpoint(model: Model, kind: str, given: CheckpointPath, file: Path |
     if kind != META_GRAPH_DEF:
         advice = Advice("load the checkpoint's .meta file, or a SavedModel's folder, which brings its own")
         raise FormatError.of("bad_format", f"a checkpoint goes with a metagraph, and this is a {kind}", advice=advice)
+    place = place_of(given)
     with sources.reporting_read_errors(None):
-        prefix = checkpoints.find_prefix(given, file)
+        if isinstance(place, RemotePath):
+            prefix = downloads.fetch_checkpoint(place, model.copies, file)
+        else:
+            prefix = checkpoints.find_prefix(place, file)
         if not checkpoints.has_index(prefix) and not model.may_repair:
             raise checkpoints.missing_index_error(prefix, _FETCH_OR_REPAIR)
         model.add_checkpoint(checkpoints.files_of(prefix, follow_links))
-    model.origin["checkpoint"] = _for_log(prefix)
-    _check_checkpoint(model, _for_log(prefix))
+    model.origin["checkpoint"] = _for_log(model.copies.with_original_names(str(prefix)))
+    _check_checkpoint(model, model.origin["checkpoint"])
 
 
 def _check_checkpoint(model: Model, prefix: str) -> None:
@@ -128,10 +194,8 @@ def _unloaded_file_warnings(model: Model, kind: str, file: Path | None) -> list[
     if kind == SAVED_MODEL and (parts.SAVER in model.parts or parts.ASSETS in model.parts):
         problem = "this SavedModel came without its folder, so its variables and assets were not loaded"
         return [warning("files_not_loaded", problem, advice=Advice("to load them, name the folder"))]
-    if kind != META_GRAPH_DEF or file is None:
-        return []
-    prefix = checkpoints.prefix_beside(file)
-    if prefix == file or not checkpoints.has_index(prefix):
+    prefix = _checkpoint_beside(kind, file)
+    if file is None or prefix in (None, file):
         return []
     problem = f"the variables in the checkpoint beside {file.name!r} were not loaded"
     advice = Advice(
@@ -152,13 +216,19 @@ def _format_of_message(source: Source) -> Format | None:
     raise FormatError.of("not_a_graph", f"a {name} is not a GraphDef, MetaGraphDef or SavedModel")
 
 
-def _file_and_folder(path: Path | None, follow_links: bool) -> tuple[Path | None, Folder | None]:
-    """Return the file to read and the folder that holds it, for a path that names either."""
+def _file_and_folder(model: Model, path: Path | None, follow_links: bool) -> tuple[Path | None, Folder | None]:
+    """Return the file to read and the folder that holds it, for a path that names either.
+
+    Of a folder of numbered versions that is the highest, which is noted in the model's origin.
+    """
     if path is None:
         return None, None
     if not path.is_dir():
         return path, Folder(path.parent, follow_links, was_named=False)
     folder = Folder(path, follow_links, was_named=True)
+    if version := versions.highest_in(path):
+        model.origin["version"] = int(version)
+        folder = Folder(folder.checked_path(version), follow_links, was_named=True)
     return folder.main_file(), folder
 
 
@@ -267,7 +337,7 @@ def read_ops(given: Source | list[Source] | None) -> dict[str, bytes]:
 
 def _read_op_list(source: Source) -> proto.OpList:
     """Read one OpList. Raises if the source is empty or holds anything else."""
-    with sources.reporting_read_errors(sources.path_of(source)), sources.opened(source) as opened:
+    with sources.reading(source) as opened:
         if not opened.head:
             raise FormatError.of("bad_file", "this is not an OpList: the file is empty")
         data = _op_list_as_binary(opened)

@@ -1,4 +1,4 @@
-"""Opening a path, bytes, a stream or a message as a seekable stream of uncompressed bytes."""
+"""Opening a path, a URL, bytes, a stream or a message as a seekable stream of uncompressed bytes."""
 
 import gzip
 import io
@@ -16,7 +16,9 @@ from gstore.core import limits
 from gstore.core.blobs import CHUNK_BYTES
 from gstore.core.errors import Advice, Error, FormatError
 from gstore.core.system import store_files
-from gstore.formats import paths, streams, wrong_file_types
+from gstore.formats import folders, paths, remote_paths, streams, wrong_file_types
+from gstore.formats.copies import Copies, require_room
+from gstore.formats.remote_paths import Place, Progress, RemotePath
 
 Source = str | os.PathLike[str] | bytes | IO[bytes] | Message
 HEAD_BYTES = 64 * 1024
@@ -47,21 +49,59 @@ def check_size(size: int) -> None:
 
 def name_of(source: Source) -> str:
     """Return what messages call a source."""
-    return str(source) if isinstance(source, str | os.PathLike) else "the file"
+    return paths.shown(source) if isinstance(source, str | os.PathLike) else "the file"
 
 
-def path_of(source: Source) -> Path | None:
-    """Return the path that a source names, which must exist, or None for a source that is no path."""
-    return paths.existing_path(source) if isinstance(source, str | os.PathLike) else None
+def place_of(source: Source) -> Place | None:
+    """Return the URL or the path that a source names, or None for a source that is neither. A path must exist."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    place = remote_paths.place_of(source) if paths.is_url(source) else source
+    return place if isinstance(place, RemotePath) else paths.existing_path(place)
+
+
+def place_for_copy(url: RemotePath, copies: Copies) -> Path:
+    """Return a path with the same name as a URL in a new temporary folder, which messages will call by that URL."""
+    is_usable = url.name and not folders.leads_out_anywhere(url.name) and limits.text_problem(url.name, 255) is None
+    local = copies.new_folder() / (url.name if is_usable else "download")
+    copies.name(local.parent, str(url.parent))
+    copies.name(local, str(url).removesuffix("/"))
+    return local
+
+
+def download(url: RemotePath, local: Path) -> None:
+    """Fetch one file. Raises NotFoundError if it is not there."""
+    entry = None if url.is_web else url.entry()
+    if entry and entry.is_folder:
+        raise OSError("it is a folder")
+    require_room(local.parent, entry.size if entry else 0)
+    try:
+        url.download(local, Progress(f"Fetching {url}"))
+    except FileNotFoundError:
+        raise paths.no_file(str(url)) from None
 
 
 @contextmanager
-def reporting_read_errors(path: Path | None) -> Iterator[None]:
+def reading(source: Source) -> Iterator[Opened]:
+    """Open a source that is one file, and name it in whatever goes wrong in the block. A URL is fetched first."""
+    place = place_of(source)
+    with reporting_read_errors(place), Copies() as copies:
+        if isinstance(place, RemotePath):
+            source = place_for_copy(place, copies)
+            download(place, source)
+        with opened(place if isinstance(place, Path) else source) as file:
+            yield file
+
+
+@contextmanager
+def reporting_read_errors(path: Place | None) -> Iterator[None]:
     """Turn what goes wrong while reading into an Error that names the file."""
     label = f"{str(path)!r}: " if path else ""
     try:
         yield
     except Error as error:
+        if error.kind == "no_file" and isinstance(path, RemotePath):  # which names it already
+            raise
         labelled = [replace(fault, message=label + fault.message) for fault in error.faults]
         raise type(error)(*labelled) from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -76,18 +116,30 @@ def reporting_read_errors(path: Path | None) -> Iterator[None]:
 @contextmanager
 def opened(source: Source) -> Iterator[Opened]:
     """Open a source at its start, unpacking it if it is gzipped."""
+    with seekable(source) as stream, decompressed(stream) as file:
+        yield file
+
+
+@contextmanager
+def seekable(source: Source) -> Iterator[IO[bytes]]:
+    """Open a source as a stream of its bytes as they are, which can be read twice."""
     with ExitStack() as stack:
-        stream = _seekable(source, stack)
-        size = stream.seek(0, io.SEEK_END)
-        head = _head(stream)
-        if not head.startswith(_GZIP_MAGIC):
-            yield Opened(stream, head, size)
-            return
-        unpacked = cast("IO[bytes]", stack.enter_context(gzip.GzipFile(fileobj=stream, mode="rb")))
+        yield _seekable(source, stack)
+
+
+@contextmanager
+def decompressed(stream: IO[bytes]) -> Iterator[Opened]:
+    """Open a seekable stream at its start, unpacking it if it is gzipped."""
+    size = stream.seek(0, io.SEEK_END)
+    head = head_of(stream)
+    if not head.startswith(_GZIP_MAGIC):
+        yield Opened(stream, head, size)
+        return
+    with cast("IO[bytes]", gzip.GzipFile(fileobj=stream, mode="rb")) as unpacked:
         may_be_too_large = size * _BEST_GZIP_RATIO > limits.MESSAGE_BYTES
         if may_be_too_large:
             _check_unpacked_size(unpacked)
-        yield Opened(unpacked, _head(unpacked), size=None)
+        yield Opened(unpacked, head_of(unpacked), size=None)
 
 
 def _seekable(source: Source, stack: ExitStack) -> IO[bytes]:
@@ -127,7 +179,7 @@ def _buffered(stream: IO[bytes]) -> IO[bytes]:
     return buffer
 
 
-def _head(stream: IO[bytes]) -> bytes:
+def head_of(stream: IO[bytes]) -> bytes:
     """Return the first HEAD_BYTES of a stream, and rewind it."""
     stream.seek(0)
     head = stream.read(HEAD_BYTES)

@@ -7,6 +7,26 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 
+class Sink(io.RawIOBase):
+    """A stream that collects what an archive writes.
+
+    It cannot seek, so the archive never goes back to what was taken.
+    """
+
+    def __init__(self) -> None:
+        self._chunks: list[bytes] = []
+
+    def write(self, data: Any) -> int:
+        """Collect a copy of the data."""
+        self._chunks.append(bytes(data))
+        return len(data)
+
+    def take(self) -> list[bytes]:
+        """Return the chunks written since the last call, and forget them."""
+        taken, self._chunks = self._chunks, []
+        return taken
+
+
 def write_all(stream: IO[bytes], data: bytes | memoryview) -> None:
     """Write all of the data, waiting whenever the stream is full."""
     rest = data

@@ -12,13 +12,18 @@ from typing import IO, NamedTuple
 from gstore.core.errors import Advice, FormatError
 from gstore.core.system import store_files
 from gstore.core.system.permissions import copy_permissions, count_shared_permissions
-from gstore.core.system.staging import staging_in
+from gstore.core.system.staging import new_name, staging_in
 from gstore.formats import streams
+from gstore.formats.copies import Copies
 from gstore.formats.folders import SAVED_MODEL_FILES
+from gstore.formats.remote_paths import Place, RemotePath, place_of
 
+NOT_A_FOLDER = "a SavedModel is a folder, and that is a file"
+NOT_A_MODEL = "the folder is neither empty nor a SavedModel"
 _DESCRIPTOR_PATH = re.compile(r"(?:/dev|(?P<process>/proc/[0-9]+)(?:/task/[0-9]+)?)/fd/(?P<number>[0-9]{1,9})")
 _MOST_LINKS = 40  # where Linux stops following them
 _GZIP_LEVEL = 6
+_HEADER_BYTES = 100  # enough to tell a SQLite file by
 _WOULD_OVERWRITE_DATABASE = (
     "that would overwrite a gstore database, another SQLite database, or a file that goes with one"
 )
@@ -31,8 +36,19 @@ class _Descriptor(NamedTuple):
     is_ours: bool  # and not another process's
 
 
-def is_stream(path: Path) -> bool:
+def destination_of(given: str | os.PathLike[str]) -> Place:
+    """Return the path or the URL that a user named to write to."""
+    place = place_of(given)
+    if isinstance(place, RemotePath) and place.is_web:
+        problem = f"cannot write {str(place)!r}: a web address can only be read"
+        raise FormatError.of("unwritable", problem, advice=Advice("name the bucket, as in s3://bucket/model"))
+    return place
+
+
+def is_stream(path: Place) -> bool:
     """Return whether the path names an open descriptor, a pipe or a device."""
+    if isinstance(path, RemotePath):
+        return False
     with reporting_write_errors(path):
         if path.is_dir():
             return False
@@ -40,7 +56,7 @@ def is_stream(path: Path) -> bool:
         return is_special or _descriptor_named_by(path) is not None
 
 
-def check_file(path: Path) -> None:
+def check_file(path: Place) -> None:
     """Raise unless a file may be written here."""
     with reporting_write_errors(path):
         _check_destination(path)
@@ -55,32 +71,52 @@ def check_folder(path: Path) -> None:
         if not path.exists():
             return
         if not path.is_dir():
-            raise OSError("a SavedModel is a folder, and that is a file")
+            raise OSError(NOT_A_FOLDER)
         is_saved_model = any((path / name).is_file() for name in SAVED_MODEL_FILES)
         if not is_saved_model and any(path.iterdir()):
-            raise OSError("the folder is neither empty nor a SavedModel")
+            raise OSError(NOT_A_MODEL)
         for file in _files_under(path):
             if store_files.belongs_to_sqlite(file):
                 raise OSError(f"{_WOULD_OVERWRITE_DATABASE}: {str(file)!r}")
 
 
-def check_destination(path: Path) -> None:
+def check_destination(path: Place) -> None:
     """Raise if nothing may be written here, be it a file or a folder."""
     with reporting_write_errors(path):
         _check_destination(path)
 
 
-def _check_destination(path: Path) -> None:
-    """Raise OSError if the path is unreachable, lacks its folder, or belongs to a SQLite database."""
+def _check_destination(path: Place) -> None:
+    """Raise OSError if the path is unreachable, lies below a file, or belongs to a SQLite database."""
+    if isinstance(path, RemotePath):
+        entry = path.entry()
+        if entry and entry.size and store_files.starts_as_sqlite_data(path.read(min(entry.size, _HEADER_BYTES))):
+            raise OSError(_WOULD_OVERWRITE_DATABASE)
+        return
     with suppress(FileNotFoundError, NotADirectoryError):
         path.stat()  # raises for a loop of links, a name that is too long, or a folder that cannot be searched
-    if not path.parent.is_dir():
-        raise OSError(f"there is no folder {str(path.parent)!r}")
+    _check_can_be_folder(path.parent)
     try:
         if store_files.belongs_to_sqlite(path):
             raise OSError(_WOULD_OVERWRITE_DATABASE)
     except PermissionError as error:
         raise OSError(f"{error.filename!r} cannot be read, so it may be a database") from error
+
+
+def _check_can_be_folder(path: Path) -> None:
+    """Raise OSError if a file or a broken link is where this folder, or one above it, should be."""
+    nearest = next(filter(os.path.lexists, (path, *path.parents)), path)
+    if not nearest.is_dir():
+        raise OSError(f"{str(nearest)!r} is no folder")
+
+
+def make_folder(path: Path) -> None:
+    """Make a folder and those above it, unless they exist. Raises OSError if one would take a database's name."""
+    _check_can_be_folder(path)
+    for folder in (path, *path.parents):
+        if not folder.exists() and store_files.belongs_to_sqlite(folder):
+            raise OSError(_WOULD_OVERWRITE_DATABASE)
+    path.mkdir(parents=True, exist_ok=True)
 
 
 def _files_under(folder: Path) -> Iterator[Path]:
@@ -94,19 +130,39 @@ def _files_under(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in names)
 
 
-def write_file(path: Path, data: Iterable[bytes]) -> None:
-    """Write to whatever the path names. A name that ends in .gz compresses."""
+def write_file(path: Place, data: Iterable[bytes]) -> None:
+    """Write to whatever the path or URL names, making missing folders. A name that ends in .gz compresses."""
+    write_as_is(path, _compressed_if_gz(path, data))
+
+
+def write_as_is(path: Place, data: Iterable[bytes]) -> None:
+    """Write as `write_file` does, whatever the name ends in."""
+    if isinstance(path, RemotePath):
+        _upload_file(path, data)
+        return
     if is_stream(path):
         with reporting_write_errors(path), _opened_in_place(path) as stream:
-            _send(stream, _compressed_if_gz(path, data))
+            _send(stream, data)
         return
     check_file(path)
+    with reporting_write_errors(path):
+        make_folder(path.parent)
     target = Path(os.path.realpath(path))
     with reporting_write_errors(path), staging_in(target.parent) as staging:
-        write_new_file(staging.new / target.name, _compressed_if_gz(path, data))
+        write_new_file(staging.new / target.name, data)
         if target.exists():
             copy_permissions(target, staging.new / target.name)
         staging.move_file(target.name)
+
+
+def _upload_file(url: RemotePath, data: Iterable[bytes]) -> None:
+    """Write the chunks to a temporary file, so that an error in them changes nothing, and upload that."""
+    check_file(url)
+    with reporting_write_errors(url), Copies() as copies:
+        local = copies.new_folder() / "upload"
+        with local.open("wb") as file:
+            file.writelines(data)
+        url.replace_with(local, temporary_name=new_name())
 
 
 def write_files(files: Mapping[Path, Iterable[bytes]], outdated: Collection[Path]) -> None:
@@ -128,7 +184,7 @@ def write_files(files: Mapping[Path, Iterable[bytes]], outdated: Collection[Path
         staging.move_together(path.name for path in replaced)
 
 
-def _compressed_if_gz(path: Path, data: Iterable[bytes]) -> Iterable[bytes]:
+def _compressed_if_gz(path: Place, data: Iterable[bytes]) -> Iterable[bytes]:
     """Return the chunks gzipped if the path ends in .gz, or else as they are."""
     return _compressed(data) if path.suffix == ".gz" else data
 
@@ -210,7 +266,7 @@ def _compressed(data: Iterable[bytes]) -> Iterator[bytes]:
 
 
 @contextmanager
-def reporting_write_errors(path: Path | None) -> Iterator[None]:
+def reporting_write_errors(path: Place | None) -> Iterator[None]:
     """Turn an OSError into an Error that names the path, or else the stream."""
     try:
         yield

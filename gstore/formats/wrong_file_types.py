@@ -83,6 +83,15 @@ _CHECKPOINT_INDEX_FOOTER = bytes.fromhex("57fb808b247547db")
 _CHECKPOINT_SHARD_NAME = re.compile(r".*\.data-\d{5}-of-\d{5}")
 
 
+def no_model_in_archive_error(head: bytes) -> FormatError:
+    """Return the error for an archive that holds no model. Keras and PyTorch save theirs as zip archives."""
+    found = _identify_binary("", head, b"")
+    if found and found.advice is not _UNPACK:
+        return not_a_graph_error("", head)
+    problem = "the archive holds no saved_model.pb, model.json or graph file"
+    return FormatError.of("not_a_graph", problem, advice=Advice("if it holds another archive, unpack the outer one"))
+
+
 def not_a_graph_error(file_name: str, head: bytes, data: bytes = b"") -> FormatError:
     """Return the error for a file that is no graph. `data` is the whole file, if that has been read."""
     text = detect.as_text(head)

@@ -35,7 +35,7 @@ def given_values(feeds: Feeds, interface: Interface) -> dict[str, Any]:
 
 def _read(file: sources.Source) -> Any:
     """Return the content of a .npz, .npy or JSON file."""
-    with sources.reporting_read_errors(sources.path_of(file)), sources.opened(file) as opened:
+    with sources.reading(file) as opened:
         data = opened.read()
     if data.startswith(np.lib.format.MAGIC_PREFIX):
         return numpy_files.read_npy(data)

@@ -96,3 +96,9 @@ def test_the_shipped_statements_are_those_that_the_source_gives(path):
             }
 
         assert programs(shipped) == programs(compiled), "run scripts/compile_statements.py"
+
+
+def test_a_lookup_command_imports_nothing_for_archives_or_urls(path):
+    job = """from gstore.cli import main; main(['--store', sys.argv[1], 'log', 'g'], standalone_mode=False)
+assert not {'fsspec', 'tarfile', 'gstore.formats.remote_paths'} & sys.modules.keys()"""
+    heavy_imports(path, f"exec({job!r})")

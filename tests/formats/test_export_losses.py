@@ -84,7 +84,7 @@ def test_a_signature_that_a_graph_def_loses_is_announced(quick, out):
 
 
 @pytest.mark.parametrize(
-    "name", ["m.tgz", "m.tar.zst", "m.safetensors", "m.pt", "m.ZIP", "m.pb.xz", "m.gz", "m.bin", "m.npz", "m.gguf"]
+    "name", ["m.7z", "m.tar.zst", "m.safetensors", "m.pt", "m.RAR", "m.pb.xz", "m.gz", "m.bin", "m.npz", "m.gguf"]
 )
 def test_a_files_name_is_not_given_to_a_folder(memory, out, name):
     view = memory.load("g", KERAS).view()

@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import os
-import tarfile
 import zipfile
 
 import fuzz
@@ -32,14 +31,10 @@ def test_an_error_in_text_has_its_line_even_far_into_a_file(memory):
         memory.load("h", f"{many}node {{\n  from_the_future: 1\n}}".encode())
 
 
-def archive(kind):
+def archive(name):
     buffer = io.BytesIO()
-    if kind == "tar":
-        with tarfile.open(fileobj=buffer, mode="w:gz") as file:
-            file.add(EXAMPLE, "model.pb")
-    else:
-        with zipfile.ZipFile(buffer, "w") as file:
-            file.writestr(kind, "{}")
+    with zipfile.ZipFile(buffer, "w") as file:
+        file.writestr(name, "{}")
     return buffer.getvalue()
 
 
@@ -63,8 +58,8 @@ def archive(kind):
         ("comment or a code fence", b'// by hand\n{"node": []}'),
         ("TensorFlow Lite", b"\x1c\0\0\0TFL3\0\0"),
         ("ONNX", b"\x08\x07\x12\x07pytorch\x1a\x031.9\x3a\x00"),
-        ("zip", archive("model.pb")),
-        ("tar", archive("tar")),
+        ("PyTorch", archive("model/data.pkl")),
+        ("holds no saved_model.pb", archive("notes.txt")),
         ("op definitions", proto.OpList(op=[{"name": "Abs", "input_arg": [{"name": "x"}]}]).SerializeToString()),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -156,7 +156,7 @@ def test_export_does_not_overwrite_an_unrelated_folder_or_a_store(tmp_path):
             ("mine", "neither empty"),
             ("in", "database"),
             ("in/s.db", "database"),
-            ("no/out", "no folder"),
+            ("mine/notes/deep/out", "notes' is no folder"),
         ):
             with refused("unwritable", why):
                 view.export(tmp_path / target)

@@ -49,7 +49,7 @@ class Rules:
     @classmethod
     def read(cls, source: sources.Source) -> "Rules":
         """Read a JSON object with any of the fields, from a path, bytes or a binary file."""
-        with sources.reporting_read_errors(sources.path_of(source)), sources.opened(source) as opened:
+        with sources.reading(source) as opened:
             try:
                 return checked_rules(json.loads(opened.read(), object_pairs_hook=text.without_repeated_keys))
             except json.JSONDecodeError as error:

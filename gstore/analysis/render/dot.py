@@ -12,8 +12,7 @@ from typing import NamedTuple
 from gstore.core.errors import Advice, FormatError
 from gstore.core.reporting import printable
 from gstore.core.values import Frame, Place
-from gstore.formats.paths import checked_path
-from gstore.formats.targets import write_file
+from gstore.formats.targets import destination_of, write_file
 
 _LABEL_WIDTH = 48
 _DEEPEST_CLUSTER = 12  # Graphviz recurses into clusters
@@ -97,16 +96,16 @@ class Drawing:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a .dot, .gv, .svg or .png file."""
-        path = checked_path(path)
-        suffix = path.suffix.lower()
+        place = destination_of(path)
+        suffix = place.suffix.lower()
         if suffix in _DOT_SUFFIXES:
             content = self.dot.encode()
         elif suffix in _PICTURE_SUFFIXES:
             content = self._render(suffix.removeprefix("."))
         else:
-            problem = f"a drawing's file ends in .dot, .gv, .svg or .png, unlike {str(path)!r}"
+            problem = f"a drawing's file ends in .dot, .gv, .svg or .png, unlike {str(place)!r}"
             raise FormatError.of("bad_format", problem)
-        write_file(path, [content])
+        write_file(place, [content])
 
     def _render(self, format: str) -> bytes:
         """Lay the picture out with Graphviz, and return it in this file format."""

@@ -22,7 +22,7 @@ if sys.platform != "win32":
     import fcntl
 
 _PREFIX = ".gstore-export-"
-_NAME = re.compile(re.escape(_PREFIX) + "[0-9a-f]{16}")
+NAME = re.compile(re.escape(_PREFIX) + "[0-9a-f]{16}")
 _PRIVATE = 0o777 if sys.platform == "win32" else 0o700  # on Windows, the output would inherit the restriction
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
@@ -123,12 +123,17 @@ class Staging:
             path.rename(self.root.with_name(path.name))
 
 
+def new_name() -> str:
+    """Return a hidden name for a writer's unfinished output."""
+    return f"{_PREFIX}{secrets.token_hex(8)}"
+
+
 @contextmanager
 def staging_in(folder: Path) -> Iterator[Staging]:
     """Clear what dead writers left in a folder, and provide a locked staging folder there until the block ends."""
     clear_leftovers(folder)
     while True:
-        staging = Staging(folder / f"{_PREFIX}{secrets.token_hex(8)}")
+        staging = Staging(folder / new_name())
         with always(staging.clear):
             staging.root.mkdir(_PRIVATE)
             try:
@@ -147,7 +152,7 @@ def clear_leftovers(folder: Path) -> None:
         return
     with suppress(OSError):
         for path in folder.iterdir():
-            if _NAME.fullmatch(path.name):
+            if NAME.fullmatch(path.name):
                 _clear_if_dead(path)
 
 

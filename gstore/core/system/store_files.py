@@ -59,7 +59,12 @@ def _holds_sqlite_data(path: Path) -> bool:
     header = next(descriptors.read_chunks(path, len(_DATABASE_HEADER)), b"")
     if not header:  # a new database is empty until its first commit
         return os.path.lexists(f"{os.path.realpath(path)}-journal")
-    return header.startswith((_DATABASE_HEADER, *_LOG_HEADERS))
+    return starts_as_sqlite_data(header)
+
+
+def starts_as_sqlite_data(start: bytes) -> bool:
+    """Return whether a file's first bytes are those of a SQLite database, write-ahead log or journal."""
+    return start.startswith((_DATABASE_HEADER, *_LOG_HEADERS))
 
 
 def _are_one_file(path: Path, other: str) -> bool:

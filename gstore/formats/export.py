@@ -9,7 +9,7 @@ from typing import IO, NamedTuple, cast
 from gstore.core import parts
 from gstore.core.blobs import digest_of_file
 from gstore.core.delta import PartWrites
-from gstore.core.errors import Advice, Error, Fault, FormatError
+from gstore.core.errors import Advice, Error, Fault, FormatError, StoreError
 from gstore.core.reader import GraphReader
 from gstore.core.reporting import warn
 from gstore.formats import endings, folders, kinds, losses, model_folder, remote_models, targets, text, versions
@@ -224,7 +224,9 @@ def _is_stored(graph: GraphReader, file: Path) -> bool:
     try:
         for _ in graph.chunks(digest_of_file(file)):  # its size is known even once it has expired
             pass
-    except Error:
+    except Error as error:
+        if isinstance(error, StoreError) and error.kind != "damaged":  # the store could not tell
+            raise
         return False
     return True
 

@@ -12,7 +12,7 @@ import fsspec
 import numpy as np
 import pytest
 from checkpoints import exported, files_in, side_files
-from graphs import commit, refused
+from graphs import FLOAT, commit, node, refused
 from nights import export_of, nightly, servable, trained, weights_of, with_constant
 
 import gstore
@@ -149,6 +149,9 @@ def test_without_its_folder_nodes_can_be_read_and_edited_and_nothing_else_commit
     graph = split.load("net", servable(tmp_path, 1))
     frozen = graph.fork("frozen")
     commit(frozen, ("freeze",))
+    negated = split.load("negated", with_constant(trained(1)))
+    commit(negated, ("add_node", node("z Relu y", T=FLOAT)))
+    matrix = split.load("matrix", with_constant(trained(1).reshape(100, -1)))
     later = servable(tmp_path, 2)
     folder.rename(tmp_path / "unmounted")
     folder.mkdir()
@@ -171,6 +174,8 @@ def test_without_its_folder_nodes_can_be_read_and_edited_and_nothing_else_commit
         lambda: commit(graph, ("set_variable", "kernel", trained(5))),
         lambda: commit(graph, ("freeze",)),
         lambda: commit(graph, ("slice_variable", "kernel", range(9000))),
+        lambda: commit(negated, ("fold_constants",)),
+        lambda: commit(matrix, ("quantize", "float16")),
         lambda: split.copy(tmp_path / "copy.db"),
         split.verify,
         split.gc,

@@ -10,7 +10,7 @@ from gstore import proto
 from gstore.analysis.reach import reached_mask
 from gstore.core import attr_sets, elements, tensor
 from gstore.core.arrays import DictionaryColumn, Mask, compact_ints, group_starts
-from gstore.core.errors import Error
+from gstore.core.errors import Error, StoreError
 from gstore.core.inputs import Input
 from gstore.core.rows import NodeRow
 from gstore.core.traversal import reachable
@@ -161,6 +161,10 @@ class KnownValues:
             known = self._evaluate(node, row, dtype, [each for each in operands if each])
         except TooLarge:
             self.too_large.add(node)
+            return None
+        except StoreError as error:
+            if error.kind != "limit":  # the store failed to give a value, which says nothing about the node
+                raise
             return None
         except (ValueError, TypeError, IndexError, OverflowError, Error):  # TensorFlow would fail too
             return None

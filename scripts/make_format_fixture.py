@@ -6,10 +6,11 @@ import hashlib
 import json
 import os
 import shutil
+import sqlite3
 import sys
 import tempfile
 import warnings
-from contextlib import chdir
+from contextlib import chdir, closing
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,11 @@ def contents(store: gstore.Store) -> dict[str, Any]:
     for name, graph in store.items():
         found[f"{name} tags"], found[f"{name} origin"] = graph.tags, graph.forked_from
         for entry in graph.log():
+            if entry.metadata:
+                found[f"{name}@{entry.number} metadata"] = entry.metadata
+            if entry.expired:
+                found[f"{name}@{entry.number}"] = [entry.message, entry.expired.isoformat(), entry.expired_by]
+                continue
             with tempfile.TemporaryDirectory() as folder:
                 graph.view(entry.number).export(Path(folder, "out"))
                 files = [
@@ -102,6 +108,8 @@ def fill(store: gstore.Store) -> None:
     weights.update(write_model(Path("retrained"), w=noise(0, 9), b=noise(2, 3)))
     set_tensor(weights, "b", noise(3, 3))
     fill_with_a_model(store)
+    fill_with_nights(store)
+    commit(store.create("sketch"), ("add_node", "a", "Custom"))
     net.fork("dropped")
     store.drop("dropped")
 
@@ -129,6 +137,51 @@ def fill_with_a_model(store: gstore.Store) -> None:
     nightly.merge(trial)
 
 
+def fill_with_nights(store: gstore.Store) -> None:
+    """Encoded tensors and their differences, metadata, an expiry, a renaming, and the edits of weights."""
+    from graphs import commit
+    from nights import trained
+    from variable_models import first_generation
+
+    def export_of(night: int) -> Path:
+        return first_generation(Path(tempfile.mkdtemp(dir=".")) / "night", w=trained(night, size=2000))
+
+    graph = store.load("trial run", export_of(1), metadata={"accuracy": 0.5, "data": "é", "approved": False})
+    for night in (2, 3, 4):
+        graph.update(export_of(night), metadata={"step": night})
+    graph.annotate({"accuracy": 0.75, "data": None}, 1)
+    graph.expire(keep_last=2)
+    store.rename("trial run", "nights")
+
+    small = store.load("small", "monday")
+    commit(small, ("slice_variable", "head/kernel", [2, 0]), ("slice_variable", "head/bias", [2, 0]))
+    commit(small, ("extend_variable", "head/bias", np.ones(1, np.float32)), ("slice_variable", "head/bias", [0, 1]))
+    with small.mutate("Shrink it") as m:
+        m.freeze()
+        m.quantize("int8", min_size=0)
+
+
+def write_expectations(store: gstore.Store, path: Path) -> None:
+    lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in contents(store).items())
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def write_store_with_objects(archive: Path) -> None:
+    """Write an archive of a store, its folder of weights, and its expectations."""
+    folder = Path("with objects")
+    folder.mkdir()
+    with gstore.open(folder / "store.db", weights=folder / "weights") as store:
+        fill_with_nights(store)
+        store.gc()
+        write_expectations(store, folder / "expected.json")
+    with closing(sqlite3.connect(folder / "store.db", isolation_level=None)) as database:
+        database.execute("UPDATE store_identity SET weights = 'weights'")  # so that it is found wherever it is unpacked
+        database.execute("VACUUM")
+    for lock in folder.glob("store.db-*"):
+        lock.unlink()
+    shutil.make_archive(str(archive), "zip", folder)
+
+
 def main() -> None:
     target = TESTS / f"formats/{FORMATS[-1]}.db.gz"
     if target.exists():
@@ -140,8 +193,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         with gstore.open("store.db") as store:
             fill(store)
-            lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in contents(store).items())
-            target.with_name(f"{FORMATS[-1]}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+            write_expectations(store, target.with_name(f"{FORMATS[-1]}.json"))
+        write_store_with_objects(target.with_name(f"{FORMATS[-1]}-objects"))
         target.write_bytes(gzip.compress(Path("store.db").read_bytes(), mtime=0))
 
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 
 import pytest
 import sqlalchemy
@@ -28,6 +29,15 @@ def test_a_released_store_opens_verifies_and_exports_unchanged(version, tmp_path
         assert contents(moved) == expected
         commit(moved["saved"], ("rename", "y", "z"))
         moved.verify(expected["digests"]["saved"])
+
+
+@pytest.mark.parametrize("archive", sorted(FIXTURES.glob("*-objects.zip")), ids=lambda path: path.stem)
+def test_a_released_store_finds_its_weights_in_their_folder(archive, tmp_path, monkeypatch):
+    shutil.unpack_archive(archive, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    with gstore.open("store.db") as old:
+        assert old.weights == "weights"
+        assert contents(old) == json.loads((tmp_path / "expected.json").read_text())
 
 
 def test_the_known_formats_are_the_migrations():

@@ -18,9 +18,9 @@ from make_format_fixture import contents
 from released import FIXTURES
 
 import gstore
-from gstore.sql.migrate import CURRENT, FIRST, scripts_folder
+from gstore.sql.migrate import CURRENT, FIRST, FORMATS, scripts_folder
 
-RELEASED_FORMATS = sorted(path.stem for path in FIXTURES.glob("*.json"))
+OLDER_FORMATS = FORMATS[:-1]
 # Upgrades the store, and dies just before the first statement that holds some text.
 KILLED_UPGRADE = """
 import os, signal, sys
@@ -87,7 +87,7 @@ def format_of(target):
         return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar_one()
 
 
-@pytest.mark.parametrize("version", RELEASED_FORMATS)
+@pytest.mark.parametrize("version", OLDER_FORMATS)
 def test_a_released_store_is_upgraded_and_then_verifies_and_exports_unchanged(released, version):
     location = released(version)
     assert gstore.upgrade(location) == (version != CURRENT)

@@ -22,7 +22,9 @@ from gstore.formats.paths import is_url
 _COLOURS = {"+": "green", "-": "red", "~": "yellow", ">": "cyan", "*": "magenta", "@": "blue"}
 
 every_change_option = click.option(
-    "--all", "everything", is_flag=True, help="Show every change as it is stored, not only the significant ones."
+    "--all/--significant",
+    "everything",
+    help="Show every change as it is stored, or only the significant ones, which is the default.",
 )
 
 

@@ -259,6 +259,7 @@ def test_a_stored_side_counts_only_significant_changes_unless_all_are_asked_for(
     run(f"load {again} --as g --update")
     run("diff g --all --exit-code", 1)
     assert run("diff g --exit-code --stat") == "0 added, 0 removed, 0 renamed, 0 changed, 0 other\n"
+    run("diff g --significant --exit-code")
     printed = run("diff g --json")
     assert printed["nodes"] and printed["variables"] and not any(printed["significant"]["stat"].values())
     assert len(run("show g").splitlines()) < 10 < len(run("show g --all").splitlines())

@@ -16,7 +16,7 @@ from gstore.formats import paths
 
 # Of what the drivers tell about a file, these change when it is written and not when it is read.
 _SIGNS_OF_CHANGE = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "modify", "created")
-_S3_PART_BYTES = 2**24
+_S3_PART_BYTES = 2**23
 _S3_PARTS_AT_ONCE = 4
 _S3_MOST_PARTS = 9000  # of one upload, where S3 allows 10,000
 
@@ -95,6 +95,11 @@ class RemotePath:
     def is_web(self) -> bool:
         """Whether this is an HTTP address, which can only be read, and has no folders to list."""
         return self._path.startswith(("http://", "https://"))
+
+    @property
+    def has_query(self) -> bool:
+        """Whether the path ends in a query, which a bucket would take for a part of the name."""
+        return remote.shown(self._path) != self._path
 
     @property
     def _has_real_folders(self) -> bool:

@@ -42,6 +42,9 @@ def destination_of(given: str | os.PathLike[str]) -> Place:
     if isinstance(place, RemotePath) and place.is_web:
         problem = f"cannot write {str(place)!r}: a web address can only be read"
         raise FormatError.of("unwritable", problem, advice=Advice("name the bucket, as in s3://bucket/model"))
+    if isinstance(place, RemotePath) and place.has_query:
+        problem = f"cannot write {str(place)!r}: its query would become a part of the name"
+        raise FormatError.of("unwritable", problem, advice=Advice("leave it out, and give the credentials to fsspec"))
     return place
 
 

@@ -38,8 +38,8 @@ def without_files(state: State, paths: set[str]) -> PartWrites:
 
 
 def is_asset(part: Part) -> bool:
-    """Return whether a part is a file in the model's assets folder."""
-    return part.kind is PartKind.FILE and part.name.startswith(_FOLDER)
+    """Return whether a part is a file in the model's assets folder. The empty folder, which a bucket drops, is not."""
+    return part.kind is PartKind.FILE and part.name.startswith(_FOLDER) and part.name != _FOLDER
 
 
 def path_of(asset: proto.AssetFileDef) -> str:

@@ -88,6 +88,13 @@ def test_a_load_fetches_what_it_would_read_from_a_local_folder(memory, monday, u
         memory.load("h", f"{url}/variables")
 
 
+def test_an_empty_folder_that_a_bucket_drops_is_no_significant_change(memory, monday, s3):
+    (monday / "assets").mkdir()
+    graph = memory.load("g", monday)
+    graph.view().export(s3)
+    assert not graph.diff(None, s3).significant
+
+
 def test_the_folder_marks_that_tensorflow_writes_are_no_files(memory, monday, s3, s3_server):
     put(s3, files_in(monday))
     bucket, prefix = s3.removeprefix("s3://").split("/")
@@ -192,6 +199,8 @@ def test_an_export_destroys_nothing_that_is_not_the_models(memory, monday, url, 
             view.export(f"{url}/{target}")
     with refused("unwritable", "database"):
         view.export(f"{url}/backup.pb", format="graphdef")
+    with refused("unwritable", "query"):
+        view.export(f"{url}/net.zip?X-Amz-Signature={SECRET}")
     with refused("unwritable", "own folder"):
         view.export(f"{url}/net", next_version=True)
     with refused("unwritable", "would delete the checkpoint"):

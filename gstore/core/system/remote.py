@@ -16,7 +16,9 @@ _QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*|(?P<address>https?://[^\s'\"?]*)\?[^
 _WHOLE_USER = re.compile(r"(?<=://)[^/:]*:(?!\d+/).*@|(?<=://)[^/?]*@", re.DOTALL)
 _WHOLE_QUERY = re.compile(r"\?.*=.*|(?P<address>^https?://[^?#]*)[?#].*", re.DOTALL)
 _CHAIN = re.compile(r"::(?=\w[\w+.-]*(?:::|://))")
-_SHORTEST_SECRET = 4  # to hide a shorter piece would garble the text around it
+# To hide shorter pieces wherever they stand would garble the text around them.
+_SHORTEST_PASSWORD = 4
+_SHORTEST_TOKEN = 8
 _TAKE_NO_OPTIONS = ("sftp://", "ssh://")  # their driver hands every option on to SSH, and remembers no listing
 _DRIVER_MISSING = (ImportError, ValueError)  # how fsspec says that a scheme's package is absent, or is unknown
 
@@ -50,14 +52,14 @@ def shown(url: str) -> str:
 def cause_of(error: Exception, url: str = "") -> str:
     """Return the text of a driver's error without secrets. It may quote those of `url` in pieces, or decoded."""
     text = without_secrets(str(error) or type(error).__name__)
-    pieces = []
+    pieces = set()
     for link in _CHAIN.split(url):
         for user in _WHOLE_USER.findall(link):
-            pieces += re.split("[:/@?#]", user)
-        pieces += [pair.split("=", 1)[-1] for pair in link.partition("?")[2].split("&")]
+            pieces |= {user, *(piece for piece in re.split("[:/@?#]", user) if len(piece) >= _SHORTEST_PASSWORD)}
+        values = [pair.split("=", 1)[-1] for pair in link.partition("?")[2].split("&")]
+        pieces |= {value for value in values if len(value) >= _SHORTEST_TOKEN}
     for piece in sorted({*pieces, *map(unquote, pieces)}, key=len, reverse=True):
-        if len(piece) >= _SHORTEST_SECRET:
-            text = text.replace(piece, "***")
+        text = text.replace(piece, "***")
     return text
 
 

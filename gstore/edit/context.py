@@ -81,8 +81,8 @@ class EditContext:
         workspace.warnings += edit.review.loaders.inlined_faults(workspace.head_state, self.state, edited)
         if edited:
             library = self.state.library
-            for function in library.called_from(library.named_by_nodes(self.state.body(MAIN).columns())):
-                workspace.result_edits.nodes.pop(function, None)
+            inlined = library.called_from(library.named_by_nodes(self.state.body(MAIN).columns()))
+            workspace.result_edits = workspace.result_edits.without(inlined)
 
     def note_imported(self, names: Iterable[str]) -> None:
         """Make the graph's rules treat these nodes as new, although they were added inside `trusted_edit`."""

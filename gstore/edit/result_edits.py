@@ -1,7 +1,7 @@
 """Noting the edits that may change what a model computes, unlike a new name, a device or an annotation."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 from gstore import proto
 from gstore.core import attr_sets
@@ -28,6 +28,13 @@ class ResultEdits:
         """Return the edits in one delta."""
         edits = cls()
         edits.add(delta, reader)
+        return edits
+
+    def without(self, functions: Container[str]) -> "ResultEdits":
+        """Return a copy that lacks the edits to these functions."""
+        edits = ResultEdits()
+        edits.nodes.update({body: set(ids) for body, ids in self.nodes.items() if body not in functions})
+        edits.signatures.update(self.signatures)
         return edits
 
     def add(self, delta: Delta, reader: GraphReader) -> None:

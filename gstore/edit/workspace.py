@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from functools import partial
 from typing import Protocol
 
@@ -22,7 +23,7 @@ from gstore.tf.state import State
 
 
 class Following(Protocol):
-    """What makes the constants that hold a size follow resized weights."""
+    """What makes the constants that hold a size follow resized weights. A shallow copy saves its state."""
 
     def follow(self) -> bool:
         """Update those constants, and return whether all shapes fit again."""
@@ -95,16 +96,20 @@ class Workspace:
 
     @contextmanager
     def atomic(self) -> Iterator[None]:
-        """Undo the deltas and warnings of the block if it raises. Such blocks may be nested."""
+        """Undo the block's deltas if it raises, and restore what the commit has to review. Blocks may be nested."""
         applied_before = len(self._undoable)
-        warned_before = len(self.warnings)
+        warnings = list(self.warnings)
+        shapes_before = copy(self.shapes_before)
+        result_edits = self.result_edits  # which may gain nodes, since the review compares each with the head's
         self._atomic_depth += 1
         try:
             yield
         except BaseException:
             while len(self._undoable) > applied_before:
                 self.overlay.apply_unchecked(self._undoable.pop().inverted())
-            del self.warnings[warned_before:]
+            self.warnings[:] = warnings
+            self.shapes_before = shapes_before
+            self.result_edits = result_edits
             raise
         finally:
             self._atomic_depth -= 1

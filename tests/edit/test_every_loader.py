@@ -7,6 +7,8 @@ import pytest
 from graphs import commit, refused
 from loaders import DEFAULT, IMAGES, MONDAY, assert_same, run_folder, run_graph, save_function
 
+import gstore
+
 X = {"x": np.float32([-1, 1])}
 RELU = {"y": [0.0, 2.0]}
 ELU = {"y": [np.expm1(-1), 2.0]}
@@ -257,6 +259,16 @@ def test_an_edit_of_a_wrapper_that_keras_passes_over_is_refused(tf, memory):
     call = graph.view()[graph.view().signature_defs["serve"].outputs["output_0"].name.partition(":")[0]]
     with refused("function_only", "Keras"), graph.mutate() as m:
         m.function(call.attrs["f"].name).set_op("Identity", "Neg")
+
+
+def test_a_refused_freeze_does_not_hide_an_edit_that_keras_passes_over(memory, tmp_path):
+    shutil.copytree(MONDAY, tmp_path / "m", ignore=shutil.ignore_patterns("variables"))
+    graph = memory.load("g", tmp_path / "m")
+    call = graph.view()[graph.view().signature_defs["serve"].outputs["output_0"].name.partition(":")[0]]
+    with refused("function_only", "Keras"), graph.mutate() as m:
+        m.function(call.attrs["f"].name).set_op("Identity", "Neg")
+        with pytest.raises(gstore.Error, match="checkpoint"):
+            m.freeze("serve")
 
 
 def test_a_prune_drops_the_weights_of_a_removed_signature(tf, memory, tmp_path):

@@ -90,6 +90,14 @@ def test_a_factor_made_from_the_old_size_refuses_the_commit(tf, memory, tmp_path
             commit(each, ("slice_variable", "w", range(3)))
 
 
+def test_a_refused_edit_after_the_resize_does_not_hide_the_factor(tf, memory, tmp_path):
+    graph = loaded(tf, memory, tmp_path / "m", *SCALED["scores"])
+    with refused("baked_size", "seems to be a scale"), graph.mutate() as m:
+        m.slice_variable("w", range(3))
+        with refused("no_key"):
+            m.rename_output("absent", "z")
+
+
 @pytest.mark.parametrize("case", UNSCALED)
 def test_any_other_factor_lets_the_resize_pass(tf, memory, tmp_path, case):
     graph = loaded(tf, memory, tmp_path / "m", *UNSCALED[case])

@@ -31,7 +31,7 @@ class ShapesBefore:
         inferred = self._infer()
         self._outputs = {body: _outputs_by_id(passes) for body, passes in _passes(inferred).items()}
         self._mismatches = _mismatches(inferred)
-        self._followed: set[tuple[str, int]] = set()  # the constants that were given new values, by body and id
+        self._followed: frozenset[tuple[str, int]] = frozenset()  # the constants that got new values, by body and id
         self._faults: list[Fault] = []  # those of the last attempt, which the next replaces
 
     def _infer(self) -> Inferred:
@@ -101,11 +101,11 @@ class ShapesBefore:
                 shape = tensor.to_array(attr_sets.peek(attr_sets.values_of(row.attrs)["value"]).tensor).shape
                 builder.within(body).set_attrs([row], {"value": tensor.as_attr(values.reshape(shape))})
                 changed[body].add(row.id)
-                self._followed.add((body, row.id))
         if changed:
             with self._workspace.dirty_nodes.trusted_edit():
                 builder.apply()
             self._workspace.dirty_nodes.keep_dirty(changed)
+            self._followed |= {(body, node) for body, ids in changed.items() for node in ids}
         return bool(changed)
 
 

@@ -24,7 +24,11 @@ _FEW_LOOKUPS = 5  # for so few lookups, scanning the names is quicker than makin
 
 @dataclass(frozen=True)
 class Loop:
-    """A frame and the nodes that are directly in it. `size` leaves out the nodes of inner loops."""
+    """One TensorFlow 1 while loop: its `frame`, and its `depth` among nested loops.
+
+    `size` counts the nodes that are directly in it, without those of inner loops. `enters`, `exits` and `loop_conds`
+    name its Enter, Exit and LoopCond nodes.
+    """
 
     frame: Frame
     depth: int
@@ -35,7 +39,10 @@ class Loop:
 
 
 class Frames(Mapping[str, Frame]):
-    """The frame of each node that some input-less node leads to, in graph order."""
+    """A mapping from the names of nodes to their `Frame` objects, in graph order.
+
+    An Enter and an Exit are both inside their loop. A node has a frame only if some node without inputs leads to it.
+    """
 
     def __init__(self, columns: Columns, numbers: Ints, frames: list[Frame]) -> None:
         """Wrap the result of the analysis. `numbers` gives each node's place in `frames`."""

@@ -33,7 +33,10 @@ _Members = tuple[int, ...]  # a set of nodes, sorted; it takes less memory than 
 
 @dataclass(frozen=True)
 class Repeat:
-    """A pattern and where it occurs. Instances may overlap, and list their nodes in the signature's order."""
+    """A subgraph that occurs `count` times, with its `signature`.
+
+    `instances` has the names of the nodes of each occurrence, in the signature's order. They may overlap.
+    """
 
     signature: SubgraphSignature
     count: int

@@ -17,8 +17,9 @@ _OTHER_SCOPES = Advice("compare other scopes with pattern=", "compare other scop
 
 @dataclass(frozen=True)
 class ScopeGroup:
-    """Scopes of one family, such as `layer*`, that hold equivalent subgraphs.
+    """Name scopes that hold equivalent subgraphs.
 
+    `family` is a pattern such as `layer*`, and `scopes` are those of its members that have the subgraph `signature`.
     `differences` says how the first of them differs from the family's commonest group, and is empty for that group.
     """
 

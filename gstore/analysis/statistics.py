@@ -17,7 +17,8 @@ _SAFE_SCALE = 2**64  # no block has this many values, so their sum is finite onc
 class Statistics:
     """A summary of a tensor's values.
 
-    `min`, `max` and `mean` are those of the finite values. They are None if no value is a finite real number.
+    `min`, `max` and `mean` are those of the finite values. They are None if no value is a finite real number. `nans`
+    and `infinities` count the other values.
     """
 
     min: float | None

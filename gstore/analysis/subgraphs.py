@@ -30,6 +30,8 @@ class SubgraphSignature:
 
     The `nodes` of equal signatures correspond one to one. `digest` is the same in every process and on every machine,
     and `str()` gives TensorFlow's printed form.
+
+    In the printed form, `[i0:o0:1]` says that input 0 reads output 0 of node 1, and `C` is the control port.
     """
 
     digest: str

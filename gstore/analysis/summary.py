@@ -34,9 +34,10 @@ _LEFT_DANGLING = (
 class Summary:
     """A body's size and makeup.
 
-    `inputs` and `outputs` are guesses from the graph's shape. `constant_bytes` is what the Const nodes store.
-    `all_ops` counts the ops of the main graph's functions too, and no stand-ins. `loader_functions` are those that only
-    the saver and the init op run.
+    `format` is as in `View.format`. `nodes`, `regular_edges` and `control_edges` are counts, and `constant_bytes` is
+    what the Const nodes store. `inputs` and `outputs` are guesses from the graph's structure, and each input has its
+    type and shape. `ops`, `devices` and `functions` give the number of nodes for each. `all_ops` counts the ops of the
+    functions too, without stand-ins. `loader_functions` are those that only the saver and the init op run.
     """
 
     format: str

@@ -27,8 +27,11 @@ def compare(
     """Run two models in TensorFlow on the same inputs, and return a `Comparison`. It needs the `run` extra.
 
     Each model is a view, a graph or a file. A float of `b` may be off by `atol` plus `rtol` times the size of a's.
+    Integers and text must be equal. A NaN against a number is a difference, and so are another shape and an output that
+    `b` lacks.
+
     Inputs and outputs are paired by name, by `keys`, which maps a's keys to b's, and when one is left on each side.
-    The other arguments are those of `View.run`.
+    Each model runs twice, to tell whether it is deterministic. The other arguments are those of `View.run`.
     """
     options = running.comparison.CompareOptions.of(signature, rtol, atol, keys, seed, trust, timeout)
     return running.comparison.compare(partial(model_state, a, {}), partial(model_state, b, {}), feeds, options)

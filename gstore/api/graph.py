@@ -33,6 +33,10 @@ class Graph(HistoryOperations[int | None]):
     Wherever a method takes a revision, it accepts a number, a tag or a date, and None means the head. The methods that
     commit a change from the history, such as `revert` and `merge`, return the new revision's number, or None if nothing
     changed.
+
+    A date means the revision that was the head at the end of the period that it spells: "2026-03-01" is that whole day,
+    and "2026-03-01T14:30" is that minute. Text without a zone is in UTC, while a naive `datetime` is in local time. A
+    `Revision` object is accepted only by the graph that it came from, or by a pushed or pulled copy of that graph.
     """
 
     @property
@@ -94,14 +98,16 @@ class Graph(HistoryOperations[int | None]):
 
         Use it in a `with` block. Leaving the block applies what is staged and commits one revision, which is logged
         with `message`, `author` and `metadata`. If nothing changed, no revision is made, and `metadata` goes to the
-        head. An exception rolls everything back, and so does `dry_run`.
+        head. An exception rolls everything back, and so does `dry_run`. Inside the block, `graph.diff(None, m.view)`
+        shows what has been applied.
 
-        With `base`, writing a node that changed after that view or revision raises ConflictError. With `overwrite`, a
-        node that takes the name of an untouched node replaces that node.
+        With `base`, writing a node or a variable that changed after that view or revision raises ConflictError. What
+        the mutation only reads is not compared. With `overwrite`, a node that takes the name of an untouched node
+        replaces that node.
 
         The commit is checked: it raises MutationError if it adds an error, or an op, attribute, device or name that
-        TensorFlow would not accept. Faults that the graph already had never block it. `check=False` keeps only
-        TensorFlow's bare rules for mutations. That is the default for a graph that began empty, and for its forks.
+        TensorFlow would not accept. Faults that the graph already had never block it. `check=False` keeps only the
+        conditions that `Mutation.apply` lists. That is the default for a graph that began empty, and for its forks.
         """
         base_ref = self._base_revision_ref(base)
         review = edit.review.before_commit.ReviewOptions(self._is_checked(check))
@@ -232,8 +238,11 @@ class Graph(HistoryOperations[int | None]):
         """Return the revision that last set each field of a node, as of `revision`.
 
         The keys are "name", "op" and "device", and one such as "input 0", "control x" or "attr T" for each input and
-        attribute. `function` names the function that holds the node. A merge, rebase, fork or freeze is not credited
-        with what it only passed on.
+        attribute. `function` names the function that holds the node.
+
+        A change that came in by a merge, cherry-pick or rebase is credited to its own author. Blame also sees through a
+        fork, while the graph that was forked is in the store, and through a freeze: a frozen constant is credited to
+        whoever last set the variable. Of merges that release 1.1 made, only the authors of nodes' fields are known.
         """
         reader = self._reader(revision)
         with self._resolved_body(reader, function) as body:
@@ -281,9 +290,9 @@ class Graph(HistoryOperations[int | None]):
     ) -> Revision | None:
         """Return the first revision whose outputs differ from those of `good`, or None if those of `bad` do not.
 
-        `bad` is the head by default. A revision that cannot be run on the inputs counts as different. The range is
-        halved at each step, so a change that was undone again may be passed over. The other arguments are those of
-        `compare`, and it needs the `run` extra.
+        `bad` is the head by default. A revision that cannot be run on the inputs counts as different, and expired
+        revisions are passed over. The range is halved at each step, so a change that was undone again may be missed.
+        The other arguments are those of `gstore.compare`, and it needs the `run` extra.
         """
         first, last = (self._resolve(revision).revision for revision in (good, bad))
         if first > last:
@@ -295,7 +304,7 @@ class Graph(HistoryOperations[int | None]):
         return None if found is None else self.revision(found)
 
     def tag(self, name: str, revision: RevisionLike | None = None, *, force: bool = False) -> None:
-        """Give a name to a revision, by default the head.
+        """Give a name to a revision, by default the head. The name cannot look like a number or a date.
 
         A tag that is already on another revision is moved only with `force`; otherwise this raises StoreError.
         """
@@ -340,6 +349,10 @@ class Graph(HistoryOperations[int | None]):
         Raises ConflictError, and sends nothing, if the two histories have diverged. The same goes for a tag that the
         other store has on another revision, unless `force_tags` moves it. Only with `lift_rules` may the result lift
         or break the rules that the graph has there.
+
+        The receiver works out every digest again from what arrived. The transfer is one transaction, so one that fails
+        or is killed leaves no trace. Deleted tags are not passed on. Where both stores have a key of metadata, the
+        later value wins.
         """
         with push_target(target, self._database, create) as database:
             options = history.push.PushOptions(force_tags, lift_rules)

@@ -86,9 +86,10 @@ class HistoryOperations(ABC, Generic[R]):
         author: str | None = None,
         check: bool | None = None,
     ) -> R:
-        """Undo the changes of one revision, in a new revision.
+        """Undo the changes of one revision, in a new revision. Later changes to other fields stay, and so do renames.
 
-        Raises ConflictError if a later revision has changed the same things. `check` is as in `Graph.mutate`.
+        Raises ConflictError if later work changed the same field, depends on what the revision added, or removed
+        something that the earlier state refers to. `check` is as in `Graph.mutate`.
         """
         revision_ref = self._resolve(revision)
         make_change = partial(history.undo.revert, revision=revision_ref.revision)
@@ -98,7 +99,11 @@ class HistoryOperations(ABC, Generic[R]):
         )
 
     def restore(self, revision: RevisionLike, *, message: str | None = None, author: str | None = None) -> R:
-        """Make the graph equal to an old revision, in a new revision. The revisions in between stay in the log."""
+        """Make the graph equal to an old revision, in a new revision. The revisions in between stay in the log.
+
+        A restore cannot conflict. It gives exactly the old revision, so it is not checked, but the graph's rules stay
+        as they are and must hold.
+        """
         revision_ref = self._resolve(revision)
         make_change = partial(history.undo.restore, revision=revision_ref.revision)
         message = message or f"Restore revision {revision_ref.revision}"
@@ -118,11 +123,20 @@ class HistoryOperations(ABC, Generic[R]):
         discard_edits: bool = False,
         metadata: sql.metadata.Metadata | None = None,
     ) -> R:
-        """Commit a file that another tool edited as the next revision, storing only what differs.
+        """Commit a new export, or a file that another tool edited, as the next revision. Only what differs is stored.
 
-        Raises ConflictError if that would undo an edit, unless `discard_edits` is set. `source` and the other options
-        are those of `Store.load`. If the graph has a checkpoint, a .meta file brings the one that lies beside it. If
-        the file equals the head, `metadata` goes to the head.
+        The graph then exports as exactly that file, so the commit is not checked. `source` and the other options are
+        those of `Store.load`. If the graph has a checkpoint, a .meta file brings the one that lies beside it. If the
+        file equals the head, no revision is made, and `metadata` goes to the head.
+
+        Raises ConflictError if the file would undo an edit, unless `discard_edits` is set. It does so if it changes
+        what the edit set, lacks what it added, or brings back what it removed. Edits that came by a fork, merge,
+        cherry-pick or rebase count too, while rules and edits that were undone do not. If the graph was forked from an
+        edited graph that has been dropped, every change needs `discard_edits`.
+
+        A GraphDef replaces only the graph of a meta graph or SavedModel, whose signatures, collections and variables
+        must still fit it. Unless `repair` is set, an update is refused if the model would lose weights or assets that
+        it needs, or would run on its old ones.
         """
         noted = sql.metadata.checked(metadata)
         head = self._reader(None).state(self._ops)
@@ -160,6 +174,10 @@ class HistoryOperations(ABC, Generic[R]):
         `other` is a graph of the same store: a Graph, a committed view, a name, or "name@revision". Where both sides
         changed the same thing, this raises ConflictError, unless `prefer` is "ours" or "theirs". `check` is as in
         `Graph.mutate`.
+
+        Forks stay related when the graph that they came from is dropped. Two graphs that were loaded separately are not
+        related. If `other` has new work, the merge makes a revision even if that changes nothing, so that a settled
+        conflict does not come up again.
         """
         theirs = self._reader_of(other)
         side = history.merge_graphs.checked_side(prefer)
@@ -213,6 +231,11 @@ class HistoryOperations(ABC, Generic[R]):
         it out. That choice holds in later rebases, and so does leaving out the revisions in `skip`.
 
         `check` is as in `Graph.mutate`, but the faults of `other` refuse nothing.
+
+        Revisions that `other` has merged or picked are left out, and so are those that were undone. An update, merge or
+        cherry-pick has no edits to make again, so its effect is merged. If that would bring back a whole older model,
+        the rebase stops, and that revision has to be skipped. Work that came from a third graph, by a fork or an
+        earlier rebase, stays unless that revision is skipped. The rebase is refused if that graph has been dropped.
         """
         onto = self._reader_of(other)
         skip = edit.verbs.parameters.several(skip)

@@ -24,6 +24,10 @@ class Attrs(Mapping[str, Any]):
 
     It holds only what the node itself sets, without its op's defaults. A large value is read from the store only when
     it is asked for.
+
+    A number or a boolean reads as Python's own, a string as `bytes` and a list as a `list`. The other kinds read as
+    `DType`, `Shape`, `Tensor` and `FunctionRef`. A value that none of these holds exactly reads as an AttrValue, so
+    writing back what was read never changes anything.
     """
 
     def __init__(
@@ -183,10 +187,13 @@ class Node(NodeBase):
 
     @property
     def weights(self) -> tuple[gstore.Variable | Node, ...]:
-        """The variables and constants that the node reads, directly or through reads, casts and reshapes.
+        """The variables and constants that the node reads, directly or through reads, casts, reshapes and transposes.
 
-        Each is a `Variable` or the Node of a Const, in the order of the inputs. In a function they are what any of its
-        callers passes. A handle that belongs to no known variable is given as its Node.
+        Each is a `Variable` or the Node of a Const, in the order of the inputs. Small constants, such as an axis, are
+        listed too, and a weight that was quantized to int8 gives its values and its scales. A handle that belongs to no
+        known variable is given as its Node.
+
+        In a function they are what any of its callers passes. What a call returns is followed only in a flat view.
         """
         batch = self._batch
         weights: list[gstore.Variable | Node] = []

@@ -209,15 +209,21 @@ class Store(OpenStore, Mapping[str, Graph]):
         return Graph(self._database, received.graph, self._ops)
 
     def drop(self, name: str, *, message: str | None = None, author: str | None = None) -> None:
-        """Delete a graph with all its history, for good. `dropped` keeps a record of who did it."""
+        """Delete a graph with all its history, for good. `dropped` keeps a record of who did it.
+
+        Whatever no other graph uses is freed. If other writers are at work for the next two seconds, that is left to
+        `gc`. A drop is not a secure erase.
+        """
         record = catalog.require_graph(self._database, name)
         entry = history.entries.log_entry(message or f"Drop {name}", author)
         history.housekeeping.drop(self._database, record, entry)
 
     def rename(self, old: str, new: str, *, author: str | None = None) -> Graph:
-        """Give a graph another name, and return it. Its digests stay, and its forks, merges and pushes go on working.
+        """Give a graph another name, and return it.
 
-        A `Graph` that was looked up by the old name can still be read, and raises NotFoundError when it is written to.
+        The history, tags and digests stay. Forks, merges and rebases go on working, and a push or pull finds the other
+        store's copy under the old name. A `Graph` that was looked up by the old name can still be read, but a write
+        through it raises an error of kind `renamed`.
         """
         record = catalog.require_graph(self._database, old)
         history.housekeeping.rename(self._database, record, new, history.entries.author_of(author))

@@ -42,7 +42,11 @@ class Table(Sized, ABC):
         """Return the columns of the first rows, or of all rows for None."""
 
     def to_pandas(self) -> pandas.DataFrame:
-        """Return the table as a pandas `DataFrame`. It needs the `pandas` extra."""
+        """Return the table as a pandas `DataFrame`. It needs the `pandas` extra.
+
+        Whole numbers and booleans that can be missing have pandas' nullable types, times are in UTC, and shapes are
+        tuples.
+        """
         if not find_spec("pandas"):
             raise FormatError.of("missing_extra", "this needs `pip install 'gstore-graphs[pandas]'`")
         columns = self._table_columns(None)
@@ -98,7 +102,11 @@ class Layers(list["gstore.Layer"], Table):
 
 
 class Log(list[Revision], Table):
-    """The result of `Graph.log`: a list of `Revision` objects. As a table, it has a column for each key of metadata."""
+    """The result of `Graph.log`: a list of `Revision` objects.
+
+    As a table, it has a column for each key of metadata. A key that is also the name of a field gets a prefix, as in
+    "metadata.author".
+    """
 
     def _table_columns(self, most_rows: int | None) -> list[Column]:
         entries = self[:most_rows]

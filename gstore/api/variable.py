@@ -106,7 +106,13 @@ class Variable:
 class Variables(Mapping[str, Variable], Table):
     """A model's variables, as a mapping of names to `Variable` objects.
 
-    A lookup also accepts a checkpoint key, or the name of a handle node.
+    In TensorFlow 2, a variable has its own name if no other has it, and otherwise its path among the model's objects,
+    such as "layers/0/kernel". In TensorFlow 1 it has its node's name. A lookup also accepts the name of a handle node,
+    or any key of the checkpoint, such as that of a mutable table's contents.
+
+    A partitioned variable is one variable here, and so are the two copies that Keras before 3.16 writes of each weight.
+    A variable that the saver leaves out is not listed. Without a checkpoint the variables are still listed, but reading
+    one raises NotFoundError.
     """
 
     def __init__(self, state: State) -> None:
@@ -142,7 +148,8 @@ class Variables(Mapping[str, Variable], Table):
     def export(self, path: str | os.PathLike[str], names: Iterable[str] | None = None) -> None:
         """Write the values of variables to a .npz file, or of one variable to a .npy file.
 
-        `names` selects the variables, by default all. The file is written whole or not at all.
+        `names` selects the variables, by default all. The file is written whole or not at all. It can hold only NumPy's
+        own types, so bfloat16 and float8 become float32, and a string that ends in a NUL is refused.
         """
         if names is None:
             names = self

@@ -34,6 +34,9 @@ class View(Mapping[str, Node]):
 
     Get one from `Graph.view`. A view holds no lock, and never changes whatever is committed later. Only `Mutation.view`
     is live.
+
+    Views are equal if they show the same graph, function and revision. `view[name]` is one query, so use `values` or
+    `find` to visit many nodes.
     """
 
     def __init__(self, state: State, body: str = MAIN) -> None:
@@ -138,9 +141,10 @@ class View(Mapping[str, Node]):
     ) -> list[Node]:
         """Return the nodes that match all of the given filters, in graph order.
 
-        In `name`, `op` and `device`, `*` stands for any text and `?` for one character. `ignore_case` makes capital and
-        small letters match each other. `attrs` gives the values that attributes must have, where an attribute that a
-        node leaves out counts as its op's default.
+        In `name`, `op` and `device`, `*` stands for any text, slashes included, and `?` for one character.
+        `ignore_case` makes capital and small letters match each other. `attrs` gives the values that attributes must
+        have, where an attribute that a node leaves out counts as its op's default. Plain numbers match a tensor of any
+        type that has those values, and an array matches only its own type.
 
         With `all_functions`, the nodes of every function follow, without their stand-ins, and `Node.origin` says where
         each is. Without it, a search that finds nothing warns if functions have matches. `limit` bounds the number of
@@ -176,7 +180,12 @@ class View(Mapping[str, Node]):
         """Return a flat view of what a signature computes, with calls inlined and pass-through nodes left out.
 
         By default the signature is `serving_default`, or else the only one. A graph without signatures is shown whole,
-        apart from its saver. If, Case and While stay single nodes.
+        apart from its saver. If, Case and While stay single nodes, whose bodies are in `functions`. A node that writes
+        or checks something is there even if no output depends on it.
+
+        A node keeps its own name if no other has it. Otherwise the names of the calls that lead to it come first, as in
+        "outer/inner/MatMul". The control edges of calls are kept only where order matters. Recursion is refused, and so
+        is a call that does not fit its function.
 
         Nothing is stored. The flat view of a mutation shows the mutation as it is at this moment.
         """
@@ -187,7 +196,8 @@ class View(Mapping[str, Node]):
         """Return the layers of what a signature computes, in the order in which they run.
 
         The signature is chosen as in `flatten`. A layer is the nodes that share the first `depth` levels of their
-        names, or by default the first level below the model's own scope.
+        names, or by default the first level below the model's own scope. In a graph without signatures, the scopes that
+        serve no input, such as initializers, are joined as "(setup)".
         """
         depth = optional_bound(depth, "depth")
         if depth is not None and depth < 1:
@@ -233,8 +243,9 @@ class View(Mapping[str, Node]):
     ) -> list[str]:
         """Return the names of the nodes in the topological order that TensorFlow gives the exported graph.
 
-        A cycle that is not a loop raises SortError, unless `ignore_cycles` is set. Each pair of names in
-        `extra_dependencies` counts as a further edge, from the first node to the second.
+        The edge from a NextIteration to a Merge closes a loop, and is allowed. Any other cycle raises SortError, unless
+        `ignore_cycles` is set. Each pair of names in `extra_dependencies` counts as a further edge, from the first node
+        to the second.
         """
         columns = self._body.columns()
         positions = analysis.order.topological_order(columns, ignore_cycles, list(extra_dependencies))
@@ -249,8 +260,9 @@ class View(Mapping[str, Node]):
     ) -> gstore.SubgraphSignature:
         """Return a canonical form of the named nodes and the edges among them.
 
-        Two subgraphs have equal signatures if their ops and edges match, whatever their names. With `attrs`, attributes
-        must match too. `budget` bounds the steps of the search.
+        Two subgraphs have equal signatures if their ops, ports and control edges match. Names, order, devices and edges
+        that leave the set do not count, nor does the order of a commutative op's inputs. With `attrs`, attributes other
+        than colocations must match too. `budget` bounds the steps of the search.
         """
         budget = bound(budget, "budget")
         rows = self._require([names] if isinstance(names, str) else names)
@@ -266,6 +278,10 @@ class View(Mapping[str, Node]):
 
         With `attrs`, attributes must match too. Nodes with more than `max_fanout` consumers are left out. Raises
         StoreError if the search takes more than `budget` steps.
+
+        A subgraph counts if it holds all or none of each member's control inputs. The same goes for the regular inputs
+        of an op that is commutative or takes a list. A node with many consumers is in very many subgraphs, which is
+        what `max_fanout` is for.
         """
         size = whole_number(size, "size")
         max_fanout = optional_bound(max_fanout, "max_fanout")
@@ -289,6 +305,10 @@ class View(Mapping[str, Node]):
 
         With `names`, it shows what lies within `hops` edges of those nodes. Otherwise it shows `scope`, or everything,
         with the names below `depth` levels folded into boxes. By default a flat view is folded into its layers.
+
+        Control edges are dashed, edges carry shapes, and loops are boxed. At most ten neighbours of a node are shown.
+        In a graph of over 50,000 nodes there are no shapes, and loops are boxed only if the picture holds a
+        control-flow op, since finding either reads the whole graph.
         """
         if names:
             centres = self._require_names(names)
@@ -316,12 +336,21 @@ class View(Mapping[str, Node]):
     def check(
         self, rules: gstore.Rules | None = None, *, against: View | gstore.Graph | formats.sources.Source | None = None
     ) -> list[Fault]:
-        """Check the graph, and return all findings at once, with errors before warnings.
+        """Check the graph, and return all findings at once, with errors before warnings. It raises none of them.
 
         The violations of `rules` come first. By default the rules are the graph's own. A check of the main graph covers
-        its functions too.
+        its functions too, and reads all the weights to verify their checksums and to look for NaNs. A single NaN that
+        only marks a missing value passes, such as a feature's default.
 
-        `against` is an earlier model: a view, a graph or a file. Whatever would break its clients is then an error.
+        `against` is an earlier model: a view, a graph or a file. Whatever would break its clients is then an error:
+
+        - A signature, an input or an output is gone.
+        - An input is new and has no default, or has lost its default.
+        - An input or output has another type.
+        - An input no longer takes a shape that it took, or an output may have a shape that it could not have.
+        - A SavedModel has other tags, or a classify or regress signature has another method.
+
+        The inputs and outputs of a graph without signatures are those that `summary` lists.
         """
         rules = self.rules if rules is None else analysis.checks.rules.checked_rules(rules)
         with collector_paused():
@@ -340,11 +369,22 @@ class View(Mapping[str, Node]):
     ) -> running.feeds.Arrays:
         """Run a signature in TensorFlow, and return its outputs as arrays by key. It needs the `run` extra.
 
-        `feeds` has the inputs by key, or is a .npz, .npy or JSON file. Without it, inputs are made up from `seed`. The
-        signature is chosen as in `flatten`. With `tensors`, the result has those tensors of the flat view instead.
+        The signature is chosen as in `flatten`. With `tensors`, the result has those tensors of the flat view instead.
+        A GraphDef's keys are the names of its nodes, and any of its tensors can be fed.
 
-        Raises RunError if the model could write files, call Python or reach the network, unless `trust` is set. It
-        also does if TensorFlow fails, or takes more than `timeout` seconds for one step.
+        `feeds` has the inputs by key, or is a .npz or JSON file of them. A model with one input also takes an array, a
+        list or a .npy file. Numbers are converted to the input's type, unless that loses more than a float's last
+        digits. A sparse tensor has the keys `KEY/indices`, `KEY/values` and `KEY/dense_shape`, and a ragged one has
+        `KEY/0`, `KEY/1` and so on.
+
+        Without `feeds`, inputs are made up from `seed`. Floats lie between 0 and 1, ids fit the tables that they index,
+        other integers are 0 or 1 or any byte for uint8, and text comes from the model's own tables. An open size is 2
+        for the batch, 224 for the side of an image and otherwise 8, and others are tried if those fail.
+
+        Each call loads the model afresh in a child process, as TensorFlow Serving would, from a private temporary
+        folder. Raises RunError if TensorFlow fails, or takes more than `timeout` seconds for one step. It also does if
+        the model could write files, call Python or reach the network, unless `trust` is set. That covers every unknown
+        op, and every stateful op that is not known to keep to memory.
         """
         if isinstance(self._state, analysis.flat.state.FlatState) and signature is None:
             signature = self._state.signature
@@ -367,6 +407,9 @@ class View(Mapping[str, Node]):
 
         A lookup also takes a name without its trailing number, if only one function fits. "@KEY" finds the first
         function under the signature KEY that does more than call another.
+
+        In a body, each argument is a stand-in node, which is called `arg:NAME` if a node has its name. Each result is
+        the stand-in `return:NAME`, or `return:^NAME` for a control result. Inputs are spelled `node:output:index`.
         """
         return _Functions(self._state)
 

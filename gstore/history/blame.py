@@ -28,10 +28,10 @@ ForkPoints = dict[str, tuple[RevisionReader, RevisionReader | None]]
 
 @dataclass(frozen=True)
 class Blame:
-    """A field of a node as one line of text, and the revision that last set it.
+    """Who last set one field of a node. `value` is the field as one line of text, and `revision` is the log entry.
 
-    If that only brought in a change from another graph, it has the author and the message of that change, and `source`
-    names it as GRAPH@REV.
+    If that revision only brought in a change from another graph, it has the author and the message of that change, and
+    `source` names it as GRAPH@REV.
     """
 
     value: str

@@ -25,6 +25,9 @@ class Comparison:
 
     `outputs` has an `OutputDiff` for each output of the first model, by its key there. If they differ, `first` is the
     first node of the second model's flat view whose value differs, and `first_layer` is its layer.
+
+    Only nodes on the way to an output that differs count, so a difference that cancels out again is passed over. A
+    difference inside a branch or a loop is found where it comes out.
     """
 
     outputs: dict[str, OutputDiff]

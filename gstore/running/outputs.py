@@ -15,9 +15,12 @@ from gstore.running.options import Tolerance
 class OutputDiff:
     """How one output of the second model differs from the first's.
 
-    `key` is its key in the second model, or None if that lacks it. `max_abs` and `max_rel` are the largest absolute
-    and relative differences, which are infinite for a NaN against a number. `same_top_class` is the share of rows whose
-    largest value is in the same place. Each figure is None where it has no meaning, as for text or unequal shapes.
+    `key` is its key in the second model, or None if that lacks it. `agrees` says whether it is within the tolerance,
+    and `note` describes a difference that the figures cannot.
+
+    `max_abs` and `max_rel` are the largest absolute and relative differences, which are infinite for a NaN against a
+    number. `same_top_class` is the share of rows whose largest value is in the same place. Each figure is None where it
+    has no meaning, as for text or unequal shapes.
 
     `is_deterministic` is false if either model gave other values when it was run again.
     """

@@ -20,7 +20,13 @@ _LISTS = ("deny_ops", "allow_ops", "deny", "keep_signatures")
 class Rules:
     """The rules that a graph's commits are held to. The object is false if there are none.
 
-    In `deny_ops` and `allow_ops`, `*` stands for any text and `?` for one character.
+    - `deny_ops` refuses a node whose op fits one of these names, in which `*` stands for any text and `?` for one
+      character.
+    - `allow_ops` refuses a node whose op fits none of these names. None allows all ops.
+    - `deny` refuses a match of one of these patterns, within one body.
+    - `keep_signatures` refuses any change to the keys, types or shapes of these signatures, except that an output's
+      shape may become better known.
+    - `deny_nans` refuses a new NaN in a weight that a signature reads.
     """
 
     deny_ops: Sequence[str] = ()

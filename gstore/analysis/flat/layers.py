@@ -30,12 +30,18 @@ _LIST_MAKERS = {"EmptyTensorList", "TensorArrayV3", "TensorListFromTensor", "Ten
 
 @dataclass(frozen=True)
 class Layer:
-    """One name scope of a model.
+    """One name scope of a model, which `name` gives.
 
-    `ops` has its ops, the most telling first. `output_shapes` are those of the tensors that leave it.
-    `multiply_adds` takes an unknown batch as 1, and is None if it depends on anything else that is unknown.
+    `ops` has its ops, the most telling first. `output_shapes` are those of the tensors that leave it. `variables` names
+    the variables that it reads, in the model's order. A shared one is in each layer that reads it.
 
-    `variables` names the variables that it reads, in the model's order. A shared one is in each layer that reads it.
+    `parameters` counts the elements of floating-point variables, each in the first layer that uses it. Where there are
+    no variables it counts the constants that look like weights, and a table of fixed numbers can pass for one.
+
+    `multiply_adds` counts matrix products, convolutions and einsums, with an unknown batch taken as 1. An If or a Case
+    costs its dearest branch, while both sides of a TensorFlow 1 branch count. A loop costs its body for each turn. The
+    count is None if it depends on another unknown size or number of turns, or on an op that hides its work, such as
+    CudnnRNN.
     """
 
     name: str

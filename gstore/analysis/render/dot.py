@@ -72,7 +72,7 @@ class Arrow(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Drawing:
-    """A picture of part of a graph. It shows inline in Jupyter, and `str()` gives its DOT source.
+    """A picture of part of a graph. It shows inline in Jupyter, and `dot` or `str()` gives its DOT source.
 
     `places` says what the boxes stand for, by their ids in the DOT, which are their titles in the SVG.
     """

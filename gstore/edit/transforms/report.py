@@ -7,9 +7,17 @@ from dataclasses import dataclass, field
 class Report:
     """What `extract`, `prune`, `freeze`, `quantize` or a folding did.
 
-    `kept` says why each node that was expected to go had to stay: a trivial one for `prune`, a variable for `freeze`.
-    The fields from `frozen` to `removed_signatures` are those of `freeze`. `quantized` has the largest error of each
-    weight that was quantized, as a share of its largest value.
+    `removed` and `removed_functions` name what is gone. `kept` gives the reason for each node or weight that was
+    expected to go or to change, and had to stay.
+
+    - `extract` and `prune` give in `placeholders` the new node for each tensor that was cut, and in `bypassed` the
+      trivial nodes that went.
+    - `freeze` gives in `frozen` the constants that were variables, in `inputs` and `outputs` the tensor for each key,
+      and the `removed_signatures`. Whoever loads the model as a GraphDef must first run `init_op`, if there is one, and
+      feed each node of `assets` the path of its file.
+    - A folding gives the nodes that it replaced in `folded`.
+    - `quantize` gives `saved_bytes`, and in `quantized` the largest error of each weight as a share of its largest
+      value. `worst_error` is the largest of those.
     """
 
     removed: tuple[str, ...] = field(repr=False)

@@ -25,9 +25,10 @@ _LINES_SHOWN_OF_A_NODE = 6
 
 @dataclass(frozen=True)
 class Change:
-    """One field's old and new value as text. None is an absent value.
+    """A change of one field, such as "op" or "attr T", which `field` names.
 
-    A tensor is given by its type and shape. The value of a small one is in `old_value` or `new_value`.
+    `old` and `new` are its values as text, or None where it is absent, and `note` may say more. A tensor is given by
+    its type and shape. The value of a small one is in `old_value` and `new_value`.
     """
 
     field: str
@@ -83,11 +84,14 @@ def _with_value(summary: str | None, value: str | None) -> str | None:
 
 @dataclass(frozen=True)
 class NodeDiff:
-    """A node that was added, removed, renamed or changed.
+    """A node that differs. `kind` is "added", "removed", "renamed" or "changed".
 
-    `name` is the node's new name, if it has one. An added or removed node lists all its fields as changes.
+    `name` is the node's new name, if it has one, and `old_name` is the one that it had. `function` holds the node, and
+    is empty for the main graph. `changes` has a `Change` for each field that differs, which for an added or removed
+    node is all of them.
 
-    In a significant diff the names are those of the flat view of `signature`, and `origin` is where the node is stored.
+    In a significant diff the names are those of the flat view of `signature`, which is the first one that runs the
+    node. `layer` is its layer, and `origin` is where it is stored.
     """
 
     kind: Kind
@@ -156,13 +160,15 @@ class NodeDiffs(Sequence[NodeDiff]):
 
 @dataclass(frozen=True)
 class VariableDiff:
-    """A variable that was added, removed or given other values. `old` and `new` are its type and shape, as text.
+    """A variable that differs. `kind` is "added", "removed" or "changed".
 
-    The figures are None unless both sides have the same shape and can be read. `largest_change` is also None for
-    text, and leaves out the values that are NaN on either side.
+    `name` and `old_name` are its names on the two sides, and `old` and `new` are its type and shape as text. In a
+    significant diff, `layer` is the layer that reads it.
 
-    `relative_change` is the length of the change over that of the old values, as vectors. It is 1 if those were all
-    zero. `rows_changed` is given for a matrix, such as an embedding table.
+    The figures are None unless both sides have the same shape and can be read. `values_changed` counts the values that
+    differ, and `share_changed` is their share, from 0 to 1. `rows_changed` is given for a matrix, such as an embedding
+    table. `new_nans` counts the values that became NaN. `largest_change` leaves out NaNs, and is None for text.
+    `relative_change` is the length of the change over that of the old values, as vectors, or 1 if those were all zero.
     """
 
     kind: Literal["added", "removed", "changed"]
@@ -216,10 +222,16 @@ def with_top_variables(diff: "Diff", count: int) -> "Diff":
 
 @dataclass(frozen=True, repr=False)
 class Diff:
-    """What differs between two states. It is false exactly when they export the same.
+    """What differs between two models. It is false exactly when they export the same.
 
-    `other` has the changes to what is not a node: signatures, order, files. A significant diff also lists the `layers`
-    in which something differs, in the order in which they run. `variables` with new values are ranked by their change.
+    `nodes` is a sequence that makes each `NodeDiff` when it is asked for. `len(diff.nodes)`, `stat` and `str()` make
+    none, so they suit a very large diff. `variables` has a `VariableDiff` for each tensor of the checkpoint that
+    differs: first those with new NaNs, and then by their relative change. `other` has a `Change` for everything else,
+    such as a signature, a file or the order of the nodes. A significant diff also lists the `layers` in which something
+    differs, in the order in which they run.
+
+    `significant` and `draw` read both sides when they are first used. So use them while the store is open, and in a
+    mutation before its next edit.
     """
 
     nodes: Sequence[NodeDiff]

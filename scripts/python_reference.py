@@ -46,8 +46,7 @@ def syntax_of(definition):
 def type_text(annotation):
     """Return an annotation as text, without quotes and without the modules that its names come from."""
     text = ast.unparse(annotation)
-    if "Literal" not in text:
-        text = text.replace("'", "")
+    text = text.replace("'", '"' if "Literal" in text else "")
     text = re.sub(r"\b[a-z_]+\.(?=\w)", "", text)
     return re.sub(r"\w+", lambda word: PLAIN_TYPES.get(word[0], word[0]), text)
 
@@ -127,6 +126,7 @@ def sections(name):
         yield section(f"## gstore.{name}", signature(name, public), public)
 
 
+@cache
 def pages():
     """Return the text of each page, by its file name."""
     rendered = {}

@@ -1,4 +1,4 @@
-"""The bounds on what a store accepts. They are the same on every engine, and docs/formats.md lists them."""
+"""The bounds on what a store accepts. They are the same on every engine; see docs/reference/limits.md."""
 
 from gstore.core.errors import Advice, StoreError
 

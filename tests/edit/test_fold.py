@@ -25,7 +25,7 @@ def tf():
 
 
 def documented_ops():
-    page = (ROOT / "docs/patterns.md").read_text()
+    page = (ROOT / "docs/reference/python/mutation.md").read_text()
     return re.findall(r"\b[A-Z]\w+", page.partition("The ops that are folded are")[2].partition("\n\n")[0])
 
 

@@ -107,7 +107,12 @@ def _check_destination(path: Place) -> None:
 
 
 def _check_can_be_folder(path: Path) -> None:
-    """Raise OSError if a file or a broken link is where this folder, or one above it, should be."""
+    """Raise OSError if a file or a broken link is where this folder, or one above it, should be.
+
+    Nor is a folder made for a ~ that no shell has expanded.
+    """
+    if str(path).startswith("~") and not os.path.lexists(path.parts[0]):
+        raise OSError(f"there is no folder {path.parts[0]!r}; write out the home folder's path")
     nearest = next(filter(os.path.lexists, (path, *path.parents)), path)
     if not nearest.is_dir():
         raise OSError(f"{str(nearest)!r} is no folder")

@@ -117,8 +117,11 @@ def test_missing_folders_are_made_for_every_output(run, monday):
     assert "database" in run("export graph gstore.db-journal/net.pb", status=1)
 
 
-def test_a_url_that_has_lost_a_slash_makes_no_local_folder(memory, tmp_path, monkeypatch):
+def test_a_url_that_has_lost_a_slash_or_an_unexpanded_home_makes_no_folder(memory, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    view = memory.load("g", EXAMPLE).view()
     with refused("bad_name", "seems to be a URL"):
-        memory.load("g", EXAMPLE).view().export(Path("s3://bucket/net.pb"))
+        view.export(Path("s3://bucket/net.pb"))
+    with refused("unwritable", "home folder"):
+        view.export("~/models/net.pb")
     assert not names_in(tmp_path)

@@ -93,6 +93,18 @@ def test_reading_rows_that_form_no_graph_advises_verifying(target, filled, raw):
     assert caught.value.text(for_command=True).endswith("run `gstore verify`")
 
 
+def test_a_failure_of_the_database_is_not_listed_as_a_fault_of_a_graph(filled, before_statement):
+    failure = gstore.StoreError.of("cancelled", "the server cancelled a statement")
+
+    def fail(session):
+        raise failure
+
+    joins_numbers = before_statement(lambda number, sql: "group_concat" in sql or "string_agg" in sql, fail)
+    with joins_numbers, pytest.raises(gstore.StoreError) as caught:
+        filled.verify()
+    assert caught.value is failure
+
+
 ANNOTATED = """
 node { name: "x" op: "Placeholder" attr { key: "_output_shapes" value { list { shape { dim { size: 2 } } } } } }
 """

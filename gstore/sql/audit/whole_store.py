@@ -189,6 +189,8 @@ class Audit:
             try:
                 edges = bulk.read_columns(self._session, graph, body, head, None).edges
             except StoreError as error:
+                if error.kind != "damaged":
+                    raise
                 # The advice would be to verify the store, which is what is running.
                 self._graph_faults += [replace(fault, advice=None) for fault in error.faults]
                 return

@@ -312,7 +312,9 @@ class Database(ABC):
             _, session.objects = self._identity_and_objects(session)
             self.require_weights_at(weights, session.objects)
             if found is None and session.objects:
-                session.objects.create(is_private=self.options.file_mode == permissions.PRIVATE)
+                session.objects.create()
+                if self.options.file_mode == permissions.PRIVATE:
+                    session.objects.make_private()
             yield session
         self._read_format_and_identity()
 

@@ -7,6 +7,7 @@ import stat
 import threading
 import time
 from datetime import timedelta
+from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -97,11 +98,43 @@ def test_a_relative_folder_is_found_from_anywhere(tmp_path, monkeypatch):
         assert weights_of(store["g"].view()) == trained(1).tobytes()
 
 
-@pytest.mark.parametrize("url", ["s3://ada:hunter2@models/w", "s3://models/w?sig=hunter2", "a::s3://a:hunter2@b/c"])
+@pytest.mark.parametrize(
+    "url",
+    [
+        "s3://ada:hunter2@models/w",
+        "s3://models/w?sig=hunter2",
+        "a::s3://a:hunter2@b/c",
+        "nosuch://ada:hunter2/x@models/w",
+    ],
+)
 def test_a_secret_is_neither_stored_nor_shown(tmp_path, url):
     with refused("bad_name", "password or a query") as caught:
         gstore.open(tmp_path / "s.db", weights=url)
     assert "hunter2" not in str(caught.value) and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("url", [Path("s3://models/w"), "s3:/models/w"])
+def test_a_url_with_one_slash_is_not_taken_for_a_local_folder(tmp_path, monkeypatch, url):
+    monkeypatch.chdir(tmp_path)
+    with refused("bad_name", "seems to be a URL"):
+        gstore.open("s.db", weights=url)
+    assert not list(tmp_path.iterdir())
+
+
+def test_spaces_around_a_url_do_not_make_it_a_local_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with gstore.open(":memory:", weights=f" memory://{tmp_path.name} ") as store:
+        assert store.weights == f"memory://{tmp_path.name}"
+
+
+def test_a_driver_that_fails_as_it_connects_makes_the_weights_unavailable():
+    class Unreachable(fsspec.AbstractFileSystem):
+        def __init__(self, **options):
+            raise ConnectionRefusedError("nobody is there")
+
+    fsspec.register_implementation("unreachable", Unreachable, clobber=True)
+    with refused("weights_unavailable", "nobody is there"):
+        gstore.open(":memory:", weights="unreachable://w")
 
 
 def test_no_store_is_made_on_a_place_that_does_not_work(target, s3, s3_server, use_s3, monkeypatch):
@@ -279,6 +312,16 @@ def test_gc_touches_nothing_of_another_store_or_of_people(split, folder, new_tar
         assert objects_at(folder) == before - {own} and neighbour.verify()
 
 
+def test_gc_takes_no_url_for_a_pattern(s3):
+    with gstore.open(":memory:", weights=f"{s3}/team[1]") as store:
+        store.load("g", with_constant(trained(1)))
+        filesystem, _ = fsspec.core.url_to_fs(s3)
+        [path] = objects_at(s3)
+        filesystem.pipe_file(backup := path.replace("team[1]", "team1"), b"a backup")
+        store.drop("g")
+        assert store.gc(grace=NOW) > 0 and objects_at(s3) == {backup}
+
+
 def test_two_live_copies_of_one_database_spare_each_others_objects(folder, tmp_path):
     with gstore.open(tmp_path / "s.db", weights=folder) as store:
         store.load("shared", with_constant(trained(1)))
@@ -314,7 +357,10 @@ def test_copy_moves_a_store_between_the_layouts_and_stands_alone(store, other_en
             assert weights_of(copy["nightly"].view()) == trained(4).tobytes()
 
 
-def test_the_weights_of_a_private_store_stay_private_in_a_copy(memory, folder, tmp_path):
+@pytest.mark.parametrize("is_made_first", [False, True])
+def test_the_weights_of_a_private_store_stay_private_in_a_copy(memory, folder, tmp_path, is_made_first):
+    if is_made_first:
+        gstore.open(tmp_path / "copy.db", weights=folder).close()
     memory.copy(tmp_path / "copy.db", weights=folder)
     [made] = folder.iterdir()
     assert stat.S_IMODE(made.stat().st_mode) == 0o700

@@ -94,7 +94,9 @@ class FileDatabase(SqliteDatabase):
         return permissions.mode_for_copy(self.path)
 
     def restrict_permissions(self, mode: int) -> None:
-        """Narrow the permissions of the file and its log to at most `mode`."""
+        """Narrow the permissions of the file and its log to at most `mode`. A private file gets private weights."""
+        if self.objects and mode == permissions.PRIVATE:
+            self.objects.make_private()
         try:
             for path in filter(Path.exists, (self.path, self._file.log)):
                 permissions.restrict(path, mode)

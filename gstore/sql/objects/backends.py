@@ -8,10 +8,10 @@ import sys
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, Protocol
-from urllib.parse import urlsplit
 
-from gstore.core.errors import Advice, FormatError
-from gstore.core.system import remote
+from gstore.core.errors import Advice, FormatError, StoreError
+from gstore.core.system import permissions, remote
+from gstore.formats.paths import checked_path
 
 _FILE_SCHEME = "file://"
 
@@ -19,8 +19,11 @@ _FILE_SCHEME = "file://"
 class Backend(Protocol):
     """A folder of objects."""
 
-    def create(self, is_private: bool) -> None:
-        """Make the folder. With `is_private`, only this user may enter it, if the place has such permissions."""
+    def create(self) -> None:
+        """Make the folder."""
+
+    def make_private(self) -> None:
+        """Let only the folder's owner enter it, if the place has such permissions."""
 
     def write(self, name: str, data: bytes) -> None:
         """Write a new object durably."""
@@ -31,8 +34,8 @@ class Backend(Protocol):
     def sizes(self, folder: str) -> dict[str, int]:
         """Return the size of each entry of a folder, by its own name."""
 
-    def delete(self, names: list[str]) -> None:
-        """Delete objects, which may be gone already."""
+    def delete(self, name: str) -> None:
+        """Delete an object, which may be gone already."""
 
 
 class LocalFolder:
@@ -41,10 +44,14 @@ class LocalFolder:
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    def create(self, is_private: bool) -> None:
+    def create(self) -> None:
         """Make the folder and its parents."""
-        self._path.mkdir(0o700 if is_private else 0o777, parents=True)
+        self._path.mkdir(parents=True)
         _sync_folder(self._path.parent)
+
+    def make_private(self) -> None:
+        """Take all permissions from the folder's group and from other users."""
+        permissions.restrict(self._path, permissions.PRIVATE)
 
     def write(self, name: str, data: bytes) -> None:
         """Write a new file, and sync it and the folders that lead to it."""
@@ -71,10 +78,9 @@ class LocalFolder:
                 found[entry.name] = entry.stat().st_size
         return found
 
-    def delete(self, names: list[str]) -> None:
-        """Delete files."""
-        for name in names:
-            (self._path / name).unlink(missing_ok=True)
+    def delete(self, name: str) -> None:
+        """Delete a file."""
+        (self._path / name).unlink(missing_ok=True)
 
 
 def _sync_folder(folder: Path) -> None:
@@ -96,11 +102,19 @@ class RemoteFolder:
 
     def _locate(self, name: str) -> tuple[Any, str]:
         """Return the file system and a name's path in it. It is looked up each time, since a fork cannot inherit it."""
-        filesystem, root = remote.filesystem(self._url)
+        try:
+            filesystem, root = remote.filesystem(self._url)
+        except StoreError as error:
+            if error.kind == "missing_extra":
+                raise
+            raise ConnectionError(str(error)) from None  # some drivers connect at once
         return filesystem, f"{root}/{name}".removesuffix("/")
 
-    def create(self, is_private: bool) -> None:
+    def create(self) -> None:
         """Do nothing, since `write` makes any folder that is needed."""
+
+    def make_private(self) -> None:
+        """Do nothing, since the permissions are the bucket's own."""
 
     def write(self, name: str, data: bytes) -> None:
         """Upload an object."""
@@ -128,11 +142,11 @@ class RemoteFolder:
             return {}
         return {PurePosixPath(entry["name"]).name: entry["size"] or 0 for entry in entries}
 
-    def delete(self, names: list[str]) -> None:
-        """Delete objects."""
-        filesystem, root = self._locate("")
-        with suppress(FileNotFoundError):  # another collection is deleting them
-            filesystem.rm([f"{root}/{name}" for name in names])
+    def delete(self, name: str) -> None:
+        """Delete an object. fsspec's `rm` would take many, but it reads paths as patterns, and hides S3's refusals."""
+        filesystem, path = self._locate(name)
+        with suppress(FileNotFoundError):  # another collection has just deleted it
+            filesystem.rm_file(path)
 
 
 def backend_for(location: str, folder: str) -> Backend:
@@ -145,9 +159,12 @@ def checked_location(given: str | os.PathLike[str]) -> str:
     name = os.fspath(given) if isinstance(given, os.PathLike) else given
     if not isinstance(name, str) or not name.strip() or not name.isprintable():
         raise FormatError.of("bad_name", f"the weights need a URL or a folder, not {name!r:.80}")
+    name = name.strip()
     if name.startswith(_FILE_SCHEME) or not remote.is_url(name):
-        return os.path.abspath(os.path.expanduser(name.removeprefix(_FILE_SCHEME)))  # noqa: PTH100, PTH111
-    if "?" in name or any(urlsplit(link).password for link in name.split("::")):
+        folder = checked_path(name.removeprefix(_FILE_SCHEME))
+        return os.path.abspath(os.path.expanduser(folder))  # noqa: PTH100, PTH111
+    has_password = remote.shown(name).count(":") < name.count(":")  # a user alone has no colon, and may stay
+    if has_password or "?" in name:
         problem = "the weights' URL holds a password or a query, which every reader of the store would see"
         raise FormatError.of("bad_name", problem, advice=Advice("give the credentials to fsspec, as in AWS_PROFILE"))
     return name if name.endswith("://") else name.rstrip("/")

@@ -40,11 +40,16 @@ class ObjectStore:
         self._copy = digest_of([copy_key.encode()])[:8]
         self._backend = backend_for(location, self._folder)
 
-    def create(self, is_private: bool) -> None:
+    def create(self) -> None:
         """Make the folder of a new store, with a file by which it can be recognised."""
         with self._reaching():
-            self._backend.create(is_private)
+            self._backend.create()
             self._backend.write(_MARKER, _MARKER_TEXT)
+
+    def make_private(self) -> None:
+        """Let only its owner enter the store's folder, if that is a local one."""
+        with self._reaching():
+            self._backend.make_private()
 
     def require_present(self) -> None:
         """Raise unless the location leads to this store's folder.
@@ -87,10 +92,10 @@ class ObjectStore:
         """Return whether this very database wrote an object, rather than a copy of it, or the one that it copies."""
         return name.startswith(f"{self._copy}/")
 
-    def delete(self, names: list[str]) -> None:
-        """Delete some objects."""
+    def delete(self, name: str) -> None:
+        """Delete an object."""
         with self._reaching():
-            self._backend.delete(names)
+            self._backend.delete(name)
 
     def _read(self, name: str) -> bytes | None:
         """Return the bytes of a file in the store's folder, or None if there is none."""

@@ -10,7 +10,7 @@ from itertools import product, starmap
 
 from gstore.sql import catalog, identity_check, notes
 from gstore.sql import tables as t
-from gstore.sql.blobs import blob_reads, blob_writes, interning, tensor_chunks
+from gstore.sql.blobs import blob_reads, blob_writes, chunk_writes, interning, tensor_chunks
 from gstore.sql.derived import blame_cache, head
 from gstore.sql.engines.sqlite import SqliteSession
 from gstore.sql.read import bulk, changed_nodes, changes, links, lookups, small_bodies, snapshots
@@ -33,12 +33,13 @@ MODULES = (
     blob_writes,
     notes,
     tensor_chunks,
+    chunk_writes,
     small_bodies,
     interning,
     snapshots,
     revision_writer,
 )
-GRAPH_ROWS = (t.nodes, t.regular_edges, t.control_edges)
+GRAPH_ROWS = (t.nodes, *t.EDGE_TABLES)
 # The values to ship each statement for, unless its options are flags. A statement with no values is not shipped.
 OPTIONS = {
     "_net_changes": (*GRAPH_ROWS, t.parts),

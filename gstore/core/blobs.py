@@ -4,13 +4,13 @@ A file is hashed once. When it is read again, a CRC tells whether it has changed
 """
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from gstore.core.errors import FormatError
+from gstore.core.errors import Error, FormatError
 from gstore.core.system import descriptors
 from gstore.core.system.lazy import google_crc32c, hashlib
 
@@ -78,6 +78,16 @@ def digest_of(chunks: Iterable[bytes]) -> str:
     for chunk in chunks:
         hasher.update(chunk)
     return hasher.hexdigest()
+
+
+def checking_digest(chunks: Iterable[bytes], digest: str, mismatch: Callable[[], Error]) -> Iterator[bytes]:
+    """Yield the chunks, and raise `mismatch()` after the last unless they hash to `digest`."""
+    hasher = hashlib.sha256()
+    for chunk in chunks:
+        hasher.update(chunk)
+        yield chunk
+    if hasher.hexdigest() != digest:
+        raise mismatch()
 
 
 def digest_of_file(file: Path) -> str:

@@ -155,8 +155,7 @@ def _split(data: bytearray) -> list[str]:
 
 
 def _as_differences(numbers: NDArray[Any]) -> bytes:
-    """Encode numbers as the difference from each to the next. Ids and positions rise slowly, so this compresses far
-    better.
+    """Encode numbers as the difference from each to the next, which compresses well for ids and positions.
 
     >>> _from_differences(bytearray(_as_differences(np.array([7, -1, 2**31 - 1])))).tolist()
     [7, -1, 2147483647]

@@ -76,9 +76,7 @@ class BodyReader(ABC):
         """Return the whole body as columns."""
 
     def incident_edges(self, node: NodeRow) -> IncidentEdges | None:
-        """Return all of a node's fanins and fanouts if one cheap read gives them, or else None, as for a node with many
-        edges.
-        """
+        """Return all of a node's edges if one cheap read gives them, or else None, as for a node with many."""
         return None
 
     def op_counts(self, ops: Collection[str]) -> dict[str, int]:

@@ -157,7 +157,8 @@ _index(nodes, "closed", "body id until", where="until <> 0")
 _EDGE = {"body": int, "until": int, "dst": int, "pos": int, "since": int, "src": int}
 regular_edges = _table("regular_edges", "body until dst pos", **_EDGE, port=int, spelling=str)
 control_edges = _table("control_edges", "body until dst pos", **_EDGE)
-for _edges in (regular_edges, control_edges):
+EDGE_TABLES = (regular_edges, control_edges)
+for _edges in EDGE_TABLES:
     _index(_edges, "by_src", "body src until dst")
     _index(_edges, "closed", "body dst until", where="until <> 0")
 

@@ -1,17 +1,17 @@
 """Recomputing the hash of every blob and of every encoded chunk, from what a reader would get."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import starmap
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from gstore.core.blobs import CHUNK_BYTES, digest_of
+from gstore.core.blobs import CHUNK_BYTES, checking_digest, digest_of
 from gstore.core.errors import StoreError
 from gstore.sql import tables as t
-from gstore.sql.blobs import blob_reads, tensor_chunks
+from gstore.sql.blobs import blob_reads, parallel, tensor_chunks
 from gstore.sql.blobs.blob_reads import NO_CONTAINER, StoredBlob, StoredSegment
 from gstore.sql.blobs.tensor_chunks import NO_CHUNK, StoredChunk
 from gstore.sql.objects.object_store import ObjectStore
@@ -103,7 +103,7 @@ def _audit_encoded_chunks(session: Session, linked: set[int]) -> tuple[dict[int,
     rows = list(starmap(_Chunk, session.rows(_encoded_chunks)))
     stored = ((row, tensor_chunks.read(session, row.id)) for row in rows)
     objects = session.objects
-    verdicts = tensor_chunks.in_parallel(
+    verdicts = parallel.in_parallel(
         lambda each: _content_if_sound(objects, *each), stored, lambda each: _size_to_decode(each[1]), bool(objects)
     )
 
@@ -196,9 +196,5 @@ def _is_segment_sound(session: Session, stored: StoredSegment) -> bool:
 def _checked_segments(session: Session, segments: Iterable[StoredSegment]) -> Iterator[bytes]:
     """Yield the bytes of some segments. Raise StoreError after one that does not match its own digest."""
     for stored in segments:
-        hasher = hashlib.sha256()
-        for chunk in blob_reads.segment_bytes(session, stored):
-            hasher.update(chunk)
-            yield chunk
-        if hasher.hexdigest() != stored.digest:
-            raise StoreError.of("damaged", f"the segment {stored.digest} does not match its hash")
+        mismatch = partial(StoreError.of, "damaged", f"the segment {stored.digest} does not match its hash")
+        yield from checking_digest(blob_reads.segment_bytes(session, stored), stored.digest, mismatch)

@@ -12,13 +12,8 @@ from gstore.sql.digest import CLOSED, OPENED, RevisionDigest
 from gstore.sql.session import Row, as_columns
 from gstore.sql.tables import Table
 
-WRONG_TYPE_ERRORS = (
-    TypeError,
-    ValueError,
-    AttributeError,
-    DecodeError,
-    struct.error,
-)  # what a value of the wrong type raises
+# What a stored value of the wrong type raises.
+WRONG_TYPE_ERRORS = (TypeError, ValueError, AttributeError, DecodeError, struct.error)
 
 
 class RowDigests:

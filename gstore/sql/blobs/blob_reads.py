@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from gstore.core.blobs import CHUNK_BYTES, Segment
 from gstore.core.errors import NotFoundError, StoreError
 from gstore.sql import tables as t
-from gstore.sql.blobs import tensor_chunks
+from gstore.sql.blobs import parallel, tensor_chunks
 from gstore.sql.blobs.tensor_chunks import StoredChunk
 from gstore.sql.database import VERIFY
 from gstore.sql.lazy import sa
@@ -260,7 +260,7 @@ def _read(reads: Reads, ranges: Iterable[_Range], digest: str, guard: Guard | No
             yield each
 
     objects = reads.objects
-    return tensor_chunks.in_parallel(lambda each: each.plain(objects), fetched(guard), _SIZE, bool(objects))
+    return parallel.in_parallel(lambda each: each.plain(objects), fetched(guard), _SIZE, bool(objects))
 
 
 def _fetch(reads: Reads, wanted: _Range, digest: str) -> _Fetched:

@@ -13,10 +13,11 @@ from typing import NamedTuple
 from gstore.core.blobs import CHUNK_BYTES, LEAST_ENCODED_BYTES, Blobs, Segment
 from gstore.core.reporting import report
 from gstore.sql import tables as t
-from gstore.sql.blobs import blob_reads, blob_writes, tensor_chunks
+from gstore.sql.blobs import blob_reads, blob_writes, chunk_writes
 from gstore.sql.blobs.blob_reads import NO_CONTAINER, StoredSegment
 from gstore.sql.blobs.blob_writes import EncodedBlob, Location
-from gstore.sql.blobs.tensor_chunks import NO_CHUNK, NewChunk
+from gstore.sql.blobs.chunk_writes import NewChunk
+from gstore.sql.blobs.tensor_chunks import NO_CHUNK
 from gstore.sql.session import Session
 from gstore.tf.tensor_spans import TensorEnd, TensorSpan
 
@@ -68,7 +69,7 @@ def _cut(pending: Blobs, digest: str, tensors: list[TensorSpan]) -> list[_NewSeg
 def _store_chunks(session: Session, tensors: list[_NewSegment]) -> dict[str, EncodedBlob]:
     """Store the chunks of tensors, as differences from their earlier versions if that pays. Return them by digest."""
     earlier = _earlier_containers(session, [new.tensor.earlier if new.tensor else None for new in tensors])
-    bases = tensor_chunks.bases_of_blobs(session, list(set(earlier) - {NO_CONTAINER}))
+    bases = chunk_writes.bases_of_blobs(session, list(set(earlier) - {NO_CONTAINER}))
     counts = [-(-new.segment.size // CHUNK_BYTES) for new in tensors]
 
     def new_chunks() -> Iterator[NewChunk]:
@@ -80,7 +81,7 @@ def _store_chunks(session: Session, tensors: list[_NewSegment]) -> dict[str, Enc
             for pos, plain in enumerate(new.chunks):
                 yield NewChunk(plain, new.tensor.width, bases.get((container, pos), NO_CHUNK), known_digest)
 
-    ids = iter(tensor_chunks.store(session, new_chunks()))
+    ids = iter(chunk_writes.store(session, new_chunks()))
     return {
         new.segment.digest: EncodedBlob(new.segment.size, list(islice(ids, count)))
         for new, count in zip(tensors, counts, strict=True)

@@ -6,9 +6,9 @@ An edit of a graph that has none need not look for them. The flag may stay true 
 from collections.abc import Iterator
 
 from gstore.core.delta import Delta
-from gstore.core.errors import Advice, Fault
+from gstore.core.errors import Fault
 from gstore.core.rows import MAIN
-from gstore.sql.derived.head import GraphHead, delete_rows, stored_rows
+from gstore.sql.derived.head import GraphHead, altered_cache, delete_rows, stored_rows
 from gstore.sql.read.revision_reader import RevisionReader
 from gstore.sql.tables import annotation_marks
 from gstore.tf.annotations import adds_annotations, has_annotations
@@ -43,6 +43,4 @@ def verify(head: GraphHead) -> Iterator[Fault]:
     flags = [flag for _, flag in stored_rows(head.session, TABLE, [head.graph.id])]
     denies_annotations = any(not flag for flag in flags)
     if denies_annotations and has_annotations(head.state.body(MAIN).columns()):
-        problem = f"the flag that says that {head.graph.name!r} has shape annotations was changed outside gstore"
-        advice = Advice(f"delete the rows of the table `{TABLE}`, which is only a cache")
-        yield Fault("altered", problem, advice=advice)
+        yield altered_cache(TABLE, f"the flag that says that {head.graph.name!r} has shape annotations")

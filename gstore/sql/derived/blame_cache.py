@@ -13,11 +13,11 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from gstore.core.delta import Delta
-from gstore.core.errors import Advice, Fault
+from gstore.core.errors import Fault
 from gstore.core.fields import NodeField, fields_of
 from gstore.core.rows import NodeRow
 from gstore.sql import tables as t
-from gstore.sql.derived.head import GraphHead, stored_rows
+from gstore.sql.derived.head import GraphHead, altered_cache, stored_rows
 from gstore.sql.lazy import sa
 from gstore.sql.read import changes
 from gstore.sql.read.revision_reader import RevisionReader
@@ -62,8 +62,7 @@ def verify(head: GraphHead) -> Iterator[Fault]:
     """Yield a fault if an entry differs from what a search without the cache finds."""
     for body, node, since, revisions in stored_rows(head.session, TABLE, head.reader.body_ids.values()):
         if _new_entry(head.session, body, node, since, use_cache=False) != (since, revisions):
-            advice = Advice(f"delete the rows of the table `{TABLE}`, which is only a cache")
-            yield Fault("altered", "what `blame` has noted was changed outside gstore", advice=advice)
+            yield altered_cache(TABLE, "what `blame` has noted")
             return
 
 

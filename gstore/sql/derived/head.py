@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from gstore.core.errors import Advice, Fault
 from gstore.sql.catalog import GraphRecord
 from gstore.sql.lazy import sa
 from gstore.sql.read.revision_reader import RevisionReader
@@ -40,6 +41,12 @@ class GraphHead(NamedTuple):
     def graph(self) -> GraphRecord:
         """The graph whose head this is."""
         return self.reader.graph
+
+
+def altered_cache(table: Table, what: str) -> Fault:
+    """Return the fault for altered rows of a derived table that may be emptied. `what` says what they hold."""
+    advice = Advice(f"delete the rows of the table `{table}`, which is only a cache")
+    return Fault("altered", f"{what} was changed outside gstore", advice=advice)
 
 
 def owner_column(table: Table) -> str:

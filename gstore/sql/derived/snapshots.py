@@ -7,7 +7,7 @@ from dataclasses import replace
 from gstore.core import packing
 from gstore.core.columns import Columns
 from gstore.core.delta import Delta
-from gstore.core.errors import Advice, Fault
+from gstore.core.errors import Fault
 from gstore.core.packing import Sections
 from gstore.core.patching import patched
 from gstore.core.reader import GraphReader
@@ -15,7 +15,7 @@ from gstore.core.rows import MAIN
 from gstore.core.system.lazy import np
 from gstore.core.system.threads import in_background
 from gstore.sql import catalog, tables
-from gstore.sql.derived.head import GraphHead, Precompute, delete_rows
+from gstore.sql.derived.head import GraphHead, Precompute, altered_cache, delete_rows
 from gstore.sql.read import changes
 from gstore.sql.read.revision_reader import RevisionReader, read_rows
 from gstore.sql.read.snapshots import Snapshot, is_worth_patching, is_worthwhile, read_snapshot, snapshot_revision
@@ -50,9 +50,7 @@ def verify(head: GraphHead) -> Iterator[Fault]:
     for body in head.reader.body_ids.values():
         snapshot = read_snapshot(head.session, body)
         if snapshot and not (snapshot.is_of_one_revision and _matches_rows(snapshot, head, body)):
-            problem = f"a snapshot of {head.graph.name!r} was changed outside gstore"
-            advice = Advice(f"delete the rows of the table `{TABLE}`, which is only a cache")
-            yield Fault("altered", problem, advice=advice)
+            yield altered_cache(TABLE, f"a snapshot of {head.graph.name!r}")
 
 
 def packing_new_graph(bodies: Mapping[str, Columns], precompute: Precompute) -> Packing:

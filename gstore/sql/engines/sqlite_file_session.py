@@ -35,9 +35,8 @@ class FileConnection(sqlite3.Connection):
             return
         if not self.file.is_in_place():
             self.file.detach_log(self, self.log_inode)
-        with locks.locking_file(
-            self.file.log, shared=False
-        ):  # the last to close deletes the log; see FileDatabase._connect
+        # The last to close deletes the log; see FileDatabase._connect.
+        with locks.locking_file(self.file.log, shared=False):
             super().close()
 
 

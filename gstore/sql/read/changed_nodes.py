@@ -34,7 +34,6 @@ from gstore.sql.session import Reads
 from gstore.sql.statements import Expression, Statement, Syntax, const
 from gstore.sql.tables import Table
 
-_EDGE_TABLES = (t.regular_edges, t.control_edges)
 _OP_FACTOR = len(StandIn)  # an op and a kind of stand-in share one column, since each column has its cost
 _TEXTS_PER_STATEMENT = 25_000
 
@@ -102,7 +101,7 @@ def _changed(syntax: Syntax) -> sa.ClauseElement:
     Each result has a body, 0 for the start or 1 for the end, 0 for nodes or 1 for edges, and the joined columns.
     """
     arms = []
-    for table in (t.nodes, *_EDGE_TABLES):
+    for table in (t.nodes, *t.EDGE_TABLES):
         for side, in_range in enumerate((changes.live_only_at_start(table), changes.live_only_at_end(table))):
             of_edges = const(int(table is not t.nodes))
             query = sa.select(table.c.body, const(side), of_edges, *_joined_columns(syntax, table))
@@ -114,7 +113,7 @@ def _changed(syntax: Syntax) -> sa.ClauseElement:
 def _unchanged(syntax: Syntax, of_edges: bool) -> sa.ClauseElement:
     """Select the joined rows, or inputs, that the nodes in `ids` have at both revisions `after` and `revision`."""
     arms: list[Any] = []
-    for table in _EDGE_TABLES if of_edges else [t.nodes]:
+    for table in t.EDGE_TABLES if of_edges else [t.nodes]:
         is_wanted = syntax.among(table.c.dst if of_edges else table.c.id, "ids")
         query = sa.select(*_joined_columns(syntax, table)).where(is_wanted, table.c.since <= sa.bindparam("after"))
         arms += selects.at_revision(table, query, by_key=True).selects

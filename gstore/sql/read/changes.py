@@ -18,7 +18,7 @@ from gstore.sql.tables import Table
 
 K = TypeVar("K", bound=Hashable)
 R = TypeVar("R")
-_EDGE_TABLES = (t.regular_edges, t.control_edges)
+_NODES_AND_EDGES = (t.nodes, *t.EDGE_TABLES)
 _ALL_ROWS = 2**31 - 1
 _VERSIONS_PER_PAGE = 200
 
@@ -98,7 +98,7 @@ def between(reads: Reads, bodies: Mapping[str, int], start: int, end: int) -> De
     for is_new, body, *values in changed_rows(t.nodes, list(names)):
         node = NodeRow(*values)
         _put(delta.bodies[names[body]].nodes, node.id, node, is_new)
-    for table in _EDGE_TABLES:
+    for table in t.EDGE_TABLES:
         for is_new, body, *values in changed_rows(table, list(names)):
             edge = Edge(*values)
             _put(delta.bodies[names[body]].edges, edge.key, edge, is_new)
@@ -112,7 +112,7 @@ def between(reads: Reads, bodies: Mapping[str, int], start: int, end: int) -> De
 def _counts(syntax: Syntax) -> sa.ClauseElement:
     """Count a body's nodes and edges that were opened or closed in a range of revisions, in rows to be summed."""
     arms = []
-    for table in (t.nodes, *_EDGE_TABLES):
+    for table in _NODES_AND_EDGES:
         count = sa.select(sa.func.count()).select_from(table.core).where(selects.in_body(table))
         arms += [count.where(*_opened_within(table)), count.where(*_closed_within(table))]
     return sa.union_all(*arms)
@@ -140,7 +140,7 @@ def _node_id(table: Table) -> Expression:
 def _change_revisions(syntax: Syntax) -> sa.ClauseElement:
     """Select a node's id and a revision, for each node row or edge that was opened or closed in a range."""
     arms = []
-    for table in (t.nodes, *_EDGE_TABLES):
+    for table in _NODES_AND_EDGES:
         opened = sa.select(_node_id(table), table.c.since).where(selects.in_body(table), *_opened_within(table))
         closed = sa.select(_node_id(table), table.c.until).where(selects.in_body(table), *_closed_within(table))
         arms += [opened, closed]
@@ -175,7 +175,7 @@ def nodes_ever_named(reads: Reads, body: int, name: str) -> list[int]:
 def _live_since(syntax: Syntax) -> sa.ClauseElement:
     """Select the revisions that opened a node's live row and its live inputs."""
     arms = []
-    for table in (t.nodes, *_EDGE_TABLES):
+    for table in _NODES_AND_EDGES:
         is_of_node = _node_id(table) == sa.bindparam("node")
         arms.append(sa.select(table.c.since).where(selects.in_body(table), selects.is_live(table), is_of_node))
     return sa.union_all(*arms)
@@ -194,7 +194,7 @@ def revisions_of(reads: Reads, body: int, node: int, head: int, wanted: int | No
     live = {since for (since,) in reads.rows(_live_since, body=body, node=node)}
     most = _ALL_ROWS if wanted is None else min(wanted + 1, _ALL_ROWS)
     while True:
-        pages = [reads.rows(_last_closed(table), body=body, node=node, most=most) for table in (t.nodes, *_EDGE_TABLES)]
+        pages = [reads.rows(_last_closed(table), body=body, node=node, most=most) for table in _NODES_AND_EDGES]
         # A full page may leave out rows that were closed before its last one, so older revisions may be missing.
         last_rows = [page[-1] for page in pages if len(page) == most]
         known_from = max((until for _, until in last_rows), default=0)
@@ -235,7 +235,7 @@ def _nodes_since(syntax: Syntax) -> sa.ClauseElement:
 @Statement
 def _inputs_since(syntax: Syntax) -> sa.ClauseElement:
     """Select the inputs of the nodes in `ids` at a revision, each after the revision that opened it."""
-    arms = [arm for table in _EDGE_TABLES for arm in _rows_with_since(syntax, table).selects]
+    arms = [arm for table in t.EDGE_TABLES for arm in _rows_with_since(syntax, table).selects]
     return sa.union_all(*arms)
 
 

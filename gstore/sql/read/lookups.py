@@ -124,7 +124,7 @@ def fanouts(syntax: Syntax, control: bool) -> sa.ClauseElement:
 def around(syntax: Syntax) -> sa.ClauseElement:
     """Select a node's edges in both directions, each with the name at its other end. Stop just past `FEW_EDGES`."""
     arms: list[sa.SelectBase] = []
-    for table in (t.regular_edges, t.control_edges):
+    for table in t.EDGE_TABLES:
         stored = selects.stored_edge_columns(table)
         inward = sa.select(*stored, const(0).label("is_outward")).where(table.c.dst == sa.bindparam("node"))
         outward = sa.select(*stored, const(1).label("is_outward")).where(table.c.src == selects.name_id("name"))
@@ -141,7 +141,7 @@ def around(syntax: Syntax) -> sa.ClauseElement:
 def between(syntax: Syntax) -> sa.ClauseElement:
     """Select the edges of both kinds from the node named `src` to the node with the id `dst`."""
     arms = []
-    for table in (t.regular_edges, t.control_edges):
+    for table in t.EDGE_TABLES:
         ends = table.c.src == selects.name_id("src"), table.c.dst == sa.bindparam("dst")
         query = sa.select(*selects.edge_columns(table)).where(*ends)
         arms += selects.at_revision(table, query).selects

@@ -53,7 +53,7 @@ def read(
     edges = defaultdict(list)
     for body, *fields in reads.rows(_rows(t.nodes), bodies=small, revision=revision):
         nodes[body].append(NodeRow(*fields))
-    for table in (t.regular_edges, t.control_edges):
+    for table in t.EDGE_TABLES:
         for body, *fields in reads.rows(_rows(table), bodies=small, revision=revision):
             edges[body].append(Edge(*fields))
     for body, rows in nodes.items():

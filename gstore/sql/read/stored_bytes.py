@@ -147,7 +147,7 @@ def _file_bytes(syntax: Syntax, table: Table) -> sa.ClauseElement:
 def node_bytes_in_files(reads: Reads, graph: GraphRecord) -> Iterator[Lifetime]:
     """Yield about how many bytes a graph's nodes take in the exports of its revisions, without their large values."""
     for body in catalog.body_ids(reads, graph).values():
-        for table in (t.nodes, t.regular_edges, t.control_edges):
+        for table in (t.nodes, *t.EDGE_TABLES):
             for since, until, size in reads.rows(_file_bytes(table), body=body):
                 yield Lifetime(since, until, int(size))
 

@@ -7,7 +7,7 @@ from functools import partial
 import sqlalchemy as sa
 
 from gstore.core import attr_sets
-from gstore.core.blobs import CHUNK_BYTES, digest_of
+from gstore.core.blobs import CHUNK_BYTES, checking_digest, digest_of
 from gstore.core.errors import Advice, StoreError
 from gstore.core.reporting import report
 from gstore.sql import tables as t
@@ -82,11 +82,8 @@ class SharedRows:
             blob_writes.insert_freed(self._target, blob.digest, blob.size)
         else:
             self._copy_container(StoredSegment(0, blob.size, blob.digest, blob.id, 0))
-        if (
-            segments
-            and blob.state != t.FREED
-            and digest_of(blob_reads.chunks(self._target, blob.digest)) != blob.digest
-        ):
+        has_all_segments = bool(segments) and blob.state != t.FREED
+        if has_all_segments and digest_of(blob_reads.chunks(self._target, blob.digest)) != blob.digest:
             raise digest_mismatch(f"the blob {blob.digest}")
 
     def _copy_segments(self, segments: list[StoredSegment]) -> list[StoredSegment]:
@@ -104,13 +101,13 @@ class SharedRows:
 
     def _copy_container(self, stored: StoredSegment) -> int:
         """Copy a segment into a blob of its own, encoded if it is, and return that blob's id. Check its digest."""
+        mismatch = partial(digest_mismatch, f"the blob {stored.digest}")
         links = self._source.rows(_links, blob=stored.container)
         if not links or any(encoded == NO_CHUNK for _, encoded in links):
             state = links[0][0] if links else t.CURRENT
-            chunks = _checking_digest(_full_chunks(self._source, stored), stored.digest)
+            chunks = checking_digest(_full_chunks(self._source, stored), stored.digest, mismatch)
             [container] = blob_writes.insert_plain(self._target, {stored.digest: chunks}, max(state, t.PLAIN))
             return container
-        mismatch = partial(digest_mismatch, f"the blob {stored.digest}")
         ids = [copy_chunk(self._source, self._target, encoded, mismatch) for _, encoded in links]
         [container] = blob_writes.insert_encoded(self._target, {stored.digest: EncodedBlob(stored.size, ids)})
         copy = StoredSegment(0, stored.size, stored.digest, container, 0)
@@ -133,13 +130,3 @@ def _full_chunks(source: Session, stored: StoredSegment) -> Iterator[bytes]:
         size = min(CHUNK_BYTES, stored.size - offset)
         part = stored._replace(size=size, container_start=stored.container_start + offset)
         yield b"".join(blob_reads.segment_bytes(source, part))
-
-
-def _checking_digest(chunks: Iterable[bytes], digest: str) -> Iterator[bytes]:
-    """Yield the chunks, and raise after the last unless they hash to `digest`."""
-    hasher = hashlib.sha256()
-    for chunk in chunks:
-        hasher.update(chunk)
-        yield chunk
-    if hasher.hexdigest() != digest:
-        raise digest_mismatch(f"the blob {digest}")

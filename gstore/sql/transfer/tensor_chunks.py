@@ -10,8 +10,9 @@ from gstore.core import byte_planes
 from gstore.core.blobs import digest_of
 from gstore.core.errors import Error
 from gstore.sql import tables as t
-from gstore.sql.blobs import tensor_chunks
-from gstore.sql.blobs.tensor_chunks import NO_CHUNK, ChunkRow, NewChunk
+from gstore.sql.blobs import chunk_writes, parallel, tensor_chunks
+from gstore.sql.blobs.chunk_writes import ChunkRow, NewChunk
+from gstore.sql.blobs.tensor_chunks import NO_CHUNK
 from gstore.sql.read.scans import scan
 from gstore.sql.session import Row, Session
 from gstore.sql.statements import Statement, Syntax
@@ -34,7 +35,7 @@ def _differences_from(syntax: Syntax) -> sa.ClauseElement:
 
 def all_rows(source: Session, target: Session) -> Iterator[list[Row]]:
     """Yield pages of the rows that give the target all chunks under the same ids, after writing their objects."""
-    objects = tensor_chunks.objects_to_write(target)
+    objects = chunk_writes.objects_to_write(target)
 
     def moved(numbered: tuple[int, ChunkRow]) -> tuple[int, ChunkRow]:
         """Return the target's row for one of the source's."""
@@ -47,8 +48,8 @@ def all_rows(source: Session, target: Session) -> Iterator[list[Row]]:
         return numbered[1].stored_size
 
     rows = ((chunk_id, ChunkRow(*fields)) for chunk_id, *fields in scan(source, t.tensor_chunks))
-    copies = tensor_chunks.in_parallel(moved, rows, size_of, uses_objects=bool(source.objects or objects))
-    for batch in tensor_chunks.batches(copies, size_of):
+    copies = parallel.in_parallel(moved, rows, size_of, uses_objects=bool(source.objects or objects))
+    for batch in parallel.batches(copies, size_of):
         yield [(chunk_id, *row) for chunk_id, row in batch]
 
 
@@ -61,7 +62,7 @@ def copy_chunk(source: Session, target: Session, chunk_id: int, mismatch: Callab
     if not described:
         raise mismatch()
     [(digest, base, base_digest)] = described
-    known = tensor_chunks.find(target, [digest, base_digest or digest])
+    known = chunk_writes.find(target, [digest, base_digest or digest])
     if digest in known:
         return known[digest].id
     chunk = tensor_chunks.read(source, chunk_id).fetched(source.objects)
@@ -70,15 +71,15 @@ def copy_chunk(source: Session, target: Session, chunk_id: int, mismatch: Callab
         raise mismatch()
 
     their_base = known.get(base_digest)
-    objects = tensor_chunks.objects_to_write(target)
+    objects = chunk_writes.objects_to_write(target)
     if base == NO_CHUNK:
-        [copied] = tensor_chunks.insert(target, [ChunkRow.of(digest, chunk.size, NO_CHUNK, chunk.data, objects)])
+        [copied] = chunk_writes.insert(target, [ChunkRow.of(digest, chunk.size, NO_CHUNK, chunk.data, objects)])
     elif their_base and their_base.id == their_base.base:
         _check_base(chunk, base_digest, mismatch)
-        [copied] = tensor_chunks.insert(target, [ChunkRow.of(digest, chunk.size, their_base.id, chunk.data, objects)])
+        [copied] = chunk_writes.insert(target, [ChunkRow.of(digest, chunk.size, their_base.id, chunk.data, objects)])
     else:
         other_base = their_base.base if their_base else _base_of_another_version(source, target, base)
-        [copied] = tensor_chunks.store(target, [NewChunk(plain, byte_planes.width_of(chunk.data), other_base, digest)])
+        [copied] = chunk_writes.store(target, [NewChunk(plain, byte_planes.width_of(chunk.data), other_base, digest)])
     return copied
 
 
@@ -92,5 +93,5 @@ def _check_base(chunk: tensor_chunks.EncodedChunk, digest: str, mismatch: Callab
 def _base_of_another_version(source: Session, target: Session, base: int) -> int:
     """Return the target's base for any chunk that is a difference from `base` in the source, or NO_CHUNK."""
     versions = [digest for (digest,) in source.rows(_differences_from, base=base)]
-    known = tensor_chunks.find(target, versions)
+    known = chunk_writes.find(target, versions)
     return next((known[digest].base for digest in versions if digest in known), NO_CHUNK)

@@ -14,7 +14,7 @@ from gstore.core.errors import Advice
 from gstore.core.reporting import report, size_text, warn, warning
 from gstore.sql import notes
 from gstore.sql import tables as t
-from gstore.sql.blobs import tensor_chunks
+from gstore.sql.blobs import parallel
 from gstore.sql.database import Database
 from gstore.sql.objects.object_store import ObjectStore
 from gstore.sql.read.scans import scan
@@ -47,7 +47,7 @@ def collect(database: Database, objects: ObjectStore, grace: timedelta, is_only_
     cutoff = notes.now() - grace // timedelta(microseconds=1)
     due = [name for name, since in unused_since.items() if since <= cutoff]
     deleted = [name for name in due if is_only_copy or objects.is_own(name)]
-    deletions = tensor_chunks.in_parallel(objects.delete, deleted, size_of=lambda name: 0, uses_objects=True)
+    deletions = parallel.in_parallel(objects.delete, deleted, size_of=lambda name: 0, uses_objects=True)
     for done, _ in enumerate(deletions):
         report("Deleting objects", done, len(deleted))
 

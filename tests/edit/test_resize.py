@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from graphs import EXAMPLE, commit, refused
+from graphs import EXAMPLE, FLOAT, INT, commit, floats, graph_def, node, refused
 from loaders import IMAGES, MONDAY, TUESDAY, assert_same, run_folder, run_graph
 
 import gstore
+from gstore.core.tensor import as_attr
 
 HEAD = ("head/kernel", "head/bias")
 X = {"x": np.random.default_rng(0).random((2, 3), np.float32)}
@@ -133,6 +134,28 @@ def test_the_targets_of_reshapes_follow(tf, memory, tmp_path):
         graph, ("slice_variable", "w", [0, 1]), ("slice_variable", "v", [0, 1, 5, 6], 0), ("slice_variable", "v", [3])
     )
     assert_same(run_graph(graph, X), {"y": np.tile(X["x"] @ w[:, :2], 2) @ v[[0, 1, 5, 6], 3:]})
+
+
+@pytest.mark.parametrize("identities", [0, 1100])
+def test_the_right_size_follows_in_a_target_that_is_computed(memory, identities):
+    def constant(name, array):
+        value = as_attr(array)
+        return node(f"{name} Const", dtype={"type": value.tensor.dtype}, value=value)
+
+    nodes = [
+        node("x Placeholder", dtype=FLOAT, shape={"shape": {"dim": [{"size": -1}, {"size": 3}]}}),
+        constant("w", noise(3, 4)),
+        constant("rows", np.array(2, np.float32)),
+        constant("units", np.array(4, np.int32)),
+        constant("one", np.array(1, np.int32)),
+        node("batch Cast rows", SrcT=FLOAT, DstT=INT),
+        node("target0 Pack batch units one", T=INT, N={"i": 3}),
+        *(node(f"target{number + 1} Identity target{number}", T=INT) for number in range(identities)),
+        *floats("product MatMul x w", f"y Reshape product target{identities}"),
+    ]
+    graph = memory.load("net", graph_def(*nodes))
+    commit(graph, ("slice_variable", "w", [0, 1]))
+    assert [np.asarray(graph.view()[name].attrs["value"]) for name in ("units", "one")] == [2, 1]
 
 
 @pytest.mark.parametrize("case", ["heads", "slice", "mean"])

@@ -100,13 +100,18 @@ class ResizedBody:
 
     def _elements(self, node: int) -> list[tuple[int, int] | None]:
         """Return the constant and the index that each element of a vector of sizes comes from, where there is one."""
-        op = self.plan.kinds[node].op
-        if op == "Const":
-            return [(node, index) for index in range(len(self._old_values(node)))]
-        if op in ("Pack", "ConcatV2", "Identity", "Cast"):
-            parts = self.sources(node)[:-1] if op == "ConcatV2" else self.sources(node)
-            return [element for part in parts for element in self._elements(part)]
-        return [None] * (next(iter(self._before.get(node, ())), UNKNOWN).elements or 0)
+        found: list[tuple[int, int] | None] = []
+        pending = [node]
+        while pending:
+            part = pending.pop()
+            op = self.plan.kinds[part].op
+            if op == "Const" and self._old_values(part):
+                found += [(part, index) for index in range(len(self._old_values(part)))]
+            elif op in ("Pack", "ConcatV2", "Identity", "Cast"):
+                pending += reversed(self.sources(part)[:-1] if op == "ConcatV2" else self.sources(part))
+            else:  # its elements still take up their places
+                found += [None] * (next(iter(self._before.get(part, ())), UNKNOWN).elements or 0)
+        return found
 
     def _in_reshape(self, node: int) -> Iterator[HeldSize]:
         """Yield the elements of a Reshape's target that take in a changed axis."""

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from gstore.core.errors import Advice, Error, NotFoundError, RunError, listed
+from gstore.core.errors import Advice, Error, NotFoundError, RunError, StoreError, listed
 from gstore.running.child import Child, started
 from gstore.running.comparison import CompareOptions, Run, joint_needs, output_diffs, run_twice, shares
 from gstore.running.feeds import Feeds, given_values
 from gstore.running.keys import key_pairs
+from gstore.running.made_up import Need
 from gstore.running.model import Model, with_made_up_inputs
 from gstore.tf.state import State
 
@@ -51,26 +52,34 @@ class _Judge:
         if feeds is None:
             self._values, self._run = with_made_up_inputs(self._needs(bad), options.run.seed, self._run_good)
         else:
-            self._values, self._run = self._run_good(given_values(feeds, self._good.interface))
+            self._values = given_values(feeds, self._good.interface)
+            # While an input lacks a value, an unknown key may be a misspelling of it, which the run then reports.
+            has_every_input = self._good.interface.inputs.keys() <= self._values.keys()
+            own = self._inputs_of_good(self._values) if has_every_input else self._values
+            self._run = run_twice(self._good, own, options.tolerance)
         self._good.unload()
         if self._run.unsteady:
             problem = f"{self._good.label} is not deterministic in {listed(sorted(self._run.unsteady))}"
             raise RunError.of("not_deterministic", problem, advice=Advice("allow a larger tolerance"))
 
-    def _needs(self, bad: State) -> dict[str, Any]:
+    def _needs(self, bad: State) -> dict[str, Need]:
         """Return what made-up inputs have to be like, so that the last revision takes them too if it can."""
         try:
             last = Model(self._child, bad, self._options.run)
             return joint_needs(self._good, last, key_pairs(self._good.interface, last.interface, self._options.keys))
-        except Error:
+        except Error as error:
+            store_failed = isinstance(error, StoreError) and error.kind != "limit"
+            if store_failed:  # that says nothing about the revision
+                raise
             return self._good.needs()
 
     def _run_good(self, values: Mapping[str, Any]) -> tuple[Mapping[str, Any], Run]:
-        """Run the good revision on those of the values that are its inputs."""
-        own = values
-        if self._good.interface.inputs.keys() <= values.keys():  # the others are for later revisions
-            own = {key: values[key] for key in self._good.interface.inputs}
-        return values, run_twice(self._good, own, self._options.tolerance)
+        """Run the good revision on made-up values, and return them with the run."""
+        return values, run_twice(self._good, self._inputs_of_good(values), self._options.tolerance)
+
+    def _inputs_of_good(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Return those of the values that the good revision takes. The others are for later revisions."""
+        return {key: value for key, value in values.items() if key in self._good.interface.inputs}
 
     def differs(self, state: State) -> bool:
         """Return whether a revision gives other outputs than the good one, or none."""

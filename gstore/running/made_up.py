@@ -95,17 +95,14 @@ def _carriers(flat: FlatState, fed: Input, ending_in: frozenset[str]) -> list[in
 
 def _table_size(flat: FlatState, node: int) -> int | None:
     """Return how many ids a gather or a OneHot takes, or None if that is not known."""
-    columns = flat.body(MAIN).columns()
-    outputs = flat.cached("flat shapes", lambda: infer_flat_shapes(flat)).outputs
-    edges = columns.edges.take(columns.edges_into(np.array([node])))
-    reads = zip(edges.src.tolist(), edges.output_index.tolist(), strict=True)
-    infos: list[shape_info.ShapeInfo] = [
-        dict(enumerate(outputs[source] or ())).get(port, shape_info.UNKNOWN) for source, port in reads
-    ]
-    if columns.ops[node] == "OneHot":
+    shapes = flat.cached("flat shapes", lambda: infer_flat_shapes(flat))
+    kind, infos = shapes.plan.kinds[node], shapes.inputs(node)
+    if not kind.takes(infos):
+        return None
+    if kind.op == "OneHot":
         return infos[1].scalar
-    dims = infos[0].element if columns.ops[node] == "ResourceGather" else infos[0].dims
-    axis = infos[2].scalar if columns.ops[node] == "GatherV2" else 0
+    dims = infos[0].element if kind.op == "ResourceGather" else infos[0].dims
+    axis = infos[2].scalar if kind.op == "GatherV2" else 0
     return dims[axis] if dims and axis is not None and -len(dims) <= axis < len(dims) else None
 
 

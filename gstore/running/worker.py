@@ -55,9 +55,8 @@ class Sessions:
 
     def unload(self, number: int) -> None:
         """Free a model's memory."""
-        self._shared.pop(number, None)
-        if number in self._sessions:
-            self._sessions.pop(number).close()
+        del self._shared[number]
+        self._sessions.pop(number).close()
 
     def _read(self, file: str) -> Any:
         """Read a GraphDef without its devices, which are those of another machine."""

@@ -1,13 +1,14 @@
 """Running, comparing and bisecting models. Each call that reaches TensorFlow starts it anew, so tests make few."""
 
 import io
+import itertools
 import json
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from graphs import EXAMPLE, FLOAT, ROOT, floats, graph_def, node
+from graphs import EXAMPLE, FLOAT, INT, ROOT, floats, graph_def, node
 
 import gstore
 from gstore.core.tensor import as_attr
@@ -168,6 +169,43 @@ def test_bisect_names_the_revision_that_changed_the_outputs_and_passes_over_expi
     graph.expire(keep_last=3)
     with pytest.raises(gstore.NotFoundError, match="one of the revisions 2 to 6"):
         graph.bisect("good")
+
+
+def vector(spec, size):
+    return node(spec, dtype=FLOAT, shape={"shape": {"dim": [{"size": size}]}})
+
+
+def test_bisect_blames_no_revision_for_a_failure_of_the_store(tmp_path, before_statement):
+    with gstore.open(tmp_path / "store.db") as store:
+        graph = store.load("net", graph_def(vector("x Placeholder", -1), *floats("y Neg x")))
+        graph.update(graph_def(vector("x Placeholder", 3), *floats("y Neg x")))
+    graphs_read = itertools.count(1)
+    failing_to_read_the_second = before_statement(
+        lambda _, sql: "control_edges" in sql and next(graphs_read) == 2,
+        lambda connection: connection.execute("SELECT no_such_function()"),
+    )
+    with gstore.open(tmp_path / "store.db") as store, failing_to_read_the_second, pytest.raises(gstore.StoreError):
+        store["net"].bisect(1)
+
+
+def test_bisect_makes_up_a_new_input_beside_one_that_has_a_default(memory):
+    def model(*nodes):
+        inputs = {each.name: {"name": f"{each.name}:0"} for each in nodes if each.op == "Placeholder"}
+        signature = {"inputs": inputs, "outputs": {"y": {"name": "y:0"}}}
+        signature["defaults"] = {"x": as_attr(np.ones(2, np.float32)).tensor}
+        return gstore.proto.MetaGraphDef(graph_def=graph_def(*nodes), signature_def={"serving_default": signature})
+
+    graph = memory.load("net", model(vector("x Placeholder", 2), *floats("y Neg x")))
+    graph.update(model(vector("x Placeholder", 2), vector("new Placeholder", 2), *floats("y Mul x new")))
+    assert graph.bisect(1).number == 2
+
+
+def test_inputs_are_made_up_for_a_gather_that_lacks_its_axis(memory):
+    ids = node("ids Placeholder", dtype=INT)
+    gather = node("y GatherV2 table ids", Tparams=FLOAT, Tindices=INT, Taxis=INT)
+    view = memory.load("net", graph_def(ids, vector("table Placeholder", 3), gather)).view()
+    with pytest.raises(gstore.RunError, match="GatherV2"):
+        view.run()
 
 
 def test_a_model_that_writes_a_file_runs_only_if_it_is_trusted(memory, tmp_path):

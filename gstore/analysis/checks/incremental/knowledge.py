@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from gstore import analysis
-from gstore.core.rows import MAIN, NodeRow
 from gstore.tf.state import State
 
 if TYPE_CHECKING:
@@ -16,7 +14,6 @@ if TYPE_CHECKING:
 ShapesById = dict[int, "ShapeInfos"]
 
 _MOST_GRAPHS = 4
-_LEAST_COST = 4000  # what `upstream` may always spend, which lasts for about ninety steps
 
 
 @dataclass
@@ -45,30 +42,4 @@ def keep_knowledge(state: State, known: Knowledge) -> None:
 
 def _key(state: State) -> Hashable:
     """Return a key for a state together with the custom ops that it is read with."""
-    return state.identity, id(state.custom_ops) if state.custom_ops else None
-
-
-class UpstreamShapes:
-    """Infers nodes of a main graph from their ancestors, stopping at the nodes whose shapes are `known`."""
-
-    def __init__(self, state: State, known: ShapesById) -> None:
-        self.known = known
-        self.inference = analysis.shapes.inference.Inference(state, {})
-        self._body = state.body(MAIN)
-        self._budget: int | None = None
-
-    def learn(self, rows: Collection[NodeRow]) -> None:
-        """Add these nodes and their ancestors to `known`, or the whole body once that is quicker."""
-        unknown = [row for row in rows if row.id not in self.known]
-        if not unknown:
-            return
-        if self._budget is None:
-            self._budget = max(self._body.next_id(), _LEAST_COST)
-        region = analysis.shapes.lookup.upstream(self._body, unknown, lambda row: row.id in self.known, self._budget)
-        self._budget -= region.cost
-        if self._budget < 0:
-            region = analysis.shapes.lookup.Upstream(self._body.columns(), ends=[], cost=0)
-        ids = region.columns.ids.tolist()
-        given = {position: self.known[ids[position]] for position in region.ends}
-        inferred = self.inference.of_columns(MAIN, region.columns, given)
-        self.known.update(zip(ids, (outputs or () for outputs in inferred.outputs), strict=True))
+    return state.identity, frozenset(state.custom_ops.items())

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from gstore.analysis.checks.call_scopes import inlined_name_findings
-from gstore.analysis.checks.graph import stale_reference_findings
 from gstore.analysis.checks.incremental.body_change import BodyChange, Budget, OverBudget
 from gstore.analysis.checks.incremental.comparing import Find
+from gstore.analysis.checks.references import stale_reference_findings
 from gstore.analysis.checks.serving import (
     NEEDS_FEEDING,
     file_findings,

@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterator
 
 from gstore.analysis.checks.incremental.body_change import Altered, BodyChange, Budget, OverBudget
 from gstore.analysis.checks.incremental.frames import ROOT, NearbyFrames
-from gstore.analysis.checks.incremental.knowledge import ShapesById, UpstreamShapes
+from gstore.analysis.checks.incremental.knowledge import ShapesById
+from gstore.analysis.checks.incremental.upstream_shapes import UpstreamShapes
 from gstore.analysis.checks.shapes import pass_findings
 from gstore.analysis.shapes.inference import Inference
 from gstore.analysis.shapes.kinds import keeps_any_shape, runs_functions

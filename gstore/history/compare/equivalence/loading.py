@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from gstore.analysis.checks.graph import body_findings, stale_reference_findings
+from gstore.analysis.checks.graph import body_findings
+from gstore.analysis.checks.references import stale_reference_findings
 from gstore.analysis.checks.shapes import shape_findings
 from gstore.core.errors import Fault
 from gstore.core.rows import MAIN, StandIn

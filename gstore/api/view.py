@@ -451,7 +451,7 @@ class View(Mapping[str, Node]):
 
         def promote() -> formats.export.Promotion:
             """Work out how the graph becomes a SavedModel. The export calls this only if it has to."""
-            return analysis.checks.servable.promotion(self._state)
+            return analysis.checks.promotion.promotion(self._state)
 
         if self._body.name != MAIN:
             raise FormatError.of("bad_format", "a function is exported with its graph; export the graph's own view")

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from gstore import proto
-from gstore.analysis.checks.interface import implied_signature
-from gstore.analysis.checks.servable import complete_signature
+from gstore.analysis.checks.interface import complete_signature, implied_signature
 from gstore.core import inputs, tensor
 from gstore.core.inputs import Input
 from gstore.core.values import DType, Shape

@@ -3,6 +3,6 @@ from . import gate as gate
 from . import graph as graph
 from . import nans as nans
 from . import new_violations as new_violations
+from . import promotion as promotion
 from . import rules as rules
-from . import servable as servable
 from . import shapes as shapes

@@ -5,16 +5,18 @@ from collections.abc import Iterable
 import numpy as np
 
 from gstore import proto
-from gstore.analysis.checks.servable import complete_signature
 from gstore.analysis.checks.serving import unfed_placeholders
 from gstore.analysis.flat.flatten import saver_only
 from gstore.analysis.order import topological_order
+from gstore.analysis.shapes.lookup import shapes_of
 from gstore.analysis.summary import likely_outputs
 from gstore.core.arrays import Mask
 from gstore.core.columns import Columns
-from gstore.core.inputs import Input
+from gstore.core.inputs import Input, parse
 from gstore.core.rows import MAIN
-from gstore.core.values import DType
+from gstore.core.tensor import shape_to_proto
+from gstore.core.values import DType, Shape
+from gstore.tf import signatures
 from gstore.tf.ops import families
 from gstore.tf.state import State
 
@@ -42,6 +44,24 @@ def signature_of_nodes(state: State, outputs: Iterable[str], inputs: Iterable[st
     for row in unfed_placeholders(state, signature):
         signature.inputs[row.name].name = row.name
     return complete_signature(state, signature)
+
+
+def complete_signature(state: State, signature: proto.SignatureDef) -> proto.SignatureDef:
+    """Give each tensor of a signature its port, its type and its shape, without any of which a loader fails."""
+    for info in signatures.named_infos(signature):
+        read = parse(info.name)
+        row = state.body(MAIN).node(read.src)
+        if row is None or not state.ports(MAIN).exists(row, read):
+            continue
+        info.name = f"{read.src}:{read.output_index}"
+        dtype = state.ports(MAIN).dtype(row, read)
+        if not info.dtype and dtype is not None:
+            info.dtype = dtype.base
+        if not info.HasField("tensor_shape"):
+            outputs = shapes_of(state).of_node(MAIN, row)
+            dims = outputs[read.output_index].dims if read.output_index < len(outputs) else None
+            info.tensor_shape.CopyFrom(shape_to_proto(Shape(dims)))
+    return signature
 
 
 def always_run(columns: Columns) -> Mask:

@@ -1,7 +1,6 @@
-"""Turning a GraphDef or MetaGraph into a SavedModel, and finding what would stop it from being served."""
+"""Finding what would stop a graph from being served as a SavedModel, such as tables that nothing fills."""
 
 from collections.abc import Iterator
-from itertools import count
 
 import numpy as np
 
@@ -9,54 +8,16 @@ from gstore import proto
 from gstore.analysis.checks.graph import check
 from gstore.analysis.checks.serving import unfed_placeholders
 from gstore.analysis.flat.flatten import upstream_columns
-from gstore.analysis.shapes.lookup import shapes_of
-from gstore.core import inputs
 from gstore.core.arrays import pick
-from gstore.core.delta import PartWrites
-from gstore.core.errors import Advice, Fault, FormatError, listed
+from gstore.core.errors import Advice, Fault, listed
 from gstore.core.reporting import warning
 from gstore.core.rows import MAIN
-from gstore.core.tensor import shape_to_proto
-from gstore.core.values import Shape
-from gstore.formats.export import Promotion
-from gstore.tf import saved_model, signatures
+from gstore.tf import saved_model
 from gstore.tf.ops import families
 from gstore.tf.state import State
 
-_INIT_NAME = "init_all_tables"
 _FUSED_OPS = frozenset({"_FusedMatMul", "_FusedConv2D"})
 _ONLY_IN_JAVASCRIPT = frozenset({b"Prelu"})  # as an entry of the attribute fused_ops
-
-
-def promotion(state: State) -> Promotion:
-    """Return the parts that an export adds to make the graph a SavedModel, with warnings about it.
-
-    Raises FormatError if no loader could serve the result.
-    """
-    if not state.signatures.served:
-        advice = Advice("give it one with add_signature", "give it one with `gstore signature GRAPH add`")
-        raise FormatError.of("bad_format", "a SavedModel needs a signature, and this graph has none", advice=advice)
-    problem = lost_variables_fault(state)
-    if problem:
-        raise FormatError(problem)
-    writes = dict(as_saved_model(state))
-    initializers = [] if saved_model.init_op(state) else table_initializers(state)
-    if initializers:
-        name = unused_init_name(state)
-        group = proto.NodeDef(name=name, op="NoOp", input=[f"^{each}" for each in initializers])
-        writes |= saved_model.with_extra_node(state, group)
-        writes |= saved_model.with_init_op(name)
-    return Promotion(writes, list(not_servable_warnings(state)))
-
-
-def as_saved_model(state: State) -> PartWrites:
-    """Return the part writes that make a graph a SavedModel, except for its init op."""
-    writes = dict(saved_model.envelope(state))
-    if not saved_model.has_checkpoint(state):
-        writes |= saved_model.without_saver()
-    for key in state.signatures.served:
-        writes |= state.signatures.with_signature(key, complete_signature(state, state.signatures[key]))
-    return writes
 
 
 def has_variables(state: State) -> bool:
@@ -76,24 +37,6 @@ def lost_variables_fault(state: State) -> Fault | None:
     )
     lacking = "saver" if has_checkpoint else "checkpoint"
     return Fault("bad_format", f"the graph has variables, and no {lacking} to give them values", advice=advice)
-
-
-def complete_signature(state: State, signature: proto.SignatureDef) -> proto.SignatureDef:
-    """Give each tensor of a signature its port, its type and its shape, without any of which a loader fails."""
-    for info in signatures.named_infos(signature):
-        read = inputs.parse(info.name)
-        row = state.body(MAIN).node(read.src)
-        if row is None or not state.ports(MAIN).exists(row, read):
-            continue
-        info.name = f"{read.src}:{read.output_index}"
-        dtype = state.ports(MAIN).dtype(row, read)
-        if not info.dtype and dtype is not None:
-            info.dtype = dtype.base
-        if not info.HasField("tensor_shape"):
-            outputs = shapes_of(state).of_node(MAIN, row)
-            dims = outputs[read.output_index].dims if read.output_index < len(outputs) else None
-            info.tensor_shape.CopyFrom(shape_to_proto(Shape(dims)))
-    return signature
 
 
 def table_initializers(state: State) -> list[str]:
@@ -126,12 +69,6 @@ def unfed_at_load(state: State) -> list[str]:
     """Return the placeholders that the initializers need, and that stand for no asset."""
     loading = proto.SignatureDef(outputs={name: proto.TensorInfo(name=name) for name in initializers_of(state)})
     return [row.name for row in unfed_placeholders(state, loading)]
-
-
-def unused_init_name(state: State) -> str:
-    """Return a name for a new init op that no node of the main graph has."""
-    names = (f"{_INIT_NAME}_{number}" if number else _INIT_NAME for number in count())
-    return next(name for name in names if state.body(MAIN).node(name) is None)
 
 
 def not_servable_warnings(state: State) -> Iterator[Fault]:

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from gstore import proto
-from gstore.analysis.checks import servable
+from gstore.analysis.checks import promotion, servable
+from gstore.analysis.checks.interface import complete_signature
 from gstore.analysis.checks.serving import needed_by, unfed_placeholders
 from gstore.core.errors import Advice, MutationError, listed
 from gstore.core.inputs import CONTROL, Input
@@ -62,7 +63,7 @@ def add_signature(
     for name, tensor in outputs.items():
         opened.add_output(name, proto.TensorInfo(name=_servable_tensor(context, tensor)))
     _check_feeds(context, opened.definition)
-    servable.complete_signature(context.state, opened.definition)
+    complete_signature(context.state, opened.definition)
     with separating_fed_outputs(context):
         opened.write()
     if not context.state.meta_graph.is_saved_model:
@@ -71,7 +72,7 @@ def add_signature(
 
 def run_at_load(context: EditContext, nodes: list[str]) -> None:
     """Give the model a new init op, which runs these nodes."""
-    name = servable.unused_init_name(context.state)
+    name = promotion.unused_init_name(context.state)
     builder = context.new_delta()
     builder.add([NewNode(name, "NoOp", [Input(each, CONTROL) for each in dict.fromkeys(nodes)])])
     builder.write(saved_model.with_init_op(name))
@@ -122,7 +123,7 @@ def _make_saved_model(context: EditContext, definition: proto.SignatureDef) -> N
     if problem:
         raise MutationError(problem)
     builder = context.new_delta()
-    builder.write(servable.as_saved_model(state))
+    builder.write(promotion.as_saved_model(state))
     builder.apply()
     initializers = [] if saved_model.init_op(state) else servable.table_initializers(state)
     if initializers:

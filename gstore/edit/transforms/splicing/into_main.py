@@ -4,7 +4,8 @@ from collections.abc import Collection
 from pathlib import PurePosixPath
 
 from gstore import proto
-from gstore.analysis.checks.servable import complete_signature, initializers_of
+from gstore.analysis.checks.interface import complete_signature
+from gstore.analysis.checks.servable import initializers_of
 from gstore.analysis.checks.serving import unfed_placeholders
 from gstore.analysis.flat.naming import unused_name
 from gstore.core import inputs

@@ -134,8 +134,7 @@ def frames(columns: Columns) -> Frames:
 
 def _frame_name(columns: Columns, enter: int) -> str:
     """Return the attribute `frame_name` of an Enter, or "" if it has none."""
-    attrs = attr_sets.values_of(columns.attrs[enter])
-    return attr_sets.peek(attrs.get("frame_name")).s.decode(errors="backslashreplace")
+    return attr_sets.peek_at(columns.attrs[enter], "frame_name").s.decode(errors="backslashreplace")
 
 
 class _FoundFrame(NamedTuple):

@@ -144,7 +144,7 @@ def _node_properties(ops: Ops, op: str, attrs: bytes, attrs_count: bool) -> _Nod
         return _NodeProperties(label, commutes=False, all_or_none=False)
     commutes = definition.is_commutative
     if op == "Add":  # on strings it concatenates
-        dtype = attr_sets.peek(attr_sets.values_of(attrs).get("T")).type
+        dtype = attr_sets.peek_at(attrs, "T").type
         commutes = dtype not in (DType.INVALID, DType.STRING)
     takes_a_list = any(map(is_list, definition.input_arg))
     if takes_a_list and len(definition.input_arg) > 1:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gstore import proto
 from gstore.core import attr_sets
 from gstore.core.rows import MAIN, NodeRow, StandIn
 from gstore.core.traversal import reachable
@@ -109,13 +108,8 @@ def _is_scaled_int8(factors: list[Output]) -> bool:
     if [factor.row.op for factor in factors] != ["Cast", "Const"]:
         return False
     cast = factors[0]
-    is_from_int8 = _attr(cast, "SrcT").type == DType.INT8
+    is_from_int8 = attr_sets.peek_at(cast.row.attrs, "SrcT").type == DType.INT8
     return is_from_int8 and [each.row.op for each in cast.inputs()] == ["Const"]
-
-
-def _attr(output: Output, key: str) -> proto.AttrValue:
-    """Return a small attribute of an output's node. An absent one is empty."""
-    return attr_sets.peek(attr_sets.values_of(output.row.attrs).get(key))
 
 
 def _passed_for(argument: Output) -> Iterator[Source]:
@@ -125,7 +119,7 @@ def _passed_for(argument: Output) -> Iterator[Source]:
         if state.stored is not state:  # the flat view of a function
             yield Output(state.stored, *state.origin(MAIN, argument.row))
         return
-    index = _attr(argument, "index").i
+    index = _index_of(argument)
     for caller in state.cached("callers", partial(_callers, state)).get(function, ()):
         if caller.row.op in families.WHILE and not _is_loop_invariant(caller, index):
             continue
@@ -161,9 +155,14 @@ def _is_loop_invariant(loop: Output, index: int) -> bool:
     if body not in state.library:
         return False
     results = [Output(state, body, row) for row in state.body(body).search("", ["_Retval"])]
-    returned = [read for result in results if _attr(result, "index").i == index for read in result.inputs()]
+    returned = [read for result in results if _index_of(result) == index for read in result.inputs()]
     copied = reachable(returned, lambda each: _passed_on_by(each) if each.row.op in families.IDENTITY else [])
-    return any(each.row.stand_in == StandIn.ARGUMENT and _attr(each, "index").i == index for each in copied)
+    return any(each.row.stand_in == StandIn.ARGUMENT and _index_of(each) == index for each in copied)
+
+
+def _index_of(stand_in: Output) -> int:
+    """Return the place of an argument or a result in its function's signature."""
+    return attr_sets.peek_at(stand_in.row.attrs, "index").i
 
 
 def _bound_to(state: State, function: str, index: int) -> Iterator[ModelVariable]:

@@ -216,6 +216,11 @@ def peek(value: Stored | None) -> proto.AttrValue:
     return proto.AttrValue.FromString(value or b"")
 
 
+def peek_at(data: bytes, key: str) -> proto.AttrValue:
+    """Return one value of an attribute set, as `peek` does."""
+    return peek(values_of(data).get(key))
+
+
 def without_weights(value: Stored, read_blob: ReadBlob) -> proto.AttrValue:
     """Return the whole value, except that a large tensor has only its type and shape."""
     if isinstance(value, Large) and not value.stub:

@@ -25,6 +25,11 @@ class Input(NamedTuple):
         return self.output_index == CONTROL
 
     @property
+    def tensor_name(self) -> str:
+        """The name by which a signature or a session knows a tensor of the main graph, as in `x:0`."""
+        return f"{self.src}:{self.output_index}"
+
+    @property
     def names_an_output(self) -> bool:
         """Whether the suffix names an output argument, as inputs in a function body do: `unique:idx:0`."""
         first_after_colon = self.suffix[1:2]

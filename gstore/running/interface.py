@@ -49,11 +49,6 @@ def ports_of(signature: proto.SignatureDef) -> Interface:
     return Interface(fed, _ports(signature.outputs))
 
 
-def tensor_name(read: Input) -> str:
-    """Return a tensor's name as a session takes it."""
-    return f"{read.src}:{read.output_index}"
-
-
 def _ports(infos: Mapping[str, proto.TensorInfo]) -> dict[str, Port]:
     """Return the plain tensors of a signature's inputs, or of its outputs, in the order of their keys."""
     return dict(port for key in sorted(infos) for port in _components(key, infos[key], is_component=False))

@@ -22,6 +22,7 @@ from gstore.running.interface import Port
 from gstore.running.program import part
 from gstore.running.trust import URL_MARK
 from gstore.tf import assets
+from gstore.tf.ops import families
 from gstore.tf.state import State
 
 
@@ -45,7 +46,6 @@ _KEEPS_IDS = frozenset(
         *("SelectV2", "Slice", "Split", "SplitV", "Squeeze", "StridedSlice", "Transpose", "Unique", "Unpack"),
     }
 )
-_GATHERS = frozenset({"Gather", "GatherV2", "ResourceGather"})
 _PARSES_EXAMPLES = frozenset({"ParseExample", "ParseExampleV2", "ParseSingleExample"})
 
 
@@ -74,7 +74,7 @@ def need_of(flat: FlatState, key: str, port: Port) -> Need:
     if port.dtype == DType.STRING:
         parses_examples = _carriers(flat, port.tensor, ending_in=_PARSES_EXAMPLES)
         return Need(port.dtype, port.shape, words=(b"",) if parses_examples else _words(flat.stored))
-    sizes = [_table_size(flat, node) for node in _carriers(flat, port.tensor, ending_in=_GATHERS | {"OneHot"})]
+    sizes = [_table_size(flat, node) for node in _carriers(flat, port.tensor, ending_in=families.GATHER | {"OneHot"})]
     id_count = min((size or 2 for size in sizes), default=None)
     return Need(port.dtype, port.shape, id_count)
 
@@ -86,7 +86,7 @@ def _carriers(flat: FlatState, fed: Input, ending_in: frozenset[str]) -> list[in
     starts = list(columns.positions([fed.src]).values())
     passes_on = columns.is_op(_KEEPS_IDS)
     passes_on[starts] = True
-    is_table = columns.is_op(_GATHERS)[edges.dst] & (edges.pos != 1)
+    is_table = columns.is_op(families.GATHER)[edges.dst] & (edges.pos != 1)
     followed = passes_on[edges.src] & ~edges.is_control & ~is_table
     is_reached = reached_mask(columns, starts, upstream=False, followed=followed)
     nodes: list[int] = np.flatnonzero(is_reached & columns.is_op(ending_in)).tolist()

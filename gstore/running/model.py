@@ -22,7 +22,7 @@ from gstore.formats.assemble import Contents
 from gstore.running import made_up
 from gstore.running.child import Child, started
 from gstore.running.feeds import Arrays, Feeds, fitted, given_values
-from gstore.running.interface import interface_of, ports_of, tensor_name
+from gstore.running.interface import interface_of, ports_of
 from gstore.running.made_up import Need
 from gstore.running.options import RunOptions
 from gstore.running.program import fed_paths, label, part, program
@@ -77,7 +77,7 @@ class Model:
         if self.key is not None:
             return
         is_as_stored = self.flat.inlined_nodes is None
-        outputs = list(map(tensor_name, fetched)) if fetched and is_as_stored else self.interface.outputs
+        outputs = [read.tensor_name for read in fetched] if fetched and is_as_stored else self.interface.outputs
         inputs_there = [
             name for name in fed if isinstance(name, str) and self.state.body(MAIN).node(inputs.parse(name).src)
         ]
@@ -121,10 +121,10 @@ class Model:
         if served not in self._loaded:
             self._load(served)
         feeds: dict[str, Any] = self._paths_in(served)
-        feeds |= {tensor_name(ports[key].tensor): array for key, array in arrays.items()}
+        feeds |= {ports[key].tensor.tensor_name: array for key, array in arrays.items()}
         report(f"Running {self.label}")
         results = self._child.ask(
-            f"run {self.label}", "run", self._loaded[served], feeds, list(map(tensor_name, fetched))
+            f"run {self.label}", "run", self._loaded[served], feeds, [read.tensor_name for read in fetched]
         )
         return [np.array(each, object) if isinstance(each, bytes) else np.asarray(each) for each in results]
 
@@ -151,7 +151,7 @@ class Model:
     def _paths_in(self, graph: State) -> dict[str, bytes]:
         """Return the paths that a loader feeds, by the names of those of their tensors that a graph has."""
         paths = fed_paths(self.state, self._folder)
-        return {tensor_name(read): bytes(path) for read, path in paths.items() if graph.body(MAIN).node(read.src)}
+        return {read.tensor_name: bytes(path) for read, path in paths.items() if graph.body(MAIN).node(read.src)}
 
 
 def with_made_up_inputs(needs: dict[str, Need], seed: int, work: Callable[[Arrays], T]) -> T:

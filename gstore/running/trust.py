@@ -23,6 +23,7 @@ from gstore.tf.library import functions_called
 from gstore.tf.ops import families
 from gstore.tf.ops.registry import builtin_ops
 from gstore.tf.state import State
+from gstore.tf.variables.discovery import resource_name
 
 _KEEPS_TO_MEMORY = re.compile(
     r"""
@@ -138,15 +139,10 @@ def _reads_given_path(flat: FlatState, columns: Columns, reader: int) -> bool:
 
 def _has_alias(flat: FlatState, columns: Columns, handles: Mask) -> bool:
     """Return whether another node is a handle of one of these variables, through which it could be set unseen."""
-
-    def shared_name(row: NodeRow) -> bytes:
-        """Return the name under which a session keeps a handle's variable."""
-        return flat.ops.attrs(row.op, row.attrs)["shared_name"].s or row.name.encode()
-
-    names = set(map(shared_name, columns.rows(np.flatnonzero(handles))))
+    names = {resource_name(row, flat.reader) for row in columns.rows(np.flatnonzero(handles))}
     bodies = [flat.body(body).columns() for body in bodies_under(flat, MAIN)] if names else []
     every_handle = [row for body in bodies for row in body.rows(np.flatnonzero(body.is_op({"VarHandleOp"})))]
-    return sum(shared_name(row) in names for row in every_handle) > len(names)
+    return sum(resource_name(row, flat.reader) in names for row in every_handle) > len(names)
 
 
 def _holds_a_url(flat: FlatState, columns: Columns, nodes: Mask) -> bool:

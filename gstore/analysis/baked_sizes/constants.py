@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gstore import proto
 from gstore.analysis.baked_sizes.flow import SizeChange, SizeFlow, size_flows
 from gstore.analysis.reach import reached_mask
 from gstore.analysis.shapes.shape_info import MOST_VALUES
@@ -50,7 +49,6 @@ DIVISIONS = frozenset({"Div", "DivNoNan", "FloorDiv", "RealDiv"})
 _KEEP_THE_NUMBER = frozenset({"Cast", "Identity", "Sqrt", "Rsqrt", "Reciprocal"})  # or a plain function of it
 _REAL_TYPES = (DType.INT32, DType.INT64, DType.FLOAT, DType.DOUBLE, DType.HALF, DType.BFLOAT16)
 _NAMES_SHOWN = 20
-_LOOPS = frozenset({"While", "StatelessWhile"})
 FOLDED_SHAPE = re.compile(r"(.*/)?Shape(_\d+)?")  # what tf.shape leaves of a tensor whose shape is fixed
 _FOLDED_SIZE = re.compile(r"(.*/)?Size(_\d+)?")
 _FOLDED_FILL = re.compile(r"(.*/)?(zeros|ones)(_like)?(_\d+)?")
@@ -146,7 +144,7 @@ def _tensor_arguments(state: State, function: str) -> list[str]:
     """Return the names of the function's arguments that are not resource handles."""
     columns = state.body(function).columns()
     rows = columns.rows(np.flatnonzero(columns.stand_ins == StandIn.ARGUMENT))
-    return [row.name for row in rows if _attr(row, "T").type != DType.RESOURCE]
+    return [row.name for row in rows if attr_sets.peek_at(row.attrs, "T").type != DType.RESOURCE]
 
 
 def _holds_the_batch(constant: NodeRow, uses: list[_Use], size: int) -> bool:
@@ -166,7 +164,8 @@ def _holds_a_later_size(constant: NodeRow, uses: list[_Use], size: int) -> bool:
         gives_sizes = SIZES_INPUT.get(op) == slot
         if op == "Reshape" and gives_sizes and is_batched and is_multiple_of_size:
             return True
-        bounds_a_loop = op in _LOOPS or (op == "Less" and slot == 1 and _attr(constant, "dtype").type == DType.INT32)
+        is_limit = op == "Less" and slot == 1 and attr_sets.peek_at(constant.attrs, "dtype").type == DType.INT32
+        bounds_a_loop = op in families.WHILE or is_limit
         divides = op in DIVISIONS and slot == 1
         is_about_the_input = is_batched or op not in ("Reshape", "Slice", *DIVISIONS)
         if has_size and (gives_sizes or bounds_a_loop or divides) and is_about_the_input:
@@ -198,7 +197,7 @@ def _readers(columns: Columns, constant: int, axis: int | None = None) -> Iterat
 def _was_folded(constant: NodeRow, size: int) -> bool:
     """Return whether the constant looks like a Shape, Size, zeros or ones that tracing folded for this batch size."""
     if _FOLDED_FILL.fullmatch(constant.name):
-        dims = shape_from_proto(_attr(constant, "value").tensor.tensor_shape).dims or ()
+        dims = shape_from_proto(attr_sets.peek_at(constant.attrs, "value").tensor.tensor_shape).dims or ()
         return len(dims) > 1 and dims[0] == size
     if FOLDED_SHAPE.fullmatch(constant.name):
         return size in small_values(constant)[:2]  # a recurrent layer puts time first
@@ -221,15 +220,10 @@ def _is_used_as_batch(constant: NodeRow, use: _Use, size: int) -> bool:
     return bool(values[0] == size) and (is_batched or op != "Slice")
 
 
-def _attr(row: NodeRow, key: str) -> proto.AttrValue:
-    """Return a node's attribute without loading a large value. An absent attribute is empty."""
-    return attr_sets.peek(attr_sets.values_of(row.attrs).get(key))
-
-
 def small_values(constant: NodeRow) -> NDArray[Any]:
     """Return the elements of a small scalar or vector of real numbers, and an empty array for any other constant."""
     is_inline = isinstance(attr_sets.values_of(constant.attrs).get("value"), bytes)
-    tensor = _attr(constant, "value").tensor
+    tensor = attr_sets.peek_at(constant.attrs, "value").tensor
     is_small = len(tensor.tensor_shape.dim) <= 1 and all(dim.size <= MOST_VALUES for dim in tensor.tensor_shape.dim)
     if is_inline and is_small and tensor.dtype in _REAL_TYPES:
         with suppress(ValueError):

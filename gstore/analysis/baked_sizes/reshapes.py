@@ -1,13 +1,12 @@
 """Finding the Reshapes that only pass a changed size on, so that -1 can take its place in their targets."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Container
 
 from gstore.analysis.shapes.kinds import ShapeInfos
 from gstore.analysis.shapes.passes import Pass
 from gstore.analysis.shapes.plan import Plan
 from gstore.analysis.shapes.shape_info import Dims, Size, product
-from gstore.core.arrays import ints
 from gstore.tf.state import State
 
 
@@ -47,7 +46,7 @@ class OpeningPass(Pass):
         That is a place with the axis's size and as many elements before it as the input has. Another case is what
         `tf.tensordot` makes: the leading axes are joined into the rows of a MatMul, and taken apart again after it.
         """
-        source = _sources(self.plan, reshape)[0]
+        source = self.plan.sources_of(reshape)[0]
         if source in self._joined_rows:
             leading, joined_axis = self._joined_rows[source]
             return joined_axis if target[: len(leading)] == leading else None
@@ -61,29 +60,18 @@ class OpeningPass(Pass):
 
     def _sole_product(self, reshape: int) -> int | None:
         """Return the MatMul that alone reads a Reshape and keeps its rows, if only Reshapes read that in turn."""
-        readers = self._readers(reshape)
+        readers = self.plan.readers_of(reshape)
         if len(readers) != 1 or self.plan.kinds[readers[0]].op != "MatMul":
             return None
         [matmul] = readers
-        keeps_rows = _sources(self.plan, matmul)[0] == reshape and not self.plan.kinds[matmul].attrs["transpose_a"].b
-        next_ops = {self.plan.kinds[node].op for node in self._readers(matmul)}
+        keeps_rows = self.plan.sources_of(matmul)[0] == reshape and not self.plan.kinds[matmul].attrs["transpose_a"].b
+        next_ops = {self.plan.kinds[node].op for node in self.plan.readers_of(matmul)}
         return matmul if keeps_rows and next_ops == {"Reshape"} else None
-
-    def _readers(self, node: int) -> list[int]:
-        """Return the position of the consumer of each regular edge out of a node."""
-        columns = self.plan.columns
-        edges = columns.edges.take(columns.edges_out_of(ints([node])))
-        return [int(reader) for reader in edges.dst[~edges.is_control]]
-
-
-def _sources(body: Plan, node: int) -> Sequence[int]:
-    """Return the positions of a node's regular inputs."""
-    return body.sources[body.starts[node] : body.starts[node + 1]]
 
 
 def constant_target(body: Plan, reshape: int) -> int | None:
     """Return the position of the Const that a Reshape reads as its target, or None if it reads something else."""
-    sources = _sources(body, reshape)
+    sources = body.sources_of(reshape)
     return sources[1] if len(sources) == 2 and body.kinds[sources[1]].op == "Const" else None
 
 

@@ -10,8 +10,8 @@ from gstore.analysis.shapes.kinds import ShapeInfos
 from gstore.analysis.shapes.plan import Plan
 from gstore.analysis.shapes.shape_info import UNKNOWN, Dims, ShapeInfo, Size, product
 from gstore.core.traversal import reachable
+from gstore.tf.ops import families
 
-GATHERS = frozenset({"Gather", "GatherV2", "ResourceGather"})
 _ON_THE_WAY_TO_IDS = frozenset(
     {"AddV2", "Cast", "ClipByValue", "FloorMod", "Identity", "Less", "Maximum", "Minimum", "Select", "SelectV2"}
 )
@@ -52,16 +52,12 @@ class ResizedBody:
             op = self.plan.kinds[node].op
             if op == "Reshape":
                 yield from self._in_reshape(node)
-            elif op in GATHERS:
+            elif op in families.GATHER:
                 yield from self._in_bounds_of_ids(node)
             elif op == "Const":
                 yield from self._in_folded_shape(node)
             elif op in _HOLDS_SIZES:
                 yield from self._in_sizes(node, _HOLDS_SIZES[op])
-
-    def sources(self, node: int) -> Sequence[int]:
-        """Return the positions of a node's regular inputs."""
-        return self.plan.sources[self.plan.starts[node] : self.plan.starts[node + 1]]
 
     def has_other_values(self, constant: int) -> bool:
         """Return whether a small integer constant has been given other elements."""
@@ -108,7 +104,7 @@ class ResizedBody:
             if op == "Const" and self._old_values(part):
                 found += [(part, index) for index in range(len(self._old_values(part)))]
             elif op in ("Pack", "ConcatV2", "Identity", "Cast"):
-                pending += reversed(self.sources(part)[:-1] if op == "ConcatV2" else self.sources(part))
+                pending += reversed(self.plan.sources_of(part)[:-1] if op == "ConcatV2" else self.plan.sources_of(part))
             else:  # its elements still take up their places
                 found += [None] * (next(iter(self._before.get(part, ())), UNKNOWN).elements or 0)
         return found
@@ -128,7 +124,7 @@ class ResizedBody:
                 sizes[places[0]] = size // was * now
             else:
                 unsure.update(places)
-        for place, element in enumerate(self._elements(self.sources(node)[1])[: len(sizes)]):
+        for place, element in enumerate(self._elements(self.plan.sources_of(node)[1])[: len(sizes)]):
             if element and (place in unsure or sizes[place] != target[place]):
                 yield HeldSize(*element, None if place in unsure else sizes[place])
 
@@ -140,9 +136,9 @@ class ResizedBody:
 
         def earlier(node: int) -> Sequence[int]:
             """Return the inputs of a node that only adjusts ids."""
-            return self.sources(node) if self.plan.kinds[node].op in _ON_THE_WAY_TO_IDS else ()
+            return self.plan.sources_of(node) if self.plan.kinds[node].op in _ON_THE_WAY_TO_IDS else ()
 
-        for node in reachable(self.sources(gather)[1:2], earlier):
+        for node in reachable(self.plan.sources_of(gather)[1:2], earlier):
             op = self.plan.kinds[node].op
             wraps_negative_ids = op == "AddV2" and self._is_chosen(node)
             for element in filter(None, (each for source in earlier(node)[1:] for each in self._elements(source))):
@@ -181,7 +177,7 @@ class ResizedBody:
     def _in_sizes(self, node: int, slot: int) -> Iterator[HeldSize]:
         """Yield the sizes that a node such as a Slice is given, if they equal those that its input has lost."""
         lost = {was for was, _ in self._changes(node).values() if was > 1}
-        sources = self.sources(node)[slot : slot + 1] if lost else ()
+        sources = self.plan.sources_of(node)[slot : slot + 1] if lost else ()
         for element in filter(None, (each for source in sources for each in self._elements(source))):
             if self._old_values(element[0])[element[1]] in lost:
                 yield HeldSize(*element, None)

@@ -13,10 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore.analysis.baked_sizes.constants import DIVISIONS, small_values
-from gstore.analysis.baked_sizes.resized import GATHERS, AxisSizes, ResizedBody
+from gstore.analysis.baked_sizes.resized import AxisSizes, ResizedBody
 from gstore.analysis.shapes.products import COST_RULES
 from gstore.analysis.weight_sources import PASSES_A_WEIGHT_ON, Output, sources_of
-from gstore.core.arrays import ints
 from gstore.core.rows import NodeRow
 from gstore.core.traversal import reachable
 from gstore.tf.ops import families
@@ -91,12 +90,13 @@ class Scales:
     def __init__(self, state: State, body: ResizedBody) -> None:
         self._state = state
         self._body = body
+        self._plan = body.plan
         self._columns = body.plan.columns
 
     def baked(self) -> Iterator[BakedScale]:
         """Yield the constants that seem to have been worked out from a size that has changed."""
         for node in np.flatnonzero(self._columns.is_op(_SCALINGS)).tolist():
-            operands = self._body.sources(node)
+            operands = self._plan.sources_of(node)
             for slot in (0, 1) if len(operands) == 2 else ():
                 for factor in self._factors(operands[1 - slot]):
                     if found := self._judge(factor, node, slot):
@@ -104,7 +104,7 @@ class Scales:
 
     def _judge(self, factor: _Factor, scaling: int, slot: int) -> BakedScale | None:
         """Return how the factor of a node's input `slot` follows from a changed size, or None if it seems not to."""
-        scaled = self._body.sources(scaling)[slot]
+        scaled = self._plan.sources_of(scaling)[slot]
         *between, maker = self._way_back(scaled)
         axes = self._body.input_axes(scaling, slot)
 
@@ -121,28 +121,29 @@ class Scales:
         is_only_use = all(len(self._readers(node)) == 1 for node in (*between, maker))  # unlike in an activation
         if op in _SUMS:
             found = factor.made_from(summed, _OF_A_MEAN + _OF_A_VARIANCE)
-        elif op in GATHERS and is_only_use:
+        elif op in families.GATHER and is_only_use:
             found = factor.made_from(_changed(axes[-1:]), _ROOTS)
         elif is_only_use:
             found = factor.made_from(summed)
         if found or factor.is_everyday:
             return found
 
-        earlier = reachable([scaled], lambda node: self._body.sources(node) if self._op(node) in _AFTER_A_SUM else ())
+        earlier = reachable(
+            [scaled], lambda node: self._plan.sources_of(node) if self._op(node) in _AFTER_A_SUM else ()
+        )
         return factor.made_from(_changed([*axes, *(axis for node in earlier for axis in self._summed_axes(node))]))
 
     def _op(self, node: int) -> str:
         """Return a node's op."""
-        return self._body.plan.kinds[node].op
+        return self._plan.kinds[node].op
 
     def _readers(self, node: int) -> list[int]:
         """Return the nodes that read a node's values, and not just its shape."""
-        edges = self._columns.edges.take(self._columns.edges_out_of(ints([node])))
-        return [reader for reader in edges.dst[~edges.is_control].tolist() if self._op(reader) != "Shape"]
+        return [reader for reader in self._plan.readers_of(node) if self._op(reader) != "Shape"]
 
     def _way_back(self, node: int) -> list[int]:
         """Return a node and those that it only moves the values of, ending with the one that made them."""
-        return list(reachable([node], lambda each: self._body.sources(each)[:1] if self._op(each) in _MOVES else ()))
+        return list(reachable([node], lambda each: self._plan.sources_of(each)[:1] if self._op(each) in _MOVES else ()))
 
     def _users(self, node: int) -> Iterator[int]:
         """Yield a node, its readers, and the readers of those that only move its values."""
@@ -152,7 +153,7 @@ class Scales:
         """Return whether a node is a matrix product in which no weight takes part."""
         if self._op(node) not in COST_RULES:
             return False
-        ways = [self._way_back(source) for source in self._body.sources(node)]
+        ways = [self._way_back(source) for source in self._plan.sources_of(node)]
         weights = families.VARIABLE | {"Const", "ReadVariableOp"}
         return not any(self._op(each) in weights for way in ways for each in way)
 
@@ -162,7 +163,7 @@ class Scales:
         if op not in COST_RULES and op not in _SUMS:
             return []
         result = Counter(self._body.output_axes(node))
-        slots = range(len(self._body.sources(node))) if op in COST_RULES else [0]
+        slots = range(len(self._plan.sources_of(node))) if op in COST_RULES else [0]
         return [axis for slot in slots for axis in Counter(self._body.input_axes(node, slot)) - result]
 
     def _factors(self, operand: int) -> list[_Factor]:
@@ -170,7 +171,7 @@ class Scales:
 
         def earlier(node: int) -> Sequence[int]:
             """Return the inputs that a node does plain arithmetic on."""
-            op, sources = self._op(node), self._body.sources(node)
+            op, sources = self._op(node), self._plan.sources_of(node)
             if op in _SCALINGS:
                 return sources
             return sources[:1] if op in _OF_ONE_NUMBER else ()
@@ -188,7 +189,7 @@ class Scales:
         """Return a Const, or the constants that are passed for an argument, each with its body."""
         if self._op(node) not in ("Const", "_Arg"):
             return []
-        sources = sources_of(Output(self._state, self._body.plan.body, self._columns.row(node)))
+        sources = sources_of(Output(self._state, self._plan.body, self._columns.row(node)))
         return [(source.body, source.row) for source in sources if isinstance(source, Output)]
 
 

@@ -53,7 +53,7 @@ def complete_signature(state: State, signature: proto.SignatureDef) -> proto.Sig
         row = state.body(MAIN).node(read.src)
         if row is None or not state.ports(MAIN).exists(row, read):
             continue
-        info.name = f"{read.src}:{read.output_index}"
+        info.name = read.tensor_name
         dtype = state.ports(MAIN).dtype(row, read)
         if not info.dtype and dtype is not None:
             info.dtype = dtype.base

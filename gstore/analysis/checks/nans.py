@@ -194,7 +194,7 @@ def _read_nodes(state: State) -> Mask:
 
 def _is_marker(columns: Columns, node: int) -> bool:
     """Return whether a constant is a single NaN that only stands for a missing value."""
-    shape = attr_sets.peek(attr_sets.values_of(columns.attrs[node])["value"]).tensor.tensor_shape
+    shape = attr_sets.peek_at(columns.attrs[node], "value").tensor.tensor_shape
     if any(dim.size != 1 for dim in shape.dim):
         return False
     edges = columns.edges

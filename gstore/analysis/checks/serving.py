@@ -94,8 +94,7 @@ def _fed_outputs(key: str, signature: proto.SignatureDef) -> Iterator[Fault]:
     """Yield a finding for each tensor that a signature both feeds and fetches. Only Python's session allows that."""
     subject = f"signature {key!r}"
     for read in fed_and_fetched(signature):
-        tensor = f"{read.src}:{read.output_index}"
-        problem = f"{subject} both feeds and fetches {tensor!r}, which TensorFlow Serving refuses"
+        problem = f"{subject} both feeds and fetches {read.tensor_name!r}, which TensorFlow Serving refuses"
         yield Fault("fed_and_fetched", problem, (read.src,), advice=_FETCH_AN_IDENTITY, subject=subject)
 
 

@@ -6,15 +6,15 @@ import numpy as np
 
 from gstore.analysis.checks.serving import needed_by
 from gstore.analysis.reach import reached_mask
-from gstore.core import attr_sets
 from gstore.core.arrays import Mask
 from gstore.core.columns import Columns
 from gstore.core.errors import Advice, Fault
-from gstore.core.rows import MAIN, NodeRow
+from gstore.core.rows import MAIN
 from gstore.tf import saved_model
 from gstore.tf.ops import families
 from gstore.tf.state import State
 from gstore.tf.variables import saver
+from gstore.tf.variables.discovery import resource_name
 
 _SAVE_IT = Advice("export the model again with that variable saved, and without a distribution strategy's replicas")
 
@@ -32,9 +32,9 @@ def unrestored_variable_findings(state: State) -> Iterator[Fault]:
     may_get_value = reached_mask(columns, run_at_load.values(), upstream=True) | _assigned_by(columns, is_served)
 
     is_variable = columns.is_op(families.VARIABLE)
-    with_value = set(map(_resource_name, columns.rows(np.flatnonzero(is_variable & may_get_value))))
+    with_value = {resource_name(row, state.reader) for row in columns.rows(np.flatnonzero(is_variable & may_get_value))}
     for row in columns.rows(np.flatnonzero(is_variable & is_served)):
-        if _resource_name(row) not in with_value:
+        if resource_name(row, state.reader) not in with_value:
             problem = f"a signature reads the variable {row.name!r}, which neither the saver nor the init op sets"
             yield Fault("unrestored_variable", problem, (row.name,), advice=_SAVE_IT)
 
@@ -52,9 +52,3 @@ def _assigned_by(columns: Columns, is_run: Mask) -> Mask:
     is_assigned = np.zeros(len(columns), bool)
     is_assigned[edges.src[writes]] = True
     return is_assigned
-
-
-def _resource_name(handle: NodeRow) -> bytes:
-    """Return the name under which a session keeps a variable. Nodes with the same shared name are one variable."""
-    shared_name = attr_sets.peek(attr_sets.values_of(handle.attrs).get("shared_name")).s
-    return shared_name or handle.name.encode()

@@ -186,7 +186,7 @@ class Expansion:
 
 def _argument_index(argument: InlinedNode) -> int:
     """Return an argument's place in its function's signature."""
-    return attr_sets.peek(attr_sets.values_of(argument.row.attrs).get("index")).i
+    return attr_sets.peek_at(argument.row.attrs, "index").i
 
 
 def _forward_control_inputs(

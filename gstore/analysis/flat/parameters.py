@@ -64,7 +64,7 @@ def _variable_arguments(state: FlatState, body_pass: Pass) -> dict[int, int]:
     kinds = body_pass.plan.kinds
     counts = {}
     for node in np.flatnonzero(resource_inputs(state, body_pass.plan.columns)).tolist():
-        readers = [consumer for consumer in _consumers(body_pass, node) if "dtype" in kinds[consumer].attrs]
+        readers = [consumer for consumer in body_pass.plan.readers_of(node) if "dtype" in kinds[consumer].attrs]
         types = [kinds[reader].attrs["dtype"].type for reader in readers] + _declared_types(state, body_pass, node)
         values = [ShapeInfo(info.element) for info in body_pass.outputs[node] or ()]
         for reader in readers:
@@ -117,9 +117,3 @@ def _feeding(columns: Columns, is_consumer: Mask) -> Mask:
     forwards = columns.is_op(families.IDENTITY | families.ENTER)
     direct_inputs = np.unique(edges.src[is_consumer[edges.dst] & ~edges.is_control]).tolist()
     return reached_mask(columns, direct_inputs, upstream=True, followed=~edges.is_control & forwards[edges.dst])
-
-
-def _consumers(body_pass: Pass, node: int) -> list[int]:
-    """Return the positions of the nodes that have an edge from `node`."""
-    columns = body_pass.plan.columns
-    return list(columns.edges.dst[columns.edges_out_of(np.array([node], np.int32))].tolist())

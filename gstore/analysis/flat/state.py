@@ -100,7 +100,7 @@ def _flat_signature(stored: State, flat: FlatBody, key: str) -> PartWrites:
         if flat.inlined_nodes is None or not occurrence.text:
             return occurrence.text
         read = flat.tensor(inputs.parse(occurrence.text))
-        return None if read is None else f"{read.src}:{read.output_index}"
+        return None if read is None else read.tensor_name
 
     reference = Reference("", part=Part(PartKind.SIGNATURE, key).key)
     return stored.references.rewritten(MAIN, [reference], renamed)

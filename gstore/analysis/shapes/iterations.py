@@ -39,7 +39,7 @@ def of_loop_cond(body_pass: Pass, loop_cond: int) -> Size:
 
     def counter(node: int) -> LoopCounter | None:
         """Return the counter that a loop's Merge holds, or None for any other node."""
-        sources = _sources(body_pass, node)
+        sources = body_pass.plan.sources_of(node)
         if body_pass.plan.kinds[node].op not in families.MERGE or len(sources) != 2:
             return None
         enter = 0 if body_pass.plan.kinds[sources[0]].op in families.ENTER else 1
@@ -58,14 +58,14 @@ def _iteration_count(body_pass: Pass, predicate: int, counter_at: Callable[[int]
         """Return the producers of a LogicalAnd's operands, and nothing for any other node."""
         if body_pass.plan.kinds[node].op != "LogicalAnd":
             return []
-        return [_producer(body_pass, source) for source in _sources(body_pass, node)]
+        return [_producer(body_pass, source) for source in body_pass.plan.sources_of(node)]
 
     bounds = []
     for node in reachable([_producer(body_pass, predicate)], operands_of_and):
         op = body_pass.plan.kinds[node].op
         if op == "LogicalAnd":
             continue
-        sources = _sources(body_pass, node)
+        sources = body_pass.plan.sources_of(node)
         if op not in ("Less", "LessEqual") or len(sources) != 2:
             return None
         start, step = counter_at(_producer(body_pass, sources[0])) or (None, None)
@@ -81,7 +81,7 @@ def _iteration_count(body_pass: Pass, predicate: int, counter_at: Callable[[int]
 def _increment(body_pass: Pass, before: int, after: int) -> int | None:
     """Return the number that is added to the loop variable `before` to give `after`, or None if it is not known."""
     addition = _producer(body_pass, after)
-    terms = [_producer(body_pass, source) for source in _sources(body_pass, addition)]
+    terms = [_producer(body_pass, source) for source in body_pass.plan.sources_of(addition)]
     if body_pass.plan.kinds[addition].op not in ("Add", "AddV2") or len(terms) != 2 or before not in terms:
         return None
     other_term = 1 - terms.index(before)
@@ -91,12 +91,7 @@ def _increment(body_pass: Pass, before: int, after: int) -> int | None:
 def _producer(body_pass: Pass, node: int) -> int:
     """Follow a value back through nodes that only forward it, and return the node that computes it."""
     seen = set()
-    while body_pass.plan.kinds[node].op in _FORWARDING_OPS and _sources(body_pass, node) and node not in seen:
+    while body_pass.plan.kinds[node].op in _FORWARDING_OPS and body_pass.plan.sources_of(node) and node not in seen:
         seen.add(node)
-        node = _sources(body_pass, node)[0]
+        node = body_pass.plan.sources_of(node)[0]
     return node
-
-
-def _sources(body_pass: Pass, node: int) -> list[int]:
-    """Return the positions of a node's regular inputs."""
-    return list(body_pass.plan.sources[body_pass.plan.starts[node] : body_pass.plan.starts[node + 1]])

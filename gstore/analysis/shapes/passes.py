@@ -91,7 +91,8 @@ class Pass:
 
     def _evaluate_caller(self, node: int, kind: Kind) -> PassGenerator:
         """Infer a node that runs functions, and record its outputs and the mismatches in those functions."""
-        changed = tuple(source in self.changed or source in self._maybe_changed for source in self._sources(node))
+        sources = self.plan.sources_of(node)
+        changed = tuple(source in self.changed or source in self._maybe_changed for source in sources)
         answer = yield from functional.infer_outputs(self._state, kind, self.inputs(node), changed)
         mismatches = answer.mismatches
         if problem := functional.selector_problem(kind, self.inputs(node)):
@@ -100,10 +101,6 @@ class Pass:
             self.mismatches[node] = mismatches
         self._record(node, kind, kind.checked(answer.results or ()).infos, answer.is_changed)
 
-    def _sources(self, node: int) -> Sequence[int]:
-        """Return the positions of a node's regular inputs."""
-        return self.plan.sources[self.plan.starts[node] : self.plan.starts[node + 1]]
-
     def _record(self, node: int, kind: Kind, inferred: ShapeInfos, runs_a_change: bool) -> None:
         """Record a node's outputs, and whether its consumers are dirty. Its annotation counts unless it is dirty."""
         follows_no_edit = not (self._edited or self.dirty or runs_a_change)
@@ -111,8 +108,9 @@ class Pass:
             self.outputs[node] = kind.refined(inferred)
             return
         is_edited = bool(self._edited) and self.plan.columns.ids.item(node) in self._edited
-        reads_a_change = bool(self.changed) and not self.changed.isdisjoint(self._sources(node))
-        reads_maybe_changed = bool(self._maybe_changed) and not self._maybe_changed.isdisjoint(self._sources(node))
+        sources = self.plan.sources_of(node) if self.changed or self._maybe_changed else ()
+        reads_a_change = not self.changed.isdisjoint(sources)
+        reads_maybe_changed = not self._maybe_changed.isdisjoint(sources)
         follows_a_change = runs_a_change or reads_a_change
         is_dirty = is_edited or follows_a_change or (reads_maybe_changed and kind.has_rule) or node in self.dirty
         if not is_dirty:
@@ -133,7 +131,7 @@ class Pass:
 
         In a loop, what it gave in earlier iterations counts too.
         """
-        inputs = zip(self._sources(node), self.inputs(node), strict=True)
+        inputs = zip(self.plan.sources_of(node), self.inputs(node), strict=True)
         known = [
             info for source, info in inputs if self.outputs[source] is not None or not self._is_next_iteration(source)
         ]

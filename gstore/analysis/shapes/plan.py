@@ -35,6 +35,16 @@ class Plan(NamedTuple):
     results: list[int]
     has_loops: bool
 
+    def sources_of(self, node: int) -> Sequence[int]:
+        """Return the positions of the nodes that a node's regular inputs read."""
+        return self.sources[self.starts[node] : self.starts[node + 1]]
+
+    def readers_of(self, node: int) -> list[int]:
+        """Return the position of the consumer of each regular edge out of a node."""
+        edges = self.columns.edges.take(self.columns.edges_out_of(ints([node])))
+        readers: list[int] = edges.dst[~edges.is_control].tolist()
+        return readers
+
 
 def plan(body: str, columns: Columns, kind_of: Callable[[str, bytes], Kind]) -> Plan:
     """Lay out a body for inference. `kind_of` is called once for each distinct op and attributes."""

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore.analysis.flat.flatten import saver_only
-from gstore.core import attr_sets
 from gstore.core.errors import FormatError
 from gstore.core.inputs import ARGUMENT_PREFIX, CONTROL
 from gstore.core.rows import MAIN, NodeRow, StandIn
@@ -22,7 +21,7 @@ from gstore.tf.effects import Effects
 from gstore.tf.ops import families
 from gstore.tf.parts import PartKind
 from gstore.tf.state import State
-from gstore.tf.variables.discovery import ModelVariable
+from gstore.tf.variables.discovery import ModelVariable, resource_name
 from gstore.tf.variables.objects import variable_keys
 
 
@@ -65,12 +64,13 @@ class _SeedFlow:
         for body in (MAIN, *state.library):
             columns = state.body(body).columns()
             handles = columns.rows(np.flatnonzero(columns.is_op(families.VARIABLE)))
-            self._handle_counts.update(map(_shared_name, handles))
+            self._handle_counts.update(resource_name(handle, state.reader) for handle in handles)
 
     def is_idle(self, seed: ModelVariable) -> bool:
         """Return whether a seed's value stays out of every signature's and every saved function's results."""
         handles = list(self._main.positions(seed.nodes).values())
-        if any(self._handle_counts[_shared_name(self._main.row(handle))] > 1 for handle in handles):
+        names = [resource_name(self._main.row(handle), self._state.reader) for handle in handles]
+        if any(self._handle_counts[name] > 1 for name in names):
             return False  # another handle may read it
         pending = [*(_Start(MAIN, handle) for handle in handles), *self._captures(seed)]
         seen = set()
@@ -134,8 +134,3 @@ class _SeedFlow:
     def _is_observable(self, row: NodeRow) -> bool:
         """Return whether a node hands its input out of its function, decides what runs, or has a side effect."""
         return row.stand_in == StandIn.RESULT or row.op in families.CONTROL_FLOW or self._effects.of(row.op, row.attrs)
-
-
-def _shared_name(handle: NodeRow) -> bytes:
-    """Return the name of the variable that a handle node stands for."""
-    return attr_sets.peek(attr_sets.values_of(handle.attrs).get("shared_name")).s or handle.name.encode()

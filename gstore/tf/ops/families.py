@@ -28,6 +28,7 @@ MUTABLE_TABLE = frozenset(
     }
 )
 TABLE = MUTABLE_TABLE | {"HashTable", "HashTableV2"}
+GATHER = frozenset({"Gather", "GatherV2", "ResourceGather"})
 RESTORE = frozenset({"Restore", "RestoreSlice", "RestoreV2"})
 IDENTITY = frozenset({"Identity", "IdentityN", "RefIdentity"})
 TABLE_INITIALIZER = frozenset(

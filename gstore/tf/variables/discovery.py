@@ -88,6 +88,12 @@ def discover(reader: GraphReader, saved: proto.TrackableObjectGraph | None) -> l
     return variables
 
 
+def resource_name(handle: NodeRow, reader: GraphReader) -> bytes:
+    """Return the name under which a session keeps a variable. Handles with the same name are one variable."""
+    shared_name = attr_sets.values_of(handle.attrs).get("shared_name", b"")
+    return attr_sets.read(shared_name, reader.blob).s or handle.name.encode()
+
+
 def _claim(handle: NodeRow, restored: saver.Restored) -> Claim:
     """Return the type and shape that a handle node expects of the tensor that it is restored from."""
     attrs = attr_sets.values_of(handle.attrs)

@@ -86,7 +86,7 @@ class NearbyFrames:
             for row, depth in level.items():
                 is_enter = row.op in families.ENTER
                 if is_enter and depth == 0:
-                    return attr_sets.peek(attr_sets.values_of(row.attrs).get("frame_name")).s
+                    return attr_sets.peek_at(row.attrs, "frame_name").s
                 if not inputs[row.id]:
                     return ROOT
                 depth += (row.op in families.EXIT) - is_enter

@@ -1,15 +1,9 @@
 """Ops that move blocks of an image between its spatial axes and its batch or its channels."""
 
 from gstore.analysis.shapes import shape_info, shape_math
+from gstore.analysis.shapes.constraints import of_rank
 from gstore.analysis.shapes.operation import Operation, rule
-from gstore.analysis.shapes.shape_info import UNKNOWN, Mismatch, ShapeInfo, Size
-
-
-def _image(given: ShapeInfo) -> tuple[Size, ...]:
-    """Return the four sizes of a batch of images. Raise Mismatch for another rank."""
-    if given.rank not in (4, None):
-        raise Mismatch(f"needs a rank of 4, not {given}")
-    return given.dims or (None,) * 4
+from gstore.analysis.shapes.shape_info import UNKNOWN, ShapeInfo
 
 
 @rule("SpaceToDepth", "DepthToSpace")
@@ -20,7 +14,7 @@ def space_and_depth(node: Operation) -> ShapeInfo:
     if layout not in ("NHWC", "NCHW"):
         return UNKNOWN
     block = node.number("block_size")
-    sizes = dict(zip(layout, _image(given), strict=True))
+    sizes = dict(zip(layout, of_rank(given, 4), strict=True))
     shrinking = "HW" if node.op == "SpaceToDepth" else "C"
     for axis, factor in {"H": block, "W": block, "C": block * block}.items():
         size = sizes[axis]
@@ -39,7 +33,7 @@ def space_and_batch(node: Operation) -> ShapeInfo:
         dims = shape_math.known_dims(given, 1 + len(blocks or ()))
     else:
         blocks = (node.number("block_size"),) * 2
-        dims = _image(given)
+        dims = of_rank(given, 4)
     if blocks is None:
         return ShapeInfo((None,) * len(dims))
     margins = [shape_math.total(*pair) for pair in shape_math.padding_pairs(node.inputs[-1], len(blocks))]

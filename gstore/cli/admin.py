@@ -26,9 +26,10 @@ _weights_option = click.option(
 def init(app: App, weights: str | None, as_json: bool) -> None:
     """Make an empty store, unless it exists.
 
-    The first load also makes one, which keeps its weights in its database.
+    The first load also makes one, which keeps its weights in its database. So this is for --weights, such as
+    s3://bucket/gstore.
 
-    Example: gstore init --weights weights/
+    Example: gstore init
     """
     with gstore.open(app.target, timeout=app.timeout, weights=weights) as store:
         if as_json:

@@ -109,7 +109,7 @@ def test_a_pair_needs_both_sides_and_is_given_once(run, start):
 def test_another_stores_url_may_hold_a_password_which_is_never_printed(run, monkeypatch):
     url = "postgresql://ada:hunter2@host/db"
     reached = []
-    monkeypatch.setattr(gstore.Store, "copy", lambda store, target: reached.append(target))
+    monkeypatch.setattr(gstore.Store, "copy", lambda store, target, **how: reached.append(target))
     monkeypatch.setattr(gstore.Graph, "push", lambda graph, target, name, **how: reached.append(target))
     monkeypatch.setattr(
         gstore.Store, "pull", lambda store, source, *names, **how: reached.append(source) or store["net"]

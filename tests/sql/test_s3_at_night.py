@@ -31,7 +31,7 @@ def test_two_machines_run_the_nightly_job_at_once(s3, s3_server, new_target, tmp
             f"tag {name} prod",
             f"fork {name} {name}-serving",
             f"freeze {name}-serving",
-            f"quantize {name}-serving --to float16",
+            f"quantize {name}-serving float16",
             f"load {s3}/incoming/tuesday --as {name} --update --meta accuracy=0.93",
             f"check {name} --against {name}@prod",
             f"rebase {name}-serving {name}",

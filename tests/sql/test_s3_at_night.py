@@ -6,28 +6,37 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
-from pathlib import Path
 
 import numpy as np
 import pytest
 import servers
 from checkpoints import exported, files_in, noise, side_files, write_model
 from graphs import commit, refused
+from nights import trained
 
 import gstore
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 pytestmark = pytest.mark.skipif(not os.environ.get("GSTORE_TEST_POSTGRES"), reason="no PostgreSQL server")
+
+
+def save_product(tf, kernel, folder):
+    model = tf.Module()
+    model.kernel = tf.Variable(kernel, name="kernel")
+    serve = tf.function(lambda x: {"y": x @ model.kernel}, input_signature=[tf.TensorSpec([None, 64], name="x")])
+    tf.saved_model.save(model, str(folder), serve)
 
 
 def test_two_machines_run_the_nightly_job_at_once(s3, s3_server, new_target, tmp_path, tf):
     target = new_target("postgres")
-    s3_server.filesystem().put(str(EXAMPLES / "tuesday"), f"{s3}/incoming/tuesday", recursive=True)
+    kernels = {day: trained(0, seed, 64 * 64).reshape(64, 64) for seed, day in enumerate(["monday", "tuesday"])}
+    for day, kernel in kernels.items():
+        save_product(tf, kernel, tmp_path / day)
+    s3_server.filesystem().put(str(tmp_path / "tuesday"), f"{s3}/incoming/tuesday", recursive=True)
 
     def job(name):
         for line in (
             f"init --weights {s3}/weights",
-            f"load {EXAMPLES}/monday --as {name}",
+            f"load {tmp_path}/monday --as {name}",
             f"tag {name} prod",
             f"fork {name} {name}-serving",
             f"freeze {name}-serving",
@@ -51,13 +60,10 @@ def test_two_machines_run_the_nightly_job_at_once(s3, s3_server, new_target, tmp
     with gstore.open(target) as store:
         assert len(store.verify()) == 4
         assert store.sql("SELECT count(*) > 0, sum(length(data)) FROM tensor_chunks") == [(True, 0)]
-    wanted = tf.saved_model.load(str(EXAMPLES / "tuesday")).signatures["serving_default"]
-    [(key, spec)] = wanted.structured_input_signature[1].items()
-    feeds = {key: np.random.default_rng(0).random([size or 2 for size in spec.shape], np.float32)}
+    x = np.random.default_rng(0).random((2, 64), np.float32)
     for version in ("1", "2"):
         served = tf.saved_model.load(str(tmp_path / "models/net" / version)).signatures["serving_default"]
-        for output, value in wanted(**feeds).items():
-            np.testing.assert_allclose(served(**feeds)[output], value, atol=0.01)
+        np.testing.assert_allclose(served(x=x)["y"], x @ kernels["tuesday"], atol=0.001)
 
 
 @pytest.mark.slow

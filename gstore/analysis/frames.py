@@ -19,7 +19,7 @@ from gstore.tf.ops.families import ENTER, EXIT, LOOP_COND
 # Frames are numbered as they are found.
 _ROOT = 0
 _UNREACHED = -1
-_FEW_LOOKUPS = 5  # for so few lookups, scanning the names is quicker than making a dict of them
+_FEW_LOOKUPS = 30  # for so few lookups, scanning the names is quicker than making a dict of them
 
 
 @dataclass(frozen=True)

@@ -3,24 +3,30 @@
 import fnmatch
 import numbers
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
+from itertools import compress, islice
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gstore.core import attr_sets, attr_values, constants
-from gstore.core.arrays import ints, pick
+from gstore.core.arrays import Mask, ints, pick
 from gstore.core.blobs import Blobs
 from gstore.core.columns import positions_in_graph_order
 from gstore.core.errors import Advice, Fault, FormatError, listed
+from gstore.core.names import NodeNames
 from gstore.core.reporting import warning
 from gstore.core.rows import MAIN, NodeRow, StandIn
+from gstore.core.spans import Spans
 from gstore.core.summaries import summarise
 from gstore.tf.state import State
 
 _WILDCARD = re.compile(r"[*?]")
 _FUNCTIONS_NAMED = 2
+_PARTS_WORTH_A_SCAN = 4
+_NAMES_PER_STEP = 1000
 
 
 class Query(NamedTuple):
@@ -75,13 +81,16 @@ def find(state: State, body: str, query: Query, most: int | None = None) -> list
         if not with_stand_ins:
             wanted &= columns.stand_ins == StandIn.NO
         if name is not None:
-            matches = map(name_fits, columns.names)
-            wanted &= np.fromiter(map(bool, matches), bool, len(columns))
+            wanted &= _may_fit(columns.name_column.spans(), name, ignore_case)
         for test in attr_tests:
             if not any(map(test.default_passes, columns.ops.values)):
                 wanted &= columns.attrs.where(test.may_have_key)
         limit = None if attr_tests else most  # the attribute tests may yet drop rows
-        rows = columns.rows(np.flatnonzero(wanted)[:limit])
+        positions: NDArray[Any] = np.flatnonzero(wanted)
+        if name is not None:
+            fitting = _fitting(columns.name_column, positions, name_fits)
+            positions = ints(islice(fitting, limit and min(limit, len(positions))))
+        rows = columns.rows(positions[:limit])
 
     for test in attr_tests:
         passes = cache(test.passes)
@@ -111,6 +120,23 @@ def hint(state: State, body: str, query: Query, any_found: bool) -> Fault | None
     start = "there are more matches" if any_found else f"no node {place} matches, but there are matches"
     message = f"{start} in functions: {sum(counts.values()):,} in {listed(holders, _FUNCTIONS_NAMED)}"
     return warning("matches_in_functions", message, advice=advice)
+
+
+def _may_fit(names: Spans, pattern: str, ignore_case: bool) -> Mask:
+    """Mark the names that have the first plain parts of a wildcard pattern, which is far quicker than matching each."""
+    if ignore_case:
+        if not (pattern.isascii() and names.data.isascii()):  # bytes know no other letters
+            return np.ones(len(names.sizes), bool)
+        names, pattern = names._replace(data=names.data.lower()), pattern.lower()
+    parts = [part.encode(errors="surrogatepass") for part in _WILDCARD.split(pattern) if part]
+    return names.containing_in_order(parts[:_PARTS_WORTH_A_SCAN])
+
+
+def _fitting(names: NodeNames, positions: NDArray[Any], fits: Callable[[str], object]) -> Iterator[int]:
+    """Yield those of the positions whose names pass a test. Names are decoded only as they are needed."""
+    for start in range(0, len(positions), _NAMES_PER_STEP):
+        batch = positions[start : start + _NAMES_PER_STEP]
+        yield from compress(batch.tolist(), map(fits, names.at(batch)))
 
 
 class AttrTest:

@@ -73,6 +73,19 @@ class Spans(NamedTuple):
         holds: Mask = offsets.searchsorted(self.starts) < offsets.searchsorted(self.starts + self.sizes)
         return holds
 
+    def containing_in_order(self, fragments: Sequence[bytes]) -> Mask:
+        """Return a mask of the spans that contain all the fragments, one after the other. None may be empty.
+
+        >>> Spans.of([b"a/b", b"b/a", b"ab"]).containing_in_order([b"a", b"b"]).tolist()
+        [True, False, True]
+        """
+        reached = self.starts
+        for fragment in fragments:
+            offsets = np.append(offsets_of(fragment, self.data), len(self.data))
+            reached = offsets[offsets.searchsorted(np.minimum(reached, len(self.data)))] + len(fragment)
+        holds: Mask = reached <= self.starts + self.sizes
+        return holds
+
     def starting_with(self, prefix: bytes) -> Mask:
         """Return a mask of the spans that start with `prefix`."""
         matches: Mask = self.sizes >= len(prefix)
@@ -133,11 +146,20 @@ class Spans(NamedTuple):
                 _windows(target, size)[offsets[alike]] = _windows(self.data, size)[self.starts[alike]]
 
 
-def offsets_of(byte: bytes, buffer: bytes | bytearray | memoryview) -> NDArray[Any]:
-    """Return every offset of a byte in a buffer. The search goes a block at a time, to need little memory."""
+def offsets_of(sought: bytes, buffer: bytes | bytearray | memoryview) -> NDArray[Any]:
+    """Return every offset of some bytes in a buffer. The search goes a block at a time, to need little memory."""
     data = np.frombuffer(buffer, np.uint8)
-    block_starts = range(0, len(data) + 1, _BYTES_PER_SEARCH)
-    return np.concatenate([np.flatnonzero(data[at : at + _BYTES_PER_SEARCH] == ord(byte)) + at for at in block_starts])
+    count = max(len(data) - len(sought) + 1, 0)  # of the offsets at which they fit
+    found = []
+    for start in range(0, count + 1, _BYTES_PER_SEARCH):
+        stop = min(start + _BYTES_PER_SEARCH, count)
+        fits = data[start:stop] == sought[0]
+        for shift, byte in enumerate(sought[1:], 1):
+            if not fits.any():
+                break
+            fits &= data[start + shift : stop + shift] == byte
+        found.append(np.flatnonzero(fits) + start)
+    return np.concatenate(found)
 
 
 def _groups(numbers: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:

@@ -147,7 +147,7 @@ def test_the_error_for_a_bad_pattern_points_at_the_mistake(quick, pattern, words
 
 @pytest.mark.parametrize(
     "pattern",
-    ["Neg(" * 160 + "x" + ")" * 160, "Neg(x)" + "[0]" * 3000, "N" * 10_001 + "()", "AddN(" + "_, " * 11 + "Relu(_))"],
+    ["Neg(" * 160 + "x" + ")" * 160, "Neg(x)" + "[0]" * 3000, "N" * 10_001 + "()", "AddN(" + "_, " * 11 + "_(_))"],
 )
 def test_size_and_work_are_limited(quick, pattern):
     view = quick("x Placeholder", "sum AddN" + " x" * 12).view()

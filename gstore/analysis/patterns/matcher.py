@@ -65,6 +65,12 @@ def _names_also_outside(in_pattern: Mapping[str, int], op: Op) -> list[str]:
     return [name for name, count in names(op).items() if count < in_pattern[name]]
 
 
+def may_commute(state: State, op: str) -> bool:
+    """Return whether an op's inputs may be reordered, at least for some types."""
+    definition = state.ops.get(op)
+    return definition is not None and (definition.is_commutative or op in _ALSO_COMMUTATIVE)
+
+
 class Matcher:
     """Tries one pattern at the nodes of one body. `nearest_miss` is the failed try that has got furthest so far."""
 
@@ -255,8 +261,7 @@ class Matcher:
 
     def _is_commutative(self, op: str, attrs: bytes) -> bool:
         """Return whether the inputs of a node with this op and these attributes may be reordered."""
-        definition = self._state.ops.get(op)
-        if definition is None or not (definition.is_commutative or op in _ALSO_COMMUTATIVE):
+        if not may_commute(self._state, op):
             return False
         outputs = self._state.ops.outputs(op, attrs)
         return outputs is None or outputs.dtype(0) != DType.STRING

@@ -1,14 +1,16 @@
 """Finding all matches in a body. The search starts from the pattern's rarest op, and reads only what is near."""
 
 from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from gstore.analysis.patterns import tree
+from gstore.analysis.patterns.candidates import may_match
 from gstore.analysis.patterns.matcher import IDENTITY, Matcher, PartialMatch, StepBudget
 from gstore.analysis.patterns.tree import Either, Op, Pattern
-from gstore.core.arrays import ABSENT, ints, pick
+from gstore.core.arrays import ABSENT, Mask, ints, pick
 from gstore.core.columns import Columns, positions_in_graph_order
 from gstore.core.errors import did_you_mean
 from gstore.core.inputs import Input
@@ -48,23 +50,30 @@ def bodies_under(state: State, body: str) -> list[str]:
     return [MAIN, *state.library] if body == MAIN else [body]
 
 
-def matches_under(state: State, outermost: str, pattern: Pattern) -> dict[str, list[RowMatch]]:
-    """Return a pattern's matches in each body that a question about `outermost` covers."""
+def matches_under(state: State, outermost: str, pattern: Pattern, most: int | None = None) -> dict[str, list[RowMatch]]:
+    """Return a pattern's matches in each body that a question about `outermost` covers, with `most` as in `matches`."""
     budget = StepBudget()
-    return {body: matches(state, body, pattern, budget) for body in bodies_under(state, outermost)}
+    return {body: matches(state, body, pattern, budget, most) for body in bodies_under(state, outermost)}
 
 
-def matches(state: State, body: str, pattern: Pattern, budget: StepBudget | None = None) -> list[RowMatch]:
-    """Return a pattern's matches in a body, in graph order, with at most one for each root."""
+def matches(
+    state: State, body: str, pattern: Pattern, budget: StepBudget | None = None, most: int | None = None
+) -> list[RowMatch]:
+    """Return a pattern's matches in a body, in graph order, with at most one for each root.
+
+    With `most`, a search through the whole body stops once it has that many.
+    """
     reader = state.body(body)
     candidates = _candidate_roots(reader, pattern)
     if candidates is not None:
         return matches_at(state, body, pattern, candidates, budget)
     columns = reader.columns()
-    roots = _possible_roots(columns, pattern)
+    is_root = _may_be_root(columns, pattern)
+    roots = np.flatnonzero(is_root & may_match(state, columns, pattern)).tolist() if is_root.any() else []
     if not roots:
         return []
-    return _matches_at_positions(Matcher(state, body, columns, pattern, budget or StepBudget()), state, body, roots)
+    matcher = Matcher(state, body, columns, pattern, budget or StepBudget())
+    return _matches_at_positions(matcher, state, body, roots, most)
 
 
 def matches_at(
@@ -81,9 +90,11 @@ def matches_at(
     return _matches_at_positions(matcher, state, body, range(len(roots)))
 
 
-def _matches_at_positions(matcher: Matcher, state: State, body: str, roots: Collection[int]) -> list[RowMatch]:
+def _matches_at_positions(
+    matcher: Matcher, state: State, body: str, roots: Collection[int], most: int | None = None
+) -> list[RowMatch]:
     """Try the matcher at each of these positions, and return the matches as rows."""
-    found = [each for root in roots if (each := matcher.at(root))]
+    found = list(islice(filter(None, map(matcher.at, roots)), most and min(most, len(roots))))
     columns = matcher.columns
     nodes = sorted({node for each in found for node in (*each.nodes, *each.identities)})
     rows = dict(zip(nodes, columns.rows(ints(nodes)), strict=True))
@@ -118,12 +129,11 @@ def _root_ops(pattern: Pattern) -> set[str] | None:
     return {op for ops in choices for op in ops} if all(choices) else None
 
 
-def _possible_roots(columns: Columns, pattern: Pattern) -> list[int]:
-    """Return the positions of the nodes whose op lets them be the root of a match."""
+def _may_be_root(columns: Columns, pattern: Pattern) -> Mask:
+    """Mark the nodes whose op lets them be the root of a match."""
     ops = _root_ops(pattern)
-    is_possible = columns.stand_ins == StandIn.NO if ops is None else columns.is_op(ops)
-    positions: list[int] = np.flatnonzero(is_possible).tolist()
-    return positions
+    is_possible: Mask = columns.stand_ins == StandIn.NO if ops is None else columns.is_op(ops)
+    return is_possible
 
 
 def _candidate_roots(body: BodyReader, pattern: Pattern) -> list[NodeRow] | None:
@@ -222,7 +232,7 @@ def _nearest_miss_per_body(state: State, outermost: str, pattern: Pattern) -> It
     for body in bodies_under(state, outermost):
         columns = state.body(body).columns()
         matcher = Matcher(state, body, columns, pattern, budget)
-        for root in _possible_roots(columns, pattern)[:_ROOTS_TRIED_FOR_A_MISS]:
+        for root in np.flatnonzero(_may_be_root(columns, pattern))[:_ROOTS_TRIED_FOR_A_MISS].tolist():
             matcher.at(root)
         if miss := matcher.nearest_miss:
             place = f" in function {body!r}" if body else ""

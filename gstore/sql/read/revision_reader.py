@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 _NO_BODY = -1  # the id of a function that has no rows yet
 _NO_LIMIT = 2**31 - 1
 _NAMES_WORTH_A_SCAN = 50_000
+_FANOUTS_WORTH_KEEPING = 10_000  # whoever lists a hub's consumers often draws it next
 
 
 def graph_key(database: Database, graph: GraphRecord) -> Hashable:
@@ -287,7 +288,7 @@ class _BodyReader(BodyReader):
         if listed != asked:
             rows = self._rows(lookups.fanouts(control), names=listed)
             found = [(Edge(dst, pos, src, index, suffix), consumer) for dst, pos, src, index, suffix, consumer in rows]
-        if self._remembers:
+        if self._remembers or len(found) >= _FANOUTS_WORTH_KEEPING:
             self._last_fanouts[control] = listed, found
         return list(found)
 

@@ -57,6 +57,7 @@ from .core.values import Place as Place
 from .core.values import Revision as Revision
 from .core.values import Shape as Shape
 from .edit.handles import Handle as Handle
+from .edit.sentences import describe_edit as describe_edit
 from .edit.transforms.report import Report as Report
 from .history.blame import Blame as Blame
 from .history.compare.diff import Change as Change

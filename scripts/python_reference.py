@@ -20,7 +20,7 @@ PAGES = {
         "Nodes and variables",
         "Node Fanin Fanout Origin Attrs DType Shape Tensor FunctionRef Variables Variable Statistics Histogram proto",
     ),
-    "mutation.md": ("Mutations", "Mutation Handle Forward Report Rules read_edits"),
+    "mutation.md": ("Mutations", "Mutation Handle Forward Report Rules read_edits describe_edit"),
     "analysis.md": (
         "Results of analyses",
         "Summary Layers Layer Matches Match Frames Frame Loop SubgraphSignature Repeat ScopeGroup Drawing Place",

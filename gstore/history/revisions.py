@@ -38,17 +38,18 @@ class Period(NamedTuple):
 def period(when: When) -> Period:
     """Return the span of time that a date stands for: "2026-03-01" is that whole day.
 
-    Text without a time zone is UTC, as the log prints it. A naive datetime is local time, as everywhere in Python.
+    Text without a time zone is UTC, and may end in "UTC". A naive datetime is local time, as everywhere in Python.
     """
     try:
         if isinstance(when, datetime):
             moment = catalog.microseconds(when.astimezone(UTC))
             return Period(moment, moment)
-        start = datetime.fromisoformat(str(when))
+        text = str(when).strip().removesuffix("UTC").rstrip()
+        start = datetime.fromisoformat(text)
         first = catalog.microseconds(start if start.tzinfo else start.replace(tzinfo=UTC))
     except (ValueError, OverflowError, OSError):
         raise FormatError.of("bad_date", f"{when!r:.80} is not a date such as 2026-03-01 or 2026-03-01T14:30") from None
-    time_of_day = _TIME_OF_DAY.match(str(when))
+    time_of_day = _TIME_OF_DAY.match(text)
     smallest_unit = time_of_day.lastgroup if time_of_day else None
     length = timedelta(**{smallest_unit or "days": 1}) // timedelta(microseconds=1)
     return Period(first, first + length - 1)

@@ -167,10 +167,10 @@ def read_attr(script: Script, value: Any) -> Any:
         return value
     if "blob" in value:
         return proto.AttrValue.FromString(script.read_blob(str(value["blob"])))
-    return _read_inline_attr(value)
+    return read_inline_attr(value)
 
 
-def _read_inline_attr(value: dict[str, Any]) -> proto.AttrValue:
+def read_inline_attr(value: dict[str, Any]) -> proto.AttrValue:
     """Read an AttrValue that is given as base64 bytes or as protobuf's JSON."""
     if "bytes" in value:
         return proto.AttrValue.FromString(base64.b64decode(value["bytes"], validate=True))
@@ -180,7 +180,7 @@ def _read_inline_attr(value: dict[str, Any]) -> proto.AttrValue:
 def small_attr(logged: Any) -> proto.AttrValue | None:
     """Return a logged attribute that may hold names, or None for a tensor or a blob."""
     may_hold_names = isinstance(logged, dict) and logged.keys().isdisjoint(("blob", "tensor"))
-    return _read_inline_attr(logged) if may_hold_names else None
+    return read_inline_attr(logged) if may_hold_names else None
 
 
 def translate_attrs(names: NameTranslation, values: dict[str, Any]) -> dict[str, Any]:

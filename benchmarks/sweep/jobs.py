@@ -84,6 +84,8 @@ STATEMENTS = """
 gstore.open(target).close()
 gstore.upgrade(target)
 gstore.diff(monday, tuesday).significant.stat()
+gstore.diff(monday, tuesday).sections()
+[gstore.describe_edit(each) for each in net.revision().edits]
 gstore.Rules.read(rules)
 with gstore.on_progress(lambda *progress: None): store.load("new", monday)
 store.create("new")
@@ -153,6 +155,7 @@ view.draw(node).png()
 view.draw(node).save("out.dot")
 [(each.name, each.op, each.device, each.stand_in, each.origin) for _, each in view.items()]
 [each.inputs for each in view.values()]
+[each.input_names for each in view.values()]
 [(each.regular_fanins, each.controlling_fanins) for each in view.values()]
 [(each.regular_fanouts, each.controlled_fanouts) for each in view.values()]
 [each.weights for each in view.find(op=op)]

@@ -166,6 +166,13 @@ class Node(NodeBase):
         return tuple(inputs.spell(*edge.input, self._in_function) for edge in edges)
 
     @property
+    def input_names(self) -> tuple[str, ...]:
+        """The op's name for each regular input, such as "filter", or "values[1]" in a list. An unknown one is ""."""
+        arguments = self._batch.state.ops.inputs(self.op, self._row.attrs)
+        indexes = range(len(self.regular_fanins))
+        return tuple(arguments.label(index) if arguments else "" for index in indexes)
+
+    @property
     def regular_fanins(self) -> tuple[Fanin, ...]:
         """The node's regular inputs, in order of input index."""
         return self._batch.regular_fanins(self._row)

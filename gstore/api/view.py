@@ -158,23 +158,24 @@ class View(Mapping[str, Node]):
             warn(hint)
         return found
 
-    def match(self, pattern: str) -> gstore.Matches:
+    def match(self, pattern: str, *, limit: int | None = None) -> gstore.Matches:
         """Return the places where a pattern such as "Relu(BiasAdd(MatMul(x, w), _))" fits.
 
         There is at most one match for each root node. Matches come in graph order, and those in the main graph are
-        followed by those in its functions.
+        followed by those in its functions. `limit` bounds the number of matches returned.
         """
         parsed = analysis.patterns.syntax.parse(pattern)
+        limit = optional_bound(limit, "limit")
         search = analysis.patterns.search
         state = self._state
         outermost = self._body.name
         with collector_paused():
-            found = search.matches_under(state, outermost, parsed)
+            found = search.matches_under(state, outermost, parsed, limit)
             matches: list[gstore.Match] = []
             for body, in_body in found.items():
                 matches += api.match.wrap_matches(state, body, in_body)
             explain = partial(search.nearest_miss, state, outermost, parsed)
-            return api.match.Matches(matches, explain)
+            return api.match.Matches(matches[:limit], explain)
 
     def flatten(self, signature: str | None = None) -> View:
         """Return a flat view of what a signature computes, with calls inlined and pass-through nodes left out.
@@ -300,7 +301,14 @@ class View(Mapping[str, Node]):
             patterns = analysis.subgraphs.LabelledBody(self._body.columns(), self._state, self._body.name, attrs)
             return analysis.scopes.scope_groups(patterns, pattern)
 
-    def draw(self, *names: str, hops: int = 2, scope: str | None = None, depth: int | None = None) -> gstore.Drawing:
+    def draw(
+        self,
+        *names: str,
+        hops: int = 2,
+        scope: str | None = None,
+        depth: int | None = None,
+        findings: Iterable[Fault] = (),
+    ) -> gstore.Drawing:
         """Return a drawing of some nodes' surroundings, of a scope, or of the whole body.
 
         With `names`, it shows what lies within `hops` edges of those nodes. Otherwise it shows `scope`, or everything,
@@ -309,11 +317,13 @@ class View(Mapping[str, Node]):
         Control edges are dashed, edges carry shapes, and loops are boxed. At most ten neighbours of a node are shown.
         In a graph of over 50,000 nodes there are no shapes, and loops are boxed only if the picture holds a
         control-flow op, since finding either reads the whole graph.
+
+        In the surroundings of `names`, the nodes of `findings` are marked, as in `outline`.
         """
         if names:
             centres = self._require_names(names)
             hops = bound(hops, "hops")
-            return analysis.render.draw.neighbourhood(self._state, self._body, centres, hops)
+            return analysis.render.draw.neighbourhood(self._state, self._body, centres, hops, list(findings))
         is_whole = self._body.name == MAIN and not scope and depth is None
         if is_whole and isinstance(self._state, analysis.flat.state.FlatState):
             return analysis.render.layers.draw_layers(self._state)
@@ -321,17 +331,22 @@ class View(Mapping[str, Node]):
         return analysis.render.draw.folded(self._state, self._body, scope, depth)
 
     def outline(
-        self, scope: str | None = None, *, layer: str | None = None, part: range | None = None
+        self,
+        scope: str | None = None,
+        *,
+        layer: str | None = None,
+        part: range | None = None,
+        findings: Iterable[Fault] = (),
     ) -> gstore.Drawing:
         """Return a drawing of one level of the graph: a flat view's layers, or what is in a `layer` or a `scope`.
 
         Weights are folded into the nodes that read them. The drawing is never too large: if there are too many boxes,
         they are gathered into parts, and `part` opens one of those. The drawing's `places` give the arguments that open
-        each box.
+        each box. `findings` are faults from the stored graph's `check`, which are marked on their nodes' boxes.
         """
         with collector_paused():
             place = Place(None, scope, layer, part)
-            return analysis.render.outline.outline(self._state, self._body.name, place)
+            return analysis.render.outline.outline(self._state, self._body.name, place, list(findings))
 
     def check(
         self, rules: gstore.Rules | None = None, *, against: View | gstore.Graph | formats.sources.Source | None = None

@@ -181,14 +181,20 @@ class Origin(NamedTuple):
 class Place(NamedTuple):
     """What a box in a drawing stands for: one node, or a group of nodes.
 
-    For one node, `node` is its name. Otherwise `node` is None, and `scope`, `layer` and `part` are the arguments with
-    which `View.outline` draws the inside of the group.
+    For one node, `node` is its name, and `layer` is set too if the node is all that a layer does. Otherwise `node` is
+    None, and `scope`, `layer` and `part` are the arguments with which `View.outline` draws the inside of the group.
+
+    A diff's drawing spans several views, so its places also say where they are: on the old side if `is_old`, in the
+    body `function`, and for a layer in the flat view of `signature`.
     """
 
     node: str | None = None
     scope: str | None = None
     layer: str | None = None
     part: range | None = None
+    function: str = ""
+    signature: str | None = None
+    is_old: bool = False
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from gstore import proto
 from gstore.core import attr_sets, parts, wire
-from gstore.core.arrays import Mask
+from gstore.core.arrays import Index
 from gstore.core.attr_sets import Large, ReadBlob
 from gstore.core.columns import Columns
 from gstore.core.delta import PartWrites
@@ -113,7 +113,7 @@ class Library(Collection[str]):
         gradients = {each.gradient_func for each in self._own_part().registered_gradients}
         return {*gradients, *meta_graph.function_aliases, *meta_graph.object_graph.concrete_functions}
 
-    def named_by_nodes(self, columns: Columns, among: Mask | None = None) -> set[str]:
+    def named_by_nodes(self, columns: Columns, among: Index | None = None) -> set[str]:
         """Return the functions that nodes name, as their op or in an attribute.
 
         `among` selects the nodes to look at.

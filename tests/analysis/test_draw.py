@@ -16,7 +16,7 @@ def texts(drawing):
 
 def test_a_neighbourhood_has_dashed_controls_ports_and_boxed_loops(quick):
     drawing = quick("far", "x NoOp ^far", *loop("l", "x")).view().draw("l/merge", hops=3)
-    assert {"l/merge", "Merge", "loop l", "far"} <= set(texts(drawing))
+    assert {"l/merge", "LoopCond", "loop l", "far"} <= set(texts(drawing))
     assert "style=dashed" in str(drawing) and ':1"' in drawing.dot
     assert drawing.png().startswith(b"\x89PNG") and drawing._repr_svg_() == drawing.svg()
 

@@ -1,11 +1,14 @@
 """Outlines, and the other things that the explorer asks of the library."""
 
+import random
+import re
+from fnmatch import fnmatchcase
 from itertools import pairwise
 
 import numpy as np
 import pytest
 from checkpoints import write_model
-from graphs import ROOT
+from graphs import ROOT, node
 
 import gstore
 
@@ -16,7 +19,7 @@ def nodes_under(view, place):
     assert len(drawing.places) <= 260
     for box, inner in drawing.places.items():
         [line] = [line for line in drawing.dot.splitlines() if line.startswith(f"{box} [")]
-        if "class=outside" not in line:
+        if 'class="outside"' not in line and 'class="output"' not in line:
             yield from [inner.node] if inner.node is not None else nodes_under(view, inner)
 
 
@@ -45,11 +48,12 @@ def test_a_dense_graph_is_summarised(quick):
 
 def test_a_layer_shows_its_weights_in_their_readers_and_its_neighbours_outside(memory):
     flat = memory.load("g", ROOT / "examples/monday").view().flatten()
-    assert [place.layer for place in flat.outline().places.values()] == [layer.name for layer in flat.layers()]
+    *layers, output = flat.outline().places.values()
+    assert [place.layer for place in layers] == [layer.name for layer in flat.layers()]
     head = flat.outline(layer="flowers/head")
     inside = [gstore.Place(f"flowers/head/{name}") for name in ("MatMul", "BiasAdd", "Softmax")]
-    assert list(head.places.values()) == [*inside, gstore.Place(layer="flowers/embed")]
-    assert "+ kernel [6,3]" in head.dot and "[?,6]" in head.dot
+    assert list(head.places.values()) == [*inside, gstore.Place(layer="flowers/embed"), output]
+    assert "kernel: float[6,3]" in head.dot and "[?,6]" in head.dot
 
 
 @pytest.fixture
@@ -137,3 +141,70 @@ def test_a_histogram_counts_the_finite_values(memory):
 def test_a_histogram_copes_with_unusual_values(memory, tmp_path, values, counts):
     view = memory.load("g", write_model(tmp_path / "model", w=np.array(values))).view()
     assert view.variables["w"].histogram(2).counts == counts
+
+
+def lines_of(drawing):
+    """Return the lines of each box's label."""
+    return [label.split("\\n") for label in re.findall(r'^n\d+ \[label="(.*?)", class', drawing.dot, re.MULTILINE)]
+
+
+def test_a_box_names_its_op_once_and_tells_a_value_from_a_shape(memory):
+    flat = memory.load("g", ROOT / "examples/monday").view().flatten()
+    assert lines_of(flat.outline(layer="flowers/head"))[:3] == [
+        ["MatMul", "kernel: float[6,3]"],
+        ["BiasAdd", "bias: float[3]"],
+        ["Softmax"],
+    ]
+    assert lines_of(flat.outline()) == [
+        ["image", "float[?,16,16,3]"],
+        ["conv", "Conv2D", "kernel: float[3,3,3,8]"],
+        ["norm", "Mul, AddV2, Rsqrt +1", "32 parameters"],
+        ["relu"],
+        ["pool", "Mean", "reduction_indices = [1, 2]"],
+        ["embed", "MatMul, BiasAdd, Tanh", "bias: float[6]", "kernel: float[8,6]"],
+        ["head", "MatMul, BiasAdd, Softmax", "bias: float[3]", "kernel: float[6,3]"],
+        ["output_0", "float[?,3]"],
+    ]
+
+
+def test_a_reshaped_weight_is_a_line_unless_its_new_shape_is_computed(quick):
+    weights = "w Const", "size Const", "fixed Reshape w size", "computed Reshape w x"
+    view = quick(*weights, "x Placeholder", "y Mul x fixed", "z Mul y computed").view()
+    assert lines_of(view.outline()) == [
+        ["computed", "Reshape", "w"],
+        ["x", "Placeholder"],
+        ["y", "Mul", "w"],
+        ["z", "Mul"],
+    ]
+
+
+def test_a_model_without_signatures_shows_its_likely_outputs(quick):
+    flat = quick("x Placeholder", "y Neg x", "init NoOp").view().flatten()
+    assert lines_of(flat.outline())[-1] == ["output"] and list(flat.outline().places.values())[-1].node == "y"
+
+
+def test_inputs_have_their_arguments_names(quick):
+    view = quick("x Placeholder", node("all ConcatV2 x x x ^x", N={"i": 2}), "odd Unknown x").view()
+    assert view["all"].input_names == ("values[0]", "values[1]", "axis")
+    assert (view["odd"].input_names, view["x"].input_names) == (("",), ())
+
+
+@pytest.mark.parametrize("letters", ["abAB/", "aAéÉ/"])
+def test_find_agrees_with_matching_each_name(quick, letters):
+    chance = random.Random(0)
+    names = sorted({"".join(chance.choices(letters, k=chance.randint(1, 6))) for _ in range(300)})
+    view = quick(*names).view()
+    for _ in range(100):
+        glob = "*" + "".join(chance.choices(letters + "**?", k=chance.randint(0, 7)))
+        assert [each.name for each in view.find(glob)] == [name for name in names if fnmatchcase(name, glob)]
+        folded = [name for name in names if fnmatchcase(name.lower(), glob.lower())]
+        assert [each.name for each in view.find(glob, ignore_case=True, limit=5)] == folded[:5]
+
+
+def test_a_match_may_stop_early_and_sees_through_any_number_of_identities(quick):
+    chain = [f"i{i + 1} Identity i{i}" for i in range(6)]
+    view = quick("x Placeholder", "i0 Tanh x", *chain, *(f"y{i} AddV2 x i{i}" for i in range(7))).view()
+    every = view.match("AddV2(Tanh(_), _)")
+    assert [match.root.name for match in every] == [f"y{i}" for i in range(7)]
+    for limit in (0, 2, 10**30):
+        assert view.match("AddV2(Tanh(_), _)", limit=limit) == every[:limit]

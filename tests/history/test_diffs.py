@@ -168,7 +168,7 @@ def test_two_function_views_compare_those_functions(memory, nights):
     assert [change.field for node in diff.significant.nodes for change in node.changes] == ["op"]
     assert graph.diff(old, other) == diff
     assert not graph.diff(old)
-    assert "Tanh (changed)" in diff.significant.draw().dot
+    assert r"Tanh\n(changed)" in diff.significant.draw().dot
     with refused("no_function", "has no function like"):
         graph.diff(old, memory.load("plain", EXAMPLE))
 
@@ -210,7 +210,7 @@ def test_a_picture_folds_the_unchanged_layers(tmp_path):
     recipe.layers[60].activation = "Tanh"
     diff = gstore.diff(old.folder, Export(recipe, tmp_path / "new", chance).folder)
     for picture in (diff.draw(), diff.significant.draw()):
-        assert "Tanh (changed)" in picture.dot and picture.dot.count("unchanged") == 2
+        assert r"Tanh\n(changed)" in picture.dot and picture.dot.count("unchanged") == 2
     for layer in recipe.layers:
         layer.bias += 1
     everywhere = gstore.diff(old.folder, Export(recipe, tmp_path / "retrained", chance).folder)

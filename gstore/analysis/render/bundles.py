@@ -87,7 +87,7 @@ def _arrows_into_hubs(boxes: dict[object, Box], arrows: list[Arrow]) -> dict[obj
         by_target[arrow.target].append(arrow)
     hubs = {}
     for key, incoming in by_target.items():
-        is_group = boxes[key].style in ("scope", "outside")
+        is_group = boxes[key].is_folder or boxes[key].style in ("scope", "outside")
         if is_group and len(incoming) >= _ARROWS_OF_A_HUB:
             hubs[key] = incoming
     return hubs

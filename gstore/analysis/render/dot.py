@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import NamedTuple
 
+from gstore.analysis.render import loops
 from gstore.core.errors import Advice, FormatError
 from gstore.core.reporting import printable
 from gstore.core.values import Frame, Place
@@ -21,10 +22,11 @@ _BOX_LINE = re.compile(r"^n\d+ \[", re.MULTILINE)
 _DOT_SUFFIXES = (".dot", ".gv")
 _PICTURE_SUFFIXES = (".svg", ".png")
 _DEFAULTS = [
-    'graph [fontname="Helvetica", fontsize=10, nodesep=0.25, ranksep=0.35, newrank=true];',
-    'node [fontname="Helvetica", fontsize=10, shape=box, style="rounded,filled", height=0.3, margin="0.12,0.05"];',
+    'graph [fontname="Helvetica", fontsize=10, nodesep=0.25, ranksep=0.25, newrank=true];',
+    'node [fontname="Helvetica", fontsize=10, shape=box, style="rounded,filled", height=0.3, margin="0.16,0.05"];',
     'edge [fontname="Helvetica", fontsize=9, arrowsize=0.6];',
 ]
+_LOOP_SETTINGS = 'labeljust=l; style=rounded; color="#ad2f87";'
 _graphviz_lock = threading.Lock()  # Graphviz keeps its state in globals
 
 
@@ -39,7 +41,15 @@ class _Colours(NamedTuple):
 _STYLES = {
     "plain": _Colours("#f6f8fa", "#57606a"),
     "constant": _Colours("#ffffff", "#afb8c1"),
-    "input": _Colours("#ddf4ff", "#0969da"),
+    "input": _Colours("#ffffff", "#24292f"),
+    "output": _Colours("#ffffff", "#24292f"),
+    "linear": _Colours("#d6e6ff", "#1f5fc4"),
+    "activation": _Colours("#ffe2cf", "#b9500f"),
+    "normalization": _Colours("#d5f2dc", "#1f7a3d"),
+    "pooling": _Colours("#cff1f2", "#0b7580"),
+    "arithmetic": _Colours("#f4efcf", "#7b6c14"),
+    "shape": _Colours("#ece6e0", "#7d6753"),
+    "control": _Colours("#fadcf0", "#ad2f87"),
     "focus": _Colours("#fff1a8", "#24292f"),
     "scope": _Colours("#e8e3f7", "#6e40c9"),
     "outside": _Colours("#ffffff", "#8c959f"),
@@ -47,10 +57,14 @@ _STYLES = {
     "removed": _Colours("#ffd8d3", "#cf222e"),
     "changed": _Colours("#ffe8b3", "#9a6700"),
 }
+_SEVERITY_LINES = {"error": "#cf222e", "warning": "#bf8700"}
 
 
 class Box(NamedTuple):
-    """A node, or a group of nodes. It is drawn inside the loops of its `frame`."""
+    """A node with its `op`, or a group of nodes. It is drawn inside the loops of its `frame`.
+
+    A box in the style "scope" is a folder, and `is_folder` makes one in any style. `severity` is that of its findings.
+    """
 
     title: str
     detail: str
@@ -58,6 +72,9 @@ class Box(NamedTuple):
     frame: Frame | None = None
     place: Place | None = None
     notes: tuple[str, ...] = ()
+    op: str = ""
+    is_folder: bool = False
+    severity: str = ""
 
 
 class Arrow(NamedTuple):
@@ -75,10 +92,12 @@ class Drawing:
     """A picture of part of a graph. It shows inline in Jupyter, and `dot` or `str()` gives its DOT source.
 
     `places` says what the boxes stand for, by their ids in the DOT, which are their titles in the SVG.
+    `breadcrumbs` has the title of each place on the way from the top of the graph to this picture.
     """
 
     dot: str
     places: Mapping[str, Place] = field(default_factory=dict, compare=False)
+    breadcrumbs: Mapping[Place, str] = field(default_factory=dict, compare=False)
 
     def __str__(self) -> str:
         return self.dot
@@ -128,9 +147,25 @@ def drawing(boxes: Mapping[object, Box], arrows: Iterable[Arrow]) -> Drawing:
     ids = {key: f"n{number}" for number, key in enumerate(boxes)}
     lines = ["digraph gstore {", *_DEFAULTS]
     lines += _clustered({ids[key]: box for key, box in boxes.items()})
-    lines += [f"{ids[arrow.source]} -> {ids[arrow.target]} [{_arrow_settings(arrow)}];" for arrow in arrows]
+    ops = {ids[key]: box.op for key, box in boxes.items()}
+    joined = []
+    for arrow in arrows:
+        source, target = ids[arrow.source], ids[arrow.target]
+        joined.append((source, target))
+        if loops.leads_back(ops[source], ops[target]):  # or else Graphviz would cut the cycle where it likes
+            lines.append(f"{target} -> {source} [{_arrow_settings(arrow)}, dir=back];")
+        else:
+            lines.append(f"{source} -> {target} [{_arrow_settings(arrow)}];")
+    lines += _exits_last(loops.loop_ends(ops, joined))
     lines.append("}")
     return Drawing("\n".join(lines) + "\n", {ids[key]: box.place for key, box in boxes.items() if box.place})
+
+
+def _exits_last(ends_of_loops: Iterable[loops.LoopEnds]) -> Iterator[str]:
+    """Yield invisible edges that put each loop's exits below its body."""
+    for next_iterations, exits in ends_of_loops:
+        if next_iterations and exits:
+            yield f"{{{' '.join(next_iterations)}}} -> {{{' '.join(exits)}}} [style=invis, weight=0];"
 
 
 def _clustered(boxes: Mapping[str, Box]) -> Iterator[str]:
@@ -138,14 +173,14 @@ def _clustered(boxes: Mapping[str, Box]) -> Iterator[str]:
     loops_of = {box_id: _loops_around(box.frame) for box_id, box in boxes.items()}
     opened: list[str] = []
     for box_id in sorted(boxes, key=loops_of.__getitem__):
-        loops = loops_of[box_id]
-        while opened != loops[: len(opened)]:
+        around = loops_of[box_id]
+        while opened != around[: len(opened)]:
             opened.pop()
             yield "}"
-        for loop in loops[len(opened) :]:
+        for loop in around[len(opened) :]:
             opened.append(loop)
             label = _label(f"loop {loop}")
-            yield f'subgraph cluster_{box_id}_{len(opened)} {{ label={label}; style=rounded; color="#8250df";'
+            yield f"subgraph cluster_{box_id}_{len(opened)} {{ label={label}; {_LOOP_SETTINGS}"
         yield f"{box_id} [{_box_settings(boxes[box_id])}];"
     for _ in opened:
         yield "}"
@@ -167,12 +202,14 @@ def _box_settings(box: Box) -> str:
     tooltip = printable(box.title.replace("\\", "/"))  # a tooltip's escapes are expanded twice
     settings = [
         f"label={_label(box.title, box.detail, *box.notes)}",
-        f"class={box.style}",
+        f'class="{" ".join(filter(None, (box.style, box.severity)))}"',
         f'tooltip="{_escaped(tooltip)}"',
         f'fillcolor="{colours.fill}"',
-        f'color="{colours.line}"',
+        f'color="{_SEVERITY_LINES.get(box.severity, colours.line)}"',
     ]
-    if box.style == "scope":
+    if box.severity:
+        settings.append("penwidth=2")
+    if box.style == "scope" or box.is_folder:
         settings += ["shape=folder", "style=filled"]
     if box.style == "outside":
         settings.append('style="rounded,filled,dashed"')

@@ -1,27 +1,32 @@
 """Choosing what a drawing shows, so that it stays small enough to read."""
 
+import heapq
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from gstore.analysis.frames import frames
 from gstore.analysis.render.acyclic import without_false_cycles
+from gstore.analysis.render.breadcrumbs import breadcrumbs_to_node
 from gstore.analysis.render.dot import Arrow, Box, Drawing, drawing
+from gstore.analysis.render.findings import findings_by_node, marked
+from gstore.analysis.render.op_styles import style_of_op
 from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.lookup import shapes_of
 from gstore.analysis.shapes.shape_info import UNKNOWN
 from gstore.core import attr_sets, limits
 from gstore.core.arrays import DictionaryColumn
 from gstore.core.columns import Columns, Edges
-from gstore.core.errors import Advice, FrameError, not_found
+from gstore.core.errors import Advice, Fault, FrameError, not_found
 from gstore.core.reader import BodyReader
 from gstore.core.rows import Edge, NodeRow, StandIn
 from gstore.core.values import DType, Frame, Place
 from gstore.tf.library import CONTROL_RESULT_PREFIX
-from gstore.tf.ops.families import CONTROL_FLOW, PLACEHOLDER
+from gstore.tf.ops.families import CONTROL_FLOW
 from gstore.tf.state import State
 
 MOST_BOXES = 300
@@ -30,6 +35,7 @@ COMFORTABLE_BOXES = 80
 _NEIGHBOURS_SHOWN = 10
 _WHOLE_BODY_IS_CHEAP = 50_000  # nodes
 _DIGITS = re.compile(r"\d+")
+_NUMBER_AT_END = re.compile(r"_\d+$")
 
 _FEWER_HOPS = Advice("name fewer nodes, or lower hops=", "name fewer NODES, or lower --hops")
 ONE_SCOPE = Advice(
@@ -49,13 +55,19 @@ def check_size(boxes: int, arrows: int, advice: Advice) -> None:
 
 def node_box(row: NodeRow, frame: Frame | None = None, prefix: str = "") -> Box:
     """Return the box of one node, whose title leaves out `prefix`."""
-    if row.op in PLACEHOLDER or row.stand_in:
-        style = "input"
-    elif row.op == "Const":
-        style = "constant"
-    else:
-        style = "plain"
-    return Box(row.name.removeprefix(prefix), row.op, style, frame, Place(row.name))
+    title = row.name.removeprefix(prefix)
+    style = "input" if row.stand_in == StandIn.MISSING else style_of_op(row.op)
+    return Box(title, unless_in_title(row.op, title), style, frame, Place(row.name), op=row.op)
+
+
+def unless_in_title(op: str, title: str) -> str:
+    """Return an op, or "" if the title of its box already says it.
+
+    >>> unless_in_title("Softmax", "head/softmax_1"), unless_in_title("AddV2", "Add")
+    ('', 'AddV2')
+    """
+    _, _, own_name = title.rpartition("/")
+    return "" if _NUMBER_AT_END.sub("", own_name).casefold() == op.casefold() else op
 
 
 def edge_arrow(edge: Edge, consumer: str) -> Arrow:
@@ -94,7 +106,7 @@ def shape_text(state: State, body: BodyReader, row: NodeRow, port: int | None) -
     return shape_info.text(dims) if dims else ""
 
 
-def _frames_for(body: BodyReader, rows: list[NodeRow]) -> Mapping[str, Frame]:
+def frames_for(body: BodyReader, rows: list[NodeRow]) -> Mapping[str, Frame]:
     """Return the frames to draw around these nodes, or none if the body's frames contradict each other.
 
     Finding frames reads the whole body, so a large body gets them only if the nodes include control flow.
@@ -116,13 +128,16 @@ class _Side(NamedTuple):
     upstream: bool
 
 
-def neighbourhood(state: State, body: BodyReader, names: list[str], hops: int) -> Drawing:
+def neighbourhood(state: State, body: BodyReader, names: list[str], hops: int, findings: Sequence[Fault]) -> Drawing:
     """Draw what is within `hops` edges up- or downstream. A hub shows a few of its neighbours and counts the rest."""
     rows, neighbours = _nodes_around(body, names, hops)
-    frame_of = _frames_for(body, list(rows.values()))
+    frame_of = frames_for(body, list(rows.values()))
     boxes: dict[object, Box] = {name: node_box(row, frame_of.get(name)) for name, row in rows.items()}
     for name in names:
         boxes[name] = boxes[name]._replace(style="focus")
+    for name, faults in findings_by_node(state, body, findings).items():
+        if name in boxes:
+            boxes[name] = marked(boxes[name], faults)
     name_of = {row.id: row.name for row in rows.values()}
     edges = [edge for edge in body.inputs(name_of) if edge.src in rows]
     arrows = _arrows_with_shapes(state, body, edges, [name_of[edge.dst] for edge in edges])
@@ -137,7 +152,7 @@ def neighbourhood(state: State, body: BodyReader, names: list[str], hops: int) -
             boxes[side] = Box(f"{hidden:,} more consumers", "", "scope")
             arrows.append(Arrow(side.node, side))
     check_size(len(boxes), len(arrows), _FEWER_HOPS)
-    return drawing(boxes, arrows)
+    return replace(drawing(boxes, arrows), breadcrumbs=breadcrumbs_to_node(state, body, names[0]))
 
 
 def _nodes_around(body: BodyReader, names: list[str], hops: int) -> tuple[dict[str, NodeRow], dict[_Side, set[str]]]:
@@ -151,7 +166,7 @@ def _nodes_around(body: BodyReader, names: list[str], hops: int) -> tuple[dict[s
             shown: set[str] = set()
             for name, found in _neighbours(body, [rows[name] for name in frontier], upstream).items():
                 neighbours[_Side(name, upstream)] = found
-                shown.update(sorted(found)[:_NEIGHBOURS_SHOWN])
+                shown.update(heapq.nsmallest(_NEIGHBOURS_SHOWN, found))
             frontier = sorted(shown - reached)
             reached.update(frontier)
             check_size(len(rows.keys() | reached), 0, _FEWER_HOPS)
@@ -196,7 +211,7 @@ def folded(state: State, body: BodyReader, scope: str | None, depth: int | None)
     for group, size in zip(groups.values, sizes.tolist(), strict=True):
         boxes[group] = Box(group, f"{size:,} nodes", "scope")
     lone_rows = columns.rows(np.flatnonzero(is_alone))
-    frame_of = _frames_for(body, lone_rows)
+    frame_of = frames_for(body, lone_rows)
     for row, group in zip(lone_rows, groups.take(is_alone).tolist(), strict=True):
         boxes[group] = node_box(row, frame_of.get(row.name), prefix)
 

@@ -8,7 +8,9 @@ from gstore.analysis.flat.layers import infer_flat_shapes
 from gstore.analysis.flat.op_ranking import ops_by_layer
 from gstore.analysis.flat.state import FlatState
 from gstore.analysis.render import acyclic, draw
+from gstore.analysis.render.breadcrumbs import with_short_titles
 from gstore.analysis.render.dot import Arrow, Box, Drawing, drawing
+from gstore.analysis.render.op_styles import style_of_layer
 from gstore.analysis.shapes.passes import Pass
 from gstore.core.arrays import DictionaryColumn, Mask
 from gstore.core.columns import Columns
@@ -40,14 +42,9 @@ def layer_boxes(columns: Columns, layers: DictionaryColumn[str], computes: Mask)
     boxes = []
     for title, ops in zip(layers.values, ops_by_layer(columns, layers, computes), strict=True):
         is_input = families.PLACEHOLDER.issuperset(ops)
-        boxes.append(Box(title, _op_list(ops), "input" if is_input else "scope"))
+        detail = draw.unless_in_title(_op_list(ops), title)
+        boxes.append(Box(title, detail, style_of_layer(ops), is_folder=not is_input))
     return boxes
-
-
-def with_short_titles(layers: DictionaryColumn[str]) -> DictionaryColumn[str]:
-    """Leave out the model's own scope, unless two titles would then be the same."""
-    titles = [title.rpartition("/")[2] or title for title in layers.values]
-    return DictionaryColumn(titles, layers.codes) if len(set(titles)) == len(titles) else layers
 
 
 def _in_batches(columns: Columns, layers: DictionaryColumn[str]) -> DictionaryColumn[str]:

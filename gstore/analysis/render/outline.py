@@ -1,28 +1,37 @@
 """One level of a graph as a drawing whose boxes lead further in. What is too much is summarised, never refused."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from gstore.analysis.flat.layering import Layering, layering_of
+from gstore.analysis.flat.layering import Layering
+from gstore.analysis.flat.layers import infer_flat_shapes
+from gstore.analysis.flat.parameters import parameters
 from gstore.analysis.flat.state import FlatState
-from gstore.analysis.render import draw, grouping
+from gstore.analysis.render import draw, grouping, interface
+from gstore.analysis.render.breadcrumbs import breadcrumbs, layer_title, layering_if_flat, with_short_titles
 from gstore.analysis.render.bundles import bundles, readable_drawing
 from gstore.analysis.render.dot import Arrow, Box, Drawing
+from gstore.analysis.render.findings import findings_by_node, marked
 from gstore.analysis.render.grouping import Groups
-from gstore.analysis.render.layers import layer_boxes, with_short_titles
+from gstore.analysis.render.layers import layer_boxes
 from gstore.analysis.render.weights import Weights
+from gstore.core import attr_sets
 from gstore.core.arrays import ABSENT, DictionaryColumn, Ints, Mask
 from gstore.core.columns import Columns
-from gstore.core.errors import FormatError, NotFoundError, not_found
-from gstore.core.rows import MAIN, StandIn
+from gstore.core.errors import Fault, FormatError, NotFoundError, not_found
+from gstore.core.rows import MAIN, NodeRow, StandIn
+from gstore.core.summaries import summarise
 from gstore.core.values import Place
 from gstore.tf.state import State
 
 _MOST_LAYERS = 250
 _NEIGHBOURS_SHOWN = 5
+_WEIGHTS_OF_A_LAYER_SHOWN = 2
+_TELLING_ATTRS = ("equation", "ksize", "strides", "dilations")
 
 
 class _Outside(NamedTuple):
@@ -32,9 +41,9 @@ class _Outside(NamedTuple):
     upstream: bool
 
 
-def outline(state: State, body: str, place: Place) -> Drawing:
+def outline(state: State, body: str, place: Place, findings: Sequence[Fault]) -> Drawing:
     """Draw one level of a body: its top, or the layer, scope or part that `place` names."""
-    return _Outline(state, body, place).draw_level()
+    return _Outline(state, body, place).draw_level(findings)
 
 
 class _Outline:
@@ -45,13 +54,15 @@ class _Outline:
         self._body = state.body(body)
         self._columns = self._body.columns()
         self._place = place
-        self._layering = layering_of(state) if isinstance(state, FlatState) and body == MAIN else None
+        self._layering = layering_if_flat(state, body)
+        self._flat = state if isinstance(state, FlatState) and body == MAIN else None
+        self._inputs = interface.input_boxes(self._flat) if self._flat else {}
         self._shows_layers = self._layering is not None and place.layer is None and place.scope is None
         self._weights = Weights(state, self._body)
         self._is_hidden = _hidden_results(self._columns)
         self._level = self._groups()  # all the groups, even if only a part of them is shown
 
-    def draw_level(self) -> Drawing:
+    def draw_level(self, findings: Sequence[Fault]) -> Drawing:
         """Return the drawing of the level, or of the part of it that was asked for."""
         part = _existing_part(self._place.part, len(self._level.titles))
         groups = self._level.take(list(part))
@@ -59,17 +70,30 @@ class _Outline:
         batches = grouping.batches(groups, most_boxes)
         boxes: dict[object, Box] = dict(enumerate(self._boxes(groups, batches, part.start)))
         box_of_node = groups.batch_of_each_node(batches)
+        self._put_in_loops(boxes)
+        self._mark(findings, box_of_node, boxes)
 
         arrows = bundles(self._state, self._body, box_of_node, box_of_node, list(boxes))
         for upstream in (True, False):
             arrows += self._add_outside_boxes(box_of_node, boxes, upstream)
-        return readable_drawing(boxes, arrows)
+        arrows += self._add_outputs(box_of_node, boxes)
+        crumbs = breadcrumbs(self._layering, self._place.layer, self._place.scope)
+        if self._place.part is not None:
+            crumbs[self._place._replace(part=part)] = " to ".join(self._first_and_last(part))
+        return replace(readable_drawing(boxes, arrows), breadcrumbs=crumbs)
+
+    def _first_and_last(self, part: range) -> tuple[str, str]:
+        """Return the titles of the first and the last group in a part of the level."""
+        first, last = (self._level.titles[group] for group in (part[0], part[-1]))
+        if self._layering and self._shows_layers:
+            return layer_title(self._layering, first), layer_title(self._layering, last)
+        return first.removesuffix("/"), last.removesuffix("/")
 
     def _groups(self) -> Groups:
         """Return the level's groups: the layers at the top of a flat view, and otherwise scopes or single nodes."""
         if self._layering and self._shows_layers:
             return Groups(self._layering.layers.values, self._layering.layers.codes)
-        members = ~self._is_hidden
+        members = np.ones(len(self._columns), bool)
         layer, scope = self._place.layer, self._place.scope
         if layer is not None:
             members &= _in_layer(self._layering, layer)
@@ -78,6 +102,8 @@ class _Outline:
             members &= self._columns.name_column.spans().starting_with(prefix.encode(errors="surrogatepass"))
             if not members.any():
                 raise not_found("scope", scope)
+        if (members & ~self._is_hidden).any():  # a scope may hold nothing else
+            members &= ~self._is_hidden
         groups = grouping.by_scope(self._columns, members, self._weights.mask, prefix)
         return grouping.in_order(self._columns, groups) if len(groups.titles) > grouping.MOST_GROUPS else groups
 
@@ -86,15 +112,17 @@ class _Outline:
         sizes = groups.sizes()
         last_nodes = groups.last_nodes()
         of_layers = self._layer_boxes()
+        counts = self._parameter_counts() if of_layers else {}
         for batch in batches:
             title = groups.titles[batch.start].removesuffix("/")
             size = sum(sizes[batch.start : batch.stop])
             if len(batch) > 1:
-                place = self._place._replace(part=range(offset + batch.start, offset + batch.stop))
-                last = groups.titles[batch[-1]].removesuffix("/")
-                yield Box(title, f"to {last}", "scope", place=place, notes=(f"{size:,} nodes in all",))
+                part = range(offset + batch.start, offset + batch.stop)
+                first, last = self._first_and_last(part)
+                place = self._place._replace(part=part)
+                yield Box(first, f"to {last}", "scope", place=place, notes=(f"{size:,} nodes in all",))
             elif self._shows_layers:
-                yield of_layers[offset + batch.start]
+                yield self._with_contents(of_layers[offset + batch.start], offset + batch.start, counts)
             elif size == 1:
                 yield self._node_box(last_nodes.item(batch.start))
             else:
@@ -109,11 +137,70 @@ class _Outline:
         boxes = layer_boxes(self._columns, with_short_titles(layers), self._layering.computes)
         return [box._replace(place=Place(layer=layer)) for box, layer in zip(boxes, layers.values, strict=True)]
 
+    def _parameter_counts(self) -> dict[int, int]:
+        """Count the parameters of each node that has any, by position. That needs shapes, so a large graph has none."""
+        if not (self._flat and self._layering) or self._state.is_large:
+            return {}
+        return parameters(self._flat, infer_flat_shapes(self._flat), self._layering)
+
+    def _with_contents(self, box: Box, layer: int, parameter_counts: dict[int, int]) -> Box:
+        """Return a layer's box with its weights. A layer of one op is drawn as that node."""
+        is_member = self._level.codes == layer
+        working = np.flatnonzero(is_member & ~self._weights.mask & ~self._is_hidden)
+        if len(working) == 1:
+            row = self._columns.row(working.item())
+            only = self._node_box(working.item())._replace(place=Place(row.name, layer=self._level.titles[layer]))
+            if row.name in self._inputs:
+                return only
+            return only._replace(title=box.title, detail=draw.unless_in_title(row.op, box.title))
+        weights = [node for node in np.flatnonzero(is_member).tolist() if node in parameter_counts]
+        if len(weights) <= _WEIGHTS_OF_A_LAYER_SHOWN:
+            return box._replace(notes=self._weights.notes(weights))
+        return box._replace(notes=(f"{sum(parameter_counts[node] for node in weights):,} parameters",))
+
     def _node_box(self, node: int) -> Box:
-        """Return the box of a single node, with a note for each weight that it reads."""
+        """Return the box of a single node, with a note for each weight that it reads and each telling attribute."""
+        row = self._columns.row(node)
+        if row.name in self._inputs:
+            return self._inputs[row.name]
         layer_prefix = f"{self._place.layer}/" if self._place.layer else ""
-        box = draw.node_box(self._columns.row(node), prefix=self._level.prefix or layer_prefix)
-        return box._replace(notes=self._weights.notes(node))
+        box = draw.node_box(row, prefix=self._level.prefix or layer_prefix)
+        return box._replace(notes=(*self._weights.notes(self._weights.read_by(node)), *_attribute_notes(row)))
+
+    def _put_in_loops(self, boxes: dict[object, Box]) -> None:
+        """Give the boxes of single nodes their frames. Finding those would read all of a large graph."""
+        names = {key: box.place.node for key, box in boxes.items() if box.place and box.place.node is not None}
+        if names and not self._state.is_large:
+            frames = draw.frames_for(self._body, [])
+            boxes |= {key: boxes[key]._replace(frame=frames.get(name)) for key, name in names.items()}
+
+    def _mark(self, findings: Sequence[Fault], box_of_node: Ints, boxes: dict[object, Box]) -> None:
+        """Mark the boxes that hold a node with findings, or that show such a node as a weight."""
+        by_name = findings_by_node(self._state, self._body, findings)
+        by_box: dict[int, list[Fault]] = defaultdict(list)
+        for name, node in self._columns.positions(by_name).items():
+            shown_in = self._weights.readers_of(node) if self._weights.mask[node] else [node]
+            for key in set(box_of_node[shown_in].tolist()) - {ABSENT}:
+                by_box[key] += by_name[name]
+        boxes |= {key: marked(boxes[key], faults) for key, faults in by_box.items()}
+
+    def _add_outputs(self, box_of_node: Ints, boxes: dict[object, Box]) -> list[Arrow]:
+        """Add to `boxes` the outputs of a flat view that are computed in the outline, and return their arrows."""
+        arrows: list[Arrow] = []
+        for box, node in interface.outputs(self._flat) if self._flat else ():
+            if box_of_node[node] != ABSENT:
+                key = "output", len(arrows)
+                boxes[key] = box
+                arrows.append(Arrow(box_of_node.item(node), key))
+        return arrows
+
+    def _title(self, place: Place) -> str:
+        """Return the name of the node, scope or layer that a place stands for."""
+        if place.layer in self._inputs:
+            return self._inputs[place.layer].title
+        if self._layering and place.layer is not None and place.scope is None:
+            return layer_title(self._layering, place.layer)
+        return place.node or place.scope or ""
 
     def _add_outside_boxes(self, box_of_node: Ints, boxes: dict[object, Box], upstream: bool) -> list[Arrow]:
         """Add to `boxes` the neighbours on one side that are outside the outline, and return their arrows."""
@@ -131,7 +218,7 @@ class _Outline:
         far_boxes = np.full(len(box_of_node), ABSENT, np.int32)
         far_boxes[nodes] = outer.codes + len(boxes)
         for key in outer.values:
-            title = _title(key.place) if key.place else f"{len(set(places)) - len(shown):,} more"
+            title = self._title(key.place) if key.place else f"{len(set(places)) - len(shown):,} more"
             boxes[key] = Box(title, "", "outside", place=key.place)
         sources, targets = (far_boxes, box_of_node) if upstream else (box_of_node, far_boxes)
         return bundles(self._state, self._body, sources, targets, list(boxes))
@@ -184,6 +271,10 @@ def _existing_part(part: range | None, count: int) -> range:
     return existing
 
 
-def _title(place: Place) -> str:
-    """Return the name of the node, scope or layer that a place stands for."""
-    return place.node or place.scope or place.layer or ""
+def _attribute_notes(row: NodeRow) -> Iterator[str]:
+    """Yield a line for each of the few attributes that say much about what a node does, unless it is all ones."""
+    attrs = attr_sets.values_of(row.attrs)
+    for key in filter(attrs.__contains__, _TELLING_ATTRS):
+        text = summarise(attrs[key]).text
+        if set(text.strip("[]").split(", ")) != {"1"}:
+            yield f"{key} = {text}"

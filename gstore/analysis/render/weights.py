@@ -4,16 +4,18 @@ import numpy as np
 
 from gstore.analysis.flat.layering import resource_inputs
 from gstore.analysis.render.draw import shape_text
+from gstore.analysis.weight_sources import PASSES_A_WEIGHT_ON
 from gstore.core import attr_sets, constants
-from gstore.core.arrays import Mask, ints
+from gstore.core.arrays import Ints, Mask, ints
 from gstore.core.reader import BodyReader
+from gstore.core.summaries import summarise
 from gstore.tf.ops import families
 from gstore.tf.state import State
 
-_PASS_THROUGH_OPS = {"Identity", "ReadVariableOp"}
-_LONGEST_PASS_THROUGH = 2  # a read, and an Identity before or after it
-_WEIGHTS_SHOWN = 3
-_LONGEST_VALUE = 16  # characters
+_PASS_THROUGH_OPS = PASSES_A_WEIGHT_ON - families.CONTROL_FLOW - {"IdentityN"}
+_LONGEST_PASS_THROUGH = 4  # such as a read, an Identity, a cast and a reshape
+_WEIGHTS_SHOWN = 4
+_LONGEST_VALUE = 24  # characters
 
 
 class Weights:
@@ -29,39 +31,64 @@ class Weights:
         self.mask = self._find_weights()
 
     def _find_weights(self) -> Mask:
-        """Compute `mask`, by following each constant and variable through its reads and Identity nodes."""
+        """Compute `mask`, by following each constant and variable through its reads, casts and reshapes."""
         columns = self._columns
         edges = columns.edges
         is_regular = ~edges.is_control
         is_weight = columns.is_op(families.VARIABLE | {"Const"}) | resource_inputs(self._state, columns)
         # A node with a control input also orders other nodes, so it keeps its box.
         passes_through = columns.is_op(_PASS_THROUGH_OPS) & ~columns.with_input(edges.is_control)
-        pass_through_edges = edges.take((edges.pos == 0) & passes_through[edges.dst])
+        inputs = edges.take(passes_through[edges.dst])
         for _ in range(_LONGEST_PASS_THROUGH):
-            is_weight[pass_through_edges.dst] = is_weight[pass_through_edges.src]
+            reads_no_weight = ~is_weight[inputs.src]
+            is_weight[inputs.dst] = True
+            is_weight[inputs.dst[reads_no_weight]] = False
         is_idle_read = columns.is_op({"ReadVariableOp"})  # a SavedModel's main graph has one for each variable
         return is_weight & (columns.with_consumer(is_regular) | is_idle_read)
 
-    def notes(self, consumer: int) -> tuple[str, ...]:
-        """Return a line for each of the first weights that a node reads, and a line that counts the rest."""
-        edges = self._columns.edges
-        first, stop = edges.dst.searchsorted(ints([consumer, consumer + 1]))
-        inputs = edges.take(np.arange(first, stop))
-        weights = inputs.src[self.mask[inputs.src] & ~inputs.is_control].tolist()
+    def read_by(self, consumer: int) -> list[int]:
+        """Return the constants and variables that a node reads, each without the nodes that pass it on."""
+        columns = self._columns
+        first, stop = columns.edges.dst.searchsorted(ints([consumer, consumer + 1]))
+        inputs = columns.edges.take(np.arange(first, stop))
+        return list(map(self._source_of, inputs.src[self.mask[inputs.src] & ~inputs.is_control].tolist()))
+
+    def _source_of(self, weight: int) -> int:
+        """Return the constant or variable whose value a node in `mask` gives."""
+        columns = self._columns
+        while columns.ops[weight] in _PASS_THROUGH_OPS:
+            weight = columns.edges.src.item(columns.fanin_starts[weight])
+        return weight
+
+    def readers_of(self, node: int) -> Ints:
+        """Return the nodes that show a node in `mask` as a line. Any other node stands for itself."""
+        columns = self._columns
+        nodes = ints([node])
+        for _ in range(_LONGEST_PASS_THROUGH + 1):
+            consumers = columns.edges.dst[columns.edges_out_of(nodes[self.mask[nodes]])]
+            nodes = np.union1d(nodes[~self.mask[nodes]], consumers)
+        return nodes
+
+    def notes(self, weights: list[int]) -> tuple[str, ...]:
+        """Return a line for each of the first weights, and a line that counts the rest."""
         notes = [self._note(weight) for weight in weights[:_WEIGHTS_SHOWN]]
         if len(weights) > _WEIGHTS_SHOWN:
-            notes.append(f"+ {len(weights) - _WEIGHTS_SHOWN:,} more")
+            notes.append(f"and {len(weights) - _WEIGHTS_SHOWN:,} more")
         return tuple(notes)
 
     def _note(self, weight: int) -> str:
-        """Return the line for one weight: its name, with its value if that is short, and otherwise its shape."""
-        columns = self._columns
-        source = weight
-        while columns.ops[source] in _PASS_THROUGH_OPS:
-            source = columns.edges.src.item(columns.fanin_starts[source])
-        _, _, name = columns.row(source).name.rpartition("/")
-        value = constants.small_value(attr_sets.values_of(columns.attrs[source]).get("value", b""))
-        if value and len(value) <= _LONGEST_VALUE:
-            return f"+ {name} {value}"
-        shape = "" if self._state.is_large else shape_text(self._state, self._body, columns.row(weight), port=0)
-        return f"+ {name} {shape}"
+        """Return the line for one weight: `axis = 1` for a short value, and otherwise `kernel: float[3,8]`."""
+        row = self._columns.row(weight)
+        _, _, name = row.name.rpartition("/")
+        if name.isdigit():  # as TensorFlow names the members of a list
+            name = f"item {name}"
+        attrs = attr_sets.values_of(row.attrs)
+        if "value" in attrs:
+            value = constants.small_value(attrs["value"])
+            is_short = value and len(value) <= _LONGEST_VALUE
+            return f"{name} = {value}" if is_short else f"{name}: {summarise(attrs['value']).text}"
+        if row.op in families.VARIABLE:
+            declared = "".join(summarise(attrs[key]).text for key in ("dtype", "shape") if key in attrs)
+        else:
+            declared = "" if self._state.is_large else shape_text(self._state, self._body, row, port=0)
+        return f"{name}: {declared}" if declared else name

@@ -264,6 +264,27 @@ class Diff:
             counts["variables"] = len(self.variables)
         return counts
 
+    def sections(self) -> list[tuple[str, Sequence[Change | NodeDiff | VariableDiff]]]:
+        """Return all the changes in the order in which they are printed, in runs that each have a heading or "".
+
+        What is in no layer comes first, then each layer under a heading such as "layer dense", and then the variables
+        that only have new values.
+        """
+        is_lazy = isinstance(self.nodes, NodeDiffs)  # such nodes are in no layer
+        in_layer: dict[str | None, list[NodeDiff | VariableDiff]] = defaultdict(list)
+        for variable in filterfalse(_has_figures, self.variables):
+            in_layer[variable.layer].append(variable)
+        for node in () if is_lazy else self.nodes:
+            in_layer[node.layer].append(node)
+
+        untitled: list[Sequence[Change | NodeDiff | VariableDiff]] = [in_layer[None], self.nodes if is_lazy else ()]
+        is_significant = self._significant is None
+        untitled = [self.other, *untitled] if is_significant else [*untitled, self.other]
+        layers = [(f"layer {layer}", in_layer[layer]) for layer in self.layers if layer in in_layer]
+        retrained = ("new values" if layers else "", list(filter(_has_figures, self.variables)))
+        sections = [*(("", changes) for changes in untitled), *layers, retrained]
+        return [(title, changes) for title, changes in sections if changes]
+
     def draw(self) -> Drawing:
         """Draw what differs, in colour, with its inputs.
 
@@ -317,29 +338,23 @@ def _rest(count: int, noun: str) -> Iterator[str]:
 
 def text_blocks(diff: Diff) -> Iterator[str]:
     """Yield the text of a diff in blocks of whole lines, so that a long one can be printed without being held."""
-    others = [f"* {change}" for change in diff.other]
-    lines_in: dict[str | None, list[str]] = defaultdict(list)
-    for variable in filterfalse(_has_figures, diff.variables):
-        lines_in[variable.layer].append(str(variable))
-    if not isinstance(diff.nodes, NodeDiffs):
-        for node in diff.nodes:
-            lines_in[node.layer] += node.lines()
+    for title, changes in diff.sections():
+        if title:
+            yield printable(f"@ {title}")
+        if isinstance(changes, NodeDiffs):
+            yield from changes.texts()
+        else:
+            yield "\n".join(line for change in changes for line in _lines(change))
 
-    is_significant = diff._significant is None  # noqa: SLF001  (a part of `Diff` that users do not need)
-    if is_significant:
-        yield from others
-    yield from lines_in[None]
-    if isinstance(diff.nodes, NodeDiffs):  # these are in no layer
-        yield from diff.nodes.texts()
-    if not is_significant:
-        yield from others
-    for layer in filter(lines_in.__contains__, diff.layers):
-        yield "\n".join([printable(f"@ layer {layer}"), *lines_in[layer]])
-    retrained = list(filter(_has_figures, diff.variables))
-    if retrained and any(lines_in[layer] for layer in diff.layers):
-        yield "@ new values"
-    for variable in retrained:
-        yield str(variable) + printable(f"  (in layer {variable.layer})" if variable.layer else "")
+
+def _lines(change: Change | NodeDiff | VariableDiff) -> Iterable[str]:
+    """Return the lines that a diff prints for one of its changes."""
+    if isinstance(change, NodeDiff):
+        return change.lines()
+    if isinstance(change, Change):
+        return [f"* {change}"]
+    is_outside_its_layer = _has_figures(change) and change.layer
+    return [str(change) + printable(f"  (in layer {change.layer})") if is_outside_its_layer else str(change)]
 
 
 def insignificant_count(diff: Diff) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from gstore.analysis.render import draw
 from gstore.analysis.render.dot import Drawing, drawing
 from gstore.core.reader import BodyReader
+from gstore.core.values import Place
 from gstore.history.compare.diff import Diff, NodeDiff
 from gstore.history.compare.differences import Differences
 from gstore.history.compare.draw_layers import Picture, draw_layers, style_of, with_styles
@@ -45,23 +46,26 @@ def _both_sides(old: BodyReader, new: BodyReader, nodes: list[NodeDiff], new_nam
         """Return the key of an old node's box, which it shares with its counterpart."""
         return new.name, new_name(name) or ("removed", name)
 
-    before = _one_side(old, [node.old_name for node in nodes if node.old_name], key_of_old)
-    after = _one_side(new, [node.name for node in nodes if node.kind != "removed"], key_of_new)
+    before = _one_side(old, [node.old_name for node in nodes if node.old_name], key_of_old, is_old=True)
+    after = _one_side(new, [node.name for node in nodes if node.kind != "removed"], key_of_new, is_old=False)
     boxes = before.boxes | after.boxes
     for node in nodes:
         key = key_of_old(node.name) if node.kind == "removed" else key_of_new(node.name)
-        boxes[key] = boxes[key]._replace(detail=f"{boxes[key].detail} ({node.kind})", style=style_of(node.kind))
+        boxes[key] = boxes[key]._replace(
+            detail=f"{boxes[key].detail} ({node.kind})".lstrip(), style=style_of(node.kind)
+        )
     return Picture(boxes, with_styles(before.arrows, after.arrows))
 
 
-def _one_side(body: BodyReader, names: Collection[str], key: Callable[[str], object]) -> Picture:
+def _one_side(body: BodyReader, names: Collection[str], key: Callable[[str], object], *, is_old: bool) -> Picture:
     """Return the uncoloured picture of the named nodes and their inputs."""
     rows = {row.id: row for row in body.named(names)}
     edges = body.inputs(rows)
     sources = body.named({edge.src for edge in edges})
     picture = Picture({}, [])
     for row in [*rows.values(), *sources]:
-        picture.boxes[key(row.name)] = draw.node_box(row)._replace(style="constant")
+        place = Place(row.name, function=body.name, is_old=is_old)
+        picture.boxes[key(row.name)] = draw.node_box(row)._replace(style="constant", place=place)
     for edge in edges:
         consumer = rows[edge.dst].name
         picture.arrows.append(draw.edge_arrow(edge, consumer)._replace(source=key(edge.src), target=key(consumer)))

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
@@ -9,8 +10,12 @@ import numpy as np
 
 from gstore.analysis.render import draw
 from gstore.analysis.render.dot import Arrow, Box, Drawing, drawing
-from gstore.core.arrays import ABSENT, DictionaryColumn, Ints
+from gstore.analysis.render.weights import Weights
+from gstore.core.arrays import ABSENT, DictionaryColumn, Ints, Mask
 from gstore.core.columns import Columns
+from gstore.core.rows import MAIN
+from gstore.core.values import Place
+from gstore.history.compare.computations import EntryPoint
 from gstore.history.compare.diff import Diff, Kind
 from gstore.history.compare.flat import NodeLocation, flat_diffs, variable_locator
 from gstore.history.compare.layers import JoinedLayers, joined_layers
@@ -100,18 +105,41 @@ def _computation_picture(number: int, matched: MatchedComputation, kinds_at: Cha
     boxes: dict[object, Box] = {}
     layer_groups = []
     for stretch in _stretches(len(layers.names), set(kinds_in), room):
-        boxes[_BoxKey(number, stretch[0])] = _stretch_box(layers, stretch, kinds_in)
+        place = _layer_place(matched, layers, next((layer for layer in stretch if layer in kinds_in), stretch[0]))
+        boxes[_BoxKey(number, stretch[0])] = _stretch_box(layers, stretch, kinds_in)._replace(place=place)
         layer_groups += [_BoxKey(number, stretch[0])] * len(stretch)
     groups = [layer_groups[layer] for layer in node_layers.tolist()]
     for node in unfolded:
         groups[node] = groups[node]._replace(node=node)
-        boxes[groups[node]] = _node_box(number, matched, node, kinds_at)
+        model_scope, slash, _ = layers.names[node_layers[node]].rpartition("/")
+        boxes[groups[node]] = _node_box(number, matched, node, kinds_at, model_scope + slash)
+    is_folded = np.zeros(len(groups), bool)
+    for weight, reader in _unchanged_weights(matched, unfolded, boxes, groups):
+        groups[weight] = groups[reader]
+        is_folded[weight] = True
 
     box_of_node = DictionaryColumn.of(groups)
-    before = _arrows(matched.old.columns, box_of_node, _old_node_numbers(matched))
-    after = _arrows(matched.new.columns, box_of_node, np.arange(len(matched.new.columns), dtype=np.int32))
+    before = _arrows(matched.old.columns, box_of_node, _old_node_numbers(matched), is_folded)
+    after = _arrows(matched.new.columns, box_of_node, np.arange(len(matched.new.columns), dtype=np.int32), is_folded)
     boxes_with_nodes = {key: box for key, box in boxes.items() if key in box_of_node.values}
     return Picture(boxes_with_nodes, with_styles(before, after))
+
+
+def _unchanged_weights(
+    matched: MatchedComputation, unfolded: list[int], boxes: dict[object, Box], groups: list[_BoxKey]
+) -> Iterator[tuple[int, int]]:
+    """Yield each weight among the unfolded nodes that needs no box, with the one node that reads it.
+
+    That is so if neither has changed.
+    """
+    unchanged = {node for node in unfolded if boxes[groups[node]].style == "constant"}
+    if not unchanged:
+        return
+    weights = Weights(matched.new.flat, matched.new.flat.body(MAIN))
+    for node in sorted(unchanged):
+        readers = weights.readers_of(node).tolist() if node < len(weights.mask) and weights.mask[node] else []
+        if len(readers) == 1 and readers[0] in unchanged:
+            yield node, readers[0]
 
 
 def _old_node_numbers(matched: MatchedComputation) -> Ints:
@@ -148,21 +176,35 @@ def _stretch_box(layers: JoinedLayers, stretch: list[int], kinds_in: dict[int, C
     return Box(title, ", ".join(f"{count:,} {kind}" for kind, count in sorted(kinds.items())), style)
 
 
-def _node_box(number: int, matched: MatchedComputation, node: int, kinds_at: ChangeKinds) -> Box:
-    """Return the box for one node, which is numbered as in `_BoxKey`."""
-    if node < len(matched.new.columns):
-        row, location = matched.new.columns.row(node), NodeLocation(number, ABSENT, node)
-    else:
-        old = matched.nodes.removed.item(node - len(matched.new.columns))
-        row, location = matched.old.columns.row(old), NodeLocation(number, old, ABSENT)
+def _layer_place(matched: MatchedComputation, layers: JoinedLayers, layer: int) -> Place | None:
+    """Return where a layer can be seen, or None if no public flat view has it, as for a TensorFlow 1 init op."""
+    is_old = layer not in layers.new
+    side = matched.old if is_old else matched.new
+    entry = side.entry
+    is_whole_model = entry == EntryPoint() and side.flat.stored.signatures.served
+    is_not_inlined = side.flat.inlined_nodes is None and side.flat.stored.library
+    if entry.roots or is_whole_model or is_not_inlined:
+        return None
+    return Place(layer=layers.names[layer], function=entry.body, signature=entry.signature, is_old=is_old)
+
+
+def _node_box(number: int, matched: MatchedComputation, node: int, kinds_at: ChangeKinds, prefix: str) -> Box:
+    """Return the box for one node, which is numbered as in `_BoxKey`. Its title leaves out `prefix`."""
+    is_old = node >= len(matched.new.columns)
+    side = matched.old if is_old else matched.new
+    position = matched.nodes.removed.item(node - len(matched.new.columns)) if is_old else node
+    location = NodeLocation(number, position, ABSENT) if is_old else NodeLocation(number, ABSENT, position)
+    stored = side.origin(position)
+    place = Place(stored.row.name, function=stored.body, is_old=is_old)
+    box = draw.node_box(side.columns.row(position), prefix=prefix)._replace(place=place)
     if location not in kinds_at:
-        return Box(row.name, row.op, "constant")
-    return Box(row.name, f"{row.op} ({kinds_at[location]})", style_of(kinds_at[location]))
+        return box._replace(style="constant")
+    return box._replace(detail=f"{box.detail} ({kinds_at[location]})".lstrip(), style=style_of(kinds_at[location]))
 
 
-def _arrows(columns: Columns, groups: DictionaryColumn[_BoxKey], node_numbers: Ints) -> list[Arrow]:
-    """Return the distinct arrows that one side's edges make between different boxes."""
-    edges = columns.edges
+def _arrows(columns: Columns, groups: DictionaryColumn[_BoxKey], node_numbers: Ints, is_folded: Mask) -> list[Arrow]:
+    """Return the distinct arrows that one side's edges make between different boxes. A folded weight starts none."""
+    edges = columns.edges.take(~is_folded[node_numbers[columns.edges.src]])
     ends = groups.codes[node_numbers[edges.src]], groups.codes[node_numbers[edges.dst]], edges.is_control
     distinct = np.unique(np.column_stack(ends), axis=0).tolist()
     return [

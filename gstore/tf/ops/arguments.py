@@ -87,6 +87,13 @@ class Arguments:
             return None
         return ArgumentSlot(argument.name, port - argument.first_port)
 
+    def label(self, port: int) -> str:
+        """Return a port's argument, with its position if the argument has several, or "" if there is no such port."""
+        argument = self._argument_at(port)
+        if argument is None:
+            return ""
+        return argument.name if argument.length == 1 else f"{argument.name}[{port - argument.first_port}]"
+
     def _argument_at(self, port: int) -> _Argument | None:
         """Return the argument that a port belongs to, or None."""
         for argument in self.arguments:

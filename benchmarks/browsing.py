@@ -1,5 +1,6 @@
 """The explorer, as a browser asks it for pages."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -7,6 +8,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from http.cookiejar import CookieJar
 from pathlib import Path
 from urllib.parse import quote
@@ -40,17 +42,53 @@ def fetch(url: str) -> None:
         response.read()
 
 
+def kinds_of_page(setting: Setting) -> dict[str, str]:
+    """The address of one page of each kind. Where pages of a kind differ much, the slow ones are there too."""
+    tower = setting.towers[0]
+    layer = f"{tower}/encoder/layer_9"
+    return {
+        "the picture of the whole graph": "graph?g=net",
+        "a part of it": "graph?g=net&body=main&part=0-30",
+        "the largest scope": "graph?g=net&body=main&scope=gradients",
+        "a node beside its layer": f"node?g=net&body=main&node={layer}/out&beside=outline&scope={layer}",
+        "a node in a loop": f"node?g=net&node={layer}/while/Merge",
+        "the hub": "node?g=net&node=learning_rate",
+        "the hub, filtered": "node?g=net&node=learning_rate&consumer=layer_7/",
+        "a search with hits": "search?g=net&q=layer_7/",
+        "a search without": "search?g=net&q=encoder*tower",
+        "a pattern with matches": "search?g=net&q=MatMul(x,w)",
+        "a pattern without": "search?g=net&q=MatMul(Tanh(x),w)",
+        "variables": "variables?g=net",
+        "layers": "layers?g=net",
+        "findings": "findings?g=net",
+        "the log of a node": f"log?g=net&node={setting.probe}",
+        "a revision": "revision?g=net",
+        "a comparison": "compare?old=net@1&new=net",
+    }
+
+
 def pages(setting: Setting) -> dict[str, float]:
+    """Each kind of page gets a server of its own, so that none gains from what another has read."""
+    ours.move(ours.opened(setting), setting.probe)  # so that there is a diff to show
+    figures = {}
+    for kind, address in kinds_of_page(setting).items():
+        with explorer(setting) as (url, server):
+            figures["the first page, s"] = seconds(partial(fetch, url))
+            before = processor_seconds(server)
+            figures[f"{kind}, s"] = seconds(partial(fetch, url + address))
+            figures[f"{kind}, processor s"] = processor_seconds(server) - before
     with explorer(setting) as (url, _):
-        figures = {
-            "the first page, s": seconds(lambda: fetch(url)),
-            "then the picture of the whole graph, s": seconds(lambda: fetch(f"{url}graph?g=net")),
-        }
         node_page = each(lambda name: fetch(f"{url}node?g=net&body=main&node={quote(name)}"), setting.sample(100))
     import gstore
 
     parsing = seconds(lambda: gstore.proto.GraphDef.FromString(setting.file.read_bytes()))
     return figures | {"a node's page, ms": node_page["ms each"], "reading and parsing the file, s": parsing}
+
+
+def processor_seconds(process: int) -> float:
+    """The time that all threads of a process have run, in its own code and in the system's."""
+    fields = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def crowd(setting: Setting) -> dict[str, float]:

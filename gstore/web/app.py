@@ -12,8 +12,8 @@ from werkzeug.exceptions import HTTPException
 
 import gstore
 from gstore.web import wording
-from gstore.web.links import here, link
-from gstore.web.pages import download, graphs, history, node, picture, search, tables, variables
+from gstore.web.links import digest_of, here, link, source_link
+from gstore.web.pages import changes, download, graphs, history, latest, node, picture, search, tables, variables
 from gstore.web.view_cache import ViewCache, view_cache
 
 _PAGES: dict[str, Callable[[], ResponseReturnValue]] = {
@@ -26,8 +26,9 @@ _PAGES: dict[str, Callable[[], ResponseReturnValue]] = {
     "/variables": variables.variables,
     "/variable": variables.variable,
     "/log": history.log,
-    "/revision": history.revision,
-    "/compare": history.compare,
+    "/revision": changes.revision,
+    "/compare": changes.compare,
+    "/latest": latest.latest,
     "/download": download.download,
 }
 _HEADERS = {
@@ -39,6 +40,7 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
+    "Vary": picture.PANEL_HEADER,
 }
 # Flask would ask the system, and on Windows other programs often register .js as text/plain.
 _STATIC_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -57,8 +59,8 @@ def create_app(store: gstore.Store, is_own_host: Callable[[str], bool]) -> Flask
     """Make the application. It lets anyone in until `access.require_token` is applied to it."""
     app = Flask(__name__, static_folder=None)
     app.jinja_options = {"finalize": wording.visible, "trim_blocks": True, "lstrip_blocks": True}
-    app.jinja_env.globals.update(link=link, here=here)
-    app.jinja_env.filters.update(wording.FILTERS)
+    app.jinja_env.globals.update(link=link, here=here, source_link=source_link)
+    app.jinja_env.filters.update(wording.FILTERS, digest_of=digest_of)
     app.extensions["gstore"] = ViewCache(store)
     for path, page in _PAGES.items():
         app.add_url_rule(path, view_func=page)

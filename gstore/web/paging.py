@@ -1,12 +1,13 @@
 """Long lists, a page at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from flask import abort, request
 
 T = TypeVar("T")
+U = TypeVar("U")
 PAGE_SIZE = 100
 _MOST_DIGITS = 9
 
@@ -26,6 +27,10 @@ class Page(Generic[T]):
     has_next: bool
     total: int | None
 
+    def with_rows(self, rows: Iterable[U]) -> "Page[U]":
+        """Return the same page with other rows, which were worked out from its own."""
+        return Page(list(rows), self.key, self.number, self.first, self.has_next, self.total)
+
 
 def whole_number(text: str, what: str) -> int:
     """Parse a whole number from the address, or end the request with an error that names `what` it is."""
@@ -39,9 +44,9 @@ def _asked_page(key: str) -> int:
     return max(whole_number(request.args.get(key, "1"), "page"), 1)
 
 
-def enough_for_page() -> int:
+def enough_for_page(key: str = "page", size: int = PAGE_SIZE) -> int:
     """Return how many rows to read, to show the page and to know whether another follows."""
-    return _asked_page("page") * PAGE_SIZE + 1
+    return _asked_page(key) * size + 1
 
 
 def paged(rows: Sequence[T], key: str = "page", size: int = PAGE_SIZE, is_whole: bool = True) -> Page[T]:

@@ -1,19 +1,24 @@
 """What a page is about: a graph, a revision of it, and one of its bodies."""
 
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import NamedTuple, TypeVar
 
-from flask import abort, redirect, request
+from flask import abort, make_response, redirect, render_template, request
 
 import gstore
 from gstore.web.links import here, link
 from gstore.web.view_cache import view_cache
 
+T = TypeVar("T")
 MAIN = "main"
 NODES_QUICK_TO_READ = 50_000
 _MODEL = "model"
 _SIGNATURE = "signature:"
 _FUNCTION = "function:"
+_PAGES_OF_A_BODY = ("graph", "node")
+_FINDINGS = "findings"
 _FOR_LOADERS = "__saved_model_"  # starts the keys of the init op and the train op
 
 
@@ -27,6 +32,16 @@ class BodyChoice(NamedTuple):
 def body_of(function: str) -> str:
     """Return the value of `body=` that names a function, or the main graph for ""."""
     return _FUNCTION + function if function else MAIN
+
+
+def function_of(body: str) -> str:
+    """Return the function that a value of `body=` names, or "" for any other body."""
+    return body.removeprefix(_FUNCTION) if body.startswith(_FUNCTION) else ""
+
+
+def flat_body_of(signature: str | None) -> str:
+    """Return the value of `body=` that names the flat view of a signature, or of a whole model for None."""
+    return _MODEL if signature is None else _SIGNATURE + signature
 
 
 def required(key: str) -> str:
@@ -44,26 +59,36 @@ def is_asked_anyway() -> bool:
 class Subject:
     """The graph, revision and body that the current request is about.
 
-    Without `rev` in the query, the subject and its links follow the head.
+    Without `rev` in the query, the subject and its links follow the head. With it, the address gets the revision's
+    digest too, so that it never shows another model.
     """
 
     def __init__(self) -> None:
-        self.pinned = request.args.get("rev") or None
-        self.version = view_cache().version(required("g"), self.pinned)
+        self.is_pinned = bool(request.args.get("rev"))
+        digest = request.args.get("digest") if self.is_pinned else None
+        self.version = view_cache().version(required("g"), request.args.get("rev") or None, digest)
         self.graph, self.revision = self.version
-        if self.pinned not in (None, str(self.revision.number)):  # a tag may move
-            abort(redirect(here(rev=self.revision.number)))
-        self.stored = view_cache().view(self.version)
+        self.query = self.version.query if self.is_pinned else {"g": self.graph.name}
+        if any(request.args.get(key) != str(value) for key, value in self.query.items()):  # a tag may move
+            abort(redirect(here(**self.query)))
+        self._kept = view_cache().kept(self.version)
+        self.stored = self._kept.view
         self.notice = ""
 
     def link(self, page: str, **query: object) -> str:
-        """Return the URL of another page on the same subject.
+        """Return the URL of another page on the same revision. Only pictures stay in the same body."""
+        body = request.args.get("body") if page in _PAGES_OF_A_BODY else None
+        return link(page, **{**self.query, "body": body, **query})
 
-        Another revision may lack this body, so a link to another revision leaves the body out.
-        """
-        stays_in_revision = query.get("rev", self.revision.number) == self.revision.number
-        body = request.args.get("body") if stays_in_revision else None
-        return link(page, **{"g": self.graph.name, "rev": self.pinned, "body": body, **query})
+    def revision_link(self, page: str, revision: gstore.Revision) -> str:
+        """Return the URL of a page on another revision of the graph."""
+        return link(page, **self.version._replace(revision=revision).query)
+
+    def tab_link(self, page: str) -> str:
+        """Return the URL of a tab. The picture and the layers stay with a signature, but no tab with a function."""
+        body = request.args.get("body", "")
+        keeps_body = page in ("graph", "layers") and body.startswith(_SIGNATURE)
+        return self.link(page, body=body if keeps_body else None)
 
     def function_link(self, function: str) -> str:
         """Return the URL of a function's picture."""
@@ -73,10 +98,50 @@ class Subject:
         """Return the URL of a node in the body that stores it."""
         return self.link("node", body=body_of(function), node=name)
 
+    def tensor_link(self, signature: str, side: str, key: str) -> str:
+        """Return the URL of the node behind an "input" or an "output" of a signature, in its flat view if possible."""
+        body = flat_body_of(signature)
+        view = self.stored
+        if body in self.usual_bodies:
+            with suppress(gstore.InvalidGraphError, gstore.StoreError):
+                view = self.view_of(body)
+        defined = view.signature_defs[signature]
+        info = (defined.inputs if side == "input" else defined.outputs)[key]
+        name, _, _ = info.name.partition(":")
+        if name not in view:  # a composite tensor has several nodes
+            return self.link("graph", body=body)
+        return self.link("node", body=MAIN if view == self.stored else body, node=name)
+
     @cached_property
     def is_large(self) -> bool:
         """Whether a job on the whole graph is too slow to do unasked."""
         return len(self.stored) > NODES_QUICK_TO_READ
+
+    def result(self, key: Hashable, work: Callable[[], T], *, is_slow: bool) -> T | None:
+        """Return the result of a job, which is done only once. A slow job gives None until the user asks for it."""
+        results = self._kept.results
+        if key not in results and (not is_slow or is_asked_anyway()):
+            results[key] = work()
+        return results.get(key)
+
+    def confirmed(self, key: Hashable, work: Callable[[], T], job: str) -> T:
+        """Return the result of a job that reads every node. For a large graph, end the request and ask first."""
+        found = self.result(key, work, is_slow=self.is_large)
+        if found is None:
+            abort(make_response(render_template("slow.html", subject=self, job=job)))
+        return found
+
+    def check(self) -> list[gstore.Fault]:
+        """Return the revision's findings, after asking first if the graph is large."""
+        return self.confirmed(_FINDINGS, self.stored.check, "Checking it")
+
+    @property
+    def findings(self) -> list[gstore.Fault] | None:
+        """The revision's findings, or None if it is large and was not checked yet, or has lost its weights."""
+        if self.revision.expired:
+            return None
+        found: list[gstore.Fault] | None = self._kept.results.get(_FINDINGS) if self.is_large else self.check()
+        return found
 
     @cached_property
     def signatures(self) -> dict[str, gstore.proto.SignatureDef]:
@@ -89,7 +154,7 @@ class Subject:
     @cached_property
     def choices(self) -> list[BodyChoice]:
         """The bodies that the user can choose: the flat views, the main graph, and each function."""
-        models = [BodyChoice(_SIGNATURE + key, f"Signature {key}") for key in self.signatures]
+        models = [BodyChoice(flat_body_of(key), f"Signature {key}") for key in self.signatures]
         if not models:
             models = [BodyChoice(_MODEL, "Model")]
         functions = [BodyChoice(body_of(name), f"Function {name}") for name in self.stored.functions]
@@ -97,22 +162,27 @@ class Subject:
 
     @cached_property
     def body(self) -> str:
-        """The body to show, as a URL names it.
+        """The body to show, as a URL names it."""
+        return request.args.get("body") or self.usual_bodies[0]
 
-        By default that is the first flat view, if the graph is small and its calls can be inlined, and otherwise the
-        main graph.
-        """
-        if asked := request.args.get("body"):
-            return asked
+    @cached_property
+    def usual_bodies(self) -> list[str]:
+        """The flat views, if the graph is small and its calls can be inlined, and otherwise the main graph."""
         if self.is_large:
-            return MAIN
-        model = self.choices[0].body
+            return [MAIN]
+        bodies = [flat_body_of(key) for key in self.signatures] or [_MODEL]
         try:
-            self.view_of(model)
+            self.view_of(bodies[0])
         except (gstore.InvalidGraphError, gstore.StoreError) as error:
             self.notice = f"The main graph is shown, since its calls cannot be inlined: {error.text(for_command=True)}"
-            return MAIN
-        return model
+            return [MAIN]
+        return bodies
+
+    def usual_views(self) -> Iterator[tuple[str, gstore.View]]:
+        """Yield each of the usual bodies with its view, apart from any further signature that cannot be inlined."""
+        for body in self.usual_bodies:
+            with suppress(gstore.InvalidGraphError, gstore.StoreError):
+                yield body, self.view_of(body)
 
     @property
     def is_flat(self) -> bool:
@@ -126,10 +196,11 @@ class Subject:
 
     def view_of(self, body: str) -> gstore.View:
         """Return the view that a value of `body=` names, or end the request with an error if it is malformed."""
-        if body.startswith(_SIGNATURE):
-            return self.stored.flatten(body.removeprefix(_SIGNATURE))
+        if body == MAIN:
+            return self.stored
         if body.startswith(_FUNCTION):
             return self.stored.functions[body.removeprefix(_FUNCTION)]
-        if body not in (MAIN, _MODEL):
+        if body != _MODEL and not body.startswith(_SIGNATURE):
             abort(400, "The body= part of this address is neither a signature, a function nor the main graph.")
-        return self.stored if body == MAIN else self.stored.flatten()
+        signature = None if body == _MODEL else body.removeprefix(_SIGNATURE)
+        return self.confirmed(body, partial(self.stored.flatten, signature), "Working out its layers")

@@ -68,4 +68,5 @@ FILTERS: dict[str, Callable[..., str]] = {
     "time": _time,
     "tensor": _tensor,
     "sentence": sentence,
+    "edit": gstore.describe_edit,
 }

@@ -5,11 +5,11 @@ import html
 import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import parse_qsl, urljoin, urlsplit
 
 import pytest
-from explorer import fetch, fill, running
-from graphs import EXAMPLE, ROOT, commit, graph_def
+from explorer import fetch, running, visitor
+from graphs import EXAMPLE, ROOT, commit
 
 import gstore
 
@@ -20,33 +20,21 @@ def links(url, text):
     return {urljoin(url, html.unescape(each)) for each in re.findall(r'href="(/[^"]*)"', text)}
 
 
-@pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    path = tmp_path_factory.mktemp("explore") / "s.db"
-    with gstore.open(path) as store:
-        fill(store)
-        store.load("empty", gstore.proto.GraphDef(versions={"producer": 1}))
-        store.load(" spaced ", gstore.proto.GraphDef(node=[{"name": " x ", "op": "NoOp"}]))
-        store.load("hub", graph_def("x Placeholder", *(f"n{i} Neg x" for i in range(1500))))
-    with running(store=path) as server:
-        yield server.url
-
-
 def test_every_link_leads_to_a_page(url):
-    """Of the links that differ only in names, two are followed."""
+    """Of the links that differ only in names, one is followed."""
     pending = [url]
-    seen = {url}
-    followed = {}
+    seen = set()
     for page in pending:
         status, text, _ = fetch(page)
         assert status == 200, page
-        for link in sorted(links(page, text) - seen):
-            kind = re.sub(r"(?<![?&]g)=[^&]*", "", link.replace("&rev=", "&body="))
-            kind = (urlsplit(kind).path, *sorted(set(urlsplit(kind).query.split("&")) - {"body"}))
-            followed[kind] = followed.get(kind, 0) + 1
-            seen.add(link)
-            pending += [link] * (followed[kind] <= 2)
-    assert len({urlsplit(page).path for page in pending}) >= 12
+        for link in sorted(links(page, text)):
+            query = dict(parse_qsl(urlsplit(link).query))
+            keys = query.keys() - {"body", "rev", "digest", "sort", "plot", "layer", "scope", "page", "consumers"}
+            kind = urlsplit(link).path, query.get("g", query.get("new")), query.get("from"), frozenset(keys)
+            if kind not in seen:
+                seen.add(kind)
+                pending.append(link)
+    assert len({urlsplit(page).path for page in pending}) >= 13
 
 
 @pytest.mark.parametrize(
@@ -69,8 +57,8 @@ def test_every_link_leads_to_a_page(url):
         ("variables?g=flowers&page=99", 200, "conv/kernel"),
         ("log?g=flowers&since=soon", 200, "is not a date"),
         ("node?g=hub&node=x&consumers=60", 200, "1,476 to 1,500"),
-        ("search?g=hub&q=N&page=2", 200, "101 to 200"),
-        ("search?g=hub&q=x&by=colour", 400, "neither name, op nor pattern"),
+        ("search?g=hub&q=N&nodes=2", 200, "26 to 50"),
+        ("latest?g=hub", 400, "lacks its from="),
         ("compare?old=hub&new=hub", 200, "No difference"),
         ("compare?old=hub&new=hubb", 404, 'name="new" value="hubb"'),
         ("compare?old=%20spaced%20&new=%20spaced%20", 200, "No difference"),
@@ -101,20 +89,19 @@ def test_the_tabs_of_another_revision_work_though_it_numbers_its_functions_other
     assert {fetch(link)[0] for link in links(url, fetch(first)[1])} == {200}
 
 
-def test_slow_jobs_on_a_large_graph_wait_until_they_are_asked_for(tmp_path):
-    many = gstore.proto.GraphDef(node=[{"name": f"n{i}", "op": "NoOp"} for i in range(50_002)])
-    with gstore.open(tmp_path / "s.db") as store:
-        graph = store.load("net", many)
-        commit(graph, ("set_device", "n0", "/cpu:0"))
-        commit(graph, ("prune", ["n0"]))
-    with running(store=tmp_path / "s.db") as server:
-        assert "1 changed node" in fetch(f"{server.url}revision?g=net&rev=2")[1]
-        for page in ("findings?g=net&rev=2", "layers?g=net&rev=2", "compare?old=net@3&new=net@1"):
-            assert "Do it anyway" in fetch(server.url + page)[1]
-        question = fetch(f"{server.url}revision?g=net&rev=3")[1]
-        assert "50,001 nodes were added or removed" in question
-        (anyway,) = (link for link in links(server.url, question) if "anyway" in link)
-        assert "50,001 removed nodes" in fetch(anyway)[1]
+def test_slow_jobs_on_a_large_graph_wait_until_they_are_asked_for_and_are_then_remembered(memory):
+    graph = memory.load("net", gstore.proto.GraphDef(node=[{"name": f"n{i}", "op": "NoOp"} for i in range(50_002)]))
+    commit(graph, ("set_device", "n0", "/cpu:0"))
+    commit(graph, ("prune", ["n0"]))
+    visit = visitor(memory)
+    assert "1 changed node" in visit("/revision?g=net&rev=2").text
+    for page in ("findings?g=net", "layers?g=net", "graph?g=net&body=model", "compare?old=net@3&new=net@1"):
+        assert "Do it anyway" in visit(f"/{page}&rev=2").links
+    assert "50,001 nodes were added or removed" in visit("/revision?g=net&rev=3").text
+    assert "50,001 removed nodes" in visit("/revision?g=net&rev=3", "Do it anyway").text
+
+    assert "No findings" in visit("/graph?g=net&rev=2", "not checked yet", "Do it anyway").text
+    assert "No findings" in visit("/graph?g=net&rev=2", "none").text
 
 
 def test_the_explorer_only_reads_and_answers_only_under_its_own_host(url):
@@ -164,14 +151,6 @@ def test_eight_clients_browse_while_a_script_commits(store, target):
     assert {each.result()[0] for each in browsing} == {200} and graph.head > 2
 
 
-def test_a_new_graph_with_a_dropped_graphs_name_is_not_shown_from_the_cache(store, target):
-    with running(store=target) as server:
-        for name in ("first", "second"):
-            commit(store.load("g", graph_def("x")), ("rename", "x", name))
-            assert name in fetch(f"{server.url}graph?g=g&rev=2")[1]
-            store.drop("g")
-
-
 def test_the_explorer_uses_only_the_public_interface():
     for file in (ROOT / "gstore/web").rglob("*.py"):
         for each in ast.walk(ast.parse(file.read_text())):
@@ -179,24 +158,3 @@ def test_the_explorer_uses_only_the_public_interface():
                 assert each.module.startswith("gstore.web"), file
             if isinstance(each, ast.Attribute) and ast.unparse(each.value) == "gstore":
                 assert each.attr in (*gstore.__all__, "proto"), file
-
-
-def test_an_expired_revision_shows_its_metadata_and_its_nodes(tmp_path):
-    with gstore.open(tmp_path / "s.db") as store:
-        graph = store.load("net", ROOT / "examples/monday", metadata={"accuracy": 0.91, "<b>": "<i>"})
-        graph.update(ROOT / "examples/tuesday")
-        graph.expire(keep_last=1, author="ada")
-    with running(store=tmp_path / "s.db") as server:
-        pages = [
-            "log?g=net",
-            "revision?g=net&rev=1",
-            "graph?g=net&rev=1",
-            "variables?g=net&rev=1",
-            "layers?g=net&rev=1",
-        ]
-        statuses, texts, _ = zip(*(fetch(urljoin(server.url, page)) for page in pages), strict=True)
-    log, revision, _, variables, _ = texts
-    assert set(statuses) == {200}
-    assert "accuracy=0.91" in log and ">expired<" in log and "&lt;b&gt;=&lt;i&gt;" in log
-    assert "accuracy = 0.91" in revision and "ada freed its weights" in revision
-    assert "head/kernel" in variables

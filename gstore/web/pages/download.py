@@ -3,38 +3,39 @@
 import re
 import shutil
 import tempfile
-import zipfile
 from pathlib import Path
-from typing import IO
 
 from flask import Response, send_file
 
 from gstore.web.subject import Subject
 
-_SUFFIXES = {"graphdef": ".pb", "metagraph": ".meta", "savedmodel": ""}
-_LONGEST_STEM = 60
+_SUFFIXES = {"graphdef": ".pb", "metagraph": ".meta", "savedmodel": ".zip"}
+_LONGEST_NAME = 150  # bytes
+_NOT_IN_FILE_NAMES = re.compile(r'[\\/:*?"<>|]|^[. ]')
 
 
 def download() -> Response:
     """Send a revision in its own format, as one file or as a zip archive."""
     subject = Subject()
-    stem = re.sub(r"[^A-Za-z0-9_-]+", "_", subject.graph.name)[:_LONGEST_STEM] + f"-{subject.revision.number}"
+    view = subject.stored
+    has_checkpoint = view.format == "metagraph" and any(variable.key for variable in view.variables.values())
+    suffix = ".zip" if has_checkpoint else _SUFFIXES[view.format]
+    name = f"{_file_name(subject.graph.name)}-{subject.revision.number}{suffix}"
     file = tempfile.TemporaryFile()  # noqa: SIM115  (the response closes it)
     with tempfile.TemporaryDirectory() as folder:
-        exported = Path(folder, stem + _SUFFIXES[subject.stored.format])
-        subject.stored.export(exported)
-        is_one_file = exported.is_file() and len(list(Path(folder).iterdir())) == 1
-        if is_one_file:
-            with exported.open("rb") as source:
-                shutil.copyfileobj(source, file)
-        else:
-            _write_zip(Path(folder), file)
+        exported = Path(folder, name)
+        view.export(exported)
+        with exported.open("rb") as source:
+            shutil.copyfileobj(source, file)
     file.seek(0)
-    return send_file(file, as_attachment=True, download_name=exported.name if is_one_file else f"{stem}.zip")
+    return send_file(file, as_attachment=True, download_name=name)
 
 
-def _write_zip(folder: Path, file: IO[bytes]) -> None:
-    """Write a folder's contents to a file as an uncompressed zip archive."""
-    with zipfile.ZipFile(file, "w") as archive:  # weights hardly compress
-        for path in sorted(folder.rglob("*")):
-            archive.write(path, path.relative_to(folder))
+def _file_name(graph: str) -> str:
+    """Return a graph's name without what some system forbids in a file's name.
+
+    >>> _file_name("../模型: v2")
+    '_._模型_ v2'
+    """
+    visible = "".join(each if each.isprintable() else "_" for each in graph)
+    return _NOT_IN_FILE_NAMES.sub("_", visible).encode()[:_LONGEST_NAME].decode(errors="ignore")

@@ -1,6 +1,6 @@
 """The graphs of the store."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from flask import render_template
 
@@ -10,14 +10,14 @@ from gstore.web.view_cache import view_cache
 
 
 class _GraphRow(NamedTuple):
-    """A row in the table of graphs. `origin` is the file that the graph was loaded from, or the graph it forks."""
+    """A row in the table of graphs. `first_edit` is the load or the fork that made the graph."""
 
     graph: gstore.Graph
     format: str
     nodes: int
     functions: int
     latest: gstore.Revision
-    origin: str
+    first_edit: dict[str, Any]
 
 
 def graphs() -> str:
@@ -33,5 +33,4 @@ def _graph_row(graph: gstore.Graph) -> _GraphRow:
     latest = graph.revision()
     view = graph.view(latest.number)
     [first] = graph.revision(1).edits
-    origin = f"a fork of {graph.forked_from}" if graph.forked_from else first.get("file", "")
-    return _GraphRow(graph, view.format, len(view), len(view.functions), latest, origin)
+    return _GraphRow(graph, view.format, len(view), len(view.functions), latest, first)

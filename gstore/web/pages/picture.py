@@ -1,6 +1,5 @@
 """A graph as a picture of one level, beside its signatures."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from flask import render_template, request
@@ -9,7 +8,8 @@ import gstore
 from gstore.web import pictures
 from gstore.web.paging import whole_number
 from gstore.web.subject import Subject
-from gstore.web.view_cache import view_cache
+
+PANEL_HEADER = "Only-Panel"
 
 
 class Crumb(NamedTuple):
@@ -22,10 +22,12 @@ class Crumb(NamedTuple):
 def graph() -> str:
     """Render the outline of the place that the query names, beside facts about the graph."""
     subject = Subject()
-    shown = outline(subject, asked_place())
-    is_checked = not subject.is_large and not subject.revision.expired  # a check reads the weights
-    findings = view_cache().findings(subject.stored) if is_checked else None
-    return render_template("graph.html", subject=subject, findings=findings, **shown)
+    return render_template("graph.html", subject=subject, **outline(subject, asked_place()))
+
+
+def wants_only_the_panel() -> bool:
+    """Return whether the browser has the picture already, and asks for the panel beside it."""
+    return PANEL_HEADER in request.headers
 
 
 def asked_place() -> gstore.Place:
@@ -39,35 +41,27 @@ def asked_place() -> gstore.Place:
 
 def outline(subject: Subject, place: gstore.Place, selected: str | None = None) -> dict[str, Any]:
     """Return the template's values for the picture of a place, with its breadcrumbs."""
-    drawing = subject.view.outline(place.scope, layer=place.layer, part=place.part)
+    drawing = subject.view.outline(place.scope, layer=place.layer, part=place.part, findings=subject.findings or ())
     pictures.send_if_asked(drawing)
 
     def link(box: gstore.Place) -> str:
         """Return the URL that a box leads to. A node opens beside this same picture."""
         if box.node is None:
-            return subject.link("graph", **_query(box))
-        return subject.link("node", node=box.node, beside="outline", **_query(place))
+            return subject.link("graph", **query_of(box))
+        return subject.link("node", node=box.node, beside="outline", **query_of(place))
 
-    picture = pictures.inline(drawing, link, selected) if drawing.places else None
-    return {"picture": picture, "crumbs": list(crumbs(subject, place))}
+    is_drawn = drawing.places and not wants_only_the_panel()
+    picture = pictures.inline(drawing, link, selected) if is_drawn else None
+    return {"picture": picture, "crumbs": crumbs(subject, drawing)}
 
 
-def _query(place: gstore.Place) -> dict[str, str | None]:
+def query_of(place: gstore.Place) -> dict[str, str | None]:
     """Return the query parameters that name a place."""
     part = None if place.part is None else f"{place.part.start}-{place.part.stop}"
     return {"layer": place.layer, "scope": place.scope, "part": part}
 
 
-def crumbs(subject: Subject, place: gstore.Place) -> Iterator[Crumb]:
-    """Yield the breadcrumbs from the top of the graph down to a place."""
-    yield Crumb("All layers" if subject.is_flat else "All nodes", subject.link("graph"))
-    if place.layer is not None:
-        yield Crumb(place.layer, subject.link("graph", layer=place.layer))
-    levels = [] if place.scope is None else place.scope.split("/")
-    for depth, level in enumerate(levels, 1):
-        scope = "/".join(levels[:depth])
-        is_in_the_layers_name = place.layer is not None and f"{place.layer}/".startswith(f"{scope}/")
-        if not is_in_the_layers_name:
-            yield Crumb(level, subject.link("graph", layer=place.layer, scope=scope))
-    if place.part is not None:
-        yield Crumb(f"{place.part.start + 1:,} to {place.part.stop:,}", subject.link("graph", **_query(place)))
+def crumbs(subject: Subject, drawing: gstore.Drawing) -> list[Crumb]:
+    """Return the breadcrumbs from the top of the graph down to a drawing."""
+    titles = {gstore.Place(): "All layers" if subject.is_flat else "All nodes", **drawing.breadcrumbs}
+    return [Crumb(title, subject.link("graph", **query_of(place))) for place, title in titles.items()]

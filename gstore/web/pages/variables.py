@@ -1,23 +1,39 @@
 """A model's variables, and one of them with its values, readers and history."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from flask import render_template, request
+from flask import render_template
 
 import gstore
 from gstore.web.paging import paged
+from gstore.web.sorting import in_asked_order, name_key, shape_key
 from gstore.web.subject import Subject, required
 
-_SORT_KEYS: dict[str, Callable[[gstore.Variable], Any]] = {
-    "name": lambda variable: variable.name,
-    "type": lambda variable: str(variable.dtype),
-    "shape": lambda variable: [size or 0 for size in variable.shape.dims or ()],
-    "values": lambda variable: variable.size or 0,
-    "size": lambda variable: variable.nbytes or 0,
-    "trainable": lambda variable: bool(variable.trainable),
+_BYTES_QUICK_TO_READ = 256 * 2**20
+_PASS_THROUGH_OPS = {"Identity", "ReadVariableOp", "Cast", "Reshape", "ExpandDims", "Squeeze", "Transpose"}
+_UNREAD = gstore.Statistics(None, None, None, 0, 0)
+
+
+class _Row(NamedTuple):
+    """A row in the table of variables."""
+
+    variable: gstore.Variable
+    statistics: gstore.Statistics
+
+
+_SORT_KEYS: dict[str, Callable[[_Row], Any]] = {
+    "name": lambda row: name_key(row.variable.name),
+    "type": lambda row: str(row.variable.dtype),
+    "shape": lambda row: shape_key(row.variable.shape),
+    "values": lambda row: row.variable.size or 0,
+    "size": lambda row: row.variable.nbytes or 0,
+    "least": lambda row: row.statistics.min or 0,
+    "greatest": lambda row: row.statistics.max or 0,
+    "not finite": lambda row: (row.statistics.nans, row.statistics.infinities),
+    "trainable": lambda row: bool(row.variable.trainable),
 }
-_PASS_THROUGH_OPS = {"Identity", "ReadVariableOp"}
 
 
 class _Values(NamedTuple):
@@ -28,32 +44,56 @@ class _Values(NamedTuple):
     problem: str = ""
 
 
+class _Reader(NamedTuple):
+    """A node that reads a variable, and the body in which it does."""
+
+    node: gstore.Node
+    body: str
+
+
 def variables() -> str:
     """Render the table of variables, in the order that the query asks for."""
     subject = Subject()
-    order = request.args.get("sort", "name")
-    key = _SORT_KEYS.get(order.removeprefix("-"), _SORT_KEYS["name"])
-    listed = sorted(subject.stored.variables.values(), key=key, reverse=order.startswith("-"))
+    listed = sorted(subject.stored.variables.values(), key=lambda variable: name_key(variable.name))
+    size = sum(each.nbytes or 0 for each in listed)
+    is_slow = size > _BYTES_QUICK_TO_READ
+    statistics = {} if subject.revision.expired else subject.result("values", lambda: _read(listed), is_slow=is_slow)
+    rows = [_Row(each, (statistics or {}).get(each.name, _UNREAD)) for each in listed]
     return render_template(
         "variables.html",
         subject=subject,
-        order=order,
-        variables=paged(listed),
+        rows=paged(in_asked_order(rows, _SORT_KEYS)),
         values=sum(each.size or 0 for each in listed),
-        size=sum(each.nbytes or 0 for each in listed),
+        size=size,
+        is_read=statistics is not None,
+        with_nans=sum(row.statistics.nans > 0 for row in rows),
+        with_infinities=sum(row.statistics.infinities > 0 for row in rows),
     )
+
+
+def _read(listed: list[gstore.Variable]) -> dict[str, gstore.Statistics]:
+    """Return the statistics of each variable whose values can be read, by its name."""
+    statistics = {}
+    for found in listed:
+        with suppress(gstore.NotFoundError, gstore.FormatError):  # the variable's own page says why
+            statistics[found.name] = found.statistics()
+    return statistics
 
 
 def variable() -> str:
     """Render the page of one variable."""
     subject = Subject()
     found = subject.stored.variables[required("name")]
+    readers: dict[str, _Reader] = {}
+    for body, view in subject.usual_views():
+        for node in _readers(view, found):
+            readers.setdefault(node.name, _Reader(node, body))  # signatures share most of their nodes' names
     return render_template(
         "variable.html",
         subject=subject,
         variable=found,
         values=_values(found),
-        readers=paged(_readers(subject.view, found), "readers"),
+        readers=paged(list(readers.values()), "readers"),
         changes=paged(_changes(subject, found), "changes"),
     )
 
@@ -67,7 +107,7 @@ def _values(found: gstore.Variable) -> _Values:
 
 
 def _readers(view: gstore.View, found: gstore.Variable) -> list[gstore.Node]:
-    """Return the nodes that use a variable, looking through its reads and Identity nodes."""
+    """Return the nodes that use a variable, looking through its reads, casts and reshapes."""
     pending = [node for node in map(view.get, found.nodes) if node is not None]
     seen = {node.name for node in pending}
     readers: list[gstore.Node] = []

@@ -1,41 +1,45 @@
-// Search as you type. Every form also works without this.
+// Search and filter as you type. Every form also works without this.
 
 const PAUSE_MILLISECONDS = 150;
 
-// As the user types, fetch the page that the form leads to, and show its results in place of the present ones.
-function answerWhileTyping(form) {
-  const results = document.getElementById(form.dataset.live);
-  let timer;
-  let isFetching = false;
-  let shown = "";
-
-  // One request at a time, since the server cannot drop a search that it has begun.
-  async function refresh() {
-    const url = `${form.action}?${new URLSearchParams(new FormData(form))}`;
-    if (isFetching || url === shown) return;
-    isFetching = true;
-    results.setAttribute("aria-busy", "true");
-    try {
-      const response = await fetch(url);
-      const page = new DOMParser().parseFromString(await response.text(), "text/html");
-      results.replaceChildren(...(page.getElementById(results.id) ?? page.querySelector("main")).childNodes);
-      history.replaceState(null, "", url);
-    } catch {
-      results.textContent = "The explorer does not answer. Start gstore explore again, and reload this page.";
-    }
-    shown = url;
-    isFetching = false;
-    results.removeAttribute("aria-busy");
-    refresh();
-  }
-
-  form.addEventListener("input", () => {
-    clearTimeout(timer);
-    timer = setTimeout(refresh, PAUSE_MILLISECONDS);
-  });
+// Fetch a page without its picture, which the browser has already.
+export async function fetchPage(url) {
+  const response = await fetch(url, { headers: { "Only-Panel": "1" } });
+  return new DOMParser().parseFromString(await response.text(), "text/html");
 }
 
-document.querySelectorAll("form[data-live]").forEach(answerWhileTyping);
+let timer;
+let isFetching = false;
+
+// Fetch the page that a form leads to, and show its results in place of the present ones.
+// One request goes out at a time, since the server cannot drop a search that it has begun.
+async function refresh(form) {
+  const url = `${form.action}?${new URLSearchParams(new FormData(form))}`;
+  if (isFetching || !form.isConnected || url === form.dataset.shown) return;
+  const results = document.getElementById(form.dataset.live);
+  isFetching = true;
+  results.setAttribute("aria-busy", "true");
+  try {
+    const page = await fetchPage(url);
+    results.replaceChildren(...(page.getElementById(results.id) ?? page.querySelector("main")).childNodes);
+    if (form.isConnected) {
+      document.querySelector("header .bar").replaceChildren(...page.querySelector("header .bar").childNodes);
+      history.replaceState(null, "", url);
+    }
+  } catch {
+    results.textContent = "The explorer does not answer. Start gstore explore again, and reload this page.";
+  }
+  form.dataset.shown = url;
+  isFetching = false;
+  results.removeAttribute("aria-busy");
+  refresh(form);
+}
+
+document.addEventListener("input", ({ target: { form } }) => {
+  if (!form?.dataset.live) return;
+  clearTimeout(timer);
+  timer = setTimeout(refresh, PAUSE_MILLISECONDS, form);
+});
 
 document.addEventListener("keydown", (event) => {
   const isTyping = event.target.matches("input, select");

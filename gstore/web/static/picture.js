@@ -1,77 +1,26 @@
-// Pan, zoom and fit. The SVG fills its frame, and its viewBox says which part shows.
+// Moving a picture with the keys, the buttons and the pointer.
+
+import { Camera, fromTheTop } from "./camera.js";
+import { followLinksInPlace } from "./panel.js";
 
 const ZOOM_STEP = 1.25;
 const PAN_STEP = 80; // pixels
-const NATURAL_SCALE = 1.25; // pixels for each of Graphviz's points
-const LEAST_READABLE_SCALE = 0.6;
-const COMFORTABLE_SCALE = 0.9;
 const DRAG_THRESHOLD = 4; // pixels, below which a press is a click
-const MARGIN = 24; // points
+const REST_MILLISECONDS = 200;
+const CHANGES = ".node:is(.changed, .added, .removed)";
 
-class Camera {
-  constructor(frame) {
-    this.frame = frame;
-    this.svg = frame.querySelector("svg");
-    const { width, height } = this.svg.viewBox.baseVal;
-    this.whole = { width, height };
-    frame.classList.add("movable");
-    this.fit();
-    if (this.scale < LEAST_READABLE_SCALE) this.comeCloser();
-  }
-
-  get fittingScale() {
-    const across = this.frame.clientWidth / (this.whole.width + 2 * MARGIN);
-    const down = this.frame.clientHeight / (this.whole.height + 2 * MARGIN);
-    return Math.min(across, down, NATURAL_SCALE);
-  }
-
-  fit() {
-    this.scale = this.fittingScale;
-    this.x = this.whole.width / 2;
-    this.y = this.whole.height / 2;
-    this.show();
-  }
-
-  // Zoom in on the selected or changed node, or else on the topmost one.
-  comeCloser() {
-    this.scale = Math.max(COMFORTABLE_SCALE, Math.min(this.frame.clientWidth / this.whole.width, NATURAL_SCALE));
-    this.show();
-    const top = (box) => box.getBoundingClientRect().top;
-    const [topmost] = [...this.svg.querySelectorAll(".node")].sort((a, b) => top(a) - top(b));
-    this.centre(this.svg.querySelector(".focus, .node:is(.changed, .added, .removed)") ?? topmost);
-  }
-
-  // Move an element as near to the middle as is possible without leaving a side of the frame empty.
-  centre(element) {
-    const box = element.getBoundingClientRect();
-    const frame = this.frame.getBoundingClientRect();
-    const within = (wanted, visible, whole) =>
-      visible >= whole ? whole / 2 : Math.min(Math.max(wanted, visible / 2 - MARGIN), whole - visible / 2 + MARGIN);
-    const x = this.x + (box.left + box.width / 2 - frame.left - frame.width / 2) / this.scale;
-    const y = this.y + (box.top + box.height / 2 - frame.top - frame.height / 2) / this.scale;
-    this.x = within(x, frame.width / this.scale, this.whole.width);
-    this.y = within(y, frame.height / this.scale, this.whole.height);
-    this.show();
-  }
-
-  pan(right, down) {
-    this.x += right / this.scale;
-    this.y += down / this.scale;
-    this.show();
-  }
-
-  // Zoom around the point at this offset from the middle of the frame.
-  zoom(factor, right = 0, down = 0) {
-    this.pan(right, down);
-    this.scale = Math.min(Math.max(this.scale * factor, this.fittingScale / 2), 4 * NATURAL_SCALE);
-    this.pan(-right, -down);
-  }
-
-  show() {
-    const width = this.frame.clientWidth / this.scale;
-    const height = this.frame.clientHeight / this.scale;
-    this.svg.setAttribute("viewBox", [this.x - width / 2, this.y - height / 2, width, height].join(" "));
-  }
+// Go to the changed box after the selected one, and mark its entry in the list.
+function goToNextChange(camera) {
+  const changes = fromTheTop(camera.svg.querySelectorAll(CHANGES));
+  const next = changes[(changes.findIndex((box) => box.matches(".selected")) + 1) % changes.length];
+  if (!next) return;
+  for (const each of document.querySelectorAll(".selected")) each.classList.remove("selected");
+  next.classList.add("selected");
+  camera.comeTo(next);
+  const address = next.querySelector("a").getAttribute("href");
+  const link = [...document.querySelectorAll(".changes a")].find((each) => each.getAttribute("href") === address);
+  link?.closest("li").classList.add("selected");
+  link?.scrollIntoView({ block: "nearest" });
 }
 
 function followKeys(camera) {
@@ -84,10 +33,13 @@ function followKeys(camera) {
     "=": () => camera.zoom(ZOOM_STEP),
     "-": () => camera.zoom(1 / ZOOM_STEP),
     0: () => camera.fit(),
+    n: () => goToNextChange(camera),
   };
-  camera.frame.addEventListener("keydown", (event) => {
-    const isTheBrowsers = event.ctrlKey || event.metaKey || event.altKey;
-    if (isTheBrowsers || !(event.key in actions)) return;
+  document.addEventListener("keydown", (event) => {
+    const isTheBrowsers = event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select");
+    // Beside a list, and inside the panel, the arrow keys scroll the text.
+    const isInText = event.target.closest(".panel") || (document.querySelector(".sheet") && !event.target.closest(".figure"));
+    if (isTheBrowsers || !Object.hasOwn(actions, event.key) || (isInText && event.key.startsWith("Arrow"))) return;
     event.preventDefault();
     actions[event.key]();
   });
@@ -126,9 +78,32 @@ function followPointer(camera) {
   });
 }
 
-for (const frame of document.querySelectorAll(".picture")) {
+// A wide picture has empty stretches. Offer a way out of those.
+function offerTheNearestBox(camera) {
+  const button = camera.frame.parentElement.querySelector(".nearest");
+  let timer;
+  camera.frame.addEventListener("moved", () => {
+    clearTimeout(timer);
+    button.hidden = true;
+    timer = setTimeout(() => (button.hidden = camera.boxes.some((box) => camera.isInSight(box))), REST_MILLISECONDS);
+  });
+  button.addEventListener("click", () => camera.centre(camera.nearestBox));
+}
+
+function open(camera) {
+  const wanted = camera.svg.querySelector(".selected") ?? fromTheTop(camera.svg.querySelectorAll(CHANGES))[0];
+  const followedALink = performance.getEntriesByType("navigation")[0]?.type === "navigate";
+  if (!camera.restore()) camera.start(wanted);
+  else if (wanted && followedALink) camera.reveal(wanted);
+}
+
+const frame = document.querySelector(".picture");
+if (frame) {
   const camera = new Camera(frame);
+  open(camera);
   followKeys(camera);
   followPointer(camera);
+  offerTheNearestBox(camera);
+  if (document.querySelector(".panel")) followLinksInPlace(camera);
   new ResizeObserver(() => camera.show()).observe(frame);
 }

@@ -1,0 +1,132 @@
+"""What the explorer's search, panel and tables say."""
+
+import io
+import re
+import zipfile
+
+import numpy as np
+import pytest
+from explorer import visitor
+from graphs import ROOT, floats, graph_def
+from loaders import assert_same, run_folder
+from variable_models import first_generation
+
+from gstore.web.app import create_app
+
+
+def hits(page):
+    """Return the rows of each group of a search, by its title."""
+    titles = re.findall(r'<section aria-label="([^"]*)">', page.html)
+    return {title: page.part(f'<section aria-label="{title}">(.*?)</section>').rows for title in titles}
+
+
+@pytest.mark.parametrize(
+    ("text", "group", "first"),
+    [
+        ("conv2d", "Ops", "flowers/conv/convolution Conv2D"),
+        ("head/soft", "Nodes", "flowers/head/Softmax Softmax"),
+        ("flowers/embed/Tanh:0 ", "Nodes", "flowers/embed/Tanh Tanh"),
+        ("Tanh(BiasAdd(x, _))", "Pattern", "flowers/embed/Tanh Tanh"),
+        ("moving_mean", "Variables", "norm/moving_mean float[8]"),
+        ("output_0", "Signature keys", "output_0 output signature serving_default"),
+        ("SaveV2", "Ops", "SaveV2 SaveV2 function __inference__traced_save_"),
+        ("saver_filename", "Nodes", "saver_filename Placeholder main graph"),
+    ],
+)
+def test_one_search_finds_each_kind_of_thing(visit, text, group, first):
+    page = visit(f"/search?g=flowers&q={text}")
+    assert hits(page)[group][0].startswith(first)
+    name = first.split()[0]
+    opened = visit(page.part(f'<section aria-label="{group}">(.*)').links[name])
+    assert opened.text.startswith("flowers/head/Softmax" if name == "output_0" else name)
+
+
+def test_a_star_at_the_end_finds_what_the_text_alone_finds(visit):
+    plain, starred = (hits(visit(f"/search?g=flowers&q={text}")) for text in ("Soft", "Soft*"))
+    assert plain == starred == dict.fromkeys(["Ops", "Nodes"], ["flowers/head/Softmax Softmax"])  # noqa: RUF024
+
+
+def test_a_pattern_without_a_match_says_why(visit):
+    assert (
+        "Nothing matches the nearest miss is at 'flowers/embed/Tanh'" in visit("/search?g=flowers&q=Tanh(Relu(x))").text
+    )
+
+
+def test_the_last_function_does_not_stick_to_the_tabs(visit):
+    saver = visit("/graph?g=flowers&body=function:__inference__traced_save")
+    assert not any("function" in saver.links[tab] for tab in ("Picture", "Layers", "Variables", "Search", "History"))
+    assert "flowers/head/MatMul MatMul" in visit(saver.url, "Variables", "head/kernel").rows
+    in_an_old_address = "g=flowers&body=function:__inference__traced_save"
+    assert hits(visit(f"/search?{in_an_old_address}&q=Tanh(x)"))["Pattern"] == ["flowers/embed/Tanh Tanh"]
+    assert "flowers/head/MatMul MatMul" in visit(f"/variable?{in_an_old_address}&name=head/kernel").rows
+    assert "signature:serve" in visit("/graph?g=flowers&body=signature:serve").links["Layers"]
+
+
+def test_a_nan_is_marked_among_the_variables_and_is_a_finding(visit):
+    worst, *others = visit("/variables?g=broken", "NaNs in 1 variable").rows
+    assert worst.startswith("head/bias") and "1 NaN" in worst and "NaN" not in " ".join(others)
+    assert "1 of the 3 values of the variable 'head/bias' are NaN" in visit("/findings?g=broken").text
+
+
+def test_variables_sort_by_any_column_across_pages(memory, tmp_path):
+    arrays = {f"w{i}": np.full(i * 7 % 120 + 1, -i, np.float32) for i in range(120)}
+    arrays["w3"][0] = np.inf
+    memory.load("g", first_generation(tmp_path / "model", **arrays))
+    visit = visitor(memory)
+
+    def names(*links):
+        pages = visit("/variables?g=g", *links), visit("/variables?g=g", *links, "Next")
+        return [row.split()[0] for page in pages for row in page.rows]
+
+    by_size = sorted(arrays, key=lambda name: -arrays[name].size)
+    assert names() == names("Name") == names("Greatest") == names("Least", "Least")[::-1] == list(arrays)
+    assert names("Values") == names("Size") == names("Shape")[::-1] == by_size
+    assert names("Not finite")[0] == "w3"
+    assert sorted(names("Type")) == sorted(names("Trainable")) == sorted(arrays)
+
+
+def test_layers_sort_by_any_column_across_pages(visit):
+    def names(*links, graph="flowers"):
+        return [row.split()[0].removeprefix("flowers/") for row in visit(f"/layers?g={graph}", *links).rows]
+
+    assert names("Parameters")[:4] == ["conv", "embed", "norm", "head"]
+    assert names("Multiply-adds")[:3] == ["conv", "embed", "head"]
+    assert names("Ops")[0] == "conv" and names("Output")[0] == "head"
+    assert names("Layer", "Show them in running order")[1:] == ["conv", "norm", "relu", "pool", "embed", "head"]
+    assert names("Layer", "Next", graph="hub") == [f"n{i}" for i in range(100, 200)]
+
+
+def test_the_panel_leads_with_inputs_and_weights_and_ends_with_internal_attributes(visit):
+    panel = visit("/node?g=flowers&node=flowers/conv/convolution").part("<aside(.*)")
+    headings = re.findall(r"<h2>([A-Za-z ]*[a-z])", panel.html)
+    assert headings[:3] == ["Inputs", "Weights and constants", "Attributes"] and headings[-1] == "Internal attributes"
+    assert "input float[?,16,16,3] serving_default_image filter float[3,3,3,8]" in panel.text
+    assert "float[3,3,3,8] 216 parameters conv/kernel Attributes padding VALID" in panel.text
+    assert "Internal attributes T float _output_shapes" in panel.text
+    assert "216 values" in visit(panel.links["conv/kernel"]).text
+
+
+def test_the_breadcrumbs_of_a_control_result_lead_to_pictures(visit):
+    page = visit("/node?g=flowers&body=function:@serve&node=return:^flowers/head/Cast/ReadVariableOp")
+    crumbs = page.part('<nav class="crumbs"(.*?)</nav>').links
+    assert len(crumbs) == 5
+    assert all("ReadVariableOp" in visit(url).part("<svg(.*)").text for url in crumbs.values() if "scope" in url)
+
+
+def test_a_groups_breadcrumb_has_the_names_that_its_box_had(memory):
+    memory.load("g", graph_def(*floats("x Placeholder", *(f"block_{i}/{n} Neg x" for i in range(90) for n in "ab"))))
+    visit = visitor(memory)
+    [(box, url)] = [link for link in visit("/graph?g=g&body=main").links.items() if " to block_17 " in link[0]]
+    last_crumb = visit(url).part('aria-current="location">(.*?)</a>').text
+    assert last_crumb == "block_0 to block_17" and box.startswith(last_crumb)
+
+
+def test_tensorflow_loads_a_download_from_each_engine(tf, store, tmp_path):
+    store.load("花/模型", ROOT / "examples/monday")
+    address = visitor(store)("/graph?g=花/模型").links["Download"]
+    with create_app(store, lambda host: True).test_client().get(address) as response:
+        zipfile.ZipFile(io.BytesIO(response.data)).extractall(tmp_path / "unpacked")
+        assert "UTF-8''%E8%8A%B1_%E6%A8%A1%E5%9E%8B-1.zip" in response.headers["Content-Disposition"]
+    [model] = tmp_path.glob("unpacked/**/saved_model.pb")
+    feeds = {"image": np.ones((1, 16, 16, 3), np.float32)}
+    assert_same(run_folder(model.parent, feeds), run_folder(ROOT / "examples/monday", feeds))

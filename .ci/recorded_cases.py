@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,16 +10,21 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "scripts"))
 
 from servers import PgBouncer, Postgres, url_of
 
-FAULT_GROUPS = ["edits", "history", "models", "storage", "values"]  # not "cost", which is timed
-OPEN_FAULT_GROUPS = ["files", "checked", "transforms", "merging"]
-JOB_GROUPS = ["keep", "gate", "resize"]
+TIMED_GROUP = "cost"
 # These expect a load to take the first meta graph. It takes the one that serves: tests/formats/test_serving_files.py.
 OUTDATED = {f"FAIL {check} generated/saved_model_v1" for check in ("roundtrip", "analyses", "surgery")}
 
 
+def untimed_groups(faults: Path) -> list[str]:
+    """Return the names of the folders that hold reproductions of faults, apart from the timed ones."""
+    return sorted({script.parent.name for script in faults.glob("*/*.py")} - {TIMED_GROUP})
+
+
 def passes(script: Path, where: str, *arguments: str) -> bool:
+    start = time.monotonic()
     done = subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True)
-    print(f"{script.parent.name} on {where}", done.stdout, sep="\n", end="", flush=True)
+    title = f"{script.parent.name}/{script.name} on {where}, in {time.monotonic() - start:.0f} s"
+    print(title, done.stdout, sep="\n", end="", flush=True)
     failures = {line.partition(":")[0] for line in done.stdout.splitlines() if line.startswith("FAIL ")}
     fails_only_the_outdated = failures == OUTDATED and done.stdout.rstrip().endswith(f" passed, {len(OUTDATED)} failed")
     if done.returncode == 0 or fails_only_the_outdated:
@@ -29,8 +35,7 @@ def passes(script: Path, where: str, *arguments: str) -> bool:
 
 def main(shared: Path) -> bool:
     conformance, corpus, models = shared / "conformance/run.py", shared / "corpus/check.py", shared / "models/check.py"
-    faults = shared / "faults/run.py"
-    open_faults = str(shared / "faults/open")
+    faults, fault_folders = shared / "faults/run.py", [shared / "faults", shared / "faults/open"]
     with Postgres() as server, PgBouncer() as pooler, ThreadPoolExecutor(2) as pool:
         pooler.front(server.create())
         for database in ("pooled", "corpus", "models"):
@@ -39,13 +44,15 @@ def main(shared: Path) -> bool:
         def models_on_both_engines() -> bool:  # in turn, since they share the models that the first makes
             engines = [("SQLite",), ("PostgreSQL", "--store", url_of(server, database="models"))]
             results = [passes(models, *engine) for engine in engines]
-            results += [passes(models.with_name("check_jobs.py"), *engine, *JOB_GROUPS) for engine in engines]
+            results += [passes(models.with_name("check_jobs.py"), *engine) for engine in engines]
             return all(results)
 
         runs = [
             pool.submit(models_on_both_engines),
-            pool.submit(passes, faults, "both engines", *FAULT_GROUPS),
-            pool.submit(passes, faults, "both engines", "--faults", open_faults, *OPEN_FAULT_GROUPS),
+            *(
+                pool.submit(passes, faults, "both engines", "--faults", str(folder), *untimed_groups(folder))
+                for folder in fault_folders
+            ),
             pool.submit(passes, conformance, "PgBouncer", "--store", url_of(pooler, database="pooled")),
             pool.submit(passes, conformance, "PostgreSQL", "--store", server.url),
             pool.submit(passes, corpus, "PostgreSQL", "--store", url_of(server, database="corpus")),

@@ -3,6 +3,7 @@
 Every test that takes `store` or `target` runs on a real SQLite file, and on PostgreSQL when there is a server.
 """
 
+import gc
 import itertools
 import json
 import os
@@ -14,6 +15,7 @@ import servers
 from click.testing import CliRunner
 from graphs import graph_def
 from places import monday, temporary, tuesday  # noqa: F401  (fixtures)
+from quick_stores import quick_stores, replay_migrations  # noqa: F401  (fixtures)
 from sessions import before_statement, postgres_plan, statements, steps  # noqa: F401  (fixtures)
 
 import gstore
@@ -21,6 +23,11 @@ from gstore.cli import main
 
 SERVER = os.environ.get("GSTORE_TEST_POSTGRES")
 ENGINES = ["sqlite", pytest.param("postgres", marks=pytest.mark.skipif(not SERVER, reason="no PostgreSQL server"))]
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from going through all modules and tests again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -156,6 +156,7 @@ def test_an_op_that_is_said_to_keep_any_shape_does(memory):
         assert view[node.name].output_shapes == view[node.input[0]].output_shapes, node.name
 
 
+@pytest.mark.slow
 def test_no_rule_fails_on_odd_attributes_and_inputs():
     """The rules are called directly, since loading this many nodes would take minutes."""
     failures = {}

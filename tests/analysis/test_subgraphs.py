@@ -145,6 +145,7 @@ def test_repeats_agree_with_brute_force(quick, seed):
             assert (one == other) == equivalent(first, second)
 
 
+@pytest.mark.slow
 def test_thousands_of_symmetric_nodes_fit_the_budget_and_pair_up(quick):
     chance = random.Random(1)
     large = [networkx.star_graph(2000), networkx.cycle_graph(1500, networkx.DiGraph), networkx.balanced_tree(2, 10)]

@@ -64,6 +64,7 @@ def test_the_example_in_the_help_works(run, name):
 
 
 @pytest.mark.parametrize("name", sorted(set(COMMITTING) - WITHOUT_PREVIEW))
+@pytest.mark.sampled
 def test_commands_that_commit_take_the_same_options_and_print_the_same_keys(run, name):
     run("load - --as unsorted", stdin=graph_def("y Neg x", "x Placeholder").SerializeToString())
     line = TO_COMMIT.get(name) or example_of(name)

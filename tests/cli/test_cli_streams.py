@@ -54,6 +54,7 @@ def test_a_non_blocking_pipe_gets_every_line(graph):
 
 @pytest.mark.parametrize("redirection", ["> /dev/full", ">&-"])
 @pytest.mark.parametrize("line", ["--help", "--version", "log --help", "log g", "sort g --json", "export g -"])
+@pytest.mark.sampled
 def test_lost_output_is_one_line_of_error(line, redirection):
     result = shell(f"{line} {redirection}")
     [message] = result.stderr.decode().splitlines()

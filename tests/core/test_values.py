@@ -308,6 +308,7 @@ print(json.dumps([api_implementation.Type(), "ml_dtypes" in sys.modules, found])
 """
 
 
+@pytest.mark.slow
 def test_protobuf_in_pure_python_stores_the_same(tmp_path):
     (tmp_path / "awkward.pb").write_bytes(awkward_binary())
     (tmp_path / "awkward.pbtxt").write_text(AWKWARD_TEXT)

@@ -1,6 +1,7 @@
 """Folding constants, branches and batch norms, with TensorFlow as the judge."""
 
 import inspect
+import itertools
 import random
 import re
 from contextlib import suppress
@@ -221,14 +222,15 @@ def test_an_if_and_a_case_on_constants_keep_only_their_live_branches(memory, tf,
 
 
 @pytest.mark.parametrize("has_bias", [False, True])
-@pytest.mark.parametrize("is_fused", [False, True])
 @pytest.mark.parametrize(
-    "linear", ["conv NHWC", "conv NCHW", "depthwise NHWC", "depthwise NCHW", "matmul", "transposed", "batched"]
+    ("linear", "is_fused"),
+    [
+        *itertools.product(["conv NHWC", "conv NCHW", "depthwise NHWC", "depthwise NCHW"], [False, True]),
+        *itertools.product(["matmul", "transposed", "batched"], [False]),  # a fused batch norm takes images
+    ],
 )
 def test_a_batch_norm_goes_into_the_weights(memory, tf, linear, is_fused, has_bias):
     kind, _, data_format = linear.partition(" ")
-    if is_fused and not data_format:
-        pytest.skip("a fused batch norm takes images")
     numbers = np.random.default_rng(0)
 
     def noise(*shape):

@@ -78,6 +78,7 @@ def test_folding_a_chain_keeps_only_a_few_of_its_values(quick, order):
     assert np.array_equal(graph.view()["n101"].attrs["value"], -values)
 
 
+@pytest.mark.slow
 def test_folding_a_long_sum_takes_memory_linear_in_its_terms(quick):
     def sum_of(count):
         terms = [constant(f"c{i}", np.full(32, i)) for i in range(count)]

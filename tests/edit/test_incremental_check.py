@@ -156,6 +156,7 @@ def take_step(graph, chance, number):
     return kinds or {"accepted"}
 
 
+@pytest.mark.slow
 def test_random_edits_are_refused_for_exactly_the_findings_that_they_add(memory):
     outcomes = Counter()
     for seed in range(STEPS // STEPS_PER_GRAPH):

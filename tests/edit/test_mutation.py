@@ -177,6 +177,7 @@ def test_a_mistake_in_a_script_has_its_position_and_the_nearest_word(memory):
         commit(memory.load("g", graph_def("a")), ("run", [{"do": "apply"}, {"do": "remove", "nodes": ["b"]}]))
 
 
+@pytest.mark.slow
 def test_an_edit_of_most_of_a_large_graph_is_validated_like_a_small_one(quick):
     """At this size fanouts come from the table and references from a scan, instead of from the indexes."""
     names = [f"n{i}" for i in range(51_000)]

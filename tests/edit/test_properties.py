@@ -88,6 +88,7 @@ def answers(view):
 
 
 @SEEDS
+@pytest.mark.sampled
 def test_cached_answers_equal_those_of_a_store_with_no_cache(store, target, seed):
     chance = random.Random(seed)
     with gstore.open(target, cache_bytes=0) as fresh:
@@ -131,6 +132,7 @@ def test_a_revert_of_the_head_equals_its_parent(history):
         graph.restore(revision)
 
 
+@pytest.mark.sampled
 def test_a_diff_is_empty_exactly_when_the_exports_are_equal(store, history):
     graph, exports = history
     for old, exported in exports.items():

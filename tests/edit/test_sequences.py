@@ -39,5 +39,6 @@ def test_a_damaged_row_does_not_reach_the_receiver(memory):
     assert outcomes["exchange refused"] > 0
 
 
+@pytest.mark.slow
 def test_killed_writers_and_pushers_of_a_model_lose_nothing(store):
     assert stress_models.race_and_kill(store, rounds=4, seed=0).total() > 4

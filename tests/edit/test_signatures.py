@@ -201,6 +201,7 @@ def test_a_cut_that_only_a_session_would_see_is_refused(memory):
     ],
     ids=lambda edit: edit[0],
 )
+@pytest.mark.sampled
 def test_an_edit_replays_from_the_log_and_reverts_to_the_same_bytes(store, edit):
     graph = store.load("g", MONDAY)
     commit(graph, ("add_output", "pooled", "flowers/pool/Mean"))

@@ -120,6 +120,7 @@ def test_a_linked_checkpoint_is_replaced_and_not_written_through(disk, out, tmp_
 
 
 @pytest.mark.parametrize("can_exchange", [True, False])
+@pytest.mark.slow
 def test_a_kill_at_any_step_loses_nothing_and_is_cleared_up(disk, out, tmp_path, can_exchange):
     put(out, {"notes": b"mine"})
     old = files_in(out)
@@ -139,6 +140,7 @@ def test_a_kill_at_any_step_loses_nothing_and_is_cleared_up(disk, out, tmp_path,
     assert was_absent != can_exchange
 
 
+@pytest.mark.slow
 def test_a_killed_meta_graph_export_never_mixes_two_models(tmp_path):
     out = tmp_path / "serve/out.meta"
     out.parent.mkdir()

@@ -237,5 +237,6 @@ def test_an_export_that_passes_the_limit_half_way_leaves_the_old_file(quick, tmp
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [whole]
 
 
+@pytest.mark.slow
 def test_fuzzed_input_ends_in_a_result_or_an_error(memory):
     assert len(fuzz.fuzz(memory, cases=800, seed=0, files=[])) == 10

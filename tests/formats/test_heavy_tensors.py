@@ -74,6 +74,7 @@ def test_a_file_that_is_cut_inside_a_tensor_is_refused(memory, tmp_path, kept):
         memory.load("g", tmp_path / "g.pb")
 
 
+@pytest.mark.slow
 def test_a_tensor_is_never_in_memory_whole(tmp_path):
     size = 96 * MEGABYTE
     data = proto.GraphDef(node=[constant("table", 0, size)]).SerializeToString(deterministic=True)

@@ -213,6 +213,7 @@ def test_a_field_that_comes_late_or_twice_is_read_as_protobuf_reads_it(memory, l
     assert memory.load("g", data).view().to_graph_def() == proto.GraphDef.FromString(data)
 
 
+@pytest.mark.slow
 def test_a_load_on_two_threads_leaves_the_switch_interval_as_it_was(memory):
     nodes = [{"name": f"n{i}", "op": "A", "input": [f"n{i - 1}:1"] if i else []} for i in range(20_000)]
     graph = proto.GraphDef(node=nodes)

@@ -60,6 +60,7 @@ def test_revisions_and_an_open_mutation_give_the_same_text_and_objects(store, se
             assert [line for line in str(diff).splitlines() if not line.startswith("*")] == lines_of(diff)
 
 
+@pytest.mark.slow
 def test_many_nodes_become_objects_only_when_they_are_asked_for(store, monkeypatch):
     count = 52_000
     graph = store.load("g", graph_def("x", *(f"n{at} Foo x" for at in range(count))))

@@ -225,6 +225,7 @@ def test_a_commit_never_rests_on_what_was_freed_while_it_was_open(store, tmp_pat
     assert weights_of(other.view()) == trained(0, 1).tobytes() and store.verify()
 
 
+@pytest.mark.slow
 def test_races_and_kills_of_housekeeping_lose_nothing(store):
     counts = stress_weights.keep_house(store, rounds=4, seed=1)
     assert min(counts[job] for job in ("updates", "pushes", "expiries", "collections", "drops")) >= 4

@@ -106,6 +106,7 @@ def merged(graph, other, name, prefer=None):
     return result
 
 
+@pytest.mark.slow
 def test_a_merge_is_sound_final_and_the_same_either_way_round(memory):
     outcomes = Counter()
     for seed in SEEDS:

@@ -90,6 +90,7 @@ def test_an_update_is_merged_and_a_fork_of_a_fork_replays_the_work_of_both(forks
 
 @pytest.mark.filterwarnings("ignore::gstore.GraphWarning")
 @pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.sampled
 def test_every_verb_is_replayed(tmp_path, name):
     with open_released_store(tmp_path) as store:
         edited = EXAMPLES[name].commit(store)

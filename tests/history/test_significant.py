@@ -124,6 +124,7 @@ ONE_THING += [an_input_key, an_output_key, a_signature_key, an_asset]
 
 
 @pytest.mark.parametrize("change", ONE_THING)
+@pytest.mark.sampled
 def test_one_change_shows_and_nothing_else(memory, tmp_path, change):
     for seed in SEEDS:
         diffs, expected, _, tuesday = two_nights(memory, tmp_path, seed, change)

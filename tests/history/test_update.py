@@ -86,6 +86,7 @@ ROADS = ["own", "merge", "cherry_pick", "rebase", "fork", "kept by an update", "
 
 @pytest.mark.parametrize("road", [*ROADS, "reverted discard"])
 @pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.sampled
 def test_an_edit_is_undone_only_when_that_is_asked_for(memory, edit, road):
     graph = edited(memory, road, EDITS[edit])
     assert_refused(graph, net("Neg"))

@@ -73,6 +73,7 @@ def mode_of(path):
     ("back_up", "goes_on"),
     [(gstore_copy, True), (gstore_copy, False), (vacuum_into, True), (vacuum_into, False), (shutil.copyfile, True)],
 )
+@pytest.mark.sampled
 def test_a_dead_writers_log_is_never_applied_to_a_restored_backup(path, back_up, goes_on, restore):
     backup = path.with_name("backup.db")
     back_up(path, backup)

@@ -158,6 +158,7 @@ def create_and_load(target, name):
         store.load(name, graph_def("a"))
 
 
+@pytest.mark.slow
 def test_threads_that_all_saw_an_empty_file_do_not_take_the_new_store_for_replaced(tmp_path, request):
     interval = sys.getswitchinterval()
     request.addfinalizer(lambda: sys.setswitchinterval(interval))

@@ -20,11 +20,13 @@ only_postgres = [
 ]
 
 
+@pytest.mark.slow
 def test_sigkill_loses_no_acknowledged_write(store):
     assert stress.crash(store, rounds=8, seed=1) >= 8
 
 
 @pytest.mark.parametrize("job", ["load", "commit"])
+@pytest.mark.sampled
 def test_a_failure_at_any_statement_changes_nothing(store, before_statement, job):
     graph = store.load("g", meta_graph())
     before = store.verify()

@@ -129,6 +129,7 @@ def test_threads_that_write_several_graphs_lose_no_commit(store):
 
 
 @pytest.mark.parametrize("engine", ["sqlite", "memory"])  # on a server, a writer says that it waits before it does
+@pytest.mark.slow
 def test_the_last_writer_cannot_cut_in_before_one_that_waits(store):
     graph = store["first"]
     with ThreadPoolExecutor(1) as threads:

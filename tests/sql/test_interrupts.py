@@ -73,6 +73,7 @@ def impatient(engine, new_target):
         yield store
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_a_commit_leaves_no_lock(impatient):
     interrupt_everywhere(impatient, lambda: commit(impatient["g"], ("set_attr", "a", "_k", impatient["g"].head)))
 
@@ -133,6 +134,7 @@ def test_a_thread_that_finds_the_collector_off_does_not_keep_it_off(quick, monke
 
 
 @pytest.mark.parametrize("start", ["threading.Thread(target=work).start()", "atexit.register(work)"])
+@pytest.mark.sampled
 def test_gstore_works_after_the_main_thread_has_ended(target, start):
     program = f"""
 import atexit, threading

@@ -101,6 +101,7 @@ def test_a_lookup_an_edit_and_a_diff_cost_the_same_in_a_large_graph(memory, step
         assert steps(partial(work, large)) <= 1.2 * steps(partial(work, small))
 
 
+@pytest.mark.slow
 def test_a_long_history_costs_nothing_near_the_head(steps):
     def churn(graph):
         old = f"hot{graph.head % 2}"

@@ -1,6 +1,5 @@
 """PostgreSQL as teams run it: shared databases, roles, poolers, standbys and failover. Each server is a real one."""
 
-import os
 import re
 import runpy
 import signal
@@ -22,11 +21,10 @@ psycopg = pytest.importorskip("psycopg")
 
 
 def needs(program):
-    is_optional = "CI" not in os.environ
-    return pytest.mark.skipif(is_optional and not find_program(program), reason=f"{program} is not installed")
+    return pytest.mark.skipif(not find_program(program), reason=f"{program} is not installed")
 
 
-pytestmark = needs("initdb")
+pytestmark = [needs("initdb"), pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

@@ -261,6 +261,7 @@ def test_a_store_that_was_read_only_when_opened_can_be_written_later(shared):
 
 
 @needs_root
+@pytest.mark.slow
 def test_another_user_reads_whole_revisions_while_the_owner_comes_and_goes(shared):
     last = 60
 

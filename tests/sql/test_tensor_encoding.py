@@ -56,6 +56,7 @@ def versions_of(dtype):
 
 
 @pytest.mark.parametrize("dtype", NUMERIC_TYPES, ids=str)
+@pytest.mark.sampled
 def test_every_version_of_a_tensor_of_any_type_comes_back_bit_for_bit(memory, tmp_path, dtype):
     versions = versions_of(dtype)
 

@@ -135,6 +135,7 @@ def test_the_command_upgrades_a_store_once_and_makes_none(invoke, tmp_path):
 
 
 @pytest.mark.parametrize("statement", ["CREATE TABLE blob_pieces", "VIEW v_edges", "FROM parts", "COMMIT"])
+@pytest.mark.sampled
 def test_an_upgrade_that_is_killed_leaves_the_old_store_whole(released, statement):
     location = released(FIRST)
     killed = subprocess.run([sys.executable, "-c", KILLED_UPGRADE, location, statement])

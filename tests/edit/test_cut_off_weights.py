@@ -347,6 +347,7 @@ def test_prune_drops_the_weights_of_a_removed_signature(memory, tmp_path, two_si
     graph = memory.load("g", two_signatures)
     commit(graph, ("remove_signature", "classify"))
     commit(graph, ("prune", []), check=True)
+    assert list(graph.view().variables) == ["encoder"]
     out = exported(graph, tmp_path / "out")
     assert [factor for factor in (1, 2, 3, 4) if holds(out, HEAD * factor)] == []
     assert_same(run_graph(graph, X), FEATURES)

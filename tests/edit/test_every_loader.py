@@ -271,19 +271,6 @@ def test_a_refused_freeze_does_not_hide_an_edit_that_keras_passes_over(memory, t
             m.freeze("serve")
 
 
-def test_a_prune_drops_the_weights_of_a_removed_signature(tf, memory, tmp_path):
-    module = tf.Module()
-    module.a, module.b = tf.Variable(2.0, name="a"), tf.Variable(3.0, name="b")
-    specs = [tf.TensorSpec([2], name="x")]
-    module.main = tf.function(lambda x: {"y": x * module.a}, specs)
-    module.other = tf.function(lambda x: {"y": x * module.b}, specs)
-    tf.saved_model.save(module, str(tmp_path), {DEFAULT: module.main, "other": module.other})
-    graph = memory.load("g", tmp_path)
-    commit(graph, ("remove_signature", "other"), ("prune", []))
-    assert list(graph.view().variables) == ["a"]
-    assert_same(run_graph(graph, X), {"y": [-2.0, 2.0]})
-
-
 def test_a_variable_that_is_restored_by_its_name_keeps_it(tf, memory, tmp_path):
     v1 = tf.compat.v1
     with tf.Graph().as_default(), v1.Session() as session:

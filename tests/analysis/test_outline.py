@@ -33,6 +33,7 @@ def nodes_under(view, place):
         lambda i: "/" * (i % 4) + f"s{i // 8}" + "/" * (i // 4 % 2),
     ],
 )
+@pytest.mark.sampled
 def test_opening_every_box_reaches_every_node_once(quick, name):
     names = list(map(name, range(700)))
     view = quick(f"{names[0]} Placeholder", *(f"{names[i]} Neg {names[i // 2]}" for i in range(1, 700))).view()

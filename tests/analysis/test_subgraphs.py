@@ -85,6 +85,7 @@ def regular_graphs(chance):
     )
 
 
+@pytest.mark.slow
 def test_signatures_agree_with_an_isomorphism_test_on_regular_graphs(quick):
     chance = random.Random(0)
     shapes = [networkx.DiGraph(shape) for shape in regular_graphs(chance)] * 2

@@ -171,7 +171,7 @@ def test_a_table_cannot_be_filled_otherwise_for_one_loader(tf, memory, tmp_path)
     assert_same(run_graph(graph, {"x": np.int32([2])}), {"y": [2]})
 
 
-def test_inlining_a_model_without_variables_warns_of_nothing(memory, tmp_path):
+def test_inlining_a_model_without_variables_warns_of_nothing(tf, memory, tmp_path):
     graph = memory.load("g", save_function(tmp_path, lambda _, x: {"y": x + 1}, ("x", [2])))
     assert commit(graph, ("inline",)).warnings == []
 

@@ -348,6 +348,7 @@ NAMED_ALIKE = graph_def(*floats("image Placeholder", "y Neg image"))
         ((NAMED_ALIKE, "p", {}, None, {"y": "p/y"}), "ill_formed", "already has an input"),
     ],
 )
+@pytest.mark.sampled
 def test_a_bad_splice_is_refused_and_leaves_no_trace(memory, before, arguments, kind, words):
     graph = memory.load("g", MONDAY)
     commit(graph, *before, ("splice", NEGATE, "first", {"first/x": "output_0"}, None, {"negated": "first/y"}))

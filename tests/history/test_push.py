@@ -165,6 +165,7 @@ def test_a_push_makes_a_store_only_when_asked_to(memory, target, tmp_path):
         "UPDATE blob_pieces SET size = 9223372036854775807 WHERE start = 0",
     ],
 )
+@pytest.mark.sampled
 def test_what_does_not_match_its_digest_leaves_the_target_as_it_was(store, tmp_path, damage):
     with gstore.open(tmp_path / "source.db") as source:
         graph = source.load("g", MONDAY)

@@ -147,6 +147,7 @@ def one_layer_less(chance, recipe):
 
 
 @pytest.mark.parametrize(("change", "kind"), [(one_more_layer, "added"), (one_layer_less, "removed")])
+@pytest.mark.sampled
 def test_later_layers_realign_although_their_names_have_shifted(memory, tmp_path, change, kind):
     for seed in SEEDS:
         diffs, layer, monday, tuesday = two_nights(memory, tmp_path, seed, change)
@@ -174,6 +175,7 @@ def two_layers_exchanged(chance, recipe):
 
 
 @pytest.mark.parametrize("change", [two_kernels_exchanged, two_layers_exchanged])
+@pytest.mark.sampled
 def test_the_same_weights_in_other_places_are_a_change(memory, tmp_path, change):
     for seed in SEEDS:
         diffs, *_ = two_nights(memory, tmp_path, seed, change)

@@ -176,6 +176,7 @@ def test_a_fork_whose_origin_is_gone_is_updated_freely_only_if_that_had_no_edits
         (("freeze",), "edits to"),
     ],
 )
+@pytest.mark.sampled
 def test_edits_of_a_keras_model_outlast_files_that_keep_them_or_cannot_hold_them(memory, tmp_path, edit, named):
     graph = memory.load("g", MONDAY)
     commit(graph, edit)

@@ -68,9 +68,12 @@ def test_two_machines_run_the_nightly_job_at_once(s3, s3_server, new_target, tmp
 
 @pytest.mark.slow
 @pytest.mark.parametrize("killed_during", ["load", "export", "gc"])
-def test_nothing_is_lost_when_the_server_is_killed(killed_during, use_s3, new_target, before_statement, tmp_path):
+def test_nothing_is_lost_when_the_server_is_killed(
+    killed_during, use_s3, new_target, before_statement, tmp_path, monkeypatch
+):
     if not servers.find_program("weed"):
         pytest.skip("SeaweedFS is not installed")
+    monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)  # or it waits long for a server that stays dead
     models = {
         name: write_model(tmp_path / name, **{f"t{n}": noise([seed, n], 150_000) for n in range(40)})
         for seed, name in enumerate(["kept", "dropped", "new"])

@@ -2,7 +2,6 @@
 
 import ast
 import re
-from functools import cache
 
 from graphs import ROOT
 
@@ -12,11 +11,10 @@ TAKE_A_KIND_FIRST = {"of", "Fault", "warning", "Problem", "_fault", "_found", "n
 OTHER_KINDS = {"stable", "added", "removed", "renamed", "changed"}
 
 
-@cache
 def syntax_nodes():
-    """Return every node of the syntax trees of gstore's modules."""
-    trees = [ast.parse(file.read_text()) for file in (ROOT / "gstore").rglob("*.py")]
-    return [each for tree in trees for each in ast.walk(tree)]
+    """Yield every node of the syntax trees of gstore's modules."""
+    for file in (ROOT / "gstore").rglob("*.py"):
+        yield from ast.walk(ast.parse(file.read_text()))
 
 
 def text_of(syntax):

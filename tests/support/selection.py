@@ -86,13 +86,22 @@ class QuickRun:
         """Take the counts from a worker of pytest-xdist. Each worker collects all the tests."""
         self.left_out = Counter(getattr(node, "workeroutput", {}).get("left_out", self.left_out))
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item, call):
+        """Skip a test that turns out to import a judge."""
+        report = yield
+        error = call.excinfo and call.excinfo.value
+        if isinstance(error, ModuleNotFoundError) and error.name in JUDGES:
+            report.outcome, report.longrepr = "skipped", (str(item.path), None, str(error))
+        return report
+
     def pytest_runtest_logreport(self, report):
         self.skipped_tests += is_skip(report)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report):
         """Print nothing for a test that finds a judge missing only as it runs. The summary counts it."""
-        return ("", "", "") if is_skip(report) else None
+        return ("", "", "LEFT OUT") if is_skip(report) else None
 
     def pytest_terminal_summary(self, terminalreporter):
         left_out = self.left_out + Counter({NEEDS_A_TOOL: self.skipped_tests})

@@ -184,8 +184,7 @@ def _inferred_dims(state: State, tensor: str) -> Dims:
     """Return what is known of the shape of a tensor in the main graph."""
     read = inputs.parse(tensor)
     row = state.body(MAIN).node(read.src)
-    outputs = dict(enumerate(shapes_of(state).of_node(MAIN, row))) if row else {}
-    return outputs.get(read.output_index, UNKNOWN).dims
+    return shapes_of(state).dims(MAIN, row, read.output_index) if row else None
 
 
 def update_signature_types(workspace: Workspace) -> None:

@@ -1,10 +1,13 @@
 """Converting a Const's value, which either takes its type from the node or gives the node its own type."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any
 
 from gstore import proto
-from gstore.core import attr_values, tensor_values, wire
+from gstore.core import attr_values, tensor, tensor_values, wire
+from gstore.core.system.lazy import npt
 from gstore.core.values import DType
 
 
@@ -16,6 +19,12 @@ def is_constant_value(op: str, key: str, value: object) -> bool:
 def constant(value: Any, dtype: DType | None) -> proto.AttrValue:
     """Return a value as a tensor attribute of type `dtype`, or of its own type if that is None."""
     return proto.AttrValue(tensor=tensor_values.to_proto(value, dtype))
+
+
+def constant_attrs(array: npt.NDArray[Any], dtype: DType | None = None) -> dict[str, proto.AttrValue]:
+    """Return the attributes of a Const that holds the array."""
+    value = tensor.as_attr(array, dtype)
+    return {"dtype": proto.AttrValue(type=value.tensor.dtype), "value": value}
 
 
 def with_constant_type(op: str, attrs: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -61,7 +61,7 @@ def altered_nodes(changes: BodyDelta) -> set[int]:
     added = set()
     for node, (old, new) in changes.nodes.items():
         if old and new:
-            if old.op != new.op or attrs_that_compute(old) != attrs_that_compute(new):
+            if not same_operation(old, new):
                 found.add(node)
         elif new and (new.stand_in or new.name in old_names):
             found.add(node)
@@ -74,6 +74,11 @@ def altered_nodes(changes: BodyDelta) -> set[int]:
         if node not in added and expected != (after and after.input):
             found.add(node)
     return found
+
+
+def same_operation(old: NodeRow, new: NodeRow) -> bool:
+    """Return whether two nodes have the same op, and the same attributes apart from the internal ones."""
+    return old.op == new.op and attrs_that_compute(old) == attrs_that_compute(new)
 
 
 def attrs_that_compute(row: NodeRow) -> dict[str, attr_sets.Stored]:

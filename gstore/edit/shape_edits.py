@@ -15,11 +15,11 @@ from gstore.analysis.shapes.kinds import Kind, ShapeInfos, kind_in
 from gstore.analysis.shapes.lookup import upstream
 from gstore.analysis.shapes.passes import Pass
 from gstore.analysis.shapes.shape_info import MOST_VALUES, ShapeInfo
-from gstore.core import attr_sets
 from gstore.core.delta import BodyDelta, Delta
 from gstore.core.reader import BodyReader
 from gstore.core.rows import MAIN, NodeRow
 from gstore.core.traversal import reachable
+from gstore.edit.result_edits import same_operation
 from gstore.tf.annotations import has_annotation
 from gstore.tf.calls import Callee
 from gstore.tf.state import State
@@ -97,7 +97,7 @@ def _untrusted_additions(changes: BodyDelta, trusted: set[int]) -> list[NodeRow]
 def altered_ids(body: BodyReader, changes: BodyDelta) -> set[int]:
     """Return the ids of the nodes that were there before, and now compute something else or read other tensors."""
     pairs = [(old, new) for old, new in changes.nodes.values() if old and new]
-    found = {new.id for old, new in pairs if old.op != new.op or _public_attrs(old) != _public_attrs(new)}
+    found = {new.id for old, new in pairs if not same_operation(old, new)}
     renamed = {old.name: new.name for old, new in pairs}
     for (node, is_control, _), (old_edge, new_edge) in changes.edges.items():
         followed = old_edge and old_edge._replace(src=renamed.get(old_edge.src, old_edge.src))
@@ -110,11 +110,6 @@ def altered_ids(body: BodyReader, changes: BodyDelta) -> set[int]:
     found |= {edge.dst for edge, _ in body.fanouts(taken_over, control=False)}
     added_or_removed = {node for node, (old, new) in changes.nodes.items() if old is None or new is None}
     return found - added_or_removed
-
-
-def _public_attrs(row: NodeRow) -> dict[str, attr_sets.Stored]:
-    """Return a node's attributes, without those whose names start with an underscore."""
-    return {key: value for key, value in attr_sets.values_of(row.attrs).items() if not key.startswith("_")}
 
 
 def _infer_locally(state: State, rows: Mapping[str, list[NodeRow]], budget: int) -> dict[str, _ShapesById]:

@@ -1,5 +1,7 @@
 """Side effects: which nodes matter even if nothing reads their outputs. TensorFlow's `is_stateful` covers far more."""
 
+from gstore.core.arrays import DictionaryColumn, Mask
+from gstore.core.columns import Columns
 from gstore.core.values import DType
 from gstore.tf.library import functions_called
 from gstore.tf.ops import families
@@ -77,3 +79,10 @@ class Effects:
             ops = {op for body in bodies for op in body.columns().ops.compact().values}
             self._by_function[name] = any(self._of_op(op) for op in ops if not self._runs_functions(op))
         return self._by_function[name]
+
+
+def effects_mask(state: State, columns: Columns) -> Mask:
+    """Mark the nodes that may change or check something when they run."""
+    effects = Effects(state)
+    kinds = DictionaryColumn.of(zip(columns.ops.tolist(), columns.attrs.tolist(), strict=True))
+    return kinds.where(lambda kind: effects.of(*kind))

@@ -58,8 +58,7 @@ def complete_signature(state: State, signature: proto.SignatureDef) -> proto.Sig
         if not info.dtype and dtype is not None:
             info.dtype = dtype.base
         if not info.HasField("tensor_shape"):
-            outputs = shapes_of(state).of_node(MAIN, row)
-            dims = outputs[read.output_index].dims if read.output_index < len(outputs) else None
+            dims = shapes_of(state).dims(MAIN, row, read.output_index)
             info.tensor_shape.CopyFrom(shape_to_proto(Shape(dims)))
     return signature
 

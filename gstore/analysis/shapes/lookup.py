@@ -9,7 +9,7 @@ from gstore.analysis.shapes import shape_info
 from gstore.analysis.shapes.inference import Edited, Inference
 from gstore.analysis.shapes.kinds import ShapeInfos
 from gstore.analysis.shapes.passes import Pass
-from gstore.analysis.shapes.shape_info import ShapeInfo
+from gstore.analysis.shapes.shape_info import Dims, ShapeInfo
 from gstore.core.columns import Columns
 from gstore.core.reader import BodyReader
 from gstore.core.rows import MAIN, Edge, NodeRow
@@ -90,6 +90,11 @@ class Shapes:
             with self._lock, collector_paused():
                 self._infer(body, row, expect_many)
         return self._by_id[body][row.id]
+
+    def dims(self, body: str, row: NodeRow, port: int) -> Dims:
+        """Return what is known of the shape of one output of a node."""
+        outputs = self.of_node(body, row)
+        return outputs[port].dims if 0 <= port < len(outputs) else None
 
     def of_main(self) -> Pass:
         """Return the pass through the whole main graph, making it on first use."""

@@ -12,12 +12,12 @@ from gstore.analysis.shapes.passes import Pass
 from gstore.core import attr_sets, tensor
 from gstore.core.errors import Advice, Fault, listed
 from gstore.core.rows import MAIN, NodeRow
+from gstore.edit.advice import FREEZE_FIRST
 from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.inferring import Inferred, common_outputs, infer_all
 from gstore.edit.workspace import Workspace
 
 _CHANGE_THEM = Advice("give those constants new values in the same commit")
-_ONLY_SIGNATURES = Advice("freeze the model first", "run `gstore freeze` first")
 
 
 class ShapesBefore:
@@ -161,6 +161,4 @@ def _uncalled_faults(inferred: Inferred, mismatches: set[ShapeMismatch]) -> Iter
     )
     if mismatches and not is_found_by_check:
         body, node, op, problem, _ = min(mismatches)
-        yield Fault(
-            "shape_mismatch", f"{op} {node!r} no longer fits: {problem}", (node,), body, advice=_ONLY_SIGNATURES
-        )
+        yield Fault("shape_mismatch", f"{op} {node!r} no longer fits: {problem}", (node,), body, advice=FREEZE_FIRST)

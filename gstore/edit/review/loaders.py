@@ -10,6 +10,7 @@ import numpy as np
 from gstore.core.errors import Advice, Fault, listed
 from gstore.core.rows import MAIN, NodeRow
 from gstore.core.traversal import reachable
+from gstore.edit.advice import FREEZE_FIRST
 from gstore.edit.optional_inputs import default_constants
 from gstore.edit.result_edits import ResultEdits, attrs_that_compute, endpoints
 from gstore.edit.review.results import changing_function, changing_results, origin_of
@@ -21,7 +22,6 @@ from gstore.tf.state import State
 EditedFunctions = Mapping[str, Collection[int]]  # the ids of the edited nodes, by function
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderWithDefault")
-_FREEZE_FIRST = Advice("freeze the model first", "run `gstore freeze` on the model first")
 _EDIT_A_FUNCTION = Advice(
     "make it inside a function, with m.function(NAME), or freeze the model first",
     "make it inside a function, with -f NAME, or run `gstore freeze` first",
@@ -71,7 +71,7 @@ def top_level_faults(before: State, after: State, edits: ResultEdits) -> Iterato
             "tf.saved_model.load runs this model's functions, not its top-level nodes,"
             f" and will not see the edit to {edited}"
         )
-        advice = _FREEZE_FIRST if is_inlined(before) else _EDIT_A_FUNCTION
+        advice = FREEZE_FIRST if is_inlined(before) else _EDIT_A_FUNCTION
         yield Fault("top_level_only", problem, tuple(names), advice=advice)
 
 
@@ -207,4 +207,4 @@ def _initializer_faults(before: State, after: State, edited: EditedFunctions) ->
         loader = "tf.saved_model.load" if for_objects else "a session"
         names = listed(for_objects or for_sessions, 3)
         problem = f"each loader fills tables in its own way, so only {loader} will see the edit to {names}"
-        yield Fault("function_only", problem, advice=_FREEZE_FIRST)
+        yield Fault("function_only", problem, advice=FREEZE_FIRST)

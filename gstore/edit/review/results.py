@@ -5,11 +5,11 @@ from collections.abc import Collection, Hashable
 import numpy as np
 
 from gstore.analysis.reach import reached_mask
-from gstore.core.arrays import Mask, pick
+from gstore.core.arrays import pick
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, NodeRow, StandIn
-from gstore.edit.result_edits import attrs_that_compute
-from gstore.tf.effects import Effects
+from gstore.edit.result_edits import same_operation
+from gstore.tf.effects import Effects, effects_mask
 from gstore.tf.state import State
 
 
@@ -52,7 +52,7 @@ def origin_of(state: State, body: str, read: Input) -> Hashable:
 
 def _differ(before: State, after: State, body: str, old: NodeRow, new: NodeRow) -> bool:
     """Return whether two versions of a node differ in op, in attributes, in what they read or in what they wait for."""
-    if old.op != new.op or attrs_that_compute(old) != attrs_that_compute(new):
+    if not same_operation(old, new):
         return True
     if _origins(before, body, old) != _origins(after, body, new):
         return True
@@ -67,7 +67,9 @@ def _origins(state: State, body: str, row: NodeRow) -> list[Hashable]:
 def _awaited_effects(state: State, body: str, row: NodeRow) -> set[int]:
     """Return the ids of the nodes with side effects that must run before a node."""
     columns = state.body(body).columns()
-    has_effect = state.cached(("side effects", body), lambda: _effects_mask(state, body))
+    has_effect = state.cached(
+        ("side effects", body), lambda: effects_mask(state, columns) & (columns.stand_ins == StandIn.NO)
+    )
     follows_effect = state.cached(
         ("after side effects", body), lambda: reached_mask(columns, np.flatnonzero(has_effect).tolist(), upstream=False)
     )
@@ -75,11 +77,3 @@ def _awaited_effects(state: State, body: str, row: NodeRow) -> set[int]:
     if not follows_effect[position]:
         return set()
     return set(columns.ids[has_effect & reached_mask(columns, [position], upstream=True)].tolist())
-
-
-def _effects_mask(state: State, body: str) -> Mask:
-    """Mark the nodes of a body that have side effects."""
-    columns = state.body(body).columns()
-    effects = Effects(state)
-    rows = columns.rows(np.arange(len(columns)))
-    return np.array([not row.stand_in and effects.of(row.op, row.attrs) for row in rows], bool)

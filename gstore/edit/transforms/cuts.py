@@ -45,13 +45,8 @@ def plan_cut(context: EditContext, tensor: str, output: BodyOutput, given_type: 
         advice = Advice(f"give it, as in inputs={{{tensor!r}: 'float'}}", f"give it, as in --input {tensor}=float")
         raise context.refusal(f"the type of {tensor!r} is not known", node, advice=advice)
     port = output.input.output_index
-    return Cut(output.row, port, dtype.base, _shape(context, output.row, output.port or port))
-
-
-def _shape(context: EditContext, row: NodeRow, port: int) -> proto.TensorShapeProto:
-    """Return the inferred shape of a node's output."""
-    outputs = shapes_of(context.state).of_node(context.name, row)
-    return shape_to_proto(Shape(outputs[port].dims if port < len(outputs) else None))
+    dims = shapes_of(context.state).dims(context.name, output.row, output.port or port)
+    return Cut(output.row, port, dtype.base, shape_to_proto(Shape(dims)))
 
 
 def placeholders(context: EditContext, cuts: Collection[Cut], staying: Collection[str]) -> Iterator[NewNode]:

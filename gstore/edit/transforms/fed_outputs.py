@@ -8,6 +8,7 @@ from gstore.analysis.checks.serving import fed_and_fetched
 from gstore.analysis.flat.naming import unused_name
 from gstore.core import inputs
 from gstore.core.inputs import Input
+from gstore.core.values import DType
 from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
 from gstore.tf import signatures
@@ -31,6 +32,12 @@ def separating_fed_outputs(context: EditContext) -> Iterator[None]:
             _fetch_a_copy(context, key, definition, tensor)
 
 
+def identity_to_fetch(context: EditContext, fed: Input, dtype: DType) -> NewNode:
+    """Return a new Identity of a fed tensor, which a signature can fetch in its place."""
+    name = unused_name(f"{fed.src}/Output", set(context.body.columns().names))
+    return NewNode(name, "Identity", [fed], {"T": proto.AttrValue(type=dtype)})
+
+
 def _fetch_a_copy(context: EditContext, key: str, definition: proto.SignatureDef, tensor: Input) -> None:
     """Add an Identity of a tensor, and store the signature with outputs that name the Identity instead."""
     row = context.body.node(tensor.src)
@@ -38,12 +45,12 @@ def _fetch_a_copy(context: EditContext, key: str, definition: proto.SignatureDef
     if dtype is None:
         problem = f"signature {key!r} would both feed and fetch {tensor.src!r}, whose type is not known"
         raise context.refusal(problem, tensor.src)
-    name = unused_name(f"{tensor.src}/Output", set(context.body.columns().names))
+    identity = identity_to_fetch(context, tensor, dtype.base)
     for output in definition.outputs.values():
         for info in signatures.dense_infos(output):
-            _replace_tensor(info, tensor, f"{name}:0")
+            _replace_tensor(info, tensor, f"{identity.name}:0")
     builder = context.new_delta()
-    builder.add([NewNode(name, "Identity", [tensor], {"T": proto.AttrValue(type=dtype.base)})])
+    builder.add([identity])
     builder.write(context.state.signatures.with_signature(key, definition))
     builder.apply()
 

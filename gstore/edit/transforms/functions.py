@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from gstore import proto
-from gstore.core.errors import Advice, MutationError
+from gstore.core.errors import MutationError
 from gstore.core.in_memory import NO_COLUMNS
 from gstore.core.rows import MAIN
 from gstore.edit.context import EditContext
@@ -12,8 +12,6 @@ from gstore.formats import functions
 from gstore.formats.assemble import Contents
 from gstore.tf.annotations import INPUT_SHAPES
 from gstore.tf.state import State
-
-FREEZE_FIRST = Advice("freeze the model first", "run `gstore freeze` on the model first")
 
 
 def function_def(state: State, name: str) -> proto.FunctionDef:

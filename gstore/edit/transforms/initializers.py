@@ -8,7 +8,6 @@ from gstore.core.columns import Columns
 from gstore.tf.ops import families
 
 INITIALIZING_OPS = families.TABLE_INITIALIZER | families.ASSIGN | {"MakeIterator"}
-_RESTORING_OPS = {"Restore", "RestoreSlice", "RestoreV2"}
 _VARIABLE_INPUT = 0  # of an assignment
 _VALUE_INPUT = 1
 
@@ -63,7 +62,7 @@ def first_assignments(columns: Columns) -> list[int]:
 
 def from_checkpoint(columns: Columns) -> Mask:
     """Mark the nodes that restore tensors, and all that is computed from them."""
-    return _computed_from(columns, columns.is_op(_RESTORING_OPS))
+    return _computed_from(columns, columns.is_op(families.RESTORE))
 
 
 def _computed_from(columns: Columns, starts: Mask) -> Mask:

@@ -20,7 +20,7 @@ from gstore.edit.transforms.initializers import (
     sources_of,
 )
 from gstore.tf import collections, references, signatures
-from gstore.tf.effects import Effects
+from gstore.tf.effects import effects_mask
 from gstore.tf.ops import families
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.references import Role
@@ -48,12 +48,6 @@ def holds_state(state: State, columns: Columns) -> Mask:
     return found
 
 
-def has_effect(state: State, columns: Columns) -> Mask:
-    """Mark the nodes that may change or check something when they run."""
-    effects = Effects(state)
-    return np.array([effects.of(columns.ops[at], columns.attrs[at]) for at in range(len(columns))], bool)
-
-
 def idle_controls_of_calls(state: State, columns: Columns) -> Mask:
     """Mark the control edges of a TensorFlow 2 model's main graph that have no effect before them and none after.
 
@@ -62,7 +56,7 @@ def idle_controls_of_calls(state: State, columns: Columns) -> Mask:
     edges = columns.edges
     if not state.meta_graph.has_object_graph or columns.is_op(families.CONTROL_FLOW).any():
         return np.zeros(len(edges), bool)
-    effects = _where(has_effect(state, columns))
+    effects = _where(effects_mask(state, columns))
     is_after_effect = reached_mask(columns, effects, upstream=False)
     is_before_effect = reached_mask(columns, effects, upstream=True)
     idle: Mask = edges.is_control & ~is_after_effect[edges.src] & ~is_before_effect[edges.dst]
@@ -131,7 +125,7 @@ class Needs:
         running = self._closure(roots, ties, self._followed)
         if not self._state.meta_graph.has_object_graph:
             return running
-        effects = _where(running & has_effect(self._state, columns))
+        effects = _where(running & effects_mask(self._state, columns))
         return self._closure([*roots, *effects], ties, self._followed & ~columns.edges.is_control)
 
     def of_savers(self) -> Mask:

@@ -15,9 +15,10 @@ from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, NodeRow
 from gstore.core.traversal import reachable
 from gstore.core.values import DType
+from gstore.edit.advice import FREEZE_FIRST
+from gstore.edit.constants import constant_attrs
 from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import DeltaBuilder, NewNode
-from gstore.edit.transforms.functions import FREEZE_FIRST
 from gstore.edit.transforms.report import Report
 from gstore.edit.verbs.call import Call
 from gstore.edit.verbs.declare import verb
@@ -210,8 +211,7 @@ def _replace(body: EditContext, builder: DeltaBuilder, row: NodeRow, quantized: 
 
     def constant(suffix: str, array: NDArray[Any]) -> Input:
         """Add a Const that waits for what the old one waited for."""
-        value = tensor.as_attr(array)
-        return add(suffix, "Const", waits, {"dtype": proto.AttrValue(type=value.tensor.dtype), "value": value})
+        return add(suffix, "Const", waits, constant_attrs(array))
 
     small = constant("quantized", quantized.values)
     small_type = proto.AttrValue(type=DType.HALF if quantized.scales is None else DType.INT8)

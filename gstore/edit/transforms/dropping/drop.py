@@ -12,11 +12,11 @@ from gstore.core.columns import Columns
 from gstore.core.errors import Advice, listed
 from gstore.core.rows import NodeRow
 from gstore.core.values import DType
+from gstore.edit.advice import FREEZE_FIRST
 from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.transforms.dropping import files, objects
 from gstore.edit.transforms.dropping.saver import trim_savers
-from gstore.edit.transforms.functions import FREEZE_FIRST
 from gstore.edit.transforms.needs import Needs, holds_state, idle_controls_of_calls
 from gstore.tf import assets
 from gstore.tf.checkpoint.tensors import OBJECT_GRAPH_KEY

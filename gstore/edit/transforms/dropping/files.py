@@ -6,8 +6,8 @@ from gstore import proto
 from gstore.core import inputs
 from gstore.core.columns import Columns
 from gstore.core.errors import Advice
+from gstore.edit.advice import FREEZE_FIRST
 from gstore.edit.context import EditContext
-from gstore.edit.transforms.functions import FREEZE_FIRST
 from gstore.tf import assets
 from gstore.tf.checkpoint import layout
 from gstore.tf.checkpoint.tensors import OBJECT_GRAPH_KEY

@@ -10,8 +10,8 @@ from gstore.core import attr_sets, inputs
 from gstore.core.errors import listed
 from gstore.core.traversal import reachable
 from gstore.core.values import DType
+from gstore.edit.advice import FREEZE_FIRST
 from gstore.edit.context import EditContext
-from gstore.edit.transforms.functions import FREEZE_FIRST
 from gstore.tf import assets, wrappers
 from gstore.tf.state import State
 from gstore.tf.variables.objects import variable_keys

@@ -11,9 +11,10 @@ from gstore.core import attr_sets, inputs, tensor
 from gstore.core.arrays import Mask
 from gstore.core.columns import Columns
 from gstore.core.errors import MutationError
+from gstore.edit.advice import FREEZE_FIRST
 from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
-from gstore.edit.transforms.functions import FREEZE_FIRST, function_def, remove_arguments, write_functions
+from gstore.edit.transforms.functions import function_def, remove_arguments, write_functions
 from gstore.tf.annotations import OUTPUT_SHAPES
 from gstore.tf.ops import families
 

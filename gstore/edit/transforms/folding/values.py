@@ -9,12 +9,13 @@ import numpy as np
 from gstore import proto
 from gstore.analysis.reach import reached_mask
 from gstore.core import attr_sets, elements, tensor
-from gstore.core.arrays import DictionaryColumn, Mask, compact_ints, group_starts
+from gstore.core.arrays import Mask, compact_ints, group_starts
 from gstore.core.errors import Error, StoreError
 from gstore.core.inputs import Input
 from gstore.core.rows import NodeRow
 from gstore.core.traversal import reachable
 from gstore.core.values import DType
+from gstore.edit.constants import constant_attrs
 from gstore.edit.context import EditContext
 from gstore.edit.transforms.folding.fixed_shapes import FixedShapes, fed_nodes
 from gstore.edit.transforms.folding.kernels import (
@@ -28,7 +29,7 @@ from gstore.edit.transforms.folding.kernels import (
     has_subnormals,
 )
 from gstore.tf.absent_weights import lacks_values
-from gstore.tf.effects import Effects
+from gstore.tf.effects import effects_mask
 from gstore.tf.ops import families
 
 _BYTES_ALWAYS_FOLDED = 16_384
@@ -49,7 +50,7 @@ class KnownValue(NamedTuple):
 
     def as_attrs(self) -> dict[str, proto.AttrValue]:
         """Return the attributes of a Const that holds the value."""
-        return {"dtype": proto.AttrValue(type=self.dtype), "value": tensor.as_attr(self.array, self.dtype)}
+        return constant_attrs(self.array, self.dtype)
 
 
 class KnownValues:
@@ -249,9 +250,7 @@ class KnownValues:
     def _must_run(self) -> Mask:
         """A mask of the nodes that are, or are downstream of, an effect or a control-flow op."""
         columns = self.columns
-        effects = Effects(self._context.state)
-        kinds = DictionaryColumn.of(zip(columns.ops.tolist(), columns.attrs.tolist(), strict=True))
-        starts = kinds.where(lambda kind: effects.of(*kind)) | columns.is_op(families.CONTROL_FLOW)
+        starts = effects_mask(self._context.state, columns) | columns.is_op(families.CONTROL_FLOW)
         return reached_mask(columns, np.flatnonzero(starts).tolist(), upstream=False)
 
 

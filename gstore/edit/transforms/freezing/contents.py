@@ -12,8 +12,8 @@ from gstore.analysis.flat.wiring import Wiring
 from gstore.core import attr_sets, tensor
 from gstore.core.rows import MAIN
 from gstore.core.values import DType, Shape
+from gstore.edit.constants import constant_attrs
 from gstore.edit.context import EditContext
-from gstore.edit.transforms.freezing.handles import constant_attrs
 from gstore.tf.ops import families
 from gstore.tf.variables import saver
 from gstore.tf.variables.values import fits, stored_key

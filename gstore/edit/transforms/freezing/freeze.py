@@ -11,11 +11,12 @@ from gstore.analysis.flat.wiring import Wiring
 from gstore.core import limits
 from gstore.core.errors import Advice, listed
 from gstore.core.values import DType, Shape
+from gstore.edit.constants import constant_attrs
 from gstore.edit.context import EditContext
 from gstore.edit.transforms.freezing import contents, init_op, keys, signatures
 from gstore.edit.transforms.freezing.bodies import FrozenBodies
 from gstore.edit.transforms.freezing.bounds import find_bounds
-from gstore.edit.transforms.freezing.handles import Uses, Weight, constant_attrs
+from gstore.edit.transforms.freezing.handles import Uses, Weight
 from gstore.edit.transforms.freezing.writing import Frozen, write_frozen
 from gstore.edit.transforms.inline import expanded
 from gstore.edit.transforms.report import Report

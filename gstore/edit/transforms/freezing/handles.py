@@ -11,6 +11,7 @@ from gstore.analysis.flat.wiring import Use, Wiring
 from gstore.core import tensor
 from gstore.core.rows import StandIn
 from gstore.core.values import DType, Shape
+from gstore.edit.constants import constant_attrs
 from gstore.tf.annotations import BRANCH_SHAPES, OUTPUT_SHAPES
 from gstore.tf.ops import families
 
@@ -171,9 +172,3 @@ def _passed_on(use: Use, is_reference: bool) -> list[InlinedOutput]:
     if op in _PASSING and slot == 0:
         return [InlinedOutput(node, 0), InlinedOutput(node, 1)] if op == "Switch" else [InlinedOutput(node, 0)]
     return []
-
-
-def constant_attrs(array: np.ndarray, dtype: DType | None = None) -> dict[str, proto.AttrValue]:
-    """Return the attributes of a Const that holds the array."""
-    value = tensor.as_attr(array, dtype)
-    return {"dtype": proto.AttrValue(type=value.tensor.dtype), "value": value}

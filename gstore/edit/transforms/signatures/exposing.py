@@ -6,7 +6,6 @@ from typing import Any
 from gstore import proto
 from gstore.analysis.flat.expand import Expansion
 from gstore.analysis.flat.inlined import InlinedNode, InlinedOutput
-from gstore.analysis.flat.naming import unused_name
 from gstore.analysis.flat.state import FlatState, flattened
 from gstore.analysis.shapes.lookup import shapes_of
 from gstore.core import inputs
@@ -14,10 +13,12 @@ from gstore.core.errors import Advice, NotFoundError
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, NodeRow
 from gstore.core.tensor import shape_to_proto
-from gstore.core.values import Shape
+from gstore.core.values import DType, Shape
+from gstore.edit.advice import FREEZE_FIRST
 from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
 from gstore.edit.transforms.endpoints import check_can_be_served, check_outside_loops
+from gstore.edit.transforms.fed_outputs import identity_to_fetch
 from gstore.edit.transforms.functions import drop_dead_functions, function_def, write_functions
 from gstore.edit.transforms.signatures import counterparts
 from gstore.edit.transforms.signatures.keys import KEY
@@ -110,8 +111,7 @@ def _describe(context: EditContext, state: State, row: NodeRow, read: Input, ten
     assert dtype is not None
     columns = state.body(MAIN).columns()
     check_outside_loops(context, columns, columns.positions([row.name]))
-    infos = shapes_of(state).of_node(MAIN, row)
-    dims = infos[read.output_index].dims if read.output_index < len(infos) else None
+    dims = shapes_of(state).dims(MAIN, row, read.output_index)
     return proto.TensorInfo(dtype=dtype.base, tensor_shape=shape_to_proto(Shape(dims)))
 
 
@@ -148,7 +148,7 @@ def _in_uncalled_wrapper(
     counterpart = counterparts.by_call_path(expansion).get(counterparts.call_path(row.name))
     if counterpart is None or not (counterpart.op == row.op or counterpart.is_pass_through):
         problem = f"the functions that tf.saved_model.load runs have no node like the inlined {read.src!r}"
-        raise context.refusal(problem, read.src, advice=Advice("freeze the model first"))
+        raise context.refusal(problem, read.src, advice=FREEZE_FIRST)
     return _return_through_calls(
         context, wrapper.function, counterpart.instance.callers(), InlinedOutput(counterpart, read.output_index), info
     )
@@ -167,12 +167,11 @@ def _in_main_graph(opened: OpenSignature, inlined: InlinedNode | None, read: Inp
     read = Input(inlined.row.name if inlined else read.src, read.output_index)
     if read not in map(_fed, opened.definition.inputs.values()):
         return f"{read.src}:{read.output_index}"
-    # TensorFlow Serving refuses to fetch a tensor that is fed.
-    name = unused_name(f"{read.src}/Output", set(context.body.columns().names))
+    identity = identity_to_fetch(context, read, DType(info.dtype))
     builder = context.new_delta()
-    builder.add([NewNode(name, "Identity", [read], {"T": proto.AttrValue(type=info.dtype)})])
+    builder.add([identity])
     builder.apply()
-    return f"{name}:0"
+    return f"{identity.name}:0"
 
 
 def _from_a_top_level_call(context: EditContext, output: InlinedOutput, info: proto.TensorInfo) -> str:

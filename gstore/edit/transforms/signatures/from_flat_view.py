@@ -10,9 +10,9 @@ from gstore.core import attr_sets, inputs
 from gstore.core.errors import Advice, listed
 from gstore.core.inputs import Input
 from gstore.core.rows import MAIN, NodeRow
+from gstore.edit.advice import FREEZE_FIRST
 from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
-from gstore.edit.transforms.functions import FREEZE_FIRST
 from gstore.edit.transforms.signatures.exposing import described_tensor
 from gstore.edit.transforms.signatures.opened import OpenSignature, open_signature
 from gstore.edit.transforms.signatures.wrapper import Wrapper
@@ -58,7 +58,7 @@ def _reads(flat: FlatState, original: OpenSignature, given: dict[str, str]) -> d
 
 
 def _needed_rows(context: EditContext, flat: FlatState, fed: set[Input], fetched: list[Input]) -> list[NodeRow]:
-    """Return the nodes between the inputs and the outputs. Refuse if they need another input, or change any state."""
+    """Return the nodes between the inputs and the outputs. Refuse if they need another input."""
     columns = flat.body(MAIN).columns()
     edges = columns.edges
     positions = columns.positions({read.src for read in (*fed, *fetched)})

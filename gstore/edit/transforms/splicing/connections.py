@@ -39,8 +39,7 @@ class Endpoint(NamedTuple):
     @classmethod
     def of(cls, name: str, state: State, row: NodeRow, port: int, *, is_imported: bool) -> "Endpoint":
         """Return the endpoint for a node's output, with its type and its inferred shape."""
-        infos = shapes_of(state).of_node(MAIN, row)
-        dims = infos[port].dims if port < len(infos) else None
+        dims = shapes_of(state).dims(MAIN, row, port)
         dtype = state.ports(MAIN).dtype(row, Input(row.name, port))
         return cls(name, row, port, dtype, dims, is_imported)
 
@@ -56,12 +55,15 @@ class Connections:
     source: State
     prefix: str
     signature: str | None
-    host_replacements: dict[
-        str, Endpoint
-    ]  # for each of the host's placeholders that is replaced, the tensor that replaces it
+    host_replacements: dict[str, Endpoint]  # the tensors that replace the host's placeholders, by placeholder
     imported_replacements: dict[str, Endpoint]  # the same for the imported graph's
     outputs: dict[str, Endpoint]
     keys: dict[str, str]  # the tensors of the source's signature, without the prefix
+
+    def placeholder(self, name: str, side: State) -> Endpoint:
+        """Return the endpoint of a placeholder in the host or in the imported graph."""
+        [row] = side.body(MAIN).require([name])
+        return Endpoint.of(name, side, row, 0, is_imported=side is self.source)
 
     def input_key(self, placeholder: str, taken: Collection[str]) -> str:
         """Return the key for an imported placeholder that is left to be fed: its key in the source, or its name.
@@ -73,6 +75,12 @@ class Connections:
         if key is None:
             return name
         return f"{self.prefix}_{key}" if key in taken else key
+
+    @property
+    def imported_nodes_read(self) -> list[str]:
+        """The imported nodes that replace a placeholder of the host, or give a new output."""
+        endpoints = [*self.host_replacements.values(), *self.outputs.values()]
+        return [endpoint.row.name for endpoint in endpoints if endpoint.is_imported]
 
     @property
     def no_longer_fed(self) -> set[str]:

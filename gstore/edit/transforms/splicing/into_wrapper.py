@@ -20,7 +20,6 @@ from gstore.edit.transforms.splicing.new_variables import NewVariable, add_objec
 from gstore.edit.transforms.splicing.pruning import FREEZE_THE_MODEL, needed_nodes
 from gstore.tf import signatures
 from gstore.tf.ops import families
-from gstore.tf.state import State
 
 _PLACEHOLDERS_TO_FEED = ("Placeholder", "PlaceholderV2")
 
@@ -31,9 +30,7 @@ def splice_into_wrapper(context: EditContext, imported: ImportedGraph, connectio
     if opened.wrapper is None or not opened.wrapper.calls:
         problem = f"the loaders do not run one function for signature {opened.key!r}, so a splice cannot reach both"
         raise context.refusal(problem, advice=FREEZE_THE_MODEL)
-    if not any(
-        endpoint.is_imported for endpoint in (*connections.host_replacements.values(), *connections.outputs.values())
-    ):
+    if not connections.imported_nodes_read:
         problem = f"signature {opened.key!r} would not use the source"
         advice = Advice("connect one of its inputs to a tensor of the source, or add one as an output")
         raise context.refusal(problem, advice=advice)
@@ -116,10 +113,10 @@ class _Splicer:
             passing[name] = unused_name(f"{self._connections.prefix}/connected_{number}", taken)
             self._replace_input(name, passing[name])
         for name, tensor in self._connections.host_replacements.items():
-            self._pass_on(passing[name], self._placeholder(name, self._context.state), tensor)
+            self._pass_on(passing[name], self._connections.placeholder(name, self._context.state), tensor)
         self._function.node_def.extend(self._in_function_form(node) for node in nodes if not self._is_placeholder(node))
         for node in filter(self._is_placeholder, nodes):
-            self._add_placeholder(self._placeholder(node.name, self._connections.source))
+            self._add_placeholder(self._connections.placeholder(node.name, self._connections.source))
         for key, tensor in self._connections.outputs.items():
             self._opened.add_output(key, _info(tensor), self._endpoint_text(tensor))
         if any(self._context.state.ops.may_have_effect(node.op) for node in nodes):
@@ -128,11 +125,6 @@ class _Splicer:
     def _is_placeholder(self, node: proto.NodeDef) -> bool:
         """Return whether an imported node must be fed or is connected."""
         return node.op in _PLACEHOLDERS_TO_FEED or node.name in self._connections.imported_replacements
-
-    def _placeholder(self, name: str, side: State) -> Endpoint:
-        """Return the endpoint of a placeholder in the host or in the imported graph."""
-        [row] = side.body(MAIN).require([name])
-        return Endpoint.of(name, side, row, 0, is_imported=side is self._connections.source)
 
     def _replace_input(self, placeholder: str, node: str) -> None:
         """Make all that reads the wrapper's argument for a host placeholder read `node` instead."""

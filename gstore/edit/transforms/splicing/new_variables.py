@@ -10,6 +10,7 @@ from gstore.analysis.flat.naming import unused_name
 from gstore.core import inputs, tensor, wire
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.values import DType, Shape
+from gstore.edit.constants import constant_attrs
 from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import DeltaBuilder, NewNode
 from gstore.edit.transforms.splicing.imported_graph import FREEZE_IT, ImportedGraph, ImportedVariable
@@ -87,8 +88,8 @@ def _add_restoring_nodes(
 
     def strings(name: str, texts: list[str]) -> Input:
         """Add a constant vector of strings."""
-        value = tensor.as_attr(np.array([text.encode() for text in texts], object))
-        return Input(add(name, "Const", [], dtype=proto.AttrValue(type=DType.STRING), value=value), 0)
+        value = np.array([text.encode() for text in texts], object)
+        return Input(add(name, "Const", [], **constant_attrs(value, DType.STRING)), 0)
 
     reads = [inputs.normalised(saver.filename_tensor_name), strings("keys", list(variables))]
     reads.append(strings("slices", [""] * len(variables)))

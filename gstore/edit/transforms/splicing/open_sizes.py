@@ -25,8 +25,7 @@ def review_open_sizes(context: EditContext, connections: Connections) -> None:
     sides = (context.state, connections.host_replacements), (connections.source, connections.imported_replacements)
     for side, replacements in sides:
         for name, tensor in replacements.items():
-            [row] = side.body(MAIN).require([name])
-            placeholder = Endpoint.of(name, side, row, 0, is_imported=side is connections.source)
+            placeholder = connections.placeholder(name, side)
             if _opened_sizes(placeholder.dims, tensor.dims):
                 _review(context, side, placeholder, _once_connected(context, connections, tensor))
 
@@ -46,8 +45,7 @@ def _once_connected(context: EditContext, connections: Connections, tensor: Endp
     for node in graph.node:
         replacement = connections.imported_replacements.get(node.name)
         if replacement and replacement.dims is not None:
-            [row] = connections.source.body(MAIN).require([node.name])
-            declared = Endpoint.of(node.name, connections.source, row, 0, is_imported=True)
+            declared = connections.placeholder(node.name, connections.source)
             dims = shape_info.merged(declared.dims, replacement.dims)
             node.attr["shape"].shape.CopyFrom(shape_to_proto(Shape(dims)))
     connected = read_state(context, graph)

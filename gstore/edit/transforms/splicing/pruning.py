@@ -18,12 +18,7 @@ FREEZE_THE_MODEL = Advice("freeze this model first", "run `gstore freeze` on thi
 def needed_nodes(context: EditContext, imported: ImportedGraph, connections: Connections) -> list[proto.NodeDef]:
     """Return the imported nodes that the signature will run. A node that uses a table waits for it to be filled."""
     nodes = {node.name: node for node in connections.graph.node}
-    used = [
-        endpoint.row.name
-        for endpoint in [*connections.host_replacements.values(), *connections.outputs.values()]
-        if endpoint.is_imported
-    ]
-    needed = _upstream(nodes, connections, used)
+    needed = _upstream(nodes, connections, connections.imported_nodes_read)
     tables = {name for name in needed if nodes[name].op in families.TABLE}
     if tables:
         initializers = [f"{connections.prefix}/{name}" for name in imported.initializers]

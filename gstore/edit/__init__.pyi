@@ -5,6 +5,7 @@ from . import context as context
 from . import edit_log as edit_log
 from . import node_builder as node_builder
 from . import resizing as resizing
+from . import retyping as retyping
 from . import review as review
 from . import shape_edits as shape_edits
 from . import side_files as side_files

@@ -1,4 +1,4 @@
-"""Updating shape annotations and signature types after an edit.
+"""Updating shape annotations after an edit.
 
 Shapes are annotated on nodes, in function headers, in signatures and in the object graph.
 """
@@ -23,8 +23,8 @@ from gstore.core.values import DType, Shape
 from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.inferring import common_outputs, infer_all
 from gstore.edit.optional_inputs import update_signature_defaults
-from gstore.edit.retyping import cast_retyped_inputs
-from gstore.edit.shape_edits import added_or_altered, may_change_shapes
+from gstore.edit.retyping import update_signature_types
+from gstore.edit.shape_edits import may_change_shapes
 from gstore.edit.workspace import Workspace
 from gstore.tf import annotations, signatures, specs
 from gstore.tf.annotations import BRANCH_SHAPES, OUTPUT_SHAPES
@@ -185,25 +185,3 @@ def _inferred_dims(state: State, tensor: str) -> Dims:
     read = inputs.parse(tensor)
     row = state.body(MAIN).node(read.src)
     return shapes_of(state).dims(MAIN, row, read.output_index) if row else None
-
-
-def update_signature_types(workspace: Workspace) -> None:
-    """Give each input and output of a signature the type of its tensor, if the mutation has changed that."""
-    cast_retyped_inputs(workspace)
-    state = workspace.state
-    changes = workspace.overlay.delta.bodies[MAIN]
-    altered = {row.name: row for row in added_or_altered(changes)}
-    if not altered:
-        return
-    builder = DeltaBuilder(workspace, MAIN)
-    for key in state.signatures.served:
-        signature = state.signatures[key]
-        for tensor_info in signatures.named_infos(signature):
-            read = inputs.parse(tensor_info.name)
-            dtype = state.ports(MAIN).dtype(altered[read.src], read) if read.src in altered else None
-            if dtype is not None and tensor_info.dtype and dtype.base != DType(tensor_info.dtype).base:
-                tensor_info.dtype = dtype.base
-        if signature != state.signatures[key]:
-            builder.write(state.signatures.with_signature(key, signature))
-    if builder:
-        builder.apply()

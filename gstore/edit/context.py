@@ -90,7 +90,7 @@ class EditContext:
 
     def refresh_types_and_annotations(self) -> None:
         """Update signature types and shape annotations now, instead of at the commit."""
-        edit.annotating.update_signature_types(self._workspace)
+        edit.retyping.update_signature_types(self._workspace)
         self.refresh_annotations()
 
     def refresh_annotations(self) -> None:

@@ -1,4 +1,7 @@
-"""Changing the numeric type of a signature's input. Nodes that still expect the old type read it through a Cast."""
+"""Keeping the types in signatures equal to those of their tensors.
+
+When an input gets another numeric type, the nodes that still expect the old one read it through a Cast.
+"""
 
 import re
 from collections.abc import Collection
@@ -12,8 +15,9 @@ from gstore.core.rows import MAIN, Edge, NodeRow, StandIn
 from gstore.core.values import DType
 from gstore.edit.delta_builder import DeltaBuilder, NewNode
 from gstore.edit.optional_inputs import retype_default
+from gstore.edit.shape_edits import added_or_altered
 from gstore.edit.workspace import Workspace
-from gstore.tf import wrappers
+from gstore.tf import signatures, wrappers
 from gstore.tf.ops.arguments import Arguments
 from gstore.tf.ops.families import CALL, PLACEHOLDER
 from gstore.tf.state import State
@@ -34,7 +38,29 @@ class _WrapperParameter(NamedTuple):
     spec: proto.TensorSpecProto
 
 
-def cast_retyped_inputs(workspace: Workspace) -> None:
+def update_signature_types(workspace: Workspace) -> None:
+    """Give each input and output of a signature the type of its tensor, if the mutation has changed that."""
+    _cast_retyped_inputs(workspace)
+    state = workspace.state
+    changes = workspace.overlay.delta.bodies[MAIN]
+    altered = {row.name: row for row in added_or_altered(changes)}
+    if not altered:
+        return
+    builder = DeltaBuilder(workspace, MAIN)
+    for key in state.signatures.served:
+        signature = state.signatures[key]
+        for tensor_info in signatures.named_infos(signature):
+            read = inputs.parse(tensor_info.name)
+            dtype = state.ports(MAIN).dtype(altered[read.src], read) if read.src in altered else None
+            if dtype is not None and tensor_info.dtype and dtype.base != DType(tensor_info.dtype).base:
+                tensor_info.dtype = dtype.base
+        if signature != state.signatures[key]:
+            builder.write(state.signatures.with_signature(key, signature))
+    if builder:
+        builder.apply()
+
+
+def _cast_retyped_inputs(workspace: Workspace) -> None:
     """Add Casts after each placeholder whose numeric type is no longer the one that its signatures declare."""
     state = workspace.state
     changes = workspace.overlay.delta.bodies[MAIN]

@@ -1,16 +1,23 @@
 """Reading, writing and dropping whole functions, for the edits that change more of one than its nodes."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from gstore import proto
+from gstore.analysis.flat import naming
+from gstore.analysis.flat.inlined import InlinedNode, InlinedOutput
+from gstore.analysis.flat.pass_through import PassThroughs, reached
+from gstore.analysis.flat.wiring import Wiring
+from gstore.core import attr_sets, inputs
 from gstore.core.errors import MutationError
 from gstore.core.in_memory import NO_COLUMNS
-from gstore.core.rows import MAIN
+from gstore.core.rows import MAIN, StandIn
 from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import DeltaBuilder
 from gstore.formats import functions
 from gstore.formats.assemble import Contents
 from gstore.tf.annotations import INPUT_SHAPES
+from gstore.tf.effects import Effects
+from gstore.tf.library import RESULT_PREFIX
 from gstore.tf.state import State
 
 
@@ -33,6 +40,43 @@ def write_functions(state: State, builder: DeltaBuilder, definitions: Iterable[p
         names.append(split.name)
     if any(name not in state.library for name in names):
         builder.write(state.library.with_listed(names))
+
+
+def write_body(
+    function: proto.FunctionDef, wiring: Wiring, name_all: Callable[[list[InlinedNode]], dict[InlinedNode, str]]
+) -> None:
+    """Fill a function's header with the nodes and results of an expanded body.
+
+    Each effect becomes a control result, so no NoOp has to gather them.
+    """
+    all_nodes = wiring.all_nodes()
+    for inlined in all_nodes:
+        inlined.is_pass_through |= inlined.op == "NoOp" and not inlined.row.stand_in
+    pass_through = PassThroughs(all_nodes, Effects(wiring.state))
+    real = [inlined for inlined in all_nodes if not inlined.is_pass_through]
+    for inlined in real:
+        pass_through.bypass(inlined)
+    results = {each.name: wiring.root.nodes[RESULT_PREFIX + each.name] for each in function.signature.output_arg}
+    needed = reached([*results.values(), *pass_through.effects], InlinedNode.sources)
+    kept = [inlined for inlined in real if inlined in needed or inlined.row.stand_in == StandIn.ARGUMENT]
+    names = name_all(kept)
+
+    def spelled(output: InlinedOutput) -> str:
+        """Return the text by which the function's nodes read an output."""
+        row = naming.to_row(0, output.node, names)
+        read = wiring.state.ports(wiring.root.function).reading(row, output.port)
+        return inputs.spell(*read, in_function=True)
+
+    for inlined in kept:
+        row = naming.to_row(0, inlined, names)
+        if not row.stand_in:
+            node = function.node_def.add(name=row.name, op=row.op, device=row.device)
+            node.MergeFromString(attr_sets.to_wire(row.attrs, wiring.blob))
+            node.input.extend(map(spelled, inlined.inputs))
+            node.input.extend(inputs.spell(names[each], inputs.CONTROL, in_function=True) for each in inlined.controls)
+    function.ret.update({name: spelled(result.inputs[0]) for name, result in results.items()})
+    function.signature.control_output[:] = [names[inlined] for inlined in pass_through.effects]
+    function.control_ret.update({name: name for name in function.signature.control_output})
 
 
 def remove_arguments(function: proto.FunctionDef, indexes: Collection[int]) -> None:

@@ -18,10 +18,9 @@ from gstore.core.rows import NodeRow
 from gstore.core.values import DType
 from gstore.edit.context import EditContext
 from gstore.edit.transforms.folding.channels import Channels, Unfoldable, channels_of
-from gstore.edit.transforms.folding.conditions import controls_for
 from gstore.edit.transforms.folding.constants import folded_bodies
 from gstore.edit.transforms.folding.kernels import Array
-from gstore.edit.transforms.folding.values import KnownValue, KnownValues
+from gstore.edit.transforms.folding.values import KnownValue, KnownValues, controls_for
 from gstore.edit.transforms.report import Report
 from gstore.edit.transforms.rewriting.control_dependencies import ControlDependencies
 from gstore.edit.transforms.rewriting.node_factory import NodeFactory, usual_name

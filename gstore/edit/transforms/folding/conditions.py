@@ -1,4 +1,4 @@
-"""Folding an If or a Case on a constant, and the helpers that the other foldings share."""
+"""Finding the conditions that are constant, and turning an If or a Case on one into a call."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,30 +6,14 @@ from typing import Any
 import numpy as np
 
 from gstore import proto
-from gstore.core.inputs import CONTROL, Input
 from gstore.core.rows import NodeRow
 from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
-from gstore.edit.transforms.folding.values import KnownValue, KnownValues
+from gstore.edit.transforms.folding.progress import FoldProgress
+from gstore.edit.transforms.folding.values import KnownValue, KnownValues, controls_for
 from gstore.edit.transforms.rewriting.control_dependencies import ControlDependencies
 from gstore.tf.ops import families
 from gstore.tf.ops.arguments import Attrs
-
-
-class FoldProgress:
-    """What constant folding has done so far. `maybe_unused` has the nodes that lost a consumer in this round."""
-
-    def __init__(self) -> None:
-        self.folded: list[str] = []
-        self.removed: list[str] = []
-        self.maybe_unused: set[str] = set()
-        self.kept: dict[str, str] = {}
-
-
-def controls_for(dependencies: ControlDependencies, known: KnownValue) -> list[Input]:
-    """Return the control inputs that a node needs in order to stand for a known value."""
-    names = (wait.src if wait.is_control else dependencies.node_for(wait) for wait in known.waits)
-    return [Input(name, CONTROL) for name in dict.fromkeys(names)]
 
 
 def constant_conditions(values: KnownValues, ops: frozenset[str], index: int) -> Iterator[tuple[int, KnownValue]]:

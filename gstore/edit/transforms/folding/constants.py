@@ -11,9 +11,10 @@ from gstore.core.rows import MAIN
 from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
 from gstore.edit.review.loaders import is_inlined
-from gstore.edit.transforms.folding.conditions import FoldProgress, call_live_branches, controls_for
+from gstore.edit.transforms.folding.conditions import call_live_branches
+from gstore.edit.transforms.folding.progress import FoldProgress
 from gstore.edit.transforms.folding.switches import cut_dead_branches
-from gstore.edit.transforms.folding.values import FOLDED_OPS, KnownValues
+from gstore.edit.transforms.folding.values import FOLDED_OPS, KnownValues, controls_for
 from gstore.edit.transforms.functions import drop_functions, live_functions
 from gstore.edit.transforms.inline import inline_calls
 from gstore.edit.transforms.needs import is_pinned

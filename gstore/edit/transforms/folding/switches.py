@@ -14,8 +14,9 @@ from gstore.core.rows import Edge, NodeRow
 from gstore.core.values import DType
 from gstore.edit.context import EditContext
 from gstore.edit.delta_builder import NewNode
-from gstore.edit.transforms.folding.conditions import FoldProgress, constant_conditions, controls_for
-from gstore.edit.transforms.folding.values import KnownValue, KnownValues
+from gstore.edit.transforms.folding.conditions import constant_conditions
+from gstore.edit.transforms.folding.progress import FoldProgress
+from gstore.edit.transforms.folding.values import KnownValue, KnownValues, controls_for
 from gstore.edit.transforms.rewriting.control_dependencies import ControlDependencies
 from gstore.edit.transforms.rewriting.node_factory import NodeFactory
 from gstore.tf.ops import families

@@ -11,7 +11,7 @@ from gstore.analysis.reach import reached_mask
 from gstore.core import attr_sets, elements, tensor
 from gstore.core.arrays import Mask, compact_ints, group_starts
 from gstore.core.errors import Error, StoreError
-from gstore.core.inputs import Input
+from gstore.core.inputs import CONTROL, Input
 from gstore.core.rows import NodeRow
 from gstore.core.traversal import reachable
 from gstore.core.values import DType
@@ -28,6 +28,7 @@ from gstore.edit.transforms.folding.kernels import (
     bounding_size,
     has_subnormals,
 )
+from gstore.edit.transforms.rewriting.control_dependencies import ControlDependencies
 from gstore.tf.absent_weights import lacks_values
 from gstore.tf.effects import effects_mask
 from gstore.tf.ops import families
@@ -257,3 +258,9 @@ class KnownValues:
 def _most_bytes(source_bytes: int) -> int:
     """Return the most bytes that a value may take, given the stored size of the constants that it comes from."""
     return max(_BYTES_ALWAYS_FOLDED, _MOST_GROWTH * source_bytes)
+
+
+def controls_for(dependencies: ControlDependencies, known: KnownValue) -> list[Input]:
+    """Return the control inputs that a node needs in order to stand for a known value."""
+    names = (wait.src if wait.is_control else dependencies.node_for(wait) for wait in known.waits)
+    return [Input(name, CONTROL) for name in dict.fromkeys(names)]

@@ -13,8 +13,7 @@ from gstore.core.inputs import Input
 from gstore.core.rows import NO_NODE, NodeRow, StandIn
 from gstore.edit.advice import FREEZE_FIRST
 from gstore.edit.context import EditContext
-from gstore.edit.transforms.freezing.bodies import write_body
-from gstore.edit.transforms.functions import remove_arguments
+from gstore.edit.transforms.functions import remove_arguments, write_body
 from gstore.edit.transforms.signatures import counterparts
 from gstore.edit.transforms.signatures.opened import OpenSignature, open_signature
 from gstore.edit.transforms.signatures.whole import drop_objects

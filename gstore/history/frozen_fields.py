@@ -1,9 +1,10 @@
 """Telling which fields a freeze only copied: from a variable, or from a node of a function that it inlined."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gstore.analysis.flat.state import flattened
 from gstore.core import attr_sets, tensor
@@ -11,9 +12,10 @@ from gstore.core.errors import FormatError, InvalidGraphError, NotFoundError
 from gstore.core.fields import NAME, FieldKind, NodeField, fields_of
 from gstore.core.rows import MAIN, NodeRow
 from gstore.core.values import Revision
+from gstore.tf.checkpoint.errors import suppress_unreadable
 from gstore.tf.ops import families
 from gstore.tf.state import State, StoredNode
-from gstore.tf.variables.discovery import ModelVariable
+from gstore.tf.variables.discovery import Claim, ModelVariable
 
 VALUE = NodeField(FieldKind.ATTR, "value")
 
@@ -57,11 +59,14 @@ def _holds_value(after: State, constant: NodeRow, before: State, variable: Model
     stored = attr_sets.values_of(constant.attrs).get("value")
     if stored is None or key is None or key not in before.checkpoint:
         return False
-    try:
+    with suppress_unreadable():
         held = tensor.to_array(attr_sets.read(stored, after.reader.blob).tensor)
-        saved = before.checkpoint.read(key)
-    except (FormatError, NotFoundError):  # damaged, or expired
-        return False
+        return _is_as_saved(held, before.checkpoint.read(key), claim)
+    return False
+
+
+def _is_as_saved(held: NDArray[Any], saved: NDArray[Any], claim: Claim | None) -> bool:
+    """Return whether an array equals a saved tensor, or the slice of it that a handle claims."""
     if claim and claim.offsets and saved.ndim == held.ndim:
         saved = saved[tuple(slice(start, start + size) for start, size in zip(claim.offsets, held.shape, strict=False))]
     are_comparable = (saved.shape, saved.dtype) == (held.shape, held.dtype)

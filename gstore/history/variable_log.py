@@ -5,8 +5,9 @@ from functools import cache, lru_cache
 
 from gstore import history
 from gstore.history.attribution import Change, Credits
+from gstore.history.compare.match_variables import MatchedVariable
 from gstore.history.compare.matching import Matching
-from gstore.history.compare.variables import content_of
+from gstore.history.compare.variables import is_changed
 from gstore.sql import catalog
 from gstore.sql.read import changes
 from gstore.sql.read.revision_reader import RevisionReader
@@ -69,7 +70,7 @@ class VariableTrail:
                     counterparts().get(variable.name) if variable else before.variables.tensor_as_variable(keys[0])
                 )
                 variable = variable or after.variables.tensor_as_variable(keys[0])
-                if not earlier or content_of(before, earlier) != content_of(after, variable):
+                if not earlier or is_changed(before, after, MatchedVariable(earlier, variable)):
                     changed[name] = keys
                 if earlier:
                     self.keys[name] = earlier.keys

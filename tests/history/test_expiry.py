@@ -6,11 +6,13 @@ from datetime import timedelta
 import numpy as np
 import pytest
 import stress_weights
+from checkpoints import noise, write_model
 from graphs import commit, graph_def, refused
 from nights import PLAIN_BYTES, export_of, nightly, servable, stored_bytes, trained, weights_of, with_constant
 from variable_models import KERAS, first_generation
 
 import gstore
+from gstore.tf.checkpoint.tensors import Checkpoint
 
 
 def unrelated(folder, seed):
@@ -102,6 +104,32 @@ def test_the_history_of_expired_revisions_can_still_be_read(memory, tmp_path):
         (name, "changed", None) for name in graph.view().variables
     ]
     assert graph.blame("w", 1)["op"].revision.expired
+
+
+def test_a_partitioned_variable_does_not_seem_to_change_where_the_expired_revisions_end(memory, tmp_path):
+    def night(number, last_slice):
+        return write_model(tmp_path / f"night{number}", p=(noise(0), last_slice), w=trained(number))
+
+    graph = memory.load("g", night(1, noise(1)))
+    graph.update(night(2, noise(1)))
+    graph.update(night(3, noise(2)))
+    assert graph.expire(keep_last=2).revisions == (1,)
+    assert [each.name for each in graph.diff(1, 2).variables] == ["w"]
+    assert {each.name for each in graph.diff(1, 3).variables} == {"p", "w"}
+    assert [entry.number for entry in graph.log(variable="p")] == [3, 1]
+
+
+def test_a_graph_that_is_dropped_during_a_diff_is_not_taken_to_have_the_same_weights(memory, tmp_path, monkeypatch):
+    graph = nightly(memory, tmp_path, 2)
+
+    def drop_first(checkpoint, key):
+        monkeypatch.undo()
+        memory.drop("nightly")
+        return checkpoint.digest(key)
+
+    monkeypatch.setattr(Checkpoint, "digest", drop_first)
+    with refused("dropped"):
+        graph.diff(1, 2)
 
 
 def test_the_head_and_tagged_revisions_never_expire(store, tmp_path):

@@ -7,7 +7,7 @@ from graphs import meta_graph
 
 from gstore import proto
 from gstore.core.elements import dtype_from_numpy
-from gstore.tf.checkpoint import elements, index
+from gstore.tf.checkpoint import elements, index, slices
 
 SHARD = "variables/variables.data-00000-of-00001"
 INDEX = "variables/variables.index"
@@ -19,13 +19,20 @@ def noise(seed, count=50_000):
 
 
 def write_checkpoint(prefix, **tensors):
-    """Write a checkpoint with one shard, which holds the tensors in the order given."""
+    """Write a checkpoint with one shard, which holds the tensors in the order given. A tuple holds equal slices."""
     entries = {}
     shard = b""
-    for key, array in tensors.items():
-        entry, data = elements.encode(array, dtype_from_numpy(array.dtype))
-        entries[key.encode()] = entry._replace(offset=len(shard))
-        shard += data
+    for key, value in tensors.items():
+        arrays = {key.encode(): value}
+        if isinstance(value, tuple):
+            regions = tuple((slices.SliceExtent(at * len(each), len(each)),) for at, each in enumerate(value))
+            dtype, size = dtype_from_numpy(value[0].dtype), sum(map(len, value))
+            entries[key.encode()] = index.CheckpointEntry(dtype, (size,), 0, 0, 0, 0, regions)
+            arrays = {slices.slice_key(key.encode(), region): each for region, each in zip(regions, value, strict=True)}
+        for raw_key, array in arrays.items():
+            entry, data = elements.encode(array, dtype_from_numpy(array.dtype))
+            entries[raw_key] = entry._replace(offset=len(shard))
+            shard += data
     Path(f"{prefix}.index").write_bytes(index.write(entries.items()))
     Path(f"{prefix}.data-00000-of-00001").write_bytes(shard)
 

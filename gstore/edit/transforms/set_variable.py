@@ -17,7 +17,7 @@ from gstore.edit.edit_log import LoggedAttr, LoggedTensor
 from gstore.edit.resizing.variables import resize_variable
 from gstore.edit.verbs.declare import verb
 from gstore.edit.verbs.parameters import FLAG, Parameter, Script, read_attr, text
-from gstore.tf.checkpoint.checksums import Damage
+from gstore.tf.checkpoint.errors import Damage
 from gstore.tf.checkpoint.tensors import OBJECT_GRAPH_KEY, Checkpoint
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.variables.discovery import ModelVariable

@@ -1,7 +1,7 @@
 """What a checkpoint holds, as digests that can be compared."""
 
-from gstore.core.errors import FormatError, NotFoundError
 from gstore.history.compare.canonical_nodes import stem
+from gstore.tf.checkpoint.errors import suppress_unreadable
 from gstore.tf.state import State
 from gstore.tf.variables.discovery import ModelVariable
 
@@ -13,10 +13,10 @@ def tensor_digest(state: State, key: str) -> str:
 
     def digest() -> str:
         """Compute the digest that the state then caches."""
-        try:
-            return state.checkpoint.digest(key) if key in state.checkpoint else ""
-        except (FormatError, NotFoundError):
-            return ""
+        with suppress_unreadable():
+            if key in state.checkpoint:
+                return state.checkpoint.digest(key)
+        return ""
 
     return state.stored.cached(("tensor digest", key), digest)
 
@@ -24,6 +24,14 @@ def tensor_digest(state: State, key: str) -> str:
 def stored_values(state: State, variable: ModelVariable) -> frozenset[str]:
     """Return the digests of a variable's tensors. There is one, unless the checkpoint has copies that differ."""
     return frozenset(tensor_digest(state, key) for key in variable.keys)
+
+
+def stored_slices(state: State, variable: ModelVariable) -> list[str | None]:
+    """Return the `digest_of_slices` of each of a variable's tensors, or nothing if one cannot be read."""
+    checkpoint = state.checkpoint
+    with suppress_unreadable():
+        return [checkpoint.digest_of_slices(key) if key in checkpoint else None for key in variable.keys]
+    return []
 
 
 def significant_values(state: State, variable: ModelVariable) -> frozenset[str]:

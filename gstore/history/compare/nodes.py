@@ -88,6 +88,6 @@ def _tensor_note(old: object, new: object) -> str:
         return ""
     try:
         changed, size = count_changed_values(old.to_proto(), new.to_proto())
-    except Error:  # a type that NumPy lacks, or too large to expand
+    except Error:  # the change is known from the digests, so a diff goes on without values that cannot be had
         return ""
     return f"{changed:,} of {size:,} values differ"

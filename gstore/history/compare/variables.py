@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gstore.core import elements
-from gstore.core.errors import FormatError, NotFoundError
 from gstore.core.tensor import differences
-from gstore.history.compare.checkpoint_digests import is_seed, stored_values, tensor_digest
+from gstore.history.compare.checkpoint_digests import is_seed, stored_slices, stored_values, tensor_digest
 from gstore.history.compare.diff import VariableDiff
 from gstore.history.compare.match_variables import MatchedVariable
+from gstore.tf.checkpoint.errors import suppress_unreadable
 from gstore.tf.checkpoint.tensors import OBJECT_GRAPH_KEY
 from gstore.tf.state import State
 from gstore.tf.variables.discovery import ModelVariable
@@ -27,20 +27,32 @@ def differing_variables(old: State, new: State, paired: Iterable[MatchedVariable
     The contents of a mutable table are such tensors.
     """
     pairs = (*paired, *_tensors_without_variable(old, new))
-    return [pair for pair in pairs if content_of(old, pair.old) != content_of(new, pair.new)]
+    return [pair for pair in pairs if is_changed(old, new, pair)]
 
 
 def tensor_diffs(old: State, new: State) -> Iterator[VariableDiff]:
     """Yield the diff of each tensor that differs between two checkpoints, paired and named by its key."""
     for key in sorted({*old.checkpoint.value_keys(), *new.checkpoint.value_keys()}):
         pair = MatchedVariable(old.variables.tensor_as_variable(key), new.variables.tensor_as_variable(key))
-        if content_of(old, pair.old) != content_of(new, pair.new):
+        if is_changed(old, new, pair):
             yield variable_diff(old, new, pair)
 
 
 def is_seed_pair(pair: MatchedVariable) -> bool:
     """Return whether a variable is a random seed on both sides, and so differs in every export."""
     return all(variable and is_seed(variable) for variable in pair)
+
+
+def is_changed(old: State, new: State, pair: MatchedVariable) -> bool:
+    """Return whether a variable was added or removed, or has another type, shape or values."""
+    if content_of(old, pair.old) == content_of(new, pair.new):
+        return False
+    if pair.old is None or pair.new is None or _type_and_shape(pair.old) != _type_and_shape(pair.new):
+        return True
+    # The slices of an expired tensor cannot be joined any more, so its digest is not that of an equal live one.
+    slices = stored_slices(old, pair.old)
+    is_sliced = bool(slices) and None not in slices
+    return not is_sliced or slices != stored_slices(new, pair.new)
 
 
 def content_of(state: State, variable: ModelVariable | None) -> object:
@@ -94,10 +106,10 @@ def _values(state: State, variable: ModelVariable, unlike: frozenset[str]) -> ND
     Of several copies in the checkpoint, one whose digest is not in `unlike` is preferred.
     """
     key = min(variable.keys, key=lambda key: tensor_digest(state, key) in unlike)
-    try:
-        return state.checkpoint.read(key) if key in state.checkpoint else None
-    except (FormatError, NotFoundError):
-        return None
+    with suppress_unreadable():
+        if key in state.checkpoint:
+            return state.checkpoint.read(key)
+    return None
 
 
 def _with_figures(found: VariableDiff, was: NDArray[Any], now: NDArray[Any]) -> VariableDiff:

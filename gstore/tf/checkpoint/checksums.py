@@ -1,19 +1,12 @@
-"""The masked CRC-32C that protects each block of an index and each tensor, and the errors for a bad checkpoint."""
+"""The masked CRC-32C that protects each block of an index and each tensor."""
 
 import google_crc32c
 
+CHECKSUM_BYTES = 4
 _ROTATION = 15
 _MASK_DELTA = 0xA282EAD8
 _ALL_BITS = 2**32 - 1
 _ZEROS = bytes(64 * 1024)
-
-
-class Damage(Exception):
-    """A checkpoint's bytes are not what they should be. The message is a clause that says why."""
-
-
-class Unsupported(Damage):
-    """A checkpoint may be whole, but is of a kind that gstore does not read."""
 
 
 class Checksum:

@@ -12,11 +12,11 @@ from gstore.core.errors import Fault
 from gstore.core.reader import GraphReader
 from gstore.core.values import DType
 from gstore.tf.checkpoint import layout, slices
-from gstore.tf.checkpoint.checksums import Checksum, Damage
-from gstore.tf.checkpoint.files import Files, fault
+from gstore.tf.checkpoint.checksums import CHECKSUM_BYTES, Checksum
+from gstore.tf.checkpoint.errors import CHECKSUM_MISMATCH, Damage, tensor_fault
+from gstore.tf.checkpoint.files import Files
 from gstore.tf.checkpoint.index import CheckpointEntry
 
-_CHECKSUM_BYTES = 4
 _LONGEST_VARINT = 10
 _UINT32_MAX = 2**32 - 1
 
@@ -46,7 +46,7 @@ def find(reader: GraphReader, crc_of: Callable[[str], int], prefix: str) -> list
         try:
             _check_tensor(files, raw_key, suspect_shards)
         except Damage as damage:
-            faults.append(fault(f"the checkpoint's tensor {key!r} cannot be read: {damage}", key))
+            faults.append(tensor_fault(key, damage))
     return faults
 
 
@@ -86,7 +86,7 @@ def _check_tensor(files: Files, key: bytes, suspect_shards: set[int]) -> None:
     for entry in stored:
         is_suspect = entry.size > 0 and entry.shard in suspect_shards
         if is_suspect and not _matches_checksum(entry, files.chunks(files.locate(entry))):
-            raise Damage("it does not match its checksum")
+            raise Damage(CHECKSUM_MISMATCH)
 
 
 def _is_stored_plainly(entry: CheckpointEntry) -> bool:
@@ -115,7 +115,7 @@ def _checksummed_bytes(entry: CheckpointEntry, cursor: "_Cursor") -> Iterator[by
         for _ in range(entry.element_count):
             length = cursor.length()
             yield length.to_bytes(8, "little")
-            yield from cursor.take(length + _CHECKSUM_BYTES)
+            yield from cursor.take(length + CHECKSUM_BYTES)
     yield from cursor.rest()
 
 

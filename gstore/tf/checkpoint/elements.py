@@ -14,11 +14,9 @@ from numpy.typing import NDArray
 from gstore.core import wire
 from gstore.core.elements import in_blocks, numpy_type
 from gstore.core.values import DType
-from gstore.tf.checkpoint.checksums import Checksum, Damage, checksum
+from gstore.tf.checkpoint.checksums import CHECKSUM_BYTES, Checksum, checksum
+from gstore.tf.checkpoint.errors import CHECKSUM_MISMATCH, Damage
 from gstore.tf.checkpoint.index import CheckpointEntry
-
-_CHECKSUM_BYTES = 4
-_MISMATCH = "it does not match its checksum"
 
 
 def encode(array: NDArray[Any], dtype: DType) -> tuple[CheckpointEntry, bytes]:
@@ -27,7 +25,7 @@ def encode(array: NDArray[Any], dtype: DType) -> tuple[CheckpointEntry, bytes]:
         strings = [_as_bytes(each) for each in array.ravel().tolist()]
         lengths = list(map(len, strings))
         fixed_lengths = _fixed_width(lengths)
-        rest = b"".join([checksum(fixed_lengths).to_bytes(_CHECKSUM_BYTES, "little"), *strings])
+        rest = b"".join([checksum(fixed_lengths).to_bytes(CHECKSUM_BYTES, "little"), *strings])
         data = b"".join(map(wire.varint, lengths)) + rest
         masked = checksum(fixed_lengths, rest)
     else:
@@ -69,7 +67,7 @@ def _numbers(entry: CheckpointEntry, chunks: Iterable[bytes]) -> Iterator[NDArra
 
     yield from in_blocks(map(summed, chunks), entry.dtype)
     if running.masked != entry.checksum:
-        raise Damage(_MISMATCH)
+        raise Damage(CHECKSUM_MISMATCH)
 
 
 def _strings(entry: CheckpointEntry, data: bytes) -> NDArray[Any]:
@@ -82,9 +80,9 @@ def _strings(entry: CheckpointEntry, data: bytes) -> NDArray[Any]:
             lengths.append(length)
     except wire.PARSE_ERRORS:
         raise Damage("the lengths of its strings are cut off") from None
-    bounds = list(accumulate(lengths, initial=at + _CHECKSUM_BYTES))
+    bounds = list(accumulate(lengths, initial=at + CHECKSUM_BYTES))
     if bounds[-1] != len(data):
         raise Damage("the lengths of its strings do not add up")
     if checksum(_fixed_width(lengths), data[at:]) != entry.checksum:
-        raise Damage(_MISMATCH)
+        raise Damage(CHECKSUM_MISMATCH)
     return np.fromiter((data[start:stop] for start, stop in pairwise(bounds)), object, len(lengths))

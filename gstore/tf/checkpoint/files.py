@@ -8,16 +8,11 @@ from gstore.core.blobs import digest_of
 from gstore.core.errors import Fault, StoreError, listed
 from gstore.core.reader import GraphReader
 from gstore.tf.checkpoint import index, layout, sorted_table
-from gstore.tf.checkpoint.checksums import Damage, Unsupported
+from gstore.tf.checkpoint.errors import Damage, Unsupported, fault
 from gstore.tf.checkpoint.index import CheckpointEntry, CheckpointIndex
 from gstore.tf.checkpoint.layout import StoredEntry
 
 _NO_INDEX = CheckpointIndex(shard_count=0, entries={})
-
-
-def fault(message: str, subject: str) -> Fault:
-    """Return a fault of the kind "bad_checkpoint". `subject` is the file or the tensor concerned."""
-    return Fault("bad_checkpoint", message, subject=subject)
 
 
 def _absent_shard_faults(shards: list[str]) -> list[Fault]:

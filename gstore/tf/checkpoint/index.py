@@ -12,7 +12,7 @@ from gstore.core import wire
 from gstore.core.elements import LAYOUTS
 from gstore.core.values import DType
 from gstore.tf.checkpoint import slices, sorted_table
-from gstore.tf.checkpoint.checksums import Damage, Unsupported
+from gstore.tf.checkpoint.errors import Damage, Unsupported
 from gstore.tf.checkpoint.slices import Region, region_in
 from gstore.tf.checkpoint.sorted_table import TableRecord
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gstore import proto
 from gstore.core import limits
-from gstore.tf.checkpoint.checksums import Damage
+from gstore.tf.checkpoint.errors import Damage
 
 KEY_START = b"\0"
 _WHOLE_AXIS = -1

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gstore.core import limits, wire
-from gstore.tf.checkpoint.checksums import Damage, checksum
+from gstore.tf.checkpoint.checksums import checksum
+from gstore.tf.checkpoint.errors import Damage
 
 _MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
 _FOOTER_BYTES = 48

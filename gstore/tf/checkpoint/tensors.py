@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -18,8 +18,8 @@ from gstore.core.errors import Fault, FormatError, NotFoundError, not_found
 from gstore.core.reader import GraphReader
 from gstore.core.values import DType, Shape
 from gstore.tf.checkpoint import elements, layout, slices
-from gstore.tf.checkpoint.checksums import Damage
-from gstore.tf.checkpoint.files import Files, fault
+from gstore.tf.checkpoint.errors import Damage, reporting_damage
+from gstore.tf.checkpoint.files import Files
 from gstore.tf.checkpoint.index import CheckpointEntry
 from gstore.tf.checkpoint.layout import StoredEntry
 
@@ -114,7 +114,7 @@ class Checkpoint(Mapping[str, StoredTensor]):
     def blocks(self, key: str) -> Iterator[NDArray[Any]]:
         """Yield a tensor's elements in flat arrays of a few megabytes, in no fixed order. Strings come all at once."""
         tensor = self._tensor(key)
-        with _reporting_damage(key):
+        with reporting_damage(key):
             self._check_readable(key, tensor)
             for located in tensor.stored:
                 yield from self._decode(located)
@@ -122,6 +122,11 @@ class Checkpoint(Mapping[str, StoredTensor]):
     def digest(self, key: str) -> str:
         """Return a hash of a tensor's type, shape and bytes, which does not depend on files, shards or slices."""
         return self._digest(key, self._tensor(key))
+
+    def digest_of_slices(self, key: str) -> str | None:
+        """Return a hash of a tensor's slices as they are stored, which expiry leaves, or None if it has no slices."""
+        tensor = self._tensor(key)
+        return self._stored_digest(key, tensor) if tensor.entry.slices else None
 
     def with_value(self, key: str, array: NDArray[Any]) -> PartWrites:
         """Return the part writes that give a tensor this array's values, shape and type.
@@ -152,7 +157,7 @@ class Checkpoint(Mapping[str, StoredTensor]):
         """Return the objects that TensorFlow 2 saved, with the keys of their values, or an empty message."""
         if OBJECT_GRAPH_KEY not in self:
             return proto.TrackableObjectGraph()
-        with _reporting_damage(OBJECT_GRAPH_KEY):
+        with reporting_damage(OBJECT_GRAPH_KEY):
             entry = self._tensor(OBJECT_GRAPH_KEY).entry
             if entry.dtype != DType.STRING or entry.dims:
                 raise Damage("it is not one string")
@@ -237,7 +242,7 @@ class Checkpoint(Mapping[str, StoredTensor]):
 
     def _read(self, key: str, tensor: _Tensor) -> NDArray[Any]:
         """Return a tensor's values as one array, assembled from its slices if it has any."""
-        with _reporting_damage(key):
+        with reporting_damage(key):
             self._check_readable(key, tensor)
             if not tensor.entry.slices:
                 return self._array(tensor.stored[0])
@@ -264,8 +269,12 @@ class Checkpoint(Mapping[str, StoredTensor]):
             with suppress(NotFoundError):
                 _, data = elements.encode(self._read(key, tensor), entry.dtype)
                 return _tensor_digest(entry, digest_of([data]))
-        with _reporting_damage(key):
-            return _tensor_digest(entry, "".join(map(self.files.digest, tensor.stored)))
+        return self._stored_digest(key, tensor)
+
+    def _stored_digest(self, key: str, tensor: _Tensor) -> str:
+        """Return the hash of a tensor's type, shape and the digest of each of its stored entries."""
+        with reporting_damage(key):
+            return _tensor_digest(tensor.entry, "".join(map(self.files.digest, tensor.stored)))
 
     def _dtype_for(self, key: str, array: NDArray[Any]) -> DType:
         """Return the type to store an array as.
@@ -302,12 +311,3 @@ def _empty(entry: CheckpointEntry) -> NDArray[Any]:
         return np.empty(entry.dims, numpy_type(entry.dtype))
     except ValueError:
         raise Damage("NumPy cannot hold its shape") from None
-
-
-@contextmanager
-def _reporting_damage(key: str) -> Iterator[None]:
-    """Turn Damage in the block into a FormatError that names the tensor."""
-    try:
-        yield
-    except Damage as damage:
-        raise FormatError(fault(f"the checkpoint's tensor {key!r} cannot be read: {damage}", key)) from None

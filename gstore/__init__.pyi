@@ -66,7 +66,7 @@ from .history.compare.diff import NodeDiff as NodeDiff
 from .history.compare.diff import VariableDiff as VariableDiff
 from .history.compare.sides import diff as diff
 from .history.expiry import Expiry as Expiry
-from .history.housekeeping import Usage as Usage
+from .history.usage import Usage as Usage
 from .running.comparison import Comparison as Comparison
 from .running.outputs import OutputDiff as OutputDiff
 

@@ -19,7 +19,6 @@ from gstore.core.limits import RUN_SECONDS
 from gstore.core.rows import MAIN
 from gstore.core.system.collector import collector_paused
 from gstore.core.values import Revision
-from gstore.history import revisions
 from gstore.history.revisions import RevisionLike, When
 from gstore.sql import catalog
 from gstore.sql.engines.location import Target
@@ -208,7 +207,9 @@ class Graph(HistoryOperations[int | None]):
         No digest changes. The store keeps who set each value and when, and the values that it replaced.
         """
         noted = sql.metadata.checked(metadata)
-        revisions.annotate(self._database, self._record, self._resolve(rev), noted, history.entries.author_of(author))
+        history.tags.annotate(
+            self._database, self._record, self._resolve(rev), noted, history.entries.author_of(author)
+        )
 
     def expire(
         self,
@@ -308,11 +309,11 @@ class Graph(HistoryOperations[int | None]):
 
         A tag that is already on another revision is moved only with `force`; otherwise this raises StoreError.
         """
-        revisions.set_tag(self._database, self._record, name, self._resolve(revision), force)
+        history.tags.set_tag(self._database, self._record, name, self._resolve(revision), force)
 
     def untag(self, name: str) -> None:
         """Remove a tag. Raises NotFoundError if the graph has no such tag."""
-        revisions.delete_tag(self._database, self._record, name)
+        history.tags.delete_tag(self._database, self._record, name)
 
     def fork(
         self, name: str, revision: RevisionLike | None = None, *, message: str | None = None, author: str | None = None

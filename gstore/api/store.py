@@ -240,9 +240,9 @@ class Store(OpenStore, Mapping[str, Graph]):
         """
         return history.housekeeping.gc(self._database, duration(grace), only_copy)
 
-    def usage(self) -> dict[str, history.housekeeping.Usage]:
+    def usage(self) -> dict[str, history.usage.Usage]:
         """Return the room that each graph takes, as a `Usage`, by the graph's name."""
-        return history.housekeeping.usage(self._database)
+        return history.usage.usage(self._database)
 
     def dropped(self) -> list[tuple[str, Revision]]:
         """Return the name of each dropped graph with the log entry of its drop, newest first."""

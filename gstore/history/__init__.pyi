@@ -13,7 +13,9 @@ from . import merge as merge
 from . import merge_graphs as merge_graphs
 from . import push as push
 from . import rebase as rebase
+from . import tags as tags
 from . import undo as undo
 from . import update as update
+from . import usage as usage
 from . import variable_log as variable_log
 from . import verify as verify

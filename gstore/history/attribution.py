@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from gstore.core.fields import NodeField
 from gstore.core.values import Revision
+from gstore.history.node_keys import NodeKey
 from gstore.sql.catalog import GraphRecord
 
 CREDITS = "credits"
@@ -37,13 +38,6 @@ class Attribution(NamedTuple):
     def number(self) -> int:
         """The revision's number in the graph where it was made."""
         return int(self.source.rpartition("@")[2])
-
-
-class AttributedNode(NamedTuple):
-    """A node, named so that renames do not affect it."""
-
-    storage_name: str
-    id: int
 
 
 Credit = Attribution | None  # None stands for the revision that holds the record
@@ -71,8 +65,8 @@ class NewCredits:
     """The credits for a revision that is about to be committed."""
 
     revisions: list[Attribution] = field(default_factory=list)  # all that it brings in, newest first
-    fields: dict[AttributedNode, dict[NodeField, Credit]] = field(default_factory=dict)
-    nodes: dict[AttributedNode, list[Credit]] = field(default_factory=dict)
+    fields: dict[NodeKey, dict[NodeField, Credit]] = field(default_factory=dict)
+    nodes: dict[NodeKey, list[Credit]] = field(default_factory=dict)
     variables: dict[str, list[Credit]] = field(default_factory=dict)  # by checkpoint key
 
     def as_json(self) -> list[dict[str, Any]]:
@@ -125,14 +119,14 @@ class Credits:
         """Return all the changes that the entry made or brought in, newest first."""
         return [change for change, _ in self._records] or [Change(self._entry)]
 
-    def of_field(self, node: AttributedNode, name: NodeField) -> Change:
+    def of_field(self, node: NodeKey, name: NodeField) -> Change:
         """Return the change that last set a field which the entry changed."""
         for change, fields in self._by_node.get(node, ()):
             if str(name) in fields:
                 return change
         return self._default
 
-    def of_node(self, node: AttributedNode) -> list[Change]:
+    def of_node(self, node: NodeKey) -> list[Change]:
         """Return the changes to a node that the entry changed, newest first."""
         return [change for change, _ in self._by_node.get(node, ())] or [self._default]
 
@@ -142,16 +136,16 @@ class Credits:
         return found or [Change(self._entry)]
 
     @cached_property
-    def _by_node(self) -> dict[AttributedNode, list[tuple[Change, list[str]]]]:
+    def _by_node(self) -> dict[NodeKey, list[tuple[Change, list[str]]]]:
         """The changes that list each node, each with the fields that it last set there."""
         found = defaultdict(list)
         for change, record in self._records:
             for storage_name, by_id in record.get("fields", {}).items():
                 for node, fields in by_id.items():
-                    found[AttributedNode(storage_name, int(node))].append((change, fields))
+                    found[NodeKey(storage_name, int(node))].append((change, fields))
             for storage_name, ids in record.get("nodes", {}).items():
                 for node in ids:
-                    found[AttributedNode(storage_name, node)].append((change, []))
+                    found[NodeKey(storage_name, node)].append((change, []))
         return found
 
 

@@ -11,7 +11,8 @@ from gstore import history
 from gstore.core.fields import EXTRAS, NodeField, field_of, fields_of, shown
 from gstore.core.rows import MAIN, Edge, NodeRow
 from gstore.core.values import Revision
-from gstore.history.attribution import AttributedNode, Change, Credits, has_edit
+from gstore.history.attribution import Change, Credits, has_edit
+from gstore.history.node_keys import NodeKey
 from gstore.sql import catalog
 from gstore.sql.derived import blame_cache
 from gstore.sql.read import changes
@@ -96,7 +97,7 @@ def _last_changes(
         for node, names in nodes.items():
             for field in names:
                 earlier = passed_on.get(node, {}).get(field)
-                found[node][field] = earlier or recorded.of_field(AttributedNode(storage_name, node), field)
+                found[node][field] = earlier or recorded.of_field(NodeKey(storage_name, node), field)
     return found
 
 

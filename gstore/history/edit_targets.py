@@ -13,8 +13,9 @@ from gstore.core.delta import Delta
 from gstore.core.fields import EXTRAS, field_of, fields_of
 from gstore.core.reader import BodyReader
 from gstore.core.rows import MAIN
-from gstore.history.compare.matching import Matching
-from gstore.history.compare.variables import content_of, differing_variables
+from gstore.history.compare.matching import changed_variables
+from gstore.history.compare.variables import content_of
+from gstore.history.node_keys import body_in
 from gstore.tf.checkpoint import layout
 from gstore.tf.parts import FINGERPRINT, KERAS_METADATA, WARMUP_REQUESTS, Part, PartKind
 from gstore.tf.references import is_debug_info
@@ -69,12 +70,11 @@ def changed_targets(before: State, after: State, delta: Delta) -> Iterator[Targe
     for part in filter(is_edited_part, map(Part.of, delta.parts)):
         state = after if after.reader.digest(part.key) else before
         yield part_target(state, part)
-    if any(map(layout.is_of_checkpoint, delta.parts)):
-        for old, new in differing_variables(before, after, Matching(before, after).variables):
-            if new:
-                yield _variable_target(after, new)
-            elif old:
-                yield _variable_target(before, old)
+    for old, new in changed_variables(before, after, delta):
+        if new:
+            yield _variable_target(after, new)
+        elif old:
+            yield _variable_target(before, old)
 
 
 def is_edited_part(part: Part) -> bool:
@@ -110,11 +110,6 @@ def variable_in(state: State, target: VariableTarget) -> ModelVariable | None:
     return state.variables.of_handle(handles[0].name) if handles else None
 
 
-def body_in(state: State, storage_name: str) -> BodyReader:
-    """Return the body of a state that is stored under a name."""
-    return state.body(state.reader.storage_names().new(storage_name))
-
-
 def details_in(state: State, targets: Collection[Target]) -> dict[Target, Details]:
     """Return the details of each of the targets that a state has."""
     found: dict[Target, Details] = {}
@@ -128,7 +123,7 @@ def details_in(state: State, targets: Collection[Target]) -> dict[Target, Detail
         elif state.reader.digest(part_in(state, target).key):
             found[target] = {PRESENT: True, **_part_details(state, part_in(state, target))}
     for storage_name, ids in nodes.items():
-        for node, details in _node_details(body_in(state, storage_name), ids).items():
+        for node, details in _node_details(body_in(state.reader, storage_name), ids).items():
             found[NodeTarget(storage_name, node)] = details
     return found
 

@@ -117,7 +117,7 @@ def _revisions_using(uses: list[BlobUse], last: int) -> set[int]:
 
 
 def _reasons_to_keep(head: RevisionReader, session: Session) -> Iterator[tuple[int, str]]:
-    """Yield the revisions of a graph that never expire, each with a reason. The last reason for one is the plainest."""
+    """Yield the revisions of a graph that never expire, each with a reason. Of several, the last is to be shown."""
     heads = [reader_at_head(head.database, session, graph) for graph in catalog.all_graphs(session)]
     histories = {each: lineage.ancestors(each) for each in heads}
     own_history = lineage.ancestors(head)
@@ -157,9 +157,9 @@ def _needed_by_rebase(
         try:
             work = OwnWork(rebased, ancestor.reader, skip=()).revisions
         except Error as error:
-            if error.kind != "dropped":  # then no such rebase is possible
+            if error.kind != "dropped":
                 raise
-            continue
+            continue  # no such rebase is possible
         for reader, _, edits in work:
             if edits[0]["do"] not in HISTORY_OPERATIONS and _is_revision_of(reader, head):
                 yield from ((number, reason) for number in (reader.revision - 1, reader.revision))

@@ -5,26 +5,24 @@ from typing import Any, NamedTuple
 
 from gstore.core.delta import Delta
 from gstore.core.fields import NodeField
-from gstore.core.reader import BodyReader, renaming_between
+from gstore.core.reader import renaming_between
 from gstore.core.rows import NodeRow
 from gstore.edit.workspace import Workspace
 from gstore.history import blame
-from gstore.history.attribution import AttributedNode, Credit, NewCredits
-from gstore.history.compare.match_variables import MatchedVariable
-from gstore.history.compare.matching import Matching
-from gstore.history.compare.variables import differing_variables
+from gstore.history.attribution import Credit, NewCredits
+from gstore.history.compare.matching import Matching, changed_variables
 from gstore.history.compare.versions import NodeState, versions_in
 from gstore.history.merge import lineage
 from gstore.history.new_work import NewWork
+from gstore.history.node_keys import NodeKey
 from gstore.sql.read.revision_reader import RevisionReader
-from gstore.tf.checkpoint import layout
 from gstore.tf.state import State
 
 
 class ChangedNode(NamedTuple):
     """A node that differs between two states of one graph."""
 
-    node: AttributedNode
+    node: NodeKey
     row: NodeRow  # the new one, or the old one if the node was removed
     new: NodeState | None
     fields: list[NodeField]  # those that have a new value
@@ -44,7 +42,7 @@ def merge_credits(
     forks: blame.ForkPoints = {}
     for body, changed in changed_nodes(workspace.head_state, workspace.state, workspace.overlay.delta):
         function = their_names.new(body)
-        merged_in = _states_by_id(branch.state.body(function), {each.node.id for each in changed})
+        merged_in = versions_in(branch.state.body(function), {each.node.id for each in changed})
         their_rows = theirs.body(function).named([version.row.name for version in merged_in.values()])
         setters = blame.last_changes(theirs, ops, function, [row.id for row in their_rows], forks)
         setters_by_name = {row.name: setters[row.id] for row in their_rows}
@@ -76,13 +74,6 @@ def _their_variable_names(workspace: Workspace, branch: Workspace) -> dict[str, 
     return {each.key: theirs.get(each.name, each.name) for each in variables if each and each.key}
 
 
-def changed_variables(before: State, after: State, delta: Delta) -> list[MatchedVariable]:
-    """Return the variables that a delta between two states adds, removes or gives other values."""
-    if not any(map(layout.is_of_checkpoint, delta.parts)):
-        return []
-    return differing_variables(before, after, Matching(before, after).variables)
-
-
 def changed_nodes(before: State, after: State, delta: Delta) -> Iterator[tuple[str, list[ChangedNode]]]:
     """Yield the new name of each body that a delta between two states changes, with its changed nodes."""
     for body, changes in list(delta.bodies.items()):
@@ -91,17 +82,12 @@ def changed_nodes(before: State, after: State, delta: Delta) -> Iterator[tuple[s
             continue
         storage_name = after.reader.storage_names().old(body)
         old_body = before.body(delta.renaming.old(body))
-        new = _states_by_id(after.body(body), ids)
-        old = _states_by_id(old_body, set(new))
+        new = versions_in(after.body(body), ids)
+        old = versions_in(old_body, set(new))
         removed = old_body.numbered(ids - new.keys())
-        changed = [ChangedNode(AttributedNode(storage_name, row.id), row, None, []) for row in removed]
+        changed = [ChangedNode(NodeKey(storage_name, row.id), row, None, []) for row in removed]
         for node, version in new.items():
             earlier = old[node].fields if node in old else {}
             fields = [field for field, value in version.fields.items() if earlier.get(field) != value]
-            changed.append(ChangedNode(AttributedNode(storage_name, node), version.row, version, fields))
+            changed.append(ChangedNode(NodeKey(storage_name, node), version.row, version, fields))
         yield body, changed
-
-
-def _states_by_id(body: BodyReader, ids: set[int]) -> dict[int, NodeState]:
-    """Read the nodes of a body that have the given ids."""
-    return {version.row.id: version for version in versions_in(body, body.numbered(ids))}

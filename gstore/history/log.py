@@ -14,7 +14,8 @@ from gstore.core.errors import not_found
 from gstore.core.renaming import NO_RENAMING, Renaming
 from gstore.core.rows import MAIN
 from gstore.core.values import Revision
-from gstore.history.attribution import AttributedNode, Attribution, Change, Credits
+from gstore.history.attribution import Attribution, Change, Credits
+from gstore.history.node_keys import NodeKey
 from gstore.history.revisions import When, period
 from gstore.sql import catalog
 from gstore.sql.read.revision_reader import RevisionReader
@@ -120,7 +121,7 @@ def _changes_to_subject(
 def _changes_to_nodes(entry: Revision, storage_name: str, ids: list[int]) -> Iterable[Change]:
     """Return the changes that a revision made or brought to some nodes of a body, each once."""
     recorded = Credits(entry)
-    return dict.fromkeys(change for node in ids for change in recorded.of_node(AttributedNode(storage_name, node)))
+    return dict.fromkeys(change for node in ids for change in recorded.of_node(NodeKey(storage_name, node)))
 
 
 def latest_function_name(head: RevisionReader, function: str) -> str | None:

@@ -11,18 +11,11 @@ import numpy as np
 from gstore.core.arrays import ABSENT
 from gstore.core.errors import Advice, ConflictError
 from gstore.edit.workspace import Workspace
+from gstore.history.compare.differences import is_reordered
 from gstore.history.compare.matching import Matching
-from gstore.history.edit_targets import (
-    PRESENT,
-    NodeTarget,
-    PartTarget,
-    Target,
-    body_in,
-    details_in,
-    part_in,
-    variable_in,
-)
-from gstore.history.standing_edits import Edits, RemovedNodes, edits_in, is_reordered, node_order
+from gstore.history.edit_targets import PRESENT, NodeTarget, PartTarget, Target, details_in, part_in, variable_in
+from gstore.history.node_keys import body_in
+from gstore.history.standing_edits import Edits, RemovedNodes, edits_in, node_order
 from gstore.tf.state import State
 
 _SHOWN = 3  # of the nodes, and of all else
@@ -101,7 +94,7 @@ def _undoes_an_order(workspace: Workspace, edits: Edits) -> bool:
 
 def _node_name(state: State, target: NodeTarget) -> str:
     """Return the name that a node has in a state."""
-    [row] = body_in(state, target.storage_name).numbered([target.id])
+    [row] = body_in(state.reader, target.storage_name).numbered([target.id])
     return row.name
 
 

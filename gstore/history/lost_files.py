@@ -91,4 +91,4 @@ def _variable_layout(state: State) -> object:
 def _has_asset(state: State, path: str) -> bool:
     """Return whether a state has an asset file at `path`, or a folder of them."""
     files = [part.name for part in map(Part.of, state.reader.parts()) if assets.is_asset(part)]
-    return any(file == path or file.startswith(f"{path}/") for file in files)
+    return assets.is_among(path, files)

@@ -12,7 +12,7 @@ from gstore.history.merge.branches import SharedIds, branch_at, copy_node_order
 from gstore.history.merge.node_mapping import NodeMapping
 from gstore.history.merge.rules import merge_rules
 from gstore.history.merge.several_bases import three_way_over
-from gstore.history.merge.sides import MergeConflict, Side, Three, subject_of
+from gstore.history.merge.sides import MergeConflict, Side, Three, conflict_fault, conflict_text
 from gstore.history.merge.three_way import MergeResult
 from gstore.sql.read.revision_reader import RevisionReader
 
@@ -99,7 +99,7 @@ def _merge_or_raise(
     conflicts = [each.conflict for each in found]
     if conflicts and prefer is None:
         advice = _REBASE_A_MODEL if takes_whole else _PREFER
-        raise ConflictError(*(_conflict_fault(each, advice) for each in found), conflicts=conflicts)
+        raise ConflictError(*(_fault(each, advice) for each in found), conflicts=conflicts)
     if unresolved:
         faults = [_unresolved_fault(fault, prefer or "ours") for fault in unresolved]
         raise ConflictError(*faults, conflicts=conflicts)
@@ -112,12 +112,9 @@ def _unresolved_fault(fault: Fault, prefer: Side) -> Fault:
     return Fault("conflict", f"with {prefer} preferred, {fault.message}", fault.nodes, fault.function, advice=_REBASE)
 
 
-def _conflict_fault(found: MergeConflict, advice: Advice) -> Fault:
+def _fault(found: MergeConflict, advice: Advice) -> Fault:
     """Return the fault that reports a conflict, with its value on each of the three sides."""
-    conflict = found.conflict
-    base, ours, theirs = (text or "absent" for text in (conflict.base, conflict.ours, conflict.theirs))
-    message = f"{subject_of(conflict)}: base {base}, ours {ours}, theirs {theirs}"
+    message = conflict_text(found.conflict)
     if found.problem:
         message = f"{found.problem} ({message})"
-    nodes = () if conflict.node is None else (conflict.node,)
-    return Fault("conflict", message, nodes, conflict.function, advice=advice)
+    return conflict_fault(found.conflict, message, advice)

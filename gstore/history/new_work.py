@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
-from gstore.history.attribution import AttributedNode, Attribution, Change, Credits
+from gstore.history.attribution import Attribution, Change, Credits
 from gstore.history.merge import lineage
 from gstore.history.merge.lineage import Ancestor
+from gstore.history.node_keys import NodeKey, body_in
 from gstore.history.variable_log import VariableTrail
 from gstore.sql import catalog
 from gstore.sql.read import changes
@@ -55,9 +56,9 @@ class NewWork:
         by_id: dict[int, list[Attribution]] = defaultdict(list)
         touches = changes.touches(head.reads, head.body_id(function), self._after, head.revision)
         for node, number in sorted(touches, reverse=True):
-            by_id[node] += self._new(self._credits[number].of_node(AttributedNode(storage_name, node)))
+            by_id[node] += self._new(self._credits[number].of_node(NodeKey(storage_name, node)))
 
-        body_at_start = self._start.body(self._start.storage_names().new(storage_name))
+        body_at_start = body_in(self._start, storage_name)
         inherited = self._inherited.on_nodes(storage_name) if self._inherited else {}
         for row in body_at_start.named(list(inherited)):
             by_id[row.id] += inherited.pop(row.name)

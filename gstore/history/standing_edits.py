@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gstore.core.delta import Changes, Delta
 from gstore.core.rows import MAIN, StandIn
+from gstore.history.compare.differences import exported_names, is_reordered
 from gstore.history.edit_runs import edit_history
 from gstore.history.edit_targets import (
     PRESENT,
@@ -16,12 +17,12 @@ from gstore.history.edit_targets import (
     NodeTarget,
     PartTarget,
     Target,
-    body_in,
     changed_targets,
     details_in,
     part_in,
 )
 from gstore.history.merge import lineage
+from gstore.history.node_keys import body_in
 from gstore.sql.read.revision_reader import RevisionReader, delta_between
 from gstore.tf.ops.registry import CustomOps
 from gstore.tf.state import State
@@ -130,14 +131,7 @@ def _add_orders(edits: Edits, before: State, after: State, delta: Delta) -> None
 
 def node_order(state: State, storage_name: str) -> list[str]:
     """Return the names of a body's nodes as an export lists them."""
-    columns = body_in(state, storage_name).columns()
-    return [name for name, stand_in in zip(columns.names, columns.stand_ins.tolist(), strict=True) if not stand_in]
-
-
-def is_reordered(one: list[str], other: list[str]) -> bool:
-    """Return whether the names that two lists share come in different orders."""
-    shared = set(one).intersection(other)
-    return [name for name in one if name in shared] != [name for name in other if name in shared]
+    return exported_names(body_in(state.reader, storage_name))
 
 
 def _inherited(fork: RevisionReader, ops: CustomOps) -> Edits:
@@ -152,7 +146,7 @@ def _inherited(fork: RevisionReader, ops: CustomOps) -> Edits:
     @cache
     def own_ids(storage_name: str) -> dict[int, int]:
         """Return the fork's id for each of the origin's ids in a body."""
-        old, new = body_in(state, storage_name).columns(), first.body(function_names.new(storage_name)).columns()
+        old, new = body_in(state.reader, storage_name).columns(), first.body(function_names.new(storage_name)).columns()
         by_name = dict(zip(new.names, new.ids.tolist(), strict=True))
         return {node: by_name[name] for name, node in zip(old.names, old.ids.tolist(), strict=True)}
 

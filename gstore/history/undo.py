@@ -14,7 +14,7 @@ from gstore.history.compare.matching import Matching
 from gstore.history.expired_values import refuse_expired_values
 from gstore.history.merge.branches import branch_delta
 from gstore.history.merge.lineage import operations_in_effect
-from gstore.history.merge.sides import MergeConflict, subject_of
+from gstore.history.merge.sides import MergeConflict, conflict_fault, subject_of
 from gstore.history.merge.three_way import three_way
 from gstore.sql.read import changes
 from gstore.sql.read.revision_reader import RevisionReader, delta_between
@@ -112,5 +112,4 @@ def _later_work_fault(revision: int, conflict: Conflict, problem: str) -> Fault:
         message = f"later work stands in the way of undoing revision {revision}: {problem}"
     else:
         message = f"{subject_of(conflict)} changed again after revision {revision}"
-    nodes = () if conflict.node is None else (conflict.node,)
-    return Fault("conflict", message, nodes, conflict.function, advice=_LATER_WORK_FIRST)
+    return conflict_fault(conflict, message, _LATER_WORK_FIRST)

@@ -43,6 +43,6 @@ def adds_annotations(changes: BodyDelta) -> bool:
     for old, new in changes.nodes.values():
         if new is None or (old and old.attrs == new.attrs):
             continue
-        if _END_OF_BOTH_KEYS in new.attrs and not (old and has_annotation(old.attrs)):
+        if has_annotation(new.attrs) and not (old and has_annotation(old.attrs)):
             return True
     return False

@@ -57,9 +57,9 @@ def missing(state: State) -> list[proto.AssetFileDef]:
     if not state.meta_graph.is_saved_model:
         return []
     files = state.reader.keys_under(parts.FILE)
+    return [asset for asset in listed(state) if not is_among(path_of(asset), files)]
 
-    def is_there(path: str) -> bool:
-        """Return whether the model has a file at this path, or anything under it."""
-        return any(file == path or file.startswith(path + "/") for file in files)
 
-    return [asset for asset in listed(state) if not is_there(path_of(asset))]
+def is_among(path: str, files: list[str]) -> bool:
+    """Return whether one of the files is at this path, or under it."""
+    return any(file == path or file.startswith(f"{path}/") for file in files)

@@ -52,7 +52,7 @@ def output_name(suffix: str) -> str:
 
 def canonical_nodes_of(state: State) -> "CanonicalNodes":
     """Return the canonical forms of a state's nodes, which are cached on the state."""
-    return state.cached("meanings", lambda: CanonicalNodes(state))
+    return state.cached("canonical nodes", lambda: CanonicalNodes(state))
 
 
 class CanonicalNodes:

@@ -244,13 +244,17 @@ def _checkpoints_export_alike(old: GraphReader, new: GraphReader) -> bool:
 def _order_differs(old: BodyReader, new: BodyReader, new_names: dict[str, str]) -> bool:
     """Return whether the nodes that both bodies have come in another order."""
     taken_over = set(new_names.values()) - new_names.keys()  # by another node than the one that had the name
-    before = [new_names.get(name, name) for name in _exported_names(old) if name not in taken_over]
-    after = _exported_names(new)
-    common = set(before).intersection(after)
-    return [name for name in before if name in common] != [name for name in after if name in common]
+    before = [new_names.get(name, name) for name in exported_names(old) if name not in taken_over]
+    return is_reordered(before, exported_names(new))
 
 
-def _exported_names(body: BodyReader) -> list[str]:
+def is_reordered(one: list[str], other: list[str]) -> bool:
+    """Return whether the names that two lists share come in different orders."""
+    shared = set(one).intersection(other)
+    return [name for name in one if name in shared] != [name for name in other if name in shared]
+
+
+def exported_names(body: BodyReader) -> list[str]:
     """Return the names of a body's nodes in their order, without the stand-ins."""
     columns = body.columns()
     return pick(columns.names, np.flatnonzero(columns.stand_ins == StandIn.NO))

@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from functools import cache, cached_property, partial
 
+from gstore.core.delta import Delta
 from gstore.history.compare.computations import EntryPoint
 from gstore.history.compare.match_bodies import BodyNames, MatchedBody, hints_from, match_bodies
 from gstore.history.compare.match_computations import MatchedComputation, entry_points, match_computations
 from gstore.history.compare.match_variables import MatchedVariable, Names, by_identity, by_readers, match_variables
-from gstore.history.compare.variables import variable_diff
+from gstore.history.compare.variables import differing_variables, variable_diff
+from gstore.tf.checkpoint import layout
 from gstore.tf.state import State
 
 
@@ -62,3 +64,10 @@ class Matching:
     def _by_readers(self) -> Iterable[Names]:
         """Return the names of the variables that are read in the same place."""
         return by_readers(self.computations)
+
+
+def changed_variables(before: State, after: State, delta: Delta) -> list[MatchedVariable]:
+    """Return the variables that a delta between two states adds, removes or gives other values."""
+    if not any(map(layout.is_of_checkpoint, delta.parts)):
+        return []
+    return differing_variables(before, after, Matching(before, after).variables)

@@ -19,6 +19,7 @@ from gstore.history.compare.named_nodes import is_used_by_name
 from gstore.tf import calls
 from gstore.tf.effects import Effects
 from gstore.tf.ops import families
+from gstore.tf.ops.arguments import is_list
 from gstore.tf.parts import PartKind
 from gstore.tf.state import State
 from gstore.tf.variables.discovery import ModelVariable, resource_name
@@ -95,7 +96,7 @@ class _SeedFlow:
         """Return a function's argument as a start. A negative index counts from the end."""
         declared = self._state.library.signature(function)
         arguments = declared.input_arg if declared else ()
-        has_lists = any(each.number_attr or each.type_list_attr for each in arguments)
+        has_lists = any(map(is_list, arguments))
         if has_lists or not -len(arguments) <= index < len(arguments):
             return _Start(function, None)
         name = arguments[index].name

@@ -18,7 +18,7 @@ from gstore.tf.checkpoint.tensors import OBJECT_GRAPH_KEY
 from gstore.tf.state import State
 from gstore.tf.variables.discovery import ModelVariable
 
-_LAYER_CONFIG = "OBJECT_CONFIG_JSON"  # early Keras saved a layer's config, which holds its numbered name
+LAYER_CONFIG = "OBJECT_CONFIG_JSON"  # early Keras saved a layer's config, which holds its numbered name
 
 
 def differing_variables(old: State, new: State, paired: Iterable[MatchedVariable]) -> list[MatchedVariable]:
@@ -75,7 +75,7 @@ def _tensors_without_variable(old: State, new: State) -> Iterator[MatchedVariabl
 
 def _unowned(state: State) -> dict[str, ModelVariable | None]:
     """Return a checkpoint's tensors that belong to no variable, by key, without the object graph and layer configs."""
-    keys = [key for key in state.checkpoint if key != OBJECT_GRAPH_KEY and not key.endswith(_LAYER_CONFIG)]
+    keys = [key for key in state.checkpoint if key != OBJECT_GRAPH_KEY and not key.endswith(LAYER_CONFIG)]
     return {key: state.variables.tensor_as_variable(key) for key in keys if not state.variables.of_key(key)}
 
 

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from gstore.core.delta import Delta
 from gstore.edit.delta_builder import DeltaBuilder
-from gstore.edit.overlay import Overlay
 from gstore.edit.workspace import Workspace
 from gstore.history.merge.branches import branch_delta
-from gstore.history.merge.sides import NodeKey, Three
+from gstore.history.merge.sides import Three
+from gstore.history.node_keys import NodeKey, body_in, by_storage_name
 
 Names = dict[str, dict[str, str]]  # by a body's storage name, the real name for each canonical one
 
@@ -26,27 +26,6 @@ class CanonicalNames(NamedTuple):
     branches: Three[Workspace]
     names: dict[NodeKey, str]  # the canonical name of each renamed node
     real_names: Three[Names]
-
-
-def body_name(overlay: Overlay, storage_name: str) -> str:
-    """Return the name that a body has in an overlay, given its storage name."""
-    return overlay.storage_names().new(storage_name)
-
-
-def changed_nodes(delta: Delta, end: Workspace) -> set[NodeKey]:
-    """Return the nodes that a delta changes. `end` is the workspace that the delta leads to."""
-    storage_names = end.overlay.storage_names()
-    return {
-        NodeKey(storage_names.old(body), node) for body, changes in delta.bodies.items() for node in changes.node_ids()
-    }
-
-
-def by_storage_name(keys: set[NodeKey] | Mapping[NodeKey, object]) -> dict[str, list[int]]:
-    """Return the sorted ids of the given nodes, grouped by their body's storage name."""
-    ids = defaultdict(list)
-    for storage_name, node in sorted(keys):
-        ids[storage_name].append(node)
-    return ids
 
 
 def with_canonical_names(sides: Three[Workspace]) -> CanonicalNames:
@@ -73,7 +52,7 @@ def _give_canonical_names(branch: Workspace, names: dict[NodeKey, str]) -> Names
     """Rename a branch's nodes to their canonical names, and return the real names that they had."""
     real_names: Names = defaultdict(dict)
     for storage_name, ids in by_storage_name(names).items():
-        rows = branch.overlay.body(body_name(branch.overlay, storage_name)).numbered(ids)
+        rows = body_in(branch.overlay, storage_name).numbered(ids)
         real_names[storage_name] = {names[NodeKey(storage_name, row.id)]: row.name for row in rows}
         rename(branch, storage_name, {real: canonical for canonical, real in real_names[storage_name].items()})
     return real_names
@@ -84,7 +63,7 @@ def rename(branch: Workspace, storage_name: str, new_names: Mapping[str, str]) -
 
     What refers to an old name follows, even if no node has that name.
     """
-    body = branch.overlay.body(body_name(branch.overlay, storage_name))
+    body = body_in(branch.overlay, storage_name)
     delta = Delta()
     for row in body.named(new_names):
         delta.bodies[body.name].nodes.put(row.id, row, row._replace(name=new_names[row.name]))

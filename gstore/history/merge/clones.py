@@ -12,9 +12,10 @@ from gstore.edit.replacing import replace_inputs
 from gstore.edit.result_edits import renamed_nodes
 from gstore.edit.workspace import Workspace
 from gstore.history.merge.branches import branch_delta
-from gstore.history.merge.canonical_names import body_name, rename
+from gstore.history.merge.canonical_names import rename
 from gstore.history.merge.copies import copy_conflict, edited_functions
 from gstore.history.merge.sides import SIDES, MergeConflict, Side, Three, other_side
+from gstore.history.node_keys import body_in, body_name
 from gstore.tf import function_names
 
 
@@ -86,16 +87,16 @@ class CloneEdits:
     def _carry(self, clone: _Clone, target: Workspace) -> bool:
         """Make the original's changes in the clone that `target` has. Return whether they fit."""
         editor, base = self._sides.of(clone.editor), self._sides.base.branch()
-        edited = editor.overlay.body(body_name(editor.overlay, clone.original))
+        edited = body_in(editor.overlay, clone.original)
         changes = self._deltas[clone.editor].bodies[edited.name]
-        body = target.overlay.body(body_name(target.overlay, clone.name))
+        body = body_in(target.overlay, clone.name)
         renames = {old: row.name for old, row in renamed_nodes(changes).items()}
         if body.named(set(renames.values()) - renames.keys()):
             return False
         rename(base, clone.original, renames)
         rename(target, clone.name, renames)
 
-        unedited = base.overlay.body(body_name(base.overlay, clone.original))
+        unedited = body_in(base.overlay, clone.original)
         ids = changes.node_ids()
         names = {row.name for each in (unedited, edited) for row in each.numbered(ids)}
         before, after, own = (_definitions(each, names) for each in (unedited, edited, body))

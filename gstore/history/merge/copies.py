@@ -11,8 +11,8 @@ from gstore.edit.review.loaders import plain_callees
 from gstore.edit.review.results import changing_function
 from gstore.edit.workspace import Workspace
 from gstore.history.merge.branches import branch_delta
-from gstore.history.merge.canonical_names import body_name
 from gstore.history.merge.sides import SIDES, MergeConflict, Side, Three, other_side
+from gstore.history.node_keys import body_in, body_name
 from gstore.tf import calls
 
 
@@ -68,7 +68,7 @@ def _inlined_functions(base: Workspace, side: Workspace, other: Workspace) -> se
         }
         if not lost:
             continue
-        others_body = other.state.body(body_name(other.overlay, side.overlay.storage_names().old(body)))
+        others_body = body_in(other.overlay, side.overlay.storage_names().old(body))
         ids = [row.id for row in others_body.numbered(lost) if _callee(other, row)]
         callees = [name for node in ids if (name := _callee(base, lost[node]))]
         functions = set(reachable(callees, lambda name: plain_callees(base.state, name)))

@@ -17,9 +17,9 @@ from gstore.core.rows import MAIN, NodeRow
 from gstore.edit.result_edits import altered_nodes
 from gstore.edit.workspace import Workspace
 from gstore.history.merge.branches import branch_delta
-from gstore.history.merge.canonical_names import body_name
 from gstore.history.merge.copies import copy_conflict
 from gstore.history.merge.sides import SIDES, MergeConflict, Three, other_side
+from gstore.history.node_keys import body_in
 from gstore.tf.ops import families
 
 _CONST = frozenset({"Const"})
@@ -40,8 +40,8 @@ def folding_conflicts(sides: Three[Workspace]) -> Iterator[MergeConflict]:
             if not _may_fold(changes) or (body != MAIN and body not in folding.state.library):
                 continue
             storage_name = folding.overlay.storage_names().old(body)
-            old_body = base.state.body(body_name(base.overlay, storage_name))
-            edited_body = editing.state.body(body_name(editing.overlay, storage_name))
+            old_body = body_in(base.overlay, storage_name)
+            edited_body = body_in(editing.overlay, storage_name)
             fold = _Fold(old_body.columns(), folding.state.body(body).columns(), changes)
             stale = fold.by_value & edits.get(edited_body.name, set())
             old_rows = {row.id: row for row in old_body.numbered(fold.by_shape)}

@@ -18,9 +18,9 @@ from gstore.core.rows import MAIN
 from gstore.edit.delta_builder import DeltaBuilder
 from gstore.edit.workspace import Workspace
 from gstore.history.merge.branches import branch_delta
-from gstore.history.merge.canonical_names import body_name, changed_nodes
 from gstore.history.merge.parts import Digests
 from gstore.history.merge.sides import MergeConflict, Side, Three
+from gstore.history.node_keys import body_name, nodes_changed_by
 from gstore.tf import wrappers
 from gstore.tf.library import functions_called
 from gstore.tf.parts import STORAGE_NAMES, Part, PartKind
@@ -89,7 +89,7 @@ class FunctionMerge:
         found = set()
         for editor, remover_names in ((ours, self._names.theirs), (theirs, self._names.ours)):
             if removed := self._names.base.keys() - remover_names.keys():
-                edited = {key.storage_name for key in changed_nodes(branch_delta(base, editor), editor)}
+                edited = {key.storage_name for key in nodes_changed_by(branch_delta(base, editor), editor.overlay)}
                 found |= removed & edited & _function_names(editor).keys()
         return found
 

@@ -7,10 +7,10 @@ from gstore.core.rows import MAIN
 from gstore.edit.result_edits import altered_nodes
 from gstore.edit.workspace import Workspace
 from gstore.history.merge.branches import branch_delta
-from gstore.history.merge.canonical_names import changed_nodes
 from gstore.history.merge.functions import FunctionMerge
 from gstore.history.merge.sides import SIDES, Side, Three, other_side
 from gstore.history.merge.variables import MergedVariables
+from gstore.history.node_keys import nodes_changed_by
 from gstore.tf import saved_model
 from gstore.tf.checkpoint import layout
 
@@ -36,7 +36,7 @@ def _keeps_only_weights(base: Workspace, side: Workspace, whole_bodies: set[str]
     """Return whether a side has new weights, and changes to the nodes of bodies that come from the other side."""
     delta = branch_delta(base, side)
     if _has_new_checkpoint(delta):
-        return any(key.storage_name in whole_bodies for key in changed_nodes(delta, side))
+        return any(key.storage_name in whole_bodies for key in nodes_changed_by(delta, side.overlay))
     if not any(map(layout.is_of_checkpoint, delta.parts)):
         return False
     lost = [body for body in delta.bodies if side.overlay.storage_names().old(body) in whole_bodies]

@@ -10,7 +10,8 @@ from gstore.core.inputs import spell
 from gstore.core.reader import BodyReader
 from gstore.core.rows import MAIN, Edge, NodeRow
 from gstore.history.compare.canonical_nodes import CanonicalNodes, stem
-from gstore.history.merge.sides import MergeConflict, NodeKey, Pins, Side, Three
+from gstore.history.merge.sides import MergeConflict, Pins, Side, Three
+from gstore.history.node_keys import NodeKey
 from gstore.tf.annotations import OUTPUT_SHAPES
 
 DERIVED_FIELDS = (NodeField(FieldKind.ATTR, OUTPUT_SHAPES),)  # the commit works it out again

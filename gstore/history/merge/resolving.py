@@ -6,9 +6,9 @@ from gstore.core.errors import Conflict, Fault
 from gstore.core.inputs import spell
 from gstore.core.rows import MAIN
 from gstore.edit.workspace import Workspace
-from gstore.history.merge.canonical_names import body_name, by_storage_name
 from gstore.history.merge.nodes import described
-from gstore.history.merge.sides import MergeConflict, NodeKey, Pins, Side, Three
+from gstore.history.merge.sides import MergeConflict, Pins, Side, Three, other_side
+from gstore.history.node_keys import NodeKey, body_in, body_name, by_storage_name
 from gstore.tf.library import functions_called
 
 _FIELDS = {"name_conflict": "name", "dangling_fanout": "node", "dangling_reference": "node", "ill_formed": "node"}
@@ -20,7 +20,7 @@ def nodes_of(fault: Fault, merged: Workspace, sides: Three[Workspace]) -> set[No
     rows = merged.state.body(fault.function).named(fault.nodes)
     absent = set(fault.nodes) - {row.name for row in rows}
     for side in (sides.ours, sides.theirs):
-        rows += side.state.body(body_name(side.overlay, storage_name)).named(absent)
+        rows += body_in(side.overlay, storage_name).named(absent)
     return {NodeKey(storage_name, row.id) for row in rows}
 
 
@@ -38,7 +38,7 @@ def conflict_of(fault: Fault, merged: Workspace, sides: Three[Workspace]) -> Mer
 
 def _described(side: Workspace, storage_name: str, name: str) -> str | None:
     """Return the named node of one side as text for a conflict, or None if it is absent."""
-    body = side.state.body(body_name(side.overlay, storage_name))
+    body = body_in(side.overlay, storage_name)
     row = body.node(name)
     if row is None:
         return None
@@ -74,7 +74,7 @@ def _functions_gone(nodes: set[NodeKey], merged: Workspace, preferred: Workspace
     state = preferred.state
     called: set[str] = set()
     for storage_name, ids in by_storage_name(nodes).items():
-        for row in state.body(body_name(preferred.overlay, storage_name)).numbered(ids):
+        for row in body_in(preferred.overlay, storage_name).numbered(ids):
             called |= state.library.called_from(functions_called(row.op, row.attrs, state.reader.blob))
     storage_names = map(preferred.overlay.storage_names().old, called)
     return {name for name in storage_names if body_name(merged.overlay, name) not in merged.state.library}
@@ -85,7 +85,7 @@ def _left_dangling(nodes: set[NodeKey], sides: Three[Workspace], prefer: Side) -
 
     A node that comes back needs what it reads, and one that goes takes its new consumers along.
     """
-    preferred, other = (sides.ours, sides.theirs) if prefer == "ours" else (sides.theirs, sides.ours)
+    preferred, other = sides.of(prefer), sides.of(other_side(prefer))
     found: set[NodeKey] = set()
     level = nodes
     while level:
@@ -100,7 +100,7 @@ def _absent_from(side: Workspace, nodes: set[NodeKey]) -> set[NodeKey]:
     """Return those of the nodes that a side does not have."""
     present: set[NodeKey] = set()
     for storage_name, ids in by_storage_name(nodes).items():
-        body = side.state.body(body_name(side.overlay, storage_name))
+        body = body_in(side.overlay, storage_name)
         present |= {NodeKey(storage_name, row.id) for row in body.numbered(ids)}
     return nodes - present
 
@@ -108,7 +108,7 @@ def _absent_from(side: Workspace, nodes: set[NodeKey]) -> set[NodeKey]:
 def _sources(nodes: set[NodeKey], side: Workspace) -> Iterator[NodeKey]:
     """Yield the nodes that the given nodes read on one side."""
     for storage_name, ids in by_storage_name(nodes).items():
-        body = side.state.body(body_name(side.overlay, storage_name))
+        body = body_in(side.overlay, storage_name)
         names = {edge.src for edge in body.inputs(ids)}
         for row in body.named(names):
             yield NodeKey(storage_name, row.id)
@@ -117,7 +117,7 @@ def _sources(nodes: set[NodeKey], side: Workspace) -> Iterator[NodeKey]:
 def _consumers(nodes: set[NodeKey], side: Workspace) -> Iterator[NodeKey]:
     """Yield the nodes that read the given nodes on one side."""
     for storage_name, ids in by_storage_name(nodes).items():
-        body = side.state.body(body_name(side.overlay, storage_name))
+        body = body_in(side.overlay, storage_name)
         names = [row.name for row in body.numbered(ids)]
         for edge, _ in body.consumers(names):
             yield NodeKey(storage_name, edge.dst)

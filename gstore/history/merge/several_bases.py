@@ -10,12 +10,12 @@ from gstore.history.compare.matching import Matching
 from gstore.history.compare.variables import differing_variables, is_seed_pair
 from gstore.history.compare.versions import NodeState, versions_in
 from gstore.history.merge.branches import branch_delta
-from gstore.history.merge.canonical_names import body_name, by_storage_name, changed_nodes
 from gstore.history.merge.nodes import DERIVED_FIELDS, WHOLE_NODE
 from gstore.history.merge.parts import never_conflicts, part_conflict
-from gstore.history.merge.sides import MergeConflict, NodeKey, Side, Three, other_side
+from gstore.history.merge.sides import MergeConflict, Side, Three, other_side
 from gstore.history.merge.three_way import MergeResult, three_way
 from gstore.history.merge.variables import variable_conflict
+from gstore.history.node_keys import NodeKey, body_in, body_name, by_storage_name, nodes_changed_by
 from gstore.tf.checkpoint import layout
 from gstore.tf.parts import Part
 
@@ -94,7 +94,7 @@ def _differing_parts(one: Workspace, other: Workspace) -> list[Part]:
 
 def _node_differences(one: Workspace, other: Workspace) -> Iterator[_Difference]:
     """Yield the differences between the nodes of two branches."""
-    for storage_name, ids in by_storage_name(changed_nodes(branch_delta(one, other), other)).items():
+    for storage_name, ids in by_storage_name(nodes_changed_by(branch_delta(one, other), other.overlay)).items():
         before, after = _versions(one, storage_name, ids), _versions(other, storage_name, ids)
         for node, version in (after | before).items():
             key = NodeKey(storage_name, node)
@@ -109,8 +109,7 @@ def _node_differences(one: Workspace, other: Workspace) -> Iterator[_Difference]
 
 def _versions(branch: Workspace, storage_name: str, ids: list[int]) -> dict[int, NodeState]:
     """Read those of the given nodes that a branch has, by id."""
-    body = branch.state.body(body_name(branch.overlay, storage_name))
-    return {version.row.id: version for version in versions_in(body, body.numbered(ids))}
+    return versions_in(body_in(branch.overlay, storage_name), ids)
 
 
 def _text(version: NodeState | None, field: NodeField | None) -> str | None:

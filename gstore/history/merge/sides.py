@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Generic, Literal, NamedTuple, TypeVar
 
-from gstore.core.errors import Conflict
+from gstore.core.errors import Advice, Conflict, Fault
+from gstore.history.node_keys import NodeKey
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -48,13 +49,6 @@ class Three(NamedTuple, Generic[T]):
         return Three(change(self.base), change(self.ours), change(self.theirs))
 
 
-class NodeKey(NamedTuple):
-    """The identity of a node, which is the same in every state of one graph."""
-
-    storage_name: str
-    id: int
-
-
 class MergeConflict(NamedTuple):
     """A conflict as users see it, with what is needed to explain it."""
 
@@ -68,6 +62,18 @@ def subject_of(conflict: Conflict) -> str:
     if conflict.node is None:
         return f"the {conflict.field}"
     return repr(conflict.node) if conflict.field == "node" else f"the {conflict.field} of {conflict.node!r}"
+
+
+def conflict_text(conflict: Conflict) -> str:
+    """Return the words for what a conflict is about, and for its value on each of the three sides."""
+    base, ours, theirs = (text or "absent" for text in (conflict.base, conflict.ours, conflict.theirs))
+    return f"{subject_of(conflict)}: base {base}, ours {ours}, theirs {theirs}"
+
+
+def conflict_fault(conflict: Conflict, message: str, advice: Advice) -> Fault:
+    """Return the fault that reports a conflict in these words."""
+    nodes = () if conflict.node is None else (conflict.node,)
+    return Fault("conflict", message, nodes, conflict.function, advice=advice)
 
 
 @dataclass

@@ -13,7 +13,7 @@ from gstore.edit.workspace import Workspace
 from gstore.history.compare.canonical_nodes import canonical_nodes_of
 from gstore.history.merge import nodes, resolving
 from gstore.history.merge.branches import branch_delta
-from gstore.history.merge.canonical_names import body_name, by_storage_name, changed_nodes, rename, with_canonical_names
+from gstore.history.merge.canonical_names import rename, with_canonical_names
 from gstore.history.merge.clones import CloneEdits
 from gstore.history.merge.copies import inlining_conflicts
 from gstore.history.merge.folds import folding_conflicts
@@ -28,8 +28,9 @@ from gstore.history.merge.new_faults import new_faults
 from gstore.history.merge.nodes import MergePolicy, NodeMerge
 from gstore.history.merge.parts import differing_parts, diverged_signatures, merged_parts, part_conflict
 from gstore.history.merge.side_files import update_side_files
-from gstore.history.merge.sides import MergeConflict, NodeKey, Pins, Side, Three
+from gstore.history.merge.sides import MergeConflict, Pins, Side, Three
 from gstore.history.merge.variables import merged_variables
+from gstore.history.node_keys import NodeKey, body_in, by_storage_name, nodes_changed_by
 
 
 class MergeResult(NamedTuple):
@@ -112,7 +113,7 @@ class _Merge:
         self.takes_whole_model = bool(missed_edits) or would_mix(sides, prefer, self._functions, variables)
         self._conflicts = missed_edits + [part_conflict(states, part) for part in conflicting] + diverged
         self._conflicts += self._functions.conflicts + variables.conflicts
-        self._their_nodes = changed_nodes(branch_delta(branches.base, branches.theirs), branches.theirs)
+        self._their_nodes = nodes_changed_by(branch_delta(branches.base, branches.theirs), branches.theirs.overlay)
         self.pins = Pins(bodies=set(self._functions.whole_bodies))
         if self._functions.whole_interface:
             self.pins.parts = {part.key for part in differing_parts(branches) if goes_with_the_interface(part, sides)}
@@ -128,7 +129,7 @@ class _Merge:
         pins = self.pins
         keys = self._their_nodes | self._canonical.names.keys() | pins.all_nodes
         if pins.bodies:
-            our_nodes = changed_nodes(branch_delta(branches.base, branches.ours), branches.ours)
+            our_nodes = nodes_changed_by(branch_delta(branches.base, branches.ours), branches.ours.overlay)
             keys |= {key for key in our_nodes if key.storage_name in pins.bodies}
         delta = Delta(renaming=self._functions.renaming)
         conflicts = list(self._conflicts)
@@ -157,8 +158,7 @@ class _Merge:
         Return the final name for each canonical one, even for a removed node, which may still be read.
         """
         real_names: Three[Mapping[str, str]] = self._canonical.real_names.map(lambda names: names[storage_name])
-        overlays = self._canonical.branches.map(lambda branch: branch.overlay)
-        bodies = overlays.map(lambda overlay: overlay.body(body_name(overlay, storage_name)))
+        bodies = self._canonical.branches.map(lambda branch: body_in(branch.overlay, storage_name))
         versions = Three(*(nodes.versions(body, ids, names) for body, names in zip(bodies, real_names, strict=True)))
         base = self.sides.base.state
         policy = MergePolicy(self._prefer, self.pins, canonical_nodes_of(base) if base.library else None)

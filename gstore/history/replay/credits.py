@@ -11,18 +11,20 @@ from gstore.core.rows import MAIN
 from gstore.core.values import Revision
 from gstore.edit.workspace import Workspace
 from gstore.history import blame, frozen_fields, variable_log
-from gstore.history.attribution import AttributedNode, Attribution, Credits, NewCredits, has_edit
+from gstore.history.attribution import Attribution, Credits, NewCredits, has_edit
+from gstore.history.compare.matching import changed_variables
 from gstore.history.compare.versions import versions_in
-from gstore.history.find_authors import ChangedNode, changed_nodes, changed_variables
+from gstore.history.find_authors import ChangedNode, changed_nodes
 from gstore.history.merge import lineage
 from gstore.history.new_work import NewWork
+from gstore.history.node_keys import NodeKey, by_storage_name
 from gstore.sql.read.revision_reader import RevisionReader, delta_between
 from gstore.tf.checkpoint import layout
 from gstore.tf.ops.registry import CustomOps
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import State
 
-_Field = tuple[AttributedNode, NodeField]
+_Field = tuple[NodeKey, NodeField]
 
 
 class RebaseCredits:
@@ -68,7 +70,7 @@ class RebaseCredits:
                 fields[edge.dst].append(field_of(edge))
             for row in state.body(body).numbered(list(fields)):
                 for field in fields[row.id]:
-                    self._fields[AttributedNode(storage_name, row.id), field] = authors.of_field(row.name, field)
+                    self._fields[NodeKey(storage_name, row.id), field] = authors.of_field(row.name, field)
 
     def _note_variables(self, authors: "_Authors", delta: Delta, before: State | None) -> None:
         """Note the authors of the variables in a delta that was just applied. Only new files need `before`."""
@@ -82,13 +84,13 @@ class RebaseCredits:
         """Take from a replayed freeze the credit for what it has only copied from variables and functions."""
         rows = delta.bodies[MAIN].nodes.opened()
         for node, variable in frozen_fields.frozen_variables(before, self._replay.state, entry, rows).items():
-            frozen, key = (AttributedNode(MAIN, node), frozen_fields.VALUE), variable.keys[0]
+            frozen, key = (NodeKey(MAIN, node), frozen_fields.VALUE), variable.keys[0]
             self._frozen_keys[frozen] = key
             self._pass_on(frozen, self._variables.get(key))
         storage_names = before.reader.storage_names()
         for node, field, origin in frozen_fields.inlined_fields(before, entry, rows):
-            frozen = AttributedNode(MAIN, node), field
-            self._inlined_from[frozen] = AttributedNode(storage_names.old(origin.body), origin.row.id), field
+            frozen = NodeKey(MAIN, node), field
+            self._inlined_from[frozen] = NodeKey(storage_names.old(origin.body), origin.row.id), field
             self._pass_on(frozen, self._fields.get(self._inlined_from[frozen]))
 
     def _pass_on(self, frozen: _Field, replayed: Attribution | None) -> None:
@@ -103,17 +105,14 @@ class RebaseCredits:
         changes = variable_log.last_changes(self._onto, self._ops, keys) if keys else {}
         return {key: change.attribution(self._onto.graph) for key, change in changes.items()}
 
-    def _set_upstream(self, nodes: Iterable[AttributedNode]) -> dict[_Field, Attribution]:
+    def _set_upstream(self, nodes: Iterable[NodeKey]) -> dict[_Field, Attribution]:
         """Return who last set each field that some nodes have upstream."""
-        ids = defaultdict(set)
-        for node in nodes:
-            ids[node.storage_name].add(node.id)
         found: dict[_Field, Attribution] = {}
         forks: blame.ForkPoints = {}
-        for storage_name, in_body in ids.items():
+        for storage_name, ids in by_storage_name(set(nodes)).items():
             function = self._onto.storage_names().new(storage_name)
-            for number, changes in blame.last_changes(self._onto, self._ops, function, sorted(in_body), forks).items():
-                node = AttributedNode(storage_name, number)
+            for number, changes in blame.last_changes(self._onto, self._ops, function, ids, forks).items():
+                node = NodeKey(storage_name, number)
                 found |= {(node, field): change.attribution(self._onto.graph) for field, change in changes.items()}
         return found
 
@@ -139,9 +138,7 @@ class RebaseCredits:
         function = self._onto.storage_names().new(storage_name)
         replayed = self._replay.state.body(body).named([each.row.name for each in changed if each.new])
         ids = {row.name: row.id for row in replayed}
-        upstream_body = self._onto.body(function)
-        versions = versions_in(upstream_body, upstream_body.numbered(list(ids.values())))
-        upstream = {version.row.id: version for version in versions}
+        upstream = versions_in(self._onto.body(function), list(ids.values()))
         on_nodes = work.on_nodes(function)
 
         in_replay: dict[_Field, _Field] = {}  # each changed field, with the id that its node has in the replay
@@ -153,7 +150,7 @@ class RebaseCredits:
             theirs = upstream.get(ids[row.name])
             found.nodes[node] = list(on_nodes.get(theirs.row.name, ())) if theirs else []
             for field in fields:
-                in_replay[node, field] = AttributedNode(storage_name, ids[row.name]), field
+                in_replay[node, field] = NodeKey(storage_name, ids[row.name]), field
                 if theirs and theirs.fields.get(field) == new.fields[field]:
                     as_upstream.add(in_replay[node, field])
 

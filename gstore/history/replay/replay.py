@@ -17,7 +17,7 @@ from gstore.edit.editor import CommitResult, Editor
 from gstore.edit.side_files import update_side_files
 from gstore.edit.workspace import Workspace
 from gstore.history.merge import lineage, node_mapping
-from gstore.history.merge.sides import Side, subject_of
+from gstore.history.merge.sides import Side, conflict_fault, conflict_text
 from gstore.history.merge_graphs import merge_changes
 from gstore.history.replay.edit_conflicts import EditConflict, ReplayedEdit, fingerprint, given_name, upstream_namesake
 from gstore.history.replay.name_translation import LeftOut, NameTranslator, OwnNames
@@ -84,17 +84,14 @@ class Replay:
 
     def _fault(self, revision: OwnRevision, position: int, found: EditConflict) -> Fault:
         """Return the fault that reports a conflict."""
-        conflict = found.conflict
-        base, ours, theirs = (text or "absent" for text in (conflict.base, conflict.ours, conflict.theirs))
-        problem = found.problem or f"{subject_of(conflict)}: base {base}, ours {ours}, theirs {theirs}"
+        problem = found.problem or conflict_text(found.conflict)
         skip = self._way_to_skip(revision)
         advice = Advice(
             f'settle it with prefer="ours" or "theirs", or {skip.python}',
             f"settle it with --prefer ours or theirs, or {skip.command or skip.python}",
         )
-        nodes = () if conflict.node is None else (conflict.node,)
         message = f"{_title(revision)} conflicts: {_edit_label(revision, position)}: {problem}"
-        return Fault("conflict", message, nodes, conflict.function, advice=advice)
+        return conflict_fault(found.conflict, message, advice)
 
     def _way_to_skip(self, revision: OwnRevision) -> Advice:
         """Return the advice on how to rebase without one revision."""
@@ -181,7 +178,7 @@ class _ScriptReplay:
     def run(self) -> None:
         """Replay the edits, and end as a mutation does."""
         for position, edit in enumerate(self._edits, 1):
-            with script.prefixing_errors(f"edit {position} ({edit['do']})"):
+            with script.prefixing_errors(_edit_label(self._revision, position)):
                 self._replay_edit(position, edit)
         self._now.apply(explicit=False)
         annotate(self._now.workspace)

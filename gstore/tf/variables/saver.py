@@ -5,6 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from gstore.core import attr_sets, inputs, limits, tensor
+from gstore.core.attr_sets import ReadBlob
 from gstore.core.errors import Error
 from gstore.core.reader import BodyReader, GraphReader
 from gstore.core.rows import MAIN, Edge, NodeRow, StandIn
@@ -181,7 +182,7 @@ class _Constants:
             return []
         attrs = constant.row.attrs
         if attrs not in self._texts:
-            self._texts[attrs] = [text.decode(errors="replace") for text in self._strings(attrs)]
+            self._texts[attrs] = [text.decode(errors="replace") for text in constant_strings(attrs, self._read_blob)]
         return self._texts[attrs]
 
     def text(self, constant: _Output | None, index: int) -> str:
@@ -189,18 +190,19 @@ class _Constants:
         texts = self.texts(constant)
         return texts[index] if index < len(texts) else ""
 
-    def _strings(self, attrs: bytes) -> list[bytes]:
-        """Return the strings in a Const's attribute set, or none if its tensor is of another type or cannot be read."""
-        stored = attr_sets.values_of(attrs).get("value")
-        if stored is None or attr_sets.peek(stored).tensor.dtype != DType.STRING:
-            return []
-        value = attr_sets.read(stored, self._read_blob)
-        try:
-            return list(tensor.leading_values(value.tensor, limits.CHECKPOINT_ENTRIES))
-        except Error as error:
-            if error.kind not in ("bad_tensor", "limit"):
-                raise
-            return []
+
+def constant_strings(attrs: bytes, read_blob: ReadBlob) -> list[bytes]:
+    """Return the strings in a Const's attribute set, or none if its tensor is of another type or is malformed."""
+    stored = attr_sets.values_of(attrs).get("value")
+    if stored is None or attr_sets.peek(stored).tensor.dtype != DType.STRING:
+        return []
+    value = attr_sets.read(stored, read_blob)
+    try:
+        return list(tensor.leading_values(value.tensor, limits.CHECKPOINT_ENTRIES))
+    except Error as error:
+        if error.kind not in ("bad_tensor", "limit"):
+            raise
+        return []
 
 
 def _whole_shape(slice_spec: str) -> Shape | None:

@@ -11,13 +11,13 @@ from gstore.core.errors import FormatError
 from gstore.history.compare.equivalence.bodies import Bodies
 from gstore.history.compare.equivalence.contents import Contents
 from gstore.history.compare.equivalence.isomorphism import Description, Vertex
+from gstore.history.compare.variables import LAYER_CONFIG
 from gstore.tf import assets
 from gstore.tf.state import State
 
 # Keras lists objects here, in no fixed order, only to have them saved. What a function uses is reached through it.
 _KEEP_ALIVE_LISTS = frozenset({"_all_variables", "_misc_assets"})
 _REPEATS_OF_A_FUNCTION = ("trace_", "capture_")  # the children that say again what its own fields say
-_LAYER_CONFIG = "OBJECT_CONFIG_JSON"
 # For each message, the fields that are noise, or that a link replaces.
 _LEFT_OUT = {
     "SavedObject": ("children", "dependencies", "slot_variables", "saveable_objects"),
@@ -128,7 +128,7 @@ class Objects:
         if number >= len(self._checkpointed.nodes):
             return {}
         checkpointed = self._checkpointed.nodes[number]
-        attributes = [each for each in checkpointed.attributes if each.name != _LAYER_CONFIG]
+        attributes = [each for each in checkpointed.attributes if each.name != LAYER_CONFIG]
         values = {each.name: self._contents.tensors_under(each.checkpoint_key) for each in attributes}
         return {"values": frozenset(values.items()), "saver": wire.canonical(checkpointed.registered_saver)}
 

@@ -6,14 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gstore.analysis.reach import reached_mask
-from gstore.core import attr_sets, limits, tensor
 from gstore.core.arrays import Mask, records
-from gstore.core.errors import Error
 from gstore.core.inputs import CONTROL
 from gstore.core.rows import NodeRow, StandIn
-from gstore.core.values import DType
 from gstore.history.compare.computations import Computation
 from gstore.tf.state import State
+from gstore.tf.variables.saver import constant_strings
 
 
 class InputEdge(NamedTuple):
@@ -75,17 +73,8 @@ class Scope:
 
     def strings(self, node: int) -> list[bytes]:
         """Return the elements of a Const of strings. Any other node has none."""
+        if self.columns.ops[node] != "Const":
+            return []
         if node not in self._strings:
-            self._strings[node] = self._read_strings(node)
+            self._strings[node] = constant_strings(self.columns.attrs[node], self.state.reader.blob)
         return self._strings[node]
-
-    def _read_strings(self, node: int) -> list[bytes]:
-        """Compute what `strings` returns, without the cache."""
-        stored = attr_sets.values_of(self.columns.attrs[node]).get("value", b"")
-        if self.columns.ops[node] != "Const" or attr_sets.peek(stored).tensor.dtype != DType.STRING:
-            return []
-        value = attr_sets.read(stored, self.state.reader.blob)
-        try:
-            return list(tensor.leading_values(value.tensor, limits.CHECKPOINT_ENTRIES))
-        except Error:
-            return []

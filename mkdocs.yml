@@ -1,6 +1,7 @@
 site_name: gstore
 site_description: A SQL-backed, versioned store for TensorFlow graphs and SavedModels
 use_directory_urls: false
+extra_css: [site.css]
 hooks: [scripts/site_changelog.py]
 
 theme:
@@ -35,8 +36,8 @@ nav:
       - Prepare it for serving:
           [how-to/signatures.md, how-to/weights.md, how-to/resize.md, how-to/freeze.md, how-to/cut.md, how-to/splice.md]
       - Release it: [how-to/diff.md, how-to/gate.md, how-to/run.md, how-to/nightly.md, how-to/buckets.md]
-      - Work with others: [how-to/history.md, how-to/merge.md, how-to/push.md]
-      - Look after a store: [housekeeping.md, how-to/backup.md, teams.md, how-to/upgrade.md]
+      - Use the history: [how-to/history.md, how-to/metadata.md, how-to/merge.md, how-to/push.md]
+      - Look after a store: [how-to/expire.md, how-to/backup.md, teams.md, how-to/object-store.md, how-to/upgrade.md]
   - Reference:
       - Python:
           - reference/python/index.md

@@ -171,6 +171,13 @@ class GraphWarning(UserWarning):
         self.fault = fault
 
 
+def is_store_failure(error: BaseException) -> bool:
+    """Return whether an error means that the store could not give something, which says nothing about a model."""
+    if isinstance(error, NotFoundError):
+        return error.kind in ("dropped", "expired")
+    return isinstance(error, StoreError) and error.kind != "limit"
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """Return a suffix for an error message that suggests the choice closest to `word`, or "" if none is close.
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gstore.analysis.flat.state import flattened
 from gstore.core import attr_sets, tensor
-from gstore.core.errors import FormatError, InvalidGraphError, NotFoundError
+from gstore.core.errors import FormatError, InvalidGraphError, NotFoundError, is_store_failure
 from gstore.core.fields import NAME, FieldKind, NodeField, fields_of
 from gstore.core.rows import MAIN, NodeRow
 from gstore.core.values import Revision
@@ -83,8 +83,10 @@ def inlined_fields(before: State, freeze: Revision, rows: list[NodeRow]) -> Iter
     signature = next(edit.get("signature") for edit in freeze.edits if edit["do"] == "freeze")
     try:
         flat = flattened(before, MAIN, signature)
-    except (NotFoundError, InvalidGraphError, FormatError):  # an edit before the freeze made it possible
-        return
+    except (NotFoundError, InvalidGraphError, FormatError) as error:
+        if is_store_failure(error):
+            raise
+        return  # an edit before the freeze made it possible
     frozen = {row.name: row for row in rows}
     for flat_row in flat.body(MAIN).named(list(frozen)):
         origin = flat.origin(MAIN, flat_row)

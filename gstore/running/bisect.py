@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from gstore.core.errors import Advice, Error, NotFoundError, RunError, StoreError, listed
+from gstore.core.errors import Advice, Error, NotFoundError, RunError, is_store_failure, listed
 from gstore.running.child import Child, started
 from gstore.running.comparison import CompareOptions, Run, joint_needs, output_diffs, run_twice, shares
 from gstore.running.feeds import Feeds, given_values
-from gstore.running.keys import key_pairs
+from gstore.running.keys import check_keys, key_pairs
 from gstore.running.made_up import Need
 from gstore.running.model import Model, with_made_up_inputs
 from gstore.tf.state import State
@@ -49,6 +49,8 @@ class _Judge:
         self._child = child
         self._options = options
         self._good = Model(child, good, options.run)
+        if options.keys:  # a misspelt one would blame the revision that renamed the key
+            check_keys(options.keys, self._good.interface, Model(child, bad, options.run).interface)
         if feeds is None:
             self._values, self._run = with_made_up_inputs(self._needs(bad), options.run.seed, self._run_good)
         else:
@@ -68,8 +70,7 @@ class _Judge:
             last = Model(self._child, bad, self._options.run)
             return joint_needs(self._good, last, key_pairs(self._good.interface, last.interface, self._options.keys))
         except Error as error:
-            store_failed = isinstance(error, StoreError) and error.kind != "limit"
-            if store_failed:  # that says nothing about the revision
+            if is_store_failure(error):
                 raise
             return self._good.needs()
 

@@ -166,6 +166,8 @@ def test_bisect_names_the_revision_that_changed_the_outputs_and_passes_over_expi
     found = graph.bisect("good")
     assert (found.number, found.author, found.message) == (6, "author 6", "Step 6")
     assert graph.bisect(6, feeds=IMAGES) is None
+    with pytest.raises(gstore.NotFoundError, match="'output_0' and 'score8' are no pair"):
+        graph.bisect("good", keys={"output_0": "score8"})
     graph.expire(keep_last=3)
     with pytest.raises(gstore.NotFoundError, match="one of the revisions 2 to 6"):
         graph.bisect("good")

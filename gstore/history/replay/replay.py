@@ -4,7 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, replace
 
-from gstore.core.errors import Advice, Conflict, ConflictError, Error, Fault, NotFoundError, StoreError
+from gstore.core.errors import (
+    Advice,
+    Conflict,
+    ConflictError,
+    Error,
+    Fault,
+    NotFoundError,
+    StoreError,
+    is_store_failure,
+)
 from gstore.core.reporting import warning
 from gstore.core.rows import MAIN
 from gstore.core.values import Origin
@@ -102,12 +111,12 @@ class Replay:
 
     @contextmanager
     def _as_conflict_of(self, revision: OwnRevision) -> Iterator[None]:
-        """Turn an error in the block into a ConflictError that names the revision. A StoreError passes as it is."""
+        """Turn an error in the block into a ConflictError that names the revision. The store's errors pass."""
         try:
             yield
-        except StoreError:
-            raise
         except Error as error:
+            if isinstance(error, StoreError) or is_store_failure(error):
+                raise
             which, advice = f"{_title(revision)} no longer applies", self._way_to_skip(revision)
             faults = (replace(each, message=f"{which}: {each.message}") for each in error.faults)
             self.raise_conflicts(*(replace(each, kind="conflict", advice=advice) for each in faults))

@@ -10,7 +10,7 @@ from gstore import proto
 from gstore.analysis.reach import reached_mask
 from gstore.core import attr_sets, elements, tensor
 from gstore.core.arrays import Mask, compact_ints, group_starts
-from gstore.core.errors import Error, StoreError
+from gstore.core.errors import Error, is_store_failure
 from gstore.core.inputs import CONTROL, Input
 from gstore.core.rows import NodeRow
 from gstore.core.traversal import reachable
@@ -164,12 +164,10 @@ class KnownValues:
         except TooLarge:
             self.too_large.add(node)
             return None
-        except StoreError as error:
-            if error.kind != "limit":  # the store failed to give a value, which says nothing about the node
+        except (ValueError, TypeError, IndexError, OverflowError, Error) as error:
+            if is_store_failure(error):
                 raise
-            return None
-        except (ValueError, TypeError, IndexError, OverflowError, Error):  # TensorFlow would fail too
-            return None
+            return None  # TensorFlow would fail too
         edges = self.columns.inputs_of(node) if self._has_controls[node] else []
         controls = [edge.input for edge in edges if edge.is_control]
         return known._replace(waits=tuple(dict.fromkeys([*known.waits, *controls])))

@@ -56,7 +56,7 @@ class App:
     def store(self, write: bool = False, create: bool = False) -> gstore.Store:
         """Open the store, or return it if it is already open.
 
-        Only a command that writes may upgrade an older store, and only `load` and `pull` create one.
+        Only a command that writes may upgrade an older store, and only `load`, `create` and `pull` make one here.
         """
         if write not in self._stores:
             opened = gstore.open(self.target, timeout=self.timeout, readonly=not write, create=create, ops=self.ops)

@@ -47,6 +47,5 @@ class ExitReport:
         click.echo(f"The change stands: {printable(self.change)}", err=True)
         sys.stderr.flush()
         report_was_lost = self.stderr.writer is not None and self.stderr.writer.has_failed
-        return (
-            0 if report_was_lost else self.failure_code
-        )  # with no message, a failure would suggest that nothing was changed
+        # With no message, a failure would suggest that nothing was changed.
+        return 0 if report_was_lost else self.failure_code

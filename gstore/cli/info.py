@@ -97,6 +97,8 @@ def default_flat_view(view: gstore.View) -> gstore.View | None:
     try:
         return view.flatten(key)
     except (gstore.InvalidGraphError, gstore.StoreError) as error:
+        if isinstance(error, gstore.StoreError) and error.kind != "limit":  # the store failed, and not the model
+            raise
         output.note(f"Only the main graph is shown: {error.text(for_command=True)}")
         return None
 

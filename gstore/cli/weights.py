@@ -73,8 +73,12 @@ def read_arrays(texts: tuple[str, ...] | list[str]) -> dict[str, Any]:
 
 def is_file_of_weights(text: str) -> bool:
     """Return whether an argument of --var names a file with many variables, and is no NAME=FILE pair."""
+    if is_url(text):
+        return True
+    if is_url(text.partition("=")[2]):
+        return False
     looks_like_path = "=" not in text and any(mark in text for mark in "./")
-    return looks_like_path or is_url(text) or os.path.lexists(text) or formats.checkpoints.is_checkpoint(text)
+    return looks_like_path or os.path.lexists(text) or formats.checkpoints.is_checkpoint(text)
 
 
 def read_weights(file: str) -> Callable[[gstore.Mutation], None]:

@@ -77,6 +77,14 @@ def test_info_takes_a_file_and_prefers_the_graph_that_is_named_after_it(run, tmp
     assert run("info net").startswith("graph\tnet@1") and run("info ./net").startswith("file\t./net")
 
 
+def test_info_does_not_take_a_failing_store_for_a_model_that_cannot_be_inlined(run, monkeypatch):
+    def fail(view, signature):
+        raise gstore.StoreError.of("damaged", "a function's row is damaged")
+
+    monkeypatch.setattr(gstore.View, "flatten", fail)
+    assert "damaged" in run(f"info {ROOT}/examples/monday", status=1)
+
+
 def test_top_shows_the_variables_that_changed_most(run):
     everything, top = (run(f"diff net examples/tuesday {option}").splitlines() for option in ("", "--top 1"))
     assert top[:2] == [everything[0], "(1 more variable changed less)"]

@@ -95,6 +95,8 @@ def _check_destination(path: Place) -> None:
         entry = path.entry()
         if entry and entry.size and store_files.starts_as_sqlite_data(path.read(min(entry.size, _HEADER_BYTES))):
             raise OSError(_WOULD_OVERWRITE_DATABASE)
+        if entry is None and (file := _file_above(path)):
+            raise OSError(f"{str(file)!r} is no folder")
         return
     with suppress(FileNotFoundError, NotADirectoryError):
         path.stat()  # raises for a loop of links, a name that is too long, or a folder that cannot be searched
@@ -104,6 +106,18 @@ def _check_destination(path: Place) -> None:
             raise OSError(_WOULD_OVERWRITE_DATABASE)
     except PermissionError as error:
         raise OSError(f"{error.filename!r} cannot be read, so it may be a database") from error
+
+
+def _file_above(url: RemotePath) -> RemotePath | None:
+    """Return the file that stands where a folder above a URL should be, if any. Some servers would replace it."""
+    place = url.parent
+    with suppress(OSError):  # a user may have rights only further down
+        while place.name:
+            if entry := place.entry():
+                holds_data = entry.type == "file" and entry.size > 0  # some tools mark a folder by an empty object
+                return place if holds_data else None
+            place = place.parent
+    return None
 
 
 def _check_can_be_folder(path: Path) -> None:

@@ -64,6 +64,8 @@ class _Lease:
         if self._others():
             return False
         self._file.write(b".")
+        if self._file.name not in self._folder.listing():  # then an upload would take the folder for empty
+            raise OSError("the server does not list what is written there; leave any // or .. out of the URL's path")
         if self._others():
             self._file.remove()
             return False

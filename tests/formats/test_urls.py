@@ -197,6 +197,8 @@ def test_an_export_destroys_nothing_that_is_not_the_models(memory, monday, url, 
     for target, why in [("other", "neither empty"), ("other/photo/", "is a file"), ("net", "'notes.txt'")]:
         with refused("unwritable", why, url):
             view.export(f"{url}/{target}")
+    with refused("unwritable", "photo' is no folder"):
+        view.export(f"{url}/other/photo/deep/net")
     with refused("unwritable", "database"):
         view.export(f"{url}/backup.pb", format="graphdef")
     with refused("unwritable", "query"):
@@ -206,6 +208,16 @@ def test_an_export_destroys_nothing_that_is_not_the_models(memory, monday, url, 
     with refused("unwritable", "would delete the checkpoint"):
         memory.load("bare", (monday / "saved_model.pb").read_bytes()).view().export(f"{url}/net")
     assert files_at(url) == before
+
+
+@pytest.mark.parametrize("spelling", ["/net", "other/../net"])
+def test_a_url_that_the_server_writes_to_but_does_not_list_destroys_no_version(memory, monday, tuesday, s3, spelling):
+    put(f"{s3}/net/1", files_in(monday))
+    before = files_at(s3)
+    with pytest.raises(gstore.FormatError) as refusal:
+        memory.load("g", tuesday).view().export(f"{s3}/{spelling}", next_version=True)
+    assert files_at(s3) == before
+    assert "does not list" in str(refusal.value)
 
 
 @pytest.mark.parametrize("next_version", [False, True])
@@ -327,6 +339,14 @@ def test_a_presigned_url_loads_and_is_not_stored(run, monday, s3, s3_server):
     assert "X-Amz-Signature" in signed and run(f"load '{signed}' --json")["graph"] == "net"
     assert "403" in (error := run(f"load '{signed}0' --as other", status=1)) and "X-Amz" not in error
     assert not any(b"X-Amz" in file.read_bytes() for file in Path().glob("gstore.db*"))
+
+
+def test_a_variable_is_set_from_a_signed_url(run, monday, web, tmp_path):
+    np.save(tmp_path / "kernel.npy", np.float32([5, 6]))
+    run(f"load {monday}")
+    run(f"set monday --var kernel=http://{web}/kernel.npy?sig={SECRET}")
+    with gstore.open("gstore.db") as store:
+        assert kernel_of(store["monday"]) == [5, 6] and SECRET not in repr(store["monday"].revision())
 
 
 def test_a_web_server_gives_archives_and_tensorflow_js_models(memory, monday, web, tmp_path):

@@ -9,7 +9,7 @@ from typing import IO, NamedTuple, cast
 from gstore.core import parts
 from gstore.core.blobs import digest_of_file
 from gstore.core.delta import PartWrites
-from gstore.core.errors import Advice, Error, Fault, FormatError, StoreError
+from gstore.core.errors import Advice, Error, Fault, FormatError, StoreError, listed
 from gstore.core.reader import GraphReader
 from gstore.core.reporting import warn
 from gstore.formats import endings, folders, kinds, losses, model_folder, remote_models, targets, text, versions
@@ -20,7 +20,6 @@ from gstore.formats.copies import Copies
 from gstore.formats.kinds import GRAPH_DEF, META_GRAPH_DEF, SAVED_MODEL, Form, Format
 from gstore.formats.messages import MESSAGES
 from gstore.formats.remote_paths import Place, RemotePath
-from gstore.tf import saved_model
 from gstore.tf.absent_weights import refuse_absent_weights
 from gstore.tf.checkpoint import layout, writer
 from gstore.tf.state import State
@@ -69,6 +68,7 @@ def export_next_version(state: State, base: Destination, format: str | None, pro
         problem = "the next version is a SavedModel in a folder of versions, and cannot be a file or go to a stream"
         raise FormatError.of("bad_format", problem)
     model = _as_saved_model(state, asked, promote)
+    _refuse_incomplete_version(state)
     adding = remote_models.adding_version(place) if isinstance(place, RemotePath) else versions.adding_version(place)
     with adding as version:
         model.write_into(version.folder)
@@ -90,6 +90,9 @@ def _export_to_place(
     chosen = asked or _implied_format(state, place, names_folder)
     if chosen.kind == SAVED_MODEL:
         return _export_to_folder(state, place, chosen, promote)
+    if names_folder:
+        problem = f"cannot write {str(place)!r}: that names a folder, and a {chosen.kind} is a file"
+        raise FormatError.of("unwritable", problem)
     return _export_to_file(state, place, chosen, asked is not None, repr(place.name))
 
 
@@ -176,7 +179,7 @@ def _export_to_folder(state: State, place: Place, format: Format, promote: Calla
     if targets.is_stream(place):
         _check_streamable(format)
     model = _as_saved_model(state, format, promote)
-    _refuse_to_delete_weights(state, place)
+    _refuse_to_delete_absent_files(state, place)
     is_stored = partial(_is_stored, state.stored.reader)
     if isinstance(place, RemotePath):
         replacing = remote_models.replacing_model(place, is_stored)
@@ -207,16 +210,24 @@ def _as_saved_model(state: State, format: Format, promote: Callable[[], Promotio
     return _SavedModel(write_into, promotion.warnings)
 
 
-def _refuse_to_delete_weights(state: State, folder: Place) -> None:
-    """Raise if a model that was loaded without its checkpoint would replace a model that has one."""
-    if saved_model.has_checkpoint(state):
-        return
-    index = folder / f"{layout.PREFIX}{layout.INDEX_SUFFIX}"
-    with targets.reporting_write_errors(folder):
-        would_delete = index.exists() if isinstance(index, RemotePath) else os.path.lexists(index)
-    if would_delete and losses.needs_checkpoint(state):
-        problem = f"the graph has variables and no checkpoint, and would delete the checkpoint in {str(folder)!r}"
-        raise FormatError.of("unwritable", problem, advice=Advice("load the model's folder, or name another one"))
+def _refuse_to_delete_absent_files(state: State, folder: Place) -> None:
+    """Raise if a model that was loaded without its checkpoint or its assets would replace a model that has them."""
+    for relative in losses.absent_files(state):
+        file = folder / relative
+        with targets.reporting_write_errors(folder):
+            would_delete = file.exists() if isinstance(file, RemotePath) else os.path.lexists(file)
+        if would_delete:
+            what = "the checkpoint" if relative == losses.INDEX_FILE else "the asset"
+            problem = f"the graph lacks {relative!r}, and would delete {what} in {str(folder)!r}"
+            raise FormatError.of("unwritable", problem, advice=Advice("load the model's folder, or name another one"))
+
+
+def _refuse_incomplete_version(state: State) -> None:
+    """Raise if a model lacks its checkpoint or its assets, since Serving would take it for the one to serve."""
+    if absent := losses.absent_files(state):
+        kind = "missing_checkpoint" if losses.INDEX_FILE in absent else "missing_asset"
+        problem = f"the graph lacks {listed(absent)}, so it cannot be served as the next version"
+        raise FormatError.of(kind, problem, advice=Advice("load the model's whole folder"))
 
 
 def _is_stored(graph: GraphReader, file: Path) -> bool:

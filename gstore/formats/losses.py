@@ -7,9 +7,11 @@ from gstore.core.reporting import warning
 from gstore.core.rows import MAIN
 from gstore.formats.kinds import GRAPH_DEF, KINDS, META_GRAPH_DEF, SAVED_MODEL, kind_holding
 from gstore.tf import assets, saved_model, signatures
+from gstore.tf.checkpoint import layout
 from gstore.tf.ops import families
 from gstore.tf.state import State
 
+INDEX_FILE = layout.PREFIX + layout.INDEX_SUFFIX
 _TO_KEEP_EVERYTHING = {
     META_GRAPH_DEF: Advice("to keep everything, name a file that ends in .meta"),
     SAVED_MODEL: Advice("to keep everything, name a new folder, with no extension"),
@@ -55,6 +57,13 @@ def needs_checkpoint(state: State) -> bool:
     ops = (families.VARIABLE | families.MUTABLE_TABLE) if has_checkpoint else families.VARIABLE
     has_state = state.body(MAIN).columns().is_op(ops).any()
     return bool(has_state) and not saved_model.sets_own_variables(state.stored)
+
+
+def absent_files(state: State) -> list[str]:
+    """Return the files that a SavedModel cannot serve without and lacks: its checkpoint's index, and assets."""
+    lacks_checkpoint = not saved_model.has_checkpoint(state) and needs_checkpoint(state)
+    needed_assets = [assets.path_of(asset) for asset in assets.missing(state) if assets.is_read(state, asset)]
+    return [INDEX_FILE, *needed_assets] if lacks_checkpoint else needed_assets
 
 
 def _left_out(state: State, kind: str) -> list[str]:

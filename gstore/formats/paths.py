@@ -12,7 +12,7 @@ _PASSWORD_PATTERNS = [
     re.compile(r"([?&;\s](?:ssl)?password\s*=).+", re.IGNORECASE),  # in a URL's query, or among keywords
     re.compile(r"(\bpassword\s*=).+(?=\s\w+\s*=)", re.IGNORECASE),  # the first of several keywords
 ]
-_URL_AS_PATH = re.compile(r"(\w[\w+.-]*::)*[A-Za-z][\w+.-]+:(?=/)")  # a Path keeps one slash
+_URL_AS_PATH = re.compile(r"\s*(\w[\w+.-]*::)*[A-Za-z][\w+.-]+:(?=/)")  # a Path keeps one slash
 _URL_IN_TEXT = re.compile(r"\b[A-Za-z][\w+.-]{1,30}://[^\s'\"]+")
 _STORE_URL = re.compile(r"(postgres|postgresql|sqlite)(\+\w+)?://", re.IGNORECASE)
 _NAME_THE_STORE = Advice("a store is opened with gstore.open()", "a store is named with --store, before the command")

@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 
 from gstore import proto
 from gstore.core import parts, wire
-from gstore.core.errors import Advice, Fault, FormatError, InvalidGraphError
+from gstore.core.errors import Advice, Fault, FormatError, InvalidGraphError, listed
 from gstore.core.reporting import warning
 from gstore.core.system.collector import collector_paused
 from gstore.formats import (
@@ -19,6 +19,7 @@ from gstore.formats import (
     downloads,
     folders,
     kinds,
+    losses,
     sources,
     text,
     tfjs,
@@ -111,6 +112,7 @@ def read_model(
         elif model.folder:
             with sources.reporting_read_errors(place):
                 _check_checkpoint(model, layout.PREFIX)
+                _check_version_is_whole(model)
         else:
             model.file_warnings += map(model.copies.reworded, _unloaded_file_warnings(model, found.kind, file))
     return model
@@ -187,6 +189,15 @@ def _check_checkpoint(model: Model, prefix: str) -> None:
         first, *others = faults
         raise FormatError(replace(first, advice=_FETCH_OR_REPAIR), *others)
     model.repairs += [Repair(fault, "kept the checkpoint's files as they are") for fault in faults]
+
+
+def _check_version_is_whole(model: Model) -> None:
+    """Refuse the highest of a folder's versions if it lacks files, as it does while another tool copies it there."""
+    if "version" not in model.origin or model.may_repair:
+        return
+    if absent := losses.absent_files(model.state({})):
+        problem = f"the highest version, {model.origin['version']}, lacks {listed(absent)}, so it may be half written"
+        raise FormatError.of("not_a_graph", problem, advice=Advice("try again later, or name a version's own folder"))
 
 
 def _unloaded_file_warnings(model: Model, kind: str, file: Path | None) -> list[Fault]:

@@ -3,8 +3,9 @@
 import posixpath
 
 from gstore import proto
-from gstore.core import parts, wire
+from gstore.core import inputs, parts, wire
 from gstore.core.delta import PartWrites
+from gstore.core.rows import MAIN
 from gstore.tf.parts import Part, PartKind
 from gstore.tf.state import State
 
@@ -50,6 +51,11 @@ def path_of(asset: proto.AssetFileDef) -> str:
 def digest_of(state: State, asset: proto.AssetFileDef) -> str | None:
     """Return the digest of an asset's file, or None if it is absent or is a folder."""
     return state.reader.digest(parts.FILE + path_of(asset))
+
+
+def is_read(state: State, asset: proto.AssetFileDef) -> bool:
+    """Return whether any node reads the tensor to which an asset's path is fed."""
+    return bool(state.body(MAIN).fanouts([inputs.parse(asset.tensor_info.name).src], control=False))
 
 
 def missing(state: State) -> list[proto.AssetFileDef]:

@@ -76,6 +76,10 @@ def test_clutter_is_passed_over(memory, monday, tmp_path, pack, prefix):
     assert side_files(exported(graph, tmp_path / "out")) == side_files(files_in(monday))
 
 
+def test_a_zip_may_list_its_own_top_as_a_slash(memory, monday):
+    assert kernel_of(memory.load("g", zipped({"/": b""} | files_in(monday)))) == [1, 2]
+
+
 def test_a_zip_from_windows_or_macos_keeps_its_names(memory, monday, tmp_path):
     files = {name.replace("/", "\\"): data for name, data in under("net/", monday).items()}
     unmarked = zipped(files | {"net\\assets\\voc--.txt": b"a"}).replace(b"voc--", "vocé".encode())

@@ -10,6 +10,7 @@ import pytest
 from checkpoints import files_in
 from google.protobuf.json_format import MessageToDict
 from graphs import FLOAT, commit, floats, graph_def, node, refused
+from places import with_asset
 from variable_models import KERAS, first_generation
 
 import gstore
@@ -63,6 +64,14 @@ def test_a_model_without_its_checkpoint_does_not_delete_the_one_at_the_target(me
     model = first_generation(tmp_path / "model", w=np.float32([1, 2]))
     before = files_in(model)
     with refused("unwritable", "would delete the checkpoint"):
+        memory.load("g", before["saved_model.pb"]).view().export(model)
+    assert files_in(model) == before
+
+
+def test_a_model_without_its_assets_does_not_delete_those_at_the_target(memory, tmp_path):
+    model = with_asset(tmp_path / "model")
+    before = files_in(model)
+    with refused("unwritable", "would delete", "words.txt"):
         memory.load("g", before["saved_model.pb"]).view().export(model)
     assert files_in(model) == before
 

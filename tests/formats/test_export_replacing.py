@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from checkpoints import SHARD, files_in, write_checkpoint, write_model
 from graphs import commit, graph_def, meta_graph, refused
+from places import with_asset
 
 import gstore
 
@@ -68,16 +69,17 @@ def test_the_users_files_stay_and_tensorflows_go(disk, out, tmp_path):
     names = ["NOTES.md", "results/a/eval.csv", ".git/HEAD", "variables/notes", "assets/mine", "assets.extra/mine"]
     mine = {name: name.encode() for name in names} | {"assets/.gitkeep": b""}
     stale = ["saved_model.pbtxt", "keras_metadata.pb", "variables/variables.data-00001-of-00002", "assets/y"]
-    put(out, mine | dict.fromkeys(stale, b"stale"))  # the model lists the asset y
+    put(out, mine | dict.fromkeys(stale, b"stale"))  # the old model lists the asset y
     put(tmp_path, {"data/set": b"rows"})
     (out / "empty").mkdir(0o700)
     (out / "data").symlink_to("../../data")
     (out / "debug").symlink_to("nowhere")
     os.mkfifo(out / "pipe")
+    other = disk.load("other", with_asset(tmp_path / "other")).view()
     with (out / "NOTES.md").open("ab") as log:
-        disk["new"].view().export(out)
+        other.export(out)
         log.write(b" goes on")
-    disk["new"].view().export(tmp_path / "clean")
+    other.export(tmp_path / "clean")
 
     assert files_in(out) == files_in(tmp_path / "clean") | mine | {"NOTES.md": b"NOTES.md goes on"}
     assert mode(out / "empty") == 0o700

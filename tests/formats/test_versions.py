@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from checkpoints import SHARD, files_in
 from graphs import EXAMPLE, refused
-from places import kernel_of
+from places import kernel_of, with_asset
 
 import gstore
 from gstore.formats import targets
@@ -45,6 +45,23 @@ def test_an_older_version_is_never_taken_for_the_newest(memory, base, monday):
     with refused("outside_path"):
         memory.load("g", base)
     assert kernel_of(memory.load("g", base, follow_links=True)) == [1, 2]
+
+
+def test_a_version_whose_weights_have_not_arrived_is_refused(memory, base):
+    shutil.rmtree(base / "0010/variables")  # a copy in alphabetical order brings saved_model.pb first
+    with refused("not_a_graph", "10", "variables.index", "half written"):
+        memory.load("g", base)
+    assert "y" in memory.load("named", base / "0010").view()
+    assert "y" in memory.load("repaired", base, repair=True).view()
+
+
+def test_a_model_without_its_files_does_not_become_a_version(memory, base, monday, tmp_path):
+    with refused("missing_checkpoint", "variables.index"):
+        memory.load("bare", (monday / "saved_model.pb").read_bytes()).view().export(base, next_version=True)
+    model = with_asset(tmp_path / "model")
+    with refused("missing_asset", "words.txt"):
+        memory.load("alone", (model / "saved_model.pb").read_bytes()).view().export(base, next_version=True)
+    assert memory.load("whole", model).view().export(base, next_version=True) == 11
 
 
 def test_the_next_version_follows_the_highest(base, run, monday):
@@ -122,6 +139,10 @@ def test_a_url_that_has_lost_a_slash_or_an_unexpanded_home_makes_no_folder(memor
     view = memory.load("g", EXAMPLE).view()
     with refused("bad_name", "seems to be a URL"):
         view.export(Path("s3://bucket/net.pb"))
+    with refused("bad_name", "seems to be a URL"):
+        view.export(" memory://bucket/net.pb")
+    with refused("unwritable", "names a folder"):
+        view.export("models/", format="graphdef")
     with refused("unwritable", "home folder"):
         view.export("~/models/net.pb")
     assert not names_in(tmp_path)

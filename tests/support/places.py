@@ -4,7 +4,8 @@ import tempfile
 
 import numpy as np
 import pytest
-from variable_models import first_generation
+from graphs import node
+from variable_models import first_generation, meta_graph_of, strings, write_model
 
 
 @pytest.fixture
@@ -31,3 +32,13 @@ def tuesday(tmp_path):
 def kernel_of(graph):
     """Return the weights that tell the two days' models apart."""
     return graph.view().variables["kernel"].numpy().tolist()
+
+
+def with_asset(folder):
+    """Write a SavedModel that reads an asset and has no variables, and return the folder."""
+    asset = {"tensor_info": {"name": "path:0"}, "filename": "words.txt"}
+    meta_graph = meta_graph_of(strings("path", ["words.txt"]), node("words ReadFile path"), asset_file_def=[asset])
+    write_model(folder, meta_graph, {})
+    (folder / "assets").mkdir()
+    (folder / "assets/words.txt").write_text("daisy")
+    return folder

@@ -130,10 +130,9 @@ def missing_assets(state: State) -> Iterator[Fault]:
     for asset in assets.missing(state):
         node = inputs.parse(asset.tensor_info.name).src
         path = assets.path_of(asset)
-        is_read = bool(state.body(MAIN).fanouts([node], control=False))
         problem = f"the model's asset {path!r} is absent"
         subject = f"asset {path!r}"
-        if is_read:
+        if assets.is_read(state, asset):
             yield Fault("missing_asset", problem, (node,), subject=subject)
         else:
             yield warning("missing_asset", f"{problem}, though nothing reads it", node, subject=subject)

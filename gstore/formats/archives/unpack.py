@@ -63,7 +63,8 @@ class _Unpacker:
 
     def add(self, member: Member) -> Iterator[None]:
         """Unpack one member, and yield after each chunk. Links are only noted."""
-        path = _checked_name(member.name)
+        is_top = member.kind is Kind.FOLDER and member.name == "/"  # as some zip files list it
+        path = PurePosixPath() if is_top else _checked_name(member.name)
         self._count_in(1, member.size)
         if any(map(_is_clutter, path.parts)):
             return

@@ -18,17 +18,19 @@ def download() -> Response:
     """Send a revision in its own format, as one file or as a zip archive."""
     subject = Subject()
     view = subject.stored
-    has_checkpoint = view.format == "metagraph" and any(variable.key for variable in view.variables.values())
-    suffix = ".zip" if has_checkpoint else _SUFFIXES[view.format]
-    name = f"{_file_name(subject.graph.name)}-{subject.revision.number}{suffix}"
+    name = f"{_file_name(subject.graph.name)}-{subject.revision.number}{_SUFFIXES[view.format]}"
     file = tempfile.TemporaryFile()  # noqa: SIM115  (the response closes it)
     with tempfile.TemporaryDirectory() as folder:
         exported = Path(folder, name)
         view.export(exported)
+        has_checkpoint_beside_it = len(list(Path(folder).iterdir())) > 1
+        if has_checkpoint_beside_it:
+            exported = exported.with_suffix(".zip")
+            view.export(exported)
         with exported.open("rb") as source:
             shutil.copyfileobj(source, file)
     file.seek(0)
-    return send_file(file, as_attachment=True, download_name=name)
+    return send_file(file, as_attachment=True, download_name=exported.name)
 
 
 def _file_name(graph: str) -> str:

@@ -8,8 +8,8 @@ PUBLIC_NAMES = """
     InvalidGraphError Layer Layers Log Loop Match Matches Mutation MutationError Node NodeDiff NotFoundError
     Origin OutputDiff
     Place Preview Repeat Report Revision Rows Rules RunError ScopeGroup Shape SortError Statistics Store StoreError
-    SubgraphSignature Summary Tensor Usage Variable VariableDiff Variables View compare diff on_progress open
-    read_edits upgrade
+    SubgraphSignature Summary Tensor Usage Variable VariableDiff Variables View compare describe_edit diff
+    on_progress open read_edits upgrade
 """
 
 

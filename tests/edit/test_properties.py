@@ -22,6 +22,7 @@ def assert_fanouts_mirror_fanins(view):
 
 
 @SEEDS
+@pytest.mark.sampled
 def test_mutations_agree_with_a_plain_dict_at_every_revision(store, seed):
     chance = random.Random(seed)
     for number in range(4):
@@ -142,6 +143,7 @@ def test_a_diff_is_empty_exactly_when_the_exports_are_equal(store, history):
 
 
 @SEEDS
+@pytest.mark.sampled
 def test_a_logged_revision_replays_on_a_copy_of_its_parent(memory, seed):
     chance = random.Random(seed)
     graph = memory.load("g", random_graph(chance))

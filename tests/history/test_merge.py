@@ -263,6 +263,7 @@ def test_variables_merge_by_tensor(store, tmp_path):
 
 
 @pytest.mark.parametrize("is_swapped", [False, True])
+@pytest.mark.sampled
 def test_a_body_edit_and_a_new_value_merge_with_renumbered_exports(memory, tmp_path, is_swapped):
     chance = random.Random(1)
     recipe = random_recipe(chance)

@@ -92,6 +92,7 @@ def test_an_edit_of_a_keras_model_that_the_other_side_has_inlined_or_frozen_conf
 
 
 @pytest.mark.parametrize("edit", [("freeze",), ("add_output", "embedding", "flowers/embed/Tanh")])
+@pytest.mark.sampled
 def test_one_sides_functions_never_get_the_weights_of_the_others_export(memory, edit):
     ours, theirs = forks(memory, MONDAY)
     commit(ours, edit)

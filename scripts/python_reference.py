@@ -9,6 +9,7 @@ from functools import cache, cached_property
 import gstore
 
 NOTICE = "<!-- Written from the docstrings by UPDATE_RECORDS=1 pytest tests/test_docs.py. Do not edit it here. -->"
+INTRODUCTION = "The [glossary](../glossary.md) explains the words here, and [Python](index.md) the types of arguments."
 LINE_WIDTH = 88
 
 # Each page's file name, with its title and the public names that it documents.
@@ -132,5 +133,5 @@ def pages():
     rendered = {}
     for file, (title, names) in PAGES.items():
         body = [text for name in names.split() for text in sections(name)]
-        rendered[file] = "\n\n".join([f"# {title}", NOTICE, *body]) + "\n"
+        rendered[file] = "\n\n".join([f"# {title}", NOTICE, INTRODUCTION, *body]) + "\n"
     return rendered

@@ -343,6 +343,9 @@ class View(Mapping[str, Node]):
         Weights are folded into the nodes that read them. The drawing is never too large: if there are too many boxes,
         they are gathered into parts, and `part` opens one of those. The drawing's `places` give the arguments that open
         each box. `findings` are faults from the stored graph's `check`, which are marked on their nodes' boxes.
+
+        A layer of one op is drawn as that node. A scope or layer with a twentieth of the nodes always keeps its own
+        box.
         """
         with collector_paused():
             place = Place(None, scope, layer, part)

@@ -182,6 +182,7 @@ def test_a_function_can_be_flattened_too(memory):
         body.flatten("serve")
 
 
+@pytest.mark.slow
 def test_calls_may_nest_deeper_than_python_recurses(memory):
     assert inputs(memory.load("g", chain(1100, 1)).view().flatten()) == {"x": "", "n": "x"}
 

@@ -78,6 +78,7 @@ def test_closed_input_is_an_error_only_where_it_is_needed():
     ("line", "change"),
     [("rename g a b", "committed g@2"), ("tag g v1", "set the tag v1"), ("drop g -y --json", "dropped g")],
 )
+@pytest.mark.sampled
 def test_a_failure_after_a_change_says_that_the_change_was_made(line, change):
     assert shell(f"{line} > /dev/full").stderr.decode().endswith(f"The change stands: {change}\n")
 

@@ -37,6 +37,7 @@ def test_metadata_is_given_and_shown(run, nights):
         ("mv nightly@1 old", 2, "leave the @ out"),
     ],
 )
+@pytest.mark.sampled
 def test_a_mistake_is_named_and_changes_nothing(run, nights, line, status, words):
     log = run("log nightly --json")
     assert words in run(line, status)
@@ -83,6 +84,7 @@ def test_only_the_revisions_that_were_confirmed_expire(run, nights, tmp_path, mo
         "diff g@1 g",
     ],
 )
+@pytest.mark.sampled
 def test_commands_that_need_no_values_work_on_an_expired_revision(run, line):
     run(f"load {KERAS} --as g")
     run(f"load {KERAS.with_name('tuesday')} --as g --update")

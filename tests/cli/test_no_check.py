@@ -52,6 +52,7 @@ def needs_no_check(run):
 
 
 @pytest.mark.parametrize("line", EDITING_LINES, ids=lambda line: line.split()[0])
+@pytest.mark.sampled
 def test_every_editing_command_takes_no_check_and_makes_the_same_valid_edit(run, line):
     name = line.split()[1]
     Path("script.json").write_text('{"do": "set_op", "node": "hidden/Relu", "op": "Elu"}')

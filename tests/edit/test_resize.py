@@ -105,6 +105,7 @@ def test_a_resize_that_cannot_be_right_is_refused(memory, edit, kind, said):
     assert graph.head == 1
 
 
+@pytest.mark.slow
 def test_a_rebase_cuts_the_new_weights_unless_their_size_has_changed(store):
     nightly = store.load("nightly", MONDAY)
     serving, frozen = nightly.fork("serving"), nightly.fork("frozen")
@@ -213,6 +214,7 @@ def test_the_command_resizes_several_variables_in_one_commit(run):
     assert "written like 0-9,15, unlike '2-1'" in run("resize net head/bias --keep 2-1", 2)
 
 
+@pytest.mark.slow
 def test_weights_come_from_an_npz_file_or_a_bare_checkpoint(run):
     run(f"load {TUESDAY} --as tuesday")
     run("vars tuesday -o all.npz")

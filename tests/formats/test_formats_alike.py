@@ -60,6 +60,7 @@ def covered_parts(source):
 
 
 @pytest.mark.parametrize("name", [*MESSAGES, *ODD_MESSAGES])
+@pytest.mark.sampled
 def test_every_source_exports_the_same_bytes(memory, tmp_path, name):
     message = (MESSAGES | ODD_MESSAGES)[name]
     expected = exported(memory.load("expected", message), tmp_path / "out")

@@ -229,6 +229,7 @@ def test_a_load_on_two_threads_leaves_the_switch_interval_as_it_was(memory):
 
 
 @pytest.mark.parametrize("odd_input", ["x", "x:0", f"x:{2**31 - 1}"])
+@pytest.mark.sampled
 def test_the_rows_of_a_large_graph_hold_odd_names_and_inputs(memory, odd_input):
     odd_names = ['"quoted"', "back\\slash\\u0041", "é☃😀", "\x1b\n\x7f", "12", "1e3", "null", "[1]", ""]
     names = [*odd_names, *(f"n{i}" for i in range(26_000))]

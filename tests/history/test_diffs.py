@@ -57,6 +57,7 @@ def test_log_and_blame_see_through_renumbering(store, nights):
     store.verify()
 
 
+@pytest.mark.slow
 def test_every_nightly_export_can_be_restored_reverted_and_forked(store, nights):
     recipe, export = nights
     graph = store.load("g", export().folder)
@@ -195,6 +196,7 @@ def test_other_tags_are_significant():
     assert [change.field for change in gstore.diff(meta_graph(), tagged).significant.other] == ["tags"]
 
 
+@pytest.mark.slow
 def test_a_large_graph_is_compared_as_it_is_stored(memory):
     graph = memory.load("g", graph_def(*floats("x Placeholder", *(f"n{at} Neg x" for at in range(50_001)))))
     commit(graph, ("add_signature", "serving_default", {"x": "x"}, {"y": "n0"}))
@@ -202,6 +204,7 @@ def test_a_large_graph_is_compared_as_it_is_stored(memory):
     assert str(graph.diff(2, 3).significant) == "~ n7\n    op: Neg -> Relu"
 
 
+@pytest.mark.slow
 def test_a_picture_folds_the_unchanged_layers(tmp_path):
     chance = random.Random(0)
     recipe = random_recipe(chance)

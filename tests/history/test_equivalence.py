@@ -150,6 +150,7 @@ def test_a_checkpoint_that_holds_another_type_than_the_variable_is_a_change(tmp_
     assert [variable.name for variable in diff.significant.variables] == ["w"]
 
 
+@pytest.mark.slow
 def test_a_large_graph_is_checked_too(memory):
     original = served(*floats(*(f"n{at} Neg x" for at in range(50_001))), "y Neg x")
     graph = memory.load("g", original)

@@ -32,6 +32,7 @@ def blamed(graph, revision=None):
     return {field: each.revision.number for field, each in graph.blame("hot", revision=revision).items()}
 
 
+@pytest.mark.slow
 def test_every_revision_is_blamed_as_its_history_says(store, raw, expected):
     assert raw.execute("SELECT since FROM blame_marks").fetchall() == [(200,)]
     assert {revision: blamed(store["g"], revision) for revision in expected} == expected

@@ -140,6 +140,7 @@ CLASHES = {
 
 @pytest.mark.parametrize("is_swapped", [False, True])
 @pytest.mark.parametrize("clash", CLASHES)
+@pytest.mark.sampled
 def test_changes_that_are_valid_only_apart_conflict_and_prefer_resolves_them(pair, clash, is_swapped):
     *edits, field = CLASHES[clash]
     for prefer in ("ours", "theirs"):
@@ -157,6 +158,7 @@ def test_changes_that_are_valid_only_apart_conflict_and_prefer_resolves_them(pai
         assert ours.merge(theirs) is None
 
 
+@pytest.mark.slow
 def test_a_large_graph_is_checked_around_the_changes(pair):
     ours, theirs = pair(*CHAIN, *(f"n{at} Neg x" for at in range(50_000)))
     commit(ours, ("set_fanin", "a", 0, "c"), ("set_op", "n0", "IsNan"), ("set_fanin", "n5", 0, "n6"))

@@ -11,6 +11,8 @@ from released import exported_bytes, scratch_fork
 
 import gstore
 
+pytestmark = pytest.mark.slow  # the histories take seconds to make
+
 SEEDS = range(6)
 LENGTH = 70
 STEPS_OF_HISTORY = {"revert", "restore", "update", "fork"}
@@ -75,7 +77,6 @@ def test_a_mutation_makes_a_revision_only_if_the_export_changes(history):
         assert history.export(step.graph, step.after) != history.export(step.graph, step.before), step
 
 
-@pytest.mark.sampled
 def test_a_diff_is_false_exactly_when_the_exports_are_equal(history):
     """Each revision is compared with the one before it, with a distant one, and with every one that is equal."""
     revisions = list(history.exports)
@@ -87,7 +88,6 @@ def test_a_diff_is_false_exactly_when_the_exports_are_equal(history):
             assert bool(diff) != are_equal, (revisions[old], revisions[new])
 
 
-@pytest.mark.sampled
 def test_a_revert_of_the_head_gives_the_earlier_bytes(history):
     """Each commit is made again on a fork, where it is the head."""
     for step in commits(history):
@@ -104,7 +104,6 @@ def test_a_revert_of_the_head_gives_the_earlier_bytes(history):
         assert exported_bytes(fork.view()) == history.export(step.graph, step.before), step
 
 
-@pytest.mark.sampled
 def test_logged_edits_replay_to_the_same_bytes(history):
     for step in mutations(history):
         fork = scratch_fork(step.graph, step.before)
@@ -121,7 +120,6 @@ def test_a_checked_mutation_keeps_a_sound_graph_sound(histories, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS[1::2])
-@pytest.mark.sampled
 def test_a_checked_mutation_adds_no_error_to_a_broken_graph(histories, seed):
     def errors(view):
         return Counter((fault.kind, fault.function) for fault in view.check() if fault.severity == "error")

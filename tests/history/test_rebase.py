@@ -102,6 +102,7 @@ def test_every_verb_is_replayed(tmp_path, name):
         assert exported_bytes(edited.view()) == exported_bytes(wanted.view())
 
 
+@pytest.mark.slow
 def test_names_are_translated_past_an_inserted_layer_even_after_a_freeze(memory, tmp_path):
     chance = random.Random(3)
     recipe = random_recipe(chance)

@@ -205,6 +205,7 @@ def test_new_weights_may_come_with_an_edited_value_but_not_without_it(memory, tm
 
 
 @pytest.mark.parametrize("seed", range(15))
+@pytest.mark.sampled
 def test_an_update_is_refused_exactly_when_it_changes_what_an_edit_set(memory, seed):
     """The model remembers, for each revision, which ops an edit has set, and what a file had there."""
     chance = random.Random(seed)

@@ -126,6 +126,7 @@ def test_a_newer_format_is_named(store, target, raw):
         gstore.open(target)
 
 
+@pytest.mark.slow
 def test_the_sqlite_path_needs_nothing_that_only_posix_has(tmp_path):
     program = f"""
 import os, sys, sqlalchemy, alembic.command, numpy, getpass, ctypes, uuid, urllib.request

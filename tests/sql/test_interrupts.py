@@ -86,6 +86,7 @@ def test_ctrl_c_in_a_query_comes_out_as_itself(impatient):
 
 
 @pytest.mark.parametrize("engine", ["memory"])
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_lock_in_memory(impatient):
     test_ctrl_c_in_a_commit_leaves_no_lock(impatient)
     test_ctrl_c_in_a_query_comes_out_as_itself(impatient)

@@ -65,6 +65,7 @@ def test_nights_come_back_whole_and_the_database_holds_none_of_their_weights(tar
         assert list(store.verify()) == ["nightly"]
 
 
+@pytest.mark.slow
 def test_a_tensor_of_many_chunks_keeps_their_order_and_stores_equal_ones_once(place):
     per_chunk = CHUNK_BYTES // 4
     values = np.concatenate([np.full(per_chunk, number % 10, np.float32) for number in range(12)])

@@ -231,6 +231,7 @@ def write(path):
 @needs_root
 @pytest.mark.parametrize("readonly", [False, True])
 @pytest.mark.parametrize(("reader", "folder_mode"), [(STRANGER, 0o777), (OWNER, 0o777), (STRANGER, 0o555)])
+@pytest.mark.sampled
 def test_a_reader_who_cannot_write_leaves_nothing_behind(shared, reader, folder_mode, readonly):
     def read():
         with gstore.open(shared, readonly=readonly) as store:

@@ -29,6 +29,7 @@ def with_changes(row, positions):
 
 
 @pytest.mark.parametrize("table", COPIED_TABLES, ids=str)
+@pytest.mark.sampled
 def test_changing_adding_or_deleting_any_row_is_noticed(engine, filled, raw, table):
     mark = "?" if engine == "sqlite" else "%s"
     columns = table.c.keys()
